@@ -1,0 +1,98 @@
+//! HTTP messages as plain data.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::json;
+
+/// The request that a call sends, short of its credential.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HttpRequest {
+    /// The method, in capitals.
+    pub method: String,
+    /// The absolute URL, escaped as it goes on the wire.
+    pub url: String,
+    /// Header names, in lower case, and their values.
+    pub headers: Vec<(String, String)>,
+    /// The body; empty if there is none.
+    pub body: Vec<u8>,
+}
+
+impl HttpRequest {
+    /// The value of the header with this lower-case name.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// The request as previews and approvers show it.
+    pub fn view(&self) -> RequestView {
+        RequestView {
+            method: self.method.clone(),
+            url: self.url.clone(),
+            headers: self
+                .headers
+                .iter()
+                .map(|(name, value)| (name.clone(), json!(value)))
+                .collect(),
+            body: body_value(self.header("content-type"), &self.body),
+        }
+    }
+}
+
+/// An HTTP request without its credential, for a person to read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RequestView {
+    /// The method.
+    pub method: String,
+    /// The URL, escaped as it is sent.
+    pub url: String,
+    /// The headers, with names in lower case.
+    pub headers: Map<String, Value>,
+    /// The body: JSON as itself, other text as a string, bytes as `{"base64", "media_type"}`.
+    pub body: Value,
+}
+
+/// Whether a media type, parameters and all, is JSON or has the `+json` suffix.
+pub fn is_json(media_type: &str) -> bool {
+    let essence = media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+    essence.ends_with("/json") || essence.ends_with("+json")
+}
+
+/// A body as a value: nothing as null, JSON as itself, other text as a string, and anything else as
+/// `{"base64", "media_type"}`.
+///
+/// JSON that [`json::parse`] refuses stays text, which loses nothing.
+pub fn body_value(media_type: Option<&str>, body: &[u8]) -> Value {
+    if body.is_empty() {
+        return Value::Null;
+    }
+    if media_type.is_none_or(is_json)
+        && let Ok(value) = json::parse(body)
+    {
+        return value;
+    }
+    match std::str::from_utf8(body) {
+        Ok(text) if !text.contains('\0') => json!(text),
+        _ => json!({"base64": BASE64_STANDARD.encode(body), "media_type": media_type}),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_body_is_json_text_or_bytes() {
+        let value = |media_type, body| body_value(Some(media_type), body);
+        assert_eq!(value("application/json", b""), Value::Null);
+        assert_eq!(value("Application/Problem+JSON; charset=utf-8", b"[1]"), json!([1]));
+        assert_eq!(value("application/json", b"{oops"), json!("{oops"));
+        assert_eq!(value("text/plain", b"[1]"), json!("[1]"));
+        assert_eq!(
+            value("image/png", b"\0\xff"),
+            json!({"base64": "AP8=", "media_type": "image/png"})
+        );
+    }
+}

@@ -1,0 +1,249 @@
+//! Reading JSON from agents: bounded, and with no room for two readings.
+
+use std::cell::{Cell, OnceCell};
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Number, Value};
+
+/// The deepest nesting of arrays and objects that the gate accepts.
+pub const MAX_DEPTH: usize = 64;
+
+/// The largest request that the gate accepts, in bytes.
+pub const MAX_BYTES: usize = 8 << 20;
+
+/// Why a text was refused.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum JsonError {
+    /// It is not JSON.
+    #[error("not valid JSON: {0}")]
+    Syntax(String),
+    /// It nests deeper than [`MAX_DEPTH`].
+    #[error("JSON nested deeper than {MAX_DEPTH} levels")]
+    TooDeep,
+    /// The gate and the upstream might read different values at `path`.
+    #[error("{path}: {problem}")]
+    Ambiguous {
+        /// Where, as in `body.items[0].id`.
+        path: String,
+        /// What is wrong there.
+        problem: &'static str,
+    },
+}
+
+/// Parses JSON, refusing deep nesting, duplicate keys and integers that would lose digits.
+pub fn parse(text: &[u8]) -> Result<Value, JsonError> {
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    let reader = Reader { text, refusal: Cell::new(None), has_huge_integer: OnceCell::new() };
+    let mut deserializer = serde_json::Deserializer::from_slice(text);
+    Node { reader: &reader, path: &Path::Root, depth: 0 }
+        .deserialize(&mut deserializer)
+        .and_then(|value| deserializer.end().map(|()| value))
+        .map_err(|error| reader.refusal.take().unwrap_or(JsonError::Syntax(error.to_string())))
+}
+
+/// Whether `value` nests at most `levels` deep.
+pub fn is_within_depth(value: &Value, levels: usize) -> bool {
+    let fits = |child| is_within_depth(child, levels - 1);
+    match value {
+        Value::Array(items) => levels > 0 && items.iter().all(fits),
+        Value::Object(members) => levels > 0 && members.values().all(fits),
+        _ => true,
+    }
+}
+
+/// The integer that a number such as `7.0` stands for, where a double holds it exactly.
+pub fn as_integer(number: &Number) -> Option<Number> {
+    const EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+    let float = number.as_f64().filter(|_| number.is_f64())?;
+    (float.fract() == 0.0 && float.abs() < EXACT).then(|| Number::from(float as i64))
+}
+
+/// A place in a value, which is spelled out only when something is wrong there.
+#[derive(Clone, Copy)]
+pub enum Path<'a> {
+    /// The value itself.
+    Root,
+    /// A member of an object.
+    Key(&'a Path<'a>, &'a str),
+    /// An item of an array.
+    Index(&'a Path<'a>, usize),
+}
+
+impl fmt::Display for Path<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Root => Ok(()),
+            Self::Key(Self::Root, key) => f.write_str(key),
+            Self::Key(parent, key) => write!(f, "{parent}.{key}"),
+            Self::Index(parent, index) => write!(f, "{parent}[{index}]"),
+        }
+    }
+}
+
+struct Reader<'a> {
+    text: &'a [u8],
+    /// Serde's errors are only text, so the typed reason waits here.
+    refusal: Cell<Option<JsonError>>,
+    has_huge_integer: OnceCell<bool>,
+}
+
+impl Reader<'_> {
+    /// Serde hands over an integer beyond 64 bits as a rounded double, just as it does `1e30`. Only
+    /// the text tells the two apart.
+    fn was_rounded(&self, float: f64) -> bool {
+        let is_huge_integer = |token: &[u8]| {
+            let token = std::str::from_utf8(token).unwrap_or_default();
+            let digits = token.strip_prefix('-').unwrap_or(token);
+            !digits.is_empty()
+                && digits.bytes().all(|byte| byte.is_ascii_digit())
+                && token.parse::<i64>().is_err()
+                && token.parse::<u64>().is_err()
+        };
+        let is_separator = |byte: &u8| b",:[]{} \t\r\n".contains(byte);
+        float.abs() >= i64::MAX as f64
+            && *self
+                .has_huge_integer
+                .get_or_init(|| self.text.split(is_separator).any(is_huge_integer))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Node<'a> {
+    reader: &'a Reader<'a>,
+    path: &'a Path<'a>,
+    depth: usize,
+}
+
+impl Node<'_> {
+    fn refuse<E: de::Error>(self, refusal: JsonError) -> E {
+        self.reader.refusal.set(Some(refusal));
+        E::custom("refused")
+    }
+
+    fn ambiguous<E: de::Error>(self, problem: &'static str) -> E {
+        self.refuse(JsonError::Ambiguous { path: self.path.to_string(), problem })
+    }
+
+    fn child_depth<E: de::Error>(self) -> Result<usize, E> {
+        if self.depth < MAX_DEPTH {
+            Ok(self.depth + 1)
+        } else {
+            Err(self.refuse(JsonError::TooDeep))
+        }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Node<'_> {
+    type Value = Value;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Node<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<Value, E> {
+        Ok(flag.into())
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
+        Ok(number.into())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Value, E> {
+        if self.reader.was_rounded(number) {
+            return Err(
+                self.ambiguous("an integer beyond 64 bits would lose digits; send it as a string")
+            );
+        }
+        Ok(number.into())
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+        Ok(text.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let depth = self.child_depth()?;
+        let mut items = Vec::new();
+        loop {
+            let path = &Path::Index(self.path, items.len());
+            match access.next_element_seed(Node { path, depth, ..self })? {
+                Some(item) => items.push(item),
+                None => return Ok(Value::Array(items)),
+            }
+        }
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let depth = self.child_depth()?;
+        let mut members = Map::new();
+        while let Some(key) = access.next_key::<String>()? {
+            let member = Node { path: &Path::Key(self.path, &key), depth, ..self };
+            if members.contains_key(&key) {
+                return Err(member.ambiguous("duplicate key; give it once"));
+            }
+            let value = access.next_value_seed(member)?;
+            members.insert(key, value);
+        }
+        Ok(Value::Object(members))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refused_at(text: &str) -> String {
+        match parse(text.as_bytes()) {
+            Err(JsonError::Ambiguous { path, .. }) => path,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_duplicate_key_is_refused_with_its_path() {
+        assert_eq!(
+            refused_at(r#"{"body": {"items": [{"a": 1, "\u0061": 2}]}}"#),
+            "body.items[0].a"
+        );
+    }
+
+    #[test]
+    fn integers_keep_their_digits_or_are_refused() {
+        let exact = "[9007199254740993,18446744073709551615,-9223372036854775808]";
+        assert_eq!(parse(exact.as_bytes()).unwrap().to_string(), exact);
+        assert_eq!(refused_at(r#"{"id": 18446744073709551616}"#), "id");
+        assert_eq!(parse(br#"[1e30, "18446744073709551616"]"#).unwrap()[0], 1e30);
+    }
+
+    #[test]
+    fn nesting_stops_at_the_limit() {
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        let deepest = parse(nested(MAX_DEPTH).as_bytes()).unwrap();
+        assert!(is_within_depth(&deepest, MAX_DEPTH) && !is_within_depth(&deepest, MAX_DEPTH - 1));
+        assert_eq!(parse(nested(MAX_DEPTH + 1).as_bytes()), Err(JsonError::TooDeep));
+        assert_eq!(parse(nested(1_000_000).as_bytes()), Err(JsonError::TooDeep));
+    }
+
+    #[test]
+    fn a_byte_order_mark_is_skipped_and_trailing_text_is_not() {
+        assert_eq!(parse("\u{feff}1".as_bytes()), Ok(1.into()));
+        assert!(matches!(parse(b"1 2"), Err(JsonError::Syntax(_))));
+    }
+}

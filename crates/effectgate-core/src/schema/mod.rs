@@ -1,0 +1,115 @@
+//! A tool's input schema, and the one value that policy, approver, digest and request all share.
+
+mod explain;
+mod normalise;
+mod outline;
+
+use std::fmt;
+use std::sync::OnceLock;
+
+use jsonschema::{Draft, PatternOptions, Validator};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::json::{self, MAX_DEPTH};
+use crate::text::clip;
+
+/// The most faults that are reported for one set of arguments.
+const MAX_FAULTS: usize = 10;
+
+/// A JSON Schema (2020-12) for a tool's arguments, compiled when it is first used.
+///
+/// It must stand alone: every `$ref` is a pointer into itself, such as `#/$defs/Order`.
+#[derive(Debug)]
+pub struct InputSchema {
+    document: Value,
+    validator: OnceLock<Result<Validator, String>>,
+}
+
+impl InputSchema {
+    /// Wraps a schema, without compiling it.
+    pub fn new(document: Value) -> Self {
+        Self { document, validator: OnceLock::new() }
+    }
+
+    /// The schema as JSON.
+    pub fn document(&self) -> &Value {
+        &self.document
+    }
+
+    /// Compiles the schema now, and says what is wrong with it.
+    pub fn check(&self) -> Result<(), &str> {
+        self.validator().map(drop)
+    }
+
+    /// Mends what models predictably get wrong (`"7"` for `7`, an object sent as JSON text) and then
+    /// validates.
+    pub fn accept(&self, mut arguments: Value) -> Result<Value, Vec<Fault>> {
+        let validator = self.validator().map_err(|why| {
+            vec![Fault::new("", format!("the tool's own schema is faulty: {why}"))]
+        })?;
+        let too_deep = || vec![Fault::new("", format!("nested deeper than {MAX_DEPTH} levels"))];
+        if !json::is_within_depth(&arguments, MAX_DEPTH) {
+            return Err(too_deep());
+        }
+        let mut faults = normalise::normalise(&self.document, &mut arguments);
+        if !json::is_within_depth(&arguments, MAX_DEPTH) {
+            return Err(too_deep());
+        }
+        if !validator.is_valid(&arguments) {
+            for fault in explain::faults(validator, &arguments) {
+                if faults.iter().all(|known| known.path != fault.path) {
+                    faults.push(fault);
+                }
+            }
+        }
+        faults.truncate(MAX_FAULTS);
+        if faults.is_empty() { Ok(arguments) } else { Err(faults) }
+    }
+
+    fn validator(&self) -> Result<&Validator, &str> {
+        let compile = || {
+            jsonschema::options()
+                .with_draft(Draft::Draft202012)
+                .offline()
+                .should_validate_formats(false)
+                // Linear time, whatever an agent feeds a pattern.
+                .with_pattern_options(PatternOptions::regex())
+                .build(&self.document)
+                .map_err(|error| {
+                    format!("{} at `{}`", clip(&error.to_string(), 200), error.instance_path())
+                })
+        };
+        self.validator.get_or_init(compile).as_ref().map_err(String::as_str)
+    }
+}
+
+/// One thing that is wrong with a call's arguments.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Fault {
+    /// Where, as in `body.items[0].id`; empty for the arguments as a whole.
+    pub path: String,
+    /// What is wrong there.
+    pub message: String,
+}
+
+impl Fault {
+    /// A fault at `path`. Both texts are cut to a readable length, since they may quote an agent.
+    pub fn new(path: impl fmt::Display, message: impl AsRef<str>) -> Self {
+        Self {
+            path: clip(&path.to_string(), 200).into_owned(),
+            message: clip(message.as_ref(), 500).into_owned(),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = if self.path.is_empty() { "arguments" } else { &self.path };
+        write!(f, "{path}: {}", self.message)
+    }
+}
+
+#[cfg(test)]
+mod tests;

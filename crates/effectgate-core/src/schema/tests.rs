@@ -1,0 +1,95 @@
+use serde_json::json;
+
+use super::*;
+
+fn refund() -> InputSchema {
+    InputSchema::new(json!({
+        "type": "object",
+        "additionalProperties": false,
+        "required": ["body"],
+        "properties": {"dry_run": {"type": "boolean"}, "body": {"$ref": "#/$defs/Refund"}},
+        "$defs": {"Refund": {"allOf": [
+            {"type": "object", "required": ["amount"], "properties": {"amount": {"type": "integer"}}},
+            {"properties": {
+                "note": {"type": "string"},
+                "tier": {"enum": ["gold", null]},
+                "lines": {"type": "array", "items": {"anyOf": [{"type": "null"}, {"$ref": "#/$defs/Refund"}]}},
+                "extra": {"anyOf": [{"type": "integer"}, {}]},
+            }},
+        ]}},
+    }))
+}
+
+fn faults(arguments: Value) -> Vec<String> {
+    refund().accept(arguments).unwrap_err().iter().map(Fault::to_string).collect()
+}
+
+#[test]
+fn strings_become_the_type_that_the_schema_wants() {
+    let sent = json!({"dry_run": "true", "body": {"amount": "700", "lines": [{"amount": 7.0}]}});
+    let accepted = refund().accept(sent).unwrap().to_string();
+    assert_eq!(accepted, r#"{"dry_run":true,"body":{"amount":700,"lines":[{"amount":7}]}}"#);
+}
+
+#[test]
+fn json_text_is_parsed_once_and_only_where_a_string_is_forbidden() {
+    let body = json!({"amount": 1, "note": r#"{"a": 1}"#, "extra": "5"});
+    assert_eq!(refund().accept(json!({"body": body.to_string()})).unwrap(), json!({"body": body}));
+    let twice = json!(body.to_string()).to_string();
+    assert!(faults(json!({"body": twice}))[0].ends_with(r#"is not of type "object""#));
+}
+
+#[test]
+fn a_duplicate_key_inside_json_text_is_named() {
+    let faults = faults(json!({"body": r#"{"amount": 1, "amount": 2}"#}));
+    assert_eq!(faults, ["body: amount: duplicate key; give it once"]);
+}
+
+#[test]
+fn null_stays_null_and_absent_stays_absent() {
+    for body in [json!({"amount": 1, "tier": null}), json!({"amount": 1})] {
+        assert_eq!(refund().accept(json!({"body": body})).unwrap()["body"], body);
+    }
+}
+
+#[test]
+fn unknown_and_missing_arguments_are_named_with_the_nearest() {
+    assert_eq!(
+        faults(json!({"dryrun": true, "body": {"amout": 1}})),
+        [
+            "dryrun: unknown argument; did you mean `dry_run`?",
+            "body.amout: unknown argument; did you mean `amount`?",
+            "body.amount: required, but missing",
+        ]
+    );
+}
+
+#[test]
+fn an_open_object_takes_new_names_but_no_twin_of_a_declared_one() {
+    assert!(refund().accept(json!({"body": {"amount": 1, "colour": "red"}})).is_ok());
+    assert_eq!(
+        faults(json!({"body": {"amount": 1, "Amount": 900000}})),
+        ["body.Amount: unknown argument; did you mean `amount`?"]
+    );
+}
+
+#[test]
+fn a_fault_inside_an_alternative_has_its_own_path() {
+    let faults = faults(json!({"body": {"amount": 1, "lines": [null, {"amount": "many"}]}}));
+    assert_eq!(faults, [r#"body.lines[1].amount: "many" is not of type "integer""#]);
+}
+
+#[test]
+fn faults_stay_short_however_much_is_wrong() {
+    let lines = vec![json!({"amount": "x".repeat(5000)}); 100];
+    let faults = faults(json!({"body": {"amount": 1, "lines": lines}}));
+    assert_eq!(faults.len(), MAX_FAULTS);
+    assert!(faults.iter().all(|fault| fault.len() < 200));
+}
+
+#[test]
+fn a_schema_that_reaches_outside_itself_refuses_every_call() {
+    let schema = InputSchema::new(json!({"$ref": "file:///schema.json"}));
+    assert!(schema.check().is_err());
+    assert!(schema.accept(json!({})).is_err());
+}

@@ -1,0 +1,84 @@
+//! What the rules need to know about any tool, whatever its source.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// How much trust a tool needs, or an agent holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Level {
+    /// The default for reads, and for agents.
+    #[default]
+    Safe,
+    /// Above `safe`; nothing has it by default.
+    Low,
+    /// The default for POST, PUT, PATCH and Rust writes.
+    Medium,
+    /// The default for DELETE.
+    High,
+}
+
+/// Whether a tool changes anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Effect {
+    /// It changes nothing, so it may be repeated.
+    Read,
+    /// It may change something, so it is recorded first and sent at most once.
+    Write,
+}
+
+/// For how long a write without a key is taken for a retry of an identical one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Dedupe {
+    /// Until the first has settled, and for a while after it succeeded.
+    Window,
+    /// Only until the first has settled.
+    InFlight,
+}
+
+/// Displays unit variants as they are spelled in JSON and YAML.
+macro_rules! display_as_serialized {
+    ($($name:ty),+) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )+};
+}
+
+display_as_serialized!(Level, Effect, Dedupe);
+
+/// The longest tool name: some MCP hosts refuse longer ones once they have added their own prefix.
+pub const MAX_NAME_LENGTH: usize = 48;
+
+/// The effect of an HTTP method, where the operator says nothing.
+pub fn default_effect(method: &str) -> Effect {
+    match method {
+        "GET" | "HEAD" | "OPTIONS" | "QUERY" => Effect::Read,
+        _ => Effect::Write,
+    }
+}
+
+/// The level that an HTTP method needs, where the operator says nothing.
+pub fn default_level(method: &str, effect: Effect) -> Level {
+    match (effect, method) {
+        (Effect::Read, _) => Level::Safe,
+        (Effect::Write, "DELETE") => Level::High,
+        (Effect::Write, _) => Level::Medium,
+    }
+}
+
+/// How an HTTP method's retries are recognised, where the operator says nothing.
+pub fn default_dedupe(method: &str) -> Dedupe {
+    match method {
+        "PUT" | "DELETE" => Dedupe::InFlight,
+        _ => Dedupe::Window,
+    }
+}

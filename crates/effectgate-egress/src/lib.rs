@@ -1,0 +1,1 @@
+//! The only Effectgate code that dials out: address guard, credentials and sending once.

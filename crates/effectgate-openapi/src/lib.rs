@@ -1,0 +1,1 @@
+//! Turns OpenAPI descriptions into Effectgate's tools, and arguments into requests.

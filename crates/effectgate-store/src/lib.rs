@@ -1,0 +1,1 @@
+//! Effectgate's durable memory, and the only maker of claims.

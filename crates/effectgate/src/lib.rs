@@ -1,0 +1,1 @@
+//! A gate between AI agents and what they can change: policy, approvals, and writes sent at most once.
