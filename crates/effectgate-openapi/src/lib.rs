@@ -1,1 +1,27 @@
-//! Turns OpenAPI descriptions into Effectgate's tools, and arguments into requests.
+//! Turns an OpenAPI description into tools, and a tool's arguments into an HTTP request.
+//!
+//! [`import`] reads Swagger 2.0 and OpenAPI 3.x into one model, which keeps nothing of the document
+//! but what a call needs. There is no I/O here: bytes come in and requests go out as plain data.
+//!
+//! This crate is internal. Programs use the `effectgate` crate, whose API is stable.
+
+mod body;
+mod description;
+mod document;
+mod error;
+mod media;
+mod name;
+mod operation;
+mod parameter;
+mod parse;
+mod request;
+mod schema;
+mod security;
+mod server;
+mod style;
+mod template;
+
+pub use description::{Description, Options, Skipped, import};
+pub use error::ImportError;
+pub use operation::Operation;
+pub use security::Scheme;

@@ -1,0 +1,209 @@
+//! Importing a description: every operation becomes a tool, or is skipped with a reason.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+use url::Url;
+
+use crate::body::Body;
+use crate::document::{Document, members, scalar};
+use crate::error::{ImportError, Unusable};
+use crate::media::Media;
+use crate::name::{self, Identity};
+use crate::operation::{Operation, Shared};
+use crate::parameter::{self, Declared};
+use crate::request::Blueprint;
+use crate::schema::Library;
+use crate::security::{self, Reserved, Scheme};
+use crate::server::Servers;
+use crate::template::Template;
+
+/// The keys of a path item that hold an operation.
+const METHODS: [&str; 9] =
+    ["get", "put", "post", "delete", "options", "head", "patch", "trace", "query"];
+
+/// The longest path that an operation may have.
+const MAX_PATH_BYTES: usize = 4096;
+
+/// What the operator says about a source.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The source's name, which starts the name of each of its tools.
+    pub source: String,
+    /// Replaces every server, those of paths and operations too, with its base path.
+    pub url: Option<Url>,
+    /// Headers, in any case, that the gate fills itself. They are never offered as arguments.
+    pub gate_headers: Vec<String>,
+    /// Query parameters that the gate fills itself. They are never offered as arguments.
+    pub gate_query: Vec<String>,
+}
+
+/// What a description offers.
+#[derive(Debug)]
+pub struct Description {
+    /// The API's title; empty if it has none.
+    pub title: String,
+    /// [`Options::url`], or else the description's own server if that is absolute.
+    pub server: Option<Url>,
+    /// The path of the description's own server, such as `/v1`. It never ends in a slash.
+    pub base_path: String,
+    /// The tools, in the description's order.
+    pub operations: Vec<Operation>,
+    /// The operations that could not become tools.
+    pub skipped: Vec<Skipped>,
+    /// The ways to present a credential, best guess first.
+    pub security: Vec<Scheme>,
+}
+
+/// An operation that could not become a tool.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Skipped {
+    /// The method, in capitals; `*` where a whole path could not be read.
+    pub method: String,
+    /// The path, as the description spells it.
+    pub path: String,
+    /// Why, for the operator.
+    pub reason: String,
+    /// The `operationId`.
+    #[serde(skip)]
+    pub id: Option<String>,
+}
+
+/// Reads a Swagger 2.0 or OpenAPI 3.x description, in JSON or YAML.
+///
+/// A faulty operation does not fail the import: it is listed in [`Description::skipped`].
+pub fn import(document: &[u8], options: &Options) -> Result<Description, ImportError> {
+    let document = Document::new(crate::parse::parse(document)?)?;
+    let (entries, mut skipped) = entries(&document)?;
+    let mut reader = Reader {
+        document: &document,
+        servers: Servers::new(&document, options.url.as_ref()),
+        media: Media::new(&document),
+        reserved: Reserved::new(&document, options),
+        library: Library::new(&document),
+    };
+    let blueprints: Vec<_> = entries.iter().map(|entry| reader.blueprint(entry)).collect();
+    let Reader { servers, reserved, library, .. } = reader;
+    let shared = Arc::new(Shared { definitions: library.finish(), reserved });
+
+    // Operations that are skipped still hold their names, so that mending one renames no other.
+    let names = name::assign(&options.source, entries.iter().map(|entry| &entry.identity));
+    let security = security::schemes(&document, entries.iter().map(|entry| entry.operation));
+    let mut operations = Vec::with_capacity(entries.len());
+    for ((entry, blueprint), name) in entries.into_iter().zip(blueprints).zip(names) {
+        match blueprint.and_then(|blueprint| Ok((blueprint, name.ok_or(Unusable::NameTaken)?))) {
+            Ok((blueprint, name)) => {
+                operations.push(Operation::new(name, entry, blueprint, Arc::clone(&shared)));
+            }
+            Err(why) => skipped.push(Skipped::new(entry.identity, &why)),
+        }
+    }
+    Ok(Description {
+        title: scalar(&document.root["info"]["title"]).unwrap_or_default(),
+        server: servers.root().cloned(),
+        base_path: servers.base_path().to_owned(),
+        operations,
+        skipped,
+        security,
+    })
+}
+
+impl Skipped {
+    fn new(Identity { id, method, path }: Identity, why: &Unusable) -> Self {
+        Self { method, path, reason: why.to_string(), id }
+    }
+}
+
+/// An operation as it stands in the document.
+pub(crate) struct Entry<'d> {
+    pub(crate) identity: Identity,
+    pub(crate) operation: &'d Value,
+    /// Its path item's `parameters`.
+    pub(crate) parameters: &'d Value,
+    /// Its path item's `servers`.
+    pub(crate) servers: &'d Value,
+}
+
+/// Every operation, and what is skipped before it can be read as one.
+fn entries(document: &Document) -> Result<(Vec<Entry<'_>>, Vec<Skipped>), ImportError> {
+    let unreadable = |why: Unusable| ImportError::Paths(why.to_string());
+    let paths = document.resolve(&document.root["paths"]).map_err(unreadable)?;
+    if !paths.is_object() && !paths.is_null() {
+        return Err(unreadable(Unusable::Malformed("it is not an object")));
+    }
+    let (mut entries, mut skipped) = (Vec::new(), Vec::new());
+    for (path, own) in members(paths).filter(|(path, _)| !path.starts_with("x-")) {
+        let identity = |method: &str, operation: &Value| Identity {
+            id: scalar(&operation["operationId"]).filter(|id| !id.trim().is_empty()),
+            method: method.to_ascii_uppercase(),
+            path: path.to_owned(),
+        };
+        let referred = match path_item(document, path, own) {
+            Ok(referred) => referred,
+            Err(why) => {
+                skipped.push(Skipped::new(identity("*", own), &why));
+                continue;
+            }
+        };
+        // Unlike other objects, a path item keeps what is written beside its `$ref`.
+        let field = |key: &str| own.get(key).unwrap_or(&referred[key]);
+        let inherited = members(referred).filter(|(key, _)| own.get(key).is_none());
+        for (method, operation) in members(own).chain(inherited) {
+            if METHODS.contains(&method) {
+                let (parameters, servers) = (field("parameters"), field("servers"));
+                // No version allows a `$ref` here, yet descriptions use one. If it is faulty, the
+                // reader meets it again and says so.
+                let operation = document.resolve(operation).unwrap_or(operation);
+                let identity = identity(method, operation);
+                entries.push(Entry { identity, operation, parameters, servers });
+            }
+        }
+        if members(field("additionalOperations")).next().is_some() {
+            let why = Unusable::Needs("`additionalOperations`".to_owned());
+            skipped.push(Skipped::new(identity("*", own), &why));
+        }
+    }
+    Ok((entries, skipped))
+}
+
+fn path_item<'d>(
+    document: &'d Document,
+    path: &str,
+    own: &'d Value,
+) -> Result<&'d Value, Unusable> {
+    match document.resolve(own)? {
+        _ if path.len() > MAX_PATH_BYTES => Err(Unusable::Malformed("its path is too long")),
+        item @ (Value::Object(_) | Value::Null) => Ok(item),
+        _ => Err(Unusable::Malformed("its path item is not an object")),
+    }
+}
+
+/// What all operations are read against.
+struct Reader<'d> {
+    document: &'d Document,
+    servers: Servers<'d>,
+    media: Media<'d>,
+    reserved: Reserved,
+    library: Library<'d>,
+}
+
+impl<'d> Reader<'d> {
+    fn blueprint(&mut self, entry: &Entry<'d>) -> Result<Blueprint, Unusable> {
+        let Self { document, servers, media, reserved, library } = self;
+        let operation = document.resolve(entry.operation)?;
+        if !operation.is_object() {
+            return Err(Unusable::Malformed("the operation is not an object"));
+        }
+        let mut declared = Declared::merge(document, entry.parameters, &operation["parameters"])?;
+        declared.retain(|parameter| !reserved.covers(parameter));
+        let mut template = Template::parse(&entry.identity.path)?;
+        Ok(Blueprint {
+            server: servers.of(entry.servers, operation),
+            body: Body::read(document, operation, &declared, media, library)?,
+            parameters: parameter::read(document.version, &declared, &mut template, library)?,
+            template,
+            accept: media.accept(operation),
+        })
+    }
+}

@@ -1,0 +1,146 @@
+//! Collecting the definitions that a description's inputs refer to, each of them once.
+
+use std::collections::{HashMap, HashSet};
+use std::ptr;
+
+use serde_json::{Value, json};
+
+use super::convert::convert;
+use super::{DEFS, Definition, Definitions, Schema};
+use crate::document::Document;
+use crate::error::Unusable;
+
+/// The most text that all definitions may take. References into the middle of a schema repeat that
+/// part of it, so the size of the description is not a bound by itself.
+const MAX_TEXT_BYTES: usize = 256 << 20;
+
+/// The most characters that a definition's name takes from its reference.
+const MAX_NAME_LENGTH: usize = 100;
+
+/// The definitions found so far.
+pub(crate) struct Library<'d> {
+    document: &'d Document,
+    slots: Vec<Slot<'d>>,
+    /// By address, as several spellings of a reference may lead to one place.
+    by_source: HashMap<*const Value, usize>,
+    names: HashSet<String>,
+    text_bytes: usize,
+}
+
+struct Slot<'d> {
+    name: String,
+    source: &'d Value,
+    schema: Option<Schema>,
+    used_by: Vec<usize>,
+    /// What is wrong with it, or with a definition that it leads to.
+    flaw: Option<Unusable>,
+}
+
+impl<'d> Library<'d> {
+    pub(crate) fn new(document: &'d Document) -> Self {
+        Self {
+            document,
+            slots: Vec::new(),
+            by_source: HashMap::new(),
+            names: HashSet::new(),
+            text_bytes: 0,
+        }
+    }
+
+    /// Converts an argument's schema, and every definition that it leads to.
+    pub(crate) fn add(&mut self, source: &'d Value, description: &str) -> Result<Schema, Unusable> {
+        let mut next = self.slots.len();
+        let schema = self.convert(source, description);
+        // A queue rather than recursion: a chain of references may be of any length.
+        while next < self.slots.len() {
+            self.fill(next);
+            next += 1;
+        }
+        let schema = schema?;
+        self.flaw_among(&schema.uses).map_or(Ok(schema), Err)
+    }
+
+    pub(crate) fn finish(self) -> Definitions {
+        let definition = |slot: Slot<'_>| Definition {
+            name: slot.name.into(),
+            // Only skipped operations lead to a slot that is empty.
+            schema: slot.schema.unwrap_or(Schema { text: "false".into(), uses: Box::default() }),
+        };
+        Definitions(self.slots.into_iter().map(definition).collect())
+    }
+
+    fn convert(&mut self, source: &'d Value, description: &str) -> Result<Schema, Unusable> {
+        if self.text_bytes > MAX_TEXT_BYTES {
+            return Err(Unusable::Expansion);
+        }
+        let mut uses = Vec::new();
+        let mut converted = convert(self.document, source, &mut |reference| {
+            let index = self.slot_for(reference)?;
+            uses.push(index);
+            Ok(format!("{DEFS}{}", self.slots[index].name))
+        })?;
+        if converted.is_object() && !description.is_empty() {
+            converted["description"] = json!(description);
+        }
+        uses.sort_unstable();
+        uses.dedup();
+        let text = converted.to_string();
+        self.text_bytes += text.len();
+        Ok(Schema { text: text.into(), uses: uses.into() })
+    }
+
+    fn slot_for(&mut self, reference: &str) -> Result<usize, Unusable> {
+        let source = self.document.target(reference)?;
+        let next = self.slots.len();
+        let index = *self.by_source.entry(ptr::from_ref(source)).or_insert(next);
+        if index == next {
+            let mut name = plain_name(reference);
+            while !self.names.insert(name.clone()) {
+                name = format!("{name}_{index}");
+            }
+            self.slots.push(Slot { name, source, schema: None, used_by: Vec::new(), flaw: None });
+        }
+        Ok(index)
+    }
+
+    fn fill(&mut self, index: usize) {
+        let flaw = match self.convert(self.slots[index].source, "") {
+            Ok(schema) => {
+                for &used in &schema.uses {
+                    self.slots[used].used_by.push(index);
+                }
+                let flaw = self.flaw_among(&schema.uses);
+                self.slots[index].schema = Some(schema);
+                flaw
+            }
+            Err(flaw) => Some(flaw),
+        };
+        if let Some(flaw) = flaw {
+            self.spread(index, &flaw);
+        }
+    }
+
+    /// Marks a definition as flawed, and all that lead to it.
+    fn spread(&mut self, from: usize, flaw: &Unusable) {
+        let mut waiting = vec![from];
+        while let Some(index) = waiting.pop() {
+            let slot = &mut self.slots[index];
+            if slot.flaw.is_none() {
+                slot.flaw = Some(flaw.clone());
+                waiting.extend(&slot.used_by);
+            }
+        }
+    }
+
+    fn flaw_among(&self, uses: &[usize]) -> Option<Unusable> {
+        uses.iter().find_map(|&index| self.slots[index].flaw.clone())
+    }
+}
+
+/// The last step of a reference, in characters that need no escaping in another.
+fn plain_name(reference: &str) -> String {
+    let last = reference.rsplit('/').next().unwrap_or_default();
+    let plain = |it: char| if it.is_ascii_alphanumeric() || "-.".contains(it) { it } else { '_' };
+    let name: String = last.chars().take(MAX_NAME_LENGTH).map(plain).collect();
+    if name.is_empty() { "_".to_owned() } else { name }
+}

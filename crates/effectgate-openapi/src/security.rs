@@ -1,0 +1,148 @@
+//! Credentials: how an API takes them, and the parameters that an agent must therefore not set.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexSet;
+use serde_json::Value;
+
+use crate::Options;
+use crate::document::{Document, Version, items, members, text};
+use crate::parameter::{Declared, Place};
+
+/// Headers that frame a message, steer its connection or carry a credential.
+const TRANSPORT_HEADERS: [&str; 16] = [
+    "accept-encoding",
+    "authorization",
+    "connection",
+    "content-length",
+    "content-type",
+    "cookie",
+    "expect",
+    "host",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// A way to present a credential.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Scheme {
+    /// `Authorization: Bearer`, as OAuth 2 and OpenID Connect also use.
+    Bearer,
+    /// `Authorization: Basic`.
+    Basic,
+    /// A key in the header of this name.
+    Header(String),
+    /// A key in the query parameter of this name.
+    Query(String),
+}
+
+impl Scheme {
+    fn read(declaration: &Value) -> Option<Self> {
+        let field = |key| text(&declaration[key]).to_ascii_lowercase();
+        let name = || Some(text(&declaration["name"]).to_owned()).filter(|name| !name.is_empty());
+        match (&*field("type"), &*field("scheme"), &*field("in")) {
+            ("oauth2" | "openidconnect", ..) | ("http", "bearer", _) => Some(Self::Bearer),
+            ("basic", ..) | ("http", "basic", _) => Some(Self::Basic),
+            ("apikey", _, "header") => name().map(Self::Header),
+            ("apikey", _, "query") => name().map(Self::Query),
+            _ => None,
+        }
+    }
+}
+
+/// The declared schemes: first those that the root asks for, then those that most operations do.
+pub(crate) fn schemes<'d>(
+    document: &'d Document,
+    operations: impl Iterator<Item = &'d Value>,
+) -> Vec<Scheme> {
+    let asked_by = |object: &'d Value| {
+        items(&object["security"]).iter().flat_map(members).map(|(name, _)| name)
+    };
+    let by_root: IndexSet<_> = asked_by(&document.root).collect();
+    let mut uses = HashMap::<_, usize>::new();
+    for name in operations.flat_map(asked_by) {
+        *uses.entry(name).or_default() += 1;
+    }
+    let mut declared: Vec<_> = declarations(document).collect();
+    declared.sort_by_key(|(name, _)| {
+        (by_root.get_index_of(name).unwrap_or(usize::MAX), Reverse(uses.get(name)))
+    });
+    let distinct: IndexSet<_> = declared.iter().filter_map(|(_, it)| Scheme::read(it)).collect();
+    distinct.into_iter().collect()
+}
+
+fn declarations(document: &Document) -> impl Iterator<Item = (&str, &Value)> {
+    let root = &document.root;
+    members(&root["securityDefinitions"])
+        .chain(members(&root["components"]["securitySchemes"]))
+        .filter_map(|(name, declaration)| Some((name, document.resolve(declaration).ok()?)))
+}
+
+/// The names that belong to the gate or the transport, in lower case: many servers ignore case in
+/// a query too.
+pub(crate) struct Reserved {
+    names: HashSet<(Place, String)>,
+    takes_bearer: bool,
+}
+
+impl Reserved {
+    pub(crate) fn new(document: &Document, options: &Options) -> Self {
+        let mut reserved = Self { names: HashSet::new(), takes_bearer: false };
+        reserved.add(Place::Header, TRANSPORT_HEADERS);
+        reserved.add(Place::Header, &options.gate_headers);
+        reserved.add(Place::Query, &options.gate_query);
+        if document.version != Version::Swagger {
+            // OpenAPI 3 says to ignore a parameter of this name.
+            reserved.add(Place::Header, ["accept"]);
+        }
+        for (_, declaration) in declarations(document) {
+            reserved.takes_bearer |= Scheme::read(declaration) == Some(Scheme::Bearer);
+            if text(&declaration["type"]).eq_ignore_ascii_case("apikey")
+                && let Some(place) = Place::named(text(&declaration["in"]))
+            {
+                reserved.add(place, [text(&declaration["name"])]);
+            }
+        }
+        if reserved.takes_bearer {
+            // RFC 6750's other place for the token.
+            reserved.add(Place::Query, ["access_token"]);
+        }
+        reserved
+    }
+
+    pub(crate) fn contains(&self, place: Place, name: &str) -> bool {
+        self.names.contains(&(place, name.to_ascii_lowercase()))
+    }
+
+    /// Whether this parameter is withheld from agents.
+    pub(crate) fn covers(&self, parameter: &Declared<'_>) -> bool {
+        self.contains(parameter.place, &parameter.name) || self.restates_credential(parameter)
+    }
+
+    /// Some descriptions list their credential as a parameter called `token`, with nothing to tie it
+    /// to a scheme. Others call a cursor or an invitation so, and those say what they mean.
+    fn restates_credential(&self, parameter: &Declared<'_>) -> bool {
+        if parameter.place == Place::Path || !parameter.name.eq_ignore_ascii_case("token") {
+            return false;
+        }
+        let about = text(&parameter.object["description"]).to_ascii_lowercase();
+        if about.is_empty() {
+            return parameter.place == Place::Header || self.takes_bearer && parameter.required();
+        }
+        ["authentication token", "authorization token", "auth token", "access token", "api token"]
+            .iter()
+            .any(|phrase| about.contains(phrase))
+    }
+
+    fn add(&mut self, place: Place, names: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.names
+            .extend(names.into_iter().map(|name| (place, name.as_ref().to_ascii_lowercase())));
+    }
+}

@@ -1,0 +1,230 @@
+//! Writing a parameter's value as text, by its `style` and `explode` or its `collectionFormat`.
+
+use effectgate_core::json::as_integer;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+use crate::document::{Version, flag, text};
+use crate::parameter::Place;
+
+/// Everything but RFC 3986's unreserved characters.
+const STRICT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// For `allowReserved`. What could end the value or change how it is decoded is still escaped.
+const LAX: &AsciiSet = &STRICT
+    .remove(b':')
+    .remove(b'/')
+    .remove(b'?')
+    .remove(b'@')
+    .remove(b'!')
+    .remove(b'$')
+    .remove(b'(')
+    .remove(b')')
+    .remove(b'*')
+    .remove(b',')
+    .remove(b'=');
+
+/// How one parameter is written.
+#[derive(Clone, Copy)]
+pub(crate) struct Style {
+    layout: Layout,
+    explode: bool,
+    /// What separates the items of a value that is not exploded, as it is sent.
+    delimiter: &'static str,
+    escaping: Escaping,
+    /// The value is first turned into JSON text.
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Layout {
+    Simple,
+    Label,
+    Matrix,
+    Form,
+    DeepObject,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Escaping {
+    Strict,
+    Lax,
+    /// Headers have no escapes.
+    None,
+}
+
+/// Why a value cannot be written so that the upstream reads the same value.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Unwritable {
+    #[error("cannot hold a nested array or object here")]
+    Nested,
+    #[error("cannot hold null inside it; leave that part out")]
+    Null,
+    #[error("cannot be sent as an empty array or object; leave it out")]
+    Empty,
+    #[error("a part of it contains `{0}`, which separates its parts")]
+    Delimiter(&'static str),
+    #[error("a member's name cannot be empty or contain a square bracket")]
+    MemberName,
+    #[error("a header cannot contain a line break or another control character")]
+    Control,
+    #[error("a header cannot start or end with a space")]
+    Padded,
+}
+
+impl Style {
+    /// The style that a parameter declares. One that is not allowed in its place counts as none.
+    pub(crate) fn read(version: Version, place: Place, parameter: &Value) -> Self {
+        let swagger = version == Version::Swagger;
+        let name = text(&parameter[if swagger { "collectionFormat" } else { "style" }]);
+        let layout = match (place, name) {
+            (Place::Path, "label") => Layout::Label,
+            (Place::Path, "matrix") => Layout::Matrix,
+            (Place::Query, "deepObject") => Layout::DeepObject,
+            (Place::Query, _) => Layout::Form,
+            _ => Layout::Simple,
+        };
+        let (plain, escaped) = match name {
+            "ssv" | "spaceDelimited" => (" ", "%20"),
+            "tsv" => ("\t", "%09"),
+            "pipes" | "pipeDelimited" => ("|", "%7C"),
+            _ => (",", ","),
+        };
+        let explodes_unasked = if swagger { name == "multi" } else { plain == "," };
+        Self {
+            layout,
+            explode: flag(&parameter["explode"])
+                .unwrap_or(layout == Layout::Form && explodes_unasked),
+            delimiter: if place == Place::Header { plain } else { escaped },
+            escaping: match place {
+                Place::Header => Escaping::None,
+                Place::Query if flag(&parameter["allowReserved"]) == Some(true) => Escaping::Lax,
+                _ => Escaping::Strict,
+            },
+            json: false,
+        }
+    }
+
+    /// This style, for a parameter whose `content` is JSON.
+    pub(crate) fn of_json(self) -> Self {
+        Self { json: true, ..self }
+    }
+
+    /// The names that the members of `value` take in a query, in place of the parameter's own.
+    pub(crate) fn spread_names(self, value: &Value) -> impl Iterator<Item = &String> {
+        let spreads = self.layout == Layout::Form && self.explode && !self.json;
+        value.as_object().filter(|_| spreads).into_iter().flat_map(|members| members.keys())
+    }
+
+    /// The text for a path, a header or a query, where it may be several `name=value` pairs.
+    pub(crate) fn write(mut self, name: &str, value: &Value) -> Result<String, Unwritable> {
+        let json_text = self.json.then(|| Value::from(value.to_string()));
+        let value = json_text.as_ref().unwrap_or(value);
+        if self.escaping == Escaping::Lax && (value.is_array() || value.is_object()) {
+            // Between items, a reserved character may be a delimiter.
+            self.escaping = Escaping::Strict;
+        }
+        let name = utf8_percent_encode(name, STRICT).to_string();
+        let (prefix, separator) = match self.layout {
+            Layout::Simple => ("", ","),
+            Layout::Label => (".", "."),
+            Layout::Matrix => (";", ";"),
+            Layout::Form | Layout::DeepObject => ("", "&"),
+        };
+        let parts = match value {
+            _ if self.layout == Layout::DeepObject => self.bracketed(&name, value)?,
+            Value::Array(items) if self.explode => {
+                try_map(items, |item| Ok(self.named(&name, self.scalar(item)?)))?
+            }
+            Value::Object(members) if self.explode => try_map(members, |(key, member)| {
+                let key = free_of("=", self.escape(key)?)?;
+                Ok(format!("{key}={}", self.scalar(member)?))
+            })?,
+            _ => return Ok(format!("{prefix}{}", self.named(&name, self.delimited(value)?))),
+        };
+        if parts.is_empty() {
+            return Err(Unwritable::Empty);
+        }
+        Ok(format!("{prefix}{}", join(parts, separator)?))
+    }
+
+    /// A value that is not exploded: `a`, `a,b` or `key,a,key,b`.
+    fn delimited(self, value: &Value) -> Result<String, Unwritable> {
+        let parts = match value {
+            Value::Array(items) => try_map(items, |item| self.scalar(item))?,
+            Value::Object(members) => {
+                try_map(members, |(key, member)| Ok([self.escape(key)?, self.scalar(member)?]))?
+                    .concat()
+            }
+            _ => return self.scalar(value),
+        };
+        join(parts, self.delimiter)
+    }
+
+    /// The pairs of a `deepObject`. The specification stops at one level of members; beyond it this
+    /// follows the common convention, `a[b][0]=c`.
+    fn bracketed(self, name: &str, value: &Value) -> Result<Vec<String>, Unwritable> {
+        let inner = |key: &str, value| self.bracketed(&format!("{name}%5B{key}%5D"), value);
+        let pairs = match value {
+            Value::Array(items) => {
+                try_map(items.iter().enumerate(), |(index, item)| inner(&index.to_string(), item))?
+            }
+            Value::Object(members) => try_map(members, |(key, member)| {
+                if key.is_empty() || key.contains(['[', ']']) {
+                    return Err(Unwritable::MemberName);
+                }
+                inner(&self.escape(key)?, member)
+            })?,
+            _ => return Ok(vec![format!("{name}={}", self.scalar(value)?)]),
+        };
+        if pairs.is_empty() { Err(Unwritable::Empty) } else { Ok(pairs.concat()) }
+    }
+
+    fn named(self, name: &str, text: String) -> String {
+        match self.layout {
+            Layout::Simple | Layout::Label => text,
+            Layout::Matrix if text.is_empty() => name.to_owned(),
+            Layout::Matrix | Layout::Form | Layout::DeepObject => format!("{name}={text}"),
+        }
+    }
+
+    fn scalar(self, value: &Value) -> Result<String, Unwritable> {
+        match value {
+            Value::String(text) => self.escape(text),
+            // `5.0` and `5` have one digest, so they get one spelling.
+            Value::Number(number) => {
+                self.escape(&as_integer(number).as_ref().unwrap_or(number).to_string())
+            }
+            Value::Bool(flag) => Ok(flag.to_string()),
+            Value::Null => Err(Unwritable::Null),
+            Value::Array(_) | Value::Object(_) => Err(Unwritable::Nested),
+        }
+    }
+
+    fn escape(self, text: &str) -> Result<String, Unwritable> {
+        match self.escaping {
+            Escaping::Strict => Ok(utf8_percent_encode(text, STRICT).to_string()),
+            Escaping::Lax => Ok(utf8_percent_encode(text, LAX).to_string()),
+            Escaping::None if text.contains(char::is_control) => Err(Unwritable::Control),
+            // The upstream would trim it, and so read a value that policy has not seen.
+            Escaping::None if text.trim_matches(' ') != text => Err(Unwritable::Padded),
+            Escaping::None => Ok(text.to_owned()),
+        }
+    }
+}
+
+fn join(parts: Vec<String>, delimiter: &'static str) -> Result<String, Unwritable> {
+    Ok(try_map(parts, |part| free_of(delimiter, part))?.join(delimiter))
+}
+
+/// Escaping hides most delimiters, but not in a header, nor one that is itself an escape or a dot.
+fn free_of(delimiter: &'static str, part: String) -> Result<String, Unwritable> {
+    if part.contains(delimiter) { Err(Unwritable::Delimiter(delimiter)) } else { Ok(part) }
+}
+
+fn try_map<T, U>(
+    items: impl IntoIterator<Item = T>,
+    write: impl FnMut(T) -> Result<U, Unwritable>,
+) -> Result<Vec<U>, Unwritable> {
+    items.into_iter().map(write).collect()
+}
