@@ -55,8 +55,4 @@ impl Body {
             None => Ok(None),
         }
     }
-
-    pub(crate) fn encode(&self, value: &Value) -> Vec<u8> {
-        value.to_string().into_bytes()
-    }
 }

@@ -52,11 +52,11 @@ impl Document {
     /// What one `$ref` points at.
     pub(crate) fn target(&self, reference: &str) -> Result<&Value, Unusable> {
         let fragment =
-            reference.strip_prefix('#').ok_or_else(|| Unusable::External(reference.to_owned()))?;
+            reference.strip_prefix('#').ok_or_else(|| Unusable::External(quote(reference)))?;
         self.root
             .pointer(&percent_decode_str(fragment).decode_utf8_lossy())
             .or_else(|| self.root.pointer(fragment))
-            .ok_or_else(|| Unusable::Dangling(reference.to_owned()))
+            .ok_or_else(|| Unusable::Dangling(quote(reference)))
     }
 
     /// The object that `value` is or refers to. Not for schemas, which are shared instead.
@@ -65,7 +65,7 @@ impl Document {
         while let Some(reference) = value["$ref"].as_str() {
             hops += 1;
             if hops > MAX_HOPS {
-                return Err(Unusable::Endless(reference.to_owned()));
+                return Err(Unusable::Endless(quote(reference)));
             }
             if self.expansion_left.get() == 0 {
                 return Err(Unusable::Expansion);
@@ -104,6 +104,11 @@ pub(crate) fn scalar(value: &Value) -> Option<String> {
 /// A boolean, quoted or not.
 pub(crate) fn flag(value: &Value) -> Option<bool> {
     value.as_bool().or_else(|| text(value).parse().ok())
+}
+
+/// Enough of a reference to find it by. A reason is copied to every operation that it stops.
+fn quote(reference: &str) -> String {
+    clip(reference, 200).into_owned()
 }
 
 /// Roughly the bytes that `value` takes.

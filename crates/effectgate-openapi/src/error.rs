@@ -40,11 +40,11 @@ pub enum ImportError {
 /// Why an operation is skipped.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Unusable {
-    #[error("`{}` is in another file; bundle the description into one", clip(.0, 200))]
+    #[error("`{0}` is in another file; bundle the description into one")]
     External(String),
-    #[error("`{}` refers to nothing; correct the `$ref`", clip(.0, 200))]
+    #[error("`{0}` refers to nothing; correct the `$ref`")]
     Dangling(String),
-    #[error("`{}` leads only to more references; correct the `$ref`", clip(.0, 200))]
+    #[error("`{0}` leads only to more references; correct the `$ref`")]
     Endless(String),
     #[error(
         "the description's references expand to over {} MiB; cut it down to the operations you need",

@@ -116,7 +116,8 @@ mod tests {
         let both = names(&[(&one, "/a"), (&two, "/b")]);
         assert_ne!(both[0], both[1]);
         assert_eq!(names(&[(&one, "/moved")]), both[..1]);
-        assert_eq!(both[0], "shop_listlistlistlistlistlistlistlistli_PINNED");
+        // Policies hold these names, so the hash may never change.
+        assert_eq!(both[0], "shop_listlistlistlistlistlistlistlistli_75d2201a");
     }
 
     #[test]

@@ -12,8 +12,8 @@ use crate::ImportError;
 /// The largest description.
 pub(crate) const MAX_BYTES: usize = 128 << 20;
 
-/// The deepest nesting in YAML. `serde_json` stops at the same depth.
-const MAX_DEPTH: usize = 128;
+/// The deepest nesting in YAML, whose parser needs much stack for each level. JSON may nest 127 deep.
+const MAX_DEPTH: usize = 64;
 
 /// The most scalars, sequences and mappings in YAML.
 const MAX_NODES: usize = 10_000_000;

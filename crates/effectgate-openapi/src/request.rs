@@ -62,7 +62,7 @@ impl Blueprint {
         }
         if let Some((body, value)) = self.body.as_ref().zip(arguments.get(BODY)) {
             request.headers.push(("content-type".to_owned(), body.media_type.clone()));
-            request.body = body.encode(value);
+            request.body = value.to_string().into_bytes();
         }
         Ok(request)
     }

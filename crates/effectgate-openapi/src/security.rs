@@ -30,6 +30,10 @@ const TRANSPORT_HEADERS: [&str; 16] = [
     "upgrade",
 ];
 
+/// What a description calls a token that is its credential.
+const CREDENTIAL_PHRASES: [&str; 5] =
+    ["authentication token", "authorization token", "auth token", "access token", "api token"];
+
 /// A way to present a credential.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Scheme {
@@ -133,12 +137,11 @@ impl Reserved {
             return false;
         }
         let about = text(&parameter.object["description"]).to_ascii_lowercase();
-        if about.is_empty() {
-            return parameter.place == Place::Header || self.takes_bearer && parameter.required();
+        match parameter.place {
+            Place::Header => true,
+            _ if about.is_empty() => self.takes_bearer && parameter.required(),
+            _ => CREDENTIAL_PHRASES.iter().any(|phrase| about.contains(phrase)),
         }
-        ["authentication token", "authorization token", "auth token", "access token", "api token"]
-            .iter()
-            .any(|phrase| about.contains(phrase))
     }
 
     fn add(&mut self, place: Place, names: impl IntoIterator<Item = impl AsRef<str>>) {

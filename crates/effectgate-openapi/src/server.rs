@@ -70,10 +70,15 @@ fn swagger_address(root: &Value, schemes: &Value) -> String {
     }
 }
 
-/// The first absolute address in a list of servers, or else the first.
+/// The first absolute address in a list of servers, with TLS if it is also listed so, or else the
+/// first of any kind.
 fn best_address(servers: &Value) -> Option<String> {
     let addresses = || items(servers).iter().filter_map(address);
-    addresses().find(|address| absolute(address).is_some()).or_else(|| addresses().next())
+    let Some(first) = addresses().find(|address| absolute(address).is_some()) else {
+        return addresses().next();
+    };
+    let secure = first.replacen("http://", "https://", 1);
+    addresses().find(|address| *address == secure).or(Some(first))
 }
 
 /// A server's address with its variables' defaults. A variable without one keeps its braces.

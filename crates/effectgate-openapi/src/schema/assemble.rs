@@ -4,6 +4,7 @@ use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 
 use super::pattern::drop_unusable_patterns;
+use super::tangle::untangle;
 use super::types::Inference;
 use super::{Definitions, Schema};
 
@@ -19,7 +20,8 @@ pub(crate) fn assemble<'a>(
     definitions: &Definitions,
 ) -> Value {
     let arguments: Vec<_> = arguments.collect();
-    let reached = reachable(arguments.iter().map(|argument| argument.schema), definitions);
+    let mut reached = reachable(arguments.iter().map(|argument| argument.schema), definitions);
+    untangle(&mut reached);
 
     let mut inference = Inference::new(&reached);
     let mut properties = Map::new();

@@ -181,10 +181,10 @@ fn or_null(mut schema: Keywords) -> Keywords {
         outer.insert("anyOf".to_owned(), json!([inner, {"type": "null"}]));
         return outer;
     }
-    for (keyword, null) in [("type", json!("null")), ("enum", Value::Null)] {
+    for (keyword, extra) in [("type", json!("null")), ("enum", Value::Null)] {
         match schema.get_mut(keyword) {
-            Some(Value::Array(list)) if !list.contains(&null) => list.push(null),
-            Some(one @ Value::String(_)) if *one != null => *one = json!([one, null]),
+            Some(Value::Array(list)) if !list.contains(&extra) => list.push(extra),
+            Some(one @ Value::String(_)) if *one != extra => *one = json!([one, extra]),
             _ => {}
         }
     }

@@ -7,12 +7,8 @@ use serde_json::{Value, json};
 
 use super::convert::convert;
 use super::{DEFS, Definition, Definitions, Schema};
-use crate::document::Document;
+use crate::document::{Document, MAX_EXPANSION_BYTES};
 use crate::error::Unusable;
-
-/// The most text that all definitions may take. References into the middle of a schema repeat that
-/// part of it, so the size of the description is not a bound by itself.
-const MAX_TEXT_BYTES: usize = 256 << 20;
 
 /// The most characters that a definition's name takes from its reference.
 const MAX_NAME_LENGTH: usize = 100;
@@ -70,7 +66,8 @@ impl<'d> Library<'d> {
     }
 
     fn convert(&mut self, source: &'d Value, description: &str) -> Result<Schema, Unusable> {
-        if self.text_bytes > MAX_TEXT_BYTES {
+        // A reference into the middle of a schema repeats that part, so the file's size is no bound.
+        if self.text_bytes > MAX_EXPANSION_BYTES {
             return Err(Unusable::Expansion);
         }
         let mut uses = Vec::new();

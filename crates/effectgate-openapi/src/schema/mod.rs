@@ -1,13 +1,14 @@
 //! Schemas: converted to JSON Schema 2020-12 on import, kept as text, and assembled on demand.
 //!
-//! No reference is ever inlined. Each target becomes one definition that all tools share, so cycles
-//! need no care and the whole is no larger than the description.
+//! No reference is ever inlined. Each target becomes one definition that all tools share, so the
+//! whole grows only as the description does, cycles or not.
 
 mod assemble;
 mod convert;
 mod keyword;
 mod library;
 mod pattern;
+mod tangle;
 mod types;
 
 use serde_json::Value;
