@@ -2,9 +2,17 @@
 //!
 //! This crate is internal. Programs use the `effectgate` crate, whose API is stable.
 
+pub mod call;
 pub mod digest;
+pub mod error;
+pub mod expression;
 pub mod http;
 pub mod json;
+pub mod ledger;
+pub mod outcome;
+pub mod policy;
+pub mod proposal;
 pub mod schema;
+pub mod secret;
 pub mod text;
 pub mod tool;

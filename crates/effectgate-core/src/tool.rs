@@ -53,6 +53,8 @@ macro_rules! display_as_serialized {
     )+};
 }
 
+pub(crate) use display_as_serialized;
+
 display_as_serialized!(Level, Effect, Dedupe);
 
 /// The longest tool name: some MCP hosts refuse longer ones once they have added their own prefix.

@@ -1,0 +1,234 @@
+//! A call, as every door shows it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::error::{Error, no_such_call};
+use crate::http::RequestView;
+use crate::ledger::Record;
+use crate::tool::display_as_serialized;
+
+/// The record of one intent, and of what became of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Call {
+    /// Also the id of its approval, and the idempotency key that goes upstream.
+    pub id: CallId,
+    /// The tool's name.
+    pub tool: String,
+    /// The agent that proposed it.
+    pub agent: String,
+    /// Where it stands.
+    pub state: State,
+    /// How far its request got.
+    pub delivery: Delivery,
+    /// The request was taken for a retry, and this is the earlier call. Nothing new was sent.
+    pub replayed: bool,
+    /// When it was proposed.
+    pub created_at: Timestamp,
+    /// Present if it was held for a person.
+    pub approval: Option<Approval>,
+    /// Present if a person settled its unknown outcome.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolution: Option<Resolution>,
+    /// The normalised arguments. Only approvers are shown them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Value>,
+    /// The HTTP request, without its credential. Only approvers are shown it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<RequestView>,
+    /// What the tool answered, whether or not that was a success.
+    pub result: Option<CallResult>,
+    /// Why it did not succeed or, while it is `ready`, what is in its way.
+    pub error: Option<Error>,
+}
+
+/// The call that a record stands for, without its sealed parts. `url` is where it is decided.
+pub fn from_record(record: Record, url: impl FnOnce(CallId) -> String) -> Call {
+    Call {
+        id: record.id,
+        tool: record.tool,
+        agent: record.agent,
+        state: record.state,
+        delivery: record.delivery,
+        replayed: false,
+        created_at: record.created_at,
+        approval: record.hold.map(|hold| Approval {
+            url: url(record.id),
+            digest: record.digest.to_string(),
+            expires_at: hold.expires_at,
+            decided_by: hold.decided_by,
+        }),
+        resolution: record.resolution,
+        arguments: None,
+        request: None,
+        result: None,
+        error: record.error,
+    }
+}
+
+/// A call's id: `call_` and 32 hexadecimal digits. Ids sort by the time of their making.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct CallId(u128);
+
+/// The id with these bits.
+pub fn id_from_bits(bits: u128) -> CallId {
+    CallId(bits)
+}
+
+impl fmt::Display for CallId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "call_{:032x}", self.0)
+    }
+}
+
+impl fmt::Debug for CallId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for CallId {
+    type Err = Error;
+
+    /// Text that is no id names no call, so it is `not_found` like any other.
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let mut bytes = [0; 16];
+        let digits = text.strip_prefix("call_").ok_or_else(no_such_call)?;
+        hex::decode_to_slice(digits, &mut bytes).map_err(|_| no_such_call())?;
+        Ok(Self(u128::from_be_bytes(bytes)))
+    }
+}
+
+impl From<CallId> for String {
+    fn from(id: CallId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for CallId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse().map_err(|_| "a call's id is `call_` and 32 hexadecimal digits")
+    }
+}
+
+/// Where a call stands. Later versions may add states.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum State {
+    /// It waits for a person.
+    Pending,
+    /// It is approved, and waits to be sent.
+    Ready,
+    /// It is being sent.
+    Sending,
+    /// It was sent, and may or may not have had its effect. It will never be sent again.
+    Unknown,
+    /// It had its effect.
+    Succeeded,
+    /// It had no effect.
+    Failed,
+    /// A person said no.
+    Rejected,
+    /// Its approval's time ran out before it was sent.
+    Expired,
+    /// It was withdrawn before it was sent.
+    Cancelled,
+}
+
+impl State {
+    /// Whether the call has ended, with nothing left in doubt.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Pending | Self::Ready | Self::Sending | Self::Unknown)
+    }
+}
+
+/// How far a call's request got, from what the connection really did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Delivery {
+    /// Not one byte of it left.
+    NotSent,
+    /// It may have arrived, and no reply did.
+    SentOutcomeUnknown,
+    /// A reply arrived, whatever it said.
+    ResponseReceived,
+}
+
+/// A held call's approval.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Approval {
+    /// A link for a person. It carries no authority.
+    pub url: String,
+    /// Covers the agent, the tool's definition, the credential's reference and the whole request.
+    pub digest: String,
+    /// If the call has not been sent by then, it never is.
+    pub expires_at: Timestamp,
+    /// Who approved or rejected it.
+    pub decided_by: Vec<String>,
+}
+
+/// A person's verdict on a call with an unknown outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// It had its effect.
+    Happened,
+    /// It had none.
+    DidNotHappen,
+}
+
+/// Who settled an unknown outcome, and how.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Resolution {
+    /// The verdict.
+    pub outcome: Verdict,
+    /// Who gave it.
+    pub by: String,
+    /// How they know.
+    pub reason: Option<String>,
+}
+
+/// What a tool answered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CallResult {
+    /// What kind of tool it came from.
+    pub kind: ResultKind,
+    /// The HTTP status.
+    pub status: Option<u16>,
+    /// The reply's headers that agents may see, with names in lower case.
+    pub headers: Map<String, Value>,
+    /// JSON as itself, other text as a string, and bytes as `{"base64", "media_type"}`.
+    pub body: Value,
+    /// Some or all of the body is missing; `note` says why.
+    pub truncated: bool,
+    /// What the gate has to say about the body.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+/// The kinds of [`CallResult`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ResultKind {
+    /// An HTTP reply.
+    Http,
+    /// What a Rust tool returned.
+    Value,
+}
+
+display_as_serialized!(State, Delivery, Verdict);

@@ -1,0 +1,161 @@
+//! The one shape of error that every door shows.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::call::CallId;
+use crate::tool::display_as_serialized;
+
+/// Why a request was refused, or why a call did not succeed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Error {
+    /// What programs match on.
+    pub code: Code,
+    /// The cause, for people and models.
+    pub message: String,
+    /// The next step.
+    pub hint: String,
+    /// True only where sending the same request again is safe, and may help.
+    pub retryable: bool,
+    /// How many seconds to wait first.
+    pub retry_after: Option<u64>,
+    /// The earlier call that the error is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call_id: Option<CallId>,
+}
+
+/// The kinds of [`Error`]. Later versions may add more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Code {
+    /// The request is malformed.
+    BadRequest,
+    /// The request is over a size limit.
+    TooLarge,
+    /// The arguments do not fit the tool.
+    InvalidArguments,
+    /// The token is missing or unknown.
+    Unauthenticated,
+    /// Policy, or the caller's role, forbids it.
+    Denied,
+    /// There is no such tool, for this caller.
+    UnknownTool,
+    /// There is no such call or route, for this caller.
+    NotFound,
+    /// The key was used before, for another tool or other arguments.
+    IdempotencyConflict,
+    /// The same write succeeded a short while ago, and other writes have followed it.
+    PossibleDuplicate,
+    /// The approval is for something other than this call.
+    InvalidApproval,
+    /// The call is past the point where this could change it.
+    AlreadyDecided,
+    /// Too many calls.
+    RateLimited,
+    /// The gate cannot safely take the request now.
+    Unavailable,
+
+    /// The upstream could not be reached. Nothing was sent.
+    Unreachable,
+    /// The upstream's address is not one that the gate may dial. Nothing was sent.
+    AddressRefused,
+    /// The source's credential could not be had. Nothing was sent.
+    CredentialUnavailable,
+    /// The request was sent, and no reply came.
+    NoReply,
+    /// The upstream, or a Rust tool, answered with something other than success.
+    UpstreamError,
+    /// A person said no. Nothing was sent.
+    Rejected,
+    /// The approval's time ran out. Nothing was sent.
+    Expired,
+    /// The call was withdrawn. Nothing was sent.
+    Cancelled,
+    /// A person found that a call with an unknown outcome had no effect.
+    DidNotHappen,
+}
+
+display_as_serialized!(Code);
+
+impl Code {
+    fn hint(self) -> &'static str {
+        match self {
+            Self::BadRequest => "Correct the request and send it again.",
+            Self::TooLarge => "Send less.",
+            Self::InvalidArguments => "Nothing was sent. Correct the arguments and call again.",
+            Self::Unauthenticated => {
+                "Send `Authorization: Bearer TOKEN`, with a token from the gate's configuration."
+            }
+            Self::Denied => "Nothing was sent. Do not try another route; tell the user.",
+            Self::UnknownTool => "List the tools to see which you can use.",
+            Self::NotFound => "Check the id.",
+            Self::IdempotencyConflict => "Use a new key for a new intent.",
+            Self::PossibleDuplicate => {
+                "Nothing was sent. If this was a retry, use that call's result. To do it once more on purpose, \
+                 call again with `repeat_of` set to its id."
+            }
+            Self::InvalidApproval => "Read the call again, and use its own id and digest.",
+            Self::AlreadyDecided => "Read the call to see how it stands.",
+            Self::RateLimited | Self::Unavailable => {
+                "Nothing was sent. Try again after `retry_after` seconds."
+            }
+            Self::Unreachable => "Nothing was sent. Try again once the service is up.",
+            Self::AddressRefused => {
+                "Nothing was sent. The operator can correct the source's `url`, or set `allow_private: true`."
+            }
+            Self::CredentialUnavailable => {
+                "Nothing was sent. The operator must supply the source's credential."
+            }
+            Self::NoReply => "Try again.",
+            Self::UpstreamError => "Read the result for the service's reason.",
+            Self::Rejected => {
+                "Nothing was sent. Do not repeat the call or try another route; tell the user."
+            }
+            Self::Expired | Self::Cancelled => {
+                "Nothing was sent. Make a new call if it is still wanted."
+            }
+            Self::DidNotHappen => "Make a new call if it is still wanted.",
+        }
+    }
+}
+
+/// An error with its code's usual hint.
+pub fn error(code: Code, message: impl Into<String>) -> Error {
+    Error {
+        code,
+        message: message.into(),
+        hint: code.hint().to_owned(),
+        retryable: matches!(code, Code::Unreachable | Code::CredentialUnavailable),
+        retry_after: None,
+        call_id: None,
+    }
+}
+
+/// A refusal that will pass with time.
+pub fn try_later(code: Code, message: impl Into<String>, seconds: u64) -> Error {
+    Error { retryable: true, retry_after: Some(seconds), ..error(code, message) }
+}
+
+/// An error with a hint of its own.
+pub fn with_hint(code: Code, message: impl Into<String>, hint: impl Into<String>) -> Error {
+    Error { hint: hint.into(), ..error(code, message) }
+}
+
+/// The answer for a call that does not exist, and word for word for one that is someone else's.
+pub fn no_such_call() -> Error {
+    with_hint(
+        Code::NotFound,
+        "there is no such call",
+        "Check the id. Reads that needed no approval are not stored.",
+    )
+}
+
+/// The refusal of arguments with these faults.
+pub fn invalid_arguments(faults: &[impl fmt::Display]) -> Error {
+    let faults: Vec<String> = faults.iter().map(ToString::to_string).collect();
+    error(Code::InvalidArguments, faults.join("\n"))
+}

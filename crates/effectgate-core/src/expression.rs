@@ -1,0 +1,313 @@
+//! The operator's CEL expressions.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+use std::thread;
+
+use cel::common::ast::{EntryExpr, Expr, IdedExpr};
+use cel::objects::{Key, Map};
+use cel::{Context, Env, extensions};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::text::{clip, suggest};
+
+/// The longest expression, in bytes.
+const MAX_LENGTH: usize = 4096;
+
+/// The deepest nesting of brackets, and the longest chain of operators. Parsing and evaluating both
+/// recurse.
+const MAX_NESTING: u16 = 32;
+
+/// Unoptimised, the generated parser takes some 200 kB of stack for each level of nesting.
+const PARSER_STACK: usize = 32 << 20;
+
+/// Names that CEL defines itself: types, and the namespaces of its extensions.
+const BUILT_IN: &[&str] = &[
+    "bool",
+    "bytes",
+    "double",
+    "google",
+    "int",
+    "list",
+    "lists",
+    "map",
+    "math",
+    "null_type",
+    "optional",
+    "string",
+    "strings",
+    "type",
+    "uint",
+];
+
+static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut environment = Env::stdlib();
+    for extension in [extensions::strings, extensions::lists, extensions::math] {
+        // Only declaring a name twice fails, and a test uses each extension.
+        let _ = environment.add_extension(extension);
+    }
+    Arc::new(environment)
+});
+
+/// A variable that an expression may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Variable {
+    /// Its name.
+    pub name: &'static str,
+    /// All its fields; empty if they are not known beforehand.
+    pub fields: &'static [&'static str],
+}
+
+/// A compiled expression.
+#[derive(Clone, Debug)]
+pub struct Expression {
+    tree: Arc<IdedExpr>,
+}
+
+impl Expression {
+    /// Compiles `source`, and checks that it names only these variables.
+    pub fn compile(source: &str, variables: &[Variable]) -> Result<Self, String> {
+        if source.len() > MAX_LENGTH {
+            return Err(format!(
+                "the expression is longer than {MAX_LENGTH} bytes; split it over several rules"
+            ));
+        }
+        let tree = thread::scope(|scope| {
+            let parser = thread::Builder::new()
+                .stack_size(PARSER_STACK)
+                .spawn_scoped(scope, || parse(source));
+            parser
+                .map_err(|why| why.to_string())?
+                .join()
+                .unwrap_or_else(|_| Err("not valid CEL".to_owned()))
+        })?;
+        check_names(&tree, variables, &mut Vec::new())?;
+        Ok(Self { tree: Arc::new(tree) })
+    }
+
+    /// Evaluates a condition.
+    pub fn holds(&self, bindings: &Bindings) -> Result<bool, String> {
+        match self.evaluate(bindings)? {
+            cel::Value::Bool(holds) => Ok(holds),
+            other => Err(format!("it gave a value of type {}, not true or false", other.type_of())),
+        }
+    }
+
+    /// Evaluates an expression that gives text.
+    pub fn text(&self, bindings: &Bindings) -> Result<String, String> {
+        match self.evaluate(bindings)? {
+            cel::Value::String(text) => Ok(text.to_string()),
+            other => Err(format!("it gave a value of type {}, not a string", other.type_of())),
+        }
+    }
+
+    fn evaluate(&self, bindings: &Bindings) -> Result<cel::Value, String> {
+        use cel::ExecutionError::{NoSuchKey, NoSuchOverload, UndeclaredReference};
+        bindings.0.resolve(&self.tree).map_err(|error| match error {
+            NoSuchKey(key) => format!("there is no `{}`; test for it with has()", clip(&key, 40)),
+            NoSuchOverload(_) | UndeclaredReference(_) => error.to_string(),
+            // The others quote values, which must stay out of logs and audit entries.
+            _ => "an operator or function could not take its values".to_owned(),
+        })
+    }
+}
+
+/// The values of an expression's variables.
+pub struct Bindings(Context<'static, 'static>);
+
+impl Default for Bindings {
+    fn default() -> Self {
+        Self(Context::with_env(Arc::clone(&ENVIRONMENT)))
+    }
+}
+
+impl Bindings {
+    /// Binds `name` to a JSON value.
+    #[must_use]
+    pub fn with(mut self, name: &str, value: &Value) -> Self {
+        self.0.add_variable_from_value(name, to_cel(value));
+        self
+    }
+
+    /// Binds `name` to a time.
+    #[must_use]
+    pub fn with_time(mut self, name: &str, time: Timestamp) -> Self {
+        if let Some(time) = chrono::DateTime::from_timestamp_micros(time.as_microsecond()) {
+            self.0.add_variable_from_value(name, cel::Value::Timestamp(time.fixed_offset()));
+        }
+        self
+    }
+}
+
+fn parse(source: &str) -> Result<IdedExpr, String> {
+    ENVIRONMENT.parser().max_recursion_depth(MAX_NESTING).parse(source).map_err(|errors| {
+        match errors.errors.first() {
+            Some(first) => {
+                format!("not valid CEL, at character {}: {}", first.pos.1, clip(&first.msg, 120))
+            }
+            None => "not valid CEL".to_owned(),
+        }
+    })
+}
+
+/// Unlike the crate's own conversion this prefers `int` to `uint`, so that `args.n + 1` works.
+fn to_cel(value: &Value) -> cel::Value {
+    match value {
+        Value::Null => cel::Value::Null,
+        Value::Bool(flag) => cel::Value::Bool(*flag),
+        Value::Number(number) => None
+            .or_else(|| number.as_i64().map(cel::Value::Int))
+            .or_else(|| number.as_u64().map(cel::Value::UInt))
+            .unwrap_or_else(|| cel::Value::Float(number.as_f64().unwrap_or(f64::NAN))),
+        Value::String(text) => cel::Value::String(Arc::new(text.clone())),
+        Value::Array(items) => cel::Value::List(Arc::new(items.iter().map(to_cel).collect())),
+        Value::Object(members) => {
+            let entry =
+                |(key, value): (&String, _)| (Key::String(Arc::new(key.clone())), to_cel(value));
+            cel::Value::Map(Map {
+                map: Arc::new(members.iter().map(entry).collect::<HashMap<_, _>>()),
+            })
+        }
+    }
+}
+
+/// Catches at load what would otherwise deny every call (`arg.amount`) or, worse, never match
+/// (`agent == "support"`).
+fn check_names<'e>(
+    node: &'e IdedExpr,
+    variables: &[Variable],
+    local: &mut Vec<&'e str>,
+) -> Result<(), String> {
+    let record = |name: &str| {
+        variables
+            .iter()
+            .find(|it| it.name == name && !it.fields.is_empty() && !local.contains(&name))
+    };
+    let children: Vec<&IdedExpr> = match &node.expr {
+        Expr::Ident(name) => {
+            if let Some(Variable { name, fields }) = record(name) {
+                return Err(format!(
+                    "`{name}` needs a field: `{name}.{}`",
+                    fields.join(&format!("`, `{name}."))
+                ));
+            }
+            let names = || variables.iter().map(|variable| variable.name);
+            if !names()
+                .chain(BUILT_IN.iter().chain(local.iter()).copied())
+                .any(|known| known == name)
+            {
+                return Err(format!("unknown variable `{name}`; {}", suggest(name, names())));
+            }
+            Vec::new()
+        }
+        Expr::Select(select) => {
+            if let Expr::Ident(name) = &select.operand.expr
+                && let Some(Variable { fields, .. }) = record(name)
+            {
+                let field = select.field.as_str();
+                if !fields.contains(&field) {
+                    return Err(format!(
+                        "`{name}` has no `{field}`; {}",
+                        suggest(field, fields.iter().copied())
+                    ));
+                }
+                return Ok(());
+            }
+            vec![&select.operand]
+        }
+        Expr::Comprehension(each) => {
+            check_names(&each.iter_range, variables, local)?;
+            let outer = local.len();
+            local.extend(
+                [&each.iter_var, &each.accu_var]
+                    .into_iter()
+                    .chain(&each.iter_var2)
+                    .map(String::as_str),
+            );
+            for part in [&each.accu_init, &each.loop_cond, &each.loop_step, &each.result] {
+                check_names(part, variables, local)?;
+            }
+            local.truncate(outer);
+            Vec::new()
+        }
+        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
+        Expr::List(list) => list.elements.iter().collect(),
+        Expr::Map(map) => (map.entries.iter())
+            .flat_map(|entry| match &entry.expr {
+                EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
+                EntryExpr::StructField(field) => vec![&field.value],
+            })
+            .collect(),
+        Expr::Literal(_) | Expr::Struct(_) | Expr::Unspecified => Vec::new(),
+    };
+    children.into_iter().try_for_each(|child| check_names(child, variables, local))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const VARIABLES: &[Variable] = &[
+        Variable { name: "args", fields: &[] },
+        Variable { name: "agent", fields: &["name", "level"] },
+    ];
+
+    fn holds(source: &str, args: Value) -> Result<bool, String> {
+        Expression::compile(source, VARIABLES)?.holds(&Bindings::default().with("args", &args))
+    }
+
+    #[test]
+    fn json_numbers_compare_by_value_and_exactly() {
+        for (source, n) in [
+            ("args.n > 5000 && args.n + 1 == 5002", json!(5001)),
+            ("args.n > 5000 && args.n < 5001", json!(5000.5)),
+            ("args.n <= 5000.5", json!(5000)),
+            ("args.n == 5000", json!(5000.0)),
+            ("args.n > 5000", json!(u64::MAX)),
+            (
+                "args.n == 9007199254740993 && args.n != 9007199254740992",
+                json!(9007199254740993_i64),
+            ),
+        ] {
+            assert_eq!(holds(source, json!({"n": n})), Ok(true), "{source}");
+        }
+    }
+
+    #[test]
+    fn macros_and_extensions_are_there() {
+        let source = "args.all(s, s.lowerAscii() == 'a') && args.distinct().size() == 2 && math.abs(-1) == 1";
+        assert_eq!(holds(source, json!(["A", "a", "A"])), Ok(true));
+    }
+
+    #[test]
+    fn a_missing_field_or_another_type_is_an_error_that_quotes_no_value() {
+        assert!(holds("args.n > 1", json!({})).unwrap_err().contains("has()"));
+        assert!(holds("args.n", json!({"n": 1})).is_err());
+        assert!(!holds("args.n > 1", json!({"n": "private"})).unwrap_err().contains("private"));
+    }
+
+    #[test]
+    fn wrong_names_are_caught_at_load() {
+        let refusal = |source: &str| Expression::compile(source, VARIABLES).unwrap_err();
+        assert_eq!(refusal("arg.n > 1"), "unknown variable `arg`; did you mean `args`?");
+        assert_eq!(refusal("agent.nmae == 'a'"), "`agent` has no `nmae`; did you mean `name`?");
+        assert_eq!(refusal("agent == 'a'"), "`agent` needs a field: `agent.name`, `agent.level`");
+        assert!(refusal("args.n >").starts_with("not valid CEL"));
+    }
+
+    #[test]
+    fn nesting_is_bounded() {
+        for source in [
+            "(".repeat(2000) + &")".repeat(2000),
+            "1+".repeat(2000) + "1",
+            "args".to_owned() + &".a".repeat(2000),
+        ] {
+            assert!(holds(&source, json!({})).unwrap_err().starts_with("not valid CEL"));
+        }
+        assert_eq!(holds(&("!(".repeat(28) + "true" + &")".repeat(28)), json!({})), Ok(true));
+        assert_eq!(holds(&("false || ".repeat(400) + "true"), json!({})), Ok(true));
+    }
+}

@@ -1,0 +1,144 @@
+//! A call's first commit.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::Command;
+use super::commands::require_revision;
+use super::record::{Actor, Event, Hold, Record, after};
+use super::retry::{Intent, Recognition};
+use super::rows::{Need, Part, Rows, Sealed};
+use crate::call::{CallId, Delivery, State};
+use crate::digest::Digest;
+use crate::error::Error;
+use crate::policy::Origin;
+use crate::tool::Effect;
+
+/// A call that has been decided, and is not stored yet.
+#[derive(Clone, Debug)]
+pub struct Draft {
+    /// The id that it will have.
+    pub id: CallId,
+    /// What tells it from a retry.
+    pub intent: Intent,
+    /// The tool's name.
+    pub tool: String,
+    /// The tool's source in the configuration; none for a Rust tool.
+    pub source: Option<String>,
+    /// Whether it may change anything.
+    pub effect: Effect,
+    /// The door by which it came.
+    pub origin: Origin,
+    /// The agent's own name for the conversation.
+    pub session: Option<String>,
+    /// The agent's own name for the turn.
+    pub turn: Option<String>,
+    /// The revision that decided it.
+    pub revision: Digest,
+    /// Why it was decided so.
+    pub grounds: String,
+    /// How long its approval would last.
+    pub approval_ttl: Duration,
+}
+
+impl Draft {
+    /// The record of this call, allowed and about to be sent.
+    pub fn into_record(self, digest: Digest, now: Timestamp) -> Record {
+        Record {
+            id: self.id,
+            tenant: self.intent.tenant,
+            agent: self.intent.agent,
+            tool: self.tool,
+            source: self.source,
+            effect: self.effect,
+            origin: self.origin,
+            session: self.session,
+            turn: self.turn,
+            digest,
+            fingerprint: self.intent.fingerprint,
+            state: State::Ready,
+            delivery: Delivery::NotSent,
+            error: None,
+            created_at: now,
+            since: now,
+            due: None,
+            hold: None,
+            fence: None,
+            resolution: None,
+        }
+    }
+}
+
+/// The state in which a call begins.
+#[derive(Clone, Debug)]
+pub enum Entrance {
+    /// It waits for a person.
+    Held,
+    /// It is allowed and connected, and is claimed under a lease of this length.
+    Claimed(Duration),
+    /// It is allowed, and could not connect.
+    Failed(Error),
+}
+
+/// Stores a new call, unless it turns out under the lock to be a retry.
+#[derive(Clone, Debug)]
+pub struct Admit {
+    /// The call.
+    pub draft: Draft,
+    /// Its proposal's digest.
+    pub digest: Digest,
+    /// Its arguments and request.
+    pub input: Sealed,
+    /// How it begins.
+    pub entrance: Entrance,
+}
+
+/// What became of a draft.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Admitted {
+    /// It was stored, as this.
+    New(Record),
+    /// It was a retry of this call.
+    Known(Record),
+}
+
+impl Command for Admit {
+    type Reply = Result<Admitted, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        self.draft.intent.needs()
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let Self { draft, .. } = self;
+        let despite = match draft.intent.recognise(rows, now)? {
+            Recognition::Known(call) => return Ok(Admitted::Known(*call)),
+            Recognition::New { despite } => despite,
+        };
+        require_revision(rows, draft.revision)?;
+
+        let mut record = draft.clone().into_record(self.digest, now);
+        draft.intent.remember(record.id, despite, rows);
+        rows.attach(&record, Part::Input, &self.input);
+
+        let (event, why) = match (&self.entrance, despite) {
+            (Entrance::Claimed(lease), None) => {
+                (Event::Claim(*lease), Some(draft.grounds.as_str()))
+            }
+            (Entrance::Failed(cause), None) => (Event::GiveUp(cause.clone()), None),
+            (Entrance::Held, _) | (_, Some(_)) => {
+                let expires_at = after(now, draft.approval_ttl);
+                (record.state, record.due) = (State::Pending, Some(expires_at));
+                record.hold = Some(Hold { expires_at, decided_by: Vec::new(), approved_at: None });
+                let why =
+                    despite.map_or_else(|| draft.grounds.clone(), |id| format!("it repeats {id}"));
+                rows.audit(&record, Some(&record.agent), Some(&why));
+                rows.put(record.clone());
+                return Ok(Admitted::New(record));
+            }
+        };
+        rows.put(record);
+        rows.advance(draft.id, &event, &Actor::Gate, why, now).map(Admitted::New)
+    }
+}

@@ -1,0 +1,58 @@
+//! What happened, for the audit log.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::call::CallId;
+use crate::digest::Digest;
+
+/// One line of the audit log. It holds no arguments, results or secrets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuditEntry {
+    /// When.
+    pub at: Timestamp,
+    /// What.
+    pub action: Action,
+    /// In which tenant.
+    pub tenant: String,
+    /// Whose call it is about.
+    pub agent: String,
+    /// To which tool.
+    pub tool: String,
+    /// The call; a denial makes none.
+    pub call: Option<CallId>,
+    /// Who acted, if a person or the agent did.
+    pub by: Option<String>,
+    /// On what grounds.
+    pub why: Option<String>,
+    /// The revision of the configuration that was active.
+    pub revision: Option<Digest>,
+}
+
+/// The things that are audited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// A call was denied.
+    Denied,
+    /// A read was allowed, and not stored.
+    Read,
+    /// A call was held for a person.
+    Held,
+    /// It was approved.
+    Approved,
+    /// It was rejected.
+    Rejected,
+    /// Its time ran out.
+    Expired,
+    /// It was withdrawn.
+    Cancelled,
+    /// It was claimed for sending.
+    Claimed,
+    /// It had its effect.
+    Succeeded,
+    /// It had none.
+    Failed,
+    /// Its outcome became unknown.
+    Unknown,
+}

@@ -1,0 +1,237 @@
+//! The commands that follow a call's first commit.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::Command;
+use super::audit::AuditEntry;
+use super::record::{Actor, Event, Fence, Record};
+use super::rows::{Need, Part, Revision, Rows, Sealed};
+use crate::call::CallId;
+use crate::digest::Digest;
+use crate::error::{Code, Error, error, no_such_call, try_later, with_hint};
+use crate::outcome::Ending;
+
+/// Reads a call as it stands now.
+#[derive(Clone, Debug)]
+pub struct Read {
+    /// The call.
+    pub id: CallId,
+    /// Who asks.
+    pub by: Actor,
+}
+
+impl Command for Read {
+    type Reply = Result<Record, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Call(self.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        rows.call(self.id, now).filter(|record| self.by.sees(record)).ok_or_else(no_such_call)
+    }
+}
+
+/// Applies an event to a call.
+#[derive(Clone, Debug)]
+pub struct Advance {
+    /// The call.
+    pub id: CallId,
+    /// What happens to it.
+    pub event: Event,
+    /// Who makes it happen.
+    pub by: Actor,
+    /// Why, in their words.
+    pub reason: Option<String>,
+}
+
+impl Command for Advance {
+    type Reply = Result<Record, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Call(self.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        if matches!(self.by, Actor::Agent { .. }) && !matches!(self.event, Event::Cancel) {
+            let hint = "Ask a person to do it, with an approver's token or the CLI.";
+            return Err(with_hint(Code::Denied, "an agent cannot decide or resolve a call", hint));
+        }
+        rows.advance(self.id, &self.event, &self.by, self.reason.as_deref(), now)
+    }
+}
+
+/// Claims an approved call. This transaction decides who sends it, and no earlier read does.
+#[derive(Clone, Debug)]
+pub struct Take {
+    /// The call.
+    pub id: CallId,
+    /// The digest of what the claimer is about to send.
+    pub digest: Digest,
+    /// The revision under which the claimer found that the call is still not denied.
+    pub revision: Digest,
+    /// The length of the lease.
+    pub lease: Duration,
+}
+
+impl Command for Take {
+    type Reply = Result<Record, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Call(self.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        require_revision(rows, self.revision)?;
+        if rows.call(self.id, now).ok_or_else(no_such_call)?.digest != self.digest {
+            return Err(error(
+                Code::InvalidApproval,
+                "the request is not the one that was approved",
+            ));
+        }
+        rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)
+    }
+}
+
+/// Cancels an unsent call that no longer stands under the active revision. One that has moved on
+/// meanwhile is left as it is.
+#[derive(Clone, Debug)]
+pub struct Void {
+    /// The call.
+    pub id: CallId,
+    /// The revision that it was checked against.
+    pub revision: Digest,
+    /// What was found.
+    pub reason: &'static str,
+}
+
+impl Command for Void {
+    type Reply = Result<(), Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Call(self.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        require_revision(rows, self.revision)?;
+        let _ = rows.advance(self.id, &Event::Cancel, &Actor::Gate, Some(self.reason), now);
+        Ok(())
+    }
+}
+
+/// Records how a claimed call ended.
+#[derive(Clone, Debug)]
+pub struct Settle {
+    /// The call.
+    pub id: CallId,
+    /// The claim.
+    pub fence: Fence,
+    /// How it ended.
+    pub ending: Ending,
+    /// What the tool answered.
+    pub result: Option<Sealed>,
+}
+
+impl Command for Settle {
+    type Reply = Result<Record, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Call(self.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let record = rows.call(self.id, now).ok_or_else(no_such_call)?;
+        if record.fence.is_none() {
+            // An earlier try landed, and only word of its commit was lost.
+            return Ok(record);
+        }
+        let event = Event::Settle(self.fence, self.ending.clone());
+        let record = rows.advance(self.id, &event, &Actor::Gate, None, now)?;
+        if let Some(result) = &self.result {
+            rows.attach(&record, Part::Result, result);
+        }
+        Ok(record)
+    }
+}
+
+/// Lets time pass for calls that are due, so that they expire with nobody asking.
+#[derive(Clone, Debug)]
+pub struct Lapse(pub Vec<CallId>);
+
+impl Command for Lapse {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        self.0.iter().copied().map(Need::Call).collect()
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) {
+        for id in &self.0 {
+            rows.call(*id, now);
+        }
+    }
+}
+
+/// Makes a revision the active one. It replies whether the unsent calls have yet to be reviewed.
+#[derive(Clone, Debug)]
+pub struct Activate(pub Digest);
+
+impl Command for Activate {
+    type Reply = bool;
+
+    fn needs(&self) -> Vec<Need> {
+        Vec::new()
+    }
+
+    fn decide(&self, rows: &mut Rows, _: Timestamp) -> bool {
+        if let Some(active) = rows.revision().filter(|active| active.digest == self.0) {
+            return !active.reviewed;
+        }
+        rows.set_revision(Revision { digest: self.0, reviewed: false });
+        true
+    }
+}
+
+/// Notes that every unsent call has been checked against a revision.
+#[derive(Clone, Debug)]
+pub struct Reviewed(pub Digest);
+
+impl Command for Reviewed {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        Vec::new()
+    }
+
+    fn decide(&self, rows: &mut Rows, _: Timestamp) {
+        if rows.revision() == Some(Revision { digest: self.0, reviewed: false }) {
+            rows.set_revision(Revision { digest: self.0, reviewed: true });
+        }
+    }
+}
+
+/// Adds audit entries for things that made no stored call.
+#[derive(Clone, Debug)]
+pub struct Log(pub Vec<AuditEntry>);
+
+impl Command for Log {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        Vec::new()
+    }
+
+    fn decide(&self, rows: &mut Rows, _: Timestamp) {
+        self.0.iter().cloned().for_each(|entry| rows.log(entry));
+    }
+}
+
+/// A decision counts only while the revision that made it is the active one.
+pub(super) fn require_revision(rows: &Rows, decided_under: Digest) -> Result<(), Error> {
+    match rows.revision() {
+        Some(active) if active.digest == decided_under => Ok(()),
+        _ => Err(try_later(Code::Unavailable, "the gate's configuration is changing", 1)),
+    }
+}

@@ -1,0 +1,35 @@
+//! The rules for stored calls.
+//!
+//! A [`Command`] is a pure function from the rows that it names, and the time, to changes and a
+//! reply. The store loads, runs and saves commands, and holds no rule of its own.
+
+mod admit;
+mod audit;
+mod commands;
+mod record;
+mod retry;
+mod rows;
+
+use jiff::Timestamp;
+
+pub use self::admit::{Admit, Admitted, Draft, Entrance};
+pub use self::audit::{Action, AuditEntry};
+pub use self::commands::{Activate, Advance, Lapse, Log, Read, Reviewed, Settle, Take, Void};
+pub use self::record::{Actor, Event, Fence, Hold, Record};
+pub use self::retry::{Intent, Recognise, Recognition};
+pub use self::rows::{Changes, Mark, Need, Part, Revision, Rows, Sealed};
+
+/// One atomic step.
+pub trait Command: Send + 'static {
+    /// What it answers, once its changes are committed.
+    type Reply: Send + 'static;
+
+    /// The rows that must be locked and loaded first.
+    fn needs(&self) -> Vec<Need>;
+
+    /// Makes the changes. It takes `&self` because a batch that fails is run again, in parts.
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply;
+}
+
+#[cfg(test)]
+mod tests;

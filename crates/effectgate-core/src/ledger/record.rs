@@ -1,0 +1,267 @@
+//! A stored call, and the one function that moves it from state to state.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::call::{CallId, Delivery, Resolution, State, Verdict};
+use crate::digest::Digest;
+use crate::error::{Code, Error, error};
+use crate::outcome::{Ending, Outcome};
+use crate::policy::Origin;
+use crate::tool::Effect;
+
+/// All that is stored about a call, but for its sealed arguments and result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// Its id.
+    pub id: CallId,
+    /// Its tenant.
+    pub tenant: String,
+    /// The agent that proposed it.
+    pub agent: String,
+    /// The tool's name.
+    pub tool: String,
+    /// The tool's source in the configuration; none for a Rust tool.
+    pub source: Option<String>,
+    /// Whether it may change anything.
+    pub effect: Effect,
+    /// The door by which it came.
+    pub origin: Origin,
+    /// The agent's own name for the conversation.
+    pub session: Option<String>,
+    /// The agent's own name for the turn of that conversation.
+    pub turn: Option<String>,
+    /// See [`Proposal::digest`](crate::proposal::Proposal::digest).
+    pub digest: Digest,
+    /// See [`Proposal::fingerprint`](crate::proposal::Proposal::fingerprint).
+    pub fingerprint: Digest,
+    /// Where it stands.
+    pub state: State,
+    /// How far its request got.
+    pub delivery: Delivery,
+    /// Why it did not succeed, or cannot be sent yet.
+    pub error: Option<Error>,
+    /// When it was proposed.
+    pub created_at: Timestamp,
+    /// When it took its state.
+    pub since: Timestamp,
+    /// When the clock alone ends that state: the approval's expiry, or the end of the lease.
+    pub due: Option<Timestamp>,
+    /// Present if it was held for a person.
+    pub hold: Option<Hold>,
+    /// The claim whose outcome has yet to be reported.
+    pub fence: Option<Fence>,
+    /// A person's verdict on its unknown outcome.
+    pub resolution: Option<Resolution>,
+}
+
+/// The approval of a held call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    /// When the authority to send ends.
+    pub expires_at: Timestamp,
+    /// Who approved or rejected it.
+    pub decided_by: Vec<String>,
+    /// When it was approved, which is its place in the queue.
+    pub approved_at: Option<Timestamp>,
+}
+
+/// Names one claim, so that only its holder can renew or settle it. Later claims have higher ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fence(i64);
+
+/// Who is acting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Actor {
+    /// An agent, which sees only its own calls.
+    Agent {
+        /// Its tenant.
+        tenant: String,
+        /// Its name.
+        name: String,
+    },
+    /// An approver, who sees one tenant's calls.
+    Approver {
+        /// Their tenant.
+        tenant: String,
+        /// Their name.
+        name: String,
+    },
+    /// Whoever can open the gate's files, and so sees everything.
+    Operator,
+    /// The gate's own worker.
+    Gate,
+}
+
+impl Actor {
+    /// Whether the call exists for this actor.
+    pub fn sees(&self, record: &Record) -> bool {
+        match self {
+            Self::Agent { tenant, name } => *tenant == record.tenant && *name == record.agent,
+            Self::Approver { tenant, .. } => *tenant == record.tenant,
+            Self::Operator | Self::Gate => true,
+        }
+    }
+
+    /// The name that approvals and the audit log give.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Agent { name, .. } | Self::Approver { name, .. } => name,
+            Self::Operator => "operator",
+            Self::Gate => "gate",
+        }
+    }
+}
+
+/// Something that happens to a call.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A person approves the request that has this digest, as they wrote it.
+    Approve(String),
+    /// A person says no.
+    Reject,
+    /// It is withdrawn.
+    Cancel,
+    /// A person says what became of it.
+    Resolve(Verdict),
+    /// It cannot be sent just now, and will be tried again.
+    Obstruct(Error),
+    /// It cannot be sent, and will not be tried again.
+    GiveUp(Error),
+    /// It is about to be sent, under a lease of this length.
+    Claim(Duration),
+    /// Its claimer is still at work, and extends the lease by this much.
+    Renew(Fence, Duration),
+    /// Its claimer reports.
+    Settle(Fence, Ending),
+}
+
+impl Record {
+    /// The queue that an approved call is in, until its outcome is known. Each is sent in order.
+    pub fn lane(&self) -> Option<(String, Timestamp)> {
+        let approved_at = self.hold.as_ref()?.approved_at?;
+        let lane = || serde_json::json!([self.tenant, self.agent, self.source]).to_string();
+        matches!(self.state, State::Ready | State::Sending).then(|| (lane(), approved_at))
+    }
+
+    /// Applies an event. Whatever is not listed is refused, and no arm leads from `sending` or
+    /// `unknown` back to `ready`.
+    pub(super) fn step(
+        &mut self,
+        event: &Event,
+        by: &Actor,
+        reason: Option<&str>,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        use State::*;
+        let explained = |what: &str| match reason {
+            Some(reason) => format!("{what} by {}: {reason}", by.name()),
+            None => format!("{what} by {}", by.name()),
+        };
+        match (self.state, event) {
+            (_, Event::Approve(digest)) if *digest != self.digest.to_string() => {
+                return Err(error(Code::InvalidApproval, "the digest is not this call's"));
+            }
+            (Pending, Event::Approve(_)) => {
+                self.note_decision(by, Some(now));
+                (self.state, self.since) = (Ready, now);
+            }
+            (Pending, Event::Reject) => {
+                self.note_decision(by, None);
+                self.enter(Rejected, Some(error(Code::Rejected, explained("rejected"))), now);
+            }
+            (Pending | Ready, Event::Cancel) => {
+                self.enter(Cancelled, Some(error(Code::Cancelled, explained("cancelled"))), now);
+            }
+            (Ready, Event::Obstruct(cause)) => {
+                let hint =
+                    "Nothing was sent yet. The gate keeps trying; wait for the call.".to_owned();
+                self.error = Some(Error { hint, retryable: false, ..cause.clone() });
+            }
+            (Ready, Event::GiveUp(cause)) => self.enter(Failed, Some(cause.clone()), now),
+            (Ready, Event::Claim(lease)) => {
+                self.enter(Sending, None, now);
+                self.delivery = Delivery::SentOutcomeUnknown;
+                self.fence = Some(Fence(now.as_microsecond()));
+                self.due = Some(after(now, *lease));
+            }
+            (Sending, Event::Renew(fence, lease)) if self.fence == Some(*fence) => {
+                self.due = Some(after(now, *lease))
+            }
+            // The claimer saw the connection, so however late it reports, it knows best.
+            (_, Event::Settle(fence, ending)) if self.fence == Some(*fence) => {
+                self.fence = None;
+                self.delivery = ending.delivery;
+                if ending.state != Unknown || self.resolution.is_none() {
+                    self.resolution = None;
+                    self.enter(ending.state, ending.error.clone(), now);
+                }
+            }
+            (Unknown, Event::Resolve(outcome)) => {
+                match outcome {
+                    Verdict::Happened => self.enter(Succeeded, None, now),
+                    Verdict::DidNotHappen => {
+                        self.enter(
+                            Failed,
+                            Some(error(
+                                Code::DidNotHappen,
+                                explained("found to have had no effect"),
+                            )),
+                            now,
+                        );
+                    }
+                }
+                let (by, reason) = (by.name().to_owned(), reason.map(str::to_owned));
+                self.resolution = Some(Resolution { outcome: *outcome, by, reason });
+            }
+            (state, event) => {
+                let rule = match event {
+                    Event::Approve(_) | Event::Reject => "only a pending call can be decided",
+                    Event::Cancel => "only a call that has not been sent can be cancelled",
+                    Event::Resolve(_) => "only a call with an unknown outcome can be resolved",
+                    _ => "it has moved on",
+                };
+                return Err(error(Code::AlreadyDecided, format!("the call is {state}; {rule}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets time pass, and says whether that changed anything.
+    pub(super) fn lapse(&mut self, now: Timestamp) -> bool {
+        if self.due.is_none_or(|due| now < due) {
+            return false;
+        }
+        if self.state == State::Sending {
+            let silence = Outcome::no_reply(
+                self.effect,
+                "the gate was interrupted while it was sending the call",
+            );
+            self.enter(silence.ending.state, silence.ending.error, now);
+        } else {
+            self.enter(
+                State::Expired,
+                Some(error(Code::Expired, "the approval's time ran out")),
+                now,
+            );
+        }
+        true
+    }
+
+    fn enter(&mut self, state: State, error: Option<Error>, now: Timestamp) {
+        (self.state, self.error, self.since, self.due) = (state, error, now, None);
+    }
+
+    fn note_decision(&mut self, by: &Actor, approved_at: Option<Timestamp>) {
+        if let Some(hold) = &mut self.hold {
+            hold.decided_by.push(by.name().to_owned());
+            hold.approved_at = approved_at;
+        }
+    }
+}
+
+pub(super) fn after(now: Timestamp, wait: Duration) -> Timestamp {
+    now.checked_add(wait).unwrap_or(Timestamp::MAX)
+}

@@ -1,0 +1,223 @@
+//! The rows that one batch of commands works on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::audit::{Action, AuditEntry};
+use super::record::{Actor, Event, Record};
+use crate::call::{CallId, State};
+use crate::digest::{Digest, Hasher};
+use crate::error::{Error, no_such_call};
+use crate::tool::Effect;
+
+/// A row that a command needs. The active revision is always loaded.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// This call.
+    Call(CallId),
+    /// This mark, and the call that it points to.
+    Mark(Mark),
+}
+
+/// A name under which one of an agent's calls is found again: its key, say, or its fingerprint.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark {
+    /// The tenant that the row belongs to.
+    pub tenant: String,
+    /// Covers the agent, the kind of mark and its value.
+    pub name: Digest,
+}
+
+impl Mark {
+    pub(super) fn new(tenant: &str, agent: &str, kind: &str, value: &[u8]) -> Self {
+        Self {
+            tenant: tenant.to_owned(),
+            name: Hasher::new(kind).text(agent).bytes(value).finish(),
+        }
+    }
+
+    /// The write that the agent sent last.
+    pub(super) fn latest_write(tenant: &str, agent: &str) -> Self {
+        Self::new(tenant, agent, "latest write", &[])
+    }
+}
+
+/// The revision of the configuration that the database names as active.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revision {
+    /// Its digest.
+    pub digest: Digest,
+    /// Every unsent call has been checked against it.
+    pub reviewed: bool,
+}
+
+/// The sealed parts of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    /// Its arguments and request.
+    Input,
+    /// Its result.
+    Result,
+}
+
+/// Bytes under the master key, which the rules pass on unread.
+pub type Sealed = Arc<[u8]>;
+
+/// What was loaded for a batch, with the changes that its commands have made so far.
+#[derive(Debug, Default)]
+pub struct Rows {
+    calls: BTreeMap<CallId, Record>,
+    marks: BTreeMap<Mark, CallId>,
+    revision: Option<Revision>,
+    changed_calls: BTreeSet<CallId>,
+    changes: Changes,
+}
+
+/// What a batch must save.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// Calls that are new or changed.
+    pub calls: Vec<Record>,
+    /// Marks that were set or, with `None`, removed.
+    pub marks: BTreeMap<Mark, Option<CallId>>,
+    /// New sealed parts, each with its call's tenant.
+    pub parts: BTreeMap<(CallId, Part), (String, Sealed)>,
+    /// The revision, if it changed.
+    pub revision: Option<Revision>,
+    /// New audit entries.
+    pub audit: Vec<AuditEntry>,
+}
+
+impl Changes {
+    /// Whether there is nothing to save.
+    pub fn is_empty(&self) -> bool {
+        let Self { calls, marks, parts, revision, audit } = self;
+        calls.is_empty()
+            && marks.is_empty()
+            && parts.is_empty()
+            && revision.is_none()
+            && audit.is_empty()
+    }
+}
+
+impl Rows {
+    /// Rows as they are in the database.
+    pub fn loaded(
+        calls: BTreeMap<CallId, Record>,
+        marks: BTreeMap<Mark, CallId>,
+        revision: Option<Revision>,
+    ) -> Self {
+        Self { calls, marks, revision, ..Self::default() }
+    }
+
+    /// Takes the changes that have been made since the last time.
+    pub fn take_changes(&mut self) -> Changes {
+        let changed = std::mem::take(&mut self.changed_calls);
+        let calls = changed.iter().filter_map(|id| self.calls.get(id)).cloned().collect();
+        Changes { calls, ..std::mem::take(&mut self.changes) }
+    }
+
+    /// A call as it stands at `now`. No rule can see one whose time has run out as if it had not.
+    pub(super) fn call(&mut self, id: CallId, now: Timestamp) -> Option<Record> {
+        let mut record = self.calls.get(&id)?.clone();
+        if record.lapse(now) {
+            self.audit(&record, None, record.error.as_ref().map(|error| error.message.as_str()));
+            self.put(record.clone());
+        }
+        Some(record)
+    }
+
+    /// The call that `mark` points to.
+    pub(super) fn marked(&mut self, mark: &Mark, now: Timestamp) -> Option<Record> {
+        self.call(*self.marks.get(mark)?, now)
+    }
+
+    /// Applies an event to a call that `by` can see.
+    pub(super) fn advance(
+        &mut self,
+        id: CallId,
+        event: &Event,
+        by: &Actor,
+        reason: Option<&str>,
+        now: Timestamp,
+    ) -> Result<Record, Error> {
+        let mut record =
+            self.call(id, now).filter(|record| by.sees(record)).ok_or_else(no_such_call)?;
+        let before = record.state;
+        record.step(event, by, reason, now)?;
+        if record.state != before {
+            let cause = record.error.as_ref().map(|error| error.message.as_str());
+            self.audit(&record, (*by != Actor::Gate).then(|| by.name()), reason.or(cause));
+        }
+        if matches!(event, Event::Claim(_)) && record.effect == Effect::Write {
+            self.set_mark(Mark::latest_write(&record.tenant, &record.agent), Some(id));
+        }
+        self.put(record.clone());
+        Ok(record)
+    }
+
+    pub(super) fn put(&mut self, record: Record) {
+        self.changed_calls.insert(record.id);
+        self.calls.insert(record.id, record);
+    }
+
+    pub(super) fn mark(&self, mark: &Mark) -> Option<CallId> {
+        self.marks.get(mark).copied()
+    }
+
+    pub(super) fn set_mark(&mut self, mark: Mark, id: Option<CallId>) {
+        let before = match id {
+            Some(id) => self.marks.insert(mark.clone(), id),
+            None => self.marks.remove(&mark),
+        };
+        if before != id {
+            self.changes.marks.insert(mark, id);
+        }
+    }
+
+    pub(super) fn attach(&mut self, record: &Record, part: Part, sealed: &Sealed) {
+        self.changes.parts.insert((record.id, part), (record.tenant.clone(), Arc::clone(sealed)));
+    }
+
+    pub(super) fn revision(&self) -> Option<Revision> {
+        self.revision
+    }
+
+    pub(super) fn set_revision(&mut self, revision: Revision) {
+        self.revision = Some(revision);
+        self.changes.revision = Some(revision);
+    }
+
+    pub(super) fn log(&mut self, entry: AuditEntry) {
+        self.changes.audit.push(entry);
+    }
+
+    /// Logs that `record` has taken its state.
+    pub(super) fn audit(&mut self, record: &Record, by: Option<&str>, why: Option<&str>) {
+        let action = match record.state {
+            State::Pending => Action::Held,
+            State::Ready => Action::Approved,
+            State::Sending => Action::Claimed,
+            State::Unknown => Action::Unknown,
+            State::Succeeded => Action::Succeeded,
+            State::Failed => Action::Failed,
+            State::Rejected => Action::Rejected,
+            State::Expired => Action::Expired,
+            State::Cancelled => Action::Cancelled,
+        };
+        self.log(AuditEntry {
+            at: record.since,
+            action,
+            tenant: record.tenant.clone(),
+            agent: record.agent.clone(),
+            tool: record.tool.clone(),
+            call: Some(record.id),
+            by: by.map(str::to_owned),
+            why: why.map(str::to_owned),
+            revision: self.revision.map(|revision| revision.digest),
+        });
+    }
+}

@@ -1,0 +1,365 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Map, Value};
+
+use super::*;
+use crate::call::{CallId, Delivery, State, Verdict, id_from_bits};
+use crate::digest::{Digest, Hasher};
+use crate::error::{Code, Error, error};
+use crate::outcome::Outcome;
+use crate::policy::Origin;
+use crate::tool::{Dedupe, Effect};
+
+const LEASE: Duration = Duration::from_secs(10);
+const MINUTE: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn digest(of: &str) -> Digest {
+    Hasher::new("test").text(of).finish()
+}
+
+fn intent(what: &str) -> Intent {
+    Intent {
+        tenant: "default".into(),
+        agent: "support".into(),
+        fingerprint: digest(what),
+        dedupe: Dedupe::Window,
+        key: None,
+        repeat_of: None,
+        approval_id: None,
+    }
+}
+
+fn keyed(what: &str, key: &str) -> Intent {
+    Intent { key: Some(key.into()), ..intent(what) }
+}
+
+fn repeat(what: &str, of: &Record) -> Intent {
+    Intent { repeat_of: Some(of.id), ..intent(what) }
+}
+
+/// The rules over rows that are all in memory, with a clock of their own.
+struct Ledger {
+    rows: Rows,
+    now: Timestamp,
+    ids: u128,
+}
+
+impl Ledger {
+    fn new() -> Self {
+        let mut ledger = Self { rows: Rows::default(), now: Timestamp::UNIX_EPOCH, ids: 0 };
+        ledger.run(Activate(digest("revision")));
+        ledger
+    }
+
+    fn run<C: Command>(&mut self, command: C) -> C::Reply {
+        self.pass(Duration::from_micros(1));
+        command.decide(&mut self.rows, self.now)
+    }
+
+    fn pass(&mut self, time: Duration) {
+        self.now = record::after(self.now, time);
+    }
+
+    fn admit(&mut self, intent: Intent, entrance: Entrance) -> Result<Admitted, Error> {
+        self.ids += 1;
+        let digest_of_call = intent.fingerprint;
+        let draft = Draft {
+            id: id_from_bits(self.ids),
+            intent,
+            tool: "shop_refund".into(),
+            source: Some("shop".into()),
+            effect: Effect::Write,
+            origin: Origin::Rest,
+            session: None,
+            turn: None,
+            revision: digest("revision"),
+            grounds: "rule 1".into(),
+            approval_ttl: HOUR,
+        };
+        self.run(Admit { draft, digest: digest_of_call, input: Arc::new([]), entrance })
+    }
+
+    fn begin(&mut self, intent: Intent, entrance: Entrance) -> Record {
+        match self.admit(intent, entrance) {
+            Ok(Admitted::New(record)) => record,
+            other => panic!("expected a new call, got {other:?}"),
+        }
+    }
+
+    fn claim(&mut self, intent: Intent) -> Record {
+        self.begin(intent, Entrance::Claimed(LEASE))
+    }
+
+    /// Sends an allowed call, which the upstream answers with `status`.
+    fn send(&mut self, intent: Intent, status: u16) -> Record {
+        let claimed = self.claim(intent);
+        self.settle(&claimed, status).unwrap()
+    }
+
+    fn settle(&mut self, claimed: &Record, status: u16) -> Result<Record, Error> {
+        let ending = Outcome::http(Effect::Write, status, Map::new(), Ok(Value::Null)).ending;
+        self.run(Settle { id: claimed.id, fence: claimed.fence.unwrap(), ending, result: None })
+    }
+
+    fn advance(&mut self, id: CallId, event: Event) -> Result<Record, Error> {
+        self.run(Advance { id, event, by: Actor::Operator, reason: None })
+    }
+
+    fn approved(&mut self, intent: Intent) -> Record {
+        let held = self.begin(intent, Entrance::Held);
+        self.advance(held.id, Event::Approve(held.digest.to_string())).unwrap()
+    }
+
+    fn take(&mut self, call: &Record) -> Result<Record, Error> {
+        self.run(Take {
+            id: call.id,
+            digest: call.digest,
+            revision: digest("revision"),
+            lease: LEASE,
+        })
+    }
+
+    fn state(&mut self, call: &Record) -> State {
+        self.run(Read { id: call.id, by: Actor::Operator }).unwrap().state
+    }
+
+    /// The call that `intent` is taken to be a retry of.
+    fn retry(&mut self, intent: Intent) -> Result<Option<CallId>, Code> {
+        match self.run(Recognise(intent)).map_err(|error| error.code)? {
+            Recognition::Known(call) => Ok(Some(call.id)),
+            Recognition::New { .. } => Ok(None),
+        }
+    }
+}
+
+#[test]
+fn a_retry_joins_a_call_that_is_under_way() {
+    let mut ledger = Ledger::new();
+    let calls = [
+        ledger.begin(intent("a"), Entrance::Held),
+        ledger.approved(intent("b")),
+        ledger.claim(intent("c")),
+    ];
+    for (what, call) in ["a", "b", "c"].into_iter().zip(calls) {
+        assert_eq!(ledger.admit(intent(what), Entrance::Claimed(LEASE)), Ok(Admitted::Known(call)));
+    }
+    assert_eq!(ledger.retry(Intent { agent: "other".into(), ..intent("a") }), Ok(None));
+}
+
+#[test]
+fn a_success_is_replayed_for_ten_minutes_or_for_a_day_if_it_was_held() {
+    let mut ledger = Ledger::new();
+    let allowed = ledger.send(intent("a"), 200);
+    ledger.pass(9 * MINUTE);
+    assert_eq!(ledger.retry(intent("a")), Ok(Some(allowed.id)));
+    assert_eq!(ledger.retry(Intent { dedupe: Dedupe::InFlight, ..intent("a") }), Ok(None));
+    ledger.pass(MINUTE);
+    assert_eq!(ledger.retry(intent("a")), Ok(None));
+
+    let held = ledger.approved(intent("b"));
+    let claimed = ledger.take(&held).unwrap();
+    ledger.settle(&claimed, 200).unwrap();
+    ledger.pass(23 * HOUR);
+    assert_eq!(ledger.retry(intent("b")), Ok(Some(held.id)));
+    ledger.pass(HOUR);
+    assert_eq!(ledger.retry(intent("b")), Ok(None));
+}
+
+#[test]
+fn start_stop_start_needs_repeat_of_which_is_itself_recognised() {
+    let mut ledger = Ledger::new();
+    let start = ledger.send(intent("start"), 200);
+    ledger.send(intent("stop"), 200);
+    let refusal = ledger.run(Recognise(intent("start"))).unwrap_err();
+    assert_eq!((refusal.code, refusal.call_id), (Code::PossibleDuplicate, Some(start.id)));
+
+    let again = ledger.send(repeat("start", &start), 200);
+    ledger.send(repeat("start", &again), 200);
+    assert_eq!(ledger.retry(repeat("start", &start)), Ok(Some(again.id)));
+    assert_eq!(ledger.retry(repeat("stop", &start)), Err(Code::BadRequest));
+    assert_eq!(
+        ledger.retry(Intent { agent: "other".into(), ..repeat("start", &start) }),
+        Err(Code::NotFound)
+    );
+}
+
+#[test]
+fn a_failure_leaves_the_way_clear() {
+    let mut ledger = Ledger::new();
+    ledger.send(intent("a"), 422);
+    assert_eq!(ledger.retry(intent("a")), Ok(None));
+}
+
+#[test]
+fn a_key_keeps_its_call_unless_nothing_was_sent() {
+    let mut ledger = Ledger::new();
+    ledger.begin(keyed("a", "k"), Entrance::Failed(error(Code::Unreachable, "closed")));
+    let refused = ledger.send(keyed("a", "k"), 422);
+    ledger.pass(1000 * HOUR);
+    assert_eq!(ledger.retry(keyed("a", "k")), Ok(Some(refused.id)));
+    assert_eq!(ledger.retry(keyed("b", "k")), Err(Code::IdempotencyConflict));
+
+    ledger.send(keyed("c", "first"), 200);
+    assert_eq!(ledger.retry(keyed("c", "second")), Ok(None));
+}
+
+#[test]
+fn a_new_key_does_not_get_round_an_unknown_call_even_once_that_is_resolved() {
+    let mut ledger = Ledger::new();
+    let unknown = ledger.send(keyed("a", "first"), 503);
+    assert_eq!(ledger.retry(keyed("a", "second")), Ok(Some(unknown.id)));
+    ledger.advance(unknown.id, Event::Resolve(Verdict::Happened)).unwrap();
+    assert_eq!(ledger.retry(keyed("a", "second")), Ok(Some(unknown.id)));
+}
+
+#[test]
+fn a_rejection_answers_for_ten_minutes() {
+    let mut ledger = Ledger::new();
+    let held = ledger.begin(intent("a"), Entrance::Held);
+    ledger.advance(held.id, Event::Reject).unwrap();
+    assert_eq!(ledger.retry(intent("a")), Ok(Some(held.id)));
+    assert_eq!(ledger.retry(keyed("a", "new")), Ok(Some(held.id)));
+    ledger.pass(10 * MINUTE);
+    assert_eq!(ledger.retry(intent("a")), Ok(None));
+    assert_eq!(ledger.claim(repeat("a", &held)).state, State::Pending);
+}
+
+#[test]
+fn repeating_an_unknown_call_asks_and_cancelling_that_clears_nothing() {
+    let mut ledger = Ledger::new();
+    let unknown = ledger.send(intent("a"), 503);
+    let again = ledger.claim(repeat("a", &unknown));
+    assert_eq!(again.state, State::Pending);
+    assert_eq!(ledger.retry(keyed("a", "new")), Ok(Some(unknown.id)));
+
+    ledger.advance(again.id, Event::Cancel).unwrap();
+    assert_eq!(ledger.retry(intent("a")), Ok(Some(unknown.id)));
+    assert_eq!(ledger.claim(repeat("a", &again)).state, State::Pending);
+}
+
+#[test]
+fn an_approval_id_must_match_the_request() {
+    let mut ledger = Ledger::new();
+    let held = ledger.begin(intent("a"), Entrance::Held);
+    assert_eq!(
+        ledger.retry(Intent { approval_id: Some(held.id), ..intent("a") }),
+        Ok(Some(held.id))
+    );
+    assert_eq!(
+        ledger.retry(Intent { approval_id: Some(held.id), ..intent("b") }),
+        Err(Code::InvalidApproval)
+    );
+}
+
+#[test]
+fn an_approval_is_bound_to_the_digest_and_never_comes_from_an_agent() {
+    let mut ledger = Ledger::new();
+    let held = ledger.begin(intent("a"), Entrance::Held);
+    let mut approve = |by, digest: Digest| {
+        let approval =
+            Advance { id: held.id, event: Event::Approve(digest.to_string()), by, reason: None };
+        ledger.run(approval).map(|call| call.state).map_err(|error| error.code)
+    };
+    let approver = |tenant: &str| Actor::Approver { tenant: tenant.into(), name: "ops".into() };
+    let agent = Actor::Agent { tenant: "default".into(), name: "support".into() };
+    assert_eq!(approve(agent, held.digest), Err(Code::Denied));
+    assert_eq!(approve(approver("other"), held.digest), Err(Code::NotFound));
+    assert_eq!(approve(approver("default"), digest("b")), Err(Code::InvalidApproval));
+    assert_eq!(approve(approver("default"), held.digest), Ok(State::Ready));
+    assert_eq!(approve(approver("default"), held.digest), Err(Code::AlreadyDecided));
+
+    let altered = Record { digest: digest("b"), ..held };
+    assert_eq!(ledger.take(&altered).unwrap_err().code, Code::InvalidApproval);
+}
+
+#[test]
+fn authority_ends_by_the_clock_and_with_its_revision() {
+    let mut ledger = Ledger::new();
+    let (pending, ready) =
+        (ledger.begin(intent("a"), Entrance::Held), ledger.approved(intent("b")));
+    ledger.pass(HOUR);
+    assert!(ledger.advance(pending.id, Event::Approve(pending.digest.to_string())).is_err());
+    assert!(ledger.take(&ready).is_err());
+    assert_eq!([ledger.state(&pending), ledger.state(&ready)], [State::Expired; 2]);
+
+    let ready = ledger.approved(intent("c"));
+    ledger.run(Activate(digest("next revision")));
+    assert_eq!(ledger.take(&ready).unwrap_err().code, Code::Unavailable);
+    assert_eq!(
+        ledger.admit(intent("d"), Entrance::Claimed(LEASE)).unwrap_err().code,
+        Code::Unavailable
+    );
+}
+
+#[test]
+fn a_lease_lapses_into_unknown_unless_it_is_renewed() {
+    let mut ledger = Ledger::new();
+    let claimed = ledger.claim(intent("a"));
+    let renew = Event::Renew(claimed.fence.unwrap(), LEASE);
+    ledger.pass(LEASE / 2);
+    ledger.advance(claimed.id, renew.clone()).unwrap();
+    ledger.pass(LEASE * 3 / 4);
+    assert_eq!(ledger.state(&claimed), State::Sending);
+    ledger.pass(LEASE);
+    assert!(ledger.advance(claimed.id, renew).is_err());
+    assert_eq!(ledger.state(&claimed), State::Unknown);
+}
+
+#[test]
+fn the_claimers_late_outcome_overturns_a_verdict_but_its_doubt_does_not() {
+    for (status, state) in [(201, State::Succeeded), (503, State::Failed)] {
+        let mut ledger = Ledger::new();
+        let claimed = ledger.claim(intent("a"));
+        ledger.pass(LEASE);
+        ledger.advance(claimed.id, Event::Resolve(Verdict::DidNotHappen)).unwrap();
+        let settled = ledger.settle(&claimed, status).unwrap();
+        assert_eq!((settled.state, settled.delivery), (state, Delivery::ResponseReceived));
+    }
+}
+
+#[test]
+fn every_change_of_state_is_audited_with_it() {
+    let mut ledger = Ledger::new();
+    let approved = ledger.approved(intent("a"));
+    let claimed = ledger.take(&approved).unwrap();
+    ledger.settle(&claimed, 200).unwrap();
+    let audit = ledger.rows.take_changes().audit;
+    let seen: Vec<_> = audit.iter().map(|entry| (entry.action, entry.by.as_deref())).collect();
+    assert_eq!(
+        seen,
+        [
+            (Action::Held, Some("support")),
+            (Action::Approved, Some("operator")),
+            (Action::Claimed, None),
+            (Action::Succeeded, None),
+        ]
+    );
+    assert!(audit.iter().all(|entry| entry.revision == Some(digest("revision"))));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_order_of_events_claims_a_call_twice_or_unapproved(steps in prop::collection::vec(0..12_u8, 1..30)) {
+        let mut ledger = Ledger::new();
+        let call = ledger.begin(intent("a"), Entrance::Held);
+        let (mut approved, mut claims) = (false, Vec::new());
+        for step in steps {
+            match step {
+                0..=2 => approved |= ledger.advance(call.id, Event::Approve(call.digest.to_string())).is_ok(),
+                3..=5 => claims.extend(ledger.take(&call)),
+                6 => ledger.pass(LEASE),
+                7 => drop(ledger.advance(call.id, Event::Cancel)),
+                8 => drop(ledger.advance(call.id, Event::Resolve(Verdict::DidNotHappen))),
+                9 => drop(ledger.advance(call.id, Event::Obstruct(error(Code::Unreachable, "closed")))),
+                _ => drop(claims.first().map(|claimed| ledger.settle(claimed, [422, 503][usize::from(step % 2)]))),
+            }
+            prop_assert!(claims.len() <= usize::from(approved));
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! What may truthfully be said of a call, given what its connection did.
+
+use serde_json::{Map, Value};
+
+use crate::call::{CallResult, Delivery, ResultKind, State};
+use crate::error::{Code, Error, error, with_hint};
+use crate::json;
+use crate::tool::Effect;
+
+/// How one try at a call ended.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    /// The part that is stored in the clear.
+    pub ending: Ending,
+    /// The part that is sealed.
+    pub result: Option<CallResult>,
+}
+
+/// A state that follows `sending`, with its delivery. Only an [`Outcome`] makes one.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Ending {
+    /// `succeeded`, `failed` or `unknown`.
+    pub state: State,
+    /// How far the request got.
+    pub delivery: Delivery,
+    /// Why it did not succeed.
+    pub error: Option<Error>,
+}
+
+impl Outcome {
+    /// Provably, no byte of the request left.
+    pub fn not_sent(error: Error) -> Self {
+        Self::new(State::Failed, Delivery::NotSent, Some(error), None)
+    }
+
+    /// The request may have arrived, and no reply did.
+    pub fn no_reply(effect: Effect, why: &str) -> Self {
+        Self::in_doubt(effect, Delivery::SentOutcomeUnknown, error(Code::NoReply, why), None)
+    }
+
+    /// An HTTP reply. `body` is the reason why there is none, if it could not be passed on.
+    ///
+    /// The status alone decides. Calling a write failed because of its body would invite a duplicate.
+    pub fn http(
+        effect: Effect,
+        status: u16,
+        headers: Map<String, Value>,
+        body: Result<Value, String>,
+    ) -> Self {
+        let result =
+            Some(CallResult { status: Some(status), headers, ..result_of(ResultKind::Http, body) });
+        let fault = || error(Code::UpstreamError, format!("the service answered {status}"));
+        let delivery = Delivery::ResponseReceived;
+        match (status, effect) {
+            (200..=299 | 303, _) => Self::new(State::Succeeded, delivery, None, result),
+            (408, _) | (429, Effect::Read) => Self::in_doubt(effect, delivery, fault(), result),
+            (400..=499, _) | (300..=399, Effect::Read) => {
+                Self::new(State::Failed, delivery, Some(fault()), result)
+            }
+            // A server error can follow the commit, and a redirect can follow the effect.
+            _ => Self::in_doubt(effect, delivery, fault(), result),
+        }
+    }
+
+    /// A Rust tool returned `body`.
+    pub fn value(body: Value) -> Self {
+        let result = if json::is_within_depth(&body, json::MAX_DEPTH) {
+            result_of(ResultKind::Value, Ok(body))
+        } else {
+            result_of(ResultKind::Value, Err(json::JsonError::TooDeep.to_string()))
+        };
+        Self::new(State::Succeeded, Delivery::ResponseReceived, None, Some(result))
+    }
+
+    /// A Rust tool returned an error. It is `certain` if the tool vouches that nothing happened.
+    pub fn tool_error(effect: Effect, message: &str, certain: bool) -> Self {
+        // The message may quote the arguments, so it goes where they do: under seal.
+        let result = Some(result_of(ResultKind::Value, Ok(message.into())));
+        let fault = error(Code::UpstreamError, "the tool reported an error");
+        if certain {
+            Self::new(State::Failed, Delivery::ResponseReceived, Some(fault), result)
+        } else {
+            Self::in_doubt(effect, Delivery::ResponseReceived, fault, result)
+        }
+    }
+
+    /// Silence does not mean that the tool did nothing, and a retry could pay an invoice twice. Only
+    /// a read has no effect to doubt.
+    fn in_doubt(
+        effect: Effect,
+        delivery: Delivery,
+        cause: Error,
+        result: Option<CallResult>,
+    ) -> Self {
+        match effect {
+            Effect::Read => {
+                Self::new(State::Failed, delivery, Some(Error { retryable: true, ..cause }), result)
+            }
+            Effect::Write => {
+                let hint = "It may or may not have happened. Do not repeat it: check with a read, or have a \
+                            person check and resolve the call.";
+                Self::new(
+                    State::Unknown,
+                    delivery,
+                    Some(with_hint(cause.code, cause.message, hint)),
+                    result,
+                )
+            }
+        }
+    }
+
+    fn new(
+        state: State,
+        delivery: Delivery,
+        error: Option<Error>,
+        result: Option<CallResult>,
+    ) -> Self {
+        Self { ending: Ending { state, delivery, error }, result }
+    }
+}
+
+fn result_of(kind: ResultKind, body: Result<Value, String>) -> CallResult {
+    let (body, note) = match body {
+        Ok(body) => (body, None),
+        Err(why) => (Value::Null, Some(format!("The body is missing: {why}."))),
+    };
+    CallResult { kind, status: None, headers: Map::new(), body, truncated: note.is_some(), note }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ending(effect: Effect, status: u16) -> Ending {
+        Outcome::http(effect, status, Map::new(), Ok(Value::Null)).ending
+    }
+
+    #[test]
+    fn a_writes_status_decides_its_state() {
+        for (state, statuses) in [
+            (State::Succeeded, &[200, 201, 204, 303][..]),
+            (State::Failed, &[400, 401, 409, 422, 429]),
+            (State::Unknown, &[101, 301, 302, 307, 408, 500, 503, 999]),
+        ] {
+            for &status in statuses {
+                let ending = ending(Effect::Write, status);
+                assert_eq!(
+                    (ending.state, ending.delivery),
+                    (state, Delivery::ResponseReceived),
+                    "{status}"
+                );
+                assert!(!ending.error.is_some_and(|error| error.retryable), "{status}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_read_never_ends_as_unknown() {
+        assert!((100..1000).all(|status| ending(Effect::Read, status).state.is_final()));
+        let silence = Outcome::no_reply(Effect::Read, "reset").ending;
+        assert!(silence.state == State::Failed && silence.error.unwrap().retryable);
+    }
+
+    #[test]
+    fn a_lost_body_leaves_a_success_a_success() {
+        let outcome = Outcome::http(Effect::Write, 200, Map::new(), Err("it was cut off".into()));
+        assert_eq!((outcome.ending.state, outcome.ending.error), (State::Succeeded, None));
+        assert!(outcome.result.unwrap().truncated);
+    }
+}

@@ -1,0 +1,283 @@
+//! Allow, ask or deny.
+
+use std::cell::LazyCell;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use wildmatch::WildMatch;
+
+use crate::expression::{Bindings, Expression, Variable};
+use crate::tool::{Effect, Level, display_as_serialized};
+
+/// What a rule's `when` may name.
+pub const RULE_VARIABLES: &[Variable] = &[
+    Variable { name: "args", fields: &[] },
+    Variable { name: "tool", fields: &["name", "source", "effect", "level"] },
+    Variable { name: "agent", fields: &["name", "tenant", "level"] },
+    Variable { name: "origin", fields: &[] },
+    Variable { name: "now", fields: &[] },
+];
+
+/// What a computed `level` may name: the same, but for the level itself.
+pub const LEVEL_VARIABLES: &[Variable] = &[
+    RULE_VARIABLES[0],
+    Variable { name: "tool", fields: &["name", "source", "effect"] },
+    RULE_VARIABLES[2],
+    RULE_VARIABLES[3],
+    RULE_VARIABLES[4],
+];
+
+/// What becomes of a proposed call. Each is stricter than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Decision {
+    /// It is sent.
+    Allow,
+    /// It is held for a person.
+    Ask,
+    /// It is refused.
+    Deny,
+}
+
+/// The door by which a call came in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Origin {
+    /// Rust code.
+    Library,
+    /// The REST API, which the CLI also uses to reach a running gate.
+    Rest,
+    /// The CLI, working on the gate's own files.
+    Cli,
+    /// MCP, on either transport.
+    Mcp,
+}
+
+display_as_serialized!(Decision, Origin);
+
+/// A set of names, given by patterns with `*` and `?`.
+#[derive(Clone, Debug, Default)]
+pub struct Selector(Option<Vec<WildMatch>>);
+
+impl Selector {
+    /// Selects what matches any of `patterns`, in any letter case. The default selects everything.
+    pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self(Some(
+            patterns.into_iter().map(|it| WildMatch::new_case_insensitive(it.as_ref())).collect(),
+        ))
+    }
+
+    /// Whether it selects `name`.
+    pub fn selects(&self, name: &str) -> bool {
+        self.0.as_ref().is_none_or(|patterns| patterns.iter().any(|pattern| pattern.matches(name)))
+    }
+
+    /// Whether it selects `tool`, by either of its names.
+    pub fn selects_tool(&self, tool: &ToolPolicy) -> bool {
+        self.selects(&tool.name) || tool.route.as_deref().is_some_and(|route| self.selects(route))
+    }
+}
+
+/// An agent, as policy sees it.
+#[derive(Clone, Debug, Default)]
+pub struct Agent {
+    /// Its name.
+    pub name: String,
+    /// Its tenant.
+    pub tenant: String,
+    /// The level that it holds.
+    pub level: Level,
+    /// It may not write at all.
+    pub read_only: bool,
+    /// The tools that exist for it, among its tenant's.
+    pub tools: Selector,
+}
+
+impl Agent {
+    /// Whether `tool` exists for this agent, in calls and lists alike.
+    pub fn sees(&self, tool: &ToolPolicy) -> bool {
+        tool.tenants.selects(&self.tenant) && self.tools.selects_tool(tool)
+    }
+}
+
+/// A tool, as policy sees it.
+#[derive(Clone, Debug)]
+pub struct ToolPolicy {
+    /// Its name.
+    pub name: String,
+    /// Its other name, as in `shop:POST /refunds`.
+    pub route: Option<String>,
+    /// Its source.
+    pub source: String,
+    /// The tenants that have it.
+    pub tenants: Selector,
+    /// Whether it changes anything.
+    pub effect: Effect,
+    /// The level that it needs.
+    pub level: LevelRule,
+    /// It asks a person whatever the levels and `allow` rules say.
+    pub always_ask: bool,
+}
+
+/// The level that a tool needs.
+#[derive(Clone, Debug)]
+pub enum LevelRule {
+    /// Always this one.
+    Fixed(Level),
+    /// The one that this expression names.
+    Computed(Expression),
+}
+
+/// One entry of the operator's policy.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    /// The tools that it is about.
+    pub tools: Selector,
+    /// The agents that it is about.
+    pub agents: Selector,
+    /// The tenants that it is about.
+    pub tenants: Selector,
+    /// A further condition.
+    pub when: Option<Expression>,
+    /// What it asks for.
+    pub decision: Decision,
+    /// The only explanation of a denial that an agent gets.
+    pub message: Option<String>,
+}
+
+/// A call that is to be decided.
+#[derive(Clone, Copy)]
+pub struct Case<'a> {
+    /// Who proposes it.
+    pub agent: &'a Agent,
+    /// What they would call.
+    pub tool: &'a ToolPolicy,
+    /// With which normalised arguments.
+    pub arguments: &'a Value,
+    /// By which door.
+    pub origin: Origin,
+    /// When.
+    pub now: Timestamp,
+}
+
+/// A decision, with its grounds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ruling {
+    /// The decision.
+    pub decision: Decision,
+    /// Why, for the audit log and never for the agent.
+    pub grounds: Grounds,
+    /// What the operator wrote for an agent that is denied.
+    pub message: Option<String>,
+}
+
+/// Why a decision was made. Rules count from 1.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Grounds {
+    /// This rule matched.
+    Rule(usize),
+    /// This rule, or with `None` the tool's level, could not be evaluated.
+    Unevaluable(Option<usize>, String),
+    /// The agent is read-only.
+    ReadOnly,
+    /// The tool always asks.
+    AlwaysAsk,
+    /// No rule matched, and the tool needs this level.
+    Level(Level),
+    /// The embedding program's hook was stricter than the policy.
+    Hook,
+}
+
+impl fmt::Display for Grounds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rule(number) => write!(f, "rule {number}"),
+            Self::Unevaluable(Some(number), why) => {
+                write!(f, "rule {number} could not be evaluated: {why}")
+            }
+            Self::Unevaluable(None, why) => {
+                write!(f, "the tool's level could not be evaluated: {why}")
+            }
+            Self::ReadOnly => f.write_str("the agent is read-only"),
+            Self::AlwaysAsk => f.write_str("the tool always asks"),
+            Self::Level(level) => write!(f, "the tool needs level {level}"),
+            Self::Hook => f.write_str("the policy hook"),
+        }
+    }
+}
+
+/// Decides a call. The order of `rules` does not matter: the strictest that matches wins.
+pub fn decide(rules: &[Rule], case: Case<'_>) -> Ruling {
+    let ruling = |decision, grounds| Ruling { decision, grounds, message: None };
+    let Case { agent, tool, .. } = case;
+
+    let level = match case.level() {
+        Ok(level) => level,
+        Err(why) => return ruling(Decision::Deny, Grounds::Unevaluable(None, why)),
+    };
+    let bindings = LazyCell::new(|| case.bindings(Some(level)));
+    let mut strictest: Option<Ruling> = None;
+    for (rule, number) in rules.iter().zip(1..) {
+        if !(rule.tools.selects_tool(tool)
+            && rule.agents.selects(&agent.name)
+            && rule.tenants.selects(&agent.tenant))
+        {
+            continue;
+        }
+        let found = match rule.when.as_ref().map_or(Ok(true), |when| when.holds(&bindings)) {
+            Ok(false) => continue,
+            Ok(true) if rule.decision == Decision::Deny => {
+                return Ruling {
+                    message: rule.message.clone(),
+                    ..ruling(Decision::Deny, Grounds::Rule(number))
+                };
+            }
+            Ok(true) => ruling(rule.decision, Grounds::Rule(number)),
+            // Skipping it would turn a broken `deny` into a permission.
+            Err(why) => ruling(Decision::Deny, Grounds::Unevaluable(Some(number), why)),
+        };
+        if strictest.as_ref().is_none_or(|so_far| found.decision > so_far.decision) {
+            strictest = Some(found);
+        }
+    }
+
+    match strictest {
+        Some(denial) if denial.decision == Decision::Deny => denial,
+        _ if agent.read_only && tool.effect == Effect::Write => {
+            ruling(Decision::Deny, Grounds::ReadOnly)
+        }
+        _ if tool.always_ask => ruling(Decision::Ask, Grounds::AlwaysAsk),
+        Some(by_rule) => by_rule,
+        None if level <= agent.level => ruling(Decision::Allow, Grounds::Level(level)),
+        None => ruling(Decision::Ask, Grounds::Level(level)),
+    }
+}
+
+impl Case<'_> {
+    fn level(&self) -> Result<Level, String> {
+        match &self.tool.level {
+            LevelRule::Fixed(level) => Ok(*level),
+            LevelRule::Computed(expression) => {
+                let name = expression.text(&self.bindings(None))?;
+                Level::deserialize(json!(name)).map_err(|_| "it gave no level's name".to_owned())
+            }
+        }
+    }
+
+    fn bindings(&self, level: Option<Level>) -> Bindings {
+        let Self { agent, tool, .. } = self;
+        Bindings::default()
+            .with("args", self.arguments)
+            .with("tool", &json!({"name": tool.name, "source": tool.source, "effect": tool.effect, "level": level}))
+            .with("agent", &json!({"name": agent.name, "tenant": agent.tenant, "level": agent.level}))
+            .with("origin", &json!(self.origin))
+            .with_time("now", self.now)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,91 @@
+//! What an agent asks for, frozen.
+
+use serde_json::Value;
+
+use crate::digest::{Digest, Hasher};
+use crate::http::HttpRequest;
+use crate::policy::{Agent, ToolPolicy};
+use crate::tool::Effect;
+
+/// One agent's normalised request to one tool.
+///
+/// It cannot be changed once made, so its digest always describes exactly what would be sent.
+#[derive(Debug)]
+pub struct Proposal {
+    tenant: String,
+    agent: String,
+    effect: Effect,
+    arguments: Value,
+    request: Option<HttpRequest>,
+    fingerprint: Digest,
+    digest: Digest,
+}
+
+impl Proposal {
+    /// `definition` covers all else that the approval is bound to: the tool's schema, and the
+    /// reference of the credential that it uses.
+    pub fn new(
+        agent: &Agent,
+        tool: &ToolPolicy,
+        definition: Digest,
+        arguments: Value,
+        request: Option<HttpRequest>,
+    ) -> Self {
+        let intent =
+            Hasher::new("fingerprint").text(&agent.tenant).text(&agent.name).text(&tool.name);
+        let fingerprint = intent.json(&arguments).finish();
+
+        let mut digest = Hasher::new("call").digest(fingerprint).digest(definition);
+        if let Some(HttpRequest { method, url, headers, body }) = &request {
+            digest = digest.text(method).text(url).bytes(body);
+            for (name, value) in headers {
+                digest = digest.text(name).text(value);
+            }
+        }
+        let (tenant, agent) = (agent.tenant.clone(), agent.name.clone());
+        Self {
+            tenant,
+            agent,
+            effect: tool.effect,
+            arguments,
+            request,
+            fingerprint,
+            digest: digest.finish(),
+        }
+    }
+
+    /// The agent's tenant.
+    pub fn tenant(&self) -> &str {
+        &self.tenant
+    }
+
+    /// The agent.
+    pub fn agent(&self) -> &str {
+        &self.agent
+    }
+
+    /// Whether it may change anything.
+    pub fn effect(&self) -> Effect {
+        self.effect
+    }
+
+    /// The normalised arguments.
+    pub fn arguments(&self) -> &Value {
+        &self.arguments
+    }
+
+    /// The request, for a tool that is reached over HTTP.
+    pub fn request(&self) -> Option<&HttpRequest> {
+        self.request.as_ref()
+    }
+
+    /// Covers agent, tool and arguments. Retries have the same one, whatever the operator changes.
+    pub fn fingerprint(&self) -> Digest {
+        self.fingerprint
+    }
+
+    /// Covers all that is sent, and on whose behalf. Approvals and claims are bound to it.
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+}
