@@ -1,0 +1,50 @@
+-- Times are microseconds since 1970. Digests in `marks` are raw; elsewhere they are text.
+
+CREATE TABLE settings (
+    name  TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+) STRICT;
+
+-- `record` is the call. The other columns repeat parts of it, only so that it can be found.
+CREATE TABLE calls (
+    id      TEXT PRIMARY KEY,
+    tenant  TEXT NOT NULL,
+    agent   TEXT NOT NULL,
+    tool    TEXT NOT NULL,
+    session TEXT,
+    state   TEXT NOT NULL,
+    open    INTEGER NOT NULL,
+    due     INTEGER,
+    lane    TEXT,
+    place   INTEGER,
+    record  TEXT NOT NULL
+) STRICT;
+
+CREATE INDEX calls_of_agent ON calls (tenant, agent, id);
+CREATE INDEX calls_open ON calls (state, id) WHERE open = 1;
+CREATE INDEX calls_due ON calls (due) WHERE due IS NOT NULL;
+CREATE INDEX calls_queued ON calls (lane, place) WHERE lane IS NOT NULL;
+
+-- Arguments and results, sealed with the master key. They are apart from `calls` so that renewing
+-- a lease does not rewrite them.
+CREATE TABLE parts (
+    call   TEXT NOT NULL,
+    part   TEXT NOT NULL,
+    tenant TEXT NOT NULL,
+    sealed BLOB NOT NULL,
+    PRIMARY KEY (call, part)
+) STRICT;
+
+-- The keys and fingerprints by which retries find their calls.
+CREATE TABLE marks (
+    tenant TEXT NOT NULL,
+    name   BLOB NOT NULL,
+    call   TEXT NOT NULL,
+    PRIMARY KEY (tenant, name)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE audit (
+    sequence INTEGER PRIMARY KEY,
+    tenant   TEXT NOT NULL,
+    entry    TEXT NOT NULL
+) STRICT;

@@ -1,0 +1,149 @@
+//! The right to send one call, once.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use effectgate_core::call::{CallId, State};
+use effectgate_core::digest::Digest;
+use effectgate_core::error::{Code, Error, error, try_later};
+use effectgate_core::ledger::{
+    Actor, Admit, Admitted, Advance, Draft, Entrance, Event, Fence, Part, Record, Settle, Take,
+};
+use effectgate_core::outcome::Outcome;
+use effectgate_core::proposal::Proposal;
+
+use crate::store::{Input, Store};
+use crate::writer::Committed;
+
+/// The right to send one call, once: no `Clone`, no `Deserialize`, no constructor.
+///
+/// Only a commit that marked the call as `sending` makes one. It holds the very request whose digest
+/// that commit checked, so nothing else can be sent with it.
+#[must_use = "a dropped claim leaves its call unknown"]
+#[derive(Debug)]
+pub struct Claim {
+    id: CallId,
+    proposal: Arc<Proposal>,
+    deadline: Instant,
+}
+
+impl Claim {
+    /// The call's id.
+    pub fn id(&self) -> CallId {
+        self.id
+    }
+
+    /// Gives the claim up for the request, which must be written at once.
+    ///
+    /// A process that was paused past its lease is refused: by now a person may have been told that
+    /// the outcome is unknown, looked, and found that nothing happened.
+    pub fn spend(self) -> Result<Arc<Proposal>, Error> {
+        if Instant::now() >= self.deadline {
+            return Err(try_later(
+                Code::Unavailable,
+                "the gate was held up until its lease on the call ran out",
+                1,
+            ));
+        }
+        Ok(self.proposal)
+    }
+}
+
+/// What the claimer keeps once the claim is spent: the means to renew and to report.
+#[derive(Clone, Copy, Debug)]
+pub struct Lease {
+    id: CallId,
+    fence: Fence,
+    length: Duration,
+}
+
+/// What became of a call that was put to the store.
+#[derive(Debug)]
+pub enum Admission {
+    /// It is `sending`, and this process must send it.
+    Claimed(Record, Claim, Lease),
+    /// It is new, and held or failed.
+    Stored(Record),
+    /// It was a retry of this call.
+    Known(Record),
+}
+
+impl Store {
+    /// Stores a new call, unless it is a retry.
+    pub async fn admit(
+        &self,
+        draft: Draft,
+        proposal: Arc<Proposal>,
+        entrance: Entrance,
+    ) -> Result<Admission, Error> {
+        let input = self.seal(draft.id, Part::Input, &Input::of(&proposal))?;
+        let lease = if let Entrance::Claimed(lease) = entrance { Some(lease) } else { None };
+        let Committed { reply, began } = self
+            .writer()
+            .submit(Admit { draft, digest: proposal.digest(), input, entrance })
+            .await?;
+        match (reply?, lease) {
+            (Admitted::New(record), Some(lease)) if record.state == State::Sending => {
+                let (claim, lease) = grant(&record, proposal, began, lease)?;
+                Ok(Admission::Claimed(record, claim, lease))
+            }
+            (Admitted::New(record), _) => Ok(Admission::Stored(record)),
+            (Admitted::Known(record), _) => Ok(Admission::Known(record)),
+        }
+    }
+
+    /// Claims an approved call, if it is still `ready`, `proposal` is what was approved, and
+    /// `revision` is still active.
+    pub async fn take(
+        &self,
+        id: CallId,
+        proposal: Arc<Proposal>,
+        revision: Digest,
+        lease: Duration,
+    ) -> Result<(Claim, Lease), Error> {
+        let Committed { reply, began } =
+            self.writer().submit(Take { id, digest: proposal.digest(), revision, lease }).await?;
+        grant(&reply?, proposal, began, lease)
+    }
+
+    /// Extends a lease by its length.
+    pub async fn renew(&self, Lease { id, fence, length }: Lease) -> Result<(), Error> {
+        self.execute(Advance {
+            id,
+            event: Event::Renew(fence, length),
+            by: Actor::Gate,
+            reason: None,
+        })
+        .await?
+        .map(drop)
+    }
+
+    /// Records how a claimed call ended. Trying again after a failure is safe.
+    pub async fn settle(
+        &self,
+        Lease { id, fence, .. }: Lease,
+        outcome: &Outcome,
+    ) -> Result<Record, Error> {
+        let result = outcome
+            .result
+            .as_ref()
+            .map(|result| self.seal(id, Part::Result, result))
+            .transpose()?;
+        self.execute(Settle { id, fence, ending: outcome.ending.clone(), result }).await?
+    }
+}
+
+/// The only code that builds a `Claim`. `began` comes only from a commit that is known to have landed.
+fn grant(
+    record: &Record,
+    proposal: Arc<Proposal>,
+    began: Instant,
+    length: Duration,
+) -> Result<(Claim, Lease), Error> {
+    let fence =
+        record.fence.ok_or_else(|| error(Code::AlreadyDecided, "the call was not claimed"))?;
+    Ok((
+        Claim { id: record.id, proposal, deadline: began + length },
+        Lease { id: record.id, fence, length },
+    ))
+}

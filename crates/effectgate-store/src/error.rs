@@ -1,0 +1,85 @@
+//! What can go wrong with the database.
+
+use std::io;
+use std::path::PathBuf;
+
+use effectgate_core::error::{Code, Error, try_later};
+
+/// The database cannot be used at all.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OpenError {
+    /// A file or folder cannot be read or made.
+    #[error("{}: {cause}; point `data` at a folder that this user can write", path.display())]
+    Io {
+        /// Which.
+        path: PathBuf,
+        /// Why.
+        cause: io::Error,
+    },
+    /// The database failed.
+    #[error("{}: {cause}", path.display())]
+    Database {
+        /// Its file.
+        path: PathBuf,
+        /// Why, and what to do.
+        cause: String,
+    },
+    /// A later release has migrated the database.
+    #[error(
+        "the database has format {found}, and this release knows formats up to {known}; upgrade Effectgate"
+    )]
+    Newer {
+        /// The database's format.
+        found: usize,
+        /// The latest that this code knows.
+        known: usize,
+    },
+    /// The master key is malformed.
+    #[error("the master key must be 32 bytes in base64; `openssl rand -base64 32` makes one")]
+    MalformedKey,
+    /// The master key is missing, or is not the one that sealed the data.
+    #[error(
+        "the database was sealed with another master key; restore its `master.key`, or set `master_key` to it"
+    )]
+    WrongKey,
+}
+
+/// One piece of work failed. The database may well take the next.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("the database is locked by another process")]
+    Locked,
+    #[error("the database's disk is full")]
+    Full,
+    #[error("the database has too much work waiting")]
+    Overloaded,
+    #[error("the database is closed")]
+    Closed,
+    /// The detail is for the operator alone.
+    #[error("the database failed")]
+    Other(String),
+}
+
+impl Fault {
+    pub(crate) fn other(cause: impl ToString) -> Self {
+        Self::Other(cause.to_string())
+    }
+
+    pub(crate) fn detail(&self) -> String {
+        match self {
+            Self::Other(cause) => format!("{self}: {cause}"),
+            _ => self.to_string(),
+        }
+    }
+}
+
+/// Doubt closes the gate: whatever the fault, the request is refused.
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        if let Fault::Other(cause) = &fault {
+            tracing::error!(cause, "the database failed");
+        }
+        try_later(Code::Unavailable, fault.to_string(), 1)
+    }
+}

@@ -1,0 +1,84 @@
+//! The master key, and what is sealed with it.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use chacha20poly1305::aead::{Aead, KeyInit, Payload};
+use chacha20poly1305::{XChaCha20Poly1305, XNonce};
+use effectgate_core::digest::Hasher;
+use effectgate_core::secret::Secret;
+use zeroize::Zeroizing;
+
+use crate::error::{Fault, OpenError};
+
+const KEY_BYTES: usize = 32;
+const KEY_ID_BYTES: usize = 8;
+const NONCE_BYTES: usize = 24;
+
+/// Seals bytes as `key id | nonce | XChaCha20-Poly1305 ciphertext`.
+pub(crate) struct MasterKey {
+    cipher: XChaCha20Poly1305,
+    id: [u8; KEY_ID_BYTES],
+}
+
+impl MasterKey {
+    /// A new key, in base64.
+    pub(crate) fn generate() -> Result<Secret, getrandom::Error> {
+        let mut key = Zeroizing::new([0; KEY_BYTES]);
+        getrandom::fill(&mut *key)?;
+        Ok(Secret::new(BASE64_STANDARD.encode(*key)))
+    }
+
+    pub(crate) fn parse(text: &Secret) -> Result<Self, OpenError> {
+        let key = Zeroizing::new(
+            BASE64_STANDARD.decode(text.expose().trim()).map_err(|_| OpenError::MalformedKey)?,
+        );
+        let cipher =
+            XChaCha20Poly1305::new_from_slice(&key).map_err(|_| OpenError::MalformedKey)?;
+        let digest = Hasher::new("master key id").bytes(&key).finish();
+        Ok(Self { cipher, id: std::array::from_fn(|index| digest.as_bytes()[index]) })
+    }
+
+    /// Tells this key from another, and nothing about it.
+    pub(crate) fn id(&self) -> String {
+        BASE64_STANDARD.encode(self.id)
+    }
+
+    /// `row` names where the bytes belong, so that they cannot be moved to another call.
+    pub(crate) fn seal(&self, row: &str, plain: &[u8]) -> Result<Vec<u8>, Fault> {
+        let mut nonce = [0; NONCE_BYTES];
+        getrandom::fill(&mut nonce).map_err(Fault::other)?;
+        let payload = Payload { msg: plain, aad: row.as_bytes() };
+        let sealed = self.cipher.encrypt(&XNonce::from(nonce), payload).map_err(Fault::other)?;
+        Ok([&self.id[..], &nonce, &sealed].concat())
+    }
+
+    pub(crate) fn unseal(&self, row: &str, sealed: &[u8]) -> Result<Vec<u8>, Fault> {
+        let open = || {
+            let (nonce, msg) = sealed.strip_prefix(&self.id)?.split_first_chunk::<NONCE_BYTES>()?;
+            self.cipher.decrypt(&XNonce::from(*nonce), Payload { msg, aad: row.as_bytes() }).ok()
+        };
+        open().ok_or_else(|| {
+            Fault::other(format!("{row} has been altered, or was sealed with another key"))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key() -> MasterKey {
+        MasterKey::parse(&MasterKey::generate().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn sealed_bytes_open_only_unaltered_in_their_own_row_with_their_own_key() {
+        let key = key();
+        let mut sealed = key.seal("a", b"plain").unwrap();
+        assert_eq!(key.unseal("a", &sealed).unwrap(), b"plain");
+        assert!(key.unseal("b", &sealed).is_err());
+        assert!(self::key().unseal("a", &sealed).is_err());
+        assert!(key.unseal("a", &sealed[..10]).is_err());
+        *sealed.last_mut().unwrap() ^= 1;
+        assert!(key.unseal("a", &sealed).is_err());
+    }
+}

@@ -1,0 +1,172 @@
+//! The handle through which everything is read and written.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use effectgate_core::call::{CallId, CallResult};
+use effectgate_core::error::Error;
+use effectgate_core::http::{HttpRequest, RequestView};
+use effectgate_core::ledger::{AuditEntry, Command, Log, Part, Record, Sealed};
+use effectgate_core::proposal::Proposal;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+use crate::error::{Fault, OpenError};
+use crate::open::{self, Opened, Options};
+use crate::seal::MasterKey;
+use crate::sqlite::{Database, Transaction};
+use crate::tables::{self, Filter, Pulse};
+use crate::watch::{Watch, Watchers};
+use crate::writer::Writer;
+
+/// The most connections that read at once.
+const READERS: usize = 4;
+
+/// A database of calls. Any number of processes may have the same one open.
+///
+/// Every method's error is `unavailable`, unless it says otherwise.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    path: PathBuf,
+    key: MasterKey,
+    writer: Writer,
+    watchers: Watchers,
+    idle_readers: Mutex<Vec<Database>>,
+    reading: Arc<Semaphore>,
+}
+
+/// What an agent asked for, as it is stored and as approvers see it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Input<Arguments = Value> {
+    /// The normalised arguments.
+    pub arguments: Arguments,
+    /// The request that was made of them.
+    pub request: Option<RequestView>,
+}
+
+impl<'a> Input<&'a Value> {
+    pub(crate) fn of(proposal: &'a Proposal) -> Self {
+        Self { arguments: proposal.arguments(), request: proposal.request().map(HttpRequest::view) }
+    }
+}
+
+impl Store {
+    /// Opens the database, making or migrating it first if need be. It blocks.
+    pub fn open(Options { folder, master_key, listener }: Options) -> Result<Self, OpenError> {
+        let Opened { path, database, key } = open::open(&folder, master_key)?;
+        let watchers = Watchers::default();
+        let writer = Writer::start(database, watchers.clone(), listener)
+            .map_err(|cause| OpenError::Io { path: folder, cause })?;
+        let (idle_readers, reading) = (Mutex::default(), Arc::new(Semaphore::new(READERS)));
+        Ok(Self(Arc::new(Shared { path, key, writer, watchers, idle_readers, reading })))
+    }
+
+    /// Runs a command, and replies once its changes are durable.
+    pub async fn execute<C: Command>(&self, command: C) -> Result<C::Reply, Error> {
+        Ok(self.0.writer.submit(command).await?.reply)
+    }
+
+    /// Runs a command that seldom changes anything, on a snapshot and without the writer. If it
+    /// turns out to make a change, it is run again as by [`Store::execute`].
+    pub async fn query<C: Command>(&self, command: C) -> Result<C::Reply, Error> {
+        let needs = command.needs().into_iter().collect();
+        let mut rows = self.read(move |transaction| tables::load(transaction, needs)).await?;
+        let reply = command.decide(&mut rows, Timestamp::now());
+        if rows.take_changes().is_empty() { Ok(reply) } else { self.execute(command).await }
+    }
+
+    /// Adds an audit entry to some later commit, within about a second.
+    pub fn log_later(&self, entry: AuditEntry) -> Result<(), Error> {
+        Ok(self.0.writer.defer(entry)?)
+    }
+
+    /// Commits the entries that [`Store::log_later`] was given.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.execute(Log(Vec::new())).await
+    }
+
+    /// Takes an interest in a call, whichever process changes it.
+    pub fn watch(&self, id: CallId) -> Watch {
+        self.0.watchers.watch(id)
+    }
+
+    /// Up to `limit` calls, the newest first.
+    pub async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Record>, Error> {
+        Ok(self.read(move |transaction| tables::list(transaction, &filter, limit)).await?)
+    }
+
+    /// What there is for a worker to do.
+    pub async fn pulse(&self) -> Result<Pulse, Error> {
+        Ok(self.read(|transaction| tables::pulse(transaction, Timestamp::now())).await?)
+    }
+
+    /// A stored call's arguments and request.
+    pub async fn input(&self, id: CallId) -> Result<Input, Error> {
+        Ok(self
+            .unseal(id, Part::Input)
+            .await?
+            .ok_or_else(|| Fault::other(format!("{id} has no arguments")))?)
+    }
+
+    /// A call's result, if it has one.
+    pub async fn result(&self, id: CallId) -> Result<Option<CallResult>, Error> {
+        Ok(self.unseal(id, Part::Result).await?)
+    }
+
+    pub(crate) fn writer(&self) -> &Writer {
+        &self.0.writer
+    }
+
+    pub(crate) fn seal(
+        &self,
+        id: CallId,
+        part: Part,
+        value: &impl Serialize,
+    ) -> Result<Sealed, Fault> {
+        let plain = serde_json::to_vec(value).map_err(Fault::other)?;
+        Ok(self.0.key.seal(&row_name(id, part), &plain)?.into())
+    }
+
+    async fn unseal<T: DeserializeOwned>(
+        &self,
+        id: CallId,
+        part: Part,
+    ) -> Result<Option<T>, Fault> {
+        let Some(sealed) =
+            self.read(move |transaction| tables::part(transaction, id, part)).await?
+        else {
+            return Ok(None);
+        };
+        let plain = self.0.key.unseal(&row_name(id, part), &sealed)?;
+        // Serde's message could quote the plain text.
+        serde_json::from_slice(&plain)
+            .map_err(|_| Fault::other(format!("{} is malformed", row_name(id, part))))
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Transaction<'_>) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let turn = Arc::clone(&self.0.reading).acquire_owned().await.map_err(|_| Fault::Closed)?;
+        let shared = Arc::clone(&self.0);
+        let work = move || {
+            let _turn = turn;
+            let idle = shared.idle_readers.lock().pop();
+            let mut database = idle.map_or_else(|| Database::open(&shared.path), Ok)?;
+            let found = read(&database.read()?)?;
+            shared.idle_readers.lock().push(database);
+            Ok(found)
+        };
+        tokio::task::spawn_blocking(work).await.unwrap_or(Err(Fault::Closed))
+    }
+}
+
+fn row_name(id: CallId, part: Part) -> String {
+    format!("the {} of {id}", tables::part_name(part))
+}

@@ -1,0 +1,226 @@
+//! The one thread that writes: it takes whatever is queued, commits once, and only then replies.
+//!
+//! No timer holds a command back. Batches grow by themselves, from what arrives during a commit.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TrySendError};
+use std::time::{Duration, Instant};
+use std::{io, iter, mem, thread};
+
+use effectgate_core::ledger::{AuditEntry, Changes, Command, Log, Need, Rows};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::error::Fault;
+use crate::open::Listener;
+use crate::sqlite::Database;
+use crate::tables;
+use crate::watch::Watchers;
+
+/// The most commands that may wait; beyond it, requests are refused.
+const MAX_QUEUE: usize = 8192;
+
+/// The most commands in one commit.
+const MAX_BATCH: usize = 512;
+
+/// The most audit entries of reads that may wait; beyond it, reads are refused.
+const MAX_DEFERRED: usize = 65_536;
+
+/// How long those entries wait for a batch to join, before they get their own.
+const DEFERRAL: Duration = Duration::from_secs(1);
+
+/// How often the writer looks for other processes' commits.
+const TICK: Duration = Duration::from_millis(100);
+
+/// A command's reply, which exists only once its changes are durable.
+pub(crate) struct Committed<R> {
+    pub(crate) reply: R,
+    /// No later than the time that the command saw.
+    pub(crate) began: Instant,
+}
+
+/// The way to the writer, which ends when this is dropped.
+pub(crate) struct Writer {
+    queue: SyncSender<Box<dyn Job>>,
+    deferred: Arc<Mutex<Vec<AuditEntry>>>,
+}
+
+impl Writer {
+    pub(crate) fn start(
+        database: Database,
+        watchers: Watchers,
+        listener: Listener,
+    ) -> io::Result<Self> {
+        let (queue, jobs) = mpsc::sync_channel(MAX_QUEUE);
+        let deferred = Arc::default();
+        let thread = Thread {
+            database,
+            watchers,
+            listener,
+            deferred: Arc::clone(&deferred),
+            clock: Timestamp::MIN,
+        };
+        thread::Builder::new().name("effectgate-writer".into()).spawn(move || thread.run(&jobs))?;
+        Ok(Self { queue, deferred })
+    }
+
+    /// Runs a command. Dropping the future does not withdraw it.
+    pub(crate) async fn submit<C: Command>(
+        &self,
+        command: C,
+    ) -> Result<Committed<C::Reply>, Fault> {
+        let (sender, receiver) = oneshot::channel();
+        self.queue.try_send(Box::new(Queued { command, reply: None, sender })).map_err(
+            |error| match error {
+                TrySendError::Full(_) => Fault::Overloaded,
+                TrySendError::Disconnected(_) => Fault::Closed,
+            },
+        )?;
+        receiver.await.unwrap_or(Err(Fault::Closed))
+    }
+
+    pub(crate) fn defer(&self, entry: AuditEntry) -> Result<(), Fault> {
+        let mut deferred = self.deferred.lock();
+        if deferred.len() >= MAX_DEFERRED {
+            return Err(Fault::Overloaded);
+        }
+        deferred.push(entry);
+        Ok(())
+    }
+}
+
+/// A command of any type, with its way back.
+trait Job: Send {
+    fn needs(&self) -> Vec<Need>;
+    fn decide(&mut self, rows: &mut Rows, now: Timestamp);
+    fn finish(self: Box<Self>, commit: Result<Instant, Fault>);
+}
+
+struct Queued<C: Command> {
+    command: C,
+    reply: Option<C::Reply>,
+    sender: oneshot::Sender<Result<Committed<C::Reply>, Fault>>,
+}
+
+impl<C: Command> Job for Queued<C> {
+    fn needs(&self) -> Vec<Need> {
+        self.command.needs()
+    }
+
+    fn decide(&mut self, rows: &mut Rows, now: Timestamp) {
+        self.reply = Some(self.command.decide(rows, now));
+    }
+
+    fn finish(self: Box<Self>, commit: Result<Instant, Fault>) {
+        let Self { reply, sender, .. } = *self;
+        let answer =
+            commit.and_then(|began| Ok(Committed { reply: reply.ok_or(Fault::Closed)?, began }));
+        // Nobody may be listening any more.
+        let _ = sender.send(answer);
+    }
+}
+
+/// The audit entries of reads, which go back to wait if their batch fails.
+struct Deferred {
+    log: Log,
+    home: Arc<Mutex<Vec<AuditEntry>>>,
+}
+
+impl Job for Deferred {
+    fn needs(&self) -> Vec<Need> {
+        self.log.needs()
+    }
+
+    fn decide(&mut self, rows: &mut Rows, now: Timestamp) {
+        self.log.decide(rows, now);
+    }
+
+    fn finish(self: Box<Self>, commit: Result<Instant, Fault>) {
+        if commit.is_err() {
+            self.home.lock().splice(..0, self.log.0);
+        }
+    }
+}
+
+struct Thread {
+    database: Database,
+    watchers: Watchers,
+    listener: Listener,
+    deferred: Arc<Mutex<Vec<AuditEntry>>>,
+    /// The time that the last command saw.
+    clock: Timestamp,
+}
+
+impl Thread {
+    fn run(mut self, jobs: &Receiver<Box<dyn Job>>) {
+        let (mut flushed, mut looked, mut foreign_commits) = (Instant::now(), Instant::now(), None);
+        loop {
+            let mut batch: Vec<_> = match jobs.recv_timeout(TICK) {
+                Ok(first) => iter::once(first).chain(jobs.try_iter()).take(MAX_BATCH).collect(),
+                Err(RecvTimeoutError::Timeout) => Vec::new(),
+                Err(RecvTimeoutError::Disconnected) => break,
+            };
+            if !batch.is_empty()
+                || flushed.elapsed() >= DEFERRAL
+                || self.deferred.lock().len() >= MAX_BATCH
+            {
+                batch.extend(self.take_deferred());
+                self.run_batch(batch);
+                flushed = Instant::now();
+            }
+            if looked.elapsed() >= TICK {
+                looked = Instant::now();
+                let seen = self.database.foreign_commits().ok();
+                if mem::replace(&mut foreign_commits, seen) != seen {
+                    self.watchers.wake_all();
+                }
+            }
+        }
+        let last = self.take_deferred();
+        self.run_batch(last.into_iter().collect());
+    }
+
+    fn take_deferred(&self) -> Option<Box<dyn Job>> {
+        let entries = mem::take(&mut *self.deferred.lock());
+        (!entries.is_empty()).then(|| {
+            Box::new(Deferred { log: Log(entries), home: Arc::clone(&self.deferred) }) as _
+        })
+    }
+
+    fn run_batch(&mut self, mut batch: Vec<Box<dyn Job>>) {
+        if batch.is_empty() {
+            return;
+        }
+        match self.commit(&mut batch) {
+            Ok((began, changes)) => {
+                batch.into_iter().for_each(|job| job.finish(Ok(began)));
+                self.watchers.wake(changes.calls.iter().map(|call| call.id));
+                changes.audit.iter().for_each(&self.listener);
+            }
+            // Halves are tried apart, so that one bad command fails alone. A lock is nobody's fault.
+            Err(fault) if batch.len() > 1 && !matches!(fault, Fault::Locked) => {
+                let second_half = batch.split_off(batch.len() / 2);
+                self.run_batch(batch);
+                self.run_batch(second_half);
+            }
+            Err(fault) => batch.into_iter().for_each(|job| job.finish(Err(fault.clone()))),
+        }
+    }
+
+    fn commit(&mut self, batch: &mut [Box<dyn Job>]) -> Result<(Instant, Changes), Fault> {
+        let transaction = self.database.write()?;
+        let (began, now) = (Instant::now(), Timestamp::now());
+        let mut rows =
+            tables::load(&transaction, batch.iter().flat_map(|job| job.needs()).collect())?;
+        for job in batch {
+            // No two commands see the same time, so that approvals have an order.
+            self.clock = now.max(self.clock + Duration::from_micros(1));
+            job.decide(&mut rows, self.clock);
+        }
+        let changes = rows.take_changes();
+        tables::save(&transaction, &changes)?;
+        transaction.commit()?;
+        Ok((began, changes))
+    }
+}

@@ -1,0 +1,110 @@
+use std::time::Duration;
+
+use effectgate_core::call::State;
+use effectgate_core::error::Code;
+use effectgate_core::ledger::{Draft, Entrance};
+use effectgate_core::outcome::Outcome;
+use effectgate_store::Admission;
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn racing_claims_have_one_winner() {
+    let db = TestDb::new();
+    let (a, b) = (db.open().await, db.open().await);
+    for round in 0..20 {
+        let proposal = proposal(json!(round));
+        let call = hold(&a, draft(&proposal), &proposal).await;
+        approve(&a, &call).await;
+        let claims = tokio::join!(
+            a.take(call.id, proposal.clone(), revision(), LEASE),
+            b.take(call.id, proposal.clone(), revision(), LEASE),
+        );
+        assert!(claims.0.is_ok() != claims.1.is_ok(), "{claims:?}");
+    }
+}
+
+#[tokio::test]
+async fn identical_calls_through_two_writers_make_one_claim() {
+    let db = TestDb::new();
+    let stores = [db.open().await, db.open().await];
+    let mut admissions = JoinSet::new();
+    for store in stores.iter().cycle().take(20).cloned() {
+        let proposal = proposal(json!(1));
+        admissions.spawn(async move {
+            store.admit(draft(&proposal), proposal, Entrance::Claimed(LEASE)).await
+        });
+    }
+    let admissions = admissions.join_all().await;
+    let count =
+        |is: fn(&Admission) -> bool| admissions.iter().flatten().filter(|it| is(it)).count();
+    assert_eq!(count(|it| matches!(it, Admission::Claimed(..))), 1);
+    assert_eq!(count(|it| matches!(it, Admission::Known(..))), 19);
+}
+
+#[tokio::test]
+async fn a_worker_that_read_a_call_as_ready_cannot_claim_it_after_another_has() {
+    let db = TestDb::new();
+    let (stalled, other) = (db.open().await, db.open().await);
+    let proposal = proposal(json!(1));
+    let call = hold(&other, draft(&proposal), &proposal).await;
+    approve(&other, &call).await;
+    assert_eq!(stalled.pulse().await.unwrap().heads[0].state, State::Ready);
+
+    // The other worker claims it and dies, and its lease lapses.
+    drop(other.take(call.id, proposal.clone(), revision(), Duration::ZERO).await.unwrap());
+
+    let refusal = stalled.take(call.id, proposal, revision(), LEASE).await.unwrap_err();
+    assert_eq!(refusal.code, Code::AlreadyDecided);
+    assert_eq!(read(&stalled, &call).await.state, State::Unknown);
+}
+
+#[tokio::test]
+async fn only_the_approved_request_can_be_claimed() {
+    let db = TestDb::new();
+    let store = db.open().await;
+    let approved = proposal(json!({"amount": 5}));
+    let call = hold(&store, draft(&approved), &approved).await;
+    approve(&store, &call).await;
+
+    let refusal =
+        store.take(call.id, proposal(json!({"amount": 500})), revision(), LEASE).await.unwrap_err();
+    assert_eq!(refusal.code, Code::InvalidApproval);
+    let (claim, _) = store.take(call.id, approved, revision(), LEASE).await.unwrap();
+    assert_eq!(claim.spend().unwrap().arguments()["amount"], 5);
+}
+
+#[tokio::test]
+async fn a_claim_cannot_be_spent_past_its_lease() {
+    let db = TestDb::new();
+    let proposal = proposal(json!(1));
+    let admission =
+        db.open().await.admit(draft(&proposal), proposal, Entrance::Claimed(Duration::ZERO)).await;
+    let Ok(Admission::Claimed(_, claim, _)) = admission else { panic!("{admission:?}") };
+    assert!(claim.spend().is_err());
+}
+
+#[tokio::test]
+async fn each_lane_offers_its_earliest_approval_until_that_has_settled() {
+    let db = TestDb::new();
+    let store = db.open().await;
+    let proposals = [0, 1, 2].map(|n| proposal(json!(n)));
+    let first = hold(&store, draft(&proposals[0]), &proposals[0]).await;
+    let second = hold(&store, draft(&proposals[1]), &proposals[1]).await;
+    let elsewhere =
+        hold(&store, Draft { source: Some("zoo".into()), ..draft(&proposals[2]) }, &proposals[2])
+            .await;
+    for call in [&second, &first, &elsewhere] {
+        approve(&store, call).await;
+    }
+    let heads =
+        async || store.pulse().await.unwrap().heads.iter().map(|call| call.id).collect::<Vec<_>>();
+
+    let (_claim, lease) =
+        store.take(second.id, proposals[1].clone(), revision(), LEASE).await.unwrap();
+    assert_eq!(heads().await, [second.id, elsewhere.id]);
+    store.settle(lease, &Outcome::value(json!(null))).await.unwrap();
+    assert_eq!(heads().await, [first.id, elsewhere.id]);
+}

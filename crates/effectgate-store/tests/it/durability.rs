@@ -1,0 +1,122 @@
+use std::fs;
+
+use effectgate_core::call::State;
+use effectgate_core::error::Code;
+use effectgate_core::ledger::Entrance;
+use effectgate_core::outcome::Outcome;
+use effectgate_store::{Admission, Filter, OpenError};
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn arguments_and_results_come_back_whole_and_are_never_in_the_clear() {
+    let db = TestDb::new();
+    let store = db.open().await;
+    let proposal = proposal(json!({"note": "private-argument", "id": 9007199254740993_u64}));
+    let admission = store.admit(draft(&proposal), proposal.clone(), Entrance::Claimed(LEASE)).await;
+    let Ok(Admission::Claimed(call, _claim, lease)) = admission else { panic!("{admission:?}") };
+    let outcome = Outcome::value(json!("private-result"));
+    store.settle(lease, &outcome).await.unwrap();
+    // Settling again, as after a commit whose reply was lost, changes nothing.
+    assert_eq!(store.settle(lease, &outcome).await.unwrap().state, State::Succeeded);
+
+    let reopened = db.open().await;
+    assert_eq!(&reopened.input(call.id).await.unwrap().arguments, proposal.arguments());
+    assert_eq!(reopened.result(call.id).await.unwrap(), outcome.result);
+    let files =
+        fs::read_dir(db.folder()).unwrap().flat_map(|file| fs::read(file.unwrap().path()).unwrap());
+    let everything = String::from_utf8_lossy(&files.collect::<Vec<u8>>()).into_owned();
+    assert!(everything.contains("shop_refund") && !everything.contains("private-"));
+}
+
+#[tokio::test]
+async fn a_commit_that_fails_makes_no_claim_and_fails_alone() {
+    let db = TestDb::new();
+    let store = db.open().await;
+    let blocker = db.connect();
+    blocker
+        .execute_batch(
+            "CREATE TRIGGER poison BEFORE INSERT ON calls WHEN new.session = '7' BEGIN SELECT RAISE(FAIL, 'no'); END;
+             BEGIN IMMEDIATE",
+        )
+        .unwrap();
+    let mut admissions = JoinSet::new();
+    for n in 0..16 {
+        let (store, proposal) = (store.clone(), proposal(json!(n)));
+        let mut draft = draft(&proposal);
+        draft.session = Some(n.to_string());
+        admissions.spawn(async move {
+            (n, store.admit(draft, proposal, Entrance::Claimed(LEASE)).await)
+        });
+    }
+    // They queue up behind the lock, and so share a batch.
+    tokio::task::yield_now().await;
+    blocker.execute_batch("COMMIT").unwrap();
+
+    for (n, admission) in admissions.join_all().await {
+        match admission {
+            Ok(Admission::Claimed(..)) => assert_ne!(n, 7),
+            other => assert_eq!((n, other.unwrap_err().code), (7, Code::Unavailable)),
+        }
+    }
+    assert_eq!(store.list(Filter::default(), 100).await.unwrap().len(), 15);
+}
+
+#[tokio::test]
+async fn a_watcher_is_woken_by_another_process() {
+    let db = TestDb::new();
+    let (here, there) = (db.open().await, db.open().await);
+    let proposal = proposal(json!(1));
+    let call = hold(&here, draft(&proposal), &proposal).await;
+    let mut watch = here.watch(call.id);
+    let woken = async {
+        while read(&here, &call).await.state == State::Pending {
+            watch.changed().await;
+        }
+    };
+    let both = async { tokio::join!(woken, approve(&there, &call)) };
+    tokio::time::timeout(LEASE / 20, both).await.expect("the watcher was never woken");
+}
+
+#[test]
+fn a_newer_database_is_refused() {
+    let db = TestDb::new();
+    db.try_open(None).unwrap();
+    db.connect().pragma_update(None, "user_version", 99).unwrap();
+    assert!(matches!(db.try_open(None), Err(OpenError::Newer { found: 99, .. })));
+}
+
+#[test]
+fn a_missing_or_wrong_master_key_is_refused_and_never_replaced() {
+    let db = TestDb::new();
+    db.try_open(None).unwrap();
+    let file = db.folder().join("master.key");
+    let key = fs::read_to_string(&file).unwrap();
+    fs::remove_file(&file).unwrap();
+
+    assert!(matches!(db.try_open(None), Err(OpenError::WrongKey)) && !file.exists());
+    assert!(matches!(db.try_open(Some(&("A".repeat(43) + "="))), Err(OpenError::WrongKey)));
+    assert!(matches!(db.try_open(Some("c2hvcnQ=")), Err(OpenError::MalformedKey)));
+    assert!(db.try_open(Some(&key)).is_ok());
+}
+
+#[cfg(unix)]
+#[test]
+fn only_its_owner_can_enter_the_data_folder() {
+    use std::os::unix::fs::PermissionsExt;
+    let db = TestDb::new();
+    db.try_open(None).unwrap();
+    let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    assert_eq!((mode(db.folder()), mode(db.folder().join("master.key"))), (0o700, 0o600));
+}
+
+#[test]
+fn processes_that_start_together_agree_on_one_key() {
+    let db = TestDb::new();
+    std::thread::scope(|scope| {
+        let starts: Vec<_> = (0..6).map(|_| scope.spawn(|| db.try_open(None).map(drop))).collect();
+        starts.into_iter().for_each(|start| start.join().unwrap().unwrap());
+    });
+}
