@@ -1,0 +1,153 @@
+//! One request on one connection, and a true account of how far it got.
+
+use std::io::Read;
+use std::time::Duration;
+
+use bytes::Bytes;
+use effectgate_core::error::{Code, Error, error};
+use effectgate_core::http::HttpRequest;
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, HOST};
+use http::{HeaderMap, Method, Request, StatusCode, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
+use tokio::time::{Instant, timeout_at};
+
+use crate::dial::{Connection, Dialer, Origin};
+
+/// The bounds of one exchange.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// From the first byte of the request to the last of the reply.
+    pub timeout: Duration,
+    /// The largest body, before and after it is decompressed.
+    pub max_body: usize,
+}
+
+pub(crate) type WireRequest = Request<Full<Bytes>>;
+
+pub(crate) enum Exchanged {
+    /// The connection handed the request back unwritten.
+    NotSent(Error),
+    /// It may have arrived. A peer that closed just before we wrote looks the same.
+    NoReply(String),
+    Reply(Reply),
+}
+
+pub(crate) struct Reply {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: HeaderMap,
+    /// The whole body, or why it cannot be had. A part of one could end in a part of a secret.
+    pub(crate) body: Result<Vec<u8>, String>,
+}
+
+/// Where a request goes.
+pub(crate) fn origin_of(url: &str) -> Result<Origin, Error> {
+    url.parse().ok().as_ref().and_then(Origin::of).ok_or_else(unsendable)
+}
+
+/// The request as hyper takes it. `more_query` is appended to its query.
+pub(crate) fn to_wire(
+    request: &HttpRequest,
+    more_query: Option<&str>,
+) -> Result<WireRequest, Error> {
+    let build = || -> Option<WireRequest> {
+        let uri: Uri = request.url.parse().ok()?;
+        let query = uri.query().into_iter().chain(more_query).collect::<Vec<_>>().join("&");
+        let target = if query.is_empty() {
+            uri.path().to_owned()
+        } else {
+            format!("{}?{query}", uri.path())
+        };
+        let method: Method = request.method.parse().ok()?;
+
+        let mut wire = Request::builder()
+            .uri(target)
+            .header(HOST, uri.authority()?.as_str().rsplit('@').next()?);
+        if request.body.is_empty() && matches!(method, Method::POST | Method::PUT | Method::PATCH) {
+            // Some servers answer 411 without it.
+            wire = wire.header(CONTENT_LENGTH, 0);
+        }
+        for (name, value) in &request.headers {
+            wire = wire.header(name, value);
+        }
+        wire.method(method).body(Full::from(request.body.clone())).ok()
+    };
+    build().ok_or_else(unsendable)
+}
+
+/// The cause is left out, because it could quote a credential.
+fn unsendable() -> Error {
+    error(
+        Code::InvalidArguments,
+        "the request cannot be written as HTTP: its URL or a header is too long or malformed",
+    )
+}
+
+/// Writes `request` once, and never again whatever happens.
+pub(crate) async fn exchange(
+    dialer: &Dialer,
+    mut connection: Connection,
+    request: WireRequest,
+    limits: Limits,
+) -> Exchanged {
+    let deadline = Instant::now() + limits.timeout;
+    let response = match timeout_at(deadline, connection.sender.try_send_request(request)).await {
+        Ok(Ok(response)) => response,
+        Ok(Err(failure)) if failure.message().is_some() => {
+            return Exchanged::NotSent(error(
+                Code::Unreachable,
+                "the connection closed before the request was written",
+            ));
+        }
+        Ok(Err(failure)) if failure.error().is_parse() => {
+            return Exchanged::NoReply("the reply was not HTTP".into());
+        }
+        Ok(Err(_)) => {
+            return Exchanged::NoReply("the connection closed before a reply came".into());
+        }
+        Err(_) => return Exchanged::NoReply(format!("no reply came within {:?}", limits.timeout)),
+    };
+
+    let (head, body) = response.into_parts();
+    let body = timeout_at(deadline, collect(body, limits.max_body)).await;
+    let body = body.unwrap_or_else(|_| Err(format!("it did not end within {:?}", limits.timeout)));
+    if body.is_ok() {
+        dialer.keep(connection);
+    }
+    let body = body.and_then(|body| decode(&head.headers, body, limits.max_body));
+    Exchanged::Reply(Reply { status: head.status, headers: head.headers, body })
+}
+
+async fn collect(mut body: Incoming, limit: usize) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    while bytes.len() as u64 + body.size_hint().lower() <= limit as u64 {
+        let Some(frame) = body.frame().await else { return Ok(bytes) };
+        let frame = frame.map_err(|_| "the connection closed before its end")?;
+        bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+    }
+    Err(too_big(limit))
+}
+
+/// Nobody asks for compression, but a body that comes compressed must still be searched for secrets.
+fn decode(headers: &HeaderMap, body: Vec<u8>, limit: usize) -> Result<Vec<u8>, String> {
+    let codings: Vec<&[u8]> =
+        headers.get_all(CONTENT_ENCODING).iter().map(|value| value.as_bytes()).collect();
+    let decoder: Box<dyn Read> = match codings.join(&b',').to_ascii_lowercase().as_slice() {
+        _ if body.is_empty() => return Ok(body),
+        b"" | b"identity" => return Ok(body),
+        b"gzip" | b"x-gzip" => Box::new(MultiGzDecoder::new(body.as_slice())),
+        b"deflate" => Box::new(ZlibDecoder::new(body.as_slice())),
+        _ => return Err("it is compressed in a way that the gate cannot search for secrets".into()),
+    };
+    let mut plain = Vec::new();
+    decoder
+        .take(limit as u64 + 1)
+        .read_to_end(&mut plain)
+        .map_err(|_| "it could not be decompressed")?;
+    if plain.len() > limit { Err(too_big(limit)) } else { Ok(plain) }
+}
+
+fn too_big(limit: usize) -> String {
+    format!("it is over the limit of {limit} bytes")
+}

@@ -1,0 +1,203 @@
+//! Which addresses may be dialled.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use effectgate_core::error::{Code, Error, error, with_hint};
+use ipnet::{Ipv4Net, Ipv6Net};
+use url::Host;
+
+/// The rules for one source. The default allows public addresses alone.
+#[derive(Clone, Debug, Default)]
+pub struct Guard {
+    /// The host that the operator wrote. As a private literal or `localhost`, it is allowed as written.
+    pub written: Option<Host>,
+    /// Private addresses are allowed, whoever names them.
+    pub allow_private: bool,
+    /// Where the gate itself listens. A call to there could approve itself.
+    pub gate: Option<SocketAddr>,
+}
+
+impl Guard {
+    /// Judges every address that `host` has. One bad address refuses them all, since an honest name
+    /// does not mix them.
+    pub(crate) fn check(&self, host: &Host, addresses: &[SocketAddr]) -> Result<(), Error> {
+        let as_written = |ip: IpAddr| {
+            self.written.as_ref() == Some(host)
+                && match host {
+                    Host::Domain(name) => name == "localhost" && ip.is_loopback(),
+                    Host::Ipv4(_) | Host::Ipv6(_) => true,
+                }
+        };
+        for address in addresses {
+            match reach(address.ip()) {
+                Reach::Public => {}
+                Reach::Private if self.allow_private || as_written(address.ip()) => {}
+                Reach::Private => {
+                    return Err(error(
+                        Code::AddressRefused,
+                        format!("{host} has a private address"),
+                    ));
+                }
+                Reach::Never => {
+                    let message =
+                        format!("{host} has a link-local, multicast or unspecified address");
+                    return Err(with_hint(Code::AddressRefused, message, CORRECT_THE_URL));
+                }
+            }
+            self.check_not_gate(*address, address.ip().to_canonical().is_loopback())?;
+        }
+        Ok(())
+    }
+
+    /// A gate that listens on every interface is behind any address that is `local` to this machine.
+    pub(crate) fn check_not_gate(&self, address: SocketAddr, local: bool) -> Result<(), Error> {
+        let is_gate = self.gate.is_some_and(|gate| {
+            gate.port() == address.port()
+                && (gate.ip() == address.ip().to_canonical()
+                    || (gate.ip().is_unspecified() && local))
+        });
+        if is_gate {
+            return Err(with_hint(
+                Code::AddressRefused,
+                "the address is the gate's own",
+                CORRECT_THE_URL,
+            ));
+        }
+        Ok(())
+    }
+}
+
+const CORRECT_THE_URL: &str = "Nothing was sent. The operator must correct the source's `url`.";
+
+#[derive(Debug, PartialEq, Eq)]
+enum Reach {
+    Public,
+    /// Loopback, private, and the other ranges that the internet does not route.
+    Private,
+    /// No API lives here, and cloud metadata services do.
+    Never,
+}
+
+const fn v4(a: u8, b: u8, c: u8, prefix: u8) -> Ipv4Net {
+    Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, 0), prefix)
+}
+
+const fn v6(a: u16, b: u16, prefix: u8) -> Ipv6Net {
+    Ipv6Net::new_assert(Ipv6Addr::new(a, b, 0, 0, 0, 0, 0, 0), prefix)
+}
+
+const NEVER_V4: &[Ipv4Net] =
+    &[v4(0, 0, 0, 8), v4(169, 254, 0, 16), v4(224, 0, 0, 4), v4(240, 0, 0, 4)];
+const PRIVATE_V4: &[Ipv4Net] = &[
+    v4(10, 0, 0, 8),
+    v4(100, 64, 0, 10),
+    v4(127, 0, 0, 8),
+    v4(172, 16, 0, 12),
+    v4(192, 0, 0, 24),
+    v4(192, 0, 2, 24),
+    v4(192, 88, 99, 24),
+    v4(192, 168, 0, 16),
+    v4(198, 18, 0, 15),
+    v4(198, 51, 100, 24),
+    v4(203, 0, 113, 24),
+];
+
+const GLOBAL_V6: Ipv6Net = v6(0x2000, 0, 3);
+const PRIVATE_V6: &[Ipv6Net] =
+    &[v6(0x2001, 0, 23), v6(0x2001, 0xdb8, 32), v6(0x2002, 0, 16), v6(0x3fff, 0, 20)];
+const NAT64: Ipv6Net = v6(0x64, 0xff9b, 96);
+
+fn reach(ip: IpAddr) -> Reach {
+    match ip.to_canonical() {
+        IpAddr::V4(ip) if NEVER_V4.iter().any(|net| net.contains(&ip)) => Reach::Never,
+        IpAddr::V4(ip) if PRIVATE_V4.iter().any(|net| net.contains(&ip)) => Reach::Private,
+        IpAddr::V4(_) => Reach::Public,
+        IpAddr::V6(ip) if NAT64.contains(&ip) => {
+            reach(Ipv4Addr::from_bits(ip.to_bits() as u32).into())
+        }
+        IpAddr::V6(ip)
+            if ip.is_unspecified() || ip.is_multicast() || ip.is_unicast_link_local() =>
+        {
+            Reach::Never
+        }
+        IpAddr::V6(ip)
+            if GLOBAL_V6.contains(&ip) && !PRIVATE_V6.iter().any(|net| net.contains(&ip)) =>
+        {
+            Reach::Public
+        }
+        IpAddr::V6(_) => Reach::Private,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allows(guard: &Guard, host: &str, addresses: &[&str]) -> bool {
+        let addresses: Vec<_> =
+            addresses.iter().map(|ip| SocketAddr::new(ip.parse().unwrap(), 443)).collect();
+        guard.check(&Host::parse(host).unwrap(), &addresses).is_ok()
+    }
+
+    fn written(host: &str) -> Guard {
+        Guard { written: Host::parse(host).ok(), ..Guard::default() }
+    }
+
+    #[test]
+    fn addresses_are_judged_by_range_and_by_the_ipv4_inside_them() {
+        for (expected, addresses) in [
+            (
+                Reach::Public,
+                "8.8.8.8 172.32.0.1 100.128.0.1 2606:4700::1 ::ffff:8.8.8.8 64:ff9b::808:808",
+            ),
+            (
+                Reach::Private,
+                "127.0.0.1 10.1.2.3 172.31.255.255 192.168.0.1 100.64.0.1 198.19.0.1 203.0.113.9",
+            ),
+            (
+                Reach::Private,
+                "::1 fd00::1 2001:db8::1 2002:a00:1::1 ::ffff:10.0.0.1 64:ff9b::7f00:1 ::10.0.0.1",
+            ),
+            (
+                Reach::Never,
+                "0.0.0.0 169.254.0.1 224.0.0.1 255.255.255.255 :: fe80::1 ff02::1 ::ffff:169.254.0.1",
+            ),
+        ] {
+            for address in addresses.split(' ') {
+                assert_eq!(reach(address.parse().unwrap()), expected, "{address}");
+            }
+        }
+    }
+
+    #[test]
+    fn one_private_address_refuses_the_name() {
+        assert!(allows(&Guard::default(), "api.example", &["8.8.8.8"]));
+        assert!(!allows(&Guard::default(), "api.example", &["8.8.8.8", "10.0.0.1"]));
+    }
+
+    #[test]
+    fn only_a_literal_or_localhost_is_allowed_as_written() {
+        assert!(allows(&written("10.0.0.1"), "10.0.0.1", &["10.0.0.1"]));
+        assert!(!allows(&written("10.0.0.1"), "10.0.0.2", &["10.0.0.2"]));
+        assert!(allows(&written("localhost"), "localhost", &["::1", "127.0.0.1"]));
+        assert!(!allows(&written("localhost"), "localhost", &["10.0.0.1"]));
+        assert!(!allows(&written("api.example"), "api.example", &["127.0.0.1"]));
+    }
+
+    #[test]
+    fn nothing_allows_a_link_local_address() {
+        let guard = Guard { allow_private: true, ..written("169.254.0.1") };
+        assert!(allows(&guard, "intranet.example", &["10.0.0.1"]));
+        assert!(!allows(&guard, "169.254.0.1", &["169.254.0.1"]));
+    }
+
+    #[test]
+    fn no_source_may_dial_the_gate() {
+        let listening_on =
+            |gate: &str| Guard { allow_private: true, gate: gate.parse().ok(), written: None };
+        assert!(!allows(&listening_on("127.0.0.1:443"), "a.example", &["::ffff:127.0.0.1"]));
+        assert!(!allows(&listening_on("0.0.0.0:443"), "a.example", &["127.0.0.2"]));
+        assert!(allows(&listening_on("0.0.0.0:443"), "a.example", &["8.8.8.8"]));
+        assert!(allows(&listening_on("127.0.0.1:7710"), "a.example", &["127.0.0.1"]));
+    }
+}

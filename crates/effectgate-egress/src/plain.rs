@@ -1,0 +1,65 @@
+//! Requests that are the operator's own and no agent's, such as the CLI's to a running gate.
+
+use std::fmt;
+
+use effectgate_core::http::HttpRequest;
+use http::header::USER_AGENT;
+use http::{HeaderValue, Response};
+
+use crate::dial::Dialer;
+use crate::exchange::{Exchanged, Limits, exchange, origin_of, to_wire};
+use crate::guard::Guard;
+
+/// A guarded client with no credential of its own. No tool is ever sent through one.
+pub struct PlainClient(Dialer);
+
+/// A [`PlainClient`]'s request got no whole reply.
+#[derive(Debug)]
+pub struct PlainError {
+    /// The request may have arrived all the same.
+    pub maybe_sent: bool,
+    /// The cause.
+    pub message: String,
+}
+
+impl fmt::Display for PlainError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl PlainClient {
+    /// A client that dials what `guard` allows.
+    pub fn new(guard: Guard) -> Self {
+        Self(Dialer::new(guard))
+    }
+
+    /// Sends `request` once, and gives the whole reply.
+    pub async fn send(
+        &self,
+        request: &HttpRequest,
+        limits: Limits,
+    ) -> Result<Response<Vec<u8>>, PlainError> {
+        let not_sent = |error: effectgate_core::error::Error| PlainError {
+            maybe_sent: false,
+            message: error.message,
+        };
+        let sent = |message| PlainError { maybe_sent: true, message };
+
+        let mut wire = to_wire(request, None).map_err(not_sent)?;
+        wire.headers_mut().insert(USER_AGENT, HeaderValue::from_static(crate::USER_AGENT));
+        let connection =
+            self.0.connect(&origin_of(&request.url).map_err(not_sent)?).await.map_err(not_sent)?;
+        match exchange(&self.0, connection, wire, limits).await {
+            Exchanged::NotSent(error) => Err(not_sent(error)),
+            Exchanged::NoReply(why) => Err(sent(why)),
+            Exchanged::Reply(reply) => {
+                let mut response = Response::new(
+                    reply.body.map_err(|why| sent(format!("the reply is unusable: {why}")))?,
+                );
+                (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
+                Ok(response)
+            }
+        }
+    }
+}
