@@ -1,1 +1,65 @@
-//! A gate between AI agents and what they can change: policy, approvals, and writes sent at most once.
+//! A gate between AI agents and what they can change.
+//!
+//! An agent proposes a call. The gate decides by policy, waits for a person where it must, adds
+//! credentials that the agent never sees, sends the call **at most once**, and says truthfully what
+//! happened, even after a crash.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use effectgate::{CallRequest, Config, Gate, State, Tool};
+//! use serde_json::json;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let schema = json!({"type": "object", "properties": {"amount": {"type": "integer"}}});
+//! let refund = Tool::write("bank_refund", schema, |call| async move {
+//!     Ok(json!({"refunded": call.arguments["amount"]}))
+//! });
+//! let gate = Gate::builder(Config::parse("sources: {}")?).tool(refund).temporary().open().await?;
+//!
+//! // With no policy, a write waits for a person.
+//! let agent = gate.agent("local")?;
+//! let call = agent.call(CallRequest::new("bank_refund", json!({"amount": 700}))).await?;
+//! assert_eq!(call.state, State::Pending);
+//!
+//! let digest = &call.approval.as_ref().ok_or("not held")?.digest;
+//! gate.operator().approve(call.id, digest, None).await?;
+//!
+//! let call = agent.wait(call.id, Duration::from_secs(30)).await?;
+//! assert_eq!(call.result.ok_or("no result")?.body, json!({"refunded": 700}));
+//! gate.close().await;
+//! # Ok(())
+//! # }
+//! ```
+
+mod adapter;
+mod builder;
+mod catalog;
+mod config;
+mod engine;
+mod gate;
+mod hooks;
+mod rate;
+mod request;
+mod revision;
+mod session;
+mod tokens;
+
+pub use effectgate_core::call::{
+    Approval, Call, CallId, CallResult, Delivery, Resolution, ResultKind, State, Verdict,
+};
+pub use effectgate_core::error::{Code, Error};
+pub use effectgate_core::http::RequestView;
+pub use effectgate_core::policy::{Decision, Origin};
+pub use effectgate_core::schema::Fault;
+pub use effectgate_core::tool::{Dedupe, Effect, Level};
+
+pub use crate::adapter::rust::{Tool, ToolCall, ToolError};
+pub use crate::builder::Builder;
+pub use crate::catalog::{SkippedOperation, ToolDetail, ToolSummary};
+pub use crate::config::{Config, SetupError};
+pub use crate::gate::Gate;
+pub use crate::hooks::{Notifier, Proposed};
+pub use crate::request::{CallFilter, CallPage, CallRequest, Preview};
+pub use crate::session::Session;

@@ -1,0 +1,70 @@
+//! Tools that are operations of an OpenAPI service.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use effectgate_core::call::CallId;
+use effectgate_core::digest::Digest;
+use effectgate_core::error::Error;
+use effectgate_core::http::HttpRequest;
+use effectgate_core::outcome::Outcome;
+use effectgate_core::proposal::Proposal;
+use effectgate_core::schema::Fault;
+use effectgate_egress::Upstream;
+use effectgate_openapi::Operation;
+use effectgate_store::Claim;
+use serde_json::Value;
+
+use super::{About, Adapter, Prepared};
+
+/// What the tools of one source share.
+pub(crate) struct Service {
+    pub(crate) upstream: Upstream,
+    /// Covers the credential's reference, and the headers that the gate adds.
+    pub(crate) binding: Digest,
+}
+
+pub(crate) struct HttpTool {
+    pub(crate) service: Arc<Service>,
+    pub(crate) operation: Operation,
+}
+
+#[async_trait]
+impl Adapter for HttpTool {
+    fn about(&self) -> About<'_> {
+        let Self { operation, .. } = self;
+        About {
+            summary: operation.summary(),
+            description: operation.description(),
+            method: Some(operation.method()),
+            path: Some(operation.path()),
+        }
+    }
+
+    fn input_schema(&self) -> Value {
+        self.operation.input_schema()
+    }
+
+    fn binding(&self) -> Digest {
+        self.service.binding
+    }
+
+    fn request(&self, arguments: &Value) -> Result<Option<HttpRequest>, Vec<Fault>> {
+        self.operation.request(arguments).map(Some)
+    }
+
+    async fn prepare<'a>(&'a self, proposal: &Proposal) -> Result<Box<dyn Prepared + 'a>, Error> {
+        Ok(Box::new(self.service.upstream.prepare(proposal).await?))
+    }
+
+    async fn read(&self, _: CallId, proposal: &Proposal) -> Outcome {
+        self.service.upstream.read(proposal).await
+    }
+}
+
+#[async_trait]
+impl Prepared for effectgate_egress::Prepared<'_> {
+    async fn execute(self: Box<Self>, claim: Claim) -> Outcome {
+        self.send(claim).await
+    }
+}

@@ -1,0 +1,50 @@
+//! What executes a source's calls.
+
+pub(crate) mod http;
+pub(crate) mod rust;
+
+use async_trait::async_trait;
+use effectgate_core::call::CallId;
+use effectgate_core::digest::Digest;
+use effectgate_core::error::Error;
+use effectgate_core::http::HttpRequest;
+use effectgate_core::outcome::Outcome;
+use effectgate_core::proposal::Proposal;
+use effectgate_core::schema::Fault;
+use effectgate_store::Claim;
+use serde_json::Value;
+
+/// One tool's way to its service. It decides nothing.
+#[async_trait]
+pub(crate) trait Adapter: Send + Sync {
+    fn about(&self) -> About<'_>;
+
+    /// The JSON Schema of the arguments.
+    fn input_schema(&self) -> Value;
+
+    /// Covers what a call depends on besides its schema and request, such as the credential's reference.
+    fn binding(&self) -> Digest;
+
+    /// The HTTP request that these validated arguments make, if the tool is reached by HTTP.
+    fn request(&self, arguments: &Value) -> Result<Option<HttpRequest>, Vec<Fault>>;
+
+    /// Does all that can be done without an effect, so that an error here means `not_sent`.
+    async fn prepare<'a>(&'a self, proposal: &Proposal) -> Result<Box<dyn Prepared + 'a>, Error>;
+
+    /// Executes a read, which needs no claim.
+    async fn read(&self, id: CallId, proposal: &Proposal) -> Outcome;
+}
+
+/// A call that lacks only its claim.
+#[async_trait]
+pub(crate) trait Prepared: Send {
+    async fn execute(self: Box<Self>, claim: Claim) -> Outcome;
+}
+
+/// What lists say of a tool.
+pub(crate) struct About<'a> {
+    pub(crate) summary: &'a str,
+    pub(crate) description: &'a str,
+    pub(crate) method: Option<&'a str>,
+    pub(crate) path: Option<&'a str>,
+}

@@ -1,0 +1,259 @@
+//! Tools that are Rust closures.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use effectgate_core::call::CallId;
+use effectgate_core::digest::{Digest, Hasher};
+use effectgate_core::error::Error;
+use effectgate_core::http::HttpRequest;
+use effectgate_core::outcome::Outcome;
+use effectgate_core::policy::{LevelRule, Selector, ToolPolicy};
+use effectgate_core::proposal::Proposal;
+use effectgate_core::schema::{Fault, InputSchema};
+use effectgate_core::tool::{Dedupe, Effect, Level, MAX_NAME_LENGTH};
+use effectgate_store::Claim;
+use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{About, Adapter, Prepared};
+use crate::catalog::Entry;
+use crate::config::{DEFAULT_TENANT, FromText, SetupError, SourceName};
+
+type Handler = dyn Fn(ToolCall) -> Pin<Box<dyn Future<Output = Result<Value, ToolError>> + Send>>
+    + Send
+    + Sync;
+
+/// A tool written in Rust. It passes the same checks as any other, and a write's closure runs at
+/// most once for each call.
+#[derive(Clone)]
+#[must_use]
+pub struct Tool {
+    name: String,
+    description: String,
+    schema: Value,
+    effect: Effect,
+    level: Level,
+    always_ask: bool,
+    dedupe: Dedupe,
+    tenants: Vec<String>,
+    timeout: Duration,
+    handler: Arc<Handler>,
+}
+
+impl Tool {
+    /// A tool that changes nothing. Its level is `safe`.
+    ///
+    /// `name` is `<source>_<operation>` in lower case, as in `crm_find_customer`. `schema` is the JSON
+    /// Schema of its arguments, which are an object.
+    pub fn read<F>(
+        name: impl Into<String>,
+        schema: Value,
+        run: impl Fn(ToolCall) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Value, ToolError>> + Send + 'static,
+    {
+        Self { effect: Effect::Read, level: Level::Safe, ..Self::write(name, schema, run) }
+    }
+
+    /// A tool that may change something. Its level is `medium`. See [`Tool::read`] for the parameters.
+    pub fn write<F>(
+        name: impl Into<String>,
+        schema: Value,
+        run: impl Fn(ToolCall) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Value, ToolError>> + Send + 'static,
+    {
+        Self {
+            name: name.into(),
+            description: String::new(),
+            schema,
+            effect: Effect::Write,
+            level: Level::Medium,
+            always_ask: false,
+            dedupe: Dedupe::Window,
+            tenants: vec![DEFAULT_TENANT.to_owned()],
+            timeout: Duration::from_secs(30),
+            handler: Arc::new(move |call| Box::pin(run(call))),
+        }
+    }
+
+    /// What models are told of it. The first line is its summary.
+    pub fn description(self, description: impl Into<String>) -> Self {
+        Self { description: description.into(), ..self }
+    }
+
+    /// The level that it needs.
+    pub fn level(self, level: Level) -> Self {
+        Self { level, ..self }
+    }
+
+    /// Holds every call for a person, whatever the levels and `allow` rules say.
+    pub fn always_ask(self) -> Self {
+        Self { always_ask: true, ..self }
+    }
+
+    /// For how long an identical write is taken for a retry. The default is [`Dedupe::Window`].
+    pub fn dedupe(self, dedupe: Dedupe) -> Self {
+        Self { dedupe, ..self }
+    }
+
+    /// The tenants that have it, or `"*"` for all. The default is `default`.
+    pub fn tenants(self, tenants: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { tenants: tenants.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// After this long its future is dropped, and a write's outcome is unknown. The default is 30 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    pub(crate) fn into_entry(mut self) -> Result<Entry, SetupError> {
+        let fail = |why: &str| SetupError::new(format!("the Rust tool `{}`: {why}", self.name));
+        let well_formed = self.name.len() <= MAX_NAME_LENGTH
+            && self.name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+        let Some((source, _)) =
+            self.name.split_once('_').filter(|(_, rest)| well_formed && !rest.is_empty())
+        else {
+            return Err(fail(
+                "name it `<source>_<operation>`, in at most 48 lower-case letters, digits and `_`",
+            ));
+        };
+        let SourceName(source) = SourceName::from_text(source).map_err(|why| fail(&why))?;
+        match self.schema.as_object_mut().map(|root| root.entry("type").or_insert("object".into()))
+        {
+            Some(kind) if kind == "object" => {}
+            _ => return Err(fail("its schema must be that of an object")),
+        }
+        InputSchema::new(self.schema.clone())
+            .check()
+            .map_err(|why| fail(&format!("its schema is faulty: {why}")))?;
+
+        let policy = ToolPolicy {
+            name: self.name.clone(),
+            route: None,
+            source,
+            tenants: Selector::new(&self.tenants),
+            effect: self.effect,
+            level: LevelRule::Fixed(self.level),
+            always_ask: self.always_ask,
+        };
+        Ok(Entry::embedded(policy, self.dedupe, Box::new(self)))
+    }
+
+    async fn run(&self, id: CallId, proposal: &Proposal) -> Outcome {
+        let call = ToolCall {
+            id,
+            tenant: proposal.tenant().to_owned(),
+            agent: proposal.agent().to_owned(),
+            arguments: proposal.arguments().clone(),
+        };
+        let handler = Arc::clone(&self.handler);
+        // In a task of its own, a panic ends only the tool.
+        let task = AbortOnDropHandle::new(tokio::spawn(async move { handler(call).await }));
+        match tokio::time::timeout(self.timeout, task).await {
+            Ok(Ok(Ok(value))) => Outcome::value(value),
+            Ok(Ok(Err(error))) => Outcome::tool_error(self.effect, &error.message, error.certain),
+            Ok(Err(_)) => Outcome::no_reply(self.effect, "the tool panicked"),
+            Err(_) => Outcome::no_reply(
+                self.effect,
+                &format!("the tool did not finish within {:?}", self.timeout),
+            ),
+        }
+    }
+}
+
+impl fmt::Debug for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tool")
+            .field("name", &self.name)
+            .field("effect", &self.effect)
+            .finish_non_exhaustive()
+    }
+}
+
+/// What a [`Tool`]'s closure is given.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The call's id, which makes a good idempotency key for whatever the tool calls in turn.
+    pub id: CallId,
+    /// The agent's tenant.
+    pub tenant: String,
+    /// The agent.
+    pub agent: String,
+    /// The arguments, normalised and valid.
+    pub arguments: Value,
+}
+
+/// A [`Tool`] did not succeed. The agent reads the message.
+///
+/// Any error converts into one with `?`, and then leaves a write's outcome unknown: the gate cannot
+/// know how far the tool had got.
+#[derive(Debug)]
+pub struct ToolError {
+    message: String,
+    certain: bool,
+}
+
+impl ToolError {
+    /// The tool certainly had no effect. The call is `failed`, and the agent may make it again.
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self { message: message.into(), certain: true }
+    }
+
+    /// The tool may have had its effect. A write is `unknown`, and is never run again.
+    pub fn unknown(message: impl Into<String>) -> Self {
+        Self { message: message.into(), certain: false }
+    }
+}
+
+impl<E: std::error::Error> From<E> for ToolError {
+    fn from(error: E) -> Self {
+        Self::unknown(error.to_string())
+    }
+}
+
+#[async_trait]
+impl Adapter for Tool {
+    fn about(&self) -> About<'_> {
+        let summary = self.description.lines().next().unwrap_or(&self.name);
+        About { summary, description: &self.description, method: None, path: None }
+    }
+
+    fn input_schema(&self) -> Value {
+        self.schema.clone()
+    }
+
+    fn binding(&self) -> Digest {
+        Hasher::new("rust tool").finish()
+    }
+
+    fn request(&self, _: &Value) -> Result<Option<HttpRequest>, Vec<Fault>> {
+        Ok(None)
+    }
+
+    async fn prepare<'a>(&'a self, _: &Proposal) -> Result<Box<dyn Prepared + 'a>, Error> {
+        Ok(Box::new(self))
+    }
+
+    async fn read(&self, id: CallId, proposal: &Proposal) -> Outcome {
+        self.run(id, proposal).await
+    }
+}
+
+#[async_trait]
+impl Prepared for &Tool {
+    async fn execute(self: Box<Self>, claim: Claim) -> Outcome {
+        let id = claim.id();
+        match claim.spend() {
+            Ok(proposal) => self.run(id, &proposal).await,
+            Err(error) => Outcome::not_sent(error),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Opening a gate.
+
+use std::net::SocketAddr;
+
+use effectgate_core::policy::Decision;
+use effectgate_store::{Options, Store};
+use tokio::task::spawn_blocking;
+
+use crate::adapter::rust::Tool;
+use crate::config::{Config, SetupError};
+use crate::engine::{self, Engine, Setup};
+use crate::gate::Gate;
+use crate::hooks::{AnyNotifier, Hook, Notifier, Proposed};
+use crate::revision::Revision;
+
+/// What a [`Gate`] has besides its configuration.
+#[must_use]
+pub struct Builder {
+    config: Config,
+    setup: Setup,
+    notifier: Option<AnyNotifier>,
+    temporary: bool,
+}
+
+impl Builder {
+    pub(crate) fn new(config: Config) -> Self {
+        let setup = Setup {
+            rust_tools: Vec::new(),
+            hook: None,
+            address: config.listen(),
+            short_lived: false,
+        };
+        Self { config, setup, notifier: None, temporary: false }
+    }
+
+    /// Adds a tool written in Rust.
+    pub fn tool(mut self, tool: Tool) -> Self {
+        self.setup.rust_tools.push(tool);
+        self
+    }
+
+    /// Has `hook` look at every call that the policy does not deny.
+    ///
+    /// The stricter of the two decisions holds, so the hook can only tighten. If it panics, or takes
+    /// over ten seconds, the call is denied.
+    pub fn hook<F>(mut self, hook: impl Fn(Proposed) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Decision> + Send + 'static,
+    {
+        self.setup.hook = Some(Hook::new(hook));
+        self
+    }
+
+    /// Has `notifier` told of calls that need a person.
+    pub fn notifier(mut self, notifier: impl Notifier) -> Self {
+        self.notifier = Some(AnyNotifier::new(notifier));
+        self
+    }
+
+    /// Says where the HTTP doors really listen, if not at the configuration's `listen`. Links point
+    /// there, and no source may.
+    pub fn address(mut self, address: SocketAddr) -> Self {
+        self.setup.address = address;
+        self
+    }
+
+    /// Uses a new database, which goes with the gate, and leaves the configuration's `data` alone.
+    /// It suits tests and previews: nothing is remembered.
+    pub fn temporary(mut self) -> Self {
+        self.temporary = true;
+        self
+    }
+
+    /// For a process that does one thing and exits. It sends approved calls only while it is waiting
+    /// on one, and only if no other gate on the database has done so within half a second.
+    pub fn short_lived(mut self) -> Self {
+        self.setup.short_lived = true;
+        self
+    }
+
+    /// Loads the sources, opens the database and activates the configuration.
+    ///
+    /// Held calls that the configuration now changes or denies are cancelled. Those that were
+    /// approved while no gate was running are sent.
+    pub async fn open(self) -> Result<Gate, SetupError> {
+        let Self { config, setup, notifier, temporary } = self;
+        let scratch = temporary.then(tempfile::tempdir).transpose().map_err(SetupError::new)?;
+        let (folder, master_key) = match (&scratch, &config.file.master_key) {
+            (Some(scratch), _) => (scratch.path().join("data"), None),
+            (None, None) => (config.data(), None),
+            (None, Some(key)) => {
+                let missing =
+                    |why| config.error(key, format!("the master key is missing: {why}; supply it"));
+                (
+                    config.data(),
+                    Some(key.value.resolve(&config.folder).fetch().await.map_err(missing)?),
+                )
+            }
+        };
+
+        let (listener, signals) = engine::signals(notifier);
+        let load = move || -> Result<_, SetupError> {
+            // A faulty configuration must not leave a data folder behind, so it comes first.
+            let revision = Revision::compile(config, &setup.rust_tools, setup.address)?;
+            let store = Store::open(Options { folder, master_key, listener: Box::new(listener) })
+                .map_err(SetupError::new)?;
+            Ok((store, revision, setup))
+        };
+        let (store, revision, setup) = spawn_blocking(load).await.map_err(SetupError::new)??;
+        Ok(Gate::new(
+            Engine::start(store, revision, setup, signals).await.map_err(SetupError::new)?,
+            scratch,
+        ))
+    }
+}

@@ -1,0 +1,147 @@
+//! Loading an `openapi` source.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use effectgate_core::digest::{Digest, Hasher};
+use effectgate_core::policy::{LevelRule, Selector, ToolPolicy};
+use effectgate_core::tool::{default_dedupe, default_effect, default_level};
+use effectgate_egress::{Auth, Guard, Limits, Settings, USER_AGENT, Upstream};
+use effectgate_openapi::{Description, Options};
+use http::{HeaderName, HeaderValue};
+
+use super::overrides::Overrides;
+use super::{Entry, SkippedOperation, Source};
+use crate::adapter::http::{HttpTool, Service};
+use crate::config::{
+    Config, DEFAULT_TENANT, Header, SetupError, SourceEntry, Switch, UserAgent, read_file,
+};
+
+/// The largest description, in bytes.
+const MAX_BYTES: u64 = 128 << 20;
+
+pub(super) struct Loaded {
+    pub(super) source: Source,
+    pub(super) tools: Vec<Entry>,
+    pub(super) skipped: Vec<SkippedOperation>,
+}
+
+pub(super) fn load(
+    config: &Config,
+    name: &str,
+    entry: &SourceEntry,
+    gate: SocketAddr,
+) -> Result<Loaded, SetupError> {
+    let mut settings = settings(config, entry, gate)?;
+    let (description, digest) = import(config, name, entry, &settings)?;
+    let overrides = Overrides::compile(config, entry, &description)?;
+
+    let first_server =
+        || description.operations.iter().find_map(|operation| operation.server().cloned());
+    settings.credential_origins.extend(description.server.clone().or_else(first_server));
+    let written = &config.plain["sources"][name];
+    let binding =
+        Hasher::new("service").json(&written["auth"]).json(&written["idempotency_header"]).finish();
+    let service = Arc::new(Service { upstream: Upstream::new(settings), binding });
+
+    let tenants =
+        entry.tenants.as_ref().map_or_else(|| Selector::new([DEFAULT_TENANT]), Selector::new);
+    let tools = description.operations.into_iter().map(|operation| {
+        let (method, chosen) = (operation.method(), overrides.of(&operation));
+        let effect = chosen.effect.unwrap_or_else(|| default_effect(method));
+        let policy = ToolPolicy {
+            name: operation.name().to_owned(),
+            route: Some(format!("{name}:{method} {}", operation.path())),
+            source: name.to_owned(),
+            tenants: tenants.clone(),
+            effect,
+            level: chosen.level.unwrap_or_else(|| LevelRule::Fixed(default_level(method, effect))),
+            always_ask: chosen.always_ask.unwrap_or_default(),
+        };
+        let dedupe = chosen.dedupe.unwrap_or_else(|| default_dedupe(method));
+        Entry::configured(
+            policy,
+            dedupe,
+            Box::new(HttpTool { service: Arc::clone(&service), operation }),
+        )
+    });
+    let skipped = description.skipped.into_iter().map(|it| SkippedOperation {
+        source: name.to_owned(),
+        method: it.method,
+        path: it.path,
+        reason: it.reason,
+    });
+    Ok(Loaded {
+        tools: tools.collect(),
+        skipped: skipped.collect(),
+        source: Source { digest, tenants },
+    })
+}
+
+fn settings(
+    config: &Config,
+    entry: &SourceEntry,
+    gate: SocketAddr,
+) -> Result<Settings, SetupError> {
+    let auth = entry
+        .auth
+        .as_ref()
+        .map(|auth| auth.value.resolve(&config.folder).map_err(|why| config.error(auth, why)));
+    Ok(Settings {
+        guard: Guard {
+            written: entry.url.as_ref().and_then(|url| Some(url.0.host()?.to_owned())),
+            allow_private: entry.allow_private,
+            gate: Some(gate),
+        },
+        auth: auth.transpose()?,
+        credential_origins: Vec::new(),
+        idempotency_header: match entry.idempotency_header.clone() {
+            Some(Switch(header)) => header.map(|Header(name)| name),
+            None => Some(HeaderName::from_static("idempotency-key")),
+        },
+        user_agent: entry
+            .user_agent
+            .clone()
+            .map_or(HeaderValue::from_static(USER_AGENT), |UserAgent(value)| value),
+        limits: Limits { timeout: entry.timeout.0, max_body: entry.max_response_bytes },
+    })
+}
+
+fn import(
+    config: &Config,
+    name: &str,
+    entry: &SourceEntry,
+    settings: &Settings,
+) -> Result<(Description, Digest), SetupError> {
+    let file = &entry.openapi;
+    let fail = |why: String| config.error(file, format!("{}: {why}", file.value));
+    let bytes = read_file(&config.folder.join(&file.value), MAX_BYTES).map_err(|why| {
+        fail(format!("{why}; give the description's path, from this file's folder"))
+    })?;
+
+    // What the gate fills in itself is never asked of an agent.
+    let mut options = Options {
+        source: name.to_owned(),
+        url: entry.url.clone().map(|url| url.0),
+        ..Options::default()
+    };
+    options.gate_headers.push(http::header::USER_AGENT.to_string());
+    options.gate_headers.extend(settings.idempotency_header.iter().map(ToString::to_string));
+    match &settings.auth {
+        Some(Auth::Header { name, .. }) => options.gate_headers.push(name.to_string()),
+        Some(Auth::Query { name, .. }) => options.gate_query.push(name.clone()),
+        Some(Auth::Basic { .. }) | None => {}
+    }
+
+    let description =
+        effectgate_openapi::import(&bytes, &options).map_err(|why| fail(why.to_string()))?;
+    if !description.operations.is_empty()
+        && description.operations.iter().all(|it| it.server().is_none())
+    {
+        return Err(fail(format!(
+            "it names no server; add `url: https://HOST{}` to the source",
+            description.base_path
+        )));
+    }
+    Ok((description, Hasher::new("description").bytes(&bytes).finish()))
+}

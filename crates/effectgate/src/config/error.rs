@@ -1,0 +1,68 @@
+//! Why a gate cannot start.
+
+use std::path::Path;
+
+use effectgate_core::text::{clip, suggest};
+use serde_saphyr::Error as Yaml;
+
+/// The gate cannot open: its configuration is wrong, or its database cannot be used.
+///
+/// The message names the file and line where there are any, the cause, and the cure.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SetupError(String);
+
+impl SetupError {
+    pub(crate) fn new(message: impl ToString) -> Self {
+        Self(message.to_string())
+    }
+
+    pub(super) fn in_file(path: Option<&Path>, line: Option<u64>, message: String) -> Self {
+        let file = path.unwrap_or("configuration".as_ref()).display();
+        match line.filter(|line| *line > 0) {
+            Some(line) => Self(format!("{file}:{line}: {message}")),
+            None => Self(format!("{file}: {message}")),
+        }
+    }
+
+    pub(super) fn from_yaml(path: Option<&Path>, error: &Yaml) -> Self {
+        let message = match error.original_error() {
+            Yaml::SerdeUnknownField { field, expected, .. } => {
+                format!(
+                    "unknown key `{}`; {}",
+                    clip(field, 60),
+                    suggest(field, expected.iter().copied())
+                )
+            }
+            Yaml::SerdeUnknownVariant { variant, expected, .. } => {
+                format!(
+                    "unknown value `{}`; {}",
+                    clip(variant, 60),
+                    suggest(variant, expected.iter().copied())
+                )
+            }
+            Yaml::SerdeMissingField { field, .. } => format!("`{field}` is missing; add it"),
+            Yaml::DuplicateMappingKey { key: Some(key), .. } => {
+                format!("`{}` is given twice; keep one", clip(key, 60))
+            }
+            Yaml::Unexpected { expected: "sequence start", .. } => {
+                "this must be a list; write it as `[a, b]`".into()
+            }
+            Yaml::Unexpected { expected: "mapping start", .. } => {
+                "this must be `key: value` pairs; check the indentation".into()
+            }
+            other => {
+                let text = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+                let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);
+                // Our own messages come with their cure.
+                let cure = if matches!(other, Yaml::Message { .. }) {
+                    ""
+                } else {
+                    "; correct the YAML there"
+                };
+                format!("{cause}{cure}")
+            }
+        };
+        Self::in_file(path, error.location().map(|location| location.line()), message)
+    }
+}

@@ -1,0 +1,257 @@
+//! The configuration file.
+
+mod error;
+mod secret;
+mod values;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use effectgate_core::policy::Decision;
+use effectgate_core::text;
+use effectgate_core::tool::{Dedupe, Effect, Level};
+use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+pub use self::error::SetupError;
+pub(crate) use self::secret::{AuthEntry, SecretEntry};
+pub(crate) use self::values::{
+    FromText, Header, HttpUrl, Listen, Name, Rate, SourceName, Span, Switch, UserAgent,
+};
+
+/// The largest configuration file, in bytes.
+const MAX_BYTES: u64 = 16 << 20;
+
+/// The tenant of whatever names none.
+pub(crate) const DEFAULT_TENANT: &str = "default";
+
+/// A gate's configuration, read and well-formed. Its sources are loaded when the gate opens.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The file as it was named, for messages; none for text.
+    path: Option<PathBuf>,
+    /// What relative paths start from.
+    pub(crate) folder: PathBuf,
+    pub(crate) file: File,
+    /// The same, untyped, for the revision's digest.
+    pub(crate) plain: Value,
+}
+
+impl Config {
+    /// Reads a file. Paths in it are relative to it.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, SetupError> {
+        let path = path.as_ref();
+        let fail = |message| SetupError::in_file(Some(path), None, message);
+        let bytes = read_file(path, MAX_BYTES).map_err(|why| match why.kind() {
+            io::ErrorKind::NotFound => {
+                fail("there is no such file; `effectgate init DESCRIPTION` writes one".into())
+            }
+            _ => fail(format!("it cannot be read: {why}")),
+        })?;
+        Self::read(&text::decode(&bytes).map_err(|why| fail(why.to_string()))?, Some(path))
+    }
+
+    /// Reads YAML or JSON text. Paths in it are relative to the current directory.
+    pub fn parse(text: &str) -> Result<Self, SetupError> {
+        Self::read(text, None)
+    }
+
+    /// The address on which the gate's HTTP doors should listen.
+    pub fn listen(&self) -> SocketAddr {
+        self.file.listen.map_or((Ipv4Addr::LOCALHOST, 7710).into(), |Listen(address)| address)
+    }
+
+    /// The data folder.
+    pub(crate) fn data(&self) -> PathBuf {
+        self.folder.join(self.file.data.as_deref().unwrap_or(".effectgate".as_ref()))
+    }
+
+    /// The file as it is now, if this came from one.
+    pub(crate) fn reread(&self) -> Result<Self, SetupError> {
+        match self.path.as_deref().and_then(Path::file_name) {
+            Some(name) => Self::load(self.folder.join(name)),
+            None => Ok(self.clone()),
+        }
+    }
+
+    /// An error at the line of `value`.
+    pub(crate) fn error<T>(&self, value: &Spanned<T>, message: impl Into<String>) -> SetupError {
+        SetupError::in_file(self.path.as_deref(), Some(value.referenced.line()), message.into())
+    }
+
+    fn read(text: &str, path: Option<&Path>) -> Result<Self, SetupError> {
+        let fail = |message: &str| SetupError::in_file(path, None, message.to_owned());
+        let (file, plain) = match from_yaml::<Value>(text, path)? {
+            Value::Null => return Err(fail("it is empty; it needs at least `sources`")),
+            plain if plain.get("paths").is_some() && plain.get("sources").is_none() => {
+                return Err(fail(
+                    "it is an API description, not a configuration; give it to `effectgate init`",
+                ));
+            }
+            plain => (from_yaml::<File>(text, path)?, plain),
+        };
+        let beside = path.and_then(Path::parent).filter(|parent| !parent.as_os_str().is_empty());
+        let folder = std::path::absolute(beside.unwrap_or(".".as_ref()))
+            .map_err(|why| fail(&why.to_string()))?;
+        let config = Self { path: path.map(Path::to_owned), folder, file, plain };
+        match &config.file.version {
+            Some(version) if version.value != 1 => {
+                Err(config
+                    .error(version, "this release reads only `version: 1`; upgrade Effectgate"))
+            }
+            _ => Ok(config),
+        }
+    }
+}
+
+fn from_yaml<T: DeserializeOwned>(text: &str, path: Option<&Path>) -> Result<T, SetupError> {
+    // Snippets are off because the offending line may hold a secret that should not be there.
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    serde_saphyr::from_str_with_options(text, options)
+        .map_err(|error| SetupError::from_yaml(path, &error))
+}
+
+/// A file's bytes, if there are at most `limit`.
+pub(crate) fn read_file(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    use io::Read;
+    let file = fs::File::open(path)?;
+    let too_big = || io::Error::other(format!("it is over the limit of {} MiB", limit >> 20));
+    let length = file.metadata()?.len();
+    if length > limit {
+        return Err(too_big());
+    }
+    // A pipe or a device has no length to go by.
+    let mut bytes = Vec::with_capacity(length as usize);
+    file.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit { Err(too_big()) } else { Ok(bytes) }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct File {
+    version: Option<Spanned<u32>>,
+    listen: Option<Listen>,
+    pub(crate) public_url: Option<HttpUrl>,
+    data: Option<PathBuf>,
+    pub(crate) master_key: Option<Spanned<SecretEntry>>,
+    #[serde(default = "seconds::<10>")]
+    pub(crate) lease: Span,
+    #[serde(default = "seconds::<86_400>")]
+    pub(crate) approval_ttl: Span,
+    #[serde(default = "number::<256>")]
+    pub(crate) max_active_agents: usize,
+    #[serde(deserialize_with = "section")]
+    pub(crate) sources: IndexMap<SourceName, SourceEntry>,
+    #[serde(default, deserialize_with = "agents")]
+    pub(crate) agents: IndexMap<Name, AgentEntry>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) approvers: IndexMap<Spanned<Name>, ApproverEntry>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) policy: Vec<RuleEntry>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SourceEntry {
+    pub(crate) openapi: Spanned<String>,
+    pub(crate) url: Option<HttpUrl>,
+    pub(crate) auth: Option<Spanned<AuthEntry>>,
+    #[serde(default, deserialize_with = "not_empty")]
+    pub(crate) tenants: Option<Vec<String>>,
+    #[serde(default = "seconds::<30>")]
+    pub(crate) timeout: Span,
+    #[serde(default = "number::<{ 8 << 20 }>")]
+    pub(crate) max_response_bytes: usize,
+    pub(crate) idempotency_header: Option<Switch<Header>>,
+    pub(crate) user_agent: Option<UserAgent>,
+    #[serde(default)]
+    pub(crate) allow_private: bool,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) tools: IndexMap<Spanned<String>, ToolEntry>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ToolEntry {
+    pub(crate) effect: Option<Effect>,
+    pub(crate) level: Option<Spanned<String>>,
+    pub(crate) always_ask: Option<bool>,
+    pub(crate) dedupe: Option<Dedupe>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct AgentEntry {
+    pub(crate) token: Option<Spanned<SecretEntry>>,
+    pub(crate) tenant: Option<Name>,
+    #[serde(default)]
+    pub(crate) level: Level,
+    #[serde(default)]
+    pub(crate) read_only: bool,
+    #[serde(default, deserialize_with = "not_empty")]
+    pub(crate) tools: Option<Vec<String>>,
+    pub(crate) rate: Option<Switch<Rate>>,
+    pub(crate) hold: Option<values::Wait>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ApproverEntry {
+    pub(crate) token: Spanned<SecretEntry>,
+    pub(crate) tenant: Option<Name>,
+    #[serde(default)]
+    pub(crate) admin: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RuleEntry {
+    #[serde(default, deserialize_with = "not_empty")]
+    pub(crate) tools: Option<Vec<Spanned<String>>>,
+    #[serde(default, deserialize_with = "not_empty")]
+    pub(crate) agents: Option<Vec<Spanned<String>>>,
+    #[serde(default, deserialize_with = "not_empty")]
+    pub(crate) tenants: Option<Vec<Spanned<String>>>,
+    #[serde(default, deserialize_with = "not_empty")]
+    pub(crate) when: Option<Spanned<String>>,
+    pub(crate) decision: Decision,
+    pub(crate) message: Option<String>,
+}
+
+/// A section with all its entries commented out is an empty one.
+fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+/// An agent may be a name alone.
+fn agents<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<IndexMap<Name, AgentEntry>, D::Error> {
+    let agents: IndexMap<Name, Option<AgentEntry>> = section(deserializer)?;
+    Ok(agents.into_iter().map(|(name, entry)| (name, entry.unwrap_or_default())).collect())
+}
+
+/// For a key whose absence means "all". Commenting out its last item must not come to mean the same.
+fn not_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+fn seconds<const N: u64>() -> Span {
+    Span(Duration::from_secs(N))
+}
+
+fn number<const N: usize>() -> usize {
+    N
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,231 @@
+//! The one sequence that every door shares:
+//! rate gate, resolve, normalise, validate, recognise, decide, and then refuse, hold or send.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use effectgate_core::call::{Call, State, id_from_bits};
+use effectgate_core::error::{Code, Error, error, invalid_arguments};
+use effectgate_core::http::HttpRequest;
+use effectgate_core::ledger::{
+    Action, Actor, AuditEntry, Draft, Entrance, Intent, Log, Recognise, Recognition, Record,
+};
+use effectgate_core::policy::{self, Case, Decision, Grounds, Origin, Ruling};
+use effectgate_core::proposal::Proposal;
+use effectgate_core::tool::{Dedupe, Effect};
+use effectgate_store::Admission;
+use jiff::Timestamp;
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::Engine;
+use super::send::Sent;
+use super::view::MAX_WAIT;
+use crate::catalog::{Entry, unknown_tool};
+use crate::request::{CallRequest, Preview};
+use crate::revision::{AgentProfile, Revision};
+
+/// An authenticated agent, under the revision that will decide its call.
+#[derive(Clone, Copy)]
+pub(crate) struct Caller<'a> {
+    pub(crate) revision: &'a Revision,
+    pub(crate) agent: &'a AgentProfile,
+    pub(crate) origin: Origin,
+}
+
+impl Engine {
+    pub(crate) async fn invoke(
+        self: &Arc<Self>,
+        caller: Caller<'_>,
+        mut request: CallRequest,
+    ) -> Result<Call, Error> {
+        let tool = self.resolve(caller, &request.tool)?;
+        let proposal = tool.propose(&caller.agent.policy, request.arguments.take());
+        let proposal = Arc::new(proposal.map_err(|faults| invalid_arguments(&faults))?);
+        let intent = intent(tool, &proposal, &request)?;
+
+        // A retry gets its call even if policy would now deny it. Reads are not stored, so a plain
+        // one is looked for only if it is about to be held.
+        let mut despite = None;
+        if proposal.effect() == Effect::Write
+            || intent.key.is_some()
+            || intent.approval_id.is_some()
+        {
+            match self.store.query(Recognise(intent.clone())).await?? {
+                Recognition::Known(record) => {
+                    return self.answer(*record, true, request.wait).await;
+                }
+                Recognition::New { despite: obstacle } => despite = obstacle,
+            }
+        }
+
+        let ruling = self.decide(caller, tool, proposal.arguments()).await;
+        let draft = Draft {
+            id: id_from_bits(Uuid::now_v7().as_u128()),
+            intent,
+            tool: tool.policy.name.clone(),
+            source: tool.configured.then(|| tool.policy.source.clone()),
+            effect: proposal.effect(),
+            origin: caller.origin,
+            session: request.session,
+            turn: request.turn,
+            revision: caller.revision.digest,
+            grounds: ruling.grounds.to_string(),
+            approval_ttl: caller.revision.config.file.approval_ttl.0,
+        };
+        let admission = match (ruling.decision, proposal.effect(), despite) {
+            (Decision::Allow, Effect::Read, None) => {
+                return self.read(tool, draft, &proposal).await;
+            }
+            (Decision::Allow, _, None) => match self.send_allowed(tool, draft, proposal).await? {
+                Sent::Now(record, result) => return Ok(self.show_with(record, result)),
+                Sent::Not(admission) => admission,
+            },
+            (Decision::Allow | Decision::Ask, ..) => {
+                self.store.admit(draft, proposal, Entrance::Held).await?
+            }
+            _ => return Err(self.deny(&draft, ruling).await),
+        };
+        match admission {
+            Admission::Known(record) => self.answer(record, true, request.wait).await,
+            Admission::Stored(record) | Admission::Claimed(record, ..) => {
+                self.answer(record, false, request.wait).await
+            }
+        }
+    }
+
+    /// Goes as far as the decision. It fetches no secret, sends nothing and stores nothing.
+    pub(crate) async fn preview(
+        &self,
+        caller: Caller<'_>,
+        request: CallRequest,
+    ) -> Result<Preview, Error> {
+        let tool = self.resolve(caller, &request.tool)?;
+        let mut preview = Preview {
+            tool: tool.policy.name.clone(),
+            decision: None,
+            approval_required: false,
+            message: None,
+            errors: Vec::new(),
+            request: None,
+        };
+        match tool.propose(&caller.agent.policy, request.arguments) {
+            Ok(proposal) => {
+                let Ruling { decision, message, .. } =
+                    self.decide(caller, tool, proposal.arguments()).await;
+                (preview.decision, preview.approval_required) =
+                    (Some(decision), decision == Decision::Ask);
+                (preview.message, preview.request) =
+                    (message, proposal.request().map(HttpRequest::view));
+            }
+            Err(faults) => preview.errors = faults,
+        }
+        Ok(preview)
+    }
+
+    fn resolve<'a>(
+        &self,
+        Caller { revision, agent, .. }: Caller<'a>,
+        name: &str,
+    ) -> Result<&'a Arc<Entry>, Error> {
+        let max_active = revision.config.file.max_active_agents;
+        self.rate.lock().admit(&agent.policy.name, agent.rate, max_active, Instant::now())?;
+        revision
+            .catalog
+            .get(name)
+            .filter(|tool| agent.policy.sees(&tool.policy))
+            .ok_or_else(unknown_tool)
+    }
+
+    async fn decide(
+        &self,
+        Caller { revision, agent, origin }: Caller<'_>,
+        tool: &Entry,
+        arguments: &Value,
+    ) -> Ruling {
+        let case = Case {
+            agent: &agent.policy,
+            tool: &tool.policy,
+            arguments,
+            origin,
+            now: Timestamp::now(),
+        };
+        let ruling = policy::decide(&revision.rules, case);
+        match &self.setup.hook {
+            Some(hook) if ruling.decision != Decision::Deny => match hook.review(case).await {
+                stricter if stricter > ruling.decision => {
+                    Ruling { decision: stricter, grounds: Grounds::Hook, message: None }
+                }
+                _ => ruling,
+            },
+            _ => ruling,
+        }
+    }
+
+    async fn deny(&self, draft: &Draft, ruling: Ruling) -> Error {
+        if matches!(ruling.grounds, Grounds::Unevaluable(..)) {
+            tracing::warn!("a call to {} was denied, because {}", draft.tool, ruling.grounds);
+        }
+        if let Err(error) = self.store.execute(Log(vec![audit_entry(draft, Action::Denied)])).await
+        {
+            tracing::warn!(%error, "a denial is missing from the audit log");
+        }
+        error(Code::Denied, ruling.message.unwrap_or_else(|| "this call is not allowed".into()))
+    }
+
+    /// An allowed read costs no commit.
+    async fn read(&self, tool: &Entry, draft: Draft, proposal: &Proposal) -> Result<Call, Error> {
+        let _room = self.make_room()?;
+        self.store
+            .log_later(AuditEntry { call: Some(draft.id), ..audit_entry(&draft, Action::Read) })?;
+        let record = draft.into_record(proposal.digest(), Timestamp::now());
+        let outcome = tool.adapter.read(record.id, proposal).await;
+        let ending = outcome.ending;
+        let record = Record {
+            state: ending.state,
+            delivery: ending.delivery,
+            error: ending.error,
+            ..record
+        };
+        Ok(self.show_with(record, outcome.result))
+    }
+
+    /// A held call is answered once a person has had `wait` to decide, and an allowed one once it has
+    /// left `sending`.
+    async fn answer(&self, record: Record, replayed: bool, wait: Duration) -> Result<Call, Error> {
+        let agent = Actor::Agent { tenant: record.tenant.clone(), name: record.agent.clone() };
+        let wait = if record.hold.is_some() { wait } else { MAX_WAIT };
+        let record =
+            self.follow(record, wait, |state| state.is_final() || state == State::Unknown).await;
+        let mut call = self.show(record, &agent).await?;
+        call.replayed = replayed;
+        Ok(call)
+    }
+}
+
+fn intent(tool: &Entry, proposal: &Proposal, request: &CallRequest) -> Result<Intent, Error> {
+    Ok(Intent {
+        tenant: proposal.tenant().to_owned(),
+        agent: proposal.agent().to_owned(),
+        fingerprint: proposal.fingerprint(),
+        // The answer to an earlier read would be stale.
+        dedupe: if proposal.effect() == Effect::Read { Dedupe::InFlight } else { tool.dedupe },
+        key: request.key()?,
+        repeat_of: request.repeat_of,
+        approval_id: request.approval_id,
+    })
+}
+
+fn audit_entry(draft: &Draft, action: Action) -> AuditEntry {
+    AuditEntry {
+        at: Timestamp::now(),
+        action,
+        tenant: draft.intent.tenant.clone(),
+        agent: draft.intent.agent.clone(),
+        tool: draft.tool.clone(),
+        call: None,
+        by: Some(draft.intent.agent.clone()),
+        why: Some(draft.grounds.clone()),
+        revision: Some(draft.revision),
+    }
+}

@@ -1,0 +1,127 @@
+//! From a decision to an outcome: credentials, connect, commit `sending`, write once, commit the rest.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use effectgate_core::call::CallResult;
+use effectgate_core::error::{Code, Error, with_hint};
+use effectgate_core::ledger::{Draft, Entrance, Record};
+use effectgate_core::outcome::Outcome;
+use effectgate_core::proposal::Proposal;
+use effectgate_store::{Admission, Claim, Lease};
+use tokio::time::sleep;
+
+use super::Engine;
+use super::activate::Standing;
+use crate::adapter::Prepared;
+use crate::catalog::Entry;
+
+/// The pause between tries at recording an outcome.
+const SETTLE_PAUSE: Duration = Duration::from_millis(250);
+
+/// What became of an allowed call.
+pub(super) enum Sent {
+    /// This request sent it.
+    Now(Record, Option<CallResult>),
+    /// It could not connect, or under the lock it was a retry or needed a person.
+    Not(Admission),
+}
+
+impl Engine {
+    /// Sends an allowed call, in a task of its own that a caller cannot interrupt by hanging up.
+    pub(super) async fn send_allowed(
+        self: &Arc<Self>,
+        tool: &Arc<Entry>,
+        draft: Draft,
+        proposal: Arc<Proposal>,
+    ) -> Result<Sent, Error> {
+        let (engine, tool, room) = (Arc::clone(self), Arc::clone(tool), self.make_room()?);
+        let task = self.tasks.spawn(async move {
+            let _room = room;
+            let prepared = match tool.adapter.prepare(&proposal).await {
+                Ok(prepared) => prepared,
+                Err(cause) => {
+                    return engine
+                        .store
+                        .admit(draft, proposal, Entrance::Failed(cause))
+                        .await
+                        .map(Sent::Not);
+                }
+            };
+            match engine.store.admit(draft, proposal, Entrance::Claimed(engine.lease())).await? {
+                Admission::Claimed(sending, claim, lease) => {
+                    Ok(match engine.carry_out(prepared, claim, lease).await {
+                        Some((record, result)) => Sent::Now(record, result),
+                        // What has not been committed is not reported.
+                        None => Sent::Now(sending, None),
+                    })
+                }
+                other => Ok(Sent::Not(other)),
+            }
+        });
+        task.await.unwrap_or_else(|_| {
+            let hint = "It may have been sent. Repeat the same request, which gets the call if there is one.";
+            Err(with_hint(Code::Unavailable, "the gate was interrupted", hint))
+        })
+    }
+
+    /// Tries once to send an approved call. An error is what kept it from being sent.
+    pub(super) async fn send_approved(self: &Arc<Self>, record: &Record) -> Result<(), Error> {
+        let _room = self.make_room()?;
+        let revision = self.current().await?;
+        let (tool, proposal) = match self.review(&revision, record).await? {
+            Standing::Valid(tool, proposal) => (tool, Arc::new(*proposal)),
+            Standing::Cancelled | Standing::Foreign => return Ok(()),
+        };
+        let prepared = tool.adapter.prepare(&proposal).await?;
+        let (claim, lease) =
+            self.store.take(record.id, proposal, revision.digest, self.lease()).await?;
+        self.carry_out(prepared, claim, lease).await;
+        Ok(())
+    }
+
+    /// Spends the claim, and gives the outcome if that could be committed at the first try.
+    async fn carry_out(
+        self: &Arc<Self>,
+        prepared: Box<dyn Prepared + '_>,
+        claim: Claim,
+        lease: Lease,
+    ) -> Option<(Record, Option<CallResult>)> {
+        let renewing = async {
+            loop {
+                sleep(self.lease() / 2).await;
+                // If this fails the call turns `unknown` for a while, and our report still settles it.
+                let _ = self.store.renew(lease).await;
+            }
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = prepared.execute(claim) => outcome,
+            never = renewing => never,
+        };
+        match self.store.settle(lease, &outcome).await {
+            Ok(record) => Some((record, outcome.result)),
+            Err(error) => {
+                tracing::warn!(%error, "an outcome cannot be recorded yet");
+                self.tasks.spawn(Arc::clone(self).keep_settling(lease, outcome));
+                None
+            }
+        }
+    }
+
+    /// Nobody else knows this outcome, so it is offered until it lands.
+    async fn keep_settling(self: Arc<Self>, lease: Lease, outcome: Outcome) {
+        while self
+            .store
+            .settle(lease, &outcome)
+            .await
+            .is_err_and(|error| error.code == Code::Unavailable)
+        {
+            sleep(SETTLE_PAUSE).await;
+        }
+    }
+
+    pub(super) fn lease(&self) -> Duration {
+        self.revision.load().config.file.lease.0
+    }
+}

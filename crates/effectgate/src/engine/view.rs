@@ -1,0 +1,109 @@
+//! Showing stored calls, and waiting for them to change.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use effectgate_core::call::{self, Call, CallId, CallResult, Delivery, State};
+use effectgate_core::error::Error;
+use effectgate_core::ledger::{Actor, Read, Record};
+
+use super::Engine;
+
+/// The longest that one request waits on a call.
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(600);
+
+impl Engine {
+    /// The call with all that `viewer` may see of it.
+    pub(crate) async fn show(&self, record: Record, viewer: &Actor) -> Result<Call, Error> {
+        let answered = record.delivery == Delivery::ResponseReceived;
+        let result = if answered { self.store.result(record.id).await? } else { None };
+        let mut call = self.show_with(record, result);
+        if !matches!(viewer, Actor::Agent { .. }) {
+            let input = self.store.input(call.id).await?;
+            (call.arguments, call.request) = (Some(input.arguments), input.request);
+        }
+        Ok(call)
+    }
+
+    /// The call with this result, and without reading anything more.
+    pub(crate) fn show_with(&self, record: Record, result: Option<CallResult>) -> Call {
+        let mut call = call::from_record(record, |id| self.link(id));
+        call.result = result;
+        call
+    }
+
+    /// [`Engine::watch_for`], on behalf of a caller.
+    pub(crate) async fn follow(
+        &self,
+        record: Record,
+        wait: Duration,
+        enough: fn(State) -> bool,
+    ) -> Record {
+        if wait.is_zero() || enough(record.state) {
+            return record;
+        }
+        let _waiting = Counted::new(&self.waiting);
+        self.watch_for(record, wait, enough).await
+    }
+
+    /// The call as it stands once its state is `enough`, the time is up, or the gate closes.
+    pub(super) async fn watch_for(
+        &self,
+        mut record: Record,
+        wait: Duration,
+        enough: fn(State) -> bool,
+    ) -> Record {
+        let mut watch = self.store.watch(record.id);
+        let following = async {
+            loop {
+                // While the database is away, what we last saw is still the best answer.
+                if let Ok(Ok(latest)) =
+                    self.store.query(Read { id: record.id, by: Actor::Gate }).await
+                {
+                    record = latest;
+                }
+                if enough(record.state) {
+                    return;
+                }
+                watch.changed().await;
+            }
+        };
+        let _ =
+            tokio::time::timeout(wait.min(MAX_WAIT), self.closing.run_until_cancelled(following))
+                .await;
+        record
+    }
+
+    /// Where people reach the gate, with no slash at the end.
+    pub(crate) fn public_url(&self) -> String {
+        let mut address = self.setup.address;
+        if address.ip().is_unspecified() {
+            address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+        }
+        let written = &self.revision.load().config.file.public_url;
+        written.as_ref().map_or_else(
+            || format!("http://{address}"),
+            |url| url.0.as_str().trim_end_matches('/').to_owned(),
+        )
+    }
+
+    fn link(&self, id: CallId) -> String {
+        format!("{}/calls/{id}", self.public_url())
+    }
+}
+
+/// Counts for as long as it lives, even in a future that is dropped.
+struct Counted<'a>(&'a AtomicUsize);
+
+impl<'a> Counted<'a> {
+    fn new(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Ordering::Relaxed);
+        Self(count)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,162 @@
+//! What happens with nobody asking: expiry, sending what was approved, and notices.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use effectgate_core::call::{CallId, State};
+use effectgate_core::error::{Code, Error};
+use effectgate_core::ledger::{Action, Actor, Advance, AuditEntry, Event, Lapse, Read, Record};
+use jiff::Timestamp;
+use tokio::sync::{Notify, mpsc};
+use tokio::task::JoinHandle;
+
+use super::Engine;
+use crate::hooks::AnyNotifier;
+
+/// How often the worker looks for what other processes, and the clock, have done.
+const TICK: Duration = Duration::from_millis(100);
+
+/// An approved call that cannot be sent is tried at these growing intervals, so that the approval is
+/// not wasted, and then given up.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const GIVE_UP: Duration = Duration::from_secs(15 * 60);
+
+/// How long a short-lived process leaves an approved call to a running gate.
+const HEAD_START: Duration = Duration::from_millis(500);
+
+/// The most notices that may wait; beyond it, they are dropped and logged.
+const MAX_NOTICES: usize = 4096;
+
+/// How commits reach the worker.
+pub(crate) struct Signals {
+    pub(super) nudge: Arc<Notify>,
+    notices: Option<(AnyNotifier, mpsc::Receiver<CallId>)>,
+}
+
+/// A listener for the store, and the other end of it.
+pub(crate) fn signals(
+    notifier: Option<AnyNotifier>,
+) -> (impl Fn(&AuditEntry) + Send + 'static, Signals) {
+    let (sender, receiver) = mpsc::channel(MAX_NOTICES);
+    let signals =
+        Signals { nudge: Arc::default(), notices: notifier.map(|notifier| (notifier, receiver)) };
+    let nudge = Arc::clone(&signals.nudge);
+    let listener = move |entry: &AuditEntry| match (entry.action, entry.call) {
+        (Action::Approved, _) => nudge.notify_one(),
+        (Action::Held | Action::Unknown, Some(id)) => {
+            if let Err(mpsc::error::TrySendError::Full(_)) = sender.try_send(id) {
+                tracing::warn!(call = %id, "the notifier is too far behind, and misses this call");
+            }
+        }
+        _ => {}
+    };
+    (listener, signals)
+}
+
+impl Engine {
+    pub(super) async fn start_worker(self: &Arc<Self>, signals: Signals) -> Result<(), Error> {
+        // Whatever ran out while no gate was running has done so before anyone looks.
+        while self.sweep(self.check_in().await?.due).await? {}
+        let until_closed = self.closing.clone();
+        tokio::spawn(until_closed.run_until_cancelled_owned(Arc::clone(self).work()));
+        if let Some((notifier, notices)) = signals.notices {
+            self.tasks.spawn(Arc::clone(self).pass_on(notifier, notices));
+        }
+        Ok(())
+    }
+
+    async fn work(self: Arc<Self>) {
+        let mut couriers: HashMap<CallId, JoinHandle<()>> = HashMap::new();
+        loop {
+            // A database that is away is already refusing every request, with the cause.
+            if let Ok(pulse) = self.check_in().await {
+                couriers.retain(|_, courier| !courier.is_finished());
+                for head in pulse.heads.into_iter().filter(|head| self.should_send(head)) {
+                    couriers
+                        .entry(head.id)
+                        .or_insert_with(|| self.tasks.spawn(Arc::clone(&self).deliver(head)));
+                }
+                if self.sweep(pulse.due).await.unwrap_or(false) {
+                    continue;
+                }
+            }
+            let _ = tokio::time::timeout(TICK, self.nudge.notified()).await;
+        }
+    }
+
+    /// Ends what is due, and says whether there was any.
+    async fn sweep(&self, due: Vec<CallId>) -> Result<bool, Error> {
+        if due.is_empty() {
+            return Ok(false);
+        }
+        self.store.execute(Lapse(due)).await.map(|()| true)
+    }
+
+    fn should_send(&self, head: &Record) -> bool {
+        let has_tool =
+            head.source.is_some() || self.revision.load().catalog.get(&head.tool).is_some();
+        let left_to_us = || {
+            self.waiting.load(Ordering::Relaxed) > 0 && head.since + HEAD_START <= Timestamp::now()
+        };
+        head.state == State::Ready && has_tool && (!self.setup.short_lived || left_to_us())
+    }
+
+    /// Keeps at one approved call until it has left `ready`.
+    async fn deliver(self: Arc<Self>, mut record: Record) {
+        let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
+        while let Err(cause) = self.send_approved(&record).await {
+            let event = match cause.code {
+                // Nothing is wrong with the call itself.
+                Code::Unavailable | Code::AlreadyDecided => None,
+                _ if !cause.retryable || started.elapsed() >= GIVE_UP => Some(Event::GiveUp(cause)),
+                _ => record
+                    .error
+                    .as_ref()
+                    .is_none_or(|told| told.message != cause.message)
+                    .then_some(Event::Obstruct(cause)),
+            };
+            if let Some(event) = event {
+                let _ = self
+                    .store
+                    .execute(Advance { id: record.id, event, by: Actor::Gate, reason: None })
+                    .await;
+            }
+            record = self.watch_for(record, pause, |state| state != State::Ready).await;
+            if record.state != State::Ready || self.closing.is_cancelled() {
+                break;
+            }
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+        self.nudge.notify_one();
+    }
+
+    /// Hands notices to the notifier, those that are waiting when the gate closes included.
+    async fn pass_on(self: Arc<Self>, notifier: AnyNotifier, mut notices: mpsc::Receiver<CallId>) {
+        while let Some(id) = self
+            .closing
+            .run_until_cancelled(notices.recv())
+            .await
+            .flatten()
+            .or_else(|| notices.try_recv().ok())
+        {
+            let call = async {
+                self.show(self.store.query(Read { id, by: Actor::Gate }).await??, &Actor::Gate)
+                    .await
+            };
+            let told = match call.await {
+                Ok(call) if matches!(call.state, State::Pending | State::Unknown) => {
+                    notifier.notify(call).await
+                }
+                // It needs nobody any more.
+                Ok(_) => Ok(()),
+                Err(error) => Err(error.message),
+            };
+            if let Err(cause) = told {
+                tracing::warn!(call = %id, cause, "the notifier failed");
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The gate itself: who may come in, and looking after it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use effectgate_core::error::{Code, Error, error, with_hint};
+use effectgate_core::ledger::Actor;
+use effectgate_core::text::{clip, suggest};
+use tempfile::TempDir;
+use tokio_util::sync::DropGuard;
+
+use crate::builder::Builder;
+use crate::config::{Config, SetupError};
+use crate::engine::Engine;
+use crate::revision::LOCAL_AGENT;
+use crate::session::Session;
+
+/// A running gate. Clones share it, and it stops with the last of them and of its sessions.
+///
+/// Several gates, in one process or many, may share one configuration and its database.
+#[derive(Clone)]
+pub struct Gate {
+    pub(crate) engine: Arc<Engine>,
+    _lifetime: Arc<(DropGuard, Option<TempDir>)>,
+}
+
+impl Gate {
+    /// Opens a gate that has nothing but its configuration. See [`Builder::open`].
+    pub async fn open(config: Config) -> Result<Self, SetupError> {
+        Self::builder(config).open().await
+    }
+
+    /// Prepares a gate that also has Rust tools, a hook or a notifier.
+    pub fn builder(config: Config) -> Builder {
+        Builder::new(config)
+    }
+
+    pub(crate) fn new(engine: Arc<Engine>, scratch: Option<TempDir>) -> Self {
+        Self { _lifetime: Arc::new((engine.closing.clone().drop_guard(), scratch)), engine }
+    }
+
+    /// Acts as the agent with this name. `local` always exists, with the defaults unless the
+    /// configuration gives it others.
+    pub fn agent(&self, name: &str) -> Result<Session, Error> {
+        let revision = self.engine.revision();
+        let Some(agent) = revision.agents.get(name) else {
+            let cure = suggest(name, revision.agents.keys().map(String::as_str));
+            let message = format!("there is no agent `{}`; {cure}", clip(name, 70));
+            return Err(with_hint(
+                Code::Unauthenticated,
+                message,
+                "Name one of the configuration's `agents`.",
+            ));
+        };
+        Ok(self
+            .session(Actor::Agent { tenant: agent.policy.tenant.clone(), name: name.to_owned() }))
+    }
+
+    /// Acts as the configuration's only agent or, if it has none or several, as `local`.
+    pub fn default_agent(&self) -> Result<Session, Error> {
+        let revision = self.engine.revision();
+        let agents = &revision.config.file.agents;
+        self.agent(
+            agents.keys().next().filter(|_| agents.len() == 1).map_or(LOCAL_AGENT, |only| &only.0),
+        )
+    }
+
+    /// Acts as the approver `operator`, who sees every tenant.
+    pub fn operator(&self) -> Session {
+        self.session(Actor::Operator)
+    }
+
+    /// Acts as the agent or approver whose token this is.
+    pub async fn authenticate(&self, token: &str) -> Result<Session, Error> {
+        let revision = self.engine.current().await?;
+        let owner = revision.tokens().await.owner(token).cloned();
+        Ok(self
+            .session(owner.ok_or_else(|| error(Code::Unauthenticated, "the token is not known"))?))
+    }
+
+    /// Fetches every agent's and approver's token now. It fails if one is missing, or two are the same.
+    pub async fn check_tokens(&self) -> Result<(), SetupError> {
+        self.engine.revision().tokens().await.problems.first().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Whether calls would be taken: the database answers, and names this configuration as active.
+    pub async fn check_ready(&self) -> Result<(), Error> {
+        self.engine.current().await.map(drop)
+    }
+
+    /// Where people reach the gate, with no slash at the end.
+    pub fn public_url(&self) -> String {
+        self.engine.public_url()
+    }
+
+    /// Reads the configuration and its descriptions again, and activates them. If they are faulty,
+    /// nothing changes. `listen`, `data` and `master_key` take a restart.
+    pub async fn reload(&self) -> Result<(), SetupError> {
+        self.engine.reload().await
+    }
+
+    /// Stops sending, and waits up to 35 s for the calls under way to be recorded.
+    ///
+    /// Exiting without this is safe, but leaves those calls `unknown`.
+    pub async fn close(&self) {
+        self.engine.close().await;
+    }
+
+    fn session(&self, actor: Actor) -> Session {
+        Session::new(self.clone(), actor)
+    }
+}
+
+impl fmt::Debug for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gate")
+            .field("revision", &self.engine.revision().digest)
+            .finish_non_exhaustive()
+    }
+}

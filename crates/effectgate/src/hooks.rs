@@ -1,0 +1,97 @@
+//! Where an embedding program takes part: the policy hook, and notices.
+
+use std::error::Error;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use effectgate_core::call::Call;
+use effectgate_core::policy::{Case, Decision, Origin};
+use effectgate_core::tool::Effect;
+use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
+
+/// How long a hook or a notifier may take.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// A call that the policy has not denied, as the [hook](crate::Builder::hook) sees it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Proposed {
+    /// The agent's tenant.
+    pub tenant: String,
+    /// The agent.
+    pub agent: String,
+    /// The tool's name.
+    pub tool: String,
+    /// Whether the tool changes anything.
+    pub effect: Effect,
+    /// The arguments, normalised and valid.
+    pub arguments: Value,
+    /// The door by which it came.
+    pub origin: Origin,
+}
+
+#[derive(Clone)]
+pub(crate) struct Hook(Arc<dyn Fn(Proposed) -> Boxed<Decision> + Send + Sync>);
+
+impl Hook {
+    pub(crate) fn new<F: Future<Output = Decision> + Send + 'static>(
+        hook: impl Fn(Proposed) -> F + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(move |proposed| Box::pin(hook(proposed))))
+    }
+
+    /// A hook that panics or hangs denies.
+    pub(crate) async fn review(
+        &self,
+        Case { agent, tool, arguments, origin, .. }: Case<'_>,
+    ) -> Decision {
+        let proposed = Proposed {
+            tenant: agent.tenant.clone(),
+            agent: agent.name.clone(),
+            tool: tool.name.clone(),
+            effect: tool.effect,
+            arguments: arguments.clone(),
+            origin,
+        };
+        let hook = Arc::clone(&self.0);
+        contained(async move { hook(proposed).await }).await.unwrap_or(Decision::Deny)
+    }
+}
+
+/// Tells people about calls that need them.
+///
+/// It is called once a call has been committed as `pending` or `unknown`, by the process that made
+/// the commit. A failure is logged, and changes nothing about the call.
+pub trait Notifier: Send + Sync + 'static {
+    /// `call` is as an approver sees it, with its arguments. This has ten seconds.
+    fn notify(
+        &self,
+        call: &Call,
+    ) -> impl Future<Output = Result<(), Box<dyn Error + Send + Sync>>> + Send;
+}
+
+/// A [`Notifier`] of any type.
+pub(crate) struct AnyNotifier(Box<dyn Fn(Call) -> Boxed<Result<(), String>> + Send + Sync>);
+
+impl AnyNotifier {
+    pub(crate) fn new(notifier: impl Notifier) -> Self {
+        let notifier = Arc::new(notifier);
+        Self(Box::new(move |call| {
+            let notifier = Arc::clone(&notifier);
+            Box::pin(async move { notifier.notify(&call).await.map_err(|error| error.to_string()) })
+        }))
+    }
+
+    pub(crate) async fn notify(&self, call: Call) -> Result<(), String> {
+        contained(self.0(call)).await.unwrap_or_else(|| Err("it panicked, or took too long".into()))
+    }
+}
+
+/// Runs another program's code, which may panic or never end.
+async fn contained<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Option<T> {
+    tokio::time::timeout(TIMEOUT, AbortOnDropHandle::new(tokio::spawn(work))).await.ok()?.ok()
+}

@@ -1,0 +1,130 @@
+//! What callers ask of a [`Session`](crate::Session), and the answers that are not calls.
+
+use std::time::Duration;
+
+use effectgate_core::call::{Call, CallId, State};
+use effectgate_core::error::{Code, Error, error};
+use effectgate_core::http::RequestView;
+use effectgate_core::policy::Decision;
+use effectgate_core::schema::Fault;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+/// The longest key, session, turn or tool call id, in bytes.
+const MAX_LABEL: usize = 512;
+
+/// A proposed call. Start from [`CallRequest::new`], and set whatever else applies.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CallRequest {
+    /// The tool's name, or its route as in `shop:POST /refunds`.
+    pub tool: String,
+    /// Its arguments.
+    pub arguments: Value,
+    /// The same key, tool and arguments always give the same call. It must come from a program:
+    /// models make up a new one when they retry.
+    pub idempotency_key: Option<String>,
+    /// Repeats that call on purpose, instead of being taken for a retry of it.
+    pub repeat_of: Option<CallId>,
+    /// Gives that call, provided it has this agent, tool and arguments. It never makes a new one.
+    pub approval_id: Option<CallId>,
+    /// The caller's name for the conversation.
+    pub session: Option<String>,
+    /// The caller's name for the turn of that conversation.
+    pub turn: Option<String>,
+    /// The model's id for this tool call. With `session` and `turn`, it acts as a key.
+    pub tool_call_id: Option<String>,
+    /// How long to wait for a person if the call is held, up to ten minutes.
+    pub wait: Duration,
+}
+
+impl CallRequest {
+    /// A call with no key, which does not wait for a person.
+    pub fn new(tool: impl Into<String>, arguments: Value) -> Self {
+        Self {
+            tool: tool.into(),
+            arguments,
+            idempotency_key: None,
+            repeat_of: None,
+            approval_id: None,
+            session: None,
+            turn: None,
+            tool_call_id: None,
+            wait: Duration::ZERO,
+        }
+    }
+
+    /// The key that it has, in either form.
+    pub(crate) fn key(&self) -> Result<Option<String>, Error> {
+        let Self { idempotency_key, session, turn, tool_call_id, .. } = self;
+        let labels = [
+            ("idempotency_key", idempotency_key),
+            ("session", session),
+            ("turn", turn),
+            ("tool_call_id", tool_call_id),
+        ];
+        for (name, label) in labels {
+            if label.as_ref().is_some_and(|label| label.is_empty() || label.len() > MAX_LABEL) {
+                return Err(error(
+                    Code::BadRequest,
+                    format!("`{name}` must have 1 to {MAX_LABEL} bytes"),
+                ));
+            }
+        }
+        Ok(match (idempotency_key, session, turn, tool_call_id) {
+            (Some(key), ..) => Some(json!([key]).to_string()),
+            (None, Some(session), Some(turn), Some(id)) => {
+                Some(json!([session, turn, id]).to_string())
+            }
+            _ => None,
+        })
+    }
+}
+
+/// What would become of a call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Preview {
+    /// The tool's name.
+    pub tool: String,
+    /// The decision; none if the arguments are invalid.
+    pub decision: Option<Decision>,
+    /// The call would be held for a person.
+    pub approval_required: bool,
+    /// What the operator wrote for an agent that is denied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// What is wrong with the arguments.
+    pub errors: Vec<Fault>,
+    /// The HTTP request, without its credential.
+    pub request: Option<RequestView>,
+}
+
+/// Which calls to list. Each field that is set narrows the list.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct CallFilter {
+    /// In this state.
+    pub state: Option<State>,
+    /// Of this agent.
+    pub agent: Option<String>,
+    /// To this tool.
+    pub tool: Option<String>,
+    /// In this session.
+    pub session: Option<String>,
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+    /// The most calls on the page: 100 by default, and 1,000 at most.
+    pub limit: Option<usize>,
+}
+
+/// Some calls, the newest first, without their arguments and results.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CallPage {
+    /// The calls.
+    pub calls: Vec<Call>,
+    /// Present if there are more.
+    pub next_cursor: Option<String>,
+}

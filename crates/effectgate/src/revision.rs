@@ -1,0 +1,163 @@
+//! One immutable revision of the configuration: who there is, what they can call, and the rules.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use effectgate_core::digest::{Digest, Hasher};
+use effectgate_core::expression::Expression;
+use effectgate_core::policy::{Agent, RULE_VARIABLES, Rule, Selector};
+use effectgate_core::text::suggest;
+use serde_saphyr::Spanned;
+use tokio::sync::OnceCell;
+
+use crate::adapter::rust::Tool;
+use crate::catalog::Catalog;
+use crate::config::{
+    AgentEntry, Config, DEFAULT_TENANT, Name, Rate, RuleEntry, SetupError, Switch,
+};
+use crate::tokens::Tokens;
+
+/// The agent that every configuration has, for the local CLI and MCP on stdio. It has no token.
+pub(crate) const LOCAL_AGENT: &str = "local";
+
+const DEFAULT_RATE: Rate = Rate { calls: 16, period: Duration::from_secs(1) };
+
+/// Under the 60 s after which most MCP clients give up on a call.
+const DEFAULT_HOLD: Duration = Duration::from_secs(25);
+
+pub(crate) struct Revision {
+    /// Covers sources, agents, approvers and policy, and nothing that differs between machines.
+    pub(crate) digest: Digest,
+    pub(crate) config: Config,
+    pub(crate) catalog: Catalog,
+    pub(crate) agents: HashMap<String, AgentProfile>,
+    pub(crate) approvers: HashMap<String, ApproverProfile>,
+    pub(crate) rules: Vec<Rule>,
+    /// Only the HTTP doors need them, and the operator's shell may not have them.
+    tokens: OnceCell<Tokens>,
+}
+
+pub(crate) struct AgentProfile {
+    pub(crate) policy: Agent,
+    pub(crate) rate: Option<Rate>,
+    pub(crate) hold: Duration,
+}
+
+pub(crate) struct ApproverProfile {
+    pub(crate) tenant: String,
+    pub(crate) admin: bool,
+}
+
+impl Revision {
+    /// Loads the sources and compiles the policy. It blocks.
+    pub(crate) fn compile(
+        config: Config,
+        rust_tools: &[Tool],
+        gate: SocketAddr,
+    ) -> Result<Self, SetupError> {
+        let catalog = Catalog::load(&config, rust_tools, gate)?;
+
+        let mut agents = HashMap::from([agent(LOCAL_AGENT, &AgentEntry::default())]);
+        agents.extend(config.file.agents.iter().map(|(name, entry)| agent(&name.0, entry)));
+
+        let mut approvers = HashMap::new();
+        for (name, entry) in &config.file.approvers {
+            let Name(text) = &name.value;
+            if ["operator", "gate"].contains(&text.as_str()) {
+                return Err(config.error(
+                    name,
+                    format!("the approver name `{text}` is reserved; choose another"),
+                ));
+            }
+            approvers.insert(
+                text.clone(),
+                ApproverProfile { tenant: tenant(entry.tenant.as_ref()), admin: entry.admin },
+            );
+        }
+
+        let rules = config.file.policy.iter().map(|entry| rule(&config, entry, &agents, &catalog));
+        let rules = rules.collect::<Result<_, _>>()?;
+        let digest = digest(&config, &catalog);
+        Ok(Self { digest, config, catalog, agents, approvers, rules, tokens: OnceCell::new() })
+    }
+
+    pub(crate) async fn tokens(&self) -> &Tokens {
+        self.tokens.get_or_init(|| Tokens::fetch(&self.config)).await
+    }
+}
+
+pub(crate) fn tenant(written: Option<&Name>) -> String {
+    written.map_or(DEFAULT_TENANT, |name| &name.0).to_owned()
+}
+
+fn agent(name: &str, entry: &AgentEntry) -> (String, AgentProfile) {
+    let profile = AgentProfile {
+        policy: Agent {
+            name: name.to_owned(),
+            tenant: tenant(entry.tenant.as_ref()),
+            level: entry.level,
+            read_only: entry.read_only,
+            tools: entry.tools.as_ref().map(Selector::new).unwrap_or_default(),
+        },
+        rate: entry.rate.map_or(Some(DEFAULT_RATE), |Switch(rate)| rate),
+        hold: entry.hold.map_or(DEFAULT_HOLD, |hold| hold.0),
+    };
+    (name.to_owned(), profile)
+}
+
+fn rule(
+    config: &Config,
+    entry: &RuleEntry,
+    agents: &HashMap<String, AgentProfile>,
+    catalog: &Catalog,
+) -> Result<Rule, SetupError> {
+    for name in entry.agents.iter().flatten() {
+        let selector = Selector::new([&name.value]);
+        if !name.value.contains('*') && !agents.keys().any(|agent| selector.selects(agent)) {
+            let cure = suggest(&name.value, agents.keys().map(String::as_str));
+            return Err(config.error(name, format!("there is no agent `{}`; {cure}", name.value)));
+        }
+    }
+    // Not an error: the tool may be one that only an embedding program has.
+    for name in entry.tools.iter().flatten().filter(|name| catalog.get(&name.value).is_none()) {
+        let selector = Selector::new([&name.value]);
+        if !catalog.iter().any(|tool| selector.selects_tool(&tool.policy)) {
+            let cure = suggest(&name.value, catalog.iter().map(|tool| tool.policy.name.as_str()));
+            tracing::warn!(
+                "{}",
+                config.error(name, format!("`{}` matches no tool; {cure}", name.value))
+            );
+        }
+    }
+
+    let selector = |names: &Option<Vec<Spanned<String>>>| {
+        names
+            .as_ref()
+            .map(|names| Selector::new(names.iter().map(|name| &name.value)))
+            .unwrap_or_default()
+    };
+    let compile = |when: &Spanned<String>| {
+        Expression::compile(&when.value, RULE_VARIABLES).map_err(|why| config.error(when, why))
+    };
+    Ok(Rule {
+        tools: selector(&entry.tools),
+        agents: selector(&entry.agents),
+        tenants: selector(&entry.tenants),
+        when: entry.when.as_ref().map(compile).transpose()?,
+        decision: entry.decision,
+        message: entry.message.clone(),
+    })
+}
+
+fn digest(config: &Config, catalog: &Catalog) -> Digest {
+    // A description counts by its contents, not by where it lies.
+    let mut sources = config.plain["sources"].clone();
+    for (name, source) in &catalog.sources {
+        if let Some(path) = sources.get_mut(name).and_then(|entry| entry.get_mut("openapi")) {
+            *path = source.digest.to_string().into();
+        }
+    }
+    let sections = ["agents", "approvers", "policy"].map(|section| &config.plain[section]);
+    sections.into_iter().fold(Hasher::new("revision").json(&sources), Hasher::json).finish()
+}

@@ -1,0 +1,263 @@
+//! The gate, as one agent or approver meets it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use effectgate_core::call::{Call, CallId, State, Verdict};
+use effectgate_core::error::{Code, Error, error, with_hint};
+use effectgate_core::ledger::{Actor, Advance, Event, Read, Record};
+use effectgate_core::policy::Origin;
+use effectgate_store::Filter;
+
+use crate::catalog::{Entry, SkippedOperation, ToolDetail, ToolSummary, unknown_tool};
+use crate::engine::Caller;
+use crate::gate::Gate;
+use crate::request::{CallFilter, CallPage, CallRequest, Preview};
+use crate::revision::Revision;
+
+/// The longest reason, in bytes.
+const MAX_REASON: usize = 4096;
+
+const DEFAULT_PAGE: usize = 100;
+const MAX_PAGE: usize = 1000;
+
+/// One agent's or approver's way into a [`Gate`].
+///
+/// Agents make calls and see their own. Approvers decide calls, and see their tenant's. Whatever is
+/// someone else's reads exactly as if it did not exist.
+///
+/// An `Err` is a refusal, and has changed nothing. A call that went wrong is an `Ok`, with its
+/// `state` and `error`.
+#[derive(Clone, Debug)]
+pub struct Session {
+    gate: Gate,
+    actor: Actor,
+    origin: Origin,
+}
+
+impl Session {
+    pub(crate) fn new(gate: Gate, actor: Actor) -> Self {
+        Self { gate, actor, origin: Origin::Library }
+    }
+
+    /// The same, for calls that come by another door. Rules see it as `origin`.
+    #[must_use]
+    pub fn via(self, origin: Origin) -> Self {
+        Self { origin, ..self }
+    }
+
+    /// How long a door that has no `wait` of its own should wait for a person; none for an approver.
+    pub fn hold(&self) -> Option<Duration> {
+        self.caller(&self.gate.engine.revision()).ok().map(|caller| caller.agent.hold)
+    }
+
+    /// Proposes a call. Once it is claimed, dropping this future does not interrupt it.
+    pub async fn call(&self, request: CallRequest) -> Result<Call, Error> {
+        let revision = self.gate.engine.current().await?;
+        self.gate.engine.invoke(self.caller(&revision)?, request).await
+    }
+
+    /// Says what would become of a new call. It fetches no secret, sends nothing and stores nothing.
+    pub async fn preview(&self, request: CallRequest) -> Result<Preview, Error> {
+        let revision = self.gate.engine.current().await?;
+        self.gate.engine.preview(self.caller(&revision)?, request).await
+    }
+
+    /// A call as it stands now.
+    pub async fn get(&self, id: CallId) -> Result<Call, Error> {
+        self.wait(id, Duration::ZERO).await
+    }
+
+    /// A call as it stands once it is final, or after `timeout`, which is ten minutes at most.
+    pub async fn wait(&self, id: CallId, timeout: Duration) -> Result<Call, Error> {
+        self.check().await?;
+        let engine = &self.gate.engine;
+        let record = engine.store.query(Read { id, by: self.actor.clone() }).await??;
+        engine.show(engine.follow(record, timeout, State::is_final).await, &self.actor).await
+    }
+
+    /// A page of calls, the newest first.
+    pub async fn list(&self, filter: CallFilter) -> Result<CallPage, Error> {
+        let limit = filter.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
+        let mut records = self.records(filter, limit + 1).await?;
+        let next_cursor = (records.len() > limit).then(|| records[limit - 1].id.to_string());
+        records.truncate(limit);
+        let calls =
+            records.into_iter().map(|record| self.gate.engine.show_with(record, None)).collect();
+        Ok(CallPage { calls, next_cursor })
+    }
+
+    /// Approves a held call, which is then sent with no further request. `digest` is the one from the
+    /// call that the person was shown.
+    pub async fn approve(
+        &self,
+        id: CallId,
+        digest: &str,
+        reason: Option<&str>,
+    ) -> Result<Call, Error> {
+        self.advance(id, Event::Approve(digest.to_owned()), reason).await
+    }
+
+    /// Rejects a held call. The agent reads the reason.
+    pub async fn reject(&self, id: CallId, reason: Option<&str>) -> Result<Call, Error> {
+        self.advance(id, Event::Reject, reason).await
+    }
+
+    /// Withdraws a call that has not been sent. An agent may cancel its own.
+    pub async fn cancel(&self, id: CallId, reason: Option<&str>) -> Result<Call, Error> {
+        self.advance(id, Event::Cancel, reason).await
+    }
+
+    /// Withdraws the unsent calls that were made with this `session` and `turn`, and gives them.
+    pub async fn cancel_turn(&self, session: &str, turn: &str) -> Result<Vec<Call>, Error> {
+        let mut cancelled = Vec::new();
+        for state in [State::Pending, State::Ready] {
+            let mut filter = CallFilter {
+                state: Some(state),
+                session: Some(session.to_owned()),
+                ..CallFilter::default()
+            };
+            while let page @ [.., last] = self.records(filter.clone(), MAX_PAGE).await?.as_slice() {
+                for record in page.iter().filter(|record| record.turn.as_deref() == Some(turn)) {
+                    match self.cancel(record.id, Some("its turn was cancelled")).await {
+                        Err(error) if error.code == Code::AlreadyDecided => {}
+                        call => cancelled.push(call?),
+                    }
+                }
+                filter.cursor = Some(last.id.to_string());
+            }
+        }
+        Ok(cancelled)
+    }
+
+    /// Records a person's verdict on a call whose outcome is unknown.
+    pub async fn resolve(
+        &self,
+        id: CallId,
+        verdict: Verdict,
+        reason: Option<&str>,
+    ) -> Result<Call, Error> {
+        self.advance(id, Event::Resolve(verdict), reason).await
+    }
+
+    /// The tools that exist for this session, in order of name.
+    pub async fn tools(&self) -> Result<Vec<ToolSummary>, Error> {
+        let revision = self.check().await?;
+        Ok(revision
+            .catalog
+            .iter()
+            .filter(|tool| self.sees(&revision, tool))
+            .map(Entry::summary)
+            .collect())
+    }
+
+    /// One tool, by its name or its route.
+    pub async fn tool(&self, name: &str) -> Result<ToolDetail, Error> {
+        let revision = self.check().await?;
+        let tool = revision.catalog.get(name).filter(|tool| self.sees(&revision, tool));
+        Ok(tool.ok_or_else(unknown_tool)?.detail())
+    }
+
+    /// The operations that did not become tools. Only the operator, and admins for their tenant's
+    /// sources, are told of any.
+    pub async fn skipped(&self) -> Result<Vec<SkippedOperation>, Error> {
+        let revision = self.check().await?;
+        let is_told = |skipped: &&SkippedOperation| match &self.actor {
+            Actor::Agent { .. } => false,
+            Actor::Approver { tenant, name } => {
+                revision.approvers.get(name).is_some_and(|approver| approver.admin)
+                    && revision
+                        .catalog
+                        .sources
+                        .get(&skipped.source)
+                        .is_some_and(|it| it.tenants.selects(tenant))
+            }
+            Actor::Operator | Actor::Gate => true,
+        };
+        Ok(revision.catalog.skipped.iter().filter(is_told).cloned().collect())
+    }
+
+    async fn advance(&self, id: CallId, event: Event, reason: Option<&str>) -> Result<Call, Error> {
+        self.check().await?;
+        if reason.is_some_and(|reason| reason.len() > MAX_REASON) {
+            return Err(error(Code::TooLarge, format!("`reason` is over {MAX_REASON} bytes")));
+        }
+        let engine = &self.gate.engine;
+        let advance =
+            Advance { id, event, by: self.actor.clone(), reason: reason.map(str::to_owned) };
+        engine.show(engine.store.execute(advance).await??, &self.actor).await
+    }
+
+    async fn records(&self, filter: CallFilter, limit: usize) -> Result<Vec<Record>, Error> {
+        let revision = self.check().await?;
+        let CallFilter { state, mut agent, tool, session, cursor, .. } = filter;
+        let tenant = match &self.actor {
+            Actor::Agent { name, .. } if agent.get_or_insert_with(|| name.clone()) != name => {
+                return Ok(Vec::new());
+            }
+            Actor::Agent { tenant, .. } | Actor::Approver { tenant, .. } => Some(tenant.clone()),
+            Actor::Operator | Actor::Gate => None,
+        };
+        let tool = tool
+            .map(|name| revision.catalog.get(&name).map_or(name, |tool| tool.policy.name.clone()));
+        let bad_cursor =
+            |_| error(Code::BadRequest, "`cursor` is not the `next_cursor` of an earlier page");
+        let before = cursor.map(|cursor| cursor.parse().map_err(bad_cursor)).transpose()?;
+        self.gate
+            .engine
+            .store
+            .list(Filter { tenant, agent, tool, session, state, before }, limit)
+            .await
+    }
+
+    /// The current revision, provided that it still has this session's principal.
+    async fn check(&self) -> Result<Arc<Revision>, Error> {
+        let revision = self.gate.engine.current().await?;
+        match &self.actor {
+            Actor::Agent { .. } => drop(self.caller(&revision)?),
+            Actor::Approver { tenant, name } => {
+                revision
+                    .approvers
+                    .get(name)
+                    .filter(|approver| approver.tenant == *tenant)
+                    .ok_or_else(removed)?;
+            }
+            Actor::Operator | Actor::Gate => {}
+        }
+        Ok(revision)
+    }
+
+    fn caller<'a>(&self, revision: &'a Revision) -> Result<Caller<'a>, Error> {
+        let Actor::Agent { tenant, name } = &self.actor else {
+            return Err(with_hint(
+                Code::Denied,
+                "an approver cannot make calls",
+                "Use an agent's token.",
+            ));
+        };
+        let agent = revision
+            .agents
+            .get(name)
+            .filter(|agent| agent.policy.tenant == *tenant)
+            .ok_or_else(removed)?;
+        Ok(Caller { revision, agent, origin: self.origin })
+    }
+
+    fn sees(&self, revision: &Revision, tool: &Entry) -> bool {
+        match &self.actor {
+            Actor::Agent { name, .. } => {
+                revision.agents.get(name).is_some_and(|agent| agent.policy.sees(&tool.policy))
+            }
+            Actor::Approver { tenant, .. } => tool.policy.tenants.selects(tenant),
+            Actor::Operator | Actor::Gate => true,
+        }
+    }
+}
+
+fn removed() -> Error {
+    with_hint(
+        Code::Unauthenticated,
+        "the configuration no longer has this agent or approver",
+        "Ask the operator.",
+    )
+}

@@ -1,0 +1,78 @@
+//! Who a bearer token belongs to.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use effectgate_core::digest::{Digest, Hasher};
+use effectgate_core::ledger::Actor;
+
+use crate::config::{Config, SetupError};
+use crate::revision::tenant;
+
+/// Tokens are held and looked up only as digests, so the time that a lookup takes tells nothing
+/// about them.
+#[derive(Default)]
+pub(crate) struct Tokens {
+    /// `None` stands for a token that two principals share, and so neither has.
+    owners: HashMap<Digest, Option<Actor>>,
+    /// Why some principals cannot authenticate.
+    pub(crate) problems: Vec<SetupError>,
+}
+
+impl Tokens {
+    pub(crate) async fn fetch(config: &Config) -> Self {
+        let mut principals = Vec::new();
+        for (name, agent) in &config.file.agents {
+            let actor =
+                Actor::Agent { tenant: tenant(agent.tenant.as_ref()), name: name.0.clone() };
+            principals.extend(agent.token.as_ref().map(|token| (actor, token)));
+        }
+        for (name, approver) in &config.file.approvers {
+            let actor = Actor::Approver {
+                tenant: tenant(approver.tenant.as_ref()),
+                name: name.value.0.clone(),
+            };
+            principals.push((actor, &approver.token));
+        }
+
+        let mut tokens = Self::default();
+        for (actor, token) in principals {
+            let name = actor.name().to_owned();
+            let problem = match token.value.resolve(&config.folder).fetch().await {
+                Ok(secret) => tokens.add(secret.expose(), actor).err(),
+                Err(why) => Some(format!(
+                    "is missing: {why}; supply a long random one, as from `openssl rand -hex 24`"
+                )),
+            };
+            tokens
+                .problems
+                .extend(problem.map(|problem| {
+                    config.error(token, format!("the token of `{name}` {problem}"))
+                }));
+        }
+        tokens
+    }
+
+    pub(crate) fn owner(&self, token: &str) -> Option<&Actor> {
+        self.owners.get(&digest(token))?.as_ref()
+    }
+
+    fn add(&mut self, token: &str, owner: Actor) -> Result<(), String> {
+        match self.owners.entry(digest(token)) {
+            Entry::Vacant(free) => {
+                free.insert(Some(owner));
+                Ok(())
+            }
+            Entry::Occupied(mut taken) => {
+                let other = taken
+                    .insert(None)
+                    .map_or("another".into(), |other| format!("`{}`", other.name()));
+                Err(format!("is also that of {other}; give each agent and approver their own"))
+            }
+        }
+    }
+}
+
+fn digest(token: &str) -> Digest {
+    Hasher::new("token").text(token).finish()
+}
