@@ -1,2 +1,39 @@
-//! x
-fn main() {}
+//! The `effectgate` binary: the CLI, REST and MCP doors to the gate. They translate, and hold no rules.
+
+mod cli;
+mod client;
+mod demo;
+mod exit;
+mod http;
+mod mcp;
+mod render;
+mod verbs;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing::level_filters::LevelFilter;
+
+use crate::cli::{Cli, Verb};
+use crate::exit::Failure;
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let (json, serving) =
+        (cli.global.json, matches!(cli.verb, Verb::Serve { .. } | Verb::Mcp { .. }));
+    let level = std::env::var("EFFECTGATE_LOG").ok().and_then(|level| level.parse().ok());
+    let level = level.unwrap_or(if serving { LevelFilter::INFO } else { LevelFilter::WARN });
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(level)
+        .with_target(false)
+        .init();
+
+    let outcome = tokio::runtime::Runtime::new().map_err(Failure::usage).and_then(|runtime| {
+        let outcome = runtime.block_on(verbs::run(cli));
+        // A read of standard input would otherwise keep the process alive.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|failure| failure.report(json)).into()
+}

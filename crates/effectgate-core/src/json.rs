@@ -6,6 +6,10 @@ use std::fmt;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Number, Value};
 
+use crate::error::{Error, invalid_arguments};
+use crate::schema::Fault;
+use crate::text::clip;
+
 /// The deepest nesting of arrays and objects that the gate accepts.
 pub const MAX_DEPTH: usize = 64;
 
@@ -29,6 +33,15 @@ pub enum JsonError {
         /// What is wrong there.
         problem: &'static str,
     },
+}
+
+impl JsonError {
+    /// The refusal of a call's arguments, if the fault lies in those, which stand at `arguments`.
+    pub fn within(&self, arguments: &str) -> Option<Error> {
+        let Self::Ambiguous { path, problem } = self else { return None };
+        let inner = path.strip_prefix(arguments)?.strip_prefix('.')?;
+        Some(invalid_arguments(&[Fault::new(inner, problem)]))
+    }
 }
 
 /// Parses JSON, refusing deep nesting, duplicate keys and integers that would lose digits.
@@ -122,7 +135,10 @@ impl Node<'_> {
     }
 
     fn ambiguous<E: de::Error>(self, problem: &'static str) -> E {
-        self.refuse(JsonError::Ambiguous { path: self.path.to_string(), problem })
+        self.refuse(JsonError::Ambiguous {
+            path: clip(&self.path.to_string(), 300).into_owned(),
+            problem,
+        })
     }
 
     fn child_depth<E: de::Error>(self) -> Result<usize, E> {

@@ -45,6 +45,8 @@ mod request;
 mod revision;
 mod session;
 mod tokens;
+#[doc(hidden)]
+pub mod unstable;
 
 pub use effectgate_core::call::{
     Approval, Call, CallId, CallResult, Delivery, Resolution, ResultKind, State, Verdict,

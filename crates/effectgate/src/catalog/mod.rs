@@ -1,6 +1,6 @@
 //! Every tool of one revision.
 
-mod openapi;
+pub(crate) mod openapi;
 mod overrides;
 
 use std::collections::{BTreeMap, HashMap};

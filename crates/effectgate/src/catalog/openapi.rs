@@ -18,7 +18,7 @@ use crate::config::{
 };
 
 /// The largest description, in bytes.
-const MAX_BYTES: u64 = 128 << 20;
+pub(crate) const MAX_BYTES: u64 = 128 << 20;
 
 pub(super) struct Loaded {
     pub(super) source: Source,

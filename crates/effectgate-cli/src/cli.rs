@@ -1,0 +1,200 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use effectgate::{CallId, State, Verdict};
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
+
+/// A gate between AI agents and what they can change.
+#[derive(Parser)]
+#[command(name = "effectgate", version)]
+#[command(
+    after_help = "Exit codes: 0 succeeded, 1 failed or refused, 2 usage or configuration, 3 still waiting, 4 unknown."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) verb: Verb,
+    #[command(flatten, next_help_heading = "Options of every verb")]
+    pub(crate) global: Global,
+}
+
+#[derive(Args)]
+pub(crate) struct Global {
+    /// The configuration file
+    #[arg(
+        long,
+        global = true,
+        env = "EFFECTGATE_CONFIG",
+        default_value = "effectgate.yaml",
+        value_name = "FILE"
+    )]
+    pub(crate) config: PathBuf,
+    /// Use the running gate at this URL, with the token in EFFECTGATE_TOKEN
+    #[arg(long, global = true, env = "EFFECTGATE_URL")]
+    pub(crate) url: Option<String>,
+    /// Act as this agent [default for calls: the only agent, or `local`]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) agent: Option<String>,
+    /// Print the REST API's JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Verb {
+    /// Show the whole story on a bundled shop service, with no set-up
+    Demo,
+    /// Write a configuration for an API description, and print the snippet for MCP clients
+    Init(Init),
+    /// Serve REST and MCP over HTTP
+    Serve {
+        /// Listen here, and not at the configuration's `listen`
+        #[arg(long, value_name = "ADDRESS")]
+        listen: Option<SocketAddr>,
+    },
+    /// Serve MCP on standard input and output, and HTTP whenever `listen` is free
+    Mcp {
+        /// Listen here, and not at the configuration's `listen`
+        #[arg(long, value_name = "ADDRESS")]
+        listen: Option<SocketAddr>,
+    },
+    /// List the tools
+    Tools,
+    /// Show one tool and its arguments
+    Describe {
+        /// Its name, or its route as in "shop:POST /refunds"
+        tool: String,
+    },
+    /// Show the decision and the request that a call would get, and send nothing
+    Preview(Proposed),
+    /// Propose a call
+    Call {
+        #[command(flatten)]
+        proposed: Proposed,
+        /// An idempotency key: the same key, tool and arguments always give the same call
+        #[arg(long)]
+        key: Option<String>,
+        /// Repeat this call on purpose
+        #[arg(long, value_name = "ID", value_parser = call_id)]
+        repeat_of: Option<CallId>,
+        /// How long to wait for a person, if the call is held
+        #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = duration)]
+        wait: Duration,
+    },
+    /// List calls, the newest first
+    Calls(Listing),
+    /// Show a call, with its whole request and its result
+    Show {
+        /// The call's id
+        id: String,
+    },
+    /// Wait until a call has ended, or its outcome is unknown
+    Wait {
+        /// The call's id
+        id: String,
+        /// Give up after this long
+        #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration)]
+        timeout: Duration,
+    },
+    /// Approve a held call, and wait for its outcome. On a terminal, it asks first
+    Approve(Approval),
+    /// Reject a held call
+    Reject(Reasoned),
+    /// Withdraw a call that has not been sent
+    Cancel(Reasoned),
+    /// Record what became of a call whose outcome is unknown
+    Resolve {
+        #[command(flatten)]
+        call: Reasoned,
+        /// `happened` or `did_not_happen`
+        #[arg(value_parser = word::<Verdict>)]
+        outcome: Verdict,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Init {
+    /// An OpenAPI 3 or Swagger 2 description, in JSON or YAML
+    pub(crate) spec: String,
+    /// The source's name, which begins its tools' names [default: from the description's title]
+    #[arg(long)]
+    pub(crate) name: Option<String>,
+    /// Where the API is, in place of the description's servers
+    #[arg(long, value_name = "URL")]
+    pub(crate) base_url: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Proposed {
+    /// The tool's name, or its route as in "shop:POST /refunds"
+    pub(crate) tool: String,
+    /// Arguments, as in `id=7` or `body.amount=5`. The tool's schema types them; `name:=JSON` gives JSON
+    #[arg(value_name = "NAME=VALUE")]
+    pub(crate) pairs: Vec<String>,
+    /// Arguments as a JSON object, or `@FILE` for a file that holds one
+    #[arg(long, value_name = "JSON")]
+    pub(crate) args: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Listing {
+    /// Only calls in this state, such as `pending` or `unknown`
+    #[arg(long, value_parser = word::<State>)]
+    pub(crate) state: Option<State>,
+    /// Only calls to this tool
+    #[arg(long)]
+    pub(crate) tool: Option<String>,
+    /// Only calls of this session
+    #[arg(long)]
+    pub(crate) session: Option<String>,
+    /// The most calls to list
+    #[arg(long, default_value_t = 100)]
+    pub(crate) limit: usize,
+    /// Go on from where an earlier list ended
+    #[arg(long)]
+    pub(crate) cursor: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Reasoned {
+    /// The call's id
+    pub(crate) id: String,
+    /// Why. It goes into the audit log, and the agent may read it
+    #[arg(long)]
+    pub(crate) reason: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Approval {
+    #[command(flatten)]
+    pub(crate) call: Reasoned,
+    /// Do not ask
+    #[arg(long, short)]
+    pub(crate) yes: bool,
+    /// Approve only if the call has this digest
+    #[arg(long)]
+    pub(crate) digest: Option<String>,
+    /// How long to wait for the outcome
+    #[arg(long, default_value = "1m", value_name = "DURATION", value_parser = duration)]
+    pub(crate) wait: Duration,
+}
+
+/// A word of the REST API, with `-` for `_` if that comes more naturally.
+fn word<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
+    T::deserialize(text.to_lowercase().replace('-', "_").into_deserializer())
+}
+
+fn call_id(text: &str) -> Result<CallId, &'static str> {
+    text.to_owned().try_into()
+}
+
+/// A bare number is seconds, as in the REST API.
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds
+        .or_else(|| humantime::parse_duration(text).ok())
+        .ok_or("write a duration as `500ms`, `10s` or `5m`")
+}

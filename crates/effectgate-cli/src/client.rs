@@ -1,0 +1,200 @@
+//! How verbs reach a gate.
+//!
+//! They always speak REST: to a running gate over HTTP, or else to the same routes inside this
+//! process. So there is one of each verb, and `--json` cannot drift from the API.
+
+use std::time::Duration;
+
+use axum::body::{Body, to_bytes};
+use effectgate::{Code, Config, Error, Gate, Origin, Session};
+use effectgate_core::error::{try_later, with_hint};
+use effectgate_core::http::HttpRequest;
+use effectgate_egress::{Guard, Limits, PlainClient};
+use http::{Method, Request, Response};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tower::ServiceExt;
+use url::Url;
+
+use crate::cli::Global;
+use crate::exit::Failure;
+use crate::http::rest;
+
+/// Above the longest that a gate holds a request, and the largest call that it can show.
+const LIMITS: Limits = Limits { timeout: Duration::from_secs(15 * 60), max_body: 256 << 20 };
+
+/// What a verb does, which settles who it acts as when it opens the gate's files itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Looks at tools, as the operator unless an agent is named.
+    Browse,
+    /// Previews a call, as an agent.
+    Preview,
+    /// Makes a call, as an agent.
+    Call,
+    /// Looks at calls or decides them, as the operator unless an agent is named.
+    Oversee,
+}
+
+pub(crate) enum Client {
+    Local(Gate, Session),
+    Remote(Remote),
+}
+
+impl Client {
+    pub(crate) async fn open(global: &Global, purpose: Purpose) -> Result<Self, Failure> {
+        if let Some(remote) = Remote::named_by(global)? {
+            return Ok(Self::Remote(remote));
+        }
+        let builder = Gate::builder(Config::load(&global.config)?).short_lived();
+        // Opening the database activates the file, which a mere look at a draft must not do.
+        let builder = if matches!(purpose, Purpose::Browse | Purpose::Preview) {
+            builder.temporary()
+        } else {
+            builder
+        };
+        let gate = builder.open().await?;
+        let session = match (&global.agent, purpose) {
+            (None, Purpose::Browse | Purpose::Oversee) => gate.operator(),
+            _ => agent(&gate, global)?,
+        };
+        Ok(Self::Local(gate, session.via(Origin::Cli)))
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, String)],
+    ) -> Result<T, Failure> {
+        self.exchange(Method::GET, target(path, query), Vec::new()).await
+    }
+
+    pub(crate) async fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &Value,
+    ) -> Result<T, Failure> {
+        self.exchange(Method::POST, target(path, &[]), body.to_string().into()).await
+    }
+
+    /// Waits for whatever this process is sending.
+    pub(crate) async fn close(&self) {
+        if let Self::Local(gate, _) = self {
+            gate.close().await;
+        }
+    }
+
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        target: String,
+        body: Vec<u8>,
+    ) -> Result<T, Failure> {
+        #[derive(Deserialize)]
+        struct Refusal {
+            error: Error,
+        }
+        let (head, body) = match self {
+            Self::Remote(remote) => {
+                remote.send(&method, &target, Vec::new(), body).await?.into_parts()
+            }
+            Self::Local(_, session) => {
+                let request =
+                    Request::builder().method(method).uri(target).extension(session.clone());
+                let Ok(response) = rest::routes()
+                    .oneshot(request.body(Body::from(body)).map_err(Failure::usage)?)
+                    .await;
+                let (head, body) = response.into_parts();
+                (head, to_bytes(body, LIMITS.max_body).await.map_err(Failure::usage)?.into())
+            }
+        };
+        let strange = |_| {
+            Failure::usage(format!("the answer ({}) is not a gate's; check --url", head.status))
+        };
+        if head.status.is_success() {
+            return serde_json::from_slice(&body).map_err(strange);
+        }
+        Err(serde_json::from_slice::<Refusal>(&body).map_err(strange)?.error.into())
+    }
+}
+
+/// The agent that `--agent` names, or else the default one.
+pub(crate) fn agent(gate: &Gate, global: &Global) -> Result<Session, Failure> {
+    global
+        .agent
+        .as_deref()
+        .map_or_else(|| gate.default_agent(), |name| gate.agent(name))
+        .map_err(Failure::usage)
+}
+
+/// `/v1/` and the escaped segments and query.
+fn target(path: &[&str], query: &[(&str, String)]) -> String {
+    let escape = |text: &str| {
+        url::form_urlencoded::byte_serialize(text.as_bytes())
+            .collect::<String>()
+            .replace('+', "%20")
+    };
+    let path: Vec<_> = path.iter().copied().map(escape).collect();
+    let query: Vec<_> =
+        query.iter().map(|(name, value)| format!("{name}={}", escape(value))).collect();
+    format!("/v1/{}?{}", path.join("/"), query.join("&"))
+}
+
+/// A running gate.
+pub(crate) struct Remote {
+    client: PlainClient,
+    base: String,
+    token: String,
+}
+
+impl Remote {
+    pub(crate) fn named_by(global: &Global) -> Result<Option<Self>, Failure> {
+        let Some(url) = global.url.as_deref().filter(|url| !url.is_empty()) else {
+            return Ok(None);
+        };
+        if !Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+            return Err(Failure::usage(
+                "--url is not an HTTP URL; write it as `http://127.0.0.1:7710`",
+            ));
+        }
+        if global.agent.is_some() {
+            return Err(Failure::usage(
+                "with --url, the token says who you are; leave --agent out",
+            ));
+        }
+        let token = std::env::var("EFFECTGATE_TOKEN").unwrap_or_default().trim().to_owned();
+        if token.is_empty() {
+            return Err(Failure::usage(
+                "--url needs a token; set EFFECTGATE_TOKEN to an agent's or an approver's",
+            ));
+        }
+        let client = PlainClient::new(Guard { allow_private: true, ..Guard::default() });
+        Ok(Some(Self { client, base: url.trim_end_matches('/').to_owned(), token }))
+    }
+
+    pub(crate) async fn send(
+        &self,
+        method: &Method,
+        target: &str,
+        mut headers: Vec<(String, String)>,
+        body: Vec<u8>,
+    ) -> Result<Response<Vec<u8>>, Failure> {
+        headers.push(("authorization".into(), format!("Bearer {}", self.token)));
+        headers.push(("content-type".into(), "application/json".into()));
+        let request = HttpRequest {
+            method: method.to_string(),
+            url: format!("{}{target}", self.base),
+            headers,
+            body,
+        };
+        self.client.send(&request, LIMITS).await.map_err(|error| {
+            if error.maybe_sent && method == Method::POST {
+                let hint = "The gate may have acted on it. Repeating the same request is safe, and tells you.";
+                Failure::NoAnswer(with_hint(Code::NoReply, format!("the gate did not answer: {error}"), hint))
+            } else {
+                try_later(Code::Unavailable, format!("{error}; check that the gate is running at --url"), 1).into()
+            }
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! Reading a request's body, within bounds.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequest, Request};
+use effectgate::{Code, Error};
+use effectgate_core::error::{error, with_hint};
+use effectgate_core::json::{self, JsonError, MAX_BYTES};
+use effectgate_core::text::clip;
+use http::header::EXPECT;
+use http_body_util::BodyExt;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use tokio::time::timeout;
+
+use super::Refusal;
+
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// For how long the rest of a refused body is read and thrown away. Closing on a client that is
+/// still writing resets the connection, and it would never see why.
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The whole body. One that is too large is refused as soon as that is known, and never held.
+pub(crate) async fn read_body(request: Request) -> Result<Vec<u8>, Error> {
+    let awaits_our_word = request.headers().contains_key(EXPECT);
+    let mut body = request.into_body();
+    let stalled =
+        |_| error(Code::BadRequest, format!("the body did not arrive within {READ_TIMEOUT:?}"));
+    let read = timeout(READ_TIMEOUT, collect(&mut body)).await.map_err(stalled)?;
+    if read.is_err() && !awaits_our_word {
+        let _ =
+            timeout(DISCARD_TIMEOUT, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+    }
+    read
+}
+
+async fn collect(body: &mut Body) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    while (bytes.len() as u64).saturating_add(body.size_hint().lower()) <= MAX_BYTES as u64 {
+        let Some(frame) = body.frame().await else { return Ok(bytes) };
+        let frame = frame.map_err(|_| error(Code::BadRequest, "the body was cut off"))?;
+        bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+    }
+    Err(error(Code::TooLarge, format!("the request is over the limit of {} MiB", MAX_BYTES >> 20)))
+}
+
+/// A JSON object of the shape `T`. No body at all is an empty object.
+pub(super) struct JsonBody<T>(pub(super) T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+        let bytes = read_body(request).await?;
+        let value = if bytes.is_empty() {
+            Map::new().into()
+        } else {
+            json::parse(&bytes).map_err(refusal)?
+        };
+        let misshapen = |why: &str| {
+            with_hint(Code::BadRequest, clip(why, 400), "See docs/rest.md for this route's fields.")
+        };
+        match value {
+            Value::Object(_) => {
+                Ok(Self(serde_json::from_value(value).map_err(|why| misshapen(&why.to_string()))?))
+            }
+            _ => Err(misshapen("the body must be a JSON object").into()),
+        }
+    }
+}
+
+fn refusal(why: JsonError) -> Error {
+    why.within("arguments")
+        .unwrap_or_else(|| error(Code::BadRequest, format!("the body is refused: {why}")))
+}

@@ -1,0 +1,68 @@
+//! Everything that is served over HTTP.
+
+mod body;
+mod page;
+mod refusal;
+pub(crate) mod rest;
+mod server;
+
+use axum::extract::{Request, State};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use effectgate::{Code, Gate, Origin};
+use effectgate_core::error::{error, with_hint};
+use http::header::AUTHORIZATION;
+use serde_json::{Value, json};
+
+pub(crate) use self::body::read_body;
+pub(crate) use self::refusal::Refusal;
+pub(crate) use self::server::serve;
+use crate::mcp;
+
+fn routes(gate: Gate) -> Router {
+    let mcp = Router::new().route("/mcp", post(mcp::http::receive)).with_state(gate.clone());
+    let guarded = rest::routes()
+        .merge(mcp)
+        .route_layer(middleware::from_fn_with_state(gate.clone(), authenticate));
+    Router::new()
+        .route("/", get(page::home))
+        .route("/calls/{id}", get(page::call))
+        .route("/healthz", get(async || Json(json!({"status": "ok"}))))
+        .route("/readyz", get(ready))
+        .with_state(gate)
+        .merge(guarded)
+        .fallback(async || {
+            Refusal(with_hint(
+                Code::NotFound,
+                "there is no such route",
+                "The API is under /v1, and MCP at /mcp.",
+            ))
+        })
+}
+
+/// Runs before any of the body is read, and leaves the caller's session in the request.
+async fn authenticate(
+    State(gate): State<Gate>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    let header = request
+        .headers()
+        .get(AUTHORIZATION)
+        .and_then(|value| str::from_utf8(value.as_bytes()).ok());
+    let bearer = header
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let (_, token) =
+        bearer.ok_or_else(|| error(Code::Unauthenticated, "the request has no bearer token"))?;
+    let session = gate.authenticate(token.trim()).await?.via(Origin::Rest);
+    request.extensions_mut().insert(session);
+    Ok(next.run(request).await)
+}
+
+async fn ready(State(gate): State<Gate>) -> Result<Json<Value>, Refusal> {
+    gate.check_ready().await?;
+    Ok(Json(json!({"status": "ready"})))
+}

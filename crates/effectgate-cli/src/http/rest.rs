@@ -1,0 +1,241 @@
+//! The REST API. Every request that gets here carries its caller's [`Session`].
+
+use std::time::Duration;
+
+use axum::extract::rejection::{PathRejection, QueryRejection};
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Json, Router};
+use effectgate::{
+    Call, CallFilter, CallId, CallPage, CallRequest, Code, Error, Preview, Session,
+    SkippedOperation, ToolDetail, ToolSummary, Verdict,
+};
+use effectgate_core::error::{error, with_hint};
+use http::request::Parts;
+use http::{HeaderMap, Method, StatusCode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Refusal;
+use super::body::JsonBody;
+
+const DEFAULT_TOOLS: usize = 100;
+const MAX_TOOLS: usize = 1000;
+
+pub(crate) fn routes() -> Router {
+    Router::new()
+        .route("/v1/calls", post(call).get(calls))
+        .route("/v1/calls/cancel", post(cancel_turn))
+        .route("/v1/calls/{id}", get(show))
+        .route("/v1/calls/{id}/approve", post(approve))
+        .route("/v1/calls/{id}/reject", post(reject))
+        .route("/v1/calls/{id}/cancel", post(cancel))
+        .route("/v1/calls/{id}/resolve", post(resolve))
+        .route("/v1/preview", post(preview))
+        .route("/v1/tools", get(tools))
+        .route("/v1/tools/{*name}", get(tool))
+        .method_not_allowed_fallback(async |method: Method| {
+            let wrong = with_hint(
+                Code::BadRequest,
+                format!("this route does not take {method}"),
+                "See the Allow header.",
+            );
+            (StatusCode::METHOD_NOT_ALLOWED, Refusal(wrong))
+        })
+}
+
+type Caller = Extension<Session>;
+type Answer<T> = Result<T, Refusal>;
+type Asked<T> = Result<Query<T>, QueryRejection>;
+
+/// A call: 200 once it is final, and 202 until then.
+struct Shown(Call);
+
+impl IntoResponse for Shown {
+    fn into_response(self) -> Response {
+        let status = if self.0.state.is_final() { StatusCode::OK } else { StatusCode::ACCEPTED };
+        (status, Json(self.0)).into_response()
+    }
+}
+
+/// The call that the path names.
+struct Id(CallId);
+
+impl<S: Send + Sync> FromRequestParts<S> for Id {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        Ok(Self(Path::<String>::from_request_parts(parts, state).await?.parse()?))
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "f64")]
+struct Seconds(Duration);
+
+impl TryFrom<f64> for Seconds {
+    type Error = &'static str;
+
+    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
+        Duration::try_from_secs_f64(seconds)
+            .map(Self)
+            .map_err(|_| "`wait` is a number of seconds, from 0")
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NewCall {
+    tool: String,
+    arguments: Option<Value>,
+    idempotency_key: Option<String>,
+    repeat_of: Option<String>,
+    approval_id: Option<String>,
+    session: Option<String>,
+    turn: Option<String>,
+    tool_call_id: Option<String>,
+    wait: Option<Seconds>,
+}
+
+impl NewCall {
+    fn into_request(self, headers: &HeaderMap) -> Result<CallRequest, Error> {
+        let mut request = CallRequest::new(self.tool, self.arguments.unwrap_or_else(|| json!({})));
+        let in_header = headers
+            .get("idempotency-key")
+            .map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
+        request.idempotency_key = match (self.idempotency_key, in_header) {
+            (Some(field), Some(header)) if field != header => {
+                return Err(error(
+                    Code::BadRequest,
+                    "`idempotency_key` and the Idempotency-Key header differ",
+                ));
+            }
+            (field, header) => field.or(header),
+        };
+        let no_id = |_| error(Code::InvalidApproval, "`approval_id` is not a call's id");
+        request.approval_id = self.approval_id.map(|id| id.parse().map_err(no_id)).transpose()?;
+        request.repeat_of = self.repeat_of.map(|id| id.parse()).transpose()?;
+        (request.session, request.turn, request.tool_call_id) =
+            (self.session, self.turn, self.tool_call_id);
+        request.wait = self.wait.unwrap_or_default().0;
+        Ok(request)
+    }
+}
+
+async fn call(
+    session: Caller,
+    headers: HeaderMap,
+    JsonBody(body): JsonBody<NewCall>,
+) -> Answer<Shown> {
+    Ok(Shown(session.call(body.into_request(&headers)?).await?))
+}
+
+async fn preview(
+    session: Caller,
+    headers: HeaderMap,
+    JsonBody(body): JsonBody<NewCall>,
+) -> Answer<Json<Preview>> {
+    Ok(Json(session.preview(body.into_request(&headers)?).await?))
+}
+
+async fn calls(session: Caller, filter: Asked<CallFilter>) -> Answer<Json<CallPage>> {
+    Ok(Json(session.list(filter?.0).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Waiting {
+    #[serde(default)]
+    wait: Seconds,
+}
+
+async fn show(session: Caller, Id(id): Id, query: Asked<Waiting>) -> Answer<Shown> {
+    Ok(Shown(session.wait(id, query?.wait.0).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Approval {
+    /// Leaving it out is the same as giving a wrong one.
+    #[serde(default)]
+    digest: String,
+    reason: Option<String>,
+}
+
+async fn approve(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Approval>) -> Answer<Shown> {
+    Ok(Shown(session.approve(id, &body.digest, body.reason.as_deref()).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Reason {
+    reason: Option<String>,
+}
+
+async fn reject(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Reason>) -> Answer<Shown> {
+    Ok(Shown(session.reject(id, body.reason.as_deref()).await?))
+}
+
+async fn cancel(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Reason>) -> Answer<Shown> {
+    Ok(Shown(session.cancel(id, body.reason.as_deref()).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Turn {
+    session: String,
+    turn: String,
+}
+
+async fn cancel_turn(session: Caller, JsonBody(body): JsonBody<Turn>) -> Answer<Json<Value>> {
+    Ok(Json(json!({"calls": session.cancel_turn(&body.session, &body.turn).await?})))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Resolution {
+    outcome: Verdict,
+    reason: Option<String>,
+}
+
+async fn resolve(
+    session: Caller,
+    Id(id): Id,
+    JsonBody(body): JsonBody<Resolution>,
+) -> Answer<Shown> {
+    Ok(Shown(session.resolve(id, body.outcome, body.reason.as_deref()).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ToolQuery {
+    limit: Option<usize>,
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ToolPage {
+    pub(crate) tools: Vec<ToolSummary>,
+    pub(crate) next_cursor: Option<String>,
+    /// On the last page alone.
+    pub(crate) skipped: Vec<SkippedOperation>,
+}
+
+async fn tools(session: Caller, query: Asked<ToolQuery>) -> Answer<Json<ToolPage>> {
+    let Query(ToolQuery { limit, cursor }) = query?;
+    let limit = limit.unwrap_or(DEFAULT_TOOLS).clamp(1, MAX_TOOLS);
+    let mut rest =
+        session.tools().await?.into_iter().filter(|tool| Some(&tool.name) > cursor.as_ref());
+    let tools: Vec<_> = rest.by_ref().take(limit).collect();
+    let next_cursor = rest.next().and(tools.last()).map(|last| last.name.clone());
+    let skipped = if next_cursor.is_none() { session.skipped().await? } else { Vec::new() };
+    Ok(Json(ToolPage { tools, next_cursor, skipped }))
+}
+
+async fn tool(
+    session: Caller,
+    name: Result<Path<String>, PathRejection>,
+) -> Answer<Json<ToolDetail>> {
+    Ok(Json(session.tool(&name?).await?))
+}

@@ -1,0 +1,55 @@
+//! Accepting connections, within bounds.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use effectgate::Gate;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+/// The most open connections; more wait in the listen queue.
+const MAX_CONNECTIONS: usize = 16_384;
+
+/// How long a connection may go without a whole request head. It is above the minute for which load
+/// balancers keep idle connections, so that they are the ones to close.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+
+/// Serves until `stop`, and then until the requests under way are answered.
+pub(crate) async fn serve(gate: Gate, listener: TcpListener, stop: CancellationToken) {
+    let service = TowerToHyperService::new(super::routes(gate));
+    let (connections, room) = (TaskTracker::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let accept = async || (Arc::clone(&room).acquire_owned().await, listener.accept().await);
+
+    while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {
+        let stream = match accepted {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                // Most likely the process is out of file descriptors, which passes.
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(250)).await;
+                continue;
+            }
+        };
+        let _ = stream.set_nodelay(true);
+        let (service, stop) = (service.clone(), stop.clone());
+        connections.spawn(async move {
+            let _place = place;
+            let mut http = http1::Builder::new();
+            http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+            let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+            if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+            }
+        });
+    }
+    drop(listener);
+    connections.close();
+    connections.wait().await;
+}

@@ -1,0 +1,155 @@
+//! Writing for a terminal. Whatever an agent or an upstream wrote stays visible text.
+
+use std::fmt::Write as _;
+use std::io::{self, Write};
+
+use effectgate::{Call, Error, RequestView, State};
+use effectgate_core::json::Path;
+use effectgate_core::text::{clip, visible};
+use serde::Serialize;
+use serde_json::Value;
+
+/// A request that is longer or wider than this is followed by a recap, so that padding cannot push
+/// a field off the screen.
+const SCREEN_LINES: usize = 24;
+const SCREEN_WIDTH: usize = 160;
+
+/// Writes to standard output. A reader that has gone away, as `head` does, is no error.
+pub(crate) fn print(text: &str) {
+    let _ = writeln!(io::stdout(), "{}", harmless(text));
+}
+
+/// Writes to standard error.
+pub(crate) fn tell(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", harmless(text));
+}
+
+pub(crate) fn print_json(value: &impl Serialize) {
+    print(&pretty(value));
+}
+
+/// Asks a question to which the answer is no, unless the user types yes.
+pub(crate) async fn confirm(question: &str) -> bool {
+    let _ = write!(io::stderr(), "{question} [y/N] ");
+    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await;
+    matches!(answer, Ok(Some(Ok(line))) if matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+/// Every line that reaches a terminal passes through here.
+fn harmless(text: &str) -> String {
+    text.strip_suffix('\n').unwrap_or(text).split('\n').map(visible).collect::<Vec<_>>().join("\n")
+}
+
+pub(crate) fn pretty(value: &impl Serialize) -> String {
+    serde_json::to_string_pretty(value).unwrap_or_default()
+}
+
+pub(crate) fn indented(text: &str) -> String {
+    text.lines()
+        .map(|line| if line.is_empty() { "\n".to_owned() } else { format!("  {line}\n") })
+        .collect()
+}
+
+/// Rows with their columns aligned.
+pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> =
+        rows.into_iter().map(|row| row.map(|cell| visible(&cell).into_owned())).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let cells = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count() + 2));
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+pub(crate) fn error(error: &Error) -> String {
+    format!("{}: {}\n  {}", error.code, error.message.replace('\n', "\n  "), error.hint)
+}
+
+pub(crate) fn request(request: &RequestView) -> String {
+    let mut text = format!("{} {}\n", request.method, visible(&request.url));
+    for (name, value) in &request.headers {
+        let _ = writeln!(text, "{name}: {}", visible(value.as_str().unwrap_or_default()));
+    }
+    if !request.body.is_null() {
+        let _ = writeln!(text, "\n{}", pretty(&request.body));
+    }
+    text
+}
+
+/// A call with all that is known of it.
+pub(crate) fn call(call: &Call) -> String {
+    let mut facts = vec![
+        ("call", call.id.to_string()),
+        ("tool", call.tool.clone()),
+        ("agent", call.agent.clone()),
+        ("state", format!("{} ({})", call.state, call.delivery)),
+    ];
+    if call.replayed {
+        facts.push(("replayed", "this is an earlier call; nothing new was sent".into()));
+    }
+    match &call.approval {
+        Some(approval) if call.state == State::Pending => {
+            facts.extend([
+                ("expires", format!("{:.0}", approval.expires_at)),
+                ("digest", approval.digest.clone()),
+            ]);
+        }
+        Some(approval) if !approval.decided_by.is_empty() => {
+            facts.push(("decided by", approval.decided_by.join(", ")))
+        }
+        _ => {}
+    }
+    facts.extend(
+        call.resolution.iter().map(|it| ("resolved", format!("{} by {}", it.outcome, it.by))),
+    );
+    // A reason may be an agent's, so it gets no lines of its own to forge.
+    facts.extend(
+        call.error.iter().flat_map(|it| {
+            [("error", format!("{}: {}", it.code, it.message)), ("", it.hint.clone())]
+        }),
+    );
+    let mut text = table(facts.into_iter().map(|(name, value)| [name.to_owned(), value]));
+
+    if let Some(arguments) = &call.arguments {
+        text += &asked_for(arguments, call.request.as_ref());
+    }
+    if let Some(result) = &call.result {
+        let status = result.status.map(|status| format!(" ({status})")).unwrap_or_default();
+        let _ = write!(text, "\nResult{status}:\n{}", indented(&pretty(&result.body)));
+        text.extend(result.note.as_deref().map(indented));
+    }
+    text
+}
+
+fn asked_for(arguments: &Value, view: Option<&RequestView>) -> String {
+    let whole = view.map_or_else(|| pretty(arguments), request);
+    let mut text = format!(
+        "\n{}:\n{}",
+        if view.is_some() { "Request" } else { "Arguments" },
+        indented(&whole)
+    );
+    if whole.lines().count() > SCREEN_LINES || whole.lines().any(|line| line.len() > SCREEN_WIDTH) {
+        text += "\nIn short, with long values cut:\n";
+        recap(arguments, &Path::Root, &mut text);
+    }
+    text
+}
+
+fn recap(value: &Value, path: &Path<'_>, text: &mut String) {
+    match value {
+        Value::Object(members) if !members.is_empty() => {
+            members.iter().for_each(|(key, member)| recap(member, &Path::Key(path, key), text));
+        }
+        _ => {
+            let (path, value) = (path.to_string(), value.to_string());
+            let _ =
+                writeln!(text, "  {} = {}", clip(&visible(&path), 70), clip(&visible(&value), 70));
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The verbs that make, show and decide calls.
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use effectgate::{Call, CallPage, State, Verdict};
+use serde_json::{Value, json};
+
+use super::Visit;
+use crate::cli::{Approval, Listing, Reasoned};
+use crate::exit::{Exit, Failure};
+use crate::render;
+
+/// The API waits until a call is final, and the CLI also stops at `unknown`, so it asks in slices.
+const SLICE: Duration = Duration::from_secs(1);
+
+pub(super) async fn call(gate: &Visit, body: &Value) -> Result<Exit, Failure> {
+    Ok(report(gate, &gate.client.post(&["calls"], body).await?))
+}
+
+pub(super) async fn list(gate: &Visit, listing: Listing) -> Result<Exit, Failure> {
+    let Listing { state, tool, session, limit, cursor } = listing;
+    let state = state.map(|state| state.to_string());
+    let query = [
+        ("state", state),
+        ("tool", tool),
+        ("session", session),
+        ("cursor", cursor),
+        ("limit", Some(limit.to_string())),
+    ];
+    let query: Vec<_> =
+        query.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+
+    gate.print(
+        &gate.client.get(&["calls"], &query).await?,
+        |CallPage { calls, next_cursor, .. }| {
+            if calls.is_empty() {
+                return "There are no such calls.".to_owned();
+            }
+            let row = |call: &Call| {
+                [
+                    call.id.to_string(),
+                    call.state.to_string(),
+                    call.agent.clone(),
+                    call.tool.clone(),
+                    format!("{:.0}", call.created_at),
+                ]
+            };
+            let head = ["CALL", "STATE", "AGENT", "TOOL", "MADE"].map(String::from);
+            let more = next_cursor
+                .as_ref()
+                .map(|cursor| format!("\nFor older ones, add --cursor {cursor}"));
+            render::table([head].into_iter().chain(calls.iter().map(row)))
+                + &more.unwrap_or_default()
+        },
+    );
+    Ok(Exit::Succeeded)
+}
+
+pub(super) async fn show(gate: &Visit, id: &str) -> Result<Exit, Failure> {
+    report(gate, &fetch(gate, id, Duration::ZERO).await?);
+    Ok(Exit::Succeeded)
+}
+
+pub(super) async fn wait(gate: &Visit, id: &str, timeout: Duration) -> Result<Exit, Failure> {
+    let call = fetch(gate, id, Duration::ZERO).await?;
+    Ok(report(gate, &follow(gate, call, timeout, |_| false).await?))
+}
+
+pub(super) async fn approve(gate: &Visit, approval: Approval) -> Result<Exit, Failure> {
+    let Approval { call: Reasoned { id, reason }, yes, digest, wait } = approval;
+    let call = fetch(gate, &id, Duration::ZERO).await?;
+    if call.state == State::Pending {
+        let asks = !yes && io::stdin().is_terminal();
+        let shown = render::call(&call) + "\n";
+        // It goes where the question does, so that no redirection can hide it.
+        if asks || gate.json {
+            render::tell(&shown)
+        } else {
+            render::print(&shown)
+        }
+        if asks && !render::confirm("Approve, and send it once?").await {
+            render::tell("Not approved. The call is still pending.");
+            return Ok(Exit::Waiting);
+        }
+    }
+    // The digest of what was just shown.
+    let digest = digest.or(call.approval.map(|approval| approval.digest)).unwrap_or_default();
+    let call = gate
+        .client
+        .post(&["calls", &id, "approve"], &json!({"digest": digest, "reason": reason}))
+        .await?;
+
+    let is_obstructed = |call: &Call| call.state == State::Ready && call.error.is_some();
+    let mut call = follow(gate, call, wait, is_obstructed).await?;
+    if !gate.json {
+        (call.arguments, call.request) = (None, None);
+    }
+    Ok(report(gate, &call))
+}
+
+/// `reject`, `cancel` and `resolve`, each of which has done its job when the call ends as it says.
+pub(super) async fn end(
+    gate: &Visit,
+    verb: &str,
+    call: Reasoned,
+    outcome: Option<Verdict>,
+) -> Result<Exit, Failure> {
+    let mut body = json!({"reason": call.reason});
+    if let Some(outcome) = outcome {
+        body["outcome"] = json!(outcome);
+    }
+    let call = gate.client.post(&["calls", &call.id, verb], &body).await?;
+    gate.print(&call, |Call { id, state, .. }| format!("{id} is now {state}."));
+    Ok(Exit::Succeeded)
+}
+
+async fn fetch(gate: &Visit, id: &str, wait: Duration) -> Result<Call, Failure> {
+    gate.client.get(&["calls", id], &[("wait", wait.as_secs_f64().to_string())]).await
+}
+
+/// Waits until the call has an outcome, even an unknown one, or is `enough`.
+async fn follow(
+    gate: &Visit,
+    mut call: Call,
+    timeout: Duration,
+    enough: fn(&Call) -> bool,
+) -> Result<Call, Failure> {
+    let started = Instant::now();
+    while Exit::from(call.state) == Exit::Waiting && !enough(&call) && started.elapsed() < timeout {
+        call =
+            fetch(gate, &call.id.to_string(), timeout.saturating_sub(started.elapsed()).min(SLICE))
+                .await?;
+    }
+    Ok(call)
+}
+
+fn report(gate: &Visit, call: &Call) -> Exit {
+    gate.print(call, |call| {
+        let id = call.id;
+        let next = match call.state {
+            State::Pending => format!("\nNext: effectgate approve {id}"),
+            State::Ready => format!(
+                "\nA running gate sends it as soon as it can, and so does: effectgate wait {id}"
+            ),
+            State::Unknown => format!(
+                "\nCheck the service, then: effectgate resolve {id} happened|did_not_happen"
+            ),
+            _ => String::new(),
+        };
+        render::call(call) + &next
+    });
+    call.state.into()
+}

@@ -1,0 +1,103 @@
+//! What each verb does.
+
+mod arguments;
+mod calls;
+mod init;
+mod serve;
+mod signals;
+mod tools;
+
+use serde::Serialize;
+
+use crate::cli::{Cli, Global, Verb};
+use crate::client::{Client, Purpose};
+use crate::exit::{Exit, Failure};
+use crate::{demo, render};
+
+pub(crate) async fn run(Cli { verb, global }: Cli) -> Result<Exit, Failure> {
+    let global = &global;
+    match verb {
+        Verb::Demo => demo::run().await,
+        Verb::Init(init) => init::run(&global.config, &init),
+        Verb::Serve { listen } => serve::http(global, listen).await,
+        Verb::Mcp { listen } => serve::stdio(global, listen).await,
+        Verb::Tools => visit(global, Purpose::Browse, tools::list).await,
+        Verb::Describe { tool } => {
+            visit(global, Purpose::Browse, async |gate| tools::describe(gate, &tool).await).await
+        }
+        Verb::Preview(proposed) => {
+            let body = arguments::body(&proposed)?;
+            visit(global, Purpose::Preview, async |gate| tools::preview(gate, &body).await).await
+        }
+        Verb::Call { proposed, key, repeat_of, wait } => {
+            let mut body = arguments::body(&proposed)?;
+            body["idempotency_key"] = key.into();
+            body["repeat_of"] = repeat_of.map(String::from).into();
+            body["wait"] = wait.as_secs_f64().into();
+            visit(global, Purpose::Call, async |gate| calls::call(gate, &body).await).await
+        }
+        Verb::Calls(listing) => {
+            visit(global, Purpose::Oversee, async |gate| calls::list(gate, listing).await).await
+        }
+        Verb::Show { id } => {
+            visit(global, Purpose::Oversee, async |gate| calls::show(gate, &id).await).await
+        }
+        Verb::Wait { id, timeout } => {
+            visit(global, Purpose::Oversee, async |gate| calls::wait(gate, &id, timeout).await)
+                .await
+        }
+        Verb::Approve(approval) => {
+            visit(global, Purpose::Oversee, async |gate| calls::approve(gate, approval).await).await
+        }
+        Verb::Reject(call) => {
+            visit(global, Purpose::Oversee, async |gate| {
+                calls::end(gate, "reject", call, None).await
+            })
+            .await
+        }
+        Verb::Cancel(call) => {
+            visit(global, Purpose::Oversee, async |gate| {
+                calls::end(gate, "cancel", call, None).await
+            })
+            .await
+        }
+        Verb::Resolve { call, outcome } => {
+            visit(global, Purpose::Oversee, async |gate| {
+                calls::end(gate, "resolve", call, Some(outcome)).await
+            })
+            .await
+        }
+    }
+}
+
+/// A gate for the length of one verb, and the manner in which its answers are printed.
+struct Visit {
+    client: Client,
+    json: bool,
+}
+
+impl Visit {
+    /// Prints an answer as JSON, or else in `words`.
+    fn print<T: Serialize>(&self, answer: &T, words: impl FnOnce(&T) -> String) {
+        if self.json { render::print_json(answer) } else { render::print(&words(answer)) }
+    }
+}
+
+/// Runs a verb. Even if it is interrupted, a call that this process is sending gets recorded.
+async fn visit(
+    global: &Global,
+    purpose: Purpose,
+    verb: impl AsyncFnOnce(&Visit) -> Result<Exit, Failure>,
+) -> Result<Exit, Failure> {
+    let gate = Visit { client: Client::open(global, purpose).await?, json: global.json };
+    let mut stop = signals::Stop::listen()?;
+    let outcome = tokio::select! {
+        outcome = verb(&gate) => outcome,
+        () = stop.requested() => {
+            render::tell("\nInterrupted. `effectgate calls` shows how things stand.");
+            Ok(Exit::Waiting)
+        }
+    };
+    stop.unless_requested(gate.client.close()).await;
+    outcome
+}
