@@ -1,0 +1,63 @@
+"""Fixtures, and the rule that CI skips nothing."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.gate import Gate
+from support.gitea import run_gitea
+from support.recorder import run_recorder
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"nothing may be skipped under CI=true: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def binary():
+    """The program under test: `EFFECTGATE`, or else the debug build."""
+    target = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
+    path = Path(os.environ.get("EFFECTGATE") or target / "debug" / "effectgate").resolve()
+    if not path.is_file():
+        pytest.fail(f"{path} is missing; run `cargo build --workspace`", pytrace=False)
+    return path
+
+
+@pytest.fixture
+def gate(binary, tmp_path):
+    gate = Gate(binary, tmp_path)
+    yield gate
+    # Shown only when the test has failed.
+    print(gate.log())
+
+
+@pytest.fixture(scope="session")
+def gitea():
+    named = os.environ.get("GITEA")
+    if not named:
+        pytest.skip("no Gitea: name its binary in GITEA, or give scripts/test a micromamba")
+    program = shutil.which(named)
+    if not program:
+        pytest.fail(f"GITEA is {named}, which is not a program", pytrace=False)
+    with run_gitea(Path(program).resolve()) as server:
+        yield server
+
+
+@pytest.fixture
+def recorder():
+    with run_recorder() as server:
+        yield server

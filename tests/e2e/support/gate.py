@@ -1,0 +1,68 @@
+"""One gate's folder, and the binary run on it."""
+
+import json
+import re
+import secrets
+import subprocess
+from contextlib import contextmanager
+
+from .process import PATIENCE, running, wait_for_start
+
+ANY_PORT = ["--listen", "127.0.0.1:0"]
+
+
+class Gate:
+    def __init__(self, binary, folder):
+        self.binary = binary
+        self.folder = folder
+        self.log_file = folder / "gate.log"
+        self.log_file.touch()
+        self.agent_token = secrets.token_hex(24)
+        # The whole environment, so that the developer's own EFFECTGATE_URL cannot redirect a test.
+        self.env = {"AGENT_TOKEN": self.agent_token, "TMPDIR": str(folder)}
+
+    def configure(self, name, description, url, token):
+        """One source and one agent, with no policy: reads flow, and writes wait for a person."""
+        (self.folder / "api.json").write_bytes(description)
+        self.env["API_TOKEN"] = token
+        source = {"openapi": "api.json", "url": url, "auth": {"bearer": {"env": "API_TOKEN"}}}
+        config = {
+            "listen": "127.0.0.1:0",
+            "sources": {name: source},
+            "agents": {"assistant": {"token": {"env": "AGENT_TOKEN"}, "hold": "100ms"}},
+        }
+        (self.folder / "effectgate.yaml").write_text(json.dumps(config, indent=2))
+
+    def command(self, *words):
+        return [str(self.binary), "--config", str(self.folder / "effectgate.yaml"), *words]
+
+    def cli(self, *words, exits=0):
+        """Runs a verb on the gate's own database, with no terminal, and returns its JSON."""
+        done = subprocess.run(
+            self.command("--json", *words),
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
+        with self.log_file.open("a") as log:
+            log.write(done.stdout + done.stderr)
+        assert done.returncode == exits, f"{words}:\n{done.stdout}{done.stderr}"
+        return json.loads(done.stdout)
+
+    @contextmanager
+    def serving(self):
+        """Runs `serve`, and gives its process and URL."""
+        start = len(self.log())
+        with running(self.command("serve", *ANY_PORT), self.log_file, env=self.env) as process:
+            listening = wait_for_start(
+                process,
+                self.log_file,
+                lambda: re.search(r"listening on (http://127\.0\.0\.1:\d+)\D", self.log()[start:]),
+            )
+            yield process, listening[1]
+
+    def log(self):
+        """All that the servers have logged and the verbs have printed."""
+        return self.log_file.read_text()

@@ -1,0 +1,131 @@
+"""A real Gitea on loopback, with everything that would dial out turned off."""
+
+import json
+import os
+import pwd
+import secrets
+import shutil
+import subprocess
+import tempfile
+import urllib.request
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .process import PATIENCE, free_port, running, wait_for_start
+
+OWNER = "tester"
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@dataclass
+class Gitea:
+    url: str
+    token: str
+
+    def description(self):
+        with DIRECT.open(f"{self.url}/swagger.v1.json", timeout=PATIENCE) as reply:
+            return reply.read()
+
+    def create_repository(self, description):
+        name = f"repo-{secrets.token_hex(4)}"
+        self._api("/user/repos", {"name": name, "description": description, "private": True})
+        return {"owner": OWNER, "repo": name}
+
+    def issue_titles(self, repository):
+        issues = self._api("/repos/{owner}/{repo}/issues?state=all".format(**repository))
+        return [issue["title"] for issue in issues]
+
+    def _api(self, path, body=None):
+        request = urllib.request.Request(
+            f"{self.url}/api/v1{path}",
+            data=body and json.dumps(body).encode(),
+            headers={"Authorization": f"token {self.token}", "Content-Type": "application/json"},
+        )
+        with DIRECT.open(request, timeout=PATIENCE) as reply:
+            return json.load(reply)
+
+
+@contextmanager
+def run_gitea(program):
+    # Not under pytest's folder, which only its owner can enter.
+    with tempfile.TemporaryDirectory(prefix="effectgate-gitea-") as name:
+        home = Path(name)
+        port = free_port()
+        url = f"http://127.0.0.1:{port}"
+        _write_settings(home, port)
+        # Gitea needs git, and conda-forge puts one beside it.
+        path = os.pathsep.join([str(program.parent), os.environ["PATH"]])
+        options = {"cwd": home, "env": {"HOME": name, "GITEA_WORK_DIR": name, "PATH": path}}
+        if os.geteuid() == 0:
+            # Gitea refuses to run as root, and `nobody` may be unable to reach the binary.
+            program = shutil.copy(program, home)
+            options |= _hand_to_nobody(home)
+
+        token = _create_owner(program, options)
+        log = home / "web.log"
+        with running([program, "web"], log, **options) as process:
+            wait_for_start(process, log, lambda: _answers(f"{url}/api/healthz"))
+            yield Gitea(url, token)
+
+
+def _write_settings(home, port):
+    sections = {
+        "server": {
+            "HTTP_ADDR": "127.0.0.1",
+            "HTTP_PORT": port,
+            "ROOT_URL": f"http://127.0.0.1:{port}/",
+            "DISABLE_SSH": "true",
+            "OFFLINE_MODE": "true",
+        },
+        "database": {"DB_TYPE": "sqlite3", "PATH": home / "gitea.db"},
+        "security": {"INSTALL_LOCK": "true"},
+        "service": {"DISABLE_REGISTRATION": "true"},
+        "picture": {"DISABLE_GRAVATAR": "true", "ENABLE_FEDERATED_AVATAR": "false"},
+        "openid": {"ENABLE_OPENID_SIGNIN": "false"},
+        "repository": {"DISABLE_MIGRATIONS": "true"},
+        "log": {"LEVEL": "Warn"},
+    }
+    for feature in ["actions", "cron", "cron.update_checker", "mailer", "mirror"]:
+        sections[feature] = {"ENABLED": "false"}
+    lines = []
+    for section, values in sections.items():
+        lines += [f"[{section}]", *(f"{key} = {value}" for key, value in values.items())]
+    file = home / "custom" / "conf" / "app.ini"
+    file.parent.mkdir(parents=True)
+    file.write_text("\n".join(lines) + "\n")
+
+
+def _hand_to_nobody(home):
+    """Gives the folder to `nobody`, and returns the options that run a process as that user."""
+    nobody = pwd.getpwnam("nobody")
+    for path in [home, *home.rglob("*")]:
+        os.chown(path, nobody.pw_uid, nobody.pw_gid)
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+def _create_owner(program, options):
+    """Makes the database and its one user, and returns that user's token."""
+
+    def run(words):
+        done = subprocess.run(
+            [program, *words.split()], capture_output=True, text=True, timeout=PATIENCE, **options
+        )
+        assert done.returncode == 0, f"gitea {words}:\n{done.stdout}{done.stderr}"
+        return done.stdout
+
+    run("migrate")
+    run(
+        f"admin user create --username {OWNER} --email {OWNER}@example.invalid"
+        " --random-password --must-change-password=false"
+    )
+    output = run(f"admin user generate-access-token --username {OWNER} --scopes all --raw")
+    return output.split()[-1]
+
+
+def _answers(url):
+    try:
+        DIRECT.open(url, timeout=PATIENCE).close()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,39 @@
+"""Starting servers, and waiting for them within a limit."""
+
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+
+# Seconds. It only keeps a broken run from hanging, so it is far above what anything needs.
+PATIENCE = 60
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def running(command, log, **options):
+    """A process that appends its output to `log`, and does not outlive the block."""
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options
+        )
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def wait_for_start(process, log, ready):
+    """The first true value of `ready()`. Fails with the log if the process ends or stalls."""
+    deadline = time.monotonic() + PATIENCE
+    while process.poll() is None and time.monotonic() < deadline:
+        if value := ready():
+            return value
+        time.sleep(0.05)
+    raise AssertionError(f"{process.args[0]} did not start:\n{log.read_text()}")

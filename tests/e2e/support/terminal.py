@@ -1,0 +1,71 @@
+"""A program on a real pseudo-terminal, and the person at it."""
+
+import errno
+import os
+import re
+import select
+import subprocess
+import time
+from contextlib import contextmanager
+
+from .process import PATIENCE
+
+STYLE = re.compile(r"\x1b\[[0-9;]*m")
+
+
+class Terminal:
+    def __init__(self, process, device):
+        self._process = process
+        self._device = device
+        self._output = b""
+
+    @property
+    def screen(self):
+        """All that has been shown so far, without colours."""
+        return STYLE.sub("", self._output.decode(errors="replace")).replace("\r\n", "\n")
+
+    def read_until(self, text):
+        """What was shown before `text`."""
+        deadline = time.monotonic() + PATIENCE
+        while text not in self.screen:
+            assert self._read(deadline), f"it ended without showing {text!r}:\n{self.screen}"
+        return self.screen.partition(text)[0]
+
+    def type_line(self, line):
+        os.write(self._device, f"{line}\n".encode())
+
+    def finish(self):
+        """Reads to the end, and returns the exit code."""
+        deadline = time.monotonic() + PATIENCE
+        while self._read(deadline):
+            pass
+        return self._process.wait(PATIENCE)
+
+    def _read(self, deadline):
+        left = deadline - time.monotonic()
+        readable = left > 0 and select.select([self._device], [], [], left)[0]
+        assert readable, f"it is stuck at:\n{self.screen}"
+        try:
+            chunk = os.read(self._device, 65536)
+        except OSError as error:
+            # This is how Linux says that the other end has closed.
+            if error.errno != errno.EIO:
+                raise
+            return False
+        self._output += chunk
+        return bool(chunk)
+
+
+@contextmanager
+def on_terminal(command, **options):
+    ours, theirs = os.openpty()
+    process = subprocess.Popen(
+        command, stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True, **options
+    )
+    os.close(theirs)
+    try:
+        yield Terminal(process, ours)
+    finally:
+        process.kill()
+        process.wait()
+        os.close(ours)
