@@ -17,6 +17,21 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
     if malformed || text.contains('\0') { Err(NotText) } else { Ok(text) }
 }
 
+/// What a chat window or a web page has left in YAML or JSON that will not parse: the line, and the
+/// cure. Parsers trip over these some way after them, and blame something else.
+pub fn pasting_accident(text: &str) -> Option<(u64, &'static str)> {
+    text.lines().zip(1..).find_map(|(line, number)| {
+        let what = if line.starts_with("```") {
+            "there is a Markdown fence; remove it"
+        } else if line.trim_start_matches(' ').starts_with('\u{a0}') || line.contains(":\u{a0}") {
+            "there is a no-break space; type a plain one"
+        } else {
+            return None;
+        };
+        Some((number, what))
+    })
+}
+
 /// Writes every character that is invisible, or that moves the cursor or the reading direction, as
 /// `\uXXXX`. Applied to a line of JSON, it gives JSON of the same value.
 pub fn visible(text: &str) -> Cow<'_, str> {

@@ -25,7 +25,12 @@ pub(super) fn run(config: &Path, init: &Init) -> Result<Exit, Failure> {
     let spec = path::absolute(spec).map_err(Failure::usage)?;
     // Beside the configuration it is named relatively, so that the two can move together.
     let spec = config.parent().and_then(|folder| spec.strip_prefix(folder).ok()).unwrap_or(&spec);
-    let draft = Draft { name: &name, spec, description: &description, url_is_chosen: init.base_url.is_some() };
+    let draft = Draft {
+        name: &name,
+        spec,
+        description: &description,
+        url_is_chosen: init.base_url.is_some(),
+    };
     write_new(&config, &draft.yaml())?;
 
     let Description { operations, skipped, .. } = &description;
@@ -106,10 +111,15 @@ impl Draft<'_> {
         let Self { name, description, .. } = self;
         let url = match &description.server {
             // An address on this machine or network is dialled only if the operator has written it.
-            Some(server) if self.url_is_chosen || server.domain().is_none_or(|name| name == "localhost") => {
+            Some(server)
+                if self.url_is_chosen || server.domain().is_none_or(|name| name == "localhost") =>
+            {
                 format!("url: {}", quoted(server.as_str()))
             }
-            Some(server) => format!("# url: {}    # replaces the description's servers", quoted(server.as_str())),
+            Some(server) => format!(
+                "# url: {}    # replaces the description's servers",
+                quoted(server.as_str())
+            ),
             None if self.knows_server() => {
                 "# url: https://api.example.com    # replaces the description's servers".into()
             }

@@ -31,8 +31,8 @@ async fn identical_calls_through_two_writers_make_one_claim() {
     let db = TestDb::new();
     let stores = [db.open().await, db.open().await];
     let mut admissions = JoinSet::new();
-    for store in stores.iter().cycle().take(20).cloned() {
-        let proposal = proposal(json!(1));
+    for store in stores.iter().cycle().take(20) {
+        let (store, proposal) = (store.clone(), proposal(json!(1)));
         admissions.spawn(async move {
             store.admit(draft(&proposal), proposal, Entrance::Claimed(LEASE)).await
         });

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use effectgate_core::text::{clip, suggest};
+use effectgate_core::text::{clip, pasting_accident, suggest};
 use serde_saphyr::Error as Yaml;
 
 /// The gate cannot open: its configuration is wrong, or its database cannot be used.
@@ -25,7 +25,10 @@ impl SetupError {
         }
     }
 
-    pub(super) fn from_yaml(path: Option<&Path>, error: &Yaml) -> Self {
+    pub(super) fn from_yaml(path: Option<&Path>, text: &str, error: &Yaml) -> Self {
+        if let Some((line, accident)) = pasting_accident(text) {
+            return Self::in_file(path, Some(line), accident.into());
+        }
         let message = match error.original_error() {
             Yaml::SerdeUnknownField { field, expected, .. } => {
                 format!(
@@ -51,6 +54,10 @@ impl SetupError {
             Yaml::Unexpected { expected: "mapping start", .. } => {
                 "this must be `key: value` pairs; check the indentation".into()
             }
+            Yaml::InvalidScalar { ty, .. } if ty.starts_with('u') => {
+                "this must be a whole number; write it in digits, without quotes".into()
+            }
+            Yaml::InvalidBooleanStrict { .. } => "this must be `true` or `false`".into(),
             other => {
                 let text = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
                 let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);

@@ -113,7 +113,7 @@ fn from_yaml<T: DeserializeOwned>(text: &str, path: Option<&Path>) -> Result<T, 
     // Snippets are off because the offending line may hold a secret that should not be there.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     serde_saphyr::from_str_with_options(text, options)
-        .map_err(|error| SetupError::from_yaml(path, &error))
+        .map_err(|error| SetupError::from_yaml(path, text, &error))
 }
 
 /// A file's bytes, if there are at most `limit`.

@@ -27,6 +27,10 @@ fn a_mistake_is_named_with_its_line_and_cure() {
             "agents:\n  a:\n    tools:\n    level: low",
             "6: this must be a list; write it as `[a, b]`",
         ),
+        ("version: one", "4: this must be a whole number; write it in digits, without quotes"),
+        ("    allow_private: yes", "4: this must be `true` or `false`"),
+        ("```", "4: there is a Markdown fence; remove it"),
+        ("lease:\u{a0}5s\ndata: here", "4: there is a no-break space; type a plain one"),
         ("version: 2", "4: this release reads only `version: 1`; upgrade Effectgate"),
     ] {
         assert_eq!(refusal(&format!("{source}{more}\n")), format!("configuration:{expected}"));
