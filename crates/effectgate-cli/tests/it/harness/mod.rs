@@ -1,0 +1,17 @@
+//! Real `effectgate` processes in front of a mock shop, all on loopback.
+
+mod client;
+mod mcp;
+mod process;
+mod site;
+mod upstream;
+mod wait;
+mod wire;
+
+pub(crate) use self::client::{Answer, Client};
+pub(crate) use self::mcp::{Era, Mcp, meta, text};
+pub(crate) use self::process::{Process, Run, effectgate};
+pub(crate) use self::site::{REFUND, Server, Site, refund, token};
+pub(crate) use self::upstream::{Reply, Upstream};
+pub(crate) use self::wait::eventually;
+pub(crate) use self::wire::Message;

@@ -1,0 +1,193 @@
+//! One installation: a configuration, its data, its shop, and the processes that run on them.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::client::Client;
+use super::mcp::{Era, Mcp};
+use super::process::{Process, Run, effectgate};
+use super::upstream::Upstream;
+
+pub(crate) const REFUND: &str = "shop_create_refund";
+
+/// The arguments of [`REFUND`].
+pub(crate) fn refund(amount: u64) -> Value {
+    json!({"body": {"amount": amount}})
+}
+
+pub(crate) fn token(principal: &str) -> String {
+    format!("test-token-of-{principal}-0123456789abcdef")
+}
+
+/// The writes of the agent `support` are held, and those of `trusted` allowed; `ops` approves. The
+/// tenant `other` has the agent `rival` and the approver `outsider`.
+pub(crate) struct Site {
+    pub(crate) shop: Upstream,
+    /// What its processes get as their environment.
+    pub(crate) env: Vec<(String, String)>,
+    config: Value,
+    folder: TempDir,
+}
+
+impl Site {
+    pub(crate) fn new() -> Self {
+        Self::before(Upstream::up())
+    }
+
+    /// See [`Site::edit`].
+    pub(crate) fn with(patch: Value) -> Self {
+        let mut site = Self::new();
+        site.edit(patch);
+        site
+    }
+
+    pub(crate) fn before(shop: Upstream) -> Self {
+        let variable = |name: &str| format!("{}_TOKEN", name.to_uppercase());
+        let env = ["support", "trusted", "rival", "ops", "outsider"];
+        let env = env.map(|name| (variable(name), token(name))).into();
+        let agent = |name, tenant, level| {
+            let token = json!({"env": variable(name)});
+            json!({"token": token, "tenant": tenant, "level": level, "rate": "off", "hold": "0s"})
+        };
+        let approver = |name, tenant| json!({"token": {"env": variable(name)}, "tenant": tenant});
+        let config = json!({
+            "listen": "127.0.0.1:0",
+            "sources": {"shop": {"openapi": "shop.yaml", "url": shop.url(), "tenants": ["*"]}},
+            "agents": {
+                "support": agent("support", "default", "safe"),
+                "trusted": agent("trusted", "default", "high"),
+                "rival": agent("rival", "other", "safe"),
+            },
+            "approvers": {"ops": approver("ops", "default"), "outsider": approver("outsider", "other")},
+        });
+        let mut site = Self { shop, env, config: json!({}), folder: TempDir::new().unwrap() };
+        site.write("shop.yaml", include_str!("shop.yaml"));
+        site.edit(config);
+        site
+    }
+
+    /// Changes the configuration by a JSON merge patch, in which null removes a key.
+    pub(crate) fn edit(&mut self, patch: Value) {
+        merge(&mut self.config, patch);
+        self.write("effectgate.yaml", &format!("{:#}", self.config));
+    }
+
+    /// [`Site::edit`], for the source's own entry.
+    pub(crate) fn edit_source(&mut self, patch: Value) {
+        self.edit(json!({"sources": {"shop": patch}}));
+    }
+
+    pub(crate) fn set_env(&mut self, name: &str, value: impl Into<String>) {
+        self.env.push((name.to_owned(), value.into()));
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub(crate) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// A running gate never sees half of the file.
+    pub(crate) fn write(&self, name: &str, text: &str) {
+        fs::write(self.path("draft"), text).unwrap();
+        fs::rename(self.path("draft"), self.path(name)).unwrap();
+    }
+
+    pub(crate) fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path(".effectgate/effectgate.db")).unwrap()
+    }
+
+    /// Every byte in the data folder, as text.
+    pub(crate) fn data(&self) -> String {
+        let files = fs::read_dir(self.path(".effectgate")).unwrap();
+        let bytes = files.flat_map(|file| fs::read(file.unwrap().path()).unwrap());
+        String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned()
+    }
+
+    /// The binary on this site's own files, with arguments that are split at spaces.
+    pub(crate) fn command(&self, line: &str) -> Command {
+        let mut command = effectgate();
+        command.envs(self.env.clone()).arg("--config").arg(self.path("effectgate.yaml"));
+        command.args(line.split(' '));
+        command
+    }
+
+    pub(crate) fn cli(&self, line: &str) -> Run {
+        Process::run(&mut self.command(line))
+    }
+
+    pub(crate) fn serve(&self) -> Server {
+        Server::start(&mut self.command("serve --listen 127.0.0.1:0"))
+    }
+
+    pub(crate) fn mcp(&self, agent: &str, era: Era) -> Mcp {
+        let mut command = self.command(&format!("--agent {agent} mcp --listen 127.0.0.1:0"));
+        Mcp::stdio(Process::spawn(&mut command), era)
+    }
+}
+
+fn merge(target: &mut Value, patch: Value) {
+    match (target, patch) {
+        (Value::Object(members), Value::Object(changes)) => {
+            for (key, change) in changes {
+                match change {
+                    Value::Null => drop(members.remove(&key)),
+                    change => merge(members.entry(key).or_insert(Value::Null), change),
+                }
+            }
+        }
+        (target, patch) => *target = patch,
+    }
+}
+
+/// `effectgate serve`, running.
+pub(crate) struct Server {
+    pub(crate) address: SocketAddr,
+    pub(crate) process: Process,
+}
+
+impl Server {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let mut process = Process::spawn(command);
+        let address = process.watch("the gate listened", |process| {
+            let log = process.stderr();
+            let (_, rest) = log.split_once("listening on http://")?;
+            rest.split(|it: char| !it.is_ascii_digit() && !".:".contains(it)).next()?.parse().ok()
+        });
+        Self { address, process }
+    }
+
+    pub(crate) fn client(&self, principal: &str) -> Client {
+        Client::anonymous(self.address)
+            .with("authorization", format!("Bearer {}", token(principal)))
+    }
+
+    /// The binary as a client of this gate, with no files of its own.
+    pub(crate) fn cli(&self, principal: &str, line: &str) -> Run {
+        let url = format!("http://{}", self.address);
+        let mut command = effectgate();
+        command.env("EFFECTGATE_TOKEN", token(principal)).args(["--url", &url]);
+        Process::run(command.args(line.split(' ')))
+    }
+
+    /// SIGTERM. Afterwards the upstream's count is final.
+    #[track_caller]
+    pub(crate) fn stop(self) -> Run {
+        self.process.signal("TERM");
+        self.process.finish().exits(0)
+    }
+
+    /// SIGKILL.
+    #[track_caller]
+    pub(crate) fn kill(self) {
+        let run = self.process.kill();
+        assert_eq!(run.code, None, "it had ended by itself: {run:#?}");
+    }
+}

@@ -1,0 +1,21 @@
+//! The binary, as its users meet it. What was sent is counted at the upstream, never in our tables.
+#![cfg(unix)]
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "a test fails by panicking, in its helpers too"
+)]
+
+mod approvals;
+mod arguments;
+mod bad_input;
+mod crashes;
+mod credentials;
+mod deciding;
+mod doors;
+mod first_run;
+mod harness;
+mod network;
+mod revisions;
+mod sending;
+mod storage;
