@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use effectgate::{Call, Error, RequestView, State};
-use effectgate_core::json::Path;
+
 use effectgate_core::text::{clip, visible};
 use serde::Serialize;
 use serde_json::Value;
@@ -136,20 +136,40 @@ fn asked_for(arguments: &Value, view: Option<&RequestView>) -> String {
     );
     if whole.lines().count() > SCREEN_LINES || whole.lines().any(|line| line.len() > SCREEN_WIDTH) {
         text += "\nIn short, with long values cut:\n";
-        recap(arguments, &Path::Root, &mut text);
+        recap(arguments, "", &mut text);
     }
     text
 }
 
-fn recap(value: &Value, path: &Path<'_>, text: &mut String) {
+/// A line for each value, however deep it lies.
+fn recap(value: &Value, path: &str, text: &mut String) {
     match value {
         Value::Object(members) if !members.is_empty() => {
-            members.iter().for_each(|(key, member)| recap(member, &Path::Key(path, key), text));
+            let dot = if path.is_empty() { "" } else { "." };
+            for (key, member) in members {
+                recap(member, &format!("{path}{dot}{}", visible(&clip(key, 40))), text);
+            }
+        }
+        Value::Array(items) if !items.is_empty() => {
+            for (index, item) in items.iter().enumerate() {
+                recap(item, &format!("{path}[{index}]"), text);
+            }
         }
         _ => {
-            let (path, value) = (path.to_string(), value.to_string());
-            let _ =
-                writeln!(text, "  {} = {}", clip(&visible(&path), 70), clip(&visible(&value), 70));
+            *text +=
+                &format!("  {} = {}\n", clip(path, 200), clip(&visible(&value.to_string()), 70))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn padding_inside_a_list_hides_no_field_from_the_recap() {
+        let arguments = serde_json::json!({"items": [{"about": "x".repeat(80), "amount": 999999, "pad": " ".repeat(100_000)}]});
+        let text = asked_for(&arguments, None);
+        assert!(text[text.len() - 300..].contains("  items[0].amount = 999999\n"));
     }
 }

@@ -36,6 +36,10 @@ pub enum JsonError {
 }
 
 impl JsonError {
+    fn at(path: &Path<'_>, problem: &'static str) -> Self {
+        Self::Ambiguous { path: clip(&path.to_string(), 300).into_owned(), problem }
+    }
+
     /// The refusal of a call's arguments, if the fault lies in those, which stand at `arguments`.
     pub fn within(&self, arguments: &str) -> Option<Error> {
         let Self::Ambiguous { path, problem } = self else { return None };
@@ -53,6 +57,33 @@ pub fn parse(text: &[u8]) -> Result<Value, JsonError> {
         .deserialize(&mut deserializer)
         .and_then(|value| deserializer.end().map(|()| value))
         .map_err(|error| reader.refusal.take().unwrap_or(JsonError::Syntax(error.to_string())))
+}
+
+/// Holds a value that was never text to the same rules as [`parse`].
+pub fn check(value: &Value) -> Result<(), JsonError> {
+    check_at(value, &Path::Root, 0)
+}
+
+fn check_at(value: &Value, path: &Path<'_>, depth: usize) -> Result<(), JsonError> {
+    match value {
+        Value::Array(_) | Value::Object(_) if depth == MAX_DEPTH => Err(JsonError::TooDeep),
+        Value::Array(items) => (items.iter().enumerate())
+            .try_for_each(|(index, item)| check_at(item, &Path::Index(path, index), depth + 1)),
+        Value::Object(members) => members.iter().try_for_each(|(key, member)| {
+            let path = &Path::Key(path, key);
+            check_key(key, path).and_then(|()| check_at(member, path, depth + 1))
+        }),
+        _ => Ok(()),
+    }
+}
+
+/// Serde gives such keys a meaning of their own, so a value with one would not read back as itself.
+fn check_key(key: &str, path: &Path<'_>) -> Result<(), JsonError> {
+    if key.starts_with("$serde_json::") {
+        Err(JsonError::at(path, "this key is reserved"))
+    } else {
+        Ok(())
+    }
 }
 
 /// Whether `value` nests at most `levels` deep.
@@ -135,10 +166,7 @@ impl Node<'_> {
     }
 
     fn ambiguous<E: de::Error>(self, problem: &'static str) -> E {
-        self.refuse(JsonError::Ambiguous {
-            path: clip(&self.path.to_string(), 300).into_owned(),
-            problem,
-        })
+        self.refuse(JsonError::at(self.path, problem))
     }
 
     fn child_depth<E: de::Error>(self) -> Result<usize, E> {
@@ -211,6 +239,7 @@ impl<'de> Visitor<'de> for Node<'_> {
         let mut members = Map::new();
         while let Some(key) = access.next_key::<String>()? {
             let member = Node { path: &Path::Key(self.path, &key), depth, ..self };
+            check_key(&key, member.path).map_err(|refusal| self.refuse(refusal))?;
             if members.contains_key(&key) {
                 return Err(member.ambiguous("duplicate key; give it once"));
             }
@@ -249,10 +278,21 @@ mod tests {
     }
 
     #[test]
+    fn a_key_that_would_not_read_back_as_itself_is_refused() {
+        let key = "$serde_json::private::RawValue";
+        let value = serde_json::json!({"meta": {key: "5"}});
+        assert_eq!(refused_at(&value.to_string()), format!("meta.{key}"));
+        assert!(check(&value).is_err());
+    }
+
+    #[test]
     fn nesting_stops_at_the_limit() {
         let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
         let deepest = parse(nested(MAX_DEPTH).as_bytes()).unwrap();
-        assert!(is_within_depth(&deepest, MAX_DEPTH) && !is_within_depth(&deepest, MAX_DEPTH - 1));
+        assert_eq!(
+            (check(&deepest), check(&Value::Array(vec![deepest]))),
+            (Ok(()), Err(JsonError::TooDeep))
+        );
         assert_eq!(parse(nested(MAX_DEPTH + 1).as_bytes()), Err(JsonError::TooDeep));
         assert_eq!(parse(nested(1_000_000).as_bytes()), Err(JsonError::TooDeep));
     }

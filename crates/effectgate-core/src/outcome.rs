@@ -65,11 +65,10 @@ impl Outcome {
 
     /// A Rust tool returned `body`.
     pub fn value(body: Value) -> Self {
-        let result = if json::is_within_depth(&body, json::MAX_DEPTH) {
-            result_of(ResultKind::Value, Ok(body))
-        } else {
-            result_of(ResultKind::Value, Err(json::JsonError::TooDeep.to_string()))
-        };
+        let result = result_of(
+            ResultKind::Value,
+            json::check(&body).map(|()| body).map_err(|why| why.to_string()),
+        );
         Self::new(State::Succeeded, Delivery::ResponseReceived, None, Some(result))
     }
 

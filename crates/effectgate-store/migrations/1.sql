@@ -1,11 +1,12 @@
--- Times are microseconds since 1970. Digests in `marks` are raw; elsewhere they are text.
+-- Times are microseconds since 1970. Digests are raw where they are keys, and text elsewhere.
 
 CREATE TABLE settings (
     name  TEXT PRIMARY KEY,
     value TEXT NOT NULL
 ) STRICT;
 
--- `record` is the call. The other columns repeat parts of it, only so that it can be found.
+-- `record` is the call. The other columns repeat parts of it, only so that it can be found:
+-- `lane` and `place` while it is queued, and its fingerprint as `twin` while it is open.
 CREATE TABLE calls (
     id      TEXT PRIMARY KEY,
     tenant  TEXT NOT NULL,
@@ -17,11 +18,13 @@ CREATE TABLE calls (
     due     INTEGER,
     lane    TEXT,
     place   INTEGER,
+    twin    BLOB,
     record  TEXT NOT NULL
 ) STRICT;
 
 CREATE INDEX calls_of_agent ON calls (tenant, agent, id);
 CREATE INDEX calls_open ON calls (state, id) WHERE open = 1;
+CREATE INDEX calls_twins ON calls (twin, state, id) WHERE twin IS NOT NULL;
 CREATE INDEX calls_due ON calls (due) WHERE due IS NOT NULL;
 CREATE INDEX calls_queued ON calls (lane, place) WHERE lane IS NOT NULL;
 

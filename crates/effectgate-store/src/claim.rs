@@ -101,8 +101,9 @@ impl Store {
         revision: Digest,
         lease: Duration,
     ) -> Result<(Claim, Lease), Error> {
-        let Committed { reply, began } =
-            self.writer().submit(Take { id, digest: proposal.digest(), revision, lease }).await?;
+        let (tenant, agent) = (proposal.tenant().to_owned(), proposal.agent().to_owned());
+        let take = Take { id, tenant, agent, digest: proposal.digest(), revision, lease };
+        let Committed { reply, began } = self.writer().submit(take).await?;
         grant(&reply?, proposal, began, lease)
     }
 

@@ -16,6 +16,9 @@ use crate::sqlite::Transaction;
 /// Numbered from 1, and only ever added to.
 pub(crate) const MIGRATIONS: &[&str] = &[include_str!("../migrations/1.sql")];
 
+/// The most identical open calls that are loaded. Only distinct keys can make more than a few.
+const MAX_TWINS: i64 = 32;
+
 /// The most due calls in one [`Pulse`].
 const MAX_DUE: i64 = 512;
 
@@ -52,6 +55,16 @@ pub(crate) fn load(transaction: &Transaction<'_>, needs: BTreeSet<Need>) -> Resu
     for need in needs {
         match need {
             Need::Call(id) => drop(ids.insert(id)),
+            Need::Twins(fingerprint) => {
+                // Descending, the states happen to run from `unknown` to `pending`.
+                let sql =
+                    "SELECT id FROM calls WHERE twin = ?1 ORDER BY state DESC, id DESC LIMIT ?2";
+                ids.extend(transaction.query(
+                    sql,
+                    params![fingerprint.as_bytes(), MAX_TWINS],
+                    read_id,
+                )?);
+            }
             Need::Mark(mark) => {
                 let sql = "SELECT call FROM marks WHERE tenant = ?1 AND name = ?2";
                 if let Some(id) = transaction
@@ -107,10 +120,10 @@ pub(crate) fn save(transaction: &Transaction<'_>, changes: &Changes) -> Result<(
 }
 
 fn save_call(transaction: &Transaction<'_>, call: &Record) -> Result<(), Fault> {
-    let (lane, place) = call.lane().unzip();
     transaction.execute(
-        "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
-         ON CONFLICT (id) DO UPDATE SET state = ?6, open = ?7, due = ?8, lane = ?9, place = ?10, record = ?11",
+        "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
+         ON CONFLICT (id) DO UPDATE SET
+             state = ?6, open = ?7, due = ?8, lane = ?9, place = ?10, twin = ?11, record = ?12",
         params![
             call.id.to_string(),
             call.tenant,
@@ -120,8 +133,9 @@ fn save_call(transaction: &Transaction<'_>, call: &Record) -> Result<(), Fault> 
             call.state.to_string(),
             !call.state.is_final(),
             call.due.map(Timestamp::as_microsecond),
-            lane,
-            place.map(Timestamp::as_microsecond),
+            call.place().map(|_| call.lane()),
+            call.place().map(Timestamp::as_microsecond),
+            (!call.state.is_final()).then_some(call.fingerprint.as_bytes()),
             to_json(call)?,
         ],
     )

@@ -194,9 +194,10 @@ impl Thread {
         }
         match self.commit(&mut batch) {
             Ok((began, changes)) => {
+                // First, so that whoever has a reply knows that the listener has heard.
+                changes.audit.iter().for_each(&self.listener);
                 batch.into_iter().for_each(|job| job.finish(Ok(began)));
                 self.watchers.wake(changes.calls.iter().map(|call| call.id));
-                changes.audit.iter().for_each(&self.listener);
             }
             // Halves are tried apart, so that one bad command fails alone. A lock is nobody's fault.
             Err(fault) if batch.len() > 1 && !matches!(fault, Fault::Locked) => {

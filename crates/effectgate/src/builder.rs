@@ -11,7 +11,6 @@ use crate::config::{Config, SetupError};
 use crate::engine::{self, Engine, Setup};
 use crate::gate::Gate;
 use crate::hooks::{AnyNotifier, Hook, Notifier, Proposed};
-use crate::revision::Revision;
 
 /// What a [`Gate`] has besides its configuration.
 #[must_use]
@@ -29,6 +28,7 @@ impl Builder {
             hook: None,
             address: config.listen(),
             short_lived: false,
+            needs_tokens: false,
         };
         Self { config, setup, notifier: None, temporary: false }
     }
@@ -71,8 +71,15 @@ impl Builder {
         self
     }
 
-    /// For a process that does one thing and exits. It sends approved calls only while it is waiting
-    /// on one, and only if no other gate on the database has done so within half a second.
+    /// Refuses to open, or to reload, if an agent's or approver's token is missing or two are the same.
+    /// Otherwise tokens are fetched on first use, and such a principal just cannot authenticate.
+    pub fn require_tokens(mut self) -> Self {
+        self.setup.needs_tokens = true;
+        self
+    }
+
+    /// For a process that does one thing and exits. It sends only the approved calls that it has waited
+    /// on and those queued before them, and only if no other gate has done so within half a second.
     pub fn short_lived(mut self) -> Self {
         self.setup.short_lived = true;
         self
@@ -98,18 +105,14 @@ impl Builder {
             }
         };
 
+        // A faulty configuration must change nothing, so it is checked before the database is opened.
+        let revision = setup.compile(config).await?;
         let (listener, signals) = engine::signals(notifier);
-        let load = move || -> Result<_, SetupError> {
-            // A faulty configuration must not leave a data folder behind, so it comes first.
-            let revision = Revision::compile(config, &setup.rust_tools, setup.address)?;
-            let store = Store::open(Options { folder, master_key, listener: Box::new(listener) })
-                .map_err(SetupError::new)?;
-            Ok((store, revision, setup))
-        };
-        let (store, revision, setup) = spawn_blocking(load).await.map_err(SetupError::new)??;
-        Ok(Gate::new(
-            Engine::start(store, revision, setup, signals).await.map_err(SetupError::new)?,
-            scratch,
-        ))
+        let open =
+            move || Store::open(Options { folder, master_key, listener: Box::new(listener) });
+        let store =
+            spawn_blocking(open).await.map_err(SetupError::new)?.map_err(SetupError::new)?;
+        let engine = Engine::start(store, revision, setup, signals).await;
+        Ok(Gate::new(engine.map_err(SetupError::new)?, scratch))
     }
 }

@@ -78,11 +78,6 @@ impl Gate {
             .session(owner.ok_or_else(|| error(Code::Unauthenticated, "the token is not known"))?))
     }
 
-    /// Fetches every agent's and approver's token now. It fails if one is missing, or two are the same.
-    pub async fn check_tokens(&self) -> Result<(), SetupError> {
-        self.engine.revision().tokens().await.problems.first().cloned().map_or(Ok(()), Err)
-    }
-
     /// Whether calls would be taken: the database answers, and names this configuration as active.
     pub async fn check_ready(&self) -> Result<(), Error> {
         self.engine.current().await.map(drop)
@@ -99,7 +94,7 @@ impl Gate {
         self.engine.reload().await
     }
 
-    /// Stops sending, and waits up to 35 s for the calls under way to be recorded.
+    /// Stops sending, and waits for the calls under way to end or time out, and to be recorded.
     ///
     /// Exiting without this is safe, but leaves those calls `unknown`.
     pub async fn close(&self) {

@@ -1,6 +1,6 @@
 //! One immutable revision of the configuration: who there is, what they can call, and the rules.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -117,6 +117,17 @@ fn rule(
         if !name.value.contains('*') && !agents.keys().any(|agent| selector.selects(agent)) {
             let cure = suggest(&name.value, agents.keys().map(String::as_str));
             return Err(config.error(name, format!("there is no agent `{}`; {cure}", name.value)));
+        }
+    }
+    let tenants =
+        || agents.values().map(|agent| agent.policy.tenant.as_str()).collect::<BTreeSet<_>>();
+    for name in entry.tenants.iter().flatten() {
+        let selector = Selector::new([&name.value]);
+        if !name.value.contains('*') && !tenants().iter().any(|tenant| selector.selects(tenant)) {
+            let cure = suggest(&name.value, tenants());
+            return Err(
+                config.error(name, format!("no agent is of the tenant `{}`; {cure}", name.value))
+            );
         }
     }
     // Not an error: the tool may be one that only an embedding program has.

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use self::message::{Era, LEGACY_VERSIONS, MODERN_VERSION, Request, RpcError};
 
 const INSTRUCTIONS: &str = "These tools act on real systems, through a gate. Some calls wait for a person's approval: \
-    tell the user, then use gate_wait. Repeating an identical call is safe, and never repeats its effect.";
+    tell the user, then use gate_wait. Never repeat a call whose outcome is unknown; check with a read.";
 
 /// For how long a client may keep a list, in milliseconds.
 const LIST_TTL_MS: u64 = 60_000;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 pub(super) fn call(call: &Call, is_error: bool) -> Value {
     let mut texts: Vec<String> =
         advice(call).into_iter().chain(call.result.as_ref().map(result_text)).collect();
-    if call.state == State::Succeeded {
+    if call.state == State::Succeeded && call.resolution.is_none() {
         // Programs read the first block.
         texts.reverse();
     }
@@ -61,13 +61,13 @@ fn advice(call: &Call) -> Option<String> {
                 "OUTCOME UNKNOWN. Call {id} was sent, but {cause} Tell the user. To learn the verdict, {wait}."
             )
         }
+        (State::Succeeded, _) if call.resolution.is_some() => format!(
+            "SUCCEEDED. Call {id} was confirmed to have had its effect, whatever reply came at the time. Do not repeat it."
+        ),
         (State::Succeeded, _) if call.replayed => format!(
             "REPLAYED. This is the outcome of the identical earlier call {id}, which succeeded; nothing was sent \
              again. To do it once more on purpose, use gate_call with \"repeat_of\":\"{id}\"."
         ),
-        (State::Succeeded, _) if call.resolution.is_some() => {
-            format!("SUCCEEDED. A person confirmed that call {id} had its effect.")
-        }
         (State::Succeeded, _) => return None,
         (state, _) => format!("{}. Call {id}: {cause}", state.to_string().to_uppercase()),
     };

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use effectgate::{Call, Config, Gate, Notifier, Origin, State};
+use effectgate::{Builder, Call, Config, Gate, Notifier, Origin, State};
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -33,11 +33,8 @@ pub(super) async fn http(global: &Global, listen: Option<SocketAddr>) -> Result<
     let listener = TcpListener::bind(wanted).await.map_err(in_use)?;
     let address = listener.local_addr().map_err(in_use)?;
 
-    let (gate, mut stop) = (open(config, address).await?, Stop::listen()?);
-    if let Err(error) = gate.check_tokens().await {
-        gate.close().await;
-        return Err(error.into());
-    }
+    let gate = open(Gate::builder(config).address(address).require_tokens()).await?;
+    let mut stop = Stop::listen()?;
     let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
     tasks.spawn(crate::http::serve(gate.clone(), listener, closing.clone()));
     tracing::info!("listening on http://{address}");
@@ -62,7 +59,7 @@ pub(super) async fn stdio(global: &Global, listen: Option<SocketAddr>) -> Result
     let listener = TcpListener::bind(wanted).await.ok();
     let address =
         listener.as_ref().and_then(|listener| listener.local_addr().ok()).unwrap_or(wanted);
-    let (gate, mut stop) = (open(config, address).await?, Stop::listen()?);
+    let (gate, mut stop) = (open(Gate::builder(config).address(address)).await?, Stop::listen()?);
     let session = client::agent(&gate, global)?.via(Origin::Mcp);
 
     let closing = CancellationToken::new();
@@ -77,8 +74,8 @@ pub(super) async fn stdio(global: &Global, listen: Option<SocketAddr>) -> Result
     Ok(Exit::Succeeded)
 }
 
-async fn open(config: Config, address: SocketAddr) -> Result<Gate, Failure> {
-    let gate = Gate::builder(config).address(address).notifier(Log).open().await?;
+async fn open(builder: Builder) -> Result<Gate, Failure> {
+    let gate = builder.notifier(Log).open().await?;
     reload_on_hangup(gate.clone())?;
     Ok(gate)
 }

@@ -47,9 +47,6 @@ pub(super) fn reload_on_hangup(gate: Gate) -> Result<(), Failure> {
                     Ok(()) => tracing::info!("reloaded the configuration"),
                     Err(error) => tracing::error!("kept the old configuration: {error}"),
                 }
-                if let Err(error) = gate.check_tokens().await {
-                    tracing::warn!("{error}");
-                }
             }
         });
     }

@@ -119,14 +119,16 @@ impl Command for Admit {
         require_revision(rows, draft.revision)?;
 
         let mut record = draft.clone().into_record(self.digest, now);
-        draft.intent.remember(record.id, despite, rows);
         rows.attach(&record, Part::Input, &self.input);
-
-        let (event, why) = match (&self.entrance, despite) {
+        let mut begin = |event, why| {
+            rows.put(record.clone());
+            rows.advance(draft.id, &event, &Actor::Gate, why, now)
+        };
+        match (&self.entrance, despite) {
             (Entrance::Claimed(lease), None) => {
-                (Event::Claim(*lease), Some(draft.grounds.as_str()))
+                record = begin(Event::Claim(*lease), Some(&draft.grounds))?
             }
-            (Entrance::Failed(cause), None) => (Event::GiveUp(cause.clone()), None),
+            (Entrance::Failed(cause), None) => record = begin(Event::GiveUp(cause.clone()), None)?,
             (Entrance::Held, _) | (_, Some(_)) => {
                 let expires_at = after(now, draft.approval_ttl);
                 (record.state, record.due) = (State::Pending, Some(expires_at));
@@ -135,10 +137,9 @@ impl Command for Admit {
                     despite.map_or_else(|| draft.grounds.clone(), |id| format!("it repeats {id}"));
                 rows.audit(&record, Some(&record.agent), Some(&why));
                 rows.put(record.clone());
-                return Ok(Admitted::New(record));
             }
-        };
-        rows.put(record);
-        rows.advance(draft.id, &event, &Actor::Gate, why, now).map(Admitted::New)
+        }
+        draft.intent.remember(&record, rows);
+        Ok(Admitted::New(record))
     }
 }

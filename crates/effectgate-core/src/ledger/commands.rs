@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use super::Command;
 use super::audit::AuditEntry;
 use super::record::{Actor, Event, Fence, Record};
-use super::rows::{Need, Part, Revision, Rows, Sealed};
+use super::rows::{Mark, Need, Part, Revision, Rows, Sealed};
 use crate::call::CallId;
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, no_such_call, try_later, with_hint};
 use crate::outcome::Ending;
+use crate::tool::Effect;
 
 /// Reads a call as it stands now.
 #[derive(Clone, Debug)]
@@ -68,6 +69,10 @@ impl Command for Advance {
 pub struct Take {
     /// The call.
     pub id: CallId,
+    /// Its tenant.
+    pub tenant: String,
+    /// Its agent.
+    pub agent: String,
     /// The digest of what the claimer is about to send.
     pub digest: Digest,
     /// The revision under which the claimer found that the call is still not denied.
@@ -80,7 +85,7 @@ impl Command for Take {
     type Reply = Result<Record, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Call(self.id)]
+        vec![Need::Call(self.id), Need::Mark(Mark::latest_write(&self.tenant, &self.agent))]
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
@@ -91,7 +96,13 @@ impl Command for Take {
                 "the request is not the one that was approved",
             ));
         }
-        rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)
+        let record = rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)?;
+        // It overtakes whatever the agent has made since, so no write's result is the last word now.
+        let latest = Mark::latest_write(&self.tenant, &self.agent);
+        if record.effect == Effect::Write && rows.mark(&latest) != Some(self.id) {
+            rows.set_mark(latest, None);
+        }
+        Ok(record)
     }
 }
 

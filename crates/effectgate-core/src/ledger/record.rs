@@ -139,11 +139,17 @@ pub enum Event {
 }
 
 impl Record {
-    /// The queue that an approved call is in, until its outcome is known. Each is sent in order.
-    pub fn lane(&self) -> Option<(String, Timestamp)> {
-        let approved_at = self.hold.as_ref()?.approved_at?;
-        let lane = || serde_json::json!([self.tenant, self.agent, self.source]).to_string();
-        matches!(self.state, State::Ready | State::Sending).then(|| (lane(), approved_at))
+    /// The queue that it joins once it is approved: that of its agent and source.
+    pub fn lane(&self) -> String {
+        serde_json::json!([self.tenant, self.agent, self.source]).to_string()
+    }
+
+    /// Its place in its lane, from its approval until it has an outcome.
+    pub fn place(&self) -> Option<Timestamp> {
+        self.hold
+            .as_ref()?
+            .approved_at
+            .filter(|_| matches!(self.state, State::Ready | State::Sending))
     }
 
     /// Applies an event. Whatever is not listed is refused, and no arm leads from `sending` or

@@ -13,7 +13,7 @@ use super::rows::{Mark, Need, Rows};
 use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, no_such_call, with_hint};
-use crate::tool::Dedupe;
+use crate::tool::{Dedupe, Effect};
 
 /// For how long a success or a rejection answers an identical request.
 const WINDOW: Duration = Duration::from_secs(10 * 60);
@@ -70,11 +70,11 @@ impl Command for Recognise {
 
 impl Intent {
     pub(super) fn needs(&self) -> Vec<Need> {
-        let marks =
-            [self.latest(), self.overridden(), Mark::latest_write(&self.tenant, &self.agent)];
+        let marks = [self.last(State::Succeeded), self.last(State::Rejected), self.latest_write()];
         let marks =
             marks.into_iter().chain(self.key_mark()).chain(self.repeat_mark()).map(Need::Mark);
-        marks.chain(self.repeat_of.into_iter().chain(self.approval_id).map(Need::Call)).collect()
+        let calls = self.repeat_of.into_iter().chain(self.approval_id).map(Need::Call);
+        marks.chain(calls).chain([Need::Twins(self.fingerprint)]).collect()
     }
 
     pub(super) fn recognise(&self, rows: &mut Rows, now: Timestamp) -> Result<Recognition, Error> {
@@ -93,12 +93,15 @@ impl Intent {
         Ok(recognition)
     }
 
-    /// Leaves the marks by which retries will find the new call `id`.
-    pub(super) fn remember(&self, id: CallId, despite: Option<CallId>, rows: &mut Rows) {
-        for mark in [self.latest()].into_iter().chain(self.key_mark()).chain(self.repeat_mark()) {
-            rows.set_mark(mark, Some(id));
+    /// Leaves the marks by which retries will find a new call.
+    pub(super) fn remember(&self, call: &Record, rows: &mut Rows) {
+        let may_write = call.effect == Effect::Write && !call.state.is_final();
+        for mark in [self.key_mark(), self.repeat_mark(), may_write.then(|| self.latest_write())]
+            .into_iter()
+            .flatten()
+        {
+            rows.set_mark(mark, Some(call.id));
         }
-        rows.set_mark(self.overridden(), despite);
     }
 
     fn by_key(&self, rows: &mut Rows, now: Timestamp) -> Result<Option<Record>, Error> {
@@ -128,8 +131,8 @@ impl Intent {
     }
 
     fn as_repeat(&self, id: CallId, rows: &mut Rows, now: Timestamp) -> Result<Recognition, Error> {
-        let is_own = |call: &Record| call.tenant == self.tenant && call.agent == self.agent;
-        let original = rows.call(id, now).filter(is_own).ok_or_else(no_such_call)?;
+        let original =
+            rows.call(id, now).filter(|call| self.owns(call)).ok_or_else(no_such_call)?;
         if original.fingerprint != self.fingerprint {
             let hint = "Repeat that call's tool and arguments exactly, or leave `repeat_of` out.";
             return Err(with_hint(
@@ -150,36 +153,53 @@ impl Intent {
         Ok(Recognition::New { despite })
     }
 
+    /// A new key is a new intent, which only an obstacle stops.
     fn by_fingerprint(&self, rows: &mut Rows, now: Timestamp) -> Result<Recognition, Error> {
-        let known = |call| Ok(Recognition::Known(Box::new(call)));
-        // A new key is a new intent, which only an obstacle stops.
-        let latest = rows.marked(&self.latest(), now).filter(|_| self.key.is_none());
-        match latest {
-            Some(call) if !call.state.is_final() => known(call),
-            Some(call) if call.state == State::Succeeded && self.is_recent(&call, now) => {
-                if rows.mark(&Mark::latest_write(&self.tenant, &self.agent)) == Some(call.id) {
-                    return known(call);
-                }
-                let message = format!(
-                    "the same write succeeded as {}, and other writes have followed it",
-                    call.id
-                );
-                Err(Error { call_id: Some(call.id), ..error(Code::PossibleDuplicate, message) })
+        let twins = if self.key.is_none() { self.twins(rows, now) } else { Vec::new() };
+        let under_way = twins.into_iter().find(|call| call.state != State::Unknown);
+        if let Some(call) = under_way.or_else(|| self.obstacle(rows, now)) {
+            return Ok(Recognition::Known(Box::new(call)));
+        }
+        match self
+            .last_success(rows, now)
+            .filter(|call| self.key.is_none() && self.is_recent(call, now))
+        {
+            None => Ok(Recognition::New { despite: None }),
+            Some(call) if rows.mark(&self.latest_write()) == Some(call.id) => {
+                Ok(Recognition::Known(Box::new(call)))
             }
-            _ => self.obstacle(rows, now).map_or(Ok(Recognition::New { despite: None }), known),
+            Some(Record { id, .. }) => {
+                let message =
+                    format!("the same write succeeded as {id}, and other writes have followed it");
+                Err(Error { call_id: Some(id), ..error(Code::PossibleDuplicate, message) })
+            }
         }
     }
 
-    /// The identical call that is unknown or was just rejected.
+    /// An identical call that is unknown, or was just rejected.
     ///
     /// A repeat of it takes over only by succeeding. Otherwise an agent could clear the way by asking
     /// for a repeat and cancelling it.
     fn obstacle(&self, rows: &mut Rows, now: Timestamp) -> Option<Record> {
-        match rows.marked(&self.latest(), now)? {
-            latest if stands_in_the_way(&latest, now) => Some(latest),
-            latest if latest.state == State::Succeeded => None,
-            _ => rows.marked(&self.overridden(), now).filter(|call| stands_in_the_way(call, now)),
-        }
+        let success = self.last_success(rows, now);
+        let mut candidates =
+            self.twins(rows, now).into_iter().chain(rows.marked(&self.last(State::Rejected), now));
+        let is_superseded =
+            |call: &Record| success.as_ref().is_some_and(|success| success.created_at > call.since);
+        candidates.find(|call| stands_in_the_way(call, now) && !is_superseded(call))
+    }
+
+    fn twins(&self, rows: &mut Rows, now: Timestamp) -> Vec<Record> {
+        rows.twins(self.fingerprint, now).into_iter().filter(|call| self.owns(call)).collect()
+    }
+
+    fn owns(&self, call: &Record) -> bool {
+        call.tenant == self.tenant && call.agent == self.agent
+    }
+
+    fn last_success(&self, rows: &mut Rows, now: Timestamp) -> Option<Record> {
+        // A late report can have overturned the verdict that set the mark.
+        rows.marked(&self.last(State::Succeeded), now).filter(|call| call.state == State::Succeeded)
     }
 
     fn is_recent(&self, success: &Record, now: Timestamp) -> bool {
@@ -187,14 +207,12 @@ impl Intent {
         self.dedupe == Dedupe::Window && now < after(success.since, window)
     }
 
-    /// The latest call with this fingerprint.
-    fn latest(&self) -> Mark {
-        self.mark("fingerprint", self.fingerprint.as_bytes())
+    fn last(&self, state: State) -> Mark {
+        Mark::last_ended(&self.tenant, &self.agent, state, self.fingerprint)
     }
 
-    /// The obstacle that the latest call was made in spite of.
-    fn overridden(&self) -> Mark {
-        self.mark("overridden", self.fingerprint.as_bytes())
+    fn latest_write(&self) -> Mark {
+        Mark::latest_write(&self.tenant, &self.agent)
     }
 
     fn key_mark(&self) -> Option<Mark> {

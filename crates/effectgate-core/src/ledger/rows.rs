@@ -8,10 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::audit::{Action, AuditEntry};
 use super::record::{Actor, Event, Record};
-use crate::call::{CallId, State};
+use crate::call::{CallId, State, id_from_bits};
 use crate::digest::{Digest, Hasher};
 use crate::error::{Error, no_such_call};
-use crate::tool::Effect;
 
 /// A row that a command needs. The active revision is always loaded.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +19,8 @@ pub enum Need {
     Call(CallId),
     /// This mark, and the call that it points to.
     Mark(Mark),
+    /// The open calls with this fingerprint: all of them or, of very many, the unknown ones first.
+    Twins(Digest),
 }
 
 /// A name under which one of an agent's calls is found again: its key, say, or its fingerprint.
@@ -39,7 +40,12 @@ impl Mark {
         }
     }
 
-    /// The write that the agent sent last.
+    /// The last call with this fingerprint that ended in `state`.
+    pub(super) fn last_ended(tenant: &str, agent: &str, state: State, fingerprint: Digest) -> Self {
+        Self::new(tenant, agent, &state.to_string(), fingerprint.as_bytes())
+    }
+
+    /// The write that the agent both made last and sent last, if there is one.
     pub(super) fn latest_write(tenant: &str, agent: &str) -> Self {
         Self::new(tenant, agent, "latest write", &[])
     }
@@ -72,6 +78,7 @@ pub struct Rows {
     calls: BTreeMap<CallId, Record>,
     marks: BTreeMap<Mark, CallId>,
     revision: Option<Revision>,
+    by_fingerprint: BTreeSet<(Digest, CallId)>,
     changed_calls: BTreeSet<CallId>,
     changes: Changes,
 }
@@ -110,7 +117,8 @@ impl Rows {
         marks: BTreeMap<Mark, CallId>,
         revision: Option<Revision>,
     ) -> Self {
-        Self { calls, marks, revision, ..Self::default() }
+        let by_fingerprint = calls.values().map(|call| (call.fingerprint, call.id)).collect();
+        Self { calls, marks, revision, by_fingerprint, ..Self::default() }
     }
 
     /// Takes the changes that have been made since the last time.
@@ -135,6 +143,16 @@ impl Rows {
         self.call(*self.marks.get(mark)?, now)
     }
 
+    /// The open calls with this fingerprint, the newest first.
+    pub(super) fn twins(&mut self, fingerprint: Digest, now: Timestamp) -> Vec<Record> {
+        let all = (fingerprint, id_from_bits(0))..=(fingerprint, id_from_bits(u128::MAX));
+        let ids: Vec<CallId> = self.by_fingerprint.range(all).rev().map(|(_, id)| *id).collect();
+        ids.into_iter()
+            .filter_map(|id| self.call(id, now))
+            .filter(|call| !call.state.is_final())
+            .collect()
+    }
+
     /// Applies an event to a call that `by` can see.
     pub(super) fn advance(
         &mut self,
@@ -152,8 +170,11 @@ impl Rows {
             let cause = record.error.as_ref().map(|error| error.message.as_str());
             self.audit(&record, (*by != Actor::Gate).then(|| by.name()), reason.or(cause));
         }
-        if matches!(event, Event::Claim(_)) && record.effect == Effect::Write {
-            self.set_mark(Mark::latest_write(&record.tenant, &record.agent), Some(id));
+        if matches!(record.state, State::Succeeded | State::Rejected) {
+            self.set_mark(
+                Mark::last_ended(&record.tenant, &record.agent, record.state, record.fingerprint),
+                Some(id),
+            );
         }
         self.put(record.clone());
         Ok(record)
@@ -161,6 +182,7 @@ impl Rows {
 
     pub(super) fn put(&mut self, record: Record) {
         self.changed_calls.insert(record.id);
+        self.by_fingerprint.insert((record.fingerprint, record.id));
         self.calls.insert(record.id, record);
     }
 

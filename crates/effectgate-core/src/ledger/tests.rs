@@ -117,6 +117,8 @@ impl Ledger {
     fn take(&mut self, call: &Record) -> Result<Record, Error> {
         self.run(Take {
             id: call.id,
+            tenant: call.tenant.clone(),
+            agent: call.agent.clone(),
             digest: call.digest,
             revision: digest("revision"),
             lease: LEASE,
@@ -239,6 +241,57 @@ fn repeating_an_unknown_call_asks_and_cancelling_that_clears_nothing() {
     ledger.advance(again.id, Event::Cancel).unwrap();
     assert_eq!(ledger.retry(intent("a")), Ok(Some(unknown.id)));
     assert_eq!(ledger.claim(repeat("a", &again)).state, State::Pending);
+}
+
+#[test]
+fn a_cancelled_repeat_does_not_hide_the_call_that_is_still_under_way() {
+    let mut ledger = Ledger::new();
+    let sending = ledger.claim(intent("a"));
+    let again = ledger.claim(repeat("a", &sending));
+    ledger.advance(again.id, Event::Cancel).unwrap();
+    assert_eq!(ledger.retry(intent("a")), Ok(Some(sending.id)));
+    ledger.settle(&sending, 200).unwrap();
+    assert_eq!(ledger.retry(intent("a")), Err(Code::PossibleDuplicate));
+}
+
+#[test]
+fn an_overlapping_twin_does_not_hide_an_unknown_or_rejected_call() {
+    for status in [200, 409] {
+        let mut ledger = Ledger::new();
+        let first = ledger.claim(keyed("a", "first"));
+        ledger.send(keyed("a", "second"), status);
+        ledger.settle(&first, 503).unwrap();
+        assert_eq!(
+            [ledger.retry(intent("a")), ledger.retry(keyed("a", "third"))],
+            [Ok(Some(first.id)); 2]
+        );
+    }
+    let mut ledger = Ledger::new();
+    let [first, _] = ["first", "second"].map(|key| ledger.begin(keyed("a", key), Entrance::Held));
+    ledger.advance(first.id, Event::Reject).unwrap();
+    assert_eq!(ledger.retry(keyed("a", "third")), Ok(Some(first.id)));
+}
+
+#[test]
+fn an_approved_repeat_that_succeeds_takes_over_from_an_unknown_call() {
+    let mut ledger = Ledger::new();
+    let unknown = ledger.send(intent("a"), 503);
+    let again = ledger.approved(repeat("a", &unknown));
+    let claimed = ledger.take(&again).unwrap();
+    ledger.settle(&claimed, 200).unwrap();
+    assert_eq!(ledger.retry(intent("a")), Ok(Some(again.id)));
+}
+
+#[test]
+fn a_write_is_replayed_only_if_no_other_was_made_or_sent_after_it() {
+    let mut ledger = Ledger::new();
+    ledger.send(intent("start"), 200);
+    let stop = ledger.approved(intent("stop"));
+    assert_eq!(ledger.retry(intent("start")), Err(Code::PossibleDuplicate));
+
+    ledger.send(intent("resume"), 200);
+    ledger.take(&stop).unwrap();
+    assert_eq!(ledger.retry(intent("resume")), Err(Code::PossibleDuplicate));
 }
 
 #[test]

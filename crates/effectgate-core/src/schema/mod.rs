@@ -11,7 +11,7 @@ use jsonschema::{Draft, PatternOptions, Validator};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::json::{self, MAX_DEPTH};
+use crate::json;
 use crate::text::clip;
 
 /// The most faults that are reported for one set of arguments.
@@ -48,14 +48,13 @@ impl InputSchema {
         let validator = self.validator().map_err(|why| {
             vec![Fault::new("", format!("the tool's own schema is faulty: {why}"))]
         })?;
-        let too_deep = || vec![Fault::new("", format!("nested deeper than {MAX_DEPTH} levels"))];
-        if !json::is_within_depth(&arguments, MAX_DEPTH) {
-            return Err(too_deep());
-        }
+        let check = |arguments: &Value| {
+            json::check(arguments).map_err(|why| vec![Fault::new("", why.to_string())])
+        };
+        check(&arguments)?;
         let mut faults = normalise::normalise(&self.document, &mut arguments);
-        if !json::is_within_depth(&arguments, MAX_DEPTH) {
-            return Err(too_deep());
-        }
+        // Text that was parsed just now may have made it deeper.
+        check(&arguments)?;
         if !validator.is_valid(&arguments) {
             for fault in explain::faults(validator, &arguments) {
                 if faults.iter().all(|known| known.path != fault.path) {

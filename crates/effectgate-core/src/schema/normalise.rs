@@ -51,7 +51,7 @@ impl Walk {
     fn retyped(&mut self, outline: &Outline<'_>, value: &Value, path: &Path<'_>) -> Option<Value> {
         let meant = match value {
             _ if outline.expects(value) => return None,
-            Value::Number(number) => Value::Number(json::as_integer(number)?),
+            Value::Number(_) => value.clone(),
             Value::String(text) => match json::parse(text.as_bytes()) {
                 Ok(parsed) => parsed,
                 Err(error @ JsonError::Ambiguous { .. }) if outline.expects(&Map::new().into()) => {
@@ -62,7 +62,18 @@ impl Walk {
             },
             _ => return None,
         };
-        outline.expects(&meant).then_some(meant)
+        if outline.expects(&meant) {
+            return Some(meant);
+        }
+        let number = meant.as_number().filter(|_| outline.expects(&0.into()))?;
+        let integer = json::as_integer(number);
+        if integer.is_none() && number.as_f64().is_some_and(|float| float.fract() == 0.0) {
+            self.faults.push(Fault::new(
+                path,
+                "written so, it has lost digits; write the integer without `.` or `e`",
+            ));
+        }
+        integer.map(Value::Number)
     }
 }
 

@@ -46,6 +46,11 @@ fn a_duplicate_key_inside_json_text_is_named() {
 }
 
 #[test]
+fn an_integer_that_has_been_through_a_double_is_refused() {
+    assert!(faults(json!({"body": {"amount": 9007199254740992.0}}))[0].contains("lost digits"));
+}
+
+#[test]
 fn null_stays_null_and_absent_stays_absent() {
     for body in [json!({"amount": 1, "tier": null}), json!({"amount": 1})] {
         assert_eq!(refund().accept(json!({"body": body})).unwrap()["body"], body);

@@ -1,6 +1,7 @@
 //! Tools that are operations of an OpenAPI service.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use effectgate_core::call::CallId;
@@ -20,6 +21,7 @@ use super::{About, Adapter, Prepared};
 /// What the tools of one source share.
 pub(crate) struct Service {
     pub(crate) upstream: Upstream,
+    pub(crate) timeout: Duration,
     /// Covers the credential's reference, and the headers that the gate adds.
     pub(crate) binding: Digest,
 }
@@ -47,6 +49,10 @@ impl Adapter for HttpTool {
 
     fn binding(&self) -> Digest {
         self.service.binding
+    }
+
+    fn timeout(&self) -> Duration {
+        self.service.timeout
     }
 
     fn request(&self, arguments: &Value) -> Result<Option<HttpRequest>, Vec<Fault>> {

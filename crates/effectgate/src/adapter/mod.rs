@@ -3,6 +3,8 @@
 pub(crate) mod http;
 pub(crate) mod rust;
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use effectgate_core::call::CallId;
 use effectgate_core::digest::Digest;
@@ -24,6 +26,9 @@ pub(crate) trait Adapter: Send + Sync {
 
     /// Covers what a call depends on besides its schema and request, such as the credential's reference.
     fn binding(&self) -> Digest;
+
+    /// The longest that a call may take once it is claimed.
+    fn timeout(&self) -> Duration;
 
     /// The HTTP request that these validated arguments make, if the tool is reached by HTTP.
     fn request(&self, arguments: &Value) -> Result<Option<HttpRequest>, Vec<Fault>>;

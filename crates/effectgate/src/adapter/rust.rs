@@ -234,6 +234,10 @@ impl Adapter for Tool {
         Hasher::new("rust tool").finish()
     }
 
+    fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
     fn request(&self, _: &Value) -> Result<Option<HttpRequest>, Vec<Fault>> {
         Ok(None)
     }

@@ -42,7 +42,8 @@ pub(super) fn load(
     let written = &config.plain["sources"][name];
     let binding =
         Hasher::new("service").json(&written["auth"]).json(&written["idempotency_header"]).finish();
-    let service = Arc::new(Service { upstream: Upstream::new(settings), binding });
+    let service =
+        Arc::new(Service { upstream: Upstream::new(settings), timeout: entry.timeout.0, binding });
 
     let tenants =
         entry.tenants.as_ref().map_or_else(|| Selector::new([DEFAULT_TENANT]), Selector::new);

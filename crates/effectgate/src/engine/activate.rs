@@ -120,10 +120,14 @@ impl Engine {
         };
         // Rust tools are no part of the revision, so they may have changed while it has not.
         if unreviewed || !self.setup.rust_tools.is_empty() {
-            for state in [State::Pending, State::Ready] {
-                self.review_all(&revision, state).await?;
+            let (pending, ready) = (
+                self.review_all(&revision, State::Pending),
+                self.review_all(&revision, State::Ready),
+            );
+            if pending.await & ready.await {
+                // If this is lost, the next start only reviews them again.
+                let _ = self.store.execute(Reviewed(revision.digest)).await;
             }
-            self.store.execute(Reviewed(revision.digest)).await?;
         }
         Ok(())
     }
@@ -146,23 +150,25 @@ impl Engine {
         Ok(Standing::Cancelled)
     }
 
-    async fn review_all(&self, revision: &Revision, state: State) -> Result<(), Error> {
-        let mut filter = Filter { state: Some(state), ..Filter::default() };
-        loop {
-            let page = self.store.list(filter.clone(), REVIEW_PAGE).await?;
+    /// Says whether every call in `state` could be reviewed. One that could not must not stop the gate,
+    /// and is reviewed anyway before it is sent.
+    async fn review_all(&self, revision: &Revision, state: State) -> bool {
+        let (mut filter, mut complete) = (Filter { state: Some(state), ..Filter::default() }, true);
+        while let Ok(page) = self.store.list(filter.clone(), REVIEW_PAGE).await {
             for record in &page {
-                self.review(revision, record).await?;
+                if let Err(error) = self.review(revision, record).await {
+                    tracing::warn!(call = %record.id, %error, "cannot check a held call against the configuration");
+                    complete = false;
+                }
             }
-            let Some(last) = page.last() else { return Ok(()) };
+            let Some(last) = page.last() else { return complete };
             filter.before = Some(last.id);
         }
+        false
     }
 
     async fn reread(&self) -> Result<Arc<Revision>, SetupError> {
-        let (loaded, tools, address) =
-            (self.revision(), self.setup.rust_tools.clone(), self.setup.address);
-        let compile = move || Revision::compile(loaded.config.reread()?, &tools, address);
-        tokio::task::spawn_blocking(compile).await.map_err(SetupError::new)?.map(Arc::new)
+        self.setup.compile(self.revision().config.reread()?).await
     }
 }
 

@@ -9,9 +9,9 @@ mod send;
 mod view;
 mod worker;
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -26,6 +26,7 @@ use self::activate::{Contact, Rereading};
 pub(crate) use self::invoke::Caller;
 pub(crate) use self::worker::{Signals, signals};
 use crate::adapter::rust::Tool;
+use crate::config::{Config, SetupError};
 use crate::hooks::Hook;
 use crate::rate::RateGate;
 use crate::revision::Revision;
@@ -33,8 +34,8 @@ use crate::revision::Revision;
 /// The most calls that one process has under way upstream; beyond it, calls are refused.
 const MAX_IN_FLIGHT: usize = 4096;
 
-/// How long closing waits for calls that are under way. Any that are left become `unknown`.
-const DRAIN: Duration = Duration::from_secs(35);
+/// What closing allows a call under way for connecting and recording, besides its tool's time-out.
+const DRAIN_MARGIN: Duration = Duration::from_secs(15);
 
 /// What stays the same from revision to revision.
 pub(crate) struct Setup {
@@ -44,6 +45,23 @@ pub(crate) struct Setup {
     pub(crate) address: SocketAddr,
     /// See [`Builder::short_lived`](crate::Builder::short_lived).
     pub(crate) short_lived: bool,
+    /// See [`Builder::require_tokens`](crate::Builder::require_tokens).
+    pub(crate) needs_tokens: bool,
+}
+
+impl Setup {
+    /// Loads and checks all that a configuration needs, and changes nothing.
+    pub(crate) async fn compile(&self, config: Config) -> Result<Arc<Revision>, SetupError> {
+        let (tools, address) = (self.rust_tools.clone(), self.address);
+        let compile = move || Revision::compile(config, &tools, address);
+        let revision = tokio::task::spawn_blocking(compile).await.map_err(SetupError::new)??;
+        if self.needs_tokens
+            && let Some(problem) = revision.tokens().await.problems.first()
+        {
+            return Err(problem.clone());
+        }
+        Ok(Arc::new(revision))
+    }
 }
 
 pub(crate) struct Engine {
@@ -55,12 +73,14 @@ pub(crate) struct Engine {
     revising: tokio::sync::Mutex<Rereading>,
     rate: Mutex<RateGate>,
     in_flight: Arc<Semaphore>,
-    /// How many callers are waiting on a call.
-    waiting: AtomicUsize,
+    /// The lanes of the calls that callers have waited on, if the process is short-lived.
+    awaited: Mutex<HashSet<String>>,
     /// Tells the worker that there may be something to send.
     nudge: Arc<Notify>,
     /// The work that closing waits for.
     tasks: TaskTracker,
+    /// The notifier's task, which outlasts the others because they may have news for it.
+    notifying: TaskTracker,
     pub(crate) closing: CancellationToken,
 }
 
@@ -68,11 +88,10 @@ impl Engine {
     /// Activates `revision`, and starts the worker.
     pub(crate) async fn start(
         store: Store,
-        revision: Revision,
+        revision: Arc<Revision>,
         setup: Setup,
         signals: Signals,
     ) -> Result<Arc<Self>, Error> {
-        let revision = Arc::new(revision);
         let engine = Arc::new(Self {
             store,
             setup,
@@ -81,9 +100,10 @@ impl Engine {
             revising: tokio::sync::Mutex::default(),
             rate: Mutex::default(),
             in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
-            waiting: AtomicUsize::new(0),
+            awaited: Mutex::default(),
             nudge: Arc::clone(&signals.nudge),
             tasks: TaskTracker::new(),
+            notifying: TaskTracker::new(),
             closing: CancellationToken::new(),
         });
         engine.activate(revision).await?;
@@ -99,13 +119,27 @@ impl Engine {
     /// Refuses new calls, and waits for those under way to be recorded.
     pub(crate) async fn close(&self) {
         self.closing.cancel();
-        self.tasks.close();
-        if tokio::time::timeout(DRAIN, self.tasks.wait()).await.is_err() {
+        self.notifying.close();
+        let slowest = self.revision().catalog.iter().map(|tool| tool.adapter.timeout()).max();
+        let patience = slowest.unwrap_or_default().saturating_add(DRAIN_MARGIN);
+        if tokio::time::timeout(patience, async {
+            tokio::join!(self.drained(), self.notifying.wait())
+        })
+        .await
+        .is_err()
+        {
             tracing::warn!("closing with calls still under way; their outcomes will be unknown");
         }
         if let Err(error) = self.store.flush().await {
             tracing::warn!(%error, "the audit entries of the last reads are lost");
         }
+    }
+
+    /// Returns once the gate is closing, and has no call under way.
+    async fn drained(&self) {
+        self.closing.cancelled().await;
+        self.tasks.close();
+        self.tasks.wait().await;
     }
 
     /// Room for one more call upstream.

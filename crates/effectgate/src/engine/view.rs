@@ -1,6 +1,5 @@
 //! Showing stored calls, and waiting for them to change.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use effectgate_core::call::{self, Call, CallId, CallResult, Delivery, State};
@@ -42,7 +41,9 @@ impl Engine {
         if wait.is_zero() || enough(record.state) {
             return record;
         }
-        let _waiting = Counted::new(&self.waiting);
+        if self.setup.short_lived {
+            self.awaited.lock().insert(record.lane());
+        }
         self.watch_for(record, wait, enough).await
     }
 
@@ -89,21 +90,5 @@ impl Engine {
 
     fn link(&self, id: CallId) -> String {
         format!("{}/calls/{id}", self.public_url())
-    }
-}
-
-/// Counts for as long as it lives, even in a future that is dropped.
-struct Counted<'a>(&'a AtomicUsize);
-
-impl<'a> Counted<'a> {
-    fn new(count: &'a AtomicUsize) -> Self {
-        count.fetch_add(1, Ordering::Relaxed);
-        Self(count)
-    }
-}
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

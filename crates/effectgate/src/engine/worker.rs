@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+
 use std::time::{Duration, Instant};
 
 use effectgate_core::call::{CallId, State};
@@ -63,7 +63,7 @@ impl Engine {
         let until_closed = self.closing.clone();
         tokio::spawn(until_closed.run_until_cancelled_owned(Arc::clone(self).work()));
         if let Some((notifier, notices)) = signals.notices {
-            self.tasks.spawn(Arc::clone(self).pass_on(notifier, notices));
+            self.notifying.spawn(Arc::clone(self).pass_on(notifier, notices));
         }
         Ok(())
     }
@@ -99,7 +99,8 @@ impl Engine {
         let has_tool =
             head.source.is_some() || self.revision.load().catalog.get(&head.tool).is_some();
         let left_to_us = || {
-            self.waiting.load(Ordering::Relaxed) > 0 && head.since + HEAD_START <= Timestamp::now()
+            self.awaited.lock().contains(&head.lane())
+                && head.since + HEAD_START <= Timestamp::now()
         };
         head.state == State::Ready && has_tool && (!self.setup.short_lived || left_to_us())
     }
@@ -135,12 +136,7 @@ impl Engine {
 
     /// Hands notices to the notifier, those that are waiting when the gate closes included.
     async fn pass_on(self: Arc<Self>, notifier: AnyNotifier, mut notices: mpsc::Receiver<CallId>) {
-        while let Some(id) = self
-            .closing
-            .run_until_cancelled(notices.recv())
-            .await
-            .flatten()
-            .or_else(|| notices.try_recv().ok())
+        while let Some(id) = tokio::select! { biased; id = notices.recv() => id, () = self.drained() => notices.try_recv().ok() }
         {
             let call = async {
                 self.show(self.store.query(Read { id, by: Actor::Gate }).await??, &Actor::Gate)
