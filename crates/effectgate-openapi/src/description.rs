@@ -1,5 +1,6 @@
 //! Importing a description: every operation becomes a tool, or is skipped with a reason.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -37,6 +38,11 @@ pub struct Options {
     pub gate_headers: Vec<String>,
     /// Query parameters that the gate fills itself. They are never offered as arguments.
     pub gate_query: Vec<String>,
+    /// The `file:` or `http(s):` URL of the description. References to other files start from it,
+    /// and if it is `http(s):` so do relative servers and Swagger's missing host.
+    pub location: Option<Url>,
+    /// Values for the servers' variables, in place of their defaults.
+    pub server_variables: BTreeMap<String, String>,
 }
 
 /// What a description offers.
@@ -74,6 +80,15 @@ pub struct Skipped {
 ///
 /// A faulty operation does not fail the import: it is listed in [`Description::skipped`].
 pub fn import(document: &[u8], options: &Options) -> Result<Description, ImportError> {
+    import_with(document, options, &mut |_| Err("bundle the description into one".to_owned()))
+}
+
+/// As [`import`], for a description that may refer to other documents.
+pub fn import_with(
+    document: &[u8],
+    options: &Options,
+    _load: &mut dyn FnMut(&Url) -> Result<Vec<u8>, String>,
+) -> Result<Description, ImportError> {
     let document = Document::new(crate::parse::parse(document)?)?;
     let (entries, mut skipped) = entries(&document)?;
     let mut reader = Reader {

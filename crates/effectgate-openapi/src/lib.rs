@@ -9,6 +9,7 @@ mod body;
 mod description;
 mod document;
 mod error;
+mod link;
 mod media;
 mod name;
 mod operation;
@@ -21,7 +22,8 @@ mod server;
 mod style;
 mod template;
 
-pub use description::{Description, Options, Skipped, import};
+pub use description::{Description, Options, Skipped, import, import_with};
 pub use error::ImportError;
-pub use operation::Operation;
+pub use link::NextCall;
+pub use operation::{Operation, ParameterInfo};
 pub use security::Scheme;

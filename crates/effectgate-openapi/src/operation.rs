@@ -6,13 +6,15 @@ use std::sync::Arc;
 use effectgate_core::http::HttpRequest;
 use effectgate_core::schema::Fault;
 use effectgate_core::text::clip;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use url::Url;
 
 use crate::body::BODY;
 use crate::description::Entry;
-use crate::document::text;
+use crate::document::{flag, items, scalar, text};
+use crate::link::NextCall;
 use crate::name::Identity;
+use crate::parameter::Place;
 use crate::request::Blueprint;
 use crate::schema::{self, Argument, Definitions};
 use crate::security::Reserved;
@@ -26,8 +28,23 @@ pub struct Operation {
     identity: Identity,
     summary: String,
     description: String,
+    tags: Box<[Box<str>]>,
+    deprecated: bool,
     blueprint: Blueprint,
     shared: Arc<Shared>,
+}
+
+/// A parameter, without its schema.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ParameterInfo<'o> {
+    /// Its name among the arguments.
+    pub argument: &'o str,
+    /// Its name as the description spells it.
+    pub name: &'o str,
+    /// Whether it fills a variable of the path.
+    pub in_path: bool,
+    /// Whether every call needs it.
+    pub required: bool,
 }
 
 /// What the operations of one description hold in common.
@@ -48,7 +65,16 @@ impl Operation {
         let summary = one_line(text(&operation["summary"]))
             .or_else(|| one_line(first_sentence(description)))
             .unwrap_or_else(|| format!("{} {}", identity.method, identity.path));
-        Self { name, identity, summary, description: description.to_owned(), blueprint, shared }
+        Self {
+            name,
+            identity,
+            summary,
+            description: description.to_owned(),
+            tags: items(&operation["tags"]).iter().filter_map(scalar).map(Into::into).collect(),
+            deprecated: flag(&operation["deprecated"]) == Some(true),
+            blueprint,
+            shared,
+        }
     }
 
     /// The tool's name.
@@ -79,6 +105,51 @@ impl Operation {
     /// The description; empty if there is none.
     pub fn description(&self) -> &str {
         &self.description
+    }
+
+    /// The groups that the description puts it in.
+    pub fn tags(&self) -> impl Iterator<Item = &str> {
+        self.tags.iter().map(AsRef::as_ref)
+    }
+
+    /// Whether the description advises against it.
+    pub fn deprecated(&self) -> bool {
+        self.deprecated
+    }
+
+    /// Every argument but the body.
+    pub fn parameters(&self) -> impl Iterator<Item = ParameterInfo<'_>> {
+        self.blueprint.parameters.iter().map(|parameter| ParameterInfo {
+            argument: &parameter.argument,
+            name: &parameter.name,
+            in_path: parameter.place == Place::Path,
+            required: parameter.required,
+        })
+    }
+
+    /// A parameter's own spelling and its argument's name, where they differ and the own spelling
+    /// can mean nothing else. The caller renames such arguments before it validates them.
+    pub fn aliases(&self) -> impl Iterator<Item = (&str, &str)> {
+        let meanings = |name| self.parameters().filter(move |it| it.name == name).count();
+        self.parameters()
+            .filter(move |it| it.name != it.argument && it.name != BODY && meanings(it.name) == 1)
+            .map(|it| (it.name, it.argument))
+    }
+
+    /// Whether any of its responses leads to another tool.
+    pub fn has_links(&self) -> bool {
+        false
+    }
+
+    /// The calls that the links of this response lead to. Header names are in lower case.
+    pub fn next_calls(
+        &self,
+        _arguments: &Value,
+        _status: u16,
+        _headers: &Map<String, Value>,
+        _body: &Value,
+    ) -> Vec<NextCall> {
+        Vec::new()
     }
 
     /// Where requests go, if the description or the operator has named an absolute server.
