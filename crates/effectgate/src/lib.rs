@@ -43,6 +43,7 @@ mod hooks;
 mod rate;
 mod request;
 mod revision;
+mod search;
 mod session;
 mod tokens;
 #[doc(hidden)]
