@@ -1,5 +1,7 @@
 //! What a query asks for, in the catalog's own terms.
 
+use std::collections::HashSet;
+
 use super::postings::{Postings, TermId};
 use super::verbs::Action;
 use super::words::{self, is_among};
@@ -9,6 +11,8 @@ const MAX_TERMS: usize = 32;
 pub(super) const OWN: &str = "/me";
 /// What a synonym or a partial match is worth at most, beside the word itself.
 const INEXACT: f32 = 0.7;
+/// What the verb is worth as a word, since it counts again as an action.
+const VERB: f32 = 0.5;
 /// Shorter pieces of words meet by chance.
 const MIN_OVERLAP: usize = 4;
 
@@ -17,26 +21,36 @@ pub(super) struct Query {
     pub(super) action: Option<Action>,
     /// For each word, the terms that can stand for it, and their weights.
     pub(super) words: Vec<Vec<(TermId, f32)>>,
+    /// All those terms, sorted.
+    terms: Vec<TermId>,
 }
 
 impl Query {
     pub(super) fn parse(text: &str, postings: &Postings) -> Self {
         let verb = words::words(text).find_map(|word| Some((word, Action::asked_by(word)?)));
-        let mut terms: Vec<(String, Option<String>)> = Vec::new();
-        for word in words::spellings(text) {
-            let term = if is_among(word, "my mine") { Some(OWN.into()) } else { words::term(word) };
-            let Some(term) = term.filter(|term| terms.iter().all(|(seen, _)| seen != term)) else {
-                continue;
-            };
-            let action = verb.filter(|&(verb, _)| verb == word).map(|(_, action)| action);
-            terms.push((term, action.and_then(|action| words::term(action.usual_verb()))));
-            if terms.len() == MAX_TERMS {
-                break;
-            }
-        }
-        let words = terms.iter().map(|(term, synonym)| choices(term, synonym.as_deref(), postings));
-        Self { action: verb.map(|(_, action)| action), words: words.collect() }
+        let mut seen = HashSet::new();
+        let words = words::spellings(text).filter_map(|word| {
+            let term = if is_among(word, "my mine") { OWN.into() } else { words::term(word)? };
+            seen.insert(term.clone()).then(|| match verb {
+                Some((verb, action)) if verb == word => verb_choices(&term, action, postings),
+                _ => choices(&term, None, postings),
+            })
+        });
+        let words: Vec<_> = words.take(MAX_TERMS).collect();
+        let mut terms: Vec<_> = words.iter().flatten().map(|&(term, _)| term).collect();
+        terms.sort_unstable();
+        Self { action: verb.map(|(_, action)| action), words, terms }
     }
+
+    /// Whether a term stands for one of its words.
+    pub(super) fn has(&self, term: TermId) -> bool {
+        self.terms.binary_search(&term).is_ok()
+    }
+}
+
+fn verb_choices(term: &str, action: Action, postings: &Postings) -> Vec<(TermId, f32)> {
+    let choices = choices(term, words::term(action.usual_verb()).as_deref(), postings);
+    choices.into_iter().map(|(term, weight)| (term, VERB * weight)).collect()
 }
 
 fn choices(term: &str, synonym: Option<&str>, postings: &Postings) -> Vec<(TermId, f32)> {

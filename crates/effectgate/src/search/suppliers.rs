@@ -1,11 +1,14 @@
 //! Which reads give the ids that a tool needs, judged by the shape of paths and names.
 
+use super::tool::Tool;
 use super::words::{self, is_among};
-use super::{Document, Index, Tool, route};
+use super::{Document, Index, route};
 
 const MAX_SUPPLIERS: usize = 3;
 /// The last words of arguments that identify something: `movie_id`, `issueNumber`.
 const ID_WORDS: &str = "id ids uuid guid gid sid key number slug sha";
+/// Variables whose values no list of "names" or "paths" would give.
+const VAGUE_WORDS: &str = "name path type value";
 const SEARCH_WORDS: &str = "search find lookup query";
 const LIST_WORDS: &str = "list get all json";
 
@@ -26,7 +29,16 @@ pub(super) fn required_ids(document: &Document<'_>) -> Box<[Box<str>]> {
 /// What a read returns many of.
 pub(super) struct Listing {
     noun: Box<str>,
-    is_search: bool,
+    kind: Kind,
+}
+
+/// From the surest supplier to the least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    /// The path just above the id.
+    Collection,
+    Search,
+    List,
 }
 
 impl Listing {
@@ -39,9 +51,10 @@ impl Listing {
             None => words::words(document.name).collect(),
         };
         let is_verb = |word| is_among(word, SEARCH_WORDS) || is_among(word, LIST_WORDS);
+        let is_search = words.iter().any(|word| is_among(word, SEARCH_WORDS));
         Some(Self {
             noun: words::term(words.iter().rfind(|word| !is_verb(word))?)?.into(),
-            is_search: words.iter().any(|word| is_among(word, SEARCH_WORDS)),
+            kind: if is_search { Kind::Search } else { Kind::List },
         })
     }
 }
@@ -55,26 +68,34 @@ impl Index {
         visible: &dyn Fn(usize) -> bool,
     ) -> Vec<usize> {
         let collection = tool.path.as_deref().and_then(|path| route::above(path, argument));
-        let Some(noun) = noun(argument, collection) else { return Vec::new() };
+        let noun = noun(argument, collection);
         let rank = |(number, read): (usize, &Tool)| {
             let listing = read.listing.as_ref().filter(|_| read.source == tool.source)?;
             let path = read.path.as_deref().map(|path| path.trim_end_matches('/'));
             let is_above = collection.is_some() && path == collection;
             // A read that wants this id, or others that the caller has no use for, is no help.
             let is_usable = || read.ids.iter().all(|id| **id != *argument && tool.ids.contains(id));
-            let order = (!is_above, read.deprecated, !listing.is_search, read.resources.len());
-            (is_above || (*listing.noun == noun && is_usable())).then_some((order, number))
+            let kind = if is_above { Kind::Collection } else { listing.kind };
+            let order = (kind, read.deprecated, read.resources.len());
+            (is_above || (noun.as_deref() == Some(&listing.noun) && is_usable()))
+                .then_some((order, number))
         };
         let mut found: Vec<_> = self.tools.iter().enumerate().filter_map(rank).collect();
         found.sort_unstable();
-        let numbers = found.into_iter().map(|(_, number)| number);
-        numbers.filter(|&number| visible(number)).take(MAX_SUPPLIERS).collect()
+        found.retain(|&(_, number)| visible(number));
+        // Beside the collection itself, other lists of the noun are mostly of other things: the
+        // comments on commits, say, and not those on issues.
+        if found.first().is_some_and(|((kind, ..), _)| *kind == Kind::Collection) {
+            found.retain(|((kind, ..), _)| *kind != Kind::List);
+        }
+        found.into_iter().map(|(_, number)| number).take(MAX_SUPPLIERS).collect()
     }
 }
 
 /// What an argument identifies: `movie` for `movie_id`, or for a bare `id` under `/movies`.
 fn noun(argument: &str, collection: Option<&str>) -> Option<String> {
-    let named = words::words(argument).filter(|word| !is_among(word, ID_WORDS)).last();
+    let is_noun = |word: &&str| !is_among(word, ID_WORDS) && !is_among(word, VAGUE_WORDS);
+    let named = words::words(argument).filter(is_noun).last();
     let placed = || words::words(route::resources(collection?).next_back()?).last();
     words::term(named.or_else(placed)?)
 }

@@ -48,16 +48,17 @@ impl Action {
             Self::Delete => "delete",
         }
     }
+}
 
-    /// The factor on the score of an operation that does `done`, when this is asked for.
-    pub(super) fn fit(self, done: Option<Self>) -> f32 {
-        match (self, done) {
-            _ if done == Some(self) => 1.3,
-            // People say "get" of many things and "find" of one, and a PUT often creates.
-            (Self::Get, Some(Self::List))
-            | (Self::List, Some(Self::Get))
-            | (Self::Create, Some(Self::Update)) => 1.2,
-            _ => 1.0,
-        }
+/// The factor on the score of an operation, for what is asked and what it does.
+pub(super) fn fit(asked: Option<Action>, done: Option<Action>) -> f32 {
+    use Action::*;
+    match (asked, done) {
+        (Some(asked), Some(done)) if asked == done => 1.3,
+        // People say "get" of many things and "find" of one, and a PUT often creates.
+        (Some(Get), Some(List)) | (Some(List), Some(Get)) | (Some(Create), Some(Update)) => 1.2,
+        // Whoever wants something deleted says so.
+        (_, Some(Delete)) => 0.9,
+        _ => 1.0,
     }
 }
