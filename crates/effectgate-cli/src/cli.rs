@@ -63,10 +63,21 @@ pub(crate) enum Verb {
     },
     /// List the tools
     Tools,
-    /// Show one tool and its arguments
+    /// Find tools by words, an identifier or a path
+    Search {
+        #[arg(required = true)]
+        words: Vec<String>,
+        /// The most tools to list
+        #[arg(long, default_value_t = 10)]
+        limit: usize,
+    },
+    /// Show one tool, its arguments and an example
     Describe {
         /// Its name, or its route as in "shop:POST /refunds"
         tool: String,
+        /// Open one part of the arguments, such as `body.items`
+        #[arg(long)]
+        part: Option<String>,
     },
     /// Show the decision and the request that a call would get, and send nothing
     Preview(Proposed),
@@ -83,6 +94,11 @@ pub(crate) enum Verb {
         /// How long to wait for a person, if the call is held
         #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = duration)]
         wait: Duration,
+        /// Refuse it unless the tool is a read
+        #[arg(long)]
+        read_only: bool,
+        #[command(flatten)]
+        portion: Portion,
     },
     /// List calls, the newest first
     Calls(Listing),
@@ -90,6 +106,8 @@ pub(crate) enum Verb {
     Show {
         /// The call's id
         id: String,
+        #[command(flatten)]
+        portion: Portion,
     },
     /// Wait until a call has ended, or its outcome is unknown
     Wait {
@@ -137,6 +155,20 @@ pub(crate) struct Proposed {
     /// Arguments as a JSON object, or `@FILE` for a file that holds one
     #[arg(long, value_name = "JSON")]
     pub(crate) args: Option<String>,
+}
+
+/// Which part of a result to show.
+#[derive(Args)]
+pub(crate) struct Portion {
+    /// Show only these dotted paths of the result, as in `data.id,data.status`
+    #[arg(long, value_name = "PATHS")]
+    pub(crate) fields: Option<String>,
+    /// Skip this many items of the result's list
+    #[arg(long)]
+    pub(crate) offset: Option<usize>,
+    /// Show at most this many items of it
+    #[arg(long)]
+    pub(crate) limit: Option<usize>,
 }
 
 #[derive(Args)]

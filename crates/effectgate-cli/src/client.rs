@@ -65,7 +65,7 @@ impl Client {
     pub(crate) async fn get<T: DeserializeOwned>(
         &self,
         path: &[&str],
-        query: &[(&str, String)],
+        query: &[(&str, Option<String>)],
     ) -> Result<T, Failure> {
         self.exchange(Method::GET, target(path, query), Vec::new()).await
     }
@@ -129,15 +129,17 @@ pub(crate) fn agent(gate: &Gate, global: &Global) -> Result<Session, Failure> {
 }
 
 /// `/v1/` and the escaped segments and query.
-fn target(path: &[&str], query: &[(&str, String)]) -> String {
+fn target(path: &[&str], query: &[(&str, Option<String>)]) -> String {
     let escape = |text: &str| {
         url::form_urlencoded::byte_serialize(text.as_bytes())
             .collect::<String>()
             .replace('+', "%20")
     };
     let path: Vec<_> = path.iter().copied().map(escape).collect();
-    let query: Vec<_> =
-        query.iter().map(|(name, value)| format!("{name}={}", escape(value))).collect();
+    let query: Vec<_> = query
+        .iter()
+        .filter_map(|(name, value)| Some(format!("{name}={}", escape(value.as_ref()?))))
+        .collect();
     format!("/v1/{}?{}", path.join("/"), query.join("&"))
 }
 

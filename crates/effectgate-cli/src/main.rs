@@ -7,6 +7,7 @@ mod exit;
 mod http;
 mod mcp;
 mod render;
+mod shape;
 mod verbs;
 
 use std::process::ExitCode;

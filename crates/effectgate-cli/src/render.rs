@@ -123,6 +123,12 @@ pub(crate) fn call(call: &Call) -> String {
         let status = result.status.map(|status| format!(" ({status})")).unwrap_or_default();
         let _ = write!(text, "\nResult{status}:\n{}", indented(&pretty(&result.body)));
         text.extend(result.note.as_deref().map(indented));
+        text.extend(
+            result
+                .next_calls
+                .iter()
+                .map(|next| format!("\nCan be followed by: {} {}", next.tool, next.arguments)),
+        );
     }
     text
 }

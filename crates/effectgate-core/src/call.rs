@@ -213,11 +213,50 @@ pub struct CallResult {
     pub headers: Map<String, Value>,
     /// JSON as itself, other text as a string, and bytes as `{"base64", "media_type"}`.
     pub body: Value,
-    /// Some or all of the body is missing; `note` says why.
+    /// Some or all of the body is missing; `note` says why, and how to get it.
     pub truncated: bool,
+    /// Present if the body is one page of the whole.
+    pub page: Option<Page>,
     /// What the gate has to say about the body.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// Calls that may follow, by the description's links and the operator's relations.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub next_calls: Vec<NextCall>,
+}
+
+/// Which part of a result's main list, text or map the body holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Page {
+    /// Where that is in the body; empty for the body itself.
+    pub path: String,
+    /// How many items, characters or members were skipped.
+    pub offset: usize,
+    /// How many are here.
+    pub count: usize,
+    /// How many there are in the stored result. The service may have further pages of its own.
+    pub total: usize,
+    /// The offset of the next page, if there is one.
+    pub next_offset: Option<usize>,
+}
+
+/// A suggestion, with its arguments filled in as far as they are known. Nothing is sent for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NextCall {
+    /// The tool's name.
+    pub tool: String,
+    /// Its arguments.
+    pub arguments: Value,
+    /// What it is for.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub description: String,
+}
+
+/// A suggestion to call `tool`.
+pub fn next_call(tool: String, arguments: Value, description: String) -> NextCall {
+    NextCall { tool, arguments, description }
 }
 
 /// The kinds of [`CallResult`].

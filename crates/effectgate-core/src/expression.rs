@@ -1,6 +1,6 @@
 //! The operator's CEL expressions.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock};
 use std::thread;
 
@@ -102,6 +102,12 @@ impl Expression {
         }
     }
 
+    /// Evaluates an expression that gives something that JSON can hold.
+    pub fn json(&self, bindings: &Bindings) -> Result<Value, String> {
+        from_cel(&self.evaluate(bindings)?)
+            .ok_or_else(|| "it gave a value that JSON cannot hold".to_owned())
+    }
+
     fn evaluate(&self, bindings: &Bindings) -> Result<cel::Value, String> {
         use cel::ExecutionError::{NoSuchKey, NoSuchOverload, UndeclaredReference};
         bindings.0.resolve(&self.tree).map_err(|error| match error {
@@ -170,6 +176,27 @@ fn to_cel(value: &Value) -> cel::Value {
             })
         }
     }
+}
+
+fn from_cel(value: &cel::Value) -> Option<Value> {
+    Some(match value {
+        cel::Value::Null => Value::Null,
+        cel::Value::Bool(flag) => (*flag).into(),
+        cel::Value::Int(number) => (*number).into(),
+        cel::Value::UInt(number) => (*number).into(),
+        cel::Value::Float(number) => serde_json::Number::from_f64(*number)?.into(),
+        cel::Value::String(text) => text.as_str().into(),
+        cel::Value::Timestamp(time) => {
+            Timestamp::from_microsecond(time.timestamp_micros()).ok()?.to_string().into()
+        }
+        cel::Value::List(items) => items.iter().map(from_cel).collect::<Option<_>>()?,
+        cel::Value::Map(Map { map }) => {
+            let members =
+                map.iter().map(|(key, member)| Some((key.to_string(), from_cel(member)?)));
+            members.collect::<Option<BTreeMap<_, _>>>()?.into_iter().collect()
+        }
+        _ => return None,
+    })
 }
 
 /// Catches at load what would otherwise deny every call (`arg.amount`) or, worse, never match

@@ -76,7 +76,32 @@ impl Outcome {
     pub fn tool_error(effect: Effect, message: &str, certain: bool) -> Self {
         // The message may quote the arguments, so it goes where they do: under seal.
         let result = Some(result_of(ResultKind::Value, Ok(message.into())));
-        let fault = error(Code::UpstreamError, "the tool reported an error");
+        Self::answered_with(
+            effect,
+            error(Code::UpstreamError, "the tool reported an error"),
+            result,
+            certain,
+        )
+    }
+
+    /// A read was redirected, and could not get to the end of that.
+    pub fn stranded(error: Error) -> Self {
+        Self::new(State::Failed, Delivery::ResponseReceived, Some(error), None)
+    }
+
+    /// The operator's condition has found this reply to be no success. It is `certain` if they vouch
+    /// that nothing happened.
+    pub(crate) fn overruled(self, effect: Effect, certain: bool) -> Self {
+        let fault = error(Code::UpstreamError, "the service's reply reports an error");
+        Self::answered_with(effect, fault, self.result, certain)
+    }
+
+    fn answered_with(
+        effect: Effect,
+        fault: Error,
+        result: Option<CallResult>,
+        certain: bool,
+    ) -> Self {
         if certain {
             Self::new(State::Failed, Delivery::ResponseReceived, Some(fault), result)
         } else {
@@ -124,7 +149,16 @@ fn result_of(kind: ResultKind, body: Result<Value, String>) -> CallResult {
         Ok(body) => (body, None),
         Err(why) => (Value::Null, Some(format!("The body is missing: {why}."))),
     };
-    CallResult { kind, status: None, headers: Map::new(), body, truncated: note.is_some(), note }
+    CallResult {
+        kind,
+        status: None,
+        headers: Map::new(),
+        body,
+        truncated: note.is_some(),
+        page: None,
+        note,
+        next_calls: Vec::new(),
+    }
 }
 
 #[cfg(test)]

@@ -4,13 +4,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use effectgate_core::error::{Code, Error, error, with_hint};
 use ipnet::{Ipv4Net, Ipv6Net};
-use url::Host;
+use url::{Host, Url};
 
 /// The rules for one source. The default allows public addresses alone.
 #[derive(Clone, Debug, Default)]
 pub struct Guard {
-    /// The host that the operator wrote. As a private literal or `localhost`, it is allowed as written.
-    pub written: Option<Host>,
+    /// The URLs that the operator wrote. A private literal or `localhost` is allowed at such a host and port.
+    pub written: Vec<Url>,
     /// Private addresses are allowed, whoever names them.
     pub allow_private: bool,
     /// Where the gate itself listens. A call to there could approve itself.
@@ -21,17 +21,21 @@ impl Guard {
     /// Judges every address that `host` has. One bad address refuses them all, since an honest name
     /// does not mix them.
     pub(crate) fn check(&self, host: &Host, addresses: &[SocketAddr]) -> Result<(), Error> {
-        let as_written = |ip: IpAddr| {
-            self.written.as_ref() == Some(host)
+        let as_written = |address: &SocketAddr| {
+            let names_it = |url: &Url| {
+                url.host().is_some_and(|it| it == *host)
+                    && url.port_or_known_default() == Some(address.port())
+            };
+            self.written.iter().any(names_it)
                 && match host {
-                    Host::Domain(name) => name == "localhost" && ip.is_loopback(),
+                    Host::Domain(name) => name == "localhost" && address.ip().is_loopback(),
                     Host::Ipv4(_) | Host::Ipv6(_) => true,
                 }
         };
         for address in addresses {
             match reach(address.ip()) {
                 Reach::Public => {}
-                Reach::Private if self.allow_private || as_written(address.ip()) => {}
+                Reach::Private if self.allow_private || as_written(address) => {}
                 Reach::Private => {
                     return Err(error(
                         Code::AddressRefused,
@@ -140,7 +144,7 @@ mod tests {
     }
 
     fn written(host: &str) -> Guard {
-        Guard { written: Host::parse(host).ok(), ..Guard::default() }
+        Guard { written: vec![format!("https://{host}").parse().unwrap()], ..Guard::default() }
     }
 
     #[test]
@@ -179,6 +183,7 @@ mod tests {
     fn only_a_literal_or_localhost_is_allowed_as_written() {
         assert!(allows(&written("10.0.0.1"), "10.0.0.1", &["10.0.0.1"]));
         assert!(!allows(&written("10.0.0.1"), "10.0.0.2", &["10.0.0.2"]));
+        assert!(!allows(&written("10.0.0.1:8443"), "10.0.0.1", &["10.0.0.1"]));
         assert!(allows(&written("localhost"), "localhost", &["::1", "127.0.0.1"]));
         assert!(!allows(&written("localhost"), "localhost", &["10.0.0.1"]));
         assert!(!allows(&written("api.example"), "api.example", &["127.0.0.1"]));
@@ -193,8 +198,11 @@ mod tests {
 
     #[test]
     fn no_source_may_dial_the_gate() {
-        let listening_on =
-            |gate: &str| Guard { allow_private: true, gate: gate.parse().ok(), written: None };
+        let listening_on = |gate: &str| Guard {
+            allow_private: true,
+            gate: gate.parse().ok(),
+            written: Vec::new(),
+        };
         assert!(!allows(&listening_on("127.0.0.1:443"), "a.example", &["::ffff:127.0.0.1"]));
         assert!(!allows(&listening_on("0.0.0.0:443"), "a.example", &["127.0.0.2"]));
         assert!(allows(&listening_on("0.0.0.0:443"), "a.example", &["8.8.8.8"]));

@@ -1,6 +1,6 @@
 //! The only Effectgate code that dials out: address guard, credentials and sending once.
 //!
-//! It follows no redirect, repeats no request and reads no proxy setting from the environment.
+//! It redirects no write, repeats no request and reads no proxy setting from the environment.
 //! This crate is internal. Programs use the `effectgate` crate, whose API is stable.
 
 mod credential;
@@ -8,6 +8,7 @@ mod dial;
 mod exchange;
 mod guard;
 mod plain;
+mod redirect;
 mod secret;
 mod upstream;
 

@@ -2,13 +2,16 @@
 
 use std::fmt;
 
+use effectgate_core::error::Error;
 use effectgate_core::http::HttpRequest;
 use http::header::USER_AGENT;
 use http::{HeaderValue, Response};
+use url::Url;
 
 use crate::dial::Dialer;
-use crate::exchange::{Exchanged, Limits, exchange, origin_of, to_wire};
+use crate::exchange::{Exchanged, Limits, Reply, exchange, origin_of, to_wire};
 use crate::guard::Guard;
+use crate::redirect::next_request;
 
 /// A guarded client with no credential of its own. No tool is ever sent through one.
 pub struct PlainClient(Dialer);
@@ -40,26 +43,43 @@ impl PlainClient {
         request: &HttpRequest,
         limits: Limits,
     ) -> Result<Response<Vec<u8>>, PlainError> {
-        let not_sent = |error: effectgate_core::error::Error| PlainError {
-            maybe_sent: false,
-            message: error.message,
-        };
-        let sent = |message| PlainError { maybe_sent: true, message };
+        let reply = self.exchange(request, limits).await?;
+        let unusable =
+            |why| PlainError { maybe_sent: true, message: format!("the reply is unusable: {why}") };
+        let mut response = Response::new(reply.body.map_err(unusable)?);
+        (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
+        Ok(response)
+    }
 
+    /// Gets a document, following redirects through the guard.
+    pub async fn download(&self, url: &Url, limits: Limits) -> Result<Vec<u8>, String> {
+        let mut request = HttpRequest {
+            method: "GET".into(),
+            url: url.to_string(),
+            headers: Vec::new(),
+            body: Vec::new(),
+        };
+        let mut hops = 0;
+        loop {
+            let reply = self.exchange(&request, limits).await.map_err(|error| error.message)?;
+            match next_request(&request, &reply, hops).map_err(|error| error.message)? {
+                Some(next) => (request, hops) = (next, hops + 1),
+                None if reply.status.is_success() => return reply.body,
+                None => return Err(format!("the server answered {}", reply.status)),
+            }
+        }
+    }
+
+    async fn exchange(&self, request: &HttpRequest, limits: Limits) -> Result<Reply, PlainError> {
+        let not_sent = |error: Error| PlainError { maybe_sent: false, message: error.message };
         let mut wire = to_wire(request, None).map_err(not_sent)?;
         wire.headers_mut().insert(USER_AGENT, HeaderValue::from_static(crate::USER_AGENT));
         let connection =
             self.0.connect(&origin_of(&request.url).map_err(not_sent)?).await.map_err(not_sent)?;
         match exchange(&self.0, connection, wire, limits).await {
             Exchanged::NotSent(error) => Err(not_sent(error)),
-            Exchanged::NoReply(why) => Err(sent(why)),
-            Exchanged::Reply(reply) => {
-                let mut response = Response::new(
-                    reply.body.map_err(|why| sent(format!("the reply is unusable: {why}")))?,
-                );
-                (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
-                Ok(response)
-            }
+            Exchanged::NoReply(message) => Err(PlainError { maybe_sent: true, message }),
+            Exchanged::Reply(reply) => Ok(reply),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use effectgate_core::call::CallId;
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::outcome::Outcome;
@@ -18,6 +19,7 @@ use crate::credential::{Auth, Credential, Credentials, Placement};
 use crate::dial::{Connection, Dialer, Origin};
 use crate::exchange::{Exchanged, Limits, Reply, WireRequest, exchange, origin_of, to_wire};
 use crate::guard::Guard;
+use crate::redirect;
 
 /// The reply headers that reach an agent, besides request ids and rate limits. Others, such as
 /// `Set-Cookie`, may carry authority.
@@ -48,6 +50,8 @@ pub struct Settings {
     pub idempotency_header: Option<HeaderName>,
     /// The `User-Agent`.
     pub user_agent: HeaderValue,
+    /// Reads follow redirects.
+    pub follow_redirects: bool,
     /// The bounds of each exchange.
     pub limits: Limits,
 }
@@ -59,6 +63,7 @@ pub struct Upstream {
     credential_origins: Vec<Origin>,
     idempotency_header: Option<HeaderName>,
     user_agent: HeaderValue,
+    follow_redirects: bool,
     limits: Limits,
 }
 
@@ -73,6 +78,7 @@ impl Upstream {
             credential_origins: origins.collect(),
             idempotency_header: settings.idempotency_header,
             user_agent: settings.user_agent,
+            follow_redirects: settings.follow_redirects,
             limits: settings.limits,
         }
     }
@@ -95,11 +101,96 @@ impl Upstream {
             if proposal.effect() != Effect::Read {
                 return Err(error(Code::Denied, "a write cannot be sent without a claim"));
             }
-            let prepared = self.prepare(proposal).await?;
-            let request = prepared.to_wire(proposal)?;
-            Ok(prepared.exchange(Effect::Read, request).await)
+            Ok(self.prepare(proposal).await?.exchange(proposal, None).await)
         };
         read.await.unwrap_or_else(Outcome::not_sent)
+    }
+
+    fn to_wire(
+        &self,
+        request: &HttpRequest,
+        credential: Option<&Credential>,
+        connection: &Connection,
+    ) -> Result<WireRequest, Error> {
+        if origin_of(&request.url)? != connection.origin {
+            return Err(error(
+                Code::AddressRefused,
+                "the request is for another origin than its connection",
+            ));
+        }
+        let mut wire = match credential.map(|credential| &credential.placement) {
+            None => to_wire(request, None)?,
+            Some(Placement::Query(pair)) => to_wire(request, Some(pair.expose()))?,
+            Some(Placement::Header(name, value)) => {
+                let mut wire = to_wire(request, None)?;
+                wire.headers_mut().insert(name, value.clone());
+                wire
+            }
+        };
+        wire.headers_mut().insert(USER_AGENT, self.user_agent.clone());
+        Ok(wire)
+    }
+
+    /// Follows a read's redirects to their end. Each hop passes the guard, and once one has left the
+    /// first origin, none has the credential.
+    async fn follow(
+        &self,
+        mut request: HttpRequest,
+        mut reply: Reply,
+        credential: Option<&Credential>,
+    ) -> Result<Reply, Error> {
+        let (home, mut at_home, mut hops) = (origin_of(&request.url)?, true, 0);
+        while let Some(next) = redirect::next_request(&request, &reply, hops)? {
+            let origin = origin_of(&next.url)?;
+            at_home &= origin == home;
+            if !at_home
+                && credential
+                    .is_some_and(|credential| credential.scrubber.text(&next.url) != next.url)
+            {
+                return Err(redirect::refusal("to another origin, with the credential in the URL"));
+            }
+            let connection =
+                self.dialer.connect(&origin).await.map_err(|error| match error.code {
+                    Code::AddressRefused => {
+                        redirect::refusal(&format!("to where the gate may not go: {error}"))
+                    }
+                    _ => error,
+                })?;
+            let wire = self.to_wire(&next, credential.filter(|_| at_home), &connection)?;
+            reply = match exchange(&self.dialer, connection, wire, self.limits).await {
+                Exchanged::Reply(reply) => reply,
+                Exchanged::NotSent(error) => return Err(error),
+                Exchanged::NoReply(why) => {
+                    return Err(error(Code::NoReply, format!("after a redirect, {why}")));
+                }
+            };
+            (request, hops) = (next, hops + 1);
+        }
+        Ok(reply)
+    }
+
+    fn judge(
+        &self,
+        effect: Effect,
+        Reply { status, headers, body }: Reply,
+        credential: Option<&Credential>,
+    ) -> Outcome {
+        let nothing_to_remove = Scrubber::default();
+        let scrubber = credential.map_or(&nothing_to_remove, |credential| &credential.scrubber);
+        let headers = shown(&headers, scrubber);
+        let media_type = headers.get(CONTENT_TYPE.as_str()).and_then(Value::as_str);
+        let body = body.map(|body| scrubber.body(media_type, &body));
+        let mut outcome = Outcome::http(effect, status.as_u16(), headers, body);
+
+        if let (StatusCode::UNAUTHORIZED, Some(credentials), Some(error)) =
+            (status, &self.credentials, &mut outcome.ending.error)
+        {
+            match credential {
+                Some(_) => credentials.forget(),
+                None => error.hint = "This server got no credential. The operator can add it to `credential_origins`.".into(),
+            }
+        }
+        outcome
     }
 }
 
@@ -113,61 +204,38 @@ pub struct Prepared<'a> {
 impl Prepared<'_> {
     /// Sends the request that `claim` holds, once.
     pub async fn send(self, claim: Claim) -> Outcome {
-        let send = async {
-            let id = claim.id();
-            let proposal = claim.spend()?;
-            let mut request = self.to_wire(&proposal)?;
-            if let (Effect::Write, Some(header)) =
-                (proposal.effect(), &self.upstream.idempotency_header)
-            {
-                request
-                    .headers_mut()
-                    .extend(HeaderValue::try_from(id.to_string()).map(|id| (header.clone(), id)));
-            }
-            Ok(self.exchange(proposal.effect(), request).await)
-        };
-        send.await.unwrap_or_else(Outcome::not_sent)
-    }
-
-    fn to_wire(&self, proposal: &Proposal) -> Result<WireRequest, Error> {
-        let request = request_of(proposal)?;
-        if origin_of(&request.url)? != self.connection.origin {
-            return Err(error(
-                Code::AddressRefused,
-                "the request is for another origin than its connection",
-            ));
+        let id = claim.id();
+        match claim.spend() {
+            Ok(proposal) => self.exchange(&proposal, Some(id)).await,
+            Err(error) => Outcome::not_sent(error),
         }
-        let mut wire = match self.credential.as_ref().map(|credential| &credential.placement) {
-            None => to_wire(request, None)?,
-            Some(Placement::Query(pair)) => to_wire(request, Some(pair.expose()))?,
-            Some(Placement::Header(name, value)) => {
-                let mut wire = to_wire(request, None)?;
-                wire.headers_mut().insert(name, value.clone());
-                wire
-            }
-        };
-        wire.headers_mut().insert(USER_AGENT, self.upstream.user_agent.clone());
-        Ok(wire)
     }
 
-    async fn exchange(self, effect: Effect, request: WireRequest) -> Outcome {
+    async fn exchange(self, proposal: &Proposal, id: Option<CallId>) -> Outcome {
         let Self { upstream, credential, connection } = self;
-        let Reply { status, headers, body } =
-            match exchange(&upstream.dialer, connection, request, upstream.limits).await {
-                Exchanged::NotSent(error) => return Outcome::not_sent(error),
-                Exchanged::NoReply(why) => return Outcome::no_reply(effect, &why),
-                Exchanged::Reply(reply) => reply,
-            };
-        if let (StatusCode::UNAUTHORIZED, Some(credentials)) = (status, &upstream.credentials) {
-            credentials.forget();
+        let (effect, credential) = (proposal.effect(), credential.as_deref());
+        let written = request_of(proposal)
+            .and_then(|request| Ok((request, upstream.to_wire(request, credential, &connection)?)));
+        let (request, mut wire) = match written {
+            Ok(written) => written,
+            Err(error) => return Outcome::not_sent(error),
+        };
+        if let (Effect::Write, Some(id), Some(header)) = (effect, id, &upstream.idempotency_header)
+        {
+            wire.headers_mut()
+                .extend(HeaderValue::try_from(id.to_string()).map(|id| (header.clone(), id)));
         }
-        let nothing_to_remove = Scrubber::default();
-        let scrubber =
-            credential.as_ref().map_or(&nothing_to_remove, |credential| &credential.scrubber);
-        let headers = shown(&headers, scrubber);
-        let media_type = headers.get(CONTENT_TYPE.as_str()).and_then(Value::as_str);
-        let body = body.map(|body| scrubber.body(media_type, &body));
-        Outcome::http(effect, status.as_u16(), headers, body)
+        match exchange(&upstream.dialer, connection, wire, upstream.limits).await {
+            Exchanged::NotSent(error) => Outcome::not_sent(error),
+            Exchanged::NoReply(why) => Outcome::no_reply(effect, &why),
+            Exchanged::Reply(reply) if effect == Effect::Read && upstream.follow_redirects => {
+                match upstream.follow(request.clone(), reply, credential).await {
+                    Ok(reply) => upstream.judge(effect, reply, credential),
+                    Err(error) => Outcome::stranded(error),
+                }
+            }
+            Exchanged::Reply(reply) => upstream.judge(effect, reply, credential),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use effectgate_core::call::{CallId, CallResult};
 use effectgate_core::error::Error;
 use effectgate_core::http::{HttpRequest, RequestView};
-use effectgate_core::ledger::{AuditEntry, Command, Log, Part, Record, Sealed};
+use effectgate_core::ledger::{AuditEntry, Command, Keep, Log, Part, Record, Sealed};
 use effectgate_core::proposal::Proposal;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -79,6 +79,18 @@ impl Store {
         let mut rows = self.read(move |transaction| tables::load(transaction, needs)).await?;
         let reply = command.decide(&mut rows, Timestamp::now());
         if rows.take_changes().is_empty() { Ok(reply) } else { self.execute(command).await }
+    }
+
+    /// Stores a read that has ended, with its whole result.
+    pub async fn keep(
+        &self,
+        record: Record,
+        proposal: &Proposal,
+        result: &CallResult,
+    ) -> Result<(), Error> {
+        let input = self.seal(record.id, Part::Input, &Input::of(proposal))?;
+        let result = self.seal(record.id, Part::Result, result)?;
+        self.execute(Keep { record, input, result }).await
     }
 
     /// Adds an audit entry to some later commit, within about a second.

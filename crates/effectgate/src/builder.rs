@@ -18,7 +18,6 @@ pub struct Builder {
     config: Config,
     setup: Setup,
     notifier: Option<AnyNotifier>,
-    temporary: bool,
 }
 
 impl Builder {
@@ -29,8 +28,9 @@ impl Builder {
             address: config.listen(),
             short_lived: false,
             needs_tokens: false,
+            temporary: false,
         };
-        Self { config, setup, notifier: None, temporary: false }
+        Self { config, setup, notifier: None }
     }
 
     /// Adds a tool written in Rust.
@@ -67,7 +67,7 @@ impl Builder {
     /// Uses a new database, which goes with the gate, and leaves the configuration's `data` alone.
     /// It suits tests and previews: nothing is remembered.
     pub fn temporary(mut self) -> Self {
-        self.temporary = true;
+        self.setup.temporary = true;
         self
     }
 
@@ -90,8 +90,9 @@ impl Builder {
     /// Held calls that the configuration now changes or denies are cancelled. Those that were
     /// approved while no gate was running are sent.
     pub async fn open(self) -> Result<Gate, SetupError> {
-        let Self { config, setup, notifier, temporary } = self;
-        let scratch = temporary.then(tempfile::tempdir).transpose().map_err(SetupError::new)?;
+        let Self { config, setup, notifier } = self;
+        let scratch =
+            setup.temporary.then(tempfile::tempdir).transpose().map_err(SetupError::new)?;
         let (folder, master_key) = match (&scratch, &config.file.master_key) {
             (Some(scratch), _) => (scratch.path().join("data"), None),
             (None, None) => (config.data(), None),

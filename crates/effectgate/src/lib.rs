@@ -37,6 +37,7 @@ mod adapter;
 mod builder;
 mod catalog;
 mod config;
+mod describe;
 mod engine;
 mod gate;
 mod hooks;
@@ -50,17 +51,19 @@ mod tokens;
 pub mod unstable;
 
 pub use effectgate_core::call::{
-    Approval, Call, CallId, CallResult, Delivery, Resolution, ResultKind, State, Verdict,
+    Approval, Call, CallId, CallResult, Delivery, NextCall, Page, Resolution, ResultKind, State,
+    Verdict,
 };
 pub use effectgate_core::error::{Code, Error};
 pub use effectgate_core::http::RequestView;
 pub use effectgate_core::policy::{Decision, Origin};
 pub use effectgate_core::schema::Fault;
+pub use effectgate_core::shape::Shape;
 pub use effectgate_core::tool::{Dedupe, Effect, Level};
 
 pub use crate::adapter::rust::{Tool, ToolCall, ToolError};
 pub use crate::builder::Builder;
-pub use crate::catalog::{SkippedOperation, ToolDetail, ToolSummary};
+pub use crate::catalog::{Hit, Need, SkippedOperation, ToolDetail, ToolSummary};
 pub use crate::config::{Config, SetupError};
 pub use crate::gate::Gate;
 pub use crate::hooks::{Notifier, Proposed};

@@ -7,6 +7,7 @@ use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::RequestView;
 use effectgate_core::policy::Decision;
 use effectgate_core::schema::Fault;
+use effectgate_core::shape::Shape;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -36,6 +37,10 @@ pub struct CallRequest {
     pub tool_call_id: Option<String>,
     /// How long to wait for a person if the call is held, up to ten minutes.
     pub wait: Duration,
+    /// Which part of the result to give.
+    pub shape: Shape,
+    /// Refuses the call unless its tool is a read.
+    pub read_only: bool,
 }
 
 impl CallRequest {
@@ -51,6 +56,8 @@ impl CallRequest {
             turn: None,
             tool_call_id: None,
             wait: Duration::ZERO,
+            shape: Shape::default(),
+            read_only: false,
         }
     }
 

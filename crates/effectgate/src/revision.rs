@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::expression::Expression;
-use effectgate_core::policy::{Agent, RULE_VARIABLES, Rule, Selector};
+use effectgate_core::policy::{Agent, Origin, RULE_VARIABLES, Rule, Selector};
 use effectgate_core::text::suggest;
 use serde_saphyr::Spanned;
 use tokio::sync::OnceCell;
@@ -16,6 +16,7 @@ use crate::catalog::Catalog;
 use crate::config::{
     AgentEntry, Config, DEFAULT_TENANT, Name, Rate, RuleEntry, SetupError, Switch,
 };
+use crate::config::{CatalogMode, ResultLimit};
 use crate::tokens::Tokens;
 
 /// The agent that every configuration has, for the local CLI and MCP on stdio. It has no token.
@@ -25,6 +26,9 @@ const DEFAULT_RATE: Rate = Rate { calls: 16, period: Duration::from_secs(1) };
 
 /// Under the 60 s after which most MCP clients give up on a call.
 const DEFAULT_HOLD: Duration = Duration::from_secs(25);
+
+/// What goes to MCP goes into a model's context.
+const DEFAULT_MCP_RESULT_BYTES: usize = 64_000;
 
 pub(crate) struct Revision {
     /// Covers sources, agents, approvers and policy, and nothing that differs between machines.
@@ -42,6 +46,18 @@ pub(crate) struct AgentProfile {
     pub(crate) policy: Agent,
     pub(crate) rate: Option<Rate>,
     pub(crate) hold: Duration,
+    pub(crate) catalog: CatalogMode,
+    max_result_bytes: Option<Switch<ResultLimit>>,
+}
+
+impl AgentProfile {
+    /// The largest result that the agent gets by this door.
+    pub(crate) fn max_result_bytes(&self, origin: Origin) -> Option<usize> {
+        match self.max_result_bytes {
+            Some(Switch(limit)) => limit.map(|ResultLimit(bytes)| bytes),
+            None => (origin == Origin::Mcp).then_some(DEFAULT_MCP_RESULT_BYTES),
+        }
+    }
 }
 
 pub(crate) struct ApproverProfile {
@@ -102,6 +118,8 @@ fn agent(name: &str, entry: &AgentEntry) -> (String, AgentProfile) {
         },
         rate: entry.rate.map_or(Some(DEFAULT_RATE), |Switch(rate)| rate),
         hold: entry.hold.map_or(DEFAULT_HOLD, |hold| hold.0),
+        catalog: entry.catalog,
+        max_result_bytes: entry.max_result_bytes,
     };
     (name.to_owned(), profile)
 }

@@ -19,7 +19,9 @@ use serde_json::{Value, json};
 
 use super::Refusal;
 use super::body::JsonBody;
+use crate::shape::{Fields, shape};
 
+const DEFAULT_HITS: usize = 10;
 const DEFAULT_TOOLS: usize = 100;
 const MAX_TOOLS: usize = 1000;
 
@@ -96,6 +98,11 @@ struct NewCall {
     turn: Option<String>,
     tool_call_id: Option<String>,
     wait: Option<Seconds>,
+    fields: Option<Fields>,
+    offset: Option<usize>,
+    limit: Option<usize>,
+    #[serde(default)]
+    read_only: bool,
 }
 
 impl NewCall {
@@ -119,6 +126,8 @@ impl NewCall {
         (request.session, request.turn, request.tool_call_id) =
             (self.session, self.turn, self.tool_call_id);
         request.wait = self.wait.unwrap_or_default().0;
+        (request.shape, request.read_only) =
+            (shape(self.fields, self.offset, self.limit)?, self.read_only);
         Ok(request)
     }
 }
@@ -145,13 +154,17 @@ async fn calls(session: Caller, filter: Asked<CallFilter>) -> Answer<Json<CallPa
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Waiting {
+struct Fetch {
     #[serde(default)]
     wait: Seconds,
+    fields: Option<String>,
+    offset: Option<usize>,
+    limit: Option<usize>,
 }
 
-async fn show(session: Caller, Id(id): Id, query: Asked<Waiting>) -> Answer<Shown> {
-    Ok(Shown(session.wait(id, query?.wait.0).await?))
+async fn show(session: Caller, Id(id): Id, query: Asked<Fetch>) -> Answer<Shown> {
+    let Query(Fetch { wait, fields, offset, limit }) = query?;
+    Ok(Shown(session.fetch(id, wait.0, &shape(fields.map(Fields::Joined), offset, limit)?).await?))
 }
 
 #[derive(Deserialize)]
@@ -210,6 +223,7 @@ async fn resolve(
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ToolQuery {
+    q: Option<String>,
     limit: Option<usize>,
     cursor: Option<String>,
 }
@@ -222,20 +236,31 @@ pub(crate) struct ToolPage {
     pub(crate) skipped: Vec<SkippedOperation>,
 }
 
-async fn tools(session: Caller, query: Asked<ToolQuery>) -> Answer<Json<ToolPage>> {
-    let Query(ToolQuery { limit, cursor }) = query?;
+async fn tools(session: Caller, query: Asked<ToolQuery>) -> Answer<Response> {
+    let Query(ToolQuery { q, limit, cursor }) = query?;
+    if let Some(words) = q.filter(|words| !words.trim().is_empty()) {
+        let hits = session.search(&words, limit.unwrap_or(DEFAULT_HITS)).await?;
+        return Ok(Json(json!({"tools": hits, "next_cursor": null})).into_response());
+    }
     let limit = limit.unwrap_or(DEFAULT_TOOLS).clamp(1, MAX_TOOLS);
     let mut rest =
         session.tools().await?.into_iter().filter(|tool| Some(&tool.name) > cursor.as_ref());
     let tools: Vec<_> = rest.by_ref().take(limit).collect();
     let next_cursor = rest.next().and(tools.last()).map(|last| last.name.clone());
     let skipped = if next_cursor.is_none() { session.skipped().await? } else { Vec::new() };
-    Ok(Json(ToolPage { tools, next_cursor, skipped }))
+    Ok(Json(ToolPage { tools, next_cursor, skipped }).into_response())
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Part {
+    part: Option<String>,
 }
 
 async fn tool(
     session: Caller,
     name: Result<Path<String>, PathRejection>,
+    query: Asked<Part>,
 ) -> Answer<Json<ToolDetail>> {
-    Ok(Json(session.tool(&name?).await?))
+    Ok(Json(session.describe(&name?, query?.part.as_deref()).await?))
 }

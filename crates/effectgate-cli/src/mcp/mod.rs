@@ -3,6 +3,7 @@
 //! It keeps no state between messages, so any process can take any of them. It reads JSON with the
 //! gate's own strict parser: an SDK would settle a duplicate key in silence.
 
+mod gate_tool;
 pub(crate) mod http;
 mod message;
 mod reply;

@@ -19,6 +19,10 @@ pub(super) fn call(call: &Call, is_error: bool) -> Value {
     result
 }
 
+pub(super) fn data(value: &Value) -> Value {
+    tool_result(vec![value.to_string()], false)
+}
+
 pub(super) fn refusal(error: &Error) -> Value {
     let mut text = format!("REFUSED ({}): {}\n{}", error.code, error.message, error.hint);
     text.extend(error.retry_after.map(|seconds| format!(" retry_after: {seconds}")));

@@ -7,7 +7,7 @@ use effectgate::{Call, CallPage, State, Verdict};
 use serde_json::{Value, json};
 
 use super::Visit;
-use crate::cli::{Approval, Listing, Reasoned};
+use crate::cli::{Approval, Listing, Portion, Reasoned};
 use crate::exit::{Exit, Failure};
 use crate::render;
 
@@ -28,8 +28,6 @@ pub(super) async fn list(gate: &Visit, listing: Listing) -> Result<Exit, Failure
         ("cursor", cursor),
         ("limit", Some(limit.to_string())),
     ];
-    let query: Vec<_> =
-        query.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
 
     gate.print(
         &gate.client.get(&["calls"], &query).await?,
@@ -57,8 +55,19 @@ pub(super) async fn list(gate: &Visit, listing: Listing) -> Result<Exit, Failure
     Ok(Exit::Succeeded)
 }
 
-pub(super) async fn show(gate: &Visit, id: &str) -> Result<Exit, Failure> {
-    report(gate, &fetch(gate, id, Duration::ZERO).await?);
+pub(super) async fn show(
+    gate: &Visit,
+    id: &str,
+    Portion { fields, offset, limit }: Portion,
+) -> Result<Exit, Failure> {
+    let [offset, limit] = [offset, limit].map(|number| number.map(|number| number.to_string()));
+    report(
+        gate,
+        &gate
+            .client
+            .get(&["calls", id], &[("fields", fields), ("offset", offset), ("limit", limit)])
+            .await?,
+    );
     Ok(Exit::Succeeded)
 }
 
@@ -116,7 +125,7 @@ pub(super) async fn end(
 }
 
 async fn fetch(gate: &Visit, id: &str, wait: Duration) -> Result<Call, Failure> {
-    gate.client.get(&["calls", id], &[("wait", wait.as_secs_f64().to_string())]).await
+    gate.client.get(&["calls", id], &[("wait", Some(wait.as_secs_f64().to_string()))]).await
 }
 
 /// Waits until the call has an outcome, even an unknown one, or is `enough`.

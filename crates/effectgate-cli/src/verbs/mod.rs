@@ -22,25 +22,34 @@ pub(crate) async fn run(Cli { verb, global }: Cli) -> Result<Exit, Failure> {
         Verb::Serve { listen } => serve::http(global, listen).await,
         Verb::Mcp { listen } => serve::stdio(global, listen).await,
         Verb::Tools => visit(global, Purpose::Browse, tools::list).await,
-        Verb::Describe { tool } => {
-            visit(global, Purpose::Browse, async |gate| tools::describe(gate, &tool).await).await
+        Verb::Search { words, limit } => {
+            visit(global, Purpose::Browse, async |gate| tools::search(gate, &words, limit).await)
+                .await
+        }
+        Verb::Describe { tool, part } => {
+            visit(global, Purpose::Browse, async |gate| tools::describe(gate, &tool, part).await)
+                .await
         }
         Verb::Preview(proposed) => {
             let body = arguments::body(&proposed)?;
             visit(global, Purpose::Preview, async |gate| tools::preview(gate, &body).await).await
         }
-        Verb::Call { proposed, key, repeat_of, wait } => {
+        Verb::Call { proposed, key, repeat_of, wait, read_only, portion } => {
             let mut body = arguments::body(&proposed)?;
             body["idempotency_key"] = key.into();
             body["repeat_of"] = repeat_of.map(String::from).into();
             body["wait"] = wait.as_secs_f64().into();
+            body["read_only"] = read_only.into();
+            (body["fields"], body["offset"], body["limit"]) =
+                (portion.fields.into(), portion.offset.into(), portion.limit.into());
             visit(global, Purpose::Call, async |gate| calls::call(gate, &body).await).await
         }
         Verb::Calls(listing) => {
             visit(global, Purpose::Oversee, async |gate| calls::list(gate, listing).await).await
         }
-        Verb::Show { id } => {
-            visit(global, Purpose::Oversee, async |gate| calls::show(gate, &id).await).await
+        Verb::Show { id, portion } => {
+            visit(global, Purpose::Oversee, async |gate| calls::show(gate, &id, portion).await)
+                .await
         }
         Verb::Wait { id, timeout } => {
             visit(global, Purpose::Oversee, async |gate| calls::wait(gate, &id, timeout).await)

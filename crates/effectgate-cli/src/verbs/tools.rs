@@ -1,7 +1,8 @@
-//! `tools`, `describe` and `preview`.
+//! `tools`, `search`, `describe` and `preview`.
 
-use effectgate::{Decision, Preview, ToolDetail, ToolSummary};
+use effectgate::{Decision, Hit, Need, Preview, ToolDetail, ToolSummary};
 use effectgate_core::text::clip;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Visit;
@@ -13,8 +14,10 @@ pub(super) async fn list(gate: &Visit) -> Result<Exit, Failure> {
     let mut all =
         ToolPage { tools: Vec::new(), next_cursor: Some(String::new()), skipped: Vec::new() };
     while let Some(cursor) = all.next_cursor {
-        let page: ToolPage =
-            gate.client.get(&["tools"], &[("limit", "1000".into()), ("cursor", cursor)]).await?;
+        let page: ToolPage = gate
+            .client
+            .get(&["tools"], &[("limit", Some("1000".into())), ("cursor", Some(cursor))])
+            .await?;
         all.tools.extend(page.tools);
         (all.next_cursor, all.skipped) = (page.next_cursor, page.skipped);
     }
@@ -52,31 +55,64 @@ fn level(tool: &ToolSummary) -> String {
     tool.level.map_or_else(|| "computed".to_owned(), |level| level.to_string())
 }
 
-pub(super) async fn describe(gate: &Visit, name: &str) -> Result<Exit, Failure> {
-    gate.print(
-        &gate.client.get(&["tools", name], &[]).await?,
-        |ToolDetail { tool, description, input_schema, .. }| {
-            let route = tool
-                .method
-                .iter()
-                .zip(&tool.path)
-                .map(|(method, path)| ["route".into(), format!("{method} {path}")]);
-            let facts = [
-                ("tool", tool.name.clone()),
-                ("effect", tool.effect.to_string()),
-                ("level", level(tool)),
-            ];
-            let facts = render::table(
-                facts.map(|(name, value)| [name.into(), value]).into_iter().chain(route),
-            );
-            let about = if description.is_empty() { &tool.summary } else { description.trim_end() };
+pub(super) async fn search(gate: &Visit, words: &[String], limit: usize) -> Result<Exit, Failure> {
+    #[derive(Serialize, Deserialize)]
+    struct Hits {
+        tools: Vec<Hit>,
+        next_cursor: Option<String>,
+    }
+    let query = [("q", Some(words.join(" "))), ("limit", Some(limit.to_string()))];
+    gate.print(&gate.client.get(&["tools"], &query).await?, |Hits { tools, .. }| {
+        let hit = |Hit { tool, needs, .. }: &Hit| {
+            let need = |Need { argument, from, .. }: &Need| {
+                format!("{argument} comes from {}\n", from.join(", "))
+            };
+            let about = format!("{}\n{}", tool.summary, needs.iter().map(need).collect::<String>());
             format!(
-                "{facts}\n{}\nArguments:\n{}",
-                render::indented(about),
-                render::indented(&render::pretty(input_schema))
+                "{}  {} ({}, {})\n{}",
+                tool.name,
+                route(tool).unwrap_or_default(),
+                tool.effect,
+                level(tool),
+                render::indented(&about)
             )
-        },
-    );
+        };
+        if tools.is_empty() {
+            "Nothing matches. Try other words.".to_owned()
+        } else {
+            tools.iter().map(hit).collect()
+        }
+    });
+    Ok(Exit::Succeeded)
+}
+
+fn route(tool: &ToolSummary) -> Option<String> {
+    Some(format!("{} {}", tool.method.as_ref()?, tool.path.as_ref()?))
+}
+
+pub(super) async fn describe(
+    gate: &Visit,
+    name: &str,
+    part: Option<String>,
+) -> Result<Exit, Failure> {
+    let detail = gate.client.get(&["tools", name], &[("part", part)]).await?;
+    gate.print(&detail, |ToolDetail { tool, description, input_schema, example, .. }| {
+        let facts = [
+            ("tool", tool.name.clone()),
+            ("effect", tool.effect.to_string()),
+            ("level", level(tool)),
+        ];
+        let facts = facts.into_iter().chain(route(tool).map(|route| ("route", route)));
+        let mut text = render::table(facts.map(|(name, value)| [name.into(), value]));
+        let about = if description.is_empty() { &tool.summary } else { description.trim_end() };
+        text += &format!(
+            "\n{}\nArguments:\n{}",
+            render::indented(about),
+            render::indented(&render::pretty(input_schema))
+        );
+        text.extend(example.iter().map(|example| format!("\nExample:\n  {example}\n")));
+        text
+    });
     Ok(Exit::Succeeded)
 }
 

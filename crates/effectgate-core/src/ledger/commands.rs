@@ -167,6 +167,37 @@ impl Command for Settle {
     }
 }
 
+/// Stores a read that has ended, so that the rest of its result can be had.
+#[derive(Clone, Debug)]
+pub struct Keep {
+    /// The read.
+    pub record: Record,
+    /// Its arguments and request.
+    pub input: Sealed,
+    /// Its whole result.
+    pub result: Sealed,
+}
+
+impl Command for Keep {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Call(self.record.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) {
+        let Self { record, input, result } = self;
+        if record.effect == Effect::Read
+            && record.state.is_final()
+            && rows.call(record.id, now).is_none()
+        {
+            rows.attach(record, Part::Input, input);
+            rows.attach(record, Part::Result, result);
+            rows.put(record.clone());
+        }
+    }
+}
+
 /// Lets time pass for calls that are due, so that they expire with nobody asking.
 #[derive(Clone, Debug)]
 pub struct Lapse(pub Vec<CallId>);

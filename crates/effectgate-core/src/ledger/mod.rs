@@ -14,7 +14,7 @@ use jiff::Timestamp;
 
 pub use self::admit::{Admit, Admitted, Draft, Entrance};
 pub use self::audit::{Action, AuditEntry};
-pub use self::commands::{Activate, Advance, Lapse, Log, Read, Reviewed, Settle, Take, Void};
+pub use self::commands::{Activate, Advance, Keep, Lapse, Log, Read, Reviewed, Settle, Take, Void};
 pub use self::record::{Actor, Event, Fence, Hold, Record};
 pub use self::retry::{Intent, Recognise, Recognition};
 pub use self::rows::{Changes, Mark, Need, Part, Revision, Rows, Sealed};

@@ -1,6 +1,7 @@
 //! A tool's input schema, and the one value that policy, approver, digest and request all share.
 
 mod explain;
+mod fixed;
 mod normalise;
 mod outline;
 
@@ -11,6 +12,7 @@ use jsonschema::{Draft, PatternOptions, Validator};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::fixed::Fixed;
 use crate::json;
 use crate::text::clip;
 
@@ -23,13 +25,36 @@ const MAX_FAULTS: usize = 10;
 #[derive(Debug)]
 pub struct InputSchema {
     document: Value,
+    fixed: Vec<Fixed>,
     validator: OnceLock<Result<Validator, String>>,
 }
 
 impl InputSchema {
     /// Wraps a schema, without compiling it.
     pub fn new(document: Value) -> Self {
-        Self { document, validator: OnceLock::new() }
+        Self { document, fixed: Vec::new(), validator: OnceLock::new() }
+    }
+
+    /// Has these arguments set by the gate, and refused from an agent.
+    #[must_use]
+    pub fn with_fixed(self, fixed: Vec<Fixed>) -> Self {
+        Self { fixed, ..self }
+    }
+
+    /// The schema as agents see it, without the fixed arguments.
+    pub fn into_advertised(self) -> Value {
+        if self.fixed.is_empty() {
+            return self.document;
+        }
+        let mut advertised = self.document.clone();
+        self.fixed.iter().for_each(|fixed| fixed.hide(&mut advertised, &self.document));
+        advertised
+    }
+
+    /// What the agent gave, of arguments that [`InputSchema::accept`] returned.
+    pub fn without_fixed(&self, mut arguments: Value) -> Value {
+        self.fixed.iter().for_each(|fixed| fixed.remove(&mut arguments));
+        arguments
     }
 
     /// The schema as JSON.
@@ -42,8 +67,8 @@ impl InputSchema {
         self.validator().map(drop)
     }
 
-    /// Mends what models predictably get wrong (`"7"` for `7`, an object sent as JSON text) and then
-    /// validates.
+    /// Mends what models predictably get wrong (`"7"` for `7`, an object sent as JSON text) adds the
+    /// fixed arguments, and validates.
     pub fn accept(&self, mut arguments: Value) -> Result<Value, Vec<Fault>> {
         let validator = self.validator().map_err(|why| {
             vec![Fault::new("", format!("the tool's own schema is faulty: {why}"))]
@@ -53,6 +78,7 @@ impl InputSchema {
         };
         check(&arguments)?;
         let mut faults = normalise::normalise(&self.document, &mut arguments);
+        faults.extend(self.fixed.iter().filter_map(|fixed| fixed.insert(&mut arguments).err()));
         // Text that was parsed just now may have made it deeper.
         check(&arguments)?;
         if !validator.is_valid(&arguments) {

@@ -21,6 +21,11 @@ impl<'s> Outline<'s> {
         Self::gather(root, vec![root])
     }
 
+    /// The outline of `schema`, whose references are those of `root`.
+    pub(super) fn within(root: &'s Value, schema: &'s Value) -> Self {
+        Self::gather(root, vec![schema])
+    }
+
     /// The outline of the member `key`.
     pub(super) fn member(&self, key: &str) -> Self {
         let mut schemas: Vec<_> =

@@ -85,6 +85,25 @@ fn a_fault_inside_an_alternative_has_its_own_path() {
 }
 
 #[test]
+fn a_fixed_argument_is_set_hidden_and_refused_from_the_agent() {
+    let fixed = || {
+        refund()
+            .with_fixed(vec![Fixed { path: vec!["body".into(), "amount".into()], value: json!(5) }])
+    };
+    let accepted = fixed().accept(json!({"body": r#"{"note": "n"}"#})).unwrap();
+    assert_eq!(accepted, json!({"body": {"note": "n", "amount": 5}}));
+    assert_eq!(fixed().accept(fixed().without_fixed(accepted.clone())).unwrap(), accepted);
+    assert_eq!(fixed().accept(json!({"body": {"amount": 9}})).unwrap_err()[0].path, "body.amount");
+
+    // The same definition, used further down, still has it.
+    let advertised = fixed().into_advertised();
+    assert!(!advertised["properties"].to_string().contains("amount"));
+    let advertised = InputSchema::new(advertised);
+    assert!(advertised.accept(json!({"body": {}})).is_ok());
+    assert!(advertised.accept(json!({"body": {"lines": [{}]}})).is_err());
+}
+
+#[test]
 fn faults_stay_short_however_much_is_wrong() {
     let lines = vec![json!({"amount": "x".repeat(5000)}); 100];
     let faults = faults(json!({"body": {"amount": 1, "lines": lines}}));

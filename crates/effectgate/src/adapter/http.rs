@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use effectgate_core::call::CallId;
+use effectgate_core::call::{CallId, CallResult, NextCall, next_call};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
 use effectgate_core::http::HttpRequest;
@@ -16,7 +16,7 @@ use effectgate_openapi::Operation;
 use effectgate_store::Claim;
 use serde_json::Value;
 
-use super::{About, Adapter, Prepared};
+use super::{About, Adapter, Prepared, Terms};
 
 /// What the tools of one source share.
 pub(crate) struct Service {
@@ -41,6 +41,33 @@ impl Adapter for HttpTool {
             method: Some(operation.method()),
             path: Some(operation.path()),
         }
+    }
+
+    fn terms(&self) -> Terms<'_> {
+        let Self { operation, .. } = self;
+        Terms {
+            id: operation.id(),
+            tags: operation.tags().collect(),
+            arguments: operation.parameters().map(|it| (it.argument, it.required)).collect(),
+            deprecated: operation.deprecated(),
+        }
+    }
+
+    fn aliases(&self) -> Vec<(&str, &str)> {
+        self.operation.aliases().collect()
+    }
+
+    fn links(&self, arguments: &Value, result: &CallResult) -> Vec<NextCall> {
+        let links = self.operation.next_calls(
+            arguments,
+            result.status.unwrap_or_default(),
+            &result.headers,
+            &result.body,
+        );
+        links
+            .into_iter()
+            .map(|link| next_call(link.tool, link.arguments, link.description))
+            .collect()
     }
 
     fn input_schema(&self) -> Value {

@@ -6,7 +6,7 @@ pub(crate) mod rust;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use effectgate_core::call::CallId;
+use effectgate_core::call::{CallId, CallResult, NextCall};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
 use effectgate_core::http::HttpRequest;
@@ -20,6 +20,21 @@ use serde_json::Value;
 #[async_trait]
 pub(crate) trait Adapter: Send + Sync {
     fn about(&self) -> About<'_>;
+
+    /// What a search finds it by, besides [`Adapter::about`].
+    fn terms(&self) -> Terms<'_> {
+        Terms::default()
+    }
+
+    /// Other names of arguments, each with the advertised one.
+    fn aliases(&self) -> Vec<(&str, &str)> {
+        Vec::new()
+    }
+
+    /// The calls that the source itself says may follow this result.
+    fn links(&self, _arguments: &Value, _result: &CallResult) -> Vec<NextCall> {
+        Vec::new()
+    }
 
     /// The JSON Schema of the arguments.
     fn input_schema(&self) -> Value;
@@ -52,4 +67,13 @@ pub(crate) struct About<'a> {
     pub(crate) description: &'a str,
     pub(crate) method: Option<&'a str>,
     pub(crate) path: Option<&'a str>,
+}
+
+#[derive(Default)]
+pub(crate) struct Terms<'a> {
+    pub(crate) id: Option<&'a str>,
+    pub(crate) tags: Vec<&'a str>,
+    /// Each with whether it is required.
+    pub(crate) arguments: Vec<(&'a str, bool)>,
+    pub(crate) deprecated: bool,
 }

@@ -143,7 +143,7 @@ impl Tool {
             level: LevelRule::Fixed(self.level),
             always_ask: self.always_ask,
         };
-        Ok(Entry::embedded(policy, self.dedupe, Box::new(self)))
+        Ok(Entry::new(policy, self.dedupe, Box::new(self), None))
     }
 
     async fn run(&self, id: CallId, proposal: &Proposal) -> Outcome {

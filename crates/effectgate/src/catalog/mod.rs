@@ -1,55 +1,35 @@
 //! Every tool of one revision.
 
-pub(crate) mod openapi;
+mod discovery;
+pub(crate) mod documents;
+mod entry;
+mod openapi;
 mod overrides;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
-use effectgate_core::digest::{Digest, Hasher};
+use effectgate_core::call::State;
+use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error};
-use effectgate_core::policy::{Agent, LevelRule, Selector, ToolPolicy};
+use effectgate_core::outcome::Outcome;
+use effectgate_core::policy::{Agent, Selector};
 use effectgate_core::proposal::Proposal;
-use effectgate_core::schema::{Fault, InputSchema};
-use effectgate_core::tool::{Dedupe, Effect, Level};
+use effectgate_core::shape::size;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::adapter::Adapter;
+pub use self::discovery::{Hit, Need, ToolDetail, ToolSummary};
+use self::documents::Fetched;
+pub(crate) use self::entry::Entry;
 use crate::adapter::rust::Tool;
 use crate::config::{Config, SetupError};
+use crate::search::Index;
 
-/// A tool, as lists show it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ToolSummary {
-    /// Its name.
-    pub name: String,
-    /// What it does, in one line.
-    pub summary: String,
-    /// The level that it needs; none if that is computed from the arguments.
-    pub level: Option<Level>,
-    /// Whether it changes anything.
-    pub effect: Effect,
-    /// Its HTTP method.
-    pub method: Option<String>,
-    /// Its path, as the description spells it.
-    pub path: Option<String>,
-}
-
-/// All that an agent needs in order to call a tool.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ToolDetail {
-    /// What lists show.
-    #[serde(flatten)]
-    pub tool: ToolSummary,
-    /// What it does, at length.
-    pub description: String,
-    /// The JSON Schema of its arguments.
-    pub input_schema: Value,
-}
+/// The most suggestions in one result, and the largest of them.
+const MAX_NEXT_CALLS: usize = 8;
+const MAX_NEXT_CALL_BYTES: usize = 1000;
 
 /// An operation of a description that did not become a tool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,8 +47,12 @@ pub struct SkippedOperation {
 
 #[derive(Default)]
 pub(crate) struct Catalog {
-    by_name: BTreeMap<String, Arc<Entry>>,
+    /// In order of name.
+    tools: Vec<Arc<Entry>>,
     by_route: HashMap<String, Arc<Entry>>,
+    index: OnceLock<Index>,
+    /// Documents from URLs, until copies of them have been kept.
+    fetched: Mutex<Vec<Fetched>>,
     pub(crate) skipped: Vec<SkippedOperation>,
     pub(crate) sources: BTreeMap<String, Source>,
 }
@@ -89,102 +73,77 @@ impl Catalog {
     ) -> Result<Self, SetupError> {
         let mut catalog = Self::default();
         for (name, entry) in &config.file.sources {
-            let openapi::Loaded { source, tools, skipped } =
+            let openapi::Loaded { source, tools, skipped, fetched } =
                 openapi::load(config, &name.0, entry, gate)?;
-            tools.into_iter().try_for_each(|tool| catalog.add(tool))?;
+            catalog.tools.extend(tools.into_iter().map(Arc::new));
             catalog.skipped.extend(skipped);
+            catalog.fetched.get_mut().extend(fetched);
             catalog.sources.insert(name.0.clone(), source);
         }
         for tool in rust_tools {
-            catalog.add(tool.clone().into_entry()?)?;
+            catalog.tools.push(Arc::new(tool.clone().into_entry()?));
         }
+
+        catalog.tools.sort_unstable_by(|a, b| a.policy.name.cmp(&b.policy.name));
+        if let Some([twin, _]) =
+            catalog.tools.array_windows().find(|[a, b]| a.policy.name == b.policy.name)
+        {
+            return Err(SetupError::new(format!(
+                "two tools are named `{}`; rename one",
+                twin.policy.name
+            )));
+        }
+        let routes = catalog
+            .tools
+            .iter()
+            .filter_map(|tool| Some((tool.policy.route.clone()?, Arc::clone(tool))));
+        catalog.by_route = routes.collect();
         Ok(catalog)
     }
 
     /// The tool with this name, or this route.
     pub(crate) fn get(&self, name: &str) -> Option<&Arc<Entry>> {
-        self.by_name.get(name).or_else(|| self.by_route.get(name))
+        match self.tools.binary_search_by(|tool| tool.policy.name.as_str().cmp(name)) {
+            Ok(number) => self.tools.get(number),
+            Err(_) => self.by_route.get(name),
+        }
     }
 
     /// Every tool, in order of name.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Entry> {
-        self.by_name.values().map(Arc::as_ref)
+        self.tools.iter().map(Arc::as_ref)
     }
 
-    fn add(&mut self, entry: Entry) -> Result<(), SetupError> {
-        let entry = Arc::new(entry);
-        self.by_route.extend(entry.policy.route.clone().map(|route| (route, Arc::clone(&entry))));
-        match self.by_name.insert(entry.policy.name.clone(), entry) {
-            Some(twin) => Err(SetupError::new(format!(
-                "two tools are named `{}`; rename one",
-                twin.policy.name
-            ))),
-            None => Ok(()),
+    /// The outcome as it is stored: judged and filtered as the operator says, with what may follow it.
+    pub(crate) fn finish(
+        &self,
+        tool: &Entry,
+        agent: &Agent,
+        proposal: &Proposal,
+        outcome: Outcome,
+    ) -> Outcome {
+        let Some(tuning) = &tool.tuning else { return outcome };
+        let mut outcome = tuning.replies.apply(proposal.effect(), proposal.arguments(), outcome);
+        if let (State::Succeeded, Some(result)) = (outcome.ending.state, &mut outcome.result) {
+            let usable =
+                tool.next_calls(proposal.arguments(), result).into_iter().filter_map(|mut next| {
+                    let target =
+                        self.get(&next.tool).filter(|target| agent.sees(&target.policy))?;
+                    target
+                        .tuning
+                        .iter()
+                        .flat_map(|tuning| &tuning.fixed)
+                        .for_each(|fixed| fixed.remove(&mut next.arguments));
+                    (size(&next) <= MAX_NEXT_CALL_BYTES).then_some(next)
+                });
+            result.next_calls = usable.take(MAX_NEXT_CALLS).collect();
         }
-    }
-}
-
-/// One tool.
-pub(crate) struct Entry {
-    pub(crate) policy: ToolPolicy,
-    pub(crate) dedupe: Dedupe,
-    pub(crate) adapter: Box<dyn Adapter>,
-    /// It comes from the configuration, so every process with this revision has it.
-    pub(crate) configured: bool,
-    /// Of thousands of tools, few are ever called.
-    definition: OnceLock<Box<Definition>>,
-}
-
-struct Definition {
-    schema: InputSchema,
-    digest: Digest,
-}
-
-impl Entry {
-    /// A tool that only the embedding program has.
-    pub(crate) fn embedded(policy: ToolPolicy, dedupe: Dedupe, adapter: Box<dyn Adapter>) -> Self {
-        Self { policy, dedupe, adapter, configured: false, definition: OnceLock::new() }
+        outcome
     }
 
-    fn configured(policy: ToolPolicy, dedupe: Dedupe, adapter: Box<dyn Adapter>) -> Self {
-        Self { configured: true, ..Self::embedded(policy, dedupe, adapter) }
-    }
-
-    /// Normalises and validates the arguments, and builds their request.
-    pub(crate) fn propose(&self, agent: &Agent, arguments: Value) -> Result<Proposal, Vec<Fault>> {
-        let definition = self.definition.get_or_init(|| {
-            let schema = self.adapter.input_schema();
-            let digest = Hasher::new("tool")
-                .text(&self.policy.effect.to_string())
-                .digest(self.adapter.binding());
-            Box::new(Definition {
-                digest: digest.json(&schema).finish(),
-                schema: InputSchema::new(schema),
-            })
-        });
-        let arguments = definition.schema.accept(arguments)?;
-        let request = self.adapter.request(&arguments)?;
-        Ok(Proposal::new(agent, &self.policy, definition.digest, arguments, request))
-    }
-
-    pub(crate) fn summary(&self) -> ToolSummary {
-        let about = self.adapter.about();
-        ToolSummary {
-            name: self.policy.name.clone(),
-            summary: about.summary.to_owned(),
-            level: match self.policy.level {
-                LevelRule::Fixed(level) => Some(level),
-                LevelRule::Computed(_) => None,
-            },
-            effect: self.policy.effect,
-            method: about.method.map(str::to_owned),
-            path: about.path.map(str::to_owned),
-        }
-    }
-
-    pub(crate) fn detail(&self) -> ToolDetail {
-        let description = self.adapter.about().description.to_owned();
-        ToolDetail { tool: self.summary(), description, input_schema: self.adapter.input_schema() }
+    /// The documents that came from URLs, the first time that it is asked.
+    pub(crate) fn take_fetched(&self) -> Vec<Fetched> {
+        std::mem::take(&mut self.fetched.lock())
     }
 }
 

@@ -3,27 +3,26 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use effectgate_core::digest::{Digest, Hasher};
+use effectgate_core::digest::Hasher;
 use effectgate_core::policy::{LevelRule, Selector, ToolPolicy};
+use effectgate_core::reply::ReplyRules;
 use effectgate_core::tool::{default_dedupe, default_effect, default_level};
 use effectgate_egress::{Auth, Guard, Limits, Settings, USER_AGENT, Upstream};
-use effectgate_openapi::{Description, Options};
+use effectgate_openapi::Options;
 use http::{HeaderName, HeaderValue};
 
+use super::documents::{self, Fetched, Imported, Reach};
+use super::entry::Tuning;
 use super::overrides::Overrides;
 use super::{Entry, SkippedOperation, Source};
 use crate::adapter::http::{HttpTool, Service};
-use crate::config::{
-    Config, DEFAULT_TENANT, Header, SetupError, SourceEntry, Switch, UserAgent, read_file,
-};
-
-/// The largest description, in bytes.
-pub(crate) const MAX_BYTES: u64 = 128 << 20;
+use crate::config::{Config, DEFAULT_TENANT, Header, SetupError, SourceEntry, Switch, UserAgent};
 
 pub(super) struct Loaded {
     pub(super) source: Source,
     pub(super) tools: Vec<Entry>,
     pub(super) skipped: Vec<SkippedOperation>,
+    pub(super) fetched: Vec<Fetched>,
 }
 
 pub(super) fn load(
@@ -33,15 +32,18 @@ pub(super) fn load(
     gate: SocketAddr,
 ) -> Result<Loaded, SetupError> {
     let mut settings = settings(config, entry, gate)?;
-    let (description, digest) = import(config, name, entry, &settings)?;
+    let Imported { description, digest, fetched } = import(config, name, entry, &settings)?;
     let overrides = Overrides::compile(config, entry, &description)?;
 
     let first_server =
         || description.operations.iter().find_map(|operation| operation.server().cloned());
     settings.credential_origins.extend(description.server.clone().or_else(first_server));
     let written = &config.plain["sources"][name];
-    let binding =
-        Hasher::new("service").json(&written["auth"]).json(&written["idempotency_header"]).finish();
+    let binding = Hasher::new("service")
+        .json(&written["auth"])
+        .json(&written["credential_origins"])
+        .json(&written["idempotency_header"])
+        .finish();
     let service =
         Arc::new(Service { upstream: Upstream::new(settings), timeout: entry.timeout.0, binding });
 
@@ -60,10 +62,17 @@ pub(super) fn load(
             always_ask: chosen.always_ask.unwrap_or_default(),
         };
         let dedupe = chosen.dedupe.unwrap_or_else(|| default_dedupe(method));
-        Entry::configured(
+        let replies = ReplyRules {
+            failed_when: chosen.failed_when,
+            unknown_when: chosen.unknown_when,
+            suppress: chosen.suppress.unwrap_or_default(),
+        };
+        let tuning = Tuning { fixed: chosen.fixed, replies, next: chosen.next.unwrap_or_default() };
+        Entry::new(
             policy,
             dedupe,
             Box::new(HttpTool { service: Arc::clone(&service), operation }),
+            Some(tuning),
         )
     });
     let skipped = description.skipped.into_iter().map(|it| SkippedOperation {
@@ -75,6 +84,7 @@ pub(super) fn load(
     Ok(Loaded {
         tools: tools.collect(),
         skipped: skipped.collect(),
+        fetched,
         source: Source { digest, tenants },
     })
 }
@@ -88,14 +98,19 @@ fn settings(
         .auth
         .as_ref()
         .map(|auth| auth.value.resolve(&config.folder).map_err(|why| config.error(auth, why)));
+    let credential_origins: Vec<_> =
+        entry.credential_origins.iter().map(|url| url.0.clone()).collect();
+    let urls = entry
+        .url
+        .clone()
+        .map(|url| url.0)
+        .into_iter()
+        .chain(documents::as_url(&entry.openapi.value));
+    let written = urls.chain(credential_origins.clone()).collect();
     Ok(Settings {
-        guard: Guard {
-            written: entry.url.as_ref().and_then(|url| Some(url.0.host()?.to_owned())),
-            allow_private: entry.allow_private,
-            gate: Some(gate),
-        },
+        guard: Guard { written, allow_private: entry.allow_private, gate: Some(gate) },
         auth: auth.transpose()?,
-        credential_origins: Vec::new(),
+        credential_origins,
         idempotency_header: match entry.idempotency_header.clone() {
             Some(Switch(header)) => header.map(|Header(name)| name),
             None => Some(HeaderName::from_static("idempotency-key")),
@@ -104,6 +119,7 @@ fn settings(
             .user_agent
             .clone()
             .map_or(HeaderValue::from_static(USER_AGENT), |UserAgent(value)| value),
+        follow_redirects: entry.follow_redirects,
         limits: Limits { timeout: entry.timeout.0, max_body: entry.max_response_bytes },
     })
 }
@@ -113,17 +129,18 @@ fn import(
     name: &str,
     entry: &SourceEntry,
     settings: &Settings,
-) -> Result<(Description, Digest), SetupError> {
+) -> Result<Imported, SetupError> {
     let file = &entry.openapi;
-    let fail = |why: String| config.error(file, format!("{}: {why}", file.value));
-    let bytes = read_file(&config.folder.join(&file.value), MAX_BYTES).map_err(|why| {
-        fail(format!("{why}; give the description's path, from this file's folder"))
-    })?;
+    // A URL's query or user part may hold a secret.
+    let shown = documents::as_url(&file.value)
+        .map_or(file.value.clone(), |url| url.origin().ascii_serialization() + url.path());
+    let fail = |why: String| config.error(file, format!("{shown}: {why}"));
 
     // What the gate fills in itself is never asked of an agent.
     let mut options = Options {
         source: name.to_owned(),
         url: entry.url.clone().map(|url| url.0),
+        server_variables: entry.server_variables.clone(),
         ..Options::default()
     };
     options.gate_headers.push(http::header::USER_AGENT.to_string());
@@ -134,8 +151,14 @@ fn import(
         Some(Auth::Basic { .. }) | None => {}
     }
 
-    let description =
-        effectgate_openapi::import(&bytes, &options).map_err(|why| fail(why.to_string()))?;
+    let reach = Reach {
+        root: entry.references.root.as_ref().map(|root| config.folder.join(root)),
+        remote: entry.references.remote,
+        guard: settings.guard.clone(),
+        copies: Some(config.data().join("descriptions")),
+    };
+    let imported = documents::import(&file.value, &config.folder, reach, options).map_err(fail)?;
+    let Imported { description, .. } = &imported;
     if !description.operations.is_empty()
         && description.operations.iter().all(|it| it.server().is_none())
     {
@@ -144,5 +167,5 @@ fn import(
             description.base_path
         )));
     }
-    Ok((description, Hasher::new("description").bytes(&bytes).finish()))
+    Ok(imported)
 }

@@ -2,13 +2,17 @@
 
 use effectgate_core::expression::Expression;
 use effectgate_core::policy::{LEVEL_VARIABLES, LevelRule, Selector};
+use effectgate_core::reply::{JsonPath, REPLY_VARIABLES, parse_path};
+use effectgate_core::schema::Fixed;
 use effectgate_core::text::{nearest, suggest};
 use effectgate_core::tool::{Dedupe, Effect, Level};
 use effectgate_openapi::{Description, Operation};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
+use serde_saphyr::Spanned;
 
-use crate::config::{Config, SetupError, SourceEntry};
+use super::entry::Relation;
+use crate::config::{Config, RelationEntry, SetupError, SourceEntry, ToolEntry};
 
 /// The entries, the most specific first.
 pub(super) struct Overrides(Vec<(Selector, Chosen)>);
@@ -20,6 +24,11 @@ pub(super) struct Chosen {
     pub(super) level: Option<LevelRule>,
     pub(super) always_ask: Option<bool>,
     pub(super) dedupe: Option<Dedupe>,
+    pub(super) fixed: Vec<Fixed>,
+    pub(super) failed_when: Option<Expression>,
+    pub(super) unknown_when: Option<Expression>,
+    pub(super) suppress: Option<Vec<JsonPath>>,
+    pub(super) next: Option<Vec<Relation>>,
 }
 
 impl Overrides {
@@ -31,54 +40,154 @@ impl Overrides {
         let mut entries: Vec<_> = source.tools.iter().collect();
         entries.sort_by_key(|(key, _)| std::cmp::Reverse(specificity(&key.value)));
 
+        let operations = || description.operations.iter();
         let mut compiled = Vec::new();
         for (key, entry) in entries {
             let selector = Selector::new([&key.value]);
+            let chosen = Chosen::compile(config, entry, description)?;
             // A slip here would leave a tool without the protection that was meant for it.
-            if !is_pattern(&key.value)
-                && !known_names(description).any(|name| selector.selects(&name))
-            {
-                let known: Vec<String> = known_names(description).collect();
-                let cure = match nearest(&key.value, known.iter().map(String::as_str)) {
-                    Some(name) => format!("did you mean `{name}`?"),
-                    None => "name one by its operationId, or as `POST /path`".to_owned(),
-                };
-                return Err(config.error(
-                    key,
-                    format!("the description has no operation `{}`; {cure}", key.value),
-                ));
+            let matching = || operations().filter(|operation| is_selected(&selector, operation));
+            let is_skipped = || skipped_names(description).any(|name| selector.selects(&name));
+            if !is_pattern(&key.value) && matching().next().is_none() && !is_skipped() {
+                return Err(no_such_operation(config, key, description));
             }
-            let level = entry
-                .level
-                .as_ref()
-                .map(|level| level_rule(&level.value).map_err(|why| config.error(level, why)));
-            let level = level.transpose()?;
-            compiled.push((
-                selector,
-                Chosen {
-                    effect: entry.effect,
-                    level,
-                    always_ask: entry.always_ask,
-                    dedupe: entry.dedupe,
-                },
-            ));
+            for (name, value) in &entry.fixed {
+                let declares = |operation: &Operation| {
+                    let schema = operation.input_schema();
+                    fixed(name, value)
+                        .into_iter()
+                        .all(|fixed| respelled(fixed, operation).is_declared_by(&schema))
+                };
+                if matching().next().is_some() && !matching().any(declares) {
+                    let cure = "`effectgate describe` shows the arguments, and one inside the body is `body.NAME`";
+                    return Err(config.error(
+                        name,
+                        format!("no operation here has an argument `{}`; {cure}", name.value),
+                    ));
+                }
+            }
+            compiled.push((selector, chosen));
         }
         Ok(Self(compiled))
     }
 
-    /// The more specific entry wins, key by key.
+    /// The more specific entry wins, key by key, and for `fixed`, argument by argument.
     pub(super) fn of(&self, operation: &Operation) -> Chosen {
-        let matching = self
-            .0
-            .iter()
-            .filter(|(selector, _)| names(operation).any(|name| selector.selects(&name)));
-        matching.fold(Chosen::default(), |won, (_, next)| Chosen {
-            effect: won.effect.or(next.effect),
-            level: won.level.or_else(|| next.level.clone()),
-            always_ask: won.always_ask.or(next.always_ask),
-            dedupe: won.dedupe.or(next.dedupe),
+        let names = if self.0.is_empty() { Vec::new() } else { names(operation).collect() };
+        let matching =
+            self.0.iter().filter(|(selector, _)| names.iter().any(|name| selector.selects(name)));
+        matching.map(|(_, next)| next.clone()).fold(Chosen::default(), |mut won, next| {
+            for fixed in next.fixed.into_iter().map(|fixed| respelled(fixed, operation)) {
+                if won.fixed.iter().all(|earlier| earlier.path != fixed.path) {
+                    won.fixed.push(fixed);
+                }
+            }
+            Chosen {
+                effect: won.effect.or(next.effect),
+                level: won.level.or(next.level),
+                always_ask: won.always_ask.or(next.always_ask),
+                dedupe: won.dedupe.or(next.dedupe),
+                fixed: won.fixed,
+                failed_when: won.failed_when.or(next.failed_when),
+                unknown_when: won.unknown_when.or(next.unknown_when),
+                suppress: won.suppress.or(next.suppress),
+                next: won.next.or(next.next),
+            }
         })
     }
+}
+
+impl Chosen {
+    fn compile(
+        config: &Config,
+        entry: &ToolEntry,
+        description: &Description,
+    ) -> Result<Self, SetupError> {
+        let about_reply = |text: &Spanned<String>| {
+            Expression::compile(&text.value, REPLY_VARIABLES).map_err(|why| config.error(text, why))
+        };
+        let level =
+            |text: &Spanned<String>| level_rule(&text.value).map_err(|why| config.error(text, why));
+        let path =
+            |text: &Spanned<String>| parse_path(&text.value).map_err(|why| config.error(text, why));
+        let relation = |entry: &RelationEntry| {
+            let selector = Selector::new([&entry.tool.value]);
+            let target =
+                description.operations.iter().find(|operation| is_selected(&selector, operation));
+            let arguments =
+                entry.arguments.iter().map(|(path, value)| Ok((path.clone(), about_reply(value)?)));
+            Ok(Relation {
+                tool: target
+                    .ok_or_else(|| no_such_operation(config, &entry.tool, description))?
+                    .name()
+                    .to_owned(),
+                arguments: arguments.collect::<Result<_, SetupError>>()?,
+                when: entry.when.as_ref().map(about_reply).transpose()?,
+                description: entry.description.clone(),
+            })
+        };
+        Ok(Self {
+            effect: entry.effect,
+            level: entry.level.as_ref().map(level).transpose()?,
+            always_ask: entry.always_ask,
+            dedupe: entry.dedupe,
+            fixed: entry.fixed.iter().flat_map(|(name, value)| fixed(name, value)).collect(),
+            failed_when: entry.failed_when.as_ref().map(about_reply).transpose()?,
+            unknown_when: entry.unknown_when.as_ref().map(about_reply).transpose()?,
+            suppress: entry
+                .response
+                .as_ref()
+                .map(|it| it.suppress.iter().map(path).collect())
+                .transpose()?,
+            next: entry
+                .next
+                .as_ref()
+                .map(|all| all.iter().map(relation).collect::<Result<_, SetupError>>())
+                .transpose()?,
+        })
+    }
+}
+
+/// `body.channel: x` and `body: {channel: x}` are the same. Any other name may itself hold dots.
+fn fixed(name: &Spanned<String>, value: &Value) -> Vec<Fixed> {
+    let at = |path: Vec<&str>, value: &Value| Fixed {
+        path: path.into_iter().map(str::to_owned).collect(),
+        value: value.clone(),
+    };
+    match (name.value.as_str(), value) {
+        ("body", Value::Object(members)) => {
+            members.iter().map(|(key, member)| at(vec!["body", key], member)).collect()
+        }
+        (name, _) if name.starts_with("body.") => vec![at(name.split('.').collect(), value)],
+        (name, _) => vec![at(vec![name], value)],
+    }
+}
+
+/// The operator may name a parameter as the description does.
+fn respelled(mut fixed: Fixed, operation: &Operation) -> Fixed {
+    if let Some(name) = fixed.path.first_mut()
+        && let Some((_, advertised)) = operation.aliases().find(|(own, _)| own == name)
+    {
+        advertised.clone_into(name);
+    }
+    fixed
+}
+
+fn no_such_operation(
+    config: &Config,
+    name: &Spanned<String>,
+    description: &Description,
+) -> SetupError {
+    let known: Vec<String> = description.operations.iter().flat_map(names).collect();
+    let cure = match nearest(&name.value, known.iter().map(String::as_str)) {
+        Some(name) => format!("did you mean `{name}`?"),
+        None => "name one by its operationId, or as `POST /path`".to_owned(),
+    };
+    config.error(name, format!("the description has no operation `{}`; {cure}", name.value))
+}
+
+fn is_selected(selector: &Selector, operation: &Operation) -> bool {
+    names(operation).any(|name| selector.selects(&name))
 }
 
 fn is_pattern(key: &str) -> bool {
@@ -99,12 +208,11 @@ fn names(operation: &Operation) -> impl Iterator<Item = String> {
         .chain(operation.id().map(str::to_owned))
 }
 
-fn known_names(description: &Description) -> impl Iterator<Item = String> {
-    let skipped = description
+fn skipped_names(description: &Description) -> impl Iterator<Item = String> {
+    description
         .skipped
         .iter()
-        .flat_map(|it| it.id.clone().into_iter().chain([format!("{} {}", it.method, it.path)]));
-    description.operations.iter().flat_map(names).chain(skipped)
+        .flat_map(|it| it.id.clone().into_iter().chain([format!("{} {}", it.method, it.path)]))
 }
 
 fn level_rule(text: &str) -> Result<LevelRule, String> {

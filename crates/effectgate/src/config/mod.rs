@@ -1,28 +1,22 @@
-//! The configuration file.
+//! Reading the configuration file.
 
 mod error;
+mod file;
 mod secret;
 mod values;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 use std::{fs, io};
 
-use effectgate_core::policy::Decision;
 use effectgate_core::text;
-use effectgate_core::tool::{Dedupe, Effect, Level};
-use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
 pub use self::error::SetupError;
-pub(crate) use self::secret::{AuthEntry, SecretEntry};
-pub(crate) use self::values::{
-    FromText, Header, HttpUrl, Listen, Name, Rate, SourceName, Span, Switch, UserAgent,
-};
+pub(crate) use self::file::*;
+pub(crate) use self::values::*;
 
 /// The largest configuration file, in bytes.
 const MAX_BYTES: u64 = 16 << 20;
@@ -129,128 +123,6 @@ pub(crate) fn read_file(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(length as usize);
     file.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit { Err(too_big()) } else { Ok(bytes) }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct File {
-    version: Option<Spanned<u32>>,
-    listen: Option<Listen>,
-    pub(crate) public_url: Option<HttpUrl>,
-    data: Option<PathBuf>,
-    pub(crate) master_key: Option<Spanned<SecretEntry>>,
-    #[serde(default = "seconds::<10>")]
-    pub(crate) lease: Span,
-    #[serde(default = "seconds::<86_400>")]
-    pub(crate) approval_ttl: Span,
-    #[serde(default = "number::<256>")]
-    pub(crate) max_active_agents: usize,
-    #[serde(deserialize_with = "section")]
-    pub(crate) sources: IndexMap<SourceName, SourceEntry>,
-    #[serde(default, deserialize_with = "agents")]
-    pub(crate) agents: IndexMap<Name, AgentEntry>,
-    #[serde(default, deserialize_with = "section")]
-    pub(crate) approvers: IndexMap<Spanned<Name>, ApproverEntry>,
-    #[serde(default, deserialize_with = "section")]
-    pub(crate) policy: Vec<RuleEntry>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct SourceEntry {
-    pub(crate) openapi: Spanned<String>,
-    pub(crate) url: Option<HttpUrl>,
-    pub(crate) auth: Option<Spanned<AuthEntry>>,
-    #[serde(default, deserialize_with = "not_empty")]
-    pub(crate) tenants: Option<Vec<String>>,
-    #[serde(default = "seconds::<30>")]
-    pub(crate) timeout: Span,
-    #[serde(default = "number::<{ 8 << 20 }>")]
-    pub(crate) max_response_bytes: usize,
-    pub(crate) idempotency_header: Option<Switch<Header>>,
-    pub(crate) user_agent: Option<UserAgent>,
-    #[serde(default)]
-    pub(crate) allow_private: bool,
-    #[serde(default, deserialize_with = "section")]
-    pub(crate) tools: IndexMap<Spanned<String>, ToolEntry>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct ToolEntry {
-    pub(crate) effect: Option<Effect>,
-    pub(crate) level: Option<Spanned<String>>,
-    pub(crate) always_ask: Option<bool>,
-    pub(crate) dedupe: Option<Dedupe>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct AgentEntry {
-    pub(crate) token: Option<Spanned<SecretEntry>>,
-    pub(crate) tenant: Option<Name>,
-    #[serde(default)]
-    pub(crate) level: Level,
-    #[serde(default)]
-    pub(crate) read_only: bool,
-    #[serde(default, deserialize_with = "not_empty")]
-    pub(crate) tools: Option<Vec<String>>,
-    pub(crate) rate: Option<Switch<Rate>>,
-    pub(crate) hold: Option<values::Wait>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct ApproverEntry {
-    pub(crate) token: Spanned<SecretEntry>,
-    pub(crate) tenant: Option<Name>,
-    #[serde(default)]
-    pub(crate) admin: bool,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct RuleEntry {
-    #[serde(default, deserialize_with = "not_empty")]
-    pub(crate) tools: Option<Vec<Spanned<String>>>,
-    #[serde(default, deserialize_with = "not_empty")]
-    pub(crate) agents: Option<Vec<Spanned<String>>>,
-    #[serde(default, deserialize_with = "not_empty")]
-    pub(crate) tenants: Option<Vec<Spanned<String>>>,
-    #[serde(default, deserialize_with = "not_empty")]
-    pub(crate) when: Option<Spanned<String>>,
-    pub(crate) decision: Decision,
-    pub(crate) message: Option<String>,
-}
-
-/// A section with all its entries commented out is an empty one.
-fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
-}
-
-/// An agent may be a name alone.
-fn agents<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<IndexMap<Name, AgentEntry>, D::Error> {
-    let agents: IndexMap<Name, Option<AgentEntry>> = section(deserializer)?;
-    Ok(agents.into_iter().map(|(name, entry)| (name, entry.unwrap_or_default())).collect())
-}
-
-/// For a key whose absence means "all". Commenting out its last item must not come to mean the same.
-fn not_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    T::deserialize(deserializer).map(Some)
-}
-
-fn seconds<const N: u64>() -> Span {
-    Span(Duration::from_secs(N))
-}
-
-fn number<const N: usize>() -> usize {
-    N
 }
 
 #[cfg(test)]

@@ -1,3 +1,7 @@
+use std::time::Duration;
+
+use effectgate_core::tool::Level;
+
 use super::*;
 
 fn refusal(text: &str) -> String {

@@ -53,7 +53,8 @@ deserialize_from_text!(
     UserAgent,
     Wait,
     Switch<Header>,
-    Switch<Rate>
+    Switch<Rate>,
+    Switch<ResultLimit>
 );
 
 /// A duration, which may be zero.
@@ -125,6 +126,19 @@ impl FromText for Rate {
         };
         parse().ok_or_else(|| {
             format!("`{}` is not a rate; write `16/s`, `100/m` or `1000/h`", clip(text, 40))
+        })
+    }
+}
+
+/// A number of bytes with room for a result's own fields.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ResultLimit(pub(crate) usize);
+
+impl FromText for ResultLimit {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let bytes = text.parse().ok().filter(|bytes| *bytes >= 2000);
+        bytes.map(Self).ok_or_else(|| {
+            format!("`{}` is not a size; write a number of bytes from 2000 up", clip(text, 40))
         })
     }
 }

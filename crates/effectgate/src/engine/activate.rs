@@ -42,7 +42,7 @@ pub(super) struct Rereading(Option<Contact>);
 /// How an unsent call stands under a revision.
 pub(super) enum Standing<'a> {
     /// It would be sent exactly as it was shown, and is not denied.
-    Valid(&'a Entry, Box<Proposal>),
+    Valid(&'a Arc<Entry>, Box<Proposal>),
     /// It would not, and so has been cancelled.
     Cancelled,
     /// Its tool is a Rust closure in some other program.
@@ -118,6 +118,12 @@ impl Engine {
             *self.contact.lock() = Contact { at, active: Some(revision.digest) };
             unreviewed
         };
+        for fetched in revision.catalog.take_fetched().into_iter().filter(|_| !self.setup.temporary)
+        {
+            if let Err(error) = fetched.keep() {
+                tracing::warn!(%error, "cannot keep a copy of a description, for when its server is away");
+            }
+        }
         // Rust tools are no part of the revision, so they may have changed while it has not.
         if unreviewed || !self.setup.rust_tools.is_empty() {
             let (pending, ready) = (
@@ -177,14 +183,16 @@ fn rebuild<'a>(
     revision: &'a Revision,
     record: &Record,
     arguments: Value,
-) -> Result<(&'a Entry, Proposal), &'static str> {
+) -> Result<(&'a Arc<Entry>, Proposal), &'static str> {
     let agent = revision.agents.get(&record.agent).map(|agent| &agent.policy);
     let agent =
         agent.filter(|agent| agent.tenant == record.tenant).ok_or("the agent no longer exists")?;
     let tool = revision.catalog.get(&record.tool).filter(|tool| agent.sees(&tool.policy));
     let tool = tool.ok_or("the tool no longer exists")?;
-    let proposal =
-        tool.propose(agent, arguments).ok().filter(|proposal| proposal.digest() == record.digest);
+    let proposal = tool
+        .propose_again(agent, arguments)
+        .ok()
+        .filter(|proposal| proposal.digest() == record.digest);
     let proposal = proposal
         .ok_or("the tool's schema, URL or credential is no longer what the call was held with")?;
 

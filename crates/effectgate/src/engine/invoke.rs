@@ -2,16 +2,18 @@
 //! rate gate, resolve, normalise, validate, recognise, decide, and then refuse, hold or send.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use effectgate_core::call::{Call, State, id_from_bits};
-use effectgate_core::error::{Code, Error, error, invalid_arguments};
+use effectgate_core::error::{Code, Error, error, invalid_arguments, with_hint};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::ledger::{
     Action, Actor, AuditEntry, Draft, Entrance, Intent, Log, Recognise, Recognition, Record,
 };
+use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{self, Case, Decision, Grounds, Origin, Ruling};
 use effectgate_core::proposal::Proposal;
+use effectgate_core::shape::{self, Shape};
 use effectgate_core::tool::{Dedupe, Effect};
 use effectgate_store::Admission;
 use jiff::Timestamp;
@@ -19,8 +21,8 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::Engine;
-use super::send::Sent;
-use super::view::MAX_WAIT;
+use super::send::{Errand, Sent};
+use super::view::{self, MAX_WAIT};
 use crate::catalog::{Entry, unknown_tool};
 use crate::request::{CallRequest, Preview};
 use crate::revision::{AgentProfile, Revision};
@@ -28,9 +30,15 @@ use crate::revision::{AgentProfile, Revision};
 /// An authenticated agent, under the revision that will decide its call.
 #[derive(Clone, Copy)]
 pub(crate) struct Caller<'a> {
-    pub(crate) revision: &'a Revision,
+    pub(crate) revision: &'a Arc<Revision>,
     pub(crate) agent: &'a AgentProfile,
     pub(crate) origin: Origin,
+}
+
+impl Caller<'_> {
+    fn shape(&self, call: &mut Call, shape: &Shape) {
+        view::shape(call, shape, self.agent.max_result_bytes(self.origin), self.origin);
+    }
 }
 
 impl Engine {
@@ -39,7 +47,7 @@ impl Engine {
         caller: Caller<'_>,
         mut request: CallRequest,
     ) -> Result<Call, Error> {
-        let tool = self.resolve(caller, &request.tool)?;
+        let tool = self.resolve(caller, &request)?;
         let proposal = tool.propose(&caller.agent.policy, request.arguments.take());
         let proposal = Arc::new(proposal.map_err(|faults| invalid_arguments(&faults))?);
         let intent = intent(tool, &proposal, &request)?;
@@ -53,7 +61,7 @@ impl Engine {
         {
             match self.store.query(Recognise(intent.clone())).await?? {
                 Recognition::Known(record) => {
-                    return self.answer(*record, true, request.wait).await;
+                    return self.answer(caller, *record, true, &request).await;
                 }
                 Recognition::New { despite: obstacle } => despite = obstacle,
             }
@@ -64,32 +72,39 @@ impl Engine {
             id: id_from_bits(Uuid::now_v7().as_u128()),
             intent,
             tool: tool.policy.name.clone(),
-            source: tool.configured.then(|| tool.policy.source.clone()),
+            source: tool.tuning.is_some().then(|| tool.policy.source.clone()),
             effect: proposal.effect(),
             origin: caller.origin,
-            session: request.session,
-            turn: request.turn,
+            session: request.session.take(),
+            turn: request.turn.take(),
             revision: caller.revision.digest,
             grounds: ruling.grounds.to_string(),
             approval_ttl: caller.revision.config.file.approval_ttl.0,
         };
         let admission = match (ruling.decision, proposal.effect(), despite) {
             (Decision::Allow, Effect::Read, None) => {
-                return self.read(tool, draft, &proposal).await;
+                return self.read(caller, tool, draft, &proposal, &request.shape).await;
             }
-            (Decision::Allow, _, None) => match self.send_allowed(tool, draft, proposal).await? {
-                Sent::Now(record, result) => return Ok(self.show_with(record, result)),
-                Sent::Not(admission) => admission,
-            },
+            (Decision::Allow, _, None) => {
+                match self.send_allowed(Errand::new(caller.revision, tool, proposal), draft).await?
+                {
+                    Sent::Now(record, result) => {
+                        let mut call = self.show_with(record, result);
+                        caller.shape(&mut call, &request.shape);
+                        return Ok(call);
+                    }
+                    Sent::Not(admission) => admission,
+                }
+            }
             (Decision::Allow | Decision::Ask, ..) => {
                 self.store.admit(draft, proposal, Entrance::Held).await?
             }
             _ => return Err(self.deny(&draft, ruling).await),
         };
         match admission {
-            Admission::Known(record) => self.answer(record, true, request.wait).await,
+            Admission::Known(record) => self.answer(caller, record, true, &request).await,
             Admission::Stored(record) | Admission::Claimed(record, ..) => {
-                self.answer(record, false, request.wait).await
+                self.answer(caller, record, false, &request).await
             }
         }
     }
@@ -100,7 +115,7 @@ impl Engine {
         caller: Caller<'_>,
         request: CallRequest,
     ) -> Result<Preview, Error> {
-        let tool = self.resolve(caller, &request.tool)?;
+        let tool = self.resolve(caller, &request)?;
         let mut preview = Preview {
             tool: tool.policy.name.clone(),
             decision: None,
@@ -126,15 +141,24 @@ impl Engine {
     fn resolve<'a>(
         &self,
         Caller { revision, agent, .. }: Caller<'a>,
-        name: &str,
+        request: &CallRequest,
     ) -> Result<&'a Arc<Entry>, Error> {
         let max_active = revision.config.file.max_active_agents;
         self.rate.lock().admit(&agent.policy.name, agent.rate, max_active, Instant::now())?;
-        revision
+        let tool = revision
             .catalog
-            .get(name)
+            .get(&request.tool)
             .filter(|tool| agent.policy.sees(&tool.policy))
-            .ok_or_else(unknown_tool)
+            .ok_or_else(unknown_tool)?;
+        if request.read_only && tool.policy.effect != Effect::Read {
+            let hint = "Nothing was sent. Make it an ordinary call: on MCP, with gate_call.";
+            return Err(with_hint(
+                Code::Denied,
+                "this tool is a write, and only a read was asked for",
+                hint,
+            ));
+        }
+        Ok(tool)
     }
 
     async fn decide(
@@ -173,32 +197,61 @@ impl Engine {
         error(Code::Denied, ruling.message.unwrap_or_else(|| "this call is not allowed".into()))
     }
 
-    /// An allowed read costs no commit.
-    async fn read(&self, tool: &Entry, draft: Draft, proposal: &Proposal) -> Result<Call, Error> {
+    /// An allowed read costs no commit, unless it has more pages to be stored.
+    async fn read(
+        &self,
+        caller: Caller<'_>,
+        tool: &Entry,
+        draft: Draft,
+        proposal: &Proposal,
+        shape: &Shape,
+    ) -> Result<Call, Error> {
         let _room = self.make_room()?;
         self.store
             .log_later(AuditEntry { call: Some(draft.id), ..audit_entry(&draft, Action::Read) })?;
         let record = draft.into_record(proposal.digest(), Timestamp::now());
         let outcome = tool.adapter.read(record.id, proposal).await;
-        let ending = outcome.ending;
+        let Outcome { ending, result } =
+            caller.revision.catalog.finish(tool, &caller.agent.policy, proposal, outcome);
         let record = Record {
             state: ending.state,
             delivery: ending.delivery,
             error: ending.error,
             ..record
         };
-        Ok(self.show_with(record, outcome.result))
+
+        let max_bytes = caller.agent.max_result_bytes(caller.origin);
+        let Some(whole) =
+            result.as_ref().filter(|result| !shape::leaves_whole(result, shape, max_bytes))
+        else {
+            return Ok(self.show_with(record, result));
+        };
+        let mut call = self.show_with(record.clone(), Some(whole.clone()));
+        caller.shape(&mut call, shape);
+        if let Some(part) = call.result.as_mut().filter(|part| part.truncated && !whole.truncated)
+            && self.store.keep(record, proposal, whole).await.is_err()
+        {
+            part.note = Some("This is a part, and the rest could not be stored. Read again with `offset` or `fields`.".into());
+        }
+        Ok(call)
     }
 
     /// A held call is answered once a person has had `wait` to decide, and an allowed one once it has
     /// left `sending`.
-    async fn answer(&self, record: Record, replayed: bool, wait: Duration) -> Result<Call, Error> {
+    async fn answer(
+        &self,
+        caller: Caller<'_>,
+        record: Record,
+        replayed: bool,
+        request: &CallRequest,
+    ) -> Result<Call, Error> {
         let agent = Actor::Agent { tenant: record.tenant.clone(), name: record.agent.clone() };
-        let wait = if record.hold.is_some() { wait } else { MAX_WAIT };
+        let wait = if record.hold.is_some() { request.wait } else { MAX_WAIT };
         let record =
             self.follow(record, wait, |state| state.is_final() || state == State::Unknown).await;
         let mut call = self.show(record, &agent).await?;
         call.replayed = replayed;
+        caller.shape(&mut call, &request.shape);
         Ok(call)
     }
 }
@@ -208,8 +261,13 @@ fn intent(tool: &Entry, proposal: &Proposal, request: &CallRequest) -> Result<In
         tenant: proposal.tenant().to_owned(),
         agent: proposal.agent().to_owned(),
         fingerprint: proposal.fingerprint(),
-        // The answer to an earlier read would be stale.
-        dedupe: if proposal.effect() == Effect::Read { Dedupe::InFlight } else { tool.dedupe },
+        dedupe: match proposal.effect() {
+            // The answer to an earlier read would be stale.
+            Effect::Read => Dedupe::InFlight,
+            // Whoever asks for a later page means the write that gave the first.
+            _ if request.shape.offset > 0 => Dedupe::Window,
+            _ => tool.dedupe,
+        },
         key: request.key()?,
         repeat_of: request.repeat_of,
         approval_id: request.approval_id,

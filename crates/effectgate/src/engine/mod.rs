@@ -24,6 +24,7 @@ use tokio_util::task::TaskTracker;
 
 use self::activate::{Contact, Rereading};
 pub(crate) use self::invoke::Caller;
+pub(crate) use self::view::shape;
 pub(crate) use self::worker::{Signals, signals};
 use crate::adapter::rust::Tool;
 use crate::config::{Config, SetupError};
@@ -47,6 +48,8 @@ pub(crate) struct Setup {
     pub(crate) short_lived: bool,
     /// See [`Builder::require_tokens`](crate::Builder::require_tokens).
     pub(crate) needs_tokens: bool,
+    /// See [`Builder::temporary`](crate::Builder::temporary).
+    pub(crate) temporary: bool,
 }
 
 impl Setup {

@@ -7,6 +7,7 @@ use effectgate_core::call::CallResult;
 use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::ledger::{Draft, Entrance, Record};
 use effectgate_core::outcome::Outcome;
+use effectgate_core::policy::Agent;
 use effectgate_core::proposal::Proposal;
 use effectgate_store::{Admission, Claim, Lease};
 use tokio::time::sleep;
@@ -15,9 +16,38 @@ use super::Engine;
 use super::activate::Standing;
 use crate::adapter::Prepared;
 use crate::catalog::Entry;
+use crate::revision::Revision;
 
 /// The pause between tries at recording an outcome.
 const SETTLE_PAUSE: Duration = Duration::from_millis(250);
+
+/// A decided call, with all that sending it takes.
+pub(super) struct Errand {
+    revision: Arc<Revision>,
+    tool: Arc<Entry>,
+    proposal: Arc<Proposal>,
+}
+
+impl Errand {
+    pub(super) fn new(
+        revision: &Arc<Revision>,
+        tool: &Arc<Entry>,
+        proposal: Arc<Proposal>,
+    ) -> Self {
+        Self { revision: Arc::clone(revision), tool: Arc::clone(tool), proposal }
+    }
+
+    async fn prepare(&self) -> Result<Box<dyn Prepared + '_>, Error> {
+        self.tool.adapter.prepare(&self.proposal).await
+    }
+
+    fn finish(&self, outcome: Outcome) -> Outcome {
+        let Self { revision, tool, proposal } = self;
+        let nobody = Agent::default();
+        let agent = revision.agents.get(proposal.agent()).map_or(&nobody, |agent| &agent.policy);
+        revision.catalog.finish(tool, agent, proposal, outcome)
+    }
+}
 
 /// What became of an allowed call.
 pub(super) enum Sent {
@@ -31,14 +61,13 @@ impl Engine {
     /// Sends an allowed call, in a task of its own that a caller cannot interrupt by hanging up.
     pub(super) async fn send_allowed(
         self: &Arc<Self>,
-        tool: &Arc<Entry>,
+        errand: Errand,
         draft: Draft,
-        proposal: Arc<Proposal>,
     ) -> Result<Sent, Error> {
-        let (engine, tool, room) = (Arc::clone(self), Arc::clone(tool), self.make_room()?);
+        let (engine, room) = (Arc::clone(self), self.make_room()?);
         let task = self.tasks.spawn(async move {
-            let _room = room;
-            let prepared = match tool.adapter.prepare(&proposal).await {
+            let (_room, proposal) = (room, Arc::clone(&errand.proposal));
+            let prepared = match errand.prepare().await {
                 Ok(prepared) => prepared,
                 Err(cause) => {
                     return engine
@@ -50,7 +79,7 @@ impl Engine {
             };
             match engine.store.admit(draft, proposal, Entrance::Claimed(engine.lease())).await? {
                 Admission::Claimed(sending, claim, lease) => {
-                    Ok(match engine.carry_out(prepared, claim, lease).await {
+                    Ok(match engine.carry_out(&errand, prepared, claim, lease).await {
                         Some((record, result)) => Sent::Now(record, result),
                         // What has not been committed is not reported.
                         None => Sent::Now(sending, None),
@@ -69,20 +98,21 @@ impl Engine {
     pub(super) async fn send_approved(self: &Arc<Self>, record: &Record) -> Result<(), Error> {
         let _room = self.make_room()?;
         let revision = self.current().await?;
-        let (tool, proposal) = match self.review(&revision, record).await? {
-            Standing::Valid(tool, proposal) => (tool, Arc::new(*proposal)),
+        let errand = match self.review(&revision, record).await? {
+            Standing::Valid(tool, proposal) => Errand::new(&revision, tool, proposal.into()),
             Standing::Cancelled | Standing::Foreign => return Ok(()),
         };
-        let prepared = tool.adapter.prepare(&proposal).await?;
+        let (prepared, proposal) = (errand.prepare().await?, Arc::clone(&errand.proposal));
         let (claim, lease) =
             self.store.take(record.id, proposal, revision.digest, self.lease()).await?;
-        self.carry_out(prepared, claim, lease).await;
+        self.carry_out(&errand, prepared, claim, lease).await;
         Ok(())
     }
 
     /// Spends the claim, and gives the outcome if that could be committed at the first try.
     async fn carry_out(
         self: &Arc<Self>,
+        errand: &Errand,
         prepared: Box<dyn Prepared + '_>,
         claim: Claim,
         lease: Lease,
@@ -95,10 +125,10 @@ impl Engine {
             }
         };
         let outcome = tokio::select! {
-            biased;
-            outcome = prepared.execute(claim) => outcome,
-            never = renewing => never,
-        };
+                   biased;
+                   outcome = prepared.execute(claim) => errand.finish(outcome),
+        never = renewing => never,
+               };
         match self.store.settle(lease, &outcome).await {
             Ok(record) => Some((record, outcome.result)),
             Err(error) => {

@@ -5,6 +5,8 @@ use std::time::Duration;
 use effectgate_core::call::{self, Call, CallId, CallResult, Delivery, State};
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{Actor, Read, Record};
+use effectgate_core::policy::Origin;
+use effectgate_core::shape::{self, Shape};
 
 use super::Engine;
 
@@ -91,4 +93,17 @@ impl Engine {
     fn link(&self, id: CallId) -> String {
         format!("{}/calls/{id}", self.public_url())
     }
+}
+
+/// Cuts a call's result to what was asked for, and to what its reader can take.
+pub(crate) fn shape(call: &mut Call, shape: &Shape, max_bytes: Option<usize>, origin: Origin) {
+    let Call { id, state, result: Some(result), .. } = call else { return };
+    // Fields and pages are meant for a success, and would only hide why this was none.
+    let shape = if *state == State::Succeeded { shape } else { &Shape::default() };
+    shape::apply(result, shape, max_bytes, || match origin {
+        Origin::Mcp => format!(r#"call gate_wait for "call_id":"{id}""#),
+        Origin::Rest => format!("GET /v1/calls/{id}"),
+        Origin::Cli => format!("run `effectgate show {id}`"),
+        _ => format!("fetch {id}"),
+    });
 }

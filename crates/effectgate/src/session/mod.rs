@@ -1,5 +1,7 @@
 //! The gate, as one agent or approver meets it.
 
+mod tools;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,10 +9,10 @@ use effectgate_core::call::{Call, CallId, State, Verdict};
 use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::ledger::{Actor, Advance, Event, Read, Record};
 use effectgate_core::policy::Origin;
+use effectgate_core::shape::Shape;
 use effectgate_store::Filter;
 
-use crate::catalog::{Entry, SkippedOperation, ToolDetail, ToolSummary, unknown_tool};
-use crate::engine::Caller;
+use crate::engine::{self, Caller};
 use crate::gate::Gate;
 use crate::request::{CallFilter, CallPage, CallRequest, Preview};
 use crate::revision::Revision;
@@ -70,10 +72,23 @@ impl Session {
 
     /// A call as it stands once it is final, or after `timeout`, which is ten minutes at most.
     pub async fn wait(&self, id: CallId, timeout: Duration) -> Result<Call, Error> {
-        self.check().await?;
+        self.fetch(id, timeout, &Shape::default()).await
+    }
+
+    /// [`Session::wait`], for one part of the result. It comes from the stored result, so nothing is
+    /// sent again.
+    pub async fn fetch(&self, id: CallId, timeout: Duration, shape: &Shape) -> Result<Call, Error> {
+        let revision = self.check().await?;
         let engine = &self.gate.engine;
         let record = engine.store.query(Read { id, by: self.actor.clone() }).await??;
-        engine.show(engine.follow(record, timeout, State::is_final).await, &self.actor).await
+        let mut call =
+            engine.show(engine.follow(record, timeout, State::is_final).await, &self.actor).await?;
+        let max_bytes = self
+            .caller(&revision)
+            .ok()
+            .and_then(|caller| caller.agent.max_result_bytes(self.origin));
+        engine::shape(&mut call, shape, max_bytes, self.origin);
+        Ok(call)
     }
 
     /// A page of calls, the newest first.
@@ -140,43 +155,6 @@ impl Session {
         self.advance(id, Event::Resolve(verdict), reason).await
     }
 
-    /// The tools that exist for this session, in order of name.
-    pub async fn tools(&self) -> Result<Vec<ToolSummary>, Error> {
-        let revision = self.check().await?;
-        Ok(revision
-            .catalog
-            .iter()
-            .filter(|tool| self.sees(&revision, tool))
-            .map(Entry::summary)
-            .collect())
-    }
-
-    /// One tool, by its name or its route.
-    pub async fn tool(&self, name: &str) -> Result<ToolDetail, Error> {
-        let revision = self.check().await?;
-        let tool = revision.catalog.get(name).filter(|tool| self.sees(&revision, tool));
-        Ok(tool.ok_or_else(unknown_tool)?.detail())
-    }
-
-    /// The operations that did not become tools. Only the operator, and admins for their tenant's
-    /// sources, are told of any.
-    pub async fn skipped(&self) -> Result<Vec<SkippedOperation>, Error> {
-        let revision = self.check().await?;
-        let is_told = |skipped: &&SkippedOperation| match &self.actor {
-            Actor::Agent { .. } => false,
-            Actor::Approver { tenant, name } => {
-                revision.approvers.get(name).is_some_and(|approver| approver.admin)
-                    && revision
-                        .catalog
-                        .sources
-                        .get(&skipped.source)
-                        .is_some_and(|it| it.tenants.selects(tenant))
-            }
-            Actor::Operator | Actor::Gate => true,
-        };
-        Ok(revision.catalog.skipped.iter().filter(is_told).cloned().collect())
-    }
-
     async fn advance(&self, id: CallId, event: Event, reason: Option<&str>) -> Result<Call, Error> {
         self.check().await?;
         if reason.is_some_and(|reason| reason.len() > MAX_REASON) {
@@ -227,7 +205,7 @@ impl Session {
         Ok(revision)
     }
 
-    fn caller<'a>(&self, revision: &'a Revision) -> Result<Caller<'a>, Error> {
+    fn caller<'a>(&self, revision: &'a Arc<Revision>) -> Result<Caller<'a>, Error> {
         let Actor::Agent { tenant, name } = &self.actor else {
             return Err(with_hint(
                 Code::Denied,
@@ -241,16 +219,6 @@ impl Session {
             .filter(|agent| agent.policy.tenant == *tenant)
             .ok_or_else(removed)?;
         Ok(Caller { revision, agent, origin: self.origin })
-    }
-
-    fn sees(&self, revision: &Revision, tool: &Entry) -> bool {
-        match &self.actor {
-            Actor::Agent { name, .. } => {
-                revision.agents.get(name).is_some_and(|agent| agent.policy.sees(&tool.policy))
-            }
-            Actor::Approver { tenant, .. } => tool.policy.tenants.selects(tenant),
-            Actor::Operator | Actor::Gate => true,
-        }
     }
 }
 

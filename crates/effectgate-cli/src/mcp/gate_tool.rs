@@ -1,0 +1,141 @@
+//! The tools that the gate itself offers. Their size does not depend on the catalog's.
+
+use std::sync::LazyLock;
+
+use effectgate::Error;
+use effectgate_core::error::invalid_arguments;
+use effectgate_core::schema::InputSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::shape::Fields;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum GateTool {
+    Search,
+    Describe,
+    Read,
+    Call,
+    Wait,
+    Cancel,
+}
+
+/// The arguments of any of them.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Arguments {
+    pub(super) query: String,
+    pub(super) tool: String,
+    pub(super) part: Option<String>,
+    pub(super) arguments: Map<String, Value>,
+    pub(super) repeat_of: Option<String>,
+    pub(super) call_id: String,
+    pub(super) fields: Option<Fields>,
+    pub(super) offset: Option<usize>,
+    pub(super) limit: Option<usize>,
+}
+
+impl GateTool {
+    /// The first three are listed only where the agent's own tools are not.
+    pub(super) const ALL: [Self; 6] =
+        [Self::Search, Self::Describe, Self::Read, Self::Call, Self::Wait, Self::Cancel];
+    pub(super) const ALWAYS_LISTED: [Self; 3] = [Self::Call, Self::Wait, Self::Cancel];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Search => "gate_search",
+            Self::Describe => "gate_describe",
+            Self::Read => "gate_read",
+            Self::Call => "gate_call",
+            Self::Wait => "gate_wait",
+            Self::Cancel => "gate_cancel",
+        }
+    }
+
+    pub(super) fn listing(self) -> Value {
+        let is_read = !matches!(self, Self::Call | Self::Cancel);
+        let annotations = json!({"readOnlyHint": is_read, "destructiveHint": self == Self::Call});
+        json!({"name": self.name(), "description": self.description(), "inputSchema": self.schema(), "annotations": annotations})
+    }
+
+    pub(super) fn accept(self, mut arguments: Value) -> Result<Arguments, Error> {
+        static SCHEMAS: LazyLock<[InputSchema; GateTool::ALL.len()]> =
+            LazyLock::new(|| GateTool::ALL.map(|tool| InputSchema::new(tool.schema())));
+        if let Some(members) = arguments.as_object_mut() {
+            // Some models must fill in every property, and so send null or "" for none.
+            members.retain(|_, value| !value.is_null() && value != "");
+            if let Some(Value::String(joined)) =
+                members.get("fields").filter(|it| !it.to_string().starts_with("\"["))
+            {
+                members["fields"] = joined.split(',').collect();
+            }
+        }
+        let arguments = SCHEMAS[self as usize]
+            .accept(arguments)
+            .map_err(|faults| invalid_arguments(&faults))?;
+        serde_json::from_value(arguments).map_err(|why| invalid_arguments(&[why]))
+    }
+
+    fn description(self) -> &'static str {
+        match self {
+            Self::Search => {
+                "Find tools among the connected APIs. Start here. Each hit says whether it is a read or a write, and \
+                 which other tools supply the ids that it needs."
+            }
+            Self::Describe => {
+                "Get a tool's arguments and an example call. Use it before calling a tool for the first time."
+            }
+            Self::Read => {
+                "Call a tool that only reads. It refuses writes, so it never changes anything."
+            }
+            Self::Call => {
+                "Call any tool by name. An identical write is taken for a retry and is not sent again; to repeat one \
+                 on purpose, set repeat_of."
+            }
+            Self::Wait => {
+                "Wait for a call that is pending approval or has an unknown outcome, and get its result. Also gives \
+                 further pages of a result that was cut, without sending anything again."
+            }
+            Self::Cancel => "Withdraw a call that has not been sent yet.",
+        }
+    }
+
+    fn schema(self) -> Value {
+        let names: &[&str] = match self {
+            Self::Search => &["query", "limit"],
+            Self::Describe => &["tool", "part"],
+            Self::Read => &["tool", "arguments", "fields", "offset", "limit"],
+            Self::Call => &["tool", "arguments", "repeat_of", "fields", "offset", "limit"],
+            Self::Wait => &["call_id", "fields", "offset", "limit"],
+            Self::Cancel => &["call_id"],
+        };
+        let properties: Map<_, _> =
+            names.iter().map(|name| ((*name).to_owned(), property(name))).collect();
+        json!({"type": "object", "properties": properties, "required": names[..1], "additionalProperties": false})
+    }
+}
+
+fn property(name: &str) -> Value {
+    let text = |description: &str| json!({"type": "string", "description": description});
+    match name {
+        "query" => text("What you want to do, in a few words; or an operation's id or path."),
+        "tool" => text("The tool's name."),
+        "part" => text("A folded part of the arguments to open, such as body.items."),
+        "repeat_of" => {
+            text("Only to do the same thing once more on purpose: the id of the earlier call.")
+        }
+        "call_id" => text("The call's id, which begins with call_."),
+        "arguments" => {
+            json!({"type": "object", "additionalProperties": true, "description": "The tool's arguments."})
+        }
+        "fields" => json!({
+            "type": "array",
+            "items": {"type": "string"},
+            "description": "Give only these dotted paths of the result's body, such as items.id. They pass through lists.",
+        }),
+        "offset" => {
+            json!({"type": "integer", "minimum": 0, "description": "How many items of the result's list to skip."})
+        }
+        _ => json!({"type": "integer", "minimum": 1, "description": "The most items to give."}),
+    }
+}

@@ -1,0 +1,34 @@
+//! `fields`, `offset` and `limit`, as REST and MCP both take them.
+
+use effectgate::{Code, Error, Shape};
+use effectgate_core::error::error;
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "`fields` is a list of dotted paths, or one text with commas between them"
+)]
+pub(crate) enum Fields {
+    Joined(String),
+    Listed(Vec<String>),
+}
+
+pub(crate) fn shape(
+    fields: Option<Fields>,
+    offset: Option<usize>,
+    limit: Option<usize>,
+) -> Result<Shape, Error> {
+    if limit == Some(0) {
+        return Err(error(Code::BadRequest, "`limit` must be at least 1"));
+    }
+    let mut shape = Shape::default();
+    shape.fields = match fields {
+        None => Vec::new(),
+        Some(Fields::Joined(text)) => text.split(',').map(str::to_owned).collect(),
+        Some(Fields::Listed(fields)) => fields,
+    };
+    shape.fields.retain(|field| !field.trim().is_empty());
+    (shape.offset, shape.limit) = (offset.unwrap_or_default(), limit);
+    Ok(shape)
+}

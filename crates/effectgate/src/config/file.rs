@@ -1,0 +1,191 @@
+//! The keys of the file, and their defaults.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use effectgate_core::policy::Decision;
+use effectgate_core::tool::{Dedupe, Effect, Level};
+use indexmap::IndexMap;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+use super::secret::{AuthEntry, SecretEntry};
+use super::values::{
+    Header, HttpUrl, Listen, Name, Rate, ResultLimit, SourceName, Span, Switch, UserAgent, Wait,
+};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct File {
+    pub(super) version: Option<Spanned<u32>>,
+    pub(super) listen: Option<Listen>,
+    pub(crate) public_url: Option<HttpUrl>,
+    pub(super) data: Option<PathBuf>,
+    pub(crate) master_key: Option<Spanned<SecretEntry>>,
+    #[serde(default = "seconds::<10>")]
+    pub(crate) lease: Span,
+    #[serde(default = "seconds::<86_400>")]
+    pub(crate) approval_ttl: Span,
+    #[serde(default = "number::<256>")]
+    pub(crate) max_active_agents: usize,
+    #[serde(deserialize_with = "section")]
+    pub(crate) sources: IndexMap<SourceName, SourceEntry>,
+    #[serde(default, deserialize_with = "agents")]
+    pub(crate) agents: IndexMap<Name, AgentEntry>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) approvers: IndexMap<Spanned<Name>, ApproverEntry>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) policy: Vec<RuleEntry>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SourceEntry {
+    pub(crate) openapi: Spanned<String>,
+    pub(crate) url: Option<HttpUrl>,
+    pub(crate) auth: Option<Spanned<AuthEntry>>,
+    #[serde(default, deserialize_with = "not_empty")]
+    pub(crate) tenants: Option<Vec<String>>,
+    #[serde(default = "seconds::<30>")]
+    pub(crate) timeout: Span,
+    #[serde(default = "number::<{ 8 << 20 }>")]
+    pub(crate) max_response_bytes: usize,
+    pub(crate) idempotency_header: Option<Switch<Header>>,
+    pub(crate) user_agent: Option<UserAgent>,
+    #[serde(default)]
+    pub(crate) allow_private: bool,
+    #[serde(default)]
+    pub(crate) follow_redirects: bool,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) credential_origins: Vec<HttpUrl>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) server_variables: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) references: ReferencesEntry,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) tools: IndexMap<Spanned<String>, ToolEntry>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ToolEntry {
+    pub(crate) effect: Option<Effect>,
+    pub(crate) level: Option<Spanned<String>>,
+    pub(crate) always_ask: Option<bool>,
+    pub(crate) dedupe: Option<Dedupe>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) fixed: IndexMap<Spanned<String>, Value>,
+    pub(crate) failed_when: Option<Spanned<String>>,
+    pub(crate) unknown_when: Option<Spanned<String>>,
+    pub(crate) response: Option<ResponseEntry>,
+    pub(crate) next: Option<Vec<RelationEntry>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ReferencesEntry {
+    pub(crate) root: Option<PathBuf>,
+    #[serde(default)]
+    pub(crate) remote: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ResponseEntry {
+    pub(crate) suppress: Vec<Spanned<String>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RelationEntry {
+    pub(crate) tool: Spanned<String>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) arguments: IndexMap<String, Spanned<String>>,
+    pub(crate) when: Option<Spanned<String>>,
+    #[serde(default)]
+    pub(crate) description: String,
+}
+
+/// How an agent's tools are offered over MCP.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CatalogMode {
+    #[default]
+    Auto,
+    Direct,
+    Search,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct AgentEntry {
+    pub(crate) token: Option<Spanned<SecretEntry>>,
+    pub(crate) tenant: Option<Name>,
+    #[serde(default)]
+    pub(crate) level: Level,
+    #[serde(default)]
+    pub(crate) read_only: bool,
+    #[serde(default, deserialize_with = "not_empty")]
+    pub(crate) tools: Option<Vec<String>>,
+    pub(crate) rate: Option<Switch<Rate>>,
+    pub(crate) hold: Option<Wait>,
+    #[serde(default)]
+    pub(crate) catalog: CatalogMode,
+    pub(crate) max_result_bytes: Option<Switch<ResultLimit>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ApproverEntry {
+    pub(crate) token: Spanned<SecretEntry>,
+    pub(crate) tenant: Option<Name>,
+    #[serde(default)]
+    pub(crate) admin: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RuleEntry {
+    #[serde(default, deserialize_with = "not_empty")]
+    pub(crate) tools: Option<Vec<Spanned<String>>>,
+    #[serde(default, deserialize_with = "not_empty")]
+    pub(crate) agents: Option<Vec<Spanned<String>>>,
+    #[serde(default, deserialize_with = "not_empty")]
+    pub(crate) tenants: Option<Vec<Spanned<String>>>,
+    #[serde(default, deserialize_with = "not_empty")]
+    pub(crate) when: Option<Spanned<String>>,
+    pub(crate) decision: Decision,
+    pub(crate) message: Option<String>,
+}
+
+/// A section with all its entries commented out is an empty one.
+fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+/// An agent may be a name alone.
+fn agents<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<IndexMap<Name, AgentEntry>, D::Error> {
+    let agents: IndexMap<Name, Option<AgentEntry>> = section(deserializer)?;
+    Ok(agents.into_iter().map(|(name, entry)| (name, entry.unwrap_or_default())).collect())
+}
+
+/// For a key whose absence means "all". Commenting out its last item must not come to mean the same.
+fn not_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+fn seconds<const N: u64>() -> Span {
+    Span(Duration::from_secs(N))
+}
+
+fn number<const N: usize>() -> usize {
+    N
+}

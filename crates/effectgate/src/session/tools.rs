@@ -1,0 +1,106 @@
+//! The catalog, as far as it exists for one session.
+
+use effectgate_core::error::{Code, Error, error};
+use effectgate_core::ledger::Actor;
+
+use super::Session;
+use crate::catalog::{Entry, Hit, SkippedOperation, ToolDetail, ToolSummary, unknown_tool};
+use crate::config::CatalogMode;
+use crate::revision::Revision;
+
+/// The most tools that `catalog: auto` lists directly.
+const MAX_DIRECT: usize = 40;
+
+/// The most hits of one search.
+const MAX_HITS: usize = 100;
+
+impl Session {
+    /// The tools that exist for this session, in order of name.
+    pub async fn tools(&self) -> Result<Vec<ToolSummary>, Error> {
+        let revision = self.check().await?;
+        Ok(self.visible(&revision).map(Entry::summary).collect())
+    }
+
+    /// Up to `limit` of them, 100 at most, that best match some words, an identifier or a path.
+    pub async fn search(&self, query: &str, limit: usize) -> Result<Vec<Hit>, Error> {
+        let query = query.to_owned();
+        self.study(move |session, revision| {
+            Ok(revision
+                .catalog
+                .search(&query, limit.min(MAX_HITS), |tool| session.sees(revision, tool)))
+        })
+        .await
+    }
+
+    /// One tool, by its name or its route. `part` opens one of its arguments, as in `body.items`.
+    pub async fn describe(&self, name: &str, part: Option<&str>) -> Result<ToolDetail, Error> {
+        let (name, part) =
+            (name.to_owned(), part.filter(|part| !part.is_empty()).map(str::to_owned));
+        self.study(move |session, revision| {
+            let tool = revision.catalog.get(&name).filter(|tool| session.sees(revision, tool));
+            tool.ok_or_else(unknown_tool)?.describe(part.as_deref())
+        })
+        .await
+    }
+
+    /// The tools to hand a model in advance, or none if by the agent's `catalog` it should search.
+    pub async fn direct_tools(&self) -> Result<Option<Vec<ToolDetail>>, Error> {
+        self.study(|session, revision| {
+            let is_direct = match revision
+                .agents
+                .get(session.actor.name())
+                .map(|agent| agent.catalog)
+                .unwrap_or_default()
+            {
+                CatalogMode::Auto => session.visible(revision).nth(MAX_DIRECT).is_none(),
+                CatalogMode::Direct => true,
+                CatalogMode::Search => false,
+            };
+            Ok(is_direct.then(|| session.visible(revision).map(Entry::listing).collect()))
+        })
+        .await
+    }
+
+    /// The operations that did not become tools. Only the operator, and admins for their tenant's
+    /// sources, are told of any.
+    pub async fn skipped(&self) -> Result<Vec<SkippedOperation>, Error> {
+        let revision = self.check().await?;
+        let is_told = |skipped: &&SkippedOperation| match &self.actor {
+            Actor::Agent { .. } => false,
+            Actor::Approver { tenant, name } => {
+                revision.approvers.get(name).is_some_and(|approver| approver.admin)
+                    && revision
+                        .catalog
+                        .sources
+                        .get(&skipped.source)
+                        .is_some_and(|it| it.tenants.selects(tenant))
+            }
+            Actor::Operator | Actor::Gate => true,
+        };
+        Ok(revision.catalog.skipped.iter().filter(is_told).cloned().collect())
+    }
+
+    /// Runs `work` off the runtime's threads: the first search, or a huge schema, takes a while.
+    async fn study<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self, &Revision) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (session, revision) = (self.clone(), self.check().await?);
+        let done = tokio::task::spawn_blocking(move || work(&session, &revision)).await;
+        done.unwrap_or_else(|_| Err(error(Code::Unavailable, "the gate was interrupted")))
+    }
+
+    fn visible<'a>(&self, revision: &'a Revision) -> impl Iterator<Item = &'a Entry> {
+        revision.catalog.iter().filter(|tool| self.sees(revision, tool))
+    }
+
+    fn sees(&self, revision: &Revision, tool: &Entry) -> bool {
+        match &self.actor {
+            Actor::Agent { name, .. } => {
+                revision.agents.get(name).is_some_and(|agent| agent.policy.sees(&tool.policy))
+            }
+            Actor::Approver { tenant, .. } => tool.policy.tenants.selects(tenant),
+            Actor::Operator | Actor::Gate => true,
+        }
+    }
+}
