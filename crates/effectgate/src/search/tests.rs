@@ -142,3 +142,10 @@ fn a_query_without_a_known_word_finds_nothing() {
     }
     assert_eq!(Index::build(std::iter::empty()).search("issue", 5, &|_| true), [0; 0]);
 }
+
+#[test]
+fn a_summary_lifted_from_the_description_counts_once() {
+    let with = |summary, description| Document { summary, description, ..document(&OPERATIONS[0]) };
+    let documents = [with("Bans a user.", "Bans a user."), with("Ban a user", "For good.")];
+    assert_eq!(Index::build(documents.into_iter()).search("ban", 5, &|_| true), [1, 0]);
+}

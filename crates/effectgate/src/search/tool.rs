@@ -41,7 +41,9 @@ impl Tool {
         postings.start_document();
         postings.add_text(Field::Name, document.id.unwrap_or(document.name));
         let summary = words::opening(document.summary, MAX_TEXT_BYTES);
-        postings.add_text(Field::Summary, summary);
+        if !is_excerpt(summary, document.description) {
+            postings.add_text(Field::Summary, summary);
+        }
         let description = words::opening(document.description, MAX_TEXT_BYTES);
         // The words of a link's target are about the vendor's site.
         for text in description.split([' ', '\n', '(']).filter(|text| !text.contains("://")) {
@@ -102,6 +104,16 @@ impl Tool {
         let currency = if self.deprecated { DEPRECATED } else { 1.0 };
         verbs::fit(query.action, self.action) * title * currency / (1.0 + burden)
     }
+}
+
+/// Whether a summary is only the description's first sentence, as it is where none was written.
+/// That is no title, and its words must not count twice.
+fn is_excerpt(summary: &str, description: &str) -> bool {
+    let is_sentence = summary.ends_with(|last: char| !last.is_alphanumeric());
+    let mut rest = description.split_whitespace();
+    let mut words = summary.trim_end_matches('…').split_whitespace();
+    words.all(|word| rest.next().is_some_and(|same| same.starts_with(word)))
+        && (is_sentence || rest.next().is_none())
 }
 
 /// How a query names a tool outright, from the least certain way to the most.
