@@ -1,10 +1,13 @@
 //! A view of a schema that fits a budget.
 
+mod contents;
 mod detail;
+mod logic;
 mod part;
 mod render;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use serde_json::{Value, json};
 

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use super::check::accepts;
 use super::number::numbers;
+use super::pattern::matching;
 use super::text::strings;
 use crate::describe::BODY;
 use crate::describe::shape::{Identity, Shape, list};
@@ -18,6 +19,9 @@ const MAX_CHECKS: usize = 400;
 
 /// The most members, items and alternatives that lie within one another.
 const MAX_NESTING: usize = 48;
+
+/// The most items or members that an example is made to have.
+const MAX_LENGTH: usize = 256;
 
 /// The most listed values, or optional members, that are tried in one place.
 const MAX_TRIES: usize = 16;
@@ -76,7 +80,9 @@ impl Search {
         if !shape.choices.is_empty() {
             return self.alternative(shape, slot);
         }
-        likely_types(shape).into_iter().find_map(|name| match name {
+        // The arguments as a whole are an object, whether or not their schema says so.
+        let types = if self.open.is_empty() { vec!["object"] } else { likely_types(shape) };
+        types.into_iter().find_map(|name| match name {
             "string" => self.first(shape, strings(shape, slot.name, slot.variant)),
             "integer" | "number" => self.first(shape, numbers(shape, slot.variant)),
             "boolean" => self.first(shape, [slot.variant == 0, slot.variant > 0].map(Value::from)),
@@ -120,7 +126,7 @@ impl Search {
     }
 
     fn array(&mut self, shape: &Shape<'_>, slot: Slot<'_>) -> Option<Value> {
-        let fewest = at_least(shape, "minItems");
+        let fewest = Some(at_least(shape, "minItems")).filter(|it| *it <= MAX_LENGTH)?;
         let is_unique = shape.all("uniqueItems").any(|flag| flag == true);
         [fewest.max(1), fewest].into_iter().find_map(|length| {
             let items = (0..length).map(|index| {
@@ -135,6 +141,9 @@ impl Search {
     }
 
     fn object(&mut self, shape: &Shape<'_>, slot: Slot<'_>) -> Option<Value> {
+        if at_least(shape, "minProperties") > MAX_LENGTH {
+            return None;
+        }
         let is_root = self.open.len() == 1;
         let mut members = Map::new();
         for name in required(shape) {
@@ -200,7 +209,7 @@ fn likely_types(shape: &Shape<'_>) -> Vec<&'static str> {
         let keywords: &[&str] = match name {
             "object" => &["properties", "required", "additionalProperties", "minProperties"],
             "array" => &["items", "prefixItems", "minItems"],
-            "integer" | "number" => &["minimum", "maximum", "multipleOf"],
+            "integer" | "number" => &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"],
             _ => &[],
         };
         keywords.iter().any(|keyword| shape.has(keyword))
@@ -251,15 +260,13 @@ fn spare_names(
         let patterns = shape.all("patternProperties").filter_map(Value::as_object);
         let pattern = patterns.flat_map(Map::keys).next().map(String::as_str);
         let pattern = pattern.or_else(|| naming.first("pattern")?.as_str());
-        names.extend((0..fewest.min(MAX_STEPS)).filter_map(|n| {
-            match (naming.first("enum"), pattern) {
-                (Some(listed), _) => listed.get(n)?.as_str().map(str::to_owned),
-                (None, Some(pattern)) => super::pattern::matching(pattern, 1, n),
-                (None, None) => Some(format!("key{}", n + 1)),
-            }
+        names.extend((0..fewest).filter_map(|n| match (naming.first("enum"), pattern) {
+            (Some(listed), _) => listed.get(n)?.as_str().map(str::to_owned),
+            (None, Some(pattern)) => matching(pattern, 1, n),
+            (None, None) => Some(format!("key{}", n + 1)),
         }));
     }
-    names.truncate(fewest.saturating_add(MAX_TRIES));
+    names.truncate(fewest + MAX_TRIES);
     names
 }
 
