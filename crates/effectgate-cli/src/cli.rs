@@ -49,6 +49,8 @@ pub(crate) enum Verb {
     Demo,
     /// Write a configuration for an API description, and print the snippet for MCP clients
     Init(Init),
+    /// Check the configuration for what cannot work or is unsafe, and change nothing
+    Doctor,
     /// Serve REST and MCP over HTTP
     Serve {
         /// Listen here, and not at the configuration's `listen`
@@ -135,7 +137,7 @@ pub(crate) enum Verb {
 
 #[derive(Args)]
 pub(crate) struct Init {
-    /// An OpenAPI 3 or Swagger 2 description, in JSON or YAML
+    /// An OpenAPI 3 or Swagger 2 description, in JSON or YAML: a file, which may be gzipped, or a URL
     pub(crate) spec: String,
     /// The source's name, which begins its tools' names [default: from the description's title]
     #[arg(long)]
@@ -143,6 +145,9 @@ pub(crate) struct Init {
     /// Where the API is, in place of the description's servers
     #[arg(long, value_name = "URL")]
     pub(crate) base_url: Option<String>,
+    /// Write no preset, even for an API that has one
+    #[arg(long)]
+    pub(crate) no_preset: bool,
 }
 
 #[derive(Args)]

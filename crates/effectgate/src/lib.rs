@@ -38,6 +38,7 @@ mod builder;
 mod catalog;
 mod config;
 mod describe;
+mod doctor;
 mod engine;
 mod gate;
 mod hooks;

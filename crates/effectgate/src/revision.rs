@@ -92,7 +92,7 @@ impl Revision {
             );
         }
 
-        let rules = config.file.policy.iter().map(|entry| rule(&config, entry, &agents, &catalog));
+        let rules = config.file.policy.iter().map(|entry| rule(&config, entry, &agents));
         let rules = rules.collect::<Result<_, _>>()?;
         let digest = digest(&config, &catalog);
         Ok(Self { digest, config, catalog, agents, approvers, rules, tokens: OnceCell::new() })
@@ -128,7 +128,6 @@ fn rule(
     config: &Config,
     entry: &RuleEntry,
     agents: &HashMap<String, AgentProfile>,
-    catalog: &Catalog,
 ) -> Result<Rule, SetupError> {
     for name in entry.agents.iter().flatten() {
         let selector = Selector::new([&name.value]);
@@ -145,17 +144,6 @@ fn rule(
             let cure = suggest(&name.value, tenants());
             return Err(
                 config.error(name, format!("no agent is of the tenant `{}`; {cure}", name.value))
-            );
-        }
-    }
-    // Not an error: the tool may be one that only an embedding program has.
-    for name in entry.tools.iter().flatten().filter(|name| catalog.get(&name.value).is_none()) {
-        let selector = Selector::new([&name.value]);
-        if !catalog.iter().any(|tool| selector.selects_tool(&tool.policy)) {
-            let cure = suggest(&name.value, catalog.iter().map(|tool| tool.policy.name.as_str()));
-            tracing::warn!(
-                "{}",
-                config.error(name, format!("`{}` matches no tool; {cure}", name.value))
             );
         }
     }

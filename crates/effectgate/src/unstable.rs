@@ -6,6 +6,7 @@ pub use effectgate_openapi::{Description, Scheme};
 
 use crate::catalog::documents::{self, Reach};
 use crate::config::{FromText, HttpUrl, SourceName};
+pub use crate::doctor::{Check, Finding, Severity, examine};
 
 /// Reads a description as the source `name` would, before there is a configuration.
 pub fn survey(location: &str, name: &str, url: Option<&str>) -> Result<Description, String> {

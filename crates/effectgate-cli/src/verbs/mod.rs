@@ -2,6 +2,7 @@
 
 mod arguments;
 mod calls;
+mod doctor;
 mod init;
 mod serve;
 mod signals;
@@ -19,6 +20,7 @@ pub(crate) async fn run(Cli { verb, global }: Cli) -> Result<Exit, Failure> {
     match verb {
         Verb::Demo => demo::run().await,
         Verb::Init(init) => init::run(&global.config, &init),
+        Verb::Doctor => doctor::run(&global.config, global.json).await,
         Verb::Serve { listen } => serve::http(global, listen).await,
         Verb::Mcp { listen } => serve::stdio(global, listen).await,
         Verb::Tools => visit(global, Purpose::Browse, tools::list).await,

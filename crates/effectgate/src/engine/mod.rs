@@ -28,6 +28,7 @@ pub(crate) use self::view::shape;
 pub(crate) use self::worker::{Signals, signals};
 use crate::adapter::rust::Tool;
 use crate::config::{Config, SetupError};
+use crate::doctor;
 use crate::hooks::Hook;
 use crate::rate::RateGate;
 use crate::revision::Revision;
@@ -58,6 +59,9 @@ impl Setup {
         let (tools, address) = (self.rust_tools.clone(), self.address);
         let compile = move || Revision::compile(config, &tools, address);
         let revision = tokio::task::spawn_blocking(compile).await.map_err(SetupError::new)??;
+        for finding in doctor::names::in_rules(&revision.config, &revision.catalog) {
+            tracing::warn!("{}", finding.message);
+        }
         if self.needs_tokens
             && let Some(problem) = revision.tokens().await.problems.first()
         {

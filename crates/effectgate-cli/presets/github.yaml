@@ -1,0 +1,81 @@
+name: GitHub
+recognise:
+  title: GitHub
+  operation: GET /repos/{owner}/{repo}/pulls
+
+auth:
+  why: A personal access token, or an app's installation token. The description names no scheme.
+  set: {bearer: SECRET}
+
+credential_origins:
+  why: Release assets are uploaded to another host, which needs the token too.
+  set: ["https://uploads.github.com"]
+
+source:
+  - why: Renamed repositories, archives, logs and artifacts are reached by a redirect.
+    set: {follow_redirects: true}
+
+tools:
+  - why: Many replies embed a repository, and with it a token that can clone it.
+    for: ["*"]
+    set: {response: {suppress: [$..temp_clone_token]}}
+
+  - why: Where anything is suppressed, a reply that is not JSON is withheld. These give files or text.
+    for:
+      - "*/download-*"
+      - code-scanning/get-codeql-database
+      - dependency-graph/fetch-sbom-report
+      - meta/get-octocat
+      - meta/get-zen
+      - migrations/get-archive-for-authenticated-user
+      - repos/compare-commits-with-basehead
+      - repos/get-commit
+      - repos/get-content
+      - repos/get-release-asset
+    set: {response: {suppress: []}}
+
+  - why: A GET that starts a job.
+    for: [dependency-graph/generate-sbom-report]
+    set: {effect: write}
+
+  - why: POSTs that only render, and answer in HTML.
+    for: [markdown/render, markdown/render-raw]
+    set: {effect: read, response: {suppress: []}}
+
+  - why: POSTs that only draft or look up, and save nothing.
+    for: [repos/generate-release-notes, orgs/list-attestations-bulk, users/list-attestations-bulk]
+    set: {effect: read}
+
+  - why: A POST that only looks a token up, and repeats it in the reply.
+    for: [apps/check-token]
+    set: {effect: read, response: {suppress: [$.token, $.hashed_token]}}
+
+  - why: Replies that hold a new access token.
+    for: [apps/create-installation-access-token, apps/reset-token, apps/scope-token]
+    set: {response: {suppress: [$.token, $.hashed_token, $..temp_clone_token]}}
+
+  - why: A new app comes with its private key and its secrets.
+    for: [apps/create-from-manifest]
+    set: {response: {suppress: [$.pem, $.client_secret, $.webhook_secret]}}
+
+  - why: Whoever can register a runner is handed jobs, and the secrets that they use.
+    for:
+      - actions/create-registration-token-for-org
+      - actions/create-registration-token-for-repo
+      - actions/create-remove-token-for-org
+      - actions/create-remove-token-for-repo
+      - actions/generate-runner-jitconfig-for-org
+      - actions/generate-runner-jitconfig-for-repo
+    set: {response: {suppress: [$.token, $.encoded_jit_config]}}
+
+  - why: Each download of the runner comes with a bearer token.
+    for: [actions/list-runner-applications-for-org, actions/list-runner-applications-for-repo]
+    set: {response: {suppress: [$..temp_download_token]}}
+
+  - why: The secret that signs a webhook's deliveries.
+    for: ["apps/*webhook*", "orgs/*webhook*", "repos/*webhook*"]
+    set: {response: {suppress: [$..secret, $..temp_clone_token]}}
+
+  - why: An alert quotes the leaked secret itself.
+    for: ["secret-scanning/*alert*"]
+    set: {response: {suppress: [$..secret]}}

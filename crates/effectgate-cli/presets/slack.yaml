@@ -1,0 +1,51 @@
+name: Slack
+recognise:
+  title: Slack
+  operation: POST /chat.postMessage
+
+auth:
+  why: A bot token (xoxb-) or a user token (xoxp-). It stands in for every `token` parameter.
+  set: {bearer: SECRET}
+
+tools:
+  - why: |
+      Slack answers 200 even when it refuses, and says so in `ok`.
+      After its own faults, part of the work may have been done.
+    for: ["*"]
+    set:
+      failed_when: result.body.ok == false
+      unknown_when: result.body.error in ['fatal_error', 'internal_error']
+
+  - why: GETs that change something, or put something in front of a person.
+    for:
+      - apps_permissions_request
+      - apps_permissions_users_request
+      - dialog_open
+      - files_remote_share
+      - views_open
+      - views_publish
+      - views_push
+      - views_update
+      - workflows_stepCompleted
+      - workflows_stepFailed
+      - workflows_updateStep
+    set: {effect: write}
+
+  - why: GETs that end the gate's own access.
+    for: [apps_uninstall, auth_revoke]
+    set: {effect: write, level: high}
+
+  - why: GETs that spend a one-time code, and answer with tokens and a webhook's address.
+    for: [oauth_access, oauth_token, oauth_v2_access]
+    set:
+      effect: write
+      response:
+        suppress: [$..access_token, $..bot_access_token, $..refresh_token, $.incoming_webhook.url]
+
+  - why: A GET that opens a session. Its address needs no token, and so leads around the gate.
+    for: [rtm_connect]
+    set: {effect: write, response: {suppress: [$.url]}}
+
+  - why: Despite its name, it only translates user ids.
+    for: [migration_exchange]
+    set: {effect: read}

@@ -1,0 +1,49 @@
+//! `doctor`: what is wrong, or unwise, in the configuration.
+
+use std::path::Path;
+
+use effectgate::Config;
+use effectgate::unstable::{Finding, Severity, examine};
+use effectgate_core::text::{clip, visible};
+use serde_json::json;
+
+use crate::exit::{Exit, Failure};
+use crate::render;
+
+/// The most items that a finding shows on a terminal, and their length in characters.
+const MAX_ITEMS: usize = 10;
+const MAX_ITEM_LENGTH: usize = 240;
+
+pub(super) async fn run(config: &Path, json: bool) -> Result<Exit, Failure> {
+    let findings = examine(Config::load(config)?).await?;
+    let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+    if json {
+        render::print_json(&json!({"findings": findings}));
+    } else {
+        let (text, warnings) = (findings.iter().map(words), findings.len() - errors);
+        let total = format!("{}, {}.", counted(errors, "error"), counted(warnings, "warning"));
+        render::print(&text.chain([total]).collect::<Vec<_>>().join("\n"));
+    }
+    Ok(if errors == 0 { Exit::Succeeded } else { Exit::Failed })
+}
+
+/// Whatever came from a description stays on its own line, and so cannot forge a finding.
+fn words(Finding { severity, message, items, .. }: &Finding) -> String {
+    let label = match severity {
+        Severity::Error => "error",
+        Severity::Warning => "warning",
+    };
+    let mut text = format!("{label}: {}\n", visible(message));
+    let (shown, rest) = items.split_at(items.len().min(MAX_ITEMS));
+    for item in shown {
+        text += &format!("  {}\n", visible(&clip(item, MAX_ITEM_LENGTH)));
+    }
+    if !rest.is_empty() {
+        text += &format!("  and {} more, which --json lists\n", rest.len());
+    }
+    text
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

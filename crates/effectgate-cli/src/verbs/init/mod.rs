@@ -1,0 +1,120 @@
+//! `init`: from a description to a configuration, and to the snippet for an MCP client.
+
+mod draft;
+mod preset;
+mod yaml;
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::{self, Path};
+
+use effectgate::unstable::survey;
+use serde_json::json;
+use url::Url;
+
+use self::draft::Draft;
+use self::preset::Preset;
+use crate::cli::Init;
+use crate::exit::{Exit, Failure};
+use crate::render;
+
+pub(super) fn run(config: &Path, init: &Init) -> Result<Exit, Failure> {
+    // A draft uses no tool's name, so any name for the source serves until the title is known.
+    let name = init.name.as_deref().unwrap_or("api");
+    let description = survey(&init.spec, name, init.base_url.as_deref()).map_err(Failure::Usage)?;
+    let name = init.name.clone().unwrap_or_else(|| name_for(&description.title));
+
+    let mut preset = if init.no_preset { None } else { Preset::recognise(&description)? };
+    let absent = preset.as_mut().map(|preset| preset.fit(&description)).unwrap_or_default();
+
+    let config = path::absolute(config).map_err(Failure::usage)?;
+    let draft = Draft {
+        name: &name,
+        location: &location(&init.spec, &config)?,
+        description: &description,
+        preset: preset.as_ref(),
+        url_is_chosen: init.base_url.is_some(),
+    };
+    write_new(&config, &draft.yaml())?;
+    render::tell(&(account(&draft, &config, &absent) + &next_steps(&draft, &config)));
+
+    let program = std::env::current_exe().map_err(Failure::usage)?;
+    let mut server = json!({"command": program.to_string_lossy(), "args": ["mcp", "--config", config.to_string_lossy()]});
+    if draft.needs_credential() {
+        server["env"] = json!({draft.variable(): "YOUR-CREDENTIAL-HERE"});
+    }
+    render::print_json(&json!({"mcpServers": {name.as_str(): server}}));
+    Ok(Exit::Succeeded)
+}
+
+/// The first telling word of a title.
+fn name_for(title: &str) -> String {
+    const FILLER: &[&str] = &["a", "an", "api", "gate", "openapi", "rest", "swagger", "the"];
+    let words = title.split(|it: char| !it.is_ascii_alphanumeric()).map(str::to_ascii_lowercase);
+    let mut names = words.filter(|word| word.starts_with(char::is_alphabetic) && word.len() <= 24);
+    names.find(|name| !FILLER.contains(&name.as_str())).unwrap_or_else(|| "api".to_owned())
+}
+
+/// How the configuration at `config` refers to the description.
+fn location(spec: &str, config: &Path) -> Result<String, Failure> {
+    if Url::parse(spec).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+        return Ok(spec.to_owned());
+    }
+    let spec = path::absolute(spec).map_err(Failure::usage)?;
+    // Beside the configuration it is named relatively, so that the two can move together.
+    let beside = config.parent().and_then(|folder| spec.strip_prefix(folder).ok());
+    Ok(beside.unwrap_or(&spec).to_string_lossy().into_owned())
+}
+
+fn write_new(path: &Path, text: &str) -> Result<(), Failure> {
+    File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|why| {
+        Failure::usage(match why.kind() {
+            ErrorKind::AlreadyExists => format!(
+                "{} exists, and init never overwrites; name another with --config",
+                path.display()
+            ),
+            _ => format!("{} cannot be written: {why}", path.display()),
+        })
+    })
+}
+
+/// What was written. `absent` are the preset's entries that were not.
+fn account(draft: &Draft<'_>, config: &Path, absent: &[String]) -> String {
+    let mut text = format!(
+        "Wrote {}, with {} tools and {} skipped operations; `effectgate tools` lists them.\n",
+        config.display(),
+        draft.description.operations.len(),
+        draft.description.skipped.len(),
+    );
+    if let Some(Preset { name, .. }) = draft.preset {
+        text += &format!(
+            "Recognised {name}'s API, and wrote the {name} preset into the file for you to review.\n"
+        );
+    }
+    // An operation that was only renamed now lacks its protection, so this is never silent.
+    if !absent.is_empty() {
+        text += &format!("Left out, as this description lacks them: {}.\n", absent.join(", "));
+    }
+    text
+}
+
+fn next_steps(draft: &Draft<'_>, config: &Path) -> String {
+    let mut steps = Vec::new();
+    if !draft.knows_server() {
+        steps.push(format!(
+            "Set `url` in {}: the description does not say where the API is.",
+            config.display()
+        ));
+    }
+    let snippet = "Add the snippet below to your MCP client's configuration";
+    steps.push(if draft.needs_credential() {
+        format!("{snippet}, with your credential as {}.", draft.variable())
+    } else {
+        format!("{snippet}. If the API needs a credential, set `auth` first.")
+    });
+    steps.push("Check the set-up with `effectgate doctor`.".into());
+    steps.push("Reads now flow, and every write waits for you: `effectgate calls`, then `effectgate approve ID`.".into());
+    let steps: String =
+        steps.iter().zip(1..).map(|(step, number)| format!("  {number}. {step}\n")).collect();
+    format!("\n{steps}\n")
+}

@@ -1,0 +1,214 @@
+//! Presets: `init` on the vendors' own descriptions, with a loopback mock in place of each vendor.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::harness::{Process, Reply, Run, Upstream, effectgate};
+
+/// A folder in which `init` has run, for a source named `it`.
+struct Project {
+    folder: TempDir,
+    service: Upstream,
+    init: Run,
+}
+
+impl Project {
+    fn init(folder: TempDir, description: &Path, options: &[&str]) -> Self {
+        let service = Upstream::up();
+        let mut command = effectgate();
+        command.arg("init").arg(description).args(["--name", "it", "--base-url", &service.url()]);
+        let init = Process::run(command.args(options).current_dir(&folder)).exits(0);
+        Self { folder, service, init }
+    }
+
+    /// The preset is recognised and fits whole, its file loads, and it leaves `doctor` nothing to
+    /// say of the tools.
+    fn of_vendor(vendor: &str, file: &str) -> Option<Self> {
+        let project = Self::init(TempDir::new().unwrap(), &corpus(file)?, &[]);
+        let said = &project.init.stderr;
+        assert!(said.contains(&format!("the {vendor} preset")), "{said}");
+        assert!(!said.contains("Left out"), "{said}");
+        let report = project.cli(&["doctor"]).exits(0).stdout;
+        assert!(!report.contains("write_like_get") && !report.contains("no_such_tool"), "{report}");
+        Some(project)
+    }
+
+    fn config(&self) -> String {
+        fs::read_to_string(self.folder.path().join("effectgate.yaml")).unwrap()
+    }
+
+    fn cli(&self, arguments: &[&str]) -> Run {
+        let mut command = effectgate();
+        command.env("IT_TOKEN", "test-credential").arg("--json").args(arguments);
+        Process::run(command.current_dir(&self.folder))
+    }
+
+    /// Makes a call, approves it if it is held, and has the service answer 200 with `reply`.
+    /// Gives whether it was held, and how it ended.
+    fn call(&self, route: &str, arguments: Value, reply: Value) -> (bool, Value) {
+        self.service.always(Reply::json(200, reply));
+        let call = self.cli(&["call", &format!("it:{route}"), "--args", &arguments.to_string()]);
+        match call.json() {
+            held if held["state"] == "pending" => {
+                (true, self.cli(&["approve", held["id"].as_str().unwrap(), "--yes"]).json())
+            }
+            call => (false, call),
+        }
+    }
+
+    /// The reply's body, as the agent gets it.
+    #[track_caller]
+    fn filtered(&self, route: &str, arguments: Value, reply: Value) -> Value {
+        let (_, call) = self.call(route, arguments, reply);
+        assert_eq!(call["state"], "succeeded", "{call}");
+        call["result"]["body"].clone()
+    }
+}
+
+/// The vendors' descriptions lie outside the repository, so only CI insists on them.
+fn corpus(file: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus").join(file);
+    if !path.exists() {
+        assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "{} is missing", path.display());
+        // The test runner would swallow `eprintln!`.
+        let test = std::thread::current().name().unwrap().to_owned();
+        let notice = format!("skipped {test}: there is no ../shared/corpus/{file}\n");
+        io::stderr().write_all(notice.as_bytes()).unwrap();
+        return None;
+    }
+    Some(path)
+}
+
+/// An edition of Slack's API with three of its operations.
+fn little_slack(title: &str, options: &[&str]) -> Project {
+    let operation = |method: &str, id| json!({method: {"operationId": id}});
+    let description = json!({"openapi": "3.0.3", "info": {"title": title}, "paths": {
+        "/chat.postMessage": operation("post", "chat_postMessage"),
+        "/users.list": operation("get", "users_list"),
+        "/oauth.v2.access": operation("get", "oauth_v2_access"),
+    }});
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("api.json"), description.to_string()).unwrap();
+    Project::init(folder, "api.json".as_ref(), options)
+}
+
+#[test]
+fn github_hides_tokens_and_keeps_its_credential_from_other_hosts_once_url_is_set() {
+    let Some(github) = Project::of_vendor("GitHub", "github.json.gz") else { return };
+    assert!(!github.config().contains("credential_origins"));
+    let reply = json!({"token": "t", "repositories": [{"id": 1, "temp_clone_token": "c"}]});
+    let route = "POST /app/installations/{installation_id}/access_tokens";
+    assert_eq!(
+        github.filtered(route, json!({"installation_id": 1}), reply),
+        json!({"token": "[redacted]", "repositories": [{"id": 1, "temp_clone_token": "[redacted]"}]})
+    );
+    let authorization = github.service.only_delivery().header("authorization").map(str::to_owned);
+    assert_eq!(authorization.as_deref(), Some("Bearer test-credential"));
+
+    github.service.always(Reply::bytes(200, "text/html", "<p>a</p>"));
+    let rendered = github.cli(&["call", "it_markdown_render", "body.text=a"]).exits(0).json();
+    assert_eq!(rendered["result"]["body"], "<p>a</p>");
+}
+
+#[test]
+fn stripe_hides_a_client_secret_however_deep_it_lies() {
+    let Some(stripe) = Project::of_vendor("Stripe", "stripe.yaml.gz") else { return };
+    let charges = |secret| json!({"data": [{"payment_intent": {"client_secret": secret}}]});
+    assert_eq!(stripe.filtered("GET /v1/charges", json!({}), charges("s")), charges("[redacted]"));
+}
+
+#[test]
+fn slack_holds_a_write_made_by_get() {
+    let Some(slack) = Project::of_vendor("Slack", "slack.json.gz") else { return };
+    let (held, call) = slack.call("GET /auth.revoke", json!({}), json!({"ok": true}));
+    assert!(held && call["state"] == "succeeded", "{call}");
+}
+
+#[test]
+fn openai_lets_inference_flow_unless_the_model_may_act() {
+    let Some(openai) = Project::of_vendor("OpenAI", "openai.yaml.gz") else { return };
+    let mut arguments = json!({"body": {"model": "m", "input": "Hello"}});
+    let (held, call) =
+        openai.call("POST /responses", arguments.clone(), json!({"status": "failed"}));
+    assert!(!held && call["state"] == "failed", "{call}");
+
+    let tools = |it| json!([{"type": "mcp", "server_label": "a", "authorization": it}]);
+    arguments["body"]["tools"] = tools("a");
+    let (held, call) = openai.call("POST /responses", arguments, json!({"tools": tools("a")}));
+    assert!(held && call["result"]["body"]["tools"] == tools("[redacted]"), "{call}");
+}
+
+#[test]
+fn gitea_gets_its_prefix_and_hides_a_token_that_looks_like_a_checksum() {
+    let Some(gitea) = Project::of_vendor("Gitea", "gitea.json.gz") else { return };
+    let (route, arguments) = ("GET /users/{username}/tokens", json!({"username": "a"}));
+    let body = gitea.filtered(route, arguments, json!([{"sha1": "s"}]));
+    assert_eq!(body, json!([{"sha1": "[redacted]"}]));
+    assert_eq!(
+        gitea.service.only_delivery().header("authorization"),
+        Some("token test-credential")
+    );
+}
+
+#[test]
+fn a_host_for_uploads_gets_the_credential_where_the_description_names_it() {
+    let folder = TempDir::new().unwrap();
+    let description = json!({
+        "openapi": "3.0.3", "info": {"title": "Stripe"}, "servers": [{"url": "https://api.stripe.com"}],
+        "paths": {
+            "/v1/payment_intents": {"post": {}},
+            "/v1/files": {"post": {"servers": [{"url": "https://files.stripe.com/"}]}},
+        },
+    });
+    fs::write(folder.path().join("api.json"), description.to_string()).unwrap();
+    // `init` only writes the file, so these hosts are never dialled.
+    Process::run(effectgate().args(["init", "api.json"]).current_dir(&folder)).exits(0);
+    let config = fs::read_to_string(folder.path().join("effectgate.yaml")).unwrap();
+    assert!(config.contains(r#"credential_origins: ["https://files.stripe.com"]"#), "{config}");
+}
+
+#[test]
+fn a_refusal_inside_a_200_is_a_failure_and_a_fault_leaves_a_write_unknown() {
+    let slack = little_slack("Slack Web API", &[]);
+    for (route, reply, state) in [
+        ("GET /users.list", json!({"ok": true}), "succeeded"),
+        ("GET /users.list", json!({"ok": false}), "failed"),
+        ("POST /chat.postMessage", json!({"ok": false, "error": "channel_not_found"}), "failed"),
+        ("POST /chat.postMessage", json!({"ok": false, "error": "fatal_error"}), "unknown"),
+    ] {
+        let (_, call) = slack.call(route, json!({}), reply);
+        assert_eq!(call["state"], state, "{call}");
+    }
+}
+
+#[test]
+fn only_the_entries_that_an_edition_has_are_written_and_the_rest_are_named() {
+    let slack = little_slack("Slack Web API", &[]);
+    assert!(slack.init.stderr.contains("auth_revoke") && !slack.config().contains("auth_revoke"));
+    assert!(slack.config().contains("# Slack answers 200"), "{}", slack.config());
+    let reply = |token| json!({"ok": true, "authed_user": {"id": "U1", "access_token": token}});
+    assert_eq!(slack.filtered("GET /oauth.v2.access", json!({}), reply("x")), reply("[redacted]"));
+}
+
+#[test]
+fn no_preset_is_written_on_request_or_for_an_imitator() {
+    for project in [little_slack("Slack Web API", &["--no-preset"]), little_slack("Chat", &[])] {
+        assert!(!project.config().contains("preset") && !project.init.stderr.contains("preset"));
+    }
+}
+
+#[test]
+fn a_description_at_a_url_is_fetched_once_and_written_as_given() {
+    let host = Upstream::up();
+    host.always(Reply::bytes(200, "application/yaml", include_str!("harness/shop.yaml")));
+    let (folder, url) = (TempDir::new().unwrap(), format!("{}/api.yaml?v=1", host.url()));
+    Process::run(effectgate().args(["init", &url, "--base-url", &host.url()]).current_dir(&folder))
+        .exits(0);
+    let config = fs::read_to_string(folder.path().join("effectgate.yaml")).unwrap();
+    assert!(config.contains(&format!("openapi: \"{url}\"")), "{config}");
+    assert_eq!(host.count(), 1);
+}

@@ -1,0 +1,62 @@
+//! Who could read the gate's files. Whoever can is its operator, whatever the policy says.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use effectgate_egress::SecretSource;
+
+use super::secrets::{KEY_FILE, credentials};
+use super::{Check, Finding};
+use crate::config::Config;
+use crate::revision::LOCAL_AGENT;
+
+/// An agent without a token can reach the gate only by starting it, as its own OS user.
+pub(super) fn to_agents(config: &Config) -> Option<Finding> {
+    let agents = &config.file.agents;
+    let tokenless = agents.iter().filter(|(_, agent)| agent.token.is_none());
+    let implied = agents.is_empty().then(|| LOCAL_AGENT.to_owned());
+    Finding::listing(
+        Check::UnconfinedAgent,
+        "these agents have no token, so they run the gate on stdio as their own OS user, and one \
+         with a shell or file access can read its secrets and approve its own calls; to confine it, \
+         give it a `token`, and run `effectgate serve` as another user, in a container or on another host",
+        tokenless.map(|(name, _)| name.0.clone()).chain(implied),
+    )
+}
+
+pub(super) fn to_other_users(config: &Config) -> Option<Finding> {
+    let mut paths = BTreeSet::from([config.data(), config.data().join(KEY_FILE)]);
+    paths.extend(secret_files(config));
+    Finding::listing(
+        Check::ExposedFile,
+        "these hold secrets or calls, and are open to other OS users, an agent's included; \
+         close each with `chmod go= PATH`",
+        paths
+            .iter()
+            .filter_map(|path| Some(format!("{} (mode {:o})", path.display(), open_mode(path)?))),
+    )
+}
+
+fn secret_files(config: &Config) -> impl Iterator<Item = PathBuf> {
+    let file = &config.file;
+    let of_sources = file.sources.values().flat_map(|source| credentials(config, source));
+    let tokens = file.agents.values().filter_map(|agent| agent.token.as_ref());
+    let tokens = tokens.chain(file.approvers.values().map(|approver| &approver.token));
+    let others = tokens.chain(&file.master_key).map(|secret| secret.value.resolve(&config.folder));
+    of_sources.chain(others).filter_map(|secret| match secret {
+        SecretSource::File(path) => Some(path),
+        _ => None,
+    })
+}
+
+/// The mode of `path`, if it gives anything to the group or to others.
+#[cfg(unix)]
+fn open_mode(path: &Path) -> Option<u32> {
+    let mode = std::os::unix::fs::MetadataExt::mode(&path.metadata().ok()?) & 0o777;
+    (mode & 0o077 != 0).then_some(mode)
+}
+
+#[cfg(not(unix))]
+fn open_mode(_: &Path) -> Option<u32> {
+    None
+}

@@ -1,0 +1,110 @@
+//! Finding what is wrong, or unwise, in a configuration that loads.
+
+mod exposure;
+pub(crate) mod names;
+mod secrets;
+mod writes;
+
+use effectgate_core::policy::Selector;
+use serde::Serialize;
+
+use crate::catalog::{Catalog, Entry};
+use crate::config::{Config, SetupError};
+use crate::revision::Revision;
+
+/// Something that the operator should know.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// What found it.
+    pub check: Check,
+    /// How much it matters.
+    pub severity: Severity,
+    /// The cause and the cure, after the file and line where there are any.
+    pub message: String,
+    /// What it applies to, where that is a list.
+    pub items: Vec<String>,
+}
+
+/// What is looked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    /// A credential, a token or the master key cannot be had, or cannot be used.
+    MissingSecret,
+    /// Operations did not become tools.
+    SkippedOperations,
+    /// A name or a pattern matches no tool.
+    NoSuchTool,
+    /// GETs that flow as reads seem to change something.
+    WriteLikeGet,
+    /// An agent runs as the gate's OS user.
+    UnconfinedAgent,
+    /// Other OS users may read a secret or the data.
+    ExposedFile,
+}
+
+/// How much a finding matters, the worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    /// Something cannot work.
+    Error,
+    /// It works, though perhaps not as it was meant to.
+    Warning,
+}
+
+/// Runs every check, and gives errors first. It leaves the database alone and calls no source.
+pub async fn examine(config: Config) -> Result<Vec<Finding>, SetupError> {
+    let gate = config.listen();
+    let compile = move || Revision::compile(config, &[], gate);
+    let revision = tokio::task::spawn_blocking(compile).await.map_err(SetupError::new)??;
+    let Revision { config, catalog, .. } = &revision;
+
+    let mut findings = secrets::missing(&revision).await;
+    findings.extend(skipped(catalog));
+    findings.extend(names::in_rules(config, catalog));
+    findings.extend(names::in_agents(config, catalog));
+    findings.extend(names::in_sources(config, catalog));
+    findings.extend(writes::by_get(config, catalog));
+    findings.extend(exposure::to_agents(config));
+    findings.extend(exposure::to_other_users(config));
+    findings.sort_by_key(|finding| finding.severity);
+    Ok(findings)
+}
+
+impl Finding {
+    fn new(check: Check, message: impl ToString) -> Self {
+        let severity =
+            if check == Check::MissingSecret { Severity::Error } else { Severity::Warning };
+        Self { check, severity, message: message.to_string(), items: Vec::new() }
+    }
+
+    /// One finding for all the `items`, if there are any.
+    fn listing(check: Check, message: &str, items: impl Iterator<Item = String>) -> Option<Self> {
+        let items: Vec<_> = items.collect();
+        (!items.is_empty()).then(|| Self { items, ..Self::new(check, message) })
+    }
+}
+
+fn skipped(catalog: &Catalog) -> Option<Finding> {
+    Finding::listing(
+        Check::SkippedOperations,
+        "these operations did not become tools; if an agent needs one, mend it in the description",
+        catalog
+            .skipped
+            .iter()
+            .map(|it| format!("{}:{} {}: {}", it.source, it.method, it.path, it.reason)),
+    )
+}
+
+/// Whether a key under a source's `tools` applies to `tool`, by any of the names that it may use.
+fn applies(key: &Selector, tool: &Entry) -> bool {
+    let route = tool.policy.route.as_deref().and_then(|route| route.split_once(':'));
+    key.selects_tool(&tool.policy)
+        || route.is_some_and(|(_source, route)| key.selects(route))
+        || tool.adapter.terms().id.is_some_and(|id| key.selects(id))
+}
+
+fn tools_of<'a>(catalog: &'a Catalog, source: &'a str) -> impl Iterator<Item = &'a Entry> {
+    catalog.iter().filter(move |tool| tool.policy.source == source)
+}

@@ -1,0 +1,62 @@
+//! Secrets that cannot be had. Each is fetched as the gate would fetch it, and dropped.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use effectgate_egress::SecretSource;
+use effectgate_store::OpenError;
+
+use super::{Check, Finding};
+use crate::config::{Config, SourceEntry};
+use crate::revision::Revision;
+
+const DATABASE_FILE: &str = "effectgate.db";
+pub(super) const KEY_FILE: &str = "master.key";
+
+pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
+    let config = &revision.config;
+    let mut problems = Vec::new();
+    for (source, entry) in &config.file.sources {
+        let Some(auth) = &entry.auth else { continue };
+        for secret in credentials(config, entry) {
+            if let Err(why) = secret.fetch().await {
+                let message = format!(
+                    "the credential of `{}` is missing: {why}; supply it wherever the gate runs",
+                    source.0
+                );
+                problems.push(config.error(auth, message).to_string());
+            }
+        }
+    }
+    problems.extend(revision.tokens().await.problems.iter().map(ToString::to_string));
+    problems.extend(master_key(config).await);
+    problems.into_iter().map(|problem| Finding::new(Check::MissingSecret, problem)).collect()
+}
+
+/// An `auth` of the wrong shape has none, and has already failed the load.
+pub(super) fn credentials(config: &Config, source: &SourceEntry) -> Vec<SecretSource> {
+    let auth = source.auth.as_ref().and_then(|auth| auth.value.resolve(&config.folder).ok());
+    auth.iter().flat_map(|auth| auth.secrets().cloned()).collect()
+}
+
+/// What is wrong with the master key, as far as that shows without opening the database.
+async fn master_key(config: &Config) -> Option<String> {
+    let Some(key) = &config.file.master_key else {
+        let [database, key] = [DATABASE_FILE, KEY_FILE].map(|file| config.data().join(file));
+        return (database.exists() && !key.exists()).then(|| {
+            format!(
+                "the master key {} is missing, and the database is sealed with it; \
+                 restore the file, or name the key as `master_key`",
+                key.display()
+            )
+        });
+    };
+    let problem = match key.value.resolve(&config.folder).fetch().await {
+        Ok(secret) if is_a_key(secret.expose()) => return None,
+        Ok(_) => OpenError::MalformedKey.to_string(),
+        Err(why) => format!("the master key is missing: {why}; supply it"),
+    };
+    Some(config.error(key, problem).to_string())
+}
+
+fn is_a_key(text: &str) -> bool {
+    BASE64_STANDARD.decode(text).is_ok_and(|bytes| bytes.len() == 32)
+}
