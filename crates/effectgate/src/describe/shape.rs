@@ -36,7 +36,7 @@ pub(super) struct Choice<'s> {
 }
 
 /// The same for two shapes that hold the same things, which is how a cycle shows.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) struct Identity(Vec<*const Value>);
 
 impl<'s> Shape<'s> {
@@ -174,6 +174,13 @@ impl<'s> Shape<'s> {
         let holders = ["properties", "additionalProperties", "items", "prefixItems"];
         let held = holders.iter().flat_map(|keyword| self.all(keyword)).map(ptr::from_ref);
         Identity(held.chain(self.choices.iter().filter_map(Choice::id)).collect())
+    }
+}
+
+impl Identity {
+    /// Whether its shape says nothing of what it holds, and so cannot lead back to itself.
+    pub(super) fn is_blank(&self) -> bool {
+        self.0.is_empty()
     }
 }
 

@@ -1,6 +1,7 @@
 //! How much a view shows, and the order in which it gives things up.
 
-const ALL: usize = usize::MAX;
+/// No limit.
+pub(super) const ALL: usize = usize::MAX;
 
 /// The limits of one view.
 #[derive(Clone, Copy)]
@@ -17,11 +18,20 @@ pub(super) struct Detail {
     pub(super) named: usize,
     /// The required members of an object, and the alternatives of a choice.
     pub(super) essential: usize,
+    /// The bytes that may go to opening parts that are out of reach.
+    pub(super) spare: usize,
 }
 
 impl Detail {
-    pub(super) const WHOLE: Self =
-        Self { text: ALL, reach: ALL, values: ALL, optional: ALL, named: ALL, essential: ALL };
+    pub(super) const WHOLE: Self = Self {
+        text: ALL,
+        reach: ALL,
+        values: ALL,
+        optional: ALL,
+        named: ALL,
+        essential: ALL,
+        spare: 0,
+    };
 
     const fn folded(text: usize, reach: usize, values: usize) -> Self {
         Self { text, reach, values, ..Self::WHOLE }
@@ -38,6 +48,9 @@ impl Detail {
 
 /// Lengths to clip descriptions to, the longest first.
 pub(super) const TEXT_LENGTHS: [usize; 7] = [ALL, 1000, 400, 240, 160, 100, 50];
+
+/// Beyond this length, a description is worth less than a part that could be opened.
+pub(super) const AMPLE_TEXT: usize = 240;
 
 /// Ever smaller views.
 pub(super) const LADDER: [Detail; 32] = [

@@ -5,6 +5,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::detail::ALL;
 use super::part::{join, wrapped};
 use super::writer::{Node, Place, Writer};
 use crate::describe::shape::Shape;
@@ -56,7 +57,7 @@ impl Writer {
             let Some(part) = stating.next() else { continue };
             let is_sole = stating.next().is_none();
             // `minContains: 0` would have excused a `contains`.
-            if !is_sole || self.detail.reach < usize::MAX || shape.has("minContains") {
+            if !is_sole || self.detail.reach < ALL || shape.has("minContains") {
                 self.losses += 1;
                 continue;
             }

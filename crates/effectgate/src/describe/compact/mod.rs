@@ -11,9 +11,10 @@ mod writer;
 
 use serde_json::{Value, json};
 
-use self::detail::{Detail, LADDER, TEXT_LENGTHS};
+use self::detail::{ALL, AMPLE_TEXT, Detail, LADDER, TEXT_LENGTHS};
 use self::part::Part;
 use self::render::render;
+use self::writer::size;
 
 /// A view of `schema` whose compact JSON is at most `budget` bytes.
 ///
@@ -30,14 +31,21 @@ pub(crate) fn compact(schema: &Value, part: Option<&str>, budget: usize) -> Resu
     let Some((detail, fitting)) = first_fit(&LADDER, view) else {
         return Ok(json!({}));
     };
-    // A step down the ladder may free far more than was needed. Descriptions get that room back.
-    let longer = TEXT_LENGTHS.partition_point(|text| *text > detail.text);
-    let wordier = first_fit(&TEXT_LENGTHS[..longer], |text| view(Detail { text, ..detail }));
-    Ok(wordier.map_or(fitting, |(_, view)| view))
+
+    // A step down the ladder may free far more than was needed. That room goes back to
+    // descriptions, and then to as many folded parts as it will open.
+    let longest = if detail.reach == ALL { ALL } else { AMPLE_TEXT };
+    let lengths = TEXT_LENGTHS.into_iter().filter(|text| *text > detail.text && *text <= longest);
+    let wordier: Vec<_> = lengths.map(|text| Detail { text, ..detail }).collect();
+    let (detail, fitting) = first_fit(&wordier, view).unwrap_or((detail, fitting));
+    Ok(view(Detail { spare: budget - size(&fitting), ..detail }).unwrap_or(fitting))
 }
 
 /// Bisects `steps`, which give ever smaller views, for the first whose view fits.
-fn first_fit<T: Copy>(mut steps: &[T], view: impl Fn(T) -> Option<Value>) -> Option<(T, Value)> {
+fn first_fit(
+    mut steps: &[Detail],
+    view: impl Fn(Detail) -> Option<Value>,
+) -> Option<(Detail, Value)> {
     let mut best = None;
     while let (before, [step, after @ ..]) = steps.split_at(steps.len() / 2) {
         steps = match view(*step) {

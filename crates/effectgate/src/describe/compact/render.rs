@@ -3,16 +3,20 @@
 use effectgate_core::text::clip;
 use serde_json::Value;
 
-use super::detail::Detail;
+use super::detail::{ALL, Detail};
 use super::part::Part;
-use super::writer::{Node, Place, Writer};
+use super::writer::{Node, Place, Writer, size};
 use crate::describe::shape::{Shape, list};
+use crate::describe::types::Types;
 
 /// The deepest nesting of schemas in a view, which keeps it within what JSON parsers read.
 const MAX_NESTING: usize = 24;
 
-/// The bytes of a `default` or of `examples` that are kept even when descriptions are not.
-const SHORT_SAMPLE: usize = 40;
+/// The length up to which a `default`, `examples` or a title may outlast descriptions.
+const SHORT: usize = 40;
+
+/// The bytes up to which an assertion, such as a `pattern`, outlasts descriptions.
+const LONG: usize = 200;
 
 /// Assertions that hold no schema and depend on no other keyword.
 const ASSERTIONS: [&str; 15] = [
@@ -52,7 +56,7 @@ pub(super) fn render(part: &Part<'_>, detail: Detail, budget: usize) -> Option<V
     let mut writer = Writer::new(detail, budget);
     let place = Place { path: part.path.clone(), steps: 0, nesting: 0, skip: part.skip };
     let view = writer.schema(&part.shape, &place)?;
-    (view.to_string().len() <= budget).then_some(view)
+    (size(&view) <= budget).then_some(view)
 }
 
 impl Writer {
@@ -61,35 +65,66 @@ impl Writer {
         if shape.is_forbidden() && !place.is_root() {
             return Some(false.into());
         }
-        let mut node = Node::default();
-        let identity = shape.identity();
-        let is_beyond = place.steps > self.detail.reach || self.open.contains(&identity);
-        let is_folded = place.nesting >= MAX_NESTING || is_beyond && has_members(shape);
-        // Model providers want a type on every argument.
-        let types =
-            if is_folded || place.nesting == 1 { shape.possible_types() } else { shape.types() };
-        if let Some(types) = place.is_root().then(|| "object".into()).or_else(|| types.keyword()) {
-            self.put(&mut node, "type", types)?;
-        }
-        if is_folded {
-            self.leave_out(&mut node, "folded", &place.path)?;
+        let is_cycle = self.open.contains(&shape.identity());
+        if place.nesting >= MAX_NESTING || is_cycle && has_members(shape) {
+            self.folded(shape, place)
+        } else if place.steps > self.detail.reach && has_members(shape) {
+            let folded = self.folded(shape, place)?;
+            Some(self.opened_from_spare(shape, place, size(&folded)).unwrap_or(folded))
         } else {
-            self.open.push(identity);
-            self.scalars(shape, &mut node)?;
-            self.values(shape, place, &mut node)?;
-            self.members(shape, place, &mut node)?;
-            self.items(shape, place, &mut node)?;
-            // Model providers refuse a choice or a condition on the arguments as a whole.
-            if !place.is_root() {
-                self.choices(shape, place, &mut node)?;
-                self.conditions(shape, place, &mut node)?;
-            } else if !shape.choices.is_empty() {
-                let count = shape.alternatives().count();
-                self.leave_out(&mut node, &format!("{count} alternatives"), "#1")?;
-            }
-            self.open.pop();
+            self.opened(shape, place)
         }
+    }
+
+    fn folded(&mut self, shape: &Shape<'_>, place: &Place) -> Option<Value> {
+        let mut node = Node::default();
+        self.kind(shape.possible_types(), &mut node)?;
+        self.leave_out(&mut node, "folded", &place.path)?;
         self.finish(shape, node)
+    }
+
+    fn opened(&mut self, shape: &Shape<'_>, place: &Place) -> Option<Value> {
+        let mut node = Node::default();
+        // Model providers want a plain object, with a type on every argument.
+        let types = match place.nesting {
+            _ if place.is_root() => Types::named("object"),
+            1 => shape.possible_types(),
+            _ => shape.types(),
+        };
+        self.kind(types, &mut node)?;
+        self.open.push(shape.identity());
+        self.scalars(shape, &mut node)?;
+        self.values(shape, place, &mut node)?;
+        self.members(shape, place, &mut node)?;
+        self.items(shape, place, &mut node)?;
+        if !place.is_root() {
+            self.choices(shape, place, &mut node)?;
+            self.conditions(shape, place, &mut node)?;
+        } else if let count @ 1.. = shape.alternatives().count() {
+            self.leave_out(&mut node, &format!("{count} alternatives"), "#1")?;
+        }
+        self.open.pop();
+        self.finish(shape, node)
+    }
+
+    /// One more level of a part that is out of reach, if the spare bytes pay for it.
+    fn opened_from_spare(
+        &mut self,
+        shape: &Shape<'_>,
+        place: &Place,
+        folded_bytes: usize,
+    ) -> Option<Value> {
+        let room = (self.detail.spare > 0).then_some(self.detail.spare + folded_bytes)?;
+        let detail = Detail { reach: place.steps, spare: 0, ..self.detail };
+        let mut writer = Writer::new(detail, room);
+        writer.open.clone_from(&self.open);
+        let opened = writer.opened(shape, place)?;
+        self.detail.spare = room.checked_sub(size(&opened))?;
+        Some(opened)
+    }
+
+    fn kind(&mut self, types: Types, node: &mut Node) -> Option<()> {
+        types.keyword().map_or(Some(()), |types| self.put(node, "type", types))
     }
 
     fn scalars(&mut self, shape: &Shape<'_>, node: &mut Node) -> Option<()> {
@@ -97,16 +132,15 @@ impl Writer {
         self.losses += usize::from(shape.is_loose || is_unshown);
         for keyword in MARKS.into_iter().chain(ASSERTIONS) {
             let Some(value) = self.outermost(shape, keyword) else { continue };
-            if value.to_string().len() <= self.detail.text.max(200) {
+            if size(value) <= self.detail.text.max(LONG) {
                 self.put(node, keyword, value.clone())?;
             } else {
                 self.losses += 1;
             }
         }
-        let longest = self.detail.text.max(SHORT_SAMPLE);
+        let longest = self.detail.text.max(SHORT);
         for keyword in ["default", "examples"] {
-            if let Some(sample) = shape.first(keyword).filter(|it| it.to_string().len() <= longest)
-            {
+            if let Some(sample) = shape.first(keyword).filter(|it| size(it) <= longest) {
                 self.put(node, keyword, sample.clone())?;
             }
         }
@@ -127,14 +161,16 @@ impl Writer {
 
     /// Adds the prose: the schema's own, clipped, and then the notes.
     fn finish(&mut self, shape: &Shape<'_>, mut node: Node) -> Option<Value> {
-        let prose = |keyword| shape.first(keyword)?.as_str().filter(|_| self.detail.text > 0);
-        let (title, description) = (prose("title"), prose("description"));
-        // A title seldom adds to a description, but may be all that tells alternatives apart.
-        if let Some(title) = title.filter(|_| description.is_none() || self.detail.text > 1000) {
-            self.put(&mut node, "title", clip(title, self.detail.text).into())?;
+        let prose = |keyword| shape.first(keyword)?.as_str();
+        let text = self.detail.text;
+        let description = prose("description").filter(|_| text > 0);
+        // A title seldom adds to a description, but may be all that tells folded parts apart.
+        let needs_title = description.is_none() && (text > 0 || !node.notes.is_empty());
+        if let Some(title) = prose("title").filter(|_| needs_title || text == ALL) {
+            self.put(&mut node, "title", clip(title, text.max(SHORT)).into())?;
         }
         if let Some(description) = description {
-            let description = clip(description, self.detail.text).into_owned();
+            let description = clip(description, text).into_owned();
             self.spend(description.len())?;
             node.notes.insert(0, description);
         }

@@ -85,6 +85,13 @@ fn an_optional_part_folds_before_a_required_one_and_says_how_to_open_it() {
 }
 
 #[test]
+fn one_large_part_does_not_fold_its_small_neighbour() {
+    let schema = with_body(json!({"properties": {"large": wide(99), "small": wide(1)}}), json!({}));
+    let members = &view(&schema, None, 1000)["properties"]["body"]["properties"];
+    assert_eq!(members["small"], wide(1));
+}
+
+#[test]
 fn a_part_passes_through_arrays_alternatives_and_dotted_names() {
     let line = json!({"properties": {"odata.price": {"type": "number"}}});
     let lines = json!({"anyOf": [{"type": "null"}, {"items": {"$ref": "#/$defs/Line"}}]});

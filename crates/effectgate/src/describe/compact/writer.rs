@@ -75,7 +75,7 @@ impl Writer {
     }
 
     pub(super) fn put(&mut self, node: &mut Node, keyword: &str, value: Value) -> Option<()> {
-        self.spend(keyword.len() + value.to_string().len())?;
+        self.spend(keyword.len() + size(&value))?;
         node.keywords.insert(keyword.to_owned(), value);
         Some(())
     }
@@ -95,4 +95,9 @@ impl Place {
         let path = step.map_or_else(|| self.path.clone(), |step| join(&self.path, step));
         Self { path, steps: self.steps + steps, nesting: self.nesting + 1, skip: 0 }
     }
+}
+
+/// The bytes of compact JSON.
+pub(super) fn size(value: &Value) -> usize {
+    value.to_string().len()
 }

@@ -13,6 +13,9 @@ use serde_json::{Map, Value, json};
 
 use crate::describe::shape::{Shape, resolve};
 
+/// The deepest nesting of schemas that is copied. Below it, nothing is accepted.
+const MAX_NESTING: usize = 128;
+
 /// Whether `value` is valid for `shape` just as it is.
 pub(super) fn accepts(shape: &Shape<'_>, value: &Value) -> bool {
     if !is_within_depth(value, MAX_DEPTH) {
@@ -31,9 +34,6 @@ pub(super) fn accepts(shape: &Shape<'_>, value: &Value) -> bool {
     (schema["allOf"], schema["$defs"]) = (all.into(), definitions.into());
     InputSchema::new(schema).accept(value.clone()).is_ok_and(|accepted| accepted == *value)
 }
-
-/// The deepest nesting of schemas that is copied. Below it, nothing is accepted.
-const MAX_NESTING: usize = 128;
 
 struct Excerpt<'s, 'v> {
     root: &'s Value,

@@ -1,6 +1,7 @@
 //! Arguments that a schema accepts.
 
 mod check;
+mod members;
 mod number;
 mod pattern;
 mod search;

@@ -7,6 +7,9 @@ use crate::describe::shape::Shape;
 /// Below this, a double holds every integer.
 const MAX_EXACT: f64 = (1_u64 << 53) as f64;
 
+/// The most multiples that are offered.
+const MAX_OFFERED: usize = 12;
+
 /// Numbers that may suit `shape`, the nearest to one first. Each `variant` starts with another.
 pub(super) fn numbers(shape: &Shape<'_>, variant: usize) -> Vec<Value> {
     let all = |keyword| shape.all(keyword).filter_map(Value::as_f64);
@@ -21,12 +24,12 @@ pub(super) fn numbers(shape: &Shape<'_>, variant: usize) -> Vec<Value> {
 
     let step = all("multipleOf").reduce(f64::max).unwrap_or(1.0);
     let start = (1.0_f64.max(low).min(high) / step).ceil();
-    let offsets = || (0..variant + 12).map(|offset| offset as f64);
+    let offsets = || (0..variant + MAX_OFFERED).map(|offset| offset as f64);
     let multiples = offsets().chain(offsets().skip(1).map(|offset| -offset));
     // No whole number need lie between the bounds.
     let between = offsets().map(|offset| low + (high - low) / (offset + 2.0));
     let found = multiples.map(|offset| (start + offset) * step).chain(between).filter(is_allowed);
-    let mut numbers: Vec<_> = found.skip(variant).take(12).map(written).collect();
+    let mut numbers: Vec<_> = found.skip(variant).take(MAX_OFFERED).map(written).collect();
     // A bound as it is written keeps the digits that a double would lose.
     let bounds = shape.all("minimum").chain(shape.all("maximum"));
     numbers.extend(bounds.cloned());

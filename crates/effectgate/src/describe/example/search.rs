@@ -1,11 +1,10 @@
 //! Building a value for a shape, and backing off where one leads nowhere.
 
-use indexmap::IndexSet;
 use serde_json::{Map, Value};
 
 use super::check::accepts;
+use super::members::{required, spare_names};
 use super::number::numbers;
-use super::pattern::matching;
 use super::text::strings;
 use crate::describe::BODY;
 use crate::describe::shape::{Identity, Shape, list};
@@ -22,6 +21,9 @@ const MAX_NESTING: usize = 48;
 
 /// The most items or members that an example is made to have.
 const MAX_LENGTH: usize = 256;
+
+/// The largest of a schema's own examples and defaults that is used, in bytes.
+const MAX_SAMPLE: usize = 200;
 
 /// The most listed values, or optional members, that are tried in one place.
 const MAX_TRIES: usize = 16;
@@ -65,7 +67,9 @@ impl Search {
             return self.checked(shape, only.clone());
         }
         let samples = shape.all("examples").flat_map(list).chain(shape.first("default"));
-        let samples = samples.filter(|it| is_sendable(it) && it.to_string().len() <= 200);
+        let samples = samples.filter(|it| is_sendable(it) && it.to_string().len() <= MAX_SAMPLE);
+        // A sample of the arguments as a whole may hold more than is required, and one of a file's
+        // content may be plain text.
         if slot.variant == 0
             && !self.open.is_empty()
             && slot.name != "base64"
@@ -116,7 +120,7 @@ impl Search {
         build: impl FnOnce(&mut Self) -> Option<Value>,
     ) -> Option<Value> {
         let identity = shape.identity();
-        if identity != shape.other([]).identity() && self.open.contains(&identity) {
+        if !identity.is_blank() && self.open.contains(&identity) {
             return None;
         }
         self.open.push(identity);
@@ -166,7 +170,9 @@ impl Search {
 
         // One more member may be what sets this alternative apart, or meets a condition.
         let mut grown = members.clone();
-        for name in spare_names(shape, &members, fewest, slot) {
+        for name in
+            spare_names(shape, &members, fewest, slot.name).into_iter().take(fewest + MAX_TRIES)
+        {
             let Some(value) = self.value(&shape.member(&name), slot.inner(&name)) else { continue };
             let mut single = members.clone();
             single.insert(name.clone(), value.clone());
@@ -220,53 +226,6 @@ fn likely_types(shape: &Shape<'_>) -> Vec<&'static str> {
     if shape.types() == Types::ANY && names.iter().any(|name| is_hinted(name)) {
         names.retain(|name| is_hinted(name));
     }
-    names
-}
-
-/// The required members, and those that they bring with them.
-fn required<'s>(shape: &Shape<'s>) -> IndexSet<&'s str> {
-    let mut names = shape.required();
-    let mut next = 0;
-    while let Some(&name) = names.get_index(next) {
-        let dependents = shape.all("dependentRequired").flat_map(|by_name| list(&by_name[name]));
-        names.extend(dependents.filter_map(Value::as_str));
-        next += 1;
-    }
-    names
-}
-
-/// Names to add to `members`: declared ones, the most ordinary first, or else made-up ones.
-fn spare_names(
-    shape: &Shape<'_>,
-    members: &Map<String, Value>,
-    fewest: usize,
-    slot: Slot<'_>,
-) -> Vec<String> {
-    let mut declared = Vec::from_iter(shape.names());
-    declared.retain(|name| !members.contains_key(*name));
-    declared.sort_by_cached_key(|name| {
-        let member = shape.member(name);
-        let is_unwanted =
-            member.all("readOnly").chain(member.all("deprecated")).any(|it| it == true);
-        let types = member.possible_types();
-        (is_unwanted, types.includes("object") || types.includes("array"))
-    });
-    let mut names: Vec<_> = declared.into_iter().map(str::to_owned).collect();
-
-    // A body that declares nothing most likely takes nothing.
-    let is_map = shape.all("additionalProperties").any(Value::is_object);
-    if is_map || slot.name != BODY || shape.has("minProperties") {
-        let naming = shape.other(shape.all("propertyNames"));
-        let patterns = shape.all("patternProperties").filter_map(Value::as_object);
-        let pattern = patterns.flat_map(Map::keys).next().map(String::as_str);
-        let pattern = pattern.or_else(|| naming.first("pattern")?.as_str());
-        names.extend((0..fewest).filter_map(|n| match (naming.first("enum"), pattern) {
-            (Some(listed), _) => listed.get(n)?.as_str().map(str::to_owned),
-            (None, Some(pattern)) => matching(pattern, 1, n),
-            (None, None) => Some(format!("key{}", n + 1)),
-        }));
-    }
-    names.truncate(fewest + MAX_TRIES);
     names
 }
 
