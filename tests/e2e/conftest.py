@@ -45,16 +45,37 @@ def gate(binary, tmp_path):
     print(gate.log())
 
 
+def program(variable, installer):
+    """The program that an environment variable names. Without one, the test is skipped."""
+    named = os.environ.get(variable)
+    if not named:
+        pytest.skip(
+            f"no {variable.title()}: name it in {variable}, or give scripts/test {installer}"
+        )
+    found = shutil.which(named)
+    if not found:
+        pytest.fail(f"{variable} is {named}, which is not a program", pytrace=False)
+    return Path(found).resolve()
+
+
 @pytest.fixture(scope="session")
 def gitea():
-    named = os.environ.get("GITEA")
-    if not named:
-        pytest.skip("no Gitea: name its binary in GITEA, or give scripts/test a micromamba")
-    program = shutil.which(named)
-    if not program:
-        pytest.fail(f"GITEA is {named}, which is not a program", pytrace=False)
-    with run_gitea(Path(program).resolve()) as server:
+    with run_gitea(program("GITEA", "a micromamba")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def prism():
+    return program("PRISM", "an npm")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Vendors' descriptions, which are not ours to put in the repository."""
+    folder = ROOT.parent / "shared" / "corpus"
+    if not folder.is_dir():
+        pytest.skip(f"no corpus of real descriptions at {folder}")
+    return folder
 
 
 @pytest.fixture

@@ -1,11 +1,14 @@
 """The official MCP client uses a real Gitea through the gate, from Gitea's own description."""
 
+import base64
+
 import pytest
 
 from support.agent import over_http, over_stdio
 
 READ = "gitea:GET /repos/{owner}/{repo}"
 WRITE = "gitea:POST /repos/{owner}/{repo}/issues"
+UPLOAD = "gitea:POST /repos/{owner}/{repo}/issues/{index}/assets"
 TITLE = "The café's till is 2 € short"
 
 
@@ -63,3 +66,22 @@ async def test_a_held_write_survives_sigkill_and_is_sent_once(gate, gitea, conne
     stored = b"".join(file.read_bytes() for file in (gate.folder / ".effectgate").glob("*"))
     assert call_id.encode() in stored
     assert gitea.token.encode() not in stored
+
+
+@pytest.mark.anyio
+async def test_a_held_upload_arrives_byte_for_byte(gate, gitea):
+    gate.configure("gitea", gitea.description(), f"{gitea.url}/api/v1", gitea.token)
+    repository = gitea.create_repository(description="Files")
+    issue = gitea.create_issue(repository)
+    # Every byte, and what looks like the end of a part, at the end of the file too.
+    contents = b"\x00\xff\r\n--\r\n\r\n" + bytes(range(256)) * 200 + b"\r\n"
+    file = {"base64": base64.b64encode(contents).decode(), "filename": "café till.zip"}
+    arguments = {**repository, "index": issue, "body": {"attachment": file}}
+
+    async with over_stdio(gate, "auto") as agent:
+        held = await agent.use("gate_call", {"tool": UPLOAD, "arguments": arguments})
+    assert held.call["state"] == "pending"
+    assert gitea.attachments(repository, issue) == []
+
+    assert gate.cli("approve", held.call["id"])["result"]["status"] == 201
+    assert gitea.attachments(repository, issue) == [("café till.zip", contents)]

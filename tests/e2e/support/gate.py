@@ -21,15 +21,16 @@ class Gate:
         # The whole environment, so that the developer's own EFFECTGATE_URL cannot redirect a test.
         self.env = {"AGENT_TOKEN": self.agent_token, "TMPDIR": str(folder)}
 
-    def configure(self, name, description, url, token):
+    def configure(self, name, description, url, token, auth=None, **agent):
         """One source and one agent, with no policy: reads flow, and writes wait for a person."""
         (self.folder / "api.json").write_bytes(description)
         self.env["API_TOKEN"] = token
-        source = {"openapi": "api.json", "url": url, "auth": {"bearer": {"env": "API_TOKEN"}}}
+        auth = auth or {"bearer": {"env": "API_TOKEN"}}
+        source = {"openapi": "api.json", "url": url, "auth": auth}
         config = {
             "listen": "127.0.0.1:0",
             "sources": {name: source},
-            "agents": {"assistant": {"token": {"env": "AGENT_TOKEN"}, "hold": "100ms"}},
+            "agents": {"assistant": {"token": {"env": "AGENT_TOKEN"}, "hold": "100ms", **agent}},
         }
         (self.folder / "effectgate.yaml").write_text(json.dumps(config, indent=2))
 

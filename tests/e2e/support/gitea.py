@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .process import PATIENCE, free_port, running, wait_for_start
+from .web import DIRECT, exchange
 
 OWNER = "tester"
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @dataclass
@@ -35,6 +35,19 @@ class Gitea:
     def issue_titles(self, repository):
         issues = self._api("/repos/{owner}/{repo}/issues?state=all".format(**repository))
         return [issue["title"] for issue in issues]
+
+    def create_issue(self, repository):
+        path = "/repos/{owner}/{repo}/issues".format(**repository)
+        return self._api(path, {"title": "A place for files"})["number"]
+
+    def attachments(self, repository, issue):
+        """The name and the contents of each."""
+        path = "/repos/{owner}/{repo}/issues/{issue}/assets".format(**repository, issue=issue)
+        headers = {"Authorization": f"token {self.token}"}
+        return [
+            (file["name"], exchange(f"{self.url}/attachments/{file['uuid']}", headers)[1])
+            for file in self._api(path)
+        ]
 
     def _api(self, path, body=None):
         request = urllib.request.Request(
