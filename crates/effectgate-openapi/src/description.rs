@@ -1,16 +1,17 @@
 //! Importing a description: every operation becomes a tool, or is skipped with a reason.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
-use serde_json::Value;
 use url::Url;
 
-use crate::body::Body;
-use crate::document::{Document, members, scalar};
+use crate::body::BodyReader;
+use crate::document::{Document, Node};
 use crate::error::{ImportError, Unusable};
-use crate::media::Media;
+use crate::link::Targets;
+use crate::media;
 use crate::name::{self, Identity};
 use crate::operation::{Operation, Shared};
 use crate::parameter::{self, Declared};
@@ -76,49 +77,55 @@ pub struct Skipped {
     pub id: Option<String>,
 }
 
-/// Reads a Swagger 2.0 or OpenAPI 3.x description, in JSON or YAML.
+/// Reads a Swagger 2.0 or OpenAPI 3.x description, in JSON or YAML, gzipped or not.
 ///
 /// A faulty operation does not fail the import: it is listed in [`Description::skipped`].
 pub fn import(document: &[u8], options: &Options) -> Result<Description, ImportError> {
     import_with(document, options, &mut |_| Err("bundle the description into one".to_owned()))
 }
 
-/// As [`import`], for a description that may refer to other documents.
+/// As [`import`], for a description that may refer to other files.
+///
+/// `load` gets an absolute URL without a fragment, at most once for each file and only if a request
+/// needs it. Its error becomes the reason why operations are skipped.
 pub fn import_with(
     document: &[u8],
     options: &Options,
-    _load: &mut dyn FnMut(&Url) -> Result<Vec<u8>, String>,
+    load: &mut dyn FnMut(&Url) -> Result<Vec<u8>, String>,
 ) -> Result<Description, ImportError> {
-    let document = Document::new(crate::parse::parse(document)?)?;
+    let load = RefCell::new(load);
+    let load = |url: &Url| load.borrow_mut()(url);
+    let document = Document::new(document, options.location.as_ref(), &load)?;
     let (entries, mut skipped) = entries(&document)?;
-    let mut reader = Reader {
-        document: &document,
-        servers: Servers::new(&document, options.url.as_ref()),
-        media: Media::new(&document),
-        reserved: Reserved::new(&document, options),
-        library: Library::new(&document),
-    };
-    let blueprints: Vec<_> = entries.iter().map(|entry| reader.blueprint(entry)).collect();
-    let Reader { servers, reserved, library, .. } = reader;
-    let shared = Arc::new(Shared { definitions: library.finish(), reserved });
+    let (servers, reserved) = (Servers::new(&document, options), Reserved::new(&document, options));
+    let library = Library::new(&document, &reserved);
+    let mut reader =
+        Reader { document: &document, servers: &servers, reserved: &reserved, library };
 
     // Operations that are skipped still hold their names, so that mending one renames no other.
     let names = name::assign(&options.source, entries.iter().map(|entry| &entry.identity));
     let security = security::schemes(&document, entries.iter().map(|entry| entry.operation));
-    let mut operations = Vec::with_capacity(entries.len());
-    for ((entry, blueprint), name) in entries.into_iter().zip(blueprints).zip(names) {
-        match blueprint.and_then(|blueprint| Ok((blueprint, name.ok_or(Unusable::NameTaken)?))) {
-            Ok((blueprint, name)) => {
-                operations.push(Operation::new(name, entry, blueprint, Arc::clone(&shared)));
-            }
-            Err(why) => skipped.push(Skipped::new(entry.identity, &why)),
+    let mut tools = Vec::with_capacity(entries.len());
+    for (entry, name) in entries.into_iter().zip(names) {
+        match (reader.blueprint(&entry), name.ok_or(Unusable::NameTaken)) {
+            (Ok(blueprint), Ok(name)) => tools.push((entry, name, blueprint)),
+            (Err(why), _) | (_, Err(why)) => skipped.push(Skipped::new(entry.identity, &why)),
         }
     }
+
+    let targets = tools.iter().map(|(entry, name, blueprint)| (entry, (&**name, blueprint)));
+    let targets = Targets::new(&document, targets);
+    let links: Vec<_> = tools.iter().map(|(entry, ..)| targets.links_of(entry.operation)).collect();
+    let definitions = reader.library.finish();
+    let shared = Arc::new(Shared { definitions, reserved: reserved.clone() });
+    let operations = tools.into_iter().zip(links).map(|((entry, name, blueprint), links)| {
+        Operation::new(name, entry, blueprint, links, Arc::clone(&shared))
+    });
     Ok(Description {
-        title: scalar(&document.root["info"]["title"]).unwrap_or_default(),
+        title: document.root().get("info").get("title").scalar().unwrap_or_default(),
         server: servers.root().cloned(),
         base_path: servers.base_path().to_owned(),
-        operations,
+        operations: operations.collect(),
         skipped,
         security,
     })
@@ -133,24 +140,24 @@ impl Skipped {
 /// An operation as it stands in the document.
 pub(crate) struct Entry<'d> {
     pub(crate) identity: Identity,
-    pub(crate) operation: &'d Value,
+    pub(crate) operation: Node<'d>,
     /// Its path item's `parameters`.
-    pub(crate) parameters: &'d Value,
+    pub(crate) parameters: Node<'d>,
     /// Its path item's `servers`.
-    pub(crate) servers: &'d Value,
+    pub(crate) servers: Node<'d>,
 }
 
 /// Every operation, and what is skipped before it can be read as one.
-fn entries(document: &Document) -> Result<(Vec<Entry<'_>>, Vec<Skipped>), ImportError> {
+fn entries<'d>(document: &'d Document<'d>) -> Result<(Vec<Entry<'d>>, Vec<Skipped>), ImportError> {
     let unreadable = |why: Unusable| ImportError::Paths(why.to_string());
-    let paths = document.resolve(&document.root["paths"]).map_err(unreadable)?;
+    let paths = document.resolve(document.root().get("paths")).map_err(unreadable)?;
     if !paths.is_object() && !paths.is_null() {
         return Err(unreadable(Unusable::Malformed("it is not an object")));
     }
     let (mut entries, mut skipped) = (Vec::new(), Vec::new());
-    for (path, own) in members(paths).filter(|(path, _)| !path.starts_with("x-")) {
-        let identity = |method: &str, operation: &Value| Identity {
-            id: scalar(&operation["operationId"]).filter(|id| !id.trim().is_empty()),
+    for (path, own) in paths.members().filter(|(path, _)| !path.starts_with("x-")) {
+        let identity = |method: &str, operation: Node<'_>| Identity {
+            id: operation.get("operationId").scalar().filter(|id| !id.trim().is_empty()),
             method: method.to_ascii_uppercase(),
             path: path.to_owned(),
         };
@@ -162,63 +169,64 @@ fn entries(document: &Document) -> Result<(Vec<Entry<'_>>, Vec<Skipped>), Import
             }
         };
         // Unlike other objects, a path item keeps what is written beside its `$ref`.
-        let field = |key: &str| own.get(key).unwrap_or(&referred[key]);
-        let inherited = members(referred).filter(|(key, _)| own.get(key).is_none());
-        for (method, operation) in members(own).chain(inherited) {
-            if METHODS.contains(&method) {
-                let (parameters, servers) = (field("parameters"), field("servers"));
-                // No version allows a `$ref` here, yet descriptions use one. If it is faulty, the
-                // reader meets it again and says so.
-                let operation = document.resolve(operation).unwrap_or(operation);
-                let identity = identity(method, operation);
-                entries.push(Entry { identity, operation, parameters, servers });
-            }
-        }
-        if members(field("additionalOperations")).next().is_some() {
-            let why = Unusable::Needs("`additionalOperations`".to_owned());
-            skipped.push(Skipped::new(identity("*", own), &why));
+        let field = |key: &str| own.find(key).unwrap_or(referred.get(key));
+        let inherited = referred.members().filter(|(key, _)| own.find(key).is_none());
+        let usual = own.members().chain(inherited);
+        let usual = usual.filter(|(key, _)| METHODS.iter().any(|it| it.eq_ignore_ascii_case(key)));
+        for (method, operation) in usual.chain(field("additionalOperations").members()) {
+            let (parameters, servers) = (field("parameters"), field("servers"));
+            // No version allows a `$ref` here, yet descriptions use one. If it is faulty, the
+            // reader meets it again and says so.
+            let operation = document.resolve(operation).unwrap_or(operation);
+            let identity = identity(method, operation);
+            entries.push(Entry { identity, operation, parameters, servers });
         }
     }
     Ok((entries, skipped))
 }
 
 fn path_item<'d>(
-    document: &'d Document,
+    document: &'d Document<'d>,
     path: &str,
-    own: &'d Value,
-) -> Result<&'d Value, Unusable> {
+    own: Node<'d>,
+) -> Result<Node<'d>, Unusable> {
     match document.resolve(own)? {
         _ if path.len() > MAX_PATH_BYTES => Err(Unusable::Malformed("its path is too long")),
-        item @ (Value::Object(_) | Value::Null) => Ok(item),
+        item if item.is_object() || item.is_null() => Ok(item),
         _ => Err(Unusable::Malformed("its path item is not an object")),
     }
 }
 
 /// What all operations are read against.
 struct Reader<'d> {
-    document: &'d Document,
-    servers: Servers<'d>,
-    media: Media<'d>,
-    reserved: Reserved,
+    document: &'d Document<'d>,
+    servers: &'d Servers<'d>,
+    reserved: &'d Reserved,
     library: Library<'d>,
 }
 
 impl<'d> Reader<'d> {
     fn blueprint(&mut self, entry: &Entry<'d>) -> Result<Blueprint, Unusable> {
-        let Self { document, servers, media, reserved, library } = self;
+        let Self { document, servers, reserved, ref mut library } = *self;
+        let method = &*entry.identity.method;
+        // `CONNECT` would open a tunnel rather than make a call.
+        if !parameter::is_token(method) || method == "CONNECT" {
+            return Err(Unusable::Needs(format!("the method `{method}`")));
+        }
         let operation = document.resolve(entry.operation)?;
         if !operation.is_object() {
             return Err(Unusable::Malformed("the operation is not an object"));
         }
-        let mut declared = Declared::merge(document, entry.parameters, &operation["parameters"])?;
+        let mut declared =
+            Declared::merge(document, entry.parameters, operation.get("parameters"))?;
         declared.retain(|parameter| !reserved.covers(parameter));
         let mut template = Template::parse(&entry.identity.path)?;
         Ok(Blueprint {
             server: servers.of(entry.servers, operation),
-            body: Body::read(document, operation, &declared, media, library)?,
-            parameters: parameter::read(document.version, &declared, &mut template, library)?,
+            body: BodyReader { document, reserved, library, method }.read(operation, &declared)?,
+            parameters: parameter::read(document, &declared, &mut template, library)?,
             template,
-            accept: media.accept(operation),
+            accept: media::accept(document, operation),
         })
     }
 }

@@ -2,8 +2,7 @@
 
 use effectgate_core::text::{NotText, clip};
 
-use crate::document::MAX_EXPANSION_BYTES;
-use crate::parse::MAX_BYTES;
+use crate::document::{MAX_BYTES, MAX_EXPANSION_BYTES};
 
 /// Why nothing could be imported.
 #[derive(Debug, thiserror::Error)]
@@ -12,6 +11,9 @@ pub enum ImportError {
     /// The file is beyond the size limit.
     #[error("it is larger than {} MiB; cut it down to the operations you need", MAX_BYTES >> 20)]
     TooLarge,
+    /// The file starts as gzip does, but cannot be unpacked.
+    #[error("it is not valid gzip: {0}; fetch it again")]
+    Gzip(String),
     /// The file is not text.
     #[error(transparent)]
     NotText(#[from] NotText),
@@ -32,7 +34,7 @@ pub enum ImportError {
     /// The file states a version that is neither 2.0 nor 3.x.
     #[error("it is of version `{0}`; convert it to Swagger 2.0 or OpenAPI 3.x")]
     Version(String),
-    /// `paths` has the wrong shape, or is kept elsewhere.
+    /// `paths` has the wrong shape, or is in a file that cannot be read.
     #[error("its `paths` cannot be read: {0}")]
     Paths(String),
 }
@@ -40,8 +42,8 @@ pub enum ImportError {
 /// Why an operation is skipped.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum Unusable {
-    #[error("`{0}` is in another file; bundle the description into one")]
-    External(String),
+    #[error("`{reference}` is in another file, which cannot be used: {why}")]
+    External { reference: String, why: String },
     #[error("`{0}` refers to nothing; correct the `$ref`")]
     Dangling(String),
     #[error("`{0}` leads only to more references; correct the `$ref`")]

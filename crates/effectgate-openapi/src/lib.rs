@@ -1,10 +1,12 @@
 //! Turns an OpenAPI description into tools, and a tool's arguments into an HTTP request.
 //!
 //! [`import`] reads Swagger 2.0 and OpenAPI 3.x into one model, which keeps nothing of the document
-//! but what a call needs. There is no I/O here: bytes come in and requests go out as plain data.
+//! but what a call needs. There is no I/O here: bytes come in, other files come
+//! through the caller's loader, and requests go out as plain data.
 //!
 //! This crate is internal. Programs use the `effectgate` crate, whose API is stable.
 
+mod argument;
 mod body;
 mod description;
 mod document;
@@ -14,7 +16,6 @@ mod media;
 mod name;
 mod operation;
 mod parameter;
-mod parse;
 mod request;
 mod schema;
 mod security;

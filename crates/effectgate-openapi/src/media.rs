@@ -1,79 +1,124 @@
-//! Choosing among the media types that an operation takes and gives.
+//! Media types, and choosing among those that an operation takes and gives.
 
 use effectgate_core::http::is_json;
-use serde_json::Value;
 
-use crate::document::{Document, Version, items, members};
+use crate::document::{Document, Node, Version};
 
 pub(crate) const JSON: &str = "application/json";
+pub(crate) const FORM: &str = "application/x-www-form-urlencoded";
+pub(crate) const MULTIPART: &str = "multipart/form-data";
+pub(crate) const BYTES: &str = "application/octet-stream";
 
 /// The longest media type, with its parameters.
 const MAX_MEDIA_TYPE_BYTES: usize = 255;
 
-/// The media types that a Swagger description states once for all its operations.
-pub(crate) struct Media<'d> {
-    document: &'d Document,
-    consumes: Option<&'d str>,
-    produces: Option<&'d str>,
+/// The most media types that are read from one list.
+pub(crate) const MAX_OFFERS: usize = 64;
+
+/// Words that mark a subtype as text, as in `atom+xml` or `x-ndjson`.
+const TEXT_FORMATS: [&str; 16] = [
+    "csv",
+    "graphql",
+    "javascript",
+    "json",
+    "jsonl",
+    "jsonlines",
+    "jwt",
+    "ldjson",
+    "markdown",
+    "ndjson",
+    "sdp",
+    "sql",
+    "toml",
+    "xml",
+    "yaml",
+    "yml",
+];
+
+/// What a media type or range holds, in order of preference.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Json,
+    Form,
+    Multipart,
+    Text,
+    Bytes,
 }
 
-impl<'d> Media<'d> {
-    pub(crate) fn new(document: &'d Document) -> Self {
-        let root = &document.root;
-        Self {
-            document,
-            consumes: preferred(listed(&root["consumes"])),
-            produces: preferred(listed(&root["produces"])),
+impl Kind {
+    pub(crate) fn of(offer: &str) -> Self {
+        let essence = essence(offer);
+        let is_text_format = |word| TEXT_FORMATS.contains(&word);
+        match essence.split_once('/').unwrap_or_default() {
+            _ if is_json(offer) => Self::Json,
+            ("*" | "application", "*") => Self::Json,
+            _ if essence == FORM => Self::Form,
+            ("multipart", _) => Self::Multipart,
+            ("text", _) => Self::Text,
+            ("application", subtype) if subtype.split(['+', '-']).any(is_text_format) => Self::Text,
+            _ => Self::Bytes,
         }
     }
-
-    /// The best type for the body of a Swagger operation.
-    pub(crate) fn consumes(&self, operation: &'d Value) -> &'d str {
-        preferred(listed(&operation["consumes"])).or(self.consumes).unwrap_or(JSON)
-    }
-
-    /// The `accept` header, where the responses offer JSON.
-    pub(crate) fn accept(&self, operation: &'d Value) -> Option<String> {
-        let offered = |successes: bool| {
-            members(&operation["responses"])
-                .filter(move |(status, _)| status.starts_with('2') == successes)
-                .filter_map(|(_, response)| self.document.resolve(response).ok())
-                .flat_map(|response| members(&response["content"]))
-                .map(|(media_type, _)| media_type)
-        };
-        let best = match self.document.version {
-            Version::Swagger => preferred(listed(&operation["produces"])).or(self.produces),
-            // To ask for JSON because the errors are JSON could lose a success that is not.
-            _ => preferred(offered(true)).or_else(|| preferred(offered(false))),
-        };
-        best.filter(|best| is_json(best)).and_then(as_json).map(str::to_owned)
-    }
 }
 
-/// Plain JSON, or else another kind of JSON, or else a range that includes it, or else the first.
+/// The best of these: by kind, then plain JSON before other JSON, and a type before a range.
 pub(crate) fn preferred<'m>(offered: impl Iterator<Item = &'m str>) -> Option<&'m str> {
-    offered.min_by_key(|offer| match as_json(offer) {
-        Some(_) if essence(offer).eq_ignore_ascii_case(JSON) => 0,
-        Some(_) if is_json(offer) => 1,
-        Some(_) => 2,
-        None => 3,
-    })
+    offered.min_by_key(|offer| (Kind::of(offer), !is_concrete(offer), essence(offer) != JSON))
 }
 
-/// What to call JSON that is sent under this media type or range, if it admits JSON.
-pub(crate) fn as_json(offer: &str) -> Option<&str> {
-    let fits_header = offer.len() <= MAX_MEDIA_TYPE_BYTES
-        && offer.bytes().all(|byte| matches!(byte, b' '..=b'~'));
-    match essence(offer) {
-        "*/*" | "application/*" | "application/*+json" => Some(JSON),
-        _ => (fits_header && is_json(offer)).then(|| offer.trim()),
+/// What to call content that is sent under this media type or range.
+pub(crate) fn label(offer: &str) -> &str {
+    match Kind::of(offer) {
+        _ if is_concrete(offer) => offer.trim(),
+        Kind::Json => JSON,
+        Kind::Form => FORM,
+        Kind::Multipart => MULTIPART,
+        Kind::Text => "text/plain",
+        Kind::Bytes => BYTES,
     }
 }
 
-fn essence(media_type: &str) -> &str {
-    media_type.split(';').next().unwrap_or_default().trim()
+/// Whether this is one media type, and fits a header.
+pub(crate) fn is_concrete(media_type: &str) -> bool {
+    let is_name = |name: &str| !name.is_empty() && !name.contains(['*', ',', ' ', '/']);
+    media_type.len() <= MAX_MEDIA_TYPE_BYTES
+        && media_type.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+        && essence(media_type).split_once('/').is_some_and(|(a, b)| is_name(a) && is_name(b))
 }
 
-fn listed(list: &Value) -> impl Iterator<Item = &str> {
-    items(list).iter().filter_map(Value::as_str)
+/// Whether content of this media type may be sent where `offer` is asked for.
+pub(crate) fn admits(offer: &str, media_type: &str) -> bool {
+    let (offer, media_type) = (essence(offer), essence(media_type));
+    let in_range = offer.strip_suffix('*').is_some_and(|start| media_type.starts_with(start));
+    in_range || [BYTES, "*/*", &media_type].contains(&&*offer)
+}
+
+/// A media type without its parameters, in lower case.
+pub(crate) fn essence(media_type: &str) -> String {
+    media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+/// What a Swagger operation, or else the root, lists under `consumes` or `produces`.
+pub(crate) fn listed<'d>(document: &'d Document, operation: Node<'d>, key: &str) -> Vec<&'d str> {
+    let own = operation.get(key);
+    let list = if own.is_empty() && own.text().is_empty() { document.root().get(key) } else { own };
+    list.items().take(MAX_OFFERS).chain([list]).filter_map(Node::as_str).collect()
+}
+
+/// The `accept` header, where the responses offer JSON.
+pub(crate) fn accept<'d>(document: &'d Document, operation: Node<'d>) -> Option<String> {
+    let offered = |successes: bool| {
+        let responses = operation.get("responses").members();
+        responses
+            .filter(move |(status, _)| status.starts_with('2') == successes)
+            .filter_map(|(_, response)| document.resolve_nearby(response))
+            .flat_map(|response| response.get("content").members())
+            .map(|(media_type, _)| media_type)
+    };
+    let best = match document.version {
+        Version::Swagger => preferred(listed(document, operation, "produces").into_iter()),
+        // To ask for JSON because the errors are JSON could lose a success that is not.
+        _ => preferred(offered(true)).or_else(|| preferred(offered(false))),
+    };
+    best.filter(|best| is_json(best)).map(|best| label(best).to_owned())
 }

@@ -48,15 +48,15 @@ impl Identity {
         // An operation with an id keeps its name when its path moves.
         let hasher = Hasher::new("tool name").text(source);
         match &self.id {
-            Some(id) => with_hash(&words, hasher.text(id)),
-            None => with_hash(&words, hasher.text(&self.method).text(&self.path)),
+            Some(id) => with_hash(&words, hasher.text(id), MAX_NAME_LENGTH),
+            None => with_hash(&words, hasher.text(&self.method).text(&self.path), MAX_NAME_LENGTH),
         }
     }
 
     /// Ids may repeat in a faulty description, but method and path cannot.
     fn fallback_name(&self, source: &str) -> String {
         let hasher = Hasher::new("contested tool name").text(source);
-        with_hash(&self.words(source), hasher.text(&self.method).text(&self.path))
+        with_hash(&self.words(source), hasher.text(&self.method).text(&self.path), MAX_NAME_LENGTH)
     }
 
     fn words(&self, source: &str) -> String {
@@ -70,11 +70,12 @@ fn snake_case(text: &str) -> String {
     text.replace(|character: char| !character.is_ascii(), " ").to_snake_case()
 }
 
-fn with_hash(words: &str, hasher: Hasher) -> String {
+/// Ends `words`, which are ASCII, with a hash, and cuts them to leave room for it.
+pub(crate) fn with_hash(words: &str, hasher: Hasher, max_length: usize) -> String {
     let digest = hasher.finish();
     let hash: String =
         digest.as_bytes()[..HASH_BYTES].iter().map(|byte| format!("{byte:02x}")).collect();
-    let kept = words.len().min(MAX_NAME_LENGTH - hash.len() - 1);
+    let kept = words.len().min(max_length - hash.len() - 1);
     format!("{}_{hash}", words[..kept].trim_end_matches('_'))
 }
 

@@ -11,8 +11,8 @@ use url::Url;
 
 use crate::body::BODY;
 use crate::description::Entry;
-use crate::document::{flag, items, scalar, text};
-use crate::link::NextCall;
+use crate::document::Node;
+use crate::link::{Exchange, Links, NextCall};
 use crate::name::Identity;
 use crate::parameter::Place;
 use crate::request::Blueprint;
@@ -30,7 +30,8 @@ pub struct Operation {
     description: String,
     tags: Box<[Box<str>]>,
     deprecated: bool,
-    blueprint: Blueprint,
+    pub(crate) blueprint: Blueprint,
+    links: Links,
     shared: Arc<Shared>,
 }
 
@@ -58,11 +59,12 @@ impl Operation {
         name: String,
         entry: Entry<'_>,
         blueprint: Blueprint,
+        links: Links,
         shared: Arc<Shared>,
     ) -> Self {
         let Entry { identity, operation, .. } = entry;
-        let description = text(&operation["description"]);
-        let summary = one_line(text(&operation["summary"]))
+        let description = operation.get("description").text();
+        let summary = one_line(operation.get("summary").text())
             .or_else(|| one_line(first_sentence(description)))
             .unwrap_or_else(|| format!("{} {}", identity.method, identity.path));
         Self {
@@ -70,9 +72,10 @@ impl Operation {
             identity,
             summary,
             description: description.to_owned(),
-            tags: items(&operation["tags"]).iter().filter_map(scalar).map(Into::into).collect(),
-            deprecated: flag(&operation["deprecated"]) == Some(true),
+            tags: operation.get("tags").items().filter_map(Node::scalar).map(Into::into).collect(),
+            deprecated: operation.get("deprecated").is_set(),
             blueprint,
+            links,
             shared,
         }
     }
@@ -138,18 +141,18 @@ impl Operation {
 
     /// Whether any of its responses leads to another tool.
     pub fn has_links(&self) -> bool {
-        false
+        !self.links.is_empty()
     }
 
     /// The calls that the links of this response lead to. Header names are in lower case.
     pub fn next_calls(
         &self,
-        _arguments: &Value,
-        _status: u16,
-        _headers: &Map<String, Value>,
-        _body: &Value,
+        arguments: &Value,
+        status: u16,
+        headers: &Map<String, Value>,
+        body: &Value,
     ) -> Vec<NextCall> {
-        Vec::new()
+        self.links.follow(&Exchange { operation: self, arguments, status, headers, body })
     }
 
     /// Where requests go, if the description or the operator has named an absolute server.

@@ -1,16 +1,15 @@
-//! Path, query and header parameters, and the arguments that fill them.
+//! Parameters, and the arguments that fill them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use effectgate_core::http::is_json;
 use indexmap::{IndexMap, IndexSet};
-use serde_json::Value;
 
-use crate::body::BODY;
-use crate::document::{Document, Version, flag, items, members, scalar, text};
+use crate::argument;
+use crate::body::Fields;
+use crate::document::{Document, Node};
 use crate::error::Unusable;
-use crate::media::preferred;
-use crate::schema::{Library, Schema};
+use crate::media::{Kind, preferred};
+use crate::schema::{Library, Role, Schema, Shape};
 use crate::style::Style;
 use crate::template::Template;
 
@@ -22,8 +21,15 @@ pub(crate) struct Parameter {
     pub(crate) name: String,
     pub(crate) place: Place,
     pub(crate) required: bool,
-    pub(crate) style: Style,
+    pub(crate) writer: Writer,
     pub(crate) schema: Schema,
+}
+
+/// How a parameter's value becomes text.
+pub(crate) enum Writer {
+    Style(Style),
+    /// A `querystring` whose content is a form.
+    Form(Box<Fields>),
 }
 
 /// The values of a parameter's `in`.
@@ -46,7 +52,7 @@ impl Place {
             .find(|place| place.name().eq_ignore_ascii_case(name))
     }
 
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Path => "path",
             Self::Query => "query",
@@ -63,25 +69,28 @@ impl Place {
 pub(crate) struct Declared<'d> {
     pub(crate) name: String,
     pub(crate) place: Place,
-    pub(crate) object: &'d Value,
+    pub(crate) object: Node<'d>,
 }
 
 impl<'d> Declared<'d> {
     /// A path item's parameters and an operation's, which override them.
     pub(crate) fn merge(
-        document: &'d Document,
-        inherited: &'d Value,
-        own: &'d Value,
+        document: &'d Document<'d>,
+        inherited: Node<'d>,
+        own: Node<'d>,
     ) -> Result<Vec<Self>, Unusable> {
         if [inherited, own].iter().any(|list| !list.is_array() && !list.is_null()) {
             return Err(Unusable::Malformed("its `parameters` are not a list"));
         }
         let mut merged = IndexMap::new();
-        for object in items(inherited).iter().chain(items(own)) {
+        for object in inherited.items().chain(own.items()) {
             let object = document.resolve(object)?;
-            let place = Place::named(text(&object["in"]))
+            let place = Place::named(object.get("in").text())
                 .ok_or(Unusable::Malformed("a parameter has no valid `in`"))?;
-            let name = scalar(&object["name"]).unwrap_or_default();
+            let name = object.get("name").scalar().unwrap_or_else(|| match place {
+                Place::QueryString => place.name().to_owned(),
+                _ => String::new(),
+            });
             let key = match place {
                 Place::Body => String::new(),
                 _ if name.is_empty() => return Err(Unusable::Malformed("a parameter has no name")),
@@ -94,34 +103,54 @@ impl<'d> Declared<'d> {
     }
 
     pub(crate) fn required(&self) -> bool {
-        self.place == Place::Path || flag(&self.object["required"]) == Some(true)
+        self.place == Place::Path || self.object.get("required").is_set()
     }
 
-    /// Its style and schema, or else a phrase for what cannot be sent.
-    fn encoding(&self, version: Version) -> Result<(Style, &'d Value), String> {
-        let Self { name, place, object } = self;
-        match place {
-            Place::Header if !is_header_name(name) => return Err(format!("a header `{name}`")),
-            Place::Path | Place::Query | Place::Header => {}
-            Place::Cookie => return Err(format!("a cookie (`{name}`)")),
-            Place::QueryString => return Err("a `querystring` parameter".to_owned()),
-            Place::Form | Place::Body => return Err(format!("a form body (`{name}`)")),
-        }
-        let style = Style::read(version, *place, object);
-        let content = &object["content"];
-        match preferred(members(content).map(|(offer, _)| offer)) {
-            // Swagger writes a schema's keywords on the parameter itself.
-            None => Ok((style, object.get("schema").unwrap_or(object))),
-            Some(offer) if is_json(offer) => Ok((style.of_json(), &content[offer]["schema"])),
-            Some(offer @ "text/plain") => Ok((style, &content[offer]["schema"])),
-            Some(offer) => Err(format!("a parameter of `{offer}` (`{name}`)")),
-        }
+    /// Its schema. Swagger writes a schema's keywords on the parameter itself.
+    pub(crate) fn schema(&self) -> Node<'d> {
+        self.object.find("schema").unwrap_or(self.object)
+    }
+
+    fn read(
+        &self,
+        document: &'d Document<'d>,
+        library: &mut Library<'d>,
+    ) -> Result<Parameter, Unusable> {
+        let &Self { ref name, place, object } = self;
+        let style = Style::read(document.version, place, object);
+        let content = object.get("content");
+        let (writer, schema) = match preferred(content.members().map(|(offer, _)| offer)) {
+            None if place == Place::QueryString => {
+                (Writer::Style(Style::FORM), library.add(self.schema(), Role::Data, object)?)
+            }
+            None => (Writer::Style(style), library.add(self.schema(), Role::Data, object)?),
+            Some(offer) => {
+                let media = document.resolve(content.get(offer))?;
+                let source = media.get("schema");
+                let mut described = || library.add(source, Role::Data, object);
+                match Kind::of(offer) {
+                    Kind::Json => (Writer::Style(style.of_json()), described()?),
+                    Kind::Form if place == Place::QueryString => {
+                        (Writer::Form(Fields::read(document.version, media).into()), described()?)
+                    }
+                    _ if offer == "text/plain" || Shape::of(document, source).is_string() => {
+                        (Writer::Style(style), described()?)
+                    }
+                    _ => (
+                        Writer::Style(style),
+                        Schema::text(offer, object.get("description").text()),
+                    ),
+                }
+            }
+        };
+        let (argument, required) = (name.clone(), self.required());
+        Ok(Parameter { argument, name: name.clone(), place, required, writer, schema })
     }
 }
 
-/// The parameters to offer. One that cannot be sent is left out if it is optional.
+/// The parameters to offer. A header that HTTP cannot name is left out if it is optional.
 pub(crate) fn read<'d>(
-    version: Version,
+    document: &'d Document<'d>,
     declared: &[Declared<'d>],
     template: &mut Template,
     library: &mut Library<'d>,
@@ -131,26 +160,21 @@ pub(crate) fn read<'d>(
     let fixed: HashSet<_> = template.query_names().collect();
     let mut unfilled: IndexSet<_> = template.variables().collect();
 
-    let mut parameters = Vec::new();
+    let mut parameters = Vec::with_capacity(declared.len());
     for parameter in declared {
-        let Declared { name, place, object } = parameter;
+        let Declared { name, place, .. } = parameter;
         let is_offered = match place {
             Place::Path => unfilled.shift_remove(name.as_str()),
             Place::Query => !fixed.contains(name.as_str()),
-            Place::Body => false,
-            _ => true,
+            Place::Header if !is_token(name) && parameter.required() => {
+                return Err(Unusable::Needs(format!("a header `{name}`")));
+            }
+            Place::Header => is_token(name),
+            Place::Cookie | Place::QueryString => true,
+            Place::Form | Place::Body => false,
         };
-        match parameter.encoding(version) {
-            Ok((style, schema)) if is_offered => parameters.push(Parameter {
-                argument: name.clone(),
-                name: name.clone(),
-                place: *place,
-                required: parameter.required(),
-                style,
-                schema: library.add(schema, text(&object["description"]))?,
-            }),
-            Err(what) if is_offered && parameter.required() => return Err(Unusable::Needs(what)),
-            _ => {}
+        if is_offered {
+            parameters.push(parameter.read(document, library)?);
         }
     }
     // A variable that the description forgot to declare still needs a value.
@@ -159,30 +183,17 @@ pub(crate) fn read<'d>(
         name: name.to_owned(),
         place: Place::Path,
         required: true,
-        style: Style::read(version, Place::Path, &Value::Null),
+        writer: Writer::Style(Style::SIMPLE),
         schema: Schema::string(),
     }));
-    qualify(&mut parameters);
+    argument::assign(&mut parameters);
     Ok(parameters)
 }
 
-/// Puts its place before each argument name that is not one parameter's alone.
-fn qualify(parameters: &mut [Parameter]) {
-    let mut uses = HashMap::from([(BODY.to_owned(), 1)]);
-    for parameter in &*parameters {
-        *uses.entry(parameter.name.clone()).or_default() += 1;
-    }
-    for parameter in parameters {
-        if uses[&parameter.name] > 1 {
-            parameter.argument = format!("{}_{}", parameter.place.name(), parameter.name);
-            while uses.contains_key(&parameter.argument) {
-                parameter.argument.push('_');
-            }
-            uses.insert(parameter.argument.clone(), 1);
-        }
-    }
-}
-
-fn is_header_name(name: &str) -> bool {
-    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
+/// Whether HTTP allows this as a method or as the name of a header.
+pub(crate) fn is_token(name: &str) -> bool {
+    !name.is_empty()
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
 }

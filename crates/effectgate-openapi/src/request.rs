@@ -8,8 +8,9 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use crate::body::{BODY, Body};
-use crate::parameter::{Parameter, Place};
+use crate::parameter::{Parameter, Place, Writer};
 use crate::security::Reserved;
+use crate::style::Style;
 use crate::template::{Template, Values};
 
 /// The most faults that are reported for one request.
@@ -31,10 +32,20 @@ pub(crate) struct Blueprint {
 struct Written<'b> {
     path: Values<'b>,
     query: Vec<String>,
+    cookies: Vec<String>,
     headers: Vec<(String, String)>,
 }
 
 impl Blueprint {
+    /// The parameter that the description calls `name`, in this place or else in any.
+    pub(crate) fn parameter(&self, place: Option<Place>, name: &str) -> Option<&Parameter> {
+        let is_named = |it: &&Parameter| match it.place {
+            Place::Header => it.name.eq_ignore_ascii_case(name),
+            _ => it.name == name,
+        };
+        self.parameters.iter().filter(is_named).find(|it| place.is_none_or(|at| at == it.place))
+    }
+
     pub(crate) fn request(
         &self,
         method: &str,
@@ -55,14 +66,18 @@ impl Blueprint {
             headers: written.headers,
             body: Vec::new(),
         };
+        if !written.cookies.is_empty() {
+            request.headers.push(("cookie".to_owned(), written.cookies.join("; ")));
+        }
         if let Some(accept) = &self.accept
             && request.header("accept").is_none()
         {
             request.headers.push(("accept".to_owned(), accept.clone()));
         }
         if let Some((body, value)) = self.body.as_ref().zip(arguments.get(BODY)) {
-            request.headers.push(("content-type".to_owned(), body.media_type.clone()));
-            request.body = value.to_string().into_bytes();
+            let content = body.write(value).map_err(|fault| vec![fault])?;
+            request.headers.push(("content-type".to_owned(), content.media_type));
+            request.body = content.bytes;
         }
         Ok(request)
     }
@@ -77,18 +92,25 @@ impl Blueprint {
         let mut faults: Vec<_> = unknown.map(|key| Fault::new(key, "unknown argument")).collect();
         let mut written = Written::default();
         for parameter in &self.parameters {
-            let Parameter { argument, name, place, style, .. } = parameter;
+            let Parameter { argument, name, place, writer, .. } = parameter;
             let value = arguments.get(argument).unwrap_or(&Value::Null);
             if value.is_null() && *place != Place::Path {
                 continue;
             }
-            let text = self
-                .check(parameter, value, reserved)
-                .and_then(|()| style.write(name, value).map_err(|why| why.to_string()));
+            let fault = |why: String| Fault::new(argument, why);
+            let text =
+                self.check(parameter, value, reserved).map_err(fault).and_then(|()| match writer {
+                    Writer::Style(style) => {
+                        style.write(name, value).map_err(|why| fault(why.to_string()))
+                    }
+                    Writer::Form(fields) => fields.urlencode(argument, value),
+                });
             match (text, place) {
-                (Err(why), _) => faults.push(Fault::new(argument, why)),
+                (Err(fault), _) => faults.push(fault),
                 (Ok(text), Place::Path) => drop(written.path.insert(name, text)),
-                (Ok(text), Place::Query) => written.query.push(text),
+                (Ok(text), Place::QueryString) if text.is_empty() => {}
+                (Ok(text), Place::Query | Place::QueryString) => written.query.push(text),
+                (Ok(text), Place::Cookie) => written.cookies.push(text),
                 (Ok(text), _) => written.headers.push((name.to_ascii_lowercase(), text)),
             }
         }
@@ -112,19 +134,24 @@ impl Blueprint {
             return Err(ANOTHER_PATH.to_owned());
         }
         // An exploded object could pose as the credential, or as a parameter that policy has judged.
+        let place = if parameter.place == Place::Cookie { Place::Cookie } else { Place::Query };
         let others = || {
-            let in_query = self.parameters.iter().filter(|other| other.place == Place::Query);
-            let declared = in_query.map(|other| &*other.name).filter(|it| *it != parameter.name);
-            declared.chain(self.template.query_names())
+            let neighbours = self.parameters.iter().filter(|other| other.place == place);
+            let declared = neighbours.map(|other| &*other.name).filter(|it| *it != parameter.name);
+            declared.chain(self.template.query_names().filter(move |_| place == Place::Query))
         };
         let is_taken = |key: &&String| {
             let stem = key.split('[').next().unwrap_or_default();
             [key.as_str(), stem].into_iter().any(|name| {
-                reserved.contains(Place::Query, name)
+                reserved.contains(place, name)
                     || others().any(|other| other.eq_ignore_ascii_case(name))
             })
         };
-        match parameter.style.spread_names(value).find(is_taken) {
+        let style = match parameter.writer {
+            Writer::Style(style) => style,
+            Writer::Form(_) => Style::FORM,
+        };
+        match style.spread_names(value).find(is_taken) {
             Some(key) => Err(format!("cannot have a member `{key}`, which is another parameter")),
             None => Ok(()),
         }
@@ -133,8 +160,7 @@ impl Blueprint {
     /// Sets only the path and the query of the server's URL, so no argument can touch its origin.
     fn url(&self, server: &Url, written: &Written<'_>) -> Result<Url, Fault> {
         let path = self.template.path(&written.path).map_err(|variable| {
-            let filling =
-                self.parameters.iter().find(|it| it.place == Place::Path && it.name == variable);
+            let filling = self.parameter(Some(Place::Path), variable);
             Fault::new(filling.map_or(variable, |it| &it.argument), ANOTHER_PATH)
         })?;
         let own = server.query().filter(|query| !query.is_empty()).map(str::to_owned);

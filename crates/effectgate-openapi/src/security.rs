@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
-use serde_json::Value;
 
 use crate::Options;
-use crate::document::{Document, Version, items, members, text};
+use crate::document::{Document, Node, Version};
 use crate::parameter::{Declared, Place};
 
 /// Headers that frame a message, steer its connection or carry a credential.
@@ -48,9 +47,10 @@ pub enum Scheme {
 }
 
 impl Scheme {
-    fn read(declaration: &Value) -> Option<Self> {
-        let field = |key| text(&declaration[key]).to_ascii_lowercase();
-        let name = || Some(text(&declaration["name"]).to_owned()).filter(|name| !name.is_empty());
+    fn read(declaration: Node<'_>) -> Option<Self> {
+        let field = |key| declaration.get(key).text().to_ascii_lowercase();
+        let name =
+            || Some(declaration.get("name").text().to_owned()).filter(|name| !name.is_empty());
         match (&*field("type"), &*field("scheme"), &*field("in")) {
             ("oauth2" | "openidconnect", ..) | ("http", "bearer", _) => Some(Self::Bearer),
             ("basic", ..) | ("http", "basic", _) => Some(Self::Basic),
@@ -63,13 +63,13 @@ impl Scheme {
 
 /// The declared schemes: first those that the root asks for, then those that most operations do.
 pub(crate) fn schemes<'d>(
-    document: &'d Document,
-    operations: impl Iterator<Item = &'d Value>,
+    document: &'d Document<'d>,
+    operations: impl Iterator<Item = Node<'d>>,
 ) -> Vec<Scheme> {
-    let asked_by = |object: &'d Value| {
-        items(&object["security"]).iter().flat_map(members).map(|(name, _)| name)
+    let asked_by = |object: Node<'d>| {
+        object.get("security").items().flat_map(Node::members).map(|(name, _)| name)
     };
-    let by_root: IndexSet<_> = asked_by(&document.root).collect();
+    let by_root: IndexSet<_> = asked_by(document.root()).collect();
     let mut uses = HashMap::<_, usize>::new();
     for name in operations.flat_map(asked_by) {
         *uses.entry(name).or_default() += 1;
@@ -78,19 +78,21 @@ pub(crate) fn schemes<'d>(
     declared.sort_by_key(|(name, _)| {
         (by_root.get_index_of(name).unwrap_or(usize::MAX), Reverse(uses.get(name)))
     });
-    let distinct: IndexSet<_> = declared.iter().filter_map(|(_, it)| Scheme::read(it)).collect();
+    let distinct: IndexSet<_> = declared.iter().filter_map(|(_, it)| Scheme::read(*it)).collect();
     distinct.into_iter().collect()
 }
 
-fn declarations(document: &Document) -> impl Iterator<Item = (&str, &Value)> {
-    let root = &document.root;
-    members(&root["securityDefinitions"])
-        .chain(members(&root["components"]["securitySchemes"]))
+fn declarations<'d>(document: &'d Document<'d>) -> impl Iterator<Item = (&'d str, Node<'d>)> {
+    let root = document.root();
+    root.get("securityDefinitions")
+        .members()
+        .chain(root.get("components").get("securitySchemes").members())
         .filter_map(|(name, declaration)| Some((name, document.resolve(declaration).ok()?)))
 }
 
 /// The names that belong to the gate or the transport, in lower case: many servers ignore case in
 /// a query too.
+#[derive(Clone)]
 pub(crate) struct Reserved {
     names: HashSet<(Place, String)>,
     takes_bearer: bool,
@@ -108,10 +110,10 @@ impl Reserved {
         }
         for (_, declaration) in declarations(document) {
             reserved.takes_bearer |= Scheme::read(declaration) == Some(Scheme::Bearer);
-            if text(&declaration["type"]).eq_ignore_ascii_case("apikey")
-                && let Some(place) = Place::named(text(&declaration["in"]))
+            if declaration.get("type").text().eq_ignore_ascii_case("apikey")
+                && let Some(place) = Place::named(declaration.get("in").text())
             {
-                reserved.add(place, [text(&declaration["name"])]);
+                reserved.add(place, [declaration.get("name").text()]);
             }
         }
         if reserved.takes_bearer {
@@ -127,21 +129,41 @@ impl Reserved {
 
     /// Whether this parameter is withheld from agents.
     pub(crate) fn covers(&self, parameter: &Declared<'_>) -> bool {
-        self.contains(parameter.place, &parameter.name) || self.restates_credential(parameter)
+        let Declared { name, place, object } = parameter;
+        match place {
+            Place::Form => self.covers_field(name, *object, || parameter.required()),
+            Place::Path | Place::Body | Place::QueryString => false,
+            Place::Header if name.eq_ignore_ascii_case("token") => true,
+            _ => {
+                self.contains(*place, name)
+                    || self.restates_credential(name, *object, || parameter.required())
+            }
+        }
+    }
+
+    /// Whether this field of a form is withheld. Many servers read a form and a query as one.
+    pub(crate) fn covers_field(
+        &self,
+        name: &str,
+        field: Node<'_>,
+        required: impl Fn() -> bool,
+    ) -> bool {
+        self.contains(Place::Query, name) || self.restates_credential(name, field, required)
     }
 
     /// Some descriptions list their credential as a parameter called `token`, with nothing to tie it
     /// to a scheme. Others call a cursor or an invitation so, and those say what they mean.
-    fn restates_credential(&self, parameter: &Declared<'_>) -> bool {
-        if parameter.place == Place::Path || !parameter.name.eq_ignore_ascii_case("token") {
-            return false;
-        }
-        let about = text(&parameter.object["description"]).to_ascii_lowercase();
-        match parameter.place {
-            Place::Header => true,
-            _ if about.is_empty() => self.takes_bearer && parameter.required(),
-            _ => CREDENTIAL_PHRASES.iter().any(|phrase| about.contains(phrase)),
-        }
+    fn restates_credential(
+        &self,
+        name: &str,
+        object: Node<'_>,
+        required: impl Fn() -> bool,
+    ) -> bool {
+        name.eq_ignore_ascii_case("token")
+            && match &*object.get("description").text().to_ascii_lowercase() {
+                "" => self.takes_bearer && required(),
+                about => CREDENTIAL_PHRASES.iter().any(|phrase| about.contains(phrase)),
+            }
     }
 
     fn add(&mut self, place: Place, names: impl IntoIterator<Item = impl AsRef<str>>) {

@@ -1,36 +1,36 @@
 //! Where each operation's requests go.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::Value;
-use url::Url;
+use url::{Position, Url};
 
-use crate::document::{Document, Version, items, scalar, text};
+use crate::Options;
+use crate::document::{Document, Node, Version};
 
 /// The longest server address, with its variables filled in.
 const MAX_ADDRESS_BYTES: usize = 2048;
 
 /// A description's root server, against which those of paths and operations are read.
 pub(crate) struct Servers<'d> {
-    document: &'d Document,
+    document: &'d Document<'d>,
+    options: &'d Options,
     root: Option<Arc<Url>>,
-    /// The operator has named the one server.
-    replaced: bool,
     base_path: String,
 }
 
 impl<'d> Servers<'d> {
-    pub(crate) fn new(document: &'d Document, replacement: Option<&Url>) -> Self {
+    pub(crate) fn new(document: &'d Document<'d>, options: &'d Options) -> Self {
+        let mut servers = Self { document, options, root: None, base_path: String::new() };
+        let root = document.root();
         let address = match document.version {
-            Version::Swagger => swagger_address(&document.root, &document.root["schemes"]),
-            _ => best_address(&document.root["servers"]).unwrap_or_default(),
+            Version::Swagger => servers.swagger_address(root.get("schemes")),
+            _ => servers.best_address(root.get("servers")).unwrap_or_else(|| "/".to_owned()),
         };
-        Self {
-            document,
-            root: replacement.cloned().or_else(|| absolute(&address)).map(Arc::new),
-            replaced: replacement.is_some(),
-            base_path: path_of(&address),
-        }
+        let own = resolve(&address, servers.served_from());
+        servers.base_path = path_of(own.as_ref().map_or(&address, Url::as_str));
+        servers.root = options.url.clone().or(own).map(Arc::new);
+        servers
     }
 
     pub(crate) fn root(&self) -> Option<&Url> {
@@ -42,60 +42,78 @@ impl<'d> Servers<'d> {
     }
 
     /// The server of an operation, whose path item has `path_servers`.
-    pub(crate) fn of(&self, path_servers: &Value, operation: &Value) -> Option<Arc<Url>> {
+    pub(crate) fn of(&self, path_servers: Node<'_>, operation: Node<'_>) -> Option<Arc<Url>> {
         let own = match self.document.version {
-            _ if self.replaced => None,
-            Version::Swagger => Some(&operation["schemes"])
-                .filter(|schemes| self.root.is_some() && !items(schemes).is_empty())
-                .map(|schemes| swagger_address(&self.document.root, schemes)),
-            _ => best_address(&operation["servers"]).or_else(|| best_address(path_servers)),
+            _ if self.options.url.is_some() => None,
+            Version::Swagger => Some(operation.get("schemes"))
+                .filter(|schemes| self.root.is_some() && !schemes.is_empty())
+                .map(|schemes| self.swagger_address(schemes)),
+            _ => self
+                .best_address(operation.get("servers"))
+                .or_else(|| self.best_address(path_servers)),
         };
         let Some(address) = own else { return self.root.clone() };
-        // A relative address starts from where the description is served. That is not known here,
-        // and the root server is the best guess.
-        let relative = || absolute(self.root()?.join(&address).ok()?.as_str());
-        let is_complete = !address.contains('{');
-        absolute(&address).or_else(|| relative().filter(|_| is_complete)).map(Arc::new)
+        // For a description that is not served from anywhere, the root server is the best guess.
+        resolve(&address, self.served_from().or(self.root())).map(Arc::new)
+    }
+
+    /// Where relative addresses start.
+    fn served_from(&self) -> Option<&'d Url> {
+        self.options.location.as_ref().filter(|url| matches!(url.scheme(), "http" | "https"))
+    }
+
+    fn swagger_address(&self, schemes: Node<'_>) -> String {
+        let root = self.document.root();
+        let base_path = root.get("basePath").text().trim_start_matches('/');
+        let stated =
+            ["https", "http"].into_iter().find(|it| schemes.items().any(|s| s.text() == *it));
+        match (root.get("host").text().trim_end_matches('/'), self.served_from()) {
+            ("", None) => format!("/{base_path}"),
+            // The port that the description came from speaks one scheme, whatever is listed.
+            ("", Some(from)) => {
+                let host = &from[Position::BeforeHost..Position::AfterPort];
+                format!("{}://{host}/{base_path}", from.scheme())
+            }
+            (host, _) if host.contains("://") => format!("{host}/{base_path}"),
+            (host, _) => format!("{}://{host}/{base_path}", stated.unwrap_or("https")),
+        }
+    }
+
+    /// The first absolute address in a list of servers, with TLS if it is also listed so, or else
+    /// the first of any kind.
+    fn best_address(&self, servers: Node<'_>) -> Option<String> {
+        let addresses =
+            || servers.items().filter_map(|it| address(it, &self.options.server_variables));
+        let Some(first) = addresses().find(|address| absolute(address).is_some()) else {
+            return addresses().next();
+        };
+        let secure = first.replacen("http://", "https://", 1);
+        addresses().find(|address| *address == secure).or(Some(first))
     }
 }
 
-fn swagger_address(root: &Value, schemes: &Value) -> String {
-    let base_path = text(&root["basePath"]).trim_start_matches('/');
-    let offers = |scheme| items(schemes).iter().any(|offered| offered == scheme);
-    let scheme = if offers("http") && !offers("https") { "http" } else { "https" };
-    match text(&root["host"]).trim_end_matches('/') {
-        "" => format!("/{base_path}"),
-        host if host.contains("://") => format!("{host}/{base_path}"),
-        host => format!("{scheme}://{host}/{base_path}"),
-    }
-}
-
-/// The first absolute address in a list of servers, with TLS if it is also listed so, or else the
-/// first of any kind.
-fn best_address(servers: &Value) -> Option<String> {
-    let addresses = || items(servers).iter().filter_map(address);
-    let Some(first) = addresses().find(|address| absolute(address).is_some()) else {
-        return addresses().next();
-    };
-    let secure = first.replacen("http://", "https://", 1);
-    addresses().find(|address| *address == secure).or(Some(first))
-}
-
-/// A server's address with its variables' defaults. A variable without one keeps its braces.
-fn address(server: &Value) -> Option<String> {
-    let mut rest = server["url"].as_str()?.trim();
+/// A server's address with its variables filled in. A variable without a value keeps its braces.
+fn address(server: Node<'_>, values: &BTreeMap<String, String>) -> Option<String> {
+    let mut rest = server.get("url").as_str()?.trim();
     let mut address = String::new();
     while address.len() <= MAX_ADDRESS_BYTES
         && let Some((before, after)) = rest.split_once('{')
         && let Some((name, after)) = after.split_once('}')
     {
-        let variable = &server["variables"][name];
-        let value = scalar(&variable["default"]).or_else(|| scalar(&variable["enum"][0]));
+        let variable = server.get("variables").get(name);
+        let mut stated = [variable.get("default")].into_iter().chain(variable.get("enum").items());
+        let value = values.get(name).cloned().or_else(|| stated.find_map(Node::scalar));
         address += before;
         address += &value.unwrap_or_else(|| format!("{{{name}}}"));
         rest = after;
     }
     Some(address + rest)
+}
+
+/// An address that is absolute, or else relative to `base`.
+fn resolve(address: &str, base: Option<&Url>) -> Option<Url> {
+    let base = base.filter(|_| !address.contains('{'));
+    absolute(address).or_else(|| absolute(base?.join(address).ok()?.as_str()))
 }
 
 fn absolute(address: &str) -> Option<Url> {

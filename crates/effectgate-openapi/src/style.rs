@@ -1,10 +1,12 @@
 //! Writing a parameter's value as text, by its `style` and `explode` or its `collectionFormat`.
 
+use std::borrow::Cow;
+
 use effectgate_core::json::as_integer;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use crate::document::{Version, flag, text};
+use crate::document::{Node, Version};
 use crate::parameter::Place;
 
 /// Everything but RFC 3986's unreserved characters.
@@ -43,6 +45,7 @@ enum Layout {
     Matrix,
     Form,
     DeepObject,
+    Cookie,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,6 +54,8 @@ enum Escaping {
     Lax,
     /// Headers have no escapes.
     None,
+    /// Nor has the `cookie` style, which allows fewer characters still.
+    Cookie,
 }
 
 /// Why a value cannot be written so that the upstream reads the same value.
@@ -58,7 +63,7 @@ enum Escaping {
 pub(crate) enum Unwritable {
     #[error("cannot hold a nested array or object here")]
     Nested,
-    #[error("cannot hold null inside it; leave that part out")]
+    #[error("cannot be sent with null in it; leave that part out")]
     Null,
     #[error("cannot be sent as an empty array or object; leave it out")]
     Empty,
@@ -70,18 +75,33 @@ pub(crate) enum Unwritable {
     Control,
     #[error("a header cannot start or end with a space")]
     Padded,
+    #[error("a cookie can hold only visible ASCII, without `\"`, `,`, `;` or `\\`")]
+    Cookie,
 }
 
 impl Style {
+    /// The value alone, escaped.
+    pub(crate) const SIMPLE: Self = Self {
+        layout: Layout::Simple,
+        explode: false,
+        delimiter: ",",
+        escaping: Escaping::Strict,
+        json: false,
+    };
+
+    /// `name=value`, escaped.
+    pub(crate) const FORM: Self = Self { layout: Layout::Form, explode: true, ..Self::SIMPLE };
+
     /// The style that a parameter declares. One that is not allowed in its place counts as none.
-    pub(crate) fn read(version: Version, place: Place, parameter: &Value) -> Self {
+    pub(crate) fn read(version: Version, place: Place, parameter: Node<'_>) -> Self {
         let swagger = version == Version::Swagger;
-        let name = text(&parameter[if swagger { "collectionFormat" } else { "style" }]);
+        let name = parameter.get(if swagger { "collectionFormat" } else { "style" }).text();
         let layout = match (place, name) {
             (Place::Path, "label") => Layout::Label,
             (Place::Path, "matrix") => Layout::Matrix,
             (Place::Query, "deepObject") => Layout::DeepObject,
             (Place::Query, _) => Layout::Form,
+            (Place::Cookie, _) => Layout::Cookie,
             _ => Layout::Simple,
         };
         let (plain, escaped) = match name {
@@ -93,12 +113,15 @@ impl Style {
         let explodes_unasked = if swagger { name == "multi" } else { plain == "," };
         Self {
             layout,
-            explode: flag(&parameter["explode"])
-                .unwrap_or(layout == Layout::Form && explodes_unasked),
+            explode: parameter
+                .get("explode")
+                .flag()
+                .unwrap_or(matches!(layout, Layout::Form | Layout::Cookie) && explodes_unasked),
             delimiter: if place == Place::Header { plain } else { escaped },
             escaping: match place {
                 Place::Header => Escaping::None,
-                Place::Query if flag(&parameter["allowReserved"]) == Some(true) => Escaping::Lax,
+                Place::Cookie if name == "cookie" => Escaping::Cookie,
+                Place::Query if parameter.get("allowReserved").is_set() => Escaping::Lax,
                 _ => Escaping::Strict,
             },
             json: false,
@@ -112,7 +135,8 @@ impl Style {
 
     /// The names that the members of `value` take in a query, in place of the parameter's own.
     pub(crate) fn spread_names(self, value: &Value) -> impl Iterator<Item = &String> {
-        let spreads = self.layout == Layout::Form && self.explode && !self.json;
+        let spreads =
+            matches!(self.layout, Layout::Form | Layout::Cookie) && self.explode && !self.json;
         value.as_object().filter(|_| spreads).into_iter().flat_map(|members| members.keys())
     }
 
@@ -130,6 +154,7 @@ impl Style {
             Layout::Label => (".", "."),
             Layout::Matrix => (";", ";"),
             Layout::Form | Layout::DeepObject => ("", "&"),
+            Layout::Cookie => ("", "; "),
         };
         let parts = match value {
             _ if self.layout == Layout::DeepObject => self.bracketed(&name, value)?,
@@ -184,21 +209,14 @@ impl Style {
         match self.layout {
             Layout::Simple | Layout::Label => text,
             Layout::Matrix if text.is_empty() => name.to_owned(),
-            Layout::Matrix | Layout::Form | Layout::DeepObject => format!("{name}={text}"),
+            Layout::Matrix | Layout::Form | Layout::DeepObject | Layout::Cookie => {
+                format!("{name}={text}")
+            }
         }
     }
 
     fn scalar(self, value: &Value) -> Result<String, Unwritable> {
-        match value {
-            Value::String(text) => self.escape(text),
-            // `5.0` and `5` have one digest, so they get one spelling.
-            Value::Number(number) => {
-                self.escape(&as_integer(number).as_ref().unwrap_or(number).to_string())
-            }
-            Value::Bool(flag) => Ok(flag.to_string()),
-            Value::Null => Err(Unwritable::Null),
-            Value::Array(_) | Value::Object(_) => Err(Unwritable::Nested),
-        }
+        self.escape(&spell(value)?)
     }
 
     fn escape(self, text: &str) -> Result<String, Unwritable> {
@@ -208,9 +226,28 @@ impl Style {
             Escaping::None if text.contains(char::is_control) => Err(Unwritable::Control),
             // The upstream would trim it, and so read a value that policy has not seen.
             Escaping::None if text.trim_matches(' ') != text => Err(Unwritable::Padded),
-            Escaping::None => Ok(text.to_owned()),
+            Escaping::Cookie if !text.chars().all(fits_cookie) => Err(Unwritable::Cookie),
+            Escaping::None | Escaping::Cookie => Ok(text.to_owned()),
         }
     }
+}
+
+/// A scalar as text, with no escapes.
+pub(crate) fn spell(value: &Value) -> Result<Cow<'_, str>, Unwritable> {
+    match value {
+        Value::String(text) => Ok(text.into()),
+        // `5.0` and `5` have one digest, so they get one spelling.
+        Value::Number(number) => {
+            Ok(as_integer(number).as_ref().unwrap_or(number).to_string().into())
+        }
+        Value::Bool(flag) => Ok(flag.to_string().into()),
+        Value::Null => Err(Unwritable::Null),
+        Value::Array(_) | Value::Object(_) => Err(Unwritable::Nested),
+    }
+}
+
+fn fits_cookie(character: char) -> bool {
+    character.is_ascii_graphic() && !matches!(character, '"' | ',' | ';' | '\\')
 }
 
 fn join(parts: Vec<String>, delimiter: &'static str) -> Result<String, Unwritable> {

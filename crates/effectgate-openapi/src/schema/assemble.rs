@@ -24,25 +24,30 @@ pub(crate) fn assemble<'a>(
     untangle(&mut reached);
 
     let mut inference = Inference::new(&reached);
-    let mut properties = Map::new();
-    for Argument { name, schema, .. } in &arguments {
+    let mut root = closed_object(&arguments, |schema| {
         let mut schema = usable(schema);
         // Model providers want a type on every argument, and do not look behind a `$ref` for it.
         if let Some(types) = inference.missing_type(&schema) {
             schema["type"] = types;
         }
-        properties.insert((*name).to_owned(), schema);
-    }
-    let required = arguments.iter().filter(|argument| argument.required).map(|it| it.name);
-
-    let mut root = json!({"type": "object"});
-    root["properties"] = properties.into();
-    root["required"] = required.collect();
-    root["additionalProperties"] = false.into();
+        schema
+    });
     if !reached.is_empty() {
         root["$defs"] = reached.into();
     }
     root
+}
+
+/// The schema of an object with these members and no others.
+pub(super) fn closed_object(
+    members: &[Argument<'_>],
+    mut write: impl FnMut(&Schema) -> Value,
+) -> Value {
+    let mut object = json!({"type": "object"});
+    object["properties"] = members.iter().map(|it| (it.name, write(it.schema))).collect();
+    object["required"] = members.iter().filter(|it| it.required).map(|it| it.name).collect();
+    object["additionalProperties"] = false.into();
+    object
 }
 
 /// The definitions that `schemas` lead to, nearest first.

@@ -3,67 +3,105 @@
 use serde_json::{Map, Value, json};
 
 use super::keyword::{self, Holds, MAX_LITERAL_DEPTH, applies_in_place, is_annotation};
-use crate::document::{Document, Version, flag, items, members, scalar};
+use super::shape::{Shape, is_file_part};
+use crate::document::{Document, Node, Version};
 use crate::error::Unusable;
+use crate::security::Reserved;
 
 type Keywords = Map<String, Value>;
 
 /// The deepest nesting of schemas that is written out in one place. Below it, anything is accepted.
 const MAX_NESTING: usize = 26;
 
-// A nullable schema's member is four levels of JSON down, and `serde_json` reads back 127.
-const _: () = assert!(4 * MAX_NESTING + MAX_LITERAL_DEPTH < 127);
+// A nullable schema's member is four levels of JSON down, a form's field two more, and
+// `serde_json` reads back 127.
+const _: () = assert!(4 * MAX_NESTING + 2 + MAX_LITERAL_DEPTH < 127);
 
-/// The most schemas that are searched for a property's `readOnly`.
-const MAX_RELATIVES: usize = 64;
-
-/// Converts `schema`. `refer` gives the `$ref` that replaces each of the description's own.
-pub(super) fn convert<'d>(
-    document: &'d Document,
-    schema: &'d Value,
-    refer: &mut dyn FnMut(&str) -> Result<String, Unusable>,
-) -> Result<Value, Unusable> {
-    Converter { document, refer }.schema(schema, schema, 0)
+/// What a schema describes, where that changes how it is converted.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Role {
+    Data,
+    /// A form, which loses any field that restates the credential.
+    Fields,
+    /// A multipart form, likewise.
+    Parts,
+    /// One field of that, which may be a file or an array of them.
+    Part,
 }
 
-struct Converter<'d, 'r> {
-    document: &'d Document,
-    refer: &'r mut dyn FnMut(&str) -> Result<String, Unusable>,
+impl Role {
+    /// The role of the schemas that `keyword` holds.
+    fn under(self, keyword: &str) -> Self {
+        match (self, keyword) {
+            _ if applies_in_place(keyword) => self,
+            (Self::Parts, "properties" | "additionalProperties" | "patternProperties")
+            | (Self::Part, "items") => Self::Part,
+            _ => Self::Data,
+        }
+    }
+}
+
+pub(super) struct Converter<'d, 'r> {
+    pub(super) document: &'d Document<'d>,
+    pub(super) reserved: &'d Reserved,
+    /// Gives the `$ref` that replaces one of the description's own.
+    pub(super) refer: &'r mut dyn FnMut(Node<'d>, Role) -> Result<String, Unusable>,
+}
+
+/// Where a schema stands.
+#[derive(Clone, Copy)]
+struct Position<'d> {
+    /// The outermost schema that applies to the same value.
+    whole: Node<'d>,
+    role: Role,
+    depth: usize,
 }
 
 impl<'d> Converter<'d, '_> {
-    /// `whole` is the outermost schema that applies to the same value as `source`.
-    fn schema(
-        &mut self,
-        source: &'d Value,
-        whole: &'d Value,
-        depth: usize,
-    ) -> Result<Value, Unusable> {
-        if source == false {
+    pub(super) fn convert(&mut self, source: Node<'d>, role: Role) -> Result<Value, Unusable> {
+        let mut schema = self.schema(source, Position { whole: source, role, depth: 0 })?;
+        if matches!(role, Role::Fields | Role::Parts) && schema == json!({}) {
+            schema["type"] = "object".into();
+        }
+        Ok(schema)
+    }
+
+    fn schema(&mut self, source: Node<'d>, at: Position<'d>) -> Result<Value, Unusable> {
+        if source.as_bool() == Some(false) {
             return Ok(Value::Bool(false));
         }
+        if at.role == Role::Part && is_file_part(source) {
+            let mut file = super::file();
+            if let Some(about) = keyword::data("description", source.get("description")) {
+                file["description"] = about;
+            }
+            return Ok(file);
+        }
         let mut schema = Keywords::new();
-        if depth >= MAX_NESTING {
+        if at.depth >= MAX_NESTING {
             return Ok(schema.into());
         }
-        let reference = source["$ref"].as_str();
+        let reference = source.find("$ref").filter(|it| it.as_str().is_some());
         if let Some(reference) = reference {
-            schema.insert("$ref".to_owned(), (self.refer)(reference)?.into());
+            schema.insert("$ref".to_owned(), (self.refer)(reference, at.role)?.into());
         }
         // Before 3.1, what stands beside a `$ref` does not constrain.
         let only_annotations = reference.is_some() && self.document.version != Version::OpenApi31;
-        for (keyword, value) in members(source) {
+        for (keyword, value) in source.members() {
             let keyword = modern_name(keyword, source);
             if (is_annotation(keyword) || !only_annotations)
-                && let Some(value) = self.keyword(keyword, value, whole, depth + 1)?
+                && let Some(value) = self.keyword(keyword, value, at)?
             {
                 schema.insert(keyword.to_owned(), value);
             }
         }
-        self.excuse_read_only(&mut schema, source, whole);
+        if let Some(examples) = schema.get("type").and_then(|it| keyword::examples(source, it)) {
+            schema.insert("examples".to_owned(), examples);
+        }
+        self.excuse_properties(&mut schema, source, at);
         move_exclusive_bounds(&mut schema, source);
-        fit_enum_to_type(&mut schema);
-        if ["nullable", "x-nullable"].iter().any(|key| flag(&source[key]) == Some(true)) {
+        fit_enum_to_type(&mut schema, source);
+        if ["nullable", "x-nullable"].iter().any(|key| source.get(key).is_set()) {
             schema = or_null(schema);
         }
         Ok(schema.into())
@@ -72,65 +110,60 @@ impl<'d> Converter<'d, '_> {
     fn keyword(
         &mut self,
         keyword: &str,
-        value: &'d Value,
-        whole: &'d Value,
-        depth: usize,
+        value: Node<'d>,
+        at: Position<'d>,
     ) -> Result<Option<Value>, Unusable> {
         let mut subschema = |source| {
-            self.schema(source, if applies_in_place(keyword) { whole } else { source }, depth)
+            let whole = if applies_in_place(keyword) { at.whole } else { source };
+            self.schema(
+                source,
+                Position { whole, role: at.role.under(keyword), depth: at.depth + 1 },
+            )
         };
-        Ok(match (keyword::holds(keyword), value) {
-            (Holds::Data, _) => keyword::data(keyword, value),
-            (Holds::Schema, Value::Bool(_)) => Some(value.clone()),
-            (Holds::Schema, Value::Object(_)) => Some(subschema(value)?),
-            (Holds::SchemaList, Value::Array(list)) if !list.is_empty() => {
-                Some(list.iter().map(subschema).collect::<Result<_, _>>()?)
+        Ok(match keyword::holds(keyword) {
+            Holds::Data => keyword::data(keyword, value),
+            Holds::Schema if value.is_object() => Some(subschema(value)?),
+            Holds::Schema => value.as_bool().map(Value::from),
+            Holds::SchemaList if value.is_array() && !value.is_empty() => {
+                Some(value.items().map(subschema).collect::<Result<_, _>>()?)
             }
-            (Holds::SchemaMap, Value::Object(map)) => {
-                let converted = map.iter().map(|(key, source)| Ok((key, subschema(source)?)));
+            Holds::SchemaMap if value.is_object() => {
+                let converted = value.members().map(|(key, source)| Ok((key, subschema(source)?)));
                 Some(converted.collect::<Result<_, _>>()?)
             }
             _ => None,
         })
     }
 
-    /// A `readOnly` property is required of responses only.
-    fn excuse_read_only(&self, schema: &mut Keywords, source: &'d Value, whole: &'d Value) {
-        let Some(Value::Array(required)) = schema.get_mut("required") else { return };
-        if !required.is_empty() {
-            let relatives = self.conjuncts(vec![source, whole]);
-            required.retain(|name| {
-                let name = name.as_str().unwrap_or_default();
-                let declarations = relatives.iter().filter_map(|it| it["properties"].get(name));
-                let property = self.conjuncts(declarations.collect());
-                !property.iter().any(|part| flag(&part["readOnly"]) == Some(true))
+    /// A `readOnly` property is required of responses only, and a credential is not asked for at all.
+    fn excuse_properties(&self, schema: &mut Keywords, source: Node<'d>, at: Position<'d>) {
+        let is_form = matches!(at.role, Role::Fields | Role::Parts);
+        if !is_form && !schema.contains_key("required") {
+            return;
+        }
+        let shape = Shape::of_all(self.document, vec![source, at.whole]);
+        let is_withheld = |name: &str| is_form && shape.withholds(name, self.reserved);
+        if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+            properties.retain(|name, _| !is_withheld(name));
+        }
+        if let Some(Value::Array(required)) = schema.get_mut("required") {
+            required.retain(|it| {
+                it.as_str().is_some_and(|it| !is_withheld(it) && !shape.is_read_only(it))
             });
+            if required.is_empty() {
+                schema.shift_remove("required");
+            }
         }
-        if required.is_empty() {
-            schema.shift_remove("required");
-        }
-    }
-
-    /// These schemas, and those that they take in by `$ref` and `allOf`.
-    fn conjuncts(&self, mut found: Vec<&'d Value>) -> Vec<&'d Value> {
-        let mut next = 0;
-        while let Some(&schema) = found.get(next) {
-            let target = schema["$ref"].as_str().and_then(|it| self.document.target(it).ok());
-            let room = MAX_RELATIVES.saturating_sub(found.len());
-            found.extend(target.into_iter().chain(items(&schema["allOf"])).take(room));
-            next += 1;
-        }
-        found
     }
 }
 
 /// What 2020-12 calls the keyword that was meant.
-fn modern_name<'k>(keyword: &'k str, source: &Value) -> &'k str {
+fn modern_name<'k>(keyword: &'k str, source: Node<'_>) -> &'k str {
     match keyword {
-        "items" if source["items"].is_array() => "prefixItems",
-        "additionalItems" if source["items"].is_array() => "items",
+        "items" if source.get("items").is_array() => "prefixItems",
+        "additionalItems" if source.get("items").is_array() => "items",
         // The discriminator is dropped, and alternatives that rely on it often overlap.
-        "oneOf" if source.get("discriminator").is_some() && source.get("anyOf").is_none() => {
+        "oneOf" if source.find("discriminator").is_some() && source.find("anyOf").is_none() => {
             "anyOf"
         }
         _ => keyword,
@@ -138,9 +171,9 @@ fn modern_name<'k>(keyword: &'k str, source: &Value) -> &'k str {
 }
 
 /// Before 3.1, `exclusiveMinimum` is a flag on `minimum`.
-fn move_exclusive_bounds(schema: &mut Keywords, source: &Value) {
+fn move_exclusive_bounds(schema: &mut Keywords, source: Node<'_>) {
     for (bound, exclusive) in [("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")] {
-        if flag(&source[exclusive]) == Some(true)
+        if source.get(exclusive).is_set()
             && let Some(limit) = schema.shift_remove(bound)
         {
             schema.insert(exclusive.to_owned(), limit);
@@ -149,14 +182,14 @@ fn move_exclusive_bounds(schema: &mut Keywords, source: &Value) {
 }
 
 /// Mends an `enum` that no value could satisfy: quoted wrongly, or meant for an array's items.
-fn fit_enum_to_type(schema: &mut Keywords) {
+fn fit_enum_to_type(schema: &mut Keywords, source: Node<'_>) {
     let Some(Value::String(kind)) = schema.get("type").cloned() else { return };
     let Some(Value::Array(options)) = schema.get_mut("enum") else { return };
-    for option in &mut *options {
+    for (option, stated) in options.iter_mut().zip(source.get("enum").items()) {
         let fitted = match kind.as_str() {
-            "string" => scalar(option).map(Value::from),
-            "integer" | "number" => keyword::number(option).map(Value::from),
-            "boolean" => flag(option).map(Value::from),
+            "string" => stated.scalar().map(Value::from),
+            "integer" | "number" => stated.number().map(Value::from),
+            "boolean" => stated.flag().map(Value::from),
             _ => None,
         };
         if let Some(fitted) = fitted {

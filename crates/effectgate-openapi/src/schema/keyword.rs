@@ -1,16 +1,19 @@
 //! The keywords that are kept, and the values that each may have.
 //!
-//! All others are dropped: examples, `xml` and extensions cost a model tokens and tell it little,
-//! and `$id` or `$schema` would change how the assembled schema is read.
+//! All others are dropped: large examples, `xml` and extensions cost a model tokens and tell it
+//! little, and `$id` or `$schema` would change how the assembled schema is read.
 
 use effectgate_core::json::{as_integer, is_within_depth};
 use indexmap::IndexSet;
-use serde_json::{Number, Value};
+use serde_json::Value;
 
-use crate::document::{flag, items, members, scalar, text};
+use crate::document::Node;
 
 /// The deepest nesting of a `default`, a `const` or an `enum`.
 pub(super) const MAX_LITERAL_DEPTH: usize = 16;
+
+/// The longest example that is kept.
+const MAX_EXAMPLE_BYTES: usize = 64;
 
 /// What a keyword holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +52,10 @@ pub(super) fn applies_in_place(keyword: &str) -> bool {
 
 /// Whether a keyword only describes, and so cannot make a value invalid.
 pub(super) fn is_annotation(keyword: &str) -> bool {
-    matches!(keyword, "title" | "description" | "default" | "deprecated" | "readOnly" | "writeOnly")
+    matches!(
+        keyword,
+        "title" | "description" | "default" | "examples" | "deprecated" | "readOnly" | "writeOnly"
+    )
 }
 
 /// The subschemas that a keyword of a converted schema holds.
@@ -63,50 +69,61 @@ pub(super) fn subschemas<'v>(keyword: &str, value: &'v mut Value) -> Vec<&'v mut
 }
 
 /// A valid value for a keyword that holds data, if the keyword is kept and its value makes sense.
-pub(super) fn data(keyword: &str, value: &Value) -> Option<Value> {
+pub(super) fn data(keyword: &str, value: Node<'_>) -> Option<Value> {
     match keyword {
         "type" => types(value),
         "title" | "description" | "format" | "pattern" | "contentEncoding" | "contentMediaType" => {
             value.as_str().filter(|text| !text.is_empty()).map(Value::from)
         }
         "deprecated" | "readOnly" | "writeOnly" | "uniqueItems" => {
-            flag(value).filter(|set| *set).map(Value::from)
+            value.flag().filter(|set| *set).map(Value::from)
         }
         "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" => {
-            number(value).map(Value::from)
+            value.number().map(Value::from)
         }
-        "multipleOf" => number(value).filter(|it| it.as_f64() > Some(0.0)).map(Value::from),
+        "multipleOf" => value.number().filter(|it| it.as_f64() > Some(0.0)).map(Value::from),
         "minLength" | "maxLength" | "minItems" | "maxItems" | "minProperties" | "maxProperties"
         | "minContains" | "maxContains" => {
-            number(value).and_then(|it| as_integer(&it).unwrap_or(it).as_u64()).map(Value::from)
+            value.number().and_then(|it| as_integer(&it).unwrap_or(it).as_u64()).map(Value::from)
         }
-        "enum" if items(value).is_empty() => None,
+        "enum" if !value.is_array() || value.is_empty() => None,
         "enum" | "const" | "default" => {
-            is_within_depth(value, MAX_LITERAL_DEPTH).then(|| value.clone())
+            Some(value.to_value()).filter(|it| is_within_depth(it, MAX_LITERAL_DEPTH))
         }
         "required" => Some(names(value)),
-        "dependentRequired" => Some(members(value).map(|(key, list)| (key, names(list))).collect()),
+        "dependentRequired" => {
+            Some(value.members().map(|(key, list)| (key, names(list))).collect())
+        }
         _ => None,
     }
 }
 
-/// A number, quoted or not.
-pub(super) fn number(value: &Value) -> Option<Number> {
-    value.as_number().cloned().or_else(|| text(value).parse().ok())
-}
-
-fn names(list: &Value) -> Value {
-    items(list).iter().filter_map(scalar).collect::<IndexSet<_>>().into_iter().collect()
-}
-
-fn types(value: &Value) -> Option<Value> {
-    let known = |name: &Value| match name {
-        // Unquoted in YAML.
-        Value::Null if value.is_array() => Some("null"),
-        _ => super::types::NAMES.into_iter().find(|known| known.eq_ignore_ascii_case(text(name))),
+/// The `examples` for a schema or parameter that gives a short scalar of the type `kind`.
+pub(super) fn examples(holder: Node<'_>, kind: &Value) -> Option<Value> {
+    let example = holder.find("example").or_else(|| holder.get("examples").items().next())?;
+    example.scalar().filter(|text| text.len() <= MAX_EXAMPLE_BYTES)?;
+    let example = example.to_value();
+    let fits = match kind.as_str()? {
+        "string" => example.is_string(),
+        "integer" => example.is_i64() || example.is_u64(),
+        "number" => example.is_number(),
+        _ => false,
     };
-    let stated = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-    let names: IndexSet<_> = stated.iter().map(known).collect::<Option<_>>()?;
+    fits.then(|| vec![example].into())
+}
+
+fn names(list: Node<'_>) -> Value {
+    list.items().filter_map(Node::scalar).collect::<IndexSet<_>>().into_iter().collect()
+}
+
+fn types(value: Node<'_>) -> Option<Value> {
+    let known = |name: Node<'_>| match name {
+        // Unquoted in YAML.
+        _ if name.is_null() && value.is_array() => Some("null"),
+        _ => super::types::NAMES.into_iter().find(|known| known.eq_ignore_ascii_case(name.text())),
+    };
+    let stated = value.items().chain((!value.is_array()).then_some(value));
+    let names: IndexSet<_> = stated.map(known).collect::<Option<_>>()?;
     match names.len() {
         0 => None,
         1 => Some(names[0].into()),

@@ -1,31 +1,32 @@
 //! Collecting the definitions that a description's inputs refer to, each of them once.
 
 use std::collections::{HashMap, HashSet};
-use std::ptr;
 
-use serde_json::{Value, json};
-
-use super::convert::convert;
+use super::convert::{Converter, Role};
+use super::keyword::examples;
 use super::{DEFS, Definition, Definitions, Schema};
-use crate::document::{Document, MAX_EXPANSION_BYTES};
+use crate::document::{Document, MAX_EXPANSION_BYTES, Node, NodeId};
 use crate::error::Unusable;
+use crate::security::Reserved;
 
 /// The most characters that a definition's name takes from its reference.
 const MAX_NAME_LENGTH: usize = 100;
 
 /// The definitions found so far.
 pub(crate) struct Library<'d> {
-    document: &'d Document,
+    document: &'d Document<'d>,
+    reserved: &'d Reserved,
     slots: Vec<Slot<'d>>,
-    /// By address, as several spellings of a reference may lead to one place.
-    by_source: HashMap<*const Value, usize>,
+    /// By place, as several spellings of a reference may lead to one.
+    by_source: HashMap<(NodeId, Role), usize>,
     names: HashSet<String>,
     text_bytes: usize,
 }
 
 struct Slot<'d> {
     name: String,
-    source: &'d Value,
+    source: Node<'d>,
+    role: Role,
     schema: Option<Schema>,
     used_by: Vec<usize>,
     /// What is wrong with it, or with a definition that it leads to.
@@ -33,9 +34,10 @@ struct Slot<'d> {
 }
 
 impl<'d> Library<'d> {
-    pub(crate) fn new(document: &'d Document) -> Self {
+    pub(crate) fn new(document: &'d Document<'d>, reserved: &'d Reserved) -> Self {
         Self {
             document,
+            reserved,
             slots: Vec::new(),
             by_source: HashMap::new(),
             names: HashSet::new(),
@@ -43,10 +45,16 @@ impl<'d> Library<'d> {
         }
     }
 
-    /// Converts an argument's schema, and every definition that it leads to.
-    pub(crate) fn add(&mut self, source: &'d Value, description: &str) -> Result<Schema, Unusable> {
+    /// Converts an argument's schema, and every definition that it leads to. `holder` is the
+    /// parameter or body, whose description and example go before the schema's own.
+    pub(crate) fn add(
+        &mut self,
+        source: Node<'d>,
+        role: Role,
+        holder: Node<'d>,
+    ) -> Result<Schema, Unusable> {
         let mut next = self.slots.len();
-        let schema = self.convert(source, description);
+        let schema = self.convert(source, role, holder);
         // A queue rather than recursion: a chain of references may be of any length.
         while next < self.slots.len() {
             self.fill(next);
@@ -65,43 +73,56 @@ impl<'d> Library<'d> {
         Definitions(self.slots.into_iter().map(definition).collect())
     }
 
-    fn convert(&mut self, source: &'d Value, description: &str) -> Result<Schema, Unusable> {
+    fn convert(
+        &mut self,
+        source: Node<'d>,
+        role: Role,
+        holder: Node<'d>,
+    ) -> Result<Schema, Unusable> {
         // A reference into the middle of a schema repeats that part, so the file's size is no bound.
         if self.text_bytes > MAX_EXPANSION_BYTES {
             return Err(Unusable::Expansion);
         }
         let mut uses = Vec::new();
-        let mut converted = convert(self.document, source, &mut |reference| {
-            let index = self.slot_for(reference)?;
+        let Self { document, reserved, .. } = *self;
+        let refer = &mut |reference, role| {
+            let index = self.slot_for(reference, role)?;
             uses.push(index);
             Ok(format!("{DEFS}{}", self.slots[index].name))
-        })?;
-        if converted.is_object() && !description.is_empty() {
-            converted["description"] = json!(description);
+        };
+        let mut converted = Converter { document, reserved, refer }.convert(source, role)?;
+        if let Some(examples) = examples(holder, &converted["type"]) {
+            converted["examples"] = examples;
         }
-        uses.sort_unstable();
-        uses.dedup();
-        let text = converted.to_string();
-        self.text_bytes += text.len();
-        Ok(Schema { text: text.into(), uses: uses.into() })
+        let schema = Schema::new(converted, holder.get("description").text(), uses);
+        self.text_bytes += schema.text.len();
+        Ok(schema)
     }
 
-    fn slot_for(&mut self, reference: &str) -> Result<usize, Unusable> {
+    fn slot_for(&mut self, reference: Node<'d>, role: Role) -> Result<usize, Unusable> {
         let source = self.document.target(reference)?;
         let next = self.slots.len();
-        let index = *self.by_source.entry(ptr::from_ref(source)).or_insert(next);
+        let index = *self.by_source.entry((source.id(), role)).or_insert(next);
         if index == next {
-            let mut name = plain_name(reference);
+            let mut name = plain_name(reference.text());
             while !self.names.insert(name.clone()) {
                 name = format!("{name}_{index}");
             }
-            self.slots.push(Slot { name, source, schema: None, used_by: Vec::new(), flaw: None });
+            self.slots.push(Slot {
+                name,
+                source,
+                role,
+                schema: None,
+                used_by: Vec::new(),
+                flaw: None,
+            });
         }
         Ok(index)
     }
 
     fn fill(&mut self, index: usize) {
-        let flaw = match self.convert(self.slots[index].source, "") {
+        let Slot { source, role, .. } = self.slots[index];
+        let flaw = match self.convert(source, role, source) {
             Ok(schema) => {
                 for &used in &schema.uses {
                     self.slots[used].used_by.push(index);

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 
 use super::DEFS;
-use crate::document::items;
 
 /// JSON Schema's types. Bit `n` of a [`Types`] stands for the name at `n`.
 pub(super) const NAMES: [&str; 7] =
@@ -53,7 +52,7 @@ impl<'s> Inference<'s> {
         if let Some(name) = schema["$ref"].as_str().and_then(|it| it.strip_prefix(DEFS)) {
             types.narrow(self.definition(name, depth));
         }
-        for part in items(&schema["allOf"]) {
+        for part in schema["allOf"].as_array().into_iter().flatten() {
             types.narrow(self.types(part, depth + 1));
         }
         for alternatives in ["anyOf", "oneOf"].iter().filter_map(|key| schema[key].as_array()) {

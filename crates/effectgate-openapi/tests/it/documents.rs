@@ -40,6 +40,7 @@ fn an_error_names_its_cause_and_its_line() {
         (r#"{"name": "a-package"}"#, "not an OpenAPI description"),
         ("{\n\"openapi\": \"3.0.0\",\n\"paths\": {", "line 3"),
         ("openapi: 3.0.0\npaths:\n  /a: b: c\n", "line 3"),
+        ("```yaml\nopenapi: 3.0.0\npaths: {}\n```", "line 1 there is a Markdown fence"),
         ("swagger: '1.2'", "version `1.2`"),
         ("openapi: 3.1.0\npaths: []", "`paths`"),
         ("openapi: 3.1.0\npaths: {$ref: paths.yaml}", "another file"),
@@ -51,13 +52,11 @@ fn an_error_names_its_cause_and_its_line() {
 
 #[test]
 fn a_faulty_operation_is_skipped_with_its_reason_and_the_rest_import() {
-    let form = |required| json!({"required": required, "content": {"multipart/form-data": {}}});
-    let cookie = |required| json!([{"name": "c", "in": "cookie", "required": required}]);
+    let header = |required| json!([{"name": "a b", "in": "header", "required": required}]);
     let using =
         |name| json!({"parameters": [{"name": "q", "in": "query", "schema": component(name)}]});
     let faulty = [
-        ("/form", json!({"requestBody": form(true)}), "multipart/form-data"),
-        ("/cookie", json!({"parameters": cookie(true)}), "a cookie"),
+        ("/header", json!({"parameters": header(true)}), "a header `a b`"),
         ("/far", using("Near"), "`far.yaml#/Far` is in another file"),
         ("/far-again", using("Loop"), "another file"),
         ("/dangling", using("Missing"), "refers to nothing"),
@@ -68,7 +67,7 @@ fn a_faulty_operation_is_skipped_with_its_reason_and_the_rest_import() {
         ("/number", json!(7), "not an object"),
     ];
     let mut document = openapi(json!({
-        "paths": {"/fine": {"post": {"requestBody": form(false), "parameters": cookie(false)}}},
+        "paths": {"/fine": {"post": {"parameters": header(false)}}},
         "x-self": {"$ref": "#/x-self"},
         "components": {"schemas": {
             "Near": {"properties": {"loop": component("Loop"), "far": component("Edge")}},
@@ -109,4 +108,14 @@ fn path_items_and_bodies_may_be_references() {
 fn a_description_can_be_shared_between_threads() {
     fn shareable<T: Send + Sync>() {}
     shareable::<Description>();
+}
+
+#[test]
+fn any_method_that_the_description_names_is_a_tool() {
+    let description = read(&openapi(json!({"paths": {"/a": {
+        "query": {},
+        "additionalOperations": {"COPY": {}, "CONNECT": {}, "A B": {}},
+    }}})));
+    let methods: Vec<_> = description.operations.iter().map(Operation::method).collect();
+    assert_eq!((methods, description.skipped.len()), (vec!["QUERY", "COPY"], 2));
 }

@@ -2,7 +2,10 @@
 
 #![cfg(test)]
 
+mod bodies;
 mod documents;
+mod files;
+mod links;
 mod properties;
 mod requests;
 mod schemas;

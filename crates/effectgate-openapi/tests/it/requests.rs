@@ -155,3 +155,44 @@ fn a_swagger_body_parameter_is_the_body() {
     assert_eq!(request.header("content-type"), Some("application/json"));
     assert_eq!(request.header("accept"), Some("application/json"));
 }
+
+#[test]
+fn a_name_that_providers_refuse_has_a_safe_spelling() {
+    let long = "n".repeat(70);
+    let names = ["$filter", "page[size]", "top", "$top", "at<", "at>", "$body", "名", &long];
+    let reading = |names: &[&str]| {
+        get("/", names.iter().map(|name| json!({"name": name, "in": "query"})).collect())
+    };
+    let operation = reading(&names);
+    let mut arguments = argument_names(&operation);
+    assert_eq!(arguments[..3], ["filter", "page_size", "top"]);
+    assert_eq!(arguments.len(), names.len());
+    assert!(arguments.iter().all(|it| it.len() <= 64 && it.is_ascii() && it != "body"));
+    assert_eq!(operation.aliases().next(), Some(("$filter", "filter")));
+    assert_eq!(target(&operation, json!({"page_size": 5})), "/?page%5Bsize%5D=5");
+
+    arguments.reverse();
+    assert_eq!(argument_names(&reading(&Vec::from_iter(names.into_iter().rev()))), arguments);
+}
+
+#[test]
+fn cookies_share_one_header_and_cannot_hold_another() {
+    let operation = get(
+        "/",
+        json!([{"name": "a", "in": "cookie"}, {"name": "b", "in": "cookie", "style": "cookie"}]),
+    );
+    let request = call(&operation, json!({"a": "x; y", "b": "1%2="})).unwrap();
+    assert_eq!(request.header("cookie"), Some("a=x%3B%20y; b=1%2="));
+    assert!(call(&operation, json!({"b": "x;c=1"})).is_err());
+    assert!(call(&operation, json!({"a": {"b": 1}})).unwrap_err().contains("another parameter"));
+}
+
+#[test]
+fn a_querystring_is_the_whole_query() {
+    let query = |offer: &str| {
+        let parameter = json!({"name": "q", "in": "querystring", "content": {offer: {}}});
+        target(&get("/", json!([parameter])), json!({"q": {"a": [1, 2]}}))
+    };
+    assert_eq!(query("application/x-www-form-urlencoded"), "/?a=1&a=2");
+    assert_eq!(query("application/json"), "/?%7B%22a%22%3A%5B1%2C2%5D%7D");
+}

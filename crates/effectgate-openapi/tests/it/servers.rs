@@ -97,3 +97,22 @@ fn the_scheme_that_is_asked_for_comes_first() {
     })));
     assert_eq!(description.security, [Scheme::Query("Key".into()), Scheme::Bearer, Scheme::Basic]);
 }
+
+#[test]
+fn a_served_description_is_the_base_of_its_servers() {
+    let location = "http://docs.test:81/api/spec.json".parse().ok();
+    let options = Options { location, ..options() };
+    let server = |document| read_with(&document, &options).server.unwrap().to_string();
+    assert_eq!(server(openapi(json!({"servers": [{"url": "v2"}]}))), "http://docs.test:81/api/v2");
+    assert_eq!(server(json!({"openapi": "3.1.0"})), "http://docs.test:81/");
+    assert_eq!(server(json!({"swagger": "2.0", "basePath": "/v1"})), "http://docs.test:81/v1");
+}
+
+#[test]
+fn the_operator_sets_server_variables() {
+    let variables = json!({"zone": {"default": "us"}, "v": {"default": "v1"}});
+    let servers = json!([{"url": "https://{zone}.shop.test/{v}", "variables": variables}]);
+    let options = Options { server_variables: [("zone".into(), "eu".into())].into(), ..options() };
+    let server = read_with(&openapi(json!({"servers": servers})), &options).server;
+    assert_eq!(server.unwrap().as_str(), "https://eu.shop.test/v1");
+}

@@ -1,0 +1,67 @@
+//! The names that parameters go by among a tool's arguments.
+
+use std::collections::HashMap;
+
+use effectgate_core::digest::Hasher;
+
+use crate::body::BODY;
+use crate::name::with_hash;
+use crate::parameter::Parameter;
+
+/// The longest name that model providers take.
+const MAX_LENGTH: usize = 64;
+
+/// Gives each parameter a name of its own that providers take, whatever the parameters' order.
+pub(crate) fn assign(parameters: &mut [Parameter]) {
+    qualify(parameters);
+    respell(parameters);
+}
+
+/// Puts its place before each name that is not one parameter's alone.
+fn qualify(parameters: &mut [Parameter]) {
+    let mut uses = count(parameters.iter().map(|parameter| parameter.name.clone()));
+    for parameter in parameters {
+        if uses[&parameter.name] > 1 {
+            parameter.argument = format!("{}_{}", parameter.place.name(), parameter.name);
+            while uses.contains_key(&parameter.argument) {
+                parameter.argument.push('_');
+            }
+            uses.insert(parameter.argument.clone(), 1);
+        }
+    }
+}
+
+/// Turns `$filter` into `filter` and `page[size]` into `page_size`. A spelling that another has too
+/// gets a hash, and a name that was safe all along never changes.
+fn respell(parameters: &mut [Parameter]) {
+    let mut uses = count(parameters.iter().map(|parameter| safe(&parameter.argument)));
+    for Parameter { argument, .. } in parameters {
+        let mut spelling = safe(argument);
+        if spelling == *argument && spelling.len() <= MAX_LENGTH {
+            continue;
+        }
+        if uses[&spelling] > 1 || spelling.len() > MAX_LENGTH {
+            while uses.contains_key(&spelling) {
+                let hasher = Hasher::new("argument name").text(argument).text(&spelling);
+                spelling = with_hash(&spelling, hasher, MAX_LENGTH);
+            }
+            uses.insert(spelling.clone(), 1);
+        }
+        *argument = spelling;
+    }
+}
+
+fn safe(name: &str) -> String {
+    let is_refused = |it: char| !it.is_ascii_alphanumeric() && !matches!(it, '_' | '-' | '.');
+    let words: Vec<_> = name.split(is_refused).filter(|word| !word.is_empty()).collect();
+    if words.is_empty() { "argument".to_owned() } else { words.join("_") }
+}
+
+/// How often each name is used, counting the body's.
+fn count(names: impl Iterator<Item = String>) -> HashMap<String, usize> {
+    let mut uses = HashMap::from([(BODY.to_owned(), 1)]);
+    for name in names {
+        *uses.entry(name).or_default() += 1;
+    }
+    uses
+}
