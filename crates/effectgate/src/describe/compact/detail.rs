@@ -3,6 +3,8 @@
 /// No limit.
 pub(super) const ALL: usize = usize::MAX;
 
+const FEW_WORDS: usize = 50;
+
 /// The limits of one view.
 #[derive(Clone, Copy)]
 pub(super) struct Detail {
@@ -32,6 +34,12 @@ impl Detail {
         essential: ALL,
         spare: 0,
     };
+
+    /// The characters of a description that is so many steps down. What is required at the top
+    /// keeps a few words for as long as every optional member has a schema.
+    pub(super) fn text_at(self, steps: usize) -> usize {
+        if steps <= 1 && self.optional == ALL { self.text.max(FEW_WORDS) } else { self.text }
+    }
 
     const fn folded(text: usize, reach: usize, values: usize) -> Self {
         Self { text, reach, values, ..Self::WHOLE }

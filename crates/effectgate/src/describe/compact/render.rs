@@ -80,7 +80,7 @@ impl Writer {
         let mut node = Node::default();
         self.kind(shape.possible_types(), &mut node)?;
         self.leave_out(&mut node, "folded", &place.path)?;
-        self.finish(shape, node)
+        self.finish(shape, place, node)
     }
 
     fn opened(&mut self, shape: &Shape<'_>, place: &Place) -> Option<Value> {
@@ -104,7 +104,7 @@ impl Writer {
             self.leave_out(&mut node, &format!("{count} alternatives"), "#1")?;
         }
         self.open.pop();
-        self.finish(shape, node)
+        self.finish(shape, place, node)
     }
 
     /// One more level of a part that is out of reach, if the spare bytes pay for it.
@@ -160,12 +160,12 @@ impl Writer {
     }
 
     /// Adds the prose: the schema's own, clipped, and then the notes.
-    fn finish(&mut self, shape: &Shape<'_>, mut node: Node) -> Option<Value> {
+    fn finish(&mut self, shape: &Shape<'_>, place: &Place, mut node: Node) -> Option<Value> {
         let prose = |keyword| shape.first(keyword)?.as_str();
-        let text = self.detail.text;
+        let text = self.detail.text_at(place.steps);
         let description = prose("description").filter(|_| text > 0);
-        // A title seldom adds to a description, but may be all that tells folded parts apart.
-        let needs_title = description.is_none() && (text > 0 || !node.notes.is_empty());
+        // A title seldom adds to a description, but may be all that tells alternatives apart.
+        let needs_title = description.is_none() && (text > 0 || place.is_alternative());
         if let Some(title) = prose("title").filter(|_| needs_title || text == ALL) {
             self.put(&mut node, "title", clip(title, text.max(SHORT)).into())?;
         }

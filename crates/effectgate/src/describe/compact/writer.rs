@@ -91,6 +91,10 @@ impl Place {
         self.nesting == 0 && self.path.is_empty()
     }
 
+    pub(super) fn is_alternative(&self) -> bool {
+        self.path.rsplit('.').next().is_some_and(|step| step.starts_with('#'))
+    }
+
     pub(super) fn inner(&self, step: Option<&str>, steps: usize) -> Self {
         let path = step.map_or_else(|| self.path.clone(), |step| join(&self.path, step));
         Self { path, steps: self.steps + steps, nesting: self.nesting + 1, skip: 0 }
