@@ -109,6 +109,13 @@ pub(crate) fn meta(result: &Value) -> &Value {
     &result["_meta"]["dev.effectgate/call"]
 }
 
+/// What a program reads of a tool's result: the JSON in its first block.
+#[track_caller]
+pub(crate) fn data(result: &Value) -> Value {
+    let block = result["content"][0]["text"].as_str().unwrap();
+    serde_json::from_str(block).unwrap_or_else(|_| panic!("no JSON in {result}"))
+}
+
 /// What the model reads of a tool's result.
 pub(crate) fn text(result: &Value) -> String {
     let blocks = result["content"].as_array().unwrap();

@@ -9,9 +9,9 @@ mod wait;
 mod wire;
 
 pub(crate) use self::client::{Answer, Client};
-pub(crate) use self::mcp::{Era, Mcp, meta, text};
+pub(crate) use self::mcp::{Era, Mcp, data, meta, text};
 pub(crate) use self::process::{Process, Run, effectgate};
-pub(crate) use self::site::{REFUND, Server, Site, refund, token};
+pub(crate) use self::site::{REFUND, Server, Site, description, refund, token};
 pub(crate) use self::upstream::{Reply, Upstream};
 pub(crate) use self::wait::eventually;
 pub(crate) use self::wire::Message;

@@ -20,6 +20,10 @@ pub(crate) fn refund(amount: u64) -> Value {
     json!({"body": {"amount": amount}})
 }
 
+pub(crate) fn description(paths: Value) -> Value {
+    json!({"openapi": "3.0.3", "info": {"title": "Shop", "version": "1"}, "paths": paths})
+}
+
 pub(crate) fn token(principal: &str) -> String {
     format!("test-token-of-{principal}-0123456789abcdef")
 }
@@ -82,6 +86,11 @@ impl Site {
         self.edit(json!({"sources": {"shop": patch}}));
     }
 
+    /// Replaces the shop's description with one of these paths.
+    pub(crate) fn describe(&self, paths: Value) {
+        self.write("shop.yaml", &description(paths).to_string());
+    }
+
     pub(crate) fn set_env(&mut self, name: &str, value: impl Into<String>) {
         self.env.push((name.to_owned(), value.into()));
     }
@@ -96,6 +105,7 @@ impl Site {
 
     /// A running gate never sees half of the file.
     pub(crate) fn write(&self, name: &str, text: &str) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path("draft"), text).unwrap();
         fs::rename(self.path("draft"), self.path(name)).unwrap();
     }

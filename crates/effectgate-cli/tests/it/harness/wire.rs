@@ -1,15 +1,18 @@
 //! Just enough HTTP/1.1, written apart from the gate's own so that nothing is retried or mended.
 
+use std::fmt;
 use std::io::{self, BufRead};
 
 use serde_json::Value;
 
 /// A request or a reply, as it came off the wire.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Message {
     /// The first line, less the protocol's version: `POST /refunds`, or `200 OK`.
     pub(crate) line: String,
     headers: Vec<(String, String)>,
+    pub(crate) bytes: Vec<u8>,
+    /// The bytes, as far as they are text.
     pub(crate) body: String,
 }
 
@@ -18,14 +21,15 @@ impl Message {
         let mut lines = reader.by_ref().lines();
         let mut next = || lines.next().unwrap_or(Err(io::ErrorKind::UnexpectedEof.into()));
         let line = next()?.replace("HTTP/1.1", "").trim().to_owned();
-        let mut message = Self { line, headers: Vec::new(), body: String::new() };
+        let mut message =
+            Self { line, headers: Vec::new(), bytes: Vec::new(), body: String::new() };
         while let Some((name, value)) = next()?.split_once(':') {
             message.headers.push((name.to_ascii_lowercase(), value.trim().to_owned()));
         }
         assert_eq!(message.header("transfer-encoding"), None, "chunks are not understood here");
         let mut body = vec![0; message.header("content-length").map_or(0, |n| n.parse().unwrap())];
         reader.read_exact(&mut body)?;
-        message.body = String::from_utf8(body).unwrap();
+        (message.body, message.bytes) = (String::from_utf8_lossy(&body).into_owned(), body);
         Ok(message)
     }
 
@@ -40,6 +44,12 @@ impl Message {
     /// The body; null if it is not JSON.
     pub(crate) fn json(&self) -> Value {
         serde_json::from_str(&self.body).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {:?} {:?}", self.line, self.headers, self.body)
     }
 }
 
