@@ -5,8 +5,10 @@
     reason = "a test fails by panicking, in its helpers too"
 )]
 
+mod corpus;
 mod hook;
 mod notifier;
+mod recall;
 mod sharing;
 mod support;
 mod tools;
