@@ -14,6 +14,7 @@ FILE = {"base64": base64.b64encode(b"\x00\xff\r\n").decode(), "filename": "a b.b
 AWKWARD = "50% & más + a=b, c?"
 REPOSITORY = {"owner": "ann", "repo": "till"}
 ACCOUNT = {"AccountSid": "AC" + "0" * 32}
+CALL = "POST /2010-04-01/Accounts/{AccountSid}/Calls.json"
 JSON, FORM = "application/json", "application/x-www-form-urlencoded"
 
 
@@ -25,7 +26,7 @@ class Api:
     # A path and a media type, then a body that is right for them and one that is wrong.
     raw: tuple
     auth: dict = field(default_factory=lambda: {"bearer": {"env": "API_TOKEN"}})
-    # The tools whose right requests Prism does not accept, and why.
+    # The tools whose right requests Prism does not accept, and what it says instead.
     misjudged: dict = field(default_factory=dict)
 
 
@@ -48,6 +49,11 @@ APIS = {
             },
         },
         raw=("/repos/ann/till/issues", JSON, b'{"title": "a"}', b'{"title": 7}'),
+        # Prism passes these requests, and then cannot make up a file to answer with.
+        misjudged=dict.fromkeys(
+            ["gitea_repo_get_raw_file", "gitea_repo_get_raw_file_or_lfs"],
+            "Cannot find serializer for application/octet-stream",
+        ),
     ),
     # OpenAPI 3.0: forms, with arrays in them.
     "twilio": Api(
@@ -59,9 +65,17 @@ APIS = {
                 "body": {
                     "To": "+15550100",
                     "Body": AWKWARD,
-                    "MediaUrl": ["https://a.example/1?x=1&y=2", "https://a.example/2"],
+                    "StatusCallback": "https://a.example/1?x=1&y=2",
                     "SmartEncoded": True,
                     "ValidityPeriod": 60,
+                },
+            },
+            CALL: {
+                **ACCOUNT,
+                "body": {
+                    "To": "+15550100",
+                    "From": "+15550101",
+                    "StatusCallbackEvent": ["ringing", "answered"],
                 },
             },
             "GET /2010-04-01/Accounts/{AccountSid}/Messages.json": {
@@ -76,6 +90,8 @@ APIS = {
             b"To=%2B15550100",
             b"To=%2B15550100&ValidityPeriod=soon",
         ),
+        # An array in a form is a repeated name by default, and Prism keeps only its last value.
+        misjudged={f"twilio:{CALL}": "StatusCallbackEvent must be array"},
     ),
     # OpenAPI 3.1: JSON, multipart with plain fields, and parameters in headers.
     "discourse": Api(
@@ -125,4 +141,6 @@ def test_prism_accepts_every_example_and_the_richer_calls(gate, prism, corpus, n
     refused = {tool: why for tool, why in verdicts.items() if why}
     assert {tool: why for tool, why in refused.items() if tool not in api.misjudged} == {}
     assert refused.keys() == api.misjudged.keys(), "an exception is no longer needed"
+    for tool, words in api.misjudged.items():
+        assert words in refused[tool]
     print(f"Prism accepted {len(calls) - len(refused)} of {len(calls)} requests for {name}")
