@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use effectgate_core::error::Error;
+use effectgate_core::error::{Code, Error};
 use effectgate_core::http::HttpRequest;
 use http::header::USER_AGENT;
 use http::{HeaderValue, Response};
@@ -71,7 +71,14 @@ impl PlainClient {
     }
 
     async fn exchange(&self, request: &HttpRequest, limits: Limits) -> Result<Reply, PlainError> {
-        let not_sent = |error: Error| PlainError { maybe_sent: false, message: error.message };
+        let not_sent = |Error { code, message, .. }| {
+            let cure = if code == Code::AddressRefused {
+                " (a private one needs `allow_private: true`)"
+            } else {
+                ""
+            };
+            PlainError { maybe_sent: false, message: message + cure }
+        };
         let mut wire = to_wire(request, None).map_err(not_sent)?;
         wire.headers_mut().insert(USER_AGENT, HeaderValue::from_static(crate::USER_AGENT));
         let connection =

@@ -90,7 +90,11 @@ impl Overrides {
                 fixed: won.fixed,
                 failed_when: won.failed_when.or(next.failed_when),
                 unknown_when: won.unknown_when.or(next.unknown_when),
-                suppress: won.suppress.or(next.suppress),
+                suppress: match (won.suppress, next.suppress) {
+                    // Naming one more secret must not reveal the others. Only an empty list does that.
+                    (Some(own), Some(more)) if !own.is_empty() => Some([own, more].concat()),
+                    (own, more) => own.or(more),
+                },
                 next: won.next.or(next.next),
             }
         })
