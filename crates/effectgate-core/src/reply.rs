@@ -5,6 +5,7 @@ pub use serde_json_path::JsonPath;
 
 use crate::call::CallResult;
 use crate::expression::{Bindings, Expression, Variable};
+use crate::http::is_json;
 use crate::outcome::Outcome;
 use crate::secret::REDACTED;
 use crate::tool::Effect;
@@ -48,7 +49,24 @@ impl ReplyRules {
                 .zip(bindings.as_ref())
                 .is_some_and(|(when, it)| when.holds(it) == Ok(true))
         };
+        let is_unread = result.truncated
+            || (result.body.is_string()
+                && result.headers.get("content-type").and_then(Value::as_str).is_some_and(is_json));
         self.suppress(result);
+        if is_unread && bindings.is_some() {
+            let warning =
+                "The body could not be read, so it was not checked for a failure inside it.";
+            result.note = Some(
+                result
+                    .note
+                    .take()
+                    .into_iter()
+                    .chain([warning.to_owned()])
+                    .collect::<Vec<_>>()
+                    .join(" "),
+            );
+        }
+
         match (holds(&self.unknown_when), holds(&self.failed_when)) {
             (false, false) => outcome,
             (doubt, _) => outcome.overruled(effect, !doubt),
@@ -60,7 +78,9 @@ impl ReplyRules {
             return;
         }
         // Text and bytes could hold the secret anywhere, as could JSON that was too odd to parse.
-        if result.body.is_string() || result.body.get("base64").is_some() {
+        if result.body.is_string()
+            || result.body.as_object().is_some_and(|it| it.keys().eq(["base64", "media_type"]))
+        {
             (result.body, result.truncated) = (Value::Null, true);
             result.note = Some(
                 "The body is withheld: it may hold a secret, and is not JSON in which to find it."

@@ -14,6 +14,11 @@ pub enum ImportError {
     /// The file starts as gzip does, but cannot be unpacked.
     #[error("it is not valid gzip: {0}; fetch it again")]
     Gzip(String),
+    /// The YAML is beyond a limit on what it may expand to.
+    #[error(
+        "its YAML nests too deep, or its aliases expand to too much; use `$ref`s in their place, or convert it to JSON"
+    )]
+    Explosion,
     /// The file is not text.
     #[error(transparent)]
     NotText(#[from] NotText),

@@ -50,7 +50,7 @@ impl Kind {
         let essence = essence(offer);
         let is_text_format = |word| TEXT_FORMATS.contains(&word);
         match essence.split_once('/').unwrap_or_default() {
-            _ if is_json(offer) => Self::Json,
+            _ if is_json(offer) || essence == "json" => Self::Json,
             ("*" | "application", "*") => Self::Json,
             _ if essence == FORM => Self::Form,
             ("multipart", _) => Self::Multipart,

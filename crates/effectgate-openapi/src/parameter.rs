@@ -155,6 +155,7 @@ pub(crate) fn read<'d>(
     template: &mut Template,
     library: &mut Library<'d>,
 ) -> Result<Vec<Parameter>, Unusable> {
+    declared.iter().filter(|it| it.place == Place::Path).for_each(|it| template.adopt(&it.name));
     let in_query = declared.iter().filter(|it| it.place == Place::Query);
     template.leave_to_parameters(&in_query.map(|it| it.name.as_str()).collect());
     let fixed: HashSet<_> = template.query_names().collect();

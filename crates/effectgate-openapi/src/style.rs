@@ -94,7 +94,9 @@ impl Style {
 
     /// The style that a parameter declares. One that is not allowed in its place counts as none.
     pub(crate) fn read(version: Version, place: Place, parameter: Node<'_>) -> Self {
-        let swagger = version == Version::Swagger;
+        // Descriptions that were converted by hand keep Swagger's word for it.
+        let swagger = version == Version::Swagger
+            || (parameter.find("collectionFormat").is_some() && parameter.find("style").is_none());
         let name = parameter.get(if swagger { "collectionFormat" } else { "style" }).text();
         let layout = match (place, name) {
             (Place::Path, "label") => Layout::Label,

@@ -43,6 +43,16 @@ impl Template {
         })
     }
 
+    /// Takes a segment `:name`, as web frameworks write it, for the variable of that name.
+    pub(crate) fn adopt(&mut self, name: &str) {
+        for Part(pieces) in &mut self.segments {
+            if matches!(pieces.as_slice(), [Piece::Text(text)] if text.strip_prefix(':') == Some(name))
+            {
+                *pieces = vec![Piece::Variable(name.to_owned())];
+            }
+        }
+    }
+
     pub(crate) fn variables(&self) -> impl Iterator<Item = &str> {
         self.segments.iter().chain(&self.query).flat_map(Part::variables)
     }

@@ -26,6 +26,20 @@ impl Fixed {
         .is_some()
     }
 
+    /// Refuses what an agent gave here, in any letter case.
+    pub(super) fn refuse(&self, arguments: &Value) -> Option<Fault> {
+        let is_given = self.path.iter().try_fold(arguments, |within, name| {
+            within
+                .as_object()?
+                .iter()
+                .find(|(key, _)| {
+                    key.split('[').next().is_some_and(|stem| stem.eq_ignore_ascii_case(name))
+                })
+                .map(|(_, member)| member)
+        });
+        is_given.map(|_| Fault::new(self.path.join("."), "unknown argument; leave it out"))
+    }
+
     /// Puts the value in its place, which must be free.
     pub fn insert(&self, arguments: &mut Value) -> Result<(), Fault> {
         let Some((last, parents)) = self.path.split_last() else { return Ok(()) };

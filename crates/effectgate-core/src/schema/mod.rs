@@ -26,19 +26,37 @@ const MAX_FAULTS: usize = 10;
 pub struct InputSchema {
     document: Value,
     fixed: Vec<Fixed>,
+    /// Places that an agent must leave empty, though nothing is put there.
+    barred: Vec<Fixed>,
     validator: OnceLock<Result<Validator, String>>,
 }
 
 impl InputSchema {
     /// Wraps a schema, without compiling it.
     pub fn new(document: Value) -> Self {
-        Self { document, fixed: Vec::new(), validator: OnceLock::new() }
+        Self { document, fixed: Vec::new(), barred: Vec::new(), validator: OnceLock::new() }
     }
 
     /// Has these arguments set by the gate, and refused from an agent.
     #[must_use]
     pub fn with_fixed(self, fixed: Vec<Fixed>) -> Self {
         Self { fixed, ..self }
+    }
+
+    /// Refuses what an agent could use to get round these fixed arguments in an open body: each of them
+    /// where it is not declared, and a member named like a fixed parameter.
+    #[must_use]
+    pub fn guarding(self, fixed: &[Fixed]) -> Self {
+        let in_body = fixed.iter().filter(|it| it.path.len() == 1).map(|it| Fixed {
+            path: [&["body".to_owned()], &it.path[..]].concat(),
+            value: Value::Null,
+        });
+        let barred = fixed
+            .iter()
+            .cloned()
+            .chain(in_body)
+            .filter(|place| !place.is_declared_by(&self.document));
+        Self { barred: barred.collect(), ..self }
     }
 
     /// The schema as agents see it, without the fixed arguments.
@@ -78,6 +96,7 @@ impl InputSchema {
         };
         check(&arguments)?;
         let mut faults = normalise::normalise(&self.document, &mut arguments);
+        faults.extend(self.barred.iter().filter_map(|place| place.refuse(&arguments)));
         faults.extend(self.fixed.iter().filter_map(|fixed| fixed.insert(&mut arguments).err()));
         // Text that was parsed just now may have made it deeper.
         check(&arguments)?;

@@ -104,6 +104,21 @@ fn a_fixed_argument_is_set_hidden_and_refused_from_the_agent() {
 }
 
 #[test]
+fn an_open_body_is_no_way_round_a_fixed_argument() {
+    let fixed = [vec!["dry_run"], vec!["body", "channel"]].map(|path| Fixed {
+        path: path.into_iter().map(String::from).collect(),
+        value: json!(true),
+    });
+    let accepts = |name: &str| {
+        refund().guarding(&fixed).accept(json!({"body": {"amount": 1, name: "x"}})).is_ok()
+    };
+    assert_eq!(
+        ["colour", "dry_run", "Channel", "channel[]"].map(accepts),
+        [true, false, false, false]
+    );
+}
+
+#[test]
 fn faults_stay_short_however_much_is_wrong() {
     let lines = vec![json!({"amount": "x".repeat(5000)}); 100];
     let faults = faults(json!({"body": {"amount": 1, "lines": lines}}));

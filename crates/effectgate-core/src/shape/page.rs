@@ -26,19 +26,17 @@ pub(super) fn cut(body: &mut Value, shape: &Shape, budget: usize) -> Cut {
             .map(|(_, path)| path)
             .or_else(|| body.is_string().then(Vec::new))
     };
-    let path = match (shape.limit, too_big) {
-        (None, false) if shape.offset == 0 => None,
-        (_, false) => main_list(),
-        (Some(_), true) => main_list().or_else(|| Some(heaviest(body))),
-        (None, true) => Some(heaviest(body)),
+    let path = match too_big {
+        true => Some(bulk(body)),
+        false => main_list().filter(|_| shape.offset > 0 || shape.limit.is_some()),
     };
     let Some(path) = path else { return Cut::default() };
 
-    let bulk = place(body, &path).take();
+    let whole = place(body, &path).take();
     let mut pruned = too_big && prune(body, budget / 2);
     let budget = budget.saturating_sub(size(body) + size(&path) + 2 * path.len());
     let (offset, limit) = (shape.offset, shape.limit.unwrap_or(usize::MAX));
-    let (part, count, total) = match bulk {
+    let (part, count, total) = match whole {
         Value::String(text) => {
             let wanted: String = text.chars().skip(offset).take(limit).collect();
             let part = fitting_prefix(&wanted, budget.max(8));
@@ -126,6 +124,12 @@ fn longest_list(value: &Value, depth: usize) -> Option<(usize, Vec<String>)> {
         }
         _ => None,
     }
+}
+
+/// What makes a body too large: its largest list, if that is a good part of it.
+fn bulk(body: &Value) -> Vec<String> {
+    let list = longest_list(body, MAX_DEPTH).filter(|(weight, _)| weight * 3 > size(body));
+    list.map_or_else(|| heaviest(body), |(_, path)| path)
 }
 
 /// The path along which each member is most of its object. It ends at a list, a text, or an object

@@ -38,7 +38,7 @@ pub(super) fn project(body: &mut Value, fields: &[String]) -> Option<String> {
         count => format!(" or {count} more of `fields`"),
     };
     Some(format!(
-        "Nothing matches `{first}`{others}; paths start at the body: {}",
+        "Nothing matches `{first}`{others}; paths start at the body, and may all pick only the same item of a list: {}",
         suggest(&first, names.iter().map(String::as_str))
     ))
 }

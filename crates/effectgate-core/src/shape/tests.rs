@@ -106,6 +106,16 @@ fn the_pages_of_a_large_list_text_or_map_add_up_to_it() {
 }
 
 #[test]
+fn a_limit_does_not_change_what_is_paged() {
+    let body = json!({"tags": ["a", "b"], "text": "x".repeat(20_000)});
+    assert_eq!(
+        [None, Some(10)]
+            .map(|limit| shaped(&body, &[], 3000, limit, Some(4000)).page.unwrap().path),
+        ["text"; 2]
+    );
+}
+
+#[test]
 fn one_huge_item_keeps_its_small_fields_and_its_text_can_still_be_had() {
     let body = json!({"items": [{"id": 7, "text": "x".repeat(20_000)}, {"id": 8}]});
     let first = shaped(&body, &[], 0, None, Some(4000));

@@ -61,6 +61,11 @@ impl Fields {
             if self.is_withheld(name) {
                 return Err(fault(argument, name, "the gate sends the credential; leave it out"));
             }
+            if stem(name) != name && object.contains_key(stem(name)) {
+                let why =
+                    format!("many servers would read this as `{}`, which is given too", stem(name));
+                return Err(fault(argument, name, why));
+            }
             if let Some(key) = self.impostor(name, member, object) {
                 let why = format!("cannot have a member `{key}`, which is another field");
                 return Err(fault(argument, name, why));

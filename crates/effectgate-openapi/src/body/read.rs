@@ -41,7 +41,9 @@ impl<'d> BodyReader<'_, 'd> {
                 let offers = consumes().into_iter().map(|offer| (offer, body.object)).collect();
                 self.best(body.object, offers)
             }
-            None if !fields.is_empty() => self.form_data(&fields, &consumes()).map(Some),
+            None if !fields.is_empty() && operation.find("requestBody").is_none() => {
+                self.form_data(&fields, &consumes()).map(Some)
+            }
             None => {
                 let body = self.document.resolve(operation.get("requestBody"))?;
                 if !body.is_object() {

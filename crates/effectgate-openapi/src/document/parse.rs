@@ -67,7 +67,10 @@ fn parse_text(text: &str) -> Result<Tree, ImportError> {
             _ => yaml(text).map_err(|_| syntax("JSON", &error)),
         })
     } else {
-        yaml(text).map_err(|error| syntax("YAML", &error))
+        yaml(text).map_err(|error| match error.budget_breach() {
+            Some(_) => ImportError::Explosion,
+            None => syntax("YAML", &error),
+        })
     }
 }
 
@@ -129,7 +132,7 @@ mod tests {
         for level in 1..40 {
             text += &format!("l{level}: &l{level} [*l{0}, *l{0}]\n", level - 1);
         }
-        assert!(matches!(parse(text.as_bytes()), Err(ImportError::Syntax { .. })));
+        assert!(matches!(parse(text.as_bytes()), Err(ImportError::Explosion)));
     }
 
     #[test]

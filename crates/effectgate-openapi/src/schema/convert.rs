@@ -146,9 +146,15 @@ impl<'d> Converter<'d, '_> {
         if let Some(Value::Object(properties)) = schema.get_mut("properties") {
             properties.retain(|name, _| !is_withheld(name));
         }
+        // A closed object that requires a name which it does not have would accept nothing.
+        let is_closed = schema.get("additionalProperties") == Some(&Value::Bool(false))
+            && !schema.contains_key("patternProperties");
+        let is_impossible = |name: &str| is_closed && source.get("properties").find(name).is_none();
         if let Some(Value::Array(required)) = schema.get_mut("required") {
             required.retain(|it| {
-                it.as_str().is_some_and(|it| !is_withheld(it) && !shape.is_read_only(it))
+                it.as_str().is_some_and(|it| {
+                    !is_withheld(it) && !shape.is_read_only(it) && !is_impossible(it)
+                })
             });
             if required.is_empty() {
                 schema.shift_remove("required");

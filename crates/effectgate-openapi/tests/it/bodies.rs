@@ -144,3 +144,32 @@ fn a_form_that_can_hold_nothing_is_no_argument() {
     let operation = first(&openapi(json!({"paths": {"/": {"get": {"requestBody": body}}}})));
     assert!(argument_names(&operation).is_empty());
 }
+
+#[test]
+fn a_bracketed_name_cannot_pose_as_a_field_that_is_given() {
+    let operation = taking(json!({FORM: {}}));
+    assert!(
+        send(&operation, json!({"amount": 1, "amount[]": 999}))
+            .unwrap_err()
+            .starts_with("body.amount[]:")
+    );
+    assert_eq!(text(&operation, json!({"a[x]": 1, "a[y]": 2})), "a%5Bx%5D=1&a%5By%5D=2");
+}
+
+#[test]
+fn leftovers_from_swagger_and_web_frameworks_are_read_as_they_were_meant() {
+    let operation = first(&openapi(json!({"paths": {"/users/:id": {"post": {
+        "parameters": [
+            {"name": "id", "in": "path"},
+            {"name": "ids", "in": "query", "collectionFormat": "csv"},
+            {"name": "old", "in": "formData"},
+        ],
+        "requestBody": {"content": {"json": {"schema": {"additionalProperties": false, "required": ["gone"], "properties": {"a": {}}}}}},
+    }}}})));
+    let request = call(&operation, json!({"id": 5, "ids": [1, 2], "body": {"a": 1}})).unwrap();
+    assert_eq!(request.url, "https://shop.test/users/5?ids=1,2");
+    assert_eq!(
+        (request.header("content-type"), &request.body[..]),
+        (Some("application/json"), &br#"{"a":1}"#[..])
+    );
+}

@@ -21,6 +21,8 @@ const LIMITS: Limits = Limits { timeout: Duration::from_secs(60), max_body: MAX_
 pub(crate) struct Reach {
     /// The folder under which it may refer to files, if not its own.
     pub(crate) root: Option<PathBuf>,
+    /// The gate's own files and folders, which may well lie under that.
+    pub(crate) private: Vec<PathBuf>,
     /// It may refer to URLs.
     pub(crate) remote: bool,
     pub(crate) guard: Guard,
@@ -116,6 +118,14 @@ impl Reach {
                     .map_err(|why| format!("`references.root`: {why}"))?;
                 match path.canonicalize().map_err(|why| why.to_string())? {
                     path if !path.starts_with(root) => Err(outside.into()),
+                    path if self
+                        .private
+                        .iter()
+                        .flat_map(|own| own.canonicalize())
+                        .any(|own| path.starts_with(own)) =>
+                    {
+                        Err("it is the gate's own configuration, data or secret".into())
+                    }
                     path if !path.is_file() => Err("it is not a file".into()),
                     path => read_file(&path, MAX_BYTES as u64).map_err(|why| why.to_string()),
                 }

@@ -120,7 +120,9 @@ impl Entry {
             .flat_map(|tuning| &tuning.fixed)
             .filter(|fixed| fixed.is_declared_by(&document));
         let fixed = fixed.cloned().collect();
-        InputSchema::new(document).with_fixed(fixed)
+        InputSchema::new(document)
+            .with_fixed(fixed)
+            .guarding(self.tuning.as_ref().map_or(&[], |tuning| &tuning.fixed))
     }
 
     fn definition(&self) -> &Definition {

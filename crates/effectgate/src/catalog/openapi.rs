@@ -153,6 +153,7 @@ fn import(
 
     let reach = Reach {
         root: entry.references.root.as_ref().map(|root| config.folder.join(root)),
+        private: config.own_files(),
         remote: entry.references.remote,
         guard: settings.guard.clone(),
         copies: Some(config.data().join("descriptions")),

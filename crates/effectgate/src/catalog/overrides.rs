@@ -56,7 +56,8 @@ impl Overrides {
                     let schema = operation.input_schema();
                     fixed(name, value)
                         .into_iter()
-                        .all(|fixed| respelled(fixed, operation).is_declared_by(&schema))
+                        .flat_map(|fixed| respelled(fixed, operation))
+                        .all(|fixed| fixed.is_declared_by(&schema))
                 };
                 if matching().next().is_some() && !matching().any(declares) {
                     let cure = "`effectgate describe` shows the arguments, and one inside the body is `body.NAME`";
@@ -77,7 +78,7 @@ impl Overrides {
         let matching =
             self.0.iter().filter(|(selector, _)| names.iter().any(|name| selector.selects(name)));
         matching.map(|(_, next)| next.clone()).fold(Chosen::default(), |mut won, next| {
-            for fixed in next.fixed.into_iter().map(|fixed| respelled(fixed, operation)) {
+            for fixed in next.fixed.into_iter().flat_map(|fixed| respelled(fixed, operation)) {
                 if won.fixed.iter().all(|earlier| earlier.path != fixed.path) {
                     won.fixed.push(fixed);
                 }
@@ -167,14 +168,13 @@ fn fixed(name: &Spanned<String>, value: &Value) -> Vec<Fixed> {
     }
 }
 
-/// The operator may name a parameter as the description does.
-fn respelled(mut fixed: Fixed, operation: &Operation) -> Fixed {
-    if let Some(name) = fixed.path.first_mut()
-        && let Some((_, advertised)) = operation.aliases().find(|(own, _)| own == name)
-    {
-        advertised.clone_into(name);
-    }
-    fixed
+/// The operator may name a parameter as the description does, which means it in every place.
+fn respelled(fixed: Fixed, operation: &Operation) -> Vec<Fixed> {
+    let meant = operation.parameters().filter(|parameter| fixed.path == [parameter.name]);
+    let meant: Vec<_> = meant
+        .map(|parameter| Fixed { path: vec![parameter.argument.to_owned()], ..fixed.clone() })
+        .collect();
+    if meant.is_empty() { vec![fixed] } else { meant }
 }
 
 fn no_such_operation(

@@ -73,6 +73,19 @@ impl Config {
         }
     }
 
+    /// This file, the data folder, and every file that is named as a secret.
+    pub(crate) fn own_files(&self) -> Vec<PathBuf> {
+        let (mut files, mut within) = (vec![self.data()], vec![&self.plain]);
+        files.extend(
+            self.path.as_deref().and_then(Path::file_name).map(|name| self.folder.join(name)),
+        );
+        while let Some(value) = within.pop() {
+            files.extend(value["file"].as_str().map(|file| self.folder.join(file)));
+            within.extend(value.as_object().into_iter().flat_map(|members| members.values()));
+        }
+        files
+    }
+
     /// An error at the line of `value`.
     pub(crate) fn error<T>(&self, value: &Spanned<T>, message: impl Into<String>) -> SetupError {
         SetupError::in_file(self.path.as_deref(), Some(value.referenced.line()), message.into())

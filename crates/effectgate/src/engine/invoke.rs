@@ -67,6 +67,15 @@ impl Engine {
             }
         }
 
+        if proposal.effect() == Effect::Write && request.shape.offset > 0 {
+            let hint = "Nothing was sent. Get further pages by the earlier call's id: on MCP, with gate_wait.";
+            return Err(with_hint(
+                Code::BadRequest,
+                "`offset` asks for a later page, but this would be a new write",
+                hint,
+            ));
+        }
+
         let ruling = self.decide(caller, tool, proposal.arguments()).await;
         let draft = Draft {
             id: id_from_bits(Uuid::now_v7().as_u128()),
