@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use effectgate::{CallId, State, Verdict};
+use effectgate::{CallId, Role, State, Verdict};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 /// A gate between AI agents and what they can change.
@@ -132,6 +132,69 @@ pub(crate) enum Verb {
         /// `happened` or `did_not_happen`
         #[arg(value_parser = word::<Verdict>)]
         outcome: Verdict,
+    },
+    /// Add and list tenants
+    #[command(subcommand)]
+    Tenant(TenantVerb),
+    /// Make, list and end agents' and approvers' tokens
+    #[command(subcommand)]
+    Token(TokenVerb),
+    /// Make this configuration the active one, for every node on the database
+    Activate,
+    /// Copy the database to a new file, while gates go on using it
+    Backup { file: PathBuf },
+    /// Put a backup in the database's place, and hold writes until they are released
+    Restore {
+        /// A file that `backup` wrote
+        #[arg(required_unless_present = "release")]
+        file: Option<PathBuf>,
+        /// Remove the calls that the database has now
+        #[arg(long)]
+        replace: bool,
+        /// Let writes go out again, after a restore
+        #[arg(long, conflicts_with_all = ["file", "replace"])]
+        release: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum TenantVerb {
+    /// Add a tenant. It has every source whose `tenants` match its name
+    Add { name: String },
+    /// List the tenants
+    List,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum TokenVerb {
+    /// Make a token, and print it this once
+    Create {
+        /// `agent`, `approver` or `admin`
+        #[arg(value_parser = word::<Role>)]
+        role: Role,
+        /// Its holder. An agent has the settings of the configured agent of this name, or else of `local`
+        name: String,
+        /// The holder's tenant [default: your own, or `default`]
+        #[arg(long)]
+        tenant: Option<String>,
+        /// For how long it works [default: until it is revoked]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        ttl: Option<Duration>,
+    },
+    /// List the tokens that were made so
+    List,
+    /// Have a token stop working, perhaps once its holder has had time to move to a new one
+    Expire {
+        /// The token's id
+        id: String,
+        /// After this long
+        #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = duration)]
+        after: Duration,
+    },
+    /// Revoke a token
+    Revoke {
+        /// The token's id
+        id: String,
     },
 }
 

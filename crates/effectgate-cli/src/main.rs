@@ -30,6 +30,9 @@ fn main() -> ExitCode {
         .with_target(false)
         .init();
 
+    // Each call under way takes two descriptors, and the usual soft limit is a mere 1,024.
+    let _ = rlimit::increase_nofile_limit(65_536);
+
     let outcome = tokio::runtime::Runtime::new().map_err(Failure::usage).and_then(|runtime| {
         let outcome = runtime.block_on(verbs::run(cli));
         // A read of standard input would otherwise keep the process alive.

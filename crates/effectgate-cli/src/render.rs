@@ -105,9 +105,17 @@ pub(crate) fn call(call: &Call) -> String {
         }
         _ => {}
     }
-    facts.extend(
-        call.resolution.iter().map(|it| ("resolved", format!("{} by {}", it.outcome, it.by))),
-    );
+    facts.extend(call.resolution.iter().map(|it| {
+        (
+            "resolved",
+            format!(
+                "{} by {}: {}",
+                it.outcome,
+                it.by,
+                it.reason.as_deref().unwrap_or("no reason given")
+            ),
+        )
+    }));
     // A reason may be an agent's, so it gets no lines of its own to forge.
     facts.extend(
         call.error.iter().flat_map(|it| {

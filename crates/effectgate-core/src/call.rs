@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::error::{Error, no_such_call};
 use crate::http::RequestView;
-use crate::ledger::Record;
+use crate::ledger::{Record, Role};
 use crate::tool::display_as_serialized;
 
 /// The record of one intent, and of what became of it.
@@ -32,7 +32,7 @@ pub struct Call {
     pub created_at: Timestamp,
     /// Present if it was held for a person.
     pub approval: Option<Approval>,
-    /// Present if a person settled its unknown outcome.
+    /// Present if its outcome was unknown, and has been settled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resolution: Option<Resolution>,
     /// The normalised arguments. Only approvers are shown them.
@@ -178,7 +178,7 @@ pub struct Approval {
     pub decided_by: Vec<String>,
 }
 
-/// A person's verdict on a call with an unknown outcome.
+/// A verdict on a call with an unknown outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -189,13 +189,30 @@ pub enum Verdict {
     DidNotHappen,
 }
 
+/// What a verdict rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Evidence {
+    /// A person's word.
+    Person,
+    /// A lookup found the call's effect.
+    Lookup,
+    /// The resource is as the call would leave it. That does not prove that the call did it.
+    StateObserved,
+    /// A lookup found no trace of the call, well after it could last have arrived. It is an inference.
+    Absence,
+}
+
 /// Who settled an unknown outcome, and how.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Resolution {
     /// The verdict.
     pub outcome: Verdict,
-    /// Who gave it.
+    /// What it rests on.
+    pub evidence: Evidence,
+    /// Who gave it: an approver, or `gate`.
     pub by: String,
     /// How they know.
     pub reason: Option<String>,
@@ -270,4 +287,4 @@ pub enum ResultKind {
     Value,
 }
 
-display_as_serialized!(State, Delivery, Verdict);
+display_as_serialized!(State, Delivery, Verdict, Evidence, Role);

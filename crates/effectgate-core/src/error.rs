@@ -75,7 +75,7 @@ pub enum Code {
     Expired,
     /// The call was withdrawn. Nothing was sent.
     Cancelled,
-    /// A person found that a call with an unknown outcome had no effect.
+    /// A person, or a lookup, found that a call with an unknown outcome had no effect.
     DidNotHappen,
 }
 

@@ -6,7 +6,7 @@ use std::thread;
 
 use cel::common::ast::{EntryExpr, Expr, IdedExpr};
 use cel::objects::{Key, Map};
-use cel::{Context, Env, extensions};
+use cel::{Context, Env, ExecutionError, extensions};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -102,20 +102,33 @@ impl Expression {
         }
     }
 
-    /// Evaluates an expression that gives something that JSON can hold.
-    pub fn json(&self, bindings: &Bindings) -> Result<Value, String> {
-        from_cel(&self.evaluate(bindings)?)
-            .ok_or_else(|| "it gave a value that JSON cannot hold".to_owned())
+    /// Evaluates an expression that gives JSON. It gives none for null, and where it reads something
+    /// that is absent.
+    pub fn json(&self, bindings: &Bindings) -> Result<Option<Value>, String> {
+        match bindings.0.resolve(&self.tree) {
+            Ok(cel::Value::Null) | Err(ExecutionError::NoSuchKey(_)) => Ok(None),
+            Ok(value) => from_cel(&value)
+                .map(Some)
+                .ok_or_else(|| "it gave a value that JSON cannot hold".to_owned()),
+            Err(error) => Err(explain(&error)),
+        }
     }
 
     fn evaluate(&self, bindings: &Bindings) -> Result<cel::Value, String> {
-        use cel::ExecutionError::{NoSuchKey, NoSuchOverload, UndeclaredReference};
-        bindings.0.resolve(&self.tree).map_err(|error| match error {
-            NoSuchKey(key) => format!("there is no `{}`; test for it with has()", clip(&key, 40)),
-            NoSuchOverload(_) | UndeclaredReference(_) => error.to_string(),
-            // The others quote values, which must stay out of logs and audit entries.
-            _ => "an operator or function could not take its values".to_owned(),
-        })
+        bindings.0.resolve(&self.tree).map_err(|error| explain(&error))
+    }
+}
+
+fn explain(error: &ExecutionError) -> String {
+    match error {
+        ExecutionError::NoSuchKey(key) => {
+            format!("there is no `{}`; test for it with has()", clip(key, 40))
+        }
+        ExecutionError::NoSuchOverload(_) | ExecutionError::UndeclaredReference(_) => {
+            error.to_string()
+        }
+        // The others quote values, which must stay out of logs and audit entries.
+        _ => "an operator or function could not take its values".to_owned(),
     }
 }
 

@@ -9,6 +9,7 @@ pub mod expression;
 pub mod http;
 pub mod json;
 pub mod ledger;
+pub mod lookup;
 pub mod outcome;
 pub mod policy;
 pub mod proposal;

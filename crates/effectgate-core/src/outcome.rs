@@ -122,8 +122,8 @@ impl Outcome {
                 Self::new(State::Failed, delivery, Some(Error { retryable: true, ..cause }), result)
             }
             Effect::Write => {
-                let hint = "It may or may not have happened. Do not repeat it: check with a read, or have a \
-                            person check and resolve the call.";
+                let hint = "It may or may not have happened. Do not repeat it. Wait for the call: the gate \
+                            looks it up where it can, and otherwise a person must check and resolve it.";
                 Self::new(
                     State::Unknown,
                     delivery,
@@ -142,6 +142,18 @@ impl Outcome {
     ) -> Self {
         Self { ending: Ending { state, delivery, error }, result }
     }
+}
+
+/// The result of a call whose reply was lost, from what a lookup found.
+pub fn found_result(kind: ResultKind, body: Value) -> CallResult {
+    let result = result_of(kind, json::check(&body).map(|()| body).map_err(|why| why.to_string()));
+    let note = "The call's own reply was lost or was an error. A later lookup showed that it had its effect.";
+    CallResult { note: result.note.or_else(|| Some(note.to_owned())), ..result }
+}
+
+/// What stands for a result that is no longer kept.
+pub fn forgotten_result(kind: ResultKind) -> CallResult {
+    result_of(kind, Err("it is older than the gate's retention".to_owned()))
 }
 
 fn result_of(kind: ResultKind, body: Result<Value, String>) -> CallResult {

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::call::CallId;
 use crate::digest::{Digest, Hasher};
 use crate::http::HttpRequest;
 use crate::policy::{Agent, ToolPolicy};
@@ -14,6 +15,7 @@ use crate::tool::Effect;
 pub struct Proposal {
     tenant: String,
     agent: String,
+    key: CallId,
     effect: Effect,
     arguments: Value,
     request: Option<HttpRequest>,
@@ -21,21 +23,32 @@ pub struct Proposal {
     digest: Digest,
 }
 
+/// What a [`Proposal`] is made of.
+pub struct Contents<'a> {
+    /// Covers all else that an approval is bound to: the tool's schema, and its credential's reference.
+    pub definition: Digest,
+    /// See [`Proposal::key`].
+    pub key: CallId,
+    /// What the agent gave, if the gate has added to that.
+    pub given: Option<&'a Value>,
+    /// The normalised arguments.
+    pub arguments: Value,
+    /// The request that was made of them, with its stamp.
+    pub request: Option<HttpRequest>,
+}
+
 impl Proposal {
-    /// `definition` covers all else that the approval is bound to: the tool's schema, and the
-    /// reference of the credential that it uses.
-    pub fn new(
-        agent: &Agent,
-        tool: &ToolPolicy,
-        definition: Digest,
-        arguments: Value,
-        request: Option<HttpRequest>,
-    ) -> Self {
+    /// Freezes what `agent` asks of `tool`.
+    pub fn new(agent: &Agent, tool: &ToolPolicy, contents: Contents<'_>) -> Self {
+        let Contents { definition, key, given, arguments, request } = contents;
         let intent =
             Hasher::new("fingerprint").text(&agent.tenant).text(&agent.name).text(&tool.name);
-        let fingerprint = intent.json(&arguments).finish();
+        let fingerprint = intent.json(given.unwrap_or(&arguments)).finish();
 
         let mut digest = Hasher::new("call").digest(fingerprint).digest(definition);
+        if given.is_some() {
+            digest = digest.json(&arguments);
+        }
         if let Some(HttpRequest { method, url, headers, body }) = &request {
             digest = digest.text(method).text(url).bytes(body);
             for (name, value) in headers {
@@ -46,6 +59,7 @@ impl Proposal {
         Self {
             tenant,
             agent,
+            key,
             effect: tool.effect,
             arguments,
             request,
@@ -62,6 +76,12 @@ impl Proposal {
     /// The agent.
     pub fn agent(&self) -> &str {
         &self.agent
+    }
+
+    /// The idempotency key and stamp that go upstream: the call's own id, or that of the call which
+    /// it makes up for.
+    pub fn key(&self) -> CallId {
+        self.key
     }
 
     /// Whether it may change anything.

@@ -17,13 +17,15 @@ pub const REPLY_VARIABLES: &[Variable] = &[
 ];
 
 /// The values of [`REPLY_VARIABLES`].
-pub fn bindings(
-    arguments: &Value,
+pub fn bindings(arguments: &Value, result: &CallResult) -> Bindings {
+    with_result(Bindings::default().with("args", arguments), result)
+}
+
+pub(crate) fn with_result(
+    bindings: Bindings,
     CallResult { status, headers, body, .. }: &CallResult,
 ) -> Bindings {
-    Bindings::default()
-        .with("args", arguments)
-        .with("result", &json!({"status": status, "headers": headers, "body": body}))
+    bindings.with("result", &json!({"status": status, "headers": headers, "body": body}))
 }
 
 /// The rules for one tool. The default leaves replies as they are.
@@ -73,7 +75,8 @@ impl ReplyRules {
         }
     }
 
-    fn suppress(&self, result: &mut CallResult) {
+    /// Removes the secret parts of a result.
+    pub fn suppress(&self, result: &mut CallResult) {
         if self.suppress.is_empty() || result.body.is_null() {
             return;
         }

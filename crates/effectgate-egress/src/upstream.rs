@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use effectgate_core::call::CallId;
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::outcome::Outcome;
@@ -101,7 +100,7 @@ impl Upstream {
             if proposal.effect() != Effect::Read {
                 return Err(error(Code::Denied, "a write cannot be sent without a claim"));
             }
-            Ok(self.prepare(proposal).await?.exchange(proposal, None).await)
+            Ok(self.prepare(proposal).await?.exchange(proposal).await)
         };
         read.await.unwrap_or_else(Outcome::not_sent)
     }
@@ -204,14 +203,13 @@ pub struct Prepared<'a> {
 impl Prepared<'_> {
     /// Sends the request that `claim` holds, once.
     pub async fn send(self, claim: Claim) -> Outcome {
-        let id = claim.id();
         match claim.spend() {
-            Ok(proposal) => self.exchange(&proposal, Some(id)).await,
+            Ok(proposal) => self.exchange(&proposal).await,
             Err(error) => Outcome::not_sent(error),
         }
     }
 
-    async fn exchange(self, proposal: &Proposal, id: Option<CallId>) -> Outcome {
+    async fn exchange(self, proposal: &Proposal) -> Outcome {
         let Self { upstream, credential, connection } = self;
         let (effect, credential) = (proposal.effect(), credential.as_deref());
         let written = request_of(proposal)
@@ -220,10 +218,10 @@ impl Prepared<'_> {
             Ok(written) => written,
             Err(error) => return Outcome::not_sent(error),
         };
-        if let (Effect::Write, Some(id), Some(header)) = (effect, id, &upstream.idempotency_header)
-        {
-            wire.headers_mut()
-                .extend(HeaderValue::try_from(id.to_string()).map(|id| (header.clone(), id)));
+        if let (Effect::Write, Some(header)) = (effect, &upstream.idempotency_header) {
+            wire.headers_mut().extend(
+                HeaderValue::try_from(proposal.key().to_string()).map(|key| (header.clone(), key)),
+            );
         }
         match exchange(&upstream.dialer, connection, wire, upstream.limits).await {
             Exchanged::NotSent(error) => Outcome::not_sent(error),

@@ -80,7 +80,13 @@ impl Store {
         let lease = if let Entrance::Claimed(lease) = entrance { Some(lease) } else { None };
         let Committed { reply, began } = self
             .writer()
-            .submit(Admit { draft, digest: proposal.digest(), input, entrance })
+            .submit(Admit {
+                draft,
+                digest: proposal.digest(),
+                key: proposal.key(),
+                input,
+                entrance,
+            })
             .await?;
         match (reply?, lease) {
             (Admitted::New(record), Some(lease)) if record.state == State::Sending => {
@@ -102,7 +108,15 @@ impl Store {
         lease: Duration,
     ) -> Result<(Claim, Lease), Error> {
         let (tenant, agent) = (proposal.tenant().to_owned(), proposal.agent().to_owned());
-        let take = Take { id, tenant, agent, digest: proposal.digest(), revision, lease };
+        let take = Take {
+            id,
+            key: proposal.key(),
+            tenant,
+            agent,
+            digest: proposal.digest(),
+            revision,
+            lease,
+        };
         let Committed { reply, began } = self.writer().submit(take).await?;
         grant(&reply?, proposal, began, lease)
     }

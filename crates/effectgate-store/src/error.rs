@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use effectgate_core::error::{Code, Error, try_later};
 
+use crate::driver::Location;
+
 /// The database cannot be used at all.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -18,13 +20,16 @@ pub enum OpenError {
         cause: io::Error,
     },
     /// The database failed.
-    #[error("{}: {cause}", path.display())]
-    Database {
-        /// Its file.
-        path: PathBuf,
-        /// Why, and what to do.
-        cause: String,
-    },
+    #[error("{0}")]
+    Database(String),
+    /// A backup cannot be made or restored.
+    #[error("{0}")]
+    Backup(String),
+    /// A cluster's nodes could not agree on a key that one of them made.
+    #[error(
+        "PostgreSQL needs `master_key`, the same on every node; `openssl rand -base64 32` makes one"
+    )]
+    KeyRequired,
     /// A later release has migrated the database.
     #[error(
         "the database has format {found}, and this release knows formats up to {known}; upgrade Effectgate"
@@ -52,6 +57,8 @@ pub(crate) enum Fault {
     Locked,
     #[error("the database's disk is full")]
     Full,
+    #[error("the database is out of reach")]
+    Away(String),
     #[error("the database has too much work waiting")]
     Overloaded,
     #[error("the database is closed")]
@@ -68,9 +75,16 @@ impl Fault {
 
     pub(crate) fn detail(&self) -> String {
         match self {
-            Self::Other(cause) => format!("{self}: {cause}"),
+            Self::Away(cause) | Self::Other(cause) => format!("{self}: {cause}"),
             _ => self.to_string(),
         }
+    }
+}
+
+impl Location {
+    /// Makes a fault the reason why this database cannot be used.
+    pub(crate) fn blame(&self) -> impl Fn(Fault) -> OpenError {
+        move |fault| OpenError::Database(format!("{self}: {}", fault.detail()))
     }
 }
 

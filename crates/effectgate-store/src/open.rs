@@ -1,75 +1,118 @@
-//! Preparing the data folder: its mode, its database's format and its master key.
+//! Making a database ready for use: its folder, its format and its master key.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use effectgate_core::ledger::AuditEntry;
 use effectgate_core::secret::Secret;
 
+use crate::driver::{Access, Database, Location, Lock, Server, Transaction};
 use crate::error::{Fault, OpenError};
 use crate::seal::MasterKey;
-use crate::sqlite::{Database, Transaction};
-use crate::tables::{self, MIGRATIONS};
+use crate::tables;
 
 const DATABASE_FILE: &str = "effectgate.db";
 const KEY_FILE: &str = "master.key";
 const KEY_ID_SETTING: &str = "master key id";
 
-/// Is told of each audit entry that this process commits, on the writer's thread. It must not block.
-pub(crate) type Listener = Box<dyn Fn(&AuditEntry) + Send>;
-
-/// How to open a [`Store`](crate::Store).
-pub struct Options {
-    /// The data folder. It is made if it is missing.
+/// Where a gate keeps what it remembers.
+#[derive(Clone, Debug)]
+pub struct Place {
+    /// The data folder. It is made if it is missing and SQLite needs it.
     pub folder: PathBuf,
-    /// 32 bytes in base64. Without it, a key is made on first use and kept in the folder.
+    /// The URL of a PostgreSQL database, to use in place of SQLite.
+    pub database: Option<Secret>,
+    /// 32 bytes in base64. Without it, SQLite's is made on first use and kept in the folder.
     pub master_key: Option<Secret>,
-    /// Is told of each audit entry once this process has committed it. It must not block.
-    pub listener: Listener,
+}
+
+impl Place {
+    pub(crate) fn location(&self) -> Result<Location, OpenError> {
+        let Some(url) = &self.database else {
+            return Ok(Location::File(self.folder.join(DATABASE_FILE)));
+        };
+        let server =
+            Server::parse(url).map_err(|why| OpenError::Database(format!("`database`: {why}")))?;
+        Ok(Location::Server(Box::new(server)))
+    }
+
+    /// Makes the data folder, which only its owner can enter, if it is missing.
+    pub(crate) fn make_folder(&self) -> Result<(), OpenError> {
+        make_private_folder(&self.folder)
+            .map_err(|cause| OpenError::Io { path: self.folder.clone(), cause })
+    }
+
+    pub(crate) fn master_key(&self, may_create: bool) -> Result<MasterKey, OpenError> {
+        match (&self.master_key, &self.database) {
+            (Some(key), _) => MasterKey::parse(key),
+            (None, Some(_)) => Err(OpenError::KeyRequired),
+            (None, None) => MasterKey::parse(&key_in(&self.folder, may_create)?),
+        }
+    }
 }
 
 pub(crate) struct Opened {
-    pub(crate) path: PathBuf,
+    pub(crate) location: Location,
     pub(crate) database: Database,
     pub(crate) key: MasterKey,
 }
 
-pub(crate) fn open(folder: &Path, master_key: Option<Secret>) -> Result<Opened, OpenError> {
-    make_private_folder(folder)
-        .map_err(|cause| OpenError::Io { path: folder.to_owned(), cause })?;
-    let path = folder.join(DATABASE_FILE);
-    let failed = |fault: Fault| OpenError::Database { path: path.clone(), cause: fault.detail() };
-
-    let mut database = Database::open(&path).map_err(failed)?;
-    // The lock also keeps two first starts from making two keys.
-    let transaction = database.write().map_err(failed)?;
-    let (found, known) = (transaction.format().map_err(failed)?, MIGRATIONS.len());
-    if found > known {
-        return Err(OpenError::Newer { found, known });
+pub(crate) fn open(place: &Place) -> Result<Opened, OpenError> {
+    let location = place.location()?;
+    match location {
+        Location::File(_) => place.make_folder()?,
+        Location::Server(_) => drop(place.master_key(false)?),
     }
-    migrate(&transaction, found).map_err(failed)?;
+    let mut database = location.connect().map_err(location.blame())?;
+    // Its lock also keeps two first starts from making two keys.
+    let mut transaction = begin_migrated(&mut database, &location)?;
+    for name in transaction.driver.unsafe_settings().map_err(location.blame())? {
+        tracing::warn!(
+            "PostgreSQL has `{name}` off, so a crash of it can forget that a call was sent; turn it on"
+        );
+    }
 
-    let expected = tables::setting(&transaction, KEY_ID_SETTING).map_err(failed)?;
-    let key = MasterKey::parse(&match master_key {
-        Some(key) => key,
-        None => key_in(folder, expected.is_none())?,
-    })?;
+    let expected = key_id(&mut transaction).map_err(location.blame())?;
+    let key = place.master_key(expected.is_none())?;
     match expected {
         Some(id) if id == key.id() => {}
         Some(_) => return Err(OpenError::WrongKey),
-        None => tables::set_setting(&transaction, KEY_ID_SETTING, &key.id()).map_err(failed)?,
+        None => drop(
+            transaction
+                .query(tables::set_setting(KEY_ID_SETTING, key.id()))
+                .map_err(location.blame())?,
+        ),
     }
-    transaction.commit().map_err(failed)?;
-    Ok(Opened { path, database, key })
+    transaction.commit().map_err(location.blame())?;
+    Ok(Opened { location, database, key })
 }
 
-fn migrate(transaction: &Transaction<'_>, from: usize) -> Result<(), Fault> {
-    MIGRATIONS
-        .iter()
-        .zip(1..)
-        .skip(from)
-        .try_for_each(|(script, format)| transaction.migrate(script, format))
+/// Begins a transaction that has everything locked, and the schema at the latest format.
+pub(crate) fn begin_migrated<'d>(
+    database: &'d mut Database,
+    location: &Location,
+) -> Result<Transaction<'d>, OpenError> {
+    let transaction = database.begin(Access::Write).map_err(location.blame())?;
+    let driver = &mut *transaction.driver;
+    let found =
+        driver.lock(&Lock::Everything).and_then(|()| driver.format()).map_err(location.blame())?;
+    let migrations = driver.migrations();
+    if found > migrations.len() {
+        return Err(OpenError::Newer { found, known: migrations.len() });
+    }
+    for (script, format) in migrations.iter().zip(1..).skip(found) {
+        driver.migrate(script, format).map_err(location.blame())?;
+    }
+    Ok(transaction)
+}
+
+/// The id of the key that the database's contents are sealed with.
+pub(crate) fn key_id(transaction: &mut Transaction<'_>) -> Result<Option<String>, Fault> {
+    transaction
+        .query(tables::setting(KEY_ID_SETTING))?
+        .first()
+        .map(|row| row.text(0).map(str::to_owned))
+        .transpose()
 }
 
 fn make_private_folder(folder: &Path) -> io::Result<()> {

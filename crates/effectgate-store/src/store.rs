@@ -1,30 +1,37 @@
 //! The handle through which everything is read and written.
 
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use effectgate_core::call::{CallId, CallResult};
 use effectgate_core::error::Error;
 use effectgate_core::http::{HttpRequest, RequestView};
-use effectgate_core::ledger::{AuditEntry, Command, Keep, Log, Part, Record, Sealed};
+use effectgate_core::ledger::{
+    AuditEntry, Command, Conclude, Directory, Found, Keep, Log, Part, Record, Sealed,
+};
 use effectgate_core::proposal::Proposal;
-use jiff::Timestamp;
+use tokio::time::timeout;
+
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
+use crate::driver::{Access, Database, Location, Transaction};
 use crate::error::{Fault, OpenError};
-use crate::open::{self, Opened, Options};
+use crate::open::{self, Opened, Place};
 use crate::seal::MasterKey;
-use crate::sqlite::{Database, Transaction};
-use crate::tables::{self, Filter, Pulse};
+use crate::tables::find::{self, Filter, Pulse};
+use crate::tables::{self, Loaded};
 use crate::watch::{Watch, Watchers};
 use crate::writer::Writer;
 
 /// The most connections that read at once.
 const READERS: usize = 4;
+
+/// How long a read waits for one of them.
+const READ_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A database of calls. Any number of processes may have the same one open.
 ///
@@ -33,7 +40,7 @@ const READERS: usize = 4;
 pub struct Store(Arc<Shared>);
 
 struct Shared {
-    path: PathBuf,
+    location: Location,
     key: MasterKey,
     writer: Writer,
     watchers: Watchers,
@@ -58,13 +65,26 @@ impl<'a> Input<&'a Value> {
 
 impl Store {
     /// Opens the database, making or migrating it first if need be. It blocks.
-    pub fn open(Options { folder, master_key, listener }: Options) -> Result<Self, OpenError> {
-        let Opened { path, database, key } = open::open(&folder, master_key)?;
+    ///
+    /// `listener` is told of each audit entry once this process has committed it, and must not block.
+    pub fn open(
+        place: &Place,
+        listener: impl Fn(&AuditEntry) + Send + 'static,
+    ) -> Result<Self, OpenError> {
+        let Opened { location, database, key } = open::open(place)?;
         let watchers = Watchers::default();
-        let writer = Writer::start(database, watchers.clone(), listener)
-            .map_err(|cause| OpenError::Io { path: folder, cause })?;
+        let writer = Writer::start(database, watchers.clone(), Box::new(listener))
+            .map_err(Fault::other)
+            .map_err(location.blame())?;
         let (idle_readers, reading) = (Mutex::default(), Arc::new(Semaphore::new(READERS)));
-        Ok(Self(Arc::new(Shared { path, key, writer, watchers, idle_readers, reading })))
+        let shared = Arc::new(Shared { location, key, writer, watchers, idle_readers, reading });
+        if let Location::Server(server) = shared.location.clone() {
+            let store = Arc::downgrade(&shared);
+            server
+                .listen(shared.watchers.clone(), move || store.strong_count() > 0)
+                .map_err(shared.location.blame())?;
+        }
+        Ok(Self(shared))
     }
 
     /// Runs a command, and replies once its changes are durable.
@@ -76,8 +96,9 @@ impl Store {
     /// turns out to make a change, it is run again as by [`Store::execute`].
     pub async fn query<C: Command>(&self, command: C) -> Result<C::Reply, Error> {
         let needs = command.needs().into_iter().collect();
-        let mut rows = self.read(move |transaction| tables::load(transaction, needs)).await?;
-        let reply = command.decide(&mut rows, Timestamp::now());
+        let Loaded { mut rows, now, .. } =
+            self.read(move |transaction| tables::load(transaction, needs)).await?;
+        let reply = command.decide(&mut rows, now);
         if rows.take_changes().is_empty() { Ok(reply) } else { self.execute(command).await }
     }
 
@@ -110,20 +131,33 @@ impl Store {
 
     /// Up to `limit` calls, the newest first.
     pub async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Record>, Error> {
-        Ok(self.read(move |transaction| tables::list(transaction, &filter, limit)).await?)
+        Ok(self.read(move |transaction| find::list(transaction, filter, limit)).await?)
     }
 
-    /// What there is for a worker to do.
-    pub async fn pulse(&self) -> Result<Pulse, Error> {
-        Ok(self.read(|transaction| tables::pulse(transaction, Timestamp::now())).await?)
+    /// What there is for a worker to do, if arguments and results are kept for `retention`.
+    pub async fn pulse(&self, retention: Duration) -> Result<Pulse, Error> {
+        Ok(self.read(move |transaction| find::pulse(transaction, retention)).await?)
     }
 
-    /// A stored call's arguments and request.
-    pub async fn input(&self, id: CallId) -> Result<Input, Error> {
-        Ok(self
-            .unseal(id, Part::Input)
-            .await?
-            .ok_or_else(|| Fault::other(format!("{id} has no arguments")))?)
+    /// The tenants and tokens that were made at run time.
+    pub async fn directory(&self) -> Result<Directory, Error> {
+        Ok(self.read(find::directory).await?)
+    }
+
+    /// A stored call's arguments and request, unless they have been removed.
+    pub async fn input(&self, id: CallId) -> Result<Option<Input>, Error> {
+        Ok(self.unseal(id, Part::Input).await?)
+    }
+
+    /// Settles an unknown call by what a lookup found, and says whether that was enough.
+    pub async fn conclude(
+        &self,
+        id: CallId,
+        found: Found,
+        result: Option<CallResult>,
+    ) -> Result<bool, Error> {
+        let result = result.map(|result| self.seal(id, Part::Result, &result)).transpose()?;
+        self.execute(Conclude { id, found, result }).await
     }
 
     /// A call's result, if it has one.
@@ -150,8 +184,7 @@ impl Store {
         id: CallId,
         part: Part,
     ) -> Result<Option<T>, Fault> {
-        let Some(sealed) =
-            self.read(move |transaction| tables::part(transaction, id, part)).await?
+        let Some(sealed) = self.read(move |transaction| find::part(transaction, id, part)).await?
         else {
             return Ok(None);
         };
@@ -163,15 +196,16 @@ impl Store {
 
     async fn read<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&Transaction<'_>) -> Result<T, Fault> + Send + 'static,
+        read: impl FnOnce(&mut Transaction<'_>) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
-        let turn = Arc::clone(&self.0.reading).acquire_owned().await.map_err(|_| Fault::Closed)?;
+        let turn = timeout(READ_PATIENCE, Arc::clone(&self.0.reading).acquire_owned()).await;
+        let turn = turn.map_err(|_| Fault::Overloaded)?.map_err(|_| Fault::Closed)?;
         let shared = Arc::clone(&self.0);
         let work = move || {
             let _turn = turn;
             let idle = shared.idle_readers.lock().pop();
-            let mut database = idle.map_or_else(|| Database::open(&shared.path), Ok)?;
-            let found = read(&database.read()?)?;
+            let mut database = idle.map_or_else(|| shared.location.connect(), Ok)?;
+            let found = read(&mut database.begin(Access::Read)?)?;
             shared.idle_readers.lock().push(database);
             Ok(found)
         };

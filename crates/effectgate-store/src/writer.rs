@@ -12,10 +12,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::crash::crash_point;
+use crate::driver::{Access, Database};
 use crate::error::Fault;
-use crate::open::Listener;
-use crate::sqlite::Database;
-use crate::tables;
+use crate::tables::{self, Loaded};
 use crate::watch::Watchers;
 
 /// The most commands that may wait; beyond it, requests are refused.
@@ -32,6 +32,9 @@ const DEFERRAL: Duration = Duration::from_secs(1);
 
 /// How often the writer looks for other processes' commits.
 const TICK: Duration = Duration::from_millis(100);
+
+/// Is told of each audit entry that this process commits, on the writer's thread. It must not block.
+pub(crate) type Listener = Box<dyn Fn(&AuditEntry) + Send>;
 
 /// A command's reply, which exists only once its changes are durable.
 pub(crate) struct Committed<R> {
@@ -171,7 +174,7 @@ impl Thread {
             }
             if looked.elapsed() >= TICK {
                 looked = Instant::now();
-                let seen = self.database.foreign_commits().ok();
+                let seen = self.database.foreign_commits();
                 if mem::replace(&mut foreign_commits, seen) != seen {
                     self.watchers.wake_all();
                 }
@@ -199,8 +202,9 @@ impl Thread {
                 batch.into_iter().for_each(|job| job.finish(Ok(began)));
                 self.watchers.wake(changes.calls.iter().map(|call| call.id));
             }
-            // Halves are tried apart, so that one bad command fails alone. A lock is nobody's fault.
-            Err(fault) if batch.len() > 1 && !matches!(fault, Fault::Locked) => {
+            // Halves are tried apart, so that one bad command fails alone. A lock or an outage is
+            // nobody's fault.
+            Err(fault) if batch.len() > 1 && !matches!(fault, Fault::Locked | Fault::Away(_)) => {
                 let second_half = batch.split_off(batch.len() / 2);
                 self.run_batch(batch);
                 self.run_batch(second_half);
@@ -210,18 +214,26 @@ impl Thread {
     }
 
     fn commit(&mut self, batch: &mut [Box<dyn Job>]) -> Result<(Instant, Changes), Fault> {
-        let transaction = self.database.write()?;
-        let (began, now) = (Instant::now(), Timestamp::now());
-        let mut rows =
-            tables::load(&transaction, batch.iter().flat_map(|job| job.needs()).collect())?;
+        let mut transaction = self.database.begin(Access::Write)?;
+        let mut needs = batch.iter().flat_map(|job| job.needs()).collect();
+        tables::lock(&mut transaction, &mut needs)?;
+        let Loaded { mut rows, now, at: began } = tables::load(&mut transaction, needs)?;
         for job in batch {
             // No two commands see the same time, so that approvals have an order.
             self.clock = now.max(self.clock + Duration::from_micros(1));
             job.decide(&mut rows, self.clock);
         }
         let changes = rows.take_changes();
-        tables::save(&transaction, &changes)?;
+        tables::save(&mut transaction, &changes)?;
+        let pass = |when: &str| {
+            changes
+                .audit
+                .iter()
+                .for_each(|entry| crash_point(format_args!("{when} {}", entry.action)))
+        };
+        pass("before committing");
         transaction.commit()?;
+        pass("after committing");
         Ok((began, changes))
     }
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use effectgate_core::policy::Decision;
-use effectgate_store::{Options, Store};
+use effectgate_store::{Place, Store};
 use tokio::task::spawn_blocking;
 
 use crate::adapter::rust::Tool;
@@ -29,6 +29,7 @@ impl Builder {
             short_lived: false,
             needs_tokens: false,
             temporary: false,
+            clustered: false,
         };
         Self { config, setup, notifier: None }
     }
@@ -85,32 +86,27 @@ impl Builder {
         self
     }
 
-    /// Loads the sources, opens the database and activates the configuration.
+    /// Loads the sources, opens the database and activates the configuration. On PostgreSQL, only the
+    /// first start does that last: see [`Gate::activate`].
     ///
     /// Held calls that the configuration now changes or denies are cancelled. Those that were
     /// approved while no gate was running are sent.
     pub async fn open(self) -> Result<Gate, SetupError> {
-        let Self { config, setup, notifier } = self;
+        let Self { config, mut setup, notifier } = self;
         let scratch =
             setup.temporary.then(tempfile::tempdir).transpose().map_err(SetupError::new)?;
-        let (folder, master_key) = match (&scratch, &config.file.master_key) {
-            (Some(scratch), _) => (scratch.path().join("data"), None),
-            (None, None) => (config.data(), None),
-            (None, Some(key)) => {
-                let missing =
-                    |why| config.error(key, format!("the master key is missing: {why}; supply it"));
-                (
-                    config.data(),
-                    Some(key.value.resolve(&config.folder).fetch().await.map_err(missing)?),
-                )
+        let place = match &scratch {
+            Some(scratch) => {
+                Place { folder: scratch.path().join("data"), database: None, master_key: None }
             }
+            None => config.place().await?,
         };
+        setup.clustered = place.database.is_some();
 
         // A faulty configuration must change nothing, so it is checked before the database is opened.
         let revision = setup.compile(config).await?;
         let (listener, signals) = engine::signals(notifier);
-        let open =
-            move || Store::open(Options { folder, master_key, listener: Box::new(listener) });
+        let open = move || Store::open(&place, listener);
         let store =
             spawn_blocking(open).await.map_err(SetupError::new)?.map_err(SetupError::new)?;
         let engine = Engine::start(store, revision, setup, signals).await;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use effectgate_core::error::{Code, Error, error, with_hint};
-use effectgate_core::ledger::Actor;
+use effectgate_core::ledger::{Actor, Release};
 use effectgate_core::text::{clip, suggest};
 use tempfile::TempDir;
 use tokio_util::sync::DropGuard;
@@ -14,6 +14,7 @@ use crate::config::{Config, SetupError};
 use crate::engine::Engine;
 use crate::revision::LOCAL_AGENT;
 use crate::session::Session;
+use crate::tokens::{self, ISSUED_PREFIX};
 
 /// A running gate. Clones share it, and it stops with the last of them and of its sessions.
 ///
@@ -73,9 +74,19 @@ impl Gate {
     /// Acts as the agent or approver whose token this is.
     pub async fn authenticate(&self, token: &str) -> Result<Session, Error> {
         let revision = self.engine.current().await?;
-        let owner = revision.tokens().await.owner(token).cloned();
-        Ok(self
-            .session(owner.ok_or_else(|| error(Code::Unauthenticated, "the token is not known"))?))
+        if let Some(owner) = revision.tokens().await.owner(token) {
+            return Ok(self.session(owner.clone()));
+        }
+        let (mut contact, digest) = (self.engine.contact(), tokens::digest(token));
+        if token.starts_with(ISSUED_PREFIX) && contact.token(digest).is_none() {
+            // Another node may have made it just now.
+            contact = self.engine.refresh().await;
+        }
+        let issued = contact.token(digest).filter(|issued| contact.is_in_force(&issued.token.id));
+        let unknown = || {
+            error(Code::Unauthenticated, "the token is not known, or has expired or been revoked")
+        };
+        Ok(Session::of_token(self.clone(), issued.ok_or_else(unknown)?.clone()))
     }
 
     /// Whether calls would be taken: the database answers, and names this configuration as active.
@@ -88,8 +99,22 @@ impl Gate {
         self.engine.public_url()
     }
 
-    /// Reads the configuration and its descriptions again, and activates them. If they are faulty,
-    /// nothing changes. `listen`, `data` and `master_key` take a restart.
+    /// Makes this gate's configuration the active one, as opening it has done already on SQLite.
+    ///
+    /// Held calls that it changes or denies are cancelled. Every other gate on the database refuses
+    /// calls until its own file matches.
+    pub async fn activate(&self) -> Result<(), Error> {
+        self.engine.activate(self.engine.revision(), true).await
+    }
+
+    /// Lets writes go out again after a [`restore`](crate::restore).
+    pub async fn release_writes(&self) -> Result<(), Error> {
+        self.engine.store.execute(Release).await
+    }
+
+    /// Reads the configuration and its descriptions again. On SQLite that activates them, and on
+    /// PostgreSQL they must be the active ones. If they are faulty, nothing changes. `listen`, `data`,
+    /// `database` and `master_key` take a restart.
     pub async fn reload(&self) -> Result<(), SetupError> {
         self.engine.reload().await
     }

@@ -58,7 +58,7 @@ impl Hook {
             origin,
         };
         let hook = Arc::clone(&self.0);
-        contained(async move { hook(proposed).await }).await.unwrap_or(Decision::Deny)
+        contained(TIMEOUT, async move { hook(proposed).await }).await.unwrap_or(Decision::Deny)
     }
 }
 
@@ -87,11 +87,16 @@ impl AnyNotifier {
     }
 
     pub(crate) async fn notify(&self, call: Call) -> Result<(), String> {
-        contained(self.0(call)).await.unwrap_or_else(|| Err("it panicked, or took too long".into()))
+        contained(TIMEOUT, self.0(call))
+            .await
+            .unwrap_or_else(|| Err("it panicked, or took too long".into()))
     }
 }
 
 /// Runs another program's code, which may panic or never end.
-async fn contained<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Option<T> {
-    tokio::time::timeout(TIMEOUT, AbortOnDropHandle::new(tokio::spawn(work))).await.ok()?.ok()
+pub(crate) async fn contained<T: Send + 'static>(
+    limit: Duration,
+    work: impl Future<Output = T> + Send + 'static,
+) -> Option<T> {
+    tokio::time::timeout(limit, AbortOnDropHandle::new(tokio::spawn(work))).await.ok()?.ok()
 }

@@ -7,13 +7,13 @@
 //! ```
 //! use std::time::Duration;
 //!
-//! use effectgate::{CallRequest, Config, Gate, State, Tool};
+//! use effectgate::{CallRequest, Config, Gate, Recovery, State, Tool};
 //! use serde_json::json;
 //!
 //! # #[tokio::main]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let schema = json!({"type": "object", "properties": {"amount": {"type": "integer"}}});
-//! let refund = Tool::write("bank_refund", schema, |call| async move {
+//! let refund = Tool::write("bank_refund", schema, Recovery::by_person(), |call| async move {
 //!     Ok(json!({"refunded": call.arguments["amount"]}))
 //! });
 //! let gate = Gate::builder(Config::parse("sources: {}")?).tool(refund).temporary().open().await?;
@@ -34,6 +34,7 @@
 //! ```
 
 mod adapter;
+mod backup;
 mod builder;
 mod catalog;
 mod config;
@@ -52,21 +53,23 @@ mod tokens;
 pub mod unstable;
 
 pub use effectgate_core::call::{
-    Approval, Call, CallId, CallResult, Delivery, NextCall, Page, Resolution, ResultKind, State,
-    Verdict,
+    Approval, Call, CallId, CallResult, Delivery, Evidence, NextCall, Page, Resolution, ResultKind,
+    State, Verdict,
 };
 pub use effectgate_core::error::{Code, Error};
 pub use effectgate_core::http::RequestView;
+pub use effectgate_core::ledger::{Role, Token};
 pub use effectgate_core::policy::{Decision, Origin};
 pub use effectgate_core::schema::Fault;
 pub use effectgate_core::shape::Shape;
 pub use effectgate_core::tool::{Dedupe, Effect, Level};
 
-pub use crate::adapter::rust::{Tool, ToolCall, ToolError};
+pub use crate::adapter::rust::{Finding, Recovery, Tool, ToolCall, ToolError};
+pub use crate::backup::{backup, restore};
 pub use crate::builder::Builder;
 pub use crate::catalog::{Hit, Need, SkippedOperation, ToolDetail, ToolSummary};
 pub use crate::config::{Config, SetupError};
 pub use crate::gate::Gate;
 pub use crate::hooks::{Notifier, Proposed};
 pub use crate::request::{CallFilter, CallPage, CallRequest, Preview};
-pub use crate::session::Session;
+pub use crate::session::{NewToken, Session, TokenRequest};

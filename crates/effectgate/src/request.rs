@@ -71,10 +71,12 @@ impl CallRequest {
             ("tool_call_id", tool_call_id),
         ];
         for (name, label) in labels {
-            if label.as_ref().is_some_and(|label| label.is_empty() || label.len() > MAX_LABEL) {
+            if label.as_ref().is_some_and(|label| {
+                label.is_empty() || label.len() > MAX_LABEL || label.contains('\0')
+            }) {
                 return Err(error(
                     Code::BadRequest,
-                    format!("`{name}` must have 1 to {MAX_LABEL} bytes"),
+                    format!("`{name}` must have 1 to {MAX_LABEL} bytes, and no NUL"),
                 ));
             }
         }

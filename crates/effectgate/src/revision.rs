@@ -1,6 +1,7 @@
 //! One immutable revision of the configuration: who there is, what they can call, and the rules.
 
-use std::collections::{BTreeSet, HashMap};
+use std::borrow::Cow;
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -8,19 +9,24 @@ use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::expression::Expression;
 use effectgate_core::policy::{Agent, Origin, RULE_VARIABLES, Rule, Selector};
 use effectgate_core::text::suggest;
+use serde_json::Value;
 use serde_saphyr::Spanned;
 use tokio::sync::OnceCell;
 
 use crate::adapter::rust::Tool;
 use crate::catalog::Catalog;
 use crate::config::{
-    AgentEntry, Config, DEFAULT_TENANT, Name, Rate, RuleEntry, SetupError, Switch,
+    AgentEntry, CatalogMode, Config, DEFAULT_TENANT, Name, Rate, ResultLimit, RuleEntry,
+    SetupError, Switch,
 };
-use crate::config::{CatalogMode, ResultLimit};
+
 use crate::tokens::Tokens;
 
 /// The agent that every configuration has, for the local CLI and MCP on stdio. It has no token.
 pub(crate) const LOCAL_AGENT: &str = "local";
+
+/// The names under which the local CLI, and the gate itself, decide calls.
+pub(crate) const RESERVED_APPROVERS: &[&str] = &["operator", "gate"];
 
 const DEFAULT_RATE: Rate = Rate { calls: 16, period: Duration::from_secs(1) };
 
@@ -42,7 +48,10 @@ pub(crate) struct Revision {
     tokens: OnceCell<Tokens>,
 }
 
+#[derive(Clone)]
 pub(crate) struct AgentProfile {
+    /// The configured agent that these settings are taken from, for an agent with an issued token.
+    pub(crate) taken_from: Option<String>,
     pub(crate) policy: Agent,
     pub(crate) rate: Option<Rate>,
     pub(crate) hold: Duration,
@@ -63,6 +72,7 @@ impl AgentProfile {
 pub(crate) struct ApproverProfile {
     pub(crate) tenant: String,
     pub(crate) admin: bool,
+    pub(crate) manages_tenants: bool,
 }
 
 impl Revision {
@@ -80,7 +90,7 @@ impl Revision {
         let mut approvers = HashMap::new();
         for (name, entry) in &config.file.approvers {
             let Name(text) = &name.value;
-            if ["operator", "gate"].contains(&text.as_str()) {
+            if RESERVED_APPROVERS.contains(&text.as_str()) {
                 return Err(config.error(
                     name,
                     format!("the approver name `{text}` is reserved; choose another"),
@@ -88,7 +98,11 @@ impl Revision {
             }
             approvers.insert(
                 text.clone(),
-                ApproverProfile { tenant: tenant(entry.tenant.as_ref()), admin: entry.admin },
+                ApproverProfile {
+                    tenant: tenant(entry.tenant.as_ref()),
+                    admin: entry.admin,
+                    manages_tenants: entry.manages_tenants,
+                },
             );
         }
 
@@ -96,6 +110,34 @@ impl Revision {
         let rules = rules.collect::<Result<_, _>>()?;
         let digest = digest(&config, &catalog);
         Ok(Self { digest, config, catalog, agents, approvers, rules, tokens: OnceCell::new() })
+    }
+
+    /// The settings of an agent: its own or, with an issued token, those of the agent `profile`.
+    pub(crate) fn agent(
+        &self,
+        tenant: &str,
+        name: &str,
+        profile: Option<&str>,
+    ) -> Option<Cow<'_, AgentProfile>> {
+        let Some(profile) = profile else {
+            return self
+                .agents
+                .get(name)
+                .filter(|agent| agent.policy.tenant == tenant)
+                .map(Cow::Borrowed);
+        };
+        let mut agent = self.agents.get(profile)?.clone();
+        (agent.policy.tenant, agent.policy.name) = (tenant.to_owned(), name.to_owned());
+        agent.taken_from = Some(profile.to_owned());
+        Some(Cow::Owned(agent))
+    }
+
+    /// The tenants that exist by being named here, some more than once.
+    pub(crate) fn tenants(&self) -> impl Iterator<Item = &str> {
+        let of_agents = self.agents.values().map(|agent| agent.policy.tenant.as_str());
+        of_agents
+            .chain(self.approvers.values().map(|approver| approver.tenant.as_str()))
+            .chain([DEFAULT_TENANT])
     }
 
     pub(crate) async fn tokens(&self) -> &Tokens {
@@ -109,6 +151,7 @@ pub(crate) fn tenant(written: Option<&Name>) -> String {
 
 fn agent(name: &str, entry: &AgentEntry) -> (String, AgentProfile) {
     let profile = AgentProfile {
+        taken_from: None,
         policy: Agent {
             name: name.to_owned(),
             tenant: tenant(entry.tenant.as_ref()),
@@ -136,17 +179,6 @@ fn rule(
             return Err(config.error(name, format!("there is no agent `{}`; {cure}", name.value)));
         }
     }
-    let tenants =
-        || agents.values().map(|agent| agent.policy.tenant.as_str()).collect::<BTreeSet<_>>();
-    for name in entry.tenants.iter().flatten() {
-        let selector = Selector::new([&name.value]);
-        if !name.value.contains('*') && !tenants().iter().any(|tenant| selector.selects(tenant)) {
-            let cure = suggest(&name.value, tenants());
-            return Err(
-                config.error(name, format!("no agent is of the tenant `{}`; {cure}", name.value))
-            );
-        }
-    }
 
     let selector = |names: &Option<Vec<Spanned<String>>>| {
         names
@@ -171,8 +203,9 @@ fn digest(config: &Config, catalog: &Catalog) -> Digest {
     // A description counts by its contents, not by where it lies.
     let mut sources = config.plain["sources"].clone();
     for (name, source) in &catalog.sources {
-        if let Some(path) = sources.get_mut(name).and_then(|entry| entry.get_mut("openapi")) {
-            *path = source.digest.to_string().into();
+        if let Some(Value::Object(entry)) = sources.get_mut(name) {
+            entry.insert("openapi".into(), source.digest.to_string().into());
+            entry.shift_remove("references");
         }
     }
     let sections = ["agents", "approvers", "policy"].map(|section| &config.plain[section]);

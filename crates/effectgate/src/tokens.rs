@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use effectgate_core::digest::{Digest, Hasher};
+use effectgate_core::error::{Code, Error, error};
 use effectgate_core::ledger::Actor;
 
 use crate::config::{Config, SetupError};
@@ -73,6 +74,18 @@ impl Tokens {
     }
 }
 
-fn digest(token: &str) -> Digest {
+/// What begins every token that is made at run time.
+pub(crate) const ISSUED_PREFIX: &str = "eg_";
+
+/// A new token's id, and the token.
+pub(crate) fn generate() -> Result<(String, String), Error> {
+    let mut random = [0; 40];
+    getrandom::fill(&mut random)
+        .map_err(|_| error(Code::Unavailable, "the system gives no random numbers"))?;
+    let (id, secret) = random.split_at(8);
+    Ok((format!("tok_{}", hex::encode(id)), format!("{ISSUED_PREFIX}{}", hex::encode(secret))))
+}
+
+pub(crate) fn digest(token: &str) -> Digest {
     Hasher::new("token").text(token).finish()
 }

@@ -1,6 +1,7 @@
 //! Everything that is served over HTTP.
 
 mod body;
+mod directory;
 mod page;
 mod refusal;
 pub(crate) mod rest;

@@ -37,6 +37,7 @@ pub(crate) fn routes() -> Router {
         .route("/v1/preview", post(preview))
         .route("/v1/tools", get(tools))
         .route("/v1/tools/{*name}", get(tool))
+        .merge(super::directory::routes())
         .method_not_allowed_fallback(async |method: Method| {
             let wrong = with_hint(
                 Code::BadRequest,
@@ -47,8 +48,8 @@ pub(crate) fn routes() -> Router {
         })
 }
 
-type Caller = Extension<Session>;
-type Answer<T> = Result<T, Refusal>;
+pub(super) type Caller = Extension<Session>;
+pub(super) type Answer<T> = Result<T, Refusal>;
 type Asked<T> = Result<Query<T>, QueryRejection>;
 
 /// A call: 200 once it is final, and 202 until then.
@@ -74,7 +75,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "f64")]
-struct Seconds(Duration);
+pub(super) struct Seconds(pub(super) Duration);
 
 impl TryFrom<f64> for Seconds {
     type Error = &'static str;
@@ -82,7 +83,7 @@ impl TryFrom<f64> for Seconds {
     fn try_from(seconds: f64) -> Result<Self, Self::Error> {
         Duration::try_from_secs_f64(seconds)
             .map(Self)
-            .map_err(|_| "`wait` is a number of seconds, from 0")
+            .map_err(|_| "a duration is a number of seconds, from 0")
     }
 }
 

@@ -1,12 +1,14 @@
 //! Calls and refusals as tool results, whose text tells a model what to do next.
 
-use effectgate::{Call, CallResult, Error, State};
+use effectgate::{Call, CallResult, Error, Evidence, State};
 use serde_json::{Value, json};
 
 pub(super) fn call(call: &Call, is_error: bool) -> Value {
     let mut texts: Vec<String> =
         advice(call).into_iter().chain(call.result.as_ref().map(result_text)).collect();
-    if call.state == State::Succeeded && call.resolution.is_none() {
+    if call.state == State::Succeeded
+        && call.resolution.as_ref().is_none_or(|it| it.evidence != Evidence::Person)
+    {
         // Programs read the first block.
         texts.reverse();
     }

@@ -2,11 +2,13 @@
 
 mod arguments;
 mod calls;
+mod directory;
 mod doctor;
 mod init;
 mod serve;
 mod signals;
 mod tools;
+mod upkeep;
 
 use serde::Serialize;
 
@@ -21,6 +23,18 @@ pub(crate) async fn run(Cli { verb, global }: Cli) -> Result<Exit, Failure> {
         Verb::Demo => demo::run().await,
         Verb::Init(init) => init::run(&global.config, &init),
         Verb::Doctor => doctor::run(&global.config, global.json).await,
+        Verb::Activate => upkeep::activate(global).await,
+        Verb::Backup { file } => upkeep::backup(global, &file).await,
+        Verb::Restore { file: Some(file), replace, .. } => {
+            upkeep::restore(global, &file, replace).await
+        }
+        Verb::Restore { file: None, .. } => upkeep::release(global).await,
+        Verb::Tenant(verb) => {
+            visit(global, Purpose::Oversee, async |gate| directory::tenant(gate, verb).await).await
+        }
+        Verb::Token(verb) => {
+            visit(global, Purpose::Oversee, async |gate| directory::token(gate, verb).await).await
+        }
         Verb::Serve { listen } => serve::http(global, listen).await,
         Verb::Mcp { listen } => serve::stdio(global, listen).await,
         Verb::Tools => visit(global, Purpose::Browse, tools::list).await,

@@ -118,7 +118,7 @@ impl Notifier for Log {
         match state {
             State::Pending => tracing::info!("{agent} asks for {tool}: effectgate approve {id}"),
             _ => tracing::warn!(
-                "the outcome of {tool} is unknown; check, then: effectgate resolve {id} happened|did_not_happen"
+                "the outcome of {tool} is unknown. Unless a lookup settles it, check, then: effectgate resolve {id} happened|did_not_happen"
             ),
         }
         Ok(())

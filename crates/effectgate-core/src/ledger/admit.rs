@@ -5,13 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Command;
-use super::commands::require_revision;
-use super::record::{Actor, Event, Hold, Record, after};
+use super::actor::Actor;
+use super::commands::{require_release, require_revision};
+use super::record::{Event, Hold, Record, after};
 use super::retry::{Intent, Recognition};
 use super::rows::{Need, Part, Rows, Sealed};
 use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
-use crate::error::Error;
+use crate::error::{Code, Error, try_later};
 use crate::policy::Origin;
 use crate::tool::Effect;
 
@@ -22,6 +23,8 @@ pub struct Draft {
     pub id: CallId,
     /// What tells it from a retry.
     pub intent: Intent,
+    /// See [`Record::profile`].
+    pub profile: Option<String>,
     /// The tool's name.
     pub tool: String,
     /// The tool's source in the configuration; none for a Rust tool.
@@ -47,6 +50,8 @@ impl Draft {
     pub fn into_record(self, digest: Digest, now: Timestamp) -> Record {
         Record {
             id: self.id,
+            key: self.id,
+            profile: self.profile,
             tenant: self.intent.tenant,
             agent: self.intent.agent,
             tool: self.tool,
@@ -65,7 +70,9 @@ impl Draft {
             due: None,
             hold: None,
             fence: None,
+            doubt: None,
             resolution: None,
+            forgotten: false,
         }
     }
 }
@@ -88,6 +95,8 @@ pub struct Admit {
     pub draft: Draft,
     /// Its proposal's digest.
     pub digest: Digest,
+    /// Its proposal's key.
+    pub key: CallId,
     /// Its arguments and request.
     pub input: Sealed,
     /// How it begins.
@@ -114,11 +123,19 @@ impl Command for Admit {
         let Self { draft, .. } = self;
         let despite = match draft.intent.recognise(rows, now)? {
             Recognition::Known(call) => return Ok(Admitted::Known(*call)),
-            Recognition::New { despite } => despite,
+            Recognition::New { key, .. } if key.unwrap_or(draft.id) != self.key => {
+                return Err(try_later(
+                    Code::Unavailable,
+                    "an identical call was being settled just now",
+                    1,
+                ));
+            }
+            Recognition::New { despite, .. } => despite,
         };
         require_revision(rows, draft.revision)?;
+        require_release(rows, draft.effect)?;
 
-        let mut record = draft.clone().into_record(self.digest, now);
+        let mut record = Record { key: self.key, ..draft.clone().into_record(self.digest, now) };
         rows.attach(&record, Part::Input, &self.input);
         let mut begin = |event, why| {
             rows.put(record.clone());

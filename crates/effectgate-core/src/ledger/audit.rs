@@ -1,10 +1,13 @@
 //! What happened, for the audit log.
 
+use std::fmt;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::call::CallId;
 use crate::digest::Digest;
+use crate::tool::display_as_serialized;
 
 /// One line of the audit log. It holds no arguments, results or secrets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,9 +19,9 @@ pub struct AuditEntry {
     /// In which tenant.
     pub tenant: String,
     /// Whose call it is about.
-    pub agent: String,
+    pub agent: Option<String>,
     /// To which tool.
-    pub tool: String,
+    pub tool: Option<String>,
     /// The call; a denial makes none.
     pub call: Option<CallId>,
     /// Who acted, if a person or the agent did.
@@ -27,6 +30,20 @@ pub struct AuditEntry {
     pub why: Option<String>,
     /// The revision of the configuration that was active.
     pub revision: Option<Digest>,
+}
+
+impl AuditEntry {
+    /// An entry about a tenant or one of its tokens, and no call.
+    pub(super) fn of_tenant(
+        action: Action,
+        tenant: &str,
+        by: &str,
+        token: Option<&str>,
+        at: Timestamp,
+    ) -> Self {
+        let (tenant, by, why) = (tenant.to_owned(), Some(by.to_owned()), token.map(str::to_owned));
+        Self { at, action, tenant, agent: None, tool: None, call: None, by, why, revision: None }
+    }
 }
 
 /// The things that are audited.
@@ -55,4 +72,12 @@ pub enum Action {
     Failed,
     /// Its outcome became unknown.
     Unknown,
+    /// A tenant was added.
+    TenantAdded,
+    /// A token was made.
+    TokenIssued,
+    /// A token was revoked, or set to expire.
+    TokenEnded,
 }
+
+display_as_serialized!(Action);

@@ -5,10 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Command;
-use super::audit::AuditEntry;
-use super::record::{Actor, Event, Fence, Record};
-use super::rows::{Mark, Need, Part, Revision, Rows, Sealed};
-use crate::call::CallId;
+
+use super::actor::Actor;
+use super::record::{Event, Fence, Record};
+use super::rows::{Mark, Need, Part, Rows, Sealed};
+use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, no_such_call, try_later, with_hint};
 use crate::outcome::Ending;
@@ -69,6 +70,8 @@ impl Command for Advance {
 pub struct Take {
     /// The call.
     pub id: CallId,
+    /// The key that the claimer is about to send.
+    pub key: CallId,
     /// Its tenant.
     pub tenant: String,
     /// Its agent.
@@ -85,16 +88,28 @@ impl Command for Take {
     type Reply = Result<Record, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Call(self.id), Need::Mark(Mark::latest_write(&self.tenant, &self.agent))]
+        vec![
+            Need::Call(self.id),
+            Need::Call(self.key),
+            Need::Mark(Mark::latest_write(&self.tenant, &self.agent)),
+        ]
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         require_revision(rows, self.revision)?;
-        if rows.call(self.id, now).ok_or_else(no_such_call)?.digest != self.digest {
+        let approved = rows.call(self.id, now).ok_or_else(no_such_call)?;
+        require_release(rows, approved.effect)?;
+        if (approved.digest, approved.key) != (self.digest, self.key) {
             return Err(error(
                 Code::InvalidApproval,
                 "the request is not the one that was approved",
             ));
+        }
+        if self.key != self.id
+            && rows.call(self.key, now).is_some_and(|first| first.state == State::Succeeded)
+        {
+            let reason = format!("it was to make up for {}, which succeeded after all", self.key);
+            rows.advance(self.id, &Event::Cancel, &Actor::Gate, Some(&reason), now)?;
         }
         let record = rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)?;
         // It overtakes whatever the agent has made since, so no write's result is the last word now.
@@ -160,7 +175,10 @@ impl Command for Settle {
         }
         let event = Event::Settle(self.fence, self.ending.clone());
         let record = rows.advance(self.id, &event, &Actor::Gate, None, now)?;
-        if let Some(result) = &self.result {
+        // A verdict that still stands keeps the result that came with it.
+        if let Some(result) =
+            self.result.as_ref().filter(|_| record.resolution.is_none() && !record.forgotten)
+        {
             rows.attach(&record, Part::Result, result);
         }
         Ok(record)
@@ -198,82 +216,23 @@ impl Command for Keep {
     }
 }
 
-/// Lets time pass for calls that are due, so that they expire with nobody asking.
-#[derive(Clone, Debug)]
-pub struct Lapse(pub Vec<CallId>);
-
-impl Command for Lapse {
-    type Reply = ();
-
-    fn needs(&self) -> Vec<Need> {
-        self.0.iter().copied().map(Need::Call).collect()
-    }
-
-    fn decide(&self, rows: &mut Rows, now: Timestamp) {
-        for id in &self.0 {
-            rows.call(*id, now);
-        }
-    }
-}
-
-/// Makes a revision the active one. It replies whether the unsent calls have yet to be reviewed.
-#[derive(Clone, Debug)]
-pub struct Activate(pub Digest);
-
-impl Command for Activate {
-    type Reply = bool;
-
-    fn needs(&self) -> Vec<Need> {
-        Vec::new()
-    }
-
-    fn decide(&self, rows: &mut Rows, _: Timestamp) -> bool {
-        if let Some(active) = rows.revision().filter(|active| active.digest == self.0) {
-            return !active.reviewed;
-        }
-        rows.set_revision(Revision { digest: self.0, reviewed: false });
-        true
-    }
-}
-
-/// Notes that every unsent call has been checked against a revision.
-#[derive(Clone, Debug)]
-pub struct Reviewed(pub Digest);
-
-impl Command for Reviewed {
-    type Reply = ();
-
-    fn needs(&self) -> Vec<Need> {
-        Vec::new()
-    }
-
-    fn decide(&self, rows: &mut Rows, _: Timestamp) {
-        if rows.revision() == Some(Revision { digest: self.0, reviewed: false }) {
-            rows.set_revision(Revision { digest: self.0, reviewed: true });
-        }
-    }
-}
-
-/// Adds audit entries for things that made no stored call.
-#[derive(Clone, Debug)]
-pub struct Log(pub Vec<AuditEntry>);
-
-impl Command for Log {
-    type Reply = ();
-
-    fn needs(&self) -> Vec<Need> {
-        Vec::new()
-    }
-
-    fn decide(&self, rows: &mut Rows, _: Timestamp) {
-        self.0.iter().cloned().for_each(|entry| rows.log(entry));
-    }
-}
-
 /// A decision counts only while the revision that made it is the active one.
 pub(super) fn require_revision(rows: &Rows, decided_under: Digest) -> Result<(), Error> {
-    match rows.revision() {
-        Some(active) if active.digest == decided_under => Ok(()),
-        _ => Err(try_later(Code::Unavailable, "the gate's configuration is changing", 1)),
+    if rows.settings().revision != Some(decided_under) {
+        return Err(try_later(Code::Unavailable, "the gate's configuration is changing", 1));
     }
+    Ok(())
+}
+
+pub(super) fn require_release(rows: &Rows, effect: Effect) -> Result<(), Error> {
+    if effect == Effect::Write && rows.settings().writes_held {
+        let hint =
+            "Nothing was sent. The operator releases them with `effectgate restore --release`.";
+        return Err(with_hint(
+            Code::Unavailable,
+            "the gate was restored from a backup, and writes are held",
+            hint,
+        ));
+    }
+    Ok(())
 }

@@ -3,21 +3,31 @@
 //! A [`Command`] is a pure function from the rows that it names, and the time, to changes and a
 //! reply. The store loads, runs and saves commands, and holds no rule of its own.
 
+mod actor;
 mod admit;
 mod audit;
 mod commands;
+mod directory;
+mod doubt;
 mod record;
 mod retry;
 mod rows;
+mod upkeep;
 
 use jiff::Timestamp;
 
+pub use self::actor::Actor;
 pub use self::admit::{Admit, Admitted, Draft, Entrance};
 pub use self::audit::{Action, AuditEntry};
-pub use self::commands::{Activate, Advance, Keep, Lapse, Log, Read, Reviewed, Settle, Take, Void};
-pub use self::record::{Actor, Event, Fence, Hold, Record};
+pub use self::commands::{Advance, Keep, Read, Settle, Take, Void};
+pub use self::directory::{
+    AddTenant, Directory, EndToken, IssueToken, Issued, Listing, Role, Token, no_such_tenant,
+};
+pub use self::doubt::{BeginLookup, Conclude, Doubt, Found};
+pub use self::record::{Event, Fence, Hold, Record};
 pub use self::retry::{Intent, Recognise, Recognition};
-pub use self::rows::{Changes, Mark, Need, Part, Revision, Rows, Sealed};
+pub use self::rows::{Changes, Mark, Need, Part, Rows, Sealed, Settings};
+pub use self::upkeep::{Activate, Forget, Lapse, Log, Release, Restored, Reviewed};
 
 /// One atomic step.
 pub trait Command: Send + 'static {

@@ -5,7 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::call::{CallId, Delivery, Resolution, State, Verdict};
+use super::actor::Actor;
+use super::doubt::Doubt;
+use crate::call::{CallId, Delivery, Evidence, Resolution, State, Verdict};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error};
 use crate::outcome::{Ending, Outcome};
@@ -17,10 +19,14 @@ use crate::tool::Effect;
 pub struct Record {
     /// Its id.
     pub id: CallId,
+    /// See [`Proposal::key`](crate::proposal::Proposal::key).
+    pub key: CallId,
     /// Its tenant.
     pub tenant: String,
     /// The agent that proposed it.
     pub agent: String,
+    /// The configured agent whose settings it had, if it came with a token that was issued at run time.
+    pub profile: Option<String>,
     /// The tool's name.
     pub tool: String,
     /// The tool's source in the configuration; none for a Rust tool.
@@ -53,8 +59,12 @@ pub struct Record {
     pub hold: Option<Hold>,
     /// The claim whose outcome has yet to be reported.
     pub fence: Option<Fence>,
-    /// A person's verdict on its unknown outcome.
+    /// Present if its outcome is, or once was, unknown.
+    pub doubt: Option<Doubt>,
+    /// The verdict on that.
     pub resolution: Option<Resolution>,
+    /// Its arguments and result have been removed.
+    pub forgotten: bool,
 }
 
 /// The approval of a held call.
@@ -72,49 +82,6 @@ pub struct Hold {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fence(i64);
 
-/// Who is acting.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Actor {
-    /// An agent, which sees only its own calls.
-    Agent {
-        /// Its tenant.
-        tenant: String,
-        /// Its name.
-        name: String,
-    },
-    /// An approver, who sees one tenant's calls.
-    Approver {
-        /// Their tenant.
-        tenant: String,
-        /// Their name.
-        name: String,
-    },
-    /// Whoever can open the gate's files, and so sees everything.
-    Operator,
-    /// The gate's own worker.
-    Gate,
-}
-
-impl Actor {
-    /// Whether the call exists for this actor.
-    pub fn sees(&self, record: &Record) -> bool {
-        match self {
-            Self::Agent { tenant, name } => *tenant == record.tenant && *name == record.agent,
-            Self::Approver { tenant, .. } => *tenant == record.tenant,
-            Self::Operator | Self::Gate => true,
-        }
-    }
-
-    /// The name that approvals and the audit log give.
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Agent { name, .. } | Self::Approver { name, .. } => name,
-            Self::Operator => "operator",
-            Self::Gate => "gate",
-        }
-    }
-}
-
 /// Something that happens to a call.
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -124,8 +91,8 @@ pub enum Event {
     Reject,
     /// It is withdrawn.
     Cancel,
-    /// A person says what became of it.
-    Resolve(Verdict),
+    /// A person, or a lookup, says what became of it.
+    Resolve(Verdict, Evidence),
     /// It cannot be sent just now, and will be tried again.
     Obstruct(Error),
     /// It cannot be sent, and will not be tried again.
@@ -150,6 +117,21 @@ impl Record {
             .as_ref()?
             .approved_at
             .filter(|_| matches!(self.state, State::Ready | State::Sending))
+    }
+
+    /// When it ended, for as long as it has sealed parts to remove.
+    pub fn ended(&self) -> Option<Timestamp> {
+        (self.state.is_final() && !self.forgotten).then_some(self.since)
+    }
+
+    /// It is taken to have failed only because a lookup found no trace of it.
+    pub fn is_presumed_absent(&self) -> bool {
+        self.resolution.as_ref().is_some_and(|it| it.evidence == Evidence::Absence)
+    }
+
+    /// When it is next to be looked up.
+    pub fn next_lookup(&self) -> Option<Timestamp> {
+        self.doubt.as_ref()?.next_lookup
     }
 
     /// Applies an event. Whatever is not listed is refused, and no arm leads from `sending` or
@@ -205,7 +187,7 @@ impl Record {
                     self.enter(ending.state, ending.error.clone(), now);
                 }
             }
-            (Unknown, Event::Resolve(outcome)) => {
+            (Unknown, Event::Resolve(outcome, evidence)) => {
                 match outcome {
                     Verdict::Happened => self.enter(Succeeded, None, now),
                     Verdict::DidNotHappen => {
@@ -220,13 +202,14 @@ impl Record {
                     }
                 }
                 let (by, reason) = (by.name().to_owned(), reason.map(str::to_owned));
-                self.resolution = Some(Resolution { outcome: *outcome, by, reason });
+                self.resolution =
+                    Some(Resolution { outcome: *outcome, evidence: *evidence, by, reason });
             }
             (state, event) => {
                 let rule = match event {
                     Event::Approve(_) | Event::Reject => "only a pending call can be decided",
                     Event::Cancel => "only a call that has not been sent can be cancelled",
-                    Event::Resolve(_) => "only a call with an unknown outcome can be resolved",
+                    Event::Resolve(..) => "only a call with an unknown outcome can be resolved",
                     _ => "it has moved on",
                 };
                 return Err(error(Code::AlreadyDecided, format!("the call is {state}; {rule}")));
@@ -256,7 +239,28 @@ impl Record {
         true
     }
 
+    /// Takes an unfinished call from a backup as possibly sent since, and says whether it was one.
+    pub(super) fn distrust(&mut self, now: Timestamp) -> bool {
+        if self.state.is_final() || self.state == State::Unknown {
+            return false;
+        }
+        let silence = Outcome::no_reply(
+            self.effect,
+            "it was unfinished in the backup that was restored, and may have been sent since",
+        );
+        (self.delivery, self.fence, self.due) = (silence.ending.delivery, None, None);
+        self.enter(silence.ending.state, silence.ending.error, now);
+        true
+    }
+
     fn enter(&mut self, state: State, error: Option<Error>, now: Timestamp) {
+        match (&mut self.doubt, state) {
+            // Its claimer has reported late, and may have been writing until now.
+            (Some(doubt), State::Unknown) => doubt.lease_end = doubt.lease_end.max(now),
+            (Some(doubt), _) => doubt.next_lookup = None,
+            (None, State::Unknown) => self.doubt = Some(Doubt::new(self.due.unwrap_or(now), now)),
+            (None, _) => {}
+        }
         (self.state, self.error, self.since, self.due) = (state, error, now, None);
     }
 

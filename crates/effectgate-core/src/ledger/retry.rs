@@ -47,8 +47,10 @@ pub enum Recognition {
     Known(Box<Record>),
     /// A new intent.
     New {
-        /// The unsettled or rejected call that it would repeat, if any. Only a person may allow that.
+        /// The doubtful or rejected call that it would repeat, if any. Only a person may allow that.
         despite: Option<CallId>,
+        /// The upstream key that it must use, if it makes up for a call that is only presumed absent.
+        key: Option<CallId>,
     },
 }
 
@@ -70,9 +72,14 @@ impl Command for Recognise {
 
 impl Intent {
     pub(super) fn needs(&self) -> Vec<Need> {
-        let marks = [self.last(State::Succeeded), self.last(State::Rejected), self.latest_write()];
         let marks =
-            marks.into_iter().chain(self.key_mark()).chain(self.repeat_mark()).map(Need::Mark);
+            [State::Succeeded, State::Rejected, State::Failed].map(|state| self.last(state));
+        let marks = marks
+            .into_iter()
+            .chain([self.latest_write()])
+            .chain(self.key_mark())
+            .chain(self.repeat_mark())
+            .map(Need::Mark);
         let calls = self.repeat_of.into_iter().chain(self.approval_id).map(Need::Call);
         marks.chain(calls).chain([Need::Twins(self.fingerprint)]).collect()
     }
@@ -150,7 +157,7 @@ impl Intent {
             Some(obstacle) => Some(obstacle.id),
             None => (!original.state.is_final() || original.state == State::Rejected).then_some(id),
         };
-        Ok(Recognition::New { despite })
+        Ok(self.as_new(despite, rows, now))
     }
 
     /// A new key is a new intent, which only an obstacle stops.
@@ -164,7 +171,7 @@ impl Intent {
             .last_success(rows, now)
             .filter(|call| self.key.is_none() && self.is_recent(call, now))
         {
-            None => Ok(Recognition::New { despite: None }),
+            None => Ok(self.as_new(None, rows, now)),
             Some(call) if rows.mark(&self.latest_write()) == Some(call.id) => {
                 Ok(Recognition::Known(Box::new(call)))
             }
@@ -173,6 +180,21 @@ impl Intent {
                     format!("the same write succeeded as {id}, and other writes have followed it");
                 Err(Error { call_id: Some(id), ..error(Code::PossibleDuplicate, message) })
             }
+        }
+    }
+
+    /// Absence is an inference. So the call that follows one asks a person, and goes out under the same
+    /// key, by which a service that honours keys can still tell.
+    fn as_new(&self, despite: Option<CallId>, rows: &mut Rows, now: Timestamp) -> Recognition {
+        let success = self.last_success(rows, now);
+        let absent = rows.marked(&self.last(State::Failed), now).filter(|call| {
+            call.is_presumed_absent()
+                && now < after(call.since, HELD_WINDOW)
+                && success.is_none_or(|success| success.created_at < call.since)
+        });
+        Recognition::New {
+            despite: despite.or(absent.as_ref().map(|call| call.id)),
+            key: absent.map(|call| call.key),
         }
     }
 

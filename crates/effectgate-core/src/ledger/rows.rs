@@ -6,13 +6,17 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::actor::Actor;
 use super::audit::{Action, AuditEntry};
-use super::record::{Actor, Event, Record};
+use super::directory::{Directory, Listing};
+use super::record::{Event, Record};
 use crate::call::{CallId, State, id_from_bits};
 use crate::digest::{Digest, Hasher};
 use crate::error::{Error, no_such_call};
 
-/// A row that a command needs. The active revision is always loaded.
+/// What a command needs. [`Settings`] are always loaded.
+///
+/// All rows of one agent are under one lock, which a call or a mark of that agent's takes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     /// This call.
@@ -21,6 +25,10 @@ pub enum Need {
     Mark(Mark),
     /// The open calls with this fingerprint: all of them or, of very many, the unknown ones first.
     Twins(Digest),
+    /// The right to change the settings, which keeps every other command out.
+    Settings,
+    /// The same, and every tenant and token.
+    Directory,
 }
 
 /// A name under which one of an agent's calls is found again: its key, say, or its fingerprint.
@@ -28,6 +36,8 @@ pub enum Need {
 pub struct Mark {
     /// The tenant that the row belongs to.
     pub tenant: String,
+    /// The agent.
+    pub agent: String,
     /// Covers the agent, the kind of mark and its value.
     pub name: Digest,
 }
@@ -36,6 +46,7 @@ impl Mark {
     pub(super) fn new(tenant: &str, agent: &str, kind: &str, value: &[u8]) -> Self {
         Self {
             tenant: tenant.to_owned(),
+            agent: agent.to_owned(),
             name: Hasher::new(kind).text(agent).bytes(value).finish(),
         }
     }
@@ -51,13 +62,17 @@ impl Mark {
     }
 }
 
-/// The revision of the configuration that the database names as active.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Revision {
-    /// Its digest.
-    pub digest: Digest,
+/// What holds for the database as a whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    /// The active revision of the configuration.
+    pub revision: Option<Digest>,
     /// Every unsent call has been checked against it.
     pub reviewed: bool,
+    /// It was restored from a backup, and the operator has not released writes yet.
+    pub writes_held: bool,
+    /// Rises with every change of a tenant or token.
+    pub directory_version: u64,
 }
 
 /// The sealed parts of a call.
@@ -77,7 +92,8 @@ pub type Sealed = Arc<[u8]>;
 pub struct Rows {
     calls: BTreeMap<CallId, Record>,
     marks: BTreeMap<Mark, CallId>,
-    revision: Option<Revision>,
+    settings: Settings,
+    directory: Directory,
     by_fingerprint: BTreeSet<(Digest, CallId)>,
     changed_calls: BTreeSet<CallId>,
     changes: Changes,
@@ -90,10 +106,12 @@ pub struct Changes {
     pub calls: Vec<Record>,
     /// Marks that were set or, with `None`, removed.
     pub marks: BTreeMap<Mark, Option<CallId>>,
-    /// New sealed parts, each with its call's tenant.
-    pub parts: BTreeMap<(CallId, Part), (String, Sealed)>,
-    /// The revision, if it changed.
-    pub revision: Option<Revision>,
+    /// Sealed parts that were set, each with its call's tenant, or with `None` removed.
+    pub parts: BTreeMap<(CallId, Part), Option<(String, Sealed)>>,
+    /// The settings, if they changed.
+    pub settings: Option<Settings>,
+    /// Tenants and tokens that are new or changed.
+    pub listings: Vec<Listing>,
     /// New audit entries.
     pub audit: Vec<AuditEntry>,
 }
@@ -101,11 +119,12 @@ pub struct Changes {
 impl Changes {
     /// Whether there is nothing to save.
     pub fn is_empty(&self) -> bool {
-        let Self { calls, marks, parts, revision, audit } = self;
+        // A listing changes the settings too.
+        let Self { calls, marks, parts, settings, audit, listings: _ } = self;
         calls.is_empty()
             && marks.is_empty()
             && parts.is_empty()
-            && revision.is_none()
+            && settings.is_none()
             && audit.is_empty()
     }
 }
@@ -115,10 +134,11 @@ impl Rows {
     pub fn loaded(
         calls: BTreeMap<CallId, Record>,
         marks: BTreeMap<Mark, CallId>,
-        revision: Option<Revision>,
+        settings: Settings,
+        directory: Directory,
     ) -> Self {
         let by_fingerprint = calls.values().map(|call| (call.fingerprint, call.id)).collect();
-        Self { calls, marks, revision, by_fingerprint, ..Self::default() }
+        Self { calls, marks, settings, directory, by_fingerprint, ..Self::default() }
     }
 
     /// Takes the changes that have been made since the last time.
@@ -170,7 +190,8 @@ impl Rows {
             let cause = record.error.as_ref().map(|error| error.message.as_str());
             self.audit(&record, (*by != Actor::Gate).then(|| by.name()), reason.or(cause));
         }
-        if matches!(record.state, State::Succeeded | State::Rejected) {
+        if matches!(record.state, State::Succeeded | State::Rejected) || record.is_presumed_absent()
+        {
             self.set_mark(
                 Mark::last_ended(&record.tenant, &record.agent, record.state, record.fingerprint),
                 Some(id),
@@ -201,16 +222,50 @@ impl Rows {
     }
 
     pub(super) fn attach(&mut self, record: &Record, part: Part, sealed: &Sealed) {
-        self.changes.parts.insert((record.id, part), (record.tenant.clone(), Arc::clone(sealed)));
+        self.changes
+            .parts
+            .insert((record.id, part), Some((record.tenant.clone(), Arc::clone(sealed))));
     }
 
-    pub(super) fn revision(&self) -> Option<Revision> {
-        self.revision
+    pub(super) fn forget(&mut self, mut record: Record) {
+        self.changes
+            .parts
+            .extend([Part::Input, Part::Result].map(|part| ((record.id, part), None)));
+        record.forgotten = true;
+        self.put(record);
     }
 
-    pub(super) fn set_revision(&mut self, revision: Revision) {
-        self.revision = Some(revision);
-        self.changes.revision = Some(revision);
+    /// See [`Record::distrust`]. Time does not pass first: an approval that has expired by now may
+    /// have been used before it did.
+    pub(super) fn distrust(&mut self, id: CallId, now: Timestamp) {
+        if let Some(mut record) = self.calls.get(&id).cloned()
+            && record.distrust(now)
+        {
+            self.audit(&record, None, Some("a backup was restored"));
+            self.put(record);
+        }
+    }
+
+    pub(super) fn settings(&self) -> Settings {
+        self.settings
+    }
+
+    pub(super) fn change_settings(&mut self, change: impl FnOnce(&mut Settings)) {
+        let before = self.settings;
+        change(&mut self.settings);
+        if self.settings != before {
+            self.changes.settings = Some(self.settings);
+        }
+    }
+
+    pub(super) fn directory(&self) -> &Directory {
+        &self.directory
+    }
+
+    pub(super) fn list(&mut self, listing: Listing) {
+        self.directory.insert(listing.clone());
+        self.changes.listings.push(listing);
+        self.change_settings(|settings| settings.directory_version += 1);
     }
 
     pub(super) fn log(&mut self, entry: AuditEntry) {
@@ -234,12 +289,12 @@ impl Rows {
             at: record.since,
             action,
             tenant: record.tenant.clone(),
-            agent: record.agent.clone(),
-            tool: record.tool.clone(),
+            agent: Some(record.agent.clone()),
+            tool: Some(record.tool.clone()),
             call: Some(record.id),
             by: by.map(str::to_owned),
             why: why.map(str::to_owned),
-            revision: self.revision.map(|revision| revision.digest),
+            revision: self.settings.revision,
         });
     }
 }

@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Map, Value};
 
 use super::*;
-use crate::call::{CallId, Delivery, State, Verdict, id_from_bits};
+use crate::call::{CallId, Delivery, Evidence, State, Verdict, id_from_bits};
 use crate::digest::{Digest, Hasher};
 use crate::error::{Code, Error, error};
 use crate::outcome::Outcome;
@@ -51,7 +51,7 @@ struct Ledger {
 impl Ledger {
     fn new() -> Self {
         let mut ledger = Self { rows: Rows::default(), now: Timestamp::UNIX_EPOCH, ids: 0 };
-        ledger.run(Activate(digest("revision")));
+        ledger.run(Activate { revision: digest("revision"), replace: true });
         ledger
     }
 
@@ -66,9 +66,14 @@ impl Ledger {
 
     fn admit(&mut self, intent: Intent, entrance: Entrance) -> Result<Admitted, Error> {
         self.ids += 1;
-        let digest_of_call = intent.fingerprint;
+        let (id, digest_of_call) = (id_from_bits(self.ids), intent.fingerprint);
+        let key = match self.run(Recognise(intent.clone())) {
+            Ok(Recognition::New { key: Some(key), .. }) => key,
+            _ => id,
+        };
         let draft = Draft {
-            id: id_from_bits(self.ids),
+            id,
+            profile: None,
             intent,
             tool: "shop_refund".into(),
             source: Some("shop".into()),
@@ -80,7 +85,7 @@ impl Ledger {
             grounds: "rule 1".into(),
             approval_ttl: HOUR,
         };
-        self.run(Admit { draft, digest: digest_of_call, input: Arc::new([]), entrance })
+        self.run(Admit { draft, digest: digest_of_call, key, input: Arc::new([]), entrance })
     }
 
     fn begin(&mut self, intent: Intent, entrance: Entrance) -> Record {
@@ -117,6 +122,7 @@ impl Ledger {
     fn take(&mut self, call: &Record) -> Result<Record, Error> {
         self.run(Take {
             id: call.id,
+            key: call.key,
             tenant: call.tenant.clone(),
             agent: call.agent.clone(),
             digest: call.digest,
@@ -214,7 +220,7 @@ fn a_new_key_does_not_get_round_an_unknown_call_even_once_that_is_resolved() {
     let mut ledger = Ledger::new();
     let unknown = ledger.send(keyed("a", "first"), 503);
     assert_eq!(ledger.retry(keyed("a", "second")), Ok(Some(unknown.id)));
-    ledger.advance(unknown.id, Event::Resolve(Verdict::Happened)).unwrap();
+    ledger.advance(unknown.id, Event::Resolve(Verdict::Happened, Evidence::Person)).unwrap();
     assert_eq!(ledger.retry(keyed("a", "second")), Ok(Some(unknown.id)));
 }
 
@@ -340,7 +346,7 @@ fn authority_ends_by_the_clock_and_with_its_revision() {
     assert_eq!([ledger.state(&pending), ledger.state(&ready)], [State::Expired; 2]);
 
     let ready = ledger.approved(intent("c"));
-    ledger.run(Activate(digest("next revision")));
+    ledger.run(Activate { revision: digest("next revision"), replace: true });
     assert_eq!(ledger.take(&ready).unwrap_err().code, Code::Unavailable);
     assert_eq!(
         ledger.admit(intent("d"), Entrance::Claimed(LEASE)).unwrap_err().code,
@@ -368,10 +374,101 @@ fn the_claimers_late_outcome_overturns_a_verdict_but_its_doubt_does_not() {
         let mut ledger = Ledger::new();
         let claimed = ledger.claim(intent("a"));
         ledger.pass(LEASE);
-        ledger.advance(claimed.id, Event::Resolve(Verdict::DidNotHappen)).unwrap();
+        ledger
+            .advance(claimed.id, Event::Resolve(Verdict::DidNotHappen, Evidence::Person))
+            .unwrap();
         let settled = ledger.settle(&claimed, status).unwrap();
         assert_eq!((settled.state, settled.delivery), (state, Delivery::ResponseReceived));
     }
+}
+
+#[test]
+fn lookups_back_off_from_a_second_to_five_minutes_and_end_after_a_day() {
+    let mut ledger = Ledger::new();
+    let mut call = ledger.send(intent("a"), 503);
+    let mut pauses = Vec::new();
+    while let Some(due) = call.next_lookup() {
+        assert!(ledger.run(BeginLookup(call.id)).is_none());
+        pauses.push(ledger.now.duration_until(due).as_secs_f64().round() as u64);
+        ledger.now = due;
+        call = ledger.run(BeginLookup(call.id)).unwrap().0;
+    }
+    assert_eq!(pauses[..11], [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300]);
+    assert!((86_100..=86_400).contains(&pauses.iter().sum::<u64>()));
+    assert_eq!(call.state, State::Unknown);
+}
+
+/// A call whose claimer has gone silent, and which a lookup has found no trace of.
+fn presumed_absent(ledger: &mut Ledger) -> Record {
+    let claimed = ledger.claim(intent("a"));
+    let conclude =
+        |at| Conclude { id: claimed.id, found: Found::Nothing { at, wait: MINUTE }, result: None };
+    ledger.pass(MINUTE);
+    let too_early = ledger.now;
+    ledger.pass(LEASE);
+    assert!(!ledger.run(conclude(too_early)));
+    assert!(ledger.run(conclude(ledger.now)));
+    assert_eq!(ledger.state(&claimed), State::Failed);
+    claimed
+}
+
+#[test]
+fn the_call_after_an_absence_asks_and_reuses_its_key() {
+    let mut ledger = Ledger::new();
+    let first = presumed_absent(&mut ledger);
+    let next = ledger.claim(keyed("a", "new"));
+    assert_eq!((next.state, next.key), (State::Pending, first.id));
+
+    ledger.advance(next.id, Event::Approve(next.digest.to_string())).unwrap();
+    let claimed = ledger.take(&next).unwrap();
+    ledger.settle(&claimed, 200).unwrap();
+    let later = ledger.claim(keyed("a", "newer"));
+    assert_eq!((later.state, later.key), (State::Sending, later.id));
+}
+
+#[test]
+fn a_late_success_overturns_an_absence_and_stops_the_call_that_followed() {
+    let mut ledger = Ledger::new();
+    let first = presumed_absent(&mut ledger);
+    let next = ledger.approved(intent("a"));
+    assert_eq!(ledger.settle(&first, 201).unwrap().state, State::Succeeded);
+    assert!(ledger.take(&next).is_err());
+    assert_eq!(ledger.state(&next), State::Cancelled);
+}
+
+#[test]
+fn a_restore_doubts_every_unfinished_call_and_holds_writes() {
+    let mut ledger = Ledger::new();
+    let calls = [
+        ledger.begin(intent("a"), Entrance::Held),
+        ledger.approved(intent("b")),
+        ledger.claim(intent("c")),
+    ];
+    let done = ledger.send(intent("d"), 200);
+    ledger.pass(2 * HOUR);
+    ledger.run(Restored(calls.iter().chain([&done]).map(|call| call.id).collect()));
+    assert_eq!(calls.each_ref().map(|call| ledger.state(call)), [State::Unknown; 3]);
+    assert_eq!(ledger.state(&done), State::Succeeded);
+
+    assert_eq!(
+        ledger.admit(intent("e"), Entrance::Claimed(LEASE)).unwrap_err().code,
+        Code::Unavailable
+    );
+    ledger.run(Release);
+    ledger.claim(intent("e"));
+}
+
+#[test]
+fn retention_spares_what_is_open_or_recent_and_a_key_outlives_its_result() {
+    let mut ledger = Ledger::new();
+    let (old, unknown) = (ledger.send(keyed("a", "k"), 200), ledger.send(intent("b"), 503));
+    ledger.pass(HOUR);
+    let recent = ledger.send(intent("c"), 200);
+    ledger.rows.take_changes();
+    ledger.run(Forget { ids: vec![old.id, unknown.id, recent.id], retention: HOUR });
+    let removed: Vec<_> = ledger.rows.take_changes().parts.into_keys().collect();
+    assert_eq!(removed, [(old.id, Part::Input), (old.id, Part::Result)]);
+    assert_eq!(ledger.retry(keyed("a", "k")), Ok(Some(old.id)));
 }
 
 #[test]
@@ -408,7 +505,7 @@ proptest! {
                 3..=5 => claims.extend(ledger.take(&call)),
                 6 => ledger.pass(LEASE),
                 7 => drop(ledger.advance(call.id, Event::Cancel)),
-                8 => drop(ledger.advance(call.id, Event::Resolve(Verdict::DidNotHappen))),
+                8 => drop(ledger.advance(call.id, Event::Resolve(Verdict::DidNotHappen, Evidence::Person))),
                 9 => drop(ledger.advance(call.id, Event::Obstruct(error(Code::Unreachable, "closed")))),
                 _ => drop(claims.first().map(|claimed| ledger.settle(claimed, [422, 503][usize::from(step % 2)]))),
             }

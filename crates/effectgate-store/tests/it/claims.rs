@@ -51,7 +51,7 @@ async fn a_worker_that_read_a_call_as_ready_cannot_claim_it_after_another_has() 
     let proposal = proposal(json!(1));
     let call = hold(&other, draft(&proposal), &proposal).await;
     approve(&other, &call).await;
-    assert_eq!(stalled.pulse().await.unwrap().heads[0].state, State::Ready);
+    assert_eq!(stalled.pulse(Duration::MAX).await.unwrap().heads[0].state, State::Ready);
 
     // The other worker claims it and dies, and its lease lapses.
     drop(other.take(call.id, proposal.clone(), revision(), Duration::ZERO).await.unwrap());
@@ -99,8 +99,16 @@ async fn each_lane_offers_its_earliest_approval_until_that_has_settled() {
     for call in [&second, &first, &elsewhere] {
         approve(&store, call).await;
     }
-    let heads =
-        async || store.pulse().await.unwrap().heads.iter().map(|call| call.id).collect::<Vec<_>>();
+    let heads = async || {
+        store
+            .pulse(Duration::MAX)
+            .await
+            .unwrap()
+            .heads
+            .iter()
+            .map(|call| call.id)
+            .collect::<Vec<_>>()
+    };
 
     let (_claim, lease) =
         store.take(second.id, proposals[1].clone(), revision(), LEASE).await.unwrap();

@@ -23,7 +23,7 @@ async fn arguments_and_results_come_back_whole_and_are_never_in_the_clear() {
     assert_eq!(store.settle(lease, &outcome).await.unwrap().state, State::Succeeded);
 
     let reopened = db.open().await;
-    assert_eq!(&reopened.input(call.id).await.unwrap().arguments, proposal.arguments());
+    assert_eq!(&reopened.input(call.id).await.unwrap().unwrap().arguments, proposal.arguments());
     assert_eq!(reopened.result(call.id).await.unwrap(), outcome.result);
     let files =
         fs::read_dir(db.folder()).unwrap().flat_map(|file| fs::read(file.unwrap().path()).unwrap());

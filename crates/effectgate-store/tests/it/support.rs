@@ -9,10 +9,10 @@ use effectgate_core::ledger::{
     Activate, Actor, Advance, Draft, Entrance, Event, Intent, Read, Record,
 };
 use effectgate_core::policy::{Agent, LevelRule, Origin, Selector, ToolPolicy};
-use effectgate_core::proposal::Proposal;
+use effectgate_core::proposal::{Contents, Proposal};
 use effectgate_core::secret::Secret;
 use effectgate_core::tool::{Dedupe, Effect, Level};
-use effectgate_store::{Admission, OpenError, Options, Store};
+use effectgate_store::{Admission, OpenError, Place, Store};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -31,13 +31,13 @@ impl TestDb {
 
     pub(crate) fn try_open(&self, master_key: Option<&str>) -> Result<Store, OpenError> {
         let master_key = master_key.map(|key| Secret::new(key.into()));
-        Store::open(Options { folder: self.folder(), master_key, listener: Box::new(|_| {}) })
+        Store::open(&Place { folder: self.folder(), database: None, master_key }, |_| {})
     }
 
     /// A store with a writer of its own, as another process would have.
     pub(crate) async fn open(&self) -> Store {
         let store = self.try_open(None).unwrap();
-        store.execute(Activate(revision())).await.unwrap();
+        store.execute(Activate { revision: revision(), replace: true }).await.unwrap();
         store
     }
 
@@ -60,13 +60,20 @@ pub(crate) fn proposal(arguments: Value) -> Arc<Proposal> {
         level: LevelRule::Fixed(Level::Medium),
         always_ask: false,
     };
-    Arc::new(Proposal::new(&Agent::default(), &tool, revision(), arguments, None))
+    static IDS: AtomicU64 = AtomicU64::new(1);
+    let key = id_from_bits(IDS.fetch_add(1, Ordering::Relaxed).into());
+    let agent = Agent { tenant: "default".into(), name: "support".into(), ..Agent::default() };
+    Arc::new(Proposal::new(
+        &agent,
+        &tool,
+        Contents { definition: revision(), key, given: None, arguments, request: None },
+    ))
 }
 
 pub(crate) fn draft(proposal: &Proposal) -> Draft {
-    static IDS: AtomicU64 = AtomicU64::new(1);
     Draft {
-        id: id_from_bits(IDS.fetch_add(1, Ordering::Relaxed).into()),
+        id: proposal.key(),
+        profile: None,
         intent: Intent {
             tenant: "default".into(),
             agent: "support".into(),

@@ -16,6 +16,8 @@ use effectgate_core::schema::Fault;
 use effectgate_store::Claim;
 use serde_json::Value;
 
+use self::rust::{Finding, ToolCall};
+
 /// One tool's way to its service. It decides nothing.
 #[async_trait]
 pub(crate) trait Adapter: Send + Sync {
@@ -53,6 +55,12 @@ pub(crate) trait Adapter: Send + Sync {
 
     /// Executes a read, which needs no claim.
     async fn read(&self, id: CallId, proposal: &Proposal) -> Outcome;
+
+    /// Finds out what became of a write, and only observes. It is asked only if the tool has declared
+    /// that it recovers so.
+    async fn reconcile(&self, _call: ToolCall) -> Finding {
+        Finding::Unclear
+    }
 }
 
 /// A call that lacks only its claim.

@@ -20,12 +20,12 @@ use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{About, Adapter, Prepared};
-use crate::catalog::Entry;
+use crate::catalog::{Entry, Means};
 use crate::config::{DEFAULT_TENANT, FromText, SetupError, SourceName};
+use crate::hooks::contained;
 
-type Handler = dyn Fn(ToolCall) -> Pin<Box<dyn Future<Output = Result<Value, ToolError>> + Send>>
-    + Send
-    + Sync;
+type Handler<T> =
+    dyn Fn(ToolCall) -> Pin<Box<dyn Future<Output = Result<T, ToolError>> + Send>> + Send + Sync;
 
 /// A tool written in Rust. It passes the same checks as any other, and a write's closure runs at
 /// most once for each call.
@@ -41,7 +41,8 @@ pub struct Tool {
     dedupe: Dedupe,
     tenants: Vec<String>,
     timeout: Duration,
-    handler: Arc<Handler>,
+    recovery: Recovery,
+    handler: Arc<Handler<Value>>,
 }
 
 impl Tool {
@@ -57,13 +58,19 @@ impl Tool {
     where
         F: Future<Output = Result<Value, ToolError>> + Send + 'static,
     {
-        Self { effect: Effect::Read, level: Level::Safe, ..Self::write(name, schema, run) }
+        Self {
+            effect: Effect::Read,
+            level: Level::Safe,
+            ..Self::write(name, schema, Recovery::by_person(), run)
+        }
     }
 
-    /// A tool that may change something. Its level is `medium`. See [`Tool::read`] for the parameters.
+    /// A tool that may change something. Its level is `medium`. It must say how an unknown outcome is
+    /// settled. See [`Tool::read`] for the other parameters.
     pub fn write<F>(
         name: impl Into<String>,
         schema: Value,
+        recovery: Recovery,
         run: impl Fn(ToolCall) -> F + Send + Sync + 'static,
     ) -> Self
     where
@@ -79,6 +86,7 @@ impl Tool {
             dedupe: Dedupe::Window,
             tenants: vec![DEFAULT_TENANT.to_owned()],
             timeout: Duration::from_secs(30),
+            recovery,
             handler: Arc::new(move |call| Box::pin(run(call))),
         }
     }
@@ -143,12 +151,18 @@ impl Tool {
             level: LevelRule::Fixed(self.level),
             always_ask: self.always_ask,
         };
-        Ok(Entry::new(policy, self.dedupe, Box::new(self), None))
+        let means = self
+            .recovery
+            .lookup
+            .is_some()
+            .then_some(Means::Adapter { absent_after: self.recovery.absent_after });
+        Ok(Entry::new(policy, self.dedupe, Box::new(self), None, means))
     }
 
     async fn run(&self, id: CallId, proposal: &Proposal) -> Outcome {
         let call = ToolCall {
             id,
+            key: proposal.key(),
             tenant: proposal.tenant().to_owned(),
             agent: proposal.agent().to_owned(),
             arguments: proposal.arguments().clone(),
@@ -177,12 +191,67 @@ impl fmt::Debug for Tool {
     }
 }
 
+/// How a write's unknown outcome is settled.
+#[derive(Clone)]
+#[must_use]
+pub struct Recovery {
+    lookup: Option<Arc<Handler<Finding>>>,
+    absent_after: Duration,
+}
+
+impl Recovery {
+    /// A person checks, and resolves the call.
+    pub fn by_person() -> Self {
+        Self { lookup: None, absent_after: Duration::from_secs(5 * 60) }
+    }
+
+    /// `lookup` finds out, and must only observe. It is asked a second after the call became unknown,
+    /// then ever more seldom for a day. An error counts as [`Finding::Unclear`].
+    pub fn by_lookup<F>(lookup: impl Fn(ToolCall) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Finding, ToolError>> + Send + 'static,
+    {
+        Self { lookup: Some(Arc::new(move |call| Box::pin(lookup(call)))), ..Self::by_person() }
+    }
+
+    /// For how long, once the lease and the tool's time-out have passed, the effect could still come
+    /// about. Until then [`Finding::Absent`] does not count. The default is five minutes.
+    pub fn absent_after(self, absent_after: Duration) -> Self {
+        Self { absent_after, ..self }
+    }
+}
+
+impl fmt::Debug for Recovery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.lookup.is_some() {
+            "Recovery::by_lookup(..)"
+        } else {
+            "Recovery::by_person()"
+        })
+    }
+}
+
+/// What a [`Recovery`]'s lookup found.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Finding {
+    /// The write had its effect, and this is its result.
+    Happened(Value),
+    /// There is no trace of it.
+    Absent,
+    /// It cannot tell yet.
+    Unclear,
+}
+
 /// What a [`Tool`]'s closure is given.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct ToolCall {
-    /// The call's id, which makes a good idempotency key for whatever the tool calls in turn.
+    /// The call's id.
     pub id: CallId,
+    /// What to store with the effect, and to pass on as an idempotency key. It is the call's id or, for
+    /// a call that makes up for one that was found absent, that one's.
+    pub key: CallId,
     /// The agent's tenant.
     pub tenant: String,
     /// The agent.
@@ -248,6 +317,14 @@ impl Adapter for Tool {
 
     async fn read(&self, id: CallId, proposal: &Proposal) -> Outcome {
         self.run(id, proposal).await
+    }
+
+    async fn reconcile(&self, call: ToolCall) -> Finding {
+        let Some(lookup) = self.recovery.lookup.clone() else { return Finding::Unclear };
+        contained(self.timeout, async move { lookup(call).await })
+            .await
+            .and_then(Result::ok)
+            .unwrap_or(Finding::Unclear)
     }
 }
 

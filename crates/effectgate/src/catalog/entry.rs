@@ -2,16 +2,18 @@
 
 use std::sync::OnceLock;
 
-use effectgate_core::call::{CallResult, NextCall, next_call};
+use effectgate_core::call::{CallId, CallResult, NextCall, next_call};
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::expression::Expression;
+use effectgate_core::lookup::Template;
 use effectgate_core::policy::{Agent, ToolPolicy};
-use effectgate_core::proposal::Proposal;
+use effectgate_core::proposal::{Contents, Proposal};
 use effectgate_core::reply::{self, ReplyRules};
 use effectgate_core::schema::{Fault, Fixed, InputSchema};
 use effectgate_core::tool::Dedupe;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::recovery::{Means, Stamp};
 use crate::adapter::Adapter;
 
 pub(crate) struct Entry {
@@ -20,6 +22,8 @@ pub(crate) struct Entry {
     pub(crate) adapter: Box<dyn Adapter>,
     /// What the operator has set; none for a Rust tool, which only the embedding program has.
     pub(crate) tuning: Option<Box<Tuning>>,
+    /// How an unknown outcome is settled, if not by a person.
+    pub(crate) recovery: Option<Means>,
     /// Of thousands of tools, few are ever called.
     definition: OnceLock<Box<Definition>>,
 }
@@ -28,6 +32,8 @@ pub(crate) struct Entry {
 pub(crate) struct Tuning {
     /// Each applies only if the tool has such an argument.
     pub(crate) fixed: Vec<Fixed>,
+    /// Likewise.
+    pub(crate) stamp: Option<Stamp>,
     pub(crate) replies: ReplyRules,
     pub(crate) next: Vec<Relation>,
 }
@@ -36,14 +42,15 @@ pub(crate) struct Tuning {
 #[derive(Clone)]
 pub(crate) struct Relation {
     pub(crate) tool: String,
-    /// Dotted paths, and what to put there.
-    pub(crate) arguments: Vec<(String, Expression)>,
+
+    pub(crate) arguments: Template,
     pub(crate) when: Option<Expression>,
     pub(crate) description: String,
 }
 
 struct Definition {
     schema: InputSchema,
+    stamp: Option<Stamp>,
     digest: Digest,
 }
 
@@ -53,15 +60,24 @@ impl Entry {
         dedupe: Dedupe,
         adapter: Box<dyn Adapter>,
         tuning: Option<Tuning>,
+        recovery: Option<Means>,
     ) -> Self {
-        Self { policy, dedupe, adapter, tuning: tuning.map(Box::new), definition: OnceLock::new() }
+        Self {
+            policy,
+            dedupe,
+            adapter,
+            tuning: tuning.map(Box::new),
+            recovery,
+            definition: OnceLock::new(),
+        }
     }
 
-    /// Normalises and validates an agent's arguments, and builds their request.
+    /// Normalises and validates an agent's arguments, and builds their request, stamped with `key`.
     pub(crate) fn propose(
         &self,
         agent: &Agent,
         mut arguments: Value,
+        key: CallId,
     ) -> Result<Proposal, Vec<Fault>> {
         if let Some(members) = arguments.as_object_mut() {
             for (own, advertised) in self.adapter.aliases() {
@@ -71,10 +87,27 @@ impl Entry {
                 }
             }
         }
-        let definition = self.definition();
-        let arguments = definition.schema.accept(arguments)?;
-        let request = self.adapter.request(&arguments)?;
-        Ok(Proposal::new(agent, &self.policy, definition.digest, arguments, request))
+        let Definition { schema, stamp, digest } = self.definition();
+        let mut arguments = schema.accept(arguments)?;
+        // The stamp differs from call to call, so it is in the request alone.
+        let request = match stamp {
+            None => self.adapter.request(&arguments)?,
+            Some(stamp) => {
+                stamp
+                    .placeholder()
+                    .into_iter()
+                    .for_each(|placeholder| placeholder.remove(&mut arguments));
+                self.adapter
+                    .request(&stamp.apply(arguments.clone(), key).map_err(|fault| vec![fault])?)?
+            }
+        };
+        let has_fixed = self.tuning.as_ref().is_some_and(|tuning| !tuning.fixed.is_empty());
+        let given = has_fixed.then(|| schema.without_fixed(arguments.clone()));
+        Ok(Proposal::new(
+            agent,
+            &self.policy,
+            Contents { definition: *digest, key, given: given.as_ref(), arguments, request },
+        ))
     }
 
     /// The same for stored arguments, which hold what the gate has added.
@@ -82,13 +115,14 @@ impl Entry {
         &self,
         agent: &Agent,
         stored: Value,
+        key: CallId,
     ) -> Result<Proposal, Vec<Fault>> {
-        self.propose(agent, self.definition().schema.without_fixed(stored))
+        self.propose(agent, self.definition().schema.without_fixed(stored), key)
     }
 
     /// The schema as agents see it. Looking does not keep it in memory, as calling does.
     pub(crate) fn advertised_schema(&self) -> Value {
-        self.schema().into_advertised()
+        self.schema().0.into_advertised()
     }
 
     /// The calls that may follow this result, whether or not their tools exist for the agent.
@@ -102,36 +136,28 @@ impl Entry {
                 .as_ref()
                 .is_none_or(|when| when.holds(bindings) == Ok(true))
                 .then_some(())?;
-            let mut filled = Value::Object(Default::default());
-            for (path, value) in &relation.arguments {
-                let path = path.split('.').map(str::to_owned).collect();
-                Fixed { path, value: value.json(bindings).ok()? }.insert(&mut filled).ok()?;
-            }
+            let filled = relation.arguments.fill(json!({}), bindings).ok()?;
             Some(next_call(relation.tool.clone(), filled, relation.description.clone()))
         });
         declared.chain(self.adapter.links(arguments, result)).collect()
     }
 
-    fn schema(&self) -> InputSchema {
+    fn schema(&self) -> (InputSchema, Option<Stamp>) {
         let document = self.adapter.input_schema();
-        let fixed = self
-            .tuning
-            .iter()
-            .flat_map(|tuning| &tuning.fixed)
-            .filter(|fixed| fixed.is_declared_by(&document));
-        let fixed = fixed.cloned().collect();
-        InputSchema::new(document)
-            .with_fixed(fixed)
-            .guarding(self.tuning.as_ref().map_or(&[], |tuning| &tuning.fixed))
+        let Some(tuning) = &self.tuning else { return (InputSchema::new(document), None) };
+        let stamp = tuning.stamp.clone().filter(|stamp| stamp.fits(&document));
+        let fixed = tuning.fixed.iter().filter(|fixed| fixed.is_declared_by(&document)).cloned();
+        let fixed = fixed.chain(stamp.as_ref().and_then(Stamp::placeholder)).collect();
+        (InputSchema::new(document).with_fixed(fixed).guarding(&tuning.fixed), stamp)
     }
 
     fn definition(&self) -> &Definition {
         self.definition.get_or_init(|| {
-            let schema = self.schema();
+            let (schema, stamp) = self.schema();
             let digest = Hasher::new("tool")
                 .text(&self.policy.effect.to_string())
                 .digest(self.adapter.binding());
-            Box::new(Definition { digest: digest.json(schema.document()).finish(), schema })
+            Box::new(Definition { digest: digest.json(schema.document()).finish(), schema, stamp })
         })
     }
 }

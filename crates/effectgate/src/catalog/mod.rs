@@ -5,6 +5,7 @@ pub(crate) mod documents;
 mod entry;
 mod openapi;
 mod overrides;
+mod recovery;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
@@ -23,6 +24,7 @@ use serde::{Deserialize, Serialize};
 pub use self::discovery::{Hit, Need, ToolDetail, ToolSummary};
 use self::documents::Fetched;
 pub(crate) use self::entry::Entry;
+pub(crate) use self::recovery::Means;
 use crate::adapter::rust::Tool;
 use crate::config::{Config, SetupError};
 use crate::search::Index;

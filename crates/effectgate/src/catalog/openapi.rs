@@ -1,12 +1,13 @@
 //! Loading an `openapi` source.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use effectgate_core::digest::Hasher;
 use effectgate_core::policy::{LevelRule, Selector, ToolPolicy};
 use effectgate_core::reply::ReplyRules;
-use effectgate_core::tool::{default_dedupe, default_effect, default_level};
+use effectgate_core::tool::{Effect, default_dedupe, default_effect, default_level};
 use effectgate_egress::{Auth, Guard, Limits, Settings, USER_AGENT, Upstream};
 use effectgate_openapi::Options;
 use http::{HeaderName, HeaderValue};
@@ -14,7 +15,7 @@ use http::{HeaderName, HeaderValue};
 use super::documents::{self, Fetched, Imported, Reach};
 use super::entry::Tuning;
 use super::overrides::Overrides;
-use super::{Entry, SkippedOperation, Source};
+use super::{Entry, Means, SkippedOperation, Source};
 use crate::adapter::http::{HttpTool, Service};
 use crate::config::{Config, DEFAULT_TENANT, Header, SetupError, SourceEntry, Switch, UserAgent};
 
@@ -49,6 +50,12 @@ pub(super) fn load(
 
     let tenants =
         entry.tenants.as_ref().map_or_else(|| Selector::new([DEFAULT_TENANT]), Selector::new);
+    let gets = description
+        .operations
+        .iter()
+        .filter(|it| it.method() == "GET" && overrides.effect(it) == Effect::Read);
+    let reads: HashMap<_, _> =
+        gets.map(|get| (get.path().to_owned(), get.name().to_owned())).collect();
     let tools = description.operations.into_iter().map(|operation| {
         let (method, chosen) = (operation.method(), overrides.of(&operation));
         let effect = chosen.effect.unwrap_or_else(|| default_effect(method));
@@ -67,12 +74,23 @@ pub(super) fn load(
             unknown_when: chosen.unknown_when,
             suppress: chosen.suppress.unwrap_or_default(),
         };
-        let tuning = Tuning { fixed: chosen.fixed, replies, next: chosen.next.unwrap_or_default() };
+        let is_write = effect == Effect::Write;
+        let means = chosen
+            .reconcile
+            .unwrap_or_else(|| Means::derive(&operation, &reads))
+            .filter(|_| is_write);
+        let tuning = Tuning {
+            fixed: chosen.fixed,
+            stamp: chosen.stamp.filter(|_| is_write),
+            replies,
+            next: chosen.next.unwrap_or_default(),
+        };
         Entry::new(
             policy,
             dedupe,
             Box::new(HttpTool { service: Arc::clone(&service), operation }),
             Some(tuning),
+            means,
         )
     });
     let skipped = description.skipped.into_iter().map(|it| SkippedOperation {

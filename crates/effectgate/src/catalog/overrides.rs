@@ -1,18 +1,22 @@
 //! A source's `tools`: what the operator says of single operations, and of groups.
 
 use effectgate_core::expression::Expression;
+use effectgate_core::lookup::Template;
 use effectgate_core::policy::{LEVEL_VARIABLES, LevelRule, Selector};
 use effectgate_core::reply::{JsonPath, REPLY_VARIABLES, parse_path};
 use effectgate_core::schema::Fixed;
 use effectgate_core::text::{nearest, suggest};
-use effectgate_core::tool::{Dedupe, Effect, Level};
+use effectgate_core::tool::{Dedupe, Effect, Level, default_effect};
 use effectgate_openapi::{Description, Operation};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 
 use super::entry::Relation;
-use crate::config::{Config, RelationEntry, SetupError, SourceEntry, ToolEntry};
+use super::recovery::{Means, Stamp};
+use crate::config::{
+    Config, ReconcileEntry, RelationEntry, SetupError, SourceEntry, TextOr, ToolEntry, is_off,
+};
 
 /// The entries, the most specific first.
 pub(super) struct Overrides(Vec<(Selector, Chosen)>);
@@ -29,6 +33,9 @@ pub(super) struct Chosen {
     pub(super) unknown_when: Option<Expression>,
     pub(super) suppress: Option<Vec<JsonPath>>,
     pub(super) next: Option<Vec<Relation>>,
+    pub(super) stamp: Option<Stamp>,
+    /// `Some(None)` is `off`.
+    pub(super) reconcile: Option<Option<Means>>,
 }
 
 impl Overrides {
@@ -67,9 +74,35 @@ impl Overrides {
                     ));
                 }
             }
+            if let (Some(stamp), Some(written)) = (&chosen.stamp, &entry.stamp)
+                && matching().next().is_some()
+                && !matching().any(|operation| stamp.fits(&operation.input_schema()))
+            {
+                let message = format!(
+                    "no operation here has an argument `{}` to stamp; `effectgate describe` shows them",
+                    stamp.path.join(".")
+                );
+                return Err(config.error(written, message));
+            }
             compiled.push((selector, chosen));
         }
-        Ok(Self(compiled))
+        let overrides = Self(compiled);
+        for entry in source.tools.values() {
+            if let Some(TextOr::Map(lookup)) =
+                entry.reconcile.as_ref().map(|reconcile| &reconcile.value)
+                && overrides.effect(named(config, &lookup.tool, description)?) != Effect::Read
+            {
+                return Err(config.error(
+                    &lookup.tool,
+                    "a lookup must only observe, and this tool is a write; name a read",
+                ));
+            }
+        }
+        Ok(overrides)
+    }
+
+    pub(super) fn effect(&self, operation: &Operation) -> Effect {
+        self.of(operation).effect.unwrap_or_else(|| default_effect(operation.method()))
     }
 
     /// The more specific entry wins, key by key, and for `fixed`, argument by argument.
@@ -97,6 +130,8 @@ impl Overrides {
                     (own, more) => own.or(more),
                 },
                 next: won.next.or(next.next),
+                stamp: won.stamp.or(next.stamp),
+                reconcile: won.reconcile.or(next.reconcile),
             }
         })
     }
@@ -116,22 +151,28 @@ impl Chosen {
         let path =
             |text: &Spanned<String>| parse_path(&text.value).map_err(|why| config.error(text, why));
         let relation = |entry: &RelationEntry| {
-            let selector = Selector::new([&entry.tool.value]);
-            let target =
-                description.operations.iter().find(|operation| is_selected(&selector, operation));
             let arguments =
                 entry.arguments.iter().map(|(path, value)| Ok((path.clone(), about_reply(value)?)));
             Ok(Relation {
-                tool: target
-                    .ok_or_else(|| no_such_operation(config, &entry.tool, description))?
-                    .name()
-                    .to_owned(),
-                arguments: arguments.collect::<Result<_, SetupError>>()?,
+                tool: named(config, &entry.tool, description)?.name().to_owned(),
+                arguments: Template(arguments.collect::<Result<_, SetupError>>()?),
                 when: entry.when.as_ref().map(about_reply).transpose()?,
                 description: entry.description.clone(),
             })
         };
+        let means = |written: &Spanned<TextOr<ReconcileEntry>>| match &written.value {
+            TextOr::Map(lookup) => {
+                Means::compile(config, lookup, named(config, &lookup.tool, description)?).map(Some)
+            }
+            TextOr::Text(word) if is_off(word) => Ok(None),
+            TextOr::Text(_) => Err(config.error(
+                written,
+                "`reconcile` takes a lookup, with `tool` and `happened`, or `off`",
+            )),
+        };
         Ok(Self {
+            stamp: entry.stamp.as_ref().map(|stamp| Stamp::compile(config, stamp)).transpose()?,
+            reconcile: entry.reconcile.as_ref().map(means).transpose()?,
             effect: entry.effect,
             level: entry.level.as_ref().map(level).transpose()?,
             always_ask: entry.always_ask,
@@ -175,6 +216,16 @@ fn respelled(fixed: Fixed, operation: &Operation) -> Vec<Fixed> {
         .map(|parameter| Fixed { path: vec![parameter.argument.to_owned()], ..fixed.clone() })
         .collect();
     if meant.is_empty() { vec![fixed] } else { meant }
+}
+
+fn named<'d>(
+    config: &Config,
+    name: &Spanned<String>,
+    description: &'d Description,
+) -> Result<&'d Operation, SetupError> {
+    let selector = Selector::new([&name.value]);
+    let found = description.operations.iter().find(|operation| is_selected(&selector, operation));
+    found.ok_or_else(|| no_such_operation(config, name, description))
 }
 
 fn no_such_operation(

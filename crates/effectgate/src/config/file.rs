@@ -13,7 +13,8 @@ use serde_saphyr::Spanned;
 
 use super::secret::{AuthEntry, SecretEntry};
 use super::values::{
-    Header, HttpUrl, Listen, Name, Rate, ResultLimit, SourceName, Span, Switch, UserAgent, Wait,
+    Header, HttpUrl, Listen, Name, Rate, ResultLimit, SourceName, Span, Switch, TextOr, UserAgent,
+    Wait,
 };
 
 #[derive(Clone, Debug, Deserialize)]
@@ -23,11 +24,14 @@ pub(crate) struct File {
     pub(super) listen: Option<Listen>,
     pub(crate) public_url: Option<HttpUrl>,
     pub(super) data: Option<PathBuf>,
+    pub(crate) database: Option<Spanned<SecretEntry>>,
     pub(crate) master_key: Option<Spanned<SecretEntry>>,
     #[serde(default = "seconds::<10>")]
     pub(crate) lease: Span,
     #[serde(default = "seconds::<86_400>")]
     pub(crate) approval_ttl: Span,
+    #[serde(default = "seconds::<{ 30 * 86_400 }>")]
+    pub(crate) retention: Span,
     #[serde(default = "number::<256>")]
     pub(crate) max_active_agents: usize,
     #[serde(deserialize_with = "section")]
@@ -81,6 +85,36 @@ pub(crate) struct ToolEntry {
     pub(crate) unknown_when: Option<Spanned<String>>,
     pub(crate) response: Option<ResponseEntry>,
     pub(crate) next: Option<Vec<RelationEntry>>,
+    pub(crate) stamp: Option<Spanned<TextOr<StampEntry>>>,
+    pub(crate) reconcile: Option<Spanned<TextOr<ReconcileEntry>>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct StampEntry {
+    pub(crate) append_to: String,
+    pub(crate) text: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ReconcileEntry {
+    pub(crate) tool: Spanned<String>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) arguments: IndexMap<String, Spanned<String>>,
+    pub(crate) happened: Spanned<String>,
+    pub(crate) absent: Option<Spanned<String>>,
+    pub(crate) result: Option<Spanned<String>>,
+    pub(crate) next_page: Option<NextPageEntry>,
+    #[serde(default = "five_minutes")]
+    pub(crate) absent_after: Wait,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NextPageEntry {
+    pub(crate) when: Spanned<String>,
+    pub(crate) arguments: IndexMap<String, Spanned<String>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -143,6 +177,8 @@ pub(crate) struct ApproverEntry {
     pub(crate) tenant: Option<Name>,
     #[serde(default)]
     pub(crate) admin: bool,
+    #[serde(default)]
+    pub(crate) manages_tenants: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -184,6 +220,10 @@ fn not_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 
 fn seconds<const N: u64>() -> Span {
     Span(Duration::from_secs(N))
+}
+
+fn five_minutes() -> Wait {
+    Wait(Duration::from_secs(5 * 60))
 }
 
 fn number<const N: usize>() -> usize {

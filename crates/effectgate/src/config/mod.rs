@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use effectgate_core::text;
+use effectgate_store::Place;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::Spanned;
@@ -65,6 +66,24 @@ impl Config {
         self.folder.join(self.file.data.as_deref().unwrap_or(".effectgate".as_ref()))
     }
 
+    /// Where the database is, with the secrets that it takes.
+    pub(crate) async fn place(&self) -> Result<Place, SetupError> {
+        let mut secrets = [None, None];
+        for (secret, (entry, what)) in secrets
+            .iter_mut()
+            .zip([(&self.file.database, "database's URL"), (&self.file.master_key, "master key")])
+        {
+            if let Some(entry) = entry {
+                let fetched = entry.value.resolve(&self.folder).fetch().await;
+                *secret = Some(fetched.map_err(|why| {
+                    self.error(entry, format!("the {what} is missing: {why}; supply it"))
+                })?);
+            }
+        }
+        let [database, master_key] = secrets;
+        Ok(Place { folder: self.data(), database, master_key })
+    }
+
     /// The file as it is now, if this came from one.
     pub(crate) fn reread(&self) -> Result<Self, SetupError> {
         match self.path.as_deref().and_then(Path::file_name) {
@@ -111,7 +130,10 @@ impl Config {
                 Err(config
                     .error(version, "this release reads only `version: 1`; upgrade Effectgate"))
             }
-            _ => Ok(config),
+            _ => match (&config.file.database, &config.file.master_key) {
+                (Some(database), None) => Err(config.error(database, "PostgreSQL needs `master_key` too, the same on every node; `openssl rand -base64 32` makes one")),
+                _ => Ok(config),
+            },
         }
     }
 }

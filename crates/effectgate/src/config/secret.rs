@@ -1,15 +1,12 @@
 //! References to secrets, and `auth`.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use effectgate_egress::{Auth, SecretSource, Username};
 use http::header::AUTHORIZATION;
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{self, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de};
 
-use super::values::Header;
+use super::values::{Header, TextOr};
 
 const FORMS: &str = "`{env: NAME}`, `{file: PATH}` or `{command: [PROGRAM, ARGUMENT]}`";
 
@@ -42,70 +39,44 @@ impl SecretEntry {
 
 impl<'de> Deserialize<'de> for SecretEntry {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match TextOrSecret::deserialize(deserializer)? {
-            TextOrSecret::Secret(secret) => Ok(secret),
-            TextOrSecret::Text(_) => Err(de::Error::custom(format!(
+        match TextOr::deserialize(deserializer)? {
+            TextOr::Map(Reference(secret)) => Ok(secret),
+            TextOr::Text(_) => Err(de::Error::custom(format!(
                 "a secret is never written in the file; use {FORMS}"
             ))),
         }
     }
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum TextOrSecret {
-    Text(String),
-    Secret(SecretEntry),
+/// A secret in one of its forms.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Keys")]
+struct Reference(SecretEntry);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Keys {
+    env: Option<String>,
+    file: Option<PathBuf>,
+    command: Option<Vec<String>>,
 }
 
-impl<'de> Deserialize<'de> for TextOrSecret {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(TextOrSecretVisitor)
-    }
-}
+impl TryFrom<Keys> for Reference {
+    type Error = String;
 
-/// Takes numbers as text too, because serde's own complaint would quote them.
-struct TextOrSecretVisitor;
-
-impl<'de> Visitor<'de> for TextOrSecretVisitor {
-    type Value = TextOrSecret;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(FORMS)
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<TextOrSecret, E> {
-        Ok(TextOrSecret::Text(text.to_owned()))
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<TextOrSecret, E> {
-        Ok(TextOrSecret::Text(number.to_string()))
-    }
-
-    fn visit_f64<E>(self, number: f64) -> Result<TextOrSecret, E> {
-        Ok(TextOrSecret::Text(number.to_string()))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<TextOrSecret, A::Error> {
-        #[derive(Deserialize)]
-        #[serde(deny_unknown_fields)]
-        struct Keys {
-            env: Option<String>,
-            file: Option<PathBuf>,
-            command: Option<Vec<String>>,
-        }
-        let Keys { env, file, command } = Keys::deserialize(MapAccessDeserializer::new(map))?;
-        Ok(TextOrSecret::Secret(match (env, file, command.as_deref()) {
+    fn try_from(Keys { env, file, command }: Keys) -> Result<Self, String> {
+        Ok(Self(match (env, file, command.as_deref()) {
             (Some(name), None, None) if name.is_empty() || name.contains(['$', '=', '\0']) => {
-                return Err(de::Error::custom(
-                    "`env` takes a variable's bare name; write it as `{env: API_TOKEN}`",
-                ));
+                return Err(
+                    "`env` takes a variable's bare name; write it as `{env: API_TOKEN}`".into()
+                );
             }
             (Some(name), None, None) => SecretEntry::Env(name),
             (None, Some(path), None) => SecretEntry::File(path),
             (None, None, Some([program, arguments @ ..])) => {
                 SecretEntry::Command(program.into(), arguments.to_vec())
             }
-            _ => return Err(de::Error::custom(format!("a secret is exactly one of {FORMS}"))),
+            _ => return Err(format!("a secret is exactly one of {FORMS}")),
         }))
     }
 }
@@ -125,7 +96,7 @@ pub(crate) struct AuthEntry {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct BasicEntry {
-    username: TextOrSecret,
+    username: TextOr<Reference>,
     password: Option<SecretEntry>,
 }
 
@@ -143,8 +114,8 @@ impl AuthEntry {
             (None, None, None, Some(name), Some(secret), None) => Ok(Auth::Query { name, secret }),
             (None, None, None, None, None, Some(BasicEntry { username, password })) => {
                 let username = match username {
-                    TextOrSecret::Text(name) => Username::Plain(name),
-                    TextOrSecret::Secret(secret) => Username::Secret(find(secret)),
+                    TextOr::Text(name) => Username::Plain(name),
+                    TextOr::Map(Reference(secret)) => Username::Secret(find(secret)),
                 };
                 Ok(Auth::Basic { username, password: password.map(find) })
             }

@@ -1,5 +1,7 @@
 //! Values that the file holds as text, each with a message that says how to write it.
 
+use std::fmt;
+use std::marker::PhantomData;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
@@ -17,12 +19,12 @@ pub(crate) trait FromText: Sized {
 
 /// Reads inside the visitor, where the YAML reader still knows the line.
 fn from_scalar<'de, D: Deserializer<'de>, T: FromText>(deserializer: D) -> Result<T, D::Error> {
-    struct Scalar<T>(std::marker::PhantomData<T>);
+    struct Scalar<T>(PhantomData<T>);
 
     impl<T: FromText> de::Visitor<'_> for Scalar<T> {
         type Value = T;
 
-        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
             f.write_str("a single value")
         }
 
@@ -30,7 +32,7 @@ fn from_scalar<'de, D: Deserializer<'de>, T: FromText>(deserializer: D) -> Resul
             T::from_text(text).map_err(E::custom)
         }
     }
-    deserializer.deserialize_string(Scalar(std::marker::PhantomData))
+    deserializer.deserialize_string(Scalar(PhantomData))
 }
 
 macro_rules! deserialize_from_text {
@@ -56,6 +58,50 @@ deserialize_from_text!(
     Switch<Rate>,
     Switch<ResultLimit>
 );
+
+/// A single value, or a map of the shape `T`. Unlike an untagged enum, it keeps `T`'s own errors.
+#[derive(Clone, Debug)]
+pub(crate) enum TextOr<T> {
+    Text(String),
+    Map(T),
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TextOrVisitor(PhantomData))
+    }
+}
+
+/// Takes numbers as text too, because serde's own complaint would quote them, and they may be secrets.
+struct TextOrVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> de::Visitor<'de> for TextOrVisitor<T> {
+    type Value = TextOr<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a single value, or `key: value` pairs")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<TextOr<T>, E> {
+        Ok(TextOr::Text(text.to_owned()))
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<TextOr<T>, E> {
+        Ok(TextOr::Text(flag.to_string()))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<TextOr<T>, E> {
+        Ok(TextOr::Text(number.to_string()))
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<TextOr<T>, E> {
+        Ok(TextOr::Text(number.to_string()))
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<TextOr<T>, A::Error> {
+        T::deserialize(de::value::MapAccessDeserializer::new(map)).map(TextOr::Map)
+    }
+}
 
 /// A duration, which may be zero.
 #[derive(Clone, Copy, Debug)]
@@ -95,12 +141,16 @@ pub(crate) struct Switch<T>(pub(crate) Option<T>);
 
 impl<T: FromText> FromText for Switch<T> {
     fn from_text(text: &str) -> Result<Self, String> {
-        // YAML 1.1 tools rewrite `off` as `false`.
-        if ["off", "false"].iter().any(|off| text.eq_ignore_ascii_case(off)) {
+        if is_off(text) {
             return Ok(Self(None));
         }
         T::from_text(text).map(|value| Self(Some(value))).map_err(|why| format!("{why}, or `off`"))
     }
+}
+
+/// YAML 1.1 tools rewrite `off` as `false`.
+pub(crate) fn is_off(text: &str) -> bool {
+    ["off", "false"].iter().any(|off| text.eq_ignore_ascii_case(off))
 }
 
 /// At most `calls` within any `period`.

@@ -13,6 +13,7 @@ use effectgate_core::ledger::{
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{self, Case, Decision, Grounds, Origin, Ruling};
 use effectgate_core::proposal::Proposal;
+use effectgate_core::schema::Fault;
 use effectgate_core::shape::{self, Shape};
 use effectgate_core::tool::{Dedupe, Effect};
 use effectgate_store::Admission;
@@ -48,8 +49,11 @@ impl Engine {
         mut request: CallRequest,
     ) -> Result<Call, Error> {
         let tool = self.resolve(caller, &request)?;
-        let proposal = tool.propose(&caller.agent.policy, request.arguments.take());
-        let proposal = Arc::new(proposal.map_err(|faults| invalid_arguments(&faults))?);
+        let Caller { revision, agent: AgentProfile { policy: agent, .. }, .. } = caller;
+        let room = self.make_room(&agent.tenant)?;
+        let id = id_from_bits(Uuid::now_v7().as_u128());
+        let invalid = |faults: Vec<Fault>| invalid_arguments(&faults);
+        let mut proposal = tool.propose(agent, request.arguments.take(), id).map_err(invalid)?;
         let intent = intent(tool, &proposal, &request)?;
 
         // A retry gets its call even if policy would now deny it. Reads are not stored, so a plain
@@ -61,9 +65,17 @@ impl Engine {
         {
             match self.store.query(Recognise(intent.clone())).await?? {
                 Recognition::Known(record) => {
+                    drop(room);
                     return self.answer(caller, *record, true, &request).await;
                 }
-                Recognition::New { despite: obstacle } => despite = obstacle,
+                Recognition::New { despite: obstacle, key } => {
+                    despite = obstacle;
+                    if let Some(key) = key {
+                        proposal = tool
+                            .propose_again(agent, proposal.arguments().clone(), key)
+                            .map_err(invalid)?;
+                    }
+                }
             }
         }
 
@@ -76,10 +88,12 @@ impl Engine {
             ));
         }
 
+        let proposal = Arc::new(proposal);
         let ruling = self.decide(caller, tool, proposal.arguments()).await;
         let draft = Draft {
-            id: id_from_bits(Uuid::now_v7().as_u128()),
+            id,
             intent,
+            profile: caller.agent.taken_from.clone(),
             tool: tool.policy.name.clone(),
             source: tool.tuning.is_some().then(|| tool.policy.source.clone()),
             effect: proposal.effect(),
@@ -95,7 +109,9 @@ impl Engine {
                 return self.read(caller, tool, draft, &proposal, &request.shape).await;
             }
             (Decision::Allow, _, None) => {
-                match self.send_allowed(Errand::new(caller.revision, tool, proposal), draft).await?
+                match self
+                    .send_allowed(Errand::new(revision, agent, tool, proposal), draft, room)
+                    .await?
                 {
                     Sent::Now(record, result) => {
                         let mut call = self.show_with(record, result);
@@ -106,6 +122,7 @@ impl Engine {
                 }
             }
             (Decision::Allow | Decision::Ask, ..) => {
+                let _room = room;
                 self.store.admit(draft, proposal, Entrance::Held).await?
             }
             _ => return Err(self.deny(&draft, ruling).await),
@@ -133,7 +150,7 @@ impl Engine {
             errors: Vec::new(),
             request: None,
         };
-        match tool.propose(&caller.agent.policy, request.arguments) {
+        match tool.propose(&caller.agent.policy, request.arguments, id_from_bits(0)) {
             Ok(proposal) => {
                 let Ruling { decision, message, .. } =
                     self.decide(caller, tool, proposal.arguments()).await;
@@ -153,7 +170,8 @@ impl Engine {
         request: &CallRequest,
     ) -> Result<&'a Arc<Entry>, Error> {
         let max_active = revision.config.file.max_active_agents;
-        self.rate.lock().admit(&agent.policy.name, agent.rate, max_active, Instant::now())?;
+        let who = format!("{}/{}", agent.policy.tenant, agent.policy.name);
+        self.rate.lock().admit(&who, agent.rate, max_active, Instant::now())?;
         let tool = revision
             .catalog
             .get(&request.tool)
@@ -215,7 +233,6 @@ impl Engine {
         proposal: &Proposal,
         shape: &Shape,
     ) -> Result<Call, Error> {
-        let _room = self.make_room()?;
         self.store
             .log_later(AuditEntry { call: Some(draft.id), ..audit_entry(&draft, Action::Read) })?;
         let record = draft.into_record(proposal.digest(), Timestamp::now());
@@ -288,8 +305,8 @@ fn audit_entry(draft: &Draft, action: Action) -> AuditEntry {
         at: Timestamp::now(),
         action,
         tenant: draft.intent.tenant.clone(),
-        agent: draft.intent.agent.clone(),
-        tool: draft.tool.clone(),
+        agent: Some(draft.intent.agent.clone()),
+        tool: Some(draft.tool.clone()),
         call: None,
         by: Some(draft.intent.agent.clone()),
         why: Some(draft.grounds.clone()),

@@ -1,10 +1,14 @@
 //! The running gate, behind the public handles.
 //!
 //! [`invoke`] takes a call as far as its decision, [`send`] from there to its outcome, [`worker`]
-//! does what nobody is asking for, and [`activate`] changes the revision.
+//! does what nobody is asking for, [`reconcile`] settles unknown outcomes, and [`activate`] changes
+//! the revision.
 
 mod activate;
+mod contact;
 mod invoke;
+mod reconcile;
+mod room;
 mod send;
 mod view;
 mod worker;
@@ -12,18 +16,20 @@ mod worker;
 use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use effectgate_core::error::{Code, Error, try_later};
 use effectgate_store::Store;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::activate::{Contact, Rereading};
+use self::contact::{Contact, Rereading};
 pub(crate) use self::invoke::Caller;
+use self::reconcile::Lookouts;
+use self::room::{Room, Rooms};
 pub(crate) use self::view::shape;
 pub(crate) use self::worker::{Signals, signals};
 use crate::adapter::rust::Tool;
@@ -33,7 +39,7 @@ use crate::hooks::Hook;
 use crate::rate::RateGate;
 use crate::revision::Revision;
 
-/// The most calls that one process has under way upstream; beyond it, calls are refused.
+/// The most calls that one process has under way, of which one tenant can have half.
 const MAX_IN_FLIGHT: usize = 4096;
 
 /// What closing allows a call under way for connecting and recording, besides its tool's time-out.
@@ -51,6 +57,8 @@ pub(crate) struct Setup {
     pub(crate) needs_tokens: bool,
     /// See [`Builder::temporary`](crate::Builder::temporary).
     pub(crate) temporary: bool,
+    /// The database is PostgreSQL, where no one node's file has the last word.
+    pub(crate) clustered: bool,
 }
 
 impl Setup {
@@ -75,11 +83,12 @@ pub(crate) struct Engine {
     pub(crate) store: Store,
     setup: Setup,
     revision: ArcSwap<Revision>,
-    contact: Mutex<Contact>,
+    contact: watch::Sender<Arc<Contact>>,
     /// Held by whoever is changing `revision` or `contact`.
     revising: tokio::sync::Mutex<Rereading>,
     rate: Mutex<RateGate>,
-    in_flight: Arc<Semaphore>,
+    in_flight: Rooms,
+    lookouts: Mutex<Lookouts>,
     /// The lanes of the calls that callers have waited on, if the process is short-lived.
     awaited: Mutex<HashSet<String>>,
     /// Tells the worker that there may be something to send.
@@ -102,18 +111,19 @@ impl Engine {
         let engine = Arc::new(Self {
             store,
             setup,
-            contact: Mutex::new(Contact { at: Instant::now(), active: Some(revision.digest) }),
+            contact: watch::Sender::new(Arc::new(Contact::none())),
             revision: ArcSwap::new(Arc::clone(&revision)),
             revising: tokio::sync::Mutex::default(),
             rate: Mutex::default(),
-            in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
+            in_flight: Rooms::new(MAX_IN_FLIGHT),
+            lookouts: Mutex::default(),
             awaited: Mutex::default(),
             nudge: Arc::clone(&signals.nudge),
             tasks: TaskTracker::new(),
             notifying: TaskTracker::new(),
             closing: CancellationToken::new(),
         });
-        engine.activate(revision).await?;
+        engine.activate(revision, !engine.setup.clustered).await?;
         engine.start_worker(signals).await?;
         Ok(engine)
     }
@@ -129,12 +139,8 @@ impl Engine {
         self.notifying.close();
         let slowest = self.revision().catalog.iter().map(|tool| tool.adapter.timeout()).max();
         let patience = slowest.unwrap_or_default().saturating_add(DRAIN_MARGIN);
-        if tokio::time::timeout(patience, async {
-            tokio::join!(self.drained(), self.notifying.wait())
-        })
-        .await
-        .is_err()
-        {
+        let finished = async { tokio::join!(self.drained(), self.notifying.wait()) };
+        if tokio::time::timeout(patience, finished).await.is_err() {
             tracing::warn!("closing with calls still under way; their outcomes will be unknown");
         }
         if let Err(error) = self.store.flush().await {
@@ -149,12 +155,11 @@ impl Engine {
         self.tasks.wait().await;
     }
 
-    /// Room for one more call upstream.
-    fn make_room(&self) -> Result<OwnedSemaphorePermit, Error> {
+    /// Room for one more of this tenant's calls.
+    fn make_room(&self, tenant: &str) -> Result<Room, Error> {
         if self.closing.is_cancelled() {
             return Err(try_later(Code::Unavailable, "the gate is shutting down", 1));
         }
-        let full = |_| try_later(Code::Unavailable, "the gate has too many calls under way", 1);
-        Arc::clone(&self.in_flight).try_acquire_owned().map_err(full)
+        self.in_flight.take(tenant)
     }
 }

@@ -9,11 +9,12 @@ use effectgate_core::ledger::{Draft, Entrance, Record};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::Agent;
 use effectgate_core::proposal::Proposal;
-use effectgate_store::{Admission, Claim, Lease};
+use effectgate_store::{Admission, Claim, Lease, crash_point};
 use tokio::time::sleep;
 
 use super::Engine;
 use super::activate::Standing;
+use super::room::Room;
 use crate::adapter::Prepared;
 use crate::catalog::Entry;
 use crate::revision::Revision;
@@ -24,6 +25,7 @@ const SETTLE_PAUSE: Duration = Duration::from_millis(250);
 /// A decided call, with all that sending it takes.
 pub(super) struct Errand {
     revision: Arc<Revision>,
+    agent: Agent,
     tool: Arc<Entry>,
     proposal: Arc<Proposal>,
 }
@@ -31,21 +33,25 @@ pub(super) struct Errand {
 impl Errand {
     pub(super) fn new(
         revision: &Arc<Revision>,
+        agent: &Agent,
         tool: &Arc<Entry>,
         proposal: Arc<Proposal>,
     ) -> Self {
-        Self { revision: Arc::clone(revision), tool: Arc::clone(tool), proposal }
+        Self {
+            revision: Arc::clone(revision),
+            agent: agent.clone(),
+            tool: Arc::clone(tool),
+            proposal,
+        }
     }
 
     async fn prepare(&self) -> Result<Box<dyn Prepared + '_>, Error> {
-        self.tool.adapter.prepare(&self.proposal).await
+        crash_point("before connecting");
+        self.tool.adapter.prepare(&self.proposal).await.inspect(|_| crash_point("after connecting"))
     }
 
     fn finish(&self, outcome: Outcome) -> Outcome {
-        let Self { revision, tool, proposal } = self;
-        let nobody = Agent::default();
-        let agent = revision.agents.get(proposal.agent()).map_or(&nobody, |agent| &agent.policy);
-        revision.catalog.finish(tool, agent, proposal, outcome)
+        self.revision.catalog.finish(&self.tool, &self.agent, &self.proposal, outcome)
     }
 }
 
@@ -63,8 +69,9 @@ impl Engine {
         self: &Arc<Self>,
         errand: Errand,
         draft: Draft,
+        room: Room,
     ) -> Result<Sent, Error> {
-        let (engine, room) = (Arc::clone(self), self.make_room()?);
+        let engine = Arc::clone(self);
         let task = self.tasks.spawn(async move {
             let (_room, proposal) = (room, Arc::clone(&errand.proposal));
             let prepared = match errand.prepare().await {
@@ -96,10 +103,10 @@ impl Engine {
 
     /// Tries once to send an approved call. An error is what kept it from being sent.
     pub(super) async fn send_approved(self: &Arc<Self>, record: &Record) -> Result<(), Error> {
-        let _room = self.make_room()?;
+        let _room = self.make_room(&record.tenant)?;
         let revision = self.current().await?;
         let errand = match self.review(&revision, record).await? {
-            Standing::Valid(tool, proposal) => Errand::new(&revision, tool, proposal.into()),
+            Standing::Valid(errand) => errand,
             Standing::Cancelled | Standing::Foreign => return Ok(()),
         };
         let (prepared, proposal) = (errand.prepare().await?, Arc::clone(&errand.proposal));
@@ -117,6 +124,7 @@ impl Engine {
         claim: Claim,
         lease: Lease,
     ) -> Option<(Record, Option<CallResult>)> {
+        crash_point("before sending");
         let renewing = async {
             loop {
                 sleep(self.lease() / 2).await;
@@ -129,6 +137,7 @@ impl Engine {
                    outcome = prepared.execute(claim) => errand.finish(outcome),
         never = renewing => never,
                };
+        crash_point("after sending");
         match self.store.settle(lease, &outcome).await {
             Ok(record) => Some((record, outcome.result)),
             Err(error) => {

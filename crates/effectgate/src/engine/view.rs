@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use effectgate_core::call::{self, Call, CallId, CallResult, Delivery, State};
+use effectgate_core::call::{self, Call, CallId, CallResult, Delivery, ResultKind, State};
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{Actor, Read, Record};
+use effectgate_core::outcome::forgotten_result;
 use effectgate_core::policy::Origin;
 use effectgate_core::shape::{self, Shape};
 
@@ -13,14 +14,22 @@ use super::Engine;
 /// The longest that one request waits on a call.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(600);
 
+const SENDING_POLL: Duration = Duration::from_millis(100);
+
 impl Engine {
     /// The call with all that `viewer` may see of it.
     pub(crate) async fn show(&self, record: Record, viewer: &Actor) -> Result<Call, Error> {
-        let answered = record.delivery == Delivery::ResponseReceived;
-        let result = if answered { self.store.result(record.id).await? } else { None };
+        let kind = if record.source.is_some() { ResultKind::Http } else { ResultKind::Value };
+        let result =
+            match record.delivery == Delivery::ResponseReceived || record.resolution.is_some() {
+                false => None,
+                true if record.forgotten => Some(forgotten_result(kind)),
+                true => self.store.result(record.id).await?,
+            };
         let mut call = self.show_with(record, result);
-        if !matches!(viewer, Actor::Agent { .. }) {
-            let input = self.store.input(call.id).await?;
+        if !matches!(viewer, Actor::Agent { .. })
+            && let Some(input) = self.store.input(call.id).await?
+        {
             (call.arguments, call.request) = (Some(input.arguments), input.request);
         }
         Ok(call)
@@ -68,7 +77,9 @@ impl Engine {
                 if enough(record.state) {
                     return;
                 }
-                watch.changed().await;
+                // Other nodes do not announce the calls that they simply allow.
+                let look_again = if record.state == State::Sending { SENDING_POLL } else { wait };
+                let _ = tokio::time::timeout(look_again, watch.changed()).await;
             }
         };
         let _ =

@@ -1,4 +1,4 @@
-//! What happens with nobody asking: expiry, sending what was approved, and notices.
+//! What happens with nobody asking: expiry, retention, lookups, sending what was approved, and notices.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 
 use effectgate_core::call::{CallId, State};
 use effectgate_core::error::{Code, Error};
-use effectgate_core::ledger::{Action, Actor, Advance, AuditEntry, Event, Lapse, Read, Record};
-use jiff::Timestamp;
+use effectgate_core::ledger::{
+    Action, Actor, Advance, AuditEntry, Event, Forget, Lapse, Read, Record,
+};
+use effectgate_store::Pulse;
 use tokio::sync::{Notify, mpsc};
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 
 use super::Engine;
 use crate::hooks::AnyNotifier;
@@ -59,7 +61,9 @@ pub(crate) fn signals(
 impl Engine {
     pub(super) async fn start_worker(self: &Arc<Self>, signals: Signals) -> Result<(), Error> {
         // Whatever ran out while no gate was running has done so before anyone looks.
-        while self.sweep(self.check_in().await?.due).await? {}
+        while let due @ [_, ..] = self.check_in().await?.due.as_slice() {
+            self.store.execute(Lapse(due.to_vec())).await?;
+        }
         let until_closed = self.closing.clone();
         tokio::spawn(until_closed.run_until_cancelled_owned(Arc::clone(self).work()));
         if let Some((notifier, notices)) = signals.notices {
@@ -70,39 +74,54 @@ impl Engine {
 
     async fn work(self: Arc<Self>) {
         let mut couriers: HashMap<CallId, JoinHandle<()>> = HashMap::new();
+        let mut chores = JoinSet::new();
         loop {
             // A database that is away is already refusing every request, with the cause.
-            if let Ok(pulse) = self.check_in().await {
+            if let Ok(mut pulse) = self.check_in().await {
                 couriers.retain(|_, courier| !courier.is_finished());
-                for head in pulse.heads.into_iter().filter(|head| self.should_send(head)) {
+                let is_left_to_us =
+                    |head: &Record| !self.setup.short_lived || head.since + HEAD_START <= pulse.now;
+                for head in pulse.heads.drain(..).filter(|head| {
+                    head.state == State::Ready && self.attends(head) && is_left_to_us(head)
+                }) {
                     couriers
                         .entry(head.id)
                         .or_insert_with(|| self.tasks.spawn(Arc::clone(&self).deliver(head)));
                 }
-                if self.sweep(pulse.due).await.unwrap_or(false) {
-                    continue;
+                // They wait for commits, which must not keep this loop from hearing the database.
+                while chores.try_join_next().is_some() {}
+                if chores.is_empty() {
+                    self.start_chores(pulse, &mut chores);
                 }
             }
             let _ = tokio::time::timeout(TICK, self.nudge.notified()).await;
         }
     }
 
-    /// Ends what is due, and says whether there was any.
-    async fn sweep(&self, due: Vec<CallId>) -> Result<bool, Error> {
-        if due.is_empty() {
-            return Ok(false);
+    fn start_chores(
+        self: &Arc<Self>,
+        Pulse { due, old, lookups, .. }: Pulse,
+        chores: &mut JoinSet<()>,
+    ) {
+        for call in lookups.iter().filter(|call| self.attends(call)) {
+            chores.spawn(Arc::clone(self).begin_lookup(call.id));
         }
-        self.store.execute(Lapse(due)).await.map(|()| true)
+        // What fails here is in the next pulse again.
+        if !due.is_empty() {
+            let store = self.store.clone();
+            chores.spawn(async move { drop(store.execute(Lapse(due)).await) });
+        }
+        if !old.is_empty() && !self.setup.short_lived {
+            let (store, retention) = (self.store.clone(), self.revision().config.file.retention.0);
+            chores.spawn(async move { drop(store.execute(Forget { ids: old, retention }).await) });
+        }
     }
 
-    fn should_send(&self, head: &Record) -> bool {
+    /// Whether this process can, and should, work on a call.
+    fn attends(&self, call: &Record) -> bool {
         let has_tool =
-            head.source.is_some() || self.revision.load().catalog.get(&head.tool).is_some();
-        let left_to_us = || {
-            self.awaited.lock().contains(&head.lane())
-                && head.since + HEAD_START <= Timestamp::now()
-        };
-        head.state == State::Ready && has_tool && (!self.setup.short_lived || left_to_us())
+            call.source.is_some() || self.revision.load().catalog.get(&call.tool).is_some();
+        has_tool && (!self.setup.short_lived || self.awaited.lock().contains(&call.lane()))
     }
 
     /// Keeps at one approved call until it has left `ready`.

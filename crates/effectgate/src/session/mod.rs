@@ -1,21 +1,24 @@
 //! The gate, as one agent or approver meets it.
 
+mod directory;
 mod tools;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use effectgate_core::call::{Call, CallId, State, Verdict};
+use effectgate_core::call::{Call, CallId, Evidence, State, Verdict};
 use effectgate_core::error::{Code, Error, error, with_hint};
-use effectgate_core::ledger::{Actor, Advance, Event, Read, Record};
+use effectgate_core::ledger::{Actor, Advance, Event, Issued, Read, Record, Role, Token};
 use effectgate_core::policy::Origin;
 use effectgate_core::shape::Shape;
 use effectgate_store::Filter;
 
+pub use self::directory::{NewToken, TokenRequest};
 use crate::engine::{self, Caller};
 use crate::gate::Gate;
 use crate::request::{CallFilter, CallPage, CallRequest, Preview};
-use crate::revision::Revision;
+use crate::revision::{AgentProfile, Revision};
 
 /// The longest reason, in bytes.
 const MAX_REASON: usize = 4096;
@@ -34,12 +37,24 @@ const MAX_PAGE: usize = 1000;
 pub struct Session {
     gate: Gate,
     actor: Actor,
+    /// The token that it came with, if that was made at run time.
+    issued: Option<Arc<Issued>>,
     origin: Origin,
 }
 
 impl Session {
     pub(crate) fn new(gate: Gate, actor: Actor) -> Self {
-        Self { gate, actor, origin: Origin::Library }
+        Self { gate, actor, issued: None, origin: Origin::Library }
+    }
+
+    pub(crate) fn of_token(gate: Gate, issued: Issued) -> Self {
+        let Token { tenant, name, role, .. } = issued.token.clone();
+        let actor = if role == Role::Agent {
+            Actor::Agent { tenant, name }
+        } else {
+            Actor::Approver { tenant, name }
+        };
+        Self { issued: Some(Arc::new(issued)), ..Self::new(gate, actor) }
     }
 
     /// The same, for calls that come by another door. Rules see it as `origin`.
@@ -50,19 +65,31 @@ impl Session {
 
     /// How long a door that has no `wait` of its own should wait for a person; none for an approver.
     pub fn hold(&self) -> Option<Duration> {
-        self.caller(&self.gate.engine.revision()).ok().map(|caller| caller.agent.hold)
+        self.agent(&self.gate.engine.revision()).ok().map(|agent| agent.hold)
     }
 
     /// Proposes a call. Once it is claimed, dropping this future does not interrupt it.
     pub async fn call(&self, request: CallRequest) -> Result<Call, Error> {
-        let revision = self.gate.engine.current().await?;
-        self.gate.engine.invoke(self.caller(&revision)?, request).await
+        let revision = &self.check().await?;
+        self.gate
+            .engine
+            .invoke(
+                Caller { revision, agent: &*self.agent(revision)?, origin: self.origin },
+                request,
+            )
+            .await
     }
 
     /// Says what would become of a new call. It fetches no secret, sends nothing and stores nothing.
     pub async fn preview(&self, request: CallRequest) -> Result<Preview, Error> {
-        let revision = self.gate.engine.current().await?;
-        self.gate.engine.preview(self.caller(&revision)?, request).await
+        let revision = &self.check().await?;
+        self.gate
+            .engine
+            .preview(
+                Caller { revision, agent: &*self.agent(revision)?, origin: self.origin },
+                request,
+            )
+            .await
     }
 
     /// A call as it stands now.
@@ -83,10 +110,8 @@ impl Session {
         let record = engine.store.query(Read { id, by: self.actor.clone() }).await??;
         let mut call =
             engine.show(engine.follow(record, timeout, State::is_final).await, &self.actor).await?;
-        let max_bytes = self
-            .caller(&revision)
-            .ok()
-            .and_then(|caller| caller.agent.max_result_bytes(self.origin));
+        let max_bytes =
+            self.agent(&revision).ok().and_then(|agent| agent.max_result_bytes(self.origin));
         engine::shape(&mut call, shape, max_bytes, self.origin);
         Ok(call)
     }
@@ -152,7 +177,7 @@ impl Session {
         verdict: Verdict,
         reason: Option<&str>,
     ) -> Result<Call, Error> {
-        self.advance(id, Event::Resolve(verdict), reason).await
+        self.advance(id, Event::Resolve(verdict, Evidence::Person), reason).await
     }
 
     async fn advance(&self, id: CallId, event: Event, reason: Option<&str>) -> Result<Call, Error> {
@@ -191,21 +216,21 @@ impl Session {
     /// The current revision, provided that it still has this session's principal.
     async fn check(&self) -> Result<Arc<Revision>, Error> {
         let revision = self.gate.engine.current().await?;
-        match &self.actor {
-            Actor::Agent { .. } => drop(self.caller(&revision)?),
-            Actor::Approver { tenant, name } => {
-                revision
-                    .approvers
-                    .get(name)
-                    .filter(|approver| approver.tenant == *tenant)
-                    .ok_or_else(removed)?;
+        let is_there = match (&self.issued, &self.actor) {
+            (Some(issued), _) if !self.gate.engine.contact().is_in_force(&issued.token.id) => false,
+            (Some(issued), _) => {
+                issued.profile.as_ref().is_none_or(|profile| revision.agents.contains_key(profile))
             }
-            Actor::Operator | Actor::Gate => {}
-        }
-        Ok(revision)
+            (None, Actor::Agent { .. }) => self.agent(&revision).is_ok(),
+            (None, Actor::Approver { tenant, name }) => {
+                revision.approvers.get(name).is_some_and(|it| it.tenant == *tenant)
+            }
+            (None, Actor::Operator | Actor::Gate) => true,
+        };
+        if is_there { Ok(revision) } else { Err(removed()) }
     }
 
-    fn caller<'a>(&self, revision: &'a Arc<Revision>) -> Result<Caller<'a>, Error> {
+    fn agent<'a>(&self, revision: &'a Revision) -> Result<Cow<'a, AgentProfile>, Error> {
         let Actor::Agent { tenant, name } = &self.actor else {
             return Err(with_hint(
                 Code::Denied,
@@ -213,19 +238,16 @@ impl Session {
                 "Use an agent's token.",
             ));
         };
-        let agent = revision
-            .agents
-            .get(name)
-            .filter(|agent| agent.policy.tenant == *tenant)
-            .ok_or_else(removed)?;
-        Ok(Caller { revision, agent, origin: self.origin })
+        revision
+            .agent(tenant, name, self.issued.as_ref().and_then(|issued| issued.profile.as_deref()))
+            .ok_or_else(removed)
     }
 }
 
 fn removed() -> Error {
     with_hint(
         Code::Unauthenticated,
-        "the configuration no longer has this agent or approver",
+        "this agent, approver or token no longer exists",
         "Ask the operator.",
     )
 }

@@ -25,9 +25,7 @@ impl Session {
     pub async fn search(&self, query: &str, limit: usize) -> Result<Vec<Hit>, Error> {
         let query = query.to_owned();
         self.study(move |session, revision| {
-            Ok(revision
-                .catalog
-                .search(&query, limit.min(MAX_HITS), |tool| session.sees(revision, tool)))
+            Ok(revision.catalog.search(&query, limit.min(MAX_HITS), session.sight(revision)))
         })
         .await
     }
@@ -37,7 +35,7 @@ impl Session {
         let (name, part) =
             (name.to_owned(), part.filter(|part| !part.is_empty()).map(str::to_owned));
         self.study(move |session, revision| {
-            let tool = revision.catalog.get(&name).filter(|tool| session.sees(revision, tool));
+            let tool = revision.catalog.get(&name).filter(|tool| session.sight(revision)(tool));
             tool.ok_or_else(unknown_tool)?.describe(part.as_deref())
         })
         .await
@@ -46,16 +44,12 @@ impl Session {
     /// The tools to hand a model in advance, or none if by the agent's `catalog` it should search.
     pub async fn direct_tools(&self) -> Result<Option<Vec<ToolDetail>>, Error> {
         self.study(|session, revision| {
-            let is_direct = match revision
-                .agents
-                .get(session.actor.name())
-                .map(|agent| agent.catalog)
-                .unwrap_or_default()
-            {
-                CatalogMode::Auto => session.visible(revision).nth(MAX_DIRECT).is_none(),
-                CatalogMode::Direct => true,
-                CatalogMode::Search => false,
-            };
+            let is_direct =
+                match session.agent(revision).map(|agent| agent.catalog).unwrap_or_default() {
+                    CatalogMode::Auto => session.visible(revision).nth(MAX_DIRECT).is_none(),
+                    CatalogMode::Direct => true,
+                    CatalogMode::Search => false,
+                };
             Ok(is_direct.then(|| session.visible(revision).map(Entry::listing).collect()))
         })
         .await
@@ -65,17 +59,15 @@ impl Session {
     /// sources, are told of any.
     pub async fn skipped(&self) -> Result<Vec<SkippedOperation>, Error> {
         let revision = self.check().await?;
-        let is_told = |skipped: &&SkippedOperation| match &self.actor {
-            Actor::Agent { .. } => false,
-            Actor::Approver { tenant, name } => {
-                revision.approvers.get(name).is_some_and(|approver| approver.admin)
-                    && revision
-                        .catalog
-                        .sources
-                        .get(&skipped.source)
-                        .is_some_and(|it| it.tenants.selects(tenant))
-            }
-            Actor::Operator | Actor::Gate => true,
+        let Ok(only) = self.manages(&revision) else { return Ok(Vec::new()) };
+        let is_told = |skipped: &&SkippedOperation| {
+            only.is_none_or(|tenant| {
+                revision
+                    .catalog
+                    .sources
+                    .get(&skipped.source)
+                    .is_some_and(|it| it.tenants.selects(tenant))
+            })
         };
         Ok(revision.catalog.skipped.iter().filter(is_told).cloned().collect())
     }
@@ -91,13 +83,16 @@ impl Session {
     }
 
     fn visible<'a>(&self, revision: &'a Revision) -> impl Iterator<Item = &'a Entry> {
-        revision.catalog.iter().filter(|tool| self.sees(revision, tool))
+        let sees = self.sight(revision);
+        revision.catalog.iter().filter(move |tool| sees(tool))
     }
 
-    fn sees(&self, revision: &Revision, tool: &Entry) -> bool {
-        match &self.actor {
-            Actor::Agent { name, .. } => {
-                revision.agents.get(name).is_some_and(|agent| agent.policy.sees(&tool.policy))
+    /// Says of any tool whether it exists for this session.
+    fn sight(&self, revision: &Revision) -> impl Fn(&Entry) -> bool {
+        let agent = self.agent(revision).ok();
+        move |tool| match &self.actor {
+            Actor::Agent { .. } => {
+                agent.as_ref().is_some_and(|agent| agent.policy.sees(&tool.policy))
             }
             Actor::Approver { tenant, .. } => tool.policy.tenants.selects(tenant),
             Actor::Operator | Actor::Gate => true,

@@ -34,7 +34,10 @@ async fn a_rust_tool_with_a_new_schema_does_not_get_the_old_ones_call() {
     before.close().await;
 
     let in_euros = json!({"properties": {"amount": {"type": "number"}}});
-    let changed = Tool::write("bank_refund", in_euros, |_| async { Ok(json!(null)) });
+    let changed =
+        Tool::write("bank_refund", in_euros, effectgate::Recovery::by_person(), |_| async {
+            Ok(json!(null))
+        });
     let after = site.gate().tool(changed).open().await.unwrap();
     let call = after.operator().get(held.id).await.unwrap();
     assert_eq!((call.state, call.error.unwrap().code), (State::Cancelled, Code::Cancelled));

@@ -51,7 +51,7 @@ impl Bank {
         F: Future<Output = Result<Value, ToolError>> + Send + 'static,
     {
         let runs = Arc::clone(&self.0);
-        Tool::write("bank_refund", schema(), move |call| {
+        Tool::write("bank_refund", schema(), effectgate::Recovery::by_person(), move |call| {
             runs.lock().push(call.id);
             run(call)
         })

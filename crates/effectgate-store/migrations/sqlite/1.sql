@@ -6,7 +6,8 @@ CREATE TABLE settings (
 ) STRICT;
 
 -- `record` is the call. The other columns repeat parts of it, only so that it can be found:
--- `lane` and `place` while it is queued, and its fingerprint as `twin` while it is open.
+-- `lane` and `place` while it is queued, its fingerprint as `twin` while it is open, and
+-- `ended` until its sealed parts have been removed.
 CREATE TABLE calls (
     id      TEXT PRIMARY KEY,
     tenant  TEXT NOT NULL,
@@ -19,6 +20,8 @@ CREATE TABLE calls (
     lane    TEXT,
     place   INTEGER,
     twin    BLOB,
+    lookup  INTEGER,
+    ended   INTEGER,
     record  TEXT NOT NULL
 ) STRICT;
 
@@ -26,6 +29,8 @@ CREATE INDEX calls_of_agent ON calls (tenant, agent, id);
 CREATE INDEX calls_open ON calls (state, id) WHERE open = 1;
 CREATE INDEX calls_twins ON calls (twin, state, id) WHERE twin IS NOT NULL;
 CREATE INDEX calls_due ON calls (due) WHERE due IS NOT NULL;
+CREATE INDEX calls_lookup ON calls (lookup) WHERE lookup IS NOT NULL;
+CREATE INDEX calls_ended ON calls (ended) WHERE ended IS NOT NULL;
 CREATE INDEX calls_queued ON calls (lane, place) WHERE lane IS NOT NULL;
 
 -- Arguments and results, sealed with the master key. They are apart from `calls` so that renewing
@@ -45,6 +50,13 @@ CREATE TABLE marks (
     call   TEXT NOT NULL,
     PRIMARY KEY (tenant, name)
 ) STRICT, WITHOUT ROWID;
+
+-- Tenants and tokens that were made at run time. A token is there only as its digest.
+CREATE TABLE directory (
+    name   TEXT PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    entry  TEXT NOT NULL
+) STRICT;
 
 CREATE TABLE audit (
     sequence INTEGER PRIMARY KEY,

@@ -1,0 +1,85 @@
+//! `tenant` and `token`.
+
+use effectgate::{NewToken, Token};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Visit;
+use crate::cli::{TenantVerb, TokenVerb};
+use crate::exit::{Exit, Failure};
+use crate::render;
+
+pub(super) async fn tenant(gate: &Visit, verb: TenantVerb) -> Result<Exit, Failure> {
+    match verb {
+        TenantVerb::Add { name } => {
+            let added: Value = gate.client.post(&["tenants"], &json!({"name": name})).await?;
+            gate.print(&added, |_| {
+                format!("Added {name}. Next: effectgate token create admin NAME --tenant {name}")
+            });
+        }
+        TenantVerb::List => {
+            gate.print(&gate.client.get(&["tenants"], &[]).await?, |list: &Value| {
+                let names = list["tenants"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|tenant| tenant["name"].as_str());
+                names.collect::<Vec<_>>().join("\n")
+            })
+        }
+    }
+    Ok(Exit::Succeeded)
+}
+
+pub(super) async fn token(gate: &Visit, verb: TokenVerb) -> Result<Exit, Failure> {
+    #[derive(Serialize, Deserialize)]
+    struct List {
+        tokens: Vec<Token>,
+    }
+    let one = |token: &Token| table(std::slice::from_ref(token));
+    match verb {
+        TokenVerb::Create { role, name, tenant, ttl } => {
+            let wanted = json!({"role": role, "name": name, "tenant": tenant, "ttl": ttl.map(|ttl| ttl.as_secs_f64())});
+            gate.print(
+                &gate.client.post(&["tokens"], &wanted).await?,
+                |NewToken { about, token, .. }| {
+                    // The token is alone on standard output, for a script to take.
+                    render::tell(&format!("{}\nThe token itself is shown only now:", one(about)));
+                    token.clone()
+                },
+            );
+        }
+        TokenVerb::List => {
+            gate.print(&gate.client.get(&["tokens"], &[]).await?, |List { tokens }| table(tokens))
+        }
+        TokenVerb::Expire { id, after } => {
+            gate.print(
+                &gate
+                    .client
+                    .post(&["tokens", &id, "expire"], &json!({"after": after.as_secs_f64()}))
+                    .await?,
+                one,
+            );
+        }
+        TokenVerb::Revoke { id } => {
+            gate.print(&gate.client.post(&["tokens", &id, "revoke"], &json!({})).await?, one)
+        }
+    }
+    Ok(Exit::Succeeded)
+}
+
+fn table(tokens: &[Token]) -> String {
+    let row = |token: &Token| {
+        let ends = match (token.revoked_at, token.expires_at) {
+            (Some(at), _) => format!("revoked {at:.0}"),
+            (None, Some(at)) => format!("{at:.0}"),
+            (None, None) => "never".to_owned(),
+        };
+        [token.id.clone(), token.tenant.clone(), token.role.to_string(), token.name.clone(), ends]
+    };
+    render::table(
+        [["ID", "TENANT", "ROLE", "NAME", "ENDS"].map(String::from)]
+            .into_iter()
+            .chain(tokens.iter().map(row)),
+    )
+}

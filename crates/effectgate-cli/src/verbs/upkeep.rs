@@ -1,0 +1,69 @@
+//! `activate`, `backup` and `restore`, which work on the gate's own files and database.
+
+use std::path::Path;
+
+use effectgate::{Config, Gate};
+use serde_json::{Value, json};
+
+use crate::cli::Global;
+use crate::exit::{Exit, Failure};
+use crate::render;
+
+pub(super) async fn activate(global: &Global) -> Result<Exit, Failure> {
+    let gate = open(global).await?;
+    gate.activate().await?;
+    gate.close().await;
+    report(
+        global,
+        &json!({"active": true}),
+        "This configuration is active. Each node takes it up once its own file matches.",
+    )
+}
+
+pub(super) async fn backup(global: &Global, file: &Path) -> Result<Exit, Failure> {
+    effectgate::backup(&config(global)?, file).await?;
+    let words = format!(
+        "Wrote {}. A restore also needs the master key, which is no part of it.",
+        file.display()
+    );
+    report(global, &json!({"file": file.to_string_lossy()}), &words)
+}
+
+pub(super) async fn restore(global: &Global, file: &Path, replace: bool) -> Result<Exit, Failure> {
+    let unfinished = effectgate::restore(&config(global)?, file, replace).await?;
+    let words = format!(
+        "Restored. {unfinished} calls were unfinished, and may have been sent since: `effectgate calls --state unknown`.\n\
+         Calls made after the backup are forgotten, so a retry of one would be sent again, and tokens revoked since work again.\n\
+         Writes are held until you run `effectgate restore --release`."
+    );
+    report(global, &json!({"unfinished": unfinished, "writes_held": true}), &words)
+}
+
+pub(super) async fn release(global: &Global) -> Result<Exit, Failure> {
+    let gate = open(global).await?;
+    gate.release_writes().await?;
+    gate.close().await;
+    report(global, &json!({"writes_held": false}), "Writes go out again.")
+}
+
+fn config(global: &Global) -> Result<Config, Failure> {
+    if global.url.as_ref().is_some_and(|url| !url.is_empty()) {
+        return Err(Failure::usage(
+            "this verb needs the gate's own configuration; run it there, without --url or EFFECTGATE_URL",
+        ));
+    }
+    Ok(Config::load(&global.config)?)
+}
+
+async fn open(global: &Global) -> Result<Gate, Failure> {
+    Ok(Gate::builder(config(global)?).short_lived().open().await?)
+}
+
+fn report(global: &Global, value: &Value, words: &str) -> Result<Exit, Failure> {
+    if global.json {
+        render::print_json(value)
+    } else {
+        render::print(words)
+    }
+    Ok(Exit::Succeeded)
+}

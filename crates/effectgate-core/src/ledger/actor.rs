@@ -1,0 +1,54 @@
+//! Who is acting, and which calls exist for them.
+
+use super::record::Record;
+
+/// Who is acting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Actor {
+    /// An agent, which sees only its own calls.
+    Agent {
+        /// Its tenant.
+        tenant: String,
+        /// Its name.
+        name: String,
+    },
+    /// An approver, who sees one tenant's calls.
+    Approver {
+        /// Their tenant.
+        tenant: String,
+        /// Their name.
+        name: String,
+    },
+    /// Whoever can open the gate's files, and so sees everything.
+    Operator,
+    /// The gate's own worker.
+    Gate,
+}
+
+impl Actor {
+    /// Whether the call exists for this actor.
+    pub fn sees(&self, record: &Record) -> bool {
+        match self {
+            Self::Agent { tenant, name } => *tenant == record.tenant && *name == record.agent,
+            Self::Approver { tenant, .. } => *tenant == record.tenant,
+            Self::Operator | Self::Gate => true,
+        }
+    }
+
+    /// Its tenant, unless it is of all.
+    pub fn tenant(&self) -> Option<&str> {
+        match self {
+            Self::Agent { tenant, .. } | Self::Approver { tenant, .. } => Some(tenant),
+            Self::Operator | Self::Gate => None,
+        }
+    }
+
+    /// The name that approvals and the audit log give.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Agent { name, .. } | Self::Approver { name, .. } => name,
+            Self::Operator => "operator",
+            Self::Gate => "gate",
+        }
+    }
+}

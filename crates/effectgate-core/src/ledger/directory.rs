@@ -1,0 +1,252 @@
+//! Tenants and tokens that are made while the gate runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Command;
+use super::audit::{Action, AuditEntry};
+use super::record::after;
+use super::rows::{Need, Rows};
+use crate::digest::Digest;
+use crate::error::{Code, Error, error, with_hint};
+
+/// The most tenants and tokens together. Every process holds them all in memory.
+const MAX_ENTRIES: usize = 200_000;
+
+/// The most tokens that one tenant may have in force.
+const MAX_TOKENS: usize = 1000;
+
+/// All of them.
+#[derive(Clone, Debug, Default)]
+pub struct Directory {
+    /// The tenants that were added.
+    pub tenants: BTreeSet<String>,
+    /// The tokens, by id.
+    pub tokens: BTreeMap<String, Issued>,
+}
+
+/// One row of the directory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Listing {
+    /// A tenant.
+    Tenant(String),
+    /// A token.
+    Token(Issued),
+}
+
+/// A token as it is stored. The token itself never is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Issued {
+    /// What lists show.
+    pub token: Token,
+    /// The digest of the token itself.
+    pub digest: Digest,
+    /// The configured agent whose settings an agent's token has.
+    pub profile: Option<String>,
+}
+
+/// An agent's or approver's token, without its secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Token {
+    /// Names it in lists, and for revoking. It is no secret.
+    pub id: String,
+    /// Its holder's tenant.
+    pub tenant: String,
+    /// What its holder may do.
+    pub role: Role,
+    /// Its holder's name.
+    pub name: String,
+    /// When it was made.
+    pub created_at: Timestamp,
+    /// When it stops working.
+    pub expires_at: Option<Timestamp>,
+    /// When it was revoked.
+    pub revoked_at: Option<Timestamp>,
+}
+
+impl Token {
+    /// Whether it works at `now`.
+    pub fn is_in_force(&self, now: Timestamp) -> bool {
+        self.revoked_at.is_none() && self.expires_at.is_none_or(|end| now < end)
+    }
+}
+
+/// What a token's holder may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Role {
+    /// Makes calls.
+    Agent,
+    /// Decides the tenant's calls.
+    Approver,
+    /// Decides them, and manages the tenant's tokens.
+    Admin,
+}
+
+impl Directory {
+    /// Adds a row, or replaces it.
+    pub fn insert(&mut self, listing: Listing) {
+        match listing {
+            Listing::Tenant(name) => drop(self.tenants.insert(name)),
+            Listing::Token(issued) => drop(self.tokens.insert(issued.token.id.clone(), issued)),
+        }
+    }
+
+    fn has_room(&self) -> Result<(), Error> {
+        if self.tenants.len() + self.tokens.len() >= MAX_ENTRIES {
+            return Err(error(
+                Code::TooLarge,
+                format!("the gate has its limit of {MAX_ENTRIES} tenants and tokens"),
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Adds a tenant. Adding it again changes nothing.
+#[derive(Clone, Debug)]
+pub struct AddTenant {
+    /// Its name.
+    pub name: String,
+    /// Who adds it.
+    pub by: String,
+}
+
+impl Command for AddTenant {
+    type Reply = Result<(), Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Directory]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        if !rows.directory().tenants.contains(&self.name) {
+            rows.directory().has_room()?;
+            rows.list(Listing::Tenant(self.name.clone()));
+            rows.log(AuditEntry::of_tenant(Action::TenantAdded, &self.name, &self.by, None, now));
+        }
+        Ok(())
+    }
+}
+
+/// Records a new token.
+#[derive(Clone, Debug)]
+pub struct IssueToken {
+    /// Its id.
+    pub id: String,
+    /// The digest of the token itself.
+    pub digest: Digest,
+    /// Its holder's tenant.
+    pub tenant: String,
+    /// The configuration names that tenant, so it exists without having been added.
+    pub is_configured: bool,
+    /// What its holder may do.
+    pub role: Role,
+    /// Its holder's name.
+    pub name: String,
+    /// The configured agent whose settings it has.
+    pub profile: Option<String>,
+    /// For how long it works.
+    pub ttl: Option<Duration>,
+    /// Who makes it.
+    pub by: String,
+}
+
+impl Command for IssueToken {
+    type Reply = Result<Token, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Directory]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let Self { id, digest, tenant, is_configured, role, name, profile, ttl, by } = self.clone();
+        let directory = rows.directory();
+        if !is_configured && !directory.tenants.contains(&tenant) {
+            return Err(no_such_tenant());
+        }
+        directory.has_room()?;
+        let in_force = directory
+            .tokens
+            .values()
+            .filter(|it| it.token.tenant == tenant && it.token.is_in_force(now));
+        if in_force.count() >= MAX_TOKENS {
+            return Err(with_hint(
+                Code::TooLarge,
+                format!("the tenant has its limit of {MAX_TOKENS} tokens"),
+                "Revoke some.",
+            ));
+        }
+        let expires_at = ttl.map(|ttl| after(now, ttl));
+        let token = Token { id, tenant, role, name, created_at: now, expires_at, revoked_at: None };
+        rows.log(AuditEntry::of_tenant(
+            Action::TokenIssued,
+            &token.tenant,
+            &by,
+            Some(&token.id),
+            now,
+        ));
+        rows.list(Listing::Token(Issued { token: token.clone(), digest, profile }));
+        Ok(token)
+    }
+}
+
+/// Ends a token: at once, or after a while so that its holder can move to a new one.
+#[derive(Clone, Debug)]
+pub struct EndToken {
+    /// Its id.
+    pub id: String,
+    /// It expires after this long, unless it would sooner. Without it, it is revoked.
+    pub after: Option<Duration>,
+    /// The only tenant whose tokens exist for the caller, if there is one.
+    pub tenant: Option<String>,
+    /// Who ends it.
+    pub by: String,
+}
+
+impl Command for EndToken {
+    type Reply = Result<Token, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Directory]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let is_seen = |issued: &&Issued| {
+            self.tenant.as_ref().is_none_or(|tenant| *tenant == issued.token.tenant)
+        };
+        let found = rows.directory().tokens.get(&self.id).filter(is_seen).cloned();
+        let mut issued = found.ok_or_else(|| error(Code::NotFound, "there is no such token"))?;
+        let token = &mut issued.token;
+        match self.after.map(|wait| after(now, wait)) {
+            Some(end) => {
+                token.expires_at = Some(token.expires_at.map_or(end, |sooner| sooner.min(end)))
+            }
+            None => token.revoked_at = token.revoked_at.or(Some(now)),
+        }
+        rows.log(AuditEntry::of_tenant(
+            Action::TokenEnded,
+            &token.tenant,
+            &self.by,
+            Some(&token.id),
+            now,
+        ));
+        rows.list(Listing::Token(issued.clone()));
+        Ok(issued.token)
+    }
+}
+
+/// The answer for a tenant that does not exist, and word for word for someone else's.
+pub fn no_such_tenant() -> Error {
+    with_hint(
+        Code::NotFound,
+        "there is no such tenant",
+        "Check the name, or add it first: `effectgate tenant add NAME`.",
+    )
+}

@@ -1,0 +1,136 @@
+//! Finding out what became of a call whose outcome is unknown. It only ever observes.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Command;
+use super::actor::Actor;
+use super::record::{Event, Record, after};
+use super::rows::{Need, Part, Rows, Sealed};
+use crate::call::{CallId, Evidence, State, Verdict};
+
+/// The pauses between lookups double from the first to the longest, until a person is left to it.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);
+const PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// What is kept of a call that is, or once was, `unknown`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Doubt {
+    /// When it became so.
+    pub since: Timestamp,
+    /// The end of its last lease, after which no claimer began to write it.
+    pub lease_end: Timestamp,
+    /// How many lookups have begun.
+    pub lookups: u32,
+    /// When the next is due; none once it is settled, or left to a person.
+    pub next_lookup: Option<Timestamp>,
+}
+
+impl Doubt {
+    pub(super) fn new(lease_end: Timestamp, now: Timestamp) -> Self {
+        Self { since: now, lease_end, lookups: 0, next_lookup: Some(after(now, FIRST_PAUSE)) }
+    }
+}
+
+/// Takes the turn to look a call up, if that is due. It replies with the call, and the time.
+///
+/// The next turn is set here, so one process has each, and a crash loses only that one.
+#[derive(Clone, Debug)]
+pub struct BeginLookup(pub CallId);
+
+impl Command for BeginLookup {
+    type Reply = Option<(Record, Timestamp)>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Call(self.0)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let mut record = rows.call(self.0, now)?;
+        let doubt = record
+            .doubt
+            .as_mut()
+            .filter(|doubt| doubt.next_lookup.is_some_and(|due| due <= now))?;
+        doubt.lookups += 1;
+        let pause =
+            FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(doubt.lookups)).min(LONGEST_PAUSE);
+        doubt.next_lookup =
+            Some(after(now, pause)).filter(|next| *next < after(doubt.since, PATIENCE));
+        rows.put(record.clone());
+        Some((record, now))
+    }
+}
+
+/// What a lookup found.
+#[derive(Clone, Debug)]
+pub enum Found {
+    /// The call's own effect.
+    Effect,
+    /// The state that the call was to bring about, which does not prove that it did. The text says which.
+    State(&'static str),
+    /// No trace of it.
+    Nothing {
+        /// When the lookup began.
+        at: Timestamp,
+        /// For how long after the lease the request could still take effect: its time-out, and `absent_after`.
+        wait: Duration,
+    },
+}
+
+/// Settles an unknown call by what a lookup found, if that is enough. It replies whether it was.
+#[derive(Clone, Debug)]
+pub struct Conclude {
+    /// The call.
+    pub id: CallId,
+    /// The finding.
+    pub found: Found,
+    /// What the agent gets in place of the reply.
+    pub result: Option<Sealed>,
+}
+
+impl Command for Conclude {
+    type Reply = bool;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Call(self.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> bool {
+        let Some(doubt) = rows
+            .call(self.id, now)
+            .filter(|call| call.state == State::Unknown)
+            .and_then(|call| call.doubt)
+        else {
+            return false;
+        };
+        let (verdict, evidence, reason) = match self.found {
+            Found::Effect => {
+                (Verdict::Happened, Evidence::Lookup, "a lookup found its effect".to_owned())
+            }
+            Found::State(which) => {
+                (Verdict::Happened, Evidence::StateObserved, format!("state observed: {which}"))
+            }
+            // It may yet be on its way.
+            Found::Nothing { at, wait } if at < after(doubt.lease_end, wait) => return false,
+            Found::Nothing { .. } => (
+                Verdict::DidNotHappen,
+                Evidence::Absence,
+                "a lookup found no trace of it".to_owned(),
+            ),
+        };
+        let settled = rows.advance(
+            self.id,
+            &Event::Resolve(verdict, evidence),
+            &Actor::Gate,
+            Some(&reason),
+            now,
+        );
+        if let (Ok(record), Some(result)) = (&settled, &self.result) {
+            rows.attach(record, Part::Result, result);
+        }
+        settled.is_ok()
+    }
+}

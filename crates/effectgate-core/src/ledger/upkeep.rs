@@ -1,0 +1,155 @@
+//! The commands that look after the database as a whole.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::Command;
+use super::audit::AuditEntry;
+use super::record::after;
+use super::rows::{Need, Rows};
+use crate::call::CallId;
+use crate::digest::Digest;
+
+/// Makes a revision the active one.
+#[derive(Clone, Debug)]
+pub struct Activate {
+    /// The revision.
+    pub revision: Digest,
+    /// Whether it takes the place of one that is active, or only of none.
+    pub replace: bool,
+}
+
+impl Command for Activate {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Settings]
+    }
+
+    fn decide(&self, rows: &mut Rows, _: Timestamp) {
+        if rows.settings().revision.is_none_or(|active| self.replace && active != self.revision) {
+            rows.change_settings(|settings| {
+                (settings.revision, settings.reviewed) = (Some(self.revision), false)
+            });
+        }
+    }
+}
+
+/// Notes that every unsent call has been checked against a revision.
+#[derive(Clone, Debug)]
+pub struct Reviewed(pub Digest);
+
+impl Command for Reviewed {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Settings]
+    }
+
+    fn decide(&self, rows: &mut Rows, _: Timestamp) {
+        if rows.settings().revision == Some(self.0) {
+            rows.change_settings(|settings| settings.reviewed = true);
+        }
+    }
+}
+
+/// Lets time pass for calls that are due, so that they expire with nobody asking.
+#[derive(Clone, Debug)]
+pub struct Lapse(pub Vec<CallId>);
+
+impl Command for Lapse {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        self.0.iter().copied().map(Need::Call).collect()
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) {
+        for id in &self.0 {
+            rows.call(*id, now);
+        }
+    }
+}
+
+/// Removes the arguments and results of calls that ended long enough ago. The calls and their keys
+/// stay, so that a late retry is still not sent.
+#[derive(Clone, Debug)]
+pub struct Forget {
+    /// The calls.
+    pub ids: Vec<CallId>,
+    /// For how long they are kept.
+    pub retention: Duration,
+}
+
+impl Command for Forget {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        self.ids.iter().copied().map(Need::Call).collect()
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) {
+        for id in &self.ids {
+            if let Some(call) = rows
+                .call(*id, now)
+                .filter(|call| call.ended().is_some_and(|at| after(at, self.retention) <= now))
+            {
+                rows.forget(call);
+            }
+        }
+    }
+}
+
+/// Puts in doubt the calls that were unfinished when a backup was made, since any of them may have
+/// been sent afterwards. It holds writes too: calls made since are forgotten, and a retry of one
+/// would be sent again.
+#[derive(Clone, Debug)]
+pub struct Restored(pub Vec<CallId>);
+
+impl Command for Restored {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        self.0.iter().copied().map(Need::Call).chain([Need::Settings]).collect()
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) {
+        rows.change_settings(|settings| settings.writes_held = true);
+        for id in &self.0 {
+            rows.distrust(*id, now);
+        }
+    }
+}
+
+/// Lets writes go out again after a restore.
+#[derive(Clone, Debug)]
+pub struct Release;
+
+impl Command for Release {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Settings]
+    }
+
+    fn decide(&self, rows: &mut Rows, _: Timestamp) {
+        rows.change_settings(|settings| settings.writes_held = false);
+    }
+}
+
+/// Adds audit entries for things that made no stored call.
+#[derive(Clone, Debug)]
+pub struct Log(pub Vec<AuditEntry>);
+
+impl Command for Log {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        Vec::new()
+    }
+
+    fn decide(&self, rows: &mut Rows, _: Timestamp) {
+        self.0.iter().cloned().for_each(|entry| rows.log(entry));
+    }
+}

@@ -1,0 +1,58 @@
+-- The same tables as SQLite's, whose migration explains them, with the columns in the same order.
+
+CREATE TABLE settings (
+    name  TEXT COLLATE "C" PRIMARY KEY,
+    value TEXT NOT NULL
+);
+
+CREATE TABLE calls (
+    id      TEXT COLLATE "C" PRIMARY KEY,
+    tenant  TEXT NOT NULL,
+    agent   TEXT NOT NULL,
+    tool    TEXT NOT NULL,
+    session TEXT,
+    state   TEXT COLLATE "C" NOT NULL,
+    open    BIGINT NOT NULL,
+    due     BIGINT,
+    lane    TEXT COLLATE "C",
+    place   BIGINT,
+    twin    BYTEA,
+    lookup  BIGINT,
+    ended   BIGINT,
+    record  TEXT NOT NULL
+);
+
+CREATE INDEX calls_of_agent ON calls (tenant, agent, id);
+CREATE INDEX calls_open ON calls (state, id) WHERE open = 1;
+CREATE INDEX calls_twins ON calls (twin, state, id) WHERE twin IS NOT NULL;
+CREATE INDEX calls_due ON calls (due) WHERE due IS NOT NULL;
+CREATE INDEX calls_lookup ON calls (lookup) WHERE lookup IS NOT NULL;
+CREATE INDEX calls_ended ON calls (ended) WHERE ended IS NOT NULL;
+CREATE INDEX calls_queued ON calls (lane, place) WHERE lane IS NOT NULL;
+
+CREATE TABLE parts (
+    call   TEXT COLLATE "C" NOT NULL,
+    part   TEXT COLLATE "C" NOT NULL,
+    tenant TEXT NOT NULL,
+    sealed BYTEA NOT NULL,
+    PRIMARY KEY (call, part)
+);
+
+CREATE TABLE marks (
+    tenant TEXT NOT NULL,
+    name   BYTEA NOT NULL,
+    call   TEXT COLLATE "C" NOT NULL,
+    PRIMARY KEY (tenant, name)
+);
+
+CREATE TABLE directory (
+    name   TEXT COLLATE "C" PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    entry  TEXT NOT NULL
+);
+
+CREATE TABLE audit (
+    sequence BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    tenant   TEXT NOT NULL,
+    entry    TEXT NOT NULL
+);

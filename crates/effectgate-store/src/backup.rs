@@ -1,0 +1,93 @@
+//! Backups. One is a SQLite file whichever database it came from, and goes back into either.
+
+use std::fs;
+use std::path::Path;
+
+use effectgate_core::ledger::{Command, Restored};
+
+use crate::driver::{Access, Location};
+use crate::error::{Fault, OpenError};
+use crate::open::{self, Place};
+use crate::tables::{self, Loaded, copy, find};
+
+/// Writes all that the database held at one moment to a new file. It blocks, and holds nobody up.
+///
+/// The master key is no part of it, and a restore needs that too.
+pub fn backup(place: &Place, file: &Path) -> Result<(), OpenError> {
+    let unwritable = |why: std::io::Error| {
+        OpenError::Backup(format!("{} cannot be written: {why}", file.display()))
+    };
+    let location = place.location()?;
+    if matches!(&location, Location::File(path) if !path.exists()) {
+        return Err(OpenError::Backup(format!(
+            "{location} does not exist, so there is nothing to back up"
+        )));
+    }
+    if file.exists() {
+        return Err(OpenError::Backup(format!(
+            "{} exists, and a backup never overwrites; name a new file",
+            file.display()
+        )));
+    }
+    // It takes its name only once it is whole.
+    let beside =
+        file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+    let partial = tempfile::NamedTempFile::new_in(beside).map_err(unwritable)?;
+    let mut source = open::open(place)?.database;
+    let target = Location::File(partial.path().to_owned());
+    {
+        let mut target_database = target.connect().map_err(target.blame())?;
+        let mut to = open::begin_migrated(&mut target_database, &target)?;
+        let mut from = source.begin(Access::Read).map_err(location.blame())?;
+        copy::copy(&mut from, &mut to).and_then(|()| to.commit()).map_err(location.blame())?;
+    }
+    partial.persist_noclobber(file).map(drop).map_err(|error| unwritable(error.error))
+}
+
+/// Puts a backup in the database's place, with every unfinished call as `unknown` and writes held.
+/// It gives the number of those calls. It blocks, and does all of that or nothing.
+pub fn restore(place: &Place, file: &Path, replace: bool) -> Result<usize, OpenError> {
+    let not_a_backup = |why: String| {
+        OpenError::Backup(format!("{} is not a backup of a gate: {why}", file.display()))
+    };
+    // An older one is migrated first, and the file itself must stay as it is.
+    let scratch = tempfile::tempdir()
+        .map_err(|why| OpenError::Backup(format!("there is no temporary folder: {why}")))?;
+    let copied = scratch.path().join("backup.db");
+    fs::File::open(file)
+        .and_then(|mut file| std::io::copy(&mut file, &mut fs::File::create(&copied)?))
+        .map_err(|why| not_a_backup(why.to_string()))?;
+    let source = Location::File(copied);
+    let mut source_database = source.connect().map_err(|fault| not_a_backup(fault.detail()))?;
+    let mut from = open::begin_migrated(&mut source_database, &source)?;
+    let key_id = open::key_id(&mut from)
+        .map_err(source.blame())?
+        .ok_or_else(|| not_a_backup("it names no master key".into()))?;
+    if place.master_key(false)?.id() != key_id {
+        return Err(OpenError::WrongKey);
+    }
+
+    let location = place.location()?;
+    place.make_folder()?;
+    let mut database = location.connect().map_err(location.blame())?;
+    let mut to = open::begin_migrated(&mut database, &location)?;
+    if !replace && copy::has_calls(&mut to).map_err(location.blame())? {
+        return Err(OpenError::Backup(format!(
+            "{location} has calls, which a restore would remove; add --replace if that is meant"
+        )));
+    }
+    let restored = move || -> Result<usize, Fault> {
+        copy::copy(&mut from, &mut to)?;
+        let unfinished = find::open_calls(&mut to)?;
+        // Even with none, the command runs once, to hold the writes.
+        for some in unfinished.chunks(256).chain([&[][..]]) {
+            let command = Restored(some.to_vec());
+            let Loaded { mut rows, now, .. } =
+                tables::load(&mut to, command.needs().into_iter().collect())?;
+            command.decide(&mut rows, now);
+            tables::save(&mut to, &rows.take_changes())?;
+        }
+        to.commit().map(|()| unfinished.len())
+    };
+    restored().map_err(location.blame())
+}

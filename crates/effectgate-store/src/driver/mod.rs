@@ -1,0 +1,217 @@
+//! What differs between the databases. A driver begins, locks, runs statements, commits and
+//! classifies errors, and no more.
+
+mod postgres;
+mod sqlite;
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+
+use effectgate_core::call::CallId;
+use jiff::Timestamp;
+
+pub(crate) use self::postgres::Server;
+use crate::error::Fault;
+
+/// Where a database is.
+#[derive(Clone)]
+pub(crate) enum Location {
+    File(PathBuf),
+    Server(Box<Server>),
+}
+
+impl Location {
+    /// A connection of its own. It blocks, as everything in a driver does.
+    pub(crate) fn connect(&self) -> Result<Database, Fault> {
+        Ok(Database(match self {
+            Self::File(path) => Box::new(sqlite::Sqlite::open(path)?),
+            Self::Server(server) => Box::new(postgres::Postgres::new(Server::clone(server))?),
+        }))
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Server(_) => f.write_str("PostgreSQL"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// A consistent view, which blocks nobody.
+    Read,
+    Write,
+}
+
+/// What a transaction keeps all others from changing.
+pub(crate) enum Lock {
+    /// The rows of these tenants' agents. It also keeps the settings as they are.
+    Agents(BTreeSet<(String, String)>),
+    Everything,
+}
+
+pub(crate) trait Driver: Send {
+    fn begin(&mut self, access: Access) -> Result<(), Fault>;
+
+    /// Whether beginning to write has locked everything already.
+    fn locks_at_begin(&self) -> bool;
+
+    fn lock(&mut self, lock: &Lock) -> Result<(), Fault>;
+
+    /// Runs the statements in order, in one round trip, and gives the rows of each.
+    fn run(&mut self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, Fault>;
+
+    /// After an error, whether the commit landed is unknown.
+    fn commit(&mut self) -> Result<(), Fault>;
+
+    fn roll_back(&mut self);
+
+    /// Selects the time by which all users of the database go, in microseconds.
+    fn clock(&self) -> Statement;
+
+    /// The schema's scripts, numbered from 1 and only ever added to.
+    fn migrations(&self) -> &'static [&'static str];
+
+    /// How many of them have been applied.
+    fn format(&mut self) -> Result<usize, Fault>;
+
+    fn migrate(&mut self, script: &str, format: usize) -> Result<(), Fault>;
+
+    /// Tells other processes, on commit, that this call has changed; none if they find out by
+    /// [`Driver::foreign_commits`].
+    fn announcement(&self, _id: CallId) -> Option<Statement> {
+        None
+    }
+
+    /// A number that changes whenever another connection commits, if there is one.
+    fn foreign_commits(&mut self) -> Option<i64> {
+        None
+    }
+
+    /// The server's settings under which a commit may be forgotten.
+    fn unsafe_settings(&mut self) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
+}
+
+pub(crate) struct Database(Box<dyn Driver>);
+
+impl Database {
+    pub(crate) fn begin(&mut self, access: Access) -> Result<Transaction<'_>, Fault> {
+        self.0.begin(access)?;
+        Ok(Transaction { driver: self.0.as_mut(), is_open: true })
+    }
+
+    pub(crate) fn foreign_commits(&mut self) -> Option<i64> {
+        self.0.foreign_commits()
+    }
+}
+
+/// Rolls back when dropped.
+pub(crate) struct Transaction<'a> {
+    pub(crate) driver: &'a mut dyn Driver,
+    is_open: bool,
+}
+
+impl Transaction<'_> {
+    pub(crate) fn run(&mut self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, Fault> {
+        self.driver.run(statements)
+    }
+
+    pub(crate) fn query(&mut self, statement: Statement) -> Result<Vec<Row>, Fault> {
+        Ok(self.run(&[statement])?.pop().unwrap_or_default())
+    }
+
+    pub(crate) fn commit(mut self) -> Result<(), Fault> {
+        self.driver.commit()?;
+        self.is_open = false;
+        Ok(())
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        if self.is_open {
+            self.driver.roll_back();
+        }
+    }
+}
+
+/// SQL that both databases take, with parameters written `?1`.
+pub(crate) struct Statement {
+    pub(crate) sql: Cow<'static, str>,
+    pub(crate) parameters: Vec<Cell>,
+}
+
+macro_rules! statement {
+    ($sql:expr $(, $parameter:expr)* $(,)?) => {
+        $crate::driver::Statement { sql: $sql.into(), parameters: vec![$($crate::driver::Cell::from($parameter)),*] }
+    };
+}
+pub(crate) use statement;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Cell {
+    Null,
+    Integer(i64),
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+macro_rules! cell_from {
+    ($($source:ty => $convert:expr),+ $(,)?) => {$(
+        impl From<$source> for Cell {
+            fn from(value: $source) -> Self {
+                $convert(value)
+            }
+        }
+    )+};
+}
+
+cell_from! {
+    i64 => Self::Integer,
+    bool => |flag| Self::Integer(i64::from(flag)),
+    Timestamp => |time: Timestamp| Self::Integer(time.as_microsecond()),
+    String => Self::Text,
+    &str => |text: &str| Self::Text(text.to_owned()),
+    CallId => |id: CallId| Self::Text(id.to_string()),
+    &[u8] => |bytes: &[u8]| Self::Bytes(bytes.to_vec()),
+}
+
+impl<T: Into<Self>> From<Option<T>> for Cell {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}
+
+pub(crate) struct Row(pub(crate) Vec<Cell>);
+
+impl Row {
+    pub(crate) fn text(&self, column: usize) -> Result<&str, Fault> {
+        match self.0.get(column) {
+            Some(Cell::Text(text)) => Ok(text),
+            _ => Err(Fault::other("a column is not text")),
+        }
+    }
+
+    pub(crate) fn time(&self) -> Result<Timestamp, Fault> {
+        match self.0.first() {
+            Some(Cell::Integer(microseconds)) => {
+                Timestamp::from_microsecond(*microseconds).map_err(Fault::other)
+            }
+            _ => Err(Fault::other("a column is not a time")),
+        }
+    }
+
+    pub(crate) fn into_bytes(mut self) -> Result<Vec<u8>, Fault> {
+        match self.0.pop() {
+            Some(Cell::Bytes(bytes)) => Ok(bytes),
+            _ => Err(Fault::other("a column is not bytes")),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! SQLite: one lock for everything, and the machine's clock.
+
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{Connection, ErrorCode, params_from_iter};
+
+use super::{Access, Cell, Driver, Lock, Row, Statement, statement};
+use crate::error::Fault;
+
+/// A lock that another process holds is tried this often, for about five seconds. SQLite's own
+/// handler backs off to 100 ms, and so loses every race against a busy writer.
+const LOCK_TRIES: i32 = 2500;
+const LOCK_PAUSE: Duration = Duration::from_millis(2);
+
+pub(super) struct Sqlite(Connection);
+
+impl Sqlite {
+    pub(super) fn open(path: &Path) -> Result<Self, Fault> {
+        let mut connection = Connection::open(path)?;
+        connection.busy_handler(Some(try_again))?;
+        connection.set_prepared_statement_cache_capacity(64);
+        // Changing the journal does not always consult the handler.
+        for tries in 0.. {
+            match connection.pragma_update(None, "journal_mode", "WAL").map_err(Fault::from) {
+                Err(Fault::Locked) if try_again(tries * 100) => {}
+                result => {
+                    result?;
+                    break;
+                }
+            }
+        }
+        // With anything less than FULL, a power cut could forget that a call was being sent.
+        connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 67108864;")?;
+        Ok(Self(connection))
+    }
+
+    fn execute(&self, sql: &str) -> Result<(), Fault> {
+        self.0.prepare_cached(sql)?.execute([])?;
+        Ok(())
+    }
+
+    fn rows(&self, Statement { sql, parameters }: &Statement) -> Result<Vec<Row>, Fault> {
+        let mut prepared = self.0.prepare_cached(sql)?;
+        let columns = 0..prepared.column_count();
+        let read = |row: &rusqlite::Row<'_>| {
+            columns
+                .clone()
+                .map(|column| cell(row.get_ref(column)?))
+                .collect::<Result<_, _>>()
+                .map(Row)
+        };
+        prepared.query_and_then(params_from_iter(parameters), read)?.collect()
+    }
+}
+
+fn cell(value: ValueRef<'_>) -> Result<Cell, Fault> {
+    match value {
+        ValueRef::Null => Ok(Cell::Null),
+        ValueRef::Integer(number) => Ok(Cell::Integer(number)),
+        ValueRef::Text(text) => str::from_utf8(text).map(Cell::from).map_err(Fault::other),
+        ValueRef::Blob(bytes) => Ok(bytes.into()),
+        ValueRef::Real(_) => Err(Fault::other("a column is a fraction")),
+    }
+}
+
+fn try_again(tries: i32) -> bool {
+    thread::sleep(LOCK_PAUSE);
+    tries < LOCK_TRIES
+}
+
+impl Driver for Sqlite {
+    fn begin(&mut self, access: Access) -> Result<(), Fault> {
+        self.execute(if access == Access::Write { "BEGIN IMMEDIATE" } else { "BEGIN" })
+    }
+
+    fn locks_at_begin(&self) -> bool {
+        true
+    }
+
+    fn lock(&mut self, _: &Lock) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn run(&mut self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, Fault> {
+        statements.iter().map(|statement| self.rows(statement)).collect()
+    }
+
+    fn commit(&mut self) -> Result<(), Fault> {
+        self.execute("COMMIT")
+    }
+
+    fn roll_back(&mut self) {
+        // Some errors have rolled it back already.
+        let _ = self.execute("ROLLBACK");
+    }
+
+    fn clock(&self) -> Statement {
+        statement!("SELECT ?1", Timestamp::now())
+    }
+
+    fn migrations(&self) -> &'static [&'static str] {
+        &[include_str!("../../migrations/sqlite/1.sql")]
+    }
+
+    fn format(&mut self) -> Result<usize, Fault> {
+        let format: u16 = self.0.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        Ok(format.into())
+    }
+
+    fn migrate(&mut self, script: &str, format: usize) -> Result<(), Fault> {
+        Ok(self.0.execute_batch(&format!("{script}; PRAGMA user_version = {format}"))?)
+    }
+
+    fn foreign_commits(&mut self) -> Option<i64> {
+        self.0.pragma_query_value(None, "data_version", |row| row.get(0)).ok()
+    }
+}
+
+impl rusqlite::ToSql for Cell {
+    fn to_sql(&self, assign: Assign<'_>) -> rusqlite::Result<()> {
+        match self {
+            Self::Null => assign.assign_null(),
+            Self::Integer(number) => assign.assign_int(*number),
+            Self::Text(text) => assign.assign_transient_text(text),
+            Self::Bytes(bytes) => assign.assign_transient_blob(bytes),
+        }
+    }
+}
+
+impl From<rusqlite::Error> for Fault {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::Locked,
+            Some(ErrorCode::DiskFull) => Self::Full,
+            _ => Self::other(error),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Copying every row from one database to another, of either kind.
+
+use crate::driver::{Row, Statement, Transaction, statement};
+use crate::error::Fault;
+
+struct Table {
+    name: &'static str,
+    /// Its first columns, by which it is read in order.
+    key: &'static [&'static str],
+    /// How many rows are held at a time.
+    page: usize,
+}
+
+const TABLES: &[Table] = &[
+    Table { name: "settings", key: &["name"], page: 1000 },
+    Table { name: "directory", key: &["name"], page: 1000 },
+    Table { name: "calls", key: &["id"], page: 1000 },
+    Table { name: "parts", key: &["call", "part"], page: 16 },
+    Table { name: "marks", key: &["tenant", "name"], page: 1000 },
+    Table { name: "audit", key: &["sequence"], page: 1000 },
+];
+
+pub(crate) fn has_calls(transaction: &mut Transaction<'_>) -> Result<bool, Fault> {
+    Ok(!transaction.query(statement!("SELECT id FROM calls LIMIT 1"))?.is_empty())
+}
+
+/// Makes `to` hold exactly what `from` does.
+pub(crate) fn copy(from: &mut Transaction<'_>, to: &mut Transaction<'_>) -> Result<(), Fault> {
+    for &Table { name, key, page } in TABLES {
+        to.query(statement!(format!("DELETE FROM {name}")))?;
+        let order = key.join(", ");
+        let mut next = statement!(format!("SELECT * FROM {name} ORDER BY {order} LIMIT {page}"));
+        loop {
+            let rows = from.query(next)?;
+            let Some(Row(last)) = rows.last() else { break };
+            let sql = format!(
+                "SELECT * FROM {name} WHERE ({order}) > ({}) ORDER BY {order} LIMIT {page}",
+                slots(key.len())
+            );
+            next = Statement {
+                sql: sql.into(),
+                parameters: last.iter().take(key.len()).cloned().collect(),
+            };
+            to.run(&rows.into_iter().map(|row| insert(name, row)).collect::<Vec<_>>())?;
+        }
+    }
+    Ok(())
+}
+
+fn insert(table: &str, Row(cells): Row) -> Statement {
+    // The audit log keeps its order, and each database numbers it for itself.
+    let (columns, skipped) = if table == "audit" { ("(tenant, entry)", 1) } else { ("", 0) };
+    let parameters: Vec<_> = cells.into_iter().skip(skipped).collect();
+    Statement {
+        sql: format!("INSERT INTO {table} {columns} VALUES ({})", slots(parameters.len())).into(),
+        parameters,
+    }
+}
+
+fn slots(count: usize) -> String {
+    (1..=count).map(|number| format!("?{number}")).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,41 @@
+//! All the SQL, which is the same for both databases: how rows are loaded, saved and found.
+
+pub(crate) mod copy;
+pub(crate) mod find;
+mod load;
+mod save;
+
+use effectgate_core::call::CallId;
+use effectgate_core::ledger::{Part, Settings};
+use serde::de::DeserializeOwned;
+
+pub(crate) use self::load::{Loaded, load, lock};
+pub(crate) use self::save::{save, set_setting};
+use crate::driver::{Row, Statement, statement};
+use crate::error::Fault;
+
+/// The row of `settings` that holds [`Settings`].
+const SETTINGS: &str = "settings";
+
+pub(crate) fn part_name(part: Part) -> &'static str {
+    match part {
+        Part::Input => "input",
+        Part::Result => "result",
+    }
+}
+
+pub(crate) fn setting(name: &str) -> Statement {
+    statement!("SELECT value FROM settings WHERE name = ?1", name)
+}
+
+fn read_settings(rows: &[Row]) -> Result<Settings, Fault> {
+    rows.first().map_or(Ok(Settings::default()), read_json)
+}
+
+fn read_id(row: &Row) -> Result<CallId, Fault> {
+    CallId::try_from(row.text(0)?.to_owned()).map_err(Fault::other)
+}
+
+fn read_json<T: DeserializeOwned>(row: &Row) -> Result<T, Fault> {
+    serde_json::from_str(row.text(0)?).map_err(Fault::other)
+}

@@ -1,0 +1,92 @@
+//! Saving what a batch of commands has changed.
+
+use effectgate_core::ledger::{Changes, Listing, Record};
+use serde::Serialize;
+
+use super::{SETTINGS, part_name};
+use crate::driver::{Statement, Transaction, statement};
+use crate::error::Fault;
+
+pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Result<(), Fault> {
+    let mut statements = Vec::new();
+    for call in &changes.calls {
+        statements.push(save_call(call)?);
+        // Announcing makes commits queue up, and nobody waits long on a call that is simply allowed.
+        if call.hold.is_some() || call.doubt.is_some() {
+            statements.extend(transaction.driver.announcement(call.id));
+        }
+    }
+    for (mark, id) in &changes.marks {
+        let (tenant, name) = (mark.tenant.as_str(), &mark.name.as_bytes()[..]);
+        statements.push(match id {
+            Some(id) => statement!("INSERT INTO marks VALUES (?1, ?2, ?3) ON CONFLICT (tenant, name) DO UPDATE SET call = ?3", tenant, name, *id),
+            None => statement!("DELETE FROM marks WHERE tenant = ?1 AND name = ?2", tenant, name),
+        });
+    }
+    for (&(id, part), contents) in &changes.parts {
+        statements.push(match contents {
+            Some((tenant, sealed)) => {
+                let sql = "INSERT INTO parts VALUES (?1, ?2, ?3, ?4) ON CONFLICT (call, part) DO UPDATE SET sealed = ?4";
+                statement!(sql, id, part_name(part), tenant.as_str(), &sealed[..])
+            }
+            None => statement!("DELETE FROM parts WHERE call = ?1 AND part = ?2", id, part_name(part)),
+        });
+    }
+    for listing in &changes.listings {
+        let (name, tenant) = match listing {
+            Listing::Tenant(name) => (format!("tenant {name}"), name.as_str()),
+            Listing::Token(issued) => {
+                (format!("token {}", issued.token.id), issued.token.tenant.as_str())
+            }
+        };
+        let sql =
+            "INSERT INTO directory VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET entry = ?3";
+        statements.push(statement!(sql, name, tenant, to_json(listing)?));
+    }
+    for entry in &changes.audit {
+        statements.push(statement!(
+            "INSERT INTO audit (tenant, entry) VALUES (?1, ?2)",
+            entry.tenant.as_str(),
+            to_json(entry)?
+        ));
+    }
+    if let Some(settings) = &changes.settings {
+        statements.push(set_setting(SETTINGS, to_json(settings)?));
+    }
+    transaction.run(&statements).map(drop)
+}
+
+pub(crate) fn set_setting(name: &str, value: String) -> Statement {
+    statement!(
+        "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2",
+        name,
+        value
+    )
+}
+
+fn save_call(call: &Record) -> Result<Statement, Fault> {
+    let is_open = !call.state.is_final();
+    Ok(statement!(
+        "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
+         ON CONFLICT (id) DO UPDATE SET
+             state = ?6, open = ?7, due = ?8, lane = ?9, place = ?10, twin = ?11, lookup = ?12, ended = ?13, record = ?14",
+        call.id,
+        call.tenant.as_str(),
+        call.agent.as_str(),
+        call.tool.as_str(),
+        call.session.as_deref(),
+        call.state.to_string(),
+        is_open,
+        call.due,
+        call.place().map(|_| call.lane()),
+        call.place(),
+        is_open.then_some(&call.fingerprint.as_bytes()[..]),
+        call.next_lookup(),
+        call.ended(),
+        to_json(call)?,
+    ))
+}
+
+fn to_json(value: &impl Serialize) -> Result<String, Fault> {
+    serde_json::to_string(value).map_err(Fault::other)
+}

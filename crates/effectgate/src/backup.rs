@@ -1,0 +1,35 @@
+//! Backing up a gate's database, and restoring it. Neither needs its sources, or opens a [`Gate`](crate::Gate).
+
+use std::path::Path;
+
+use tokio::task::spawn_blocking;
+
+use crate::config::{Config, SetupError};
+
+/// Writes all that the database holds to a new file, while gates go on using it.
+///
+/// The file is a SQLite database whichever kind it came from. The master key is no part of it.
+pub async fn backup(config: &Config, file: impl AsRef<Path>) -> Result<(), SetupError> {
+    let (place, file) = (config.place().await?, file.as_ref().to_owned());
+    spawn_blocking(move || effectgate_store::backup(&place, &file))
+        .await
+        .map_err(SetupError::new)?
+        .map_err(SetupError::new)
+}
+
+/// Puts a backup in the database's place, which must have no calls unless `replace` is set. Stop
+/// every gate first.
+///
+/// What happened after the backup is forgotten. So every unfinished call becomes `unknown`, and their
+/// number is returned, and writes are held until [`Gate::release_writes`](crate::Gate::release_writes).
+pub async fn restore(
+    config: &Config,
+    file: impl AsRef<Path>,
+    replace: bool,
+) -> Result<usize, SetupError> {
+    let (place, file) = (config.place().await?, file.as_ref().to_owned());
+    spawn_blocking(move || effectgate_store::restore(&place, &file, replace))
+        .await
+        .map_err(SetupError::new)?
+        .map_err(SetupError::new)
+}

@@ -1,0 +1,144 @@
+//! How a write's unknown outcome can be settled without a person.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use effectgate_core::call::{CallId, id_from_bits};
+use effectgate_core::expression::Expression;
+use effectgate_core::lookup::{LOOKUP_VARIABLES, Lookup, Template};
+use effectgate_core::schema::{Fault, Fixed};
+use effectgate_openapi::Operation;
+use indexmap::IndexMap;
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+use crate::config::{Config, ReconcileEntry, SetupError, StampEntry, TextOr};
+
+/// Where the call's id goes in an appended stamp.
+const ID: &str = "{id}";
+
+#[derive(Clone)]
+pub(crate) enum Means {
+    /// The operator's lookup.
+    Lookup(Box<Lookup>),
+    /// A DELETE has had its effect once this read answers 404 or 410.
+    Gone { read: String },
+    /// A PUT has had its effect once this read gives what was sent.
+    Holds { read: String },
+    /// The tool's own code.
+    Adapter { absent_after: Duration },
+}
+
+impl Means {
+    /// What the description alone allows. `reads` has the name of each path's GET.
+    pub(super) fn derive(write: &Operation, reads: &HashMap<String, String>) -> Option<Self> {
+        let read = reads.get(write.path())?.clone();
+        match write.method() {
+            "DELETE" => Some(Self::Gone { read }),
+            "PUT" => Some(Self::Holds { read }),
+            _ => None,
+        }
+    }
+
+    pub(super) fn compile(
+        config: &Config,
+        entry: &ReconcileEntry,
+        read: &Operation,
+    ) -> Result<Self, SetupError> {
+        let expression = |text: &Spanned<String>| {
+            Expression::compile(&text.value, LOOKUP_VARIABLES)
+                .map_err(|why| config.error(text, why))
+        };
+        let template = |arguments: &IndexMap<String, Spanned<String>>| {
+            let takes = |name: &str| {
+                name.starts_with("body")
+                    || read.parameters().any(|it| [it.argument, it.name].contains(&name))
+            };
+            let argument = |(name, value): (&String, &Spanned<String>)| match takes(name) {
+                true => Ok((name.clone(), expression(value)?)),
+                false => Err(config.error(
+                    value,
+                    format!(
+                        "{} has no argument `{name}`; `effectgate describe` shows them",
+                        read.name()
+                    ),
+                )),
+            };
+            arguments.iter().map(argument).collect::<Result<_, _>>().map(Template)
+        };
+        let next_page = entry
+            .next_page
+            .as_ref()
+            .map(|next| Ok((expression(&next.when)?, template(&next.arguments)?)));
+        Ok(Self::Lookup(Box::new(Lookup {
+            tool: read.name().to_owned(),
+            is_single: read
+                .path()
+                .trim_end_matches('/')
+                .rsplit('/')
+                .next()
+                .is_some_and(|last| last.contains('{')),
+            arguments: template(&entry.arguments)?,
+            happened: expression(&entry.happened)?,
+            absent: entry.absent.as_ref().map(expression).transpose()?,
+            result: entry.result.as_ref().map(expression).transpose()?,
+            next_page: next_page.transpose()?,
+            absent_after: entry.absent_after.0,
+        })))
+    }
+}
+
+/// Where the gate writes a call's key into its request, so that a lookup can find it again.
+#[derive(Clone)]
+pub(crate) struct Stamp {
+    pub(super) path: Vec<String>,
+    /// What is added to the agent's own text there. Without it, the place is the gate's alone.
+    suffix: Option<String>,
+}
+
+impl Stamp {
+    pub(super) fn compile(
+        config: &Config,
+        entry: &Spanned<TextOr<StampEntry>>,
+    ) -> Result<Self, SetupError> {
+        let (path, suffix) = match &entry.value {
+            TextOr::Text(path) => (path, None),
+            TextOr::Map(StampEntry { text, .. }) if !text.contains(ID) => {
+                return Err(config
+                    .error(entry, format!("`text` must hold `{ID}`, where the call's id goes")));
+            }
+            TextOr::Map(StampEntry { append_to, text }) => (append_to, Some(text.clone())),
+        };
+        let path = if path.starts_with("body.") {
+            path.split('.').map(str::to_owned).collect()
+        } else {
+            vec![path.clone()]
+        };
+        Ok(Self { path, suffix })
+    }
+
+    /// Whether `schema` declares its place or, for one in a map such as `body.metadata`, that map.
+    pub(super) fn fits(&self, schema: &Value) -> bool {
+        Fixed { path: self.path.iter().take(2).cloned().collect(), value: Value::Null }
+            .is_declared_by(schema)
+    }
+
+    /// What holds its place while arguments are validated, if that place is the gate's alone.
+    pub(super) fn placeholder(&self) -> Option<Fixed> {
+        self.suffix
+            .is_none()
+            .then(|| Fixed { path: self.path.clone(), value: id_from_bits(0).to_string().into() })
+    }
+
+    pub(super) fn apply(&self, mut arguments: Value, key: CallId) -> Result<Value, Fault> {
+        let stamp = self.suffix.as_deref().unwrap_or(ID).replace(ID, &key.to_string());
+        let text = match self.path.iter().try_fold(&arguments, |within, name| within.get(name)) {
+            None | Some(Value::Null) => stamp.trim_start().to_owned(),
+            Some(Value::String(own)) => format!("{own}{stamp}"),
+            Some(_) => return Err(Fault::new(self.path.join("."), "must be a string")),
+        };
+        let stamped = Fixed { path: self.path.clone(), value: text.into() };
+        stamped.remove(&mut arguments);
+        stamped.insert(&mut arguments).map(|()| arguments)
+    }
+}

@@ -1,0 +1,159 @@
+//! What this process last heard from the database, and keeping in step with it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use effectgate_core::digest::Digest;
+use effectgate_core::error::{Code, Error, try_later};
+use effectgate_core::ledger::{Directory, Issued, Settings};
+use effectgate_store::Pulse;
+use jiff::Timestamp;
+
+use super::Engine;
+use crate::revision::Revision;
+
+/// How stale that may be. It bounds how late a request sees a new revision, or a revoked token.
+const FRESH: Duration = Duration::from_secs(1);
+
+/// How long a request waits for newer word.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// How often the file is read again while it does not match the active revision.
+const REREAD: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub(crate) struct Contact {
+    /// When the database was last asked, and when it last answered.
+    tried: Instant,
+    heard: Instant,
+    /// Its time then.
+    time: Timestamp,
+    /// Why the last try failed.
+    failure: Option<Error>,
+    pub(super) settings: Settings,
+    pub(crate) directory: Arc<Directory>,
+    /// The ids of the directory's tokens, by their digests.
+    token_ids: Arc<HashMap<Digest, String>>,
+}
+
+impl Contact {
+    pub(super) fn none() -> Self {
+        Self {
+            tried: Instant::now(),
+            heard: Instant::now(),
+            time: Timestamp::now(),
+            failure: None,
+            settings: Settings::default(),
+            directory: Arc::default(),
+            token_ids: Arc::default(),
+        }
+    }
+
+    /// The issued token with this digest, in force or not.
+    pub(crate) fn token(&self, digest: Digest) -> Option<&Issued> {
+        self.directory.tokens.get(self.token_ids.get(&digest)?)
+    }
+
+    /// Whether the issued token `id` works now, by the database's clock.
+    pub(crate) fn is_in_force(&self, id: &str) -> bool {
+        let now = self.time.checked_add(self.heard.elapsed()).unwrap_or(Timestamp::MAX);
+        self.directory.tokens.get(id).is_some_and(|issued| issued.token.is_in_force(now))
+    }
+}
+
+/// The active revision for which the file was last read in vain, and when.
+#[derive(Default)]
+pub(super) struct Rereading(Option<(Option<Digest>, Instant)>);
+
+impl Engine {
+    pub(crate) fn contact(&self) -> Arc<Contact> {
+        Arc::clone(&self.contact.borrow())
+    }
+
+    /// The loaded revision, provided that the database has lately named it as the active one.
+    pub(crate) async fn current(&self) -> Result<Arc<Revision>, Error> {
+        let (contact, revision) = (self.contact(), self.revision());
+        if contact.heard.elapsed() < FRESH && contact.settings.revision == Some(revision.digest) {
+            return Ok(revision);
+        }
+        // In an outage the worker keeps trying anyway, and nobody need wait for it.
+        let contact = if contact.failure.is_none() { self.refresh().await } else { contact };
+        if contact.heard.elapsed() > self.lease().max(FRESH) {
+            return Err(contact.failure.clone().unwrap_or_else(|| {
+                try_later(Code::Unavailable, "the database is not answering", 1)
+            }));
+        }
+        let revision = self.revision();
+        if contact.settings.revision != Some(revision.digest) {
+            let message = "this gate's configuration is not the active one; the operator must activate it, or supply the one that is";
+            return Err(try_later(Code::Unavailable, message, REREAD.as_secs()));
+        }
+        Ok(revision)
+    }
+
+    /// Has the worker ask the database now, and waits a while for what it hears.
+    pub(crate) async fn refresh(&self) -> Arc<Contact> {
+        let (asked, mut contacts) = (Instant::now(), self.contact.subscribe());
+        self.nudge.notify_one();
+        let answered = async { drop(contacts.wait_for(|contact| contact.tried >= asked).await) };
+        let _ = tokio::time::timeout(PATIENCE, self.closing.run_until_cancelled(answered)).await;
+        self.contact()
+    }
+
+    /// Asks the database what there is to do. If it names another revision, the file is read again.
+    pub(super) async fn check_in(&self) -> Result<Pulse, Error> {
+        let mut rereading = self.revising.lock().await;
+        let mut contact = Contact { tried: Instant::now(), ..Contact::clone(&self.contact()) };
+        let pulse = self.listen(&mut contact).await;
+        match (&pulse, contact.failure.take()) {
+            (Ok(_), Some(_)) => tracing::info!("the database is back"),
+            (Err(error), None) => tracing::warn!("refusing calls: {error}"),
+            _ => {}
+        }
+        match &pulse {
+            Ok(pulse) => self.adopt(pulse.settings.revision, &mut rereading).await,
+            Err(error) => contact.failure = Some(error.clone()),
+        }
+        self.contact.send_replace(Arc::new(contact));
+        pulse
+    }
+
+    async fn listen(&self, contact: &mut Contact) -> Result<Pulse, Error> {
+        let pulse = self.store.pulse(self.revision().config.file.retention.0).await?;
+        if pulse.settings.directory_version != contact.settings.directory_version {
+            let directory = self.store.directory().await?;
+            contact.token_ids = Arc::new(
+                directory.tokens.iter().map(|(id, issued)| (issued.digest, id.clone())).collect(),
+            );
+            contact.directory = Arc::new(directory);
+        }
+        (contact.heard, contact.time, contact.settings) =
+            (contact.tried, pulse.now, pulse.settings);
+        Ok(pulse)
+    }
+
+    /// Loads the `active` revision, if this process's file now holds it.
+    async fn adopt(&self, active: Option<Digest>, rereading: &mut Rereading) {
+        let earlier = rereading.0.filter(|(sought, _)| *sought == active);
+        if active == Some(self.revision().digest)
+            || earlier.is_some_and(|(_, at)| at.elapsed() < REREAD)
+        {
+            return;
+        }
+        let why = match self.reread().await {
+            Ok(revision) if active == Some(revision.digest) => {
+                tracing::info!("took up the configuration that another process activated");
+                return self.revision.store(revision);
+            }
+            Ok(_) => {
+                "this file differs from it; `effectgate activate` makes this one active".to_owned()
+            }
+            Err(error) => error.to_string(),
+        };
+        rereading.0 = Some((active, Instant::now()));
+        if earlier.is_none() {
+            tracing::warn!("refusing calls: another configuration is active, and {why}");
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! Looking up calls whose outcome is unknown. Only reads are ever sent from here.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use effectgate_core::call::{CallId, CallResult, ResultKind};
+use effectgate_core::error::Error;
+use effectgate_core::expression::Bindings;
+use effectgate_core::ledger::{Action, AuditEntry, BeginLookup, Found, Record};
+use effectgate_core::lookup::{self, Lookup, Reading};
+use effectgate_core::outcome::{Outcome, found_result};
+use effectgate_core::policy::Agent;
+use effectgate_core::schema::Fault;
+use effectgate_core::tool::Effect;
+use effectgate_store::Input;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use url::Url;
+
+use super::Engine;
+use crate::adapter::rust::{Finding, ToolCall};
+use crate::catalog::{Entry, Means};
+use crate::revision::Revision;
+
+/// How many lookups one tenant has under way at once, and how many more may wait. A call that finds
+/// no place has its next turn as usual.
+const AT_ONCE: usize = 16;
+const MAX_WAITING: usize = 4096;
+
+/// The most pages of one lookup.
+const MAX_PAGES: usize = 20;
+
+/// The calls that this process is looking up, by tenant.
+#[derive(Default)]
+pub(super) struct Lookouts(HashMap<String, (HashSet<CallId>, Arc<Semaphore>)>);
+
+impl Lookouts {
+    fn enter(&mut self, call: &Record) -> Option<Arc<Semaphore>> {
+        let fresh = || (HashSet::new(), Arc::new(Semaphore::new(AT_ONCE)));
+        let (calls, turns) = self.0.entry(call.tenant.clone()).or_insert_with(fresh);
+        (calls.len() < MAX_WAITING && calls.insert(call.id)).then(|| Arc::clone(turns))
+    }
+
+    fn leave(&mut self, call: &Record) {
+        if self
+            .0
+            .get_mut(&call.tenant)
+            .is_some_and(|(calls, _)| calls.remove(&call.id) && calls.is_empty())
+        {
+            self.0.remove(&call.tenant);
+        }
+    }
+}
+
+impl Engine {
+    /// Takes a call's turn to be looked up, and starts on that.
+    pub(super) async fn begin_lookup(self: Arc<Self>, id: CallId) {
+        let Ok(Some((call, began))) = self.store.execute(BeginLookup(id)).await else { return };
+        let Some(turns) = self.lookouts.lock().enter(&call) else { return };
+        tokio::spawn(self.closing.clone().run_until_cancelled_owned(async move {
+            let _turn = turns.acquire().await;
+            if let Err(error) = self.look_up(&call, began).await {
+                tracing::debug!(call = %call.id, %error, "a lookup must be made again");
+            }
+            self.lookouts.lock().leave(&call);
+        }));
+    }
+
+    /// It goes by the loaded revision even if another is active, and by no policy: whatever has been
+    /// withdrawn since, the truth is still owed.
+    async fn look_up(&self, call: &Record, began: Timestamp) -> Result<(), Error> {
+        let revision = self.revision();
+        let Some(tool) = revision.catalog.get(&call.tool) else { return Ok(()) };
+        let Some(means) = &tool.recovery else { return Ok(()) };
+        let Some(input) = self.store.input(call.id).await? else { return Ok(()) };
+        let inquiry = Inquiry { engine: self, revision: &revision, tool, call, input, began };
+        if let Some((found, result)) = inquiry.make(means).await {
+            self.store.conclude(call.id, found, result).await?;
+        }
+        Ok(())
+    }
+}
+
+/// One try at finding out about one call.
+struct Inquiry<'a> {
+    engine: &'a Engine,
+    revision: &'a Revision,
+    tool: &'a Entry,
+    call: &'a Record,
+    input: Input,
+    began: Timestamp,
+}
+
+type Conclusion = Option<(Found, Option<CallResult>)>;
+
+impl Inquiry<'_> {
+    async fn make(&self, means: &Means) -> Conclusion {
+        let Input { arguments, .. } = &self.input;
+        match means {
+            Means::Lookup(lookup) => self.by_lookup(lookup).await,
+            Means::Gone { read } if arguments.get("body").is_none() => {
+                let status = lookup::answer(&self.read_resource(read).await?, true)?.status;
+                matches!(status, Some(404 | 410)).then(|| self.observed("the resource is gone"))
+            }
+            Means::Gone { .. } => None,
+            Means::Holds { read } => {
+                let outcome = self.read_resource(read).await?;
+                let holds =
+                    lookup::holds(&lookup::answer(&outcome, false)?.body, &arguments["body"]);
+                holds.then(|| self.observed("the resource holds what was sent"))
+            }
+            Means::Adapter { absent_after } => {
+                let Record { id, key, tenant, agent, .. } = self.call.clone();
+                match self
+                    .tool
+                    .adapter
+                    .reconcile(ToolCall { id, key, tenant, agent, arguments: arguments.clone() })
+                    .await
+                {
+                    Finding::Happened(value) => {
+                        Some((Found::Effect, Some(found_result(ResultKind::Value, value))))
+                    }
+                    Finding::Absent => self.absent(*absent_after),
+                    Finding::Unclear => None,
+                }
+            }
+        }
+    }
+
+    async fn by_lookup(&self, lookup: &Lookup) -> Conclusion {
+        let call = json!({"id": self.call.key, "created_at": self.call.created_at});
+        let about = || Bindings::default().with("call", &call).with("args", &self.input.arguments);
+        let mut asked = lookup
+            .arguments
+            .fill(json!({}), &about())
+            .inspect_err(|why| self.complain(why))
+            .ok()?;
+        for _ in 0..MAX_PAGES {
+            let (outcome, is_same_service) = self.read(&lookup.tool, asked.clone()).await?;
+            match lookup.read(&outcome, asked, about()) {
+                Reading::NextPage(next) => asked = next,
+                Reading::Absent if is_same_service => return self.absent(lookup.absent_after),
+                Reading::Absent | Reading::Unclear => return None,
+                Reading::Happened(body) => {
+                    let mut result = found_result(ResultKind::Http, body);
+                    self.tool.tuning.iter().for_each(|tuning| tuning.replies.suppress(&mut result));
+                    return Some((Found::Effect, Some(result)));
+                }
+            }
+        }
+        None
+    }
+
+    /// Reads what the write was addressed to.
+    async fn read_resource(&self, name: &str) -> Option<Outcome> {
+        let mut arguments = self.input.arguments.clone();
+        arguments.as_object_mut()?.shift_remove("body");
+        self.read(name, arguments)
+            .await
+            .and_then(|(outcome, is_same_service)| is_same_service.then_some(outcome))
+    }
+
+    /// The reply to a read, and whether it came from where the write went. If `url` has changed since,
+    /// a missing resource says nothing.
+    async fn read(&self, name: &str, arguments: Value) -> Option<(Outcome, bool)> {
+        let Self { engine, revision, call, .. } = self;
+        let tool = revision.catalog.get(name).filter(|tool| tool.policy.effect == Effect::Read)?;
+        let agent =
+            Agent { name: call.agent.clone(), tenant: call.tenant.clone(), ..Agent::default() };
+        // The faults' own words could quote the arguments.
+        let misfit = |faults: Vec<Fault>| {
+            self.complain(&format!(
+                "{name} does not take its `{}`",
+                faults.first().map_or("", |fault| &fault.path)
+            ));
+        };
+        let proposal = tool.propose_again(&agent, arguments, call.id).map_err(misfit).ok()?;
+
+        let entry = AuditEntry {
+            at: Timestamp::now(),
+            action: Action::Read,
+            tenant: agent.tenant.clone(),
+            agent: Some(agent.name.clone()),
+            tool: Some(name.to_owned()),
+            call: Some(call.id),
+            by: None,
+            why: Some("to settle an unknown outcome".to_owned()),
+            revision: Some(revision.digest),
+        };
+        engine.store.log_later(entry).ok()?;
+        let outcome = revision.catalog.finish(
+            tool,
+            &agent,
+            &proposal,
+            tool.adapter.read(call.id, &proposal).await,
+        );
+
+        let again = self.tool.propose_again(&agent, self.input.arguments.clone(), call.key).ok();
+        let place =
+            |url: &str| Url::parse(url).ok().map(|url| (url.origin(), url.path().to_owned()));
+        let now_goes_to = again.as_ref().and_then(|write| place(&write.request()?.url));
+        Some((
+            outcome,
+            now_goes_to.is_some()
+                && now_goes_to == self.input.request.as_ref().and_then(|sent| place(&sent.url)),
+        ))
+    }
+
+    fn observed(&self, which: &'static str) -> (Found, Option<CallResult>) {
+        (Found::State(which), Some(found_result(ResultKind::Http, Value::Null)))
+    }
+
+    fn absent(&self, absent_after: Duration) -> Conclusion {
+        Some((
+            Found::Nothing {
+                at: self.began,
+                wait: self.tool.adapter.timeout().saturating_add(absent_after),
+            },
+            None,
+        ))
+    }
+
+    /// Says, once for each call, that the operator's lookup cannot be made.
+    fn complain(&self, why: &str) {
+        if self.call.doubt.as_ref().is_some_and(|doubt| doubt.lookups == 1) {
+            tracing::warn!(call = %self.call.id, "cannot look up {}: {why}", self.call.tool);
+        }
+    }
+}
