@@ -25,4 +25,6 @@ mod revisions;
 mod sending;
 mod shaping;
 mod storage;
+mod tenants;
 mod tuning;
+mod upkeep;
