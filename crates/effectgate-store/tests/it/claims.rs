@@ -10,9 +10,17 @@ use tokio::task::JoinSet;
 
 use crate::support::*;
 
-#[tokio::test]
-async fn racing_claims_have_one_winner() {
-    let db = TestDb::new();
+on_both_databases!(
+    racing_claims_have_one_winner,
+    identical_calls_through_two_writers_make_one_claim,
+    a_worker_that_read_a_call_as_ready_cannot_claim_it_after_another_has,
+    only_the_approved_request_can_be_claimed,
+    a_claim_cannot_be_spent_past_its_lease,
+    each_lane_offers_its_earliest_approval_until_that_has_settled,
+    writers_that_race_over_several_agents_do_not_deadlock,
+);
+
+async fn racing_claims_have_one_winner(db: TestDb) {
     let (a, b) = (db.open().await, db.open().await);
     for round in 0..20 {
         let proposal = proposal(json!(round));
@@ -26,9 +34,7 @@ async fn racing_claims_have_one_winner() {
     }
 }
 
-#[tokio::test]
-async fn identical_calls_through_two_writers_make_one_claim() {
-    let db = TestDb::new();
+async fn identical_calls_through_two_writers_make_one_claim(db: TestDb) {
     let stores = [db.open().await, db.open().await];
     let mut admissions = JoinSet::new();
     for store in stores.iter().cycle().take(20) {
@@ -44,9 +50,7 @@ async fn identical_calls_through_two_writers_make_one_claim() {
     assert_eq!(count(|it| matches!(it, Admission::Known(..))), 19);
 }
 
-#[tokio::test]
-async fn a_worker_that_read_a_call_as_ready_cannot_claim_it_after_another_has() {
-    let db = TestDb::new();
+async fn a_worker_that_read_a_call_as_ready_cannot_claim_it_after_another_has(db: TestDb) {
     let (stalled, other) = (db.open().await, db.open().await);
     let proposal = proposal(json!(1));
     let call = hold(&other, draft(&proposal), &proposal).await;
@@ -61,9 +65,7 @@ async fn a_worker_that_read_a_call_as_ready_cannot_claim_it_after_another_has() 
     assert_eq!(read(&stalled, &call).await.state, State::Unknown);
 }
 
-#[tokio::test]
-async fn only_the_approved_request_can_be_claimed() {
-    let db = TestDb::new();
+async fn only_the_approved_request_can_be_claimed(db: TestDb) {
     let store = db.open().await;
     let approved = proposal(json!({"amount": 5}));
     let call = hold(&store, draft(&approved), &approved).await;
@@ -76,9 +78,7 @@ async fn only_the_approved_request_can_be_claimed() {
     assert_eq!(claim.spend().unwrap().arguments()["amount"], 5);
 }
 
-#[tokio::test]
-async fn a_claim_cannot_be_spent_past_its_lease() {
-    let db = TestDb::new();
+async fn a_claim_cannot_be_spent_past_its_lease(db: TestDb) {
     let proposal = proposal(json!(1));
     let admission =
         db.open().await.admit(draft(&proposal), proposal, Entrance::Claimed(Duration::ZERO)).await;
@@ -86,9 +86,7 @@ async fn a_claim_cannot_be_spent_past_its_lease() {
     assert!(claim.spend().is_err());
 }
 
-#[tokio::test]
-async fn each_lane_offers_its_earliest_approval_until_that_has_settled() {
-    let db = TestDb::new();
+async fn each_lane_offers_its_earliest_approval_until_that_has_settled(db: TestDb) {
     let store = db.open().await;
     let proposals = [0, 1, 2].map(|n| proposal(json!(n)));
     let first = hold(&store, draft(&proposals[0]), &proposals[0]).await;
@@ -115,4 +113,27 @@ async fn each_lane_offers_its_earliest_approval_until_that_has_settled() {
     assert_eq!(heads().await, [second.id, elsewhere.id]);
     store.settle(lease, &Outcome::value(json!(null))).await.unwrap();
     assert_eq!(heads().await, [first.id, elsewhere.id]);
+}
+
+async fn writers_that_race_over_several_agents_do_not_deadlock(db: TestDb) {
+    let stores = [db.open().await, db.open().await, db.open().await, db.open().await];
+    let mut agents = ["a", "b", "c", "d", "e", "f"];
+    for round in 0..10 {
+        let mut admissions = JoinSet::new();
+        for store in &stores {
+            // Each writer's batch names the agents in another order.
+            agents.rotate_left(1);
+            agents.swap(0, 3);
+            for agent in agents {
+                let (store, proposal) = (store.clone(), proposal_by(agent, json!(round)));
+                admissions.spawn(async move {
+                    store.admit(draft(&proposal), proposal, Entrance::Claimed(LEASE)).await
+                });
+            }
+        }
+        // The database would end a deadlock by failing one of them.
+        let admissions = admissions.join_all().await.into_iter().map(Result::unwrap);
+        let claims = admissions.filter(|it| matches!(it, Admission::Claimed(..)));
+        assert_eq!(claims.count(), agents.len());
+    }
 }

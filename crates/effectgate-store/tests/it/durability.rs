@@ -10,9 +10,15 @@ use tokio::task::JoinSet;
 
 use crate::support::*;
 
-#[tokio::test]
-async fn arguments_and_results_come_back_whole_and_are_never_in_the_clear() {
-    let db = TestDb::new();
+on_both_databases!(
+    arguments_and_results_come_back_whole_and_are_never_in_the_clear,
+    a_commit_that_fails_makes_no_claim_and_fails_alone,
+    a_watcher_is_woken_by_another_process,
+    a_newer_database_is_refused,
+    processes_that_start_together_agree_on_one_key,
+);
+
+async fn arguments_and_results_come_back_whole_and_are_never_in_the_clear(db: TestDb) {
     let store = db.open().await;
     let proposal = proposal(json!({"note": "private-argument", "id": 9007199254740993_u64}));
     let admission = store.admit(draft(&proposal), proposal.clone(), Entrance::Claimed(LEASE)).await;
@@ -25,23 +31,17 @@ async fn arguments_and_results_come_back_whole_and_are_never_in_the_clear() {
     let reopened = db.open().await;
     assert_eq!(&reopened.input(call.id).await.unwrap().unwrap().arguments, proposal.arguments());
     assert_eq!(reopened.result(call.id).await.unwrap(), outcome.result);
-    let files =
-        fs::read_dir(db.folder()).unwrap().flat_map(|file| fs::read(file.unwrap().path()).unwrap());
-    let everything = String::from_utf8_lossy(&files.collect::<Vec<u8>>()).into_owned();
+    let everything = db.contents();
     assert!(everything.contains("shop_refund") && !everything.contains("private-"));
 }
 
-#[tokio::test]
-async fn a_commit_that_fails_makes_no_claim_and_fails_alone() {
-    let db = TestDb::new();
+async fn a_commit_that_fails_makes_no_claim_and_fails_alone(db: TestDb) {
     let store = db.open().await;
-    let blocker = db.connect();
-    blocker
-        .execute_batch(
-            "CREATE TRIGGER poison BEFORE INSERT ON calls WHEN new.session = '7' BEGIN SELECT RAISE(FAIL, 'no'); END;
-             BEGIN IMMEDIATE",
-        )
-        .unwrap();
+    db.tamper(
+        "CREATE TRIGGER poison BEFORE INSERT ON calls WHEN new.session = '7' BEGIN SELECT RAISE(FAIL, 'no'); END",
+        "ALTER TABLE calls ADD CHECK (session <> '7')",
+    );
+    // They queue up behind the first one's commit, and so share a batch.
     let mut admissions = JoinSet::new();
     for n in 0..16 {
         let (store, proposal) = (store.clone(), proposal(json!(n)));
@@ -51,10 +51,6 @@ async fn a_commit_that_fails_makes_no_claim_and_fails_alone() {
             (n, store.admit(draft, proposal, Entrance::Claimed(LEASE)).await)
         });
     }
-    // They queue up behind the lock, and so share a batch.
-    tokio::task::yield_now().await;
-    blocker.execute_batch("COMMIT").unwrap();
-
     for (n, admission) in admissions.join_all().await {
         match admission {
             Ok(Admission::Claimed(..)) => assert_ne!(n, 7),
@@ -64,9 +60,7 @@ async fn a_commit_that_fails_makes_no_claim_and_fails_alone() {
     assert_eq!(store.list(Filter::default(), 100).await.unwrap().len(), 15);
 }
 
-#[tokio::test]
-async fn a_watcher_is_woken_by_another_process() {
-    let db = TestDb::new();
+async fn a_watcher_is_woken_by_another_process(db: TestDb) {
     let (here, there) = (db.open().await, db.open().await);
     let proposal = proposal(json!(1));
     let call = hold(&here, draft(&proposal), &proposal).await;
@@ -80,17 +74,15 @@ async fn a_watcher_is_woken_by_another_process() {
     tokio::time::timeout(LEASE / 20, both).await.expect("the watcher was never woken");
 }
 
-#[test]
-fn a_newer_database_is_refused() {
-    let db = TestDb::new();
+async fn a_newer_database_is_refused(db: TestDb) {
     db.try_open(None).unwrap();
-    db.connect().pragma_update(None, "user_version", 99).unwrap();
+    db.tamper("PRAGMA user_version = 99", "INSERT INTO format VALUES (99)");
     assert!(matches!(db.try_open(None), Err(OpenError::Newer { found: 99, .. })));
 }
 
 #[test]
 fn a_missing_or_wrong_master_key_is_refused_and_never_replaced() {
-    let db = TestDb::new();
+    let db = TestDb::sqlite();
     db.try_open(None).unwrap();
     let file = db.folder().join("master.key");
     let key = fs::read_to_string(&file).unwrap();
@@ -106,15 +98,13 @@ fn a_missing_or_wrong_master_key_is_refused_and_never_replaced() {
 #[test]
 fn only_its_owner_can_enter_the_data_folder() {
     use std::os::unix::fs::PermissionsExt;
-    let db = TestDb::new();
+    let db = TestDb::sqlite();
     db.try_open(None).unwrap();
     let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
     assert_eq!((mode(db.folder()), mode(db.folder().join("master.key"))), (0o700, 0o600));
 }
 
-#[test]
-fn processes_that_start_together_agree_on_one_key() {
-    let db = TestDb::new();
+async fn processes_that_start_together_agree_on_one_key(db: TestDb) {
     std::thread::scope(|scope| {
         let starts: Vec<_> = (0..6).map(|_| scope.spawn(|| db.try_open(None).map(drop))).collect();
         starts.into_iter().for_each(|start| start.join().unwrap().unwrap());

@@ -1,4 +1,4 @@
-//! The store against real SQLite files.
+//! The store against real SQLite files and a real PostgreSQL server.
 #![allow(
     clippy::unwrap_used,
     clippy::panic,
@@ -8,4 +8,6 @@
 mod claims;
 mod compile_fail;
 mod durability;
+mod outages;
+mod postgres;
 mod support;

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
+use std::{fs, thread};
 
 use effectgate_core::call::id_from_bits;
 use effectgate_core::digest::{Digest, Hasher};
@@ -16,22 +17,61 @@ use effectgate_store::{Admission, OpenError, Place, Store};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::postgres::{Database, MASTER_KEY, Relay};
+
 pub(crate) const LEASE: Duration = Duration::from_secs(600);
 
-pub(crate) struct TestDb(TempDir);
+/// Makes two tests of each named `async fn(TestDb)`: `NAME::sqlite` and `NAME::postgres`.
+macro_rules! on_both_databases {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            use crate::support::TestDb;
+
+            #[tokio::test]
+            async fn sqlite() {
+                super::$name(TestDb::sqlite()).await;
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                let Some(db) = TestDb::postgres() else { return };
+                super::$name(db).await;
+            }
+        }
+    )+};
+}
+pub(crate) use on_both_databases;
+
+pub(crate) struct TestDb {
+    folder: TempDir,
+    pub(crate) postgres: Option<Database>,
+}
 
 impl TestDb {
-    pub(crate) fn new() -> Self {
-        Self(TempDir::new().unwrap())
+    pub(crate) fn sqlite() -> Self {
+        Self { folder: TempDir::new().unwrap(), postgres: None }
+    }
+
+    /// None if the test is to be skipped.
+    pub(crate) fn postgres() -> Option<Self> {
+        Some(Self { postgres: Some(Database::create()?), ..Self::sqlite() })
     }
 
     pub(crate) fn folder(&self) -> PathBuf {
-        self.0.path().join("data")
+        self.folder.path().join("data")
     }
 
+    /// Without a `master_key`, it uses the usual one.
     pub(crate) fn try_open(&self, master_key: Option<&str>) -> Result<Store, OpenError> {
-        let master_key = master_key.map(|key| Secret::new(key.into()));
-        Store::open(&Place { folder: self.folder(), database: None, master_key }, |_| {})
+        self.try_open_at(self.postgres.as_ref().map(|it| it.url.as_str()), master_key)
+    }
+
+    fn try_open_at(&self, url: Option<&str>, master_key: Option<&str>) -> Result<Store, OpenError> {
+        let secret = |text: &str| Secret::new(text.into());
+        let master_key = master_key.or(url.and(Some(MASTER_KEY))).map(secret);
+        let place = Place { folder: self.folder(), database: url.map(secret), master_key };
+        // Opening blocks, which the test's own thread may not.
+        thread::spawn(move || Store::open(&place, |_| {})).join().unwrap()
     }
 
     /// A store with a writer of its own, as another process would have.
@@ -41,8 +81,35 @@ impl TestDb {
         store
     }
 
-    pub(crate) fn connect(&self) -> rusqlite::Connection {
-        rusqlite::Connection::open(self.folder().join("effectgate.db")).unwrap()
+    /// One more store, whose way to the database can fail.
+    pub(crate) fn open_through_relay(&self) -> (Store, Relay) {
+        let relay = Relay::to(self.postgres.as_ref().unwrap());
+        (self.try_open_at(Some(&relay.url), None).unwrap(), relay)
+    }
+
+    /// Runs whichever script is in the database's dialect.
+    pub(crate) fn tamper(&self, sqlite: &str, postgres: &str) {
+        match &self.postgres {
+            Some(database) => drop(database.sql(postgres)),
+            None => {
+                let file = rusqlite::Connection::open(self.folder().join("effectgate.db"));
+                file.unwrap().execute_batch(sqlite).unwrap();
+            }
+        }
+    }
+
+    /// All that is stored, as text.
+    pub(crate) fn contents(&self) -> String {
+        if let Some(database) = &self.postgres {
+            return database.sql(
+                "SET bytea_output = 'escape';
+                 SELECT query_to_xml(format('SELECT t::TEXT FROM %I t', tablename), true, false, '')
+                 FROM pg_tables WHERE schemaname = 'public'",
+            );
+        }
+        let files = fs::read_dir(self.folder()).unwrap();
+        let bytes = files.flat_map(|file| fs::read(file.unwrap().path()).unwrap());
+        String::from_utf8_lossy(&bytes.collect::<Vec<u8>>()).into_owned()
     }
 }
 
@@ -51,6 +118,10 @@ pub(crate) fn revision() -> Digest {
 }
 
 pub(crate) fn proposal(arguments: Value) -> Arc<Proposal> {
+    proposal_by("support", arguments)
+}
+
+pub(crate) fn proposal_by(agent: &str, arguments: Value) -> Arc<Proposal> {
     let tool = ToolPolicy {
         name: "shop_refund".into(),
         route: None,
@@ -62,7 +133,7 @@ pub(crate) fn proposal(arguments: Value) -> Arc<Proposal> {
     };
     static IDS: AtomicU64 = AtomicU64::new(1);
     let key = id_from_bits(IDS.fetch_add(1, Ordering::Relaxed).into());
-    let agent = Agent { tenant: "default".into(), name: "support".into(), ..Agent::default() };
+    let agent = Agent { tenant: "default".into(), name: agent.into(), ..Agent::default() };
     Arc::new(Proposal::new(
         &agent,
         &tool,
@@ -76,7 +147,7 @@ pub(crate) fn draft(proposal: &Proposal) -> Draft {
         profile: None,
         intent: Intent {
             tenant: "default".into(),
-            agent: "support".into(),
+            agent: proposal.agent().into(),
             fingerprint: proposal.fingerprint(),
             dedupe: Dedupe::Window,
             key: None,
