@@ -33,3 +33,32 @@ tools:
   - why: An access token comes in a field named `sha1`, which elsewhere is a checksum.
     for: [userCreateToken, userGetTokens]
     set: {response: {suppress: [$..sha1]}}
+
+  - why: |
+      An issue ends in a hidden comment with its call's id. If the reply is lost, it is looked for among
+      the issues changed since five minutes before the call, which allows for clocks that differ.
+      There is no `absent`: an issue can be edited or deleted, and numbered pages can shift,
+      so not finding one proves nothing. A person settles that.
+    for: [issueCreateIssue]
+    set:
+      stamp: {append_to: body.body, text: "\n\n<!-- {id} -->"}
+      reconcile:
+        tool: issueListIssues
+        arguments:
+          owner: args.owner
+          repo: args.repo
+          state: "'all'"
+          since: timestamp(call.created_at.substring(0, 19) + 'Z') - duration('5m')
+          limit: "50"
+        happened: >-
+          result.body.exists(i, has(i.body) && i.body != null
+          && i.body.trim().endsWith('<!-- ' + call.id + ' -->'))
+        result: >-
+          result.body.filter(i, has(i.body) && i.body != null
+          && i.body.trim().endsWith('<!-- ' + call.id + ' -->'))[0]
+        next_page:
+          when: has(result.headers.link) && result.headers.link.contains('rel="next"')
+          arguments:
+            page: >-
+              int(result.headers.link.split(',').filter(l, l.contains('rel="next"'))[0]
+              .replace('?', '&').replace('>', '&').split('&page=')[1].split('&')[0])

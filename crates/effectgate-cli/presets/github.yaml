@@ -79,3 +79,32 @@ tools:
   - why: An alert quotes the leaked secret itself.
     for: ["secret-scanning/*alert*"]
     set: {response: {suppress: [$..secret]}}
+
+  - why: |
+      An issue ends in a hidden comment with its call's id. If the reply is lost, it is looked for among
+      the issues changed since five minutes before the call, which allows for clocks that differ.
+      There is no `absent`: an issue can be edited or deleted, and numbered pages can shift,
+      so not finding one proves nothing. A person settles that.
+    for: [issues/create]
+    set:
+      stamp: {append_to: body.body, text: "\n\n<!-- {id} -->"}
+      reconcile:
+        tool: issues/list-for-repo
+        arguments:
+          owner: args.owner
+          repo: args.repo
+          state: "'all'"
+          since: timestamp(call.created_at.substring(0, 19) + 'Z') - duration('5m')
+          per_page: "100"
+        happened: >-
+          result.body.exists(i, has(i.body) && i.body != null
+          && i.body.trim().endsWith('<!-- ' + call.id + ' -->'))
+        result: >-
+          result.body.filter(i, has(i.body) && i.body != null
+          && i.body.trim().endsWith('<!-- ' + call.id + ' -->'))[0]
+        next_page:
+          when: has(result.headers.link) && result.headers.link.contains('rel="next"')
+          arguments:
+            page: >-
+              int(result.headers.link.split(',').filter(l, l.contains('rel="next"'))[0]
+              .replace('?', '&').replace('>', '&').split('&page=')[1].split('&')[0])

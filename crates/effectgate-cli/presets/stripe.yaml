@@ -33,3 +33,34 @@ tools:
   - why: Links that sign their holder in, as an account's owner or as a customer.
     for: [PostAccountLinks, PostAccountsAccountLoginLinks, PostBillingPortalSessions]
     set: {response: {suppress: [$.url]}}
+
+  - why: |
+      A refund carries its call's id in `metadata`. If the reply is lost, it is looked for among the
+      refunds of its charge or payment intent. Absence is sound there: a refund cannot be deleted, the
+      cursor skips none, and a second try has the same idempotency key. It counts only after an hour,
+      because Stripe may still complete a request that it answered with a 500.
+    for: [PostRefunds, PostChargesChargeRefunds]
+    set:
+      stamp: body.metadata.effectgate_call
+      reconcile:
+        tool: GetRefunds
+        arguments:
+          charge: "has(args.charge) ? args.charge : args.body.charge"
+          payment_intent: args.body.payment_intent
+          limit: "100"
+        happened: >-
+          result.body.data.exists(r, r.metadata != null && has(r.metadata.effectgate_call)
+          && r.metadata.effectgate_call == call.id)
+        absent: >-
+          (has(args.charge) || has(args.body.charge) || has(args.body.payment_intent))
+          && !result.body.has_more
+          && !result.body.data.exists(r, r.metadata != null && has(r.metadata.effectgate_call)
+          && r.metadata.effectgate_call == call.id)
+        result: >-
+          result.body.data.filter(r, r.metadata != null && has(r.metadata.effectgate_call)
+          && r.metadata.effectgate_call == call.id)[0]
+        next_page:
+          when: result.body.has_more
+          arguments:
+            starting_after: result.body.data[size(result.body.data) - 1].id
+        absent_after: 1h

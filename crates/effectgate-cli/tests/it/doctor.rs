@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 
 use crate::harness::{Site, token};
 
-/// The checks that fired, and all that they said.
+/// The checks that fired, and all that they said. Any POST draws `no_lookup`, which is left out.
 #[track_caller]
 fn doctor(site: &Site, exit: i32) -> (Vec<String>, String) {
     let report = site.cli("doctor --json").exits(exit).json();
     let check = |finding: &Value| finding["check"].as_str().unwrap().to_owned();
-    (report["findings"].as_array().unwrap().iter().map(check).collect(), report.to_string())
+    let checks = report["findings"].as_array().unwrap().iter().map(check);
+    (checks.filter(|check| check != "no_lookup").collect(), report.to_string())
 }
 
 fn with_paths(paths: Value) -> Site {
@@ -28,7 +29,7 @@ fn chmod(site: &Site, name: &str, mode: u32) {
 
 #[test]
 fn a_sound_configuration_has_no_findings_and_nothing_is_made_or_dialled() {
-    let site = Site::new();
+    let site = with_paths(json!({"/basket": {"get": {}, "put": {}, "delete": {}}}));
     assert_eq!(site.cli("doctor").exits(0).screen(), "0 errors, 0 warnings.\n");
     assert!(!site.path(".effectgate").exists());
     assert_eq!(site.shop.connections(), 0);
@@ -56,7 +57,7 @@ fn every_secret_that_is_missing_or_unusable_is_an_error_and_no_value_is_shown() 
     site.set_env("KEY", "hush-not-a-key");
     site.set_env("SHOP_KEY", "hush-credential");
     let screen = site.cli("doctor").exits(1).screen();
-    assert!(screen.contains("32 bytes") && screen.ends_with("3 errors, 0 warnings.\n"), "{screen}");
+    assert!(screen.contains("32 bytes") && screen.ends_with("3 errors, 1 warning.\n"), "{screen}");
     assert!(!screen.contains("hush") && !screen.contains(&token("ops")), "{screen}");
 }
 
@@ -67,6 +68,35 @@ fn a_database_without_its_key_is_an_error() {
     assert!(doctor(&site, 0).0.is_empty());
     fs::remove_file(site.path(".effectgate/master.key")).unwrap();
     assert_eq!(doctor(&site, 1).0, ["missing_secret"]);
+}
+
+#[test]
+fn a_missing_database_url_is_an_error() {
+    let mut site = Site::with(json!({"database": {"env": "DB"}, "master_key": {"env": "KEY"}}));
+    site.set_env("KEY", "A".repeat(43) + "=");
+    let (checks, said) = doctor(&site, 1);
+    assert_eq!(checks, ["missing_secret"]);
+    assert!(said.contains("database's URL is missing") && said.contains("DB is not set"), "{said}");
+}
+
+#[test]
+fn the_writes_that_only_a_person_could_settle_are_listed() {
+    let listed = |site: &Site| {
+        let report = site.cli("doctor --json").exits(0).json();
+        assert_eq!(report["findings"][0]["check"], "no_lookup", "{report}");
+        report["findings"][0]["items"].clone()
+    };
+    let mut site = with_paths(json!({"/a": {"get": {}, "post": {}, "delete": {}}}));
+    assert_eq!(listed(&site), json!(["shop:POST /a"]));
+    site.edit_source(json!({"tools": {
+        "POST /a": {"reconcile": {"tool": "GET /a", "happened": "result.body.done"}},
+        "DELETE /a": {"reconcile": "off"},
+    }}));
+    assert_eq!(listed(&site), json!(["shop:DELETE /a"]));
+
+    let site = with_paths((0..25).map(|n| (format!("/a{n}"), json!({"post": {}}))).collect());
+    assert_eq!(listed(&site).as_array().unwrap().len(), 25);
+    assert!(site.cli("doctor").screen().contains("and 15 more"));
 }
 
 #[test]

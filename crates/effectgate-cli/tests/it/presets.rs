@@ -3,11 +3,12 @@
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::{Process, Reply, Run, Upstream, effectgate};
+use crate::harness::{Message, Process, Reply, Run, Server, Upstream, effectgate, eventually};
 
 /// A folder in which `init` has run, for a source named `it`.
 struct Project {
@@ -58,6 +59,38 @@ impl Project {
             }
             call => (false, call),
         }
+    }
+
+    /// Makes a write whose reply is lost, and gives the call once the gate has settled it. `list`
+    /// answers each read, and is given the call's id as it came in the write.
+    fn settled(
+        &self,
+        route: &str,
+        arguments: Value,
+        list: impl Fn(&Message, &str) -> Reply + Send + Sync + 'static,
+    ) -> Value {
+        let key = OnceLock::new();
+        self.service.script(move |request| match request.header("idempotency-key") {
+            Some(id) if request.line.starts_with("POST") => {
+                key.get_or_init(|| id.to_owned());
+                Reply::hang_up()
+            }
+            _ => list(request, key.get().unwrap()),
+        });
+        let mut serve = effectgate();
+        serve.env("IT_TOKEN", "test-credential").args(["serve", "--listen", "127.0.0.1:0"]);
+        let _gate = Server::start(serve.current_dir(&self.folder));
+        let held = self.cli(&["call", &format!("it:{route}"), "--args", &arguments.to_string()]);
+        let held = held.json();
+        let Some(id) = held["id"].as_str() else { panic!("{held}") };
+        self.cli(&["approve", id, "--yes"]);
+        let call = eventually("a verdict", || {
+            Some(self.cli(&["show", id]).json()).filter(|call| call["state"] == "succeeded")
+        });
+        assert_eq!(call["resolution"]["evidence"], "lookup", "{call}");
+        let sent = self.service.deliveries();
+        assert_eq!(sent.iter().filter(|it| it.line.starts_with("POST")).count(), 1, "{sent:#?}");
+        call
     }
 
     /// The reply's body, as the agent gets it.
@@ -119,6 +152,62 @@ fn stripe_hides_a_client_secret_however_deep_it_lies() {
     let Some(stripe) = Project::of_vendor("Stripe", "stripe.yaml.gz") else { return };
     let charges = |secret| json!({"data": [{"payment_intent": {"client_secret": secret}}]});
     assert_eq!(stripe.filtered("GET /v1/charges", json!({}), charges("s")), charges("[redacted]"));
+}
+
+#[test]
+fn stripe_finds_a_refund_whose_reply_was_lost() {
+    let Some(stripe) = Project::of_vendor("Stripe", "stripe.yaml.gz") else { return };
+    let arguments = json!({"body": {"payment_intent": "pi_1", "metadata": {"own": "kept"}}});
+    let call = stripe.settled("POST /v1/refunds", arguments, |request, id| {
+        let others = json!([{"id": "re_1", "metadata": null}, {"id": "re_2", "metadata": {}}]);
+        let ours = json!([{"id": "re_3", "metadata": {"effectgate_call": id}}]);
+        match request.line.contains("starting_after=re_2") {
+            false => Reply::json(200, json!({"data": others, "has_more": true})),
+            true => Reply::json(200, json!({"data": ours, "has_more": false})),
+        }
+    });
+    assert_eq!(call["result"]["body"]["id"], "re_3");
+    let sent = stripe.service.deliveries();
+    let form: Vec<_> = url::form_urlencoded::parse(&sent[0].bytes).collect();
+    let id = call["id"].as_str().unwrap();
+    for (name, value) in [("metadata[effectgate_call]", id), ("metadata[own]", "kept")] {
+        assert!(form.contains(&(name.into(), value.into())), "{form:?}");
+    }
+    assert!(sent[1].line.contains("payment_intent=pi_1") && !sent[1].line.contains("charge"));
+}
+
+#[test]
+fn github_finds_an_issue_whose_reply_was_lost() {
+    let Some(github) = Project::of_vendor("GitHub", "github.json.gz") else { return };
+    let arguments = json!({"owner": "o", "repo": "r", "body": {"title": "T", "body": "Text"}});
+    let list = format!("{}/repos/o/r/issues?per_page=100", github.service.url());
+    let link = format!(r#"<{list}&page=9>; rel="last", <{list}&page=2&after=x>; rel="next""#);
+    let call =
+        github.settled("POST /repos/{owner}/{repo}/issues", arguments, move |request, id| {
+            let body = format!("Text\n\n<!-- {id} -->");
+            let others = json!([{"body": null}, {}, {"body": format!("> {body}\nA quotation")}]);
+            match request.line.contains("&page=2") {
+                false => Reply::json(200, others).header("link", &link),
+                true => Reply::json(200, json!([{"number": 7, "body": body}])),
+            }
+        });
+    assert_eq!(call["result"]["body"]["number"], 7);
+    let sent = github.service.deliveries();
+    assert_eq!(sent[0].json()["body"], call["result"]["body"]["body"]);
+    assert!(sent[1].line.contains("state=all") && sent[1].line.contains("since=2"), "{sent:#?}");
+}
+
+#[test]
+fn a_lookup_is_left_out_where_an_edition_lacks_its_read() {
+    let description = json!({"openapi": "3.0.3", "info": {"title": "Stripe"}, "paths": {
+        "/v1/payment_intents": {"post": {}},
+        "/v1/refunds": {"post": {"operationId": "PostRefunds"}},
+    }});
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("api.json"), description.to_string()).unwrap();
+    let stripe = Project::init(folder, "api.json".as_ref(), &[]);
+    assert!(!stripe.config().contains("reconcile"), "{}", stripe.config());
+    stripe.cli(&["doctor"]).exits(0);
 }
 
 #[test]

@@ -42,7 +42,8 @@ fn secret_files(config: &Config) -> impl Iterator<Item = PathBuf> {
     let of_sources = file.sources.values().flat_map(|source| credentials(config, source));
     let tokens = file.agents.values().filter_map(|agent| agent.token.as_ref());
     let tokens = tokens.chain(file.approvers.values().map(|approver| &approver.token));
-    let others = tokens.chain(&file.master_key).map(|secret| secret.value.resolve(&config.folder));
+    let others = tokens.chain(&file.master_key).chain(&file.database);
+    let others = others.map(|secret| secret.value.resolve(&config.folder));
     of_sources.chain(others).filter_map(|secret| match secret {
         SecretSource::File(path) => Some(path),
         _ => None,

@@ -6,6 +6,7 @@ mod secrets;
 mod writes;
 
 use effectgate_core::policy::Selector;
+use effectgate_core::tool::Effect;
 use serde::Serialize;
 
 use crate::catalog::{Catalog, Entry};
@@ -29,7 +30,7 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Check {
-    /// A credential, a token or the master key cannot be had, or cannot be used.
+    /// A credential, a token, the database's URL or the master key cannot be had, or cannot be used.
     MissingSecret,
     /// Operations did not become tools.
     SkippedOperations,
@@ -37,6 +38,8 @@ pub enum Check {
     NoSuchTool,
     /// GETs that flow as reads seem to change something.
     WriteLikeGet,
+    /// Only a person could settle an unknown outcome of these writes.
+    NoLookup,
     /// An agent runs as the gate's OS user.
     UnconfinedAgent,
     /// Other OS users may read a secret or the data.
@@ -66,6 +69,7 @@ pub async fn examine(config: Config) -> Result<Vec<Finding>, SetupError> {
     findings.extend(names::in_agents(config, catalog));
     findings.extend(names::in_sources(config, catalog));
     findings.extend(writes::by_get(config, catalog));
+    findings.extend(without_lookup(catalog));
     findings.extend(exposure::to_agents(config));
     findings.extend(exposure::to_other_users(config));
     findings.sort_by_key(|finding| finding.severity);
@@ -94,6 +98,18 @@ fn skipped(catalog: &Catalog) -> Option<Finding> {
             .skipped
             .iter()
             .map(|it| format!("{}:{} {}: {}", it.source, it.method, it.path, it.reason)),
+    )
+}
+
+fn without_lookup(catalog: &Catalog) -> Option<Finding> {
+    let writes = catalog.iter().filter(|tool| tool.policy.effect == Effect::Write);
+    Finding::listing(
+        Check::NoLookup,
+        "if a reply to one of these writes is lost, the call stays `unknown` until a person resolves \
+         it; to have the gate find out, give it `stamp` and `reconcile` under the source's `tools`",
+        writes
+            .filter(|tool| tool.recovery.is_none())
+            .map(|tool| tool.policy.route.as_ref().unwrap_or(&tool.policy.name).clone()),
     )
 }
 

@@ -27,6 +27,7 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
         }
     }
     problems.extend(revision.tokens().await.problems.iter().map(ToString::to_string));
+    problems.extend(database(config).await);
     problems.extend(master_key(config).await);
     problems.into_iter().map(|problem| Finding::new(Check::MissingSecret, problem)).collect()
 }
@@ -35,6 +36,12 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
 pub(super) fn credentials(config: &Config, source: &SourceEntry) -> Vec<SecretSource> {
     let auth = source.auth.as_ref().and_then(|auth| auth.value.resolve(&config.folder).ok());
     auth.iter().flat_map(|auth| auth.secrets().cloned()).collect()
+}
+
+async fn database(config: &Config) -> Option<String> {
+    let url = config.file.database.as_ref()?;
+    let why = url.value.resolve(&config.folder).fetch().await.err()?;
+    Some(config.error(url, format!("the database's URL is missing: {why}; supply it")).to_string())
 }
 
 /// What is wrong with the master key, as far as that shows without opening the database.

@@ -87,9 +87,13 @@ impl Preset {
         }
         self.credential_origins.take_if(|origins| origins.set.is_empty());
 
-        let keys = self.tools.iter_mut().map(|group| &mut group.keys);
-        let absent = keys.flat_map(|keys| keys.extract_if(.., |key| !has(description, key)));
-        let absent = absent.collect();
+        let mut absent = Vec::new();
+        for Group { keys, set, .. } in &mut self.tools {
+            let lookup = set.pointer("/reconcile/tool").and_then(Value::as_str);
+            let is_usable = lookup
+                .is_none_or(|read| description.operations.iter().any(|it| it.id() == Some(read)));
+            absent.extend(keys.extract_if(.., |key| !is_usable || !has(description, key)));
+        }
         self.tools.retain(|group| !group.keys.is_empty());
         absent
     }
