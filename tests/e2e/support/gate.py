@@ -34,6 +34,13 @@ class Gate:
         }
         (self.folder / "effectgate.yaml").write_text(json.dumps(config, indent=2))
 
+    def init(self, name, description, url, token):
+        """The configuration that `init` writes, preset and all."""
+        file = self.folder / "api.json"
+        file.write_bytes(description)
+        self.env[f"{name.upper()}_TOKEN"] = token
+        self.cli("init", str(file), "--name", name, "--base-url", url)
+
     def command(self, *words):
         return [str(self.binary), "--config", str(self.folder / "effectgate.yaml"), *words]
 
@@ -49,7 +56,8 @@ class Gate:
         )
         with self.log_file.open("a") as log:
             log.write(done.stdout + done.stderr)
-        assert done.returncode == exits, f"{words}:\n{done.stdout}{done.stderr}"
+        expected = exits if isinstance(exits, tuple) else (exits,)
+        assert done.returncode in expected, f"{words}:\n{done.stdout}{done.stderr}"
         return json.loads(done.stdout)
 
     @contextmanager

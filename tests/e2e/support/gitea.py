@@ -32,6 +32,11 @@ class Gitea:
         self._api("/user/repos", {"name": name, "description": description, "private": True})
         return {"owner": OWNER, "repo": name}
 
+    def has_repository(self, repository):
+        url = "{url}/api/v1/repos/{owner}/{repo}".format(url=self.url, **repository)
+        status, _ = exchange(url, {"Authorization": f"token {self.token}"})
+        return {200: True, 404: False}[status]
+
     def issue_titles(self, repository):
         issues = self._api("/repos/{owner}/{repo}/issues?state=all".format(**repository))
         return [issue["title"] for issue in issues]

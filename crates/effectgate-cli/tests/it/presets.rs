@@ -85,9 +85,8 @@ impl Project {
         let Some(id) = held["id"].as_str() else { panic!("{held}") };
         self.cli(&["approve", id, "--yes"]);
         let call = eventually("a verdict", || {
-            Some(self.cli(&["show", id]).json()).filter(|call| call["state"] == "succeeded")
+            Some(self.cli(&["show", id]).json()).filter(|call| call["resolution"].is_object())
         });
-        assert_eq!(call["resolution"]["evidence"], "lookup", "{call}");
         let sent = self.service.deliveries();
         assert_eq!(sent.iter().filter(|it| it.line.starts_with("POST")).count(), 1, "{sent:#?}");
         call
@@ -174,6 +173,20 @@ fn stripe_finds_a_refund_whose_reply_was_lost() {
         assert!(form.contains(&(name.into(), value.into())), "{form:?}");
     }
     assert!(sent[1].line.contains("payment_intent=pi_1") && !sent[1].line.contains("charge"));
+}
+
+#[test]
+fn stripe_takes_a_refund_that_its_charge_lacks_for_absent() {
+    let Some(stripe) = Project::of_vendor("Stripe", "stripe.yaml.gz") else { return };
+    let config = stripe.config().replace(r#"absent_after: "1h""#, "absent_after: 1s");
+    let config = config.replace("\n    tools:\n", "\n    timeout: 2s\n    tools:\n");
+    fs::write(stripe.folder.path().join("effectgate.yaml"), config + "\nlease: 3s\n").unwrap();
+    let route = "POST /v1/charges/{charge}/refunds";
+    let call = stripe.settled(route, json!({"charge": "ch_1"}), |_, _| {
+        Reply::json(200, json!({"data": [{"id": "re_1", "metadata": {}}], "has_more": false}))
+    });
+    assert_eq!(call["resolution"]["evidence"], "absence", "{call}");
+    assert!(stripe.service.deliveries()[1].line.contains("charge=ch_1"));
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod corpus;
 mod hook;
 mod notifier;
 mod recall;
+mod recovery;
 mod sharing;
 mod support;
 mod tools;
