@@ -9,6 +9,8 @@
 mod approvals;
 mod arguments;
 mod bad_input;
+mod cluster;
+mod crash_points;
 mod crashes;
 mod credentials;
 mod deciding;
@@ -20,6 +22,7 @@ mod harness;
 mod importing;
 mod network;
 mod presets;
+mod reconciling;
 mod redirects;
 mod revisions;
 mod sending;

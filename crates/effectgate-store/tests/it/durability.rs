@@ -71,7 +71,7 @@ async fn a_watcher_is_woken_by_another_process(db: TestDb) {
         }
     };
     let both = async { tokio::join!(woken, approve(&there, &call)) };
-    tokio::time::timeout(LEASE / 20, both).await.expect("the watcher was never woken");
+    assert!(tokio::time::timeout(LEASE / 20, both).await.is_ok(), "the watcher was never woken");
 }
 
 async fn a_newer_database_is_refused(db: TestDb) {

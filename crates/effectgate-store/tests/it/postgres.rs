@@ -22,7 +22,7 @@ pub(crate) fn server() -> Option<String> {
         let why = "it needs PostgreSQL, which scripts/test provides";
         assert_ne!(variable("CI").as_deref(), Some("true"), "{why}");
         // Not `eprintln!`, which is shown only for tests that fail.
-        writeln!(io::stderr(), "SKIPPED {}: {why}", thread::current().name().unwrap()).unwrap();
+        let _ = writeln!(io::stderr(), "SKIPPED {}: {why}", thread::current().name().unwrap());
     }
     url
 }

@@ -110,6 +110,12 @@ impl Client {
 pub(crate) struct Unanswered(TcpStream);
 
 impl Unanswered {
+    /// Writes more of the body.
+    pub(crate) fn and(mut self, rest: &str) -> Self {
+        let _ = self.0.write_all(rest.as_bytes());
+        self
+    }
+
     pub(crate) fn answer(self) -> io::Result<Answer> {
         let message = Message::read(&mut BufReader::new(self.0))?;
         Ok(Answer { status: message.line[..3].parse().unwrap(), json: message.json(), message })

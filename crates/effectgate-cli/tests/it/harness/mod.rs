@@ -2,6 +2,7 @@
 
 mod client;
 mod mcp;
+mod postgres;
 mod process;
 mod site;
 mod upstream;
@@ -10,6 +11,7 @@ mod wire;
 
 pub(crate) use self::client::{Answer, Client};
 pub(crate) use self::mcp::{Era, Mcp, data, meta, text};
+pub(crate) use self::postgres::{Line, Relay, TlsServer};
 pub(crate) use self::process::{Process, Run, effectgate};
 pub(crate) use self::site::{REFUND, Server, Site, description, refund, token};
 pub(crate) use self::upstream::{Reply, Upstream};

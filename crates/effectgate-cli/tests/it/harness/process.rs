@@ -1,6 +1,7 @@
 //! A child process that ends with its handle.
 
 use std::io::{Read, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -28,6 +29,7 @@ pub(crate) struct Process {
 pub(crate) struct Run {
     /// None if a signal ended it.
     pub(crate) code: Option<i32>,
+    pub(crate) signal: Option<i32>,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
 }
@@ -83,7 +85,12 @@ impl Process {
     pub(crate) fn finish(mut self) -> Run {
         drop(self.child.stdin.take());
         let status = eventually("a process to end", || self.child.try_wait().unwrap());
-        Run { code: status.code(), stdout: self.stdout.all(), stderr: self.stderr.all() }
+        Run {
+            code: status.code(),
+            signal: status.signal(),
+            stdout: self.stdout.all(),
+            stderr: self.stderr.all(),
+        }
     }
 }
 
