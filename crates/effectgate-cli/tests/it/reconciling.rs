@@ -100,7 +100,8 @@ fn a_lost_reply_is_settled_by_a_lookup_and_the_waiter_gets_the_result() {
     let gate = site.serve();
     let agent = gate.client("trusted");
     let lost = lose_refund(&agent);
-    let waiter = agent.begin("GET", &format!("/v1/calls/{}?wait=50", lost.id()), "").unwrap();
+    // It asks for longer than the client will wait, so only being woken gets it an answer.
+    let waiter = agent.begin("GET", &format!("/v1/calls/{}?wait=600", lost.id()), "").unwrap();
     reveal(&site, lost.id());
 
     let woken = waiter.answer().unwrap();
