@@ -73,6 +73,8 @@ pub enum Reading {
     Absent,
     /// Read again, with these arguments.
     NextPage(Value),
+    /// Nothing, because `happened` could not be evaluated, for this reason.
+    Faulty(String),
     /// Nothing certain.
     Unclear,
 }
@@ -82,21 +84,22 @@ impl Lookup {
     pub fn read(&self, outcome: &Outcome, asked: Value, about: Bindings) -> Reading {
         let Some(result) = answer(outcome, self.is_single) else { return Reading::Unclear };
         let bindings = reply::with_result(about, result);
-        let happened = self.happened.holds(&bindings).ok();
+        let happened = self.happened.holds(&bindings);
         let absent = self.absent.as_ref().is_some_and(|absent| absent.holds(&bindings) == Ok(true));
         let more = self.next_page.as_ref().map(|(when, next)| (when.holds(&bindings), next));
 
         match (happened, absent, more) {
-            (Some(true), false, _) => {
+            (Ok(true), false, _) => {
                 let result =
                     self.result.as_ref().and_then(|result| result.json(&bindings).ok().flatten());
                 Reading::Happened(result.unwrap_or_default())
             }
             // Whatever `absent` says of this page, it cannot speak for the next.
-            (Some(false), _, Some((Ok(true), next))) => {
+            (Ok(false), _, Some((Ok(true), next))) => {
                 next.fill(asked, &bindings).map_or(Reading::Unclear, Reading::NextPage)
             }
-            (Some(false) | None, true, None | Some((Ok(false), _))) => Reading::Absent,
+            (Ok(false) | Err(_), true, None | Some((Ok(false), _))) => Reading::Absent,
+            (Err(why), ..) => Reading::Faulty(why),
             _ => Reading::Unclear,
         }
     }

@@ -40,6 +40,8 @@ pub fn backup(place: &Place, file: &Path) -> Result<(), OpenError> {
         let mut to = open::begin_migrated(&mut target_database, &target)?;
         let mut from = source.begin(Access::Read).map_err(location.blame())?;
         copy::copy(&mut from, &mut to).and_then(|()| to.commit()).map_err(location.blame())?;
+        // Closing would do this too, but in silence if the disk were full.
+        target_database.execute("PRAGMA journal_mode = DELETE").map_err(target.blame())?;
     }
     partial.persist_noclobber(file).map(drop).map_err(|error| unwritable(error.error))
 }

@@ -1,6 +1,6 @@
 //! The rate gate of one node.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use effectgate_core::error::{Code, Error, try_later};
@@ -10,31 +10,35 @@ use crate::config::Rate;
 /// For how long a call makes its agent count as active.
 const ACTIVE: Duration = Duration::from_secs(1);
 
+/// A tenant, and an agent of it.
+type Who = (String, String);
+
 /// A refused call does not count, so an agent that hammers the gate still gets its share.
 #[derive(Default)]
 pub(crate) struct RateGate {
     /// The times of each limited agent's calls within its period, the oldest first.
-    calls: HashMap<String, VecDeque<Instant>>,
+    calls: HashMap<Who, VecDeque<Instant>>,
     /// The time of each active agent's last call.
-    active: HashMap<String, Instant>,
+    active: HashMap<Who, Instant>,
 }
 
 impl RateGate {
     pub(crate) fn admit(
         &mut self,
-        agent: &str,
+        (tenant, agent): (&str, &str),
         rate: Option<Rate>,
         max_active: usize,
         now: Instant,
     ) -> Result<(), Error> {
-        if !self.active.contains_key(agent) && self.active.len() >= max_active {
+        let who = (tenant.to_owned(), agent.to_owned());
+        if !self.active.contains_key(&who) && self.active.len() >= max_active {
             self.active.retain(|_, last| now < *last + ACTIVE);
-            if self.active.len() >= max_active {
+            if self.active.len() >= max_active && !self.is_below_its_share(tenant, max_active) {
                 return Err(refusal("too many agents are calling at once".into(), ACTIVE));
             }
         }
         if let Some(Rate { calls: limit, period }) = rate {
-            let calls = self.calls.entry(agent.to_owned()).or_default();
+            let calls = self.calls.entry(who.clone()).or_default();
             while calls.pop_front_if(|at| now >= *at + period).is_some() {}
             if let Some(oldest) = calls.front().filter(|_| calls.len() >= limit) {
                 return Err(refusal(
@@ -44,8 +48,15 @@ impl RateGate {
             }
             calls.push_back(now);
         }
-        self.active.insert(agent.to_owned(), now);
+        self.active.insert(who, now);
         Ok(())
+    }
+
+    /// One tenant may fill the node, but not keep another from an equal share of it.
+    fn is_below_its_share(&self, tenant: &str, max_active: usize) -> bool {
+        let tenants: HashSet<&str> =
+            self.active.keys().map(|(tenant, _)| tenant.as_str()).chain([tenant]).collect();
+        self.active.keys().filter(|(of, _)| of == tenant).count() < max_active / tenants.len()
     }
 }
 
@@ -62,7 +73,7 @@ mod tests {
         let (mut gate, start) = (RateGate::default(), Instant::now());
         let rate = Some(Rate { calls: 2, period: Duration::from_secs(60) });
         let mut call = |agent, second| {
-            gate.admit(agent, rate, 9, start + Duration::from_secs(second))
+            gate.admit(("t", agent), rate, 9, start + Duration::from_secs(second))
                 .map_err(|error| error.retry_after)
         };
         assert_eq!(
@@ -76,10 +87,14 @@ mod tests {
     fn a_newcomer_waits_while_the_node_is_full_of_agents() {
         let (mut gate, start) = (RateGate::default(), Instant::now());
         for agent in 0..256 {
-            gate.admit(&agent.to_string(), None, 256, start).unwrap();
+            gate.admit(("t", &agent.to_string()), None, 256, start).unwrap();
         }
-        assert_eq!(gate.admit("newcomer", None, 256, start).unwrap_err().retry_after, Some(1));
-        gate.admit("7", None, 256, start).unwrap();
-        gate.admit("newcomer", None, 256, start + ACTIVE).unwrap();
+        assert_eq!(
+            gate.admit(("t", "newcomer"), None, 256, start).unwrap_err().retry_after,
+            Some(1)
+        );
+        gate.admit(("t", "7"), None, 256, start).unwrap();
+        gate.admit(("another tenant", "newcomer"), None, 256, start).unwrap();
+        gate.admit(("t", "newcomer"), None, 256, start + ACTIVE).unwrap();
     }
 }

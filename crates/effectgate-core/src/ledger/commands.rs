@@ -106,9 +106,9 @@ impl Command for Take {
             ));
         }
         if self.key != self.id
-            && rows.call(self.key, now).is_some_and(|first| first.state == State::Succeeded)
+            && rows.call(self.key, now).is_some_and(|first| first.state != State::Failed)
         {
-            let reason = format!("it was to make up for {}, which succeeded after all", self.key);
+            let reason = format!("it was to make up for {}, which was sent after all", self.key);
             rows.advance(self.id, &Event::Cancel, &Actor::Gate, Some(&reason), now)?;
         }
         let record = rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)?;

@@ -13,13 +13,10 @@ use super::rows::{Need, Rows};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
 
-/// The most tenants and tokens together. Every process holds them all in memory.
-const MAX_ENTRIES: usize = 200_000;
-
-/// The most tokens that one tenant may have in force.
+/// The most tokens that one tenant has. Those that have ended make way for new ones, the oldest first.
 const MAX_TOKENS: usize = 1000;
 
-/// All of them.
+/// All of them, or those of some tenants.
 #[derive(Clone, Debug, Default)]
 pub struct Directory {
     /// The tenants that were added.
@@ -97,16 +94,6 @@ impl Directory {
             Listing::Token(issued) => drop(self.tokens.insert(issued.token.id.clone(), issued)),
         }
     }
-
-    fn has_room(&self) -> Result<(), Error> {
-        if self.tenants.len() + self.tokens.len() >= MAX_ENTRIES {
-            return Err(error(
-                Code::TooLarge,
-                format!("the gate has its limit of {MAX_ENTRIES} tenants and tokens"),
-            ));
-        }
-        Ok(())
-    }
 }
 
 /// Adds a tenant. Adding it again changes nothing.
@@ -122,12 +109,11 @@ impl Command for AddTenant {
     type Reply = Result<(), Error>;
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Directory]
+        vec![Need::Directory(self.name.clone())]
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         if !rows.directory().tenants.contains(&self.name) {
-            rows.directory().has_room()?;
             rows.list(Listing::Tenant(self.name.clone()));
             rows.log(AuditEntry::of_tenant(Action::TenantAdded, &self.name, &self.by, None, now));
         }
@@ -162,7 +148,7 @@ impl Command for IssueToken {
     type Reply = Result<Token, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Directory]
+        vec![Need::Directory(self.tenant.clone())]
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
@@ -171,17 +157,27 @@ impl Command for IssueToken {
         if !is_configured && !directory.tenants.contains(&tenant) {
             return Err(no_such_tenant());
         }
-        directory.has_room()?;
-        let in_force = directory
-            .tokens
-            .values()
-            .filter(|it| it.token.tenant == tenant && it.token.is_in_force(now));
-        if in_force.count() >= MAX_TOKENS {
-            return Err(with_hint(
-                Code::TooLarge,
-                format!("the tenant has its limit of {MAX_TOKENS} tokens"),
-                "Revoke some.",
-            ));
+
+        let own = || {
+            directory
+                .tokens
+                .values()
+                .map(|issued| &issued.token)
+                .filter(|token| token.tenant == tenant)
+        };
+        if own().count() >= MAX_TOKENS {
+            let full = || {
+                with_hint(
+                    Code::TooLarge,
+                    format!("the tenant has its limit of {MAX_TOKENS} tokens"),
+                    "Revoke some.",
+                )
+            };
+            let ended = own()
+                .filter(|token| !token.is_in_force(now))
+                .min_by_key(|token| token.created_at)
+                .ok_or_else(full)?;
+            rows.unlist(ended.id.clone());
         }
         let expires_at = ttl.map(|ttl| after(now, ttl));
         let token = Token { id, tenant, role, name, created_at: now, expires_at, revoked_at: None };
@@ -204,8 +200,8 @@ pub struct EndToken {
     pub id: String,
     /// It expires after this long, unless it would sooner. Without it, it is revoked.
     pub after: Option<Duration>,
-    /// The only tenant whose tokens exist for the caller, if there is one.
-    pub tenant: Option<String>,
+    /// Its tenant.
+    pub tenant: String,
     /// Who ends it.
     pub by: String,
 }
@@ -214,15 +210,16 @@ impl Command for EndToken {
     type Reply = Result<Token, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Directory]
+        vec![Need::Directory(self.tenant.clone())]
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let is_seen = |issued: &&Issued| {
-            self.tenant.as_ref().is_none_or(|tenant| *tenant == issued.token.tenant)
-        };
-        let found = rows.directory().tokens.get(&self.id).filter(is_seen).cloned();
-        let mut issued = found.ok_or_else(|| error(Code::NotFound, "there is no such token"))?;
+        let found = rows
+            .directory()
+            .tokens
+            .get(&self.id)
+            .filter(|issued| issued.token.tenant == self.tenant);
+        let mut issued = found.cloned().ok_or_else(no_such_token)?;
         let token = &mut issued.token;
         match self.after.map(|wait| after(now, wait)) {
             Some(end) => {
@@ -249,4 +246,9 @@ pub fn no_such_tenant() -> Error {
         "there is no such tenant",
         "Check the name, or add it first: `effectgate tenant add NAME`.",
     )
+}
+
+/// The same for a token.
+pub fn no_such_token() -> Error {
+    error(Code::NotFound, "there is no such token")
 }

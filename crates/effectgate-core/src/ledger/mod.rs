@@ -22,6 +22,7 @@ pub use self::audit::{Action, AuditEntry};
 pub use self::commands::{Advance, Keep, Read, Settle, Take, Void};
 pub use self::directory::{
     AddTenant, Directory, EndToken, IssueToken, Issued, Listing, Role, Token, no_such_tenant,
+    no_such_token,
 };
 pub use self::doubt::{BeginLookup, Conclude, Doubt, Found};
 pub use self::record::{Event, Fence, Hold, Record};

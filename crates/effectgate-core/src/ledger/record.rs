@@ -182,7 +182,8 @@ impl Record {
             (_, Event::Settle(fence, ending)) if self.fence == Some(*fence) => {
                 self.fence = None;
                 self.delivery = ending.delivery;
-                if ending.state != Unknown || self.resolution.is_none() {
+                if ending.state != Unknown || self.resolution.is_none() || self.is_presumed_absent()
+                {
                     self.resolution = None;
                     self.enter(ending.state, ending.error.clone(), now);
                 }
@@ -256,7 +257,7 @@ impl Record {
     fn enter(&mut self, state: State, error: Option<Error>, now: Timestamp) {
         match (&mut self.doubt, state) {
             // Its claimer has reported late, and may have been writing until now.
-            (Some(doubt), State::Unknown) => doubt.lease_end = doubt.lease_end.max(now),
+            (Some(doubt), State::Unknown) => *doubt = Doubt::new(doubt.lease_end.max(now), now),
             (Some(doubt), _) => doubt.next_lookup = None,
             (None, State::Unknown) => self.doubt = Some(Doubt::new(self.due.unwrap_or(now), now)),
             (None, _) => {}

@@ -192,10 +192,13 @@ impl Intent {
                 && now < after(call.since, HELD_WINDOW)
                 && success.is_none_or(|success| success.created_at < call.since)
         });
-        Recognition::New {
-            despite: despite.or(absent.as_ref().map(|call| call.id)),
-            key: absent.map(|call| call.key),
-        }
+        // Two calls under one stamp would each be taken for the other.
+        let twins = self.twins(rows, now);
+        let key = absent
+            .as_ref()
+            .map(|call| call.key)
+            .filter(|key| twins.iter().all(|twin| twin.key != *key));
+        Recognition::New { despite: despite.or(absent.map(|call| call.id)), key }
     }
 
     /// An identical call that is unknown, or was just rejected.

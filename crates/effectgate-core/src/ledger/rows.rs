@@ -27,8 +27,8 @@ pub enum Need {
     Twins(Digest),
     /// The right to change the settings, which keeps every other command out.
     Settings,
-    /// The same, and every tenant and token.
-    Directory,
+    /// The same, and this tenant with its tokens.
+    Directory(String),
 }
 
 /// A name under which one of an agent's calls is found again: its key, say, or its fingerprint.
@@ -112,6 +112,8 @@ pub struct Changes {
     pub settings: Option<Settings>,
     /// Tenants and tokens that are new or changed.
     pub listings: Vec<Listing>,
+    /// The ids of tokens that were removed.
+    pub unlisted: Vec<String>,
     /// New audit entries.
     pub audit: Vec<AuditEntry>,
 }
@@ -120,7 +122,7 @@ impl Changes {
     /// Whether there is nothing to save.
     pub fn is_empty(&self) -> bool {
         // A listing changes the settings too.
-        let Self { calls, marks, parts, settings, audit, listings: _ } = self;
+        let Self { calls, marks, parts, settings, audit, listings: _, unlisted: _ } = self;
         calls.is_empty()
             && marks.is_empty()
             && parts.is_empty()
@@ -190,8 +192,10 @@ impl Rows {
             let cause = record.error.as_ref().map(|error| error.message.as_str());
             self.audit(&record, (*by != Actor::Gate).then(|| by.name()), reason.or(cause));
         }
-        if matches!(record.state, State::Succeeded | State::Rejected) || record.is_presumed_absent()
-        {
+        let is_marked = matches!(record.state, State::Succeeded | State::Rejected)
+            || record.is_presumed_absent();
+        // A late report that changes nothing must not put its call ahead of a later one.
+        if is_marked && record.state != before {
             self.set_mark(
                 Mark::last_ended(&record.tenant, &record.agent, record.state, record.fingerprint),
                 Some(id),
@@ -265,6 +269,12 @@ impl Rows {
     pub(super) fn list(&mut self, listing: Listing) {
         self.directory.insert(listing.clone());
         self.changes.listings.push(listing);
+        self.change_settings(|settings| settings.directory_version += 1);
+    }
+
+    pub(super) fn unlist(&mut self, token: String) {
+        self.directory.tokens.remove(&token);
+        self.changes.unlisted.push(token);
         self.change_settings(|settings| settings.directory_version += 1);
     }
 

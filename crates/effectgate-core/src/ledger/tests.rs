@@ -437,6 +437,22 @@ fn a_late_success_overturns_an_absence_and_stops_the_call_that_followed() {
 }
 
 #[test]
+fn only_one_call_at_a_time_makes_up_for_an_absence() {
+    let mut ledger = Ledger::new();
+    let first = presumed_absent(&mut ledger);
+    let [next, other] = ["b", "c"].map(|key| ledger.claim(keyed("a", key)));
+    assert_eq!((next.key, other.key, other.state), (first.id, other.id, State::Pending));
+}
+
+#[test]
+fn a_late_report_of_doubt_reopens_an_absence() {
+    let mut ledger = Ledger::new();
+    let first = presumed_absent(&mut ledger);
+    let reopened = ledger.settle(&first, 503).unwrap();
+    assert!(reopened.state == State::Unknown && reopened.next_lookup().is_some());
+}
+
+#[test]
 fn a_restore_doubts_every_unfinished_call_and_holds_writes() {
     let mut ledger = Ledger::new();
     let calls = [

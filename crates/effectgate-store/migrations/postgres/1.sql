@@ -51,6 +51,8 @@ CREATE TABLE directory (
     entry  TEXT NOT NULL
 );
 
+CREATE INDEX directory_of_tenant ON directory (tenant);
+
 CREATE TABLE audit (
     sequence BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     tenant   TEXT NOT NULL,

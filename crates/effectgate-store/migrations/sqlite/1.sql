@@ -58,6 +58,8 @@ CREATE TABLE directory (
     entry  TEXT NOT NULL
 ) STRICT;
 
+CREATE INDEX directory_of_tenant ON directory (tenant);
+
 CREATE TABLE audit (
     sequence INTEGER PRIMARY KEY,
     tenant   TEXT NOT NULL,

@@ -107,6 +107,11 @@ impl Database {
         Ok(Transaction { driver: self.0.as_mut(), is_open: true })
     }
 
+    /// Runs a statement outside any transaction.
+    pub(crate) fn execute(&mut self, sql: &'static str) -> Result<(), Fault> {
+        self.0.run(&[Statement { sql: sql.into(), parameters: Vec::new() }]).map(drop)
+    }
+
     pub(crate) fn foreign_commits(&mut self) -> Option<i64> {
         self.0.foreign_commits()
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use effectgate_core::ledger::{Directory, Need, Record, Rows};
 use jiff::Timestamp;
 
-use super::{SETTINGS, find, read_id, read_json, read_settings, setting};
+use super::{SETTINGS, read_id, read_json, read_settings, setting};
 use crate::driver::{Lock, Row, Transaction, statement};
 use crate::error::Fault;
 
@@ -33,7 +33,9 @@ pub(crate) fn lock(
     let (mut agents, mut ids) = (BTreeSet::new(), Vec::new());
     for need in &*needs {
         match need {
-            Need::Settings | Need::Directory => return transaction.driver.lock(&Lock::Everything),
+            Need::Settings | Need::Directory(_) => {
+                return transaction.driver.lock(&Lock::Everything);
+            }
             Need::Mark(mark) => drop(agents.insert((mark.tenant.clone(), mark.agent.clone()))),
             Need::Call(id) => ids.push(*id),
             Need::Twins(_) => {}
@@ -74,7 +76,13 @@ pub(crate) fn load(
                     "SELECT id FROM calls WHERE twin = ?1 ORDER BY state DESC, id DESC LIMIT ?2";
                 pointers.push((statement!(sql, &fingerprint.as_bytes()[..], MAX_TWINS), None));
             }
-            Need::Directory => directory = find::directory(transaction)?,
+            Need::Directory(tenant) => {
+                for row in transaction
+                    .query(statement!("SELECT entry FROM directory WHERE tenant = ?1", tenant))?
+                {
+                    directory.insert(read_json(&row)?);
+                }
+            }
             Need::Settings => {}
         }
     }

@@ -43,6 +43,9 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
             "INSERT INTO directory VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET entry = ?3";
         statements.push(statement!(sql, name, tenant, to_json(listing)?));
     }
+    for id in &changes.unlisted {
+        statements.push(statement!("DELETE FROM directory WHERE name = ?1", format!("token {id}")));
+    }
     for entry in &changes.audit {
         statements.push(statement!(
             "INSERT INTO audit (tenant, entry) VALUES (?1, ?2)",

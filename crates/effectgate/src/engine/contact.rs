@@ -152,7 +152,7 @@ impl Engine {
             Err(error) => error.to_string(),
         };
         rereading.0 = Some((active, Instant::now()));
-        if earlier.is_none() {
+        if earlier.is_none() && !self.setup.short_lived {
             tracing::warn!("refusing calls: another configuration is active, and {why}");
         }
     }

@@ -170,8 +170,12 @@ impl Engine {
         request: &CallRequest,
     ) -> Result<&'a Arc<Entry>, Error> {
         let max_active = revision.config.file.max_active_agents;
-        let who = format!("{}/{}", agent.policy.tenant, agent.policy.name);
-        self.rate.lock().admit(&who, agent.rate, max_active, Instant::now())?;
+        self.rate.lock().admit(
+            (&agent.policy.tenant, &agent.policy.name),
+            agent.rate,
+            max_active,
+            Instant::now(),
+        )?;
         let tool = revision
             .catalog
             .get(&request.tool)

@@ -17,7 +17,6 @@ use effectgate_store::Input;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
-use url::Url;
 
 use super::Engine;
 use crate::adapter::rust::{Finding, ToolCall};
@@ -138,11 +137,15 @@ impl Inquiry<'_> {
             .inspect_err(|why| self.complain(why))
             .ok()?;
         for _ in 0..MAX_PAGES {
-            let (outcome, is_same_service) = self.read(&lookup.tool, asked.clone()).await?;
+            let outcome = self.read(&lookup.tool, asked.clone()).await?;
             match lookup.read(&outcome, asked, about()) {
                 Reading::NextPage(next) => asked = next,
-                Reading::Absent if is_same_service => return self.absent(lookup.absent_after),
+                Reading::Absent if self.is_unchanged() => return self.absent(lookup.absent_after),
                 Reading::Absent | Reading::Unclear => return None,
+                Reading::Faulty(why) => {
+                    self.complain(&format!("`happened` cannot be evaluated: {why}"));
+                    return None;
+                }
                 Reading::Happened(body) => {
                     let mut result = found_result(ResultKind::Http, body);
                     self.tool.tuning.iter().for_each(|tuning| tuning.replies.suppress(&mut result));
@@ -157,18 +160,13 @@ impl Inquiry<'_> {
     async fn read_resource(&self, name: &str) -> Option<Outcome> {
         let mut arguments = self.input.arguments.clone();
         arguments.as_object_mut()?.shift_remove("body");
-        self.read(name, arguments)
-            .await
-            .and_then(|(outcome, is_same_service)| is_same_service.then_some(outcome))
+        if self.is_unchanged() { self.read(name, arguments).await } else { None }
     }
 
-    /// The reply to a read, and whether it came from where the write went. If `url` has changed since,
-    /// a missing resource says nothing.
-    async fn read(&self, name: &str, arguments: Value) -> Option<(Outcome, bool)> {
+    async fn read(&self, name: &str, arguments: Value) -> Option<Outcome> {
         let Self { engine, revision, call, .. } = self;
         let tool = revision.catalog.get(name).filter(|tool| tool.policy.effect == Effect::Read)?;
-        let agent =
-            Agent { name: call.agent.clone(), tenant: call.tenant.clone(), ..Agent::default() };
+        let agent = self.agent();
         // The faults' own words could quote the arguments.
         let misfit = |faults: Vec<Fault>| {
             self.complain(&format!(
@@ -197,15 +195,23 @@ impl Inquiry<'_> {
             tool.adapter.read(call.id, &proposal).await,
         );
 
-        let again = self.tool.propose_again(&agent, self.input.arguments.clone(), call.key).ok();
-        let place =
-            |url: &str| Url::parse(url).ok().map(|url| (url.origin(), url.path().to_owned()));
-        let now_goes_to = again.as_ref().and_then(|write| place(&write.request()?.url));
-        Some((
-            outcome,
-            now_goes_to.is_some()
-                && now_goes_to == self.input.request.as_ref().and_then(|sent| place(&sent.url)),
-        ))
+        Some(outcome)
+    }
+
+    /// Whether the write would still be made just as it was. If its `url`, credential or stamp has changed
+    /// since, then that a read finds nothing says nothing.
+    fn is_unchanged(&self) -> bool {
+        let again =
+            self.tool.propose_again(&self.agent(), self.input.arguments.clone(), self.call.key);
+        again.is_ok_and(|write| write.digest() == self.call.digest)
+    }
+
+    fn agent(&self) -> Agent {
+        Agent {
+            name: self.call.agent.clone(),
+            tenant: self.call.tenant.clone(),
+            ..Agent::default()
+        }
     }
 
     fn observed(&self, which: &'static str) -> (Found, Option<CallResult>) {

@@ -29,6 +29,9 @@ const GIVE_UP: Duration = Duration::from_secs(15 * 60);
 /// How long a short-lived process leaves an approved call to a running gate.
 const HEAD_START: Duration = Duration::from_millis(500);
 
+/// How long a lookup is left to the program that has its Rust tool.
+const ABANDONED: Duration = Duration::from_secs(10);
+
 /// The most notices that may wait; beyond it, they are dropped and logged.
 const MAX_NOTICES: usize = 4096;
 
@@ -100,10 +103,16 @@ impl Engine {
 
     fn start_chores(
         self: &Arc<Self>,
-        Pulse { due, old, lookups, .. }: Pulse,
+        Pulse { now, due, old, lookups, .. }: Pulse,
         chores: &mut JoinSet<()>,
     ) {
-        for call in lookups.iter().filter(|call| self.attends(call)) {
+        // A turn that nobody takes is passed, or such calls would crowd all others out of the pulse.
+        let is_abandoned =
+            |call: &Record| call.next_lookup().is_some_and(|due| due + ABANDONED <= now);
+        for call in lookups
+            .iter()
+            .filter(|call| self.attends(call) || (is_abandoned(call) && !self.setup.short_lived))
+        {
             chores.spawn(Arc::clone(self).begin_lookup(call.id));
         }
         // What fails here is in the next pulse again.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::ledger::{
-    Actor, AddTenant, EndToken, IssueToken, Role, Token, no_such_tenant,
+    Actor, AddTenant, EndToken, IssueToken, Role, Token, no_such_tenant, no_such_token,
 };
 use serde::{Deserialize, Serialize};
 
@@ -110,7 +110,7 @@ impl Session {
         let only = self.manages(&revision)?;
         let tenant =
             tenant.unwrap_or_else(|| self.actor.tenant().unwrap_or(DEFAULT_TENANT).to_owned());
-        if only.is_some_and(|own| own != tenant) {
+        if only.is_some_and(|own| own != tenant) || valid_name(&tenant).is_err() {
             return Err(no_such_tenant());
         }
         let name = valid_name(&name)?;
@@ -144,19 +144,20 @@ impl Session {
     }
 
     async fn end_token(&self, id: &str, after: Option<Duration>) -> Result<Token, Error> {
-        let tenant = self.manages(&*self.check().await?)?.map(str::to_owned);
-        let token = self
-            .gate
-            .engine
-            .store
-            .execute(EndToken {
-                id: id.to_owned(),
-                after,
-                tenant,
-                by: self.actor.name().to_owned(),
-            })
-            .await??;
-        self.gate.engine.refresh().await;
+        let (only, engine) = (self.manages(&*self.check().await?)?, &self.gate.engine);
+        let tenant = engine
+            .refresh()
+            .await
+            .directory
+            .tokens
+            .get(id)
+            .map(|issued| issued.token.tenant.clone());
+        let tenant = tenant
+            .filter(|tenant| only.is_none_or(|own| own == tenant))
+            .ok_or_else(no_such_token)?;
+        let end = EndToken { id: id.to_owned(), after, tenant, by: self.actor.name().to_owned() };
+        let token = engine.store.execute(end).await??;
+        engine.refresh().await;
         Ok(token)
     }
 

@@ -71,13 +71,9 @@ impl Session {
     /// Proposes a call. Once it is claimed, dropping this future does not interrupt it.
     pub async fn call(&self, request: CallRequest) -> Result<Call, Error> {
         let revision = &self.check().await?;
-        self.gate
-            .engine
-            .invoke(
-                Caller { revision, agent: &*self.agent(revision)?, origin: self.origin },
-                request,
-            )
-            .await
+        let caller = Caller { revision, agent: &*self.agent(revision)?, origin: self.origin };
+        let call = self.gate.engine.invoke(caller, request).await?;
+        self.check_token().map(|()| call)
     }
 
     /// Says what would become of a new call. It fetches no secret, sends nothing and stores nothing.
@@ -112,6 +108,7 @@ impl Session {
             engine.show(engine.follow(record, timeout, State::is_final).await, &self.actor).await?;
         let max_bytes =
             self.agent(&revision).ok().and_then(|agent| agent.max_result_bytes(self.origin));
+        self.check_token()?;
         engine::shape(&mut call, shape, max_bytes, self.origin);
         Ok(call)
     }
@@ -216,8 +213,8 @@ impl Session {
     /// The current revision, provided that it still has this session's principal.
     async fn check(&self) -> Result<Arc<Revision>, Error> {
         let revision = self.gate.engine.current().await?;
+        self.check_token()?;
         let is_there = match (&self.issued, &self.actor) {
-            (Some(issued), _) if !self.gate.engine.contact().is_in_force(&issued.token.id) => false,
             (Some(issued), _) => {
                 issued.profile.as_ref().is_none_or(|profile| revision.agents.contains_key(profile))
             }
@@ -228,6 +225,15 @@ impl Session {
             (None, Actor::Operator | Actor::Gate) => true,
         };
         if is_there { Ok(revision) } else { Err(removed()) }
+    }
+
+    /// A token can end during a wait, so this is also asked after one.
+    fn check_token(&self) -> Result<(), Error> {
+        let is_in_force = self
+            .issued
+            .as_ref()
+            .is_none_or(|it| self.gate.engine.contact().is_in_force(&it.token.id));
+        if is_in_force { Ok(()) } else { Err(removed()) }
     }
 
     fn agent<'a>(&self, revision: &'a Revision) -> Result<Cow<'a, AgentProfile>, Error> {

@@ -23,7 +23,7 @@ use crate::error::Fault;
 /// How long the server may stay silent before the connection is given up. It is above `lock_timeout`.
 const ROUND_TRIP: Duration = Duration::from_secs(8);
 
-/// A node that is paused with its locks held is cut off well within the others' leases.
+/// A node that is paused with its locks held is cut off well within the default lease.
 const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
     SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL lock_timeout = '5s'";
 const BEGIN_READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; \
