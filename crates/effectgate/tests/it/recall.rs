@@ -69,5 +69,5 @@ async fn recalls_at_5(description: &Path, queries: &Path) -> Vec<f64> {
 
 /// Unlike `eprintln!`, this is shown for a test that passes.
 fn report(line: &str) {
-    writeln!(io::stderr(), "{line}").unwrap();
+    let _ = writeln!(io::stderr(), "{line}");
 }
