@@ -1,0 +1,21 @@
+//! A seeded simulation of a cluster, which drives the real rules through faults and checks P2 to P5.
+//!
+//! A schedule is a function of its seed alone. `EFFECTGATE_SIM_SCHEDULES` says how many are run, and
+//! `EFFECTGATE_SIM_SEED` replays one with its trace (add `-- --nocapture` to see that of a pass).
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "a test fails by panicking, in its helpers too"
+)]
+
+mod database;
+mod node;
+mod oracle;
+mod people;
+mod promises;
+mod request;
+mod scheduler;
+mod upstream;
+mod worker;
+mod world;
+mod writer;

@@ -1,0 +1,111 @@
+//! Those outside the gate: clients that retry, approvers, and an operator who changes the configuration.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use effectgate_core::call::State;
+use effectgate_core::ledger::{Activate, Actor, Event, Record};
+
+use crate::oracle::WINDOW;
+use crate::request::{HELD_TOOL, REVISIONS, Request, TENANT, revision_digest};
+use crate::world::{Seen, World};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+pub(crate) fn start(world: &Rc<World>) {
+    for _ in 0..world.clients.get() {
+        world.scheduler.spawn(None, client(Rc::clone(world)));
+    }
+    for _ in 0..world.below(3) {
+        world.scheduler.spawn(None, operator(Rc::clone(world)));
+    }
+}
+
+/// Asks again whatever it was told, as a model may. Clients mostly share an agent, so they race.
+async fn client(world: Rc<World>) {
+    let agent = if world.chance(0.85) { "ann" } else { "bob" };
+    let new_key = || world.chance(0.4).then(|| world.new_id());
+    let new_request = || {
+        let tool = if world.chance(0.35) { HELD_TOOL } else { "post" };
+        Request { agent, tool, key: new_key(), repeat_of: None }
+    };
+    let (mut request, mut answer) = (new_request(), Rc::new(Cell::new(None)));
+    for _ in 0..2 + world.below(4) {
+        let reply = Rc::clone(&answer);
+        world.on_any_node(|world, node| async move {
+            world.reread(node);
+            if let Some(call) = world.invoke(node, request).await {
+                world.oracle.borrow_mut().answered(request, call.id);
+                reply.set(Some(call.id));
+                world.acknowledge(call);
+            }
+        });
+        let patience = match world.below(20) {
+            0 => WINDOW * 3 / 2,
+            1..=4 => SECOND / 20,
+            5..=10 => 5 * SECOND,
+            _ => 60 * SECOND,
+        };
+        world.dawdle(patience).await;
+        match (world.below(5), answer.get()) {
+            (0, _) => (request, answer) = (new_request(), Rc::default()),
+            (1, Some(id)) => {
+                world.note(Seen::DeliberateRepeat, format_args!("of {id}"));
+                request = Request { key: new_key(), repeat_of: Some(id), ..request };
+            }
+            _ => {}
+        }
+    }
+    world.clients.set(world.clients.get() - 1);
+}
+
+/// Lets a person act on a held call, or its agent withdraw it. Nobody resolves an unknown one, so
+/// that the gate must.
+pub(crate) fn consider(world: &Rc<World>, call: &Record) {
+    let approver = || Actor::Approver { tenant: TENANT.into(), name: "pat".into() };
+    let (event, by) = match (call.state, world.below(20)) {
+        (State::Pending, 0..=7) => (Event::Approve(call.digest.to_string()), approver()),
+        (State::Pending, 8) => (Event::Approve(call.fingerprint.to_string()), approver()),
+        (State::Pending, 9) => (Event::Reject, approver()),
+        (State::Pending | State::Ready, 10) => {
+            (Event::Cancel, Actor::Agent { tenant: TENANT.into(), name: call.agent.clone() })
+        }
+        _ => return,
+    };
+    let id = call.id;
+    world.on_any_node(|world, node| async move {
+        // By the time they have read the page, it may be out of date.
+        world.dawdle(if world.chance(0.2) { 10 * SECOND } else { SECOND / 20 }).await;
+        if let Event::Approve(digest) = &event {
+            world.note(Seen::Approval, format_args!("{id}"));
+            world.oracle.borrow_mut().approved(id, digest.clone());
+        }
+        if let Some(call) = world.advance(node, id, event, by).await {
+            world.acknowledge(call);
+        }
+    });
+}
+
+async fn operator(world: Rc<World>) {
+    world.dawdle(30 * SECOND).await;
+    let revision = world.below(REVISIONS);
+    world.on_any_node(|world, node| async move {
+        world.trace(format_args!("node {node} activates revision {revision}"));
+        let activate = Activate { revision: revision_digest(revision), replace: true };
+        if world.execute(node, activate).await.is_some() {
+            world.nodes[node].revision.set(revision);
+            let unsent = world.database.borrow().unsent();
+            for call in unsent {
+                world.review(node, &call, revision).await;
+            }
+        }
+    });
+}
+
+impl World {
+    fn acknowledge(&self, call: Record) {
+        self.trace(format_args!("{} is acknowledged as {}", call.id, call.state));
+        self.oracle.borrow_mut().acknowledged(call, &self.database.borrow());
+    }
+}

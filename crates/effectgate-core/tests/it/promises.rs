@@ -1,0 +1,86 @@
+//! The promises hold in every schedule, and each is reported broken when its rule is.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::time::Instant;
+
+use crate::oracle::Promise;
+use crate::world::{Flaw, Seen, run};
+
+const SCHEDULES: u64 = 10_000;
+
+/// Fewer schedules than this need not reach every rare state.
+const ENOUGH: u64 = 2_000;
+
+fn setting(name: &str) -> Option<u64> {
+    let value = env::var(name).ok()?;
+    Some(value.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
+}
+
+fn replay(seed: u64) {
+    let report = run(seed, None, true);
+    println!("{}", report.trace.unwrap().join("\n"));
+    assert!(report.breaches.is_empty(), "EFFECTGATE_SIM_SEED={seed}: {:#?}", report.breaches);
+}
+
+#[test]
+fn the_promises_hold_in_every_schedule() {
+    if let Some(seed) = setting("EFFECTGATE_SIM_SEED") {
+        return replay(seed);
+    }
+    let schedules = setting("EFFECTGATE_SIM_SCHEDULES").unwrap_or(SCHEDULES);
+    let (started, mut counts) = (Instant::now(), BTreeMap::<Seen, u64>::new());
+    let (mut broken, mut miscredited) = (Vec::new(), 0);
+    for seed in 0..schedules {
+        let report = run(seed, None, false);
+        miscredited += report.miscredited;
+        broken.extend(report.breaches.first().map(|breach| (seed, breach.what)));
+        for (seen, count) in report.counts {
+            *counts.entry(seen).or_default() += count;
+        }
+    }
+    println!("{schedules} schedules in {:.1?}: {counts:#?}", started.elapsed());
+    println!("{miscredited} calls were credited with their make-up's effect");
+    if let Some(&(seed, _)) = broken.first() {
+        println!("{} broke a promise, first {:?}", broken.len(), &broken[..broken.len().min(20)]);
+        replay(seed);
+        panic!("EFFECTGATE_SIM_SEED={seed} broke a promise, but not when it was replayed");
+    }
+    assert!(schedules < ENOUGH || counts.len() == Seen::KINDS, "some state was never reached");
+}
+
+#[test]
+fn a_seed_always_gives_the_same_schedule() {
+    for seed in 0..20 {
+        assert_eq!(run(seed, None, true), run(seed, None, true));
+    }
+}
+
+fn assert_caught(flaw: Flaw, promise: Promise) {
+    let breaks =
+        |seed, flaw| run(seed, flaw, false).breaches.iter().any(|it| it.promise == promise);
+    let seed = (0..SCHEDULES).find(|seed| breaks(*seed, Some(flaw)));
+    let seed = seed.unwrap_or_else(|| panic!("{flaw:?} never broke {promise:?}"));
+    assert!(!breaks(seed, None), "seed {seed} breaks {promise:?} without the flaw too");
+    println!("{flaw:?} broke {promise:?} at seed {seed}");
+}
+
+#[test]
+fn a_claim_that_ignores_the_digest_breaks_p2() {
+    assert_caught(Flaw::ClaimIgnoresDigest, Promise::P2);
+}
+
+#[test]
+fn a_lapsed_claim_that_is_ready_again_breaks_p3() {
+    assert_caught(Flaw::LapsedClaimIsReadyAgain, Promise::P3);
+}
+
+#[test]
+fn absence_that_counts_at_once_breaks_p4() {
+    assert_caught(Flaw::AbsenceCountsAtOnce, Promise::P4);
+}
+
+#[test]
+fn a_reply_before_its_commit_breaks_p5() {
+    assert_caught(Flaw::ReplyPrecedesCommit, Promise::P5);
+}

@@ -1,0 +1,67 @@
+//! What clients ask for, and what each revision of the configuration makes of it.
+
+use std::time::Duration;
+
+use effectgate_core::call::CallId;
+use effectgate_core::digest::{Digest, Hasher};
+use effectgate_core::ledger::{Draft, Intent};
+use effectgate_core::policy::Origin;
+use effectgate_core::tool::{Dedupe, Effect};
+
+pub(crate) const TENANT: &str = "default";
+pub(crate) const REVISIONS: usize = 3;
+
+/// Policy holds this tool's calls for a person, and allows the others.
+pub(crate) const HELD_TOOL: &str = "pay";
+
+const APPROVAL_TTL: Duration = Duration::from_secs(30);
+
+/// A tool takes no arguments, so that requests are often identical.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    pub(crate) agent: &'static str,
+    pub(crate) tool: &'static str,
+    pub(crate) key: Option<CallId>,
+    pub(crate) repeat_of: Option<CallId>,
+}
+
+impl Request {
+    pub(crate) fn intent(&self) -> Intent {
+        Intent {
+            tenant: TENANT.into(),
+            agent: self.agent.into(),
+            fingerprint: Hasher::new(self.agent).text(self.tool).finish(),
+            dedupe: Dedupe::Window,
+            key: self.key.map(|key| key.to_string()),
+            repeat_of: self.repeat_of,
+            approval_id: None,
+        }
+    }
+
+    pub(crate) fn draft(&self, id: CallId, intent: Intent, revision: usize) -> Draft {
+        Draft {
+            id,
+            intent,
+            profile: None,
+            tool: self.tool.into(),
+            source: None,
+            effect: Effect::Write,
+            origin: Origin::Rest,
+            session: None,
+            turn: None,
+            revision: revision_digest(revision),
+            grounds: String::new(),
+            approval_ttl: APPROVAL_TTL,
+        }
+    }
+}
+
+pub(crate) fn revision_digest(revision: usize) -> Digest {
+    Hasher::new("revision").bytes(&revision.to_be_bytes()).finish()
+}
+
+/// The digest of what would be sent. Only the last revision changes the tools' definitions.
+pub(crate) fn call_digest(fingerprint: Digest, key: CallId, revision: usize) -> Digest {
+    let definition = if revision == REVISIONS - 1 { "changed" } else { "original" };
+    Hasher::new(definition).digest(fingerprint).text(&key.to_string()).finish()
+}
