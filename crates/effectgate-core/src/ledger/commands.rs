@@ -105,13 +105,16 @@ impl Command for Take {
                 "the request is not the one that was approved",
             ));
         }
-        if self.key != self.id
-            && rows.call(self.key, now).is_some_and(|first| first.state != State::Failed)
-        {
+        let first = rows.call(self.key, now).filter(|_| self.key != self.id);
+        if first.as_ref().is_some_and(|first| first.state != State::Failed) {
             let reason = format!("it was to make up for {}, which was sent after all", self.key);
             rows.advance(self.id, &Event::Cancel, &Actor::Gate, Some(&reason), now)?;
         }
         let record = rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)?;
+        if let Some(mut first) = first {
+            first.doubt.iter_mut().for_each(|doubt| doubt.made_up_for = true);
+            rows.put(first);
+        }
         // It overtakes whatever the agent has made since, so no write's result is the last word now.
         let latest = Mark::latest_write(&self.tenant, &self.agent);
         if record.effect == Effect::Write && rows.mark(&latest) != Some(self.id) {

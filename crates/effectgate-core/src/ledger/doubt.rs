@@ -27,11 +27,19 @@ pub struct Doubt {
     pub lookups: u32,
     /// When the next is due; none once it is settled, or left to a person.
     pub next_lookup: Option<Timestamp>,
+    /// Another call has been claimed under its key, so a lookup can no longer tell the two apart.
+    pub made_up_for: bool,
 }
 
 impl Doubt {
     pub(super) fn new(lease_end: Timestamp, now: Timestamp) -> Self {
-        Self { since: now, lease_end, lookups: 0, next_lookup: Some(after(now, FIRST_PAUSE)) }
+        Self {
+            since: now,
+            lease_end,
+            lookups: 0,
+            made_up_for: false,
+            next_lookup: Some(after(now, FIRST_PAUSE)),
+        }
     }
 }
 

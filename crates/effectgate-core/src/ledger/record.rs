@@ -182,8 +182,9 @@ impl Record {
             (_, Event::Settle(fence, ending)) if self.fence == Some(*fence) => {
                 self.fence = None;
                 self.delivery = ending.delivery;
-                if ending.state != Unknown || self.resolution.is_none() || self.is_presumed_absent()
-                {
+                let can_reopen = self.is_presumed_absent()
+                    && self.doubt.as_ref().is_some_and(|doubt| !doubt.made_up_for);
+                if ending.state != Unknown || self.resolution.is_none() || can_reopen {
                     self.resolution = None;
                     self.enter(ending.state, ending.error.clone(), now);
                 }

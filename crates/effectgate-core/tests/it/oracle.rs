@@ -39,9 +39,6 @@ pub(crate) struct Breach {
 pub(crate) struct Oracle {
     pub(crate) breaches: Vec<Breach>,
     pub(crate) sends: Vec<Sent>,
-    /// See [`Self::is_credited_with_its_make_up`].
-    pub(crate) miscredited: BTreeSet<CallId>,
-    once_absent: BTreeSet<CallId>,
     requests: BTreeMap<CallId, Request>,
     /// The calls that each client's key has made, or been answered with.
     keys: BTreeMap<CallId, BTreeSet<CallId>>,
@@ -101,22 +98,7 @@ impl Oracle {
             _ => sent.is_none(),
         };
         self.require(delivery_holds, Promise::P4, call.id, "its delivery is untrue");
-        if !state_holds && self.is_credited_with_its_make_up(call) {
-            self.miscredited.insert(call.id);
-        } else {
-            self.require(state_holds, Promise::P4, call.id, "its state is untrue");
-        }
-        if call.is_presumed_absent() {
-            self.once_absent.insert(call.id);
-        }
-    }
-
-    /// The one wrong verdict that is let pass. A late report can put an absent call in doubt again
-    /// after its make-up has gone out under the same stamp, and a lookup cannot tell the two apart.
-    fn is_credited_with_its_make_up(&self, call: &Record) -> bool {
-        call.state == State::Succeeded
-            && self.once_absent.contains(&call.id)
-            && self.sends.iter().any(|sent| sent.key == call.key && sent.effect_at.is_some())
+        self.require(state_holds, Promise::P4, call.id, "its state is untrue");
     }
 
     pub(crate) fn finish(&mut self, database: &Database) {

@@ -30,17 +30,17 @@ fn the_promises_hold_in_every_schedule() {
     }
     let schedules = setting("EFFECTGATE_SIM_SCHEDULES").unwrap_or(SCHEDULES);
     let (started, mut counts) = (Instant::now(), BTreeMap::<Seen, u64>::new());
-    let (mut broken, mut miscredited) = (Vec::new(), 0);
+    let mut broken = Vec::new();
     for seed in 0..schedules {
         let report = run(seed, None, false);
-        miscredited += report.miscredited;
+
         broken.extend(report.breaches.first().map(|breach| (seed, breach.what)));
         for (seen, count) in report.counts {
             *counts.entry(seen).or_default() += count;
         }
     }
     println!("{schedules} schedules in {:.1?}: {counts:#?}", started.elapsed());
-    println!("{miscredited} calls were credited with their make-up's effect");
+
     if let Some(&(seed, _)) = broken.first() {
         println!("{} broke a promise, first {:?}", broken.len(), &broken[..broken.len().min(20)]);
         replay(seed);

@@ -61,7 +61,7 @@ impl Seen {
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Report {
     pub(crate) breaches: Vec<Breach>,
-    pub(crate) miscredited: usize,
+
     pub(crate) counts: BTreeMap<Seen, u64>,
     pub(crate) trace: Option<Vec<String>>,
 }
@@ -117,11 +117,7 @@ pub(crate) fn run(seed: u64, flaw: Option<Flaw>, traced: bool) -> Report {
 
     let mut oracle = world.oracle.take();
     oracle.finish(&world.database.borrow());
-    Report {
-        breaches: oracle.breaches,
-        miscredited: oracle.miscredited.len(),
-        ..world.report.take()
-    }
+    Report { breaches: oracle.breaches, ..world.report.take() }
 }
 
 impl World {
