@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::fixed::Fixed;
+pub use self::outline::Outline;
 use crate::json;
 use crate::text::clip;
 

@@ -50,9 +50,13 @@ impl Walk {
     /// The value that was meant, where the schema has no place for the one that was sent.
     fn retyped(&mut self, outline: &Outline<'_>, value: &Value, path: &Path<'_>) -> Option<Value> {
         let meant = match value {
-            _ if outline.expects(value) => return None,
+            // A place may take some strings and not this one, as when `""` unsets a number.
+            _ if outline.expects(value) && (!value.is_string() || outline.allows(value)) => {
+                return None;
+            }
             Value::Number(_) => value.clone(),
             Value::String(text) => match json::parse(text.as_bytes()) {
+                Ok(Value::String(_)) => return None,
                 Ok(parsed) => parsed,
                 Err(error @ JsonError::Ambiguous { .. }) if outline.expects(&Map::new().into()) => {
                     self.faults.push(Fault::new(path, error.to_string()));

@@ -1,23 +1,29 @@
 //! Everything that a schema says about one place, gathered across `$ref`s and combinators.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
 type Keywords = Map<String, Value>;
 
+/// The most references and combinators that are followed in a row.
+const MAX_STEPS: usize = 64;
+
 /// The subschemas that may apply to one place in a value.
 ///
 /// It does not tell `allOf` from `oneOf`, so it can guess at what was meant but never validate.
-pub(super) struct Outline<'s> {
+pub struct Outline<'s> {
     root: &'s Value,
+    /// The schemas from which the parts were gathered.
+    starts: Vec<&'s Value>,
     parts: Vec<&'s Keywords>,
     /// One alternative accepts any value at all.
     accepts_anything: bool,
 }
 
 impl<'s> Outline<'s> {
-    pub(super) fn of(root: &'s Value) -> Self {
+    /// The outline of a whole value.
+    pub fn of(root: &'s Value) -> Self {
         Self::gather(root, vec![root])
     }
 
@@ -27,7 +33,7 @@ impl<'s> Outline<'s> {
     }
 
     /// The outline of the member `key`.
-    pub(super) fn member(&self, key: &str) -> Self {
+    pub fn member(&self, key: &str) -> Self {
         let mut schemas: Vec<_> =
             self.keyword("properties").filter_map(|all| all.get(key)).collect();
         if schemas.is_empty() {
@@ -37,36 +43,38 @@ impl<'s> Outline<'s> {
     }
 
     /// The outline of any item.
-    pub(super) fn item(&self) -> Self {
+    pub fn item(&self) -> Self {
         let leading = self.keyword("prefixItems").filter_map(Value::as_array).flatten();
         Self::gather(self.root, self.keyword("items").chain(leading).collect())
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    /// Whether no keyword applies here.
+    pub fn is_empty(&self) -> bool {
         self.parts.is_empty()
     }
 
     /// The names of the declared members.
-    pub(super) fn names(&self) -> impl Iterator<Item = &'s str> {
+    pub fn names(&self) -> impl Iterator<Item = &'s str> {
         self.keyword("properties")
             .filter_map(Value::as_object)
             .flat_map(Map::keys)
             .map(String::as_str)
     }
 
-    pub(super) fn declares(&self, key: &str) -> bool {
+    /// Whether `key` is one of those names.
+    pub fn declares(&self, key: &str) -> bool {
         self.keyword("properties").any(|all| all.get(key).is_some())
     }
 
     /// Whether the schema invites (`true`) or forbids (`false`) undeclared members, if it says.
-    pub(super) fn takes_other_members(&self) -> Option<bool> {
+    pub fn takes_other_members(&self) -> Option<bool> {
         let by_pattern = self.keyword("patternProperties").map(|_| true);
         let by_keyword = self.keyword("additionalProperties").map(|schema| schema != false);
         by_pattern.chain(by_keyword).max()
     }
 
     /// Whether the schema names the type of `value` as one that belongs here.
-    pub(super) fn expects(&self, value: &Value) -> bool {
+    pub fn expects(&self, value: &Value) -> bool {
         let names_it = |name: &Value| match (name.as_str(), value) {
             (Some("integer"), Value::Number(number)) => !number.is_f64(),
             (name, value) => name == Some(type_name(value)),
@@ -81,12 +89,36 @@ impl<'s> Outline<'s> {
                 .any(same_type)
     }
 
+    /// Whether the schema speaks of an array here.
+    pub fn has_items(&self) -> bool {
+        self.speaks_of("array", ["items", "prefixItems"])
+    }
+
+    /// Whether the schema speaks of an object here.
+    pub fn has_members(&self) -> bool {
+        self.speaks_of("object", ["properties", "additionalProperties"])
+    }
+
+    /// Whether `value` could be valid, as far as its type tells and, for a string, its text.
+    ///
+    /// Only `false` is certain. Items and members are not looked at.
+    pub fn allows(&self, value: &Value) -> bool {
+        let mut trial = Trial { root: self.root, value, verdicts: HashMap::new() };
+        self.starts.is_empty() || self.starts.iter().any(|schema| trial.passes(schema, 0))
+    }
+
+    fn speaks_of(&self, kind: &str, keywords: [&'static str; 2]) -> bool {
+        self.keyword("type").flat_map(one_or_many).any(|name| name == kind)
+            || keywords.into_iter().any(|name| self.keyword(name).next().is_some())
+    }
+
     fn keyword(&self, name: &'static str) -> impl Iterator<Item = &'s Value> {
         self.parts.iter().filter_map(move |part| part.get(name))
     }
 
     fn gather(root: &'s Value, mut waiting: Vec<&'s Value>) -> Self {
-        let mut outline = Self { root, parts: Vec::new(), accepts_anything: false };
+        let starts = waiting.clone();
+        let mut outline = Self { root, starts, parts: Vec::new(), accepts_anything: false };
         let mut followed = HashSet::new();
         while let Some(schema) = waiting.pop() {
             let Some(keywords) = schema.as_object() else { continue };
@@ -104,6 +136,54 @@ impl<'s> Outline<'s> {
             outline.parts.push(keywords);
         }
         outline
+    }
+}
+
+/// One value, held against the keywords that rule it out at a glance.
+struct Trial<'t> {
+    root: &'t Value,
+    value: &'t Value,
+    /// By reference, so that each definition is looked at once.
+    verdicts: HashMap<&'t str, bool>,
+}
+
+impl<'t> Trial<'t> {
+    fn passes(&mut self, schema: &'t Value, steps: usize) -> bool {
+        let Some(keywords) = schema.as_object().filter(|_| steps < MAX_STEPS) else {
+            return schema != false;
+        };
+        let value = self.value;
+        let names_it =
+            |name: &Value| name == type_name(value) || (name == "integer" && value.is_number());
+        let could_be = |other: &Value| match value {
+            Value::String(_) => other == value,
+            _ => type_name(other) == type_name(value),
+        };
+        keywords.iter().all(|(keyword, stated)| match (keyword.as_str(), stated) {
+            ("type", _) => one_or_many(stated).iter().any(names_it),
+            ("const", _) => could_be(stated),
+            ("enum", Value::Array(options)) => options.iter().any(could_be),
+            ("maxLength", _) => (value.as_str().zip(stated.as_u64()))
+                .is_none_or(|(text, most)| text.chars().count() as u64 <= most),
+            ("allOf", Value::Array(all)) => all.iter().all(|it| self.passes(it, steps + 1)),
+            ("anyOf" | "oneOf", Value::Array(any)) => {
+                any.iter().any(|it| self.passes(it, steps + 1))
+            }
+            ("$ref", Value::String(reference)) => self.follows(reference, steps + 1),
+            _ => true,
+        })
+    }
+
+    fn follows(&mut self, reference: &'t str, steps: usize) -> bool {
+        if let Some(verdict) = self.verdicts.get(reference) {
+            return *verdict;
+        }
+        // A cycle finds this entry, and rules nothing out.
+        self.verdicts.insert(reference, true);
+        let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
+        let verdict = target.is_none_or(|schema| self.passes(schema, steps));
+        self.verdicts.insert(reference, verdict);
+        verdict
     }
 }
 

@@ -32,6 +32,28 @@ fn strings_become_the_type_that_the_schema_wants() {
 }
 
 #[test]
+fn a_string_that_no_alternative_takes_becomes_the_type_that_one_does() {
+    let accepted = |other: Value, sent: &str| {
+        let schema = InputSchema::new(json!({
+            "properties": {"n": {
+                "type": ["string", "integer"],
+                "anyOf": [{"type": "integer"}, {"$ref": "#/$defs/Other"}],
+            }},
+            "$defs": {"Other": other},
+        }));
+        schema.accept(json!({"n": sent})).ok().map(|it| it["n"].clone())
+    };
+    for unset in [json!({"type": "string", "enum": [""]}), json!({"const": ""})] {
+        assert_eq!(accepted(unset.clone(), "500"), Some(json!(500)));
+        assert_eq!(accepted(unset.clone(), ""), Some(json!("")));
+        assert_eq!(accepted(unset, r#""""#), None);
+    }
+    assert_eq!(accepted(json!({"type": "string", "maxLength": 0}), "5"), Some(json!(5)));
+    assert_eq!(accepted(json!({"enum": ["500"]}), "500"), Some(json!("500")));
+    assert_eq!(accepted(json!({"type": "string"}), "500"), Some(json!("500")));
+}
+
+#[test]
 fn json_text_is_parsed_once_and_only_where_a_string_is_forbidden() {
     let body = json!({"amount": 1, "note": r#"{"a": 1}"#, "extra": "5"});
     assert_eq!(refund().accept(json!({"body": body.to_string()})).unwrap(), json!({"body": body}));
