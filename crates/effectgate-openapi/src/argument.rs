@@ -6,7 +6,7 @@ use effectgate_core::digest::Hasher;
 
 use crate::body::BODY;
 use crate::name::with_hash;
-use crate::parameter::Parameter;
+use crate::parameter::{Parameter, Place};
 
 /// The longest name that model providers take.
 const MAX_LENGTH: usize = 64;
@@ -15,6 +15,20 @@ const MAX_LENGTH: usize = 64;
 pub(crate) fn assign(parameters: &mut [Parameter]) {
     qualify(parameters);
     respell(parameters);
+}
+
+/// A name for one more parameter. The others keep theirs, since policy may speak of them.
+pub(crate) fn beside(others: &[Parameter], place: Place, name: &str) -> String {
+    let is_taken = |name: &str| name == BODY || others.iter().any(|it| it.argument == name);
+    let mut spelling = safe(name);
+    if is_taken(&spelling) {
+        spelling = format!("{}_{spelling}", place.name());
+    }
+    while is_taken(&spelling) || spelling.len() > MAX_LENGTH {
+        let hasher = Hasher::new("argument name").text(name).text(&spelling);
+        spelling = with_hash(&spelling, hasher, MAX_LENGTH);
+    }
+    spelling
 }
 
 /// Puts its place before each name that is not one parameter's alone.

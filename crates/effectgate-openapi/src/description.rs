@@ -14,7 +14,7 @@ use crate::link::Targets;
 use crate::media;
 use crate::name::{self, Identity};
 use crate::operation::{Operation, Shared};
-use crate::parameter::{self, Declared};
+use crate::parameter::{self, Declared, Parameter, Place};
 use crate::request::Blueprint;
 use crate::schema::Library;
 use crate::security::{self, Reserved, Scheme};
@@ -39,6 +39,9 @@ pub struct Options {
     pub gate_headers: Vec<String>,
     /// Query parameters that the gate fills itself. They are never offered as arguments.
     pub gate_query: Vec<String>,
+    /// Headers to offer as optional strings on every operation that does not declare them. One that
+    /// belongs to the gate or the transport, or that HTTP cannot name, is left out.
+    pub extra_headers: Vec<String>,
     /// The `file:` or `http(s):` URL of the description. References to other files start from it,
     /// and if it is `http(s):` so do relative servers and Swagger's missing host.
     pub location: Option<Url>,
@@ -99,8 +102,14 @@ pub fn import_with(
     let (entries, mut skipped) = entries(&document)?;
     let (servers, reserved) = (Servers::new(&document, options), Reserved::new(&document, options));
     let library = Library::new(&document, &reserved);
-    let mut reader =
-        Reader { document: &document, servers: &servers, reserved: &reserved, library };
+    let extra_headers = &options.extra_headers;
+    let mut reader = Reader {
+        document: &document,
+        servers: &servers,
+        reserved: &reserved,
+        extra_headers,
+        library,
+    };
 
     // Operations that are skipped still hold their names, so that mending one renames no other.
     let names = name::assign(&options.source, entries.iter().map(|entry| &entry.identity));
@@ -202,12 +211,13 @@ struct Reader<'d> {
     document: &'d Document<'d>,
     servers: &'d Servers<'d>,
     reserved: &'d Reserved,
+    extra_headers: &'d [String],
     library: Library<'d>,
 }
 
 impl<'d> Reader<'d> {
     fn blueprint(&mut self, entry: &Entry<'d>) -> Result<Blueprint, Unusable> {
-        let Self { document, servers, reserved, ref mut library } = *self;
+        let Self { document, servers, reserved, extra_headers, ref mut library } = *self;
         let method = &*entry.identity.method;
         // `CONNECT` would open a tunnel rather than make a call.
         if !parameter::is_token(method) || method == "CONNECT" {
@@ -217,16 +227,28 @@ impl<'d> Reader<'d> {
         if !operation.is_object() {
             return Err(Unusable::Malformed("the operation is not an object"));
         }
-        let mut declared =
-            Declared::merge(document, entry.parameters, operation.get("parameters"))?;
-        declared.retain(|parameter| !reserved.covers(parameter));
+        let declared = Declared::merge(document, entry.parameters, operation.get("parameters"))?;
+        let (covered, declared): (Vec<_>, Vec<_>) =
+            declared.into_iter().partition(|parameter| reserved.covers(parameter));
+        let mut withheld = covered.into_iter().map(|it| (it.place, it.name)).collect();
         let mut template = Template::parse(&entry.identity.path)?;
-        Ok(Blueprint {
+        let body = BodyReader { document, reserved, library, method, withheld: &mut withheld };
+        let mut blueprint = Blueprint {
             server: servers.of(entry.servers, operation),
-            body: BodyReader { document, reserved, library, method }.read(operation, &declared)?,
+            body: body.read(operation, &declared)?,
             parameters: parameter::read(document, &declared, &mut template, library)?,
             template,
             accept: media::accept(document, operation),
-        })
+            withheld,
+        };
+        for name in extra_headers {
+            if parameter::is_token(name)
+                && !reserved.covers_header(name)
+                && blueprint.parameter(Some(Place::Header), name).is_none()
+            {
+                blueprint.parameters.push(Parameter::extra_header(name, &blueprint.parameters));
+            }
+        }
+        Ok(blueprint)
     }
 }

@@ -1,4 +1,4 @@
-//! Turns an OpenAPI description into tools, and a tool's arguments into an HTTP request.
+//! Turns an OpenAPI description into tools, and a tool's arguments into an HTTP request and back.
 //!
 //! [`import`] reads Swagger 2.0 and OpenAPI 3.x into one model, which keeps nothing of the document
 //! but what a call needs. There is no I/O here: bytes come in, other files come
@@ -11,6 +11,7 @@ mod body;
 mod description;
 mod document;
 mod error;
+mod incoming;
 mod link;
 mod media;
 mod name;
@@ -25,6 +26,7 @@ mod template;
 
 pub use description::{Description, Options, Skipped, import, import_with};
 pub use error::ImportError;
+pub use incoming::{Fit, Incoming};
 pub use link::NextCall;
 pub use operation::{Operation, ParameterInfo};
 pub use security::Scheme;

@@ -1,5 +1,7 @@
 //! Media types, and choosing among those that an operation takes and gives.
 
+use std::collections::HashMap;
+
 use effectgate_core::http::is_json;
 
 use crate::document::{Document, Node, Version};
@@ -96,6 +98,41 @@ pub(crate) fn admits(offer: &str, media_type: &str) -> bool {
 /// A media type without its parameters, in lower case.
 pub(crate) fn essence(media_type: &str) -> String {
     media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+/// The parameters after the first `;` of a header's value, with names in lower case and values
+/// unquoted. None if a quote is left open, or a name is given twice.
+pub(crate) fn parameters(header: &str) -> Option<HashMap<String, String>> {
+    let mut found = HashMap::new();
+    let mut rest = header.split_once(';').unwrap_or_default().1;
+    while let Some((name, after)) = rest.split_once('=') {
+        let (value, after) = match after.trim_start().strip_prefix('"') {
+            Some(quoted) => unquote(quoted)?,
+            None => {
+                let (value, after) = after.split_once(';').unwrap_or((after, ""));
+                (value.trim().to_owned(), after)
+            }
+        };
+        let name = name.rsplit(';').next().unwrap_or_default().trim().to_ascii_lowercase();
+        if found.insert(name, value).is_some() {
+            return None;
+        }
+        rest = after;
+    }
+    Some(found)
+}
+
+/// The text up to the closing quote, and what follows that.
+fn unquote(quoted: &str) -> Option<(String, &str)> {
+    let mut text = String::new();
+    let mut rest = quoted.chars();
+    loop {
+        match rest.next()? {
+            '"' => return Some((text, rest.as_str())),
+            '\\' if rest.as_str().starts_with(['"', '\\']) => text.extend(rest.next()),
+            other => text.push(other),
+        }
+    }
 }
 
 /// What a Swagger operation, or else the root, lists under `consumes` or `produces`.

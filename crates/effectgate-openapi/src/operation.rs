@@ -12,6 +12,7 @@ use url::Url;
 use crate::body::BODY;
 use crate::description::Entry;
 use crate::document::Node;
+use crate::incoming::{Fit, Incoming};
 use crate::link::{Exchange, Links, NextCall};
 use crate::name::Identity;
 use crate::parameter::Place;
@@ -133,7 +134,9 @@ impl Operation {
     /// A parameter's own spelling and its argument's name, where they differ and the own spelling
     /// can mean nothing else. The caller renames such arguments before it validates them.
     pub fn aliases(&self) -> impl Iterator<Item = (&str, &str)> {
-        let meanings = |name| self.parameters().filter(move |it| it.name == name).count();
+        let meanings = |name| {
+            self.parameters().filter(move |it| it.name == name || it.argument == name).count()
+        };
         self.parameters()
             .filter(move |it| it.name != it.argument && it.name != BODY && meanings(it.name) == 1)
             .map(|it| (it.name, it.argument))
@@ -181,6 +184,23 @@ impl Operation {
     /// Whatever cannot be sent faithfully is a fault: nothing is dropped or altered.
     pub fn request(&self, arguments: &Value) -> Result<HttpRequest, Vec<Fault>> {
         self.blueprint.request(self.method(), arguments, &self.shared.reserved)
+    }
+
+    /// How closely a client's request fits; none if its method or its path is another operation's.
+    ///
+    /// The path may start with that of the [server](Self::server), or leave it out. A mismatch
+    /// allocates nothing.
+    pub fn fit(&self, incoming: &Incoming<'_>) -> Option<Fit> {
+        self.blueprint.locate(self.method(), incoming).map(|(fit, _)| fit)
+    }
+
+    /// The arguments that a client's request stands for: the inverse of [`request`](Self::request).
+    ///
+    /// `schema` is the [input schema](Self::input_schema). It has yet to accept the result, in which
+    /// a number that came as text is still a string. Undeclared headers, cookies and the client's
+    /// own credential are passed over; whatever else has no place among the arguments is a fault.
+    pub fn arguments(&self, incoming: &Incoming<'_>, schema: &Value) -> Result<Value, Vec<Fault>> {
+        self.blueprint.arguments(self.method(), incoming, schema, &self.shared.reserved)
     }
 }
 

@@ -25,6 +25,20 @@ pub(crate) struct Parameter {
     pub(crate) schema: Schema,
 }
 
+impl Parameter {
+    /// A header that the operator lets through, beside the parameters that there are.
+    pub(crate) fn extra_header(name: &str, others: &[Self]) -> Self {
+        Self {
+            argument: argument::beside(others, Place::Header, name),
+            name: name.to_owned(),
+            place: Place::Header,
+            required: false,
+            writer: Writer::Style(Style::HEADER),
+            schema: Schema::string(),
+        }
+    }
+}
+
 /// How a parameter's value becomes text.
 pub(crate) enum Writer {
     Style(Style),

@@ -14,7 +14,7 @@ use crate::style::Style;
 use crate::template::{Template, Values};
 
 /// The most faults that are reported for one request.
-const MAX_FAULTS: usize = 10;
+pub(crate) const MAX_FAULTS: usize = 10;
 
 const ANOTHER_PATH: &str = "cannot be empty, `.` or `..`, which would lead to another path";
 
@@ -25,6 +25,8 @@ pub(crate) struct Blueprint {
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) body: Option<Body>,
     pub(crate) accept: Option<String>,
+    /// The parameters and form fields that the description declares and agents are not offered.
+    pub(crate) withheld: Vec<(Place, String)>,
 }
 
 /// The parameters' values, as they are sent.

@@ -133,12 +133,17 @@ impl Reserved {
         match place {
             Place::Form => self.covers_field(name, *object, || parameter.required()),
             Place::Path | Place::Body | Place::QueryString => false,
-            Place::Header if name.eq_ignore_ascii_case("token") => true,
+            Place::Header if self.covers_header(name) => true,
             _ => {
                 self.contains(*place, name)
                     || self.restates_credential(name, *object, || parameter.required())
             }
         }
+    }
+
+    /// Whether a header of this name is withheld, whatever a description says of it.
+    pub(crate) fn covers_header(&self, name: &str) -> bool {
+        name.eq_ignore_ascii_case("token") || self.contains(Place::Header, name)
     }
 
     /// Whether this field of a form is withheld. Many servers read a form and a query as one.

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::media::is_concrete;
 
@@ -26,6 +26,17 @@ pub(super) enum BadFile {
     Base64,
     #[error("its `media_type` is not a media type, such as `image/png`")]
     MediaType,
+}
+
+/// The argument for a file that a client has sent.
+pub(super) fn argument(bytes: &[u8], filename: Option<&str>, media_type: Option<&str>) -> Value {
+    let mut file = json!({"base64": BASE64.encode(bytes)});
+    for (key, stated) in [("filename", filename), ("media_type", media_type)] {
+        if let Some(stated) = stated.filter(|it| !it.is_empty()) {
+            file[key] = stated.into();
+        }
+    }
+    file
 }
 
 impl<'v> File<'v> {

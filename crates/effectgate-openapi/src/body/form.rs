@@ -124,6 +124,6 @@ pub(super) fn fault(argument: &str, field: &str, why: impl ToString) -> Fault {
 }
 
 /// The `a` of `a[b]`, which is the field that many servers take it for.
-fn stem(name: &str) -> &str {
+pub(crate) fn stem(name: &str) -> &str {
     name.split('[').next().unwrap_or_default()
 }

@@ -3,7 +3,9 @@
 mod file;
 mod form;
 mod multipart;
+mod parts;
 mod read;
+mod receive;
 
 use effectgate_core::schema::Fault;
 use serde_json::Value;
@@ -11,8 +13,10 @@ use serde_json::Value;
 use crate::media::{self, BYTES};
 use crate::schema::Schema;
 use file::File;
-pub(crate) use form::Fields;
+pub(crate) use form::{Fields, stem};
+pub(crate) use parts::Part;
 pub(crate) use read::BodyReader;
+pub(crate) use receive::receive;
 
 /// The argument that holds the body.
 pub(crate) const BODY: &str = "body";

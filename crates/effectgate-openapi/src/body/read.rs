@@ -18,6 +18,8 @@ pub(crate) struct BodyReader<'r, 'd> {
     pub(crate) reserved: &'d Reserved,
     pub(crate) library: &'r mut Library<'d>,
     pub(crate) method: &'r str,
+    /// Gains the fields that restate the credential, even of a form that has no others.
+    pub(crate) withheld: &'r mut Vec<(Place, String)>,
 }
 
 /// Each media type or range that is taken, and the object that holds its `schema` and `encoding`.
@@ -108,12 +110,13 @@ impl<'d> BodyReader<'_, 'd> {
     }
 
     /// How a form's fields are sent; none if there is nothing to put in it.
-    fn fields(&self, media: Node<'d>, shape: &Shape<'d>) -> Option<Fields> {
+    fn fields(&mut self, media: Node<'d>, shape: &Shape<'d>) -> Option<Fields> {
         let (withheld, offered): (Vec<_>, Vec<_>) =
             shape.properties().partition(|(name, _)| shape.withholds(name, self.reserved));
         let expects_body = !matches!(self.method, "GET" | "HEAD" | "DELETE");
         let takes_others =
             shape.takes_other_members().unwrap_or(expects_body && withheld.is_empty());
+        self.withheld.extend(withheld.iter().map(|(name, _)| (Place::Form, (*name).to_owned())));
         let withheld = withheld.into_iter().map(|(name, _)| name.to_owned()).collect();
         (takes_others || !offered.is_empty())
             .then(|| Fields { withheld, ..Fields::read(self.document.version, media) })

@@ -1,5 +1,7 @@
 //! Writing a parameter's value as text, by its `style` and `explode` or its `collectionFormat`.
 
+mod split;
+
 use std::borrow::Cow;
 
 use effectgate_core::json::as_integer;
@@ -89,6 +91,9 @@ impl Style {
         json: false,
     };
 
+    /// The value alone, as a header holds it.
+    pub(crate) const HEADER: Self = Self { escaping: Escaping::None, ..Self::SIMPLE };
+
     /// `name=value`, escaped.
     pub(crate) const FORM: Self = Self { layout: Layout::Form, explode: true, ..Self::SIMPLE };
 
@@ -137,9 +142,12 @@ impl Style {
 
     /// The names that the members of `value` take in a query, in place of the parameter's own.
     pub(crate) fn spread_names(self, value: &Value) -> impl Iterator<Item = &String> {
-        let spreads =
-            matches!(self.layout, Layout::Form | Layout::Cookie) && self.explode && !self.json;
-        value.as_object().filter(|_| spreads).into_iter().flat_map(|members| members.keys())
+        value.as_object().filter(|_| self.spreads()).into_iter().flat_map(|members| members.keys())
+    }
+
+    /// Whether the members of an object go under their own names.
+    pub(crate) fn spreads(self) -> bool {
+        matches!(self.layout, Layout::Form | Layout::Cookie) && self.explode && !self.json
     }
 
     /// The text for a path, a header or a query, where it may be several `name=value` pairs.

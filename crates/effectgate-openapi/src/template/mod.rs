@@ -1,10 +1,13 @@
 //! A described path, with its `{variables}` and any query that is written into it.
 
+mod matching;
+
 use std::collections::{HashMap, HashSet};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use crate::error::Unusable;
+pub(crate) use matching::{LITERAL, after_base};
 
 /// What is escaped in the text of a path. A `%` is taken to start an escape already.
 const ESCAPED: &AsciiSet =

@@ -5,16 +5,20 @@
 mod bodies;
 mod documents;
 mod files;
+mod fits;
+mod incoming;
+mod incoming_bodies;
 mod links;
 mod properties;
 mod requests;
+mod round_trips;
 mod schemas;
 mod servers;
 mod styles;
 
 use effectgate_core::http::HttpRequest;
-use effectgate_core::schema::InputSchema;
-use effectgate_openapi::{Description, Operation, Options, import};
+use effectgate_core::schema::{Fault, InputSchema};
+use effectgate_openapi::{Description, Incoming, Operation, Options, import};
 use serde_json::{Value, json};
 
 fn options() -> Options {
@@ -76,7 +80,46 @@ fn call(operation: &Operation, arguments: Value) -> Result<HttpRequest, String> 
     let schema = InputSchema::new(operation.input_schema());
     schema.check().unwrap();
     let request = schema.accept(arguments).and_then(|arguments| operation.request(&arguments));
-    request.map_err(|faults| faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
+    request.map_err(lines)
+}
+
+fn lines(faults: Vec<Fault>) -> String {
+    faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
+}
+
+/// Reads a client's request and then validates, as the gate does.
+fn receive(
+    operation: &Operation,
+    target: &str,
+    headers: &[(&str, &str)],
+    body: &[u8],
+) -> Result<Value, String> {
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let headers: Vec<_> = headers.iter().map(|&(name, it)| (name.into(), it.into())).collect();
+    let incoming = Incoming { method: operation.method(), path, query, headers: &headers, body };
+    let schema = InputSchema::new(operation.input_schema());
+    let arguments = operation.arguments(&incoming, schema.document());
+    arguments.and_then(|arguments| schema.accept(arguments)).map_err(lines)
+}
+
+/// What the request for these arguments is read back as.
+fn there_and_back(operation: &Operation, arguments: &Value) -> Option<Result<Value, String>> {
+    let HttpRequest { url, headers, body, .. } = operation.request(arguments).ok()?;
+    let headers: Vec<_> = headers.iter().map(|(name, it)| (&**name, &**it)).collect();
+    Some(receive(operation, url.strip_prefix("https://shop.test").unwrap(), &headers, &body))
+}
+
+#[track_caller]
+fn assert_refused(outcome: Result<Value, String>, start: &str) {
+    assert!(outcome.as_ref().is_err_and(|it| it.starts_with(start)), "{outcome:?}, not {start}");
+}
+
+fn list_of(items: Value) -> Value {
+    json!({"type": "array", "items": items})
+}
+
+fn typed(name: &str) -> Value {
+    json!({"type": name})
 }
 
 /// The path and query that a call goes to.
