@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use effectgate::{Error, SetupError, State};
+use effectgate::{Error, PlanState, SetupError, State};
 use serde_json::json;
 
 use crate::render;
@@ -21,6 +21,17 @@ impl From<State> for Exit {
         match state {
             State::Succeeded => Self::Succeeded,
             State::Unknown => Self::Unknown,
+            state if state.is_final() => Self::Failed,
+            _ => Self::Waiting,
+        }
+    }
+}
+
+impl From<PlanState> for Exit {
+    fn from(state: PlanState) -> Self {
+        match state {
+            PlanState::Succeeded => Self::Succeeded,
+            PlanState::Paused => Self::Unknown,
             state if state.is_final() => Self::Failed,
             _ => Self::Waiting,
         }

@@ -6,6 +6,7 @@ mod demo;
 mod exit;
 mod http;
 mod mcp;
+mod plan;
 mod render;
 mod shape;
 mod verbs;

@@ -1,10 +1,10 @@
 //! Writing for a terminal. Whatever an agent or an upstream wrote stays visible text.
 
+use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
-use effectgate::{Call, Error, RequestView, State};
-
+use effectgate::{Call, Error, Plan, PlanState, RequestView, State};
 use effectgate_core::text::{clip, visible};
 use serde::Serialize;
 use serde_json::Value;
@@ -90,6 +90,7 @@ pub(crate) fn call(call: &Call) -> String {
         ("agent", call.agent.clone()),
         ("state", format!("{} ({})", call.state, call.delivery)),
     ];
+    facts.extend(call.plan.map(|place| ("plan", format!("step {} of {}", place.step, place.id))));
     if call.replayed {
         facts.push(("replayed", "this is an earlier call; nothing new was sent".into()));
     }
@@ -139,6 +140,54 @@ pub(crate) fn call(call: &Call) -> String {
         );
     }
     text
+}
+
+/// A plan: its calls first, so that however many there are, the summary is what stays on the screen.
+pub(crate) fn plan(plan: &Plan) -> String {
+    let mut text = String::new();
+    for (call, step) in plan.calls.iter().zip(1..) {
+        let _ = writeln!(text, "Step {step}: {}  {}  {}", call.tool, call.state, call.id);
+        text.extend(
+            call.arguments.iter().map(|it| indented(&asked_for(it, call.request.as_ref())) + "\n"),
+        );
+    }
+    let Plan { budget, used, approval, .. } = plan;
+    let of = |used: u64, most: Option<u64>| {
+        most.map_or(format!("{used}, with no limit"), |most| format!("{used} of {most}"))
+    };
+    let mut tools = BTreeMap::<_, usize>::new();
+    plan.calls.iter().for_each(|call| *tools.entry(&call.tool).or_default() += 1);
+    let mut facts = vec![
+        ("plan", plan.id.to_string()),
+        ("agent", plan.agent.clone()),
+        ("state", format!("{}; {} of {} steps have succeeded", plan.state, plan.done, plan.steps)),
+        ("run by", format!("the {}", plan.run)),
+        ("requests", of(used.requests, budget.requests)),
+        ("bytes out", of(used.bytes_out, budget.bytes_out)),
+        ("bytes in", of(used.bytes_in, budget.bytes_in)),
+    ];
+    facts.extend(
+        budget.deadline.map(|seconds| ("deadline", format!("{seconds} s after the approval"))),
+    );
+    facts.extend(tools.iter().map(|(tool, count)| ("calls", format!("{count} to {tool}"))));
+    let repeats =
+        plan.calls.iter().filter_map(|call| call.plan.and_then(|it| Some((it.step, it.repeats?))));
+    facts.extend(repeats.map(|(step, id)| ("WARNING", format!("step {step} repeats {id}"))));
+    if plan.replayed {
+        facts.push(("replayed", "this is an earlier plan; nothing new was submitted".into()));
+    }
+    if plan.state == PlanState::Pending {
+        facts.extend([
+            ("expires", format!("{:.0}", approval.expires_at)),
+            ("digest", approval.digest.clone()),
+        ]);
+    }
+    facts.extend(
+        plan.error.iter().flat_map(|it| {
+            [("error", format!("{}: {}", it.code, it.message)), ("", it.hint.clone())]
+        }),
+    );
+    format!("{text}\n{}", table(facts.into_iter().map(|(name, value)| [name.to_owned(), value])))
 }
 
 fn asked_for(arguments: &Value, view: Option<&RequestView>) -> String {

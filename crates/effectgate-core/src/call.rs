@@ -1,7 +1,6 @@
 //! A call, as every door shows it.
 
 use std::fmt;
-use std::str::FromStr;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,7 +8,10 @@ use serde_json::{Map, Value};
 
 use crate::error::{Error, no_such_call};
 use crate::http::RequestView;
-use crate::ledger::{Record, Role};
+use crate::id::identifier;
+use crate::ledger::{Record, Role, SecretKind};
+use crate::plan::PlanStep;
+use crate::stream::StreamSummary;
 use crate::tool::display_as_serialized;
 
 /// The record of one intent, and of what became of it.
@@ -32,6 +34,9 @@ pub struct Call {
     pub created_at: Timestamp,
     /// Present if it was held for a person.
     pub approval: Option<Approval>,
+    /// Present if it is a step of a plan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<PlanStep>,
     /// Present if its outcome was unknown, and has been settled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resolution: Option<Resolution>,
@@ -47,8 +52,9 @@ pub struct Call {
     pub error: Option<Error>,
 }
 
-/// The call that a record stands for, without its sealed parts. `url` is where it is decided.
-pub fn from_record(record: Record, url: impl FnOnce(CallId) -> String) -> Call {
+/// The call that a record stands for, without its sealed parts. `url` says where it is decided.
+pub fn from_record(record: Record, url: impl FnOnce(&Record) -> String) -> Call {
+    let url = record.hold.as_ref().map(|_| url(&record));
     Call {
         id: record.id,
         tool: record.tool,
@@ -57,12 +63,13 @@ pub fn from_record(record: Record, url: impl FnOnce(CallId) -> String) -> Call {
         delivery: record.delivery,
         replayed: false,
         created_at: record.created_at,
-        approval: record.hold.map(|hold| Approval {
-            url: url(record.id),
+        approval: record.hold.zip(url).map(|(hold, url)| Approval {
+            url,
             digest: record.digest.to_string(),
             expires_at: hold.expires_at,
             decided_by: hold.decided_by,
         }),
+        plan: record.step.map(|step| step.place),
         resolution: record.resolution,
         arguments: None,
         request: None,
@@ -71,52 +78,9 @@ pub fn from_record(record: Record, url: impl FnOnce(CallId) -> String) -> Call {
     }
 }
 
-/// A call's id: `call_` and 32 hexadecimal digits. Ids sort by the time of their making.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct CallId(u128);
-
-/// The id with these bits.
-pub fn id_from_bits(bits: u128) -> CallId {
-    CallId(bits)
-}
-
-impl fmt::Display for CallId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "call_{:032x}", self.0)
-    }
-}
-
-impl fmt::Debug for CallId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl FromStr for CallId {
-    type Err = Error;
-
-    /// Text that is no id names no call, so it is `not_found` like any other.
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let mut bytes = [0; 16];
-        let digits = text.strip_prefix("call_").ok_or_else(no_such_call)?;
-        hex::decode_to_slice(digits, &mut bytes).map_err(|_| no_such_call())?;
-        Ok(Self(u128::from_be_bytes(bytes)))
-    }
-}
-
-impl From<CallId> for String {
-    fn from(id: CallId) -> Self {
-        id.to_string()
-    }
-}
-
-impl TryFrom<String> for CallId {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse().map_err(|_| "a call's id is `call_` and 32 hexadecimal digits")
-    }
+identifier! {
+    /// A call's id: `call_` and 32 hexadecimal digits. Ids sort by the time of their making.
+    CallId, "call", no_such_call
 }
 
 /// Where a call stands. Later versions may add states.
@@ -237,9 +201,27 @@ pub struct CallResult {
     /// What the gate has to say about the body.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// The body was taken for JSON, and is text or bytes because it could not be read as that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unparsed: bool,
+    /// Present if the reply was a stream. The body is then a list of its events.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stream: Option<StreamSummary>,
     /// Calls that may follow, by the description's links and the operator's relations.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub next_calls: Vec<NextCall>,
+}
+
+impl CallResult {
+    pub(crate) fn add_note(&mut self, note: &str) {
+        self.note =
+            Some(self.note.take().map_or(note.to_owned(), |earlier| format!("{earlier} {note}")));
+    }
+
+    pub(crate) fn withhold(&mut self, why: &str) {
+        (self.body, self.truncated, self.unparsed) = (Value::Null, true, false);
+        self.add_note(&format!("The body is withheld: {why}."));
+    }
 }
 
 /// Which part of a result's main list, text or map the body holds.
@@ -287,4 +269,4 @@ pub enum ResultKind {
     Value,
 }
 
-display_as_serialized!(State, Delivery, Verdict, Evidence, Role);
+display_as_serialized!(State, Delivery, Verdict, Evidence, Role, SecretKind);

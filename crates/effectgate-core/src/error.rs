@@ -54,6 +54,10 @@ pub enum Code {
     InvalidApproval,
     /// The call is past the point where this could change it.
     AlreadyDecided,
+    /// The call is a step of a plan, and it is not that step's turn.
+    OutOfTurn,
+    /// A budget does not cover it.
+    BudgetExhausted,
     /// Too many calls.
     RateLimited,
     /// The gate cannot safely take the request now.
@@ -77,6 +81,14 @@ pub enum Code {
     Cancelled,
     /// A person, or a lookup, found that a call with an unknown outcome had no effect.
     DidNotHappen,
+    /// The source replays a cassette, which has no such request. Nothing was sent.
+    NotRecorded,
+    /// The call had its effect, and its reply cannot be had.
+    ResultMissing,
+    /// From the proxy: the call waits for a person, or is under way.
+    Pending,
+    /// From the proxy: the call may or may not have had its effect.
+    OutcomeUnknown,
 }
 
 display_as_serialized!(Code);
@@ -119,6 +131,20 @@ impl Code {
                 "Nothing was sent. Make a new call if it is still wanted."
             }
             Self::DidNotHappen => "Make a new call if it is still wanted.",
+            Self::OutOfTurn => {
+                "Nothing was sent. Once the plan is approved, make its calls in order, one at a time."
+            }
+            Self::BudgetExhausted => {
+                "Nothing more was sent. Ask anew for what is left, with a larger budget."
+            }
+            Self::NotRecorded => {
+                "Nothing was sent. Correct the call, or record the cassette again."
+            }
+            Self::ResultMissing => "Do not repeat the call: it had its effect. Check with a read.",
+            Self::Pending => {
+                "Do not repeat the request. It runs once if it is approved; wait for the call."
+            }
+            Self::OutcomeUnknown => "Do not repeat the request. Wait for the call to be settled.",
         }
     }
 }
@@ -143,6 +169,11 @@ pub fn try_later(code: Code, message: impl Into<String>, seconds: u64) -> Error 
 /// An error with a hint of its own.
 pub fn with_hint(code: Code, message: impl Into<String>, hint: impl Into<String>) -> Error {
     Error { hint: hint.into(), ..error(code, message) }
+}
+
+/// The error of one step of a plan, as the plan's.
+pub fn in_step(error: Error, step: usize) -> Error {
+    Error { message: format!("step {step}: {}", error.message), ..error }
 }
 
 /// The answer for a call that does not exist, and word for word for one that is someone else's.

@@ -62,6 +62,7 @@ pub struct Variable {
 /// A compiled expression.
 #[derive(Clone, Debug)]
 pub struct Expression {
+    source: Arc<str>,
     tree: Arc<IdedExpr>,
 }
 
@@ -83,7 +84,12 @@ impl Expression {
                 .unwrap_or_else(|_| Err("not valid CEL".to_owned()))
         })?;
         check_names(&tree, variables, &mut Vec::new())?;
-        Ok(Self { tree: Arc::new(tree) })
+        Ok(Self { source: source.into(), tree: Arc::new(tree) })
+    }
+
+    /// The expression as it was written.
+    pub fn source(&self) -> &str {
+        &self.source
     }
 
     /// Evaluates a condition.

@@ -25,6 +25,13 @@ impl HttpRequest {
         self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
+    /// The bytes of its URL, headers and body.
+    pub fn size(&self) -> usize {
+        let headers: usize =
+            self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        self.url.len() + headers + self.body.len()
+    }
+
     /// The request as previews and approvers show it.
     pub fn view(&self) -> RequestView {
         RequestView {
@@ -60,6 +67,12 @@ pub fn is_json(media_type: &str) -> bool {
     essence.ends_with("/json") || essence.ends_with("+json")
 }
 
+/// Whether a reply's header is a request id or a rate limit, which differ from one reply to the next.
+pub fn is_volatile(name: &str) -> bool {
+    ["request-id", "requestid"].iter().any(|ending| name.ends_with(ending))
+        || name.strip_prefix("x-").unwrap_or(name).starts_with("ratelimit")
+}
+
 /// A body as a value: nothing as null, JSON as itself, other text as a string, and anything else as
 /// `{"base64", "media_type"}`.
 ///
@@ -73,6 +86,10 @@ pub fn body_value(media_type: Option<&str>, body: &[u8]) -> Value {
     {
         return value;
     }
+    text_or_bytes(media_type, body)
+}
+
+pub(crate) fn text_or_bytes(media_type: Option<&str>, body: &[u8]) -> Value {
     match std::str::from_utf8(body) {
         Ok(text) if !text.contains('\0') => json!(text),
         _ => json!({"base64": BASE64_STANDARD.encode(body), "media_type": media_type}),

@@ -96,6 +96,28 @@ pub fn is_within_depth(value: &Value, levels: usize) -> bool {
     }
 }
 
+/// Hands `visit` each string in `value`, which stands at `path`, with its place.
+pub fn each_string(
+    value: &mut Value,
+    path: &Path<'_>,
+    visit: &mut impl FnMut(&Path<'_>, &mut String),
+) {
+    match value {
+        Value::String(text) => visit(path, text),
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                each_string(item, &Path::Index(path, index), visit);
+            }
+        }
+        Value::Object(members) => {
+            for (key, member) in members {
+                each_string(member, &Path::Key(path, key), visit);
+            }
+        }
+        _ => {}
+    }
+}
+
 /// The integer that a number such as `7.0` stands for, where a double holds it exactly.
 pub fn as_integer(number: &Number) -> Option<Number> {
     const EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
@@ -112,6 +134,28 @@ pub enum Path<'a> {
     Key(&'a Path<'a>, &'a str),
     /// An item of an array.
     Index(&'a Path<'a>, usize),
+}
+
+impl Path<'_> {
+    /// The names that lead here, whatever lists lie between them.
+    pub fn names(&self) -> Vec<&str> {
+        match self {
+            Self::Root => Vec::new(),
+            Self::Key(parent, key) => [parent.names(), vec![key]].concat(),
+            Self::Index(parent, _) => parent.names(),
+        }
+    }
+
+    /// The place as a JSON Pointer.
+    pub fn pointer(&self) -> String {
+        match self {
+            Self::Root => String::new(),
+            Self::Key(parent, key) => {
+                parent.pointer() + "/" + &key.replace('~', "~0").replace('/', "~1")
+            }
+            Self::Index(parent, index) => format!("{}/{index}", parent.pointer()),
+        }
+    }
 }
 
 impl fmt::Display for Path<'_> {

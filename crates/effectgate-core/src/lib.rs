@@ -3,19 +3,23 @@
 //! This crate is internal. Programs use the `effectgate` crate, whose API is stable.
 
 pub mod call;
+pub mod cassette;
 pub mod digest;
 pub mod error;
 pub mod expression;
 pub mod http;
+mod id;
 pub mod json;
 pub mod ledger;
 pub mod lookup;
 pub mod outcome;
+pub mod plan;
 pub mod policy;
 pub mod proposal;
 pub mod reply;
 pub mod schema;
 pub mod secret;
 pub mod shape;
+pub mod stream;
 pub mod text;
 pub mod tool;

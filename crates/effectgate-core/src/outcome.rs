@@ -5,6 +5,8 @@ use serde_json::{Map, Value};
 use crate::call::{CallResult, Delivery, ResultKind, State};
 use crate::error::{Code, Error, error, with_hint};
 use crate::json;
+use crate::secret::Secret;
+use crate::shape::size;
 use crate::tool::Effect;
 
 /// How one try at a call ended.
@@ -14,6 +16,10 @@ pub struct Outcome {
     pub ending: Ending,
     /// The part that is sealed.
     pub result: Option<CallResult>,
+    /// What goes to the vault, each with its reference.
+    pub captured: Vec<(String, Secret)>,
+    /// The body as it came, in base64, if a secret could not be captured from it.
+    pub original: Option<Secret>,
 }
 
 /// A state that follows `sending`, with its delivery. Only an [`Outcome`] makes one.
@@ -26,6 +32,10 @@ pub struct Ending {
     pub delivery: Delivery,
     /// Why it did not succeed.
     pub error: Option<Error>,
+    /// The size of the reply's body.
+    pub bytes_in: u64,
+    /// A reply came, and its body could not be passed on whole.
+    pub lacks_body: bool,
 }
 
 impl Outcome {
@@ -65,11 +75,13 @@ impl Outcome {
 
     /// A Rust tool returned `body`.
     pub fn value(body: Value) -> Self {
-        let result = result_of(
-            ResultKind::Value,
-            json::check(&body).map(|()| body).map_err(|why| why.to_string()),
-        );
-        Self::new(State::Succeeded, Delivery::ResponseReceived, None, Some(result))
+        let checked = json::check(&body).map_err(|why| why.to_string());
+        let bytes_in = checked.as_ref().map_or(0, |()| size(&body) as u64);
+        let result = result_of(ResultKind::Value, checked.map(|()| body));
+        let mut outcome =
+            Self::new(State::Succeeded, Delivery::ResponseReceived, None, Some(result));
+        outcome.ending.bytes_in = bytes_in;
+        outcome
     }
 
     /// A Rust tool returned an error. It is `certain` if the tool vouches that nothing happened.
@@ -93,7 +105,9 @@ impl Outcome {
     /// that nothing happened.
     pub(crate) fn overruled(self, effect: Effect, certain: bool) -> Self {
         let fault = error(Code::UpstreamError, "the service's reply reports an error");
-        Self::answered_with(effect, fault, self.result, certain)
+        let mut outcome = Self::answered_with(effect, fault, self.result, certain);
+        outcome.ending.bytes_in = self.ending.bytes_in;
+        outcome
     }
 
     fn answered_with(
@@ -140,7 +154,9 @@ impl Outcome {
         error: Option<Error>,
         result: Option<CallResult>,
     ) -> Self {
-        Self { ending: Ending { state, delivery, error }, result }
+        let lacks_body = result.as_ref().is_some_and(|result| result.truncated);
+        let ending = Ending { state, delivery, error, bytes_in: 0, lacks_body };
+        Self { ending, result, captured: Vec::new(), original: None }
     }
 }
 
@@ -169,6 +185,8 @@ fn result_of(kind: ResultKind, body: Result<Value, String>) -> CallResult {
         truncated: note.is_some(),
         page: None,
         note,
+        unparsed: false,
+        stream: None,
         next_calls: Vec::new(),
     }
 }

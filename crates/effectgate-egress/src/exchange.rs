@@ -1,12 +1,13 @@
 //! One request on one connection, and a true account of how far it got.
 
-use std::io::Read;
+use std::borrow::Cow;
+use std::io::{self, Write};
 use std::time::Duration;
 
 use bytes::Bytes;
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::HttpRequest;
-use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use flate2::write::{MultiGzDecoder, ZlibDecoder};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, HOST};
 use http::{HeaderMap, Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
@@ -26,12 +27,20 @@ pub struct Limits {
 
 pub(crate) type WireRequest = Request<Full<Bytes>>;
 
-pub(crate) enum Exchanged {
+pub(crate) enum Unanswered {
     /// The connection handed the request back unwritten.
     NotSent(Error),
     /// It may have arrived. A peer that closed just before we wrote looks the same.
     NoReply(String),
-    Reply(Reply),
+}
+
+/// A reply whose body is still to be read.
+pub(crate) struct Answer {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Incoming,
+    pub(crate) connection: Connection,
+    deadline: Instant,
 }
 
 pub(crate) struct Reply {
@@ -86,37 +95,92 @@ fn unsendable() -> Error {
 
 /// Writes `request` once, and never again whatever happens.
 pub(crate) async fn exchange(
-    dialer: &Dialer,
     mut connection: Connection,
     request: WireRequest,
-    limits: Limits,
-) -> Exchanged {
-    let deadline = Instant::now() + limits.timeout;
-    let response = match timeout_at(deadline, connection.sender.try_send_request(request)).await {
-        Ok(Ok(response)) => response,
+    timeout: Duration,
+) -> Result<Answer, Unanswered> {
+    let deadline = Instant::now() + timeout;
+    let why = match timeout_at(deadline, connection.sender.try_send_request(request)).await {
+        Ok(Ok(response)) => {
+            let (head, body) = response.into_parts();
+            return Ok(Answer {
+                status: head.status,
+                headers: head.headers,
+                body,
+                connection,
+                deadline,
+            });
+        }
         Ok(Err(failure)) if failure.message().is_some() => {
-            return Exchanged::NotSent(error(
-                Code::Unreachable,
-                "the connection closed before the request was written",
-            ));
+            let why = "the connection closed before the request was written";
+            return Err(Unanswered::NotSent(error(Code::Unreachable, why)));
         }
-        Ok(Err(failure)) if failure.error().is_parse() => {
-            return Exchanged::NoReply("the reply was not HTTP".into());
-        }
-        Ok(Err(_)) => {
-            return Exchanged::NoReply("the connection closed before a reply came".into());
-        }
-        Err(_) => return Exchanged::NoReply(format!("no reply came within {:?}", limits.timeout)),
+        Ok(Err(failure)) if failure.error().is_parse() => "the reply was not HTTP".into(),
+        Ok(Err(_)) => "the connection closed before a reply came".into(),
+        Err(_) => format!("no reply came within {timeout:?}"),
     };
+    Err(Unanswered::NoReply(why))
+}
 
-    let (head, body) = response.into_parts();
-    let body = timeout_at(deadline, collect(body, limits.max_body)).await;
-    let body = body.unwrap_or_else(|_| Err(format!("it did not end within {:?}", limits.timeout)));
-    if body.is_ok() {
-        dialer.keep(connection);
+impl Answer {
+    /// Reads the whole body, and gives the connection back to `dialer`.
+    pub(crate) async fn whole(self, dialer: &Dialer, limits: Limits) -> Reply {
+        let Self { status, headers, body, connection, deadline } = self;
+        let body = timeout_at(deadline, collect(body, limits.max_body)).await;
+        let body =
+            body.unwrap_or_else(|_| Err(format!("it did not end within {:?}", limits.timeout)));
+        if body.is_ok() {
+            dialer.keep(connection);
+        }
+        let body = body.and_then(|body| decode(&headers, body, limits.max_body));
+        Reply { status, headers, body }
     }
-    let body = body.and_then(|body| decode(&head.headers, body, limits.max_body));
-    Exchanged::Reply(Reply { status: head.status, headers: head.headers, body })
+}
+
+/// Undoes a body's compression, piece by piece. Nobody asks for any, but a body that comes compressed
+/// must still be searched for secrets.
+pub(crate) enum Decoder {
+    Identity,
+    Gzip(Box<MultiGzDecoder<Vec<u8>>>),
+    Deflate(Box<ZlibDecoder<Vec<u8>>>),
+}
+
+impl Decoder {
+    /// How much to decode at a time. It can grow a thousandfold.
+    pub(crate) const PIECE: usize = 4 << 10;
+
+    pub(crate) fn of(headers: &HeaderMap) -> Result<Self, &'static str> {
+        let codings: Vec<&[u8]> =
+            headers.get_all(CONTENT_ENCODING).iter().map(|value| value.as_bytes()).collect();
+        match codings.join(&b',').to_ascii_lowercase().as_slice() {
+            b"" | b"identity" => Ok(Self::Identity),
+            b"gzip" | b"x-gzip" => Ok(Self::Gzip(MultiGzDecoder::new(Vec::new()).into())),
+            b"deflate" => Ok(Self::Deflate(ZlibDecoder::new(Vec::new()).into())),
+            _ => Err("it is compressed in a way that the gate cannot search for secrets"),
+        }
+    }
+
+    pub(crate) fn decode<'p>(&mut self, piece: &'p [u8]) -> io::Result<Cow<'p, [u8]>> {
+        let plain = match self {
+            Self::Identity => return Ok(piece.into()),
+            Self::Gzip(gzip) => {
+                gzip.write_all(piece).and_then(|()| gzip.flush()).map(|()| gzip.get_mut())
+            }
+            Self::Deflate(zlib) => {
+                zlib.write_all(piece).and_then(|()| zlib.flush()).map(|()| zlib.get_mut())
+            }
+        };
+        Ok(std::mem::take(plain?).into())
+    }
+
+    /// Fails if the compressed data stopped short of its end.
+    pub(crate) fn finish(&mut self) -> io::Result<()> {
+        match self {
+            Self::Identity => Ok(()),
+            Self::Gzip(gzip) => gzip.try_finish(),
+            Self::Deflate(zlib) => zlib.try_finish(),
+        }
+    }
 }
 
 async fn collect(mut body: Incoming, limit: usize) -> Result<Vec<u8>, String> {
@@ -129,25 +193,22 @@ async fn collect(mut body: Incoming, limit: usize) -> Result<Vec<u8>, String> {
     Err(too_big(limit))
 }
 
-/// Nobody asks for compression, but a body that comes compressed must still be searched for secrets.
 fn decode(headers: &HeaderMap, body: Vec<u8>, limit: usize) -> Result<Vec<u8>, String> {
-    let codings: Vec<&[u8]> =
-        headers.get_all(CONTENT_ENCODING).iter().map(|value| value.as_bytes()).collect();
-    let decoder: Box<dyn Read> = match codings.join(&b',').to_ascii_lowercase().as_slice() {
+    let mut decoder = match Decoder::of(headers) {
+        Ok(Decoder::Identity) => return Ok(body),
         _ if body.is_empty() => return Ok(body),
-        b"" | b"identity" => return Ok(body),
-        b"gzip" | b"x-gzip" => Box::new(MultiGzDecoder::new(body.as_slice())),
-        b"deflate" => Box::new(ZlibDecoder::new(body.as_slice())),
-        _ => return Err("it is compressed in a way that the gate cannot search for secrets".into()),
+        decoder => decoder?,
     };
-    let mut plain = Vec::new();
-    decoder
-        .take(limit as u64 + 1)
-        .read_to_end(&mut plain)
-        .map_err(|_| "it could not be decompressed")?;
-    if plain.len() > limit { Err(too_big(limit)) } else { Ok(plain) }
+    let (mut plain, faulty) = (Vec::new(), |_| "it could not be decompressed");
+    for piece in body.chunks(Decoder::PIECE) {
+        plain.extend_from_slice(&decoder.decode(piece).map_err(faulty)?);
+        if plain.len() > limit {
+            return Err(too_big(limit));
+        }
+    }
+    Ok(decoder.finish().map(|()| plain).map_err(faulty)?)
 }
 
-fn too_big(limit: usize) -> String {
+pub(crate) fn too_big(limit: usize) -> String {
     format!("it is over the limit of {limit} bytes")
 }

@@ -1,22 +1,30 @@
-//! The only Effectgate code that dials out: address guard, credentials and sending once.
+//! The only Effectgate code that dials out: address guard, credentials, sending once, streams and cassettes.
 //!
 //! It redirects no write, repeats no request and reads no proxy setting from the environment.
 //! This crate is internal. Programs use the `effectgate` crate, whose API is stable.
 
-mod credential;
+mod auth;
+mod cassette;
+mod context;
 mod dial;
 mod exchange;
-mod guard;
 mod plain;
 mod redirect;
 mod secret;
+mod secrets;
+mod stream;
 mod upstream;
 
-pub use credential::{Auth, Username};
+pub use auth::oauth2::{Authority, BrowserLogin, DeviceLogin, Flow, OAuth2};
+pub use auth::{Auth, Aws, ClientCertificate, Keyring, Username};
+pub use cassette::Deck;
+pub use context::{Context, Listener, Piece};
+pub use dial::{Guard, Proxy, Roots, Route};
 pub use exchange::Limits;
-pub use guard::Guard;
 pub use plain::{PlainClient, PlainError};
 pub use secret::SecretSource;
+pub use secrets::Secrets;
+pub use stream::StreamLimits;
 pub use upstream::{Prepared, Settings, Upstream};
 
 /// The `User-Agent` of a source that sets no other.

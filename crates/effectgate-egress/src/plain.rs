@@ -8,9 +8,8 @@ use http::header::USER_AGENT;
 use http::{HeaderValue, Response};
 use url::Url;
 
-use crate::dial::Dialer;
-use crate::exchange::{Exchanged, Limits, Reply, exchange, origin_of, to_wire};
-use crate::guard::Guard;
+use crate::dial::{Dialer, Identity, Route};
+use crate::exchange::{Answer, Limits, Unanswered, exchange, origin_of, to_wire};
 use crate::redirect::next_request;
 
 /// A guarded client with no credential of its own. No tool is ever sent through one.
@@ -32,9 +31,9 @@ impl fmt::Display for PlainError {
 }
 
 impl PlainClient {
-    /// A client that dials what `guard` allows.
-    pub fn new(guard: Guard) -> Self {
-        Self(Dialer::new(guard))
+    /// A client that goes by `route`.
+    pub fn new(route: impl Into<Route>) -> Self {
+        Self(Dialer::new(route))
     }
 
     /// Sends `request` once, and gives the whole reply.
@@ -43,12 +42,7 @@ impl PlainClient {
         request: &HttpRequest,
         limits: Limits,
     ) -> Result<Response<Vec<u8>>, PlainError> {
-        let reply = self.exchange(request, limits).await?;
-        let unusable =
-            |why| PlainError { maybe_sent: true, message: format!("the reply is unusable: {why}") };
-        let mut response = Response::new(reply.body.map_err(unusable)?);
-        (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
-        Ok(response)
+        fetch(&self.0, None, request, limits).await
     }
 
     /// Gets a document, following redirects through the guard.
@@ -61,32 +55,56 @@ impl PlainClient {
         };
         let mut hops = 0;
         loop {
-            let reply = self.exchange(&request, limits).await.map_err(|error| error.message)?;
+            let reply =
+                ask(&self.0, None, &request, limits).await.map_err(|error| error.message)?;
             match next_request(&request, &reply, hops).map_err(|error| error.message)? {
                 Some(next) => (request, hops) = (next, hops + 1),
-                None if reply.status.is_success() => return reply.body,
+                None if reply.status.is_success() => {
+                    return reply.whole(&self.0, limits).await.body;
+                }
                 None => return Err(format!("the server answered {}", reply.status)),
             }
         }
     }
+}
 
-    async fn exchange(&self, request: &HttpRequest, limits: Limits) -> Result<Reply, PlainError> {
-        let not_sent = |Error { code, message, .. }| {
-            let cure = if code == Code::AddressRefused {
-                " (a private one needs `allow_private: true`)"
-            } else {
-                ""
-            };
-            PlainError { maybe_sent: false, message: message + cure }
+/// Sends `request` once, as it is, and gives the whole reply.
+pub(crate) async fn fetch(
+    dialer: &Dialer,
+    identity: Option<&Identity>,
+    request: &HttpRequest,
+    limits: Limits,
+) -> Result<Response<Vec<u8>>, PlainError> {
+    let reply = ask(dialer, identity, request, limits).await?.whole(dialer, limits).await;
+    let unusable =
+        |why| PlainError { maybe_sent: true, message: format!("the reply is unusable: {why}") };
+    let mut response = Response::new(reply.body.map_err(unusable)?);
+    (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
+    Ok(response)
+}
+
+async fn ask(
+    dialer: &Dialer,
+    identity: Option<&Identity>,
+    request: &HttpRequest,
+    limits: Limits,
+) -> Result<Answer, PlainError> {
+    let not_sent = |Error { code, message, .. }| {
+        let cure = if code == Code::AddressRefused {
+            " (a private one needs `allow_private: true`)"
+        } else {
+            ""
         };
-        let mut wire = to_wire(request, None).map_err(not_sent)?;
-        wire.headers_mut().insert(USER_AGENT, HeaderValue::from_static(crate::USER_AGENT));
-        let connection =
-            self.0.connect(&origin_of(&request.url).map_err(not_sent)?).await.map_err(not_sent)?;
-        match exchange(&self.0, connection, wire, limits).await {
-            Exchanged::NotSent(error) => Err(not_sent(error)),
-            Exchanged::NoReply(message) => Err(PlainError { maybe_sent: true, message }),
-            Exchanged::Reply(reply) => Ok(reply),
-        }
-    }
+        PlainError { maybe_sent: false, message: message + cure }
+    };
+    let mut wire = to_wire(request, None).map_err(not_sent)?;
+    wire.headers_mut().insert(USER_AGENT, HeaderValue::from_static(crate::USER_AGENT));
+    let connection = dialer
+        .connect(&origin_of(&request.url).map_err(not_sent)?, identity)
+        .await
+        .map_err(not_sent)?;
+    exchange(connection, wire, limits.timeout).await.map_err(|unanswered| match unanswered {
+        Unanswered::NotSent(error) => not_sent(error),
+        Unanswered::NoReply(message) => PlainError { maybe_sent: true, message },
+    })
 }

@@ -5,7 +5,7 @@ use effectgate_core::http::HttpRequest;
 use http::header::LOCATION;
 use url::Url;
 
-use crate::exchange::Reply;
+use crate::exchange::Answer;
 
 /// The most redirects that one request follows.
 const MAX_HOPS: usize = 5;
@@ -13,7 +13,7 @@ const MAX_HOPS: usize = 5;
 /// The request that follows `reply`, if that is a redirect. `hops` have been followed already.
 pub(crate) fn next_request(
     request: &HttpRequest,
-    reply: &Reply,
+    reply: &Answer,
     hops: usize,
 ) -> Result<Option<HttpRequest>, Error> {
     let status = reply.status.as_u16();

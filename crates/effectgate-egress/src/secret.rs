@@ -5,20 +5,19 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use effectgate_core::secret::Secret;
+use effectgate_core::secret::{MAX_BYTES, Secret};
 use effectgate_core::text;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
-
-/// The longest secret, in bytes.
-const MAX_BYTES: usize = 16 << 10;
 
 /// How long a command may run, or a file take to read.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A reference to a secret. Its `Display` never shows the value, nor a command's arguments.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum SecretSource {
+    /// The secret of this name in the vault of the caller's tenant.
+    Vault(String),
     /// An environment variable.
     Env(String),
     /// A file's contents.
@@ -45,6 +44,7 @@ impl SecretSource {
     /// For how long a fetched value may be used.
     pub(crate) fn lifetime(&self) -> Duration {
         match self {
+            Self::Vault(_) => Duration::ZERO,
             Self::Env(_) => Duration::MAX,
             Self::File(_) => Duration::from_secs(1),
             Self::Command { .. } => Duration::from_secs(60),
@@ -53,6 +53,9 @@ impl SecretSource {
 
     async fn read(&self) -> Result<Vec<u8>, String> {
         match self {
+            Self::Vault(_) => {
+                Err("belongs to a tenant, so only a source's `auth` and `tls` can use it".into())
+            }
             Self::Env(name) => Ok(std::env::var_os(name).ok_or("is not set")?.into_encoded_bytes()),
             Self::File(path) => {
                 read_bounded(
@@ -101,7 +104,7 @@ async fn read_bounded(reader: impl AsyncRead + Unpin) -> Result<Vec<u8>, String>
 fn clean(bytes: &[u8]) -> Result<Secret, String> {
     match text::decode(bytes).map_err(|why| format!("is unreadable: {why}"))?.trim() {
         "" => Err("is empty".into()),
-        value if value.contains(char::is_control) => {
+        value if value.contains(char::is_control) && !value.contains("-----BEGIN ") => {
             Err("holds several lines; it must hold the secret alone".into())
         }
         value => Ok(Secret::new(value.to_owned())),
@@ -111,6 +114,7 @@ fn clean(bytes: &[u8]) -> Result<Secret, String> {
 impl fmt::Display for SecretSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Vault(name) => write!(f, "the vault's secret {name}"),
             Self::Env(name) => write!(f, "the environment variable {name}"),
             Self::File(path) => write!(f, "the file {}", path.display()),
             Self::Command { program, .. } => write!(f, "the command {}", program.display()),

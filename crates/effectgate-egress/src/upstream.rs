@@ -2,23 +2,32 @@
 
 use std::sync::Arc;
 
+use effectgate_core::cassette::{self, Interaction, Player};
+use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error};
-use effectgate_core::http::HttpRequest;
+use effectgate_core::http::{HttpRequest, is_volatile};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
-use effectgate_core::secret::Scrubber;
+use effectgate_core::reply::Head;
+use effectgate_core::stream::StreamFilter;
 use effectgate_core::tool::Effect;
 use effectgate_store::Claim;
-use http::header::{CONTENT_TYPE, USER_AGENT};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use serde_json::{Map, Value};
+use http::header::USER_AGENT;
+use http::{HeaderName, HeaderValue, StatusCode};
+use parking_lot::Mutex;
+use serde_json::Value;
 use url::Url;
 
-use crate::credential::{Auth, Credential, Credentials, Placement};
-use crate::dial::{Connection, Dialer, Origin};
-use crate::exchange::{Exchanged, Limits, Reply, WireRequest, exchange, origin_of, to_wire};
-use crate::guard::Guard;
+use crate::auth::oauth2::Authority;
+use crate::auth::{Auth, ClientCertificate, Credential, Credentials, Keyring};
+use crate::cassette::Deck;
+use crate::context::Context;
+use crate::dial::{Connection, Dialer, Origin, Route};
+use crate::exchange::{
+    Answer, Decoder, Limits, Unanswered, WireRequest, exchange, origin_of, too_big,
+};
 use crate::redirect;
+use crate::stream::{Reading, StreamLimits, is_stream};
 
 /// The reply headers that reach an agent, besides request ids and rate limits. Others, such as
 /// `Set-Cookie`, may carry authority.
@@ -37,13 +46,14 @@ const SHOWN_HEADERS: &[&str] = &[
 ];
 
 /// How to reach one source's service.
-#[derive(Clone, Debug)]
 pub struct Settings {
-    /// Which addresses may be dialled.
-    pub guard: Guard,
+    /// The way there.
+    pub route: Route,
     /// How to authenticate.
     pub auth: Option<Auth>,
-    /// The servers whose origins get the credential. Any other gets none.
+    /// How to do so in TLS.
+    pub certificate: Option<ClientCertificate>,
+    /// The servers whose origins get those credentials. Any other gets none.
     pub credential_origins: Vec<Url>,
     /// The header that carries a write's call id.
     pub idempotency_header: Option<HeaderName>,
@@ -53,56 +63,104 @@ pub struct Settings {
     pub follow_redirects: bool,
     /// The bounds of each exchange.
     pub limits: Limits,
+    /// The bounds of a reply that is a stream.
+    pub stream_limits: StreamLimits,
+    /// Its cassette.
+    pub deck: Option<Deck>,
 }
 
 /// One source's service.
 pub struct Upstream {
-    dialer: Dialer,
+    settings: Settings,
+    dialer: Arc<Dialer>,
     credentials: Option<Credentials>,
     credential_origins: Vec<Origin>,
-    idempotency_header: Option<HeaderName>,
-    user_agent: HeaderValue,
-    follow_redirects: bool,
-    limits: Limits,
+}
+
+/// A call that lacks only its claim.
+pub struct Prepared<'a> {
+    upstream: &'a Upstream,
+    context: Context,
+    /// Of the proposal that `context` is for.
+    digest: Digest,
+    way: Way<'a>,
+}
+
+enum Way<'a> {
+    /// The credential is missing if the origin may have none.
+    Live(Option<Arc<Credential>>, Connection),
+    Replay(&'a Mutex<Player>),
 }
 
 impl Upstream {
     /// It dials nothing and fetches no secret until it is used.
     pub fn new(settings: Settings) -> Self {
+        let dialer = Arc::new(Dialer::new(settings.route.clone()));
         let origins =
             settings.credential_origins.iter().filter_map(|url| origin_of(url.as_str()).ok());
         Self {
-            dialer: Dialer::new(settings.guard),
-            credentials: settings.auth.map(Credentials::new),
+            credentials: Credentials::new(&settings, Arc::clone(&dialer)),
             credential_origins: origins.collect(),
-            idempotency_header: settings.idempotency_header,
-            user_agent: settings.user_agent,
-            follow_redirects: settings.follow_redirects,
-            limits: settings.limits,
+            dialer,
+            settings,
         }
     }
 
+    /// How it is set up.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The server that issues its OAuth 2 tokens, if it has one.
+    pub async fn authority(&self, keyring: &Keyring) -> Result<Option<Authority>, String> {
+        let Some(credentials) = &self.credentials else { return Ok(None) };
+        credentials.authority(keyring).await
+    }
+
     /// Fetches the credential and connects. It has no effect, so an error means `not_sent`.
-    pub async fn prepare(&self, proposal: &Proposal) -> Result<Prepared<'_>, Error> {
-        let origin = origin_of(&request_of(proposal)?.url)?;
-        let credential = match &self.credentials {
-            Some(credentials) if self.credential_origins.contains(&origin) => {
-                Some(credentials.get().await?)
-            }
-            _ => None,
+    pub async fn prepare(
+        &self,
+        proposal: &Proposal,
+        context: Context,
+    ) -> Result<Prepared<'_>, Error> {
+        let way = if let Some(Deck::Replaying(player)) = &self.settings.deck {
+            player.lock().find(
+                &recorded(proposal, &context)?,
+                &context.rules.describe(),
+                proposal.effect(),
+            )?;
+            Way::Replay(player)
+        } else {
+            let origin = origin_of(&request_of(proposal)?.url)?;
+            let credential = match &self.credentials {
+                Some(credentials) if self.credential_origins.contains(&origin) => {
+                    Some(credentials.get(&context.keyring).await?)
+                }
+                _ => None,
+            };
+            let connection = self.connect(&origin, credential.as_deref()).await?;
+            Way::Live(credential, connection)
         };
-        Ok(Prepared { upstream: self, credential, connection: self.dialer.connect(&origin).await? })
+        Ok(Prepared { upstream: self, context, digest: proposal.digest(), way })
     }
 
     /// Sends a read, which needs no claim. A write is refused.
-    pub async fn read(&self, proposal: &Proposal) -> Outcome {
+    pub async fn read(&self, proposal: &Proposal, context: Context) -> Outcome {
         let read = async {
             if proposal.effect() != Effect::Read {
                 return Err(error(Code::Denied, "a write cannot be sent without a claim"));
             }
-            Ok(self.prepare(proposal).await?.exchange(proposal).await)
+            self.prepare(proposal, context).await?.run(proposal).await
         };
         read.await.unwrap_or_else(Outcome::not_sent)
+    }
+
+    async fn connect(
+        &self,
+        origin: &Origin,
+        credential: Option<&Credential>,
+    ) -> Result<Connection, Error> {
+        self.dialer.connect(origin, credential.and_then(|it| it.identity.as_deref())).await
     }
 
     fn to_wire(
@@ -117,122 +175,183 @@ impl Upstream {
                 "the request is for another origin than its connection",
             ));
         }
-        let mut wire = match credential.map(|credential| &credential.placement) {
-            None => to_wire(request, None)?,
-            Some(Placement::Query(pair)) => to_wire(request, Some(pair.expose()))?,
-            Some(Placement::Header(name, value)) => {
-                let mut wire = to_wire(request, None)?;
-                wire.headers_mut().insert(name, value.clone());
-                wire
-            }
-        };
-        wire.headers_mut().insert(USER_AGENT, self.user_agent.clone());
+        let mut wire = credential.unwrap_or(&Credential::default()).apply(request)?;
+        wire.headers_mut().insert(USER_AGENT, self.settings.user_agent.clone());
         Ok(wire)
     }
 
+    /// An error means that nothing was written.
+    async fn exchange(
+        &self,
+        proposal: &Proposal,
+        context: &Context,
+        credential: Option<&Credential>,
+        connection: Connection,
+    ) -> Result<Outcome, Error> {
+        let (effect, request) =
+            (proposal.effect(), context.filled.as_ref().map_or_else(|| request_of(proposal), Ok)?);
+        let mut wire = self.to_wire(request, credential, &connection)?;
+        if let (Effect::Write, Some(header)) = (effect, &self.settings.idempotency_header) {
+            let key = HeaderValue::try_from(proposal.key().to_string());
+            wire.headers_mut().extend(key.map(|key| (header.clone(), key)));
+        }
+        let mut answer = match exchange(connection, wire, self.settings.limits.timeout).await {
+            Ok(answer) => answer,
+            Err(Unanswered::NotSent(error)) => return Err(error),
+            Err(Unanswered::NoReply(why)) => return Ok(Outcome::no_reply(effect, &why)),
+        };
+        if effect == Effect::Read && self.settings.follow_redirects {
+            answer = match Box::pin(self.follow(request.clone(), answer, context, credential)).await
+            {
+                Ok(answer) => answer,
+                Err(mut error) => {
+                    // It may name a host that the upstream chose.
+                    error.message = context.scrubber(credential).text(&error.message);
+                    return Ok(Outcome::stranded(error));
+                }
+            };
+        }
+        Ok(self.judge(proposal, context, credential, answer).await)
+    }
+
     /// Follows a read's redirects to their end. Each hop passes the guard, and once one has left the
-    /// first origin, none has the credential.
+    /// first origin, none has the credential or any other secret.
     async fn follow(
         &self,
         mut request: HttpRequest,
-        mut reply: Reply,
-        credential: Option<&Credential>,
-    ) -> Result<Reply, Error> {
-        let (home, mut at_home, mut hops) = (origin_of(&request.url)?, true, 0);
-        while let Some(next) = redirect::next_request(&request, &reply, hops)? {
+        mut answer: Answer,
+        context: &Context,
+        mut credential: Option<&Credential>,
+    ) -> Result<Answer, Error> {
+        let (home, scrubber, mut hops) =
+            (origin_of(&request.url)?, context.scrubber(credential), 0);
+        while let Some(next) = redirect::next_request(&request, &answer, hops)? {
             let origin = origin_of(&next.url)?;
-            at_home &= origin == home;
-            if !at_home
-                && credential
-                    .is_some_and(|credential| credential.scrubber.text(&next.url) != next.url)
-            {
-                return Err(redirect::refusal("to another origin, with the credential in the URL"));
+            if origin != home {
+                credential = None;
+                if [next.url.as_bytes(), &next.body]
+                    .iter()
+                    .any(|part| !scrubber.find(part).is_empty())
+                {
+                    return Err(redirect::refusal(
+                        "to another origin, with the credential in the URL or the body",
+                    ));
+                }
             }
             let connection =
-                self.dialer.connect(&origin).await.map_err(|error| match error.code {
+                self.connect(&origin, credential).await.map_err(|error| match error.code {
                     Code::AddressRefused => {
                         redirect::refusal(&format!("to where the gate may not go: {error}"))
                     }
                     _ => error,
                 })?;
-            let wire = self.to_wire(&next, credential.filter(|_| at_home), &connection)?;
-            reply = match exchange(&self.dialer, connection, wire, self.limits).await {
-                Exchanged::Reply(reply) => reply,
-                Exchanged::NotSent(error) => return Err(error),
-                Exchanged::NoReply(why) => {
-                    return Err(error(Code::NoReply, format!("after a redirect, {why}")));
-                }
-            };
+            let wire = self.to_wire(&next, credential, &connection)?;
+            answer = exchange(connection, wire, self.settings.limits.timeout).await.map_err(
+                |unanswered| match unanswered {
+                    Unanswered::NotSent(error) => error,
+                    Unanswered::NoReply(why) => {
+                        error(Code::NoReply, format!("after a redirect, {why}"))
+                    }
+                },
+            )?;
             (request, hops) = (next, hops + 1);
         }
-        Ok(reply)
+        Ok(answer)
     }
 
-    fn judge(
+    async fn judge(
         &self,
-        effect: Effect,
-        Reply { status, headers, body }: Reply,
+        proposal: &Proposal,
+        context: &Context,
         credential: Option<&Credential>,
+        answer: Answer,
     ) -> Outcome {
-        let nothing_to_remove = Scrubber::default();
-        let scrubber = credential.map_or(&nothing_to_remove, |credential| &credential.scrubber);
-        let headers = shown(&headers, scrubber);
-        let media_type = headers.get(CONTENT_TYPE.as_str()).and_then(Value::as_str);
-        let body = body.map(|body| scrubber.body(media_type, &body));
-        let mut outcome = Outcome::http(effect, status.as_u16(), headers, body);
-
+        let Settings { limits, stream_limits, .. } = self.settings;
+        let (status, head, filter) =
+            (answer.status, head(&answer), context.filter(proposal, credential));
+        let mut outcome = match Decoder::of(&answer.headers) {
+            Ok(decoder) if is_stream(&answer.headers) => {
+                let Answer { body, connection: _open, .. } = answer;
+                let filter = StreamFilter::new(filter, head, limits.max_body);
+                Box::pin(
+                    Reading { body, decoder, filter, limits: stream_limits }.run(proposal, context),
+                )
+                .await
+            }
+            _ => {
+                let max_body = context.within(limits.max_body as u64) as usize;
+                let body = answer.whole(&self.dialer, Limits { max_body, ..limits }).await.body;
+                let is_over = body.as_ref().is_err_and(|why| *why == too_big(max_body));
+                let mut outcome = filter.reply(proposal.effect(), proposal.arguments(), head, body);
+                if is_over {
+                    outcome.ending.bytes_in = max_body as u64;
+                }
+                outcome
+            }
+        };
         if let (StatusCode::UNAUTHORIZED, Some(credentials), Some(error)) =
             (status, &self.credentials, &mut outcome.ending.error)
         {
             match credential {
-                Some(_) => credentials.forget(),
+                Some(credential) => credentials.refused(credential),
                 None => error.hint = "This server got no credential. The operator can add it to `credential_origins`.".into(),
             }
         }
         outcome
     }
-}
 
-/// A credential and an open connection, waiting for a claim.
-pub struct Prepared<'a> {
-    upstream: &'a Upstream,
-    credential: Option<Arc<Credential>>,
-    connection: Connection,
+    async fn record(&self, proposal: &Proposal, context: &Context, outcome: &Outcome) {
+        let Some(Deck::Recording(recorder)) = self.settings.deck.clone() else { return };
+        let record = |request| {
+            Interaction::record(
+                request,
+                context.rules.describe(),
+                proposal.effect(),
+                proposal.key(),
+                outcome,
+            )
+        };
+        let Some(interaction) = recorded(proposal, context).ok().and_then(record) else { return };
+        if let Ok(Err(why)) =
+            tokio::task::spawn_blocking(move || recorder.lock().add(interaction)).await
+        {
+            tracing::error!(call = %context.id, "a call is missing from its cassette: {why}");
+        }
+    }
 }
 
 impl Prepared<'_> {
     /// Sends the request that `claim` holds, once.
     pub async fn send(self, claim: Claim) -> Outcome {
-        match claim.spend() {
-            Ok(proposal) => self.exchange(&proposal).await,
-            Err(error) => Outcome::not_sent(error),
-        }
+        let send = async { self.run(&*claim.spend()?).await };
+        send.await.unwrap_or_else(Outcome::not_sent)
     }
 
-    async fn exchange(self, proposal: &Proposal) -> Outcome {
-        let Self { upstream, credential, connection } = self;
-        let (effect, credential) = (proposal.effect(), credential.as_deref());
-        let written = request_of(proposal)
-            .and_then(|request| Ok((request, upstream.to_wire(request, credential, &connection)?)));
-        let (request, mut wire) = match written {
-            Ok(written) => written,
-            Err(error) => return Outcome::not_sent(error),
-        };
-        if let (Effect::Write, Some(header)) = (effect, &upstream.idempotency_header) {
-            wire.headers_mut().extend(
-                HeaderValue::try_from(proposal.key().to_string()).map(|key| (header.clone(), key)),
-            );
+    /// An error means that nothing was written.
+    async fn run(self, proposal: &Proposal) -> Result<Outcome, Error> {
+        let Self { upstream, context, digest, way } = self;
+        if proposal.digest() != digest {
+            return Err(error(
+                Code::InvalidApproval,
+                "the claim is for another request than was prepared",
+            ));
         }
-        match exchange(&upstream.dialer, connection, wire, upstream.limits).await {
-            Exchanged::NotSent(error) => Outcome::not_sent(error),
-            Exchanged::NoReply(why) => Outcome::no_reply(effect, &why),
-            Exchanged::Reply(reply) if effect == Effect::Read && upstream.follow_redirects => {
-                match upstream.follow(request.clone(), reply, credential).await {
-                    Ok(reply) => upstream.judge(effect, reply, credential),
-                    Err(error) => Outcome::stranded(error),
-                }
+        match way {
+            Way::Live(credential, connection) => {
+                let outcome = upstream
+                    .exchange(proposal, &context, credential.as_deref(), connection)
+                    .await?;
+                upstream.record(proposal, &context, &outcome).await;
+                Ok(outcome)
             }
-            Exchanged::Reply(reply) => upstream.judge(effect, reply, credential),
+            Way::Replay(player) => {
+                let (request, effect, mut player) =
+                    (recorded(proposal, &context)?, proposal.effect(), player.lock());
+                let interaction = player.find(&request, &context.rules.describe(), effect)?;
+                let outcome = interaction.replay(effect, proposal.key(), context.namer(proposal));
+                player.advance(&request);
+                Ok(outcome)
+            }
         }
     }
 }
@@ -243,19 +362,25 @@ fn request_of(proposal: &Proposal) -> Result<&HttpRequest, Error> {
         .ok_or_else(|| error(Code::InvalidArguments, "the call is not an HTTP request"))
 }
 
-fn shown(headers: &HeaderMap, scrubber: &Scrubber) -> Map<String, Value> {
-    let is_shown = |name: &str| {
-        SHOWN_HEADERS.contains(&name)
-            || ["request-id", "requestid"].iter().any(|ending| name.ends_with(ending))
-            || name.strip_prefix("x-").unwrap_or(name).starts_with("ratelimit")
-    };
+fn recorded(proposal: &Proposal, context: &Context) -> Result<cassette::Request, Error> {
+    Ok(cassette::Request::of(
+        proposal.tenant(),
+        request_of(proposal)?,
+        proposal.key(),
+        &context.scrubber,
+    ))
+}
+
+fn head(Answer { status, headers, .. }: &Answer) -> Head {
+    let is_shown =
+        |name: &&HeaderName| SHOWN_HEADERS.contains(&name.as_str()) || is_volatile(name.as_str());
     let entry = |name: &HeaderName| {
         let values: Vec<_> = headers
             .get_all(name)
             .iter()
             .map(|value| String::from_utf8_lossy(value.as_bytes()))
             .collect();
-        (scrubber.text(name.as_str()), Value::String(scrubber.text(&values.join(", "))))
+        (name.to_string(), Value::String(values.join(", ")))
     };
-    headers.keys().filter(|name| is_shown(name.as_str())).map(entry).collect()
+    Head { status: status.as_u16(), headers: headers.keys().filter(is_shown).map(entry).collect() }
 }

@@ -29,4 +29,4 @@ pub use error::ImportError;
 pub use incoming::{Fit, Incoming};
 pub use link::NextCall;
 pub use operation::{Operation, ParameterInfo};
-pub use security::Scheme;
+pub use security::{Scheme, is_transport_header};

@@ -33,6 +33,11 @@ const TRANSPORT_HEADERS: [&str; 16] = [
 const CREDENTIAL_PHRASES: [&str; 5] =
     ["authentication token", "authorization token", "auth token", "access token", "api token"];
 
+/// Whether the header with this lower-case name is one that no argument can ever set.
+pub fn is_transport_header(name: &str) -> bool {
+    name == "accept" || TRANSPORT_HEADERS.contains(&name)
+}
+
 /// A way to present a credential.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Scheme {

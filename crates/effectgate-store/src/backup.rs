@@ -15,16 +15,16 @@ use crate::tables::{self, Loaded, copy, find};
 /// The master key is no part of it, and a restore needs that too.
 pub fn backup(place: &Place, file: &Path) -> Result<(), OpenError> {
     let unwritable = |why: std::io::Error| {
-        OpenError::Backup(format!("{} cannot be written: {why}", file.display()))
+        OpenError::Upkeep(format!("{} cannot be written: {why}", file.display()))
     };
     let location = place.location()?;
     if matches!(&location, Location::File(path) if !path.exists()) {
-        return Err(OpenError::Backup(format!(
+        return Err(OpenError::Upkeep(format!(
             "{location} does not exist, so there is nothing to back up"
         )));
     }
     if file.exists() {
-        return Err(OpenError::Backup(format!(
+        return Err(OpenError::Upkeep(format!(
             "{} exists, and a backup never overwrites; name a new file",
             file.display()
         )));
@@ -50,11 +50,11 @@ pub fn backup(place: &Place, file: &Path) -> Result<(), OpenError> {
 /// It gives the number of those calls. It blocks, and does all of that or nothing.
 pub fn restore(place: &Place, file: &Path, replace: bool) -> Result<usize, OpenError> {
     let not_a_backup = |why: String| {
-        OpenError::Backup(format!("{} is not a backup of a gate: {why}", file.display()))
+        OpenError::Upkeep(format!("{} is not a backup of a gate: {why}", file.display()))
     };
     // An older one is migrated first, and the file itself must stay as it is.
     let scratch = tempfile::tempdir()
-        .map_err(|why| OpenError::Backup(format!("there is no temporary folder: {why}")))?;
+        .map_err(|why| OpenError::Upkeep(format!("there is no temporary folder: {why}")))?;
     let copied = scratch.path().join("backup.db");
     fs::File::open(file)
         .and_then(|mut file| std::io::copy(&mut file, &mut fs::File::create(&copied)?))
@@ -62,10 +62,11 @@ pub fn restore(place: &Place, file: &Path, replace: bool) -> Result<usize, OpenE
     let source = Location::File(copied);
     let mut source_database = source.connect().map_err(|fault| not_a_backup(fault.detail()))?;
     let mut from = open::begin_migrated(&mut source_database, &source)?;
-    let key_id = open::key_id(&mut from)
+    let key_id = tables::settings(&mut from)
         .map_err(source.blame())?
+        .key_id
         .ok_or_else(|| not_a_backup("it names no master key".into()))?;
-    if place.master_key(false)?.id() != key_id {
+    if place.master_key(Some(key_id))?.id() != key_id {
         return Err(OpenError::WrongKey);
     }
 
@@ -74,7 +75,7 @@ pub fn restore(place: &Place, file: &Path, replace: bool) -> Result<usize, OpenE
     let mut database = location.connect().map_err(location.blame())?;
     let mut to = open::begin_migrated(&mut database, &location)?;
     if !replace && copy::has_calls(&mut to).map_err(location.blame())? {
-        return Err(OpenError::Backup(format!(
+        return Err(OpenError::Upkeep(format!(
             "{location} has calls, which a restore would remove; add --replace if that is meant"
         )));
     }

@@ -7,12 +7,14 @@ use effectgate_core::call::{CallId, State};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error, try_later};
 use effectgate_core::ledger::{
-    Actor, Admit, Admitted, Advance, Draft, Entrance, Event, Fence, Part, Record, Settle, Take,
+    Actor, Admit, Admitted, Advance, Draft, Entrance, Event, Fence, Part, Record, SecretId,
+    SecretKind, Settle, Take,
 };
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 
 use crate::store::{Input, Store};
+use crate::vault::{Contents, reply_name};
 use crate::writer::Committed;
 
 /// The right to send one call, once: no `Clone`, no `Deserialize`, no constructor.
@@ -50,9 +52,10 @@ impl Claim {
 }
 
 /// What the claimer keeps once the claim is spent: the means to renew and to report.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Lease {
     id: CallId,
+    tenant: String,
     fence: Fence,
     length: Duration,
 }
@@ -122,7 +125,7 @@ impl Store {
     }
 
     /// Extends a lease by its length.
-    pub async fn renew(&self, Lease { id, fence, length }: Lease) -> Result<(), Error> {
+    pub async fn renew(&self, &Lease { id, fence, length, .. }: &Lease) -> Result<(), Error> {
         self.execute(Advance {
             id,
             event: Event::Renew(fence, length),
@@ -133,10 +136,11 @@ impl Store {
         .map(drop)
     }
 
-    /// Records how a claimed call ended. Trying again after a failure is safe.
+    /// Records how a claimed call ended, and in the same commit the secrets that it gave.
+    /// Trying again after a failure is safe.
     pub async fn settle(
         &self,
-        Lease { id, fence, .. }: Lease,
+        &Lease { id, ref tenant, fence, .. }: &Lease,
         outcome: &Outcome,
     ) -> Result<Record, Error> {
         let result = outcome
@@ -144,7 +148,18 @@ impl Store {
             .as_ref()
             .map(|result| self.seal(id, Part::Result, result))
             .transpose()?;
-        self.execute(Settle { id, fence, ending: outcome.ending.clone(), result }).await?
+        let captured = outcome
+            .captured
+            .iter()
+            .map(|(name, secret)| (name.clone(), SecretKind::Captured, secret));
+        let original =
+            outcome.original.iter().map(|body| (reply_name(id), SecretKind::Reply, body));
+        let secrets = captured.chain(original).map(|(name, kind, secret)| {
+            let id = SecretId { tenant: tenant.clone(), name };
+            Contents::from(secret.clone()).seal(self.key(), &id).map(|sealed| (id, kind, sealed))
+        });
+        let secrets = secrets.collect::<Result<_, _>>()?;
+        self.execute(Settle { id, fence, ending: outcome.ending.clone(), result, secrets }).await?
     }
 }
 
@@ -159,6 +174,6 @@ fn grant(
         record.fence.ok_or_else(|| error(Code::AlreadyDecided, "the call was not claimed"))?;
     Ok((
         Claim { id: record.id, proposal, deadline: began + length },
-        Lease { id: record.id, fence, length },
+        Lease { id: record.id, tenant: record.tenant.clone(), fence, length },
     ))
 }

@@ -22,9 +22,9 @@ pub enum OpenError {
     /// The database failed.
     #[error("{0}")]
     Database(String),
-    /// A backup cannot be made or restored.
+    /// A backup, a restore or a rotation cannot be made.
     #[error("{0}")]
-    Backup(String),
+    Upkeep(String),
     /// A cluster's nodes could not agree on a key that one of them made.
     #[error(
         "PostgreSQL needs `master_key`, the same on every node; `openssl rand -base64 32` makes one"
@@ -61,6 +61,8 @@ pub(crate) enum Fault {
     Away(String),
     #[error("the database has too much work waiting")]
     Overloaded,
+    #[error("the master key has been rotated, and this gate must be restarted with the new one")]
+    Rekeyed,
     #[error("the database is closed")]
     Closed,
     /// The detail is for the operator alone.

@@ -1,19 +1,17 @@
 //! Making a database ready for use: its folder, its format and its master key.
 
 use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use effectgate_core::secret::Secret;
 
 use crate::driver::{Access, Database, Location, Lock, Server, Transaction};
-use crate::error::{Fault, OpenError};
+use crate::error::OpenError;
 use crate::seal::MasterKey;
-use crate::tables;
+use crate::{key_file, tables};
 
 const DATABASE_FILE: &str = "effectgate.db";
-const KEY_FILE: &str = "master.key";
-const KEY_ID_SETTING: &str = "master key id";
 
 /// Where a gate keeps what it remembers.
 #[derive(Clone, Debug)]
@@ -42,11 +40,12 @@ impl Place {
             .map_err(|cause| OpenError::Io { path: self.folder.clone(), cause })
     }
 
-    pub(crate) fn master_key(&self, may_create: bool) -> Result<MasterKey, OpenError> {
+    /// The key to use, where the data was sealed with the `expected` one, if with any.
+    pub(crate) fn master_key(&self, expected: Option<u64>) -> Result<MasterKey, OpenError> {
         match (&self.master_key, &self.database) {
             (Some(key), _) => MasterKey::parse(key),
             (None, Some(_)) => Err(OpenError::KeyRequired),
-            (None, None) => MasterKey::parse(&key_in(&self.folder, may_create)?),
+            (None, None) => key_file::read(&self.folder, expected),
         }
     }
 }
@@ -61,7 +60,7 @@ pub(crate) fn open(place: &Place) -> Result<Opened, OpenError> {
     let location = place.location()?;
     match location {
         Location::File(_) => place.make_folder()?,
-        Location::Server(_) => drop(place.master_key(false)?),
+        Location::Server(_) => drop(place.master_key(None)?),
     }
     let mut database = location.connect().map_err(location.blame())?;
     // Its lock also keeps two first starts from making two keys.
@@ -72,14 +71,14 @@ pub(crate) fn open(place: &Place) -> Result<Opened, OpenError> {
         );
     }
 
-    let expected = key_id(&mut transaction).map_err(location.blame())?;
-    let key = place.master_key(expected.is_none())?;
-    match expected {
+    let mut settings = tables::settings(&mut transaction).map_err(location.blame())?;
+    let key = place.master_key(settings.key_id)?;
+    match settings.key_id.replace(key.id()) {
         Some(id) if id == key.id() => {}
         Some(_) => return Err(OpenError::WrongKey),
         None => drop(
-            transaction
-                .query(tables::set_setting(KEY_ID_SETTING, key.id()))
+            tables::save_settings(&settings)
+                .and_then(|save| transaction.query(save))
                 .map_err(location.blame())?,
         ),
     }
@@ -106,15 +105,6 @@ pub(crate) fn begin_migrated<'d>(
     Ok(transaction)
 }
 
-/// The id of the key that the database's contents are sealed with.
-pub(crate) fn key_id(transaction: &mut Transaction<'_>) -> Result<Option<String>, Fault> {
-    transaction
-        .query(tables::setting(KEY_ID_SETTING))?
-        .first()
-        .map(|row| row.text(0).map(str::to_owned))
-        .transpose()
-}
-
 fn make_private_folder(folder: &Path) -> io::Result<()> {
     if folder.is_dir() {
         return Ok(());
@@ -125,28 +115,4 @@ fn make_private_folder(folder: &Path) -> io::Result<()> {
     builder.recursive(true).create(folder)?;
     // The folder often sits in a checkout, and must never be committed with it.
     fs::write(folder.join(".gitignore"), "*\n")
-}
-
-fn key_in(folder: &Path, may_create: bool) -> Result<Secret, OpenError> {
-    let path = folder.join(KEY_FILE);
-    let key = match fs::read_to_string(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound && may_create => {
-            create_key(folder, &path)
-        }
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(OpenError::WrongKey),
-        read => read.map(Secret::new),
-    };
-    key.map_err(|cause| OpenError::Io { path, cause })
-}
-
-/// The key must be on disk, whole, before anything is sealed with it.
-fn create_key(folder: &Path, path: &Path) -> io::Result<Secret> {
-    let key = MasterKey::generate().map_err(|error| io::Error::other(error.to_string()))?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?; // Only its owner can read it.
-    writeln!(file, "{}", key.expose())?;
-    file.as_file().sync_all()?;
-    file.persist_noclobber(path)?;
-    #[cfg(unix)]
-    fs::File::open(folder)?.sync_all()?;
-    Ok(key)
 }

@@ -1,5 +1,7 @@
 //! The master key, and what is sealed with it.
 
+use std::fmt::Display;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use chacha20poly1305::{XChaCha20Poly1305, XNonce};
@@ -17,6 +19,8 @@ const NONCE_BYTES: usize = 24;
 pub(crate) struct MasterKey {
     cipher: XChaCha20Poly1305,
     id: [u8; KEY_ID_BYTES],
+    /// As it was given, so that it can be removed from outputs.
+    pub(crate) text: Secret,
 }
 
 impl MasterKey {
@@ -34,12 +38,13 @@ impl MasterKey {
         let cipher =
             XChaCha20Poly1305::new_from_slice(&key).map_err(|_| OpenError::MalformedKey)?;
         let digest = Hasher::new("master key id").bytes(&key).finish();
-        Ok(Self { cipher, id: std::array::from_fn(|index| digest.as_bytes()[index]) })
+        let text = Secret::new(text.expose().trim().to_owned());
+        Ok(Self { cipher, id: std::array::from_fn(|index| digest.as_bytes()[index]), text })
     }
 
     /// Tells this key from another, and nothing about it.
-    pub(crate) fn id(&self) -> String {
-        BASE64_STANDARD.encode(self.id)
+    pub(crate) fn id(&self) -> u64 {
+        u64::from_be_bytes(self.id)
     }
 
     /// `row` names where the bytes belong, so that they cannot be moved to another call.
@@ -60,6 +65,16 @@ impl MasterKey {
             Fault::other(format!("{row} has been altered, or was sealed with another key"))
         })
     }
+}
+
+/// The `row` of a call's sealed part.
+pub(crate) fn part_row(call: impl Display, part: &str) -> String {
+    format!("the {part} of {call}")
+}
+
+/// The `row` of a secret.
+pub(crate) fn secret_row(tenant: &str, name: &str) -> String {
+    format!("the secret {name} of {tenant}")
 }
 
 #[cfg(test)]

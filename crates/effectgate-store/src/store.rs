@@ -7,23 +7,26 @@ use effectgate_core::call::{CallId, CallResult};
 use effectgate_core::error::Error;
 use effectgate_core::http::{HttpRequest, RequestView};
 use effectgate_core::ledger::{
-    AuditEntry, Command, Conclude, Directory, Found, Keep, Log, Part, Record, Sealed,
+    AuditEntry, Changes, Command, Conclude, Directory, Draft, Found, Keep, Log, Part, PlanRecord,
+    PlannedCall, Record, Sealed,
 };
 use effectgate_core::proposal::Proposal;
-use tokio::time::timeout;
-
+use effectgate_core::secret::Secret;
+use effectgate_core::shape::size;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use crate::driver::{Access, Database, Location, Transaction};
 use crate::error::{Fault, OpenError};
 use crate::open::{self, Opened, Place};
-use crate::seal::MasterKey;
-use crate::tables::find::{self, Filter, Pulse};
+use crate::seal::{MasterKey, part_row};
+use crate::tables::find::{self, Filter, PlanFilter, Pulse};
 use crate::tables::{self, Loaded};
+use crate::vault::Vaults;
 use crate::watch::{Watch, Watchers};
 use crate::writer::Writer;
 
@@ -44,6 +47,7 @@ struct Shared {
     key: MasterKey,
     writer: Writer,
     watchers: Watchers,
+    vaults: Arc<Vaults>,
     idle_readers: Mutex<Vec<Database>>,
     reading: Arc<Semaphore>,
 }
@@ -72,12 +76,18 @@ impl Store {
         listener: impl Fn(&AuditEntry) + Send + 'static,
     ) -> Result<Self, OpenError> {
         let Opened { location, database, key } = open::open(place)?;
-        let watchers = Watchers::default();
-        let writer = Writer::start(database, watchers.clone(), Box::new(listener))
+        let (watchers, vaults) = (Watchers::default(), Arc::<Vaults>::default());
+        let told = Arc::clone(&vaults);
+        let listener = move |changes: &Changes| {
+            changes.settings.iter().for_each(|settings| told.hear_of(settings.vault_version));
+            changes.audit.iter().for_each(&listener);
+        };
+        let writer = Writer::start(database, key.id(), watchers.clone(), Box::new(listener))
             .map_err(Fault::other)
             .map_err(location.blame())?;
         let (idle_readers, reading) = (Mutex::default(), Arc::new(Semaphore::new(READERS)));
-        let shared = Arc::new(Shared { location, key, writer, watchers, idle_readers, reading });
+        let shared =
+            Arc::new(Shared { location, key, writer, watchers, vaults, idle_readers, reading });
         if let Location::Server(server) = shared.location.clone() {
             let store = Arc::downgrade(&shared);
             server
@@ -134,9 +144,27 @@ impl Store {
         Ok(self.read(move |transaction| find::list(transaction, filter, limit)).await?)
     }
 
+    /// Up to `limit` plans, the newest first.
+    pub async fn plans(&self, filter: PlanFilter, limit: usize) -> Result<Vec<PlanRecord>, Error> {
+        Ok(self.read(move |transaction| find::plans(transaction, filter, limit)).await?)
+    }
+
+    /// A call as a step of a plan that is about to be submitted.
+    pub fn plan_call(&self, draft: Draft, proposal: &Proposal) -> Result<PlannedCall, Error> {
+        let input = self.seal(draft.id, Part::Input, &Input::of(proposal))?;
+        let bytes_out =
+            proposal.request().map_or_else(|| size(proposal.arguments()), HttpRequest::size);
+        Ok(PlannedCall { draft, digest: proposal.digest(), input, bytes_out: bytes_out as u64 })
+    }
+
     /// What there is for a worker to do, if arguments and results are kept for `retention`.
     pub async fn pulse(&self, retention: Duration) -> Result<Pulse, Error> {
-        Ok(self.read(move |transaction| find::pulse(transaction, retention)).await?)
+        let pulse = self.read(move |transaction| find::pulse(transaction, retention)).await?;
+        if pulse.settings.key_id != Some(self.0.key.id()) {
+            return Err(Fault::Rekeyed.into());
+        }
+        self.0.vaults.hear_of(pulse.settings.vault_version);
+        Ok(pulse)
     }
 
     /// The tenants and tokens that were made at run time.
@@ -163,6 +191,19 @@ impl Store {
     /// A call's result, if it has one.
     pub async fn result(&self, id: CallId) -> Result<Option<CallResult>, Error> {
         Ok(self.unseal(id, Part::Result).await?)
+    }
+
+    /// The master key, so that it can be removed from outputs like any other secret.
+    pub fn master_key(&self) -> &Secret {
+        &self.0.key.text
+    }
+
+    pub(crate) fn key(&self) -> &MasterKey {
+        &self.0.key
+    }
+
+    pub(crate) fn vaults(&self) -> &Vaults {
+        &self.0.vaults
     }
 
     pub(crate) fn writer(&self) -> &Writer {
@@ -194,7 +235,7 @@ impl Store {
             .map_err(|_| Fault::other(format!("{} is malformed", row_name(id, part))))
     }
 
-    async fn read<T: Send + 'static>(
+    pub(crate) async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&mut Transaction<'_>) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
@@ -214,5 +255,5 @@ impl Store {
 }
 
 fn row_name(id: CallId, part: Part) -> String {
-    format!("the {} of {id}", tables::part_name(part))
+    part_row(id, tables::part_name(part))
 }

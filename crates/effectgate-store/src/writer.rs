@@ -33,8 +33,8 @@ const DEFERRAL: Duration = Duration::from_secs(1);
 /// How often the writer looks for other processes' commits.
 const TICK: Duration = Duration::from_millis(100);
 
-/// Is told of each audit entry that this process commits, on the writer's thread. It must not block.
-pub(crate) type Listener = Box<dyn Fn(&AuditEntry) + Send>;
+/// Is told of all that this process commits, on the writer's thread. It must not block.
+pub(crate) type Listener = Box<dyn Fn(&Changes) + Send>;
 
 /// A command's reply, which exists only once its changes are durable.
 pub(crate) struct Committed<R> {
@@ -52,6 +52,7 @@ pub(crate) struct Writer {
 impl Writer {
     pub(crate) fn start(
         database: Database,
+        key_id: u64,
         watchers: Watchers,
         listener: Listener,
     ) -> io::Result<Self> {
@@ -59,6 +60,7 @@ impl Writer {
         let deferred = Arc::default();
         let thread = Thread {
             database,
+            key_id,
             watchers,
             listener,
             deferred: Arc::clone(&deferred),
@@ -148,6 +150,8 @@ impl Job for Deferred {
 
 struct Thread {
     database: Database,
+    /// Of the key that commands were sealed with.
+    key_id: u64,
     watchers: Watchers,
     listener: Listener,
     deferred: Arc<Mutex<Vec<AuditEntry>>>,
@@ -198,13 +202,16 @@ impl Thread {
         match self.commit(&mut batch) {
             Ok((began, changes)) => {
                 // First, so that whoever has a reply knows that the listener has heard.
-                changes.audit.iter().for_each(&self.listener);
+                (self.listener)(&changes);
                 batch.into_iter().for_each(|job| job.finish(Ok(began)));
                 self.watchers.wake(changes.calls.iter().map(|call| call.id));
             }
             // Halves are tried apart, so that one bad command fails alone. A lock or an outage is
             // nobody's fault.
-            Err(fault) if batch.len() > 1 && !matches!(fault, Fault::Locked | Fault::Away(_)) => {
+            Err(fault)
+                if batch.len() > 1
+                    && !matches!(fault, Fault::Locked | Fault::Away(_) | Fault::Rekeyed) =>
+            {
                 let second_half = batch.split_off(batch.len() / 2);
                 self.run_batch(batch);
                 self.run_batch(second_half);
@@ -218,6 +225,9 @@ impl Thread {
         let mut needs = batch.iter().flat_map(|job| job.needs()).collect();
         tables::lock(&mut transaction, &mut needs)?;
         let Loaded { mut rows, now, at: began } = tables::load(&mut transaction, needs)?;
+        if rows.settings().key_id != Some(self.key_id) {
+            return Err(Fault::Rekeyed);
+        }
         for job in batch {
             // No two commands see the same time, so that approvals have an order.
             self.clock = now.max(self.clock + Duration::from_micros(1));

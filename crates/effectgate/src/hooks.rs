@@ -65,7 +65,8 @@ impl Hook {
 /// Tells people about calls that need them.
 ///
 /// It is called once a call has been committed as `pending` or `unknown`, by the process that made
-/// the commit. A failure is logged, and changes nothing about the call.
+/// the commit. A failure is logged, and changes nothing about the call. Of a pending plan, it gets the
+/// first step alone.
 pub trait Notifier: Send + Sync + 'static {
     /// `call` is as an approver sees it, with its arguments. This has ten seconds.
     fn notify(

@@ -34,7 +34,7 @@
 //! ```
 
 mod adapter;
-mod backup;
+
 mod builder;
 mod catalog;
 mod config;
@@ -51,6 +51,7 @@ mod session;
 mod tokens;
 #[doc(hidden)]
 pub mod unstable;
+mod upkeep;
 
 pub use effectgate_core::call::{
     Approval, Call, CallId, CallResult, Delivery, Evidence, NextCall, Page, Resolution, ResultKind,
@@ -58,18 +59,22 @@ pub use effectgate_core::call::{
 };
 pub use effectgate_core::error::{Code, Error};
 pub use effectgate_core::http::RequestView;
-pub use effectgate_core::ledger::{Role, Token};
+pub use effectgate_core::ledger::{Role, SecretInfo, SecretKind, Token};
+pub use effectgate_core::plan::{Budget, Plan, PlanId, PlanState, PlanStep, Runner, Usage};
 pub use effectgate_core::policy::{Decision, Origin};
 pub use effectgate_core::schema::Fault;
 pub use effectgate_core::shape::Shape;
+pub use effectgate_core::stream::{StreamEnd, StreamEvent, StreamSummary};
 pub use effectgate_core::tool::{Dedupe, Effect, Level};
 
 pub use crate::adapter::rust::{Finding, Recovery, Tool, ToolCall, ToolError};
-pub use crate::backup::{backup, restore};
 pub use crate::builder::Builder;
 pub use crate::catalog::{Hit, Need, SkippedOperation, ToolDetail, ToolSummary};
 pub use crate::config::{Config, SetupError};
 pub use crate::gate::Gate;
 pub use crate::hooks::{Notifier, Proposed};
-pub use crate::request::{CallFilter, CallPage, CallRequest, Preview};
+pub use crate::request::{
+    CallFilter, CallPage, CallRequest, PlanFilter, PlanPage, PlanRequest, Preview,
+};
 pub use crate::session::{NewToken, Session, TokenRequest};
+pub use crate::upkeep::{backup, restore, rotate_key};

@@ -5,6 +5,7 @@ use std::time::Duration;
 use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::RequestView;
+use effectgate_core::plan::{Budget, Plan, PlanId, PlanState, Runner};
 use effectgate_core::policy::Decision;
 use effectgate_core::schema::Fault;
 use effectgate_core::shape::Shape;
@@ -29,6 +30,8 @@ pub struct CallRequest {
     pub repeat_of: Option<CallId>,
     /// Gives that call, provided it has this agent, tool and arguments. It never makes a new one.
     pub approval_id: Option<CallId>,
+    /// Refuses the call unless it is a step of that plan.
+    pub plan: Option<PlanId>,
     /// The caller's name for the conversation.
     pub session: Option<String>,
     /// The caller's name for the turn of that conversation.
@@ -52,6 +55,7 @@ impl CallRequest {
             idempotency_key: None,
             repeat_of: None,
             approval_id: None,
+            plan: None,
             session: None,
             turn: None,
             tool_call_id: None,
@@ -70,16 +74,7 @@ impl CallRequest {
             ("turn", turn),
             ("tool_call_id", tool_call_id),
         ];
-        for (name, label) in labels {
-            if label.as_ref().is_some_and(|label| {
-                label.is_empty() || label.len() > MAX_LABEL || label.contains('\0')
-            }) {
-                return Err(error(
-                    Code::BadRequest,
-                    format!("`{name}` must have 1 to {MAX_LABEL} bytes, and no NUL"),
-                ));
-            }
-        }
+        labels.into_iter().try_for_each(|(name, label)| check_label(name, label.as_deref()))?;
         Ok(match (idempotency_key, session, turn, tool_call_id) {
             (Some(key), ..) => Some(json!([key]).to_string()),
             (None, Some(session), Some(turn), Some(id)) => {
@@ -87,6 +82,58 @@ impl CallRequest {
             }
             _ => None,
         })
+    }
+}
+
+fn check_label(name: &str, label: Option<&str>) -> Result<(), Error> {
+    if label
+        .is_some_and(|label| label.is_empty() || label.len() > MAX_LABEL || label.contains('\0'))
+    {
+        return Err(error(
+            Code::BadRequest,
+            format!("`{name}` must have 1 to {MAX_LABEL} bytes, and no NUL"),
+        ));
+    }
+    Ok(())
+}
+
+/// A proposed plan. Start from [`PlanRequest::new`], and set whatever else applies.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PlanRequest {
+    /// Each step's tool and arguments, in order.
+    pub calls: Vec<(String, Value)>,
+    /// Who makes the calls once the plan is approved.
+    pub run: Runner,
+    /// Refuses the plan if it has a write.
+    pub read_only: bool,
+    /// What it may use.
+    pub budget: Budget,
+    /// The same key and plan always give the same plan.
+    pub idempotency_key: Option<String>,
+    /// Repeats that plan on purpose, instead of being taken for a retry of it.
+    pub repeat_of: Option<PlanId>,
+    /// How long to wait for it to end, up to ten minutes.
+    pub wait: Duration,
+}
+
+impl PlanRequest {
+    /// A plan that the gate runs, with no budget.
+    pub fn new(calls: impl IntoIterator<Item = (impl Into<String>, Value)>) -> Self {
+        Self {
+            calls: calls.into_iter().map(|(tool, arguments)| (tool.into(), arguments)).collect(),
+            run: Runner::Gate,
+            read_only: false,
+            budget: Budget::default(),
+            idempotency_key: None,
+            repeat_of: None,
+            wait: Duration::ZERO,
+        }
+    }
+
+    pub(crate) fn key(&self) -> Result<Option<String>, Error> {
+        check_label("idempotency_key", self.idempotency_key.as_deref())
+            .map(|()| self.idempotency_key.clone())
     }
 }
 
@@ -122,6 +169,8 @@ pub struct CallFilter {
     pub tool: Option<String>,
     /// In this session.
     pub session: Option<String>,
+    /// In this plan. Without it, the steps of a plan that is still pending are left out.
+    pub plan: Option<PlanId>,
     /// The `next_cursor` of the page before.
     pub cursor: Option<String>,
     /// The most calls on the page: 100 by default, and 1,000 at most.
@@ -134,6 +183,31 @@ pub struct CallFilter {
 pub struct CallPage {
     /// The calls.
     pub calls: Vec<Call>,
+    /// Present if there are more.
+    pub next_cursor: Option<String>,
+}
+
+/// Which plans to list. Each field that is set narrows the list.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct PlanFilter {
+    /// In this state.
+    pub state: Option<PlanState>,
+    /// Of this agent.
+    pub agent: Option<String>,
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+    /// The most plans on the page: 100 by default, and 1,000 at most.
+    pub limit: Option<usize>,
+}
+
+/// Some plans, the newest first, without their calls.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PlanPage {
+    /// The plans.
+    pub plans: Vec<Plan>,
     /// Present if there are more.
     pub next_cursor: Option<String>,
 }

@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::expression::Expression;
 use effectgate_core::policy::{Agent, Origin, RULE_VARIABLES, Rule, Selector};
 use effectgate_core::text::suggest;
+use effectgate_egress::Secrets;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 use tokio::sync::OnceCell;
@@ -19,7 +21,6 @@ use crate::config::{
     AgentEntry, CatalogMode, Config, DEFAULT_TENANT, Name, Rate, ResultLimit, RuleEntry,
     SetupError, Switch,
 };
-
 use crate::tokens::Tokens;
 
 /// The agent that every configuration has, for the local CLI and MCP on stdio. It has no token.
@@ -44,6 +45,7 @@ pub(crate) struct Revision {
     pub(crate) agents: HashMap<String, AgentProfile>,
     pub(crate) approvers: HashMap<String, ApproverProfile>,
     pub(crate) rules: Vec<Rule>,
+    pub(crate) secrets: Arc<Secrets>,
     /// Only the HTTP doors need them, and the operator's shell may not have them.
     tokens: OnceCell<Tokens>,
 }
@@ -63,6 +65,8 @@ impl AgentProfile {
     /// The largest result that the agent gets by this door.
     pub(crate) fn max_result_bytes(&self, origin: Origin) -> Option<usize> {
         match self.max_result_bytes {
+            // An SDK would take a part for the whole.
+            _ if origin == Origin::Proxy => None,
             Some(Switch(limit)) => limit.map(|ResultLimit(bytes)| bytes),
             None => (origin == Origin::Mcp).then_some(DEFAULT_MCP_RESULT_BYTES),
         }
@@ -82,7 +86,8 @@ impl Revision {
         rust_tools: &[Tool],
         gate: SocketAddr,
     ) -> Result<Self, SetupError> {
-        let catalog = Catalog::load(&config, rust_tools, gate)?;
+        let secrets = Arc::new(Secrets::new(config.secrets()));
+        let catalog = Catalog::load(&config, rust_tools, gate, &secrets)?;
 
         let mut agents = HashMap::from([agent(LOCAL_AGENT, &AgentEntry::default())]);
         agents.extend(config.file.agents.iter().map(|(name, entry)| agent(&name.0, entry)));
@@ -109,7 +114,16 @@ impl Revision {
         let rules = config.file.policy.iter().map(|entry| rule(&config, entry, &agents));
         let rules = rules.collect::<Result<_, _>>()?;
         let digest = digest(&config, &catalog);
-        Ok(Self { digest, config, catalog, agents, approvers, rules, tokens: OnceCell::new() })
+        Ok(Self {
+            digest,
+            config,
+            catalog,
+            agents,
+            approvers,
+            rules,
+            secrets,
+            tokens: OnceCell::new(),
+        })
     }
 
     /// The settings of an agent: its own or, with an issued token, those of the agent `profile`.
@@ -141,7 +155,7 @@ impl Revision {
     }
 
     pub(crate) async fn tokens(&self) -> &Tokens {
-        self.tokens.get_or_init(|| Tokens::fetch(&self.config)).await
+        self.tokens.get_or_init(|| Tokens::fetch(&self.config, &self.secrets)).await
     }
 }
 
@@ -200,12 +214,15 @@ fn rule(
 }
 
 fn digest(config: &Config, catalog: &Catalog) -> Digest {
-    // A description counts by its contents, not by where it lies.
+    // A description counts by its contents, and nothing by where it lies.
     let mut sources = config.plain["sources"].clone();
     for (name, source) in &catalog.sources {
         if let Some(Value::Object(entry)) = sources.get_mut(name) {
             entry.insert("openapi".into(), source.digest.to_string().into());
             entry.shift_remove("references");
+            for (key, path) in [("cassette", "file"), ("tls", "ca")] {
+                entry.get_mut(key).and_then(Value::as_object_mut).map(|it| it.shift_remove(path));
+            }
         }
     }
     let sections = ["agents", "approvers", "policy"].map(|section| &config.plain[section]);

@@ -6,6 +6,7 @@ use std::collections::hash_map::Entry;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::ledger::Actor;
+use effectgate_egress::Secrets;
 
 use crate::config::{Config, SetupError};
 use crate::revision::tenant;
@@ -21,7 +22,7 @@ pub(crate) struct Tokens {
 }
 
 impl Tokens {
-    pub(crate) async fn fetch(config: &Config) -> Self {
+    pub(crate) async fn fetch(config: &Config, secrets: &Secrets) -> Self {
         let mut principals = Vec::new();
         for (name, agent) in &config.file.agents {
             let actor =
@@ -39,7 +40,7 @@ impl Tokens {
         let mut tokens = Self::default();
         for (actor, token) in principals {
             let name = actor.name().to_owned();
-            let problem = match token.value.resolve(&config.folder).fetch().await {
+            let problem = match secrets.fetch(&token.value.resolve(&config.folder)).await {
                 Ok(secret) => tokens.add(secret.expose(), actor).err(),
                 Err(why) => Some(format!(
                     "is missing: {why}; supply a long random one, as from `openssl rand -hex 24`"
@@ -79,11 +80,16 @@ pub(crate) const ISSUED_PREFIX: &str = "eg_";
 
 /// A new token's id, and the token.
 pub(crate) fn generate() -> Result<(String, String), Error> {
-    let mut random = [0; 40];
-    getrandom::fill(&mut random)
-        .map_err(|_| error(Code::Unavailable, "the system gives no random numbers"))?;
+    let random = random::<40>()?;
     let (id, secret) = random.split_at(8);
     Ok((format!("tok_{}", hex::encode(id)), format!("{ISSUED_PREFIX}{}", hex::encode(secret))))
+}
+
+pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)
+        .map_err(|_| error(Code::Unavailable, "the system gives no random numbers"))?;
+    Ok(bytes)
 }
 
 pub(crate) fn digest(token: &str) -> Digest {

@@ -2,11 +2,18 @@
 
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use effectgate_core::error::{Code, error, with_hint};
+use effectgate_core::ledger::{Actor, Read, SecretId};
+use effectgate_egress::{Authority, Listener};
 pub use effectgate_openapi::{Description, Scheme};
+use effectgate_store::reply_name;
 
 use crate::catalog::documents::{self, Reach};
 use crate::config::{FromText, HttpUrl, SourceName};
 pub use crate::doctor::{Check, Finding, Severity, examine};
+pub use crate::session::proxy::{Customs, Proxied, customs, translate};
+use crate::{Call, CallId, CallRequest, Error, Gate, Session};
 
 /// Reads a description as the source `name` would, before there is a configuration.
 pub fn survey(location: &str, name: &str, url: Option<&str>) -> Result<Description, String> {
@@ -15,4 +22,53 @@ pub fn survey(location: &str, name: &str, url: Option<&str>) -> Result<Descripti
     let options = effectgate_openapi::Options { source, url, ..Default::default() };
     let imported = documents::import(location, Path::new("."), Reach::default(), options);
     imported.map(|imported| imported.description).map_err(|why| format!("{location}: {why}"))
+}
+
+/// Makes a call, whose reply goes to `listener` as it comes if it is a stream.
+pub async fn call_live(
+    session: &Session,
+    request: CallRequest,
+    listener: Option<Listener>,
+) -> Result<Call, Error> {
+    session.call_with(request, listener).await
+}
+
+/// The server that issues a source's OAuth 2 tokens, for a person to log in at.
+pub async fn authority(
+    gate: &Gate,
+    source: &str,
+    tenant: Option<&str>,
+) -> Result<Authority, Error> {
+    let (revision, tenant) =
+        (gate.engine.revision(), gate.operator().managed_tenant(tenant).await?);
+    let none = || {
+        with_hint(
+            Code::NotFound,
+            "the tenant has no source of this name with `auth: {oauth2: ...}`",
+            "Check the name, and --tenant.",
+        )
+    };
+    let source = revision
+        .catalog
+        .sources
+        .get(source)
+        .filter(|it| it.tenants.selects(&tenant))
+        .ok_or_else(none)?;
+    let found = source.service.upstream.authority(&gate.engine.keyring(&tenant)).await;
+    found.map_err(|why| error(Code::CredentialUnavailable, why))?.ok_or_else(none)
+}
+
+/// The body that was withheld from a call because a secret could not be captured from it, as it came.
+pub async fn salvage(gate: &Gate, id: CallId) -> Result<Vec<u8>, Error> {
+    let store = &gate.engine.store;
+    let tenant = store.query(Read { id, by: Actor::Operator }).await??.tenant;
+    let kept = store.secret(SecretId { tenant, name: reply_name(id) }).await?;
+    let none = || {
+        with_hint(
+            Code::NotFound,
+            "no reply is kept for this call",
+            "`effectgate secret list` shows those that are.",
+        )
+    };
+    kept.and_then(|kept| BASE64_STANDARD.decode(kept.value.expose()).ok()).ok_or_else(none)
 }

@@ -3,14 +3,17 @@
 mod body;
 mod directory;
 mod page;
+mod plans;
+mod proxy;
 mod refusal;
 pub(crate) mod rest;
+mod secrets;
 mod server;
 
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use axum::routing::{get, post};
+use axum::routing::{any, get, post};
 use axum::{Json, Router};
 use effectgate::{Code, Gate, Origin};
 use effectgate_core::error::{error, with_hint};
@@ -30,6 +33,8 @@ fn routes(gate: Gate) -> Router {
     Router::new()
         .route("/", get(page::home))
         .route("/calls/{id}", get(page::call))
+        .route("/plans/{id}", get(page::plan))
+        .route("/proxy/{*target}", any(proxy::receive))
         .route("/healthz", get(async || Json(json!({"status": "ok"}))))
         .route("/readyz", get(ready))
         .with_state(gate)
@@ -38,7 +43,7 @@ fn routes(gate: Gate) -> Router {
             Refusal(with_hint(
                 Code::NotFound,
                 "there is no such route",
-                "The API is under /v1, and MCP at /mcp.",
+                "The API is under /v1, MCP at /mcp, and each source at /proxy/SOURCE.",
             ))
         })
 }

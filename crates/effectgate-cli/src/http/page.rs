@@ -1,8 +1,10 @@
 //! Where an approval's link leads. Agents see that link, so the page shows and changes nothing.
 
+use std::fmt::Display;
+
 use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
-use effectgate::CallId;
+use effectgate::{CallId, PlanId};
 
 use super::Refusal;
 
@@ -12,10 +14,17 @@ pub(super) async fn home() -> &'static str {
 }
 
 pub(super) async fn call(id: Result<Path<String>, PathRejection>) -> Result<String, Refusal> {
-    let id: CallId = id?.parse()?;
-    Ok(format!(
-        "To see this call's whole request and decide it, run one of these beside the gate's configuration:\n\n    \
-         effectgate approve {id}\n    effectgate reject {id} --reason \"...\"\n\n\
+    Ok(advice("call's whole request", "effectgate", id?.parse::<CallId>()?))
+}
+
+pub(super) async fn plan(id: Result<Path<String>, PathRejection>) -> Result<String, Refusal> {
+    Ok(advice("plan's calls", "effectgate plan", id?.parse::<PlanId>()?))
+}
+
+fn advice(what: &str, command: &str, id: impl Display) -> String {
+    format!(
+        "To see this {what} and decide it, run one of these beside the gate's configuration:\n\n    \
+         {command} approve {id}\n    {command} reject {id} --reason \"...\"\n\n\
          From elsewhere, add --url with this gate's address, and set EFFECTGATE_TOKEN to an approver's token.\n"
-    ))
+    )
 }

@@ -16,20 +16,7 @@ pub(crate) struct Refusal(pub(crate) Error);
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let Self(error) = self;
-        let status = match error.code {
-            Code::BadRequest => StatusCode::BAD_REQUEST,
-            Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-            Code::Denied => StatusCode::FORBIDDEN,
-            Code::UnknownTool | Code::NotFound => StatusCode::NOT_FOUND,
-            Code::IdempotencyConflict
-            | Code::PossibleDuplicate
-            | Code::InvalidApproval
-            | Code::AlreadyDecided => StatusCode::CONFLICT,
-            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Code::InvalidArguments => StatusCode::UNPROCESSABLE_ENTITY,
-            Code::RateLimited => StatusCode::TOO_MANY_REQUESTS,
-            _ => StatusCode::SERVICE_UNAVAILABLE,
-        };
+        let status = status(error.code);
         let mut response = (status, Json(json!({"error": error}))).into_response();
         let headers = response.headers_mut();
         headers.extend(error.retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
@@ -37,6 +24,24 @@ impl IntoResponse for Refusal {
             headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
+    }
+}
+
+fn status(code: Code) -> StatusCode {
+    match code {
+        Code::BadRequest => StatusCode::BAD_REQUEST,
+        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+        Code::Denied => StatusCode::FORBIDDEN,
+        Code::UnknownTool | Code::NotFound => StatusCode::NOT_FOUND,
+        Code::IdempotencyConflict
+        | Code::PossibleDuplicate
+        | Code::InvalidApproval
+        | Code::AlreadyDecided
+        | Code::OutOfTurn => StatusCode::CONFLICT,
+        Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::InvalidArguments => StatusCode::UNPROCESSABLE_ENTITY,
+        Code::RateLimited | Code::BudgetExhausted => StatusCode::TOO_MANY_REQUESTS,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
     }
 }
 

@@ -1,5 +1,6 @@
 //! The REST API. Every request that gets here carries its caller's [`Session`].
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use axum::extract::rejection::{PathRejection, QueryRejection};
@@ -38,6 +39,8 @@ pub(crate) fn routes() -> Router {
         .route("/v1/tools", get(tools))
         .route("/v1/tools/{*name}", get(tool))
         .merge(super::directory::routes())
+        .merge(super::plans::routes())
+        .merge(super::secrets::routes())
         .method_not_allowed_fallback(async |method: Method| {
             let wrong = with_hint(
                 Code::BadRequest,
@@ -50,7 +53,7 @@ pub(crate) fn routes() -> Router {
 
 pub(super) type Caller = Extension<Session>;
 pub(super) type Answer<T> = Result<T, Refusal>;
-type Asked<T> = Result<Query<T>, QueryRejection>;
+pub(super) type Asked<T> = Result<Query<T>, QueryRejection>;
 
 /// A call: 200 once it is final, and 202 until then.
 struct Shown(Call);
@@ -62,10 +65,10 @@ impl IntoResponse for Shown {
     }
 }
 
-/// The call that the path names.
-struct Id(CallId);
+/// The call, or the plan, that the path names.
+pub(super) struct Id<T = CallId>(pub(super) T);
 
-impl<S: Send + Sync> FromRequestParts<S> for Id {
+impl<S: Send + Sync, T: FromStr<Err = Error>> FromRequestParts<S> for Id<T> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
@@ -75,7 +78,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "f64")]
-pub(super) struct Seconds(pub(super) Duration);
+pub(crate) struct Seconds(pub(crate) Duration);
 
 impl TryFrom<f64> for Seconds {
     type Error = &'static str;
@@ -95,6 +98,7 @@ struct NewCall {
     idempotency_key: Option<String>,
     repeat_of: Option<String>,
     approval_id: Option<String>,
+    plan: Option<String>,
     session: Option<String>,
     turn: Option<String>,
     tool_call_id: Option<String>,
@@ -109,18 +113,8 @@ struct NewCall {
 impl NewCall {
     fn into_request(self, headers: &HeaderMap) -> Result<CallRequest, Error> {
         let mut request = CallRequest::new(self.tool, self.arguments.unwrap_or_else(|| json!({})));
-        let in_header = headers
-            .get("idempotency-key")
-            .map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
-        request.idempotency_key = match (self.idempotency_key, in_header) {
-            (Some(field), Some(header)) if field != header => {
-                return Err(error(
-                    Code::BadRequest,
-                    "`idempotency_key` and the Idempotency-Key header differ",
-                ));
-            }
-            (field, header) => field.or(header),
-        };
+        request.idempotency_key = idempotency_key(self.idempotency_key, headers)?;
+        request.plan = self.plan.map(|id| id.parse()).transpose()?;
         let no_id = |_| error(Code::InvalidApproval, "`approval_id` is not a call's id");
         request.approval_id = self.approval_id.map(|id| id.parse().map_err(no_id)).transpose()?;
         request.repeat_of = self.repeat_of.map(|id| id.parse()).transpose()?;
@@ -130,6 +124,22 @@ impl NewCall {
         (request.shape, request.read_only) =
             (shape(self.fields, self.offset, self.limit)?, self.read_only);
         Ok(request)
+    }
+}
+
+/// The key from the body, or from the header.
+pub(super) fn idempotency_key(
+    field: Option<String>,
+    headers: &HeaderMap,
+) -> Result<Option<String>, Error> {
+    let header = headers
+        .get("idempotency-key")
+        .map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
+    match (field, header) {
+        (Some(field), Some(header)) if field != header => {
+            Err(error(Code::BadRequest, "`idempotency_key` and the Idempotency-Key header differ"))
+        }
+        (field, header) => Ok(field.or(header)),
     }
 }
 
@@ -170,11 +180,11 @@ async fn show(session: Caller, Id(id): Id, query: Asked<Fetch>) -> Answer<Shown>
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Approval {
+pub(super) struct Approval {
     /// Leaving it out is the same as giving a wrong one.
     #[serde(default)]
-    digest: String,
-    reason: Option<String>,
+    pub(super) digest: String,
+    pub(super) reason: Option<String>,
 }
 
 async fn approve(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Approval>) -> Answer<Shown> {
@@ -183,8 +193,8 @@ async fn approve(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Approval>
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Reason {
-    reason: Option<String>,
+pub(super) struct Reason {
+    pub(super) reason: Option<String>,
 }
 
 async fn reject(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Reason>) -> Answer<Shown> {

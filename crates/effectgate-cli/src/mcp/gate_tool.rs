@@ -18,6 +18,7 @@ pub(super) enum GateTool {
     Call,
     Wait,
     Cancel,
+    Plan,
 }
 
 /// The arguments of any of them.
@@ -37,9 +38,16 @@ pub(super) struct Arguments {
 
 impl GateTool {
     /// The first three are listed only where the agent's own tools are not.
-    pub(super) const ALL: [Self; 6] =
-        [Self::Search, Self::Describe, Self::Read, Self::Call, Self::Wait, Self::Cancel];
-    pub(super) const ALWAYS_LISTED: [Self; 3] = [Self::Call, Self::Wait, Self::Cancel];
+    pub(super) const ALL: [Self; 7] = [
+        Self::Search,
+        Self::Describe,
+        Self::Read,
+        Self::Call,
+        Self::Wait,
+        Self::Cancel,
+        Self::Plan,
+    ];
+    pub(super) const ALWAYS_LISTED: [Self; 4] = [Self::Call, Self::Wait, Self::Cancel, Self::Plan];
 
     pub(super) fn name(self) -> &'static str {
         match self {
@@ -49,16 +57,17 @@ impl GateTool {
             Self::Call => "gate_call",
             Self::Wait => "gate_wait",
             Self::Cancel => "gate_cancel",
+            Self::Plan => "gate_plan",
         }
     }
 
     pub(super) fn listing(self) -> Value {
-        let is_read = !matches!(self, Self::Call | Self::Cancel);
-        let annotations = json!({"readOnlyHint": is_read, "destructiveHint": self == Self::Call});
+        let is_read = !matches!(self, Self::Call | Self::Cancel | Self::Plan);
+        let annotations = json!({"readOnlyHint": is_read, "destructiveHint": matches!(self, Self::Call | Self::Plan)});
         json!({"name": self.name(), "description": self.description(), "inputSchema": self.schema(), "annotations": annotations})
     }
 
-    pub(super) fn accept(self, mut arguments: Value) -> Result<Arguments, Error> {
+    pub(super) fn accept(self, mut arguments: Value) -> Result<Value, Error> {
         static SCHEMAS: LazyLock<[InputSchema; GateTool::ALL.len()]> =
             LazyLock::new(|| GateTool::ALL.map(|tool| InputSchema::new(tool.schema())));
         if let Some(members) = arguments.as_object_mut() {
@@ -70,10 +79,7 @@ impl GateTool {
                 members["fields"] = joined.split(',').collect();
             }
         }
-        let arguments = SCHEMAS[self as usize]
-            .accept(arguments)
-            .map_err(|faults| invalid_arguments(&faults))?;
-        serde_json::from_value(arguments).map_err(|why| invalid_arguments(&[why]))
+        SCHEMAS[self as usize].accept(arguments).map_err(|faults| invalid_arguments(&faults))
     }
 
     fn description(self) -> &'static str {
@@ -96,7 +102,11 @@ impl GateTool {
                 "Wait for a call that is pending approval or has an unknown outcome, and get its result. Also gives \
                  further pages of a result that was cut, without sending anything again."
             }
-            Self::Cancel => "Withdraw a call that has not been sent yet.",
+            Self::Cancel => "Withdraw a call that has not been sent yet, or the rest of a plan.",
+            Self::Plan => {
+                "Submit many calls for one approval. They are then sent in order, each once, until one fails. \
+                 Follow it with gate_wait."
+            }
         }
     }
 
@@ -108,6 +118,7 @@ impl GateTool {
             Self::Call => &["tool", "arguments", "repeat_of", "fields", "offset", "limit"],
             Self::Wait => &["call_id", "fields", "offset", "limit"],
             Self::Cancel => &["call_id"],
+            Self::Plan => &["calls", "run", "read_only", "budget", "repeat_of"],
         };
         let properties: Map<_, _> =
             names.iter().map(|name| ((*name).to_owned(), property(name))).collect();
@@ -122,9 +133,22 @@ fn property(name: &str) -> Value {
         "tool" => text("The tool's name."),
         "part" => text("A folded part of the arguments to open, such as body.items."),
         "repeat_of" => {
-            text("Only to do the same thing once more on purpose: the id of the earlier call.")
+            text("Only to do the same thing once more on purpose: the id of the earlier one.")
         }
-        "call_id" => text("The call's id, which begins with call_."),
+        "call_id" => text("The id of a call or a plan, which begins with call_ or plan_."),
+        "calls" => {
+            let step = json!({"tool": property("tool"), "arguments": property("arguments")});
+            json!({"type": "array", "items": {"type": "object", "properties": step, "required": ["tool"]}})
+        }
+        "run" => {
+            json!({"type": "string", "enum": ["gate", "agent"], "description": "Who makes the calls once it is approved; by default the gate."})
+        }
+        "read_only" => json!({"type": "boolean"}),
+        "budget" => {
+            let limits = ["requests", "bytes_out", "bytes_in", "deadline"]
+                .map(|name| (name, json!({"type": "integer"})));
+            json!({"type": "object", "properties": Value::from_iter(limits), "description": "Optional limits. deadline is in seconds."})
+        }
         "arguments" => {
             json!({"type": "object", "additionalProperties": true, "description": "The tool's arguments."})
         }

@@ -1,22 +1,31 @@
-//! MCP's streamable HTTP transport. Every answer is one JSON body.
+//! MCP's streamable HTTP transport. An answer is one JSON body, unless there is progress to report.
 
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+
+use axum::body::Body;
 use axum::extract::{Request as HttpRequest, State};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use effectgate::{Code, Gate, Origin, Session};
 use effectgate_core::error::with_hint;
-use http::header::ORIGIN;
+use futures_util::stream::{self, StreamExt};
+use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, ORIGIN};
 use http::{HeaderMap, StatusCode};
+use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
 use url::{Host, Url};
 
 use super::message::{
-    Era, HEADER_MISMATCH, LEGACY_VERSIONS, METHOD_NOT_FOUND, MODERN_VERSION, Message, Request,
-    RpcError, response,
+    Era, HEADER_MISMATCH, INTERNAL_ERROR, LEGACY_VERSIONS, METHOD_NOT_FOUND, MODERN_VERSION,
+    Message, Request, RpcError, response,
 };
+use super::progress::Progress;
 use crate::http::{Refusal, read_body};
 
 const VERSION_HEADER: &str = "mcp-protocol-version";
+const EVENTS: &str = "text/event-stream";
 
 pub(crate) async fn receive(
     State(gate): State<Gate>,
@@ -46,7 +55,21 @@ pub(crate) async fn receive(
             Err(error) => (StatusCode::BAD_REQUEST, request.id, Err(error)),
             Ok(()) => {
                 let (id, era) = (request.id.clone(), request.era);
-                let outcome = super::respond(&session.via(Origin::Mcp), request).await;
+                let takes_events = headers
+                    .get_all(ACCEPT)
+                    .iter()
+                    .any(|it| it.to_str().is_ok_and(|it| it.contains(EVENTS)));
+                let (listener, progress) = Progress::of(&request).filter(|_| takes_events).unzip();
+                let respond = async move {
+                    super::respond(&session.via(Origin::Mcp), request, listener).await
+                };
+                let outcome = match progress {
+                    Some(progress) => match with_progress(id.clone(), progress, respond).await {
+                        ControlFlow::Break(events) => return Ok(events),
+                        ControlFlow::Continue(outcome) => outcome,
+                    },
+                    None => respond.await,
+                };
                 // To a legacy client, 404 would mean that its session has ended.
                 let is_unknown = era == Era::Modern
                     && outcome.as_ref().is_err_and(|it| it.code == METHOD_NOT_FOUND);
@@ -55,6 +78,31 @@ pub(crate) async fn receive(
         },
     };
     Ok((status, Json(response(id, outcome))).into_response())
+}
+
+/// Breaks with a stream of events at the first notification, and continues with the outcome if there is none.
+async fn with_progress(
+    id: Value,
+    mut progress: Progress,
+    respond: impl Future<Output = Result<Value, RpcError>> + Send + 'static,
+) -> ControlFlow<Response, Result<Value, RpcError>> {
+    let task = AbortOnDropHandle::new(tokio::spawn(respond));
+    let outcome = async {
+        task.await
+            .unwrap_or_else(|_| Err(RpcError::new(INTERNAL_ERROR, "the gate was interrupted")))
+    };
+    let Some(first) = progress.next().await else { return ControlFlow::Continue(outcome.await) };
+    let more =
+        stream::unfold(progress, |mut progress| async { Some((progress.next().await?, progress)) });
+    let messages = stream::iter([first])
+        .chain(more)
+        .chain(stream::once(async { response(id, outcome.await) }));
+    let events =
+        messages.map(|message| Ok::<_, Infallible>(format!("event: message\ndata: {message}\n\n")));
+    ControlFlow::Break(
+        ([(CONTENT_TYPE, EVENTS), (CACHE_CONTROL, "no-store")], Body::from_stream(events))
+            .into_response(),
+    )
 }
 
 /// Whether a page from `origin` is the gate's own, or on this machine.

@@ -6,11 +6,13 @@
 mod gate_tool;
 pub(crate) mod http;
 mod message;
+mod progress;
 mod reply;
 pub(crate) mod stdio;
 mod tools;
 
 use effectgate::Session;
+use effectgate_egress::Listener;
 use serde_json::{Value, json};
 
 use self::message::{Era, LEGACY_VERSIONS, MODERN_VERSION, Request, RpcError};
@@ -21,8 +23,12 @@ const INSTRUCTIONS: &str = "These tools act on real systems, through a gate. Som
 /// For how long a client may keep a list, in milliseconds.
 const LIST_TTL_MS: u64 = 60_000;
 
-/// The `result` of a request.
-async fn respond(session: &Session, request: Request) -> Result<Value, RpcError> {
+/// The `result` of a request. `listener` gets a reply that is a stream, as it comes.
+async fn respond(
+    session: &Session,
+    request: Request,
+    listener: Option<Listener>,
+) -> Result<Value, RpcError> {
     let Request { method, params, era, refusal, .. } = request;
     let server = json!({"name": "effectgate", "version": env!("CARGO_PKG_VERSION")});
     let capabilities = json!({"tools": {}});
@@ -41,7 +47,7 @@ async fn respond(session: &Session, request: Request) -> Result<Value, RpcError>
         ("tools/list", _) => json!({"tools": tools::list(session).await?}),
         ("tools/call", _) => match refusal {
             Some(refusal) => reply::refusal(&refusal),
-            None => tools::call(session, params).await?,
+            None => tools::call(session, params, listener).await?,
         },
         ("server/discover", Era::Legacy) => return Err(RpcError::missing_meta(MODERN_VERSION)),
         _ => return Err(RpcError::unknown_method(&method)),

@@ -1,6 +1,6 @@
 //! Calls and refusals as tool results, whose text tells a model what to do next.
 
-use effectgate::{Call, CallResult, Error, Evidence, State};
+use effectgate::{Call, CallResult, Error, Evidence, Plan, PlanState, Runner, State};
 use serde_json::{Value, json};
 
 pub(super) fn call(call: &Call, is_error: bool) -> Value {
@@ -18,6 +18,46 @@ pub(super) fn call(call: &Call, is_error: bool) -> Value {
     if let Some(error) = &call.error {
         result["_meta"]["dev.effectgate/error"] = json!(error);
     }
+    result
+}
+
+/// One that `is_new` counts as an error until it has succeeded, as a held call does.
+pub(super) fn plan(plan: &Plan, is_new: bool) -> Value {
+    let Plan { id, state, steps, done, approval, .. } = plan;
+    let wait = format!(r#"call gate_wait with {{"call_id":"{id}"}}"#);
+    let next = match (state, plan.run) {
+        (PlanState::Pending, _) => format!(
+            "It awaits a person at {}; this is not a failure. Tell the user, then {wait}.",
+            approval.url
+        ),
+        (PlanState::Running, Runner::Agent) => {
+            format!("It is approved. Make step {} now, as any other call.", done + 1)
+        }
+        (PlanState::Running, _) => {
+            format!("It is approved and under way. Do not make its calls yourself; {wait}.")
+        }
+        (PlanState::Paused, _) => {
+            format!("A step's outcome is unknown. Do not repeat it. Tell the user, then {wait}.")
+        }
+        _ => plan.error.as_ref().map_or("gate_wait gives each call's result.".to_owned(), |it| {
+            format!("{it}. {}", it.hint)
+        }),
+    };
+    let replayed = if plan.replayed {
+        " This is the identical earlier plan; to do it once more on purpose, set repeat_of."
+    } else {
+        ""
+    };
+    let advice = format!(
+        "{}. Plan {id}: {done} of {steps} steps have succeeded. {next}{replayed}",
+        state.to_string().to_uppercase()
+    );
+    let calls: Vec<_> =
+        plan.calls.iter().map(|call| json!({"id": call.id, "state": call.state})).collect();
+    let is_error = *state != PlanState::Succeeded && (is_new || state.is_final());
+    let mut result = tool_result(vec![advice, json!({"calls": calls}).to_string()], is_error);
+    result["_meta"]["dev.effectgate/plan"] =
+        json!({"id": id, "state": state, "replayed": plan.replayed});
     result
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use effectgate::{Code, Error, Session};
 use effectgate_core::error::error;
 use effectgate_core::json::MAX_BYTES;
+use effectgate_egress::Listener;
 use http::Method;
 use serde_json::Value;
 use tokio::io::{
@@ -16,6 +17,7 @@ use tokio::task::AbortHandle;
 use tokio_util::task::TaskTracker;
 
 use super::message::{INTERNAL_ERROR, Message, Request, RpcError, response};
+use super::progress::Progress;
 use crate::client::Remote;
 use crate::exit::Failure;
 
@@ -58,12 +60,23 @@ pub(crate) async fn serve(server: Server, tasks: &TaskTracker) {
                 let (server, output, writers) =
                     (Arc::clone(&server), Arc::clone(&output), tasks.clone());
                 let task = tasks.spawn(async move {
-                    let answer = server.answer(request, line).await;
-                    // In a task of its own, so that a cancellation cannot leave half a line.
-                    writers.spawn(async move {
-                        let _place = place;
-                        write(&output, answer).await;
-                    });
+                    let _place = place;
+                    // Each in a task of its own, so that a cancellation cannot leave half a line.
+                    let send = async |message| {
+                        let output = Arc::clone(&output);
+                        let _ = writers.spawn(async move { write(&output, message).await }).await;
+                    };
+                    let (listener, mut progress) = Progress::of(&request).unzip();
+                    let reporting = async {
+                        while let Some(progress) = &mut progress
+                            && let Some(notification) = progress.next().await
+                        {
+                            send(notification).await;
+                        }
+                    };
+                    let (answer, ()) =
+                        tokio::join!(server.answer(request, line, listener), reporting);
+                    send(answer).await;
                 });
                 running.retain(|_, task| !task.is_finished());
                 running.insert(id, task.abort_handle());
@@ -73,10 +86,10 @@ pub(crate) async fn serve(server: Server, tasks: &TaskTracker) {
 }
 
 impl Server {
-    async fn answer(&self, request: Request, line: Vec<u8>) -> Value {
+    async fn answer(&self, request: Request, line: Vec<u8>, listener: Option<Listener>) -> Value {
         let id = request.id.clone();
         match self {
-            Self::Here(session) => response(id, super::respond(session, request).await),
+            Self::Here(session) => response(id, super::respond(session, request, listener).await),
             Self::There(remote) => {
                 relay(remote, &request, line).await.unwrap_or_else(|error| response(id, Err(error)))
             }

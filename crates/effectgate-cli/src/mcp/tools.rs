@@ -1,12 +1,20 @@
 //! `tools/list` and `tools/call`.
 
-use effectgate::{Call, CallRequest, Code, Effect, Error, Level, Session, State, ToolDetail};
-use effectgate_core::error::error;
+use std::time::Duration;
+
+use effectgate::{
+    Call, CallRequest, Code, Effect, Error, Level, PlanId, Runner, Session, State, ToolDetail,
+    unstable,
+};
+use effectgate_core::error::{error, invalid_arguments};
+use effectgate_egress::Listener;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::gate_tool::{Arguments, GateTool};
 use super::message::{INVALID_PARAMS, RpcError};
 use super::reply;
+use crate::plan::NewPlan;
 use crate::shape::shape;
 
 const KEY: &str = "dev.effectgate/idempotency_key";
@@ -40,7 +48,11 @@ fn listing(ToolDetail { tool, description, input_schema, .. }: ToolDetail) -> Va
     })
 }
 
-pub(super) async fn call(session: &Session, mut params: Value) -> Result<Value, RpcError> {
+pub(super) async fn call(
+    session: &Session,
+    mut params: Value,
+    listener: Option<Listener>,
+) -> Result<Value, RpcError> {
     let arguments = Some(params["arguments"].take())
         .filter(|arguments| !arguments.is_null())
         .unwrap_or_else(|| json!({}));
@@ -50,8 +62,8 @@ pub(super) async fn call(session: &Session, mut params: Value) -> Result<Value, 
     let key = &params["_meta"][KEY];
 
     let outcome = match GateTool::ALL.into_iter().find(|tool| tool.name() == name) {
-        Some(tool) => call_gate_tool(session, tool, arguments, key).await,
-        None => match propose(session, CallRequest::new(name, arguments), key).await {
+        Some(tool) => call_gate_tool(session, tool, arguments, key, listener).await,
+        None => match propose(session, CallRequest::new(name, arguments), key, listener).await {
             Err(error) if error.code == Code::UnknownTool => return Err(error.into()),
             outcome => outcome,
         },
@@ -64,11 +76,18 @@ async fn call_gate_tool(
     which: GateTool,
     arguments: Value,
     key: &Value,
+    listener: Option<Listener>,
 ) -> Result<Value, Error> {
+    let given = which.accept(arguments)?;
+
     let Arguments { query, tool, part, arguments, repeat_of, call_id, fields, offset, limit } =
-        which.accept(arguments)?;
-    match which {
-        GateTool::Search => {
+        Arguments::deserialize(&given).map_err(|why| invalid_arguments(&[why]))?;
+    let hold = session.hold().unwrap_or_default();
+    match (which, call_id.parse::<PlanId>()) {
+        (GateTool::Wait, Ok(id)) => Ok(reply::plan(&session.plan(id, hold).await?, false)),
+        (GateTool::Cancel, Ok(id)) => Ok(reply::plan(&session.cancel_plan(id, None).await?, false)),
+
+        (GateTool::Search, _) => {
             let hits = session.search(&query, limit.unwrap_or(DEFAULT_HITS)).await?;
             let next = if hits.is_empty() {
                 "Try other words."
@@ -77,37 +96,56 @@ async fn call_gate_tool(
             };
             Ok(reply::data(&json!({"tools": hits, "next": next})))
         }
-        GateTool::Describe => {
+        (GateTool::Describe, _) => {
             Ok(reply::data(&json!(session.describe(&tool, part.as_deref()).await?)))
         }
-        GateTool::Read | GateTool::Call => {
+        (GateTool::Plan, _) => {
+            let mut request = NewPlan::deserialize(given)
+                .map_err(|why| invalid_arguments(&[why]))?
+                .into_request()?;
+            request.idempotency_key = idempotency_key(key)?;
+            // An agent that is to make the calls itself has nothing to wait for here.
+            request.wait = if request.run == Runner::Gate { hold } else { Duration::ZERO };
+            Ok(reply::plan(&session.submit_plan(request).await?, true))
+        }
+        (GateTool::Read | GateTool::Call, _) => {
             let mut request = CallRequest::new(tool, arguments.into());
             request.repeat_of = repeat_of.map(|id| id.parse()).transpose()?;
             (request.shape, request.read_only) =
                 (shape(fields, offset, limit)?, which == GateTool::Read);
-            propose(session, request, key).await
+            propose(session, request, key, listener).await
         }
-        GateTool::Wait => {
-            let hold = session.hold().unwrap_or_default();
+        (GateTool::Wait, _) => {
             let call =
                 session.fetch(call_id.parse()?, hold, &shape(fields, offset, limit)?).await?;
             let is_under_way = matches!(call.state, State::Pending | State::Ready | State::Sending);
             Ok(reply::call(&call, !is_under_way && !succeeded(&call)))
         }
-        GateTool::Cancel => Ok(reply::call(&session.cancel(call_id.parse()?, None).await?, false)),
+        (GateTool::Cancel, _) => {
+            Ok(reply::call(&session.cancel(call_id.parse()?, None).await?, false))
+        }
     }
 }
 
-async fn propose(session: &Session, mut request: CallRequest, key: &Value) -> Result<Value, Error> {
-    request.wait = session.hold().unwrap_or_default();
-    request.idempotency_key = match key {
-        Value::Null => None,
-        Value::String(key) => Some(key.clone()),
-        _ => return Err(error(Code::BadRequest, format!("`_meta[\"{KEY}\"]` must be a string"))),
-    };
-    let call = session.call(request).await?;
+async fn propose(
+    session: &Session,
+    mut request: CallRequest,
+    key: &Value,
+    listener: Option<Listener>,
+) -> Result<Value, Error> {
+    (request.wait, request.idempotency_key) =
+        (session.hold().unwrap_or_default(), idempotency_key(key)?);
+    let call = unstable::call_live(session, request, listener).await?;
     // A call that is merely held is an error too, so that no program takes it for done.
     Ok(reply::call(&call, !succeeded(&call)))
+}
+
+fn idempotency_key(key: &Value) -> Result<Option<String>, Error> {
+    match key {
+        Value::Null => Ok(None),
+        Value::String(key) => Ok(Some(key.clone())),
+        _ => Err(error(Code::BadRequest, format!("`_meta[\"{KEY}\"]` must be a string"))),
+    }
 }
 
 fn succeeded(call: &Call) -> bool {

@@ -18,9 +18,7 @@ use crate::exit::Failure;
 pub(super) fn body(Proposed { tool, pairs, args }: &Proposed) -> Result<Value, Failure> {
     let mut arguments = match args.as_deref().map(|args| (args, args.strip_prefix('@'))) {
         None => json!({}),
-        Some((_, Some(file))) => {
-            parse(file, &read(file).map_err(|why| Failure::usage(format!("{file}: {why}")))?)?
-        }
+        Some((_, Some(file))) => json_file(file)?,
         Some((text, None)) => parse("--args", text)?,
     };
     for pair in pairs {
@@ -41,6 +39,10 @@ pub(super) fn body(Proposed { tool, pairs, args }: &Proposed) -> Result<Value, F
             .ok_or_else(|| Failure::usage(format!("`{name}` is given twice; give it once")))?;
     }
     Ok(json!({"tool": tool, "arguments": arguments}))
+}
+
+pub(super) fn json_file(file: &str) -> Result<Value, Failure> {
+    parse(file, &read(file).map_err(|why| Failure::usage(format!("{file}: {why}")))?)
 }
 
 /// Puts `value` at the dotted `path`, unless something is there or in the way.

@@ -1,6 +1,5 @@
 //! The verbs that make, show and decide calls.
 
-use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use effectgate::{Call, CallPage, State, Verdict};
@@ -12,19 +11,20 @@ use crate::exit::{Exit, Failure};
 use crate::render;
 
 /// The API waits until a call is final, and the CLI also stops at `unknown`, so it asks in slices.
-const SLICE: Duration = Duration::from_secs(1);
+pub(super) const SLICE: Duration = Duration::from_secs(1);
 
 pub(super) async fn call(gate: &Visit, body: &Value) -> Result<Exit, Failure> {
     Ok(report(gate, &gate.client.post(&["calls"], body).await?))
 }
 
 pub(super) async fn list(gate: &Visit, listing: Listing) -> Result<Exit, Failure> {
-    let Listing { state, tool, session, limit, cursor } = listing;
+    let Listing { state, tool, session, plan, limit, cursor } = listing;
     let state = state.map(|state| state.to_string());
     let query = [
         ("state", state),
         ("tool", tool),
         ("session", session),
+        ("plan", plan),
         ("cursor", cursor),
         ("limit", Some(limit.to_string())),
     ];
@@ -79,19 +79,12 @@ pub(super) async fn wait(gate: &Visit, id: &str, timeout: Duration) -> Result<Ex
 pub(super) async fn approve(gate: &Visit, approval: Approval) -> Result<Exit, Failure> {
     let Approval { call: Reasoned { id, reason }, yes, digest, wait } = approval;
     let call = fetch(gate, &id, Duration::ZERO).await?;
-    if call.state == State::Pending {
-        let asks = !yes && io::stdin().is_terminal();
-        let shown = render::call(&call) + "\n";
-        // It goes where the question does, so that no redirection can hide it.
-        if asks || gate.json {
-            render::tell(&shown)
-        } else {
-            render::print(&shown)
-        }
-        if asks && !render::confirm("Approve, and send it once?").await {
-            render::tell("Not approved. The call is still pending.");
-            return Ok(Exit::Waiting);
-        }
+    if call.state == State::Pending
+        && call.plan.is_none()
+        && !gate.confirm(&(render::call(&call) + "\n"), "Approve, and send it once?", yes).await
+    {
+        render::tell("Not approved. The call is still pending.");
+        return Ok(Exit::Waiting);
     }
     // The digest of what was just shown.
     let digest = digest.or(call.approval.map(|approval| approval.digest)).unwrap_or_default();
@@ -148,7 +141,10 @@ fn report(gate: &Visit, call: &Call) -> Exit {
     gate.print(call, |call| {
         let id = call.id;
         let next = match call.state {
-            State::Pending => format!("\nNext: effectgate approve {id}"),
+            State::Pending => match call.plan {
+                Some(place) => format!("\nNext: effectgate plan approve {}", place.id),
+                None => format!("\nNext: effectgate approve {id}"),
+            },
             State::Ready => format!(
                 "\nA running gate sends it as soon as it can, and so does: effectgate wait {id}"
             ),

@@ -5,14 +5,19 @@ mod calls;
 mod directory;
 mod doctor;
 mod init;
+mod login;
+mod plans;
+mod secrets;
 mod serve;
 mod signals;
 mod tools;
 mod upkeep;
 
+use std::io::{self, IsTerminal};
+
 use serde::Serialize;
 
-use crate::cli::{Cli, Global, Verb};
+use crate::cli::{Cli, Global, PlanVerb, Verb};
 use crate::client::{Client, Purpose};
 use crate::exit::{Exit, Failure};
 use crate::{demo, render};
@@ -34,6 +39,15 @@ pub(crate) async fn run(Cli { verb, global }: Cli) -> Result<Exit, Failure> {
         }
         Verb::Token(verb) => {
             visit(global, Purpose::Oversee, async |gate| directory::token(gate, verb).await).await
+        }
+        Verb::Secret { verb, tenant } => secrets::run(global, verb, tenant).await,
+        Verb::Plan(verb) => {
+            let purpose = if matches!(verb, PlanVerb::Submit { .. }) {
+                Purpose::Call
+            } else {
+                Purpose::Oversee
+            };
+            visit(global, purpose, async |gate| plans::run(gate, verb).await).await
         }
         Verb::Serve { listen } => serve::http(global, listen).await,
         Verb::Mcp { listen } => serve::stdio(global, listen).await,
@@ -105,6 +119,18 @@ impl Visit {
     /// Prints an answer as JSON, or else in `words`.
     fn print<T: Serialize>(&self, answer: &T, words: impl FnOnce(&T) -> String) {
         if self.json { render::print_json(answer) } else { render::print(&words(answer)) }
+    }
+
+    /// Shows what is about to be approved and, on a terminal, asks unless the answer is `yes` already.
+    async fn confirm(&self, shown: &str, question: &str, yes: bool) -> bool {
+        let asks = !yes && io::stdin().is_terminal();
+        // It goes where the question does, so that no redirection can hide it.
+        if asks || self.json {
+            render::tell(shown)
+        } else {
+            render::print(shown)
+        }
+        !asks || render::confirm(question).await
     }
 }
 

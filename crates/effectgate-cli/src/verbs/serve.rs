@@ -113,10 +113,15 @@ struct Log;
 impl Notifier for Log {
     async fn notify(
         &self,
-        Call { id, tool, agent, state, .. }: &Call,
+        Call { id, tool, agent, state, plan, .. }: &Call,
     ) -> Result<(), Box<dyn Error + Send + Sync>> {
-        match state {
-            State::Pending => tracing::info!("{agent} asks for {tool}: effectgate approve {id}"),
+        match (state, plan) {
+            (State::Pending, Some(place)) => {
+                tracing::info!("{agent} submits a plan: effectgate plan approve {}", place.id)
+            }
+            (State::Pending, None) => {
+                tracing::info!("{agent} asks for {tool}: effectgate approve {id}")
+            }
             _ => tracing::warn!(
                 "the outcome of {tool} is unknown. Unless a lookup settles it, check, then: effectgate resolve {id} happened|did_not_happen"
             ),

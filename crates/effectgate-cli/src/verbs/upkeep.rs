@@ -1,4 +1,4 @@
-//! `activate`, `backup` and `restore`, which work on the gate's own files and database.
+//! `activate`, `backup`, `restore` and `secret rotate-key`, which work on the gate's own files and database.
 
 use std::path::Path;
 
@@ -46,6 +46,26 @@ pub(super) async fn release(global: &Global) -> Result<Exit, Failure> {
     report(global, &json!({"writes_held": false}), "Writes go out again.")
 }
 
+pub(super) async fn rotate_key(global: &Global, new: Option<String>) -> Result<Exit, Failure> {
+    let retired = effectgate::rotate_key(&config(global)?, new).await?;
+    let next = match &retired {
+        Some(file) => format!(
+            "Earlier backups need the old key, which is now {}; move it somewhere safe.",
+            file.display()
+        ),
+        None => {
+            "Have `master_key` give it, on every node. Earlier backups need the old key.".to_owned()
+        }
+    };
+    let words =
+        format!("Everything is sealed with the new key. {next}\nRestart any gate that is running.");
+    report(
+        global,
+        &json!({"rotated": true, "old_key_file": retired.map(|it| it.to_string_lossy().into_owned())}),
+        &words,
+    )
+}
+
 fn config(global: &Global) -> Result<Config, Failure> {
     if global.url.as_ref().is_some_and(|url| !url.is_empty()) {
         return Err(Failure::usage(
@@ -55,11 +75,11 @@ fn config(global: &Global) -> Result<Config, Failure> {
     Ok(Config::load(&global.config)?)
 }
 
-async fn open(global: &Global) -> Result<Gate, Failure> {
+pub(super) async fn open(global: &Global) -> Result<Gate, Failure> {
     Ok(Gate::builder(config(global)?).short_lived().open().await?)
 }
 
-fn report(global: &Global, value: &Value, words: &str) -> Result<Exit, Failure> {
+pub(super) fn report(global: &Global, value: &Value, words: &str) -> Result<Exit, Failure> {
     if global.json {
         render::print_json(value)
     } else {

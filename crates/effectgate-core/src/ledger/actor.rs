@@ -28,9 +28,13 @@ pub enum Actor {
 impl Actor {
     /// Whether the call exists for this actor.
     pub fn sees(&self, record: &Record) -> bool {
+        self.sees_agent(&record.tenant, &record.agent)
+    }
+
+    pub(super) fn sees_agent(&self, its_tenant: &str, agent: &str) -> bool {
         match self {
-            Self::Agent { tenant, name } => *tenant == record.tenant && *name == record.agent,
-            Self::Approver { tenant, .. } => *tenant == record.tenant,
+            Self::Agent { tenant, name } => tenant == its_tenant && name == agent,
+            Self::Approver { tenant, .. } => tenant == its_tenant,
             Self::Operator | Self::Gate => true,
         }
     }

@@ -69,6 +69,7 @@ impl Draft {
             since: now,
             due: None,
             hold: None,
+            step: None,
             fence: None,
             doubt: None,
             resolution: None,

@@ -33,7 +33,7 @@ pub struct AuditEntry {
 }
 
 impl AuditEntry {
-    /// An entry about a tenant or one of its tokens, and no call.
+    /// An entry about a tenant, or one of its tokens or secrets.
     pub(super) fn of_tenant(
         action: Action,
         tenant: &str,
@@ -78,6 +78,10 @@ pub enum Action {
     TokenIssued,
     /// A token was revoked, or set to expire.
     TokenEnded,
+    /// A secret was set, captured or renewed.
+    SecretSet,
+    /// A secret was removed.
+    SecretRemoved,
 }
 
 display_as_serialized!(Action);

@@ -5,10 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Command;
-
 use super::actor::Actor;
+use super::plan::Step;
 use super::record::{Event, Fence, Record};
 use super::rows::{Mark, Need, Part, Rows, Sealed};
+use super::vault::{SecretId, SecretInfo, SecretKind, deposit};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, no_such_call, try_later, with_hint};
@@ -57,9 +58,19 @@ impl Command for Advance {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        if matches!(self.by, Actor::Agent { .. }) && !matches!(self.event, Event::Cancel) {
-            let hint = "Ask a person to do it, with an approver's token or the CLI.";
-            return Err(with_hint(Code::Denied, "an agent cannot decide or resolve a call", hint));
+        if !matches!(self.event, Event::Cancel) {
+            for_people_only(&self.by)?;
+        }
+        if matches!(self.event, Event::Approve(_) | Event::Reject)
+            && let Some(Step { place, .. }) =
+                rows.call(self.id, now).filter(|call| self.by.sees(call)).and_then(|call| call.step)
+        {
+            let hint = format!("Decide the plan: `effectgate plan show {}`.", place.id);
+            return Err(with_hint(
+                Code::InvalidApproval,
+                "the call is a step of a plan, which is decided as one",
+                hint,
+            ));
         }
         rows.advance(self.id, &self.event, &self.by, self.reason.as_deref(), now)
     }
@@ -161,13 +172,16 @@ pub struct Settle {
     pub ending: Ending,
     /// What the tool answered.
     pub result: Option<Sealed>,
+    /// What its reply leaves in the vault.
+    pub secrets: Vec<(SecretId, SecretKind, Sealed)>,
 }
 
 impl Command for Settle {
     type Reply = Result<Record, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Call(self.id)]
+        let vault = (!self.secrets.is_empty()).then_some(Need::Settings);
+        vault.into_iter().chain([Need::Call(self.id)]).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
@@ -178,6 +192,10 @@ impl Command for Settle {
         }
         let event = Event::Settle(self.fence, self.ending.clone());
         let record = rows.advance(self.id, &event, &Actor::Gate, None, now)?;
+        for (id, kind, sealed) in &self.secrets {
+            let (tool, call) = (Some(record.tool.clone()), Some(record.id));
+            deposit(rows, SecretInfo { tool, call, ..id.info(*kind, &record.agent, now) }, sealed);
+        }
         // A verdict that still stands keeps the result that came with it.
         if let Some(result) =
             self.result.as_ref().filter(|_| record.resolution.is_none() && !record.forgotten)
@@ -217,6 +235,14 @@ impl Command for Keep {
             rows.put(record.clone());
         }
     }
+}
+
+pub(super) fn for_people_only(by: &Actor) -> Result<(), Error> {
+    if matches!(by, Actor::Agent { .. }) {
+        let hint = "Ask a person to do it, with an approver's token or the CLI.";
+        return Err(with_hint(Code::Denied, "an agent cannot decide or resolve a call", hint));
+    }
+    Ok(())
 }
 
 /// A decision counts only while the revision that made it is the active one.

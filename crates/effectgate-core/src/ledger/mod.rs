@@ -9,10 +9,12 @@ mod audit;
 mod commands;
 mod directory;
 mod doubt;
+mod plan;
 mod record;
 mod retry;
 mod rows;
 mod upkeep;
+mod vault;
 
 use jiff::Timestamp;
 
@@ -25,10 +27,17 @@ pub use self::directory::{
     no_such_token,
 };
 pub use self::doubt::{BeginLookup, Conclude, Doubt, Found};
+pub use self::plan::{
+    DecidePlan, PlanDecision, PlanRecord, PlannedCall, Proceed, Step, SubmitPlan, Terms,
+};
 pub use self::record::{Event, Fence, Hold, Record};
 pub use self::retry::{Intent, Recognise, Recognition};
-pub use self::rows::{Changes, Mark, Need, Part, Rows, Sealed, Settings};
+pub use self::rows::{Changes, Mark, Need, Part, Rows, Sealed, Settings, Stored};
 pub use self::upkeep::{Activate, Forget, Lapse, Log, Release, Restored, Reviewed};
+pub use self::vault::{
+    BeginRenewal, FailRenewal, PutSecret, RemoveSecret, Renewal, SecretId, SecretInfo, SecretKind,
+    SecretRecord, no_such_secret,
+};
 
 /// One atomic step.
 pub trait Command: Send + 'static {

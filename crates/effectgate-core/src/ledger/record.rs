@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::actor::Actor;
 use super::doubt::Doubt;
+use super::plan::Step;
 use crate::call::{CallId, Delivery, Evidence, Resolution, State, Verdict};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error};
@@ -57,6 +58,8 @@ pub struct Record {
     pub due: Option<Timestamp>,
     /// Present if it was held for a person.
     pub hold: Option<Hold>,
+    /// Present if it is a step of a plan.
+    pub step: Option<Step>,
     /// The claim whose outcome has yet to be reported.
     pub fence: Option<Fence>,
     /// Present if its outcome is, or once was, unknown.
@@ -144,10 +147,7 @@ impl Record {
         now: Timestamp,
     ) -> Result<(), Error> {
         use State::*;
-        let explained = |what: &str| match reason {
-            Some(reason) => format!("{what} by {}: {reason}", by.name()),
-            None => format!("{what} by {}", by.name()),
-        };
+        let explained = |what| explained(what, by, reason);
         match (self.state, event) {
             (_, Event::Approve(digest)) if *digest != self.digest.to_string() => {
                 return Err(error(Code::InvalidApproval, "the digest is not this call's"));
@@ -169,7 +169,7 @@ impl Record {
                 self.error = Some(Error { hint, retryable: false, ..cause.clone() });
             }
             (Ready, Event::GiveUp(cause)) => self.enter(Failed, Some(cause.clone()), now),
-            (Ready, Event::Claim(lease)) => {
+            (Ready, Event::Claim(lease)) if !self.awaits_turn() => {
                 self.enter(Sending, None, now);
                 self.delivery = Delivery::SentOutcomeUnknown;
                 self.fence = Some(Fence(now.as_microsecond()));
@@ -182,6 +182,9 @@ impl Record {
             (_, Event::Settle(fence, ending)) if self.fence == Some(*fence) => {
                 self.fence = None;
                 self.delivery = ending.delivery;
+                if let Some(step) = &mut self.step {
+                    (step.bytes_in, step.lacks_body) = (ending.bytes_in, ending.lacks_body);
+                }
                 let can_reopen = self.is_presumed_absent()
                     && self.doubt.as_ref().is_some_and(|doubt| !doubt.made_up_for);
                 if ending.state != Unknown || self.resolution.is_none() || can_reopen {
@@ -271,6 +274,14 @@ impl Record {
             hold.decided_by.push(by.name().to_owned());
             hold.approved_at = approved_at;
         }
+    }
+}
+
+/// What was done, by whom and why.
+pub(super) fn explained(what: &str, by: &Actor, reason: Option<&str>) -> String {
+    match reason {
+        Some(reason) => format!("{what} by {}: {reason}", by.name()),
+        None => format!("{what} by {}", by.name()),
     }
 }
 

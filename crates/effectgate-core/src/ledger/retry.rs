@@ -13,13 +13,14 @@ use super::rows::{Mark, Need, Rows};
 use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, no_such_call, with_hint};
+use crate::plan::{PlanId, Runner};
 use crate::tool::{Dedupe, Effect};
 
 /// For how long a success or a rejection answers an identical request.
-const WINDOW: Duration = Duration::from_secs(10 * 60);
+pub(super) const WINDOW: Duration = Duration::from_secs(10 * 60);
 
 /// The same for a success that was held first: its agent may come back much later.
-const HELD_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
+pub(super) const HELD_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// All that says whether a request has been made before.
 #[derive(Clone, Debug)]
@@ -38,6 +39,8 @@ pub struct Intent {
     pub repeat_of: Option<CallId>,
     /// The call that the agent takes this one to be.
     pub approval_id: Option<CallId>,
+    /// The plan that it must be a step of.
+    pub plan: Option<PlanId>,
 }
 
 /// What a request turned out to be.
@@ -85,14 +88,24 @@ impl Intent {
     }
 
     pub(super) fn recognise(&self, rows: &mut Rows, now: Timestamp) -> Result<Recognition, Error> {
-        if let Some(call) = self.by_key(rows, now)? {
-            return Ok(Recognition::Known(Box::new(call)));
-        }
-        let recognition = match (self.approval_id, self.repeat_of) {
-            (Some(id), _) => self.by_approval(id, rows, now)?,
-            (None, Some(id)) => self.as_repeat(id, rows, now)?,
-            (None, None) => self.by_fingerprint(rows, now)?,
+        let known = |call| Recognition::Known(Box::new(call));
+        let mut recognition = match (self.by_key(rows, now)?, self.approval_id, self.repeat_of) {
+            (Some(call), ..) => known(call),
+            (None, Some(id), _) => self.by_approval(id, rows, now)?,
+            (None, None, Some(id)) if self.plan.is_none() => self.as_repeat(id, rows, now)?,
+            (None, None, _) => match self.as_step(rows, now)? {
+                Some(step) => known(step),
+                None => self.by_fingerprint(rows, now)?,
+            },
         };
+        if let Recognition::Known(call) = &mut recognition
+            && is_the_agents_to_make(call)
+            && call.awaits_turn()
+        {
+            call.take_turn(now)?;
+            rows.put(Record::clone(call));
+            self.remember(call, rows);
+        }
         // A key that was answered with a call must keep giving that call, whatever becomes of it.
         if let (Recognition::Known(call), Some(key)) = (&recognition, self.key_mark()) {
             rows.set_mark(key, Some(call.id));
@@ -109,6 +122,58 @@ impl Intent {
         {
             rows.set_mark(mark, Some(call.id));
         }
+    }
+
+    /// What a person should know before approving this as a step of a plan: that an identical write has
+    /// lately succeeded, or been rejected. One that has not ended is in the way.
+    pub(super) fn precedent(
+        &self,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Result<Option<CallId>, Error> {
+        if let Some(Record { id, state, .. }) =
+            self.twins(rows, now).into_iter().find(|call| call.effect == Effect::Write)
+        {
+            let hint = "Nothing was sent. Wait for that call or cancel it, or leave this step out.";
+            let refusal = with_hint(
+                Code::PossibleDuplicate,
+                format!("the same write is {state} as {id}"),
+                hint,
+            );
+            return Err(Error { call_id: Some(id), ..refusal });
+        }
+        let success = self.last_success(rows, now).filter(|call| self.is_recent(call, now));
+        let absent = rows
+            .marked(&self.last(State::Failed), now)
+            .filter(|call| now < after(call.since, HELD_WINDOW));
+        Ok(success.or_else(|| self.obstacle(rows, now)).or(absent).map(|call| call.id))
+    }
+
+    /// The earliest step that this request can be. Under a new key, that is one which nobody has asked for.
+    fn as_step(&self, rows: &mut Rows, now: Timestamp) -> Result<Option<Record>, Error> {
+        let is_in_plan =
+            |call: &Record| call.step.as_ref().is_some_and(|step| self.plan == Some(step.place.id));
+        let twins = match self.plan {
+            Some(_) => rows.twins(self.fingerprint, now).into_iter().filter(is_in_plan).collect(),
+            None => {
+                self.twins(rows, now).into_iter().filter(is_the_agents_to_make).collect::<Vec<_>>()
+            }
+        };
+        let free = twins.into_iter().filter(|call| self.key.is_none() || call.awaits_turn());
+        let earliest = free.min_by_key(|call| call.step.as_ref().map(|step| step.place.step));
+        if earliest.is_some() || self.plan.is_none() {
+            return Ok(earliest);
+        }
+        let retried =
+            self.last_success(rows, now).filter(|call| self.key.is_none() && is_in_plan(call));
+        retried.map(Some).ok_or_else(|| {
+            let hint = "Nothing was sent. Make the plan's next call exactly, or leave `plan` out.";
+            with_hint(
+                Code::InvalidApproval,
+                "`plan` names no plan of yours that has this call still to make",
+                hint,
+            )
+        })
     }
 
     fn by_key(&self, rows: &mut Rows, now: Timestamp) -> Result<Option<Record>, Error> {
@@ -215,7 +280,12 @@ impl Intent {
     }
 
     fn twins(&self, rows: &mut Rows, now: Timestamp) -> Vec<Record> {
-        rows.twins(self.fingerprint, now).into_iter().filter(|call| self.owns(call)).collect()
+        // A read that is planned for later does not keep anyone from reading now.
+        let is_later_read = |call: &Record| {
+            call.effect == Effect::Read && call.step.as_ref().is_some_and(|step| !step.has_turn)
+        };
+        let twins = rows.twins(self.fingerprint, now).into_iter();
+        twins.filter(|call| self.owns(call) && !is_later_read(call)).collect()
     }
 
     fn owns(&self, call: &Record) -> bool {
@@ -251,6 +321,10 @@ impl Intent {
     fn mark(&self, kind: &str, value: &[u8]) -> Mark {
         Mark::new(&self.tenant, &self.agent, kind, value)
     }
+}
+
+fn is_the_agents_to_make(call: &Record) -> bool {
+    call.step.as_ref().is_some_and(|step| step.run == Runner::Agent)
 }
 
 fn stands_in_the_way(call: &Record, now: Timestamp) -> bool {

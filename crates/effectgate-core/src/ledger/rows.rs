@@ -9,10 +9,13 @@ use serde::{Deserialize, Serialize};
 use super::actor::Actor;
 use super::audit::{Action, AuditEntry};
 use super::directory::{Directory, Listing};
+use super::plan::PlanRecord;
 use super::record::{Event, Record};
+use super::vault::{SecretId, SecretRecord};
 use crate::call::{CallId, State, id_from_bits};
 use crate::digest::{Digest, Hasher};
 use crate::error::{Error, no_such_call};
+use crate::plan::PlanId;
 
 /// What a command needs. [`Settings`] are always loaded.
 ///
@@ -25,10 +28,21 @@ pub enum Need {
     Mark(Mark),
     /// The open calls with this fingerprint: all of them or, of very many, the unknown ones first.
     Twins(Digest),
+    /// This plan, and so many of its calls from the current one on.
+    Plan {
+        /// The plan.
+        id: PlanId,
+        /// How many.
+        steps: usize,
+    },
+    /// The latest plan with this name.
+    PlanNamed(Mark),
     /// The right to change the settings, which keeps every other command out.
     Settings,
     /// The same, and this tenant with its tokens.
     Directory(String),
+    /// The same, and this secret.
+    Secret(SecretId),
 }
 
 /// A name under which one of an agent's calls is found again: its key, say, or its fingerprint.
@@ -73,6 +87,10 @@ pub struct Settings {
     pub writes_held: bool,
     /// Rises with every change of a tenant or token.
     pub directory_version: u64,
+    /// Rises with every change of a secret's value.
+    pub vault_version: u64,
+    /// Tells the master key that everything is sealed with from any other.
+    pub key_id: Option<u64>,
 }
 
 /// The sealed parts of a call.
@@ -87,13 +105,27 @@ pub enum Part {
 /// Bytes under the master key, which the rules pass on unread.
 pub type Sealed = Arc<[u8]>;
 
-/// What was loaded for a batch, with the changes that its commands have made so far.
+/// What was loaded for a batch.
+#[derive(Debug, Default)]
+pub struct Stored {
+    /// Calls.
+    pub calls: BTreeMap<CallId, Record>,
+    /// Marks.
+    pub marks: BTreeMap<Mark, CallId>,
+    /// Plans.
+    pub plans: BTreeMap<PlanId, PlanRecord>,
+    /// Secrets.
+    pub secrets: BTreeMap<SecretId, SecretRecord>,
+    /// The settings.
+    pub settings: Settings,
+    /// Tenants and tokens.
+    pub directory: Directory,
+}
+
+/// That, with the changes that the batch's commands have made so far.
 #[derive(Debug, Default)]
 pub struct Rows {
-    calls: BTreeMap<CallId, Record>,
-    marks: BTreeMap<Mark, CallId>,
-    settings: Settings,
-    directory: Directory,
+    stored: Stored,
     by_fingerprint: BTreeSet<(Digest, CallId)>,
     changed_calls: BTreeSet<CallId>,
     changes: Changes,
@@ -108,6 +140,10 @@ pub struct Changes {
     pub marks: BTreeMap<Mark, Option<CallId>>,
     /// Sealed parts that were set, each with its call's tenant, or with `None` removed.
     pub parts: BTreeMap<(CallId, Part), Option<(String, Sealed)>>,
+    /// Plans that are new or changed.
+    pub plans: BTreeMap<PlanId, PlanRecord>,
+    /// Secrets that were changed, each with its value if that was, or with `None` removed.
+    pub secrets: BTreeMap<SecretId, Option<(SecretRecord, Option<Sealed>)>>,
     /// The settings, if they changed.
     pub settings: Option<Settings>,
     /// Tenants and tokens that are new or changed.
@@ -122,10 +158,13 @@ impl Changes {
     /// Whether there is nothing to save.
     pub fn is_empty(&self) -> bool {
         // A listing changes the settings too.
-        let Self { calls, marks, parts, settings, audit, listings: _, unlisted: _ } = self;
+        let Self { calls, marks, parts, plans, secrets, settings, audit, listings: _, unlisted: _ } =
+            self;
         calls.is_empty()
             && marks.is_empty()
             && parts.is_empty()
+            && plans.is_empty()
+            && secrets.is_empty()
             && settings.is_none()
             && audit.is_empty()
     }
@@ -133,26 +172,22 @@ impl Changes {
 
 impl Rows {
     /// Rows as they are in the database.
-    pub fn loaded(
-        calls: BTreeMap<CallId, Record>,
-        marks: BTreeMap<Mark, CallId>,
-        settings: Settings,
-        directory: Directory,
-    ) -> Self {
-        let by_fingerprint = calls.values().map(|call| (call.fingerprint, call.id)).collect();
-        Self { calls, marks, settings, directory, by_fingerprint, ..Self::default() }
+    pub fn loaded(stored: Stored) -> Self {
+        let by_fingerprint =
+            stored.calls.values().map(|call| (call.fingerprint, call.id)).collect();
+        Self { stored, by_fingerprint, ..Self::default() }
     }
 
     /// Takes the changes that have been made since the last time.
     pub fn take_changes(&mut self) -> Changes {
         let changed = std::mem::take(&mut self.changed_calls);
-        let calls = changed.iter().filter_map(|id| self.calls.get(id)).cloned().collect();
+        let calls = changed.iter().filter_map(|id| self.stored.calls.get(id)).cloned().collect();
         Changes { calls, ..std::mem::take(&mut self.changes) }
     }
 
     /// A call as it stands at `now`. No rule can see one whose time has run out as if it had not.
     pub(super) fn call(&mut self, id: CallId, now: Timestamp) -> Option<Record> {
-        let mut record = self.calls.get(&id)?.clone();
+        let mut record = self.stored.calls.get(&id)?.clone();
         if record.lapse(now) {
             self.audit(&record, None, record.error.as_ref().map(|error| error.message.as_str()));
             self.put(record.clone());
@@ -162,7 +197,7 @@ impl Rows {
 
     /// The call that `mark` points to.
     pub(super) fn marked(&mut self, mark: &Mark, now: Timestamp) -> Option<Record> {
-        self.call(*self.marks.get(mark)?, now)
+        self.call(*self.stored.marks.get(mark)?, now)
     }
 
     /// The open calls with this fingerprint, the newest first.
@@ -208,17 +243,17 @@ impl Rows {
     pub(super) fn put(&mut self, record: Record) {
         self.changed_calls.insert(record.id);
         self.by_fingerprint.insert((record.fingerprint, record.id));
-        self.calls.insert(record.id, record);
+        self.stored.calls.insert(record.id, record);
     }
 
     pub(super) fn mark(&self, mark: &Mark) -> Option<CallId> {
-        self.marks.get(mark).copied()
+        self.stored.marks.get(mark).copied()
     }
 
     pub(super) fn set_mark(&mut self, mark: Mark, id: Option<CallId>) {
         let before = match id {
-            Some(id) => self.marks.insert(mark.clone(), id),
-            None => self.marks.remove(&mark),
+            Some(id) => self.stored.marks.insert(mark.clone(), id),
+            None => self.stored.marks.remove(&mark),
         };
         if before != id {
             self.changes.marks.insert(mark, id);
@@ -242,7 +277,7 @@ impl Rows {
     /// See [`Record::distrust`]. Time does not pass first: an approval that has expired by now may
     /// have been used before it did.
     pub(super) fn distrust(&mut self, id: CallId, now: Timestamp) {
-        if let Some(mut record) = self.calls.get(&id).cloned()
+        if let Some(mut record) = self.stored.calls.get(&id).cloned()
             && record.distrust(now)
         {
             self.audit(&record, None, Some("a backup was restored"));
@@ -250,32 +285,71 @@ impl Rows {
         }
     }
 
-    pub(super) fn settings(&self) -> Settings {
-        self.settings
+    /// The settings as they now stand.
+    pub fn settings(&self) -> Settings {
+        self.stored.settings
     }
 
     pub(super) fn change_settings(&mut self, change: impl FnOnce(&mut Settings)) {
-        let before = self.settings;
-        change(&mut self.settings);
-        if self.settings != before {
-            self.changes.settings = Some(self.settings);
+        let before = self.stored.settings;
+        change(&mut self.stored.settings);
+        if self.stored.settings != before {
+            self.changes.settings = Some(self.stored.settings);
         }
     }
 
     pub(super) fn directory(&self) -> &Directory {
-        &self.directory
+        &self.stored.directory
     }
 
     pub(super) fn list(&mut self, listing: Listing) {
-        self.directory.insert(listing.clone());
+        self.stored.directory.insert(listing.clone());
         self.changes.listings.push(listing);
         self.change_settings(|settings| settings.directory_version += 1);
     }
 
     pub(super) fn unlist(&mut self, token: String) {
-        self.directory.tokens.remove(&token);
+        self.stored.directory.tokens.remove(&token);
         self.changes.unlisted.push(token);
         self.change_settings(|settings| settings.directory_version += 1);
+    }
+
+    pub(super) fn plan(&self, id: PlanId) -> Option<PlanRecord> {
+        self.stored.plans.get(&id).cloned()
+    }
+
+    pub(super) fn plan_named(&self, mark: &Mark) -> Option<PlanRecord> {
+        let named = self
+            .stored
+            .plans
+            .values()
+            .filter(|plan| plan.tenant == mark.tenant && plan.name == mark.name);
+        named.max_by_key(|plan| plan.created_at).cloned()
+    }
+
+    pub(super) fn put_plan(&mut self, plan: PlanRecord) {
+        if self.stored.plans.insert(plan.id, plan.clone()).as_ref() != Some(&plan) {
+            self.changes.plans.insert(plan.id, plan);
+        }
+    }
+
+    pub(super) fn secret(&self, id: &SecretId) -> Option<SecretRecord> {
+        self.stored.secrets.get(id).cloned()
+    }
+
+    /// Without `sealed`, its value stays as it is.
+    pub(super) fn put_secret(&mut self, record: SecretRecord, sealed: Option<&Sealed>) {
+        let id = SecretId { tenant: record.info.tenant.clone(), name: record.info.name.clone() };
+        let unsaved = self.changes.secrets.remove(&id).flatten().and_then(|(_, sealed)| sealed);
+        self.changes
+            .secrets
+            .insert(id.clone(), Some((record.clone(), sealed.cloned().or(unsaved))));
+        self.stored.secrets.insert(id, record);
+    }
+
+    pub(super) fn remove_secret(&mut self, id: &SecretId) {
+        self.stored.secrets.remove(id);
+        self.changes.secrets.insert(id.clone(), None);
     }
 
     pub(super) fn log(&mut self, entry: AuditEntry) {
@@ -304,7 +378,7 @@ impl Rows {
             call: Some(record.id),
             by: by.map(str::to_owned),
             why: why.map(str::to_owned),
-            revision: self.settings.revision,
+            revision: self.stored.settings.revision,
         });
     }
 }

@@ -30,6 +30,7 @@ fn intent(what: &str) -> Intent {
         key: None,
         repeat_of: None,
         approval_id: None,
+        plan: None,
     }
 }
 
@@ -107,7 +108,13 @@ impl Ledger {
 
     fn settle(&mut self, claimed: &Record, status: u16) -> Result<Record, Error> {
         let ending = Outcome::http(Effect::Write, status, Map::new(), Ok(Value::Null)).ending;
-        self.run(Settle { id: claimed.id, fence: claimed.fence.unwrap(), ending, result: None })
+        self.run(Settle {
+            secrets: Vec::new(),
+            id: claimed.id,
+            fence: claimed.fence.unwrap(),
+            ending,
+            result: None,
+        })
     }
 
     fn advance(&mut self, id: CallId, event: Event) -> Result<Record, Error> {

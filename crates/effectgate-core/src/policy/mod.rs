@@ -55,6 +55,8 @@ pub enum Origin {
     Cli,
     /// MCP, on either transport.
     Mcp,
+    /// The proxy.
+    Proxy,
 }
 
 display_as_serialized!(Decision, Origin);

@@ -15,6 +15,7 @@ use serde_json::Value;
 pub use self::fixed::Fixed;
 pub use self::outline::Outline;
 use crate::json;
+use crate::secret::each_reference;
 use crate::text::clip;
 
 /// The most faults that are reported for one set of arguments.
@@ -29,19 +30,33 @@ pub struct InputSchema {
     fixed: Vec<Fixed>,
     /// Places that an agent must leave empty, though nothing is put there.
     barred: Vec<Fixed>,
+    /// Places that take a reference to a secret; none if that is for another schema to say.
+    secret_places: Option<Vec<Vec<String>>>,
     validator: OnceLock<Result<Validator, String>>,
 }
 
 impl InputSchema {
     /// Wraps a schema, without compiling it.
     pub fn new(document: Value) -> Self {
-        Self { document, fixed: Vec::new(), barred: Vec::new(), validator: OnceLock::new() }
+        Self {
+            document,
+            fixed: Vec::new(),
+            barred: Vec::new(),
+            secret_places: None,
+            validator: OnceLock::new(),
+        }
     }
 
     /// Has these arguments set by the gate, and refused from an agent.
     #[must_use]
     pub fn with_fixed(self, fixed: Vec<Fixed>) -> Self {
         Self { fixed, ..self }
+    }
+
+    /// Takes references to secrets at these places, or in lists there. Elsewhere they are refused.
+    #[must_use]
+    pub fn with_secrets(self, secret_places: Vec<Vec<String>>) -> Self {
+        Self { secret_places: Some(secret_places), ..self }
     }
 
     /// Refuses what an agent could use to get round these fixed arguments in an open body: each of them
@@ -101,15 +116,38 @@ impl InputSchema {
         faults.extend(self.fixed.iter().filter_map(|fixed| fixed.insert(&mut arguments).err()));
         // Text that was parsed just now may have made it deeper.
         check(&arguments)?;
+        let references = self.references(&mut arguments, &mut faults);
         if !validator.is_valid(&arguments) {
-            for fault in explain::faults(validator, &arguments) {
-                if faults.iter().all(|known| known.path != fault.path) {
+            let found = explain::faults(validator, &arguments);
+            // A length or a pattern is meant for the secret, and not for what stands in for it. But a
+            // list that was cut may hide other faults.
+            let waived = if found.len() < MAX_FAULTS { &references[..] } else { &[] };
+            for fault in found {
+                if !waived.contains(&fault.path)
+                    && faults.iter().all(|known| known.path != fault.path)
+                {
                     faults.push(fault);
                 }
             }
         }
         faults.truncate(MAX_FAULTS);
         if faults.is_empty() { Ok(arguments) } else { Err(faults) }
+    }
+
+    /// The places where `arguments` rightly have a reference. Any other is a fault.
+    fn references(&self, arguments: &mut Value, faults: &mut Vec<Fault>) -> Vec<String> {
+        let (Some(marked), mut places) = (&self.secret_places, Vec::new()) else {
+            return Vec::new();
+        };
+        each_reference(arguments, &mut |path, _| {
+            if marked.iter().any(|place| *place == path.names()) {
+                places.push(path.to_string());
+            } else if faults.len() < MAX_FAULTS {
+                faults
+                    .push(Fault::new(path, "this argument does not take a reference to a secret"));
+            }
+        });
+        places
     }
 
     fn validator(&self) -> Result<&Validator, &str> {

@@ -4,9 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use effectgate_core::call::{CallId, State};
-use effectgate_core::ledger::{
-    Changes, Command, Directory, Mark, Need, Part, Record, Rows, Settings,
-};
+use effectgate_core::ledger::{Changes, Command, Mark, Need, Part, Record, Rows, Settings, Stored};
 use jiff::Timestamp;
 
 #[derive(Default)]
@@ -48,7 +46,7 @@ impl Database {
         for call in ids.iter().filter_map(|id| self.calls.get(id)) {
             tamper(calls.entry(call.id).or_insert_with(|| call.clone()));
         }
-        Rows::loaded(calls, marks, self.settings, Directory::default())
+        Rows::loaded(Stored { calls, marks, settings: self.settings, ..Stored::default() })
     }
 
     pub(crate) fn save(&mut self, changes: &Changes) {

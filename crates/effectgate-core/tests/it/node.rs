@@ -149,7 +149,7 @@ impl World {
         if self.fault(0.1) {
             self.scheduler.sleep(LEASE * 9 / 10 + self.up_to(LEASE / 8)).await;
         }
-        let Outcome { ending, result } = if self.now() < began + LEASE {
+        let Outcome { ending, result, .. } = if self.now() < began + LEASE {
             let (outcome, arrives) = self.send(call, digest);
             while self.now() + LEASE / 2 < arrives {
                 self.scheduler.sleep(LEASE / 2).await;
@@ -161,7 +161,13 @@ impl World {
             self.note(Seen::StaleClaim, format_args!("{id}"));
             Outcome::not_sent(error(Code::Unavailable, "the lease ran out"))
         };
-        let settle = Settle { id, fence, ending, result: result.map(|_| Arc::from([])) };
+        let settle = Settle {
+            secrets: Vec::new(),
+            id,
+            fence,
+            ending,
+            result: result.map(|_| Arc::from([])),
+        };
         loop {
             if let Some(reply) = self.execute(node, settle.clone()).await {
                 return reply.ok();

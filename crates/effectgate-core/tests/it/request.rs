@@ -35,6 +35,7 @@ impl Request {
             key: self.key.map(|key| key.to_string()),
             repeat_of: self.repeat_of,
             approval_id: None,
+            plan: None,
         }
     }
 

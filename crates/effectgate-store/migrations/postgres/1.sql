@@ -19,6 +19,7 @@ CREATE TABLE calls (
     twin    BYTEA,
     lookup  BIGINT,
     ended   BIGINT,
+    plan    TEXT COLLATE "C",
     record  TEXT NOT NULL
 );
 
@@ -29,6 +30,24 @@ CREATE INDEX calls_due ON calls (due) WHERE due IS NOT NULL;
 CREATE INDEX calls_lookup ON calls (lookup) WHERE lookup IS NOT NULL;
 CREATE INDEX calls_ended ON calls (ended) WHERE ended IS NOT NULL;
 CREATE INDEX calls_queued ON calls (lane, place) WHERE lane IS NOT NULL;
+CREATE INDEX calls_of_plan ON calls (plan, id) WHERE plan IS NOT NULL;
+
+CREATE TABLE plans (
+    id     TEXT COLLATE "C" PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    agent  TEXT NOT NULL,
+    name   BYTEA NOT NULL,
+    run    TEXT NOT NULL,
+    state  TEXT NOT NULL,
+    open   BIGINT NOT NULL,
+    step   TEXT COLLATE "C",
+    seen   TEXT COLLATE "C",
+    record TEXT NOT NULL
+);
+
+CREATE INDEX plans_named ON plans (name, tenant, id);
+CREATE INDEX plans_of_tenant ON plans (tenant, id);
+CREATE INDEX plans_open ON plans (id) WHERE open = 1;
 
 CREATE TABLE parts (
     call   TEXT COLLATE "C" NOT NULL,
@@ -52,6 +71,15 @@ CREATE TABLE directory (
 );
 
 CREATE INDEX directory_of_tenant ON directory (tenant);
+
+CREATE TABLE secrets (
+    tenant TEXT COLLATE "C" NOT NULL,
+    name   TEXT COLLATE "C" NOT NULL,
+    kind   TEXT NOT NULL,
+    record TEXT NOT NULL,
+    sealed BYTEA,
+    PRIMARY KEY (tenant, name)
+);
 
 CREATE TABLE audit (
     sequence BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

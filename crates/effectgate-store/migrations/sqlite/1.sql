@@ -22,6 +22,7 @@ CREATE TABLE calls (
     twin    BLOB,
     lookup  INTEGER,
     ended   INTEGER,
+    plan    TEXT,
     record  TEXT NOT NULL
 ) STRICT;
 
@@ -32,6 +33,26 @@ CREATE INDEX calls_due ON calls (due) WHERE due IS NOT NULL;
 CREATE INDEX calls_lookup ON calls (lookup) WHERE lookup IS NOT NULL;
 CREATE INDEX calls_ended ON calls (ended) WHERE ended IS NOT NULL;
 CREATE INDEX calls_queued ON calls (lane, place) WHERE lane IS NOT NULL;
+CREATE INDEX calls_of_plan ON calls (plan, id) WHERE plan IS NOT NULL;
+
+-- Likewise. While a plan is `open`, it needs attention whenever the state of its current `step` is
+-- not the one that it has `seen`.
+CREATE TABLE plans (
+    id     TEXT PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    agent  TEXT NOT NULL,
+    name   BLOB NOT NULL,
+    run    TEXT NOT NULL,
+    state  TEXT NOT NULL,
+    open   INTEGER NOT NULL,
+    step   TEXT,
+    seen   TEXT,
+    record TEXT NOT NULL
+) STRICT;
+
+CREATE INDEX plans_named ON plans (name, tenant, id);
+CREATE INDEX plans_of_tenant ON plans (tenant, id);
+CREATE INDEX plans_open ON plans (id) WHERE open = 1;
 
 -- Arguments and results, sealed with the master key. They are apart from `calls` so that renewing
 -- a lease does not rewrite them.
@@ -59,6 +80,16 @@ CREATE TABLE directory (
 ) STRICT;
 
 CREATE INDEX directory_of_tenant ON directory (tenant);
+
+-- The vault. A token has no value while its first is being fetched.
+CREATE TABLE secrets (
+    tenant TEXT NOT NULL,
+    name   TEXT NOT NULL,
+    kind   TEXT NOT NULL,
+    record TEXT NOT NULL,
+    sealed BLOB,
+    PRIMARY KEY (tenant, name)
+) STRICT;
 
 CREATE TABLE audit (
     sequence INTEGER PRIMARY KEY,

@@ -10,6 +10,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use effectgate_core::call::CallId;
+use effectgate_core::plan::PlanId;
 use jiff::Timestamp;
 
 pub(crate) use self::postgres::Server;
@@ -185,6 +186,7 @@ cell_from! {
     String => Self::Text,
     &str => |text: &str| Self::Text(text.to_owned()),
     CallId => |id: CallId| Self::Text(id.to_string()),
+    PlanId => |id: PlanId| Self::Text(id.to_string()),
     &[u8] => |bytes: &[u8]| Self::Bytes(bytes.to_vec()),
 }
 
@@ -213,9 +215,11 @@ impl Row {
         }
     }
 
-    pub(crate) fn into_bytes(mut self) -> Result<Vec<u8>, Fault> {
+    /// Its last column, unless that is null.
+    pub(crate) fn into_bytes(mut self) -> Result<Option<Vec<u8>>, Fault> {
         match self.0.pop() {
-            Some(Cell::Bytes(bytes)) => Ok(bytes),
+            Some(Cell::Bytes(bytes)) => Ok(Some(bytes)),
+            Some(Cell::Null) => Ok(None),
             _ => Err(Fault::other("a column is not bytes")),
         }
     }

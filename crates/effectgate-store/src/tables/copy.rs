@@ -16,6 +16,8 @@ const TABLES: &[Table] = &[
     Table { name: "directory", key: &["name"], page: 1000 },
     Table { name: "calls", key: &["id"], page: 1000 },
     Table { name: "parts", key: &["call", "part"], page: 16 },
+    Table { name: "plans", key: &["id"], page: 100 },
+    Table { name: "secrets", key: &["tenant", "name"], page: 16 },
     Table { name: "marks", key: &["tenant", "name"], page: 1000 },
     Table { name: "audit", key: &["sequence"], page: 1000 },
 ];
@@ -26,25 +28,38 @@ pub(crate) fn has_calls(transaction: &mut Transaction<'_>) -> Result<bool, Fault
 
 /// Makes `to` hold exactly what `from` does.
 pub(crate) fn copy(from: &mut Transaction<'_>, to: &mut Transaction<'_>) -> Result<(), Fault> {
-    for &Table { name, key, page } in TABLES {
+    for Table { name, .. } in TABLES {
         to.query(statement!(format!("DELETE FROM {name}")))?;
-        let order = key.join(", ");
-        let mut next = statement!(format!("SELECT * FROM {name} ORDER BY {order} LIMIT {page}"));
-        loop {
-            let rows = from.query(next)?;
-            let Some(Row(last)) = rows.last() else { break };
-            let sql = format!(
-                "SELECT * FROM {name} WHERE ({order}) > ({}) ORDER BY {order} LIMIT {page}",
-                slots(key.len())
-            );
-            next = Statement {
-                sql: sql.into(),
-                parameters: last.iter().take(key.len()).cloned().collect(),
-            };
-            to.run(&rows.into_iter().map(|row| insert(name, row)).collect::<Vec<_>>())?;
-        }
+        each_page(from, name, |_, rows| {
+            to.run(&rows.into_iter().map(|row| insert(name, row)).collect::<Vec<_>>()).map(drop)
+        })?;
     }
     Ok(())
+}
+
+/// Hands `visit` every row of the table with this name, a few at a time.
+pub(crate) fn each_page(
+    transaction: &mut Transaction<'_>,
+    table: &str,
+    mut visit: impl FnMut(&mut Transaction<'_>, Vec<Row>) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let found = TABLES.iter().find(|it| it.name == table);
+    let &Table { name, key, page } = found.ok_or_else(|| Fault::other("there is no such table"))?;
+    let order = key.join(", ");
+    let mut next = statement!(format!("SELECT * FROM {name} ORDER BY {order} LIMIT {page}"));
+    loop {
+        let rows = transaction.query(next)?;
+        let Some(Row(last)) = rows.last() else { return Ok(()) };
+        let sql = format!(
+            "SELECT * FROM {name} WHERE ({order}) > ({}) ORDER BY {order} LIMIT {page}",
+            slots(key.len())
+        );
+        next = Statement {
+            sql: sql.into(),
+            parameters: last.iter().take(key.len()).cloned().collect(),
+        };
+        visit(transaction, rows)?;
+    }
 }
 
 fn insert(table: &str, Row(cells): Row) -> Statement {

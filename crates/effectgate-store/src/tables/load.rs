@@ -1,12 +1,12 @@
 //! Locking and loading what a batch of commands needs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Instant;
 
-use effectgate_core::ledger::{Directory, Need, Record, Rows};
+use effectgate_core::ledger::{Need, PlanRecord, Record, Rows, Stored};
 use jiff::Timestamp;
 
-use super::{SETTINGS, read_id, read_json, read_settings, setting};
+use super::{read_id, read_json, read_settings, select_settings};
 use crate::driver::{Lock, Row, Transaction, statement};
 use crate::error::Fault;
 
@@ -21,8 +21,8 @@ pub(crate) struct Loaded {
     pub(crate) at: Instant,
 }
 
-/// Locks what is needed. A call that does not exist yet cannot be locked, so it is dropped from
-/// `needs`, and stays missing for this transaction.
+/// Locks what is needed. A call or plan that does not exist yet cannot be locked, so it is dropped
+/// from `needs`, and stays missing for this transaction.
 pub(crate) fn lock(
     transaction: &mut Transaction<'_>,
     needs: &mut BTreeSet<Need>,
@@ -30,25 +30,31 @@ pub(crate) fn lock(
     if transaction.driver.locks_at_begin() {
         return Ok(());
     }
-    let (mut agents, mut ids) = (BTreeSet::new(), Vec::new());
+    let (mut agents, mut owned) = (BTreeSet::new(), Vec::new());
     for need in &*needs {
         match need {
-            Need::Settings | Need::Directory(_) => {
+            Need::Settings | Need::Directory(_) | Need::Secret(_) => {
                 return transaction.driver.lock(&Lock::Everything);
             }
-            Need::Mark(mark) => drop(agents.insert((mark.tenant.clone(), mark.agent.clone()))),
-            Need::Call(id) => ids.push(*id),
+            Need::Mark(mark) | Need::PlanNamed(mark) => {
+                drop(agents.insert((mark.tenant.clone(), mark.agent.clone())))
+            }
+            Need::Call(id) => owned.push((
+                need.clone(),
+                statement!("SELECT tenant, agent FROM calls WHERE id = ?1", *id),
+            )),
+            Need::Plan { id, .. } => owned.push((
+                need.clone(),
+                statement!("SELECT tenant, agent FROM plans WHERE id = ?1", *id),
+            )),
             Need::Twins(_) => {}
         }
     }
-    let owners: Vec<_> = ids
-        .iter()
-        .map(|id| statement!("SELECT tenant, agent FROM calls WHERE id = ?1", *id))
-        .collect();
-    for (id, found) in ids.into_iter().zip(transaction.run(&owners)?) {
+    let (owned, owners): (Vec<_>, Vec<_>) = owned.into_iter().unzip();
+    for (need, found) in owned.iter().zip(transaction.run(&owners)?) {
         match found.first() {
             Some(owner) => agents.insert((owner.text(0)?.to_owned(), owner.text(1)?.to_owned())),
-            None => needs.remove(&Need::Call(id)),
+            None => needs.remove(need),
         };
     }
     transaction.driver.lock(&Lock::Agents(agents))
@@ -58,8 +64,7 @@ pub(crate) fn load(
     transaction: &mut Transaction<'_>,
     needs: BTreeSet<Need>,
 ) -> Result<Loaded, Fault> {
-    let (mut ids, mut pointers, mut directory) =
-        (BTreeSet::new(), Vec::new(), Directory::default());
+    let (mut ids, mut pointers, mut stored) = (BTreeSet::new(), Vec::new(), Stored::default());
     for need in needs {
         match need {
             Need::Call(id) => drop(ids.insert(id)),
@@ -80,18 +85,44 @@ pub(crate) fn load(
                 for row in transaction
                     .query(statement!("SELECT entry FROM directory WHERE tenant = ?1", tenant))?
                 {
-                    directory.insert(read_json(&row)?);
+                    stored.directory.insert(read_json(&row)?);
                 }
+            }
+            Need::Plan { id, steps } => {
+                for row in
+                    transaction.query(statement!("SELECT record FROM plans WHERE id = ?1", id))?
+                {
+                    let plan: PlanRecord = read_json(&row)?;
+                    ids.extend(plan.calls.iter().skip(plan.done).take(steps));
+                    stored.plans.insert(id, plan);
+                }
+            }
+            Need::PlanNamed(mark) => {
+                let sql = "SELECT record FROM plans WHERE name = ?1 AND tenant = ?2 ORDER BY id DESC LIMIT 1";
+                for row in
+                    transaction.query(statement!(sql, &mark.name.as_bytes()[..], mark.tenant))?
+                {
+                    let plan: PlanRecord = read_json(&row)?;
+                    stored.plans.insert(plan.id, plan);
+                }
+            }
+            Need::Secret(id) => {
+                let sql = "SELECT record FROM secrets WHERE tenant = ?1 AND name = ?2";
+                let found =
+                    transaction.query(statement!(sql, id.tenant.as_str(), id.name.as_str()))?;
+                stored
+                    .secrets
+                    .extend(found.first().map(read_json).transpose()?.map(|record| (id, record)));
             }
             Need::Settings => {}
         }
     }
 
     let (statements, names): (Vec<_>, Vec<_>) = pointers.into_iter().unzip();
-    let mut marks = BTreeMap::new();
+
     for (mark, found) in names.into_iter().zip(transaction.run(&statements)?) {
         let found = found.iter().map(read_id).collect::<Result<Vec<_>, _>>()?;
-        marks.extend(mark.zip(found.first().copied()));
+        stored.marks.extend(mark.zip(found.first().copied()));
         ids.extend(found);
     }
 
@@ -99,17 +130,16 @@ pub(crate) fn load(
     let records =
         ids.into_iter().map(|id| statement!("SELECT record FROM calls WHERE id = ?1", id));
     let statements: Vec<_> =
-        [transaction.driver.clock(), setting(SETTINGS)].into_iter().chain(records).collect();
+        [transaction.driver.clock(), select_settings()].into_iter().chain(records).collect();
     let found = transaction.run(&statements)?;
     let [clock, settings, records @ ..] = found.as_slice() else {
         return Err(Fault::other("a reply is missing"));
     };
     let calls =
         records.iter().flatten().map(|row| read_json(row).map(|call: Record| (call.id, call)));
-    let rows =
-        Rows::loaded(calls.collect::<Result<_, _>>()?, marks, read_settings(settings)?, directory);
+    (stored.calls, stored.settings) = (calls.collect::<Result<_, _>>()?, read_settings(settings)?);
     Ok(Loaded {
-        rows,
+        rows: Rows::loaded(stored),
         now: clock.first().map_or(Err(Fault::other("it has no clock")), Row::time)?,
         at,
     })

@@ -5,13 +5,12 @@ pub(crate) mod find;
 mod load;
 mod save;
 
-use effectgate_core::call::CallId;
 use effectgate_core::ledger::{Part, Settings};
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::load::{Loaded, load, lock};
-pub(crate) use self::save::{save, set_setting};
-use crate::driver::{Row, Statement, statement};
+pub(crate) use self::save::{save, save_settings};
+use crate::driver::{Row, Statement, Transaction, statement};
 use crate::error::Fault;
 
 /// The row of `settings` that holds [`Settings`].
@@ -24,16 +23,20 @@ pub(crate) fn part_name(part: Part) -> &'static str {
     }
 }
 
-pub(crate) fn setting(name: &str) -> Statement {
-    statement!("SELECT value FROM settings WHERE name = ?1", name)
+pub(crate) fn settings(transaction: &mut Transaction<'_>) -> Result<Settings, Fault> {
+    read_settings(&transaction.query(select_settings())?)
+}
+
+fn select_settings() -> Statement {
+    statement!("SELECT value FROM settings WHERE name = ?1", SETTINGS)
 }
 
 fn read_settings(rows: &[Row]) -> Result<Settings, Fault> {
     rows.first().map_or(Ok(Settings::default()), read_json)
 }
 
-fn read_id(row: &Row) -> Result<CallId, Fault> {
-    CallId::try_from(row.text(0)?.to_owned()).map_err(Fault::other)
+fn read_id<T: TryFrom<String, Error = &'static str>>(row: &Row) -> Result<T, Fault> {
+    T::try_from(row.text(0)?.to_owned()).map_err(Fault::other)
 }
 
 fn read_json<T: DeserializeOwned>(row: &Row) -> Result<T, Fault> {

@@ -1,6 +1,6 @@
 //! Saving what a batch of commands has changed.
 
-use effectgate_core::ledger::{Changes, Listing, Record};
+use effectgate_core::ledger::{Changes, Listing, PlanRecord, Record, Settings};
 use serde::Serialize;
 
 use super::{SETTINGS, part_name};
@@ -32,6 +32,20 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
             None => statement!("DELETE FROM parts WHERE call = ?1 AND part = ?2", id, part_name(part)),
         });
     }
+    for plan in changes.plans.values() {
+        statements.push(save_plan(plan)?);
+    }
+    for (id, contents) in &changes.secrets {
+        let (tenant, name) = (id.tenant.as_str(), id.name.as_str());
+        statements.push(match contents {
+            Some((record, sealed)) => {
+                let sql = "INSERT INTO secrets VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (tenant, name)
+                           DO UPDATE SET kind = ?3, record = ?4, sealed = COALESCE(?5, secrets.sealed)";
+                statement!(sql, tenant, name, record.info.kind.to_string(), to_json(record)?, sealed.as_deref())
+            }
+            None => statement!("DELETE FROM secrets WHERE tenant = ?1 AND name = ?2", tenant, name),
+        });
+    }
     for listing in &changes.listings {
         let (name, tenant) = match listing {
             Listing::Tenant(name) => (format!("tenant {name}"), name.as_str()),
@@ -54,25 +68,22 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
         ));
     }
     if let Some(settings) = &changes.settings {
-        statements.push(set_setting(SETTINGS, to_json(settings)?));
+        statements.push(save_settings(settings)?);
     }
     transaction.run(&statements).map(drop)
 }
 
-pub(crate) fn set_setting(name: &str, value: String) -> Statement {
-    statement!(
-        "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2",
-        name,
-        value
-    )
+pub(crate) fn save_settings(settings: &Settings) -> Result<Statement, Fault> {
+    let sql = "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
+    Ok(statement!(sql, SETTINGS, to_json(settings)?))
 }
 
 fn save_call(call: &Record) -> Result<Statement, Fault> {
     let is_open = !call.state.is_final();
     Ok(statement!(
-        "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)
+        "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)
          ON CONFLICT (id) DO UPDATE SET
-             state = ?6, open = ?7, due = ?8, lane = ?9, place = ?10, twin = ?11, lookup = ?12, ended = ?13, record = ?14",
+             state = ?6, open = ?7, due = ?8, lane = ?9, place = ?10, twin = ?11, lookup = ?12, ended = ?13, record = ?15",
         call.id,
         call.tenant.as_str(),
         call.agent.as_str(),
@@ -85,8 +96,24 @@ fn save_call(call: &Record) -> Result<Statement, Fault> {
         call.place(),
         is_open.then_some(&call.fingerprint.as_bytes()[..]),
         call.next_lookup(),
-        call.ended(),
-        to_json(call)?,
+        call.ended(), call.step.as_ref().map(|step| step.place.id), to_json(call)?,
+    ))
+}
+
+fn save_plan(plan: &PlanRecord) -> Result<Statement, Fault> {
+    Ok(statement!(
+        "INSERT INTO plans VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
+         ON CONFLICT (id) DO UPDATE SET state = ?6, open = ?7, step = ?8, seen = ?9, record = ?10",
+        plan.id,
+        plan.tenant.as_str(),
+        plan.agent.as_str(),
+        &plan.name.as_bytes()[..],
+        plan.terms.run.to_string(),
+        plan.state.to_string(),
+        plan.is_open(),
+        plan.current(),
+        plan.seen.map(|state| state.to_string()),
+        to_json(plan)?,
     ))
 }
 

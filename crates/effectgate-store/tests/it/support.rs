@@ -153,6 +153,7 @@ pub(crate) fn draft(proposal: &Proposal) -> Draft {
             key: None,
             repeat_of: None,
             approval_id: None,
+            plan: None,
         },
         tool: "shop_refund".into(),
         source: Some("shop".into()),

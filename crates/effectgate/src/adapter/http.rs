@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use effectgate_core::call::{CallId, CallResult, NextCall, next_call};
+use effectgate_core::call::{CallResult, NextCall, next_call};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
 use effectgate_core::http::HttpRequest;
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fault;
-use effectgate_egress::Upstream;
+use effectgate_egress::{Context, Upstream};
 use effectgate_openapi::Operation;
 use effectgate_store::Claim;
 use serde_json::Value;
@@ -21,7 +21,7 @@ use super::{About, Adapter, Prepared, Terms};
 /// What the tools of one source share.
 pub(crate) struct Service {
     pub(crate) upstream: Upstream,
-    pub(crate) timeout: Duration,
+
     /// Covers the credential's reference, and the headers that the gate adds.
     pub(crate) binding: Digest,
 }
@@ -53,6 +53,10 @@ impl Adapter for HttpTool {
         }
     }
 
+    fn operation(&self) -> Option<&Operation> {
+        Some(&self.operation)
+    }
+
     fn aliases(&self) -> Vec<(&str, &str)> {
         self.operation.aliases().collect()
     }
@@ -79,19 +83,23 @@ impl Adapter for HttpTool {
     }
 
     fn timeout(&self) -> Duration {
-        self.service.timeout
+        self.service.upstream.settings().limits.timeout
     }
 
     fn request(&self, arguments: &Value) -> Result<Option<HttpRequest>, Vec<Fault>> {
         self.operation.request(arguments).map(Some)
     }
 
-    async fn prepare<'a>(&'a self, proposal: &Proposal) -> Result<Box<dyn Prepared + 'a>, Error> {
-        Ok(Box::new(self.service.upstream.prepare(proposal).await?))
+    async fn prepare<'a>(
+        &'a self,
+        proposal: &Proposal,
+        context: Context,
+    ) -> Result<Box<dyn Prepared + 'a>, Error> {
+        Ok(Box::new(self.service.upstream.prepare(proposal, context).await?))
     }
 
-    async fn read(&self, _: CallId, proposal: &Proposal) -> Outcome {
-        self.service.upstream.read(proposal).await
+    async fn read(&self, proposal: &Proposal, context: Context) -> Outcome {
+        self.service.upstream.read(proposal, context).await
     }
 }
 

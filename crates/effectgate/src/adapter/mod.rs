@@ -6,13 +6,15 @@ pub(crate) mod rust;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use effectgate_core::call::{CallId, CallResult, NextCall};
+use effectgate_core::call::{CallResult, NextCall};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
 use effectgate_core::http::HttpRequest;
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fault;
+use effectgate_egress::Context;
+use effectgate_openapi::Operation;
 use effectgate_store::Claim;
 use serde_json::Value;
 
@@ -26,6 +28,11 @@ pub(crate) trait Adapter: Send + Sync {
     /// What a search finds it by, besides [`Adapter::about`].
     fn terms(&self) -> Terms<'_> {
         Terms::default()
+    }
+
+    /// The operation that it is, for the proxy to match requests against.
+    fn operation(&self) -> Option<&Operation> {
+        None
     }
 
     /// Other names of arguments, each with the advertised one.
@@ -51,10 +58,14 @@ pub(crate) trait Adapter: Send + Sync {
     fn request(&self, arguments: &Value) -> Result<Option<HttpRequest>, Vec<Fault>>;
 
     /// Does all that can be done without an effect, so that an error here means `not_sent`.
-    async fn prepare<'a>(&'a self, proposal: &Proposal) -> Result<Box<dyn Prepared + 'a>, Error>;
+    async fn prepare<'a>(
+        &'a self,
+        proposal: &Proposal,
+        context: Context,
+    ) -> Result<Box<dyn Prepared + 'a>, Error>;
 
     /// Executes a read, which needs no claim.
-    async fn read(&self, id: CallId, proposal: &Proposal) -> Outcome;
+    async fn read(&self, proposal: &Proposal, context: Context) -> Outcome;
 
     /// Finds out what became of a write, and only observes. It is asked only if the tool has declared
     /// that it recovers so.

@@ -15,6 +15,7 @@ use effectgate_core::policy::{LevelRule, Selector, ToolPolicy};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::{Fault, InputSchema};
 use effectgate_core::tool::{Dedupe, Effect, Level, MAX_NAME_LENGTH};
+use effectgate_egress::Context;
 use effectgate_store::Claim;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
@@ -159,9 +160,9 @@ impl Tool {
         Ok(Entry::new(policy, self.dedupe, Box::new(self), None, means))
     }
 
-    async fn run(&self, id: CallId, proposal: &Proposal) -> Outcome {
+    async fn run(&self, proposal: &Proposal, context: &Context) -> Outcome {
         let call = ToolCall {
-            id,
+            id: context.id,
             key: proposal.key(),
             tenant: proposal.tenant().to_owned(),
             agent: proposal.agent().to_owned(),
@@ -170,7 +171,7 @@ impl Tool {
         let handler = Arc::clone(&self.handler);
         // In a task of its own, a panic ends only the tool.
         let task = AbortOnDropHandle::new(tokio::spawn(async move { handler(call).await }));
-        match tokio::time::timeout(self.timeout, task).await {
+        let mut outcome = match tokio::time::timeout(self.timeout, task).await {
             Ok(Ok(Ok(value))) => Outcome::value(value),
             Ok(Ok(Err(error))) => Outcome::tool_error(self.effect, &error.message, error.certain),
             Ok(Err(_)) => Outcome::no_reply(self.effect, "the tool panicked"),
@@ -178,7 +179,9 @@ impl Tool {
                 self.effect,
                 &format!("the tool did not finish within {:?}", self.timeout),
             ),
-        }
+        };
+        outcome.result.iter_mut().for_each(|result| context.scrubber.value(&mut result.body));
+        outcome
     }
 }
 
@@ -311,12 +314,16 @@ impl Adapter for Tool {
         Ok(None)
     }
 
-    async fn prepare<'a>(&'a self, _: &Proposal) -> Result<Box<dyn Prepared + 'a>, Error> {
-        Ok(Box::new(self))
+    async fn prepare<'a>(
+        &'a self,
+        _: &Proposal,
+        context: Context,
+    ) -> Result<Box<dyn Prepared + 'a>, Error> {
+        Ok(Box::new((self, context)))
     }
 
-    async fn read(&self, id: CallId, proposal: &Proposal) -> Outcome {
-        self.run(id, proposal).await
+    async fn read(&self, proposal: &Proposal, context: Context) -> Outcome {
+        self.run(proposal, &context).await
     }
 
     async fn reconcile(&self, call: ToolCall) -> Finding {
@@ -329,11 +336,11 @@ impl Adapter for Tool {
 }
 
 #[async_trait]
-impl Prepared for &Tool {
+impl Prepared for (&Tool, Context) {
     async fn execute(self: Box<Self>, claim: Claim) -> Outcome {
-        let id = claim.id();
+        let (tool, context) = *self;
         match claim.spend() {
-            Ok(proposal) => self.run(id, &proposal).await,
+            Ok(proposal) => tool.run(&proposal, &context).await,
             Err(error) => Outcome::not_sent(error),
         }
     }

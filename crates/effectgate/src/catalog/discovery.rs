@@ -149,8 +149,14 @@ impl Entry {
     fn outline(&self) -> ToolDetail {
         let prose = self.adapter.about().description;
         let end = prose.floor_char_boundary(PROSE_BYTES);
-        let description =
+        let mut description =
             if end < prose.len() { format!("{}…", &prose[..end]) } else { prose.to_owned() };
+        for argument in self.secret_arguments() {
+            description += &format!(
+                "\n`{}` takes a `secretref_…` in place of the secret.",
+                argument.path.join(".")
+            );
+        }
         ToolDetail { tool: self.summary(), description, input_schema: Value::Null, example: None }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fs, io, thread};
 
 use effectgate_core::digest::{Digest, Hasher};
-use effectgate_egress::{Guard, Limits, PlainClient};
+use effectgate_egress::{Limits, PlainClient, Route};
 use effectgate_openapi::{Description, Options};
 use url::Url;
 
@@ -25,7 +25,9 @@ pub(crate) struct Reach {
     pub(crate) private: Vec<PathBuf>,
     /// It may refer to URLs.
     pub(crate) remote: bool,
-    pub(crate) guard: Guard,
+    pub(crate) route: Route,
+    /// Nothing is fetched, because the source replays a cassette.
+    pub(crate) offline: bool,
     /// Where the last good copies of fetched documents are.
     pub(crate) copies: Option<PathBuf>,
 }
@@ -75,7 +77,7 @@ pub(crate) fn import(
             return Err("a URL must not hold a password; save the description to a file".into());
         }
         Some(url) => {
-            reach.guard.written.push(url.clone());
+            reach.route.guard.written.push(url.clone());
             (url.clone(), reach.fetch(&url, &mut fetched)?)
         }
         None => {
@@ -162,12 +164,15 @@ impl Reach {
 
     /// On a thread and a runtime of its own, so that it can block wherever it is called.
     fn download(&self, url: &Url) -> Result<Vec<u8>, String> {
+        if self.offline {
+            return Err("a source that replays a cassette does not use the network".into());
+        }
         let download = || {
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .build()
                 .map_err(|why| why.to_string())?;
-            runtime.block_on(PlainClient::new(self.guard.clone()).download(url, LIMITS))
+            runtime.block_on(PlainClient::new(self.route.clone()).download(url, LIMITS))
         };
         thread::scope(|scope| scope.spawn(download).join())
             .unwrap_or_else(|_| Err("it was interrupted".into()))

@@ -1,10 +1,11 @@
 //! One tool: its policy, its schema, and what the operator has said of its replies.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use effectgate_core::call::{CallId, CallResult, NextCall, next_call};
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::expression::Expression;
+use effectgate_core::http::HttpRequest;
 use effectgate_core::lookup::Template;
 use effectgate_core::policy::{Agent, ToolPolicy};
 use effectgate_core::proposal::{Contents, Proposal};
@@ -14,6 +15,7 @@ use effectgate_core::tool::Dedupe;
 use serde_json::{Value, json};
 
 use super::recovery::{Means, Stamp};
+use super::references::SecretArgument;
 use crate::adapter::Adapter;
 
 pub(crate) struct Entry {
@@ -34,7 +36,8 @@ pub(crate) struct Tuning {
     pub(crate) fixed: Vec<Fixed>,
     /// Likewise.
     pub(crate) stamp: Option<Stamp>,
-    pub(crate) replies: ReplyRules,
+    pub(crate) replies: Arc<ReplyRules>,
+    pub(crate) secret_arguments: Vec<SecretArgument>,
     pub(crate) next: Vec<Relation>,
 }
 
@@ -42,7 +45,6 @@ pub(crate) struct Tuning {
 #[derive(Clone)]
 pub(crate) struct Relation {
     pub(crate) tool: String,
-
     pub(crate) arguments: Template,
     pub(crate) when: Option<Expression>,
     pub(crate) description: String,
@@ -89,18 +91,8 @@ impl Entry {
         }
         let Definition { schema, stamp, digest } = self.definition();
         let mut arguments = schema.accept(arguments)?;
-        // The stamp differs from call to call, so it is in the request alone.
-        let request = match stamp {
-            None => self.adapter.request(&arguments)?,
-            Some(stamp) => {
-                stamp
-                    .placeholder()
-                    .into_iter()
-                    .for_each(|placeholder| placeholder.remove(&mut arguments));
-                self.adapter
-                    .request(&stamp.apply(arguments.clone(), key).map_err(|fault| vec![fault])?)?
-            }
-        };
+        stamp.iter().filter_map(Stamp::placeholder).for_each(|it| it.remove(&mut arguments));
+        let request = self.request(&arguments, key)?;
         let has_fixed = self.tuning.as_ref().is_some_and(|tuning| !tuning.fixed.is_empty());
         let given = has_fixed.then(|| schema.without_fixed(arguments.clone()));
         Ok(Proposal::new(
@@ -118,6 +110,36 @@ impl Entry {
         key: CallId,
     ) -> Result<Proposal, Vec<Fault>> {
         self.propose(agent, self.definition().schema.without_fixed(stored), key)
+    }
+
+    /// The request for accepted arguments. The stamp differs from call to call, so it is in that alone.
+    pub(crate) fn request(
+        &self,
+        arguments: &Value,
+        key: CallId,
+    ) -> Result<Option<HttpRequest>, Vec<Fault>> {
+        match &self.definition().stamp {
+            None => self.adapter.request(arguments),
+            Some(stamp) => self
+                .adapter
+                .request(&stamp.apply(arguments.clone(), key).map_err(|fault| vec![fault])?),
+        }
+    }
+
+    /// The whole schema, with the fixed arguments.
+    pub(super) fn full_schema(&self) -> &InputSchema {
+        &self.definition().schema
+    }
+
+    /// What the operator says of its replies.
+    pub(crate) fn replies(&self) -> &Arc<ReplyRules> {
+        static NONE: LazyLock<Arc<ReplyRules>> = LazyLock::new(Arc::default);
+        self.tuning.as_ref().map_or(&NONE, |tuning| &tuning.replies)
+    }
+
+    /// Whether its replies have secrets to keep, so that even a read must be stored.
+    pub(crate) fn captures(&self) -> bool {
+        !self.replies().response.capture.is_empty()
     }
 
     /// The schema as agents see it. Looking does not keep it in memory, as calling does.
@@ -144,11 +166,20 @@ impl Entry {
 
     fn schema(&self) -> (InputSchema, Option<Stamp>) {
         let document = self.adapter.input_schema();
-        let Some(tuning) = &self.tuning else { return (InputSchema::new(document), None) };
+        let Some(tuning) = &self.tuning else {
+            return (InputSchema::new(document).with_secrets(Vec::new()), None);
+        };
         let stamp = tuning.stamp.clone().filter(|stamp| stamp.fits(&document));
         let fixed = tuning.fixed.iter().filter(|fixed| fixed.is_declared_by(&document)).cloned();
         let fixed = fixed.chain(stamp.as_ref().and_then(Stamp::placeholder)).collect();
-        (InputSchema::new(document).with_fixed(fixed).guarding(&tuning.fixed), stamp)
+        let places = tuning.secret_arguments.iter().map(|it| it.path.clone()).collect();
+        (
+            InputSchema::new(document)
+                .with_fixed(fixed)
+                .guarding(&tuning.fixed)
+                .with_secrets(places),
+            stamp,
+        )
     }
 
     fn definition(&self) -> &Definition {

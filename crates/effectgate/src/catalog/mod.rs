@@ -3,9 +3,12 @@
 mod discovery;
 pub(crate) mod documents;
 mod entry;
+mod incoming;
 mod openapi;
 mod overrides;
 mod recovery;
+mod references;
+mod service;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
@@ -18,13 +21,17 @@ use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{Agent, Selector};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::shape::size;
+use effectgate_egress::Secrets;
+use effectgate_openapi::Scheme;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 pub use self::discovery::{Hit, Need, ToolDetail, ToolSummary};
 use self::documents::Fetched;
 pub(crate) use self::entry::Entry;
 pub(crate) use self::recovery::Means;
+use crate::adapter::http::Service;
 use crate::adapter::rust::Tool;
 use crate::config::{Config, SetupError};
 use crate::search::Index;
@@ -64,6 +71,11 @@ pub(crate) struct Source {
     /// Of its description's contents.
     pub(crate) digest: Digest,
     pub(crate) tenants: Selector,
+    pub(crate) service: Arc<Service>,
+    /// The URL that its paths are under.
+    pub(crate) base: Option<Url>,
+    /// How its description says that clients authenticate.
+    pub(crate) schemes: Vec<Scheme>,
 }
 
 impl Catalog {
@@ -72,11 +84,12 @@ impl Catalog {
         config: &Config,
         rust_tools: &[Tool],
         gate: SocketAddr,
+        secrets: &Arc<Secrets>,
     ) -> Result<Self, SetupError> {
         let mut catalog = Self::default();
         for (name, entry) in &config.file.sources {
             let openapi::Loaded { source, tools, skipped, fetched } =
-                openapi::load(config, &name.0, entry, gate)?;
+                openapi::load(config, &name.0, entry, gate, secrets)?;
             catalog.tools.extend(tools.into_iter().map(Arc::new));
             catalog.skipped.extend(skipped);
             catalog.fetched.get_mut().extend(fetched);
@@ -116,16 +129,14 @@ impl Catalog {
         self.tools.iter().map(Arc::as_ref)
     }
 
-    /// The outcome as it is stored: judged and filtered as the operator says, with what may follow it.
+    /// The outcome as it is stored: with the calls that may follow it.
     pub(crate) fn finish(
         &self,
         tool: &Entry,
         agent: &Agent,
         proposal: &Proposal,
-        outcome: Outcome,
+        mut outcome: Outcome,
     ) -> Outcome {
-        let Some(tuning) = &tool.tuning else { return outcome };
-        let mut outcome = tuning.replies.apply(proposal.effect(), proposal.arguments(), outcome);
         if let (State::Succeeded, Some(result)) = (outcome.ending.state, &mut outcome.result) {
             let usable =
                 tool.next_calls(proposal.arguments(), result).into_iter().filter_map(|mut next| {

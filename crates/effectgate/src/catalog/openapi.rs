@@ -4,20 +4,19 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use effectgate_core::digest::Hasher;
 use effectgate_core::policy::{LevelRule, Selector, ToolPolicy};
-use effectgate_core::reply::ReplyRules;
+use effectgate_core::reply::{ReplyRules, ResponsePolicy};
 use effectgate_core::tool::{Effect, default_dedupe, default_effect, default_level};
-use effectgate_egress::{Auth, Guard, Limits, Settings, USER_AGENT, Upstream};
+use effectgate_egress::{Auth, Deck, Secrets, Settings, Upstream};
 use effectgate_openapi::Options;
-use http::{HeaderName, HeaderValue};
 
 use super::documents::{self, Fetched, Imported, Reach};
 use super::entry::Tuning;
 use super::overrides::Overrides;
+use super::service::{binding, forwarded_headers, settings};
 use super::{Entry, Means, SkippedOperation, Source};
 use crate::adapter::http::{HttpTool, Service};
-use crate::config::{Config, DEFAULT_TENANT, Header, SetupError, SourceEntry, Switch, UserAgent};
+use crate::config::{Config, DEFAULT_TENANT, SetupError, SourceEntry};
 
 pub(super) struct Loaded {
     pub(super) source: Source,
@@ -31,22 +30,19 @@ pub(super) fn load(
     name: &str,
     entry: &SourceEntry,
     gate: SocketAddr,
+    secrets: &Arc<Secrets>,
 ) -> Result<Loaded, SetupError> {
-    let mut settings = settings(config, entry, gate)?;
+    let mut settings = settings(config, name, entry, gate, secrets)?;
     let Imported { description, digest, fetched } = import(config, name, entry, &settings)?;
     let overrides = Overrides::compile(config, entry, &description)?;
 
     let first_server =
         || description.operations.iter().find_map(|operation| operation.server().cloned());
-    settings.credential_origins.extend(description.server.clone().or_else(first_server));
-    let written = &config.plain["sources"][name];
-    let binding = Hasher::new("service")
-        .json(&written["auth"])
-        .json(&written["credential_origins"])
-        .json(&written["idempotency_header"])
-        .finish();
-    let service =
-        Arc::new(Service { upstream: Upstream::new(settings), timeout: entry.timeout.0, binding });
+    let base = description.server.clone().or_else(first_server);
+    settings.credential_origins.extend(base.clone());
+    let binding = binding(&config.plain["sources"][name], &settings);
+    let service = Arc::new(Service { upstream: Upstream::new(settings), binding });
+    let schemes = description.security.clone();
 
     let tenants =
         entry.tenants.as_ref().map_or_else(|| Selector::new([DEFAULT_TENANT]), Selector::new);
@@ -72,7 +68,11 @@ pub(super) fn load(
         let replies = ReplyRules {
             failed_when: chosen.failed_when,
             unknown_when: chosen.unknown_when,
-            suppress: chosen.suppress.unwrap_or_default(),
+            response: ResponsePolicy {
+                forward: chosen.forward,
+                suppress: chosen.suppress.unwrap_or_default(),
+                capture: chosen.capture.unwrap_or_default(),
+            },
         };
         let is_write = effect == Effect::Write;
         let means = chosen
@@ -82,7 +82,8 @@ pub(super) fn load(
         let tuning = Tuning {
             fixed: chosen.fixed,
             stamp: chosen.stamp.filter(|_| is_write),
-            replies,
+            replies: Arc::new(replies),
+            secret_arguments: chosen.secret_arguments.unwrap_or_default(),
             next: chosen.next.unwrap_or_default(),
         };
         Entry::new(
@@ -103,42 +104,7 @@ pub(super) fn load(
         tools: tools.collect(),
         skipped: skipped.collect(),
         fetched,
-        source: Source { digest, tenants },
-    })
-}
-
-fn settings(
-    config: &Config,
-    entry: &SourceEntry,
-    gate: SocketAddr,
-) -> Result<Settings, SetupError> {
-    let auth = entry
-        .auth
-        .as_ref()
-        .map(|auth| auth.value.resolve(&config.folder).map_err(|why| config.error(auth, why)));
-    let credential_origins: Vec<_> =
-        entry.credential_origins.iter().map(|url| url.0.clone()).collect();
-    let urls = entry
-        .url
-        .clone()
-        .map(|url| url.0)
-        .into_iter()
-        .chain(documents::as_url(&entry.openapi.value));
-    let written = urls.chain(credential_origins.clone()).collect();
-    Ok(Settings {
-        guard: Guard { written, allow_private: entry.allow_private, gate: Some(gate) },
-        auth: auth.transpose()?,
-        credential_origins,
-        idempotency_header: match entry.idempotency_header.clone() {
-            Some(Switch(header)) => header.map(|Header(name)| name),
-            None => Some(HeaderName::from_static("idempotency-key")),
-        },
-        user_agent: entry
-            .user_agent
-            .clone()
-            .map_or(HeaderValue::from_static(USER_AGENT), |UserAgent(value)| value),
-        follow_redirects: entry.follow_redirects,
-        limits: Limits { timeout: entry.timeout.0, max_body: entry.max_response_bytes },
+        source: Source { digest, tenants, service: Arc::clone(&service), base, schemes },
     })
 }
 
@@ -163,17 +129,18 @@ fn import(
     };
     options.gate_headers.push(http::header::USER_AGENT.to_string());
     options.gate_headers.extend(settings.idempotency_header.iter().map(ToString::to_string));
-    match &settings.auth {
-        Some(Auth::Header { name, .. }) => options.gate_headers.push(name.to_string()),
-        Some(Auth::Query { name, .. }) => options.gate_query.push(name.clone()),
-        Some(Auth::Basic { .. }) | None => {}
+    options.gate_headers.extend(settings.auth.iter().flat_map(Auth::headers));
+    if let Some(Auth::Query { name, .. }) = &settings.auth {
+        options.gate_query.push(name.clone());
     }
+    options.extra_headers = forwarded_headers(config, entry, &options.gate_headers)?;
 
     let reach = Reach {
         root: entry.references.root.as_ref().map(|root| config.folder.join(root)),
         private: config.own_files(),
         remote: entry.references.remote,
-        guard: settings.guard.clone(),
+        route: settings.route.clone(),
+        offline: matches!(settings.deck, Some(Deck::Replaying(_))),
         copies: Some(config.data().join("descriptions")),
     };
     let imported = documents::import(&file.value, &config.folder, reach, options).map_err(fail)?;

@@ -3,7 +3,7 @@
 use effectgate_core::expression::Expression;
 use effectgate_core::lookup::Template;
 use effectgate_core::policy::{LEVEL_VARIABLES, LevelRule, Selector};
-use effectgate_core::reply::{JsonPath, REPLY_VARIABLES, parse_path};
+use effectgate_core::reply::{Capture, JsonPath, REPLY_VARIABLES, parse_path};
 use effectgate_core::schema::Fixed;
 use effectgate_core::text::{nearest, suggest};
 use effectgate_core::tool::{Dedupe, Effect, Level, default_effect};
@@ -14,8 +14,10 @@ use serde_saphyr::Spanned;
 
 use super::entry::Relation;
 use super::recovery::{Means, Stamp};
+use super::references::SecretArgument;
 use crate::config::{
-    Config, ReconcileEntry, RelationEntry, SetupError, SourceEntry, TextOr, ToolEntry, is_off,
+    CaptureEntry, Config, ReconcileEntry, RelationEntry, SetupError, SourceEntry, TextOr,
+    ToolEntry, is_off,
 };
 
 /// The entries, the most specific first.
@@ -31,7 +33,10 @@ pub(super) struct Chosen {
     pub(super) fixed: Vec<Fixed>,
     pub(super) failed_when: Option<Expression>,
     pub(super) unknown_when: Option<Expression>,
+    pub(super) forward: Option<Vec<JsonPath>>,
     pub(super) suppress: Option<Vec<JsonPath>>,
+    pub(super) capture: Option<Vec<Capture>>,
+    pub(super) secret_arguments: Option<Vec<SecretArgument>>,
     pub(super) next: Option<Vec<Relation>>,
     pub(super) stamp: Option<Stamp>,
     /// `Some(None)` is `off`.
@@ -84,6 +89,18 @@ impl Overrides {
                 );
                 return Err(config.error(written, message));
             }
+            for written in
+                entry.secret_arguments.iter().flatten().filter(|_| matching().next().is_some())
+            {
+                let argument = SecretArgument::new(&written.value);
+                if !matching().any(|operation| argument.within(operation).is_some()) {
+                    let message = format!(
+                        "no operation here has an argument `{}`; `effectgate describe` shows them",
+                        argument.path.join(".")
+                    );
+                    return Err(config.error(written, message));
+                }
+            }
             compiled.push((selector, chosen));
         }
         let overrides = Self(compiled);
@@ -124,11 +141,17 @@ impl Overrides {
                 fixed: won.fixed,
                 failed_when: won.failed_when.or(next.failed_when),
                 unknown_when: won.unknown_when.or(next.unknown_when),
-                suppress: match (won.suppress, next.suppress) {
-                    // Naming one more secret must not reveal the others. Only an empty list does that.
-                    (Some(own), Some(more)) if !own.is_empty() => Some([own, more].concat()),
-                    (own, more) => own.or(more),
-                },
+                forward: won.forward.or(next.forward),
+                suppress: added_up(won.suppress, next.suppress),
+                capture: added_up(won.capture, next.capture),
+                secret_arguments: won.secret_arguments.or_else(|| {
+                    Some(
+                        next.secret_arguments?
+                            .iter()
+                            .filter_map(|it| it.within(operation))
+                            .collect(),
+                    )
+                }),
                 next: won.next.or(next.next),
                 stamp: won.stamp.or(next.stamp),
                 reconcile: won.reconcile.or(next.reconcile),
@@ -150,6 +173,19 @@ impl Chosen {
             |text: &Spanned<String>| level_rule(&text.value).map_err(|why| config.error(text, why));
         let path =
             |text: &Spanned<String>| parse_path(&text.value).map_err(|why| config.error(text, why));
+        let paths =
+            |texts: Option<Vec<_>>| texts.map(|all| all.iter().map(path).collect()).transpose();
+        let capture = |written: &Spanned<TextOr<CaptureEntry>>| {
+            let (text, required) = match &written.value {
+                TextOr::Text(path) => (path, true),
+                TextOr::Map(CaptureEntry { path, required }) => (path, required.unwrap_or(true)),
+            };
+            Ok(Capture {
+                path: parse_path(text).map_err(|why| config.error(written, why))?,
+                required,
+            })
+        };
+        let response = entry.response.clone().unwrap_or_default();
         let relation = |entry: &RelationEntry| {
             let arguments =
                 entry.arguments.iter().map(|(path, value)| Ok((path.clone(), about_reply(value)?)));
@@ -180,17 +216,30 @@ impl Chosen {
             fixed: entry.fixed.iter().flat_map(|(name, value)| fixed(name, value)).collect(),
             failed_when: entry.failed_when.as_ref().map(about_reply).transpose()?,
             unknown_when: entry.unknown_when.as_ref().map(about_reply).transpose()?,
-            suppress: entry
-                .response
-                .as_ref()
-                .map(|it| it.suppress.iter().map(path).collect())
+            forward: paths(response.forward)?,
+            suppress: paths(response.suppress)?,
+            capture: response
+                .capture
+                .map(|all| all.iter().map(capture).collect::<Result<_, SetupError>>())
                 .transpose()?,
+            secret_arguments: entry
+                .secret_arguments
+                .as_ref()
+                .map(|all| all.iter().map(|it| SecretArgument::new(&it.value)).collect()),
             next: entry
                 .next
                 .as_ref()
                 .map(|all| all.iter().map(relation).collect::<Result<_, SetupError>>())
                 .transpose()?,
         })
+    }
+}
+
+/// Naming one more secret must not reveal the others. Only an empty list does that.
+fn added_up<T: Clone>(own: Option<Vec<T>>, more: Option<Vec<T>>) -> Option<Vec<T>> {
+    match (own, more) {
+        (Some(own), Some(more)) if !own.is_empty() => Some([own, more].concat()),
+        (own, more) => own.or(more),
     }
 }
 

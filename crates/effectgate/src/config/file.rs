@@ -11,7 +11,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::secret::{AuthEntry, SecretEntry};
+use super::auth::{AuthEntry, ProxyEntry, TlsEntry};
+use super::secret::SecretEntry;
 use super::values::{
     Header, HttpUrl, Listen, Name, Rate, ResultLimit, SourceName, Span, Switch, TextOr, UserAgent,
     Wait,
@@ -50,6 +51,13 @@ pub(crate) struct SourceEntry {
     pub(crate) openapi: Spanned<String>,
     pub(crate) url: Option<HttpUrl>,
     pub(crate) auth: Option<Spanned<AuthEntry>>,
+    pub(crate) tls: Option<Spanned<TlsEntry>>,
+    pub(crate) outbound_proxy: Option<Spanned<TextOr<ProxyEntry>>>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) forward_headers: Vec<Spanned<Header>>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) stream: StreamEntry,
+    pub(crate) cassette: Option<Spanned<CassetteEntry>>,
     #[serde(default, deserialize_with = "not_empty")]
     pub(crate) tenants: Option<Vec<String>>,
     #[serde(default = "seconds::<30>")]
@@ -73,6 +81,34 @@ pub(crate) struct SourceEntry {
 }
 
 #[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct StreamEntry {
+    pub(crate) max_bytes: u64,
+    pub(crate) idle_timeout: Span,
+    pub(crate) timeout: Span,
+}
+
+impl Default for StreamEntry {
+    fn default() -> Self {
+        Self { max_bytes: 256 << 20, idle_timeout: seconds::<120>(), timeout: seconds::<600>() }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CassetteEntry {
+    pub(crate) file: PathBuf,
+    pub(crate) mode: CassetteMode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CassetteMode {
+    Record,
+    Replay,
+}
+
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ToolEntry {
     pub(crate) effect: Option<Effect>,
@@ -84,6 +120,7 @@ pub(crate) struct ToolEntry {
     pub(crate) failed_when: Option<Spanned<String>>,
     pub(crate) unknown_when: Option<Spanned<String>>,
     pub(crate) response: Option<ResponseEntry>,
+    pub(crate) secret_arguments: Option<Vec<Spanned<TextOr<SecretArgumentEntry>>>>,
     pub(crate) next: Option<Vec<RelationEntry>>,
     pub(crate) stamp: Option<Spanned<TextOr<StampEntry>>>,
     pub(crate) reconcile: Option<Spanned<TextOr<ReconcileEntry>>>,
@@ -125,10 +162,27 @@ pub(crate) struct ReferencesEntry {
     pub(crate) remote: bool,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ResponseEntry {
-    pub(crate) suppress: Vec<Spanned<String>>,
+    #[serde(default, deserialize_with = "not_empty")]
+    pub(crate) forward: Option<Vec<Spanned<String>>>,
+    pub(crate) suppress: Option<Vec<Spanned<String>>>,
+    pub(crate) capture: Option<Vec<Spanned<TextOr<CaptureEntry>>>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CaptureEntry {
+    pub(crate) path: String,
+    pub(crate) required: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SecretArgumentEntry {
+    pub(crate) argument: String,
+    pub(crate) from: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

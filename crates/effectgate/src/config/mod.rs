@@ -1,5 +1,6 @@
 //! Reading the configuration file.
 
+mod auth;
 mod error;
 mod file;
 mod secret;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use effectgate_core::text;
+use effectgate_egress::SecretSource;
 use effectgate_store::Place;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -92,17 +94,45 @@ impl Config {
         }
     }
 
-    /// This file, the data folder, and every file that is named as a secret.
+    /// Every secret that the source with this name needs. An entry of the wrong shape has none.
+    pub(crate) fn secrets_of(&self, name: &str, source: &SourceEntry) -> Vec<SecretSource> {
+        let folder = &self.folder;
+        let auth = source.auth.as_ref().and_then(|auth| auth.value.resolve(name, folder).ok());
+        let certificate = source.tls.as_ref().and_then(|tls| tls.value.certificate(folder).ok()?);
+        let login =
+            source.outbound_proxy.as_ref().and_then(|it| it.value.resolve(folder).ok()?.login);
+        let of_auth = auth.iter().flat_map(|auth| auth.secrets()).cloned();
+        of_auth
+            .chain(certificate.map(|it| it.key))
+            .chain(login.map(|(_, password)| password))
+            .collect()
+    }
+
+    /// Every secret that it names.
+    pub(crate) fn secrets(&self) -> Vec<SecretSource> {
+        let File { sources, agents, approvers, master_key, database, .. } = &self.file;
+        let tokens = agents.values().filter_map(|agent| agent.token.as_ref());
+        let tokens = tokens.chain(approvers.values().map(|approver| &approver.token));
+        let own = tokens.chain(master_key).chain(database).map(|it| it.value.resolve(&self.folder));
+        sources
+            .iter()
+            .flat_map(|(name, source)| self.secrets_of(&name.0, source))
+            .chain(own)
+            .collect()
+    }
+
+    /// The files among those.
+    pub(crate) fn secret_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.secrets().into_iter().filter_map(|secret| match secret {
+            SecretSource::File(path) => Some(path),
+            _ => None,
+        })
+    }
+
+    /// Those, this file, and the data folder.
     pub(crate) fn own_files(&self) -> Vec<PathBuf> {
-        let (mut files, mut within) = (vec![self.data()], vec![&self.plain]);
-        files.extend(
-            self.path.as_deref().and_then(Path::file_name).map(|name| self.folder.join(name)),
-        );
-        while let Some(value) = within.pop() {
-            files.extend(value["file"].as_str().map(|file| self.folder.join(file)));
-            within.extend(value.as_object().into_iter().flat_map(|members| members.values()));
-        }
-        files
+        let own = self.path.as_deref().and_then(Path::file_name).map(|name| self.folder.join(name));
+        self.secret_files().chain(own).chain([self.data()]).collect()
     }
 
     /// An error at the line of `value`.

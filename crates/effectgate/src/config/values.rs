@@ -46,6 +46,7 @@ macro_rules! deserialize_from_text {
 }
 
 deserialize_from_text!(
+    Endpoint,
     Header,
     HttpUrl,
     Listen,
@@ -193,7 +194,7 @@ impl FromText for ResultLimit {
     }
 }
 
-/// The name of an agent, an approver or a tenant.
+/// The name of an agent, an approver, a tenant or a secret.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Name(pub(crate) String);
 
@@ -245,11 +246,11 @@ impl FromText for Listen {
     }
 }
 
-/// A base URL. The messages do not quote it, since it may hold a password.
+/// An HTTP URL. The messages do not quote it, since it may hold a password.
 #[derive(Clone, Debug)]
-pub(crate) struct HttpUrl(pub(crate) Url);
+pub(crate) struct Endpoint(pub(crate) Url);
 
-impl FromText for HttpUrl {
+impl FromText for Endpoint {
     fn from_text(text: &str) -> Result<Self, String> {
         let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         match url.ok_or("this is not an HTTP URL; write it as `https://api.example.com/v1`")? {
@@ -257,10 +258,22 @@ impl FromText for HttpUrl {
                 Err("a URL must not hold a user or password; move them to `auth: {basic: ...}`"
                     .into())
             }
-            url if url.query().is_some() || url.fragment().is_some() => {
+            url => Ok(Self(url)),
+        }
+    }
+}
+
+/// One that ends with its path.
+#[derive(Clone, Debug)]
+pub(crate) struct HttpUrl(pub(crate) Url);
+
+impl FromText for HttpUrl {
+    fn from_text(text: &str) -> Result<Self, String> {
+        match Endpoint::from_text(text)? {
+            Endpoint(url) if url.query().is_some() || url.fragment().is_some() => {
                 Err("a base URL must end with its path; remove the part from `?` or `#` on".into())
             }
-            url => Ok(Self(url)),
+            Endpoint(url) => Ok(Self(url)),
         }
     }
 }

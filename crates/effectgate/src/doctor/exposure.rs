@@ -1,11 +1,9 @@
 //! Who could read the gate's files. Whoever can is its operator, whatever the policy says.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use effectgate_egress::SecretSource;
-
-use super::secrets::{KEY_FILE, credentials};
+use super::secrets::KEY_FILE;
 use super::{Check, Finding};
 use crate::config::Config;
 use crate::revision::LOCAL_AGENT;
@@ -26,7 +24,7 @@ pub(super) fn to_agents(config: &Config) -> Option<Finding> {
 
 pub(super) fn to_other_users(config: &Config) -> Option<Finding> {
     let mut paths = BTreeSet::from([config.data(), config.data().join(KEY_FILE)]);
-    paths.extend(secret_files(config));
+    paths.extend(config.secret_files());
     Finding::listing(
         Check::ExposedFile,
         "these hold secrets or calls, and are open to other OS users, an agent's included; \
@@ -35,19 +33,6 @@ pub(super) fn to_other_users(config: &Config) -> Option<Finding> {
             .iter()
             .filter_map(|path| Some(format!("{} (mode {:o})", path.display(), open_mode(path)?))),
     )
-}
-
-fn secret_files(config: &Config) -> impl Iterator<Item = PathBuf> {
-    let file = &config.file;
-    let of_sources = file.sources.values().flat_map(|source| credentials(config, source));
-    let tokens = file.agents.values().filter_map(|agent| agent.token.as_ref());
-    let tokens = tokens.chain(file.approvers.values().map(|approver| &approver.token));
-    let others = tokens.chain(&file.master_key).chain(&file.database);
-    let others = others.map(|secret| secret.value.resolve(&config.folder));
-    of_sources.chain(others).filter_map(|secret| match secret {
-        SecretSource::File(path) => Some(path),
-        _ => None,
-    })
 }
 
 /// The mode of `path`, if it gives anything to the group or to others.

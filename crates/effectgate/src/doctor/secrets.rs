@@ -5,7 +5,7 @@ use effectgate_egress::SecretSource;
 use effectgate_store::OpenError;
 
 use super::{Check, Finding};
-use crate::config::{Config, SourceEntry};
+use crate::config::Config;
 use crate::revision::Revision;
 
 const DATABASE_FILE: &str = "effectgate.db";
@@ -15,14 +15,19 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
     let config = &revision.config;
     let mut problems = Vec::new();
     for (source, entry) in &config.file.sources {
-        let Some(auth) = &entry.auth else { continue };
-        for secret in credentials(config, entry) {
+        // A vault's secrets are in the database, and are each tenant's own affair.
+        let secrets = config.secrets_of(&source.0, entry).into_iter();
+        for secret in secrets.filter(|secret| !matches!(secret, SecretSource::Vault(_))) {
             if let Err(why) = secret.fetch().await {
                 let message = format!(
                     "the credential of `{}` is missing: {why}; supply it wherever the gate runs",
                     source.0
                 );
-                problems.push(config.error(auth, message).to_string());
+                let error = match &entry.auth {
+                    Some(auth) => config.error(auth, message),
+                    None => config.error(&entry.openapi, message),
+                };
+                problems.push(error.to_string());
             }
         }
     }
@@ -30,12 +35,6 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
     problems.extend(database(config).await);
     problems.extend(master_key(config).await);
     problems.into_iter().map(|problem| Finding::new(Check::MissingSecret, problem)).collect()
-}
-
-/// An `auth` of the wrong shape has none, and has already failed the load.
-pub(super) fn credentials(config: &Config, source: &SourceEntry) -> Vec<SecretSource> {
-    let auth = source.auth.as_ref().and_then(|auth| auth.value.resolve(&config.folder).ok());
-    auth.iter().flat_map(|auth| auth.secrets().cloned()).collect()
 }
 
 async fn database(config: &Config) -> Option<String> {

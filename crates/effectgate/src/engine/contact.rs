@@ -1,12 +1,13 @@
 //! What this process last heard from the database, and keeping in step with it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, try_later};
 use effectgate_core::ledger::{Directory, Issued, Settings};
+use effectgate_core::policy::Agent;
 use effectgate_store::Pulse;
 use jiff::Timestamp;
 
@@ -35,6 +36,8 @@ pub(crate) struct Contact {
     pub(crate) directory: Arc<Directory>,
     /// The ids of the directory's tokens, by their digests.
     token_ids: Arc<HashMap<Digest, String>>,
+    /// See [`Pulse::planners`].
+    planners: HashSet<(String, String)>,
 }
 
 impl Contact {
@@ -47,12 +50,19 @@ impl Contact {
             settings: Settings::default(),
             directory: Arc::default(),
             token_ids: Arc::default(),
+            planners: HashSet::new(),
         }
     }
 
     /// The issued token with this digest, in force or not.
     pub(crate) fn token(&self, digest: Digest) -> Option<&Issued> {
         self.directory.tokens.get(self.token_ids.get(&digest)?)
+    }
+
+    /// Whether a read by this agent may be a step of a plan.
+    pub(super) fn has_plan(&self, agent: &Agent) -> bool {
+        !self.planners.is_empty()
+            && self.planners.contains(&(agent.tenant.clone(), agent.name.clone()))
     }
 
     /// Whether the issued token `id` works now, by the database's clock.
@@ -120,7 +130,7 @@ impl Engine {
     }
 
     async fn listen(&self, contact: &mut Contact) -> Result<Pulse, Error> {
-        let pulse = self.store.pulse(self.revision().config.file.retention.0).await?;
+        let mut pulse = self.store.pulse(self.revision().config.file.retention.0).await?;
         if pulse.settings.directory_version != contact.settings.directory_version {
             let directory = self.store.directory().await?;
             contact.token_ids = Arc::new(
@@ -128,6 +138,7 @@ impl Engine {
             );
             contact.directory = Arc::new(directory);
         }
+        contact.planners = std::mem::take(&mut pulse.planners);
         (contact.heard, contact.time, contact.settings) =
             (contact.tried, pulse.now, pulse.settings);
         Ok(pulse)

@@ -2,20 +2,22 @@
 //! rate gate, resolve, normalise, validate, recognise, decide, and then refuse, hold or send.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use effectgate_core::call::{Call, State, id_from_bits};
+use effectgate_core::call::{Call, CallId, State, id_from_bits};
 use effectgate_core::error::{Code, Error, error, invalid_arguments, with_hint};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::ledger::{
     Action, Actor, AuditEntry, Draft, Entrance, Intent, Log, Recognise, Recognition, Record,
 };
 use effectgate_core::outcome::Outcome;
+use effectgate_core::plan::Runner;
 use effectgate_core::policy::{self, Case, Decision, Grounds, Origin, Ruling};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fault;
 use effectgate_core::shape::{self, Shape};
 use effectgate_core::tool::{Dedupe, Effect};
+use effectgate_egress::{Context, Listener};
 use effectgate_store::Admission;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -28,6 +30,9 @@ use crate::catalog::{Entry, unknown_tool};
 use crate::request::{CallRequest, Preview};
 use crate::revision::{AgentProfile, Revision};
 
+/// How long the request for a plan's step waits for it to be sent, at the least.
+const STEP_WAIT: Duration = Duration::from_secs(30);
+
 /// An authenticated agent, under the revision that will decide its call.
 #[derive(Clone, Copy)]
 pub(crate) struct Caller<'a> {
@@ -36,7 +41,25 @@ pub(crate) struct Caller<'a> {
     pub(crate) origin: Origin,
 }
 
-impl Caller<'_> {
+impl<'a> Caller<'a> {
+    pub(super) fn resolve(&self, request: &CallRequest) -> Result<&'a Arc<Entry>, Error> {
+        let tool = self
+            .revision
+            .catalog
+            .get(&request.tool)
+            .filter(|tool| self.agent.policy.sees(&tool.policy));
+        let tool = tool.ok_or_else(unknown_tool)?;
+        if request.read_only && tool.policy.effect != Effect::Read {
+            let hint = "Nothing was sent. Make it an ordinary call: on MCP, with gate_call.";
+            return Err(with_hint(
+                Code::Denied,
+                "this tool is a write, and only a read was asked for",
+                hint,
+            ));
+        }
+        Ok(tool)
+    }
+
     fn shape(&self, call: &mut Call, shape: &Shape) {
         view::shape(call, shape, self.agent.max_result_bytes(self.origin), self.origin);
     }
@@ -47,8 +70,10 @@ impl Engine {
         self: &Arc<Self>,
         caller: Caller<'_>,
         mut request: CallRequest,
+        listener: Option<Listener>,
     ) -> Result<Call, Error> {
-        let tool = self.resolve(caller, &request)?;
+        self.admit_rate(caller)?;
+        let tool = caller.resolve(&request)?;
         let Caller { revision, agent: AgentProfile { policy: agent, .. }, .. } = caller;
         let room = self.make_room(&agent.tenant)?;
         let id = id_from_bits(Uuid::now_v7().as_u128());
@@ -57,16 +82,18 @@ impl Engine {
         let intent = intent(tool, &proposal, &request)?;
 
         // A retry gets its call even if policy would now deny it. Reads are not stored, so a plain
-        // one is looked for only if it is about to be held.
+        // one is looked for only if it is about to be held, or may be a step of a plan.
         let mut despite = None;
         if proposal.effect() == Effect::Write
             || intent.key.is_some()
             || intent.approval_id.is_some()
+            || intent.plan.is_some()
+            || self.contact.borrow().has_plan(agent)
         {
             match self.store.query(Recognise(intent.clone())).await?? {
                 Recognition::Known(record) => {
                     drop(room);
-                    return self.answer(caller, *record, true, &request).await;
+                    return self.answer(caller, *record, true, &request, listener).await;
                 }
                 Recognition::New { despite: obstacle, key } => {
                     despite = obstacle;
@@ -90,29 +117,21 @@ impl Engine {
 
         let proposal = Arc::new(proposal);
         let ruling = self.decide(caller, tool, proposal.arguments()).await;
-        let draft = Draft {
-            id,
-            intent,
-            profile: caller.agent.taken_from.clone(),
-            tool: tool.policy.name.clone(),
-            source: tool.tuning.is_some().then(|| tool.policy.source.clone()),
-            effect: proposal.effect(),
-            origin: caller.origin,
-            session: request.session.take(),
-            turn: request.turn.take(),
-            revision: caller.revision.digest,
-            grounds: ruling.grounds.to_string(),
-            approval_ttl: caller.revision.config.file.approval_ttl.0,
-        };
+        let draft = draft(caller, tool, id, intent, &request, &ruling);
+        if ruling.decision == Decision::Deny {
+            return Err(self.deny(&draft, ruling).await);
+        }
+        if tool.takes_secrets() {
+            self.vault_for(tool, &proposal).await?;
+        }
         let admission = match (ruling.decision, proposal.effect(), despite) {
-            (Decision::Allow, Effect::Read, None) => {
-                return self.read(caller, tool, draft, &proposal, &request.shape).await;
+            (Decision::Allow, Effect::Read, None) if !tool.captures() => {
+                return self.read(caller, tool, draft, &proposal, &request.shape, listener).await;
             }
             (Decision::Allow, _, None) => {
-                match self
-                    .send_allowed(Errand::new(revision, agent, tool, proposal), draft, room)
-                    .await?
-                {
+                let mut errand = Errand::new(revision, agent, tool, proposal);
+                errand.listener = listener.clone();
+                match self.send_allowed(errand, draft, room).await? {
                     Sent::Now(record, result) => {
                         let mut call = self.show_with(record, result);
                         caller.shape(&mut call, &request.shape);
@@ -121,16 +140,15 @@ impl Engine {
                     Sent::Not(admission) => admission,
                 }
             }
-            (Decision::Allow | Decision::Ask, ..) => {
+            _ => {
                 let _room = room;
                 self.store.admit(draft, proposal, Entrance::Held).await?
             }
-            _ => return Err(self.deny(&draft, ruling).await),
         };
         match admission {
-            Admission::Known(record) => self.answer(caller, record, true, &request).await,
+            Admission::Known(record) => self.answer(caller, record, true, &request, listener).await,
             Admission::Stored(record) | Admission::Claimed(record, ..) => {
-                self.answer(caller, record, false, &request).await
+                self.answer(caller, record, false, &request, listener).await
             }
         }
     }
@@ -141,7 +159,8 @@ impl Engine {
         caller: Caller<'_>,
         request: CallRequest,
     ) -> Result<Preview, Error> {
-        let tool = self.resolve(caller, &request)?;
+        self.admit_rate(caller)?;
+        let tool = caller.resolve(&request)?;
         let mut preview = Preview {
             tool: tool.policy.name.clone(),
             decision: None,
@@ -164,35 +183,16 @@ impl Engine {
         Ok(preview)
     }
 
-    fn resolve<'a>(
+    pub(super) fn admit_rate(
         &self,
-        Caller { revision, agent, .. }: Caller<'a>,
-        request: &CallRequest,
-    ) -> Result<&'a Arc<Entry>, Error> {
-        let max_active = revision.config.file.max_active_agents;
-        self.rate.lock().admit(
-            (&agent.policy.tenant, &agent.policy.name),
-            agent.rate,
-            max_active,
-            Instant::now(),
-        )?;
-        let tool = revision
-            .catalog
-            .get(&request.tool)
-            .filter(|tool| agent.policy.sees(&tool.policy))
-            .ok_or_else(unknown_tool)?;
-        if request.read_only && tool.policy.effect != Effect::Read {
-            let hint = "Nothing was sent. Make it an ordinary call: on MCP, with gate_call.";
-            return Err(with_hint(
-                Code::Denied,
-                "this tool is a write, and only a read was asked for",
-                hint,
-            ));
-        }
-        Ok(tool)
+        Caller { revision, agent, .. }: Caller<'_>,
+    ) -> Result<(), Error> {
+        let (name, max_active) =
+            ((&*agent.policy.tenant, &*agent.policy.name), revision.config.file.max_active_agents);
+        self.rate.lock().admit(name, agent.rate, max_active, Instant::now())
     }
 
-    async fn decide(
+    pub(super) async fn decide(
         &self,
         Caller { revision, agent, origin }: Caller<'_>,
         tool: &Entry,
@@ -217,7 +217,7 @@ impl Engine {
         }
     }
 
-    async fn deny(&self, draft: &Draft, ruling: Ruling) -> Error {
+    pub(super) async fn deny(&self, draft: &Draft, ruling: Ruling) -> Error {
         if matches!(ruling.grounds, Grounds::Unevaluable(..)) {
             tracing::warn!("a call to {} was denied, because {}", draft.tool, ruling.grounds);
         }
@@ -236,12 +236,16 @@ impl Engine {
         draft: Draft,
         proposal: &Proposal,
         shape: &Shape,
+        listener: Option<Listener>,
     ) -> Result<Call, Error> {
         self.store
             .log_later(AuditEntry { call: Some(draft.id), ..audit_entry(&draft, Action::Read) })?;
         let record = draft.into_record(proposal.digest(), Timestamp::now());
-        let outcome = tool.adapter.read(record.id, proposal).await;
-        let Outcome { ending, result } =
+        let outcome = match self.context(caller.revision, tool, record.id, proposal).await {
+            Ok(context) => tool.adapter.read(proposal, Context { listener, ..context }).await,
+            Err(error) => Outcome::not_sent(error),
+        };
+        let Outcome { ending, result, .. } =
             caller.revision.catalog.finish(tool, &caller.agent.policy, proposal, outcome);
         let record = Record {
             state: ending.state,
@@ -274,19 +278,61 @@ impl Engine {
         record: Record,
         replayed: bool,
         request: &CallRequest,
+        listener: Option<Listener>,
     ) -> Result<Call, Error> {
         let agent = Actor::Agent { tenant: record.tenant.clone(), name: record.agent.clone() };
-        let wait = if record.hold.is_some() { request.wait } else { MAX_WAIT };
-        let record =
+        let listening = listener.map(|listener| self.listen_to(record.id, listener));
+        let is_asked_for = record.state == State::Ready
+            && record.step.as_ref().is_some_and(|step| step.run == Runner::Agent);
+        let wait = match (is_asked_for, &record.hold) {
+            (true, _) => {
+                self.nudge.notify_one();
+                request.wait.max(STEP_WAIT)
+            }
+            (false, Some(_)) => request.wait,
+            (false, None) => MAX_WAIT,
+        };
+        let mut record =
             self.follow(record, wait, |state| state.is_final() || state == State::Unknown).await;
+        if record.state == State::Sending && record.hold.is_some() && listening.is_some() {
+            record = self.follow(record, MAX_WAIT, |state| state != State::Sending).await;
+        }
         let mut call = self.show(record, &agent).await?;
-        call.replayed = replayed;
+        call.replayed = replayed && !is_asked_for;
         caller.shape(&mut call, &request.shape);
         Ok(call)
     }
 }
 
-fn intent(tool: &Entry, proposal: &Proposal, request: &CallRequest) -> Result<Intent, Error> {
+pub(super) fn draft(
+    caller: Caller<'_>,
+    tool: &Entry,
+    id: CallId,
+    intent: Intent,
+    request: &CallRequest,
+    ruling: &Ruling,
+) -> Draft {
+    Draft {
+        id,
+        intent,
+        profile: caller.agent.taken_from.clone(),
+        tool: tool.policy.name.clone(),
+        source: tool.tuning.is_some().then(|| tool.policy.source.clone()),
+        effect: tool.policy.effect,
+        origin: caller.origin,
+        session: request.session.clone(),
+        turn: request.turn.clone(),
+        revision: caller.revision.digest,
+        grounds: ruling.grounds.to_string(),
+        approval_ttl: caller.revision.config.file.approval_ttl.0,
+    }
+}
+
+pub(super) fn intent(
+    tool: &Entry,
+    proposal: &Proposal,
+    request: &CallRequest,
+) -> Result<Intent, Error> {
     Ok(Intent {
         tenant: proposal.tenant().to_owned(),
         agent: proposal.agent().to_owned(),
@@ -301,6 +347,7 @@ fn intent(tool: &Entry, proposal: &Proposal, request: &CallRequest) -> Result<In
         key: request.key()?,
         repeat_of: request.repeat_of,
         approval_id: request.approval_id,
+        plan: request.plan,
     })
 }
 

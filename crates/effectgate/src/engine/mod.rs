@@ -1,32 +1,38 @@
 //! The running gate, behind the public handles.
 //!
 //! [`invoke`] takes a call as far as its decision, [`send`] from there to its outcome, [`worker`]
-//! does what nobody is asking for, [`reconcile`] settles unknown outcomes, and [`activate`] changes
-//! the revision.
+//! does what nobody is asking for, [`reconcile`] settles unknown outcomes, [`plan`] moves plans
+//! on, and [`activate`] changes the revision.
 
 mod activate;
 mod contact;
+mod context;
 mod invoke;
+mod plan;
 mod reconcile;
 mod room;
 mod send;
 mod view;
 mod worker;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use effectgate_core::call::CallId;
 use effectgate_core::error::{Code, Error, try_later};
+use effectgate_egress::Listener;
 use effectgate_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::contact::{Contact, Rereading};
+pub(crate) use self::context::vault_full;
 pub(crate) use self::invoke::Caller;
 use self::reconcile::Lookouts;
 use self::room::{Room, Rooms};
@@ -89,8 +95,10 @@ pub(crate) struct Engine {
     rate: Mutex<RateGate>,
     in_flight: Rooms,
     lookouts: Mutex<Lookouts>,
-    /// The lanes of the calls that callers have waited on, if the process is short-lived.
+    /// The lanes and plans that callers have waited on, if the process is short-lived.
     awaited: Mutex<HashSet<String>>,
+    /// Who waits here for the stream of an approved call.
+    listeners: Mutex<HashMap<CallId, Listener>>,
     /// Tells the worker that there may be something to send.
     nudge: Arc<Notify>,
     /// The work that closing waits for.
@@ -98,6 +106,8 @@ pub(crate) struct Engine {
     /// The notifier's task, which outlasts the others because they may have news for it.
     notifying: TaskTracker,
     pub(crate) closing: CancellationToken,
+    /// Ends the streams that closing has waited for long enough.
+    cutoff: CancellationToken,
 }
 
 impl Engine {
@@ -118,10 +128,12 @@ impl Engine {
             in_flight: Rooms::new(MAX_IN_FLIGHT),
             lookouts: Mutex::default(),
             awaited: Mutex::default(),
+            listeners: Mutex::default(),
             nudge: Arc::clone(&signals.nudge),
             tasks: TaskTracker::new(),
             notifying: TaskTracker::new(),
             closing: CancellationToken::new(),
+            cutoff: CancellationToken::new(),
         });
         engine.activate(revision, !engine.setup.clustered).await?;
         engine.start_worker(signals).await?;
@@ -138,10 +150,14 @@ impl Engine {
         self.closing.cancel();
         self.notifying.close();
         let slowest = self.revision().catalog.iter().map(|tool| tool.adapter.timeout()).max();
-        let patience = slowest.unwrap_or_default().saturating_add(DRAIN_MARGIN);
-        let finished = async { tokio::join!(self.drained(), self.notifying.wait()) };
-        if tokio::time::timeout(patience, finished).await.is_err() {
-            tracing::warn!("closing with calls still under way; their outcomes will be unknown");
+        let finished = async || tokio::join!(self.drained(), self.notifying.wait());
+        if timeout(slowest.unwrap_or_default(), finished()).await.is_err() {
+            self.cutoff.cancel();
+            if timeout(DRAIN_MARGIN, finished()).await.is_err() {
+                tracing::warn!(
+                    "closing with calls still under way; their outcomes will be unknown"
+                );
+            }
         }
         if let Err(error) = self.store.flush().await {
             tracing::warn!(%error, "the audit entries of the last reads are lost");

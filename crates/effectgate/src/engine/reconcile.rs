@@ -11,6 +11,7 @@ use effectgate_core::ledger::{Action, AuditEntry, BeginLookup, Found, Record};
 use effectgate_core::lookup::{self, Lookup, Reading};
 use effectgate_core::outcome::{Outcome, found_result};
 use effectgate_core::policy::Agent;
+use effectgate_core::reply::Filter;
 use effectgate_core::schema::Fault;
 use effectgate_core::tool::Effect;
 use effectgate_store::Input;
@@ -75,7 +76,11 @@ impl Engine {
         let Some(means) = &tool.recovery else { return Ok(()) };
         let Some(input) = self.store.input(call.id).await? else { return Ok(()) };
         let inquiry = Inquiry { engine: self, revision: &revision, tool, call, input, began };
-        if let Some((found, result)) = inquiry.make(means).await {
+        if let Some((found, mut result)) = inquiry.make(means).await {
+            let scrubber = self.scrubber(&revision, &*self.store.vault(&call.tenant).await?).await;
+            if let Some(result) = &mut result {
+                Filter::new(Arc::clone(tool.replies()), scrubber, None).found(result);
+            }
             self.store.conclude(call.id, found, result).await?;
         }
         Ok(())
@@ -140,16 +145,16 @@ impl Inquiry<'_> {
             let outcome = self.read(&lookup.tool, asked.clone()).await?;
             match lookup.read(&outcome, asked, about()) {
                 Reading::NextPage(next) => asked = next,
-                Reading::Absent if self.is_unchanged() => return self.absent(lookup.absent_after),
+                Reading::Absent if self.is_unchanged() && self.sees_all_of(&lookup.tool) => {
+                    return self.absent(lookup.absent_after);
+                }
                 Reading::Absent | Reading::Unclear => return None,
                 Reading::Faulty(why) => {
                     self.complain(&format!("`happened` cannot be evaluated: {why}"));
                     return None;
                 }
                 Reading::Happened(body) => {
-                    let mut result = found_result(ResultKind::Http, body);
-                    self.tool.tuning.iter().for_each(|tuning| tuning.replies.suppress(&mut result));
-                    return Some((Found::Effect, Some(result)));
+                    return Some((Found::Effect, Some(found_result(ResultKind::Http, body))));
                 }
             }
         }
@@ -188,14 +193,16 @@ impl Inquiry<'_> {
             revision: Some(revision.digest),
         };
         engine.store.log_later(entry).ok()?;
-        let outcome = revision.catalog.finish(
-            tool,
-            &agent,
-            &proposal,
-            tool.adapter.read(call.id, &proposal).await,
-        );
+        let context = engine.context(revision, tool, call.id, &proposal).await.ok()?;
+        Some(tool.adapter.read(&proposal, context).await)
+    }
 
-        Some(outcome)
+    /// What `forward` has dropped from a read's reply would look absent.
+    fn sees_all_of(&self, name: &str) -> bool {
+        self.revision
+            .catalog
+            .get(name)
+            .is_some_and(|tool| tool.replies().response.forward.is_none())
     }
 
     /// Whether the write would still be made just as it was. If its `url`, credential or stamp has changed

@@ -3,17 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use effectgate_core::call::CallResult;
+use effectgate_core::call::{CallId, CallResult};
 use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::ledger::{Draft, Entrance, Record};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::Agent;
 use effectgate_core::proposal::Proposal;
+use effectgate_egress::Listener;
 use effectgate_store::{Admission, Claim, Lease, crash_point};
 use tokio::time::sleep;
 
 use super::Engine;
 use super::activate::Standing;
+use super::context::entropy;
 use super::room::Room;
 use crate::adapter::Prepared;
 use crate::catalog::Entry;
@@ -28,6 +30,8 @@ pub(super) struct Errand {
     agent: Agent,
     tool: Arc<Entry>,
     proposal: Arc<Proposal>,
+    /// Who gets its reply as it comes, if that is a stream.
+    pub(super) listener: Option<Listener>,
 }
 
 impl Errand {
@@ -42,12 +46,23 @@ impl Errand {
             agent: agent.clone(),
             tool: Arc::clone(tool),
             proposal,
+            listener: None,
         }
     }
 
-    async fn prepare(&self) -> Result<Box<dyn Prepared + '_>, Error> {
+    /// `allowance` is how large its reply may be.
+    async fn prepare(
+        &self,
+        engine: &Engine,
+        id: CallId,
+        allowance: Option<u64>,
+    ) -> Result<Box<dyn Prepared + '_>, Error> {
         crash_point("before connecting");
-        self.tool.adapter.prepare(&self.proposal).await.inspect(|_| crash_point("after connecting"))
+        let Self { revision, tool, proposal, listener, .. } = self;
+        let mut context = engine.context(revision, tool, id, proposal).await?;
+        context.entropy = entropy(tool, &context.vault)?;
+        (context.allowance, context.listener) = (allowance, listener.clone());
+        tool.adapter.prepare(proposal, context).await.inspect(|_| crash_point("after connecting"))
     }
 
     fn finish(&self, outcome: Outcome) -> Outcome {
@@ -74,7 +89,7 @@ impl Engine {
         let engine = Arc::clone(self);
         let task = self.tasks.spawn(async move {
             let (_room, proposal) = (room, Arc::clone(&errand.proposal));
-            let prepared = match errand.prepare().await {
+            let prepared = match errand.prepare(&engine, draft.id, None).await {
                 Ok(prepared) => prepared,
                 Err(cause) => {
                     return engine
@@ -105,11 +120,14 @@ impl Engine {
     pub(super) async fn send_approved(self: &Arc<Self>, record: &Record) -> Result<(), Error> {
         let _room = self.make_room(&record.tenant)?;
         let revision = self.current().await?;
-        let errand = match self.review(&revision, record).await? {
+        let mut errand = match self.review(&revision, record).await? {
             Standing::Valid(errand) => errand,
             Standing::Cancelled | Standing::Foreign => return Ok(()),
         };
-        let (prepared, proposal) = (errand.prepare().await?, Arc::clone(&errand.proposal));
+        errand.listener = self.listeners.lock().get(&record.id).cloned();
+        let allowance = record.step.as_ref().and_then(|step| step.allowance);
+        let (prepared, proposal) =
+            (errand.prepare(self, record.id, allowance).await?, Arc::clone(&errand.proposal));
         let (claim, lease) =
             self.store.take(record.id, proposal, revision.digest, self.lease()).await?;
         self.carry_out(&errand, prepared, claim, lease).await;
@@ -129,16 +147,16 @@ impl Engine {
             loop {
                 sleep(self.lease() / 2).await;
                 // If this fails the call turns `unknown` for a while, and our report still settles it.
-                let _ = self.store.renew(lease).await;
+                let _ = self.store.renew(&lease).await;
             }
         };
         let outcome = tokio::select! {
-                   biased;
-                   outcome = prepared.execute(claim) => errand.finish(outcome),
-        never = renewing => never,
-               };
+            biased;
+            outcome = prepared.execute(claim) => errand.finish(outcome),
+            never = renewing => never,
+        };
         crash_point("after sending");
-        match self.store.settle(lease, &outcome).await {
+        match self.store.settle(&lease, &outcome).await {
             Ok(record) => Some((record, outcome.result)),
             Err(error) => {
                 tracing::warn!(%error, "an outcome cannot be recorded yet");
@@ -152,7 +170,7 @@ impl Engine {
     async fn keep_settling(self: Arc<Self>, lease: Lease, outcome: Outcome) {
         while self
             .store
-            .settle(lease, &outcome)
+            .settle(&lease, &outcome)
             .await
             .is_err_and(|error| error.code == Code::Unavailable)
         {

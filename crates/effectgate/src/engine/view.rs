@@ -8,6 +8,7 @@ use effectgate_core::ledger::{Actor, Read, Record};
 use effectgate_core::outcome::forgotten_result;
 use effectgate_core::policy::Origin;
 use effectgate_core::shape::{self, Shape};
+use effectgate_egress::Listener;
 
 use super::Engine;
 
@@ -19,6 +20,10 @@ const SENDING_POLL: Duration = Duration::from_millis(100);
 impl Engine {
     /// The call with all that `viewer` may see of it.
     pub(crate) async fn show(&self, record: Record, viewer: &Actor) -> Result<Call, Error> {
+        if let Some(step) = record.step.as_ref().filter(|_| record.state.is_final()) {
+            // Whoever learns that a step has ended must find that the next has its turn.
+            self.proceed(step.place.id, &Actor::Gate).await?;
+        }
         let kind = if record.source.is_some() { ResultKind::Http } else { ResultKind::Value };
         let result =
             match record.delivery == Delivery::ResponseReceived || record.resolution.is_some() {
@@ -26,7 +31,11 @@ impl Engine {
                 true if record.forgotten => Some(forgotten_result(kind)),
                 true => self.store.result(record.id).await?,
             };
-        let mut call = self.show_with(record, result);
+        self.with_input(self.show_with(record, result), viewer).await
+    }
+
+    /// The call with its arguments and request, unless `viewer` is an agent.
+    pub(super) async fn with_input(&self, mut call: Call, viewer: &Actor) -> Result<Call, Error> {
         if !matches!(viewer, Actor::Agent { .. })
             && let Some(input) = self.store.input(call.id).await?
         {
@@ -37,7 +46,7 @@ impl Engine {
 
     /// The call with this result, and without reading anything more.
     pub(crate) fn show_with(&self, record: Record, result: Option<CallResult>) -> Call {
-        let mut call = call::from_record(record, |id| self.link(id));
+        let mut call = call::from_record(record, |record| self.link(record));
         call.result = result;
         call
     }
@@ -101,8 +110,28 @@ impl Engine {
         )
     }
 
-    fn link(&self, id: CallId) -> String {
-        format!("{}/calls/{id}", self.public_url())
+    fn link(&self, record: &Record) -> String {
+        match &record.step {
+            Some(step) => self.plan_link(step.place.id),
+            None => format!("{}/calls/{}", self.public_url(), record.id),
+        }
+    }
+
+    /// Has `listener` get the stream of an approved call, if this process sends it meanwhile.
+    pub(super) fn listen_to(&self, id: CallId, listener: Listener) -> Listening<'_> {
+        self.listeners.lock().insert(id, listener);
+        Listening { engine: self, id }
+    }
+}
+
+pub(super) struct Listening<'a> {
+    engine: &'a Engine,
+    id: CallId,
+}
+
+impl Drop for Listening<'_> {
+    fn drop(&mut self) {
+        self.engine.listeners.lock().remove(&self.id);
     }
 }
 
@@ -113,7 +142,7 @@ pub(crate) fn shape(call: &mut Call, shape: &Shape, max_bytes: Option<usize>, or
     let shape = if *state == State::Succeeded { shape } else { &Shape::default() };
     shape::apply(result, shape, max_bytes, || match origin {
         Origin::Mcp => format!(r#"call gate_wait for "call_id":"{id}""#),
-        Origin::Rest => format!("GET /v1/calls/{id}"),
+        Origin::Rest | Origin::Proxy => format!("GET /v1/calls/{id}"),
         Origin::Cli => format!("run `effectgate show {id}`"),
         _ => format!("fetch {id}"),
     });

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-
 use std::time::{Duration, Instant};
 
-use effectgate_core::call::{CallId, State};
+use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::error::{Code, Error};
 use effectgate_core::ledger::{
     Action, Actor, Advance, AuditEntry, Event, Forget, Lapse, Read, Record,
@@ -78,15 +77,18 @@ impl Engine {
     async fn work(self: Arc<Self>) {
         let mut couriers: HashMap<CallId, JoinHandle<()>> = HashMap::new();
         let mut chores = JoinSet::new();
+        // Once a short-lived process has had to send, it knows that no gate is running.
+        let mut defers = self.setup.short_lived;
         loop {
             // A database that is away is already refusing every request, with the cause.
             if let Ok(mut pulse) = self.check_in().await {
                 couriers.retain(|_, courier| !courier.is_finished());
                 let is_left_to_us =
-                    |head: &Record| !self.setup.short_lived || head.since + HEAD_START <= pulse.now;
+                    move |head: &Record| !defers || head.since + HEAD_START <= pulse.now;
                 for head in pulse.heads.drain(..).filter(|head| {
                     head.state == State::Ready && self.attends(head) && is_left_to_us(head)
                 }) {
+                    defers = false;
                     couriers
                         .entry(head.id)
                         .or_insert_with(|| self.tasks.spawn(Arc::clone(&self).deliver(head)));
@@ -103,7 +105,7 @@ impl Engine {
 
     fn start_chores(
         self: &Arc<Self>,
-        Pulse { now, due, old, lookups, .. }: Pulse,
+        Pulse { now, due, old, lookups, plans, .. }: Pulse,
         chores: &mut JoinSet<()>,
     ) {
         // A turn that nobody takes is passed, or such calls would crowd all others out of the pulse.
@@ -116,6 +118,10 @@ impl Engine {
             chores.spawn(Arc::clone(self).begin_lookup(call.id));
         }
         // What fails here is in the next pulse again.
+        for id in plans.into_iter().filter(|_| !self.setup.short_lived) {
+            let engine = Arc::clone(self);
+            chores.spawn(async move { drop(engine.proceed(id, &Actor::Gate).await) });
+        }
         if !due.is_empty() {
             let store = self.store.clone();
             chores.spawn(async move { drop(store.execute(Lapse(due)).await) });
@@ -130,7 +136,12 @@ impl Engine {
     fn attends(&self, call: &Record) -> bool {
         let has_tool =
             call.source.is_some() || self.revision.load().catalog.get(&call.tool).is_some();
-        has_tool && (!self.setup.short_lived || self.awaited.lock().contains(&call.lane()))
+        let is_awaited = || {
+            let mut names =
+                call.step.iter().map(|step| step.place.id.to_string()).chain([call.lane()]);
+            names.any(|name| self.awaited.lock().contains(&name))
+        };
+        has_tool && (!self.setup.short_lived || is_awaited())
     }
 
     /// Keeps at one approved call until it has left `ready`.
@@ -171,6 +182,10 @@ impl Engine {
                     .await
             };
             let told = match call.await {
+                // A plan is one decision, so its first step speaks for it.
+                Ok(Call { state: State::Pending, plan: Some(place), .. }) if place.step > 1 => {
+                    Ok(())
+                }
                 Ok(call) if matches!(call.state, State::Pending | State::Unknown) => {
                     notifier.notify(call).await
                 }

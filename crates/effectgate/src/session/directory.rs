@@ -177,13 +177,13 @@ impl Session {
             }
             _ => Err(with_hint(
                 Code::Denied,
-                "only an admin manages tenants and tokens",
+                "only an admin manages tenants, tokens and secrets",
                 "Use an admin's token, or the local CLI.",
             )),
         }
     }
 }
 
-fn valid_name(name: &str) -> Result<String, Error> {
+pub(super) fn valid_name(name: &str) -> Result<String, Error> {
     Name::from_text(name).map(|Name(name)| name).map_err(|why| error(Code::BadRequest, why))
 }

@@ -1,9 +1,14 @@
 //! The gate, as one agent or approver meets it.
 
 mod directory;
+mod plans;
+pub(crate) mod proxy;
+mod secrets;
 mod tools;
 
 use std::borrow::Cow;
+use std::ops::ControlFlow;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +17,10 @@ use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::ledger::{Actor, Advance, Event, Issued, Read, Record, Role, Token};
 use effectgate_core::policy::Origin;
 use effectgate_core::shape::Shape;
+use effectgate_core::stream::StreamEvent;
+use effectgate_egress::{Listener, Piece};
 use effectgate_store::Filter;
+use serde::Deserialize;
 
 pub use self::directory::{NewToken, TokenRequest};
 use crate::engine::{self, Caller};
@@ -70,9 +78,61 @@ impl Session {
 
     /// Proposes a call. Once it is claimed, dropping this future does not interrupt it.
     pub async fn call(&self, request: CallRequest) -> Result<Call, Error> {
+        self.call_with(request, None).await
+    }
+
+    /// [`Session::call`], which also hands `on_event` each event of a reply that is a stream, filtered,
+    /// as it comes. The stream waits for `on_event`, and is aborted if that breaks.
+    ///
+    /// A call that is replayed, or that another process sent, gives its stored events instead.
+    pub async fn stream<F>(
+        &self,
+        request: CallRequest,
+        mut on_event: impl FnMut(StreamEvent) -> F,
+    ) -> Result<Call, Error>
+    where
+        F: Future<Output = ControlFlow<()>>,
+    {
+        let (listener, mut pieces) = Listener::new();
+        let (abort, mut was_live) = (listener.abort.clone(), false);
+        let listening = async {
+            while let Some(piece) = pieces.recv().await {
+                was_live = true;
+                if let Piece::Event(event) = piece
+                    && on_event(event).await.is_break()
+                {
+                    abort.cancel();
+                    pieces.close();
+                    return;
+                }
+            }
+        };
+        let (call, ()) = tokio::join!(self.call_with(request, Some(listener)), listening);
+        let call = call?;
+        let stored = call
+            .result
+            .iter()
+            .filter(|it| it.stream.is_some() && !was_live && call.state == State::Succeeded);
+        let stored: Vec<_> = stored
+            .filter_map(|it| Vec::<StreamEvent>::deserialize(&it.body).ok())
+            .flatten()
+            .collect();
+        for event in stored {
+            if on_event(event).await.is_break() {
+                break;
+            }
+        }
+        Ok(call)
+    }
+
+    pub(crate) async fn call_with(
+        &self,
+        request: CallRequest,
+        listener: Option<Listener>,
+    ) -> Result<Call, Error> {
         let revision = &self.check().await?;
         let caller = Caller { revision, agent: &*self.agent(revision)?, origin: self.origin };
-        let call = self.gate.engine.invoke(caller, request).await?;
+        let call = self.gate.engine.invoke(caller, request, listener).await?;
         self.check_token().map(|()| call)
     }
 
@@ -115,10 +175,9 @@ impl Session {
 
     /// A page of calls, the newest first.
     pub async fn list(&self, filter: CallFilter) -> Result<CallPage, Error> {
-        let limit = filter.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
+        let limit = page_size(filter.limit);
         let mut records = self.records(filter, limit + 1).await?;
-        let next_cursor = (records.len() > limit).then(|| records[limit - 1].id.to_string());
-        records.truncate(limit);
+        let next_cursor = cut_page(&mut records, limit, |record| record.id.to_string());
         let calls =
             records.into_iter().map(|record| self.gate.engine.show_with(record, None)).collect();
         Ok(CallPage { calls, next_cursor })
@@ -179,35 +238,34 @@ impl Session {
 
     async fn advance(&self, id: CallId, event: Event, reason: Option<&str>) -> Result<Call, Error> {
         self.check().await?;
-        if reason.is_some_and(|reason| reason.len() > MAX_REASON) {
-            return Err(error(Code::TooLarge, format!("`reason` is over {MAX_REASON} bytes")));
-        }
         let engine = &self.gate.engine;
         let advance =
-            Advance { id, event, by: self.actor.clone(), reason: reason.map(str::to_owned) };
+            Advance { id, event, by: self.actor.clone(), reason: checked_reason(reason)? };
         engine.show(engine.store.execute(advance).await??, &self.actor).await
     }
 
     async fn records(&self, filter: CallFilter, limit: usize) -> Result<Vec<Record>, Error> {
         let revision = self.check().await?;
-        let CallFilter { state, mut agent, tool, session, cursor, .. } = filter;
-        let tenant = match &self.actor {
-            Actor::Agent { name, .. } if agent.get_or_insert_with(|| name.clone()) != name => {
-                return Ok(Vec::new());
-            }
-            Actor::Agent { tenant, .. } | Actor::Approver { tenant, .. } => Some(tenant.clone()),
-            Actor::Operator | Actor::Gate => None,
-        };
+        let CallFilter { state, agent, tool, session, plan, cursor, .. } = filter;
+        let Some((tenant, agent)) = self.scope(agent) else { return Ok(Vec::new()) };
         let tool = tool
             .map(|name| revision.catalog.get(&name).map_or(name, |tool| tool.policy.name.clone()));
-        let bad_cursor =
-            |_| error(Code::BadRequest, "`cursor` is not the `next_cursor` of an earlier page");
-        let before = cursor.map(|cursor| cursor.parse().map_err(bad_cursor)).transpose()?;
-        self.gate
-            .engine
-            .store
-            .list(Filter { tenant, agent, tool, session, state, before }, limit)
-            .await
+        let (before, without_held_steps) = (parse_cursor(cursor)?, plan.is_none());
+        let filter =
+            Filter { tenant, agent, tool, session, state, before, plan, without_held_steps };
+        self.gate.engine.store.list(filter, limit).await
+    }
+
+    /// The tenant and agent that a list of `agent`'s things is narrowed to; none if it must be empty.
+    fn scope(&self, agent: Option<String>) -> Option<(Option<String>, Option<String>)> {
+        let agent = match &self.actor {
+            Actor::Agent { name, .. } if agent.as_ref().is_some_and(|it| it != name) => {
+                return None;
+            }
+            Actor::Agent { name, .. } => Some(name.clone()),
+            _ => agent,
+        };
+        Some((self.actor.tenant().map(str::to_owned), agent))
     }
 
     /// The current revision, provided that it still has this session's principal.
@@ -248,6 +306,29 @@ impl Session {
             .agent(tenant, name, self.issued.as_ref().and_then(|issued| issued.profile.as_deref()))
             .ok_or_else(removed)
     }
+}
+
+fn checked_reason(reason: Option<&str>) -> Result<Option<String>, Error> {
+    if reason.is_some_and(|reason| reason.len() > MAX_REASON) {
+        return Err(error(Code::TooLarge, format!("`reason` is over {MAX_REASON} bytes")));
+    }
+    Ok(reason.map(str::to_owned))
+}
+
+fn page_size(asked: Option<usize>) -> usize {
+    asked.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE)
+}
+
+/// Keeps the first `limit`, and gives the cursor for the rest if there were more.
+fn cut_page<T>(items: &mut Vec<T>, limit: usize, cursor: impl Fn(&T) -> String) -> Option<String> {
+    let has_more = items.len() > limit;
+    items.truncate(limit);
+    items.last().filter(|_| has_more).map(cursor)
+}
+
+fn parse_cursor<T: FromStr>(cursor: Option<String>) -> Result<Option<T>, Error> {
+    let bad = |_| error(Code::BadRequest, "`cursor` is not the `next_cursor` of an earlier page");
+    cursor.map(|cursor| cursor.parse().map_err(bad)).transpose()
 }
 
 fn removed() -> Error {

@@ -73,7 +73,7 @@ impl Session {
     }
 
     /// Runs `work` off the runtime's threads: the first search, or a huge schema, takes a while.
-    async fn study<T: Send + 'static>(
+    pub(super) async fn study<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self, &Revision) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {

@@ -1,7 +1,9 @@
-//! Backing up a gate's database, and restoring it. Neither needs its sources, or opens a [`Gate`](crate::Gate).
+//! Backing up a gate's database, restoring it, and rotating its master key. None of these needs its
+//! sources, or opens a [`Gate`](crate::Gate).
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use effectgate_core::secret::Secret;
 use tokio::task::spawn_blocking;
 
 use crate::config::{Config, SetupError};
@@ -29,6 +31,22 @@ pub async fn restore(
 ) -> Result<usize, SetupError> {
     let (place, file) = (config.place().await?, file.as_ref().to_owned());
     spawn_blocking(move || effectgate_store::restore(&place, &file, replace))
+        .await
+        .map_err(SetupError::new)?
+        .map_err(SetupError::new)
+}
+
+/// Seals everything with the master key `new`, which is 32 bytes in base64, and which `master_key` must
+/// then give. Stop every gate first: one that is running refuses everything until it is restarted.
+///
+/// A gate that keeps its own key needs no `new`, and makes one. The file that is then returned has the old
+/// key, which earlier backups need.
+pub async fn rotate_key(
+    config: &Config,
+    new: Option<String>,
+) -> Result<Option<PathBuf>, SetupError> {
+    let (place, new) = (config.place().await?, new.map(Secret::new));
+    spawn_blocking(move || effectgate_store::rotate_key(&place, new.as_ref()))
         .await
         .map_err(SetupError::new)?
         .map_err(SetupError::new)

@@ -1,12 +1,16 @@
 //! The command line.
 
+mod nouns;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use effectgate::{CallId, Role, State, Verdict};
+use effectgate::{CallId, State, Verdict};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
+
+pub(crate) use self::nouns::{PlanVerb, SecretVerb, TenantVerb, TokenVerb};
 
 /// A gate between AI agents and what they can change.
 #[derive(Parser)]
@@ -133,6 +137,17 @@ pub(crate) enum Verb {
         #[arg(value_parser = word::<Verdict>)]
         outcome: Verdict,
     },
+    /// Submit, list and decide plans: many calls with one approval
+    #[command(subcommand)]
+    Plan(PlanVerb),
+    /// Look after a tenant's vault, log in to a source, or rotate the master key
+    Secret {
+        #[command(subcommand)]
+        verb: SecretVerb,
+        /// Whose vault [default: your own, or `default`]
+        #[arg(long, global = true)]
+        tenant: Option<String>,
+    },
     /// Add and list tenants
     #[command(subcommand)]
     Tenant(TenantVerb),
@@ -154,47 +169,6 @@ pub(crate) enum Verb {
         /// Let writes go out again, after a restore
         #[arg(long, conflicts_with_all = ["file", "replace"])]
         release: bool,
-    },
-}
-
-#[derive(Subcommand)]
-pub(crate) enum TenantVerb {
-    /// Add a tenant. It has every source whose `tenants` match its name
-    Add { name: String },
-    /// List the tenants
-    List,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum TokenVerb {
-    /// Make a token, and print it this once
-    Create {
-        /// `agent`, `approver` or `admin`
-        #[arg(value_parser = word::<Role>)]
-        role: Role,
-        /// Its holder. An agent has the settings of the configured agent of this name, or else of `local`
-        name: String,
-        /// The holder's tenant [default: your own, or `default`]
-        #[arg(long)]
-        tenant: Option<String>,
-        /// For how long it works [default: until it is revoked]
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
-        ttl: Option<Duration>,
-    },
-    /// List the tokens that were made so
-    List,
-    /// Have a token stop working, perhaps once its holder has had time to move to a new one
-    Expire {
-        /// The token's id
-        id: String,
-        /// After this long
-        #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = duration)]
-        after: Duration,
-    },
-    /// Revoke a token
-    Revoke {
-        /// The token's id
-        id: String,
     },
 }
 
@@ -250,6 +224,9 @@ pub(crate) struct Listing {
     /// Only calls of this session
     #[arg(long)]
     pub(crate) session: Option<String>,
+    /// Only the steps of this plan
+    #[arg(long, value_name = "ID")]
+    pub(crate) plan: Option<String>,
     /// The most calls to list
     #[arg(long, default_value_t = 100)]
     pub(crate) limit: usize,
@@ -260,7 +237,7 @@ pub(crate) struct Listing {
 
 #[derive(Args)]
 pub(crate) struct Reasoned {
-    /// The call's id
+    /// Its id
     pub(crate) id: String,
     /// Why. It goes into the audit log, and the agent may read it
     #[arg(long)]
@@ -274,7 +251,7 @@ pub(crate) struct Approval {
     /// Do not ask
     #[arg(long, short)]
     pub(crate) yes: bool,
-    /// Approve only if the call has this digest
+    /// Approve only if it has this digest
     #[arg(long)]
     pub(crate) digest: Option<String>,
     /// How long to wait for the outcome

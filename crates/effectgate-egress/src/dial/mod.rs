@@ -2,6 +2,10 @@
 //!
 //! Whatever fails here has provably sent nothing.
 
+mod guard;
+mod tls;
+mod tunnel;
+
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -10,24 +14,24 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error};
 use http::Uri;
 use http_body_util::Full;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
-use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::sync::OnceCell;
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 use url::Host;
 
-use crate::guard::Guard;
+pub use self::guard::Guard;
+pub(crate) use self::tls::Identity;
+pub use self::tls::Roots;
+pub use self::tunnel::Proxy;
+use crate::secrets::Secrets;
 
 /// The longest that resolving, connecting and the TLS handshake may take together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -41,6 +45,25 @@ const HOT: Duration = Duration::from_secs(1);
 
 /// The most idle connections to one origin.
 const MAX_IDLE: usize = 256;
+
+/// The way to a source's servers.
+#[derive(Clone, Default)]
+pub struct Route {
+    /// Which addresses may be dialled.
+    pub guard: Guard,
+    /// Whom to trust.
+    pub roots: Roots,
+    /// What to go through.
+    pub proxy: Option<Proxy>,
+    /// Where that one's password, and the source's credential, come from.
+    pub secrets: Arc<Secrets>,
+}
+
+impl From<Guard> for Route {
+    fn from(guard: Guard) -> Self {
+        Self { guard, ..Self::default() }
+    }
+}
 
 /// A scheme, host and port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -73,6 +96,8 @@ impl Origin {
 /// An open HTTP/1.1 connection that is ready for a request. Dropping it closes it.
 pub(crate) struct Connection {
     pub(crate) origin: Origin,
+    /// Of the client certificate that it was made with.
+    identity: Option<Digest>,
     pub(crate) sender: SendRequest<Full<Bytes>>,
     _driver: AbortOnDropHandle<()>,
 }
@@ -91,27 +116,38 @@ impl Resolver for SystemResolver {
     }
 }
 
-type Pool = Mutex<HashMap<Origin, VecDeque<(Instant, Connection)>>>;
+trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
+
+type Stream = Box<dyn Io>;
+
+type Pool = Mutex<HashMap<(Origin, Option<Digest>), VecDeque<(Instant, Connection)>>>;
 
 pub(crate) struct Dialer {
-    guard: Guard,
+    pub(crate) route: Route,
     resolver: Box<dyn Resolver>,
     pool: Arc<Pool>,
 }
 
 impl Dialer {
-    pub(crate) fn new(guard: Guard) -> Self {
-        Self { guard, resolver: Box::new(SystemResolver), pool: Arc::default() }
+    pub(crate) fn new(route: impl Into<Route>) -> Self {
+        Self { route: route.into(), resolver: Box::new(SystemResolver), pool: Arc::default() }
     }
 
-    pub(crate) async fn connect(&self, origin: &Origin) -> Result<Connection, Error> {
+    pub(crate) async fn connect(
+        &self,
+        origin: &Origin,
+        identity: Option<&Identity>,
+    ) -> Result<Connection, Error> {
         let hot_or_new = async {
-            while let Some(mut connection) = self.take_hot(origin) {
+            let key = (origin.clone(), identity.map(|identity| identity.digest));
+            while let Some(mut connection) = self.take_hot(&key) {
                 if connection.sender.ready().await.is_ok() {
                     return Ok(connection);
                 }
             }
-            self.dial(origin).await
+            Box::pin(self.dial(origin, identity)).await
         };
         timeout(CONNECT_TIMEOUT, hot_or_new)
             .await
@@ -124,20 +160,25 @@ impl Dialer {
         if pool.is_empty() {
             tokio::spawn(close_cold(Arc::downgrade(&self.pool)));
         }
-        let idle = pool.entry(connection.origin.clone()).or_default();
+        let idle = pool.entry((connection.origin.clone(), connection.identity)).or_default();
         if idle.len() < MAX_IDLE {
             idle.push_back((Instant::now(), connection));
         }
     }
 
-    fn take_hot(&self, origin: &Origin) -> Option<Connection> {
-        let (since, connection) = self.pool.lock().get_mut(origin)?.pop_back()?;
+    fn take_hot(&self, key: &(Origin, Option<Digest>)) -> Option<Connection> {
+        let (since, connection) = self.pool.lock().get_mut(key)?.pop_back()?;
         (since.elapsed() < HOT).then_some(connection)
     }
 
     /// The addresses that may be dialled. Nothing resolves the name again, so it cannot change after
     /// the check.
     async fn addresses(&self, origin: &Origin) -> Result<Vec<SocketAddr>, Error> {
+        let addresses = self.resolve(origin).await?;
+        self.route.guard.check(&origin.host, &addresses).map(|()| addresses)
+    }
+
+    async fn resolve(&self, origin: &Origin) -> Result<Vec<SocketAddr>, Error> {
         let ips = match &origin.host {
             Host::Domain(name) => {
                 self.resolver.resolve(name).await.map_err(|why| origin.unreachable(why))?
@@ -145,28 +186,81 @@ impl Dialer {
             Host::Ipv4(ip) => vec![(*ip).into()],
             Host::Ipv6(ip) => vec![(*ip).into()],
         };
-        let addresses: Vec<_> =
-            ips.into_iter().map(|ip| SocketAddr::new(ip, origin.port)).collect();
-        self.guard.check(&origin.host, &addresses)?;
-        Ok(addresses)
+        Ok(ips.into_iter().map(|ip| SocketAddr::new(ip, origin.port)).collect())
     }
 
-    async fn dial(&self, origin: &Origin) -> Result<Connection, Error> {
-        let stream = connect_to_any(&self.addresses(origin).await?)
-            .await
-            .map_err(|why| origin.unreachable(why))?;
-        if let (Ok(ours), Ok(theirs)) = (stream.local_addr(), stream.peer_addr()) {
-            self.guard.check_not_gate(theirs, ours.ip() == theirs.ip())?;
-        }
-        let connection = if origin.tls {
-            let stream = secure(&origin.host, stream)
-                .await
-                .map_err(|why| origin.unreachable(format!("TLS: {why}")))?;
-            handshake(origin, stream).await
-        } else {
-            handshake(origin, stream).await
+    async fn dial(
+        &self,
+        origin: &Origin,
+        identity: Option<&Identity>,
+    ) -> Result<Connection, Error> {
+        let stream = match &self.route.proxy {
+            Some(proxy) => self.tunnel(proxy, origin).await?,
+            None => self.open(origin, &self.addresses(origin).await?).await?,
         };
-        connection.map_err(|why| origin.unreachable(why))
+        let stream = self.secure(origin, identity, stream).await?;
+        let (mut sender, driver) =
+            http1::handshake(TokioIo::new(stream)).await.map_err(|why| origin.unreachable(why))?;
+        // The driver's errors also reach whoever is using the connection.
+        let _driver = AbortOnDropHandle::new(tokio::spawn(async move { drop(driver.await) }));
+        sender.ready().await.map_err(|why| origin.unreachable(why))?;
+        Ok(Connection {
+            origin: origin.clone(),
+            identity: identity.map(|it| it.digest),
+            sender,
+            _driver,
+        })
+    }
+
+    async fn open(&self, origin: &Origin, addresses: &[SocketAddr]) -> Result<Stream, Error> {
+        let stream = connect_to_any(addresses).await.map_err(|why| origin.unreachable(why))?;
+        if let (Ok(ours), Ok(theirs)) = (stream.local_addr(), stream.peer_addr()) {
+            self.route.guard.check_not_gate(theirs, ours.ip() == theirs.ip())?;
+        }
+        Ok(Box::new(stream))
+    }
+
+    async fn secure(
+        &self,
+        origin: &Origin,
+        identity: Option<&Identity>,
+        stream: Stream,
+    ) -> Result<Stream, Error> {
+        if !origin.tls {
+            return Ok(stream);
+        }
+        let secured = self.route.roots.secure(&origin.host, identity, stream).await;
+        secured.map_err(|why| origin.unreachable(format!("TLS: {why}")))
+    }
+
+    async fn tunnel(&self, proxy: &Proxy, origin: &Origin) -> Result<Stream, Error> {
+        let target = self.target(origin).await?;
+        let fail = |why: &str| origin.unreachable(format!("the outbound proxy: {why}"));
+        let there = proxy.url.as_str().parse().ok().as_ref().and_then(Origin::of);
+        let there = there.ok_or_else(|| fail("its URL is malformed"))?;
+        let reach = async {
+            // A proxy is usually private, and the operator has named it.
+            let addresses = self.resolve(&there).await?;
+            Guard { allow_private: true, ..self.route.guard.clone() }
+                .check(&there.host, &addresses)?;
+            self.secure(&there, None, self.open(&there, &addresses).await?).await
+        };
+        let mut stream = reach.await.map_err(|error| fail(&error.message))?;
+        proxy.tunnel(&mut stream, &target, &self.route.secrets).await.map_err(|why| fail(&why))?;
+        Ok(stream)
+    }
+
+    /// What a proxy is asked to connect to. It may resolve a name that the operator wrote, which we may
+    /// be unable to. For any other, it gets the address that was checked.
+    async fn target(&self, origin @ Origin { host, port, .. }: &Origin) -> Result<String, Error> {
+        if matches!(host, Host::Domain(name) if name != "localhost")
+            && self.route.guard.is_written(host, *port)
+        {
+            return Ok(format!("{host}:{port}"));
+        }
+        let addresses = self.addresses(origin).await?;
+        let first = addresses.iter().min_by_key(|address| address.is_ipv6());
+        first.map(ToString::to_string).ok_or_else(|| origin.unreachable("it has no address"))
     }
 }
 
@@ -184,43 +278,6 @@ async fn connect_to_any(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     };
     stream.set_nodelay(true)?;
     Ok(stream)
-}
-
-async fn secure(
-    host: &Host,
-    stream: TcpStream,
-) -> io::Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
-    static CONNECTOR: OnceCell<TlsConnector> = OnceCell::const_new();
-    // Reading the system's roots takes a while, so it waits for the first use and gets a thread.
-    let load = async || tokio::task::spawn_blocking(tls_connector).await?.map_err(io::Error::other);
-    let name = match host {
-        Host::Domain(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
-        Host::Ipv4(ip) => ServerName::from(*ip),
-        Host::Ipv6(ip) => ServerName::from(*ip),
-    };
-    CONNECTOR.get_or_try_init(load).await?.connect(name, stream).await
-}
-
-fn tls_connector() -> Result<TlsConnector, rustls::Error> {
-    let mut config = ClientConfig::builder_with_provider(Arc::new(
-        rustls::crypto::aws_lc_rs::default_provider(),
-    ))
-    .with_safe_default_protocol_versions()?
-    .with_platform_verifier()?
-    .with_no_client_auth();
-    config.alpn_protocols = vec![b"http/1.1".to_vec()];
-    Ok(TlsConnector::from(Arc::new(config)))
-}
-
-async fn handshake(
-    origin: &Origin,
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-) -> hyper::Result<Connection> {
-    let (mut sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
-    // The driver's errors also reach whoever is using the connection.
-    let _driver = AbortOnDropHandle::new(tokio::spawn(async move { drop(driver.await) }));
-    sender.ready().await?;
-    Ok(Connection { origin: origin.clone(), sender, _driver })
 }
 
 /// Closes connections as they cool, and ends with the last of them.
@@ -264,6 +321,22 @@ mod tests {
             addresses("https://api.example/", &["8.8.8.8", "10.0.0.1"]).await,
             Err(Code::AddressRefused)
         );
+    }
+
+    #[tokio::test]
+    async fn a_proxy_is_given_a_name_only_if_the_operator_wrote_it() {
+        let target = async |url: &str, answer: &'static [&'static str]| {
+            let guard =
+                Guard { written: vec!["https://api.example".parse().unwrap()], ..Guard::default() };
+            let dialer = Dialer { resolver: Box::new(answer), ..Dialer::new(guard) };
+            dialer
+                .target(&Origin::of(&url.parse().unwrap()).unwrap())
+                .await
+                .map_err(|error| error.code)
+        };
+        assert_eq!(target("https://api.example/", &[]).await.unwrap(), "api.example:443");
+        assert_eq!(target("https://cdn.example/", &["8.8.8.8"]).await.unwrap(), "8.8.8.8:443");
+        assert_eq!(target("https://cdn.example/", &["10.0.0.1"]).await, Err(Code::AddressRefused));
     }
 
     #[tokio::test]

@@ -22,11 +22,7 @@ impl Guard {
     /// does not mix them.
     pub(crate) fn check(&self, host: &Host, addresses: &[SocketAddr]) -> Result<(), Error> {
         let as_written = |address: &SocketAddr| {
-            let names_it = |url: &Url| {
-                url.host().is_some_and(|it| it == *host)
-                    && url.port_or_known_default() == Some(address.port())
-            };
-            self.written.iter().any(names_it)
+            self.is_written(host, address.port())
                 && match host {
                     Host::Domain(name) => name == "localhost" && address.ip().is_loopback(),
                     Host::Ipv4(_) | Host::Ipv6(_) => true,
@@ -51,6 +47,13 @@ impl Guard {
             self.check_not_gate(*address, address.ip().to_canonical().is_loopback())?;
         }
         Ok(())
+    }
+
+    /// Whether the operator wrote this host and port.
+    pub(super) fn is_written(&self, host: &Host, port: u16) -> bool {
+        self.written.iter().any(|url| {
+            url.host().is_some_and(|it| it == *host) && url.port_or_known_default() == Some(port)
+        })
     }
 
     /// A gate that listens on every interface is behind any address that is `local` to this machine.

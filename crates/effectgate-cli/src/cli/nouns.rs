@@ -1,0 +1,112 @@
+//! The nouns of the command line, each with its own verbs.
+
+use std::time::Duration;
+
+use clap::Subcommand;
+use effectgate::{CallId, PlanState, Role};
+
+use super::{Approval, Reasoned, call_id, duration, word};
+
+#[derive(Subcommand)]
+pub(crate) enum PlanVerb {
+    /// Submit a plan, as an agent
+    Submit {
+        /// A JSON file: `{"calls": [{"tool": ..., "arguments": {...}}]}`, as the REST API takes it
+        file: String,
+        /// How long to wait for it to end
+        #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = duration)]
+        wait: Duration,
+    },
+    /// List plans, the newest first
+    List {
+        /// Only plans in this state, such as `pending` or `paused`
+        #[arg(long, value_parser = word::<PlanState>)]
+        state: Option<PlanState>,
+        /// Go on from where an earlier list ended
+        #[arg(long)]
+        cursor: Option<String>,
+    },
+    /// Show a plan, with the whole request of each call
+    Show {
+        /// The plan's id
+        id: String,
+    },
+    /// Wait until a plan has ended, or is paused
+    Wait {
+        /// The plan's id
+        id: String,
+        /// Give up after this long
+        #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration)]
+        timeout: Duration,
+    },
+    /// Approve a plan, and wait for it if the gate runs it. On a terminal, it asks first
+    Approve(Approval),
+    /// Reject a plan
+    Reject(Reasoned),
+    /// Withdraw a plan's unsent calls
+    Cancel(Reasoned),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SecretVerb {
+    /// Set what `{vault: NAME}` means. The value is asked for, or read from standard input
+    Set { name: String },
+    /// List the secrets, without their values
+    List,
+    /// Remove a secret
+    Remove { name: String },
+    /// Get a source's OAuth 2 tokens, by a person's consent
+    Login { source: String },
+    /// Print the reply that was withheld from a call because a secret could not be captured from it
+    Salvage {
+        #[arg(value_parser = call_id)]
+        call: CallId,
+    },
+    /// Seal everything with a new master key. Stop every gate first
+    RotateKey {
+        /// Read the new key from standard input, as is needed where the configuration has `master_key`
+        #[arg(long)]
+        stdin: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum TenantVerb {
+    /// Add a tenant. It has every source whose `tenants` match its name
+    Add { name: String },
+    /// List the tenants
+    List,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum TokenVerb {
+    /// Make a token, and print it this once
+    Create {
+        /// `agent`, `approver` or `admin`
+        #[arg(value_parser = word::<Role>)]
+        role: Role,
+        /// Its holder. An agent has the settings of the configured agent of this name, or else of `local`
+        name: String,
+        /// The holder's tenant [default: your own, or `default`]
+        #[arg(long)]
+        tenant: Option<String>,
+        /// For how long it works [default: until it is revoked]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        ttl: Option<Duration>,
+    },
+    /// List the tokens that were made so
+    List,
+    /// Have a token stop working, perhaps once its holder has had time to move to a new one
+    Expire {
+        /// The token's id
+        id: String,
+        /// After this long
+        #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = duration)]
+        after: Duration,
+    },
+    /// Revoke a token
+    Revoke {
+        /// The token's id
+        id: String,
+    },
+}

@@ -1,0 +1,82 @@
+//! `/v1/plans`.
+
+use axum::extract::Query;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use effectgate::{Plan, PlanFilter, PlanId, PlanPage};
+use http::{HeaderMap, StatusCode};
+use serde::Deserialize;
+
+use super::body::JsonBody;
+use super::rest::{Answer, Approval, Asked, Caller, Id, Reason, Seconds, idempotency_key};
+use crate::plan::NewPlan;
+
+pub(super) fn routes() -> Router {
+    Router::new()
+        .route("/v1/plans", post(submit).get(list))
+        .route("/v1/plans/{id}", get(show))
+        .route("/v1/plans/{id}/approve", post(approve))
+        .route("/v1/plans/{id}/reject", post(reject))
+        .route("/v1/plans/{id}/cancel", post(cancel))
+}
+
+/// A plan: 200 once it is final, and 202 until then.
+struct Shown(Plan);
+
+impl IntoResponse for Shown {
+    fn into_response(self) -> Response {
+        let status = if self.0.state.is_final() { StatusCode::OK } else { StatusCode::ACCEPTED };
+        (status, Json(self.0)).into_response()
+    }
+}
+
+async fn submit(
+    session: Caller,
+    headers: HeaderMap,
+    JsonBody(body): JsonBody<NewPlan>,
+) -> Answer<Shown> {
+    let mut request = body.into_request()?;
+    request.idempotency_key = idempotency_key(request.idempotency_key, &headers)?;
+    Ok(Shown(session.submit_plan(request).await?))
+}
+
+async fn list(session: Caller, filter: Asked<PlanFilter>) -> Answer<Json<PlanPage>> {
+    Ok(Json(session.plans(filter?.0).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fetch {
+    #[serde(default)]
+    wait: Seconds,
+}
+
+async fn show(session: Caller, Id(id): Id<PlanId>, query: Asked<Fetch>) -> Answer<Shown> {
+    let Query(Fetch { wait }) = query?;
+    Ok(Shown(session.plan(id, wait.0).await?))
+}
+
+async fn approve(
+    session: Caller,
+    Id(id): Id<PlanId>,
+    JsonBody(body): JsonBody<Approval>,
+) -> Answer<Shown> {
+    Ok(Shown(session.approve_plan(id, &body.digest, body.reason.as_deref()).await?))
+}
+
+async fn reject(
+    session: Caller,
+    Id(id): Id<PlanId>,
+    JsonBody(body): JsonBody<Reason>,
+) -> Answer<Shown> {
+    Ok(Shown(session.reject_plan(id, body.reason.as_deref()).await?))
+}
+
+async fn cancel(
+    session: Caller,
+    Id(id): Id<PlanId>,
+    JsonBody(body): JsonBody<Reason>,
+) -> Answer<Shown> {
+    Ok(Shown(session.cancel_plan(id, body.reason.as_deref()).await?))
+}

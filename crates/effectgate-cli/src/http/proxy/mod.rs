@@ -1,0 +1,72 @@
+//! `/proxy/{source}/...`: a source's own HTTP API, for code that already uses its SDK.
+
+mod answer;
+mod token;
+
+use axum::extract::{Request, State};
+use axum::response::Response;
+use effectgate::unstable::{self, Customs, Proxied};
+use effectgate::{CallRequest, Code, Error, Gate, Origin};
+use effectgate_core::error::error;
+use effectgate_egress::{Listener, Piece};
+use http::HeaderMap;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::answer::Answering;
+use super::read_body;
+
+pub(super) async fn receive(State(gate): State<Gate>, request: Request) -> Response {
+    serve(&gate, request).await.unwrap_or_else(answer::refusal)
+}
+
+async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
+    let (method, uri, headers) =
+        (request.method().to_string(), request.uri().clone(), request.headers().clone());
+    let target = uri.path().strip_prefix("/proxy/").unwrap_or_default();
+    let (source, path) = target.split_once('/').unwrap_or((target, ""));
+    let (customs, query) = (unstable::customs(gate, source), uri.query().unwrap_or_default());
+    let session = token::authenticate(gate, &customs, &headers, query).await?.via(Origin::Proxy);
+
+    let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+    let proxied = Proxied {
+        source: source.to_owned(),
+        method,
+        path: format!("/{path}"),
+        query: query.to_owned(),
+        headers: headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect(),
+        body: read_body(request).await?,
+    };
+    let request = with_intent(unstable::translate(&session, proxied).await?, &customs, &headers)?;
+
+    let answering =
+        Answering { upstream: customs.base, own: format!("{}/proxy/{source}", gate.public_url()) };
+    let (listener, mut pieces) = Listener::new();
+    let call = async move { unstable::call_live(&session, request, Some(listener)).await };
+    let call = AbortOnDropHandle::new(tokio::spawn(call));
+    let call = async {
+        call.await.unwrap_or_else(|_| Err(error(Code::OutcomeUnknown, "the gate was interrupted")))
+    };
+    Ok(match pieces.recv().await {
+        Some(Piece::Head(id, head)) => answering.live(id, head, pieces, call),
+        _ => answering.whole(call.await?),
+    })
+}
+
+/// Adds what the headers say of the request as a call.
+fn with_intent(
+    mut request: CallRequest,
+    customs: &Customs,
+    headers: &HeaderMap,
+) -> Result<CallRequest, Error> {
+    let header =
+        |name: &str| Some(String::from_utf8_lossy(headers.get(name)?.as_bytes()).into_owned());
+    request.idempotency_key = customs
+        .idempotency_header
+        .as_deref()
+        .and_then(header)
+        .or_else(|| header("idempotency-key"));
+    request.approval_id = header("effectgate-call").map(|id| id.parse()).transpose()?;
+    request.repeat_of = header("effectgate-repeat-of").map(|id| id.parse()).transpose()?;
+    request.plan = header("effectgate-plan").map(|id| id.parse()).transpose()?;
+    Ok(request)
+}

@@ -1,0 +1,66 @@
+//! Finding the agent's token where an SDK puts its API key.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use effectgate::unstable::{Customs, Scheme};
+use effectgate::{Code, Error, Gate, Session};
+use effectgate_core::error::with_hint;
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+
+/// The session of the first token in the request that the gate knows.
+pub(super) async fn authenticate(
+    gate: &Gate,
+    customs: &Customs,
+    headers: &HeaderMap,
+    query: &str,
+) -> Result<Session, Error> {
+    for token in candidates(customs, headers, query) {
+        match gate.authenticate(&token).await {
+            Err(error) if error.code == Code::Unauthenticated => {}
+            found => return found,
+        }
+    }
+    Err(with_hint(
+        Code::Unauthenticated,
+        "the request has no token that the gate knows",
+        "Give the SDK an agent's token as its API key.",
+    ))
+}
+
+fn candidates(customs: &Customs, headers: &HeaderMap, query: &str) -> Vec<String> {
+    let header = |name: &str| str::from_utf8(headers.get(name)?.as_bytes()).ok();
+    let mut found = header(AUTHORIZATION.as_str()).map(in_header).unwrap_or_default();
+    for scheme in &customs.schemes {
+        match scheme {
+            Scheme::Header(name) => found.extend(header(name).into_iter().flat_map(in_header)),
+            Scheme::Query(name) => {
+                let mut pairs = url::form_urlencoded::parse(query.as_bytes());
+                found.extend(
+                    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned()),
+                );
+            }
+            Scheme::Bearer | Scheme::Basic => {}
+        }
+    }
+    found.retain(|token| !token.is_empty());
+    found.dedup();
+    found
+}
+
+fn in_header(value: &str) -> Vec<String> {
+    let (scheme, rest) = value.trim().split_once(' ').unwrap_or(("", value.trim()));
+    match scheme.to_ascii_lowercase().as_str() {
+        // The key may be the user or the password.
+        "basic" => {
+            let pair =
+                BASE64_STANDARD.decode(rest.trim()).ok().and_then(|it| String::from_utf8(it).ok());
+            pair.iter().flat_map(|pair| pair.splitn(2, ':')).map(str::to_owned).collect()
+        }
+        // It is the access key's id. The gate signs anew, and ignores this signature.
+        "aws4-hmac-sha256" => {
+            let id = rest.split_once("Credential=").and_then(|(_, scope)| scope.split('/').next());
+            id.into_iter().map(str::to_owned).collect()
+        }
+        _ => vec![rest.trim().to_owned()],
+    }
+}

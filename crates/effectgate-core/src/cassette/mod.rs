@@ -1,0 +1,287 @@
+//! Cassettes: a source's filtered requests and replies, to be replayed without it.
+//!
+//! Whatever differs from run to run is left out or replaced, so that the same calls give the same file.
+
+mod player;
+
+use std::sync::LazyLock;
+
+use regex::bytes::{Captures, Regex};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+pub use self::player::Player;
+use crate::call::{CallId, CallResult, Delivery, State};
+use crate::digest::{Digest, Hasher};
+use crate::http::{HttpRequest, is_volatile};
+use crate::json::{Path, each_string};
+use crate::outcome::Outcome;
+use crate::secret::{Scrubber, Secret};
+use crate::stream::StreamSummary;
+use crate::text::{self, clip};
+use crate::tool::Effect;
+
+/// The format that this release writes.
+const VERSION: u64 = 1;
+
+/// What stands for the call's own id, for any other's, and for a reference to a captured secret.
+const THIS_CALL: &str = "call_THIS";
+const OTHER_CALL: &str = "call_OTHER";
+const CAPTURED: &str = "secretref_CAPTURED";
+
+/// How a file that has interactions ends, as [`Cassette::to_text`] writes it.
+pub const TRAILER: &str = "\n  ]\n}\n";
+
+/// A whole file.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cassette {
+    version: u64,
+    /// In the order in which they ended.
+    pub interactions: Vec<Interaction>,
+}
+
+/// One request, and what came of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Interaction {
+    /// The request.
+    pub request: Request,
+    /// The rules by which the reply was judged and filtered.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    response_policy: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reply: Option<Reply>,
+    /// Why no reply came.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lost: Option<String>,
+}
+
+/// A request, without its origin and credential.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    tenant: String,
+    method: String,
+    /// With the query.
+    path: String,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    headers: Map<String, Value>,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    body: Value,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Reply {
+    status: u16,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    headers: Map<String, Value>,
+    #[serde(default)]
+    body: Value,
+    /// The state, where the operator's conditions overruled the status.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    judged: Option<State>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stream: Option<StreamSummary>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    truncated: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    unparsed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
+}
+
+impl Default for Cassette {
+    fn default() -> Self {
+        Self { version: VERSION, interactions: Vec::new() }
+    }
+}
+
+impl Cassette {
+    /// Reads a file as editors save it. An empty one has no interactions.
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+        let text = text::decode(bytes).map_err(|why| why.to_string())?;
+        if text.trim().is_empty() {
+            return Ok(Self::default());
+        }
+        let faulty = |why: serde_json::Error| match text::pasting_accident(&text) {
+            Some((line, accident)) => format!("at line {line}, {accident}"),
+            None => format!(
+                "it is not a cassette ({}); mend it, or record it again",
+                clip(&why.to_string(), 200)
+            ),
+        };
+        match serde_json::from_str(&text).map_err(faulty)? {
+            Versioned { version: VERSION } => {}
+            Versioned { version } => {
+                return Err(format!(
+                    "it has version {version}, and this release reads {VERSION}; upgrade Effectgate"
+                ));
+            }
+        }
+        let cassette: Self = serde_json::from_str(&text).map_err(faulty)?;
+        match cassette.interactions.iter().position(|it| !it.is_well_formed()) {
+            Some(index) => Err(format!(
+                "interaction {} must have either `lost`, or a `reply` with a status from 200 to 599",
+                index + 1
+            )),
+            None => Ok(cassette),
+        }
+    }
+
+    /// The file.
+    pub fn to_text(&self) -> String {
+        format!("{:#}\n", json!(self))
+    }
+}
+
+impl Request {
+    /// What a cassette holds of `request`, which has the stamp `key`.
+    pub fn of(tenant: &str, request: &HttpRequest, key: CallId, scrubber: &Scrubber) -> Self {
+        let text = |text: &str| {
+            scrubber.text(&String::from_utf8_lossy(&without_ids(text.as_bytes(), key)))
+        };
+        // A boundary is made of its parts, stamp and all.
+        let boundary = request.header("content-type").and_then(|it| it.split_once("; boundary="));
+        let boundary = boundary.and_then(|(_, boundary)| Regex::new(&regex::escape(boundary)).ok());
+        let unbounded = |bytes: &[u8]| match &boundary {
+            Some(boundary) => boundary.replace_all(bytes, &b"BOUNDARY"[..]).into_owned(),
+            None => bytes.to_vec(),
+        };
+        let header = |(name, value): &(String, String)| {
+            (name.clone(), text(&String::from_utf8_lossy(&unbounded(value.as_bytes()))))
+        };
+        let after_scheme = request.url.split_once("://").map_or("", |(_, rest)| rest);
+        let view = HttpRequest {
+            method: request.method.clone(),
+            url: text(after_scheme.find('/').map_or("/", |start| &after_scheme[start..])),
+            headers: request.headers.iter().map(header).collect(),
+            body: scrubber.bytes(&without_ids(&unbounded(&request.body), key)).into_owned(),
+        }
+        .view();
+        Self {
+            tenant: tenant.to_owned(),
+            method: view.method,
+            path: view.url,
+            headers: view.headers,
+            body: view.body,
+        }
+    }
+
+    /// The same for two requests that a replay cannot tell apart.
+    pub fn digest(&self) -> Digest {
+        Hasher::new("recorded request").json(&json!(self)).finish()
+    }
+
+    fn words(&self) -> Vec<String> {
+        let text = json!(self).to_string();
+        text.split(|it: char| !it.is_alphanumeric())
+            .filter(|it| !it.is_empty())
+            .map(str::to_owned)
+            .collect()
+    }
+}
+
+impl Interaction {
+    /// The record of an outcome, unless nothing was sent or the fault was the gate's own.
+    pub fn record(
+        request: Request,
+        response_policy: Value,
+        effect: Effect,
+        key: CallId,
+        outcome: &Outcome,
+    ) -> Option<Self> {
+        let Outcome { ending, result, .. } = outcome;
+        if ending.delivery == Delivery::SentOutcomeUnknown {
+            let lost = ending.error.as_ref().map(|error| error.message.clone());
+            return Some(Self { request, response_policy, reply: None, lost });
+        }
+        let CallResult { status, mut headers, mut body, truncated, unparsed, stream, note, .. } =
+            result.clone()?;
+        headers.retain(|name, _| !is_volatile(name));
+        for value in headers.values_mut().chain([&mut body]) {
+            each_string(value, &Path::Root, &mut |_, text| {
+                *text = String::from_utf8_lossy(&without_ids(text.as_bytes(), key)).into_owned();
+            });
+        }
+        let status = status?;
+        let by_status = Outcome::http(effect, status, Map::new(), Ok(Value::Null)).ending.state;
+        let judged = Some(ending.state).filter(|state| *state != by_status);
+        let reply =
+            Some(Reply { status, headers, body, judged, stream, truncated, unparsed, note });
+        Some(Self { request, response_policy, reply, lost: None })
+    }
+
+    /// The outcome for the call with the stamp `key`. Each captured secret is a stand-in, under a
+    /// reference from `name`.
+    pub fn replay(
+        &self,
+        effect: Effect,
+        key: CallId,
+        mut name: impl FnMut(&Secret) -> String,
+    ) -> Outcome {
+        let Some(Reply {
+            status,
+            mut headers,
+            mut body,
+            judged,
+            stream,
+            truncated,
+            unparsed,
+            note,
+        }) = self.reply.clone()
+        else {
+            return Outcome::no_reply(effect, self.lost.as_deref().unwrap_or_default());
+        };
+        let mut captured = Vec::new();
+        for value in headers.values_mut().chain([&mut body]) {
+            each_string(value, &Path::Root, &mut |_, text| match text.as_str() {
+                CAPTURED => {
+                    let secret = Secret::new(format!("replayed-secret-{}", captured.len() + 1));
+                    *text = name(&secret);
+                    captured.push((text.clone(), secret));
+                }
+                _ => *text = text.replace(THIS_CALL, &key.to_string()),
+            });
+        }
+        let bytes_in = crate::shape::size(&body) as u64;
+        let mut outcome = Outcome::http(effect, status, headers, Ok(body));
+        if let Some(state) = judged {
+            outcome = outcome.overruled(effect, state == State::Failed);
+        }
+        if let Some(result) = &mut outcome.result {
+            (result.stream, result.truncated, result.unparsed, result.note) =
+                (stream, truncated, unparsed, note);
+        }
+        (outcome.ending.bytes_in, outcome.ending.lacks_body) = (bytes_in, truncated);
+        Outcome { captured, ..outcome }
+    }
+
+    /// What takes the place of [`TRAILER`] to add this to a file.
+    pub fn appendix(&self) -> String {
+        format!(",\n    {}{TRAILER}", format!("{:#}", json!(self)).replace('\n', "\n    "))
+    }
+
+    fn is_well_formed(&self) -> bool {
+        self.reply.as_ref().map_or(self.lost.is_some(), |reply| {
+            self.lost.is_none() && (200..600).contains(&reply.status)
+        })
+    }
+}
+
+/// `bytes` with placeholders for ids and references, which differ from run to run.
+fn without_ids(bytes: &[u8], key: CallId) -> Vec<u8> {
+    static ID: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new("(call|secretref)_[0-9a-f]{32}").ok());
+    let placeholder = |found: &Captures<'_>| match &found[1] {
+        b"call" if found[0] == *key.to_string().as_bytes() => THIS_CALL,
+        b"call" => OTHER_CALL,
+        _ => CAPTURED,
+    };
+    ID.as_ref().map_or_else(|| bytes.to_vec(), |id| id.replace_all(bytes, placeholder).into_owned())
+}

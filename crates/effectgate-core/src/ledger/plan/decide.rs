@@ -1,0 +1,137 @@
+//! The one decision that a plan gets, and its withdrawal.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::PlanRecord;
+use crate::call::State;
+use crate::error::{Code, Error, error, with_hint};
+use crate::ledger::commands::for_people_only;
+use crate::ledger::record::{after, explained};
+use crate::ledger::{Actor, Command, Event, Need, Record, Rows};
+use crate::plan::{PlanId, PlanState, no_such_plan};
+
+/// Approves, rejects or cancels a plan, and with it each of its unsent calls.
+#[derive(Clone, Debug)]
+pub struct DecidePlan {
+    /// The plan.
+    pub id: PlanId,
+    /// Which of those.
+    pub decision: PlanDecision,
+    /// Who decides.
+    pub by: Actor,
+    /// Why, in their words.
+    pub reason: Option<String>,
+}
+
+/// What can be done to a plan.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PlanDecision {
+    /// A person approves the plan that has this digest.
+    Approve(String),
+    /// A person says no.
+    Reject,
+    /// What has not been sent is withdrawn.
+    Cancel,
+}
+
+impl Command for DecidePlan {
+    type Reply = Result<PlanRecord, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Plan { id: self.id, steps: usize::MAX }]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        if self.decision != PlanDecision::Cancel {
+            for_people_only(&self.by)?;
+        }
+        let mut plan =
+            rows.plan(self.id).filter(|plan| plan.is_seen_by(&self.by)).ok_or_else(no_such_plan)?;
+        plan.proceed(rows, now);
+        let decided = self.apply(&mut plan, rows, now);
+        plan.proceed(rows, now);
+        rows.put_plan(plan.clone());
+        decided.map(|()| plan)
+    }
+}
+
+impl DecidePlan {
+    fn apply(&self, plan: &mut PlanRecord, rows: &mut Rows, now: Timestamp) -> Result<(), Error> {
+        let (by, reason) = (&self.by, self.reason.as_deref());
+        let calls: Vec<Record> =
+            plan.calls[plan.done..].iter().filter_map(|id| rows.call(*id, now)).collect();
+        let (event, state, code) = match (&self.decision, plan.state) {
+            (PlanDecision::Approve(digest), _) if *digest != plan.digest.to_string() => {
+                return Err(error(Code::InvalidApproval, "the digest is not this plan's"));
+            }
+            (PlanDecision::Approve(_), PlanState::Pending) => {
+                return self.approve(plan, calls, rows, now);
+            }
+            (PlanDecision::Reject, PlanState::Pending) => {
+                plan.decided_by.push(by.name().to_owned());
+                (Event::Reject, PlanState::Rejected, Code::Rejected)
+            }
+            (PlanDecision::Cancel, state) if !state.is_final() => {
+                (Event::Cancel, PlanState::Cancelled, Code::Cancelled)
+            }
+            (_, state) => return Err(already(state)),
+        };
+        for call in calls {
+            // One that is being sent goes on.
+            let _ = rows.advance(call.id, &event, by, reason, now);
+        }
+        let hint = "No more of its calls are sent. Tell the user, and do not try another route.";
+        plan.enter(
+            state,
+            Some(with_hint(code, explained(&state.to_string(), by, reason), hint)),
+            now,
+        );
+        Ok(())
+    }
+
+    fn approve(
+        &self,
+        plan: &mut PlanRecord,
+        calls: Vec<Record>,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        // What the person was shown can no longer happen as a whole.
+        if let Some((gone, step)) =
+            calls.iter().zip(1..).find(|(call, _)| call.state != State::Pending)
+        {
+            let cause = gone.error.as_ref().map_or("", |error| &error.message);
+            plan.enter(
+                PlanState::Cancelled,
+                Some(error(Code::Cancelled, format!("step {step}: {cause}"))),
+                now,
+            );
+            return Err(already(plan.state));
+        }
+        if let Some(seconds) = plan.terms.budget.deadline {
+            plan.expires_at = plan.expires_at.min(after(now, Duration::from_secs(seconds)));
+        }
+        plan.decided_by.push(self.by.name().to_owned());
+        for call in calls {
+            let approve = Event::Approve(call.digest.to_string());
+            let mut call =
+                rows.advance(call.id, &approve, &self.by, self.reason.as_deref(), now)?;
+            call.due = Some(plan.expires_at);
+            call.hold
+                .iter_mut()
+                .for_each(|hold| (hold.expires_at, hold.approved_at) = (plan.expires_at, None));
+            rows.put(call);
+        }
+        Ok(())
+    }
+}
+
+fn already(state: PlanState) -> Error {
+    with_hint(
+        Code::AlreadyDecided,
+        format!("the plan is {state}"),
+        "Read the plan to see how it stands.",
+    )
+}

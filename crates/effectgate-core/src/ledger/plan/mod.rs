@@ -1,0 +1,159 @@
+//! Plans. Each step is a call from the start, and is sent like any other approved call once it has been
+//! given its turn. So a plan adds only this rule: whose turn it is.
+
+mod decide;
+mod proceed;
+mod submit;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::decide::{DecidePlan, PlanDecision};
+pub use self::proceed::Proceed;
+pub use self::submit::{PlannedCall, SubmitPlan};
+use super::actor::Actor;
+use super::record::Record;
+use crate::call::{CallId, Delivery, State};
+use crate::digest::Digest;
+use crate::error::{Code, Error, error};
+use crate::plan::{Budget, PlanId, PlanState, PlanStep, Runner, Usage};
+
+/// All that is stored about a plan, besides its calls.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlanRecord {
+    /// Its id.
+    pub id: PlanId,
+    /// Its tenant.
+    pub tenant: String,
+    /// The agent that submitted it.
+    pub agent: String,
+    /// What a retry finds it by: its key, or else its fingerprint.
+    pub name: Digest,
+    /// Covers its terms, and its calls' fingerprints.
+    pub fingerprint: Digest,
+    /// Covers its terms, and its calls' digests.
+    pub digest: Digest,
+    /// What was asked for besides the calls.
+    pub terms: Terms,
+    /// Its steps.
+    pub calls: Vec<CallId>,
+    /// Where it stands.
+    pub state: PlanState,
+    /// Why it did not succeed.
+    pub error: Option<Error>,
+    /// When it was submitted.
+    pub created_at: Timestamp,
+    /// When it took its state.
+    pub since: Timestamp,
+    /// When its unsent steps expire.
+    pub expires_at: Timestamp,
+    /// Who approved or rejected it.
+    pub decided_by: Vec<String>,
+    /// How many steps have succeeded, and so which is the current one.
+    pub done: usize,
+    /// What those have used.
+    pub spent: Usage,
+    /// That, and what the current one has.
+    pub used: Usage,
+    /// The state of the current step that all this accounts for; none if there is more to do anyway.
+    pub seen: Option<State>,
+}
+
+/// What is asked for besides a plan's calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    /// Who makes them.
+    pub run: Runner,
+    /// None of them may be a write.
+    pub read_only: bool,
+    /// What they may use.
+    pub budget: Budget,
+}
+
+/// What a call has for being a step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    /// Which step, of which plan.
+    pub place: PlanStep,
+    /// Who makes it.
+    pub run: Runner,
+    /// Every step before it has succeeded, and the budget covers it.
+    pub has_turn: bool,
+    /// The size of its request.
+    pub bytes_out: u64,
+    /// How large its reply may be, from when it has its turn.
+    pub allowance: Option<u64>,
+    /// How large that was.
+    pub bytes_in: u64,
+    /// See [`Ending::lacks_body`](crate::outcome::Ending::lacks_body).
+    pub lacks_body: bool,
+}
+
+impl PlanRecord {
+    /// The step that it has got to.
+    pub fn current(&self) -> Option<CallId> {
+        self.calls.get(self.done).copied()
+    }
+
+    /// Whether a change of its current step could still change it.
+    pub fn is_open(&self) -> bool {
+        !self.state.is_final()
+            || (self.current().is_some() && !self.seen.is_some_and(State::is_final))
+    }
+
+    fn is_seen_by(&self, actor: &Actor) -> bool {
+        actor.sees_agent(&self.tenant, &self.agent)
+    }
+
+    fn enter(&mut self, state: PlanState, error: Option<Error>, now: Timestamp) {
+        if self.state != state && !self.state.is_final() {
+            (self.state, self.error, self.since) = (state, error, now);
+        }
+    }
+}
+
+impl Usage {
+    fn plus(self, more: Self) -> Self {
+        Self {
+            requests: self.requests + more.requests,
+            bytes_out: self.bytes_out + more.bytes_out,
+            bytes_in: self.bytes_in + more.bytes_in,
+        }
+    }
+}
+
+impl Record {
+    /// It is a step that has not been queued for sending, and may never be.
+    pub(super) fn awaits_turn(&self) -> bool {
+        self.step.is_some()
+            && matches!(self.state, State::Pending | State::Ready)
+            && self.hold.as_ref().is_some_and(|hold| hold.approved_at.is_none())
+    }
+
+    /// Queues a step for sending, if it has its turn.
+    pub(super) fn take_turn(&mut self, now: Timestamp) -> Result<(), Error> {
+        match (&self.step, &mut self.hold) {
+            (Some(Step { has_turn: true, .. }), Some(hold)) => hold.approved_at = Some(now),
+            (Some(Step { place: PlanStep { id, step, .. }, .. }), _) => {
+                let why = match self.state {
+                    State::Pending => "which is not approved yet",
+                    _ => "and the steps before it have not all succeeded",
+                };
+                let refusal =
+                    error(Code::OutOfTurn, format!("this call is step {step} of {id}, {why}"));
+                return Err(refusal);
+            }
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    fn usage(&self) -> Usage {
+        match &self.step {
+            Some(step) if self.delivery != Delivery::NotSent => {
+                Usage { requests: 1, bytes_out: step.bytes_out, bytes_in: step.bytes_in }
+            }
+            _ => Usage::default(),
+        }
+    }
+}

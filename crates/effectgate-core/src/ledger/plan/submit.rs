@@ -1,0 +1,175 @@
+//! A plan's first commit.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{PlanRecord, Step, Terms};
+use crate::call::State;
+use crate::digest::{Digest, Hasher};
+use crate::error::{Code, Error, error, in_step, with_hint};
+use crate::ledger::commands::{require_release, require_revision};
+use crate::ledger::record::{Hold, Record, after};
+use crate::ledger::retry::{HELD_WINDOW, WINDOW};
+use crate::ledger::{Command, Draft, Mark, Need, Part, Rows, Sealed};
+use crate::plan::{PlanId, PlanState, PlanStep, Usage};
+
+/// The most identical steps. An agent's request must find the earliest among the twins that are loaded.
+const MAX_IDENTICAL: usize = 16;
+
+/// One step of a plan that is being submitted.
+#[derive(Clone, Debug)]
+pub struct PlannedCall {
+    /// The call.
+    pub draft: Draft,
+    /// Its proposal's digest.
+    pub digest: Digest,
+    /// Its arguments and request.
+    pub input: Sealed,
+    /// The size of that request.
+    pub bytes_out: u64,
+}
+
+/// Stores a plan and holds its calls, unless it is a retry. It replies with the plan, and whether it was.
+#[derive(Clone, Debug)]
+pub struct SubmitPlan {
+    /// The id that it will have.
+    pub id: PlanId,
+    /// The agent's tenant.
+    pub tenant: String,
+    /// The agent.
+    pub agent: String,
+    /// A program's idempotency key.
+    pub key: Option<String>,
+    /// The plan that is to be repeated on purpose.
+    pub repeat_of: Option<PlanId>,
+    /// What is asked for besides the calls.
+    pub terms: Terms,
+    /// The steps.
+    pub calls: Vec<PlannedCall>,
+}
+
+impl Command for SubmitPlan {
+    type Reply = Result<(PlanRecord, bool), Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        let of_calls = self.calls.iter().flat_map(|call| call.draft.intent.needs());
+        of_calls.chain([Need::PlanNamed(self.name())]).collect()
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let (name, fingerprint) = (self.name(), self.fingerprint());
+        match rows.plan_named(&name) {
+            Some(earlier) if earlier.fingerprint != fingerprint => {
+                return Err(error(
+                    Code::IdempotencyConflict,
+                    "this key was used before, for another plan",
+                ));
+            }
+            Some(earlier) if self.key.is_some() || answers_a_retry(&earlier, now) => {
+                return Ok((earlier, true));
+            }
+            _ => {}
+        }
+
+        let (mut records, mut identical) = (Vec::new(), BTreeMap::<_, usize>::new());
+        for (call, step) in self.calls.iter().zip(1..) {
+            let count = identical.entry(call.draft.intent.fingerprint).or_default();
+            *count += 1;
+            if *count > MAX_IDENTICAL {
+                let message =
+                    format!("step {step}: a plan has at most {MAX_IDENTICAL} identical calls");
+                return Err(with_hint(Code::TooLarge, message, "Split the plan."));
+            }
+            records.push(self.hold(call, step, rows, now)?);
+        }
+        let expires_at = records.first().and_then(|first| first.due);
+        let plan = PlanRecord {
+            id: self.id,
+            tenant: self.tenant.clone(),
+            agent: self.agent.clone(),
+            name: name.name,
+            fingerprint,
+            digest: self.cover("plan", |call| call.digest),
+            terms: self.terms,
+            calls: records.iter().map(|record| record.id).collect(),
+            state: PlanState::Pending,
+            error: None,
+            created_at: now,
+            since: now,
+            expires_at: expires_at
+                .ok_or_else(|| error(Code::BadRequest, "a plan needs at least one call"))?,
+            decided_by: Vec::new(),
+            done: 0,
+            spent: Usage::default(),
+            used: Usage::default(),
+            seen: Some(State::Pending),
+        };
+        for ((record, call), step) in records.into_iter().zip(&self.calls).zip(1..) {
+            rows.attach(&record, Part::Input, &call.input);
+            rows.audit(&record, Some(&self.agent), Some(&format!("step {step} of {}", self.id)));
+            rows.put(record);
+        }
+        rows.put_plan(plan.clone());
+        Ok((plan, false))
+    }
+}
+
+impl SubmitPlan {
+    fn hold(
+        &self,
+        call: &PlannedCall,
+        step: usize,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Result<Record, Error> {
+        let PlannedCall { draft, digest, bytes_out, .. } = call;
+        require_revision(rows, draft.revision)?;
+        require_release(rows, draft.effect)?;
+
+        let repeats = draft.intent.precedent(rows, now).map_err(|error| in_step(error, step))?;
+        let expires_at = after(now, draft.approval_ttl);
+        Ok(Record {
+            state: State::Pending,
+            due: Some(expires_at),
+            hold: Some(Hold { expires_at, decided_by: Vec::new(), approved_at: None }),
+            step: Some(Step {
+                place: PlanStep { id: self.id, step, repeats },
+                run: self.terms.run,
+                has_turn: false,
+                bytes_out: *bytes_out,
+                allowance: None,
+                bytes_in: 0,
+                lacks_body: false,
+            }),
+            ..draft.clone().into_record(*digest, now)
+        })
+    }
+
+    fn name(&self) -> Mark {
+        let name = match &self.key {
+            Some(key) => json!([key]),
+            None => json!([self.fingerprint(), self.repeat_of]),
+        };
+        Mark::new(&self.tenant, &self.agent, "plan", name.to_string().as_bytes())
+    }
+
+    fn fingerprint(&self) -> Digest {
+        self.cover("plan fingerprint", |call| call.draft.intent.fingerprint)
+    }
+
+    fn cover(&self, purpose: &str, of_call: impl Fn(&PlannedCall) -> Digest) -> Digest {
+        let terms = Hasher::new(purpose).json(&json!(self.terms));
+        self.calls.iter().map(of_call).fold(terms, Hasher::digest).finish()
+    }
+}
+
+/// A plan that has sent anything answers for a day, since a new one would send that again.
+fn answers_a_retry(plan: &PlanRecord, now: Timestamp) -> bool {
+    match plan.state {
+        PlanState::Rejected => now < after(plan.since, WINDOW),
+        _ if plan.is_open() => true,
+        _ => plan.done > 0 && !plan.terms.read_only && now < after(plan.since, HELD_WINDOW),
+    }
+}

@@ -1,0 +1,251 @@
+//! Each tenant's secrets. The rules see only what is known about them, and pass the values on sealed.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Command;
+use super::audit::{Action, AuditEntry};
+use super::record::after;
+use super::rows::{Need, Rows, Sealed};
+use crate::call::CallId;
+use crate::error::{Code, Error, error};
+
+/// For how long a failed renewal answers for all who wanted it.
+const FAILURE_LIFETIME: Duration = Duration::from_secs(2);
+
+/// A secret in the vault, without its value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SecretInfo {
+    /// Its tenant.
+    pub tenant: String,
+    /// Its name, which for a captured one is its reference.
+    pub name: String,
+    /// Where it came from.
+    pub kind: SecretKind,
+    /// Who set it, or the agent whose call gave it.
+    pub by: String,
+    /// The tool of that call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// That call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<CallId>,
+    /// When it got its value.
+    pub updated_at: Timestamp,
+}
+
+/// Where a secret came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SecretKind {
+    /// An admin set it.
+    Set,
+    /// It was captured from a reply.
+    Captured,
+    /// It is a source's OAuth 2 tokens.
+    Token,
+    /// It is a whole reply, from which a secret could not be captured.
+    Reply,
+}
+
+/// All that is stored about a secret, but for its value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SecretRecord {
+    /// What lists show.
+    pub info: SecretInfo,
+    /// The vault's version when it got its value; 0 while its first is being fetched.
+    pub version: u64,
+    /// Present while it is being renewed, and just after that has failed.
+    renewal: Option<Renewing>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Renewing {
+    until: Timestamp,
+    failure: Option<String>,
+}
+
+/// Names one secret.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SecretId {
+    /// Its tenant.
+    pub tenant: String,
+    /// Its name.
+    pub name: String,
+}
+
+impl SecretId {
+    pub(super) fn info(&self, kind: SecretKind, by: &str, now: Timestamp) -> SecretInfo {
+        let Self { tenant, name } = self.clone();
+        SecretInfo {
+            tenant,
+            name,
+            kind,
+            by: by.to_owned(),
+            tool: None,
+            call: None,
+            updated_at: now,
+        }
+    }
+}
+
+/// Sets a secret. It replies with that, unless it has changed since the version that was to be replaced.
+#[derive(Clone, Debug)]
+pub struct PutSecret {
+    /// The secret.
+    pub id: SecretId,
+    /// Where it comes from.
+    pub kind: SecretKind,
+    /// Who sets it.
+    pub by: String,
+    /// Its value.
+    pub sealed: Sealed,
+    /// The version that a renewal began with. It must not undo a login, or a removal.
+    pub replaces: Option<u64>,
+}
+
+impl Command for PutSecret {
+    type Reply = Option<SecretInfo>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Secret(self.id.clone())]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        if self.replaces.is_some() && self.replaces != rows.secret(&self.id).map(|it| it.version) {
+            return None;
+        }
+        let info = self.id.info(self.kind, &self.by, now);
+        deposit(rows, info.clone(), &self.sealed);
+        Some(info)
+    }
+}
+
+/// Stores a value under a new version of the vault.
+pub(super) fn deposit(rows: &mut Rows, info: SecretInfo, sealed: &Sealed) {
+    let entry = AuditEntry::of_tenant(
+        Action::SecretSet,
+        &info.tenant,
+        &info.by,
+        Some(&info.name),
+        info.updated_at,
+    );
+    rows.log(AuditEntry { tool: info.tool.clone(), call: info.call, ..entry });
+    rows.change_settings(|settings| settings.vault_version += 1);
+    let version = rows.settings().vault_version;
+    rows.put_secret(SecretRecord { info, version, renewal: None }, Some(sealed));
+}
+
+/// Removes a secret.
+#[derive(Clone, Debug)]
+pub struct RemoveSecret {
+    /// The secret.
+    pub id: SecretId,
+    /// Who removes it.
+    pub by: String,
+}
+
+impl Command for RemoveSecret {
+    type Reply = Result<SecretInfo, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Secret(self.id.clone())]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let Self { id, by } = self;
+        let record = rows.secret(id).ok_or_else(no_such_secret)?;
+        rows.remove_secret(id);
+        rows.change_settings(|settings| settings.vault_version += 1);
+        rows.log(AuditEntry::of_tenant(Action::SecretRemoved, &id.tenant, by, Some(&id.name), now));
+        Ok(record.info)
+    }
+}
+
+/// The answer for a secret that does not exist, and word for word for someone else's.
+pub fn no_such_secret() -> Error {
+    error(Code::NotFound, "there is no such secret")
+}
+
+/// Asks for the right to renew a token. A refresh token may work only once, so one process has that at a time.
+#[derive(Clone, Debug)]
+pub struct BeginRenewal {
+    /// The token.
+    pub id: SecretId,
+    /// The version that was found wanting; 0 if there was none.
+    pub version: u64,
+    /// How long the renewal may take.
+    pub lease: Duration,
+}
+
+/// Whose turn it is to renew a token.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Renewal {
+    /// The asker's.
+    Ours,
+    /// Someone else is at it.
+    Theirs,
+    /// Nobody's: it has changed meanwhile.
+    Done,
+    /// Nobody's: it has just failed, for this reason.
+    Failed(String),
+}
+
+impl Command for BeginRenewal {
+    type Reply = Renewal;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Secret(self.id.clone())]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Renewal {
+        let first = || SecretRecord {
+            info: self.id.info(SecretKind::Token, "gate", now),
+            version: 0,
+            renewal: None,
+        };
+        let mut record = rows.secret(&self.id).unwrap_or_else(first);
+        match record.renewal.take().filter(|renewal| now < renewal.until) {
+            _ if record.version != self.version => Renewal::Done,
+            Some(Renewing { failure: Some(why), .. }) => Renewal::Failed(why),
+            Some(Renewing { failure: None, .. }) => Renewal::Theirs,
+            None => {
+                record.renewal = Some(Renewing { until: after(now, self.lease), failure: None });
+                rows.put_secret(record, None);
+                Renewal::Ours
+            }
+        }
+    }
+}
+
+/// Says that a renewal has failed. The token stays as it is.
+#[derive(Clone, Debug)]
+pub struct FailRenewal {
+    /// The token.
+    pub id: SecretId,
+    /// The version that was to be replaced.
+    pub version: u64,
+    /// The cause, with no secret in it.
+    pub why: String,
+}
+
+impl Command for FailRenewal {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Secret(self.id.clone())]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) {
+        if let Some(record) = rows.secret(&self.id).filter(|record| record.version == self.version)
+        {
+            let failed =
+                Renewing { until: after(now, FAILURE_LIFETIME), failure: Some(self.why.clone()) };
+            rows.put_secret(SecretRecord { renewal: Some(failed), ..record }, None);
+        }
+    }
+}

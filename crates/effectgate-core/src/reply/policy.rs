@@ -1,0 +1,173 @@
+//! The response policy: which parts of a JSON body are captured, suppressed and forwarded.
+
+use std::collections::HashMap;
+use std::mem;
+
+use serde_json::Value;
+use serde_json_path::{JsonPath, NormalizedPath, PathElement};
+
+use crate::secret::{self, REDACTED, Secret};
+
+/// The most secrets that are captured from one reply.
+const MAX_CAPTURES: usize = 1000;
+
+/// What agents get of one tool's replies. The default is everything.
+#[derive(Clone, Debug, Default)]
+pub struct ResponsePolicy {
+    /// All that they get, besides the references of what is captured.
+    pub forward: Option<Vec<JsonPath>>,
+    /// What is redacted.
+    pub suppress: Vec<JsonPath>,
+    /// What goes to the vault, and leaves a reference.
+    pub capture: Vec<Capture>,
+}
+
+/// Where a reply has a secret to keep.
+#[derive(Clone, Debug)]
+pub struct Capture {
+    /// The place.
+    pub path: JsonPath,
+    /// A success without it is not the reply that the operator had in mind.
+    pub required: bool,
+}
+
+/// Gives the reference for a secret that is being captured.
+pub type Namer = Box<dyn FnMut(&Secret) -> String + Send>;
+
+/// The secrets that one reply has given so far.
+pub(crate) struct Haul {
+    /// Without one, they are only redacted.
+    namer: Option<Namer>,
+    pub(crate) secrets: Vec<(String, Secret)>,
+    /// The captures that have found something, by their place in the policy.
+    filled: Vec<usize>,
+}
+
+impl Haul {
+    pub(crate) fn new(namer: Option<Namer>) -> Self {
+        Self { namer, secrets: Vec::new(), filled: Vec::new() }
+    }
+
+    /// What is to stand in the place of `secret`.
+    fn add(&mut self, secret: Secret) -> Result<String, String> {
+        if let Some((reference, _)) = self.secrets.iter().find(|(_, known)| *known == secret) {
+            return Ok(reference.clone());
+        }
+        if self.secrets.len() == MAX_CAPTURES {
+            return Err(format!("it has more than {MAX_CAPTURES} secrets to capture"));
+        }
+        let reference = self.namer.as_mut().map_or(REDACTED.to_owned(), |name| name(&secret));
+        self.secrets.push((reference.clone(), secret));
+        Ok(reference)
+    }
+
+    pub(crate) fn keeps(&self) -> bool {
+        self.namer.is_some()
+    }
+}
+
+impl ResponsePolicy {
+    /// Whether it leaves every body as it is.
+    pub fn is_empty(&self) -> bool {
+        self.forward.is_none() && self.suppress.is_empty() && self.capture.is_empty()
+    }
+
+    /// Every path is looked up in the body as it came, so that none hides another's place. After an
+    /// error, nothing of `body` may be passed on.
+    pub(crate) fn apply(&self, body: &mut Value, haul: &mut Haul) -> Result<(), String> {
+        let mut forwarded = self.forward.as_ref().map(|paths| {
+            let mut kept = Selection::default();
+            for path in paths {
+                path.query_located(body).locations().for_each(|place| kept.add(place));
+            }
+            kept
+        });
+        let mut replacements = Vec::new();
+        for path in &self.suppress {
+            let found = path.query_located(body).into_iter().filter(|it| !it.node().is_null());
+            replacements.extend(found.map(|it| (it.location().to_json_pointer(), REDACTED.into())));
+        }
+        for (number, Capture { path, .. }) in self.capture.iter().enumerate() {
+            for found in path.query_located(body) {
+                let secret = match found.node() {
+                    Value::Null => continue,
+                    Value::String(text) if text.is_empty() => continue,
+                    Value::String(text) if text.len() <= secret::MAX_BYTES => {
+                        Secret::new(text.clone())
+                    }
+                    Value::String(_) => return Err(format!("`{path}` is too long to capture")),
+                    _ => return Err(format!("`{path}` is to be captured, and is not a string")),
+                };
+                replacements.push((found.location().to_json_pointer(), haul.add(secret)?));
+                forwarded.iter_mut().for_each(|kept| kept.add(found.location()));
+                if !haul.filled.contains(&number) {
+                    haul.filled.push(number);
+                }
+            }
+        }
+
+        for (pointer, text) in replacements {
+            if let Some(place) = body.pointer_mut(&pointer) {
+                *place = Value::String(text);
+            }
+        }
+        forwarded.iter().for_each(|kept| kept.trim(body));
+        Ok(())
+    }
+
+    /// Fails if a required capture has found nothing.
+    pub(crate) fn check(&self, haul: &Haul) -> Result<(), String> {
+        let mut wanted =
+            self.capture.iter().enumerate().filter(|(_, it)| it.required && haul.keeps());
+        match wanted.find(|(number, _)| !haul.filled.contains(number)) {
+            Some((_, Capture { path, .. })) => {
+                Err(format!("`{path}` is to be captured, and is not there"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// Places in a value, as a tree.
+#[derive(Default)]
+struct Selection {
+    is_whole: bool,
+    members: HashMap<String, Selection>,
+    items: HashMap<usize, Selection>,
+}
+
+impl Selection {
+    fn add(&mut self, place: &NormalizedPath<'_>) {
+        let node = place.iter().fold(self, |node, step| match step {
+            PathElement::Name(name) => node.members.entry((*name).to_owned()).or_default(),
+            PathElement::Index(index) => node.items.entry(*index).or_default(),
+        });
+        node.is_whole = true;
+    }
+
+    /// Removes all else from `value`.
+    fn trim(&self, value: &mut Value) {
+        match value {
+            _ if self.is_whole => {}
+            Value::Object(members) => members
+                .retain(|name, member| self.members.get(name).map(|it| it.trim(member)).is_some()),
+            Value::Array(items) => {
+                let kept =
+                    mem::take(items).into_iter().enumerate().filter_map(|(index, mut item)| {
+                        self.items.get(&index)?.trim(&mut item);
+                        Some(item)
+                    });
+                *items = kept.collect();
+            }
+            Value::String(text) if text == REDACTED => {}
+            _ => *value = Value::Null,
+        }
+    }
+}
+
+/// Parses one path of a policy.
+pub fn parse_path(text: &str) -> Result<JsonPath, String> {
+    JsonPath::parse(text).map_err(|why| {
+        format!("not a JSONPath ({why}); write one such as `$.secret` or `$..token`")
+    })
+}

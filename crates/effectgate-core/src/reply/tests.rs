@@ -1,0 +1,106 @@
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Map;
+
+use super::*;
+use crate::call::State;
+use crate::secret::Scrubber;
+
+fn paths(texts: &[&str]) -> Vec<JsonPath> {
+    texts.iter().map(|text| parse_path(text).unwrap()).collect()
+}
+
+fn filtered(rules: ReplyRules, effect: Effect, status: u16, body: impl ToString) -> Outcome {
+    let namer: Namer = Box::new(|secret| format!("ref{}", secret.expose().len()));
+    let (head, body) = (Head { status, headers: Map::new() }, body.to_string().into_bytes());
+    Filter::new(Arc::new(rules), Scrubber::default(), Some(namer)).reply(
+        effect,
+        &json!({}),
+        head,
+        Ok(body),
+    )
+}
+
+fn judged(effect: Effect, status: u16, body: impl ToString) -> Outcome {
+    let compile = |source| Expression::compile(source, REPLY_VARIABLES).ok();
+    let rules = ReplyRules {
+        failed_when: compile("result.status == 503 || has(result.body.ok) && !result.body.ok"),
+        unknown_when: compile("result.body.error == 'timeout'"),
+        response: ResponsePolicy { suppress: paths(&["$..token"]), ..ResponsePolicy::default() },
+    };
+    filtered(rules, effect, status, body)
+}
+
+fn captured(forward: Option<&[&str]>, status: u16, body: impl ToString) -> Outcome {
+    let capture = vec![Capture { path: parse_path("$.app.secret").unwrap(), required: true }];
+    let response = ResponsePolicy { forward: forward.map(paths), suppress: Vec::new(), capture };
+    filtered(ReplyRules { response, ..ReplyRules::default() }, Effect::Write, status, body)
+}
+
+#[test]
+fn the_operators_conditions_overrule_the_status_and_doubt_wins() {
+    for (status, body, state) in [
+        (200, json!({"ok": true}), State::Succeeded),
+        (200, json!({"ok": false}), State::Failed),
+        (200, json!({"ok": false, "error": "timeout"}), State::Unknown),
+        (503, json!(null), State::Failed),
+        (200, json!([1]), State::Succeeded),
+        (500, json!("oops"), State::Unknown),
+    ] {
+        assert_eq!(judged(Effect::Write, status, &body).ending.state, state, "{status} {body}");
+    }
+    assert_eq!(judged(Effect::Read, 200, json!({"error": "timeout"})).ending.state, State::Failed);
+}
+
+#[test]
+fn secret_fields_are_redacted_in_any_reply() {
+    let outcome =
+        judged(Effect::Write, 400, json!({"a/b": [{"token": "t", "id": 1}], "token": null}));
+    assert_eq!(
+        outcome.result.unwrap().body,
+        json!({"a/b": [{"token": "[redacted]", "id": 1}], "token": null})
+    );
+}
+
+#[test]
+fn a_body_in_which_they_cannot_be_found_is_withheld_and_the_call_still_succeeds() {
+    let outcome = judged(Effect::Write, 201, r#"{"token": "a", "token": "b"}"#);
+    assert_eq!(
+        (outcome.ending.state, outcome.result.unwrap().body),
+        (State::Succeeded, Value::Null)
+    );
+}
+
+#[test]
+fn a_child_is_captured_before_its_parent_is_forwarded() {
+    let body = json!({"app": {"secret": "s3cr3t-value", "url": "/?s=s3cr3t-value"}, "owner": 1});
+    let outcome = captured(Some(&["$.app"]), 201, body);
+    assert_eq!(
+        outcome.result.unwrap().body,
+        json!({"app": {"secret": "ref12", "url": "/?s=[redacted]"}})
+    );
+    assert_eq!(outcome.captured[0].1.expose(), "s3cr3t-value");
+}
+
+#[test]
+fn forwarding_keeps_the_way_to_each_place_and_to_each_reference() {
+    let body = json!({"app": {"secret": "abcd", "id": 1}, "list": [{"id": 2, "x": 0}, {"x": 0}]});
+    let body = captured(Some(&["$.list[*].id"]), 200, body).result.unwrap().body;
+    assert_eq!(body, json!({"app": {"secret": "ref4"}, "list": [{"id": 2}]}));
+}
+
+#[test]
+fn a_success_whose_secret_cannot_be_captured_is_kept_whole_and_not_forwarded() {
+    for body in [r#"{"key": "x"}"#, r#"{"app": {"secret": 7}}"#, r#"{"app": 1, "app": 2}"#, "x"] {
+        let Outcome { ending, result, original, .. } = captured(None, 201, body);
+        assert_eq!((ending.state, ending.lacks_body), (State::Succeeded, true));
+        assert_eq!(result.unwrap().body, Value::Null);
+        assert_eq!(original.unwrap().expose(), BASE64_STANDARD.encode(body));
+    }
+}
+
+#[test]
+fn an_error_need_not_have_the_secret() {
+    assert_eq!(captured(None, 422, json!({"why": "taken"})).result.unwrap().body["why"], "taken");
+}

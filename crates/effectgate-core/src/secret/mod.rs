@@ -1,0 +1,69 @@
+//! Secrets, references to them, and their removal from whatever comes back.
+
+mod escape;
+mod scrub;
+
+use std::fmt;
+
+use serde_json::Value;
+use zeroize::Zeroizing;
+
+pub use self::scrub::{Beginning, Scrubber, TooLong};
+use crate::json::Path;
+
+/// What stands where a secret stood.
+pub const REDACTED: &str = "[redacted]";
+
+/// What begins the reference that an agent gets in place of a captured secret.
+pub const REFERENCE_PREFIX: &str = "secretref_";
+
+/// The longest secret, in bytes.
+pub const MAX_BYTES: usize = 16 << 10;
+
+/// A credential, wiped on drop. Without `Display` or `Serialize`, every read is a visible `expose`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(Zeroizing<String>);
+
+impl Secret {
+    /// Takes charge of `value`.
+    pub fn new(value: String) -> Self {
+        Self(Zeroizing::new(value))
+    }
+
+    /// The value itself.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether it is long enough to be removed from every output. A shorter one, such as a PIN, would
+    /// take ids and amounts with it, and is looked for only in the replies of calls that use it.
+    pub fn is_distinctive(&self) -> bool {
+        self.0.len() >= 8
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// The reference with these bits. They are random, and say nothing about the secret.
+pub fn reference(bits: u128) -> String {
+    format!("{REFERENCE_PREFIX}{bits:032x}")
+}
+
+/// Whether `text` is a reference and nothing else.
+pub fn is_reference(text: &str) -> bool {
+    text.strip_prefix(REFERENCE_PREFIX)
+        .is_some_and(|bits| bits.len() == 32 && bits.bytes().all(|it| it.is_ascii_hexdigit()))
+}
+
+/// Hands `visit` each string in `arguments` that is a reference, with its place.
+pub fn each_reference(arguments: &mut Value, visit: &mut impl FnMut(&Path<'_>, &mut String)) {
+    crate::json::each_string(arguments, &Path::Root, &mut |path, text| {
+        if is_reference(text) {
+            visit(path, text);
+        }
+    });
+}

@@ -1,0 +1,300 @@
+//! Finding known secrets in whatever comes back, however they were encoded on the way.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
+use serde_json::Value;
+
+use super::escape::{self, Unescaped};
+use super::{REDACTED, Secret};
+
+/// A shorter secret cannot be told from ordinary text, as with the password `x` that goes with an
+/// API key in basic authentication.
+const SHORTEST: usize = 4;
+
+/// How many times over a secret may have been escaped: a URL in a URL in JSON text, say.
+const LAYERS: usize = 3;
+
+/// The secrets are too long to search for.
+#[derive(Debug, thiserror::Error)]
+#[error("the secrets are too long to be removed from replies")]
+pub struct TooLong;
+
+/// Removes known secrets: as they are, escaped for a URL, JSON or HTML, in hexadecimal, or anywhere
+/// inside base64. The default knows none.
+///
+/// It undoes the text's escapes, and does not list the secret's spellings, so that its cost hardly
+/// depends on how many secrets there are.
+#[derive(Clone, Default)]
+pub struct Scrubber(Vec<Arc<Needles>>);
+
+/// The end of a text, which more text could make a secret of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Beginning {
+    /// Where it starts.
+    pub start: usize,
+    /// How many bytes of the secret it would be.
+    pub matched: usize,
+}
+
+struct Needles {
+    automaton: AhoCorasick,
+    sorted: Vec<Vec<u8>>,
+}
+
+impl Scrubber {
+    /// A scrubber for these secrets.
+    pub fn new<'a>(secrets: impl IntoIterator<Item = &'a Secret>) -> Result<Self, TooLong> {
+        let mut sorted: Vec<_> = secrets.into_iter().flat_map(encodings).collect();
+        if sorted.is_empty() {
+            return Ok(Self::default());
+        }
+        sorted.sort_unstable();
+        sorted.dedup();
+        // A DFA would take megabytes for one long token.
+        let kind = Some(AhoCorasickKind::ContiguousNFA);
+        let automaton = AhoCorasick::builder().kind(kind).build(&sorted).map_err(|_| TooLong)?;
+        Ok(Self(vec![Arc::new(Needles { automaton, sorted })]))
+    }
+
+    /// One that also knows the secrets of `other`.
+    #[must_use]
+    pub fn and(mut self, other: &Self) -> Self {
+        self.0.extend_from_slice(&other.0);
+        self
+    }
+
+    /// `bytes`, with no secret in them.
+    pub fn bytes<'b>(&self, bytes: &'b [u8]) -> Cow<'b, [u8]> {
+        let spans = self.find(bytes);
+        if spans.is_empty() {
+            return Cow::Borrowed(bytes);
+        }
+        let (mut clean, mut copied) = (Vec::new(), 0);
+        for span in spans {
+            clean.extend_from_slice(&bytes[copied..span.start]);
+            clean.extend_from_slice(REDACTED.as_bytes());
+            copied = span.end;
+        }
+        clean.extend_from_slice(&bytes[copied..]);
+        Cow::Owned(clean)
+    }
+
+    /// `text`, with no secret in it.
+    pub fn text(&self, text: &str) -> String {
+        String::from_utf8_lossy(&self.bytes(text.as_bytes())).into_owned()
+    }
+
+    /// Removes the secrets from every key, string and number.
+    pub fn value(&self, value: &mut Value) {
+        self.value_but(value, &|_| false);
+    }
+
+    /// The same, but for the strings that are `ours`, and so hold a secret only by chance.
+    pub(crate) fn value_but(&self, value: &mut Value, ours: &impl Fn(&str) -> bool) {
+        let is_tainted = |text: &str| !self.find(text.as_bytes()).is_empty();
+        match value {
+            _ if self.0.is_empty() => {}
+            Value::String(text) if is_tainted(text) && !ours(text) => *text = self.text(text),
+            Value::Number(number) if is_tainted(&number.to_string()) => *value = REDACTED.into(),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.value_but(item, ours)),
+            Value::Object(members) => {
+                if members.keys().any(|key| is_tainted(key)) {
+                    let tainted = std::mem::take(members).into_iter();
+                    *members = tainted.map(|(key, it)| (self.text(&key), it)).collect();
+                }
+                members.values_mut().for_each(|member| self.value_but(member, ours));
+            }
+            _ => {}
+        }
+    }
+
+    /// Where the secrets are, in order and apart.
+    pub fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
+        self.find_under(text, LAYERS)
+    }
+
+    /// The longest end of `text` that a secret begins with.
+    pub fn beginning(&self, text: &[u8]) -> Option<Beginning> {
+        let longest = self.0.iter().map(|needles| needles.automaton.max_pattern_len()).max()?;
+        let skipped = text.len().saturating_sub(longest * escape::LONGEST);
+        let found = self.beginning_under(&text[skipped..], LAYERS)?;
+        Some(Beginning { start: skipped + found.start, ..found })
+    }
+
+    fn find_under(&self, text: &[u8], layers: usize) -> Vec<Range<usize>> {
+        let mut fitting =
+            self.0.iter().filter(|it| it.automaton.min_pattern_len() <= text.len()).peekable();
+        if fitting.peek().is_none() {
+            return Vec::new();
+        }
+        let mut spans = Vec::new();
+        for needles in fitting {
+            // One secret may begin inside another.
+            let found = needles.automaton.find_overlapping_iter(text);
+            found.for_each(|found| join(&mut spans, found.range()));
+        }
+        if let Some(plain) = Unescaped::of(text).filter(|_| layers > 0) {
+            let hidden = self.find_under(&plain.bytes, layers - 1);
+            spans.extend(hidden.into_iter().map(|span| plain.source(span, text)));
+        }
+        spans.sort_unstable_by_key(|span| span.start);
+        spans.into_iter().fold(Vec::new(), |mut apart, span| {
+            join(&mut apart, span);
+            apart
+        })
+    }
+
+    fn beginning_under(&self, text: &[u8], layers: usize) -> Option<Beginning> {
+        let plainly = |text: &[u8]| {
+            let start = self.0.iter().filter_map(|needles| needles.beginning(text)).min()?;
+            Some(Beginning { start, matched: text.len() - start })
+        };
+        let cut = escape::cut_short(text);
+        let whole = &text[..cut.unwrap_or(text.len())];
+        let escaped = Unescaped::of(whole).filter(|_| layers > 0).and_then(|plain| {
+            let found = self.beginning_under(&plain.bytes, layers - 1)?;
+            Some(Beginning { start: plain.start(found.start), ..found })
+        });
+        let before_cut = cut.map(|start| plainly(whole).unwrap_or(Beginning { start, matched: 0 }));
+        [plainly(text), before_cut, escaped].into_iter().flatten().reduce(|a, b| Beginning {
+            start: a.start.min(b.start),
+            matched: a.matched.max(b.matched),
+        })
+    }
+}
+
+impl fmt::Debug for Scrubber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Scrubber(..)")
+    }
+}
+
+impl Needles {
+    fn beginning(&self, text: &[u8]) -> Option<usize> {
+        (text.len().saturating_sub(self.automaton.max_pattern_len())..text.len()).find(|start| {
+            let end = &text[*start..];
+            let next = self.sorted.partition_point(|needle| needle.as_slice() <= end);
+            self.sorted.get(next).is_some_and(|needle| needle.starts_with(end))
+        })
+    }
+}
+
+/// Adds a span, as part of the last one if they overlap.
+fn join(spans: &mut Vec<Range<usize>>, span: Range<usize>) {
+    match spans.last_mut() {
+        Some(last) if span.start < last.end && last.start < span.end => {
+            *last = last.start.min(span.start)..last.end.max(span.end);
+        }
+        _ => spans.push(span),
+    }
+}
+
+/// What `secret` may look like, once any escapes around it are undone.
+fn encodings(secret: &Secret) -> Vec<Vec<u8>> {
+    let text = secret.expose();
+    if text.len() < SHORTEST {
+        return Vec::new();
+    }
+    let texts =
+        [text.to_owned(), text.replace(' ', "+"), hex::encode(text), hex::encode_upper(text)];
+    let mut needles = Vec::from(texts.map(String::into_bytes));
+    // Undoing the escapes around it also undoes whatever looks like one within it.
+    let layers =
+        std::iter::successors(Unescaped::of(text.as_bytes()), |it| Unescaped::of(&it.bytes));
+    needles.extend(layers.take(LAYERS).map(|plain| plain.bytes).filter(|it| it.len() >= SHORTEST));
+    for lead in 0..3 {
+        let shifted = [&[0; 2][..lead], text.as_bytes()].concat();
+        // The digits at either end share their bits with whatever surrounds the secret.
+        let own_digits = (lead * 8).div_ceil(6)..shifted.len() * 8 / 6;
+        for encoded in
+            [&BASE64_STANDARD_NO_PAD, &BASE64_URL_SAFE_NO_PAD].map(|it| it.encode(&shifted))
+        {
+            needles.push(encoded[own_digits.clone()].into());
+        }
+    }
+    needles
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
+    use super::*;
+
+    const KEY: &str = "tk/9+Zq=canary77";
+
+    fn scrubber(secret: &str) -> Scrubber {
+        Scrubber::new([&Secret::new(secret.to_owned())]).unwrap()
+    }
+
+    #[test]
+    fn every_common_encoding_is_removed() {
+        for echo in [
+            KEY,
+            "tk%2F9%2BZq%3Dcanary77",
+            "tk%2f9%2bZq%3dcanary77",
+            "tk%252F9%252BZq%253Dcanary77",
+            r"tk\/9\u002BZq\u003dcanary77",
+            "tk&#x2F;9&#43;Zq=canary77",
+            &hex::encode(KEY),
+            &hex::encode_upper(KEY),
+        ] {
+            assert_eq!(scrubber(KEY).text(&format!("<{echo}>")), "<[redacted]>", "{echo}");
+        }
+    }
+
+    #[test]
+    fn json_stays_json_and_bytes_stay_bytes() {
+        let mut body = json!({KEY: [format!("a {KEY}"), 731_904, 5]});
+        scrubber(KEY).and(&scrubber("731904")).value(&mut body);
+        assert_eq!(body, json!({"[redacted]": ["a [redacted]", "[redacted]", 5]}));
+        assert_eq!(*scrubber(KEY).bytes(&[b"\xff", KEY.as_bytes()].concat()), *b"\xff[redacted]");
+    }
+
+    #[test]
+    fn wrapped_base64_and_overlapping_secrets_leave_nothing() {
+        let wrapped = "dGsvOStacT1j\r\nYW5hcnk3Ny4u\n";
+        assert_eq!(scrubber(KEY).text(wrapped), "[redacted]y4u\n");
+        assert_eq!(scrubber("abcdef").and(&scrubber("defghi")).text("<abcdefghi>"), "<[redacted]>");
+    }
+
+    #[test]
+    fn a_beginning_is_found_through_an_escape_that_is_cut_short() {
+        let beginning = |text: &str| scrubber(KEY).beginning(text.as_bytes());
+        assert_eq!(beginning("is tk%2F9%2"), Some(Beginning { start: 3, matched: 4 }));
+        assert_eq!(beginning("is not."), None);
+    }
+
+    #[test]
+    fn what_only_looks_secret_is_unchanged() {
+        let text = "password=hunter2 in 3f786850e387550fdab836ed7e6dc881de23001b, x";
+        assert_eq!(scrubber(KEY).text(text), text);
+        assert_eq!(scrubber("x").text(text), text);
+    }
+
+    #[test]
+    fn a_secret_does_not_print() {
+        assert_eq!(format!("{:?}", Secret::new(KEY.into())), "Secret(..)");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_secret_is_found_anywhere_inside_base64(secret in "\\PC{8,24}", before in ".{0,5}", after in ".{0,5}") {
+            let scrubber = scrubber(&secret);
+            let text = format!("{before}{secret}{after}");
+            for echo in [BASE64_STANDARD.encode(&text), BASE64_URL_SAFE.encode(&text), text] {
+                prop_assert!(scrubber.text(&echo).contains(REDACTED));
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The wire format of server-sent events.
+
+use std::fmt::Write;
+
+use super::StreamEvent;
+
+/// An event as it came.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RawEvent {
+    /// Its type.
+    pub event: Option<String>,
+    /// Its id.
+    pub id: Option<String>,
+    /// Its lines of data, joined by line feeds.
+    pub data: String,
+}
+
+/// One event is over the limit.
+#[derive(Debug, PartialEq, Eq)]
+pub struct TooLarge;
+
+/// Reads events from bytes, however they are cut. Comments and `retry` are dropped.
+pub struct Parser {
+    max_event: usize,
+    line: Vec<u8>,
+    event: RawEvent,
+    has_data: bool,
+    /// The last byte was a carriage return, to which a line feed would still belong.
+    after_return: bool,
+    is_first_line: bool,
+}
+
+impl Parser {
+    /// `max_event` bounds an event's data together with the line that is being read.
+    pub fn new(max_event: usize) -> Self {
+        Self {
+            max_event,
+            line: Vec::new(),
+            event: RawEvent::default(),
+            has_data: false,
+            after_return: false,
+            is_first_line: true,
+        }
+    }
+
+    /// Adds to `events` each that `bytes` complete.
+    pub fn push(&mut self, bytes: &[u8], events: &mut Vec<RawEvent>) -> Result<(), TooLarge> {
+        for piece in bytes.split_inclusive(|byte| matches!(byte, b'\r' | b'\n')) {
+            if std::mem::replace(&mut self.after_return, piece.ends_with(b"\r")) && piece == b"\n" {
+                continue;
+            }
+            let (text, ends_line) = match piece {
+                [text @ .., b'\r' | b'\n'] => (text, true),
+                text => (text, false),
+            };
+            if self.event.data.len() + self.line.len() + text.len() > self.max_event {
+                return Err(TooLarge);
+            }
+            self.line.extend_from_slice(text);
+            if ends_line {
+                events.extend(self.end_line());
+                self.line.clear();
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether an event has begun, and not ended.
+    pub fn is_within_event(&self) -> bool {
+        self.has_data || !self.line.is_empty()
+    }
+
+    fn end_line(&mut self) -> Option<RawEvent> {
+        let mut line = &*String::from_utf8_lossy(&self.line);
+        if std::mem::take(&mut self.is_first_line) {
+            line = line.strip_prefix('\u{feff}').unwrap_or(line);
+        }
+        if line.is_empty() {
+            let event = std::mem::take(&mut self.event);
+            return std::mem::take(&mut self.has_data).then_some(event);
+        }
+        let (field, value) = line.split_once(':').unwrap_or((line, ""));
+        let value = value.strip_prefix(' ').unwrap_or(value);
+        match field {
+            "event" => self.event.event = Some(value.to_owned()),
+            "id" => self.event.id = Some(value.to_owned()),
+            "data" if std::mem::replace(&mut self.has_data, true) => {
+                self.event.data.extend(["\n", value])
+            }
+            "data" => self.event.data.push_str(value),
+            _ => {}
+        }
+        None
+    }
+}
+
+/// An event as it goes on the wire. Nothing in it can begin another field or event.
+pub fn write(event: &StreamEvent) -> String {
+    let mut text = String::new();
+    for (field, value) in [("event", &event.event), ("id", &event.id)] {
+        if let Some(value) = value {
+            let _ = writeln!(text, "{field}: {}", value.replace(['\r', '\n'], " "));
+        }
+    }
+    for line in event.text().split(['\r', '\n']) {
+        let _ = writeln!(text, "data: {line}");
+    }
+    text + "\n"
+}

@@ -1,0 +1,164 @@
+//! Having a token that works, with one renewal among all nodes.
+
+use std::time::{Duration, Instant};
+
+use effectgate_core::error::Error;
+use effectgate_core::ledger::{BeginRenewal, FailRenewal, Renewal, SecretKind};
+use effectgate_store::{Contents, TokenTerms, Vault};
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use super::{Authority, Flow};
+
+/// Above the longest that connecting and asking can take. It is also how long others wait.
+const LEASE: Duration = Duration::from_secs(30);
+
+/// How often they look.
+const POLL: Duration = Duration::from_millis(50);
+
+/// For how long a new token is offered to a database that is away. The old refresh token may be spent.
+const PERSISTENCE: Duration = Duration::from_secs(60 * 60);
+
+/// A token as it is in the vault.
+pub(crate) struct Token {
+    pub(crate) version: u64,
+    pub(crate) contents: Contents,
+}
+
+impl Token {
+    fn has_passed(&self, when: fn(&TokenTerms) -> Option<Timestamp>) -> bool {
+        self.contents.token.as_ref().and_then(when).is_some_and(|at| at <= Timestamp::now())
+    }
+}
+
+impl Authority {
+    /// A token to send. `refused` is the version that the upstream has answered 401 to.
+    pub(crate) async fn token(&self, refused: Option<u64>) -> Result<Token, String> {
+        let (store, id) = (&self.keyring.store, self.id());
+        let message = |error: Error| error.message;
+        let is_fresh =
+            |token: &Token| !token.has_passed(|it| it.renew_at) && refused != Some(token.version);
+        if let Some(token) =
+            self.stored(&*store.vault(&id.tenant).await.map_err(message)?).filter(is_fresh)
+        {
+            return Ok(token);
+        }
+
+        let (started, mut first_seen) = (Instant::now(), None);
+        loop {
+            let vault = store.fresh_vault(&id.tenant).await.map_err(message)?;
+            let version = vault.get(&id.name).map_or(0, |(record, _)| record.version);
+            // However short its life, a token that has just come is the one to use.
+            let has_changed = *first_seen.get_or_insert(version) != version;
+            let old = match self.stored(&vault) {
+                Some(token) if has_changed || is_fresh(&token) => return Ok(token),
+                old => old,
+            };
+            let can_renew = !self.needs_login()
+                || old.as_ref().is_some_and(|it| it.contents.secrets().count() > 1);
+            let begin = BeginRenewal { id: id.clone(), version, lease: LEASE };
+            let why = match if can_renew {
+                store.query(begin).await.map_err(message)?
+            } else {
+                Renewal::Failed(self.log_in())
+            } {
+                Renewal::Ours => {
+                    // In a task of its own: a caller that hung up must not lose a refresh token.
+                    let renewal =
+                        self.clone().renew(version, old.as_ref().map(|it| it.contents.clone()));
+                    match tokio::spawn(renewal)
+                        .await
+                        .unwrap_or_else(|_| Err("the gate was interrupted".into()))
+                    {
+                        Ok(()) => continue,
+                        Err(why) => why,
+                    }
+                }
+                Renewal::Failed(why) => why,
+                _ if started.elapsed() > LEASE * 2 => {
+                    "the OAuth 2 token is still being renewed".to_owned()
+                }
+                Renewal::Theirs | Renewal::Done => {
+                    sleep(POLL).await;
+                    continue;
+                }
+            };
+            let still_works = |token: &Token| {
+                !token.has_passed(|it| it.expires_at)
+                    && (!can_renew || refused != Some(token.version))
+            };
+            return old.filter(still_works).ok_or(why);
+        }
+    }
+
+    fn stored(&self, vault: &Vault) -> Option<Token> {
+        let (record, contents) = vault.get(&self.id().name)?;
+        (contents.token.as_ref()?.basis == self.basis())
+            .then(|| Token { version: record.version, contents: contents.clone() })
+    }
+
+    async fn renew(self, version: u64, old: Option<Contents>) -> Result<(), String> {
+        let (store, id) = (&self.keyring.store, self.id());
+        let contents = match self.ask(old).await {
+            Ok(contents) => contents,
+            Err(why) => {
+                // If this is lost, the others only wait for the lease to end.
+                let _ = store.execute(FailRenewal { id, version, why: why.clone() }).await;
+                return Err(why);
+            }
+        };
+        let put = async move || {
+            self.keyring
+                .store
+                .put_secret(id.clone(), SecretKind::Token, "gate", &contents, Some(version))
+                .await
+        };
+        let Err(error) = put().await else { return Ok(()) };
+        tokio::spawn(tokio::time::timeout(PERSISTENCE, async move {
+            while put().await.is_err() {
+                sleep(POLL).await;
+            }
+        }));
+        Err(error.message)
+    }
+
+    async fn ask(&self, old: Option<Contents>) -> Result<Contents, String> {
+        let (wishes, refresh_token) = (self.wishes(), old.and_then(|old| old.token?.refresh_token));
+        let wished = wishes.iter().map(|(name, value)| (*name, value.as_str()));
+        let form = match (&self.settings.flow, &refresh_token) {
+            (Flow::ClientCredentials, _) => {
+                wished.chain([("grant_type", "client_credentials")]).collect()
+            }
+            (Flow::TokenExchange { subject_token, subject_token_type }, _) => wished
+                .chain([
+                    ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
+                    ("subject_token", self.values.of(subject_token)),
+                    ("subject_token_type", subject_token_type),
+                ])
+                .collect(),
+            (_, Some(token)) => {
+                vec![("grant_type", "refresh_token"), ("refresh_token", token.expose())]
+            }
+            (_, None) => return Err(self.log_in()),
+        };
+        self.grant(form, refresh_token.as_ref()).await.map_err(|refusal| {
+            match refusal.code.as_str() {
+                "invalid_grant" if self.needs_login() => {
+                    format!("{}; {}", String::from(refusal), self.log_in())
+                }
+                _ => refusal.into(),
+            }
+        })
+    }
+
+    fn needs_login(&self) -> bool {
+        matches!(self.settings.flow, Flow::AuthorizationCode { .. } | Flow::DeviceCode { .. })
+    }
+
+    fn log_in(&self) -> String {
+        let (source, tenant) = (&self.settings.source, &self.keyring.tenant);
+        format!(
+            "the operator must log in, with `effectgate secret login {source} --tenant {tenant}`"
+        )
+    }
+}

@@ -1,0 +1,97 @@
+//! All that sending one call takes, besides its proposal. None of it comes from the agent.
+
+use std::sync::Arc;
+
+use effectgate_core::call::CallId;
+use effectgate_core::http::HttpRequest;
+use effectgate_core::proposal::Proposal;
+use effectgate_core::reply::{Filter, Head, Namer, ReplyRules};
+use effectgate_core::secret::{Scrubber, reference};
+use effectgate_core::stream::StreamEvent;
+use effectgate_store::Vault;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::auth::{Credential, Keyring};
+
+/// How many events may wait for a listener before the upstream has to.
+const MAX_WAITING: usize = 16;
+
+/// One call's circumstances.
+pub struct Context {
+    /// The call.
+    pub id: CallId,
+    /// The tool's name.
+    pub tool: String,
+    /// The way to its tenant's secrets.
+    pub keyring: Keyring,
+    /// Those secrets, as they were when it began.
+    pub vault: Arc<Vault>,
+    /// Removes every secret that was known then.
+    pub scrubber: Scrubber,
+    /// What the operator says of the tool's replies.
+    pub rules: Arc<ReplyRules>,
+    /// Random bits from which references are made; none if the outcome will not be stored.
+    pub entropy: Option<u128>,
+    /// Its request with secrets in the place of its references, if it has any.
+    pub filled: Option<HttpRequest>,
+    /// How large its reply may be, by its plan's budget.
+    pub allowance: Option<u64>,
+    /// Who gets a streamed reply as it comes.
+    pub listener: Option<Listener>,
+    /// Ends a stream, because the gate is closing.
+    pub cutoff: CancellationToken,
+}
+
+/// Takes a streamed reply as it comes. One that goes away does not end the stream; `abort` does.
+#[derive(Clone)]
+pub struct Listener {
+    pub(crate) pieces: mpsc::Sender<Piece>,
+    /// Ends the stream.
+    pub abort: CancellationToken,
+}
+
+/// A part of a streamed reply, filtered.
+#[derive(Debug)]
+pub enum Piece {
+    /// It comes first, and only for a success.
+    Head(CallId, Head),
+    /// An event.
+    Event(StreamEvent),
+}
+
+impl Listener {
+    /// A listener, and where its pieces come out. They end when the last clone is dropped.
+    pub fn new() -> (Self, mpsc::Receiver<Piece>) {
+        let (pieces, receiver) = mpsc::channel(MAX_WAITING);
+        (Self { pieces, abort: CancellationToken::new() }, receiver)
+    }
+}
+
+impl Context {
+    /// Removes every secret that was known, and the credential that the request had.
+    pub(crate) fn scrubber(&self, credential: Option<&Credential>) -> Scrubber {
+        credential.iter().fold(self.scrubber.clone(), |all, own| all.and(&own.scrubber))
+    }
+
+    pub(crate) fn filter(&self, proposal: &Proposal, credential: Option<&Credential>) -> Filter {
+        let namer = self.entropy.is_some().then(|| self.namer(proposal));
+        Filter::new(Arc::clone(&self.rules), self.scrubber(credential), namer)
+    }
+
+    /// A secret that is captured again keeps its reference, so that reading it often fills no vault.
+    pub(crate) fn namer(&self, proposal: &Proposal) -> Namer {
+        let (vault, agent, tool) =
+            (Arc::clone(&self.vault), proposal.agent().to_owned(), self.tool.clone());
+        let mut bits = self.entropy.unwrap_or_default();
+        Box::new(move |secret| {
+            bits = bits.wrapping_add(1);
+            vault.reference_of(&agent, &tool, secret).map_or_else(|| reference(bits), str::to_owned)
+        })
+    }
+
+    /// The smaller of `limit` and the allowance.
+    pub(crate) fn within(&self, limit: u64) -> u64 {
+        self.allowance.map_or(limit, |allowance| allowance.min(limit))
+    }
+}

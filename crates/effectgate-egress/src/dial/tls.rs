@@ -1,0 +1,115 @@
+//! TLS: whom to trust, and who to be.
+
+use std::io;
+use std::sync::Arc;
+
+use effectgate_core::digest::{Digest, Hasher};
+use effectgate_core::text;
+use rustls::ClientConfig;
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls_platform_verifier::Verifier;
+use tokio::sync::OnceCell;
+use tokio_rustls::TlsConnector;
+use url::Host;
+
+use super::Stream;
+
+/// The authorities that are trusted: the system's, and perhaps private ones.
+#[derive(Clone, Default)]
+pub struct Roots(Option<Arc<Trust>>);
+
+struct Trust {
+    private: Vec<CertificateDer<'static>>,
+    anonymous: OnceCell<ClientConfig>,
+}
+
+static SYSTEM: Trust = Trust { private: Vec::new(), anonymous: OnceCell::const_new() };
+
+/// A client certificate, with its key.
+pub(crate) struct Identity {
+    /// Keeps its connections from being used as anyone else.
+    pub(super) digest: Digest,
+    key: Arc<SingleCertAndKey>,
+}
+
+impl Roots {
+    /// The system's, and those in this PEM file.
+    pub fn with_private(file: &[u8]) -> Result<Self, String> {
+        let private = certificates(&text::decode(file).map_err(|_| NO_CERTIFICATE)?)?;
+        let mut check = rustls::RootCertStore::empty();
+        for certificate in &private {
+            check
+                .add(certificate.clone())
+                .map_err(|why| format!("a certificate in it is faulty: {why}"))?;
+        }
+        Ok(Self(Some(Arc::new(Trust { private, anonymous: OnceCell::new() }))))
+    }
+
+    pub(super) async fn secure(
+        &self,
+        host: &Host,
+        identity: Option<&Identity>,
+        stream: Stream,
+    ) -> io::Result<Stream> {
+        let trust = self.0.as_deref().unwrap_or(&SYSTEM);
+        // Reading the system's roots takes a while, so it waits for the first use and gets a thread.
+        let load = async || {
+            let private = trust.private.clone();
+            tokio::task::spawn_blocking(|| client_config(private)).await?.map_err(io::Error::other)
+        };
+        let mut config = trust.anonymous.get_or_try_init(load).await?.clone();
+        if let Some(identity) = identity {
+            config.client_auth_cert_resolver = Arc::clone(&identity.key) as _;
+            // A resumed session is still that of whoever began it.
+            config.resumption = rustls::client::Resumption::disabled();
+        }
+        let name = match host {
+            Host::Domain(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
+            Host::Ipv4(ip) => ServerName::from(*ip),
+            Host::Ipv6(ip) => ServerName::from(*ip),
+        };
+        Ok(Box::new(TlsConnector::from(Arc::new(config)).connect(name, stream).await?))
+    }
+}
+
+impl Identity {
+    /// Both are in PEM.
+    pub(crate) fn new(chain: &str, key: &str) -> Result<Self, String> {
+        let certificates =
+            certificates(chain).map_err(|why| format!("`tls.certificate`: {why}"))?;
+        let private = PrivateKeyDer::from_pem_slice(key.as_bytes())
+            .map_err(|_| "`tls.key` is not a private key in PEM, without a password")?;
+        let key = CertifiedKey::from_der(certificates, private, &provider())
+            .map_err(|why| format!("`tls.key` does not go with `tls.certificate`: {why}"))?;
+        Ok(Self { digest: Hasher::new("identity").text(chain).finish(), key: Arc::new(key.into()) })
+    }
+}
+
+const NO_CERTIFICATE: &str =
+    "it has no certificate in PEM, which begins `-----BEGIN CERTIFICATE-----`";
+
+fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, &'static str> {
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    all.ok().filter(|all| !all.is_empty()).ok_or(NO_CERTIFICATE)
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(aws_lc_rs::default_provider())
+}
+
+fn client_config(private: Vec<CertificateDer<'static>>) -> Result<ClientConfig, rustls::Error> {
+    let mut config = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        // Rustls calls any verifier but its own dangerous. This one is the platform's.
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier::new_with_extra_roots(
+            private,
+            provider(),
+        )?))
+        .with_no_client_auth();
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    Ok(config)
+}

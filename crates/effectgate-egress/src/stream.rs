@@ -1,0 +1,102 @@
+//! Reading a reply that is a stream, within its limits, and passing it on as it comes.
+
+use std::time::Duration;
+
+use effectgate_core::outcome::Outcome;
+use effectgate_core::proposal::Proposal;
+use effectgate_core::stream::{StreamEnd, StreamEvent, StreamFilter};
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::time::{sleep, timeout};
+
+use crate::context::{Context, Listener, Piece};
+use crate::exchange::Decoder;
+
+/// How long a listener gets for the last events, once the stream has ended.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+/// The bounds of one stream.
+#[derive(Clone, Copy, Debug)]
+pub struct StreamLimits {
+    /// The most bytes in all, before and after they are decompressed.
+    pub max_bytes: u64,
+    /// The longest silence.
+    pub idle_timeout: Duration,
+    /// The longest that it may take in all.
+    pub timeout: Duration,
+}
+
+pub(crate) fn is_stream(headers: &HeaderMap) -> bool {
+    let media_type = headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok()?.split(';').next());
+    media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case("text/event-stream"))
+}
+
+/// One stream that is being read.
+pub(crate) struct Reading {
+    pub(crate) body: Incoming,
+    pub(crate) decoder: Decoder,
+    pub(crate) filter: StreamFilter,
+    pub(crate) limits: StreamLimits,
+}
+
+impl Reading {
+    pub(crate) async fn run(mut self, proposal: &Proposal, context: &Context) -> Outcome {
+        let head = self.filter.live_head();
+        let listener = context.listener.as_ref().filter(|_| head.is_some());
+        if let Some((listener, head)) = listener.zip(head) {
+            let _ = listener.pieces.send(Piece::Head(context.id, head)).await;
+        }
+        let abort = listener.map(|listener| listener.abort.clone()).unwrap_or_default();
+        let (mut ready, max_bytes) = (Vec::new(), context.within(self.limits.max_bytes));
+        let end = tokio::select! {
+            biased;
+            () = abort.cancelled() => StreamEnd::Aborted,
+            () = context.cutoff.cancelled() => StreamEnd::Aborted,
+            () = sleep(self.limits.timeout) => StreamEnd::TimedOut,
+            read = self.read(max_bytes, listener, &mut ready) => read.err().unwrap_or(StreamEnd::Complete),
+        };
+        let outcome = self.filter.finish(proposal.effect(), proposal.arguments(), end, &mut ready);
+        let _ = timeout(FAREWELL, deliver(listener, &mut ready)).await;
+        outcome
+    }
+
+    async fn read(
+        &mut self,
+        max_bytes: u64,
+        listener: Option<&Listener>,
+        ready: &mut Vec<StreamEvent>,
+    ) -> Result<(), StreamEnd> {
+        let (mut received, mut decoded) = (0, 0);
+        while let Some(frame) = timeout(self.limits.idle_timeout, self.body.frame())
+            .await
+            .map_err(|_| StreamEnd::Stalled)?
+        {
+            let Ok(bytes) = frame.map_err(|_| StreamEnd::ClosedEarly)?.into_data() else {
+                continue;
+            };
+            for piece in bytes.chunks(Decoder::PIECE) {
+                let plain = self.decoder.decode(piece).map_err(|_| StreamEnd::Withheld)?;
+                let room = usize::try_from(max_bytes - decoded).unwrap_or(usize::MAX);
+                self.filter.push(&plain[..plain.len().min(room)], ready)?;
+                (received, decoded) = (received + piece.len() as u64, decoded + plain.len() as u64);
+                if received.max(decoded) > max_bytes {
+                    return Err(StreamEnd::TooLarge);
+                }
+                deliver(listener, ready).await;
+            }
+        }
+        self.decoder.finish().map_err(|_| StreamEnd::ClosedEarly)
+    }
+}
+
+/// A slow listener slows the upstream, and so nothing piles up.
+async fn deliver(listener: Option<&Listener>, ready: &mut Vec<StreamEvent>) {
+    for event in ready.drain(..) {
+        if let Some(listener) = listener {
+            // One that has hung up does not interrupt the call.
+            let _ = listener.pieces.send(Piece::Event(event)).await;
+        }
+    }
+}

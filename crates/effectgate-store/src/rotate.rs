@@ -1,0 +1,77 @@
+//! Sealing everything anew, with another master key.
+
+use std::path::PathBuf;
+
+use effectgate_core::secret::Secret;
+
+use crate::crash::crash_point;
+use crate::driver::{Row, Transaction, statement};
+use crate::error::{Fault, OpenError};
+use crate::open::{self, Opened, Place};
+use crate::seal::{MasterKey, part_row, secret_row};
+use crate::tables::copy::each_page;
+use crate::{key_file, tables};
+
+/// Seals everything with the `new` key or, where the gate keeps its own, with one that it makes. It
+/// blocks, and does all of that or nothing. It gives the file in which the gate's old key is kept, if any.
+///
+/// A gate that is still running refuses everything from then on.
+pub fn rotate_key(place: &Place, new: Option<&Secret>) -> Result<Option<PathBuf>, OpenError> {
+    let Opened { location, mut database, key: old } = open::open(place)?;
+    let mut transaction = open::begin_migrated(&mut database, &location)?;
+    let mut settings = tables::settings(&mut transaction).map_err(location.blame())?;
+    let refusal = |why: &str| OpenError::Upkeep(why.to_owned());
+    let next = match (new, &place.master_key) {
+        _ if settings.key_id != Some(old.id()) => return Err(OpenError::WrongKey),
+        (Some(new), _) => MasterKey::parse(new)?,
+        (None, None) => key_file::create_next(&place.folder)?,
+        (None, Some(_)) => {
+            return Err(refusal(
+                "the configuration names its `master_key`, so the new one must be given: pass it on standard input, with --stdin",
+            ));
+        }
+    };
+    if next.id() == old.id() {
+        return Err(refusal("the new key is the old one; `openssl rand -base64 32` makes another"));
+    }
+
+    settings.key_id = Some(next.id());
+    let rotate = move |old: &MasterKey| {
+        reseal(&mut transaction, old, &next)?;
+        transaction.query(tables::save_settings(&settings)?)?;
+        crash_point("before committing a key");
+        transaction.commit()
+    };
+    rotate(&old).map_err(location.blame())?;
+    crash_point("after committing a key");
+    new.is_none().then(|| key_file::adopt_next(&place.folder, &old)).transpose()
+}
+
+fn reseal(
+    transaction: &mut Transaction<'_>,
+    old: &MasterKey,
+    new: &MasterKey,
+) -> Result<(), Fault> {
+    type RowName = fn(&str, &str) -> String;
+    let tables: [(_, _, RowName); 2] = [
+        ("parts", "UPDATE parts SET sealed = ?3 WHERE call = ?1 AND part = ?2", |call, part| {
+            part_row(call, part)
+        }),
+        ("secrets", "UPDATE secrets SET sealed = ?3 WHERE tenant = ?1 AND name = ?2", secret_row),
+    ];
+    for (table, update, row_name) in tables {
+        let anew = |row: Row| {
+            let (first, second) = (row.text(0)?.to_owned(), row.text(1)?.to_owned());
+            let name = row_name(&first, &second);
+            let sealed =
+                row.into_bytes()?.map(|sealed| new.seal(&name, &old.unseal(&name, &sealed)?));
+            Ok(statement!(update, first, second, sealed.transpose()?.as_deref()))
+        };
+        each_page(transaction, table, |transaction, rows| {
+            transaction
+                .run(&rows.into_iter().map(anew).collect::<Result<Vec<_>, Fault>>()?)
+                .map(drop)
+        })?;
+    }
+    Ok(())
+}

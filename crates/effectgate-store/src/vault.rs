@@ -1,0 +1,245 @@
+//! Each tenant's secrets, unsealed and kept in memory until one of them changes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use effectgate_core::call::CallId;
+use effectgate_core::digest::Digest;
+use effectgate_core::error::Error;
+use effectgate_core::ledger::{PutSecret, Sealed, SecretId, SecretInfo, SecretKind, SecretRecord};
+use effectgate_core::secret::{Scrubber, Secret};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use crate::driver::Transaction;
+use crate::error::Fault;
+use crate::seal::{MasterKey, secret_row};
+use crate::store::Store;
+use crate::tables::{self, find};
+
+/// The most secrets that one tenant has.
+pub const MAX_SECRETS: usize = 10_000;
+
+/// How many secrets share one part of the scrubber. A new secret rebuilds only the last part.
+const CHUNK: usize = 512;
+
+/// What is sealed for one secret.
+#[derive(Clone, Debug)]
+pub struct Contents {
+    /// The secret itself.
+    pub value: Secret,
+    /// Present if that is an access token.
+    pub token: Option<TokenTerms>,
+}
+
+/// What goes with an access token.
+#[derive(Clone, Debug)]
+pub struct TokenTerms {
+    /// Covers whom it was issued to, and for what. It is used for nothing else.
+    pub basis: Digest,
+    /// What gets the next one.
+    pub refresh_token: Option<Secret>,
+    /// When it is time for that.
+    pub renew_at: Option<Timestamp>,
+    /// When this one stops working.
+    pub expires_at: Option<Timestamp>,
+}
+
+/// One tenant's secrets, as of one moment.
+#[derive(Default)]
+pub struct Vault {
+    as_of: u64,
+    /// A whole reply is listed without its contents.
+    secrets: BTreeMap<String, (SecretRecord, Option<Contents>)>,
+    /// Each with the versions of the secrets that it knows.
+    chunks: Vec<(Vec<u64>, Scrubber)>,
+}
+
+impl Vault {
+    /// The secret with this name.
+    pub fn get(&self, name: &str) -> Option<(&SecretRecord, &Contents)> {
+        self.secrets.get(name).and_then(|(record, contents)| Some((record, contents.as_ref()?)))
+    }
+
+    /// Every secret, in order of name.
+    pub fn list(&self) -> impl Iterator<Item = &SecretInfo> {
+        self.secrets.values().map(|(record, _)| &record.info)
+    }
+
+    /// Whether it has no room for more.
+    pub fn is_full(&self) -> bool {
+        self.secrets.len() >= MAX_SECRETS
+    }
+
+    /// The reference under which this agent has captured the same secret from the same tool before.
+    pub fn reference_of(&self, agent: &str, tool: &str, secret: &Secret) -> Option<&str> {
+        let is_it = |(SecretRecord { info, .. }, contents): &&(SecretRecord, Option<Contents>)| {
+            (info.kind, info.by.as_str(), info.tool.as_deref())
+                == (SecretKind::Captured, agent, Some(tool))
+                && contents.as_ref().is_some_and(|it| it.value == *secret)
+        };
+        self.secrets.values().find(is_it).map(|(record, _)| record.info.name.as_str())
+    }
+
+    /// Removes every one that is distinctive.
+    pub fn scrubber(&self) -> Scrubber {
+        self.chunks.iter().fold(Scrubber::default(), |all, (_, chunk)| all.and(chunk))
+    }
+
+    fn load(
+        transaction: &mut Transaction<'_>,
+        tenant: &str,
+        key: &MasterKey,
+        earlier: &Self,
+    ) -> Result<Self, Fault> {
+        let mut vault =
+            Self { as_of: tables::settings(transaction)?.vault_version, ..Self::default() };
+        for (record, sealed) in
+            find::vault(transaction, tenant)?.into_iter().filter(|(it, _)| it.version > 0)
+        {
+            let name = record.info.name.clone();
+            let contents =
+                sealed.map(|sealed| Contents::unseal(key, &secret_row(tenant, &name), &sealed));
+            vault.secrets.insert(name, (record, contents.transpose()?));
+        }
+
+        let mut oldest_first: Vec<_> = vault.secrets.values().collect();
+        oldest_first.sort_unstable_by_key(|(record, _)| record.version);
+        for chunk in oldest_first.chunks(CHUNK) {
+            let versions: Vec<_> = chunk.iter().map(|(record, _)| record.version).collect();
+            let values =
+                chunk.iter().flat_map(|(_, contents)| contents).flat_map(Contents::secrets);
+            let scrubber = match earlier.chunks.iter().find(|(known, _)| *known == versions) {
+                Some((_, built)) => built.clone(),
+                None => {
+                    Scrubber::new(values.filter(|it| it.is_distinctive())).map_err(Fault::other)?
+                }
+            };
+            vault.chunks.push((versions, scrubber));
+        }
+        Ok(vault)
+    }
+}
+
+/// [`Contents`] as it is written, since a [`Secret`] cannot be.
+#[derive(Serialize, Deserialize)]
+struct Written {
+    value: String,
+    token: Option<WrittenTerms>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct WrittenTerms {
+    basis: Digest,
+    refresh_token: Option<String>,
+    renew_at: Option<Timestamp>,
+    expires_at: Option<Timestamp>,
+}
+
+impl From<Secret> for Contents {
+    fn from(value: Secret) -> Self {
+        Self { value, token: None }
+    }
+}
+
+impl Contents {
+    /// All that is secret in it.
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        self.token.iter().flat_map(|token| &token.refresh_token).chain([&self.value])
+    }
+
+    pub(crate) fn seal(&self, key: &MasterKey, id: &SecretId) -> Result<Sealed, Fault> {
+        let text = |secret: &Secret| secret.expose().to_owned();
+        let token = self.token.as_ref().map(
+            |&TokenTerms { basis, ref refresh_token, renew_at, expires_at }| WrittenTerms {
+                basis,
+                refresh_token: refresh_token.as_ref().map(text),
+                renew_at,
+                expires_at,
+            },
+        );
+        let plain = serde_json::to_vec(&Written { value: text(&self.value), token });
+        Ok(key
+            .seal(&secret_row(&id.tenant, &id.name), &Zeroizing::new(plain.map_err(Fault::other)?))?
+            .into())
+    }
+
+    fn unseal(key: &MasterKey, row: &str, sealed: &[u8]) -> Result<Self, Fault> {
+        // Serde's message could quote the plain text.
+        let Written { value, token } =
+            serde_json::from_slice(&Zeroizing::new(key.unseal(row, sealed)?))
+                .map_err(|_| Fault::other(format!("{row} is malformed")))?;
+        let token =
+            token.map(|WrittenTerms { basis, refresh_token, renew_at, expires_at }| TokenTerms {
+                basis,
+                refresh_token: refresh_token.map(Secret::new),
+                renew_at,
+                expires_at,
+            });
+        Ok(Self { value: Secret::new(value), token })
+    }
+}
+
+/// The vaults that this process has loaded.
+#[derive(Default)]
+pub(crate) struct Vaults {
+    /// The latest version that it has heard of.
+    version: AtomicU64,
+    by_tenant: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Arc<Vault>>>>>,
+}
+
+impl Vaults {
+    pub(crate) fn hear_of(&self, version: u64) {
+        self.version.fetch_max(version, Ordering::Relaxed);
+    }
+}
+
+impl Store {
+    /// A tenant's secrets, with every change that this process has made or has seen in a pulse.
+    pub async fn vault(&self, tenant: &str) -> Result<Arc<Vault>, Error> {
+        let Vaults { version, by_tenant } = self.vaults();
+        let slot = Arc::clone(by_tenant.lock().entry(tenant.to_owned()).or_default());
+        let mut vault = slot.lock().await;
+        if vault.as_of < version.load(Ordering::Relaxed) {
+            let (store, tenant, earlier) = (self.clone(), tenant.to_owned(), Arc::clone(&vault));
+            *vault = Arc::new(
+                self.read(move |it| Vault::load(it, &tenant, store.key(), &earlier)).await?,
+            );
+        }
+        Ok(Arc::clone(&vault))
+    }
+
+    /// The same, with every change that any process has committed.
+    pub async fn fresh_vault(&self, tenant: &str) -> Result<Arc<Vault>, Error> {
+        self.vaults().hear_of(self.read(tables::settings).await?.vault_version);
+        self.vault(tenant).await
+    }
+
+    /// Sets a secret. See [`PutSecret`].
+    pub async fn put_secret(
+        &self,
+        id: SecretId,
+        kind: SecretKind,
+        by: &str,
+        contents: &Contents,
+        replaces: Option<u64>,
+    ) -> Result<Option<SecretInfo>, Error> {
+        let sealed = contents.seal(self.key(), &id)?;
+        self.execute(PutSecret { id, kind, by: by.to_owned(), sealed, replaces }).await
+    }
+
+    /// One secret of any kind, straight from the database.
+    pub async fn secret(&self, id: SecretId) -> Result<Option<Contents>, Error> {
+        let row = secret_row(&id.tenant, &id.name);
+        let sealed = self.read(move |transaction| find::secret(transaction, id)).await?;
+        Ok(sealed.map(|sealed| Contents::unseal(self.key(), &row, &sealed)).transpose()?)
+    }
+}
+
+/// The name under which the reply to a call is kept, if a secret could not be captured from it.
+pub fn reply_name(call: CallId) -> String {
+    format!("reply:{call}")
+}

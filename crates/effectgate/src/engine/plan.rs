@@ -1,0 +1,159 @@
+//! Taking plans in, moving them on, and showing them.
+
+use std::time::{Duration, Instant};
+
+use effectgate_core::call::id_from_bits;
+use effectgate_core::error::{Code, Error, error, in_step, invalid_arguments, with_hint};
+use effectgate_core::ledger::{Actor, PlanRecord, PlannedCall, Proceed, SubmitPlan, Terms};
+use effectgate_core::plan::{self, Plan, PlanId, PlanState};
+use effectgate_core::policy::Decision;
+use effectgate_store::Filter;
+use uuid::Uuid;
+
+use super::Engine;
+use super::invoke::{Caller, draft, intent};
+use super::view::MAX_WAIT;
+use crate::request::{CallRequest, PlanRequest};
+
+/// The most calls in one plan.
+const MAX_STEPS: usize = 1000;
+
+/// How often a waiter looks again. Not every change of a plan changes its current step.
+const POLL: Duration = Duration::from_secs(1);
+
+impl Engine {
+    /// Each call passes the one sequence as far as its decision. Unless one is denied, a person is asked.
+    pub(crate) async fn submit(
+        &self,
+        caller: Caller<'_>,
+        request: PlanRequest,
+    ) -> Result<Plan, Error> {
+        self.admit_rate(caller)?;
+        let (agent, key) = (&caller.agent.policy, request.key()?);
+        let _room = self.make_room(&agent.tenant)?;
+        let PlanRequest { calls, run, read_only, budget, repeat_of, .. } = request;
+        if calls.len() > MAX_STEPS {
+            return Err(with_hint(
+                Code::TooLarge,
+                format!("a plan has at most {MAX_STEPS} calls"),
+                "Split the plan.",
+            ));
+        }
+        if budget.deadline == Some(0) {
+            return Err(error(Code::BadRequest, "`deadline` is a number of seconds, from 1"));
+        }
+
+        let mut planned = Vec::new();
+        for ((tool, arguments), step) in calls.into_iter().zip(1..) {
+            let call = CallRequest { read_only, ..CallRequest::new(tool, arguments) };
+            planned.push(self.plan_call(caller, call).await.map_err(|error| in_step(error, step))?);
+            // A thousand validations must not keep the thread from everyone else.
+            tokio::task::yield_now().await;
+        }
+        let submit = SubmitPlan {
+            id: plan::id_from_bits(Uuid::now_v7().as_u128()),
+            tenant: agent.tenant.clone(),
+            agent: agent.name.clone(),
+            key,
+            repeat_of,
+            terms: Terms { run, read_only, budget },
+            calls: planned,
+        };
+        let (record, replayed) = self.store.execute(submit).await??;
+        // Its agent's reads may now be steps.
+        self.refresh().await;
+        let viewer = Actor::Agent { tenant: record.tenant.clone(), name: record.agent.clone() };
+        let mut plan = self.follow_plan(record.id, &viewer, request.wait).await?;
+        plan.replayed = replayed;
+        Ok(plan)
+    }
+
+    async fn plan_call(
+        &self,
+        caller: Caller<'_>,
+        mut request: CallRequest,
+    ) -> Result<PlannedCall, Error> {
+        let (tool, id) = (caller.resolve(&request)?, id_from_bits(Uuid::now_v7().as_u128()));
+        let proposal = tool
+            .propose(&caller.agent.policy, request.arguments.take(), id)
+            .map_err(|faults| invalid_arguments(&faults))?;
+        self.vault_for(tool, &proposal).await?;
+        let ruling = self.decide(caller, tool, proposal.arguments()).await;
+        let draft = draft(caller, tool, id, intent(tool, &proposal, &request)?, &request, &ruling);
+        if ruling.decision == Decision::Deny {
+            return Err(self.deny(&draft, ruling).await);
+        }
+        self.store.plan_call(draft, &proposal)
+    }
+
+    /// Brings a plan up to date, which may give a step its turn.
+    pub(crate) async fn proceed(&self, id: PlanId, by: &Actor) -> Result<PlanRecord, Error> {
+        let proceed = |whole| self.store.query(Proceed { id, by: by.clone(), whole });
+        let mut plan = proceed(false).await??;
+        if plan.is_open() && plan.seen.is_none() {
+            plan = proceed(true).await??;
+        }
+        if plan.state == PlanState::Running {
+            self.nudge.notify_one();
+        }
+        Ok(plan)
+    }
+
+    /// The plan as it stands once it is final, the time is up, or the gate closes.
+    pub(crate) async fn follow_plan(
+        &self,
+        id: PlanId,
+        viewer: &Actor,
+        wait: Duration,
+    ) -> Result<Plan, Error> {
+        let (deadline, mut plan) =
+            (Instant::now() + wait.min(MAX_WAIT), self.proceed(id, viewer).await?);
+        if self.setup.short_lived && !wait.is_zero() {
+            self.awaited.lock().insert(id.to_string());
+        }
+        while let Some(step) = plan.current().filter(|_| !plan.state.is_final())
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+            && !self.closing.is_cancelled()
+        {
+            let (mut watch, before) = (self.store.watch(step), plan.clone());
+            // While the database is away, what we last saw is still the best answer.
+            plan = self.proceed(id, viewer).await.unwrap_or(plan);
+            if plan == before {
+                let _ = tokio::time::timeout(
+                    left.min(POLL),
+                    self.closing.run_until_cancelled(watch.changed()),
+                )
+                .await;
+                plan = self.proceed(id, viewer).await.unwrap_or(plan);
+            }
+        }
+        self.show_plan(plan, viewer).await
+    }
+
+    /// The plan with its calls, and all that `viewer` may see of their requests.
+    pub(crate) async fn show_plan(
+        &self,
+        record: PlanRecord,
+        viewer: &Actor,
+    ) -> Result<Plan, Error> {
+        let mut steps = self
+            .store
+            .list(Filter { plan: Some(record.id), ..Filter::default() }, MAX_STEPS)
+            .await?;
+        steps.sort_by_key(|call| call.step.as_ref().map(|step| step.place.step));
+        let mut plan = self.outline_plan(record);
+        for step in steps {
+            plan.calls.push(self.with_input(self.show_with(step, None), viewer).await?);
+        }
+        Ok(plan)
+    }
+
+    pub(crate) fn outline_plan(&self, record: PlanRecord) -> Plan {
+        let link = self.plan_link(record.id);
+        plan::from_record(record, link)
+    }
+
+    pub(super) fn plan_link(&self, id: PlanId) -> String {
+        format!("{}/plans/{id}", self.public_url())
+    }
+}

@@ -1,0 +1,82 @@
+//! Plans: many calls, and one decision.
+
+use std::time::Duration;
+
+use effectgate_core::error::Error;
+use effectgate_core::ledger::{DecidePlan, PlanDecision};
+use effectgate_core::plan::{Plan, PlanId};
+
+use super::{Session, checked_reason, cut_page, page_size, parse_cursor};
+use crate::engine::Caller;
+use crate::request::{PlanFilter, PlanPage, PlanRequest};
+
+impl Session {
+    /// Submits a plan, which always waits for a person. If any of its calls would be refused, all are.
+    pub async fn submit_plan(&self, request: PlanRequest) -> Result<Plan, Error> {
+        let revision = &self.check().await?;
+        let caller = Caller { revision, agent: &*self.agent(revision)?, origin: self.origin };
+        let plan = self.gate.engine.submit(caller, request).await?;
+        self.check_token().map(|()| plan)
+    }
+
+    /// A plan as it stands once it is final, or after `timeout`, which is ten minutes at most.
+    pub async fn plan(&self, id: PlanId, timeout: Duration) -> Result<Plan, Error> {
+        self.check().await?;
+        let plan = self.gate.engine.follow_plan(id, &self.actor, timeout).await?;
+        self.check_token().map(|()| plan)
+    }
+
+    /// A page of plans, the newest first.
+    pub async fn plans(&self, filter: PlanFilter) -> Result<PlanPage, Error> {
+        self.check().await?;
+        let (engine, PlanFilter { state, agent, cursor, limit }) = (&self.gate.engine, filter);
+        let (limit, before) = (page_size(limit), parse_cursor(cursor)?);
+        let mut records = match self.scope(agent) {
+            Some((tenant, agent)) => {
+                engine
+                    .store
+                    .plans(effectgate_store::PlanFilter { tenant, agent, state, before }, limit + 1)
+                    .await?
+            }
+            None => Vec::new(),
+        };
+        let next_cursor = cut_page(&mut records, limit, |record| record.id.to_string());
+        Ok(PlanPage {
+            plans: records.into_iter().map(|it| engine.outline_plan(it)).collect(),
+            next_cursor,
+        })
+    }
+
+    /// Approves a plan. `digest` is the one from the plan that the person was shown.
+    pub async fn approve_plan(
+        &self,
+        id: PlanId,
+        digest: &str,
+        reason: Option<&str>,
+    ) -> Result<Plan, Error> {
+        self.decide_plan(id, PlanDecision::Approve(digest.to_owned()), reason).await
+    }
+
+    /// Rejects a plan. The agent reads the reason.
+    pub async fn reject_plan(&self, id: PlanId, reason: Option<&str>) -> Result<Plan, Error> {
+        self.decide_plan(id, PlanDecision::Reject, reason).await
+    }
+
+    /// Withdraws a plan's unsent calls. An agent may cancel its own.
+    pub async fn cancel_plan(&self, id: PlanId, reason: Option<&str>) -> Result<Plan, Error> {
+        self.decide_plan(id, PlanDecision::Cancel, reason).await
+    }
+
+    async fn decide_plan(
+        &self,
+        id: PlanId,
+        decision: PlanDecision,
+        reason: Option<&str>,
+    ) -> Result<Plan, Error> {
+        self.check().await?;
+        let engine = &self.gate.engine;
+        let decide =
+            DecidePlan { id, decision, by: self.actor.clone(), reason: checked_reason(reason)? };
+        engine.show_plan(engine.store.execute(decide).await??, &self.actor).await
+    }
+}

@@ -1,0 +1,73 @@
+//! A tenant's vault, for those who manage it. A secret can be written, and never read.
+
+use effectgate_core::error::{Code, Error, error};
+use effectgate_core::ledger::{
+    RemoveSecret, SecretId, SecretInfo, SecretKind, no_such_secret, no_such_tenant,
+};
+use effectgate_core::secret::{MAX_BYTES, REFERENCE_PREFIX, Secret};
+
+use super::Session;
+use super::directory::valid_name;
+use crate::config::DEFAULT_TENANT;
+use crate::engine::vault_full;
+
+impl Session {
+    /// The secrets of `tenant`, in order of name. The default is the session's own, and for the operator
+    /// `default`.
+    pub async fn secrets(&self, tenant: Option<&str>) -> Result<Vec<SecretInfo>, Error> {
+        let vault = self.gate.engine.store.fresh_vault(&self.managed_tenant(tenant).await?).await?;
+        Ok(vault.list().cloned().collect())
+    }
+
+    /// Sets the secret that `{vault: NAME}` means for that tenant. Other nodes use it within a second.
+    pub async fn set_secret(
+        &self,
+        tenant: Option<&str>,
+        name: &str,
+        value: String,
+    ) -> Result<SecretInfo, Error> {
+        let (store, value) = (&self.gate.engine.store, Secret::new(value));
+        let id = SecretId { tenant: self.managed_tenant(tenant).await?, name: valid_name(name)? };
+        let value = Secret::new(value.expose().trim().to_owned());
+        if name.starts_with(REFERENCE_PREFIX) {
+            return Err(error(
+                Code::BadRequest,
+                format!("names that begin with `{REFERENCE_PREFIX}` are those of captured secrets"),
+            ));
+        }
+        if !(1..=MAX_BYTES).contains(&value.expose().len()) {
+            return Err(error(Code::BadRequest, format!("a secret has 1 to {MAX_BYTES} bytes")));
+        }
+        let vault = store.fresh_vault(&id.tenant).await?;
+        if vault.is_full() && vault.get(name).is_none() {
+            return Err(vault_full());
+        }
+        store
+            .put_secret(id, SecretKind::Set, self.actor.name(), &value.into(), None)
+            .await?
+            .ok_or_else(no_such_secret)
+    }
+
+    /// Removes a secret of any kind. From then on the gate does not know it, and so does not redact it.
+    pub async fn remove_secret(
+        &self,
+        tenant: Option<&str>,
+        name: &str,
+    ) -> Result<SecretInfo, Error> {
+        let id = SecretId { tenant: self.managed_tenant(tenant).await?, name: name.to_owned() };
+        if name.contains('\0') {
+            return Err(no_such_secret());
+        }
+        self.gate
+            .engine
+            .store
+            .execute(RemoveSecret { id, by: self.actor.name().to_owned() })
+            .await?
+    }
+
+    pub(crate) async fn managed_tenant(&self, tenant: Option<&str>) -> Result<String, Error> {
+        let known = self.tenants().await?;
+        let tenant = tenant.or(self.actor.tenant()).unwrap_or(DEFAULT_TENANT);
+        known.into_iter().find(|it| it == tenant).ok_or_else(no_such_tenant)
+    }
+}
