@@ -104,7 +104,12 @@ impl Answering {
                 set(&mut response, "effectgate-body", "withheld");
                 return Some(response);
             }
-            Value::Null => Vec::new(),
+            // An empty body is stored as null too, but only `null` is JSON.
+            Value::Null
+                if !media_type.is_some_and(is_json) || matches!(head.status, 204 | 205 | 304) =>
+            {
+                Vec::new()
+            }
             json if media_type.is_none_or(is_json) && !result.unparsed => {
                 json.to_string().into_bytes()
             }
@@ -119,11 +124,19 @@ impl Answering {
         *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
         for (name, value) in &headers {
             let value = value.as_str().unwrap_or_default();
-            match &self.upstream {
+            match name.as_str() {
                 // An SDK that follows these must come back here, and not take its token there.
-                Some(base) if ["link", "location"].contains(&name.as_str()) => {
-                    let base = format!("{}/", base.as_str().trim_end_matches('/'));
-                    set(&mut response, name, &value.replace(&base, &format!("{}/", self.own)));
+                "location" => set(&mut response, name, &self.led_back(value)),
+                "link" => {
+                    let link = |part: &str| match part.split_once('<') {
+                        Some((before, target)) => format!("{before}<{}", self.led_back(target)),
+                        None => part.to_owned(),
+                    };
+                    set(
+                        &mut response,
+                        name,
+                        &value.split_inclusive('>').map(link).collect::<String>(),
+                    );
                 }
                 _ => set(&mut response, name, value),
             }
@@ -133,6 +146,20 @@ impl Answering {
         set(&mut response, X_CONTENT_TYPE_OPTIONS.as_str(), "nosniff");
         set(&mut response, CACHE_CONTROL.as_str(), "no-store");
         response
+    }
+
+    /// `text`, which begins with a URL or an absolute path, with the proxy in the place of the source.
+    fn led_back(&self, text: &str) -> String {
+        let under = |base: &Url| {
+            let rest = [base.as_str(), base.path()]
+                .into_iter()
+                .find_map(|it| text.strip_prefix(it.trim_end_matches('/')));
+            rest.filter(|rest| rest.starts_with('/') && !text.starts_with("//"))
+        };
+        self.upstream
+            .as_ref()
+            .and_then(under)
+            .map_or_else(|| text.to_owned(), |rest| format!("{}{rest}", self.own))
     }
 }
 

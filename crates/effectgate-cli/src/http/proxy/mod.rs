@@ -43,10 +43,16 @@ async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
     let (listener, mut pieces) = Listener::new();
     let call = async move { unstable::call_live(&session, request, Some(listener)).await };
     let call = AbortOnDropHandle::new(tokio::spawn(call));
-    let call = async {
+    let mut call = Box::pin(async {
         call.await.unwrap_or_else(|_| Err(error(Code::OutcomeUnknown, "the gate was interrupted")))
+    });
+    // A call that is answered as still waiting may have its listener taken by a sender just then.
+    let first = tokio::select! {
+        biased;
+        first = pieces.recv() => first,
+        call = &mut call => return Ok(answering.whole(call?)),
     };
-    Ok(match pieces.recv().await {
+    Ok(match first {
         Some(Piece::Head(id, head)) => answering.live(id, head, pieces, call),
         _ => answering.whole(call.await?),
     })
