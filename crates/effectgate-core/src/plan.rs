@@ -3,11 +3,13 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
 
 use crate::call::{Approval, Call, CallId};
 use crate::error::{Code, Error, error};
 use crate::id::identifier;
+use crate::json::as_integer;
 use crate::ledger::PlanRecord;
 use crate::tool::display_as_serialized;
 
@@ -130,13 +132,28 @@ pub enum Runner {
 #[non_exhaustive]
 pub struct Budget {
     /// How many calls may be sent.
+    #[serde(default, deserialize_with = "whole")]
     pub requests: Option<u64>,
     /// How many bytes their URLs, headers and bodies may have.
+    #[serde(default, deserialize_with = "whole")]
     pub bytes_out: Option<u64>,
     /// How many bytes their replies' bodies may have.
+    #[serde(default, deserialize_with = "whole")]
     pub bytes_in: Option<u64>,
     /// For how many seconds after the approval a call may be sent.
+    #[serde(default, deserialize_with = "whole")]
     pub deadline: Option<u64>,
+}
+
+/// Takes `600.0` too, as JSON Schema's `integer` does.
+fn whole<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    let whole = |given: Value| {
+        given
+            .as_u64()
+            .or_else(|| as_integer(given.as_number()?)?.as_u64())
+            .ok_or_else(|| de::Error::custom("each part of `budget` is a whole number, from 0"))
+    };
+    Option::deserialize(from)?.map(whole).transpose()
 }
 
 /// What calls have used.
