@@ -20,7 +20,11 @@ fn every_door<'a>(site: &'a Site, gate: &'a Server) -> Vec<Door<'a>> {
             json!(gate.agent("support").unwrap().call(request).await.unwrap())
         })
     };
+    let proxy = |amount| {
+        gate.client("support").post("/proxy/shop/refunds", &refund(amount)["body"])["call"].clone()
+    };
     let mut doors: Vec<Door<'a>> = vec![
+        ("proxy".into(), Box::new(proxy)),
         ("library".into(), Box::new(library)),
         ("REST".into(), Box::new(|n| gate.client("support").call(REFUND, refund(n)).clone())),
         ("CLI".into(), Box::new(local)),

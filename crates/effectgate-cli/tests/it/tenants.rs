@@ -1,6 +1,8 @@
 //! Tenants and tokens that are made while the gate runs, and what keeps tenants apart.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -104,10 +106,13 @@ fn only_admins_manage_tokens_and_only_their_own_tenants() {
 
 /// Every route that takes an id, from the router's own source, so that a new one cannot be left out.
 fn routes_with_ids() -> BTreeSet<String> {
-    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/http")).unwrap();
-    let source: String =
-        files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
-    source
+    fn source(path: &Path) -> String {
+        match fs::read_dir(path) {
+            Ok(files) => files.map(|file| source(&file.unwrap().path())).collect(),
+            Err(_) => fs::read_to_string(path).unwrap(),
+        }
+    }
+    source(concat!(env!("CARGO_MANIFEST_DIR"), "/src/http").as_ref())
         .split('"')
         .filter(|text| text.starts_with("/v1/") && text.contains("{id}"))
         .map(str::to_owned)
@@ -121,16 +126,25 @@ fn on_every_route_anothers_id_is_not_found() {
     let label = json!({"tool": REFUND, "arguments": refund(7), "session": "s", "turn": "t"});
     let held = gate.client("support").post("/v1/calls", label).held();
     let token = issue(&gate.client("ops"), "agent", "bot", "default");
+    let calls = json!({"calls": [{"tool": REFUND, "arguments": refund(8)}]});
+    let plan = gate.client("support").post("/v1/plans", calls).plan_is("pending");
+    let secret = json!({"name": "theirs", "value": "a-secret-value"});
+    assert_eq!(gate.client("ops").post("/v1/secrets", secret).status, 200);
     let (other_agent, other_tenant, admin) =
         (gate.client("trusted"), gate.client("rival"), gate.client("outsider"));
 
     let anyone = [&other_agent, &other_tenant, &admin];
-    let walk: [(&str, Option<Value>, &[&Client]); 7] = [
+    let walk: [(&str, Option<Value>, &[&Client]); 12] = [
         ("/v1/calls/{id}", None, &anyone),
         ("/v1/calls/{id}/cancel", Some(json!({})), &anyone),
         ("/v1/calls/{id}/approve", Some(json!({"digest": held["approval"]["digest"]})), &[&admin]),
         ("/v1/calls/{id}/reject", Some(json!({})), &[&admin]),
         ("/v1/calls/{id}/resolve", Some(json!({"outcome": "happened"})), &[&admin]),
+        ("/v1/plans/{id}", None, &anyone),
+        ("/v1/plans/{id}/cancel", Some(json!({})), &anyone),
+        ("/v1/plans/{id}/approve", Some(json!({"digest": plan["approval"]["digest"]})), &[&admin]),
+        ("/v1/plans/{id}/reject", Some(json!({})), &[&admin]),
+        ("/v1/secrets/{id}/remove", Some(json!({})), &[&admin]),
         ("/v1/tokens/{id}/expire", Some(json!({})), &[&admin]),
         ("/v1/tokens/{id}/revoke", Some(json!({})), &[&admin]),
     ];
@@ -139,9 +153,11 @@ fn on_every_route_anothers_id_is_not_found() {
         routes_with_ids()
     );
     for (route, body, entitled) in walk {
-        let (theirs, missing) = match route.starts_with("/v1/calls") {
-            true => (held.id(), "call_00000000000000000000000000000001"),
-            false => (token.id(), "tok_0000000000000001"),
+        let (theirs, missing) = match route.split('/').nth(2).unwrap() {
+            "plans" => (plan.id(), "plan_00000000000000000000000000000001"),
+            "secrets" => ("theirs", "missing"),
+            "calls" => (held.id(), "call_00000000000000000000000000000001"),
+            _ => (token.id(), "tok_0000000000000001"),
         };
         for client in anyone {
             let [theirs, missing] = [theirs, missing].map(|id| {
@@ -165,7 +181,9 @@ fn on_every_route_anothers_id_is_not_found() {
             json!([])
         );
         assert_eq!(client.get("/v1/calls?session=s")["calls"], json!([]));
+        assert_eq!(client.get("/v1/plans?agent=support")["plans"], json!([]));
     }
+    admin.post("/v1/secrets/theirs/remove", json!({"tenant": "default"})).refused(404, "not_found");
     assert_eq!(admin.get("/v1/tokens")["tokens"], json!([]));
     for client in [&other_agent, &other_tenant] {
         client
@@ -175,11 +193,15 @@ fn on_every_route_anothers_id_is_not_found() {
             )
             .refused(404, "not_found");
         for tool in ["gate_wait", "gate_cancel"] {
-            let result = Mcp::http(client, Era::Modern).call(tool, json!({"call_id": held.id()}));
-            assert_eq!(result["_meta"]["dev.effectgate/error"]["code"], "not_found");
+            for id in [held.id(), plan.id()] {
+                let result = Mcp::http(client, Era::Modern).call(tool, json!({"call_id": id}));
+                assert_eq!(result["_meta"]["dev.effectgate/error"]["code"], "not_found");
+            }
         }
     }
     gate.client("support").show(held.id()).held();
+    gate.client("support").plan(&plan).plan_is("pending");
+    assert_eq!(gate.client("ops").get("/v1/secrets")["secrets"][0]["name"], "theirs");
     assert_eq!(holder(&gate, &token).get("/v1/calls").status, 200);
 }
 

@@ -11,5 +11,6 @@ mod notifier;
 mod recall;
 mod recovery;
 mod sharing;
+mod streams;
 mod support;
 mod tools;

@@ -72,6 +72,26 @@ impl Client {
         self.act("approve", held.id(), json!({"digest": held["approval"]["digest"]}))
     }
 
+    pub(crate) fn plan(&self, plan: &Answer) -> Answer {
+        self.get(&format!("/v1/plans/{}", plan.id()))
+    }
+
+    /// The plan once it is final.
+    pub(crate) fn plan_outcome(&self, plan: &Answer) -> Answer {
+        self.get(&format!("/v1/plans/{}?wait={}", plan.id(), PATIENCE.as_secs() / 2))
+    }
+
+    pub(crate) fn approve_plan(&self, plan: &Answer) -> Answer {
+        let digest = json!({"digest": plan["approval"]["digest"]});
+        self.post(&format!("/v1/plans/{}/approve", plan.id()), digest)
+    }
+
+    /// The call that waits for a person, once there is one.
+    pub(crate) fn await_held(&self) -> Answer {
+        let id = |page: Answer| Some(page["calls"][0]["id"].as_str()?.to_owned());
+        self.show(&eventually("a held call", || id(self.get("/v1/calls?state=pending"))))
+    }
+
     /// Every call that it can see, the newest first.
     pub(crate) fn calls(&self) -> Vec<Value> {
         let (mut calls, mut page) = (Vec::new(), self.get("/v1/calls"));
@@ -94,8 +114,10 @@ impl Client {
         path: &str,
         body: &str,
     ) -> io::Result<Unanswered> {
-        let client = self.with("host", self.address.to_string());
-        let headers = client.with("content-type", "application/json").headers;
+        let mut headers = self.with("host", self.address.to_string()).headers;
+        if headers.iter().all(|(name, _)| *name != "content-type") {
+            headers.push(("content-type", "application/json".into()));
+        }
         let mut stream = TcpStream::connect(self.address)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
@@ -111,14 +133,45 @@ pub(crate) struct Unanswered(TcpStream);
 
 impl Unanswered {
     /// Writes more of the body.
-    pub(crate) fn and(mut self, rest: &str) -> Self {
-        let _ = self.0.write_all(rest.as_bytes());
+    pub(crate) fn and(mut self, rest: impl AsRef<[u8]>) -> Self {
+        let _ = self.0.write_all(rest.as_ref());
         self
+    }
+
+    #[track_caller]
+    pub(crate) fn events(self) -> Events {
+        let mut reader = BufReader::new(self.0);
+        let head = Message::read_head(&mut reader).unwrap();
+        assert_eq!(head.header("transfer-encoding"), Some("chunked"), "{head:?}");
+        Events { head, is_complete: false, reader, unread: String::new() }
     }
 
     pub(crate) fn answer(self) -> io::Result<Answer> {
         let message = Message::read(&mut BufReader::new(self.0))?;
         Ok(Answer { status: message.line[..3].parse().unwrap(), json: message.json(), message })
+    }
+}
+
+/// An answer that is a stream. It yields each event as it comes, and dropping it hangs up.
+pub(crate) struct Events {
+    pub(crate) head: Message,
+    /// It has ended as HTTP says, and not by breaking.
+    pub(crate) is_complete: bool,
+    reader: BufReader<TcpStream>,
+    unread: String,
+}
+
+impl Iterator for Events {
+    type Item = String;
+
+    fn next(&mut self) -> Option<String> {
+        while !self.unread.contains("\n\n") && !self.is_complete {
+            let chunk = wire::chunk(&mut self.reader).ok()?;
+            self.is_complete = chunk.is_empty();
+            self.unread += &chunk;
+        }
+        let event: String = self.unread.drain(..self.unread.find("\n\n")? + 2).collect();
+        Some(event.trim_end().to_owned())
     }
 }
 
@@ -153,6 +206,19 @@ impl Answer {
     #[track_caller]
     pub(crate) fn succeeded(self) -> Self {
         self.is("succeeded", "response_received")
+    }
+
+    /// Asserts that this is a plan in `state`, with the HTTP status that goes with it.
+    #[track_caller]
+    pub(crate) fn plan_is(self, state: &str) -> Self {
+        let status = if ["pending", "running", "paused"].contains(&state) { 202 } else { 200 };
+        assert_eq!((self.status, self.text("/state")), (status, state), "{}", self.json);
+        self
+    }
+
+    /// This field of each of a plan's calls.
+    pub(crate) fn steps(&self, field: &str) -> Vec<&str> {
+        self["calls"].as_array().unwrap().iter().map(|it| it[field].as_str().unwrap()).collect()
     }
 
     /// Asserts that this is `earlier` again, and says so.

@@ -14,6 +14,18 @@ pub(crate) enum Era {
 }
 
 impl Era {
+    /// `client`, with the headers that repeat `message`.
+    fn mirror(self, client: &Client, message: &Value) -> Client {
+        let mut client = client.clone();
+        if self == Self::Modern {
+            client = client.with("mcp-method", message["method"].as_str().unwrap());
+            if let Some(name) = message["params"]["name"].as_str() {
+                client = client.with("mcp-name", name);
+            }
+        }
+        client
+    }
+
     fn version(self) -> &'static str {
         match self {
             Self::Legacy => "2025-11-25",
@@ -56,14 +68,54 @@ impl Mcp {
         reply["result"].take()
     }
 
+    /// [`Mcp::call`], which asks for progress and hands over each notification as it comes.
+    pub(crate) fn call_with_progress(
+        &mut self,
+        name: &str,
+        arguments: Value,
+        mut on_progress: impl FnMut(&Value),
+    ) -> Value {
+        let params = json!({"name": name, "arguments": arguments, "_meta": {"progressToken": "p"}});
+        let request = self.message("tools/call", params);
+        let messages: Box<dyn Iterator<Item = String>> = match &mut self.transport {
+            Transport::Http(client) => {
+                let begun =
+                    self.era.mirror(client, &request).begin("POST", "/mcp", &request.to_string());
+                Box::new(
+                    begun.unwrap().events().map(|it| it.split_once("data: ").unwrap().1.to_owned()),
+                )
+            }
+            Transport::Stdio(server) => {
+                let read = server.stdout().lines().count();
+                server.write_line(&request.to_string());
+                Box::new((read..).map(|n| {
+                    server.watch("a message", |it| it.stdout().lines().nth(n).map(str::to_owned))
+                }))
+            }
+        };
+        for mut message in messages.map(|it| serde_json::from_str::<Value>(&it).unwrap()) {
+            if message["id"] == request["id"] {
+                return message["result"].take();
+            }
+            assert_eq!(message["method"], "notifications/progress");
+            on_progress(&message["params"]);
+        }
+        panic!("the stream ended without a reply");
+    }
+
     /// The whole JSON-RPC reply.
-    pub(crate) fn request(&mut self, method: &str, mut params: Value) -> Value {
+    pub(crate) fn request(&mut self, method: &str, params: Value) -> Value {
+        let message = self.message(method, params);
+        self.send(message)
+    }
+
+    fn message(&mut self, method: &str, mut params: Value) -> Value {
         if self.era == Era::Modern {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = self.era.version().into();
             params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = json!({});
         }
         self.last_id += 1;
-        self.send(json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}))
+        json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params})
     }
 
     fn connect(transport: Transport, era: Era) -> Self {
@@ -82,14 +134,7 @@ impl Mcp {
     fn send(&mut self, message: Value) -> Value {
         match &mut self.transport {
             Transport::Http(client) => {
-                let mut client = client.clone();
-                if self.era == Era::Modern {
-                    client = client.with("mcp-method", message["method"].as_str().unwrap());
-                    if let Some(name) = message["params"]["name"].as_str() {
-                        client = client.with("mcp-name", name);
-                    }
-                }
-                client.post("/mcp", message).clone()
+                self.era.mirror(client, &message).post("/mcp", message).clone()
             }
             Transport::Stdio(server) => {
                 server.write_line(&message.to_string());

@@ -92,6 +92,14 @@ impl Upstream {
         latch
     }
 
+    /// Answers with a stream, whose `rest` is kept back until the latch is opened.
+    pub(crate) fn stream(&self, first: &str, rest: &str) -> Latch {
+        let (latch, length) = (Latch::default(), Some(first.len() + rest.len()));
+        let rest = Some((latch.clone(), rest.to_owned()));
+        self.always(Reply { length, rest, ..Reply::events(first) });
+        latch
+    }
+
     pub(crate) fn connections(&self) -> usize {
         self.seen.connections.load(Ordering::SeqCst)
     }
@@ -150,6 +158,10 @@ impl Seen {
             writer.write_all(wire::head(&format!("HTTP/1.1 {status} X"), &headers).as_bytes())?;
             writer.write_all(&reply.body)?;
             writer.flush()?;
+            if let Some((latch, rest)) = reply.rest {
+                latch.wait();
+                writer.write_all(rest.as_bytes())?;
+            }
             if reply.then_close {
                 return Ok(());
             }
@@ -164,6 +176,7 @@ pub(crate) struct Reply {
     headers: Vec<(&'static str, String)>,
     body: Vec<u8>,
     length: Option<usize>,
+    rest: Option<(Latch, String)>,
     then_close: bool,
 }
 
@@ -174,6 +187,10 @@ impl Reply {
 
     pub(crate) fn json(status: u16, body: Value) -> Self {
         Self::bytes(status, "application/json", body.to_string())
+    }
+
+    pub(crate) fn events(text: &str) -> Self {
+        Self::bytes(200, "text/event-stream", text)
     }
 
     pub(crate) fn bytes(status: u16, media_type: &str, body: impl Into<Vec<u8>>) -> Self {

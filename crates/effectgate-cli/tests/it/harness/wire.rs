@@ -17,7 +17,7 @@ pub(crate) struct Message {
 }
 
 impl Message {
-    pub(super) fn read(reader: &mut impl BufRead) -> io::Result<Self> {
+    pub(super) fn read_head(reader: &mut impl BufRead) -> io::Result<Self> {
         let mut lines = reader.by_ref().lines();
         let mut next = || lines.next().unwrap_or(Err(io::ErrorKind::UnexpectedEof.into()));
         let line = next()?.replace("HTTP/1.1", "").trim().to_owned();
@@ -26,6 +26,11 @@ impl Message {
         while let Some((name, value)) = next()?.split_once(':') {
             message.headers.push((name.to_ascii_lowercase(), value.trim().to_owned()));
         }
+        Ok(message)
+    }
+
+    pub(super) fn read(reader: &mut impl BufRead) -> io::Result<Self> {
+        let mut message = Self::read_head(reader)?;
         assert_eq!(message.header("transfer-encoding"), None, "chunks are not understood here");
         let mut body = vec![0; message.header("content-length").map_or(0, |n| n.parse().unwrap())];
         reader.read_exact(&mut body)?;
@@ -51,6 +56,14 @@ impl fmt::Debug for Message {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} {:?} {:?}", self.line, self.headers, self.body)
     }
+}
+
+/// The next chunk of a body, which is empty at its end.
+pub(super) fn chunk(reader: &mut impl BufRead) -> io::Result<String> {
+    let size = reader.by_ref().lines().next().ok_or(io::ErrorKind::UnexpectedEof)??;
+    let mut bytes = vec![0; usize::from_str_radix(&size, 16).unwrap() + 2];
+    reader.read_exact(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes[..bytes.len() - 2]).into_owned())
 }
 
 pub(super) fn head(line: &str, headers: &[(&str, String)]) -> String {
