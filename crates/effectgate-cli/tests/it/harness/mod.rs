@@ -1,6 +1,8 @@
 //! Real `effectgate` processes in front of a mock shop, all on loopback.
 
+mod authority;
 mod client;
+mod issuer;
 mod mcp;
 mod postgres;
 mod process;
@@ -9,7 +11,9 @@ mod upstream;
 mod wait;
 mod wire;
 
+pub(crate) use self::authority::Authority;
 pub(crate) use self::client::{Answer, Client};
+pub(crate) use self::issuer::Issuer;
 pub(crate) use self::mcp::{Era, Mcp, data, meta, text};
 pub(crate) use self::postgres::{Line, Relay, TlsServer};
 pub(crate) use self::process::{Process, Run, effectgate};

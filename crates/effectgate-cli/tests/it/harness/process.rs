@@ -111,6 +111,13 @@ impl Run {
         self
     }
 
+    /// Asserts that it ended at a crash point.
+    #[track_caller]
+    pub(crate) fn aborted(self) {
+        const SIGABRT: i32 = 6;
+        assert_eq!(self.signal, Some(SIGABRT), "{self:#?}");
+    }
+
     #[track_caller]
     pub(crate) fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:#?}"))

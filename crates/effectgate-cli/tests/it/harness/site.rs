@@ -86,6 +86,13 @@ impl Site {
         self.edit(json!({"sources": {"shop": patch}}));
     }
 
+    /// Adds a source with the shop's description and upstream, and then this patch.
+    pub(crate) fn add_source(&mut self, name: &str, patch: Value) {
+        let mut source = json!({"openapi": "shop.yaml", "url": self.shop.url(), "tenants": ["*"]});
+        merge(&mut source, patch);
+        self.edit(json!({"sources": {name: source}}));
+    }
+
     /// Replaces the shop's description with one of these paths.
     pub(crate) fn describe(&self, paths: Value) {
         self.write("shop.yaml", &description(paths).to_string());
@@ -131,6 +138,21 @@ impl Site {
 
     pub(crate) fn cli(&self, line: &str) -> Run {
         Process::run(&mut self.command(line))
+    }
+
+    /// [`Site::cli`], with a line on its standard input.
+    pub(crate) fn cli_fed(&self, line: &str, input: &str) -> Run {
+        let mut process = Process::spawn(&mut self.command(line));
+        process.write_line(input);
+        process.finish()
+    }
+
+    /// [`Site::command`], for a process that aborts at this crash point.
+    pub(crate) fn doomed(&self, line: &str, point: &str) -> Command {
+        let mut command = self.command(line);
+        // A core dump goes with the site.
+        command.env("EFFECTGATE_CRASH_AT", point).current_dir(self.path(""));
+        command
     }
 
     pub(crate) fn serve(&self) -> Server {
