@@ -41,6 +41,12 @@ impl SecretSource {
         bytes.and_then(|bytes| clean(&bytes)).map_err(|why| format!("{self} {why}"))
     }
 
+    /// A value for the vault, by the rules for one that is fetched. The error lacks its subject.
+    pub fn accept(value: &Secret) -> Result<Secret, String> {
+        let secret = clean(value.expose().as_bytes())?;
+        (secret.expose().len() <= MAX_BYTES).then_some(secret).ok_or_else(too_large)
+    }
+
     /// For how long a fetched value may be used.
     pub(crate) fn lifetime(&self) -> Duration {
         match self {
@@ -94,11 +100,11 @@ async fn read_bounded(reader: impl AsyncRead + Unpin) -> Result<Vec<u8>, String>
         .read_to_end(&mut bytes)
         .await
         .map_err(|why| format!("cannot be read: {why}"))?;
-    if bytes.len() > MAX_BYTES {
-        Err(format!("holds more than {MAX_BYTES} bytes"))
-    } else {
-        Ok(bytes)
-    }
+    if bytes.len() > MAX_BYTES { Err(too_large()) } else { Ok(bytes) }
+}
+
+fn too_large() -> String {
+    format!("holds more than {MAX_BYTES} bytes")
 }
 
 fn clean(bytes: &[u8]) -> Result<Secret, String> {

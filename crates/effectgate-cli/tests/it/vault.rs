@@ -135,14 +135,19 @@ fn only_an_admin_manages_a_vault_and_only_their_own() {
 }
 
 #[test]
-fn a_secret_with_no_value_or_a_name_of_the_gates_own_is_refused() {
+fn a_malformed_value_or_a_name_of_the_gates_own_is_refused() {
     let site = with_vault(Site::new());
     let gate = site.serve();
     let (ops, huge) = (gate.client("ops"), "x".repeat(16 * 1024 + 1));
     let reference = format!("secretref_{}", "0".repeat(32));
-    for (name, value) in
-        [("a", " \n"), ("a", &huge), ("", "x"), ("oauth2:shop", "x"), (&reference, "x")]
-    {
+    for (name, value) in [
+        ("a", " \n"),
+        ("a", &huge),
+        ("a", "key\nlogin: alice"),
+        ("", "x"),
+        ("oauth2:shop", "x"),
+        (&reference, "x"),
+    ] {
         ops.post("/v1/secrets", json!({"name": name, "value": value})).refused(400, "bad_request");
     }
     assert!(names(&ops.get("/v1/secrets")).is_empty());

@@ -4,7 +4,8 @@ use effectgate_core::error::{Code, Error, error};
 use effectgate_core::ledger::{
     RemoveSecret, SecretId, SecretInfo, SecretKind, no_such_secret, no_such_tenant,
 };
-use effectgate_core::secret::{MAX_BYTES, REFERENCE_PREFIX, Secret};
+use effectgate_core::secret::{REFERENCE_PREFIX, Secret};
+use effectgate_egress::SecretSource;
 
 use super::Session;
 use super::directory::valid_name;
@@ -28,16 +29,14 @@ impl Session {
     ) -> Result<SecretInfo, Error> {
         let (store, value) = (&self.gate.engine.store, Secret::new(value));
         let id = SecretId { tenant: self.managed_tenant(tenant).await?, name: valid_name(name)? };
-        let value = Secret::new(value.expose().trim().to_owned());
         if name.starts_with(REFERENCE_PREFIX) {
             return Err(error(
                 Code::BadRequest,
                 format!("names that begin with `{REFERENCE_PREFIX}` are those of captured secrets"),
             ));
         }
-        if !(1..=MAX_BYTES).contains(&value.expose().len()) {
-            return Err(error(Code::BadRequest, format!("a secret has 1 to {MAX_BYTES} bytes")));
-        }
+        let value = SecretSource::accept(&value)
+            .map_err(|why| error(Code::BadRequest, format!("the value {why}")))?;
         let vault = store.fresh_vault(&id.tenant).await?;
         if vault.is_full() && vault.get(name).is_none() {
             return Err(vault_full());
