@@ -129,6 +129,26 @@ fn a_read_captures_too_and_reading_again_fills_no_vault() {
 }
 
 #[test]
+fn a_secret_that_is_captured_from_one_event_is_gone_from_all_of_them() {
+    let mut site = site_with(json!({"capture": ["$.secret"]}));
+    let events =
+        ["before", "secret", "after"].map(|key| format!("data: {}\n\n", json!({key: SECRET})));
+    site.shop.always(Reply::bytes(200, "text/event-stream", events.concat()));
+    let call = site.serve().client("trusted").call(REFUND, refund(7)).succeeded();
+    assert!(!call.to_string().contains(SECRET), "{call:?}");
+    assert_eq!(value_of(&mut site, call.text("/result/body/1/data/secret")), SECRET);
+}
+
+#[test]
+#[ignore = "the filter still passes the headers of a body that it could not read"]
+fn a_body_that_is_cut_off_gives_no_part_of_its_secret() {
+    let site = site_with(json!({"capture": ["$.secret"]}));
+    let reply = Reply::json(201, json!({"secret": SECRET})).header("location", SECRET);
+    site.shop.always(reply.cut_off());
+    assert_withheld(&site.serve().client("trusted").call(REFUND, refund(7)).succeeded());
+}
+
+#[test]
 fn a_captured_secret_survives_a_crash_just_after_its_outcomes_commit() {
     let (on_postgres, _database) = Site::on_postgres().unzip();
     for mut site in [Site::new()].into_iter().chain(on_postgres) {
