@@ -8,7 +8,9 @@ import pytest
 
 from support.gate import Gate
 from support.gitea import run_gitea
+from support.oauth import run_oauth
 from support.recorder import run_recorder
+from support.upstream import run_upstream
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -70,6 +72,20 @@ def prism():
 
 
 @pytest.fixture(scope="session")
+def oauth(tmp_path_factory):
+    named = os.environ.get("OAUTH_SERVERS")
+    if not named:
+        pytest.skip(
+            "no OAuth 2 servers: name their folder in OAUTH_SERVERS, or give scripts/test an npm"
+        )
+    packages = Path(named).resolve()
+    if not (packages / "node_modules" / "oidc-provider").is_dir():
+        pytest.fail(f"OAUTH_SERVERS is {named}, where oidc-provider is missing", pytrace=False)
+    with run_oauth(packages, tmp_path_factory.mktemp("oauth")) as servers:
+        yield servers
+
+
+@pytest.fixture(scope="session")
 def corpus():
     """Vendors' descriptions, which are not ours to put in the repository."""
     folder = ROOT.parent / "shared" / "corpus"
@@ -81,4 +97,10 @@ def corpus():
 @pytest.fixture
 def recorder():
     with run_recorder() as server:
+        yield server
+
+
+@pytest.fixture
+def upstream():
+    with run_upstream() as server:
         yield server

@@ -63,7 +63,7 @@ async def test_a_held_write_survives_sigkill_and_is_sent_once(gate, gitea, conne
     assert gitea.issue_titles(repository) == [TITLE]
     assert gitea.token not in before.heard + after.heard
     assert gitea.token not in gate.log()
-    stored = b"".join(file.read_bytes() for file in (gate.folder / ".effectgate").glob("*"))
+    stored = gate.stored()
     assert call_id.encode() in stored
     assert gitea.token.encode() not in stored
 

@@ -21,18 +21,35 @@ class Gate:
         # The whole environment, so that the developer's own EFFECTGATE_URL cannot redirect a test.
         self.env = {"AGENT_TOKEN": self.agent_token, "TMPDIR": str(folder)}
 
-    def configure(self, name, description, url, token, auth=None, **agent):
+    def configure(self, name, description, url, token, auth=None, settings=None, **agent):
         """One source and one agent, with no policy: reads flow, and writes wait for a person."""
         (self.folder / "api.json").write_bytes(description)
         self.env["API_TOKEN"] = token
         auth = auth or {"bearer": {"env": "API_TOKEN"}}
-        source = {"openapi": "api.json", "url": url, "auth": auth}
+        source = {"openapi": "api.json", "url": url, "auth": auth, **(settings or {})}
         config = {
             "listen": "127.0.0.1:0",
             "sources": {name: source},
             "agents": {"assistant": {"token": {"env": "AGENT_TOKEN"}, "hold": "100ms", **agent}},
         }
         (self.folder / "effectgate.yaml").write_text(json.dumps(config, indent=2))
+
+    def add_source(self, name, description, url, **settings):
+        """Adds to what `configure` wrote."""
+        (self.folder / f"{name}.json").write_bytes(description)
+        self._add("sources", name, {"openapi": f"{name}.json", "url": url, **settings})
+
+    def add_approver(self):
+        """Likewise, and returns their token."""
+        self.env["APPROVER_TOKEN"] = secrets.token_hex(24)
+        self._add("approvers", "ops", {"token": {"env": "APPROVER_TOKEN"}})
+        return self.env["APPROVER_TOKEN"]
+
+    def _add(self, section, name, settings):
+        file = self.folder / "effectgate.yaml"
+        config = json.loads(file.read_text())
+        config.setdefault(section, {})[name] = settings
+        file.write_text(json.dumps(config, indent=2))
 
     def init(self, name, description, url, token):
         """The configuration that `init` writes, preset and all."""
@@ -71,6 +88,10 @@ class Gate:
                 lambda: re.search(r"listening on (http://127\.0\.0\.1:\d+)\D", self.log()[start:]),
             )
             yield process, listening[1]
+
+    def stored(self):
+        """Every byte of the data folder."""
+        return b"".join(file.read_bytes() for file in (self.folder / ".effectgate").glob("*"))
 
     def log(self):
         """All that the servers have logged and the verbs have printed."""

@@ -11,6 +11,7 @@ import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlencode
 
 from .process import PATIENCE, free_port, running, wait_for_start
 from .web import DIRECT, exchange
@@ -53,6 +54,13 @@ class Gitea:
             (file["name"], exchange(f"{self.url}/attachments/{file['uuid']}", headers)[1])
             for file in self._api(path)
         ]
+
+    def refusal_of_client(self, client_id, secret):
+        """Why a made-up code gets this client no token. Gitea checks the secret before the code."""
+        form = {"client_id": client_id, "client_secret": secret, "code": "made-up"}
+        data = urlencode({"grant_type": "authorization_code", **form}).encode()
+        _, body = exchange(f"{self.url}/login/oauth/access_token", {}, data)
+        return json.loads(body)["error_description"]
 
     def _api(self, path, body=None):
         request = urllib.request.Request(

@@ -21,7 +21,7 @@ def exchange(url, headers, data=None):
 
 
 class Rest:
-    """An agent at a gate's REST door."""
+    """An agent or an approver at a gate's REST door."""
 
     def __init__(self, url, token):
         self._url = url
@@ -32,6 +32,18 @@ class Rest:
 
     def call(self, tool, arguments):
         return self._ask("/v1/calls", json.dumps({"tool": tool, "arguments": arguments}).encode())
+
+    def pending(self):
+        return {call["id"] for call in self._ask("/v1/calls?state=pending")["calls"]}
+
+    def show(self, call_id):
+        return self._ask(f"/v1/calls/{call_id}")
+
+    def approve(self, call_id):
+        """Gives the call once it has ended."""
+        digest = self.show(call_id)["approval"]["digest"]
+        self._ask(f"/v1/calls/{call_id}/approve", json.dumps({"digest": digest}).encode())
+        return self._ask(f"/v1/calls/{call_id}?wait={PATIENCE // 2}")
 
     def _ask(self, path, data=None):
         return json.loads(exchange(self._url + path, self._headers, data)[1])
