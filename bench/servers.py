@@ -65,7 +65,8 @@ def _free_ports(roles: list[str]) -> dict[str, int]:
 @contextmanager
 def _listening(
     command: list[str], port: int, log: Path, env: dict[str, str] | None = None
-) -> Iterator[None]:
+) -> Iterator[int]:
+    """Gives its process id."""
     with log.open("wb") as output:
         process = subprocess.Popen(
             command, cwd=log.parent, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
@@ -76,7 +77,7 @@ def _listening(
             if process.poll() is not None or time.monotonic() > deadline:
                 raise BenchError(f"the {log.stem} did not start:\n{log.read_text()}")
             time.sleep(0.05)
-        yield
+        yield process.pid
     finally:
         process.kill()
         process.wait()
