@@ -188,7 +188,12 @@ impl Reader<'_> {
                 && token.parse::<i64>().is_err()
                 && token.parse::<u64>().is_err()
         };
-        let is_separator = |byte: &u8| b",:[]{} \t\r\n".contains(byte);
+        let (mut in_string, mut is_escaped) = (false, false);
+        let is_separator = |byte: &u8| {
+            in_string ^= *byte == b'"' && !is_escaped;
+            is_escaped = *byte == b'\\' && !is_escaped;
+            in_string || b",:[]{} \t\r\n".contains(byte)
+        };
         float.abs() >= i64::MAX as f64
             && *self
                 .has_huge_integer
@@ -319,6 +324,12 @@ mod tests {
         assert_eq!(parse(exact.as_bytes()).unwrap().to_string(), exact);
         assert_eq!(refused_at(r#"{"id": 18446744073709551616}"#), "id");
         assert_eq!(parse(br#"[1e30, "18446744073709551616"]"#).unwrap()[0], 1e30);
+    }
+
+    #[test]
+    fn digits_in_a_string_are_no_integer() {
+        assert!(parse(br#"[1e30, "\" 18446744073709551616 "]"#).is_ok());
+        assert_eq!(refused_at(r#"["\\", 18446744073709551616]"#), "[1]");
     }
 
     #[test]

@@ -2,6 +2,8 @@
 //!
 //! Whatever differs from run to run is left out or replaced, so that the same calls give the same file.
 
+#[cfg(test)]
+mod oracle;
 mod player;
 
 use std::sync::LazyLock;
@@ -79,7 +81,7 @@ struct Reply {
     headers: Map<String, Value>,
     #[serde(default)]
     body: Value,
-    /// The state, where the operator's conditions overruled the status.
+    /// Which of the operator's conditions overruled the status: `failed` or `unknown`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     judged: Option<State>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -127,7 +129,7 @@ impl Cassette {
         let cassette: Self = serde_json::from_str(&text).map_err(faulty)?;
         match cassette.interactions.iter().position(|it| !it.is_well_formed()) {
             Some(index) => Err(format!(
-                "interaction {} must have either `lost`, or a `reply` with a status from 200 to 599",
+                "interaction {} must have either `lost`, or a `reply` with a status from 100 to 999",
                 index + 1
             )),
             None => Ok(cassette),
@@ -210,8 +212,13 @@ impl Interaction {
             });
         }
         let status = status?;
-        let by_status = Outcome::http(effect, status, Map::new(), Ok(Value::Null)).ending.state;
-        let judged = Some(ending.state).filter(|state| *state != by_status);
+        // A read that was in doubt has failed too, and only its error says that it may be tried again.
+        let ending_if = |judged| judge(effect, status, Map::new(), Value::Null, judged).ending;
+        let verdicts =
+            [None, Some(State::Failed), Some(State::Unknown)].map(|it| (it, ending_if(it)));
+        let mut alike = verdicts.iter().filter(|(_, it)| it.state == ending.state);
+        let same = alike.clone().find(|(_, it)| it.error == ending.error);
+        let judged = same.or(alike.next()).and_then(|(judged, _)| *judged);
         let reply =
             Some(Reply { status, headers, body, judged, stream, truncated, unparsed, note });
         Some(Self { request, response_policy, reply, lost: None })
@@ -250,10 +257,7 @@ impl Interaction {
             });
         }
         let bytes_in = crate::shape::size(&body) as u64;
-        let mut outcome = Outcome::http(effect, status, headers, Ok(body));
-        if let Some(state) = judged {
-            outcome = outcome.overruled(effect, state == State::Failed);
-        }
+        let mut outcome = judge(effect, status, headers, body, judged);
         if let Some(result) = &mut outcome.result {
             (result.stream, result.truncated, result.unparsed, result.note) =
                 (stream, truncated, unparsed, note);
@@ -269,8 +273,22 @@ impl Interaction {
 
     fn is_well_formed(&self) -> bool {
         self.reply.as_ref().map_or(self.lost.is_some(), |reply| {
-            self.lost.is_none() && (200..600).contains(&reply.status)
+            self.lost.is_none() && (100..1000).contains(&reply.status)
         })
+    }
+}
+
+fn judge(
+    effect: Effect,
+    status: u16,
+    headers: Map<String, Value>,
+    body: Value,
+    judged: Option<State>,
+) -> Outcome {
+    let outcome = Outcome::http(effect, status, headers, Ok(body));
+    match judged {
+        Some(state) => outcome.overruled(effect, state == State::Failed),
+        None => outcome,
     }
 }
 
@@ -285,3 +303,6 @@ fn without_ids(bytes: &[u8], key: CallId) -> Vec<u8> {
     };
     ID.as_ref().map_or_else(|| bytes.to_vec(), |id| id.replace_all(bytes, placeholder).into_owned())
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,6 +1,8 @@
 //! What the operator says about a tool's replies: which are failures, and what no agent may see.
 
 mod filter;
+#[cfg(test)]
+pub(crate) mod oracle;
 mod policy;
 
 use serde_json::{Value, json};

@@ -104,3 +104,9 @@ fn a_success_whose_secret_cannot_be_captured_is_kept_whole_and_not_forwarded() {
 fn an_error_need_not_have_the_secret() {
     assert_eq!(captured(None, 422, json!({"why": "taken"})).result.unwrap().body["why"], "taken");
 }
+
+crate::secret::properties!(
+    only_what_the_policy_allows_is_passed_on,
+    what_is_not_json_is_withheld_and_keeps_its_state,
+    json_is_read_as_serde_reads_it_or_refused,
+);

@@ -5,6 +5,9 @@ use std::ops::Range;
 /// The longest escape that is recognised, which is a JSON surrogate pair.
 pub(super) const LONGEST: usize = 12;
 
+/// What begins an escape in a URL, in JSON and in HTML, and the line breaks.
+const MARKS: &[u8] = b"%\\&\r\n";
+
 const ENTITIES: [(&[u8], char); 5] =
     [(b"amp;", '&'), (b"lt;", '<'), (b"gt;", '>'), (b"quot;", '"'), (b"apos;", '\'')];
 
@@ -25,9 +28,21 @@ enum Meaning {
 impl Unescaped {
     /// None if `source` has no escapes.
     pub(super) fn of(source: &[u8]) -> Option<Self> {
+        Self::by(MARKS, source)
+    }
+
+    /// `source` without one kind of escape, for each kind, if it has the marks of several. An encoder
+    /// leaves the others' marks alone, so in HTML's `\&lt;` the backslash is only a backslash.
+    pub(super) fn of_each_kind(source: &[u8]) -> impl Iterator<Item = Self> {
+        let kinds: Vec<_> = MARKS[..3].chunks(1).filter(|it| source.contains(&it[0])).collect();
+        let is_mixed = kinds.len() > 1;
+        kinds.into_iter().filter(move |_| is_mixed).filter_map(|mark| Self::by(mark, source))
+    }
+
+    fn by(marks: &[u8], source: &[u8]) -> Option<Self> {
         let mut plain = Self { bytes: Vec::new(), ends: Vec::new() };
         let (mut copied, mut at) = (0, 0);
-        while let Some(skipped) = source[at..].iter().position(|it| b"%\\&\r\n".contains(it)) {
+        while let Some(skipped) = source[at..].iter().position(|it| marks.contains(it)) {
             at += skipped;
             let Some((meaning, length)) = read(&source[at..]) else {
                 at += 1;
@@ -64,10 +79,20 @@ impl Unescaped {
 
 /// Where an escape begins that the end of `text` may have cut short.
 pub(super) fn cut_short(text: &[u8]) -> Option<usize> {
+    let start = unfinished(text);
+    let whole = &text[..start.unwrap_or(text.len())];
+    // The first half of a surrogate pair means nothing without the second.
+    let half = whole.last_chunk::<6>().and_then(|it| number(it.strip_prefix(b"\\u")?, 16));
+    if matches!(half, Some(0xd800..0xdc00)) { Some(whole.len() - 6) } else { start }
+}
+
+fn unfinished(text: &[u8]) -> Option<usize> {
     let back = text.iter().rev().take(LONGEST).position(|it| b"%\\&".contains(it))?;
     let start = text.len() - back - 1;
     let is_hex = |digits: &[u8]| digits.iter().all(u8::is_ascii_hexdigit);
+    let backslashes = text[..start].iter().rev().take_while(|it| **it == b'\\').count();
     let may_go_on = match &text[start..] {
+        [b'\\', ..] if backslashes % 2 == 1 => false,
         [b'\\'] => true,
         [b'%', digits @ ..] | [b'\\', b'x', digits @ ..] => digits.len() < 2 && is_hex(digits),
         [b'\\', b'u', digits @ ..] => digits.len() < 4 && is_hex(digits),
@@ -92,6 +117,7 @@ fn read(text: &[u8]) -> Option<(Meaning, usize)> {
             (Meaning::Character(character), 6 * character.len_utf16())
         }
         [b'\\', b'n' | b'r', ..] => (Meaning::Nothing, 2),
+        [b'\\', b't', ..] => (Meaning::Byte(b'\t'), 2),
         [b'\\', mark, ..] if mark.is_ascii_punctuation() => (Meaning::Byte(*mark), 2),
         [b'&', b'#', rest @ ..] => {
             let end = rest.iter().take(LONGEST).position(|it| *it == b';')?;

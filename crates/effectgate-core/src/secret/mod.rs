@@ -1,6 +1,10 @@
 //! Secrets, references to them, and their removal from whatever comes back.
 
 mod escape;
+#[cfg(test)]
+mod oracle;
+#[cfg(test)]
+pub(crate) mod sample;
 mod scrub;
 
 use std::fmt;
@@ -66,4 +70,38 @@ pub fn each_reference(arguments: &mut Value, visit: &mut impl FnMut(&Path<'_>, &
             visit(path, text);
         }
     });
+}
+
+/// A seeded test for each of these functions of the `oracle` module beside the caller.
+#[cfg(test)]
+macro_rules! properties {
+    ($($name:ident),+ $(,)?) => {
+        proptest::proptest! {
+            #![proptest_config(proptest::test_runner::Config {
+                rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+                failure_persistence: None,
+                ..Default::default()
+            })]
+            $(
+                #[test]
+                fn $name(bytes in proptest::collection::vec(proptest::num::u8::ANY, 0..300)) {
+                    oracle::$name(&bytes);
+                }
+            )+
+        }
+    };
+}
+
+#[cfg(test)]
+pub(crate) use properties;
+
+#[cfg(test)]
+mod tests {
+    use super::oracle;
+
+    crate::secret::properties!(
+        a_planted_secret_is_gone,
+        text_without_a_secret_is_unchanged,
+        what_would_be_found_has_a_beginning,
+    );
 }

@@ -138,8 +138,8 @@ impl Scrubber {
             let found = needles.automaton.find_overlapping_iter(text);
             found.for_each(|found| join(&mut spans, found.range()));
         }
-        if let Some(plain) = Unescaped::of(text).filter(|_| layers > 0) {
-            let hidden = self.find_under(&plain.bytes, layers - 1);
+        for (plain, layers) in readings(text, layers) {
+            let hidden = self.find_under(&plain.bytes, layers);
             spans.extend(hidden.into_iter().map(|span| plain.source(span, text)));
         }
         spans.sort_unstable_by_key(|span| span.start);
@@ -150,18 +150,22 @@ impl Scrubber {
     }
 
     fn beginning_under(&self, text: &[u8], layers: usize) -> Option<Beginning> {
-        let plainly = |text: &[u8]| {
-            let start = self.0.iter().filter_map(|needles| needles.beginning(text)).min()?;
-            Some(Beginning { start, matched: text.len() - start })
-        };
-        let cut = escape::cut_short(text);
-        let whole = &text[..cut.unwrap_or(text.len())];
-        let escaped = Unescaped::of(whole).filter(|_| layers > 0).and_then(|plain| {
-            let found = self.beginning_under(&plain.bytes, layers - 1)?;
-            Some(Beginning { start: plain.start(found.start), ..found })
-        });
-        let before_cut = cut.map(|start| plainly(whole).unwrap_or(Beginning { start, matched: 0 }));
-        [plainly(text), before_cut, escaped].into_iter().flatten().reduce(|a, b| Beginning {
+        let start = self.0.iter().filter_map(|needles| needles.beginning(text)).min();
+        let mut found =
+            Vec::from_iter(start.map(|start| Beginning { start, matched: text.len() - start }));
+        let cut = escape::cut_short(text).filter(|_| layers > 0);
+        if let Some(start) = cut {
+            found.push(Beginning { start, matched: 0 });
+            found.extend(self.beginning_under(&text[..start], layers - 1));
+        }
+        // What looks like an escape that is cut short may also be just what it is.
+        for end in cut.into_iter().chain([text.len()]) {
+            for (plain, layers) in readings(&text[..end], layers) {
+                let hidden = self.beginning_under(&plain.bytes, layers);
+                found.extend(hidden.map(|it| Beginning { start: plain.start(it.start), ..it }));
+            }
+        }
+        found.into_iter().reduce(|a, b| Beginning {
             start: a.start.min(b.start),
             matched: a.matched.max(b.matched),
         })
@@ -184,6 +188,14 @@ impl Needles {
     }
 }
 
+/// What `text` may have been before it was escaped, each with how many more layers it may have.
+fn readings(text: &[u8], layers: usize) -> impl Iterator<Item = (Unescaped, usize)> {
+    let all = layers.checked_sub(1).and_then(|left| Some((Unescaped::of(text)?, left)));
+    // Only for the outermost layer, or the readings would multiply.
+    let each = (layers == LAYERS && all.is_some()).then(|| Unescaped::of_each_kind(text));
+    all.into_iter().chain(each.into_iter().flatten().map(|plain| (plain, 0)))
+}
+
 /// Adds a span, as part of the last one if they overlap.
 fn join(spans: &mut Vec<Range<usize>>, span: Range<usize>) {
     match spans.last_mut() {
@@ -200,13 +212,12 @@ fn encodings(secret: &Secret) -> Vec<Vec<u8>> {
     if text.len() < SHORTEST {
         return Vec::new();
     }
-    let texts =
-        [text.to_owned(), text.replace(' ', "+"), hex::encode(text), hex::encode_upper(text)];
-    let mut needles = Vec::from(texts.map(String::into_bytes));
-    // Undoing the escapes around it also undoes whatever looks like one within it.
-    let layers =
-        std::iter::successors(Unescaped::of(text.as_bytes()), |it| Unescaped::of(&it.bytes));
-    needles.extend(layers.take(LAYERS).map(|plain| plain.bytes).filter(|it| it.len() >= SHORTEST));
+    let mut needles = vec![hex::encode(text).into_bytes(), hex::encode_upper(text).into_bytes()];
+    for spelling in [text.to_owned(), text.replace(' ', "+")].map(String::into_bytes) {
+        // Undoing the escapes around it also undoes whatever looks like one within it.
+        let layers = std::iter::successors(Some(spelling), |it| Some(Unescaped::of(it)?.bytes));
+        needles.extend(layers.take(1 + LAYERS).filter(|it| it.len() >= SHORTEST));
+    }
     for lead in 0..3 {
         let shifted = [&[0; 2][..lead], text.as_bytes()].concat();
         // The digits at either end share their bits with whatever surrounds the secret.
@@ -271,6 +282,26 @@ mod tests {
         let beginning = |text: &str| scrubber(KEY).beginning(text.as_bytes());
         assert_eq!(beginning("is tk%2F9%2"), Some(Beginning { start: 3, matched: 4 }));
         assert_eq!(beginning("is not."), None);
+    }
+
+    #[test]
+    fn a_beginning_is_found_through_half_a_pair_and_through_layers_that_are_all_cut_short() {
+        for text in [r"abcd\ud83d", r"abcd\ud83d\ude", r"abcd\\", r"abcd\\\", "abcd%25%3"] {
+            let found = scrubber("abcd😀").beginning(text.as_bytes());
+            assert_eq!(found, Some(Beginning { start: 0, matched: 4 }), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_mark_that_the_encoder_left_alone_hides_nothing() {
+        assert_eq!(scrubber("41/abc").text(r"100%41\/abc"), "100%[redacted]");
+        assert_eq!(scrubber(r"a&bc\").text(r"<b>a&amp;bc\</b>"), "<b>[redacted]</b>");
+    }
+
+    #[test]
+    fn white_space_in_a_secret_hides_nothing() {
+        assert_eq!(scrubber("ab\tcd").text(r"ab\tcd"), REDACTED);
+        assert_eq!(scrubber("BEGIN KEY\nabcd").text("BEGIN+KEY%5Cnabcd"), REDACTED);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Replies that are server-sent events, filtered one event at a time.
 
+#[cfg(test)]
+mod oracle;
 mod splice;
 mod sse;
 

@@ -60,3 +60,10 @@ fn an_end_within_an_event_is_an_early_close() {
     assert_eq!(result.stream, Some(StreamSummary { events: 1, end: StreamEnd::ClosedEarly }));
     assert_eq!((result.body, result.truncated), (json!([{"data": "a"}]), true));
 }
+
+crate::secret::properties!(
+    any_chunking_gives_the_same_events,
+    what_is_written_is_one_event,
+    a_split_secret_leaks_at_most_three_bytes,
+    an_innocent_stream_is_unchanged,
+);
