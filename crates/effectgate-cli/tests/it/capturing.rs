@@ -140,7 +140,6 @@ fn a_secret_that_is_captured_from_one_event_is_gone_from_all_of_them() {
 }
 
 #[test]
-#[ignore = "the filter still passes the headers of a body that it could not read"]
 fn a_body_that_is_cut_off_gives_no_part_of_its_secret() {
     let site = site_with(json!({"capture": ["$.secret"]}));
     let reply = Reply::json(201, json!({"secret": SECRET})).header("location", SECRET);

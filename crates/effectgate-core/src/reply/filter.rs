@@ -105,6 +105,10 @@ impl Filter {
         filtered: Result<bool, String>,
     ) -> Outcome {
         let Some(result) = &mut outcome.result else { return outcome };
+        if filtered == Ok(false) && !self.rules.response.capture.is_empty() {
+            // A header may repeat a secret from the part of the body that was not read.
+            result.headers.retain(|name, _| name == "content-type");
+        }
         let filtered = match filtered {
             // An error has no secret to give.
             Ok(true) if outcome.ending.state == State::Succeeded => {
