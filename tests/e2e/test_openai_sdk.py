@@ -24,7 +24,8 @@ FILE = {"id": "file-1", "object": "file"}
 @pytest.fixture(scope="module")
 def proxy(binary, corpus, tmp_path_factory):
     gate = Gate(binary, tmp_path_factory.mktemp("openai"))
-    with run_proxy(gate, "openai", corpus / "openai.yaml.gz", "/v1", TOOLS) as proxy:
+    description = corpus / "openai.yaml.gz"
+    with run_proxy(gate, "openai", description, "/v1", TOOLS, form_brackets=True) as proxy:
         yield proxy
 
 

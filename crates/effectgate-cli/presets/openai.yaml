@@ -10,6 +10,8 @@ auth:
 source:
   - why: A model can take minutes to answer.
     set: {timeout: 5m}
+  - why: The description does not say how the parts of an upload's fields are spelt. This is how OpenAI's SDKs do it.
+    set: {form_brackets: true}
 
 tools:
   - why: |

@@ -145,7 +145,7 @@ fn target(path: &[&str], query: &[(&str, Option<String>)]) -> String {
 
 /// A running gate.
 pub(crate) struct Remote {
-    client: PlainClient,
+    client: Box<PlainClient>,
     base: String,
     token: String,
 }
@@ -171,7 +171,7 @@ impl Remote {
                 "--url needs a token; set EFFECTGATE_TOKEN to an agent's or an approver's",
             ));
         }
-        let client = PlainClient::new(Guard { allow_private: true, ..Guard::default() });
+        let client = Box::new(PlainClient::new(Guard { allow_private: true, ..Guard::default() }));
         Ok(Some(Self { client, base: url.trim_end_matches('/').to_owned(), token }))
     }
 

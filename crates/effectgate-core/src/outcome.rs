@@ -39,6 +39,19 @@ pub struct Ending {
 }
 
 impl Outcome {
+    /// Leaves out a body that is larger than its plan still allows. It has been judged all the same, and
+    /// its secrets captured.
+    #[must_use]
+    pub fn within(mut self, allowance: Option<u64>) -> Self {
+        if let Some(result) = &mut self.result
+            && allowance.is_some_and(|most| self.ending.bytes_in > most)
+        {
+            result.withhold("it is beyond the plan's budget of bytes in");
+            self.ending.lacks_body = true;
+        }
+        self
+    }
+
     /// Provably, no byte of the request left.
     pub fn not_sent(error: Error) -> Self {
         Self::new(State::Failed, Delivery::NotSent, Some(error), None)

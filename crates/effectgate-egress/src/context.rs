@@ -74,6 +74,17 @@ impl Context {
         credential.iter().fold(self.scrubber.clone(), |all, own| all.and(&own.scrubber))
     }
 
+    /// The same with the secrets that have entered the vault, if it is no longer the one last `seen`.
+    pub(crate) async fn newer_scrubber(
+        &self,
+        credential: Option<&Credential>,
+        seen: &mut Arc<Vault>,
+    ) -> Option<Scrubber> {
+        let Keyring { store, tenant } = &self.keyring;
+        *seen = store.vault(tenant).await.ok().filter(|vault| !Arc::ptr_eq(vault, seen))?;
+        Some(self.scrubber(credential).and(&seen.scrubber()))
+    }
+
     pub(crate) fn filter(&self, proposal: &Proposal, credential: Option<&Credential>) -> Filter {
         let namer = self.entropy.is_some().then(|| self.namer(proposal));
         Filter::new(Arc::clone(&self.rules), self.scrubber(credential), namer)
@@ -88,10 +99,5 @@ impl Context {
             bits = bits.wrapping_add(1);
             vault.reference_of(&agent, &tool, secret).map_or_else(|| reference(bits), str::to_owned)
         })
-    }
-
-    /// The smaller of `limit` and the allowance.
-    pub(crate) fn within(&self, limit: u64) -> u64 {
-        self.allowance.map_or(limit, |allowance| allowance.min(limit))
     }
 }

@@ -11,6 +11,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::{sleep, timeout};
 
+use crate::auth::Credential;
 use crate::context::{Context, Listener, Piece};
 use crate::exchange::Decoder;
 
@@ -34,22 +35,25 @@ pub(crate) fn is_stream(headers: &HeaderMap) -> bool {
 }
 
 /// One stream that is being read.
-pub(crate) struct Reading {
+pub(crate) struct Reading<'c> {
     pub(crate) body: Incoming,
     pub(crate) decoder: Decoder,
     pub(crate) filter: StreamFilter,
     pub(crate) limits: StreamLimits,
+    pub(crate) context: &'c Context,
+    pub(crate) credential: Option<&'c Credential>,
 }
 
-impl Reading {
-    pub(crate) async fn run(mut self, proposal: &Proposal, context: &Context) -> Outcome {
-        let head = self.filter.live_head();
+impl Reading<'_> {
+    pub(crate) async fn run(mut self, proposal: &Proposal) -> Outcome {
+        let (context, head) = (self.context, self.filter.live_head());
         let listener = context.listener.as_ref().filter(|_| head.is_some());
         if let Some((listener, head)) = listener.zip(head) {
             let _ = listener.pieces.send(Piece::Head(context.id, head)).await;
         }
         let abort = listener.map(|listener| listener.abort.clone()).unwrap_or_default();
-        let (mut ready, max_bytes) = (Vec::new(), context.within(self.limits.max_bytes));
+        let max_bytes = self.limits.max_bytes.min(context.allowance.unwrap_or(u64::MAX));
+        let mut ready = Vec::new();
         let end = tokio::select! {
             biased;
             () = abort.cancelled() => StreamEnd::Aborted,
@@ -68,7 +72,7 @@ impl Reading {
         listener: Option<&Listener>,
         ready: &mut Vec<StreamEvent>,
     ) -> Result<(), StreamEnd> {
-        let (mut received, mut decoded) = (0, 0);
+        let (mut received, mut decoded, mut vault) = (0, 0, self.context.vault.clone());
         while let Some(frame) = timeout(self.limits.idle_timeout, self.body.frame())
             .await
             .map_err(|_| StreamEnd::Stalled)?
@@ -76,6 +80,9 @@ impl Reading {
             let Ok(bytes) = frame.map_err(|_| StreamEnd::ClosedEarly)?.into_data() else {
                 continue;
             };
+            if let Some(newer) = self.context.newer_scrubber(self.credential, &mut vault).await {
+                self.filter.learn(newer);
+            }
             for piece in bytes.chunks(Decoder::PIECE) {
                 let plain = self.decoder.decode(piece).map_err(|_| StreamEnd::Withheld)?;
                 let room = usize::try_from(max_bytes - decoded).unwrap_or(usize::MAX);

@@ -267,24 +267,31 @@ impl Upstream {
         answer: Answer,
     ) -> Outcome {
         let Settings { limits, stream_limits, .. } = self.settings;
-        let (status, head, filter) =
+        let (status, head, mut filter) =
             (answer.status, head(&answer), context.filter(proposal, credential));
         let mut outcome = match Decoder::of(&answer.headers) {
-            Ok(decoder) if is_stream(&answer.headers) => {
+            Ok(decoder) if status.is_success() && is_stream(&answer.headers) => {
                 let Answer { body, connection: _open, .. } = answer;
                 let filter = StreamFilter::new(filter, head, limits.max_body);
                 Box::pin(
-                    Reading { body, decoder, filter, limits: stream_limits }.run(proposal, context),
+                    Reading { body, decoder, filter, limits: stream_limits, context, credential }
+                        .run(proposal),
                 )
                 .await
             }
             _ => {
-                let max_body = context.within(limits.max_body as u64) as usize;
-                let body = answer.whole(&self.dialer, Limits { max_body, ..limits }).await.body;
-                let is_over = body.as_ref().is_err_and(|why| *why == too_big(max_body));
-                let mut outcome = filter.reply(proposal.effect(), proposal.arguments(), head, body);
+                let body = answer.whole(&self.dialer, limits).await.body;
+                if let Some(newer) =
+                    context.newer_scrubber(credential, &mut context.vault.clone()).await
+                {
+                    filter.learn(newer);
+                }
+                let is_over = body.as_ref().is_err_and(|why| *why == too_big(limits.max_body));
+                let mut outcome = filter
+                    .reply(proposal.effect(), proposal.arguments(), head, body)
+                    .within(context.allowance);
                 if is_over {
-                    outcome.ending.bytes_in = max_body as u64;
+                    outcome.ending.bytes_in = limits.max_body as u64;
                 }
                 outcome
             }

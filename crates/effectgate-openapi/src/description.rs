@@ -47,6 +47,8 @@ pub struct Options {
     pub location: Option<Url>,
     /// Values for the servers' variables, in place of their defaults.
     pub server_variables: BTreeMap<String, String>,
+    /// Spells the parts of a form's field as `a[b]` and `a[]`, where the description does not say how.
+    pub form_brackets: bool,
 }
 
 /// What a description offers.
@@ -102,14 +104,9 @@ pub fn import_with(
     let (entries, mut skipped) = entries(&document)?;
     let (servers, reserved) = (Servers::new(&document, options), Reserved::new(&document, options));
     let library = Library::new(&document, &reserved);
-    let extra_headers = &options.extra_headers;
-    let mut reader = Reader {
-        document: &document,
-        servers: &servers,
-        reserved: &reserved,
-        extra_headers,
-        library,
-    };
+
+    let mut reader =
+        Reader { document: &document, servers: &servers, reserved: &reserved, options, library };
 
     // Operations that are skipped still hold their names, so that mending one renames no other.
     let names = name::assign(&options.source, entries.iter().map(|entry| &entry.identity));
@@ -211,13 +208,13 @@ struct Reader<'d> {
     document: &'d Document<'d>,
     servers: &'d Servers<'d>,
     reserved: &'d Reserved,
-    extra_headers: &'d [String],
+    options: &'d Options,
     library: Library<'d>,
 }
 
 impl<'d> Reader<'d> {
     fn blueprint(&mut self, entry: &Entry<'d>) -> Result<Blueprint, Unusable> {
-        let Self { document, servers, reserved, extra_headers, ref mut library } = *self;
+        let Self { document, servers, reserved, options, ref mut library } = *self;
         let method = &*entry.identity.method;
         // `CONNECT` would open a tunnel rather than make a call.
         if !parameter::is_token(method) || method == "CONNECT" {
@@ -232,7 +229,14 @@ impl<'d> Reader<'d> {
             declared.into_iter().partition(|parameter| reserved.covers(parameter));
         let mut withheld = covered.into_iter().map(|it| (it.place, it.name)).collect();
         let mut template = Template::parse(&entry.identity.path)?;
-        let body = BodyReader { document, reserved, library, method, withheld: &mut withheld };
+        let body = BodyReader {
+            document,
+            reserved,
+            library,
+            method,
+            brackets: options.form_brackets,
+            withheld: &mut withheld,
+        };
         let mut blueprint = Blueprint {
             server: servers.of(entry.servers, operation),
             body: body.read(operation, &declared)?,
@@ -241,7 +245,7 @@ impl<'d> Reader<'d> {
             accept: media::accept(document, operation),
             withheld,
         };
-        for name in extra_headers {
+        for name in &options.extra_headers {
             if parameter::is_token(name)
                 && !reserved.covers_header(name)
                 && blueprint.parameter(Some(Place::Header), name).is_none()

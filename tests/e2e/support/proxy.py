@@ -39,14 +39,14 @@ class Proxy:
 
 
 @contextmanager
-def run_proxy(gate, name, file, base_path, tools):
+def run_proxy(gate, name, file, base_path, tools, **settings):
     """A vendor's description takes seconds to load in a debug build, so tests share this."""
     credential = f"sk_test_{secrets.token_hex(16)}"
     description = gzip.decompress(file.read_bytes())
     with run_upstream() as upstream, pytest.MonkeyPatch.context() as patch:
         # The SDKs obey the developer's proxy settings.
         patch.setenv("no_proxy", "*")
-        url, settings = upstream.url + base_path, {"tools": tools}
+        url, settings = upstream.url + base_path, {**settings, "tools": tools}
         gate.configure(name, description, url, credential, None, settings, level="low", rate="off")
         token = gate.add_approver()
         with gate.serving() as (_, address):

@@ -56,7 +56,10 @@ fn set(within: &mut Value, path: &str, value: Value) -> Option<()> {
 
 fn parse(what: &str, text: &str) -> Result<Value, Failure> {
     json::parse(text.as_bytes()).map_err(|why| match why {
-        JsonError::Syntax(_) => Failure::usage(format!("{what} is {why}")),
+        JsonError::Syntax(_) => Failure::usage(match text::pasting_accident(text) {
+            Some((line, accident)) => format!("{what}: at line {line}, {accident}"),
+            None => format!("{what} is {why}"),
+        }),
         _ => invalid_arguments(&[why]).into(),
     })
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{Answer, REFUND, Reply, Server, Site, refund};
+use crate::plans::{refunds, run};
 
 const SECRET: &str = "whsec-shown-only-once";
 
@@ -164,4 +165,28 @@ fn a_captured_secret_survives_a_crash_just_after_its_outcomes_commit() {
         assert_eq!(site.shop.count(), 1);
         assert_eq!(value_of(&mut site, retry.text("/result/body/secret")), SECRET);
     }
+}
+
+#[test]
+fn a_pattern_is_redacted_from_json_text_and_headers() {
+    let site = site_with(json!({"patterns": [r"whsec-[\w-]+"]}));
+    let gate = site.serve();
+    let read = || gate.client("trusted").call("shop_get_order", json!({"id": "7"})).succeeded();
+    site.shop
+        .always(Reply::json(200, json!({"a": [format!("({SECRET})")]})).header("etag", SECRET));
+    let result = &read()["result"];
+    assert_eq!(result["body"], json!({"a": ["([redacted])"]}));
+    assert_eq!(result["headers"]["etag"], "[redacted]");
+    site.shop.always(Reply::events(&format!("data: {SECRET}!\n\n")));
+    assert_eq!(read()["result"]["body"], json!([{"data": "[redacted]!"}]));
+}
+
+#[test]
+fn a_reply_beyond_its_plans_budget_still_gives_its_secret_to_the_vault() {
+    let site = site_with(json!({"capture": ["$.secret"]}));
+    site.shop.always(Reply::json(201, json!({"secret": SECRET})).header("location", SECRET));
+    let gate = site.serve();
+    let plan = run(&gate, &refunds([1], json!({"budget": {"bytes_in": 5}}))).plan_is("failed");
+    assert_withheld(&gate.client("support").show(plan.steps("id")[0]));
+    assert_eq!(vault(&site)[0]["kind"], "captured");
 }

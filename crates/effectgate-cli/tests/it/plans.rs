@@ -152,6 +152,8 @@ fn an_identical_plan_is_the_earlier_one_unless_it_is_repeated_on_purpose(site: S
     let plan = submit(&gate, &request);
     submit(&gate, &request).replays(&plan);
     submit(&gate, &refunds([2, 3], json!({}))).refused(409, "possible_duplicate");
+    let alone = json!({"tool": REFUND, "arguments": refund(2), "idempotency_key": "new"});
+    gate.client("support").post("/v1/calls", alone).refused(409, "possible_duplicate");
     ops.plan_outcome(&ops.approve_plan(&plan));
     submit(&gate, &request).plan_is("succeeded").replays(&plan);
 

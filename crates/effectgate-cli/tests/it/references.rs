@@ -138,3 +138,13 @@ fn a_secret_leaves_its_source_only_for_an_argument_that_names_its_tool() {
     agent.call(REFUND, in_details("key", &named)).succeeded();
     assert_eq!(refunds(&site), [in_details("key", SECRET)]);
 }
+
+#[test]
+fn a_reference_amid_other_text_is_refused_and_not_sent_as_the_secret() {
+    let site = with_references(Site::new());
+    let gate = site.serve();
+    let agent = gate.client("trusted");
+    let reference = capture(&agent, &gate.client("ops"), "shop_start_till");
+    refused(agent.call(REFUND, in_note(&format!("Bearer {reference}"))));
+    assert!(refunds(&site).is_empty());
+}

@@ -175,3 +175,20 @@ fn a_stream_that_captures_is_given_once_its_secret_is_kept() {
     let body = gate.client("trusted").post(PATH, BODY).message.body;
     assert!(body.starts_with("data: {\"text\":\"secretref_") && body.ends_with(LAST), "{body}");
 }
+
+#[test]
+fn a_secret_that_enters_the_vault_during_a_stream_is_gone_from_the_rest() {
+    let site = Site::new();
+    let gate = site.serve();
+    let latch = site.shop.stream(FIRST, "data: it is a-late-secret\n\n");
+    let mut events = gate.client("trusted").begin("POST", PATH, BODY).unwrap().events();
+    assert_eq!(events.next().unwrap(), FIRST.trim());
+    assert_eq!(
+        gate.client("ops")
+            .post("/v1/secrets", json!({"name": "late", "value": "a-late-secret"}))
+            .status,
+        200
+    );
+    latch.open();
+    assert_eq!(events.next().unwrap(), "data: it is [redacted]");
+}

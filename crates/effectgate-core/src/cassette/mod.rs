@@ -249,7 +249,8 @@ impl Interaction {
         for value in headers.values_mut().chain([&mut body]) {
             each_string(value, &Path::Root, &mut |_, text| match text.as_str() {
                 CAPTURED => {
-                    let secret = Secret::new(format!("replayed-secret-{}", captured.len() + 1));
+                    let secret =
+                        Secret::new(format!("replayed-secret-{}-of-{key}", captured.len() + 1));
                     *text = name(&secret);
                     captured.push((text.clone(), secret));
                 }

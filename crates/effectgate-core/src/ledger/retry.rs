@@ -225,10 +225,17 @@ impl Intent {
         Ok(self.as_new(despite, rows, now))
     }
 
-    /// A new key is a new intent, which only an obstacle stops.
+    /// A new key is a new intent, which only an obstacle stops, or a plan that is going to make the same write.
     fn by_fingerprint(&self, rows: &mut Rows, now: Timestamp) -> Result<Recognition, Error> {
-        let twins = if self.key.is_none() { self.twins(rows, now) } else { Vec::new() };
-        let under_way = twins.into_iter().find(|call| call.state != State::Unknown);
+        let twins = self.twins(rows, now);
+        if self.key.is_some()
+            && let Some(Record { id, .. }) = twins.iter().find(|call| is_the_gates_to_make(call))
+        {
+            let message = format!("a plan is going to make the same write, as {id}");
+            return Err(Error { call_id: Some(*id), ..error(Code::PossibleDuplicate, message) });
+        }
+        let under_way =
+            twins.into_iter().find(|call| self.key.is_none() && call.state != State::Unknown);
         if let Some(call) = under_way.or_else(|| self.obstacle(rows, now)) {
             return Ok(Recognition::Known(Box::new(call)));
         }
@@ -325,6 +332,13 @@ impl Intent {
 
 fn is_the_agents_to_make(call: &Record) -> bool {
     call.step.as_ref().is_some_and(|step| step.run == Runner::Agent)
+}
+
+fn is_the_gates_to_make(call: &Record) -> bool {
+    let is_unsent = matches!(call.state, State::Pending | State::Ready);
+    is_unsent
+        && call.effect == Effect::Write
+        && call.step.as_ref().is_some_and(|step| step.run == Runner::Gate)
 }
 
 fn stands_in_the_way(call: &Record, now: Timestamp) -> bool {

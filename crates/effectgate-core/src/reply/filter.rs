@@ -1,5 +1,6 @@
 //! From a reply as it came to the outcome that is stored and shown.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,9 +10,9 @@ use super::ReplyRules;
 use super::policy::{Haul, Namer};
 use crate::call::{CallResult, State};
 use crate::http::{is_json, text_or_bytes};
-use crate::json;
+use crate::json::{self, Path, each_string};
 use crate::outcome::Outcome;
-use crate::secret::{Scrubber, Secret};
+use crate::secret::{REDACTED, Scrubber, Secret};
 use crate::tool::Effect;
 
 pub(crate) const NOT_JSON: &str = "it may hold a secret, and is not JSON in which to find it";
@@ -29,13 +30,20 @@ pub struct Head {
 pub struct Filter {
     pub(crate) rules: Arc<ReplyRules>,
     pub(crate) scrubber: Scrubber,
+    /// The part of that which knows this reply's own secrets.
+    captured: Scrubber,
     haul: Haul,
 }
 
 impl Filter {
     /// Without a `namer`, the outcome will not be stored, so what would be captured is redacted.
     pub fn new(rules: Arc<ReplyRules>, scrubber: Scrubber, namer: Option<Namer>) -> Self {
-        Self { rules, scrubber, haul: Haul::new(namer) }
+        Self { rules, scrubber, captured: Scrubber::default(), haul: Haul::new(namer) }
+    }
+
+    /// Takes a newer scrubber, in place of the one that it was made with.
+    pub fn learn(&mut self, scrubber: Scrubber) {
+        self.scrubber = scrubber.and(&self.captured);
     }
 
     /// Judges a whole reply, and filters it. `body` is the reason why there is none, if so.
@@ -56,7 +64,11 @@ impl Filter {
         let (is_parsed, unparsed) = (parsed.is_some(), parsed.is_none() && claims_json);
         let value = parsed.unwrap_or_else(|| {
             let media_type = media_type.map(|it| self.scrubber.text(it));
-            text_or_bytes(media_type.as_deref(), &self.scrubber.bytes(bytes))
+            let mut value = text_or_bytes(media_type.as_deref(), &self.scrubber.bytes(bytes));
+            if let Value::String(text) = &mut value {
+                self.redact_patterns(text);
+            }
+            value
         });
         let is_unread = body.is_err() || (unparsed && media_type.is_some());
 
@@ -90,12 +102,35 @@ impl Filter {
         let captured = self.haul.secrets[known..].iter().map(|(_, secret)| secret);
         let captured = Scrubber::new(captured).map_err(|why| why.to_string())?;
         self.scrubber = std::mem::take(&mut self.scrubber).and(&captured);
+        self.captured = std::mem::take(&mut self.captured).and(&captured);
         applied.map(|()| self.scrub(value))
     }
 
     pub(crate) fn scrub(&self, value: &mut Value) {
-        self.scrubber
-            .value_but(value, &|text| self.haul.secrets.iter().any(|(ours, _)| ours == text));
+        let is_ours = |text: &str| self.haul.secrets.iter().any(|(ours, _)| ours == text);
+        self.scrubber.value_but(value, &is_ours);
+        if !self.rules.patterns.is_empty() {
+            each_string(value, &Path::Root, &mut |_, text| {
+                if !is_ours(text) {
+                    self.redact_patterns(text);
+                }
+            });
+        }
+    }
+
+    /// `text` without secrets, and without what matches a pattern.
+    pub(crate) fn text(&self, text: &str) -> String {
+        let mut text = self.scrubber.text(text);
+        self.redact_patterns(&mut text);
+        text
+    }
+
+    fn redact_patterns(&self, text: &mut String) {
+        for pattern in &self.rules.patterns {
+            if let Cow::Owned(redacted) = pattern.replace_all(text, REDACTED) {
+                *text = redacted;
+            }
+        }
     }
 
     /// `filtered` says whether the body was all there or, as an error, why none of it may pass.
@@ -137,7 +172,7 @@ impl Filter {
 
     pub(crate) fn headers(&self, headers: Map<String, Value>) -> Map<String, Value> {
         let clean = |(name, mut value): (String, Value)| {
-            self.scrubber.value(&mut value);
+            self.scrub(&mut value);
             (self.scrubber.text(&name), value)
         };
         headers.into_iter().map(clean).collect()

@@ -5,12 +5,13 @@ mod filter;
 pub(crate) mod oracle;
 mod policy;
 
+pub use regex::Regex;
 use serde_json::{Value, json};
 pub use serde_json_path::JsonPath;
 
 pub(crate) use self::filter::NOT_JSON;
 pub use self::filter::{Filter, Head};
-pub use self::policy::{Capture, Namer, ResponsePolicy, parse_path};
+pub use self::policy::{Capture, Namer, ResponsePolicy, parse_path, parse_pattern};
 use crate::call::CallResult;
 use crate::expression::{Bindings, Expression, Variable};
 use crate::outcome::Outcome;
@@ -43,6 +44,8 @@ pub struct ReplyRules {
     pub unknown_when: Option<Expression>,
     /// What agents get of the body.
     pub response: ResponsePolicy,
+    /// What is redacted in any text, JSON or not, for the look of it.
+    pub patterns: Vec<Regex>,
 }
 
 impl ReplyRules {
@@ -80,10 +83,12 @@ impl ReplyRules {
         let texts =
             |paths: &Vec<JsonPath>| paths.iter().map(ToString::to_string).collect::<Value>();
         let captured = capture.iter().map(|it| it.path.clone()).collect();
+        let patterns = self.patterns.iter().map(Regex::as_str);
         let set = [
             ("forward", forward.as_ref().map(texts)),
             ("suppress", (!suppress.is_empty()).then(|| texts(suppress))),
             ("capture", (!capture.is_empty()).then(|| texts(&captured))),
+            ("patterns", (!self.patterns.is_empty()).then(|| patterns.collect())),
             ("failed_when", self.failed_when.as_ref().map(|when| when.source().into())),
             ("unknown_when", self.unknown_when.as_ref().map(|when| when.source().into())),
         ];

@@ -3,13 +3,16 @@
 use std::collections::HashMap;
 use std::mem;
 
+use regex::Regex;
 use serde_json::Value;
 use serde_json_path::{JsonPath, NormalizedPath, PathElement};
 
 use crate::secret::{self, REDACTED, Secret};
 
-/// The most secrets that are captured from one reply.
+/// The most secrets that are captured from one reply, and their size in all. Every later reply is
+/// searched for each.
 const MAX_CAPTURES: usize = 1000;
+const MAX_CAPTURED_BYTES: usize = 256 << 10;
 
 /// What agents get of one tool's replies. The default is everything.
 #[derive(Clone, Debug, Default)]
@@ -55,6 +58,10 @@ impl Haul {
         }
         if self.secrets.len() == MAX_CAPTURES {
             return Err(format!("it has more than {MAX_CAPTURES} secrets to capture"));
+        }
+        let size = self.secrets.iter().map(|(_, known)| known.expose().len()).sum::<usize>();
+        if size + secret.expose().len() > MAX_CAPTURED_BYTES {
+            return Err(format!("it has more than {} KiB to capture", MAX_CAPTURED_BYTES >> 10));
         }
         let reference = self.namer.as_mut().map_or(REDACTED.to_owned(), |name| name(&secret));
         self.secrets.push((reference.clone(), secret));
@@ -170,4 +177,15 @@ pub fn parse_path(text: &str) -> Result<JsonPath, String> {
     JsonPath::parse(text).map_err(|why| {
         format!("not a JSONPath ({why}); write one such as `$.secret` or `$..token`")
     })
+}
+
+/// Parses a pattern that is to be redacted.
+pub fn parse_pattern(text: &str) -> Result<Regex, String> {
+    match Regex::new(text) {
+        Ok(pattern) if pattern.is_match("") => {
+            Err("this pattern matches the empty text, and so everywhere".into())
+        }
+        Ok(pattern) => Ok(pattern),
+        Err(why) => Err(format!("not a regular expression: {why}")),
+    }
 }

@@ -28,6 +28,7 @@ fn judged(effect: Effect, status: u16, body: impl ToString) -> Outcome {
         failed_when: compile("result.status == 503 || has(result.body.ok) && !result.body.ok"),
         unknown_when: compile("result.body.error == 'timeout'"),
         response: ResponsePolicy { suppress: paths(&["$..token"]), ..ResponsePolicy::default() },
+        ..ReplyRules::default()
     };
     filtered(rules, effect, status, body)
 }

@@ -13,6 +13,7 @@ pub use self::sse::{Parser, RawEvent, TooLarge, write};
 use crate::json;
 use crate::outcome::Outcome;
 use crate::reply::{Filter, Head, NOT_JSON};
+use crate::secret::Scrubber;
 use crate::shape::size;
 use crate::tool::Effect;
 
@@ -121,12 +122,16 @@ impl StreamFilter {
         }
     }
 
-    /// The head for a live listener. There is none for an error, nor where secrets are captured: no
+    /// The head for a live listener. There is none where secrets are captured: no
     /// reference is shown before its secret is committed.
     pub fn live_head(&self) -> Option<Head> {
         let Head { status, headers } = self.head.clone();
-        ((200..300).contains(&status) && !self.captures())
-            .then(|| Head { status, headers: self.filter.headers(headers) })
+        (!self.captures()).then(|| Head { status, headers: self.filter.headers(headers) })
+    }
+
+    /// See [`Filter::learn`].
+    pub fn learn(&mut self, scrubber: Scrubber) {
+        self.filter.learn(scrubber);
     }
 
     /// Takes more bytes, and adds to `ready` the events that may now be delivered. An error ends the stream.
@@ -196,11 +201,11 @@ impl StreamFilter {
         let data = match is_structured.then(|| json::parse(data.as_bytes()).ok()).flatten() {
             Some(mut value) => self.filter.json(&mut value).map(|()| value)?,
             None if self.filter.rules.response.is_empty() || data == DONE || data.is_empty() => {
-                self.filter.scrubber.text(&data).into()
+                self.filter.text(&data).into()
             }
             None => return Err(NOT_JSON.to_owned()),
         };
-        let [event, id] = [event, id].map(|text| text.map(|it| self.filter.scrubber.text(&it)));
+        let [event, id] = [event, id].map(|text| text.map(|it| self.filter.text(&it)));
         Ok(StreamEvent { event, id, data })
     }
 

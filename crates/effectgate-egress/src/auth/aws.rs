@@ -73,8 +73,11 @@ impl Signer {
     /// Signs `request`, and adds the signature to `wire`, which was made of it.
     pub(super) fn sign(&self, request: &HttpRequest, wire: &mut WireRequest) -> Result<(), Error> {
         let Aws { region, service, .. } = &*self.settings;
-        let mut settings = SigningSettings::default();
+        let (mut settings, mut url) = (SigningSettings::default(), request.url.clone());
         if service == "s3" {
+            // S3 signs a key's slashes as they are, however they were sent.
+            let (path, query) = url.split_at(url.find('?').unwrap_or(url.len()));
+            url = path.replace("%2F", "/") + query;
             settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
             settings.percent_encoding_mode = PercentEncodingMode::Single;
             settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
@@ -87,7 +90,7 @@ impl Signer {
                 request.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
             let signable = SignableRequest::new(
                 &request.method,
-                &request.url,
+                &url,
                 headers,
                 SignableBody::Bytes(&request.body),
             );

@@ -7,6 +7,7 @@ use effectgate_core::http::is_json;
 use effectgate_core::schema::Fault;
 use serde_json::{Map, Value};
 
+use super::file::File;
 use crate::document::{Node, Version};
 use crate::parameter::Place;
 use crate::style::{Style, Unwritable};
@@ -17,6 +18,8 @@ pub(crate) struct Fields {
     pub(super) encodings: HashMap<String, Encoding>,
     /// The fields that restate the credential.
     pub(super) withheld: Vec<String>,
+    /// A field with no encoding is spread over `a[b]` and `a[]`, and not sent as JSON or repeated.
+    pub(super) brackets: bool,
 }
 
 /// How one field is sent.
@@ -39,7 +42,7 @@ impl Fields {
                 };
             Some((name.to_owned(), encoding))
         });
-        Self { encodings: encodings.collect(), withheld: Vec::new() }
+        Self { encodings: encodings.collect(), ..Self::default() }
     }
 
     /// The `name=value&...` text for the argument of this name.
@@ -97,6 +100,12 @@ impl Fields {
         let as_json = match self.encodings.get(name) {
             Some(Encoding::Styled(style)) => return style.write(name, value),
             Some(Encoding::Typed(media_type)) => is_json(media_type),
+            None if self.brackets => {
+                let pairs = leaves(name.to_owned(), value)?
+                    .into_iter()
+                    .map(|(name, leaf)| Style::FORM.write(&name, leaf));
+                return Ok(pairs.collect::<Result<Vec<_>, _>>()?.join("&"));
+            }
             None => false,
         };
         if as_json {
@@ -117,6 +126,26 @@ pub(super) fn occurrences(value: &Value) -> Result<&[Value], Unwritable> {
         Value::Array(items) => Ok(items),
         _ => Ok(slice::from_ref(value)),
     }
+}
+
+/// Each scalar and file in `value`, under its name in brackets.
+pub(super) fn leaves(name: String, value: &Value) -> Result<Vec<(String, &Value)>, Unwritable> {
+    let mut inner: Vec<_> = match value {
+        Value::Array(items) => items.iter().map(|item| ("", item)).collect(),
+        Value::Object(members) if !File::is_one(value) => {
+            if members.keys().any(|key| key.is_empty() || key.contains(['[', ']'])) {
+                return Err(Unwritable::MemberName);
+            }
+            members.iter().map(|(key, member)| (key.as_str(), member)).collect()
+        }
+        _ => return Ok(vec![(name, value)]),
+    };
+    if inner.is_empty() {
+        return Err(Unwritable::Empty);
+    }
+    inner.sort_by_key(|(key, _)| *key);
+    let inner = inner.into_iter().map(|(key, it)| leaves(format!("{name}[{key}]"), it));
+    Ok(inner.collect::<Result<Vec<_>, _>>()?.concat())
 }
 
 pub(super) fn fault(argument: &str, field: &str, why: impl ToString) -> Fault {

@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::file::{BadFile, File};
-use super::form::{Encoding, Fields, fault, occurrences};
+use super::form::{Encoding, Fields, fault, leaves, occurrences};
 use super::{BODY, Content, file_label};
 use crate::media::{self, JSON};
 use crate::style::{Unwritable, spell};
@@ -40,8 +40,7 @@ pub(super) fn has_file(form: &Value) -> bool {
 pub(super) fn write(media_type: &str, fields: &Fields, form: &Value) -> Result<Content, Fault> {
     let mut all = Vec::new();
     for (name, value) in fields.members(BODY, form)? {
-        let encoding = fields.encodings.get(name);
-        all.extend(parts(name, value, encoding).map_err(|why| fault(BODY, name, why))?);
+        all.extend(parts(name, value, fields).map_err(|why| fault(BODY, name, why))?);
     }
     let boundary = boundary(&all);
     let mut bytes = Vec::new();
@@ -66,8 +65,8 @@ fn holds_file(value: &Value) -> bool {
     occurrences(value).is_ok_and(|values| values.iter().any(File::is_one))
 }
 
-fn parts(name: &str, value: &Value, encoding: Option<&Encoding>) -> Result<Vec<Part>, BadPart> {
-    let declared = match encoding {
+fn parts(name: &str, value: &Value, fields: &Fields) -> Result<Vec<Part>, BadPart> {
+    let declared = match fields.encodings.get(name) {
         // A style gives the same pairs as in a query, each as a part and without its escapes.
         Some(Encoding::Styled(style)) if !holds_file(value) => {
             let pairs = style.write(name, value)?;
@@ -77,6 +76,12 @@ fn parts(name: &str, value: &Value, encoding: Option<&Encoding>) -> Result<Vec<P
                 .collect();
         }
         Some(Encoding::Typed(offered)) => offered.split(',').next().unwrap_or_default(),
+        None if fields.brackets => {
+            return leaves(name.to_owned(), value)?
+                .iter()
+                .map(|(name, leaf)| part(name, leaf, ""))
+                .collect();
+        }
         _ => "",
     };
     occurrences(value)?.iter().map(|value| part(name, value, declared)).collect()

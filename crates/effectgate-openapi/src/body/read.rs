@@ -18,6 +18,8 @@ pub(crate) struct BodyReader<'r, 'd> {
     pub(crate) reserved: &'d Reserved,
     pub(crate) library: &'r mut Library<'d>,
     pub(crate) method: &'r str,
+    /// See [`Fields::brackets`].
+    pub(crate) brackets: bool,
     /// Gains the fields that restate the credential, even of a form that has no others.
     pub(crate) withheld: &'r mut Vec<(Place, String)>,
 }
@@ -118,8 +120,11 @@ impl<'d> BodyReader<'_, 'd> {
             shape.takes_other_members().unwrap_or(expects_body && withheld.is_empty());
         self.withheld.extend(withheld.iter().map(|(name, _)| (Place::Form, (*name).to_owned())));
         let withheld = withheld.into_iter().map(|(name, _)| name.to_owned()).collect();
-        (takes_others || !offered.is_empty())
-            .then(|| Fields { withheld, ..Fields::read(self.document.version, media) })
+        (takes_others || !offered.is_empty()).then(|| Fields {
+            withheld,
+            brackets: self.brackets,
+            ..Fields::read(self.document.version, media)
+        })
     }
 
     /// The form that Swagger's `formData` parameters make.
@@ -144,7 +149,7 @@ impl<'d> BodyReader<'_, 'd> {
             let style = Style::read(Version::Swagger, Place::Query, it.object);
             (it.name.clone(), Encoding::Styled(style))
         });
-        let fields = Fields { encodings: encodings.collect(), withheld: Vec::new() };
+        let fields = Fields { encodings: encodings.collect(), ..Fields::default() };
         let (media_type, format) = if is_multipart {
             (MULTIPART, Format::Multipart { fields, without_files: None })
         } else {

@@ -208,11 +208,13 @@ pub(crate) fn part(
     found.into_iter().next().map_or(Ok(None), Row::into_bytes)
 }
 
+type SealedSecret = (SecretRecord, Option<Vec<u8>>);
+
 /// A tenant's secrets with their sealed values, but for the whole replies, which may be large.
 pub(crate) fn vault(
     transaction: &mut Transaction<'_>,
     tenant: &str,
-) -> Result<Vec<(SecretRecord, Option<Vec<u8>>)>, Fault> {
+) -> Result<Vec<SealedSecret>, Fault> {
     let sql = "SELECT record, CASE WHEN kind <> ?2 THEN sealed END FROM secrets WHERE tenant = ?1";
     let rows = transaction.query(statement!(sql, tenant, SecretKind::Reply.to_string()))?;
     rows.into_iter().map(|row| Ok((read_json(&row)?, row.into_bytes()?))).collect()

@@ -37,7 +37,7 @@ pub(crate) fn lock(
                 return transaction.driver.lock(&Lock::Everything);
             }
             Need::Mark(mark) | Need::PlanNamed(mark) => {
-                drop(agents.insert((mark.tenant.clone(), mark.agent.clone())))
+                agents.insert((mark.tenant.clone(), mark.agent.clone()));
             }
             Need::Call(id) => owned.push((
                 need.clone(),

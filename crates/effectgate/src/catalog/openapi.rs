@@ -68,6 +68,7 @@ pub(super) fn load(
         let replies = ReplyRules {
             failed_when: chosen.failed_when,
             unknown_when: chosen.unknown_when,
+            patterns: chosen.patterns.unwrap_or_default(),
             response: ResponsePolicy {
                 forward: chosen.forward,
                 suppress: chosen.suppress.unwrap_or_default(),
@@ -125,6 +126,7 @@ fn import(
         source: name.to_owned(),
         url: entry.url.clone().map(|url| url.0),
         server_variables: entry.server_variables.clone(),
+        form_brackets: entry.form_brackets,
         ..Options::default()
     };
     options.gate_headers.push(http::header::USER_AGENT.to_string());

@@ -3,7 +3,9 @@
 use effectgate_core::expression::Expression;
 use effectgate_core::lookup::Template;
 use effectgate_core::policy::{LEVEL_VARIABLES, LevelRule, Selector};
-use effectgate_core::reply::{Capture, JsonPath, REPLY_VARIABLES, parse_path};
+use effectgate_core::reply::{
+    Capture, JsonPath, REPLY_VARIABLES, Regex, parse_path, parse_pattern,
+};
 use effectgate_core::schema::Fixed;
 use effectgate_core::text::{nearest, suggest};
 use effectgate_core::tool::{Dedupe, Effect, Level, default_effect};
@@ -36,6 +38,7 @@ pub(super) struct Chosen {
     pub(super) forward: Option<Vec<JsonPath>>,
     pub(super) suppress: Option<Vec<JsonPath>>,
     pub(super) capture: Option<Vec<Capture>>,
+    pub(super) patterns: Option<Vec<Regex>>,
     pub(super) secret_arguments: Option<Vec<SecretArgument>>,
     pub(super) next: Option<Vec<Relation>>,
     pub(super) stamp: Option<Stamp>,
@@ -144,6 +147,7 @@ impl Overrides {
                 forward: won.forward.or(next.forward),
                 suppress: added_up(won.suppress, next.suppress),
                 capture: added_up(won.capture, next.capture),
+                patterns: added_up(won.patterns, next.patterns),
                 secret_arguments: won.secret_arguments.or_else(|| {
                     Some(
                         next.secret_arguments?
@@ -175,6 +179,9 @@ impl Chosen {
             |text: &Spanned<String>| parse_path(&text.value).map_err(|why| config.error(text, why));
         let paths =
             |texts: Option<Vec<_>>| texts.map(|all| all.iter().map(path).collect()).transpose();
+        let pattern = |text: &Spanned<String>| {
+            parse_pattern(&text.value).map_err(|why| config.error(text, why))
+        };
         let capture = |written: &Spanned<TextOr<CaptureEntry>>| {
             let (text, required) = match &written.value {
                 TextOr::Text(path) => (path, true),
@@ -218,6 +225,7 @@ impl Chosen {
             unknown_when: entry.unknown_when.as_ref().map(about_reply).transpose()?,
             forward: paths(response.forward)?,
             suppress: paths(response.suppress)?,
+            patterns: response.patterns.map(|all| all.iter().map(pattern).collect()).transpose()?,
             capture: response
                 .capture
                 .map(|all| all.iter().map(capture).collect::<Result<_, SetupError>>())

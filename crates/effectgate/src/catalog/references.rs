@@ -1,11 +1,12 @@
 //! Arguments that take a reference to a captured secret, and filling them in.
 
 use effectgate_core::error::{Code, Error, with_hint};
+use effectgate_core::json::{Path, each_string};
 use effectgate_core::ledger::{SecretInfo, SecretKind};
 use effectgate_core::policy::Selector;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fixed;
-use effectgate_core::secret::{Secret, each_reference};
+use effectgate_core::secret::{REFERENCE_PREFIX, Secret, is_reference};
 use effectgate_openapi::Operation;
 use effectgate_store::Vault;
 use serde_json::Value;
@@ -64,7 +65,13 @@ impl Entry {
         }
         let (mut arguments, mut secrets, mut unusable) =
             (proposal.arguments().clone(), Vec::new(), None);
-        each_reference(&mut arguments, &mut |path, reference| {
+        each_string(&mut arguments, &Path::Root, &mut |path, reference| {
+            // As part of a longer text, it would go out as it is, and the service would take it for the secret.
+            let is_amid_text = reference.contains(REFERENCE_PREFIX)
+                && places.iter().any(|it| it.path == path.names());
+            if !is_reference(reference) && !is_amid_text {
+                return;
+            }
             let takes = |tool: &str| {
                 let is_own = tool.split('_').next() == Some(&self.policy.source);
                 places
@@ -89,7 +96,7 @@ impl Entry {
             Some(path) => Err(with_hint(
                 Code::InvalidArguments,
                 format!("{path}: this is no reference of yours that this argument takes"),
-                "Nothing was sent. Use a reference from one of your own calls, to a tool that the operator has allowed here.",
+                "Nothing was sent. Give, as the whole value, a reference from one of your own calls, to a tool that the operator has allowed here.",
             )),
             None => Ok((!secrets.is_empty()).then_some((arguments, secrets))),
         }

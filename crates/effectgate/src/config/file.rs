@@ -70,6 +70,8 @@ pub(crate) struct SourceEntry {
     pub(crate) allow_private: bool,
     #[serde(default)]
     pub(crate) follow_redirects: bool,
+    #[serde(default)]
+    pub(crate) form_brackets: bool,
     #[serde(default, deserialize_with = "section")]
     pub(crate) credential_origins: Vec<HttpUrl>,
     #[serde(default, deserialize_with = "section")]
@@ -168,6 +170,7 @@ pub(crate) struct ResponseEntry {
     #[serde(default, deserialize_with = "not_empty")]
     pub(crate) forward: Option<Vec<Spanned<String>>>,
     pub(crate) suppress: Option<Vec<Spanned<String>>>,
+    pub(crate) patterns: Option<Vec<Spanned<String>>>,
     pub(crate) capture: Option<Vec<Spanned<TextOr<CaptureEntry>>>>,
 }
 
