@@ -1,0 +1,101 @@
+// Deciding the selected rows of the inbox at once.
+
+import { button, toast, typed } from "./actions.js";
+import { approve, reasonField, reject, subject } from "./decisions.js";
+import { confirm } from "./dialog.js";
+import { focus, h } from "./dom.js";
+import { plural } from "./format.js";
+import { callout, explain } from "./widgets.js";
+
+/** @import { InboxRow } from "./inbox-row.js" */
+/** @import { Item } from "./types.js" */
+
+/**
+ * The bar that floats over the inbox while rows are selected.
+ * @param {() => InboxRow[]} selected
+ * @param {() => void} clear
+ */
+export function bulkBar(selected, clear) {
+  const count = h("strong");
+  const approveAll = button("Approve…", () => askToApproveAll(selected()), { class: "button primary", "data-key": "a" });
+  const element = h(
+    "section",
+    { class: "bulk", "aria-label": "Selection", hidden: true },
+    count,
+    button("Clear", clear, { class: "button subtle" }),
+    button("Reject…", () => askToRejectAll(selected()), { "data-key": "r" }),
+    approveAll,
+  );
+  function update() {
+    const rows = selected();
+    const words = `${rows.length} selected`;
+    if (count.textContent !== words) count.textContent = words;
+    element.hidden = rows.length === 0;
+    approveAll.disabled = !rows.some((row) => row.mayApprove);
+  }
+  return { element, update };
+}
+
+/** @param {InboxRow[]} selected */
+function askToApproveAll(selected) {
+  const rows = selected.filter((row) => row.mayApprove);
+  const left = selected.length - rows.length;
+  const why = "Plans, questions and large calls have to be opened, and nobody approves twice.";
+  confirm({
+    title: `Approve ${plural(rows.length, "call")}?`,
+    body: [
+      left > 0 && callout("info", `This leaves out ${left} of the selected. ${why}`),
+      list(rows.map((row) => h("li", "stack", subject(row.item), row.shown()))),
+    ],
+    verb: `Approve ${plural(rows.length, "call")}`,
+    task: () => decideEach(rows, approve),
+    after: (failures) => report("Approved", rows, failures),
+  });
+}
+
+/** @param {InboxRow[]} rows */
+function askToRejectAll(rows) {
+  confirm({
+    title: `Reject ${plural(rows.length, "item")}?`,
+    body: [reasonField(), list(rows.map((row) => h("li", "", subject(row.item))))],
+    verb: `Reject ${plural(rows.length, "item")}`,
+    look: "danger",
+    task: (data) => decideEach(rows, (item) => reject(item, typed(data, "reason"))),
+    after: (failures) => report("Rejected", rows, failures),
+  });
+}
+
+/** @param {HTMLElement[]} items It takes the focus, so that the keyboard can scroll it. */
+function list(items) {
+  return h("ul", { class: "rows", tabindex: 0, "aria-label": "Selected" }, items);
+}
+
+/**
+ * One at a time, since calls are sent in the order of their approval. Those that fail stay selected.
+ * @param {InboxRow[]} rows
+ * @param {(item: Item) => Promise<Item>} decide
+ */
+async function decideEach(rows, decide) {
+  const failures = [];
+  for (const row of rows) {
+    try {
+      const decided = await decide(row.item);
+      row.checkbox.checked = false;
+      row.update(decided);
+    } catch (error) {
+      failures.push(explain(error));
+    }
+  }
+  return failures;
+}
+
+/**
+ * @param {string} verb
+ * @param {InboxRow[]} rows
+ * @param {string[]} failures
+ */
+function report(verb, rows, failures) {
+  if (failures.length === 0) toast(`${verb} ${rows.length}.`);
+  else toast(`${verb} ${rows.length - failures.length} of ${rows.length}. ${failures[0]}`, "bad");
+  focus(rows[0].element, { preventScroll: true });
+}

@@ -1,0 +1,132 @@
+// One call or question: all that a person needs in order to decide it.
+
+import { get } from "./api.js";
+import { similarCard, timelineCard } from "./call-past.js";
+import { decisionPanel } from "./decision-panel.js";
+import { h, slot } from "./dom.js";
+import { fields, jsonBlock, leafRows, leavesOf, quote } from "./fields.js";
+import { exactTime, plural, relativeTime, sentence } from "./format.js";
+import { isFinal, isQuestion, isStale, questionOf, titleOf } from "./items.js";
+import { ignoreRefusal, poll } from "./poll.js";
+import { requestView } from "./request-view.js";
+import { asSentence, backLink, badge, callout, card, facts, meta, pageHead } from "./widgets.js";
+
+/** @import { Call, Past, Visit } from "./types.js" */
+
+/** @param {Visit} visit */
+export async function callPage({ id, me, signal }) {
+  const path = `/v1/calls/${encodeURIComponent(id)}`;
+  /** @type {[Call, Past]} */
+  const [first, past] = await Promise.all([get(path), get(`${path}/history`)]);
+  let call = first;
+  const [state, result, timeline] = [slot(), slot(), slot()];
+  const panel = decisionPanel(call, me, () => void refresh().catch(ignoreRefusal));
+
+  /** @param {Past} past */
+  function draw({ timeline: moments }) {
+    state.show(call.state, () => badge(call.state));
+    result.show([call.state, Boolean(call.result)], () => resultCard(call));
+    timeline.show(moments.length, () => timelineCard(moments));
+    panel.update(call);
+  }
+
+  async function refresh() {
+    /** @type {Call} */
+    const next = await get(path);
+    // Read second, so that it is never behind a call that has ended.
+    const past = await get(`${path}/history`);
+    if (!isStale(next, call)) call = next;
+    draw(past);
+  }
+
+  draw(past);
+  poll(signal, async () => isFinal(call) || refresh());
+  const details = [requestCard(call), !isQuestion(call) && similarCard(past.similar), recordCard(call)];
+  return [
+    call.plan ? backLink(`/plans/${call.plan.id}`, `Step ${call.plan.step} of a plan`) : backLink("/", "Inbox"),
+    pageHead(titleOf(call), byline(call), state.element),
+    h(
+      "div",
+      "detail",
+      h("div", "detail-top", proposalCard(call), confirmationCard(call), result.element),
+      h("div", "detail-side", panel.element, reasonCard(call), timeline.element),
+      h("div", "detail-rest", details),
+    ),
+  ];
+}
+
+/** @param {Call} call */
+function byline(call) {
+  const tool = h("a", { class: "mono", href: `/tools/${encodeURIComponent(call.tool)}` }, call.tool);
+  return meta(["By ", h("strong", "", call.agent)], !isQuestion(call) && tool, relativeTime(call.created_at));
+}
+
+/** @param {Call} call */
+function proposalCard(call) {
+  const question = questionOf(call);
+  if (question) return card("Question", "Written by the agent", quote(question.question));
+  const summary = call.review && h("p", "summary", call.review.summary);
+  if (!call.arguments) {
+    return card("What it does", null, summary, h("p", "quiet", "Its arguments are no longer kept."));
+  }
+  const leaves = leavesOf(call.arguments);
+  const note = h("div", "note", `${plural(leaves.length, "field")}, written by the agent`);
+  const head = h("div", "card-head", h("h3", "", "Arguments"), note);
+  return card("What it does", "In the gate's words", summary, repeatWarning(call), head, leafRows(leaves));
+}
+
+/** @param {Call} call */
+export function repeatWarning({ plan }) {
+  if (!plan?.repeats) return null;
+  const earlier = h("a", { href: `/calls/${plan.repeats}` }, "a recent identical call");
+  return callout("warn", "This step repeats ", earlier, ".");
+}
+
+/** @param {Call} call */
+function confirmationCard({ review }) {
+  if (review?.confirmation === undefined) return null;
+  return card("Confirmation", "Read from the service when the call was held", fields(review.confirmation));
+}
+
+/** @param {Call} call */
+function requestCard({ request }) {
+  return request && card("Exact request", "Without its credential", requestView(request));
+}
+
+/** @param {Call} call */
+function resultCard(call) {
+  const { result } = call;
+  if (!result) return null;
+  if (isQuestion(call)) return card("The answer given", null, fields(result.body));
+  return card(
+    "Result",
+    result.status ? `HTTP ${result.status}, from the service` : "From the tool",
+    result.note && callout("info", result.note),
+    result.body === null ? h("p", "quiet", "No body.") : jsonBlock("The result", result.body),
+  );
+}
+
+/** @param {Call} call */
+function reasonCard(call) {
+  const { review, approval } = call;
+  if (!review || !approval || isQuestion(call)) return null;
+  return card(
+    "Why it was held",
+    null,
+    review.why && h("p", "", asSentence(review.why)),
+    review.rule !== null && jsonBlock("The rule", review.rule, "own"),
+    facts(review.level && ["Level", sentence(review.level)], review.effect && ["Effect", sentence(review.effect)]),
+  );
+}
+
+/** @param {Call} call */
+function recordCard(call) {
+  const all = facts(
+    ["Id", h("code", "", call.id)],
+    ["Tenant", call.tenant],
+    ["Made", exactTime(call.created_at)],
+    call.approval && ["Digest", h("code", "", call.approval.digest)],
+  );
+  const hint = "The id goes to the service as the idempotency key, so look for it there.";
+  return card("Record", null, all, call.state === "unknown" && h("p", "hint", hint));
+}

@@ -1,0 +1,159 @@
+// The shapes of the gate's replies. Only the type checker reads this file.
+
+/** @import { Literal } from "./json.js" */
+
+/** @typedef {null | boolean | number | string | Literal | Json[] | JsonObject} Json */
+/** @typedef {{[key: string]: Json}} JsonObject */
+/** @typedef {number | Literal} Amount */
+
+/**
+ * @typedef {object} Me
+ * @property {string} name
+ * @property {string | null} tenant Null for the operator, who sees every tenant.
+ * @property {boolean} admin
+ * @property {string[]} tenants
+ * @property {{name: string, tenant: string}[]} agents
+ */
+
+/** @typedef {{count: number, from: string[] | null}} Quorum */
+/** @typedef {{digest: string, expires_at: string, decided_by: string[], quorums?: Quorum[]}} Approval */
+/** @typedef {{code: string, message: string, hint?: string | null, retry_after?: number | null}} Problem */
+/** @typedef {{method: string, url: string, headers: JsonObject, body: Json}} HttpRequest */
+/** @typedef {{status: number | null, body: Json, truncated: boolean, note?: string}} Result */
+/** @typedef {{outcome: string, evidence: string, by: string, reason: string | null}} Resolution */
+
+/**
+ * @typedef {object} Review What the gate itself says about a call.
+ * @property {string} title
+ * @property {string} summary
+ * @property {string | null} why
+ * @property {Json} rule
+ * @property {string | null} level
+ * @property {string | null} effect
+ * @property {Json} [confirmation]
+ * @property {boolean} may_grant
+ * @property {boolean} may_raise
+ */
+
+/**
+ * @typedef {object} Call
+ * @property {string} id
+ * @property {string} tool
+ * @property {string} agent
+ * @property {string} tenant
+ * @property {string} state
+ * @property {string} delivery
+ * @property {string} created_at
+ * @property {Approval | null} approval
+ * @property {Problem | null} error
+ * @property {Result | null} [result]
+ * @property {JsonObject} [arguments]
+ * @property {HttpRequest} [request]
+ * @property {Review} [review]
+ * @property {Resolution} [resolution]
+ * @property {{id: string, step: number, repeats?: string}} [plan]
+ */
+
+/**
+ * @typedef {object} Plan
+ * @property {string} id
+ * @property {string} agent
+ * @property {string} [tenant]
+ * @property {string} state
+ * @property {string} created_at
+ * @property {"gate" | "agent"} run
+ * @property {boolean} read_only
+ * @property {Approval} approval
+ * @property {Record<"requests" | "bytes_out" | "bytes_in" | "deadline", Amount | null>} budget
+ * @property {Record<"requests" | "bytes_out" | "bytes_in", Amount>} used
+ * @property {number} steps
+ * @property {number} done
+ * @property {Call[]} [calls]
+ * @property {Problem | null} error
+ */
+
+/** @typedef {Call | Plan} Item Something that a person may have to decide. */
+/** @typedef {{calls: Call[], plans: Plan[], more: boolean}} Inbox */
+/** @typedef {{at: string, action: string, by: string | null, why: string | null}} Moment */
+/** @typedef {{timeline: Moment[], similar: Call[]}} Past */
+/** @typedef {{hour: string, state: string, count: number}} Outcome */
+/** @typedef {{uses: number, ttl: string, when?: string, raise?: true}} GrantTerms */
+
+/**
+ * @typedef {object} Schema As much of JSON Schema as the console reads.
+ * @property {string | string[]} [type]
+ * @property {string} [title]
+ * @property {string} [description]
+ * @property {Json[]} [enum]
+ * @property {Json} [default]
+ * @property {Amount} [minimum]
+ * @property {Amount} [maximum]
+ * @property {number} [minLength]
+ * @property {number} [maxLength]
+ * @property {Record<string, Schema>} [properties]
+ * @property {string[]} [required]
+ * @property {Schema} [items]
+ */
+
+/** @typedef {{question: string, choices?: string[], schema?: Schema}} Question */
+
+/**
+ * @typedef {object} Tool
+ * @property {string} name
+ * @property {string} summary
+ * @property {string | null} level Null if it is computed from the arguments.
+ * @property {string} effect
+ * @property {string | null} method
+ * @property {string | null} path
+ */
+
+/** @typedef {Tool & {description: string, input_schema: Schema, example: Json}} ToolDetail */
+
+/**
+ * @typedef {object} Preview
+ * @property {"allow" | "ask" | "deny" | null} decision
+ * @property {string} [message]
+ * @property {{path: string, message: string}[]} errors
+ * @property {HttpRequest | null} request
+ */
+
+/**
+ * @typedef {object} Grant
+ * @property {string} id
+ * @property {string} tenant
+ * @property {string} agent
+ * @property {string | null} tool Null if it raises the agent's level.
+ * @property {string | null} level
+ * @property {string | null} when
+ * @property {number} uses
+ * @property {number} uses_left
+ * @property {string} state
+ * @property {string} expires_at
+ * @property {string} by
+ * @property {string} call
+ */
+
+/**
+ * @typedef {object} Budget
+ * @property {number} rule
+ * @property {string | null} name
+ * @property {string} tenant
+ * @property {string[] | null} tools
+ * @property {string[] | null} agents
+ * @property {string | null} sum Null if it counts calls.
+ * @property {Amount} max
+ * @property {Amount} used
+ * @property {Amount} left
+ * @property {number} per Seconds.
+ * @property {"ask" | "deny"} over
+ */
+
+/**
+ * @typedef {object} Visit One showing of a page.
+ * @property {Me} me
+ * @property {string} id The last part of the path, for pages that show one thing.
+ * @property {URLSearchParams} query
+ * @property {AbortSignal} signal Aborted when the person leaves.
+ */
+
+export {};
