@@ -79,7 +79,11 @@ export function form({ body, submit, other, task }) {
   element.addEventListener("submit", (event) => {
     event.preventDefault();
     fill(failure);
-    attempt(submit, () => task(new FormData(element)), (why) => fill(failure, callout("bad", why)));
+    attempt(
+      submit,
+      () => task(new FormData(element)),
+      (why) => fill(failure, callout("bad", why)),
+    );
   });
   element.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;

@@ -22,7 +22,12 @@ const NUMBER = String.raw`${INTEGER}(\.\d+)?([eE][+\-]?\d+)?`;
  */
 export function answerForm(question, send, other) {
   const { body, read } = inputFor(question);
-  return form({ body, other, submit: submitButton("Send answer"), task: (data) => send(read(data)) });
+  return form({
+    body,
+    other,
+    submit: submitButton("Send answer"),
+    task: (data) => send(read(data)),
+  });
 }
 
 /**
@@ -31,8 +36,13 @@ export function answerForm(question, send, other) {
  */
 function inputFor({ choices: offered, schema }) {
   if (offered) {
-    const all = offered.map((text, value) => choice({ name: "answer", value, required: true }, quoted(text)));
-    return { body: choices("Choose one", all), read: (data) => offered[Number(data.get("answer"))] };
+    const all = offered.map((text, value) =>
+      choice({ name: "answer", value, required: true }, quoted(text)),
+    );
+    return {
+      body: choices("Choose one", all),
+      read: (data) => offered[Number(data.get("answer"))],
+    };
   }
   if (schema) return objectInput(schema);
   const text = h("textarea", { rows: 5, required: true });
@@ -47,12 +57,16 @@ function objectInput({ properties = {}, required = [] }) {
   const members = Object.entries(properties).map(([name, schema]) => {
     const { control, read } = controlFor(schema);
     control.required = required.includes(name);
-    const label = [quoted(schema.title ?? name), !control.required && h("span", "quiet", " optional")];
+    const label = [
+      quoted(schema.title ?? name),
+      !control.required && h("span", "quiet", " optional"),
+    ];
     return { name, read, body: field(label, control, hintFor(schema)) };
   });
   return {
     body: members.map(({ body }) => body),
-    read: () => /** @type {Json} */ (Object.fromEntries(members.map(({ name, read }) => [name, read()]))),
+    read: () =>
+      /** @type {Json} */ (Object.fromEntries(members.map(({ name, read }) => [name, read()]))),
   };
 }
 
@@ -76,7 +90,8 @@ function controlFor(schema) {
   }
   control.pattern = schema.type === "integer" ? INTEGER : NUMBER;
   // A phone's number pad has no minus.
-  if (Number(schema.minimum) >= 0) control.inputMode = schema.type === "integer" ? "numeric" : "decimal";
+  if (Number(schema.minimum) >= 0)
+    control.inputMode = schema.type === "integer" ? "numeric" : "decimal";
   return { control, read: () => (control.value ? new Literal(control.value) : undefined) };
 }
 

@@ -44,14 +44,20 @@ function sum(values) {
 function bucketed(outcomes, hours) {
   const isHourly = hours <= MOST_HOURLY_BARS;
   /** @type {Intl.DateTimeFormatOptions} */
-  const style = isHourly ? { weekday: "short", hour: "numeric", minute: "2-digit" } : { month: "short", day: "numeric" };
+  const style = isHourly
+    ? { weekday: "short", hour: "numeric", minute: "2-digit" }
+    : { month: "short", day: "numeric" };
   /** @type {Map<number, Bucket>} */
   const buckets = new Map();
   /** @param {number} time */
   function at(time) {
     const start = new Date(time - (time % HOUR_MS));
     if (!isHourly) start.setHours(0, 0, 0, 0);
-    const bucket = buckets.get(+start) ?? { start, label: calendar(start, style), counts: new Map() };
+    const bucket = buckets.get(+start) ?? {
+      start,
+      label: calendar(start, style),
+      counts: new Map(),
+    };
     buckets.set(+start, bucket);
     return bucket;
   }
@@ -130,5 +136,9 @@ function numbers(buckets) {
       return h("tr", "", h("th", { scope: "row" }, label), cells);
     });
   const table = h("table", "numbers", h("thead", "", h("tr", "", head)), h("tbody", "", rows));
-  return h("div", { class: "scroller", tabindex: 0, role: "group", "aria-label": "Calls by outcome" }, table);
+  return h(
+    "div",
+    { class: "scroller", tabindex: 0, role: "group", "aria-label": "Calls by outcome" },
+    table,
+  );
 }

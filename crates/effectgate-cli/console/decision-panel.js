@@ -54,7 +54,10 @@ function freeze(draft) {
 /** @param {Item} item */
 function waitingNotes({ approval }) {
   if (!approval) return null;
-  return [quorumProgress(approval), h("p", "hint", "Expires ", relativeTime(approval.expires_at), ".")];
+  return [
+    quorumProgress(approval),
+    h("p", "hint", "Expires ", relativeTime(approval.expires_at), "."),
+  ];
 }
 
 /**
@@ -89,9 +92,14 @@ function approvalControls(item, refuse, changed) {
   return [
     h("div", "buttons even", refuse, arm(button("Approve", now, { class: "button primary" }))),
     (review?.may_grant || review?.may_raise) &&
-      button("Approve and ask less…", () => askToApprove(item, shown(), changed, scope), { class: "button subtle" }),
+      button("Approve and ask less…", () => askToApprove(item, shown(), changed, scope), {
+        class: "button subtle",
+      }),
     // The shortcut never presses Approve itself.
-    button("Confirm approval", () => askToApprove(item, shown(), changed), { "data-key": "a", hidden: true }),
+    button("Confirm approval", () => askToApprove(item, shown(), changed), {
+      "data-key": "a",
+      hidden: true,
+    }),
   ];
 }
 
@@ -120,9 +128,17 @@ function settleForm(call, changed) {
     choices(
       "What does the service show?",
       choice({ ...radio, value: "happened" }, "It happened", "The call counts as succeeded."),
-      choice({ ...radio, value: "did_not_happen" }, "It did not happen", "It counts as failed, and the agent may try again."),
+      choice(
+        { ...radio, value: "did_not_happen" },
+        "It did not happen",
+        "It counts as failed, and the agent may try again.",
+      ),
     ),
-    field("How you know", h("textarea", { name: "reason", rows: 2 }), "Optional. It goes in the audit log."),
+    field(
+      "How you know",
+      h("textarea", { name: "reason", rows: 2 }),
+      "Optional. It goes in the audit log.",
+    ),
   ];
   /** @param {FormData} data */
   async function task(data) {

@@ -11,7 +11,12 @@ import { h, uniqueId } from "./dom.js";
  */
 export function openDialog(title, draw) {
   const id = uniqueId();
-  const dialog = h("dialog", { "aria-labelledby": id }, h("h2", { id }, title), draw(() => dialog.close()));
+  const dialog = h(
+    "dialog",
+    { "aria-labelledby": id },
+    h("h2", { id }, title),
+    draw(() => dialog.close()),
+  );
   dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);
   dialog.showModal();

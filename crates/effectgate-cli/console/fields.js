@@ -99,7 +99,8 @@ export function leafRows(leaves) {
   const list = h("dl", "fields foreign", leaves.slice(0, ROWS_AT_ONCE).map(row));
   if (leaves.length <= ROWS_AT_ONCE) return list;
 
-  const label = () => `Show more: ${digits(leaves.length - list.children.length)} fields are not shown`;
+  const label = () =>
+    `Show more: ${digits(leaves.length - list.children.length)} fields are not shown`;
   const more = button(label(), () => {
     const drawn = list.children.length;
     append(list, leaves.slice(drawn, drawn + ROWS_AT_ONCE).map(row));

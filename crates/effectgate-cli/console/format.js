@@ -5,7 +5,12 @@ import { h } from "./dom.js";
 /** @import { Amount } from "./types.js" */
 
 /** @type {[name: string, seconds: number][]} */
-const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60], ["second", 1]];
+const UNITS = [
+  ["day", 86400],
+  ["hour", 3600],
+  ["minute", 60],
+  ["second", 1],
+];
 
 /**
  * A number with its thousands marked, and every digit kept.
@@ -44,7 +49,10 @@ export function duration(seconds) {
  */
 export function calendar(date, options = { dateStyle: "medium", timeStyle: "medium" }) {
   // Locales use narrow spaces and direction marks, which would be shown as escapes.
-  return date.toLocaleString(undefined, options).replace(/\s/g, " ").replace(/\p{Cf}/gu, "");
+  return date
+    .toLocaleString(undefined, options)
+    .replace(/\s/g, " ")
+    .replace(/\p{Cf}/gu, "");
 }
 
 /** @param {string} timestamp */

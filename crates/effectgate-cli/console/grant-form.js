@@ -29,21 +29,46 @@ export function grantFields({ agent, tool, review }, scope) {
   const scopes = choices(
     "What this approval covers",
     option("once", "Only this call", "The next one asks again."),
-    review.may_grant && option("grant", "Also later calls to this tool", `${agent} may call ${tool} without asking.`),
-    review.may_raise && option("raise", `Also raise the agent to level ${review.level}`, `${agent} may call any tool up to that level without asking.`),
+    review.may_grant &&
+      option("grant", "Also later calls to this tool", `${agent} may call ${tool} without asking.`),
+    review.may_raise &&
+      option(
+        "raise",
+        `Also raise the agent to level ${review.level}`,
+        `${agent} may call any tool up to that level without asking.`,
+      ),
   );
   const limits = limitFields();
   /** @param {string} chosen */
   const reveal = (chosen) => (limits.hidden = limits.disabled = chosen === "once");
-  scopes.addEventListener("change", (event) => reveal(/** @type {HTMLInputElement} */ (event.target).value));
+  scopes.addEventListener("change", (event) =>
+    reveal(/** @type {HTMLInputElement} */ (event.target).value),
+  );
   reveal(scope);
   return [scopes, limits];
 }
 
 function limitFields() {
-  const uses = h("input", { name: "uses", type: "number", min: 1, max: 10000, value: 10, required: true });
-  const when = h("input", { name: "when", class: "mono", autocapitalize: "off", autocomplete: "off", spellcheck: "false" });
-  const hint = ["Optional. A CEL condition, such as ", h("code", "", "args.body.amount <= 5000"), "."];
+  const uses = h("input", {
+    name: "uses",
+    type: "number",
+    min: 1,
+    max: 10000,
+    value: 10,
+    required: true,
+  });
+  const when = h("input", {
+    name: "when",
+    class: "mono",
+    autocapitalize: "off",
+    autocomplete: "off",
+    spellcheck: "false",
+  });
+  const hint = [
+    "Optional. A CEL condition, such as ",
+    h("code", "", "args.body.amount <= 5000"),
+    ".",
+  ];
   return h(
     "fieldset",
     { class: "limits", "aria-label": "Limits" },

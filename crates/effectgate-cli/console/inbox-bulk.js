@@ -17,7 +17,10 @@ import { callout, explain } from "./widgets.js";
  */
 export function bulkBar(selected, clear) {
   const count = h("strong");
-  const approveAll = button("Approve…", () => askToApproveAll(selected()), { class: "button primary", "data-key": "a" });
+  const approveAll = button("Approve…", () => askToApproveAll(selected()), {
+    class: "button primary",
+    "data-key": "a",
+  });
   const element = h(
     "section",
     { class: "bulk", "aria-label": "Selection", hidden: true },

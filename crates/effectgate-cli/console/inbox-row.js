@@ -6,7 +6,16 @@ import { focus, h, slot } from "./dom.js";
 import { fields, isLong, leafRows, leavesOf, quote } from "./fields.js";
 import { plural, relativeTime } from "./format.js";
 import { icon } from "./icons.js";
-import { awaits, isPlan, isQuestion, isStale, isWaiting, pathOf, questionOf, titleOf } from "./items.js";
+import {
+  awaits,
+  isPlan,
+  isQuestion,
+  isStale,
+  isWaiting,
+  pathOf,
+  questionOf,
+  titleOf,
+} from "./items.js";
 import { quorumSummary } from "./standing.js";
 import { escaped } from "./visible.js";
 import { badge, meta } from "./widgets.js";
@@ -36,12 +45,14 @@ function preview(item) {
   /** @param {string} words */
   const note = (words) => h("p", "quiet", words);
   if (isPlan(item)) return { whole: false, body: note("Open it to see every step.") };
-  if (!item.arguments) return { whole: false, body: note("Too large to show here. Open it to see every field.") };
+  if (!item.arguments)
+    return { whole: false, body: note("Too large to show here. Open it to see every field.") };
   const question = questionOf(item);
   if (question) return { whole: false, body: quote(question.question) };
 
   const leaves = leavesOf(item.arguments);
-  if (leaves.length <= MOST_FIELDS && !leaves.some(isLong)) return { whole: true, body: leafRows(leaves) };
+  if (leaves.length <= MOST_FIELDS && !leaves.some(isLong))
+    return { whole: true, body: leafRows(leaves) };
   const few = leaves.filter((leaf) => !isLong(leaf)).slice(0, FIELDS_OF_A_LARGE_CALL);
   const rest = note(`Open it to see ${plural(leaves.length - few.length, "more field")}.`);
   return { whole: false, body: [few.length > 0 && leafRows(few), rest] };
@@ -66,7 +77,12 @@ export class InboxRow {
     this.#whole = whole;
     this.item = item;
     const label = escaped(`Select: ${titleOf(item)}`);
-    this.checkbox = h("input", { type: "checkbox", "aria-label": label, "data-key": "x", onchange: changed });
+    this.checkbox = h("input", {
+      type: "checkbox",
+      "aria-label": label,
+      "data-key": "x",
+      onchange: changed,
+    });
     this.element = h(
       "li",
       { class: "item", "data-id": item.id },
@@ -107,18 +123,26 @@ export class InboxRow {
     const tool = !isPlan(item) && !isQuestion(item) && h("code", "", item.tool);
     const tenant = this.#me.tenants.length > 1 && item.tenant;
     const about = meta(relativeTime(item.created_at), item.agent, tenant, tool);
-    return h("div", "item-head", h("span", `tile ${kind}-tile`, icon(kind)), h("div", "", h("h2", "", link), about));
+    return h(
+      "div",
+      "item-head",
+      h("span", `tile ${kind}-tile`, icon(kind)),
+      h("div", "", h("h2", "", link), about),
+    );
   }
 
   #draw() {
     const { item } = this;
     const isPending = item.state === "pending";
     const quorum = isPending && quorumSummary(item.approval);
-    if (!isPending && document.activeElement === this.checkbox) focus(this.element, { preventScroll: true });
+    if (!isPending && document.activeElement === this.checkbox)
+      focus(this.element, { preventScroll: true });
     this.checkbox.disabled = !isPending;
     this.checkbox.checked &&= isPending;
     this.element.classList.toggle("done", !isWaiting(item));
-    this.#status.show([item.state, quorum], () => (quorum ? h("span", "badge warn", quorum) : badge(item.state)));
+    this.#status.show([item.state, quorum], () =>
+      quorum ? h("span", "badge warn", quorum) : badge(item.state),
+    );
     this.#actions.show([item.state, this.mayApprove], () => this.#buttons());
   }
 
@@ -139,7 +163,10 @@ export class InboxRow {
       refuse,
       arm(button("Approve", now, { class: "button primary" })),
       // The shortcut never presses Approve itself.
-      button("Confirm approval", () => askToApprove(item, this.shown(), changed), { "data-key": "a", hidden: true }),
+      button("Confirm approval", () => askToApprove(item, this.shown(), changed), {
+        "data-key": "a",
+        hidden: true,
+      }),
     ];
   }
 }

@@ -91,7 +91,11 @@ export function stringify(value, indent = "", margin = "") {
       : open + parts.join(",") + close;
 
   if (Array.isArray(value)) {
-    return wrap("[", value.map((item) => stringify(item, indent, inner)), "]");
+    return wrap(
+      "[",
+      value.map((item) => stringify(item, indent, inner)),
+      "]",
+    );
   }
   if (!isObject(value)) return JSON.stringify(value);
   const colon = indent ? ": " : ":";

@@ -41,9 +41,15 @@ export async function callPage({ id, me, signal }) {
 
   draw(past);
   poll(signal, async () => isFinal(call) || refresh());
-  const details = [requestCard(call), !isQuestion(call) && similarCard(past.similar), recordCard(call)];
+  const details = [
+    requestCard(call),
+    !isQuestion(call) && similarCard(past.similar),
+    recordCard(call),
+  ];
   return [
-    call.plan ? backLink(`/plans/${call.plan.id}`, `Step ${call.plan.step} of a plan`) : backLink("/", "Inbox"),
+    call.plan
+      ? backLink(`/plans/${call.plan.id}`, `Step ${call.plan.step} of a plan`)
+      : backLink("/", "Inbox"),
     pageHead(titleOf(call), byline(call), state.element),
     h(
       "div",
@@ -57,8 +63,16 @@ export async function callPage({ id, me, signal }) {
 
 /** @param {Call} call */
 function byline(call) {
-  const tool = h("a", { class: "mono", href: `/tools/${encodeURIComponent(call.tool)}` }, call.tool);
-  return meta(["By ", h("strong", "", call.agent)], !isQuestion(call) && tool, relativeTime(call.created_at));
+  const tool = h(
+    "a",
+    { class: "mono", href: `/tools/${encodeURIComponent(call.tool)}` },
+    call.tool,
+  );
+  return meta(
+    ["By ", h("strong", "", call.agent)],
+    !isQuestion(call) && tool,
+    relativeTime(call.created_at),
+  );
 }
 
 /** @param {Call} call */
@@ -67,12 +81,24 @@ function proposalCard(call) {
   if (question) return card("Question", "Written by the agent", quote(question.question));
   const summary = call.review && h("p", "summary", call.review.summary);
   if (!call.arguments) {
-    return card("What it does", null, summary, h("p", "quiet", "Its arguments are no longer kept."));
+    return card(
+      "What it does",
+      null,
+      summary,
+      h("p", "quiet", "Its arguments are no longer kept."),
+    );
   }
   const leaves = leavesOf(call.arguments);
   const note = h("div", "note", `${plural(leaves.length, "field")}, written by the agent`);
   const head = h("div", "card-head", h("h3", "", "Arguments"), note);
-  return card("What it does", "In the gate's words", summary, repeatWarning(call), head, leafRows(leaves));
+  return card(
+    "What it does",
+    "In the gate's words",
+    summary,
+    repeatWarning(call),
+    head,
+    leafRows(leaves),
+  );
 }
 
 /** @param {Call} call */
@@ -85,7 +111,11 @@ export function repeatWarning({ plan }) {
 /** @param {Call} call */
 function confirmationCard({ review }) {
   if (review?.confirmation === undefined) return null;
-  return card("Confirmation", "Read from the service when the call was held", fields(review.confirmation));
+  return card(
+    "Confirmation",
+    "Read from the service when the call was held",
+    fields(review.confirmation),
+  );
 }
 
 /** @param {Call} call */
@@ -115,7 +145,10 @@ function reasonCard(call) {
     null,
     review.why && h("p", "", asSentence(review.why)),
     review.rule !== null && jsonBlock("The rule", review.rule, "own"),
-    facts(review.level && ["Level", sentence(review.level)], review.effect && ["Effect", sentence(review.effect)]),
+    facts(
+      review.level && ["Level", sentence(review.level)],
+      review.effect && ["Effect", sentence(review.effect)],
+    ),
   );
 }
 

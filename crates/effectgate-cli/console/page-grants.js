@@ -6,7 +6,18 @@ import { confirm } from "./dialog.js";
 import { focus, h } from "./dom.js";
 import { digits, duration, relativeTime } from "./format.js";
 import { loader, pages, setFilter } from "./loading.js";
-import { badge, card, emptyState, facts, meta, meter, pageHead, select, table, tableRow } from "./widgets.js";
+import {
+  badge,
+  card,
+  emptyState,
+  facts,
+  meta,
+  meter,
+  pageHead,
+  select,
+  table,
+  tableRow,
+} from "./widgets.js";
 
 /** @import { Budget, Grant, Me, Visit } from "./types.js" */
 
@@ -17,14 +28,26 @@ const LOW = 0.2;
 export async function grantsPage({ me, query }) {
   const grants = loader(() => drawGrants(query.get("state") === "all", me));
   const budgets = loader(() => drawBudgets(me));
-  const which = select([["", "Active"], ["all", "All"]], query.get("state"), { "aria-label": "Grants to show" });
+  const which = select(
+    [
+      ["", "Active"],
+      ["all", "All"],
+    ],
+    query.get("state"),
+    { "aria-label": "Grants to show" },
+  );
   which.addEventListener("change", () => {
     setFilter(query, "state", which.value);
     grants.load();
   });
   return [
     pageHead("Grants and budgets", "What agents may do without asking, and how much is left."),
-    h("div", "stack wide", card("Grants", which, grants.element), card("Budgets", "Set by policy", budgets.element)),
+    h(
+      "div",
+      "stack wide",
+      card("Grants", which, grants.element),
+      card("Budgets", "Set by policy", budgets.element),
+    ),
   ];
 }
 
@@ -53,7 +76,14 @@ function drawGrants(all, me) {
 /** @param {Grant} grant */
 function allowance({ agent, tool, level, when }) {
   const what = tool ? h("code", "", tool) : `any tool up to level ${level}`;
-  return h("p", "", h("strong", "", agent), " may call ", what, when && [" when ", h("code", "condition", when)]);
+  return h(
+    "p",
+    "",
+    h("strong", "", agent),
+    " may call ",
+    what,
+    when && [" when ", h("code", "condition", when)],
+  );
 }
 
 /**
@@ -74,7 +104,10 @@ function grantRow(grant, me) {
   const row = tableRow(
     [allowance(grant), meta(`Given by ${grant.by}`, me.tenants.length > 1 && grant.tenant, origin)],
     badge(grant.state),
-    [`${digits(grant.uses_left)} of ${digits(grant.uses)} left`, isActive && leftMeter(grant.uses_left / grant.uses)],
+    [
+      `${digits(grant.uses_left)} of ${digits(grant.uses)} left`,
+      isActive && leftMeter(grant.uses_left / grant.uses),
+    ],
     (isActive || grant.state === "expired") && relativeTime(grant.expires_at),
     isActive && button("Revoke…", () => askToRevoke(grant, after)),
   );
@@ -100,8 +133,17 @@ function askToRevoke(grant, after) {
 async function drawBudgets(me) {
   /** @type {{budgets: Budget[]}} */
   const { budgets } = await get("/v1/budgets");
-  if (budgets.length > 0) return h("ul", "budgets", budgets.map((each) => budget(each, me)));
-  return emptyState("history", "No budgets", h("p", "", "A rule of the policy can cap calls by count or by sum."));
+  if (budgets.length > 0)
+    return h(
+      "ul",
+      "budgets",
+      budgets.map((each) => budget(each, me)),
+    );
+  return emptyState(
+    "history",
+    "No budgets",
+    h("p", "", "A rule of the policy can cap calls by count or by sum."),
+  );
 }
 
 /**
@@ -112,7 +154,12 @@ function budget({ rule, name, tenant, tools, agents, sum, max, left, per, over }
   return h(
     "li",
     "stack",
-    h("div", "card-head", h("h3", "", name ?? `Rule ${rule}`), name && h("span", "note", `Rule ${rule}`)),
+    h(
+      "div",
+      "card-head",
+      h("h3", "", name ?? `Rule ${rule}`),
+      name && h("span", "note", `Rule ${rule}`),
+    ),
     h("p", "quiet", h("strong", "figure", digits(left)), ` left of ${digits(max)}`),
     leftMeter(Number(left) / Number(max)),
     facts(

@@ -10,11 +10,26 @@ import { badge, card, emptyState, field, pageHead, select, table, tableRow } fro
 
 /** @import { Call, Me, Visit } from "./types.js" */
 
-const STATES = ["pending", "ready", "sending", "unknown", "succeeded", "failed", "rejected", "expired", "cancelled"];
+const STATES = [
+  "pending",
+  "ready",
+  "sending",
+  "unknown",
+  "succeeded",
+  "failed",
+  "rejected",
+  "expired",
+  "cancelled",
+];
 const FILTERS = ["state", "agent", "tool", "session", "tenant"];
 const PAGE_SIZE = 50;
 /** @type {[hours: string, label: string][]} */
-const PERIODS = [["24", "Last 24 hours"], ["168", "Last 7 days"], ["720", "Last 30 days"], ["2160", "Last 90 days"]];
+const PERIODS = [
+  ["24", "Last 24 hours"],
+  ["168", "Last 7 days"],
+  ["720", "Last 30 days"],
+  ["2160", "Last 90 days"],
+];
 
 /** @param {Visit} visit */
 export async function historyPage({ me, query }) {
@@ -29,14 +44,23 @@ export async function historyPage({ me, query }) {
     if (FILTERS.includes(name)) list.load();
   }
 
-  const period = select(PERIODS, query.get("hours"), { name: "hours", "aria-label": "Period", onchange: changed });
+  const period = select(PERIODS, query.get("hours"), {
+    name: "hours",
+    "aria-label": "Period",
+    onchange: changed,
+  });
   return [
     pageHead("History", "Every stored call. Plain reads are not stored."),
     h(
       "div",
       "stack wide",
       card("Calls by outcome", period, chart.element),
-      card("Calls", null, h("div", { class: "filters", role: "search", onchange: changed }, filters(query, me)), list.element),
+      card(
+        "Calls",
+        null,
+        h("div", { class: "filters", role: "search", onchange: changed }, filters(query, me)),
+        list.element,
+      ),
     ),
   ];
 }
@@ -57,12 +81,20 @@ function filters(query, me) {
   };
   /** @param {string} name */
   const text = (name) => {
-    const attributes = { type: "search", placeholder: "Exact name", autocapitalize: "off", spellcheck: "false" };
+    const attributes = {
+      type: "search",
+      placeholder: "Exact name",
+      autocapitalize: "off",
+      spellcheck: "false",
+    };
     return field(sentence(name), h("input", { name, value: query.get(name), ...attributes }));
   };
   return [
     menu("state", STATES, sentence),
-    menu("agent", me.agents.map(({ name }) => name)),
+    menu(
+      "agent",
+      me.agents.map(({ name }) => name),
+    ),
     me.tenants.length > 1 && menu("tenant", me.tenants),
     text("tool"),
     text("session"),
@@ -74,7 +106,9 @@ async function drawChart(query) {
   const [period] = PERIODS.find(([hours]) => hours === query.get("hours")) ?? PERIODS[0];
   const [agent, tenant] = [query.get("agent"), query.get("tenant")];
   const { hours } = await get("/v1/outcomes", { hours: period, agent, tenant });
-  const scope = [agent && `agent ${agent}`, tenant && `tenant ${tenant}`].filter(Boolean).join(" in ");
+  const scope = [agent && `agent ${agent}`, tenant && `tenant ${tenant}`]
+    .filter(Boolean)
+    .join(" in ");
   return [outcomeChart(hours, Number(period)), scope && h("p", "hint", `Only ${scope}.`)];
 }
 

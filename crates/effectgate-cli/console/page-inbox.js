@@ -44,9 +44,19 @@ class Queue {
   #count = h("span", "quiet");
   #all = h("input", { type: "checkbox", onchange: () => this.#selectAll(this.#all.checked) });
   #clear = button("Clear decided", () => this.#clearDecided(), { class: "button subtle" });
-  #toolbar = h("div", "toolbar", h("label", "check", this.#all, "Select all"), this.#count, this.#clear);
+  #toolbar = h(
+    "div",
+    "toolbar",
+    h("label", "check", this.#all, "Select all"),
+    this.#count,
+    this.#clear,
+  );
   #more = h("p", "quiet", "More are waiting. They appear as you decide these.");
-  #empty = emptyState("check", "Nothing is waiting", h("p", "", "Held calls, plans, questions and unknown outcomes appear here as they arrive."));
+  #empty = emptyState(
+    "check",
+    "Nothing is waiting",
+    h("p", "", "Held calls, plans, questions and unknown outcomes appear here as they arrive."),
+  );
   #bulk = bulkBar(
     () => this.#where((row) => row.isSelected),
     () => {
@@ -67,7 +77,9 @@ class Queue {
    */
   merge({ calls, plans, more }) {
     const before = this.#rows.size;
-    const items = [...calls, ...plans].sort((a, b) => Date.parse(a.created_at) - Date.parse(b.created_at));
+    const items = [...calls, ...plans].sort(
+      (a, b) => Date.parse(a.created_at) - Date.parse(b.created_at),
+    );
     for (const item of items) {
       const row = this.#rows.get(item.id) ?? new InboxRow(item, this.#me, () => this.#drawSoon());
       if (!this.#rows.has(item.id)) this.#list.append(row.element);

@@ -39,7 +39,11 @@ export async function planPage({ id, me, signal }) {
   draw();
   // A step that was being sent may outlast its plan.
   poll(signal, async () => [plan, ...(plan.calls ?? [])].every(isFinal) || refresh());
-  const list = h("ol", "steps", steps.map(({ element }) => element));
+  const list = h(
+    "ol",
+    "steps",
+    steps.map(({ element }) => element),
+  );
   const byline = meta(["By ", h("strong", "", plan.agent)], relativeTime(plan.created_at));
   return [
     backLink("/", "Inbox"),
@@ -47,7 +51,11 @@ export async function planPage({ id, me, signal }) {
     h(
       "div",
       "detail",
-      h("div", "detail-top", card("Steps", "Arguments are written by the agent", overview(plan), list)),
+      h(
+        "div",
+        "detail-top",
+        card("Steps", "Arguments are written by the agent", overview(plan), list),
+      ),
       h("div", "detail-side", panel.element, progress.element),
     ),
   ];
@@ -72,11 +80,19 @@ function step(call) {
   const element = h(
     "li",
     "",
-    h("div", "card-head", h("h3", "", h("a", { href: pathOf(call) }, titleOf(call))), state.element),
+    h(
+      "div",
+      "card-head",
+      h("h3", "", h("a", { href: pathOf(call) }, titleOf(call))),
+      state.element,
+    ),
     review && h("p", "quiet", review.summary),
     repeatWarning(call),
     call.arguments && fields(call.arguments),
-    review?.confirmation !== undefined && [h("p", "note", "Confirmation, read from the service"), fields(review.confirmation)],
+    review?.confirmation !== undefined && [
+      h("p", "note", "Confirmation, read from the service"),
+      fields(review.confirmation),
+    ],
     request && disclosure("Exact request", requestView(request)),
   );
   /** @param {Call} now */
@@ -98,7 +114,10 @@ function progressCard({ done, steps, used, budget, run, read_only }) {
       ["Requests", usage(used.requests, budget.requests)],
       ["Bytes out", usage(used.bytes_out, budget.bytes_out)],
       ["Bytes in", usage(used.bytes_in, budget.bytes_in)],
-      budget.deadline !== null && ["Deadline", `${duration(Number(budget.deadline))} from approval`],
+      budget.deadline !== null && [
+        "Deadline",
+        `${duration(Number(budget.deadline))} from approval`,
+      ],
     ),
   );
 }

@@ -25,6 +25,12 @@ export async function signInPage(failure) {
     oidc && [button("Continue with single sign-on", goToProvider), h("p", "or", "or")],
     byToken,
   );
-  const hint = h("p", "hint", "No token? ", h("code", "", "effectgate login"), " prints a one-time link.");
+  const hint = h(
+    "p",
+    "hint",
+    "No token? ",
+    h("code", "", "effectgate login"),
+    " prints a one-time link.",
+  );
   return h("main", "sign-in", brand(), box, hint);
 }

@@ -41,7 +41,11 @@ function schemaCard(schema, path) {
   const rows = parameters(schema, "");
   const json = h("div", "", jsonBlock("The schema", schema));
   const open = form({
-    body: field("Part", h("input", { name: "part", ...CODE }), "A large schema has folded parts. Name one, such as body.items."),
+    body: field(
+      "Part",
+      h("input", { name: "part", ...CODE }),
+      "A large schema has folded parts. Name one, such as body.items.",
+    ),
     submit: submitButton("Open"),
     task: async (data) => {
       const { input_schema } = await get(path, { part: typed(data, "part") });
@@ -61,15 +65,27 @@ function schemaCard(schema, path) {
 function parameters({ properties = {}, required = [] }, prefix) {
   return Object.entries(properties).flatMap(([name, member]) => {
     const path = prefix + name;
-    const kind = meta([member.type ?? "any"].flat().join(" or "), required.includes(name) && "required");
+    const kind = meta(
+      [member.type ?? "any"].flat().join(" or "),
+      required.includes(name) && "required",
+    );
     const row = h(
       "li",
       "",
       h("div", "card-head", h("code", "", path), kind),
       member.description && h("p", "quiet", h("bdi", "", member.description)),
-      member.enum && h("p", "glimpse", member.enum.map((value) => quoted(stringify(value)))),
+      member.enum &&
+        h(
+          "p",
+          "glimpse",
+          member.enum.map((value) => quoted(stringify(value))),
+        ),
     );
-    return [row, ...parameters(member, `${path}.`), ...parameters(member.items ?? {}, `${path}[].`)];
+    return [
+      row,
+      ...parameters(member, `${path}.`),
+      ...parameters(member.items ?? {}, `${path}[].`),
+    ];
   });
 }
 
@@ -78,22 +94,42 @@ function parameters({ properties = {}, required = [] }, prefix) {
  * @param {Me} me
  */
 function previewCard(tool, me) {
-  if (me.agents.length === 0) return card("Preview", null, h("p", "quiet", "There is no agent to preview as."));
+  if (me.agents.length === 0)
+    return card("Preview", null, h("p", "quiet", "There is no agent to preview as."));
   const agents = select(
-    me.agents.map(({ name, tenant }, index) => [String(index), me.tenants.length > 1 ? `${name} (${tenant})` : name]),
+    me.agents.map(({ name, tenant }, index) => [
+      String(index),
+      me.tenants.length > 1 ? `${name} (${tenant})` : name,
+    ]),
   );
   const input = h("textarea", { rows: 9, required: true, ...CODE });
-  input.value = stringify(tool.example ?? {}, "  ").split("\n").map(escaped).join("\n");
+  input.value = stringify(tool.example ?? {}, "  ")
+    .split("\n")
+    .map(escaped)
+    .join("\n");
   const outcome = h("div", { class: "slot stack", role: "status" });
 
   async function task() {
     fill(outcome);
     const { name, tenant } = me.agents[Number(agents.value)];
     const as = { agent: name, tenant: me.tenant === null ? tenant : undefined };
-    fill(outcome, verdict(await post("/v1/preview", { tool: tool.name, arguments: asTyped(input.value), ...as })));
+    fill(
+      outcome,
+      verdict(
+        await post("/v1/preview", { tool: tool.name, arguments: asTyped(input.value), ...as }),
+      ),
+    );
   }
-  const body = [field("As the agent", agents), field("Arguments", input, "JSON. Every digit is sent as you type it.")];
-  return card("Preview", "Nothing is sent to the service", form({ body, submit: submitButton("Preview"), task }), outcome);
+  const body = [
+    field("As the agent", agents),
+    field("Arguments", input, "JSON. Every digit is sent as you type it."),
+  ];
+  return card(
+    "Preview",
+    "Nothing is sent to the service",
+    form({ body, submit: submitButton("Preview"), task }),
+    outcome,
+  );
 }
 
 /**
@@ -104,14 +140,18 @@ function asTyped(text) {
   try {
     parse(text);
   } catch (cause) {
-    throw new Error(`the arguments are not JSON: ${/** @type {Error} */ (cause).message}`, { cause });
+    throw new Error(`the arguments are not JSON: ${/** @type {Error} */ (cause).message}`, {
+      cause,
+    });
   }
   return new Literal(text);
 }
 
 /** @param {Preview} preview */
 function verdict({ decision, message, errors, request }) {
-  const faults = errors.map(({ path, message }) => h("li", "", path && [h("code", "", path), ": "], message));
+  const faults = errors.map(({ path, message }) =>
+    h("li", "", path && [h("code", "", path), ": "], message),
+  );
   const verdicts = {
     allow: () => callout("good", "It would be sent without asking."),
     ask: () => callout("warn", "It would be held for a person."),

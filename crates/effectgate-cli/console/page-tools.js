@@ -38,7 +38,12 @@ export async function toolsPage({ query, signal }) {
   });
   return [
     pageHead("Tools", "What agents can call, and the level that each needs."),
-    h("div", "card", h("div", { class: "search", role: "search" }, icon("search"), input), list.element),
+    h(
+      "div",
+      "card",
+      h("div", { class: "search", role: "search" }, icon("search"), input),
+      list.element,
+    ),
   ];
 }
 
@@ -63,7 +68,12 @@ function drawList(q) {
 function row(tool) {
   const href = `/tools/${encodeURIComponent(tool.name)}`;
   const link = h("a", { class: "mono", href, "data-row": true }, tool.name);
-  return tableRow([link, h("p", "quiet", h("bdi", "", tool.summary))], levelBadge(tool), sentence(tool.effect), route(tool));
+  return tableRow(
+    [link, h("p", "quiet", h("bdi", "", tool.summary))],
+    levelBadge(tool),
+    sentence(tool.effect),
+    route(tool),
+  );
 }
 
 /** @param {Tool} tool */

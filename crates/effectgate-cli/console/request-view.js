@@ -8,8 +8,12 @@ import { escaped } from "./visible.js";
 
 /** @param {HttpRequest} request */
 export function requestView({ method, url, headers, body }) {
-  const head = [`${method} ${url}`, ...Object.entries(headers).map(([name, value]) => `${name}: ${value}`)];
+  const head = [
+    `${method} ${url}`,
+    ...Object.entries(headers).map(([name, value]) => `${name}: ${value}`),
+  ];
   const lines = head.map(escaped);
-  if (body !== null) lines.push("", typeof body === "string" ? escaped(body) : stringify(body, "  "));
+  if (body !== null)
+    lines.push("", typeof body === "string" ? escaped(body) : stringify(body, "  "));
   return codeBlock("The request", lines.join("\n"));
 }

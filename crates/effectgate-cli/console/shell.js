@@ -19,7 +19,12 @@ const SECTIONS = [
 ];
 
 export function brand() {
-  return h("div", "brand", h("img", { src: "/console/logo.svg", alt: "", width: 28, height: 28 }), "Effectgate");
+  return h(
+    "div",
+    "brand",
+    h("img", { src: "/console/logo.svg", alt: "", width: 28, height: 28 }),
+    "Effectgate",
+  );
 }
 
 /**
@@ -65,7 +70,9 @@ function connection(signal) {
     if (light.textContent === words) return;
     light.textContent = words;
     light.className = `connection ${inbox ? "good" : "bad"}`;
-    announce(inbox ? "The gate answers again." : "The gate does not answer. This page may be out of date.");
+    announce(
+      inbox ? "The gate answers again." : "The gate does not answer. This page may be out of date.",
+    );
   });
   return light;
 }
@@ -73,7 +80,11 @@ function connection(signal) {
 /** @param {Me} me */
 function account({ name, tenant }) {
   /** @type {(label: string, className?: string) => Record<string, string>} */
-  const named = (label, className = "") => ({ class: `button subtle square ${className}`, "aria-label": label, title: label });
+  const named = (label, className = "") => ({
+    class: `button subtle square ${className}`,
+    "aria-label": label,
+    title: label,
+  });
   return h(
     "div",
     "account",

@@ -90,12 +90,24 @@ function moveBy(step) {
  */
 function press(key) {
   const scopes = [find(document, ".bulk:not([hidden])"), focusedRow(), find(document, ".decision")];
-  scopes.map((scope) => find(scope, `[data-key="${key}"]`)).find(Boolean)?.click();
+  scopes
+    .map((scope) => find(scope, `[data-key="${key}"]`))
+    .find(Boolean)
+    ?.click();
 }
 
 export function showShortcuts() {
   const rows = HELP.map(([keys, action]) =>
-    h("div", "", h("dt", "", action), h("dd", "", keys.split(" ").map((key) => h("kbd", "", key)))),
+    h(
+      "div",
+      "",
+      h("dt", "", action),
+      h(
+        "dd",
+        "",
+        keys.split(" ").map((key) => h("kbd", "", key)),
+      ),
+    ),
   );
   const enabled = h("input", { type: "checkbox", checked: !localStorage.getItem(TURNED_OFF) });
   enabled.addEventListener("change", () => {
@@ -103,7 +115,12 @@ export function showShortcuts() {
     else localStorage.setItem(TURNED_OFF, "true");
   });
   openDialog("Keyboard shortcuts", (close) => {
-    const body = h("div", "form-body", h("dl", "shortcuts", rows), h("label", "check", enabled, "Use single-key shortcuts"));
+    const body = h(
+      "div",
+      "form-body",
+      h("dl", "shortcuts", rows),
+      h("label", "check", enabled, "Use single-key shortcuts"),
+    );
     return h("div", "form", body, h("div", "buttons", button("Close", close, { autofocus: true })));
   });
 }

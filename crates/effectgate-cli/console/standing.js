@@ -55,7 +55,12 @@ export function standing(item, me) {
   const words = resolution ? settled(resolution) : wordsFor(item)[item.state];
   // An error may quote the service, or the agent's reason for withdrawing.
   const detail = resolution ? resolution.reason : item.error?.message;
-  return h("div", "stack", callout(toneOf(item.state), words ?? item.state), detail && quote(detail));
+  return h(
+    "div",
+    "stack",
+    callout(toneOf(item.state), words ?? item.state),
+    detail && quote(detail),
+  );
 }
 
 /** @param {Item} item */
@@ -111,7 +116,12 @@ export function quorumProgress(approval) {
       "quorum",
       h("strong", "", `${Math.min(names.length, quorum.count)} of ${quorum.count} approvals`),
       meter(names.length / quorum.count, "good"),
-      h("p", "hint", quorum.from ? `From ${quorum.from.join(", ")}.` : "From any approvers.", names.length > 0 && ` Approved by ${names.join(", ")}.`),
+      h(
+        "p",
+        "hint",
+        quorum.from ? `From ${quorum.from.join(", ")}.` : "From any approvers.",
+        names.length > 0 && ` Approved by ${names.join(", ")}.`,
+      ),
     );
   });
 }

@@ -115,13 +115,19 @@ export function errorState(error, retry) {
 
 /** @param {([name: string, value: Child] | false | null | undefined | "")[]} pairs */
 export function facts(...pairs) {
-  const rows = pairs.map((pair) => pair && h("div", "", h("dt", "", pair[0]), h("dd", "", pair[1])));
+  const rows = pairs.map(
+    (pair) => pair && h("div", "", h("dt", "", pair[0]), h("dd", "", pair[1])),
+  );
   return h("dl", "facts", rows);
 }
 
 /** @param {Child[]} parts Short facts on one line. */
 export function meta(...parts) {
-  return h("div", "meta", parts.map((part) => part && h("span", "", part)));
+  return h(
+    "div",
+    "meta",
+    parts.map((part) => part && h("span", "", part)),
+  );
 }
 
 /**
@@ -161,7 +167,9 @@ export function field(label, control, hint) {
  * @param {Attributes} [attributes]
  */
 export function select(options, chosen, attributes = {}) {
-  const all = options.map(([value, text]) => h("option", { value, selected: value === chosen }, text));
+  const all = options.map(([value, text]) =>
+    h("option", { value, selected: value === chosen }, text),
+  );
   return h("select", attributes, all);
 }
 
@@ -191,11 +199,19 @@ export function choices(legend, ...choices) {
  * @param {string} className
  */
 export function table(headings, body, className) {
-  const head = h("tr", "", headings.map((heading) => h("th", { scope: "col" }, heading)));
+  const head = h(
+    "tr",
+    "",
+    headings.map((heading) => h("th", { scope: "col" }, heading)),
+  );
   return h("table", `table ${className}`, h("thead", "", head), body);
 }
 
 /** @param {Child[]} cells */
 export function tableRow(...cells) {
-  return h("tr", "", cells.map((cell) => h("td", "", cell)));
+  return h(
+    "tr",
+    "",
+    cells.map((cell) => h("td", "", cell)),
+  );
 }
