@@ -5,7 +5,7 @@ import { isLong, leavesOf, quoted } from "./fields.js";
 import { exactTime, relativeTime, sentence } from "./format.js";
 import { pathOf } from "./items.js";
 import { stringify } from "./json.js";
-import { badge, card, meta, toneOf } from "./widgets.js";
+import { asSentence, badge, card, meta, toneOf } from "./widgets.js";
 
 /** @import { Call, Moment } from "./types.js" */
 
@@ -32,8 +32,8 @@ function moment({ at, action, by, why }) {
     toneOf(action),
     h("strong", "", ACTIONS[action] ?? sentence(action)),
     meta(by, exactTime(at)),
-    // An agent may have written it, in withdrawing the call.
-    why && h("p", "", quoted(why)),
+    // Any other reason may be an agent's, or quote a service.
+    why && (action === "held" ? h("p", "hint", asSentence(why)) : h("p", "", quoted(why))),
   );
 }
 

@@ -11,7 +11,7 @@ const STATES = ["succeeded", "failed", "unknown", "rejected", "expired", "cancel
 const HOUR_MS = 3_600_000;
 /** A longer period has a bar for each day. */
 const MOST_HOURLY_BARS = 48;
-const AXIS_LABELS = 4;
+const AXIS_LABELS = 3;
 
 /**
  * @param {Outcome[]} outcomes

@@ -32,18 +32,19 @@ export function openDialog(title, draw) {
  * @param {Child} parts.body
  * @param {string} parts.verb
  * @param {"primary" | "danger"} [parts.look]
- * @param {(data: FormData) => Promise<Done>} parts.task If it fails, the dialog stays and says why.
+ * @param {(data: FormData, isOpen: () => boolean) => Promise<Done>} parts.task If it fails, the
+ *   dialog stays and says why.
  * @param {(done: Done) => void} parts.after Runs once the dialog has given the focus back.
  */
 export function confirm({ title, body, verb, look, task, after }) {
-  openDialog(title, (close) => {
+  const dialog = openDialog(title, (close) => {
     const submit = submitButton(verb, look);
     const element = form({
       body,
       submit,
       other: button("Cancel", close, { autofocus: true }),
       task: async (data) => {
-        const done = await task(data);
+        const done = await task(data, () => dialog.open);
         close();
         after(done);
       },

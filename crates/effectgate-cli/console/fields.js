@@ -143,8 +143,7 @@ export function codeBlock(label, text, source = "foreign") {
 /**
  * @param {string} label
  * @param {unknown} value
- * @param {"foreign" | "own"} [source]
  */
-export function jsonBlock(label, value, source) {
-  return codeBlock(label, stringify(value, "  "), source);
+export function jsonBlock(label, value) {
+  return codeBlock(label, stringify(value, "  "));
 }

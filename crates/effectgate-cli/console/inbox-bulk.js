@@ -51,8 +51,8 @@ function askToApproveAll(selected) {
       list(rows.map((row) => h("li", "stack", subject(row.item), row.shown()))),
     ],
     verb: `Approve ${plural(rows.length, "call")}`,
-    task: () => decideEach(rows, approve),
-    after: (failures) => report("Approved", rows, failures),
+    task: (_, isOpen) => decideEach(rows, approve, isOpen),
+    after: (tally) => report("Approved", rows, tally),
   });
 }
 
@@ -63,8 +63,8 @@ function askToRejectAll(rows) {
     body: [reasonField(), list(rows.map((row) => h("li", "", subject(row.item))))],
     verb: `Reject ${plural(rows.length, "item")}`,
     look: "danger",
-    task: (data) => decideEach(rows, (item) => reject(item, typed(data, "reason"))),
-    after: (failures) => report("Rejected", rows, failures),
+    task: (data, isOpen) => decideEach(rows, (item) => reject(item, typed(data, "reason")), isOpen),
+    after: (tally) => report("Rejected", rows, tally),
   });
 }
 
@@ -74,31 +74,35 @@ function list(items) {
 }
 
 /**
- * One at a time, since calls are sent in the order of their approval. Those that fail stay selected.
+ * One at a time, since calls are sent in the order of their approval. Closing the dialog stops it.
+ * Rows that were not decided stay selected.
  * @param {InboxRow[]} rows
  * @param {(item: Item) => Promise<Item>} decide
+ * @param {() => boolean} isOpen
  */
-async function decideEach(rows, decide) {
-  const failures = [];
+async function decideEach(rows, decide, isOpen) {
+  const tally = { done: 0, failure: "" };
   for (const row of rows) {
+    if (!isOpen()) break;
     try {
       const decided = await decide(row.item);
       row.checkbox.checked = false;
       row.update(decided);
+      tally.done++;
     } catch (error) {
-      failures.push(explain(error));
+      tally.failure ||= explain(error);
     }
   }
-  return failures;
+  return tally;
 }
 
 /**
  * @param {string} verb
  * @param {InboxRow[]} rows
- * @param {string[]} failures
+ * @param {{done: number, failure: string}} tally
  */
-function report(verb, rows, failures) {
-  if (failures.length === 0) toast(`${verb} ${rows.length}.`);
-  else toast(`${verb} ${rows.length - failures.length} of ${rows.length}. ${failures[0]}`, "bad");
+function report(verb, rows, { done, failure }) {
+  if (done === rows.length) toast(`${verb} ${done}.`);
+  else toast(`${verb} ${done} of ${rows.length}. ${failure}`, "bad");
   focus(rows[0].element, { preventScroll: true });
 }

@@ -122,7 +122,7 @@ export class InboxRow {
     const link = h("a", { href: pathOf(item), "data-row": true }, titleOf(item));
     const tool = !isPlan(item) && !isQuestion(item) && h("code", "", item.tool);
     const tenant = this.#me.tenants.length > 1 && item.tenant;
-    const about = meta(relativeTime(item.created_at), item.agent, tenant, tool);
+    const about = meta(item.agent, tenant, tool, relativeTime(item.created_at));
     return h(
       "div",
       "item-head",

@@ -4,14 +4,15 @@ import { get } from "./api.js";
 import { similarCard, timelineCard } from "./call-past.js";
 import { decisionPanel } from "./decision-panel.js";
 import { h, slot } from "./dom.js";
-import { fields, jsonBlock, leafRows, leavesOf, quote } from "./fields.js";
+import { codeBlock, fields, jsonBlock, leafRows, leavesOf, quote } from "./fields.js";
 import { exactTime, plural, relativeTime, sentence } from "./format.js";
 import { isFinal, isQuestion, isStale, questionOf, titleOf } from "./items.js";
+import { isObject, stringify } from "./json.js";
 import { ignoreRefusal, poll } from "./poll.js";
 import { requestView } from "./request-view.js";
 import { asSentence, backLink, badge, callout, card, facts, meta, pageHead } from "./widgets.js";
 
-/** @import { Call, Past, Visit } from "./types.js" */
+/** @import { Call, JsonObject, Past, Visit } from "./types.js" */
 
 /** @param {Visit} visit */
 export async function callPage({ id, me, signal }) {
@@ -144,12 +145,23 @@ function reasonCard(call) {
     "Why it was held",
     null,
     review.why && h("p", "", asSentence(review.why)),
-    review.rule !== null && jsonBlock("The rule", review.rule, "own"),
+    isObject(review.rule) && codeBlock("The rule", ruleText(review.rule), "own"),
     facts(
       review.level && ["Level", sentence(review.level)],
       review.effect && ["Effect", sentence(review.effect)],
     ),
   );
+}
+
+/**
+ * A rule much as the configuration has it, a key to a line.
+ * @param {JsonObject} rule
+ */
+function ruleText(rule) {
+  return Object.entries(rule)
+    .filter(([, value]) => value !== null)
+    .map(([key, value]) => `${key}: ${typeof value === "string" ? value : stringify(value)}`)
+    .join("\n");
 }
 
 /** @param {Call} call */

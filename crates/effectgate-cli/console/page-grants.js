@@ -164,7 +164,7 @@ function budget({ rule, name, tenant, tools, agents, sum, max, left, per, over }
     leftMeter(Number(left) / Number(max)),
     facts(
       ["Counts", sum ? h("code", "", sum) : "Calls"],
-      ["Window", `Rolling ${duration(per)}`],
+      ["Window", `${duration(per)}, rolling`],
       ["Tools", tools ? h("code", "", tools.join(", ")) : "All"],
       ["Agents", agents?.join(", ") ?? "All"],
       me.tenants.length > 1 && ["Tenant", tenant],
