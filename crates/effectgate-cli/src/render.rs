@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
-use effectgate::{Call, Error, Plan, PlanState, RequestView, State};
+use effectgate::{Approval, Call, Error, Plan, PlanState, RequestView, State};
 use effectgate_core::text::{clip, visible};
 use serde::Serialize;
 use serde_json::Value;
@@ -91,15 +91,15 @@ pub(crate) fn call(call: &Call) -> String {
         ("state", format!("{} ({})", call.state, call.delivery)),
     ];
     facts.extend(call.plan.map(|place| ("plan", format!("step {} of {}", place.step, place.id))));
+    facts.extend(
+        call.review.iter().flat_map(|it| [("what", it.summary.clone()), ("why", it.why.clone())]),
+    );
     if call.replayed {
         facts.push(("replayed", "this is an earlier call; nothing new was sent".into()));
     }
     match &call.approval {
         Some(approval) if call.state == State::Pending => {
-            facts.extend([
-                ("expires", format!("{:.0}", approval.expires_at)),
-                ("digest", approval.digest.clone()),
-            ]);
+            facts.extend(awaited(approval));
         }
         Some(approval) if !approval.decided_by.is_empty() => {
             facts.push(("decided by", approval.decided_by.join(", ")))
@@ -125,6 +125,7 @@ pub(crate) fn call(call: &Call) -> String {
     );
     let mut text = table(facts.into_iter().map(|(name, value)| [name.to_owned(), value]));
 
+    text += &confirmed(call);
     if let Some(arguments) = &call.arguments {
         text += &asked_for(arguments, call.request.as_ref());
     }
@@ -147,6 +148,7 @@ pub(crate) fn plan(plan: &Plan) -> String {
     let mut text = String::new();
     for (call, step) in plan.calls.iter().zip(1..) {
         let _ = writeln!(text, "Step {step}: {}  {}  {}", call.tool, call.state, call.id);
+        text += &indented(&confirmed(call));
         text.extend(
             call.arguments.iter().map(|it| indented(&asked_for(it, call.request.as_ref())) + "\n"),
         );
@@ -177,10 +179,7 @@ pub(crate) fn plan(plan: &Plan) -> String {
         facts.push(("replayed", "this is an earlier plan; nothing new was submitted".into()));
     }
     if plan.state == PlanState::Pending {
-        facts.extend([
-            ("expires", format!("{:.0}", approval.expires_at)),
-            ("digest", approval.digest.clone()),
-        ]);
+        facts.extend(awaited(approval));
     }
     facts.extend(
         plan.error.iter().flat_map(|it| {
@@ -188,6 +187,29 @@ pub(crate) fn plan(plan: &Plan) -> String {
         }),
     );
     format!("{text}\n{}", table(facts.into_iter().map(|(name, value)| [name.to_owned(), value])))
+}
+
+fn awaited(approval: &Approval) -> Vec<(&'static str, String)> {
+    let mut facts = vec![
+        ("expires", format!("{:.0}", approval.expires_at)),
+        ("digest", approval.digest.clone()),
+    ];
+    for quorum in &approval.quorums {
+        let from =
+            quorum.from.as_ref().map_or("any approvers".to_owned(), |names| names.join(", "));
+        facts.push(("needs", format!("{} of {from}", quorum.count)));
+    }
+    facts.extend(approval.decided_by.iter().map(|name| ("approved by", name.clone())));
+    facts
+}
+
+fn confirmed(call: &Call) -> String {
+    let confirmation = call.review.as_ref().and_then(|review| review.confirmation.as_ref());
+    confirmation
+        .map(|it| {
+            format!("\nWhat it is about, as read when it was made:\n{}", indented(&pretty(it)))
+        })
+        .unwrap_or_default()
 }
 
 fn asked_for(arguments: &Value, view: Option<&RequestView>) -> String {

@@ -11,8 +11,9 @@ use crate::http::RequestView;
 use crate::id::identifier;
 use crate::ledger::{Record, Role, SecretKind};
 use crate::plan::PlanStep;
+use crate::policy::Quorum;
 use crate::stream::StreamSummary;
-use crate::tool::display_as_serialized;
+use crate::tool::{Effect, Level, display_as_serialized};
 
 /// The record of one intent, and of what became of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +25,8 @@ pub struct Call {
     pub tool: String,
     /// The agent that proposed it.
     pub agent: String,
+    /// That agent's tenant.
+    pub tenant: String,
     /// Where it stands.
     pub state: State,
     /// How far its request got.
@@ -46,6 +49,9 @@ pub struct Call {
     /// The HTTP request, without its credential. Only approvers are shown it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<RequestView>,
+    /// What a person needs in order to judge it. Only approvers are shown that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub review: Option<Review>,
     /// What the tool answered, whether or not that was a success.
     pub result: Option<CallResult>,
     /// Why it did not succeed or, while it is `ready`, what is in its way.
@@ -59,6 +65,8 @@ pub fn from_record(record: Record, url: impl FnOnce(&Record) -> String) -> Call 
         id: record.id,
         tool: record.tool,
         agent: record.agent,
+        tenant: record.tenant,
+        review: None,
         state: record.state,
         delivery: record.delivery,
         replayed: false,
@@ -68,6 +76,7 @@ pub fn from_record(record: Record, url: impl FnOnce(&Record) -> String) -> Call 
             digest: record.digest.to_string(),
             expires_at: hold.expires_at,
             decided_by: hold.decided_by,
+            quorums: hold.quorums,
         }),
         plan: record.step.map(|step| step.place),
         resolution: record.resolution,
@@ -140,6 +149,51 @@ pub struct Approval {
     pub expires_at: Timestamp,
     /// Who approved or rejected it.
     pub decided_by: Vec<String>,
+    /// Who must approve it, unless any one approver will do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub quorums: Vec<Quorum>,
+}
+
+/// What the gate itself says of a call. None of it is the agent's text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Review {
+    /// What the tool does, in the words of its description.
+    pub title: String,
+    /// What the call does, in plain words.
+    pub summary: String,
+    /// Why it was held, or allowed.
+    pub why: String,
+    /// The rule that asked, as it is configured.
+    pub rule: Option<Value>,
+    /// The level that it needs.
+    pub level: Level,
+    /// Whether it may change anything.
+    pub effect: Effect,
+    /// What the tool's `confirm` read when the call was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confirmation: Option<Value>,
+    /// Its approval can leave a grant for this tool.
+    pub may_grant: bool,
+    /// Its approval can raise the agent's level.
+    pub may_raise: bool,
+}
+
+/// What `record` says for a review, with these words.
+pub fn review(record: &Record, title: String, summary: String) -> Review {
+    let hold =
+        record.hold.as_ref().filter(|_| record.state == State::Pending && record.step.is_none());
+    Review {
+        title,
+        summary,
+        why: record.grounds.clone(),
+        rule: None,
+        level: record.level,
+        effect: record.effect,
+        confirmation: None,
+        may_grant: hold.is_some_and(|hold| hold.may_grant(false)),
+        may_raise: hold.is_some_and(|hold| hold.may_grant(true)),
+    }
 }
 
 /// A verdict on a call with an unknown outcome.

@@ -58,6 +58,8 @@ pub enum Code {
     OutOfTurn,
     /// A budget does not cover it.
     BudgetExhausted,
+    /// What the tool needs read before it is approved or run could not be read.
+    NotConfirmed,
     /// Too many calls.
     RateLimited,
     /// The gate cannot safely take the request now.
@@ -135,7 +137,10 @@ impl Code {
                 "Nothing was sent. Once the plan is approved, make its calls in order, one at a time."
             }
             Self::BudgetExhausted => {
-                "Nothing more was sent. Ask anew for what is left, with a larger budget."
+                "It was not sent. Do not split it up or try another route; tell the user."
+            }
+            Self::NotConfirmed => {
+                "Nothing was sent or held. Check the arguments with a read, or try again later."
             }
             Self::NotRecorded => {
                 "Nothing was sent. Correct the call, or record the cassette again."

@@ -21,6 +21,8 @@ pub struct Plan {
     pub id: PlanId,
     /// The agent that submitted it.
     pub agent: String,
+    /// That agent's tenant.
+    pub tenant: String,
     /// Where it stands.
     pub state: PlanState,
     /// The request was taken for a retry, and this is the earlier plan.
@@ -54,6 +56,7 @@ pub fn from_record(record: PlanRecord, url: String) -> Plan {
     Plan {
         id,
         agent,
+        tenant: record.tenant,
         state,
         replayed: false,
         created_at,
@@ -64,6 +67,7 @@ pub fn from_record(record: PlanRecord, url: String) -> Plan {
             digest: record.digest.to_string(),
             expires_at: record.expires_at,
             decided_by: record.decided_by,
+            quorums: record.quorums,
         },
         budget: terms.budget,
         used,

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use effectgate_core::ledger::{Command, Restored};
+use effectgate_core::ledger::{Actor, Command, Restored, RevokeGrant};
 
-use crate::driver::{Access, Location};
+use crate::driver::{Access, Location, Transaction};
 use crate::error::{Fault, OpenError};
 use crate::open::{self, Place};
 use crate::tables::{self, Loaded, copy, find};
@@ -46,7 +46,7 @@ pub fn backup(place: &Place, file: &Path) -> Result<(), OpenError> {
     partial.persist_noclobber(file).map(drop).map_err(|error| unwritable(error.error))
 }
 
-/// Puts a backup in the database's place, with every unfinished call as `unknown` and writes held.
+/// Puts a backup in the database's place, with every unfinished call as `unknown`, grants revoked and writes held.
 /// It gives the number of those calls. It blocks, and does all of that or nothing.
 pub fn restore(place: &Place, file: &Path, replace: bool) -> Result<usize, OpenError> {
     let not_a_backup = |why: String| {
@@ -84,13 +84,20 @@ pub fn restore(place: &Place, file: &Path, replace: bool) -> Result<usize, OpenE
         let unfinished = find::open_calls(&mut to)?;
         // Even with none, the command runs once, to hold the writes.
         for some in unfinished.chunks(256).chain([&[][..]]) {
-            let command = Restored(some.to_vec());
-            let Loaded { mut rows, now, .. } =
-                tables::load(&mut to, command.needs().into_iter().collect())?;
-            command.decide(&mut rows, now);
-            tables::save(&mut to, &rows.take_changes())?;
+            apply(&mut to, &Restored(some.to_vec()))?;
+        }
+        // Their uses since the backup are forgotten.
+        for id in find::open_grants(&mut to)? {
+            apply(&mut to, &RevokeGrant { id, by: Actor::Gate })?;
         }
         to.commit().map(|()| unfinished.len())
     };
     restored().map_err(location.blame())
+}
+
+fn apply(transaction: &mut Transaction<'_>, command: &impl Command) -> Result<(), Fault> {
+    let Loaded { mut rows, now, .. } =
+        tables::load(transaction, command.needs().into_iter().collect())?;
+    command.decide(&mut rows, now);
+    tables::save(transaction, &rows.take_changes())
 }

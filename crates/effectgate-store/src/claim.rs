@@ -11,7 +11,9 @@ use effectgate_core::ledger::{
     SecretKind, Settle, Take,
 };
 use effectgate_core::outcome::Outcome;
+use effectgate_core::policy::Charge;
 use effectgate_core::proposal::Proposal;
+use serde_json::Value;
 
 use crate::store::{Input, Store};
 use crate::vault::{Contents, reply_name};
@@ -79,7 +81,18 @@ impl Store {
         proposal: Arc<Proposal>,
         entrance: Entrance,
     ) -> Result<Admission, Error> {
-        let input = self.seal(draft.id, Part::Input, &Input::of(&proposal))?;
+        self.admit_confirmed(draft, proposal, None, entrance).await
+    }
+
+    /// The same, with what its tool's `confirm` has read.
+    pub async fn admit_confirmed(
+        &self,
+        draft: Draft,
+        proposal: Arc<Proposal>,
+        confirmation: Option<&Value>,
+        entrance: Entrance,
+    ) -> Result<Admission, Error> {
+        let input = self.seal(draft.id, Part::Input, &Input::of(&proposal, confirmation))?;
         let lease = if let Entrance::Claimed(lease) = entrance { Some(lease) } else { None };
         let Committed { reply, began } = self
             .writer()
@@ -109,6 +122,7 @@ impl Store {
         proposal: Arc<Proposal>,
         revision: Digest,
         lease: Duration,
+        charges: Vec<Charge>,
     ) -> Result<(Claim, Lease), Error> {
         let (tenant, agent) = (proposal.tenant().to_owned(), proposal.agent().to_owned());
         let take = Take {
@@ -119,6 +133,7 @@ impl Store {
             digest: proposal.digest(),
             revision,
             lease,
+            charges,
         };
         let Committed { reply, began } = self.writer().submit(take).await?;
         grant(&reply?, proposal, began, lease)

@@ -25,6 +25,7 @@ pub use error::OpenError;
 pub use open::Place;
 pub use rotate::rotate_key;
 pub use store::{Input, Store};
-pub use tables::find::{Filter, PlanFilter, Pulse};
+pub use tables::list::{Filter, GrantFilter, Outcomes, PlanFilter};
+pub use tables::pulse::Pulse;
 pub use vault::{Contents, MAX_SECRETS, TokenTerms, Vault, reply_name};
 pub use watch::Watch;

@@ -7,12 +7,13 @@ use effectgate_core::call::{CallId, CallResult};
 use effectgate_core::error::Error;
 use effectgate_core::http::{HttpRequest, RequestView};
 use effectgate_core::ledger::{
-    AuditEntry, Changes, Command, Conclude, Directory, Draft, Found, Keep, Log, Part, PlanRecord,
-    PlannedCall, Record, Sealed,
+    Actor, AuditEntry, Chain, Changes, Command, Conclude, Directory, Draft, Found, GrantRecord,
+    Head, Keep, Link, Part, PlanRecord, PlannedCall, Record, Respond, Sealed,
 };
 use effectgate_core::proposal::Proposal;
 use effectgate_core::secret::Secret;
 use effectgate_core::shape::size;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -24,8 +25,9 @@ use crate::driver::{Access, Database, Location, Transaction};
 use crate::error::{Fault, OpenError};
 use crate::open::{self, Opened, Place};
 use crate::seal::{MasterKey, part_row};
-use crate::tables::find::{self, Filter, PlanFilter, Pulse};
-use crate::tables::{self, Loaded};
+use crate::tables::list::{self, Filter, GrantFilter, Outcomes, PlanFilter};
+use crate::tables::pulse::{self, Pulse};
+use crate::tables::{self, Loaded, audit, find};
 use crate::vault::Vaults;
 use crate::watch::{Watch, Watchers};
 use crate::writer::Writer;
@@ -59,11 +61,18 @@ pub struct Input<Arguments = Value> {
     pub arguments: Arguments,
     /// The request that was made of them.
     pub request: Option<RequestView>,
+    /// What its tool's `confirm` read.
+    #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
+    pub confirmation: Option<Arguments>,
 }
 
 impl<'a> Input<&'a Value> {
-    pub(crate) fn of(proposal: &'a Proposal) -> Self {
-        Self { arguments: proposal.arguments(), request: proposal.request().map(HttpRequest::view) }
+    pub(crate) fn of(proposal: &'a Proposal, confirmation: Option<&'a Value>) -> Self {
+        Self {
+            arguments: proposal.arguments(),
+            request: proposal.request().map(HttpRequest::view),
+            confirmation,
+        }
     }
 }
 
@@ -119,7 +128,7 @@ impl Store {
         proposal: &Proposal,
         result: &CallResult,
     ) -> Result<(), Error> {
-        let input = self.seal(record.id, Part::Input, &Input::of(proposal))?;
+        let input = self.seal(record.id, Part::Input, &Input::of(proposal, None))?;
         let result = self.seal(record.id, Part::Result, result)?;
         self.execute(Keep { record, input, result }).await
     }
@@ -129,9 +138,9 @@ impl Store {
         Ok(self.0.writer.defer(entry)?)
     }
 
-    /// Commits the entries that [`Store::log_later`] was given.
+    /// Commits the entries that [`Store::log_later`] was given, and extends the chain.
     pub async fn flush(&self) -> Result<(), Error> {
-        self.execute(Log(Vec::new())).await
+        self.execute(Chain).await
     }
 
     /// Takes an interest in a call, whichever process changes it.
@@ -141,17 +150,67 @@ impl Store {
 
     /// Up to `limit` calls, the newest first.
     pub async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Record>, Error> {
-        Ok(self.read(move |transaction| find::list(transaction, filter, limit)).await?)
+        Ok(self.read(move |transaction| list::calls(transaction, filter, limit)).await?)
+    }
+
+    /// Every tenant that has a call.
+    pub async fn tenants_with_calls(&self) -> Result<Vec<String>, Error> {
+        Ok(self.read(find::tenants_with_calls).await?)
     }
 
     /// Up to `limit` plans, the newest first.
     pub async fn plans(&self, filter: PlanFilter, limit: usize) -> Result<Vec<PlanRecord>, Error> {
-        Ok(self.read(move |transaction| find::plans(transaction, filter, limit)).await?)
+        Ok(self.read(move |transaction| list::plans(transaction, filter, limit)).await?)
+    }
+
+    /// Up to `limit` grants, the newest first.
+    pub async fn grants(
+        &self,
+        filter: GrantFilter,
+        limit: usize,
+    ) -> Result<Vec<GrantRecord>, Error> {
+        Ok(self.read(move |transaction| list::grants(transaction, filter, limit)).await?)
+    }
+
+    /// The counts of calls from the hour `since` on.
+    pub async fn outcomes(
+        &self,
+        tenant: Option<String>,
+        agent: Option<String>,
+        since: Timestamp,
+    ) -> Result<Vec<Outcomes>, Error> {
+        Ok(self.read(move |transaction| list::outcomes(transaction, tenant, agent, since)).await?)
+    }
+
+    /// Up to `limit` entries of the audit log's chain from the one after `position`, and the head that
+    /// the database then had.
+    pub async fn links(&self, position: u64, limit: usize) -> Result<(Vec<Link>, Head), Error> {
+        Ok(self.read(move |it| Ok((audit::links(it, position, limit)?, audit::head(it)?))).await?)
+    }
+
+    /// All that has happened to one call, in order.
+    pub async fn timeline(&self, id: CallId) -> Result<Vec<AuditEntry>, Error> {
+        Ok(self.read(move |transaction| audit::timeline(transaction, id)).await?)
+    }
+
+    /// Answers a question with `result`.
+    pub async fn respond(
+        &self,
+        id: CallId,
+        by: Actor,
+        result: &CallResult,
+    ) -> Result<Record, Error> {
+        self.execute(Respond { id, by, result: self.seal(id, Part::Result, result)? }).await?
     }
 
     /// A call as a step of a plan that is about to be submitted.
-    pub fn plan_call(&self, draft: Draft, proposal: &Proposal) -> Result<PlannedCall, Error> {
-        let input = self.seal(draft.id, Part::Input, &Input::of(proposal))?;
+    pub fn plan_call(
+        &self,
+        draft: Draft,
+        proposal: &Proposal,
+        confirmation: Option<&Value>,
+    ) -> Result<PlannedCall, Error> {
+        let input = self.seal(draft.id, Part::Input, &Input::of(proposal, confirmation))?;
         let bytes_out =
             proposal.request().map_or_else(|| size(proposal.arguments()), HttpRequest::size);
         Ok(PlannedCall { draft, digest: proposal.digest(), input, bytes_out: bytes_out as u64 })
@@ -159,7 +218,7 @@ impl Store {
 
     /// What there is for a worker to do, if arguments and results are kept for `retention`.
     pub async fn pulse(&self, retention: Duration) -> Result<Pulse, Error> {
-        let pulse = self.read(move |transaction| find::pulse(transaction, retention)).await?;
+        let pulse = self.read(move |transaction| pulse::pulse(transaction, retention)).await?;
         if pulse.settings.key_id != Some(self.0.key.id()) {
             return Err(Fault::Rekeyed.into());
         }
@@ -175,6 +234,24 @@ impl Store {
     /// A stored call's arguments and request, unless they have been removed.
     pub async fn input(&self, id: CallId) -> Result<Option<Input>, Error> {
         Ok(self.unseal(id, Part::Input).await?)
+    }
+
+    /// The same for many calls at once, leaving out those that take more than `max_bytes`.
+    pub async fn inputs(
+        &self,
+        ids: Vec<CallId>,
+        max_bytes: u32,
+    ) -> Result<Vec<Option<Input>>, Error> {
+        let store = self.clone();
+        let read = move |transaction: &mut Transaction<'_>| {
+            let found = find::inputs(transaction, &ids, max_bytes.into())?.into_iter().zip(ids);
+            found
+                .map(|(sealed, id)| {
+                    sealed.map(|it| store.open_part(id, Part::Input, &it)).transpose()
+                })
+                .collect()
+        };
+        Ok(self.read(read).await?)
     }
 
     /// Settles an unknown call by what a lookup found, and says whether that was enough.
@@ -225,11 +302,17 @@ impl Store {
         id: CallId,
         part: Part,
     ) -> Result<Option<T>, Fault> {
-        let Some(sealed) = self.read(move |transaction| find::part(transaction, id, part)).await?
-        else {
-            return Ok(None);
-        };
-        let plain = self.0.key.unseal(&row_name(id, part), &sealed)?;
+        let sealed = self.read(move |transaction| find::part(transaction, id, part)).await?;
+        sealed.map(|sealed| self.open_part(id, part, &sealed)).transpose()
+    }
+
+    fn open_part<T: DeserializeOwned>(
+        &self,
+        id: CallId,
+        part: Part,
+        sealed: &[u8],
+    ) -> Result<T, Fault> {
+        let plain = self.0.key.unseal(&row_name(id, part), sealed)?;
         // Serde's message could quote the plain text.
         serde_json::from_slice(&plain)
             .map_err(|_| Fault::other(format!("{} is malformed", row_name(id, part))))

@@ -2,6 +2,7 @@
 //!
 //! No timer holds a command back. Batches grow by themselves, from what arrives during a commit.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TrySendError};
 use std::time::{Duration, Instant};
@@ -222,7 +223,8 @@ impl Thread {
 
     fn commit(&mut self, batch: &mut [Box<dyn Job>]) -> Result<(Instant, Changes), Fault> {
         let mut transaction = self.database.begin(Access::Write)?;
-        let mut needs = batch.iter().flat_map(|job| job.needs()).collect();
+        let mut needs: BTreeSet<_> = batch.iter().flat_map(|job| job.needs()).collect();
+        let chains = needs.contains(&Need::Chain);
         tables::lock(&mut transaction, &mut needs)?;
         let Loaded { mut rows, now, at: began } = tables::load(&mut transaction, needs)?;
         if rows.settings().key_id != Some(self.key_id) {
@@ -235,6 +237,9 @@ impl Thread {
         }
         let changes = rows.take_changes();
         tables::save(&mut transaction, &changes)?;
+        if chains {
+            tables::audit::chain(&mut transaction)?;
+        }
         let pass = |when: &str| {
             changes
                 .audit

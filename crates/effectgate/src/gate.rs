@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error, with_hint};
-use effectgate_core::ledger::{Actor, Release};
+use effectgate_core::ledger::{Actor, Holder, Release};
 use effectgate_core::text::{clip, suggest};
 use tempfile::TempDir;
 use tokio_util::sync::DropGuard;
@@ -12,7 +13,6 @@ use tokio_util::sync::DropGuard;
 use crate::builder::Builder;
 use crate::config::{Config, SetupError};
 use crate::engine::Engine;
-use crate::revision::LOCAL_AGENT;
 use crate::session::Session;
 use crate::tokens::{self, ISSUED_PREFIX};
 
@@ -59,26 +59,31 @@ impl Gate {
 
     /// Acts as the configuration's only agent or, if it has none or several, as `local`.
     pub fn default_agent(&self) -> Result<Session, Error> {
-        let revision = self.engine.revision();
-        let agents = &revision.config.file.agents;
-        self.agent(
-            agents.keys().next().filter(|_| agents.len() == 1).map_or(LOCAL_AGENT, |only| &only.0),
-        )
+        self.agent(self.engine.revision().default_agent())
     }
 
     /// Acts as the approver `operator`, who sees every tenant.
     pub fn operator(&self) -> Session {
-        self.session(Actor::Operator)
+        self.session(Actor::Operator).held_by(Holder::Operator)
     }
 
     /// Acts as the agent or approver whose token this is.
     pub async fn authenticate(&self, token: &str) -> Result<Session, Error> {
+        self.holder_of(tokens::digest(token), token.starts_with(ISSUED_PREFIX)).await
+    }
+
+    /// The same by the token's digest. One that `may_be_new` is looked for in the database too.
+    pub(crate) async fn holder_of(
+        &self,
+        digest: Digest,
+        may_be_new: bool,
+    ) -> Result<Session, Error> {
         let revision = self.engine.current().await?;
-        if let Some(owner) = revision.tokens().await.owner(token) {
-            return Ok(self.session(owner.clone()));
+        if let Some(owner) = revision.tokens().await.owner(digest) {
+            return Ok(self.session(owner.clone()).held_by(Holder::Token(digest)));
         }
-        let (mut contact, digest) = (self.engine.contact(), tokens::digest(token));
-        if token.starts_with(ISSUED_PREFIX) && contact.token(digest).is_none() {
+        let mut contact = self.engine.contact();
+        if may_be_new && contact.token(digest).is_none() {
             // Another node may have made it just now.
             contact = self.engine.refresh().await;
         }
@@ -86,7 +91,8 @@ impl Gate {
         let unknown = || {
             error(Code::Unauthenticated, "the token is not known, or has expired or been revoked")
         };
-        Ok(Session::of_token(self.clone(), issued.ok_or_else(unknown)?.clone()))
+        Ok(Session::of_token(self.clone(), issued.ok_or_else(unknown)?.clone())
+            .held_by(Holder::Token(digest)))
     }
 
     /// Whether calls would be taken: the database answers, and names this configuration as active.

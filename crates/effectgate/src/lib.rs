@@ -44,8 +44,10 @@ mod engine;
 mod gate;
 mod hooks;
 mod rate;
+mod rehearsal;
 mod request;
 mod revision;
+mod rules;
 mod search;
 mod session;
 mod tokens;
@@ -55,26 +57,30 @@ mod upkeep;
 
 pub use effectgate_core::call::{
     Approval, Call, CallId, CallResult, Delivery, Evidence, NextCall, Page, Resolution, ResultKind,
-    State, Verdict,
+    Review, State, Verdict,
 };
 pub use effectgate_core::error::{Code, Error};
+pub use effectgate_core::grant::{Grant, GrantId, GrantRequest, GrantState};
 pub use effectgate_core::http::RequestView;
 pub use effectgate_core::ledger::{Role, SecretInfo, SecretKind, Token};
 pub use effectgate_core::plan::{Budget, Plan, PlanId, PlanState, PlanStep, Runner, Usage};
-pub use effectgate_core::policy::{Decision, Origin};
+pub use effectgate_core::policy::{Decision, Origin, Quorum};
+pub use effectgate_core::question::Question;
 pub use effectgate_core::schema::Fault;
 pub use effectgate_core::shape::Shape;
 pub use effectgate_core::stream::{StreamEnd, StreamEvent, StreamSummary};
 pub use effectgate_core::tool::{Dedupe, Effect, Level};
 
-pub use crate::adapter::rust::{Finding, Recovery, Tool, ToolCall, ToolError};
+pub use crate::adapter::rust::{Finding, Recovery, Tool};
+pub use crate::adapter::tool_call::{ToolCall, ToolError};
 pub use crate::builder::Builder;
 pub use crate::catalog::{Hit, Need, SkippedOperation, ToolDetail, ToolSummary};
 pub use crate::config::{Config, SetupError};
 pub use crate::gate::Gate;
 pub use crate::hooks::{Notifier, Proposed};
 pub use crate::request::{
-    CallFilter, CallPage, CallRequest, PlanFilter, PlanPage, PlanRequest, Preview,
+    CallFilter, CallPage, CallRequest, GrantFilter, GrantPage, PlanFilter, PlanPage, PlanRequest,
+    Preview,
 };
 pub use crate::session::{NewToken, Session, TokenRequest};
 pub use crate::upkeep::{backup, restore, rotate_key};

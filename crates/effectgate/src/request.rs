@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::error::{Code, Error, error};
+use effectgate_core::grant::Grant;
 use effectgate_core::http::RequestView;
 use effectgate_core::plan::{Budget, Plan, PlanId, PlanState, Runner};
 use effectgate_core::policy::Decision;
+use effectgate_core::question::{ASK, Question};
 use effectgate_core::schema::Fault;
 use effectgate_core::shape::Shape;
 use serde::{Deserialize, Serialize};
@@ -63,6 +65,11 @@ impl CallRequest {
             shape: Shape::default(),
             read_only: false,
         }
+    }
+
+    /// A question to a person. It is a call that waits for its answer, which is `answer` in its result's body.
+    pub fn question(question: &Question) -> Self {
+        Self::new(ASK, json!(question))
     }
 
     /// The key that it has, in either form.
@@ -163,6 +170,8 @@ pub struct Preview {
 pub struct CallFilter {
     /// In this state.
     pub state: Option<State>,
+    /// Of this tenant.
+    pub tenant: Option<String>,
     /// Of this agent.
     pub agent: Option<String>,
     /// To this tool.
@@ -208,6 +217,28 @@ pub struct PlanFilter {
 pub struct PlanPage {
     /// The plans.
     pub plans: Vec<Plan>,
+    /// Present if there are more.
+    pub next_cursor: Option<String>,
+}
+
+/// Which grants to list.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct GrantFilter {
+    /// Those that have ended too.
+    pub all: bool,
+    /// Of this agent.
+    pub agent: Option<String>,
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+}
+
+/// Some grants, the newest first.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct GrantPage {
+    /// The grants.
+    pub grants: Vec<Grant>,
     /// Present if there are more.
     pub next_cursor: Option<String>,
 }

@@ -4,23 +4,20 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use effectgate_core::digest::{Digest, Hasher};
-use effectgate_core::expression::Expression;
-use effectgate_core::policy::{Agent, Origin, RULE_VARIABLES, Rule, Selector};
-use effectgate_core::text::suggest;
-use effectgate_egress::Secrets;
+use effectgate_core::policy::{Agent, Origin, Rule, Selector};
+use effectgate_egress::{Channel, Secrets};
 use serde_json::Value;
-use serde_saphyr::Spanned;
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
 use crate::adapter::rust::Tool;
 use crate::catalog::Catalog;
 use crate::config::{
-    AgentEntry, CatalogMode, Config, DEFAULT_TENANT, Name, Rate, ResultLimit, RuleEntry,
-    SetupError, Switch,
+    AgentEntry, CatalogMode, Config, DEFAULT_TENANT, Name, Rate, ResultLimit, SetupError, Switch,
 };
+use crate::rules;
 use crate::tokens::Tokens;
 
 /// The agent that every configuration has, for the local CLI and MCP on stdio. It has no token.
@@ -45,9 +42,12 @@ pub(crate) struct Revision {
     pub(crate) agents: HashMap<String, AgentProfile>,
     pub(crate) approvers: HashMap<String, ApproverProfile>,
     pub(crate) rules: Vec<Rule>,
+    pub(crate) outlets: Vec<Outlet>,
     pub(crate) secrets: Arc<Secrets>,
     /// Only the HTTP doors need them, and the operator's shell may not have them.
     tokens: OnceCell<Tokens>,
+    /// The identity provider's description of itself, and when it was fetched.
+    pub(crate) discovered: Mutex<Option<(Instant, Value)>>,
 }
 
 #[derive(Clone)]
@@ -73,7 +73,16 @@ impl AgentProfile {
     }
 }
 
+/// One entry of `notify`.
+pub(crate) struct Outlet {
+    pub(crate) id: Digest,
+    pub(crate) tenants: Selector,
+    pub(crate) channel: Channel,
+}
+
 pub(crate) struct ApproverProfile {
+    /// In lower case.
+    pub(crate) email: Option<String>,
     pub(crate) tenant: String,
     pub(crate) admin: bool,
     pub(crate) manages_tenants: bool,
@@ -101,9 +110,22 @@ impl Revision {
                     format!("the approver name `{text}` is reserved; choose another"),
                 ));
             }
+            let email = entry.email.as_ref().map(|email| email.to_ascii_lowercase());
+            if email.is_none() && entry.token.is_none() {
+                return Err(
+                    config.error(name, "`token` is missing; add it, or an `email` to sign in with")
+                );
+            }
+            if email.is_some()
+                && approvers.values().any(|other: &ApproverProfile| other.email == email)
+            {
+                return Err(config
+                    .error(name, "another approver has the same `email`; give each their own"));
+            }
             approvers.insert(
                 text.clone(),
                 ApproverProfile {
+                    email,
                     tenant: tenant(entry.tenant.as_ref()),
                     admin: entry.admin,
                     manages_tenants: entry.manages_tenants,
@@ -111,8 +133,19 @@ impl Revision {
             );
         }
 
-        let rules = config.file.policy.iter().map(|entry| rule(&config, entry, &agents));
-        let rules = rules.collect::<Result<_, _>>()?;
+        let rules =
+            rules::compile(&config, &agents.keys().map(String::as_str).collect::<Vec<_>>())?;
+        let outlets = config.file.notify.iter().enumerate().map(|(index, entry)| {
+            Ok(Outlet {
+                id: Hasher::new("channel").json(&config.plain["notify"][index]).finish(),
+                tenants: entry.value.tenants.as_ref().map(Selector::new).unwrap_or_default(),
+                channel: entry
+                    .value
+                    .resolve(&config.folder)
+                    .map_err(|why| config.error(entry, why))?,
+            })
+        });
+        let outlets = outlets.collect::<Result<_, SetupError>>()?;
         let digest = digest(&config, &catalog);
         Ok(Self {
             digest,
@@ -121,8 +154,10 @@ impl Revision {
             agents,
             approvers,
             rules,
+            outlets,
             secrets,
             tokens: OnceCell::new(),
+            discovered: Mutex::default(),
         })
     }
 
@@ -144,6 +179,12 @@ impl Revision {
         (agent.policy.tenant, agent.policy.name) = (tenant.to_owned(), name.to_owned());
         agent.taken_from = Some(profile.to_owned());
         Some(Cow::Owned(agent))
+    }
+
+    /// The only configured agent or, if there are none or several, `local`.
+    pub(crate) fn default_agent(&self) -> &str {
+        let agents = &self.config.file.agents;
+        agents.keys().next().filter(|_| agents.len() == 1).map_or(LOCAL_AGENT, |only| &only.0)
     }
 
     /// The tenants that exist by being named here, some more than once.
@@ -179,38 +220,6 @@ fn agent(name: &str, entry: &AgentEntry) -> (String, AgentProfile) {
         max_result_bytes: entry.max_result_bytes,
     };
     (name.to_owned(), profile)
-}
-
-fn rule(
-    config: &Config,
-    entry: &RuleEntry,
-    agents: &HashMap<String, AgentProfile>,
-) -> Result<Rule, SetupError> {
-    for name in entry.agents.iter().flatten() {
-        let selector = Selector::new([&name.value]);
-        if !name.value.contains('*') && !agents.keys().any(|agent| selector.selects(agent)) {
-            let cure = suggest(&name.value, agents.keys().map(String::as_str));
-            return Err(config.error(name, format!("there is no agent `{}`; {cure}", name.value)));
-        }
-    }
-
-    let selector = |names: &Option<Vec<Spanned<String>>>| {
-        names
-            .as_ref()
-            .map(|names| Selector::new(names.iter().map(|name| &name.value)))
-            .unwrap_or_default()
-    };
-    let compile = |when: &Spanned<String>| {
-        Expression::compile(&when.value, RULE_VARIABLES).map_err(|why| config.error(when, why))
-    };
-    Ok(Rule {
-        tools: selector(&entry.tools),
-        agents: selector(&entry.agents),
-        tenants: selector(&entry.tenants),
-        when: entry.when.as_ref().map(compile).transpose()?,
-        decision: entry.decision,
-        message: entry.message.clone(),
-    })
 }
 
 fn digest(config: &Config, catalog: &Catalog) -> Digest {

@@ -34,7 +34,7 @@ impl Tokens {
                 tenant: tenant(approver.tenant.as_ref()),
                 name: name.value.0.clone(),
             };
-            principals.push((actor, &approver.token));
+            principals.extend(approver.token.as_ref().map(|token| (actor, token)));
         }
 
         let mut tokens = Self::default();
@@ -55,8 +55,8 @@ impl Tokens {
         tokens
     }
 
-    pub(crate) fn owner(&self, token: &str) -> Option<&Actor> {
-        self.owners.get(&digest(token))?.as_ref()
+    pub(crate) fn owner(&self, token: Digest) -> Option<&Actor> {
+        self.owners.get(&token)?.as_ref()
     }
 
     fn add(&mut self, token: &str, owner: Actor) -> Result<(), String> {

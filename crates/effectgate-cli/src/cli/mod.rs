@@ -10,7 +10,9 @@ use clap::{Args, Parser, Subcommand};
 use effectgate::{CallId, State, Verdict};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
-pub(crate) use self::nouns::{PlanVerb, SecretVerb, TenantVerb, TokenVerb};
+pub(crate) use self::nouns::{
+    AuditVerb, Format, GrantVerb, PlanVerb, PolicyVerb, SecretVerb, TenantVerb, TokenVerb,
+};
 
 /// A gate between AI agents and what they can change.
 #[derive(Parser)]
@@ -124,7 +126,19 @@ pub(crate) enum Verb {
         timeout: Duration,
     },
     /// Approve a held call, and wait for its outcome. On a terminal, it asks first
-    Approve(Approval),
+    Approve {
+        #[command(flatten)]
+        approval: Approval,
+        #[command(flatten, next_help_heading = "Leaving a grant")]
+        grant: Granting,
+    },
+    /// Answer a question
+    Respond {
+        /// The question's id
+        id: String,
+        /// One of its choices, free text, or a JSON object for its form
+        answer: String,
+    },
     /// Reject a held call
     Reject(Reasoned),
     /// Withdraw a call that has not been sent
@@ -148,6 +162,21 @@ pub(crate) enum Verb {
         #[arg(long, global = true)]
         tenant: Option<String>,
     },
+    /// Print a one-time link into the console
+    Login {
+        /// As a QR code too, for a phone
+        #[arg(long)]
+        qr: bool,
+    },
+    /// List and revoke grants, and see what is left of budgets
+    #[command(subcommand)]
+    Grant(GrantVerb),
+    /// Try the policy on your own cases, or on past calls
+    #[command(subcommand)]
+    Policy(PolicyVerb),
+    /// Export the audit log, or check that it is whole
+    #[command(subcommand)]
+    Audit(AuditVerb),
     /// Add and list tenants
     #[command(subcommand)]
     Tenant(TenantVerb),
@@ -259,6 +288,25 @@ pub(crate) struct Approval {
     pub(crate) wait: Duration,
 }
 
+#[derive(Args)]
+pub(crate) struct Granting {
+    /// Also allow further calls by this agent to this tool. Any option below implies it
+    #[arg(long)]
+    pub(crate) grant: bool,
+    /// So many [default: 100]
+    #[arg(long)]
+    pub(crate) uses: Option<u32>,
+    /// For so long [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub(crate) ttl: Option<Duration>,
+    /// Where this CEL condition over `args` holds
+    #[arg(long, value_name = "CONDITION")]
+    pub(crate) when: Option<String>,
+    /// To any tool: raise the agent to this call's level
+    #[arg(long)]
+    pub(crate) raise: bool,
+}
+
 /// A word of the REST API, with `-` for `_` if that comes more naturally.
 fn word<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
     T::deserialize(text.to_lowercase().replace('-', "_").into_deserializer())
@@ -269,7 +317,7 @@ fn call_id(text: &str) -> Result<CallId, &'static str> {
 }
 
 /// A bare number is seconds, as in the REST API.
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds
         .or_else(|| humantime::parse_duration(text).ok())

@@ -1,8 +1,9 @@
 //! The nouns of the command line, each with its own verbs.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Subcommand;
+use clap::{Subcommand, ValueEnum};
 use effectgate::{CallId, PlanState, Role};
 
 use super::{Approval, Reasoned, call_id, duration, word};
@@ -109,4 +110,64 @@ pub(crate) enum TokenVerb {
         /// The token's id
         id: String,
     },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum GrantVerb {
+    /// List the grants that can still be used
+    List {
+        /// Those that have ended too
+        #[arg(long)]
+        all: bool,
+        /// Go on from where an earlier list ended
+        #[arg(long)]
+        cursor: Option<String>,
+    },
+    /// Revoke a grant
+    Revoke {
+        /// The grant's id
+        id: String,
+    },
+    /// Show what is left of each budget
+    Budgets,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum PolicyVerb {
+    /// Decide each case in a file, and compare that with what it expects
+    Test {
+        /// A YAML list. Each case has `tool`, `arguments` and `expect`, and may have `name`, `agent`, `origin` and `now`
+        file: PathBuf,
+    },
+    /// Show which past calls this configuration decides differently. It is not activated
+    Replay {
+        /// How far back to go
+        #[arg(long, default_value = "30d", value_name = "DURATION", value_parser = duration)]
+        since: Duration,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum AuditVerb {
+    /// Print the entries, the oldest first
+    Export {
+        #[arg(long, value_enum, default_value_t)]
+        format: Format,
+        /// Only those after this position
+        #[arg(long, value_name = "POSITION")]
+        after: Option<u64>,
+    },
+    /// Check the hash chain, and print its head
+    Verify {
+        /// A head that it printed earlier, and that you have kept elsewhere
+        #[arg(long)]
+        head: Option<String>,
+    },
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    #[default]
+    Jsonl,
+    Csv,
 }

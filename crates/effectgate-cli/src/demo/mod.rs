@@ -4,15 +4,21 @@ mod shop;
 
 use std::fs;
 use std::io::{self, IsTerminal};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use effectgate::{Call, CallRequest, Config, Gate, Session, State, Verdict};
+use effectgate::unstable::Desk;
+use effectgate::{Call, CallId, CallRequest, Config, Gate, Session, State, Verdict};
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
 use self::shop::Shop;
 use crate::exit::{Exit, Failure};
 use crate::render::{self, print};
+use crate::verbs::console::open_in_browser;
 
 pub(crate) async fn run() -> Result<Exit, Failure> {
     let cannot_start = |why| {
@@ -20,17 +26,28 @@ pub(crate) async fn run() -> Result<Exit, Failure> {
     };
     let (folder, shop) =
         (tempfile::tempdir().map_err(cannot_start)?, Shop::start().await.map_err(cannot_start)?);
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_start)?;
+    let config = Config::load(configure(folder.path(), &shop).map_err(cannot_start)?)?;
     let gate =
-        Gate::open(Config::load(configure(folder.path(), &shop).map_err(cannot_start)?)?).await?;
+        Gate::builder(config).address(listener.local_addr().map_err(cannot_start)?).open().await?;
+    tokio::spawn(crate::http::serve(gate.clone(), listener, CancellationToken::new()));
     print(
         "A shop is running, behind a gate with no policy at all: reads flow, and writes wait for a person.",
     );
 
-    let told = tell(&gate.default_agent()?, &gate.operator()).await;
-    gate.close().await;
+    let mut terminal = None;
+    let told = tell(&gate.default_agent()?, &gate.operator(), &mut terminal).await;
+    if told.is_err() {
+        gate.close().await;
+    }
     told?;
     print(&format!("\nThe shop's own count of refunds: {}", shop.refunds()));
     print("\nTo put your own API behind a gate: effectgate init openapi.yaml");
+    if let Some(unanswered) = terminal {
+        print("\nThe console stays open until you press Enter.");
+        let _ = unanswered.await;
+    }
+    gate.close().await;
     Ok(Exit::Succeeded)
 }
 
@@ -46,7 +63,12 @@ fn configure(folder: &Path, shop: &Shop) -> io::Result<PathBuf> {
     Ok(config)
 }
 
-async fn tell(agent: &Session, person: &Session) -> Result<(), Failure> {
+/// If the person decides in the console, it leaves in `terminal` the question that is still open there.
+async fn tell(
+    agent: &Session,
+    person: &Session,
+    terminal: &mut Option<JoinHandle<bool>>,
+) -> Result<(), Failure> {
     let refund = || {
         CallRequest::new("shop_create_refund", json!({"body": {"order": "A-1042", "amount": 4900}}))
     };
@@ -66,19 +88,28 @@ async fn tell(agent: &Session, person: &Session) -> Result<(), Failure> {
         &shown.request.as_ref().map(render::request).unwrap_or_default(),
     )));
     print("");
-    if !io::stdin().is_terminal() {
+    let is_approved = if io::stdin().is_terminal() {
+        ask(person, held.id, terminal).await?
+    } else {
         print("    There is no terminal to ask on, so the demo approves it.");
-    } else if !render::confirm("    Approve this refund?").await {
-        person.reject(held.id, Some("not today")).await?;
+        Some(true)
+    };
+    let decided = match is_approved {
+        Some(true) => {
+            person
+                .approve(held.id, &shown.approval.map(|it| it.digest).unwrap_or_default(), None)
+                .await?
+        }
+        Some(false) => person.reject(held.id, Some("not today")).await?,
+        None => person.get(held.id).await?,
+    };
+    if decided.state == State::Rejected {
         print(
             "\n4. You said no. The agent tries again and gets the same answer, and nobody is asked twice.",
         );
         observe(&agent.call(refund()).await?);
         return Ok(());
     }
-    person
-        .approve(held.id, &shown.approval.map(|approval| approval.digest).unwrap_or_default(), None)
-        .await?;
 
     print("\n4. The gate sends it. The shop pays, and its reply is lost. The gate does not guess.");
     let mut sent = agent.get(held.id).await?;
@@ -107,6 +138,25 @@ async fn tell(agent: &Session, person: &Session) -> Result<(), Failure> {
         );
     }
     Ok(())
+}
+
+/// The person's answer on the terminal, or none if they have given it in the console.
+async fn ask(
+    person: &Session,
+    id: CallId,
+    terminal: &mut Option<JoinHandle<bool>>,
+) -> Result<Option<bool>, Failure> {
+    let link = Desk::new(person.clone())?.link().await?;
+    print(&format!("    Decide here, or in the console: {link}"));
+    open_in_browser(&link);
+    let mut answer = tokio::spawn(render::confirm("    Approve this refund?"));
+    while person.get(id).await?.state == State::Pending {
+        if let Ok(answer) = tokio::time::timeout(Duration::from_millis(200), &mut answer).await {
+            return Ok(Some(answer.unwrap_or_default()));
+        }
+    }
+    *terminal = Some(answer);
+    Ok(None)
 }
 
 fn observe(call: &Call) {

@@ -1,8 +1,10 @@
 //! Everything that is served over HTTP.
 
 mod body;
+mod console;
+mod desk;
 mod directory;
-mod page;
+mod grants;
 mod plans;
 mod proxy;
 mod refusal;
@@ -17,7 +19,8 @@ use axum::routing::{any, get, post};
 use axum::{Json, Router};
 use effectgate::{Code, Gate, Origin};
 use effectgate_core::error::{error, with_hint};
-use http::header::AUTHORIZATION;
+use http::HeaderValue;
+use http::header::{AUTHORIZATION, CACHE_CONTROL};
 use serde_json::{Value, json};
 
 pub(crate) use self::body::read_body;
@@ -31,13 +34,11 @@ fn routes(gate: Gate) -> Router {
         .merge(mcp)
         .route_layer(middleware::from_fn_with_state(gate.clone(), authenticate));
     Router::new()
-        .route("/", get(page::home))
-        .route("/calls/{id}", get(page::call))
-        .route("/plans/{id}", get(page::plan))
         .route("/proxy/{*target}", any(proxy::receive))
         .route("/healthz", get(async || Json(json!({"status": "ok"}))))
         .route("/readyz", get(ready))
-        .with_state(gate)
+        .with_state(gate.clone())
+        .merge(console::routes(gate))
         .merge(guarded)
         .fallback(async || {
             Refusal(with_hint(
@@ -61,11 +62,20 @@ async fn authenticate(
     let bearer = header
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let (_, token) =
-        bearer.ok_or_else(|| error(Code::Unauthenticated, "the request has no bearer token"))?;
-    let session = gate.authenticate(token.trim()).await?.via(Origin::Rest);
-    request.extensions_mut().insert(session);
-    Ok(next.run(request).await)
+    let (session, is_browser) = match (bearer, console::pass_in(request.headers())) {
+        (Some((_, token)), _) => (gate.authenticate(token.trim()).await?, false),
+        // A session must not outlive its end by making links.
+        (None, Some(pass)) if request.uri().path() != "/v1/login" => {
+            (pass.session(&gate).await?, true)
+        }
+        _ => return Err(error(Code::Unauthenticated, "the request has no bearer token").into()),
+    };
+    request.extensions_mut().insert(session.via(Origin::Rest));
+    let mut response = next.run(request).await;
+    if is_browser {
+        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    }
+    Ok(response)
 }
 
 async fn ready(State(gate): State<Gate>) -> Result<Json<Value>, Refusal> {

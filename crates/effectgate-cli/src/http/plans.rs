@@ -4,7 +4,8 @@ use axum::extract::Query;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use effectgate::{Plan, PlanFilter, PlanId, PlanPage};
+use effectgate::{Code, Plan, PlanFilter, PlanId, PlanPage};
+use effectgate_core::error::error;
 use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 
@@ -62,6 +63,9 @@ async fn approve(
     Id(id): Id<PlanId>,
     JsonBody(body): JsonBody<Approval>,
 ) -> Answer<Shown> {
+    if body.grant.is_some() {
+        return Err(error(Code::BadRequest, "a plan's approval cannot leave a grant").into());
+    }
     Ok(Shown(session.approve_plan(id, &body.digest, body.reason.as_deref()).await?))
 }
 

@@ -41,6 +41,7 @@ fn status(code: Code) -> StatusCode {
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::InvalidArguments => StatusCode::UNPROCESSABLE_ENTITY,
         Code::RateLimited | Code::BudgetExhausted => StatusCode::TOO_MANY_REQUESTS,
+        Code::NotConfirmed => StatusCode::FAILED_DEPENDENCY,
         _ => StatusCode::SERVICE_UNAVAILABLE,
     }
 }

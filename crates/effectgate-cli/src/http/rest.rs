@@ -8,6 +8,7 @@ use axum::extract::{FromRequestParts, Path, Query};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
+use effectgate::unstable::Desk;
 use effectgate::{
     Call, CallFilter, CallId, CallPage, CallRequest, Code, Error, Preview, Session,
     SkippedOperation, ToolDetail, ToolSummary, Verdict,
@@ -20,6 +21,7 @@ use serde_json::{Value, json};
 
 use super::Refusal;
 use super::body::JsonBody;
+use super::grants::NewGrant;
 use crate::shape::{Fields, shape};
 
 const DEFAULT_HITS: usize = 10;
@@ -35,10 +37,13 @@ pub(crate) fn routes() -> Router {
         .route("/v1/calls/{id}/reject", post(reject))
         .route("/v1/calls/{id}/cancel", post(cancel))
         .route("/v1/calls/{id}/resolve", post(resolve))
+        .route("/v1/calls/{id}/respond", post(respond))
         .route("/v1/preview", post(preview))
         .route("/v1/tools", get(tools))
         .route("/v1/tools/{*name}", get(tool))
+        .merge(super::desk::routes())
         .merge(super::directory::routes())
+        .merge(super::grants::routes())
         .merge(super::plans::routes())
         .merge(super::secrets::routes())
         .method_not_allowed_fallback(async |method: Method| {
@@ -77,16 +82,17 @@ impl<S: Send + Sync, T: FromStr<Err = Error>> FromRequestParts<S> for Id<T> {
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
-#[serde(try_from = "f64")]
+#[serde(try_from = "Value")]
 pub(crate) struct Seconds(pub(crate) Duration);
 
-impl TryFrom<f64> for Seconds {
+impl TryFrom<Value> for Seconds {
     type Error = &'static str;
 
-    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
-        Duration::try_from_secs_f64(seconds)
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        crate::cli::duration(&text)
             .map(Self)
-            .map_err(|_| "a duration is a number of seconds, from 0")
+            .map_err(|_| "a duration is a number of seconds from 0, or text such as `10m`")
     }
 }
 
@@ -108,10 +114,19 @@ struct NewCall {
     limit: Option<usize>,
     #[serde(default)]
     read_only: bool,
+    /// Whom an approver previews it for.
+    agent: Option<String>,
+    tenant: Option<String>,
 }
 
 impl NewCall {
     fn into_request(self, headers: &HeaderMap) -> Result<CallRequest, Error> {
+        if self.agent.is_some() || self.tenant.is_some() {
+            return Err(error(
+                Code::BadRequest,
+                "the token says who calls; `agent` is for an approver's preview",
+            ));
+        }
         let mut request = CallRequest::new(self.tool, self.arguments.unwrap_or_else(|| json!({})));
         request.idempotency_key = idempotency_key(self.idempotency_key, headers)?;
         request.plan = self.plan.map(|id| id.parse()).transpose()?;
@@ -154,9 +169,13 @@ async fn call(
 async fn preview(
     session: Caller,
     headers: HeaderMap,
-    JsonBody(body): JsonBody<NewCall>,
+    JsonBody(mut body): JsonBody<NewCall>,
 ) -> Answer<Json<Preview>> {
-    Ok(Json(session.preview(body.into_request(&headers)?).await?))
+    let Some(agent) = body.agent.take() else {
+        return Ok(Json(session.preview(body.into_request(&headers)?).await?));
+    };
+    let tenant = body.tenant.take();
+    Ok(Json(Desk::new(session.0)?.preview(tenant, &agent, body.into_request(&headers)?).await?))
 }
 
 async fn calls(session: Caller, filter: Asked<CallFilter>) -> Answer<Json<CallPage>> {
@@ -185,10 +204,25 @@ pub(super) struct Approval {
     #[serde(default)]
     pub(super) digest: String,
     pub(super) reason: Option<String>,
+    pub(super) grant: Option<NewGrant>,
 }
 
 async fn approve(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Approval>) -> Answer<Shown> {
-    Ok(Shown(session.approve(id, &body.digest, body.reason.as_deref()).await?))
+    let (digest, reason) = (&body.digest, body.reason.as_deref());
+    Ok(Shown(match body.grant {
+        Some(grant) => session.approve_and_grant(id, digest, reason, grant.into()).await?,
+        None => session.approve(id, digest, reason).await?,
+    }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Reply {
+    answer: Value,
+}
+
+async fn respond(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Reply>) -> Answer<Shown> {
+    Ok(Shown(session.respond(id, body.answer).await?))
 }
 
 #[derive(Deserialize)]

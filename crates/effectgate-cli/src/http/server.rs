@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use effectgate::Gate;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -12,6 +13,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tower::Layer;
 
 /// The most open connections; more wait in the listen queue.
 const MAX_CONNECTIONS: usize = 16_384;
@@ -22,13 +24,13 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// Serves until `stop`, and then until the requests under way are answered.
 pub(crate) async fn serve(gate: Gate, listener: TcpListener, stop: CancellationToken) {
-    let service = TowerToHyperService::new(super::routes(gate));
+    let routes = super::routes(gate);
     let (connections, room) = (TaskTracker::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
     let accept = async || (Arc::clone(&room).acquire_owned().await, listener.accept().await);
 
     while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {
-        let stream = match accepted {
-            Ok((stream, _)) => stream,
+        let (stream, peer) = match accepted {
+            Ok(accepted) => accepted,
             Err(error) => {
                 // Most likely the process is out of file descriptors, which passes.
                 tracing::warn!(%error, "cannot accept a connection");
@@ -37,7 +39,8 @@ pub(crate) async fn serve(gate: Gate, listener: TcpListener, stop: CancellationT
             }
         };
         let _ = stream.set_nodelay(true);
-        let (service, stop) = (service.clone(), stop.clone());
+        let (service, stop) =
+            (TowerToHyperService::new(Extension(peer).layer(routes.clone())), stop.clone());
         connections.spawn(async move {
             let _place = place;
             let mut http = http1::Builder::new();

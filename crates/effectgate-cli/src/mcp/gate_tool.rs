@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use effectgate::Error;
 use effectgate_core::error::invalid_arguments;
+use effectgate_core::question::ASK;
 use effectgate_core::schema::InputSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -19,6 +20,7 @@ pub(super) enum GateTool {
     Wait,
     Cancel,
     Plan,
+    Ask,
 }
 
 /// The arguments of any of them.
@@ -38,7 +40,7 @@ pub(super) struct Arguments {
 
 impl GateTool {
     /// The first three are listed only where the agent's own tools are not.
-    pub(super) const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 8] = [
         Self::Search,
         Self::Describe,
         Self::Read,
@@ -46,8 +48,10 @@ impl GateTool {
         Self::Wait,
         Self::Cancel,
         Self::Plan,
+        Self::Ask,
     ];
-    pub(super) const ALWAYS_LISTED: [Self; 4] = [Self::Call, Self::Wait, Self::Cancel, Self::Plan];
+    pub(super) const ALWAYS_LISTED: [Self; 5] =
+        [Self::Call, Self::Wait, Self::Cancel, Self::Plan, Self::Ask];
 
     pub(super) fn name(self) -> &'static str {
         match self {
@@ -58,6 +62,7 @@ impl GateTool {
             Self::Wait => "gate_wait",
             Self::Cancel => "gate_cancel",
             Self::Plan => "gate_plan",
+            Self::Ask => ASK,
         }
     }
 
@@ -103,6 +108,9 @@ impl GateTool {
                  further pages of a result that was cut, without sending anything again."
             }
             Self::Cancel => "Withdraw a call that has not been sent yet, or the rest of a plan.",
+            Self::Ask => {
+                "Ask a person a question, and wait for the answer: free text, or one of choices, or a form. Never ask for a secret."
+            }
             Self::Plan => {
                 "Submit many calls for one approval. They are then sent in order, each once, until one fails. \
                  Follow it with gate_wait."
@@ -118,6 +126,7 @@ impl GateTool {
             Self::Call => &["tool", "arguments", "repeat_of", "fields", "offset", "limit"],
             Self::Wait => &["call_id", "fields", "offset", "limit"],
             Self::Cancel => &["call_id"],
+            Self::Ask => &["question", "choices", "schema"],
             Self::Plan => &["calls", "run", "read_only", "budget", "repeat_of"],
         };
         let properties: Map<_, _> =
@@ -142,6 +151,11 @@ fn property(name: &str) -> Value {
         }
         "run" => {
             json!({"type": "string", "enum": ["gate", "agent"], "description": "Who makes the calls once it is approved; by default the gate."})
+        }
+        "question" => text("What you want to know."),
+        "choices" => json!({"type": "array", "items": {"type": "string"}}),
+        "schema" => {
+            json!({"type": "object", "additionalProperties": true, "description": "For a form: the JSON Schema of a flat object."})
         }
         "read_only" => json!({"type": "boolean"}),
         "budget" => {

@@ -1,6 +1,7 @@
 //! Calls and refusals as tool results, whose text tells a model what to do next.
 
 use effectgate::{Call, CallResult, Error, Evidence, Plan, PlanState, Runner, State};
+use effectgate_core::question::ASK;
 use serde_json::{Value, json};
 
 pub(super) fn call(call: &Call, is_error: bool) -> Value {
@@ -92,6 +93,11 @@ fn advice(call: &Call) -> Option<String> {
         .map(|error| format!("{}. {}", error.message, error.hint))
         .unwrap_or_default();
     let advice = match (call.state, &call.approval) {
+        (State::Pending, Some(approval)) if call.tool == ASK => format!(
+            "PENDING ANSWER. Question {id} awaits a person at {}. Tell the user, then {wait}.",
+            approval.url
+        ),
+        (State::Succeeded, _) if call.tool == ASK => return None,
         (State::Pending, Some(approval)) => format!(
             "PENDING APPROVAL. Not executed yet; this is not a failure. Call {id} awaits a person at {} until {:.0}. \
              It runs once if approved. Tell the user, then {wait}. Do not change the arguments or try another route.",

@@ -99,6 +99,9 @@ async fn call_gate_tool(
         (GateTool::Describe, _) => {
             Ok(reply::data(&json!(session.describe(&tool, part.as_deref()).await?)))
         }
+        (GateTool::Ask, _) => {
+            propose(session, CallRequest::new(which.name(), given), key, None).await
+        }
         (GateTool::Plan, _) => {
             let mut request = NewPlan::deserialize(given)
                 .map_err(|why| invalid_arguments(&[why]))?

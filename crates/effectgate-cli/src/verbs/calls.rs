@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use effectgate::{Call, CallPage, State, Verdict};
+use effectgate_core::question::ASK;
 use serde_json::{Value, json};
 
 use super::Visit;
-use crate::cli::{Approval, Listing, Portion, Reasoned};
+use crate::cli::{Approval, Granting, Listing, Portion, Reasoned};
 use crate::exit::{Exit, Failure};
 use crate::render;
 
@@ -76,11 +77,16 @@ pub(super) async fn wait(gate: &Visit, id: &str, timeout: Duration) -> Result<Ex
     Ok(report(gate, &follow(gate, call, timeout, |_| false).await?))
 }
 
-pub(super) async fn approve(gate: &Visit, approval: Approval) -> Result<Exit, Failure> {
+pub(super) async fn approve(
+    gate: &Visit,
+    approval: Approval,
+    grant: Granting,
+) -> Result<Exit, Failure> {
     let Approval { call: Reasoned { id, reason }, yes, digest, wait } = approval;
     let call = fetch(gate, &id, Duration::ZERO).await?;
     if call.state == State::Pending
         && call.plan.is_none()
+        && call.tool != ASK
         && !gate.confirm(&(render::call(&call) + "\n"), "Approve, and send it once?", yes).await
     {
         render::tell("Not approved. The call is still pending.");
@@ -88,17 +94,28 @@ pub(super) async fn approve(gate: &Visit, approval: Approval) -> Result<Exit, Fa
     }
     // The digest of what was just shown.
     let digest = digest.or(call.approval.map(|approval| approval.digest)).unwrap_or_default();
-    let call = gate
-        .client
-        .post(&["calls", &id, "approve"], &json!({"digest": digest, "reason": reason}))
-        .await?;
+    let Granting { grant, uses, ttl, when, raise } = grant;
+    let is_wanted = grant || raise || uses.is_some() || ttl.is_some() || when.is_some();
+    let grant = is_wanted.then(|| json!({"uses": uses, "ttl": ttl.map(|it| it.as_secs_f64()), "when": when, "raise": raise}));
+    let body = json!({"digest": digest, "reason": reason, "grant": grant});
+    let call = gate.client.post(&["calls", &id, "approve"], &body).await?;
 
-    let is_obstructed = |call: &Call| call.state == State::Ready && call.error.is_some();
+    // One that is still pending needs another approver.
+    let is_obstructed = |call: &Call| {
+        call.state == State::Pending || (call.state == State::Ready && call.error.is_some())
+    };
     let mut call = follow(gate, call, wait, is_obstructed).await?;
     if !gate.json {
-        (call.arguments, call.request) = (None, None);
+        (call.arguments, call.request, call.review) = (None, None, None);
     }
     Ok(report(gate, &call))
+}
+
+/// The question's own schema gives `answer` its type.
+pub(super) async fn respond(gate: &Visit, id: &str, answer: String) -> Result<Exit, Failure> {
+    let call = gate.client.post(&["calls", id, "respond"], &json!({"answer": answer})).await?;
+    gate.print(&call, |Call { id, .. }| format!("{id} is answered."));
+    Ok(Exit::Succeeded)
 }
 
 /// `reject`, `cancel` and `resolve`, each of which has done its job when the call ends as it says.
@@ -143,6 +160,7 @@ fn report(gate: &Visit, call: &Call) -> Exit {
         let next = match call.state {
             State::Pending => match call.plan {
                 Some(place) => format!("\nNext: effectgate plan approve {}", place.id),
+                None if call.tool == ASK => format!("\nNext: effectgate respond {id} ANSWER"),
                 None => format!("\nNext: effectgate approve {id}"),
             },
             State::Ready => format!(

@@ -1,12 +1,16 @@
 //! What each verb does.
 
 mod arguments;
+mod audit;
 mod calls;
+pub(crate) mod console;
 mod directory;
 mod doctor;
+mod grants;
 mod init;
 mod login;
 mod plans;
+mod policy;
 mod secrets;
 mod serve;
 mod signals;
@@ -85,9 +89,26 @@ pub(crate) async fn run(Cli { verb, global }: Cli) -> Result<Exit, Failure> {
             visit(global, Purpose::Oversee, async |gate| calls::wait(gate, &id, timeout).await)
                 .await
         }
-        Verb::Approve(approval) => {
-            visit(global, Purpose::Oversee, async |gate| calls::approve(gate, approval).await).await
+        Verb::Approve { approval, grant } => {
+            visit(global, Purpose::Oversee, async |gate| {
+                calls::approve(gate, approval, grant).await
+            })
+            .await
         }
+        Verb::Respond { id, answer } => {
+            visit(global, Purpose::Oversee, async |gate| calls::respond(gate, &id, answer).await)
+                .await
+        }
+        Verb::Login { qr } => {
+            visit(global, Purpose::Oversee, async |gate| console::login(gate, qr).await).await
+        }
+        Verb::Grant(verb) => {
+            visit(global, Purpose::Oversee, async |gate| grants::run(gate, verb).await).await
+        }
+        Verb::Audit(verb) => {
+            visit(global, Purpose::Oversee, async |gate| audit::run(gate, verb).await).await
+        }
+        Verb::Policy(verb) => policy::run(global, verb).await,
         Verb::Reject(call) => {
             visit(global, Purpose::Oversee, async |gate| {
                 calls::end(gate, "reject", call, None).await

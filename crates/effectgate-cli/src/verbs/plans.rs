@@ -54,12 +54,16 @@ async fn approve(gate: &Visit, approval: Approval) -> Result<Exit, Failure> {
     let body = json!({"digest": digest.unwrap_or(plan.approval.digest), "reason": reason});
     let plan: Plan = gate.client.post(&["plans", &id, "approve"], &body).await?;
     let is_the_agents = plan.run == Runner::Agent;
-    let mut plan = if is_the_agents { plan } else { follow(gate, plan, wait).await? };
+    let mut plan = if is_the_agents || plan.state == PlanState::Pending {
+        plan
+    } else {
+        follow(gate, plan, wait).await?
+    };
     if !gate.json {
         plan.calls.iter_mut().for_each(|call| call.arguments = None);
     }
     let exit = report(gate, &plan);
-    Ok(if is_the_agents && exit == Exit::Waiting { Exit::Succeeded } else { exit })
+    Ok(if is_the_agents && plan.state == PlanState::Running { Exit::Succeeded } else { exit })
 }
 
 async fn end(gate: &Visit, verb: &str, Reasoned { id, reason }: Reasoned) -> Result<Exit, Failure> {

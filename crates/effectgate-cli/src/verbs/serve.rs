@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use effectgate::{Builder, Call, Config, Gate, Notifier, Origin, State};
+use effectgate_core::question::ASK;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -118,6 +119,9 @@ impl Notifier for Log {
         match (state, plan) {
             (State::Pending, Some(place)) => {
                 tracing::info!("{agent} submits a plan: effectgate plan approve {}", place.id)
+            }
+            (State::Pending, None) if tool == ASK => {
+                tracing::info!("{agent} has a question: effectgate show {id}")
             }
             (State::Pending, None) => {
                 tracing::info!("{agent} asks for {tool}: effectgate approve {id}")

@@ -39,6 +39,11 @@ impl Actor {
         }
     }
 
+    /// Whether it is an agent.
+    pub fn is_agent(&self) -> bool {
+        matches!(self, Self::Agent { .. })
+    }
+
     /// Its tenant, unless it is of all.
     pub fn tenant(&self) -> Option<&str> {
         match self {

@@ -6,14 +6,17 @@ use jiff::Timestamp;
 
 use super::Command;
 use super::actor::Actor;
+use super::approval::Hold;
+use super::batch::{Need, Part, Sealed};
 use super::commands::{require_release, require_revision};
-use super::record::{Event, Hold, Record, after};
+use super::record::{Event, Record, after};
 use super::retry::{Intent, Recognition};
-use super::rows::{Need, Part, Rows, Sealed};
+use super::rows::Rows;
+use super::weigh::{Standing, Weighed};
 use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
-use crate::error::{Code, Error, try_later};
-use crate::policy::Origin;
+use crate::error::{Code, Error, error, try_later};
+use crate::policy::{Asker, Decision, Origin};
 use crate::tool::Effect;
 
 /// A call that has been decided, and is not stored yet.
@@ -41,11 +44,32 @@ pub struct Draft {
     pub revision: Digest,
     /// Why it was decided so.
     pub grounds: String,
+    /// What else may let it through, or stop it.
+    pub standing: Standing,
     /// How long its approval would last.
     pub approval_ttl: Duration,
 }
 
 impl Draft {
+    fn hold(&self, record: Record, asks: Vec<Asker>, rows: &mut Rows) -> Result<Record, Error> {
+        let Standing { conditions, definition, is_unconfirmed, .. } = &self.standing;
+        if *is_unconfirmed {
+            return Err(error(Code::NotConfirmed, "the call needs a person after all"));
+        }
+        let (expires_at, quorums) =
+            (after(record.since, self.approval_ttl), conditions.quorums.clone());
+        let record = record.held(Hold {
+            expires_at,
+            asks,
+            quorums,
+            definition: *definition,
+            ..Hold::default()
+        });
+        rows.audit(&record, Some(&record.agent), Some(&record.grounds));
+        rows.put(record.clone());
+        Ok(record)
+    }
+
     /// The record of this call, allowed and about to be sent.
     pub fn into_record(self, digest: Digest, now: Timestamp) -> Record {
         Record {
@@ -62,6 +86,15 @@ impl Draft {
             turn: self.turn,
             digest,
             fingerprint: self.intent.fingerprint,
+            level: self.standing.conditions.level,
+            decision: if self.standing.conditions.asks.is_empty() {
+                Decision::Allow
+            } else {
+                Decision::Ask
+            },
+            grounds: self.grounds,
+            spends: Vec::new(),
+            notice: None,
             state: State::Ready,
             delivery: Delivery::NotSent,
             error: None,
@@ -117,7 +150,7 @@ impl Command for Admit {
     type Reply = Result<Admitted, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        self.draft.intent.needs()
+        self.draft.intent.needs().into_iter().chain(self.draft.accounts_and_grants()).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
@@ -137,26 +170,35 @@ impl Command for Admit {
         require_release(rows, draft.effect)?;
 
         let mut record = Record { key: self.key, ..draft.clone().into_record(self.digest, now) };
-        rows.attach(&record, Part::Input, &self.input);
-        let mut begin = |event, why| {
-            rows.put(record.clone());
+        let weighed = match (draft.weigh(rows, now)?, despite) {
+            (_, Some(id)) => {
+                Weighed::Asks { asks: vec![Asker::Always], why: format!("it repeats {id}") }
+            }
+            (weighed, None) => weighed,
+        };
+        let begin = |record: Record, event, why: Option<&str>, rows: &mut Rows| {
+            rows.put(record);
             rows.advance(draft.id, &event, &Actor::Gate, why, now)
         };
-        match (&self.entrance, despite) {
-            (Entrance::Claimed(lease), None) => {
-                record = begin(Event::Claim(*lease), Some(&draft.grounds))?
+        let record = match (&self.entrance, weighed) {
+            (_, Weighed::Asks { asks, why }) => {
+                draft.hold(Record { grounds: why, ..record }, asks, rows)?
             }
-            (Entrance::Failed(cause), None) => record = begin(Event::GiveUp(cause.clone()), None)?,
-            (Entrance::Held, _) | (_, Some(_)) => {
-                let expires_at = after(now, draft.approval_ttl);
-                (record.state, record.due) = (State::Pending, Some(expires_at));
-                record.hold = Some(Hold { expires_at, decided_by: Vec::new(), approved_at: None });
+            (Entrance::Held, _) => {
+                draft.hold(record, draft.standing.conditions.asks.clone(), rows)?
+            }
+            (Entrance::Failed(cause), _) => {
+                begin(record, Event::GiveUp(cause.clone()), None, rows)?
+            }
+            (Entrance::Claimed(lease), weighed) => {
+                let grant = if let Weighed::Granted(id) = weighed { Some(id) } else { None };
                 let why =
-                    despite.map_or_else(|| draft.grounds.clone(), |id| format!("it repeats {id}"));
-                rows.audit(&record, Some(&record.agent), Some(&why));
-                rows.put(record.clone());
+                    grant.map_or_else(|| draft.grounds.clone(), |id| format!("{id} covers it"));
+                (record.spends, record.grounds) = (draft.pay(grant, rows, now), why.clone());
+                begin(record, Event::Claim(*lease), Some(&why), rows)?
             }
-        }
+        };
+        rows.attach(&record, Part::Input, &self.input);
         draft.intent.remember(&record, rows);
         Ok(Admitted::New(record))
     }

@@ -56,6 +56,8 @@ pub enum Action {
     Read,
     /// A call was held for a person.
     Held,
+    /// One of several approvals was given.
+    Endorsed,
     /// It was approved.
     Approved,
     /// It was rejected.
@@ -82,6 +84,12 @@ pub enum Action {
     SecretSet,
     /// A secret was removed.
     SecretRemoved,
+    /// An approval left a grant.
+    GrantMade,
+    /// A grant was withdrawn.
+    GrantRevoked,
+    /// A person signed in to the console.
+    SignedIn,
 }
 
 display_as_serialized!(Action);

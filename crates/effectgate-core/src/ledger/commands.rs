@@ -6,14 +6,16 @@ use jiff::Timestamp;
 
 use super::Command;
 use super::actor::Actor;
+use super::batch::{Mark, Need, Part, Sealed};
 use super::plan::Step;
 use super::record::{Event, Fence, Record};
-use super::rows::{Mark, Need, Part, Rows, Sealed};
+use super::rows::Rows;
 use super::vault::{SecretId, SecretInfo, SecretKind, deposit};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, no_such_call, try_later, with_hint};
 use crate::outcome::Ending;
+use crate::policy::Charge;
 use crate::tool::Effect;
 
 /// Reads a call as it stands now.
@@ -93,17 +95,24 @@ pub struct Take {
     pub revision: Digest,
     /// The length of the lease.
     pub lease: Duration,
+    /// What it takes from the budgets that hold even for approved calls.
+    pub charges: Vec<Charge>,
 }
 
 impl Command for Take {
     type Reply = Result<Record, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        vec![
+        let own = [
             Need::Call(self.id),
             Need::Call(self.key),
             Need::Mark(Mark::latest_write(&self.tenant, &self.agent)),
-        ]
+        ];
+        self.charges
+            .iter()
+            .map(|charge| Need::Account(charge.account(&self.tenant)))
+            .chain(own)
+            .collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
@@ -121,7 +130,17 @@ impl Command for Take {
             let reason = format!("it was to make up for {}, which was sent after all", self.key);
             rows.advance(self.id, &Event::Cancel, &Actor::Gate, Some(&reason), now)?;
         }
-        let record = rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)?;
+        for charge in self.charges.iter().filter(|_| approved.state == State::Ready) {
+            // Waiting for room would hold up the agent's other approved calls.
+            charge
+                .check(&self.tenant, rows, now)
+                .map_err(|refusal| Error { retryable: false, ..refusal })?;
+        }
+        let mut record =
+            rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)?;
+        record.spends =
+            self.charges.iter().map(|charge| charge.spend(&self.tenant, rows, now)).collect();
+        rows.put(record.clone());
         if let Some(mut first) = first {
             first.doubt.iter_mut().for_each(|doubt| doubt.made_up_for = true);
             rows.put(first);
@@ -237,8 +256,9 @@ impl Command for Keep {
     }
 }
 
-pub(super) fn for_people_only(by: &Actor) -> Result<(), Error> {
-    if matches!(by, Actor::Agent { .. }) {
+/// Refuses an agent.
+pub fn for_people_only(by: &Actor) -> Result<(), Error> {
+    if by.is_agent() {
         let hint = "Ask a person to do it, with an approver's token or the CLI.";
         return Err(with_hint(Code::Denied, "an agent cannot decide or resolve a call", hint));
     }

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Command;
 use super::audit::{Action, AuditEntry};
+use super::batch::Need;
 use super::record::after;
-use super::rows::{Need, Rows};
+use super::rows::Rows;
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
 

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Command;
 use super::actor::Actor;
+use super::batch::{Need, Part, Sealed};
 use super::record::{Event, Record, after};
-use super::rows::{Need, Part, Rows, Sealed};
+use super::rows::Rows;
 use crate::call::{CallId, Evidence, State, Verdict};
 
 /// The pauses between lookups double from the first to the longest, until a person is left to it.

@@ -5,39 +5,55 @@
 
 mod actor;
 mod admit;
+mod approval;
 mod audit;
+mod batch;
+mod budget;
+mod chain;
 mod commands;
 mod directory;
 mod doubt;
+mod grant;
+mod notice;
 mod plan;
 mod record;
 mod retry;
 mod rows;
+mod ticket;
 mod upkeep;
 mod vault;
+mod weigh;
 
 use jiff::Timestamp;
 
 pub use self::actor::Actor;
 pub use self::admit::{Admit, Admitted, Draft, Entrance};
+pub use self::approval::{ApproveAndGrant, Hold, Respond};
 pub use self::audit::{Action, AuditEntry};
-pub use self::commands::{Advance, Keep, Read, Settle, Take, Void};
+pub use self::batch::{Changes, Mark, Need, Part, Sealed, Settings, Stored, Tally};
+pub use self::budget::{Account, Balances};
+pub use self::chain::{Chain, Head, Link, Verifier};
+pub use self::commands::{Advance, Keep, Read, Settle, Take, Void, for_people_only};
 pub use self::directory::{
     AddTenant, Directory, EndToken, IssueToken, Issued, Listing, Role, Token, no_such_tenant,
     no_such_token,
 };
 pub use self::doubt::{BeginLookup, Conclude, Doubt, Found};
+pub use self::grant::{GrantRecord, RevokeGrant};
+pub use self::notice::{BeginNotice, EndNotice, Notice};
 pub use self::plan::{
     DecidePlan, PlanDecision, PlanRecord, PlannedCall, Proceed, Step, SubmitPlan, Terms,
 };
-pub use self::record::{Event, Fence, Hold, Record};
+pub use self::record::{Event, Fence, Record};
 pub use self::retry::{Intent, Recognise, Recognition};
-pub use self::rows::{Changes, Mark, Need, Part, Rows, Sealed, Settings, Stored};
+pub use self::rows::Rows;
+pub use self::ticket::{Holder, IssueTicket, ShowTicket, Ticket};
 pub use self::upkeep::{Activate, Forget, Lapse, Log, Release, Restored, Reviewed};
 pub use self::vault::{
     BeginRenewal, FailRenewal, PutSecret, RemoveSecret, Renewal, SecretId, SecretInfo, SecretKind,
     SecretRecord, no_such_secret,
 };
+pub use self::weigh::{Standing, Weigh, Weighed};
 
 /// One atomic step.
 pub trait Command: Send + 'static {

@@ -6,14 +6,18 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::actor::Actor;
+use super::approval::{Hold, endorse};
+use super::budget::Spend;
 use super::doubt::Doubt;
+use super::notice::Notice;
 use super::plan::Step;
 use crate::call::{CallId, Delivery, Evidence, Resolution, State, Verdict};
 use crate::digest::Digest;
-use crate::error::{Code, Error, error};
+use crate::error::{Code, Error, error, with_hint};
 use crate::outcome::{Ending, Outcome};
-use crate::policy::Origin;
-use crate::tool::Effect;
+use crate::policy::{Decision, Origin};
+use crate::question::ASK;
+use crate::tool::{Effect, Level};
 
 /// All that is stored about a call, but for its sealed arguments and result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +48,12 @@ pub struct Record {
     pub digest: Digest,
     /// See [`Proposal::fingerprint`](crate::proposal::Proposal::fingerprint).
     pub fingerprint: Digest,
+    /// The level that it needed.
+    pub level: Level,
+    /// What the policy alone said of it, before budgets and grants.
+    pub decision: Decision,
+    /// Why it was held, or allowed.
+    pub grounds: String,
     /// Where it stands.
     pub state: State,
     /// How far its request got.
@@ -60,6 +70,11 @@ pub struct Record {
     pub hold: Option<Hold>,
     /// Present if it is a step of a plan.
     pub step: Option<Step>,
+    /// What its claim took from budgets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spends: Vec<Spend>,
+    /// Present until every channel has been told that it needs a person.
+    pub notice: Option<Notice>,
     /// The claim whose outcome has yet to be reported.
     pub fence: Option<Fence>,
     /// Present if its outcome is, or once was, unknown.
@@ -68,17 +83,6 @@ pub struct Record {
     pub resolution: Option<Resolution>,
     /// Its arguments and result have been removed.
     pub forgotten: bool,
-}
-
-/// The approval of a held call.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hold {
-    /// When the authority to send ends.
-    pub expires_at: Timestamp,
-    /// Who approved or rejected it.
-    pub decided_by: Vec<String>,
-    /// When it was approved, which is its place in the queue.
-    pub approved_at: Option<Timestamp>,
 }
 
 /// Names one claim, so that only its holder can renew or settle it. Later claims have higher ones.
@@ -92,6 +96,8 @@ pub enum Event {
     Approve(String),
     /// A person says no.
     Reject,
+    /// A person answers the question.
+    Answer,
     /// It is withdrawn.
     Cancel,
     /// A person, or a lookup, says what became of it.
@@ -152,12 +158,29 @@ impl Record {
             (_, Event::Approve(digest)) if *digest != self.digest.to_string() => {
                 return Err(error(Code::InvalidApproval, "the digest is not this call's"));
             }
+            (Pending, Event::Approve(_)) if self.tool == ASK => {
+                let hint = format!("Answer it: `effectgate respond {} ANSWER`.", self.id);
+                return Err(with_hint(
+                    Code::InvalidApproval,
+                    "this is a question, and not a call to approve",
+                    hint,
+                ));
+            }
             (Pending, Event::Approve(_)) => {
-                self.note_decision(by, Some(now));
-                (self.state, self.since) = (Ready, now);
+                if let Some(hold) = &mut self.hold
+                    && endorse(&mut hold.decided_by, &hold.quorums, by)?
+                {
+                    hold.approved_at = Some(now);
+                    (self.state, self.since, self.notice) = (Ready, now, None);
+                }
+            }
+            (Pending, Event::Answer) if self.tool == ASK => {
+                self.note_decision(by);
+                self.delivery = Delivery::ResponseReceived;
+                self.enter(Succeeded, None, now);
             }
             (Pending, Event::Reject) => {
-                self.note_decision(by, None);
+                self.note_decision(by);
                 self.enter(Rejected, Some(error(Code::Rejected, explained("rejected"))), now);
             }
             (Pending | Ready, Event::Cancel) => {
@@ -213,6 +236,7 @@ impl Record {
             (state, event) => {
                 let rule = match event {
                     Event::Approve(_) | Event::Reject => "only a pending call can be decided",
+                    Event::Answer => "only a pending question can be answered",
                     Event::Cancel => "only a call that has not been sent can be cancelled",
                     Event::Resolve(..) => "only a call with an unknown outcome can be resolved",
                     _ => "it has moved on",
@@ -266,14 +290,20 @@ impl Record {
             (None, State::Unknown) => self.doubt = Some(Doubt::new(self.due.unwrap_or(now), now)),
             (None, _) => {}
         }
+        self.notice = (state == State::Unknown).then(|| Notice::new(now));
         (self.state, self.error, self.since, self.due) = (state, error, now, None);
     }
 
-    fn note_decision(&mut self, by: &Actor, approved_at: Option<Timestamp>) {
-        if let Some(hold) = &mut self.hold {
-            hold.decided_by.push(by.name().to_owned());
-            hold.approved_at = approved_at;
-        }
+    fn note_decision(&mut self, by: &Actor) {
+        self.hold.iter_mut().for_each(|hold| hold.decided_by = vec![by.name().to_owned()]);
+    }
+
+    /// The same, waiting for a person.
+    pub(super) fn held(self, hold: Hold) -> Self {
+        // A plan is one decision, so its first step speaks for it.
+        let speaks = self.step.as_ref().is_none_or(|step| step.place.step == 1);
+        let notice = speaks.then(|| Notice::new(self.since));
+        Self { state: State::Pending, due: Some(hold.expires_at), hold: Some(hold), notice, ..self }
     }
 }
 

@@ -8,8 +8,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Command;
+use super::batch::{Mark, Need};
 use super::record::{Record, after};
-use super::rows::{Mark, Need, Rows};
+use super::rows::Rows;
 use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, no_such_call, with_hint};

@@ -1,173 +1,33 @@
 //! The rows that one batch of commands works on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::actor::Actor;
 use super::audit::{Action, AuditEntry};
+use super::batch::{Changes, Mark, Part, Sealed, Settings, Stored, Tally};
+use super::budget::Account;
 use super::directory::{Directory, Listing};
+use super::grant::GrantRecord;
 use super::plan::PlanRecord;
 use super::record::{Event, Record};
+use super::ticket::Ticket;
 use super::vault::{SecretId, SecretRecord};
 use crate::call::{CallId, State, id_from_bits};
-use crate::digest::{Digest, Hasher};
+use crate::digest::Digest;
 use crate::error::{Error, no_such_call};
+use crate::grant::GrantId;
 use crate::plan::PlanId;
 
-/// What a command needs. [`Settings`] are always loaded.
-///
-/// All rows of one agent are under one lock, which a call or a mark of that agent's takes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Need {
-    /// This call.
-    Call(CallId),
-    /// This mark, and the call that it points to.
-    Mark(Mark),
-    /// The open calls with this fingerprint: all of them or, of very many, the unknown ones first.
-    Twins(Digest),
-    /// This plan, and so many of its calls from the current one on.
-    Plan {
-        /// The plan.
-        id: PlanId,
-        /// How many.
-        steps: usize,
-    },
-    /// The latest plan with this name.
-    PlanNamed(Mark),
-    /// The right to change the settings, which keeps every other command out.
-    Settings,
-    /// The same, and this tenant with its tokens.
-    Directory(String),
-    /// The same, and this secret.
-    Secret(SecretId),
-}
-
-/// A name under which one of an agent's calls is found again: its key, say, or its fingerprint.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Mark {
-    /// The tenant that the row belongs to.
-    pub tenant: String,
-    /// The agent.
-    pub agent: String,
-    /// Covers the agent, the kind of mark and its value.
-    pub name: Digest,
-}
-
-impl Mark {
-    pub(super) fn new(tenant: &str, agent: &str, kind: &str, value: &[u8]) -> Self {
-        Self {
-            tenant: tenant.to_owned(),
-            agent: agent.to_owned(),
-            name: Hasher::new(kind).text(agent).bytes(value).finish(),
-        }
-    }
-
-    /// The last call with this fingerprint that ended in `state`.
-    pub(super) fn last_ended(tenant: &str, agent: &str, state: State, fingerprint: Digest) -> Self {
-        Self::new(tenant, agent, &state.to_string(), fingerprint.as_bytes())
-    }
-
-    /// The write that the agent both made last and sent last, if there is one.
-    pub(super) fn latest_write(tenant: &str, agent: &str) -> Self {
-        Self::new(tenant, agent, "latest write", &[])
-    }
-}
-
-/// What holds for the database as a whole.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Settings {
-    /// The active revision of the configuration.
-    pub revision: Option<Digest>,
-    /// Every unsent call has been checked against it.
-    pub reviewed: bool,
-    /// It was restored from a backup, and the operator has not released writes yet.
-    pub writes_held: bool,
-    /// Rises with every change of a tenant or token.
-    pub directory_version: u64,
-    /// Rises with every change of a secret's value.
-    pub vault_version: u64,
-    /// Tells the master key that everything is sealed with from any other.
-    pub key_id: Option<u64>,
-}
-
-/// The sealed parts of a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Part {
-    /// Its arguments and request.
-    Input,
-    /// Its result.
-    Result,
-}
-
-/// Bytes under the master key, which the rules pass on unread.
-pub type Sealed = Arc<[u8]>;
-
-/// What was loaded for a batch.
-#[derive(Debug, Default)]
-pub struct Stored {
-    /// Calls.
-    pub calls: BTreeMap<CallId, Record>,
-    /// Marks.
-    pub marks: BTreeMap<Mark, CallId>,
-    /// Plans.
-    pub plans: BTreeMap<PlanId, PlanRecord>,
-    /// Secrets.
-    pub secrets: BTreeMap<SecretId, SecretRecord>,
-    /// The settings.
-    pub settings: Settings,
-    /// Tenants and tokens.
-    pub directory: Directory,
-}
-
-/// That, with the changes that the batch's commands have made so far.
+/// What was loaded for a batch, with the changes that its commands have made so far.
 #[derive(Debug, Default)]
 pub struct Rows {
     stored: Stored,
     by_fingerprint: BTreeSet<(Digest, CallId)>,
     changed_calls: BTreeSet<CallId>,
     changes: Changes,
-}
-
-/// What a batch must save.
-#[derive(Debug, Default)]
-pub struct Changes {
-    /// Calls that are new or changed.
-    pub calls: Vec<Record>,
-    /// Marks that were set or, with `None`, removed.
-    pub marks: BTreeMap<Mark, Option<CallId>>,
-    /// Sealed parts that were set, each with its call's tenant, or with `None` removed.
-    pub parts: BTreeMap<(CallId, Part), Option<(String, Sealed)>>,
-    /// Plans that are new or changed.
-    pub plans: BTreeMap<PlanId, PlanRecord>,
-    /// Secrets that were changed, each with its value if that was, or with `None` removed.
-    pub secrets: BTreeMap<SecretId, Option<(SecretRecord, Option<Sealed>)>>,
-    /// The settings, if they changed.
-    pub settings: Option<Settings>,
-    /// Tenants and tokens that are new or changed.
-    pub listings: Vec<Listing>,
-    /// The ids of tokens that were removed.
-    pub unlisted: Vec<String>,
-    /// New audit entries.
-    pub audit: Vec<AuditEntry>,
-}
-
-impl Changes {
-    /// Whether there is nothing to save.
-    pub fn is_empty(&self) -> bool {
-        // A listing changes the settings too.
-        let Self { calls, marks, parts, plans, secrets, settings, audit, listings: _, unlisted: _ } =
-            self;
-        calls.is_empty()
-            && marks.is_empty()
-            && parts.is_empty()
-            && plans.is_empty()
-            && secrets.is_empty()
-            && settings.is_none()
-            && audit.is_empty()
-    }
 }
 
 impl Rows {
@@ -227,6 +87,10 @@ impl Rows {
             let cause = record.error.as_ref().map(|error| error.message.as_str());
             self.audit(&record, (*by != Actor::Gate).then(|| by.name()), reason.or(cause));
         }
+        if matches!(event, Event::Approve(_)) && record.state == before {
+            self.audit_as(Action::Endorsed, &record, Some(by.name()), reason, now);
+        }
+        record.square_accounts(self, now);
         let is_marked = matches!(record.state, State::Succeeded | State::Rejected)
             || record.is_presumed_absent();
         // A late report that changes nothing must not put its call ahead of a later one.
@@ -243,6 +107,12 @@ impl Rows {
     pub(super) fn put(&mut self, record: Record) {
         self.changed_calls.insert(record.id);
         self.by_fingerprint.insert((record.fingerprint, record.id));
+        let before = self.stored.calls.get(&record.id).and_then(Tally::of);
+        for (tally, change) in
+            before.map(|it| (it, -1)).into_iter().chain(Tally::of(&record).map(|it| (it, 1)))
+        {
+            *self.changes.tallies.entry(tally).or_default() += change;
+        }
         self.stored.calls.insert(record.id, record);
     }
 
@@ -352,8 +222,54 @@ impl Rows {
         self.changes.secrets.insert(id.clone(), None);
     }
 
+    pub(super) fn grant(&self, id: GrantId) -> Option<GrantRecord> {
+        self.stored.grants.get(&id).cloned()
+    }
+
+    pub(super) fn put_grant(&mut self, grant: GrantRecord) {
+        self.changes.grants.insert(grant.stored().id, grant.clone());
+        self.stored.grants.insert(grant.stored().id, grant);
+    }
+
+    /// What is in a budget's window, in the order in which it leaves.
+    pub(super) fn spent(&self, account: &Account, now: Timestamp) -> Vec<(Timestamp, i64)> {
+        let all = self.stored.spends.get(account).into_iter().flatten();
+        all.filter(|(until, _)| now < **until).map(|(until, amount)| (*until, *amount)).collect()
+    }
+
+    pub(super) fn spend(
+        &mut self,
+        account: Account,
+        until: Timestamp,
+        amount: i64,
+        now: Timestamp,
+    ) {
+        if until <= now {
+            return;
+        }
+        let spends = self.stored.spends.entry(account.clone()).or_default();
+        if spends.keys().next().is_some_and(|first| *first <= now) {
+            self.changes.lapsed.insert(account.clone(), now);
+        }
+        *spends.entry(until).or_default() += amount;
+        *self.changes.spends.entry((account, until)).or_default() += amount;
+    }
+
+    pub(super) fn ticket(&self, digest: Digest) -> Option<Ticket> {
+        self.stored.tickets.get(&digest).cloned()
+    }
+
+    pub(super) fn set_ticket(&mut self, digest: Digest, ticket: Option<Ticket>) {
+        self.stored.tickets.remove(&digest);
+        self.stored.tickets.extend(ticket.clone().map(|ticket| (digest, ticket)));
+        self.changes.tickets.insert(digest, ticket);
+    }
+
     pub(super) fn log(&mut self, entry: AuditEntry) {
-        self.changes.audit.push(entry);
+        self.changes.audit.push(AuditEntry {
+            revision: entry.revision.or(self.stored.settings.revision),
+            ..entry
+        });
     }
 
     /// Logs that `record` has taken its state.
@@ -369,8 +285,19 @@ impl Rows {
             State::Expired => Action::Expired,
             State::Cancelled => Action::Cancelled,
         };
+        self.audit_as(action, record, by, why, record.since);
+    }
+
+    pub(super) fn audit_as(
+        &mut self,
+        action: Action,
+        record: &Record,
+        by: Option<&str>,
+        why: Option<&str>,
+        at: Timestamp,
+    ) {
         self.log(AuditEntry {
-            at: record.since,
+            at,
             action,
             tenant: record.tenant.clone(),
             agent: Some(record.agent.clone()),
@@ -378,7 +305,7 @@ impl Rows {
             call: Some(record.id),
             by: by.map(str::to_owned),
             why: why.map(str::to_owned),
-            revision: self.stored.settings.revision,
+            revision: None,
         });
     }
 }

@@ -84,6 +84,7 @@ impl Ledger {
             turn: None,
             revision: digest("revision"),
             grounds: "rule 1".into(),
+            standing: Default::default(),
             approval_ttl: HOUR,
         };
         self.run(Admit { draft, digest: digest_of_call, key, input: Arc::new([]), entrance })
@@ -128,6 +129,7 @@ impl Ledger {
 
     fn take(&mut self, call: &Record) -> Result<Record, Error> {
         self.run(Take {
+            charges: Vec::new(),
             id: call.id,
             key: call.key,
             tenant: call.tenant.clone(),

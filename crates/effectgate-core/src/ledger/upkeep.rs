@@ -6,8 +6,9 @@ use jiff::Timestamp;
 
 use super::Command;
 use super::audit::AuditEntry;
+use super::batch::Need;
 use super::record::after;
-use super::rows::{Need, Rows};
+use super::rows::Rows;
 use crate::call::CallId;
 use crate::digest::Digest;
 

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Command;
 use super::audit::{Action, AuditEntry};
+use super::batch::{Need, Sealed};
 use super::record::after;
-use super::rows::{Need, Rows, Sealed};
+use super::rows::Rows;
 use crate::call::CallId;
 use crate::error::{Code, Error, error};
 

@@ -1,5 +1,7 @@
 //! Allow, ask or deny.
 
+mod conditions;
+
 use std::cell::LazyCell;
 use std::fmt;
 
@@ -8,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
+pub use self::conditions::{Amount, Asker, BudgetRule, Charge, Conditions, Limit, Quorum};
+use crate::digest::Digest;
 use crate::expression::{Bindings, Expression, Variable};
 use crate::tool::{Effect, Level, display_as_serialized};
 
@@ -137,6 +141,8 @@ pub enum LevelRule {
 /// One entry of the operator's policy.
 #[derive(Clone, Debug)]
 pub struct Rule {
+    /// Covers what it is about, wherever it stands in the list.
+    pub id: Digest,
     /// The tools that it is about.
     pub tools: Selector,
     /// The agents that it is about.
@@ -149,6 +155,10 @@ pub struct Rule {
     pub decision: Decision,
     /// The only explanation of a denial that an agent gets.
     pub message: Option<String>,
+    /// Who must approve what it asks for.
+    pub approvals: Option<Quorum>,
+    /// How much the calls that it matches may add up to.
+    pub budget: Option<BudgetRule>,
 }
 
 /// A call that is to be decided.
@@ -175,6 +185,23 @@ pub struct Ruling {
     pub grounds: Grounds,
     /// What the operator wrote for an agent that is denied.
     pub message: Option<String>,
+    /// What is left for the ledger to weigh.
+    pub conditions: Conditions,
+}
+
+impl Ruling {
+    /// The same, unless the embedding program's hook has come to a stricter `decision`.
+    #[must_use]
+    pub fn tightened(mut self, decision: Decision) -> Self {
+        if decision == Decision::Ask {
+            self.conditions.asks.push(Asker::Always);
+        }
+        if decision > self.decision {
+            Self { decision, grounds: Grounds::Hook, ..self }
+        } else {
+            self
+        }
+    }
 }
 
 /// Why a decision was made. Rules count from 1.
@@ -214,48 +241,85 @@ impl fmt::Display for Grounds {
 
 /// Decides a call. The order of `rules` does not matter: the strictest that matches wins.
 pub fn decide(rules: &[Rule], case: Case<'_>) -> Ruling {
-    let ruling = |decision, grounds| Ruling { decision, grounds, message: None };
+    let denial = |grounds, message| Ruling {
+        decision: Decision::Deny,
+        grounds,
+        message,
+        conditions: Conditions::default(),
+    };
     let Case { agent, tool, .. } = case;
-
     let level = match case.level() {
         Ok(level) => level,
-        Err(why) => return ruling(Decision::Deny, Grounds::Unevaluable(None, why)),
+        Err(why) => return denial(Grounds::Unevaluable(None, why), None),
     };
+
     let bindings = LazyCell::new(|| case.bindings(Some(level)));
-    let mut strictest: Option<Ruling> = None;
-    for (rule, number) in rules.iter().zip(1..) {
-        if !(rule.tools.selects_tool(tool)
-            && rule.agents.selects(&agent.name)
-            && rule.tenants.selects(&agent.tenant))
-        {
-            continue;
-        }
-        let found = match rule.when.as_ref().map_or(Ok(true), |when| when.holds(&bindings)) {
-            Ok(false) => continue,
-            Ok(true) if rule.decision == Decision::Deny => {
-                return Ruling {
-                    message: rule.message.clone(),
-                    ..ruling(Decision::Deny, Grounds::Rule(number))
-                };
+    let mut conditions = Conditions { level, ..Conditions::default() };
+    let (mut strictest, mut broken) = (None::<(Decision, usize)>, None);
+    for (rule, number) in rules.iter().zip(1..).filter(|(rule, _)| rule.is_about(agent, tool)) {
+        let matched =
+            rule.when.as_ref().map_or(Ok(true), |when| when.holds(&bindings)).and_then(|holds| {
+                let budget = rule.budget.as_ref().filter(|_| holds);
+                Ok((holds, budget.map(|budget| budget.amount(&bindings)).transpose()?))
+            });
+        match matched {
+            Ok((false, _)) => {}
+            Ok(_) if rule.decision == Decision::Deny => {
+                return denial(Grounds::Rule(number), rule.message.clone());
             }
-            Ok(true) => ruling(rule.decision, Grounds::Rule(number)),
+            Ok((true, amount)) => {
+                rule.add_to(&mut conditions, number, amount);
+                strictest = strictest
+                    .filter(|(so_far, _)| *so_far >= rule.decision)
+                    .or(Some((rule.decision, number)));
+            }
             // Skipping it would turn a broken `deny` into a permission.
-            Err(why) => ruling(Decision::Deny, Grounds::Unevaluable(Some(number), why)),
-        };
-        if strictest.as_ref().is_none_or(|so_far| found.decision > so_far.decision) {
-            strictest = Some(found);
+            Err(why) => broken = broken.or(Some(Grounds::Unevaluable(Some(number), why))),
         }
     }
 
-    match strictest {
-        Some(denial) if denial.decision == Decision::Deny => denial,
+    let (decision, grounds) = match (broken, strictest) {
+        (Some(grounds), _) => return denial(grounds, None),
         _ if agent.read_only && tool.effect == Effect::Write => {
-            ruling(Decision::Deny, Grounds::ReadOnly)
+            return denial(Grounds::ReadOnly, None);
         }
-        _ if tool.always_ask => ruling(Decision::Ask, Grounds::AlwaysAsk),
-        Some(by_rule) => by_rule,
-        None if level <= agent.level => ruling(Decision::Allow, Grounds::Level(level)),
-        None => ruling(Decision::Ask, Grounds::Level(level)),
+        _ if tool.always_ask => {
+            conditions.asks.push(Asker::Always);
+            (Decision::Ask, Grounds::AlwaysAsk)
+        }
+        (None, Some((decision, number))) => (decision, Grounds::Rule(number)),
+        (None, None) if level <= agent.level => (Decision::Allow, Grounds::Level(level)),
+        (None, None) => {
+            conditions.asks.push(Asker::Level);
+            (Decision::Ask, Grounds::Level(level))
+        }
+    };
+    Ruling { decision, grounds, message: None, conditions }
+}
+
+impl Rule {
+    fn is_about(&self, agent: &Agent, tool: &ToolPolicy) -> bool {
+        self.tools.selects_tool(tool)
+            && self.agents.selects(&agent.name)
+            && self.tenants.selects(&agent.tenant)
+    }
+
+    /// `amount` is what the call would take from its budget.
+    fn add_to(&self, conditions: &mut Conditions, rule: usize, amount: Option<Amount>) {
+        if self.decision == Decision::Ask {
+            conditions.asks.push(Asker::Rule(self.id));
+            conditions
+                .asks
+                .extend(self.approvals.iter().filter(|it| it.count > 1).map(|_| Asker::Always));
+            conditions.quorums.extend(self.approvals.clone());
+        }
+        let charge = |(budget, amount): (&BudgetRule, _)| Charge {
+            limit: budget.limit,
+            amount,
+            rule,
+            message: self.message.clone(),
+        };
+        conditions.charges.extend(self.budget.as_ref().zip(amount).map(charge));
     }
 }
 

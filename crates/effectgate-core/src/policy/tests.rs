@@ -26,6 +26,9 @@ fn rule(when: &str, decision: Decision) -> Rule {
         when: Some(Expression::compile(when, RULE_VARIABLES).unwrap()),
         decision,
         message: Some(format!("{decision} it")),
+        id: crate::digest::Hasher::new(when).finish(),
+        approvals: None,
+        budget: None,
     }
 }
 

@@ -23,6 +23,9 @@ pub const REPLY_VARIABLES: &[Variable] = &[
     Variable { name: "result", fields: &["status", "headers", "body"] },
 ];
 
+/// What one about the arguments alone may name.
+pub const ARGUMENT_VARIABLES: &[Variable] = &[REPLY_VARIABLES[0]];
+
 /// The values of [`REPLY_VARIABLES`].
 pub fn bindings(arguments: &Value, result: &CallResult) -> Bindings {
     with_result(Bindings::default().with("args", arguments), result)

@@ -89,6 +89,7 @@ impl World {
         }
         let digest = call_digest(call.fingerprint, call.key, revision);
         let take = Take {
+            charges: Vec::new(),
             id: call.id,
             key: call.key,
             tenant: call.tenant,

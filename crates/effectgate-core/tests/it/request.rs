@@ -52,6 +52,7 @@ impl Request {
             turn: None,
             revision: revision_digest(revision),
             grounds: String::new(),
+            standing: Default::default(),
             approval_ttl: APPROVAL_TTL,
         }
     }

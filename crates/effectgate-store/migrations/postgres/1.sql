@@ -19,15 +19,21 @@ CREATE TABLE calls (
     twin    BYTEA,
     lookup  BIGINT,
     ended   BIGINT,
+    notice  BIGINT,
     plan    TEXT COLLATE "C",
     record  TEXT NOT NULL
 );
 
 CREATE INDEX calls_of_agent ON calls (tenant, agent, id);
+CREATE INDEX calls_of_tenant ON calls (tenant, id);
+CREATE INDEX calls_of_tool ON calls (tenant, tool, id);
+CREATE INDEX calls_of_session ON calls (session, id) WHERE session IS NOT NULL;
+CREATE INDEX calls_unsuccessful ON calls (tenant, state, id) WHERE open = 0 AND state <> 'succeeded';
 CREATE INDEX calls_open ON calls (state, id) WHERE open = 1;
 CREATE INDEX calls_twins ON calls (twin, state, id) WHERE twin IS NOT NULL;
 CREATE INDEX calls_due ON calls (due) WHERE due IS NOT NULL;
 CREATE INDEX calls_lookup ON calls (lookup) WHERE lookup IS NOT NULL;
+CREATE INDEX calls_notice ON calls (notice) WHERE notice IS NOT NULL;
 CREATE INDEX calls_ended ON calls (ended) WHERE ended IS NOT NULL;
 CREATE INDEX calls_queued ON calls (lane, place) WHERE lane IS NOT NULL;
 CREATE INDEX calls_of_plan ON calls (plan, id) WHERE plan IS NOT NULL;
@@ -81,8 +87,49 @@ CREATE TABLE secrets (
     PRIMARY KEY (tenant, name)
 );
 
+CREATE TABLE grants (
+    id     TEXT COLLATE "C" PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    agent  TEXT NOT NULL,
+    until  BIGINT,
+    record TEXT NOT NULL
+);
+
+CREATE INDEX grants_of_tenant ON grants (tenant, id);
+CREATE INDEX grants_open ON grants (tenant, agent, until) WHERE until IS NOT NULL;
+
+CREATE TABLE spends (
+    tenant TEXT COLLATE "C" NOT NULL,
+    budget BYTEA NOT NULL,
+    until  BIGINT NOT NULL,
+    amount BIGINT NOT NULL,
+    PRIMARY KEY (tenant, budget, until)
+);
+
+CREATE TABLE tallies (
+    hour   BIGINT NOT NULL,
+    tenant TEXT COLLATE "C" NOT NULL,
+    agent  TEXT COLLATE "C" NOT NULL,
+    state  TEXT COLLATE "C" NOT NULL,
+    count  BIGINT NOT NULL,
+    PRIMARY KEY (hour, tenant, agent, state)
+);
+
+CREATE TABLE tickets (
+    digest BYTEA PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    until  BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+
 CREATE TABLE audit (
     sequence BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     tenant   TEXT NOT NULL,
-    entry    TEXT NOT NULL
+    call     TEXT COLLATE "C",
+    entry    TEXT NOT NULL,
+    position BIGINT,
+    hash     TEXT
 );
+
+CREATE INDEX audit_of_call ON audit (call) WHERE call IS NOT NULL;
+CREATE INDEX audit_chain ON audit (position, sequence);

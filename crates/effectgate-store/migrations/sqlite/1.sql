@@ -22,15 +22,21 @@ CREATE TABLE calls (
     twin    BLOB,
     lookup  INTEGER,
     ended   INTEGER,
+    notice  INTEGER,
     plan    TEXT,
     record  TEXT NOT NULL
 ) STRICT;
 
 CREATE INDEX calls_of_agent ON calls (tenant, agent, id);
+CREATE INDEX calls_of_tenant ON calls (tenant, id);
+CREATE INDEX calls_of_tool ON calls (tenant, tool, id);
+CREATE INDEX calls_of_session ON calls (session, id) WHERE session IS NOT NULL;
+CREATE INDEX calls_unsuccessful ON calls (tenant, state, id) WHERE open = 0 AND state <> 'succeeded';
 CREATE INDEX calls_open ON calls (state, id) WHERE open = 1;
 CREATE INDEX calls_twins ON calls (twin, state, id) WHERE twin IS NOT NULL;
 CREATE INDEX calls_due ON calls (due) WHERE due IS NOT NULL;
 CREATE INDEX calls_lookup ON calls (lookup) WHERE lookup IS NOT NULL;
+CREATE INDEX calls_notice ON calls (notice) WHERE notice IS NOT NULL;
 CREATE INDEX calls_ended ON calls (ended) WHERE ended IS NOT NULL;
 CREATE INDEX calls_queued ON calls (lane, place) WHERE lane IS NOT NULL;
 CREATE INDEX calls_of_plan ON calls (plan, id) WHERE plan IS NOT NULL;
@@ -91,8 +97,54 @@ CREATE TABLE secrets (
     PRIMARY KEY (tenant, name)
 ) STRICT;
 
+-- `until` is set for as long as a grant has not been used up or revoked.
+CREATE TABLE grants (
+    id     TEXT PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    agent  TEXT NOT NULL,
+    until  INTEGER,
+    record TEXT NOT NULL
+) STRICT;
+
+CREATE INDEX grants_of_tenant ON grants (tenant, id);
+CREATE INDEX grants_open ON grants (tenant, agent, until) WHERE until IS NOT NULL;
+
+-- What has been spent of each budget, in millionths, by when it leaves the window.
+CREATE TABLE spends (
+    tenant TEXT NOT NULL,
+    budget BLOB NOT NULL,
+    until  INTEGER NOT NULL,
+    amount INTEGER NOT NULL,
+    PRIMARY KEY (tenant, budget, until)
+) STRICT, WITHOUT ROWID;
+
+-- How many calls were made in each hour, by their outcome, so that a chart need not count them.
+CREATE TABLE tallies (
+    hour   INTEGER NOT NULL,
+    tenant TEXT NOT NULL,
+    agent  TEXT NOT NULL,
+    state  TEXT NOT NULL,
+    count  INTEGER NOT NULL,
+    PRIMARY KEY (hour, tenant, agent, state)
+) STRICT, WITHOUT ROWID;
+
+-- The console's links and sessions, by the digests of their secrets.
+CREATE TABLE tickets (
+    digest BLOB PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    until  INTEGER NOT NULL,
+    record TEXT NOT NULL
+) STRICT;
+
+-- An entry gets its `position` and `hash` when it is added to the chain, just after its commit.
 CREATE TABLE audit (
     sequence INTEGER PRIMARY KEY,
     tenant   TEXT NOT NULL,
-    entry    TEXT NOT NULL
+    call     TEXT,
+    entry    TEXT NOT NULL,
+    position INTEGER,
+    hash     TEXT
 ) STRICT;
+
+CREATE INDEX audit_of_call ON audit (call) WHERE call IS NOT NULL;
+CREATE INDEX audit_chain ON audit (position, sequence);

@@ -10,6 +10,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use effectgate_core::call::CallId;
+use effectgate_core::grant::GrantId;
 use effectgate_core::plan::PlanId;
 use jiff::Timestamp;
 
@@ -51,7 +52,8 @@ pub(crate) enum Access {
 
 /// What a transaction keeps all others from changing.
 pub(crate) enum Lock {
-    /// The rows of these tenants' agents. It also keeps the settings as they are.
+    /// The rows of these tenants' agents, and whatever else goes by such a pair of names. It also keeps
+    /// the settings as they are.
     Agents(BTreeSet<(String, String)>),
     Everything,
 }
@@ -187,6 +189,7 @@ cell_from! {
     &str => |text: &str| Self::Text(text.to_owned()),
     CallId => |id: CallId| Self::Text(id.to_string()),
     PlanId => |id: PlanId| Self::Text(id.to_string()),
+    GrantId => |id: GrantId| Self::Text(id.to_string()),
     &[u8] => |bytes: &[u8]| Self::Bytes(bytes.to_vec()),
 }
 
@@ -206,13 +209,16 @@ impl Row {
         }
     }
 
-    pub(crate) fn time(&self) -> Result<Timestamp, Fault> {
-        match self.0.first() {
-            Some(Cell::Integer(microseconds)) => {
-                Timestamp::from_microsecond(*microseconds).map_err(Fault::other)
-            }
-            _ => Err(Fault::other("a column is not a time")),
+    pub(crate) fn integer(&self, column: usize) -> Result<i64, Fault> {
+        match self.0.get(column) {
+            Some(Cell::Integer(number)) => Ok(*number),
+            _ => Err(Fault::other("a column is not an integer")),
         }
+    }
+
+    /// Its first column.
+    pub(crate) fn time(&self) -> Result<Timestamp, Fault> {
+        Timestamp::from_microsecond(self.integer(0)?).map_err(Fault::other)
     }
 
     /// Its last column, unless that is null.

@@ -18,6 +18,9 @@ const TABLES: &[Table] = &[
     Table { name: "parts", key: &["call", "part"], page: 16 },
     Table { name: "plans", key: &["id"], page: 100 },
     Table { name: "secrets", key: &["tenant", "name"], page: 16 },
+    Table { name: "grants", key: &["id"], page: 1000 },
+    Table { name: "spends", key: &["tenant", "budget", "until"], page: 1000 },
+    Table { name: "tallies", key: &["hour", "tenant", "agent", "state"], page: 1000 },
     Table { name: "marks", key: &["tenant", "name"], page: 1000 },
     Table { name: "audit", key: &["sequence"], page: 1000 },
 ];
@@ -26,8 +29,9 @@ pub(crate) fn has_calls(transaction: &mut Transaction<'_>) -> Result<bool, Fault
     Ok(!transaction.query(statement!("SELECT id FROM calls LIMIT 1"))?.is_empty())
 }
 
-/// Makes `to` hold exactly what `from` does.
+/// Makes `to` hold exactly what `from` does, but that nobody is signed in.
 pub(crate) fn copy(from: &mut Transaction<'_>, to: &mut Transaction<'_>) -> Result<(), Fault> {
+    to.query(statement!("DELETE FROM tickets"))?;
     for Table { name, .. } in TABLES {
         to.query(statement!(format!("DELETE FROM {name}")))?;
         each_page(from, name, |_, rows| {
@@ -64,7 +68,8 @@ pub(crate) fn each_page(
 
 fn insert(table: &str, Row(cells): Row) -> Statement {
     // The audit log keeps its order, and each database numbers it for itself.
-    let (columns, skipped) = if table == "audit" { ("(tenant, entry)", 1) } else { ("", 0) };
+    let (columns, skipped) =
+        if table == "audit" { ("(tenant, call, entry, position, hash)", 1) } else { ("", 0) };
     let parameters: Vec<_> = cells.into_iter().skip(skipped).collect();
     Statement {
         sql: format!("INSERT INTO {table} {columns} VALUES ({})", slots(parameters.len())).into(),

@@ -47,6 +47,16 @@ pub(crate) fn lock(
                 need.clone(),
                 statement!("SELECT tenant, agent FROM plans WHERE id = ?1", *id),
             )),
+            Need::Grant(id) => owned.push((
+                need.clone(),
+                statement!("SELECT tenant, agent FROM grants WHERE id = ?1", *id),
+            )),
+            // No agent has such a name.
+            Need::Account(account) => {
+                agents.insert((account.tenant.clone(), account.budget.to_string()));
+            }
+            Need::Ticket(_) => agents.extend([(String::new(), "tickets".into())]),
+            Need::Chain => agents.extend([(String::new(), "chain".into())]),
             Need::Twins(_) => {}
         }
     }
@@ -114,7 +124,33 @@ pub(crate) fn load(
                     .secrets
                     .extend(found.first().map(read_json).transpose()?.map(|record| (id, record)));
             }
-            Need::Settings => {}
+            Need::Grant(id) => {
+                let found =
+                    transaction.query(statement!("SELECT record FROM grants WHERE id = ?1", id))?;
+                stored
+                    .grants
+                    .extend(found.first().map(read_json).transpose()?.map(|record| (id, record)));
+            }
+            Need::Account(account) => {
+                let sql = "SELECT until, amount FROM spends WHERE tenant = ?1 AND budget = ?2";
+                let found = transaction.query(statement!(
+                    sql,
+                    account.tenant.as_str(),
+                    &account.budget.as_bytes()[..]
+                ))?;
+                let spends = found.iter().map(|row| Ok((row.time()?, row.integer(1)?)));
+                stored.spends.insert(account, spends.collect::<Result<_, Fault>>()?);
+            }
+            Need::Ticket(digest) => {
+                let found = transaction.query(statement!(
+                    "SELECT record FROM tickets WHERE digest = ?1",
+                    &digest.as_bytes()[..]
+                ))?;
+                stored.tickets.extend(
+                    found.first().map(read_json).transpose()?.map(|ticket| (digest, ticket)),
+                );
+            }
+            Need::Settings | Need::Chain => {}
         }
     }
 

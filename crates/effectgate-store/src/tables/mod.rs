@@ -1,8 +1,11 @@
 //! All the SQL, which is the same for both databases: how rows are loaded, saved and found.
 
+pub(crate) mod audit;
 pub(crate) mod copy;
 pub(crate) mod find;
+pub(crate) mod list;
 mod load;
+pub(crate) mod pulse;
 mod save;
 
 use effectgate_core::ledger::{Part, Settings};

@@ -1,6 +1,7 @@
 //! Saving what a batch of commands has changed.
 
-use effectgate_core::ledger::{Changes, Listing, PlanRecord, Record, Settings};
+use effectgate_core::grant::GrantState;
+use effectgate_core::ledger::{Account, Action, Changes, Listing, PlanRecord, Record, Settings};
 use serde::Serialize;
 
 use super::{SETTINGS, part_name};
@@ -46,6 +47,7 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
             None => statement!("DELETE FROM secrets WHERE tenant = ?1 AND name = ?2", tenant, name),
         });
     }
+    save_authority(changes, &mut statements)?;
     for listing in &changes.listings {
         let (name, tenant) = match listing {
             Listing::Tenant(name) => (format!("tenant {name}"), name.as_str()),
@@ -62,8 +64,10 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
     }
     for entry in &changes.audit {
         statements.push(statement!(
-            "INSERT INTO audit (tenant, entry) VALUES (?1, ?2)",
+            "INSERT INTO audit (tenant, call, entry) VALUES (?1, ?2, ?3)",
             entry.tenant.as_str(),
+            // A plain read has no stored call to be found from.
+            entry.call.filter(|_| entry.action != Action::Read),
             to_json(entry)?
         ));
     }
@@ -71,6 +75,59 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
         statements.push(save_settings(settings)?);
     }
     transaction.run(&statements).map(drop)
+}
+
+/// Grants, budgets, tickets and the counts of calls.
+fn save_authority(changes: &Changes, statements: &mut Vec<Statement>) -> Result<(), Fault> {
+    for record in changes.grants.values() {
+        let grant = record.stored();
+        let until = (grant.state == GrantState::Active).then_some(grant.expires_at);
+        let sql = "INSERT INTO grants VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (id) DO UPDATE SET until = ?4, record = ?5";
+        statements.push(statement!(
+            sql,
+            grant.id,
+            grant.tenant.as_str(),
+            grant.agent.as_str(),
+            until,
+            to_json(record)?
+        ));
+    }
+    for (Account { tenant, budget }, until) in &changes.lapsed {
+        let sql = "DELETE FROM spends WHERE tenant = ?1 AND budget = ?2 AND until <= ?3";
+        statements.push(statement!(sql, tenant.as_str(), &budget.as_bytes()[..], *until));
+    }
+    for ((Account { tenant, budget }, until), amount) in &changes.spends {
+        let sql = "INSERT INTO spends VALUES (?1, ?2, ?3, ?4) ON CONFLICT (tenant, budget, until) DO UPDATE SET amount = spends.amount + ?4";
+        statements.push(statement!(sql, tenant.as_str(), &budget.as_bytes()[..], *until, *amount));
+    }
+    for (tally, change) in changes.tallies.iter().filter(|(_, change)| **change != 0) {
+        let sql = "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (hour, tenant, agent, state) DO UPDATE SET count = tallies.count + ?5";
+        statements.push(statement!(
+            sql,
+            tally.hour,
+            tally.tenant.as_str(),
+            tally.agent.as_str(),
+            tally.state.as_str(),
+            *change
+        ));
+    }
+    for (digest, ticket) in &changes.tickets {
+        let digest = &digest.as_bytes()[..];
+        statements.extend(match ticket {
+            Some(ticket) => vec![
+                statement!("DELETE FROM tickets WHERE until <= ?1", ticket.created_at),
+                statement!(
+                    "INSERT INTO tickets VALUES (?1, ?2, ?3, ?4)",
+                    digest,
+                    ticket.tenant.as_str(),
+                    ticket.expires_at,
+                    to_json(ticket)?
+                ),
+            ],
+            None => vec![statement!("DELETE FROM tickets WHERE digest = ?1", digest)],
+        });
+    }
+    Ok(())
 }
 
 pub(crate) fn save_settings(settings: &Settings) -> Result<Statement, Fault> {
@@ -81,9 +138,9 @@ pub(crate) fn save_settings(settings: &Settings) -> Result<Statement, Fault> {
 fn save_call(call: &Record) -> Result<Statement, Fault> {
     let is_open = !call.state.is_final();
     Ok(statement!(
-        "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15)
+        "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)
          ON CONFLICT (id) DO UPDATE SET
-             state = ?6, open = ?7, due = ?8, lane = ?9, place = ?10, twin = ?11, lookup = ?12, ended = ?13, record = ?15",
+             state = ?6, open = ?7, due = ?8, lane = ?9, place = ?10, twin = ?11, lookup = ?12, ended = ?13, notice = ?14, record = ?16",
         call.id,
         call.tenant.as_str(),
         call.agent.as_str(),
@@ -96,7 +153,7 @@ fn save_call(call: &Record) -> Result<Statement, Fault> {
         call.place(),
         is_open.then_some(&call.fingerprint.as_bytes()[..]),
         call.next_lookup(),
-        call.ended(), call.step.as_ref().map(|step| step.place.id), to_json(call)?,
+        call.ended(), call.notice.as_ref().map(|notice| notice.due), call.step.as_ref().map(|step| step.place.id), to_json(call)?,
     ))
 }
 

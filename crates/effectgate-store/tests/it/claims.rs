@@ -27,8 +27,8 @@ async fn racing_claims_have_one_winner(db: TestDb) {
         let call = hold(&a, draft(&proposal), &proposal).await;
         approve(&a, &call).await;
         let claims = tokio::join!(
-            a.take(call.id, proposal.clone(), revision(), LEASE),
-            b.take(call.id, proposal.clone(), revision(), LEASE),
+            a.take(call.id, proposal.clone(), revision(), LEASE, Vec::new()),
+            b.take(call.id, proposal.clone(), revision(), LEASE, Vec::new()),
         );
         assert!(claims.0.is_ok() != claims.1.is_ok(), "{claims:?}");
     }
@@ -58,9 +58,14 @@ async fn a_worker_that_read_a_call_as_ready_cannot_claim_it_after_another_has(db
     assert_eq!(stalled.pulse(Duration::MAX).await.unwrap().heads[0].state, State::Ready);
 
     // The other worker claims it and dies, and its lease lapses.
-    drop(other.take(call.id, proposal.clone(), revision(), Duration::ZERO).await.unwrap());
+    drop(
+        other
+            .take(call.id, proposal.clone(), revision(), Duration::ZERO, Vec::new())
+            .await
+            .unwrap(),
+    );
 
-    let refusal = stalled.take(call.id, proposal, revision(), LEASE).await.unwrap_err();
+    let refusal = stalled.take(call.id, proposal, revision(), LEASE, Vec::new()).await.unwrap_err();
     assert_eq!(refusal.code, Code::AlreadyDecided);
     assert_eq!(read(&stalled, &call).await.state, State::Unknown);
 }
@@ -71,10 +76,12 @@ async fn only_the_approved_request_can_be_claimed(db: TestDb) {
     let call = hold(&store, draft(&approved), &approved).await;
     approve(&store, &call).await;
 
-    let refusal =
-        store.take(call.id, proposal(json!({"amount": 500})), revision(), LEASE).await.unwrap_err();
+    let refusal = store
+        .take(call.id, proposal(json!({"amount": 500})), revision(), LEASE, Vec::new())
+        .await
+        .unwrap_err();
     assert_eq!(refusal.code, Code::InvalidApproval);
-    let (claim, _) = store.take(call.id, approved, revision(), LEASE).await.unwrap();
+    let (claim, _) = store.take(call.id, approved, revision(), LEASE, Vec::new()).await.unwrap();
     assert_eq!(claim.spend().unwrap().arguments()["amount"], 5);
 }
 
@@ -109,7 +116,7 @@ async fn each_lane_offers_its_earliest_approval_until_that_has_settled(db: TestD
     };
 
     let (_claim, lease) =
-        store.take(second.id, proposals[1].clone(), revision(), LEASE).await.unwrap();
+        store.take(second.id, proposals[1].clone(), revision(), LEASE, Vec::new()).await.unwrap();
     assert_eq!(heads().await, [second.id, elsewhere.id]);
     store.settle(&lease, &Outcome::value(json!(null))).await.unwrap();
     assert_eq!(heads().await, [first.id, elsewhere.id]);

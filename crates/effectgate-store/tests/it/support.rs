@@ -163,6 +163,7 @@ pub(crate) fn draft(proposal: &Proposal) -> Draft {
         turn: None,
         revision: revision(),
         grounds: "a test".into(),
+        standing: Default::default(),
         approval_ttl: Duration::from_secs(3600),
     }
 }

@@ -11,12 +11,12 @@ use effectgate_core::http::HttpRequest;
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fault;
-use effectgate_egress::{Context, Upstream};
+use effectgate_egress::Upstream;
 use effectgate_openapi::Operation;
 use effectgate_store::Claim;
 use serde_json::Value;
 
-use super::{About, Adapter, Prepared, Terms};
+use super::{About, Adapter, Job, Prepared, Terms};
 
 /// What the tools of one source share.
 pub(crate) struct Service {
@@ -93,13 +93,13 @@ impl Adapter for HttpTool {
     async fn prepare<'a>(
         &'a self,
         proposal: &Proposal,
-        context: Context,
+        job: Job,
     ) -> Result<Box<dyn Prepared + 'a>, Error> {
-        Ok(Box::new(self.service.upstream.prepare(proposal, context).await?))
+        Ok(Box::new(self.service.upstream.prepare(proposal, job.context).await?))
     }
 
-    async fn read(&self, proposal: &Proposal, context: Context) -> Outcome {
-        self.service.upstream.read(proposal, context).await
+    async fn read(&self, proposal: &Proposal, job: Job) -> Outcome {
+        self.service.upstream.read(proposal, job.context).await
     }
 }
 

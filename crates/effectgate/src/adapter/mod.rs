@@ -2,7 +2,9 @@
 
 pub(crate) mod http;
 pub(crate) mod rust;
+pub(crate) mod tool_call;
 
+use std::sync::Weak;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -18,7 +20,9 @@ use effectgate_openapi::Operation;
 use effectgate_store::Claim;
 use serde_json::Value;
 
-use self::rust::{Finding, ToolCall};
+use self::rust::Finding;
+use self::tool_call::{ToolCall, ToolError};
+use crate::engine::Engine;
 
 /// One tool's way to its service. It decides nothing.
 #[async_trait]
@@ -61,17 +65,36 @@ pub(crate) trait Adapter: Send + Sync {
     async fn prepare<'a>(
         &'a self,
         proposal: &Proposal,
-        context: Context,
+        job: Job,
     ) -> Result<Box<dyn Prepared + 'a>, Error>;
 
     /// Executes a read, which needs no claim.
-    async fn read(&self, proposal: &Proposal, context: Context) -> Outcome;
+    async fn read(&self, proposal: &Proposal, job: Job) -> Outcome;
+
+    /// Whether it cannot run without what [`Adapter::confirm`] gives.
+    fn needs_confirmation(&self) -> bool {
+        false
+    }
+
+    /// Reads what a person is to be shown, and what it is then run with. It only observes.
+    async fn confirm(&self, _call: ToolCall) -> Result<Value, ToolError> {
+        Ok(Value::Null)
+    }
 
     /// Finds out what became of a write, and only observes. It is asked only if the tool has declared
     /// that it recovers so.
     async fn reconcile(&self, _call: ToolCall) -> Finding {
         Finding::Unclear
     }
+}
+
+/// All that an adapter gets with a proposal.
+pub(crate) struct Job {
+    pub(crate) context: Context,
+    /// What the tool's `confirm` read when the call was made.
+    pub(crate) confirmation: Option<Value>,
+    /// Where its questions go.
+    pub(crate) engine: Weak<Engine>,
 }
 
 /// A call that lacks only its claim.

@@ -6,21 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
-use effectgate_core::error::Error;
+use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{LevelRule, Selector, ToolPolicy};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::{Fault, InputSchema};
 use effectgate_core::tool::{Dedupe, Effect, Level, MAX_NAME_LENGTH};
-use effectgate_egress::Context;
 use effectgate_store::Claim;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{About, Adapter, Prepared};
+use super::tool_call::{ToolCall, ToolError};
+use super::{About, Adapter, Job, Prepared};
 use crate::catalog::{Entry, Means};
 use crate::config::{DEFAULT_TENANT, FromText, SetupError, SourceName};
 use crate::hooks::contained;
@@ -43,6 +42,7 @@ pub struct Tool {
     tenants: Vec<String>,
     timeout: Duration,
     recovery: Recovery,
+    confirm: Option<Arc<Handler<Value>>>,
     handler: Arc<Handler<Value>>,
 }
 
@@ -88,6 +88,7 @@ impl Tool {
             tenants: vec![DEFAULT_TENANT.to_owned()],
             timeout: Duration::from_secs(30),
             recovery,
+            confirm: None,
             handler: Arc::new(move |call| Box::pin(run(call))),
         }
     }
@@ -105,6 +106,15 @@ impl Tool {
     /// Holds every call for a person, whatever the levels and `allow` rules say.
     pub fn always_ask(self) -> Self {
         Self { always_ask: true, ..self }
+    }
+
+    /// Has `read` look up what the call is about, once, when it is made. That is shown to whoever approves
+    /// it, and given to the tool as [`ToolCall::confirmation`]. If it fails, the call is refused.
+    pub fn confirm<F>(self, read: impl Fn(ToolCall) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Value, ToolError>> + Send + 'static,
+    {
+        Self { confirm: Some(Arc::new(move |call| Box::pin(read(call)))), ..self }
     }
 
     /// For how long an identical write is taken for a retry. The default is [`Dedupe::Window`].
@@ -160,18 +170,32 @@ impl Tool {
         Ok(Entry::new(policy, self.dedupe, Box::new(self), None, means))
     }
 
-    async fn run(&self, proposal: &Proposal, context: &Context) -> Outcome {
-        let call = ToolCall {
-            id: context.id,
-            key: proposal.key(),
-            tenant: proposal.tenant().to_owned(),
-            agent: proposal.agent().to_owned(),
-            arguments: proposal.arguments().clone(),
-        };
-        let handler = Arc::clone(&self.handler);
+    async fn run(
+        &self,
+        proposal: &Proposal,
+        Job { context, confirmation, engine }: Job,
+    ) -> Outcome {
+        if self.confirm.is_some() && confirmation.is_none() {
+            return Outcome::not_sent(error(
+                Code::NotConfirmed,
+                "the call was made before its tool had a `confirm`",
+            ));
+        }
+        let mut call = ToolCall::of(context.id, proposal, engine);
+        call.confirmation = confirmation;
+        let (handler, mut asking) = (Arc::clone(&self.handler), call.asking());
         // In a task of its own, a panic ends only the tool.
-        let task = AbortOnDropHandle::new(tokio::spawn(async move { handler(call).await }));
-        let mut outcome = match tokio::time::timeout(self.timeout, task).await {
+        let mut task = AbortOnDropHandle::new(tokio::spawn(async move { handler(call).await }));
+        let ended = loop {
+            // Its time starts again after each answer.
+            let is_asking = *asking.borrow_and_update() > 0;
+            tokio::select! {
+                ended = &mut task => break Ok(ended),
+                () = tokio::time::sleep(self.timeout), if !is_asking => break Err(()),
+                Ok(()) = asking.changed() => {}
+            }
+        };
+        let mut outcome = match ended {
             Ok(Ok(Ok(value))) => Outcome::value(value),
             Ok(Ok(Err(error))) => Outcome::tool_error(self.effect, &error.message, error.certain),
             Ok(Err(_)) => Outcome::no_reply(self.effect, "the tool panicked"),
@@ -246,51 +270,6 @@ pub enum Finding {
     Unclear,
 }
 
-/// What a [`Tool`]'s closure is given.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct ToolCall {
-    /// The call's id.
-    pub id: CallId,
-    /// What to store with the effect, and to pass on as an idempotency key. It is the call's id or, for
-    /// a call that makes up for one that was found absent, that one's.
-    pub key: CallId,
-    /// The agent's tenant.
-    pub tenant: String,
-    /// The agent.
-    pub agent: String,
-    /// The arguments, normalised and valid.
-    pub arguments: Value,
-}
-
-/// A [`Tool`] did not succeed. The agent reads the message.
-///
-/// Any error converts into one with `?`, and then leaves a write's outcome unknown: the gate cannot
-/// know how far the tool had got.
-#[derive(Debug)]
-pub struct ToolError {
-    message: String,
-    certain: bool,
-}
-
-impl ToolError {
-    /// The tool certainly had no effect. The call is `failed`, and the agent may make it again.
-    pub fn failed(message: impl Into<String>) -> Self {
-        Self { message: message.into(), certain: true }
-    }
-
-    /// The tool may have had its effect. A write is `unknown`, and is never run again.
-    pub fn unknown(message: impl Into<String>) -> Self {
-        Self { message: message.into(), certain: false }
-    }
-}
-
-impl<E: std::error::Error> From<E> for ToolError {
-    fn from(error: E) -> Self {
-        Self::unknown(error.to_string())
-    }
-}
-
 #[async_trait]
 impl Adapter for Tool {
     fn about(&self) -> About<'_> {
@@ -317,13 +296,23 @@ impl Adapter for Tool {
     async fn prepare<'a>(
         &'a self,
         _: &Proposal,
-        context: Context,
+        job: Job,
     ) -> Result<Box<dyn Prepared + 'a>, Error> {
-        Ok(Box::new((self, context)))
+        Ok(Box::new((self, job)))
     }
 
-    async fn read(&self, proposal: &Proposal, context: Context) -> Outcome {
-        self.run(proposal, &context).await
+    async fn read(&self, proposal: &Proposal, job: Job) -> Outcome {
+        self.run(proposal, job).await
+    }
+
+    fn needs_confirmation(&self) -> bool {
+        self.confirm.is_some()
+    }
+
+    async fn confirm(&self, call: ToolCall) -> Result<Value, ToolError> {
+        let Some(read) = self.confirm.clone() else { return Ok(Value::Null) };
+        let read = contained(self.timeout, async move { read(call).await }).await;
+        read.unwrap_or_else(|| Err(ToolError::failed("it panicked, or took too long")))
     }
 
     async fn reconcile(&self, call: ToolCall) -> Finding {
@@ -336,11 +325,11 @@ impl Adapter for Tool {
 }
 
 #[async_trait]
-impl Prepared for (&Tool, Context) {
+impl Prepared for (&Tool, Job) {
     async fn execute(self: Box<Self>, claim: Claim) -> Outcome {
-        let (tool, context) = *self;
+        let (tool, job) = *self;
         match claim.spend() {
-            Ok(proposal) => tool.run(&proposal, &context).await,
+            Ok(proposal) => tool.run(&proposal, job).await,
             Err(error) => Outcome::not_sent(error),
         }
     }

@@ -39,6 +39,7 @@ pub(crate) struct Tuning {
     pub(crate) replies: Arc<ReplyRules>,
     pub(crate) secret_arguments: Vec<SecretArgument>,
     pub(crate) next: Vec<Relation>,
+    pub(crate) confirm: Option<Confirm>,
 }
 
 /// A call that the operator says may follow a tool's success.
@@ -48,6 +49,13 @@ pub(crate) struct Relation {
     pub(crate) arguments: Template,
     pub(crate) when: Option<Expression>,
     pub(crate) description: String,
+}
+
+/// The read whose answer is shown to whoever approves a call.
+#[derive(Clone)]
+pub(crate) struct Confirm {
+    pub(crate) tool: String,
+    pub(crate) arguments: Template,
 }
 
 struct Definition {
@@ -131,10 +139,24 @@ impl Entry {
         &self.definition().schema
     }
 
+    /// What a grant is bound to: all that an approval is, short of the agent's own arguments.
+    pub(crate) fn identity(&self) -> Digest {
+        let server = self.adapter.operation().and_then(|it| it.server()).map(|url| url.as_str());
+        let fixed: Vec<_> =
+            self.tuning.iter().flat_map(|it| &it.fixed).map(|it| (&it.path, &it.value)).collect();
+        let rest = json!([self.policy.name, self.policy.route, server, fixed]);
+        Hasher::new("tool identity").digest(self.definition().digest).json(&rest).finish()
+    }
+
     /// What the operator says of its replies.
     pub(crate) fn replies(&self) -> &Arc<ReplyRules> {
         static NONE: LazyLock<Arc<ReplyRules>> = LazyLock::new(Arc::default);
         self.tuning.as_ref().map_or(&NONE, |tuning| &tuning.replies)
+    }
+
+    /// The read that the operator has named as its `confirm`.
+    pub(crate) fn confirm(&self) -> Option<&Confirm> {
+        self.tuning.as_ref()?.confirm.as_ref()
     }
 
     /// Whether its replies have secrets to keep, so that even a read must be stored.

@@ -29,7 +29,7 @@ use url::Url;
 
 pub use self::discovery::{Hit, Need, ToolDetail, ToolSummary};
 use self::documents::Fetched;
-pub(crate) use self::entry::Entry;
+pub(crate) use self::entry::{Confirm, Entry};
 pub(crate) use self::recovery::Means;
 use crate::adapter::http::Service;
 use crate::adapter::rust::Tool;

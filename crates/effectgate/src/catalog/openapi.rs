@@ -86,6 +86,7 @@ pub(super) fn load(
             replies: Arc::new(replies),
             secret_arguments: chosen.secret_arguments.unwrap_or_default(),
             next: chosen.next.unwrap_or_default(),
+            confirm: chosen.confirm,
         };
         Entry::new(
             policy,

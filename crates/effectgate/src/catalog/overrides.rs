@@ -4,7 +4,7 @@ use effectgate_core::expression::Expression;
 use effectgate_core::lookup::Template;
 use effectgate_core::policy::{LEVEL_VARIABLES, LevelRule, Selector};
 use effectgate_core::reply::{
-    Capture, JsonPath, REPLY_VARIABLES, Regex, parse_path, parse_pattern,
+    ARGUMENT_VARIABLES, Capture, JsonPath, REPLY_VARIABLES, Regex, parse_path, parse_pattern,
 };
 use effectgate_core::schema::Fixed;
 use effectgate_core::text::{nearest, suggest};
@@ -14,12 +14,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 
-use super::entry::Relation;
-use super::recovery::{Means, Stamp};
+use super::entry::{Confirm, Relation};
+use super::recovery::{Means, Stamp, template};
 use super::references::SecretArgument;
 use crate::config::{
-    CaptureEntry, Config, ReconcileEntry, RelationEntry, SetupError, SourceEntry, TextOr,
-    ToolEntry, is_off,
+    CaptureEntry, Config, ConfirmEntry, ReconcileEntry, RelationEntry, SetupError, SourceEntry,
+    TextOr, ToolEntry, is_off,
 };
 
 /// The entries, the most specific first.
@@ -41,6 +41,7 @@ pub(super) struct Chosen {
     pub(super) patterns: Option<Vec<Regex>>,
     pub(super) secret_arguments: Option<Vec<SecretArgument>>,
     pub(super) next: Option<Vec<Relation>>,
+    pub(super) confirm: Option<Confirm>,
     pub(super) stamp: Option<Stamp>,
     /// `Some(None)` is `off`.
     pub(super) reconcile: Option<Option<Means>>,
@@ -108,14 +109,19 @@ impl Overrides {
         }
         let overrides = Self(compiled);
         for entry in source.tools.values() {
-            if let Some(TextOr::Map(lookup)) =
-                entry.reconcile.as_ref().map(|reconcile| &reconcile.value)
-                && overrides.effect(named(config, &lookup.tool, description)?) != Effect::Read
+            let lookup = match entry.reconcile.as_ref().map(|reconcile| &reconcile.value) {
+                Some(TextOr::Map(lookup)) => Some(("a lookup", &lookup.tool)),
+                _ => None,
+            };
+            for (what, read) in
+                lookup.into_iter().chain(entry.confirm.iter().map(|it| ("`confirm`", &it.tool)))
             {
-                return Err(config.error(
-                    &lookup.tool,
-                    "a lookup must only observe, and this tool is a write; name a read",
-                ));
+                if overrides.effect(named(config, read, description)?) != Effect::Read {
+                    return Err(config.error(
+                        read,
+                        format!("{what} must only observe, and this tool is a write; name a read"),
+                    ));
+                }
             }
         }
         Ok(overrides)
@@ -157,6 +163,7 @@ impl Overrides {
                     )
                 }),
                 next: won.next.or(next.next),
+                confirm: won.confirm.or(next.confirm),
                 stamp: won.stamp.or(next.stamp),
                 reconcile: won.reconcile.or(next.reconcile),
             }
@@ -203,6 +210,13 @@ impl Chosen {
                 description: entry.description.clone(),
             })
         };
+        let confirm = |ConfirmEntry { tool, arguments }: &ConfirmEntry| {
+            let read = named(config, tool, description)?;
+            Ok(Confirm {
+                tool: read.name().to_owned(),
+                arguments: template(config, arguments, read, ARGUMENT_VARIABLES)?,
+            })
+        };
         let means = |written: &Spanned<TextOr<ReconcileEntry>>| match &written.value {
             TextOr::Map(lookup) => {
                 Means::compile(config, lookup, named(config, &lookup.tool, description)?).map(Some)
@@ -216,6 +230,7 @@ impl Chosen {
         Ok(Self {
             stamp: entry.stamp.as_ref().map(|stamp| Stamp::compile(config, stamp)).transpose()?,
             reconcile: entry.reconcile.as_ref().map(means).transpose()?,
+            confirm: entry.confirm.as_ref().map(confirm).transpose()?,
             effect: entry.effect,
             level: entry.level.as_ref().map(level).transpose()?,
             always_ask: entry.always_ask,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use effectgate_core::call::{CallId, id_from_bits};
-use effectgate_core::expression::Expression;
+use effectgate_core::expression::{Expression, Variable};
 use effectgate_core::lookup::{LOOKUP_VARIABLES, Lookup, Template};
 use effectgate_core::schema::{Fault, Fixed};
 use effectgate_openapi::Operation;
@@ -49,23 +49,7 @@ impl Means {
             Expression::compile(&text.value, LOOKUP_VARIABLES)
                 .map_err(|why| config.error(text, why))
         };
-        let template = |arguments: &IndexMap<String, Spanned<String>>| {
-            let takes = |name: &str| {
-                name.starts_with("body")
-                    || read.parameters().any(|it| [it.argument, it.name].contains(&name))
-            };
-            let argument = |(name, value): (&String, &Spanned<String>)| match takes(name) {
-                true => Ok((name.clone(), expression(value)?)),
-                false => Err(config.error(
-                    value,
-                    format!(
-                        "{} has no argument `{name}`; `effectgate describe` shows them",
-                        read.name()
-                    ),
-                )),
-            };
-            arguments.iter().map(argument).collect::<Result<_, _>>().map(Template)
-        };
+        let template = |arguments| template(config, arguments, read, LOOKUP_VARIABLES);
         let next_page = entry
             .next_page
             .as_ref()
@@ -86,6 +70,31 @@ impl Means {
             absent_after: entry.absent_after.0,
         })))
     }
+}
+
+/// The arguments of a `read` that the gate makes itself, as expressions over `variables`.
+pub(super) fn template(
+    config: &Config,
+    arguments: &IndexMap<String, Spanned<String>>,
+    read: &Operation,
+    variables: &[Variable],
+) -> Result<Template, SetupError> {
+    let argument = |(name, value): (&String, &Spanned<String>)| {
+        if !name.starts_with("body")
+            && !read.parameters().any(|it| [it.argument, it.name].contains(&name.as_str()))
+        {
+            let message = format!(
+                "{} has no argument `{name}`; `effectgate describe` shows them",
+                read.name()
+            );
+            return Err(config.error(value, message));
+        }
+        Ok((
+            name.clone(),
+            Expression::compile(&value.value, variables).map_err(|why| config.error(value, why))?,
+        ))
+    };
+    arguments.iter().map(argument).collect::<Result<_, _>>().map(Template)
 }
 
 /// Where the gate writes a call's key into its request, so that a lookup can find it again.

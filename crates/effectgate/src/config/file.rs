@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use effectgate_core::policy::Decision;
+use effectgate_core::policy::{Decision, Quorum};
 use effectgate_core::tool::{Dedupe, Effect, Level};
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
@@ -12,6 +12,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::auth::{AuthEntry, ProxyEntry, TlsEntry};
+use super::people::{NotifyEntry, OidcEntry};
 use super::secret::SecretEntry;
 use super::values::{
     Header, HttpUrl, Listen, Name, Rate, ResultLimit, SourceName, Span, Switch, TextOr, UserAgent,
@@ -43,6 +44,9 @@ pub(crate) struct File {
     pub(crate) approvers: IndexMap<Spanned<Name>, ApproverEntry>,
     #[serde(default, deserialize_with = "section")]
     pub(crate) policy: Vec<RuleEntry>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) notify: Vec<Spanned<NotifyEntry>>,
+    pub(crate) oidc: Option<OidcEntry>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -124,8 +128,17 @@ pub(crate) struct ToolEntry {
     pub(crate) response: Option<ResponseEntry>,
     pub(crate) secret_arguments: Option<Vec<Spanned<TextOr<SecretArgumentEntry>>>>,
     pub(crate) next: Option<Vec<RelationEntry>>,
+    pub(crate) confirm: Option<ConfirmEntry>,
     pub(crate) stamp: Option<Spanned<TextOr<StampEntry>>>,
     pub(crate) reconcile: Option<Spanned<TextOr<ReconcileEntry>>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ConfirmEntry {
+    pub(crate) tool: Spanned<String>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) arguments: IndexMap<String, Spanned<String>>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -230,7 +243,8 @@ pub(crate) struct AgentEntry {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ApproverEntry {
-    pub(crate) token: Spanned<SecretEntry>,
+    pub(crate) token: Option<Spanned<SecretEntry>>,
+    pub(crate) email: Option<String>,
     pub(crate) tenant: Option<Name>,
     #[serde(default)]
     pub(crate) admin: bool,
@@ -241,6 +255,7 @@ pub(crate) struct ApproverEntry {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RuleEntry {
+    pub(crate) name: Option<String>,
     #[serde(default, deserialize_with = "not_empty")]
     pub(crate) tools: Option<Vec<Spanned<String>>>,
     #[serde(default, deserialize_with = "not_empty")]
@@ -251,6 +266,18 @@ pub(crate) struct RuleEntry {
     pub(crate) when: Option<Spanned<String>>,
     pub(crate) decision: Decision,
     pub(crate) message: Option<String>,
+    pub(crate) approvals: Option<Spanned<Quorum>>,
+    pub(crate) budget: Option<Spanned<BudgetEntry>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct BudgetEntry {
+    pub(crate) count: Option<u64>,
+    pub(crate) sum: Option<Spanned<String>>,
+    pub(crate) max: Option<Value>,
+    pub(crate) per: Span,
+    pub(crate) over: Option<Decision>,
 }
 
 /// A section with all its entries commented out is an empty one.

@@ -3,6 +3,7 @@
 mod auth;
 mod error;
 mod file;
+mod people;
 mod secret;
 mod values;
 
@@ -19,6 +20,7 @@ use serde_saphyr::Spanned;
 
 pub use self::error::SetupError;
 pub(crate) use self::file::*;
+pub(crate) use self::people::OidcEntry;
 pub(crate) use self::values::*;
 
 /// The largest configuration file, in bytes.
@@ -112,16 +114,30 @@ impl Config {
     pub(crate) fn secrets(&self) -> Vec<SecretSource> {
         let File { sources, agents, approvers, master_key, database, .. } = &self.file;
         let tokens = agents.values().filter_map(|agent| agent.token.as_ref());
-        let tokens = tokens.chain(approvers.values().map(|approver| &approver.token));
+        let tokens = tokens.chain(approvers.values().flat_map(|approver| &approver.token));
         let own = tokens.chain(master_key).chain(database).map(|it| it.value.resolve(&self.folder));
         sources
             .iter()
             .flat_map(|(name, source)| self.secrets_of(&name.0, source))
             .chain(own)
+            .chain(self.secrets_for_people())
             .collect()
     }
 
-    /// The files among those.
+    /// Those of `notify` and `oidc`.
+    pub(crate) fn secrets_for_people(&self) -> Vec<SecretSource> {
+        let channels: Vec<_> =
+            self.file.notify.iter().flat_map(|it| it.value.resolve(&self.folder)).collect();
+        let of_oidc = self
+            .file
+            .oidc
+            .iter()
+            .flat_map(|oidc| &oidc.client_secret)
+            .map(|it| it.resolve(&self.folder));
+        channels.iter().flat_map(|channel| channel.secrets()).cloned().chain(of_oidc).collect()
+    }
+
+    /// The files among its secrets.
     pub(crate) fn secret_files(&self) -> impl Iterator<Item = PathBuf> {
         self.secrets().into_iter().filter_map(|secret| match secret {
             SecretSource::File(path) => Some(path),
@@ -166,6 +182,14 @@ impl Config {
             },
         }
     }
+}
+
+/// Reads another file of the operator's, with the same messages.
+pub(crate) fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T, SetupError> {
+    let fail = |why: String| SetupError::in_file(Some(path), None, why);
+    let bytes =
+        read_file(path, MAX_BYTES).map_err(|why| fail(format!("it cannot be read: {why}")))?;
+    from_yaml(&text::decode(&bytes).map_err(|why| fail(why.to_string()))?, Some(path))
 }
 
 fn from_yaml<T: DeserializeOwned>(text: &str, path: Option<&Path>) -> Result<T, SetupError> {

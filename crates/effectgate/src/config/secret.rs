@@ -25,18 +25,18 @@ impl SecretEntry {
             Self::Env(name) => SecretSource::Env(name.clone()),
             Self::Vault(name) => SecretSource::Vault(name.clone()),
             Self::File(path) => SecretSource::File(folder.join(path)),
-            Self::Command(program, arguments) => SecretSource::Command {
-                // A bare name is looked up on the PATH.
-                program: if program.components().count() > 1 {
-                    folder.join(program)
-                } else {
-                    program.clone()
-                },
+            Self::Command(name, arguments) => SecretSource::Command {
+                program: program(name, folder),
                 arguments: arguments.clone(),
                 folder: folder.to_owned(),
             },
         }
     }
+}
+
+/// A bare name is looked up on the PATH, and any other is relative to `folder`.
+pub(super) fn program(name: &Path, folder: &Path) -> PathBuf {
+    if name.components().count() > 1 { folder.join(name) } else { name.to_owned() }
 }
 
 impl<'de> Deserialize<'de> for SecretEntry {

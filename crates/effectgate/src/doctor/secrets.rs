@@ -31,6 +31,15 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
             }
         }
     }
+    for secret in config.secrets_for_people() {
+        problems.extend(
+            secret
+                .fetch()
+                .await
+                .err()
+                .map(|why| format!("a secret of `notify` or `oidc` is missing: {why}; supply it")),
+        );
+    }
     problems.extend(revision.tokens().await.problems.iter().map(ToString::to_string));
     problems.extend(database(config).await);
     problems.extend(master_key(config).await);

@@ -3,19 +3,16 @@
 use std::sync::Arc;
 
 use effectgate_core::call::State;
-use effectgate_core::text::suggest;
-
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{Activate, Record, Reviewed, Void};
-use effectgate_core::policy::{self, Agent, Case, Decision, Selector};
-
+use effectgate_core::policy::{self, Agent, Case, Charge, Decision, Selector};
+use effectgate_core::text::suggest;
 use effectgate_store::Filter;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Engine;
 use super::send::Errand;
-
 use crate::config::SetupError;
 use crate::revision::Revision;
 
@@ -111,10 +108,11 @@ impl Engine {
         if record.source.is_none() && revision.catalog.get(&record.tool).is_none() {
             return Ok(Standing::Foreign);
         }
-        let arguments =
-            self.store.input(record.id).await?.map(|input| input.arguments).unwrap_or_default();
+        let input = self.store.input(record.id).await?;
+        let (arguments, confirmation) =
+            input.map(|it| (it.arguments, it.confirmation)).unwrap_or_default();
         let reason = match rebuild(revision, record, arguments) {
-            Ok(errand) => return Ok(Standing::Valid(Box::new(errand))),
+            Ok(errand) => return Ok(Standing::Valid(Box::new(Errand { confirmation, ..errand }))),
             Err(reason) => reason,
         };
         let cancel = Void { id: record.id, revision: revision.digest, reason };
@@ -168,8 +166,10 @@ fn rebuild(
         origin: record.origin,
         now: Timestamp::now(),
     };
-    if policy::decide(&revision.rules, case).decision == Decision::Deny {
+    let ruling = policy::decide(&revision.rules, case);
+    if ruling.decision == Decision::Deny {
         return Err("the call is now denied");
     }
-    Ok(Errand::new(revision, agent, tool, Arc::new(proposal)))
+    let caps = ruling.conditions.charges.into_iter().filter(Charge::is_a_cap).collect();
+    Ok(Errand { caps, ..Errand::new(revision, agent, tool, Arc::new(proposal)) })
 }

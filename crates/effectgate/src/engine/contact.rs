@@ -29,7 +29,7 @@ pub(crate) struct Contact {
     tried: Instant,
     heard: Instant,
     /// Its time then.
-    time: Timestamp,
+    pub(crate) time: Timestamp,
     /// Why the last try failed.
     failure: Option<Error>,
     pub(super) settings: Settings,

@@ -4,26 +4,25 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use effectgate_core::call::{Call, CallId, State, id_from_bits};
-use effectgate_core::error::{Code, Error, error, invalid_arguments, with_hint};
+use effectgate_core::call::{Call, State, id_from_bits};
+use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
 use effectgate_core::http::HttpRequest;
-use effectgate_core::ledger::{
-    Action, Actor, AuditEntry, Draft, Entrance, Intent, Log, Recognise, Recognition, Record,
-};
+use effectgate_core::ledger::{Action, Actor, AuditEntry, Draft, Recognise, Recognition, Record};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::plan::Runner;
-use effectgate_core::policy::{self, Case, Decision, Grounds, Origin, Ruling};
+use effectgate_core::policy::{Decision, Origin};
 use effectgate_core::proposal::Proposal;
+use effectgate_core::question::ASK;
 use effectgate_core::schema::Fault;
 use effectgate_core::shape::{self, Shape};
-use effectgate_core::tool::{Dedupe, Effect};
+use effectgate_core::tool::Effect;
 use effectgate_egress::{Context, Listener};
 use effectgate_store::Admission;
 use jiff::Timestamp;
-use serde_json::Value;
 use uuid::Uuid;
 
 use super::Engine;
+use super::decide::{audit_entry, draft, intent};
 use super::send::{Errand, Sent};
 use super::view::{self, MAX_WAIT};
 use crate::catalog::{Entry, unknown_tool};
@@ -73,6 +72,9 @@ impl Engine {
         listener: Option<Listener>,
     ) -> Result<Call, Error> {
         self.admit_rate(caller)?;
+        if request.tool == ASK {
+            return self.ask(caller, request).await;
+        }
         let tool = caller.resolve(&request)?;
         let Caller { revision, agent: AgentProfile { policy: agent, .. }, .. } = caller;
         let room = self.make_room(&agent.tenant)?;
@@ -117,33 +119,36 @@ impl Engine {
 
         let proposal = Arc::new(proposal);
         let ruling = self.decide(caller, tool, proposal.arguments()).await;
-        let draft = draft(caller, tool, id, intent, &request, &ruling);
+        let mut draft = draft(caller, tool, id, intent, &request, &ruling);
         if ruling.decision == Decision::Deny {
             return Err(self.deny(&draft, ruling).await);
         }
         if tool.takes_secrets() {
             self.vault_for(tool, &proposal).await?;
         }
-        let admission = match (ruling.decision, proposal.effect(), despite) {
-            (Decision::Allow, Effect::Read, None) if !tool.captures() => {
-                return self.read(caller, tool, draft, &proposal, &request.shape, listener).await;
+        let goes = self.weigh(&mut draft, tool, proposal.arguments()).await;
+        let goes = self.audited(&draft, goes).await? && despite.is_none();
+        let is_free =
+            ruling.decision == Decision::Allow && draft.standing.conditions.charges.is_empty();
+        if goes
+            && is_free
+            && proposal.effect() == Effect::Read
+            && !tool.captures()
+            && !tool.adapter.needs_confirmation()
+        {
+            return self.read(caller, tool, draft, &proposal, &request.shape, listener).await;
+        }
+
+        let mut errand = Errand::new(revision, agent, tool, proposal);
+        errand.listener = listener.clone();
+        let sent = self.send_or_hold(errand, draft.clone(), goes, room).await;
+        let admission = match self.audited(&draft, sent).await? {
+            Sent::Now(record, result) => {
+                let mut call = self.show_with(record, result);
+                caller.shape(&mut call, &request.shape);
+                return Ok(call);
             }
-            (Decision::Allow, _, None) => {
-                let mut errand = Errand::new(revision, agent, tool, proposal);
-                errand.listener = listener.clone();
-                match self.send_allowed(errand, draft, room).await? {
-                    Sent::Now(record, result) => {
-                        let mut call = self.show_with(record, result);
-                        caller.shape(&mut call, &request.shape);
-                        return Ok(call);
-                    }
-                    Sent::Not(admission) => admission,
-                }
-            }
-            _ => {
-                let _room = room;
-                self.store.admit(draft, proposal, Entrance::Held).await?
-            }
+            Sent::Not(admission) => admission,
         };
         match admission {
             Admission::Known(record) => self.answer(caller, record, true, &request, listener).await,
@@ -159,7 +164,6 @@ impl Engine {
         caller: Caller<'_>,
         request: CallRequest,
     ) -> Result<Preview, Error> {
-        self.admit_rate(caller)?;
         let tool = caller.resolve(&request)?;
         let mut preview = Preview {
             tool: tool.policy.name.clone(),
@@ -169,10 +173,26 @@ impl Engine {
             errors: Vec::new(),
             request: None,
         };
-        match tool.propose(&caller.agent.policy, request.arguments, id_from_bits(0)) {
+        match tool.propose(&caller.agent.policy, request.arguments.clone(), id_from_bits(0)) {
             Ok(proposal) => {
-                let Ruling { decision, message, .. } =
-                    self.decide(caller, tool, proposal.arguments()).await;
+                let ruling = self.decide(caller, tool, proposal.arguments()).await;
+                let mut draft = draft(
+                    caller,
+                    tool,
+                    proposal.key(),
+                    intent(tool, &proposal, &request)?,
+                    &request,
+                    &ruling,
+                );
+                let (decision, message) =
+                    match self.weigh(&mut draft, tool, proposal.arguments()).await {
+                        _ if ruling.decision == Decision::Deny => (Decision::Deny, ruling.message),
+                        Ok(goes) => (if goes { Decision::Allow } else { Decision::Ask }, None),
+                        Err(error) if error.code == Code::BudgetExhausted => {
+                            (Decision::Deny, Some(error.message))
+                        }
+                        Err(error) => return Err(error),
+                    };
                 (preview.decision, preview.approval_required) =
                     (Some(decision), decision == Decision::Ask);
                 (preview.message, preview.request) =
@@ -183,49 +203,13 @@ impl Engine {
         Ok(preview)
     }
 
-    pub(super) fn admit_rate(
+    pub(crate) fn admit_rate(
         &self,
         Caller { revision, agent, .. }: Caller<'_>,
     ) -> Result<(), Error> {
         let (name, max_active) =
             ((&*agent.policy.tenant, &*agent.policy.name), revision.config.file.max_active_agents);
         self.rate.lock().admit(name, agent.rate, max_active, Instant::now())
-    }
-
-    pub(super) async fn decide(
-        &self,
-        Caller { revision, agent, origin }: Caller<'_>,
-        tool: &Entry,
-        arguments: &Value,
-    ) -> Ruling {
-        let case = Case {
-            agent: &agent.policy,
-            tool: &tool.policy,
-            arguments,
-            origin,
-            now: Timestamp::now(),
-        };
-        let ruling = policy::decide(&revision.rules, case);
-        match &self.setup.hook {
-            Some(hook) if ruling.decision != Decision::Deny => match hook.review(case).await {
-                stricter if stricter > ruling.decision => {
-                    Ruling { decision: stricter, grounds: Grounds::Hook, message: None }
-                }
-                _ => ruling,
-            },
-            _ => ruling,
-        }
-    }
-
-    pub(super) async fn deny(&self, draft: &Draft, ruling: Ruling) -> Error {
-        if matches!(ruling.grounds, Grounds::Unevaluable(..)) {
-            tracing::warn!("a call to {} was denied, because {}", draft.tool, ruling.grounds);
-        }
-        if let Err(error) = self.store.execute(Log(vec![audit_entry(draft, Action::Denied)])).await
-        {
-            tracing::warn!(%error, "a denial is missing from the audit log");
-        }
-        error(Code::Denied, ruling.message.unwrap_or_else(|| "this call is not allowed".into()))
     }
 
     /// An allowed read costs no commit, unless it has more pages to be stored.
@@ -242,7 +226,9 @@ impl Engine {
             .log_later(AuditEntry { call: Some(draft.id), ..audit_entry(&draft, Action::Read) })?;
         let record = draft.into_record(proposal.digest(), Timestamp::now());
         let outcome = match self.context(caller.revision, tool, record.id, proposal).await {
-            Ok(context) => tool.adapter.read(proposal, Context { listener, ..context }).await,
+            Ok(context) => {
+                tool.adapter.read(proposal, self.job(Context { listener, ..context }, None)).await
+            }
             Err(error) => Outcome::not_sent(error),
         };
         let Outcome { ending, result, .. } =
@@ -272,7 +258,7 @@ impl Engine {
 
     /// A held call is answered once a person has had `wait` to decide, and an allowed one once it has
     /// left `sending`.
-    async fn answer(
+    pub(super) async fn answer(
         &self,
         caller: Caller<'_>,
         record: Record,
@@ -301,66 +287,5 @@ impl Engine {
         call.replayed = replayed && !is_asked_for;
         caller.shape(&mut call, &request.shape);
         Ok(call)
-    }
-}
-
-pub(super) fn draft(
-    caller: Caller<'_>,
-    tool: &Entry,
-    id: CallId,
-    intent: Intent,
-    request: &CallRequest,
-    ruling: &Ruling,
-) -> Draft {
-    Draft {
-        id,
-        intent,
-        profile: caller.agent.taken_from.clone(),
-        tool: tool.policy.name.clone(),
-        source: tool.tuning.is_some().then(|| tool.policy.source.clone()),
-        effect: tool.policy.effect,
-        origin: caller.origin,
-        session: request.session.clone(),
-        turn: request.turn.clone(),
-        revision: caller.revision.digest,
-        grounds: ruling.grounds.to_string(),
-        approval_ttl: caller.revision.config.file.approval_ttl.0,
-    }
-}
-
-pub(super) fn intent(
-    tool: &Entry,
-    proposal: &Proposal,
-    request: &CallRequest,
-) -> Result<Intent, Error> {
-    Ok(Intent {
-        tenant: proposal.tenant().to_owned(),
-        agent: proposal.agent().to_owned(),
-        fingerprint: proposal.fingerprint(),
-        dedupe: match proposal.effect() {
-            // The answer to an earlier read would be stale.
-            Effect::Read => Dedupe::InFlight,
-            // Whoever asks for a later page means the write that gave the first.
-            _ if request.shape.offset > 0 => Dedupe::Window,
-            _ => tool.dedupe,
-        },
-        key: request.key()?,
-        repeat_of: request.repeat_of,
-        approval_id: request.approval_id,
-        plan: request.plan,
-    })
-}
-
-fn audit_entry(draft: &Draft, action: Action) -> AuditEntry {
-    AuditEntry {
-        at: Timestamp::now(),
-        action,
-        tenant: draft.intent.tenant.clone(),
-        agent: Some(draft.intent.agent.clone()),
-        tool: Some(draft.tool.clone()),
-        call: None,
-        by: Some(draft.intent.agent.clone()),
-        why: Some(draft.grounds.clone()),
-        revision: Some(draft.revision),
     }
 }

@@ -5,27 +5,33 @@
 //! on, and [`activate`] changes the revision.
 
 mod activate;
+mod confirm;
 mod contact;
 mod context;
+mod decide;
 mod invoke;
+mod notices;
 mod plan;
+mod question;
 mod reconcile;
 mod room;
 mod send;
 mod view;
+mod words;
 mod worker;
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use effectgate_core::call::CallId;
 use effectgate_core::error::{Code, Error, try_later};
-use effectgate_egress::Listener;
+use effectgate_egress::{Context, Listener};
 use effectgate_store::Store;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -33,11 +39,13 @@ use tokio_util::task::TaskTracker;
 
 use self::contact::{Contact, Rereading};
 pub(crate) use self::context::vault_full;
+use self::decide::Compiled;
 pub(crate) use self::invoke::Caller;
 use self::reconcile::Lookouts;
 use self::room::{Room, Rooms};
 pub(crate) use self::view::shape;
 pub(crate) use self::worker::{Signals, signals};
+use crate::adapter::Job;
 use crate::adapter::rust::Tool;
 use crate::config::{Config, SetupError};
 use crate::doctor;
@@ -47,6 +55,9 @@ use crate::revision::Revision;
 
 /// The most calls that one process has under way, of which one tenant can have half.
 const MAX_IN_FLIGHT: usize = 4096;
+
+/// The same for notices.
+const MAX_NOTICING: usize = 64;
 
 /// What closing allows a call under way for connecting and recording, besides its tool's time-out.
 const DRAIN_MARGIN: Duration = Duration::from_secs(15);
@@ -86,6 +97,7 @@ impl Setup {
 }
 
 pub(crate) struct Engine {
+    me: Weak<Self>,
     pub(crate) store: Store,
     setup: Setup,
     revision: ArcSwap<Revision>,
@@ -94,6 +106,8 @@ pub(crate) struct Engine {
     revising: tokio::sync::Mutex<Rereading>,
     rate: Mutex<RateGate>,
     in_flight: Rooms,
+    noticing: Rooms,
+    compiled: Mutex<Compiled>,
     lookouts: Mutex<Lookouts>,
     /// The lanes and plans that callers have waited on, if the process is short-lived.
     awaited: Mutex<HashSet<String>>,
@@ -118,7 +132,8 @@ impl Engine {
         setup: Setup,
         signals: Signals,
     ) -> Result<Arc<Self>, Error> {
-        let engine = Arc::new(Self {
+        let engine = Arc::new_cyclic(|me| Self {
+            me: me.clone(),
             store,
             setup,
             contact: watch::Sender::new(Arc::new(Contact::none())),
@@ -126,6 +141,8 @@ impl Engine {
             revising: tokio::sync::Mutex::default(),
             rate: Mutex::default(),
             in_flight: Rooms::new(MAX_IN_FLIGHT),
+            noticing: Rooms::new(MAX_NOTICING),
+            compiled: Mutex::default(),
             lookouts: Mutex::default(),
             awaited: Mutex::default(),
             listeners: Mutex::default(),
@@ -146,7 +163,16 @@ impl Engine {
     }
 
     /// Refuses new calls, and waits for those under way to be recorded.
-    pub(crate) async fn close(&self) {
+    pub(crate) async fn close(self: &Arc<Self>) {
+        // No other gate may be running to tell anyone of what this one has held.
+        if self.setup.short_lived
+            && !self.revision().outlets.is_empty()
+            && let Ok(pulse) = self.check_in().await
+        {
+            for call in pulse.notices {
+                Arc::clone(self).begin_notice(call).await;
+            }
+        }
         self.closing.cancel();
         self.notifying.close();
         let slowest = self.revision().catalog.iter().map(|tool| tool.adapter.timeout()).max();
@@ -169,6 +195,10 @@ impl Engine {
         self.closing.cancelled().await;
         self.tasks.close();
         self.tasks.wait().await;
+    }
+
+    fn job(&self, context: Context, confirmation: Option<Value>) -> Job {
+        Job { context, confirmation, engine: self.me.clone() }
     }
 
     /// Room for one more of this tenant's calls.

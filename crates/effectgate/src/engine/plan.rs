@@ -11,7 +11,8 @@ use effectgate_store::Filter;
 use uuid::Uuid;
 
 use super::Engine;
-use super::invoke::{Caller, draft, intent};
+use super::decide::{draft, intent};
+use super::invoke::Caller;
 use super::view::MAX_WAIT;
 use crate::request::{CallRequest, PlanRequest};
 
@@ -83,7 +84,8 @@ impl Engine {
         if ruling.decision == Decision::Deny {
             return Err(self.deny(&draft, ruling).await);
         }
-        self.store.plan_call(draft, &proposal)
+        let confirmation = self.confirm(caller.revision, tool, id, &proposal).await?;
+        self.store.plan_call(draft, &proposal, confirmation.as_ref())
     }
 
     /// Brings a plan up to date, which may give a step its turn.
@@ -142,9 +144,7 @@ impl Engine {
             .await?;
         steps.sort_by_key(|call| call.step.as_ref().map(|step| step.place.step));
         let mut plan = self.outline_plan(record);
-        for step in steps {
-            plan.calls.push(self.with_input(self.show_with(step, None), viewer).await?);
-        }
+        plan.calls = self.show_all(steps, viewer, u32::MAX).await?;
         Ok(plan)
     }
 

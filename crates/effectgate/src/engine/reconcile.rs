@@ -7,20 +7,19 @@ use std::time::Duration;
 use effectgate_core::call::{CallId, CallResult, ResultKind};
 use effectgate_core::error::Error;
 use effectgate_core::expression::Bindings;
-use effectgate_core::ledger::{Action, AuditEntry, BeginLookup, Found, Record};
+use effectgate_core::ledger::{BeginLookup, Found, Record};
 use effectgate_core::lookup::{self, Lookup, Reading};
 use effectgate_core::outcome::{Outcome, found_result};
 use effectgate_core::policy::Agent;
 use effectgate_core::reply::Filter;
-use effectgate_core::schema::Fault;
-use effectgate_core::tool::Effect;
 use effectgate_store::Input;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::Engine;
-use crate::adapter::rust::{Finding, ToolCall};
+use crate::adapter::rust::Finding;
+use crate::adapter::tool_call::ToolCall;
 use crate::catalog::{Entry, Means};
 use crate::revision::Revision;
 
@@ -116,13 +115,16 @@ impl Inquiry<'_> {
                 holds.then(|| self.observed("the resource holds what was sent"))
             }
             Means::Adapter { absent_after } => {
-                let Record { id, key, tenant, agent, .. } = self.call.clone();
-                match self
-                    .tool
-                    .adapter
-                    .reconcile(ToolCall { id, key, tenant, agent, arguments: arguments.clone() })
-                    .await
-                {
+                let Record { id, key, tenant, agent, .. } = self.call;
+                let mut call = ToolCall::new(
+                    *id,
+                    *key,
+                    (tenant, agent),
+                    arguments.clone(),
+                    self.engine.me.clone(),
+                );
+                call.confirmation.clone_from(&self.input.confirmation);
+                match self.tool.adapter.reconcile(call).await {
                     Finding::Happened(value) => {
                         Some((Found::Effect, Some(found_result(ResultKind::Value, value))))
                     }
@@ -169,32 +171,10 @@ impl Inquiry<'_> {
     }
 
     async fn read(&self, name: &str, arguments: Value) -> Option<Outcome> {
-        let Self { engine, revision, call, .. } = self;
-        let tool = revision.catalog.get(name).filter(|tool| tool.policy.effect == Effect::Read)?;
-        let agent = self.agent();
-        // The faults' own words could quote the arguments.
-        let misfit = |faults: Vec<Fault>| {
-            self.complain(&format!(
-                "{name} does not take its `{}`",
-                faults.first().map_or("", |fault| &fault.path)
-            ));
-        };
-        let proposal = tool.propose_again(&agent, arguments, call.id).map_err(misfit).ok()?;
-
-        let entry = AuditEntry {
-            at: Timestamp::now(),
-            action: Action::Read,
-            tenant: agent.tenant.clone(),
-            agent: Some(agent.name.clone()),
-            tool: Some(name.to_owned()),
-            call: Some(call.id),
-            by: None,
-            why: Some("to settle an unknown outcome".to_owned()),
-            revision: Some(revision.digest),
-        };
-        engine.store.log_later(entry).ok()?;
-        let context = engine.context(revision, tool, call.id, &proposal).await.ok()?;
-        Some(tool.adapter.read(&proposal, context).await)
+        let (agent, why) = (self.agent(), "to settle an unknown outcome");
+        let read =
+            self.engine.observe(self.revision, &agent, self.call.id, name, arguments, why).await;
+        read.inspect_err(|why| self.complain(why)).ok()
     }
 
     /// What `forward` has dropped from a read's reply would look absent.

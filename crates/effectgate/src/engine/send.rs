@@ -7,10 +7,11 @@ use effectgate_core::call::{CallId, CallResult};
 use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::ledger::{Draft, Entrance, Record};
 use effectgate_core::outcome::Outcome;
-use effectgate_core::policy::Agent;
+use effectgate_core::policy::{Agent, Charge};
 use effectgate_core::proposal::Proposal;
 use effectgate_egress::Listener;
 use effectgate_store::{Admission, Claim, Lease, crash_point};
+use serde_json::Value;
 use tokio::time::sleep;
 
 use super::Engine;
@@ -26,10 +27,14 @@ const SETTLE_PAUSE: Duration = Duration::from_millis(250);
 
 /// A decided call, with all that sending it takes.
 pub(super) struct Errand {
-    revision: Arc<Revision>,
-    agent: Agent,
-    tool: Arc<Entry>,
-    proposal: Arc<Proposal>,
+    pub(super) revision: Arc<Revision>,
+    pub(super) agent: Agent,
+    pub(super) tool: Arc<Entry>,
+    pub(super) proposal: Arc<Proposal>,
+    /// What its tool's `confirm` has read.
+    pub(super) confirmation: Option<Value>,
+    /// What it takes from budgets even though it is approved.
+    pub(super) caps: Vec<Charge>,
     /// Who gets its reply as it comes, if that is a stream.
     pub(super) listener: Option<Listener>,
 }
@@ -46,6 +51,8 @@ impl Errand {
             agent: agent.clone(),
             tool: Arc::clone(tool),
             proposal,
+            confirmation: None,
+            caps: Vec::new(),
             listener: None,
         }
     }
@@ -62,7 +69,10 @@ impl Errand {
         let mut context = engine.context(revision, tool, id, proposal).await?;
         context.entropy = entropy(tool, &context.vault)?;
         (context.allowance, context.listener) = (allowance, listener.clone());
-        tool.adapter.prepare(proposal, context).await.inspect(|_| crash_point("after connecting"))
+        tool.adapter
+            .prepare(proposal, engine.job(context, self.confirmation.clone()))
+            .await
+            .inspect(|_| crash_point("after connecting"))
     }
 
     fn finish(&self, outcome: Outcome) -> Outcome {
@@ -79,8 +89,40 @@ pub(super) enum Sent {
 }
 
 impl Engine {
+    /// Sends a call that `goes` with nobody asked, and holds any other.
+    pub(super) async fn send_or_hold(
+        self: &Arc<Self>,
+        mut errand: Errand,
+        mut draft: Draft,
+        goes: bool,
+        mut room: Room,
+    ) -> Result<Sent, Error> {
+        let (revision, tool) = (Arc::clone(&errand.revision), Arc::clone(&errand.tool));
+        let proposal = Arc::clone(&errand.proposal);
+        let id = draft.id;
+        let confirm = async || self.confirm(&revision, &tool, id, &proposal).await;
+        if goes {
+            if tool.adapter.needs_confirmation() {
+                errand.confirmation = confirm().await?;
+            }
+            // Under the lock it may lose a race for a grant or a budget, and need a person after all.
+            draft.standing.is_unconfirmed = tool.confirm().is_some();
+            let spare = draft.standing.is_unconfirmed.then(|| draft.clone());
+            draft = match (self.send_allowed(errand, draft, room).await, spare) {
+                (Err(error), Some(spare)) if error.code == Code::NotConfirmed => spare,
+                (sent, _) => return sent,
+            };
+            (draft.standing.is_unconfirmed, room) = (false, self.make_room(&draft.intent.tenant)?);
+        }
+        let (_room, confirmation) = (room, confirm().await?);
+        self.store
+            .admit_confirmed(draft, proposal, confirmation.as_ref(), Entrance::Held)
+            .await
+            .map(Sent::Not)
+    }
+
     /// Sends an allowed call, in a task of its own that a caller cannot interrupt by hanging up.
-    pub(super) async fn send_allowed(
+    async fn send_allowed(
         self: &Arc<Self>,
         errand: Errand,
         draft: Draft,
@@ -89,17 +131,20 @@ impl Engine {
         let engine = Arc::clone(self);
         let task = self.tasks.spawn(async move {
             let (_room, proposal) = (room, Arc::clone(&errand.proposal));
-            let prepared = match errand.prepare(&engine, draft.id, None).await {
-                Ok(prepared) => prepared,
-                Err(cause) => {
-                    return engine
-                        .store
-                        .admit(draft, proposal, Entrance::Failed(cause))
-                        .await
-                        .map(Sent::Not);
-                }
+            let prepared = errand.prepare(&engine, draft.id, None).await;
+            let admit = |entrance| {
+                engine.store.admit_confirmed(
+                    draft,
+                    proposal,
+                    errand.confirmation.as_ref(),
+                    entrance,
+                )
             };
-            match engine.store.admit(draft, proposal, Entrance::Claimed(engine.lease())).await? {
+            let prepared = match prepared {
+                Ok(prepared) => prepared,
+                Err(cause) => return admit(Entrance::Failed(cause)).await.map(Sent::Not),
+            };
+            match admit(Entrance::Claimed(engine.lease())).await? {
                 Admission::Claimed(sending, claim, lease) => {
                     Ok(match engine.carry_out(&errand, prepared, claim, lease).await {
                         Some((record, result)) => Sent::Now(record, result),
@@ -128,8 +173,10 @@ impl Engine {
         let allowance = record.step.as_ref().and_then(|step| step.allowance);
         let (prepared, proposal) =
             (errand.prepare(self, record.id, allowance).await?, Arc::clone(&errand.proposal));
-        let (claim, lease) =
-            self.store.take(record.id, proposal, revision.digest, self.lease()).await?;
+        let (claim, lease) = self
+            .store
+            .take(record.id, proposal, revision.digest, self.lease(), errand.caps.clone())
+            .await?;
         self.carry_out(&errand, prepared, claim, lease).await;
         Ok(())
     }

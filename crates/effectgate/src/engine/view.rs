@@ -9,8 +9,10 @@ use effectgate_core::outcome::forgotten_result;
 use effectgate_core::policy::Origin;
 use effectgate_core::shape::{self, Shape};
 use effectgate_egress::Listener;
+use effectgate_store::Input;
 
 use super::Engine;
+use super::words;
 
 /// The longest that one request waits on a call.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(600);
@@ -31,17 +33,38 @@ impl Engine {
                 true if record.forgotten => Some(forgotten_result(kind)),
                 true => self.store.result(record.id).await?,
             };
-        self.with_input(self.show_with(record, result), viewer).await
+        let input = if viewer.is_agent() { None } else { self.store.input(record.id).await? };
+        let mut call = self.show_to(viewer, record, input);
+        call.result = result;
+        Ok(call)
     }
 
-    /// The call with its arguments and request, unless `viewer` is an agent.
-    pub(super) async fn with_input(&self, mut call: Call, viewer: &Actor) -> Result<Call, Error> {
-        if !matches!(viewer, Actor::Agent { .. })
-            && let Some(input) = self.store.input(call.id).await?
+    /// These calls without their results. One whose input takes over `max_bytes` is shown without that too.
+    pub(crate) async fn show_all(
+        &self,
+        records: Vec<Record>,
+        viewer: &Actor,
+        max_bytes: u32,
+    ) -> Result<Vec<Call>, Error> {
+        let ids = records.iter().map(|record| record.id).filter(|_| !viewer.is_agent()).collect();
+        let mut inputs = self.store.inputs(ids, max_bytes).await?.into_iter();
+        Ok(records
+            .into_iter()
+            .map(|record| self.show_to(viewer, record, inputs.next().flatten()))
+            .collect())
+    }
+
+    fn show_to(&self, viewer: &Actor, record: Record, input: Option<Input>) -> Call {
+        let review = (!viewer.is_agent()).then(|| words::review(&self.revision.load(), &record));
+        let mut call = self.show_with(record, None);
+        call.review = review;
+        if let Some((Input { arguments, request, confirmation }, review)) =
+            input.zip(call.review.as_mut())
         {
-            (call.arguments, call.request) = (Some(input.arguments), input.request);
+            (call.arguments, call.request, review.confirmation) =
+                (Some(arguments), request, confirmation);
         }
-        Ok(call)
+        call
     }
 
     /// The call with this result, and without reading anything more.

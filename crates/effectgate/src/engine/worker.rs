@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::error::{Code, Error};
 use effectgate_core::ledger::{
-    Action, Actor, Advance, AuditEntry, Event, Forget, Lapse, Read, Record,
+    Action, Actor, Advance, AuditEntry, Chain, Event, Forget, Lapse, Read, Record,
 };
 use effectgate_store::Pulse;
 use tokio::sync::{Notify, mpsc};
@@ -105,7 +105,7 @@ impl Engine {
 
     fn start_chores(
         self: &Arc<Self>,
-        Pulse { now, due, old, lookups, plans, .. }: Pulse,
+        Pulse { now, due, old, lookups, plans, notices, is_unchained, .. }: Pulse,
         chores: &mut JoinSet<()>,
     ) {
         // A turn that nobody takes is passed, or such calls would crowd all others out of the pulse.
@@ -121,6 +121,13 @@ impl Engine {
         for id in plans.into_iter().filter(|_| !self.setup.short_lived) {
             let engine = Arc::clone(self);
             chores.spawn(async move { drop(engine.proceed(id, &Actor::Gate).await) });
+        }
+        for call in notices.into_iter().filter(|_| !self.setup.short_lived) {
+            chores.spawn(Arc::clone(self).begin_notice(call));
+        }
+        if is_unchained {
+            let store = self.store.clone();
+            chores.spawn(async move { drop(store.execute(Chain).await) });
         }
         if !due.is_empty() {
             let store = self.store.clone();

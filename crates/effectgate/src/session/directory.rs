@@ -117,6 +117,13 @@ impl Session {
         if role != Role::Agent && RESERVED_APPROVERS.contains(&name.as_str()) {
             return Err(error(Code::BadRequest, format!("the approver name `{name}` is reserved")));
         }
+        if role != Role::Agent && revision.approvers.contains_key(&name) {
+            // It would count as them wherever a rule wants several approvers.
+            return Err(error(
+                Code::BadRequest,
+                format!("the configuration has an approver `{name}`; choose another name"),
+            ));
+        }
         let profile = if revision.agents.contains_key(&name) { &name } else { LOCAL_AGENT };
         let (id, token) = tokens::generate()?;
         let issue = IssueToken {

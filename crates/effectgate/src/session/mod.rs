@@ -1,6 +1,8 @@
 //! The gate, as one agent or approver meets it.
 
+pub(crate) mod desk;
 mod directory;
+mod grants;
 mod plans;
 pub(crate) mod proxy;
 mod secrets;
@@ -14,13 +16,16 @@ use std::time::Duration;
 
 use effectgate_core::call::{Call, CallId, Evidence, State, Verdict};
 use effectgate_core::error::{Code, Error, error, with_hint};
-use effectgate_core::ledger::{Actor, Advance, Event, Issued, Read, Record, Role, Token};
+use effectgate_core::ledger::{
+    Actor, Advance, Event, Holder, Issued, Read, Record, Role, Token, for_people_only,
+};
 use effectgate_core::policy::Origin;
 use effectgate_core::shape::Shape;
 use effectgate_core::stream::StreamEvent;
 use effectgate_egress::{Listener, Piece};
 use effectgate_store::Filter;
 use serde::Deserialize;
+use serde_json::Value;
 
 pub use self::directory::{NewToken, TokenRequest};
 use crate::engine::{self, Caller};
@@ -47,12 +52,14 @@ pub struct Session {
     actor: Actor,
     /// The token that it came with, if that was made at run time.
     issued: Option<Arc<Issued>>,
+    /// How it proved who it is.
+    holder: Option<Holder>,
     origin: Origin,
 }
 
 impl Session {
     pub(crate) fn new(gate: Gate, actor: Actor) -> Self {
-        Self { gate, actor, issued: None, origin: Origin::Library }
+        Self { gate, actor, issued: None, holder: None, origin: Origin::Library }
     }
 
     pub(crate) fn of_token(gate: Gate, issued: Issued) -> Self {
@@ -63,6 +70,10 @@ impl Session {
             Actor::Approver { tenant, name }
         };
         Self { issued: Some(Arc::new(issued)), ..Self::new(gate, actor) }
+    }
+
+    pub(crate) fn held_by(self, holder: Holder) -> Self {
+        Self { holder: Some(holder), ..self }
     }
 
     /// The same, for calls that come by another door. Rules see it as `origin`.
@@ -139,13 +150,9 @@ impl Session {
     /// Says what would become of a new call. It fetches no secret, sends nothing and stores nothing.
     pub async fn preview(&self, request: CallRequest) -> Result<Preview, Error> {
         let revision = &self.check().await?;
-        self.gate
-            .engine
-            .preview(
-                Caller { revision, agent: &*self.agent(revision)?, origin: self.origin },
-                request,
-            )
-            .await
+        let caller = Caller { revision, agent: &*self.agent(revision)?, origin: self.origin };
+        self.gate.engine.admit_rate(caller)?;
+        self.gate.engine.preview(caller, request).await
     }
 
     /// A call as it stands now.
@@ -194,6 +201,13 @@ impl Session {
         self.advance(id, Event::Approve(digest.to_owned()), reason).await
     }
 
+    /// Answers a question: with one of its choices, with text, or with an object that fits its schema.
+    pub async fn respond(&self, id: CallId, answer: Value) -> Result<Call, Error> {
+        self.check().await?;
+        for_people_only(&self.actor)?;
+        self.gate.engine.respond(id, answer, &self.actor).await
+    }
+
     /// Rejects a held call. The agent reads the reason.
     pub async fn reject(&self, id: CallId, reason: Option<&str>) -> Result<Call, Error> {
         self.advance(id, Event::Reject, reason).await
@@ -204,7 +218,8 @@ impl Session {
         self.advance(id, Event::Cancel, reason).await
     }
 
-    /// Withdraws the unsent calls that were made with this `session` and `turn`, and gives them.
+    /// Withdraws the unsent calls that were made with this `session` and `turn`, and gives them. The
+    /// grants that the turn's approvals have left are revoked.
     pub async fn cancel_turn(&self, session: &str, turn: &str) -> Result<Vec<Call>, Error> {
         let mut cancelled = Vec::new();
         for state in [State::Pending, State::Ready] {
@@ -223,7 +238,7 @@ impl Session {
                 filter.cursor = Some(last.id.to_string());
             }
         }
-        Ok(cancelled)
+        self.revoke_turn(session, turn).await.map(|()| cancelled)
     }
 
     /// Records a person's verdict on a call whose outcome is unknown.
@@ -246,18 +261,37 @@ impl Session {
 
     async fn records(&self, filter: CallFilter, limit: usize) -> Result<Vec<Record>, Error> {
         let revision = self.check().await?;
-        let CallFilter { state, agent, tool, session, plan, cursor, .. } = filter;
-        let Some((tenant, agent)) = self.scope(agent) else { return Ok(Vec::new()) };
+        let CallFilter { state, tenant, agent, tool, session, plan, cursor, .. } = filter;
+        let Some((tenant, agent)) = self.scope(tenant, agent) else { return Ok(Vec::new()) };
         let tool = tool
             .map(|name| revision.catalog.get(&name).map_or(name, |tool| tool.policy.name.clone()));
         let (before, without_held_steps) = (parse_cursor(cursor)?, plan.is_none());
         let filter =
             Filter { tenant, agent, tool, session, state, before, plan, without_held_steps };
-        self.gate.engine.store.list(filter, limit).await
+        let store = &self.gate.engine.store;
+        let is_narrow =
+            filter.agent.is_some() || filter.tool.is_some() || state.is_some_and(State::is_final);
+        if filter.tenant.is_some() || !is_narrow {
+            return store.list(filter, limit).await;
+        }
+        // The indexes for these begin with the tenant.
+        let mut records = Vec::new();
+        for tenant in store.tenants_with_calls().await? {
+            records.extend(
+                store.list(Filter { tenant: Some(tenant), ..filter.clone() }, limit).await?,
+            );
+            records.sort_by_key(|record| std::cmp::Reverse(record.id));
+            records.truncate(limit);
+        }
+        Ok(records)
     }
 
-    /// The tenant and agent that a list of `agent`'s things is narrowed to; none if it must be empty.
-    fn scope(&self, agent: Option<String>) -> Option<(Option<String>, Option<String>)> {
+    /// The tenant and agent that a list is narrowed to, where these were asked for; none if it must be empty.
+    fn scope(
+        &self,
+        tenant: Option<String>,
+        agent: Option<String>,
+    ) -> Option<(Option<String>, Option<String>)> {
         let agent = match &self.actor {
             Actor::Agent { name, .. } if agent.as_ref().is_some_and(|it| it != name) => {
                 return None;
@@ -265,7 +299,10 @@ impl Session {
             Actor::Agent { name, .. } => Some(name.clone()),
             _ => agent,
         };
-        Some((self.actor.tenant().map(str::to_owned), agent))
+        match (self.actor.tenant(), tenant) {
+            (Some(own), Some(asked)) if own != asked => None,
+            (own, asked) => Some((own.map(str::to_owned).or(asked), agent)),
+        }
     }
 
     /// The current revision, provided that it still has this session's principal.

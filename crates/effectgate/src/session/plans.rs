@@ -31,7 +31,7 @@ impl Session {
         self.check().await?;
         let (engine, PlanFilter { state, agent, cursor, limit }) = (&self.gate.engine, filter);
         let (limit, before) = (page_size(limit), parse_cursor(cursor)?);
-        let mut records = match self.scope(agent) {
+        let mut records = match self.scope(None, agent) {
             Some((tenant, agent)) => {
                 engine
                     .store

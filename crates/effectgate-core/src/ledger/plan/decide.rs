@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use super::PlanRecord;
 use crate::call::State;
 use crate::error::{Code, Error, error, with_hint};
+use crate::ledger::approval::endorse;
 use crate::ledger::commands::for_people_only;
 use crate::ledger::record::{after, explained};
-use crate::ledger::{Actor, Command, Event, Need, Record, Rows};
+use crate::ledger::{Action, Actor, Command, Event, Need, Record, Rows};
 use crate::plan::{PlanId, PlanState, no_such_plan};
 
 /// Approves, rejects or cancels a plan, and with it each of its unsent calls.
@@ -70,7 +71,7 @@ impl DecidePlan {
                 return self.approve(plan, calls, rows, now);
             }
             (PlanDecision::Reject, PlanState::Pending) => {
-                plan.decided_by.push(by.name().to_owned());
+                plan.decided_by = vec![by.name().to_owned()];
                 (Event::Reject, PlanState::Rejected, Code::Rejected)
             }
             (PlanDecision::Cancel, state) if !state.is_final() => {
@@ -110,18 +111,31 @@ impl DecidePlan {
             );
             return Err(already(plan.state));
         }
+        if !endorse(&mut plan.decided_by, &plan.quorums, &self.by)? {
+            calls.first().into_iter().for_each(|first| {
+                rows.audit_as(
+                    Action::Endorsed,
+                    first,
+                    Some(self.by.name()),
+                    self.reason.as_deref(),
+                    now,
+                )
+            });
+            return Ok(());
+        }
         if let Some(seconds) = plan.terms.budget.deadline {
             plan.expires_at = plan.expires_at.min(after(now, Duration::from_secs(seconds)));
         }
-        plan.decided_by.push(self.by.name().to_owned());
+
         for call in calls {
             let approve = Event::Approve(call.digest.to_string());
             let mut call =
                 rows.advance(call.id, &approve, &self.by, self.reason.as_deref(), now)?;
             call.due = Some(plan.expires_at);
-            call.hold
-                .iter_mut()
-                .for_each(|hold| (hold.expires_at, hold.approved_at) = (plan.expires_at, None));
+            if let Some(hold) = &mut call.hold {
+                (hold.expires_at, hold.approved_at) = (plan.expires_at, None);
+                hold.decided_by.clone_from(&plan.decided_by);
+            }
             rows.put(call);
         }
         Ok(())

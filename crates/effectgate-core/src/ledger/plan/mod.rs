@@ -17,6 +17,7 @@ use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error};
 use crate::plan::{Budget, PlanId, PlanState, PlanStep, Runner, Usage};
+use crate::policy::Quorum;
 
 /// All that is stored about a plan, besides its calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,6 +50,8 @@ pub struct PlanRecord {
     pub expires_at: Timestamp,
     /// Who approved or rejected it.
     pub decided_by: Vec<String>,
+    /// Who must approve it: whoever any of its calls needs.
+    pub quorums: Vec<Quorum>,
     /// How many steps have succeeded, and so which is the current one.
     pub done: usize,
     /// What those have used.

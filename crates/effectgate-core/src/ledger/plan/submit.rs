@@ -10,9 +10,9 @@ use crate::call::State;
 use crate::digest::{Digest, Hasher};
 use crate::error::{Code, Error, error, in_step, with_hint};
 use crate::ledger::commands::{require_release, require_revision};
-use crate::ledger::record::{Hold, Record, after};
+use crate::ledger::record::{Record, after};
 use crate::ledger::retry::{HELD_WINDOW, WINDOW};
-use crate::ledger::{Command, Draft, Mark, Need, Part, Rows, Sealed};
+use crate::ledger::{Command, Draft, Hold, Mark, Need, Part, Rows, Sealed};
 use crate::plan::{PlanId, PlanState, PlanStep, Usage};
 
 /// The most identical steps. An agent's request must find the earliest among the twins that are loaded.
@@ -84,6 +84,12 @@ impl Command for SubmitPlan {
             }
             records.push(self.hold(call, step, rows, now)?);
         }
+        let mut quorums = Vec::new();
+        for quorum in self.calls.iter().flat_map(|call| &call.draft.standing.conditions.quorums) {
+            if !quorums.contains(quorum) {
+                quorums.push(quorum.clone());
+            }
+        }
         let expires_at = records.first().and_then(|first| first.due);
         let plan = PlanRecord {
             id: self.id,
@@ -101,6 +107,7 @@ impl Command for SubmitPlan {
             expires_at: expires_at
                 .ok_or_else(|| error(Code::BadRequest, "a plan needs at least one call"))?,
             decided_by: Vec::new(),
+            quorums,
             done: 0,
             spent: Usage::default(),
             used: Usage::default(),
@@ -130,10 +137,7 @@ impl SubmitPlan {
 
         let repeats = draft.intent.precedent(rows, now).map_err(|error| in_step(error, step))?;
         let expires_at = after(now, draft.approval_ttl);
-        Ok(Record {
-            state: State::Pending,
-            due: Some(expires_at),
-            hold: Some(Hold { expires_at, decided_by: Vec::new(), approved_at: None }),
+        let record = Record {
             step: Some(Step {
                 place: PlanStep { id: self.id, step, repeats },
                 run: self.terms.run,
@@ -144,7 +148,12 @@ impl SubmitPlan {
                 lacks_body: false,
             }),
             ..draft.clone().into_record(*digest, now)
-        })
+        };
+        Ok(record.held(Hold {
+            expires_at,
+            asks: draft.standing.conditions.asks.clone(),
+            ..Hold::default()
+        }))
     }
 
     fn name(&self) -> Mark {

@@ -1,0 +1,135 @@
+//! `/session`: signing in, and out.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::extract::{Request, State};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Json, Router};
+use effectgate::unstable::{self, Pass, Proof, SESSION_TTL};
+use effectgate::{Code, Gate};
+use effectgate_core::error::{try_later, with_hint};
+use effectgate_core::http::is_json;
+use http::header::{CONTENT_TYPE, COOKIE, SET_COOKIE};
+use http::{HeaderMap, Method};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::throttle::Throttle;
+use crate::http::body::JsonBody;
+use crate::http::rest::Answer;
+
+const COOKIE_NAME: &str = "effectgate_session";
+
+/// The most bytes that a stranger may send.
+const MAX_BODY: usize = 64 << 10;
+
+#[derive(Clone)]
+struct Door {
+    gate: Gate,
+    throttle: Arc<Mutex<Throttle>>,
+}
+
+pub(super) fn routes(gate: Gate) -> Router {
+    Router::new()
+        .route(
+            "/session",
+            get(async |door: State<Door>| Json(json!({"oidc": unstable::has_oidc(&door.gate)})))
+                .post(sign_in),
+        )
+        .route("/session/oidc", post(begin_oidc))
+        .route("/session/end", post(sign_out))
+        .route_layer(middleware::from_fn(from_own_pages))
+        .with_state(Door { gate, throttle: Arc::default() })
+}
+
+/// The pass of a request that has both its halves. Another site's page can have the browser send the
+/// cookie at most.
+pub(in crate::http) fn pass_in(headers: &HeaderMap) -> Option<Pass> {
+    let mut cookies = headers
+        .get_all(COOKIE)
+        .iter()
+        .filter_map(|it| it.to_str().ok())
+        .flat_map(|it| it.split(';'));
+    let csrf = headers.get("effectgate-csrf")?.to_str().ok()?;
+    let name = cookie_name(csrf);
+    let cookie = cookies.find_map(|it| it.trim().strip_prefix(&name)?.strip_prefix('='))?;
+    Some(Pass { cookie: cookie.to_owned(), csrf: csrf.to_owned() })
+}
+
+/// Gates on different ports of one host share their cookies, so each session's has a name of its own.
+fn cookie_name(csrf: &str) -> String {
+    format!(
+        "{COOKIE_NAME}_{}",
+        csrf.chars().filter(char::is_ascii_hexdigit).take(6).collect::<String>()
+    )
+}
+
+/// A form on another site cannot post JSON, and a script there would need a permission that is never given.
+async fn from_own_pages(request: Request, next: Next) -> Answer<Response> {
+    let media_type = request.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+    if request.method() == Method::POST && !media_type.is_some_and(is_json) {
+        return Err(with_hint(
+            Code::BadRequest,
+            "the body must be JSON",
+            "Send `Content-Type: application/json`.",
+        )
+        .into());
+    }
+    Ok(next
+        .run(
+            request.map(|body| axum::body::Body::new(http_body_util::Limited::new(body, MAX_BODY))),
+        )
+        .await)
+}
+
+async fn sign_in(
+    State(door): State<Door>,
+    Extension(peer): Extension<SocketAddr>,
+    JsonBody(proof): JsonBody<Proof>,
+) -> Answer<Response> {
+    // A try counts as a failure until it has succeeded, so that many at once get no further.
+    if let Err(wait) = door.throttle.lock().charge(peer.ip(), Instant::now()) {
+        let mut refusal = try_later(
+            Code::RateLimited,
+            "there have been too many failed sign-ins",
+            wait.as_secs() + 1,
+        );
+        refusal.hint = "Wait a minute, and try again.".into();
+        return Err(refusal.into());
+    }
+    let pass = Pass::issue(&door.gate, proof).await?;
+    door.throttle.lock().forgive(peer.ip());
+    Ok((
+        [(SET_COOKIE, cookie(&door.gate, &pass, SESSION_TTL.as_secs()))],
+        Json(json!({"csrf": pass.csrf})),
+    )
+        .into_response())
+}
+
+async fn begin_oidc(State(door): State<Door>) -> Answer<Json<Value>> {
+    let (url, ticket) = unstable::begin_oidc(&door.gate).await?;
+    Ok(Json(json!({"url": url, "ticket": ticket})))
+}
+
+async fn sign_out(State(door): State<Door>, headers: HeaderMap) -> Answer<Response> {
+    let Some(pass) = pass_in(&headers) else { return Ok(Json(json!({})).into_response()) };
+    pass.end(&door.gate).await?;
+    Ok((
+        [(SET_COOKIE, cookie(&door.gate, &Pass { cookie: String::new(), ..pass }, 0))],
+        Json(json!({})),
+    )
+        .into_response())
+}
+
+fn cookie(gate: &Gate, pass: &Pass, seconds: u64) -> String {
+    let secure = if gate.public_url().starts_with("https:") { "; Secure" } else { "" };
+    format!(
+        "{}={}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}",
+        cookie_name(&pass.csrf),
+        pass.cookie
+    )
+}

@@ -1,0 +1,78 @@
+//! `audit`.
+
+use std::io::{self, Write};
+
+use effectgate::unstable::{AuditPage, Verification};
+use effectgate_core::text::visible;
+use serde_json::Value;
+
+use super::Visit;
+use crate::cli::{AuditVerb, Format};
+use crate::exit::{Exit, Failure};
+
+const COLUMNS: [&str; 11] = [
+    "position", "at", "action", "tenant", "agent", "tool", "call", "by", "why", "revision", "hash",
+];
+
+pub(super) async fn run(gate: &Visit, verb: AuditVerb) -> Result<Exit, Failure> {
+    match verb {
+        AuditVerb::Export { format, after } => {
+            export(gate, format, after.map(|it| it.to_string())).await
+        }
+        AuditVerb::Verify { head } => {
+            let found: Verification =
+                gate.client.get(&["audit", "verify"], &[("head", head)]).await?;
+            gate.print(&found, |Verification { head, fault }| match fault {
+                Some(fault) => format!("BROKEN: {fault}. The {} entries before that are sound.", head.position),
+                None => format!("All {} entries are sound. Keep this head elsewhere, to give as --head next time:\n{head}", head.position),
+            });
+            Ok(if found.fault.is_none() { Exit::Succeeded } else { Exit::Failed })
+        }
+    }
+}
+
+async fn export(gate: &Visit, format: Format, mut cursor: Option<String>) -> Result<Exit, Failure> {
+    let mut is_first = true;
+    loop {
+        let AuditPage { entries, next_cursor } =
+            gate.client.get(&["audit"], &[("cursor", cursor)]).await?;
+        let page = match format {
+            Format::Jsonl => Ok(entries
+                .iter()
+                .flat_map(|entry| format!("{}\n", visible(&entry.to_string())).into_bytes())
+                .collect()),
+            Format::Csv => rows(&entries, std::mem::take(&mut is_first)),
+        };
+        match page.and_then(|page| io::stdout().write_all(&page)) {
+            // A reader that has gone away, as `head` does, is no error.
+            Err(why) if why.kind() != io::ErrorKind::BrokenPipe => {
+                return Err(Failure::usage(format!("the export cannot be written: {why}")));
+            }
+            Ok(()) if next_cursor.is_some() => cursor = next_cursor,
+            _ => return Ok(Exit::Succeeded),
+        }
+    }
+}
+
+fn rows(entries: &[Value], with_head: bool) -> io::Result<Vec<u8>> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    if with_head {
+        writer.write_record(COLUMNS)?;
+    }
+    for entry in entries {
+        writer.write_record(COLUMNS.map(|column| cell(&entry[column])))?;
+    }
+    writer.into_inner().map_err(|error| error.into_error())
+}
+
+/// A reason may be an agent's, and a spreadsheet must not take it for a formula.
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
+            format!("'{}", visible(text))
+        }
+        Value::String(text) => visible(text).into_owned(),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,217 @@
+//! What a batch of commands asks the store for, what it gets, and what it hands back.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::audit::AuditEntry;
+use super::budget::Account;
+use super::directory::{Directory, Listing};
+use super::grant::GrantRecord;
+use super::plan::PlanRecord;
+use super::record::Record;
+use super::ticket::Ticket;
+use super::vault::{SecretId, SecretRecord};
+use crate::call::{CallId, State};
+use crate::digest::{Digest, Hasher};
+use crate::grant::GrantId;
+use crate::plan::PlanId;
+
+/// What a command needs. [`Settings`] are always loaded.
+///
+/// All rows of one agent are under one lock, which a call or a mark of that agent's takes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// This call.
+    Call(CallId),
+    /// This mark, and the call that it points to.
+    Mark(Mark),
+    /// The open calls with this fingerprint: all of them or, of very many, the unknown ones first.
+    Twins(Digest),
+    /// This plan, and so many of its calls from the current one on.
+    Plan {
+        /// The plan.
+        id: PlanId,
+        /// How many.
+        steps: usize,
+    },
+    /// The latest plan with this name.
+    PlanNamed(Mark),
+    /// This grant.
+    Grant(GrantId),
+    /// What has been spent of this budget, which has a lock of its own.
+    Account(Account),
+    /// This ticket, likewise.
+    Ticket(Digest),
+    /// The right to extend the audit log's chain.
+    Chain,
+    /// The right to change the settings, which keeps every other command out.
+    Settings,
+    /// The same, and this tenant with its tokens.
+    Directory(String),
+    /// The same, and this secret.
+    Secret(SecretId),
+}
+
+/// A name under which one of an agent's calls is found again: its key, say, or its fingerprint.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark {
+    /// The tenant that the row belongs to.
+    pub tenant: String,
+    /// The agent.
+    pub agent: String,
+    /// Covers the agent, the kind of mark and its value.
+    pub name: Digest,
+}
+
+impl Mark {
+    pub(super) fn new(tenant: &str, agent: &str, kind: &str, value: &[u8]) -> Self {
+        Self {
+            tenant: tenant.to_owned(),
+            agent: agent.to_owned(),
+            name: Hasher::new(kind).text(agent).bytes(value).finish(),
+        }
+    }
+
+    /// The last call with this fingerprint that ended in `state`.
+    pub(super) fn last_ended(tenant: &str, agent: &str, state: State, fingerprint: Digest) -> Self {
+        Self::new(tenant, agent, &state.to_string(), fingerprint.as_bytes())
+    }
+
+    /// The write that the agent both made last and sent last, if there is one.
+    pub(super) fn latest_write(tenant: &str, agent: &str) -> Self {
+        Self::new(tenant, agent, "latest write", &[])
+    }
+}
+
+/// What holds for the database as a whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    /// The active revision of the configuration.
+    pub revision: Option<Digest>,
+    /// Every unsent call has been checked against it.
+    pub reviewed: bool,
+    /// It was restored from a backup, and the operator has not released writes yet.
+    pub writes_held: bool,
+    /// Rises with every change of a tenant or token.
+    pub directory_version: u64,
+    /// Rises with every change of a secret's value.
+    pub vault_version: u64,
+    /// Tells the master key that everything is sealed with from any other.
+    pub key_id: Option<u64>,
+}
+
+/// The sealed parts of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    /// Its arguments and request.
+    Input,
+    /// Its result.
+    Result,
+}
+
+/// Bytes under the master key, which the rules pass on unread.
+pub type Sealed = Arc<[u8]>;
+
+/// What was loaded for a batch.
+#[derive(Debug, Default)]
+pub struct Stored {
+    /// Calls.
+    pub calls: BTreeMap<CallId, Record>,
+    /// Marks.
+    pub marks: BTreeMap<Mark, CallId>,
+    /// Plans.
+    pub plans: BTreeMap<PlanId, PlanRecord>,
+    /// Secrets.
+    pub secrets: BTreeMap<SecretId, SecretRecord>,
+    /// Grants.
+    pub grants: BTreeMap<GrantId, GrantRecord>,
+    /// What has been spent of budgets, by when it leaves their window.
+    pub spends: BTreeMap<Account, BTreeMap<Timestamp, i64>>,
+    /// Tickets.
+    pub tickets: BTreeMap<Digest, Ticket>,
+    /// The settings.
+    pub settings: Settings,
+    /// Tenants and tokens.
+    pub directory: Directory,
+}
+
+/// The calls of one agent that were made within one hour, and have one outcome.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tally {
+    /// The agent's tenant.
+    pub tenant: String,
+    /// The agent.
+    pub agent: String,
+    /// When the hour began.
+    pub hour: Timestamp,
+    /// The outcome.
+    pub state: String,
+}
+
+impl Tally {
+    pub(super) fn of(call: &Record) -> Option<Self> {
+        let hour = Timestamp::from_second(call.created_at.as_second() / 3600 * 3600).ok()?;
+        (call.state.is_final() || call.state == State::Unknown).then(|| Self {
+            tenant: call.tenant.clone(),
+            agent: call.agent.clone(),
+            hour,
+            state: call.state.to_string(),
+        })
+    }
+}
+
+/// What a batch must save.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// Calls that are new or changed.
+    pub calls: Vec<Record>,
+    /// Marks that were set or, with `None`, removed.
+    pub marks: BTreeMap<Mark, Option<CallId>>,
+    /// Sealed parts that were set, each with its call's tenant, or with `None` removed.
+    pub parts: BTreeMap<(CallId, Part), Option<(String, Sealed)>>,
+    /// Plans that are new or changed.
+    pub plans: BTreeMap<PlanId, PlanRecord>,
+    /// Secrets that were changed, each with its value if that was, or with `None` removed.
+    pub secrets: BTreeMap<SecretId, Option<(SecretRecord, Option<Sealed>)>>,
+    /// Grants that are new or changed.
+    pub grants: BTreeMap<GrantId, GrantRecord>,
+    /// What is to be added to budgets. Giving back needs no lock, so these are differences.
+    pub spends: BTreeMap<(Account, Timestamp), i64>,
+    /// The budgets whose spends up to this time have left the window.
+    pub lapsed: BTreeMap<Account, Timestamp>,
+    /// What is to be added to the counts of calls.
+    pub tallies: BTreeMap<Tally, i64>,
+    /// Tickets that were made or, with `None`, spent.
+    pub tickets: BTreeMap<Digest, Option<Ticket>>,
+    /// The settings, if they changed.
+    pub settings: Option<Settings>,
+    /// Tenants and tokens that are new or changed.
+    pub listings: Vec<Listing>,
+    /// The ids of tokens that were removed.
+    pub unlisted: Vec<String>,
+    /// New audit entries.
+    pub audit: Vec<AuditEntry>,
+}
+
+impl Changes {
+    /// Whether there is nothing to save.
+    pub fn is_empty(&self) -> bool {
+        // Listings change the settings too, and spends and tallies change a call.
+        let Self { calls, marks, parts, plans, secrets, grants, tickets, settings, audit, .. } =
+            self;
+        [
+            calls.len(),
+            marks.len(),
+            parts.len(),
+            plans.len(),
+            secrets.len(),
+            grants.len(),
+            tickets.len(),
+            audit.len(),
+        ] == [0; 8]
+            && settings.is_none()
+    }
+}

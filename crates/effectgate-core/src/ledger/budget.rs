@@ -1,0 +1,112 @@
+//! Budgets over a rolling window.
+//!
+//! What is spent is added up by when it leaves the window, rounded up. So a budget has a bounded number
+//! of rows however many calls it counts, and errs only on the side of caution.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Command;
+use super::batch::Need;
+use super::record::{Record, after};
+use super::rows::Rows;
+use crate::call::State;
+use crate::digest::Digest;
+use crate::error::{Code, Error, error};
+use crate::policy::{Amount, Charge};
+
+/// Into how many parts a window is divided.
+const SLICES: u128 = 200;
+
+/// One tenant's count for one budget.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Account {
+    /// The tenant.
+    pub tenant: String,
+    /// The budget.
+    pub budget: Digest,
+}
+
+/// What a call has taken from one budget.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spend {
+    budget: Digest,
+    until: Timestamp,
+    amount: Amount,
+    is_given_back: bool,
+}
+
+impl Charge {
+    pub(super) fn account(&self, tenant: &str) -> Account {
+        Account { tenant: tenant.to_owned(), budget: self.limit.id }
+    }
+
+    /// Fails if the budget does not cover it, with the time at which it would.
+    pub(super) fn check(&self, tenant: &str, rows: &Rows, now: Timestamp) -> Result<(), Error> {
+        let (spent, room) =
+            (rows.spent(&self.account(tenant), now), self.limit.max.0 - self.amount.0);
+        let mut total =
+            spent.iter().fold(0_i64, |total, (_, amount)| total.saturating_add(*amount));
+        if total <= room {
+            return Ok(());
+        }
+        let fits_at = spent.iter().find(|(_, amount)| {
+            total -= amount;
+            total <= room
+        });
+        let retry_after = fits_at.map(|(until, _)| until.as_second().abs_diff(now.as_second()) + 1);
+        let message =
+            self.message.clone().unwrap_or_else(|| "a budget does not cover this call".into());
+        Err(Error {
+            retryable: retry_after.is_some(),
+            retry_after,
+            ..error(Code::BudgetExhausted, message)
+        })
+    }
+
+    pub(super) fn spend(&self, tenant: &str, rows: &mut Rows, now: Timestamp) -> Spend {
+        let slice = (self.limit.per.as_micros() / SLICES).max(1) as i64;
+        let end = after(now, self.limit.per);
+        let until =
+            Timestamp::from_microsecond((end.as_microsecond() / slice + 1) * slice).unwrap_or(end);
+        rows.spend(self.account(tenant), until, self.amount.0, now);
+        Spend { budget: self.limit.id, until, amount: self.amount, is_given_back: false }
+    }
+}
+
+impl Record {
+    /// Gives back what it has spent if it provably had no effect, and takes that again if a late report
+    /// says otherwise. That a lookup found no trace of it is no proof.
+    pub(super) fn square_accounts(&mut self, rows: &mut Rows, now: Timestamp) {
+        let had_no_effect = self.state == State::Failed && !self.is_presumed_absent();
+        for spend in self.spends.iter_mut().filter(|spend| spend.is_given_back != had_no_effect) {
+            spend.is_given_back = had_no_effect;
+            let account = Account { tenant: self.tenant.clone(), budget: spend.budget };
+            rows.spend(
+                account,
+                spend.until,
+                if had_no_effect { -spend.amount.0 } else { spend.amount.0 },
+                now,
+            );
+        }
+    }
+}
+
+/// Says how much of each of these is used.
+#[derive(Clone, Debug)]
+pub struct Balances(pub Vec<Account>);
+
+impl Command for Balances {
+    type Reply = Vec<Amount>;
+
+    fn needs(&self) -> Vec<Need> {
+        self.0.iter().cloned().map(Need::Account).collect()
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let used = |account| {
+            rows.spent(account, now).iter().fold(0_i64, |total, (_, it)| total.saturating_add(*it))
+        };
+        self.0.iter().map(used).map(Amount).collect()
+    }
+}

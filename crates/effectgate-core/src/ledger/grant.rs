@@ -1,0 +1,133 @@
+//! Making, using and revoking grants.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Command;
+use super::actor::Actor;
+use super::audit::{Action, AuditEntry};
+use super::batch::Need;
+use super::record::{Record, after};
+use super::rows::Rows;
+use crate::digest::Digest;
+use crate::error::Error;
+use crate::grant::{Grant, GrantId, GrantRequest, GrantState, no_such_grant};
+use crate::policy::Asker;
+use crate::tool::Level;
+
+/// All that is stored about a grant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GrantRecord {
+    grant: Grant,
+    /// Of its tool, as that was when it was made; none if it raises the level.
+    definition: Option<Digest>,
+    /// What asked the first time. It lifts nothing else.
+    lifts: Vec<Asker>,
+    /// The session and turn of the call that made it.
+    pub turn: Option<(String, String)>,
+}
+
+impl GrantRecord {
+    /// The grant as it stands at `now`.
+    pub fn at(&self, now: Timestamp) -> Grant {
+        let has_expired = self.grant.state == GrantState::Active && self.grant.expires_at <= now;
+        Grant {
+            state: if has_expired { GrantState::Expired } else { self.grant.state },
+            ..self.grant.clone()
+        }
+    }
+
+    /// Its id, its agent, and its state as it was last saved.
+    pub fn stored(&self) -> &Grant {
+        &self.grant
+    }
+
+    /// Whether it is for the tool with this definition. Its condition is for the caller to evaluate.
+    pub fn is_for(&self, definition: Digest) -> bool {
+        self.definition.is_none_or(|own| own == definition)
+    }
+
+    pub(super) fn lifts(&self, asks: &[Asker], level: Level, now: Timestamp) -> bool {
+        self.at(now).state == GrantState::Active
+            && level <= self.grant.level
+            && asks.iter().all(|it| self.lifts.contains(it))
+    }
+
+    pub(super) fn make(
+        id: GrantId,
+        request: &GrantRequest,
+        call: &Record,
+        by: &Actor,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) {
+        let Some(hold) = &call.hold else { return };
+        let grant = Grant {
+            id,
+            tenant: call.tenant.clone(),
+            agent: call.agent.clone(),
+            tool: (!request.raise).then(|| call.tool.clone()),
+            level: call.level,
+            when: request.when.clone(),
+            uses: request.uses,
+            uses_left: request.uses,
+            state: GrantState::Active,
+            created_at: now,
+            expires_at: after(now, request.ttl),
+            by: by.name().to_owned(),
+            call: call.id,
+        };
+        let turn = call.session.clone().zip(call.turn.clone());
+        let record = Self {
+            grant,
+            definition: hold.definition.filter(|_| !request.raise),
+            lifts: hold.asks.clone(),
+            turn,
+        };
+        record.log(Action::GrantMade, by, rows, now);
+        rows.put_grant(record);
+    }
+
+    pub(super) fn consume(mut self, rows: &mut Rows) {
+        self.grant.uses_left -= 1;
+        if self.grant.uses_left == 0 {
+            self.grant.state = GrantState::UsedUp;
+        }
+        rows.put_grant(self);
+    }
+
+    fn log(&self, action: Action, by: &Actor, rows: &mut Rows, now: Timestamp) {
+        let Grant { id, tenant, agent, tool, call, uses, expires_at, .. } = self.grant.clone();
+        let what = format!("{id}, for {uses} calls until {expires_at:.0}");
+        let entry = AuditEntry::of_tenant(action, &tenant, by.name(), Some(&what), now);
+        rows.log(AuditEntry { agent: Some(agent), tool, call: Some(call), ..entry });
+    }
+}
+
+/// Withdraws a grant. One that has ended stays as it is.
+#[derive(Clone, Debug)]
+pub struct RevokeGrant {
+    /// The grant.
+    pub id: GrantId,
+    /// Who withdraws it. An agent may give up its own.
+    pub by: Actor,
+}
+
+impl Command for RevokeGrant {
+    type Reply = Result<Grant, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Grant(self.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let is_seen = |it: &GrantRecord| self.by.sees_agent(&it.grant.tenant, &it.grant.agent);
+        let mut record = rows.grant(self.id).filter(is_seen).ok_or_else(no_such_grant)?;
+        if record.at(now).state == GrantState::Active {
+            record.grant.state = GrantState::Revoked;
+            record.log(Action::GrantRevoked, &self.by, rows, now);
+            rows.put_grant(record.clone());
+        }
+        Ok(record.at(now))
+    }
+}

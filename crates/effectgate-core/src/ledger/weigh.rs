@@ -1,0 +1,111 @@
+//! Weighing a decision against budgets and grants. Only the claim's commit has the last word on that.
+
+use jiff::Timestamp;
+
+use super::Command;
+use super::admit::Draft;
+use super::batch::Need;
+use super::budget::Spend;
+use super::rows::Rows;
+use crate::digest::Digest;
+use crate::error::Error;
+use crate::grant::GrantId;
+use crate::policy::{Asker, Charge, Conditions, Decision};
+
+/// What may let a call through, or stop it.
+#[derive(Clone, Debug, Default)]
+pub struct Standing {
+    /// What the policy says.
+    pub conditions: Conditions,
+    /// Its tool's definition, to which a grant is bound.
+    pub definition: Option<Digest>,
+    /// The agent's grants for that, whose conditions its arguments meet.
+    pub grants: Vec<GrantId>,
+    /// It must not be held, because what a person would need to see has not been read.
+    pub is_unconfirmed: bool,
+}
+
+/// What a call needs in order to go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Weighed {
+    /// Nothing.
+    Allowed,
+    /// A use of this grant.
+    Granted(GrantId),
+    /// A person.
+    Asks {
+        /// What asks for one.
+        asks: Vec<Asker>,
+        /// That, in words.
+        why: String,
+    },
+}
+
+/// Says what a call would need just now. An error is a budget that refuses it.
+#[derive(Clone, Debug)]
+pub struct Weigh(pub Draft);
+
+impl Command for Weigh {
+    type Reply = Result<Weighed, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        self.0.accounts_and_grants().collect()
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        self.0.weigh(rows, now)
+    }
+}
+
+impl Draft {
+    pub(super) fn accounts_and_grants(&self) -> impl Iterator<Item = Need> {
+        let Standing { conditions, grants, .. } = &self.standing;
+        let accounts = conditions
+            .charges
+            .iter()
+            .map(|charge| Need::Account(charge.account(&self.intent.tenant)));
+        accounts.chain(grants.iter().copied().map(Need::Grant))
+    }
+
+    pub(super) fn weigh(&self, rows: &Rows, now: Timestamp) -> Result<Weighed, Error> {
+        let Standing { conditions, grants, .. } = &self.standing;
+        let (mut asks, mut why) = (conditions.asks.clone(), self.grounds.clone());
+        for charge in &conditions.charges {
+            match charge.check(&self.intent.tenant, rows, now) {
+                Err(refusal) if charge.is_a_cap() => return Err(refusal),
+                Err(_) if conditions.asks.is_empty() => {
+                    asks.push(Asker::Budget(charge.limit.id));
+                    why = format!("it is over the budget of rule {}", charge.rule);
+                }
+                _ => {}
+            }
+        }
+        if asks.is_empty() {
+            return Ok(Weighed::Allowed);
+        }
+        let lifts = |id: &&GrantId| {
+            rows.grant(**id).is_some_and(|it| it.lifts(&asks, conditions.level, now))
+        };
+        Ok(grants.iter().find(lifts).copied().map_or(Weighed::Asks { asks, why }, Weighed::Granted))
+    }
+
+    /// Takes what a call that goes out with nobody asked takes: from its budgets, or from `grant`.
+    pub(super) fn pay(
+        &self,
+        grant: Option<GrantId>,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Vec<Spend> {
+        grant.and_then(|id| rows.grant(id)).into_iter().for_each(|grant| grant.consume(rows));
+        let due =
+            self.standing.conditions.charges.iter().filter(|it| grant.is_none() || it.is_a_cap());
+        due.map(|charge| charge.spend(&self.intent.tenant, rows, now)).collect()
+    }
+}
+
+impl Charge {
+    /// Whether its budget holds even for what a person has approved.
+    pub fn is_a_cap(&self) -> bool {
+        self.limit.over == Decision::Deny
+    }
+}

@@ -1,0 +1,138 @@
+//! What a decision depends on that only the ledger knows: approvers, budgets and grants.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Decision;
+use crate::digest::Digest;
+use crate::expression::{Bindings, Expression};
+use crate::tool::Level;
+
+/// Amounts are counted in millionths, so that sums of prices such as 19.99 are exact.
+const SCALE: i64 = 1_000_000;
+
+/// What the policy says of a call that it does not deny.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Conditions {
+    /// The level that the call needs.
+    pub level: Level,
+    /// All that asks for a person; nothing if the call is allowed.
+    pub asks: Vec<Asker>,
+    /// Who must approve it, if it is held.
+    pub quorums: Vec<Quorum>,
+    /// What it would take from budgets.
+    pub charges: Vec<Charge>,
+}
+
+/// Something that asks for a person.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Asker {
+    /// The tool's level is above the agent's.
+    Level,
+    /// The rule with this id.
+    Rule(Digest),
+    /// The budget with this id is used up.
+    Budget(Digest),
+    /// What no grant lifts: `always_ask`, several approvals, the hook, or a doubtful repeat.
+    Always,
+}
+
+/// How many distinct people must approve.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Quorum {
+    /// How many.
+    #[serde(default = "one")]
+    pub count: usize,
+    /// Who counts; none if any of the tenant's approvers does.
+    pub from: Option<Vec<String>>,
+}
+
+impl Quorum {
+    pub(crate) fn counts(&self, approver: &str) -> bool {
+        self.from.as_ref().is_none_or(|names| names.iter().any(|name| name == approver))
+    }
+
+    pub(crate) fn is_met_by(&self, approvers: &[String]) -> bool {
+        approvers.iter().filter(|name| self.counts(name)).count() >= self.count
+    }
+}
+
+fn one() -> usize {
+    1
+}
+
+/// A rule's budget.
+#[derive(Clone, Debug)]
+pub struct BudgetRule {
+    /// What is added up; none if calls are counted.
+    pub sum: Option<Expression>,
+    /// All else.
+    pub limit: Limit,
+}
+
+/// How much may be spent within any period.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit {
+    /// Names what is counted, for each tenant.
+    pub id: Digest,
+    /// How much.
+    pub max: Amount,
+    /// The period.
+    pub per: Duration,
+    /// `ask` limits what goes out with nobody asked. `deny` limits all that does.
+    pub over: Decision,
+}
+
+/// What one call would take from one budget.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Charge {
+    /// The budget.
+    pub limit: Limit,
+    /// How much.
+    pub amount: Amount,
+    /// The number of its rule.
+    pub rule: usize,
+    /// What the operator wrote for an agent that is refused.
+    pub message: Option<String>,
+}
+
+/// A count or a sum.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Amount(pub i64);
+
+impl Amount {
+    /// The largest budget. Anything that saturates is above it.
+    pub const MAX: Self = Self(9_000_000_000_000 * SCALE);
+
+    /// None for what is no number, or is below zero: that would fill a budget up.
+    pub fn of(value: &serde_json::Value) -> Option<Self> {
+        match value.as_i64() {
+            Some(whole) => (whole >= 0).then(|| Self(whole.saturating_mul(SCALE))),
+            None => value
+                .as_f64()
+                .filter(|it| *it >= 0.0)
+                .map(|it| Self((it * SCALE as f64).round() as i64)),
+        }
+    }
+
+    /// As a JSON number.
+    pub fn to_json(self) -> serde_json::Value {
+        if self.0 % SCALE == 0 {
+            (self.0 / SCALE).into()
+        } else {
+            (self.0 as f64 / SCALE as f64).into()
+        }
+    }
+}
+
+impl BudgetRule {
+    pub(super) fn amount(&self, bindings: &Bindings) -> Result<Amount, String> {
+        let Some(sum) = &self.sum else { return Ok(Amount(SCALE)) };
+        let value = sum.json(bindings)?.unwrap_or_default();
+        Amount::of(&value).ok_or_else(|| "its budget's `sum` is not a number from 0 up".to_owned())
+    }
+}

@@ -1,0 +1,150 @@
+//! Questions to a person. Each is a call that waits for its answer, and sends nothing.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::error::{Error, invalid_arguments};
+use crate::schema::{Fault, InputSchema};
+use crate::shape::size;
+
+/// The tool of a call that is a question.
+pub const ASK: &str = "gate_ask";
+
+/// The largest question, and the largest answer, in bytes of JSON.
+const MAX_BYTES: usize = 64 << 10;
+
+/// The most choices, or fields.
+const MAX_OPTIONS: usize = 100;
+
+/// What a field's schema may say. A form can show all of it, and checking it takes no time.
+const FIELD_KEYWORDS: [&str; 10] = [
+    "type",
+    "title",
+    "description",
+    "enum",
+    "default",
+    "format",
+    "minimum",
+    "maximum",
+    "minLength",
+    "maxLength",
+];
+
+/// A question. Its answer is free text, unless it has `choices` or a `schema`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Question {
+    /// What is asked.
+    pub question: String,
+    /// The answer is one of these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub choices: Option<Vec<String>>,
+    /// The answer is an object of strings, numbers and booleans, which has this JSON Schema.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Value>,
+    /// It expires after this many seconds, if that is sooner than an approval would.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ttl: Option<u64>,
+}
+
+impl Question {
+    /// One whose answer is free text.
+    pub fn new(question: impl Into<String>) -> Self {
+        Self { question: question.into(), choices: None, schema: None, ttl: None }
+    }
+
+    /// Has the answer be one of `choices`.
+    #[must_use]
+    pub fn choices(self, choices: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { choices: Some(choices.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Has the answer be a flat object with this JSON Schema.
+    #[must_use]
+    pub fn schema(self, schema: Value) -> Self {
+        Self { schema: Some(schema), ..self }
+    }
+}
+
+/// The question that the arguments of [`ASK`] put, if a person could answer it.
+pub fn read(arguments: &Value) -> Result<Question, Error> {
+    let refuse = |path: &str, why: &str| invalid_arguments(&[Fault::new(path, why)]);
+    let question = Question::deserialize(arguments).map_err(|why| refuse("", &why.to_string()))?;
+    match &question {
+        Question { question, .. } if question.trim().is_empty() => {
+            Err(refuse("question", "is empty"))
+        }
+        _ if size(arguments) > MAX_BYTES => Err(refuse("", "a question has at most 64 KiB")),
+        Question { ttl: Some(0), .. } => Err(refuse("ttl", "is a number of seconds, from 1")),
+        Question { choices: Some(_), schema: Some(_), .. } => {
+            Err(refuse("", "give `choices` or `schema`, and not both"))
+        }
+        Question { choices: Some(choices), .. } if !(1..=MAX_OPTIONS).contains(&choices.len()) => {
+            Err(refuse("choices", "must have 1 to 100 items"))
+        }
+        Question { schema: Some(schema), .. }
+            if !is_flat(schema) || answer_schema(&question).check().is_err() =>
+        {
+            let keywords = FIELD_KEYWORDS.join(", ");
+            Err(refuse(
+                "schema",
+                &format!(
+                    "must be an object with 1 to 100 `properties` of the type string, number, integer or boolean, which use only: {keywords}"
+                ),
+            ))
+        }
+        _ => Ok(question),
+    }
+}
+
+/// `{"answer": ...}`, with the types that the question asks for, if `answer` fits it.
+pub fn accept(question: &Question, answer: Value) -> Result<Value, Error> {
+    let answered = answer_schema(question)
+        .accept(json!({"answer": answer}))
+        .map_err(|faults| invalid_arguments(&faults))?;
+    if size(&answered) > MAX_BYTES {
+        return Err(invalid_arguments(&[Fault::new("answer", "is over 64 KiB")]));
+    }
+    Ok(answered)
+}
+
+fn answer_schema(Question { choices, schema, .. }: &Question) -> InputSchema {
+    let answer = match (choices, schema) {
+        (Some(choices), _) => json!({"type": "string", "enum": choices}),
+        (_, Some(schema)) => json!({
+            "type": "object",
+            "properties": schema["properties"],
+            "required": schema.get("required").unwrap_or(&json!([])),
+            "additionalProperties": false,
+        }),
+        _ => json!({"type": "string", "minLength": 1}),
+    };
+    InputSchema::new(json!({"type": "object", "properties": {"answer": answer}}))
+}
+
+fn is_flat(schema: &Value) -> bool {
+    let uses_only = |schema: &Value, known: &[&str]| {
+        schema.as_object().is_some_and(|it| it.keys().all(|key| known.contains(&key.as_str())))
+    };
+    let is_field = |field: &Value| {
+        uses_only(field, &FIELD_KEYWORDS)
+            && matches!(field["type"].as_str(), Some("string" | "number" | "integer" | "boolean"))
+    };
+    let Some(fields) = schema["properties"].as_object() else { return false };
+    let mut required = schema["required"].as_array().into_iter().flatten();
+    uses_only(
+        schema,
+        &[
+            "$schema",
+            "type",
+            "title",
+            "description",
+            "properties",
+            "required",
+            "additionalProperties",
+        ],
+    ) && (1..=MAX_OPTIONS).contains(&fields.len())
+        && fields.values().all(is_field)
+        && required.all(|name| name.as_str().is_some_and(|name| fields.contains_key(name)))
+}

@@ -1,0 +1,76 @@
+//! Chaining the audit log, and reading it.
+
+use effectgate_core::call::CallId;
+use effectgate_core::ledger::{AuditEntry, Head, Link};
+
+use super::read_json;
+use crate::driver::{Row, Transaction, statement};
+use crate::error::Fault;
+
+/// The row of `settings` that holds the chain's [`Head`].
+const HEAD: &str = "audit head";
+
+/// The most entries that are chained in one commit.
+const MAX_CHAINED: i64 = 4096;
+
+/// The most entries of one call that are read.
+const MAX_TIMELINE: i64 = 1000;
+
+pub(crate) fn head(transaction: &mut Transaction<'_>) -> Result<Head, Fault> {
+    let found =
+        transaction.query(statement!("SELECT value FROM settings WHERE name = ?1", HEAD))?;
+    found.first().map_or(Ok(Head::default()), |row| row.text(0)?.parse().map_err(Fault::other))
+}
+
+/// Adds some of the entries that are not in the chain. On PostgreSQL those of different nodes commit in
+/// no one order, so only this gives them one.
+pub(crate) fn chain(transaction: &mut Transaction<'_>) -> Result<(), Fault> {
+    let sql = "SELECT sequence, tenant, entry FROM audit WHERE position IS NULL ORDER BY position, sequence LIMIT ?1";
+    let loose = transaction.query(statement!(sql, MAX_CHAINED))?;
+    if loose.is_empty() {
+        return Ok(());
+    }
+    let (mut head, mut statements) = (head(transaction)?, Vec::new());
+    for row in loose {
+        head = head.then(row.text(1)?, row.text(2)?);
+        let sql = "UPDATE audit SET position = ?2, hash = ?3 WHERE sequence = ?1";
+        statements.push(statement!(
+            sql,
+            row.integer(0)?,
+            head.position as i64,
+            head.hash.to_string()
+        ));
+    }
+    let sql = "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
+    statements.push(statement!(sql, HEAD, head.to_string()));
+    transaction.run(&statements).map(drop)
+}
+
+/// Up to `limit` entries of the chain, from the one after `position`.
+pub(crate) fn links(
+    transaction: &mut Transaction<'_>,
+    position: u64,
+    limit: usize,
+) -> Result<Vec<Link>, Fault> {
+    let sql = "SELECT position, COALESCE(hash, ''), tenant, entry FROM audit WHERE position > ?1 ORDER BY position, sequence LIMIT ?2";
+    let link = |row: &Row| {
+        let [hash, tenant, entry] = [1, 2, 3].map(|column| row.text(column).map(str::to_owned));
+        Ok(Link {
+            position: row.integer(0)?.unsigned_abs(),
+            hash: hash?,
+            tenant: tenant?,
+            entry: entry?,
+        })
+    };
+    let position = i64::try_from(position).unwrap_or(i64::MAX);
+    transaction.query(statement!(sql, position, limit as i64))?.iter().map(link).collect()
+}
+
+/// All that has happened to one call, in order.
+pub(crate) fn timeline(
+    transaction: &mut Transaction<'_>,
+    id: CallId,
+) -> Result<Vec<AuditEntry>, Fault> {
+    let sql = "SELECT entry FROM audit WHERE call = ?1 ORDER BY sequence LIMIT ?2";
+    transaction.query(statement!(sql, id, MAX_TIMELINE))?.iter().map(read_json).collect()
+}

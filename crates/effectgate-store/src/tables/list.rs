@@ -1,0 +1,181 @@
+//! Lists, for people. Each filter has an index, so that a page costs the same however much is stored.
+
+use effectgate_core::call::{CallId, State};
+use effectgate_core::grant::GrantId;
+use effectgate_core::ledger::{GrantRecord, PlanRecord, Record};
+use effectgate_core::plan::{PlanId, PlanState};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::read_json;
+use crate::driver::{Cell, Row, Statement, Transaction};
+use crate::error::Fault;
+
+/// Which calls to list. Each field that is set narrows the list.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Of this tenant.
+    pub tenant: Option<String>,
+    /// Of this agent.
+    pub agent: Option<String>,
+    /// To this tool.
+    pub tool: Option<String>,
+    /// In this session.
+    pub session: Option<String>,
+    /// In this state.
+    pub state: Option<State>,
+    /// Older than this call.
+    pub before: Option<CallId>,
+    /// In this plan.
+    pub plan: Option<PlanId>,
+    /// Without the steps of plans that wait for a person, since each of those is one decision.
+    pub without_held_steps: bool,
+}
+
+/// Which plans to list, likewise.
+#[derive(Clone, Debug, Default)]
+pub struct PlanFilter {
+    /// Of this tenant.
+    pub tenant: Option<String>,
+    /// Of this agent.
+    pub agent: Option<String>,
+    /// In this state.
+    pub state: Option<PlanState>,
+    /// Older than this plan.
+    pub before: Option<PlanId>,
+}
+
+/// Which grants to list, likewise.
+#[derive(Clone, Debug, Default)]
+pub struct GrantFilter {
+    /// Of this tenant.
+    pub tenant: Option<String>,
+    /// Of this agent.
+    pub agent: Option<String>,
+    /// That can still be used at this time.
+    pub active_at: Option<Timestamp>,
+    /// Older than this grant.
+    pub before: Option<GrantId>,
+}
+
+/// How many of the calls that were made within one hour have one outcome.
+#[derive(Clone, Debug, Serialize)]
+pub struct Outcomes {
+    hour: Timestamp,
+    state: String,
+    count: i64,
+}
+
+/// Up to `limit` calls, the newest first.
+pub(crate) fn calls(
+    transaction: &mut Transaction<'_>,
+    filter: Filter,
+    limit: usize,
+) -> Result<Vec<Record>, Fault> {
+    // Spelled out, so that the planner can use the partial indexes.
+    let open = match filter.state {
+        None | Some(State::Succeeded) => "TRUE",
+        Some(state) if state.is_final() => "open = 0 AND state <> 'succeeded'",
+        Some(_) => "open = 1",
+    };
+    let steps =
+        if filter.without_held_steps { "AND (plan IS NULL OR state <> 'pending')" } else { "" };
+    let conditions = [
+        ("tenant =", filter.tenant),
+        ("agent =", filter.agent),
+        ("tool =", filter.tool),
+        ("session =", filter.session),
+        ("plan =", filter.plan.map(String::from)),
+        ("state =", filter.state.map(|state| state.to_string())),
+        ("id <", filter.before.map(String::from)),
+    ];
+    newest(transaction, format!("SELECT record FROM calls WHERE {open} {steps}"), conditions, limit)
+}
+
+/// Up to `limit` plans, the newest first.
+pub(crate) fn plans(
+    transaction: &mut Transaction<'_>,
+    filter: PlanFilter,
+    limit: usize,
+) -> Result<Vec<PlanRecord>, Fault> {
+    let open =
+        if filter.state.is_some_and(|state| !state.is_final()) { "open = 1" } else { "TRUE" };
+    let conditions = [
+        ("tenant =", filter.tenant),
+        ("agent =", filter.agent),
+        ("state =", filter.state.map(|state| state.to_string())),
+        ("id <", filter.before.map(String::from)),
+    ];
+    newest(transaction, format!("SELECT record FROM plans WHERE {open}"), conditions, limit)
+}
+
+/// Up to `limit` grants, the newest first.
+pub(crate) fn grants(
+    transaction: &mut Transaction<'_>,
+    filter: GrantFilter,
+    limit: usize,
+) -> Result<Vec<GrantRecord>, Fault> {
+    let conditions = [
+        ("tenant =", filter.tenant.map(Cell::from)),
+        ("agent =", filter.agent.map(Cell::from)),
+        ("until >", filter.active_at.map(Cell::from)),
+        ("id <", filter.before.map(Cell::from)),
+    ];
+    newest(transaction, "SELECT record FROM grants WHERE TRUE".into(), conditions, limit)
+}
+
+/// The counts of calls from the hour `since` on.
+pub(crate) fn outcomes(
+    transaction: &mut Transaction<'_>,
+    tenant: Option<String>,
+    agent: Option<String>,
+    since: Timestamp,
+) -> Result<Vec<Outcomes>, Fault> {
+    let conditions = [
+        ("hour >=", Some(since.into())),
+        ("tenant =", tenant.map(Cell::from)),
+        ("agent =", agent.map(Cell::from)),
+    ];
+    let select =
+        "SELECT hour, state, CAST(SUM(count) AS BIGINT) FROM tallies WHERE count > 0".into();
+    let read = |row: &Row| {
+        Ok(Outcomes { hour: row.time()?, state: row.text(1)?.to_owned(), count: row.integer(2)? })
+    };
+    narrowed(transaction, select, conditions, "GROUP BY hour, state ORDER BY hour, state")?
+        .iter()
+        .map(read)
+        .collect()
+}
+
+fn newest<T: DeserializeOwned>(
+    transaction: &mut Transaction<'_>,
+    select: String,
+    conditions: impl IntoIterator<Item = (&'static str, Option<impl Into<Cell>>)>,
+    limit: usize,
+) -> Result<Vec<T>, Fault> {
+    // Few limits are in use, and a planner that knows this one picks the index that gives the order.
+    let ending = format!("ORDER BY id DESC LIMIT {}", limit.next_power_of_two());
+    narrowed(transaction, select, conditions, &ending)?.iter().take(limit).map(read_json).collect()
+}
+
+/// The rows of `select` that pass each test whose value is given.
+fn narrowed(
+    transaction: &mut Transaction<'_>,
+    mut sql: String,
+    conditions: impl IntoIterator<Item = (&'static str, Option<impl Into<Cell>>)>,
+    ending: &str,
+) -> Result<Vec<Row>, Fault> {
+    let mut parameters = Vec::new();
+    for (test, value) in
+        conditions.into_iter().filter_map(|(test, value)| Some((test, value?.into())))
+    {
+        if matches!(&value, Cell::Text(text) if text.contains('\0')) {
+            // No name has one, and PostgreSQL cannot even be asked.
+            return Ok(Vec::new());
+        }
+        parameters.push(value);
+        sql += &format!(" AND {test} ?{}", parameters.len());
+    }
+    transaction.query(Statement { sql: format!("{sql} {ending}").into(), parameters })
+}

@@ -1,0 +1,114 @@
+//! What there is for a worker to do.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use effectgate_core::call::CallId;
+use effectgate_core::ledger::{Record, Settings};
+use effectgate_core::plan::{PlanId, Runner};
+use jiff::Timestamp;
+
+use super::{read_id, read_json, read_settings, select_settings};
+use crate::driver::{Row, Transaction, statement};
+use crate::error::Fault;
+
+/// The most calls in each list of a [`Pulse`].
+const MAX_DUE: i64 = 256;
+
+/// All that a worker needs to know, as of one moment.
+#[derive(Debug)]
+pub struct Pulse {
+    /// That moment, by the database's clock.
+    pub now: Timestamp,
+    /// What holds for the database as a whole.
+    pub settings: Settings,
+    /// Some of the calls whose time has run out.
+    pub due: Vec<CallId>,
+    /// Some of those that ended longer ago than they are kept.
+    pub old: Vec<CallId>,
+    /// Some of those that it is time to look up.
+    pub lookups: Vec<Record>,
+    /// Some of those whose notice it is time to send.
+    pub notices: Vec<Record>,
+    /// Some audit entries are not in the chain yet.
+    pub is_unchained: bool,
+    /// The first call of each queue of approved calls.
+    pub heads: Vec<Record>,
+    /// Some of the plans whose current step has moved on.
+    pub plans: Vec<PlanId>,
+    /// The agents that have calls of a plan to make, each with its tenant.
+    pub planners: HashSet<(String, String)>,
+}
+
+pub(crate) fn pulse(
+    transaction: &mut Transaction<'_>,
+    retention: Duration,
+) -> Result<Pulse, Fault> {
+    let clock = transaction.driver.clock();
+    let now = transaction
+        .query(clock)?
+        .first()
+        .map_or(Err(Fault::other("it has no clock")), Row::time)?;
+    let cutoff = now.checked_sub(retention).unwrap_or(Timestamp::MIN);
+    // It hops from lane to lane, so its cost does not depend on how long they are.
+    let heads = "
+        WITH RECURSIVE lanes (name) AS (
+            SELECT MIN(lane) FROM calls WHERE lane IS NOT NULL
+            UNION ALL
+            SELECT (SELECT MIN(lane) FROM calls WHERE lane > name) FROM lanes WHERE name IS NOT NULL
+        )
+        SELECT (SELECT record FROM calls WHERE lane = name ORDER BY place LIMIT 1) FROM lanes WHERE name IS NOT NULL";
+    let found = transaction.run(&[
+        select_settings(),
+        statement!("SELECT id FROM calls WHERE due <= ?1 ORDER BY due LIMIT ?2", now, MAX_DUE),
+        statement!(
+            "SELECT id FROM calls WHERE ended <= ?1 ORDER BY ended LIMIT ?2",
+            cutoff,
+            MAX_DUE
+        ),
+        statement!(
+            "SELECT record FROM calls WHERE lookup <= ?1 ORDER BY lookup LIMIT ?2",
+            now,
+            MAX_DUE
+        ),
+        statement!(
+            "SELECT record FROM calls WHERE notice <= ?1 ORDER BY notice LIMIT ?2",
+            now,
+            MAX_DUE
+        ),
+        statement!(
+            "SELECT sequence FROM audit WHERE position IS NULL ORDER BY position, sequence LIMIT 1"
+        ),
+        statement!(heads),
+        statement!(
+            "SELECT plans.id FROM plans JOIN calls ON calls.id = plans.step
+             WHERE plans.open = 1 AND (seen IS NULL OR seen <> calls.state) LIMIT ?1",
+            MAX_DUE
+        ),
+        statement!(
+            "SELECT tenant, agent FROM plans WHERE open = 1 AND run = ?1",
+            Runner::Agent.to_string()
+        ),
+    ])?;
+    let [settings, due, old, lookups, notices, loose, heads, plans, planners] = found.as_slice()
+    else {
+        return Err(Fault::other("a reply is missing"));
+    };
+    let ids = |rows: &[Row]| rows.iter().map(read_id).collect::<Result<_, _>>();
+    let records = |rows: &[Row]| rows.iter().map(read_json).collect::<Result<_, _>>();
+    Ok(Pulse {
+        now,
+        settings: read_settings(settings)?,
+        due: ids(due)?,
+        old: ids(old)?,
+        lookups: records(lookups)?,
+        notices: records(notices)?,
+        is_unchained: !loose.is_empty(),
+        heads: records(heads)?,
+        plans: plans.iter().map(read_id).collect::<Result<_, _>>()?,
+        planners: planners
+            .iter()
+            .map(|row| Ok((row.text(0)?.to_owned(), row.text(1)?.to_owned())))
+            .collect::<Result<_, Fault>>()?,
+    })
+}

@@ -1,0 +1,170 @@
+//! Putting questions to people, and taking their answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use effectgate_core::call::{Call, CallId, State, id_from_bits};
+use effectgate_core::digest::Hasher;
+use effectgate_core::error::{Code, Error, error, try_later};
+use effectgate_core::ledger::{Actor, Draft, Entrance, Intent, Read, Record, Standing};
+use effectgate_core::outcome::Outcome;
+use effectgate_core::policy::{Agent, Asker, LevelRule, Origin, Selector, ToolPolicy};
+use effectgate_core::proposal::{Contents, Proposal};
+use effectgate_core::question::{self, ASK, Question};
+use effectgate_core::tool::{Dedupe, Effect, Level};
+use effectgate_store::Admission;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::Engine;
+use super::invoke::Caller;
+use super::view::MAX_WAIT;
+use crate::adapter::tool_call::ToolCall;
+use crate::request::CallRequest;
+use crate::revision::Revision;
+
+impl Engine {
+    /// An agent's question. It sends nothing, so no policy is asked.
+    pub(super) async fn ask(
+        &self,
+        caller: Caller<'_>,
+        request: CallRequest,
+    ) -> Result<Call, Error> {
+        let put = self.put(
+            caller.revision,
+            &caller.agent.policy,
+            caller.origin,
+            &request,
+            "the agent asks".into(),
+        );
+        let (record, replayed) = put.await?;
+        self.answer(caller, record, replayed, &request, None).await
+    }
+
+    /// A Rust tool's question, and its answer.
+    pub(crate) async fn ask_for_tool(
+        &self,
+        call: &ToolCall,
+        question: Question,
+    ) -> Result<Value, Error> {
+        let mut request = CallRequest::new(ASK, json!(question));
+        request.idempotency_key = Some(format!(
+            "{} {}",
+            call.key,
+            Hasher::new("question").json(&request.arguments).finish()
+        ));
+        let agent =
+            Agent { name: call.agent.clone(), tenant: call.tenant.clone(), ..Agent::default() };
+        let grounds = format!("the tool of {} asks", call.id);
+        let (mut record, _) =
+            self.put(&*self.current().await?, &agent, Origin::Library, &request, grounds).await?;
+        while !record.state.is_final() {
+            if self.closing.is_cancelled() {
+                return Err(try_later(
+                    Code::Unavailable,
+                    "the gate closed before the question was answered",
+                    1,
+                ));
+            }
+            record = self.watch_for(record, MAX_WAIT, State::is_final).await;
+        }
+        match self.show(record, &Actor::Gate).await? {
+            Call { error: Some(error), .. } => Err(error),
+            Call { result, .. } => {
+                Ok(result.map(|mut result| result.body["answer"].take()).unwrap_or_default())
+            }
+        }
+    }
+
+    pub(crate) async fn respond(
+        &self,
+        id: CallId,
+        answer: Value,
+        by: &Actor,
+    ) -> Result<Call, Error> {
+        let record = self.store.query(Read { id, by: by.clone() }).await??;
+        let input = self
+            .store
+            .input(id)
+            .await?
+            .filter(|_| record.tool == ASK && record.state == State::Pending);
+        let not_one = || {
+            error(
+                Code::AlreadyDecided,
+                format!("the call is {}; only a pending question can be answered", record.state),
+            )
+        };
+        let answered =
+            question::accept(&question::read(&input.ok_or_else(not_one)?.arguments)?, answer)?;
+        let result = Outcome::value(answered).result.ok_or_else(not_one)?;
+        self.show(self.store.respond(id, by.clone(), &result).await?, by).await
+    }
+
+    /// Stores a question, unless it is a retry, and says whether it was.
+    async fn put(
+        &self,
+        revision: &Revision,
+        agent: &Agent,
+        origin: Origin,
+        request: &CallRequest,
+        grounds: String,
+    ) -> Result<(Record, bool), Error> {
+        let (_room, question) =
+            (self.make_room(&agent.tenant)?, question::read(&request.arguments)?);
+        let tool = ToolPolicy {
+            name: ASK.to_owned(),
+            route: None,
+            source: "gate".to_owned(),
+            tenants: Selector::default(),
+            effect: Effect::Read,
+            level: LevelRule::Fixed(Level::Safe),
+            always_ask: true,
+        };
+        let (id, definition) =
+            (id_from_bits(Uuid::now_v7().as_u128()), Hasher::new("question").finish());
+        let contents = Contents {
+            definition,
+            key: id,
+            given: None,
+            arguments: json!(question),
+            request: None,
+        };
+        let proposal = Arc::new(Proposal::new(agent, &tool, contents));
+        let mut standing = Standing::default();
+        standing.conditions.asks.push(Asker::Always);
+        let draft = Draft {
+            id,
+            intent: Intent {
+                tenant: agent.tenant.clone(),
+                agent: agent.name.clone(),
+                fingerprint: proposal.fingerprint(),
+                // An earlier "yes" does not answer a later question.
+                dedupe: Dedupe::InFlight,
+                key: request.key()?,
+                repeat_of: request.repeat_of,
+                approval_id: request.approval_id,
+                plan: None,
+            },
+            profile: None,
+            tool: tool.name,
+            source: None,
+            effect: Effect::Read,
+            origin,
+            session: request.session.clone(),
+            turn: request.turn.clone(),
+            revision: revision.digest,
+            grounds,
+            standing,
+            approval_ttl: revision
+                .config
+                .file
+                .approval_ttl
+                .0
+                .min(question.ttl.map_or(Duration::MAX, Duration::from_secs)),
+        };
+        Ok(match self.store.admit(draft, proposal, Entrance::Held).await? {
+            Admission::Known(record) => (record, true),
+            Admission::Stored(record) | Admission::Claimed(record, ..) => (record, false),
+        })
+    }
+}

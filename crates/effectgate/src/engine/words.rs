@@ -1,0 +1,73 @@
+//! What the gate says of a call in plain words. They come from the tool's description and the call's
+//! state, and never from anything that the agent gave.
+
+use effectgate_core::call::{self, Review, State};
+use effectgate_core::ledger::Record;
+use effectgate_core::policy::{Asker, Rule};
+use effectgate_core::question::ASK;
+use effectgate_core::text::clip;
+use effectgate_core::tool::Effect;
+
+use crate::revision::Revision;
+
+pub(super) fn review(revision: &Revision, record: &Record) -> Review {
+    let mut review = call::review(record, title(revision, record), summary(revision, record));
+    let asks = record.hold.as_ref().map_or(&[][..], |hold| &hold.asks);
+    let asked = |rule: &Rule| {
+        asks.contains(&Asker::Rule(rule.id))
+            || rule.budget.as_ref().is_some_and(|it| asks.contains(&Asker::Budget(it.limit.id)))
+    };
+    review.rule = revision
+        .rules
+        .iter()
+        .position(asked)
+        .map(|index| revision.config.plain["policy"][index].clone());
+    review
+}
+
+pub(super) fn summary(revision: &Revision, record: &Record) -> String {
+    let agent = &record.agent;
+    if record.tool == ASK {
+        return format!(
+            "{agent} {} a question.",
+            if record.state == State::Pending { "has" } else { "had" }
+        );
+    }
+    let operation = revision.catalog.get(&record.tool).and_then(|tool| tool.adapter.operation());
+    let host = operation.and_then(|it| it.server()?.host_str()).map(|host| format!(" ({host})"));
+    let place = format!(
+        "{}{}",
+        record.tool.split('_').next().unwrap_or_default(),
+        host.unwrap_or_default()
+    );
+    let does = match (record.effect, operation.map(|it| it.method())) {
+        (Effect::Read, _) => "read from",
+        (_, Some("DELETE")) => "delete something in",
+        _ => "make a change in",
+    };
+    let (asks, then) = match (record.state, record.effect) {
+        (State::Pending, Effect::Read) => {
+            ("asks", " If it is approved, the agent gets the answer.")
+        }
+        (State::Pending, _) => {
+            ("asks", " If it is approved, the gate sends it once, and cannot undo it.")
+        }
+        (State::Unknown, _) => (
+            "asked",
+            " It was sent, and whether it had its effect is not known. It is never sent again.",
+        ),
+        _ => ("asked", ""),
+    };
+    format!(
+        "{agent} {asks} to {does} {place}: {}.{then}",
+        title(revision, record).trim_end_matches('.')
+    )
+}
+
+fn title(revision: &Revision, record: &Record) -> String {
+    match revision.catalog.get(&record.tool) {
+        Some(tool) => clip(tool.adapter.about().summary, 200).into_owned(),
+        None if record.tool == ASK => "A question".to_owned(),
+        None => record.tool.clone(),
+    }
+}

@@ -1,0 +1,206 @@
+//! Trying a policy out: on the operator's own cases, and on the calls of the past. It activates nothing.
+
+use std::path::Path;
+use std::time::Duration;
+
+use effectgate_core::call::CallId;
+use effectgate_core::error::invalid_arguments;
+use effectgate_core::ledger::Record;
+use effectgate_core::policy::{self, Agent, Case, Decision, Origin};
+use effectgate_core::question::ASK;
+use effectgate_core::text::suggest;
+use effectgate_store::{Filter, Store};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
+
+use crate::config::{Config, SetupError, read_yaml};
+use crate::revision::Revision;
+
+/// How many calls are replayed at a time.
+const PAGE: usize = 64;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TestCase {
+    name: Option<String>,
+    agent: Option<String>,
+    tool: String,
+    arguments: Option<Value>,
+    origin: Option<Origin>,
+    now: Option<Timestamp>,
+    expect: Decision,
+}
+
+/// How one case went.
+#[derive(Debug, Serialize)]
+pub struct Tested {
+    /// Its name, or else its number and tool.
+    pub name: String,
+    /// What it expected.
+    pub expected: Decision,
+    /// What was decided; none if the case is faulty.
+    pub decision: Option<Decision>,
+    /// Why.
+    pub why: String,
+}
+
+/// What a replay found.
+#[derive(Debug, Default, Serialize)]
+pub struct Replayed {
+    /// How many calls were decided again.
+    pub calls: usize,
+    /// How many could not be: their arguments are no longer kept, or their tool is another program's.
+    pub skipped: usize,
+    /// Those that are decided differently, the newest first.
+    pub changed: Vec<Changed>,
+}
+
+/// A past call that is decided differently.
+#[derive(Debug, Serialize)]
+pub struct Changed {
+    /// The call.
+    pub id: CallId,
+    /// When it was made.
+    pub created_at: Timestamp,
+    /// By whom.
+    pub agent: String,
+    /// To which tool.
+    pub tool: String,
+    /// What the policy said then.
+    pub was: Decision,
+    /// What it says now.
+    pub now: Decision,
+    /// Why.
+    pub why: String,
+}
+
+/// Decides each case in `file`.
+pub async fn test_policy(config: Config, file: &Path) -> Result<Vec<Tested>, SetupError> {
+    let (cases, revision): (Vec<TestCase>, _) = (read_yaml(file)?, compile(config).await?);
+    if cases.is_empty() {
+        return Err(SetupError::new(format!(
+            "{}: it has no cases; each has `tool`, `arguments` and `expect`",
+            file.display()
+        )));
+    }
+    let run = |(case, number): (TestCase, usize)| {
+        let name = case.agent.as_deref().unwrap_or(revision.default_agent());
+        let no_agent = || {
+            format!(
+                "there is no agent `{name}`; {}",
+                suggest(name, revision.agents.keys().map(String::as_str))
+            )
+        };
+        let decided = revision.agents.get(name).ok_or_else(no_agent).and_then(|agent| {
+            let (origin, now) =
+                (case.origin.unwrap_or(Origin::Rest), case.now.unwrap_or_else(Timestamp::now));
+            decide(
+                &revision,
+                &agent.policy,
+                &case.tool,
+                Given::New(case.arguments.unwrap_or(json!({}))),
+                origin,
+                now,
+            )
+        });
+        let (decision, why) =
+            decided.map_or_else(|why| (None, why), |(decision, why)| (Some(decision), why));
+        Tested {
+            name: case.name.unwrap_or(format!("case {number}, {}", case.tool)),
+            expected: case.expect,
+            decision,
+            why,
+        }
+    };
+    Ok(cases.into_iter().zip(1..).map(run).collect())
+}
+
+/// Decides again each stored call of the last `span`, as of when it was made.
+pub async fn replay_policy(config: Config, span: Duration) -> Result<Replayed, SetupError> {
+    let (place, revision) = (config.place().await?, compile(config).await?);
+    let store = spawn_blocking(move || Store::open(&place, |_| {}))
+        .await
+        .map_err(SetupError::new)?
+        .map_err(SetupError::new)?;
+    let since = Timestamp::now().checked_sub(span).unwrap_or(Timestamp::MIN);
+    let (mut replayed, mut filter) = (Replayed::default(), Filter::default());
+    loop {
+        let mut page = store.list(filter.clone(), PAGE).await.map_err(SetupError::new)?;
+        page.retain(|call| call.created_at >= since);
+        let Some(last) = page.last() else { return Ok(replayed) };
+        filter.before = Some(last.id);
+        page.retain(|call| call.tool != ASK);
+        let inputs = store
+            .inputs(page.iter().map(|call| call.id).collect(), u32::MAX)
+            .await
+            .map_err(SetupError::new)?;
+        for (call, input) in page.into_iter().zip(inputs) {
+            match input.filter(|_| call.source.is_some()) {
+                Some(input) => replayed.add(&revision, call, input.arguments),
+                None => replayed.skipped += 1,
+            }
+        }
+    }
+}
+
+impl Replayed {
+    fn add(&mut self, revision: &Revision, call: Record, arguments: Value) {
+        let agent = revision.agent(&call.tenant, &call.agent, call.profile.as_deref());
+        let decided = agent.ok_or_else(|| "the agent no longer exists".to_owned());
+        let decided = decided.and_then(|it| {
+            decide(
+                revision,
+                &it.policy,
+                &call.tool,
+                Given::Stored(arguments),
+                call.origin,
+                call.created_at,
+            )
+        });
+        let (now, why) = decided.unwrap_or_else(|why| (Decision::Deny, why));
+        self.calls += 1;
+        if now != call.decision {
+            let Record { id, created_at, agent, tool, decision: was, .. } = call;
+            self.changed.push(Changed { id, created_at, agent, tool, was, now, why });
+        }
+    }
+}
+
+enum Given {
+    New(Value),
+    /// They hold what the gate has added.
+    Stored(Value),
+}
+
+/// The decision and its grounds. An error is a call that would not get as far as that.
+fn decide(
+    revision: &Revision,
+    agent: &Agent,
+    name: &str,
+    given: Given,
+    origin: Origin,
+    now: Timestamp,
+) -> Result<(Decision, String), String> {
+    let tool = revision.catalog.get(name).ok_or_else(|| format!("there is no tool `{name}`"))?;
+    if !agent.sees(&tool.policy) {
+        return Ok((Decision::Deny, "the tool does not exist for this agent".into()));
+    }
+    let key = effectgate_core::call::id_from_bits(0);
+    let proposal = match given {
+        Given::New(arguments) => tool.propose(agent, arguments, key),
+        Given::Stored(arguments) => tool.propose_again(agent, arguments, key),
+    };
+    let proposal = proposal.map_err(|faults| invalid_arguments(&faults).message)?;
+    let ruling = policy::decide(
+        &revision.rules,
+        Case { agent, tool: &tool.policy, arguments: proposal.arguments(), origin, now },
+    );
+    Ok((ruling.decision, ruling.grounds.to_string()))
+}
+
+async fn compile(config: Config) -> Result<Revision, SetupError> {
+    let gate = config.listen();
+    spawn_blocking(move || Revision::compile(config, &[], gate)).await.map_err(SetupError::new)?
+}

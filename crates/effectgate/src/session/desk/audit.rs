@@ -1,0 +1,80 @@
+//! Reading the audit log, and checking its chain.
+
+use effectgate_core::error::{Code, Error, with_hint};
+use effectgate_core::ledger::{Head, Link, Verifier};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Desk;
+use crate::session::parse_cursor;
+
+/// How many entries are read at a time.
+const PAGE: usize = 1000;
+
+/// Some entries, the oldest first.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AuditPage {
+    /// The entries, each with its `position` and `hash`.
+    pub entries: Vec<Value>,
+    /// Present if there may be more, even after a page with none.
+    pub next_cursor: Option<String>,
+}
+
+/// What a check of the chain found.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Verification {
+    /// As far as it is sound. Keep it elsewhere, and a later check can show that nothing up to it has changed.
+    pub head: Head,
+    /// What is wrong after that.
+    pub fault: Option<String>,
+}
+
+impl Desk {
+    /// The entries of the tenants that they manage, after the position `cursor`.
+    pub async fn audit(&self, cursor: Option<String>) -> Result<AuditPage, Error> {
+        let (only, store) = (self.0.manages(&*self.0.check().await?)?, &self.0.gate.engine.store);
+        let position = parse_cursor(cursor)?.unwrap_or_default();
+        let (mut links, _) = store.links(position, PAGE).await?;
+        if links.len() < PAGE {
+            // What has just happened belongs on the last page.
+            store.flush().await?;
+            (links, _) = store.links(position, PAGE).await?;
+        }
+        let next_cursor =
+            links.last().filter(|_| links.len() == PAGE).map(|last| last.position.to_string());
+        let own = links.into_iter().filter(|link| only.is_none_or(|own| own == link.tenant));
+        Ok(AuditPage { entries: own.map(shown).collect(), next_cursor })
+    }
+
+    /// Checks the whole chain, and that it passes through an `earlier` head.
+    pub async fn verify(&self, earlier: Option<Head>) -> Result<Verification, Error> {
+        if self.0.manages(&*self.0.check().await?)?.is_some() {
+            let hint = "Ask the operator, or an approver with `manages_tenants`.";
+            return Err(with_hint(Code::Denied, "the chain runs through every tenant", hint));
+        }
+        let store = &self.0.gate.engine.store;
+        store.flush().await?;
+        let (mut links, recorded) = store.links(0, PAGE).await?;
+        let mut verifier = Verifier::new(earlier.into_iter().chain([recorded]).collect());
+        loop {
+            if let Err(fault) = links.iter().try_for_each(|link| verifier.follow(link)) {
+                return Ok(Verification { head: verifier.head(), fault: Some(fault) });
+            }
+            if links.len() < PAGE {
+                return Ok(Verification { head: verifier.head(), fault: verifier.finish().err() });
+            }
+            (links, _) = store.links(verifier.head().position, PAGE).await?;
+        }
+    }
+}
+
+fn shown(Link { position, hash, entry, .. }: Link) -> Value {
+    let mut shown = json!({"position": position});
+    // One that has been tampered with is still shown, as what it is.
+    let fields = serde_json::from_str(&entry).unwrap_or_else(|_| {
+        [("why".to_owned(), entry.into())].into_iter().collect::<serde_json::Map<_, _>>()
+    });
+    fields.into_iter().for_each(|(name, value)| shown[name] = value);
+    shown["hash"] = hash.into();
+    shown
+}

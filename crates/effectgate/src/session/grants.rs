@@ -1,0 +1,87 @@
+//! Grants: asking less.
+
+use effectgate_core::call::{Call, CallId};
+use effectgate_core::error::{Code, Error, with_hint};
+use effectgate_core::grant::{self, Grant, GrantId, GrantRequest};
+use effectgate_core::ledger::{
+    Advance, ApproveAndGrant, Event, GrantRecord, RevokeGrant, for_people_only,
+};
+use uuid::Uuid;
+
+use super::{DEFAULT_PAGE, MAX_PAGE, Session, checked_reason, cut_page, parse_cursor};
+use crate::request::{GrantFilter, GrantPage};
+
+impl Session {
+    /// [`Session::approve`], which also lets the agent make further such calls with nobody asked. It does
+    /// both or neither.
+    pub async fn approve_and_grant(
+        &self,
+        id: CallId,
+        digest: &str,
+        reason: Option<&str>,
+        request: GrantRequest,
+    ) -> Result<Call, Error> {
+        self.check().await?;
+        for_people_only(&self.actor)?;
+        let engine = &self.gate.engine;
+        let hint =
+            "Nothing was approved. Write a CEL condition, such as `args.body.amount <= 5000`.";
+        let faulty = |why| with_hint(Code::BadRequest, format!("the grant's `when`: {why}"), hint);
+        request.when.as_deref().map(|when| engine.condition(when)).transpose().map_err(faulty)?;
+        let approval = Advance {
+            id,
+            event: Event::Approve(digest.to_owned()),
+            by: self.actor.clone(),
+            reason: checked_reason(reason)?,
+        };
+        let command = ApproveAndGrant {
+            approval,
+            id: grant::id_from_bits(Uuid::now_v7().as_u128()),
+            request,
+        };
+        engine.show(engine.store.execute(command).await??, &self.actor).await
+    }
+
+    /// A page of grants, the newest first.
+    pub async fn grants(&self, filter: GrantFilter) -> Result<GrantPage, Error> {
+        let mut records = self.grant_records(filter, DEFAULT_PAGE + 1).await?;
+        let next_cursor =
+            cut_page(&mut records, DEFAULT_PAGE, |record| record.stored().id.to_string());
+        let now = self.gate.engine.contact().time;
+        Ok(GrantPage { grants: records.iter().map(|record| record.at(now)).collect(), next_cursor })
+    }
+
+    /// Revokes a grant. No call that is claimed after this returns can use it.
+    pub async fn revoke_grant(&self, id: GrantId) -> Result<Grant, Error> {
+        self.check().await?;
+        self.gate.engine.store.execute(RevokeGrant { id, by: self.actor.clone() }).await?
+    }
+
+    pub(super) async fn revoke_turn(&self, session: &str, turn: &str) -> Result<(), Error> {
+        let (mut filter, turn) =
+            (GrantFilter::default(), Some((session.to_owned(), turn.to_owned())));
+        while let page @ [.., last] = self.grant_records(filter.clone(), MAX_PAGE).await?.as_slice()
+        {
+            for record in page.iter().filter(|record| record.turn == turn) {
+                self.revoke_grant(record.stored().id).await?;
+            }
+            filter.cursor = Some(last.stored().id.to_string());
+        }
+        Ok(())
+    }
+
+    async fn grant_records(
+        &self,
+        GrantFilter { all, agent, cursor }: GrantFilter,
+        limit: usize,
+    ) -> Result<Vec<GrantRecord>, Error> {
+        self.check().await?;
+        let (engine, before) = (&self.gate.engine, parse_cursor(cursor)?);
+        let Some((tenant, agent)) = self.scope(None, agent) else { return Ok(Vec::new()) };
+        let active_at = (!all).then(|| engine.contact().time);
+        engine
+            .store
+            .grants(effectgate_store::GrantFilter { tenant, agent, active_at, before }, limit)
+            .await
+    }
+}
