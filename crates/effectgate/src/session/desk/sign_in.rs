@@ -13,8 +13,9 @@ use crate::gate::Gate;
 use crate::session::Session;
 use crate::tokens::random;
 
-/// For how long a link works, and a session.
+/// For how long a link works.
 const LINK_TTL: Duration = Duration::from_secs(10 * 60);
+/// For how long a session lasts.
 pub const SESSION_TTL: Duration = Duration::from_secs(12 * 60 * 60);
 
 /// How a person shows who they are.
