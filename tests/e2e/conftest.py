@@ -86,6 +86,22 @@ def oauth(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def chromium():
+    found = shutil.which("chromium") or shutil.which("chromium-browser")
+    if found and not os.environ.get("CHROMIUM"):
+        return Path(found)
+    return program("CHROMIUM", "root and an apt-get")
+
+
+@pytest.fixture(scope="session")
+def axe():
+    """The file of axe-core's script."""
+    if not os.environ.get("AXE"):
+        pytest.skip("no axe-core: name its axe.min.js in AXE, or give scripts/test an npm")
+    return Path(os.environ["AXE"])
+
+
+@pytest.fixture(scope="session")
 def corpus():
     """Vendors' descriptions, which are not ours to put in the repository."""
     folder = ROOT.parent / "shared" / "corpus"

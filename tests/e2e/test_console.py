@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from support.browser import open_console, run_chromium
-from support.provider import CLIENT, EMAIL, Provider
-from support.shop import SILENT_ORDER, run_shop, serving
+from support.provider import CLIENT, EMAIL, run_provider
+from support.shop import SILENT_ORDER, run_shop
 
 # The first integer that a double cannot hold.
 BIG = 9007199254740993
@@ -88,7 +88,7 @@ def test_a_link_signs_in_once_and_leaves_the_address(console, gate, shop):
 
 def test_an_identity_provider_signs_in_to_the_page_that_was_asked_for(browser, gate):
     gate.env["OIDC_SECRET"] = "the-client-secret"
-    with serving(Provider) as provider:
+    with run_provider() as provider:
         oidc = {
             "issuer": provider.url,
             "client_id": CLIENT,
@@ -281,6 +281,21 @@ def test_live_updates_move_nothing(console, shop, width):
 
     console.press("Clear decided")
     expect(console.row(first)).to_have_count(0)
+
+
+def test_a_click_meant_for_a_cleared_row_approves_nothing(console, shop):
+    first, second = shop.refund("A-1"), shop.refund("A-2")
+    console.sign_in()
+    console.press("Approve", console.row(first))
+    expect(console.row(first)).to_contain_text("Succeeded")
+    # In one go, so that a slow machine cannot let the moment pass.
+    console.page.get_by_role("button", name="Clear decided").evaluate(
+        "clear => { clear.click(); document.querySelector('.approves').click() }"
+    )
+    console.press("Reject", console.row(second))
+    console.press("Reject", console.dialog)
+    expect(console.row(second)).to_contain_text("Rejected")
+    assert len(shop.received) == 1
 
 
 def test_the_keyboard_is_enough_and_no_single_key_approves(console, shop):

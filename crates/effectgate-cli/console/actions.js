@@ -5,7 +5,6 @@ import { callout, explain } from "./widgets.js";
 
 /** @import { Attributes, Child } from "./dom.js" */
 
-const ARMING_MS = 600;
 const TOAST_MS = 5000;
 
 /**
@@ -21,18 +20,6 @@ export function toast(message, tone = "good") {
 /** @param {string} message For screen readers alone. */
 export function announce(message) {
   document.getElementById("announcer")?.replaceChildren(message);
-}
-
-/**
- * Makes a button that has just appeared or moved deaf for a moment: a click was meant for whatever
- * was there before. It is not `disabled`, which would lose the focus.
- * @template {Element} Button
- * @param {Button} button
- */
-export function arm(button) {
-  button.setAttribute("aria-disabled", "true");
-  setTimeout(() => button.removeAttribute("aria-disabled"), ARMING_MS);
-  return button;
 }
 
 /**

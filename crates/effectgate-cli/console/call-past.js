@@ -33,7 +33,10 @@ function moment({ at, action, by, why }) {
     h("strong", "", ACTIONS[action] ?? sentence(action)),
     meta(by, exactTime(at)),
     // Any other reason may be an agent's, or quote a service.
-    why && (action === "held" ? h("p", "hint", asSentence(why)) : h("p", "", quoted(why))),
+    why &&
+      (["held", "grant_made"].includes(action)
+        ? h("p", "hint", asSentence(why))
+        : h("p", "", quoted(why))),
   );
 }
 
@@ -51,7 +54,7 @@ function similar(call) {
 
 /** @param {Call} call */
 function glimpse(call) {
-  if (!call.arguments) return null;
+  if (!call.arguments) return h("p", "glimpse quiet", "Open it to see its arguments.");
   const leaves = leavesOf(call.arguments);
   const few = leaves.filter((leaf) => !isLong(leaf)).slice(0, GLIMPSED_FIELDS);
   const rest = leaves.length - few.length;

@@ -1,8 +1,9 @@
 // The card in which a call, a question or a plan is decided, and which then says what came of it.
 
-import { arm, button, form, submitButton, toast, typed } from "./actions.js";
+import { button, form, submitButton, toast, typed } from "./actions.js";
 import { answerForm } from "./answer-form.js";
 import { post } from "./api.js";
+import { approveButton } from "./approve-button.js";
 import { approve, askToApprove, askToReject, askToWithdraw, tellApproved } from "./decisions.js";
 import { h, slot } from "./dom.js";
 import { fields } from "./fields.js";
@@ -90,16 +91,16 @@ function approvalControls(item, refuse, changed) {
   const now = async () => tellApproved(await approve(item), changed);
   const scope = review?.may_grant ? "grant" : "raise";
   return [
-    h("div", "buttons even", refuse, arm(button("Approve", now, { class: "button primary" }))),
+    h(
+      "div",
+      "buttons even",
+      refuse,
+      approveButton(now, () => askToApprove(item, shown(), changed)),
+    ),
     (review?.may_grant || review?.may_raise) &&
       button("Approve and ask less…", () => askToApprove(item, shown(), changed, scope), {
         class: "button subtle",
       }),
-    // The shortcut never presses Approve itself.
-    button("Confirm approval", () => askToApprove(item, shown(), changed), {
-      "data-key": "a",
-      hidden: true,
-    }),
   ];
 }
 

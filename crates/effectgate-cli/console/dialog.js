@@ -1,6 +1,7 @@
 // Modal dialogs. The browser keeps the focus inside one, and gives it back afterwards.
 
 import { button, form, submitButton } from "./actions.js";
+import { deafenApproveButtons } from "./approve-button.js";
 import { h, uniqueId } from "./dom.js";
 
 /** @import { Child } from "./dom.js" */
@@ -17,7 +18,10 @@ export function openDialog(title, draw) {
     h("h2", { id }, title),
     draw(() => dialog.close()),
   );
-  dialog.addEventListener("close", () => dialog.remove());
+  dialog.addEventListener("close", () => {
+    dialog.remove();
+    deafenApproveButtons();
+  });
   document.body.append(dialog);
   dialog.showModal();
   return dialog;

@@ -1,6 +1,7 @@
 // Deciding the selected rows of the inbox at once.
 
 import { button, toast, typed } from "./actions.js";
+import { deafenApproveButtons } from "./approve-button.js";
 import { approve, reasonField, reject, subject } from "./decisions.js";
 import { confirm } from "./dialog.js";
 import { focus, h } from "./dom.js";
@@ -33,6 +34,7 @@ export function bulkBar(selected, clear) {
     const rows = selected();
     const words = `${rows.length} selected`;
     if (count.textContent !== words) count.textContent = words;
+    if (!element.hidden && rows.length === 0) deafenApproveButtons();
     element.hidden = rows.length === 0;
     approveAll.disabled = !rows.some((row) => row.mayApprove);
   }

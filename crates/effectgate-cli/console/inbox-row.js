@@ -1,6 +1,7 @@
 // One row of the inbox. Its height never changes, so the rows below it never move.
 
-import { arm, button } from "./actions.js";
+import { button } from "./actions.js";
+import { approveButton } from "./approve-button.js";
 import { approve, askToApprove, askToReject, tellApproved } from "./decisions.js";
 import { focus, h, slot } from "./dom.js";
 import { fields, isLong, leafRows, leavesOf, quote } from "./fields.js";
@@ -159,14 +160,6 @@ export class InboxRow {
     const refuse = button(verb, () => askToReject(item, changed), { "data-key": "r" });
     if (!this.mayApprove) return [refuse, open(isQuestion(item) ? "Answer" : "Review")];
     const now = async () => tellApproved(await approve(item), changed);
-    return [
-      refuse,
-      arm(button("Approve", now, { class: "button primary" })),
-      // The shortcut never presses Approve itself.
-      button("Confirm approval", () => askToApprove(item, this.shown(), changed), {
-        "data-key": "a",
-        hidden: true,
-      }),
-    ];
+    return [refuse, approveButton(now, () => askToApprove(item, this.shown(), changed))];
   }
 }

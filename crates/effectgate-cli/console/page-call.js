@@ -20,12 +20,13 @@ export async function callPage({ id, me, signal }) {
   /** @type {[Call, Past]} */
   const [first, past] = await Promise.all([get(path), get(`${path}/history`)]);
   let call = first;
-  const [state, result, timeline] = [slot(), slot(), slot()];
+  const [state, summary, result, timeline] = [slot(), slot("slot summary"), slot(), slot()];
   const panel = decisionPanel(call, me, () => void refresh().catch(ignoreRefusal));
 
   /** @param {Past} past */
   function draw({ timeline: moments }) {
     state.show(call.state, () => badge(call.state));
+    summary.show(call.review?.summary, () => call.review?.summary);
     result.show([call.state, Boolean(call.result)], () => resultCard(call));
     timeline.show(moments.length, () => timelineCard(moments));
     panel.update(call);
@@ -55,8 +56,21 @@ export async function callPage({ id, me, signal }) {
     h(
       "div",
       "detail",
-      h("div", "detail-top", proposalCard(call), confirmationCard(call), result.element),
-      h("div", "detail-side", panel.element, reasonCard(call), timeline.element),
+      h(
+        "div",
+        "detail-top",
+        proposalCard(call, summary.element),
+        confirmationCard(call),
+        isQuestion(call) && panel.element,
+        result.element,
+      ),
+      h(
+        "div",
+        "detail-side",
+        !isQuestion(call) && panel.element,
+        reasonCard(call),
+        timeline.element,
+      ),
       h("div", "detail-rest", details),
     ),
   ];
@@ -76,11 +90,13 @@ function byline(call) {
   );
 }
 
-/** @param {Call} call */
-function proposalCard(call) {
+/**
+ * @param {Call} call
+ * @param {HTMLElement} summary It follows the call's state.
+ */
+function proposalCard(call, summary) {
   const question = questionOf(call);
   if (question) return card("Question", "Written by the agent", quote(question.question));
-  const summary = call.review && h("p", "summary", call.review.summary);
   if (!call.arguments) {
     return card(
       "What it does",
@@ -144,7 +160,7 @@ function reasonCard(call) {
   return card(
     "Why it was held",
     null,
-    review.why && h("p", "", asSentence(review.why)),
+    review.why && h("p", "", asSentence(review.why.replace(/^rule \d+$/, "$& of the policy asks"))),
     isObject(review.rule) && codeBlock("The rule", ruleText(review.rule), "own"),
     facts(
       review.level && ["Level", sentence(review.level)],

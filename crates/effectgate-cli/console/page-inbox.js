@@ -3,8 +3,9 @@
 // Nothing here moves by itself: arrivals join the end, and a row that has been decided keeps its
 // place until the person clears it away.
 
-import { announce, arm, button } from "./actions.js";
+import { announce, button } from "./actions.js";
 import { get } from "./api.js";
+import { deafenApproveButtons } from "./approve-button.js";
 import { focus, h } from "./dom.js";
 import { fetchInbox, onInbox } from "./feed.js";
 import { plural } from "./format.js";
@@ -124,7 +125,7 @@ class Queue {
       this.#rows.delete(row.item.id);
       this.#departed.delete(row);
     }
-    this.#list.querySelectorAll("button.primary").forEach(arm);
+    deafenApproveButtons();
     this.#draw();
     focus(this.#rows.size > 0 ? this.#list : this.#empty, { preventScroll: true });
   }

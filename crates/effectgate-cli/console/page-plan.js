@@ -86,7 +86,7 @@ function step(call) {
       h("h3", "", h("a", { href: pathOf(call) }, titleOf(call))),
       state.element,
     ),
-    review && h("p", "quiet", review.summary),
+    meta(h("code", "", call.tool), review?.effect, review?.level && `level ${review.level}`),
     repeatWarning(call),
     call.arguments && fields(call.arguments),
     review?.confirmation !== undefined && [

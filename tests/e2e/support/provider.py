@@ -3,9 +3,10 @@
 import base64
 import json
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from .shop import JsonHandler
+from .upstream import in_background
 
 CLIENT = "console"
 EMAIL = "carol@example.com"
@@ -15,7 +16,7 @@ def encoded(value):
     return base64.urlsafe_b64encode(json.dumps(value).encode()).decode().rstrip("=")
 
 
-class Provider(JsonHandler):
+class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url, target = self.server.url, urlsplit(self.path)
         if target.path != "/authorize":
@@ -42,3 +43,17 @@ class Provider(JsonHandler):
         }
         token = f"{encoded({'alg': 'RS256'})}.{encoded(claims)}.unchecked"
         self.reply(200, {"token_type": "Bearer", "access_token": "access", "id_token": token})
+
+    def reply(self, status, value):
+        body = json.dumps(value).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def run_provider():
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    return in_background(server)

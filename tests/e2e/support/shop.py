@@ -2,10 +2,9 @@
 
 import json
 import secrets
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from .upstream import run_upstream
 from .web import exchange
 
 # The shop takes a refund of this order, and hangs up without a reply.
@@ -50,49 +49,25 @@ POLICY = [
 ]
 
 
-class JsonHandler(BaseHTTPRequestHandler):
-    def reply(self, status, value):
-        body = json.dumps(value).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-class Handler(JsonHandler):
-    def do_GET(self):
-        self.reply(200, {"customer": "Maria Keller", "total": 12900, "status": "delivered"})
-
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.received.append(body)
-        if body.get("order") != SILENT_ORDER:
-            self.reply(201, {"id": f"re_{len(self.server.received)}", "amount": body["amount"]})
-
-
-@contextmanager
-def serving(handler):
-    """A server on loopback, with its `url`."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+def answer(request):
+    if request.method == "GET":
+        return 200, {"customer": "Maria Keller", "total": 12900, "status": "delivered"}
+    if request.json.get("order") == SILENT_ORDER:
+        return None
+    return 201, {"id": "re_1", "amount": request.json["amount"]}
 
 
 class Shop:
     """The gate's REST door, and the bodies that have reached the shop through it."""
 
-    def __init__(self, url, tokens, received):
+    def __init__(self, url, tokens, upstream):
         self.url = url
         self.tokens = tokens
-        self.received = received
+        self._upstream = upstream
+
+    @property
+    def received(self):
+        return [request.json for request in self._upstream.received if request.method == "POST"]
 
     def ask(self, path, body=None, by="support"):
         headers = {"Authorization": f"Bearer {self.tokens[by]}", "Content-Type": "application/json"}
@@ -131,8 +106,8 @@ def run_shop(gate, **settings):
     """The agent is `support`, and the approvers are `alice` and `bob`."""
     tokens = {name: secrets.token_hex(24) for name in ["support", "alice", "bob"]}
     gate.env.update({name.upper(): token for name, token in tokens.items()})
-    with serving(Handler) as server:
-        server.received = []
+    with run_upstream() as server:
+        server.answer = answer
         tools = {"createRefund": {"confirm": CONFIRM}}
         config = {
             "listen": "127.0.0.1:0",
@@ -148,4 +123,4 @@ def run_shop(gate, **settings):
         (gate.folder / "api.json").write_text(json.dumps(DESCRIPTION))
         (gate.folder / "effectgate.yaml").write_text(json.dumps(config, indent=2))
         with gate.serving() as (_, url):
-            yield Shop(url, tokens, server.received)
+            yield Shop(url, tokens, server)
