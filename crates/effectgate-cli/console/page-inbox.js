@@ -79,7 +79,7 @@ class Queue {
   merge({ calls, plans, more }) {
     const before = this.#rows.size;
     const items = [...calls, ...plans].sort(
-      (a, b) => Date.parse(a.created_at) - Date.parse(b.created_at),
+      (a, b) => Date.parse(a.created_at) - Date.parse(b.created_at) || a.id.localeCompare(b.id),
     );
     for (const item of items) {
       const row = this.#rows.get(item.id) ?? new InboxRow(item, this.#me, () => this.#drawSoon());

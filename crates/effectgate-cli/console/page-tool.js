@@ -101,6 +101,8 @@ function previewCard(tool, me) {
       String(index),
       me.tenants.length > 1 ? `${name} (${tenant})` : name,
     ]),
+    // The built-in agent is seldom the one meant.
+    String(me.agents.findIndex(({ name }) => name !== "local")),
   );
   const input = h("textarea", { rows: 9, required: true, ...CODE });
   input.value = stringify(tool.example ?? {}, "  ")
