@@ -69,6 +69,11 @@ class OnlyLoopback(urllib.request.BaseHandler):
 
 def consent(url, **answers):
     """Submits each page's form, with these answers, and gives the page that has none."""
+    return browse(url, **answers)[1]
+
+
+def browse(url, **answers):
+    """Likewise, but gives that page's URL before it."""
     browser = urllib.request.build_opener(
         urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor(), OnlyLoopback()
     )
@@ -78,7 +83,7 @@ def consent(url, **answers):
             page = reply.read().decode()
         form = re.search(r'<form[^>]* action="([^"]+)"(.*?)</form>', page, re.DOTALL)
         if not form:
-            return page
+            return reply.url, page
         fields = {}
         for tag in re.findall(r"<input[^>]*>", form[2]):
             field = {name: unescape(value) for name, value in re.findall(r'(\w+)="([^"]*)"', tag)}

@@ -37,6 +37,13 @@ const person = (client_id) => ({
   grant_types: ["authorization_code", "refresh_token", DEVICE],
   redirect_uris: ["http://127.0.0.1/callback"],
 });
+// Native, so that it may be at any port of loopback.
+const gate = (client_id, authentication) => ({
+  client_id,
+  application_type: "native",
+  redirect_uris: ["http://127.0.0.1/login"],
+  ...authentication,
+});
 
 const [first, issuer] = await listen();
 const provider = new Provider(issuer, {
@@ -45,7 +52,15 @@ const provider = new Provider(issuer, {
     machine("body", "client_secret_post"),
     person("public"),
     person("brief"),
+    gate("console", { client_secret: SECRET, token_endpoint_auth_method: "client_secret_basic" }),
+    gate("public-console", { token_endpoint_auth_method: "none" }),
   ],
+  claims: { openid: ["sub"], email: ["email", "email_verified"] },
+  // Whoever logs in has their login as their address.
+  findAccount: (_, sub) => ({
+    accountId: sub,
+    claims: () => ({ sub, email: sub, email_verified: !sub.startsWith("unverified") }),
+  }),
   scopes: ["openid", "offline_access", ...SCOPES],
   features: {
     clientCredentials: { enabled: true },
