@@ -2,13 +2,14 @@
 
 The release binary is built first, unless EFFECTGATE names one. It makes one call with each outcome,
 which are copied in its database, and then some hundreds that wait for a person. Every reply is
-checked against a list that is kept here. It needs 2 GB of disk.
+checked against a list that is kept here. It needs 2.2 GB of disk.
 """
 
 from __future__ import annotations
 
 import argparse
 import base64
+import gc
 import http.client
 import json
 import re
@@ -350,6 +351,8 @@ def main() -> None:
     options = parser.parse_args()
     if not 1000 <= options.calls <= 5 * 10**6:
         parser.error("--calls must be from 1000 to 5000000")
+    # A collection among a million objects would be counted in some request's time.
+    gc.disable()
     try:
         binary = find_binary()
         TARGET.mkdir(exist_ok=True)

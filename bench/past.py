@@ -58,7 +58,8 @@ class Sqlite:
         marks = ", ".join("?" * len(columns))
         with closing(sqlite3.connect(self.file)) as database, database:
             # The gate sets its own journal again.
-            database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+            for setting in ["journal_mode = OFF", "synchronous = OFF", "cache_size = -65536"]:
+                database.execute(f"PRAGMA {setting}")
             database.executemany(
                 f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})", rows
             )
