@@ -70,6 +70,9 @@ impl Question {
 /// The question that the arguments of [`ASK`] put, if a person could answer it.
 pub fn read(arguments: &Value) -> Result<Question, Error> {
     let refuse = |path: &str, why: &str| invalid_arguments(&[Fault::new(path, why)]);
+    if !arguments.is_object() {
+        return Err(refuse("", "must be an object"));
+    }
     let question = Question::deserialize(arguments).map_err(|why| refuse("", &why.to_string()))?;
     match &question {
         Question { question, .. } if question.trim().is_empty() => {
@@ -120,7 +123,9 @@ fn answer_schema(Question { choices, schema, .. }: &Question) -> InputSchema {
         }),
         _ => json!({"type": "string", "minLength": 1}),
     };
-    InputSchema::new(json!({"type": "object", "properties": {"answer": answer}}))
+    InputSchema::new(
+        json!({"type": "object", "properties": {"answer": answer}, "required": ["answer"]}),
+    )
 }
 
 fn is_flat(schema: &Value) -> bool {
@@ -128,8 +133,21 @@ fn is_flat(schema: &Value) -> bool {
         schema.as_object().is_some_and(|it| it.keys().all(|key| known.contains(&key.as_str())))
     };
     let is_field = |field: &Value| {
+        let is_typed: fn(&Value) -> bool = match field["type"].as_str() {
+            Some("string") => Value::is_string,
+            Some("number") => Value::is_number,
+            Some("integer") => |it| it.is_i64() || it.is_u64(),
+            Some("boolean") => Value::is_boolean,
+            _ => return false,
+        };
+        let are_choices = |list: &Value| {
+            list.as_array().is_some_and(|all| !all.is_empty() && all.iter().all(is_typed))
+        };
         uses_only(field, &FIELD_KEYWORDS)
-            && matches!(field["type"].as_str(), Some("string" | "number" | "integer" | "boolean"))
+            && field.get("enum").is_none_or(are_choices)
+            && ["title", "description"]
+                .iter()
+                .all(|key| field.get(key).is_none_or(Value::is_string))
     };
     let Some(fields) = schema["properties"].as_object() else { return false };
     let mut required = schema["required"].as_array().into_iter().flatten();
@@ -145,6 +163,7 @@ fn is_flat(schema: &Value) -> bool {
             "additionalProperties",
         ],
     ) && (1..=MAX_OPTIONS).contains(&fields.len())
+        && schema.get("type").is_none_or(|it| it == "object")
         && fields.values().all(is_field)
         && required.all(|name| name.as_str().is_some_and(|name| fields.contains_key(name)))
 }

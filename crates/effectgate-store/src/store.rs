@@ -63,7 +63,15 @@ pub struct Input<Arguments = Value> {
     pub request: Option<RequestView>,
     /// What its tool's `confirm` read.
     #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "even_null")]
     pub confirmation: Option<Arguments>,
+}
+
+/// A `confirm` that read null has still been read.
+fn even_null<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
 }
 
 impl<'a> Input<&'a Value> {

@@ -42,8 +42,24 @@ impl Hold {
                 self.definition.is_some()
                     && !self.asks.is_empty()
                     && !self.asks.contains(&Asker::Always)
+                    && self.named().next().is_none_or(|_| self.named().any(|it| self.suffices(it)))
             }
         }
+    }
+
+    /// Whether those who have approved it are all that `quorums` ask for.
+    pub fn meets(&self, quorums: &[Quorum]) -> bool {
+        quorums.iter().all(|quorum| quorum.is_met_by(&self.decided_by))
+    }
+
+    /// The approvers whom its rules name.
+    fn named(&self) -> impl Iterator<Item = &String> {
+        self.quorums.iter().filter_map(|quorum| quorum.from.as_ref()).flatten()
+    }
+
+    /// Whether this one approval is enough. A grant stands for its maker's approval, and no one else's.
+    fn suffices(&self, approver: &str) -> bool {
+        self.quorums.iter().all(|quorum| quorum.count == 1 && quorum.counts(approver))
     }
 }
 
@@ -97,8 +113,13 @@ impl Command for ApproveAndGrant {
         let pending = rows
             .call(approval.id, now)
             .filter(|call| approval.by.sees(call) && call.state == State::Pending);
-        if pending.and_then(|call| call.hold).is_some_and(|hold| !hold.may_grant(request.raise)) {
+        if let Some(hold) = pending.and_then(|call| call.hold)
+            && !(hold.may_grant(request.raise) && hold.suffices(approval.by.name()))
+        {
             let why = match request.raise {
+                _ if !hold.suffices(approval.by.name()) => {
+                    "your approval alone is not enough for this call, so it cannot leave a grant"
+                }
                 true => {
                     "more than the agent's level asks for this call, so raising that would not help"
                 }

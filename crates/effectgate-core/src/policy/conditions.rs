@@ -115,7 +115,8 @@ impl Amount {
             None => value
                 .as_f64()
                 .filter(|it| *it >= 0.0)
-                .map(|it| Self((it * SCALE as f64).round() as i64)),
+                // However small, it is not free.
+                .map(|it| Self(((it * SCALE as f64).round() as i64).max((it > 0.0).into()))),
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use effectgate_core::call::State;
 use effectgate_core::error::Error;
-use effectgate_core::ledger::{Activate, Record, Reviewed, Void};
+use effectgate_core::ledger::{Activate, Hold, Record, Reviewed, Void};
 use effectgate_core::policy::{self, Agent, Case, Charge, Decision, Selector};
 use effectgate_core::text::suggest;
 use effectgate_store::Filter;
@@ -169,6 +169,10 @@ fn rebuild(
     let ruling = policy::decide(&revision.rules, case);
     if ruling.decision == Decision::Deny {
         return Err("the call is now denied");
+    }
+    let lacks_approvers = |hold: &Hold| !hold.meets(&ruling.conditions.quorums);
+    if record.state == State::Ready && record.hold.as_ref().is_some_and(lacks_approvers) {
+        return Err("the call now needs other approvers than it was held for");
     }
     let caps = ruling.conditions.charges.into_iter().filter(Charge::is_a_cap).collect();
     Ok(Errand { caps, ..Errand::new(revision, agent, tool, Arc::new(proposal)) })

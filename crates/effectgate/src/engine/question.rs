@@ -30,13 +30,7 @@ impl Engine {
         caller: Caller<'_>,
         request: CallRequest,
     ) -> Result<Call, Error> {
-        let put = self.put(
-            caller.revision,
-            &caller.agent.policy,
-            caller.origin,
-            &request,
-            "the agent asks".into(),
-        );
+        let put = self.put(caller.revision, &caller.agent.policy, caller.origin, &request, None);
         let (record, replayed) = put.await?;
         self.answer(caller, record, replayed, &request, None).await
     }
@@ -55,9 +49,9 @@ impl Engine {
         ));
         let agent =
             Agent { name: call.agent.clone(), tenant: call.tenant.clone(), ..Agent::default() };
-        let grounds = format!("the tool of {} asks", call.id);
-        let (mut record, _) =
-            self.put(&*self.current().await?, &agent, Origin::Library, &request, grounds).await?;
+        let (mut record, _) = self
+            .put(&*self.current().await?, &agent, Origin::Library, &request, Some(call))
+            .await?;
         while !record.state.is_final() {
             if self.closing.is_cancelled() {
                 return Err(try_later(
@@ -100,14 +94,14 @@ impl Engine {
         self.show(self.store.respond(id, by.clone(), &result).await?, by).await
     }
 
-    /// Stores a question, unless it is a retry, and says whether it was.
+    /// Stores a question, unless it is a retry, and says whether it was. With no `asker`, it is the agent's own.
     async fn put(
         &self,
         revision: &Revision,
         agent: &Agent,
         origin: Origin,
         request: &CallRequest,
-        grounds: String,
+        asker: Option<&ToolCall>,
     ) -> Result<(Record, bool), Error> {
         let (_room, question) =
             (self.make_room(&agent.tenant)?, question::read(&request.arguments)?);
@@ -122,10 +116,12 @@ impl Engine {
         };
         let (id, definition) =
             (id_from_bits(Uuid::now_v7().as_u128()), Hasher::new("question").finish());
+        // The same words from another call or conversation are another question, with its own answer.
+        let given = json!([question, asker.map(|call| call.key), request.session]);
         let contents = Contents {
             definition,
             key: id,
-            given: None,
+            given: Some(&given),
             arguments: json!(question),
             request: None,
         };
@@ -153,7 +149,8 @@ impl Engine {
             session: request.session.clone(),
             turn: request.turn.clone(),
             revision: revision.digest,
-            grounds,
+            grounds: asker
+                .map_or("the agent asks".into(), |it| format!("the tool of {} asks", it.id)),
             standing,
             approval_ttl: revision
                 .config
