@@ -6,10 +6,19 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::harness::{Process, REFUND, Site, Upstream, eventually, refund};
+use crate::plans::on_both_databases;
 
-#[test]
-fn a_held_call_outlives_a_kill_and_is_sent_once_on_approval() {
-    let site = Site::new();
+on_both_databases!(
+    a_held_call_outlives_a_kill_and_is_sent_once_on_approval,
+    the_upstreams_time_out_starts_at_sending,
+    approving_twice_sends_once_and_the_result_can_be_read_again,
+    an_approval_needs_the_calls_own_digest_and_an_approvers_token,
+    the_approver_sees_every_field_with_nothing_invisible,
+    a_changed_url_or_schema_cancels_a_held_call_and_says_why,
+    the_button_of_an_expired_call_leaves_the_next_one_pending
+);
+
+fn a_held_call_outlives_a_kill_and_is_sent_once_on_approval(site: Site) {
     let gate = site.serve();
     let held = gate.client("support").call(REFUND, refund(7)).held();
     gate.kill();
@@ -42,9 +51,8 @@ fn the_request_that_is_sent_is_the_one_that_the_approver_saw() {
     assert_eq!(sent.json(), json!({"amount": 700, "note": "größe \"L\"", "tier": null}));
 }
 
-#[test]
-fn the_upstreams_time_out_starts_at_sending() {
-    let site = Site::with(json!({"sources": {"shop": {"timeout": "1s"}}}));
+fn the_upstreams_time_out_starts_at_sending(mut site: Site) {
+    site.edit_source(json!({"timeout": "1s"}));
     let gate = site.serve();
     let held = gate.client("support").call(REFUND, refund(7)).held();
     // Only time itself can pass the time-out.
@@ -54,9 +62,7 @@ fn the_upstreams_time_out_starts_at_sending() {
     assert_eq!(site.shop.count(), 1);
 }
 
-#[test]
-fn approving_twice_sends_once_and_the_result_can_be_read_again() {
-    let site = Site::new();
+fn approving_twice_sends_once_and_the_result_can_be_read_again(site: Site) {
     let gate = site.serve();
     let (agent, ops) = (gate.client("support"), gate.client("ops"));
     let held = agent.call(REFUND, refund(7)).held();
@@ -74,6 +80,39 @@ fn approving_twice_sends_once_and_the_result_can_be_read_again() {
     gate.client("trusted").show(held.id()).refused(404, "not_found");
     gate.stop();
     assert_eq!(site.shop.count(), 1);
+}
+
+fn a_changed_url_or_schema_cancels_a_held_call_and_says_why(mut site: Site) {
+    let (mut gate, elsewhere) = (site.serve(), Upstream::up());
+    for reason in ["schema", "URL"] {
+        let held = gate.client("support").call(REFUND, refund(7)).held();
+        match reason {
+            "URL" => site.edit_source(json!({"url": elsewhere.url()})),
+            _ => site.loosen_schema(),
+        }
+        gate = site.revise(gate);
+        let ops = gate.client("ops");
+        ops.await_state(held.id(), "cancelled").is("cancelled", "not_sent").saying(reason);
+        ops.approve(&held).refused(409, "already_decided");
+    }
+    gate.stop();
+    assert_eq!((site.shop.connections(), elsewhere.connections()), (0, 0));
+}
+
+fn the_button_of_an_expired_call_leaves_the_next_one_pending(mut site: Site) {
+    site.edit(json!({"approval_ttl": "300ms"}));
+    let gate = site.serve();
+    let old = gate.client("support").call(REFUND, refund(7));
+    gate.client("support").await_state(old.id(), "expired");
+
+    site.edit(json!({"approval_ttl": "1h"}));
+    let gate = site.revise(gate);
+    let (agent, ops) = (gate.client("support"), gate.client("ops"));
+    let new = agent.call(REFUND, refund(7)).held();
+    ops.approve(&old).refused(409, "already_decided").saying("expired");
+    agent.show(old.id()).is("expired", "not_sent");
+    agent.show(new.id()).held();
+    assert_eq!(site.shop.connections(), 0);
 }
 
 #[test]
@@ -98,9 +137,7 @@ fn an_expired_calls_approval_does_nothing_for_a_newer_one() {
     assert_eq!(site.shop.connections(), 0);
 }
 
-#[test]
-fn an_approval_needs_the_calls_own_digest_and_an_approvers_token() {
-    let site = Site::new();
+fn an_approval_needs_the_calls_own_digest_and_an_approvers_token(site: Site) {
     let gate = site.serve();
     let (agent, ops) = (gate.client("support"), gate.client("ops"));
     let [small, large] = [7, 7000].map(|amount| agent.call(REFUND, refund(amount)).held());
@@ -147,9 +184,7 @@ fn a_rejection_answers_the_retry_and_nobody_is_asked_again() {
     assert_eq!((ops.calls().len(), site.shop.connections()), (1, 0));
 }
 
-#[test]
-fn the_approver_sees_every_field_with_nothing_invisible() {
-    let site = Site::new();
+fn the_approver_sees_every_field_with_nothing_invisible(site: Site) {
     let gate = site.serve();
     let padding = "x".repeat(100_000);
     let details = json!({

@@ -5,9 +5,11 @@
     reason = "a test fails by panicking, in its helpers too"
 )]
 
+mod confirming;
 mod corpus;
 mod hook;
 mod notifier;
+mod questions;
 mod recall;
 mod recovery;
 mod sharing;

@@ -98,6 +98,12 @@ impl Site {
         self.write("shop.yaml", &description(paths).to_string());
     }
 
+    /// Changes the schema of [`REFUND`], so that its amount may be anything.
+    pub(crate) fn loosen_schema(&self) {
+        let changed = self.read("shop.yaml").replace("amount: {type: integer}", "amount: {}");
+        self.write("shop.yaml", &changed);
+    }
+
     pub(crate) fn set_env(&mut self, name: &str, value: impl Into<String>) {
         self.env.push((name.to_owned(), value.into()));
     }
@@ -157,6 +163,13 @@ impl Site {
 
     pub(crate) fn serve(&self) -> Server {
         Server::start(&mut self.command("serve --listen 127.0.0.1:0"))
+    }
+
+    /// Replaces `gate` with one that runs on the files as they now are, on either database.
+    pub(crate) fn revise(&self, gate: Server) -> Server {
+        gate.stop();
+        self.cli("activate").exits(0);
+        self.serve()
     }
 
     pub(crate) fn mcp(&self, agent: &str, era: Era) -> Mcp {
