@@ -202,8 +202,9 @@ fn sign(secret: &Secret, content: &str) -> Result<String, &'static str> {
     let malformed = "its `secret` must be `whsec_` and base64; `echo whsec_$(openssl rand -base64 32)` makes one";
     let key =
         BASE64_STANDARD.decode(secret.expose().strip_prefix("whsec_").unwrap_or(secret.expose()));
-    let mac =
-        Hmac::<Sha256>::new_from_slice(&key.map_err(|_| malformed)?).map_err(|_| malformed)?;
+    // Anyone could sign with an empty key.
+    let key = key.ok().filter(|key| !key.is_empty()).ok_or(malformed)?;
+    let mac = Hmac::<Sha256>::new_from_slice(&key).map_err(|_| malformed)?;
     Ok(format!("v1,{}", BASE64_STANDARD.encode(mac.chain_update(content).finalize().into_bytes())))
 }
 

@@ -237,7 +237,8 @@ impl Thread {
         }
         let changes = rows.take_changes();
         tables::save(&mut transaction, &changes)?;
-        if chains {
+        // Where commits have an order already, chaining needs none of its own.
+        if chains || (transaction.driver.locks_at_begin() && !changes.audit.is_empty()) {
             tables::audit::chain(&mut transaction)?;
         }
         let pass = |when: &str| {

@@ -94,6 +94,11 @@ pub async fn test_policy(config: Config, file: &Path) -> Result<Vec<Tested>, Set
             )
         };
         let decided = revision.agents.get(name).ok_or_else(no_agent).and_then(|agent| {
+            if revision.catalog.get(&case.tool).is_none() {
+                let names = revision.catalog.iter().map(|tool| tool.policy.name.as_str());
+                let cure = suggest(&case.tool, names);
+                return Err(format!("there is no tool `{}`; {cure}", case.tool));
+            }
             let (origin, now) =
                 (case.origin.unwrap_or(Origin::Rest), case.now.unwrap_or_else(Timestamp::now));
             decide(

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Era, Mcp, REFUND, Reply, Site, data, meta, refund, text};
 
-const ALWAYS_LISTED: [&str; 4] = ["gate_call", "gate_wait", "gate_cancel", "gate_plan"];
+const ALWAYS_LISTED: [&str; 5] = ["gate_call", "gate_wait", "gate_cancel", "gate_plan", "gate_ask"];
 
 fn names(list: &Value) -> Vec<&str> {
     list["tools"].as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap()).collect()

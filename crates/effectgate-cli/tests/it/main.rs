@@ -8,6 +8,7 @@
 
 mod approvals;
 mod arguments;
+mod audit;
 mod bad_input;
 mod budgets;
 mod canary;
@@ -28,6 +29,7 @@ mod harness;
 mod importing;
 mod key_rotation;
 mod network;
+mod notices;
 mod oauth;
 mod outbound_proxy;
 mod plan_limits;
@@ -40,9 +42,11 @@ mod quorums;
 mod reconciling;
 mod redirects;
 mod references;
+mod rehearsing;
 mod revisions;
 mod sending;
 mod shaping;
+mod signing_in;
 mod storage;
 mod streams;
 mod tenants;

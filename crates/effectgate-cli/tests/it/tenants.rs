@@ -130,16 +130,23 @@ fn on_every_route_anothers_id_is_not_found() {
     let plan = gate.client("support").post("/v1/plans", calls).plan_is("pending");
     let secret = json!({"name": "theirs", "value": "a-secret-value"});
     assert_eq!(gate.client("ops").post("/v1/secrets", secret).status, 200);
+    let granting = gate.client("support").call("shop_start_till", json!({})).held();
+    let approval = json!({"digest": granting["approval"]["digest"], "grant": {}});
+    gate.client("ops").act("approve", granting.id(), approval);
+    let grants = gate.client("ops").get("/v1/grants");
     let (other_agent, other_tenant, admin) =
         (gate.client("trusted"), gate.client("rival"), gate.client("outsider"));
 
     let anyone = [&other_agent, &other_tenant, &admin];
-    let walk: [(&str, Option<Value>, &[&Client]); 12] = [
+    let walk: [(&str, Option<Value>, &[&Client]); 15] = [
         ("/v1/calls/{id}", None, &anyone),
         ("/v1/calls/{id}/cancel", Some(json!({})), &anyone),
         ("/v1/calls/{id}/approve", Some(json!({"digest": held["approval"]["digest"]})), &[&admin]),
         ("/v1/calls/{id}/reject", Some(json!({})), &[&admin]),
         ("/v1/calls/{id}/resolve", Some(json!({"outcome": "happened"})), &[&admin]),
+        ("/v1/calls/{id}/respond", Some(json!({"answer": "yes"})), &[&admin]),
+        ("/v1/calls/{id}/history", None, &anyone),
+        ("/v1/grants/{id}/revoke", Some(json!({})), &anyone),
         ("/v1/plans/{id}", None, &anyone),
         ("/v1/plans/{id}/cancel", Some(json!({})), &anyone),
         ("/v1/plans/{id}/approve", Some(json!({"digest": plan["approval"]["digest"]})), &[&admin]),
@@ -155,6 +162,7 @@ fn on_every_route_anothers_id_is_not_found() {
     for (route, body, entitled) in walk {
         let (theirs, missing) = match route.split('/').nth(2).unwrap() {
             "plans" => (plan.id(), "plan_00000000000000000000000000000001"),
+            "grants" => (grants.text("/grants/0/id"), "grant_00000000000000000000000000000001"),
             "secrets" => ("theirs", "missing"),
             "calls" => (held.id(), "call_00000000000000000000000000000001"),
             _ => (token.id(), "tok_0000000000000001"),
@@ -183,6 +191,10 @@ fn on_every_route_anothers_id_is_not_found() {
         assert_eq!(client.get("/v1/calls?session=s")["calls"], json!([]));
         assert_eq!(client.get("/v1/plans?agent=support")["plans"], json!([]));
     }
+    assert_eq!(admin.get("/v1/grants?state=all")["grants"], json!([]));
+    assert_eq!(*admin.get("/v1/inbox"), json!({"calls": [], "plans": [], "more": false}));
+    assert_eq!(admin.get("/v1/outcomes?tenant=default")["hours"], json!([]));
+    assert_eq!(gate.client("ops").get("/v1/grants")["grants"], grants["grants"]);
     admin.post("/v1/secrets/theirs/remove", json!({"tenant": "default"})).refused(404, "not_found");
     assert_eq!(admin.get("/v1/tokens")["tokens"], json!([]));
     for client in [&other_agent, &other_tenant] {

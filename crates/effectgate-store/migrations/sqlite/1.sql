@@ -136,7 +136,7 @@ CREATE TABLE tickets (
     record TEXT NOT NULL
 ) STRICT;
 
--- An entry gets its `position` and `hash` when it is added to the chain, just after its commit.
+-- An entry gets its `position` and `hash` when it is added to the chain, before its commit.
 CREATE TABLE audit (
     sequence INTEGER PRIMARY KEY,
     tenant   TEXT NOT NULL,

@@ -10,8 +10,8 @@ use crate::error::Fault;
 /// The row of `settings` that holds the chain's [`Head`].
 const HEAD: &str = "audit head";
 
-/// The most entries that are chained in one commit.
-const MAX_CHAINED: i64 = 4096;
+/// The most entries that are chained in one commit, during which calls wait. It is above a reader's page.
+const MAX_CHAINED: i64 = 1024;
 
 /// The most entries of one call that are read.
 const MAX_TIMELINE: i64 = 1000;

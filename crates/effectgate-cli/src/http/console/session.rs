@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use effectgate::unstable::{self, Pass, Proof, SESSION_TTL};
-use effectgate::{Code, Gate};
+use effectgate::{Code, Error, Gate};
 use effectgate_core::error::{try_later, with_hint};
 use effectgate_core::http::is_json;
 use http::header::{CONTENT_TYPE, COOKIE, SET_COOKIE};
@@ -92,22 +92,32 @@ async fn sign_in(
     JsonBody(proof): JsonBody<Proof>,
 ) -> Answer<Response> {
     // A try counts as a failure until it has succeeded, so that many at once get no further.
-    if let Err(wait) = door.throttle.lock().charge(peer.ip(), Instant::now()) {
-        let mut refusal = try_later(
-            Code::RateLimited,
-            "there have been too many failed sign-ins",
-            wait.as_secs() + 1,
-        );
-        refusal.hint = "Wait a minute, and try again.".into();
-        return Err(refusal.into());
-    }
-    let pass = Pass::issue(&door.gate, proof).await?;
-    door.throttle.lock().forgive(peer.ip());
+    let charged = door.throttle.lock().charge(peer.ip(), Instant::now());
+    let pass = match (charged, proof) {
+        (Ok(()), proof) => {
+            let pass = Pass::issue(&door.gate, proof).await?;
+            door.throttle.lock().forgive(peer.ip());
+            pass
+        }
+        // Behind a proxy all share one address, and a stranger must not keep everyone out. A link's
+        // code cannot be guessed.
+        (Err(wait), link @ Proof::Link(_)) => {
+            Pass::issue(&door.gate, link).await.map_err(|_| throttled(wait))?
+        }
+        (Err(wait), _) => return Err(throttled(wait).into()),
+    };
     Ok((
         [(SET_COOKIE, cookie(&door.gate, &pass, SESSION_TTL.as_secs()))],
         Json(json!({"csrf": pass.csrf})),
     )
         .into_response())
+}
+
+fn throttled(wait: Duration) -> Error {
+    let why = "there have been too many failed sign-ins";
+    let mut refusal = try_later(Code::RateLimited, why, wait.as_secs() + 1);
+    refusal.hint = "Wait a minute, or use a new link from `effectgate login`.".into();
+    refusal
 }
 
 async fn begin_oidc(State(door): State<Door>) -> Answer<Json<Value>> {

@@ -2,6 +2,7 @@
 
 mod authority;
 mod client;
+mod databases;
 mod issuer;
 mod mcp;
 mod postgres;
@@ -13,6 +14,7 @@ mod wire;
 
 pub(crate) use self::authority::Authority;
 pub(crate) use self::client::{Answer, Client};
+pub(crate) use self::databases::{Sql, on_each_database};
 pub(crate) use self::issuer::Issuer;
 pub(crate) use self::mcp::{Era, Mcp, data, meta, text};
 pub(crate) use self::postgres::{Line, Relay, TlsServer};

@@ -32,14 +32,10 @@ pub struct Verification {
 impl Desk {
     /// The entries of the tenants that they manage, after the position `cursor`.
     pub async fn audit(&self, cursor: Option<String>) -> Result<AuditPage, Error> {
-        let (only, store) = (self.0.manages(&*self.0.check().await?)?, &self.0.gate.engine.store);
-        let position = parse_cursor(cursor)?.unwrap_or_default();
-        let (mut links, _) = store.links(position, PAGE).await?;
-        if links.len() < PAGE {
-            // What has just happened belongs on the last page.
-            store.flush().await?;
-            (links, _) = store.links(position, PAGE).await?;
-        }
+        let only = self.0.manages(&*self.0.check().await?).map_err(|denial| {
+            with_hint(Code::Denied, "only an admin reads the audit log", denial.hint)
+        })?;
+        let (links, _) = self.page(parse_cursor(cursor)?.unwrap_or_default()).await?;
         let next_cursor =
             links.last().filter(|_| links.len() == PAGE).map(|last| last.position.to_string());
         let own = links.into_iter().filter(|link| only.is_none_or(|own| own == link.tenant));
@@ -48,13 +44,11 @@ impl Desk {
 
     /// Checks the whole chain, and that it passes through an `earlier` head.
     pub async fn verify(&self, earlier: Option<Head>) -> Result<Verification, Error> {
-        if self.0.manages(&*self.0.check().await?)?.is_some() {
+        if !matches!(self.0.manages(&*self.0.check().await?), Ok(None)) {
             let hint = "Ask the operator, or an approver with `manages_tenants`.";
             return Err(with_hint(Code::Denied, "the chain runs through every tenant", hint));
         }
-        let store = &self.0.gate.engine.store;
-        store.flush().await?;
-        let (mut links, recorded) = store.links(0, PAGE).await?;
+        let (mut links, recorded) = self.page(0).await?;
         let mut verifier = Verifier::new(earlier.into_iter().chain([recorded]).collect());
         loop {
             if let Err(fault) = links.iter().try_for_each(|link| verifier.follow(link)) {
@@ -63,8 +57,20 @@ impl Desk {
             if links.len() < PAGE {
                 return Ok(Verification { head: verifier.head(), fault: verifier.finish().err() });
             }
-            (links, _) = store.links(verifier.head().position, PAGE).await?;
+            (links, _) = self.page(verifier.head().position).await?;
         }
+    }
+
+    /// The entries after `position`, and the recorded head. Only the log's very end gives a short page.
+    async fn page(&self, position: u64) -> Result<(Vec<Link>, Head), Error> {
+        let store = &self.0.gate.engine.store;
+        let page = store.links(position, PAGE).await?;
+        if page.0.len() == PAGE {
+            return Ok(page);
+        }
+        // Each flush chains more than a page of what is waiting.
+        store.flush().await?;
+        store.links(position, PAGE).await
     }
 }
 
