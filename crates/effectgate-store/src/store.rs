@@ -196,6 +196,11 @@ impl Store {
         Ok(self.read(move |it| Ok((audit::links(it, position, limit)?, audit::head(it)?))).await?)
     }
 
+    /// How many audit entries claim a place up to `position`.
+    pub async fn count_links(&self, position: u64) -> Result<u64, Error> {
+        Ok(self.read(move |transaction| audit::count(transaction, position)).await?)
+    }
+
     /// All that has happened to one call, in order.
     pub async fn timeline(&self, id: CallId) -> Result<Vec<AuditEntry>, Error> {
         Ok(self.read(move |transaction| audit::timeline(transaction, id)).await?)

@@ -1,12 +1,14 @@
 //! The routes for those who oversee: the inbox, history, budgets, the audit log and links into the console.
 
+use std::collections::BTreeMap;
+
 use axum::extract::Query;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use effectgate::Code;
 use effectgate::unstable::{AuditPage, Desk, History, Inbox, Verification};
 use effectgate_core::error::error;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::rest::{Answer, Asked, Caller, Id};
@@ -43,11 +45,10 @@ struct Span {
     agent: Option<String>,
 }
 
-async fn outcomes(session: Caller, query: Asked<Span>) -> Answer<Json<Value>> {
+async fn outcomes(session: Caller, query: Asked<Span>) -> Answer<Json<impl Serialize>> {
     let Query(Span { hours, tenant, agent }) = query?;
-    Ok(Json(
-        json!({"hours": Desk::new(session.0)?.outcomes(hours.unwrap_or(24), tenant, agent).await?}),
-    ))
+    let outcomes = Desk::new(session.0)?.outcomes(hours.unwrap_or(24), tenant, agent).await?;
+    Ok(Json(BTreeMap::from([("hours", outcomes)])))
 }
 
 async fn budgets(session: Caller) -> Answer<Json<Value>> {

@@ -64,8 +64,8 @@ async fn authenticate(
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let (session, is_browser) = match (bearer, console::pass_in(request.headers())) {
         (Some((_, token)), _) => (gate.authenticate(token.trim()).await?, false),
-        // A session must not outlive its end by making links.
-        (None, Some(pass)) if request.uri().path() != "/v1/login" => {
+        // A session must not outlive its end by making links or tokens.
+        (None, Some(pass)) if !matches!(request.uri().path(), "/v1/login" | "/v1/tokens") => {
             (pass.session(&gate).await?, true)
         }
         _ => return Err(error(Code::Unauthenticated, "the request has no bearer token").into()),

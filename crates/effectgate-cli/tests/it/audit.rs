@@ -115,6 +115,14 @@ fn verify_finds_a_changed_a_moved_and_a_removed_entry_and_a_cut_tail() {
         sql(swap);
         broken(&site, "", "entry 3 has been changed or moved");
         sql(swap);
+        sql("UPDATE audit SET call = 'x' || call WHERE position = 2");
+        broken(&site, "", "entry 2 has been moved out of its call's timeline");
+        sql("UPDATE audit SET call = substr(call, 2) WHERE position = 2");
+        sql(
+            "INSERT INTO audit (position, tenant, call, entry) SELECT 0, tenant, call, entry FROM audit WHERE position = 2",
+        );
+        broken(&site, "", "slipped in");
+        sql("DELETE FROM audit WHERE position = 0");
         assert_eq!(sound(&site, &earlier), head);
 
         let fifth = &lines(site.cli("audit export"))[4];

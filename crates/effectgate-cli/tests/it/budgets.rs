@@ -233,7 +233,8 @@ fn reads_are_counted_too() {
     let gate = site.serve();
     let read = || gate.client("support").call("shop_get_order", json!({"id": "7"}));
     read().succeeded();
-    read().succeeded();
+    site.shop.always(Reply::json(500, json!({})));
+    assert_eq!(read()["state"], "failed");
     read().refused(429, "budget_exhausted");
     assert_eq!(site.shop.count(), 2);
 }
@@ -252,6 +253,22 @@ fn a_named_budget_keeps_its_count_when_its_rule_is_edited() {
     let gate = site.revise(gate);
     gate.client("support").call(REFUND, refund(2)).succeeded();
     gate.client("support").call(REFUND, refund(3)).held();
+}
+
+#[test]
+fn a_grant_lifts_a_budget_only_while_its_rule_is_the_same() {
+    let named = |when| {
+        let mut rule = rule("allow", json!({"count": 1}));
+        (rule["name"], rule["when"]) = (json!("refunds"), json!(when));
+        json!({"policy": [rule]})
+    };
+    let mut site = Site::with(named("args.body.amount < 10"));
+    let gate = site.serve();
+    gate.client("support").call(REFUND, refund(1)).succeeded();
+    crate::grants::grant(&gate, json!({}));
+    gate.client("support").call(REFUND, refund(2)).succeeded();
+    site.edit(named("args.body.amount < 1000"));
+    site.revise(gate).client("support").call(REFUND, refund(900)).held();
 }
 
 #[test]

@@ -107,6 +107,10 @@ fn each_step_of_a_plan_has_its_own() {
     let shown = gate.client("ops").plan(&submit(&gate, &refunds([1, 2], json!({}))));
     let confirmed = [0, 1].map(|step| &shown["calls"][step]["review"]["confirmation"]);
     assert_eq!(confirmed, ["GET /orders/1", "GET /orders/2"]);
+
+    site.shop.always(Reply::json(404, json!({})));
+    submit(&gate, &refunds([1, 2], json!({}))).replays(&shown);
+    assert_eq!(site.shop.count(), 2);
 }
 
 #[test]

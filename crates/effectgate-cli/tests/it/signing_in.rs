@@ -56,7 +56,9 @@ fn a_session_decides_as_its_approver_on_every_node_until_it_is_ended() {
         browser.at(&there).approve(&held);
         let done = here.client("support").outcome(held.id()).succeeded();
         assert_eq!(done["approval"]["decided_by"], json!(["ops"]));
-        browser.at(&here).post("/v1/login", "{}").refused(401, "unauthenticated");
+        for path in ["/v1/login", "/v1/tokens"] {
+            browser.at(&here).post(path, "{}").refused(401, "unauthenticated");
+        }
 
         let ended = browser.at(&here).post("/session/end", "{}");
         assert!(ended.message.header("set-cookie").unwrap().contains("Max-Age=0"));

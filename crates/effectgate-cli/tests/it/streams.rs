@@ -178,7 +178,7 @@ fn a_stream_that_captures_is_given_once_its_secret_is_kept() {
 
 #[test]
 fn a_secret_that_enters_the_vault_during_a_stream_is_gone_from_the_rest() {
-    let site = Site::new();
+    let site = Site::with(json!({"approvers": {"ops": {"admin": true}}}));
     let gate = site.serve();
     let latch = site.shop.stream(FIRST, "data: it is a-late-secret\n\n");
     let mut events = gate.client("trusted").begin("POST", PATH, BODY).unwrap().events();

@@ -10,10 +10,12 @@ use super::Command;
 use super::batch::Need;
 use super::record::{Record, after};
 use super::rows::Rows;
+use crate::call::Delivery;
 use crate::call::State;
 use crate::digest::Digest;
 use crate::error::{Code, Error, error};
 use crate::policy::{Amount, Charge};
+use crate::tool::Effect;
 
 /// Into how many parts a window is divided.
 const SLICES: u128 = 200;
@@ -76,9 +78,11 @@ impl Charge {
 
 impl Record {
     /// Gives back what it has spent if it provably had no effect, and takes that again if a late report
-    /// says otherwise. That a lookup found no trace of it is no proof.
+    /// says otherwise. That a lookup found no trace of it is no proof, and a read costs by being sent.
     pub(super) fn square_accounts(&mut self, rows: &mut Rows, now: Timestamp) {
-        let had_no_effect = self.state == State::Failed && !self.is_presumed_absent();
+        let is_sent_read = self.effect == Effect::Read && self.delivery != Delivery::NotSent;
+        let had_no_effect =
+            self.state == State::Failed && !self.is_presumed_absent() && !is_sent_read;
         for spend in self.spends.iter_mut().filter(|spend| spend.is_given_back != had_no_effect) {
             spend.is_given_back = had_no_effect;
             let account = Account { tenant: self.tenant.clone(), budget: spend.budget };

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Command;
 use super::batch::Need;
@@ -79,6 +80,8 @@ pub struct Link {
     pub hash: String,
     /// Its tenant.
     pub tenant: String,
+    /// The call in whose timeline it is shown.
+    pub call: Option<String>,
     /// Its JSON.
     pub entry: String,
 }
@@ -110,6 +113,10 @@ impl Verifier {
         }
         if link.hash != hash.to_string() {
             return Err(format!("entry {position} has been changed or moved"));
+        }
+        let entry: Value = serde_json::from_str(&link.entry).unwrap_or_default();
+        if entry["call"].as_str() != link.call.as_deref() {
+            return Err(format!("entry {position} has been moved out of its call's timeline"));
         }
         if self.known.iter().any(|known| known.position == position && known.hash != hash) {
             return Err(format!("the entries up to {position} have been rewritten"));

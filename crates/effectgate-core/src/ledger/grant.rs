@@ -97,8 +97,13 @@ impl GrantRecord {
     }
 
     fn log(&self, action: Action, by: &Actor, rows: &mut Rows, now: Timestamp) {
-        let Grant { id, tenant, agent, tool, call, uses, expires_at, .. } = self.grant.clone();
-        let what = format!("{id}, for {uses} calls until {expires_at:.0}");
+        let Grant { id, tenant, agent, tool, call, uses, expires_at, level, when, .. } =
+            self.grant.clone();
+        let scope = tool.as_deref().unwrap_or("any tool");
+        let condition = when.map(|when| format!(", when `{when}`")).unwrap_or_default();
+        let what = format!(
+            "{uses} calls to {scope}, up to level {level}{condition}, until {expires_at:.0} ({id})"
+        );
         let entry = AuditEntry::of_tenant(action, &tenant, by.name(), Some(&what), now);
         rows.log(AuditEntry { agent: Some(agent), tool, call: Some(call), ..entry });
     }

@@ -42,7 +42,8 @@ pub use self::doubt::{BeginLookup, Conclude, Doubt, Found};
 pub use self::grant::{GrantRecord, RevokeGrant};
 pub use self::notice::{BeginNotice, EndNotice, Notice};
 pub use self::plan::{
-    DecidePlan, PlanDecision, PlanRecord, PlannedCall, Proceed, Step, SubmitPlan, Terms,
+    DecidePlan, PlanDecision, PlanRecord, PlannedCall, Proceed, RecognisePlan, Step, SubmitPlan,
+    Terms,
 };
 pub use self::record::{Event, Fence, Record};
 pub use self::retry::{Intent, Recognise, Recognition};

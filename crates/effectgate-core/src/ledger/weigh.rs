@@ -74,7 +74,7 @@ impl Draft {
             match charge.check(&self.intent.tenant, rows, now) {
                 Err(refusal) if charge.is_a_cap() => return Err(refusal),
                 Err(_) if conditions.asks.is_empty() => {
-                    asks.push(Asker::Budget(charge.limit.id));
+                    asks.push(Asker::Budget(charge.rule_id));
                     why = format!("it is over the budget of rule {}", charge.rule);
                 }
                 _ => {}

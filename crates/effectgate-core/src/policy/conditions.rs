@@ -33,7 +33,7 @@ pub enum Asker {
     Level,
     /// The rule with this id.
     Rule(Digest),
-    /// The budget with this id is used up.
+    /// The budget of the rule with this id is used up.
     Budget(Digest),
     /// What no grant lifts: `always_ask`, several approvals, the hook, or a doubtful repeat.
     Always,
@@ -96,6 +96,8 @@ pub struct Charge {
     pub amount: Amount,
     /// The number of its rule.
     pub rule: usize,
+    /// The id of that, to which a grant is bound.
+    pub rule_id: Digest,
     /// What the operator wrote for an agent that is refused.
     pub message: Option<String>,
 }

@@ -317,6 +317,7 @@ impl Rule {
             limit: budget.limit,
             amount,
             rule,
+            rule_id: self.id,
             message: self.message.clone(),
         };
         conditions.charges.extend(self.budget.as_ref().zip(amount).map(charge));

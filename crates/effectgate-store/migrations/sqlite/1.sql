@@ -27,11 +27,12 @@ CREATE TABLE calls (
     record  TEXT NOT NULL
 ) STRICT;
 
-CREATE INDEX calls_of_agent ON calls (tenant, agent, id);
+CREATE INDEX calls_of_agent ON calls (tenant, agent, id, state);
 CREATE INDEX calls_of_tenant ON calls (tenant, id);
-CREATE INDEX calls_of_tool ON calls (tenant, tool, id);
+CREATE INDEX calls_of_tool ON calls (tenant, tool, id, state);
+CREATE INDEX calls_of_agent_and_tool ON calls (tenant, agent, tool, id, state);
 CREATE INDEX calls_of_session ON calls (session, id) WHERE session IS NOT NULL;
-CREATE INDEX calls_unsuccessful ON calls (tenant, state, id) WHERE open = 0 AND state <> 'succeeded';
+CREATE INDEX calls_unsuccessful ON calls (tenant, state, id, agent, tool) WHERE open = 0 AND state <> 'succeeded';
 CREATE INDEX calls_open ON calls (state, id) WHERE open = 1;
 CREATE INDEX calls_twins ON calls (twin, state, id) WHERE twin IS NOT NULL;
 CREATE INDEX calls_due ON calls (due) WHERE due IS NOT NULL;
@@ -125,7 +126,7 @@ CREATE TABLE tallies (
     agent  TEXT NOT NULL,
     state  TEXT NOT NULL,
     count  INTEGER NOT NULL,
-    PRIMARY KEY (hour, tenant, agent, state)
+    PRIMARY KEY (hour, state, tenant, agent)
 ) STRICT, WITHOUT ROWID;
 
 -- The console's links and sessions, by the digests of their secrets.

@@ -52,13 +52,14 @@ pub(crate) fn links(
     position: u64,
     limit: usize,
 ) -> Result<Vec<Link>, Fault> {
-    let sql = "SELECT position, COALESCE(hash, ''), tenant, entry FROM audit WHERE position > ?1 ORDER BY position, sequence LIMIT ?2";
+    let sql = "SELECT position, COALESCE(hash, ''), tenant, entry, COALESCE(call, '') FROM audit WHERE position > ?1 ORDER BY position, sequence LIMIT ?2";
     let link = |row: &Row| {
         let [hash, tenant, entry] = [1, 2, 3].map(|column| row.text(column).map(str::to_owned));
         Ok(Link {
             position: row.integer(0)?.unsigned_abs(),
             hash: hash?,
             tenant: tenant?,
+            call: Some(row.text(4)?).filter(|it| !it.is_empty()).map(str::to_owned),
             entry: entry?,
         })
     };
@@ -66,11 +67,19 @@ pub(crate) fn links(
     transaction.query(statement!(sql, position, limit as i64))?.iter().map(link).collect()
 }
 
+/// How many entries claim a place up to `position`.
+pub(crate) fn count(transaction: &mut Transaction<'_>, position: u64) -> Result<u64, Fault> {
+    let found = transaction
+        .query(statement!("SELECT COUNT(*) FROM audit WHERE position <= ?1", position as i64))?;
+    found.first().map_or(Ok(0), |row| Ok(row.integer(0)?.unsigned_abs()))
+}
+
 /// All that has happened to one call, in order.
 pub(crate) fn timeline(
     transaction: &mut Transaction<'_>,
     id: CallId,
 ) -> Result<Vec<AuditEntry>, Fault> {
-    let sql = "SELECT entry FROM audit WHERE call = ?1 ORDER BY sequence LIMIT ?2";
+    let sql =
+        "SELECT entry FROM audit WHERE call = ?1 ORDER BY position NULLS LAST, sequence LIMIT ?2";
     transaction.query(statement!(sql, id, MAX_TIMELINE))?.iter().map(read_json).collect()
 }

@@ -81,13 +81,19 @@ pub(crate) fn calls(
     };
     let steps =
         if filter.without_held_steps { "AND (plan IS NULL OR state <> 'pending')" } else { "" };
+    // A session's calls, or else the open ones, are few. `|| ''` keeps the planner from the other indexes.
+    let has_session = filter.session.is_some();
+    let is_few = has_session || filter.state.is_some_and(|state| !state.is_final());
     let conditions = [
-        ("tenant =", filter.tenant),
+        (if is_few { "tenant || '' =" } else { "tenant =" }, filter.tenant),
         ("agent =", filter.agent),
         ("tool =", filter.tool),
         ("session =", filter.session),
         ("plan =", filter.plan.map(String::from)),
-        ("state =", filter.state.map(|state| state.to_string())),
+        (
+            if has_session { "state || '' =" } else { "state =" },
+            filter.state.map(|state| state.to_string()),
+        ),
         ("id <", filter.before.map(String::from)),
     ];
     newest(transaction, format!("SELECT record FROM calls WHERE {open} {steps}"), conditions, limit)

@@ -4,9 +4,13 @@ use std::time::{Duration, Instant};
 
 use effectgate_core::call::id_from_bits;
 use effectgate_core::error::{Code, Error, error, in_step, invalid_arguments, with_hint};
-use effectgate_core::ledger::{Actor, PlanRecord, PlannedCall, Proceed, SubmitPlan, Terms};
+use effectgate_core::ledger::{
+    Actor, PlanRecord, PlannedCall, Proceed, RecognisePlan, SubmitPlan, Terms,
+};
 use effectgate_core::plan::{self, Plan, PlanId, PlanState};
 use effectgate_core::policy::Decision;
+use effectgate_core::proposal::Proposal;
+use effectgate_core::shape::size;
 use effectgate_store::Filter;
 use uuid::Uuid;
 
@@ -14,10 +18,14 @@ use super::Engine;
 use super::decide::{draft, intent};
 use super::invoke::Caller;
 use super::view::MAX_WAIT;
+use crate::catalog::Entry;
 use crate::request::{CallRequest, PlanRequest};
 
 /// The most calls in one plan.
 const MAX_STEPS: usize = 1000;
+
+/// The most that the confirmations of one plan come to.
+const MAX_CONFIRMED_BYTES: usize = 16 << 20;
 
 /// How often a waiter looks again. Not every change of a plan changes its current step.
 const POLL: Duration = Duration::from_secs(1);
@@ -44,14 +52,19 @@ impl Engine {
             return Err(error(Code::BadRequest, "`deadline` is a number of seconds, from 1"));
         }
 
-        let mut planned = Vec::new();
+        let (mut planned, mut to_confirm) = (Vec::new(), Vec::new());
         for ((tool, arguments), step) in calls.into_iter().zip(1..) {
             let call = CallRequest { read_only, ..CallRequest::new(tool, arguments) };
-            planned.push(self.plan_call(caller, call).await.map_err(|error| in_step(error, step))?);
+            let (call, tool, proposal) =
+                self.plan_call(caller, call).await.map_err(|error| in_step(error, step))?;
+            planned.push(call);
+            if tool.confirm().is_some() || tool.adapter.needs_confirmation() {
+                to_confirm.push((step, tool, proposal));
+            }
             // A thousand validations must not keep the thread from everyone else.
             tokio::task::yield_now().await;
         }
-        let submit = SubmitPlan {
+        let mut submit = SubmitPlan {
             id: plan::id_from_bits(Uuid::now_v7().as_u128()),
             tenant: agent.tenant.clone(),
             agent: agent.name.clone(),
@@ -60,7 +73,18 @@ impl Engine {
             terms: Terms { run, read_only, budget },
             calls: planned,
         };
-        let (record, replayed) = self.store.execute(submit).await??;
+        // A retry reads nothing again: what its steps are about may be gone, by their own doing.
+        let earlier = match to_confirm.is_empty() {
+            true => None,
+            false => self.store.query(RecognisePlan(submit.clone())).await??,
+        };
+        let (record, replayed) = match earlier {
+            Some(record) => (record, true),
+            None => {
+                self.confirm_steps(caller, &mut submit.calls, to_confirm).await?;
+                self.store.execute(submit).await??
+            }
+        };
         // Its agent's reads may now be steps.
         self.refresh().await;
         let viewer = Actor::Agent { tenant: record.tenant.clone(), name: record.agent.clone() };
@@ -69,11 +93,11 @@ impl Engine {
         Ok(plan)
     }
 
-    async fn plan_call(
+    async fn plan_call<'c>(
         &self,
-        caller: Caller<'_>,
+        caller: Caller<'c>,
         mut request: CallRequest,
-    ) -> Result<PlannedCall, Error> {
+    ) -> Result<(PlannedCall, &'c Entry, Proposal), Error> {
         let (tool, id) = (caller.resolve(&request)?, id_from_bits(Uuid::now_v7().as_u128()));
         let proposal = tool
             .propose(&caller.agent.policy, request.arguments.take(), id)
@@ -84,8 +108,30 @@ impl Engine {
         if ruling.decision == Decision::Deny {
             return Err(self.deny(&draft, ruling).await);
         }
-        let confirmation = self.confirm(caller.revision, tool, id, &proposal).await?;
-        self.store.plan_call(draft, &proposal, confirmation.as_ref())
+        Ok((self.store.plan_call(draft, &proposal, None)?, tool, proposal))
+    }
+
+    /// Adds their confirmations to the calls with these step numbers.
+    async fn confirm_steps(
+        &self,
+        caller: Caller<'_>,
+        calls: &mut [PlannedCall],
+        steps: Vec<(usize, &Entry, Proposal)>,
+    ) -> Result<(), Error> {
+        let mut bytes = 0;
+        for (step, tool, proposal) in steps {
+            let draft = calls[step - 1].draft.clone();
+            let confirmation = self.confirm(caller.revision, tool, draft.id, &proposal).await;
+            let confirmation = confirmation.map_err(|error| in_step(error, step))?;
+            bytes += size(&confirmation);
+            if bytes > MAX_CONFIRMED_BYTES {
+                let message =
+                    format!("the plan's confirmations are over {} MiB", MAX_CONFIRMED_BYTES >> 20);
+                return Err(with_hint(Code::TooLarge, message, "Split the plan."));
+            }
+            calls[step - 1] = self.store.plan_call(draft, &proposal, confirmation.as_ref())?;
+        }
+        Ok(())
     }
 
     /// Brings a plan up to date, which may give a step its turn.

@@ -14,8 +14,7 @@ pub(super) fn review(revision: &Revision, record: &Record) -> Review {
     let mut review = call::review(record, title(revision, record), summary(revision, record));
     let asks = record.hold.as_ref().map_or(&[][..], |hold| &hold.asks);
     let asked = |rule: &Rule| {
-        asks.contains(&Asker::Rule(rule.id))
-            || rule.budget.as_ref().is_some_and(|it| asks.contains(&Asker::Budget(it.limit.id)))
+        asks.contains(&Asker::Rule(rule.id)) || asks.contains(&Asker::Budget(rule.id))
     };
     review.rule = revision
         .rules

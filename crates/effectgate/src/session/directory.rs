@@ -114,8 +114,8 @@ impl Session {
             return Err(no_such_tenant());
         }
         let name = valid_name(&name)?;
-        if role != Role::Agent && RESERVED_APPROVERS.contains(&name.as_str()) {
-            return Err(error(Code::BadRequest, format!("the approver name `{name}` is reserved")));
+        if RESERVED_APPROVERS.contains(&name.as_str()) {
+            return Err(error(Code::BadRequest, format!("the name `{name}` is reserved")));
         }
         if role != Role::Agent && revision.approvers.contains_key(&name) {
             // It would count as them wherever a rule wants several approvers.

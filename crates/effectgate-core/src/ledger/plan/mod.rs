@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::decide::{DecidePlan, PlanDecision};
 pub use self::proceed::Proceed;
-pub use self::submit::{PlannedCall, SubmitPlan};
+pub use self::submit::{PlannedCall, RecognisePlan, SubmitPlan};
 use super::actor::Actor;
 use super::record::Record;
 use crate::call::{CallId, Delivery, State};

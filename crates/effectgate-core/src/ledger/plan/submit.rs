@@ -59,18 +59,8 @@ impl Command for SubmitPlan {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let (name, fingerprint) = (self.name(), self.fingerprint());
-        match rows.plan_named(&name) {
-            Some(earlier) if earlier.fingerprint != fingerprint => {
-                return Err(error(
-                    Code::IdempotencyConflict,
-                    "this key was used before, for another plan",
-                ));
-            }
-            Some(earlier) if self.key.is_some() || answers_a_retry(&earlier, now) => {
-                return Ok((earlier, true));
-            }
-            _ => {}
+        if let Some(earlier) = self.earlier(rows, now)? {
+            return Ok((earlier, true));
         }
 
         let (mut records, mut identical) = (Vec::new(), BTreeMap::<_, usize>::new());
@@ -95,8 +85,8 @@ impl Command for SubmitPlan {
             id: self.id,
             tenant: self.tenant.clone(),
             agent: self.agent.clone(),
-            name: name.name,
-            fingerprint,
+            name: self.name().name,
+            fingerprint: self.fingerprint(),
             digest: self.cover("plan", |call| call.digest),
             terms: self.terms,
             calls: records.iter().map(|record| record.id).collect(),
@@ -123,7 +113,32 @@ impl Command for SubmitPlan {
     }
 }
 
+/// Finds the plan that a submission would be a retry of.
+#[derive(Clone, Debug)]
+pub struct RecognisePlan(pub SubmitPlan);
+
+impl Command for RecognisePlan {
+    type Reply = Result<Option<PlanRecord>, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::PlanNamed(self.0.name())]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        self.0.earlier(rows, now)
+    }
+}
+
 impl SubmitPlan {
+    fn earlier(&self, rows: &Rows, now: Timestamp) -> Result<Option<PlanRecord>, Error> {
+        match rows.plan_named(&self.name()) {
+            Some(earlier) if earlier.fingerprint != self.fingerprint() => {
+                Err(error(Code::IdempotencyConflict, "this key was used before, for another plan"))
+            }
+            earlier => Ok(earlier.filter(|it| self.key.is_some() || answers_a_retry(it, now))),
+        }
+    }
+
     fn hold(
         &self,
         call: &PlannedCall,

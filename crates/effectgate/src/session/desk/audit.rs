@@ -55,7 +55,11 @@ impl Desk {
                 return Ok(Verification { head: verifier.head(), fault: Some(fault) });
             }
             if links.len() < PAGE {
-                return Ok(Verification { head: verifier.head(), fault: verifier.finish().err() });
+                let head = verifier.head();
+                let has_strays = store.count_links(head.position).await? > head.position;
+                let strays =
+                    has_strays.then(|| "an entry has been slipped in beside the chain".into());
+                return Ok(Verification { head, fault: verifier.finish().err().or(strays) });
             }
             (links, _) = self.page(verifier.head().position).await?;
         }
