@@ -82,6 +82,7 @@ fn every_decision_approval_send_and_verdict_is_there_with_who_why_and_the_revisi
         assert!(!json!(entries).to_string().contains("a private note"));
 
         site.edit(json!({"policy": []}));
+        site.cli("activate").exits(0);
         let gate = site.serve();
         gate.client("support").call(REFUND, refund(101)).held();
         let later = lines(site.cli("audit export --after 11"));

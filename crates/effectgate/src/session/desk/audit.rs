@@ -56,6 +56,7 @@ impl Desk {
             }
             if links.len() < PAGE {
                 let head = verifier.head();
+                let store = &self.0.gate.engine.store;
                 let has_strays = store.count_links(head.position).await? > head.position;
                 let strays =
                     has_strays.then(|| "an entry has been slipped in beside the chain".into());
