@@ -89,10 +89,16 @@ fn a_revoked_or_expired_token_stops_working_in_every_process() {
 
 #[test]
 fn only_admins_manage_tokens_and_only_their_own_tenants() {
-    let site = site();
+    // A token gains nothing from a namesake that is configured later.
+    let mut site = site();
+    let namesake = site.cli("--json token create approver boss --tenant other").exits(0).json();
+    site.set_env("BOSS_TOKEN", token("boss"));
+    site.edit(
+        json!({"approvers": {"boss": {"token": {"env": "BOSS_TOKEN"}, "manages_tenants": true}}}),
+    );
     let gate = site.serve();
-    let outsider = gate.client("outsider");
-    let plain = holder(&gate, &issue(&outsider, "approver", "ops", "other"));
+    let (outsider, plain) = (gate.client("outsider"), holder(&gate, &namesake));
+    issue(&outsider, "approver", "ops", "other").refused(400, "bad_request");
     for client in [&plain, &gate.client("rival")] {
         issue(client, "admin", "me", "other").refused(403, "denied");
         client.get("/v1/tokens").refused(403, "denied");
