@@ -103,11 +103,15 @@ pub fn read(arguments: &Value) -> Result<Question, Error> {
 
 /// `{"answer": ...}`, with the types that the question asks for, if `answer` fits it.
 pub fn accept(question: &Question, answer: Value) -> Result<Value, Error> {
+    let misfit = |faults: &[Fault]| Error {
+        hint: "The question is still open. Answer it again.".into(),
+        ..invalid_arguments(faults)
+    };
     let answered = answer_schema(question)
         .accept(json!({"answer": answer}))
-        .map_err(|faults| invalid_arguments(&faults))?;
+        .map_err(|faults| misfit(&faults))?;
     if size(&answered) > MAX_BYTES {
-        return Err(invalid_arguments(&[Fault::new("answer", "is over 64 KiB")]));
+        return Err(misfit(&[Fault::new("answer", "is over 64 KiB")]));
     }
     Ok(answered)
 }

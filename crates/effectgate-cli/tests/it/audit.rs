@@ -80,6 +80,7 @@ fn every_decision_approval_send_and_verdict_is_there_with_who_why_and_the_revisi
         assert!(entries.iter().zip(1..).all(|(it, n)| it["position"] == n));
         assert!(entries.iter().all(|it| it["revision"] == revision));
         assert!(!json!(entries).to_string().contains("a private note"));
+        assert!(sound(&site, "").starts_with("11:"));
 
         site.edit(json!({"policy": []}));
         site.cli("activate").exits(0);
@@ -183,7 +184,7 @@ fn a_long_backlog_is_verified_and_exported_to_its_end() {
     on_each_database(|site, sql| {
         site.cli(&format!("--agent support call {REFUND} body.amount=1")).exits(3);
         sql("WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3499)
-             INSERT INTO audit (tenant, entry) SELECT tenant, entry FROM audit, n");
+             INSERT INTO audit (tenant, call, entry) SELECT tenant, call, entry FROM audit, n");
         let head = sound(&site, "");
         assert!(head.starts_with("3500:"), "{head}");
         let exported = site.cli("audit export --format csv --after 2000").exits(0).stdout;

@@ -115,7 +115,9 @@ impl Verifier {
             return Err(format!("entry {position} has been changed or moved"));
         }
         let entry: Value = serde_json::from_str(&link.entry).unwrap_or_default();
-        if entry["call"].as_str() != link.call.as_deref() {
+        // A plain read has no stored call, and so no timeline.
+        let call = entry["call"].as_str().filter(|_| entry["action"] != "read");
+        if call != link.call.as_deref() {
             return Err(format!("entry {position} has been moved out of its call's timeline"));
         }
         if self.known.iter().any(|known| known.position == position && known.hash != hash) {
