@@ -111,3 +111,15 @@ crate::secret::properties!(
     what_is_not_json_is_withheld_and_keeps_its_state,
     json_is_read_as_serde_reads_it_or_refused,
 );
+
+#[test]
+fn a_reply_with_too_much_to_capture_is_withheld() {
+    let is_withheld = |count: usize| {
+        let capture = vec![Capture { path: parse_path("$[*]").unwrap(), required: true }];
+        let response = ResponsePolicy { capture, ..ResponsePolicy::default() };
+        let secrets: Value = (0..count).map(|n| format!("{n:x<1024}")).collect();
+        let rules = ReplyRules { response, ..ReplyRules::default() };
+        filtered(rules, Effect::Write, 200, secrets).ending.lacks_body
+    };
+    assert_eq!([256, 257].map(is_withheld), [false, true]);
+}

@@ -196,3 +196,18 @@ fn a_querystring_is_the_whole_query() {
     assert_eq!(query("application/x-www-form-urlencoded"), "/?a=1&a=2");
     assert_eq!(query("application/json"), "/?%7B%22a%22%3A%5B1%2C2%5D%7D");
 }
+
+#[test]
+fn a_forms_fields_can_be_spelt_with_brackets() {
+    let form = json!({"application/x-www-form-urlencoded": {"schema": {"type": "object"}}});
+    let document = openapi(json!({"paths": {"/": {"post": {"requestBody": {"content": form}}}}}));
+    let options = Options { form_brackets: true, ..options() };
+    let operation = &read_with(&document, &options).operations[0];
+    let request = call(operation, json!({"body": {"a": {"c": [2, 1], "b": "&"}}})).unwrap();
+    assert_eq!(
+        String::from_utf8_lossy(&request.body),
+        "a%5Bb%5D=%26&a%5Bc%5D%5B%5D=2&a%5Bc%5D%5B%5D=1"
+    );
+    let fault = call(operation, json!({"body": {"a": {"b][c": 1}}})).unwrap_err();
+    assert!(fault.contains("square bracket"), "{fault}");
+}
