@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::{Process, REFUND, Site, Upstream, eventually, refund};
+use crate::harness::{Answer, Process, REFUND, Server, Site, Upstream, eventually, refund};
 use crate::plans::on_both_databases;
 
 on_both_databases!(
@@ -107,9 +107,15 @@ fn the_button_of_an_expired_call_leaves_the_next_one_pending(mut site: Site) {
 
     site.edit(json!({"approval_ttl": "1h"}));
     let gate = site.revise(gate);
+    assert_stale_approval_does_nothing(&site, &gate, &old);
+}
+
+/// Holds the same refund again, and then approves the `old` one.
+#[track_caller]
+fn assert_stale_approval_does_nothing(site: &Site, gate: &Server, old: &Answer) {
     let (agent, ops) = (gate.client("support"), gate.client("ops"));
     let new = agent.call(REFUND, refund(7)).held();
-    ops.approve(&old).refused(409, "already_decided").saying("expired");
+    ops.approve(old).refused(409, "already_decided").saying("expired");
     agent.show(old.id()).is("expired", "not_sent");
     agent.show(new.id()).held();
     assert_eq!(site.shop.connections(), 0);
@@ -129,12 +135,7 @@ fn an_expired_calls_approval_does_nothing_for_a_newer_one() {
 
     site.edit(json!({"approval_ttl": "1h"}));
     let gate = site.serve();
-    let (agent, ops) = (gate.client("support"), gate.client("ops"));
-    let new = agent.call(REFUND, refund(7)).held();
-    ops.approve(&old).refused(409, "already_decided").saying("expired");
-    agent.show(old.id()).is("expired", "not_sent");
-    agent.show(new.id()).held();
-    assert_eq!(site.shop.connections(), 0);
+    assert_stale_approval_does_nothing(&site, &gate, &old);
 }
 
 fn an_approval_needs_the_calls_own_digest_and_an_approvers_token(site: Site) {

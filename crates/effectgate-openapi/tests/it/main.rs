@@ -19,7 +19,12 @@ mod styles;
 use effectgate_core::http::HttpRequest;
 use effectgate_core::schema::{Fault, InputSchema};
 use effectgate_openapi::{Description, Incoming, Operation, Options, import};
+use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
+
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(7710), failure_persistence: None, ..Config::default() }
+}
 
 fn options() -> Options {
     Options { source: "shop".to_owned(), ..Options::default() }

@@ -6,7 +6,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 
 use super::incoming_bodies::{order, upload};
 use super::*;
@@ -71,11 +70,7 @@ fn noise() -> impl Strategy<Value = Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(7710),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded())]
 
     #[test]
     fn a_request_is_read_back_as_the_arguments_that_made_it(
