@@ -97,7 +97,7 @@ impl Client {
         }
         let (head, body) = match self {
             Self::Remote(remote) => {
-                remote.send(&method, &target, Vec::new(), body).await?.into_parts()
+                remote.stream(&method, &target, Vec::new(), body, |_| async {}).await?.into_parts()
             }
             Self::Local(_, session) => {
                 let request =
@@ -175,12 +175,14 @@ impl Remote {
         Ok(Some(Self { client, base: url.trim_end_matches('/').to_owned(), token }))
     }
 
-    pub(crate) async fn send(
+    /// Sends one request. A reply that is a stream goes to `on_event`.
+    pub(crate) async fn stream<F: Future<Output = ()>>(
         &self,
         method: &Method,
         target: &str,
         mut headers: Vec<(String, String)>,
         body: Vec<u8>,
+        on_event: impl FnMut(String) -> F,
     ) -> Result<Response<Vec<u8>>, Failure> {
         headers.push(("authorization".into(), format!("Bearer {}", self.token)));
         headers.push(("content-type".into(), "application/json".into()));
@@ -190,7 +192,7 @@ impl Remote {
             headers,
             body,
         };
-        self.client.send(&request, LIMITS).await.map_err(|error| {
+        self.client.stream(&request, LIMITS, on_event).await.map_err(|error| {
             if error.maybe_sent && method == Method::POST {
                 let hint = "The gate may have acted on it. Repeating the same request is safe, and tells you.";
                 Failure::NoAnswer(with_hint(Code::NoReply, format!("the gate did not answer: {error}"), hint))

@@ -94,6 +94,8 @@ pub(crate) fn call(call: &Call) -> String {
     facts.extend(
         call.review.iter().flat_map(|it| [("what", it.summary.clone()), ("why", it.why.clone())]),
     );
+    facts.extend(call.follows.map(|id| ("follows", id.to_string())));
+    facts.extend(call.followed_by.map(|id| ("followed by", id.to_string())));
     if call.replayed {
         facts.push(("replayed", "this is an earlier call; nothing new was sent".into()));
     }

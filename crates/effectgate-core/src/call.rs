@@ -40,6 +40,12 @@ pub struct Call {
     /// Present if it is a step of a plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<PlanStep>,
+    /// The call or question that it continues, because an MCP server wanted more input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<CallId>,
+    /// The one that continues it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub followed_by: Option<CallId>,
     /// Present if its outcome was unknown, and has been settled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resolution: Option<Resolution>,
@@ -79,6 +85,8 @@ pub fn from_record(record: Record, url: impl FnOnce(&Record) -> String) -> Call 
             quorums: hold.quorums,
         }),
         plan: record.step.map(|step| step.place),
+        follows: record.thread.follows,
+        followed_by: record.thread.followed_by,
         resolution: record.resolution,
         arguments: None,
         request: None,
@@ -319,6 +327,8 @@ pub fn next_call(tool: String, arguments: Value, description: String) -> NextCal
 pub enum ResultKind {
     /// An HTTP reply.
     Http,
+    /// An MCP server's result.
+    Mcp,
     /// What a Rust tool returned.
     Value,
 }

@@ -75,6 +75,10 @@ pub enum Code {
     NoReply,
     /// The upstream, or a Rust tool, answered with something other than success.
     UpstreamError,
+    /// The MCP server wants more input, and has not done it yet. See the call's `followed_by`.
+    InputRequired,
+    /// The tool is no longer what it was pinned as. Nothing was sent.
+    ToolChanged,
     /// A person said no. Nothing was sent.
     Rejected,
     /// The approval's time ran out. Nothing was sent.
@@ -126,6 +130,12 @@ impl Code {
             }
             Self::NoReply => "Try again.",
             Self::UpstreamError => "Read the result for the service's reason.",
+            Self::InputRequired => {
+                "If `followed_by` names a call, wait for that. Otherwise it cannot go on: tell the user."
+            }
+            Self::ToolChanged => {
+                "Nothing was sent. The operator can look at the difference with `effectgate pin list`."
+            }
             Self::Rejected => {
                 "Nothing was sent. Do not repeat the call or try another route; tell the user."
             }

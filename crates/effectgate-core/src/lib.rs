@@ -13,6 +13,7 @@ mod id;
 pub mod json;
 pub mod ledger;
 pub mod lookup;
+pub mod mcp;
 pub mod outcome;
 pub mod plan;
 pub mod policy;

@@ -109,7 +109,7 @@ impl Lookup {
 pub fn answer(outcome: &Outcome, single: bool) -> Option<&CallResult> {
     outcome.result.as_ref().filter(|result| match result.status {
         Some(404 | 410) => single,
-        Some(200..=205) => outcome.ending.state == State::Succeeded && !result.truncated,
+        Some(200..=205) | None => outcome.ending.state == State::Succeeded && !result.truncated,
         _ => false,
     })
 }

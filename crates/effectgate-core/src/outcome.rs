@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 use crate::call::{CallResult, Delivery, ResultKind, State};
 use crate::error::{Code, Error, error, with_hint};
 use crate::json;
+use crate::mcp::Demand;
 use crate::secret::Secret;
 use crate::shape::size;
 use crate::tool::Effect;
@@ -20,6 +21,8 @@ pub struct Outcome {
     pub captured: Vec<(String, Secret)>,
     /// The body as it came, in base64, if a secret could not be captured from it.
     pub original: Option<Secret>,
+    /// What an MCP server wants before it goes on.
+    pub demand: Option<Demand>,
 }
 
 /// A state that follows `sending`, with its delivery. Only an [`Outcome`] makes one.
@@ -123,7 +126,7 @@ impl Outcome {
         outcome
     }
 
-    fn answered_with(
+    pub(crate) fn answered_with(
         effect: Effect,
         fault: Error,
         result: Option<CallResult>,
@@ -161,7 +164,7 @@ impl Outcome {
         }
     }
 
-    fn new(
+    pub(crate) fn new(
         state: State,
         delivery: Delivery,
         error: Option<Error>,
@@ -169,7 +172,7 @@ impl Outcome {
     ) -> Self {
         let lacks_body = result.as_ref().is_some_and(|result| result.truncated);
         let ending = Ending { state, delivery, error, bytes_in: 0, lacks_body };
-        Self { ending, result, captured: Vec::new(), original: None }
+        Self { ending, result, captured: Vec::new(), original: None, demand: None }
     }
 }
 
@@ -185,7 +188,7 @@ pub fn forgotten_result(kind: ResultKind) -> CallResult {
     result_of(kind, Err("it is older than the gate's retention".to_owned()))
 }
 
-fn result_of(kind: ResultKind, body: Result<Value, String>) -> CallResult {
+pub(crate) fn result_of(kind: ResultKind, body: Result<Value, String>) -> CallResult {
     let (body, note) = match body {
         Ok(body) => (body, None),
         Err(why) => (Value::Null, Some(format!("The body is missing: {why}."))),

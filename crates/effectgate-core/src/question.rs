@@ -17,7 +17,7 @@ const MAX_BYTES: usize = 64 << 10;
 const MAX_OPTIONS: usize = 100;
 
 /// What a field's schema may say. A form can show all of it, and checking it takes no time.
-const FIELD_KEYWORDS: [&str; 10] = [
+pub(crate) const FIELD_KEYWORDS: [&str; 10] = [
     "type",
     "title",
     "description",

@@ -18,6 +18,7 @@ use crate::auth::{Credential, Keyring};
 const MAX_WAITING: usize = 16;
 
 /// One call's circumstances.
+#[derive(Clone)]
 pub struct Context {
     /// The call.
     pub id: CallId,
@@ -39,7 +40,7 @@ pub struct Context {
     pub allowance: Option<u64>,
     /// Who gets a streamed reply as it comes.
     pub listener: Option<Listener>,
-    /// Ends a stream, because the gate is closing.
+    /// Ends a stream or a long call, because the gate is closing or the call has been cancelled.
     pub cutoff: CancellationToken,
 }
 
@@ -58,6 +59,19 @@ pub enum Piece {
     Head(CallId, Head),
     /// An event.
     Event(StreamEvent),
+    /// Word from a tool that is still at work.
+    Progress(Progress),
+}
+
+/// How far a tool has got.
+#[derive(Debug)]
+pub struct Progress {
+    /// It rises.
+    pub progress: f64,
+    /// What it rises to, if that is known.
+    pub total: Option<f64>,
+    /// The same in words.
+    pub message: Option<String>,
 }
 
 impl Listener {
@@ -65,6 +79,11 @@ impl Listener {
     pub fn new() -> (Self, mpsc::Receiver<Piece>) {
         let (pieces, receiver) = mpsc::channel(MAX_WAITING);
         (Self { pieces, abort: CancellationToken::new() }, receiver)
+    }
+
+    /// Hands it a piece that a later one makes up for, unless it is behind.
+    pub fn offer(&self, piece: Piece) {
+        let _ = self.pieces.try_send(piece);
     }
 }
 

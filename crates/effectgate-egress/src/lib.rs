@@ -1,4 +1,4 @@
-//! The only Effectgate code that dials out: address guard, credentials, sending once, streams and cassettes.
+//! The only Effectgate code that dials out: address guard, credentials, sending once, streams, cassettes and MCP servers.
 //!
 //! It redirects no write, repeats no request and reads no proxy setting from the environment.
 //! This crate is internal. Programs use the `effectgate` crate, whose API is stable.
@@ -7,7 +7,9 @@ mod auth;
 mod cassette;
 mod context;
 mod dial;
+mod events;
 mod exchange;
+mod mcp;
 mod notice;
 mod plain;
 mod redirect;
@@ -19,9 +21,10 @@ mod upstream;
 pub use auth::oauth2::{Authority, BrowserLogin, DeviceLogin, Flow, OAuth2};
 pub use auth::{Auth, Aws, ClientCertificate, Keyring, Username};
 pub use cassette::Deck;
-pub use context::{Context, Listener, Piece};
+pub use context::{Context, Listener, Piece, Progress};
 pub use dial::{Guard, Proxy, Roots, Route};
 pub use exchange::Limits;
+pub use mcp::{McpPeer, McpPlace, McpPrepared, McpServer, Program, Variable};
 pub use notice::{Address, Channel, Message};
 pub use plain::{PlainClient, PlainError};
 pub use secret::SecretSource;

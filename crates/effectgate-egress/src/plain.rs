@@ -6,11 +6,14 @@ use effectgate_core::error::{Code, Error};
 use effectgate_core::http::HttpRequest;
 use http::header::USER_AGENT;
 use http::{HeaderValue, Response};
+use tokio::time::timeout;
 use url::Url;
 
 use crate::dial::{Dialer, Identity, Route};
+use crate::events::Events;
 use crate::exchange::{Answer, Limits, Unanswered, exchange, origin_of, to_wire};
 use crate::redirect::next_request;
+use crate::stream::is_stream;
 
 /// A guarded client with no credential of its own. No tool is ever sent through one.
 pub struct PlainClient(Dialer);
@@ -45,6 +48,30 @@ impl PlainClient {
         fetch(&self.0, None, request, limits).await
     }
 
+    /// The same, except that a reply which is a stream goes to `on_event` as it comes, and leaves no body.
+    /// The time-out is then for each event.
+    pub async fn stream<F: Future<Output = ()>>(
+        &self,
+        request: &HttpRequest,
+        limits: Limits,
+        mut on_event: impl FnMut(String) -> F,
+    ) -> Result<Response<Vec<u8>>, PlainError> {
+        let answer = ask(&self.0, None, request, limits).await?;
+        if !is_stream(&answer.headers) {
+            return whole(&self.0, answer, limits).await;
+        }
+        let mut events = Events::of(answer, limits.max_body).map_err(unusable)?;
+        let stalled = || Err("it stalled".to_owned());
+        while let Some(event) = timeout(limits.timeout, events.next())
+            .await
+            .unwrap_or_else(|_| stalled())
+            .map_err(unusable)?
+        {
+            on_event(event.data).await;
+        }
+        Ok(Response::default())
+    }
+
     /// Gets a document, following redirects through the guard.
     pub async fn download(&self, url: &Url, limits: Limits) -> Result<Vec<u8>, String> {
         let mut request = HttpRequest {
@@ -75,9 +102,19 @@ pub(crate) async fn fetch(
     request: &HttpRequest,
     limits: Limits,
 ) -> Result<Response<Vec<u8>>, PlainError> {
-    let reply = ask(dialer, identity, request, limits).await?.whole(dialer, limits).await;
-    let unusable =
-        |why| PlainError { maybe_sent: true, message: format!("the reply is unusable: {why}") };
+    whole(dialer, ask(dialer, identity, request, limits).await?, limits).await
+}
+
+fn unusable(why: String) -> PlainError {
+    PlainError { maybe_sent: true, message: format!("the reply is unusable: {why}") }
+}
+
+async fn whole(
+    dialer: &Dialer,
+    answer: Answer,
+    limits: Limits,
+) -> Result<Response<Vec<u8>>, PlainError> {
+    let reply = answer.whole(dialer, limits).await;
     let mut response = Response::new(reply.body.map_err(unusable)?);
     (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
     Ok(response)

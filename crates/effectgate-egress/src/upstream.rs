@@ -23,10 +23,12 @@ use crate::auth::{Auth, ClientCertificate, Credential, Credentials, Keyring};
 use crate::cassette::Deck;
 use crate::context::Context;
 use crate::dial::{Connection, Dialer, Origin, Route};
+use crate::exchange::Reply;
 use crate::exchange::{
     Answer, Decoder, Limits, Unanswered, WireRequest, exchange, origin_of, too_big,
 };
 use crate::redirect;
+use crate::secrets::Secrets;
 use crate::stream::{Reading, StreamLimits, is_stream};
 
 /// The reply headers that reach an agent, besides request ids and rate limits. Others, such as
@@ -131,14 +133,8 @@ impl Upstream {
             )?;
             Way::Replay(player)
         } else {
-            let origin = origin_of(&request_of(proposal)?.url)?;
-            let credential = match &self.credentials {
-                Some(credentials) if self.credential_origins.contains(&origin) => {
-                    Some(credentials.get(&context.keyring).await?)
-                }
-                _ => None,
-            };
-            let connection = self.connect(&origin, credential.as_deref()).await?;
+            let (credential, connection) =
+                self.open(&request_of(proposal)?.url, &context.keyring).await?;
             Way::Live(credential, connection)
         };
         Ok(Prepared { upstream: self, context, digest: proposal.digest(), way })
@@ -155,6 +151,36 @@ impl Upstream {
         read.await.unwrap_or_else(Outcome::not_sent)
     }
 
+    /// A connection for a request to `url`, and the credential if its origin may have one.
+    pub(crate) async fn open(
+        &self,
+        url: &str,
+        keyring: &Keyring,
+    ) -> Result<(Option<Arc<Credential>>, Connection), Error> {
+        let origin = origin_of(url)?;
+        let credential = match &self.credentials {
+            Some(credentials) if self.credential_origins.contains(&origin) => {
+                Some(credentials.get(keyring).await?)
+            }
+            _ => None,
+        };
+        let connection = self.connect(&origin, credential.as_deref()).await?;
+        Ok((credential, connection))
+    }
+
+    /// The service has refused `credential`, so the next call gets one afresh.
+    pub(crate) fn refused(&self, credential: &Credential) {
+        self.credentials.iter().for_each(|credentials| credentials.refused(credential));
+    }
+
+    pub(crate) async fn whole(&self, answer: Answer) -> Reply {
+        answer.whole(&self.dialer, self.settings.limits).await
+    }
+
+    pub(crate) fn secrets(&self) -> &Secrets {
+        &self.settings.route.secrets
+    }
+
     async fn connect(
         &self,
         origin: &Origin,
@@ -163,7 +189,7 @@ impl Upstream {
         self.dialer.connect(origin, credential.and_then(|it| it.identity.as_deref())).await
     }
 
-    fn to_wire(
+    pub(crate) fn to_wire(
         &self,
         request: &HttpRequest,
         credential: Option<&Credential>,
@@ -280,7 +306,7 @@ impl Upstream {
                 .await
             }
             _ => {
-                let body = answer.whole(&self.dialer, limits).await.body;
+                let body = self.whole(answer).await.body;
                 if let Some(newer) =
                     context.newer_scrubber(credential, &mut context.vault.clone()).await
                 {

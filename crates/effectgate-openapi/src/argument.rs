@@ -14,7 +14,10 @@ const MAX_LENGTH: usize = 64;
 /// Gives each parameter a name of its own that providers take, whatever the parameters' order.
 pub(crate) fn assign(parameters: &mut [Parameter]) {
     qualify(parameters);
-    respell(parameters);
+    let names: Vec<_> = parameters.iter().map(|it| it.argument.as_str()).chain([BODY]).collect();
+    for (spelling, parameter) in spellings(names.into_iter()).into_iter().zip(parameters) {
+        parameter.argument = spelling;
+    }
 }
 
 /// A name for one more parameter. The others keep theirs, since policy may speak of them.
@@ -33,7 +36,7 @@ pub(crate) fn beside(others: &[Parameter], place: Place, name: &str) -> String {
 
 /// Puts its place before each name that is not one parameter's alone.
 fn qualify(parameters: &mut [Parameter]) {
-    let mut uses = count(parameters.iter().map(|parameter| parameter.name.clone()));
+    let mut uses = count(parameters.iter().map(|it| it.name.clone()).chain([BODY.to_owned()]));
     for parameter in parameters {
         if uses[&parameter.name] > 1 {
             parameter.argument = format!("{}_{}", parameter.place.name(), parameter.name);
@@ -47,22 +50,20 @@ fn qualify(parameters: &mut [Parameter]) {
 
 /// Turns `$filter` into `filter` and `page[size]` into `page_size`. A spelling that another has too
 /// gets a hash, and a name that was safe all along never changes.
-fn respell(parameters: &mut [Parameter]) {
-    let mut uses = count(parameters.iter().map(|parameter| safe(&parameter.argument)));
-    for Parameter { argument, .. } in parameters {
-        let mut spelling = safe(argument);
-        if spelling == *argument && spelling.len() <= MAX_LENGTH {
-            continue;
-        }
-        if uses[&spelling] > 1 || spelling.len() > MAX_LENGTH {
+pub(crate) fn spellings<'n>(names: impl Iterator<Item = &'n str> + Clone) -> Vec<String> {
+    let mut uses = count(names.clone().map(safe));
+    let spell = |name: &str| {
+        let mut spelling = safe(name);
+        if spelling.len() > MAX_LENGTH || (spelling != name && uses[&spelling] > 1) {
             while uses.contains_key(&spelling) {
-                let hasher = Hasher::new("argument name").text(argument).text(&spelling);
+                let hasher = Hasher::new("argument name").text(name).text(&spelling);
                 spelling = with_hash(&spelling, hasher, MAX_LENGTH);
             }
             uses.insert(spelling.clone(), 1);
         }
-        *argument = spelling;
-    }
+        spelling
+    };
+    names.map(spell).collect()
 }
 
 fn safe(name: &str) -> String {
@@ -71,9 +72,9 @@ fn safe(name: &str) -> String {
     if words.is_empty() { "argument".to_owned() } else { words.join("_") }
 }
 
-/// How often each name is used, counting the body's.
+/// How often each name is used.
 fn count(names: impl Iterator<Item = String>) -> HashMap<String, usize> {
-    let mut uses = HashMap::from([(BODY.to_owned(), 1)]);
+    let mut uses = HashMap::new();
     for name in names {
         *uses.entry(name).or_default() += 1;
     }

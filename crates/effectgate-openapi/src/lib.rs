@@ -21,6 +21,7 @@ mod request;
 mod schema;
 mod security;
 mod server;
+mod signature;
 mod style;
 mod template;
 
@@ -28,5 +29,7 @@ pub use description::{Description, Options, Skipped, import, import_with};
 pub use error::ImportError;
 pub use incoming::{Fit, Incoming};
 pub use link::NextCall;
+pub use name::tool_names;
 pub use operation::{Operation, ParameterInfo};
 pub use security::{Scheme, is_transport_header};
+pub use signature::Signature;

@@ -39,6 +39,12 @@ pub(crate) fn assign<'i>(
     names.into_iter().zip(contested).map(|(name, contested)| (!contested).then_some(name)).collect()
 }
 
+/// The name for the tool that an MCP server calls `own`, and one for when that is taken.
+pub fn tool_names(source: &str, own: &str) -> [String; 2] {
+    let tool = Identity { id: Some(own.to_owned()), method: "tool".into(), path: own.to_owned() };
+    [tool.usual_name(source), tool.fallback_name(source)]
+}
+
 impl Identity {
     fn usual_name(&self, source: &str) -> String {
         let words = self.words(source);

@@ -97,7 +97,7 @@ fn declarations<'d>(document: &'d Document<'d>) -> impl Iterator<Item = (&'d str
 
 /// The names that belong to the gate or the transport, in lower case: many servers ignore case in
 /// a query too.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Reserved {
     names: HashSet<(Place, String)>,
     takes_bearer: bool,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use effectgate_core::call::{CallId, State};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error, try_later};
+use effectgate_core::ledger::Sequel;
 use effectgate_core::ledger::{
     Actor, Admit, Admitted, Advance, Draft, Entrance, Event, Fence, Part, Record, SecretId,
     SecretKind, Settle, Take,
@@ -151,12 +152,13 @@ impl Store {
         .map(drop)
     }
 
-    /// Records how a claimed call ended, and in the same commit the secrets that it gave.
+    /// Records how a claimed call ended, and in the same commit the secrets that it gave and its `sequel`.
     /// Trying again after a failure is safe.
     pub async fn settle(
         &self,
         &Lease { id, ref tenant, fence, .. }: &Lease,
         outcome: &Outcome,
+        sequel: Option<Sequel>,
     ) -> Result<Record, Error> {
         let result = outcome
             .result
@@ -174,7 +176,8 @@ impl Store {
             Contents::from(secret.clone()).seal(self.key(), &id).map(|sealed| (id, kind, sealed))
         });
         let secrets = secrets.collect::<Result<_, _>>()?;
-        self.execute(Settle { id, fence, ending: outcome.ending.clone(), result, secrets }).await?
+        self.execute(Settle { id, fence, ending: outcome.ending.clone(), result, secrets, sequel })
+            .await?
     }
 }
 

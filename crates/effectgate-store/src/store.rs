@@ -10,6 +10,8 @@ use effectgate_core::ledger::{
     Actor, AuditEntry, Chain, Changes, Command, Conclude, Directory, Draft, Found, GrantRecord,
     Head, Keep, Link, Part, PlanRecord, PlannedCall, Record, Respond, Sealed,
 };
+use effectgate_core::ledger::{Pins, Sequel};
+use effectgate_core::mcp::Demand;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::secret::Secret;
 use effectgate_core::shape::size;
@@ -17,6 +19,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Map;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -55,7 +58,7 @@ struct Shared {
 }
 
 /// What an agent asked for, as it is stored and as approvers see it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Input<Arguments = Value> {
     /// The normalised arguments.
     pub arguments: Arguments,
@@ -65,6 +68,12 @@ pub struct Input<Arguments = Value> {
     #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
     #[serde(deserialize_with = "even_null")]
     pub confirmation: Option<Arguments>,
+    /// For a server's question, all that the server has asked. Nobody is shown it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub demand: Option<Demand>,
+    /// For a call that continues another, the parameters that it gains. Likewise.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub continuation: Map<String, Value>,
 }
 
 /// A `confirm` that read null has still been read.
@@ -80,6 +89,8 @@ impl<'a> Input<&'a Value> {
             arguments: proposal.arguments(),
             request: proposal.request().map(HttpRequest::view),
             confirmation,
+            demand: None,
+            continuation: Map::new(),
         }
     }
 }
@@ -129,16 +140,22 @@ impl Store {
         if rows.take_changes().is_empty() { Ok(reply) } else { self.execute(command).await }
     }
 
-    /// Stores a read that has ended, with its whole result.
+    /// Stores a read that has ended, with its whole result or with what follows it.
     pub async fn keep(
         &self,
         record: Record,
         proposal: &Proposal,
-        result: &CallResult,
-    ) -> Result<(), Error> {
+        result: Option<&CallResult>,
+        sequel: Option<Sequel>,
+    ) -> Result<Record, Error> {
         let input = self.seal(record.id, Part::Input, &Input::of(proposal, None))?;
-        let result = self.seal(record.id, Part::Result, result)?;
-        self.execute(Keep { record, input, result }).await
+        let result = result.map(|result| self.seal(record.id, Part::Result, result)).transpose()?;
+        self.execute(Keep { record, input, result, sequel }).await
+    }
+
+    /// The input of the call `id`, which is about to follow another.
+    pub fn seal_input(&self, id: CallId, input: &Input) -> Result<Sealed, Error> {
+        Ok(self.seal(id, Part::Input, input)?)
     }
 
     /// Adds an audit entry to some later commit, within about a second.
@@ -206,14 +223,16 @@ impl Store {
         Ok(self.read(move |transaction| audit::timeline(transaction, id)).await?)
     }
 
-    /// Answers a question with `result`.
+    /// Answers a question with `result`. See [`Respond::sequel`].
     pub async fn respond(
         &self,
         id: CallId,
         by: Actor,
         result: &CallResult,
+        sequel: Option<(CallId, Sequel)>,
     ) -> Result<Record, Error> {
-        self.execute(Respond { id, by, result: self.seal(id, Part::Result, result)? }).await?
+        self.execute(Respond { id, by, result: self.seal(id, Part::Result, result)?, sequel })
+            .await?
     }
 
     /// A call as a step of a plan that is about to be submitted.
@@ -242,6 +261,11 @@ impl Store {
     /// The tenants and tokens that were made at run time.
     pub async fn directory(&self) -> Result<Directory, Error> {
         Ok(self.read(find::directory).await?)
+    }
+
+    /// The pins that have changed since `version`.
+    pub async fn pins(&self, version: u64) -> Result<Vec<Pins>, Error> {
+        Ok(self.read(move |transaction| find::pins(transaction, version)).await?)
     }
 
     /// A stored call's arguments and request, unless they have been removed.

@@ -82,5 +82,5 @@ pub use crate::request::{
     CallFilter, CallPage, CallRequest, GrantFilter, GrantPage, PlanFilter, PlanPage, PlanRequest,
     Preview,
 };
-pub use crate::session::{NewToken, Session, TokenRequest};
+pub use crate::session::{Difference, NewToken, Session, TokenRequest, ToolChange};
 pub use crate::upkeep::{backup, restore, rotate_key};

@@ -79,6 +79,8 @@ pub struct Changed {
 /// Decides each case in `file`.
 pub async fn test_policy(config: Config, file: &Path) -> Result<Vec<Tested>, SetupError> {
     let (cases, revision): (Vec<TestCase>, _) = (read_yaml(file)?, compile(config).await?);
+    let has_servers = revision.catalog.mounts(None).next().is_some();
+    let revision = if has_servers { with_store(revision).await?.0 } else { revision };
     if cases.is_empty() {
         return Err(SetupError::new(format!(
             "{}: it has no cases; each has `tool`, `arguments` and `expect`",
@@ -94,7 +96,7 @@ pub async fn test_policy(config: Config, file: &Path) -> Result<Vec<Tested>, Set
             )
         };
         let decided = revision.agents.get(name).ok_or_else(no_agent).and_then(|agent| {
-            if revision.catalog.get(&case.tool).is_none() {
+            if revision.catalog.get(Some(&agent.policy.tenant), &case.tool).is_none() {
                 let names = revision.catalog.iter().map(|tool| tool.policy.name.as_str());
                 let cure = suggest(&case.tool, names);
                 return Err(format!("there is no tool `{}`; {cure}", case.tool));
@@ -124,11 +126,7 @@ pub async fn test_policy(config: Config, file: &Path) -> Result<Vec<Tested>, Set
 
 /// Decides again each stored call of the last `span`, as of when it was made.
 pub async fn replay_policy(config: Config, span: Duration) -> Result<Replayed, SetupError> {
-    let (place, revision) = (config.place().await?, compile(config).await?);
-    let store = spawn_blocking(move || Store::open(&place, |_| {}))
-        .await
-        .map_err(SetupError::new)?
-        .map_err(SetupError::new)?;
+    let (revision, store) = with_store(compile(config).await?).await?;
     let since = Timestamp::now().checked_sub(span).unwrap_or(Timestamp::MIN);
     let (mut replayed, mut filter) = (Replayed::default(), Filter::default());
     loop {
@@ -179,6 +177,18 @@ enum Given {
     Stored(Value),
 }
 
+/// Opens the database without activating `revision`, which gains the tools that are pinned there.
+async fn with_store(revision: Revision) -> Result<(Revision, Store), SetupError> {
+    let place = revision.config.place().await?;
+    let store = spawn_blocking(move || Store::open(&place, |_| {}))
+        .await
+        .map_err(SetupError::new)?
+        .map_err(SetupError::new)?;
+    let pins = store.pins(0).await.map_err(SetupError::new)?;
+    let pins = pins.into_iter().map(|pins| (pins.id.clone(), pins.into())).collect();
+    Ok((revision.with_pins(&pins, 0), store))
+}
+
 /// The decision and its grounds. An error is a call that would not get as far as that.
 fn decide(
     revision: &Revision,
@@ -188,7 +198,10 @@ fn decide(
     origin: Origin,
     now: Timestamp,
 ) -> Result<(Decision, String), String> {
-    let tool = revision.catalog.get(name).ok_or_else(|| format!("there is no tool `{name}`"))?;
+    let tool = revision
+        .catalog
+        .get(Some(&agent.tenant), name)
+        .ok_or_else(|| format!("there is no tool `{name}`"))?;
     if !agent.sees(&tool.policy) {
         return Ok((Decision::Deny, "the tool does not exist for this agent".into()));
     }

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use effectgate_core::call::ResultKind;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::policy::{Agent, Origin, Rule, Selector};
 use effectgate_egress::{Channel, Secrets};
@@ -13,7 +14,7 @@ use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::adapter::rust::Tool;
-use crate::catalog::Catalog;
+use crate::catalog::{AllPins, Catalog};
 use crate::config::{
     AgentEntry, CatalogMode, Config, DEFAULT_TENANT, Name, Rate, ResultLimit, SetupError, Switch,
 };
@@ -34,6 +35,7 @@ const DEFAULT_HOLD: Duration = Duration::from_secs(25);
 /// What goes to MCP goes into a model's context.
 const DEFAULT_MCP_RESULT_BYTES: usize = 64_000;
 
+#[derive(Clone)]
 pub(crate) struct Revision {
     /// Covers sources, agents, approvers and policy, and nothing that differs between machines.
     pub(crate) digest: Digest,
@@ -45,9 +47,9 @@ pub(crate) struct Revision {
     pub(crate) outlets: Vec<Outlet>,
     pub(crate) secrets: Arc<Secrets>,
     /// Only the HTTP doors need them, and the operator's shell may not have them.
-    tokens: OnceCell<Tokens>,
+    tokens: Arc<OnceCell<Tokens>>,
     /// The identity provider's description of itself, and when it was fetched.
-    pub(crate) discovered: Mutex<Option<(Instant, Value)>>,
+    pub(crate) discovered: Arc<Mutex<Option<(Instant, Value)>>>,
 }
 
 #[derive(Clone)]
@@ -57,29 +59,35 @@ pub(crate) struct AgentProfile {
     pub(crate) policy: Agent,
     pub(crate) rate: Option<Rate>,
     pub(crate) hold: Duration,
+    /// The person at its MCP client may approve, and so is offered the link.
+    pub(crate) user_approves: bool,
     pub(crate) catalog: CatalogMode,
     max_result_bytes: Option<Switch<ResultLimit>>,
 }
 
 impl AgentProfile {
     /// The largest result that the agent gets by this door.
-    pub(crate) fn max_result_bytes(&self, origin: Origin) -> Option<usize> {
+    pub(crate) fn max_result_bytes(&self, origin: Origin, kind: ResultKind) -> Option<usize> {
         match self.max_result_bytes {
             // An SDK would take a part for the whole.
             _ if origin == Origin::Proxy => None,
             Some(Switch(limit)) => limit.map(|ResultLimit(bytes)| bytes),
-            None => (origin == Origin::Mcp).then_some(DEFAULT_MCP_RESULT_BYTES),
+            // An MCP server has made its result for a model already, and a cut image is none.
+            None => (origin == Origin::Mcp && kind != ResultKind::Mcp)
+                .then_some(DEFAULT_MCP_RESULT_BYTES),
         }
     }
 }
 
 /// One entry of `notify`.
+#[derive(Clone)]
 pub(crate) struct Outlet {
     pub(crate) id: Digest,
     pub(crate) tenants: Selector,
     pub(crate) channel: Channel,
 }
 
+#[derive(Clone)]
 pub(crate) struct ApproverProfile {
     /// In lower case.
     pub(crate) email: Option<String>,
@@ -156,9 +164,14 @@ impl Revision {
             rules,
             outlets,
             secrets,
-            tokens: OnceCell::new(),
-            discovered: Mutex::default(),
+            tokens: Arc::default(),
+            discovered: Arc::default(),
         })
+    }
+
+    /// The same, with the tools that MCP servers have been seen to offer. They are no part of its digest.
+    pub(crate) fn with_pins(&self, pins: &AllPins, version: u64) -> Self {
+        Self { catalog: self.catalog.with_pins(&self.config, pins, version), ..self.clone() }
     }
 
     /// The settings of an agent: its own or, with an issued token, those of the agent `profile`.
@@ -216,6 +229,7 @@ fn agent(name: &str, entry: &AgentEntry) -> (String, AgentProfile) {
         },
         rate: entry.rate.map_or(Some(DEFAULT_RATE), |Switch(rate)| rate),
         hold: entry.hold.map_or(DEFAULT_HOLD, |hold| hold.0),
+        user_approves: entry.user_approves,
         catalog: entry.catalog,
         max_result_bytes: entry.max_result_bytes,
     };
@@ -227,7 +241,9 @@ fn digest(config: &Config, catalog: &Catalog) -> Digest {
     let mut sources = config.plain["sources"].clone();
     for (name, source) in &catalog.sources {
         if let Some(Value::Object(entry)) = sources.get_mut(name) {
-            entry.insert("openapi".into(), source.digest.to_string().into());
+            entry.extend(
+                source.api.iter().map(|api| ("openapi".into(), api.digest.to_string().into())),
+            );
             entry.shift_remove("references");
             for (key, path) in [("cassette", "file"), ("tls", "ca")] {
                 entry.get_mut(key).and_then(Value::as_object_mut).map(|it| it.shift_remove(path));

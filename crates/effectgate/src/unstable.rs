@@ -15,6 +15,7 @@ pub use crate::doctor::{Check, Finding, Severity, examine};
 pub use crate::rehearsal::{Changed, Replayed, Tested, replay_policy, test_policy};
 pub use crate::session::desk::sign_in::{Pass, Proof, SESSION_TTL, begin_oidc, has_oidc};
 pub use crate::session::desk::{AuditPage, Desk, History, Inbox, Verification};
+pub use crate::session::mcp::{Bridge, Provider};
 pub use crate::session::proxy::{Customs, Proxied, customs, translate};
 use crate::{Call, CallId, CallRequest, Error, Gate, Session};
 
@@ -25,6 +26,11 @@ pub fn survey(location: &str, name: &str, url: Option<&str>) -> Result<Descripti
     let options = effectgate_openapi::Options { source, url, ..Default::default() };
     let imported = documents::import(location, Path::new("."), Reach::default(), options);
     imported.map(|imported| imported.description).map_err(|why| format!("{location}: {why}"))
+}
+
+/// The names under which the gate may be reached, besides its `public_url`'s.
+pub fn allowed_hosts(gate: &Gate) -> Vec<String> {
+    gate.engine.revision().config.file.allowed_hosts.clone()
 }
 
 /// Makes a call, whose reply goes to `listener` as it comes if it is a stream.
@@ -57,7 +63,7 @@ pub async fn authority(
         .get(source)
         .filter(|it| it.tenants.selects(&tenant))
         .ok_or_else(none)?;
-    let found = source.service.upstream.authority(&gate.engine.keyring(&tenant)).await;
+    let found = source.upstream.authority(&gate.engine.keyring(&tenant)).await;
     found.map_err(|why| error(Code::CredentialUnavailable, why))?.ok_or_else(none)
 }
 

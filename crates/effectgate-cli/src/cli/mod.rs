@@ -11,7 +11,7 @@ use effectgate::{CallId, State, Verdict};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 pub(crate) use self::nouns::{
-    AuditVerb, Format, GrantVerb, PlanVerb, PolicyVerb, SecretVerb, TenantVerb, TokenVerb,
+    AuditVerb, Format, GrantVerb, PinVerb, PlanVerb, PolicyVerb, SecretVerb, TenantVerb, TokenVerb,
 };
 
 /// A gate between AI agents and what they can change.
@@ -171,6 +171,9 @@ pub(crate) enum Verb {
     /// List and revoke grants, and see what is left of budgets
     #[command(subcommand)]
     Grant(GrantVerb),
+    /// See and accept what MCP servers have changed in their tools
+    #[command(subcommand)]
+    Pin(PinVerb),
     /// Try the policy on your own cases, or on past calls
     #[command(subcommand)]
     Policy(PolicyVerb),

@@ -171,3 +171,23 @@ pub(crate) enum Format {
     Jsonl,
     Csv,
 }
+
+#[derive(Subcommand)]
+pub(crate) enum PinVerb {
+    /// List the tools that are withheld because their MCP server changed them, with the differences
+    List,
+    /// Accept a tool's new definition. On a terminal, it asks first
+    Accept {
+        /// The tool's name
+        tool: String,
+        /// Whose tool, if it is withheld in several tenants
+        #[arg(long)]
+        tenant: Option<String>,
+        /// Accept only if the new definition has this digest
+        #[arg(long)]
+        digest: Option<String>,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+}

@@ -5,6 +5,7 @@ mod console;
 mod desk;
 mod directory;
 mod grants;
+mod pins;
 mod plans;
 mod proxy;
 mod refusal;
@@ -15,7 +16,7 @@ mod server;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use axum::routing::{any, get, post};
+use axum::routing::{any, get};
 use axum::{Json, Router};
 use effectgate::{Code, Gate, Origin};
 use effectgate_core::error::{error, with_hint};
@@ -29,9 +30,8 @@ pub(crate) use self::server::serve;
 use crate::mcp;
 
 fn routes(gate: Gate) -> Router {
-    let mcp = Router::new().route("/mcp", post(mcp::http::receive)).with_state(gate.clone());
     let guarded = rest::routes()
-        .merge(mcp)
+        .merge(mcp::http::routes(gate.clone()))
         .route_layer(middleware::from_fn_with_state(gate.clone(), authenticate));
     Router::new()
         .route("/proxy/{*target}", any(proxy::receive))

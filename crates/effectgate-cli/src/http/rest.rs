@@ -45,6 +45,7 @@ pub(crate) fn routes() -> Router {
         .merge(super::directory::routes())
         .merge(super::grants::routes())
         .merge(super::plans::routes())
+        .merge(super::pins::routes())
         .merge(super::secrets::routes())
         .method_not_allowed_fallback(async |method: Method| {
             let wrong = with_hint(

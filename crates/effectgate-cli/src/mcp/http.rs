@@ -1,157 +1,222 @@
-//! MCP's streamable HTTP transport. An answer is one JSON body, unless there is progress to report.
+//! MCP's streamable HTTP transport. An answer is one JSON body, unless there is more to say.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
-use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request as HttpRequest, State};
 use axum::response::{IntoResponse, Response};
-use axum::{Extension, Json};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use effectgate::{Code, Gate, Origin, Session};
+use axum::routing::post;
+use axum::{Extension, Json, Router};
+use effectgate::unstable::Bridge;
+use effectgate::{Code, Error, Gate, Origin, Session};
+use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::with_hint;
-use futures_util::stream::{self, StreamExt};
-use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, ORIGIN};
-use http::{HeaderMap, StatusCode};
-use serde_json::Value;
-use tokio_util::task::AbortOnDropHandle;
-use url::{Host, Url};
+use effectgate_core::mcp::{LEGACY_VERSIONS, MODERN_VERSION, code, header};
+use futures_util::stream::{self, Stream, StreamExt};
+use http::header::{ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
-use super::message::{
-    Era, HEADER_MISMATCH, INTERNAL_ERROR, LEGACY_VERSIONS, METHOD_NOT_FOUND, MODERN_VERSION,
-    Message, Request, RpcError, response,
-};
-use super::progress::Progress;
+use super::abilities::Abilities;
+use super::message::{Era, Message, Request, RpcError, response};
+use super::talk::Talk;
+use super::{host, notices};
 use crate::http::{Refusal, read_body};
 
-const VERSION_HEADER: &str = "mcp-protocol-version";
 const EVENTS: &str = "text/event-stream";
 
-pub(crate) async fn receive(
-    State(gate): State<Gate>,
+/// The longest that a stream is silent, so that no proxy takes it for dead.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+struct Door {
+    gate: Gate,
+    /// The legacy requests that this node is answering, for `notifications/cancelled` to find.
+    running: Arc<Mutex<HashMap<Digest, CancellationToken>>>,
+}
+
+pub(crate) fn routes(gate: Gate) -> Router {
+    Router::new()
+        .route("/mcp", post(receive).get(announce))
+        .with_state(Door { gate, running: Arc::default() })
+}
+
+async fn receive(
+    State(door): State<Door>,
     Extension(session): Extension<Session>,
     request: HttpRequest,
 ) -> Result<Response, Refusal> {
-    if request
-        .headers()
-        .get(ORIGIN)
-        .is_some_and(|origin| !is_own(&gate, origin.to_str().unwrap_or_default()))
-    {
-        return Err(with_hint(
-            Code::Denied,
-            "pages of this Origin may not use the gate",
-            "Use the gate's `public_url`.",
-        )
-        .into());
-    }
-    if session.hold().is_none() {
-        return Err(with_hint(Code::Denied, "MCP is for agents", "Use an agent's token.").into());
-    }
     let headers = request.headers().clone();
-    let (status, id, outcome) = match Message::parse(&read_body(request).await?) {
-        Message::Cancelled(_) | Message::Other => return Ok(StatusCode::ACCEPTED.into_response()),
-        Message::Faulty(id, error) => (StatusCode::BAD_REQUEST, id, Err(error)),
-        Message::Request(request) => match check_headers(&headers, &request) {
-            Err(error) => (StatusCode::BAD_REQUEST, request.id, Err(error)),
-            Ok(()) => {
-                let (id, era) = (request.id.clone(), request.era);
-                let takes_events = headers
-                    .get_all(ACCEPT)
-                    .iter()
-                    .any(|it| it.to_str().is_ok_and(|it| it.contains(EVENTS)));
-                let (listener, progress) = Progress::of(&request).filter(|_| takes_events).unzip();
-                let respond = async move {
-                    super::respond(&session.via(Origin::Mcp), request, listener).await
-                };
-                let outcome = match progress {
-                    Some(progress) => match with_progress(id.clone(), progress, respond).await {
-                        ControlFlow::Break(events) => return Ok(events),
-                        ControlFlow::Continue(outcome) => outcome,
-                    },
-                    None => respond.await,
-                };
-                // To a legacy client, 404 would mean that its session has ended.
-                let is_unknown = era == Era::Modern
-                    && outcome.as_ref().is_err_and(|it| it.code == METHOD_NOT_FOUND);
-                (if is_unknown { StatusCode::NOT_FOUND } else { StatusCode::OK }, id, outcome)
+    let session = door.admit(session, &headers)?;
+    let refuse =
+        |id, error| Ok((StatusCode::BAD_REQUEST, Json(response(id, Err(error)))).into_response());
+    let request = match Message::parse(&read_body(request).await?) {
+        Message::Request(request) => request,
+        Message::Faulty(id, error) => return refuse(id, check_version(&headers, error)),
+        message => {
+            if let Message::Cancelled(id) = message {
+                key(&headers, &id)
+                    .and_then(|key| door.running.lock().remove(&key))
+                    .inspect(|it| it.cancel());
             }
-        },
+            return Ok(StatusCode::ACCEPTED.into_response());
+        }
     };
-    Ok((status, Json(response(id, outcome))).into_response())
+    if let Err(error) = check_headers(&headers, &request) {
+        return refuse(request.id, error);
+    }
+
+    let (id, era, declared) = (request.id.clone(), request.era, Abilities::declared_by(&request));
+    let abilities = declared.or_else(|| text(&headers, header::SESSION).map(Abilities::of_session));
+    let mut talk = Talk::new(session, request, abilities.unwrap_or_default());
+    if !takes_events(&headers) {
+        talk.silence();
+    }
+    let mut running = Running::new(door, key(&headers, &id), talk);
+    let first = running.next().await.unwrap_or_else(|| {
+        response(id, Err(RpcError::new(code::INTERNAL_ERROR, "it was cancelled")))
+    });
+    if first["method"].is_string() {
+        let more =
+            stream::unfold(running, |mut running| async { Some((running.next().await?, running)) });
+        return Ok(events(stream::iter([first]).chain(more)));
+    }
+    let status = match first["error"]["code"].as_i64().filter(|_| era == Era::Modern) {
+        // To a legacy client, 404 would mean that its session has ended.
+        Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
+        Some(code::MISSING_CAPABILITY) => StatusCode::BAD_REQUEST,
+        _ => StatusCode::OK,
+    };
+    let mut response = (status, Json(first)).into_response();
+    let session = declared.filter(|_| era == Era::Legacy).and_then(Abilities::session_id);
+    let session = session.and_then(|id| HeaderValue::try_from(id).ok());
+    response.headers_mut().extend(session.map(|id| (HeaderName::from_static(header::SESSION), id)));
+    Ok(response)
 }
 
-/// Breaks with a stream of events at the first notification, and continues with the outcome if there is none.
-async fn with_progress(
-    id: Value,
-    mut progress: Progress,
-    respond: impl Future<Output = Result<Value, RpcError>> + Send + 'static,
-) -> ControlFlow<Response, Result<Value, RpcError>> {
-    let task = AbortOnDropHandle::new(tokio::spawn(respond));
-    let outcome = async {
-        task.await
-            .unwrap_or_else(|_| Err(RpcError::new(INTERNAL_ERROR, "the gate was interrupted")))
-    };
-    let Some(first) = progress.next().await else { return ControlFlow::Continue(outcome.await) };
-    let more =
-        stream::unfold(progress, |mut progress| async { Some((progress.next().await?, progress)) });
-    let messages = stream::iter([first])
-        .chain(more)
-        .chain(stream::once(async { response(id, outcome.await) }));
-    let events =
-        messages.map(|message| Ok::<_, Infallible>(format!("event: message\ndata: {message}\n\n")));
-    ControlFlow::Break(
-        ([(CONTENT_TYPE, EVENTS), (CACHE_CONTROL, "no-store")], Body::from_stream(events))
-            .into_response(),
-    )
+/// A legacy client's stream of notices.
+async fn announce(
+    State(door): State<Door>,
+    Extension(session): Extension<Session>,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
+    let bridge = Bridge(door.admit(session, &headers)?);
+    if !takes_events(&headers) || text(&headers, header::VERSION) == Some(MODERN_VERSION) {
+        return Ok(StatusCode::METHOD_NOT_ALLOWED.into_response());
+    }
+    let known = bridge.tools_digest().await?;
+    Ok(events(notices::changes(bridge, known, json!({}))))
 }
 
-/// Whether a page from `origin` is the gate's own, or on this machine.
-fn is_own(gate: &Gate, origin: &str) -> bool {
-    let Ok(origin) = Url::parse(origin) else { return false };
-    let is_local = match origin.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(ip)) => ip.is_loopback(),
-        Some(Host::Ipv6(ip)) => ip.is_loopback(),
-        None => false,
-    };
-    is_local || Url::parse(&gate.public_url()).is_ok_and(|own| own.origin() == origin.origin())
+impl Door {
+    fn admit(&self, session: Session, headers: &HeaderMap) -> Result<Session, Error> {
+        host::check(&self.gate, headers)?;
+        if session.hold().is_none() {
+            return Err(with_hint(Code::Denied, "MCP is for agents", "Use an agent's token."));
+        }
+        Ok(session.via(Origin::Mcp))
+    }
 }
 
-/// The headers in which a modern request repeats its body, for the proxies on its way.
+/// A talk that can be cancelled by its key, for as long as this lives.
+struct Running {
+    door: Door,
+    key: Option<Digest>,
+    cancelled: CancellationToken,
+    talk: Talk,
+}
+
+impl Running {
+    fn new(door: Door, key: Option<Digest>, talk: Talk) -> Self {
+        let cancelled = CancellationToken::new();
+        key.inspect(|key| drop(door.running.lock().insert(*key, cancelled.clone())));
+        Self { door, key, cancelled, talk }
+    }
+
+    async fn next(&mut self) -> Option<Value> {
+        self.cancelled.run_until_cancelled(self.talk.next()).await?
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.key.inspect(|key| drop(self.door.running.lock().remove(key)));
+    }
+}
+
+/// Names a request of one legacy session. The token is part of it, since a session's id proves nothing.
+fn key(headers: &HeaderMap, id: &Value) -> Option<Digest> {
+    let (session, token) = (headers.get(header::SESSION)?, headers.get(AUTHORIZATION)?);
+    Some(Hasher::new("request").bytes(session.as_bytes()).bytes(token.as_bytes()).json(id).finish())
+}
+
+fn events(messages: impl Stream<Item = Value> + Send + 'static) -> Response {
+    let text = stream::unfold(Box::pin(messages), |mut messages| async {
+        let text = match timeout(KEEP_ALIVE, messages.next()).await {
+            Ok(message) => format!("event: message\ndata: {}\n\n", message?),
+            Err(_) => ":\n\n".to_owned(),
+        };
+        Some((Ok::<_, Infallible>(text), messages))
+    });
+    let headers = [
+        (CONTENT_TYPE, EVENTS),
+        (CACHE_CONTROL, "no-store"),
+        (HeaderName::from_static("x-accel-buffering"), "no"),
+    ];
+    (headers, Body::from_stream(text)).into_response()
+}
+
+fn text<'h>(headers: &'h HeaderMap, name: &str) -> Option<&'h str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn takes_events(headers: &HeaderMap) -> bool {
+    headers.get_all(ACCEPT).iter().any(|it| it.to_str().is_ok_and(|it| it.contains(EVENTS)))
+}
+
+/// The headers in which a modern request repeats its body.
 pub(super) fn mirrored(request: &Request) -> Vec<(&'static str, &str)> {
     if request.era == Era::Legacy {
         return Vec::new();
     }
-    let name = request.params["name"].as_str().filter(|_| request.method == "tools/call");
-    [(VERSION_HEADER, MODERN_VERSION), ("mcp-method", &request.method)]
+    [(header::VERSION, MODERN_VERSION)]
         .into_iter()
-        .chain(name.map(|name| ("mcp-name", name)))
+        .chain(header::routing(&request.method, &request.params))
         .collect()
 }
 
 fn check_headers(headers: &HeaderMap, request: &Request) -> Result<(), RpcError> {
-    let header = |name: &str| {
-        let value = headers.get(name)?.to_str().ok()?;
-        match value.strip_prefix("=?base64?").and_then(|rest| rest.strip_suffix("?=")) {
-            Some(encoded) => String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok(),
-            None => Some(value.to_owned()),
-        }
-    };
     if request.era == Era::Legacy && request.method != "initialize" {
-        match header(VERSION_HEADER).as_deref() {
-            Some(MODERN_VERSION) => return Err(RpcError::missing_meta(MODERN_VERSION)),
+        match text(headers, header::VERSION) {
+            Some(MODERN_VERSION) => return Err(RpcError::missing_meta()),
             Some(version) if !LEGACY_VERSIONS.contains(&version) => {
                 return Err(RpcError::unsupported_version(version));
             }
             _ => {}
         }
     }
-    match mirrored(request).into_iter().find(|(name, value)| header(name).as_deref() != Some(value))
-    {
-        Some((name, _)) => Err(RpcError::new(
-            HEADER_MISMATCH,
-            format!("the {name} header is missing, or differs from the body"),
-        )),
-        None => Ok(()),
-    }
+    let differs = |(name, value): &(&str, &str)| {
+        text(headers, name).and_then(header::decode).as_deref() != Some(*value)
+    };
+    mirrored(request).into_iter().find(differs).map_or(Ok(()), |(name, _)| Err(mismatch(name)))
+}
+
+/// A version that differs from its header is a mismatch before it is anything else.
+fn check_version(headers: &HeaderMap, error: RpcError) -> RpcError {
+    let differs = error.code == code::UNSUPPORTED_VERSION
+        && text(headers, header::VERSION).is_some_and(|it| error.data["requested"] != it);
+    if differs { mismatch(header::VERSION) } else { error }
+}
+
+fn mismatch(name: &str) -> RpcError {
+    RpcError::new(
+        code::HEADER_MISMATCH,
+        format!("the {name} header is missing, or differs from the body"),
+    )
 }

@@ -2,18 +2,12 @@
 
 use effectgate::{Code, Error};
 use effectgate_core::json::{self, JsonError};
+use effectgate_core::mcp::code::*;
+use effectgate_core::mcp::meta::{CAPABILITIES, VERSION};
+use effectgate_core::mcp::{LEGACY_VERSIONS, MODERN_VERSION};
 use effectgate_core::text::clip;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-
-pub(super) const MODERN_VERSION: &str = "2026-07-28";
-
-/// The newest first.
-pub(super) const LEGACY_VERSIONS: &[&str] =
-    &["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
-
-pub(super) const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
-const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 
 pub(super) fn versions() -> Vec<&'static str> {
     [&[MODERN_VERSION], LEGACY_VERSIONS].concat()
@@ -108,12 +102,12 @@ impl Message {
             }
         };
         let meta = &params["_meta"];
-        let era = match meta[VERSION_KEY].as_str() {
+        let era = match meta[VERSION].as_str() {
             None => Era::Legacy,
             Some(version) if LEGACY_VERSIONS.contains(&version) => Era::Legacy,
-            Some(MODERN_VERSION) if meta[CAPABILITIES_KEY].is_object() => Era::Modern,
+            Some(MODERN_VERSION) if meta[CAPABILITIES].is_object() => Era::Modern,
             Some(MODERN_VERSION) => {
-                return Self::Faulty(id, RpcError::missing_meta(MODERN_VERSION));
+                return Self::Faulty(id, RpcError::missing_meta());
             }
             Some(other) => return Self::Faulty(id, RpcError::unsupported_version(other)),
         };
@@ -134,48 +128,53 @@ pub(super) fn response(id: Value, outcome: Result<Value, RpcError>) -> Value {
     response
 }
 
-const PARSE_ERROR: i32 = -32700;
-pub(super) const INVALID_REQUEST: i32 = -32600;
-pub(super) const METHOD_NOT_FOUND: i32 = -32601;
-pub(super) const INVALID_PARAMS: i32 = -32602;
-pub(super) const INTERNAL_ERROR: i32 = -32603;
-pub(super) const HEADER_MISMATCH: i32 = -32020;
-const UNSUPPORTED_VERSION: i32 = -32022;
+pub(super) fn notification(method: &str, params: Value) -> Value {
+    json!({"jsonrpc": "2.0", "method": method, "params": params})
+}
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct RpcError {
-    pub(super) code: i32,
+    pub(super) code: i64,
     message: String,
-    #[serde(skip_serializing_if = "Value::is_null")]
-    data: Value,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub(super) data: Value,
 }
 
 impl RpcError {
-    pub(super) fn new(code: i32, message: impl ToString) -> Self {
+    pub(super) fn new(code: i64, message: impl ToString) -> Self {
         Self { code, message: message.to_string(), data: Value::Null }
+    }
+
+    pub(super) fn with(self, data: Value) -> Self {
+        Self { data, ..self }
+    }
+
+    pub(super) fn missing_capability(required: Value) -> Self {
+        Self::new(MISSING_CAPABILITY, "the client has not declared what this needs")
+            .with(json!({"requiredCapabilities": required}))
     }
 
     pub(super) fn unknown_method(method: &str) -> Self {
         Self::new(METHOD_NOT_FOUND, format!("this server has no method `{}`", clip(method, 80)))
     }
 
-    pub(super) fn missing_meta(version: &str) -> Self {
+    pub(super) fn missing_meta() -> Self {
         Self::new(
             INVALID_PARAMS,
-            format!("in {version}, `_meta` must hold `{VERSION_KEY}` and `{CAPABILITIES_KEY}`"),
+            format!("in {MODERN_VERSION}, `_meta` must hold `{VERSION}` and `{CAPABILITIES}`"),
         )
     }
 
     pub(super) fn unsupported_version(requested: &str) -> Self {
         let data = json!({"supported": versions(), "requested": clip(requested, 80)});
-        Self { data, ..Self::new(UNSUPPORTED_VERSION, "this protocol version is not supported") }
+        Self::new(UNSUPPORTED_VERSION, "this protocol version is not supported").with(data)
     }
 }
 
 impl From<Error> for RpcError {
     fn from(error: Error) -> Self {
         let code = match error.code {
-            Code::UnknownTool => INVALID_PARAMS,
+            Code::UnknownTool | Code::InvalidArguments | Code::InvalidApproval => INVALID_PARAMS,
             Code::TooLarge => INVALID_REQUEST,
             _ => INTERNAL_ERROR,
         };

@@ -1,36 +1,82 @@
-//! A streamed reply, as progress notifications.
+//! Progress notifications: a tool's own, a streamed reply's events, and signs of life while a call waits.
 
-use effectgate_egress::{Listener, Piece};
+use std::pin::pin;
+use std::time::Duration;
+
+use effectgate_egress::{Listener, Piece, Progress};
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::time::sleep;
 
-use super::message::Request;
+use super::Exchange;
+use super::message::notification;
 
-/// The notifications of one request. They end when it has been answered.
-pub(super) struct Progress {
-    token: Value,
-    pieces: mpsc::Receiver<Piece>,
-    count: u64,
+/// Some clients wait for longer as long as they hear something.
+const SIGN_OF_LIFE: Duration = Duration::from_secs(5);
+
+impl Exchange {
+    /// Runs `work`, which gets a listener if the client has asked for progress.
+    pub(super) async fn reporting<T, F: Future<Output = T>>(
+        &self,
+        work: impl FnOnce(Option<Listener>) -> F,
+    ) -> T {
+        let token = &self.request.params["_meta"]["progressToken"];
+        if !(token.is_string() || token.is_number()) || self.outbox.is_closed() {
+            return work(None).await;
+        }
+        let ((listener, mut pieces), mut meter) = (Listener::new(), Meter::default());
+        let mut work = pin!(work(Some(listener)));
+        let mut report = async |piece| {
+            if let Some(mut params) = meter.read(piece) {
+                params["progressToken"] = token.clone();
+                let _ = self.outbox.send(notification("notifications/progress", params)).await;
+            }
+        };
+        let outcome = loop {
+            tokio::select! {
+                biased;
+                outcome = &mut work => break outcome,
+                Some(piece) = pieces.recv() => report(Some(piece)).await,
+                () = sleep(SIGN_OF_LIFE) => report(None).await,
+            }
+        };
+        while let Ok(piece) = pieces.try_recv() {
+            report(Some(piece)).await;
+        }
+        outcome
+    }
 }
 
-impl Progress {
-    /// None unless the client has asked for progress.
-    pub(super) fn of(request: &Request) -> Option<(Listener, Self)> {
-        let token = Some(&request.params["_meta"]["progressToken"])
-            .filter(|it| it.is_string() || it.is_number())?;
-        let (listener, pieces) = Listener::new();
-        Some((listener, Self { token: token.clone(), pieces, count: 0 }))
-    }
+/// Makes one rising number of all those.
+#[derive(Default)]
+struct Meter {
+    last: Option<f64>,
+    /// What is added to the tool's own numbers, once it has given one.
+    offset: Option<f64>,
+}
 
-    pub(super) async fn next(&mut self) -> Option<Value> {
-        loop {
-            if let Piece::Event(event) = self.pieces.recv().await? {
-                self.count += 1;
-                let params = json!({"progressToken": self.token, "progress": self.count, "message": event.text()});
-                return Some(
-                    json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}),
-                );
+impl Meter {
+    /// The notification's parameters for a piece or, with none, for a sign of life.
+    fn read(&mut self, piece: Option<Piece>) -> Option<Value> {
+        let next = self.last.unwrap_or_default() + 1.0;
+        let (progress, total, message) = match piece {
+            Some(Piece::Progress(Progress { progress, total, message })) => {
+                let offset = *self.offset.get_or_insert(self.last.map_or(0.0, |_| next));
+                (progress + offset, total.map(|total| total + offset), message)
             }
-        }
+            Some(Piece::Event(event)) => (next, None, Some(event.text())),
+            None if self.offset.is_none() => (next, None, Some("Still waiting".to_owned())),
+            Some(Piece::Head(..)) | None => return None,
+        };
+        self.last.is_none_or(|last| progress > last).then_some(())?;
+        self.last = Some(progress);
+        let number = |it: f64| {
+            if it.fract() == 0.0 && it.abs() < 1e15 { json!(it as i64) } else { json!(it) }
+        };
+        let known = [
+            ("progress", Some(number(progress))),
+            ("total", total.map(number)),
+            ("message", message.map(Value::from)),
+        ];
+        Some(known.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
     }
 }

@@ -1,25 +1,74 @@
 //! Calls and refusals as tool results, whose text tells a model what to do next.
 
-use effectgate::{Call, CallResult, Error, Evidence, Plan, PlanState, Runner, State};
+use effectgate::{Call, CallResult, Error, Evidence, Plan, PlanState, ResultKind, Runner, State};
+use effectgate_core::mcp::meta;
 use effectgate_core::question::ASK;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub(super) fn call(call: &Call, is_error: bool) -> Value {
-    let mut texts: Vec<String> =
-        advice(call).into_iter().chain(call.result.as_ref().map(result_text)).collect();
-    if call.state == State::Succeeded
-        && call.resolution.as_ref().is_none_or(|it| it.evidence != Evidence::Person)
+use super::message::{Era, RpcError};
+
+pub(super) fn call(call: &Call, is_error: bool, era: Era) -> Value {
+    let own = servers_result(call).filter(|result| result["content"].is_array());
+    let mut result =
+        own.unwrap_or_else(|| tool_result(call.result.iter().map(result_text).collect(), is_error));
+    result["isError"] = is_error.into();
+    // A server that reports its own failure has said all that there is to say.
+    let is_told =
+        call.state == State::Failed && servers_result(call).is_some_and(|it| it["isError"] == true);
+    if let (Some(advice), Some(blocks)) =
+        (advice(call).filter(|_| !is_told), result["content"].as_array_mut())
     {
         // Programs read the first block.
-        texts.reverse();
+        let is_plain_success = call.state == State::Succeeded
+            && call.resolution.as_ref().is_none_or(|it| it.evidence != Evidence::Person);
+        blocks.insert(if is_plain_success { blocks.len() } else { 0 }, text_block(advice));
+    }
+    if let Some(data) =
+        result.get_mut("structuredContent").filter(|it| era == Era::Legacy && !it.is_object())
+    {
+        *data = json!({"result": data});
     }
     let meta = json!({"id": call.id, "state": call.state, "delivery": call.delivery, "replayed": call.replayed});
-    let mut result = tool_result(texts, is_error);
+
     result["_meta"]["dev.effectgate/call"] = meta;
     if let Some(error) = &call.error {
         result["_meta"]["dev.effectgate/error"] = json!(error);
     }
     result
+}
+
+/// An MCP server's result, if all of one is there, less what belongs to that hop or is the gate's to say.
+pub(super) fn servers_result(call: &Call) -> Option<Value> {
+    let result = call
+        .result
+        .as_ref()
+        .filter(|it| it.kind == ResultKind::Mcp && !it.truncated && it.page.is_none())?;
+    let mut members = result.body.as_object()?.clone();
+    members.retain(|name, value| match name.as_str() {
+        "resultType" | "ttlMs" | "cacheScope" => false,
+        "_meta" => value
+            .as_object_mut()
+            .map(|all| {
+                all.retain(|key, _| !key.starts_with("dev.effectgate/") && key != meta::SERVER)
+            })
+            .is_some(),
+        _ => true,
+    });
+    Some(members.into())
+}
+
+/// The JSON-RPC error with which an MCP server has refused the call.
+pub(super) fn servers_error(call: &Call) -> Option<RpcError> {
+    let result =
+        servers_result(call).filter(|it| call.state == State::Failed && it["content"].is_null())?;
+    RpcError::deserialize(&result["error"]).ok()
+}
+
+pub(super) fn why_no_result(call: &Call) -> String {
+    advice(call)
+        .or_else(|| call.result.as_ref()?.note.clone())
+        .unwrap_or_else(|| "the server gave no result".into())
 }
 
 /// One that `is_new` counts as an error until it has succeeded, as a held call does.
@@ -79,9 +128,11 @@ pub(super) fn refusal(error: &Error) -> Value {
 
 /// There is no `structuredContent`: some SDKs would check it against an output schema even in an error.
 fn tool_result(texts: Vec<String>, is_error: bool) -> Value {
-    let content: Vec<_> =
-        texts.into_iter().map(|text| json!({"type": "text", "text": text})).collect();
-    json!({"content": content, "isError": is_error})
+    json!({"content": texts.into_iter().map(text_block).collect::<Value>(), "isError": is_error})
+}
+
+fn text_block(text: String) -> Value {
+    json!({"type": "text", "text": text})
 }
 
 fn advice(call: &Call) -> Option<String> {

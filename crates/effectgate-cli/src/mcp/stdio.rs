@@ -1,25 +1,27 @@
 //! MCP on standard input and output: one JSON message a line.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 
+use effectgate::unstable::Bridge;
 use effectgate::{Code, Error, Session};
 use effectgate_core::error::error;
 use effectgate_core::json::MAX_BYTES;
-use effectgate_egress::Listener;
-use http::Method;
-use serde_json::Value;
+use futures_util::StreamExt;
+use serde_json::{Value, json};
 use tokio::io::{
     self, AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Stdout,
 };
-use tokio::sync::{Mutex, Semaphore};
-use tokio::task::AbortHandle;
+use tokio::sync::{Mutex, Semaphore, oneshot};
+use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::task::TaskTracker;
 
-use super::message::{INTERNAL_ERROR, Message, Request, RpcError, response};
-use super::progress::Progress;
-use crate::client::Remote;
-use crate::exit::Failure;
+use super::abilities::Abilities;
+use super::message::{Era, Message, Request, response};
+use super::notices;
+use super::relay::Relay;
+use super::talk::Talk;
 
 /// The most requests that are worked on at once; further lines wait in the pipe.
 const MAX_REQUESTS: usize = 256;
@@ -28,15 +30,18 @@ const MAX_REQUESTS: usize = 256;
 pub(crate) enum Server {
     /// The gate in this process.
     Here(Session),
-    /// A running gate, which then holds the secrets and may belong to another user.
-    There(Remote),
+    /// A running gate.
+    There(Relay),
 }
 
 /// Reads requests until the input ends. Each is answered by one of `tasks`.
 pub(crate) async fn serve(server: Server, tasks: &TaskTracker) {
-    let (server, output) = (Arc::new(server), Arc::new(Mutex::new(io::stdout())));
+    let (server, output) =
+        (Arc::new(server), Output(Arc::new(Mutex::new(io::stdout())), tasks.clone()));
     let room = Arc::new(Semaphore::new(MAX_REQUESTS));
     let mut running: HashMap<String, AbortHandle> = HashMap::new();
+    // What only listens ends with the input.
+    let (mut listening, mut of_session) = (JoinSet::new(), None);
     let mut input = BufReader::new(io::stdin());
 
     while let Ok(Some(line)) = next_line(&mut input).await {
@@ -44,82 +49,78 @@ pub(crate) async fn serve(server: Server, tasks: &TaskTracker) {
             Ok(line) if line.trim_ascii().is_empty() => continue,
             Ok(line) => line,
             Err(too_large) => {
-                write(&output, response(Value::Null, Err(too_large.into()))).await;
+                output.write(response(Value::Null, Err(too_large.into()))).await;
                 continue;
             }
         };
         match Message::parse(&line) {
             Message::Other => {}
-            Message::Faulty(id, error) => write(&output, response(id, Err(error))).await,
+            Message::Faulty(id, error) => output.write(response(id, Err(error))).await,
             // This ends only the waiting. A call that has been held or claimed carries on.
             Message::Cancelled(id) => {
                 running.remove(&id.to_string()).iter().for_each(AbortHandle::abort)
             }
             Message::Request(request) => {
                 let (id, place) = (request.id.to_string(), Arc::clone(&room).acquire_owned().await);
-                let (server, output, writers) =
-                    (Arc::clone(&server), Arc::clone(&output), tasks.clone());
-                let task = tasks.spawn(async move {
-                    let _place = place;
-                    // Each in a task of its own, so that a cancellation cannot leave half a line.
-                    let send = async |message| {
-                        let output = Arc::clone(&output);
-                        let _ = writers.spawn(async move { write(&output, message).await }).await;
-                    };
-                    let (listener, mut progress) = Progress::of(&request).unzip();
-                    let reporting = async {
-                        while let Some(progress) = &mut progress
-                            && let Some(notification) = progress.next().await
-                        {
-                            send(notification).await;
-                        }
-                    };
-                    let (answer, ()) =
-                        tokio::join!(server.answer(request, line, listener), reporting);
-                    send(answer).await;
-                });
+                let declared = Abilities::declared_by(&request);
+                let begins_session =
+                    declared.is_some() && request.era == Era::Legacy && of_session.is_none();
+                of_session = if begins_session { declared } else { of_session };
+                let only_listens = request.method == "subscriptions/listen";
+                let (server, output) = (Arc::clone(&server), output.clone());
+                let (answered, is_answered) = oneshot::channel::<()>();
+                if begins_session {
+                    let (server, output) = (Arc::clone(&server), output.clone());
+                    listening.spawn(async move {
+                        let _ = is_answered.await;
+                        server.announce(&output).await;
+                    });
+                }
+                let answer = async move {
+                    let _until_answered = (place, answered);
+                    server
+                        .answer(request, line, declared.or(of_session).unwrap_or_default(), &output)
+                        .await;
+                };
+                let task = if only_listens {
+                    listening.spawn(answer)
+                } else {
+                    tasks.spawn(answer).abort_handle()
+                };
+                while listening.try_join_next().is_some() {}
                 running.retain(|_, task| !task.is_finished());
-                running.insert(id, task.abort_handle());
+                running.insert(id, task);
             }
         }
     }
 }
 
 impl Server {
-    async fn answer(&self, request: Request, line: Vec<u8>, listener: Option<Listener>) -> Value {
-        let id = request.id.clone();
+    async fn answer(&self, request: Request, line: Vec<u8>, abilities: Abilities, output: &Output) {
         match self {
-            Self::Here(session) => response(id, super::respond(session, request, listener).await),
-            Self::There(remote) => {
-                relay(remote, &request, line).await.unwrap_or_else(|error| response(id, Err(error)))
+            Self::There(relay) => relay.answer(&request, line, output).await,
+            Self::Here(session) => {
+                let mut talk = Talk::new(session.clone(), request, abilities);
+                while let Some(message) = talk.next().await {
+                    output.write(message).await;
+                }
             }
         }
     }
-}
 
-async fn relay(remote: &Remote, request: &Request, line: Vec<u8>) -> Result<Value, RpcError> {
-    let headers = super::http::mirrored(request)
-        .into_iter()
-        .map(|(name, value)| (name.into(), value.into()))
-        .collect();
-    let reply =
-        remote.send(&Method::POST, "/mcp", headers, line).await.map_err(
-            |failure| match failure {
-                Failure::Refused(error) | Failure::NoAnswer(error) => error.into(),
-                Failure::Usage(message) => RpcError::new(INTERNAL_ERROR, message),
-            },
-        )?;
-    match serde_json::from_slice::<Value>(reply.body()).unwrap_or_default() {
-        answer if answer["jsonrpc"] == "2.0" => Ok(answer),
-        other => Err(serde_json::from_value::<Error>(other["error"].clone()).map_or_else(
-            |_| {
-                RpcError::new(
-                    INTERNAL_ERROR,
-                    format!("the answer ({}) is not a gate's; check --url", reply.status()),
-                )
-            },
-            RpcError::from,
-        )),
+    /// Tells a legacy client of each change to its tools.
+    async fn announce(&self, output: &Output) {
+        match self {
+            Self::There(relay) => relay.announce(output).await,
+            Self::Here(session) => {
+                let bridge = Bridge(session.clone());
+                let Ok(known) = bridge.tools_digest().await else { return };
+                let mut changes = pin!(notices::changes(bridge, known, json!({})));
+                while let Some(notice) = changes.next().await {
+                    output.write(notice).await;
+                }
+            }
+        }
     }
 }
 
@@ -144,9 +145,20 @@ async fn next_line(
     }
 }
 
-/// If the client has gone, its input ends too, and so does the server.
-async fn write(output: &Mutex<Stdout>, message: Value) {
-    let mut output = output.lock().await;
-    let _ = output.write_all(format!("{message}\n").as_bytes()).await;
-    let _ = output.flush().await;
+/// Standard output, and the tasks that the process waits for before it ends.
+#[derive(Clone)]
+pub(super) struct Output(Arc<Mutex<Stdout>>, TaskTracker);
+
+impl Output {
+    /// In a task of its own, so that a cancellation cannot leave half a line. If the client has gone, its
+    /// input ends too, and so does the server.
+    pub(super) async fn write(&self, message: Value) {
+        let output = Arc::clone(&self.0);
+        let writing = self.1.spawn(async move {
+            let mut output = output.lock().await;
+            output.write_all(format!("{message}\n").as_bytes()).await?;
+            output.flush().await
+        });
+        let _ = writing.await;
+    }
 }

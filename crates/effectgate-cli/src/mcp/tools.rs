@@ -3,21 +3,19 @@
 use std::time::Duration;
 
 use effectgate::{
-    Call, CallRequest, Code, Effect, Error, Level, PlanId, Runner, Session, State, ToolDetail,
-    unstable,
+    CallRequest, Code, Effect, Error, Level, PlanId, Runner, Session, Shape, State, ToolDetail,
 };
-use effectgate_core::error::{error, invalid_arguments};
-use effectgate_egress::Listener;
+use effectgate_core::error::invalid_arguments;
+use effectgate_core::mcp::code;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::calling::{Made, is_under_way};
 use super::gate_tool::{Arguments, GateTool};
-use super::message::{INVALID_PARAMS, RpcError};
-use super::reply;
+use super::message::RpcError;
+use super::{Exchange, reply};
 use crate::plan::NewPlan;
 use crate::shape::shape;
-
-const KEY: &str = "dev.effectgate/idempotency_key";
 
 const DEFAULT_HITS: usize = 8;
 
@@ -48,109 +46,92 @@ fn listing(ToolDetail { tool, description, input_schema, .. }: ToolDetail) -> Va
     })
 }
 
-pub(super) async fn call(
-    session: &Session,
-    mut params: Value,
-    listener: Option<Listener>,
-) -> Result<Value, RpcError> {
-    let arguments = Some(params["arguments"].take())
-        .filter(|arguments| !arguments.is_null())
-        .unwrap_or_else(|| json!({}));
-    let name = params["name"]
-        .as_str()
-        .ok_or_else(|| RpcError::new(INVALID_PARAMS, "`name` must name a tool"))?;
-    let key = &params["_meta"][KEY];
+impl Exchange {
+    pub(super) async fn call_tool(&mut self) -> Result<Value, RpcError> {
+        if let Some(refusal) = &self.request.refusal {
+            return Ok(reply::refusal(refusal));
+        }
+        let arguments = Some(self.request.params["arguments"].take())
+            .filter(|it| !it.is_null())
+            .unwrap_or_else(|| json!({}));
+        let params = &self.request.params;
+        let name = params["name"]
+            .as_str()
+            .ok_or_else(|| RpcError::new(code::INVALID_PARAMS, "`name` must name a tool"))?;
+        let own = GateTool::ALL.into_iter().find(|tool| tool.name() == name);
+        let outcome = match own {
+            Some(tool) => self.call_gate_tool(tool, arguments).await,
+            None => self.propose(CallRequest::new(name, arguments)).await,
+        };
+        // These are the client's mistakes, which a model could not mend.
+        outcome.or_else(|error| match error.code {
+            Code::UnknownTool if own.is_none() => Err(error.into()),
+            Code::InvalidApproval if !params["requestState"].is_null() => Err(error.into()),
+            _ => Ok(reply::refusal(&error)),
+        })
+    }
 
-    let outcome = match GateTool::ALL.into_iter().find(|tool| tool.name() == name) {
-        Some(tool) => call_gate_tool(session, tool, arguments, key, listener).await,
-        None => match propose(session, CallRequest::new(name, arguments), key, listener).await {
-            Err(error) if error.code == Code::UnknownTool => return Err(error.into()),
-            outcome => outcome,
-        },
-    };
-    Ok(outcome.unwrap_or_else(|error| reply::refusal(&error)))
-}
+    async fn call_gate_tool(&self, which: GateTool, arguments: Value) -> Result<Value, Error> {
+        let (session, era) = (self.session(), self.request.era);
+        let given = which.accept(arguments)?;
 
-async fn call_gate_tool(
-    session: &Session,
-    which: GateTool,
-    arguments: Value,
-    key: &Value,
-    listener: Option<Listener>,
-) -> Result<Value, Error> {
-    let given = which.accept(arguments)?;
+        let Arguments { query, tool, part, arguments, repeat_of, call_id, fields, offset, limit } =
+            Arguments::deserialize(&given).map_err(|why| invalid_arguments(&[why]))?;
+        let hold = session.hold().unwrap_or_default();
+        match (which, call_id.parse::<PlanId>()) {
+            (GateTool::Wait, Ok(id)) => Ok(reply::plan(&session.plan(id, hold).await?, false)),
+            (GateTool::Cancel, Ok(id)) => {
+                Ok(reply::plan(&session.cancel_plan(id, None).await?, false))
+            }
 
-    let Arguments { query, tool, part, arguments, repeat_of, call_id, fields, offset, limit } =
-        Arguments::deserialize(&given).map_err(|why| invalid_arguments(&[why]))?;
-    let hold = session.hold().unwrap_or_default();
-    match (which, call_id.parse::<PlanId>()) {
-        (GateTool::Wait, Ok(id)) => Ok(reply::plan(&session.plan(id, hold).await?, false)),
-        (GateTool::Cancel, Ok(id)) => Ok(reply::plan(&session.cancel_plan(id, None).await?, false)),
-
-        (GateTool::Search, _) => {
-            let hits = session.search(&query, limit.unwrap_or(DEFAULT_HITS)).await?;
-            let next = if hits.is_empty() {
-                "Try other words."
-            } else {
-                "Use gate_describe, then gate_read or gate_call."
-            };
-            Ok(reply::data(&json!({"tools": hits, "next": next})))
-        }
-        (GateTool::Describe, _) => {
-            Ok(reply::data(&json!(session.describe(&tool, part.as_deref()).await?)))
-        }
-        (GateTool::Ask, _) => {
-            propose(session, CallRequest::new(which.name(), given), key, None).await
-        }
-        (GateTool::Plan, _) => {
-            let mut request = NewPlan::deserialize(given)
-                .map_err(|why| invalid_arguments(&[why]))?
-                .into_request()?;
-            request.idempotency_key = idempotency_key(key)?;
-            // An agent that is to make the calls itself has nothing to wait for here.
-            request.wait = if request.run == Runner::Gate { hold } else { Duration::ZERO };
-            Ok(reply::plan(&session.submit_plan(request).await?, true))
-        }
-        (GateTool::Read | GateTool::Call, _) => {
-            let mut request = CallRequest::new(tool, arguments.into());
-            request.repeat_of = repeat_of.map(|id| id.parse()).transpose()?;
-            (request.shape, request.read_only) =
-                (shape(fields, offset, limit)?, which == GateTool::Read);
-            propose(session, request, key, listener).await
-        }
-        (GateTool::Wait, _) => {
-            let call =
-                session.fetch(call_id.parse()?, hold, &shape(fields, offset, limit)?).await?;
-            let is_under_way = matches!(call.state, State::Pending | State::Ready | State::Sending);
-            Ok(reply::call(&call, !is_under_way && !succeeded(&call)))
-        }
-        (GateTool::Cancel, _) => {
-            Ok(reply::call(&session.cancel(call_id.parse()?, None).await?, false))
+            (GateTool::Search, _) => {
+                let hits = session.search(&query, limit.unwrap_or(DEFAULT_HITS)).await?;
+                let next = if hits.is_empty() {
+                    "Try other words."
+                } else {
+                    "Use gate_describe, then gate_read or gate_call."
+                };
+                Ok(reply::data(&json!({"tools": hits, "next": next})))
+            }
+            (GateTool::Describe, _) => {
+                Ok(reply::data(&json!(session.describe(&tool, part.as_deref()).await?)))
+            }
+            (GateTool::Ask, _) => self.propose(CallRequest::new(which.name(), given)).await,
+            (GateTool::Plan, _) => {
+                let mut request = NewPlan::deserialize(given)
+                    .map_err(|why| invalid_arguments(&[why]))?
+                    .into_request()?;
+                request.idempotency_key = self.idempotency_key()?;
+                // An agent that is to make the calls itself has nothing to wait for here.
+                request.wait = if request.run == Runner::Gate { hold } else { Duration::ZERO };
+                Ok(reply::plan(&session.submit_plan(request).await?, true))
+            }
+            (GateTool::Read | GateTool::Call, _) => {
+                let mut request = CallRequest::new(tool, arguments.into());
+                request.repeat_of = repeat_of.map(|id| id.parse()).transpose()?;
+                (request.shape, request.read_only) =
+                    (shape(fields, offset, limit)?, which == GateTool::Read);
+                self.propose(request).await
+            }
+            (GateTool::Wait, _) => {
+                let call =
+                    self.wait(call_id.parse()?, hold, &shape(fields, offset, limit)?).await?;
+                Ok(reply::call(&call, !is_under_way(&call) && call.state != State::Succeeded, era))
+            }
+            (GateTool::Cancel, _) => {
+                let last = self.wait(call_id.parse()?, Duration::ZERO, &Shape::default()).await?;
+                Ok(reply::call(&session.cancel(last.id, None).await?, false, era))
+            }
         }
     }
-}
 
-async fn propose(
-    session: &Session,
-    mut request: CallRequest,
-    key: &Value,
-    listener: Option<Listener>,
-) -> Result<Value, Error> {
-    (request.wait, request.idempotency_key) =
-        (session.hold().unwrap_or_default(), idempotency_key(key)?);
-    let call = unstable::call_live(session, request, listener).await?;
-    // A call that is merely held is an error too, so that no program takes it for done.
-    Ok(reply::call(&call, !succeeded(&call)))
-}
-
-fn idempotency_key(key: &Value) -> Result<Option<String>, Error> {
-    match key {
-        Value::Null => Ok(None),
-        Value::String(key) => Ok(Some(key.clone())),
-        _ => Err(error(Code::BadRequest, format!("`_meta[\"{KEY}\"]` must be a string"))),
+    async fn propose(&self, request: CallRequest) -> Result<Value, Error> {
+        Ok(match self.make(request).await? {
+            // A call that is merely held is an error too, so that no program takes it for done.
+            Made::Call(call) => {
+                reply::call(&call, call.state != State::Succeeded, self.request.era)
+            }
+            Made::Deferred(result) => result,
+        })
     }
-}
-
-fn succeeded(call: &Call) -> bool {
-    call.state == State::Succeeded
 }

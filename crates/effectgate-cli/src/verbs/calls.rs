@@ -14,6 +14,9 @@ use crate::render;
 /// The API waits until a call is final, and the CLI also stops at `unknown`, so it asks in slices.
 pub(super) const SLICE: Duration = Duration::from_secs(1);
 
+/// How long `respond` waits for the call that carries the answer to an MCP server.
+const CONTINUATION_WAIT: Duration = Duration::from_secs(60);
+
 pub(super) async fn call(gate: &Visit, body: &Value) -> Result<Exit, Failure> {
     Ok(report(gate, &gate.client.post(&["calls"], body).await?))
 }
@@ -113,7 +116,13 @@ pub(super) async fn approve(
 
 /// The question's own schema gives `answer` its type.
 pub(super) async fn respond(gate: &Visit, id: &str, answer: String) -> Result<Exit, Failure> {
-    let call = gate.client.post(&["calls", id, "respond"], &json!({"answer": answer})).await?;
+    let call: Call =
+        gate.client.post(&["calls", id, "respond"], &json!({"answer": answer})).await?;
+    if let Some(next) = call.followed_by.filter(|_| !gate.json) {
+        // No other gate may be running to send the answer on.
+        render::print(&format!("{id} is answered."));
+        return wait(gate, &next.to_string(), CONTINUATION_WAIT).await;
+    }
     gate.print(&call, |Call { id, .. }| format!("{id} is answered."));
     Ok(Exit::Succeeded)
 }
@@ -158,6 +167,7 @@ fn report(gate: &Visit, call: &Call) -> Exit {
     gate.print(call, |call| {
         let id = call.id;
         let next = match call.state {
+            _ if let Some(next) = call.followed_by => format!("\nNext: effectgate show {next}"),
             State::Pending => match call.plan {
                 Some(place) => format!("\nNext: effectgate plan approve {}", place.id),
                 None if call.tool == ASK => format!("\nNext: effectgate respond {id} ANSWER"),

@@ -9,6 +9,7 @@ mod doctor;
 mod grants;
 mod init;
 mod login;
+mod pins;
 mod plans;
 mod policy;
 mod secrets;
@@ -104,6 +105,9 @@ pub(crate) async fn run(Cli { verb, global }: Cli) -> Result<Exit, Failure> {
         }
         Verb::Grant(verb) => {
             visit(global, Purpose::Oversee, async |gate| grants::run(gate, verb).await).await
+        }
+        Verb::Pin(verb) => {
+            visit(global, Purpose::Oversee, async |gate| pins::run(gate, verb).await).await
         }
         Verb::Audit(verb) => {
             visit(global, Purpose::Oversee, async |gate| audit::run(gate, verb).await).await

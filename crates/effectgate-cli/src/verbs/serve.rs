@@ -15,6 +15,7 @@ use super::signals::{Stop, reload_on_hangup};
 use crate::cli::Global;
 use crate::client::{self, Remote};
 use crate::exit::{Exit, Failure};
+use crate::mcp::Relay;
 use crate::mcp::stdio::{self, Server};
 
 /// How long answers that are ready get to reach their callers, when the process is ending.
@@ -50,7 +51,7 @@ pub(super) async fn http(global: &Global, listen: Option<SocketAddr>) -> Result<
 pub(super) async fn stdio(global: &Global, listen: Option<SocketAddr>) -> Result<Exit, Failure> {
     let requests = TaskTracker::new();
     if let Some(remote) = Remote::named_by(global)? {
-        stdio::serve(Server::There(remote), &requests).await;
+        stdio::serve(Server::There(Relay::new(remote)), &requests).await;
         linger(&requests).await;
         return Ok(Exit::Succeeded);
     }

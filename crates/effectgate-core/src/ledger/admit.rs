@@ -12,6 +12,7 @@ use super::commands::{require_release, require_revision};
 use super::record::{Event, Record, after};
 use super::retry::{Intent, Recognition};
 use super::rows::Rows;
+use super::thread::Thread;
 use super::weigh::{Standing, Weighed};
 use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
@@ -103,6 +104,8 @@ impl Draft {
             due: None,
             hold: None,
             step: None,
+            thread: Thread::default(),
+            is_interrupted: false,
             fence: None,
             doubt: None,
             resolution: None,

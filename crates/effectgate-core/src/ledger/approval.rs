@@ -10,6 +10,7 @@ use super::commands::{Advance, for_people_only};
 use super::grant::GrantRecord;
 use super::record::{Event, Record};
 use super::rows::Rows;
+use super::thread::Sequel;
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, with_hint};
@@ -148,18 +149,33 @@ pub struct Respond {
     pub by: Actor,
     /// The answer, as the call's result.
     pub result: Sealed,
+    /// If a server has asked: the call that it asked about, and what continues that.
+    pub sequel: Option<(CallId, Sequel)>,
 }
 
 impl Command for Respond {
     type Reply = Result<Record, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Call(self.id)]
+        [self.id]
+            .into_iter()
+            .chain(self.sequel.as_ref().map(|(call, _)| *call))
+            .map(Need::Call)
+            .collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        for_people_only(&self.by)?;
-        let record = rows.advance(self.id, &Event::Answer, &self.by, None, now)?;
+        if rows.call(self.id, now).is_none_or(|question| !question.thread.is_open_to_agent) {
+            for_people_only(&self.by)?;
+        }
+        let mut record = rows.advance(self.id, &Event::Answer, &self.by, None, now)?;
+        if let Some((call, sequel)) = &self.sequel
+            && let Some(call) = rows.call(*call, now)
+        {
+            record.thread.followed_by = Some(sequel.id);
+            rows.put(record.clone());
+            sequel.begin(&call, record.id, rows, now);
+        }
         rows.attach(&record, Part::Result, &self.result);
         Ok(record)
     }

@@ -90,6 +90,12 @@ pub enum Action {
     GrantRevoked,
     /// A person signed in to the console.
     SignedIn,
+    /// An MCP server changed a tool.
+    ToolWithheld,
+    /// That change was accepted.
+    ToolAccepted,
+    /// A call that was being sent was asked to stop.
+    Interrupted,
 }
 
 display_as_serialized!(Action);

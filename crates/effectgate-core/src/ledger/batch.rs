@@ -10,6 +10,7 @@ use super::audit::AuditEntry;
 use super::budget::Account;
 use super::directory::{Directory, Listing};
 use super::grant::GrantRecord;
+use super::pin::{Pins, ServerId};
 use super::plan::PlanRecord;
 use super::record::Record;
 use super::ticket::Ticket;
@@ -53,6 +54,8 @@ pub enum Need {
     Directory(String),
     /// The same, and this secret.
     Secret(SecretId),
+    /// The same, and this server's pins.
+    Pins(ServerId),
 }
 
 /// A name under which one of an agent's calls is found again: its key, say, or its fingerprint.
@@ -99,6 +102,8 @@ pub struct Settings {
     pub directory_version: u64,
     /// Rises with every change of a secret's value.
     pub vault_version: u64,
+    /// Rises with every change of a pin.
+    pub pins_version: u64,
     /// Tells the master key that everything is sealed with from any other.
     pub key_id: Option<u64>,
 }
@@ -132,6 +137,8 @@ pub struct Stored {
     pub spends: BTreeMap<Account, BTreeMap<Timestamp, i64>>,
     /// Tickets.
     pub tickets: BTreeMap<Digest, Ticket>,
+    /// Pins.
+    pub pins: BTreeMap<ServerId, Pins>,
     /// The settings.
     pub settings: Settings,
     /// Tenants and tokens.
@@ -186,6 +193,8 @@ pub struct Changes {
     pub tallies: BTreeMap<Tally, i64>,
     /// Tickets that were made or, with `None`, spent.
     pub tickets: BTreeMap<Digest, Option<Ticket>>,
+    /// Pins that are new or changed.
+    pub pins: BTreeMap<ServerId, Pins>,
     /// The settings, if they changed.
     pub settings: Option<Settings>,
     /// Tenants and tokens that are new or changed.
@@ -199,7 +208,7 @@ pub struct Changes {
 impl Changes {
     /// Whether there is nothing to save.
     pub fn is_empty(&self) -> bool {
-        // Listings change the settings too, and spends and tallies change a call.
+        // Listings and pins change the settings too, and spends and tallies change a call.
         let Self { calls, marks, parts, plans, secrets, grants, tickets, settings, audit, .. } =
             self;
         [

@@ -81,8 +81,8 @@ impl Record {
     /// says otherwise. That a lookup found no trace of it is no proof, and a read costs by being sent.
     pub(super) fn square_accounts(&mut self, rows: &mut Rows, now: Timestamp) {
         let is_sent_read = self.effect == Effect::Read && self.delivery != Delivery::NotSent;
-        let had_no_effect =
-            self.state == State::Failed && !self.is_presumed_absent() && !is_sent_read;
+        let may_yet_count = self.is_presumed_absent() || self.thread.followed_by.is_some();
+        let had_no_effect = self.state == State::Failed && !may_yet_count && !is_sent_read;
         for spend in self.spends.iter_mut().filter(|spend| spend.is_given_back != had_no_effect) {
             spend.is_given_back = had_no_effect;
             let account = Account { tenant: self.tenant.clone(), budget: spend.budget };

@@ -10,6 +10,7 @@ use super::batch::{Mark, Need, Part, Sealed};
 use super::plan::Step;
 use super::record::{Event, Fence, Record};
 use super::rows::Rows;
+use super::thread::Sequel;
 use super::vault::{SecretId, SecretInfo, SecretKind, deposit};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
@@ -60,7 +61,7 @@ impl Command for Advance {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        if !matches!(self.event, Event::Cancel) {
+        if !matches!(self.event, Event::Cancel | Event::Interrupt) {
             for_people_only(&self.by)?;
         }
         if matches!(self.event, Event::Approve(_) | Event::Reject)
@@ -162,6 +163,8 @@ pub struct Void {
     pub id: CallId,
     /// The revision that it was checked against.
     pub revision: Digest,
+    /// The version of the pins that it was checked against.
+    pub pins_version: u64,
     /// What was found.
     pub reason: &'static str,
 }
@@ -175,6 +178,9 @@ impl Command for Void {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         require_revision(rows, self.revision)?;
+        if rows.settings().pins_version != self.pins_version {
+            return Err(changing());
+        }
         let _ = rows.advance(self.id, &Event::Cancel, &Actor::Gate, Some(self.reason), now);
         Ok(())
     }
@@ -193,6 +199,8 @@ pub struct Settle {
     pub result: Option<Sealed>,
     /// What its reply leaves in the vault.
     pub secrets: Vec<(SecretId, SecretKind, Sealed)>,
+    /// What follows it, if its server wants more input.
+    pub sequel: Option<Sequel>,
 }
 
 impl Command for Settle {
@@ -204,13 +212,21 @@ impl Command for Settle {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let record = rows.call(self.id, now).ok_or_else(no_such_call)?;
+        let mut record = rows.call(self.id, now).ok_or_else(no_such_call)?;
         if record.fence.is_none() {
             // An earlier try landed, and only word of its commit was lost.
             return Ok(record);
         }
+        let is_ours = record.fence == Some(self.fence);
+        let sequel = self.sequel.as_ref().filter(|sequel| is_ours && sequel.follow(&mut record));
+        if sequel.is_some() {
+            rows.put(record);
+        }
         let event = Event::Settle(self.fence, self.ending.clone());
         let record = rows.advance(self.id, &event, &Actor::Gate, None, now)?;
+        if let Some(sequel) = sequel {
+            sequel.begin(&record, record.id, rows, now);
+        }
         for (id, kind, sealed) in &self.secrets {
             let (tool, call) = (Some(record.tool.clone()), Some(record.id));
             deposit(rows, SecretInfo { tool, call, ..id.info(*kind, &record.agent, now) }, sealed);
@@ -225,7 +241,7 @@ impl Command for Settle {
     }
 }
 
-/// Stores a read that has ended, so that the rest of its result can be had.
+/// Stores a read that has ended, so that the rest of its result can be had, or that it can be continued.
 #[derive(Clone, Debug)]
 pub struct Keep {
     /// The read.
@@ -233,26 +249,32 @@ pub struct Keep {
     /// Its arguments and request.
     pub input: Sealed,
     /// Its whole result.
-    pub result: Sealed,
+    pub result: Option<Sealed>,
+    /// What follows it.
+    pub sequel: Option<Sequel>,
 }
 
 impl Command for Keep {
-    type Reply = ();
+    type Reply = Record;
 
     fn needs(&self) -> Vec<Need> {
         vec![Need::Call(self.record.id)]
     }
 
-    fn decide(&self, rows: &mut Rows, now: Timestamp) {
-        let Self { record, input, result } = self;
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Record {
+        let mut record = self.record.clone();
         if record.effect == Effect::Read
             && record.state.is_final()
             && rows.call(record.id, now).is_none()
         {
-            rows.attach(record, Part::Input, input);
-            rows.attach(record, Part::Result, result);
+            rows.attach(&record, Part::Input, &self.input);
+            self.result.iter().for_each(|result| rows.attach(&record, Part::Result, result));
+            if let Some(sequel) = self.sequel.as_ref().filter(|sequel| sequel.follow(&mut record)) {
+                sequel.begin(&record, record.id, rows, now);
+            }
             rows.put(record.clone());
         }
+        record
     }
 }
 
@@ -268,9 +290,13 @@ pub fn for_people_only(by: &Actor) -> Result<(), Error> {
 /// A decision counts only while the revision that made it is the active one.
 pub(super) fn require_revision(rows: &Rows, decided_under: Digest) -> Result<(), Error> {
     if rows.settings().revision != Some(decided_under) {
-        return Err(try_later(Code::Unavailable, "the gate's configuration is changing", 1));
+        return Err(changing());
     }
     Ok(())
+}
+
+fn changing() -> Error {
+    try_later(Code::Unavailable, "the gate's configuration is changing", 1)
 }
 
 pub(super) fn require_release(rows: &Rows, effect: Effect) -> Result<(), Error> {

@@ -15,10 +15,12 @@ mod directory;
 mod doubt;
 mod grant;
 mod notice;
+mod pin;
 mod plan;
 mod record;
 mod retry;
 mod rows;
+mod thread;
 mod ticket;
 mod upkeep;
 mod vault;
@@ -41,6 +43,7 @@ pub use self::directory::{
 pub use self::doubt::{BeginLookup, Conclude, Doubt, Found};
 pub use self::grant::{GrantRecord, RevokeGrant};
 pub use self::notice::{BeginNotice, EndNotice, Notice};
+pub use self::pin::{AcceptChange, Change, Pin, Pins, ServerId, Survey, not_withheld};
 pub use self::plan::{
     DecidePlan, PlanDecision, PlanRecord, PlannedCall, Proceed, RecognisePlan, Step, SubmitPlan,
     Terms,
@@ -48,6 +51,7 @@ pub use self::plan::{
 pub use self::record::{Event, Fence, Record};
 pub use self::retry::{Intent, Recognise, Recognition};
 pub use self::rows::Rows;
+pub use self::thread::{Sequel, SequelKind, Thread};
 pub use self::ticket::{Holder, IssueTicket, ShowTicket, Ticket};
 pub use self::upkeep::{Activate, Forget, Lapse, Log, Release, Restored, Reviewed};
 pub use self::vault::{

@@ -11,6 +11,7 @@ use super::budget::Spend;
 use super::doubt::Doubt;
 use super::notice::Notice;
 use super::plan::Step;
+use super::thread::Thread;
 use crate::call::{CallId, Delivery, Evidence, Resolution, State, Verdict};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
@@ -70,6 +71,9 @@ pub struct Record {
     pub hold: Option<Hold>,
     /// Present if it is a step of a plan.
     pub step: Option<Step>,
+    /// The calls before and after it, if its server wanted more input.
+    #[serde(default, skip_serializing_if = "Thread::is_alone")]
+    pub thread: Thread,
     /// What its claim took from budgets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spends: Vec<Spend>,
@@ -81,6 +85,9 @@ pub struct Record {
     pub doubt: Option<Doubt>,
     /// The verdict on that.
     pub resolution: Option<Resolution>,
+    /// It was asked to stop while it was being sent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_interrupted: bool,
     /// Its arguments and result have been removed.
     pub forgotten: bool,
 }
@@ -100,6 +107,8 @@ pub enum Event {
     Answer,
     /// It is withdrawn.
     Cancel,
+    /// It is being sent, and its claimer is asked to have that stopped.
+    Interrupt,
     /// A person, or a lookup, says what became of it.
     Resolve(Verdict, Evidence),
     /// It cannot be sent just now, and will be tried again.
@@ -186,6 +195,7 @@ impl Record {
             (Pending | Ready, Event::Cancel) => {
                 self.enter(Cancelled, Some(error(Code::Cancelled, explained("cancelled"))), now);
             }
+            (Sending, Event::Interrupt) => self.is_interrupted = true,
             (Ready, Event::Obstruct(cause)) => {
                 let hint =
                     "Nothing was sent yet. The gate keeps trying; wait for the call.".to_owned();

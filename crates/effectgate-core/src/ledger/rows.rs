@@ -11,6 +11,7 @@ use super::batch::{Changes, Mark, Part, Sealed, Settings, Stored, Tally};
 use super::budget::Account;
 use super::directory::{Directory, Listing};
 use super::grant::GrantRecord;
+use super::pin::{Pins, ServerId};
 use super::plan::PlanRecord;
 use super::record::{Event, Record};
 use super::ticket::Ticket;
@@ -90,8 +91,13 @@ impl Rows {
         if matches!(event, Event::Approve(_)) && record.state == before {
             self.audit_as(Action::Endorsed, &record, Some(by.name()), reason, now);
         }
+        if matches!(event, Event::Interrupt) {
+            self.audit_as(Action::Interrupted, &record, Some(by.name()), reason, now);
+        }
         record.square_accounts(self, now);
-        let is_marked = matches!(record.state, State::Succeeded | State::Rejected)
+        // An answer to a server's question is no success of the write whose fingerprint it has.
+        let is_marked = (record.state == State::Succeeded && !record.is_servers_question())
+            || record.state == State::Rejected
             || record.is_presumed_absent();
         // A late report that changes nothing must not put its call ahead of a later one.
         if is_marked && record.state != before {
@@ -263,6 +269,17 @@ impl Rows {
         self.stored.tickets.remove(&digest);
         self.stored.tickets.extend(ticket.clone().map(|ticket| (digest, ticket)));
         self.changes.tickets.insert(digest, ticket);
+    }
+
+    pub(super) fn pins(&self, id: &ServerId) -> Option<Pins> {
+        self.stored.pins.get(id).cloned()
+    }
+
+    pub(super) fn put_pins(&mut self, mut pins: Pins) {
+        self.change_settings(|settings| settings.pins_version += 1);
+        pins.version = self.settings().pins_version;
+        self.changes.pins.insert(pins.id.clone(), pins.clone());
+        self.stored.pins.insert(pins.id.clone(), pins);
     }
 
     pub(super) fn log(&mut self, entry: AuditEntry) {

@@ -111,6 +111,7 @@ impl Ledger {
         let ending = Outcome::http(Effect::Write, status, Map::new(), Ok(Value::Null)).ending;
         self.run(Settle {
             secrets: Vec::new(),
+            sequel: None,
             id: claimed.id,
             fence: claimed.fence.unwrap(),
             ending,

@@ -127,6 +127,8 @@ pub struct ToolPolicy {
     pub level: LevelRule,
     /// It asks a person whatever the levels and `allow` rules say.
     pub always_ask: bool,
+    /// Its server has changed it, and the operator has not accepted that.
+    pub is_withheld: bool,
 }
 
 /// The level that a tool needs.
@@ -213,6 +215,8 @@ pub enum Grounds {
     Unevaluable(Option<usize>, String),
     /// The agent is read-only.
     ReadOnly,
+    /// The tool is withheld.
+    Withheld,
     /// The tool always asks.
     AlwaysAsk,
     /// No rule matched, and the tool needs this level.
@@ -232,6 +236,7 @@ impl fmt::Display for Grounds {
                 write!(f, "the tool's level could not be evaluated: {why}")
             }
             Self::ReadOnly => f.write_str("the agent is read-only"),
+            Self::Withheld => f.write_str("the tool has changed since it was pinned"),
             Self::AlwaysAsk => f.write_str("the tool always asks"),
             Self::Level(level) => write!(f, "the tool needs level {level}"),
             Self::Hook => f.write_str("the policy hook"),
@@ -248,6 +253,11 @@ pub fn decide(rules: &[Rule], case: Case<'_>) -> Ruling {
         conditions: Conditions::default(),
     };
     let Case { agent, tool, .. } = case;
+    if tool.is_withheld {
+        let message =
+            "this tool's server has changed it, and it is withheld until the operator accepts that";
+        return denial(Grounds::Withheld, Some(message.into()));
+    }
     let level = match case.level() {
         Ok(level) => level,
         Err(why) => return denial(Grounds::Unevaluable(None, why), None),

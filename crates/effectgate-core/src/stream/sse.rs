@@ -1,6 +1,7 @@
 //! The wire format of server-sent events.
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use super::StreamEvent;
 
@@ -19,7 +20,7 @@ pub struct RawEvent {
 #[derive(Debug, PartialEq, Eq)]
 pub struct TooLarge;
 
-/// Reads events from bytes, however they are cut. Comments and `retry` are dropped.
+/// Reads events from bytes, however they are cut. Comments are dropped.
 pub struct Parser {
     max_event: usize,
     line: Vec<u8>,
@@ -28,6 +29,7 @@ pub struct Parser {
     /// The last byte was a carriage return, to which a line feed would still belong.
     after_return: bool,
     is_first_line: bool,
+    retry: Option<Duration>,
 }
 
 impl Parser {
@@ -40,6 +42,7 @@ impl Parser {
             has_data: false,
             after_return: false,
             is_first_line: true,
+            retry: None,
         }
     }
 
@@ -70,6 +73,11 @@ impl Parser {
         self.has_data || !self.line.is_empty()
     }
 
+    /// How long the server has asked its client to wait before it connects again.
+    pub fn retry(&self) -> Option<Duration> {
+        self.retry
+    }
+
     fn end_line(&mut self) -> Option<RawEvent> {
         let mut line = &*String::from_utf8_lossy(&self.line);
         if std::mem::take(&mut self.is_first_line) {
@@ -84,6 +92,7 @@ impl Parser {
         match field {
             "event" => self.event.event = Some(value.to_owned()),
             "id" => self.event.id = Some(value.to_owned()),
+            "retry" => self.retry = value.parse().ok().map(Duration::from_millis).or(self.retry),
             "data" if std::mem::replace(&mut self.has_data, true) => {
                 self.event.data.extend(["\n", value])
             }

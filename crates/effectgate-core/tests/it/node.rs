@@ -115,7 +115,12 @@ impl World {
         if call_digest(call.fingerprint, call.key, revision) == call.digest {
             return true;
         }
-        let void = Void { id: call.id, revision: revision_digest(revision), reason: "it changed" };
+        let void = Void {
+            pins_version: 0,
+            id: call.id,
+            revision: revision_digest(revision),
+            reason: "it changed",
+        };
         if let Some(Ok(())) = self.execute(node, void).await {
             self.note(Seen::Voided, format_args!("{}", call.id));
         }
@@ -164,6 +169,7 @@ impl World {
         };
         let settle = Settle {
             secrets: Vec::new(),
+            sequel: None,
             id,
             fence,
             ending,

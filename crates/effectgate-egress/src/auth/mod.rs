@@ -108,7 +108,11 @@ pub struct Keyring {
 }
 
 impl Keyring {
-    async fn fetch(&self, source: &SecretSource, secrets: &Secrets) -> Result<Secret, String> {
+    pub(crate) async fn fetch(
+        &self,
+        source: &SecretSource,
+        secrets: &Secrets,
+    ) -> Result<Secret, String> {
         let SecretSource::Vault(name) = source else { return secrets.fetch(source).await };
         let Self { store, tenant } = self;
         let mut vault = store.vault(tenant).await.map_err(|error| error.message)?;

@@ -12,11 +12,10 @@ mod shape;
 mod tangle;
 mod types;
 
-use serde_json::{Value, json};
-
 pub(crate) use assemble::{Argument, assemble};
 pub(crate) use convert::Role;
 pub(crate) use library::Library;
+use serde_json::{Value, json};
 pub(crate) use shape::Shape;
 
 /// What starts every `$ref` in a converted schema.
@@ -30,6 +29,10 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
+    pub(crate) fn any() -> Self {
+        Self::new(json!({}), "", Vec::new())
+    }
+
     pub(crate) fn string() -> Self {
         Self::new(json!({"type": "string"}), "", Vec::new())
     }

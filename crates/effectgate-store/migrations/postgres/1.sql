@@ -116,6 +116,14 @@ CREATE TABLE tallies (
     PRIMARY KEY (hour, state, tenant, agent)
 );
 
+CREATE TABLE pins (
+    tenant  TEXT COLLATE "C" NOT NULL,
+    source  TEXT COLLATE "C" NOT NULL,
+    version BIGINT NOT NULL,
+    record  TEXT NOT NULL,
+    PRIMARY KEY (tenant, source)
+);
+
 CREATE TABLE tickets (
     digest BYTEA PRIMARY KEY,
     tenant TEXT NOT NULL,

@@ -129,6 +129,15 @@ CREATE TABLE tallies (
     PRIMARY KEY (hour, state, tenant, agent)
 ) STRICT, WITHOUT ROWID;
 
+-- What each MCP server has been seen to offer each tenant.
+CREATE TABLE pins (
+    tenant  TEXT NOT NULL,
+    source  TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    record  TEXT NOT NULL,
+    PRIMARY KEY (tenant, source)
+) STRICT;
+
 -- The console's links and sessions, by the digests of their secrets.
 CREATE TABLE tickets (
     digest BLOB PRIMARY KEY,

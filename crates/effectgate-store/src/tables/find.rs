@@ -2,6 +2,7 @@
 
 use effectgate_core::call::CallId;
 use effectgate_core::grant::GrantId;
+use effectgate_core::ledger::Pins;
 use effectgate_core::ledger::{Directory, Part, SecretId, SecretKind, SecretRecord};
 
 use super::{part_name, read_id, read_json};
@@ -67,6 +68,12 @@ pub(crate) fn directory(transaction: &mut Transaction<'_>) -> Result<Directory, 
         directory.insert(read_json(&row)?);
     }
     Ok(directory)
+}
+
+/// The pins that have changed since `version`.
+pub(crate) fn pins(transaction: &mut Transaction<'_>, version: u64) -> Result<Vec<Pins>, Fault> {
+    let sql = "SELECT record FROM pins WHERE version > ?1";
+    transaction.query(statement!(sql, version.cast_signed()))?.iter().map(read_json).collect()
 }
 
 /// Every call that has not ended.

@@ -33,7 +33,7 @@ pub(crate) fn lock(
     let (mut agents, mut owned) = (BTreeSet::new(), Vec::new());
     for need in &*needs {
         match need {
-            Need::Settings | Need::Directory(_) | Need::Secret(_) => {
+            Need::Settings | Need::Directory(_) | Need::Secret(_) | Need::Pins(_) => {
                 return transaction.driver.lock(&Lock::Everything);
             }
             Need::Mark(mark) | Need::PlanNamed(mark) => {
@@ -149,6 +149,14 @@ pub(crate) fn load(
                 stored.tickets.extend(
                     found.first().map(read_json).transpose()?.map(|ticket| (digest, ticket)),
                 );
+            }
+            Need::Pins(id) => {
+                let sql = "SELECT record FROM pins WHERE tenant = ?1 AND source = ?2";
+                let found =
+                    transaction.query(statement!(sql, id.tenant.as_str(), id.source.as_str()))?;
+                stored
+                    .pins
+                    .extend(found.first().map(read_json).transpose()?.map(|pins| (id, pins)));
             }
             Need::Settings | Need::Chain => {}
         }

@@ -1,6 +1,7 @@
 //! Saving what a batch of commands has changed.
 
 use effectgate_core::grant::GrantState;
+use effectgate_core::ledger::ServerId;
 use effectgate_core::ledger::{Account, Action, Changes, Listing, PlanRecord, Record, Settings};
 use serde::Serialize;
 
@@ -13,7 +14,7 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
     for call in &changes.calls {
         statements.push(save_call(call)?);
         // Announcing makes commits queue up, and nobody waits long on a call that is simply allowed.
-        if call.hold.is_some() || call.doubt.is_some() {
+        if call.hold.is_some() || call.doubt.is_some() || call.is_interrupted {
             statements.extend(transaction.driver.announcement(call.id));
         }
     }
@@ -58,6 +59,16 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
         let sql =
             "INSERT INTO directory VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET entry = ?3";
         statements.push(statement!(sql, name, tenant, to_json(listing)?));
+    }
+    for (ServerId { tenant, source }, pins) in &changes.pins {
+        let sql = "INSERT INTO pins VALUES (?1, ?2, ?3, ?4) ON CONFLICT (tenant, source) DO UPDATE SET version = ?3, record = ?4";
+        statements.push(statement!(
+            sql,
+            tenant.as_str(),
+            source.as_str(),
+            pins.version.cast_signed(),
+            to_json(pins)?
+        ));
     }
     for id in &changes.unlisted {
         statements.push(statement!("DELETE FROM directory WHERE name = ?1", format!("token {id}")));

@@ -118,7 +118,7 @@ async fn each_lane_offers_its_earliest_approval_until_that_has_settled(db: TestD
     let (_claim, lease) =
         store.take(second.id, proposals[1].clone(), revision(), LEASE, Vec::new()).await.unwrap();
     assert_eq!(heads().await, [second.id, elsewhere.id]);
-    store.settle(&lease, &Outcome::value(json!(null))).await.unwrap();
+    store.settle(&lease, &Outcome::value(json!(null)), None).await.unwrap();
     assert_eq!(heads().await, [first.id, elsewhere.id]);
 }
 

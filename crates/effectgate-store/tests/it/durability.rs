@@ -24,9 +24,9 @@ async fn arguments_and_results_come_back_whole_and_are_never_in_the_clear(db: Te
     let admission = store.admit(draft(&proposal), proposal.clone(), Entrance::Claimed(LEASE)).await;
     let Ok(Admission::Claimed(call, _claim, lease)) = admission else { panic!("{admission:?}") };
     let outcome = Outcome::value(json!("private-result"));
-    store.settle(&lease, &outcome).await.unwrap();
+    store.settle(&lease, &outcome, None).await.unwrap();
     // Settling again, as after a commit whose reply was lost, changes nothing.
-    assert_eq!(store.settle(&lease, &outcome).await.unwrap().state, State::Succeeded);
+    assert_eq!(store.settle(&lease, &outcome, None).await.unwrap().state, State::Succeeded);
 
     let reopened = db.open().await;
     assert_eq!(&reopened.input(call.id).await.unwrap().unwrap().arguments, proposal.arguments());

@@ -130,6 +130,7 @@ pub(crate) fn proposal_by(agent: &str, arguments: Value) -> Arc<Proposal> {
         effect: Effect::Write,
         level: LevelRule::Fixed(Level::Medium),
         always_ask: false,
+        is_withheld: false,
     };
     static IDS: AtomicU64 = AtomicU64::new(1);
     let key = id_from_bits(IDS.fetch_add(1, Ordering::Relaxed).into());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use effectgate_core::call::ResultKind;
 use effectgate_core::call::{CallResult, NextCall, next_call};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
@@ -20,7 +21,7 @@ use super::{About, Adapter, Job, Prepared, Terms};
 
 /// What the tools of one source share.
 pub(crate) struct Service {
-    pub(crate) upstream: Upstream,
+    pub(crate) upstream: Arc<Upstream>,
 
     /// Covers the credential's reference, and the headers that the gate adds.
     pub(crate) binding: Digest,
@@ -84,6 +85,10 @@ impl Adapter for HttpTool {
 
     fn timeout(&self) -> Duration {
         self.service.upstream.settings().limits.timeout
+    }
+
+    fn result_kind(&self) -> ResultKind {
+        ResultKind::Http
     }
 
     fn request(&self, arguments: &Value) -> Result<Option<HttpRequest>, Vec<Fault>> {

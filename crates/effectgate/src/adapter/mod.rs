@@ -1,6 +1,7 @@
 //! What executes a source's calls.
 
 pub(crate) mod http;
+pub(crate) mod mcp;
 pub(crate) mod rust;
 pub(crate) mod tool_call;
 
@@ -8,6 +9,7 @@ use std::sync::Weak;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use effectgate_core::call::ResultKind;
 use effectgate_core::call::{CallResult, NextCall};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
@@ -18,8 +20,10 @@ use effectgate_core::schema::Fault;
 use effectgate_egress::Context;
 use effectgate_openapi::Operation;
 use effectgate_store::Claim;
+use serde_json::Map;
 use serde_json::Value;
 
+use self::mcp::McpTool;
 use self::rust::Finding;
 use self::tool_call::{ToolCall, ToolError};
 use crate::engine::Engine;
@@ -36,6 +40,11 @@ pub(crate) trait Adapter: Send + Sync {
 
     /// The operation that it is, for the proxy to match requests against.
     fn operation(&self) -> Option<&Operation> {
+        None
+    }
+
+    /// The MCP tool that it is.
+    fn mcp(&self) -> Option<&McpTool> {
         None
     }
 
@@ -58,7 +67,14 @@ pub(crate) trait Adapter: Send + Sync {
     /// The longest that a call may take once it is claimed.
     fn timeout(&self) -> Duration;
 
-    /// The HTTP request that these validated arguments make, if the tool is reached by HTTP.
+    fn result_kind(&self) -> ResultKind;
+
+    /// Whether a call that is being sent can be told to stop, by its context's `cutoff`.
+    fn is_interruptible(&self) -> bool {
+        false
+    }
+
+    /// The request that these validated arguments make, unless the tool runs in this process.
     fn request(&self, arguments: &Value) -> Result<Option<HttpRequest>, Vec<Fault>>;
 
     /// Does all that can be done without an effect, so that an error here means `not_sent`.
@@ -93,6 +109,8 @@ pub(crate) struct Job {
     pub(crate) context: Context,
     /// What the tool's `confirm` read when the call was made.
     pub(crate) confirmation: Option<Value>,
+    /// What its parameters gain, if it continues a call whose MCP server wanted more input.
+    pub(crate) continuation: Map<String, Value>,
     /// Where its questions go.
     pub(crate) engine: Weak<Engine>,
 }

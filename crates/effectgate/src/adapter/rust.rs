@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use effectgate_core::call::ResultKind;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::HttpRequest;
@@ -161,6 +162,7 @@ impl Tool {
             effect: self.effect,
             level: LevelRule::Fixed(self.level),
             always_ask: self.always_ask,
+            is_withheld: false,
         };
         let means = self
             .recovery
@@ -173,7 +175,7 @@ impl Tool {
     async fn run(
         &self,
         proposal: &Proposal,
-        Job { context, confirmation, engine }: Job,
+        Job { context, confirmation, engine, .. }: Job,
     ) -> Outcome {
         if self.confirm.is_some() && confirmation.is_none() {
             return Outcome::not_sent(error(
@@ -287,6 +289,10 @@ impl Adapter for Tool {
 
     fn timeout(&self) -> Duration {
         self.timeout
+    }
+
+    fn result_kind(&self) -> ResultKind {
+        ResultKind::Value
     }
 
     fn request(&self, _: &Value) -> Result<Option<HttpRequest>, Vec<Fault>> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Catalog, Entry};
+use crate::adapter::mcp::McpTool;
 use crate::describe;
 use crate::search::{Document, Index};
 
@@ -99,6 +100,18 @@ impl Catalog {
         };
         index.search(query, limit, &visible).into_iter().map(hit).collect()
     }
+
+    /// A tool as a client is given it in advance: under its server's own name, if it is to have that and no
+    /// other tool does.
+    pub(crate) fn listing(&self, tool: &Entry) -> ToolDetail {
+        let is_its = |name: &&str| {
+            self.get(tool.tenant.as_deref(), name).is_some_and(|found| std::ptr::eq(&**found, tool))
+        };
+        let own = tool.transparent_name().filter(is_its);
+        let mut detail = tool.listing(own.is_some());
+        own.into_iter().for_each(|own| own.clone_into(&mut detail.tool.name));
+        detail
+    }
 }
 
 impl Entry {
@@ -138,12 +151,20 @@ impl Entry {
     }
 
     /// The tool as a client is given it in advance.
-    pub(crate) fn listing(&self) -> ToolDetail {
-        let schema = self.advertised_schema();
-        ToolDetail {
-            input_schema: describe::compact(&schema, None, LISTED_SCHEMA_BYTES).unwrap_or(schema),
-            ..self.outline()
-        }
+    fn listing(&self, is_transparent: bool) -> ToolDetail {
+        let mut detail = self.outline();
+        let hides_some =
+            self.tuning.as_ref().is_some_and(|it| !it.fixed.is_empty() || it.stamp.is_some());
+        let own = self
+            .adapter
+            .mcp()
+            .filter(|_| is_transparent && !hides_some)
+            .and_then(McpTool::own_schema);
+        detail.input_schema = own.unwrap_or_else(|| {
+            let schema = self.advertised_schema();
+            describe::compact(&schema, None, LISTED_SCHEMA_BYTES).unwrap_or(schema)
+        });
+        detail
     }
 
     fn outline(&self) -> ToolDetail {

@@ -20,6 +20,8 @@ use crate::adapter::Adapter;
 
 pub(crate) struct Entry {
     pub(crate) policy: ToolPolicy,
+    /// The one tenant that has it, if each has its own definition.
+    pub(crate) tenant: Option<String>,
     pub(crate) dedupe: Dedupe,
     pub(crate) adapter: Box<dyn Adapter>,
     /// What the operator has set; none for a Rust tool, which only the embedding program has.
@@ -74,6 +76,7 @@ impl Entry {
     ) -> Self {
         Self {
             policy,
+            tenant: None,
             dedupe,
             adapter,
             tuning: tuning.map(Box::new),
@@ -146,6 +149,17 @@ impl Entry {
             self.tuning.iter().flat_map(|it| &it.fixed).map(|it| (&it.path, &it.value)).collect();
         let rest = json!([self.policy.name, self.policy.route, server, fixed]);
         Hasher::new("tool identity").digest(self.definition().digest).json(&rest).finish()
+    }
+
+    /// What orders the catalog.
+    pub(super) fn place(&self) -> (&str, Option<&str>) {
+        (&self.policy.name, self.tenant.as_deref())
+    }
+
+    /// The server's own name for it, if that is the one that MCP clients are to see.
+    pub(crate) fn transparent_name(&self) -> Option<&str> {
+        let tool = self.adapter.mcp().filter(|tool| tool.mount.settings.transparent)?;
+        tool.own_name().filter(|name| !name.starts_with("gate_"))
     }
 
     /// What the operator says of its replies.

@@ -1,27 +1,32 @@
 //! Every tool of one revision.
 
+mod chosen;
 mod discovery;
 pub(crate) mod documents;
 mod entry;
 mod incoming;
+mod mcp;
+mod offer;
 mod openapi;
 mod overrides;
 mod recovery;
 mod references;
 mod service;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 use effectgate_core::call::State;
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error};
+use effectgate_core::ledger::{Pins, ServerId};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{Agent, Selector};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::shape::size;
-use effectgate_egress::Secrets;
+use effectgate_core::text::visible;
+use effectgate_egress::{Secrets, Upstream};
 use effectgate_openapi::Scheme;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -30,51 +35,74 @@ use url::Url;
 pub use self::discovery::{Hit, Need, ToolDetail, ToolSummary};
 use self::documents::Fetched;
 pub(crate) use self::entry::{Confirm, Entry};
+pub(crate) use self::offer::Offer;
 pub(crate) use self::recovery::Means;
-use crate::adapter::http::Service;
+use crate::adapter::mcp::Mount;
 use crate::adapter::rust::Tool;
-use crate::config::{Config, SetupError};
+use crate::config::{Config, Kind, SetupError};
 use crate::search::Index;
 
 /// The most suggestions in one result, and the largest of them.
 const MAX_NEXT_CALLS: usize = 8;
 const MAX_NEXT_CALL_BYTES: usize = 1000;
 
-/// An operation of a description that did not become a tool.
+/// An operation of a description, or a tool of an MCP server, that is not offered.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SkippedOperation {
     /// Its source.
     pub source: String,
-    /// Its HTTP method.
+    /// Its HTTP method, or `MCP`.
     pub method: String,
-    /// Its path.
+    /// Its path, or its server's name for it; `*` for all of that server's.
     pub path: String,
     /// Why.
     pub reason: String,
 }
 
-#[derive(Default)]
+impl SkippedOperation {
+    pub(crate) fn of_server(source: &str, name: &str, reason: String) -> Self {
+        Self { source: source.to_owned(), method: "MCP".into(), path: name.to_owned(), reason }
+    }
+}
+
+/// What MCP servers have been seen to offer.
+pub(crate) type AllPins = BTreeMap<ServerId, Arc<Pins>>;
+
+#[derive(Clone, Default)]
 pub(crate) struct Catalog {
-    /// In order of name.
+    /// In order of name, and then of tenant.
     tools: Vec<Arc<Entry>>,
-    by_route: HashMap<String, Arc<Entry>>,
-    index: OnceLock<Index>,
+    /// By their other names, each of which several tenants may have.
+    aliases: HashMap<String, Vec<Arc<Entry>>>,
+    index: Arc<OnceLock<Index>>,
     /// Documents from URLs, until copies of them have been kept.
-    fetched: Mutex<Vec<Fetched>>,
+    fetched: Arc<Mutex<Vec<Fetched>>>,
     pub(crate) skipped: Vec<SkippedOperation>,
     pub(crate) sources: BTreeMap<String, Source>,
+    /// The version of the pins that its MCP tools are made from.
+    pub(crate) pins_version: u64,
+    /// The same for each server, with what it has that is not offered.
+    pub(crate) pinned: BTreeMap<ServerId, (u64, Vec<SkippedOperation>)>,
 }
 
 /// What is known of a configured source as a whole.
+#[derive(Clone)]
 pub(crate) struct Source {
-    /// Of its description's contents.
-    pub(crate) digest: Digest,
     pub(crate) tenants: Selector,
-    pub(crate) service: Arc<Service>,
+    pub(crate) upstream: Arc<Upstream>,
+    pub(crate) api: Option<Api>,
+    pub(crate) mount: Option<Arc<Mount>>,
+}
+
+/// What its description says.
+#[derive(Clone)]
+pub(crate) struct Api {
+    /// Of the description's contents.
+    pub(crate) digest: Digest,
     /// The URL that its paths are under.
     pub(crate) base: Option<Url>,
-    /// How its description says that clients authenticate.
+    /// How clients authenticate.
     pub(crate) schemes: Vec<Scheme>,
 }
 
@@ -87,19 +115,26 @@ impl Catalog {
         secrets: &Arc<Secrets>,
     ) -> Result<Self, SetupError> {
         let mut catalog = Self::default();
-        for (name, entry) in &config.file.sources {
-            let openapi::Loaded { source, tools, skipped, fetched } =
-                openapi::load(config, &name.0, entry, gate, secrets)?;
-            catalog.tools.extend(tools.into_iter().map(Arc::new));
-            catalog.skipped.extend(skipped);
-            catalog.fetched.get_mut().extend(fetched);
-            catalog.sources.insert(name.0.clone(), source);
+        for (key, entry) in &config.file.sources {
+            let name = &key.value.0;
+            let source = match config.kind_of(key, entry)? {
+                Kind::Mcp(server) => mcp::load(config, name, entry, server, gate, secrets)?,
+                Kind::OpenApi(file) => {
+                    let openapi::Loaded { source, tools, skipped, fetched } =
+                        openapi::load(config, name, entry, file, gate, secrets)?;
+                    catalog.tools.extend(tools.into_iter().map(Arc::new));
+                    catalog.skipped.extend(skipped);
+                    catalog.fetched.lock().extend(fetched);
+                    source
+                }
+            };
+            catalog.sources.insert(name.clone(), source);
         }
         for tool in rust_tools {
             catalog.tools.push(Arc::new(tool.clone().into_entry()?));
         }
 
-        catalog.tools.sort_unstable_by(|a, b| a.policy.name.cmp(&b.policy.name));
+        catalog.arrange();
         if let Some([twin, _]) =
             catalog.tools.array_windows().find(|[a, b]| a.policy.name == b.policy.name)
         {
@@ -108,19 +143,81 @@ impl Catalog {
                 twin.policy.name
             )));
         }
-        let routes = catalog
-            .tools
-            .iter()
-            .filter_map(|tool| Some((tool.policy.route.clone()?, Arc::clone(tool))));
-        catalog.by_route = routes.collect();
         Ok(catalog)
     }
 
-    /// The tool with this name, or this route.
-    pub(crate) fn get(&self, name: &str) -> Option<&Arc<Entry>> {
-        match self.tools.binary_search_by(|tool| tool.policy.name.as_str().cmp(name)) {
-            Ok(number) => self.tools.get(number),
-            Err(_) => self.by_route.get(name),
+    /// The same with the tools of these pins, which are those of `version`.
+    pub(crate) fn with_pins(&self, config: &Config, all: &AllPins, version: u64) -> Self {
+        let mut catalog = Self { pins_version: version, ..self.clone() };
+        let (mut changed, mut fresh) = (HashSet::new(), Vec::new());
+        for (key, entry) in &config.file.sources {
+            let Some(Source { tenants, mount: Some(mount), .. }) = self.sources.get(&key.value.0)
+            else {
+                continue;
+            };
+            let is_news = |pins: &&Arc<Pins>| {
+                pins.id.source == mount.source
+                    && tenants.selects(&pins.id.tenant)
+                    && self.pinned.get(&pins.id).is_none_or(|(known, _)| *known != pins.version)
+            };
+            for pins in all.values().filter(is_news) {
+                let (tools, skipped) = mcp::tools(config, entry, mount, pins);
+                for it in &skipped {
+                    tracing::warn!(
+                        tenant = pins.id.tenant,
+                        "{}:{} is not offered: {}",
+                        it.source,
+                        visible(&it.path),
+                        visible(&it.reason)
+                    );
+                }
+                fresh.extend(tools.into_iter().map(Arc::new));
+                changed.insert((&*pins.id.source, Some(&*pins.id.tenant)));
+                catalog.pinned.insert(pins.id.clone(), (pins.version, skipped));
+            }
+        }
+        if !changed.is_empty() {
+            catalog
+                .tools
+                .retain(|tool| !changed.contains(&(&*tool.policy.source, tool.tenant.as_deref())));
+            catalog.tools.extend(fresh);
+            catalog.arrange();
+        }
+        catalog
+    }
+
+    /// The tool with this name, or this route. Without a `tenant`, any tenant's will do.
+    pub(crate) fn get(&self, tenant: Option<&str>, name: &str) -> Option<&Arc<Entry>> {
+        let is_theirs = |tool: &&Arc<Entry>| {
+            tool.tenant.as_deref().zip(tenant).is_none_or(|(its, theirs)| its == theirs)
+        };
+        let from = |tenant| {
+            self.tools.get(self.tools.partition_point(|tool| tool.place() < (name, tenant)))
+        };
+        let mut named =
+            [None, tenant].into_iter().filter_map(from).filter(|tool| tool.policy.name == name);
+        named.find(is_theirs).or_else(|| self.aliases.get(name)?.iter().find(is_theirs))
+    }
+
+    /// The MCP servers that `tenant` has.
+    pub(crate) fn mounts<'c>(
+        &'c self,
+        tenant: Option<&str>,
+    ) -> impl Iterator<Item = &'c Arc<Mount>> {
+        let theirs = self
+            .sources
+            .values()
+            .filter(move |it| tenant.is_none_or(|tenant| it.tenants.selects(tenant)));
+        theirs.filter_map(|source| source.mount.as_ref())
+    }
+
+    fn arrange(&mut self) {
+        self.tools.sort_by(|a, b| a.place().cmp(&b.place()));
+        (self.aliases, self.index) = Default::default();
+        for tool in &self.tools {
+            for alias in tool.policy.route.as_deref().into_iter().chain(tool.transparent_name()) {
+                self.aliases.entry(alias.to_owned()).or_default().push(Arc::clone(tool));
+            }
         }
     }
 
@@ -140,8 +237,9 @@ impl Catalog {
         if let (State::Succeeded, Some(result)) = (outcome.ending.state, &mut outcome.result) {
             let usable =
                 tool.next_calls(proposal.arguments(), result).into_iter().filter_map(|mut next| {
-                    let target =
-                        self.get(&next.tool).filter(|target| agent.sees(&target.policy))?;
+                    let target = self
+                        .get(Some(&agent.tenant), &next.tool)
+                        .filter(|target| agent.sees(&target.policy))?;
                     target
                         .tuning
                         .iter()

@@ -4,19 +4,18 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use effectgate_core::policy::{LevelRule, Selector, ToolPolicy};
-use effectgate_core::reply::{ReplyRules, ResponsePolicy};
-use effectgate_core::tool::{Effect, default_dedupe, default_effect, default_level};
+use effectgate_core::tool::Effect;
 use effectgate_egress::{Auth, Deck, Secrets, Settings, Upstream};
 use effectgate_openapi::Options;
+use serde_saphyr::Spanned;
 
 use super::documents::{self, Fetched, Imported, Reach};
-use super::entry::Tuning;
+use super::offer::Offer;
 use super::overrides::Overrides;
 use super::service::{binding, forwarded_headers, settings};
-use super::{Entry, Means, SkippedOperation, Source};
+use super::{Api, Entry, Means, SkippedOperation, Source};
 use crate::adapter::http::{HttpTool, Service};
-use crate::config::{Config, DEFAULT_TENANT, SetupError, SourceEntry};
+use crate::config::{Config, SetupError, SourceEntry};
 
 pub(super) struct Loaded {
     pub(super) source: Source,
@@ -29,72 +28,40 @@ pub(super) fn load(
     config: &Config,
     name: &str,
     entry: &SourceEntry,
+    file: &Spanned<String>,
     gate: SocketAddr,
     secrets: &Arc<Secrets>,
 ) -> Result<Loaded, SetupError> {
-    let mut settings = settings(config, name, entry, gate, secrets)?;
-    let Imported { description, digest, fetched } = import(config, name, entry, &settings)?;
-    let overrides = Overrides::compile(config, entry, &description)?;
+    let mut settings =
+        settings(config, name, entry, documents::as_url(&file.value), gate, secrets)?;
+    let Imported { description, digest, fetched } = import(config, name, entry, file, &settings)?;
+    let offers: Vec<_> = description.operations.iter().map(|it| it as &dyn Offer).collect();
+    let skipped_names = description
+        .skipped
+        .iter()
+        .flat_map(|it| it.id.clone().into_iter().chain([format!("{} {}", it.method, it.path)]));
+    let overrides = Overrides::compile(config, entry, &offers, &skipped_names.collect::<Vec<_>>())?;
 
     let first_server =
         || description.operations.iter().find_map(|operation| operation.server().cloned());
     let base = description.server.clone().or_else(first_server);
     settings.credential_origins.extend(base.clone());
     let binding = binding(&config.plain["sources"][name], &settings);
-    let service = Arc::new(Service { upstream: Upstream::new(settings), binding });
+    let service = Arc::new(Service { upstream: Arc::new(Upstream::new(settings)), binding });
     let schemes = description.security.clone();
 
-    let tenants =
-        entry.tenants.as_ref().map_or_else(|| Selector::new([DEFAULT_TENANT]), Selector::new);
+    let tenants = entry.tenants();
     let gets = description
         .operations
         .iter()
-        .filter(|it| it.method() == "GET" && overrides.effect(it) == Effect::Read);
+        .filter(|it| it.method() == "GET" && overrides.effect(*it) == Effect::Read);
     let reads: HashMap<_, _> =
         gets.map(|get| (get.path().to_owned(), get.name().to_owned())).collect();
     let tools = description.operations.into_iter().map(|operation| {
-        let (method, chosen) = (operation.method(), overrides.of(&operation));
-        let effect = chosen.effect.unwrap_or_else(|| default_effect(method));
-        let policy = ToolPolicy {
-            name: operation.name().to_owned(),
-            route: Some(format!("{name}:{method} {}", operation.path())),
-            source: name.to_owned(),
-            tenants: tenants.clone(),
-            effect,
-            level: chosen.level.unwrap_or_else(|| LevelRule::Fixed(default_level(method, effect))),
-            always_ask: chosen.always_ask.unwrap_or_default(),
-        };
-        let dedupe = chosen.dedupe.unwrap_or_else(|| default_dedupe(method));
-        let replies = ReplyRules {
-            failed_when: chosen.failed_when,
-            unknown_when: chosen.unknown_when,
-            patterns: chosen.patterns.unwrap_or_default(),
-            response: ResponsePolicy {
-                forward: chosen.forward,
-                suppress: chosen.suppress.unwrap_or_default(),
-                capture: chosen.capture.unwrap_or_default(),
-            },
-        };
-        let is_write = effect == Effect::Write;
-        let means = chosen
-            .reconcile
-            .unwrap_or_else(|| Means::derive(&operation, &reads))
-            .filter(|_| is_write);
-        let tuning = Tuning {
-            fixed: chosen.fixed,
-            stamp: chosen.stamp.filter(|_| is_write),
-            replies: Arc::new(replies),
-            secret_arguments: chosen.secret_arguments.unwrap_or_default(),
-            next: chosen.next.unwrap_or_default(),
-            confirm: chosen.confirm,
-        };
-        Entry::new(
-            policy,
-            dedupe,
-            Box::new(HttpTool { service: Arc::clone(&service), operation }),
-            Some(tuning),
-            means,
-        )
+        let derived = Means::derive(&operation, &reads);
+        overrides.of(&operation).into_entry(name, &tenants, operation, derived, |operation| {
+            Box::new(HttpTool { service: Arc::clone(&service), operation })
+        })
     });
     let skipped = description.skipped.into_iter().map(|it| SkippedOperation {
         source: name.to_owned(),
@@ -106,7 +73,12 @@ pub(super) fn load(
         tools: tools.collect(),
         skipped: skipped.collect(),
         fetched,
-        source: Source { digest, tenants, service: Arc::clone(&service), base, schemes },
+        source: Source {
+            tenants,
+            upstream: Arc::clone(&service.upstream),
+            api: Some(Api { digest, base, schemes }),
+            mount: None,
+        },
     })
 }
 
@@ -114,9 +86,9 @@ fn import(
     config: &Config,
     name: &str,
     entry: &SourceEntry,
+    file: &Spanned<String>,
     settings: &Settings,
 ) -> Result<Imported, SetupError> {
-    let file = &entry.openapi;
     // A URL's query or user part may hold a secret.
     let shown = documents::as_url(&file.value)
         .map_or(file.value.clone(), |url| url.origin().ascii_serialization() + url.path());

@@ -12,6 +12,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+use super::offer::Offer;
 use crate::config::{Config, ReconcileEntry, SetupError, StampEntry, TextOr};
 
 /// Where the call's id goes in an appended stamp.
@@ -43,7 +44,7 @@ impl Means {
     pub(super) fn compile(
         config: &Config,
         entry: &ReconcileEntry,
-        read: &Operation,
+        read: &dyn Offer,
     ) -> Result<Self, SetupError> {
         let expression = |text: &Spanned<String>| {
             Expression::compile(&text.value, LOOKUP_VARIABLES)
@@ -56,12 +57,7 @@ impl Means {
             .map(|next| Ok((expression(&next.when)?, template(&next.arguments)?)));
         Ok(Self::Lookup(Box::new(Lookup {
             tool: read.name().to_owned(),
-            is_single: read
-                .path()
-                .trim_end_matches('/')
-                .rsplit('/')
-                .next()
-                .is_some_and(|last| last.contains('{')),
+            is_single: read.reads_one(),
             arguments: template(&entry.arguments)?,
             happened: expression(&entry.happened)?,
             absent: entry.absent.as_ref().map(expression).transpose()?,
@@ -76,13 +72,11 @@ impl Means {
 pub(super) fn template(
     config: &Config,
     arguments: &IndexMap<String, Spanned<String>>,
-    read: &Operation,
+    read: &dyn Offer,
     variables: &[Variable],
 ) -> Result<Template, SetupError> {
     let argument = |(name, value): (&String, &Spanned<String>)| {
-        if !name.starts_with("body")
-            && !read.parameters().any(|it| [it.argument, it.name].contains(&name.as_str()))
-        {
+        if !read.takes(name) {
             let message = format!(
                 "{} has no argument `{name}`; `effectgate describe` shows them",
                 read.name()

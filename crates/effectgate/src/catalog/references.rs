@@ -7,11 +7,11 @@ use effectgate_core::policy::Selector;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fixed;
 use effectgate_core::secret::{REFERENCE_PREFIX, Secret, is_reference};
-use effectgate_openapi::Operation;
 use effectgate_store::Vault;
 use serde_json::Value;
 
 use super::Entry;
+use super::offer::Offer;
 use crate::config::{SecretArgumentEntry, TextOr};
 
 /// An argument that the operator has marked as taking one.
@@ -40,8 +40,11 @@ impl SecretArgument {
     }
 
     /// It as `operation` advertises it, if that has it. One in a map or a list needs only that to be declared.
-    pub(super) fn within(&self, operation: &Operation) -> Option<Self> {
-        let alias = operation.aliases().find(|(own, _)| self.path == [*own]);
+    pub(super) fn within(&self, operation: &dyn Offer) -> Option<Self> {
+        // A name that several places share means none of them.
+        let meant: Vec<_> =
+            operation.spellings().into_iter().filter(|(own, _)| self.path == [*own]).collect();
+        let alias = meant.first().copied().filter(|_| meant.len() == 1 && self.path != ["body"]);
         let path =
             alias.map_or_else(|| self.path.clone(), |(_, advertised)| vec![advertised.to_owned()]);
         let place = Fixed { path: path.iter().take(2).cloned().collect(), value: Value::Null };

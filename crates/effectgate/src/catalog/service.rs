@@ -10,8 +10,8 @@ use effectgate_egress::{
 use http::{HeaderName, HeaderValue};
 use serde_json::Value;
 use serde_saphyr::Spanned;
+use url::Url;
 
-use super::documents;
 use crate::config::{
     CassetteEntry, CassetteMode, Config, Header, SetupError, SourceEntry, StreamEntry, Switch,
     UserAgent, read_file,
@@ -20,10 +20,12 @@ use crate::config::{
 /// The largest file of private authorities, in bytes.
 const MAX_CA_BYTES: u64 = 4 << 20;
 
+/// `own` is one more URL that the operator has written for it.
 pub(super) fn settings(
     config: &Config,
     name: &str,
     entry: &SourceEntry,
+    own: Option<Url>,
     gate: SocketAddr,
     secrets: &Arc<Secrets>,
 ) -> Result<Settings, SetupError> {
@@ -34,7 +36,7 @@ pub(super) fn settings(
 
     let mut written = credential_origins.clone();
     written.extend(entry.url.clone().map(|url| url.0));
-    written.extend(documents::as_url(&entry.openapi.value));
+    written.extend(own);
     if let Some(Auth::OAuth2(oauth2)) = &auth {
         written.extend(oauth2.endpoints());
     }

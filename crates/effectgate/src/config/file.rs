@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use effectgate_core::policy::{Decision, Quorum};
+use effectgate_core::policy::{Decision, Quorum, Selector};
 use effectgate_core::tool::{Dedupe, Effect, Level};
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+use super::DEFAULT_TENANT;
 use super::auth::{AuthEntry, ProxyEntry, TlsEntry};
+use super::mcp::McpEntry;
 use super::people::{NotifyEntry, OidcEntry};
 use super::secret::SecretEntry;
 use super::values::{
@@ -25,6 +27,8 @@ pub(crate) struct File {
     pub(super) version: Option<Spanned<u32>>,
     pub(super) listen: Option<Listen>,
     pub(crate) public_url: Option<HttpUrl>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) allowed_hosts: Vec<String>,
     pub(super) data: Option<PathBuf>,
     pub(crate) database: Option<Spanned<SecretEntry>>,
     pub(crate) master_key: Option<Spanned<SecretEntry>>,
@@ -37,7 +41,7 @@ pub(crate) struct File {
     #[serde(default = "number::<256>")]
     pub(crate) max_active_agents: usize,
     #[serde(deserialize_with = "section")]
-    pub(crate) sources: IndexMap<SourceName, SourceEntry>,
+    pub(crate) sources: IndexMap<Spanned<SourceName>, SourceEntry>,
     #[serde(default, deserialize_with = "agents")]
     pub(crate) agents: IndexMap<Name, AgentEntry>,
     #[serde(default, deserialize_with = "section")]
@@ -52,7 +56,8 @@ pub(crate) struct File {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SourceEntry {
-    pub(crate) openapi: Spanned<String>,
+    pub(crate) openapi: Option<Spanned<String>>,
+    pub(crate) mcp: Option<Spanned<McpEntry>>,
     pub(crate) url: Option<HttpUrl>,
     pub(crate) auth: Option<Spanned<AuthEntry>>,
     pub(crate) tls: Option<Spanned<TlsEntry>>,
@@ -84,6 +89,12 @@ pub(crate) struct SourceEntry {
     pub(crate) references: ReferencesEntry,
     #[serde(default, deserialize_with = "section")]
     pub(crate) tools: IndexMap<Spanned<String>, ToolEntry>,
+}
+
+impl SourceEntry {
+    pub(crate) fn tenants(&self) -> Selector {
+        self.tenants.as_ref().map_or_else(|| Selector::new([DEFAULT_TENANT]), Selector::new)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -235,6 +246,8 @@ pub(crate) struct AgentEntry {
     pub(crate) tools: Option<Vec<String>>,
     pub(crate) rate: Option<Switch<Rate>>,
     pub(crate) hold: Option<Wait>,
+    #[serde(default)]
+    pub(crate) user_approves: bool,
     #[serde(default)]
     pub(crate) catalog: CatalogMode,
     pub(crate) max_result_bytes: Option<Switch<ResultLimit>>,

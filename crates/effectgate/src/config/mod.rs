@@ -3,6 +3,8 @@
 mod auth;
 mod error;
 mod file;
+mod kind;
+mod mcp;
 mod people;
 mod secret;
 mod values;
@@ -12,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use effectgate_core::text;
+use effectgate_egress::McpPlace;
 use effectgate_egress::SecretSource;
 use effectgate_store::Place;
 use serde::de::DeserializeOwned;
@@ -20,6 +23,8 @@ use serde_saphyr::Spanned;
 
 pub use self::error::SetupError;
 pub(crate) use self::file::*;
+pub(crate) use self::kind::Kind;
+pub(crate) use self::mcp::{Answers, McpEntry};
 pub(crate) use self::people::OidcEntry;
 pub(crate) use self::values::*;
 
@@ -104,7 +109,12 @@ impl Config {
         let login =
             source.outbound_proxy.as_ref().and_then(|it| it.value.resolve(folder).ok()?.login);
         let of_auth = auth.iter().flat_map(|auth| auth.secrets()).cloned();
+        let of_child = match source.mcp.as_ref().map(|server| server.value.resolve(folder)) {
+            Some(Ok(McpPlace::Command(program))) => program.secrets().cloned().collect(),
+            _ => Vec::new(),
+        };
         of_auth
+            .chain(of_child)
             .chain(certificate.map(|it| it.key))
             .chain(login.map(|(_, password)| password))
             .collect()
@@ -118,7 +128,7 @@ impl Config {
         let own = tokens.chain(master_key).chain(database).map(|it| it.value.resolve(&self.folder));
         sources
             .iter()
-            .flat_map(|(name, source)| self.secrets_of(&name.0, source))
+            .flat_map(|(name, source)| self.secrets_of(&name.value.0, source))
             .chain(own)
             .chain(self.secrets_for_people())
             .collect()

@@ -16,16 +16,16 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
     let mut problems = Vec::new();
     for (source, entry) in &config.file.sources {
         // A vault's secrets are in the database, and are each tenant's own affair.
-        let secrets = config.secrets_of(&source.0, entry).into_iter();
+        let secrets = config.secrets_of(&source.value.0, entry).into_iter();
         for secret in secrets.filter(|secret| !matches!(secret, SecretSource::Vault(_))) {
             if let Err(why) = secret.fetch().await {
                 let message = format!(
                     "the credential of `{}` is missing: {why}; supply it wherever the gate runs",
-                    source.0
+                    source.value.0
                 );
                 let error = match &entry.auth {
                     Some(auth) => config.error(auth, message),
-                    None => config.error(&entry.openapi, message),
+                    None => config.error(source, message),
                 };
                 problems.push(error.to_string());
             }

@@ -24,7 +24,7 @@ pub(super) fn by_get(config: &Config, catalog: &Catalog) -> Option<Finding> {
     for (source, entry) in &config.file.sources {
         let with_effect = entry.tools.iter().filter(|(_, tool)| tool.effect.is_some());
         let settled = Selector::new(with_effect.map(|(key, _)| &key.value));
-        let tools = tools_of(catalog, &source.0);
+        let tools = tools_of(catalog, &source.value.0);
         suspects.extend(tools.filter(|tool| is_suspect(tool) && !applies(&settled, tool)));
     }
     let line = |tool: &Entry| {

@@ -7,7 +7,7 @@ use effectgate_core::error::Error;
 use effectgate_core::ledger::{Activate, Hold, Record, Reviewed, Void};
 use effectgate_core::policy::{self, Agent, Case, Charge, Decision, Selector};
 use effectgate_core::text::suggest;
-use effectgate_store::Filter;
+use effectgate_store::{Filter, Input};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -52,9 +52,9 @@ impl Engine {
             let _revising = self.revising.lock().await;
             // It keeps every other node from committing, so a mere start does it only where it must.
             self.store.query(Activate { revision: revision.digest, replace }).await?;
-            self.revision.store(Arc::clone(&revision));
+            self.install(revision, &self.contact()).await;
         }
-        let settings = self.check_in().await?.settings;
+        let (settings, revision) = (self.check_in().await?.settings, self.revision());
         if settings.revision != Some(revision.digest) {
             return Ok(());
         }
@@ -66,15 +66,11 @@ impl Engine {
             }
         }
         // Rust tools are no part of the revision, so they may have changed while it has not.
-        if !settings.reviewed || !self.setup.rust_tools.is_empty() {
-            let (pending, ready) = (
-                self.review_all(&revision, State::Pending),
-                self.review_all(&revision, State::Ready),
-            );
-            if pending.await & ready.await {
-                // If this is lost, the next start only reviews them again.
-                let _ = self.store.execute(Reviewed(revision.digest)).await;
-            }
+        if (!settings.reviewed || !self.setup.rust_tools.is_empty())
+            && self.review_unsent(&revision, Filter::default()).await
+        {
+            // If this is lost, the next start only reviews them again.
+            let _ = self.store.execute(Reviewed(revision.digest)).await;
         }
         Ok(())
     }
@@ -105,25 +101,40 @@ impl Engine {
         revision: &Arc<Revision>,
         record: &Record,
     ) -> Result<Standing, Error> {
-        if record.source.is_none() && revision.catalog.get(&record.tool).is_none() {
+        if record.source.is_none() && revision.catalog.get(None, &record.tool).is_none() {
             return Ok(Standing::Foreign);
         }
-        let input = self.store.input(record.id).await?;
-        let (arguments, confirmation) =
-            input.map(|it| (it.arguments, it.confirmation)).unwrap_or_default();
+        let Input { arguments, confirmation, continuation, .. } =
+            self.store.input(record.id).await?.unwrap_or_default();
         let reason = match rebuild(revision, record, arguments) {
-            Ok(errand) => return Ok(Standing::Valid(Box::new(Errand { confirmation, ..errand }))),
+            Ok(errand) => {
+                return Ok(Standing::Valid(Box::new(Errand {
+                    confirmation,
+                    continuation,
+                    ..errand
+                })));
+            }
             Err(reason) => reason,
         };
-        let cancel = Void { id: record.id, revision: revision.digest, reason };
+        let cancel = Void {
+            id: record.id,
+            revision: revision.digest,
+            pins_version: revision.catalog.pins_version,
+            reason,
+        };
         self.store.execute(cancel).await??;
         Ok(Standing::Cancelled)
     }
 
-    /// Says whether every call in `state` could be reviewed. One that could not must not stop the gate,
-    /// and is reviewed anyway before it is sent.
-    async fn review_all(&self, revision: &Arc<Revision>, state: State) -> bool {
-        let (mut filter, mut complete) = (Filter { state: Some(state), ..Filter::default() }, true);
+    /// Says whether every unsent call that `filter` finds could be reviewed. One that could not must not
+    /// stop the gate, and is reviewed anyway before it is sent.
+    pub(super) async fn review_unsent(&self, revision: &Arc<Revision>, filter: Filter) -> bool {
+        let of = |state| self.review_all(revision, Filter { state: Some(state), ..filter.clone() });
+        of(State::Pending).await & of(State::Ready).await
+    }
+
+    async fn review_all(&self, revision: &Arc<Revision>, mut filter: Filter) -> bool {
+        let mut complete = true;
         while let Ok(page) = self.store.list(filter.clone(), REVIEW_PAGE).await {
             for record in &page {
                 if let Err(error) = self.review(revision, record).await {
@@ -150,8 +161,14 @@ fn rebuild(
 ) -> Result<Errand, &'static str> {
     let agent = revision.agent(&record.tenant, &record.agent, record.profile.as_deref());
     let agent: &Agent = &agent.as_ref().ok_or("the agent no longer exists")?.policy;
-    let tool = revision.catalog.get(&record.tool).filter(|tool| agent.sees(&tool.policy));
+    let tool = revision
+        .catalog
+        .get(Some(&record.tenant), &record.tool)
+        .filter(|tool| agent.sees(&tool.policy));
     let tool = tool.ok_or("the tool no longer exists")?;
+    if tool.policy.is_withheld {
+        return Err("its server has changed the tool since the call was held");
+    }
     let proposal = tool
         .propose_again(agent, arguments, record.key)
         .ok()
@@ -174,6 +191,8 @@ fn rebuild(
     if record.state == State::Ready && record.hold.as_ref().is_some_and(lacks_approvers) {
         return Err("the call now needs other approvers than it was held for");
     }
-    let caps = ruling.conditions.charges.into_iter().filter(Charge::is_a_cap).collect();
+    // A call that continues another has been paid for by that one.
+    let charges = ruling.conditions.charges.into_iter().filter(|_| record.thread.follows.is_none());
+    let caps = charges.filter(Charge::is_a_cap).collect();
     Ok(Errand { caps, ..Errand::new(revision, agent, tool, Arc::new(proposal)) })
 }

@@ -72,7 +72,10 @@ impl Engine {
         arguments: Value,
         why: &str,
     ) -> Result<Outcome, String> {
-        let tool = revision.catalog.get(name).filter(|tool| tool.policy.effect == Effect::Read);
+        let tool = revision
+            .catalog
+            .get(Some(&agent.tenant), name)
+            .filter(|tool| tool.policy.effect == Effect::Read);
         let tool = tool.ok_or_else(|| format!("{name} is not a read"))?;
         // The faults' own words could quote the arguments.
         let misfit = |faults: Vec<Fault>| {
@@ -93,7 +96,7 @@ impl Engine {
         let read = async {
             self.store.log_later(entry)?;
             let context = self.context(revision, tool, id, &proposal).await?;
-            Ok(tool.adapter.read(&proposal, self.job(context, None)).await)
+            Ok(tool.adapter.read(&proposal, self.job(context)).await)
         };
         Ok(read.await.unwrap_or_else(Outcome::not_sent))
     }

@@ -12,6 +12,8 @@ use effectgate_store::Pulse;
 use jiff::Timestamp;
 
 use super::Engine;
+use crate::adapter::mcp::Mount;
+use crate::catalog::AllPins;
 use crate::revision::Revision;
 
 /// How stale that may be. It bounds how late a request sees a new revision, or a revoked token.
@@ -34,6 +36,7 @@ pub(crate) struct Contact {
     failure: Option<Error>,
     pub(super) settings: Settings,
     pub(crate) directory: Arc<Directory>,
+    pub(crate) pins: Arc<AllPins>,
     /// The ids of the directory's tokens, by their digests.
     token_ids: Arc<HashMap<Digest, String>>,
     /// See [`Pulse::planners`].
@@ -49,6 +52,7 @@ impl Contact {
             failure: None,
             settings: Settings::default(),
             directory: Arc::default(),
+            pins: Arc::default(),
             token_ids: Arc::default(),
             planners: HashSet::new(),
         }
@@ -122,7 +126,10 @@ impl Engine {
             _ => {}
         }
         match &pulse {
-            Ok(pulse) => self.adopt(pulse.settings.revision, &mut rereading).await,
+            Ok(pulse) => {
+                let adopted = self.adopt(pulse.settings.revision, &mut rereading).await;
+                self.install(adopted.unwrap_or_else(|| self.revision()), &contact).await;
+            }
             Err(error) => contact.failure = Some(error.clone()),
         }
         self.contact.send_replace(Arc::new(contact));
@@ -138,24 +145,58 @@ impl Engine {
             );
             contact.directory = Arc::new(directory);
         }
+        if pulse.settings.pins_version != contact.settings.pins_version {
+            // A restore turns the count back.
+            let known = Some(contact.settings.pins_version)
+                .filter(|known| *known < pulse.settings.pins_version);
+            let changed = self.store.pins(known.unwrap_or_default()).await?;
+            Arc::make_mut(&mut contact.pins)
+                .extend(changed.into_iter().map(|pins| (pins.id.clone(), Arc::new(pins))));
+        }
         contact.planners = std::mem::take(&mut pulse.planners);
         (contact.heard, contact.time, contact.settings) =
             (contact.tried, pulse.now, pulse.settings);
         Ok(pulse)
     }
 
-    /// Loads the `active` revision, if this process's file now holds it.
-    async fn adopt(&self, active: Option<Digest>, rereading: &mut Rereading) {
+    /// Makes `revision` the loaded one, with the tools of `contact`'s pins. The caller holds `revising`.
+    pub(super) async fn install(&self, mut revision: Arc<Revision>, contact: &Contact) {
+        let (pins, version) = (Arc::clone(&contact.pins), contact.settings.pins_version);
+        if revision.catalog.pins_version != version {
+            let bare = Arc::clone(&revision);
+            let pinned =
+                tokio::task::spawn_blocking(move || Arc::new(bare.with_pins(&pins, version)));
+            revision = pinned.await.unwrap_or(revision);
+        }
+        let old = self.revision.swap(Arc::clone(&revision));
+        if Arc::ptr_eq(&old, &revision) {
+            return;
+        }
+        let stays =
+            |mount: &&Arc<Mount>| revision.catalog.mounts(None).any(|it| Arc::ptr_eq(it, mount));
+        old.catalog
+            .mounts(None)
+            .filter(|it| !stays(it))
+            .for_each(|mount| mount.watch.ended.cancel());
+        self.revised.send_replace(());
+    }
+
+    /// The `active` revision, if it is not the loaded one and this process's file now holds it.
+    async fn adopt(
+        &self,
+        active: Option<Digest>,
+        rereading: &mut Rereading,
+    ) -> Option<Arc<Revision>> {
         let earlier = rereading.0.filter(|(sought, _)| *sought == active);
         if active == Some(self.revision().digest)
             || earlier.is_some_and(|(_, at)| at.elapsed() < REREAD)
         {
-            return;
+            return None;
         }
         let why = match self.reread().await {
             Ok(revision) if active == Some(revision.digest) => {
                 tracing::info!("took up the configuration that another process activated");
-                return self.revision.store(revision);
+                return Some(revision);
             }
             Ok(_) => {
                 "this file differs from it; `effectgate activate` makes this one active".to_owned()
@@ -166,5 +207,6 @@ impl Engine {
         if earlier.is_none() && !self.setup.short_lived {
             tracing::warn!("refusing calls: another configuration is active, and {why}");
         }
+        None
     }
 }

@@ -49,7 +49,7 @@ impl Engine {
             filled,
             allowance: None,
             listener: None,
-            cutoff: self.cutoff.clone(),
+            cutoff: self.cutoff.child_token(),
         })
     }
 

@@ -20,7 +20,7 @@ use crate::catalog::Entry;
 use crate::request::CallRequest;
 
 /// How many of an agent's grants are looked at, the newest first.
-const MAX_GRANTS: usize = 1024;
+pub(super) const MAX_GRANTS: usize = 1024;
 
 /// The conditions of grants, compiled.
 #[derive(Default)]

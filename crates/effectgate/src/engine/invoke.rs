@@ -45,7 +45,7 @@ impl<'a> Caller<'a> {
         let tool = self
             .revision
             .catalog
-            .get(&request.tool)
+            .get(Some(&self.agent.policy.tenant), &request.tool)
             .filter(|tool| self.agent.policy.sees(&tool.policy));
         let tool = tool.ok_or_else(unknown_tool)?;
         if request.read_only && tool.policy.effect != Effect::Read {
@@ -60,18 +60,18 @@ impl<'a> Caller<'a> {
     }
 
     fn shape(&self, call: &mut Call, shape: &Shape) {
-        view::shape(call, shape, self.agent.max_result_bytes(self.origin), self.origin);
+        view::shape(call, shape, Some(self.agent), self.origin);
     }
 }
 
 impl Engine {
+    /// The caller has passed [`Engine::admit_rate`].
     pub(crate) async fn invoke(
         self: &Arc<Self>,
         caller: Caller<'_>,
         mut request: CallRequest,
         listener: Option<Listener>,
     ) -> Result<Call, Error> {
-        self.admit_rate(caller)?;
         if request.tool == ASK {
             return self.ask(caller, request).await;
         }
@@ -136,13 +136,16 @@ impl Engine {
             && !tool.captures()
             && !tool.adapter.needs_confirmation()
         {
-            return self.read(caller, tool, draft, &proposal, &request.shape, listener).await;
+            return self.read(caller, tool, draft, &proposal, &request, listener).await;
         }
 
         let mut errand = Errand::new(revision, agent, tool, proposal);
         errand.listener = listener.clone();
         let sent = self.send_or_hold(errand, draft.clone(), goes, room).await;
         let admission = match self.audited(&draft, sent).await? {
+            Sent::Now(record, _) if record.thread.followed_by.is_some() => {
+                Admission::Stored(record)
+            }
             Sent::Now(record, result) => {
                 let mut call = self.show_with(record, result);
                 caller.shape(&mut call, &request.shape);
@@ -212,26 +215,27 @@ impl Engine {
         self.rate.lock().admit(name, agent.rate, max_active, Instant::now())
     }
 
-    /// An allowed read costs no commit, unless it has more pages to be stored.
+    /// An allowed read costs no commit, unless it has more pages to be stored, or is to be continued.
     async fn read(
         &self,
         caller: Caller<'_>,
         tool: &Entry,
         draft: Draft,
         proposal: &Proposal,
-        shape: &Shape,
+        request: &CallRequest,
         listener: Option<Listener>,
     ) -> Result<Call, Error> {
+        let shape = &request.shape;
         self.store
             .log_later(AuditEntry { call: Some(draft.id), ..audit_entry(&draft, Action::Read) })?;
         let record = draft.into_record(proposal.digest(), Timestamp::now());
         let outcome = match self.context(caller.revision, tool, record.id, proposal).await {
             Ok(context) => {
-                tool.adapter.read(proposal, self.job(Context { listener, ..context }, None)).await
+                tool.adapter.read(proposal, self.job(Context { listener, ..context })).await
             }
             Err(error) => Outcome::not_sent(error),
         };
-        let Outcome { ending, result, .. } =
+        let Outcome { ending, result, demand, .. } =
             caller.revision.catalog.finish(tool, &caller.agent.policy, proposal, outcome);
         let record = Record {
             state: ending.state,
@@ -240,7 +244,12 @@ impl Engine {
             ..record
         };
 
-        let max_bytes = caller.agent.max_result_bytes(caller.origin);
+        if let Some(sequel) = self.sequel_to_call(tool, proposal, demand.as_ref()) {
+            let record = self.store.keep(record, proposal, None, Some(sequel)).await?;
+            self.nudge.notify_one();
+            return self.answer(caller, record, false, request, None).await;
+        }
+        let max_bytes = caller.agent.max_result_bytes(caller.origin, tool.adapter.result_kind());
         let Some(whole) =
             result.as_ref().filter(|result| !shape::leaves_whole(result, shape, max_bytes))
         else {
@@ -249,7 +258,7 @@ impl Engine {
         let mut call = self.show_with(record.clone(), Some(whole.clone()));
         caller.shape(&mut call, shape);
         if let Some(part) = call.result.as_mut().filter(|part| part.truncated && !whole.truncated)
-            && self.store.keep(record, proposal, whole).await.is_err()
+            && self.store.keep(record, proposal, Some(whole), None).await.is_err()
         {
             part.note = Some("This is a part, and the rest could not be stored. Read again with `offset` or `fields`.".into());
         }
@@ -270,16 +279,19 @@ impl Engine {
         let listening = listener.map(|listener| self.listen_to(record.id, listener));
         let is_asked_for = record.state == State::Ready
             && record.step.as_ref().is_some_and(|step| step.run == Runner::Agent);
-        let wait = match (is_asked_for, &record.hold) {
-            (true, _) => {
-                self.nudge.notify_one();
-                request.wait.max(STEP_WAIT)
-            }
-            (false, Some(_)) => request.wait,
-            (false, None) => MAX_WAIT,
+        let has_outcome = |state: State| state.is_final() || state == State::Unknown;
+        let wait = if is_asked_for {
+            self.nudge.notify_one();
+            request.wait.max(STEP_WAIT)
+        } else {
+            request.wait
         };
-        let mut record =
-            self.follow(record, wait, |state| state.is_final() || state == State::Unknown).await;
+        let record = if record.hold.is_none() {
+            self.follow(record, MAX_WAIT, has_outcome).await
+        } else {
+            record
+        };
+        let mut record = self.pursue(record, wait, has_outcome).await?;
         if record.state == State::Sending && record.hold.is_some() && listening.is_some() {
             record = self.follow(record, MAX_WAIT, |state| state != State::Sending).await;
         }

@@ -2,7 +2,7 @@
 //!
 //! [`invoke`] takes a call as far as its decision, [`send`] from there to its outcome, [`worker`]
 //! does what nobody is asking for, [`reconcile`] settles unknown outcomes, [`plan`] moves plans
-//! on, and [`activate`] changes the revision.
+//! on, [`survey`] watches MCP servers, and [`activate`] changes the revision.
 
 mod activate;
 mod confirm;
@@ -16,6 +16,8 @@ mod question;
 mod reconcile;
 mod room;
 mod send;
+mod survey;
+mod thread;
 mod view;
 mod words;
 mod worker;
@@ -30,8 +32,9 @@ use effectgate_core::call::CallId;
 use effectgate_core::error::{Code, Error, try_later};
 use effectgate_egress::{Context, Listener};
 use effectgate_store::Store;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::Map;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -43,6 +46,7 @@ use self::decide::Compiled;
 pub(crate) use self::invoke::Caller;
 use self::reconcile::Lookouts;
 use self::room::{Room, Rooms};
+pub(crate) use self::survey::Watch;
 pub(crate) use self::view::shape;
 pub(crate) use self::worker::{Signals, signals};
 use crate::adapter::Job;
@@ -101,6 +105,8 @@ pub(crate) struct Engine {
     pub(crate) store: Store,
     setup: Setup,
     revision: ArcSwap<Revision>,
+    /// Told whenever that is swapped.
+    pub(crate) revised: watch::Sender<()>,
     contact: watch::Sender<Arc<Contact>>,
     /// Held by whoever is changing `revision` or `contact`.
     revising: tokio::sync::Mutex<Rereading>,
@@ -138,6 +144,7 @@ impl Engine {
             setup,
             contact: watch::Sender::new(Arc::new(Contact::none())),
             revision: ArcSwap::new(Arc::clone(&revision)),
+            revised: watch::Sender::new(()),
             revising: tokio::sync::Mutex::default(),
             rate: Mutex::default(),
             in_flight: Rooms::new(MAX_IN_FLIGHT),
@@ -185,6 +192,8 @@ impl Engine {
                 );
             }
         }
+        let revision = self.revision();
+        join_all(revision.catalog.mounts(None).map(|mount| mount.server.close())).await;
         if let Err(error) = self.store.flush().await {
             tracing::warn!(%error, "the audit entries of the last reads are lost");
         }
@@ -197,8 +206,8 @@ impl Engine {
         self.tasks.wait().await;
     }
 
-    fn job(&self, context: Context, confirmation: Option<Value>) -> Job {
-        Job { context, confirmation, engine: self.me.clone() }
+    fn job(&self, context: Context) -> Job {
+        Job { context, confirmation: None, continuation: Map::new(), engine: self.me.clone() }
     }
 
     /// Room for one more of this tenant's calls.

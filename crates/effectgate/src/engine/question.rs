@@ -6,7 +6,9 @@ use std::time::Duration;
 use effectgate_core::call::{Call, CallId, State, id_from_bits};
 use effectgate_core::digest::Hasher;
 use effectgate_core::error::{Code, Error, error, try_later};
-use effectgate_core::ledger::{Actor, Draft, Entrance, Intent, Read, Record, Standing};
+use effectgate_core::ledger::{
+    Actor, Draft, Entrance, Intent, Read, Record, Standing, for_people_only,
+};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{Agent, Asker, LevelRule, Origin, Selector, ToolPolicy};
 use effectgate_core::proposal::{Contents, Proposal};
@@ -77,6 +79,9 @@ impl Engine {
         by: &Actor,
     ) -> Result<Call, Error> {
         let record = self.store.query(Read { id, by: by.clone() }).await??;
+        if !record.thread.is_open_to_agent {
+            for_people_only(by)?;
+        }
         let input = self
             .store
             .input(id)
@@ -88,10 +93,11 @@ impl Engine {
                 format!("the call is {}; only a pending question can be answered", record.state),
             )
         };
-        let answered =
-            question::accept(&question::read(&input.ok_or_else(not_one)?.arguments)?, answer)?;
+        let input = input.ok_or_else(not_one)?;
+        let answered = question::accept(&question::read(&input.arguments)?, answer)?;
+        let sequel = self.sequel_to_question(&record, input.demand, &answered["answer"]).await?;
         let result = Outcome::value(answered).result.ok_or_else(not_one)?;
-        self.show(self.store.respond(id, by.clone(), &result).await?, by).await
+        self.show(self.store.respond(id, by.clone(), &result, sequel).await?, by).await
     }
 
     /// Stores a question, unless it is a retry, and says whether it was. With no `asker`, it is the agent's own.
@@ -113,6 +119,7 @@ impl Engine {
             effect: Effect::Read,
             level: LevelRule::Fixed(Level::Safe),
             always_ask: true,
+            is_withheld: false,
         };
         let (id, definition) =
             (id_from_bits(Uuid::now_v7().as_u128()), Hasher::new("question").finish());

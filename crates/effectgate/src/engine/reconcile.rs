@@ -71,7 +71,9 @@ impl Engine {
     /// withdrawn since, the truth is still owed.
     async fn look_up(&self, call: &Record, began: Timestamp) -> Result<(), Error> {
         let revision = self.revision();
-        let Some(tool) = revision.catalog.get(&call.tool) else { return Ok(()) };
+        let Some(tool) = revision.catalog.get(Some(&call.tenant), &call.tool) else {
+            return Ok(());
+        };
         let Some(means) = &tool.recovery else { return Ok(()) };
         let Some(input) = self.store.input(call.id).await? else { return Ok(()) };
         let inquiry = Inquiry { engine: self, revision: &revision, tool, call, input, began };
@@ -156,7 +158,10 @@ impl Inquiry<'_> {
                     return None;
                 }
                 Reading::Happened(body) => {
-                    return Some((Found::Effect, Some(found_result(ResultKind::Http, body))));
+                    return Some((
+                        Found::Effect,
+                        Some(found_result(self.tool.adapter.result_kind(), body)),
+                    ));
                 }
             }
         }
@@ -181,7 +186,7 @@ impl Inquiry<'_> {
     fn sees_all_of(&self, name: &str) -> bool {
         self.revision
             .catalog
-            .get(name)
+            .get(Some(&self.call.tenant), name)
             .is_some_and(|tool| tool.replies().response.forward.is_none())
     }
 

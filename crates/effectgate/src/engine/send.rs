@@ -5,25 +5,29 @@ use std::time::Duration;
 
 use effectgate_core::call::{CallId, CallResult};
 use effectgate_core::error::{Code, Error, with_hint};
-use effectgate_core::ledger::{Draft, Entrance, Record};
+use effectgate_core::ledger::{Actor, Draft, Entrance, Read, Record, Sequel};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{Agent, Charge};
 use effectgate_core::proposal::Proposal;
 use effectgate_egress::Listener;
 use effectgate_store::{Admission, Claim, Lease, crash_point};
-use serde_json::Value;
-use tokio::time::sleep;
+use serde_json::{Map, Value};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::Engine;
 use super::activate::Standing;
 use super::context::entropy;
 use super::room::Room;
-use crate::adapter::Prepared;
+use crate::adapter::{Job, Prepared};
 use crate::catalog::Entry;
 use crate::revision::Revision;
 
 /// The pause between tries at recording an outcome.
 const SETTLE_PAUSE: Duration = Duration::from_millis(250);
+
+/// How often the claimer looks whether its call has been cancelled, should no word of that reach it.
+const INTERRUPTION_POLL: Duration = Duration::from_secs(1);
 
 /// A decided call, with all that sending it takes.
 pub(super) struct Errand {
@@ -33,10 +37,14 @@ pub(super) struct Errand {
     pub(super) proposal: Arc<Proposal>,
     /// What its tool's `confirm` has read.
     pub(super) confirmation: Option<Value>,
+    /// See [`Job::continuation`].
+    pub(super) continuation: Map<String, Value>,
     /// What it takes from budgets even though it is approved.
     pub(super) caps: Vec<Charge>,
     /// Who gets its reply as it comes, if that is a stream.
     pub(super) listener: Option<Listener>,
+    /// Tells its tool to stop.
+    pub(super) stop: CancellationToken,
 }
 
 impl Errand {
@@ -52,6 +60,8 @@ impl Errand {
             tool: Arc::clone(tool),
             proposal,
             confirmation: None,
+            continuation: Map::new(),
+            stop: CancellationToken::new(),
             caps: Vec::new(),
             listener: None,
         }
@@ -69,8 +79,10 @@ impl Errand {
         let mut context = engine.context(revision, tool, id, proposal).await?;
         context.entropy = entropy(tool, &context.vault)?;
         (context.allowance, context.listener) = (allowance, listener.clone());
+        context.cutoff = self.stop.clone();
+        let (confirmation, continuation) = (self.confirmation.clone(), self.continuation.clone());
         tool.adapter
-            .prepare(proposal, engine.job(context, self.confirmation.clone()))
+            .prepare(proposal, Job { confirmation, continuation, ..engine.job(context) })
             .await
             .inspect(|_| crash_point("after connecting"))
     }
@@ -190,6 +202,7 @@ impl Engine {
         lease: Lease,
     ) -> Option<(Record, Option<CallResult>)> {
         crash_point("before sending");
+        let id = claim.id();
         let renewing = async {
             loop {
                 sleep(self.lease() / 2).await;
@@ -197,27 +210,55 @@ impl Engine {
                 let _ = self.store.renew(&lease).await;
             }
         };
+        let stopping = async {
+            tokio::select! {
+            () = self.cutoff.cancelled() => {}
+            () = self.interruption(id), if errand.tool.adapter.is_interruptible() => {}
+            }
+            errand.stop.cancel();
+            std::future::pending().await
+        };
         let outcome = tokio::select! {
-            biased;
-            outcome = prepared.execute(claim) => errand.finish(outcome),
-            never = renewing => never,
+        biased;
+        outcome = prepared.execute(claim) => errand.finish(outcome),
+        never = renewing => never,
+        never = stopping => never,
         };
         crash_point("after sending");
-        match self.store.settle(&lease, &outcome).await {
+        let sequel = self.sequel_to_call(&errand.tool, &errand.proposal, outcome.demand.as_ref());
+        match self.store.settle(&lease, &outcome, sequel.clone()).await {
             Ok(record) => Some((record, outcome.result)),
             Err(error) => {
                 tracing::warn!(%error, "an outcome cannot be recorded yet");
-                self.tasks.spawn(Arc::clone(self).keep_settling(lease, outcome));
+                self.tasks.spawn(Arc::clone(self).keep_settling(lease, outcome, sequel));
                 None
             }
         }
     }
 
+    /// Returns once a call that is being sent has been cancelled, on whichever node.
+    async fn interruption(&self, id: CallId) {
+        let mut watch = self.store.watch(id);
+        loop {
+            let _ = timeout(INTERRUPTION_POLL, watch.changed()).await;
+            if let Ok(Ok(Record { is_interrupted: true, .. })) =
+                self.store.query(Read { id, by: Actor::Gate }).await
+            {
+                return;
+            }
+        }
+    }
+
     /// Nobody else knows this outcome, so it is offered until it lands.
-    async fn keep_settling(self: Arc<Self>, lease: Lease, outcome: Outcome) {
+    async fn keep_settling(
+        self: Arc<Self>,
+        lease: Lease,
+        outcome: Outcome,
+        sequel: Option<Sequel>,
+    ) {
         while self
             .store
-            .settle(&lease, &outcome)
+            .settle(&lease, &outcome, sequel.clone())
             .await
             .is_err_and(|error| error.code == Code::Unavailable)
         {

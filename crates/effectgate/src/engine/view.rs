@@ -13,6 +13,7 @@ use effectgate_store::Input;
 
 use super::Engine;
 use super::words;
+use crate::revision::AgentProfile;
 
 /// The longest that one request waits on a call.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(600);
@@ -26,11 +27,15 @@ impl Engine {
             // Whoever learns that a step has ended must find that the next has its turn.
             self.proceed(step.place.id, &Actor::Gate).await?;
         }
-        let kind = if record.source.is_some() { ResultKind::Http } else { ResultKind::Value };
+        let kind = || {
+            let revision = self.revision.load();
+            let tool = revision.catalog.get(Some(&record.tenant), &record.tool);
+            tool.map_or(ResultKind::Value, |tool| tool.adapter.result_kind())
+        };
         let result =
             match record.delivery == Delivery::ResponseReceived || record.resolution.is_some() {
                 false => None,
-                true if record.forgotten => Some(forgotten_result(kind)),
+                true if record.forgotten => Some(forgotten_result(kind())),
                 true => self.store.result(record.id).await?,
             };
         let input = if viewer.is_agent() { None } else { self.store.input(record.id).await? };
@@ -58,7 +63,7 @@ impl Engine {
         let review = (!viewer.is_agent()).then(|| words::review(&self.revision.load(), &record));
         let mut call = self.show_with(record, None);
         call.review = review;
-        if let Some((Input { arguments, request, confirmation }, review)) =
+        if let Some((Input { arguments, request, confirmation, .. }, review)) =
             input.zip(call.review.as_mut())
         {
             (call.arguments, call.request, review.confirmation) =
@@ -159,8 +164,9 @@ impl Drop for Listening<'_> {
 }
 
 /// Cuts a call's result to what was asked for, and to what its reader can take.
-pub(crate) fn shape(call: &mut Call, shape: &Shape, max_bytes: Option<usize>, origin: Origin) {
+pub(crate) fn shape(call: &mut Call, shape: &Shape, agent: Option<&AgentProfile>, origin: Origin) {
     let Call { id, state, result: Some(result), .. } = call else { return };
+    let max_bytes = agent.and_then(|agent| agent.max_result_bytes(origin, result.kind));
     // Fields and pages are meant for a success, and would only hide why this was none.
     let shape = if *state == State::Succeeded { shape } else { &Shape::default() };
     shape::apply(result, shape, max_bytes, || match origin {

@@ -26,13 +26,21 @@ pub(super) fn review(revision: &Revision, record: &Record) -> Review {
 
 pub(super) fn summary(revision: &Revision, record: &Record) -> String {
     let agent = &record.agent;
+    if record.is_servers_question() {
+        return format!(
+            "An MCP server needs an answer before it goes on with a call of {agent}'s."
+        );
+    }
     if record.tool == ASK {
         return format!(
             "{agent} {} a question.",
             if record.state == State::Pending { "has" } else { "had" }
         );
     }
-    let operation = revision.catalog.get(&record.tool).and_then(|tool| tool.adapter.operation());
+    let operation = revision
+        .catalog
+        .get(Some(&record.tenant), &record.tool)
+        .and_then(|tool| tool.adapter.operation());
     let host = operation.and_then(|it| it.server()?.host_str()).map(|host| format!(" ({host})"));
     let place = format!(
         "{}{}",
@@ -64,7 +72,7 @@ pub(super) fn summary(revision: &Revision, record: &Record) -> String {
 }
 
 fn title(revision: &Revision, record: &Record) -> String {
-    match revision.catalog.get(&record.tool) {
+    match revision.catalog.get(Some(&record.tenant), &record.tool) {
         Some(tool) => clip(tool.adapter.about().summary, 200).into_owned(),
         None if record.tool == ASK => "A question".to_owned(),
         None => record.tool.clone(),

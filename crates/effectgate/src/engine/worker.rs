@@ -77,11 +77,16 @@ impl Engine {
     async fn work(self: Arc<Self>) {
         let mut couriers: HashMap<CallId, JoinHandle<()>> = HashMap::new();
         let mut chores = JoinSet::new();
+        let mut revised = self.revised.subscribe();
+        revised.mark_changed();
         // Once a short-lived process has had to send, it knows that no gate is running.
         let mut defers = self.setup.short_lived;
         loop {
             // A database that is away is already refusing every request, with the cause.
             if let Ok(mut pulse) = self.check_in().await {
+                if revised.borrow_and_update().has_changed() && !self.setup.short_lived {
+                    self.watch_all(&self.revision());
+                }
                 couriers.retain(|_, courier| !courier.is_finished());
                 let is_left_to_us =
                     move |head: &Record| !defers || head.since + HEAD_START <= pulse.now;
@@ -142,7 +147,7 @@ impl Engine {
     /// Whether this process can, and should, work on a call.
     fn attends(&self, call: &Record) -> bool {
         let has_tool =
-            call.source.is_some() || self.revision.load().catalog.get(&call.tool).is_some();
+            call.source.is_some() || self.revision.load().catalog.get(None, &call.tool).is_some();
         let is_awaited = || {
             let mut names =
                 call.step.iter().map(|step| step.place.id.to_string()).chain([call.lane()]);

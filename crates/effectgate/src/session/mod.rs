@@ -3,6 +3,8 @@
 pub(crate) mod desk;
 mod directory;
 mod grants;
+pub(crate) mod mcp;
+mod pins;
 mod plans;
 pub(crate) mod proxy;
 mod secrets;
@@ -16,18 +18,20 @@ use std::time::Duration;
 
 use effectgate_core::call::{Call, CallId, Evidence, State, Verdict};
 use effectgate_core::error::{Code, Error, error, with_hint};
-use effectgate_core::ledger::{
-    Actor, Advance, Event, Holder, Issued, Read, Record, Role, Token, for_people_only,
-};
+use effectgate_core::ledger::{Actor, Advance, Event, Holder, Issued, Read, Record, Role, Token};
 use effectgate_core::policy::Origin;
+use effectgate_core::question::ASK;
 use effectgate_core::shape::Shape;
 use effectgate_core::stream::StreamEvent;
 use effectgate_egress::{Listener, Piece};
 use effectgate_store::Filter;
+use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::Value;
 
 pub use self::directory::{NewToken, TokenRequest};
+pub use self::pins::{Difference, ToolChange};
+use crate::config::DEFAULT_TENANT;
 use crate::engine::{self, Caller};
 use crate::gate::Gate;
 use crate::request::{CallFilter, CallPage, CallRequest, Preview};
@@ -35,6 +39,9 @@ use crate::revision::{AgentProfile, Revision};
 
 /// The longest reason, in bytes.
 const MAX_REASON: usize = 4096;
+
+/// How long cancelling waits for a call that is being sent to stop.
+const STOP_WAIT: Duration = Duration::from_secs(5);
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 1000;
@@ -141,15 +148,16 @@ impl Session {
         request: CallRequest,
         listener: Option<Listener>,
     ) -> Result<Call, Error> {
-        let revision = &self.check().await?;
+        let revision = &self.check_for(&[&request.tool]).await?;
         let caller = Caller { revision, agent: &*self.agent(revision)?, origin: self.origin };
+        self.gate.engine.admit_rate(caller)?;
         let call = self.gate.engine.invoke(caller, request, listener).await?;
         self.check_token().map(|()| call)
     }
 
     /// Says what would become of a new call. It fetches no secret, sends nothing and stores nothing.
     pub async fn preview(&self, request: CallRequest) -> Result<Preview, Error> {
-        let revision = &self.check().await?;
+        let revision = &self.check_for(&[&request.tool]).await?;
         let caller = Caller { revision, agent: &*self.agent(revision)?, origin: self.origin };
         self.gate.engine.admit_rate(caller)?;
         self.gate.engine.preview(caller, request).await
@@ -168,16 +176,9 @@ impl Session {
     /// [`Session::wait`], for one part of the result. It comes from the stored result, so nothing is
     /// sent again.
     pub async fn fetch(&self, id: CallId, timeout: Duration, shape: &Shape) -> Result<Call, Error> {
-        let revision = self.check().await?;
-        let engine = &self.gate.engine;
-        let record = engine.store.query(Read { id, by: self.actor.clone() }).await??;
-        let mut call =
-            engine.show(engine.follow(record, timeout, State::is_final).await, &self.actor).await?;
-        let max_bytes =
-            self.agent(&revision).ok().and_then(|agent| agent.max_result_bytes(self.origin));
-        self.check_token()?;
-        engine::shape(&mut call, shape, max_bytes, self.origin);
-        Ok(call)
+        let (revision, record) = (self.check().await?, self.record(id).await?);
+        self.show(&revision, self.gate.engine.follow(record, timeout, State::is_final).await, shape)
+            .await
     }
 
     /// A page of calls, the newest first.
@@ -204,7 +205,7 @@ impl Session {
     /// Answers a question: with one of its choices, with text, or with an object that fits its schema.
     pub async fn respond(&self, id: CallId, answer: Value) -> Result<Call, Error> {
         self.check().await?;
-        for_people_only(&self.actor)?;
+
         self.gate.engine.respond(id, answer, &self.actor).await
     }
 
@@ -214,8 +215,21 @@ impl Session {
     }
 
     /// Withdraws a call that has not been sent. An agent may cancel its own.
+    ///
+    /// One that is being sent to an MCP server is asked to stop, and is given as it stands after that: its
+    /// outcome may well be unknown.
     pub async fn cancel(&self, id: CallId, reason: Option<&str>) -> Result<Call, Error> {
-        self.advance(id, Event::Cancel, reason).await
+        let (revision, record) = (self.check().await?, self.record(id).await?);
+        let tool = revision.catalog.get(Some(&record.tenant), &record.tool);
+        if record.state != State::Sending
+            || tool.is_none_or(|tool| !tool.adapter.is_interruptible())
+        {
+            return self.advance(id, Event::Cancel, reason).await;
+        }
+        self.advance(id, Event::Interrupt, reason).await?;
+        let record =
+            self.gate.engine.follow(record, STOP_WAIT, |state| state != State::Sending).await;
+        self.show(&revision, record, &Shape::default()).await
     }
 
     /// Withdraws the unsent calls that were made with this `session` and `turn`, and gives them. The
@@ -230,7 +244,10 @@ impl Session {
             };
             while let page @ [.., last] = self.records(filter.clone(), MAX_PAGE).await?.as_slice() {
                 for record in page.iter().filter(|record| record.turn.as_deref() == Some(turn)) {
-                    match self.cancel(record.id, Some("its turn was cancelled")).await {
+                    match self
+                        .advance(record.id, Event::Cancel, Some("its turn was cancelled"))
+                        .await
+                    {
                         Err(error) if error.code == Code::AlreadyDecided => {}
                         call => cancelled.push(call?),
                     }
@@ -251,6 +268,22 @@ impl Session {
         self.advance(id, Event::Resolve(verdict, Evidence::Person), reason).await
     }
 
+    async fn record(&self, id: CallId) -> Result<Record, Error> {
+        self.gate.engine.store.query(Read { id, by: self.actor.clone() }).await?
+    }
+
+    async fn show(
+        &self,
+        revision: &Revision,
+        record: Record,
+        shape: &Shape,
+    ) -> Result<Call, Error> {
+        let mut call = self.gate.engine.show(record, &self.actor).await?;
+        self.check_token()?;
+        engine::shape(&mut call, shape, self.agent(revision).ok().as_deref(), self.origin);
+        Ok(call)
+    }
+
     async fn advance(&self, id: CallId, event: Event, reason: Option<&str>) -> Result<Call, Error> {
         self.check().await?;
         let engine = &self.gate.engine;
@@ -263,8 +296,12 @@ impl Session {
         let revision = self.check().await?;
         let CallFilter { state, tenant, agent, tool, session, plan, cursor, .. } = filter;
         let Some((tenant, agent)) = self.scope(tenant, agent) else { return Ok(Vec::new()) };
-        let tool = tool
-            .map(|name| revision.catalog.get(&name).map_or(name, |tool| tool.policy.name.clone()));
+        let tool = tool.map(|name| {
+            revision
+                .catalog
+                .get(self.actor.tenant(), &name)
+                .map_or(name, |tool| tool.policy.name.clone())
+        });
         let (before, without_held_steps) = (parse_cursor(cursor)?, plan.is_none());
         let filter =
             Filter { tenant, agent, tool, session, state, before, plan, without_held_steps };
@@ -320,6 +357,31 @@ impl Session {
             (None, Actor::Operator | Actor::Gate) => true,
         };
         if is_there { Ok(revision) } else { Err(removed()) }
+    }
+
+    /// The same, once any MCP server that could have one of these `tools` has had a first look.
+    async fn check_for(&self, tools: &[&str]) -> Result<Arc<Revision>, Error> {
+        let mut revision = self.check().await?;
+        let tenant = self.actor.tenant().unwrap_or(DEFAULT_TENANT);
+        for &tool in tools {
+            if tool != ASK && revision.catalog.get(Some(tenant), tool).is_none() {
+                self.gate.engine.acquaint(&revision, tenant, Some(tool)).await;
+                revision = self.check().await?;
+            }
+        }
+        Ok(revision)
+    }
+
+    /// The same for all of its tenant's servers.
+    async fn check_for_all(&self) -> Result<Arc<Revision>, Error> {
+        let revision = self.check().await?;
+        let tenants: Vec<_> =
+            self.actor.tenant().map_or_else(|| revision.tenants().collect(), |own| vec![own]);
+        join_all(
+            tenants.into_iter().map(|tenant| self.gate.engine.acquaint(&revision, tenant, None)),
+        )
+        .await;
+        self.check().await
     }
 
     /// A token can end during a wait, so this is also asked after one.

@@ -13,7 +13,8 @@ use crate::request::{PlanFilter, PlanPage, PlanRequest};
 impl Session {
     /// Submits a plan, which always waits for a person. If any of its calls would be refused, all are.
     pub async fn submit_plan(&self, request: PlanRequest) -> Result<Plan, Error> {
-        let revision = &self.check().await?;
+        let tools: Vec<_> = request.calls.iter().map(|(tool, _)| tool.as_str()).collect();
+        let revision = &self.check_for(&tools).await?;
         let caller = Caller { revision, agent: &*self.agent(revision)?, origin: self.origin };
         let plan = self.gate.engine.submit(caller, request).await?;
         self.check_token().map(|()| plan)

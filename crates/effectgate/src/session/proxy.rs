@@ -6,6 +6,7 @@ use effectgate_openapi::{Incoming, Scheme};
 use url::Url;
 
 use super::Session;
+use crate::catalog::Source;
 use crate::gate::Gate;
 use crate::request::CallRequest;
 use crate::revision::Revision;
@@ -40,17 +41,19 @@ pub struct Customs {
 /// The customs of the source with this name.
 pub fn customs(gate: &Gate, source: &str) -> Customs {
     let revision = gate.engine.revision();
-    let Some(source) = revision.catalog.sources.get(source) else { return Customs::default() };
-    let settings = source.service.upstream.settings();
+    let Some(Source { upstream, api: Some(api), .. }) = revision.catalog.sources.get(source) else {
+        return Customs::default();
+    };
+    let settings = upstream.settings();
     let own = match &settings.auth {
         Some(Auth::Header { name, .. }) => Some(Scheme::Header(name.to_string())),
         Some(Auth::Query { name, .. }) => Some(Scheme::Query(name.clone())),
         _ => None,
     };
     Customs {
-        schemes: own.into_iter().chain(source.schemes.clone()).collect(),
+        schemes: own.into_iter().chain(api.schemes.clone()).collect(),
         idempotency_header: settings.idempotency_header.as_ref().map(ToString::to_string),
-        base: source.base.clone(),
+        base: api.base.clone(),
     }
 }
 
@@ -64,5 +67,5 @@ pub async fn translate(session: &Session, request: Proxied) -> Result<CallReques
         let (tool, arguments) = revision.catalog.translate(&agent.policy, source, &incoming)?;
         Ok(CallRequest { wait: agent.hold, ..CallRequest::new(&tool.policy.name, arguments) })
     };
-    session.study(translate).await
+    session.study(session.check().await?, translate).await
 }

@@ -1,5 +1,7 @@
 //! The catalog, as far as it exists for one session.
 
+use std::sync::Arc;
+
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::ledger::Actor;
 
@@ -17,14 +19,14 @@ const MAX_HITS: usize = 100;
 impl Session {
     /// The tools that exist for this session, in order of name.
     pub async fn tools(&self) -> Result<Vec<ToolSummary>, Error> {
-        let revision = self.check().await?;
+        let revision = self.check_for_all().await?;
         Ok(self.visible(&revision).map(Entry::summary).collect())
     }
 
     /// Up to `limit` of them, 100 at most, that best match some words, an identifier or a path.
     pub async fn search(&self, query: &str, limit: usize) -> Result<Vec<Hit>, Error> {
         let query = query.to_owned();
-        self.study(move |session, revision| {
+        self.study(self.check_for_all().await?, move |session, revision| {
             Ok(revision.catalog.search(&query, limit.min(MAX_HITS), session.sight(revision)))
         })
         .await
@@ -34,8 +36,11 @@ impl Session {
     pub async fn describe(&self, name: &str, part: Option<&str>) -> Result<ToolDetail, Error> {
         let (name, part) =
             (name.to_owned(), part.filter(|part| !part.is_empty()).map(str::to_owned));
-        self.study(move |session, revision| {
-            let tool = revision.catalog.get(&name).filter(|tool| session.sight(revision)(tool));
+        self.study(self.check_for(&[&name]).await?, move |session, revision| {
+            let tool = revision
+                .catalog
+                .get(session.actor.tenant(), &name)
+                .filter(|tool| session.sight(revision)(tool));
             tool.ok_or_else(unknown_tool)?.describe(part.as_deref())
         })
         .await
@@ -43,19 +48,27 @@ impl Session {
 
     /// The tools to hand a model in advance, or none if by the agent's `catalog` it should search.
     pub async fn direct_tools(&self) -> Result<Option<Vec<ToolDetail>>, Error> {
-        self.study(|session, revision| {
+        self.study(self.check_for_all().await?, |session, revision| {
+            // MCP has methods of its own for resources and prompts.
+            let listed = || {
+                session
+                    .visible(revision)
+                    .filter(|tool| tool.adapter.mcp().is_none_or(|it| it.feature.is_none()))
+            };
             let is_direct =
                 match session.agent(revision).map(|agent| agent.catalog).unwrap_or_default() {
-                    CatalogMode::Auto => session.visible(revision).nth(MAX_DIRECT).is_none(),
+                    CatalogMode::Auto => listed().nth(MAX_DIRECT).is_none(),
                     CatalogMode::Direct => true,
                     CatalogMode::Search => false,
                 };
-            Ok(is_direct.then(|| session.visible(revision).map(Entry::listing).collect()))
+            Ok(is_direct.then(|| listed().map(|tool| revision.catalog.listing(tool)).collect()))
         })
         .await
     }
 
-    /// The operations that did not become tools. Only the operator, and admins for their tenant's
+    /// The operations that did not become tools, and what is wrong with MCP servers.
+    ///
+    /// Only the operator, and admins for their tenant's
     /// sources, are told of any.
     pub async fn skipped(&self) -> Result<Vec<SkippedOperation>, Error> {
         let revision = self.check().await?;
@@ -69,28 +82,46 @@ impl Session {
                     .is_some_and(|it| it.tenants.selects(tenant))
             })
         };
-        Ok(revision.catalog.skipped.iter().filter(is_told).cloned().collect())
+        let mut all: Vec<_> = revision.catalog.skipped.iter().filter(is_told).cloned().collect();
+        let is_theirs = |tenant: &str| only.is_none_or(|own| own == tenant);
+        let pinned = revision.catalog.pinned.iter().filter(|(id, _)| is_theirs(&id.tenant));
+        all.extend(pinned.flat_map(|(_, (_, skipped))| skipped).cloned());
+        for mount in revision.catalog.mounts(only) {
+            let problems =
+                mount.watch.problems().into_iter().filter(|(tenant, _)| is_theirs(tenant));
+            all.extend(
+                problems.map(|(_, why)| SkippedOperation::of_server(&mount.source, "*", why)),
+            );
+        }
+        all.dedup();
+        Ok(all)
     }
 
     /// Runs `work` off the runtime's threads: the first search, or a huge schema, takes a while.
     pub(super) async fn study<T: Send + 'static>(
         &self,
+        revision: Arc<Revision>,
         work: impl FnOnce(&Self, &Revision) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (session, revision) = (self.clone(), self.check().await?);
+        let session = self.clone();
         let done = tokio::task::spawn_blocking(move || work(&session, &revision)).await;
         done.unwrap_or_else(|_| Err(error(Code::Unavailable, "the gate was interrupted")))
     }
 
-    fn visible<'a>(&self, revision: &'a Revision) -> impl Iterator<Item = &'a Entry> {
+    pub(super) fn visible<'a>(&self, revision: &'a Revision) -> impl Iterator<Item = &'a Entry> {
         let sees = self.sight(revision);
-        revision.catalog.iter().filter(move |tool| sees(tool))
+        // The operator sees every tenant's, and one of a name will do.
+        let mut last = None;
+        revision.catalog.iter().filter(move |tool| {
+            sees(tool) && last.replace(&tool.policy.name) != Some(&tool.policy.name)
+        })
     }
 
     /// Says of any tool whether it exists for this session.
     fn sight(&self, revision: &Revision) -> impl Fn(&Entry) -> bool {
         let agent = self.agent(revision).ok();
         move |tool| match &self.actor {
+            _ if tool.policy.is_withheld => false,
             Actor::Agent { .. } => {
                 agent.as_ref().is_some_and(|agent| agent.policy.sees(&tool.policy))
             }

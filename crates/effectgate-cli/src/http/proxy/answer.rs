@@ -58,7 +58,7 @@ impl Answering {
     ) -> Response {
         let events = poll_fn(move |context| pieces.poll_recv(context)).map(|piece| match piece {
             Piece::Event(event) => Ok(stream::write(&event)),
-            Piece::Head(..) => Ok(String::new()),
+            Piece::Head(..) | Piece::Progress(_) => Ok(String::new()),
         });
         let ending = once(call).flat_map(|call| {
             let fault = match call.map(|call| call.result) {

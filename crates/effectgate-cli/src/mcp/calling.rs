@@ -1,0 +1,176 @@
+//! Making a call, and meeting the client as it is while that waits for a person.
+
+use std::time::Duration;
+
+use effectgate::{Call, CallId, CallRequest, Code, Error, Shape, State, unstable};
+use effectgate_core::error::{error, with_hint};
+use effectgate_core::mcp::{Demand, meta};
+use serde_json::{Value, json};
+
+use super::Exchange;
+use super::message::{Era, notification};
+use super::tasks;
+
+/// How long an answered call is waited for, at the least. It no longer waits for a person.
+const ANSWERED_WAIT: Duration = Duration::from_secs(30);
+
+/// What a client gets for a call.
+pub(super) enum Made {
+    /// The call, as it stands.
+    Call(Box<Call>),
+    /// A result that has it come back: a task, or `input_required`.
+    Deferred(Value),
+}
+
+impl Exchange {
+    pub(super) async fn make(&self, mut request: CallRequest) -> Result<Made, Error> {
+        let (state, hold) = (self.state()?, self.session().hold().unwrap_or_default());
+        let as_task = self.abilities.tasks && self.request.method == "tools/call";
+        let invites =
+            self.abilities.links && !as_task && state.is_none() && self.bridge.user_approves();
+        request.wait = if as_task || invites { Duration::ZERO } else { hold };
+        // The ledger checks that the state is this agent's, and of this very tool and these arguments.
+        (request.approval_id, request.idempotency_key) = (state, self.idempotency_key()?);
+        let shape = request.shape.clone();
+
+        let call = self
+            .reporting(|listener| unstable::call_live(self.session(), request, listener))
+            .await?;
+        let (first, mut call) = (call.id, self.tip(call, &shape).await?);
+        if let Some(demand) = self.demand(&call).await?
+            && state.is_none_or(|state| state == call.id)
+            && self.fill(&call, &demand, &self.request.params["inputResponses"]).await?
+        {
+            call = self
+                .wait(
+                    call.id,
+                    if as_task { Duration::ZERO } else { hold.max(ANSWERED_WAIT) },
+                    &shape,
+                )
+                .await?;
+        }
+        if let Some(demand) = self.demand(&call).await? {
+            return Ok(input_required(call.id, demand.forms.into()));
+        }
+        if as_task && is_under_way(&call) {
+            return Ok(Made::Deferred(tasks::created(first, &call)));
+        }
+        if invites && is_under_way(&call) {
+            match (invitation(&call), self.request.era) {
+                (Some(params), Era::Modern) => {
+                    return Ok(input_required(
+                        call.id,
+                        json!({"review": {"method": "elicitation/create", "params": params}}),
+                    ));
+                }
+                (Some(mut params), Era::Legacy) => {
+                    // Its answer may reach another node, and says only that the link was opened. Nothing waits for it.
+                    params["elicitationId"] = json!(call.id);
+                    let mut request = notification("elicitation/create", params);
+                    request["id"] = format!("{} {}", call.id, self.request.id).into();
+                    let _ = self.outbox.send(request).await;
+                }
+                (None, _) => {}
+            }
+            let replayed = call.replayed;
+            call = self.wait(call.id, hold, &shape).await?;
+            call.replayed = replayed;
+        }
+        Ok(Made::Call(Box::new(call)))
+    }
+
+    /// The call, or whatever has come to continue it, once that has ended or `wait` is over.
+    pub(super) async fn wait(
+        &self,
+        id: CallId,
+        wait: Duration,
+        shape: &Shape,
+    ) -> Result<Call, Error> {
+        self.tip(self.reporting(|_| self.bridge.pursue(id, wait, shape)).await?, shape).await
+    }
+
+    /// The forms that this client could fill in for `call`, if that is a server's question.
+    pub(super) async fn demand(&self, call: &Call) -> Result<Option<Demand>, Error> {
+        let is_asked =
+            self.abilities.forms && call.follows.is_some() && call.state == State::Pending;
+        if is_asked { self.bridge.demand(call.id).await } else { Ok(None) }
+    }
+
+    /// Answers a server's `question` with a client's `responses`, or declines it, and says whether they
+    /// were enough for either. This approves nothing.
+    pub(super) async fn fill(
+        &self,
+        question: &Call,
+        demand: &Demand,
+        responses: &Value,
+    ) -> Result<bool, Error> {
+        let is_declined = demand
+            .forms
+            .keys()
+            .any(|key| matches!(responses[key]["action"].as_str(), Some("decline" | "cancel")));
+        let done = match demand.answer(responses) {
+            Some(answer) => self.session().respond(question.id, answer).await,
+            None if is_declined => {
+                self.session().cancel(question.id, Some("its user declined")).await
+            }
+            None => return Ok(false),
+        };
+        match done {
+            Err(error) if error.code == Code::InvalidArguments => Ok(false),
+            Err(error) if error.code != Code::AlreadyDecided => Err(error),
+            _ => Ok(true),
+        }
+    }
+
+    pub(super) fn idempotency_key(&self) -> Result<Option<String>, Error> {
+        match &self.request.params["_meta"][meta::IDEMPOTENCY_KEY] {
+            Value::Null => Ok(None),
+            Value::String(key) => Ok(Some(key.clone())),
+            _ => Err(error(
+                Code::BadRequest,
+                format!("`_meta[\"{}\"]` must be a string", meta::IDEMPOTENCY_KEY),
+            )),
+        }
+    }
+
+    /// The last of the calls and questions that continue `call`.
+    async fn tip(&self, mut call: Call, shape: &Shape) -> Result<Call, Error> {
+        while let Some(next) = call.followed_by {
+            call = self.session().fetch(next, Duration::ZERO, shape).await?;
+        }
+        Ok(call)
+    }
+
+    /// The call that the client comes back for. Its id is all the state there is.
+    fn state(&self) -> Result<Option<CallId>, Error> {
+        let state = Some(&self.request.params["requestState"]).filter(|it| !it.is_null());
+        let foreign = || {
+            with_hint(
+                Code::InvalidApproval,
+                "`requestState` is not one that the gate gave",
+                "Send it back unchanged.",
+            )
+        };
+        state
+            .map(|state| state.as_str().and_then(|it| it.parse().ok()).ok_or_else(foreign))
+            .transpose()
+    }
+}
+
+pub(super) fn is_under_way(call: &Call) -> bool {
+    matches!(call.state, State::Pending | State::Ready | State::Sending)
+}
+
+fn input_required(call: CallId, requests: Value) -> Made {
+    Made::Deferred(
+        json!({"resultType": "input_required", "requestState": call, "inputRequests": requests}),
+    )
+}
+
+/// The link carries no authority: the console has its visitor sign in.
+fn invitation(call: &Call) -> Option<Value> {
+    let approval = call.approval.as_ref().filter(|_| call.state == State::Pending)?;
+    Some(
+        json!({"mode": "url", "url": approval.url, "message": format!("{} waits for your decision.", call.tool)}),
+    )
+}

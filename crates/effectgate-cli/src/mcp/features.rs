@@ -1,0 +1,135 @@
+//! Resources, prompts and completions. Each request is a read of the server that has the thing.
+
+use effectgate::unstable::Provider;
+use effectgate::{CallRequest, State};
+use effectgate_core::mcp::{Feature, code};
+use effectgate_core::text::clip;
+use serde_json::{Value, json};
+
+use super::calling::Made;
+use super::message::{Era, RpcError};
+use super::{Exchange, reply};
+
+impl Exchange {
+    pub(super) async fn feature(&self, feature: Feature) -> Result<Value, RpcError> {
+        if let Some(member) = feature.items() {
+            let items = self.items(feature).await?.into_iter().map(|(provider, mut item)| {
+                if let (Feature::Prompts, Some(Value::String(name))) =
+                    (feature, item.get_mut("name"))
+                {
+                    name.insert_str(0, &prefix(&provider));
+                }
+                item
+            });
+            return Ok(json!({member: items.collect::<Value>()}));
+        }
+
+        let known = ["uri", "name", "arguments", "ref", "argument", "context"].into_iter();
+        let given = known.filter_map(|name| {
+            Some((name, self.request.params.get(name).filter(|it| !it.is_null())?.clone()))
+        });
+        let mut params: Value = given.collect();
+        let about =
+            if feature == Feature::Completion { params.get_mut("ref") } else { Some(&mut params) };
+        let provider = match about
+            .map(|it| (it["uri"].as_str().map(str::to_owned), it.get_mut("name")))
+        {
+            Some((Some(uri), _)) => self.owner_of_resource(feature, &uri).await?,
+            Some((None, Some(Value::String(name)))) => self.owner_of_prompt(feature, name).await?,
+            _ => {
+                return Err(RpcError::new(
+                    code::INVALID_PARAMS,
+                    "it needs a resource's `uri` or a prompt's `name`",
+                ));
+            }
+        };
+        let Some(provider) = provider else { return self.nobodys(feature) };
+
+        match self.make(CallRequest::new(feature.tool(&provider.source), params)).await? {
+            Made::Deferred(result) => Ok(result),
+            Made::Call(call) => match (reply::servers_result(&call), reply::servers_error(&call)) {
+                (Some(result), _) if call.state == State::Succeeded => Ok(result),
+                (_, Some(error))
+                    if feature == Feature::Resource
+                        && [code::NO_RESOURCE, code::INVALID_PARAMS].contains(&error.code) =>
+                {
+                    self.nobodys(feature)
+                }
+                (_, Some(error)) => Err(error),
+                _ => Err(RpcError::new(code::INTERNAL_ERROR, reply::why_no_result(&call))),
+            },
+        }
+    }
+
+    /// The answer where no server has the thing.
+    fn nobodys(&self, feature: Feature) -> Result<Value, RpcError> {
+        let code =
+            if self.request.era == Era::Modern { code::INVALID_PARAMS } else { code::NO_RESOURCE };
+        let uri = clip(self.request.params["uri"].as_str().unwrap_or_default(), 2000);
+        match feature {
+            Feature::Resource => {
+                Err(RpcError::new(code, "there is no such resource").with(json!({"uri": uri})))
+            }
+            Feature::Completion => Ok(json!({"completion": {"values": []}})),
+            _ => Err(RpcError::new(code::INVALID_PARAMS, "there is no such prompt")),
+        }
+    }
+
+    async fn items(&self, list: Feature) -> Result<Vec<(Provider, Value)>, RpcError> {
+        let lists = self.bridge.gather(list).await?.into_iter().filter_map(|(provider, call)| {
+            let Value::Array(items) = call.result?.body.get_mut(list.items()?)?.take() else {
+                return None;
+            };
+            Some(items.into_iter().map(move |item| (provider.clone(), item)))
+        });
+        Ok(lists.flatten().collect())
+    }
+
+    /// A URI may say something private, so it is not offered to each server in turn.
+    async fn owner_of_resource(
+        &self,
+        feature: Feature,
+        uri: &str,
+    ) -> Result<Option<Provider>, RpcError> {
+        let mut providers = self.bridge.providers(feature).await?;
+        if self.bridge.providers(Feature::Resource).await?.len() <= 1 {
+            return Ok(providers.pop());
+        }
+        let (resources, templates) =
+            tokio::try_join!(self.items(Feature::Resources), self.items(Feature::Templates))?;
+        let scored = resources.into_iter().chain(templates).filter_map(|(provider, item)| {
+            let known = item["uri"].as_str().or(item["uriTemplate"].as_str())?;
+            let shared = known.bytes().zip(uri.bytes()).take_while(|(a, b)| a == b).count();
+            (shared > uri.find(':')?).then_some(((known == uri, shared), provider))
+        });
+        let owner = scored.rev().max_by_key(|(score, _)| *score).map(|(_, owner)| owner);
+        Ok(owner.filter(|owner| providers.iter().any(|it| it.source == owner.source)))
+    }
+
+    /// It leaves the server's own name for the prompt in `name`.
+    async fn owner_of_prompt(
+        &self,
+        feature: Feature,
+        name: &mut String,
+    ) -> Result<Option<Provider>, RpcError> {
+        let (mut unprefixed, prefixed): (Vec<_>, _) =
+            self.bridge.providers(feature).await?.into_iter().partition(|it| it.is_transparent);
+        if let Some(provider) = prefixed.into_iter().find(|it| name.starts_with(&prefix(it))) {
+            name.drain(..prefix(&provider).len());
+            return Ok(Some(provider));
+        }
+        if unprefixed.len() > 1 {
+            let prompts = self.items(Feature::Prompts).await?;
+            unprefixed.retain(|it| {
+                prompts
+                    .iter()
+                    .any(|(owner, prompt)| owner.source == it.source && prompt["name"] == *name)
+            });
+        }
+        Ok(unprefixed.into_iter().next())
+    }
+}
+
+fn prefix(provider: &Provider) -> String {
+    if provider.is_transparent { String::new() } else { format!("{}_", provider.source) }
+}

@@ -1,0 +1,44 @@
+//! Telling a client that its tools have changed.
+
+use effectgate::unstable::Bridge;
+use effectgate_core::digest::Digest;
+use effectgate_core::mcp::{TOOLS_CHANGED, code, meta};
+use futures_util::stream::{self, Stream, StreamExt};
+use serde_json::{Value, json};
+
+use super::Exchange;
+use super::message::{RpcError, notification};
+
+/// A notification with these parameters for each change since `known`, until the gate or the session ends.
+pub(super) fn changes(bridge: Bridge, known: Digest, params: Value) -> impl Stream<Item = Value> {
+    let next = |(bridge, known): (Bridge, Digest)| async move {
+        bridge.tools_change(known).await.map(|now| ((), (bridge, now)))
+    };
+    stream::unfold((bridge, known), next).map(move |()| notification(TOOLS_CHANGED, params.clone()))
+}
+
+impl Exchange {
+    /// `subscriptions/listen`.
+    pub(super) async fn listen(&self) -> Result<Value, RpcError> {
+        let (known, tag) = (
+            self.bridge.tools_digest().await?,
+            json!({"_meta": {meta::SUBSCRIPTION: self.request.id}}),
+        );
+        let is_wanted = self.request.params["notifications"]["toolsListChanged"] == true;
+        let mut honoured = tag.clone();
+        honoured["notifications"] =
+            if is_wanted { json!({"toolsListChanged": true}) } else { json!({}) };
+        let first = notification("notifications/subscriptions/acknowledged", honoured);
+        let changes = changes(self.bridge.clone(), known, tag.clone())
+            .filter(|_| std::future::ready(is_wanted));
+
+        let mut messages = std::pin::pin!(stream::iter([first]).chain(changes));
+        while let Some(message) = messages.next().await {
+            let unheard = |_| {
+                RpcError::new(code::INVALID_REQUEST, "listening needs `Accept: text/event-stream`")
+            };
+            self.outbox.send(message).await.map_err(unheard)?;
+        }
+        Ok(tag)
+    }
+}

@@ -1,0 +1,97 @@
+//! The tasks extension. A task is a held call under its own id, so it lasts as long, and any node has it.
+
+use std::time::Duration;
+
+use effectgate::{Call, CallId, Code, Error, Shape, State};
+use effectgate_core::mcp::code;
+use serde_json::{Map, Value, json};
+
+use super::abilities::TASKS;
+use super::calling::is_under_way;
+use super::message::RpcError;
+use super::{Exchange, reply};
+
+const POLL_INTERVAL_MS: u64 = 1000;
+
+/// The result that makes a task of the call `id`, which has got as far as `call`.
+pub(super) fn created(id: CallId, call: &Call) -> Value {
+    let mut task = outline(id, call, call);
+    task["resultType"] = "task".into();
+    task
+}
+
+impl Exchange {
+    pub(super) async fn task(&self) -> Result<Value, RpcError> {
+        if !self.abilities.tasks {
+            return Err(RpcError::missing_capability(json!({"extensions": {TASKS: {}}})));
+        }
+        let id = self.request.params["taskId"].as_str().unwrap_or_default();
+        let outcome = async { self.work_on(id.parse()?).await };
+        outcome.await.map_err(|error| match error.code {
+            Code::NotFound => RpcError::new(code::INVALID_PARAMS, "there is no such task"),
+            _ => error.into(),
+        })
+    }
+
+    async fn work_on(&self, id: CallId) -> Result<Value, Error> {
+        let call = self.wait(id, Duration::ZERO, &Shape::default()).await?;
+        // No key may come twice in one task, though a server may use its own again.
+        let key = |own: &String| format!("{}/{own}", call.id);
+        match (self.request.method.as_str(), self.demand(&call).await?) {
+            ("tasks/cancel", _) => match self.session().cancel(call.id, None).await {
+                Err(error) if error.code != Code::AlreadyDecided => Err(error),
+                _ => Ok(json!({})),
+            },
+            ("tasks/update", Some(demand)) => {
+                let given = &self.request.params["inputResponses"];
+                let responses =
+                    demand.forms.keys().map(|own| (own, given[key(own)].clone())).collect();
+                self.fill(&call, &demand, &responses).await.map(|_| json!({}))
+            }
+            ("tasks/update", None) => Ok(json!({})),
+            (_, demand) => {
+                let first = if call.id == id { &call } else { &self.session().get(id).await? };
+                let mut task = outline(id, first, &call);
+                let (status, detail) = match (demand, reply::servers_error(&call)) {
+                    (Some(demand), _) => {
+                        let forms: Map<_, _> =
+                            demand.forms.into_iter().map(|(own, form)| (key(&own), form)).collect();
+                        ("input_required", Some(("inputRequests", forms.into())))
+                    }
+                    _ if is_under_way(&call) => ("working", None),
+                    _ if call.state == State::Cancelled => ("cancelled", None),
+                    (_, Some(error)) => ("failed", Some(("error", json!(error)))),
+                    _ => {
+                        let mut result =
+                            reply::call(&call, call.state != State::Succeeded, self.request.era);
+                        result["resultType"] = "complete".into();
+                        ("completed", Some(("result", result)))
+                    }
+                };
+                task["status"] = status.into();
+                detail.into_iter().for_each(|(name, value)| task[name] = value);
+                Ok(task)
+            }
+        }
+    }
+}
+
+fn outline(id: CallId, first: &Call, call: &Call) -> Value {
+    let message = match (&call.approval, &call.error) {
+        (Some(approval), _) if call.state == State::Pending => {
+            format!("Waiting for a person at {}", approval.url)
+        }
+        (_, Some(error)) => error.message.clone(),
+        _ => format!("The call is {}", call.state),
+    };
+    json!({
+        "taskId": id,
+        "status": "working",
+        "statusMessage": message,
+        "createdAt": first.created_at,
+        "lastUpdatedAt": call.created_at,
+        // A call is never forgotten; only its result is, in time.
+        "ttlMs": null,
+        "pollIntervalMs": POLL_INTERVAL_MS,
+    })
+}

@@ -1,0 +1,139 @@
+//! Calls that follow one another under one approval, because their server wanted more input.
+//!
+//! ```text
+//! call (failed, input_required) → question → call → …
+//! ```
+//!
+//! Each begins in the commit that ends the one before, and all have one fingerprint. So there is no
+//! moment at which a retry finds nothing to join.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::approval::Hold;
+use super::batch::{Mark, Part, Sealed};
+use super::record::{Record, after};
+use super::rows::Rows;
+use crate::call::{CallId, Delivery, State};
+use crate::policy::Asker;
+use crate::question::ASK;
+use crate::tool::Effect;
+
+/// How often one call can be continued.
+const MAX_ROUNDS: u8 = 8;
+
+/// A call's place among them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Thread {
+    /// The one before it.
+    pub follows: Option<CallId>,
+    /// The one after it.
+    pub followed_by: Option<CallId>,
+    /// How many of them were sent before it.
+    round: u8,
+    /// It is a question that its agent may answer too.
+    pub is_open_to_agent: bool,
+}
+
+impl Thread {
+    pub(super) fn is_alone(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// What is to follow a call or a question.
+#[derive(Clone, Debug)]
+pub struct Sequel {
+    /// The id that it will have.
+    pub id: CallId,
+    /// Its arguments, and what the server is to get back.
+    pub input: Sealed,
+    /// What it is.
+    pub kind: SequelKind,
+    /// How long it may wait, if there is no approval whose time it shares.
+    pub ttl: Duration,
+}
+
+/// The kinds of [`Sequel`].
+#[derive(Clone, Copy, Debug)]
+pub enum SequelKind {
+    /// A question, which the agent may or may not answer itself.
+    Question {
+        /// See [`Thread::is_open_to_agent`].
+        is_open_to_agent: bool,
+    },
+    /// The same call again.
+    Call,
+}
+
+impl Sequel {
+    /// Names this as what follows `call`, which is about to end, unless nothing may.
+    pub(super) fn follow(&self, call: &mut Record) -> bool {
+        let may =
+            call.step.is_none() && call.resolution.is_none() && call.thread.round < MAX_ROUNDS;
+        call.thread.followed_by = may.then_some(self.id);
+        may
+    }
+
+    /// Stores it after `last`. `call` is the one that it continues.
+    pub(super) fn begin(&self, call: &Record, last: CallId, rows: &mut Rows, now: Timestamp) {
+        let approval = call.hold.clone();
+        let approval =
+            approval.unwrap_or(Hold { expires_at: after(now, self.ttl), ..Hold::default() });
+        let blank = Record {
+            id: self.id,
+            thread: Thread {
+                follows: Some(last),
+                round: call.thread.round + 1,
+                ..Thread::default()
+            },
+            grounds: format!("it continues {}", call.id),
+            state: State::Ready,
+            delivery: Delivery::NotSent,
+            error: None,
+            created_at: now,
+            since: now,
+            due: Some(approval.expires_at),
+            spends: Vec::new(),
+            notice: None,
+            fence: None,
+            doubt: None,
+            resolution: None,
+            is_interrupted: false,
+            forgotten: false,
+            ..call.clone()
+        };
+        let record = match self.kind {
+            SequelKind::Call => {
+                Record { hold: Some(Hold { approved_at: Some(now), ..approval }), ..blank }
+            }
+            SequelKind::Question { is_open_to_agent } => Record {
+                tool: ASK.to_owned(),
+                source: None,
+                effect: Effect::Read,
+                thread: Thread { is_open_to_agent, ..blank.thread.clone() },
+                ..blank
+            }
+            .held(Hold {
+                expires_at: approval.expires_at,
+                asks: vec![Asker::Always],
+                ..Hold::default()
+            }),
+        };
+        if record.effect == Effect::Write {
+            rows.set_mark(Mark::latest_write(&record.tenant, &record.agent), Some(record.id));
+        }
+        rows.audit(&record, None, Some(&record.grounds));
+        rows.attach(&record, Part::Input, &self.input);
+        rows.put(record);
+    }
+}
+
+impl Record {
+    /// Whether it is a question from the server of an earlier call.
+    pub fn is_servers_question(&self) -> bool {
+        self.tool == ASK && self.thread.follows.is_some()
+    }
+}

@@ -1,0 +1,49 @@
+//! Reading a reply of server-sent events, one at a time.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+use effectgate_core::stream::{Parser, RawEvent};
+use http_body_util::BodyExt;
+
+use crate::exchange::{Answer, Decoder, too_big};
+
+/// The events of one reply, unfiltered. Dropping it closes the connection.
+pub(crate) struct Events {
+    answer: Answer,
+    decoder: Decoder,
+    parser: Parser,
+    max_event: usize,
+    /// What has arrived, and is not decoded yet.
+    rest: Bytes,
+    ready: VecDeque<RawEvent>,
+}
+
+impl Events {
+    pub(crate) fn of(answer: Answer, max_event: usize) -> Result<Self, String> {
+        let (decoder, parser) = (Decoder::of(&answer.headers)?, Parser::new(max_event));
+        Ok(Self { answer, decoder, parser, max_event, rest: Bytes::new(), ready: VecDeque::new() })
+    }
+
+    /// The next event, or none once the stream has ended or been cut. It has no time limit of its own.
+    pub(crate) async fn next(&mut self) -> Result<Option<RawEvent>, String> {
+        while self.ready.is_empty() {
+            if self.rest.is_empty() {
+                let Some(Ok(frame)) = self.answer.body.frame().await else { return Ok(None) };
+                self.rest = frame.into_data().unwrap_or_default();
+            }
+            let piece = self.rest.split_to(self.rest.len().min(Decoder::PIECE));
+            let plain = self.decoder.decode(&piece).map_err(|_| "it could not be decompressed")?;
+            let mut events = Vec::new();
+            self.parser.push(&plain, &mut events).map_err(|_| too_big(self.max_event))?;
+            self.ready.extend(events);
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    /// See [`Parser::retry`].
+    pub(crate) fn retry(&self) -> Option<Duration> {
+        self.parser.retry()
+    }
+}

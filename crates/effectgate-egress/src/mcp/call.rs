@@ -1,0 +1,180 @@
+//! Sending one call to an MCP server, once.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use effectgate_core::digest::Digest;
+use effectgate_core::error::{Code, Error, error};
+use effectgate_core::mcp::{Answer, Feature, meta};
+use effectgate_core::outcome::Outcome;
+use effectgate_core::proposal::Proposal;
+use effectgate_core::tool::Effect;
+use effectgate_store::Claim;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::list::List;
+use super::message::Outgoing;
+use super::peer::{GRACE, McpPeer};
+use super::wire::{Channel, OnProgress, Wire, silence};
+use crate::context::{Context, Piece, Progress};
+
+/// A call that lacks only its claim.
+pub struct McpPrepared {
+    peer: Arc<McpPeer>,
+    channel: Channel,
+    context: Context,
+    continuation: Map<String, Value>,
+    /// Of the proposal that `context` is for.
+    digest: Digest,
+}
+
+/// The body of a proposal's request: the JSON-RPC message, short of what each hop adds.
+#[derive(Deserialize)]
+struct Body {
+    method: String,
+    params: Map<String, Value>,
+}
+
+impl McpPeer {
+    /// Connects for one call, whose parameters gain `continuation`. An error means `not_sent`.
+    pub async fn prepare(
+        self: Arc<Self>,
+        proposal: &Proposal,
+        mut context: Context,
+        continuation: Map<String, Value>,
+    ) -> Result<McpPrepared, Error> {
+        let channel = self.wire.open().await?;
+        context.scrubber = context.scrubber.and(&self.wire.scrubber());
+        Ok(McpPrepared { peer: self, channel, context, continuation, digest: proposal.digest() })
+    }
+}
+
+impl McpPrepared {
+    /// Sends the request that `claim` holds, once.
+    pub async fn send(self, claim: Claim) -> Outcome {
+        let send = async { self.run(&*claim.spend()?).await };
+        send.await.unwrap_or_else(Outcome::not_sent)
+    }
+
+    /// Sends a read, which needs no claim. A write is refused.
+    pub async fn read(self, proposal: &Proposal) -> Outcome {
+        match proposal.effect() {
+            Effect::Read => self.run(proposal).await.unwrap_or_else(Outcome::not_sent),
+            _ => Outcome::not_sent(error(Code::Denied, "a write cannot be sent without a claim")),
+        }
+    }
+
+    /// An error means that nothing was written.
+    async fn run(self, proposal: &Proposal) -> Result<Outcome, Error> {
+        let Self { peer, channel, context, continuation, digest } = self;
+        let request =
+            context.filled.as_ref().or(proposal.request()).filter(|_| proposal.digest() == digest);
+        let unprepared =
+            || error(Code::InvalidApproval, "the claim is for another request than was prepared");
+        let request = request.ok_or_else(unprepared)?;
+        let Body { method, mut params } =
+            serde_json::from_slice(&request.body).map_err(|_| unprepared())?;
+
+        let answer = if let Some(member) = Feature::of(&method).and_then(Feature::items) {
+            match peer.list(&method, member).await {
+                List { items, fault: Some(fault) } if items.is_empty() => fault,
+                List { items, fault } => {
+                    let cut = fault
+                        .and_then(|fault| fault.into_result().err())
+                        .map(|why| ("incomplete", why.into()));
+                    Answer::Result([(member, Value::from(items))].into_iter().chain(cut).collect())
+                }
+            }
+        } else {
+            let mut about = json!({meta::CALL_ID: proposal.key()});
+            if proposal.effect() == Effect::Write {
+                // A server that honours keys must not take a continuation for a repeat.
+                about[meta::IDEMPOTENCY_KEY] =
+                    json!(if continuation.is_empty() { proposal.key() } else { context.id });
+            }
+            params.extend(continuation.into_iter().chain([("_meta".to_owned(), about)]));
+            let mut message = peer.request(&method, params.into());
+            let mirrors = request.headers.iter().filter(|(name, _)| name.starts_with("mcp-param-"));
+            message.headers.extend(mirrors.cloned());
+            peer.note(exchange(&peer, channel, message, proposal, &context).await)
+        };
+
+        let mut filter = context.filter(proposal, None);
+        if let Some(newer) = context.newer_scrubber(None, &mut context.vault.clone()).await {
+            filter.learn(newer);
+        }
+        Ok(filter.mcp(proposal.effect(), proposal.arguments(), answer).within(context.allowance))
+    }
+}
+
+async fn exchange(
+    peer: &McpPeer,
+    channel: Channel,
+    mut message: Outgoing,
+    proposal: &Proposal,
+    context: &Context,
+) -> Answer {
+    let on_progress = on_progress(proposal, context);
+    if on_progress.is_some() {
+        message.body["params"]["_meta"]["progressToken"] = message.id.into();
+    }
+    let mut unanswered = Unanswered { peer, id: message.id };
+    let mut answer = pin!(peer.wire.send(channel, message, on_progress));
+    tokio::select! {
+        biased;
+        answer = &mut answer => {
+            unanswered.id = None;
+            answer
+        }
+        () = sleep(peer.timeout()) => silence(peer.timeout()),
+        () = context.cutoff.cancelled() => {
+            drop(unanswered);
+            let stopped = |_| Answer::Silence("the server was asked to stop it, and gave no reply".into());
+            timeout(GRACE, answer).await.unwrap_or_else(stopped)
+        }
+    }
+}
+
+fn on_progress(proposal: &Proposal, context: &Context) -> Option<OnProgress> {
+    let (listener, filter) =
+        (context.listener.clone()?, Mutex::new(context.filter(proposal, None)));
+    Some(Arc::new(move |params: Value| {
+        let Some(progress) = params["progress"].as_f64() else { return };
+        let message =
+            params["message"].as_str().and_then(|message| filter.lock().progress(message));
+        listener.offer(Piece::Progress(Progress {
+            progress,
+            total: params["total"].as_f64(),
+            message,
+        }));
+    }))
+}
+
+/// Tells the server to stop a request that nobody waits for any more, however that came about.
+struct Unanswered<'p> {
+    peer: &'p McpPeer,
+    id: Option<u64>,
+}
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        let McpPeer { wire, greeting, .. } = self.peer;
+        // There, closing the request's stream says it.
+        let is_said = greeting.is_modern() && matches!(**wire, Wire::Http(_));
+        if let Some(id) = self.id.filter(|_| !is_said)
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let notice = Outgoing::new(
+                Some(greeting.version),
+                None,
+                "notifications/cancelled",
+                json!({"requestId": id}),
+            );
+            let wire = Arc::clone(wire);
+            runtime.spawn(async move { wire.ask(notice, GRACE).await });
+        }
+    }
+}

@@ -1,0 +1,364 @@
+//! The stdio transport: a child process, and one message a line.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use effectgate_core::error::{Code, Error, error};
+use effectgate_core::mcp::Answer;
+use effectgate_core::secret::{MAX_BYTES, Scrubber, Secret};
+use effectgate_core::text::{clip, visible};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::message::{Incoming, Outgoing};
+use super::wire::{OnProgress, Status};
+use crate::auth::Keyring;
+use crate::exchange::Limits;
+use crate::secret::SecretSource;
+use crate::secrets::Secrets;
+
+/// The most requests that one child has under way.
+const MAX_WAITING: usize = 1024;
+
+/// The most lines in a row that are not JSON-RPC.
+const MAX_JUNK: usize = 1000;
+
+/// How much of the end of its stderr is logged.
+const LAST_WORDS: usize = 2048;
+
+/// How long it has to exit once its input is closed, and to take a reply to a request of its own.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// An MCP server's command.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// The program.
+    pub program: PathBuf,
+    /// Its arguments.
+    pub arguments: Vec<String>,
+    /// Where it runs.
+    pub folder: PathBuf,
+    /// Its whole environment.
+    pub env: BTreeMap<String, Variable>,
+}
+
+/// The value of one of a child's variables.
+#[derive(Clone, Debug)]
+pub enum Variable {
+    /// This text.
+    Plain(String),
+    /// The gate's own value, if it has one.
+    Inherited,
+    /// A secret.
+    Secret(SecretSource),
+}
+
+/// The values of a child's secrets.
+#[derive(Default, PartialEq)]
+pub(super) struct Environment(Vec<(String, Secret)>);
+
+impl Program {
+    /// The secrets in its environment.
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
+        self.env.values().filter_map(|variable| match variable {
+            Variable::Secret(source) => Some(source),
+            Variable::Plain(_) | Variable::Inherited => None,
+        })
+    }
+
+    pub(super) async fn environment(
+        &self,
+        keyring: &Keyring,
+        secrets: &Secrets,
+    ) -> Result<Environment, Error> {
+        let mut values = Vec::new();
+        for (name, variable) in &self.env {
+            if let Variable::Secret(source) = variable {
+                let value = keyring.fetch(source, secrets).await;
+                values.push((
+                    name.clone(),
+                    value.map_err(|why| error(Code::CredentialUnavailable, why))?,
+                ));
+            }
+        }
+        Ok(Environment(values))
+    }
+
+    fn command(&self, Environment(secrets): &Environment) -> Command {
+        let plain = self.env.iter().filter_map(|(name, variable)| match variable {
+            Variable::Plain(value) => Some((name, value.into())),
+            Variable::Inherited => Some((name, std::env::var_os(name)?)),
+            Variable::Secret(_) => None,
+        });
+        let mut command = Command::new(self.located());
+        command.args(&self.arguments).current_dir(&self.folder).env_clear().envs(plain);
+        command.envs(secrets.iter().map(|(name, value)| (name, value.expose())));
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
+        // Ctrl-C is for the gate, which lets the calls under way finish first.
+        #[cfg(unix)]
+        command.process_group(0);
+        command
+    }
+
+    /// A child with no `PATH` would be looked for only in the system's folders.
+    fn located(&self) -> PathBuf {
+        let is_bare = self.program.components().count() == 1 && !self.env.contains_key("PATH");
+        let path = std::env::var_os("PATH").filter(|_| is_bare).unwrap_or_default();
+        let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+        let found = folders.map(|folder| folder.join(&self.program)).find(|file| file.is_file());
+        found.unwrap_or_else(|| self.program.clone())
+    }
+}
+
+/// A running server. Dropping this ends it.
+pub(super) struct Child {
+    shared: Arc<Shared>,
+    /// Removes the secrets in its environment.
+    pub(super) scrubber: Scrubber,
+    gone: CancellationToken,
+    _stop: DropGuard,
+}
+
+struct Shared {
+    status: Status,
+    /// None once it is closed.
+    input: tokio::sync::Mutex<Option<ChildStdin>>,
+    waiting: Mutex<HashMap<u64, Waiter>>,
+    /// Why it has ended.
+    cause: OnceLock<String>,
+}
+
+struct Waiter {
+    answer: oneshot::Sender<Answer>,
+    on_progress: Option<OnProgress>,
+}
+
+impl Child {
+    /// `known` removes the gate's secrets from what is logged.
+    pub(super) fn start(
+        source: &str,
+        program: &Program,
+        environment: &Environment,
+        limits: Limits,
+        known: &Scrubber,
+    ) -> Result<Self, String> {
+        let scrubber = Scrubber::new(environment.0.iter().map(|(_, value)| value));
+        let scrubber = scrubber.map_err(|why| why.to_string())?;
+        let mut process = Process(
+            program.command(environment).spawn().map_err(|why| {
+                format!(
+                    "{} cannot be started: {why}; check `command` and `cwd`",
+                    program.program.display()
+                )
+            })?,
+            None,
+        );
+        process.1 = process.0.id();
+        let (output, errors) =
+            process.0.stdout.take().zip(process.0.stderr.take()).ok_or("it has no output")?;
+        let shared = Arc::new(Shared {
+            status: Status::new(limits),
+            input: process.0.stdin.take().into(),
+            waiting: Mutex::default(),
+            cause: OnceLock::new(),
+        });
+        let (log, gone) = (
+            Log { source: source.to_owned(), scrubber: known.clone().and(&scrubber) },
+            CancellationToken::new(),
+        );
+        let (supervised, done) = (Arc::clone(&shared), gone.clone().drop_guard());
+        tokio::spawn(async move {
+            let _done = done;
+            supervised.supervise(process, output, errors, log).await;
+        });
+        Ok(Self { _stop: shared.status.ended.clone().drop_guard(), shared, scrubber, gone })
+    }
+
+    pub(super) fn status(&self) -> &Status {
+        &self.shared.status
+    }
+
+    pub(super) async fn send(&self, message: Outgoing, on_progress: Option<OnProgress>) -> Answer {
+        struct Waiting<'a>(&'a Shared, u64);
+
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.waiting.lock().remove(&self.1);
+            }
+        }
+        let shared = &*self.shared;
+        let Some(id) = message.id else {
+            return shared.write(&message.body).await.err().unwrap_or(Answer::Result(Value::Null));
+        };
+        let (answer, answered) = oneshot::channel();
+        let _waiting = {
+            let mut waiting = shared.waiting.lock();
+            if waiting.len() >= MAX_WAITING {
+                let message =
+                    format!("the server has its limit of {MAX_WAITING} requests under way");
+                return Answer::NotSent(error(Code::Unreachable, message));
+            }
+            waiting.insert(id, Waiter { answer, on_progress });
+            Waiting(shared, id)
+        };
+        if let Err(answer) = shared.write(&message.body).await {
+            return answer;
+        }
+        let ended = || Answer::Silence(format!("{} before it replied", shared.cause()));
+        tokio::select! {
+            biased;
+            answer = answered => answer.unwrap_or_else(|_| ended()),
+            () = shared.status.ended.cancelled() => ended(),
+        }
+    }
+
+    pub(super) async fn close(&self) {
+        self.shared.status.ended.cancel();
+        self.gone.cancelled().await;
+    }
+}
+
+impl Shared {
+    async fn write(&self, message: &Value) -> Result<(), Answer> {
+        let not_sent = || {
+            self.status.ended.cancel();
+            Answer::NotSent(error(Code::Unreachable, self.cause()))
+        };
+        let (line, mut slot) = (format!("{message}\n"), self.input.lock().await);
+        // If this is given up half-way, the pipe closes with it, and no later line follows half of one.
+        let mut input =
+            slot.take().filter(|_| !self.status.ended.is_cancelled()).ok_or_else(not_sent)?;
+        let written = input.write(line.as_bytes()).await.map_err(|_| not_sent())?;
+        let rest = input.write_all(&line.as_bytes()[written..]).await;
+        rest.map_err(|_| Answer::Silence("the server stopped reading the request".into()))?;
+        *slot = Some(input);
+        Ok(())
+    }
+
+    fn cause(&self) -> &str {
+        self.cause.get().map_or("the server ended", String::as_str)
+    }
+
+    async fn supervise(
+        &self,
+        mut process: Process,
+        output: ChildStdout,
+        errors: ChildStderr,
+        log: Log,
+    ) {
+        let last_words = tokio::spawn(tail(errors));
+        // Something that it has started may hold its output open.
+        let exited = async {
+            let _ = process.0.wait().await;
+            tokio::time::sleep(GRACE).await;
+        };
+        let fault = tokio::select! {
+            fault = self.read(output, &log) => Some(fault),
+            () = exited => Some(None),
+            () = self.status.ended.cancelled() => None,
+        };
+        if let Some(Some(fault)) = &fault {
+            let _ = self.cause.set(format!("the server {fault}, and was stopped"));
+        }
+        self.status.ended.cancel();
+
+        let _ = self.input.try_lock().map(|mut input| input.take());
+        let exit = timeout(GRACE, process.0.wait()).await.ok().and_then(Result::ok);
+        drop(process);
+        if fault.is_some() || exit.is_some_and(|exit| !exit.success()) {
+            let words =
+                timeout(GRACE, last_words).await.ok().and_then(Result::ok).unwrap_or_default();
+            let exit = exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
+            log.warn(&format!("{}{exit}; its stderr ended with", self.cause()), &words);
+        }
+    }
+
+    /// Hands each line to whoever waits for it, until the output ends or has this fault.
+    async fn read(&self, output: ChildStdout, log: &Log) -> Option<String> {
+        let (mut output, limit) = (BufReader::new(output), self.status.limits.max_body);
+        let (mut junk, mut has_warned) = (0, false);
+        while junk < MAX_JUNK {
+            let mut line = Vec::new();
+            match (&mut output).take(limit as u64 + 1).read_until(b'\n', &mut line).await {
+                Ok(0) | Err(_) => return None,
+                Ok(length) if length > limit => {
+                    return Some(format!("wrote a line of over {limit} bytes"));
+                }
+                Ok(_) => {}
+            }
+            let message = Incoming::parse(&line);
+            junk = if matches!(message, Incoming::Junk) { junk + 1 } else { 0 };
+            match message {
+                Incoming::Response(id, answer) => {
+                    let waiter = id.and_then(|id| self.waiting.lock().remove(&id));
+                    let _ = waiter.map(|waiter| waiter.answer.send(answer));
+                }
+                Incoming::Request(id, method) => {
+                    let _ = timeout(GRACE, self.write(&Outgoing::reply(&id, &method).body)).await;
+                }
+                Incoming::Notification(method, params) => {
+                    let about = self.status.hear(&method, &params);
+                    if let Some(tell) =
+                        about.and_then(|id| self.waiting.lock().get(&id)?.on_progress.clone())
+                    {
+                        tell(params);
+                    }
+                }
+                Incoming::Junk if has_warned || line.trim_ascii().is_empty() => {}
+                Incoming::Junk => {
+                    has_warned = true;
+                    log.warn("the server writes lines to stdout that are not JSON-RPC; they are skipped. The first", &line);
+                }
+            }
+        }
+        Some(format!("wrote {MAX_JUNK} lines in a row that are not JSON-RPC"))
+    }
+}
+
+/// The child and the id of its group, all of which ends with this.
+struct Process(tokio::process::Child, Option<u32>);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        #[cfg(unix)]
+        if let Some(group) = self.1.and_then(|id| rustix::process::Pid::from_raw(id.cast_signed()))
+        {
+            let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
+        }
+    }
+}
+
+struct Log {
+    source: String,
+    scrubber: Scrubber,
+}
+
+impl Log {
+    fn warn(&self, what: &str, quoted: &[u8]) {
+        let text = self.scrubber.text(&String::from_utf8_lossy(quoted));
+        let end = &text[text.ceil_char_boundary(text.len().saturating_sub(LAST_WORDS))..];
+        tracing::warn!(source = self.source, "{what}: {}", visible(&clip(end.trim(), LAST_WORDS)));
+    }
+}
+
+/// The end of what a child writes, with enough before that for a secret to be found across the cut.
+async fn tail(mut errors: ChildStderr) -> Vec<u8> {
+    let (mut kept, mut buffer) = (VecDeque::new(), vec![0; 8192]);
+    while let Ok(length @ 1..) = errors.read(&mut buffer).await {
+        kept.extend(&buffer[..length]);
+        kept.drain(..kept.len().saturating_sub(LAST_WORDS + 4 * MAX_BYTES));
+    }
+    kept.into()
+}

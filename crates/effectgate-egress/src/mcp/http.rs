@@ -1,0 +1,302 @@
+//! The streamable HTTP transport.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use effectgate_core::error::Error;
+use effectgate_core::http::HttpRequest;
+use effectgate_core::mcp::{Answer, header};
+use effectgate_core::secret::Scrubber;
+use effectgate_core::text::clip;
+use http::StatusCode;
+use http::header::WWW_AUTHENTICATE;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::{sleep, timeout};
+use url::Url;
+
+use super::message::{Incoming, Outgoing};
+use super::wire::{OnProgress, Status};
+use crate::auth::{Credential, Keyring};
+use crate::dial::Connection;
+use crate::events::Events;
+use crate::exchange::{self, Reply, Unanswered, exchange};
+use crate::stream::is_stream;
+use crate::upstream::Upstream;
+
+/// The pause before a cut stream is resumed, where the server names none, and the least that it may name.
+const RETRY: Duration = Duration::from_secs(1);
+const MIN_RETRY: Duration = Duration::from_millis(50);
+
+/// How long a session may go unused before a write does not count on it.
+const IDLE: Duration = Duration::from_secs(1);
+
+/// One tenant's way to a server.
+pub(super) struct Endpoint {
+    pub(super) status: Status,
+    upstream: Arc<Upstream>,
+    url: Url,
+    keyring: Keyring,
+    /// What a legacy server has agreed to.
+    version: OnceLock<&'static str>,
+    session: OnceLock<String>,
+    /// When the server last answered.
+    heard: Mutex<Instant>,
+    /// Those that it was last sent.
+    credentials: Mutex<Vec<Arc<Credential>>>,
+}
+
+/// A connection, and the credential that goes on it.
+pub(super) struct Opened(Option<Arc<Credential>>, Connection);
+
+impl Endpoint {
+    pub(super) fn new(upstream: &Arc<Upstream>, url: &Url, keyring: &Keyring) -> Self {
+        Self {
+            status: Status::new(upstream.settings().limits),
+            upstream: Arc::clone(upstream),
+            url: url.clone(),
+            keyring: keyring.clone(),
+            version: OnceLock::new(),
+            session: OnceLock::new(),
+            heard: Instant::now().into(),
+            credentials: Mutex::default(),
+        }
+    }
+
+    pub(super) fn agree_on(&self, version: &'static str) {
+        let _ = self.version.set(version);
+    }
+
+    pub(super) fn has_idle_session(&self) -> bool {
+        self.session.get().is_some() && self.heard.lock().elapsed() >= IDLE
+    }
+
+    pub(super) fn scrubber(&self) -> Scrubber {
+        self.credentials.lock().iter().fold(Scrubber::default(), |all, it| all.and(&it.scrubber))
+    }
+
+    pub(super) async fn open(&self) -> Result<Opened, Error> {
+        let (credential, connection) = self.upstream.open(self.url.as_str(), &self.keyring).await?;
+        let mut known = self.credentials.lock();
+        if let Some(new) =
+            credential.as_ref().filter(|new| !known.iter().any(|it| Arc::ptr_eq(it, new)))
+        {
+            // The one before it may still be in a request that is under way.
+            known.insert(0, Arc::clone(new));
+            known.truncate(2);
+        }
+        Ok(Opened(credential, connection))
+    }
+
+    pub(super) async fn send(
+        &self,
+        opened: Opened,
+        message: Outgoing,
+        on_progress: Option<OnProgress>,
+    ) -> Answer {
+        let is_first = message.body["method"] == "initialize";
+        let answer = match self.write(opened, "POST", message.headers, Some(&message.body)).await {
+            Ok(answer) => answer,
+            Err(unanswered) => return unanswered,
+        };
+        if let Some(id) =
+            answer.headers.get(header::SESSION).and_then(|it| it.to_str().ok()).filter(|_| is_first)
+        {
+            let _ = self.session.set(id.to_owned());
+        }
+        match message.id {
+            Some(id) if answer.status.is_success() && is_stream(&answer.headers) => {
+                let answer = self.read_stream(answer, Some(id), on_progress).await;
+                answer.unwrap_or_else(|why| {
+                    Answer::Silence(format!("the reply's stream is unusable: {why}"))
+                })
+            }
+            None if answer.status.is_success() => Answer::Result(Value::Null),
+            id => self.judge(self.upstream.whole(answer).await, id),
+        }
+    }
+
+    /// Hears a legacy server's notices until its stream ends, and says whether it has such a stream.
+    pub(super) async fn listen(&self) -> bool {
+        match self.get(None).await {
+            Ok(answer) if answer.status.is_success() && is_stream(&answer.headers) => {
+                let _ = self.read_stream(answer, None, None).await;
+                true
+            }
+            Ok(answer) => answer.status.is_server_error(),
+            Err(_) => true,
+        }
+    }
+
+    pub(super) async fn end_session(&self) {
+        if self.session.get().is_some()
+            && let Ok(opened) = self.open().await
+        {
+            let _ = self.write(opened, "DELETE", Vec::new(), None).await;
+        }
+    }
+
+    async fn get(&self, after: Option<&str>) -> Result<exchange::Answer, Answer> {
+        let after = after.map(|id| ("last-event-id".to_owned(), id.to_owned()));
+        self.write(
+            self.open().await.map_err(Answer::NotSent)?,
+            "GET",
+            after.into_iter().collect(),
+            None,
+        )
+        .await
+    }
+
+    async fn write(
+        &self,
+        Opened(credential, connection): Opened,
+        method: &str,
+        mut headers: Vec<(String, String)>,
+        body: Option<&Value>,
+    ) -> Result<exchange::Answer, Answer> {
+        let lacks_version = headers.iter().all(|(name, _)| name != header::VERSION);
+        let more = [
+            (
+                "accept",
+                Some(if body.is_some() {
+                    "application/json, text/event-stream"
+                } else {
+                    "text/event-stream"
+                }),
+            ),
+            ("content-type", body.map(|_| "application/json")),
+            (header::SESSION, self.session.get().map(String::as_str)),
+            (header::VERSION, self.version.get().copied().filter(|_| lacks_version)),
+        ];
+        headers.extend(
+            more.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))),
+        );
+        let body = body.map(Value::to_string).unwrap_or_default().into();
+        let request =
+            HttpRequest { method: method.to_owned(), url: self.url.to_string(), headers, body };
+        let wire = self
+            .upstream
+            .to_wire(&request, credential.as_deref(), &connection)
+            .map_err(Answer::NotSent)?;
+        let answer = exchange(connection, wire, self.status.limits.timeout).await.map_err(
+            |it| match it {
+                Unanswered::NotSent(error) => Answer::NotSent(error),
+                Unanswered::NoReply(why) => Answer::Silence(why),
+            },
+        )?;
+        match answer.status {
+            StatusCode::UNAUTHORIZED => credential.iter().for_each(|it| self.upstream.refused(it)),
+            // The rule is 404, but many servers say 400 to a session that they do not know.
+            StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST
+                if method == "POST" && self.session.get().is_some() =>
+            {
+                self.status.ended.cancel();
+            }
+            _ => *self.heard.lock() = Instant::now(),
+        }
+        Ok(answer)
+    }
+
+    fn judge(&self, Reply { status, headers, body }: Reply, id: Option<u64>) -> Answer {
+        let said = |what: &str| {
+            Answer::Status(
+                status.as_u16(),
+                format!("the server answered {}{what}", status.as_u16()),
+            )
+        };
+        let message = body.as_deref().map(Incoming::parse);
+        match (status, message) {
+            (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
+                let challenge = headers.get(WWW_AUTHENTICATE).and_then(|it| it.to_str().ok());
+                said(&explained(challenge.unwrap_or_default()))
+            }
+            _ if status.is_client_error() && self.status.ended.is_cancelled() => {
+                said(", as if it had forgotten the session; the next call opens another")
+            }
+            (_, Ok(Incoming::Response(_, Answer::Error(error)))) if !status.is_server_error() => {
+                Answer::Error(error)
+            }
+            (_, Ok(Incoming::Response(answered, answer)))
+                if status.is_success() && answered == id =>
+            {
+                answer
+            }
+            (_, Err(why)) => said(&format!(", and its reply is unusable: {why}")),
+            _ if status.is_success() => said(", with no result"),
+            _ => said(""),
+        }
+    }
+
+    /// Reads up to the answer to the request `id`. A legacy stream is resumed, which sends nothing again.
+    async fn read_stream(
+        &self,
+        answer: exchange::Answer,
+        id: Option<u64>,
+        on_progress: Option<OnProgress>,
+    ) -> Result<Answer, String> {
+        let max_event = self.status.limits.max_body;
+        let (mut events, mut last_event, mut pause) = (Events::of(answer, max_event)?, None, RETRY);
+        loop {
+            while let Some(event) = events.next().await? {
+                last_event = event.id.or(last_event);
+                match Incoming::parse(event.data.as_bytes()) {
+                    Incoming::Response(answered, answer) if id.is_some() && answered == id => {
+                        return Ok(answer);
+                    }
+                    Incoming::Request(id, method) => {
+                        drop(timeout(RETRY, self.reply(&id, &method)).await)
+                    }
+                    Incoming::Notification(method, params) => {
+                        let is_ours = self
+                            .status
+                            .hear(&method, &params)
+                            .is_some_and(|about| id == Some(about));
+                        on_progress
+                            .iter()
+                            .filter(|_| is_ours)
+                            .for_each(|tell| tell(params.clone()));
+                    }
+                    Incoming::Response(..) | Incoming::Junk => {}
+                }
+            }
+            let cut = || Ok(Answer::Silence("the stream ended before the reply came".into()));
+            let Some(after) =
+                last_event.as_deref().filter(|_| id.and(self.version.get()).is_some())
+            else {
+                return cut();
+            };
+            pause = events.retry().unwrap_or(pause).max(MIN_RETRY);
+            sleep(pause).await;
+            match self.get(Some(after)).await {
+                Ok(answer) if answer.status.is_success() && is_stream(&answer.headers) => {
+                    events = Events::of(answer, max_event)?
+                }
+                _ => return cut(),
+            }
+        }
+    }
+
+    async fn reply(&self, id: &Value, method: &str) {
+        if let Ok(opened) = self.open().await {
+            let _ = self
+                .write(opened, "POST", Vec::new(), Some(&Outgoing::reply(id, method).body))
+                .await;
+        }
+    }
+}
+
+/// What a `WWW-Authenticate` header says is lacking.
+fn explained(challenge: &str) -> String {
+    let parameter = |name: &str| {
+        let (_, rest) = challenge.split_once(&format!("{name}=\""))?;
+        Some(clip(rest.split('"').next()?, 300).into_owned())
+    };
+    let said: Vec<_> = parameter("error")
+        .into_iter()
+        .chain(parameter("scope").map(|it| format!("scope \"{it}\"")))
+        .collect();
+    let said = if said.is_empty() { String::new() } else { format!(" ({})", said.join(", ")) };
+    format!(
+        "{said}; the operator can check the source's `auth`, or log in with `effectgate secret login`"
+    )
+}

@@ -1,0 +1,115 @@
+//! JSON-RPC messages, as a client writes and reads them.
+
+use effectgate_core::json;
+use effectgate_core::mcp::{Answer, MODERN_VERSION, code, header, meta};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+/// A request, or with no id a notification.
+pub(super) struct Outgoing {
+    pub(super) id: Option<u64>,
+    pub(super) body: Value,
+    /// What goes with it on HTTP.
+    pub(super) headers: Vec<(String, String)>,
+}
+
+impl Outgoing {
+    /// A message in `version`, of which there is none before `initialize`.
+    pub(super) fn new(
+        version: Option<&str>,
+        id: Option<u64>,
+        method: &str,
+        mut params: Value,
+    ) -> Self {
+        let routing = header::routing(method, &params).into_iter();
+        let headers = version.map(|it| (header::VERSION, it)).into_iter().chain(routing);
+        let headers =
+            headers.map(|(name, value)| (name.to_owned(), header::encode(value))).collect();
+        if version == Some(MODERN_VERSION) {
+            let about = &mut params["_meta"];
+            about[meta::VERSION] = MODERN_VERSION.into();
+            about[meta::CAPABILITIES] = json!({"elicitation": {"form": {}}});
+            about[meta::CLIENT] = client();
+        }
+        let mut body = json!({"jsonrpc": "2.0", "method": method, "params": params});
+        if let Some(id) = id {
+            body["id"] = id.into();
+        }
+        Self { id, body, headers }
+    }
+
+    /// The answer to a server's own request. The gate offers it nothing but `ping`.
+    pub(super) fn reply(id: &Value, method: &str) -> Self {
+        let body = match method {
+            "ping" => json!({"jsonrpc": "2.0", "id": id, "result": {}}),
+            _ => {
+                let error = json!({"code": code::METHOD_NOT_FOUND, "message": "the gate does not offer this"});
+                json!({"jsonrpc": "2.0", "id": id, "error": error})
+            }
+        };
+        Self { id: None, body, headers: Vec::new() }
+    }
+}
+
+pub(super) fn client() -> Value {
+    json!({"name": "effectgate", "version": env!("CARGO_PKG_VERSION")})
+}
+
+pub(super) enum Incoming {
+    /// The answer to the request with this id.
+    Response(Option<u64>, Answer),
+    /// A request of the server's own: its id, and its method.
+    Request(Value, String),
+    /// A notification: its method, and its parameters.
+    Notification(String, Value),
+    /// Not JSON-RPC.
+    Junk,
+}
+
+/// As much of a response as can be read where the strict parser has refused the whole.
+#[derive(Deserialize)]
+struct Envelope {
+    id: u64,
+    result: Verdict,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Verdict {
+    #[serde(default)]
+    is_error: bool,
+    input_requests: Option<IgnoredAny>,
+}
+
+impl Incoming {
+    pub(super) fn parse(bytes: &[u8]) -> Self {
+        let mut message = match json::parse(bytes) {
+            Ok(Value::Object(message)) => message,
+            Ok(_) => return Self::Junk,
+            Err(why) => {
+                let Ok(Envelope { id, result }) = serde_json::from_slice(bytes) else {
+                    return Self::Junk;
+                };
+                let is_error = result.is_error || result.input_requests.is_some();
+                return Self::Response(
+                    Some(id),
+                    Answer::Unreadable { is_error, why: why.to_string() },
+                );
+            }
+        };
+        let mut take = |name| message.swap_remove(name).filter(|value| !value.is_null());
+        let number =
+            |id: Option<Value>| id.and_then(|id| id.as_u64().or_else(|| id.as_str()?.parse().ok()));
+        match (take("jsonrpc"), take("id"), take("method"), take("error"), take("result")) {
+            (None, ..) => Self::Junk,
+            (_, Some(id), Some(Value::String(method)), ..) => Self::Request(id, method),
+            (_, None, Some(Value::String(method)), ..) => {
+                Self::Notification(method, take("params").unwrap_or_default())
+            }
+            (_, id, _, Some(error), _) => Self::Response(number(id), Answer::Error(error)),
+            (_, id, _, _, Some(result)) => Self::Response(number(id), Answer::Result(result)),
+            _ => Self::Junk,
+        }
+    }
+}

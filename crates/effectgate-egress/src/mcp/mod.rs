@@ -1,0 +1,184 @@
+//! The client of upstream MCP servers, in both eras and on both transports.
+//!
+//! An SDK would not do: it cannot tell a request that never left from one that got no reply, and it
+//! sends again when a session has expired.
+
+mod call;
+mod child;
+mod handshake;
+mod http;
+mod list;
+mod message;
+mod peer;
+mod wire;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use effectgate_core::error::{Code, Error, error};
+use effectgate_core::secret::Scrubber;
+use parking_lot::Mutex;
+use url::Url;
+
+pub use self::call::McpPrepared;
+use self::child::{Child, Environment};
+pub use self::child::{Program, Variable};
+use self::handshake::{Failure, Greeting};
+use self::http::Endpoint;
+pub use self::peer::McpPeer;
+use self::wire::Wire;
+use crate::auth::Keyring;
+use crate::upstream::Upstream;
+
+/// A server that keeps failing is left alone for ever longer. One that has run for the longest of
+/// these pauses is taken to have recovered.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// Where an MCP server is.
+#[derive(Clone, Debug)]
+pub enum McpPlace {
+    /// It is a child of the gate's, on stdio.
+    Command(Program),
+    /// It speaks streamable HTTP.
+    Url(Url),
+}
+
+/// One source's MCP server. Each tenant has a connection of its own.
+pub struct McpServer {
+    source: String,
+    place: McpPlace,
+    /// Its credentials, its limits and the way to it.
+    upstream: Arc<Upstream>,
+    links: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Link>>>>,
+}
+
+/// What is remembered from one connection to the next. Whoever holds it is making the next.
+#[derive(Default)]
+struct Link {
+    peer: Option<Arc<McpPeer>>,
+    /// The values that the child was started with.
+    environment: Environment,
+    /// It has shown that it needs `initialize`.
+    is_legacy: bool,
+    /// When the last try ended, and why if it failed.
+    tried: Option<(Instant, Option<Error>)>,
+    pause: Duration,
+}
+
+impl McpServer {
+    /// It starts and dials nothing until it is used.
+    pub fn new(source: &str, place: McpPlace, upstream: Arc<Upstream>) -> Self {
+        Self { source: source.to_owned(), place, upstream, links: Mutex::default() }
+    }
+
+    /// Where it is.
+    pub fn place(&self) -> &McpPlace {
+        &self.place
+    }
+
+    /// The tenant's connection, made afresh if there is none. It has no effect, so an error means
+    /// `not_sent`. `scrubber` is for whatever the server says meanwhile.
+    pub async fn connect(
+        &self,
+        keyring: &Keyring,
+        scrubber: &Scrubber,
+    ) -> Result<Arc<McpPeer>, Error> {
+        let link = Arc::clone(self.links.lock().entry(keyring.tenant.clone()).or_default());
+        let (asked, link) = (Instant::now(), &mut *link.lock().await);
+        let environment = match &self.place {
+            McpPlace::Command(program) => {
+                program.environment(keyring, self.upstream.secrets()).await?
+            }
+            McpPlace::Url(_) => Environment::default(),
+        };
+        if let Some(peer) = link.peer.as_ref().filter(|peer| !peer.has_ended())
+            && link.environment == environment
+        {
+            return Ok(Arc::clone(peer));
+        }
+        link.peer = None;
+
+        let is_child = matches!(self.place, McpPlace::Command(_));
+        match &link.tried {
+            // Calls that queued up behind a try share its failure.
+            Some((at, Some(failure))) if *at > asked => return Err(failure.clone()),
+            Some((at, Some(failure))) if is_child && at.elapsed() < link.pause => {
+                let seconds = link.pause.saturating_sub(at.elapsed()).as_secs() + 1;
+                let mut failure = failure.clone();
+                failure.retry_after = Some(seconds);
+                return Err(failure);
+            }
+            Some((at, None)) if at.elapsed() >= LONGEST_PAUSE => link.pause = Duration::ZERO,
+            Some((at, None)) if is_child => {
+                tokio::time::sleep_until((*at + link.pause).into()).await
+            }
+            _ => {}
+        }
+        let peer = self.greet(link, &environment, keyring, scrubber).await;
+        link.pause = (link.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        link.tried = Some((Instant::now(), peer.as_ref().err().cloned()));
+        (link.peer, link.environment) = (peer.as_ref().ok().cloned(), environment);
+        peer
+    }
+
+    /// The same, for a write: a session that has lain idle is checked first, since the server may have
+    /// forgotten it, and the write could not be sent again.
+    pub async fn connect_afresh(
+        &self,
+        keyring: &Keyring,
+        scrubber: &Scrubber,
+    ) -> Result<Arc<McpPeer>, Error> {
+        self.connect(keyring, scrubber).await?.check_session().await;
+        self.connect(keyring, scrubber).await
+    }
+
+    /// Ends every session and child, each of which gets a moment to go by itself.
+    pub async fn close(&self) {
+        let links = std::mem::take(&mut *self.links.lock());
+        let peers = links.values().filter_map(|link| link.try_lock().ok()?.peer.take());
+        let closing = peers.map(|peer| async move { peer.close().await });
+        closing.collect::<tokio::task::JoinSet<()>>().join_all().await;
+    }
+
+    async fn greet(
+        &self,
+        link: &mut Link,
+        environment: &Environment,
+        keyring: &Keyring,
+        scrubber: &Scrubber,
+    ) -> Result<Arc<McpPeer>, Error> {
+        let limits = self.upstream.settings().limits;
+        loop {
+            let wire = Arc::new(match &self.place {
+                McpPlace::Url(url) => Wire::Http(Endpoint::new(&self.upstream, url, keyring)),
+                McpPlace::Command(program) => {
+                    let child = Child::start(&self.source, program, environment, limits, scrubber);
+                    Wire::Stdio(child.map_err(|why| self.unusable(&why))?)
+                }
+            });
+            match Greeting::exchange(&wire, link.is_legacy).await {
+                Ok(greeting) => {
+                    link.is_legacy = !greeting.is_modern();
+                    return Ok(Arc::new(McpPeer::new(wire, greeting)));
+                }
+                // Some legacy servers exit at any first word but `initialize`.
+                Err(Failure::Probe) => link.is_legacy = true,
+                Err(Failure::NotSent(error)) => return Err(error),
+                Err(Failure::Said(why)) => {
+                    link.is_legacy = false;
+                    return Err(self.unusable(&scrubber.clone().and(&wire.scrubber()).text(&why)));
+                }
+            }
+        }
+    }
+
+    fn unusable(&self, why: &str) -> Error {
+        let why = effectgate_core::text::clip(why, 400);
+        error(
+            Code::Unreachable,
+            format!("the MCP server of `{}` cannot be used: {why}", self.source),
+        )
+    }
+}

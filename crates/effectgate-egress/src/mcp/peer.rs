@@ -1,0 +1,195 @@
+//! One connection to an MCP server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use effectgate_core::mcp::{Answer, Listing, code};
+use effectgate_core::secret::Scrubber;
+use effectgate_core::text::clip;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::handshake::Greeting;
+use super::list::List;
+use super::message::Outgoing;
+use super::wire::Wire;
+
+/// How long a server has to answer a call that it is asked to stop, or to take a last word.
+pub(super) const GRACE: Duration = Duration::from_secs(1);
+
+/// How long it has to answer a `ping`.
+const PING: Duration = Duration::from_secs(5);
+
+/// The pause before its notices are asked for again.
+const LISTEN_PAUSE: Duration = Duration::from_secs(5);
+
+/// The longest name of a tool, in bytes.
+const MAX_NAME: usize = 256;
+
+/// What legacy SDKs answer to a request that has no session.
+const NOT_INITIALISED: i64 = -32000;
+
+/// An MCP server that has been greeted.
+pub struct McpPeer {
+    pub(super) wire: Arc<Wire>,
+    pub(super) greeting: Greeting,
+    /// What it last listed, and how many notices of a change had come before that.
+    listed: Mutex<Option<(u64, Arc<Listing>)>>,
+    /// Held by whoever is listing.
+    listing: tokio::sync::Mutex<()>,
+    _listening: Option<AbortOnDropHandle<()>>,
+}
+
+impl McpPeer {
+    pub(super) fn new(wire: Arc<Wire>, greeting: Greeting) -> Self {
+        let listen = || {
+            AbortOnDropHandle::new(tokio::spawn(listen(
+                Arc::clone(&wire),
+                greeting.version,
+                greeting.is_modern(),
+            )))
+        };
+        let _listening = greeting.announces_changes().then(listen);
+        Self {
+            wire,
+            greeting,
+            listed: Mutex::default(),
+            listing: tokio::sync::Mutex::default(),
+            _listening,
+        }
+    }
+
+    /// Whether the child has gone, or the server has forgotten the session.
+    pub fn has_ended(&self) -> bool {
+        self.wire.status().ended.is_cancelled()
+    }
+
+    /// What it last listed, unless it has announced a change since.
+    pub fn listed(&self) -> Option<Arc<Listing>> {
+        let changes = *self.wire.status().changes.borrow();
+        self.listed
+            .lock()
+            .clone()
+            .filter(|(known, _)| *known == changes)
+            .map(|(_, listing)| listing)
+    }
+
+    /// Has it list its tools, unless it has done so for someone else while this waited.
+    pub async fn list_tools(&self, scrubber: &Scrubber) -> Arc<Listing> {
+        let before = self.listed();
+        let _listing = self.listing.lock().await;
+        if let Some(newer) =
+            self.listed().filter(|now| before.is_none_or(|it| !Arc::ptr_eq(&it, now)))
+        {
+            return newer;
+        }
+        let changes = *self.wire.status().changes.borrow();
+        let List { items, fault } = self.list("tools/list", "tools").await;
+        let scrubber = scrubber.clone().and(&self.wire.scrubber());
+        let has_none =
+            |fault: &Answer| matches!(fault, Answer::Error(_)) && !self.greeting.has("tools");
+        let why = fault.filter(|it| !has_none(it)).and_then(|fault| fault.into_result().err());
+        let problem = why.map(|why| {
+            format!("its list of tools is incomplete: {}", clip(&scrubber.text(&why), 300))
+        });
+
+        let mut listing =
+            Listing { problem, features: self.greeting.features(), ..Listing::default() };
+        for mut tool in items {
+            scrubber.value(&mut tool);
+            // These change often, and no model is shown them.
+            tool.as_object_mut()
+                .into_iter()
+                .for_each(|it| it.retain(|key, _| key != "_meta" && key != "icons"));
+            if let Some(name) =
+                tool["name"].as_str().filter(|name| (1..=MAX_NAME).contains(&name.len()))
+            {
+                listing.tools.entry(name.to_owned()).or_insert(tool);
+            }
+        }
+        let listing = Arc::new(listing);
+        *self.listed.lock() = Some((changes, Arc::clone(&listing)));
+        listing
+    }
+
+    /// Returns once what it has listed is in doubt, because it has announced a change or has ended.
+    pub async fn changed(&self) {
+        let (status, known) =
+            (self.wire.status(), self.listed.lock().as_ref().map(|(known, _)| *known));
+        let mut changes = status.changes.subscribe();
+        let announced = async { drop(changes.wait_for(|count| known != Some(*count)).await) };
+        status.ended.run_until_cancelled(announced).await;
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        self.wire.status().limits.timeout
+    }
+
+    /// A request of the gate's own, which has no effect.
+    pub(super) async fn ask(&self, method: &str, params: Value, patience: Duration) -> Answer {
+        self.note(self.wire.ask(self.request(method, params), patience).await)
+    }
+
+    pub(super) async fn check_session(&self) {
+        if matches!(&*self.wire, Wire::Http(endpoint) if endpoint.has_idle_session()) {
+            self.ask("ping", json!({}), PING.min(self.timeout())).await;
+        }
+    }
+
+    pub(super) async fn close(&self) {
+        match &*self.wire {
+            Wire::Stdio(child) => child.close().await,
+            Wire::Http(endpoint) => drop(timeout(GRACE, endpoint.end_session()).await),
+        }
+    }
+
+    pub(super) fn request(&self, method: &str, params: Value) -> Outgoing {
+        Outgoing::new(
+            Some(self.greeting.version),
+            Some(self.wire.status().next_id()),
+            method,
+            params,
+        )
+    }
+
+    /// A server of another era may have taken its place, and must then be greeted anew.
+    pub(super) fn note(&self, answer: Answer) -> Answer {
+        let is_stranger = match &answer {
+            Answer::Error(error) => {
+                error["code"] == code::UNSUPPORTED_VERSION || error["code"] == NOT_INITIALISED
+            }
+            Answer::Status(status, _) => *status == 400,
+            _ => false,
+        };
+        if is_stranger && matches!(*self.wire, Wire::Http(_)) && self.greeting.is_modern() {
+            self.wire.status().ended.cancel();
+        }
+        answer
+    }
+}
+
+/// Keeps asking for the server's notices. A legacy child gives them unasked.
+async fn listen(wire: Arc<Wire>, version: &'static str, is_modern: bool) {
+    loop {
+        let is_offered = match &*wire {
+            _ if is_modern => {
+                let (id, params) = (
+                    Some(wire.status().next_id()),
+                    json!({"notifications": {"toolsListChanged": true}}),
+                );
+                let request = Outgoing::new(Some(version), id, "subscriptions/listen", params);
+                !matches!(wire.ask(request, Duration::MAX).await, Answer::Error(_))
+            }
+            Wire::Http(endpoint) => endpoint.listen().await,
+            Wire::Stdio(_) => false,
+        };
+        if !is_offered {
+            return;
+        }
+        sleep(LISTEN_PAUSE).await;
+        // A notice may have been missed.
+        wire.status().changes.send_modify(|count| *count += 1);
+    }
+}

@@ -1,0 +1,292 @@
+//! Tools of an MCP server, and its resources and prompts as reads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use effectgate_core::call::{ResultKind, State};
+use effectgate_core::digest::{Digest, Hasher};
+use effectgate_core::error::{Code, Error, error};
+use effectgate_core::http::HttpRequest;
+use effectgate_core::ledger::Pin;
+use effectgate_core::mcp::Feature;
+use effectgate_core::mcp::header::{self, Mirrors};
+use effectgate_core::outcome::Outcome;
+use effectgate_core::proposal::Proposal;
+use effectgate_core::schema::Fault;
+use effectgate_core::tool::{Effect, Level};
+use effectgate_egress::{McpPeer, McpPlace, McpPrepared, McpServer};
+use effectgate_openapi::Signature;
+use effectgate_store::Claim;
+use serde_json::{Value, json};
+
+use super::{About, Adapter, Job, Prepared, Terms};
+use crate::catalog::Offer;
+use crate::config::McpEntry;
+use crate::engine::Watch;
+
+/// The longest summary, in bytes.
+const MAX_SUMMARY: usize = 200;
+
+/// What the tools of one server share.
+pub(crate) struct Mount {
+    pub(crate) source: String,
+    pub(crate) server: McpServer,
+    pub(crate) settings: McpEntry,
+    /// Covers the command or the credential's reference.
+    pub(crate) binding: Digest,
+    pub(crate) timeout: Duration,
+    pub(crate) watch: Watch,
+}
+
+pub(crate) struct McpTool {
+    pub(crate) mount: Arc<Mount>,
+    name: String,
+    /// None for a tool proper.
+    pub(crate) feature: Option<Feature>,
+    /// As it is pinned.
+    definition: Value,
+    generation: u32,
+    signature: Signature,
+    mirrors: Mirrors,
+}
+
+impl McpTool {
+    /// The error says why the gate cannot offer it.
+    pub(crate) fn pinned(mount: &Arc<Mount>, pin: &Pin) -> Result<Self, String> {
+        let (definition, schema) = (&pin.definition, &pin.definition["inputSchema"]);
+        if definition["execution"]["taskSupport"] == "required" {
+            return Err(
+                "it can only be called as a task of 2025-11-25, which the gate does not do".into(),
+            );
+        }
+        let mirrors = match mount.server.place() {
+            McpPlace::Url(_) => Mirrors::of(schema)?,
+            McpPlace::Command(_) => Mirrors::default(),
+        };
+        Ok(Self {
+            mount: Arc::clone(mount),
+            name: pin.tool.clone(),
+            feature: None,
+            definition: definition.clone(),
+            generation: pin.generation,
+            signature: Signature::of(schema)
+                .map_err(|why| format!("its schema is faulty: {why}"))?,
+            mirrors,
+        })
+    }
+
+    pub(crate) fn feature(mount: &Arc<Mount>, feature: Feature) -> Self {
+        let (text, object) = (json!({"type": "string"}), json!({"type": "object"}));
+        let (about, properties, required): (_, _, &[_]) = match feature {
+            Feature::Resources => ("List the server's resources", json!({}), &[]),
+            Feature::Templates => ("List the templates of its resources' URIs", json!({}), &[]),
+            Feature::Resource => ("Read one of its resources", json!({"uri": text}), &["uri"]),
+            Feature::Prompts => ("List its prompts", json!({}), &[]),
+            Feature::Prompt => {
+                ("Get one of its prompts", json!({"name": text, "arguments": object}), &["name"])
+            }
+            Feature::Completion => (
+                "Complete an argument of a prompt or a template",
+                json!({"ref": object, "argument": object, "context": object}),
+                &["ref", "argument"],
+            ),
+        };
+        let names = properties.as_object().into_iter().flat_map(|all| all.keys());
+        let spellings = names.map(|name| (name.clone(), name.clone())).collect();
+        let schema = json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
+        Self {
+            mount: Arc::clone(mount),
+            name: feature.tool(&mount.source),
+            feature: Some(feature),
+            definition: json!({"description": about}),
+            generation: 0,
+            signature: Signature { schema, spellings },
+            mirrors: Mirrors::default(),
+        }
+    }
+
+    /// The server's name for it.
+    pub(crate) fn own_name(&self) -> Option<&str> {
+        self.definition["name"].as_str()
+    }
+
+    /// Its schema as the server wrote it, but that the gate sets the headers.
+    pub(crate) fn own_schema(&self) -> Option<Value> {
+        let mut schema =
+            Some(self.definition["inputSchema"].clone()).filter(|it| it["type"] == "object")?;
+        header::strip(&mut schema);
+        Some(schema)
+    }
+
+    /// Only a trusted server's hints count.
+    fn hint(&self, name: &str) -> Option<bool> {
+        self.definition["annotations"][name].as_bool().filter(|_| self.mount.settings.trusted)
+    }
+
+    /// A connection on which the tool is still what it was pinned as.
+    async fn connect(&self, proposal: &Proposal, job: &Job) -> Result<Arc<McpPeer>, Error> {
+        let (Job { context, engine, .. }, server) = (job, &self.mount.server);
+        let peer = match proposal.effect() {
+            Effect::Read => server.connect(&context.keyring, &context.scrubber).await?,
+            _ => server.connect_afresh(&context.keyring, &context.scrubber).await?,
+        };
+        let Some(own) = self.own_name() else { return Ok(peer) };
+        let listing = match (peer.listed(), engine.upgrade()) {
+            (Some(listing), _) => listing,
+            (None, Some(engine)) => {
+                engine.survey(&self.mount, &peer, proposal.tenant(), &context.scrubber).await?
+            }
+            (None, None) => return Err(error(Code::Unavailable, "the gate has closed")),
+        };
+        match listing.tools.get(own) {
+            Some(listed) if *listed != self.definition => {
+                Err(error(Code::ToolChanged, "the server has changed the tool"))
+            }
+            None if listing.problem.is_none() => {
+                Err(error(Code::ToolChanged, "the server no longer has the tool"))
+            }
+            _ => Ok(peer),
+        }
+    }
+}
+
+impl Offer for McpTool {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn route(&self) -> Option<String> {
+        self.own_name().map(str::to_owned)
+    }
+
+    fn spellings(&self) -> Vec<(&str, &str)> {
+        self.signature.spellings.iter().map(|(own, advertised)| (&**own, &**advertised)).collect()
+    }
+
+    fn input_schema(&self) -> Value {
+        self.signature.schema.clone()
+    }
+
+    fn effect(&self) -> Effect {
+        let is_read = self.feature.is_some() || self.hint("readOnlyHint") == Some(true);
+        if is_read { Effect::Read } else { Effect::Write }
+    }
+
+    fn level(&self, effect: Effect) -> Level {
+        match (effect, self.hint("destructiveHint")) {
+            (Effect::Read, _) => Level::Safe,
+            (_, Some(false)) => Level::Medium,
+            _ => Level::High,
+        }
+    }
+}
+
+#[async_trait]
+impl Adapter for McpTool {
+    fn about(&self) -> About<'_> {
+        let description = self.definition["description"].as_str().unwrap_or_default().trim();
+        let first = description.lines().next().and_then(|line| line.split_inclusive(". ").next());
+        let summary = self.definition["title"].as_str().or(first).unwrap_or(&self.name).trim();
+        About {
+            summary: &summary[..summary.floor_char_boundary(MAX_SUMMARY)],
+            description,
+            method: None,
+            path: None,
+        }
+    }
+
+    fn terms(&self) -> Terms<'_> {
+        let arguments = self.signature.spellings.iter().map(|(_, name)| (&**name, false));
+        Terms { id: self.own_name(), arguments: arguments.collect(), ..Terms::default() }
+    }
+
+    fn mcp(&self) -> Option<&McpTool> {
+        Some(self)
+    }
+
+    fn aliases(&self) -> Vec<(&str, &str)> {
+        self.spellings().into_iter().filter(|(own, advertised)| own != advertised).collect()
+    }
+
+    fn input_schema(&self) -> Value {
+        Offer::input_schema(self)
+    }
+
+    fn binding(&self) -> Digest {
+        Hasher::new("mcp tool")
+            .digest(self.mount.binding)
+            .json(&json!([self.definition, self.generation]))
+            .finish()
+    }
+
+    fn timeout(&self) -> Duration {
+        self.mount.timeout
+    }
+
+    fn result_kind(&self) -> ResultKind {
+        ResultKind::Mcp
+    }
+
+    fn is_interruptible(&self) -> bool {
+        true
+    }
+
+    fn request(&self, arguments: &Value) -> Result<Option<HttpRequest>, Vec<Fault>> {
+        let mut arguments = arguments.as_object().cloned().unwrap_or_default();
+        for (own, advertised) in self.aliases() {
+            // Given in both spellings, policy would see the one and the server the other.
+            if arguments.contains_key(own) {
+                return Err(vec![Fault::new(own, format!("give it once, as `{advertised}`"))]);
+            }
+            let value = arguments.shift_remove(advertised);
+            arguments.extend(value.map(|value| (own.to_owned(), value)));
+        }
+        let arguments = Value::Object(arguments);
+        let headers = self.mirrors.headers(&arguments).collect();
+        let body = match self.feature {
+            Some(feature) => json!({"method": feature.method(), "params": arguments}),
+            None => {
+                json!({"method": "tools/call", "params": {"name": self.own_name(), "arguments": arguments}})
+            }
+        };
+        let (method, url) = match self.mount.server.place() {
+            McpPlace::Url(url) => ("POST", url.to_string()),
+            McpPlace::Command(_) => ("STDIO", self.mount.source.clone()),
+        };
+        Ok(Some(HttpRequest { method: method.into(), url, headers, body: body.to_string().into() }))
+    }
+
+    async fn prepare<'a>(
+        &'a self,
+        proposal: &Proposal,
+        job: Job,
+    ) -> Result<Box<dyn Prepared + 'a>, Error> {
+        let peer = self.connect(proposal, &job).await?;
+        Ok(Box::new(peer.prepare(proposal, job.context, job.continuation).await?))
+    }
+
+    /// A read has no effect, so it is tried once more where the server has only forgotten the session.
+    async fn read(&self, proposal: &Proposal, job: Job) -> Outcome {
+        let read = async || {
+            let peer = self.connect(proposal, &job).await?;
+            let prepared =
+                Arc::clone(&peer).prepare(proposal, job.context.clone(), job.continuation.clone());
+            let outcome = prepared.await?.read(proposal).await;
+            let is_http = matches!(self.mount.server.place(), McpPlace::Url(_));
+            Ok((is_http && peer.has_ended() && outcome.ending.state == State::Failed, outcome))
+        };
+        let tried = match read().await {
+            Ok((true, _)) => read().await,
+            tried => tried,
+        };
+        tried.map_or_else(Outcome::not_sent, |(_, outcome)| outcome)
+    }
+}
+
+#[async_trait]
+impl Prepared for McpPrepared {
+    async fn execute(self: Box<Self>, claim: Claim) -> Outcome {
+        self.send(claim).await
+    }
+}

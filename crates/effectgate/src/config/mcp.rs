@@ -1,0 +1,92 @@
+//! A source's `mcp`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use effectgate_egress::{McpPlace, Program, Variable};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::secret::{SecretEntry, program};
+use super::values::Endpoint;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct McpEntry {
+    command: Option<Vec<String>>,
+    env: Option<BTreeMap<String, VariableEntry>>,
+    cwd: Option<PathBuf>,
+    url: Option<Endpoint>,
+    #[serde(default)]
+    pub(crate) trusted: bool,
+    #[serde(default)]
+    pub(crate) answers: Answers,
+    #[serde(default)]
+    pub(crate) transparent: bool,
+}
+
+/// Who may answer a server's questions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Answers {
+    #[default]
+    Approver,
+    Agent,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Value")]
+enum VariableEntry {
+    Plain(String),
+    Inherited,
+    Secret(SecretEntry),
+}
+
+impl TryFrom<Value> for VariableEntry {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        match value {
+            Value::String(text) => Ok(Self::Plain(text)),
+            Value::Number(_) | Value::Bool(_) => Ok(Self::Plain(value.to_string())),
+            Value::Object(keys) if keys.len() == 1 && keys.get("inherit") == Some(&true.into()) => {
+                Ok(Self::Inherited)
+            }
+            other => SecretEntry::deserialize(other).map(Self::Secret).map_err(|why| {
+                format!("a variable is text, `{{inherit: true}}` or a secret, and {why}")
+            }),
+        }
+    }
+}
+
+impl McpEntry {
+    pub(crate) fn resolve(&self, folder: &Path) -> Result<McpPlace, &'static str> {
+        let variable = |(name, entry): (&String, &VariableEntry)| {
+            let value = match entry {
+                _ if name.is_empty() || name.contains(['=', '\0']) => {
+                    return Err(
+                        "`env` takes a variable's name and its value, as in `{LOG_LEVEL: info}`",
+                    );
+                }
+                VariableEntry::Plain(text) => Variable::Plain(text.clone()),
+                VariableEntry::Inherited => Variable::Inherited,
+                VariableEntry::Secret(secret) => Variable::Secret(secret.resolve(folder)),
+            };
+            Ok((name.clone(), value))
+        };
+        match (self.command.as_deref(), &self.url) {
+            (Some([name, arguments @ ..]), None) => Ok(McpPlace::Command(Program {
+                program: program(name.as_ref(), folder),
+                arguments: arguments.to_vec(),
+                folder: self.cwd.as_ref().map_or(folder.to_owned(), |cwd| folder.join(cwd)),
+                env: self.env.iter().flatten().map(variable).collect::<Result<_, _>>()?,
+            })),
+            (None, Some(url)) if self.env.is_none() && self.cwd.is_none() => {
+                Ok(McpPlace::Url(url.0.clone()))
+            }
+            _ => Err(
+                "`mcp` is either `{command: [PROGRAM, ARGUMENT], env: {...}, cwd: PATH}` or `{url: URL}`",
+            ),
+        }
+    }
+}
