@@ -87,6 +87,8 @@ function byline(call) {
     ["By ", h("strong", "", call.agent)],
     !isQuestion(call) && tool,
     relativeTime(call.created_at),
+    call.follows && h("a", { href: `/calls/${call.follows}` }, "What came before"),
+    call.followed_by && h("a", { href: `/calls/${call.followed_by}` }, "What followed"),
   );
 }
 
@@ -96,7 +98,8 @@ function byline(call) {
  */
 function proposalCard(call, summary) {
   const question = questionOf(call);
-  if (question) return card("Question", "Written by the agent", quote(question.question));
+  const author = call.follows ? "an MCP server" : "the agent";
+  if (question) return card("Question", `Written by ${author}`, quote(question.question));
   if (!call.arguments) {
     return card(
       "What it does",

@@ -2,10 +2,11 @@
 
 import { announce } from "./actions.js";
 import { get } from "./api.js";
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { plural, sentence } from "./format.js";
 import { icon } from "./icons.js";
 import { loader, pages, setFilter } from "./loading.js";
+import { changeCards } from "./tool-changes.js";
 import { emptyState, pageHead, table, tableRow } from "./widgets.js";
 
 /** @import { Tone } from "./widgets.js" */
@@ -17,8 +18,15 @@ const PAGE_SIZE = 50;
 const LEVELS = { safe: "good", low: "info", medium: "warn", high: "bad" };
 
 /** @param {Visit} visit */
-export async function toolsPage({ query, signal }) {
+export async function toolsPage({ me, query, signal }) {
   const list = loader(() => drawList(query.get("q")));
+  const changes = h("div", "stack wide");
+  async function drawChanges() {
+    const cards = await changeCards(me, () => Promise.all([drawChanges(), list.load()]));
+    fill(changes, cards);
+    changes.hidden = !cards?.length;
+  }
+  await drawChanges();
   const input = h("input", {
     type: "search",
     value: query.get("q"),
@@ -40,9 +48,14 @@ export async function toolsPage({ query, signal }) {
     pageHead("Tools", "What agents can call, and the level that each needs."),
     h(
       "div",
-      "card",
-      h("div", { class: "search", role: "search" }, icon("search"), input),
-      list.element,
+      "stack wide",
+      changes,
+      h(
+        "div",
+        "card",
+        h("div", { class: "search", role: "search" }, icon("search"), input),
+        list.element,
+      ),
     ),
   ];
 }

@@ -51,6 +51,8 @@
  * @property {HttpRequest} [request]
  * @property {Review} [review]
  * @property {Resolution} [resolution]
+ * @property {string} [follows]
+ * @property {string} [followed_by]
  * @property {{id: string, step: number, repeats?: string}} [plan]
  */
 
@@ -154,6 +156,15 @@
  * @property {string} id The last part of the path, for pages that show one thing.
  * @property {URLSearchParams} query
  * @property {AbortSignal} signal Aborted when the person leaves.
+ */
+
+/**
+ * @typedef {object} ToolChange
+ * @property {string} tenant
+ * @property {string} tool
+ * @property {string} digest
+ * @property {string} since
+ * @property {{path: string, pinned: unknown, offered: unknown}[]} differences
  */
 
 export {};
