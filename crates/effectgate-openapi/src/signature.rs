@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use indexmap::IndexMap;
-use serde_json::Value;
+use serde_json::{Value, json};
 use url::Url;
 
 use crate::argument;
@@ -12,7 +12,7 @@ use crate::schema::{Argument, Library, Role, Schema, Shape, assemble};
 use crate::security::Reserved;
 
 /// What such a tool takes.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Signature {
     /// A schema that the gate can enforce and model providers accept, whichever draft the server wrote in.
     /// What it cannot express is left for the server to check.
@@ -22,14 +22,16 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// The error says why `schema` cannot be read. Nothing that it refers to is fetched.
-    pub fn of(schema: &Value) -> Result<Self, String> {
+    /// Nothing that `schema` refers to is fetched. One that cannot be read at all takes any object.
+    pub fn of(schema: &Value) -> Self {
         let mut whole = schema.as_object().cloned().unwrap_or_default();
         // A description of this version has JSON Schema for its schemas.
         whole.insert("openapi".into(), "3.1".into());
         let load = |_: &Url| Err("nothing is fetched".to_owned());
-        let document = Document::new(Value::Object(whole).to_string().as_bytes(), None, &load)
-            .map_err(|why| why.to_string())?;
+        let Ok(document) = Document::new(Value::Object(whole).to_string().as_bytes(), None, &load)
+        else {
+            return Self { schema: json!({"type": "object"}), spellings: Vec::new() };
+        };
         let (shape, reserved) = (Shape::of(&document, document.root()), Reserved::default());
 
         let mut declared: IndexMap<&str, Vec<Node<'_>>> = IndexMap::new();
@@ -58,17 +60,16 @@ impl Signature {
         let mut schema = assemble(arguments, &library.finish());
         schema["additionalProperties"] =
             shape.takes_other_members().unwrap_or(declared.is_empty()).into();
-        Ok(Self {
+        Self {
             schema,
             spellings: declared.keys().map(|own| (*own).to_owned()).zip(spellings).collect(),
-        })
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use effectgate_core::schema::InputSchema;
-    use serde_json::json;
 
     use super::*;
 
@@ -85,8 +86,7 @@ mod tests {
             },
             "required": ["page[size]"],
             "oneOf": [{"properties": {"kind": {"const": "a"}}}, {"properties": {"kind": {"const": "b"}}}],
-        }))
-        .unwrap();
+        }));
         assert!(spellings.contains(&("page[size]".into(), "page_size".into())));
         assert_eq!(schema["properties"]["page_size"]["type"], "integer");
         assert!(schema.get("oneOf").is_none());

@@ -37,9 +37,9 @@ impl Exchange {
             .reporting(|listener| unstable::call_live(self.session(), request, listener))
             .await?;
         let (first, mut call) = (call.id, self.tip(call, &shape).await?);
-        if let Some(demand) = self.demand(&call).await?
+        if self.demand(&call).await?.is_some()
             && state.is_none_or(|state| state == call.id)
-            && self.fill(&call, &demand, &self.request.params["inputResponses"]).await?
+            && self.bridge.fill(call.id, &self.request.params["inputResponses"]).await?
         {
             call = self
                 .wait(
@@ -50,7 +50,10 @@ impl Exchange {
                 .await?;
         }
         if let Some(demand) = self.demand(&call).await? {
-            return Ok(input_required(call.id, demand.forms.into()));
+            return Ok(input_required(
+                call.id,
+                demand.open_forms().map(|(key, form)| (key, form.clone())).collect(),
+            ));
         }
         if as_task && is_under_way(&call) {
             return Ok(Made::Deferred(tasks::created(first, &call)));
@@ -94,32 +97,6 @@ impl Exchange {
         let is_asked =
             self.abilities.forms && call.follows.is_some() && call.state == State::Pending;
         if is_asked { self.bridge.demand(call.id).await } else { Ok(None) }
-    }
-
-    /// Answers a server's `question` with a client's `responses`, or declines it, and says whether they
-    /// were enough for either. This approves nothing.
-    pub(super) async fn fill(
-        &self,
-        question: &Call,
-        demand: &Demand,
-        responses: &Value,
-    ) -> Result<bool, Error> {
-        let is_declined = demand
-            .forms
-            .keys()
-            .any(|key| matches!(responses[key]["action"].as_str(), Some("decline" | "cancel")));
-        let done = match demand.answer(responses) {
-            Some(answer) => self.session().respond(question.id, answer).await,
-            None if is_declined => {
-                self.session().cancel(question.id, Some("its user declined")).await
-            }
-            None => return Ok(false),
-        };
-        match done {
-            Err(error) if error.code == Code::InvalidArguments => Ok(false),
-            Err(error) if error.code != Code::AlreadyDecided => Err(error),
-            _ => Ok(true),
-        }
     }
 
     pub(super) fn idempotency_key(&self) -> Result<Option<String>, Error> {

@@ -45,8 +45,8 @@ impl Exchange {
             ("tasks/update", Some(demand)) => {
                 let given = &self.request.params["inputResponses"];
                 let responses =
-                    demand.forms.keys().map(|own| (own, given[key(own)].clone())).collect();
-                self.fill(&call, &demand, &responses).await.map(|_| json!({}))
+                    demand.open_forms().map(|(own, _)| (own, given[key(own)].clone())).collect();
+                self.bridge.fill(call.id, &responses).await.map(|_| json!({}))
             }
             ("tasks/update", None) => Ok(json!({})),
             (_, demand) => {
@@ -54,8 +54,10 @@ impl Exchange {
                 let mut task = outline(id, first, &call);
                 let (status, detail) = match (demand, reply::servers_error(&call)) {
                     (Some(demand), _) => {
-                        let forms: Map<_, _> =
-                            demand.forms.into_iter().map(|(own, form)| (key(&own), form)).collect();
+                        let forms: Map<_, _> = demand
+                            .open_forms()
+                            .map(|(own, form)| (key(own), form.clone()))
+                            .collect();
                         ("input_required", Some(("inputRequests", forms.into())))
                     }
                     _ if is_under_way(&call) => ("working", None),

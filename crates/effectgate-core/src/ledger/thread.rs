@@ -12,8 +12,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Command;
 use super::approval::Hold;
-use super::batch::{Mark, Part, Sealed};
+use super::batch::{Mark, Need, Part, Sealed};
 use super::record::{Record, after};
 use super::rows::Rows;
 use crate::call::{CallId, Delivery, State};
@@ -131,7 +132,35 @@ impl Sequel {
     }
 }
 
+/// Keeps a part of the agent's answer with a server's question.
+#[derive(Clone, Debug)]
+pub struct Amend {
+    /// The question.
+    pub id: CallId,
+    /// Its input, with that part.
+    pub input: Sealed,
+}
+
+impl Command for Amend {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Call(self.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) {
+        if let Some(question) = rows.call(self.id, now).filter(Record::awaits_agent) {
+            rows.attach(&question, Part::Input, &self.input);
+        }
+    }
+}
+
 impl Record {
+    /// Whether it is a pending question that its agent may answer.
+    pub fn awaits_agent(&self) -> bool {
+        self.thread.is_open_to_agent && self.state == State::Pending
+    }
+
     /// Whether it is a question from the server of an earlier call.
     pub fn is_servers_question(&self) -> bool {
         self.tool == ASK && self.thread.follows.is_some()

@@ -12,9 +12,12 @@ const ACCEPT: &str = "accept";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Demand {
     /// Its forms, each an `elicitation/create` under the server's key for it.
-    pub forms: Map<String, Value>,
+    forms: Map<String, Value>,
     /// What it wants back, unread.
     state: Option<String>,
+    /// A client's responses to some of the forms, while it has yet to give the rest.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    given: Map<String, Value>,
 }
 
 /// One field of one form.
@@ -40,7 +43,11 @@ impl Demand {
         if !forms.values().all(is_form) {
             return Err("it asks for more than forms".into());
         }
-        let demand = Self { forms, state: result["requestState"].as_str().map(str::to_owned) };
+        let demand = Self {
+            forms,
+            state: result["requestState"].as_str().map(str::to_owned),
+            given: Map::new(),
+        };
         match demand.question("it") {
             Some(asked) => question::read(&json!(asked)).map(|_| demand).map_err(|why| why.message),
             None if demand.state.is_some() => Ok(demand),
@@ -83,11 +90,31 @@ impl Demand {
         responses.into_iter().chain(state).collect()
     }
 
-    /// The answer that a client's `inputResponses` give, if they accept every form.
-    pub fn answer(&self, responses: &Value) -> Option<Value> {
-        self.forms.keys().all(|key| responses[key]["action"] == ACCEPT).then_some(())?;
+    /// The forms that no client has filled in yet.
+    pub fn open_forms(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.forms.iter().filter(|(key, _)| !self.given.contains_key(*key))
+    }
+
+    /// Takes those of a client's `inputResponses` that accept an open form, and says whether there were any.
+    pub fn take(&mut self, responses: &Value) -> bool {
+        let accepted = self.open_forms().filter(|(key, _)| responses[key]["action"] == ACCEPT);
+        let accepted: Vec<_> =
+            accepted.map(|(key, _)| (key.clone(), responses[key]["content"].clone())).collect();
+        let is_any = !accepted.is_empty();
+        self.given.extend(accepted);
+        is_any
+    }
+
+    /// Forgets them.
+    pub fn reopen(&mut self) {
+        self.given.clear();
+    }
+
+    /// The answer that those give, once no form is open.
+    pub fn answer(&self) -> Option<Value> {
+        self.open_forms().next().is_none().then_some(())?;
         let given = self.fields().filter_map(|Field { form, name, label, .. }| {
-            let value = match responses[form]["content"].get(name)? {
+            let value = match self.given.get(form)?.get(name)? {
                 Value::Array(items) => {
                     items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(",").into()
                 }
@@ -147,7 +174,8 @@ mod tests {
             "a": form(json!({"size": {"type": "string", "oneOf": [{"const": "s"}, {"const": "m"}]}})),
             "b": form(json!({"tags": {"type": "array", "items": {"enum": ["x", "y"]}}})),
         });
-        let demand = Demand::read(json!({"inputRequests": forms, "requestState": "s1"})).unwrap();
+        let mut demand =
+            Demand::read(json!({"inputRequests": forms, "requestState": "s1"})).unwrap();
         let asked = demand.question("shop_buy").unwrap();
         assert!(question::accept(&asked, json!({"a.size": "l"})).is_err());
 
@@ -155,8 +183,11 @@ mod tests {
         let sent = Value::Object(demand.continuation(&answer));
         assert_eq!(sent["inputResponses"]["b"]["content"], json!({"tags": ["x", "y"]}));
         assert_eq!(sent["requestState"], "s1");
-        assert_eq!(demand.answer(&sent["inputResponses"]), Some(answer));
-        assert_eq!(demand.answer(&json!({"a": sent["inputResponses"]["a"]})), None);
+        assert!(
+            demand.take(&json!({"a": sent["inputResponses"]["a"]})) && demand.answer().is_none()
+        );
+        assert!(demand.take(&sent["inputResponses"]));
+        assert_eq!(demand.answer(), Some(answer));
     }
 
     #[test]

@@ -126,7 +126,7 @@ async fn exchange(
     tokio::select! {
         biased;
         answer = &mut answer => {
-            unanswered.id = None;
+            unanswered.id.take_if(|_| !matches!(answer, Answer::Silence(_)));
             answer
         }
         () = sleep(peer.timeout()) => silence(peer.timeout()),

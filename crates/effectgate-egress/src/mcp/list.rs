@@ -32,6 +32,9 @@ impl McpPeer {
                 .await
             {
                 Answer::Result(page) => page,
+                Answer::Silence(_) if Instant::now() >= deadline => {
+                    break format!("it did not end within {:?}", self.timeout());
+                }
                 fault => return List { fault: Some(fault), ..list },
             };
             bytes += size(&page);

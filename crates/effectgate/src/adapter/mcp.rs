@@ -1,6 +1,6 @@
 //! Tools of an MCP server, and its resources and prompts as reads.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -47,7 +47,8 @@ pub(crate) struct McpTool {
     /// As it is pinned.
     definition: Value,
     generation: u32,
-    signature: Signature,
+    /// Of thousands of tools, few are ever looked at.
+    signature: OnceLock<Signature>,
     mirrors: Mirrors,
 }
 
@@ -70,8 +71,7 @@ impl McpTool {
             feature: None,
             definition: definition.clone(),
             generation: pin.generation,
-            signature: Signature::of(schema)
-                .map_err(|why| format!("its schema is faulty: {why}"))?,
+            signature: OnceLock::new(),
             mirrors,
         })
     }
@@ -101,7 +101,7 @@ impl McpTool {
             feature: Some(feature),
             definition: json!({"description": about}),
             generation: 0,
-            signature: Signature { schema, spellings },
+            signature: Signature { schema, spellings }.into(),
             mirrors: Mirrors::default(),
         }
     }
@@ -117,6 +117,10 @@ impl McpTool {
             Some(self.definition["inputSchema"].clone()).filter(|it| it["type"] == "object")?;
         header::strip(&mut schema);
         Some(schema)
+    }
+
+    fn signature(&self) -> &Signature {
+        self.signature.get_or_init(|| Signature::of(&self.definition["inputSchema"]))
     }
 
     /// Only a trusted server's hints count.
@@ -161,11 +165,11 @@ impl Offer for McpTool {
     }
 
     fn spellings(&self) -> Vec<(&str, &str)> {
-        self.signature.spellings.iter().map(|(own, advertised)| (&**own, &**advertised)).collect()
+        self.signature().spellings.iter().map(|(own, advertised)| (&**own, &**advertised)).collect()
     }
 
     fn input_schema(&self) -> Value {
-        self.signature.schema.clone()
+        self.signature().schema.clone()
     }
 
     fn effect(&self) -> Effect {
@@ -197,7 +201,7 @@ impl Adapter for McpTool {
     }
 
     fn terms(&self) -> Terms<'_> {
-        let arguments = self.signature.spellings.iter().map(|(_, name)| (&**name, false));
+        let arguments = self.signature().spellings.iter().map(|(_, name)| (&**name, false));
         Terms { id: self.own_name(), arguments: arguments.collect(), ..Terms::default() }
     }
 

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::digest::{Digest, Hasher};
-use effectgate_core::error::Error;
+use effectgate_core::error::{Code, Error};
+use effectgate_core::ledger::Amend;
 use effectgate_core::mcp::{Demand, Feature};
-use effectgate_core::shape::Shape;
+use effectgate_core::shape::{Shape, size};
+use effectgate_store::Input;
 use futures_util::future::join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::Session;
@@ -17,6 +19,9 @@ use crate::request::CallRequest;
 
 /// How long one server may hold up a list that has the items of several.
 const LIST_PATIENCE: Duration = Duration::from_secs(4);
+
+/// The most that is kept of a part of an answer, in bytes.
+const MAX_RESPONSES: usize = 64 << 10;
 
 /// How often a session that only listens is checked for being in force.
 const RECHECK: Duration = Duration::from_secs(10);
@@ -92,11 +97,37 @@ impl Bridge {
 
     /// What a server has asked, if this question is pending and the agent may answer it.
     pub async fn demand(&self, question: CallId) -> Result<Option<Demand>, Error> {
-        let record = self.0.record(question).await?;
-        if !record.thread.is_open_to_agent || record.state != State::Pending {
-            return Ok(None);
+        Ok(self.asked(question).await?.and_then(|input| input.demand))
+    }
+
+    /// Answers that question with a client's `responses`, or declines it, and says whether they were enough for
+    /// either. Those that fill in only some of its forms are kept. This approves nothing.
+    pub async fn fill(&self, question: CallId, responses: &Value) -> Result<bool, Error> {
+        let (Self(session), store) = (self, &self.0.gate.engine.store);
+        let Some(mut input) = self.asked(question).await? else { return Ok(true) };
+        let Some(demand) = &mut input.demand else { return Ok(false) };
+        let is_declined = demand.open_forms().any(|(key, _)| {
+            matches!(responses[key]["action"].as_str(), Some("decline" | "cancel"))
+        });
+        let done = match (demand.take(responses), demand.answer()) {
+            _ if is_declined => session.cancel(question, Some("its user declined")).await,
+            (_, Some(answer)) => session.respond(question, answer).await,
+            (true, None) if size(responses) <= MAX_RESPONSES => {
+                let amend = Amend { id: question, input: store.seal_input(question, &input)? };
+                return store.execute(amend).await.map(|()| false);
+            }
+            (_, None) => return Ok(false),
+        };
+        match done {
+            // All of its forms are put again, since any of them may hold the fault.
+            Err(error) if error.code == Code::InvalidArguments => {
+                input.demand.iter_mut().for_each(Demand::reopen);
+                let amend = Amend { id: question, input: store.seal_input(question, &input)? };
+                store.execute(amend).await.map(|()| false)
+            }
+            Err(error) if error.code != Code::AlreadyDecided => Err(error),
+            _ => Ok(true),
         }
-        Ok(self.0.gate.engine.store.input(question).await?.and_then(|input| input.demand))
     }
 
     /// Covers the agent's tools, and nobody else's.
@@ -121,6 +152,15 @@ impl Bridge {
                     engine.closing.run_until_cancelled(timeout(RECHECK, revised.changed())).await?,
                 ),
             }
+        }
+    }
+
+    async fn asked(&self, question: CallId) -> Result<Option<Input>, Error> {
+        let record = self.0.record(question).await?;
+        if record.awaits_agent() {
+            self.0.gate.engine.store.input(question).await
+        } else {
+            Ok(None)
         }
     }
 }
