@@ -40,6 +40,8 @@ pub enum Code {
     InvalidArguments,
     /// The token is missing or unknown.
     Unauthenticated,
+    /// The agent's JWT lacks a scope that the gate requires.
+    InsufficientScope,
     /// Policy, or the caller's role, forbids it.
     Denied,
     /// There is no such tool, for this caller.
@@ -108,6 +110,7 @@ impl Code {
             Self::Unauthenticated => {
                 "Send `Authorization: Bearer TOKEN`, with a token from the gate's configuration."
             }
+            Self::InsufficientScope => "Get a token with those scopes from the identity provider.",
             Self::Denied => "Nothing was sent. Do not try another route; tell the user.",
             Self::UnknownTool => "List the tools to see which you can use.",
             Self::NotFound => "Check the id.",

@@ -67,9 +67,18 @@ impl Gate {
         self.session(Actor::Operator).held_by(Holder::Operator)
     }
 
-    /// Acts as the agent or approver whose token this is.
+    /// Acts as the agent or approver whose token this is. A JWT from one of the configuration's
+    /// `agent_issuers` is an agent's, and its session ends ten minutes after the JWT expires.
     pub async fn authenticate(&self, token: &str) -> Result<Session, Error> {
-        self.holder_of(tokens::digest(token), token.starts_with(ISSUED_PREFIX)).await
+        match self.holder_of(tokens::digest(token), token.starts_with(ISSUED_PREFIX)).await {
+            Err(unknown) if unknown.code == Code::Unauthenticated => {
+                let revision = self.engine.revision();
+                let issuer = revision.issuers.of(token)?.ok_or(unknown)?;
+                let vouched = issuer.vouch(token, &self.engine, &revision).await?;
+                Ok(Session::of_jwt(self.clone(), vouched))
+            }
+            found => found,
+        }
     }
 
     /// The same by the token's digest. One that `may_be_new` is looked for in the database too.

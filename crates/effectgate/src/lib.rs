@@ -43,6 +43,7 @@ mod doctor;
 mod engine;
 mod gate;
 mod hooks;
+mod identity;
 mod rate;
 mod rehearsal;
 mod request;

@@ -10,6 +10,9 @@ use crate::config::Rate;
 /// For how long a call makes its agent count as active.
 const ACTIVE: Duration = Duration::from_secs(1);
 
+/// The longest period that a rate can have.
+const LONGEST_PERIOD: Duration = Duration::from_secs(3600);
+
 /// A tenant, and an agent of it.
 type Who = (String, String);
 
@@ -20,6 +23,8 @@ pub(crate) struct RateGate {
     calls: HashMap<Who, VecDeque<Instant>>,
     /// The time of each active agent's last call.
     active: HashMap<Who, Instant>,
+    /// When idle agents were last forgotten.
+    swept: Option<Instant>,
 }
 
 impl RateGate {
@@ -30,6 +35,7 @@ impl RateGate {
         max_active: usize,
         now: Instant,
     ) -> Result<(), Error> {
+        self.forget_idle(now);
         let who = (tenant.to_owned(), agent.to_owned());
         if !self.active.contains_key(&who) && self.active.len() >= max_active {
             self.active.retain(|_, last| now < *last + ACTIVE);
@@ -50,6 +56,14 @@ impl RateGate {
         }
         self.active.insert(who, now);
         Ok(())
+    }
+
+    /// An identity provider can name new agents without end.
+    fn forget_idle(&mut self, now: Instant) {
+        if self.swept.is_none_or(|at| now >= at + LONGEST_PERIOD) {
+            self.swept = Some(now);
+            self.calls.retain(|_, calls| calls.back().is_some_and(|at| now < *at + LONGEST_PERIOD));
+        }
     }
 
     /// One tenant may fill the node, but not keep another from an equal share of it.
@@ -81,6 +95,16 @@ mod tests {
             [Ok(()), Ok(()), Err(Some(15)), Ok(())]
         );
         assert_eq!([call("a", 60), call("a", 61)], [Ok(()), Err(Some(29))]);
+    }
+
+    #[test]
+    fn an_agent_is_forgotten_only_once_its_calls_no_longer_count() {
+        let (mut gate, start) = (RateGate::default(), Instant::now());
+        let rate = Some(Rate { calls: 1, period: LONGEST_PERIOD });
+        gate.admit(("t", "gone"), rate, 9, start).unwrap();
+        gate.admit(("t", "recent"), rate, 9, start + ACTIVE).unwrap();
+        gate.admit(("t", "recent"), rate, 9, start + LONGEST_PERIOD).unwrap_err();
+        assert_eq!(gate.calls.len(), 1);
     }
 
     #[test]

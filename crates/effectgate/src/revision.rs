@@ -18,6 +18,7 @@ use crate::catalog::{AllPins, Catalog};
 use crate::config::{
     AgentEntry, CatalogMode, Config, DEFAULT_TENANT, Name, Rate, ResultLimit, SetupError, Switch,
 };
+use crate::identity::Issuers;
 use crate::rules;
 use crate::tokens::Tokens;
 
@@ -43,6 +44,7 @@ pub(crate) struct Revision {
     pub(crate) catalog: Catalog,
     pub(crate) agents: HashMap<String, AgentProfile>,
     pub(crate) approvers: HashMap<String, ApproverProfile>,
+    pub(crate) issuers: Issuers,
     pub(crate) rules: Vec<Rule>,
     pub(crate) outlets: Vec<Outlet>,
     pub(crate) secrets: Arc<Secrets>,
@@ -54,7 +56,7 @@ pub(crate) struct Revision {
 
 #[derive(Clone)]
 pub(crate) struct AgentProfile {
-    /// The configured agent that these settings are taken from, for an agent with an issued token.
+    /// The configured agent that these settings are taken from, for one with an issued token or a JWT.
     pub(crate) taken_from: Option<String>,
     pub(crate) policy: Agent,
     pub(crate) rate: Option<Rate>,
@@ -141,6 +143,7 @@ impl Revision {
             );
         }
 
+        let issuers = Issuers::compile(&config, &agents)?;
         let rules =
             rules::compile(&config, &agents.keys().map(String::as_str).collect::<Vec<_>>())?;
         let outlets = config.file.notify.iter().enumerate().map(|(index, entry)| {
@@ -161,6 +164,7 @@ impl Revision {
             catalog,
             agents,
             approvers,
+            issuers,
             rules,
             outlets,
             secrets,
@@ -251,5 +255,6 @@ fn digest(config: &Config, catalog: &Catalog) -> Digest {
         }
     }
     let sections = ["agents", "approvers", "policy"].map(|section| &config.plain[section]);
-    sections.into_iter().fold(Hasher::new("revision").json(&sources), Hasher::json).finish()
+    let sections = sections.into_iter().chain(config.plain.get("agent_issuers"));
+    sections.fold(Hasher::new("revision").json(&sources), Hasher::json).finish()
 }

@@ -39,7 +39,13 @@ fn rule(
 ) -> Result<Rule, SetupError> {
     for name in entry.agents.iter().flatten() {
         let selector = Selector::new([&name.value]);
-        if !name.value.contains('*') && !agents.iter().any(|agent| selector.selects(agent)) {
+        // An identity provider's agents are not known until they call.
+        let is_vouched_for =
+            config.file.agent_issuers.iter().any(|issuer| issuer.value.may_name(&name.value));
+        if !name.value.contains('*')
+            && !is_vouched_for
+            && !agents.iter().any(|agent| selector.selects(agent))
+        {
             let cure = suggest(&name.value, agents.iter().copied());
             return Err(config.error(name, format!("there is no agent `{}`; {cure}", name.value)));
         }

@@ -12,6 +12,7 @@ use effectgate_store::reply_name;
 use crate::catalog::documents::{self, Reach};
 use crate::config::{FromText, HttpUrl, SourceName};
 pub use crate::doctor::{Check, Finding, Severity, examine};
+pub use crate::identity::{ProtectedResource, protected_resource};
 pub use crate::rehearsal::{Changed, Replayed, Tested, replay_policy, test_policy};
 pub use crate::session::desk::sign_in::{Pass, Proof, SESSION_TTL, begin_oidc, has_oidc};
 pub use crate::session::desk::{AuditPage, Desk, History, Inbox, Verification};

@@ -9,6 +9,7 @@ mod pins;
 mod plans;
 mod proxy;
 mod refusal;
+mod resource;
 pub(crate) mod rest;
 mod secrets;
 mod server;
@@ -38,8 +39,10 @@ fn routes(gate: Gate) -> Router {
         .route("/healthz", get(async || Json(json!({"status": "ok"}))))
         .route("/readyz", get(ready))
         .with_state(gate.clone())
-        .merge(console::routes(gate))
         .merge(guarded)
+        .merge(resource::routes(gate.clone()))
+        .route_layer(middleware::from_fn_with_state(gate.clone(), resource::challenge))
+        .merge(console::routes(gate))
         .fallback(async || {
             Refusal(with_hint(
                 Code::NotFound,

@@ -10,7 +10,7 @@ use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use serde_json::json;
 
-/// `{"error": {...}}`, under the status of its code.
+/// `{"error": {...}}`, under the status of its code. Layers find the code among the extensions.
 pub(crate) struct Refusal(pub(crate) Error);
 
 impl IntoResponse for Refusal {
@@ -18,6 +18,7 @@ impl IntoResponse for Refusal {
         let Self(error) = self;
         let status = status(error.code);
         let mut response = (status, Json(json!({"error": error}))).into_response();
+        response.extensions_mut().insert(error.code);
         let headers = response.headers_mut();
         headers.extend(error.retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
         if status == StatusCode::UNAUTHORIZED {
@@ -31,7 +32,7 @@ fn status(code: Code) -> StatusCode {
     match code {
         Code::BadRequest => StatusCode::BAD_REQUEST,
         Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-        Code::Denied => StatusCode::FORBIDDEN,
+        Code::Denied | Code::InsufficientScope => StatusCode::FORBIDDEN,
         Code::UnknownTool | Code::NotFound => StatusCode::NOT_FOUND,
         Code::IdempotencyConflict
         | Code::PossibleDuplicate

@@ -6,6 +6,7 @@
     reason = "a test fails by panicking, in its helpers too"
 )]
 
+mod agent_tokens;
 mod approvals;
 mod arguments;
 mod audit;

@@ -13,6 +13,7 @@ use serde_saphyr::Spanned;
 
 use super::DEFAULT_TENANT;
 use super::auth::{AuthEntry, ProxyEntry, TlsEntry};
+use super::issuer::IssuerEntry;
 use super::mcp::McpEntry;
 use super::people::{NotifyEntry, OidcEntry};
 use super::secret::SecretEntry;
@@ -51,6 +52,8 @@ pub(crate) struct File {
     #[serde(default, deserialize_with = "section")]
     pub(crate) notify: Vec<Spanned<NotifyEntry>>,
     pub(crate) oidc: Option<OidcEntry>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) agent_issuers: Vec<Spanned<IssuerEntry>>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

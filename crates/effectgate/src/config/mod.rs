@@ -3,6 +3,7 @@
 mod auth;
 mod error;
 mod file;
+mod issuer;
 mod kind;
 mod mcp;
 mod people;
@@ -23,6 +24,7 @@ use serde_saphyr::Spanned;
 
 pub use self::error::SetupError;
 pub(crate) use self::file::*;
+pub(crate) use self::issuer::IssuerEntry;
 pub(crate) use self::kind::Kind;
 pub(crate) use self::mcp::{Answers, McpEntry};
 pub(crate) use self::people::OidcEntry;

@@ -34,6 +34,7 @@ pub use self::pins::{Difference, ToolChange};
 use crate::config::DEFAULT_TENANT;
 use crate::engine::{self, Caller};
 use crate::gate::Gate;
+use crate::identity::Vouched;
 use crate::request::{CallFilter, CallPage, CallRequest, Preview};
 use crate::revision::{AgentProfile, Revision};
 
@@ -59,6 +60,8 @@ pub struct Session {
     actor: Actor,
     /// The token that it came with, if that was made at run time.
     issued: Option<Arc<Issued>>,
+    /// What its JWT said, if it came with one.
+    vouched: Option<Arc<Vouched>>,
     /// How it proved who it is.
     holder: Option<Holder>,
     origin: Origin,
@@ -66,7 +69,7 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn new(gate: Gate, actor: Actor) -> Self {
-        Self { gate, actor, issued: None, holder: None, origin: Origin::Library }
+        Self { gate, actor, issued: None, vouched: None, holder: None, origin: Origin::Library }
     }
 
     pub(crate) fn of_token(gate: Gate, issued: Issued) -> Self {
@@ -77,6 +80,11 @@ impl Session {
             Actor::Approver { tenant, name }
         };
         Self { issued: Some(Arc::new(issued)), ..Self::new(gate, actor) }
+    }
+
+    pub(crate) fn of_jwt(gate: Gate, vouched: Vouched) -> Self {
+        let actor = vouched.actor();
+        Self { vouched: Some(Arc::new(vouched)), ..Self::new(gate, actor) }
     }
 
     pub(crate) fn held_by(self, holder: Holder) -> Self {
@@ -401,6 +409,9 @@ impl Session {
                 "Use an agent's token.",
             ));
         };
+        if let Some(vouched) = &self.vouched {
+            return vouched.agent(revision).ok_or_else(removed);
+        }
         revision
             .agent(tenant, name, self.issued.as_ref().and_then(|issued| issued.profile.as_deref()))
             .ok_or_else(removed)

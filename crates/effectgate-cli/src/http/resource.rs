@@ -1,0 +1,59 @@
+//! Telling OAuth clients where to get a token (RFC 9728). A gate that takes no JWTs says none of this.
+
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::Response;
+use axum::routing::get;
+use axum::{Json, Router};
+use effectgate::unstable::protected_resource;
+use effectgate::{Code, Gate};
+use effectgate_core::error::with_hint;
+use http::HeaderValue;
+use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use serde_json::{Value, json};
+
+use super::Refusal;
+
+const AT_ROOT: &str = "/.well-known/oauth-protected-resource";
+const OF_MCP: &str = "/.well-known/oauth-protected-resource/mcp";
+
+pub(super) fn routes(gate: Gate) -> Router {
+    Router::new().route(AT_ROOT, get(metadata)).route(OF_MCP, get(metadata)).with_state(gate)
+}
+
+async fn metadata(State(gate): State<Gate>) -> Result<Json<Value>, Refusal> {
+    let about = protected_resource(&gate).ok_or_else(|| {
+        with_hint(Code::NotFound, "the gate has no `agent_issuers`", "Use an agent's token.")
+    })?;
+    let mut metadata = json!({
+        "resource": about.resource,
+        "authorization_servers": about.authorization_servers,
+        "bearer_methods_supported": ["header"],
+    });
+    if !about.scopes.is_empty() {
+        metadata["scopes_supported"] = about.scopes.into();
+    }
+    Ok(Json(metadata))
+}
+
+/// Points the gate's own refusals of a token at the metadata. A denial gets no challenge, since a
+/// client would answer it by logging in again.
+pub(super) async fn challenge(State(gate): State<Gate>, request: Request, next: Next) -> Response {
+    let has_token = request.headers().contains_key(AUTHORIZATION);
+    let mut response = next.run(request).await;
+    let fault = match response.extensions().get() {
+        Some(Code::InsufficientScope) => r#"error="insufficient_scope", "#,
+        Some(Code::Unauthenticated) if has_token => r#"error="invalid_token", "#,
+        Some(Code::Unauthenticated) => "",
+        _ => return response,
+    };
+    let Some(about) = protected_resource(&gate) else { return response };
+    let mut text = format!(r#"Bearer {fault}resource_metadata="{}{OF_MCP}""#, gate.public_url());
+    if !about.scopes.is_empty() {
+        text += &format!(r#", scope="{}""#, about.scopes.join(" "));
+    }
+    if let Ok(value) = HeaderValue::try_from(text) {
+        response.headers_mut().insert(WWW_AUTHENTICATE, value);
+    }
+    response
+}

@@ -1,0 +1,36 @@
+//! The gate as an OAuth protected resource.
+
+use indexmap::IndexSet;
+
+use crate::engine::Engine;
+use crate::gate::Gate;
+
+/// What RFC 9728 has a client learn of the gate.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct ProtectedResource {
+    /// The URL of the MCP endpoint.
+    pub resource: String,
+    /// The issuers.
+    pub authorization_servers: Vec<String>,
+    /// The scopes that any of them requires.
+    pub scopes: Vec<String>,
+}
+
+/// None if the gate takes no JWTs.
+pub fn protected_resource(gate: &Gate) -> Option<ProtectedResource> {
+    let revision = gate.engine.revision();
+    let entries = || revision.config.file.agent_issuers.iter().map(|entry| &entry.value);
+    entries().next()?;
+    let scopes: IndexSet<_> = entries().flat_map(|it| it.scopes.clone()).collect();
+    Some(ProtectedResource {
+        resource: resource(&gate.engine),
+        authorization_servers: entries().map(|it| it.issuer.value.clone()).collect(),
+        scopes: scopes.into_iter().collect(),
+    })
+}
+
+/// Its identifier, which is the audience of tokens unless the operator names another.
+pub(super) fn resource(engine: &Engine) -> String {
+    format!("{}/mcp", engine.public_url())
+}
