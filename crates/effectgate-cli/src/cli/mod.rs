@@ -53,7 +53,7 @@ pub(crate) struct Global {
 pub(crate) enum Verb {
     /// Show the whole story on a bundled shop service, with no set-up
     Demo,
-    /// Write a configuration for an API description, and print the snippet for MCP clients
+    /// Write a configuration for an API description or a client's MCP servers, and print the snippet for MCP clients
     Init(Init),
     /// Check the configuration for what cannot work or is unsafe, and change nothing
     Doctor,
@@ -207,7 +207,11 @@ pub(crate) enum Verb {
 #[derive(Args)]
 pub(crate) struct Init {
     /// An OpenAPI 3 or Swagger 2 description, in JSON or YAML: a file, which may be gzipped, or a URL
-    pub(crate) spec: String,
+    #[arg(required_unless_present = "from")]
+    pub(crate) spec: Option<String>,
+    /// Wrap the MCP servers in this configuration of Claude, Cursor or VS Code, which is only read
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["spec", "name", "base_url", "no_preset"])]
+    pub(crate) from: Option<PathBuf>,
     /// The source's name, which begins its tools' names [default: from the description's title]
     #[arg(long)]
     pub(crate) name: Option<String>,

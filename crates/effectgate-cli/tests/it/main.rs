@@ -55,3 +55,4 @@ mod tls;
 mod tuning;
 mod upkeep;
 mod vault;
+mod wrapping;

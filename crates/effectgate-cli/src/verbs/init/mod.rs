@@ -1,7 +1,8 @@
-//! `init`: from a description to a configuration, and to the snippet for an MCP client.
+//! `init`: from a description, or a client's MCP servers, to a configuration, and to the snippet for an MCP client.
 
 mod draft;
 mod preset;
+mod wrap;
 mod yaml;
 
 use std::fs::File;
@@ -9,7 +10,7 @@ use std::io::{ErrorKind, Write};
 use std::path::{self, Path};
 
 use effectgate::unstable::survey;
-use serde_json::json;
+use serde_json::{Value, json};
 use url::Url;
 
 use self::draft::Draft;
@@ -19,32 +20,46 @@ use crate::exit::{Exit, Failure};
 use crate::render;
 
 pub(super) fn run(config: &Path, init: &Init) -> Result<Exit, Failure> {
+    let config = path::absolute(config).map_err(Failure::usage)?;
+    match (&init.from, &init.spec) {
+        (Some(file), _) => wrap::run(&config, file),
+        (None, Some(spec)) => describe(&config, spec, init),
+        (None, None) => Err(Failure::usage("name a description, or a client's file with --from")),
+    }
+}
+
+fn describe(config: &Path, spec: &str, init: &Init) -> Result<Exit, Failure> {
     // A draft uses no tool's name, so any name for the source serves until the title is known.
     let name = init.name.as_deref().unwrap_or("api");
-    let description = survey(&init.spec, name, init.base_url.as_deref()).map_err(Failure::Usage)?;
+    let description = survey(spec, name, init.base_url.as_deref()).map_err(Failure::Usage)?;
     let name = init.name.clone().unwrap_or_else(|| name_for(&description.title));
 
     let mut preset = if init.no_preset { None } else { Preset::recognise(&description)? };
     let absent = preset.as_mut().map(|preset| preset.fit(&description)).unwrap_or_default();
 
-    let config = path::absolute(config).map_err(Failure::usage)?;
     let draft = Draft {
         name: &name,
-        location: &location(&init.spec, &config)?,
+        location: &location(spec, config)?,
         description: &description,
         preset: preset.as_ref(),
         url_is_chosen: init.base_url.is_some(),
     };
-    write_new(&config, &draft.yaml())?;
-    render::tell(&(account(&draft, &config, &absent) + &next_steps(&draft, &config)));
+    write_new(config, &draft.yaml())?;
+    render::tell(&(account(&draft, config, &absent) + &next_steps(&draft, config)));
 
-    let program = std::env::current_exe().map_err(Failure::usage)?;
-    let mut server = json!({"command": program.to_string_lossy(), "args": ["mcp", "--config", config.to_string_lossy()]});
+    let mut server = gate_entry(config)?;
     if draft.needs_credential() {
         server["env"] = json!({draft.variable(): "YOUR-CREDENTIAL-HERE"});
     }
     render::print_json(&json!({"mcpServers": {name.as_str(): server}}));
     Ok(Exit::Succeeded)
+}
+
+/// How an MCP client starts the gate, from any folder.
+fn gate_entry(config: &Path) -> Result<Value, Failure> {
+    let program = std::env::current_exe().map_err(Failure::usage)?;
+    let args = ["mcp", "--config", &config.to_string_lossy()];
+    Ok(json!({"command": program.to_string_lossy(), "args": args}))
 }
 
 /// The first telling word of a title.
@@ -114,6 +129,10 @@ fn next_steps(draft: &Draft<'_>, config: &Path) -> String {
     });
     steps.push("Check the set-up with `effectgate doctor`.".into());
     steps.push("Reads now flow, and every write waits for you: `effectgate calls`, then `effectgate approve ID`.".into());
+    numbered(&steps)
+}
+
+fn numbered(steps: &[String]) -> String {
     let steps: String =
         steps.iter().zip(1..).map(|(step, number)| format!("  {number}. {step}\n")).collect();
     format!("\n{steps}\n")

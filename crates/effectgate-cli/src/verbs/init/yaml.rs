@@ -44,7 +44,7 @@ fn flow(value: &Value) -> String {
 }
 
 /// Without quotes only where no reader of YAML could take it for anything but this text.
-fn scalar(text: &str) -> String {
+pub(super) fn scalar(text: &str) -> String {
     const KEYWORDS: [&str; 9] = ["false", "n", "no", "null", "off", "on", "true", "y", "yes"];
     let is_plain = text.starts_with(|it: char| it.is_ascii_alphabetic() || it == '$')
         && text.chars().all(|it| it.is_ascii_alphanumeric() || "$./_-".contains(it))

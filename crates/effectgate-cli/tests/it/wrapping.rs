@@ -1,0 +1,207 @@
+//! `init --from`: wrapping the servers that a client already has.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::harness::{Process, Run, effectgate};
+
+const VS_CODE: &str = r#"{
+  "editor.tabSize": 2, // not about servers
+  "mcp": {
+    "inputs": [{"id": "key", "type": "promptString", "password": true}],
+    "servers": {
+      // Our notes, in Zürich
+      "My Files": {
+        "command": "./bin/files",
+        "args": ["${workspaceFolder}/docs", "${userHome}", 7,], /* read
+          * and written */
+        "cwd": "work",
+        "env": {
+          "LOG_LEVEL": "info",
+          // "API_KEY": "an-older-one",
+          "API_KEY": "${input:key}",
+        },
+      }, // ask Ann first
+      // The tracker
+      "tracker": {"type": "http", "url": "https://mcp.invalid/mcp", "headers": {"Authorization": "Bearer ${env:TOKEN}"}},
+    },
+  },
+}"#;
+
+struct Project {
+    root: PathBuf,
+    _folder: TempDir,
+}
+
+impl Project {
+    fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        Self { root: folder.path().canonicalize().unwrap(), _folder: folder }
+    }
+
+    fn wrap(&self, name: &str, contents: impl AsRef<[u8]>) -> Run {
+        let file = self.root.join(name);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(&file, &contents).unwrap();
+        let mut command = effectgate();
+        command.args(["init", "--from", name]).env("HOME", "/home/ann").current_dir(&self.root);
+        let run = Process::run(&mut command);
+        assert_eq!(fs::read(file).unwrap(), contents.as_ref());
+        run
+    }
+
+    fn wrap_servers(&self, servers: Value) -> Run {
+        self.wrap(".mcp.json", json!({"mcpServers": servers}).to_string())
+    }
+
+    /// With `ROOT` for the project's folder.
+    fn yaml(&self) -> String {
+        let yaml = fs::read_to_string(self.root.join("effectgate.yaml")).unwrap();
+        yaml.replace(self.root.to_str().unwrap(), "ROOT")
+    }
+
+    fn sources(&self) -> Value {
+        serde_saphyr::from_str::<Value>(&self.yaml()).unwrap()["sources"].take()
+    }
+}
+
+fn keys(object: &Value) -> Vec<&str> {
+    object.as_object().unwrap().keys().map(String::as_str).collect()
+}
+
+#[test]
+fn vs_codes_settings_are_wrapped_comments_and_all_however_they_were_saved() {
+    let windows = format!("\u{feff}{}", VS_CODE.replace('\n', "\r\n"));
+    let wide = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for contents in [VS_CODE.into(), windows.into_bytes(), wide] {
+        let project = Project::new();
+        let snippet = project.wrap(".vscode/settings.json", contents).exits(0).json();
+        let inherit = json!({"inherit": true});
+        let env = json!({"PATH": inherit, "HOME": inherit, "LOG_LEVEL": "info", "API_KEY": {"env": "MYFILES_API_KEY"}});
+        let command = ["ROOT/work/bin/files", "ROOT/docs", "/home/ann", "7"];
+        let sources = json!({
+            "myfiles": {"mcp": {"command": command, "cwd": "ROOT/work", "env": env}},
+            "tracker": {"mcp": {"url": "https://mcp.invalid/mcp"}, "auth": {"bearer": {"env": "TRACKER_TOKEN"}}},
+        });
+        assert_eq!(project.sources(), sources);
+
+        let yaml = project.yaml();
+        for kept in [
+            "# Our notes, in Zürich\n  # read\n  # and written\n",
+            "# ask Ann first\n  myfiles:",
+            "# The tracker\n  tracker:",
+        ] {
+            assert!(yaml.contains(kept), "{yaml}");
+        }
+        assert!(!yaml.contains("an-older-one") && !yaml.contains("not about"), "{yaml}");
+        let gate = &snippet["mcp"]["servers"]["effectgate"];
+        assert_eq!(
+            gate["env"],
+            json!({"MYFILES_API_KEY": "${input:key}", "TRACKER_TOKEN": "${env:TOKEN}"})
+        );
+        assert_eq!(
+            (&gate["type"], &snippet["mcp"]["inputs"][0]["id"]),
+            (&json!("stdio"), &json!("key"))
+        );
+    }
+}
+
+#[test]
+fn what_may_be_a_secret_goes_to_the_snippet_and_never_into_the_file() {
+    let project = Project::new();
+    let env = json!({"API_KEY": "hush1", "ODD": "hush2", "DB_HOST": "u:hush3@db", "HOOK_URL": "https://a.invalid/hush4"});
+    let run = project.wrap_servers(json!({
+        "a": {"command": "a", "env": env, "description": "Log in with hush2"},
+        "b": {"command": "b", "env": {"API_KEY": "hush5"}},
+        "c": {"url": "https://c.invalid/mcp", "headers": {"X-Api-Key": "hush6"}},
+        "d": {"url": "https://d.invalid/mcp?apiKey=hush7"},
+        "e": {"command": "e", "args": ["--token", "hush8"]},
+        "f": {"command": "f", "args": ["postgres://u:hush9@db/x"]},
+        "g": {"command": "docker", "args": ["run", "-e", "GITHUB_TOKEN=hush10"]},
+    }));
+    let run = run.exits(0);
+    assert!(!project.yaml().contains("hush") && !run.stderr.contains("hush"), "{}", project.yaml());
+    assert!((1..=10).all(|number| run.stdout.contains(&format!("hush{number}"))));
+    let (sources, env) = (project.sources(), &run.json()["mcpServers"]["effectgate"]["env"]);
+    assert_eq!(keys(&sources), ["a", "b", "c", "d"]);
+    assert_eq!((&env["A_API_KEY"], &env["B_API_KEY"]), (&json!("hush1"), &json!("hush5")));
+    assert_eq!(sources["d"]["auth"], json!({"query": "apiKey", "secret": {"env": "D_APIKEY"}}));
+}
+
+#[test]
+fn what_cannot_be_wrapped_is_named_with_its_reason_and_stays_in_the_snippet() {
+    let skipped = [
+        ("off", json!({"command": "a", "disabled": true}), "it is disabled"),
+        ("old", json!({"type": "sse", "url": "https://a.invalid/events"}), "it uses the old SSE"),
+        ("older", json!({"url": "https://a.invalid/sse"}), "it uses the old SSE"),
+        ("effectgate", json!({"command": "/bin/effectgate", "args": ["mcp"]}), "it is the gate"),
+        ("asks", json!({"command": "a", "args": ["${input:folder}"]}), "only the client"),
+        ("dotenv", json!({"command": "a", "envFile": ".env"}), "the gate reads no"),
+        (
+            "two",
+            json!({"url": "https://a.invalid", "headers": {"A": "1", "B": "2"}}),
+            "it has several",
+        ),
+        ("junk", json!(7), "it is not an object"),
+    ];
+    let mut servers: Value =
+        skipped.iter().map(|(name, entry, _)| (*name, entry.clone())).collect();
+    let project = Project::new();
+    project.wrap_servers(servers.clone()).exits(2);
+    assert!(!project.root.join("effectgate.yaml").exists());
+
+    servers["fine"] = json!({"command": "npx -y ${PACKAGE:-remote}", "args": ["Authorization:${AUTH}"], "env": {"AUTH": "x"}});
+    let run = project.wrap_servers(servers).exits(0);
+    for (name, entry, why) in skipped {
+        assert!(run.stderr.contains(&format!("{name} is skipped: {why}")), "{}", run.stderr);
+        assert_eq!(run.json()["mcpServers"][name], entry);
+    }
+    assert_eq!(keys(&run.json()["mcpServers"])[0], "effectgate2");
+    assert_eq!(
+        project.sources()["fine"]["mcp"]["command"],
+        json!(["npx", "-y", "remote", "Authorization:${AUTH}"])
+    );
+}
+
+#[test]
+fn every_server_gets_a_valid_name_of_its_own() {
+    let project = Project::new();
+    let names =
+        ["my-db", "My_DB", "gate", "@acme/21st", "文件", "no", "a-name-that-goes-on-and-on-and-on"];
+    project
+        .wrap_servers(names.map(|name| (name, json!({"command": "a"}))).into_iter().collect())
+        .exits(0);
+    assert_eq!(
+        keys(&project.sources()),
+        ["mydb", "mydb2", "gate2", "st", "server", "no", "anamethatgoesonandon"]
+    );
+}
+
+#[test]
+fn of_claude_codes_lists_the_current_projects_is_taken() {
+    let project = Project::new();
+    let here = project.root.to_str().unwrap();
+    let list = |name: &str| json!({"mcpServers": {name: {"command": name}}});
+    let mut file = list("everywhere");
+    file["projects"] = json!({"/elsewhere": list("theirs"), here: list("ours")});
+    let run = project.wrap(".claude.json", file.to_string()).exits(0);
+    assert_eq!(keys(&project.sources()), ["ours"]);
+    assert_eq!(keys(&run.json()["projects"][here]["mcpServers"]), ["effectgate"]);
+    assert!(run.stderr.contains("/elsewhere") && run.stderr.contains("`mcpServers` are left"));
+}
+
+#[test]
+fn a_bad_file_is_named_and_nothing_is_overwritten() {
+    let project = Project::new();
+    let deep = "[".repeat(100_000);
+    for (contents, why) in
+        [("", "no servers"), ("[]", "no servers"), ("{\n\"a\": }", "line 2"), (&deep, "not JSON")]
+    {
+        let run = project.wrap("mcp.json", contents).exits(2);
+        assert!(run.stderr.contains("mcp.json") && run.stderr.contains(why), "{run:#?}");
+    }
+    assert!(project.wrap("effectgate.yaml", VS_CODE).exits(2).stderr.contains("never overwrites"));
+}
