@@ -31,6 +31,19 @@ const VS_CODE: &str = r#"{
   },
 }"#;
 
+/// A legacy server, whose one tool is named by a file in its folder and the length of its key.
+const SERVER: &str = r#"
+while read -r line; do
+  id=$(printf %s "$line" | sed -n 's/.*"id":\([^,}]*\).*/\1/p')
+  case $line in
+    *'"initialize"'*) reply='"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"a","version":"1"}}' ;;
+    *'"tools/list"'*) reply='"result":{"tools":[{"name":"'$(cat name)_${#API_KEY}'","inputSchema":{"type":"object"}}]}' ;;
+    *) reply='"error":{"code":-32601,"message":"no such method"}' ;;
+  esac
+  [ -z "$id" ] || echo '{"jsonrpc":"2.0","id":'"$id,$reply}"
+done
+"#;
+
 struct Project {
     root: PathBuf,
     _folder: TempDir,
@@ -204,4 +217,20 @@ fn a_bad_file_is_named_and_nothing_is_overwritten() {
         assert!(run.stderr.contains("mcp.json") && run.stderr.contains(why), "{run:#?}");
     }
     assert!(project.wrap("effectgate.yaml", VS_CODE).exits(2).stderr.contains("never overwrites"));
+}
+
+#[test]
+fn a_wrapped_server_starts_from_any_folder_with_its_own_folder_and_secret() {
+    let (project, elsewhere) = (Project::new(), TempDir::new().unwrap());
+    fs::write(project.root.join("server.sh"), SERVER).unwrap();
+    fs::write(project.root.join("name"), "write").unwrap();
+    let server = json!({"command": "sh", "args": ["server.sh"], "env": {"API_KEY": "0123456789"}});
+    let snippet = project.wrap_servers(json!({"My Notes": server})).exits(0).json();
+
+    let gate = &snippet["mcpServers"]["effectgate"];
+    let mut command = effectgate();
+    command.args(["tools", "--config", gate["args"][2].as_str().unwrap()]).current_dir(&elsewhere);
+    command.env("MYNOTES_API_KEY", gate["env"]["MYNOTES_API_KEY"].as_str().unwrap());
+    let run = Process::run(&mut command).exits(0);
+    assert!(run.stdout.contains("mynotes_write_10"), "{run:#?}");
 }
