@@ -152,7 +152,9 @@ impl McpServer {
         let limits = self.upstream.settings().limits;
         loop {
             let wire = Arc::new(match &self.place {
-                McpPlace::Url(url) => Wire::Http(Endpoint::new(&self.upstream, url, keyring)),
+                McpPlace::Url(url) => {
+                    Wire::Http(Endpoint::new(&self.upstream, url, keyring).into())
+                }
                 McpPlace::Command(program) => {
                     let child = Child::start(&self.source, program, environment, limits, scrubber);
                     Wire::Stdio(child.map_err(|why| self.unusable(&why))?)

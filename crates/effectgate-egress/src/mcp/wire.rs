@@ -23,7 +23,7 @@ pub(super) type OnProgress = Arc<dyn Fn(Value) + Send + Sync>;
 /// One connection's transport.
 pub(super) enum Wire {
     Stdio(Child),
-    Http(Endpoint),
+    Http(Box<Endpoint>),
 }
 
 /// What one message needs of a wire: on HTTP, a connection of its own.

@@ -179,23 +179,18 @@ impl Engine {
         match tool.propose(&caller.agent.policy, request.arguments.clone(), id_from_bits(0)) {
             Ok(proposal) => {
                 let ruling = self.decide(caller, tool, proposal.arguments()).await;
-                let mut draft = draft(
-                    caller,
-                    tool,
-                    proposal.key(),
-                    intent(tool, &proposal, &request)?,
-                    &request,
-                    &ruling,
-                );
-                let (decision, message) =
-                    match self.weigh(&mut draft, tool, proposal.arguments()).await {
-                        _ if ruling.decision == Decision::Deny => (Decision::Deny, ruling.message),
+                let intent = intent(tool, &proposal, &request)?;
+                let mut draft = draft(caller, tool, proposal.key(), intent, &request, &ruling);
+                let (decision, message) = match ruling.decision {
+                    Decision::Deny => (Decision::Deny, ruling.message),
+                    _ => match self.weigh(&mut draft, tool, proposal.arguments()).await {
                         Ok(goes) => (if goes { Decision::Allow } else { Decision::Ask }, None),
                         Err(error) if error.code == Code::BudgetExhausted => {
                             (Decision::Deny, Some(error.message))
                         }
                         Err(error) => return Err(error),
-                    };
+                    },
+                };
                 (preview.decision, preview.approval_required) =
                     (Some(decision), decision == Decision::Ask);
                 (preview.message, preview.request) =

@@ -78,10 +78,11 @@ impl Engine {
         answer: Value,
         by: &Actor,
     ) -> Result<Call, Error> {
-        let record = self.store.query(Read { id, by: by.clone() }).await??;
-        if !record.thread.is_open_to_agent {
+        let record = self.store.query(Read { id, by: by.clone() }).await?;
+        if !record.as_ref().is_ok_and(|question| question.thread.is_open_to_agent) {
             for_people_only(by)?;
         }
+        let record = record?;
         let input = self
             .store
             .input(id)

@@ -35,10 +35,13 @@ const FIRST_LOOK: Duration = Duration::from_secs(4);
 /// The tasks that watch one server, by tenant.
 #[derive(Default)]
 pub(crate) struct Watch {
-    watchers: Mutex<HashMap<String, (Instant, watch::Receiver<Option<Look>>)>>,
+    watchers: Mutex<HashMap<String, Watcher>>,
     /// Another revision has taken the server's place.
     pub(super) ended: CancellationToken,
 }
+
+/// When it began, and its latest look.
+type Watcher = (Instant, watch::Receiver<Option<Look>>);
 
 /// How the last look at a server went.
 type Look = Result<(), String>;
@@ -92,12 +95,8 @@ impl Engine {
         }
     }
 
-    /// Starts watching a server for a tenant, unless that has begun, and says when it did.
-    fn watch(
-        self: &Arc<Self>,
-        mount: &Arc<Mount>,
-        tenant: &str,
-    ) -> (Instant, watch::Receiver<Option<Look>>) {
+    /// Starts watching a server for a tenant, unless that has begun.
+    fn watch(self: &Arc<Self>, mount: &Arc<Mount>, tenant: &str) -> Watcher {
         let begin = || {
             let (looks, receiver) = watch::channel(None);
             let watching = Arc::clone(self).keep_watch(Arc::clone(mount), tenant.to_owned(), looks);
