@@ -2,13 +2,16 @@
 
 import os
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from support.gate import Gate
 from support.gitea import run_gitea
+from support.mcp_rig import KINDS, Rig
 from support.oauth import run_oauth
+from support.postgres import new_database
 from support.recorder import run_recorder
 from support.upstream import run_upstream
 
@@ -83,6 +86,47 @@ def oauth(tmp_path_factory):
         pytest.fail(f"OAUTH_SERVERS is {named}, where oidc-provider is missing", pytrace=False)
     with run_oauth(packages, tmp_path_factory.mktemp("oauth")) as servers:
         yield servers
+
+
+@pytest.fixture(scope="session")
+def mcp_tools():
+    """The folder with the `node_modules` of scripts/mcp, and Node 22 as `node/bin/node`."""
+    named = os.environ.get("MCP_TOOLS")
+    if not named:
+        pytest.skip(
+            "no MCP tools: name their folder in MCP_TOOLS, "
+            "or give scripts/test an npm and a micromamba"
+        )
+    folder = Path(named).resolve()
+    for part in ("node/bin/node", "node_modules/@modelcontextprotocol/conformance"):
+        if not (folder / part).exists():
+            pytest.fail(f"MCP_TOOLS is {named}, where {part} is missing", pytrace=False)
+    return folder
+
+
+@pytest.fixture
+def rig(gate):
+    with Rig(gate) as rig:
+        yield rig
+
+
+@pytest.fixture(params=KINDS, ids=str)
+def kind(request):
+    """Each era of MCP on each transport."""
+    return request.param
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def cluster(request, gate):
+    """A rig whose `start_pair` gives two nodes on PostgreSQL, and one node twice on SQLite."""
+    with ExitStack() as stack:
+        database = None
+        if request.param == "postgres":
+            server = os.environ.get("EFFECTGATE_TEST_POSTGRES")
+            if not server:
+                pytest.skip("no PostgreSQL: name a server in EFFECTGATE_TEST_POSTGRES")
+            database = stack.enter_context(new_database(server))
+        yield stack.enter_context(Rig(gate, database))
 
 
 @pytest.fixture(scope="session")

@@ -37,3 +37,12 @@ def wait_for_start(process, log, ready):
             return value
         time.sleep(0.05)
     raise AssertionError(f"{process.args[0]} did not start:\n{log.read_text()}")
+
+
+def eventually(condition, patience=PATIENCE / 2):
+    """The first true value of `condition()`. The limit is under the gate's minute between polls."""
+    deadline = time.monotonic() + patience
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still {value!r} after {patience} s"
+        time.sleep(0.03)
+    return value
