@@ -83,7 +83,8 @@ def test_every_scenario_that_applies_passes(rig, mcp_tools, version):
         if (scenario, None) in excused:
             continue
         checks = [c for c in results.get(scenario, []) if (scenario, c["id"]) not in excused]
-        if not any(check["status"] == "SUCCESS" for check in checks):
+        # The runner adds this check to every scenario.
+        if not any(c["status"] == "SUCCESS" and c["id"] != "wire-schema-valid" for c in checks):
             faults.append(f"{scenario}: nothing passed")
         faults += [
             f"{scenario}: {check['id']}: {check['status']}: {check.get('errorMessage')}"

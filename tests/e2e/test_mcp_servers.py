@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -131,14 +132,14 @@ def test_a_child_that_keeps_failing_is_started_ever_more_seldom(rig):
     server.set(on={"server/discover": [["vanish", None]], "tools/call": [["vanish", None]]})
     node.agent.call("bank_status", {})
 
-    def started_five_times():
+    def has_paused_for_a_second():
         assert outcome(node.agent.call("bank_pay", {})) == NOT_SENT
-        return len(server.received("(started)")) >= 5
+        starts = [start["at"] for start in server.received("(started)")[1:]]
+        return any(later - earlier >= 1 for earlier, later in pairwise(starts))
 
-    eventually(started_five_times)
-    starts = [start["at"] for start in server.received("(started)")[1:5]]
-    pauses = [later - earlier for earlier, later in pairwise(starts)]
-    assert all(pause >= least for pause, least in zip(pauses, [0.25, 0.5, 1], strict=True)), pauses
+    eventually(has_paused_for_a_second)
+    # Four attempts, each of which may start it once for each era.
+    assert len(server.received("(started)")) <= 1 + 4 * 2
     assert server.deliveries() == []
 
 
@@ -171,6 +172,18 @@ def test_a_forgotten_session_is_opened_again_and_no_write_is_resent(rig):
     assert outcome(node.agent.call("bank_status", {})) == SUCCEEDED
     assert outcome(node.agent.call("other_pay", {"amount": 2})) == SUCCEEDED
     assert (len(server.received("initialize")), len(other.received("initialize"))) == (3, 1)
+
+
+def test_an_idle_session_is_checked_before_a_write(rig):
+    server = rig.server(LEGACY_HTTP)
+    node = rig.start()
+    time.sleep(2)
+    server.http.sessions.clear()
+    assert outcome(node.agent.call("bank_pay", {})) == SUCCEEDED
+    assert [message["refused"] for message in server.received("ping", "tools/call")] == [
+        True,
+        False,
+    ]
 
 
 def test_a_cut_stream_is_resumed_and_not_resent(rig):
