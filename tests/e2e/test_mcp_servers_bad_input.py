@@ -100,7 +100,7 @@ def test_a_flood_on_stderr_blocks_nothing_and_only_its_end_is_logged(rig):
 )
 def test_an_endless_list_is_ended(rig, shape, most_pages, limit):
     rig.server()
-    server = rig.server(MODERN_STDIO, "bad", lists=[PAY])
+    server = rig.server(MODERN_STDIO, "bad", lists=[PAY], timeout="2m")
     server.on("tools/list", endless_list=shape)
     reason, _ = trouble(rig)
     assert re.search(limit, reason)

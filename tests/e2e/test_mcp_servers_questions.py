@@ -41,7 +41,7 @@ def test_a_question_outlasts_the_gate_and_its_answer_is_sent_once(cluster, kind)
     question = two.admin.show(first["followed_by"])
     assert (question["state"], question["follows"]) == ("pending", first["id"])
     assert "From which account?" in json.dumps(question["arguments"])
-    assert one.agent.call("bank_pay", {"amount": 7})["id"] == question["id"]
+    assert one.agent.call("bank_pay", {"amount": 7})["followed_by"] == question["id"]
     assert one.admin.pending() == {question["id"]}
     assert respond(one, question["id"], {"number": 7})["error"]["code"] == "invalid_arguments"
     by_agent = one.agent.post(f"/v1/calls/{question['id']}/respond", answer=ANSWER)
@@ -62,7 +62,8 @@ def test_a_question_outlasts_the_gate_and_its_answer_is_sent_once(cluster, kind)
     asked, continued = server.deliveries()
     assert continued["arguments"] == asked["arguments"] == {"amount": 7}
     assert (continued["requestState"], continued["inputResponses"]) == ("round 0", ACCEPTED)
-    assert continued["_meta"]["dev.effectgate/call_id"] == second["id"]
+    # As with a stamp, the server knows both by the first id.
+    assert continued["_meta"]["dev.effectgate/call_id"] == first["id"]
 
 
 def test_a_continued_call_that_is_lost_is_not_sent_again(cluster):
