@@ -72,8 +72,9 @@ def test_the_oldest_revision_is_spoken(rig, transport):
         assert server.received("tools/call")[0]["headers"]["mcp-protocol-version"] == "2025-06-18"
 
 
-def test_a_child_that_ignores_discovery_is_taken_for_legacy(rig):
-    rig.server(LEGACY_STDIO).on("server/discover", stall=None)
+@pytest.mark.parametrize("step", ["stall", "vanish"])
+def test_a_child_that_does_not_answer_discovery_is_taken_for_legacy(rig, step):
+    rig.server(LEGACY_STDIO).on("server/discover", **{step: None})
     assert outcome(rig.start().agent.call("bank_pay", {})) == SUCCEEDED
 
 
@@ -415,13 +416,16 @@ def test_a_secret_that_the_server_echoes_goes_no_further(rig, kind):
     wire = node.wire()
     result = {"content": [text(echo)], "structuredContent": {"k": echo}, "_meta": {"k": echo}}
     answers = [{"result": result}, {"error": {"code": -32602, "message": echo, "data": echo}}]
+    answers[0] = {"report": echo, **answers[0]}
     if kind.transport == "stdio":
         answers.append({"write": echo + "\n", "stderr": f"last words: {echo}", "vanish": None})
     wire.tools()
     wire.result("prompts/list")
     for amount, steps in enumerate(answers):
         server.on("tools/call", **steps)
-        wire.ask("tools/call", name="bank_pay", arguments={"amount": amount})
+        wire.ask(
+            "tools/call", meta={"progressToken": 1}, name="bank_pay", arguments={"amount": amount}
+        )
     if kind.transport == "stdio":
         eventually(lambda: "last words: the key is [redacted]" in rig.gate.log())
 

@@ -104,7 +104,9 @@ def test_an_endless_list_is_ended(rig, shape, most_pages, limit):
     server.on("tools/list", endless_list=shape)
     reason, _ = trouble(rig)
     assert re.search(limit, reason)
-    assert len(server.received("tools/list")) <= most_pages + 1
+    assert (
+        max(int(m["params"].get("cursor", 0)) for m in server.received("tools/list")) <= most_pages
+    )
 
 
 @pytest.mark.parametrize("stage", ["handshake", "list"])

@@ -5,7 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.mcp_rig import FAILED, LOST, MODERN_HTTP, MODERN_STDIO, SUCCEEDED, form, outcome
+from support.mcp_rig import (
+    FAILED,
+    LEGACY_HTTP,
+    LEGACY_STDIO,
+    LOST,
+    MODERN_HTTP,
+    MODERN_STDIO,
+    SUCCEEDED,
+    form,
+    outcome,
+)
 from support.mcp_wire import CALL, FORMS, TASKS
 from support.process import eventually
 
@@ -202,3 +212,48 @@ def test_a_client_without_elicitation_leaves_the_question_to_a_person(rig):
     node.agent.once(successor(node, question), "succeeded")
     assert answers_in(wire.call("bank_pay")) == ACCEPTED
     assert len(server.deliveries()) == 2
+
+
+def test_a_secret_in_a_form_reaches_neither_the_agent_nor_the_approver(rig):
+    rig.gate.env["KEY"] = secret = "s3cret-of-the-server-4711"
+    server = rig.server(mcp={"answers": "agent"}, auth={"bearer": {"env": "KEY"}})
+    server.on("tools/call pay", ask=[{"account": form(f"Use {secret}?", number="string")}])
+    node = rig.start()
+    asked = node.wire(capabilities=FORMS).call("bank_pay")
+    shown = [node.admin.show(call["id"]) for call in node.admin.get("/v1/calls")["calls"]]
+    assert "Use [redacted]?" in json.dumps(asked)
+    assert secret not in json.dumps([asked, shown])
+
+
+@pytest.mark.parametrize("method", ["sampling/createMessage", "roots/list"])
+def test_a_request_for_sampling_or_roots_is_not_passed_on(rig, method):
+    server = rig.server(mcp={"answers": "agent"})
+    server.on("tools/call pay", ask=[{"wanted": {"method": method, "params": {}}}])
+    node = rig.start()
+    result = node.wire(capabilities={"sampling": {}, "roots": {}, **FORMS}).call("bank_pay")
+    assert (result["isError"], result["_meta"][CALL]["state"]) == (True, "failed")
+    assert node.admin.pending() == set()
+    assert len(server.deliveries()) == 1
+
+
+@pytest.mark.parametrize("kind", [LEGACY_STDIO, LEGACY_HTTP], ids=str)
+def test_a_legacy_servers_own_requests_are_refused(rig, kind):
+    methods = ["elicitation/create", "sampling/createMessage", "roots/list"]
+    server = rig.server(kind, mcp={"answers": "agent"})
+    server.set(on={"tools/call": [["request", method] for method in methods]})
+    wire = rig.start().wire(kind.version, {"sampling": {}, "roots": {}, **FORMS})
+    assert not wire.call("bank_pay").get("isError")
+    # Replies have no method.
+    eventually(lambda: len(server.received(None)) == len(methods))
+    assert {reply["error"]["code"] for reply in server.received(None)} == {-32601}
+    assert not any(wire.told(method) for method in methods)
+
+
+def test_a_server_that_asks_for_nothing_is_not_continued_for_ever(rig):
+    server = rig.server()
+    server.on("tools/call pay", result={"resultType": "input_required", "requestState": "again"})
+    node = rig.start()
+    last = node.agent.call("bank_pay", {})
+    while (last := node.agent.once(last["id"], "failed")).get("followed_by"):
+        last = node.agent.show(last["followed_by"])
+    assert len(server.deliveries()) == 9

@@ -171,10 +171,16 @@ class Exchange:
     def do_notify(self, notice):
         self.peer.send({"jsonrpc": "2.0", "method": notice[0], "params": notice[1]})
 
-    def do_progress(self, progress):
+    def do_progress(self, progress, **more):
         if (token := self.params.get("_meta", {}).get("progressToken")) is not None:
-            report = {"progressToken": token, "progress": progress, "total": 100}
+            report = {"progressToken": token, "progress": progress, "total": 100, **more}
             self.do_notify(["notifications/progress", report])
+
+    def do_report(self, message):
+        self.do_progress(1, message=message)
+
+    def do_request(self, method):
+        self.peer.send({"jsonrpc": "2.0", "id": method, "method": method, "params": {}})
 
     def do_sleep(self, seconds):
         """For that long, or for as long as the argument of that name says."""
