@@ -18,7 +18,9 @@ mod secrets;
 mod stream;
 mod upstream;
 
-pub use auth::oauth2::{Authority, BrowserLogin, DeviceLogin, Flow, OAuth2};
+pub use auth::oauth2::{
+    Authority, BrowserLogin, Consent, DeviceLogin, Discovery, Flow, OAuth2, TokenServer,
+};
 pub use auth::{Auth, Aws, ClientCertificate, Keyring, Username};
 pub use cassette::Deck;
 pub use context::{Context, Listener, Piece, Progress};

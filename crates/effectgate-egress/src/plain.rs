@@ -74,23 +74,30 @@ impl PlainClient {
 
     /// Gets a document, following redirects through the guard.
     pub async fn download(&self, url: &Url, limits: Limits) -> Result<Vec<u8>, String> {
-        let mut request = HttpRequest {
-            method: "GET".into(),
-            url: url.to_string(),
-            headers: Vec::new(),
-            body: Vec::new(),
-        };
-        let mut hops = 0;
-        loop {
-            let reply =
-                ask(&self.0, None, &request, limits).await.map_err(|error| error.message)?;
-            match next_request(&request, &reply, hops).map_err(|error| error.message)? {
-                Some(next) => (request, hops) = (next, hops + 1),
-                None if reply.status.is_success() => {
-                    return reply.whole(&self.0, limits).await.body;
-                }
-                None => return Err(format!("the server answered {}", reply.status)),
-            }
+        download(&self.0, None, url, limits).await
+    }
+}
+
+/// Gets a document, following redirects through the guard.
+pub(crate) async fn download(
+    dialer: &Dialer,
+    identity: Option<&Identity>,
+    url: &Url,
+    limits: Limits,
+) -> Result<Vec<u8>, String> {
+    let mut request = HttpRequest {
+        method: "GET".into(),
+        url: url.to_string(),
+        headers: Vec::new(),
+        body: Vec::new(),
+    };
+    let mut hops = 0;
+    loop {
+        let reply = ask(dialer, identity, &request, limits).await.map_err(|error| error.message)?;
+        match next_request(&request, &reply, hops).map_err(|error| error.message)? {
+            Some(next) => (request, hops) = (next, hops + 1),
+            None if reply.status.is_success() => return reply.whole(dialer, limits).await.body,
+            None => return Err(format!("the server answered {}", reply.status)),
         }
     }
 }

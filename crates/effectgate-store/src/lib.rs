@@ -27,5 +27,5 @@ pub use rotate::rotate_key;
 pub use store::{Input, Store};
 pub use tables::list::{Filter, GrantFilter, Outcomes, PlanFilter};
 pub use tables::pulse::Pulse;
-pub use vault::{Contents, MAX_SECRETS, TokenTerms, Vault, reply_name};
+pub use vault::{Contents, MAX_SECRETS, Registration, TokenTerms, Vault, reply_name};
 pub use watch::Watch;

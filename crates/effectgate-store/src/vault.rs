@@ -46,6 +46,29 @@ pub struct TokenTerms {
     pub renew_at: Option<Timestamp>,
     /// When this one stops working.
     pub expires_at: Option<Timestamp>,
+    /// Present if its server was discovered, and so is not in the configuration.
+    pub registration: Option<Registration>,
+}
+
+/// A discovered OAuth 2 server, and who the gate is there. It is all that a renewal needs, and the
+/// client is never shown to another issuer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Registration {
+    /// The server's identifier.
+    pub issuer: String,
+    /// Its token endpoint.
+    pub token_url: String,
+    /// What its tokens are for, as that spells its own name.
+    pub resource: String,
+    /// What was asked for.
+    pub scopes: Vec<String>,
+    /// The client.
+    pub client_id: String,
+    /// The secret that the server gave it, if any. One from the configuration is not copied here.
+    #[serde(skip)]
+    pub client_secret: Option<Secret>,
+    /// A secret goes in the form, and not as basic authentication.
+    pub secret_in_body: bool,
 }
 
 /// One tenant's secrets, as of one moment.
@@ -137,6 +160,41 @@ struct WrittenTerms {
     refresh_token: Option<String>,
     renew_at: Option<Timestamp>,
     expires_at: Option<Timestamp>,
+    registration: Option<Registration>,
+    client_secret: Option<String>,
+}
+
+impl TokenTerms {
+    fn client_secret(&self) -> Option<&Secret> {
+        self.registration.as_ref()?.client_secret.as_ref()
+    }
+}
+
+impl From<&TokenTerms> for WrittenTerms {
+    fn from(terms: &TokenTerms) -> Self {
+        let text = |secret: &Secret| secret.expose().to_owned();
+        Self {
+            basis: terms.basis,
+            refresh_token: terms.refresh_token.as_ref().map(text),
+            renew_at: terms.renew_at,
+            expires_at: terms.expires_at,
+            registration: terms.registration.clone(),
+            client_secret: terms.client_secret().map(text),
+        }
+    }
+}
+
+impl From<WrittenTerms> for TokenTerms {
+    fn from(terms: WrittenTerms) -> Self {
+        let client_secret = terms.client_secret.map(Secret::new);
+        Self {
+            basis: terms.basis,
+            refresh_token: terms.refresh_token.map(Secret::new),
+            renew_at: terms.renew_at,
+            expires_at: terms.expires_at,
+            registration: terms.registration.map(|it| Registration { client_secret, ..it }),
+        }
+    }
 }
 
 impl From<Secret> for Contents {
@@ -148,20 +206,14 @@ impl From<Secret> for Contents {
 impl Contents {
     /// All that is secret in it.
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        self.token.iter().flat_map(|token| &token.refresh_token).chain([&self.value])
+        let others =
+            self.token.iter().flat_map(|it| [it.refresh_token.as_ref(), it.client_secret()]);
+        others.flatten().chain([&self.value])
     }
 
     pub(crate) fn seal(&self, key: &MasterKey, id: &SecretId) -> Result<Sealed, Fault> {
-        let text = |secret: &Secret| secret.expose().to_owned();
-        let token = self.token.as_ref().map(
-            |&TokenTerms { basis, ref refresh_token, renew_at, expires_at }| WrittenTerms {
-                basis,
-                refresh_token: refresh_token.as_ref().map(text),
-                renew_at,
-                expires_at,
-            },
-        );
-        let plain = serde_json::to_vec(&Written { value: text(&self.value), token });
+        let (value, token) = (self.value.expose().to_owned(), self.token.as_ref().map(Into::into));
+        let plain = serde_json::to_vec(&Written { value, token });
         Ok(key
             .seal(&secret_row(&id.tenant, &id.name), &Zeroizing::new(plain.map_err(Fault::other)?))?
             .into())
@@ -172,14 +224,7 @@ impl Contents {
         let Written { value, token } =
             serde_json::from_slice(&Zeroizing::new(key.unseal(row, sealed)?))
                 .map_err(|_| Fault::other(format!("{row} is malformed")))?;
-        let token =
-            token.map(|WrittenTerms { basis, refresh_token, renew_at, expires_at }| TokenTerms {
-                basis,
-                refresh_token: refresh_token.map(Secret::new),
-                renew_at,
-                expires_at,
-            });
-        Ok(Self { value: Secret::new(value), token })
+        Ok(Self { value: Secret::new(value), token: token.map(Into::into) })
     }
 }
 

@@ -57,7 +57,12 @@ pub(crate) enum SecretVerb {
     /// Remove a secret
     Remove { name: String },
     /// Get a source's OAuth 2 tokens, by a person's consent
-    Login { source: String },
+    Login {
+        source: String,
+        /// Ask an MCP server for these scopes too, besides those of the last login
+        #[arg(long = "scope", value_name = "SCOPES", value_delimiter = ' ')]
+        scopes: Vec<String>,
+    },
     /// Print the reply that was withheld from a call because a secret could not be captured from it
     Salvage {
         #[arg(value_parser = call_id)]

@@ -8,7 +8,7 @@ use axum::Router;
 use axum::extract::RawQuery;
 use effectgate::{Code, unstable};
 use effectgate_core::error::with_hint;
-use effectgate_egress::{Authority, Flow};
+use effectgate_egress::{Authority, Consent};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
@@ -30,17 +30,21 @@ pub(super) async fn run(
     global: &Global,
     source: &str,
     tenant: Option<&str>,
+    more_scopes: &[String],
 ) -> Result<Exit, Failure> {
     let gate = upkeep::open(global).await?;
     let authority = unstable::authority(&gate, source, tenant).await?;
-    let outcome = match authority.flow() {
-        Flow::AuthorizationCode { authorization_url, redirect_url } => {
-            in_browser(&authority, authorization_url, redirect_url.as_ref()).await
+    if !more_scopes.is_empty() && !authority.takes_more_scopes() {
+        return Err(Failure::usage(format!(
+            "--scope is for a login whose server is discovered; add to the `scopes` of `{source}` instead"
+        )));
+    }
+    let outcome = match authority.consent() {
+        Some(Consent::InBrowser { redirect_url }) => {
+            in_browser(&authority, redirect_url, more_scopes).await
         }
-        Flow::DeviceCode { device_authorization_url } => {
-            on_device(&authority, device_authorization_url).await
-        }
-        _ => {
+        Some(Consent::OnDevice) => on_device(&authority).await,
+        None => {
             return Err(Failure::usage(format!(
                 "`{source}` needs no login: the gate gets its tokens by itself"
             )));
@@ -61,8 +65,8 @@ pub(super) async fn run(
     )
 }
 
-async fn on_device(authority: &Authority, url: &Url) -> Result<(), String> {
-    let login = authority.on_device(url).await?;
+async fn on_device(authority: &Authority) -> Result<(), String> {
+    let login = authority.on_device().await?;
     render::tell(&format!(
         "On any device, open\n\n  {}\n\nand enter the code {}",
         login.url, login.user_code
@@ -72,11 +76,11 @@ async fn on_device(authority: &Authority, url: &Url) -> Result<(), String> {
 
 async fn in_browser(
     authority: &Authority,
-    url: &Url,
     redirect_url: Option<&Url>,
+    more_scopes: &[String],
 ) -> Result<(), String> {
     let (listener, redirect_url) = listen(redirect_url).await?;
-    let login = authority.in_browser(url, &redirect_url)?;
+    let login = authority.in_browser(&redirect_url, more_scopes).await?;
     render::tell(&format!(
         "In a browser, open\n\n  {}\n\nIf it is on another machine, paste here the address that it ends up at.",
         login.url

@@ -53,7 +53,9 @@ pub(super) async fn run(
             })
             .await
         }
-        SecretVerb::Login { source } => login::run(global, &source, tenant.as_deref()).await,
+        SecretVerb::Login { source, scopes } => {
+            login::run(global, &source, tenant.as_deref(), &scopes).await
+        }
         SecretVerb::Salvage { call } => {
             let body = unstable::salvage(&upkeep::open(global).await?, call).await?;
             if io::stdout().is_terminal() {

@@ -173,7 +173,7 @@ impl Dialer {
 
     /// The addresses that may be dialled. Nothing resolves the name again, so it cannot change after
     /// the check.
-    async fn addresses(&self, origin: &Origin) -> Result<Vec<SocketAddr>, Error> {
+    pub(crate) async fn addresses(&self, origin: &Origin) -> Result<Vec<SocketAddr>, Error> {
         let addresses = self.resolve(origin).await?;
         self.route.guard.check(&origin.host, &addresses).map(|()| addresses)
     }

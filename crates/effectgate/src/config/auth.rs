@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use effectgate_egress::{Auth, Aws, ClientCertificate, Flow, OAuth2, Proxy};
+use effectgate_egress::{
+    Auth, Aws, ClientCertificate, Discovery, Flow, OAuth2, Proxy, TokenServer,
+};
 use http::header::AUTHORIZATION;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
+use url::Url;
 
 use super::secret::{NameEntry, SecretEntry};
 use super::values::{Endpoint, FromText, Header, HttpUrl, Name, TextOr};
@@ -45,11 +48,10 @@ struct AwsEntry {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct OAuth2Entry {
-    token_url: Endpoint,
-    client_id: NameEntry,
+    token_url: Option<Endpoint>,
+    client_id: Option<NameEntry>,
     client_secret: Option<SecretEntry>,
-    #[serde(default)]
-    client_auth: ClientAuth,
+    client_auth: Option<ClientAuth>,
     #[serde(default)]
     scopes: Vec<String>,
     #[serde(default)]
@@ -59,19 +61,46 @@ struct OAuth2Entry {
     device_authorization_url: Option<Endpoint>,
     subject_token: Option<SecretEntry>,
     subject_token_type: Option<String>,
+    issuer: Option<Issuer>,
+    client_metadata_url: Option<Endpoint>,
+    grant: Option<Grant>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+/// An issuer is compared letter for letter, so it is kept as it was written.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct Issuer(String);
+
+impl TryFrom<String> for Issuer {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        HttpUrl::from_text(&text).map(|_| Self(text))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Grant {
+    AuthorizationCode,
+    ClientCredentials,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum ClientAuth {
-    #[default]
     Basic,
     Body,
 }
 
 impl AuthEntry {
-    /// `source` is the name of the source that has it.
-    pub(crate) fn resolve(&self, source: &str, folder: &Path) -> Result<Auth, &'static str> {
+    /// `source` is the name of the source that has it, and `mcp` its URL if it is an MCP server.
+    pub(crate) fn resolve(
+        &self,
+        source: &str,
+        mcp: Option<&Url>,
+        folder: &Path,
+    ) -> Result<Auth, &'static str> {
         let Self { bearer, header, prefix, query, secret, basic, oauth2, aws } = self.clone();
         let find = |secret: SecretEntry| secret.resolve(folder);
         let is_spare = (prefix.is_some() && header.is_none())
@@ -100,7 +129,7 @@ impl AuthEntry {
                 })
             }),
             oauth2
-                .map(|it| it.resolve(source, folder))
+                .map(|it| it.resolve(source, mcp, folder))
                 .transpose()?
                 .map(|it| Some(Auth::OAuth2(Arc::new(it)))),
             aws.map(|it| Some(Auth::Aws(Arc::new(it.resolve(folder))))),
@@ -129,8 +158,79 @@ impl AwsEntry {
 }
 
 impl OAuth2Entry {
+    fn resolve(
+        self,
+        source: &str,
+        mcp: Option<&Url>,
+        folder: &Path,
+    ) -> Result<OAuth2, &'static str> {
+        let server = match (&self.token_url, mcp) {
+            (Some(url), _) => self.clone().written(url.0.clone(), folder)?,
+            (None, Some(url)) => self.clone().discovered(url.clone(), folder)?,
+            (None, None) => {
+                return Err("`oauth2` needs a `token_url`; only an MCP server's can be discovered");
+            }
+        };
+        Ok(OAuth2 {
+            source: source.to_owned(),
+            server,
+            client_secret: self.client_secret.map(|secret| secret.resolve(folder)),
+            secret_in_body: self.client_auth.map(|it| it == ClientAuth::Body),
+            scopes: self.scopes,
+            parameters: self.parameters,
+        })
+    }
+
+    fn discovered(self, resource: Url, folder: &Path) -> Result<TokenServer, &'static str> {
+        let as_client = self.grant == Some(Grant::ClientCredentials);
+        let document = self.client_metadata_url.map(|url| url.0);
+        let faults = [
+            (
+                self.authorization_url.is_some()
+                    || self.device_authorization_url.is_some()
+                    || self.subject_token.is_some()
+                    || self.subject_token_type.is_some(),
+                "these keys of `oauth2` need a `token_url`; remove them to have the server discovered",
+            ),
+            (
+                self.client_id.is_none()
+                    && (self.client_secret.is_some() || self.client_auth.is_some()),
+                "`client_secret` and `client_auth` need a `client_id`",
+            ),
+            (
+                as_client && (self.client_id.is_none() || self.redirect_url.is_some()),
+                "`grant: client_credentials` needs a `client_id`, and takes no `redirect_url`",
+            ),
+            (
+                document.as_ref().is_some_and(|url| url.scheme() != "https" || url.path() == "/"),
+                "`client_metadata_url` must be an HTTPS URL with a path",
+            ),
+            (
+                self.parameters.contains_key("resource"),
+                "`resource` is discovered; remove it from `parameters`",
+            ),
+        ];
+        if let Some((_, fault)) = faults.into_iter().find(|(applies, _)| *applies) {
+            return Err(fault);
+        }
+        Ok(TokenServer::Discovered(Discovery {
+            resource,
+            issuer: self.issuer.map(|issuer| issuer.0),
+            client_id: self.client_id.map(|id| id.resolve(folder)),
+            client_metadata_url: document,
+            as_client,
+            redirect_url: self.redirect_url.map(|url| url.0),
+        }))
+    }
+
     /// The flow is the one whose keys are there.
-    fn resolve(self, source: &str, folder: &Path) -> Result<OAuth2, &'static str> {
+    fn written(self, token_url: Url, folder: &Path) -> Result<TokenServer, &'static str> {
+        if self.issuer.is_some() || self.client_metadata_url.is_some() || self.grant.is_some() {
+            return Err(
+                "`issuer`, `client_metadata_url` and `grant` are for discovery; remove them, or `token_url`",
+            );
+        }
+        let client_id = self.client_id.ok_or("`token_url` needs a `client_id`")?.resolve(folder);
         let redirect_url = self.redirect_url.map(|url| url.0);
         let keys = (self.authorization_url, self.device_authorization_url, self.subject_token);
         let flow = match (keys, redirect_url, self.subject_token_type) {
@@ -154,16 +254,7 @@ impl OAuth2Entry {
                 );
             }
         };
-        Ok(OAuth2 {
-            source: source.to_owned(),
-            flow,
-            token_url: self.token_url.0,
-            client_id: self.client_id.resolve(folder),
-            client_secret: self.client_secret.map(|secret| secret.resolve(folder)),
-            secret_in_body: self.client_auth == ClientAuth::Body,
-            scopes: self.scopes,
-            parameters: self.parameters,
-        })
+        Ok(TokenServer::Written { token_url, client_id, flow })
     }
 }
 

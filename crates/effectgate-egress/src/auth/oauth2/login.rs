@@ -11,7 +11,10 @@ use effectgate_store::Contents;
 use sha2::{Digest, Sha256};
 use url::{Url, form_urlencoded};
 
-use super::{Authority, seconds};
+use super::client::{Client, seconds};
+use super::discover::lists;
+use super::register::{OFFLINE, Visit};
+use super::{Authority, Discovery, Flow, TokenServer};
 
 /// How often a device asks where the server does not say, and how much longer it waits if told to.
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -19,14 +22,33 @@ const INTERVAL: Duration = Duration::from_secs(5);
 /// The longest that it keeps asking.
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
 
+/// Where a person gives their consent.
+pub enum Consent<'a> {
+    /// In a browser: [`Authority::in_browser`].
+    InBrowser {
+        /// Where that is sent afterwards, if it must be one exact URL.
+        redirect_url: Option<&'a Url>,
+    },
+    /// On any device: [`Authority::on_device`].
+    OnDevice,
+}
+
 /// An authorization code flow that has begun.
 pub struct BrowserLogin {
     /// Where the person gives their consent.
     pub url: Url,
-    authority: Authority,
+    client: Client,
+    issuer: Option<Issuer>,
     redirect_url: String,
     state: String,
     verifier: Secret,
+}
+
+/// Whom a redirect must be from (RFC 9207), so that one server's code is not handed to another.
+struct Issuer {
+    name: String,
+    /// It has promised to name itself in each.
+    is_always_named: bool,
 }
 
 /// A device flow that has begun.
@@ -35,46 +57,110 @@ pub struct DeviceLogin {
     pub url: String,
     /// What they enter there.
     pub user_code: String,
-    authority: Authority,
+    client: Client,
     device_code: Secret,
     interval: Duration,
     lifetime: Duration,
 }
 
 impl Authority {
-    /// Begins a login at `authorization_url`, after which the browser is sent to `redirect_url`.
-    pub fn in_browser(
+    /// How a person logs in. None if the gate gets its tokens by itself.
+    pub fn consent(&self) -> Option<Consent<'_>> {
+        match &self.settings.server {
+            TokenServer::Written { flow: Flow::AuthorizationCode { redirect_url, .. }, .. }
+            | TokenServer::Discovered(Discovery { as_client: false, redirect_url, .. }) => {
+                Some(Consent::InBrowser { redirect_url: redirect_url.as_ref() })
+            }
+            TokenServer::Written { flow: Flow::DeviceCode { .. }, .. } => Some(Consent::OnDevice),
+            _ => None,
+        }
+    }
+
+    /// Whether a login can ask for more than the configuration's scopes.
+    pub fn takes_more_scopes(&self) -> bool {
+        matches!(self.settings.server, TokenServer::Discovered(Discovery { as_client: false, .. }))
+    }
+
+    /// Begins a login, after which the browser is sent to `redirect_url`.
+    pub async fn in_browser(
         &self,
-        authorization_url: &Url,
         redirect_url: &Url,
+        more_scopes: &[String],
     ) -> Result<BrowserLogin, String> {
+        let (client, mut url, issuer) = match &self.settings.server {
+            TokenServer::Written {
+                token_url,
+                flow: Flow::AuthorizationCode { authorization_url, .. },
+                ..
+            } => (Client::written(self, token_url), authorization_url.clone(), None),
+            TokenServer::Discovered(discovery) => {
+                self.find_login(discovery, Visit { redirect_url, more_scopes }).await?
+            }
+            TokenServer::Written { .. } => return Err("it has no `authorization_url`".into()),
+        };
         let (state, verifier) = (random()?, Secret::new(random()?));
-        let mut url = authorization_url.clone();
-        url.query_pairs_mut().extend_pairs(self.wishes()).extend_pairs([
+        url.query_pairs_mut().extend_pairs(client.wishes()).extend_pairs(client.resource());
+        url.query_pairs_mut().extend_pairs([
             ("response_type", "code"),
-            ("client_id", self.client_id()),
+            ("client_id", client.id()),
             ("redirect_uri", redirect_url.as_str()),
             ("state", &state),
             ("code_challenge", &BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(verifier.expose()))),
             ("code_challenge_method", "S256"),
         ]);
-        Ok(BrowserLogin {
-            url,
-            authority: self.clone(),
-            redirect_url: redirect_url.to_string(),
-            state,
-            verifier,
-        })
+        let redirect_url = redirect_url.to_string();
+        Ok(BrowserLogin { url, client, issuer, redirect_url, state, verifier })
+    }
+
+    async fn find_login(
+        &self,
+        discovery: &Discovery,
+        visit: Visit<'_>,
+    ) -> Result<(Client, Url, Option<Issuer>), String> {
+        let found = self.discover(discovery).await?;
+        let server = &found.server;
+        let Some(url) = &server.authorization_endpoint else {
+            return Err(
+                "the OAuth 2 server has no login for people; try `grant: client_credentials`"
+                    .into(),
+            );
+        };
+        if !lists(&server.code_challenge_methods_supported, "S256") {
+            return Err(
+                "the OAuth 2 server does not offer PKCE with S256, which MCP requires".into()
+            );
+        }
+        let mut url = self.admit(discovery, url).await?;
+        // OpenID Connect gives no refresh token unless the person is asked.
+        if lists(&server.scopes_supported, OFFLINE)
+            && !self.settings.parameters.contains_key("prompt")
+        {
+            url.query_pairs_mut().append_pair("prompt", "consent");
+        }
+        let issuer = Issuer {
+            name: server.issuer.clone(),
+            is_always_named: server.authorization_response_iss_parameter_supported == Some(true),
+        };
+        Ok((self.client_at(discovery, &found, Some(visit)).await?, url, Some(issuer)))
     }
 
     /// Begins a login on another device.
-    pub async fn on_device(&self, device_authorization_url: &Url) -> Result<DeviceLogin, String> {
-        let wishes = self.wishes();
+    pub async fn on_device(&self) -> Result<DeviceLogin, String> {
+        let TokenServer::Written {
+            token_url,
+            flow: Flow::DeviceCode { device_authorization_url },
+            ..
+        } = &self.settings.server
+        else {
+            return Err("it has no `device_authorization_url`".into());
+        };
+        let client = Client::written(self, token_url);
+        let wishes = client.wishes();
         let form = wishes
             .iter()
             .map(|(name, value)| (*name, value.as_str()))
-            .chain([("client_id", self.client_id())]);
-        let answer = self.post(device_authorization_url, form.collect()).await?;
+            .chain([("client_id", client.id())]);
+        let answer = client.post(device_authorization_url.as_str(), form.collect()).await?;
         let text = |names: &[&str]| {
             let found = names.iter().find_map(|name| answer[name].as_str());
             found
@@ -84,7 +170,7 @@ impl Authority {
         Ok(DeviceLogin {
             url: text(&["verification_uri_complete", "verification_uri", "verification_url"])?,
             user_code: text(&["user_code"])?,
-            authority: self.clone(),
+            client,
             device_code: Secret::new(text(&["device_code"])?),
             interval: seconds(&answer["interval"])
                 .unwrap_or(INTERVAL)
@@ -119,6 +205,9 @@ impl BrowserLogin {
             _ if !self.is_answered_by(query) => {
                 return Err("that is not the answer to this login".into());
             }
+            _ if !self.may_be_from(answer.get("iss").map(AsRef::as_ref)) => {
+                return Err("the answer's `iss` does not name the server that was asked".into());
+            }
             (Some(code), None) => code,
             (_, error) => {
                 return Err(format!(
@@ -133,7 +222,13 @@ impl BrowserLogin {
             ("redirect_uri", &self.redirect_url),
             ("code_verifier", self.verifier.expose()),
         ];
-        self.authority.keep(&self.authority.grant(form, None).await?).await
+        self.client.authority.keep(&self.client.grant(form, None).await?).await
+    }
+
+    fn may_be_from(&self, named: Option<&str>) -> bool {
+        self.issuer
+            .as_ref()
+            .is_none_or(|it| named.map_or(!it.is_always_named, |iss| iss == it.name))
     }
 }
 
@@ -147,8 +242,8 @@ impl DeviceLogin {
                 ("grant_type", "urn:ietf:params:oauth:grant-type:device_code"),
                 ("device_code", self.device_code.expose()),
             ];
-            match self.authority.grant(form, None).await {
-                Ok(contents) => return self.authority.keep(&contents).await,
+            match self.client.grant(form, None).await {
+                Ok(contents) => return self.client.authority.keep(&contents).await,
                 Err(refusal) if refusal.code == "authorization_pending" => {}
                 Err(refusal) if ["slow_down", ""].contains(&refusal.code.as_str()) => {
                     self.interval += INTERVAL

@@ -8,9 +8,11 @@ use effectgate_store::{Contents, TokenTerms, Vault};
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use super::{Authority, Flow};
+use super::client::Client;
+use super::{Authority, Flow, TokenServer};
 
-/// Above the longest that connecting and asking can take. It is also how long others wait.
+/// Above the longest that connecting and asking can take. It is also how long others wait. Discovery
+/// may outlast it, but comes only before client credentials, which can be used twice.
 const LEASE: Duration = Duration::from_secs(30);
 
 /// How often they look.
@@ -54,8 +56,9 @@ impl Authority {
                 Some(token) if has_changed || is_fresh(&token) => return Ok(token),
                 old => old,
             };
-            let can_renew = !self.needs_login()
-                || old.as_ref().is_some_and(|it| it.contents.secrets().count() > 1);
+            let terms = old.as_ref().and_then(|it| it.contents.token.as_ref());
+            let can_renew =
+                self.consent().is_none() || terms.is_some_and(|it| it.refresh_token.is_some());
             let begin = BeginRenewal { id: id.clone(), version, lease: LEASE };
             let why = match if can_renew {
                 store.query(begin).await.map_err(message)?
@@ -123,13 +126,28 @@ impl Authority {
     }
 
     async fn ask(&self, old: Option<Contents>) -> Result<Contents, String> {
-        let (wishes, refresh_token) = (self.wishes(), old.and_then(|old| old.token?.refresh_token));
+        let (refresh_token, registration) = old
+            .and_then(|it| it.token)
+            .map_or((None, None), |it| (it.refresh_token, it.registration));
+        let (client, flow) = match (&self.settings.server, registration) {
+            (TokenServer::Written { token_url, flow, .. }, _) => {
+                (Client::written(self, token_url), Some(flow))
+            }
+            (TokenServer::Discovered(discovery), _) if discovery.as_client => {
+                let found = self.discover(discovery).await?;
+                (self.client_at(discovery, &found, None).await?, Some(&Flow::ClientCredentials))
+            }
+            // A refresh token goes only to where it came from, whatever the MCP server says by now.
+            (_, Some(registration)) => (Client::registered(self, registration), None),
+            (_, None) => return Err(self.log_in()),
+        };
+        let wishes = client.wishes();
         let wished = wishes.iter().map(|(name, value)| (*name, value.as_str()));
-        let form = match (&self.settings.flow, &refresh_token) {
-            (Flow::ClientCredentials, _) => {
+        let form = match (flow, &refresh_token) {
+            (Some(Flow::ClientCredentials), _) => {
                 wished.chain([("grant_type", "client_credentials")]).collect()
             }
-            (Flow::TokenExchange { subject_token, subject_token_type }, _) => wished
+            (Some(Flow::TokenExchange { subject_token, subject_token_type }), _) => wished
                 .chain([
                     ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
                     ("subject_token", self.values.of(subject_token)),
@@ -141,18 +159,16 @@ impl Authority {
             }
             (_, None) => return Err(self.log_in()),
         };
-        self.grant(form, refresh_token.as_ref()).await.map_err(|refusal| {
-            match refusal.code.as_str() {
-                "invalid_grant" if self.needs_login() => {
-                    format!("{}; {}", String::from(refusal), self.log_in())
-                }
-                _ => refusal.into(),
-            }
+        client.grant(form, refresh_token.as_ref()).await.map_err(|refusal| {
+            let login_cures = match refusal.code.as_str() {
+                "invalid_grant" => self.consent().is_some(),
+                // A login registers a new client.
+                "invalid_client" => self.settings.client_id().is_none(),
+                _ => false,
+            };
+            let why = String::from(refusal);
+            if login_cures { format!("{why}; {}", self.log_in()) } else { why }
         })
-    }
-
-    fn needs_login(&self) -> bool {
-        matches!(self.settings.flow, Flow::AuthorizationCode { .. } | Flow::DeviceCode { .. })
     }
 
     fn log_in(&self) -> String {
