@@ -32,6 +32,7 @@ mod key_rotation;
 mod network;
 mod notices;
 mod oauth;
+mod oauth_discovery;
 mod outbound_proxy;
 mod plan_limits;
 mod plan_turns;
