@@ -9,7 +9,6 @@ use effectgate_core::mcp::{Answer, header};
 use effectgate_core::secret::Scrubber;
 use effectgate_core::text::clip;
 use http::StatusCode;
-use http::header::WWW_AUTHENTICATE;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
@@ -17,6 +16,7 @@ use url::Url;
 
 use super::message::{Incoming, Outgoing};
 use super::wire::{OnProgress, Status};
+use crate::auth::oauth2::Challenge;
 use crate::auth::{Credential, Keyring};
 use crate::dial::Connection;
 use crate::events::Events;
@@ -207,8 +207,7 @@ impl Endpoint {
         let message = body.as_deref().map(Incoming::parse);
         match (status, message) {
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
-                let challenge = headers.get(WWW_AUTHENTICATE).and_then(|it| it.to_str().ok());
-                said(&explained(challenge.unwrap_or_default()))
+                said(&explained(Challenge::of(&headers)))
             }
             _ if status.is_client_error() && self.status.ended.is_cancelled() => {
                 said(", as if it had forgotten the session; the next call opens another")
@@ -286,17 +285,16 @@ impl Endpoint {
 }
 
 /// What a `WWW-Authenticate` header says is lacking.
-fn explained(challenge: &str) -> String {
-    let parameter = |name: &str| {
-        let (_, rest) = challenge.split_once(&format!("{name}=\""))?;
-        Some(clip(rest.split('"').next()?, 300).into_owned())
+fn explained(Challenge { error, scope, .. }: Challenge) -> String {
+    let cure = match error.as_deref() {
+        Some("insufficient_scope") => {
+            "log in again with more scopes, by `effectgate secret login SOURCE --scope SCOPES`"
+        }
+        _ => "check the source's `auth`, or log in with `effectgate secret login`",
     };
-    let said: Vec<_> = parameter("error")
-        .into_iter()
-        .chain(parameter("scope").map(|it| format!("scope \"{it}\"")))
-        .collect();
+    let error = error.map(|it| clip(&it, 80).into_owned());
+    let scope = scope.map(|it| format!("scope \"{}\"", clip(&it, 150)));
+    let said: Vec<_> = error.into_iter().chain(scope).collect();
     let said = if said.is_empty() { String::new() } else { format!(" ({})", said.join(", ")) };
-    format!(
-        "{said}; the operator can check the source's `auth`, or log in with `effectgate secret login`"
-    )
+    format!("{said}; the operator can {cure}")
 }

@@ -30,7 +30,7 @@ pub(super) fn settings(
     secrets: &Arc<Secrets>,
 ) -> Result<Settings, SetupError> {
     let folder = &config.folder;
-    let auth = resolved(config, &entry.auth, |auth| auth.resolve(name, None, folder))?;
+    let auth = resolved(config, &entry.auth, |auth| auth.resolve(name, entry.mcp_url(), folder))?;
     let credential_origins: Vec<_> =
         entry.credential_origins.iter().map(|url| url.0.clone()).collect();
 

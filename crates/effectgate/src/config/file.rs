@@ -95,6 +95,11 @@ pub(crate) struct SourceEntry {
 }
 
 impl SourceEntry {
+    /// Where its server is, if that speaks MCP over HTTP.
+    pub(crate) fn mcp_url(&self) -> Option<&url::Url> {
+        Some(&self.mcp.as_ref()?.value.url.as_ref()?.0)
+    }
+
     pub(crate) fn tenants(&self) -> Selector {
         self.tenants.as_ref().map_or_else(|| Selector::new([DEFAULT_TENANT]), Selector::new)
     }

@@ -16,7 +16,7 @@ pub(crate) struct McpEntry {
     command: Option<Vec<String>>,
     env: Option<BTreeMap<String, VariableEntry>>,
     cwd: Option<PathBuf>,
-    url: Option<Endpoint>,
+    pub(super) url: Option<Endpoint>,
     #[serde(default)]
     pub(crate) trusted: bool,
     #[serde(default)]

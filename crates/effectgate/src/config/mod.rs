@@ -106,8 +106,10 @@ impl Config {
     /// Every secret that the source with this name needs. An entry of the wrong shape has none.
     pub(crate) fn secrets_of(&self, name: &str, source: &SourceEntry) -> Vec<SecretSource> {
         let folder = &self.folder;
-        let auth =
-            source.auth.as_ref().and_then(|auth| auth.value.resolve(name, None, folder).ok());
+        let auth = source
+            .auth
+            .as_ref()
+            .and_then(|auth| auth.value.resolve(name, source.mcp_url(), folder).ok());
         let certificate = source.tls.as_ref().and_then(|tls| tls.value.certificate(folder).ok()?);
         let login =
             source.outbound_proxy.as_ref().and_then(|it| it.value.resolve(folder).ok()?.login);

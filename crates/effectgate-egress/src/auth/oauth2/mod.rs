@@ -18,6 +18,7 @@ use http::Response;
 use serde_json::json;
 use url::Url;
 
+pub(crate) use self::challenge::Challenge;
 pub use self::login::{BrowserLogin, Consent, DeviceLogin};
 pub(super) use self::renew::Token;
 pub use self::settings::{Discovery, Flow, OAuth2, TokenServer};
