@@ -45,7 +45,9 @@ impl Status {
             limits,
             ended: CancellationToken::new(),
             changes: watch::Sender::new(0),
-            last_id: 0.into(),
+            // A continuation must not have the id of the call that it continues, which another process
+            // may have sent. Some servers read ids as 32-bit integers, so this leaves room below that.
+            last_id: u64::from((getrandom::u32().unwrap_or_default() >> 2) + 1).into(),
         }
     }
 
