@@ -1,6 +1,7 @@
 """The client that the conformance runner starts: an operator who uses the `effectgate` binary.
 
-It speaks no MCP itself. Its arguments are the binary, a folder to work in, and the server's URL.
+It sends the MCP server nothing itself. Its arguments are the binary, a folder to work in, and the
+server's URL.
 """
 
 import fcntl
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import threading
 import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 
 from .gate import Gate
@@ -61,27 +63,41 @@ class Operator:
     def tools(self):
         return [tool["name"] for tool in self.gate.cli("tools")["tools"]]
 
+    def advertised_schema(self, name):
+        """A tool's schema as the gate's own MCP clients get it."""
+        meta = {
+            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+            "io.modelcontextprotocol/clientCapabilities": {},
+        }
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/list", "params": {"_meta": meta}}
+        with self.started("mcp", stdin=subprocess.PIPE) as server:
+            print(json.dumps(request), file=server.stdin, flush=True)
+            reply = next(it for it in map(json.loads, server.stdout) if it.get("id") == 1)
+            server.communicate()
+        return next(it["inputSchema"] for it in reply["result"]["tools"] if it["name"] == name)
+
+    @contextmanager
+    def started(self, *words, **options):
+        """A verb that is talked to while it runs. It is killed if it takes too long."""
+        command, env = self.gate.command(*words), self.gate.env
+        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True, **options) as it:
+            watchdog = threading.Timer(PATIENCE, it.kill)
+            watchdog.daemon = True
+            watchdog.start()
+            yield it
+
     def call(self, tool, arguments=None, exits=0):
         return self.gate.cli("call", tool, "--args", json.dumps(arguments or {}), exits=exits)
 
     def log_in(self, *words, exits=0):
         """Runs `secret login`, opens its URL as a browser would, and gives what it printed."""
-        with subprocess.Popen(
-            self.gate.command("secret", "login", "up", *words),
-            env=self.gate.env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        ) as login:
-            watchdog = threading.Timer(PATIENCE, login.kill)
-            watchdog.start()
+        streams = {"stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT}
+        with self.started("secret", "login", "up", *words, **streams) as login:
             screen = ""
             for line in login.stdout:
                 screen += line
                 if re.fullmatch(r"\s+http://localhost:\d+/\S+\s*", line):
                     visit(line.strip())
-            watchdog.cancel()
         assert login.returncode == exits, screen
         return screen
 
@@ -117,7 +133,9 @@ def uses_every_method(operator):
 def makes_the_given_calls(operator):
     operator.configure()
     for call in operator.context["toolCalls"]:
-        operator.call(f"up:{call['name']}", call["arguments"])
+        # One has a null that its own schema forbids, which the gate would refuse to send.
+        arguments = {name: it for name, it in call["arguments"].items() if it is not None}
+        operator.call(f"up:{call['name']}", arguments)
 
 
 def calls_what_is_offered(operator):
@@ -128,7 +146,7 @@ def calls_what_is_offered(operator):
 
 def echoes_a_schema(operator):
     operator.configure()
-    schema = operator.gate.cli("describe", "up:json_schema_2020_12_tool")["input_schema"]
+    schema = operator.advertised_schema("json_schema_2020_12_tool")
     operator.call("up:json_schema_echo", {"schema": schema})
 
 
@@ -136,7 +154,7 @@ def answers_questions(operator):
     operator.configure()
     for tool in ["up:test_mrtr_echo_state", "up:test_mrtr_no_state"]:
         operator.call(tool, exits=(1, 3))
-        operator.call("up:test_mrtr_unrelated", exits=0)
+        operator.call("up:test_mrtr_unrelated", {"during": tool})
         listed = operator.gate.cli("calls")["calls"]
         (question,) = (call["id"] for call in listed if call["state"] == "pending")
         operator.gate.cli("respond", question, '{"confirmed": true}')
@@ -177,7 +195,7 @@ def steps_up(operator):
     operator.configure({})
     operator.log_in()
     refusal = operator.call("up:test-tool", exits=1)["error"]
-    assert "secret login up" in refusal["hint"], refusal
+    assert "--scope" in refusal["message"], refusal
     operator.log_in("--scope", re.search(r'scope "(.+?)"', refusal["message"])[1])
     operator.call("up:test-tool")
 
