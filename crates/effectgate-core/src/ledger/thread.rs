@@ -72,8 +72,10 @@ pub enum SequelKind {
 impl Sequel {
     /// Names this as what follows `call`, which is about to end, unless nothing may.
     pub(super) fn follow(&self, call: &mut Record) -> bool {
-        let may =
-            call.step.is_none() && call.resolution.is_none() && call.thread.round < MAX_ROUNDS;
+        let may = call.step.is_none()
+            && !call.is_interrupted
+            && call.resolution.is_none()
+            && call.thread.round < MAX_ROUNDS;
         call.thread.followed_by = may.then_some(self.id);
         may
     }

@@ -12,7 +12,6 @@ use crate::reply::Filter;
 use crate::shape::size;
 use crate::tool::Effect;
 
-/// The errors with which a server turns a request away before it acts on it.
 const REFUSALS: [i64; 7] = [
     PARSE_ERROR,
     INVALID_REQUEST,
@@ -49,6 +48,11 @@ pub enum Answer {
 }
 
 impl Answer {
+    /// Whether a JSON-RPC error is one with which a server turns a request away before it acts on it.
+    pub fn is_refusal(error: &Value) -> bool {
+        REFUSALS.iter().any(|code| error["code"] == *code)
+    }
+
     /// The result or else, in the server's own words, why there is none.
     pub fn into_result(self) -> Result<Value, String> {
         match self {
@@ -81,7 +85,7 @@ impl Filter {
             Answer::Error(error) => {
                 let code = error["code"].as_i64().unwrap_or(INTERNAL_ERROR);
                 let is_refusal =
-                    REFUSALS.contains(&code) || code == NO_RESOURCE && effect == Effect::Read;
+                    Answer::is_refusal(&error) || code == NO_RESOURCE && effect == Effect::Read;
                 let fault = fault(format!("the server answered with the error {code}"));
                 (Ok(json!({"error": error})), Some((fault, is_refusal)))
             }

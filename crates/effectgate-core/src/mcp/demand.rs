@@ -80,7 +80,9 @@ impl Demand {
             responses[form]["content"][name] = match answer.get(label) {
                 None => continue,
                 Some(Value::String(list)) if schema["type"] == "array" => {
-                    list.split(',').map(str::trim).filter(|item| !item.is_empty()).collect()
+                    let typed =
+                        || list.split(',').map(str::trim).filter(|item| !item.is_empty()).collect();
+                    serde_json::from_str(list).map_or_else(|_| typed(), Value::Array)
                 }
                 Some(value) => value.clone(),
             };
@@ -115,9 +117,7 @@ impl Demand {
         self.open_forms().next().is_none().then_some(())?;
         let given = self.fields().filter_map(|Field { form, name, label, .. }| {
             let value = match self.given.get(form)?.get(name)? {
-                Value::Array(items) => {
-                    items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(",").into()
-                }
+                list @ Value::Array(_) => list.to_string().into(),
                 value => value.clone(),
             };
             Some((label, value))
@@ -179,15 +179,15 @@ mod tests {
         let asked = demand.question("shop_buy").unwrap();
         assert!(question::accept(&asked, json!({"a.size": "l"})).is_err());
 
-        let answer = json!({"a.size": "m", "b.tags": "x,y"});
-        let sent = Value::Object(demand.continuation(&answer));
+        let sent = Value::Object(demand.continuation(&json!({"a.size": "m", "b.tags": "x, y"})));
         assert_eq!(sent["inputResponses"]["b"]["content"], json!({"tags": ["x", "y"]}));
         assert_eq!(sent["requestState"], "s1");
         assert!(
             demand.take(&json!({"a": sent["inputResponses"]["a"]})) && demand.answer().is_none()
         );
-        assert!(demand.take(&sent["inputResponses"]));
-        assert_eq!(demand.answer(), Some(answer));
+        let second = json!({"action": ACCEPT, "content": {"tags": ["Paris, TX"]}});
+        assert!(demand.take(&json!({"b": second})));
+        assert_eq!(demand.continuation(&demand.answer().unwrap())["inputResponses"]["b"], second);
     }
 
     #[test]

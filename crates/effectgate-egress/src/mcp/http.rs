@@ -209,11 +209,16 @@ impl Endpoint {
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
                 said(&explained(Challenge::of(&headers)))
             }
+            (StatusCode::REQUEST_TIMEOUT, _) => said(""),
+            (_, Ok(Incoming::Response(answered, Answer::Error(error))))
+                if status.is_client_error()
+                    && Answer::is_refusal(&error)
+                    && (answered == id || !self.status.ended.is_cancelled()) =>
+            {
+                Answer::Error(error)
+            }
             _ if status.is_client_error() && self.status.ended.is_cancelled() => {
                 said(", as if it had forgotten the session; the next call opens another")
-            }
-            (_, Ok(Incoming::Response(_, Answer::Error(error)))) if !status.is_server_error() => {
-                Answer::Error(error)
             }
             (_, Ok(Incoming::Response(answered, answer)))
                 if status.is_success() && answered == id =>

@@ -3,7 +3,7 @@
 use effectgate_core::json;
 use effectgate_core::mcp::{Answer, MODERN_VERSION, code, header, meta};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+
 use serde_json::{Value, json};
 
 /// A request, or with no id a notification.
@@ -79,7 +79,7 @@ struct Envelope {
 struct Verdict {
     #[serde(default)]
     is_error: bool,
-    input_requests: Option<IgnoredAny>,
+    result_type: Option<String>,
 }
 
 impl Incoming {
@@ -91,11 +91,15 @@ impl Incoming {
                 let Ok(Envelope { id, result }) = serde_json::from_slice(bytes) else {
                     return Self::Junk;
                 };
-                let is_error = result.is_error || result.input_requests.is_some();
-                return Self::Response(
-                    Some(id),
-                    Answer::Unreadable { is_error, why: why.to_string() },
-                );
+                let answer = match result.result_type.as_deref() {
+                    None | Some("complete") => {
+                        Answer::Unreadable { is_error: result.is_error, why: why.to_string() }
+                    }
+                    Some(_) => {
+                        Answer::Status(200, format!("the server's result is not final, and {why}"))
+                    }
+                };
+                return Self::Response(Some(id), answer);
             }
         };
         let mut take = |name| message.swap_remove(name).filter(|value| !value.is_null());
@@ -111,5 +115,24 @@ impl Incoming {
             (_, id, _, _, Some(result)) => Self::Response(number(id), Answer::Result(result)),
             _ => Self::Junk,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ambiguous_result_counts_as_one_only_if_it_is_final() {
+        let parse = |kind: &str| {
+            Incoming::parse(
+                format!(
+                    r#"{{"jsonrpc":"2.0","id":1,"result":{{"resultType":"{kind}","a":1,"a":2}}}}"#
+                )
+                .as_bytes(),
+            )
+        };
+        assert!(matches!(parse("complete"), Incoming::Response(_, Answer::Unreadable { .. })));
+        assert!(matches!(parse("input_required"), Incoming::Response(_, Answer::Status(200, _))));
     }
 }

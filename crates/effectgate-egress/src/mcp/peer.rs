@@ -28,9 +28,6 @@ const LISTEN_PAUSE: Duration = Duration::from_secs(5);
 /// The longest name of a tool, in bytes.
 const MAX_NAME: usize = 256;
 
-/// What legacy SDKs answer to a request that has no session.
-const NOT_INITIALISED: i64 = -32000;
-
 /// An MCP server that has been greeted.
 pub struct McpPeer {
     pub(super) wire: Arc<Wire>,
@@ -157,9 +154,7 @@ impl McpPeer {
     /// A server of another era may have taken its place, and must then be greeted anew.
     pub(super) fn note(&self, answer: Answer) -> Answer {
         let is_stranger = match &answer {
-            Answer::Error(error) => {
-                error["code"] == code::UNSUPPORTED_VERSION || error["code"] == NOT_INITIALISED
-            }
+            Answer::Error(error) => error["code"] == code::UNSUPPORTED_VERSION,
             Answer::Status(status, _) => *status == 400,
             _ => false,
         };
