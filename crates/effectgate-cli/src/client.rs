@@ -19,7 +19,7 @@ use url::Url;
 
 use crate::cli::Global;
 use crate::exit::Failure;
-use crate::http::rest;
+use crate::http::{rest, with_doors_inside};
 
 /// Above the longest that a gate holds a request, and the largest call that it can show.
 const LIMITS: Limits = Limits { timeout: Duration::from_secs(15 * 60), max_body: 256 << 20 };
@@ -47,7 +47,7 @@ impl Client {
         if let Some(remote) = Remote::named_by(global)? {
             return Ok(Self::Remote(remote));
         }
-        let builder = Gate::builder(Config::load(&global.config)?).short_lived();
+        let builder = with_doors_inside(Gate::builder(Config::load(&global.config)?)).short_lived();
         // Opening the database activates the file, which a mere look at a draft must not do.
         let builder = if matches!(purpose, Purpose::Browse | Purpose::Preview) {
             builder.temporary()

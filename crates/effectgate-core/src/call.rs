@@ -181,6 +181,9 @@ pub struct Review {
     /// What the tool's `confirm` read when the call was made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confirmation: Option<Value>,
+    /// That is the difference which publishing would make to a workspace.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_diff: bool,
     /// Its approval can leave a grant for this tool.
     pub may_grant: bool,
     /// Its approval can raise the agent's level.
@@ -199,6 +202,7 @@ pub fn review(record: &Record, title: String, summary: String) -> Review {
         level: record.level,
         effect: record.effect,
         confirmation: None,
+        is_diff: false,
         may_grant: hold.is_some_and(|hold| hold.may_grant(false)),
         may_raise: hold.is_some_and(|hold| hold.may_grant(true)),
     }
@@ -329,7 +333,7 @@ pub enum ResultKind {
     Http,
     /// An MCP server's result.
     Mcp,
-    /// What a Rust tool returned.
+    /// What a Rust tool, or the sandbox, gave.
     Value,
 }
 

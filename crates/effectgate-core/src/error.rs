@@ -81,6 +81,12 @@ pub enum Code {
     InputRequired,
     /// The tool is no longer what it was pinned as. Nothing was sent.
     ToolChanged,
+    /// Commands cannot be isolated on this machine. Nothing was run.
+    SandboxUnavailable,
+    /// The sandbox is at one of its limits. Nothing was run.
+    SandboxLimit,
+    /// The sandbox has gone, with its processes and unpublished files. Nothing was run.
+    SandboxLost,
     /// A person said no. Nothing was sent.
     Rejected,
     /// The approval's time ran out. Nothing was sent.
@@ -138,6 +144,15 @@ impl Code {
             }
             Self::ToolChanged => {
                 "Nothing was sent. The operator can look at the difference with `effectgate pin list`."
+            }
+            Self::SandboxUnavailable => {
+                "Nothing was run. Tell the user; the operator can see more with `effectgate doctor`."
+            }
+            Self::SandboxLimit => {
+                "Nothing was run. Try again later, or use a sandbox that you already have."
+            }
+            Self::SandboxLost => {
+                "Nothing was run. The next command gets a new sandbox, with only what was published."
             }
             Self::Rejected => {
                 "Nothing was sent. Do not repeat the call or try another route; tell the user."

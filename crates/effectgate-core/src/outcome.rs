@@ -55,6 +55,16 @@ impl Outcome {
         self
     }
 
+    /// The same, with a word from the gate beside its result.
+    #[must_use]
+    pub fn with_note(mut self, note: &str) -> Self {
+        self.result
+            .iter_mut()
+            .filter(|_| !note.is_empty())
+            .for_each(|result| result.add_note(note));
+        self
+    }
+
     /// Provably, no byte of the request left.
     pub fn not_sent(error: Error) -> Self {
         Self::new(State::Failed, Delivery::NotSent, Some(error), None)

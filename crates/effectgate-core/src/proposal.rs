@@ -15,6 +15,7 @@ use crate::tool::Effect;
 pub struct Proposal {
     tenant: String,
     agent: String,
+    session: Option<String>,
     key: CallId,
     effect: Effect,
     arguments: Value,
@@ -59,6 +60,7 @@ impl Proposal {
         Self {
             tenant,
             agent,
+            session: None,
             key,
             effect: tool.effect,
             arguments,
@@ -66,6 +68,19 @@ impl Proposal {
             fingerprint,
             digest: digest.finish(),
         }
+    }
+
+    /// The same for a tool that has a sandbox for each `session`, where equal arguments are no retry.
+    #[must_use]
+    pub fn within(self, session: &str) -> Self {
+        let [fingerprint, digest] = [self.fingerprint, self.digest]
+            .map(|it| Hasher::new("session").digest(it).text(session).finish());
+        Self { session: Some(session.to_owned()), fingerprint, digest, ..self }
+    }
+
+    /// That session.
+    pub fn session(&self) -> Option<&str> {
+        self.session.as_deref()
     }
 
     /// The agent's tenant.

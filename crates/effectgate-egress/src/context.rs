@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use effectgate_core::call::CallId;
 use effectgate_core::http::HttpRequest;
+use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::reply::{Filter, Head, Namer, ReplyRules};
 use effectgate_core::secret::{Scrubber, reference};
 use effectgate_core::stream::StreamEvent;
 use effectgate_store::Vault;
+use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -88,6 +90,13 @@ impl Listener {
 }
 
 impl Context {
+    /// The outcome of a call that went to no service, and has given `body`.
+    pub fn outcome(&self, proposal: &Proposal, body: Value) -> Outcome {
+        self.filter(proposal, None)
+            .value(proposal.effect(), proposal.arguments(), body)
+            .within(self.allowance)
+    }
+
     /// Removes every secret that was known, and the credential that the request had.
     pub(crate) fn scrubber(&self, credential: Option<&Credential>) -> Scrubber {
         credential.iter().fold(self.scrubber.clone(), |all, own| all.and(&own.scrubber))

@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 
 use crate::adapter::rust::Tool;
 use crate::config::{Config, SetupError};
-use crate::engine::{self, Engine, Setup};
+use crate::engine::{self, Door, Engine, Setup};
 use crate::gate::Gate;
 use crate::hooks::{AnyNotifier, Hook, Notifier, Proposed};
 
@@ -25,6 +25,7 @@ impl Builder {
         let setup = Setup {
             rust_tools: Vec::new(),
             hook: None,
+            door: None,
             address: config.listen(),
             short_lived: false,
             needs_tokens: false,
@@ -83,6 +84,11 @@ impl Builder {
     /// on and those queued before them, and only if no other gate has done so within half a second.
     pub fn short_lived(mut self) -> Self {
         self.setup.short_lived = true;
+        self
+    }
+
+    pub(crate) fn door(mut self, door: Door) -> Self {
+        self.setup.door = Some(door);
         self
     }
 

@@ -8,7 +8,7 @@ use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::ledger::{Actor, Holder, Release};
 use effectgate_core::text::{clip, suggest};
 use tempfile::TempDir;
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::builder::Builder;
 use crate::config::{Config, SetupError};
@@ -38,6 +38,11 @@ impl Gate {
 
     pub(crate) fn new(engine: Arc<Engine>, scratch: Option<TempDir>) -> Self {
         Self { _lifetime: Arc::new((engine.closing.clone().drop_guard(), scratch)), engine }
+    }
+
+    /// A handle for the gate's own use, which does not keep it running.
+    pub(crate) fn within(engine: Arc<Engine>) -> Self {
+        Self { _lifetime: Arc::new((CancellationToken::new().drop_guard(), None)), engine }
     }
 
     /// Acts as the agent with this name. `local` always exists, with the defaults unless the

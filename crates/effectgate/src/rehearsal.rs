@@ -207,8 +207,8 @@ fn decide(
     }
     let key = effectgate_core::call::id_from_bits(0);
     let proposal = match given {
-        Given::New(arguments) => tool.propose(agent, arguments, key),
-        Given::Stored(arguments) => tool.propose_again(agent, arguments, key),
+        Given::New(arguments) => tool.propose(agent, None, arguments, key),
+        Given::Stored(arguments) => tool.propose_again(agent, None, arguments, key),
     };
     let proposal = proposal.map_err(|faults| invalid_arguments(&faults).message)?;
     let ruling = policy::decide(

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::adapter::rust::Tool;
-use crate::catalog::{AllPins, Catalog};
+use crate::catalog::{AllPins, Catalog, Service};
 use crate::config::{
     AgentEntry, CatalogMode, Config, DEFAULT_TENANT, Name, Rate, ResultLimit, SetupError, Switch,
 };
@@ -245,9 +245,9 @@ fn digest(config: &Config, catalog: &Catalog) -> Digest {
     let mut sources = config.plain["sources"].clone();
     for (name, source) in &catalog.sources {
         if let Some(Value::Object(entry)) = sources.get_mut(name) {
-            entry.extend(
-                source.api.iter().map(|api| ("openapi".into(), api.digest.to_string().into())),
-            );
+            if let Service::Api(_, api) = &source.service {
+                entry.insert("openapi".into(), api.digest.to_string().into());
+            }
             entry.shift_remove("references");
             for (key, path) in [("cassette", "file"), ("tls", "ca")] {
                 entry.get_mut(key).and_then(Value::as_object_mut).map(|it| it.shift_remove(path));

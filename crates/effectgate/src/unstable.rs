@@ -9,16 +9,18 @@ use effectgate_egress::{Authority, Listener};
 pub use effectgate_openapi::{Description, Scheme};
 use effectgate_store::reply_name;
 
+use crate::catalog::Service;
 use crate::catalog::documents::{self, Reach};
 use crate::config::{FromText, HttpUrl, SourceName};
 pub use crate::doctor::{Check, Finding, Severity, examine};
+pub use crate::engine::Door;
 pub use crate::identity::{ProtectedResource, protected_resource};
 pub use crate::rehearsal::{Changed, Replayed, Tested, replay_policy, test_policy};
 pub use crate::session::desk::sign_in::{Pass, Proof, SESSION_TTL, begin_oidc, has_oidc};
 pub use crate::session::desk::{AuditPage, Desk, History, Inbox, Verification};
 pub use crate::session::mcp::{Bridge, Provider};
 pub use crate::session::proxy::{Customs, Proxied, customs, translate};
-use crate::{Call, CallId, CallRequest, Error, Gate, Session};
+use crate::{Builder, Call, CallId, CallRequest, Error, Gate, Session};
 
 /// Reads a description as the source `name` would, before there is a configuration.
 pub fn survey(location: &str, name: &str, url: Option<&str>) -> Result<Description, String> {
@@ -27,6 +29,11 @@ pub fn survey(location: &str, name: &str, url: Option<&str>) -> Result<Descripti
     let options = effectgate_openapi::Options { source, url, ..Default::default() };
     let imported = documents::import(location, Path::new("."), Reach::default(), options);
     imported.map(|imported| imported.description).map_err(|why| format!("{location}: {why}"))
+}
+
+/// Has `door` serve the listener inside each sandbox.
+pub fn with_sandbox_door(builder: Builder, door: Door) -> Builder {
+    builder.door(door)
 }
 
 /// The names under which the gate may be reached, besides its `public_url`'s.
@@ -64,7 +71,10 @@ pub async fn authority(
         .get(source)
         .filter(|it| it.tenants.selects(&tenant))
         .ok_or_else(none)?;
-    let found = source.upstream.authority(&gate.engine.keyring(&tenant)).await;
+    let (Service::Api(upstream, _) | Service::Mcp(upstream, _)) = &source.service else {
+        return Err(none());
+    };
+    let found = upstream.authority(&gate.engine.keyring(&tenant)).await;
     found.map_err(|why| error(Code::CredentialUnavailable, why))?.ok_or_else(none)
 }
 

@@ -5,6 +5,7 @@ mod console;
 mod desk;
 mod directory;
 mod grants;
+mod inside;
 mod pins;
 mod plans;
 mod proxy;
@@ -26,6 +27,7 @@ use http::header::{AUTHORIZATION, CACHE_CONTROL};
 use serde_json::{Value, json};
 
 pub(crate) use self::body::read_body;
+pub(crate) use self::inside::with_doors_inside;
 pub(crate) use self::refusal::Refusal;
 pub(crate) use self::server::serve;
 use crate::mcp;

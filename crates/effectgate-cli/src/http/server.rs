@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Extension;
+use axum::{Extension, Router};
 use effectgate::Gate;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -24,8 +24,16 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// Serves until `stop`, and then until the requests under way are answered.
 pub(crate) async fn serve(gate: Gate, listener: TcpListener, stop: CancellationToken) {
-    let routes = super::routes(gate);
-    let (connections, room) = (TaskTracker::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    accept(super::routes(gate), listener, MAX_CONNECTIONS, stop).await;
+}
+
+pub(super) async fn accept(
+    routes: Router,
+    listener: TcpListener,
+    max_connections: usize,
+    stop: CancellationToken,
+) {
+    let (connections, room) = (TaskTracker::new(), Arc::new(Semaphore::new(max_connections)));
     let accept = async || (Arc::clone(&room).acquire_owned().await, listener.accept().await);
 
     while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {

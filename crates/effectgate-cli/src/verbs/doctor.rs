@@ -16,11 +16,12 @@ const MAX_ITEM_LENGTH: usize = 240;
 
 pub(super) async fn run(config: &Path, json: bool) -> Result<Exit, Failure> {
     let findings = examine(Config::load(config)?).await?;
-    let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+    let [errors, warnings] = [Severity::Error, Severity::Warning]
+        .map(|severity| findings.iter().filter(|it| it.severity == severity).count());
     if json {
         render::print_json(&json!({"findings": findings}));
     } else {
-        let (text, warnings) = (findings.iter().map(words), findings.len() - errors);
+        let text = findings.iter().map(words);
         let total = format!("{}, {}.", counted(errors, "error"), counted(warnings, "warning"));
         render::print(&text.chain([total]).collect::<Vec<_>>().join("\n"));
     }
@@ -32,6 +33,7 @@ fn words(Finding { severity, message, items, .. }: &Finding) -> String {
     let label = match severity {
         Severity::Error => "error",
         Severity::Warning => "warning",
+        Severity::Note => "note",
     };
     let mut text = format!("{label}: {}\n", visible(message));
     let (shown, rest) = items.split_at(items.len().min(MAX_ITEMS));

@@ -15,6 +15,7 @@ use super::signals::{Stop, reload_on_hangup};
 use crate::cli::Global;
 use crate::client::{self, Remote};
 use crate::exit::{Exit, Failure};
+use crate::http::with_doors_inside;
 use crate::mcp::Relay;
 use crate::mcp::stdio::{self, Server};
 
@@ -77,7 +78,7 @@ pub(super) async fn stdio(global: &Global, listen: Option<SocketAddr>) -> Result
 }
 
 async fn open(builder: Builder) -> Result<Gate, Failure> {
-    let gate = builder.notifier(Log).open().await?;
+    let gate = with_doors_inside(builder).notifier(Log).open().await?;
     reload_on_hangup(gate.clone())?;
     Ok(gate)
 }

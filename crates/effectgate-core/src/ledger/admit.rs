@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::Command;
 use super::actor::Actor;
 use super::approval::Hold;
+use super::audit::Action;
 use super::batch::{Need, Part, Sealed};
 use super::commands::{require_release, require_revision};
 use super::record::{Event, Record, after};
@@ -106,6 +107,7 @@ impl Draft {
             step: None,
             thread: Thread::default(),
             is_interrupted: false,
+            is_handed_over: false,
             fence: None,
             doubt: None,
             resolution: None,
@@ -121,6 +123,8 @@ pub enum Entrance {
     Held,
     /// It is allowed and connected, and is claimed under a lease of this length.
     Claimed(Duration),
+    /// It is allowed, and another node has its sandbox, and this long to claim it.
+    HandedOver(Duration),
     /// It is allowed, and could not connect.
     Failed(Error),
 }
@@ -193,12 +197,19 @@ impl Command for Admit {
             (Entrance::Failed(cause), _) => {
                 begin(record, Event::GiveUp(cause.clone()), None, rows)?
             }
-            (Entrance::Claimed(lease), weighed) => {
+            (entrance @ (Entrance::Claimed(time) | Entrance::HandedOver(time)), weighed) => {
                 let grant = if let Weighed::Granted(id) = weighed { Some(id) } else { None };
                 let why =
                     grant.map_or_else(|| draft.grounds.clone(), |id| format!("{id} covers it"));
                 (record.spends, record.grounds) = (draft.pay(grant, rows, now), why.clone());
-                begin(record, Event::Claim(*lease), Some(&why), rows)?
+                if matches!(entrance, Entrance::Claimed(_)) {
+                    begin(record, Event::Claim(*time), Some(&why), rows)?
+                } else {
+                    (record.is_handed_over, record.due) = (true, Some(after(now, *time)));
+                    rows.audit_as(Action::HandedOver, &record, None, Some(&why), now);
+                    rows.put(record.clone());
+                    record
+                }
             }
         };
         rows.attach(&record, Part::Input, &self.input);

@@ -96,6 +96,8 @@ pub enum Action {
     ToolAccepted,
     /// A call that was being sent was asked to stop.
     Interrupted,
+    /// An allowed call was left for the node that has its sandbox.
+    HandedOver,
 }
 
 display_as_serialized!(Action);

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::audit::AuditEntry;
+use super::berth::Berth;
 use super::budget::Account;
 use super::directory::{Directory, Listing};
 use super::grant::GrantRecord;
@@ -46,6 +47,8 @@ pub enum Need {
     Account(Account),
     /// This ticket, likewise.
     Ticket(Digest),
+    /// This sandbox's lease, likewise.
+    Berth(Digest),
     /// The right to extend the audit log's chain.
     Chain,
     /// The right to change the settings, which keeps every other command out.
@@ -137,6 +140,8 @@ pub struct Stored {
     pub spends: BTreeMap<Account, BTreeMap<Timestamp, i64>>,
     /// Tickets.
     pub tickets: BTreeMap<Digest, Ticket>,
+    /// Leases on sandboxes.
+    pub berths: BTreeMap<Digest, Berth>,
     /// Pins.
     pub pins: BTreeMap<ServerId, Pins>,
     /// The settings.
@@ -193,6 +198,8 @@ pub struct Changes {
     pub tallies: BTreeMap<Tally, i64>,
     /// Tickets that were made or, with `None`, spent.
     pub tickets: BTreeMap<Digest, Option<Ticket>>,
+    /// Leases on sandboxes that were set or, with `None`, ended.
+    pub berths: BTreeMap<Digest, Option<Berth>>,
     /// Pins that are new or changed.
     pub pins: BTreeMap<ServerId, Pins>,
     /// The settings, if they changed.
@@ -209,8 +216,19 @@ impl Changes {
     /// Whether there is nothing to save.
     pub fn is_empty(&self) -> bool {
         // Listings and pins change the settings too, and spends and tallies change a call.
-        let Self { calls, marks, parts, plans, secrets, grants, tickets, settings, audit, .. } =
-            self;
+        let Self {
+            calls,
+            marks,
+            parts,
+            plans,
+            secrets,
+            grants,
+            tickets,
+            berths,
+            settings,
+            audit,
+            ..
+        } = self;
         [
             calls.len(),
             marks.len(),
@@ -219,8 +237,9 @@ impl Changes {
             secrets.len(),
             grants.len(),
             tickets.len(),
+            berths.len(),
             audit.len(),
-        ] == [0; 8]
+        ] == [0; 9]
             && settings.is_none()
     }
 }

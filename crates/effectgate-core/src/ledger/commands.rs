@@ -139,8 +139,9 @@ impl Command for Take {
         }
         let mut record =
             rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)?;
-        record.spends =
-            self.charges.iter().map(|charge| charge.spend(&self.tenant, rows, now)).collect();
+        record
+            .spends
+            .extend(self.charges.iter().map(|charge| charge.spend(&self.tenant, rows, now)));
         rows.put(record.clone());
         if let Some(mut first) = first {
             first.doubt.iter_mut().for_each(|doubt| doubt.made_up_for = true);

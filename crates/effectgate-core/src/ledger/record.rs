@@ -85,6 +85,9 @@ pub struct Record {
     pub doubt: Option<Doubt>,
     /// The verdict on that.
     pub resolution: Option<Resolution>,
+    /// It was allowed, and left for the node that has its sandbox.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_handed_over: bool,
     /// It was asked to stop while it was being sent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_interrupted: bool,
@@ -124,13 +127,20 @@ pub enum Event {
 }
 
 impl Record {
-    /// The queue that it joins once it is approved: that of its agent and source.
+    /// The queue that it joins once it is approved: that of its agent and source. One that was handed
+    /// over was allowed, and so waits behind no other.
     pub fn lane(&self) -> String {
+        if self.is_handed_over {
+            return self.id.to_string();
+        }
         serde_json::json!([self.tenant, self.agent, self.source]).to_string()
     }
 
     /// Its place in its lane, from its approval until it has an outcome.
     pub fn place(&self) -> Option<Timestamp> {
+        if self.is_handed_over {
+            return (self.state == State::Ready).then_some(self.created_at);
+        }
         self.hold
             .as_ref()?
             .approved_at
@@ -269,11 +279,12 @@ impl Record {
             );
             self.enter(silence.ending.state, silence.ending.error, now);
         } else {
-            self.enter(
-                State::Expired,
-                Some(error(Code::Expired, "the approval's time ran out")),
-                now,
-            );
+            let why = if self.is_handed_over {
+                "the node that has its sandbox did not take it"
+            } else {
+                "the approval's time ran out"
+            };
+            self.enter(State::Expired, Some(error(Code::Expired, why)), now);
         }
         true
     }

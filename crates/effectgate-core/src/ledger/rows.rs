@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::actor::Actor;
 use super::audit::{Action, AuditEntry};
 use super::batch::{Changes, Mark, Part, Sealed, Settings, Stored, Tally};
+use super::berth::Berth;
 use super::budget::Account;
 use super::directory::{Directory, Listing};
 use super::grant::GrantRecord;
@@ -269,6 +270,16 @@ impl Rows {
         self.stored.tickets.remove(&digest);
         self.stored.tickets.extend(ticket.clone().map(|ticket| (digest, ticket)));
         self.changes.tickets.insert(digest, ticket);
+    }
+
+    pub(super) fn berth(&self, key: Digest) -> Option<Berth> {
+        self.stored.berths.get(&key).cloned()
+    }
+
+    pub(super) fn set_berth(&mut self, key: Digest, berth: Option<Berth>) {
+        self.stored.berths.remove(&key);
+        self.stored.berths.extend(berth.clone().map(|berth| (key, berth)));
+        self.changes.berths.insert(key, berth);
     }
 
     pub(super) fn pins(&self, id: &ServerId) -> Option<Pins> {

@@ -87,6 +87,13 @@ impl Filter {
         self.keep_original(outcome, effect, bytes)
     }
 
+    /// Judges what a tool of the gate's own has given, and filters it.
+    pub fn value(mut self, effect: Effect, arguments: &Value, body: Value) -> Outcome {
+        let mut outcome = self.rules.judge(effect, arguments, Outcome::value(body), false);
+        let filtered = outcome.result.as_mut().map_or(Ok(()), |result| self.json(&mut result.body));
+        self.finish(outcome, filtered.map(|()| true))
+    }
+
     /// Filters the result that a lookup has found for a call whose own reply was lost.
     pub fn found(mut self, result: &mut CallResult) {
         let is_text = result.body.is_string() && !self.rules.response.is_empty();

@@ -17,6 +17,7 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::message::{Incoming, Outgoing};
 use super::wire::{OnProgress, Status};
@@ -258,14 +259,14 @@ impl Shared {
         errors: ChildStderr,
         log: Log,
     ) {
-        let last_words = tokio::spawn(tail(errors));
+        let (last_words, mut output) = (tokio::spawn(tail(errors)), BufReader::new(output));
         // Something that it has started may hold its output open.
         let exited = async {
             let _ = process.0.wait().await;
             tokio::time::sleep(GRACE).await;
         };
         let fault = tokio::select! {
-            fault = self.read(output, &log) => Some(fault),
+            fault = self.read(&mut output, &log) => Some(fault),
             () = exited => Some(None),
             () = self.status.ended.cancelled() => None,
         };
@@ -275,6 +276,10 @@ impl Shared {
         self.status.ended.cancel();
 
         let _ = self.input.try_lock().map(|mut input| input.take());
+        // It may have more to write as it leaves.
+        let _draining = AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::io::copy_buf(&mut output, &mut tokio::io::sink()).await
+        }));
         let exit = timeout(GRACE, process.0.wait()).await.ok().and_then(Result::ok);
         drop(process);
         if fault.is_some() || exit.is_some_and(|exit| !exit.success()) {
@@ -286,12 +291,12 @@ impl Shared {
     }
 
     /// Hands each line to whoever waits for it, until the output ends or has this fault.
-    async fn read(&self, output: ChildStdout, log: &Log) -> Option<String> {
-        let (mut output, limit) = (BufReader::new(output), self.status.limits.max_body);
+    async fn read(&self, output: &mut BufReader<ChildStdout>, log: &Log) -> Option<String> {
+        let limit = self.status.limits.max_body;
         let (mut junk, mut has_warned) = (0, false);
         while junk < MAX_JUNK {
             let mut line = Vec::new();
-            match (&mut output).take(limit as u64 + 1).read_until(b'\n', &mut line).await {
+            match (&mut *output).take(limit as u64 + 1).read_until(b'\n', &mut line).await {
                 Ok(0) | Err(_) => return None,
                 Ok(length) if length > limit => {
                     return Some(format!("wrote a line of over {limit} bytes"));

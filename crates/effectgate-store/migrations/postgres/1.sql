@@ -124,6 +124,13 @@ CREATE TABLE pins (
     PRIMARY KEY (tenant, source)
 );
 
+CREATE TABLE berths (
+    digest BYTEA PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    until  BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+
 CREATE TABLE tickets (
     digest BYTEA PRIMARY KEY,
     tenant TEXT NOT NULL,

@@ -138,6 +138,14 @@ CREATE TABLE pins (
     PRIMARY KEY (tenant, source)
 ) STRICT;
 
+-- Which process has each sandbox.
+CREATE TABLE berths (
+    digest BLOB PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    until  INTEGER NOT NULL,
+    record TEXT NOT NULL
+) STRICT;
+
 -- The console's links and sessions, by the digests of their secrets.
 CREATE TABLE tickets (
     digest BLOB PRIMARY KEY,

@@ -22,6 +22,7 @@ const TABLES: &[Table] = &[
     Table { name: "spends", key: &["tenant", "budget", "until"], page: 1000 },
     Table { name: "tallies", key: &["hour", "tenant", "agent", "state"], page: 1000 },
     Table { name: "pins", key: &["tenant", "source"], page: 16 },
+    Table { name: "berths", key: &["digest"], page: 1000 },
     Table { name: "marks", key: &["tenant", "name"], page: 1000 },
     Table { name: "audit", key: &["sequence"], page: 1000 },
 ];

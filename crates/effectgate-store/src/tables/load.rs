@@ -56,6 +56,7 @@ pub(crate) fn lock(
                 agents.insert((account.tenant.clone(), account.budget.to_string()));
             }
             Need::Ticket(_) => agents.extend([(String::new(), "tickets".into())]),
+            Need::Berth(_) => agents.extend([(String::new(), "berths".into())]),
             Need::Chain => agents.extend([(String::new(), "chain".into())]),
             Need::Twins(_) => {}
         }
@@ -149,6 +150,15 @@ pub(crate) fn load(
                 stored.tickets.extend(
                     found.first().map(read_json).transpose()?.map(|ticket| (digest, ticket)),
                 );
+            }
+            Need::Berth(key) => {
+                let found = transaction.query(statement!(
+                    "SELECT record FROM berths WHERE digest = ?1",
+                    &key.as_bytes()[..]
+                ))?;
+                stored
+                    .berths
+                    .extend(found.first().map(read_json).transpose()?.map(|berth| (key, berth)));
             }
             Need::Pins(id) => {
                 let sql = "SELECT record FROM pins WHERE tenant = ?1 AND source = ?2";

@@ -1,5 +1,7 @@
 //! Saving what a batch of commands has changed.
 
+use std::time::Duration;
+
 use effectgate_core::grant::GrantState;
 use effectgate_core::ledger::ServerId;
 use effectgate_core::ledger::{Account, Action, Changes, Listing, PlanRecord, Record, Settings};
@@ -9,12 +11,16 @@ use super::{SETTINGS, part_name};
 use crate::driver::{Statement, Transaction, statement};
 use crate::error::Fault;
 
+/// For how long the loss of a sandbox waits for its agent to come back and hear of it.
+const LOSS_KEPT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
 pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Result<(), Fault> {
     let mut statements = Vec::new();
     for call in &changes.calls {
         statements.push(save_call(call)?);
         // Announcing makes commits queue up, and nobody waits long on a call that is simply allowed.
-        if call.hold.is_some() || call.doubt.is_some() || call.is_interrupted {
+        if call.hold.is_some() || call.doubt.is_some() || call.is_interrupted || call.is_handed_over
+        {
             statements.extend(transaction.driver.announcement(call.id));
         }
     }
@@ -70,6 +76,7 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
             to_json(pins)?
         ));
     }
+    save_berths(changes, &mut statements)?;
     for id in &changes.unlisted {
         statements.push(statement!("DELETE FROM directory WHERE name = ?1", format!("token {id}")));
     }
@@ -137,6 +144,27 @@ fn save_authority(changes: &Changes, statements: &mut Vec<Statement>) -> Result<
             ],
             None => vec![statement!("DELETE FROM tickets WHERE digest = ?1", digest)],
         });
+    }
+    Ok(())
+}
+
+fn save_berths(changes: &Changes, statements: &mut Vec<Statement>) -> Result<(), Fault> {
+    for (key, berth) in &changes.berths {
+        let (key, sql) = (
+            &key.as_bytes()[..],
+            "INSERT INTO berths VALUES (?1, ?2, ?3, ?4) ON CONFLICT (digest) DO UPDATE SET until = ?3, record = ?4",
+        );
+        statements.push(match berth {
+            Some(berth) => {
+                statement!(sql, key, berth.tenant.as_str(), berth.until, to_json(berth)?)
+            }
+            None => statement!("DELETE FROM berths WHERE digest = ?1", key),
+        });
+    }
+    if let Some(long_ago) =
+        changes.berths.values().flatten().find_map(|it| it.until.checked_sub(LOSS_KEPT).ok())
+    {
+        statements.push(statement!("DELETE FROM berths WHERE until <= ?1", long_ago));
     }
     Ok(())
 }

@@ -20,7 +20,7 @@ use serde_json::Value;
 use super::{About, Adapter, Job, Prepared, Terms};
 
 /// What the tools of one source share.
-pub(crate) struct Service {
+pub(crate) struct HttpService {
     pub(crate) upstream: Arc<Upstream>,
 
     /// Covers the credential's reference, and the headers that the gate adds.
@@ -28,7 +28,7 @@ pub(crate) struct Service {
 }
 
 pub(crate) struct HttpTool {
-    pub(crate) service: Arc<Service>,
+    pub(crate) service: Arc<HttpService>,
     pub(crate) operation: Operation,
 }
 

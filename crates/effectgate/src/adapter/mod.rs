@@ -3,6 +3,7 @@
 pub(crate) mod http;
 pub(crate) mod mcp;
 pub(crate) mod rust;
+pub(crate) mod sandbox;
 pub(crate) mod tool_call;
 
 use std::sync::Weak;
@@ -25,6 +26,7 @@ use serde_json::Value;
 
 use self::mcp::McpTool;
 use self::rust::Finding;
+use self::sandbox::SandboxTool;
 use self::tool_call::{ToolCall, ToolError};
 use crate::engine::Engine;
 
@@ -45,6 +47,11 @@ pub(crate) trait Adapter: Send + Sync {
 
     /// The MCP tool that it is.
     fn mcp(&self) -> Option<&McpTool> {
+        None
+    }
+
+    /// The tool of a sandbox that it is.
+    fn sandbox(&self) -> Option<&SandboxTool> {
         None
     }
 
@@ -111,6 +118,8 @@ pub(crate) struct Job {
     pub(crate) confirmation: Option<Value>,
     /// What its parameters gain, if it continues a call whose MCP server wanted more input.
     pub(crate) continuation: Map<String, Value>,
+    /// The configured agent whose settings the caller has, if it came with an issued token or a JWT.
+    pub(crate) profile: Option<String>,
     /// Where its questions go.
     pub(crate) engine: Weak<Engine>,
 }

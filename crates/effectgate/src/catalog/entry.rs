@@ -89,6 +89,7 @@ impl Entry {
     pub(crate) fn propose(
         &self,
         agent: &Agent,
+        session: Option<&str>,
         mut arguments: Value,
         key: CallId,
     ) -> Result<Proposal, Vec<Fault>> {
@@ -106,21 +107,26 @@ impl Entry {
         let request = self.request(&arguments, key)?;
         let has_fixed = self.tuning.as_ref().is_some_and(|tuning| !tuning.fixed.is_empty());
         let given = has_fixed.then(|| schema.without_fixed(arguments.clone()));
-        Ok(Proposal::new(
+        let proposal = Proposal::new(
             agent,
             &self.policy,
             Contents { definition: *digest, key, given: given.as_ref(), arguments, request },
-        ))
+        );
+        Ok(match session.filter(|_| self.adapter.sandbox().is_some()) {
+            Some(session) => proposal.within(session),
+            None => proposal,
+        })
     }
 
     /// The same for stored arguments, which hold what the gate has added.
     pub(crate) fn propose_again(
         &self,
         agent: &Agent,
+        session: Option<&str>,
         stored: Value,
         key: CallId,
     ) -> Result<Proposal, Vec<Fault>> {
-        self.propose(agent, self.definition().schema.without_fixed(stored), key)
+        self.propose(agent, session, self.definition().schema.without_fixed(stored), key)
     }
 
     /// The request for accepted arguments. The stamp differs from call to call, so it is in that alone.

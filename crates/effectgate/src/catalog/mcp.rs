@@ -12,7 +12,7 @@ use serde_saphyr::Spanned;
 use super::offer::Offer;
 use super::overrides::Overrides;
 use super::service::{binding, settings};
-use super::{Entry, SkippedOperation, Source};
+use super::{Entry, Service, SkippedOperation, Source};
 use crate::adapter::mcp::{McpTool, Mount};
 use crate::config::{Config, McpEntry, SetupError, SourceEntry};
 
@@ -45,7 +45,7 @@ pub(super) fn load(
         timeout,
         watch: Default::default(),
     };
-    Ok(Source { tenants: entry.tenants(), upstream, api: None, mount: Some(Arc::new(mount)) })
+    Ok(Source { tenants: entry.tenants(), service: Service::Mcp(upstream, Arc::new(mount)) })
 }
 
 /// The tools that one tenant has of a server, and what did not become one.
@@ -85,11 +85,14 @@ pub(super) fn tools(
         entry
     });
     let withheld = pins.tools.iter().filter(|(_, pin)| pin.change.is_some() && !pin.is_gone).map(
-        |(own, _)| {
+        |(own, pin)| {
             SkippedOperation::of_server(
                 source,
                 own,
-                "it has changed, and is withheld; see `effectgate pin list`".into(),
+                format!(
+                    "it has changed, and is withheld as {}; see `effectgate pin list`",
+                    pin.tool
+                ),
             )
         },
     );

@@ -11,6 +11,7 @@ mod openapi;
 mod overrides;
 mod recovery;
 mod references;
+mod sandbox;
 mod service;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -25,7 +26,7 @@ use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{Agent, Selector};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::shape::size;
-use effectgate_core::text::visible;
+
 use effectgate_egress::{Secrets, Upstream};
 use effectgate_openapi::Scheme;
 use parking_lot::Mutex;
@@ -39,6 +40,7 @@ pub(crate) use self::offer::Offer;
 pub(crate) use self::recovery::Means;
 use crate::adapter::mcp::Mount;
 use crate::adapter::rust::Tool;
+use crate::adapter::sandbox::Yard;
 use crate::config::{Config, Kind, SetupError};
 use crate::search::Index;
 
@@ -90,9 +92,15 @@ pub(crate) struct Catalog {
 #[derive(Clone)]
 pub(crate) struct Source {
     pub(crate) tenants: Selector,
-    pub(crate) upstream: Arc<Upstream>,
-    pub(crate) api: Option<Api>,
-    pub(crate) mount: Option<Arc<Mount>>,
+    pub(crate) service: Service,
+}
+
+/// What a source's calls go to.
+#[derive(Clone)]
+pub(crate) enum Service {
+    Api(Arc<Upstream>, Api),
+    Mcp(Arc<Upstream>, Arc<Mount>),
+    Sandbox(Arc<Yard>),
 }
 
 /// What its description says.
@@ -119,6 +127,11 @@ impl Catalog {
             let name = &key.value.0;
             let source = match config.kind_of(key, entry)? {
                 Kind::Mcp(server) => mcp::load(config, name, entry, server, gate, secrets)?,
+                Kind::Sandbox(settings) => {
+                    let (source, tools) = sandbox::load(config, name, entry, settings)?;
+                    catalog.tools.extend(tools.into_iter().map(Arc::new));
+                    source
+                }
                 Kind::OpenApi(file) => {
                     let openapi::Loaded { source, tools, skipped, fetched } =
                         openapi::load(config, name, entry, file, gate, secrets)?;
@@ -151,7 +164,8 @@ impl Catalog {
         let mut catalog = Self { pins_version: version, ..self.clone() };
         let (mut changed, mut fresh) = (HashSet::new(), Vec::new());
         for (key, entry) in &config.file.sources {
-            let Some(Source { tenants, mount: Some(mount), .. }) = self.sources.get(&key.value.0)
+            let Some(Source { tenants, service: Service::Mcp(_, mount) }) =
+                self.sources.get(&key.value.0)
             else {
                 continue;
             };
@@ -162,15 +176,6 @@ impl Catalog {
             };
             for pins in all.values().filter(is_news) {
                 let (tools, skipped) = mcp::tools(config, entry, mount, pins);
-                for it in &skipped {
-                    tracing::warn!(
-                        tenant = pins.id.tenant,
-                        "{}:{} is not offered: {}",
-                        it.source,
-                        visible(&it.path),
-                        visible(&it.reason)
-                    );
-                }
                 fresh.extend(tools.into_iter().map(Arc::new));
                 changed.insert((&*pins.id.source, Some(&*pins.id.tenant)));
                 catalog.pinned.insert(pins.id.clone(), (pins.version, skipped));
@@ -208,7 +213,16 @@ impl Catalog {
             .sources
             .values()
             .filter(move |it| tenant.is_none_or(|tenant| it.tenants.selects(tenant)));
-        theirs.filter_map(|source| source.mount.as_ref())
+        theirs.filter_map(|source| {
+            if let Service::Mcp(_, mount) = &source.service { Some(mount) } else { None }
+        })
+    }
+
+    /// The `sandbox` sources.
+    pub(crate) fn yards(&self) -> impl Iterator<Item = &Arc<Yard>> {
+        self.sources.values().filter_map(|source| {
+            if let Service::Sandbox(yard) = &source.service { Some(yard) } else { None }
+        })
     }
 
     fn arrange(&mut self) {

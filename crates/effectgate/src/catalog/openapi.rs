@@ -13,8 +13,8 @@ use super::documents::{self, Fetched, Imported, Reach};
 use super::offer::Offer;
 use super::overrides::Overrides;
 use super::service::{binding, forwarded_headers, settings};
-use super::{Api, Entry, Means, SkippedOperation, Source};
-use crate::adapter::http::{HttpTool, Service};
+use super::{Api, Entry, Means, Service, SkippedOperation, Source};
+use crate::adapter::http::{HttpService, HttpTool};
 use crate::config::{Config, SetupError, SourceEntry};
 
 pub(super) struct Loaded {
@@ -47,7 +47,7 @@ pub(super) fn load(
     let base = description.server.clone().or_else(first_server);
     settings.credential_origins.extend(base.clone());
     let binding = binding(&config.plain["sources"][name], &settings);
-    let service = Arc::new(Service { upstream: Arc::new(Upstream::new(settings)), binding });
+    let service = Arc::new(HttpService { upstream: Arc::new(Upstream::new(settings)), binding });
     let schemes = description.security.clone();
 
     let tenants = entry.tenants();
@@ -75,9 +75,7 @@ pub(super) fn load(
         fetched,
         source: Source {
             tenants,
-            upstream: Arc::clone(&service.upstream),
-            api: Some(Api { digest, base, schemes }),
-            mount: None,
+            service: Service::Api(Arc::clone(&service.upstream), Api { digest, base, schemes }),
         },
     })
 }

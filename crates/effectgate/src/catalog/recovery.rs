@@ -26,6 +26,8 @@ pub(crate) enum Means {
     Gone { read: String },
     /// A PUT has had its effect once this read gives what was sent.
     Holds { read: String },
+    /// What the sandbox has noted.
+    Journal,
     /// The tool's own code.
     Adapter { absent_after: Duration },
 }

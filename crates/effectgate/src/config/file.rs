@@ -16,6 +16,7 @@ use super::auth::{AuthEntry, ProxyEntry, TlsEntry};
 use super::issuer::IssuerEntry;
 use super::mcp::McpEntry;
 use super::people::{NotifyEntry, OidcEntry};
+use super::sandbox::SandboxEntry;
 use super::secret::SecretEntry;
 use super::values::{
     Header, HttpUrl, Listen, Name, Rate, ResultLimit, SourceName, Span, Switch, TextOr, UserAgent,
@@ -61,6 +62,7 @@ pub(crate) struct File {
 pub(crate) struct SourceEntry {
     pub(crate) openapi: Option<Spanned<String>>,
     pub(crate) mcp: Option<Spanned<McpEntry>>,
+    pub(crate) sandbox: Option<Spanned<SandboxEntry>>,
     pub(crate) url: Option<HttpUrl>,
     pub(crate) auth: Option<Spanned<AuthEntry>>,
     pub(crate) tls: Option<Spanned<TlsEntry>>,

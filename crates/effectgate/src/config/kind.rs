@@ -2,15 +2,17 @@
 
 use serde_saphyr::Spanned;
 
-use super::{Config, McpEntry, SetupError, SourceEntry, SourceName};
+use super::{Config, McpEntry, SandboxEntry, SetupError, SourceEntry, SourceName};
 
-/// The keys of every source, and those of any that is reached over HTTP.
-const COMMON: &[&str] = &["tenants", "timeout", "max_response_bytes", "tools"];
+/// The keys of every source, those of any that has a server, and those of any that is reached over HTTP.
+const COMMON: &[&str] = &["tenants", "tools"];
+const OF_SERVERS: &[&str] = &["timeout", "max_response_bytes"];
 const OF_HTTP: &[&str] = &["auth", "tls", "outbound_proxy", "user_agent", "allow_private"];
 
 pub(crate) enum Kind<'c> {
     OpenApi(&'c Spanned<String>),
     Mcp(&'c Spanned<McpEntry>),
+    Sandbox(&'c Spanned<SandboxEntry>),
 }
 
 impl Config {
@@ -30,19 +32,24 @@ impl Config {
                 None => Ok(()),
             }
         };
-        match (&entry.openapi, &entry.mcp) {
-            (Some(description), None) => Ok(Kind::OpenApi(description)),
-            (None, Some(server)) if written["mcp"]["url"].is_null() => {
-                only("mcp", &[], "an MCP server on stdio, which is set up under `mcp`")
+        match (&entry.openapi, &entry.mcp, &entry.sandbox) {
+            (Some(description), None, None) => Ok(Kind::OpenApi(description)),
+            (None, Some(server), None) if written["mcp"]["url"].is_null() => {
+                only("mcp", OF_SERVERS, "an MCP server on stdio, which is set up under `mcp`")
                     .map(|()| Kind::Mcp(server))
             }
-            (None, Some(server)) => {
-                only("mcp", OF_HTTP, "an MCP server").map(|()| Kind::Mcp(server))
+            (None, Some(server), None) => {
+                only("mcp", &[OF_SERVERS, OF_HTTP].concat(), "an MCP server")
+                    .map(|()| Kind::Mcp(server))
             }
-            _ => {
-                Err(self
-                    .error(name, "a source has exactly one of `openapi: FILE` and `mcp: {...}`"))
+            (None, None, Some(sandbox)) => {
+                only("sandbox", &[], "a sandbox, which is set up under `sandbox`")
+                    .map(|()| Kind::Sandbox(sandbox))
             }
+            _ => Err(self.error(
+                name,
+                "a source has exactly one of `openapi: FILE`, `mcp: {...}` and `sandbox: {}`",
+            )),
         }
     }
 }

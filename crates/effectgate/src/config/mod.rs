@@ -7,6 +7,7 @@ mod issuer;
 mod kind;
 mod mcp;
 mod people;
+mod sandbox;
 mod secret;
 mod values;
 
@@ -28,6 +29,7 @@ pub(crate) use self::issuer::IssuerEntry;
 pub(crate) use self::kind::Kind;
 pub(crate) use self::mcp::{Answers, McpEntry};
 pub(crate) use self::people::OidcEntry;
+pub(crate) use self::sandbox::SandboxEntry;
 pub(crate) use self::values::*;
 
 /// The largest configuration file, in bytes.

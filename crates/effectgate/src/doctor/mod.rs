@@ -9,6 +9,7 @@ use effectgate_core::policy::Selector;
 use effectgate_core::tool::Effect;
 use serde::Serialize;
 
+use crate::adapter::sandbox::Yard;
 use crate::catalog::{Catalog, Entry};
 use crate::config::{Config, SetupError};
 use crate::revision::Revision;
@@ -44,6 +45,8 @@ pub enum Check {
     UnconfinedAgent,
     /// Other OS users may read a secret or the data.
     ExposedFile,
+    /// Whether commands can be isolated, and under which limits.
+    Sandbox,
 }
 
 /// How much a finding matters, the worst first.
@@ -54,6 +57,8 @@ pub enum Severity {
     Error,
     /// It works, though perhaps not as it was meant to.
     Warning,
+    /// Nothing is wrong.
+    Note,
 }
 
 /// Runs every check, and gives errors first. It leaves the database alone and calls no source.
@@ -72,6 +77,9 @@ pub async fn examine(config: Config) -> Result<Vec<Finding>, SetupError> {
     findings.extend(without_lookup(catalog));
     findings.extend(exposure::to_agents(config));
     findings.extend(exposure::to_other_users(config));
+    for yard in catalog.yards() {
+        findings.push(isolation(yard).await);
+    }
     findings.sort_by_key(|finding| finding.severity);
     Ok(findings)
 }
@@ -88,6 +96,22 @@ impl Finding {
         let items: Vec<_> = items.collect();
         (!items.is_empty()).then(|| Self { items, ..Self::new(check, message) })
     }
+}
+
+async fn isolation(yard: &Yard) -> Finding {
+    let (severity, message, items) = match yard.probe().await {
+        Ok(limits) => (
+            Severity::Note,
+            format!("the sandbox `{}` works, and has these in force", yard.source),
+            limits,
+        ),
+        Err(why) => (
+            Severity::Error,
+            format!("the tools of `{}` are refused, because {why}", yard.source),
+            Vec::new(),
+        ),
+    };
+    Finding { check: Check::Sandbox, severity, message, items }
 }
 
 fn skipped(catalog: &Catalog) -> Option<Finding> {

@@ -170,7 +170,7 @@ fn rebuild(
         return Err("its server has changed the tool since the call was held");
     }
     let proposal = tool
-        .propose_again(agent, arguments, record.key)
+        .propose_again(agent, record.session.as_deref(), arguments, record.key)
         .ok()
         .filter(|proposal| proposal.digest() == record.digest);
     let proposal = proposal
@@ -191,8 +191,16 @@ fn rebuild(
     if record.state == State::Ready && record.hold.as_ref().is_some_and(lacks_approvers) {
         return Err("the call now needs other approvers than it was held for");
     }
-    // A call that continues another has been paid for by that one.
-    let charges = ruling.conditions.charges.into_iter().filter(|_| record.thread.follows.is_none());
+    // One that was handed over has paid already, and one that continues another has been paid for by that.
+    let charges = ruling
+        .conditions
+        .charges
+        .into_iter()
+        .filter(|_| record.thread.follows.is_none() && !record.is_handed_over);
     let caps = charges.filter(Charge::is_a_cap).collect();
-    Ok(Errand { caps, ..Errand::new(revision, agent, tool, Arc::new(proposal)) })
+    Ok(Errand {
+        caps,
+        profile: record.profile.clone(),
+        ..Errand::new(revision, agent, tool, Arc::new(proposal))
+    })
 }

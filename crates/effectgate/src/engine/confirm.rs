@@ -1,22 +1,31 @@
 //! Reading, once, what a call is about, for the person who decides it and for its tool.
 
-use effectgate_core::call::{CallId, State};
+use std::sync::Arc;
+use std::time::Duration;
+
+use effectgate_core::call::{Call, CallId, State, id_from_bits};
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::expression::Bindings;
 use effectgate_core::json;
-use effectgate_core::ledger::{Action, AuditEntry};
+use effectgate_core::ledger::{Action, Actor, AuditEntry, Draft, Entrance, Intent, Standing};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::Agent;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fault;
 use effectgate_core::tool::Effect;
+use effectgate_store::Admission;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use super::Engine;
+use super::decide::intent;
 use crate::adapter::tool_call::ToolCall;
 use crate::catalog::{Confirm, Entry};
+use crate::request::CallRequest;
 use crate::revision::Revision;
+
+const WHY: &str = "to confirm a call";
 
 impl Engine {
     /// What the tool's `confirm` reads for this call; none if it has no `confirm`.
@@ -24,7 +33,7 @@ impl Engine {
         &self,
         revision: &Revision,
         tool: &Entry,
-        id: CallId,
+        draft: &Draft,
         proposal: &Proposal,
     ) -> Result<Option<Value>, Error> {
         let fail = |why: &str| {
@@ -33,7 +42,8 @@ impl Engine {
         if tool.adapter.needs_confirmation() {
             let scrubber =
                 self.scrubber(revision, &*self.store.vault(proposal.tenant()).await?).await;
-            let read = tool.adapter.confirm(ToolCall::of(id, proposal, self.me.clone())).await;
+            let read =
+                tool.adapter.confirm(ToolCall::of(draft.id, proposal, self.me.clone())).await;
             let mut value = read.map_err(|error| fail(&scrubber.text(&error.message)))?;
             json::check(&value).map_err(|why| fail(&why.to_string()))?;
             scrubber.value(&mut value);
@@ -48,11 +58,24 @@ impl Engine {
             tenant: proposal.tenant().to_owned(),
             ..Agent::default()
         };
-        let outcome =
-            self.observe(revision, &agent, id, read, arguments, "to confirm a call").await;
-        let Outcome { ending, result, .. } = outcome.map_err(|why| fail(&why))?;
-        match (ending.state, result, ending.error) {
+        let id = id_from_bits(Uuid::now_v7().as_u128());
+        let (read, asked) =
+            own_read(revision, &agent, draft.session.as_deref(), id, read, arguments)
+                .map_err(|why| fail(&why))?;
+        let (state, result, error) = match self.handover(read, &asked).await? {
+            Some(time) => self
+                .observe_elsewhere(draft, read, asked, time)
+                .await
+                .map(|call| (call.state, call.result, call.error))?,
+            None => {
+                let Outcome { ending, result, .. } =
+                    self.observe(revision, read, &asked, draft.id, WHY).await;
+                (ending.state, result, ending.error)
+            }
+        };
+        match (state, result, error) {
             (State::Succeeded, Some(result), _) if !result.truncated => Ok(Some(result.body)),
+            (_, _, Some(cause)) if cause.code == Code::SandboxLost => Err(cause),
             (_, _, Some(cause)) => {
                 let mut error = fail(&cause.message);
                 error.retryable = cause.retryable;
@@ -62,32 +85,48 @@ impl Engine {
         }
     }
 
+    /// Has the node with the sandbox make a read about the call `about`.
+    async fn observe_elsewhere(
+        &self,
+        about: &Draft,
+        read: &Entry,
+        asked: Proposal,
+        time: Duration,
+    ) -> Result<Call, Error> {
+        let request = CallRequest::new(&read.policy.name, Value::Null);
+        let draft = Draft {
+            id: asked.key(),
+            // Under a key of its own, it joins no earlier read.
+            intent: Intent {
+                key: Some(asked.key().to_string()),
+                ..intent(read, &asked, &request)?
+            },
+            tool: request.tool,
+            effect: Effect::Read,
+            grounds: WHY.to_owned(),
+            standing: Standing::default(),
+            ..about.clone()
+        };
+        let (Admission::Stored(record) | Admission::Known(record) | Admission::Claimed(record, ..)) =
+            self.store.admit(draft, Arc::new(asked), Entrance::HandedOver(time)).await?;
+        self.show(self.follow(record, time, State::is_final).await, &Actor::Gate).await
+    }
+
     /// Makes a read of the gate's own, on behalf of the call `id`, and by no policy.
     pub(super) async fn observe(
         &self,
         revision: &Revision,
-        agent: &Agent,
+        tool: &Entry,
+        proposal: &Proposal,
         id: CallId,
-        name: &str,
-        arguments: Value,
         why: &str,
-    ) -> Result<Outcome, String> {
-        let tool = revision
-            .catalog
-            .get(Some(&agent.tenant), name)
-            .filter(|tool| tool.policy.effect == Effect::Read);
-        let tool = tool.ok_or_else(|| format!("{name} is not a read"))?;
-        // The faults' own words could quote the arguments.
-        let misfit = |faults: Vec<Fault>| {
-            format!("{name} does not take its `{}`", faults.first().map_or("", |it| &it.path))
-        };
-        let proposal = tool.propose_again(agent, arguments, id).map_err(misfit)?;
+    ) -> Outcome {
         let entry = AuditEntry {
             at: Timestamp::now(),
             action: Action::Read,
-            tenant: agent.tenant.clone(),
-            agent: Some(agent.name.clone()),
-            tool: Some(name.to_owned()),
+            tenant: proposal.tenant().to_owned(),
+            agent: Some(proposal.agent().to_owned()),
+            tool: Some(tool.policy.name.clone()),
             call: Some(id),
             by: None,
             why: Some(why.to_owned()),
@@ -95,9 +134,30 @@ impl Engine {
         };
         let read = async {
             self.store.log_later(entry)?;
-            let context = self.context(revision, tool, id, &proposal).await?;
-            Ok(tool.adapter.read(&proposal, self.job(context)).await)
+            let context = self.context(revision, tool, id, proposal).await?;
+            Ok(tool.adapter.read(proposal, self.job(context)).await)
         };
-        Ok(read.await.unwrap_or_else(Outcome::not_sent))
+        read.await.unwrap_or_else(Outcome::not_sent)
     }
+}
+
+/// The read with this name, and its proposal for these arguments.
+pub(super) fn own_read<'r>(
+    revision: &'r Revision,
+    agent: &Agent,
+    session: Option<&str>,
+    key: CallId,
+    name: &str,
+    arguments: Value,
+) -> Result<(&'r Entry, Proposal), String> {
+    let tool = revision
+        .catalog
+        .get(Some(&agent.tenant), name)
+        .filter(|tool| tool.policy.effect == Effect::Read);
+    let tool = tool.ok_or_else(|| format!("{name} is not a read"))?;
+    // The faults' own words could quote the arguments.
+    let misfit = |faults: Vec<Fault>| {
+        format!("{name} does not take its `{}`", faults.first().map_or("", |it| &it.path))
+    };
+    Ok((tool, tool.propose_again(agent, session, arguments, key).map_err(misfit)?))
 }

@@ -8,12 +8,13 @@ use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, try_later};
 use effectgate_core::ledger::{Directory, Issued, Settings};
 use effectgate_core::policy::Agent;
+use effectgate_core::text::visible;
 use effectgate_store::Pulse;
 use jiff::Timestamp;
 
 use super::Engine;
 use crate::adapter::mcp::Mount;
-use crate::catalog::AllPins;
+use crate::catalog::{AllPins, SkippedOperation};
 use crate::revision::Revision;
 
 /// How stale that may be. It bounds how late a request sees a new revision, or a revoked token.
@@ -67,6 +68,13 @@ impl Contact {
     pub(super) fn has_plan(&self, agent: &Agent) -> bool {
         !self.planners.is_empty()
             && self.planners.contains(&(agent.tenant.clone(), agent.name.clone()))
+    }
+
+    /// Whether any issued token of this agent's works.
+    pub(crate) fn has_token(&self, tenant: &str, agent: &str) -> bool {
+        self.directory.tokens.values().any(|Issued { token, .. }| {
+            (&*token.tenant, &*token.name) == (tenant, agent) && self.is_in_force(&token.id)
+        })
     }
 
     /// Whether the issued token `id` works now, by the database's clock.
@@ -171,6 +179,20 @@ impl Engine {
         let old = self.revision.swap(Arc::clone(&revision));
         if Arc::ptr_eq(&old, &revision) {
             return;
+        }
+        for (id, (_, skipped)) in
+            revision.catalog.pinned.iter().filter(|(id, it)| {
+                !self.setup.short_lived && old.catalog.pinned.get(id) != Some(it)
+            })
+        {
+            for SkippedOperation { source, path, reason, .. } in skipped {
+                tracing::warn!(
+                    tenant = id.tenant,
+                    "{source}:{} is not offered: {}",
+                    visible(path),
+                    visible(reason)
+                );
+            }
         }
         let stays =
             |mount: &&Arc<Mount>| revision.catalog.mounts(None).any(|it| Arc::ptr_eq(it, mount));

@@ -80,7 +80,9 @@ impl Engine {
         let room = self.make_room(&agent.tenant)?;
         let id = id_from_bits(Uuid::now_v7().as_u128());
         let invalid = |faults: Vec<Fault>| invalid_arguments(&faults);
-        let mut proposal = tool.propose(agent, request.arguments.take(), id).map_err(invalid)?;
+        let session = request.session.as_deref();
+        let mut proposal =
+            tool.propose(agent, session, request.arguments.take(), id).map_err(invalid)?;
         let intent = intent(tool, &proposal, &request)?;
 
         // A retry gets its call even if policy would now deny it. Reads are not stored, so a plain
@@ -101,7 +103,7 @@ impl Engine {
                     despite = obstacle;
                     if let Some(key) = key {
                         proposal = tool
-                            .propose_again(agent, proposal.arguments().clone(), key)
+                            .propose_again(agent, session, proposal.arguments().clone(), key)
                             .map_err(invalid)?;
                     }
                 }
@@ -126,12 +128,14 @@ impl Engine {
         if tool.takes_secrets() {
             self.vault_for(tool, &proposal).await?;
         }
+        let handover = self.handover(tool, &proposal).await?;
         let goes = self.weigh(&mut draft, tool, proposal.arguments()).await;
         let goes = self.audited(&draft, goes).await? && despite.is_none();
         let is_free =
             ruling.decision == Decision::Allow && draft.standing.conditions.charges.is_empty();
         if goes
             && is_free
+            && handover.is_none()
             && proposal.effect() == Effect::Read
             && !tool.captures()
             && !tool.adapter.needs_confirmation()
@@ -140,8 +144,8 @@ impl Engine {
         }
 
         let mut errand = Errand::new(revision, agent, tool, proposal);
-        errand.listener = listener.clone();
-        let sent = self.send_or_hold(errand, draft.clone(), goes, room).await;
+        (errand.listener, errand.profile) = (listener.clone(), draft.profile.clone());
+        let sent = self.send_or_hold(errand, draft.clone(), goes, handover, room).await;
         let admission = match self.audited(&draft, sent).await? {
             Sent::Now(record, _) if record.thread.followed_by.is_some() => {
                 Admission::Stored(record)
@@ -176,7 +180,12 @@ impl Engine {
             errors: Vec::new(),
             request: None,
         };
-        match tool.propose(&caller.agent.policy, request.arguments.clone(), id_from_bits(0)) {
+        match tool.propose(
+            &caller.agent.policy,
+            request.session.as_deref(),
+            request.arguments.clone(),
+            id_from_bits(0),
+        ) {
             Ok(proposal) => {
                 let ruling = self.decide(caller, tool, proposal.arguments()).await;
                 let intent = intent(tool, &proposal, &request)?;

@@ -2,7 +2,7 @@
 //!
 //! [`invoke`] takes a call as far as its decision, [`send`] from there to its outcome, [`worker`]
 //! does what nobody is asking for, [`reconcile`] settles unknown outcomes, [`plan`] moves plans
-//! on, [`survey`] watches MCP servers, and [`activate`] changes the revision.
+//! on, [`survey`] watches MCP servers, [`sandboxes`] keeps those, and [`activate`] changes the revision.
 
 mod activate;
 mod confirm;
@@ -10,11 +10,13 @@ mod contact;
 mod context;
 mod decide;
 mod invoke;
+mod journal;
 mod notices;
 mod plan;
 mod question;
 mod reconcile;
 mod room;
+mod sandboxes;
 mod send;
 mod survey;
 mod thread;
@@ -44,8 +46,12 @@ use self::contact::{Contact, Rereading};
 pub(crate) use self::context::vault_full;
 use self::decide::Compiled;
 pub(crate) use self::invoke::Caller;
+pub(crate) use self::journal::Noted;
 use self::reconcile::Lookouts;
 use self::room::{Room, Rooms};
+pub use self::sandboxes::Door;
+use self::sandboxes::Sandboxes;
+pub(crate) use self::sandboxes::Visit;
 pub(crate) use self::survey::Watch;
 pub(crate) use self::view::shape;
 pub(crate) use self::worker::{Signals, signals};
@@ -70,6 +76,8 @@ const DRAIN_MARGIN: Duration = Duration::from_secs(15);
 pub(crate) struct Setup {
     pub(crate) rust_tools: Vec<Tool>,
     pub(crate) hook: Option<Hook>,
+    /// None where the program has no HTTP doors.
+    pub(crate) door: Option<Door>,
     /// Where the HTTP doors listen.
     pub(crate) address: SocketAddr,
     /// See [`Builder::short_lived`](crate::Builder::short_lived).
@@ -115,6 +123,7 @@ pub(crate) struct Engine {
     noticing: Rooms,
     compiled: Mutex<Compiled>,
     lookouts: Mutex<Lookouts>,
+    sandboxes: Sandboxes,
     /// The lanes and plans that callers have waited on, if the process is short-lived.
     awaited: Mutex<HashSet<String>>,
     /// Who waits here for the stream of an approved call.
@@ -123,8 +132,8 @@ pub(crate) struct Engine {
     nudge: Arc<Notify>,
     /// The work that closing waits for.
     tasks: TaskTracker,
-    /// The notifier's task, which outlasts the others because they may have news for it.
-    notifying: TaskTracker,
+    /// The tasks that outlast those, because they serve them: the notifier's, and the sandboxes'.
+    attendants: TaskTracker,
     pub(crate) closing: CancellationToken,
     /// Ends the streams that closing has waited for long enough.
     cutoff: CancellationToken,
@@ -151,11 +160,12 @@ impl Engine {
             noticing: Rooms::new(MAX_NOTICING),
             compiled: Mutex::default(),
             lookouts: Mutex::default(),
+            sandboxes: Sandboxes::new(&revision.config),
             awaited: Mutex::default(),
             listeners: Mutex::default(),
             nudge: Arc::clone(&signals.nudge),
             tasks: TaskTracker::new(),
-            notifying: TaskTracker::new(),
+            attendants: TaskTracker::new(),
             closing: CancellationToken::new(),
             cutoff: CancellationToken::new(),
         });
@@ -181,9 +191,9 @@ impl Engine {
             }
         }
         self.closing.cancel();
-        self.notifying.close();
+        self.attendants.close();
         let slowest = self.revision().catalog.iter().map(|tool| tool.adapter.timeout()).max();
-        let finished = async || tokio::join!(self.drained(), self.notifying.wait());
+        let finished = async || tokio::join!(self.drained(), self.attendants.wait());
         if timeout(slowest.unwrap_or_default(), finished()).await.is_err() {
             self.cutoff.cancel();
             if timeout(DRAIN_MARGIN, finished()).await.is_err() {
@@ -207,7 +217,13 @@ impl Engine {
     }
 
     fn job(&self, context: Context) -> Job {
-        Job { context, confirmation: None, continuation: Map::new(), engine: self.me.clone() }
+        Job {
+            context,
+            confirmation: None,
+            continuation: Map::new(),
+            profile: None,
+            engine: self.me.clone(),
+        }
     }
 
     /// Room for one more of this tenant's calls.

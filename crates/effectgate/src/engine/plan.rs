@@ -100,9 +100,10 @@ impl Engine {
     ) -> Result<(PlannedCall, &'c Entry, Proposal), Error> {
         let (tool, id) = (caller.resolve(&request)?, id_from_bits(Uuid::now_v7().as_u128()));
         let proposal = tool
-            .propose(&caller.agent.policy, request.arguments.take(), id)
+            .propose(&caller.agent.policy, None, request.arguments.take(), id)
             .map_err(|faults| invalid_arguments(&faults))?;
         self.vault_for(tool, &proposal).await?;
+        self.handover(tool, &proposal).await?;
         let ruling = self.decide(caller, tool, proposal.arguments()).await;
         let draft = draft(caller, tool, id, intent(tool, &proposal, &request)?, &request, &ruling);
         if ruling.decision == Decision::Deny {
@@ -121,7 +122,7 @@ impl Engine {
         let mut bytes = 0;
         for (step, tool, proposal) in steps {
             let draft = calls[step - 1].draft.clone();
-            let confirmation = self.confirm(caller.revision, tool, draft.id, &proposal).await;
+            let confirmation = self.confirm(caller.revision, tool, &draft, &proposal).await;
             let confirmation = confirmation.map_err(|error| in_step(error, step))?;
             bytes += size(&confirmation);
             if bytes > MAX_CONFIRMED_BYTES {

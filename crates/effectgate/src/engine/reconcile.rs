@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::Engine;
+use super::confirm::own_read;
 use crate::adapter::rust::Finding;
 use crate::adapter::tool_call::ToolCall;
 use crate::catalog::{Entry, Means};
@@ -30,6 +31,8 @@ const MAX_WAITING: usize = 4096;
 
 /// The most pages of one lookup.
 const MAX_PAGES: usize = 20;
+
+const CRASHED: &str = "The gate was interrupted during this call, which was not run again. Its output is lost, and so may be the sandbox, with all that was not published.";
 
 /// The calls that this process is looking up, by tenant.
 #[derive(Default)]
@@ -116,6 +119,21 @@ impl Inquiry<'_> {
                     lookup::holds(&lookup::answer(&outcome, false)?.body, &arguments["body"]);
                 holds.then(|| self.observed("the resource holds what was sent"))
             }
+            Means::Journal => {
+                match self.engine.recover(self.tool.adapter.sandbox()?, self.call, arguments).await
+                {
+                    Finding::Happened(value) => {
+                        let mut result = found_result(ResultKind::Value, value);
+                        result.note = Some(CRASHED.to_owned());
+                        Some((Found::Effect, Some(result)))
+                    }
+                    // Nothing starts once its claim has lapsed, so there is nothing to wait for.
+                    Finding::Absent => {
+                        Some((Found::Nothing { at: self.began, wait: Duration::ZERO }, None))
+                    }
+                    Finding::Unclear => None,
+                }
+            }
             Means::Adapter { absent_after } => {
                 let Record { id, key, tenant, agent, .. } = self.call;
                 let mut call = ToolCall::new(
@@ -176,10 +194,14 @@ impl Inquiry<'_> {
     }
 
     async fn read(&self, name: &str, arguments: Value) -> Option<Outcome> {
-        let (agent, why) = (self.agent(), "to settle an unknown outcome");
-        let read =
-            self.engine.observe(self.revision, &agent, self.call.id, name, arguments, why).await;
-        read.inspect_err(|why| self.complain(why)).ok()
+        let Record { id, session, .. } = self.call;
+        let read = own_read(self.revision, &self.agent(), session.as_deref(), *id, name, arguments);
+        let (tool, proposal) = read.inspect_err(|why| self.complain(why)).ok()?;
+        Some(
+            self.engine
+                .observe(self.revision, tool, &proposal, *id, "to settle an unknown outcome")
+                .await,
+        )
     }
 
     /// What `forward` has dropped from a read's reply would look absent.
@@ -193,8 +215,12 @@ impl Inquiry<'_> {
     /// Whether the write would still be made just as it was. If its `url`, credential or stamp has changed
     /// since, then that a read finds nothing says nothing.
     fn is_unchanged(&self) -> bool {
-        let again =
-            self.tool.propose_again(&self.agent(), self.input.arguments.clone(), self.call.key);
+        let again = self.tool.propose_again(
+            &self.agent(),
+            self.call.session.as_deref(),
+            self.input.arguments.clone(),
+            self.call.key,
+        );
         again.is_ok_and(|write| write.digest() == self.call.digest)
     }
 

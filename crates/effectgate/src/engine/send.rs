@@ -33,6 +33,8 @@ const INTERRUPTION_POLL: Duration = Duration::from_secs(1);
 pub(super) struct Errand {
     pub(super) revision: Arc<Revision>,
     pub(super) agent: Agent,
+    /// See [`Job::profile`].
+    pub(super) profile: Option<String>,
     pub(super) tool: Arc<Entry>,
     pub(super) proposal: Arc<Proposal>,
     /// What its tool's `confirm` has read.
@@ -57,6 +59,7 @@ impl Errand {
         Self {
             revision: Arc::clone(revision),
             agent: agent.clone(),
+            profile: None,
             tool: Arc::clone(tool),
             proposal,
             confirmation: None,
@@ -82,7 +85,15 @@ impl Errand {
         context.cutoff = self.stop.clone();
         let (confirmation, continuation) = (self.confirmation.clone(), self.continuation.clone());
         tool.adapter
-            .prepare(proposal, Job { confirmation, continuation, ..engine.job(context) })
+            .prepare(
+                proposal,
+                Job {
+                    confirmation,
+                    continuation,
+                    profile: self.profile.clone(),
+                    ..engine.job(context)
+                },
+            )
             .await
             .inspect(|_| crash_point("after connecting"))
     }
@@ -101,36 +112,53 @@ pub(super) enum Sent {
 }
 
 impl Engine {
-    /// Sends a call that `goes` with nobody asked, and holds any other.
+    /// Sends a call that `goes` with nobody asked, and holds any other. See [`Engine::handover`].
     pub(super) async fn send_or_hold(
         self: &Arc<Self>,
         mut errand: Errand,
         mut draft: Draft,
         goes: bool,
+        handover: Option<Duration>,
         mut room: Room,
     ) -> Result<Sent, Error> {
         let (revision, tool) = (Arc::clone(&errand.revision), Arc::clone(&errand.tool));
         let proposal = Arc::clone(&errand.proposal);
-        let id = draft.id;
-        let confirm = async || self.confirm(&revision, &tool, id, &proposal).await;
+        let confirm = async |draft: &Draft| self.confirm(&revision, &tool, draft, &proposal).await;
         if goes {
             if tool.adapter.needs_confirmation() {
-                errand.confirmation = confirm().await?;
+                errand.confirmation = confirm(&draft).await?;
             }
             // Under the lock it may lose a race for a grant or a budget, and need a person after all.
             draft.standing.is_unconfirmed = tool.confirm().is_some();
             let spare = draft.standing.is_unconfirmed.then(|| draft.clone());
-            draft = match (self.send_allowed(errand, draft, room).await, spare) {
+            draft = match (self.send_or_hand_over(errand, draft, handover, room).await, spare) {
                 (Err(error), Some(spare)) if error.code == Code::NotConfirmed => spare,
                 (sent, _) => return sent,
             };
             (draft.standing.is_unconfirmed, room) = (false, self.make_room(&draft.intent.tenant)?);
         }
-        let (_room, confirmation) = (room, confirm().await?);
+        let (_room, confirmation) = (room, confirm(&draft).await?);
         self.store
             .admit_confirmed(draft, proposal, confirmation.as_ref(), Entrance::Held)
             .await
             .map(Sent::Not)
+    }
+
+    async fn send_or_hand_over(
+        self: &Arc<Self>,
+        errand: Errand,
+        draft: Draft,
+        handover: Option<Duration>,
+        room: Room,
+    ) -> Result<Sent, Error> {
+        match handover {
+            Some(time) => self
+                .store
+                .admit(draft, errand.proposal, Entrance::HandedOver(time))
+                .await
+                .map(Sent::Not),
+            None => self.send_allowed(errand, draft, room).await,
+        }
     }
 
     /// Sends an allowed call, in a task of its own that a caller cannot interrupt by hanging up.

@@ -8,10 +8,12 @@ use effectgate_core::question::ASK;
 use effectgate_core::text::clip;
 use effectgate_core::tool::Effect;
 
+use crate::adapter::sandbox::Operation;
 use crate::revision::Revision;
 
 pub(super) fn review(revision: &Revision, record: &Record) -> Review {
     let mut review = call::review(record, title(revision, record), summary(revision, record));
+    review.is_diff = sandbox_operation(revision, record) == Some(Operation::PublishFiles);
     let asks = record.hold.as_ref().map_or(&[][..], |hold| &hold.asks);
     let asked = |rule: &Rule| {
         asks.contains(&Asker::Rule(rule.id)) || asks.contains(&Asker::Budget(rule.id))
@@ -49,6 +51,10 @@ pub(super) fn summary(revision: &Revision, record: &Record) -> String {
     );
     let does = match (record.effect, operation.map(|it| it.method())) {
         (Effect::Read, _) => "read from",
+        _ if sandbox_operation(revision, record) == Some(Operation::PublishFiles) => {
+            "change the lasting workspace of"
+        }
+        _ if sandbox_operation(revision, record).is_some() => "act inside its sandbox",
         (_, Some("DELETE")) => "delete something in",
         _ => "make a change in",
     };
@@ -77,4 +83,8 @@ fn title(revision: &Revision, record: &Record) -> String {
         None if record.tool == ASK => "A question".to_owned(),
         None => record.tool.clone(),
     }
+}
+
+fn sandbox_operation(revision: &Revision, record: &Record) -> Option<Operation> {
+    Some(revision.catalog.get(Some(&record.tenant), &record.tool)?.adapter.sandbox()?.operation)
 }

@@ -68,8 +68,9 @@ impl Engine {
         }
         let until_closed = self.closing.clone();
         tokio::spawn(until_closed.run_until_cancelled_owned(Arc::clone(self).work()));
+        self.attendants.spawn(Arc::clone(self).keep_sandboxes());
         if let Some((notifier, notices)) = signals.notices {
-            self.notifying.spawn(Arc::clone(self).pass_on(notifier, notices));
+            self.attendants.spawn(Arc::clone(self).pass_on(notifier, notices));
         }
         Ok(())
     }
@@ -86,6 +87,14 @@ impl Engine {
             if let Ok(mut pulse) = self.check_in().await {
                 if revised.borrow_and_update().has_changed() && !self.setup.short_lived {
                     self.watch_all(&self.revision());
+                    for yard in self.revision().catalog.yards().cloned() {
+                        tokio::spawn(async move {
+                            yard.probe()
+                                .await
+                                .inspect_err(|why| tracing::warn!(source = yard.source, "{why}"))
+                                .ok()
+                        });
+                    }
                 }
                 couriers.retain(|_, courier| !courier.is_finished());
                 let is_left_to_us =

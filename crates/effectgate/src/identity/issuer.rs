@@ -53,6 +53,11 @@ pub(crate) struct Vouched {
 }
 
 impl Issuers {
+    /// Whether one of them could vouch for an agent of this name.
+    pub(crate) fn may_name(&self, agent: &str) -> bool {
+        self.0.iter().any(|issuer| issuer.entry.may_name(agent))
+    }
+
     pub(crate) fn compile(
         config: &Config,
         agents: &HashMap<String, AgentProfile>,

@@ -62,6 +62,8 @@ pub struct Session {
     issued: Option<Arc<Issued>>,
     /// What its JWT said, if it came with one.
     vouched: Option<Arc<Vouched>>,
+    /// For a sandbox whose agent came by either of those: the configured agent whose settings that had.
+    borrowed: Option<String>,
     /// How it proved who it is.
     holder: Option<Holder>,
     origin: Origin,
@@ -69,7 +71,15 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn new(gate: Gate, actor: Actor) -> Self {
-        Self { gate, actor, issued: None, vouched: None, holder: None, origin: Origin::Library }
+        Self {
+            gate,
+            actor,
+            issued: None,
+            vouched: None,
+            borrowed: None,
+            holder: None,
+            origin: Origin::Library,
+        }
     }
 
     pub(crate) fn of_token(gate: Gate, issued: Issued) -> Self {
@@ -85,6 +95,18 @@ impl Session {
     pub(crate) fn of_jwt(gate: Gate, vouched: Vouched) -> Self {
         let actor = vouched.actor();
         Self { vouched: Some(Arc::new(vouched)), ..Self::new(gate, actor) }
+    }
+
+    pub(crate) fn of_sandbox(
+        gate: Gate,
+        tenant: &str,
+        name: &str,
+        profile: Option<String>,
+    ) -> Self {
+        Self {
+            borrowed: profile,
+            ..Self::new(gate, Actor::Agent { tenant: tenant.to_owned(), name: name.to_owned() })
+        }
     }
 
     pub(crate) fn held_by(self, holder: Holder) -> Self {
@@ -224,8 +246,8 @@ impl Session {
 
     /// Withdraws a call that has not been sent. An agent may cancel its own.
     ///
-    /// One that is being sent to an MCP server is asked to stop, and is given as it stands after that: its
-    /// outcome may well be unknown.
+    /// A running command, or a call that is being sent to an MCP server, is told to stop, and is given as it stands
+    /// after that. The latter's outcome may well be unknown.
     pub async fn cancel(&self, id: CallId, reason: Option<&str>) -> Result<Call, Error> {
         let (revision, record) = (self.check().await?, self.record(id).await?);
         let tool = revision.catalog.get(Some(&record.tenant), &record.tool);
@@ -412,9 +434,14 @@ impl Session {
         if let Some(vouched) = &self.vouched {
             return vouched.agent(revision).ok_or_else(removed);
         }
-        revision
-            .agent(tenant, name, self.issued.as_ref().and_then(|issued| issued.profile.as_deref()))
-            .ok_or_else(removed)
+        let issued = self.issued.as_ref().and_then(|issued| issued.profile.as_deref());
+        if self.borrowed.is_some()
+            && !revision.issuers.may_name(name)
+            && !self.gate.engine.contact().has_token(tenant, name)
+        {
+            return Err(removed());
+        }
+        revision.agent(tenant, name, issued.or(self.borrowed.as_deref())).ok_or_else(removed)
     }
 }
 

@@ -6,7 +6,7 @@ use effectgate_openapi::{Incoming, Scheme};
 use url::Url;
 
 use super::Session;
-use crate::catalog::Source;
+use crate::catalog::{Service, Source};
 use crate::gate::Gate;
 use crate::request::CallRequest;
 use crate::revision::Revision;
@@ -41,7 +41,9 @@ pub struct Customs {
 /// The customs of the source with this name.
 pub fn customs(gate: &Gate, source: &str) -> Customs {
     let revision = gate.engine.revision();
-    let Some(Source { upstream, api: Some(api), .. }) = revision.catalog.sources.get(source) else {
+    let Some(Source { service: Service::Api(upstream, api), .. }) =
+        revision.catalog.sources.get(source)
+    else {
         return Customs::default();
     };
     let settings = upstream.settings();

@@ -6,9 +6,10 @@ mod token;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use effectgate::unstable::{self, Customs, Proxied};
-use effectgate::{CallRequest, Code, Error, Gate, Origin};
+use effectgate::{CallRequest, Code, Error, Gate, Origin, Session};
 use effectgate_core::error::error;
 use effectgate_egress::{Listener, Piece};
+use effectgate_sandbox::DOOR;
 use http::HeaderMap;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -25,7 +26,12 @@ async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
     let target = uri.path().strip_prefix("/proxy/").unwrap_or_default();
     let (source, path) = target.split_once('/').unwrap_or((target, ""));
     let (customs, query) = (unstable::customs(gate, source), uri.query().unwrap_or_default());
-    let session = token::authenticate(gate, &customs, &headers, query).await?.via(Origin::Proxy);
+    // Only the door inside a sandbox knows its caller in advance.
+    let (session, door) = match request.extensions().get::<Session>().cloned() {
+        Some(session) => (session, format!("http://{DOOR}")),
+        None => (token::authenticate(gate, &customs, &headers, query).await?, gate.public_url()),
+    };
+    let session = session.via(Origin::Proxy);
 
     let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
     let proxied = Proxied {
@@ -38,8 +44,7 @@ async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
     };
     let request = with_intent(unstable::translate(&session, proxied).await?, &customs, &headers)?;
 
-    let answering =
-        Answering { upstream: customs.base, own: format!("{}/proxy/{source}", gate.public_url()) };
+    let answering = Answering { upstream: customs.base, own: format!("{door}/proxy/{source}") };
     let (listener, mut pieces) = Listener::new();
     let call = async move { unstable::call_live(&session, request, Some(listener)).await };
     let call = AbortOnDropHandle::new(tokio::spawn(call));

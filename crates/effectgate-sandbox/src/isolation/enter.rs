@@ -1,0 +1,130 @@
+//! What a child does between `fork` and `exec`. A process with threads cannot enter a user namespace, so it
+//! cannot be done anywhere else. This is all of the project's unsafe code.
+
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::Arc;
+
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+use rustix::process::{Resource, Rlimit, getrlimit, setpriority_process, setrlimit};
+use rustix::thread::move_into_link_name_space;
+use tokio::net::TcpListener;
+use tokio::process::Command;
+
+use crate::spec::{DOOR, Limits};
+
+const MAX_OPEN_FILES: u64 = 4096;
+
+/// Commands give way to the gate.
+const NICENESS: i32 = 10;
+
+const BACKLOG: i32 = 128;
+
+/// A sandbox's namespaces, in the order in which they are entered.
+pub(super) struct Namespaces([File; 4]);
+
+impl Namespaces {
+    /// Those of the process with this folder in `/proc`.
+    pub(super) fn of(process: &Path) -> io::Result<Self> {
+        let open = |name| File::open(process.join("ns").join(name));
+        Ok(Self([open("user")?, open("net")?, open("ipc")?, open("mnt")?]))
+    }
+
+    fn enter(&self) -> rustix::io::Result<()> {
+        self.0.iter().try_for_each(|namespace| move_into_link_name_space(namespace.as_fd(), None))
+    }
+}
+
+/// Has `command` run in these namespaces, under these limits, and with `inherited` left open.
+///
+/// The limit on processes is set once inside, where it counts those of this sandbox alone.
+pub(super) fn confine(
+    command: &mut Command,
+    namespaces: Arc<Namespaces>,
+    limits: Limits,
+    cgroup: Option<File>,
+    inherited: [OwnedFd; 2],
+) {
+    let resources = [
+        (Resource::Nproc, limits.processes),
+        (Resource::Data, limits.memory),
+        (Resource::Fsize, limits.disk),
+        (Resource::Nofile, MAX_OPEN_FILES),
+        (Resource::Core, 0),
+    ];
+    before_exec(command, move || {
+        if let Some(cgroup) = &cgroup {
+            rustix::io::write(cgroup, b"0")?;
+        }
+        namespaces.enter()?;
+        for (resource, wanted) in resources {
+            let limit = Some(getrlimit(resource).maximum.map_or(wanted, |most| most.min(wanted)));
+            setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+        }
+        // It fails only where the gate is itself nicer than that.
+        let _ = setpriority_process(None, NICENESS);
+        inherited.iter().try_for_each(|it| fcntl_setfd(it, FdFlags::empty()))
+    });
+}
+
+/// A listener at the door of these namespaces. A child makes it and hands it back, and then has
+/// `bubblewrap` do nothing.
+pub(super) async fn listen(
+    mut bubblewrap: Command,
+    namespaces: &Arc<Namespaces>,
+) -> io::Result<TcpListener> {
+    let ((ours, theirs), namespaces) = (UnixDatagram::pair()?, Arc::clone(namespaces));
+    before_exec(
+        bubblewrap.arg("--version").stdin(Stdio::null()).stdout(Stdio::null()),
+        move || {
+            namespaces.enter()?;
+            let socket = net::socket_with(
+                AddressFamily::INET,
+                SocketType::STREAM,
+                SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+                None,
+            )?;
+            net::bind(&socket, &DOOR)?;
+            net::listen(&socket, BACKLOG)?;
+            let (mut space, sockets) =
+                ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [socket.as_fd()]);
+            let mut rights = SendAncillaryBuffer::new(&mut space);
+            rights.push(SendAncillaryMessage::ScmRights(&sockets));
+            net::sendmsg(&theirs, &[IoSlice::new(b".")], &mut rights, SendFlags::empty()).map(drop)
+        },
+    );
+    bubblewrap.status().await?;
+
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut rights = RecvAncillaryBuffer::new(&mut space);
+    net::recvmsg(
+        &ours,
+        &mut [IoSliceMut::new(&mut [0])],
+        &mut rights,
+        RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC,
+    )?;
+    let socket = rights.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut sockets) => sockets.next(),
+        _ => None,
+    });
+    TcpListener::from_std(socket.ok_or(io::ErrorKind::NotFound)?.into())
+}
+
+#[expect(unsafe_code, reason = "the standard library has no safe way to act between fork and exec")]
+fn before_exec(
+    command: &mut Command,
+    act: impl Fn() -> rustix::io::Result<()> + Send + Sync + 'static,
+) {
+    // SAFETY: both callers above make only direct system calls, on values that were built before the fork.
+    // They allocate nothing and take no lock, and neither does turning an `Errno` into an `io::Error`.
+    unsafe { command.pre_exec(move || Ok(act()?)) };
+}

@@ -1,0 +1,95 @@
+//! The system calls that no command needs, and that have been ways into the kernel or past a limit.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::LazyLock;
+
+use libc::*;
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+    SeccompFilter, SeccompRule,
+};
+
+const REFUSED: &[c_long] = &[
+    SYS_acct,
+    SYS_add_key,
+    SYS_bpf,
+    SYS_delete_module,
+    SYS_finit_module,
+    SYS_fsconfig,
+    SYS_fsmount,
+    SYS_fsopen,
+    SYS_fspick,
+    SYS_init_module,
+    SYS_io_uring_enter,
+    SYS_io_uring_register,
+    SYS_io_uring_setup,
+    SYS_kexec_load,
+    SYS_keyctl,
+    SYS_mount,
+    SYS_move_mount,
+    SYS_msgget,
+    SYS_open_by_handle_at,
+    SYS_open_tree,
+    SYS_perf_event_open,
+    SYS_pidfd_getfd,
+    SYS_pivot_root,
+    SYS_process_vm_readv,
+    SYS_process_vm_writev,
+    SYS_ptrace,
+    SYS_quotactl,
+    SYS_reboot,
+    SYS_request_key,
+    SYS_setns,
+    SYS_shmget,
+    SYS_swapoff,
+    SYS_swapon,
+    SYS_syslog,
+    SYS_umount2,
+    SYS_unshare,
+    SYS_userfaultfd,
+];
+
+/// A network namespace does not hold every other kind: a vsock reaches the machine's own host.
+const SOCKETS: [c_int; 4] = [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK];
+
+/// From this number on, x86-64 has each call again, for its x32 interface.
+const X32: u32 = 0x4000_0000;
+
+/// The filter, as bubblewrap reads it.
+pub(super) fn program() -> io::Result<&'static [u8]> {
+    static PROGRAM: LazyLock<Result<Vec<u8>, BackendError>> = LazyLock::new(compile);
+    PROGRAM.as_deref().map_err(|why| {
+        io::Error::other(format!("there is no seccomp filter for this machine: {why}"))
+    })
+}
+
+fn compile() -> Result<Vec<u8>, BackendError> {
+    let is_not = |family: c_int| {
+        SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Ne, family as u64)
+    };
+    let other_socket =
+        SeccompRule::new(SOCKETS.into_iter().map(is_not).collect::<Result<_, _>>()?)?;
+    let rules: BTreeMap<_, _> = REFUSED
+        .iter()
+        .map(|call| (*call, Vec::new()))
+        .chain([(SYS_socket, vec![other_socket])])
+        .collect();
+    let filter = SeccompFilter::new(
+        rules,
+        SeccompAction::Allow,
+        SeccompAction::Errno(EPERM as u32),
+        std::env::consts::ARCH.try_into()?,
+    )?;
+
+    let refuse_x32 = [
+        ((BPF_LD | BPF_W | BPF_ABS) as u16, 0, 0, 0),
+        ((BPF_JMP | BPF_JGE | BPF_K) as u16, 0, 1, X32),
+        ((BPF_RET | BPF_K) as u16, 0, 0, SECCOMP_RET_ERRNO | ENOSYS as u32),
+    ];
+    let rest = BpfProgram::try_from(filter)?.into_iter().map(|it| (it.code, it.jt, it.jf, it.k));
+    let bytes = |(code, jt, jf, k): (u16, u8, u8, u32)| {
+        [&code.to_ne_bytes()[..], &[jt, jf], &k.to_ne_bytes()].concat()
+    };
+    Ok(refuse_x32.into_iter().chain(rest).flat_map(bytes).collect())
+}

@@ -1,0 +1,100 @@
+//! The paths that agents name, and why one cannot be used.
+
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use effectgate_core::error::{Code, Error, with_hint};
+use effectgate_core::text::clip;
+use serde::{Deserialize, Serialize};
+
+/// Where a sandbox has its copy of the workspace.
+pub(crate) const WORKSPACE: &str = "/workspace";
+
+/// Where it has the operator's folder.
+pub(crate) const SHARED: &str = "/shared";
+
+/// Why one path cannot be read or published.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Flaw {
+    OutsideWorkspace,
+    ReadOnly,
+    Symlink,
+    NotFound,
+    NotAFile,
+    Conflict,
+    QuotaExceeded,
+    TooManyFiles,
+    Changed,
+    Interrupted,
+    IoError,
+}
+
+impl From<io::Error> for Flaw {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotFound => Self::NotFound,
+            io::ErrorKind::NotADirectory | io::ErrorKind::IsADirectory => Self::NotAFile,
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::QuotaExceeded,
+            _ => Self::IoError,
+        }
+    }
+}
+
+impl From<rustix::io::Errno> for Flaw {
+    fn from(error: rustix::io::Errno) -> Self {
+        io::Error::from(error).into()
+    }
+}
+
+impl Flaw {
+    /// The refusal of a read of `path`.
+    pub(crate) fn refusal(self, path: &str) -> Error {
+        let (code, why) = match self {
+            Self::NotFound => {
+                (Code::NotFound, "is not in the workspace, which has only what was published")
+            }
+            Self::OutsideWorkspace | Self::ReadOnly => {
+                (Code::InvalidArguments, "is outside the workspace")
+            }
+            Self::Symlink => (Code::InvalidArguments, "is a link, or leads through one"),
+            Self::NotAFile => (Code::InvalidArguments, "is not a plain file"),
+            _ => (Code::InvalidArguments, "cannot be read"),
+        };
+        with_hint(
+            code,
+            format!("`{}` {why}", clip(path, 200)),
+            "List the workspace's files to see what is there.",
+        )
+    }
+}
+
+/// `written` from the top of the workspace, as plain names alone. It is empty for the top itself.
+pub(crate) fn relative(written: &str) -> Result<PathBuf, Flaw> {
+    let path = Path::new(written);
+    if path.starts_with(SHARED) {
+        return Err(Flaw::ReadOnly);
+    }
+    let components = path.strip_prefix(WORKSPACE).unwrap_or(path).components();
+    let names = components.filter(|it| *it != Component::CurDir).map(|component| match component {
+        Component::Normal(name) => Ok(name),
+        _ => Err(Flaw::OutsideWorkspace),
+    });
+    names.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_spelling_of_a_path_leads_out() {
+        for inside in ["a/b", "./a//b/", "/workspace/a/./b"] {
+            assert_eq!(relative(inside).unwrap(), Path::new("a/b"));
+        }
+        for outside in ["../x", "a/../../x", "/etc/passwd", "/workspace/../x", "/workspaces/x"] {
+            assert_eq!(relative(outside), Err(Flaw::OutsideWorkspace), "{outside}");
+        }
+        assert_eq!(relative("/shared/x"), Err(Flaw::ReadOnly));
+    }
+}

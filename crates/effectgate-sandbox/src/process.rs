@@ -1,0 +1,175 @@
+//! One command, from the moment that it is ready to start until its whole tree has ended.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::process::Child;
+use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::capture::Capture;
+
+/// After this much output, a stream is read at a pace that leaves the gate's threads to others.
+const FLOOD: u64 = 16 << 20;
+const FLOOD_PAUSE: Duration = Duration::from_millis(1);
+
+/// How long its streams may stay open once it has ended. It may have handed them to another command.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// An isolated shell that waits for a line on its input before it runs its command.
+pub(crate) struct Waiting {
+    pub(crate) child: Child,
+    pub(crate) stdin: pipe::Sender,
+    pub(crate) stdout: pipe::Receiver,
+    pub(crate) stderr: pipe::Receiver,
+    /// Ends that shell, and so all that it has started.
+    pub(crate) kill: Box<dyn Fn() + Send + Sync>,
+}
+
+/// A command that is isolated and ready, and has had no effect. If this is dropped, it never runs.
+pub struct Launch {
+    pub(crate) waiting: Waiting,
+    pub(crate) stop: CancellationToken,
+    pub(crate) place: OwnedSemaphorePermit,
+}
+
+/// A command that has been started. It runs on without this.
+#[derive(Clone)]
+pub struct Process {
+    streams: Arc<[Mutex<Capture>; 2]>,
+    status: watch::Receiver<(Status, Option<i32>)>,
+    stop: CancellationToken,
+}
+
+/// Where a command stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// It has not ended.
+    Running,
+    /// It has ended by itself.
+    Exited,
+    /// It was ended.
+    Stopped,
+}
+
+/// What a command has written.
+#[derive(Debug, Default, Serialize)]
+pub struct Output {
+    /// Its exit code, if it has ended by itself.
+    pub exit_code: Option<i32>,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+    /// Some of its standard output is missing.
+    pub stdout_truncated: bool,
+    /// Likewise.
+    pub stderr_truncated: bool,
+}
+
+/// How far each of its streams has been read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cursor([u64; 2]);
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.0[0], self.0[1])
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (stdout, stderr) = text.split_once(':').ok_or(())?;
+        Ok(Self([stdout.parse().map_err(drop)?, stderr.parse().map_err(drop)?]))
+    }
+}
+
+impl Launch {
+    /// Lets the command run, with this input.
+    pub fn start(self, input: &str) -> Process {
+        let Self { waiting: Waiting { mut child, mut stdin, stdout, stderr, kill }, stop, place } =
+            self;
+        let (ended, status) = watch::channel((Status::Running, None));
+        let process = Process { streams: Arc::default(), status, stop: stop.clone() };
+        let (streams, input) = (Arc::clone(&process.streams), format!("\n{input}"));
+        tokio::spawn(async move {
+            // A command need not read its input.
+            let feeding = async move { drop(stdin.write_all(input.as_bytes()).await) };
+            let pumping = tokio::spawn(async move {
+                tokio::join!(feeding, pump(stdout, &streams[0]), pump(stderr, &streams[1]))
+            });
+            let end = match stop.run_until_cancelled(child.wait()).await {
+                Some(exit) => (Status::Exited, exit.ok().and_then(|exit| exit.code())),
+                None => {
+                    kill();
+                    let _ = child.wait().await;
+                    (Status::Stopped, None)
+                }
+            };
+            let _ = timeout(LINGER, tokio_util::task::AbortOnDropHandle::new(pumping)).await;
+            drop(place);
+            ended.send_replace(end);
+        });
+        process
+    }
+}
+
+impl Process {
+    /// Where it stands.
+    pub fn status(&self) -> Status {
+        self.status.borrow().0
+    }
+
+    /// Returns once it has ended, with all that it has started.
+    pub async fn ended(&self) {
+        let _ = self.status.clone().wait_for(|(status, _)| *status != Status::Running).await;
+    }
+
+    /// Ends it with all that it has started, and says whether it was still running.
+    pub async fn stop(&self) -> bool {
+        let was_running = self.status() == Status::Running;
+        self.stop.cancel();
+        self.ended().await;
+        was_running && self.status() == Status::Stopped
+    }
+
+    /// How many bytes it has written.
+    pub fn written(&self) -> u64 {
+        self.streams.iter().map(|stream| stream.lock().total()).sum()
+    }
+
+    /// Where it stands, what it has written since `cursor`, and where to read on from.
+    pub fn output(&self, Cursor(from): Cursor) -> (Status, Output, Cursor) {
+        let (status, exit_code) = *self.status.borrow();
+        let [out, err] =
+            [0, 1].map(|it| self.streams[it].lock().since(from[it], status == Status::Running));
+        let output = Output {
+            exit_code,
+            stdout: out.text,
+            stderr: err.text,
+            stdout_truncated: out.is_cut,
+            stderr_truncated: err.is_cut,
+        };
+        (status, output, Cursor([out.end, err.end]))
+    }
+}
+
+async fn pump(mut stream: pipe::Receiver, capture: &Mutex<Capture>) {
+    let mut buffer = vec![0; 64 << 10];
+    while let Ok(length @ 1..) = stream.read(&mut buffer).await {
+        capture.lock().push(&buffer[..length]);
+        if capture.lock().total() > FLOOD {
+            sleep(FLOOD_PAUSE).await;
+        }
+    }
+}

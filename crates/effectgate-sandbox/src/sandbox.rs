@@ -1,0 +1,248 @@
+//! One agent's temporary environment.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use effectgate_core::error::{Code, Error, with_hint};
+use effectgate_core::text::clip;
+use parking_lot::Mutex;
+use rustix::fs::{self, Mode, OFlags};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::folder::{self, Folder, Item};
+use crate::isolation::Enclosure;
+use crate::path::Flaw;
+use crate::process::{Launch, Output, Process, Status};
+use crate::publish::{Baseline, Changes, Published, Publisher};
+use crate::spec::{Limits, Spec};
+use crate::workspace::{Quota, Workspace};
+use crate::{blocking, unavailable};
+
+/// The most commands that run at once.
+const MAX_COMMANDS: usize = 32;
+
+/// The most started processes that are remembered.
+const MAX_REMEMBERED: usize = 64;
+
+/// Less free space than this is a full disk.
+const NO_SPACE: u64 = 64 << 10;
+
+/// A sandbox. Dropping it ends its commands, and its files go with them.
+pub struct Sandbox {
+    enclosure: Enclosure,
+    limits: Limits,
+    /// Its copy of the workspace.
+    copy: Folder,
+    workspace: Workspace,
+    /// Held by whoever is comparing or publishing.
+    baseline: Mutex<Baseline>,
+    room: Arc<Semaphore>,
+    started: Mutex<VecDeque<(String, Process)>>,
+    ended: CancellationToken,
+}
+
+impl Sandbox {
+    /// Makes one with a copy of `workspace`, and gives the listener at its [`DOOR`](crate::DOOR).
+    pub async fn create(spec: &Spec, workspace: Workspace) -> Result<(Self, TcpListener), Error> {
+        let ((enclosure, door), limits) = (Enclosure::new(spec).await?, spec.limits);
+        let furnish = move || {
+            let copy = enclosure.workspace().map_err(unavailable)?;
+            let baseline = enclosure.as_owner(|owner| copy_in(&workspace, &copy, owner))?.into();
+            let (room, started, ended) = (
+                Arc::new(Semaphore::new(MAX_COMMANDS)),
+                Mutex::default(),
+                CancellationToken::new(),
+            );
+            Ok(Self { enclosure, limits, copy, workspace, baseline, room, started, ended })
+        };
+        Ok((blocking(furnish).await?, door))
+    }
+
+    /// Runs nothing in a sandbox of its own, and says which limits were in force for that.
+    pub async fn probe(spec: &Spec) -> Result<Vec<String>, Error> {
+        let (enclosure, _) = Enclosure::new(spec).await?;
+        enclosure.prepare("true", "").await?;
+        Ok(enclosure.protections())
+    }
+
+    /// Cancelled when the sandbox ends.
+    pub fn ended(&self) -> CancellationToken {
+        self.ended.child_token()
+    }
+
+    /// Ends its commands now, whoever still holds it.
+    pub fn end(&self) {
+        self.ended.cancel();
+    }
+
+    /// Isolates a command, short of running it.
+    pub async fn launch(&self, command: &str, cwd: &str) -> Result<Launch, Error> {
+        let place = Arc::clone(&self.room).try_acquire_owned().map_err(|_| {
+            with_hint(
+                Code::SandboxLimit,
+                format!("the sandbox has its limit of {MAX_COMMANDS} commands running"),
+                "Nothing was run. Stop a process first.",
+            )
+        })?;
+        Ok(Launch {
+            waiting: self.enclosure.prepare(command, cwd).await?,
+            stop: self.ended(),
+            place,
+        })
+    }
+
+    /// Keeps a process under `id`, in place of the oldest that has ended if there are too many.
+    pub fn remember(&self, id: String, process: Process) {
+        let mut started = self.started.lock();
+        let spare = started
+            .iter()
+            .position(|(_, it)| it.status() != Status::Running)
+            .filter(|_| started.len() >= MAX_REMEMBERED);
+        spare.and_then(|index| started.remove(index));
+        started.push_back((id, process));
+    }
+
+    /// The process that is kept under `id`.
+    pub fn process(&self, id: &str) -> Result<Process, Error> {
+        self.started
+            .lock()
+            .iter()
+            .find(|(it, _)| it == id)
+            .map(|(_, process)| process.clone())
+            .ok_or_else(|| {
+                with_hint(
+                    Code::NotFound,
+                    "this sandbox has no such process",
+                    "Give the `id` that starting it gave, in the same session.",
+                )
+            })
+    }
+
+    /// The limit that a command which has failed seems to have met.
+    pub fn limit_met(&self, output: &Output) -> Option<String> {
+        let Limits { disk, memory, processes } = self.limits;
+        let says = |words: &[&str]| words.iter().any(|it| output.stderr.contains(it));
+        let is_full = fs::fstatvfs(&self.copy).is_ok_and(|it| it.f_bavail * it.f_frsize < NO_SPACE);
+        match output.exit_code {
+            None | Some(0) => None,
+            _ if is_full
+                || says(&["No space left on device", "File too large", "File size limit"]) =>
+            {
+                Some(format!(
+                    "The sandbox's files have a limit of {disk} bytes in all. Remove some."
+                ))
+            }
+            _ if says(&[
+                "Resource temporarily unavailable",
+                "Cannot fork",
+                "can't start new thread",
+            ]) =>
+            {
+                Some(format!(
+                    "The sandbox has a limit of {processes} processes and threads. Run fewer at once."
+                ))
+            }
+            _ if says(&["MemoryError", "annot allocate", "ut of memory", "memory exhausted"]) => {
+                Some(format!("A process in the sandbox has a limit of {memory} bytes of memory."))
+            }
+            _ => None,
+        }
+    }
+
+    /// What publishing `paths` would do. It blocks.
+    pub fn changes(&self, paths: &[String], with_diffs: bool) -> Result<Changes, Error> {
+        self.publishing(|publisher| publisher.changes(paths, with_diffs))
+    }
+
+    /// Refuses `changes` unless every file still has those contents. It blocks.
+    pub fn verify(&self, changes: &Changes) -> Result<(), Error> {
+        self.publishing(|publisher| publisher.verify(changes))
+    }
+
+    /// Makes those changes, each atomically. An error means that none was made. It blocks.
+    pub fn publish(&self, changes: Changes) -> Result<Published, Error> {
+        self.publishing(|publisher| publisher.publish(changes))
+    }
+
+    fn publishing<T>(&self, work: impl FnOnce(&mut Publisher<'_>) -> T) -> T {
+        work(&mut Publisher {
+            copy: &self.copy,
+            workspace: &self.workspace,
+            baseline: &mut self.baseline.lock(),
+        })
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// Runs what makes a file in a sandbox, as the user that may.
+pub(crate) type AsOwner<'a> =
+    &'a dyn Fn(&mut dyn FnMut() -> rustix::io::Result<()>) -> rustix::io::Result<()>;
+
+/// No command has run yet, so paths in `copy` can be trusted.
+fn copy_in(workspace: &Workspace, copy: &Folder, as_owner: AsOwner<'_>) -> Result<Baseline, Error> {
+    let (top, mut used, mut baseline) = (workspace.open()?, Quota::default(), Baseline::new());
+    let mut copy_one = |item: &Item| {
+        let (path, kind) = (&item.path, item.kind());
+        if kind.is_dir() {
+            as_owner(&mut || fs::mkdirat(copy, path, item.mode() | Mode::RWXU))?;
+        } else if kind.is_symlink() {
+            // It is followed only inside the sandbox, where it can lead to nothing of the host's.
+            let (folder, name) = top.parent(path)?;
+            let target = fs::readlinkat(&folder, name, Vec::new())?;
+            as_owner(&mut || fs::symlinkat(&target, copy, path))?;
+        } else if kind.is_file() {
+            let (source, flags, mut made) =
+                (top.file(path)?, OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC, None);
+            as_owner(&mut || {
+                fs::openat(copy, path, flags, item.mode() | Mode::RUSR | Mode::WUSR)
+                    .map(|it| made = Some(File::from(it)))
+            })?;
+            let made = made.ok_or(Flaw::IoError)?;
+            baseline.insert(path.clone(), folder::copy(&source, &made)?.0);
+            made.set_modified(source.metadata()?.modified()?)?;
+        }
+        Ok(())
+    };
+    let refusal = |path: &Path, flaw| {
+        let Quota { bytes, files } = workspace.quota;
+        let (code, message) = match flaw {
+            Flaw::QuotaExceeded => (
+                Code::SandboxLimit,
+                format!(
+                    "the workspace is over {bytes} bytes, {files} files or the sandbox's `disk`"
+                ),
+            ),
+            _ => (
+                Code::SandboxUnavailable,
+                format!(
+                    "`{}` in the workspace cannot be copied",
+                    clip(&path.to_string_lossy(), 200)
+                ),
+            ),
+        };
+        with_hint(
+            code,
+            message,
+            "Nothing was run. The operator can mend the workspace, or raise the source's limits.",
+        )
+    };
+    for item in top.walk(Path::new("")) {
+        let item = item.map_err(|(path, flaw)| refusal(&path, flaw))?;
+        used = used.with(&item);
+        match if workspace.quota.covers(used) { copy_one(&item) } else { Err(Flaw::QuotaExceeded) }
+        {
+            Ok(()) | Err(Flaw::NotFound) => {}
+            Err(flaw) => return Err(refusal(&item.path, flaw)),
+        }
+    }
+    Ok(baseline)
+}

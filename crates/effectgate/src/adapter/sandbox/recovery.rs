@@ -1,0 +1,44 @@
+//! Saying what became of a call that a crash has left unknown. It only looks.
+
+use effectgate_core::ledger::Record;
+use effectgate_sandbox::{Output, Stage, Status, blocking};
+use serde_json::{Value, json};
+
+use super::task::{executed, started};
+use super::{Operation, SandboxTool};
+use crate::adapter::rust::Finding;
+
+impl SandboxTool {
+    /// `stage` is the last that was noted of a call which nobody is at work on; none if that was on another machine.
+    pub(crate) async fn recover(
+        &self,
+        call: &Record,
+        arguments: &Value,
+        stage: Option<Stage>,
+    ) -> Finding {
+        let lost = |exit_code| Output {
+            exit_code,
+            stdout_truncated: true,
+            stderr_truncated: true,
+            ..Output::default()
+        };
+        Finding::Happened(match (self.operation, stage) {
+            (_, Some(Stage::Prepared)) => return Finding::Absent,
+            (_, Some(Stage::Publishing(changes))) => {
+                let workspace = self.yard.workspace(&call.tenant, &call.agent);
+                match blocking(move || changes.observe(&workspace)).await {
+                    Ok(published) => json!(published),
+                    Err(_) => return Finding::Unclear,
+                }
+            }
+            (Operation::Exec, Some(Stage::Ended(Some(code)))) => executed(lost(Some(code)), None),
+            // Whatever these did inside has gone with the sandbox, and what they did outside was a call of its own.
+            (Operation::Exec, _) => executed(lost(None), Some("crash")),
+            (Operation::StartProcess, _) => {
+                started(call.id, arguments["command"].as_str().unwrap_or_default(), Status::Stopped)
+            }
+            (Operation::StopProcess, _) => json!({"stopped": true}),
+            _ => return Finding::Unclear,
+        })
+    }
+}

@@ -1,0 +1,230 @@
+//! One call to the sandbox: all that can be done without an effect, and then the rest.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use effectgate_core::call::CallId;
+use effectgate_core::error::{Code, Error, error, invalid_arguments};
+use effectgate_core::outcome::Outcome;
+use effectgate_core::proposal::Proposal;
+use effectgate_core::schema::Fault;
+use effectgate_egress::{Context, Piece, Progress};
+use effectgate_sandbox::{
+    Changes, Cursor, Launch, Output, Process, Stage, Status, Workspace, blocking,
+};
+use effectgate_store::Claim;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::SandboxTool;
+use super::operation::{Arguments, DEFAULT_TIMEOUT, Operation};
+use crate::adapter::{Job, Prepared};
+use crate::engine::{Noted, Visit};
+
+const TEMPORARY: &str = "Files in the sandbox are temporary until you publish them.";
+const IS_NEW: &str = "This is a new sandbox, with a fresh copy of the workspace.";
+
+const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
+
+pub(super) struct Task<'t> {
+    tool: &'t SandboxTool,
+    context: Context,
+    step: Step,
+}
+
+enum Step {
+    /// It only looks, and has seen this.
+    Seen(Value),
+    Exec(Visit, Noted, Launch, Arguments),
+    Start(Visit, Noted, Launch, Arguments),
+    Stop(Noted, Process),
+    Publish(Visit, Noted, Changes),
+}
+
+impl<'t> Task<'t> {
+    pub(super) async fn prepare(
+        tool: &'t SandboxTool,
+        proposal: &Proposal,
+        job: Job,
+    ) -> Result<Self, Error> {
+        let Job { context, confirmation, profile, engine, .. } = job;
+        let engine =
+            engine.upgrade().ok_or_else(|| error(Code::Unavailable, "the gate has closed"))?;
+        let given = Arguments::deserialize(proposal.arguments())
+            .map_err(|why| invalid_arguments(&[why]))?;
+        let (yard, operation) = (&tool.yard, tool.operation);
+        yard.probe().await?;
+        if !operation.needs_sandbox() {
+            let workspace = yard.workspace(proposal.tenant(), proposal.agent());
+            return Ok(Self {
+                tool,
+                context,
+                step: Step::Seen(blocking(move || look(&workspace, operation, &given)).await?),
+            });
+        }
+
+        let may_create = matches!(operation, Operation::Exec | Operation::StartProcess);
+        let visit = engine.visit(yard, proposal, profile, may_create).await?;
+        let (sandbox, note) = (Arc::clone(visit.sandbox()), async || engine.note(context.id).await);
+        let step = match operation {
+            Operation::Exec | Operation::StartProcess => {
+                let launch = sandbox.launch(&given.command, &given.cwd).await?;
+                let step = if operation == Operation::Exec { Step::Exec } else { Step::Start };
+                step(visit, note().await?, launch, given)
+            }
+            Operation::StopProcess => {
+                let process = sandbox.process(&given.id)?;
+                Step::Stop(note().await?, process)
+            }
+            Operation::PublishFiles => {
+                let approved = confirmation.map(Changes::deserialize).transpose();
+                let approved = approved.map_err(|_| {
+                    error(Code::NotConfirmed, "what its approver was shown is not a diff")
+                })?;
+                let changes = blocking(move || match approved {
+                    Some(approved) => sandbox.verify(&approved).map(|()| approved.outline()),
+                    None => sandbox.changes(&given.paths, false),
+                });
+                let changes = changes.await?;
+                Step::Publish(visit, note().await?, changes)
+            }
+            Operation::DiffFiles => {
+                Step::Seen(json!(blocking(move || sandbox.changes(&given.paths, true)).await?))
+            }
+            _ => Step::Seen(logs(&sandbox.process(&given.id)?, &given.cursor)?),
+        };
+        Ok(Self { tool, context, step })
+    }
+
+    /// An error means that it has had no effect.
+    pub(super) async fn run(self, proposal: &Proposal) -> Result<Outcome, Error> {
+        let Self { tool, context, step } = self;
+        let (body, notes) = match step {
+            Step::Seen(body) => (body, Vec::new()),
+            Step::Exec(visit, noted, launch, given) => {
+                let limit = given
+                    .timeout_ms
+                    .map_or(DEFAULT_TIMEOUT, Duration::from_millis)
+                    .min(tool.yard.max_timeout);
+                noted.advance(Stage::Started).await?;
+                let process = launch.start(&given.stdin);
+                let cause = attend(&process, limit, &context).await;
+                let (status, output, _) = process.output(Cursor::default());
+                let _ = noted.advance(Stage::Ended(output.exit_code)).await;
+                let stopped_by = (status == Status::Stopped).then_some(cause);
+                let overrun = (stopped_by == Some("timeout")).then(|| {
+                    format!(
+                        "It was ended at its limit of {limit:?}. Start a longer one as a process."
+                    )
+                });
+                let notes = [
+                    overrun,
+                    visit.sandbox().limit_met(&output),
+                    visit.is_first().then(|| IS_NEW.into()),
+                    Some(TEMPORARY.into()),
+                ];
+                (executed(output, stopped_by), notes.into_iter().flatten().collect())
+            }
+            Step::Start(visit, noted, launch, given) => {
+                noted.advance(Stage::Started).await?;
+                visit.sandbox().remember(process_id(context.id), launch.start(&given.stdin));
+                let notes = visit
+                    .is_first()
+                    .then_some(IS_NEW)
+                    .into_iter()
+                    .chain([TEMPORARY])
+                    .map(str::to_owned);
+                (started(context.id, &given.command, Status::Running), notes.collect())
+            }
+            Step::Stop(noted, process) => {
+                noted.advance(Stage::Started).await?;
+                (json!({"stopped": process.stop().await}), Vec::new())
+            }
+            Step::Publish(visit, noted, changes) => {
+                noted.advance(Stage::Publishing(changes.clone())).await?;
+                let sandbox = Arc::clone(visit.sandbox());
+                match tokio::task::spawn_blocking(move || sandbox.publish(changes)).await {
+                    Ok(published) => (json!(published?), Vec::new()),
+                    Err(_) => {
+                        return Ok(Outcome::no_reply(
+                            proposal.effect(),
+                            "the publishing was interrupted",
+                        ));
+                    }
+                }
+            }
+        };
+        Ok(context.outcome(proposal, body).with_note(&notes.join(" ")))
+    }
+}
+
+#[async_trait]
+impl Prepared for Task<'_> {
+    async fn execute(self: Box<Self>, claim: Claim) -> Outcome {
+        let run = async { self.run(&*claim.spend()?).await };
+        run.await.unwrap_or_else(Outcome::not_sent)
+    }
+}
+
+/// Stays with a command until its whole tree has ended, and says what would have stopped it.
+async fn attend(process: &Process, limit: Duration, context: &Context) -> &'static str {
+    let began = Instant::now();
+    let reporting = async {
+        while timeout(PROGRESS_PERIOD, process.ended()).await.is_err() {
+            let seconds = began.elapsed().as_secs();
+            let message = Some(format!(
+                "Running for {seconds} s, with {} bytes of output",
+                process.written()
+            ));
+            let progress = Progress { progress: seconds as f64, total: None, message };
+            context.listener.as_ref().inspect(|listener| listener.offer(Piece::Progress(progress)));
+        }
+    };
+    let cause = tokio::select! {
+        () = reporting => "crash",
+        () = sleep(limit) => "timeout",
+        () = context.cutoff.cancelled() => "cancel",
+    };
+    process.stop().await;
+    cause
+}
+
+fn look(workspace: &Workspace, operation: Operation, given: &Arguments) -> Result<Value, Error> {
+    match operation {
+        Operation::ReadFile => workspace.read(&given.path, given.offset),
+        Operation::SearchFiles => workspace.search(&given.pattern, &given.path),
+        _ => workspace.list(&given.path),
+    }
+}
+
+fn logs(process: &Process, cursor: &str) -> Result<Value, Error> {
+    let cursor = if cursor.is_empty() { Ok(Cursor::default()) } else { cursor.parse() };
+    let cursor = cursor.map_err(|()| {
+        invalid_arguments(&[Fault::new("cursor", "give the one from the last read, or none")])
+    })?;
+    let (status, output, next) = process.output(cursor);
+    let mut body = json!(output);
+    (body["status"], body["cursor"]) = (json!(status), next.to_string().into());
+    Ok(body)
+}
+
+/// The result of `exec`.
+pub(super) fn executed(output: Output, stopped_by: Option<&str>) -> Value {
+    let mut body = json!({"success": output.exit_code == Some(0)});
+    for (name, value) in json!(output).as_object_mut().into_iter().flatten() {
+        body[name] = value.take();
+    }
+    stopped_by.inspect(|cause| body["stopped_by"] = (*cause).into());
+    body
+}
+
+/// The result of `start_process`.
+pub(super) fn started(call: CallId, command: &str, status: Status) -> Value {
+    json!({"id": process_id(call), "command": command, "status": status})
+}
+
+fn process_id(call: CallId) -> String {
+    call.to_string().replacen("call", "proc", 1)
+}

@@ -1,0 +1,152 @@
+//! Loading a `sandbox` source.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use effectgate_core::digest::Hasher;
+use effectgate_core::expression::Expression;
+use effectgate_core::lookup::Template;
+use effectgate_core::reply::ARGUMENT_VARIABLES;
+use effectgate_core::tool::Effect;
+use effectgate_sandbox::{Limits, Quota, Spec, System};
+use serde_saphyr::Spanned;
+
+use super::offer::Offer;
+use super::overrides::Overrides;
+use super::{Confirm, Entry, Means, Service, Source};
+use crate::adapter::sandbox::{Operation, SandboxTool, Yard};
+use crate::config::{Config, SandboxEntry, SetupError, SourceEntry};
+
+/// `nobody`, on most systems.
+const DEFAULT_USER: u32 = 65534;
+
+/// The least with which bubblewrap and two shells can start.
+const MIN_PROCESSES: u64 = 4;
+
+/// Nothing is started for it, so it loads on a machine where it cannot work.
+pub(super) fn load(
+    config: &Config,
+    name: &str,
+    entry: &SourceEntry,
+    sandbox: &Spanned<SandboxEntry>,
+) -> Result<(Source, Vec<Entry>), SetupError> {
+    let yard = Arc::new(
+        yard(config, name, entry, &sandbox.value).map_err(|why| config.error(sandbox, why))?,
+    );
+    let tools = Operation::ALL.map(|operation| SandboxTool::new(&yard, operation));
+    let overrides =
+        Overrides::compile(config, entry, &tools.each_ref().map(|it| it as &dyn Offer), &[])?;
+    let paths = Expression::compile("args.paths", ARGUMENT_VARIABLES).map_err(SetupError::new)?;
+    let diff = Confirm {
+        tool: Operation::DiffFiles.tool(name),
+        arguments: Template(vec![("paths".into(), paths)]),
+    };
+
+    let tenants = entry.tenants();
+    let entries = tools.map(|tool| {
+        let mut chosen = overrides.of(&tool);
+        if tool.operation == Operation::PublishFiles {
+            // It is what makes an approval cover the contents, so nothing may replace it.
+            chosen.confirm = Some(diff.clone());
+        }
+        chosen.into_entry(name, &tenants, tool, Some(Means::Journal), |it| Box::new(it))
+    });
+    let filters_diff = |it: &Entry| {
+        it.policy.name == diff.tool
+            && !(it.replies().describe().is_null() && it.policy.effect == Effect::Read)
+    };
+    if entries.iter().any(filters_diff) {
+        let message = "approvers must see `diff_files` whole; keep it a read, and give it no `response` or conditions";
+        return Err(config.error(sandbox, message));
+    }
+    Ok((Source { tenants, service: Service::Sandbox(yard) }, entries.into()))
+}
+
+fn yard(
+    config: &Config,
+    name: &str,
+    source: &SourceEntry,
+    entry: &SandboxEntry,
+) -> Result<Yard, String> {
+    let folder = |path: &PathBuf| config.folder.join(path);
+    let system = match (&entry.system, &entry.root) {
+        (Some(_), Some(_)) => return Err("give `system` or `root`, and not both".into()),
+        (Some(folders), None) if folders.iter().any(|it| !it.is_absolute()) => {
+            return Err("each of `system` is an absolute path".into());
+        }
+        (Some(folders), None) => System::Folders(folders.clone()),
+        (None, Some(root)) => System::Root(folder(root)),
+        (None, None) => System::default(),
+    };
+    if entry.max_processes < MIN_PROCESSES {
+        return Err(format!("no command can start with `max_processes` below {MIN_PROCESSES}"));
+    }
+    let spec = Spec {
+        system,
+        shared: entry.shared.as_ref().map(folder),
+        env: entry.env.clone(),
+        user: entry.user.map_or(DEFAULT_USER, Into::into),
+        cgroup: entry.cgroup.as_ref().map(folder),
+        limits: Limits {
+            disk: entry.disk.0,
+            memory: entry.memory.0,
+            processes: entry.max_processes,
+        },
+    };
+
+    let has_tenants = source
+        .tenants
+        .as_ref()
+        .is_some_and(|all| all.len() > 1 || all.iter().any(|it| it.contains(['*', '?'])));
+    let (base, layout) = match &entry.workspace {
+        None => (config.data().join("workspaces").join(name), "{tenant}/{agent}".to_owned()),
+        Some(written) if has_tenants && !written.contains("{tenant}") => {
+            return Err("several tenants would share this `workspace`; put `{tenant}` in it".into());
+        }
+        Some(written) => {
+            let split = written.find('{').map_or(written.len(), |first| {
+                written[..first].rfind('/').map_or(0, |slash| slash + 1)
+            });
+            (config.folder.join(&written[..split]), written[split..].to_owned())
+        }
+    };
+    let own = config.own_files();
+    for seen in spec.visible().chain(entry.workspace.as_ref().map(|_| &base)) {
+        let is_private = |path: &&PathBuf| real(path).starts_with(real(seen));
+        let workspaces = (!layout.is_empty() && *seen != base).then_some(&base);
+        if let Some(private) = own.iter().chain(workspaces).find(is_private) {
+            return Err(format!(
+                "a sandbox would see {}, which is within {}; move the one, or name a narrower folder",
+                private.display(),
+                seen.display()
+            ));
+        }
+    }
+    Ok(Yard {
+        source: name.to_owned(),
+        binding: Hasher::new("sandbox").json(&config.plain["sources"][name]["sandbox"]).finish(),
+        spec,
+        workspaces: (base, layout),
+        quota: Quota {
+            bytes: entry.max_workspace_bytes.0,
+            files: entry.max_workspace_files.into(),
+        },
+        max_timeout: entry.max_timeout.0,
+        idle: entry.idle.0,
+        max_sandboxes: entry.max_sandboxes,
+        max_of_tenant: if has_tenants {
+            entry.max_sandboxes.div_ceil(2)
+        } else {
+            entry.max_sandboxes
+        },
+        probed: Default::default(),
+    })
+}
+
+/// `path` without links, as far as it exists.
+fn real(path: &Path) -> PathBuf {
+    let resolved = path
+        .ancestors()
+        .find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
+    resolved.unwrap_or_else(|| path.to_owned())
+}

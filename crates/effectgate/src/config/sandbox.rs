@@ -1,0 +1,85 @@
+//! A source's `sandbox`.
+
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::values::Span;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct SandboxEntry {
+    pub(crate) workspace: Option<String>,
+    pub(crate) shared: Option<PathBuf>,
+    pub(crate) system: Option<Vec<PathBuf>>,
+    pub(crate) root: Option<PathBuf>,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) user: Option<NonZero<u32>>,
+    pub(crate) cgroup: Option<PathBuf>,
+    pub(crate) max_timeout: Span,
+    pub(crate) idle: Span,
+    pub(crate) max_sandboxes: usize,
+    pub(crate) max_processes: u64,
+    pub(crate) disk: Size,
+    pub(crate) memory: Size,
+    pub(crate) max_workspace_bytes: Size,
+    pub(crate) max_workspace_files: u32,
+}
+
+impl Default for SandboxEntry {
+    fn default() -> Self {
+        Self {
+            workspace: None,
+            shared: None,
+            system: None,
+            root: None,
+            env: BTreeMap::new(),
+            user: None,
+            cgroup: None,
+            max_timeout: Span(Duration::from_secs(60)),
+            idle: Span(Duration::from_secs(30 * 60)),
+            max_sandboxes: 32,
+            max_processes: 256,
+            disk: Size(1 << 30),
+            memory: Size(2 << 30),
+            max_workspace_bytes: Size(256 << 20),
+            max_workspace_files: 50_000,
+        }
+    }
+}
+
+/// A number of bytes, from 1.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Value")]
+pub(crate) struct Size(pub(crate) u64);
+
+impl TryFrom<Value> for Size {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_ascii_lowercase);
+        let (digits, unit) =
+            text.split_at(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()));
+        let units: [(&str, u64); 8] = [
+            ("", 1),
+            ("b", 1),
+            ("kb", 1000),
+            ("mb", 1_000_000),
+            ("gb", 1_000_000_000),
+            ("kib", 1 << 10),
+            ("mib", 1 << 20),
+            ("gib", 1 << 30),
+        ];
+        let factor = units.iter().find(|(name, _)| *name == unit.trim()).map(|(_, factor)| *factor);
+        let bytes =
+            factor.zip(digits.parse().ok()).and_then(|(factor, count)| factor.checked_mul(count));
+        bytes
+            .filter(|bytes| (1..1 << 60).contains(bytes))
+            .map(Self)
+            .ok_or("write a size as `512MiB`, `2GiB` or a number of bytes")
+    }
+}
