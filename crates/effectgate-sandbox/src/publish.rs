@@ -349,3 +349,44 @@ fn mode(old: Option<Mode>, is_executable: bool) -> Mode {
     let plain = old.map_or(0o644, Mode::as_raw_mode) & 0o666;
     Mode::from_raw_mode(if is_executable { plain | (plain & 0o444) >> 2 } else { plain })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{read_to_string, write};
+    use std::os::unix::fs::symlink;
+
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_changes_between_comparing_and_publishing_fails_alone() {
+        let [inside, lasting, outside] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+        std::fs::create_dir(inside.path().join("sub")).unwrap();
+        let paths = ["kept", "edited", "raced", "sub/file"].map(str::to_owned);
+        paths.iter().for_each(|path| write(inside.path().join(path), "shown").unwrap());
+        let workspace =
+            Workspace { path: lasting.path().into(), quota: Quota { bytes: 1000, files: 10 } };
+        let (copy, baseline) = (&Folder::open(inside.path()).unwrap(), &mut Baseline::new());
+        let mut publisher = Publisher { copy, workspace: &workspace, baseline };
+        let changes = publisher.changes(&paths, true).unwrap();
+
+        write(inside.path().join("edited"), "shown, and more").unwrap();
+        write(lasting.path().join("raced"), "a person's").unwrap();
+        symlink(outside.path(), lasting.path().join("sub")).unwrap();
+        assert_eq!(publisher.verify(&changes).unwrap_err().code, Code::InvalidApproval);
+        let published = publisher.publish(changes).unwrap();
+
+        let codes: Vec<_> = published.failed.iter().map(|it| it.error_code).collect();
+        assert_eq!(codes, [Flaw::Changed, Flaw::Conflict, Flaw::Symlink]);
+        assert_eq!(json!(published.files), json!(["kept"]));
+        assert_eq!(read_to_string(lasting.path().join("raced")).unwrap(), "a person's");
+        assert_eq!([&lasting, &outside].map(|it| it.path().read_dir().unwrap().count()), [3, 0]);
+    }
+
+    #[test]
+    fn added_text_never_passes_for_the_end_of_an_unchanged_line() {
+        let diff = unified_diff("kept\r", "kept\rnew\n");
+        assert_eq!(diff[1..], ["-kept\r", "\\ No newline at end of file", "+kept\rnew"]);
+    }
+}
