@@ -21,6 +21,8 @@ FORM = {
         "note": {"type": "string", "description": "For the bank"},
     },
 }
+# The inbox approves no call that has a confirmation.
+unconfirmed = pytest.mark.parametrize("shop", [False], ids=["unconfirmed"], indirect=True)
 
 
 # Not for the session: while Playwright runs, its event loop is in the way of asynchronous tests.
@@ -31,8 +33,8 @@ def browser(chromium):
 
 
 @pytest.fixture
-def shop(gate):
-    with run_shop(gate) as shop:
+def shop(gate, request):
+    with run_shop(gate, confirms=getattr(request, "param", True)) as shop:
         yield shop
 
 
@@ -239,6 +241,31 @@ def test_a_plan_is_approved_as_one(console, shop):
     assert [body["order"] for body in shop.received] == ["A-1", "A-2"]
 
 
+def test_a_call_with_a_confirmation_is_approved_only_on_its_page(console, shop):
+    page, call, payout = console.page, shop.refund("A-1"), shop.payout()
+    console.sign_in()
+    row = console.row(call)
+    expect(row).to_contain_text("Open it to see its confirmation.")
+    expect(row.get_by_role("button", name="Approve")).to_have_count(0)
+    page.keyboard.type("jaxa")
+    expect(page.get_by_role("button", name="Approve…")).to_be_disabled()
+    expect(console.dialog).to_have_count(0)
+
+    console.row(payout).get_by_role("checkbox").check()
+    console.press("Approve…")
+    expect(console.dialog).to_contain_text("leaves out 1")
+    console.press("Approve 1 call")
+    expect(console.row(payout)).to_contain_text("1 of 2 approvals")
+    assert shop.now(call)["state"] == "pending"
+
+    row.get_by_role("link", name="Review").click()
+    expect(console.card("Confirmation")).to_contain_text("Maria Keller")
+    console.press("Approve")
+    console.shows("It was sent, and succeeded.")
+    assert [body["order"] for body in shop.received] == ["A-1"]
+
+
+@unconfirmed
 def test_several_are_approved_at_once_but_only_what_was_shown(console, shop):
     small = [shop.refund("A-1"), shop.refund("A-2")]
     large, plan = shop.refund("A-3", reason="x" * 5000), shop.plan("A-4")
@@ -260,6 +287,7 @@ def test_several_are_approved_at_once_but_only_what_was_shown(console, shop):
 
 
 @pytest.mark.parametrize("width", [1280, 375])
+@unconfirmed
 def test_live_updates_move_nothing(console, shop, width):
     console.page.set_viewport_size({"width": width, "height": 1400})
     first, payout, last = shop.refund("A-1"), shop.payout(), shop.refund("A-2")
@@ -283,6 +311,7 @@ def test_live_updates_move_nothing(console, shop, width):
     expect(console.row(first)).to_have_count(0)
 
 
+@unconfirmed
 def test_a_click_meant_for_a_cleared_row_approves_nothing(console, shop):
     first, second = shop.refund("A-1"), shop.refund("A-2")
     console.sign_in()
@@ -298,6 +327,7 @@ def test_a_click_meant_for_a_cleared_row_approves_nothing(console, shop):
     assert len(shop.received) == 1
 
 
+@unconfirmed
 def test_the_keyboard_is_enough_and_no_single_key_approves(console, shop):
     page, keys = console.page, console.page.keyboard
     first, second = shop.refund("A-1"), shop.refund("A-2")
@@ -332,6 +362,7 @@ def test_the_keyboard_is_enough_and_no_single_key_approves(console, shop):
     assert [body["order"] for body in shop.received] == ["A-1"]
 
 
+@unconfirmed
 def test_hostile_arguments_stay_text_and_hide_nothing(console, shop):
     markup = "<script>alert(1)</script><img src=x onerror=alert(1)>"
     hostile = {

@@ -2,7 +2,7 @@
 
 import { button } from "./actions.js";
 import { append, focus, h } from "./dom.js";
-import { digits, plural } from "./format.js";
+import { plural } from "./format.js";
 import { isObject, stringify } from "./json.js";
 import { visibleLines } from "./visible.js";
 
@@ -16,7 +16,7 @@ const MANY_LINES = 6;
 /** A list or object with more leaves goes below its smaller neighbours. */
 const MANY_LEAVES = 20;
 /** More rows than this are drawn on request, so that the page stays usable. */
-const ROWS_AT_ONCE = 2000;
+export const ROWS_AT_ONCE = 2000;
 
 /** @param {string} text */
 function isLongText(text) {
@@ -79,11 +79,13 @@ function scroller(className, label, content) {
 /**
  * @param {string} text
  * @param {string} className
+ * @param {Child} [drawn] The text, if it is to be drawn in a way of its own.
  */
-function bounded(text, className) {
-  if (!isLongText(text)) return h("bdi", className, text);
+export function bounded(text, className, drawn = text) {
+  const element = h("bdi", className, drawn);
+  if (!isLongText(text)) return element;
   const size = plural([...text].length, "character");
-  return [scroller("long", `Text of ${size}`, h("bdi", className, text)), h("span", "size", size)];
+  return [scroller("long", `Text of ${size}`, element), h("span", "size", size)];
 }
 
 /** @param {Leaf} leaf */
@@ -96,16 +98,31 @@ function row({ path, value }) {
 /** @param {Leaf[]} leaves */
 export function leafRows(leaves) {
   if (leaves.length === 0) return h("p", "quiet", "No fields.");
-  const list = h("dl", "fields foreign", leaves.slice(0, ROWS_AT_ONCE).map(row));
-  if (leaves.length <= ROWS_AT_ONCE) return list;
+  return gradually(h("dl", "fields foreign"), leaves, row, "field");
+}
 
-  const label = () =>
-    `Show more: ${digits(leaves.length - list.children.length)} fields are not shown`;
+/**
+ * Fills `list` with a row for each item, and gives it with a button if some are left for later.
+ * @template Each
+ * @param {HTMLElement} list
+ * @param {Each[]} items
+ * @param {(item: Each) => HTMLElement} draw
+ * @param {string} noun
+ * @param {number} [first] How many are drawn at first.
+ */
+export function gradually(list, items, draw, noun, first = ROWS_AT_ONCE) {
+  append(list, items.slice(0, first).map(draw));
+  if (items.length <= first) return list;
+
+  function label() {
+    const left = items.length - list.children.length;
+    return `Show more: ${plural(left, noun)} ${left === 1 ? "is" : "are"} not shown`;
+  }
   const more = button(label(), () => {
     const drawn = list.children.length;
-    append(list, leaves.slice(drawn, drawn + ROWS_AT_ONCE).map(row));
+    append(list, items.slice(drawn, drawn + ROWS_AT_ONCE).map(draw));
     more.textContent = label();
-    more.hidden = list.children.length === leaves.length;
+    more.hidden = list.children.length === items.length;
     focus(/** @type {HTMLElement} */ (list.children[drawn]));
   });
   return [list, more];

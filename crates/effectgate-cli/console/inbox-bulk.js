@@ -45,7 +45,9 @@ export function bulkBar(selected, clear) {
 function askToApproveAll(selected) {
   const rows = selected.filter((row) => row.mayApprove);
   const left = selected.length - rows.length;
-  const why = "Plans, questions and large calls have to be opened, and nobody approves twice.";
+  const why =
+    "Plans, questions, large calls and those with a confirmation or a diff have to be opened, " +
+    "and nobody approves twice.";
   confirm({
     title: `Approve ${plural(rows.length, "call")}?`,
     body: [

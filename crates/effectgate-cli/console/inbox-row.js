@@ -52,8 +52,11 @@ function preview(item) {
   if (question) return { whole: false, body: quote(question.question) };
 
   const leaves = leavesOf(item.arguments);
-  if (leaves.length <= MOST_FIELDS && !leaves.some(isLong))
-    return { whole: true, body: leafRows(leaves) };
+  if (leaves.length <= MOST_FIELDS && !leaves.some(isLong)) {
+    if (item.review?.confirmation === undefined) return { whole: true, body: leafRows(leaves) };
+    const unseen = item.review.is_diff ? "the changes to files" : "its confirmation";
+    return { whole: false, body: [leafRows(leaves), note(`Open it to see ${unseen}.`)] };
+  }
   const few = leaves.filter((leaf) => !isLong(leaf)).slice(0, FIELDS_OF_A_LARGE_CALL);
   const rest = note(`Open it to see ${plural(leaves.length - few.length, "more field")}.`);
   return { whole: false, body: [few.length > 0 && leafRows(few), rest] };

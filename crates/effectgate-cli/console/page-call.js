@@ -5,6 +5,7 @@ import { similarCard, timelineCard } from "./call-past.js";
 import { decisionPanel } from "./decision-panel.js";
 import { h, slot } from "./dom.js";
 import { codeBlock, fields, jsonBlock, leafRows, leavesOf, quote } from "./fields.js";
+import { fileChanges, fileChangesOf } from "./file-changes.js";
 import { exactTime, plural, relativeTime, sentence } from "./format.js";
 import { isFinal, isQuestion, isStale, questionOf, titleOf } from "./items.js";
 import { isObject, stringify } from "./json.js";
@@ -129,7 +130,12 @@ export function repeatWarning({ plan }) {
 }
 
 /** @param {Call} call */
-function confirmationCard({ review }) {
+function confirmationCard(call) {
+  const changes = fileChangesOf(call);
+  if (changes) {
+    return card("Changes to files", "Compared when the call was held", fileChanges(changes));
+  }
+  const { review } = call;
   if (review?.confirmation === undefined) return null;
   return card(
     "Confirmation",

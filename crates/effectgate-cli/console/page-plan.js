@@ -4,6 +4,7 @@ import { get } from "./api.js";
 import { decisionPanel } from "./decision-panel.js";
 import { h, slot } from "./dom.js";
 import { fields } from "./fields.js";
+import { fileChanges, fileChangesOf } from "./file-changes.js";
 import { digits, duration, plural, relativeTime } from "./format.js";
 import { isFinal, isStale, pathOf, titleOf } from "./items.js";
 import { repeatWarning } from "./page-call.js";
@@ -89,15 +90,23 @@ function step(call) {
     meta(h("code", "", call.tool), review?.effect, review?.level && `level ${review.level}`),
     repeatWarning(call),
     call.arguments && fields(call.arguments),
-    review?.confirmation !== undefined && [
-      h("p", "note", "Confirmation, read from the service"),
-      fields(review.confirmation),
-    ],
+    confirmation(call),
     request && disclosure("Exact request", requestView(request)),
   );
   /** @param {Call} now */
   const update = (now) => state.show(now.state, () => badge(now.state));
   return { element, update };
+}
+
+/** @param {Call} call */
+function confirmation(call) {
+  const changes = fileChangesOf(call);
+  if (changes) {
+    return [h("p", "note", "Changes to files, when the plan was submitted"), fileChanges(changes)];
+  }
+  const read = call.review?.confirmation;
+  if (read === undefined) return null;
+  return [h("p", "note", "Confirmation, read from the service"), fields(read)];
 }
 
 /** @param {Plan} plan */

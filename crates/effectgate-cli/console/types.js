@@ -31,8 +31,26 @@
  * @property {string | null} level
  * @property {string | null} effect
  * @property {Json} [confirmation]
+ * @property {boolean} [is_diff] The confirmation is the gate's own `FileChanges`.
  * @property {boolean} may_grant
  * @property {boolean} may_raise
+ */
+
+/**
+ * @typedef {object} FileChange
+ * @property {string} path
+ * @property {"added" | "modified"} status
+ * @property {number} bytes
+ * @property {string} sha256
+ * @property {boolean} is_executable
+ * @property {string[] | null} diff The lines of a unified diff.
+ */
+
+/**
+ * @typedef {object} FileChanges
+ * @property {FileChange[]} files
+ * @property {string[]} skipped
+ * @property {{path: string, error_code: string}[]} failed
  */
 
 /**

@@ -63,11 +63,11 @@ class Shop:
     def __init__(self, url, tokens, upstream):
         self.url = url
         self.tokens = tokens
-        self._upstream = upstream
+        self.upstream = upstream
 
     @property
     def received(self):
-        return [request.json for request in self._upstream.received if request.method == "POST"]
+        return [request.json for request in self.upstream.received if request.method == "POST"]
 
     def ask(self, path, body=None, by="support"):
         headers = {"Authorization": f"Bearer {self.tokens[by]}", "Content-Type": "application/json"}
@@ -102,13 +102,13 @@ class Shop:
 
 
 @contextmanager
-def run_shop(gate, **settings):
+def run_shop(gate, confirms=True, **settings):
     """The agent is `support`, and the approvers are `alice` and `bob`."""
     tokens = {name: secrets.token_hex(24) for name in ["support", "alice", "bob"]}
     gate.env.update({name.upper(): token for name, token in tokens.items()})
     with run_upstream() as server:
         server.answer = answer
-        tools = {"createRefund": {"confirm": CONFIRM}}
+        tools = {"createRefund": {"confirm": CONFIRM}} if confirms else {}
         config = {
             "listen": "127.0.0.1:0",
             "sources": {"shop": {"openapi": "api.json", "url": server.url, "tools": tools}},
