@@ -17,7 +17,7 @@ use crate::path::Flaw;
 const MAX_ENTRIES: usize = 1_000_000;
 
 /// The deepest that a walk goes.
-const MAX_DEPTH: usize = 128;
+pub(crate) const MAX_DEPTH: usize = 128;
 
 /// What a file is called while it is being published. No walk shows it.
 pub(crate) const UNFINISHED: &str = ".effectgate-unfinished";

@@ -25,6 +25,8 @@ pub(crate) enum Flaw {
     Conflict,
     QuotaExceeded,
     TooManyFiles,
+    PathTooLong,
+
     Changed,
     Interrupted,
     IoError,

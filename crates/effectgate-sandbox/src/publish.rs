@@ -12,13 +12,16 @@ use rustix::fs::{self, AtFlags, FlockOperation, Gid, Mode, OFlags, Uid};
 use serde::{Deserialize, Serialize};
 use similar::TextDiff;
 
-use crate::folder::{self, Folder, Item, UNFINISHED};
+use crate::folder::{self, Folder, Item, MAX_DEPTH, UNFINISHED};
 use crate::path::{Flaw, relative};
 use crate::workspace::{Quota, Workspace};
 
 /// The most files of one call, and the most folders that it looks into for them.
 const MAX_FILES: usize = 1000;
 const MAX_WALKED: usize = 10 * MAX_FILES;
+
+/// The most bytes of a path.
+const MAX_PATH: usize = 1024;
 
 /// The largest file that has a diff, and the most that all diffs come to.
 const MAX_DIFFED: u64 = 1 << 20;
@@ -48,6 +51,8 @@ struct Change {
     status: Status,
     bytes: u64,
     sha256: String,
+    /// The digest of the workspace's file, which is part of what is approved.
+    replaces: Option<String>,
     is_executable: bool,
     /// The lines of a unified diff; none if the file is not text, or is too large.
     diff: Option<Vec<String>>,
@@ -64,6 +69,12 @@ enum Status {
 struct Failure {
     path: String,
     error_code: Flaw,
+}
+
+impl Failure {
+    fn new(path: &str, error_code: Flaw) -> Self {
+        Self { path: clip(path, MAX_PATH).to_string(), error_code }
+    }
 }
 
 /// What publishing has done.
@@ -98,7 +109,7 @@ impl Publisher<'_> {
             match compared {
                 Ok(Some(change)) => changes.files.push(change),
                 Ok(None) => changes.skipped.push(path),
-                Err(error_code) => changes.failed.push(Failure { path, error_code }),
+                Err(error_code) => changes.failed.push(Failure::new(&path, error_code)),
             }
         }
         Ok(changes)
@@ -171,10 +182,7 @@ impl Publisher<'_> {
                 match found {
                     Ok(item) => items.extend(seen.insert(item.path.clone()).then_some(item)),
                     Err((path, error_code)) if seen.insert(path.clone()) => {
-                        failed.push(Failure {
-                            path: path.to_string_lossy().into_owned(),
-                            error_code,
-                        });
+                        failed.push(Failure::new(&path.to_string_lossy(), error_code));
                     }
                     Err(_) => {}
                 }
@@ -193,8 +201,12 @@ impl Publisher<'_> {
         let path = item
             .path
             .to_str()
-            .filter(|_| !item.path.ends_with(UNFINISHED))
+            .filter(|_| item.path.iter().all(|name| name != UNFINISHED))
             .ok_or(Flaw::NotAFile)?;
+        if path.len() > MAX_PATH || item.path.iter().count() > MAX_DEPTH {
+            return Err(Flaw::PathTooLong);
+        }
+
         // The diff and the digest are of one reading, so that what is shown is what is covered.
         let (mut contents, file) = (Vec::new(), self.copy.file(&item.path)?.take(item.bytes()));
         let is_diffed = *diff_room > 0 && item.bytes() <= MAX_DIFFED;
@@ -225,13 +237,15 @@ impl Publisher<'_> {
             Some(diff)
         };
         let status = if current.is_some() { Status::Modified } else { Status::Added };
+        let diff = diff();
         Ok(Some(Change {
             path: path.to_owned(),
             status,
             bytes,
             sha256,
+            replaces: current,
             is_executable,
-            diff: diff(),
+            diff,
         }))
     }
 
@@ -261,7 +275,7 @@ impl Publisher<'_> {
             file.sync_all()?;
             // As late as can be, since a person's editor takes no lock.
             let current = top.digest(path)?;
-            if ![Some(&change.sha256), self.baseline.get(path)].contains(&current.as_ref()) {
+            if ![Some(&change.sha256), change.replaces.as_ref()].contains(&current.as_ref()) {
                 return Err(Flaw::Conflict);
             }
             Ok(fs::renameat(&folder, UNFINISHED, &folder, name)?)
@@ -284,11 +298,19 @@ impl Changes {
         self
     }
 
+    /// What they would put where.
+    pub fn contents(&self) -> impl Iterator<Item = (&str, &str, bool)> {
+        self.files.iter().map(|it| (&*it.path, &*it.sha256, it.is_executable))
+    }
+
     /// How far publishing these had got, by what `workspace` holds now. It blocks.
     pub fn observe(self, workspace: &Workspace) -> Result<Published, Error> {
         let top = workspace.open()?;
         Ok(self.tally(|change| {
-            let is_there = top.digest(change.path.as_ref())?.as_ref() == Some(&change.sha256);
+            let path = Path::new(&change.path);
+            let is_there = top.digest(path)?.as_ref() == Some(&change.sha256)
+                && top.item(path)?.mode().contains(Mode::XUSR) == change.is_executable;
+
             if is_there { Ok(()) } else { Err(Flaw::Interrupted) }
         }))
     }

@@ -133,7 +133,8 @@ impl Sandbox {
                 || says(&["No space left on device", "File too large", "File size limit"]) =>
             {
                 Some(format!(
-                    "The sandbox's files have a limit of {disk} bytes in all. Remove some."
+                    "The sandbox's files have a limit of {disk} bytes in all, and of {} in number. Remove some.",
+                    self.limits.files()
                 ))
             }
             _ if says(&[

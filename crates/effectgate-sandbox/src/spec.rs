@@ -70,3 +70,10 @@ impl Spec {
         system.iter().chain(&self.shared)
     }
 }
+
+impl Limits {
+    /// The most files and folders. An empty one takes nothing of `disk`, but does take the host's memory.
+    pub(crate) fn files(self) -> u64 {
+        (self.disk / 4096).max(1024)
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
@@ -22,6 +23,10 @@ const MAX_MATCHES: usize = 200;
 /// The largest file that is searched, and the most characters that are shown of a line.
 const MAX_SEARCHED: u64 = 4 << 20;
 const MAX_LINE: usize = 300;
+
+/// How much of a line is searched, and how long a search goes on.
+const MAX_SEARCHED_LINE: usize = 8 << 10;
+const SEARCH_TIME: Duration = Duration::from_secs(10);
 
 /// The most memory that a compiled pattern may take.
 const MAX_PATTERN: usize = 1 << 20;
@@ -94,7 +99,9 @@ impl Workspace {
             };
             json!({"path": item.path.to_string_lossy(), "kind": kind, "bytes": item.bytes()})
         };
-        Ok(first("files", MAX_LISTED, self.items(&top, path)?.map(entry)))
+        let mut items = self.items(&top, path)?;
+        let files: Value = items.by_ref().take(MAX_LISTED).map(entry).collect();
+        Ok(json!({"files": files, "truncated": items.next().is_some()}))
     }
 
     /// The lines that match `pattern`, in the text files at or below `path`.
@@ -103,13 +110,26 @@ impl Workspace {
         let pattern =
             pattern.map_err(|why| invalid_arguments(&[Fault::new("pattern", why.to_string())]))?;
         let top = self.open()?;
-        let matches = self.items(&top, path)?.filter(|item| (1..=MAX_SEARCHED).contains(&item.bytes())).flat_map(|item| {
-            let text = top.file(&item.path).ok().and_then(|file| folder::text(file, MAX_SEARCHED)).unwrap_or_default();
-            let found = text.lines().zip(1..).filter(|(line, _)| pattern.is_match(line)).take(MAX_MATCHES + 1);
-            let path = item.path.to_string_lossy();
-            found.map(|(text, line)| json!({"path": path, "line": line, "text": clip(text, MAX_LINE)})).collect::<Vec<_>>()
-        });
-        Ok(first("matches", MAX_MATCHES, matches))
+        let (deadline, mut matches, mut is_cut) = (Instant::now() + SEARCH_TIME, Vec::new(), false);
+        let files = self.items(&top, path)?;
+        'search: for item in files.filter(|item| (1..=MAX_SEARCHED).contains(&item.bytes())) {
+            let text = top.file(&item.path).ok().and_then(|file| folder::text(file, MAX_SEARCHED));
+            for (text, line) in text.unwrap_or_default().lines().zip(1..) {
+                // A pattern cannot be interrupted within a line, so the line is what is bounded.
+                let searched = &text[..text.floor_char_boundary(MAX_SEARCHED_LINE)];
+                let is_match = pattern.is_match(searched);
+                if Instant::now() >= deadline || (is_match && matches.len() == MAX_MATCHES) {
+                    is_cut = true;
+                    break 'search;
+                } else if is_match {
+                    let (path, text) = (item.path.to_string_lossy(), clip(text, MAX_LINE));
+                    matches.push(json!({"path": path, "line": line, "text": text}));
+                } else {
+                    is_cut |= searched.len() < text.len();
+                }
+            }
+        }
+        Ok(json!({"matches": matches, "truncated": is_cut}))
     }
 
     pub(crate) fn open(&self) -> Result<Folder, Error> {
@@ -138,9 +158,4 @@ impl Workspace {
         let below = top.walk(&start.path).flatten().take(self.quota.files as usize);
         Ok(Some(start).filter(|start| !start.kind().is_dir()).into_iter().chain(below))
     }
-}
-
-fn first(name: &str, limit: usize, mut all: impl Iterator<Item = Value>) -> Value {
-    let shown: Value = all.by_ref().take(limit).collect();
-    json!({name: shown, "truncated": all.next().is_some()})
 }

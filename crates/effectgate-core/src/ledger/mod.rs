@@ -51,7 +51,7 @@ pub use self::plan::{
     Terms,
 };
 pub use self::record::{Event, Fence, Record};
-pub use self::retry::{Intent, Recognise, Recognition};
+pub use self::retry::{FindForerunner, Intent, Recognise, Recognition};
 pub use self::rows::Rows;
 pub use self::thread::{Amend, Sequel, SequelKind, Thread};
 pub use self::ticket::{Holder, IssueTicket, ShowTicket, Ticket};

@@ -74,6 +74,31 @@ impl Command for Recognise {
     }
 }
 
+/// Finds the pending or rejected call that would answer a request for being identical, and leaves no mark.
+#[derive(Clone, Debug)]
+pub struct FindForerunner(pub Intent);
+
+impl Command for FindForerunner {
+    type Reply = Option<Record>;
+
+    fn needs(&self) -> Vec<Need> {
+        self.0.needs()
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let Self(intent) = self;
+        let names_its_call = intent.approval_id.or(intent.repeat_of).is_some()
+            || intent.plan.is_some()
+            || !matches!(intent.by_key(rows, now), Ok(None));
+        let joined = intent.twins(rows, now).into_iter().find(|_| intent.key.is_none());
+        joined.or_else(|| intent.obstacle(rows, now)).filter(|call| {
+            !names_its_call
+                && call.step.is_none()
+                && matches!(call.state, State::Pending | State::Rejected)
+        })
+    }
+}
+
 impl Intent {
     pub(super) fn needs(&self) -> Vec<Need> {
         let marks =

@@ -1,6 +1,7 @@
 //! What a child does between `fork` and `exec`. A process with threads cannot enter a user namespace, so it
 //! cannot be done anywhere else. This is all of the project's unsafe code.
 
+use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -11,6 +12,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::mount::{MountFlags, mount_remount};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
@@ -20,6 +22,7 @@ use rustix::thread::move_into_link_name_space;
 use tokio::net::TcpListener;
 use tokio::process::Command;
 
+use super::arguments::STAGE;
 use crate::spec::{DOOR, Limits};
 
 const MAX_OPEN_FILES: u64 = 4096;
@@ -76,17 +79,22 @@ pub(super) fn confine(
     });
 }
 
-/// A listener at the door of these namespaces. A child makes it and hands it back, and then has
-/// `bubblewrap` do nothing.
-pub(super) async fn listen(
+/// Limits the number of files in new namespaces, which bubblewrap cannot, and gives a listener at their
+/// door. A child does both, and then has `bubblewrap` do nothing.
+pub(super) async fn fit_out(
     mut bubblewrap: Command,
     namespaces: &Arc<Namespaces>,
+    limits: Limits,
 ) -> io::Result<TcpListener> {
     let ((ours, theirs), namespaces) = (UnixDatagram::pair()?, Arc::clone(namespaces));
+    let (stage, files) =
+        (CString::new(STAGE)?, CString::new(format!("nr_inodes={}", limits.files()))?);
+
     before_exec(
         bubblewrap.arg("--version").stdin(Stdio::null()).stdout(Stdio::null()),
         move || {
             namespaces.enter()?;
+            mount_remount(&*stage, MountFlags::NOSUID | MountFlags::NODEV, &*files)?;
             let socket = net::socket_with(
                 AddressFamily::INET,
                 SocketType::STREAM,
@@ -125,6 +133,15 @@ fn before_exec(
     act: impl Fn() -> rustix::io::Result<()> + Send + Sync + 'static,
 ) {
     // SAFETY: both callers above make only direct system calls, on values that were built before the fork.
-    // They allocate nothing and take no lock, and neither does turning an `Errno` into an `io::Error`.
-    unsafe { command.pre_exec(move || Ok(act()?)) };
+    // They allocate nothing and take no lock, and neither does making an `io::Error` of a number.
+    // `close_range` takes no pointer and, with this flag, closes nothing before `exec`.
+    unsafe {
+        command.pre_exec(move || {
+            // The gate may have been started with descriptors that its children would inherit.
+            match libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) {
+                0 => Ok(act()?),
+                _ => Err(io::Error::last_os_error()),
+            }
+        })
+    };
 }

@@ -98,7 +98,9 @@ impl Enclosure {
         let bubblewrap = Bubblewrap::find(spec)?;
         let (namespaces, stage) =
             timeout(PATIENCE, namespaces(&bubblewrap, spec)).await.map_err(|_| stalled())??;
-        let door = enter::listen(bubblewrap.command(), &namespaces).await.map_err(unavailable)?;
+        let door = enter::fit_out(bubblewrap.command(), &namespaces, spec.limits)
+            .await
+            .map_err(unavailable)?;
         let (arguments, cgroup) = (
             arguments::for_command(spec).map_err(unavailable)?,
             Cgroup::make(spec).map_err(unavailable)?,
@@ -190,12 +192,12 @@ impl Enclosure {
                 "namespaces and seccomp, by {}, as the user {user}",
                 self.bubblewrap.program.display()
             ),
-            format!("files: {disk} bytes in all"),
+            format!("files: {disk} bytes in all, in at most {} files", self.limits.files()),
             format!("processes and threads: {processes}"),
             match self.cgroup {
                 Some(_) => format!("memory: {memory} bytes in all, by a cgroup"),
                 None => format!(
-                    "memory: {memory} bytes for each process, and no limit in all, since no cgroup is delegated"
+                    "memory: {memory} bytes for each process's private data, and no limit in all, since no cgroup is delegated"
                 ),
             },
         ]

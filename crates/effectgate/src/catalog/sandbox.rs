@@ -81,11 +81,17 @@ fn yard(
     if entry.max_processes < MIN_PROCESSES {
         return Err(format!("no command can start with `max_processes` below {MIN_PROCESSES}"));
     }
+    if entry.max_sandboxes.min(entry.max_agent_sandboxes) == 0 {
+        return Err("`max_sandboxes` and `max_agent_sandboxes` are 1 or more".into());
+    }
+    if entry.user == Some(0) {
+        return Err("commands may not run as root; give another `user`, or none".into());
+    }
     let spec = Spec {
         system,
         shared: entry.shared.as_ref().map(folder),
         env: entry.env.clone(),
-        user: entry.user.map_or(DEFAULT_USER, Into::into),
+        user: entry.user.unwrap_or(DEFAULT_USER),
         cgroup: entry.cgroup.as_ref().map(folder),
         limits: Limits {
             disk: entry.disk.0,
@@ -100,8 +106,8 @@ fn yard(
         .is_some_and(|all| all.len() > 1 || all.iter().any(|it| it.contains(['*', '?'])));
     let (base, layout) = match &entry.workspace {
         None => (config.data().join("workspaces").join(name), "{tenant}/{agent}".to_owned()),
-        Some(written) if has_tenants && !written.contains("{tenant}") => {
-            return Err("several tenants would share this `workspace`; put `{tenant}` in it".into());
+        Some(written) if has_tenants && written.split('/').all(|name| name != "{tenant}") => {
+            return Err("several tenants would share this `workspace`; put `{tenant}` in it, as a folder of its own".into());
         }
         Some(written) => {
             let split = written.find('{').map_or(written.len(), |first| {
@@ -116,7 +122,7 @@ fn yard(
         let workspaces = (!layout.is_empty() && *seen != base).then_some(&base);
         if let Some(private) = own.iter().chain(workspaces).find(is_private) {
             return Err(format!(
-                "a sandbox would see {}, which is within {}; move the one, or name a narrower folder",
+                "a sandbox would see {} by way of {}; move the one, or name another folder",
                 private.display(),
                 seen.display()
             ));
@@ -139,6 +145,7 @@ fn yard(
         } else {
             entry.max_sandboxes
         },
+        max_of_agent: entry.max_agent_sandboxes,
         probed: Default::default(),
     })
 }

@@ -1,7 +1,7 @@
 //! A source's `sandbox`.
 
 use std::collections::BTreeMap;
-use std::num::NonZero;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -18,11 +18,12 @@ pub(crate) struct SandboxEntry {
     pub(crate) system: Option<Vec<PathBuf>>,
     pub(crate) root: Option<PathBuf>,
     pub(crate) env: BTreeMap<String, String>,
-    pub(crate) user: Option<NonZero<u32>>,
+    pub(crate) user: Option<u32>,
     pub(crate) cgroup: Option<PathBuf>,
     pub(crate) max_timeout: Span,
     pub(crate) idle: Span,
     pub(crate) max_sandboxes: usize,
+    pub(crate) max_agent_sandboxes: usize,
     pub(crate) max_processes: u64,
     pub(crate) disk: Size,
     pub(crate) memory: Size,
@@ -43,6 +44,7 @@ impl Default for SandboxEntry {
             max_timeout: Span(Duration::from_secs(60)),
             idle: Span(Duration::from_secs(30 * 60)),
             max_sandboxes: 32,
+            max_agent_sandboxes: 16,
             max_processes: 256,
             disk: Size(1 << 30),
             memory: Size(2 << 30),

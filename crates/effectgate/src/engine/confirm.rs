@@ -7,19 +7,26 @@ use effectgate_core::call::{Call, CallId, State, id_from_bits};
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::expression::Bindings;
 use effectgate_core::json;
-use effectgate_core::ledger::{Action, Actor, AuditEntry, Draft, Entrance, Intent, Standing};
+use effectgate_core::ledger::{
+    Action, Actor, Advance, AuditEntry, Draft, Entrance, Event, FindForerunner, Intent, Record,
+    Standing,
+};
 use effectgate_core::outcome::Outcome;
-use effectgate_core::policy::Agent;
+use effectgate_core::policy::{Agent, Decision};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fault;
 use effectgate_core::tool::Effect;
+use effectgate_sandbox::Changes;
 use effectgate_store::Admission;
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::Engine;
-use super::decide::intent;
+use super::decide::{draft, intent};
+use super::invoke::Caller;
+use crate::adapter::sandbox::Operation;
 use crate::adapter::tool_call::ToolCall;
 use crate::catalog::{Confirm, Entry};
 use crate::request::CallRequest;
@@ -83,6 +90,48 @@ impl Engine {
             }
             _ => Err(fail("the reply was not whole")),
         }
+    }
+
+    /// Publishing the same paths is no retry once the files have changed. So the call that is pending with
+    /// the old contents is cancelled, and one that was rejected is repeated, which asks a person again.
+    pub(super) async fn supersede(
+        &self,
+        caller: Caller<'_>,
+        tool: &Entry,
+        proposal: &Proposal,
+        request: &CallRequest,
+        intent: &mut Intent,
+    ) -> Result<(), Error> {
+        if tool.adapter.sandbox().is_none_or(|it| it.operation != Operation::PublishFiles) {
+            return Ok(());
+        }
+        let Some(Record { id, state, .. }) =
+            self.store.query(FindForerunner(intent.clone())).await?
+        else {
+            return Ok(());
+        };
+        let ruling = self.decide(caller, tool, proposal.arguments()).await;
+        if ruling.decision == Decision::Deny {
+            return Ok(());
+        }
+        let draft = draft(caller, tool, id, intent.clone(), request, &ruling);
+        let then = self.store.input(id).await?.and_then(|input| input.confirmation);
+        let now = self.confirm(caller.revision, tool, &draft, proposal).await?;
+        let [then, now] = [then, now].map(|diff| Changes::deserialize(diff?).ok());
+        if then.zip(now).is_none_or(|(then, now)| then.contents().eq(now.contents())) {
+            return Ok(());
+        }
+        if state == State::Rejected {
+            intent.repeat_of = Some(id);
+        } else {
+            let reason = Some("its files have changed, and are being published anew".to_owned());
+            // If a person has decided it meanwhile, the request gets that call.
+            let _ = self
+                .store
+                .execute(Advance { id, event: Event::Cancel, by: Actor::Gate, reason })
+                .await?;
+        }
+        Ok(())
     }
 
     /// Has the node with the sandbox make a read about the call `about`.

@@ -83,7 +83,8 @@ impl Engine {
         let session = request.session.as_deref();
         let mut proposal =
             tool.propose(agent, session, request.arguments.take(), id).map_err(invalid)?;
-        let intent = intent(tool, &proposal, &request)?;
+        let mut intent = intent(tool, &proposal, &request)?;
+        self.supersede(caller, tool, &proposal, &request, &mut intent).await?;
 
         // A retry gets its call even if policy would now deny it. Reads are not stored, so a plain
         // one is looked for only if it is about to be held, or may be a step of a plan.

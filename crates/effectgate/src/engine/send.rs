@@ -182,7 +182,15 @@ impl Engine {
             };
             let prepared = match prepared {
                 Ok(prepared) => prepared,
-                Err(cause) => return admit(Entrance::Failed(cause)).await.map(Sent::Not),
+                Err(cause) => {
+                    // Another node may have won a race to make its sandbox.
+                    let handover = engine.handover(&errand.tool, &errand.proposal).await;
+                    let entrance = handover
+                        .ok()
+                        .flatten()
+                        .map_or(Entrance::Failed(cause), Entrance::HandedOver);
+                    return admit(entrance).await.map(Sent::Not);
+                }
             };
             match admit(Entrance::Claimed(engine.lease())).await? {
                 Admission::Claimed(sending, claim, lease) => {

@@ -23,6 +23,7 @@ pub(crate) struct Yard {
     pub(crate) idle: Duration,
     pub(crate) max_sandboxes: usize,
     pub(crate) max_of_tenant: usize,
+    pub(crate) max_of_agent: usize,
     pub(crate) probed: Mutex<Option<(Instant, Probe)>>,
 }
 

@@ -1,6 +1,8 @@
-//! The sandboxes that this process has: making them, holding their leases, and removing them.
+//! The sandboxes that this process has: finding the one for a call, and making it.
 
-use std::collections::{HashMap, HashSet};
+mod upkeep;
+
+use std::collections::{HashMap, HashSet, hash_map};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -8,13 +10,12 @@ use std::time::{Duration, Instant};
 use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, error, try_later};
-use effectgate_core::ledger::{Locate, Occupy, Vacate, Whereabouts};
+use effectgate_core::ledger::{Locate, Occupy, Whereabouts};
 use effectgate_core::proposal::Proposal;
 use effectgate_sandbox::{Journal, Sandbox};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::net::TcpListener;
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
@@ -41,14 +42,35 @@ pub(super) struct Sandboxes {
     /// The calls that it is at work on.
     pub(super) noted: Arc<Mutex<HashSet<CallId>>>,
     live: Mutex<HashMap<Digest, Arc<Live>>>,
-    /// Held by whoever is making or removing one.
-    changing: tokio::sync::Mutex<()>,
+    /// Those that are being made or removed.
+    changing: Mutex<HashMap<Digest, Changing>>,
+}
+
+#[derive(Default)]
+struct Changing {
+    /// Whose it is, once it has been given room.
+    owner: Option<Owner>,
+    done: CancellationToken,
+}
+
+/// The right to make or remove one sandbox. Others do not wait for that, since it can take seconds.
+struct Change<'s> {
+    sandboxes: &'s Sandboxes,
+    key: Digest,
+}
+
+#[derive(Clone)]
+struct Owner {
+    source: String,
+    tenant: String,
+    agent: String,
+    session: Option<String>,
 }
 
 struct Live {
     sandbox: Arc<Sandbox>,
     yard: Arc<Yard>,
-    tenant: String,
+    owner: Owner,
     used: Mutex<Instant>,
     /// No command's result has said so yet.
     is_new: AtomicBool,
@@ -81,7 +103,7 @@ impl Sandboxes {
             journal: Journal(config.data().join("sandboxes")),
             noted: Arc::default(),
             live: Mutex::default(),
-            changing: tokio::sync::Mutex::default(),
+            changing: Mutex::default(),
         }
     }
 
@@ -92,6 +114,72 @@ impl Sandboxes {
             .filter(|live| live.yard.binding == yard.binding)
             .cloned()
             .map(Visit)
+    }
+
+    /// An error is cancelled once whoever has the right gives it up.
+    fn try_change(&self, key: Digest) -> Result<Change<'_>, CancellationToken> {
+        match self.changing.lock().entry(key) {
+            hash_map::Entry::Occupied(other) => Err(other.get().done.clone()),
+            hash_map::Entry::Vacant(free) => {
+                free.insert(Changing::default());
+                Ok(Change { sandboxes: self, key })
+            }
+        }
+    }
+
+    async fn change(&self, key: Digest) -> Change<'_> {
+        loop {
+            match self.try_change(key) {
+                Ok(change) => return change,
+                Err(done) => done.cancelled().await,
+            }
+        }
+    }
+}
+
+impl Change<'_> {
+    /// Takes room for the sandbox, in place of one with outdated settings.
+    fn reserve(&self, yard: &Yard, owner: &Owner) -> Result<(), Error> {
+        let (mut changing, mut live) = (self.sandboxes.changing.lock(), self.sandboxes.live.lock());
+        live.remove(&self.key).into_iter().for_each(Live::discard);
+        let being_made = changing.iter().filter(|(key, _)| !live.contains_key(key));
+        let owners = being_made.filter_map(|(_, it)| it.owner.as_ref());
+        let of_source =
+            owners.chain(live.values().map(|it| &it.owner)).filter(|it| it.source == owner.source);
+        let of_tenant = of_source.clone().filter(|it| it.tenant == owner.tenant);
+        let of_agent = of_tenant.clone().filter(|it| it.agent == owner.agent);
+        let counts = [
+            (of_source.count(), yard.max_sandboxes, ""),
+            (of_tenant.count(), yard.max_of_tenant, " for one tenant"),
+            (of_agent.count(), yard.max_of_agent, " for one agent"),
+        ];
+        if let Some((_, limit, whose)) = counts.into_iter().find(|(count, max, _)| count >= max) {
+            let message = format!(
+                "there is no room for another sandbox: the limit is {limit}{whose}, and one is removed after {:?} without a call",
+                yard.idle
+            );
+            return Err(try_later(Code::SandboxLimit, message, ROUND.as_secs()));
+        }
+        changing.entry(self.key).or_default().owner = Some(owner.clone());
+        Ok(())
+    }
+}
+
+impl Drop for Change<'_> {
+    fn drop(&mut self) {
+        self.sandboxes.changing.lock().remove(&self.key).inspect(|it| it.done.cancel());
+    }
+}
+
+impl Live {
+    fn is_idle(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) == 1 && self.used.lock().elapsed() >= self.yard.idle
+    }
+
+    /// Whoever lets go of it last frees all its files, which can take seconds.
+    fn discard(self: Arc<Self>) {
+        self.sandbox.end();
+        tokio::task::spawn_blocking(move || drop(self));
     }
 }
 
@@ -133,12 +221,11 @@ impl Engine {
         profile: Option<String>,
         may_create: bool,
     ) -> Result<Visit, Error> {
-        let (Sandboxes { node, live, changing, .. }, key) =
-            (&self.sandboxes, key_of(yard, proposal));
+        let (Sandboxes { node, live, .. }, key) = (&self.sandboxes, key_of(yard, proposal));
         if let Some(visit) = self.sandboxes.get(key, yard) {
             return Ok(visit);
         }
-        let _changing = changing.lock().await;
+        let change = self.sandboxes.change(key).await;
         if let Some(visit) = self.sandboxes.get(key, yard) {
             return Ok(visit);
         }
@@ -161,19 +248,13 @@ impl Engine {
         }
 
         let tenant = proposal.tenant().to_owned();
-        let (of_source, of_tenant) = {
-            let mut live = live.lock();
-            live.remove(&key).inspect(|outdated| outdated.sandbox.end());
-            let of_source = || live.values().filter(|it| it.yard.source == yard.source);
-            (of_source().count(), of_source().filter(|it| it.tenant == tenant).count())
+        let owner = Owner {
+            source: yard.source.clone(),
+            tenant: tenant.clone(),
+            agent: proposal.agent().to_owned(),
+            session: proposal.session().map(str::to_owned),
         };
-        if of_source >= yard.max_sandboxes || of_tenant >= yard.max_of_tenant {
-            let message = format!(
-                "there is no room for another sandbox: the limit is {}, and one is removed after {:?} without a call",
-                yard.max_of_tenant, yard.idle
-            );
-            return Err(try_later(Code::SandboxLimit, message, ROUND.as_secs()));
-        }
+        change.reserve(yard, &owner)?;
         let (sandbox, listener) =
             Sandbox::create(&yard.spec, yard.workspace(&tenant, proposal.agent())).await?;
         let occupy = Occupy {
@@ -197,81 +278,11 @@ impl Engine {
         let made = Arc::new(Live {
             sandbox: Arc::new(sandbox),
             yard: Arc::clone(yard),
-            tenant,
+            owner,
             used: Instant::now().into(),
             is_new: true.into(),
         });
         live.lock().insert(key, Arc::clone(&made));
         Ok(Visit(made))
-    }
-
-    /// Looks after them until the gate has closed and its last call has ended, and then removes them all.
-    pub(super) async fn keep_sandboxes(self: Arc<Self>) {
-        let renewing = async {
-            loop {
-                sleep(self.lease() / 3).await;
-                self.renew_sandboxes().await;
-            }
-        };
-        let tidying = async {
-            loop {
-                sleep(ROUND).await;
-                let revision = self.revision();
-                let is_current = |live: &Live| {
-                    revision
-                        .catalog
-                        .yards()
-                        .any(|it| it.source == live.yard.source && it.binding == live.yard.binding)
-                };
-                let is_idle = |live: &Arc<Live>| {
-                    Arc::strong_count(live) == 1 && live.used.lock().elapsed() >= live.yard.idle
-                };
-                self.remove_sandboxes(|live| is_idle(live) || !is_current(live)).await;
-            }
-        };
-        tokio::select! {
-            () = self.drained() => self.remove_sandboxes(|_| true).await,
-            () = self.sweep_journal(), if !self.setup.short_lived && !self.setup.temporary => {}
-            never = renewing => never,
-            never = tidying => never,
-        }
-    }
-
-    async fn renew_sandboxes(&self) {
-        let Sandboxes { node, live, .. } = &self.sandboxes;
-        let held: Vec<_> = live
-            .lock()
-            .iter()
-            .map(|(key, it)| (*key, it.tenant.clone(), Arc::downgrade(it)))
-            .collect();
-        if held.is_empty() {
-            return;
-        }
-        let sandboxes = held.iter().map(|(key, tenant, _)| (*key, tenant.clone())).collect();
-        let renew = Occupy { node: node.clone(), sandboxes, are_new: false, lease: self.lease() };
-        let refused = self.store.execute(renew).await.unwrap_or_default();
-        for lost in held
-            .iter()
-            .filter(|(key, ..)| refused.contains(key))
-            .filter_map(|(.., it)| it.upgrade())
-        {
-            lost.sandbox.end();
-            live.lock().retain(|_, it| !Arc::ptr_eq(it, &lost));
-        }
-    }
-
-    async fn remove_sandboxes(&self, goes: impl Fn(&Arc<Live>) -> bool) {
-        let Sandboxes { node, live, changing, .. } = &self.sandboxes;
-        let _changing = changing.lock().await;
-        let keys: Vec<_> = live
-            .lock()
-            .extract_if(|_, it| goes(it))
-            .inspect(|(_, it)| it.sandbox.end())
-            .map(|(key, _)| key)
-            .collect();
-        if !keys.is_empty() {
-            // If this is lost, the lease runs out, and the agent is told of a loss.
-            let _ = self.store.execute(Vacate { node: node.clone(), keys }).await;
-        }
     }
 }

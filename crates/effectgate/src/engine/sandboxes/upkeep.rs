@@ -1,0 +1,135 @@
+//! Holding the leases of this process's sandboxes, and removing those that are idle or outdated.
+
+use std::collections::{HashSet, hash_map};
+use std::sync::Arc;
+use std::time::Instant;
+
+use effectgate_core::call::State;
+use effectgate_core::digest::Digest;
+use effectgate_core::ledger::{Occupy, Record, Vacate};
+use effectgate_store::Filter;
+use tokio::time::sleep;
+
+use super::{Live, Owner, ROUND, Sandboxes};
+use crate::engine::Engine;
+
+/// The most unsent calls that are looked through for one that needs an idle sandbox.
+const MAX_AWAITED: usize = 1000;
+
+impl Engine {
+    /// Looks after them until the gate has closed and its last call has ended, and then removes them all.
+    pub(in crate::engine) async fn keep_sandboxes(self: Arc<Self>) {
+        let renewing = async {
+            loop {
+                sleep(self.lease() / 3).await;
+                self.renew_sandboxes().await;
+            }
+        };
+        let tidying = async {
+            loop {
+                sleep(ROUND).await;
+                let revision = self.revision();
+                let is_current = |live: &Live| {
+                    revision
+                        .catalog
+                        .yards()
+                        .any(|it| it.source == live.yard.source && it.binding == live.yard.binding)
+                };
+                let abandoned = self.abandoned_sandboxes().await;
+                self.remove_sandboxes(|key, live| {
+                    (abandoned.contains(key) && live.is_idle()) || !is_current(live)
+                })
+                .await;
+            }
+        };
+        tokio::select! {
+            () = self.drained() => self.remove_sandboxes(|_, _| true).await,
+            () = self.sweep_journal(), if !self.setup.short_lived && !self.setup.temporary => {}
+            never = renewing => never,
+            never = tidying => never,
+        }
+    }
+
+    async fn renew_sandboxes(&self) {
+        let Sandboxes { node, live, .. } = &self.sandboxes;
+        let held: Vec<_> = live
+            .lock()
+            .iter()
+            .map(|(key, it)| (*key, it.owner.tenant.clone(), Arc::downgrade(it)))
+            .collect();
+        if held.is_empty() {
+            return;
+        }
+        let sandboxes = held.iter().map(|(key, tenant, _)| (*key, tenant.clone())).collect();
+        let renew = Occupy { node: node.clone(), sandboxes, are_new: false, lease: self.lease() };
+        let refused = self.store.execute(renew).await.unwrap_or_default();
+        for lost in held
+            .iter()
+            .filter(|(key, ..)| refused.contains(key))
+            .filter_map(|(.., it)| it.upgrade())
+        {
+            live.lock().retain(|_, it| !Arc::ptr_eq(it, &lost));
+            lost.discard();
+        }
+    }
+
+    /// A call that waits for a person counts as use, or a late approval would find its files gone.
+    /// Gives the idle sandboxes that have none.
+    async fn abandoned_sandboxes(&self) -> HashSet<Digest> {
+        let idle: Vec<_> = {
+            let live = self.sandboxes.live.lock();
+            let idle = live.iter().filter(|(_, it)| it.is_idle());
+            idle.map(|(key, it)| (*key, Arc::clone(it))).collect()
+        };
+        let mut abandoned = HashSet::new();
+        for (key, live) in idle {
+            if self.is_awaited(&live.owner).await {
+                *live.used.lock() = Instant::now();
+            } else {
+                abandoned.insert(key);
+            }
+        }
+        abandoned
+    }
+
+    /// In doubt, it is.
+    async fn is_awaited(&self, Owner { source, tenant, agent, session }: &Owner) -> bool {
+        let is_its =
+            |call: &Record| call.source.as_ref() == Some(source) && call.session == *session;
+        for state in [State::Pending, State::Ready] {
+            let filter = Filter {
+                tenant: Some(tenant.clone()),
+                agent: Some(agent.clone()),
+                session: session.clone(),
+                state: Some(state),
+                ..Filter::default()
+            };
+            match self.store.list(filter, MAX_AWAITED).await {
+                Ok(calls) if calls.len() < MAX_AWAITED && !calls.iter().any(is_its) => {}
+                _ => return true,
+            }
+        }
+        false
+    }
+
+    async fn remove_sandboxes(&self, goes: impl Fn(&Digest, &Arc<Live>) -> bool) {
+        let Sandboxes { node, live, .. } = &self.sandboxes;
+        let mut changes = Vec::new();
+        let going: Vec<_> =
+            live.lock().iter().filter(|(key, it)| goes(key, it)).map(|(key, _)| *key).collect();
+        for change in going.into_iter().filter_map(|key| self.sandboxes.try_change(key).ok()) {
+            // A call may have come for it meanwhile.
+            if let hash_map::Entry::Occupied(entry) = live.lock().entry(change.key)
+                && goes(entry.key(), entry.get())
+            {
+                entry.remove().discard();
+                changes.push(change);
+            }
+        }
+        if !changes.is_empty() {
+            // If this is lost, the lease runs out, and the agent is told of a loss.
+            let keys = changes.iter().map(|change| change.key).collect();
+            let _ = self.store.execute(Vacate { node: node.clone(), keys }).await;
+        }
+    }
+}
