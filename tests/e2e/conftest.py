@@ -13,6 +13,7 @@ from support.mcp_rig import KINDS, Rig
 from support.oauth import run_oauth
 from support.postgres import new_database
 from support.recorder import run_recorder
+from support.sandbox import Box, open_folder, why_no_sandbox
 from support.upstream import run_upstream
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -120,13 +121,49 @@ def kind(request):
 def cluster(request, gate):
     """A rig whose `start_pair` gives two nodes on PostgreSQL, and one node twice on SQLite."""
     with ExitStack() as stack:
-        database = None
-        if request.param == "postgres":
-            server = os.environ.get("EFFECTGATE_TEST_POSTGRES")
-            if not server:
-                pytest.skip("no PostgreSQL: name a server in EFFECTGATE_TEST_POSTGRES")
-            database = stack.enter_context(new_database(server))
+        database = stack.enter_context(postgres()) if request.param == "postgres" else None
         yield stack.enter_context(Rig(gate, database))
+
+
+def postgres():
+    server = os.environ.get("EFFECTGATE_TEST_POSTGRES")
+    if not server:
+        pytest.skip("no PostgreSQL: name a server in EFFECTGATE_TEST_POSTGRES")
+    return new_database(server)
+
+
+@pytest.fixture(scope="session")
+def open_binary(binary):
+    """A copy of the program that any user can run, on a machine that can have sandboxes."""
+    if why := why_no_sandbox():
+        pytest.skip(why)
+    with open_folder() as folder:
+        copy = Path(shutil.copyfile(binary, folder / "effectgate"))
+        copy.chmod(0o755)
+        yield copy
+
+
+@pytest.fixture
+def box(open_binary):
+    """A rig with the sandbox source `box`, whose gate runs as pytest's own user."""
+    with Box(open_binary) as box:
+        yield box
+
+
+@pytest.fixture(params=["root", "user"])
+def either_box(request, open_binary):
+    """The same, once with the gate as root and once as an ordinary user."""
+    if request.param == "root" and os.geteuid() != 0:
+        pytest.skip("only root can run the gate as root")
+    with Box(open_binary, as_user=request.param == "user") as box:
+        yield box
+
+
+@pytest.fixture
+def cluster_box(open_binary):
+    """The same on PostgreSQL."""
+    with postgres() as database, Box(open_binary, database=database) as box:
+        yield box
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,8 @@ class Gate:
         self.agent_token = secrets.token_hex(24)
         # The whole environment, so that the developer's own EFFECTGATE_URL cannot redirect a test.
         self.env = {"AGENT_TOKEN": self.agent_token, "TMPDIR": str(folder)}
+        # More arguments of `Popen`, such as the user to run as.
+        self.options = {}
 
     def configure(self, name, description, url, token, auth=None, settings=None, **agent):
         """One source and one agent, with no policy: reads flow, and writes wait for a person."""
@@ -63,25 +65,31 @@ class Gate:
 
     def cli(self, *words, exits=0):
         """Runs a verb on the gate's own database, with no terminal, and returns its JSON."""
+        return json.loads(self.run("--json", *words, exits=exits).stdout)
+
+    def run(self, *words, exits=0):
+        """Likewise, and returns the ended process."""
         done = subprocess.run(
-            self.command("--json", *words),
+            self.command(*words),
             env=self.env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
             timeout=PATIENCE,
+            **self.options,
         )
         with self.log_file.open("a") as log:
             log.write(done.stdout + done.stderr)
         expected = exits if isinstance(exits, tuple) else (exits,)
         assert done.returncode in expected, f"{words}:\n{done.stdout}{done.stderr}"
-        return json.loads(done.stdout)
+        return done
 
     @contextmanager
     def serving(self):
         """Runs `serve`, and gives its process and URL."""
         start = len(self.log())
-        with running(self.command("serve", *ANY_PORT), self.log_file, env=self.env) as process:
+        command = self.command("serve", *ANY_PORT)
+        with running(command, self.log_file, env=self.env, **self.options) as process:
             listening = wait_for_start(
                 process,
                 self.log_file,
