@@ -1,6 +1,5 @@
 """Commands in a sandbox: a whole job through MCP, results, processes, and a sandbox's life."""
 
-import json
 import signal
 import time
 
@@ -11,7 +10,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from support.agent import Agent
 from support.process import PATIENCE, eventually
-from support.sandbox import Sleeper, body, contents, fill, refusal
+from support.sandbox import Sleeper, body, contents, fill, note, refusal
 
 PROJECT = {
     "README.md": "Adds up prices.\n",
@@ -48,10 +47,11 @@ async def test_a_project_is_fixed_tested_and_published_through_mcp(either_box):
             return reply.result["body"]
 
         assert {f"box_{name}" for name in WRITES + READS} <= await agent.tool_names()
+        agent.heard = ""
         broken = await use("box_exec", command="/usr/bin/python3 -m unittest")
         assert (broken["success"], broken["exit_code"]) == (False, 1)
         assert "5 != 6" in broken["stderr"]
-        assert "publish" in json.dumps(broken), "nothing says that the files are temporary"
+        assert "temporary until you publish" in agent.heard
         [match] = (await use("box_search_files", pattern=r"sum\("))["matches"]
         assert (match["path"], match["line"]) == (module, 2)
 
@@ -139,6 +139,8 @@ def test_a_process_that_has_ended_keeps_its_logs_for_its_own_sandbox(box):
     assert shell.use("stop_process", id=process)["stopped"] is False
     refusal(shell.send("process_logs", id=process, cursor="?"), "invalid_arguments")
     for stranger in (box.shell(shell.node, agent="other"), box.shell(shell.node, session="s")):
+        refusal(stranger.send("process_logs", id=process), "sandbox_lost")
+        stranger.out("true")
         refusal(stranger.send("process_logs", id=process), "not_found")
         refusal(stranger.send("stop_process", id=process), "not_found")
 
@@ -192,9 +194,10 @@ def test_an_idle_sandbox_is_removed_though_a_process_runs_in_it(either_box):
     shell.start(f"touch draft; {sleeper}")
     sleeper.started()
     sleeper.ended()
-    done = shell.exec("ls")
-    assert done["stdout"] == ""
-    assert "new sandbox" in json.dumps(done)
+    call = shell.send("exec", command="ls")
+    assert body(call)["stdout"] == ""
+    assert "new sandbox" in note(call)
+    assert "new sandbox" not in note(shell.send("exec", command="ls"))
 
 
 def test_a_sandbox_lasts_until_its_own_settings_change(box):

@@ -6,10 +6,10 @@ import secrets
 
 from support.mcp_wire import CALL, LEGACY
 from support.process import eventually
-from support.sandbox import USER, VISIT, Sleeper, contents, fill
+from support.sandbox import USER, VISIT, Sleeper, body, contents, fill
 
-# Every file that is not the system's, the kernel's or a device.
-OWN_FILES = "find / -regex '/\\(usr\\|proc\\|lib[^/]*\\|s?bin\\)' -prune -o -type f -print"
+# Every file that is not the system's or the kernel's.
+OWN_FILES = "find / -regex '/\\(usr\\|proc\\|lib[^/]*\\|s?bin\\)' -prune -o ! -type d -print"
 STATUS = "curl -s -o /dev/null -w '%{http_code}'"
 REFUND = """curl -s $EFFECTGATE_URL/proxy/shop/refunds --json '{"amount": 7}'"""
 
@@ -30,7 +30,7 @@ def test_the_gates_environment_configuration_and_data_cannot_be_seen(either_box)
     for path in (box.folder / "effectgate.yaml", box.folder / ".effectgate", box.gate.binary):
         assert path.exists()
         assert not shell.exec(f"test -e {path}")["success"], path
-    files = {path for path in shell.out(OWN_FILES).split() if "/alternatives/" not in path}
+    files = set(shell.out(f"{OWN_FILES} | grep -v -e ^/dev/ -e ^/etc/alternatives/").split())
     assert files <= {"/etc/group", "/etc/hosts", "/etc/ld.so.cache", "/etc/passwd"}
     # The last is the listing's own.
     assert shell.out("ls /proc/self/fd").split() == ["0", "1", "2", "3"]
@@ -75,10 +75,8 @@ def test_a_command_has_no_privileges_and_cannot_change_the_system(either_box):
     assert int(status["CapEff"], 16) == int(status["CapBnd"], 16) == 0
     assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
     assert "not permitted" in shell.exec("unshare --user true")["stderr"]
-    assert (
-        "PermissionError"
-        in shell.python("import socket as s; s.socket(s.AF_ALG, s.SOCK_SEQPACKET)")["stderr"]
-    )
+    other_socket = shell.python("import socket as s; s.socket(s.AF_ALG, s.SOCK_SEQPACKET)")
+    assert "PermissionError" in body(other_socket)["stderr"]
     name = f"effectgate-test-{secrets.token_hex(8)}"
     for folder in ("", "/usr", "/etc", "/dev", "/shared"):
         assert "Read-only" in shell.exec(f"touch {folder}/{name}")["stderr"], folder

@@ -1,10 +1,8 @@
 """Each limit says what it is, and the gate goes on serving."""
 
-import json
-
 import pytest
 
-from support.sandbox import Sleeper, contents, failures, fill, refusal
+from support.sandbox import Sleeper, body, contents, failures, fill, note, refusal
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -88,9 +86,9 @@ def test_processes(box):
         f"    for _ in range(100): subprocess.Popen({str(sleeper).split()})\n"
         "except OSError:\n"
     )
-    done = shell.python(f"{crowd}    raise")
-    assert not done["success"]
-    assert "limit of 24 processes" in json.dumps(done)
+    call = shell.python(f"{crowd}    raise")
+    assert not body(call)["success"]
+    assert "limit of 24 processes" in note(call)
     assert sleeper.running() == []
 
     # The limit is the sandbox's, and not each command's.
@@ -121,9 +119,9 @@ def test_disk(box):
     megabytes = "head -c {}M /dev/zero > {}".format
     shell.out(megabytes(3, "big"))
     for folder in ("/workspace", "/tmp", "/home/agent", "/dev/shm"):
-        done = shell.exec(megabytes(2, f"{folder}/more"))
-        assert not done["success"], folder
-        assert f"limit of {4 * MIB} bytes" in json.dumps(done)
+        call = shell.send("exec", command=megabytes(2, f"{folder}/more"))
+        assert not body(call)["success"], folder
+        assert f"limit of {4 * MIB} bytes" in note(call)
         shell.out(f"rm {folder}/more")
     box.shell(shell.node, session="other").out(megabytes(3, "big"))
     shell.out(f"rm big; {megabytes(2, '/tmp/more')}")
@@ -132,10 +130,10 @@ def test_disk(box):
 def test_memory(box):
     box.settings["memory"] = "64MiB"
     shell = box.shell()
-    done = shell.python(f"print(len(b'x' * {128 * MIB}))")
-    assert not done["success"]
-    assert f"limit of {64 * MIB} bytes" in json.dumps(done)
-    assert shell.python(f"print(len(b'x' * {16 * MIB}))")["stdout"] == f"{16 * MIB}\n"
+    call = shell.python(f"print(len(b'x' * {128 * MIB}))")
+    assert not body(call)["success"]
+    assert f"limit of {64 * MIB} bytes" in note(call)
+    assert body(shell.python(f"print(len(b'x' * {16 * MIB}))"))["stdout"] == f"{16 * MIB}\n"
 
 
 def test_sandboxes(box):

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from support.process import PATIENCE, eventually
-from support.sandbox import VISIT, Sleeper, body, contents, failures, refusal
+from support.sandbox import VISIT, Sleeper, body, contents, failures, note, refusal
 
 
 def crashing(box, point):
@@ -144,9 +144,23 @@ def test_a_sandbox_whose_node_has_died_is_reported_lost(cluster_box):
     owner.node.kill()
     refusal(other.send("exec", command=VISIT), "sandbox_lost")
     assert shop.received == []
-    done = other.exec("ls")
-    assert done["stdout"] == "published\n"
-    assert "new sandbox" in json.dumps(done)
+    call = other.send("exec", command="ls")
+    assert body(call)["stdout"] == "published\n"
+    assert "new sandbox" in note(call)
+
+
+def test_a_command_whose_node_dies_is_not_run_by_another(cluster_box):
+    box, sleeper = cluster_box, Sleeper()
+    box.config["lease"] = "3s"
+    shop = box.add_shop()
+    owner, other = box.shell(), box.shell()
+    owner.start("true")
+    other.begin("exec", command=f"{VISIT}; {sleeper}")
+    sleeper.started()
+    owner.node.kill()
+    # These nodes share a data folder, and so the note.
+    assert settled(other, "exec")["result"]["body"]["stopped_by"] == "crash"
+    assert (len(shop.received), sleeper.running()) == (1, [])
 
 
 def test_a_local_verb_uses_the_running_gates_sandbox_or_else_its_own(box):

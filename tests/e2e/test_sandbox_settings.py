@@ -16,14 +16,20 @@ def errors(report):
     return [found["message"] for found in report["findings"] if found["severity"] == "error"]
 
 
+def mistake(box):
+    box.write()
+    return box.gate.run("serve", exits=2).stderr
+
+
 def test_without_bubblewrap_nothing_runs_and_the_cure_is_given(box):
     box.gate.env["PATH"] = str(fill(box.folder / "empty", {}))
     shop = box.add_shop()
-    box.allow_publishing()
     shell = box.shell()
     command = {"command": f"echo > {box.folder}/ran"}
     for tool, arguments in [("exec", command), ("start_process", command)]:
         assert "install bubblewrap" in refusal(shell.send(tool, **arguments), "sandbox_unavailable")
+    for tool, arguments in [("list_files", {}), ("publish_files", {"paths": ["a"]})]:
+        refusal(shell.send(tool, **arguments), "sandbox_unavailable")
     assert not (box.folder / "ran").exists()
     assert shell.door.call("shop_list_orders", {})["state"] == "succeeded"
     assert len(shop.received) == 1
@@ -110,36 +116,46 @@ def test_by_default_each_agent_has_a_workspace_in_the_data_folder(box):
 
 
 @pytest.mark.parametrize(
-    ("settings", "named"),
+    "settings",
     [
-        ({"workspace": "."}, "workspace"),
-        ({"workspace": ".effectgate"}, "workspace"),
-        ({"workspace": "keys"}, "workspace"),
-        ({"shared": "."}, "shared"),
-        ({"shared": "keys"}, "shared"),
-        ({"shared": "alias"}, "shared"),
-        ({"system": ["/usr", "/tmp"]}, "system"),
-        ({"root": "/"}, "root"),
-        ({"root": "project", "system": ["/usr"]}, "root"),
-        ({"env": {"KEY": {"env": "OPS_TOKEN"}}}, "KEY"),
-        ({"user": 0}, "user"),
-        ({"disk": "plenty"}, "disk"),
-        ({"disk": 0}, "disk"),
-        ({"max_sandboxes": 0}, "max_sandboxes"),
-        ({"network": True}, "network"),
+        {"workspace": "."},
+        {"workspace": ".effectgate"},
+        {"workspace": "keys"},
+        {"shared": "."},
+        {"shared": "keys"},
+        {"shared": "alias"},
+        {"system": ["/usr", "/tmp"]},
+        {"root": "/"},
     ],
     ids=str,
 )
-def test_a_mistake_stops_the_start(box, settings, named):
+def test_a_folder_that_holds_the_gates_files_stops_the_start(box, settings):
     fill(box.folder / "keys", {"ops": box.tokens["ops"]})
     box.config["approvers"]["ops"]["token"] = {"file": "keys/ops"}
     (box.folder / "alias").symlink_to(box.folder)
     box.settings |= settings
-    box.write()
-    assert named in box.gate.run("calls", exits=2).stderr
+    assert "a sandbox would see" in mistake(box)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"root": "project", "system": ["/usr"]},
+        {"env": {"KEY": {"env": "OPS_TOKEN"}}},
+        {"user": 0},
+        {"disk": "plenty"},
+        {"disk": 0},
+        {"max_sandboxes": 0},
+        {"network": True},
+    ],
+    ids=str,
+)
+def test_a_wrong_setting_is_reported_with_its_line(box, settings):
+    box.cli("calls")
+    box.settings |= settings
+    assert re.search(r"effectgate\.yaml:\d+: ", mistake(box))
 
 
 def test_several_tenants_cannot_share_a_workspace(box):
     box.config["sources"]["box"]["tenants"] = ["*"]
-    box.write()
-    assert "{tenant}" in box.gate.run("calls", exits=2).stderr
+    assert "{tenant}" in mistake(box)

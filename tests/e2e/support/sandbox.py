@@ -89,6 +89,12 @@ def body(call):
     return call["result"]["body"]
 
 
+def note(call):
+    """What the gate tells the model beside a result."""
+    body(call)
+    return call["result"]["note"]
+
+
 def refusal(answer, code):
     """The message of an error that has that code, and before which nothing was run."""
     assert (answer.get("error") or {}).get("code") == code, answer
@@ -157,7 +163,7 @@ class Shell:
         return done["stdout"]
 
     def python(self, program):
-        return self.exec("/usr/bin/python3 -", stdin=program)
+        return self.send("exec", command="/usr/bin/python3 -", stdin=program)
 
     def start(self, command, **more):
         return self.use("start_process", command=command, **more)["id"]
