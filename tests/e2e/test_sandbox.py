@@ -145,6 +145,18 @@ def test_a_process_that_has_ended_keeps_its_logs_for_its_own_sandbox(box):
         refusal(stranger.send("stop_process", id=process), "not_found")
 
 
+def test_the_logs_of_the_oldest_process_that_has_ended_make_way(box):
+    shell = box.shell()
+    running = shell.start(str(Sleeper()))
+    ended = []
+    for _ in range(64):
+        ended.append(shell.start("true"))
+        shell.logs(ended[-1], lambda logs: logs["status"] == "exited")
+    refusal(shell.send("process_logs", id=ended[0]), "not_found")
+    assert shell.use("process_logs", id=ended[1])["exit_code"] == 0
+    assert shell.use("stop_process", id=running)["stopped"]
+
+
 def test_a_whole_tree_ends_with_its_command(either_box):
     shell, sleeper = either_box.shell(), Sleeper()
     tree = f"trap '' TERM HUP; (setsid {sleeper} &); {sleeper} &"
