@@ -127,6 +127,13 @@ def test_disk(box):
     shell.out(f"rm big; {megabytes(2, '/tmp/more')}")
 
 
+def test_empty_files(box):
+    box.settings["disk"] = "8MiB"
+    call = box.shell().send("exec", command="seq 2100 | xargs touch")
+    assert not body(call)["success"]
+    assert "2048 in number" in note(call)
+
+
 def test_memory(box):
     box.settings["memory"] = "64MiB"
     shell = box.shell()
@@ -146,6 +153,16 @@ def test_sandboxes(box):
     assert "2" in refusal(three.send("exec", command="true"), "sandbox_limit")
     assert three.use("read_file", path="a.txt")["text"] == "a"
     assert (one.out("ls"), two.out("ls")) == ("a.txt\none\n", "a.txt\ntwo\n")
+
+
+def test_one_agents_sessions_leave_room_for_other_agents(box):
+    box.settings["max_agent_sandboxes"] = 2
+    box.add_agent("other")
+    node = box.start()
+    racing = [box.shell(node, session=name).begin("exec", command="true") for name in "1234"]
+    refused = [call for call in (it.result() for it in racing) if call["error"]]
+    assert ["one agent" in refusal(call, "sandbox_limit") for call in refused] == [True, True]
+    box.shell(node, agent="other").out("true")
 
 
 def test_one_of_several_tenants_can_have_half_of_the_sandboxes(box):

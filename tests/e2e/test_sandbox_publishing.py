@@ -9,7 +9,7 @@ import stat
 import pytest
 
 from support.process import eventually
-from support.sandbox import body, contents, failures, fill, refusal
+from support.sandbox import Sleeper, body, contents, failures, fill, refusal
 
 
 def test_files_and_folders_are_published_and_nothing_is_deleted(either_box):
@@ -104,6 +104,64 @@ def test_an_approval_covers_the_contents(either_box, change):
     shell.out("rm -f b; printf three > b")
     assert shell.publish("a", "b")["files"] == ["a", "b"]
     assert contents(either_box.workspace) == {"a": "one", "b": "three"}
+
+
+def test_an_approval_covers_what_it_replaces(box):
+    shell = box.shell()
+    shell.out("printf one > a")
+    held = shell.hold("a")
+    shell.out("printf two > a")
+    shell.publish("./a")
+    shell.out("printf one > a")
+    assert failures(body(shell.node.admin.approve(held))) == {"a": "conflict"}
+    assert contents(box.workspace) == {"a": "two"}
+
+
+def test_publishing_again_is_a_retry_only_while_the_files_are_the_same(box):
+    shell = box.shell()
+    admin = shell.node.admin
+    shell.out("printf one > a")
+    first = shell.hold("a")
+    assert shell.hold("a") == first
+    shell.out("printf two > a")
+    second = shell.hold("a")
+    assert (second != first, admin.show(first)["state"]) == (True, "cancelled")
+
+    admin.post(f"/v1/calls/{second}/reject")
+    for key in (None, "old"):
+        assert shell.send("publish_files", key, paths=["a"])["id"] == second
+    shell.out("printf three > a")
+    assert shell.send("publish_files", "old", paths=["a"])["id"] == second
+    third = shell.send("publish_files", "new", paths=["a"])["id"]
+    assert shell.hold("a") == third
+    admin.approve(third)
+    assert contents(box.workspace) == {"a": "three"}
+
+
+def test_a_held_call_keeps_its_sandbox(box):
+    box.settings["idle"] = "2s"
+    shell = box.shell()
+    shell.out("printf one > a")
+    held = shell.hold("a")
+    # This sandbox is used later, so once it has gone the first has been idle for long enough.
+    sleeper = Sleeper()
+    box.shell(shell.node, session="later").start(str(sleeper))
+    sleeper.started()
+    sleeper.ended()
+    assert body(shell.node.admin.approve(held))["files"] == ["a"]
+
+
+def test_no_path_is_published_that_would_spoil_the_workspace(box):
+    paths = {
+        "z/" * 129 + "deep": "path_too_long",
+        "/".join(["n" * 200] * 6): "path_too_long",
+        "d/.effectgate-unfinished/x": "not_a_file",
+    }
+    shell = box.shell()
+    for path, code in paths.items():
+        shell.out(f"mkdir -p $(dirname {path}); touch {path}")
+        assert list(failures(shell.publish(path)).values()) == [code]
+    assert list(box.workspace.iterdir()) == []
 
 
 def test_an_approval_of_a_folder_covers_only_what_was_shown(box):
@@ -207,6 +265,13 @@ def test_lists_and_searches_are_cut(box):
     listed, found = shell.use("list_files"), shell.use("search_files", pattern="needle")
     assert (len(listed["files"]), listed["truncated"]) == (1000, True)
     assert (len(found["matches"]), found["truncated"]) == (200, True)
+
+
+def test_a_search_says_when_it_has_passed_over_part_of_a_line(box):
+    fill(box.workspace, {"long": "first" + "€" * 4000 + "last"})
+    shell = box.shell()
+    assert not shell.use("search_files", pattern="first")["truncated"]
+    assert shell.use("search_files", pattern="last") == {"matches": [], "truncated": True}
 
 
 def test_no_link_in_the_workspace_is_followed_out_of_it(either_box):
