@@ -66,7 +66,19 @@ impl<'a> Caller<'a> {
 
 impl Engine {
     /// The caller has passed [`Engine::admit_rate`].
-    pub(crate) async fn invoke(
+    ///
+    /// The future is large, and unboxed it would be part of every door's, whose copies overflow a
+    /// debug build's stack.
+    pub(crate) fn invoke<'a>(
+        self: &'a Arc<Self>,
+        caller: Caller<'a>,
+        request: CallRequest,
+        listener: Option<Listener>,
+    ) -> impl Future<Output = Result<Call, Error>> + 'a {
+        Box::pin(self.run_sequence(caller, request, listener))
+    }
+
+    async fn run_sequence(
         self: &Arc<Self>,
         caller: Caller<'_>,
         mut request: CallRequest,
