@@ -18,9 +18,10 @@ def test_the_gates_environment_configuration_and_data_cannot_be_seen(either_box)
     box = either_box
     box.add_shop()
     box.settings["env"] = {"STAGE": "test"}
-        # As a wrapper script may leave one open.
-    inherited = box.stack.enter_context(open(__file__))
-    box.gate.options["pass_fds"] = [inherited.fileno()]
+    # As a wrapper script may leave one open.
+    inherited = os.open(__file__, os.O_RDONLY)
+    box.stack.callback(os.close, inherited)
+    box.gate.options["pass_fds"] = [inherited]
     shell = box.shell()
     variables = dict(line.split("=", 1) for line in shell.out("env").splitlines())
     given = {"PATH", "HOME", "LANG", "USER", "EFFECTGATE_URL", "STAGE"}
