@@ -13,7 +13,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use serde_json::json;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
@@ -127,14 +127,21 @@ async fn listen(redirect_url: Option<&Url>) -> Result<(Option<TcpListener>, Url)
 }
 
 async fn receive(listener: TcpListener, queries: mpsc::Sender<String>) {
+    while let Ok((stream, _)) = listener.accept().await {
+        tokio::spawn(answer(stream, queries.clone()));
+    }
+}
+
+/// The query is passed on only once the browser has its page, since it may end this process.
+async fn answer(stream: TcpStream, queries: mpsc::Sender<String>) {
+    let (seen, mut query) = mpsc::channel(1);
     let page = Router::new().fallback(move |RawQuery(query)| async move {
-        let _ = queries.send(query.unwrap_or_default()).await;
+        let _ = seen.try_send(query.unwrap_or_default());
         "Effectgate has the answer. Go back to the terminal to see how the login went.\n"
     });
-    while let Ok((stream, _)) = listener.accept().await {
-        let service = TowerToHyperService::new(page.clone());
-        tokio::spawn(
-            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service),
-        );
+    let (stream, service) = (TokioIo::new(stream), TowerToHyperService::new(page));
+    let _ = http1::Builder::new().keep_alive(false).serve_connection(stream, service).await;
+    if let Ok(query) = query.try_recv() {
+        let _ = queries.send(query).await;
     }
 }
