@@ -78,11 +78,9 @@ def _verdicts_hold(
     write: Write, calls: list[Json], deliveries: list[Delivery], effects: list[Json]
 ) -> bool:
     """Each success has its own effect, no effect is without one, and `not_sent` is true."""
-    # A key's second try, after `not_sent`, carries the stamp of its first.
-    first = min((call["id"] for call in calls), default=None)
-    stamps = [(first if write.keyed else call["id"], call) for call in calls]
-    succeeded = Counter(stamp for stamp, call in stamps if call["state"] == "succeeded")
-    sent = {stamp for stamp, call in stamps if call["delivery"] != "not_sent"}
+    # A key's second try, after `not_sent`, is a new call with a stamp of its own.
+    succeeded = Counter(call["id"] for call in calls if call["state"] == "succeeded")
+    sent = {call["id"] for call in calls if call["delivery"] != "not_sent"}
     return (
         succeeded == Counter(effect["reference"] for effect in effects)
         and all(delivery.stamp in sent for delivery in deliveries)
