@@ -228,14 +228,20 @@ def test_a_client_that_gives_up_stops_a_read_but_not_a_write(rig, kind, version)
     assert len(server.deliveries()) == 1
 
 
-def test_cancelling_a_write_that_is_being_sent_leaves_it_unknown(rig, kind):
-    server = rig.server(kind, timeout="2m")
-    server.on("tools/call pay", stall=None)
+def payment_under_way(rig, server):
+    """A node, and the id of an approved call that has reached `server`."""
     rig.hold_writes()
     node = rig.start()
     call_id = node.agent.call("bank_pay", {})["id"]
     node.admin.let_go(call_id)
     eventually(server.deliveries)
+    return node, call_id
+
+
+def test_cancelling_a_write_that_is_being_sent_leaves_it_unknown(rig, kind):
+    server = rig.server(kind, timeout="2m")
+    server.on("tools/call pay", stall=None)
+    node, call_id = payment_under_way(rig, server)
 
     node.agent.post(f"/v1/calls/{call_id}/cancel")
     eventually(server.was_told_to_stop)
@@ -246,11 +252,7 @@ def test_cancelling_a_write_that_is_being_sent_leaves_it_unknown(rig, kind):
 def test_an_answer_that_crosses_the_cancellation_counts(rig):
     server = rig.server(MODERN_STDIO, timeout="2m")
     server.on("tools/call pay", await_cancellation=None, say="too late: paid")
-    rig.hold_writes()
-    node = rig.start()
-    call_id = node.agent.call("bank_pay", {})["id"]
-    node.admin.let_go(call_id)
-    eventually(server.deliveries)
+    node, call_id = payment_under_way(rig, server)
     node.agent.post(f"/v1/calls/{call_id}/cancel")
     assert outcome(node.agent.once(call_id, "succeeded")) == SUCCEEDED
 
