@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use effectgate_core::stream::{Parser, RawEvent};
 use http_body_util::BodyExt;
+use tokio::time::timeout;
 
 use crate::exchange::{Answer, Decoder, too_big};
 
@@ -15,6 +16,7 @@ pub(crate) struct Events {
     decoder: Decoder,
     parser: Parser,
     max_event: usize,
+    silence: Duration,
     /// What has arrived, and is not decoded yet.
     rest: Bytes,
     ready: VecDeque<RawEvent>,
@@ -23,14 +25,28 @@ pub(crate) struct Events {
 impl Events {
     pub(crate) fn of(answer: Answer, max_event: usize) -> Result<Self, String> {
         let (decoder, parser) = (Decoder::of(&answer.headers)?, Parser::new(max_event));
-        Ok(Self { answer, decoder, parser, max_event, rest: Bytes::new(), ready: VecDeque::new() })
+        Ok(Self {
+            answer,
+            decoder,
+            parser,
+            max_event,
+            silence: Duration::MAX,
+            rest: Bytes::new(),
+            ready: VecDeque::new(),
+        })
     }
 
-    /// The next event, or none once the stream has ended or been cut. It has no time limit of its own.
+    /// Makes it fail once nothing has come for this long, not even a comment.
+    pub(crate) fn cut_after(self, silence: Duration) -> Self {
+        Self { silence, ..self }
+    }
+
+    /// The next event, or none once the stream has ended or been cut. It is cancel-safe.
     pub(crate) async fn next(&mut self) -> Result<Option<RawEvent>, String> {
         while self.ready.is_empty() {
             if self.rest.is_empty() {
-                let Some(Ok(frame)) = self.answer.body.frame().await else { return Ok(None) };
+                let frame = timeout(self.silence, self.answer.body.frame()).await;
+                let Some(Ok(frame)) = frame.map_err(|_| "it stalled")? else { return Ok(None) };
                 self.rest = frame.into_data().unwrap_or_default();
             }
             let piece = self.rest.split_to(self.rest.len().min(Decoder::PIECE));

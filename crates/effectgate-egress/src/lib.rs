@@ -1,4 +1,5 @@
-//! The only Effectgate code that dials out: address guard, credentials, sending once, streams, cassettes and MCP servers.
+//! The only Effectgate code that dials out: address guard, credentials, sending once, streams, cassettes, MCP servers
+//! and agents' hosts.
 //!
 //! It redirects no write, repeats no request and reads no proxy setting from the environment.
 //! This crate is internal. Programs use the `effectgate` crate, whose API is stable.
@@ -9,6 +10,7 @@ mod context;
 mod dial;
 mod events;
 mod exchange;
+mod host;
 mod mcp;
 mod notice;
 mod plain;
@@ -24,8 +26,9 @@ pub use auth::oauth2::{
 pub use auth::{Auth, Aws, ClientCertificate, Keyring, Username};
 pub use cassette::Deck;
 pub use context::{Context, Listener, Piece, Progress};
-pub use dial::{Guard, Proxy, Roots, Route};
+pub use dial::{Guard, Passage, Pin, Proxy, Roots, Route};
 pub use exchange::Limits;
+pub use host::{AgentHost, Execution, Following, HostError, HostEvent, HostResult, Report};
 pub use mcp::{McpPeer, McpPlace, McpPrepared, McpServer, Program, Variable};
 pub use notice::{Address, Channel, Message};
 pub use plain::{PlainClient, PlainError};

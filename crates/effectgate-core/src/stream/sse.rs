@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use super::StreamEvent;
 
+/// The room that is kept between lines. A stream may wait for hours after one long event.
+const KEPT_BYTES: usize = 4 << 10;
+
 /// An event as it came.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RawEvent {
@@ -63,6 +66,7 @@ impl Parser {
             if ends_line {
                 events.extend(self.end_line());
                 self.line.clear();
+                self.line.shrink_to(KEPT_BYTES);
             }
         }
         Ok(())

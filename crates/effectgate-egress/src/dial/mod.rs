@@ -3,6 +3,7 @@
 //! Whatever fails here has provably sent nothing.
 
 mod guard;
+mod pin;
 mod tls;
 mod tunnel;
 
@@ -28,6 +29,7 @@ use tokio_util::task::AbortOnDropHandle;
 use url::Host;
 
 pub use self::guard::Guard;
+pub use self::pin::Pin;
 pub(crate) use self::tls::Identity;
 pub use self::tls::Roots;
 pub use self::tunnel::Proxy;
@@ -63,6 +65,13 @@ impl From<Guard> for Route {
     fn from(guard: Guard) -> Self {
         Self { guard, ..Self::default() }
     }
+}
+
+/// Gives connections to a server that no address of this machine leads to, such as one in a sandbox.
+#[async_trait]
+pub trait Passage: Send + Sync {
+    /// A new connection.
+    async fn open(&self) -> io::Result<TcpStream>;
 }
 
 /// A scheme, host and port.
@@ -127,12 +136,23 @@ type Pool = Mutex<HashMap<(Origin, Option<Digest>), VecDeque<(Instant, Connectio
 pub(crate) struct Dialer {
     pub(crate) route: Route,
     resolver: Box<dyn Resolver>,
+    /// Used in place of the network.
+    passage: Option<Box<dyn Passage>>,
     pool: Arc<Pool>,
 }
 
 impl Dialer {
     pub(crate) fn new(route: impl Into<Route>) -> Self {
-        Self { route: route.into(), resolver: Box::new(SystemResolver), pool: Arc::default() }
+        Self {
+            route: route.into(),
+            resolver: Box::new(SystemResolver),
+            passage: None,
+            pool: Arc::default(),
+        }
+    }
+
+    pub(crate) fn through(passage: impl Passage + 'static) -> Self {
+        Self { passage: Some(Box::new(passage)), ..Self::new(Route::default()) }
     }
 
     pub(crate) async fn connect(
@@ -194,9 +214,12 @@ impl Dialer {
         origin: &Origin,
         identity: Option<&Identity>,
     ) -> Result<Connection, Error> {
-        let stream = match &self.route.proxy {
-            Some(proxy) => self.tunnel(proxy, origin).await?,
-            None => self.open(origin, &self.addresses(origin).await?).await?,
+        let stream = match (&self.passage, &self.route.proxy) {
+            (Some(passage), _) => {
+                Box::new(passage.open().await.map_err(|why| origin.unreachable(why))?)
+            }
+            (None, Some(proxy)) => self.tunnel(proxy, origin).await?,
+            (None, None) => self.open(origin, &self.addresses(origin).await?).await?,
         };
         let stream = self.secure(origin, identity, stream).await?;
         let (mut sender, driver) =

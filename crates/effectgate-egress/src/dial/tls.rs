@@ -5,28 +5,32 @@ use std::sync::Arc;
 
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::text;
-use rustls::ClientConfig;
+use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::Verifier;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 use url::Host;
 
 use super::Stream;
+use super::pin::{Pin, Pinned};
 
-/// The authorities that are trusted: the system's, and perhaps private ones.
+/// The authorities that are trusted: the system's and perhaps private ones, or a [`Pin`].
 #[derive(Clone, Default)]
 pub struct Roots(Option<Arc<Trust>>);
 
 struct Trust {
     private: Vec<CertificateDer<'static>>,
+    /// Used in place of the host that is dialled.
+    name: Option<ServerName<'static>>,
     anonymous: OnceCell<ClientConfig>,
 }
 
-static SYSTEM: Trust = Trust { private: Vec::new(), anonymous: OnceCell::const_new() };
+static SYSTEM: Trust = Trust { private: Vec::new(), name: None, anonymous: OnceCell::const_new() };
 
 /// A client certificate, with its key.
 pub(crate) struct Identity {
@@ -38,14 +42,18 @@ pub(crate) struct Identity {
 impl Roots {
     /// The system's, and those in this PEM file.
     pub fn with_private(file: &[u8]) -> Result<Self, String> {
-        let private = certificates(&text::decode(file).map_err(|_| NO_CERTIFICATE)?)?;
-        let mut check = rustls::RootCertStore::empty();
-        for certificate in &private {
-            check
-                .add(certificate.clone())
-                .map_err(|why| format!("a certificate in it is faulty: {why}"))?;
-        }
-        Ok(Self(Some(Arc::new(Trust { private, anonymous: OnceCell::new() }))))
+        let (private, _) = authorities(file)?;
+        Ok(Self(Some(Arc::new(Trust { private, name: None, anonymous: OnceCell::new() }))))
+    }
+
+    /// Only what `pin` says.
+    pub fn pinned(pin: Pin) -> Result<Self, String> {
+        let config = Pinned::of(&pin)?.map(client_config).transpose();
+        let anonymous = OnceCell::new_with(config.map_err(|why| why.to_string())?);
+        let name = pin.server_name.map(ServerName::try_from).transpose();
+        let name =
+            name.map_err(|_| "`server_name` is not a host's name; write one with no port")?;
+        Ok(Self(Some(Arc::new(Trust { private: Vec::new(), name, anonymous }))))
     }
 
     pub(super) async fn secure(
@@ -58,7 +66,8 @@ impl Roots {
         // Reading the system's roots takes a while, so it waits for the first use and gets a thread.
         let load = async || {
             let private = trust.private.clone();
-            tokio::task::spawn_blocking(|| client_config(private)).await?.map_err(io::Error::other)
+            let config = || client_config(Verifier::new_with_extra_roots(private, provider())?);
+            tokio::task::spawn_blocking(config).await?.map_err(io::Error::other)
         };
         let mut config = trust.anonymous.get_or_try_init(load).await?.clone();
         if let Some(identity) = identity {
@@ -66,10 +75,13 @@ impl Roots {
             // A resumed session is still that of whoever began it.
             config.resumption = rustls::client::Resumption::disabled();
         }
-        let name = match host {
-            Host::Domain(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
-            Host::Ipv4(ip) => ServerName::from(*ip),
-            Host::Ipv6(ip) => ServerName::from(*ip),
+        let name = match (&trust.name, host) {
+            (Some(name), _) => name.clone(),
+            (None, Host::Domain(name)) => {
+                ServerName::try_from(name.clone()).map_err(io::Error::other)?
+            }
+            (None, Host::Ipv4(ip)) => ServerName::from(*ip),
+            (None, Host::Ipv6(ip)) => ServerName::from(*ip),
         };
         Ok(Box::new(TlsConnector::from(Arc::new(config)).connect(name, stream).await?))
     }
@@ -96,19 +108,32 @@ fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, &'static str>
     all.ok().filter(|all| !all.is_empty()).ok_or(NO_CERTIFICATE)
 }
 
-fn provider() -> Arc<CryptoProvider> {
+/// The certificates in a PEM file, each of which can be an authority.
+pub(super) fn authorities(
+    file: &[u8],
+) -> Result<(Vec<CertificateDer<'static>>, RootCertStore), String> {
+    let all = certificates(&text::decode(file).map_err(|_| NO_CERTIFICATE)?)?;
+    let mut store = RootCertStore::empty();
+    for certificate in &all {
+        store
+            .add(certificate.clone())
+            .map_err(|why| format!("a certificate in it is faulty: {why}"))?;
+    }
+    Ok((all, store))
+}
+
+pub(super) fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())
 }
 
-fn client_config(private: Vec<CertificateDer<'static>>) -> Result<ClientConfig, rustls::Error> {
+fn client_config(
+    verifier: impl ServerCertVerifier + 'static,
+) -> Result<ClientConfig, rustls::Error> {
     let mut config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
-        // Rustls calls any verifier but its own dangerous. This one is the platform's.
+        // Rustls calls any verifier but its own dangerous.
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier::new_with_extra_roots(
-            private,
-            provider(),
-        )?))
+        .with_custom_certificate_verifier(Arc::new(verifier))
         .with_no_client_auth();
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(config)

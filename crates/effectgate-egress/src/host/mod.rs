@@ -1,0 +1,147 @@
+//! The client of the Agent Runtime Interface, version 1, under either of its names.
+
+mod execution;
+mod follow;
+mod reply;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use effectgate_core::error::{Code, Error};
+use effectgate_core::http::HttpRequest;
+use effectgate_core::secret::Secret;
+use parking_lot::Mutex;
+use serde_json::Value;
+use url::Url;
+
+pub use self::execution::Execution;
+pub use self::follow::{Following, Report};
+use self::reply::Document;
+pub use self::reply::{HostEvent, HostResult};
+use crate::auth::ClientCertificate;
+use crate::dial::{Dialer, Identity, Passage, Route};
+use crate::exchange::{Answer, Limits, Unanswered, exchange, origin_of, to_wire};
+
+/// A result or a checkpoint has up to 2 MiB, and comes in an envelope.
+const LIMITS: Limits = Limits { timeout: Duration::from_secs(30), max_body: (2 << 20) + (8 << 10) };
+
+/// A server that runs agents. Its clones share their connections.
+#[derive(Clone)]
+pub struct AgentHost(Arc<Shared>);
+
+struct Shared {
+    /// A scheme, a host and a port.
+    base: String,
+    dialer: Dialer,
+    certificate: Option<ClientCertificate>,
+    /// The certificate and key as they last were, so that they are not parsed for every request.
+    parsed: Mutex<Option<([Secret; 2], Arc<Identity>)>>,
+}
+
+/// Why a host did not do what it was asked. No text here holds an execution's id.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HostError {
+    /// It has no room just now.
+    Busy(String),
+    /// It is out of reach, or failing, which may pass. The request may have arrived.
+    Away(String),
+    /// It does not know the execution.
+    Lost,
+    /// It will not do it, or has broken the protocol. Asking again is no use.
+    Refused(String),
+}
+
+impl fmt::Display for HostError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Busy(why) => write!(f, "the agent's host has no room: {why}"),
+            Self::Away(why) => write!(f, "the agent's host is out of reach: {why}"),
+            Self::Lost => f.write_str("the agent's host has lost the execution"),
+            Self::Refused(why) => write!(f, "the agent's host {why}"),
+        }
+    }
+}
+
+impl std::error::Error for HostError {}
+
+impl AgentHost {
+    /// The host at the origin of `endpoint`. Nothing is dialled yet.
+    pub fn new(endpoint: &Url, route: Route, certificate: Option<ClientCertificate>) -> Self {
+        Self::of(endpoint.origin().ascii_serialization(), Dialer::new(route), certificate)
+    }
+
+    /// The host at the far end of `passage`, which knows itself as this port of loopback.
+    pub fn through(passage: impl Passage + 'static, port: u16) -> Self {
+        Self::of(format!("http://127.0.0.1:{port}"), Dialer::through(passage), None)
+    }
+
+    /// The execution with this id, which need not exist yet.
+    pub fn execution(&self, id: &str) -> Execution {
+        Execution::new(self.clone(), id)
+    }
+
+    /// Succeeds if the host is serving.
+    pub async fn health(&self) -> Result<(), HostError> {
+        let answer = self.ask("health", None, "application/json").await?;
+        match Document::read(answer, &self.0.dialer, None).await?.body["status"].as_str() {
+            Some("SERVING") => Ok(()),
+            _ => Err(HostError::Away("it does not say that it is serving".into())),
+        }
+    }
+
+    fn of(base: String, dialer: Dialer, certificate: Option<ClientCertificate>) -> Self {
+        Self(Arc::new(Shared { base, dialer, certificate, parsed: Mutex::default() }))
+    }
+
+    /// Sends one request, which is a POST if it has a body. No failure here quotes the path.
+    async fn ask(
+        &self,
+        path: &str,
+        body: Option<&Value>,
+        accept: &str,
+    ) -> Result<Answer, HostError> {
+        let headers = [("accept", accept), ("user-agent", crate::USER_AGENT)]
+            .into_iter()
+            .chain(body.map(|_| ("content-type", "application/json")));
+        let request = HttpRequest {
+            method: if body.is_some() { "POST" } else { "GET" }.into(),
+            url: format!("{}/v1/{path}", self.0.base),
+            headers: headers.map(|(name, value)| (name.into(), value.into())).collect(),
+            body: body.map(|body| body.to_string().into_bytes()).unwrap_or_default(),
+        };
+        let identity = self.identity().await.map_err(HostError::Away)?;
+        let (origin, wire) = (origin_of(&request.url), to_wire(&request, None));
+        let connection = self.0.dialer.connect(&origin.map_err(unsent)?, identity.as_deref()).await;
+        match exchange(connection.map_err(unsent)?, wire.map_err(unsent)?, LIMITS.timeout).await {
+            Ok(answer) => Ok(answer),
+            Err(Unanswered::NotSent(error)) => Err(unsent(error)),
+            Err(Unanswered::NoReply(why)) => Err(HostError::Away(why)),
+        }
+    }
+
+    async fn identity(&self) -> Result<Option<Arc<Identity>>, String> {
+        let Shared { dialer, certificate: Some(certificate), parsed, .. } = &*self.0 else {
+            return Ok(None);
+        };
+        let secrets = &dialer.route.secrets;
+        let now =
+            [secrets.fetch(&certificate.chain).await?, secrets.fetch(&certificate.key).await?];
+        let mut parsed = parsed.lock();
+        if parsed.as_ref().is_none_or(|(then, _)| *then != now) {
+            let identity = Identity::new(now[0].expose(), now[1].expose())?;
+            *parsed = Some((now, Arc::new(identity)));
+        }
+        Ok(parsed.as_ref().map(|(_, identity)| Arc::clone(identity)))
+    }
+}
+
+fn unsent(Error { code, message, .. }: Error) -> HostError {
+    match code {
+        Code::AddressRefused => HostError::Refused(format!(
+            "may not be dialled: {message}; correct its `endpoint`, or give a private one \
+             `allow_private: true`"
+        )),
+        _ => HostError::Away(message),
+    }
+}
