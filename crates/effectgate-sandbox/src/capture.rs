@@ -7,6 +7,8 @@ const END: usize = 32 << 10;
 
 #[derive(Default)]
 pub(crate) struct Capture {
+    /// How many more bytes than usual are kept of its beginning.
+    more: usize,
     head: Vec<u8>,
     tail: VecDeque<u8>,
     total: u64,
@@ -22,9 +24,14 @@ pub(crate) struct Excerpt {
 }
 
 impl Capture {
+    /// One that is whole up to at least this length.
+    pub(crate) fn keeping(bytes: usize) -> Self {
+        Self { more: bytes.saturating_sub(2 * END), ..Self::default() }
+    }
+
     pub(crate) fn push(&mut self, bytes: &[u8]) {
         self.total += bytes.len() as u64;
-        let (first, rest) = bytes.split_at(bytes.len().min(END - self.head.len()));
+        let (first, rest) = bytes.split_at(bytes.len().min(END + self.more - self.head.len()));
         self.head.extend(first);
         self.tail.extend(&rest[rest.len().saturating_sub(END)..]);
         self.tail.drain(..self.tail.len().saturating_sub(END));

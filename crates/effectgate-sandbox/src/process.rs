@@ -38,6 +38,7 @@ pub struct Launch {
     pub(crate) waiting: Waiting,
     pub(crate) stop: CancellationToken,
     pub(crate) place: OwnedSemaphorePermit,
+    pub(crate) output: Capture,
 }
 
 /// A command that has been started. It runs on without this.
@@ -95,12 +96,23 @@ impl FromStr for Cursor {
 }
 
 impl Launch {
+    /// Has its standard output kept whole up to this length, if that is more than usual.
+    #[must_use]
+    pub fn keeping(self, bytes: usize) -> Self {
+        Self { output: Capture::keeping(bytes), ..self }
+    }
+
     /// Lets the command run, with this input.
     pub fn start(self, input: &str) -> Process {
-        let Self { waiting: Waiting { mut child, mut stdin, stdout, stderr, kill }, stop, place } =
-            self;
+        let Self {
+            waiting: Waiting { mut child, mut stdin, stdout, stderr, kill },
+            stop,
+            place,
+            output,
+        } = self;
         let (ended, status) = watch::channel((Status::Running, None));
-        let process = Process { streams: Arc::default(), status, stop: stop.clone() };
+        let streams = Arc::new([output.into(), Mutex::default()]);
+        let process = Process { streams, status, stop: stop.clone() };
         let (streams, input) = (Arc::clone(&process.streams), format!("\n{input}"));
         tokio::spawn(async move {
             // A command need not read its input.

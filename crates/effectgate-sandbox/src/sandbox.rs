@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
+use std::io;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,10 +11,11 @@ use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::text::clip;
 use parking_lot::Mutex;
 use rustix::fs::{self, Mode, OFlags};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use crate::capture::Capture;
 use crate::folder::{self, Folder, Item};
 use crate::isolation::Enclosure;
 use crate::path::Flaw;
@@ -92,7 +95,15 @@ impl Sandbox {
             waiting: self.enclosure.prepare(command, cwd).await?,
             stop: self.ended(),
             place,
+            output: Capture::default(),
         })
+    }
+
+    /// Connects to a command that listens on this port of the sandbox's own loopback.
+    pub async fn connect(&self, port: u16) -> io::Result<TcpStream> {
+        let socket = self.enclosure.socket().await?;
+        socket.set_nodelay(true)?;
+        socket.connect((Ipv4Addr::LOCALHOST, port).into()).await
     }
 
     /// Keeps a process under `id`, in place of the oldest that has ended if there are too many.

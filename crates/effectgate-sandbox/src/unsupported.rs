@@ -3,7 +3,7 @@
 use std::io;
 
 use effectgate_core::error::Error;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 
 use crate::folder::Folder;
 use crate::process::Waiting;
@@ -29,6 +29,10 @@ impl Enclosure {
     }
 
     pub(crate) async fn prepare(&self, _: &str, _: &str) -> Result<Waiting, Error> {
+        match *self {}
+    }
+
+    pub(crate) async fn socket(&self) -> io::Result<TcpSocket> {
         match *self {}
     }
 

@@ -32,6 +32,9 @@ const NICENESS: i32 = 10;
 
 const BACKLOG: i32 = 128;
 
+/// How many sockets one child makes, so that not every connection costs a process.
+const SOCKETS: usize = 16;
+
 /// A sandbox's namespaces, in the order in which they are entered.
 pub(super) struct Namespaces([File; 4]);
 
@@ -80,51 +83,71 @@ pub(super) fn confine(
 }
 
 /// Limits the number of files in new namespaces, which bubblewrap cannot, and gives a listener at their
-/// door. A child does both, and then has `bubblewrap` do nothing.
+/// door.
 pub(super) async fn fit_out(
-    mut bubblewrap: Command,
+    bubblewrap: Command,
     namespaces: &Arc<Namespaces>,
     limits: Limits,
 ) -> io::Result<TcpListener> {
-    let ((ours, theirs), namespaces) = (UnixDatagram::pair()?, Arc::clone(namespaces));
     let (stage, files) =
         (CString::new(STAGE)?, CString::new(format!("nr_inodes={}", limits.files()))?);
+    let mut sockets = bring_out(bubblewrap, namespaces, move |outside| {
+        mount_remount(&*stage, MountFlags::NOSUID | MountFlags::NODEV, &*files)?;
+        let socket = tcp_socket()?;
+        net::bind(&socket, &DOOR)?;
+        net::listen(&socket, BACKLOG)?;
+        send(outside, &socket)
+    })
+    .await?;
+    TcpListener::from_std(sockets.pop().ok_or(io::ErrorKind::NotFound)?.into())
+}
 
-    before_exec(
-        bubblewrap.arg("--version").stdin(Stdio::null()).stdout(Stdio::null()),
-        move || {
-            namespaces.enter()?;
-            mount_remount(&*stage, MountFlags::NOSUID | MountFlags::NODEV, &*files)?;
-            let socket = net::socket_with(
-                AddressFamily::INET,
-                SocketType::STREAM,
-                SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-                None,
-            )?;
-            net::bind(&socket, &DOOR)?;
-            net::listen(&socket, BACKLOG)?;
-            let (mut space, sockets) =
-                ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [socket.as_fd()]);
-            let mut rights = SendAncillaryBuffer::new(&mut space);
-            rights.push(SendAncillaryMessage::ScmRights(&sockets));
-            net::sendmsg(&theirs, &[IoSlice::new(b".")], &mut rights, SendFlags::empty()).map(drop)
-        },
-    );
+/// Some unconnected sockets of the network in these namespaces.
+pub(super) async fn sockets(
+    bubblewrap: Command,
+    namespaces: &Arc<Namespaces>,
+) -> io::Result<Vec<OwnedFd>> {
+    let make =
+        |outside: &UnixDatagram| (0..SOCKETS).try_for_each(|_| send(outside, &tcp_socket()?));
+    bring_out(bubblewrap, namespaces, make).await
+}
+
+/// Gives the sockets that `make` sends from inside. A child runs it, and then has `bubblewrap` do nothing.
+async fn bring_out(
+    mut bubblewrap: Command,
+    namespaces: &Arc<Namespaces>,
+    make: impl Fn(&UnixDatagram) -> rustix::io::Result<()> + Send + Sync + 'static,
+) -> io::Result<Vec<OwnedFd>> {
+    let ((ours, theirs), namespaces) = (UnixDatagram::pair()?, Arc::clone(namespaces));
+    bubblewrap.arg("--version").stdin(Stdio::null()).stdout(Stdio::null());
+    before_exec(&mut bubblewrap, move || namespaces.enter().and_then(|()| make(&theirs)));
     bubblewrap.status().await?;
+    Ok(std::iter::from_fn(|| receive(&ours)).collect())
+}
 
+fn tcp_socket() -> rustix::io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    net::socket_with(AddressFamily::INET, SocketType::STREAM, flags, None)
+}
+
+/// It never waits, since nobody receives until the child has ended.
+fn send(outside: &UnixDatagram, socket: &OwnedFd) -> rustix::io::Result<()> {
+    let (mut space, sockets) =
+        ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [socket.as_fd()]);
+    let mut rights = SendAncillaryBuffer::new(&mut space);
+    rights.push(SendAncillaryMessage::ScmRights(&sockets));
+    net::sendmsg(outside, &[IoSlice::new(b".")], &mut rights, SendFlags::DONTWAIT).map(drop)
+}
+
+fn receive(inside: &UnixDatagram) -> Option<OwnedFd> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
-    net::recvmsg(
-        &ours,
-        &mut [IoSliceMut::new(&mut [0])],
-        &mut rights,
-        RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC,
-    )?;
-    let socket = rights.drain().find_map(|message| match message {
+    let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+    net::recvmsg(inside, &mut [IoSliceMut::new(&mut [0])], &mut rights, flags).ok()?;
+    rights.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut sockets) => sockets.next(),
         _ => None,
-    });
-    TcpListener::from_std(socket.ok_or(io::ErrorKind::NotFound)?.into())
+    })
 }
 
 #[expect(unsafe_code, reason = "the standard library has no safe way to act between fork and exec")]
@@ -132,7 +155,8 @@ fn before_exec(
     command: &mut Command,
     act: impl Fn() -> rustix::io::Result<()> + Send + Sync + 'static,
 ) {
-    // SAFETY: both callers above make only direct system calls, on values that were built before the fork.
+    // SAFETY: both callers above, and what they are given, make only
+    // direct system calls, on values that were built before the fork.
     // They allocate nothing and take no lock, and neither does making an `io::Error` of a number.
     // `close_range` takes no pointer and, with this flag, closes nothing before `exec`.
     unsafe {

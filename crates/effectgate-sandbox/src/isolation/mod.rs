@@ -26,9 +26,10 @@ use rustix::fs::{self, Gid, Mode, OFlags, Uid};
 use rustix::process::{Pid, PidfdFlags, Signal, geteuid, pidfd_open, pidfd_send_signal};
 use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
-use tokio::net::TcpListener;
 use tokio::net::unix::pipe;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::process::Command;
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use self::arguments::{FILES, READY, STAGE};
@@ -56,6 +57,8 @@ pub(crate) struct Enclosure {
     arguments: Vec<OsString>,
     limits: Limits,
     cgroup: Option<Cgroup>,
+    /// Unused sockets of its network.
+    sockets: Mutex<Vec<OwnedFd>>,
 }
 
 struct Bubblewrap {
@@ -105,8 +108,15 @@ impl Enclosure {
             arguments::for_command(spec).map_err(unavailable)?,
             Cgroup::make(spec).map_err(unavailable)?,
         );
-        let enclosure =
-            Self { bubblewrap, namespaces, stage, arguments, limits: spec.limits, cgroup };
+        let enclosure = Self {
+            bubblewrap,
+            namespaces,
+            stage,
+            arguments,
+            limits: spec.limits,
+            cgroup,
+            sockets: Mutex::default(),
+        };
         enclosure
             .as_owner(|as_owner| as_owner(&mut || enclosure.furnish()).map_err(unavailable))?;
         Ok((enclosure, door))
@@ -182,6 +192,15 @@ impl Enclosure {
         waiting.kill =
             Box::new(move || pidfd_send_signal(&shell, Signal::KILL).unwrap_or_default());
         Ok(waiting)
+    }
+
+    /// A socket of its network. It stays one of that, whoever connects it.
+    pub(crate) async fn socket(&self) -> io::Result<TcpSocket> {
+        let mut sockets = self.sockets.lock().await;
+        if sockets.is_empty() {
+            *sockets = enter::sockets(self.bubblewrap.command(), &self.namespaces).await?;
+        }
+        Ok(TcpSocket::from_std_stream(sockets.pop().ok_or(io::ErrorKind::NotFound)?.into()))
     }
 
     pub(crate) fn protections(&self) -> Vec<String> {
