@@ -49,6 +49,7 @@ mod rehearsal;
 mod request;
 mod revision;
 mod rules;
+mod runtime;
 mod search;
 mod session;
 mod tokens;

@@ -16,10 +16,12 @@ use tokio::sync::{Mutex, OnceCell};
 use crate::adapter::rust::Tool;
 use crate::catalog::{AllPins, Catalog, Service};
 use crate::config::{
-    AgentEntry, CatalogMode, Config, DEFAULT_TENANT, Name, Rate, ResultLimit, SetupError, Switch,
+    AgentEntry, CatalogMode, Config, DEFAULT_TENANT, Hosts, Name, Rate, ResultLimit, SetupError,
+    Switch,
 };
 use crate::identity::Issuers;
 use crate::rules;
+use crate::runtime::Runtime;
 use crate::tokens::Tokens;
 
 /// The agent that every configuration has, for the local CLI and MCP on stdio. It has no token.
@@ -65,6 +67,10 @@ pub(crate) struct AgentProfile {
     pub(crate) user_approves: bool,
     pub(crate) catalog: CatalogMode,
     max_result_bytes: Option<Switch<ResultLimit>>,
+    /// Where the gate runs it, if it is hosted.
+    pub(crate) runtime: Option<Arc<Runtime>>,
+    /// It is offered the tools for schedules.
+    pub(crate) may_schedule: bool,
 }
 
 impl AgentProfile {
@@ -108,8 +114,11 @@ impl Revision {
         let secrets = Arc::new(Secrets::new(config.secrets()));
         let catalog = Catalog::load(&config, rust_tools, gate, &secrets)?;
 
-        let mut agents = HashMap::from([agent(LOCAL_AGENT, &AgentEntry::default())]);
-        agents.extend(config.file.agents.iter().map(|(name, entry)| agent(&name.0, entry)));
+        let mut agents = HashMap::from([agent(LOCAL_AGENT, &AgentEntry::default(), None)]);
+        let hosts = Hosts::load(&config, gate, &secrets)?;
+        for (Name(name), entry) in &config.file.agents {
+            agents.extend([agent(name, entry, hosts.runtime(name, entry)?)]);
+        }
 
         let mut approvers = HashMap::new();
         for (name, entry) in &config.file.approvers {
@@ -221,7 +230,7 @@ pub(crate) fn tenant(written: Option<&Name>) -> String {
     written.map_or(DEFAULT_TENANT, |name| &name.0).to_owned()
 }
 
-fn agent(name: &str, entry: &AgentEntry) -> (String, AgentProfile) {
+fn agent(name: &str, entry: &AgentEntry, runtime: Option<Runtime>) -> (String, AgentProfile) {
     let profile = AgentProfile {
         taken_from: None,
         policy: Agent {
@@ -236,6 +245,8 @@ fn agent(name: &str, entry: &AgentEntry) -> (String, AgentProfile) {
         user_approves: entry.user_approves,
         catalog: entry.catalog,
         max_result_bytes: entry.max_result_bytes,
+        runtime: runtime.map(Arc::new),
+        may_schedule: entry.schedules,
     };
     (name.to_owned(), profile)
 }
@@ -254,7 +265,14 @@ fn digest(config: &Config, catalog: &Catalog) -> Digest {
             }
         }
     }
-    let sections = ["agents", "approvers", "policy"].map(|section| &config.plain[section]);
+    let mut agents = config.plain["agents"].clone();
+    for agent in agents.as_object_mut().into_iter().flat_map(|all| all.values_mut()) {
+        agent
+            .pointer_mut("/runtime/tls")
+            .and_then(Value::as_object_mut)
+            .map(|it| it.shift_remove("ca"));
+    }
+    let sections = [&agents, &config.plain["approvers"], &config.plain["policy"]];
     let sections = sections.into_iter().chain(config.plain.get("agent_issuers"));
     sections.fold(Hasher::new("revision").json(&sources), Hasher::json).finish()
 }

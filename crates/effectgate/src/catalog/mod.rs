@@ -38,6 +38,7 @@ use self::documents::Fetched;
 pub(crate) use self::entry::{Confirm, Entry};
 pub(crate) use self::offer::Offer;
 pub(crate) use self::recovery::Means;
+pub(crate) use self::sandbox::yard;
 use crate::adapter::mcp::Mount;
 use crate::adapter::rust::Tool;
 use crate::adapter::sandbox::Yard;

@@ -9,6 +9,7 @@ use effectgate_core::lookup::Template;
 use effectgate_core::reply::ARGUMENT_VARIABLES;
 use effectgate_core::tool::Effect;
 use effectgate_sandbox::{Limits, Quota, Spec, System};
+use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::offer::Offer;
@@ -30,9 +31,13 @@ pub(super) fn load(
     entry: &SourceEntry,
     sandbox: &Spanned<SandboxEntry>,
 ) -> Result<(Source, Vec<Entry>), SetupError> {
-    let yard = Arc::new(
-        yard(config, name, entry, &sandbox.value).map_err(|why| config.error(sandbox, why))?,
-    );
+    let has_tenants = entry
+        .tenants
+        .as_ref()
+        .is_some_and(|all| all.len() > 1 || all.iter().any(|it| it.contains(['*', '?'])));
+    let written = &config.plain["sources"][name]["sandbox"];
+    let yard = yard(config, name, &sandbox.value, written, has_tenants);
+    let yard = Arc::new(yard.map_err(|why| config.error(sandbox, why))?);
     let tools = Operation::ALL.map(|operation| SandboxTool::new(&yard, operation));
     let overrides =
         Overrides::compile(config, entry, &tools.each_ref().map(|it| it as &dyn Offer), &[])?;
@@ -62,11 +67,13 @@ pub(super) fn load(
     Ok((Source { tenants, service: Service::Sandbox(yard) }, entries.into()))
 }
 
-fn yard(
+/// Checks a sandbox's settings, which are `entry` and, untyped, `written`.
+pub(crate) fn yard(
     config: &Config,
     name: &str,
-    source: &SourceEntry,
     entry: &SandboxEntry,
+    written: &Value,
+    has_tenants: bool,
 ) -> Result<Yard, String> {
     let folder = |path: &PathBuf| config.folder.join(path);
     let system = match (&entry.system, &entry.root) {
@@ -100,10 +107,6 @@ fn yard(
         },
     };
 
-    let has_tenants = source
-        .tenants
-        .as_ref()
-        .is_some_and(|all| all.len() > 1 || all.iter().any(|it| it.contains(['*', '?'])));
     let (base, layout) = match &entry.workspace {
         None => (config.data().join("workspaces").join(name), "{tenant}/{agent}".to_owned()),
         Some(written) if has_tenants && written.split('/').all(|name| name != "{tenant}") => {
@@ -130,7 +133,7 @@ fn yard(
     }
     Ok(Yard {
         source: name.to_owned(),
-        binding: Hasher::new("sandbox").json(&config.plain["sources"][name]["sandbox"]).finish(),
+        binding: Hasher::new("sandbox").json(written).finish(),
         spec,
         workspaces: (base, layout),
         quota: Quota {

@@ -13,12 +13,9 @@ use serde_saphyr::Spanned;
 use url::Url;
 
 use crate::config::{
-    CassetteEntry, CassetteMode, Config, Header, SetupError, SourceEntry, StreamEntry, Switch,
-    UserAgent, read_file,
+    CassetteEntry, CassetteMode, Config, Header, MAX_CA_BYTES, SetupError, SourceEntry,
+    StreamEntry, Switch, UserAgent, read_file,
 };
-
-/// The largest file of private authorities, in bytes.
-const MAX_CA_BYTES: u64 = 4 << 20;
 
 /// `own` is one more URL that the operator has written for it.
 pub(super) fn settings(

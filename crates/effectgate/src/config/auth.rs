@@ -271,14 +271,21 @@ impl TlsEntry {
         &self,
         folder: &Path,
     ) -> Result<Option<ClientCertificate>, &'static str> {
-        match (&self.certificate, &self.key) {
-            (Some(chain), Some(key)) => Ok(Some(ClientCertificate {
-                chain: chain.resolve(folder),
-                key: key.resolve(folder),
-            })),
-            (None, None) => Ok(None),
-            _ => Err("a client certificate needs both `certificate` and `key`"),
+        client_certificate(self.certificate.as_ref(), self.key.as_ref(), folder)
+    }
+}
+
+pub(super) fn client_certificate(
+    chain: Option<&SecretEntry>,
+    key: Option<&SecretEntry>,
+    folder: &Path,
+) -> Result<Option<ClientCertificate>, &'static str> {
+    match (chain, key) {
+        (Some(chain), Some(key)) => {
+            Ok(Some(ClientCertificate { chain: chain.resolve(folder), key: key.resolve(folder) }))
         }
+        (None, None) => Ok(None),
+        _ => Err("a client certificate needs both `certificate` and `key`"),
     }
 }
 

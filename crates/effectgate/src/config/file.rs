@@ -16,6 +16,7 @@ use super::auth::{AuthEntry, ProxyEntry, TlsEntry};
 use super::issuer::IssuerEntry;
 use super::mcp::McpEntry;
 use super::people::{NotifyEntry, OidcEntry};
+use super::runtime::{RuntimeEntry, RuntimesEntry};
 use super::sandbox::SandboxEntry;
 use super::secret::SecretEntry;
 use super::values::{
@@ -55,6 +56,8 @@ pub(crate) struct File {
     pub(crate) oidc: Option<OidcEntry>,
     #[serde(default, deserialize_with = "section")]
     pub(crate) agent_issuers: Vec<Spanned<IssuerEntry>>,
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) runtimes: RuntimesEntry,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -261,6 +264,9 @@ pub(crate) struct AgentEntry {
     #[serde(default)]
     pub(crate) catalog: CatalogMode,
     pub(crate) max_result_bytes: Option<Switch<ResultLimit>>,
+    pub(crate) runtime: Option<Spanned<RuntimeEntry>>,
+    #[serde(default)]
+    pub(crate) schedules: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -304,7 +310,7 @@ pub(crate) struct BudgetEntry {
 }
 
 /// A section with all its entries commented out is an empty one.
-fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+pub(super) fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     deserializer: D,
 ) -> Result<T, D::Error> {
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
@@ -325,7 +331,7 @@ fn not_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(deserializer).map(Some)
 }
 
-fn seconds<const N: u64>() -> Span {
+pub(super) fn seconds<const N: u64>() -> Span {
     Span(Duration::from_secs(N))
 }
 

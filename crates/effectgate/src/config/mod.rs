@@ -7,6 +7,7 @@ mod issuer;
 mod kind;
 mod mcp;
 mod people;
+mod runtime;
 mod sandbox;
 mod secret;
 mod values;
@@ -29,11 +30,15 @@ pub(crate) use self::issuer::IssuerEntry;
 pub(crate) use self::kind::Kind;
 pub(crate) use self::mcp::{Answers, McpEntry};
 pub(crate) use self::people::OidcEntry;
+pub(crate) use self::runtime::Hosts;
 pub(crate) use self::sandbox::SandboxEntry;
 pub(crate) use self::values::*;
 
 /// The largest configuration file, in bytes.
 const MAX_BYTES: u64 = 16 << 20;
+
+/// The largest file of private authorities, in bytes.
+pub(crate) const MAX_CA_BYTES: u64 = 4 << 20;
 
 /// The tenant of whatever names none.
 pub(crate) const DEFAULT_TENANT: &str = "default";
@@ -138,6 +143,7 @@ impl Config {
             .flat_map(|(name, source)| self.secrets_of(&name.value.0, source))
             .chain(own)
             .chain(self.secrets_for_people())
+            .chain(self.certificates_for_hosts().map(|it| it.key))
             .collect()
     }
 

@@ -8,10 +8,11 @@ use super::{Check, Finding};
 use crate::config::Config;
 use crate::revision::LOCAL_AGENT;
 
-/// An agent without a token can reach the gate only by starting it, as its own OS user.
+/// An agent with neither a token nor a runtime can reach the gate only by starting it, as its own OS user.
 pub(super) fn to_agents(config: &Config) -> Option<Finding> {
     let agents = &config.file.agents;
-    let tokenless = agents.iter().filter(|(_, agent)| agent.token.is_none());
+    let tokenless =
+        agents.iter().filter(|(_, agent)| agent.token.is_none() && agent.runtime.is_none());
     let implied = agents.is_empty().then(|| LOCAL_AGENT.to_owned());
     Finding::listing(
         Check::UnconfinedAgent,

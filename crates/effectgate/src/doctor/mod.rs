@@ -11,8 +11,9 @@ use serde::Serialize;
 
 use crate::adapter::sandbox::Yard;
 use crate::catalog::{Catalog, Entry};
-use crate::config::{Config, SetupError};
+use crate::config::{Config, Name, SetupError};
 use crate::revision::Revision;
+use crate::runtime::Place;
 
 /// Something that the operator should know.
 #[derive(Clone, Debug, Serialize)]
@@ -78,7 +79,20 @@ pub async fn examine(config: Config) -> Result<Vec<Finding>, SetupError> {
     findings.extend(exposure::to_agents(config));
     findings.extend(exposure::to_other_users(config));
     for yard in catalog.yards() {
-        findings.push(isolation(yard).await);
+        let name = &yard.source;
+        let (works, fails) =
+            (format!("the sandbox `{name}`"), format!("the tools of `{name}` are refused"));
+        findings.push(isolation(yard, &works, &fails).await);
+    }
+    for Name(name) in config.file.agents.keys() {
+        let runtime = revision.agents.get(name).and_then(|agent| agent.runtime.as_ref());
+        if let Some(Place::Command(program)) = runtime.map(|it| &it.place) {
+            let (works, fails) = (
+                format!("the sandbox of the agent `{name}`"),
+                format!("the runs of `{name}` fail"),
+            );
+            findings.push(isolation(&program.yard, &works, &fails).await);
+        }
     }
     findings.sort_by_key(|finding| finding.severity);
     Ok(findings)
@@ -98,18 +112,10 @@ impl Finding {
     }
 }
 
-async fn isolation(yard: &Yard) -> Finding {
+async fn isolation(yard: &Yard, sandbox: &str, failure: &str) -> Finding {
     let (severity, message, items) = match yard.probe().await {
-        Ok(limits) => (
-            Severity::Note,
-            format!("the sandbox `{}` works, and has these in force", yard.source),
-            limits,
-        ),
-        Err(why) => (
-            Severity::Error,
-            format!("the tools of `{}` are refused, because {why}", yard.source),
-            Vec::new(),
-        ),
+        Ok(limits) => (Severity::Note, format!("{sandbox} works, and has these in force"), limits),
+        Err(why) => (Severity::Error, format!("{failure}, because {why}"), Vec::new()),
     };
     Finding { check: Check::Sandbox, severity, message, items }
 }

@@ -40,6 +40,12 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
                 .map(|why| format!("a secret of `notify` or `oidc` is missing: {why}; supply it")),
         );
     }
+    for secret in config.certificates_for_hosts().flat_map(|it| [it.chain, it.key]) {
+        let missing = |why| {
+            format!("the client certificate for an agent's host is missing: {why}; supply it")
+        };
+        problems.extend(secret.fetch().await.err().map(missing));
+    }
     problems.extend(revision.tokens().await.problems.iter().map(ToString::to_string));
     problems.extend(database(config).await);
     problems.extend(master_key(config).await);
