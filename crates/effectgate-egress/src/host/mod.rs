@@ -145,3 +145,6 @@ fn unsent(Error { code, message, .. }: Error) -> HostError {
         _ => HostError::Away(message),
     }
 }
+
+#[cfg(test)]
+mod tests;

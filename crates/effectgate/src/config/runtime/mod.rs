@@ -376,5 +376,11 @@ fn sha256(text: &str) -> Result<[u8; 32], &'static str> {
 }
 
 fn at_least_one<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
-    std::num::NonZeroU32::deserialize(deserializer).map(|it| it.get() as usize)
+    match u32::deserialize(deserializer)? {
+        0 => Err(serde::de::Error::custom("no run could start; write a number from 1")),
+        count => Ok(count as usize),
+    }
 }
+
+#[cfg(test)]
+mod tests;
