@@ -12,6 +12,7 @@ use crate::id::identifier;
 use crate::ledger::{Record, Role, SecretKind};
 use crate::plan::PlanStep;
 use crate::policy::Quorum;
+use crate::run::RunId;
 use crate::stream::StreamSummary;
 use crate::tool::{Effect, Level, display_as_serialized};
 
@@ -40,6 +41,9 @@ pub struct Call {
     /// Present if it is a step of a plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<PlanStep>,
+    /// Present if it was made in a run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
     /// The call or question that it continues, because an MCP server wanted more input.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows: Option<CallId>,
@@ -85,6 +89,7 @@ pub fn from_record(record: Record, url: impl FnOnce(&Record) -> String) -> Call 
             quorums: hold.quorums,
         }),
         plan: record.step.map(|step| step.place),
+        run: record.run.map(|tie| tie.id),
         follows: record.thread.follows,
         followed_by: record.thread.followed_by,
         resolution: record.resolution,

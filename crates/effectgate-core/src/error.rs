@@ -64,6 +64,20 @@ pub enum Code {
     NotConfirmed,
     /// Too many calls.
     RateLimited,
+    /// No attempt is running under this id.
+    WindowClosed,
+    /// The run has been refused a tool, which blocks all others.
+    RunBlocked,
+    /// Unattended work holds a lower level than the call needs.
+    LevelExceeded,
+    /// Unattended work cannot use a tool whose level cannot be computed.
+    LevelUnknown,
+    /// Nor one that always asks a person.
+    AlwaysAsks,
+    /// Nor do anything else that would need one.
+    NeedsInteraction,
+    /// Nor use a tool that is `unattended: forbidden`.
+    UnattendedForbidden,
     /// The gate cannot safely take the request now.
     Unavailable,
 
@@ -103,6 +117,15 @@ pub enum Code {
     Pending,
     /// From the proxy: the call may or may not have had its effect.
     OutcomeUnknown,
+
+    /// A run's agent has failed, or could not be started.
+    AgentFailed,
+    /// A run's checkpoint cannot be restored.
+    IncompatibleCheckpoint,
+    /// A run has lost too many attempts.
+    AttemptsExhausted,
+    /// A run has not ended by its deadline.
+    DeadlineExceeded,
 }
 
 display_as_serialized!(Code);
@@ -176,6 +199,21 @@ impl Code {
             Self::ResultMissing => "Do not repeat the call: it had its effect. Check with a read.",
             Self::Pending => {
                 "Do not repeat the request. It runs once if it is approved; wait for the call."
+            }
+            Self::WindowClosed => "Stop: if the run goes on, another attempt has it.",
+            Self::RunBlocked
+            | Self::LevelExceeded
+            | Self::LevelUnknown
+            | Self::AlwaysAsks
+            | Self::NeedsInteraction
+            | Self::UnattendedForbidden => {
+                "Nothing was sent, and this run can use no more tools. End it; a person can make the call, or change the schedule."
+            }
+            Self::AgentFailed | Self::AttemptsExhausted | Self::DeadlineExceeded => {
+                "The run's timeline shows which calls were sent. A new run would make them again."
+            }
+            Self::IncompatibleCheckpoint => {
+                "The run's timeline shows which calls were sent. Let runs end before their agent's version or schema changes."
             }
             Self::OutcomeUnknown => "Do not repeat the request. Wait for the call to be settled.",
         }

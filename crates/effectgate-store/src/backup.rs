@@ -3,12 +3,14 @@
 use std::fs;
 use std::path::Path;
 
-use effectgate_core::ledger::{Actor, Command, Restored, RevokeGrant};
+use effectgate_core::ledger::{
+    Actor, CancelRun, ChangeSchedule, Command, Petitioner, Restored, RevokeGrant, ScheduleChange,
+};
 
 use crate::driver::{Access, Location, Transaction};
 use crate::error::{Fault, OpenError};
 use crate::open::{self, Place};
-use crate::tables::{self, Loaded, copy, find};
+use crate::tables::{self, Loaded, copy, find, runs};
 
 /// Writes all that the database held at one moment to a new file. It blocks, and holds nobody up.
 ///
@@ -76,7 +78,7 @@ pub fn restore(place: &Place, file: &Path, replace: bool) -> Result<usize, OpenE
     let mut to = open::begin_migrated(&mut database, &location)?;
     if !replace && copy::has_calls(&mut to).map_err(location.blame())? {
         return Err(OpenError::Upkeep(format!(
-            "{location} has calls, which a restore would remove; add --replace if that is meant"
+            "{location} has calls, runs or schedules, which a restore would remove; add --replace if that is meant"
         )));
     }
     let restored = move || -> Result<usize, Fault> {
@@ -85,6 +87,14 @@ pub fn restore(place: &Place, file: &Path, replace: bool) -> Result<usize, OpenE
         // Even with none, the command runs once, to hold the writes.
         for some in unfinished.chunks(256).chain([&[][..]]) {
             apply(&mut to, &Restored(some.to_vec()))?;
+        }
+        // A run may have gone on since, and a schedule may have fired.
+        for id in runs::unfinished(&mut to)? {
+            apply(&mut to, &CancelRun { id, by: Actor::Gate, reason: None, is_restored: true })?;
+        }
+        for id in runs::active_schedules(&mut to)? {
+            let from = Petitioner { by: Actor::Gate, pass: None };
+            apply(&mut to, &ChangeSchedule { id, change: Some(ScheduleChange::Pause), from })?;
         }
         // Their uses since the backup are forgotten.
         for id in find::open_grants(&mut to)? {

@@ -53,10 +53,15 @@ fn reseal(
     new: &MasterKey,
 ) -> Result<(), Fault> {
     type RowName = fn(&str, &str) -> String;
-    let tables: [(_, _, RowName); 2] = [
+    let tables: [(_, _, RowName); 3] = [
         ("parts", "UPDATE parts SET sealed = ?3 WHERE call = ?1 AND part = ?2", |call, part| {
             part_row(call, part)
         }),
+        (
+            "artifacts",
+            "UPDATE artifacts SET sealed = ?3 WHERE owner = ?1 AND name = ?2",
+            |owner, name| part_row(owner, name),
+        ),
         ("secrets", "UPDATE secrets SET sealed = ?3 WHERE tenant = ?1 AND name = ?2", secret_row),
     ];
     for (table, update, row_name) in tables {

@@ -7,6 +7,7 @@ use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use chacha20poly1305::{XChaCha20Poly1305, XNonce};
 use effectgate_core::digest::Hasher;
 use effectgate_core::secret::Secret;
+use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
 
 use crate::error::{Fault, OpenError};
@@ -75,6 +76,11 @@ pub(crate) fn part_row(call: impl Display, part: &str) -> String {
 /// The `row` of a secret.
 pub(crate) fn secret_row(tenant: &str, name: &str) -> String {
     format!("the secret {name} of {tenant}")
+}
+
+/// The JSON that has been unsealed from `row`. Serde's own message could quote it.
+pub(crate) fn parse<T: DeserializeOwned>(row: &str, bytes: &[u8]) -> Result<T, Fault> {
+    serde_json::from_slice(bytes).map_err(|_| Fault::other(format!("{row} is malformed")))
 }
 
 #[cfg(test)]

@@ -27,7 +27,7 @@ use tokio::time::timeout;
 use crate::driver::{Access, Database, Location, Transaction};
 use crate::error::{Fault, OpenError};
 use crate::open::{self, Opened, Place};
-use crate::seal::{MasterKey, part_row};
+use crate::seal::{MasterKey, parse, part_row};
 use crate::tables::list::{self, Filter, GrantFilter, Outcomes, PlanFilter};
 use crate::tables::pulse::{self, Pulse};
 use crate::tables::{self, Loaded, audit, find};
@@ -349,10 +349,8 @@ impl Store {
         part: Part,
         sealed: &[u8],
     ) -> Result<T, Fault> {
-        let plain = self.0.key.unseal(&row_name(id, part), sealed)?;
-        // Serde's message could quote the plain text.
-        serde_json::from_slice(&plain)
-            .map_err(|_| Fault::other(format!("{} is malformed", row_name(id, part))))
+        let row = row_name(id, part);
+        parse(&row, &self.0.key.unseal(&row, sealed)?)
     }
 
     pub(crate) async fn read<T: Send + 'static>(

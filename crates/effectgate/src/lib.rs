@@ -68,6 +68,10 @@ pub use effectgate_core::ledger::{Role, SecretInfo, SecretKind, Token};
 pub use effectgate_core::plan::{Budget, Plan, PlanId, PlanState, PlanStep, Runner, Usage};
 pub use effectgate_core::policy::{Decision, Origin, Quorum};
 pub use effectgate_core::question::Question;
+pub use effectgate_core::run::{
+    Artifact, Moment, MomentKind, Run, RunBudget, RunId, RunState, RunUsage,
+};
+pub use effectgate_core::schedule::{Schedule, ScheduleId, ScheduleState};
 pub use effectgate_core::schema::Fault;
 pub use effectgate_core::shape::Shape;
 pub use effectgate_core::stream::{StreamEnd, StreamEvent, StreamSummary};
@@ -82,7 +86,8 @@ pub use crate::gate::Gate;
 pub use crate::hooks::{Notifier, Proposed};
 pub use crate::request::{
     CallFilter, CallPage, CallRequest, GrantFilter, GrantPage, PlanFilter, PlanPage, PlanRequest,
-    Preview,
+    Preview, RunFilter, RunPage, RunRequest, ScheduleFilter, SchedulePage, ScheduleRequest,
+    Timeline,
 };
 pub use crate::session::{Difference, NewToken, Session, TokenRequest, ToolChange};
 pub use crate::upkeep::{backup, restore, rotate_key};

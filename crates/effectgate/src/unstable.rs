@@ -20,6 +20,7 @@ pub use crate::session::desk::sign_in::{Pass, Proof, SESSION_TTL, begin_oidc, ha
 pub use crate::session::desk::{AuditPage, Desk, History, Inbox, Verification};
 pub use crate::session::mcp::{Bridge, Provider};
 pub use crate::session::proxy::{Customs, Proxied, customs, translate};
+pub use crate::session::window::window;
 use crate::{Builder, Call, CallId, CallRequest, Error, Gate, Session};
 
 /// Reads a description as the source `name` would, before there is a configuration.

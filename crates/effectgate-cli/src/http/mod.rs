@@ -14,6 +14,7 @@ mod resource;
 pub(crate) mod rest;
 mod secrets;
 mod server;
+mod window;
 
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
@@ -30,6 +31,7 @@ pub(crate) use self::body::read_body;
 pub(crate) use self::inside::with_doors_inside;
 pub(crate) use self::refusal::Refusal;
 pub(crate) use self::server::serve;
+use self::window::Knock;
 use crate::mcp;
 
 fn routes(gate: Gate) -> Router {
@@ -60,6 +62,16 @@ async fn authenticate(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
+    let knock = Knock::of(&request);
+    if let Some(execution) = knock.execution.as_deref().filter(|_| request.uri().path() == "/mcp") {
+        match knock.enter(&gate, execution).await {
+            Err(closed) if closed.code == Code::WindowClosed => {
+                return Ok(mcp::window::closed(&read_body(request).await?));
+            }
+            session => request.extensions_mut().insert(session?),
+        };
+        return Ok(next.run(request).await);
+    }
     let header = request
         .headers()
         .get(AUTHORIZATION)

@@ -176,6 +176,7 @@ impl From<Error> for RpcError {
         let code = match error.code {
             Code::UnknownTool | Code::InvalidArguments | Code::InvalidApproval => INVALID_PARAMS,
             Code::TooLarge => INVALID_REQUEST,
+            Code::WindowClosed => super::window::CLOSED,
             _ => INTERNAL_ERROR,
         };
         Self { code, message: format!("{}. {}", error.message, error.hint), data: json!(error) }

@@ -18,6 +18,7 @@ pub(crate) mod stdio;
 mod talk;
 mod tasks;
 mod tools;
+pub(crate) mod window;
 
 use effectgate::Session;
 use effectgate::unstable::Bridge;
@@ -67,6 +68,12 @@ impl Exchange {
             ("server/discover", Era::Legacy, _) => return Err(RpcError::missing_meta()),
             ("subscriptions/listen", Era::Modern, _) => self.listen().await?,
             ("tools/list", ..) => json!({"tools": tools::list(self.session()).await?}),
+            ("tools/call", ..) if self.bridge.is_hosted() => {
+                window::as_one_document(match self.bridge.require_unblocked().await {
+                    Ok(()) => self.call_tool().await?,
+                    Err(refusal) => reply::refusal(&refusal),
+                })
+            }
             ("tools/call", ..) => self.call_tool().await?,
             ("tasks/get" | "tasks/update" | "tasks/cancel", Era::Modern, _) => self.task().await?,
             (.., Some(feature)) if self.bridge.has_servers() => self.feature(feature).await?,

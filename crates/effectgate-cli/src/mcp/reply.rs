@@ -8,10 +8,13 @@ use serde_json::{Value, json};
 
 use super::message::{Era, RpcError};
 
+const ADVICE: &str = "dev.effectgate/advice";
+
 pub(super) fn call(call: &Call, is_error: bool, era: Era) -> Value {
     let own = servers_result(call).filter(|result| result["content"].is_array());
-    let mut result =
-        own.unwrap_or_else(|| tool_result(call.result.iter().map(result_text).collect(), is_error));
+    let mut result = own.unwrap_or_else(|| {
+        tool_result(call.result.iter().map(result_text).map(text_block).collect(), is_error)
+    });
     result["isError"] = is_error.into();
     // A server that reports its own failure has said all that there is to say.
     let is_told =
@@ -22,7 +25,7 @@ pub(super) fn call(call: &Call, is_error: bool, era: Era) -> Value {
         // Programs read the first block.
         let is_plain_success = call.state == State::Succeeded
             && call.resolution.as_ref().is_none_or(|it| it.evidence != Evidence::Person);
-        blocks.insert(if is_plain_success { blocks.len() } else { 0 }, text_block(advice));
+        blocks.insert(if is_plain_success { blocks.len() } else { 0 }, advice_block(advice));
     }
     if let Some(data) =
         result.get_mut("structuredContent").filter(|it| era == Era::Legacy && !it.is_object())
@@ -105,14 +108,17 @@ pub(super) fn plan(plan: &Plan, is_new: bool) -> Value {
     let calls: Vec<_> =
         plan.calls.iter().map(|call| json!({"id": call.id, "state": call.state})).collect();
     let is_error = *state != PlanState::Succeeded && (is_new || state.is_final());
-    let mut result = tool_result(vec![advice, json!({"calls": calls}).to_string()], is_error);
+    let mut result = tool_result(
+        vec![advice_block(advice), text_block(json!({"calls": calls}).to_string())],
+        is_error,
+    );
     result["_meta"]["dev.effectgate/plan"] =
         json!({"id": id, "state": state, "replayed": plan.replayed});
     result
 }
 
 pub(super) fn data(value: &Value) -> Value {
-    tool_result(vec![value.to_string()], false)
+    tool_result(vec![text_block(value.to_string())], false)
 }
 
 pub(super) fn refusal(error: &Error) -> Value {
@@ -121,18 +127,27 @@ pub(super) fn refusal(error: &Error) -> Value {
     text.extend(error.call_id.map(|id| {
         format!(r#" Use gate_wait for that result, or gate_call with "repeat_of":"{id}"."#)
     }));
-    let mut result = tool_result(vec![text], true);
+    let mut result = tool_result(vec![advice_block(text)], true);
     result["_meta"]["dev.effectgate/error"] = json!(error);
     result
 }
 
 /// There is no `structuredContent`: some SDKs would check it against an output schema even in an error.
-fn tool_result(texts: Vec<String>, is_error: bool) -> Value {
-    json!({"content": texts.into_iter().map(text_block).collect::<Value>(), "isError": is_error})
+fn tool_result(blocks: Vec<Value>, is_error: bool) -> Value {
+    json!({"content": blocks, "isError": is_error})
 }
 
-fn text_block(text: String) -> Value {
+pub(super) fn text_block(text: String) -> Value {
     json!({"type": "text", "text": text})
+}
+
+/// The gate's own words, marked so that a program can tell them from the tool's.
+fn advice_block(text: String) -> Value {
+    json!({"type": "text", "text": text, "_meta": {ADVICE: true}})
+}
+
+pub(super) fn is_advice(block: &Value) -> bool {
+    block["_meta"][ADVICE] == true
 }
 
 fn advice(call: &Call) -> Option<String> {

@@ -34,8 +34,7 @@ pub struct Draft {
     pub tool: String,
     /// The tool's source in the configuration; none for a Rust tool.
     pub source: Option<String>,
-    /// Whether it may change anything.
-    pub effect: Effect,
+
     /// The door by which it came.
     pub origin: Origin,
     /// The agent's own name for the conversation.
@@ -55,6 +54,9 @@ pub struct Draft {
 impl Draft {
     fn hold(&self, record: Record, asks: Vec<Asker>, rows: &mut Rows) -> Result<Record, Error> {
         let Standing { conditions, definition, is_unconfirmed, .. } = &self.standing;
+        if let Some(tie) = record.run {
+            tie.may_wait(&record.tool, rows, record.since)?;
+        }
         if *is_unconfirmed {
             return Err(error(Code::NotConfirmed, "the call needs a person after all"));
         }
@@ -82,7 +84,7 @@ impl Draft {
             agent: self.intent.agent,
             tool: self.tool,
             source: self.source,
-            effect: self.effect,
+            effect: self.intent.effect,
             origin: self.origin,
             session: self.session,
             turn: self.turn,
@@ -105,6 +107,7 @@ impl Draft {
             due: None,
             hold: None,
             step: None,
+            run: None,
             thread: Thread::default(),
             is_interrupted: false,
             is_handed_over: false,
@@ -174,9 +177,15 @@ impl Command for Admit {
             Recognition::New { despite, .. } => despite,
         };
         require_revision(rows, draft.revision)?;
-        require_release(rows, draft.effect)?;
+        require_release(rows, draft.intent.effect)?;
 
-        let mut record = Record { key: self.key, ..draft.clone().into_record(self.digest, now) };
+        let run = draft.intent.tie(rows, now)?;
+        let mut record =
+            Record { key: self.key, run, ..draft.clone().into_record(self.digest, now) };
+        if let Some(tie) = run {
+            tie.admit(&record, rows, now)?;
+            tie.afford(1, (record.effect == Effect::Write).into(), rows, now)?;
+        }
         let weighed = match (draft.weigh(rows, now)?, despite) {
             (_, Some(id)) => {
                 Weighed::Asks { asks: vec![Asker::Always], why: format!("it repeats {id}") }

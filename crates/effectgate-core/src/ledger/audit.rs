@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::run::Owner;
 use crate::call::CallId;
 use crate::digest::Digest;
 use crate::tool::display_as_serialized;
@@ -33,6 +34,18 @@ pub struct AuditEntry {
 }
 
 impl AuditEntry {
+    /// An entry `about` one of an agent's runs or schedules.
+    pub(super) fn of_agent(
+        action: Action,
+        owner: &Owner,
+        by: &str,
+        about: impl fmt::Display,
+        at: Timestamp,
+    ) -> Self {
+        let entry = Self::of_tenant(action, &owner.tenant, by, Some(&about.to_string()), at);
+        Self { agent: Some(owner.agent.clone()), ..entry }
+    }
+
     /// An entry about a tenant, or one of its tokens or secrets.
     pub(super) fn of_tenant(
         action: Action,
@@ -98,6 +111,14 @@ pub enum Action {
     Interrupted,
     /// An allowed call was left for the node that has its sandbox.
     HandedOver,
+    /// A run was queued.
+    RunStarted,
+    /// It was refused a tool, and so all others.
+    RunBlocked,
+    /// It has ended.
+    RunEnded,
+    /// A schedule was created, updated, paused, resumed or cancelled.
+    ScheduleChanged,
 }
 
 display_as_serialized!(Action);

@@ -14,12 +14,16 @@ use super::grant::GrantRecord;
 use super::pin::{Pins, ServerId};
 use super::plan::PlanRecord;
 use super::record::Record;
+use super::run::RunRecord;
+use super::schedule::ScheduleRecord;
 use super::ticket::Ticket;
 use super::vault::{SecretId, SecretRecord};
 use crate::call::{CallId, State};
 use crate::digest::{Digest, Hasher};
 use crate::grant::GrantId;
 use crate::plan::PlanId;
+use crate::run::{Moment, RunId};
+use crate::schedule::ScheduleId;
 
 /// What a command needs. [`Settings`] are always loaded.
 ///
@@ -41,6 +45,20 @@ pub enum Need {
     },
     /// The latest plan with this name.
     PlanNamed(Mark),
+    /// This run. A call's run is loaded with it anyway.
+    Run(RunId),
+    /// Its open calls.
+    CallsOf(RunId),
+    /// The run with this name.
+    RunNamed(Mark),
+    /// The run whose window has this digest. It takes no lock.
+    Window(Digest),
+    /// The earliest calls with this [`Record::echo`].
+    Echoes(Digest),
+    /// This schedule, and its last run.
+    Schedule(ScheduleId),
+    /// The schedule with this name, and all of its agent's that have not ended.
+    Schedules(Mark),
     /// This grant.
     Grant(GrantId),
     /// What has been spent of this budget, which has a lock of its own.
@@ -81,12 +99,23 @@ impl Mark {
         }
     }
 
-    /// The last call with this fingerprint that ended in `state`.
-    pub(super) fn last_ended(tenant: &str, agent: &str, state: State, fingerprint: Digest) -> Self {
-        Self::new(tenant, agent, &state.to_string(), fingerprint.as_bytes())
+    /// The last call with this fingerprint that ended in `state`: in this `run` or, with none, outside any.
+    /// Doubt is not confined to a run, so a call that is only presumed to have failed is found from everywhere.
+    pub(super) fn last_ended(
+        tenant: &str,
+        agent: &str,
+        run: Option<RunId>,
+        state: State,
+        fingerprint: Digest,
+    ) -> Self {
+        let kind = match run.filter(|_| state != State::Failed) {
+            Some(run) => format!("{state} in {run}"),
+            None => state.to_string(),
+        };
+        Self::new(tenant, agent, &kind, fingerprint.as_bytes())
     }
 
-    /// The write that the agent both made last and sent last, if there is one.
+    /// The write that the agent both made last and sent last outside any run, if there is one.
     pub(super) fn latest_write(tenant: &str, agent: &str) -> Self {
         Self::new(tenant, agent, "latest write", &[])
     }
@@ -132,6 +161,10 @@ pub struct Stored {
     pub marks: BTreeMap<Mark, CallId>,
     /// Plans.
     pub plans: BTreeMap<PlanId, PlanRecord>,
+    /// Runs.
+    pub runs: BTreeMap<RunId, RunRecord>,
+    /// Schedules.
+    pub schedules: BTreeMap<ScheduleId, ScheduleRecord>,
     /// Secrets.
     pub secrets: BTreeMap<SecretId, SecretRecord>,
     /// Grants.
@@ -175,6 +208,19 @@ impl Tally {
     }
 }
 
+/// A new moment of a run's timeline.
+#[derive(Debug)]
+pub struct Told {
+    /// The run.
+    pub run: RunId,
+    /// Its tenant.
+    pub tenant: String,
+    /// The moment, without its payload.
+    pub moment: Moment,
+    /// The name of the artifact that has that.
+    pub payload: Option<String>,
+}
+
 /// What a batch must save.
 #[derive(Debug, Default)]
 pub struct Changes {
@@ -186,6 +232,16 @@ pub struct Changes {
     pub parts: BTreeMap<(CallId, Part), Option<(String, Sealed)>>,
     /// Plans that are new or changed.
     pub plans: BTreeMap<PlanId, PlanRecord>,
+    /// Runs that are new or changed.
+    pub runs: Vec<RunRecord>,
+    /// What is to be added to their timelines.
+    pub moments: Vec<Told>,
+    /// Schedules that are new or changed.
+    pub schedules: BTreeMap<ScheduleId, ScheduleRecord>,
+    /// Artifacts by the id of their run or schedule and by name, each with its tenant.
+    pub artifacts: BTreeMap<(String, String), (String, Sealed)>,
+    /// The runs and schedules whose artifacts are then to be removed.
+    pub emptied: Vec<String>,
     /// Secrets that were changed, each with its value if that was, or with `None` removed.
     pub secrets: BTreeMap<SecretId, Option<(SecretRecord, Option<Sealed>)>>,
     /// Grants that are new or changed.
@@ -215,31 +271,18 @@ pub struct Changes {
 impl Changes {
     /// Whether there is nothing to save.
     pub fn is_empty(&self) -> bool {
-        // Listings and pins change the settings too, and spends and tallies change a call.
-        let Self {
-            calls,
-            marks,
-            parts,
-            plans,
-            secrets,
-            grants,
-            tickets,
-            berths,
-            settings,
-            audit,
-            ..
-        } = self;
-        [
-            calls.len(),
-            marks.len(),
-            parts.len(),
-            plans.len(),
-            secrets.len(),
-            grants.len(),
-            tickets.len(),
-            berths.len(),
-            audit.len(),
-        ] == [0; 9]
-            && settings.is_none()
+        // Listings and pins change the settings too, spends and tallies a call, and moments and artifacts their owner.
+        self.calls.is_empty()
+            && self.marks.is_empty()
+            && self.parts.is_empty()
+            && self.plans.is_empty()
+            && self.runs.is_empty()
+            && self.schedules.is_empty()
+            && self.secrets.is_empty()
+            && self.grants.is_empty()
+            && self.tickets.is_empty()
+            && self.berths.is_empty()
+            && self.audit.is_empty()
+            && self.settings.is_none()
     }
 }

@@ -126,6 +126,12 @@ impl Command for Take {
                 "the request is not the one that was approved",
             ));
         }
+        // The run must be live, whichever of its attempts asked.
+        if let Some(tie) = approved.run.filter(|_| approved.state == State::Ready)
+            && let Err(why) = tie.admit(&approved, rows, now)
+        {
+            rows.advance(self.id, &Event::Cancel, &Actor::Gate, Some(&why.message), now)?;
+        }
         let first = rows.call(self.key, now).filter(|_| self.key != self.id);
         if first.as_ref().is_some_and(|first| first.state != State::Failed) {
             let reason = format!("it was to make up for {}, which was sent after all", self.key);
@@ -148,9 +154,9 @@ impl Command for Take {
             rows.put(first);
         }
         // It overtakes whatever the agent has made since, so no write's result is the last word now.
-        let latest = Mark::latest_write(&self.tenant, &self.agent);
-        if record.effect == Effect::Write && rows.mark(&latest) != Some(self.id) {
-            rows.set_mark(latest, None);
+        let latest = rows.latest_write(&self.tenant, &self.agent, record.run_id());
+        if record.effect == Effect::Write && latest != Some(self.id) {
+            rows.set_latest_write(&record, record.run_id(), None);
         }
         Ok(record)
     }
@@ -219,7 +225,8 @@ impl Command for Settle {
             return Ok(record);
         }
         let is_ours = record.fence == Some(self.fence);
-        let sequel = self.sequel.as_ref().filter(|sequel| is_ours && sequel.follow(&mut record));
+        let sequel =
+            self.sequel.as_ref().filter(|sequel| is_ours && sequel.follow(&mut record, rows, now));
         if sequel.is_some() {
             rows.put(record);
         }
@@ -270,7 +277,9 @@ impl Command for Keep {
         {
             rows.attach(&record, Part::Input, &self.input);
             self.result.iter().for_each(|result| rows.attach(&record, Part::Result, result));
-            if let Some(sequel) = self.sequel.as_ref().filter(|sequel| sequel.follow(&mut record)) {
+            if let Some(sequel) =
+                self.sequel.as_ref().filter(|sequel| sequel.follow(&mut record, rows, now))
+            {
                 sequel.begin(&record, record.id, rows, now);
             }
             rows.put(record.clone());

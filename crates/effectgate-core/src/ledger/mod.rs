@@ -21,6 +21,8 @@ mod plan;
 mod record;
 mod retry;
 mod rows;
+mod run;
+mod schedule;
 mod thread;
 mod ticket;
 mod upkeep;
@@ -33,7 +35,7 @@ pub use self::actor::Actor;
 pub use self::admit::{Admit, Admitted, Draft, Entrance};
 pub use self::approval::{ApproveAndGrant, Hold, Respond};
 pub use self::audit::{Action, AuditEntry};
-pub use self::batch::{Changes, Mark, Need, Part, Sealed, Settings, Stored, Tally};
+pub use self::batch::{Changes, Mark, Need, Part, Sealed, Settings, Stored, Tally, Told};
 pub use self::berth::{Berth, Locate, Occupy, Vacate, Whereabouts};
 pub use self::budget::{Account, Balances};
 pub use self::chain::{Chain, Head, Link, Verifier};
@@ -44,7 +46,7 @@ pub use self::directory::{
 };
 pub use self::doubt::{BeginLookup, Conclude, Doubt, Found};
 pub use self::grant::{GrantRecord, RevokeGrant};
-pub use self::notice::{BeginNotice, EndNotice, Notice};
+pub use self::notice::{BeginNotice, EndNotice, Notice, Owed, Subject};
 pub use self::pin::{AcceptChange, Change, Pin, Pins, ServerId, Survey, not_withheld};
 pub use self::plan::{
     DecidePlan, PlanDecision, PlanRecord, PlannedCall, Proceed, RecognisePlan, Step, SubmitPlan,
@@ -53,6 +55,15 @@ pub use self::plan::{
 pub use self::record::{Event, Fence, Record};
 pub use self::retry::{FindForerunner, Intent, Recognise, Recognition};
 pub use self::rows::Rows;
+pub use self::run::{
+    Attempt, BeginAttempt, Begun, Block, CHECKPOINT, CancelRun, Checkpoint, DEFAULT_DEADLINE,
+    FindWindow, ForgetRuns, LOG, NewRun, News, Opening, Owner, Pass, RESULT, ReadRun, Report,
+    Reported, RunRecord, RunTerms, ShowPass, StartRun, TASK, Tie, checkpointing, event_artifact,
+    window_closed,
+};
+pub use self::schedule::{
+    ChangeSchedule, CreateSchedule, Fire, Petitioner, ScheduleChange, ScheduleRecord, ScheduleTerms,
+};
 pub use self::thread::{Amend, Sequel, SequelKind, Thread};
 pub use self::ticket::{Holder, IssueTicket, ShowTicket, Ticket};
 pub use self::upkeep::{Activate, Forget, Lapse, Log, Release, Restored, Reviewed};

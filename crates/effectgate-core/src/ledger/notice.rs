@@ -1,4 +1,4 @@
-//! The outbox. A call that needs a person owes a notice, from the commit that makes it so.
+//! The outbox. A call that needs a person, or a run that is blocked, owes a notice, from the commit that makes it so.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use super::Command;
 use super::batch::Need;
 use super::record::{Record, after};
 use super::rows::Rows;
-use crate::call::CallId;
+use super::run::RunRecord;
 use crate::digest::Digest;
 
 /// For how long one process has a notice to itself. It is above what any channel may take.
@@ -24,6 +24,8 @@ const PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
 /// A notice that has yet to reach some channel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {
+    /// Since when it is owed. That tells it from a later notice about the same thing.
+    pub since: Timestamp,
     /// When it is next to be tried.
     pub due: Timestamp,
     /// How many tries have failed.
@@ -34,36 +36,97 @@ pub struct Notice {
 
 impl Notice {
     pub(super) fn new(now: Timestamp) -> Self {
-        Self { due: now, failures: 0, reached: Vec::new() }
+        Self { since: now, due: now, failures: 0, reached: Vec::new() }
     }
 }
 
-/// Takes the turn to send a call's notice, if that is due, and replies with the call.
+/// What owes a notice.
 #[derive(Clone, Debug)]
-pub struct BeginNotice(pub CallId);
+pub enum Owed {
+    /// A call.
+    Call(Box<Record>),
+    /// A run.
+    Run(Box<RunRecord>),
+}
+
+impl Owed {
+    /// Its tenant.
+    pub fn tenant(&self) -> &str {
+        match self {
+            Self::Call(call) => &call.tenant,
+            Self::Run(run) => &run.terms.owner.tenant,
+        }
+    }
+
+    /// What names its notice.
+    pub fn subject(&self) -> Option<Subject> {
+        Some(match self {
+            Self::Call(call) => {
+                Subject { of: Need::Call(call.id), since: call.notice.as_ref()?.since }
+            }
+            Self::Run(run) => Subject { of: Need::Run(run.id), since: run.notice.as_ref()?.since },
+        })
+    }
+}
+
+/// Names one notice.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    of: Need,
+    /// See [`Notice::since`].
+    pub since: Timestamp,
+}
+
+impl Subject {
+    /// Puts what `change` makes of the notice in its place, if that is still owed.
+    fn change(
+        &self,
+        rows: &mut Rows,
+        now: Timestamp,
+        change: impl FnOnce(Notice) -> Option<Notice>,
+    ) {
+        let apply = |slot: &mut Option<Notice>| {
+            if let Some(notice) = slot.take_if(|notice| notice.since == self.since) {
+                *slot = change(notice);
+            }
+        };
+        match self.of {
+            Need::Run(id) => drop(rows.change_run(id, |run| apply(&mut run.notice))),
+            Need::Call(id) if let Some(mut call) = rows.call(id, now) => {
+                apply(&mut call.notice);
+                rows.put(call);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Takes the turn to send a notice, if that is due, and replies with it.
+#[derive(Clone, Debug)]
+pub struct BeginNotice(pub Subject);
 
 impl Command for BeginNotice {
-    type Reply = Option<Record>;
+    type Reply = Option<Notice>;
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Call(self.0)]
+        vec![self.0.of.clone()]
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let mut record = rows.call(self.0, now)?;
-        record.notice.as_mut().filter(|notice| notice.due <= now)?.due = after(now, TURN);
-        rows.put(record.clone());
-        Some(record)
+        let mut taken = None;
+        self.0.change(rows, now, |notice| {
+            taken = (notice.due <= now).then(|| Notice { due: after(now, TURN), ..notice.clone() });
+            taken.clone().or(Some(notice))
+        });
+        taken
     }
 }
 
 /// Records how far a notice has got.
 #[derive(Clone, Debug)]
 pub struct EndNotice {
-    /// The call.
-    pub id: CallId,
-    /// When it took the state that the notice was about.
-    pub since: Timestamp,
+    /// The notice.
+    pub subject: Subject,
     /// The channels that it has reached in this try.
     pub reached: Vec<Digest>,
     /// No other is left.
@@ -74,23 +137,16 @@ impl Command for EndNotice {
     type Reply = ();
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Call(self.id)]
+        vec![self.subject.of.clone()]
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
-        let Some(mut record) = rows.call(self.id, now).filter(|call| call.since == self.since)
-        else {
-            return;
-        };
-        record.notice.take_if(|_| self.is_done || after(self.since, PATIENCE) <= now);
-        if let Some(Notice { due, failures, reached }) = &mut record.notice {
-            *due = after(
-                now,
-                FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(*failures)).min(LONGEST_PAUSE),
-            );
-            *failures += 1;
-            reached.extend(&self.reached);
-        }
-        rows.put(record);
+        self.subject.change(rows, now, |mut notice| {
+            let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(notice.failures));
+            notice.due = after(now, pause.min(LONGEST_PAUSE));
+            notice.failures += 1;
+            notice.reached.extend(&self.reached);
+            (!self.is_done && now < after(notice.since, PATIENCE)).then_some(notice)
+        });
     }
 }

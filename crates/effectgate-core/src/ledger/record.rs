@@ -11,6 +11,7 @@ use super::budget::Spend;
 use super::doubt::Doubt;
 use super::notice::Notice;
 use super::plan::Step;
+use super::run::Tie;
 use super::thread::Thread;
 use crate::call::{CallId, Delivery, Evidence, Resolution, State, Verdict};
 use crate::digest::Digest;
@@ -18,6 +19,7 @@ use crate::error::{Code, Error, error, with_hint};
 use crate::outcome::{Ending, Outcome};
 use crate::policy::{Decision, Origin};
 use crate::question::ASK;
+use crate::run::RunId;
 use crate::tool::{Effect, Level};
 
 /// All that is stored about a call, but for its sealed arguments and result.
@@ -71,6 +73,9 @@ pub struct Record {
     pub hold: Option<Hold>,
     /// Present if it is a step of a plan.
     pub step: Option<Step>,
+    /// Present if it was made in a run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Tie>,
     /// The calls before and after it, if its server wanted more input.
     #[serde(default, skip_serializing_if = "Thread::is_alone")]
     pub thread: Thread,
@@ -127,6 +132,11 @@ pub enum Event {
 }
 
 impl Record {
+    /// The run that it was made in.
+    pub fn run_id(&self) -> Option<RunId> {
+        self.run.map(|tie| tie.id)
+    }
+
     /// The queue that it joins once it is approved: that of its agent and source. One that was handed
     /// over was allowed, and so waits behind no other.
     pub fn lane(&self) -> String {

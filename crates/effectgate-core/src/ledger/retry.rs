@@ -11,10 +11,12 @@ use super::Command;
 use super::batch::{Mark, Need};
 use super::record::{Record, after};
 use super::rows::Rows;
+use super::run::{Pass, Tie};
 use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, no_such_call, with_hint};
 use crate::plan::{PlanId, Runner};
+use crate::run::RunId;
 use crate::tool::{Dedupe, Effect};
 
 /// For how long a success or a rejection answers an identical request.
@@ -32,6 +34,8 @@ pub struct Intent {
     pub agent: String,
     /// Covers the agent, the tool and the arguments.
     pub fingerprint: Digest,
+    /// Whether the tool may change anything.
+    pub effect: Effect,
     /// The tool's setting.
     pub dedupe: Dedupe,
     /// A program's idempotency key.
@@ -42,6 +46,8 @@ pub struct Intent {
     pub approval_id: Option<CallId>,
     /// The plan that it must be a step of.
     pub plan: Option<PlanId>,
+    /// The attempt that makes it.
+    pub pass: Option<Pass>,
 }
 
 /// What a request turned out to be.
@@ -105,22 +111,36 @@ impl Intent {
             [State::Succeeded, State::Rejected, State::Failed].map(|state| self.last(state));
         let marks = marks
             .into_iter()
-            .chain([self.latest_write()])
+            .chain([Mark::latest_write(&self.tenant, &self.agent)])
             .chain(self.key_mark())
             .chain(self.repeat_mark())
             .map(Need::Mark);
         let calls = self.repeat_of.into_iter().chain(self.approval_id).map(Need::Call);
-        marks.chain(calls).chain([Need::Twins(self.fingerprint)]).collect()
+        let of_run = self.pass.iter().flat_map(|pass| pass.needs(self.fingerprint));
+        marks.chain(calls).chain(of_run).chain([Need::Twins(self.fingerprint)]).collect()
+    }
+
+    /// Refuses an attempt that may not make the request, and gives what ties a new call to its run.
+    pub(super) fn tie(&self, rows: &Rows, now: Timestamp) -> Result<Option<Tie>, Error> {
+        self.pass.as_ref().map(|pass| pass.check(self.effect, rows, now)).transpose()
+    }
+
+    pub(super) fn run(&self) -> Option<RunId> {
+        self.pass.as_ref().map(|pass| pass.run)
     }
 
     pub(super) fn recognise(&self, rows: &mut Rows, now: Timestamp) -> Result<Recognition, Error> {
+        let tie = self.tie(rows, now)?;
         let known = |call| Recognition::Known(Box::new(call));
         let mut recognition = match (self.by_key(rows, now)?, self.approval_id, self.repeat_of) {
             (Some(call), ..) => known(call),
             (None, Some(id), _) => self.by_approval(id, rows, now)?,
             (None, None, Some(id)) if self.plan.is_none() => self.as_repeat(id, rows, now)?,
-            (None, None, _) => match self.as_step(rows, now)? {
-                Some(step) => known(step),
+            (None, None, _) => match self
+                .as_owed(rows, now)
+                .map_or_else(|| self.as_step(rows, now), |call| Ok(Some(call)))?
+            {
+                Some(call) => known(call),
                 None => self.by_fingerprint(rows, now)?,
             },
         };
@@ -132,6 +152,9 @@ impl Intent {
             rows.put(Record::clone(call));
             self.remember(call, rows);
         }
+        if let (Recognition::Known(call), Some(tie)) = (&mut recognition, tie) {
+            self.adopt(call, tie, rows, now)?;
+        }
         // A key that was answered with a call must keep giving that call, whatever becomes of it.
         if let (Recognition::Known(call), Some(key)) = (&recognition, self.key_mark()) {
             rows.set_mark(key, Some(call.id));
@@ -141,13 +164,50 @@ impl Intent {
 
     /// Leaves the marks by which retries will find a new call.
     pub(super) fn remember(&self, call: &Record, rows: &mut Rows) {
-        let may_write = call.effect == Effect::Write && !call.state.is_final();
-        for mark in [self.key_mark(), self.repeat_mark(), may_write.then(|| self.latest_write())]
-            .into_iter()
-            .flatten()
-        {
+        for mark in self.key_mark().into_iter().chain(self.repeat_mark()) {
             rows.set_mark(mark, Some(call.id));
         }
+        if call.effect == Effect::Write && !call.state.is_final() {
+            rows.set_latest_write(call, self.run(), Some(call.id));
+        }
+    }
+
+    /// A resumed attempt gets the calls of the ones before. Its keys may well be new, as an SDK's are.
+    fn as_owed(&self, rows: &mut Rows, now: Timestamp) -> Option<Record> {
+        self.pass.as_ref()?.owed(self.fingerprint, rows, now)
+    }
+
+    /// Has an attempt take a call that it is answered with as one that it has just made. Its retries then
+    /// find that call, even if an earlier attempt has gone further, or another run made it.
+    fn adopt(
+        &self,
+        call: &mut Record,
+        tie: Tie,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        if call.run == Some(tie) {
+            return Ok(());
+        }
+        if call.run_id() == Some(tie.id) {
+            call.run = Some(tie);
+            rows.put(call.clone());
+        } else if call.state == State::Pending {
+            tie.may_wait(&call.tool, rows, now)?;
+        }
+        let mark = self.last(State::Succeeded);
+        if call.run == Some(tie)
+            || rows.marked(&mark, now).is_none_or(|marked| marked.id != call.id)
+        {
+            rows.tell_of_call(tie.id, call, "replayed", now);
+        }
+        if !had_no_effect(call) {
+            rows.set_mark(mark, Some(call.id));
+            if call.effect == Effect::Write {
+                rows.set_latest_write(call, Some(tie.id), Some(call.id));
+            }
+        }
+        Ok(())
     }
 
     /// What a person should know before approving this as a step of a plan: that an identical write has
@@ -168,7 +228,7 @@ impl Intent {
             );
             return Err(Error { call_id: Some(id), ..refusal });
         }
-        let success = self.last_success(rows, now).filter(|call| self.is_recent(call, now));
+        let success = self.last_success(rows, now).filter(|call| self.is_recent(call, rows, now));
         let absent = rows
             .marked(&self.last(State::Failed), now)
             .filter(|call| now < after(call.since, HELD_WINDOW));
@@ -267,10 +327,12 @@ impl Intent {
         }
         match self
             .last_success(rows, now)
-            .filter(|call| self.key.is_none() && self.is_recent(call, now))
+            .filter(|call| self.key.is_none() && self.is_recent(call, rows, now))
         {
             None => Ok(self.as_new(None, rows, now)),
-            Some(call) if rows.mark(&self.latest_write()) == Some(call.id) => {
+            Some(call)
+                if rows.latest_write(&self.tenant, &self.agent, self.run()) == Some(call.id) =>
+            {
                 Ok(Recognition::Known(Box::new(call)))
             }
             Some(Record { id, .. }) => {
@@ -330,17 +392,16 @@ impl Intent {
         rows.marked(&self.last(State::Succeeded), now).filter(|call| call.state == State::Succeeded)
     }
 
-    fn is_recent(&self, success: &Record, now: Timestamp) -> bool {
+    fn is_recent(&self, success: &Record, rows: &Rows, now: Timestamp) -> bool {
         let window = if success.hold.is_some() { HELD_WINDOW } else { WINDOW };
-        self.dedupe == Dedupe::Window && now < after(success.since, window)
+        // No time passes for an agent between its attempts.
+        let resumed =
+            self.run().and_then(|id| rows.run(id)).map_or(Timestamp::MIN, |run| run.resumed_at());
+        self.dedupe == Dedupe::Window && now < after(success.since.max(resumed), window)
     }
 
     fn last(&self, state: State) -> Mark {
-        Mark::last_ended(&self.tenant, &self.agent, state, self.fingerprint)
-    }
-
-    fn latest_write(&self) -> Mark {
-        Mark::latest_write(&self.tenant, &self.agent)
+        Mark::last_ended(&self.tenant, &self.agent, self.run(), state, self.fingerprint)
     }
 
     fn key_mark(&self) -> Option<Mark> {

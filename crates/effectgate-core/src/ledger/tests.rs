@@ -31,6 +31,8 @@ fn intent(what: &str) -> Intent {
         repeat_of: None,
         approval_id: None,
         plan: None,
+        effect: Effect::Write,
+        pass: None,
     }
 }
 
@@ -78,7 +80,7 @@ impl Ledger {
             intent,
             tool: "shop_refund".into(),
             source: Some("shop".into()),
-            effect: Effect::Write,
+
             origin: Origin::Rest,
             session: None,
             turn: None,

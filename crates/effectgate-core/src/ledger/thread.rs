@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Command;
 use super::approval::Hold;
-use super::batch::{Mark, Need, Part, Sealed};
+use super::batch::{Need, Part, Sealed};
 use super::record::{Record, after};
 use super::rows::Rows;
 use crate::call::{CallId, Delivery, State};
@@ -71,11 +71,16 @@ pub enum SequelKind {
 
 impl Sequel {
     /// Names this as what follows `call`, which is about to end, unless nothing may.
-    pub(super) fn follow(&self, call: &mut Record) -> bool {
+    pub(super) fn follow(&self, call: &mut Record, rows: &mut Rows, now: Timestamp) -> bool {
         let may = call.step.is_none()
             && !call.is_interrupted
             && call.resolution.is_none()
-            && call.thread.round < MAX_ROUNDS;
+            && call.thread.round < MAX_ROUNDS
+            && call.run.is_none_or(|tie| {
+                tie.admit(call, rows, now).is_ok()
+                    && (matches!(self.kind, SequelKind::Call)
+                        || tie.may_wait(&call.tool, rows, now).is_ok())
+            });
         call.thread.followed_by = may.then_some(self.id);
         may
     }
@@ -126,7 +131,7 @@ impl Sequel {
             }),
         };
         if record.effect == Effect::Write {
-            rows.set_mark(Mark::latest_write(&record.tenant, &record.agent), Some(record.id));
+            rows.set_latest_write(&record, record.run_id(), Some(record.id));
         }
         rows.audit(&record, None, Some(&record.grounds));
         rows.attach(&record, Part::Input, &self.input);

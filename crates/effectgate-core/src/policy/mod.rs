@@ -1,6 +1,7 @@
 //! Allow, ask or deny.
 
 mod conditions;
+mod unattended;
 
 use std::cell::LazyCell;
 use std::fmt;
@@ -11,7 +12,9 @@ use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
 pub use self::conditions::{Amount, Asker, BudgetRule, Charge, Conditions, Limit, Quorum};
+pub(crate) use self::unattended::{level_exceeded, needs_interaction};
 use crate::digest::Digest;
+use crate::error::{Code, Error, error};
 use crate::expression::{Bindings, Expression, Variable};
 use crate::tool::{Effect, Level, display_as_serialized};
 
@@ -61,6 +64,10 @@ pub enum Origin {
     Mcp,
     /// The proxy.
     Proxy,
+    /// A hosted agent, by whichever door, in a run that a person started.
+    Run,
+    /// Unattended work, likewise.
+    Schedule,
 }
 
 display_as_serialized!(Decision, Origin);
@@ -127,6 +134,8 @@ pub struct ToolPolicy {
     pub level: LevelRule,
     /// It asks a person whatever the levels and `allow` rules say.
     pub always_ask: bool,
+    /// Unattended work may not use it.
+    pub needs_attendance: bool,
     /// Its server has changed it, and the operator has not accepted that.
     pub is_withheld: bool,
 }
@@ -192,6 +201,24 @@ pub struct Ruling {
 }
 
 impl Ruling {
+    /// Refuses a call that it denies or, under a `ceiling`, that may not be made unattended.
+    pub fn check(
+        &self,
+        agent: &Agent,
+        tool: &ToolPolicy,
+        ceiling: Option<Level>,
+    ) -> Result<(), Error> {
+        match ceiling {
+            Some(ceiling) => unattended::check(self, agent, tool, ceiling),
+            None if self.decision == Decision::Deny => Err(self.denial()),
+            None => Ok(()),
+        }
+    }
+
+    fn denial(&self) -> Error {
+        error(Code::Denied, self.message.as_deref().unwrap_or("this call is not allowed"))
+    }
+
     /// The same, unless the embedding program's hook has come to a stricter `decision`.
     #[must_use]
     pub fn tightened(mut self, decision: Decision) -> Self {

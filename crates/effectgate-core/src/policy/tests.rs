@@ -15,6 +15,7 @@ fn refund() -> ToolPolicy {
         effect: Effect::Write,
         level: LevelRule::Fixed(Level::Medium),
         always_ask: false,
+        needs_attendance: false,
         is_withheld: false,
     }
 }

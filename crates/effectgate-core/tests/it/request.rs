@@ -36,6 +36,8 @@ impl Request {
             repeat_of: self.repeat_of,
             approval_id: None,
             plan: None,
+            effect: Effect::Write,
+            pass: None,
         }
     }
 
@@ -46,7 +48,7 @@ impl Request {
             profile: None,
             tool: self.tool.into(),
             source: None,
-            effect: Effect::Write,
+
             origin: Origin::Rest,
             session: None,
             turn: None,

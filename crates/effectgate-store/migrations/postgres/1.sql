@@ -21,6 +21,8 @@ CREATE TABLE calls (
     ended   BIGINT,
     notice  BIGINT,
     plan    TEXT COLLATE "C",
+    run     TEXT,
+    echo    BYTEA,
     record  TEXT NOT NULL
 );
 
@@ -38,6 +40,8 @@ CREATE INDEX calls_notice ON calls (notice) WHERE notice IS NOT NULL;
 CREATE INDEX calls_ended ON calls (ended) WHERE ended IS NOT NULL;
 CREATE INDEX calls_queued ON calls (lane, place) WHERE lane IS NOT NULL;
 CREATE INDEX calls_of_plan ON calls (plan, id) WHERE plan IS NOT NULL;
+CREATE INDEX calls_of_run ON calls (run, state) WHERE run IS NOT NULL;
+CREATE INDEX calls_echoes ON calls (echo, id) WHERE echo IS NOT NULL;
 
 CREATE TABLE plans (
     id     TEXT COLLATE "C" PRIMARY KEY,
@@ -55,6 +59,64 @@ CREATE TABLE plans (
 CREATE INDEX plans_named ON plans (name, tenant, id);
 CREATE INDEX plans_of_tenant ON plans (tenant, id);
 CREATE INDEX plans_open ON plans (id) WHERE open = 1;
+
+CREATE TABLE runs (
+    id       TEXT COLLATE "C" PRIMARY KEY,
+    tenant   TEXT NOT NULL,
+    agent    TEXT NOT NULL,
+    name     BYTEA,
+    schedule TEXT COLLATE "C",
+    state    TEXT NOT NULL,
+    due      BIGINT,
+    pass     BYTEA,
+    ended    BIGINT,
+    notice   BIGINT,
+    record   TEXT NOT NULL
+);
+
+CREATE UNIQUE INDEX runs_named ON runs (name, tenant) WHERE name IS NOT NULL;
+CREATE INDEX runs_of_tenant ON runs (tenant, id);
+CREATE INDEX runs_of_agent ON runs (agent, id);
+CREATE INDEX runs_of_schedule ON runs (schedule, id) WHERE schedule IS NOT NULL;
+CREATE INDEX runs_in_state ON runs (state, id);
+CREATE INDEX runs_due ON runs (due) WHERE due IS NOT NULL;
+CREATE INDEX runs_pass ON runs (pass) WHERE pass IS NOT NULL;
+CREATE INDEX runs_ended ON runs (ended) WHERE ended IS NOT NULL;
+CREATE INDEX runs_notice ON runs (notice) WHERE notice IS NOT NULL;
+
+CREATE TABLE moments (
+    run     TEXT COLLATE "C" NOT NULL,
+    number  BIGINT NOT NULL,
+    tenant  TEXT NOT NULL,
+    payload TEXT COLLATE "C",
+    record  TEXT NOT NULL,
+    PRIMARY KEY (run, number)
+);
+
+CREATE TABLE schedules (
+    id     TEXT COLLATE "C" PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    agent  TEXT NOT NULL,
+    name   BYTEA,
+    own    BIGINT NOT NULL,
+    state  TEXT NOT NULL,
+    open   BIGINT NOT NULL,
+    due    BIGINT,
+    record TEXT NOT NULL
+);
+
+CREATE UNIQUE INDEX schedules_named ON schedules (name, tenant) WHERE name IS NOT NULL;
+CREATE INDEX schedules_of_tenant ON schedules (tenant, id);
+CREATE INDEX schedules_open ON schedules (tenant, agent) WHERE open = 1;
+CREATE INDEX schedules_due ON schedules (due) WHERE due IS NOT NULL;
+
+CREATE TABLE artifacts (
+    owner  TEXT COLLATE "C" NOT NULL,
+    name   TEXT COLLATE "C" NOT NULL,
+    tenant TEXT NOT NULL,
+    sealed BYTEA NOT NULL,
+    PRIMARY KEY (owner, name)
+);
 
 CREATE TABLE parts (
     call   TEXT COLLATE "C" NOT NULL,

@@ -6,7 +6,7 @@ CREATE TABLE settings (
 ) STRICT;
 
 -- `record` is the call. The other columns repeat parts of it, only so that it can be found:
--- `lane` and `place` while it is queued, its fingerprint as `twin` while it is open, and
+-- `lane` and `place` while it is queued, its `run` and its fingerprint as `twin` while it is open, and
 -- `ended` until its sealed parts have been removed.
 CREATE TABLE calls (
     id      TEXT PRIMARY KEY,
@@ -24,6 +24,8 @@ CREATE TABLE calls (
     ended   INTEGER,
     notice  INTEGER,
     plan    TEXT,
+    run     TEXT,
+    echo    BLOB,
     record  TEXT NOT NULL
 ) STRICT;
 
@@ -41,6 +43,8 @@ CREATE INDEX calls_notice ON calls (notice) WHERE notice IS NOT NULL;
 CREATE INDEX calls_ended ON calls (ended) WHERE ended IS NOT NULL;
 CREATE INDEX calls_queued ON calls (lane, place) WHERE lane IS NOT NULL;
 CREATE INDEX calls_of_plan ON calls (plan, id) WHERE plan IS NOT NULL;
+CREATE INDEX calls_of_run ON calls (run, state) WHERE run IS NOT NULL;
+CREATE INDEX calls_echoes ON calls (echo, id) WHERE echo IS NOT NULL;
 
 -- Likewise. While a plan is `open`, it needs attention whenever the state of its current `step` is
 -- not the one that it has `seen`.
@@ -60,6 +64,67 @@ CREATE TABLE plans (
 CREATE INDEX plans_named ON plans (name, tenant, id);
 CREATE INDEX plans_of_tenant ON plans (tenant, id);
 CREATE INDEX plans_open ON plans (id) WHERE open = 1;
+
+-- A run's `name` is its key, and its `pass` the digest of the id by which its agent may use tools.
+CREATE TABLE runs (
+    id       TEXT PRIMARY KEY,
+    tenant   TEXT NOT NULL,
+    agent    TEXT NOT NULL,
+    name     BLOB,
+    schedule TEXT,
+    state    TEXT NOT NULL,
+    due      INTEGER,
+    pass     BLOB,
+    ended    INTEGER,
+    notice   INTEGER,
+    record   TEXT NOT NULL
+) STRICT;
+
+CREATE UNIQUE INDEX runs_named ON runs (name, tenant) WHERE name IS NOT NULL;
+CREATE INDEX runs_of_tenant ON runs (tenant, id);
+CREATE INDEX runs_of_agent ON runs (agent, id);
+CREATE INDEX runs_of_schedule ON runs (schedule, id) WHERE schedule IS NOT NULL;
+CREATE INDEX runs_in_state ON runs (state, id);
+CREATE INDEX runs_due ON runs (due) WHERE due IS NOT NULL;
+CREATE INDEX runs_pass ON runs (pass) WHERE pass IS NOT NULL;
+CREATE INDEX runs_ended ON runs (ended) WHERE ended IS NOT NULL;
+CREATE INDEX runs_notice ON runs (notice) WHERE notice IS NOT NULL;
+
+-- Their timelines. `payload` names an artifact.
+CREATE TABLE moments (
+    run     TEXT NOT NULL,
+    number  INTEGER NOT NULL,
+    tenant  TEXT NOT NULL,
+    payload TEXT,
+    record  TEXT NOT NULL,
+    PRIMARY KEY (run, number)
+) STRICT;
+
+CREATE TABLE schedules (
+    id     TEXT PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    agent  TEXT NOT NULL,
+    name   BLOB,
+    own    INTEGER NOT NULL,
+    state  TEXT NOT NULL,
+    open   INTEGER NOT NULL,
+    due    INTEGER,
+    record TEXT NOT NULL
+) STRICT;
+
+CREATE UNIQUE INDEX schedules_named ON schedules (name, tenant) WHERE name IS NOT NULL;
+CREATE INDEX schedules_of_tenant ON schedules (tenant, id);
+CREATE INDEX schedules_open ON schedules (tenant, agent) WHERE open = 1;
+CREATE INDEX schedules_due ON schedules (due) WHERE due IS NOT NULL;
+
+-- All that is sealed of a run or a schedule: its task, checkpoint, result and events.
+CREATE TABLE artifacts (
+    owner  TEXT NOT NULL,
+    name   TEXT NOT NULL,
+    tenant TEXT NOT NULL,
+    sealed BLOB NOT NULL,
+    PRIMARY KEY (owner, name)
+) STRICT;
 
 -- Arguments and results, sealed with the master key. They are apart from `calls` so that renewing
 -- a lease does not rewrite them.

@@ -10,8 +10,11 @@ use std::fmt;
 use std::path::PathBuf;
 
 use effectgate_core::call::CallId;
+use effectgate_core::digest::Digest;
 use effectgate_core::grant::GrantId;
 use effectgate_core::plan::PlanId;
+use effectgate_core::run::RunId;
+use effectgate_core::schedule::ScheduleId;
 use jiff::Timestamp;
 
 pub(crate) use self::postgres::Server;
@@ -128,7 +131,7 @@ pub(crate) struct Transaction<'a> {
 
 impl Transaction<'_> {
     pub(crate) fn run(&mut self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, Fault> {
-        self.driver.run(statements)
+        if statements.is_empty() { Ok(Vec::new()) } else { self.driver.run(statements) }
     }
 
     pub(crate) fn query(&mut self, statement: Statement) -> Result<Vec<Row>, Fault> {
@@ -190,6 +193,9 @@ cell_from! {
     CallId => |id: CallId| Self::Text(id.to_string()),
     PlanId => |id: PlanId| Self::Text(id.to_string()),
     GrantId => |id: GrantId| Self::Text(id.to_string()),
+    RunId => |id: RunId| Self::Text(id.to_string()),
+    ScheduleId => |id: ScheduleId| Self::Text(id.to_string()),
+    Digest => |digest: Digest| Self::Bytes(digest.as_bytes().to_vec()),
     &[u8] => |bytes: &[u8]| Self::Bytes(bytes.to_vec()),
 }
 

@@ -17,6 +17,10 @@ const TABLES: &[Table] = &[
     Table { name: "calls", key: &["id"], page: 1000 },
     Table { name: "parts", key: &["call", "part"], page: 16 },
     Table { name: "plans", key: &["id"], page: 100 },
+    Table { name: "runs", key: &["id"], page: 1000 },
+    Table { name: "moments", key: &["run", "number"], page: 1000 },
+    Table { name: "schedules", key: &["id"], page: 1000 },
+    Table { name: "artifacts", key: &["owner", "name"], page: 16 },
     Table { name: "secrets", key: &["tenant", "name"], page: 16 },
     Table { name: "grants", key: &["id"], page: 1000 },
     Table { name: "spends", key: &["tenant", "budget", "until"], page: 1000 },
@@ -28,7 +32,7 @@ const TABLES: &[Table] = &[
 ];
 
 pub(crate) fn has_calls(transaction: &mut Transaction<'_>) -> Result<bool, Fault> {
-    Ok(!transaction.query(statement!("SELECT id FROM calls LIMIT 1"))?.is_empty())
+    Ok(!transaction.query(statement!("SELECT id FROM calls UNION ALL SELECT id FROM runs UNION ALL SELECT id FROM schedules LIMIT 1"))?.is_empty())
 }
 
 /// Makes `to` hold exactly what `from` does, but that nobody is signed in.

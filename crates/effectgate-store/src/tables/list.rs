@@ -2,8 +2,10 @@
 
 use effectgate_core::call::{CallId, State};
 use effectgate_core::grant::GrantId;
-use effectgate_core::ledger::{GrantRecord, PlanRecord, Record};
+use effectgate_core::ledger::{GrantRecord, PlanRecord, Record, RunRecord, ScheduleRecord};
 use effectgate_core::plan::{PlanId, PlanState};
+use effectgate_core::run::{RunId, RunState};
+use effectgate_core::schedule::{ScheduleId, ScheduleState};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -44,6 +46,36 @@ pub struct PlanFilter {
     pub state: Option<PlanState>,
     /// Older than this plan.
     pub before: Option<PlanId>,
+}
+
+/// Which runs to list, likewise.
+#[derive(Clone, Debug, Default)]
+pub struct RunFilter {
+    /// Of this tenant.
+    pub tenant: Option<String>,
+    /// Of this agent.
+    pub agent: Option<String>,
+    /// In this state.
+    pub state: Option<RunState>,
+    /// Of this schedule.
+    pub schedule: Option<ScheduleId>,
+    /// Older than this run.
+    pub before: Option<RunId>,
+}
+
+/// Which schedules to list, likewise.
+#[derive(Clone, Debug, Default)]
+pub struct ScheduleFilter {
+    /// Of this tenant.
+    pub tenant: Option<String>,
+    /// Of this agent.
+    pub agent: Option<String>,
+    /// That their agents have made.
+    pub only_own: bool,
+    /// In this state.
+    pub state: Option<ScheduleState>,
+    /// Older than this schedule.
+    pub before: Option<ScheduleId>,
 }
 
 /// Which grants to list, likewise.
@@ -114,6 +146,38 @@ pub(crate) fn plans(
         ("id <", filter.before.map(String::from)),
     ];
     newest(transaction, format!("SELECT record FROM plans WHERE {open}"), conditions, limit)
+}
+
+/// Up to `limit` runs, the newest first.
+pub(crate) fn runs(
+    transaction: &mut Transaction<'_>,
+    filter: RunFilter,
+    limit: usize,
+) -> Result<Vec<RunRecord>, Fault> {
+    let conditions = [
+        ("tenant =", filter.tenant),
+        ("agent =", filter.agent),
+        ("state =", filter.state.map(|state| state.to_string())),
+        ("schedule =", filter.schedule.map(String::from)),
+        ("id <", filter.before.map(String::from)),
+    ];
+    newest(transaction, "SELECT record FROM runs WHERE TRUE".into(), conditions, limit)
+}
+
+/// Up to `limit` schedules, the newest first.
+pub(crate) fn schedules(
+    transaction: &mut Transaction<'_>,
+    filter: ScheduleFilter,
+    limit: usize,
+) -> Result<Vec<ScheduleRecord>, Fault> {
+    let own = if filter.only_own { "own = 1" } else { "TRUE" };
+    let conditions = [
+        ("tenant =", filter.tenant),
+        ("agent =", filter.agent),
+        ("state =", filter.state.map(|state| state.to_string())),
+        ("id <", filter.before.map(String::from)),
+    ];
+    newest(transaction, format!("SELECT record FROM schedules WHERE {own}"), conditions, limit)
 }
 
 /// Up to `limit` grants, the newest first.

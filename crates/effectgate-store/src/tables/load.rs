@@ -3,15 +3,25 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use effectgate_core::ledger::{Need, PlanRecord, Record, Rows, Stored};
+use effectgate_core::call::CallId;
+use effectgate_core::ledger::{
+    Mark, Need, PlanRecord, Record, Rows, RunRecord, ScheduleRecord, Stored,
+};
+use effectgate_core::run::RunId;
 use jiff::Timestamp;
 
-use super::{read_id, read_json, read_settings, select_settings};
-use crate::driver::{Lock, Row, Transaction, statement};
+use super::{one, read_id, read_json, read_settings, select_settings};
+use crate::driver::{Lock, Row, Statement, Transaction, statement};
 use crate::error::Fault;
 
 /// The most identical open calls that are loaded. Only distinct keys can make more than a few.
 const MAX_TWINS: i64 = 32;
+
+/// The same for those that a resumed attempt is owed. Only that many at once, in one commit, could need more.
+const MAX_ECHOES: i64 = 128;
+
+/// The most open calls of a run that are loaded, which is above how many it can have unsent.
+const MAX_OF_RUN: i64 = 4096;
 
 pub(crate) struct Loaded {
     pub(crate) rows: Rows,
@@ -21,7 +31,7 @@ pub(crate) struct Loaded {
     pub(crate) at: Instant,
 }
 
-/// Locks what is needed. A call or plan that does not exist yet cannot be locked, so it is dropped
+/// Locks what is needed. A row that does not exist yet cannot be locked, so it is dropped
 /// from `needs`, and stays missing for this transaction.
 pub(crate) fn lock(
     transaction: &mut Transaction<'_>,
@@ -32,25 +42,32 @@ pub(crate) fn lock(
     }
     let (mut agents, mut owned) = (BTreeSet::new(), Vec::new());
     for need in &*needs {
+        let mut owned_by = |select| owned.push((need.clone(), select));
         match need {
             Need::Settings | Need::Directory(_) | Need::Secret(_) | Need::Pins(_) => {
                 return transaction.driver.lock(&Lock::Everything);
             }
-            Need::Mark(mark) | Need::PlanNamed(mark) => {
+            Need::Mark(mark)
+            | Need::PlanNamed(mark)
+            | Need::RunNamed(mark)
+            | Need::Schedules(mark) => {
                 agents.insert((mark.tenant.clone(), mark.agent.clone()));
             }
-            Need::Call(id) => owned.push((
-                need.clone(),
-                statement!("SELECT tenant, agent FROM calls WHERE id = ?1", *id),
-            )),
-            Need::Plan { id, .. } => owned.push((
-                need.clone(),
-                statement!("SELECT tenant, agent FROM plans WHERE id = ?1", *id),
-            )),
-            Need::Grant(id) => owned.push((
-                need.clone(),
-                statement!("SELECT tenant, agent FROM grants WHERE id = ?1", *id),
-            )),
+            Need::Call(id) => {
+                owned_by(statement!("SELECT tenant, agent FROM calls WHERE id = ?1", *id))
+            }
+            Need::Plan { id, .. } => {
+                owned_by(statement!("SELECT tenant, agent FROM plans WHERE id = ?1", *id))
+            }
+            Need::Grant(id) => {
+                owned_by(statement!("SELECT tenant, agent FROM grants WHERE id = ?1", *id))
+            }
+            Need::Run(id) => {
+                owned_by(statement!("SELECT tenant, agent FROM runs WHERE id = ?1", *id))
+            }
+            Need::Schedule(id) => {
+                owned_by(statement!("SELECT tenant, agent FROM schedules WHERE id = ?1", *id))
+            }
             // No agent has such a name.
             Need::Account(account) => {
                 agents.insert((account.tenant.clone(), account.budget.to_string()));
@@ -58,7 +75,7 @@ pub(crate) fn lock(
             Need::Ticket(_) => agents.extend([(String::new(), "tickets".into())]),
             Need::Berth(_) => agents.extend([(String::new(), "berths".into())]),
             Need::Chain => agents.extend([(String::new(), "chain".into())]),
-            Need::Twins(_) => {}
+            Need::Twins(_) | Need::Echoes(_) | Need::CallsOf(_) | Need::Window(_) => {}
         }
     }
     let (owned, owners): (Vec<_>, Vec<_>) = owned.into_iter().unzip();
@@ -75,126 +92,163 @@ pub(crate) fn load(
     transaction: &mut Transaction<'_>,
     needs: BTreeSet<Need>,
 ) -> Result<Loaded, Fault> {
-    let (mut ids, mut pointers, mut stored) = (BTreeSet::new(), Vec::new(), Stored::default());
+    let mut loader = Loader::default();
     for need in needs {
+        loader.add(transaction, need)?;
+    }
+    loader.finish(transaction)
+}
+
+/// Calls and runs are most of what is needed, so those are gathered and loaded in few round trips.
+#[derive(Default)]
+struct Loader {
+    stored: Stored,
+    calls: BTreeSet<CallId>,
+    runs: BTreeSet<RunId>,
+    /// What selects the ids of more calls, and the mark that points to the first.
+    pointers: Vec<(Statement, Option<Mark>)>,
+}
+
+impl Loader {
+    fn add(&mut self, transaction: &mut Transaction<'_>, need: Need) -> Result<(), Fault> {
+        let Self { stored, calls, runs, pointers } = self;
         match need {
-            Need::Call(id) => drop(ids.insert(id)),
+            Need::Call(id) => calls.extend([id]),
+            Need::Run(id) => runs.extend([id]),
             Need::Mark(mark) => {
                 let sql = "SELECT call FROM marks WHERE tenant = ?1 AND name = ?2";
-                pointers.push((
-                    statement!(sql, mark.tenant.as_str(), &mark.name.as_bytes()[..]),
-                    Some(mark),
-                ));
+                pointers.push((statement!(sql, mark.tenant.as_str(), mark.name), Some(mark)));
             }
             Need::Twins(fingerprint) => {
                 // Descending, the states happen to run from `unknown` to `pending`.
                 let sql =
                     "SELECT id FROM calls WHERE twin = ?1 ORDER BY state DESC, id DESC LIMIT ?2";
-                pointers.push((statement!(sql, &fingerprint.as_bytes()[..], MAX_TWINS), None));
+                pointers.push((statement!(sql, fingerprint, MAX_TWINS), None));
+            }
+            Need::Echoes(echo) => {
+                let sql = "SELECT id FROM calls WHERE echo = ?1 ORDER BY id LIMIT ?2";
+                pointers.push((statement!(sql, echo, MAX_ECHOES), None));
+            }
+            Need::CallsOf(run) => {
+                let sql = "SELECT id FROM calls WHERE run = ?1 ORDER BY state LIMIT ?2";
+                pointers.push((statement!(sql, run, MAX_OF_RUN), None));
+            }
+            Need::RunNamed(mark) => {
+                let sql = "SELECT record FROM runs WHERE name = ?1 AND tenant = ?2";
+                let run = one(transaction, statement!(sql, mark.name, mark.tenant))?;
+                stored.runs.extend(run.map(|run: RunRecord| (run.id, run)));
+            }
+            Need::Window(digest) => {
+                let run = one(
+                    transaction,
+                    statement!("SELECT record FROM runs WHERE pass = ?1", digest),
+                )?;
+                stored.runs.extend(run.map(|run: RunRecord| (run.id, run)));
+            }
+            Need::Schedule(id) => {
+                let select = statement!("SELECT record FROM schedules WHERE id = ?1", id);
+                if let Some(schedule) = one::<ScheduleRecord>(transaction, select)? {
+                    runs.extend(schedule.last_run);
+                    stored.schedules.insert(id, schedule);
+                }
+            }
+            Need::Schedules(Mark { tenant, agent, name }) => {
+                let sql =
+                    "SELECT record FROM schedules WHERE tenant = ?1 AND agent = ?2 AND open = 1
+                           UNION ALL SELECT record FROM schedules WHERE name = ?3 AND tenant = ?1";
+                for row in transaction.query(statement!(sql, tenant, agent, name))? {
+                    let schedule: ScheduleRecord = read_json(&row)?;
+                    stored.schedules.insert(schedule.id, schedule);
+                }
             }
             Need::Directory(tenant) => {
-                for row in transaction
-                    .query(statement!("SELECT entry FROM directory WHERE tenant = ?1", tenant))?
-                {
+                let sql = "SELECT entry FROM directory WHERE tenant = ?1";
+                for row in transaction.query(statement!(sql, tenant))? {
                     stored.directory.insert(read_json(&row)?);
                 }
             }
             Need::Plan { id, steps } => {
-                for row in
-                    transaction.query(statement!("SELECT record FROM plans WHERE id = ?1", id))?
-                {
-                    let plan: PlanRecord = read_json(&row)?;
-                    ids.extend(plan.calls.iter().skip(plan.done).take(steps));
+                let select = statement!("SELECT record FROM plans WHERE id = ?1", id);
+                if let Some(plan) = one::<PlanRecord>(transaction, select)? {
+                    calls.extend(plan.calls.iter().skip(plan.done).take(steps));
                     stored.plans.insert(id, plan);
                 }
             }
             Need::PlanNamed(mark) => {
                 let sql = "SELECT record FROM plans WHERE name = ?1 AND tenant = ?2 ORDER BY id DESC LIMIT 1";
-                for row in
-                    transaction.query(statement!(sql, &mark.name.as_bytes()[..], mark.tenant))?
-                {
-                    let plan: PlanRecord = read_json(&row)?;
-                    stored.plans.insert(plan.id, plan);
-                }
+                let plan = one(transaction, statement!(sql, mark.name, mark.tenant))?;
+                stored.plans.extend(plan.map(|plan: PlanRecord| (plan.id, plan)));
             }
             Need::Secret(id) => {
                 let sql = "SELECT record FROM secrets WHERE tenant = ?1 AND name = ?2";
-                let found =
-                    transaction.query(statement!(sql, id.tenant.as_str(), id.name.as_str()))?;
-                stored
-                    .secrets
-                    .extend(found.first().map(read_json).transpose()?.map(|record| (id, record)));
+                let secret =
+                    one(transaction, statement!(sql, id.tenant.as_str(), id.name.as_str()))?;
+                stored.secrets.extend(secret.map(|secret| (id, secret)));
             }
             Need::Grant(id) => {
-                let found =
-                    transaction.query(statement!("SELECT record FROM grants WHERE id = ?1", id))?;
-                stored
-                    .grants
-                    .extend(found.first().map(read_json).transpose()?.map(|record| (id, record)));
+                let grant =
+                    one(transaction, statement!("SELECT record FROM grants WHERE id = ?1", id))?;
+                stored.grants.extend(grant.map(|grant| (id, grant)));
             }
             Need::Account(account) => {
                 let sql = "SELECT until, amount FROM spends WHERE tenant = ?1 AND budget = ?2";
-                let found = transaction.query(statement!(
-                    sql,
-                    account.tenant.as_str(),
-                    &account.budget.as_bytes()[..]
-                ))?;
+                let found =
+                    transaction.query(statement!(sql, account.tenant.as_str(), account.budget))?;
                 let spends = found.iter().map(|row| Ok((row.time()?, row.integer(1)?)));
                 stored.spends.insert(account, spends.collect::<Result<_, Fault>>()?);
             }
             Need::Ticket(digest) => {
-                let found = transaction.query(statement!(
-                    "SELECT record FROM tickets WHERE digest = ?1",
-                    &digest.as_bytes()[..]
-                ))?;
-                stored.tickets.extend(
-                    found.first().map(read_json).transpose()?.map(|ticket| (digest, ticket)),
-                );
+                let select = statement!("SELECT record FROM tickets WHERE digest = ?1", digest);
+                stored.tickets.extend(one(transaction, select)?.map(|ticket| (digest, ticket)));
             }
             Need::Berth(key) => {
-                let found = transaction.query(statement!(
-                    "SELECT record FROM berths WHERE digest = ?1",
-                    &key.as_bytes()[..]
-                ))?;
-                stored
-                    .berths
-                    .extend(found.first().map(read_json).transpose()?.map(|berth| (key, berth)));
+                let select = statement!("SELECT record FROM berths WHERE digest = ?1", key);
+                stored.berths.extend(one(transaction, select)?.map(|berth| (key, berth)));
             }
             Need::Pins(id) => {
                 let sql = "SELECT record FROM pins WHERE tenant = ?1 AND source = ?2";
-                let found =
-                    transaction.query(statement!(sql, id.tenant.as_str(), id.source.as_str()))?;
-                stored
-                    .pins
-                    .extend(found.first().map(read_json).transpose()?.map(|pins| (id, pins)));
+                let pins =
+                    one(transaction, statement!(sql, id.tenant.as_str(), id.source.as_str()))?;
+                stored.pins.extend(pins.map(|pins| (id, pins)));
             }
             Need::Settings | Need::Chain => {}
         }
+        Ok(())
     }
 
-    let (statements, names): (Vec<_>, Vec<_>) = pointers.into_iter().unzip();
+    fn finish(self, transaction: &mut Transaction<'_>) -> Result<Loaded, Fault> {
+        let Self { mut stored, mut calls, mut runs, pointers } = self;
+        let (statements, marks): (Vec<_>, Vec<_>) = pointers.into_iter().unzip();
+        for (mark, found) in marks.into_iter().zip(transaction.run(&statements)?) {
+            let found = found.iter().map(read_id).collect::<Result<Vec<_>, _>>()?;
+            stored.marks.extend(mark.zip(found.first().copied()));
+            calls.extend(found);
+        }
 
-    for (mark, found) in names.into_iter().zip(transaction.run(&statements)?) {
-        let found = found.iter().map(read_id).collect::<Result<Vec<_>, _>>()?;
-        stored.marks.extend(mark.zip(found.first().copied()));
-        ids.extend(found);
+        let at = Instant::now();
+        let records =
+            calls.into_iter().map(|id| statement!("SELECT record FROM calls WHERE id = ?1", id));
+        let statements: Vec<_> =
+            [transaction.driver.clock(), select_settings()].into_iter().chain(records).collect();
+        let found = transaction.run(&statements)?;
+        let [clock, settings, records @ ..] = found.as_slice() else {
+            return Err(Fault::other("a reply is missing"));
+        };
+        let calls =
+            records.iter().flatten().map(|row| read_json(row).map(|call: Record| (call.id, call)));
+        (stored.calls, stored.settings) =
+            (calls.collect::<Result<_, _>>()?, read_settings(settings)?);
+
+        runs.extend(stored.calls.values().filter_map(Record::run_id));
+        let statements: Vec<_> = runs
+            .into_iter()
+            .map(|id| statement!("SELECT record FROM runs WHERE id = ?1", id))
+            .collect();
+        for row in transaction.run(&statements)?.iter().flatten() {
+            let run: RunRecord = read_json(row)?;
+            stored.runs.insert(run.id, run);
+        }
+        let now = clock.first().map_or(Err(Fault::other("it has no clock")), Row::time)?;
+        Ok(Loaded { rows: Rows::loaded(stored), now, at })
     }
-
-    let at = Instant::now();
-    let records =
-        ids.into_iter().map(|id| statement!("SELECT record FROM calls WHERE id = ?1", id));
-    let statements: Vec<_> =
-        [transaction.driver.clock(), select_settings()].into_iter().chain(records).collect();
-    let found = transaction.run(&statements)?;
-    let [clock, settings, records @ ..] = found.as_slice() else {
-        return Err(Fault::other("a reply is missing"));
-    };
-    let calls =
-        records.iter().flatten().map(|row| read_json(row).map(|call: Record| (call.id, call)));
-    (stored.calls, stored.settings) = (calls.collect::<Result<_, _>>()?, read_settings(settings)?);
-    Ok(Loaded {
-        rows: Rows::loaded(stored),
-        now: clock.first().map_or(Err(Fault::other("it has no clock")), Row::time)?,
-        at,
-    })
 }

@@ -6,9 +6,11 @@ pub(crate) mod find;
 pub(crate) mod list;
 mod load;
 pub(crate) mod pulse;
+pub(crate) mod runs;
 mod save;
 
 use effectgate_core::ledger::{Part, Settings};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::load::{Loaded, load, lock};
@@ -44,4 +46,16 @@ fn read_id<T: TryFrom<String, Error = &'static str>>(row: &Row) -> Result<T, Fau
 
 fn read_json<T: DeserializeOwned>(row: &Row) -> Result<T, Fault> {
     serde_json::from_str(row.text(0)?).map_err(Fault::other)
+}
+
+/// The JSON of the first row that `select` gives.
+fn one<T: DeserializeOwned>(
+    transaction: &mut Transaction<'_>,
+    select: Statement,
+) -> Result<Option<T>, Fault> {
+    transaction.query(select)?.first().map(read_json).transpose()
+}
+
+fn to_json(value: &impl Serialize) -> Result<String, Fault> {
+    serde_json::to_string(value).map_err(Fault::other)
 }

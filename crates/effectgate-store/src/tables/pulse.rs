@@ -4,9 +4,11 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use effectgate_core::call::CallId;
-use effectgate_core::ledger::{Record, Settings};
+use effectgate_core::ledger::{Owed, Record, RunRecord, ScheduleRecord, Settings};
 use effectgate_core::plan::{PlanId, Runner};
+use effectgate_core::run::RunId;
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 
 use super::{read_id, read_json, read_settings, select_settings};
 use crate::driver::{Row, Transaction, statement};
@@ -14,6 +16,9 @@ use crate::error::Fault;
 
 /// The most calls in each list of a [`Pulse`].
 const MAX_DUE: i64 = 256;
+
+/// Fewer of these, since each can have thousands of events to remove.
+const MAX_OLD_RUNS: i64 = 16;
 
 /// All that a worker needs to know, as of one moment.
 #[derive(Debug)]
@@ -28,8 +33,14 @@ pub struct Pulse {
     pub old: Vec<CallId>,
     /// Some of those that it is time to look up.
     pub lookups: Vec<Record>,
-    /// Some of those whose notice it is time to send.
-    pub notices: Vec<Record>,
+    /// Some of the calls and runs whose notice it is time to send.
+    pub notices: Vec<Owed>,
+    /// Some of the runs that need a worker.
+    pub runs: Vec<RunRecord>,
+    /// Some of those that ended longer ago than they are kept.
+    pub old_runs: Vec<RunId>,
+    /// Some of the schedules that it is time to fire.
+    pub schedules: Vec<ScheduleRecord>,
     /// Some audit entries are not in the chain yet.
     pub is_unchained: bool,
     /// The first call of each queue of approved calls.
@@ -89,26 +100,66 @@ pub(crate) fn pulse(
             "SELECT tenant, agent FROM plans WHERE open = 1 AND run = ?1",
             Runner::Agent.to_string()
         ),
+        statement!("SELECT record FROM runs WHERE due <= ?1 ORDER BY due LIMIT ?2", now, MAX_DUE),
+        statement!(
+            "SELECT id FROM runs WHERE ended <= ?1 ORDER BY ended LIMIT ?2",
+            cutoff,
+            MAX_OLD_RUNS
+        ),
+        statement!(
+            "SELECT record FROM runs WHERE notice <= ?1 ORDER BY notice LIMIT ?2",
+            now,
+            MAX_DUE
+        ),
+        statement!(
+            "SELECT record FROM schedules WHERE due <= ?1 ORDER BY due LIMIT ?2",
+            now,
+            MAX_DUE
+        ),
     ])?;
-    let [settings, due, old, lookups, notices, loose, heads, plans, planners] = found.as_slice()
+    let [
+        settings,
+        due,
+        old,
+        lookups,
+        notices,
+        loose,
+        heads,
+        plans,
+        planners,
+        runs,
+        old_runs,
+        blocked,
+        schedules,
+    ] = found.as_slice()
     else {
         return Err(Fault::other("a reply is missing"));
     };
-    let ids = |rows: &[Row]| rows.iter().map(read_id).collect::<Result<_, _>>();
-    let records = |rows: &[Row]| rows.iter().map(read_json).collect::<Result<_, _>>();
+    let notices = records(notices)?.into_iter().map(Owed::Call);
     Ok(Pulse {
         now,
         settings: read_settings(settings)?,
         due: ids(due)?,
         old: ids(old)?,
         lookups: records(lookups)?,
-        notices: records(notices)?,
+        notices: notices.chain(records(blocked)?.into_iter().map(Owed::Run)).collect(),
+        runs: records(runs)?,
+        old_runs: ids(old_runs)?,
+        schedules: records(schedules)?,
         is_unchained: !loose.is_empty(),
         heads: records(heads)?,
-        plans: plans.iter().map(read_id).collect::<Result<_, _>>()?,
+        plans: ids(plans)?,
         planners: planners
             .iter()
             .map(|row| Ok((row.text(0)?.to_owned(), row.text(1)?.to_owned())))
             .collect::<Result<_, Fault>>()?,
     })
+}
+
+fn ids<T: TryFrom<String, Error = &'static str>>(rows: &[Row]) -> Result<Vec<T>, Fault> {
+    rows.iter().map(read_id).collect()
+}
+
+fn records<T: DeserializeOwned>(rows: &[Row]) -> Result<Vec<T>, Fault> {
+    rows.iter().map(read_json).collect()
 }

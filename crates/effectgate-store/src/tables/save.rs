@@ -5,9 +5,8 @@ use std::time::Duration;
 use effectgate_core::grant::GrantState;
 use effectgate_core::ledger::ServerId;
 use effectgate_core::ledger::{Account, Action, Changes, Listing, PlanRecord, Record, Settings};
-use serde::Serialize;
 
-use super::{SETTINGS, part_name};
+use super::{SETTINGS, part_name, runs, to_json};
 use crate::driver::{Statement, Transaction, statement};
 use crate::error::Fault;
 
@@ -25,7 +24,7 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
         }
     }
     for (mark, id) in &changes.marks {
-        let (tenant, name) = (mark.tenant.as_str(), &mark.name.as_bytes()[..]);
+        let (tenant, name) = (mark.tenant.as_str(), mark.name);
         statements.push(match id {
             Some(id) => statement!("INSERT INTO marks VALUES (?1, ?2, ?3) ON CONFLICT (tenant, name) DO UPDATE SET call = ?3", tenant, name, *id),
             None => statement!("DELETE FROM marks WHERE tenant = ?1 AND name = ?2", tenant, name),
@@ -54,6 +53,7 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
             None => statement!("DELETE FROM secrets WHERE tenant = ?1 AND name = ?2", tenant, name),
         });
     }
+    runs::save(changes, &mut statements)?;
     save_authority(changes, &mut statements)?;
     for listing in &changes.listings {
         let (name, tenant) = match listing {
@@ -112,11 +112,11 @@ fn save_authority(changes: &Changes, statements: &mut Vec<Statement>) -> Result<
     }
     for (Account { tenant, budget }, until) in &changes.lapsed {
         let sql = "DELETE FROM spends WHERE tenant = ?1 AND budget = ?2 AND until <= ?3";
-        statements.push(statement!(sql, tenant.as_str(), &budget.as_bytes()[..], *until));
+        statements.push(statement!(sql, tenant.as_str(), *budget, *until));
     }
     for ((Account { tenant, budget }, until), amount) in &changes.spends {
         let sql = "INSERT INTO spends VALUES (?1, ?2, ?3, ?4) ON CONFLICT (tenant, budget, until) DO UPDATE SET amount = spends.amount + ?4";
-        statements.push(statement!(sql, tenant.as_str(), &budget.as_bytes()[..], *until, *amount));
+        statements.push(statement!(sql, tenant.as_str(), *budget, *until, *amount));
     }
     for (tally, change) in changes.tallies.iter().filter(|(_, change)| **change != 0) {
         let sql = "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (hour, tenant, agent, state) DO UPDATE SET count = tallies.count + ?5";
@@ -129,8 +129,7 @@ fn save_authority(changes: &Changes, statements: &mut Vec<Statement>) -> Result<
             *change
         ));
     }
-    for (digest, ticket) in &changes.tickets {
-        let digest = &digest.as_bytes()[..];
+    for (&digest, ticket) in &changes.tickets {
         statements.extend(match ticket {
             Some(ticket) => vec![
                 statement!("DELETE FROM tickets WHERE until <= ?1", ticket.created_at),
@@ -151,7 +150,7 @@ fn save_authority(changes: &Changes, statements: &mut Vec<Statement>) -> Result<
 fn save_berths(changes: &Changes, statements: &mut Vec<Statement>) -> Result<(), Fault> {
     for (key, berth) in &changes.berths {
         let (key, sql) = (
-            &key.as_bytes()[..],
+            *key,
             "INSERT INTO berths VALUES (?1, ?2, ?3, ?4) ON CONFLICT (digest) DO UPDATE SET until = ?3, record = ?4",
         );
         statements.push(match berth {
@@ -177,9 +176,10 @@ pub(crate) fn save_settings(settings: &Settings) -> Result<Statement, Fault> {
 fn save_call(call: &Record) -> Result<Statement, Fault> {
     let is_open = !call.state.is_final();
     Ok(statement!(
-        "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)
+        "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18)
          ON CONFLICT (id) DO UPDATE SET
-             state = ?6, open = ?7, due = ?8, lane = ?9, place = ?10, twin = ?11, lookup = ?12, ended = ?13, notice = ?14, record = ?16",
+             state = ?6, open = ?7, due = ?8, lane = ?9, place = ?10, twin = ?11, lookup = ?12, ended = ?13, notice = ?14,
+             run = ?16, echo = ?17, record = ?18",
         call.id,
         call.tenant.as_str(),
         call.agent.as_str(),
@@ -190,9 +190,14 @@ fn save_call(call: &Record) -> Result<Statement, Fault> {
         call.due,
         call.place().map(|_| call.lane()),
         call.place(),
-        is_open.then_some(&call.fingerprint.as_bytes()[..]),
+        is_open.then_some(call.fingerprint),
         call.next_lookup(),
-        call.ended(), call.notice.as_ref().map(|notice| notice.due), call.step.as_ref().map(|step| step.place.id), to_json(call)?,
+        call.ended(),
+        call.notice.as_ref().map(|notice| notice.due),
+        call.step.as_ref().map(|step| step.place.id),
+        call.run_id().filter(|_| is_open),
+        call.echo(),
+        to_json(call)?,
     ))
 }
 
@@ -203,7 +208,7 @@ fn save_plan(plan: &PlanRecord) -> Result<Statement, Fault> {
         plan.id,
         plan.tenant.as_str(),
         plan.agent.as_str(),
-        &plan.name.as_bytes()[..],
+        plan.name,
         plan.terms.run.to_string(),
         plan.state.to_string(),
         plan.is_open(),
@@ -211,8 +216,4 @@ fn save_plan(plan: &PlanRecord) -> Result<Statement, Fault> {
         plan.seen.map(|state| state.to_string()),
         to_json(plan)?,
     ))
-}
-
-fn to_json(value: &impl Serialize) -> Result<String, Fault> {
-    serde_json::to_string(value).map_err(Fault::other)
 }

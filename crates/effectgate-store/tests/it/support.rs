@@ -130,6 +130,7 @@ pub(crate) fn proposal_by(agent: &str, arguments: Value) -> Arc<Proposal> {
         effect: Effect::Write,
         level: LevelRule::Fixed(Level::Medium),
         always_ask: false,
+        needs_attendance: false,
         is_withheld: false,
     };
     static IDS: AtomicU64 = AtomicU64::new(1);
@@ -155,10 +156,12 @@ pub(crate) fn draft(proposal: &Proposal) -> Draft {
             repeat_of: None,
             approval_id: None,
             plan: None,
+            effect: Effect::Write,
+            pass: None,
         },
         tool: "shop_refund".into(),
         source: Some("shop".into()),
-        effect: Effect::Write,
+
         origin: Origin::Library,
         session: None,
         turn: None,

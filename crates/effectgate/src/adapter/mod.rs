@@ -15,6 +15,7 @@ use effectgate_core::call::{CallResult, NextCall};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
 use effectgate_core::http::HttpRequest;
+use effectgate_core::ledger::Pass;
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fault;
@@ -120,6 +121,8 @@ pub(crate) struct Job {
     pub(crate) continuation: Map<String, Value>,
     /// The configured agent whose settings the caller has, if it came with an issued token or a JWT.
     pub(crate) profile: Option<String>,
+    /// The run that it is part of, as are the calls from a sandbox that it makes.
+    pub(crate) pass: Option<Pass>,
     /// Where its questions go.
     pub(crate) engine: Weak<Engine>,
 }

@@ -39,6 +39,7 @@ pub struct Tool {
     effect: Effect,
     level: Level,
     always_ask: bool,
+    needs_attendance: bool,
     dedupe: Dedupe,
     tenants: Vec<String>,
     timeout: Duration,
@@ -85,6 +86,7 @@ impl Tool {
             effect: Effect::Write,
             level: Level::Medium,
             always_ask: false,
+            needs_attendance: false,
             dedupe: Dedupe::Window,
             tenants: vec![DEFAULT_TENANT.to_owned()],
             timeout: Duration::from_secs(30),
@@ -107,6 +109,11 @@ impl Tool {
     /// Holds every call for a person, whatever the levels and `allow` rules say.
     pub fn always_ask(self) -> Self {
         Self { always_ask: true, ..self }
+    }
+
+    /// Keeps it from schedules' work, as `unattended: forbidden` does.
+    pub fn forbid_unattended(self) -> Self {
+        Self { needs_attendance: true, ..self }
     }
 
     /// Has `read` look up what the call is about, once, when it is made. That is shown to whoever approves
@@ -162,6 +169,7 @@ impl Tool {
             effect: self.effect,
             level: LevelRule::Fixed(self.level),
             always_ask: self.always_ask,
+            needs_attendance: self.needs_attendance,
             is_withheld: false,
         };
         let means = self

@@ -23,7 +23,7 @@ use super::references::SecretArgument;
 use crate::adapter::Adapter;
 use crate::config::{
     CaptureEntry, Config, ConfirmEntry, ReconcileEntry, RelationEntry, SetupError, TextOr,
-    ToolEntry, is_off,
+    ToolEntry, Unattended, is_off,
 };
 
 /// What is set; all else takes its default.
@@ -32,6 +32,7 @@ pub(super) struct Chosen {
     pub(super) effect: Option<Effect>,
     pub(super) level: Option<LevelRule>,
     pub(super) always_ask: Option<bool>,
+    pub(super) unattended: Option<Unattended>,
     pub(super) dedupe: Option<Dedupe>,
     pub(super) fixed: Vec<Fixed>,
     pub(super) failed_when: Option<Expression>,
@@ -67,6 +68,7 @@ impl Chosen {
             effect,
             level: self.level.unwrap_or_else(|| LevelRule::Fixed(offer.level(effect))),
             always_ask: self.always_ask.unwrap_or_default(),
+            needs_attendance: self.unattended == Some(Unattended::Forbidden),
             is_withheld: false,
         };
         let replies = ReplyRules {
@@ -155,6 +157,7 @@ impl Chosen {
             effect: entry.effect,
             level: entry.level.as_ref().map(level).transpose()?,
             always_ask: entry.always_ask,
+            unattended: entry.unattended,
             dedupe: entry.dedupe,
             fixed: entry.fixed.iter().flat_map(|(name, value)| fixed(name, value)).collect(),
             failed_when: entry.failed_when.as_ref().map(about_reply).transpose()?,

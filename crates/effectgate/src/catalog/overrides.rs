@@ -121,6 +121,7 @@ impl Overrides {
                 effect: won.effect.or(next.effect),
                 level: won.level.or(next.level),
                 always_ask: won.always_ask.or(next.always_ask),
+                unattended: won.unattended.or(next.unattended),
                 dedupe: won.dedupe.or(next.dedupe),
                 fixed: won.fixed,
                 failed_when: won.failed_when.or(next.failed_when),

@@ -144,6 +144,7 @@ pub(crate) struct ToolEntry {
     pub(crate) effect: Option<Effect>,
     pub(crate) level: Option<Spanned<String>>,
     pub(crate) always_ask: Option<bool>,
+    pub(crate) unattended: Option<Unattended>,
     pub(crate) dedupe: Option<Dedupe>,
     #[serde(default, deserialize_with = "section")]
     pub(crate) fixed: IndexMap<Spanned<String>, Value>,
@@ -155,6 +156,14 @@ pub(crate) struct ToolEntry {
     pub(crate) confirm: Option<ConfirmEntry>,
     pub(crate) stamp: Option<Spanned<TextOr<StampEntry>>>,
     pub(crate) reconcile: Option<Spanned<TextOr<ReconcileEntry>>>,
+}
+
+/// Whether a schedule's work may use a tool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Unattended {
+    Allowed,
+    Forbidden,
 }
 
 #[derive(Clone, Debug, Deserialize)]

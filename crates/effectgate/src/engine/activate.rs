@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use effectgate_core::call::State;
 use effectgate_core::error::Error;
-use effectgate_core::ledger::{Activate, Hold, Record, Reviewed, Void};
-use effectgate_core::policy::{self, Agent, Case, Charge, Decision, Selector};
+use effectgate_core::ledger::{Activate, Hold, Record, Reviewed, Tie, Void};
+use effectgate_core::policy::{self, Agent, Case, Charge, Selector};
 use effectgate_core::text::suggest;
 use effectgate_store::{Filter, Input};
 use jiff::Timestamp;
@@ -184,7 +184,7 @@ fn rebuild(
         now: Timestamp::now(),
     };
     let ruling = policy::decide(&revision.rules, case);
-    if ruling.decision == Decision::Deny {
+    if ruling.check(agent, &tool.policy, record.run.and_then(|tie| tie.ceiling)).is_err() {
         return Err("the call is now denied");
     }
     let lacks_approvers = |hold: &Hold| !hold.meets(&ruling.conditions.quorums);
@@ -201,6 +201,7 @@ fn rebuild(
     Ok(Errand {
         caps,
         profile: record.profile.clone(),
+        pass: record.run.map(Tie::pass),
         ..Errand::new(revision, agent, tool, Arc::new(proposal))
     })
 }

@@ -148,10 +148,9 @@ impl Engine {
             // Under a key of its own, it joins no earlier read.
             intent: Intent {
                 key: Some(asked.key().to_string()),
-                ..intent(read, &asked, &request)?
+                ..intent(read, &asked, &request, None)?
             },
             tool: request.tool,
-            effect: Effect::Read,
             grounds: WHY.to_owned(),
             standing: Standing::default(),
             ..about.clone()

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 
 use effectgate_core::call::CallId;
-use effectgate_core::error::{Code, Error, error};
+use effectgate_core::error::{Code, Error};
 use effectgate_core::expression::{Bindings, Expression};
-use effectgate_core::ledger::{Action, AuditEntry, Draft, Intent, Log, Standing, Weigh, Weighed};
+use effectgate_core::ledger::{
+    Action, AuditEntry, Block, Draft, Intent, Log, Pass, Standing, Weigh, Weighed,
+};
 use effectgate_core::policy::{self, Asker, Case, Decision, Grounds, Ruling};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::reply::ARGUMENT_VARIABLES;
@@ -29,7 +31,7 @@ pub(super) struct Compiled(HashMap<String, Expression>);
 impl Engine {
     pub(super) async fn decide(
         &self,
-        Caller { revision, agent, origin }: Caller<'_>,
+        caller @ Caller { revision, agent, .. }: Caller<'_>,
         tool: &Entry,
         arguments: &Value,
     ) -> Ruling {
@@ -37,7 +39,7 @@ impl Engine {
             agent: &agent.policy,
             tool: &tool.policy,
             arguments,
-            origin,
+            origin: caller.origin_for_rules(),
             now: Timestamp::now(),
         };
         let ruling = policy::decide(&revision.rules, case);
@@ -49,12 +51,16 @@ impl Engine {
         }
     }
 
-    pub(super) async fn deny(&self, draft: &Draft, ruling: Ruling) -> Error {
+    pub(super) async fn deny(&self, draft: &Draft, ruling: &Ruling, refusal: Error) -> Error {
         if matches!(ruling.grounds, Grounds::Unevaluable(..)) {
             tracing::warn!("a call to {} was denied, because {}", draft.tool, ruling.grounds);
         }
-        self.log_denial(audit_entry(draft, Action::Denied)).await;
-        error(Code::Denied, ruling.message.unwrap_or_else(|| "this call is not allowed".into()))
+        let why = Some(if refusal.code == Code::Denied {
+            draft.grounds.clone()
+        } else {
+            refusal.message.clone()
+        });
+        self.refuse(draft, why, refusal).await
     }
 
     /// Says whether a call that is not denied would go just now, with nobody asked. It notes in `draft` the
@@ -74,7 +80,7 @@ impl Engine {
                 Weighed::Allowed | Weighed::Granted(_) => Vec::new(),
             },
         };
-        if asks.is_empty() || asks.contains(&Asker::Always) {
+        if asks.is_empty() || asks.contains(&Asker::Always) || unattended(draft).is_some() {
             return Ok(asks.is_empty());
         }
 
@@ -114,20 +120,34 @@ impl Engine {
         draft: &Draft,
         result: Result<T, Error>,
     ) -> Result<T, Error> {
-        if result.as_ref().is_err_and(|error| error.code == Code::BudgetExhausted) {
-            let caps = draft.standing.conditions.charges.iter().filter(|charge| charge.is_a_cap());
-            let rules: Vec<_> = caps.map(|charge| charge.rule.to_string()).collect();
-            let why = Some(format!("it is over the budget of rule {}", rules.join(" or ")));
-            self.log_denial(AuditEntry { why, ..audit_entry(draft, Action::Denied) }).await;
+        let caps = draft.standing.conditions.charges.iter().filter(|charge| charge.is_a_cap());
+        let rules: Vec<_> = caps.map(|charge| charge.rule.to_string()).collect();
+        match result {
+            Err(refusal) if refusal.code == Code::BudgetExhausted && !rules.is_empty() => {
+                let why = Some(format!("it is over the budget of rule {}", rules.join(" or ")));
+                Err(self.refuse(draft, why, refusal).await)
+            }
+            result => result,
         }
-        result
     }
 
-    async fn log_denial(&self, entry: AuditEntry) {
+    /// Logs a denial. Unattended work is blocked by it, and is not told of it unless that is on record.
+    async fn refuse(&self, draft: &Draft, why: Option<String>, refusal: Error) -> Error {
+        let entry = AuditEntry { why, ..audit_entry(draft, Action::Denied) };
         if let Err(error) = self.store.execute(Log(vec![entry])).await {
             tracing::warn!(%error, "a denial is missing from the audit log");
         }
+        match unattended(draft).cloned() {
+            Some(pass) => {
+                self.store.execute(Block { pass, refusal }).await.unwrap_or_else(|away| away)
+            }
+            None => refusal,
+        }
     }
+}
+
+fn unattended(draft: &Draft) -> Option<&Pass> {
+    draft.intent.pass.as_ref().filter(|pass| pass.ceiling.is_some())
 }
 
 pub(super) fn draft(
@@ -151,8 +171,7 @@ pub(super) fn draft(
         profile: caller.agent.taken_from.clone(),
         tool: tool.policy.name.clone(),
         source: tool.tuning.is_some().then(|| tool.policy.source.clone()),
-        effect: tool.policy.effect,
-        origin: caller.origin,
+        origin: caller.origin_for_rules(),
         session: request.session.clone(),
         turn: request.turn.clone(),
         revision: caller.revision.digest,
@@ -165,11 +184,13 @@ pub(super) fn intent(
     tool: &Entry,
     proposal: &Proposal,
     request: &CallRequest,
+    pass: Option<&Pass>,
 ) -> Result<Intent, Error> {
     Ok(Intent {
         tenant: proposal.tenant().to_owned(),
         agent: proposal.agent().to_owned(),
         fingerprint: proposal.fingerprint(),
+        effect: proposal.effect(),
         dedupe: match proposal.effect() {
             // The answer to an earlier read would be stale.
             Effect::Read => Dedupe::InFlight,
@@ -181,6 +202,7 @@ pub(super) fn intent(
         repeat_of: request.repeat_of,
         approval_id: request.approval_id,
         plan: request.plan,
+        pass: pass.cloned(),
     })
 }
 

@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 use effectgate_core::call::{Call, State, id_from_bits};
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
 use effectgate_core::http::HttpRequest;
-use effectgate_core::ledger::{Action, Actor, AuditEntry, Draft, Recognise, Recognition, Record};
+use effectgate_core::ledger::{
+    Action, Actor, AuditEntry, Draft, Pass, Recognise, Recognition, Record,
+};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::plan::Runner;
-use effectgate_core::policy::{Decision, Origin};
+use effectgate_core::policy::{Decision, Origin, Ruling};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::question::ASK;
 use effectgate_core::schema::Fault;
@@ -38,6 +40,8 @@ pub(crate) struct Caller<'a> {
     pub(crate) revision: &'a Arc<Revision>,
     pub(crate) agent: &'a AgentProfile,
     pub(crate) origin: Origin,
+    /// Its place in a run.
+    pub(crate) pass: Option<&'a Pass>,
 }
 
 impl<'a> Caller<'a> {
@@ -59,6 +63,28 @@ impl<'a> Caller<'a> {
         Ok(tool)
     }
 
+    /// The `origin` that rules see. A run's is the same by every door.
+    pub(super) fn origin_for_rules(&self) -> Origin {
+        match self.pass {
+            Some(Pass { ceiling: Some(_), .. }) => Origin::Schedule,
+            Some(_) => Origin::Run,
+            None => self.origin,
+        }
+    }
+
+    /// Refuses what `ruling` denies, and what is beyond unattended work.
+    pub(super) fn abide_by(&self, ruling: &Ruling, tool: &Entry) -> Result<(), Error> {
+        ruling.check(&self.agent.policy, &tool.policy, self.pass.and_then(|pass| pass.ceiling))
+    }
+
+    /// Gives a run sandboxes of its own, whose calls are then that run's too.
+    pub(super) fn confine(&self, tool: &Entry, request: &mut CallRequest) {
+        if let Some(pass) = self.pass.filter(|_| tool.adapter.sandbox().is_some()) {
+            let own = request.session.take().map(|name| format!("/{name}"));
+            request.session = Some(format!("{}{}", pass.run, own.unwrap_or_default()));
+        }
+    }
+
     fn shape(&self, call: &mut Call, shape: &Shape) {
         view::shape(call, shape, Some(self.agent), self.origin);
     }
@@ -75,7 +101,17 @@ impl Engine {
         request: CallRequest,
         listener: Option<Listener>,
     ) -> impl Future<Output = Result<Call, Error>> + 'a {
-        Box::pin(self.run_sequence(caller, request, listener))
+        let sequence =
+            move |request, listener| Box::pin(self.run_sequence(caller, request, listener));
+        async move {
+            match caller.pass {
+                Some(pass) => {
+                    self.between_checkpoints(pass, || sequence(request.clone(), listener.clone()))
+                        .await
+                }
+                None => sequence(request, listener).await,
+            }
+        }
     }
 
     async fn run_sequence(
@@ -88,6 +124,7 @@ impl Engine {
             return self.ask(caller, request).await;
         }
         let tool = caller.resolve(&request)?;
+        caller.confine(tool, &mut request);
         let Caller { revision, agent: AgentProfile { policy: agent, .. }, .. } = caller;
         let room = self.make_room(&agent.tenant)?;
         let id = id_from_bits(Uuid::now_v7().as_u128());
@@ -95,16 +132,17 @@ impl Engine {
         let session = request.session.as_deref();
         let mut proposal =
             tool.propose(agent, session, request.arguments.take(), id).map_err(invalid)?;
-        let mut intent = intent(tool, &proposal, &request)?;
+        let mut intent = intent(tool, &proposal, &request, caller.pass)?;
         self.supersede(caller, tool, &proposal, &request, &mut intent).await?;
 
         // A retry gets its call even if policy would now deny it. Reads are not stored, so a plain
-        // one is looked for only if it is about to be held, or may be a step of a plan.
+        // one is looked for only if it is about to be held, may be a step of a plan, or is a run's.
         let mut despite = None;
         if proposal.effect() == Effect::Write
             || intent.key.is_some()
             || intent.approval_id.is_some()
             || intent.plan.is_some()
+            || intent.pass.is_some()
             || self.contact.borrow().has_plan(agent)
         {
             match self.store.query(Recognise(intent.clone())).await?? {
@@ -135,8 +173,8 @@ impl Engine {
         let proposal = Arc::new(proposal);
         let ruling = self.decide(caller, tool, proposal.arguments()).await;
         let mut draft = draft(caller, tool, id, intent, &request, &ruling);
-        if ruling.decision == Decision::Deny {
-            return Err(self.deny(&draft, ruling).await);
+        if let Err(refusal) = caller.abide_by(&ruling, tool) {
+            return Err(self.deny(&draft, &ruling, refusal).await);
         }
         if tool.takes_secrets() {
             self.vault_for(tool, &proposal).await?;
@@ -149,6 +187,7 @@ impl Engine {
         if goes
             && is_free
             && handover.is_none()
+            && caller.pass.is_none()
             && proposal.effect() == Effect::Read
             && !tool.captures()
             && !tool.adapter.needs_confirmation()
@@ -158,6 +197,7 @@ impl Engine {
 
         let mut errand = Errand::new(revision, agent, tool, proposal);
         (errand.listener, errand.profile) = (listener.clone(), draft.profile.clone());
+        errand.pass = caller.pass.map(Pass::of_run);
         let sent = self.send_or_hold(errand, draft.clone(), goes, handover, room).await;
         let admission = match self.audited(&draft, sent).await? {
             Sent::Now(record, _) if record.thread.followed_by.is_some() => {
@@ -201,11 +241,14 @@ impl Engine {
         ) {
             Ok(proposal) => {
                 let ruling = self.decide(caller, tool, proposal.arguments()).await;
-                let intent = intent(tool, &proposal, &request)?;
+                let intent = intent(tool, &proposal, &request, caller.pass)?;
                 let mut draft = draft(caller, tool, proposal.key(), intent, &request, &ruling);
-                let (decision, message) = match ruling.decision {
-                    Decision::Deny => (Decision::Deny, ruling.message),
-                    _ => match self.weigh(&mut draft, tool, proposal.arguments()).await {
+                let (decision, message) = match caller.abide_by(&ruling, tool) {
+                    Err(refusal) if refusal.code == Code::Denied => {
+                        (Decision::Deny, ruling.message)
+                    }
+                    Err(refusal) => (Decision::Deny, Some(refusal.message)),
+                    Ok(()) => match self.weigh(&mut draft, tool, proposal.arguments()).await {
                         Ok(goes) => (if goes { Decision::Allow } else { Decision::Ask }, None),
                         Err(error) if error.code == Code::BudgetExhausted => {
                             (Decision::Deny, Some(error.message))

@@ -2,7 +2,8 @@
 //!
 //! [`invoke`] takes a call as far as its decision, [`send`] from there to its outcome, [`worker`]
 //! does what nobody is asking for, [`reconcile`] settles unknown outcomes, [`plan`] moves plans
-//! on, [`survey`] watches MCP servers, [`sandboxes`] keeps those, and [`activate`] changes the revision.
+//! on, [`survey`] watches MCP servers, [`sandboxes`] keeps those, [`runs`] hosts agents, and
+//! [`activate`] changes the revision.
 
 mod activate;
 mod confirm;
@@ -16,7 +17,9 @@ mod plan;
 mod question;
 mod reconcile;
 mod room;
+mod runs;
 mod sandboxes;
+mod schedules;
 mod send;
 mod survey;
 mod thread;
@@ -49,9 +52,11 @@ pub(crate) use self::invoke::Caller;
 pub(crate) use self::journal::Noted;
 use self::reconcile::Lookouts;
 use self::room::{Room, Rooms};
+use self::runs::Runs;
 pub use self::sandboxes::Door;
 use self::sandboxes::Sandboxes;
 pub(crate) use self::sandboxes::Visit;
+pub(crate) use self::schedules::within_reach;
 pub(crate) use self::survey::Watch;
 pub(crate) use self::view::shape;
 pub(crate) use self::worker::{Signals, signals};
@@ -124,6 +129,7 @@ pub(crate) struct Engine {
     compiled: Mutex<Compiled>,
     lookouts: Mutex<Lookouts>,
     sandboxes: Sandboxes,
+    runs: Runs,
     /// The lanes and plans that callers have waited on, if the process is short-lived.
     awaited: Mutex<HashSet<String>>,
     /// Who waits here for the stream of an approved call.
@@ -132,7 +138,7 @@ pub(crate) struct Engine {
     nudge: Arc<Notify>,
     /// The work that closing waits for.
     tasks: TaskTracker,
-    /// The tasks that outlast those, because they serve them: the notifier's, and the sandboxes'.
+    /// The tasks that outlast those, because they serve them: the notifier's, the sandboxes' and the runs'.
     attendants: TaskTracker,
     pub(crate) closing: CancellationToken,
     /// Ends the streams that closing has waited for long enough.
@@ -161,6 +167,7 @@ impl Engine {
             compiled: Mutex::default(),
             lookouts: Mutex::default(),
             sandboxes: Sandboxes::new(&revision.config),
+            runs: Runs::new(revision.config.file.runtimes.max_runs),
             awaited: Mutex::default(),
             listeners: Mutex::default(),
             nudge: Arc::clone(&signals.nudge),
@@ -186,8 +193,8 @@ impl Engine {
             && !self.revision().outlets.is_empty()
             && let Ok(pulse) = self.check_in().await
         {
-            for call in pulse.notices {
-                Arc::clone(self).begin_notice(call).await;
+            for owed in pulse.notices {
+                Arc::clone(self).begin_notice(owed).await;
             }
         }
         self.closing.cancel();
@@ -222,6 +229,7 @@ impl Engine {
             confirmation: None,
             continuation: Map::new(),
             profile: None,
+            pass: None,
             engine: self.me.clone(),
         }
     }

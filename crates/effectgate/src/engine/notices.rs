@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use effectgate_core::call::State;
-use effectgate_core::ledger::{BeginNotice, EndNotice, Record};
+use effectgate_core::error::Code;
+use effectgate_core::ledger::{
+    BeginNotice, EndNotice, Notice, Owed, Owner, Record, RunRecord, Subject,
+};
 use effectgate_core::question::ASK;
 use effectgate_egress::Message;
 use serde_json::json;
@@ -15,30 +18,37 @@ use crate::revision::Revision;
 
 impl Engine {
     /// Takes a notice's turn, and starts on sending it.
-    pub(super) async fn begin_notice(self: Arc<Self>, call: Record) {
-        let revision = self.revision();
-        let is_wanted = revision.outlets.iter().any(|outlet| outlet.tenants.selects(&call.tenant));
-        if !is_wanted {
-            let done =
-                EndNotice { id: call.id, since: call.since, reached: Vec::new(), is_done: true };
-            return drop(self.store.execute(done).await);
+    pub(super) async fn begin_notice(self: Arc<Self>, owed: Owed) {
+        let (revision, Some(subject)) = (self.revision(), owed.subject()) else { return };
+        if !revision.outlets.iter().any(|outlet| outlet.tenants.selects(owed.tenant())) {
+            return drop(
+                self.store.execute(EndNotice { subject, reached: Vec::new(), is_done: true }).await,
+            );
         }
         // One that finds no room is in the next pulse again.
-        let Ok(room) = self.noticing.take(&call.tenant) else { return };
-        if let Ok(Some(call)) = self.store.execute(BeginNotice(call.id)).await {
+        let Ok(room) = self.noticing.take(owed.tenant()) else { return };
+        if let Ok(Some(notice)) = self.store.execute(BeginNotice(subject.clone())).await {
             self.tasks.clone().spawn(async move {
                 let _room = room;
-                self.send_notice(revision, call).await;
+                self.send_notice(revision, &owed, subject, &notice).await;
             });
         }
     }
 
-    async fn send_notice(&self, revision: Arc<Revision>, call: Record) {
-        let Some(notice) = &call.notice else { return };
-        let (message, gate, mut sending) =
-            (self.message(&revision, &call), self.setup.address, JoinSet::new());
+    async fn send_notice(
+        &self,
+        revision: Arc<Revision>,
+        owed: &Owed,
+        subject: Subject,
+        notice: &Notice,
+    ) {
+        let message = match owed {
+            Owed::Call(call) => self.message_of_call(&revision, call),
+            Owed::Run(run) => self.message_of_run(run, notice),
+        };
+        let (gate, mut sending) = (self.setup.address, JoinSet::new());
         for (index, outlet) in revision.outlets.iter().enumerate() {
-            if outlet.tenants.selects(&call.tenant) && !notice.reached.contains(&outlet.id) {
+            if outlet.tenants.selects(owed.tenant()) && !notice.reached.contains(&outlet.id) {
                 let (revision, message) = (Arc::clone(&revision), message.clone());
                 sending.spawn(async move {
                     (
@@ -51,13 +61,12 @@ impl Engine {
                 });
             }
         }
-        let mut end =
-            EndNotice { id: call.id, since: call.since, reached: Vec::new(), is_done: true };
+        let mut end = EndNotice { subject, reached: Vec::new(), is_done: true };
         while let Some(sent) = sending.join_next().await {
             match sent {
                 Ok((index, Ok(()))) => end.reached.push(revision.outlets[index].id),
                 Ok((index, Err(why))) => {
-                    tracing::warn!(call = %call.id, "a notice has not reached channel {}, and is tried again: {why}", index + 1);
+                    tracing::warn!(about = %message.data["id"], "a notice has not reached channel {}, and is tried again: {why}", index + 1);
                     end.is_done = false;
                 }
                 Err(_) => end.is_done = false,
@@ -67,7 +76,24 @@ impl Engine {
         let _ = self.store.execute(end).await;
     }
 
-    fn message(&self, revision: &Revision, call: &Record) -> Message {
+    /// The refusal's code is the gate's own word, where its message may be a rule's or hold the agent's.
+    fn message_of_run(&self, run: &RunRecord, notice: &Notice) -> Message {
+        let (id, Owner { tenant, agent, .. }) = (run.id, &run.terms.owner);
+        let code = run.refusal.as_ref().map_or(Code::RunBlocked, |refusal| refusal.code);
+        Message {
+            id: format!("msg_{id}_{}", notice.since.as_microsecond()),
+            kind: "run.blocked",
+            at: notice.since,
+            title: "A run is blocked",
+            summary: format!(
+                "A run of {agent}'s was refused a tool, as {code}, and can use no others. Nothing waits for an approval."
+            ),
+            url: format!("{}/runs/{id}", self.public_url()),
+            data: json!({"id": id, "tenant": tenant, "agent": agent, "code": code, "schedule": run.terms.schedule}),
+        }
+    }
+
+    fn message_of_call(&self, revision: &Revision, call: &Record) -> Message {
         let plan =
             call.step.as_ref().map(|step| step.place.id).filter(|_| call.state == State::Pending);
         let (kind, title, summary) = match (call.state, plan) {

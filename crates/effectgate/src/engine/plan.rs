@@ -8,7 +8,7 @@ use effectgate_core::ledger::{
     Actor, PlanRecord, PlannedCall, Proceed, RecognisePlan, SubmitPlan, Terms,
 };
 use effectgate_core::plan::{self, Plan, PlanId, PlanState};
-use effectgate_core::policy::Decision;
+
 use effectgate_core::proposal::Proposal;
 use effectgate_core::shape::size;
 use effectgate_store::Filter;
@@ -38,6 +38,16 @@ impl Engine {
         request: PlanRequest,
     ) -> Result<Plan, Error> {
         self.admit_rate(caller)?;
+        match caller.pass {
+            Some(pass) => {
+                self.between_checkpoints(pass, || Box::pin(self.take_plan(caller, request.clone())))
+                    .await
+            }
+            None => self.take_plan(caller, request).await,
+        }
+    }
+
+    async fn take_plan(&self, caller: Caller<'_>, request: PlanRequest) -> Result<Plan, Error> {
         let (agent, key) = (&caller.agent.policy, request.key()?);
         let _room = self.make_room(&agent.tenant)?;
         let PlanRequest { calls, run, read_only, budget, repeat_of, .. } = request;
@@ -99,15 +109,23 @@ impl Engine {
         mut request: CallRequest,
     ) -> Result<(PlannedCall, &'c Entry, Proposal), Error> {
         let (tool, id) = (caller.resolve(&request)?, id_from_bits(Uuid::now_v7().as_u128()));
+        caller.confine(tool, &mut request);
         let proposal = tool
-            .propose(&caller.agent.policy, None, request.arguments.take(), id)
+            .propose(&caller.agent.policy, request.session.as_deref(), request.arguments.take(), id)
             .map_err(|faults| invalid_arguments(&faults))?;
         self.vault_for(tool, &proposal).await?;
         self.handover(tool, &proposal).await?;
         let ruling = self.decide(caller, tool, proposal.arguments()).await;
-        let draft = draft(caller, tool, id, intent(tool, &proposal, &request)?, &request, &ruling);
-        if ruling.decision == Decision::Deny {
-            return Err(self.deny(&draft, ruling).await);
+        let draft = draft(
+            caller,
+            tool,
+            id,
+            intent(tool, &proposal, &request, caller.pass)?,
+            &request,
+            &ruling,
+        );
+        if let Err(refusal) = caller.abide_by(&ruling, tool) {
+            return Err(self.deny(&draft, &ruling, refusal).await);
         }
         Ok((self.store.plan_call(draft, &proposal, None)?, tool, proposal))
     }

@@ -7,10 +7,10 @@ use effectgate_core::call::{Call, CallId, State, id_from_bits};
 use effectgate_core::digest::Hasher;
 use effectgate_core::error::{Code, Error, error, try_later};
 use effectgate_core::ledger::{
-    Actor, Draft, Entrance, Intent, Read, Record, Standing, for_people_only,
+    Actor, Draft, Entrance, Intent, Pass, Read, Record, Standing, Tie, for_people_only,
 };
 use effectgate_core::outcome::Outcome;
-use effectgate_core::policy::{Agent, Asker, LevelRule, Origin, Selector, ToolPolicy};
+use effectgate_core::policy::{self, Agent, LevelRule, Origin, Selector, ToolPolicy};
 use effectgate_core::proposal::{Contents, Proposal};
 use effectgate_core::question::{self, ASK, Question};
 use effectgate_core::tool::{Dedupe, Effect, Level};
@@ -25,6 +25,15 @@ use crate::adapter::tool_call::ToolCall;
 use crate::request::CallRequest;
 use crate::revision::Revision;
 
+/// Who puts a question.
+struct Asker<'a> {
+    agent: &'a Agent,
+    origin: Origin,
+    pass: Option<Pass>,
+    /// The call whose tool asks; none if the agent itself does.
+    call: Option<&'a ToolCall>,
+}
+
 impl Engine {
     /// An agent's question. It sends nothing, so no policy is asked.
     pub(super) async fn ask(
@@ -32,7 +41,13 @@ impl Engine {
         caller: Caller<'_>,
         request: CallRequest,
     ) -> Result<Call, Error> {
-        let put = self.put(caller.revision, &caller.agent.policy, caller.origin, &request, None);
+        let asker = Asker {
+            agent: &caller.agent.policy,
+            origin: caller.origin_for_rules(),
+            pass: caller.pass.cloned(),
+            call: None,
+        };
+        let put = self.put(caller.revision, asker, &request);
         let (record, replayed) = put.await?;
         self.answer(caller, record, replayed, &request, None).await
     }
@@ -51,9 +66,10 @@ impl Engine {
         ));
         let agent =
             Agent { name: call.agent.clone(), tenant: call.tenant.clone(), ..Agent::default() };
-        let (mut record, _) = self
-            .put(&*self.current().await?, &agent, Origin::Library, &request, Some(call))
-            .await?;
+        let stored = self.store.query(Read { id: call.id, by: Actor::Gate }).await?.ok();
+        let pass = stored.and_then(|call| call.run).map(Tie::pass);
+        let asker = Asker { agent: &agent, origin: Origin::Library, pass, call: Some(call) };
+        let (mut record, _) = self.put(&*self.current().await?, asker, &request).await?;
         while !record.state.is_final() {
             if self.closing.is_cancelled() {
                 return Err(try_later(
@@ -101,14 +117,12 @@ impl Engine {
         self.show(self.store.respond(id, by.clone(), &result, sequel).await?, by).await
     }
 
-    /// Stores a question, unless it is a retry, and says whether it was. With no `asker`, it is the agent's own.
+    /// Stores a question, unless it is a retry, and says whether it was.
     async fn put(
         &self,
         revision: &Revision,
-        agent: &Agent,
-        origin: Origin,
+        Asker { agent, origin, pass, call }: Asker<'_>,
         request: &CallRequest,
-        asker: Option<&ToolCall>,
     ) -> Result<(Record, bool), Error> {
         let (_room, question) =
             (self.make_room(&agent.tenant)?, question::read(&request.arguments)?);
@@ -120,12 +134,13 @@ impl Engine {
             effect: Effect::Read,
             level: LevelRule::Fixed(Level::Safe),
             always_ask: true,
+            needs_attendance: false,
             is_withheld: false,
         };
         let (id, definition) =
             (id_from_bits(Uuid::now_v7().as_u128()), Hasher::new("question").finish());
         // The same words from another call or conversation are another question, with its own answer.
-        let given = json!([question, asker.map(|call| call.key), request.session]);
+        let given = json!([question, call.map(|call| call.key), request.session]);
         let contents = Contents {
             definition,
             key: id,
@@ -135,7 +150,7 @@ impl Engine {
         };
         let proposal = Arc::new(Proposal::new(agent, &tool, contents));
         let mut standing = Standing::default();
-        standing.conditions.asks.push(Asker::Always);
+        standing.conditions.asks.push(policy::Asker::Always);
         let draft = Draft {
             id,
             intent: Intent {
@@ -148,16 +163,17 @@ impl Engine {
                 repeat_of: request.repeat_of,
                 approval_id: request.approval_id,
                 plan: None,
+                effect: Effect::Read,
+                pass,
             },
             profile: None,
             tool: tool.name,
             source: None,
-            effect: Effect::Read,
             origin,
             session: request.session.clone(),
             turn: request.turn.clone(),
             revision: revision.digest,
-            grounds: asker
+            grounds: call
                 .map_or("the agent asks".into(), |it| format!("the tool of {} asks", it.id)),
             standing,
             approval_ttl: revision

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use effectgate_core::call::{CallId, CallResult};
 use effectgate_core::error::{Code, Error, with_hint};
-use effectgate_core::ledger::{Actor, Draft, Entrance, Read, Record, Sequel};
+use effectgate_core::ledger::{Actor, Draft, Entrance, Pass, Read, Record, Sequel};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{Agent, Charge};
 use effectgate_core::proposal::Proposal;
@@ -35,6 +35,8 @@ pub(super) struct Errand {
     pub(super) agent: Agent,
     /// See [`Job::profile`].
     pub(super) profile: Option<String>,
+    /// See [`Job::pass`].
+    pub(super) pass: Option<Pass>,
     pub(super) tool: Arc<Entry>,
     pub(super) proposal: Arc<Proposal>,
     /// What its tool's `confirm` has read.
@@ -60,6 +62,7 @@ impl Errand {
             revision: Arc::clone(revision),
             agent: agent.clone(),
             profile: None,
+            pass: None,
             tool: Arc::clone(tool),
             proposal,
             confirmation: None,
@@ -91,6 +94,7 @@ impl Errand {
                     confirmation,
                     continuation,
                     profile: self.profile.clone(),
+                    pass: self.pass.clone(),
                     ..engine.job(context)
                 },
             )

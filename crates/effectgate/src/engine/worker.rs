@@ -1,4 +1,4 @@
-//! What happens with nobody asking: expiry, retention, lookups, sending what was approved, and notices.
+//! What happens with nobody asking: expiry, retention, lookups, sending what was approved, notices, runs and schedules.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::error::{Code, Error};
 use effectgate_core::ledger::{
-    Action, Actor, Advance, AuditEntry, Chain, Event, Forget, Lapse, Read, Record,
+    Action, Actor, Advance, AuditEntry, Chain, Command, Event, Forget, ForgetRuns, Lapse, Read,
+    Record,
 };
 use effectgate_store::Pulse;
 use tokio::sync::{Notify, mpsc};
@@ -28,8 +29,8 @@ const GIVE_UP: Duration = Duration::from_secs(15 * 60);
 /// How long a short-lived process leaves an approved call to a running gate.
 const HEAD_START: Duration = Duration::from_millis(500);
 
-/// How long a lookup is left to the program that has its Rust tool.
-const ABANDONED: Duration = Duration::from_secs(10);
+/// How long a lookup or a run is left to the program that has what it takes.
+pub(super) const ABANDONED: Duration = Duration::from_secs(10);
 
 /// The most notices that may wait; beyond it, they are dropped and logged.
 const MAX_NOTICES: usize = 4096;
@@ -49,7 +50,7 @@ pub(crate) fn signals(
         Signals { nudge: Arc::default(), notices: notifier.map(|notifier| (notifier, receiver)) };
     let nudge = Arc::clone(&signals.nudge);
     let listener = move |entry: &AuditEntry| match (entry.action, entry.call) {
-        (Action::Approved, _) => nudge.notify_one(),
+        (Action::Approved | Action::RunStarted, _) => nudge.notify_one(),
         (Action::Held | Action::Unknown, Some(id)) => {
             if let Err(mpsc::error::TrySendError::Full(_)) = sender.try_send(id) {
                 tracing::warn!(call = %id, "the notifier is too far behind, and misses this call");
@@ -119,7 +120,19 @@ impl Engine {
 
     fn start_chores(
         self: &Arc<Self>,
-        Pulse { now, due, old, lookups, plans, notices, is_unchained, .. }: Pulse,
+        Pulse {
+            now,
+            due,
+            old,
+            lookups,
+            plans,
+            notices,
+            is_unchained,
+            runs,
+            old_runs,
+            schedules,
+            ..
+        }: Pulse,
         chores: &mut JoinSet<()>,
     ) {
         // A turn that nobody takes is passed, or such calls would crowd all others out of the pulse.
@@ -131,26 +144,42 @@ impl Engine {
         {
             chores.spawn(Arc::clone(self).begin_lookup(call.id));
         }
-        // What fails here is in the next pulse again.
-        for id in plans.into_iter().filter(|_| !self.setup.short_lived) {
+        // What fails from here on is in the next pulse again.
+        if is_unchained {
+            chores.spawn(self.chore(Chain));
+        }
+        if !due.is_empty() {
+            chores.spawn(self.chore(Lapse(due)));
+        }
+        if self.setup.short_lived {
+            return;
+        }
+        for id in plans {
             let engine = Arc::clone(self);
             chores.spawn(async move { drop(engine.proceed(id, &Actor::Gate).await) });
         }
-        for call in notices.into_iter().filter(|_| !self.setup.short_lived) {
-            chores.spawn(Arc::clone(self).begin_notice(call));
+        for owed in notices {
+            chores.spawn(Arc::clone(self).begin_notice(owed));
         }
-        if is_unchained {
-            let store = self.store.clone();
-            chores.spawn(async move { drop(store.execute(Chain).await) });
+        for run in runs {
+            chores.spawn(Arc::clone(self).begin_attempt(run, now));
         }
-        if !due.is_empty() {
-            let store = self.store.clone();
-            chores.spawn(async move { drop(store.execute(Lapse(due)).await) });
+        for schedule in schedules {
+            let firing = Arc::clone(self).fire(schedule);
+            chores.spawn(async move { drop(firing.await) });
         }
-        if !old.is_empty() && !self.setup.short_lived {
-            let (store, retention) = (self.store.clone(), self.revision().config.file.retention.0);
-            chores.spawn(async move { drop(store.execute(Forget { ids: old, retention }).await) });
+        let retention = self.revision().config.file.retention.0;
+        if !old.is_empty() {
+            chores.spawn(self.chore(Forget { ids: old, retention }));
         }
+        if !old_runs.is_empty() {
+            chores.spawn(self.chore(ForgetRuns { ids: old_runs, retention }));
+        }
+    }
+
+    fn chore<C: Command>(&self, command: C) -> impl Future<Output = ()> + use<C> {
+        let store = self.store.clone();
+        async move { drop(store.execute(command).await) }
     }
 
     /// Whether this process can, and should, work on a call.

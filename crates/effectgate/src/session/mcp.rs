@@ -5,7 +5,7 @@ use std::time::Duration;
 use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error};
-use effectgate_core::ledger::Amend;
+use effectgate_core::ledger::{Amend, Pass};
 use effectgate_core::mcp::{Demand, Feature};
 use effectgate_core::shape::{Shape, size};
 use effectgate_store::Input;
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::Session;
-use crate::engine::Caller;
+
 use crate::request::CallRequest;
 
 /// How long one server may hold up a list that has the items of several.
@@ -45,6 +45,22 @@ impl Bridge {
         self.0.agent(&self.0.gate.engine.revision()).is_ok_and(|agent| agent.user_approves)
     }
 
+    /// Whether it may use schedules.
+    pub fn may_schedule(&self) -> bool {
+        self.0.agent(&self.0.gate.engine.revision()).is_ok_and(|agent| agent.may_schedule)
+    }
+
+    /// Whether it is a hosted agent, in its attempt's window.
+    pub fn is_hosted(&self) -> bool {
+        self.0.pass.as_ref().is_some_and(Pass::is_an_attempts)
+    }
+
+    /// Refuses every tool, the gate's own too, to a run that is blocked or over.
+    pub async fn require_unblocked(&self) -> Result<(), Error> {
+        let run = self.0.check_window(&self.0.gate.engine.revision()).await?;
+        run.map_or(Ok(()), |run| run.require_unblocked())
+    }
+
     /// Whether its tenant has any MCP server.
     pub fn has_servers(&self) -> bool {
         self.0.gate.engine.revision().catalog.mounts(self.0.actor.tenant()).next().is_some()
@@ -68,7 +84,8 @@ impl Bridge {
     pub async fn gather(&self, feature: Feature) -> Result<Vec<(Provider, Call)>, Error> {
         let (Self(session), providers) = (self, self.providers(feature).await?);
         let (revision, engine) = (&session.check().await?, &session.gate.engine);
-        let caller = Caller { revision, agent: &*session.agent(revision)?, origin: session.origin };
+        let agent = session.agent(revision)?;
+        let caller = session.caller(revision, &agent);
         engine.admit_rate(caller)?;
         let reads = providers.into_iter().map(async |provider| {
             let read = engine.invoke(

@@ -7,8 +7,11 @@ pub(crate) mod mcp;
 mod pins;
 mod plans;
 pub(crate) mod proxy;
+mod runs;
+mod schedules;
 mod secrets;
 mod tools;
+pub(crate) mod window;
 
 use std::borrow::Cow;
 use std::ops::ControlFlow;
@@ -18,7 +21,9 @@ use std::time::Duration;
 
 use effectgate_core::call::{Call, CallId, Evidence, State, Verdict};
 use effectgate_core::error::{Code, Error, error, with_hint};
-use effectgate_core::ledger::{Actor, Advance, Event, Holder, Issued, Read, Record, Role, Token};
+use effectgate_core::ledger::{
+    Actor, Advance, Event, Holder, Issued, Pass, Read, Record, Role, Token,
+};
 use effectgate_core::policy::Origin;
 use effectgate_core::question::ASK;
 use effectgate_core::shape::Shape;
@@ -62,8 +67,10 @@ pub struct Session {
     issued: Option<Arc<Issued>>,
     /// What its JWT said, if it came with one.
     vouched: Option<Arc<Vouched>>,
-    /// For a sandbox whose agent came by either of those: the configured agent whose settings that had.
+    /// For a sandbox or a run whose agent came by either of those: the configured agent whose settings that had.
     borrowed: Option<String>,
+    /// Its place in a run.
+    pass: Option<Pass>,
     /// How it proved who it is.
     holder: Option<Holder>,
     origin: Origin,
@@ -77,6 +84,7 @@ impl Session {
             issued: None,
             vouched: None,
             borrowed: None,
+            pass: None,
             holder: None,
             origin: Origin::Library,
         }
@@ -95,18 +103,6 @@ impl Session {
     pub(crate) fn of_jwt(gate: Gate, vouched: Vouched) -> Self {
         let actor = vouched.actor();
         Self { vouched: Some(Arc::new(vouched)), ..Self::new(gate, actor) }
-    }
-
-    pub(crate) fn of_sandbox(
-        gate: Gate,
-        tenant: &str,
-        name: &str,
-        profile: Option<String>,
-    ) -> Self {
-        Self {
-            borrowed: profile,
-            ..Self::new(gate, Actor::Agent { tenant: tenant.to_owned(), name: name.to_owned() })
-        }
     }
 
     pub(crate) fn held_by(self, holder: Holder) -> Self {
@@ -179,7 +175,8 @@ impl Session {
         listener: Option<Listener>,
     ) -> Result<Call, Error> {
         let revision = &self.check_for(&[&request.tool]).await?;
-        let caller = Caller { revision, agent: &*self.agent(revision)?, origin: self.origin };
+        let agent = self.agent(revision)?;
+        let caller = self.caller(revision, &agent);
         self.gate.engine.admit_rate(caller)?;
         let call = self.gate.engine.invoke(caller, request, listener).await?;
         self.check_token().map(|()| call)
@@ -188,7 +185,8 @@ impl Session {
     /// Says what would become of a new call. It fetches no secret, sends nothing and stores nothing.
     pub async fn preview(&self, request: CallRequest) -> Result<Preview, Error> {
         let revision = &self.check_for(&[&request.tool]).await?;
-        let caller = Caller { revision, agent: &*self.agent(revision)?, origin: self.origin };
+        let agent = self.agent(revision)?;
+        let caller = self.caller(revision, &agent);
         self.gate.engine.admit_rate(caller)?;
         self.gate.engine.preview(caller, request).await
     }
@@ -386,6 +384,7 @@ impl Session {
             }
             (None, Actor::Operator | Actor::Gate) => true,
         };
+        self.check_window(&revision).await?;
         if is_there { Ok(revision) } else { Err(removed()) }
     }
 
@@ -421,6 +420,10 @@ impl Session {
             .as_ref()
             .is_none_or(|it| self.gate.engine.contact().is_in_force(&it.token.id));
         if is_in_force { Ok(()) } else { Err(removed()) }
+    }
+
+    fn caller<'a>(&'a self, revision: &'a Arc<Revision>, agent: &'a AgentProfile) -> Caller<'a> {
+        Caller { revision, agent, origin: self.origin, pass: self.pass.as_ref() }
     }
 
     fn agent<'a>(&self, revision: &'a Revision) -> Result<Cow<'a, AgentProfile>, Error> {

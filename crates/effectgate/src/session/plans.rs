@@ -7,7 +7,7 @@ use effectgate_core::ledger::{DecidePlan, PlanDecision};
 use effectgate_core::plan::{Plan, PlanId};
 
 use super::{Session, checked_reason, cut_page, page_size, parse_cursor};
-use crate::engine::Caller;
+
 use crate::request::{PlanFilter, PlanPage, PlanRequest};
 
 impl Session {
@@ -15,8 +15,8 @@ impl Session {
     pub async fn submit_plan(&self, request: PlanRequest) -> Result<Plan, Error> {
         let tools: Vec<_> = request.calls.iter().map(|(tool, _)| tool.as_str()).collect();
         let revision = &self.check_for(&tools).await?;
-        let caller = Caller { revision, agent: &*self.agent(revision)?, origin: self.origin };
-        let plan = self.gate.engine.submit(caller, request).await?;
+        let agent = self.agent(revision)?;
+        let plan = self.gate.engine.submit(self.caller(revision, &agent), request).await?;
         self.check_token().map(|()| plan)
     }
 

@@ -15,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::answer::Answering;
 use super::read_body;
+use super::window::Knock;
 
 pub(super) async fn receive(State(gate): State<Gate>, request: Request) -> Response {
     serve(&gate, request).await.unwrap_or_else(answer::refusal)
@@ -26,10 +27,13 @@ async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
     let target = uri.path().strip_prefix("/proxy/").unwrap_or_default();
     let (source, path) = target.split_once('/').unwrap_or((target, ""));
     let (customs, query) = (unstable::customs(gate, source), uri.query().unwrap_or_default());
+    let knock = Knock::of(&request);
     // Only the door inside a sandbox knows its caller in advance.
     let (session, door) = match request.extensions().get::<Session>().cloned() {
         Some(session) => (session, format!("http://{DOOR}")),
-        None => (token::authenticate(gate, &customs, &headers, query).await?, gate.public_url()),
+        None => {
+            (token::authenticate(gate, &customs, &knock, &headers, query).await?, gate.public_url())
+        }
     };
     let session = session.via(Origin::Proxy);
 

@@ -6,19 +6,30 @@ use effectgate::{Code, Error, Gate, Session};
 use effectgate_core::error::with_hint;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
+use uuid::Uuid;
 
-/// The session of the first token in the request that the gate knows.
+use crate::http::window::Knock;
+
+/// The session of the first token in the request that the gate knows. A hosted agent's is its attempt's id.
 pub(super) async fn authenticate(
     gate: &Gate,
     customs: &Customs,
+    knock: &Knock,
     headers: &HeaderMap,
     query: &str,
 ) -> Result<Session, Error> {
-    for token in candidates(customs, headers, query) {
-        match gate.authenticate(&token).await {
+    if let Some(execution) = &knock.execution {
+        return knock.enter(gate, execution).await;
+    }
+    let tokens = candidates(customs, headers, query);
+    for token in &tokens {
+        match gate.authenticate(token).await {
             Err(error) if error.code == Code::Unauthenticated => {}
             found => return found,
         }
+    }
+    if let Some(execution) = tokens.iter().find(|token| Uuid::try_parse(token).is_ok()) {
+        return knock.enter(gate, execution).await;
     }
     Err(with_hint(
         Code::Unauthenticated,

@@ -14,6 +14,7 @@ use crate::ledger::record::{Record, after};
 use crate::ledger::retry::{HELD_WINDOW, WINDOW};
 use crate::ledger::{Command, Draft, Hold, Mark, Need, Part, Rows, Sealed};
 use crate::plan::{PlanId, PlanState, PlanStep, Usage};
+use crate::tool::Effect;
 
 /// The most identical steps. An agent's request must find the earliest among the twins that are loaded.
 const MAX_IDENTICAL: usize = 16;
@@ -73,6 +74,11 @@ impl Command for SubmitPlan {
                 return Err(with_hint(Code::TooLarge, message, "Split the plan."));
             }
             records.push(self.hold(call, step, rows, now)?);
+        }
+        if let Some(tie) = records.first().and_then(|first| first.run) {
+            let writes = records.iter().filter(|call| call.effect == Effect::Write).count();
+            tie.may_wait("a plan", rows, now)?;
+            tie.afford(records.len() as u64, writes as u64, rows, now)?;
         }
         let mut quorums = Vec::new();
         for quorum in self.calls.iter().flat_map(|call| &call.draft.standing.conditions.quorums) {
@@ -148,7 +154,7 @@ impl SubmitPlan {
     ) -> Result<Record, Error> {
         let PlannedCall { draft, digest, bytes_out, .. } = call;
         require_revision(rows, draft.revision)?;
-        require_release(rows, draft.effect)?;
+        require_release(rows, draft.intent.effect)?;
 
         let repeats = draft.intent.precedent(rows, now).map_err(|error| in_step(error, step))?;
         let expires_at = after(now, draft.approval_ttl);
@@ -162,6 +168,7 @@ impl SubmitPlan {
                 bytes_in: 0,
                 lacks_body: false,
             }),
+            run: draft.intent.tie(rows, now)?,
             ..draft.clone().into_record(*digest, now)
         };
         Ok(record.held(Hold {
@@ -174,7 +181,11 @@ impl SubmitPlan {
     fn name(&self) -> Mark {
         let name = match &self.key {
             Some(key) => json!([key]),
-            None => json!([self.fingerprint(), self.repeat_of]),
+            None => json!([
+                self.fingerprint(),
+                self.repeat_of,
+                self.calls.first().and_then(|it| it.draft.intent.run())
+            ]),
         };
         Mark::new(&self.tenant, &self.agent, "plan", name.to_string().as_bytes())
     }

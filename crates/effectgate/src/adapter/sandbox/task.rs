@@ -49,7 +49,7 @@ impl<'t> Task<'t> {
         proposal: &Proposal,
         job: Job,
     ) -> Result<Self, Error> {
-        let Job { context, confirmation, profile, engine, .. } = job;
+        let Job { context, confirmation, profile, pass, engine, .. } = job;
         let engine =
             engine.upgrade().ok_or_else(|| error(Code::Unavailable, "the gate has closed"))?;
         let given = Arguments::deserialize(proposal.arguments())
@@ -66,7 +66,7 @@ impl<'t> Task<'t> {
         }
 
         let may_create = matches!(operation, Operation::Exec | Operation::StartProcess);
-        let visit = engine.visit(yard, proposal, profile, may_create).await?;
+        let visit = engine.visit(yard, proposal, profile, pass, may_create).await?;
         let (sandbox, note) = (Arc::clone(visit.sandbox()), async || engine.note(context.id).await);
         let step = match operation {
             Operation::Exec | Operation::StartProcess => {

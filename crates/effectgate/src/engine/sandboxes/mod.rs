@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, error, try_later};
-use effectgate_core::ledger::{Locate, Occupy, Whereabouts};
+use effectgate_core::ledger::{self, Locate, Occupy, Pass, Whereabouts};
 use effectgate_core::proposal::Proposal;
 use effectgate_sandbox::{Journal, Sandbox};
 use parking_lot::Mutex;
@@ -72,6 +72,8 @@ struct Live {
     yard: Arc<Yard>,
     owner: Owner,
     used: Mutex<Instant>,
+    /// The run that it ends with.
+    pass: Option<Pass>,
     /// No command's result has said so yet.
     is_new: AtomicBool,
 }
@@ -173,7 +175,11 @@ impl Drop for Change<'_> {
 
 impl Live {
     fn is_idle(self: &Arc<Self>) -> bool {
-        Arc::strong_count(self) == 1 && self.used.lock().elapsed() >= self.yard.idle
+        self.is_unused() && self.used.lock().elapsed() >= self.yard.idle
+    }
+
+    fn is_unused(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) == 1
     }
 
     /// Whoever lets go of it last frees all its files, which can take seconds.
@@ -219,6 +225,7 @@ impl Engine {
         yard: &Arc<Yard>,
         proposal: &Proposal,
         profile: Option<String>,
+        pass: Option<Pass>,
         may_create: bool,
     ) -> Result<Visit, Error> {
         let (Sandboxes { node, live, .. }, key) = (&self.sandboxes, key_of(yard, proposal));
@@ -268,9 +275,10 @@ impl Engine {
         }
         if let Some(door) = self.setup.door {
             let gate = Gate::within(Arc::clone(self));
+            let agent = ledger::Owner { tenant, agent: owner.agent.clone(), profile };
             door(
                 gate.clone(),
-                Session::of_sandbox(gate, &tenant, proposal.agent(), profile),
+                Session::of_owner(gate, agent, pass.clone()),
                 listener,
                 sandbox.ended(),
             );
@@ -280,6 +288,7 @@ impl Engine {
             yard: Arc::clone(yard),
             owner,
             used: Instant::now().into(),
+            pass,
             is_new: true.into(),
         });
         live.lock().insert(key, Arc::clone(&made));

@@ -1,4 +1,4 @@
-//! Holding the leases of this process's sandboxes, and removing those that are idle or outdated.
+//! Holding the leases of this process's sandboxes, and removing those that are idle, outdated or of a run that has ended.
 
 use std::collections::{HashSet, hash_map};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use effectgate_core::call::State;
 use effectgate_core::digest::Digest;
-use effectgate_core::ledger::{Occupy, Record, Vacate};
+use effectgate_core::ledger::{Occupy, Record, ShowPass, Vacate};
 use effectgate_store::Filter;
 use tokio::time::sleep;
 
@@ -35,9 +35,12 @@ impl Engine {
                         .yards()
                         .any(|it| it.source == live.yard.source && it.binding == live.yard.binding)
                 };
-                let abandoned = self.abandoned_sandboxes().await;
+                let (abandoned, orphans) =
+                    (self.abandoned_sandboxes().await, self.orphaned_sandboxes().await);
                 self.remove_sandboxes(|key, live| {
-                    (abandoned.contains(key) && live.is_idle()) || !is_current(live)
+                    (abandoned.contains(key) && live.is_idle())
+                        || (orphans.contains(key) && live.is_unused())
+                        || !is_current(live)
                 })
                 .await;
             }
@@ -90,6 +93,24 @@ impl Engine {
             }
         }
         abandoned
+    }
+
+    /// Those whose runs have ended.
+    async fn orphaned_sandboxes(&self) -> HashSet<Digest> {
+        let of_runs: Vec<_> = self
+            .sandboxes
+            .live
+            .lock()
+            .iter()
+            .filter_map(|(key, it)| Some((*key, it.pass.clone()?)))
+            .collect();
+        let mut orphans = HashSet::new();
+        for (key, pass) in of_runs {
+            if let Ok(Err(_)) = self.store.query(ShowPass(pass)).await {
+                orphans.insert(key);
+            }
+        }
+        orphans
     }
 
     /// In doubt, it is.

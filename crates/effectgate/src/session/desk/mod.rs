@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 pub use self::audit::{AuditPage, Verification};
 use super::{DEFAULT_PAGE, Session};
-use crate::engine::Caller;
+
 use crate::request::{CallFilter, CallRequest, PlanFilter, Preview};
 use crate::revision::{LOCAL_AGENT, Revision};
 
@@ -206,11 +206,7 @@ impl Desk {
             revision.agent(&tenant, name, issued.profile.as_deref().or(Some(LOCAL_AGENT)))
         };
         let agent = revision.agent(&tenant, name, None).or_else(issued).ok_or_else(no_such)?;
-        session
-            .gate
-            .engine
-            .preview(Caller { revision, agent: &agent, origin: session.origin }, request)
-            .await
+        session.gate.engine.preview(session.caller(revision, &agent), request).await
     }
 
     fn tenants(&self, revision: &Revision) -> BTreeSet<String> {

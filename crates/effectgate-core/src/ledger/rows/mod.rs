@@ -1,5 +1,7 @@
 //! The rows that one batch of commands works on.
 
+mod runs;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -22,6 +24,7 @@ use crate::digest::Digest;
 use crate::error::{Error, no_such_call};
 use crate::grant::GrantId;
 use crate::plan::PlanId;
+use crate::run::RunId;
 
 /// What was loaded for a batch, with the changes that its commands have made so far.
 #[derive(Debug, Default)]
@@ -29,6 +32,7 @@ pub struct Rows {
     stored: Stored,
     by_fingerprint: BTreeSet<(Digest, CallId)>,
     changed_calls: BTreeSet<CallId>,
+    changed_runs: BTreeSet<RunId>,
     changes: Changes,
 }
 
@@ -44,7 +48,9 @@ impl Rows {
     pub fn take_changes(&mut self) -> Changes {
         let changed = std::mem::take(&mut self.changed_calls);
         let calls = changed.iter().filter_map(|id| self.stored.calls.get(id)).cloned().collect();
-        Changes { calls, ..std::mem::take(&mut self.changes) }
+        let changed = std::mem::take(&mut self.changed_runs);
+        let runs = changed.iter().filter_map(|id| self.stored.runs.get(id)).cloned().collect();
+        Changes { calls, runs, ..std::mem::take(&mut self.changes) }
     }
 
     /// A call as it stands at `now`. No rule can see one whose time has run out as if it had not.
@@ -62,14 +68,18 @@ impl Rows {
         self.call(*self.stored.marks.get(mark)?, now)
     }
 
-    /// The open calls with this fingerprint, the newest first.
-    pub(super) fn twins(&mut self, fingerprint: Digest, now: Timestamp) -> Vec<Record> {
+    /// The calls with this fingerprint that have been loaded, the newest first.
+    pub(super) fn with_fingerprint(&mut self, fingerprint: Digest, now: Timestamp) -> Vec<Record> {
         let all = (fingerprint, id_from_bits(0))..=(fingerprint, id_from_bits(u128::MAX));
         let ids: Vec<CallId> = self.by_fingerprint.range(all).rev().map(|(_, id)| *id).collect();
-        ids.into_iter()
-            .filter_map(|id| self.call(id, now))
-            .filter(|call| !call.state.is_final())
-            .collect()
+        ids.into_iter().filter_map(|id| self.call(id, now)).collect()
+    }
+
+    /// The open ones among them.
+    pub(super) fn twins(&mut self, fingerprint: Digest, now: Timestamp) -> Vec<Record> {
+        let mut calls = self.with_fingerprint(fingerprint, now);
+        calls.retain(|call| !call.state.is_final());
+        calls
     }
 
     /// Applies an event to a call that `by` can see.
@@ -103,7 +113,13 @@ impl Rows {
         // A late report that changes nothing must not put its call ahead of a later one.
         if is_marked && record.state != before {
             self.set_mark(
-                Mark::last_ended(&record.tenant, &record.agent, record.state, record.fingerprint),
+                Mark::last_ended(
+                    &record.tenant,
+                    &record.agent,
+                    record.run_id(),
+                    record.state,
+                    record.fingerprint,
+                ),
                 Some(id),
             );
         }
@@ -120,11 +136,35 @@ impl Rows {
         {
             *self.changes.tallies.entry(tally).or_default() += change;
         }
+        self.account_for(&record, self.stored.calls.get(&record.id).map(|before| before.state));
         self.stored.calls.insert(record.id, record);
     }
 
-    pub(super) fn mark(&self, mark: &Mark) -> Option<CallId> {
-        self.stored.marks.get(mark).copied()
+    /// The write that an agent both made last and sent last: in this `run` or, with none, outside any.
+    pub(super) fn latest_write(
+        &self,
+        tenant: &str,
+        agent: &str,
+        run: Option<RunId>,
+    ) -> Option<CallId> {
+        match run {
+            Some(run) => self.run(run)?.latest_write,
+            None => self.stored.marks.get(&Mark::latest_write(tenant, agent)).copied(),
+        }
+    }
+
+    /// Sets that, for the agent of `call`.
+    pub(super) fn set_latest_write(
+        &mut self,
+        call: &Record,
+        run: Option<RunId>,
+        id: Option<CallId>,
+    ) {
+        match run {
+            Some(run) if self.latest_write(&call.tenant, &call.agent, Some(run)) == id => {}
+            Some(run) => drop(self.change_run(run, |run| run.latest_write = id)),
+            None => self.set_mark(Mark::latest_write(&call.tenant, &call.agent), id),
+        }
     }
 
     pub(super) fn set_mark(&mut self, mark: Mark, id: Option<CallId>) {

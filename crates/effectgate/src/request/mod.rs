@@ -1,5 +1,8 @@
 //! What callers ask of a [`Session`](crate::Session), and the answers that are not calls.
 
+mod run;
+mod schedule;
+
 use std::time::Duration;
 
 use effectgate_core::call::{Call, CallId, State};
@@ -13,6 +16,9 @@ use effectgate_core::schema::Fault;
 use effectgate_core::shape::Shape;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+pub use self::run::{RunFilter, RunPage, RunRequest, Timeline};
+pub use self::schedule::{ScheduleFilter, SchedulePage, ScheduleRequest};
 
 /// The longest key, session, turn or tool call id, in bytes.
 const MAX_LABEL: usize = 512;
@@ -92,7 +98,7 @@ impl CallRequest {
     }
 }
 
-fn check_label(name: &str, label: Option<&str>) -> Result<(), Error> {
+pub(crate) fn check_label(name: &str, label: Option<&str>) -> Result<(), Error> {
     if label
         .is_some_and(|label| label.is_empty() || label.len() > MAX_LABEL || label.contains('\0'))
     {

@@ -1,0 +1,152 @@
+//! The rows of runs and schedules.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::Rows;
+use crate::call::{CallId, State};
+use crate::ledger::{Mark, Owner, Record, RunRecord, ScheduleRecord, Sealed, Told};
+use crate::run::{Moment, MomentKind, RunId};
+use crate::schedule::ScheduleId;
+
+impl Rows {
+    pub(in crate::ledger) fn run(&self, id: RunId) -> Option<&RunRecord> {
+        self.stored.runs.get(&id)
+    }
+
+    pub(in crate::ledger) fn runs(&self) -> impl Iterator<Item = &RunRecord> {
+        self.stored.runs.values()
+    }
+
+    pub(in crate::ledger) fn run_named(&self, mark: &Mark) -> Option<&RunRecord> {
+        self.runs().find(|run| {
+            run.terms.owner.tenant == mark.tenant
+                && run.key.is_some_and(|(name, _)| name == mark.name)
+        })
+    }
+
+    pub(in crate::ledger) fn put_run(&mut self, run: RunRecord) {
+        self.changed_runs.insert(run.id);
+        self.stored.runs.insert(run.id, run);
+    }
+
+    /// A run is changed in place, since any change of one of its calls changes it too.
+    pub(in crate::ledger) fn change_run<T>(
+        &mut self,
+        id: RunId,
+        change: impl FnOnce(&mut RunRecord) -> T,
+    ) -> Option<T> {
+        let changed = change(self.stored.runs.get_mut(&id)?);
+        self.changed_runs.insert(id);
+        Some(changed)
+    }
+
+    /// The open calls of a run.
+    pub(in crate::ledger) fn calls_of(&mut self, run: RunId, now: Timestamp) -> Vec<Record> {
+        let is_its =
+            |call: &&Record| call.run.is_some_and(|tie| tie.id == run) && !call.state.is_final();
+        let ids: Vec<CallId> =
+            self.stored.calls.values().filter(is_its).map(|call| call.id).collect();
+        ids.into_iter().filter_map(|id| self.call(id, now)).collect()
+    }
+
+    /// Has a call's run, if it has one, follow its change from the state `before`.
+    pub(super) fn account_for(&mut self, call: &Record, before: Option<State>) {
+        let Some(tie) = call.run.filter(|_| before != Some(call.state)) else { return };
+        self.change_run(tie.id, |run| run.count(call, before));
+        // An allowed call only passes through `ready`.
+        if before.is_some() || call.state != State::Ready {
+            self.tell_of_call(tie.id, call, call.state, call.since);
+        }
+    }
+
+    pub(in crate::ledger) fn tell_of_call(
+        &mut self,
+        run: RunId,
+        call: &Record,
+        what: impl Display,
+        at: Timestamp,
+    ) {
+        self.tell(run, MomentKind::Call, at, |it| {
+            (it.name, it.detail, it.call) =
+                (Some(call.tool.clone()), Some(what.to_string()), Some(call.id));
+        });
+    }
+
+    /// Adds to a run's timeline.
+    pub(in crate::ledger) fn tell(
+        &mut self,
+        id: RunId,
+        kind: MomentKind,
+        at: Timestamp,
+        fill: impl FnOnce(&mut Moment),
+    ) {
+        self.tell_of(id, kind, None, at, fill);
+    }
+
+    /// The same for a moment whose payload is the artifact with this name.
+    pub(in crate::ledger) fn tell_of(
+        &mut self,
+        id: RunId,
+        kind: MomentKind,
+        payload: Option<String>,
+        at: Timestamp,
+        fill: impl FnOnce(&mut Moment),
+    ) {
+        let told = self.change_run(id, |run| {
+            run.moments += 1;
+            let mut moment = Moment {
+                number: run.moments,
+                at,
+                kind,
+                attempt: run.attempts(),
+                name: None,
+                detail: None,
+                call: None,
+                sha256: None,
+                payload: Value::Null,
+            };
+            fill(&mut moment);
+            Told { run: id, tenant: run.terms.owner.tenant.clone(), moment, payload }
+        });
+        self.changes.moments.extend(told);
+    }
+
+    /// `of` is the id of a run or a schedule.
+    pub(in crate::ledger) fn store_artifact(
+        &mut self,
+        of: impl Display,
+        owner: &Owner,
+        name: &str,
+        sealed: &Sealed,
+    ) {
+        self.changes
+            .artifacts
+            .insert((of.to_string(), name.to_owned()), (owner.tenant.clone(), Arc::clone(sealed)));
+    }
+
+    pub(in crate::ledger) fn remove_artifacts(&mut self, of: impl Display) {
+        self.changes.emptied.push(of.to_string());
+    }
+
+    pub(in crate::ledger) fn schedule(&self, id: ScheduleId) -> Option<ScheduleRecord> {
+        self.stored.schedules.get(&id).cloned()
+    }
+
+    /// Those of one agent.
+    pub(in crate::ledger) fn schedules(
+        &self,
+        owner: &Owner,
+    ) -> impl Iterator<Item = &ScheduleRecord> {
+        let all = self.stored.schedules.values();
+        all.filter(|it| (&it.owner.tenant, &it.owner.agent) == (&owner.tenant, &owner.agent))
+    }
+
+    pub(in crate::ledger) fn put_schedule(&mut self, schedule: ScheduleRecord) {
+        self.changes.schedules.insert(schedule.id, schedule.clone());
+        self.stored.schedules.insert(schedule.id, schedule);
+    }
+}

@@ -1,0 +1,322 @@
+//! What a worker does to a run. All of it but the claim is under the attempt's fence.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::life::{end, fail};
+use super::pass::window_closed;
+use super::{Attempt, Checkpoint, Phase, RunRecord, event_artifact};
+use crate::call::State;
+use crate::digest::Digest;
+use crate::error::{Code, Error, error, with_hint};
+use crate::ledger::commands::require_revision;
+use crate::ledger::record::after;
+use crate::ledger::{Actor, Command, Need, Rows, Sealed};
+use crate::run::{Artifact, MomentKind, RunId, RunState};
+
+/// The loss of this many attempts fails a run.
+const MAX_LOSSES: u32 = 3;
+
+/// The most attempts in all, with those that were given up in good order.
+const MAX_ATTEMPTS: u32 = 32;
+
+/// The most events of one attempt.
+const MAX_EVENTS: u64 = 4096;
+
+/// How long a run goes to the back of the queue when a node has no room for it.
+const QUEUE_PAUSE: Duration = Duration::from_secs(2);
+
+/// Who an attempt is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Opening {
+    /// Together with the master key, it gives the attempt's id, which is stored nowhere.
+    pub seed: Digest,
+    /// The digest of that id.
+    pub window: Digest,
+    /// The agent's version; none for a single call.
+    pub version: Option<String>,
+}
+
+/// Attends to a run that is due: ends it, or claims it.
+#[derive(Clone, Debug)]
+pub struct BeginAttempt {
+    /// The run.
+    pub id: RunId,
+    /// The attempt; none if the node has no room for it.
+    pub opening: Option<Opening>,
+    /// The revision that the node has.
+    pub revision: Digest,
+    /// The length of the lease.
+    pub lease: Duration,
+}
+
+/// What became of a run that was due.
+#[derive(Clone, Debug, Default)]
+pub struct Begun {
+    /// The run, if this node now has it.
+    pub run: Option<RunRecord>,
+    /// The attempt that had it until now, whose agent may still be at work.
+    pub ousted: Option<Opening>,
+}
+
+impl Command for BeginAttempt {
+    type Reply = Begun;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Run(self.id), Need::CallsOf(self.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Begun {
+        let id = self.id;
+        let is_due = |run: &&RunRecord| run.due().is_some_and(|due| due <= now);
+        let Some(run) = rows.run(id).filter(is_due) else { return Begun::default() };
+        let ousted = run.attempt.as_ref().filter(|it| it.phase != Phase::Ended);
+        let ousted = ousted.map(|attempt| attempt.opening.clone());
+        if !run.is_live(now) {
+            fail(id, error(Code::DeadlineExceeded, "the run's deadline has passed"), rows, now);
+        } else if ousted.is_some() {
+            leave(id, "its lease ran out", true, rows, now);
+        }
+        let run = match &self.opening {
+            _ if rows.run(id).is_some_and(|run| run.state.is_final()) => None,
+            Some(opening) if require_revision(rows, self.revision).is_ok() => {
+                self.claim(opening, rows, now)
+            }
+            _ => rows.change_run(id, |run| run.until = after(now, QUEUE_PAUSE)).and(None),
+        };
+        Begun { run, ousted }
+    }
+}
+
+impl BeginAttempt {
+    fn claim(&self, opening: &Opening, rows: &mut Rows, now: Timestamp) -> Option<RunRecord> {
+        let has_checkpoint = rows.change_run(self.id, |run| {
+            run.attempt = Some(Attempt {
+                number: run.attempts() + 1,
+                opening: opening.clone(),
+                started_at: now,
+                phase: Phase::Starting,
+                paused_until: None,
+                events: 0,
+            });
+            run.until = after(now, self.lease);
+            run.latest_write = run.checkpoint.as_ref().and_then(|it| it.latest_write);
+            run.checkpoint.is_some()
+        })?;
+        let detail = if has_checkpoint { "from the checkpoint" } else { "from the start" };
+        rows.tell(self.id, MomentKind::AttemptStarted, now, |it| {
+            (it.name, it.detail) = (opening.version.clone(), Some(detail.to_owned()));
+        });
+        rows.run(self.id).cloned()
+    }
+}
+
+/// Records what an attempt's worker has to say. One that no longer has the run is `window_closed`.
+#[derive(Clone, Debug)]
+pub struct Report {
+    /// The run.
+    pub id: RunId,
+    /// The attempt's fencing token.
+    pub attempt: u32,
+    /// What it says.
+    pub news: News,
+}
+
+/// What a worker can say. Saying it twice does no harm.
+#[derive(Clone, Debug)]
+pub enum News {
+    /// It is still at work, and extends the lease by this much.
+    Renew(Duration),
+    /// The agent is about to be started, and may use tools.
+    Open,
+    /// It was not started after all.
+    Shut,
+    /// The agent has reported these.
+    Events(Vec<Reported>),
+    /// A checkpoint is to be taken, for which new writes wait at most this long.
+    Pause(Duration),
+    /// None came of that.
+    Resume,
+    /// This one did.
+    Checkpoint {
+        /// Its schema.
+        schema: String,
+        /// Covers its state alone.
+        state: Digest,
+        /// All of it.
+        document: (Artifact, Sealed),
+    },
+    /// This is to be stored for the run.
+    Artifact(Artifact, Sealed),
+    /// The attempt is over, and another may follow.
+    Leave {
+        /// Why.
+        why: String,
+        /// It counts against the run.
+        is_loss: bool,
+    },
+    /// The run is over.
+    End {
+        /// Its output.
+        result: Option<(Artifact, Sealed)>,
+        /// Why it has not succeeded.
+        error: Option<Error>,
+    },
+}
+
+/// One of an agent's events.
+#[derive(Clone, Debug)]
+pub struct Reported {
+    /// Its place among the attempt's events.
+    pub sequence: u64,
+    /// Its type.
+    pub kind: String,
+    /// Its payload.
+    pub payload: (Artifact, Sealed),
+}
+
+impl Command for Report {
+    type Reply = Result<RunRecord, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        let touches_calls =
+            matches!(self.news, News::Checkpoint { .. } | News::Leave { .. } | News::End { .. });
+        touches_calls
+            .then_some(Need::CallsOf(self.id))
+            .into_iter()
+            .chain([Need::Run(self.id)])
+            .collect()
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let id = self.id;
+        let run = rows.run(id).filter(|run| run.held_by(self.attempt, now).is_some());
+        let refusal = run.ok_or_else(window_closed)?.refusal.clone();
+        match &self.news {
+            News::Renew(lease) => drop(rows.change_run(id, |run| run.until = after(now, *lease))),
+            News::Open => self.change(rows, |it| it.phase = Phase::Open),
+            News::Shut => self.change(rows, |it| it.phase = Phase::Starting),
+            News::Events(events) => events.iter().try_for_each(|it| self.add(it, rows, now))?,
+            News::Pause(most) => self.change(rows, |it| it.paused_until = Some(after(now, *most))),
+            News::Resume => self.change(rows, |it| it.paused_until = None),
+            News::Checkpoint { schema, state, document } => {
+                self.checkpoint(schema, *state, document, rows, now);
+                self.change(rows, |it| it.paused_until = None);
+            }
+            News::Artifact(artifact, sealed) => keep(id, artifact, sealed, rows),
+            News::Leave { why, is_loss } => leave(id, why, *is_loss, rows, now),
+            News::End { result, error } => {
+                result.iter().for_each(|(artifact, sealed)| keep(id, artifact, sealed, rows));
+                match refusal.or(error.clone()) {
+                    Some(cause) => fail(id, cause, rows, now),
+                    None => end(id, RunState::Succeeded, None, &Actor::Gate, rows, now),
+                }
+            }
+        }
+        rows.run(id).cloned().ok_or_else(window_closed)
+    }
+}
+
+impl Report {
+    fn change(&self, rows: &mut Rows, change: impl FnOnce(&mut Attempt)) {
+        rows.change_run(self.id, |run| {
+            run.attempt.as_mut().map(change);
+            run.restate();
+        });
+    }
+
+    fn add(&self, event: &Reported, rows: &mut Rows, now: Timestamp) -> Result<(), Error> {
+        let Reported { sequence, kind, payload: (artifact, sealed) } = event;
+        let is_new =
+            |run: &&RunRecord| run.attempt.as_ref().is_some_and(|it| it.events < *sequence);
+        let Some(run) = rows.run(self.id).filter(is_new) else { return Ok(()) };
+        if *sequence > MAX_EVENTS {
+            let message = format!("the agent has reported over {MAX_EVENTS} events in one attempt");
+            return Err(with_hint(Code::TooLarge, message, "Have it report fewer."));
+        }
+        let name = event_artifact(self.attempt, *sequence);
+        rows.store_artifact(self.id, &run.terms.owner.clone(), &name, sealed);
+        rows.tell_of(self.id, MomentKind::Event, Some(name), now, |it| {
+            (it.name, it.sha256) = (Some(kind.clone()), Some(artifact.sha256.clone()));
+        });
+        self.change(rows, |it| it.events = *sequence);
+        Ok(())
+    }
+
+    /// A state that has not changed knows nothing of the writes since, and nor does one that was taken
+    /// while they went on. So neither may stand for them.
+    fn checkpoint(
+        &self,
+        schema: &str,
+        state: Digest,
+        (artifact, sealed): &(Artifact, Sealed),
+        rows: &mut Rows,
+        now: Timestamp,
+    ) {
+        let stretch = rows.change_run(self.id, |run| {
+            let attempt = run.attempt.as_ref().filter(|it| it.is_paused(now))?;
+            if run.checkpoint.as_ref().is_some_and(|last| last.state == state) {
+                return None;
+            }
+            run.checkpoint = Some(Checkpoint {
+                version: attempt.opening.version.clone(),
+                schema: schema.to_owned(),
+                state,
+                latest_write: run.latest_write,
+            });
+            run.stretch += 1;
+            Some(run.stretch)
+        });
+        let Some(stretch) = stretch.flatten() else { return };
+        // The agent has yet to hear how these end.
+        for mut call in rows.calls_of(self.id, now) {
+            if let Some(tie) = &mut call.run
+                && tie.stretch + 1 == stretch
+                && call.state != State::Unknown
+            {
+                tie.stretch = stretch;
+                rows.put(call);
+            }
+        }
+        keep(self.id, artifact, sealed, rows);
+        rows.tell(self.id, MomentKind::Checkpoint, now, |it| {
+            (it.name, it.sha256) = (Some(schema.to_owned()), Some(artifact.sha256.clone()));
+        });
+    }
+}
+
+impl Attempt {
+    pub(super) fn is_paused(&self, now: Timestamp) -> bool {
+        self.paused_until.is_some_and(|until| now < until)
+    }
+}
+
+fn keep(id: RunId, artifact: &Artifact, sealed: &Sealed, rows: &mut Rows) {
+    let owner = rows.change_run(id, |run| {
+        run.artifacts.retain(|other| other.name != artifact.name);
+        run.artifacts.push(artifact.clone());
+        run.terms.owner.clone()
+    });
+    owner.inspect(|owner| rows.store_artifact(id, owner, &artifact.name, sealed));
+}
+
+/// Ends the current attempt, and the run too if that was the last.
+fn leave(id: RunId, why: &str, is_loss: bool, rows: &mut Rows, now: Timestamp) {
+    let spent = rows.change_run(id, |run| {
+        let attempt = run.attempt.as_mut()?;
+        attempt.phase = Phase::Ended;
+        let number = attempt.number;
+        run.lost.push(run.stretch);
+        (run.stretch, run.losses, run.until) =
+            (run.stretch + 1, run.losses + u32::from(is_loss), now);
+        run.restate();
+        (run.losses >= MAX_LOSSES || number >= MAX_ATTEMPTS).then_some(number)
+    });
+    rows.tell(id, MomentKind::AttemptEnded, now, |it| it.detail = Some(why.to_owned()));
+    if let Some(attempts) = spent.flatten() {
+        let message = format!("the run has had {attempts} attempts, and the last one ended: {why}");
+        fail(id, error(Code::AttemptsExhausted, message), rows, now);
+    }
+}

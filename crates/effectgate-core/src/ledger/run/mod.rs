@@ -1,0 +1,250 @@
+//! Runs. A run owns its calls, and one attempt at a time may add to them.
+//!
+//! [`attempt`] has what a worker does to a run, [`pass`] what its agent's calls must show, and
+//! [`life`] how it begins and ends. A run is under its agent's lock, as that agent's calls are.
+
+mod attempt;
+mod life;
+mod pass;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::attempt::{BeginAttempt, Begun, News, Opening, Report, Reported};
+pub use self::life::{CancelRun, ForgetRuns, NewRun, ReadRun, StartRun};
+pub use self::pass::{Block, FindWindow, Pass, ShowPass, Tie, checkpointing, window_closed};
+use super::actor::Actor;
+use super::notice::Notice;
+use super::record::Record;
+use crate::call::{CallId, State};
+use crate::digest::Digest;
+use crate::error::Error;
+use crate::run::{Artifact, RunBudget, RunId, RunState, RunUsage};
+use crate::schedule::ScheduleId;
+use crate::tool::{Effect, Level};
+
+/// The artifact that says what a run or a schedule is to do.
+pub const TASK: &str = "task";
+
+/// The one with a run's output.
+pub const RESULT: &str = "result";
+
+/// The one with its latest checkpoint.
+pub const CHECKPOINT: &str = "checkpoint";
+
+/// The one with what its command wrote.
+pub const LOG: &str = "log";
+
+/// The one with an event's payload.
+pub fn event_artifact(attempt: u32, sequence: u64) -> String {
+    format!("event {attempt} {sequence}")
+}
+
+/// How long a run may take whose agent has no `deadline` of its own.
+pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// All that is stored about a run, but for its timeline and its sealed artifacts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunRecord {
+    /// Its id.
+    pub id: RunId,
+    /// What it was asked for with.
+    pub terms: RunTerms,
+    /// What a retry finds it by, if it has a key, and what that retry must ask for.
+    pub key: Option<(Digest, Digest)>,
+    /// Where it stands.
+    pub state: RunState,
+    /// Why it did not succeed.
+    pub error: Option<Error>,
+    /// The refusal that blocks its tools.
+    pub refusal: Option<Error>,
+    /// Present until every channel has been told of that.
+    pub notice: Option<Notice>,
+    /// When it was asked for.
+    pub created_at: Timestamp,
+    /// When it fails, unless it has ended.
+    pub deadline: Timestamp,
+    /// Until when nobody need attend to it: the end of a lease, or of a pause in the queue. Once it has
+    /// ended, when that was.
+    pub until: Timestamp,
+    /// Its latest attempt.
+    pub attempt: Option<Attempt>,
+    /// How many attempts were lost.
+    losses: u32,
+    /// Rises with each checkpoint, and at the end of each attempt.
+    stretch: u32,
+    /// The stretches that ended with an attempt. No checkpoint knows of their calls.
+    lost: Vec<u32>,
+    /// Its latest checkpoint.
+    pub checkpoint: Option<Checkpoint>,
+    /// The write that it both made last and sent last, if there is one.
+    pub(super) latest_write: Option<CallId>,
+    /// What it has used.
+    pub used: RunUsage,
+    /// Its calls that have no outcome yet.
+    open: Open,
+    /// How long its timeline is.
+    pub(super) moments: u64,
+    /// What is stored for it, besides its task and its events.
+    pub artifacts: Vec<Artifact>,
+    /// All that is sealed has been removed.
+    pub forgotten: bool,
+}
+
+/// An agent, as the one that work is done for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    /// Its tenant.
+    pub tenant: String,
+    /// Its name.
+    pub agent: String,
+    /// See [`Record::profile`].
+    pub profile: Option<String>,
+}
+
+/// What a run is asked for with, besides its task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RunTerms {
+    /// Its agent.
+    pub owner: Owner,
+    /// The tool, if it is a single call.
+    pub tool: Option<String>,
+    /// The schedule that started it.
+    pub schedule: Option<ScheduleId>,
+    /// Present if it is unattended.
+    pub ceiling: Option<Level>,
+    /// What it may use.
+    pub budget: RunBudget,
+}
+
+/// One fenced try at a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// Its fencing token, from 1.
+    pub number: u32,
+    /// Who it is.
+    pub opening: Opening,
+    started_at: Timestamp,
+    phase: Phase,
+    /// Until when new writes wait for a checkpoint, at the most.
+    paused_until: Option<Timestamp>,
+    /// The sequence number of its last event.
+    events: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Phase {
+    /// A worker has it, and its agent may not use tools yet.
+    Starting,
+    Open,
+    Ended,
+}
+
+/// What a checkpoint can be restored to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// The agent's version.
+    pub version: Option<String>,
+    /// Its schema.
+    pub schema: String,
+    /// Covers its state alone.
+    state: Digest,
+    /// [`RunRecord::latest_write`] then. The agent may have been just about to note its result.
+    latest_write: Option<CallId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Open {
+    pending: u32,
+    ready: u32,
+    /// The writes that are being sent.
+    writing: u32,
+}
+
+impl RunRecord {
+    /// How many attempts have begun, which is the fencing token of the latest.
+    pub fn attempts(&self) -> u32 {
+        self.attempt.as_ref().map_or(0, |attempt| attempt.number)
+    }
+
+    /// When a worker is next to attend to it.
+    pub fn due(&self) -> Option<Timestamp> {
+        (!self.state.is_final()).then(|| self.until.min(self.deadline))
+    }
+
+    /// When it ended, for as long as it has sealed parts to remove.
+    pub fn ended(&self) -> Option<Timestamp> {
+        (self.state.is_final() && !self.forgotten).then_some(self.until)
+    }
+
+    /// The digest of the id by which its agent may use tools just now.
+    pub fn window(&self) -> Option<Digest> {
+        self.attempt.as_ref().filter(|it| it.phase == Phase::Open).map(|it| it.opening.window)
+    }
+
+    /// Whether a checkpoint has begun, and not ended.
+    pub fn is_paused(&self) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| attempt.paused_until.is_some())
+    }
+
+    /// Whether its timeline goes on after the moment with this number.
+    pub fn has_moments_after(&self, number: u64) -> bool {
+        self.moments > number
+    }
+
+    /// Whether one of its writes is being sent.
+    pub fn is_writing(&self) -> bool {
+        self.open.writing > 0
+    }
+
+    /// Whether its calls may still be sent.
+    pub(super) fn is_live(&self, now: Timestamp) -> bool {
+        !self.state.is_final() && now < self.deadline
+    }
+
+    /// Since when its agent can have been at work without a break.
+    pub(super) fn resumed_at(&self) -> Timestamp {
+        self.attempt.as_ref().map_or(self.created_at, |attempt| attempt.started_at)
+    }
+
+    /// Accounts for one of its calls, which was in the state `before` or is new.
+    pub(super) fn count(&mut self, call: &Record, before: Option<State>) {
+        let is_write = call.effect == Effect::Write;
+        if before.is_none() && call.thread.follows.is_none() {
+            self.used.calls += 1;
+            self.used.writes += u64::from(is_write);
+        }
+        for (state, change) in [(before, -1), (Some(call.state), 1)] {
+            let count = match state {
+                Some(State::Pending) => &mut self.open.pending,
+                Some(State::Ready) => &mut self.open.ready,
+                Some(State::Sending) if is_write => &mut self.open.writing,
+                _ => continue,
+            };
+            *count = count.saturating_add_signed(change);
+        }
+        self.restate();
+    }
+
+    /// The attempt with this fencing token, provided that it still has the run.
+    fn held_by(&self, number: u32, now: Timestamp) -> Option<&Attempt> {
+        let attempt = self.attempt.as_ref().filter(|it| it.number == number)?;
+        (attempt.phase != Phase::Ended && now < self.until && self.is_live(now)).then_some(attempt)
+    }
+
+    fn restate(&mut self) {
+        self.state = match self.state {
+            state if state.is_final() => state,
+            _ if self.open.pending > 0 => RunState::Waiting,
+            _ if self.window().is_some() => RunState::Running,
+            _ => RunState::Queued,
+        };
+    }
+
+    fn is_seen_by(&self, actor: &Actor) -> bool {
+        actor.sees_agent(&self.terms.owner.tenant, &self.terms.owner.agent)
+    }
+}

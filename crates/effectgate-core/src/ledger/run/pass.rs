@@ -1,0 +1,313 @@
+//! What a call needs in order to be part of a run, and how a resumed attempt finds the calls of the ones before.
+//!
+//! Each call notes the stretch of its run in which the agent last asked for it. A stretch that ends with a
+//! checkpoint is accounted for by that. One that ends with its attempt is lost, and its calls are owed to
+//! whichever attempt asks for them again: in order, and each once, since asking moves a call to the
+//! current stretch.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Owner, Phase, RunRecord};
+use crate::call::{Delivery, State};
+use crate::digest::{Digest, Hasher};
+use crate::error::{Code, Error, error, try_later, with_hint};
+use crate::ledger::{Action, AuditEntry, Command, Need, Notice, Record, Rows};
+use crate::plan::Runner;
+use crate::policy::{level_exceeded, needs_interaction};
+use crate::run::{MomentKind, RunBudget, RunId};
+use crate::tool::{Effect, Level};
+
+/// The most calls of one run that wait to be sent. Its end cancels them all in one commit.
+const MAX_UNSENT: u64 = 2048;
+
+/// What an attempt shows with each call. The commit that stores the call checks it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pass {
+    /// The run.
+    pub run: RunId,
+    /// Present if that is unattended.
+    pub ceiling: Option<Level>,
+    /// The attempt's fencing token; none for what the run's own calls give rise to.
+    attempt: Option<u32>,
+    /// See [`RunRecord::lost`].
+    lost: Vec<u32>,
+}
+
+/// What a call has for being part of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tie {
+    /// The run.
+    pub id: RunId,
+    /// Present if that is unattended.
+    pub ceiling: Option<Level>,
+    pub(super) stretch: u32,
+}
+
+impl RunRecord {
+    /// The pass of its latest attempt.
+    pub fn pass(&self) -> Pass {
+        Pass {
+            run: self.id,
+            ceiling: self.terms.ceiling,
+            attempt: Some(self.attempts()),
+            lost: self.lost.clone(),
+        }
+    }
+
+    /// Refuses every tool once one has been.
+    pub fn require_unblocked(&self) -> Result<(), Error> {
+        self.refusal.as_ref().map_or(Ok(()), |Error { code, message, .. }| {
+            Err(error(
+                Code::RunBlocked,
+                format!("this run has been refused a tool, as {code}: {message}"),
+            ))
+        })
+    }
+}
+
+impl Tie {
+    /// The pass for what the call gives rise to: its tool's questions, and the calls from its sandbox.
+    pub fn pass(self) -> Pass {
+        Pass { run: self.id, ceiling: self.ceiling, attempt: None, lost: Vec::new() }
+    }
+
+    /// Refuses a call that the run can no longer make.
+    pub(in crate::ledger) fn admit(
+        self,
+        call: &Record,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        let run = rows.run(self.id).filter(|run| run.is_live(now));
+        let run = run.ok_or_else(|| error(Code::Cancelled, "its run has ended"))?;
+        run.require_unblocked()?;
+        match run.terms.ceiling.filter(|ceiling| call.level > *ceiling) {
+            Some(ceiling) => {
+                Err(self.block(level_exceeded(&call.tool, call.level, ceiling), rows, now))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses to have unattended work wait for a person.
+    pub(in crate::ledger) fn may_wait(
+        self,
+        what: &str,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        if self.ceiling.is_some() {
+            return Err(self.block(needs_interaction(what), rows, now));
+        }
+        Ok(())
+    }
+
+    /// Refuses so many more calls, and `writes` among them, unless the run's budget covers them.
+    pub(in crate::ledger) fn afford(
+        self,
+        calls: u64,
+        writes: u64,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        let Some(RunRecord { terms, used, open, .. }) = rows.run(self.id) else { return Ok(()) };
+        if u64::from(open.pending + open.ready) + calls > MAX_UNSENT {
+            let message = format!("a run has at most {MAX_UNSENT} calls that wait to be sent");
+            return Err(with_hint(Code::TooLarge, message, "Wait for some, or cancel them."));
+        }
+        let RunBudget { calls: max_calls, writes: max_writes } = terms.budget;
+        let wanted = [
+            ("calls", used.calls + calls, max_calls),
+            ("writes", used.writes + writes, max_writes),
+        ];
+        let over = wanted
+            .into_iter()
+            .find_map(|(what, count, max)| Some((what, max.filter(|max| count > *max)?)));
+        over.map_or(Ok(()), |(what, max)| {
+            let message = format!("it is beyond the run's budget of {max} {what}");
+            Err(self.block(error(Code::BudgetExhausted, message), rows, now))
+        })
+    }
+
+    /// Records the run's first refusal, and gives what its agent is to be told.
+    pub(in crate::ledger) fn block(self, refusal: Error, rows: &mut Rows, now: Timestamp) -> Error {
+        let refusal = Error { retryable: false, retry_after: None, ..refusal };
+        let first = rows.change_run(self.id, |run| -> Result<Owner, Error> {
+            run.require_unblocked()?;
+            (run.refusal, run.notice) = (Some(refusal.clone()), Some(Notice::new(now)));
+            Ok(run.terms.owner.clone())
+        });
+        match first {
+            Some(Ok(owner)) => {
+                let about = format_args!("{} as {}", self.id, refusal.code);
+                rows.log(AuditEntry::of_agent(
+                    Action::RunBlocked,
+                    &owner,
+                    &owner.agent,
+                    about,
+                    now,
+                ));
+                rows.tell(self.id, MomentKind::Refusal, now, |it| {
+                    (it.name, it.detail) =
+                        (Some(refusal.code.to_string()), Some(refusal.message.clone()));
+                });
+                refusal
+            }
+            Some(Err(blocked)) => blocked,
+            None => refusal,
+        }
+    }
+}
+
+impl Pass {
+    /// See [`Tie::pass`].
+    #[must_use]
+    pub fn of_run(&self) -> Self {
+        Self { attempt: None, lost: Vec::new(), ..*self }
+    }
+
+    /// Whether it is an attempt's own, and not one of those.
+    pub fn is_an_attempts(&self) -> bool {
+        self.attempt.is_some()
+    }
+
+    /// What it takes to check it, and to find what is owed for this fingerprint.
+    pub(in crate::ledger) fn needs(&self, fingerprint: Digest) -> impl Iterator<Item = Need> {
+        self.echoes(fingerprint).map(Need::Echoes).chain([Need::Run(self.run)])
+    }
+
+    /// The run, provided that this attempt's window is open.
+    fn show<'r>(&self, rows: &'r Rows, now: Timestamp) -> Result<&'r RunRecord, Error> {
+        let is_open = |run: &&RunRecord| match self.attempt {
+            Some(number) => run.held_by(number, now).is_some_and(|it| it.phase == Phase::Open),
+            None => run.is_live(now),
+        };
+        rows.run(self.run).filter(is_open).ok_or_else(window_closed)
+    }
+
+    /// The fence. It gives the tie for a call that is made now.
+    pub(in crate::ledger) fn check(
+        &self,
+        effect: Effect,
+        rows: &Rows,
+        now: Timestamp,
+    ) -> Result<Tie, Error> {
+        let run = self.show(rows, now)?;
+        run.require_unblocked()?;
+        if effect == Effect::Write && run.attempt.as_ref().is_some_and(|it| it.is_paused(now)) {
+            return Err(checkpointing());
+        }
+        Ok(Tie { id: self.run, ceiling: run.terms.ceiling, stretch: run.stretch })
+    }
+
+    /// The earliest call with this fingerprint that an earlier attempt made, and this one has not been given.
+    pub(in crate::ledger) fn owed(
+        &self,
+        fingerprint: Digest,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Option<Record> {
+        let echoes: Vec<_> = self.echoes(fingerprint).collect();
+        let calls = rows.with_fingerprint(fingerprint, now).into_iter();
+        calls.rev().find(|call| call.echo().is_some_and(|echo| echoes.contains(&echo)))
+    }
+
+    fn echoes(&self, fingerprint: Digest) -> impl Iterator<Item = Digest> {
+        self.lost.iter().map(move |stretch| echo(self.run, *stretch, fingerprint))
+    }
+}
+
+impl Record {
+    /// What a resumed attempt finds it by. One that was never sent, and that nobody said no to, is tried anew.
+    pub fn echo(&self) -> Option<Digest> {
+        let tie = self.run?;
+        let is_worth_keeping = self.effect == Effect::Write || self.hold.is_some();
+        let came_to_nothing = self.state.is_final()
+            && self.state != State::Rejected
+            && (self.delivery == Delivery::NotSent
+                || (self.state == State::Failed && self.resolution.is_some()));
+        let was_asked_for = self.thread.follows.is_none()
+            && self
+                .step
+                .as_ref()
+                .is_none_or(|step| step.run == Runner::Agent && !self.awaits_turn());
+        (is_worth_keeping && was_asked_for && !came_to_nothing)
+            .then(|| echo(tie.id, tie.stretch, self.fingerprint))
+    }
+}
+
+fn echo(run: RunId, stretch: u32, fingerprint: Digest) -> Digest {
+    Hasher::new("echo")
+        .text(&run.to_string())
+        .bytes(&stretch.to_be_bytes())
+        .digest(fingerprint)
+        .finish()
+}
+
+/// The refusal of whatever comes from an attempt that is not running.
+pub fn window_closed() -> Error {
+    error(Code::WindowClosed, "no attempt is running under this id")
+}
+
+/// The refusal of a write while its run's checkpoint is being taken. Callers wait it out.
+pub fn checkpointing() -> Error {
+    try_later(Code::Unavailable, "a checkpoint of the run is being taken", 1)
+}
+
+/// Finds the run whose agent may use tools by the id with this digest.
+#[derive(Clone, Debug)]
+pub struct FindWindow(pub Digest);
+
+impl Command for FindWindow {
+    type Reply = Result<RunRecord, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Window(self.0)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let run = rows.runs().find(|run| run.window() == Some(self.0)).ok_or_else(window_closed)?;
+        run.pass().show(rows, now).cloned()
+    }
+}
+
+/// Gives a pass's run, provided that its window is still open.
+#[derive(Clone, Debug)]
+pub struct ShowPass(pub Pass);
+
+impl Command for ShowPass {
+    type Reply = Result<RunRecord, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Run(self.0.run)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        self.0.show(rows, now).cloned()
+    }
+}
+
+/// Records that a run has been refused a tool, which blocks all others. It replies with what the agent is told.
+#[derive(Clone, Debug)]
+pub struct Block {
+    /// The attempt.
+    pub pass: Pass,
+    /// The refusal.
+    pub refusal: Error,
+}
+
+impl Command for Block {
+    type Reply = Error;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Run(self.pass.run)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Error {
+        match self.pass.check(Effect::Read, rows, now) {
+            Ok(tie) => tie.block(self.refusal.clone(), rows, now),
+            Err(closed) => closed,
+        }
+    }
+}

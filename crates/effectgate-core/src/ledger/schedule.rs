@@ -1,0 +1,347 @@
+//! Schedules. A firing and its run are one commit, under the agent's lock, so each happens once.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Command;
+use super::actor::Actor;
+use super::audit::{Action, AuditEntry};
+use super::batch::{Mark, Need, Sealed};
+use super::record::after;
+use super::rows::Rows;
+use super::run::{NewRun, Owner, Pass, TASK};
+use crate::digest::Digest;
+use crate::error::{Code, Error, error, try_later, with_hint};
+use crate::run::RunId;
+use crate::schedule::{ScheduleId, ScheduleState, no_such_schedule};
+use crate::timing::Timing;
+use crate::tool::{Effect, Level};
+
+/// The most schedules of one agent that have not ended.
+const MAX_SCHEDULES: usize = 256;
+
+/// How long ago a single time may be when it is asked for. "Now" takes a while to arrive.
+const GRACE: Duration = Duration::from_secs(60);
+
+/// All that is stored about a schedule, but for its sealed task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScheduleRecord {
+    /// Its id.
+    pub id: ScheduleId,
+    /// As whom the work is done.
+    pub owner: Owner,
+    /// What is done, and when.
+    pub terms: ScheduleTerms,
+    /// Rises with every change of that.
+    pub version: u64,
+    /// What a retry finds it by, if it has a key or was made in a run, and what that retry must ask for.
+    pub key: Option<(Digest, Digest)>,
+    /// Where it stands.
+    pub state: ScheduleState,
+    /// When it fires next.
+    pub next_at: Option<Timestamp>,
+    /// The run of its latest firing.
+    pub last_run: Option<RunId>,
+    /// How often it has fired.
+    pub fired: u64,
+    /// How often it has not, because its last run had not ended.
+    pub skipped: u64,
+    /// Who made it.
+    pub created_by: String,
+    /// That was the agent itself, which sees no others.
+    pub is_the_agents: bool,
+    /// When it was made.
+    pub created_at: Timestamp,
+}
+
+/// What a schedule does, and when.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScheduleTerms {
+    /// A label, for people.
+    pub name: Option<String>,
+    /// When.
+    pub timing: Timing,
+    /// The tool, if it makes a single call.
+    pub tool: Option<String>,
+    /// The highest level that the work may use.
+    pub ceiling: Level,
+    /// Covers those, and its task.
+    pub fingerprint: Digest,
+}
+
+/// Who asks something of a schedule.
+#[derive(Clone, Debug)]
+pub struct Petitioner {
+    /// Who.
+    pub by: Actor,
+    /// Their attempt, if they are a hosted agent.
+    pub pass: Option<Pass>,
+}
+
+impl Petitioner {
+    fn needs(&self, also: Need) -> Vec<Need> {
+        self.pass.iter().map(|pass| Need::Run(pass.run)).chain([also]).collect()
+    }
+
+    fn check(&self, rows: &Rows, now: Timestamp) -> Result<(), Error> {
+        self.pass.as_ref().map_or(Ok(()), |pass| pass.check(Effect::Read, rows, now).map(drop))
+    }
+
+    fn sees(&self, it: &ScheduleRecord) -> bool {
+        self.by.sees_agent(&it.owner.tenant, &it.owner.agent)
+            && (it.is_the_agents || !self.by.is_agent())
+    }
+
+    fn save(&self, schedule: &ScheduleRecord, done: &str, rows: &mut Rows, now: Timestamp) {
+        let about = format_args!("{} was {done}", schedule.id);
+        rows.log(AuditEntry::of_agent(
+            Action::ScheduleChanged,
+            &schedule.owner,
+            self.by.name(),
+            about,
+            now,
+        ));
+        rows.put_schedule(schedule.clone());
+    }
+}
+
+/// Stores a schedule, unless it is a retry. It replies with the schedule, and whether it was.
+#[derive(Clone, Debug)]
+pub struct CreateSchedule {
+    /// The id that it will have.
+    pub id: ScheduleId,
+    /// As whom the work is done.
+    pub owner: Owner,
+    /// What is done, and when.
+    pub terms: ScheduleTerms,
+    /// Its goal and input, or its arguments.
+    pub task: Sealed,
+    /// A program's idempotency key.
+    pub key: Option<String>,
+    /// Who asks.
+    pub from: Petitioner,
+}
+
+impl CreateSchedule {
+    /// A resumed attempt must find what an earlier one has made, even if that has fired by now.
+    fn name(&self) -> Mark {
+        let name = match (&self.key, &self.from.pass) {
+            (Some(key), _) => json!([key, self.from.by.is_agent()]),
+            (None, pass) => {
+                json!({"run": pass.as_ref().map(|it| it.run), "terms": self.terms.fingerprint})
+            }
+        };
+        Mark::new(&self.owner.tenant, &self.owner.agent, "schedule", name.to_string().as_bytes())
+    }
+}
+
+impl Command for CreateSchedule {
+    type Reply = Result<(ScheduleRecord, bool), Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        self.from.needs(Need::Schedules(self.name()))
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        self.from.check(rows, now)?;
+        let (name, fingerprint) = (self.name().name, self.terms.fingerprint);
+        let open = || rows.schedules(&self.owner).filter(|it| !it.state.is_final());
+        let named =
+            rows.schedules(&self.owner).find(|it| it.key.is_some_and(|(its, _)| its == name));
+        let identical = || {
+            open().find(|it| {
+                self.key.is_none() && it.terms.fingerprint == fingerprint && self.from.sees(it)
+            })
+        };
+        if named.is_some_and(|it| it.key != Some((name, fingerprint))) {
+            return Err(error(
+                Code::IdempotencyConflict,
+                "this key was used before, for another schedule",
+            ));
+        }
+        if let Some(earlier) = named.or_else(identical) {
+            return Ok((earlier.clone(), true));
+        }
+        if open().count() >= MAX_SCHEDULES {
+            let message = format!("an agent has at most {MAX_SCHEDULES} schedules");
+            return Err(with_hint(Code::TooLarge, message, "Cancel one first."));
+        }
+        let schedule = ScheduleRecord {
+            id: self.id,
+            owner: self.owner.clone(),
+            terms: self.terms.clone(),
+            version: 0,
+            key: (self.key.is_some() || self.from.pass.is_some()).then_some((name, fingerprint)),
+            state: ScheduleState::Active,
+            next_at: Some(first_firing(&self.terms.timing, now)?),
+            last_run: None,
+            fired: 0,
+            skipped: 0,
+            created_by: self.from.by.name().to_owned(),
+            is_the_agents: self.from.by.is_agent(),
+            created_at: now,
+        };
+        rows.store_artifact(self.id, &self.owner, TASK, &self.task);
+        self.from.save(&schedule, "created", rows, now);
+        Ok((schedule, false))
+    }
+}
+
+fn first_firing(timing: &Timing, now: Timestamp) -> Result<Timestamp, Error> {
+    match timing.first(now) {
+        Some(first) if now <= after(first, GRACE) => Ok(first),
+        Some(first) => Err(error(Code::BadRequest, format!("{first} has passed; it is {now:.0}"))),
+        None => Err(error(Code::BadRequest, "no day has this pattern, so it would never fire")),
+    }
+}
+
+/// Reads a schedule, or changes it.
+#[derive(Clone, Debug)]
+pub struct ChangeSchedule {
+    /// The schedule.
+    pub id: ScheduleId,
+    /// How; with none it is only read.
+    pub change: Option<ScheduleChange>,
+    /// Who asks.
+    pub from: Petitioner,
+}
+
+/// What can be done to a schedule.
+#[derive(Clone, Debug)]
+pub enum ScheduleChange {
+    /// It gets other terms.
+    Update {
+        /// The version that they were made from.
+        version: u64,
+        /// The terms.
+        terms: ScheduleTerms,
+        /// Its goal and input, or its arguments.
+        task: Sealed,
+    },
+    /// It stops firing.
+    Pause,
+    /// It fires again.
+    Resume,
+    /// It ends.
+    Cancel,
+}
+
+impl Command for ChangeSchedule {
+    type Reply = Result<ScheduleRecord, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        self.from.needs(Need::Schedule(self.id))
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        use ScheduleChange::*;
+        use ScheduleState::*;
+        self.from.check(rows, now)?;
+        let mut it =
+            rows.schedule(self.id).filter(|it| self.from.sees(it)).ok_or_else(no_such_schedule)?;
+        let done = match (&self.change, it.state) {
+            (None, _)
+            | (Some(Pause), Paused)
+            | (Some(Resume), Active)
+            | (Some(Cancel), Cancelled) => return Ok(it),
+            _ if let Err(ended) = it.require_open() => return Err(ended),
+            (Some(Update { version, .. }), _) if *version != it.version => {
+                return Err(try_later(
+                    Code::Unavailable,
+                    "the schedule was being changed just now",
+                    1,
+                ));
+            }
+            (Some(Update { terms, task, .. }), state) => {
+                if terms.timing != it.terms.timing {
+                    it.next_at =
+                        Some(first_firing(&terms.timing, now)?).filter(|_| state == Active);
+                }
+                (it.terms, it.version) = (terms.clone(), it.version + 1);
+                rows.store_artifact(it.id, &it.owner, TASK, task);
+                if let Some(run) =
+                    it.last_run.filter(|id| rows.run(*id).is_some_and(|run| run.is_live(now)))
+                {
+                    rows.change_run(run, |run| {
+                        run.terms.ceiling = run.terms.ceiling.min(Some(terms.ceiling))
+                    });
+                }
+                "updated"
+            }
+            (Some(Pause), _) => {
+                (it.state, it.next_at) = (Paused, None);
+                "paused"
+            }
+            (Some(Resume), _) => {
+                it.await_firing(it.terms.timing.first(now));
+                "resumed"
+            }
+            (Some(Cancel), _) => {
+                (it.state, it.next_at) = (Cancelled, None);
+                rows.remove_artifacts(it.id);
+                "cancelled"
+            }
+        };
+        self.from.save(&it, done, rows, now);
+        Ok(it)
+    }
+}
+
+/// Starts a schedule's run, if it is due. All the firings that it has missed are this one.
+#[derive(Clone, Debug)]
+pub struct Fire {
+    /// The schedule.
+    pub id: ScheduleId,
+    /// The version that the run was made from.
+    pub version: u64,
+    /// The run.
+    pub run: NewRun,
+}
+
+impl Command for Fire {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Schedule(self.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) {
+        let Some(mut it) = rows.schedule(self.id).filter(|it| it.version == self.version) else {
+            return;
+        };
+        let Some(due) = it.next_at.filter(|due| *due <= now) else { return };
+        if it.last_run.and_then(|id| rows.run(id)).is_some_and(|run| !run.state.is_final()) {
+            it.skipped += 1;
+        } else {
+            it.last_run = Some(self.run.queue(&it.id.to_string(), rows, now).id);
+            it.fired += 1;
+        }
+        it.await_firing(it.terms.timing.next(due, now));
+        if it.state.is_final() {
+            rows.remove_artifacts(it.id);
+        }
+        rows.put_schedule(it);
+    }
+}
+
+impl ScheduleRecord {
+    /// Refuses a change of one that has ended.
+    pub fn require_open(&self) -> Result<(), Error> {
+        if self.state.is_final() {
+            return Err(with_hint(
+                Code::AlreadyDecided,
+                format!("the schedule is {}", self.state),
+                "Create a new one.",
+            ));
+        }
+        Ok(())
+    }
+
+    fn await_firing(&mut self, next: Option<Timestamp>) {
+        self.state = if next.is_some() { ScheduleState::Active } else { ScheduleState::Finished };
+        self.next_at = next;
+    }
+}

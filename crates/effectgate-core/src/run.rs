@@ -1,0 +1,213 @@
+//! A run, as every door shows it: one task of a hosted agent.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest as _, Sha256};
+
+use crate::call::CallId;
+use crate::error::{Code, Error, error};
+use crate::id::identifier;
+use crate::ledger::RunRecord;
+use crate::schedule::ScheduleId;
+use crate::tool::{Level, display_as_serialized};
+
+/// One task of a hosted agent, or one firing of a schedule.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Run {
+    /// Its id.
+    pub id: RunId,
+    /// The agent.
+    pub agent: String,
+    /// That agent's tenant.
+    pub tenant: String,
+    /// Where it stands.
+    pub state: RunState,
+    /// The request was a retry, and this is the earlier run.
+    pub replayed: bool,
+    /// What the agent is to do. Lists leave it out.
+    pub goal: Option<String>,
+    /// What it is given for that, or the arguments of `tool`. Likewise.
+    pub input: Value,
+    /// The tool, if it is a schedule's single call.
+    pub tool: Option<String>,
+    /// The schedule that started it.
+    pub schedule: Option<ScheduleId>,
+    /// The highest level that it may use, if it is unattended.
+    pub ceiling: Option<Level>,
+    /// When it was asked for.
+    pub created_at: Timestamp,
+    /// When it fails, unless it has ended.
+    pub deadline: Timestamp,
+    /// How many attempts have begun.
+    pub attempts: u32,
+    /// What it may use.
+    pub budget: RunBudget,
+    /// What it has used.
+    pub used: RunUsage,
+    /// What is stored for it.
+    pub artifacts: Vec<Artifact>,
+    /// What the agent gave at its end. Lists leave it out.
+    pub output: Value,
+    /// The refusal that blocks its tools.
+    pub refusal: Option<Error>,
+    /// Why it did not succeed.
+    pub error: Option<Error>,
+}
+
+/// The run that a record stands for, without its sealed parts.
+pub fn from_record(record: RunRecord) -> Run {
+    let (attempts, terms) = (record.attempts(), record.terms);
+    Run {
+        id: record.id,
+        agent: terms.owner.agent,
+        tenant: terms.owner.tenant,
+        state: record.state,
+        replayed: false,
+        goal: None,
+        input: Value::Null,
+        tool: terms.tool,
+        schedule: terms.schedule,
+        ceiling: terms.ceiling,
+        created_at: record.created_at,
+        deadline: record.deadline,
+        attempts,
+        budget: terms.budget,
+        used: record.used,
+        artifacts: record.artifacts,
+        output: Value::Null,
+        refusal: record.refusal,
+        error: record.error,
+    }
+}
+
+identifier! {
+    /// A run's id: `run_` and 32 hexadecimal digits. Ids sort by the time of their making.
+    RunId, "run", no_such_run
+}
+
+/// The answer for a run that does not exist, and word for word for one that is someone else's.
+pub fn no_such_run() -> Error {
+    error(Code::NotFound, "there is no such run")
+}
+
+/// Where a run stands. Later versions may add states.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RunState {
+    /// Its agent is still to be started, for the first time or anew.
+    Queued,
+    /// Its agent is at work.
+    Running,
+    /// One of its calls or questions waits for a person.
+    Waiting,
+    /// Its agent has succeeded.
+    Succeeded,
+    /// It has ended otherwise.
+    Failed,
+    /// It was withdrawn.
+    Cancelled,
+}
+
+impl RunState {
+    /// Whether the run has ended.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
+    }
+}
+
+/// What a run may use. What is not set is as its agent's configuration says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct RunBudget {
+    /// The most calls.
+    pub calls: Option<u64>,
+    /// The most writes among them.
+    pub writes: Option<u64>,
+}
+
+/// What a run has used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunUsage {
+    /// Its calls.
+    pub calls: u64,
+    /// The writes among them.
+    pub writes: u64,
+}
+
+/// A document that is stored for a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Artifact {
+    /// `result`, `checkpoint` or `log`.
+    pub name: String,
+    /// The checksum of its bytes, in hexadecimal.
+    pub sha256: String,
+    /// How many bytes it has.
+    pub size_bytes: usize,
+    /// What they are.
+    pub media_type: String,
+}
+
+/// Describes the JSON in `bytes`.
+pub fn artifact(name: &str, bytes: &[u8]) -> Artifact {
+    Artifact {
+        name: name.to_owned(),
+        sha256: hex::encode(Sha256::digest(bytes)),
+        size_bytes: bytes.len(),
+        media_type: "application/json".to_owned(),
+    }
+}
+
+/// One entry of a run's timeline.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Moment {
+    /// Its place, from 1 and without gaps.
+    pub number: u64,
+    /// When it was committed.
+    pub at: Timestamp,
+    /// What happened.
+    pub kind: MomentKind,
+    /// The latest attempt by then; 0 before the first.
+    pub attempt: u32,
+    /// What it is about: a version, an event's type, a schema, a tool, a code or a state.
+    pub name: Option<String>,
+    /// More, in words.
+    pub detail: Option<String>,
+    /// The call that it is about.
+    pub call: Option<CallId>,
+    /// The checksum of an event's payload, or of a checkpoint.
+    pub sha256: Option<String>,
+    /// An event's payload, for as long as it is kept.
+    pub payload: Value,
+}
+
+/// The kinds of [`Moment`]. Later versions may add more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum MomentKind {
+    /// A node has claimed the run.
+    AttemptStarted,
+    /// That attempt is over, and the run may go on.
+    AttemptEnded,
+    /// The agent has reported something.
+    Event,
+    /// Its state was stored.
+    Checkpoint,
+    /// A call has taken a state, or was replayed.
+    Call,
+    /// The run's tools are blocked from here on.
+    Refusal,
+    /// The run has ended.
+    Ended,
+}
+
+display_as_serialized!(RunState, MomentKind);

@@ -1,0 +1,105 @@
+//! Reading runs and schedules, and sealing their artifacts.
+
+use std::fmt::Display;
+
+use effectgate_core::error::Error;
+use effectgate_core::ledger::{RunRecord, ScheduleRecord, Sealed, TASK};
+use effectgate_core::run::{self, Artifact, Moment, RunId};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::Fault;
+use crate::seal::{parse, part_row};
+use crate::store::Store;
+use crate::tables::list::{self, RunFilter, ScheduleFilter};
+use crate::tables::runs;
+
+/// What a run or a schedule is to do.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Task {
+    /// The agent's goal; none for a single call.
+    pub goal: Option<String>,
+    /// Its input, or that call's arguments.
+    pub input: Value,
+}
+
+impl Store {
+    /// Up to `limit` runs, the newest first.
+    pub async fn runs(&self, filter: RunFilter, limit: usize) -> Result<Vec<RunRecord>, Error> {
+        Ok(self.read(move |transaction| list::runs(transaction, filter, limit)).await?)
+    }
+
+    /// Up to `limit` schedules, the newest first.
+    pub async fn schedules(
+        &self,
+        filter: ScheduleFilter,
+        limit: usize,
+    ) -> Result<Vec<ScheduleRecord>, Error> {
+        Ok(self.read(move |transaction| list::schedules(transaction, filter, limit)).await?)
+    }
+
+    /// Up to `limit` moments of a run, from the one after `after`.
+    pub async fn moments(&self, id: RunId, after: u64, limit: usize) -> Result<Vec<Moment>, Error> {
+        let found =
+            self.read(move |transaction| runs::moments(transaction, id, after, limit)).await?;
+        let whole = found.into_iter().map(|(mut moment, payload)| {
+            if let Some((name, sealed)) = payload {
+                let row = part_row(id, &name);
+                let bytes = self.key().unseal(&row, &sealed)?;
+                verify(&row, &bytes, moment.sha256.as_deref().unwrap_or_default())?;
+                moment.payload = parse(&row, &bytes)?;
+            }
+            Ok(moment)
+        });
+        Ok(whole.collect::<Result<_, Fault>>()?)
+    }
+
+    /// `value` as the artifact with this name, of the run or schedule with the id `owner`.
+    pub fn seal_artifact(
+        &self,
+        owner: impl Display,
+        name: &str,
+        value: &impl Serialize,
+    ) -> Result<(Artifact, Sealed), Error> {
+        let bytes = serde_json::to_vec(value).map_err(Fault::other)?;
+        Ok((run::artifact(name, &bytes), self.key().seal(&part_row(owner, name), &bytes)?.into()))
+    }
+
+    /// The task of the run or schedule with this id, unless it has been removed.
+    pub async fn task(&self, owner: impl Display) -> Result<Option<Task>, Error> {
+        let owner = owner.to_string();
+        let row = part_row(&owner, TASK);
+        let Some(sealed) = self.read(move |it| runs::artifact(it, &owner, TASK)).await? else {
+            return Ok(None);
+        };
+        Ok(Some(parse(&row, &self.key().unseal(&row, &sealed)?)?))
+    }
+
+    /// The bytes of a run's artifact, if it has one of this name, checked against their checksum.
+    pub async fn artifact(&self, id: RunId, name: &str) -> Result<Option<Vec<u8>>, Error> {
+        let (row, name) = (part_row(id, name), name.to_owned());
+        let found =
+            self.read(move |transaction| runs::listed_artifact(transaction, id, &name)).await?;
+        let Some((artifact, sealed)) = found else { return Ok(None) };
+        let bytes = self.key().unseal(&row, &sealed)?;
+        verify(&row, &bytes, &artifact.sha256)?;
+        Ok(Some(bytes))
+    }
+
+    /// The same, as JSON.
+    pub async fn document(&self, id: RunId, name: &str) -> Result<Option<Value>, Error> {
+        Ok(self
+            .artifact(id, name)
+            .await?
+            .map(|bytes| parse(&part_row(id, name), &bytes))
+            .transpose()?)
+    }
+}
+
+fn verify(row: &str, bytes: &[u8], sha256: &str) -> Result<(), Fault> {
+    if run::artifact(row, bytes).sha256 != sha256 {
+        return Err(Fault::other(format!("{row} does not match its checksum")));
+    }
+    Ok(())
+}

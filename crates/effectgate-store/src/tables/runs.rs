@@ -1,0 +1,146 @@
+//! The rows of runs and schedules, their timelines and their artifacts.
+
+use effectgate_core::ledger::{Changes, RunRecord, ScheduleRecord, Told};
+use effectgate_core::run::{Artifact, Moment, RunId};
+use effectgate_core::schedule::ScheduleId;
+
+use super::{one, read_id, read_json, to_json};
+use crate::driver::{Row, Statement, Transaction, statement};
+use crate::error::Fault;
+
+pub(super) fn save(changes: &Changes, statements: &mut Vec<Statement>) -> Result<(), Fault> {
+    for run in &changes.runs {
+        statements.push(save_run(run)?);
+    }
+    for schedule in changes.schedules.values() {
+        statements.push(save_schedule(schedule)?);
+    }
+    for Told { run, tenant, moment, payload } in &changes.moments {
+        let sql = "INSERT INTO moments VALUES (?1, ?2, ?3, ?4, ?5)";
+        let number = moment.number.cast_signed();
+        statements.push(statement!(
+            sql,
+            *run,
+            number,
+            tenant.as_str(),
+            payload.as_deref(),
+            to_json(moment)?
+        ));
+    }
+    for ((owner, name), (tenant, sealed)) in &changes.artifacts {
+        let sql = "INSERT INTO artifacts VALUES (?1, ?2, ?3, ?4) ON CONFLICT (owner, name) DO UPDATE SET sealed = ?4";
+        statements.push(statement!(
+            sql,
+            owner.as_str(),
+            name.as_str(),
+            tenant.as_str(),
+            &sealed[..]
+        ));
+    }
+    for owner in &changes.emptied {
+        statements.push(statement!("DELETE FROM artifacts WHERE owner = ?1", owner.as_str()));
+    }
+    Ok(())
+}
+
+fn save_run(run: &RunRecord) -> Result<Statement, Fault> {
+    Ok(statement!(
+        "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
+         ON CONFLICT (id) DO UPDATE SET state = ?6, due = ?7, pass = ?8, ended = ?9, notice = ?10, record = ?11",
+        run.id,
+        run.terms.owner.tenant.as_str(),
+        run.terms.owner.agent.as_str(),
+        run.key.map(|(name, _)| name),
+        run.terms.schedule,
+        run.state.to_string(),
+        run.due(),
+        run.window(),
+        run.ended(),
+        run.notice.as_ref().map(|notice| notice.due),
+        to_json(run)?,
+    ))
+}
+
+fn save_schedule(schedule: &ScheduleRecord) -> Result<Statement, Fault> {
+    Ok(statement!(
+        "INSERT INTO schedules VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+         ON CONFLICT (id) DO UPDATE SET state = ?6, open = ?7, due = ?8, record = ?9",
+        schedule.id,
+        schedule.owner.tenant.as_str(),
+        schedule.owner.agent.as_str(),
+        schedule.key.map(|(name, _)| name),
+        schedule.is_the_agents,
+        schedule.state.to_string(),
+        !schedule.state.is_final(),
+        schedule.next_at,
+        to_json(schedule)?,
+    ))
+}
+
+pub(crate) fn artifact(
+    transaction: &mut Transaction<'_>,
+    owner: &str,
+    name: &str,
+) -> Result<Option<Vec<u8>>, Fault> {
+    let sql = "SELECT sealed FROM artifacts WHERE owner = ?1 AND name = ?2";
+    transaction
+        .query(statement!(sql, owner, name))?
+        .into_iter()
+        .next()
+        .map_or(Ok(None), Row::into_bytes)
+}
+
+/// One that the run lists, and its sealed bytes. A checkpoint is replaced, so both are read at one moment.
+pub(crate) fn listed_artifact(
+    transaction: &mut Transaction<'_>,
+    id: RunId,
+    name: &str,
+) -> Result<Option<(Artifact, Vec<u8>)>, Fault> {
+    let run: Option<RunRecord> =
+        one(transaction, statement!("SELECT record FROM runs WHERE id = ?1", id))?;
+    let Some(listed) = run.into_iter().flat_map(|run| run.artifacts).find(|it| it.name == name)
+    else {
+        return Ok(None);
+    };
+    Ok(artifact(transaction, &id.to_string(), name)?.map(|sealed| (listed, sealed)))
+}
+
+/// An artifact's name, and its sealed bytes.
+pub(crate) type Payload = (String, Vec<u8>);
+
+/// Up to `limit` moments from the one after `after`, each with its payload if that is still there.
+pub(crate) fn moments(
+    transaction: &mut Transaction<'_>,
+    run: RunId,
+    after: u64,
+    limit: usize,
+) -> Result<Vec<(Moment, Option<Payload>)>, Fault> {
+    let sql = "SELECT record, COALESCE(payload, ''), sealed FROM moments LEFT JOIN artifacts ON owner = run AND name = payload
+               WHERE run = ?1 AND number > ?2 ORDER BY number LIMIT ?3";
+    let after = i64::try_from(after).unwrap_or(i64::MAX);
+    let read = |row: Row| {
+        let (moment, name) = (read_json(&row)?, row.text(1)?.to_owned());
+        Ok((moment, row.into_bytes()?.map(|sealed| (name, sealed))))
+    };
+    transaction.query(statement!(sql, run, after, limit as i64))?.into_iter().map(read).collect()
+}
+
+/// Every run that has not ended.
+pub(crate) fn unfinished(transaction: &mut Transaction<'_>) -> Result<Vec<RunId>, Fault> {
+    transaction
+        .query(statement!("SELECT id FROM runs WHERE due IS NOT NULL"))?
+        .iter()
+        .map(read_id)
+        .collect()
+}
+
+/// Every schedule that is going to fire.
+pub(crate) fn active_schedules(
+    transaction: &mut Transaction<'_>,
+) -> Result<Vec<ScheduleId>, Fault> {
+    transaction
+        .query(statement!("SELECT id FROM schedules WHERE due IS NOT NULL"))?
+        .iter()
+        .map(read_id)
+        .collect()
+}

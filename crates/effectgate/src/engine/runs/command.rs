@@ -1,0 +1,86 @@
+//! An agent that the gate starts itself, in a sandbox.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use effectgate_core::error::{Code, error};
+use effectgate_core::json;
+use effectgate_core::ledger::{LOG, News};
+use effectgate_egress::AgentHost;
+use effectgate_sandbox::Cursor;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::duty::{Duty, Parting};
+use crate::gate::Gate;
+use crate::runtime::{Program, Runtime};
+use crate::session::Session;
+
+/// The pauses between looking whether it serves the interface double from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+impl Duty {
+    pub(super) async fn launch(
+        &self,
+        runtime: &Runtime,
+        program: &Program,
+        start: &Value,
+    ) -> Result<Parting, Parting> {
+        let owner = &self.run.terms.owner;
+        let no_door = || {
+            error(
+                Code::AgentFailed,
+                "only `effectgate serve` and `effectgate mcp` can start a command",
+            )
+        };
+        let door = self.engine.setup.door.ok_or_else(no_door)?;
+        let (berthed, listener) = program.prepare(&owner.tenant, &owner.agent).await?;
+        self.report(News::Open).await?;
+        let gate = Gate::within(Arc::clone(&self.engine));
+        door(gate.clone(), Session::of_attempt(gate, &self.run), listener, berthed.ended());
+
+        let (started, is_host) = (berthed.start(&format!("{start}\n")), AtomicBool::new(false));
+        let driving = async {
+            if !serves(&started.host, runtime.patience).await {
+                return std::future::pending().await;
+            }
+            is_host.store(true, Ordering::Relaxed);
+            self.drive(runtime, &started.host, start).await
+        };
+        let driven = tokio::select! {
+            biased;
+            () = started.process.ended() => None,
+            parting = driving => Some(parting),
+        };
+        let (_, output, _) = started.process.output(Cursor::default());
+        let (log, sealed) = self.seal(&self.scrubber().await?, LOG, json!(output))?;
+        self.report(News::Artifact(log, sealed)).await?;
+
+        driven.unwrap_or_else(|| {
+            Ok(match output.exit_code {
+                Some(0) if !is_host.into_inner() => {
+                    let as_json = json::parse(output.stdout.as_bytes()).ok();
+                    Parting::Done(Some(as_json.unwrap_or(output.stdout.into())), None)
+                }
+                Some(code) => Parting::Lost(format!(
+                    "its command exited with {code}; the artifact `log` has what it wrote"
+                )),
+                None => Parting::Lost("its command was killed".to_owned()),
+            })
+        })
+    }
+}
+
+async fn serves(host: &AgentHost, patience: Duration) -> bool {
+    let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
+    while started.elapsed() < patience {
+        sleep(pause).await;
+        if host.health().await.is_ok() {
+            return true;
+        }
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+    false
+}

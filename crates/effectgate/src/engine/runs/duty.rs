@@ -1,0 +1,203 @@
+//! One attempt, from its claim to its last report. However its work ends, this closes its window.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use effectgate_core::error::{Code, Error, error};
+use effectgate_core::ledger::{News, RESULT, Report, RunRecord, Sealed};
+use effectgate_core::run::Artifact;
+use effectgate_core::secret::{Scrubber, Secret};
+use effectgate_core::text::clip;
+use effectgate_store::Task;
+use serde_json::Value;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use crate::engine::Engine;
+use crate::runtime::{Place, Runtime};
+
+/// The pause between tries at a report.
+const REPORT_PAUSE: Duration = Duration::from_millis(250);
+
+/// The longest between renewals, which are how a worker hears that another node has cancelled its run.
+const MAX_RENEWAL: Duration = Duration::from_secs(5);
+
+/// The most that is kept of why an attempt or a run has ended, in characters.
+const MAX_CAUSE: usize = 1000;
+
+pub(super) struct Duty {
+    pub(super) engine: Arc<Engine>,
+    /// The run, as it was when it was claimed.
+    pub(super) run: RunRecord,
+    /// None for a single call, or if the agent has none any more.
+    runtime: Option<Arc<Runtime>>,
+    /// The attempt's id.
+    pub(super) id: Secret,
+    alarm: Arc<Notify>,
+}
+
+/// How an attempt's work ends.
+pub(super) enum Parting {
+    /// The agent has ended, with this output or for this cause.
+    Done(Option<Value>, Option<Error>),
+    /// The run cannot go on.
+    Failed(Error),
+    /// The attempt is lost, for this cause.
+    Lost(String),
+    /// It makes way for another, likewise.
+    Yielded(&'static str),
+    /// It no longer has the run.
+    Ousted,
+}
+
+impl From<Error> for Parting {
+    fn from(error: Error) -> Self {
+        match error.code {
+            Code::WindowClosed => Self::Ousted,
+            Code::Unavailable => Self::Lost(error.message),
+            _ => Self::Failed(error),
+        }
+    }
+}
+
+impl Duty {
+    pub(super) fn new(
+        engine: Arc<Engine>,
+        run: RunRecord,
+        runtime: Option<Arc<Runtime>>,
+        id: Secret,
+    ) -> Self {
+        let alarm = Arc::<Notify>::default();
+        engine.runs.alarms.lock().insert(run.id, Arc::clone(&alarm));
+        Self { engine, run, runtime, id, alarm }
+    }
+
+    pub(super) async fn serve(self) {
+        // There is no last checkpoint: it could record that the closing gate has refused a call.
+        let parting = tokio::select! {
+            biased;
+            () = self.engine.closing.cancelled() => Parting::Yielded("the gate was stopped"),
+            parting = self.keep_lease() => parting,
+            parting = Box::pin(self.work()) => parting.unwrap_or_else(|parting| parting),
+        };
+        let is_done = matches!(parting, Parting::Done(..));
+        // If this is lost, the lease runs out.
+        let _ = timeout(self.engine.lease(), self.part(parting)).await;
+        if !is_done
+            && let Some(Runtime { place: Place::Endpoint(host), .. }) = self.runtime.as_deref()
+        {
+            host.execution(self.id.expose()).stop().await;
+        }
+    }
+
+    /// Offers `news` until the database takes it, or refuses it.
+    pub(super) async fn report(&self, news: News) -> Result<RunRecord, Error> {
+        let report = Report { id: self.run.id, attempt: self.run.attempts(), news };
+        loop {
+            match self.engine.store.execute(report.clone()).await {
+                Ok(reply) => return reply,
+                Err(_) => sleep(REPORT_PAUSE).await,
+            }
+        }
+    }
+
+    /// Removes the gate's secrets, and the attempt's id.
+    pub(super) async fn scrubber(&self) -> Result<Scrubber, Error> {
+        let Self { engine, run, id, .. } = self;
+        let vault = patiently(engine, || engine.store.vault(&run.terms.owner.tenant)).await?;
+        let own = Scrubber::new([id])
+            .map_err(|_| error(Code::TooLarge, "the attempt's id is too long"))?;
+        Ok(engine.scrubber(&engine.revision(), &vault).await.and(&own))
+    }
+
+    /// What the agent has given, as the artifact with this name.
+    pub(super) fn seal(
+        &self,
+        scrubber: &Scrubber,
+        name: &str,
+        mut value: Value,
+    ) -> Result<(Artifact, Sealed), Error> {
+        scrubber.value(&mut value);
+        self.engine.store.seal_artifact(self.run.id, name, &value)
+    }
+
+    async fn work(&self) -> Result<Parting, Parting> {
+        let task = patiently(&self.engine, || self.engine.store.task(self.run.id)).await?;
+        let task: Task = task.ok_or_else(|| error(Code::NotFound, "the run's task is missing"))?;
+        match (&self.run.terms.tool, self.runtime.as_deref()) {
+            (Some(tool), _) => self.make_call(tool, task).await,
+            (None, Some(runtime)) => {
+                let start = self.start_request(runtime, task);
+                match &runtime.place {
+                    Place::Endpoint(host) => self.drive(runtime, host, &start).await,
+                    Place::Command(program) => self.launch(runtime, program, &start).await,
+                }
+            }
+            (None, None) => {
+                Err(error(Code::AgentFailed, "the agent no longer exists, or has no `runtime`")
+                    .into())
+            }
+        }
+    }
+
+    /// Returns once the attempt may not go on. The database says when the lease has ended; should that
+    /// stay silent, it has by the time that this gives up.
+    async fn keep_lease(&self) -> Parting {
+        let version = |runtime: Option<&Runtime>| runtime.map(|it| it.version.clone());
+        loop {
+            let lease = self.engine.lease();
+            let _ = timeout((lease / 3).min(MAX_RENEWAL), self.alarm.notified()).await;
+            if !matches!(timeout(lease, self.report(News::Renew(lease))).await, Ok(Ok(_))) {
+                return Parting::Ousted;
+            }
+            let current = self.engine.revision().runtime(&self.run.terms.owner);
+            if self.runtime.is_some()
+                && version(self.runtime.as_deref()) != version(current.as_deref())
+            {
+                return Parting::Yielded("the agent's version has changed");
+            }
+        }
+    }
+
+    async fn part(&self, parting: Parting) -> Result<(), Error> {
+        let scrubber = self.scrubber().await?;
+        let clean = |text: &str| clip(&scrubber.text(text), MAX_CAUSE).into_owned();
+        let end = |output: Option<Value>, mut error: Option<Error>| -> Result<News, Error> {
+            error.iter_mut().for_each(|error| error.message = clean(&error.message));
+            let result = output.map(|output| self.seal(&scrubber, RESULT, output)).transpose()?;
+            Ok(News::End { result, error })
+        };
+        let news = match parting {
+            Parting::Done(output, error) => end(output, error)?,
+            Parting::Failed(error) => end(None, Some(error))?,
+            Parting::Lost(why) => News::Leave { why: clean(&why), is_loss: true },
+            Parting::Yielded(why) => News::Leave { why: why.to_owned(), is_loss: false },
+            Parting::Ousted => return Ok(()),
+        };
+        self.report(news).await.map(drop)
+    }
+}
+
+impl Drop for Duty {
+    fn drop(&mut self) {
+        let mut alarms = self.engine.runs.alarms.lock();
+        // This process may have the run's next attempt already.
+        if alarms.get(&self.run.id).is_some_and(|alarm| Arc::ptr_eq(alarm, &self.alarm)) {
+            alarms.remove(&self.run.id);
+        }
+    }
+}
+
+/// Reads from the database, and waits out an outage that is shorter than a lease.
+pub(super) async fn patiently<T, F: Future<Output = Result<T, Error>>>(
+    engine: &Engine,
+    read: impl Fn() -> F,
+) -> Result<T, Error> {
+    let started = Instant::now();
+    loop {
+        match read().await {
+            Err(_) if started.elapsed() < engine.lease() => sleep(REPORT_PAUSE).await,
+            found => return found,
+        }
+    }
+}

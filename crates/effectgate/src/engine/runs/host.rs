@@ -1,0 +1,139 @@
+//! Driving an agent's host: restore, start, and wait.
+
+use std::time::{Duration, Instant};
+
+use effectgate_core::error::{Code, error};
+use effectgate_core::ledger::{News, Reported, event_artifact};
+use effectgate_core::text::clip;
+use effectgate_egress::{AgentHost, Execution, HostError, HostEvent, HostResult, Report};
+use effectgate_store::Task;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::duty::{Duty, Parting};
+use crate::runtime::Runtime;
+
+/// The pauses between tries at starting double from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// The interface's limit on the names in a start request. An agent with more tools lists them by MCP.
+const MAX_CAPABILITIES: usize = 256;
+
+/// The same on an event's type, in characters.
+const MAX_TYPE: usize = 128;
+
+impl From<HostError> for Parting {
+    fn from(fault: HostError) -> Self {
+        match fault {
+            HostError::Refused(_) => Self::Failed(error(Code::AgentFailed, fault.to_string())),
+            _ => Self::Lost(fault.to_string()),
+        }
+    }
+}
+
+impl Duty {
+    pub(super) fn start_request(&self, runtime: &Runtime, Task { goal, input }: Task) -> Value {
+        let (revision, owner) = (self.engine.revision(), &self.run.terms.owner);
+        let agent = revision.agent(&owner.tenant, &owner.agent, owner.profile.as_deref());
+        let mut tools: Vec<_> = revision
+            .catalog
+            .iter()
+            .filter(|tool| agent.as_ref().is_some_and(|agent| agent.policy.sees(&tool.policy)))
+            .map(|tool| &tool.policy.name)
+            .collect();
+        tools.dedup();
+        tools.truncate(MAX_CAPABILITIES);
+        json!({
+            "executionId": self.id.expose(),
+            "agentVersionRef": runtime.version,
+            "goal": goal,
+            "input": input,
+            "capabilities": {"tools": tools, "models": [], "memory": [], "secrets": []},
+        })
+    }
+
+    pub(super) async fn drive(
+        &self,
+        runtime: &Runtime,
+        host: &AgentHost,
+        start: &Value,
+    ) -> Result<Parting, Parting> {
+        let execution = host.execution(self.id.expose());
+        Box::pin(self.start(runtime, &execution, start)).await?;
+        let result = tokio::select! {
+            result = self.wait(runtime, &execution) => result?,
+            never = self.keep_checkpoints(runtime, &execution) => never,
+        };
+        Ok(match result {
+            HostResult::Succeeded(output) => {
+                self.take_checkpoint(runtime, &execution).await;
+                Parting::Done(Some(output), None)
+            }
+            HostResult::Failed(why) => Parting::Done(None, Some(error(Code::AgentFailed, why))),
+        })
+    }
+
+    /// A host that is busy is asked again until the run's deadline, and one that is away for `patience`.
+    async fn start(
+        &self,
+        runtime: &Runtime,
+        execution: &Execution,
+        request: &Value,
+    ) -> Result<(), Parting> {
+        let checkpoint = self.checkpoint_to_restore(runtime).await?;
+        let (mut heard, mut pause, mut may_have_begun) = (Instant::now(), FIRST_PAUSE, false);
+        loop {
+            // A host that has restarted has lost what was restored, and one that has begun must not get it again.
+            let restored = match &checkpoint {
+                Some(checkpoint) if may_have_begun => match execution.is_known().await {
+                    Ok(false) => execution.restore(checkpoint).await,
+                    known => known.map(drop),
+                },
+                Some(checkpoint) => execution.restore(checkpoint).await,
+                None => Ok(()),
+            };
+            let started = match restored {
+                Ok(()) => {
+                    self.report(News::Open).await?;
+                    may_have_begun = true;
+                    execution.start(request).await
+                }
+                Err(HostError::Refused(why)) => {
+                    let message = format!("the agent has refused its checkpoint: {why}");
+                    return Err(error(Code::IncompatibleCheckpoint, message).into());
+                }
+                Err(fault) => Err(fault),
+            };
+            match started {
+                Ok(()) => return Ok(()),
+                Err(HostError::Busy(_)) => {
+                    self.report(News::Shut).await?;
+                    (heard, may_have_begun) = (Instant::now(), false);
+                }
+                Err(HostError::Away(_)) if heard.elapsed() < runtime.patience => {}
+                Err(fault) => return Err(fault.into()),
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    async fn wait(&self, runtime: &Runtime, execution: &Execution) -> Result<HostResult, Parting> {
+        let mut following = execution.follow(runtime.patience);
+        loop {
+            let events = match following.next().await? {
+                Report::Events(events) => events,
+                Report::Ended(result) => return Ok(result),
+            };
+            let scrubber = self.scrubber().await?;
+            let reported = events.into_iter().map(|HostEvent { sequence, kind, payload }| {
+                let kind = clip(&scrubber.text(&kind), MAX_TYPE).into_owned();
+                let payload =
+                    self.seal(&scrubber, &event_artifact(self.run.attempts(), sequence), payload);
+                payload.map(|payload| Reported { sequence, kind, payload })
+            });
+            self.report(News::Events(reported.collect::<Result<_, _>>()?)).await?;
+        }
+    }
+}

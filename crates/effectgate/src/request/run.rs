@@ -1,0 +1,82 @@
+//! What callers ask about runs.
+
+use std::time::Duration;
+
+use effectgate_core::run::{Moment, Run, RunBudget, RunState};
+use effectgate_core::schedule::ScheduleId;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+/// A task for a hosted agent. Start from [`RunRequest::new`], and set whatever else applies.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RunRequest {
+    /// The agent, which must have a `runtime`.
+    pub agent: String,
+    /// What it is to do, in up to 16 KiB.
+    pub goal: String,
+    /// What it is given for that, in up to 1 MiB.
+    pub input: Value,
+    /// The same key, agent, goal and input always give the same run.
+    pub idempotency_key: Option<String>,
+    /// How long it may take, in place of the agent's `deadline`.
+    pub deadline: Option<Duration>,
+    /// What it may use, in place of the agent's `budget`.
+    pub budget: RunBudget,
+    /// How long to wait for it to end, up to ten minutes.
+    pub wait: Duration,
+}
+
+impl RunRequest {
+    /// A run with no key, whose input is `{}`.
+    pub fn new(agent: impl Into<String>, goal: impl Into<String>) -> Self {
+        Self {
+            agent: agent.into(),
+            goal: goal.into(),
+            input: json!({}),
+            idempotency_key: None,
+            deadline: None,
+            budget: RunBudget::default(),
+            wait: Duration::ZERO,
+        }
+    }
+}
+
+/// Which runs to list. Each field that is set narrows the list.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct RunFilter {
+    /// In this state.
+    pub state: Option<RunState>,
+    /// Of this agent.
+    pub agent: Option<String>,
+    /// Started by this schedule.
+    pub schedule: Option<ScheduleId>,
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+    /// The most runs on the page: 100 by default, and 1,000 at most.
+    pub limit: Option<usize>,
+}
+
+/// Some runs, the newest first, without their goals, inputs and outputs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunPage {
+    /// The runs.
+    pub runs: Vec<Run>,
+    /// Present if there are more.
+    pub next_cursor: Option<String>,
+}
+
+/// A part of what has happened in a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Timeline {
+    /// The moments, in order.
+    pub moments: Vec<Moment>,
+    /// Where the run stands.
+    pub state: RunState,
+    /// There are later moments already.
+    pub has_more: bool,
+}
