@@ -10,7 +10,7 @@ use effectgate::{Code, Config, Error, Gate, Origin, Session};
 use effectgate_core::error::{try_later, with_hint};
 use effectgate_core::http::HttpRequest;
 use effectgate_egress::{Guard, Limits, PlainClient};
-use http::{Method, Request, Response};
+use http::{Method, Request, Response, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -67,7 +67,7 @@ impl Client {
         path: &[&str],
         query: &[(&str, Option<String>)],
     ) -> Result<T, Failure> {
-        self.exchange(Method::GET, target(path, query), Vec::new()).await
+        decode(&self.exchange(Method::GET, target(path, query), Vec::new()).await?)
     }
 
     pub(crate) async fn post<T: DeserializeOwned>(
@@ -75,7 +75,20 @@ impl Client {
         path: &[&str],
         body: &Value,
     ) -> Result<T, Failure> {
-        self.exchange(Method::POST, target(path, &[]), body.to_string().into()).await
+        decode(&self.exchange(Method::POST, target(path, &[]), body.to_string().into()).await?)
+    }
+
+    pub(crate) async fn patch<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &Value,
+    ) -> Result<T, Failure> {
+        decode(&self.exchange(Method::PATCH, target(path, &[]), body.to_string().into()).await?)
+    }
+
+    /// The answer's own bytes.
+    pub(crate) async fn download(&self, path: &[&str]) -> Result<Vec<u8>, Failure> {
+        Ok(self.exchange(Method::GET, target(path, &[]), Vec::new()).await?.1)
     }
 
     /// Waits for whatever this process is sending.
@@ -85,12 +98,13 @@ impl Client {
         }
     }
 
-    async fn exchange<T: DeserializeOwned>(
+    /// The answer, unless it is a refusal.
+    async fn exchange(
         &self,
         method: Method,
         target: String,
         body: Vec<u8>,
-    ) -> Result<T, Failure> {
+    ) -> Result<(StatusCode, Vec<u8>), Failure> {
         #[derive(Deserialize)]
         struct Refusal {
             error: Error,
@@ -109,14 +123,17 @@ impl Client {
                 (head, to_bytes(body, LIMITS.max_body).await.map_err(Failure::usage)?.into())
             }
         };
-        let strange = |_| {
-            Failure::usage(format!("the answer ({}) is not a gate's; check --url", head.status))
-        };
+        let answer = (head.status, body);
         if head.status.is_success() {
-            return serde_json::from_slice(&body).map_err(strange);
+            return Ok(answer);
         }
-        Err(serde_json::from_slice::<Refusal>(&body).map_err(strange)?.error.into())
+        Err(decode::<Refusal>(&answer)?.error.into())
     }
+}
+
+fn decode<T: DeserializeOwned>((status, body): &(StatusCode, Vec<u8>)) -> Result<T, Failure> {
+    serde_json::from_slice(body)
+        .map_err(|_| Failure::usage(format!("the answer ({status}) is not a gate's; check --url")))
 }
 
 /// The agent that `--agent` names, or else the default one.
@@ -193,7 +210,7 @@ impl Remote {
             body,
         };
         self.client.stream(&request, LIMITS, on_event).await.map_err(|error| {
-            if error.maybe_sent && method == Method::POST {
+            if error.maybe_sent && matches!(*method, Method::POST | Method::PATCH) {
                 let hint = "The gate may have acted on it. Repeating the same request is safe, and tells you.";
                 Failure::NoAnswer(with_hint(Code::NoReply, format!("the gate did not answer: {error}"), hint))
             } else {

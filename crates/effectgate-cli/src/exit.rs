@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use effectgate::{Error, PlanState, SetupError, State};
+use effectgate::{Error, PlanState, RunState, SetupError, State};
 use serde_json::json;
 
 use crate::render;
@@ -38,6 +38,16 @@ impl From<PlanState> for Exit {
     }
 }
 
+impl From<RunState> for Exit {
+    fn from(state: RunState) -> Self {
+        match state {
+            RunState::Succeeded => Self::Succeeded,
+            state if state.is_final() => Self::Failed,
+            _ => Self::Waiting,
+        }
+    }
+}
+
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
         Self::from(exit as u8)
@@ -51,7 +61,7 @@ pub(crate) enum Failure {
     Usage(String),
     /// The gate refused.
     Refused(Error),
-    /// A running gate was asked to change something, and its answer was lost.
+    /// A running gate has not said what became of something.
     NoAnswer(Error),
 }
 

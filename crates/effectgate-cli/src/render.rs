@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use effectgate::{Approval, Call, Error, Plan, PlanState, RequestView, State};
 use effectgate_core::text::{clip, visible};
@@ -26,6 +26,19 @@ pub(crate) fn tell(text: &str) {
 
 pub(crate) fn print_json(value: &impl Serialize) {
     print(&pretty(value));
+}
+
+/// Gives a file or a pipe these very bytes, so that their checksum holds. A terminal gets them as text.
+pub(crate) fn print_exactly(bytes: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout();
+    if stdout.is_terminal() {
+        print(&String::from_utf8_lossy(bytes));
+        return Ok(());
+    }
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(why) if why.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
 }
 
 /// Asks a question to which the answer is no, unless the user types yes.
@@ -67,6 +80,51 @@ pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>)
     rows.iter().map(line).collect()
 }
 
+/// One page of a list of `things`, and how to get the next.
+pub(crate) fn page<const N: usize>(
+    things: &str,
+    head: [&str; N],
+    rows: impl ExactSizeIterator<Item = [String; N]>,
+    next_cursor: Option<&str>,
+) -> String {
+    if rows.len() == 0 {
+        return format!("There are no such {things}.");
+    }
+    let more = next_cursor.map(|cursor| format!("\nFor older ones, add --cursor {cursor}"));
+    table([head.map(String::from)].into_iter().chain(rows)) + &more.unwrap_or_default()
+}
+
+/// Names and their values, one to a line.
+pub(crate) fn facts(facts: Vec<(&str, String)>) -> String {
+    table(facts.into_iter().map(|(name, value)| [name.to_owned(), value]))
+}
+
+/// An error among [`facts`]. Its reason may be an agent's, so it gets no lines of its own to forge.
+pub(crate) fn error_facts<'a>(
+    name: &'a str,
+    error: Option<&Error>,
+) -> impl Iterator<Item = (&'a str, String)> {
+    error
+        .into_iter()
+        .flat_map(move |it| [(name, format!("{}: {}", it.code, it.message)), ("", it.hint.clone())])
+}
+
+/// How much of a budget is used.
+pub(crate) fn used(used: u64, most: Option<u64>) -> String {
+    most.map_or(format!("{used}, with no limit"), |most| format!("{used} of {most}"))
+}
+
+/// A title and the text under it, if there is any.
+pub(crate) fn section(title: &str, text: Option<&str>) -> String {
+    text.map(|text| format!("\n{title}:\n{}", indented(text))).unwrap_or_default()
+}
+
+/// The same for JSON, where null and `{}` are nothing.
+pub(crate) fn json_section(title: &str, value: &Value) -> String {
+    let is_empty = value.is_null() || value.as_object().is_some_and(|it| it.is_empty());
+    section(title, (!is_empty).then(|| pretty(value)).as_deref())
+}
+
 pub(crate) fn error(error: &Error) -> String {
     format!("{}: {}\n  {}", error.code, error.message.replace('\n', "\n  "), error.hint)
 }
@@ -91,6 +149,7 @@ pub(crate) fn call(call: &Call) -> String {
         ("state", format!("{} ({})", call.state, call.delivery)),
     ];
     facts.extend(call.plan.map(|place| ("plan", format!("step {} of {}", place.step, place.id))));
+    facts.extend(call.run.map(|id| ("run", id.to_string())));
     facts.extend(
         call.review.iter().flat_map(|it| [("what", it.summary.clone()), ("why", it.why.clone())]),
     );
@@ -119,13 +178,8 @@ pub(crate) fn call(call: &Call) -> String {
             ),
         )
     }));
-    // A reason may be an agent's, so it gets no lines of its own to forge.
-    facts.extend(
-        call.error.iter().flat_map(|it| {
-            [("error", format!("{}: {}", it.code, it.message)), ("", it.hint.clone())]
-        }),
-    );
-    let mut text = table(facts.into_iter().map(|(name, value)| [name.to_owned(), value]));
+    facts.extend(error_facts("error", call.error.as_ref()));
+    let mut text = self::facts(facts);
 
     text += &confirmed(call);
     if let Some(arguments) = &call.arguments {
@@ -155,10 +209,7 @@ pub(crate) fn plan(plan: &Plan) -> String {
             call.arguments.iter().map(|it| indented(&asked_for(it, call.request.as_ref())) + "\n"),
         );
     }
-    let Plan { budget, used, approval, .. } = plan;
-    let of = |used: u64, most: Option<u64>| {
-        most.map_or(format!("{used}, with no limit"), |most| format!("{used} of {most}"))
-    };
+    let Plan { budget, approval, .. } = plan;
     let mut tools = BTreeMap::<_, usize>::new();
     plan.calls.iter().for_each(|call| *tools.entry(&call.tool).or_default() += 1);
     let mut facts = vec![
@@ -166,9 +217,9 @@ pub(crate) fn plan(plan: &Plan) -> String {
         ("agent", plan.agent.clone()),
         ("state", format!("{}; {} of {} steps have succeeded", plan.state, plan.done, plan.steps)),
         ("run by", format!("the {}", plan.run)),
-        ("requests", of(used.requests, budget.requests)),
-        ("bytes out", of(used.bytes_out, budget.bytes_out)),
-        ("bytes in", of(used.bytes_in, budget.bytes_in)),
+        ("requests", used(plan.used.requests, budget.requests)),
+        ("bytes out", used(plan.used.bytes_out, budget.bytes_out)),
+        ("bytes in", used(plan.used.bytes_in, budget.bytes_in)),
     ];
     facts.extend(
         budget.deadline.map(|seconds| ("deadline", format!("{seconds} s after the approval"))),
@@ -183,12 +234,8 @@ pub(crate) fn plan(plan: &Plan) -> String {
     if plan.state == PlanState::Pending {
         facts.extend(awaited(approval));
     }
-    facts.extend(
-        plan.error.iter().flat_map(|it| {
-            [("error", format!("{}: {}", it.code, it.message)), ("", it.hint.clone())]
-        }),
-    );
-    format!("{text}\n{}", table(facts.into_iter().map(|(name, value)| [name.to_owned(), value])))
+    facts.extend(error_facts("error", plan.error.as_ref()));
+    format!("{text}\n{}", self::facts(facts))
 }
 
 fn awaited(approval: &Approval) -> Vec<(&'static str, String)> {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod hosted;
 mod nouns;
 
 use std::net::SocketAddr;
@@ -10,6 +11,7 @@ use clap::{Args, Parser, Subcommand};
 use effectgate::{CallId, State, Verdict};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
+pub(crate) use self::hosted::{Named, NewRun, Page, RunVerb, ScheduleVerb, Terms};
 pub(crate) use self::nouns::{
     AuditVerb, Format, GrantVerb, PinVerb, PlanVerb, PolicyVerb, SecretVerb, TenantVerb, TokenVerb,
 };
@@ -154,6 +156,15 @@ pub(crate) enum Verb {
     /// Submit, list and decide plans: many calls with one approval
     #[command(subcommand)]
     Plan(PlanVerb),
+    /// Start, follow and cancel the tasks of hosted agents
+    #[command(subcommand)]
+    #[command(
+        after_help = "`start`, `show` and `follow` exit with 0 if the run has succeeded, 1 if it has failed or was cancelled, and 3 while it goes on."
+    )]
+    Run(RunVerb),
+    /// Have runs and single calls made by the clock, with nobody watching
+    #[command(subcommand)]
+    Schedule(ScheduleVerb),
     /// Look after a tenant's vault, log in to a source, or rotate the master key
     Secret {
         #[command(subcommand)]

@@ -12,6 +12,8 @@ mod proxy;
 mod refusal;
 mod resource;
 pub(crate) mod rest;
+mod runs;
+mod schedules;
 mod secrets;
 mod server;
 mod window;

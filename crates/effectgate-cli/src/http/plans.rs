@@ -1,16 +1,14 @@
 //! `/v1/plans`.
 
-use axum::extract::Query;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use effectgate::{Code, Plan, PlanFilter, PlanId, PlanPage};
 use effectgate_core::error::error;
 use http::{HeaderMap, StatusCode};
-use serde::Deserialize;
 
 use super::body::JsonBody;
-use super::rest::{Answer, Approval, Asked, Caller, Id, Reason, Seconds, idempotency_key};
+use super::rest::{Answer, Approval, Asked, Caller, Id, Reason, Wait, idempotency_key};
 use crate::plan::NewPlan;
 
 pub(super) fn routes() -> Router {
@@ -46,16 +44,8 @@ async fn list(session: Caller, filter: Asked<PlanFilter>) -> Answer<Json<PlanPag
     Ok(Json(session.plans(filter?.0).await?))
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Fetch {
-    #[serde(default)]
-    wait: Seconds,
-}
-
-async fn show(session: Caller, Id(id): Id<PlanId>, query: Asked<Fetch>) -> Answer<Shown> {
-    let Query(Fetch { wait }) = query?;
-    Ok(Shown(session.plan(id, wait.0).await?))
+async fn show(session: Caller, Id(id): Id<PlanId>, query: Asked<Wait>) -> Answer<Shown> {
+    Ok(Shown(session.plan(id, query?.wait.0).await?))
 }
 
 async fn approve(

@@ -31,8 +31,15 @@ impl IntoResponse for Refusal {
 fn status(code: Code) -> StatusCode {
     match code {
         Code::BadRequest => StatusCode::BAD_REQUEST,
-        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-        Code::Denied | Code::InsufficientScope => StatusCode::FORBIDDEN,
+        Code::Unauthenticated | Code::WindowClosed => StatusCode::UNAUTHORIZED,
+        Code::Denied
+        | Code::InsufficientScope
+        | Code::LevelExceeded
+        | Code::AlwaysAsks
+        | Code::NeedsInteraction
+        | Code::UnattendedForbidden
+        | Code::LevelUnknown
+        | Code::RunBlocked => StatusCode::FORBIDDEN,
         Code::UnknownTool | Code::NotFound => StatusCode::NOT_FOUND,
         Code::IdempotencyConflict
         | Code::PossibleDuplicate

@@ -46,6 +46,8 @@ pub(crate) fn routes() -> Router {
         .merge(super::grants::routes())
         .merge(super::plans::routes())
         .merge(super::pins::routes())
+        .merge(super::runs::routes())
+        .merge(super::schedules::routes())
         .merge(super::secrets::routes())
         .method_not_allowed_fallback(async |method: Method| {
             let wrong = with_hint(
@@ -71,7 +73,7 @@ impl IntoResponse for Shown {
     }
 }
 
-/// The call, or the plan, that the path names.
+/// The call, or whatever else, that the path names.
 pub(super) struct Id<T = CallId>(pub(super) T);
 
 impl<S: Send + Sync, T: FromStr<Err = Error>> FromRequestParts<S> for Id<T> {
@@ -95,6 +97,14 @@ impl TryFrom<Value> for Seconds {
             .map(Self)
             .map_err(|_| "a duration is a number of seconds from 0, or text such as `10m`")
     }
+}
+
+/// A query that says only how long to wait.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Wait {
+    #[serde(default)]
+    pub(super) wait: Seconds,
 }
 
 #[derive(Deserialize)]

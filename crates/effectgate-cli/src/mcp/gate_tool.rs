@@ -21,6 +21,7 @@ pub(super) enum GateTool {
     Cancel,
     Plan,
     Ask,
+    Schedule,
 }
 
 /// The arguments of any of them.
@@ -39,8 +40,7 @@ pub(super) struct Arguments {
 }
 
 impl GateTool {
-    /// The first three are listed only where the agent's own tools are not.
-    pub(super) const ALL: [Self; 8] = [
+    pub(super) const ALL: [Self; 9] = [
         Self::Search,
         Self::Describe,
         Self::Read,
@@ -49,9 +49,17 @@ impl GateTool {
         Self::Cancel,
         Self::Plan,
         Self::Ask,
+        Self::Schedule,
     ];
-    pub(super) const ALWAYS_LISTED: [Self; 5] =
-        [Self::Call, Self::Wait, Self::Cancel, Self::Plan, Self::Ask];
+
+    /// Whether it is listed for an agent whose own tools are, or are not, listed `directly`.
+    pub(super) fn is_listed(self, directly: bool, may_schedule: bool) -> bool {
+        match self {
+            Self::Search | Self::Describe | Self::Read => !directly,
+            Self::Schedule => may_schedule,
+            Self::Call | Self::Wait | Self::Cancel | Self::Plan | Self::Ask => true,
+        }
+    }
 
     pub(super) fn name(self) -> &'static str {
         match self {
@@ -63,12 +71,13 @@ impl GateTool {
             Self::Cancel => "gate_cancel",
             Self::Plan => "gate_plan",
             Self::Ask => ASK,
+            Self::Schedule => "gate_schedule",
         }
     }
 
     pub(super) fn listing(self) -> Value {
-        let is_read = !matches!(self, Self::Call | Self::Cancel | Self::Plan);
-        let annotations = json!({"readOnlyHint": is_read, "destructiveHint": matches!(self, Self::Call | Self::Plan)});
+        let is_read = !matches!(self, Self::Call | Self::Cancel | Self::Plan | Self::Schedule);
+        let annotations = json!({"readOnlyHint": is_read, "destructiveHint": matches!(self, Self::Call | Self::Plan | Self::Schedule)});
         json!({"name": self.name(), "description": self.description(), "inputSchema": self.schema(), "annotations": annotations})
     }
 
@@ -115,6 +124,11 @@ impl GateTool {
                 "Submit many calls for one approval. They are then sent in order, each once, until one fails. \
                  Follow it with gate_wait."
             }
+            Self::Schedule => {
+                "Have work done later or regularly, as you and with nobody watching. To create a schedule, give one of \
+                 at, every and cron, and either a goal or a tool. Whatever would need a person, or a level above \
+                 ceiling, is then refused. update takes id and the fields that change."
+            }
         }
     }
 
@@ -128,6 +142,23 @@ impl GateTool {
             Self::Cancel => &["call_id"],
             Self::Ask => &["question", "choices", "schema"],
             Self::Plan => &["calls", "run", "read_only", "budget", "repeat_of"],
+            Self::Schedule => &[
+                "action",
+                "id",
+                "at",
+                "every",
+                "cron",
+                "timezone",
+                "goal",
+                "input",
+                "tool",
+                "arguments",
+                "ceiling",
+                "name",
+                "state",
+                "cursor",
+                "limit",
+            ],
         };
         let properties: Map<_, _> =
             names.iter().map(|name| ((*name).to_owned(), property(name))).collect();
@@ -137,6 +168,7 @@ impl GateTool {
 
 fn property(name: &str) -> Value {
     let text = |description: &str| json!({"type": "string", "description": description});
+    let word = |words: &[&str], description: &str| json!({"type": "string", "enum": words, "description": description});
     match name {
         "query" => text("What you want to do, in a few words; or an operation's id or path."),
         "tool" => text("The tool's name."),
@@ -149,9 +181,30 @@ fn property(name: &str) -> Value {
             let step = json!({"tool": property("tool"), "arguments": property("arguments")});
             json!({"type": "array", "items": {"type": "object", "properties": step, "required": ["tool"]}})
         }
-        "run" => {
-            json!({"type": "string", "enum": ["gate", "agent"], "description": "Who makes the calls once it is approved; by default the gate."})
+        "run" => word(
+            &["gate", "agent"],
+            "Who makes the calls once it is approved; by default the gate.",
+        ),
+        "action" => word(
+            &["create", "list", "show", "update", "pause", "resume", "cancel"],
+            "All but create and list need id.",
+        ),
+        "id" => text("The id of a schedule, which begins with schedule_."),
+        "at" => text("Fire once, at a time such as 2027-01-04T09:00:00Z."),
+        "every" => text("Fire at an interval such as 15m."),
+        "cron" => text("Fire by a pattern of five fields, such as 0 3 * * *."),
+        "timezone" => text("For cron, and an at with no offset: an IANA name; by default UTC."),
+        "goal" => text("The task to start you on."),
+        "input" => {
+            json!({"type": "object", "additionalProperties": true, "description": "What you are given with the goal."})
         }
+        "ceiling" => word(
+            &["safe", "low", "medium", "high"],
+            "The highest level that the work may use, up to your own; by default safe.",
+        ),
+        "name" => text("A label, for people."),
+        "state" => word(&["active", "paused", "finished", "cancelled"], "List only these."),
+        "cursor" => text("The next_cursor of the list before."),
         "question" => text("What you want to know."),
         "choices" => json!({"type": "array", "items": {"type": "string"}}),
         "schema" => {

@@ -14,6 +14,7 @@ mod notices;
 mod progress;
 mod relay;
 mod reply;
+mod schedules;
 pub(crate) mod stdio;
 mod talk;
 mod tasks;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use effectgate::unstable::Bridge;
 use effectgate::{
     CallRequest, Code, Effect, Error, Level, PlanId, Runner, Session, Shape, State, ToolDetail,
 };
@@ -13,21 +14,17 @@ use serde_json::{Value, json};
 use super::calling::{Made, is_under_way};
 use super::gate_tool::{Arguments, GateTool};
 use super::message::RpcError;
-use super::{Exchange, reply};
+use super::{Exchange, reply, schedules};
 use crate::plan::NewPlan;
 use crate::shape::shape;
 
 const DEFAULT_HITS: usize = 8;
 
 pub(super) async fn list(session: &Session) -> Result<Vec<Value>, Error> {
-    Ok(match session.direct_tools().await? {
-        Some(tools) => tools
-            .into_iter()
-            .map(listing)
-            .chain(GateTool::ALWAYS_LISTED.map(GateTool::listing))
-            .collect(),
-        None => GateTool::ALL.map(GateTool::listing).into(),
-    })
+    let direct = session.direct_tools().await?;
+    let (directly, may_schedule) = (direct.is_some(), Bridge(session.clone()).may_schedule());
+    let own = GateTool::ALL.into_iter().filter(|tool| tool.is_listed(directly, may_schedule));
+    Ok(direct.into_iter().flatten().map(listing).chain(own.map(GateTool::listing)).collect())
 }
 
 fn listing(ToolDetail { tool, description, input_schema, .. }: ToolDetail) -> Value {
@@ -97,6 +94,9 @@ impl Exchange {
                 Ok(reply::data(&json!(session.describe(&tool, part.as_deref()).await?)))
             }
             (GateTool::Ask, _) => self.propose(CallRequest::new(which.name(), given)).await,
+            (GateTool::Schedule, _) => {
+                Ok(reply::data(&schedules::act(session, &given, self.idempotency_key()?).await?))
+            }
             (GateTool::Plan, _) => {
                 let mut request = NewPlan::deserialize(given)
                     .map_err(|why| invalid_arguments(&[why]))?

@@ -16,11 +16,7 @@ use crate::exit::Failure;
 /// The value of `name=value` is always text. The gate gives it the type that the tool's schema asks
 /// for, so `id=007` stays a string where the id is one.
 pub(super) fn body(Proposed { tool, pairs, args }: &Proposed) -> Result<Value, Failure> {
-    let mut arguments = match args.as_deref().map(|args| (args, args.strip_prefix('@'))) {
-        None => json!({}),
-        Some((_, Some(file))) => json_file(file)?,
-        Some((text, None)) => parse("--args", text)?,
-    };
+    let mut arguments = json_option("--args", args.as_deref())?.unwrap_or_else(|| json!({}));
     for pair in pairs {
         let misshapen = || {
             Failure::usage(format!(
@@ -39,6 +35,12 @@ pub(super) fn body(Proposed { tool, pairs, args }: &Proposed) -> Result<Value, F
             .ok_or_else(|| Failure::usage(format!("`{name}` is given twice; give it once")))?;
     }
     Ok(json!({"tool": tool, "arguments": arguments}))
+}
+
+/// The value of an option that takes JSON, or `@FILE` for a file that holds it.
+pub(super) fn json_option(option: &str, text: Option<&str>) -> Result<Option<Value>, Failure> {
+    text.map(|text| text.strip_prefix('@').map_or_else(|| parse(option, text), json_file))
+        .transpose()
 }
 
 pub(super) fn json_file(file: &str) -> Result<Value, Failure> {

@@ -36,9 +36,6 @@ pub(super) async fn list(gate: &Visit, listing: Listing) -> Result<Exit, Failure
     gate.print(
         &gate.client.get(&["calls"], &query).await?,
         |CallPage { calls, next_cursor, .. }| {
-            if calls.is_empty() {
-                return "There are no such calls.".to_owned();
-            }
             let row = |call: &Call| {
                 [
                     call.id.to_string(),
@@ -48,12 +45,8 @@ pub(super) async fn list(gate: &Visit, listing: Listing) -> Result<Exit, Failure
                     format!("{:.0}", call.created_at),
                 ]
             };
-            let head = ["CALL", "STATE", "AGENT", "TOOL", "MADE"].map(String::from);
-            let more = next_cursor
-                .as_ref()
-                .map(|cursor| format!("\nFor older ones, add --cursor {cursor}"));
-            render::table([head].into_iter().chain(calls.iter().map(row)))
-                + &more.unwrap_or_default()
+            let head = ["CALL", "STATE", "AGENT", "TOOL", "MADE"];
+            render::page("calls", head, calls.iter().map(row), next_cursor.as_deref())
         },
     );
     Ok(Exit::Succeeded)

@@ -26,9 +26,6 @@ pub(super) async fn run(gate: &Visit, verb: GrantVerb) -> Result<Exit, Failure> 
 }
 
 fn grants(GrantPage { grants, next_cursor, .. }: &GrantPage) -> String {
-    if grants.is_empty() {
-        return "There are no such grants.".to_owned();
-    }
     let row = |grant: &Grant| {
         [
             grant.id.to_string(),
@@ -40,10 +37,8 @@ fn grants(GrantPage { grants, next_cursor, .. }: &GrantPage) -> String {
             grant.when.clone().unwrap_or_default(),
         ]
     };
-    let head = ["GRANT", "STATE", "AGENT", "TOOL", "LEFT", "UNTIL", "WHEN"].map(String::from);
-    let more =
-        next_cursor.as_ref().map(|cursor| format!("\nFor older ones, add --cursor {cursor}"));
-    render::table([head].into_iter().chain(grants.iter().map(row))) + &more.unwrap_or_default()
+    let head = ["GRANT", "STATE", "AGENT", "TOOL", "LEFT", "UNTIL", "WHEN"];
+    render::page("grants", head, grants.iter().map(row), next_cursor.as_deref())
 }
 
 fn budgets(list: &Value) -> String {

@@ -12,6 +12,8 @@ mod login;
 mod pins;
 mod plans;
 mod policy;
+mod runs;
+mod schedules;
 mod secrets;
 mod serve;
 mod signals;
@@ -22,12 +24,16 @@ use std::io::{self, IsTerminal};
 
 use serde::Serialize;
 
-use crate::cli::{Cli, Global, PlanVerb, Verb};
+use crate::cli::{Cli, Global, PlanVerb, RunVerb, ScheduleVerb, Verb};
 use crate::client::{Client, Purpose};
 use crate::exit::{Exit, Failure};
 use crate::{demo, render};
 
-pub(crate) async fn run(Cli { verb, global }: Cli) -> Result<Exit, Failure> {
+pub(crate) async fn run(Cli { verb, mut global }: Cli) -> Result<Exit, Failure> {
+    // These are an admin's lists, which `--agent` narrows.
+    let narrows =
+        matches!(verb, Verb::Run(RunVerb::List { .. }) | Verb::Schedule(ScheduleVerb::List { .. }));
+    let whose = global.agent.take_if(|_| narrows);
     let global = &global;
     match verb {
         Verb::Demo => demo::run().await,
@@ -53,6 +59,14 @@ pub(crate) async fn run(Cli { verb, global }: Cli) -> Result<Exit, Failure> {
                 Purpose::Oversee
             };
             visit(global, purpose, async |gate| plans::run(gate, verb).await).await
+        }
+        Verb::Run(verb) => {
+            let verb = async |gate: &Visit| runs::run(gate, verb, whose).await;
+            visit_about("run list", global, Purpose::Oversee, verb).await
+        }
+        Verb::Schedule(verb) => {
+            let verb = async |gate: &Visit| schedules::run(gate, verb, whose).await;
+            visit_about("schedule list", global, Purpose::Oversee, verb).await
         }
         Verb::Serve { listen } => serve::http(global, listen).await,
         Verb::Mcp { listen } => serve::stdio(global, listen).await,
@@ -159,8 +173,19 @@ impl Visit {
     }
 }
 
-/// Runs a verb. Even if it is interrupted, a call that this process is sending gets recorded.
+/// Runs a verb that is about calls.
 async fn visit(
+    global: &Global,
+    purpose: Purpose,
+    verb: impl AsyncFnOnce(&Visit) -> Result<Exit, Failure>,
+) -> Result<Exit, Failure> {
+    visit_about("calls", global, purpose, verb).await
+}
+
+/// Runs a verb. If it is interrupted, a call that this process is sending still gets recorded, and
+/// the user is pointed to the verb `listing`.
+async fn visit_about(
+    listing: &str,
     global: &Global,
     purpose: Purpose,
     verb: impl AsyncFnOnce(&Visit) -> Result<Exit, Failure>,
@@ -170,7 +195,7 @@ async fn visit(
     let outcome = tokio::select! {
         outcome = verb(&gate) => outcome,
         () = stop.requested() => {
-            render::tell("\nInterrupted. `effectgate calls` shows how things stand.");
+            render::tell(&format!("\nInterrupted. `effectgate {listing}` shows how things stand."));
             Ok(Exit::Waiting)
         }
     };

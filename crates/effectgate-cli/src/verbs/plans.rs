@@ -111,16 +111,11 @@ fn report(gate: &Visit, plan: &Plan) -> Exit {
 }
 
 fn list(PlanPage { plans, next_cursor, .. }: &PlanPage) -> String {
-    if plans.is_empty() {
-        return "There are no such plans.".to_owned();
-    }
     let row = |plan: &Plan| {
         let (steps, made) =
             (format!("{} of {}", plan.done, plan.steps), format!("{:.0}", plan.created_at));
         [plan.id.to_string(), plan.state.to_string(), plan.agent.clone(), steps, made]
     };
-    let head = ["PLAN", "STATE", "AGENT", "DONE", "MADE"].map(String::from);
-    let more =
-        next_cursor.as_ref().map(|cursor| format!("\nFor older ones, add --cursor {cursor}"));
-    render::table([head].into_iter().chain(plans.iter().map(row))) + &more.unwrap_or_default()
+    let head = ["PLAN", "STATE", "AGENT", "DONE", "MADE"];
+    render::page("plans", head, plans.iter().map(row), next_cursor.as_deref())
 }

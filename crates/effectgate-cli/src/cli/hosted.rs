@@ -1,0 +1,157 @@
+//! `run` and `schedule`: work that the gate itself starts.
+//!
+//! No field here is called `agent`, which clap would take for the global `--agent`.
+
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use effectgate::{Level, RunState, ScheduleState};
+
+use super::{Reasoned, duration, word};
+
+#[derive(Subcommand)]
+pub(crate) enum RunVerb {
+    /// Give a hosted agent a task
+    Start(NewRun),
+    /// List runs, the newest first. Here `--agent` lists only that agent's
+    List {
+        /// Only runs in this state, such as `running` or `failed`
+        #[arg(long, value_parser = word::<RunState>)]
+        state: Option<RunState>,
+        /// Only those that this schedule has started
+        #[arg(long, value_name = "ID")]
+        schedule: Option<String>,
+        #[command(flatten)]
+        page: Page,
+    },
+    /// Show a run, or one of its artifacts
+    Show {
+        /// The run's id
+        id: String,
+        /// Print this artifact instead: `result`, `checkpoint` or `log`
+        #[arg(long, value_name = "NAME")]
+        artifact: Option<String>,
+    },
+    /// Print what has happened in a run and what goes on to happen, until it ends
+    Follow {
+        /// The run's id
+        id: String,
+    },
+    /// End a run, and withdraw its unsent calls
+    Cancel(Reasoned),
+}
+
+#[derive(Args)]
+pub(crate) struct NewRun {
+    /// The agent, which must have a `runtime`
+    #[arg(value_name = "AGENT")]
+    pub(crate) doer: String,
+    /// What it is to do
+    pub(crate) goal: String,
+    /// What it is given for that: JSON, or `@FILE` for a file that holds it
+    #[arg(long, value_name = "JSON")]
+    pub(crate) input: Option<String>,
+    /// An idempotency key: the same key, agent, goal and input always give the same run
+    #[arg(long)]
+    pub(crate) key: Option<String>,
+    /// Fail it after this long, queueing included [default: the agent's `deadline`]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub(crate) deadline: Option<Duration>,
+    /// The most calls [default: the agent's `budget`]
+    #[arg(long, value_name = "N")]
+    pub(crate) max_calls: Option<u64>,
+    /// The most writes among them [default: the agent's `budget`]
+    #[arg(long, value_name = "N")]
+    pub(crate) max_writes: Option<u64>,
+    /// Then follow it until it ends
+    #[arg(long)]
+    pub(crate) follow: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ScheduleVerb {
+    /// Schedule a run or a single call. It takes one of --at, --every and --cron, and one of --goal and --tool
+    Create {
+        /// As whom the work is done
+        #[arg(value_name = "AGENT")]
+        doer: String,
+        /// An idempotency key. Without a new one, creating the same schedule again gives the first
+        #[arg(long)]
+        key: Option<String>,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// List schedules, the newest first. Here `--agent` lists only that agent's
+    List {
+        /// Only schedules in this state, such as `active` or `paused`
+        #[arg(long, value_parser = word::<ScheduleState>)]
+        state: Option<ScheduleState>,
+        #[command(flatten)]
+        page: Page,
+    },
+    /// Show a schedule
+    Show(Named),
+    /// Change what is given, and leave the rest
+    Update {
+        #[command(flatten)]
+        schedule: Named,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// Drop its firings until it is resumed. A run that has begun goes on
+    Pause(Named),
+    /// Have a paused schedule fire again
+    Resume(Named),
+    /// End a schedule. A run that has begun goes on
+    Cancel(Named),
+}
+
+#[derive(Args)]
+pub(crate) struct Named {
+    /// The schedule's id
+    pub(crate) id: String,
+}
+
+#[derive(Args)]
+pub(crate) struct Terms {
+    /// Fire once, at a time such as `2027-01-04T09:00:00Z`
+    #[arg(long, value_name = "TIME")]
+    pub(crate) at: Option<String>,
+    /// Fire at an interval such as `15m`
+    #[arg(long, value_name = "DURATION")]
+    pub(crate) every: Option<String>,
+    /// Fire by a pattern of five fields, such as '0 3 * * *'
+    #[arg(long, value_name = "PATTERN")]
+    pub(crate) cron: Option<String>,
+    /// For --cron, and for an --at with no offset: a zone such as `Europe/Berlin` [at first: UTC]
+    #[arg(long, value_name = "ZONE")]
+    pub(crate) timezone: Option<String>,
+    /// Start a run with this goal
+    #[arg(long)]
+    pub(crate) goal: Option<String>,
+    /// That run's input: JSON, or `@FILE` for a file that holds it
+    #[arg(long, value_name = "JSON")]
+    pub(crate) input: Option<String>,
+    /// Make one call to this tool
+    #[arg(long)]
+    pub(crate) tool: Option<String>,
+    /// That call's arguments: a JSON object, or `@FILE` for a file that holds one
+    #[arg(long, value_name = "JSON")]
+    pub(crate) args: Option<String>,
+    /// The highest level that the work may use: `safe`, `low`, `medium` or `high` [at first: safe]
+    #[arg(long, value_name = "LEVEL", value_parser = word::<Level>)]
+    pub(crate) ceiling: Option<Level>,
+    /// A label, for people
+    #[arg(long)]
+    pub(crate) name: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Page {
+    /// The most to list
+    #[arg(long, default_value_t = 100)]
+    pub(crate) limit: usize,
+    /// Go on from where an earlier list ended
+    #[arg(long)]
+    pub(crate) cursor: Option<String>,
+}
