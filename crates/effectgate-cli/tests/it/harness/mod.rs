@@ -2,6 +2,7 @@
 
 mod authority;
 mod client;
+mod clock;
 mod databases;
 mod issuer;
 mod mcp;
@@ -14,12 +15,13 @@ mod wire;
 
 pub(crate) use self::authority::Authority;
 pub(crate) use self::client::{Answer, Client};
+pub(crate) use self::clock::{refunding, with_admins};
 pub(crate) use self::databases::{Sql, on_each_database};
 pub(crate) use self::issuer::Issuer;
 pub(crate) use self::mcp::{Era, Mcp, data, meta, text};
 pub(crate) use self::postgres::{Line, Relay, TlsServer};
 pub(crate) use self::process::{Process, Run, effectgate};
-pub(crate) use self::site::{REFUND, Server, Site, description, refund, token};
+pub(crate) use self::site::{REFUND, Server, Site, description, merge, refund, token};
 pub(crate) use self::upstream::{Reply, Upstream};
 pub(crate) use self::wait::eventually;
 pub(crate) use self::wire::Message;

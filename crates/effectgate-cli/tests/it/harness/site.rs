@@ -178,7 +178,8 @@ impl Site {
     }
 }
 
-fn merge(target: &mut Value, patch: Value) {
+/// Applies a JSON merge patch, in which null removes a key.
+pub(crate) fn merge(target: &mut Value, patch: Value) {
     match (target, patch) {
         (Value::Object(members), Value::Object(changes)) => {
             for (key, change) in changes {
