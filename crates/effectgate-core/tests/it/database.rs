@@ -4,15 +4,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use effectgate_core::call::{CallId, State};
-use effectgate_core::ledger::{Changes, Command, Mark, Need, Part, Record, Rows, Settings, Stored};
+use effectgate_core::digest::Digest;
+use effectgate_core::ledger::{
+    Changes, Command, Mark, Need, Part, Record, Rows, RunRecord, ScheduleRecord, Sealed, Settings,
+    Stored,
+};
+use effectgate_core::run::RunId;
+use effectgate_core::schedule::ScheduleId;
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 
 #[derive(Default)]
 pub(crate) struct Database {
     pub(crate) calls: BTreeMap<CallId, Record>,
     pub(crate) parts: BTreeSet<(CallId, Part)>,
     pub(crate) settings: Settings,
+    pub(crate) runs: BTreeMap<RunId, RunRecord>,
+    pub(crate) schedules: BTreeMap<ScheduleId, ScheduleRecord>,
     marks: BTreeMap<Mark, CallId>,
+    echoes: BTreeMap<CallId, Option<Digest>>,
+    artifacts: BTreeMap<(String, String), Sealed>,
 }
 
 impl Database {
@@ -26,6 +37,7 @@ impl Database {
     /// `tamper` may alter each call on its way to the rules.
     pub(crate) fn load(&self, needs: Vec<Need>, tamper: impl Fn(&mut Record)) -> Rows {
         let (mut ids, mut marks) = (Vec::new(), BTreeMap::new());
+        let (mut runs, mut schedules) = (Vec::new(), BTreeMap::new());
         for need in needs {
             match need {
                 Need::Call(id) => ids.push(id),
@@ -38,6 +50,24 @@ impl Database {
                 Need::Twins(fingerprint) => ids.extend(
                     self.open().filter(|call| call.fingerprint == fingerprint).map(|call| call.id),
                 ),
+                Need::Echoes(echo) => ids.extend(
+                    self.echoes.iter().filter(|(_, its)| **its == Some(echo)).map(|(id, _)| *id),
+                ),
+                Need::CallsOf(run) => ids.extend(
+                    self.open().filter(|call| call.run_id() == Some(run)).map(|call| call.id),
+                ),
+                Need::Run(id) => runs.push(id),
+                Need::RunNamed(mark) => {
+                    let is_named =
+                        |run: &&RunRecord| run.key.is_some_and(|(name, _)| name == mark.name);
+                    runs.extend(self.runs.values().filter(is_named).map(|run| run.id));
+                }
+                Need::Schedule(id) => {
+                    let found = self.schedules.get(&id);
+                    runs.extend(found.and_then(|it| it.last_run));
+                    schedules.extend(found.map(|it| (id, it.clone())));
+                }
+                Need::Schedules(_) => schedules.extend(self.schedules.clone()),
                 // Settings are always loaded, and no schedule touches the directory.
                 _ => {}
             }
@@ -46,11 +76,26 @@ impl Database {
         for call in ids.iter().filter_map(|id| self.calls.get(id)) {
             tamper(calls.entry(call.id).or_insert_with(|| call.clone()));
         }
-        Rows::loaded(Stored { calls, marks, settings: self.settings, ..Stored::default() })
+        runs.extend(calls.values().filter_map(Record::run_id));
+        let runs = runs.iter().filter_map(|id| Some((*id, self.runs.get(id)?.clone()))).collect();
+        Rows::loaded(Stored {
+            calls,
+            marks,
+            runs,
+            schedules,
+            settings: self.settings,
+            ..Stored::default()
+        })
     }
 
     pub(crate) fn save(&mut self, changes: &Changes) {
         self.calls.extend(changes.calls.iter().map(|call| (call.id, call.clone())));
+        self.echoes.extend(changes.calls.iter().map(|call| (call.id, call.echo())));
+        self.runs.extend(changes.runs.iter().map(|run| (run.id, run.clone())));
+        self.schedules.extend(changes.schedules.clone());
+        self.artifacts.extend(
+            changes.artifacts.iter().map(|(name, (_, sealed))| (name.clone(), sealed.clone())),
+        );
         for (mark, id) in &changes.marks {
             match id {
                 Some(id) => self.marks.insert(mark.clone(), *id),
@@ -64,6 +109,18 @@ impl Database {
             };
         }
         self.settings = changes.settings.unwrap_or(self.settings);
+    }
+
+    /// Nothing is sealed here, so an artifact is its JSON.
+    pub(crate) fn artifact<T: DeserializeOwned>(&self, run: RunId, name: &str) -> T {
+        serde_json::from_slice(&self.artifacts[&(run.to_string(), name.to_owned())]).unwrap()
+    }
+
+    /// Whether any call, run or schedule has yet to end.
+    pub(crate) fn has_work(&self) -> bool {
+        self.open().next().is_some()
+            || self.runs.values().any(|run| !run.state.is_final())
+            || self.schedules.values().any(|schedule| schedule.next_at.is_some())
     }
 
     pub(crate) fn open(&self) -> impl Iterator<Item = &Record> {

@@ -1,4 +1,5 @@
-//! A seeded simulation of a cluster, which drives the real rules through faults and checks P2 to P5.
+//! A seeded simulation of a cluster, which drives the real rules through faults and checks P2 to P5,
+//! and the promises of runs.
 //!
 //! A schedule is a function of its seed alone. `EFFECTGATE_SIM_SCHEDULES` says how many are run, and
 //! `EFFECTGATE_SIM_SEED` replays one with its trace (add `-- --nocapture` to see that of a pass).
@@ -14,6 +15,7 @@ mod oracle;
 mod people;
 mod promises;
 mod request;
+mod runs;
 mod scheduler;
 mod upstream;
 mod worker;

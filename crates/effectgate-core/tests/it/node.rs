@@ -17,6 +17,7 @@ use effectgate_core::outcome::Outcome;
 use jiff::Timestamp;
 
 use crate::request::{HELD_TOOL, Request, call_digest, revision_digest};
+use crate::runs::{Caller, Watched};
 use crate::world::{Flaw, Seen, World};
 use crate::writer::{Committed, Job};
 
@@ -41,17 +42,23 @@ impl Node {
 }
 
 impl World {
-    /// Answers a client with its call, or with `None` for any refusal.
-    pub(crate) async fn invoke(&self, node: usize, request: Request) -> Option<Record> {
-        let (id, intent) = (self.new_id(), request.intent());
+    /// Answers a client with its call or a refusal, or with `None` if a commit may or may not have landed.
+    pub(crate) async fn invoke(
+        &self,
+        node: usize,
+        request: Request,
+        caller: Option<&Caller>,
+    ) -> Option<Result<Record, Code>> {
+        let (id, intent) = (self.new_id(), request.intent(caller.map(|it| it.pass.clone())));
         let revision = self.nodes[node].revision.get();
         self.note(Seen::Request, format_args!("{request:?} at node {node}, as {id}"));
-        let (despite, key) = match self.query(node, Recognise(intent.clone())).await?.ok()? {
-            Recognition::Known(call) => {
+        let (despite, key) = match self.query(node, Recognise(intent.clone())).await? {
+            Err(refusal) => return Some(Err(refusal.code)),
+            Ok(Recognition::Known(call)) => {
                 self.note(Seen::RecognisedRetry, format_args!("{id} is {}", call.id));
-                return Some(*call);
+                return Some(Ok(*call));
             }
-            Recognition::New { despite, key } => (despite, key.unwrap_or(id)),
+            Ok(Recognition::New { despite, key }) => (despite, key.unwrap_or(id)),
         };
         let entrance = if request.tool == HELD_TOOL || despite.is_some() {
             Entrance::Held
@@ -63,16 +70,17 @@ impl World {
         let draft = request.draft(id, intent, revision);
         self.oracle.borrow_mut().proposed(id, request);
         let admit = Admit { draft, digest, key, input: Arc::new([]), entrance };
-        let Committed { reply, began } = self.submit(node, admit).await?;
-        match reply.ok()? {
-            Admitted::Known(call) => {
+        let Committed { reply, began } = self.submit(node, Watched::new(admit, caller)).await?;
+        match self.judge(reply) {
+            Err(refusal) => Some(Err(refusal.code)),
+            Ok(Admitted::Known(call)) => {
                 self.note(Seen::RetryUnderLock, format_args!("{id} is {}", call.id));
-                Some(call)
+                Some(Ok(call))
             }
-            Admitted::New(call) if call.state == State::Sending => {
-                self.carry_out(node, &call, digest, began).await
+            Ok(Admitted::New(call)) if call.state == State::Sending => {
+                self.carry_out(node, &call, digest, began).await.map(Ok)
             }
-            Admitted::New(call) => Some(call),
+            Ok(Admitted::New(call)) => Some(Ok(call)),
         }
     }
 

@@ -1,11 +1,15 @@
 //! The promises, checked against what people were told and what the upstream saw.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::mem;
 use std::time::Duration;
 
 use effectgate_core::call::{CallId, Delivery, State};
 use effectgate_core::ledger::{Part, Record};
+use effectgate_core::run::RunId;
+use effectgate_core::schedule::ScheduleId;
+use jiff::Timestamp;
 
 use crate::database::Database;
 use crate::request::{HELD_TOOL, Request};
@@ -24,14 +28,21 @@ pub(crate) enum Promise {
     P4,
     /// What was acknowledged survives.
     P5,
-    /// Once faults stop, every call ends.
+    /// An attempt that is over, and a run that has ended, change nothing.
+    Fence,
+    /// Each of a run's writes has one effect, and each firing or key one run.
+    Once,
+    /// Unattended work asks nobody, and stops at its first refusal.
+    Unattended,
+    /// Once faults stop, every call and every run ends.
     Settles,
 }
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Breach {
     pub(crate) promise: Promise,
-    pub(crate) call: CallId,
+    /// A call or a run.
+    pub(crate) about: String,
     pub(crate) what: &'static str,
 }
 
@@ -39,6 +50,10 @@ pub(crate) struct Breach {
 pub(crate) struct Oracle {
     pub(crate) breaches: Vec<Breach>,
     pub(crate) sends: Vec<Sent>,
+    /// The times for which each schedule has made a run.
+    pub(crate) firings: BTreeSet<(ScheduleId, Timestamp)>,
+    /// How long each run's timeline is.
+    pub(crate) moments: BTreeMap<RunId, u64>,
     requests: BTreeMap<CallId, Request>,
     /// The calls that each client's key has made, or been answered with.
     keys: BTreeMap<CallId, BTreeSet<CallId>>,
@@ -115,10 +130,11 @@ impl Oracle {
             let is_duplicate = self.is_keyless_duplicate(call, database);
             self.require(!is_duplicate, Promise::P3, call.id, "a retry had a second effect");
         }
+        self.finish_runs(database);
     }
 
     fn is_keyless_duplicate(&self, call: &Record, database: &Database) -> bool {
-        let Request { key, repeat_of, .. } = self.requests[&call.id];
+        let Request { key, repeat_of, run, .. } = self.requests[&call.id];
         let is_original = |first: &Record| {
             first.fingerprint == call.fingerprint
                 && first.created_at < call.created_at
@@ -126,6 +142,7 @@ impl Oracle {
                 && self.has_effect(first.id)
         };
         key.or(repeat_of).is_none()
+            && run.is_none()
             && self.has_effect(call.id)
             && database.calls.values().any(is_original)
     }
@@ -147,13 +164,19 @@ impl Oracle {
         self.require(is_kept, Promise::P5, id, "what was acknowledged is gone");
     }
 
-    fn has_effect(&self, id: CallId) -> bool {
+    pub(crate) fn has_effect(&self, id: CallId) -> bool {
         self.sends.iter().any(|sent| sent.call == id && sent.effect_at.is_some())
     }
 
-    fn require(&mut self, holds: bool, promise: Promise, call: CallId, what: &'static str) {
+    pub(crate) fn require(
+        &mut self,
+        holds: bool,
+        promise: Promise,
+        about: impl Display,
+        what: &'static str,
+    ) {
         if !holds {
-            self.breaches.push(Breach { promise, call, what });
+            self.breaches.push(Breach { promise, about: about.to_string(), what });
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use effectgate_core::call::State;
 use effectgate_core::ledger::{Activate, Actor, Event, Record};
+use effectgate_core::tool::Dedupe;
 
 use crate::oracle::WINDOW;
 use crate::request::{HELD_TOOL, REVISIONS, Request, TENANT, revision_digest};
@@ -28,14 +29,14 @@ async fn client(world: Rc<World>) {
     let new_key = || world.chance(0.4).then(|| world.new_id());
     let new_request = || {
         let tool = if world.chance(0.35) { HELD_TOOL } else { "post" };
-        Request { agent, tool, key: new_key(), repeat_of: None }
+        Request { agent, tool, key: new_key(), repeat_of: None, dedupe: Dedupe::Window, run: None }
     };
     let (mut request, mut answer) = (new_request(), Rc::new(Cell::new(None)));
     for _ in 0..2 + world.below(4) {
         let reply = Rc::clone(&answer);
         world.on_any_node(|world, node| async move {
             world.reread(node);
-            if let Some(call) = world.invoke(node, request).await {
+            if let Some(Ok(call)) = world.invoke(node, request, None).await {
                 world.oracle.borrow_mut().answered(request, call.id);
                 reply.set(Some(call.id));
                 world.acknowledge(call);

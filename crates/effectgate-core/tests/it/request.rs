@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
-use effectgate_core::ledger::{Draft, Intent};
+use effectgate_core::ledger::{Draft, Intent, Pass};
 use effectgate_core::policy::Origin;
+use effectgate_core::run::RunId;
 use effectgate_core::tool::{Dedupe, Effect};
 
 pub(crate) const TENANT: &str = "default";
@@ -23,21 +24,25 @@ pub(crate) struct Request {
     pub(crate) tool: &'static str,
     pub(crate) key: Option<CallId>,
     pub(crate) repeat_of: Option<CallId>,
+    pub(crate) dedupe: Dedupe,
+    /// The run that it is made in, which stands for its arguments too.
+    pub(crate) run: Option<RunId>,
 }
 
 impl Request {
-    pub(crate) fn intent(&self) -> Intent {
+    pub(crate) fn intent(&self, pass: Option<Pass>) -> Intent {
+        let arguments = self.run.map(String::from).unwrap_or_default();
         Intent {
             tenant: TENANT.into(),
             agent: self.agent.into(),
-            fingerprint: Hasher::new(self.agent).text(self.tool).finish(),
-            dedupe: Dedupe::Window,
+            fingerprint: Hasher::new(self.agent).text(self.tool).text(&arguments).finish(),
+            effect: Effect::Write,
+            dedupe: self.dedupe,
             key: self.key.map(|key| key.to_string()),
             repeat_of: self.repeat_of,
             approval_id: None,
             plan: None,
-            effect: Effect::Write,
-            pass: None,
+            pass,
         }
     }
 
@@ -48,7 +53,6 @@ impl Request {
             profile: None,
             tool: self.tool.into(),
             source: None,
-
             origin: Origin::Rest,
             session: None,
             turn: None,

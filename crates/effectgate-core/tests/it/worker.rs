@@ -1,4 +1,5 @@
-//! What nodes do with nobody asking: lapse leases, send what was approved, and look up what is unknown.
+//! What nodes do with nobody asking: lapse leases, send what was approved, look up what is unknown, and
+//! take up runs.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,10 +9,10 @@ use effectgate_core::call::{CallId, State};
 use effectgate_core::ledger::{BeginLookup, Conclude, Found, Lapse, Record};
 use jiff::Timestamp;
 
-use crate::people;
 use crate::request::{REVISIONS, revision_digest};
 use crate::upstream::LONGEST_DELAY;
 use crate::world::{Flaw, World};
+use crate::{people, runs};
 
 const TICK: Duration = Duration::from_secs(4);
 
@@ -24,13 +25,15 @@ pub(crate) async fn tick(world: Rc<World>) {
     let mut last_fault = Duration::ZERO;
     while world.now() < last_fault + GRACE {
         let open: Vec<Record> = world.database.borrow().open().cloned().collect();
+        let has_work = world.database.borrow().has_work();
         if world.clients.get() > 0 {
             last_fault = world.now();
-        } else if open.is_empty() && world.scheduler.is_idle() {
+        } else if !has_work && world.scheduler.is_idle() {
             return;
         }
-        let pause = if open.is_empty() { 4 * TICK } else { TICK };
+        let pause = if has_work { TICK } else { 4 * TICK };
         open.into_iter().for_each(|call| attend(&world, call));
+        runs::attend(&world);
         world.dawdle(pause).await;
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fmt::Arguments;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,7 +17,16 @@ use crate::node::{LEASE, Node};
 use crate::oracle::{Breach, Oracle, WINDOW};
 use crate::request::revision_digest;
 use crate::scheduler::Scheduler;
-use crate::{people, worker};
+use crate::{people, runs, worker};
+
+/// What the gate is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Load {
+    /// Calls, by clients that race and retry.
+    Calls,
+    /// Runs, by admins and by the clock.
+    Runs,
+}
 
 /// A rule that is broken on purpose, to show that the simulation notices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +35,7 @@ pub(crate) enum Flaw {
     LapsedClaimIsReadyAgain,
     AbsenceCountsAtOnce,
     ReplyPrecedesCommit,
+    ResumedAttemptIsOwedNothing,
 }
 
 /// What a schedule must sometimes reach, if passing is to mean anything.
@@ -52,10 +63,28 @@ pub(crate) enum Seen {
     FoundByLookup,
     Absence,
     MakeUp,
+    // Only runs reach those from here on.
+    Takeover,
+    LostHost,
+    StaleAttempt,
+    Checkpoint,
+    Restore,
+    Replay,
+    HeldAcrossAttempts,
+    ResumedToSuccess,
+    CancelledRun,
+    Firing,
+    Blocked,
 }
 
-impl Seen {
-    pub(crate) const KINDS: usize = Self::MakeUp as usize + 1;
+impl Load {
+    /// The kinds of [`Seen`] that it is to reach, by their numbers.
+    pub(crate) fn kinds(self) -> RangeInclusive<usize> {
+        match self {
+            Self::Calls => Seen::Request as usize..=Seen::MakeUp as usize,
+            Self::Runs => Seen::Takeover as usize..=Seen::Blocked as usize,
+        }
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -67,6 +96,7 @@ pub(crate) struct Report {
 }
 
 pub(crate) struct World {
+    load: Load,
     pub(crate) flaw: Option<Flaw>,
     pub(crate) scheduler: Scheduler,
     pub(crate) database: RefCell<Database>,
@@ -82,9 +112,10 @@ pub(crate) struct World {
 }
 
 /// Runs the schedule that `seed` stands for.
-pub(crate) fn run(seed: u64, flaw: Option<Flaw>, traced: bool) -> Report {
+pub(crate) fn run(load: Load, seed: u64, flaw: Option<Flaw>, traced: bool) -> Report {
     let mut rng = Rng::with_seed(seed);
     let world = Rc::new(World {
+        load,
         flaw,
         scheduler: Scheduler::default(),
         database: RefCell::default(),
@@ -97,7 +128,10 @@ pub(crate) fn run(seed: u64, flaw: Option<Flaw>, traced: bool) -> Report {
         report: RefCell::new(Report { trace: traced.then(Vec::new), ..Report::default() }),
     });
     world.database.borrow_mut().set_up(&Activate { revision: revision_digest(0), replace: false });
-    people::start(&world);
+    match load {
+        Load::Calls => people::start(&world),
+        Load::Runs => runs::start(&world),
+    }
     world.scheduler.spawn(None, worker::tick(Rc::clone(&world)));
 
     while let Some(task) = world.scheduler.next() {
@@ -127,12 +161,14 @@ impl World {
         if !node.is_running(self.now()) {
             return;
         }
-        if self.fault(0.015) {
+        // A worker takes many steps, and most runs should outlast their three losses.
+        let odds = if self.load == Load::Runs { 0.003 } else { 0.015 };
+        if self.fault(odds) {
             self.note(Seen::Crash, format_args!("node {index}"));
             self.scheduler.kill(index);
             node.queue.take();
             node.down_until.set(self.now() + self.up_to(LEASE));
-        } else if self.fault(0.015) {
+        } else if self.fault(odds) {
             let pause = self.up_to(if self.chance(0.05) { WINDOW } else { 6 * LEASE });
             self.note(Seen::Pause, format_args!("node {index} for {pause:?}"));
             node.paused_until.set(self.now() + pause);
@@ -148,7 +184,11 @@ impl World {
     }
 
     pub(crate) fn new_id(&self) -> CallId {
-        id_from_bits(self.ids.replace(self.ids.get() + 1))
+        id_from_bits(self.new_bits())
+    }
+
+    pub(crate) fn new_bits(&self) -> u128 {
+        self.ids.replace(self.ids.get() + 1)
     }
 
     pub(crate) fn chance(&self, odds: f64) -> bool {

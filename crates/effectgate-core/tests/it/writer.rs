@@ -34,7 +34,7 @@ struct Queued<C: Command> {
 
 impl<C: Command> Job for Queued<C> {
     fn name(&self) -> &'static str {
-        type_name::<C>().rsplit(':').next().unwrap()
+        type_name::<C>().rsplit(':').next().unwrap().trim_end_matches('>')
     }
 
     fn needs(&self) -> Vec<Need> {
@@ -104,6 +104,7 @@ impl World {
         } else {
             let changes = rows.take_changes();
             changes.calls.iter().for_each(|call| self.observe(call));
+            self.observe_runs(&changes);
             self.database.borrow_mut().save(&changes);
             let is_lost = self.fault(0.04);
             if is_lost {
@@ -116,7 +117,10 @@ impl World {
         }
     }
 
-    fn load(&self, needs: Vec<Need>) -> Rows {
+    fn load(&self, mut needs: Vec<Need>) -> Rows {
+        if self.flaw == Some(Flaw::ResumedAttemptIsOwedNothing) {
+            needs.retain(|need| !matches!(need, Need::Echoes(_)));
+        }
         self.database.borrow().load(needs, |call| self.tamper(call))
     }
 
