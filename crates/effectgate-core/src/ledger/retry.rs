@@ -174,7 +174,16 @@ impl Intent {
 
     /// A resumed attempt gets the calls of the ones before. Its keys may well be new, as an SDK's are.
     fn as_owed(&self, rows: &mut Rows, now: Timestamp) -> Option<Record> {
-        self.pass.as_ref()?.owed(self.fingerprint, rows, now)
+        let owed = self.pass.as_ref()?.owed(self.fingerprint, rows, now)?;
+        // One that this same request would not have made was repeated on purpose, and a retry must not use it up.
+        let latest = rows.latest_write(&self.tenant, &self.agent, self.run());
+        let retried = self.last_success(rows, now).filter(|success| {
+            self.key.is_none()
+                && self.dedupe == Dedupe::Window
+                && latest == Some(success.id)
+                && owed.created_at < after(success.since, window_of(success))
+        });
+        retried.or(Some(owed))
     }
 
     /// Has an attempt take a call that it is answered with as one that it has just made. Its retries then
@@ -186,6 +195,9 @@ impl Intent {
         rows: &mut Rows,
         now: Timestamp,
     ) -> Result<(), Error> {
+        if call.state.is_final() && rows.run(tie.id).is_some_and(|run| run.would_hear(now)) {
+            rows.change_run(tie.id, |run| run.hear(now));
+        }
         if call.run == Some(tie) {
             return Ok(());
         }
@@ -393,11 +405,10 @@ impl Intent {
     }
 
     fn is_recent(&self, success: &Record, rows: &Rows, now: Timestamp) -> bool {
-        let window = if success.hold.is_some() { HELD_WINDOW } else { WINDOW };
         // No time passes for an agent between its attempts.
         let resumed =
             self.run().and_then(|id| rows.run(id)).map_or(Timestamp::MIN, |run| run.resumed_at());
-        self.dedupe == Dedupe::Window && now < after(success.since.max(resumed), window)
+        self.dedupe == Dedupe::Window && now < after(success.since.max(resumed), window_of(success))
     }
 
     fn last(&self, state: State) -> Mark {
@@ -415,6 +426,10 @@ impl Intent {
     fn mark(&self, kind: &str, value: &[u8]) -> Mark {
         Mark::new(&self.tenant, &self.agent, kind, value)
     }
+}
+
+fn window_of(success: &Record) -> Duration {
+    if success.hold.is_some() { HELD_WINDOW } else { WINDOW }
 }
 
 fn is_the_agents_to_make(call: &Record) -> bool {

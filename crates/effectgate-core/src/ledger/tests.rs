@@ -13,15 +13,15 @@ use crate::outcome::Outcome;
 use crate::policy::Origin;
 use crate::tool::{Dedupe, Effect};
 
-const LEASE: Duration = Duration::from_secs(10);
+pub(super) const LEASE: Duration = Duration::from_secs(10);
 const MINUTE: Duration = Duration::from_secs(60);
-const HOUR: Duration = Duration::from_secs(3600);
+pub(super) const HOUR: Duration = Duration::from_secs(3600);
 
-fn digest(of: &str) -> Digest {
+pub(super) fn digest(of: &str) -> Digest {
     Hasher::new("test").text(of).finish()
 }
 
-fn intent(what: &str) -> Intent {
+pub(super) fn intent(what: &str) -> Intent {
     Intent {
         tenant: "default".into(),
         agent: "support".into(),
@@ -36,7 +36,7 @@ fn intent(what: &str) -> Intent {
     }
 }
 
-fn keyed(what: &str, key: &str) -> Intent {
+pub(super) fn keyed(what: &str, key: &str) -> Intent {
     Intent { key: Some(key.into()), ..intent(what) }
 }
 
@@ -45,29 +45,29 @@ fn repeat(what: &str, of: &Record) -> Intent {
 }
 
 /// The rules over rows that are all in memory, with a clock of their own.
-struct Ledger {
+pub(super) struct Ledger {
     rows: Rows,
     now: Timestamp,
     ids: u128,
 }
 
 impl Ledger {
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         let mut ledger = Self { rows: Rows::default(), now: Timestamp::UNIX_EPOCH, ids: 0 };
         ledger.run(Activate { revision: digest("revision"), replace: true });
         ledger
     }
 
-    fn run<C: Command>(&mut self, command: C) -> C::Reply {
+    pub(super) fn run<C: Command>(&mut self, command: C) -> C::Reply {
         self.pass(Duration::from_micros(1));
         command.decide(&mut self.rows, self.now)
     }
 
-    fn pass(&mut self, time: Duration) {
+    pub(super) fn pass(&mut self, time: Duration) {
         self.now = record::after(self.now, time);
     }
 
-    fn admit(&mut self, intent: Intent, entrance: Entrance) -> Result<Admitted, Error> {
+    pub(super) fn admit(&mut self, intent: Intent, entrance: Entrance) -> Result<Admitted, Error> {
         self.ids += 1;
         let (id, digest_of_call) = (id_from_bits(self.ids), intent.fingerprint);
         let key = match self.run(Recognise(intent.clone())) {
@@ -92,24 +92,24 @@ impl Ledger {
         self.run(Admit { draft, digest: digest_of_call, key, input: Arc::new([]), entrance })
     }
 
-    fn begin(&mut self, intent: Intent, entrance: Entrance) -> Record {
+    pub(super) fn begin(&mut self, intent: Intent, entrance: Entrance) -> Record {
         match self.admit(intent, entrance) {
             Ok(Admitted::New(record)) => record,
             other => panic!("expected a new call, got {other:?}"),
         }
     }
 
-    fn claim(&mut self, intent: Intent) -> Record {
+    pub(super) fn claim(&mut self, intent: Intent) -> Record {
         self.begin(intent, Entrance::Claimed(LEASE))
     }
 
     /// Sends an allowed call, which the upstream answers with `status`.
-    fn send(&mut self, intent: Intent, status: u16) -> Record {
+    pub(super) fn send(&mut self, intent: Intent, status: u16) -> Record {
         let claimed = self.claim(intent);
         self.settle(&claimed, status).unwrap()
     }
 
-    fn settle(&mut self, claimed: &Record, status: u16) -> Result<Record, Error> {
+    pub(super) fn settle(&mut self, claimed: &Record, status: u16) -> Result<Record, Error> {
         let ending = Outcome::http(Effect::Write, status, Map::new(), Ok(Value::Null)).ending;
         self.run(Settle {
             secrets: Vec::new(),
@@ -121,16 +121,16 @@ impl Ledger {
         })
     }
 
-    fn advance(&mut self, id: CallId, event: Event) -> Result<Record, Error> {
+    pub(super) fn advance(&mut self, id: CallId, event: Event) -> Result<Record, Error> {
         self.run(Advance { id, event, by: Actor::Operator, reason: None })
     }
 
-    fn approved(&mut self, intent: Intent) -> Record {
+    pub(super) fn approved(&mut self, intent: Intent) -> Record {
         let held = self.begin(intent, Entrance::Held);
         self.advance(held.id, Event::Approve(held.digest.to_string())).unwrap()
     }
 
-    fn take(&mut self, call: &Record) -> Result<Record, Error> {
+    pub(super) fn take(&mut self, call: &Record) -> Result<Record, Error> {
         self.run(Take {
             charges: Vec::new(),
             id: call.id,
@@ -143,12 +143,12 @@ impl Ledger {
         })
     }
 
-    fn state(&mut self, call: &Record) -> State {
+    pub(super) fn state(&mut self, call: &Record) -> State {
         self.run(Read { id: call.id, by: Actor::Operator }).unwrap().state
     }
 
     /// The call that `intent` is taken to be a retry of.
-    fn retry(&mut self, intent: Intent) -> Result<Option<CallId>, Code> {
+    pub(super) fn retry(&mut self, intent: Intent) -> Result<Option<CallId>, Code> {
         match self.run(Recognise(intent)).map_err(|error| error.code)? {
             Recognition::Known(call) => Ok(Some(call.id)),
             Recognition::New { .. } => Ok(None),

@@ -30,7 +30,7 @@ fn the_promises_hold_in_every_schedule() {
 
 #[test]
 fn the_promises_of_runs_hold_in_every_schedule() {
-    assert_promises_hold(Load::Runs, 4);
+    assert_promises_hold(Load::Runs, 5);
 }
 
 /// A schedule of this load is as much work as `weight` of the lightest, so fewer of them are run.

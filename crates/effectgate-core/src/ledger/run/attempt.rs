@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::life::{end, fail};
 use super::pass::window_closed;
 use super::{Attempt, Checkpoint, Phase, RunRecord, event_artifact};
-use crate::call::State;
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
 use crate::ledger::commands::require_revision;
@@ -147,6 +146,8 @@ pub enum News {
         state: Digest,
         /// All of it.
         document: (Artifact, Sealed),
+        /// The agent has finished.
+        is_last: bool,
     },
     /// This is to be stored for the run.
     Artifact(Artifact, Sealed),
@@ -201,8 +202,11 @@ impl Command for Report {
             News::Events(events) => events.iter().try_for_each(|it| self.add(it, rows, now))?,
             News::Pause(most) => self.change(rows, |it| it.paused_until = Some(after(now, *most))),
             News::Resume => self.change(rows, |it| it.paused_until = None),
-            News::Checkpoint { schema, state, document } => {
-                self.checkpoint(schema, *state, document, rows, now);
+            News::Checkpoint { schema, state, document, is_last } => {
+                // An agent may learn of an approval's outcome long after it. Until then its state lacks that write.
+                if *is_last || rows.run(id).is_some_and(|run| !run.has_unheard) {
+                    self.checkpoint(schema, *state, document, rows, now);
+                }
                 self.change(rows, |it| it.paused_until = None);
             }
             News::Artifact(artifact, sealed) => keep(id, artifact, sealed, rows),
@@ -274,7 +278,6 @@ impl Report {
         for mut call in rows.calls_of(self.id, now) {
             if let Some(tie) = &mut call.run
                 && tie.stretch + 1 == stretch
-                && call.state != State::Unknown
             {
                 tie.stretch = stretch;
                 rows.put(call);

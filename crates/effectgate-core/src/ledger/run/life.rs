@@ -44,6 +44,7 @@ impl NewRun {
             lost: Vec::new(),
             checkpoint: None,
             latest_write: None,
+            has_unheard: false,
             used: RunUsage::default(),
             open: Open::default(),
             moments: 0,

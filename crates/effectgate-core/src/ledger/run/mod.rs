@@ -81,6 +81,8 @@ pub struct RunRecord {
     pub checkpoint: Option<Checkpoint>,
     /// The write that it both made last and sent last, if there is one.
     pub(super) latest_write: Option<CallId>,
+    /// A call that was held or unknown has ended, and its agent has shown no sign of having heard.
+    has_unheard: bool,
     /// What it has used.
     pub used: RunUsage,
     /// Its calls that have no outcome yet.
@@ -217,6 +219,11 @@ impl RunRecord {
             self.used.calls += 1;
             self.used.writes += u64::from(is_write);
         }
+        if before.is_none() {
+            self.hear(call.since);
+        } else if call.state.is_final() && (call.hold.is_some() || call.doubt.is_some()) {
+            self.has_unheard = true;
+        }
         for (state, change) in [(before, -1), (Some(call.state), 1)] {
             let count = match state {
                 Some(State::Pending) => &mut self.open.pending,
@@ -227,6 +234,17 @@ impl RunRecord {
             *count = count.saturating_add_signed(change);
         }
         self.restate();
+    }
+
+    /// Whether its agent, by being answered or going on to another call, would catch up. A checkpoint that
+    /// is under way may have its state already, so for that it is too late.
+    pub(super) fn would_hear(&self, now: Timestamp) -> bool {
+        self.has_unheard && !self.attempt.as_ref().is_some_and(|attempt| attempt.is_paused(now))
+    }
+
+    /// Takes it that its agent has done so.
+    pub(super) fn hear(&mut self, now: Timestamp) {
+        self.has_unheard &= !self.would_hear(now);
     }
 
     /// The attempt with this fencing token, provided that it still has the run.
@@ -248,3 +266,6 @@ impl RunRecord {
         actor.sees_agent(&self.terms.owner.tenant, &self.terms.owner.agent)
     }
 }
+
+#[cfg(test)]
+mod tests;

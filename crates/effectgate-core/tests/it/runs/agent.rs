@@ -162,8 +162,8 @@ impl Agent {
     async fn outcome(&self, mut call: Record) -> Result<Record, End> {
         while !call.state.is_final() {
             if call.hold.is_some() || call.doubt.is_some() {
- self.execution.is_asking.set(false);
-}
+                self.execution.is_asking.set(false);
+            }
             self.survive()?;
             self.world.dawdle(6 * SECOND).await;
             call = self.world.database.borrow().calls[&call.id].clone();

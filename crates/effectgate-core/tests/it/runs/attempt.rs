@@ -117,7 +117,8 @@ impl Worker {
         let document = document(CHECKPOINT, execution);
         world.hop().await;
         let state = Hasher::new("state").bytes(&document.1).finish();
-        self.report(News::Checkpoint { schema: "steps/v1".into(), state, document }).await
+        self.report(News::Checkpoint { schema: "steps/v1".into(), state, document, is_last: false })
+            .await
     }
 
     /// Says it until it is heard, and gives none if the attempt no longer has the run.

@@ -63,15 +63,20 @@ impl Duty {
                 Some(policy) => sleep(policy.interval.max(MIN_INTERVAL)).await,
                 None => std::future::pending().await,
             }
-            self.take_checkpoint(runtime, execution).await;
+            self.take_checkpoint(runtime, execution, false).await;
         }
     }
 
     /// One that fails costs a healthy run nothing but a longer way back.
-    pub(super) async fn take_checkpoint(&self, runtime: &Runtime, execution: &Execution) {
+    pub(super) async fn take_checkpoint(
+        &self,
+        runtime: &Runtime,
+        execution: &Execution,
+        is_last: bool,
+    ) {
         let Some(policy) = &runtime.checkpoint else { return };
         let Ok(run) = self.report(News::Pause(MAX_PAUSE)).await else { return };
-        let news = Box::pin(self.fetch_checkpoint(&run, &policy.schema, execution)).await;
+        let news = Box::pin(self.fetch_checkpoint(&run, &policy.schema, execution, is_last)).await;
         let news = news
             .inspect_err(|why| tracing::warn!(run = %run.id, "a checkpoint was not taken: {why}"));
         let _ = self.report(news.unwrap_or(News::Resume)).await;
@@ -82,6 +87,7 @@ impl Duty {
         run: &RunRecord,
         schema: &str,
         execution: &Execution,
+        is_last: bool,
     ) -> Result<News, Box<dyn std::error::Error + Send + Sync>> {
         let is_quiet = |run: &RunRecord| !run.is_writing();
         if !is_quiet(run)
@@ -109,6 +115,7 @@ impl Duty {
             schema: schema.to_owned(),
             state,
             document: self.seal(&scrubber, CHECKPOINT, checkpoint)?,
+            is_last,
         })
     }
 }

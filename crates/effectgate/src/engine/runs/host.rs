@@ -67,7 +67,7 @@ impl Duty {
         };
         Ok(match result {
             HostResult::Succeeded(output) => {
-                self.take_checkpoint(runtime, &execution).await;
+                self.take_checkpoint(runtime, &execution, true).await;
                 Parting::Done(Some(output), None)
             }
             HostResult::Failed(why) => Parting::Done(None, Some(error(Code::AgentFailed, why))),
