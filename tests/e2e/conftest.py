@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -13,6 +13,7 @@ from support.mcp_rig import KINDS, Rig
 from support.oauth import run_oauth
 from support.postgres import new_database
 from support.recorder import run_recorder
+from support.runs import HOSTS, Runs
 from support.sandbox import Box, open_folder, why_no_sandbox
 from support.upstream import run_upstream
 
@@ -123,6 +124,48 @@ def cluster(request, gate):
     with ExitStack() as stack:
         database = stack.enter_context(postgres()) if request.param == "postgres" else None
         yield stack.enter_context(Rig(gate, database))
+
+
+@contextmanager
+def runs_on(database, gate, *host):
+    with (
+        postgres() if database == "postgres" else nullcontext() as url,
+        Runs(gate, url, *host) as rig,
+    ):
+        yield rig
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def runs(request, gate):
+    """A rig with a hosted agent, on each database."""
+    with runs_on(request.param, gate) as rig:
+        yield rig
+
+
+@pytest.fixture(params=HOSTS, ids="-".join)
+def any_runs(request, gate):
+    """The same, with each kind of host."""
+    database, *host = request.param
+    with runs_on(database, gate, *host) as rig:
+        yield rig
+
+
+@pytest.fixture
+def simple_runs(gate):
+    """The same on SQLite alone, for what does not depend on the database."""
+    with runs_on("sqlite", gate) as rig:
+        yield rig
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def boxed_runs(request, open_binary):
+    """The same on each database, where the gate can start its agent in a sandbox."""
+    with open_folder() as folder:
+        gate = Gate(open_binary, folder)
+        gate.env["PATH"] = os.path.dirname(shutil.which("bwrap"))
+        with runs_on(request.param, gate) as rig:
+            yield rig
+        print(gate.log())
 
 
 def postgres():

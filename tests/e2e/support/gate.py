@@ -85,10 +85,10 @@ class Gate:
         return done
 
     @contextmanager
-    def serving(self):
+    def serving(self, port=0):
         """Runs `serve`, and gives its process and URL."""
         start = len(self.log())
-        command = self.command("serve", *ANY_PORT)
+        command = self.command("serve", "--listen", f"127.0.0.1:{port}")
         with running(command, self.log_file, env=self.env, **self.options) as process:
             listening = wait_for_start(
                 process,

@@ -146,9 +146,9 @@ class Door(Rest):
 
 
 class Node:
-    def __init__(self, rig):
+    def __init__(self, rig, port=0):
         self._rig = rig
-        self.process, self.url = rig.stack.enter_context(rig.gate.serving())
+        self.process, self.url = rig.stack.enter_context(rig.gate.serving(port))
         self.agent = self.door("assistant")
         self.admin = self.door("ops")
 

@@ -20,6 +20,21 @@ def new_database(server):
         _run(server, f"DROP DATABASE {name} WITH (FORCE)")
 
 
+def dump(database):
+    return _client("pg_dump", database)
+
+
+def cut_connections(database):
+    """Ends every other session of that database, as a failover does."""
+    others = "datname = current_database() AND pid <> pg_backend_pid()"
+    _run(database, f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+
+
 def _run(server, statement):
-    psql = os.path.join(os.environ.get("EFFECTGATE_TEST_PG_BIN", ""), "psql")
-    subprocess.run([psql, "-Xq", "-c", statement, server], check=True, timeout=PATIENCE)
+    _client("psql", "-Xq", "-c", statement, server)
+
+
+def _client(name, *words):
+    program = os.path.join(os.environ.get("EFFECTGATE_TEST_PG_BIN", ""), name)
+    done = subprocess.run([program, *words], check=True, stdout=subprocess.PIPE, timeout=PATIENCE)
+    return done.stdout
