@@ -62,6 +62,15 @@ export function post(path, body = {}) {
 }
 
 /**
+ * @param {string} path
+ * @param {object} changes
+ * @returns {Promise<any>}
+ */
+export function patch(path, changes) {
+  return request("PATCH", path, stringify(changes));
+}
+
+/**
  * @param {string} method
  * @param {string} path
  * @param {string} [body]

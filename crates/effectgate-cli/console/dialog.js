@@ -35,18 +35,19 @@ export function openDialog(title, draw) {
  * @param {string} parts.title
  * @param {Child} parts.body
  * @param {string} parts.verb
+ * @param {string} [parts.dismiss] For when "Cancel" would be read as the verb.
  * @param {"primary" | "danger"} [parts.look]
  * @param {(data: FormData, isOpen: () => boolean) => Promise<Done>} parts.task If it fails, the
  *   dialog stays and says why.
  * @param {(done: Done) => void} parts.after Runs once the dialog has given the focus back.
  */
-export function confirm({ title, body, verb, look, task, after }) {
+export function confirm({ title, body, verb, dismiss = "Cancel", look, task, after }) {
   const dialog = openDialog(title, (close) => {
     const submit = submitButton(verb, look);
     const element = form({
       body,
       submit,
-      other: button("Cancel", close, { autofocus: true }),
+      other: button(dismiss, close, { autofocus: true }),
       task: async (data) => {
         const done = await task(data, () => dialog.open);
         close();

@@ -64,11 +64,11 @@ async function enter(signal) {
   app.replaceChildren(shell.element);
   startFeed(signal);
   listenForShortcuts(navigate, signal);
-  await showPage(shell);
+  await showPage(shell, navigate);
 }
 
 function followAddress() {
-  if (shell && location.pathname !== "/login") showPage(shell);
+  if (shell && location.pathname !== "/login") showPage(shell, navigate);
   else start();
 }
 

@@ -13,7 +13,7 @@ import { ignoreRefusal, poll } from "./poll.js";
 import { requestView } from "./request-view.js";
 import { asSentence, backLink, badge, callout, card, facts, meta, pageHead } from "./widgets.js";
 
-/** @import { Call, JsonObject, Past, Visit } from "./types.js" */
+/** @import { Call, JsonObject, Me, Past, Visit } from "./types.js" */
 
 /** @param {Visit} visit */
 export async function callPage({ id, me, signal }) {
@@ -53,7 +53,7 @@ export async function callPage({ id, me, signal }) {
     call.plan
       ? backLink(`/plans/${call.plan.id}`, `Step ${call.plan.step} of a plan`)
       : backLink("/", "Inbox"),
-    pageHead(titleOf(call), byline(call), state.element),
+    pageHead(titleOf(call), byline(call, me), state.element),
     h(
       "div",
       "detail",
@@ -77,8 +77,11 @@ export async function callPage({ id, me, signal }) {
   ];
 }
 
-/** @param {Call} call */
-function byline(call) {
+/**
+ * @param {Call} call
+ * @param {Me} me
+ */
+function byline(call, me) {
   const tool = h(
     "a",
     { class: "mono", href: `/tools/${encodeURIComponent(call.tool)}` },
@@ -88,6 +91,8 @@ function byline(call) {
     ["By ", h("strong", "", call.agent)],
     !isQuestion(call) && tool,
     relativeTime(call.created_at),
+    call.run &&
+      (me.admin ? h("a", { href: `/runs/${call.run}` }, "Part of a run") : "Part of a run"),
     call.follows && h("a", { href: `/calls/${call.follows}` }, "What came before"),
     call.followed_by && h("a", { href: `/calls/${call.followed_by}` }, "What followed"),
   );

@@ -4,6 +4,7 @@ import { get } from "./api.js";
 import { outcomeChart } from "./chart.js";
 import { h } from "./dom.js";
 import { relativeTime, sentence } from "./format.js";
+import { agentNames, filterMenu } from "./inputs.js";
 import { pathOf } from "./items.js";
 import { loader, pages, setFilter } from "./loading.js";
 import { badge, card, emptyState, field, pageHead, select, table, tableRow } from "./widgets.js";
@@ -70,15 +71,6 @@ export async function historyPage({ me, query }) {
  * @param {Me} me
  */
 function filters(query, me) {
-  /** @type {(name: string, values: string[], label?: (value: string) => string) => HTMLElement} */
-  const menu = (name, values, label = String) => {
-    const chosen = query.get(name);
-    // The address may name one that is no longer configured.
-    const all = [...new Set(chosen ? [...values, chosen] : values)];
-    /** @type {[string, string][]} */
-    const options = all.map((value) => [value, label(value)]);
-    return field(sentence(name), select([["", "All"], ...options], chosen, { name }));
-  };
   /** @param {string} name */
   const text = (name) => {
     const attributes = {
@@ -90,12 +82,9 @@ function filters(query, me) {
     return field(sentence(name), h("input", { name, value: query.get(name), ...attributes }));
   };
   return [
-    menu("state", STATES, sentence),
-    menu(
-      "agent",
-      me.agents.map(({ name }) => name),
-    ),
-    me.tenants.length > 1 && menu("tenant", me.tenants),
+    filterMenu(query, "state", STATES, sentence),
+    filterMenu(query, "agent", agentNames(me)),
+    me.tenants.length > 1 && filterMenu(query, "tenant", me.tenants),
     text("tool"),
     text("session"),
   ];

@@ -5,15 +5,13 @@ import { get, post } from "./api.js";
 import { fill, h } from "./dom.js";
 import { jsonBlock, prose, quoted } from "./fields.js";
 import { sentence } from "./format.js";
-import { Literal, parse, stringify } from "./json.js";
+import { CODE, asTyped, jsonArea } from "./inputs.js";
+import { stringify } from "./json.js";
 import { levelBadge, route } from "./page-tools.js";
 import { requestView } from "./request-view.js";
-import { escaped } from "./visible.js";
 import { backLink, callout, card, disclosure, field, meta, pageHead, select } from "./widgets.js";
 
 /** @import { Me, Preview, Schema, ToolDetail, Visit } from "./types.js" */
-
-const CODE = { class: "mono", autocapitalize: "off", autocomplete: "off", spellcheck: "false" };
 
 /** @param {Visit} visit */
 export async function toolPage({ id, me }) {
@@ -104,23 +102,15 @@ function previewCard(tool, me) {
     // The built-in agent is seldom the one meant.
     String(me.agents.findIndex(({ name }) => name !== "local")),
   );
-  const input = h("textarea", { rows: 9, required: true, ...CODE });
-  input.value = stringify(tool.example ?? {}, "  ")
-    .split("\n")
-    .map(escaped)
-    .join("\n");
+  const input = jsonArea(tool.example ?? {}, { rows: 9, required: true });
   const outcome = h("div", { class: "slot stack", role: "status" });
 
   async function task() {
     fill(outcome);
     const { name, tenant } = me.agents[Number(agents.value)];
     const as = { agent: name, tenant: me.tenant === null ? tenant : undefined };
-    fill(
-      outcome,
-      verdict(
-        await post("/v1/preview", { tool: tool.name, arguments: asTyped(input.value), ...as }),
-      ),
-    );
+    const call = { tool: tool.name, arguments: asTyped(input.value, "the arguments are") };
+    fill(outcome, verdict(await post("/v1/preview", { ...call, ...as })));
   }
   const body = [
     field("As the agent", agents),
@@ -132,21 +122,6 @@ function previewCard(tool, me) {
     form({ body, submit: submitButton("Preview"), task }),
     outcome,
   );
-}
-
-/**
- * The gate gets the very text, so it judges it as it would an agent's.
- * @param {string} text
- */
-function asTyped(text) {
-  try {
-    parse(text);
-  } catch (cause) {
-    throw new Error(`the arguments are not JSON: ${/** @type {Error} */ (cause).message}`, {
-      cause,
-    });
-  }
-  return new Literal(text);
 }
 
 /** @param {Preview} preview */

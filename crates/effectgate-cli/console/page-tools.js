@@ -89,7 +89,7 @@ function row(tool) {
   );
 }
 
-/** @param {Tool} tool */
+/** @param {{level: string | null}} leveled */
 export function levelBadge({ level }) {
   return h("span", `badge ${LEVELS[level ?? ""] ?? "plain"}`, level ? sentence(level) : "Computed");
 }

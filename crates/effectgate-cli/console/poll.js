@@ -18,6 +18,24 @@ export async function poll(signal, task) {
 }
 
 /**
+ * Polls what the person can also change. Call what this gives after each such change: a reply that
+ * was under way is then dropped, as it may be older.
+ * @template Reply
+ * @param {AbortSignal} signal
+ * @param {() => Promise<Reply>} read
+ * @param {(reply: Reply) => void} show
+ */
+export function follow(signal, read, show) {
+  let changes = 0;
+  poll(signal, async () => {
+    const before = changes;
+    const reply = await read();
+    if (changes === before && !signal.aborted) show(reply);
+  });
+  return () => void changes++;
+}
+
+/**
  * For requests that will be made again. The shell shows when the gate is out of reach.
  * @param {unknown} error
  */

@@ -8,8 +8,13 @@ import { grantsPage } from "./page-grants.js";
 import { historyPage } from "./page-history.js";
 import { inboxPage } from "./page-inbox.js";
 import { planPage } from "./page-plan.js";
+import { runPage } from "./page-run.js";
+import { runsPage } from "./page-runs.js";
+import { schedulePage } from "./page-schedule.js";
+import { schedulesPage } from "./page-schedules.js";
 import { toolPage } from "./page-tool.js";
 import { toolsPage } from "./page-tools.js";
+import { ADMIN_SECTIONS } from "./shell.js";
 import { emptyState, errorState, skeleton } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
@@ -25,6 +30,10 @@ const ROUTES = [
   [/^\/tools$/, "/tools", toolsPage],
   [/^\/tools\/([^/]+)$/, "/tools", toolPage],
   [/^\/grants$/, "/grants", grantsPage],
+  [/^\/runs$/, "/runs", runsPage],
+  [/^\/runs\/([^/]+)$/, "/runs", runPage],
+  [/^\/schedules$/, "/schedules", schedulesPage],
+  [/^\/schedules\/([^/]+)$/, "/schedules", schedulePage],
 ];
 
 let leaving = new AbortController();
@@ -37,8 +46,11 @@ export function leavePage() {
   return leaving.signal;
 }
 
-/** @param {ReturnType<typeof createShell>} shell */
-export async function showPage(shell) {
+/**
+ * @param {ReturnType<typeof createShell>} shell
+ * @param {Visit["navigate"]} navigate
+ */
+export async function showPage(shell, navigate) {
   const signal = leavePage();
   const route = ROUTES.find(([pattern]) => pattern.test(location.pathname));
   shell.mark(route?.[1] ?? "");
@@ -47,11 +59,14 @@ export async function showPage(shell) {
 
   async function draw() {
     if (!route) return notFound();
-    const [pattern, , page] = route;
+    const [pattern, section, page] = route;
+    if (!shell.me.admin && ADMIN_SECTIONS.some(([path]) => path === section)) return adminsOnly();
     const id = decodeURIComponent(pattern.exec(location.pathname)?.[1] ?? "");
-    return page({ id, me: shell.me, query: new URLSearchParams(location.search), signal });
+    const query = new URLSearchParams(location.search);
+    return page({ id, me: shell.me, query, signal, navigate });
   }
-  const content = await draw().catch((error) => failurePage(error, () => showPage(shell)));
+  const retry = () => showPage(shell, navigate);
+  const content = await draw().catch((error) => failurePage(error, retry));
   if (!signal.aborted) present(shell.main, content);
 }
 
@@ -76,6 +91,12 @@ export function failurePage(error, retry) {
   if (error instanceof Refusal && error.status === 404) return notFound();
   if (!(error instanceof Refusal)) reportError(error);
   return [h("h1", "unseen", "Error"), errorState(error, retry)];
+}
+
+function adminsOnly() {
+  const why = h("p", "", "Runs and schedules start work, so an approver cannot open them.");
+  const home = h("a", { class: "button", href: "/" }, "Go to the inbox");
+  return [h("h1", "unseen", "For admins"), emptyState("key", "This page is for admins", why, home)];
 }
 
 function notFound() {

@@ -10,12 +10,20 @@ import { showShortcuts } from "./shortcuts.js";
 /** @import { IconName } from "./icons.js" */
 /** @import { Me } from "./types.js" */
 
-/** @type {[path: string, label: string, icon: IconName][]} */
+/** @typedef {[path: string, label: string, icon: IconName]} Section */
+
+/** @type {Section[]} */
 const SECTIONS = [
   ["/", "Inbox", "inbox"],
   ["/history", "History", "history"],
   ["/tools", "Tools", "tools"],
   ["/grants", "Grants", "key"],
+];
+
+/** @type {Section[]} */
+export const ADMIN_SECTIONS = [
+  ["/runs", "Runs", "run"],
+  ["/schedules", "Schedules", "clock"],
 ];
 
 export function brand() {
@@ -33,7 +41,8 @@ export function brand() {
  */
 export function createShell(me, signal) {
   const main = h("main", { id: "main" });
-  const links = SECTIONS.map(([href, label, name]) => h("a", { href }, icon(name), label));
+  const sections = me.admin ? [...SECTIONS, ...ADMIN_SECTIONS] : SECTIONS;
+  const links = sections.map(([href, label, name]) => h("a", { href }, icon(name), label));
   links[0].append(waitingCount(signal));
   const skip = h("a", { class: "skip button", href: "#main" }, "Skip to content");
   skip.addEventListener("click", (event) => {

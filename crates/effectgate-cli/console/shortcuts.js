@@ -6,15 +6,18 @@ import { h } from "./dom.js";
 
 const TURNED_OFF = "effectgate.no-shortcuts";
 const CHORD_MS = 1500;
+const ROW = ".item, .moment, tr";
 
 /** @type {Record<string, string>} */
-const PLACES = { i: "/", h: "/history", t: "/tools", g: "/grants" };
+const PLACES = { i: "/", h: "/history", t: "/tools", g: "/grants", r: "/runs", s: "/schedules" };
 
 const HELP = [
   ["g i", "Go to the inbox"],
   ["g h", "Go to history"],
   ["g t", "Go to tools"],
   ["g g", "Go to grants and budgets"],
+  ["g r", "Go to runs, as an admin"],
+  ["g s", "Go to schedules, as an admin"],
   ["j", "Next row"],
   ["k", "Previous row"],
   ["x", "Select the row"],
@@ -72,7 +75,7 @@ function find(parent, selector) {
 }
 
 function focusedRow() {
-  return document.activeElement?.closest(".item, tr");
+  return document.activeElement?.closest(ROW);
 }
 
 /** @param {number} step */
@@ -81,7 +84,7 @@ function moveBy(step) {
   const now = links.findIndex((link) => focusedRow()?.contains(link));
   const next = links[now < 0 ? 0 : now + step];
   next?.focus({ preventScroll: true });
-  next?.closest(".item, tr")?.scrollIntoView({ block: "nearest" });
+  next?.closest(ROW)?.scrollIntoView({ block: "nearest" });
 }
 
 /**

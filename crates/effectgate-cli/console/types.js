@@ -69,6 +69,7 @@
  * @property {HttpRequest} [request]
  * @property {Review} [review]
  * @property {Resolution} [resolution]
+ * @property {string} [run]
  * @property {string} [follows]
  * @property {string} [followed_by]
  * @property {{id: string, step: number, repeats?: string}} [plan]
@@ -168,12 +169,77 @@
  * @property {"ask" | "deny"} over
  */
 
+/** @typedef {{name: string, sha256: string, size_bytes: number}} Artifact */
+
+/**
+ * @typedef {object} Run Lists leave out `goal`, `input` and `output`.
+ * @property {string} id
+ * @property {string} agent
+ * @property {string} tenant
+ * @property {string} state
+ * @property {string | null} goal
+ * @property {Json} input Or the arguments of `tool`.
+ * @property {string | null} tool Set if it is a schedule's single call.
+ * @property {string | null} schedule
+ * @property {string | null} ceiling Set if it is unattended.
+ * @property {string} created_at
+ * @property {string} deadline
+ * @property {number} attempts
+ * @property {Record<"calls" | "writes", Amount | null>} budget
+ * @property {Record<"calls" | "writes", number>} used
+ * @property {Artifact[]} artifacts
+ * @property {Json} output
+ * @property {Problem | null} refusal
+ * @property {Problem | null} error
+ */
+
+/**
+ * @typedef {object} RunMoment
+ * @property {number} number
+ * @property {string} at
+ * @property {string} kind
+ * @property {number} attempt
+ * @property {string | null} name
+ * @property {string | null} detail
+ * @property {string | null} call
+ * @property {string | null} sha256
+ * @property {Json} payload
+ */
+
+/** @typedef {{moments: RunMoment[], state: string, has_more: boolean}} RunTimeline */
+
+/**
+ * @typedef {object} Schedule Lists leave out `goal`, `input` and `arguments`.
+ * @property {string} id
+ * @property {string | null} name
+ * @property {string} agent
+ * @property {string} tenant
+ * @property {string} state
+ * @property {boolean} replayed
+ * @property {string | null} at
+ * @property {string | null} every
+ * @property {string | null} cron
+ * @property {string} timezone
+ * @property {string | null} goal
+ * @property {Json} input
+ * @property {string | null} tool
+ * @property {Json} arguments
+ * @property {string} ceiling
+ * @property {string | null} next_at
+ * @property {string | null} last_run
+ * @property {number} fired
+ * @property {number} skipped
+ * @property {string} created_by
+ * @property {string} created_at
+ */
+
 /**
  * @typedef {object} Visit One showing of a page.
  * @property {Me} me
  * @property {string} id The last part of the path, for pages that show one thing.
  * @property {URLSearchParams} query
  * @property {AbortSignal} signal Aborted when the person leaves.
+ * @property {(path: string) => void} navigate
  */
 
 /**

@@ -12,6 +12,7 @@ import { icon } from "./icons.js";
 /** @type {Record<string, Tone>} */
 const TONES = {
   pending: "warn",
+  waiting: "warn",
   ready: "info",
   sending: "info",
   running: "info",
@@ -28,7 +29,7 @@ export function toneOf(state) {
   return TONES[state] ?? "plain";
 }
 
-/** @param {string} state Of a call, a plan or a grant. */
+/** @param {string} state Of a call, a plan, a grant, a run or a schedule. */
 export function badge(state) {
   return h("span", `badge ${toneOf(state)}`, sentence(state));
 }

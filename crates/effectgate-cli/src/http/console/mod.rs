@@ -21,8 +21,20 @@ pub(super) use self::session::pass_in;
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/console");
 
-const PAGES: [&str; 8] =
-    ["/", "/login", "/calls/{id}", "/plans/{id}", "/history", "/tools", "/tools/{name}", "/grants"];
+const PAGES: [&str; 12] = [
+    "/",
+    "/login",
+    "/calls/{id}",
+    "/plans/{id}",
+    "/history",
+    "/tools",
+    "/tools/{name}",
+    "/grants",
+    "/runs",
+    "/runs/{id}",
+    "/schedules",
+    "/schedules/{id}",
+];
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
