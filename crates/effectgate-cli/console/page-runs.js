@@ -21,7 +21,7 @@ export async function runsPage(visit) {
     schedule && backLink(`/schedules/${encodeURIComponent(schedule)}`, "The schedule"),
     schedule
       ? pageHead("Runs of a schedule", "One for each time that it has fired.")
-      : pageHead("Runs", "The tasks of hosted agents, and what schedules have started.", start),
+      : pageHead("Runs", "Tasks that the gate sees through.", start),
     liveList(visit, {
       name: "runs",
       states: ["queued", "running", "waiting", "succeeded", "failed", "cancelled"],

@@ -25,7 +25,7 @@ export async function schedulesPage(visit) {
   });
   const what = h("p", "", "A schedule starts a run, or makes one call, by the clock.");
   return [
-    pageHead("Schedules", "Work that starts with nobody watching. Times are your own.", create),
+    pageHead("Schedules", "Work that nobody watches.", create),
     liveList(visit, {
       name: "schedules",
       states: ["active", "paused", "finished", "cancelled"],

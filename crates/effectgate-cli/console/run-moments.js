@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { fill, h } from "./dom.js";
-import { jsonBlock, quoted } from "./fields.js";
+import { jsonBlock, quote, quoted } from "./fields.js";
 import { exactTime, sentence } from "./format.js";
 import { stringify } from "./json.js";
 import { loader } from "./loading.js";
@@ -14,8 +14,8 @@ import { badge, disclosure, meta, toneOf } from "./widgets.js";
 /** @typedef {{kind: string, draw: () => HTMLElement}} Entry */
 /** @typedef {ReturnType<typeof callEntry>} CallEntry */
 
-/** A longer payload is not kept, and is read again if it is opened. */
-const SHORT_PAYLOAD = 160;
+/** Text up to this length goes in a line. A longer payload is dropped, and read again if opened. */
+const SHORT = 160;
 
 /**
  * @param {RunMoment} moment Of any kind but `call`.
@@ -24,7 +24,7 @@ const SHORT_PAYLOAD = 160;
  */
 export function momentEntry({ payload, ...moment }, path) {
   const text = payload === null ? "" : stringify(payload);
-  const short = text.length > SHORT_PAYLOAD ? null : text;
+  const short = text.length > SHORT ? null : text;
   function draw() {
     const { at, kind, detail, sha256, number } = moment;
     const [tone, title] = heading(moment);
@@ -36,7 +36,7 @@ export function momentEntry({ payload, ...moment }, path) {
       h("div", "headline", title),
       meta(exactTime(at), isOwn && detail, checksum),
       // Any other detail may quote the agent, or a service.
-      !isOwn && detail && h("p", "", quoted(detail)),
+      !isOwn && detail && (detail.length > SHORT ? quote(detail) : h("p", "", quoted(detail))),
       short === null ? longPayload(path, number) : short && h("p", "", quoted(short)),
     );
   }

@@ -19,7 +19,7 @@ const VIEWS = [
   ["", "Everything"],
   ["call refusal", "Calls"],
   ["event", "Events"],
-  ["attempt_started attempt_ended checkpoint ended", "Attempts and checkpoints"],
+  ["attempt_started attempt_ended checkpoint ended", "Attempts"],
 ];
 
 /**

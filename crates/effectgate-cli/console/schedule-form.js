@@ -80,12 +80,11 @@ function allFields(schedule) {
     schedule?.ceiling,
     { name: "ceiling" },
   );
-  const limit = "The highest level that it may use without asking, if the agent has that level.";
+  const limit = "The highest level that it may use.";
   return [
-    field("Name", name, "Optional."),
+    h("div", "pair", field("Name", name, "Optional."), field("Ceiling", ceiling, limit)),
     timingFields(schedule),
     taskFields(schedule),
-    field("Ceiling", ceiling, limit),
   ];
 }
 
@@ -106,8 +105,12 @@ function timingFields(schedule) {
   const at = h("input", { name: "at", type: "datetime-local", step: 1, required: true, value });
   const chosen = (schedule?.cron && "cron") || (schedule?.at && "at") || "every";
   return oneOf("When it fires", "timing", chosen, [
-    ["every", "Regularly", field("Interval", code("every", schedule?.every), "Such as 15m or 6h.")],
-    ["cron", "By cron", h("div", "pair", cron)],
+    [
+      "every",
+      "Every…",
+      field("Interval", code("every", schedule?.every), "Such as 30s, 15m or 6h."),
+    ],
+    ["cron", "Cron", h("div", "pair", cron)],
     ["at", "Once", field("Time", at, `In your own zone, ${ownZone}.`)],
   ]);
 }
