@@ -100,9 +100,10 @@ class Console:
 
 
 @contextmanager
-def open_console(browser, shop):
+def open_console(browser, shop, **options):
     """Fails at the end if the page threw, or logged an error."""
-    with browser.new_context(viewport={"width": 1280, "height": 900}, locale="en-GB") as context:
+    viewport = {"width": 1280, "height": 900}
+    with browser.new_context(viewport=viewport, locale="en-GB", **options) as context:
         console = Console(context, shop)
         yield console
         assert console.errors == []
