@@ -20,10 +20,10 @@ const DRAIN: Duration = Duration::from_secs(30);
 pub(super) const MAX_PAUSE: Duration = Duration::from_secs(45);
 
 /// What the agent gets for noting the result of its last write.
-const NOTING: Duration = Duration::from_millis(50);
+const NOTING: Duration = Duration::from_millis(250);
 
 /// The least between checkpoints, so that the writes which one has held get out before the next.
-const MIN_INTERVAL: Duration = Duration::from_millis(300);
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
 
 impl Duty {
     /// The run's latest checkpoint. One that does not fit fails the run, since starting afresh would repeat
@@ -95,7 +95,9 @@ impl Duty {
         {
             return Err("a write is still under way".into());
         }
-        sleep(NOTING).await;
+        if !is_last {
+            sleep(NOTING).await;
+        }
         let (fetched, scrubber) = (execution.checkpoint().await, self.scrubber().await?);
         let refusal = |why: String| format!("{:?}", clip(&scrubber.text(&why), 300));
         let checkpoint = fetched.map_err(|why| refusal(why.to_string()))?;
