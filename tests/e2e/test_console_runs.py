@@ -197,6 +197,15 @@ def test_of_thousands_of_moments_the_end_is_drawn_and_no_held_call_is_lost(conso
     drawn = moments(console).locator("p").all_text_contents()
     assert drawn == [f"[{number}]" for number in range(2601, 3001)]
 
+    for number in range(3001, 3600):
+        puppet.emit("step", [number])
+    puppet.finish()
+    expect(state(console)).to_have_text("Succeeded")
+    expect(console.page.get_by_text("Held for a person")).to_have_count(0)
+    expect(moments(console).first).to_be_focused()
+    console.press("Show the latest")
+    expect(moments(console).last).to_contain_text("The run ended")
+
 
 def test_what_an_agent_wrote_stays_text_and_hides_nothing(console, rig):
     run, puppet = rig.play(goal=TRICK, input={TRICK: TRICK})

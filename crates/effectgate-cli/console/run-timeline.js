@@ -110,6 +110,7 @@ function lastRows() {
   let [start, end, room] = [0, 0, ROWS];
   const list = h("ol", "timeline");
   const earlier = button("", showEarlier);
+  const latest = button("Show the latest", showLatest);
   const none = h("p", "quiet", "Nothing yet.");
 
   /** @type {(from: number, to: number) => HTMLElement[]} */
@@ -118,6 +119,7 @@ function lastRows() {
   function label() {
     earlier.textContent = `Show earlier: ${plural(start, "row")} ${start === 1 ? "is" : "are"} not shown`;
     earlier.hidden = start === 0;
+    latest.hidden = end === all.length;
     none.hidden = all.length > 0;
   }
 
@@ -128,6 +130,11 @@ function lastRows() {
     [start, room] = [from, end - from + ROWS];
     label();
     focus(added[0]);
+  }
+
+  function showLatest() {
+    show(all, true);
+    focus(/** @type {HTMLElement} */ (list.lastElementChild));
   }
 
   /**
@@ -141,6 +148,7 @@ function lastRows() {
       [start, end, room] = [0, 0, ROWS];
     }
     // Rows leave at the top as others arrive, but not from under someone who is at one of them.
+    // Then only so many more are added, and the rest wait behind a button.
     const from = list.contains(document.activeElement) ? start : Math.max(start, all.length - room);
     for (let gone = start; gone < Math.min(from, end); gone++) list.firstElementChild?.remove();
     const next = Math.max(from, end);
@@ -148,5 +156,5 @@ function lastRows() {
     list.append(...draw(next, end));
     label();
   }
-  return { element: [earlier, list, none], show };
+  return { element: [earlier, list, latest, none], show };
 }
