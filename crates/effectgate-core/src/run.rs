@@ -204,6 +204,8 @@ pub enum MomentKind {
     Checkpoint,
     /// A call has taken a state, or was replayed.
     Call,
+    /// The agent has made a schedule.
+    Scheduled,
     /// The run's tools are blocked from here on.
     Refusal,
     /// The run has ended.

@@ -106,7 +106,12 @@ impl Timing {
 fn zone(name: &str) -> Result<TimeZone, String> {
     TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
         let known: Vec<_> = tz::db().available().map(|name| name.to_string()).collect();
-        let like = nearest(name, known.iter().map(String::as_str)).unwrap_or("Europe/Berlin");
+        let (names, city) = (
+            known.iter().map(String::as_str),
+            format!("/{}", name.to_lowercase().replace(' ', "_")),
+        );
+        let of_city = names.clone().find(|known| known.to_lowercase().ends_with(&city));
+        let like = of_city.or_else(|| nearest(name, names)).unwrap_or("Europe/Berlin");
         format!("`{}` is not a time zone; give an IANA name, such as `{like}`", clip(name, 60))
     })
 }

@@ -45,7 +45,10 @@ pub(super) fn as_one_document(mut result: Value) -> Value {
         (None | Some(State::Rejected), Some(error)) => {
             json!({"denied": true, "denyReasons": [error.message]})
         }
-        (Some(State::Pending), _) => json!({"requiresApproval": true, "approvalId": call["id"]}),
+        // An agent that took this for a failure would be wrong a moment later.
+        (Some(State::Pending | State::Ready | State::Sending), _) => {
+            json!({"requiresApproval": true, "approvalId": call["id"], "state": state})
+        }
         (None, None) if plan.is_object() => {
             json!({"requiresApproval": plan["state"] == "pending", "approvalId": plan["id"], "state": plan["state"]})
         }

@@ -111,6 +111,7 @@ impl Draft {
             thread: Thread::default(),
             is_interrupted: false,
             is_handed_over: false,
+            is_unheard: false,
             fence: None,
             doubt: None,
             resolution: None,

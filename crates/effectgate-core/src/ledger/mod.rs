@@ -57,9 +57,9 @@ pub use self::retry::{FindForerunner, Intent, Recognise, Recognition};
 pub use self::rows::Rows;
 pub use self::run::{
     Attempt, BeginAttempt, Begun, Block, CHECKPOINT, CancelRun, Checkpoint, DEFAULT_DEADLINE,
-    FindWindow, ForgetRuns, LOG, NewRun, News, Opening, Owner, Pass, RESULT, ReadRun, Report,
-    Reported, RunRecord, RunTerms, ShowPass, StartRun, TASK, Tie, checkpointing, event_artifact,
-    window_closed,
+    FindWindow, ForgetRuns, Heard, LOG, NewRun, News, Opening, Owner, Pass, RESULT, ReadRun,
+    Report, Reported, RunRecord, RunTerms, ShowPass, StartRun, TASK, Tie, checkpointing,
+    event_artifact, window_closed,
 };
 pub use self::schedule::{
     ChangeSchedule, CreateSchedule, Fire, Petitioner, ScheduleChange, ScheduleRecord, ScheduleTerms,

@@ -96,6 +96,9 @@ pub struct Record {
     /// It was asked to stop while it was being sent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_interrupted: bool,
+    /// It is a run's, and has ended by a person's or a lookup's doing, of which its agent has yet to hear.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unheard: bool,
     /// Its arguments and result have been removed.
     pub forgotten: bool,
 }
@@ -322,6 +325,8 @@ impl Record {
             (None, _) => {}
         }
         self.notice = (state == State::Unknown).then(|| Notice::new(now));
+        self.is_unheard =
+            self.run.is_some() && state.is_final() && (self.hold.is_some() || self.doubt.is_some());
         (self.state, self.error, self.since, self.due) = (state, error, now, None);
     }
 

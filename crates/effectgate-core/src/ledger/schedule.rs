@@ -12,10 +12,10 @@ use super::audit::{Action, AuditEntry};
 use super::batch::{Mark, Need, Sealed};
 use super::record::after;
 use super::rows::Rows;
-use super::run::{NewRun, Owner, Pass, TASK};
+use super::run::{NewRun, Owner, Pass, TASK, Tie};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, try_later, with_hint};
-use crate::run::RunId;
+use crate::run::{MomentKind, RunId};
 use crate::schedule::{ScheduleId, ScheduleState, no_such_schedule};
 use crate::timing::Timing;
 use crate::tool::{Effect, Level};
@@ -39,6 +39,8 @@ pub struct ScheduleRecord {
     pub version: u64,
     /// What a retry finds it by, if it has a key or was made in a run, and what that retry must ask for.
     pub key: Option<(Digest, Digest)>,
+    /// The attempt that last asked for it, if it was made in a run.
+    attempt: Option<u32>,
     /// Where it stands.
     pub state: ScheduleState,
     /// When it fires next.
@@ -86,8 +88,8 @@ impl Petitioner {
         self.pass.iter().map(|pass| Need::Run(pass.run)).chain([also]).collect()
     }
 
-    fn check(&self, rows: &Rows, now: Timestamp) -> Result<(), Error> {
-        self.pass.as_ref().map_or(Ok(()), |pass| pass.check(Effect::Read, rows, now).map(drop))
+    fn check(&self, rows: &Rows, now: Timestamp) -> Result<Option<Tie>, Error> {
+        self.pass.as_ref().map(|pass| pass.check(Effect::Read, rows, now)).transpose()
     }
 
     fn sees(&self, it: &ScheduleRecord) -> bool {
@@ -146,23 +148,35 @@ impl Command for CreateSchedule {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        self.from.check(rows, now)?;
+        let tie = self.from.check(rows, now)?;
         let (name, fingerprint) = (self.name().name, self.terms.fingerprint);
-        let open = || rows.schedules(&self.owner).filter(|it| !it.state.is_final());
-        let named =
-            rows.schedules(&self.owner).find(|it| it.key.is_some_and(|(its, _)| its == name));
-        let identical = || {
-            open().find(|it| {
-                self.key.is_none() && it.terms.fingerprint == fingerprint && self.from.sees(it)
-            })
-        };
-        if named.is_some_and(|it| it.key != Some((name, fingerprint))) {
-            return Err(error(
-                Code::IdempotencyConflict,
-                "this key was used before, for another schedule",
-            ));
+        let attempt = self.from.pass.as_ref().and_then(Pass::attempt);
+        let named = rows
+            .schedules(&self.owner)
+            .find(|it| it.key.is_some_and(|(its, _)| its == name))
+            .cloned();
+        if let Some(mut named) = named {
+            if named.key != Some((name, fingerprint)) {
+                return Err(error(
+                    Code::IdempotencyConflict,
+                    "this key was used before, for another schedule",
+                ));
+            }
+            // Within one attempt, asking again for what it has changed or cancelled is no retry.
+            let is_retry = self.key.is_some()
+                || named.attempt != attempt
+                || named.terms.fingerprint == fingerprint
+                    && named.state != ScheduleState::Cancelled;
+            (named.key, named.attempt) = (named.key.filter(|_| is_retry), attempt);
+            rows.put_schedule(named.clone());
+            if is_retry {
+                return Ok((named, true));
+            }
         }
-        if let Some(earlier) = named.or_else(identical) {
+        let open = || rows.schedules(&self.owner).filter(|it| !it.state.is_final());
+        let is_identical =
+            |it: &&ScheduleRecord| it.terms.fingerprint == fingerprint && self.from.sees(it);
+        if let Some(earlier) = open().find(is_identical).filter(|_| self.key.is_none()) {
             return Ok((earlier.clone(), true));
         }
         if open().count() >= MAX_SCHEDULES {
@@ -175,6 +189,7 @@ impl Command for CreateSchedule {
             terms: self.terms.clone(),
             version: 0,
             key: (self.key.is_some() || self.from.pass.is_some()).then_some((name, fingerprint)),
+            attempt,
             state: ScheduleState::Active,
             next_at: Some(first_firing(&self.terms.timing, now)?),
             last_run: None,
@@ -184,6 +199,13 @@ impl Command for CreateSchedule {
             is_the_agents: self.from.by.is_agent(),
             created_at: now,
         };
+        if let Some(tie) = tie {
+            tie.afford(1, 1, rows, now)?;
+            rows.change_run(tie.id, |run| {
+                (run.used.calls, run.used.writes) = (run.used.calls + 1, run.used.writes + 1)
+            });
+            rows.tell(tie.id, MomentKind::Scheduled, now, |it| it.name = Some(self.id.to_string()));
+        }
         rows.store_artifact(self.id, &self.owner, TASK, &self.task);
         self.from.save(&schedule, "created", rows, now);
         Ok((schedule, false))

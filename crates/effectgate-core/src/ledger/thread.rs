@@ -110,6 +110,7 @@ impl Sequel {
             doubt: None,
             resolution: None,
             is_interrupted: false,
+            is_unheard: false,
             forgotten: false,
             ..call.clone()
         };

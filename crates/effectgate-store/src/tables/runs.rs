@@ -64,7 +64,7 @@ fn save_run(run: &RunRecord) -> Result<Statement, Fault> {
 fn save_schedule(schedule: &ScheduleRecord) -> Result<Statement, Fault> {
     Ok(statement!(
         "INSERT INTO schedules VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-         ON CONFLICT (id) DO UPDATE SET state = ?6, open = ?7, due = ?8, record = ?9",
+         ON CONFLICT (id) DO UPDATE SET name = ?4, state = ?6, open = ?7, due = ?8, record = ?9",
         schedule.id,
         schedule.owner.tenant.as_str(),
         schedule.owner.agent.as_str(),

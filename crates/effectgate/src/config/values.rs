@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, de};
 use url::Url;
 
 /// The longest duration: far enough off for any use, and near enough for any clock to add.
-const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 86_400);
+pub(crate) const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 pub(crate) trait FromText: Sized {
     fn from_text(text: &str) -> Result<Self, String>;

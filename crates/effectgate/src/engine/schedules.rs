@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use effectgate_core::call::id_from_bits;
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
-use effectgate_core::ledger::{Fire, NewRun, RunTerms, ScheduleRecord, TASK};
+use effectgate_core::ledger::{
+    Actor, ChangeSchedule, Fire, NewRun, Petitioner, RunTerms, ScheduleChange, ScheduleRecord, TASK,
+};
 
 use effectgate_core::run;
 use effectgate_core::tool::Level;
@@ -12,14 +14,26 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{Caller, Engine};
+use crate::gate::Gate;
 use crate::request::CallRequest;
+use crate::session::Session;
 
 impl Engine {
     /// Starts the run of a schedule that is due, unless another node has.
     pub(super) async fn fire(self: Arc<Self>, schedule: ScheduleRecord) -> Result<(), Error> {
+        let revision = self.current().await?;
+        let owner =
+            Session::of_owner(Gate::within(Arc::clone(&self)), schedule.owner.clone(), None);
+        if schedule.is_the_agents && !owner.may_schedule() {
+            tracing::warn!(schedule = %schedule.id, "it is paused, since its agent may no longer use schedules");
+            let from = Petitioner { by: Actor::Gate, pass: None };
+            let pause =
+                ChangeSchedule { id: schedule.id, change: Some(ScheduleChange::Pause), from };
+            return self.store.execute(pause).await?.map(drop);
+        }
         let Some(task) = self.store.task(schedule.id).await? else { return Ok(()) };
         let id = run::id_from_bits(Uuid::now_v7().as_u128());
-        let (time, budget) = self.current().await?.run_limits(&schedule.owner);
+        let (time, budget) = revision.run_limits(&schedule.owner);
         let terms = RunTerms {
             owner: schedule.owner,
             tool: schedule.terms.tool,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use effectgate_core::call::{self, Call, CallId, CallResult, Delivery, ResultKind, State};
 use effectgate_core::error::Error;
-use effectgate_core::ledger::{Actor, Read, Record};
+use effectgate_core::ledger::{Actor, Heard, Read, Record};
 use effectgate_core::outcome::forgotten_result;
 use effectgate_core::policy::Origin;
 use effectgate_core::shape::{self, Shape};
@@ -26,6 +26,9 @@ impl Engine {
         if let Some(step) = record.step.as_ref().filter(|_| record.state.is_final()) {
             // Whoever learns that a step has ended must find that the next has its turn.
             self.proceed(step.place.id, &Actor::Gate).await?;
+        }
+        if record.is_unheard && viewer.is_agent() {
+            self.store.execute(Heard(record.id)).await?;
         }
         let kind = || {
             let revision = self.revision.load();

@@ -47,12 +47,12 @@ impl Bridge {
 
     /// Whether it may use schedules.
     pub fn may_schedule(&self) -> bool {
-        self.0.agent(&self.0.gate.engine.revision()).is_ok_and(|agent| agent.may_schedule)
+        self.0.may_schedule()
     }
 
     /// Whether it is a hosted agent, in its attempt's window.
     pub fn is_hosted(&self) -> bool {
-        self.0.pass.as_ref().is_some_and(Pass::is_an_attempts)
+        self.0.pass.as_ref().and_then(Pass::attempt).is_some()
     }
 
     /// Refuses every tool, the gate's own too, to a run that is blocked or over.

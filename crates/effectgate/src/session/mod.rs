@@ -20,12 +20,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use effectgate_core::call::{Call, CallId, Evidence, State, Verdict};
-use effectgate_core::error::{Code, Error, error, with_hint};
+use effectgate_core::error::{Code, Error, error, no_such_call, with_hint};
 use effectgate_core::ledger::{
     Actor, Advance, Event, Holder, Issued, Pass, Read, Record, Role, Token,
 };
 use effectgate_core::policy::Origin;
 use effectgate_core::question::ASK;
+use effectgate_core::secret::Secret;
 use effectgate_core::shape::Shape;
 use effectgate_core::stream::StreamEvent;
 use effectgate_egress::{Listener, Piece};
@@ -71,6 +72,8 @@ pub struct Session {
     borrowed: Option<String>,
     /// Its place in a run.
     pass: Option<Pass>,
+    /// Its attempt's id.
+    execution: Option<Secret>,
     /// How it proved who it is.
     holder: Option<Holder>,
     origin: Origin,
@@ -85,6 +88,7 @@ impl Session {
             vouched: None,
             borrowed: None,
             pass: None,
+            execution: None,
             holder: None,
             origin: Origin::Library,
         }
@@ -178,6 +182,7 @@ impl Session {
         let agent = self.agent(revision)?;
         let caller = self.caller(revision, &agent);
         self.gate.engine.admit_rate(caller)?;
+        self.keep_id_out(&request.arguments)?;
         let call = self.gate.engine.invoke(caller, request, listener).await?;
         self.check_token().map(|()| call)
     }
@@ -297,7 +302,13 @@ impl Session {
     }
 
     async fn record(&self, id: CallId) -> Result<Record, Error> {
-        self.gate.engine.store.query(Read { id, by: self.actor.clone() }).await?
+        let record = self.gate.engine.store.query(Read { id, by: self.actor.clone() }).await??;
+        // Unattended work neither waits for another task's call, nor withdraws it.
+        let is_others = self.unattended().is_some_and(|pass| record.run_id() != Some(pass.run));
+        if is_others && matches!(record.state, State::Pending | State::Ready | State::Sending) {
+            return Err(no_such_call());
+        }
+        Ok(record)
     }
 
     async fn show(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{DecidePlan, PlanDecision};
-use effectgate_core::plan::{Plan, PlanId};
+use effectgate_core::plan::{Plan, PlanId, no_such_plan};
 
 use super::{Session, checked_reason, cut_page, page_size, parse_cursor};
 
@@ -16,13 +16,14 @@ impl Session {
         let tools: Vec<_> = request.calls.iter().map(|(tool, _)| tool.as_str()).collect();
         let revision = &self.check_for(&tools).await?;
         let agent = self.agent(revision)?;
+        self.keep_id_out(&request.calls)?;
         let plan = self.gate.engine.submit(self.caller(revision, &agent), request).await?;
         self.check_token().map(|()| plan)
     }
 
     /// A plan as it stands once it is final, or after `timeout`, which is ten minutes at most.
     pub async fn plan(&self, id: PlanId, timeout: Duration) -> Result<Plan, Error> {
-        self.check().await?;
+        self.check_for_plans().await?;
         let plan = self.gate.engine.follow_plan(id, &self.actor, timeout).await?;
         self.check_token().map(|()| plan)
     }
@@ -68,13 +69,19 @@ impl Session {
         self.decide_plan(id, PlanDecision::Cancel, reason).await
     }
 
+    /// Unattended work can have no plan, and those of its agent's other tasks are not for it.
+    async fn check_for_plans(&self) -> Result<(), Error> {
+        self.check().await?;
+        self.unattended().map_or(Ok(()), |_| Err(no_such_plan()))
+    }
+
     async fn decide_plan(
         &self,
         id: PlanId,
         decision: PlanDecision,
         reason: Option<&str>,
     ) -> Result<Plan, Error> {
-        self.check().await?;
+        self.check_for_plans().await?;
         let engine = &self.gate.engine;
         let decide =
             DecidePlan { id, decision, by: self.actor.clone(), reason: checked_reason(reason)? };

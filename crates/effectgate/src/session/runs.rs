@@ -16,6 +16,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::{Session, checked_reason, cut_page, page_size, parse_cursor};
+use crate::config::MAX_DURATION;
 use crate::request::{RunFilter, RunPage, RunRequest, Timeline, check_label};
 use crate::revision::Revision;
 
@@ -38,8 +39,11 @@ impl Session {
             (self.managed_agent(&revision, &agent)?, Task { goal: Some(goal), input });
         check_task(&revision, &owner, &task)?;
         check_label("idempotency_key", key.as_deref())?;
-        if deadline.is_some_and(|it| it.is_zero()) {
-            return Err(error(Code::BadRequest, "`deadline` must be above zero"));
+        if deadline.is_some_and(|it| it.is_zero() || it > MAX_DURATION) {
+            return Err(error(
+                Code::BadRequest,
+                "`deadline` must be above zero, and at most ten years",
+            ));
         }
         let (time, usual) = revision.run_limits(&owner);
         (budget.calls, budget.writes) =
@@ -86,8 +90,7 @@ impl Session {
     pub async fn cancel_run(&self, id: RunId, reason: Option<&str>) -> Result<Run, Error> {
         let by = self.as_admin(&*self.check().await?)?.clone();
         let cancel = CancelRun { id, by, reason: checked_reason(reason)?, is_restored: false };
-        self.gate.engine.store.execute(cancel).await??;
-        self.gate.engine.alarm(id);
+        self.gate.engine.halt(&self.gate.engine.store.execute(cancel).await??);
         self.run(id, Duration::ZERO).await
     }
 

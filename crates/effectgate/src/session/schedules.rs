@@ -48,7 +48,7 @@ impl Session {
             (None, None) => return Err(error(Code::BadRequest, "`agent` is missing")),
         };
         let id = schedule::id_from_bits(Uuid::now_v7().as_u128());
-        let (terms, task) = scheduler.terms(id, &owner, request, None).await?;
+        let (terms, task) = self.blocking(scheduler.terms(id, &owner, request, None).await).await?;
         let create = CreateSchedule { id, owner, terms, task, key, from: self.petitioner() };
         let (record, replayed) = self.gate.engine.store.execute(create).await??;
         let mut schedule = self.show_schedule(record).await?;
@@ -71,8 +71,9 @@ impl Session {
             ));
         }
         earlier.require_open()?;
-        let (terms, task) =
-            scheduler.terms(id, &earlier.owner, request, Some(&earlier.terms)).await?;
+        let (terms, task) = self
+            .blocking(scheduler.terms(id, &earlier.owner, request, Some(&earlier.terms)).await)
+            .await?;
         let update = ScheduleChange::Update { version: earlier.version, terms, task };
         self.show_schedule(self.change_schedule(id, Some(update)).await?).await
     }
@@ -85,7 +86,8 @@ impl Session {
     /// Has it fire again, from now on.
     pub async fn resume_schedule(&self, id: ScheduleId) -> Result<Schedule, Error> {
         let scheduler = self.scheduler().await?;
-        scheduler.check_ceiling(self.change_schedule(id, None).await?.terms.ceiling)?;
+        let ceiling = self.change_schedule(id, None).await?.terms.ceiling;
+        self.blocking(scheduler.check_ceiling(ceiling)).await?;
         scheduler.apply(id, Some(ScheduleChange::Resume)).await
     }
 
@@ -119,6 +121,11 @@ impl Session {
         })
     }
 
+    /// Whether it is an agent that is allowed schedules.
+    pub(crate) fn may_schedule(&self) -> bool {
+        self.agent(&self.gate.engine.revision()).is_ok_and(|agent| agent.may_schedule)
+    }
+
     async fn scheduler(&self) -> Result<Scheduler<'_>, Error> {
         let revision = self.check().await?;
         if !self.actor.is_agent() {
@@ -128,7 +135,9 @@ impl Session {
         let agent = self.agent(&revision)?;
         if !agent.may_schedule {
             let hint = "Tell the user. The operator can give the agent `schedules: true`.";
-            return Err(with_hint(Code::Denied, "this agent may not use schedules", hint));
+            return self
+                .blocking(Err(with_hint(Code::Denied, "this agent may not use schedules", hint)))
+                .await;
         }
         self.gate.engine.admit_rate(self.caller(&revision, &agent))?;
         let ceiling = self.check_window(&revision).await?.and_then(|run| run.terms.ceiling);
@@ -181,6 +190,7 @@ impl Scheduler<'_> {
         request: ScheduleRequest,
         earlier: Option<&ScheduleTerms>,
     ) -> Result<(ScheduleTerms, Sealed), Error> {
+        self.session.keep_id_out(&request)?;
         let ScheduleRequest {
             name,
             at,

@@ -1,7 +1,11 @@
 //! The execution window: a hosted agent's session, which lasts only as long as its attempt.
 
-use effectgate_core::error::Error;
-use effectgate_core::ledger::{Actor, FindWindow, Owner, Pass, RunRecord, ShowPass, window_closed};
+use effectgate_core::error::{Code, Error, error};
+use effectgate_core::ledger::{
+    Actor, Block, FindWindow, Owner, Pass, RunRecord, ShowPass, window_closed,
+};
+use serde::Serialize;
+use serde_json::json;
 
 use super::Session;
 use crate::gate::Gate;
@@ -17,7 +21,8 @@ pub async fn window(gate: &Gate, execution: &str) -> Result<Session, Error> {
 
 impl Session {
     pub(crate) fn of_attempt(gate: Gate, run: &RunRecord) -> Self {
-        Self::of_owner(gate, run.terms.owner.clone(), Some(run.pass()))
+        let execution = run.attempt.as_ref().map(|it| gate.engine.attempt_id(it.opening.seed));
+        Self { execution, ..Self::of_owner(gate, run.terms.owner.clone(), Some(run.pass())) }
     }
 
     /// For what works on an agent's behalf: a sandbox, or an attempt.
@@ -27,6 +32,33 @@ impl Session {
         pass: Option<Pass>,
     ) -> Self {
         Self { borrowed: profile, pass, ..Self::new(gate, Actor::Agent { tenant, name: agent }) }
+    }
+
+    /// Its pass, if nobody is watching its run.
+    pub(super) fn unattended(&self) -> Option<&Pass> {
+        self.pass.as_ref().filter(|pass| pass.ceiling.is_some())
+    }
+
+    /// Passes `result` on. A denial blocks unattended work, as that of any tool does.
+    pub(super) async fn blocking<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
+        match (result, self.unattended().cloned()) {
+            (Err(refusal), Some(pass)) if refusal.code == Code::Denied => {
+                Err(self.gate.engine.store.execute(Block { pass, refusal }).await?)
+            }
+            (result, _) => result,
+        }
+    }
+
+    /// Refuses what holds the attempt's id. It would be shown to people, and differ in the next attempt.
+    pub(super) fn keep_id_out(&self, given: &impl Serialize) -> Result<(), Error> {
+        if self.execution.as_ref().is_some_and(|id| json!(given).to_string().contains(id.expose()))
+        {
+            return Err(error(
+                Code::InvalidArguments,
+                "the arguments hold the `executionId`, which is a credential",
+            ));
+        }
+        Ok(())
     }
 
     /// Its run, if it is in one, provided that the window is still open.

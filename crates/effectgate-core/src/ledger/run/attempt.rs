@@ -1,5 +1,6 @@
 //! What a worker does to a run. All of it but the claim is under the attempt's fence.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -98,6 +99,8 @@ impl BeginAttempt {
                 started_at: now,
                 phase: Phase::Starting,
                 paused_until: None,
+                new_writes: BTreeSet::new(),
+                behind: run.checkpoint.as_ref().map(|it| it.stretch),
                 events: 0,
             });
             run.until = after(now, self.lease);
@@ -269,6 +272,8 @@ impl Report {
                 schema: schema.to_owned(),
                 state,
                 latest_write: run.latest_write,
+                stretch: run.stretch,
+                was_passed: false,
             });
             run.stretch += 1;
             Some(run.stretch)
@@ -312,6 +317,9 @@ fn leave(id: RunId, why: &str, is_loss: bool, rows: &mut Rows, now: Timestamp) {
         attempt.phase = Phase::Ended;
         let number = attempt.number;
         run.lost.push(run.stretch);
+        if let Some(checkpoint) = &mut run.checkpoint {
+            checkpoint.was_passed |= checkpoint.latest_write != run.latest_write;
+        }
         (run.stretch, run.losses, run.until) =
             (run.stretch + 1, run.losses + u32::from(is_loss), now);
         run.restate();

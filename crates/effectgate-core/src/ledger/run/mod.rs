@@ -7,6 +7,7 @@ mod attempt;
 mod life;
 mod pass;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::attempt::{BeginAttempt, Begun, News, Opening, Report, Reported};
 pub use self::life::{CancelRun, ForgetRuns, NewRun, ReadRun, StartRun};
-pub use self::pass::{Block, FindWindow, Pass, ShowPass, Tie, checkpointing, window_closed};
+pub use self::pass::{Block, FindWindow, Heard, Pass, ShowPass, Tie, checkpointing, window_closed};
 use super::actor::Actor;
 use super::notice::Notice;
 use super::record::Record;
@@ -132,6 +133,11 @@ pub struct Attempt {
     phase: Phase,
     /// Until when new writes wait for a checkpoint, at the most.
     paused_until: Option<Timestamp>,
+    /// The checkpoint's stretch, until the agent makes or is given a write that is not of that stretch.
+    /// Until then, its state may turn out to have been behind when the checkpoint was taken.
+    behind: Option<u32>,
+    /// The tools to which it has made new writes, if it is a resumed one.
+    new_writes: BTreeSet<String>,
     /// The sequence number of its last event.
     events: u64,
 }
@@ -156,6 +162,10 @@ pub struct Checkpoint {
     state: Digest,
     /// [`RunRecord::latest_write`] then. The agent may have been just about to note its result.
     latest_write: Option<CallId>,
+    /// The stretch that it ended.
+    stretch: u32,
+    /// An attempt has gone on to write after it, and then ended.
+    was_passed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -220,8 +230,12 @@ impl RunRecord {
             self.used.writes += u64::from(is_write);
         }
         if before.is_none() {
+            if let Some(attempt) = self.attempt.as_mut().filter(|it| is_write && it.number > 1) {
+                attempt.new_writes.insert(call.tool.clone());
+            }
+            self.go_on_to(call);
             self.hear(call.since);
-        } else if call.state.is_final() && (call.hold.is_some() || call.doubt.is_some()) {
+        } else if call.is_unheard {
             self.has_unheard = true;
         }
         for (state, change) in [(before, -1), (Some(call.state), 1)] {
@@ -236,15 +250,22 @@ impl RunRecord {
         self.restate();
     }
 
-    /// Whether its agent, by being answered or going on to another call, would catch up. A checkpoint that
-    /// is under way may have its state already, so for that it is too late.
-    pub(super) fn would_hear(&self, now: Timestamp) -> bool {
-        self.has_unheard && !self.attempt.as_ref().is_some_and(|attempt| attempt.is_paused(now))
+    /// Whether this attempt has used a tool in a way that the ones before did not.
+    pub(super) fn has_diverged(&self, tool: &str) -> bool {
+        self.attempt.as_ref().is_some_and(|attempt| attempt.new_writes.contains(tool))
     }
 
-    /// Takes it that its agent has done so.
+    /// Notes that its agent has made `call`, or is about to be given it. See [`Attempt::behind`].
+    pub(super) fn go_on_to(&mut self, call: &Record) {
+        if let Some(attempt) = self.attempt.as_mut().filter(|_| call.effect == Effect::Write) {
+            attempt.behind.take_if(|stretch| call.run.is_none_or(|tie| tie.stretch != *stretch));
+        }
+    }
+
+    /// Its agent has been answered, or gone on to another call, and so has caught up. A checkpoint that
+    /// is under way may have its state already, so for that it is too late.
     pub(super) fn hear(&mut self, now: Timestamp) {
-        self.has_unheard &= !self.would_hear(now);
+        self.has_unheard &= self.attempt.as_ref().is_some_and(|attempt| attempt.is_paused(now));
     }
 
     /// The attempt with this fencing token, provided that it still has the run.

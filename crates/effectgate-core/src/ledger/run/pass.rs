@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Owner, Phase, RunRecord};
-use crate::call::{Delivery, State};
+use crate::call::{CallId, Delivery, State};
 use crate::digest::{Digest, Hasher};
 use crate::error::{Code, Error, error, try_later, with_hint};
 use crate::ledger::{Action, AuditEntry, Command, Need, Notice, Record, Rows};
@@ -32,6 +32,8 @@ pub struct Pass {
     attempt: Option<u32>,
     /// See [`RunRecord::lost`].
     lost: Vec<u32>,
+    /// See [`Attempt::behind`](super::Attempt::behind).
+    behind: Option<u32>,
 }
 
 /// What a call has for being part of a run.
@@ -52,6 +54,7 @@ impl RunRecord {
             ceiling: self.terms.ceiling,
             attempt: Some(self.attempts()),
             lost: self.lost.clone(),
+            behind: self.attempt.as_ref().and_then(|attempt| attempt.behind),
         }
     }
 
@@ -69,7 +72,7 @@ impl RunRecord {
 impl Tie {
     /// The pass for what the call gives rise to: its tool's questions, and the calls from its sandbox.
     pub fn pass(self) -> Pass {
-        Pass { run: self.id, ceiling: self.ceiling, attempt: None, lost: Vec::new() }
+        Pass { run: self.id, ceiling: self.ceiling, attempt: None, lost: Vec::new(), behind: None }
     }
 
     /// Refuses a call that the run can no longer make.
@@ -164,17 +167,20 @@ impl Pass {
     /// See [`Tie::pass`].
     #[must_use]
     pub fn of_run(&self) -> Self {
-        Self { attempt: None, lost: Vec::new(), ..*self }
+        Self { attempt: None, lost: Vec::new(), behind: None, ..*self }
     }
 
-    /// Whether it is an attempt's own, and not one of those.
-    pub fn is_an_attempts(&self) -> bool {
-        self.attempt.is_some()
+    /// The attempt's fencing token, unless it is one of those.
+    pub fn attempt(&self) -> Option<u32> {
+        self.attempt
     }
 
     /// What it takes to check it, and to find what is owed for this fingerprint.
     pub(in crate::ledger) fn needs(&self, fingerprint: Digest) -> impl Iterator<Item = Need> {
-        self.echoes(fingerprint).map(Need::Echoes).chain([Need::Run(self.run)])
+        let stretches = self.lost.iter().chain(&self.behind);
+        stretches
+            .map(move |stretch| Need::Echoes(echo(self.run, *stretch, fingerprint)))
+            .chain([Need::Run(self.run)])
     }
 
     /// The run, provided that this attempt's window is open.
@@ -195,7 +201,9 @@ impl Pass {
     ) -> Result<Tie, Error> {
         let run = self.show(rows, now)?;
         run.require_unblocked()?;
-        if effect == Effect::Write && run.attempt.as_ref().is_some_and(|it| it.is_paused(now)) {
+        // A checkpoint waits for a command in a sandbox, and so must not hold up that command's own calls.
+        let may_pause = effect == Effect::Write && self.attempt.is_some();
+        if may_pause && run.attempt.as_ref().is_some_and(|it| it.is_paused(now)) {
             return Err(checkpointing());
         }
         Ok(Tie { id: self.run, ceiling: run.terms.ceiling, stretch: run.stretch })
@@ -208,17 +216,48 @@ impl Pass {
         rows: &mut Rows,
         now: Timestamp,
     ) -> Option<Record> {
-        let echoes: Vec<_> = self.echoes(fingerprint).collect();
-        let calls = rows.with_fingerprint(fingerprint, now).into_iter();
-        calls.rev().find(|call| call.echo().is_some_and(|echo| echoes.contains(&echo)))
+        let has_gone_on = rows.run(self.run)?.checkpoint.as_ref().is_some_and(|it| it.was_passed);
+        // It is known what the agent wrote next after the checkpoint, so asking for an earlier write shows it to be behind.
+        self.earliest_of(&self.lost, fingerprint, rows, now)
+            .or_else(|| self.doubtful(fingerprint, rows, now).filter(|_| has_gone_on))
     }
 
-    fn echoes(&self, fingerprint: Digest) -> impl Iterator<Item = Digest> {
-        self.lost.iter().map(move |stretch| echo(self.run, *stretch, fingerprint))
+    /// The same for a call from just before the checkpoint, which the agent's state may not know of.
+    pub(in crate::ledger) fn doubtful(
+        &self,
+        fingerprint: Digest,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Option<Record> {
+        let behind = rows.run(self.run)?.attempt.as_ref()?.behind.and(self.behind)?;
+        self.earliest_of(&[behind], fingerprint, rows, now)
+    }
+
+    fn earliest_of(
+        &self,
+        stretches: &[u32],
+        fingerprint: Digest,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Option<Record> {
+        rows.with_fingerprint(fingerprint, now).into_iter().rev().find(|call| {
+            call.echo().is_some()
+                && call
+                    .run
+                    .is_some_and(|tie| tie.id == self.run && stretches.contains(&tie.stretch))
+        })
     }
 }
 
 impl Record {
+    pub(in crate::ledger) fn hear(&mut self, rows: &mut Rows, now: Timestamp) {
+        if let Some(tie) = self.run.filter(|_| self.state.is_final()) {
+            self.is_unheard = false;
+            rows.put(self.clone());
+            rows.change_run(tie.id, |run| run.hear(now));
+        }
+    }
+
     /// What a resumed attempt finds it by. One that was never sent, and that nobody said no to, is tried anew.
     pub fn echo(&self) -> Option<Digest> {
         let tie = self.run?;
@@ -285,6 +324,24 @@ impl Command for ShowPass {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         self.0.show(rows, now).cloned()
+    }
+}
+
+/// Notes that an agent is being shown how a call has ended. See [`Record::is_unheard`].
+#[derive(Clone, Debug)]
+pub struct Heard(pub CallId);
+
+impl Command for Heard {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Call(self.0)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) {
+        if let Some(mut call) = rows.call(self.0, now) {
+            call.hear(rows, now);
+        }
     }
 }
 

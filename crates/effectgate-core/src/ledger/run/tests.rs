@@ -268,6 +268,33 @@ fn a_state_that_has_not_changed_does_not_stand_for_later_writes() {
 }
 
 #[test]
+fn an_agent_that_resumes_from_before_its_checkpoints_last_writes_gets_their_results() {
+    let (mut ledger, run) = running();
+    let [a, b] = ["a", "b"].map(|what| ledger.send(write(what, &run), 200).id);
+    assert!(ledger.checkpoint(&run, state("about to write a", false)));
+    let c = ledger.send(write("c", &run), 200).id;
+
+    let run = ledger.resumed(&run);
+    let mut given = |what| match ledger.try_claim(write(what, &run)).unwrap() {
+        Admitted::Known(call) => Some(call.id),
+        Admitted::New(_) => None,
+    };
+    assert_eq!(["a", "b", "c", "a"].map(&mut given), [Some(a), Some(b), Some(c), None]);
+}
+
+#[test]
+fn an_agent_that_resumes_where_it_was_may_make_an_earlier_write_again() {
+    let (mut ledger, run) = running();
+    ledger.send(write("a", &run), 200);
+    assert!(ledger.checkpoint(&run, state("wrote a", false)));
+    ledger.send(write("b", &run), 200);
+
+    let run = ledger.resumed(&run);
+    assert!(matches!(ledger.try_claim(write("b", &run)), Ok(Admitted::Known(_))));
+    assert!(matches!(ledger.try_claim(write("a", &run)), Ok(Admitted::New(_))));
+}
+
+#[test]
 fn no_checkpoint_stands_for_an_approved_write_until_its_agent_has_heard() {
     let (mut ledger, run) = running();
     ledger.carry_through(retriable("a", &run));
@@ -348,4 +375,59 @@ fn unattended_work_does_not_join_a_call_that_waits_for_a_person() {
     assert_eq!(ledger.retry(retriable("a", &run)), Err(Code::NeedsInteraction));
     assert_eq!(ledger.retry(retriable("b", &run)), Err(Code::RunBlocked));
     assert_eq!(ledger.state(&held), State::Pending);
+}
+
+#[test]
+fn a_schedule_that_an_attempt_has_cancelled_is_made_anew_and_a_resumed_attempt_gets_it() {
+    let (mut ledger, run) = running();
+    let terms = ledger.scheduled(Level::Safe).terms;
+    let create = |id, run: &RunRecord| CreateSchedule {
+        id: crate::schedule::id_from_bits(id),
+        owner: owner(),
+        terms: ScheduleTerms { fingerprint: digest("own"), ..terms.clone() },
+        task: Arc::from([]),
+        key: None,
+        from: Petitioner { by: Actor::Operator, pass: Some(run.pass()) },
+    };
+    let (first, _) = ledger.run(create(2, &run)).unwrap();
+    ledger.change(&first, Some(ScheduleChange::Cancel));
+    let (second, replayed) = ledger.run(create(3, &run)).unwrap();
+    assert_eq!((second.state, replayed), (crate::schedule::ScheduleState::Active, false));
+
+    ledger.change(&second, Some(ScheduleChange::Cancel));
+    let run = ledger.resumed(&run);
+    assert_eq!(ledger.run(create(4, &run)).unwrap().0.id, second.id);
+}
+
+#[test]
+fn a_held_call_answers_the_first_repeat_after_its_end_unless_that_was_shown() {
+    let (mut ledger, run) = running();
+    let first = ledger.carry_through(write("a", &run));
+    assert_eq!(ledger.retry(write("a", &run)), Ok(Some(first.id)));
+    assert_eq!(ledger.retry(write("a", &run)), Ok(None));
+
+    let second = ledger.carry_through(write("a", &run));
+    ledger.run(Heard(second.id));
+    assert_eq!(ledger.retry(write("a", &run)), Ok(None));
+}
+
+#[test]
+fn a_resumed_attempt_that_has_set_another_state_is_not_answered_with_the_old_one() {
+    let (mut ledger, run) = running();
+    ledger.send(write("on", &run), 200);
+    let run = ledger.resumed(&run);
+    ledger.send(write("off", &run), 200);
+    assert_eq!(code(ledger.try_claim(write("on", &run))), Some(Code::PossibleDuplicate));
+    assert!(matches!(ledger.try_claim(write("on", &run)), Ok(Admitted::New(_))));
+}
+
+#[test]
+fn a_new_key_does_not_silently_repeat_the_write_before_a_checkpoint() {
+    let (mut ledger, run) = running();
+    let keyed =
+        |key: &str, run: &RunRecord| Intent { key: Some(key.into()), ..retriable("a", run) };
+    ledger.send(keyed("one", &run), 200);
+    assert!(ledger.checkpoint(&run, state("about to write a", false)));
+    let run = ledger.resumed(&run);
+    assert_eq!(code(ledger.try_claim(keyed("two", &run))), Some(Code::PossibleDuplicate));
 }

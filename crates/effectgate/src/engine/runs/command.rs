@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use effectgate_core::error::{Code, error};
+use effectgate_core::error::{Code, error, with_hint};
 use effectgate_core::json;
 use effectgate_core::ledger::{LOG, News};
 use effectgate_egress::AgentHost;
@@ -44,6 +44,7 @@ impl Duty {
         let (started, is_host) = (berthed.start(&format!("{start}\n")), AtomicBool::new(false));
         let driving = async {
             if !serves(&started.host, runtime.patience).await {
+                tracing::info!(run = %self.run.id, "nothing has answered on the command's `port`, so it is taken for a plain program");
                 return std::future::pending().await;
             }
             is_host.store(true, Ordering::Relaxed);
@@ -58,17 +59,27 @@ impl Duty {
         let (log, sealed) = self.seal(&self.scrubber().await?, LOG, json!(output))?;
         self.report(News::Artifact(log, sealed)).await?;
 
-        driven.unwrap_or_else(|| {
-            Ok(match output.exit_code {
-                Some(0) if !is_host.into_inner() => {
-                    let as_json = json::parse(output.stdout.as_bytes()).ok();
-                    Parting::Done(Some(as_json.unwrap_or(output.stdout.into())), None)
-                }
-                Some(code) => Parting::Lost(format!(
-                    "its command exited with {code}; the artifact `log` has what it wrote"
-                )),
-                None => Parting::Lost("its command was killed".to_owned()),
-            })
+        if let Some(parting) = driven {
+            return parting;
+        }
+        let is_plain = !is_host.into_inner();
+        Ok(match output.exit_code {
+            Some(0) if is_plain && output.stdout_truncated => {
+                let hint =
+                    "Its calls were sent, and the artifact `log` has a part. Have it print less.";
+                Parting::Done(
+                    None,
+                    Some(with_hint(Code::TooLarge, "the command's output is over 2 MiB", hint)),
+                )
+            }
+            Some(0) if is_plain => {
+                let as_json = json::parse(output.stdout.as_bytes()).ok();
+                Parting::Done(Some(as_json.unwrap_or(output.stdout.into())), None)
+            }
+            Some(code) => Parting::Lost(format!(
+                "its command exited with {code}; the artifact `log` has what it wrote"
+            )),
+            None => Parting::Lost("its command was killed".to_owned()),
         })
     }
 }

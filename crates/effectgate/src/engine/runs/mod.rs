@@ -102,11 +102,8 @@ impl Engine {
             BeginAttempt { id: run.id, opening, revision: revision.digest, lease: self.lease() };
         let Ok(Begun { run, ousted }) = self.store.execute(begin).await else { return };
 
-        if let Some(Opening { seed, .. }) = ousted
-            && let Some(Runtime { place: Place::Endpoint(host), .. }) = runtime.as_deref()
-        {
-            let execution = host.execution(self.attempt_id(seed).expose());
-            self.attendants.spawn(async move { execution.stop().await });
+        if let Some(ousted) = ousted {
+            self.stop_execution(runtime.as_deref(), &ousted);
         }
         if let Some(run) = run {
             let duty = Duty::new(Arc::clone(&self), run, runtime, id);
@@ -117,9 +114,23 @@ impl Engine {
         }
     }
 
-    /// Has this process's worker for a run, if there is one, see what has become of it.
-    pub(crate) fn alarm(&self, id: RunId) {
-        self.runs.alarms.lock().get(&id).inspect(|alarm| alarm.notify_one());
+    /// Stops the agent of a run that has been cancelled. If its worker is elsewhere, that may well be dead.
+    pub(crate) fn halt(&self, run: &RunRecord) {
+        if let Some(alarm) = self.runs.alarms.lock().get(&run.id) {
+            alarm.notify_one();
+        } else if let Some(attempt) = &run.attempt {
+            self.stop_execution(
+                self.revision().runtime(&run.terms.owner).as_deref(),
+                &attempt.opening,
+            );
+        }
+    }
+
+    fn stop_execution(&self, runtime: Option<&Runtime>, attempt: &Opening) {
+        if let Some(Runtime { place: Place::Endpoint(host), .. }) = runtime {
+            let execution = host.execution(self.attempt_id(attempt.seed).expose());
+            self.attendants.spawn(async move { execution.stop().await });
+        }
     }
 
     /// The run as it stands once that is `enough`, the time is up, or the gate closes.
@@ -166,7 +177,7 @@ impl Engine {
     }
 
     /// A UUID, as hosts expect. Nobody without the master key can get from the stored `seed` to it.
-    fn attempt_id(&self, seed: Digest) -> Secret {
+    pub(crate) fn attempt_id(&self, seed: Digest) -> Secret {
         let digest =
             Hasher::new("execution").text(self.store.master_key().expose()).digest(seed).finish();
         let bytes = std::array::from_fn(|index| digest.as_bytes()[index]);

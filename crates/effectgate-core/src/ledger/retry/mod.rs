@@ -3,6 +3,8 @@
 //! Models send no idempotency keys, so without one this is a heuristic. It is built never to repeat
 //! a write in silence, and never to drop one in silence.
 
+mod in_run;
+
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -114,6 +116,7 @@ impl Intent {
             .chain([Mark::latest_write(&self.tenant, &self.agent)])
             .chain(self.key_mark())
             .chain(self.repeat_mark())
+            .chain(self.open_mark())
             .map(Need::Mark);
         let calls = self.repeat_of.into_iter().chain(self.approval_id).map(Need::Call);
         let of_run = self.pass.iter().flat_map(|pass| pass.needs(self.fingerprint));
@@ -136,11 +139,9 @@ impl Intent {
             (Some(call), ..) => known(call),
             (None, Some(id), _) => self.by_approval(id, rows, now)?,
             (None, None, Some(id)) if self.plan.is_none() => self.as_repeat(id, rows, now)?,
-            (None, None, _) => match self
-                .as_owed(rows, now)
-                .map_or_else(|| self.as_step(rows, now), |call| Ok(Some(call)))?
-            {
-                Some(call) => known(call),
+            (None, None, _) if let Some(call) = self.as_owed(tie, rows, now)? => known(call),
+            (None, None, _) => match self.as_step(rows, now)? {
+                Some(step) => known(step),
                 None => self.by_fingerprint(rows, now)?,
             },
         };
@@ -148,6 +149,16 @@ impl Intent {
             && is_the_agents_to_make(call)
             && call.awaits_turn()
         {
+            if call.run_id() != self.run() {
+                let message = format!(
+                    "a plan of another task is going to make the same call, as {}",
+                    call.id
+                );
+                return Err(Error {
+                    call_id: Some(call.id),
+                    ..error(Code::PossibleDuplicate, message)
+                });
+            }
             call.take_turn(now)?;
             rows.put(Record::clone(call));
             self.remember(call, rows);
@@ -164,62 +175,12 @@ impl Intent {
 
     /// Leaves the marks by which retries will find a new call.
     pub(super) fn remember(&self, call: &Record, rows: &mut Rows) {
-        for mark in self.key_mark().into_iter().chain(self.repeat_mark()) {
+        for mark in [self.key_mark(), self.repeat_mark(), self.open_mark()].into_iter().flatten() {
             rows.set_mark(mark, Some(call.id));
         }
         if call.effect == Effect::Write && !call.state.is_final() {
             rows.set_latest_write(call, self.run(), Some(call.id));
         }
-    }
-
-    /// A resumed attempt gets the calls of the ones before. Its keys may well be new, as an SDK's are.
-    fn as_owed(&self, rows: &mut Rows, now: Timestamp) -> Option<Record> {
-        let owed = self.pass.as_ref()?.owed(self.fingerprint, rows, now)?;
-        // One that this same request would not have made was repeated on purpose, and a retry must not use it up.
-        let latest = rows.latest_write(&self.tenant, &self.agent, self.run());
-        let retried = self.last_success(rows, now).filter(|success| {
-            self.key.is_none()
-                && self.dedupe == Dedupe::Window
-                && latest == Some(success.id)
-                && owed.created_at < after(success.since, window_of(success))
-        });
-        retried.or(Some(owed))
-    }
-
-    /// Has an attempt take a call that it is answered with as one that it has just made. Its retries then
-    /// find that call, even if an earlier attempt has gone further, or another run made it.
-    fn adopt(
-        &self,
-        call: &mut Record,
-        tie: Tie,
-        rows: &mut Rows,
-        now: Timestamp,
-    ) -> Result<(), Error> {
-        if call.state.is_final() && rows.run(tie.id).is_some_and(|run| run.would_hear(now)) {
-            rows.change_run(tie.id, |run| run.hear(now));
-        }
-        if call.run == Some(tie) {
-            return Ok(());
-        }
-        if call.run_id() == Some(tie.id) {
-            call.run = Some(tie);
-            rows.put(call.clone());
-        } else if call.state == State::Pending {
-            tie.may_wait(&call.tool, rows, now)?;
-        }
-        let mark = self.last(State::Succeeded);
-        if call.run == Some(tie)
-            || rows.marked(&mark, now).is_none_or(|marked| marked.id != call.id)
-        {
-            rows.tell_of_call(tie.id, call, "replayed", now);
-        }
-        if !had_no_effect(call) {
-            rows.set_mark(mark, Some(call.id));
-            if call.effect == Effect::Write {
-                rows.set_latest_write(call, Some(tie.id), Some(call.id));
-            }
-        }
-        Ok(())
     }
 
     /// What a person should know before approving this as a step of a plan: that an identical write has
@@ -413,6 +374,11 @@ impl Intent {
 
     fn last(&self, state: State) -> Mark {
         Mark::last_ended(&self.tenant, &self.agent, self.run(), state, self.fingerprint)
+    }
+
+    /// The last call with its fingerprint that its run has asked for.
+    fn open_mark(&self) -> Option<Mark> {
+        self.pass.as_ref().map(|_| self.last(State::Pending))
     }
 
     fn key_mark(&self) -> Option<Mark> {
