@@ -135,7 +135,7 @@ fn bad_input_is_refused_and_makes_or_changes_nothing() {
         for bad in [
             json!({"cron": "61 * * * *"}),
             json!({"cron": "* * * *"}),
-            json!({"cron": "* * * * * *"}),
+            json!({"cron": "* * * * * * *"}),
             json!({"cron": "0 0 30 2 *"}),
             json!({"cron": "0 3 * * *", "timezone": "Mars/Olympus"}),
             json!({"at": "2001-01-01T00:00:00Z"}),
@@ -160,6 +160,7 @@ fn bad_input_is_refused_and_makes_or_changes_nothing() {
             (json!({"tool": null, "arguments": null, "goal": "No runtime"}), 400, "bad_request"),
             (json!({"agent": "nobody"}), 404, "not_found"),
             (json!({"tool": "shop_nothing"}), 404, "unknown_tool"),
+            (json!({"tool": "gate_ask"}), 404, "unknown_tool"),
             (json!({"arguments": {"body": {"amount": "much"}}}), 422, "invalid_arguments"),
         ] {
             eprintln!("{bad}");

@@ -50,7 +50,6 @@ fn each_refusal_has_its_code_and_its_notice_and_makes_no_approval() {
                 (calling("shop_start_till", json!({})), "always_asks"),
                 (calling("shop_stop_till", json!({})), "unattended_forbidden"),
                 (calling("shop_delete_order", json!({"id": "no number"})), "level_unknown"),
-                (calling("gate_ask", json!({"question": "Which?"})), "needs_interaction"),
                 (calling(REFUND, refund(1)), "needs_interaction"),
                 (calling(REFUND, refund(2)), "denied"),
                 (calling(REFUND, refund(3)), "budget_exhausted"),
