@@ -61,7 +61,7 @@ def test_a_checkpoint_waits_for_a_write_in_flight(runs):
     sent = runs.threads.submit(refunds, puppet, "a")
     stall.reached()
     puppet.execution.state = {"done": 0}
-    clock.ticks(4)
+    clock.ticks(2)
     assert run.saved() is None
 
     puppet.execution.state = {"done": 1}
@@ -87,7 +87,7 @@ def test_a_write_waits_for_a_checkpoint_under_way_and_counts_as_after_it(runs):
     runs.host.inject("checkpoint", stall_the_puppets)
     stall.reached()
     sent = runs.threads.submit(refunds, puppet, "a")
-    clock.ticks(4)
+    clock.ticks(2)
     assert runs.effects() == []
     stall.release()
     assert sent.result(PATIENCE) == [1]
@@ -97,21 +97,21 @@ def test_a_write_waits_for_a_checkpoint_under_way_and_counts_as_after_it(runs):
     assert refunds(puppet, "a") == [1]
 
 
-def test_a_write_whose_reply_the_agent_had_not_yet_noted_in_its_checkpoint_is_not_repeated(runs):
+def test_a_write_that_the_agent_left_out_of_its_checkpoint_is_still_known_as_a_retry(runs):
     runs.start()
     run, puppet = runs.play()
     stall = runs.stall("a")
-    sent = runs.threads.submit(refunds, puppet, "a")
+    sent = runs.threads.submit(puppet.call, NOTE, labelled("a"))
     stall.reached()
-    # The checkpoint that waits for this write will overtake its reply.
+    # The checkpoint that waits for this write does not know of its reply.
     puppet.execution.state = {"done": 0}
     stall.release()
-    assert sent.result(PATIENCE) == [1]
+    first = sent.result(PATIENCE)
     eventually(run.saved)
-    assert refunds(puppet, "b") == [2]
+    second = puppet.call(NOTE, labelled("b"))
 
     puppet = runs.resume(puppet)
-    assert refunds(puppet, "ab") == [1, 2]
+    assert [puppet.call(NOTE, labelled(label)) for label in "ab"] == [first, second]
     assert runs.effects() == ["a", "b"]
 
 

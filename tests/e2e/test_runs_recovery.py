@@ -172,7 +172,7 @@ def test_a_run_outlasts_its_lease_and_the_loss_of_the_databases_connections(runs
     if runs.database:
         postgres.cut_connections(runs.database)
     puppet.emit("said", "meanwhile")
-    puppet.ticks(30)
+    puppet.ticks(8)
     puppet.finish()
     run.succeeded(attempts=1)
     assert run.payloads() == ["meanwhile"]
@@ -190,12 +190,11 @@ def test_the_third_loss_fails_the_run(runs):
     assert runs.effects() == ["a"]
 
 
-def test_a_graceful_stop_takes_a_checkpoint_and_is_no_loss(runs):
-    runs.checkpoint_every("1h")
+def test_a_graceful_stop_hands_the_run_on_at_once_and_is_no_loss(runs):
     runs.start()
     run, puppet = runs.play()
     for stops in range(1, 4):
-        puppet.execution.state = {"stops": stops}
+        run.checkpoint(puppet, {"stops": stops})
         runs.stop()
         assert puppet.is_stopped()
         runs.start()

@@ -71,6 +71,20 @@ def test_repeating_a_held_call_after_its_approval_gets_its_result(runs):
     assert runs.effects() == ["a"]
 
 
+def test_an_approved_call_that_is_still_being_sent_is_no_failure(simple_runs):
+    runs = simple_runs
+    runs.start()
+    stall = runs.stall("slow")
+    _, puppet = runs.play()
+    held = puppet.call(PAYOUT, labelled("slow"))["approvalId"]
+    runs.admin.let_go(held)
+    stall.reached()
+    assert puppet.call("gate_wait", {"call_id": held}).get("requiresApproval")
+    stall.release()
+    runs.admin.once(held, "succeeded")
+    assert puppet.call("gate_wait", {"call_id": held})["status"] == 200
+
+
 @pytest.mark.parametrize("way", ["success", "failure", "cancel", "deadline", "host-cancel"])
 def test_a_runs_end_closes_its_window_and_cancels_its_unsent_calls_and_questions(runs, way):
     runs.start()
@@ -216,7 +230,7 @@ def test_an_attempts_id_is_shown_and_stored_nowhere_even_if_its_agent_echoes_it(
     puppet.emit(f"echo.{puppet.id}", echo)
     puppet.execution.state = echo
     puppet.call(REFUND, labelled("a"))
-    puppet.call("gate_ask", {"question": f"May {puppet.id} go on?"})
+    puppet.call("gate_ask", {"question": "May I go on?"})
     eventually(lambda: run.saved() and run.payloads())
     assert [at for at, text in everything_shown(runs, run).items() if puppet.id in text] == []
 

@@ -139,7 +139,7 @@ class Runs(Rig):
         self._stalls = {}
         self._add_shop()
         self.runtime = {"version": "filer@1.0.0"}
-        self.checkpoint_every("200ms")
+        self.checkpoint_every("500ms")
         self.filer = {"level": "medium", "rate": "off", "hold": "100ms", "runtime": self.runtime}
         self.config["agents"]["filer"] = self.filer
         if transport == "tls":
