@@ -196,16 +196,15 @@ def test_concurrent_attempts_on_one_host_keep_their_identities_apart(any_runs):
     assert runs.admin.pending() == {held}
 
 
-def test_ending_one_run_does_not_cancel_the_same_held_call_of_another(runs):
+def test_two_runs_that_ask_for_the_same_held_write_share_its_call(runs):
     runs.start()
     first = runs.begin(write("same", PAYOUT))
     first.once("waiting")
     second = runs.begin(write("same", PAYOUT))
-    second.once("waiting")
-    first.cancel()
+    eventually(lambda: any(it["detail"] == "replayed" for it in second.moments("call")))
     [held] = runs.admin.pending()
     runs.admin.let_go(held)
-    assert second.succeeded()["results"][0]["status"] == 200
+    assert [it.succeeded()["results"][0]["status"] for it in (first, second)] == [200, 200]
     assert runs.effects() == ["same"]
 
 
