@@ -41,7 +41,7 @@ pub(crate) enum Promise {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Breach {
     pub(crate) promise: Promise,
-    /// A call or a run.
+    /// A call, a run or a schedule.
     pub(crate) about: String,
     pub(crate) what: &'static str,
 }

@@ -8,6 +8,7 @@ use effectgate_core::ledger::{
 use effectgate_core::run::{MomentKind, RunId, RunState};
 use jiff::Timestamp;
 
+use super::SECOND;
 use super::agent::{Script, TOOLS};
 use crate::database::Database;
 use crate::oracle::{Oracle, Promise};
@@ -112,6 +113,14 @@ impl World {
             };
             let is_alone = schedule.last_run.is_none_or(has_ended);
             oracle.require(is_alone, Promise::Once, run.id, "it overlaps the run before it");
+        }
+
+        // A rival's firing would find the run under way, and so show only as one that was skipped.
+        for (id, after) in &changes.schedules {
+            let Some(before) = database.schedules.get(id) else { continue };
+            let is_due = before.next_at.is_some_and(|due| due <= self.timestamp() + SECOND);
+            let firings = after.fired + after.skipped - before.fired - before.skipped;
+            oracle.require(firings <= is_due.into(), Promise::Once, id, "it fired before its time");
         }
 
         for told in &changes.moments {
