@@ -325,8 +325,11 @@ impl Record {
             (None, _) => {}
         }
         self.notice = (state == State::Unknown).then(|| Notice::new(now));
-        self.is_unheard =
-            self.run.is_some() && state.is_final() && (self.hold.is_some() || self.doubt.is_some());
+        // A late report that agrees with a lookup is no news.
+        if state != self.state {
+            let was_awaited = self.hold.is_some() || self.doubt.is_some();
+            self.is_unheard = self.run.is_some() && state.is_final() && was_awaited;
+        }
         (self.state, self.error, self.since, self.due) = (state, error, now, None);
     }
 

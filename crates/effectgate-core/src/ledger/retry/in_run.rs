@@ -60,8 +60,10 @@ impl Intent {
     /// call before must not use it up.
     fn retried_before(&self, owed: &Record, rows: &mut Rows, now: Timestamp) -> Option<Record> {
         let latest = rows.latest_write(&self.tenant, &self.agent, self.run());
-        self.last_success(rows, now).filter(|success| {
-            self.key.is_none()
+        // Not the last to succeed, which `owed` itself may have become meanwhile.
+        rows.marked(&self.open_mark()?, now).filter(|success| {
+            success.state == State::Succeeded
+                && self.key.is_none()
                 && self.dedupe == Dedupe::Window
                 && latest == Some(success.id)
                 && owed.created_at < after(success.since, window_of(success))

@@ -273,7 +273,7 @@ impl Report {
                 state,
                 latest_write: run.latest_write,
                 stretch: run.stretch,
-                was_passed: false,
+                next_write: None,
             });
             run.stretch += 1;
             Some(run.stretch)
@@ -317,9 +317,6 @@ fn leave(id: RunId, why: &str, is_loss: bool, rows: &mut Rows, now: Timestamp) {
         attempt.phase = Phase::Ended;
         let number = attempt.number;
         run.lost.push(run.stretch);
-        if let Some(checkpoint) = &mut run.checkpoint {
-            checkpoint.was_passed |= checkpoint.latest_write != run.latest_write;
-        }
         (run.stretch, run.losses, run.until) =
             (run.stretch + 1, run.losses + u32::from(is_loss), now);
         run.restate();

@@ -164,8 +164,8 @@ pub struct Checkpoint {
     latest_write: Option<CallId>,
     /// The stretch that it ended.
     stretch: u32,
-    /// An attempt has gone on to write after it, and then ended.
-    was_passed: bool,
+    /// The fingerprint of the first new write after it.
+    next_write: Option<Digest>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -232,6 +232,9 @@ impl RunRecord {
         if before.is_none() {
             if let Some(attempt) = self.attempt.as_mut().filter(|it| is_write && it.number > 1) {
                 attempt.new_writes.insert(call.tool.clone());
+            }
+            if let Some(checkpoint) = self.checkpoint.as_mut().filter(|_| is_write) {
+                checkpoint.next_write.get_or_insert(call.fingerprint);
             }
             self.go_on_to(call);
             self.hear(call.since);

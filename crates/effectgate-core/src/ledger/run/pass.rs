@@ -216,10 +216,11 @@ impl Pass {
         rows: &mut Rows,
         now: Timestamp,
     ) -> Option<Record> {
-        let has_gone_on = rows.run(self.run)?.checkpoint.as_ref().is_some_and(|it| it.was_passed);
-        // It is known what the agent wrote next after the checkpoint, so asking for an earlier write shows it to be behind.
+        let next = rows.run(self.run)?.checkpoint.as_ref().and_then(|it| it.next_write);
+        // An agent that asks for anything but what it wrote next after the checkpoint shows itself to be behind.
+        let is_behind = next.is_some_and(|next| next != fingerprint);
         self.earliest_of(&self.lost, fingerprint, rows, now)
-            .or_else(|| self.doubtful(fingerprint, rows, now).filter(|_| has_gone_on))
+            .or_else(|| self.doubtful(fingerprint, rows, now).filter(|_| is_behind))
     }
 
     /// The same for a call from just before the checkpoint, which the agent's state may not know of.

@@ -4,8 +4,8 @@ use super::*;
 use crate::error::Code;
 use crate::ledger::tests::{HOUR, Ledger, digest, intent};
 use crate::ledger::{
-    Admitted, ChangeSchedule, CreateSchedule, Entrance, Event, Fire, Intent, Petitioner,
-    ScheduleChange, ScheduleRecord, ScheduleTerms,
+    Admitted, ChangeSchedule, CreateSchedule, Entrance, Event, Fire, Intent, Petitioner, Recognise,
+    Recognition, ScheduleChange, ScheduleRecord, ScheduleTerms,
 };
 use crate::run::{artifact, id_from_bits};
 use crate::timing::{Timing, Written};
@@ -83,8 +83,12 @@ impl Ledger {
         self.run(ReadRun { id, by: Actor::Operator }).unwrap()
     }
 
+    /// Being recognised uses up what is owed, so only a new intent goes on, as in the engine.
     fn try_claim(&mut self, intent: Intent) -> Result<Admitted, Error> {
-        self.admit(intent, Entrance::Claimed(LEASE))
+        match self.run(Recognise(intent.clone()))? {
+            Recognition::Known(call) => Ok(Admitted::Known(*call)),
+            Recognition::New { .. } => self.admit(intent, Entrance::Claimed(LEASE)),
+        }
     }
 
     /// Has a held call approved and sent, with its agent none the wiser.

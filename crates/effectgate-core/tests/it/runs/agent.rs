@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use effectgate_core::call::{CallId, Delivery, State};
 use effectgate_core::error::Code;
-use effectgate_core::ledger::Record;
+use effectgate_core::ledger::{Heard, Record};
 use effectgate_core::tool::Dedupe;
 use serde::{Deserialize, Serialize};
 
@@ -128,6 +128,12 @@ impl Agent {
                 },
                 Some(Err(Code::Unavailable)) => self.execution.is_asking.set(was_asking),
                 Some(Err(Code::NeedsInteraction | Code::RunBlocked)) => return Ok(None),
+                // The gate cannot tell whether its state knows of the write before the checkpoint.
+                Some(Err(Code::PossibleDuplicate))
+                    if request.key.is_some() && request.repeat_of != twin =>
+                {
+                    request.repeat_of = twin;
+                }
                 Some(Err(Code::WindowClosed)) => return Err(End::Failed),
                 Some(Err(code)) => {
                     world.oracle.borrow_mut().misled(self.caller.run, code);
@@ -167,6 +173,15 @@ impl Agent {
             self.survive()?;
             self.world.dawdle(6 * SECOND).await;
             call = self.world.database.borrow().calls[&call.id].clone();
+        }
+        // The engine records that it has shown the outcome, and then shows it.
+        while call.is_unheard {
+            let id = call.id;
+            self.world.on_any_node(|world, node| async move {
+                world.execute(node, Heard(id)).await;
+            });
+            self.world.dawdle(SECOND / 2).await;
+            call = self.world.database.borrow().calls[&id].clone();
         }
         Ok(call)
     }
