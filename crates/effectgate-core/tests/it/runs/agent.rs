@@ -176,6 +176,7 @@ impl Agent {
         }
         // The engine records that it has shown the outcome, and then shows it.
         while call.is_unheard {
+            self.execution.is_asking.set(true);
             let id = call.id;
             self.world.on_any_node(|world, node| async move {
                 world.execute(node, Heard(id)).await;
