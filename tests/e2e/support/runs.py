@@ -17,7 +17,7 @@ from . import postgres
 from .certificates import Authority
 from .faulty_host import FaultyHandler, FaultyHost, Stall
 from .mcp_rig import Node, Rig
-from .process import PATIENCE, eventually, running, wait_for_start
+from .process import PATIENCE, eventually, free_port, running, wait_for_start
 from .sandbox import JSON_BODY, OK
 from .upstream import in_background, run_upstream
 from .web import exchange
@@ -187,10 +187,12 @@ class Runs(Rig):
         """A node, which is where agents and the admin go from now on."""
         self.config["lease"] = lease
         self.write()
+        # It may start an attempt before it says where it listens.
+        port = port or free_port()
+        for host in self.hosts:
+            host.mcp_url = f"http://127.0.0.1:{port}/mcp"
         self.node = Node(self, port)
         self.admin = self.node.admin
-        for host in self.hosts:
-            host.mcp_url = f"{self.node.url}/mcp"
         return self.node
 
     def stop(self, node=None):
