@@ -38,7 +38,7 @@ pub(crate) enum Purpose {
 }
 
 pub(crate) enum Client {
-    Local(Gate, Session),
+    Local(Gate, Box<Session>),
     Remote(Remote),
 }
 
@@ -59,7 +59,7 @@ impl Client {
             (None, Purpose::Browse | Purpose::Oversee) => gate.operator(),
             _ => agent(&gate, global)?,
         };
-        Ok(Self::Local(gate, session.via(Origin::Cli)))
+        Ok(Self::Local(gate, Box::new(session.via(Origin::Cli))))
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(

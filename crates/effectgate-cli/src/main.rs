@@ -19,6 +19,10 @@ use tracing::level_filters::LevelFilter;
 use crate::cli::{Cli, Verb};
 use crate::exit::Failure;
 
+/// A call makes hundreds of small allocations, which took a fifth of its time with glibc's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let (json, serving) =

@@ -19,6 +19,12 @@ impl Digest {
     }
 }
 
+impl From<[u8; 32]> for Digest {
+    fn from(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+}
+
 /// Builds a [`Digest`] from parts. Each part is tagged and carries its length, so no two different
 /// sequences of parts feed the hash the same bytes.
 #[must_use]

@@ -237,8 +237,7 @@ impl Thread {
         }
         let changes = rows.take_changes();
         tables::save(&mut transaction, &changes)?;
-        // Where commits have an order already, chaining needs none of its own.
-        if chains || (transaction.driver.locks_at_begin() && !changes.audit.is_empty()) {
+        if chains {
             tables::audit::chain(&mut transaction)?;
         }
         let pass = |when: &str| {

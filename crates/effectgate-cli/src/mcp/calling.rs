@@ -22,6 +22,17 @@ pub(super) enum Made {
     Deferred(Value),
 }
 
+/// How a client is met while its call waits.
+struct Manner {
+    /// The call that it has come back for.
+    state: Option<CallId>,
+    hold: Duration,
+    /// It gets a task.
+    as_task: bool,
+    /// Its user is offered the link.
+    invites: bool,
+}
+
 impl Exchange {
     pub(super) async fn make(&self, mut request: CallRequest) -> Result<Made, Error> {
         let (state, hold) = (self.state()?, self.session().hold().unwrap_or_default());
@@ -36,7 +47,16 @@ impl Exchange {
         let call = self
             .reporting(|listener| unstable::call_live(self.session(), request, listener))
             .await?;
-        let (first, mut call) = (call.id, self.tip(call, &shape).await?);
+        if call.state.is_final() && call.followed_by.is_none() {
+            return Ok(Made::Call(Box::new(call)));
+        }
+        Box::pin(self.see_through(call, Manner { state, hold, as_task, invites }, &shape)).await
+    }
+
+    /// The same for a call that has not ended, or that something continues.
+    async fn see_through(&self, call: Call, manner: Manner, shape: &Shape) -> Result<Made, Error> {
+        let Manner { state, hold, as_task, invites } = manner;
+        let (first, mut call) = (call.id, self.tip(call, shape).await?);
         if self.demand(&call).await?.is_some()
             && state.is_none_or(|state| state == call.id)
             && self.bridge.fill(call.id, &self.request.params["inputResponses"]).await?
@@ -45,7 +65,7 @@ impl Exchange {
                 .wait(
                     call.id,
                     if as_task { Duration::ZERO } else { hold.max(ANSWERED_WAIT) },
-                    &shape,
+                    shape,
                 )
                 .await?;
         }
@@ -76,7 +96,7 @@ impl Exchange {
                 (None, _) => {}
             }
             let replayed = call.replayed;
-            call = self.wait(call.id, hold, &shape).await?;
+            call = self.wait(call.id, hold, shape).await?;
             call.replayed = replayed;
         }
         Ok(Made::Call(Box::new(call)))
@@ -89,7 +109,8 @@ impl Exchange {
         wait: Duration,
         shape: &Shape,
     ) -> Result<Call, Error> {
-        self.tip(self.reporting(|_| self.bridge.pursue(id, wait, shape)).await?, shape).await
+        let call = self.reporting(|_| Box::pin(self.bridge.pursue(id, wait, shape))).await?;
+        self.tip(call, shape).await
     }
 
     /// The forms that this client could fill in for `call`, if that is a server's question.
@@ -113,7 +134,7 @@ impl Exchange {
     /// The last of the calls and questions that continue `call`.
     async fn tip(&self, mut call: Call, shape: &Shape) -> Result<Call, Error> {
         while let Some(next) = call.followed_by {
-            call = self.session().fetch(next, Duration::ZERO, shape).await?;
+            call = Box::pin(self.session().fetch(next, Duration::ZERO, shape)).await?;
         }
         Ok(call)
     }

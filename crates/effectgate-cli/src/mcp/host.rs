@@ -1,5 +1,7 @@
 //! Keeping web pages out: those of another origin, and those whose name has been pointed at this machine.
 
+use std::net::SocketAddr;
+
 use effectgate::{Code, Error, Gate, unstable};
 use effectgate_core::error::with_hint;
 use http::HeaderMap;
@@ -28,8 +30,8 @@ pub(super) fn check(gate: &Gate, headers: &HeaderMap) -> Result<(), Error> {
         }
         host => host.is_some(),
     };
-    if text(HOST).is_some_and(|host| !Url::parse(&format!("http://{host}")).is_ok_and(is_own_host))
-    {
+    let named = text(HOST).filter(|host| host.parse::<SocketAddr>().is_err());
+    if named.is_some_and(|host| !Url::parse(&format!("http://{host}")).is_ok_and(is_own_host)) {
         let hint =
             "Use the gate's `public_url`, or have the operator add this name to `allowed_hosts`.";
         return Err(with_hint(Code::Denied, "the gate does not go by this Host", hint));

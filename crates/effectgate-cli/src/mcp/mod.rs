@@ -53,21 +53,21 @@ impl Exchange {
 
     async fn respond(mut self) -> Result<Value, RpcError> {
         let (method, era) = (self.request.method.clone(), self.request.era);
-        let server = json!({"name": "effectgate", "version": env!("CARGO_PKG_VERSION")});
+        let server = || json!({"name": "effectgate", "version": env!("CARGO_PKG_VERSION")});
         let mut result = match (method.as_str(), era, Feature::of(&method)) {
             ("initialize", Era::Legacy, _) => {
                 let asked = LEGACY_VERSIONS
                     .iter()
                     .find(|version| self.request.params["protocolVersion"] == **version);
                 let version = asked.unwrap_or(&LEGACY_VERSIONS[0]);
-                json!({"protocolVersion": version, "capabilities": self.capabilities(), "serverInfo": server, "instructions": INSTRUCTIONS})
+                json!({"protocolVersion": version, "capabilities": self.capabilities(), "serverInfo": server(), "instructions": INSTRUCTIONS})
             }
             ("ping", Era::Legacy, _) => json!({}),
             ("server/discover", Era::Modern, _) => {
                 json!({"supportedVersions": message::versions(), "capabilities": self.capabilities(), "instructions": INSTRUCTIONS})
             }
             ("server/discover", Era::Legacy, _) => return Err(RpcError::missing_meta()),
-            ("subscriptions/listen", Era::Modern, _) => self.listen().await?,
+            ("subscriptions/listen", Era::Modern, _) => Box::pin(self.listen()).await?,
             ("tools/list", ..) => json!({"tools": tools::list(self.session()).await?}),
             ("tools/call", ..) if self.bridge.is_hosted() => {
                 window::as_one_document(match self.bridge.require_unblocked().await {
@@ -76,8 +76,12 @@ impl Exchange {
                 })
             }
             ("tools/call", ..) => self.call_tool().await?,
-            ("tasks/get" | "tasks/update" | "tasks/cancel", Era::Modern, _) => self.task().await?,
-            (.., Some(feature)) if self.bridge.has_servers() => self.feature(feature).await?,
+            ("tasks/get" | "tasks/update" | "tasks/cancel", Era::Modern, _) => {
+                Box::pin(self.task()).await?
+            }
+            (.., Some(feature)) if self.bridge.has_servers() => {
+                Box::pin(self.feature(feature)).await?
+            }
             _ => return Err(RpcError::unknown_method(&method)),
         };
 
@@ -95,7 +99,7 @@ impl Exchange {
             if is_complete {
                 result["resultType"] = "complete".into();
             }
-            result["_meta"][meta::SERVER] = server;
+            result["_meta"][meta::SERVER] = server();
         }
         Ok(result)
     }

@@ -1,6 +1,5 @@
 //! Progress notifications: a tool's own, a streamed reply's events, and signs of life while a call waits.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use effectgate_egress::{Listener, Piece, Progress};
@@ -24,7 +23,7 @@ impl Exchange {
             return work(None).await;
         }
         let ((listener, mut pieces), mut meter) = (Listener::new(), Meter::default());
-        let mut work = pin!(work(Some(listener)));
+        let mut work = Box::pin(work(Some(listener)));
         let mut report = async |piece| {
             if let Some(mut params) = meter.read(piece) {
                 params["progressToken"] = token.clone();

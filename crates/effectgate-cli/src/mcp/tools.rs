@@ -57,7 +57,7 @@ impl Exchange {
             .ok_or_else(|| RpcError::new(code::INVALID_PARAMS, "`name` must name a tool"))?;
         let own = GateTool::ALL.into_iter().find(|tool| tool.name() == name);
         let outcome = match own {
-            Some(tool) => self.call_gate_tool(tool, arguments).await,
+            Some(tool) => Box::pin(self.call_gate_tool(tool, arguments)).await,
             None => self.propose(CallRequest::new(name, arguments)).await,
         };
         // These are the client's mistakes, which a model could not mend.

@@ -34,18 +34,22 @@ pub struct Record {
     /// The agent that proposed it.
     pub agent: String,
     /// The configured agent whose settings it had, if it came with a token that was issued at run time.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<String>,
     /// The tool's name.
     pub tool: String,
     /// The tool's source in the configuration; none for a Rust tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
     /// Whether it may change anything.
     pub effect: Effect,
     /// The door by which it came.
     pub origin: Origin,
     /// The agent's own name for the conversation.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
     /// The agent's own name for the turn of that conversation.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub turn: Option<String>,
     /// See [`Proposal::digest`](crate::proposal::Proposal::digest).
     pub digest: Digest,
@@ -62,16 +66,20 @@ pub struct Record {
     /// How far its request got.
     pub delivery: Delivery,
     /// Why it did not succeed, or cannot be sent yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
     /// When it was proposed.
     pub created_at: Timestamp,
     /// When it took its state.
     pub since: Timestamp,
     /// When the clock alone ends that state: the approval's expiry, or the end of the lease.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub due: Option<Timestamp>,
     /// Present if it was held for a person.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
     /// Present if it is a step of a plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<Step>,
     /// Present if it was made in a run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -83,12 +91,16 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spends: Vec<Spend>,
     /// Present until every channel has been told that it needs a person.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<Notice>,
     /// The claim whose outcome has yet to be reported.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub fence: Option<Fence>,
     /// Present if its outcome is, or once was, unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub doubt: Option<Doubt>,
     /// The verdict on that.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub resolution: Option<Resolution>,
     /// It was allowed, and left for the node that has its sandbox.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Decision;
+use super::{Decision, Scope};
 use crate::digest::Digest;
-use crate::expression::{Bindings, Expression};
+use crate::expression::Expression;
 use crate::tool::Level;
 
 /// Amounts are counted in millionths, so that sums of prices such as 19.99 are exact.
@@ -133,9 +133,9 @@ impl Amount {
 }
 
 impl BudgetRule {
-    pub(super) fn amount(&self, bindings: &Bindings) -> Result<Amount, String> {
+    pub(super) fn amount(&self, scope: &mut Scope<'_>) -> Result<Amount, String> {
         let Some(sum) = &self.sum else { return Ok(Amount(SCALE)) };
-        let value = sum.json(bindings)?.unwrap_or_default();
+        let value = sum.json(scope.of(sum))?.unwrap_or_default();
         Amount::of(&value).ok_or_else(|| "its budget's `sum` is not a number from 0 up".to_owned())
     }
 }

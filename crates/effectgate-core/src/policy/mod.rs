@@ -1,9 +1,9 @@
 //! Allow, ask or deny.
 
 mod conditions;
+mod scope;
 mod unattended;
 
-use std::cell::LazyCell;
 use std::fmt;
 
 use jiff::Timestamp;
@@ -12,10 +12,11 @@ use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
 pub use self::conditions::{Amount, Asker, BudgetRule, Charge, Conditions, Limit, Quorum};
+use self::scope::Scope;
 pub(crate) use self::unattended::{level_exceeded, needs_interaction};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error};
-use crate::expression::{Bindings, Expression, Variable};
+use crate::expression::{Expression, Variable};
 use crate::tool::{Effect, Level, display_as_serialized};
 
 /// What a rule's `when` may name.
@@ -290,15 +291,17 @@ pub fn decide(rules: &[Rule], case: Case<'_>) -> Ruling {
         Err(why) => return denial(Grounds::Unevaluable(None, why), None),
     };
 
-    let bindings = LazyCell::new(|| case.bindings(Some(level)));
+    let mut scope = Scope::new(case, Some(level));
     let mut conditions = Conditions { level, ..Conditions::default() };
     let (mut strictest, mut broken) = (None::<(Decision, usize)>, None);
     for (rule, number) in rules.iter().zip(1..).filter(|(rule, _)| rule.is_about(agent, tool)) {
         let matched =
-            rule.when.as_ref().map_or(Ok(true), |when| when.holds(&bindings)).and_then(|holds| {
-                let budget = rule.budget.as_ref().filter(|_| holds);
-                Ok((holds, budget.map(|budget| budget.amount(&bindings)).transpose()?))
-            });
+            rule.when.as_ref().map_or(Ok(true), |when| when.holds(scope.of(when))).and_then(
+                |holds| {
+                    let budget = rule.budget.as_ref().filter(|_| holds);
+                    Ok((holds, budget.map(|budget| budget.amount(&mut scope)).transpose()?))
+                },
+            );
         match matched {
             Ok((false, _)) => {}
             Ok(_) if rule.decision == Decision::Deny => {
@@ -366,20 +369,10 @@ impl Case<'_> {
         match &self.tool.level {
             LevelRule::Fixed(level) => Ok(*level),
             LevelRule::Computed(expression) => {
-                let name = expression.text(&self.bindings(None))?;
+                let name = expression.text(Scope::new(*self, None).of(expression))?;
                 Level::deserialize(json!(name)).map_err(|_| "it gave no level's name".to_owned())
             }
         }
-    }
-
-    fn bindings(&self, level: Option<Level>) -> Bindings {
-        let Self { agent, tool, .. } = self;
-        Bindings::default()
-            .with("args", self.arguments)
-            .with("tool", &json!({"name": tool.name, "source": tool.source, "effect": tool.effect, "level": level}))
-            .with("agent", &json!({"name": agent.name, "tenant": agent.tenant, "level": agent.level}))
-            .with("origin", &json!(self.origin))
-            .with_time("now", self.now)
     }
 }
 

@@ -222,6 +222,15 @@ impl Row {
         }
     }
 
+    pub(crate) fn digest(&self, column: usize) -> Result<Digest, Fault> {
+        match self.0.get(column) {
+            Some(Cell::Bytes(bytes)) if let Ok(bytes) = <[u8; 32]>::try_from(&bytes[..]) => {
+                Ok(bytes.into())
+            }
+            _ => Err(Fault::other("a column is not a digest")),
+        }
+    }
+
     /// Its first column.
     pub(crate) fn time(&self) -> Result<Timestamp, Fault> {
         Timestamp::from_microsecond(self.integer(0)?).map_err(Fault::other)

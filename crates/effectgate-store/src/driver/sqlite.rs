@@ -5,6 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, params_from_iter};
 
@@ -22,7 +23,9 @@ impl Sqlite {
     pub(super) fn open(path: &Path) -> Result<Self, Fault> {
         let mut connection = Connection::open(path)?;
         connection.busy_handler(Some(try_again))?;
-        connection.set_prepared_statement_cache_capacity(64);
+        connection.set_prepared_statement_cache_capacity(128);
+        // Otherwise a statement with a parameter in its LIMIT is compiled anew each time.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         // Changing the journal does not always consult the handler.
         for tries in 0.. {
             match connection.pragma_update(None, "journal_mode", "WAL").map_err(Fault::from) {
@@ -35,6 +38,10 @@ impl Sqlite {
         }
         // With anything less than FULL, a power cut could forget that a call was being sent.
         connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 67108864;")?;
+        // A batch changes the same few pages as the one before, so fewer checkpoints copy fewer pages. A statement
+        // for many rows keeps a journal of its own, which needs no file.
+        connection
+            .execute_batch("PRAGMA wal_autocheckpoint = 4000; PRAGMA temp_store = MEMORY;")?;
         Ok(Self(connection))
     }
 

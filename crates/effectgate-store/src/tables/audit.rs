@@ -1,20 +1,61 @@
-//! Chaining the audit log, and reading it.
+//! Adding to the audit log, chaining it, and reading it.
 
 use effectgate_core::call::CallId;
-use effectgate_core::ledger::{AuditEntry, Head, Link};
+use effectgate_core::ledger::{Action, AuditEntry, Head, Link};
 
-use super::read_json;
-use crate::driver::{Row, Transaction, statement};
+use super::many::{Many, cells};
+use super::{read_json, to_json};
+use crate::driver::{Row, Statement, Transaction, statement};
 use crate::error::Fault;
 
 /// The row of `settings` that holds the chain's [`Head`].
 const HEAD: &str = "audit head";
 
 /// The most entries that are chained in one commit, during which calls wait. It is above a reader's page.
-const MAX_CHAINED: i64 = 1024;
+pub(super) const MAX_CHAINED: i64 = 1024;
 
 /// The most entries of one call that are read.
 const MAX_TIMELINE: i64 = 1000;
+
+const ENTRIES: Many = Many {
+    head: "INSERT INTO audit (tenant, call, entry, position, hash) VALUES",
+    item: "(?, ?, ?, ?, ?)",
+    tail: "",
+};
+
+const LINKS: Many = Many {
+    head: "WITH links (entry, place, link) AS (VALUES",
+    item: "(CAST(? AS BIGINT), CAST(? AS BIGINT), CAST(? AS TEXT))",
+    tail: ") UPDATE audit SET position = place, hash = link FROM links WHERE sequence = links.entry",
+};
+
+/// Where commits have an order already, new entries join the chain at once.
+pub(super) fn save(
+    transaction: &mut Transaction<'_>,
+    entries: &[AuditEntry],
+) -> Result<Vec<Statement>, Fault> {
+    let is_ordered = transaction.driver.locks_at_begin() && !entries.is_empty();
+    let (mut head, mut rows) = (is_ordered.then(|| head(transaction)).transpose()?, Vec::new());
+    for entry in entries {
+        let (tenant, json) = (entry.tenant.as_str(), to_json(entry)?);
+        head = head.map(|head| head.then(tenant, &json));
+        // A plain read has no stored call to be found from.
+        let call = entry.call.filter(|_| entry.action != Action::Read);
+        rows.push(cells![
+            tenant,
+            call,
+            json,
+            head.map(|it| it.position as i64),
+            head.map(|it| it.hash.to_string())
+        ]);
+    }
+    Ok(ENTRIES.of(rows).into_iter().chain(head.map(save_head)).collect())
+}
+
+fn save_head(head: Head) -> Statement {
+    let sql = "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
+    statement!(sql, HEAD, head.to_string())
+}
 
 pub(crate) fn head(transaction: &mut Transaction<'_>) -> Result<Head, Fault> {
     let found =
@@ -30,19 +71,12 @@ pub(crate) fn chain(transaction: &mut Transaction<'_>) -> Result<(), Fault> {
     if loose.is_empty() {
         return Ok(());
     }
-    let (mut head, mut statements) = (head(transaction)?, Vec::new());
+    let (mut head, mut links) = (head(transaction)?, Vec::new());
     for row in loose {
         head = head.then(row.text(1)?, row.text(2)?);
-        let sql = "UPDATE audit SET position = ?2, hash = ?3 WHERE sequence = ?1";
-        statements.push(statement!(
-            sql,
-            row.integer(0)?,
-            head.position as i64,
-            head.hash.to_string()
-        ));
+        links.push(cells![row.integer(0)?, head.position as i64, head.hash.to_string()]);
     }
-    let sql = "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
-    statements.push(statement!(sql, HEAD, head.to_string()));
+    let statements: Vec<_> = LINKS.of(links).into_iter().chain([save_head(head)]).collect();
     transaction.run(&statements).map(drop)
 }
 

@@ -1,15 +1,17 @@
 //! Locking and loading what a batch of commands needs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use effectgate_core::call::CallId;
+use effectgate_core::digest::Digest;
 use effectgate_core::ledger::{
     Mark, Need, PlanRecord, Record, Rows, RunRecord, ScheduleRecord, Stored,
 };
 use effectgate_core::run::RunId;
 use jiff::Timestamp;
 
+use super::many::{Many, cells};
 use super::{one, read_id, read_json, read_settings, select_settings};
 use crate::driver::{Lock, Row, Statement, Transaction, statement};
 use crate::error::Fault;
@@ -22,6 +24,16 @@ const MAX_ECHOES: i64 = 128;
 
 /// The most open calls of a run that are loaded, which is above how many it can have unsent.
 const MAX_OF_RUN: i64 = 4096;
+
+const OWNERS: Many =
+    Many { head: "SELECT id, tenant, agent FROM calls WHERE id IN (", item: "?", tail: ")" };
+const CALLS: Many = Many { head: "SELECT record FROM calls WHERE id IN (", item: "?", tail: ")" };
+const RUNS: Many = Many { head: "SELECT record FROM runs WHERE id IN (", item: "?", tail: ")" };
+const MARKS: Many = Many {
+    head: "SELECT call, name FROM marks WHERE tenant = ?1 AND name IN (",
+    item: "?",
+    tail: ")",
+};
 
 pub(crate) struct Loaded {
     pub(crate) rows: Rows,
@@ -40,7 +52,7 @@ pub(crate) fn lock(
     if transaction.driver.locks_at_begin() {
         return Ok(());
     }
-    let (mut agents, mut owned) = (BTreeSet::new(), Vec::new());
+    let (mut agents, mut owned, mut calls) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
     for need in &*needs {
         let mut owned_by = |select| owned.push((need.clone(), select));
         match need {
@@ -53,9 +65,7 @@ pub(crate) fn lock(
             | Need::Schedules(mark) => {
                 agents.insert((mark.tenant.clone(), mark.agent.clone()));
             }
-            Need::Call(id) => {
-                owned_by(statement!("SELECT tenant, agent FROM calls WHERE id = ?1", *id))
-            }
+            Need::Call(id) => calls.extend([*id]),
             Need::Plan { id, .. } => {
                 owned_by(statement!("SELECT tenant, agent FROM plans WHERE id = ?1", *id))
             }
@@ -85,6 +95,13 @@ pub(crate) fn lock(
             None => needs.remove(need),
         };
     }
+    for found in transaction.run(&OWNERS.of(calls.iter().map(|id| cells![*id])))?.iter().flatten() {
+        calls.remove(&read_id(found)?);
+        agents.insert((found.text(1)?.to_owned(), found.text(2)?.to_owned()));
+    }
+    for missing in calls {
+        needs.remove(&Need::Call(missing));
+    }
     transaction.driver.lock(&Lock::Agents(agents))
 }
 
@@ -105,33 +122,34 @@ struct Loader {
     stored: Stored,
     calls: BTreeSet<CallId>,
     runs: BTreeSet<RunId>,
-    /// What selects the ids of more calls, and the mark that points to the first.
-    pointers: Vec<(Statement, Option<Mark>)>,
+    /// Each tenant's marks, by name.
+    marks: BTreeMap<String, BTreeMap<Digest, Mark>>,
+    /// What selects the ids of more calls.
+    pointers: Vec<Statement>,
 }
 
 impl Loader {
     fn add(&mut self, transaction: &mut Transaction<'_>, need: Need) -> Result<(), Fault> {
-        let Self { stored, calls, runs, pointers } = self;
+        let Self { stored, calls, runs, marks, pointers } = self;
         match need {
             Need::Call(id) => calls.extend([id]),
             Need::Run(id) => runs.extend([id]),
             Need::Mark(mark) => {
-                let sql = "SELECT call FROM marks WHERE tenant = ?1 AND name = ?2";
-                pointers.push((statement!(sql, mark.tenant.as_str(), mark.name), Some(mark)));
+                marks.entry(mark.tenant.clone()).or_default().insert(mark.name, mark);
             }
             Need::Twins(fingerprint) => {
                 // Descending, the states happen to run from `unknown` to `pending`.
                 let sql =
                     "SELECT id FROM calls WHERE twin = ?1 ORDER BY state DESC, id DESC LIMIT ?2";
-                pointers.push((statement!(sql, fingerprint, MAX_TWINS), None));
+                pointers.push(statement!(sql, fingerprint, MAX_TWINS));
             }
             Need::Echoes(echo) => {
                 let sql = "SELECT id FROM calls WHERE echo = ?1 ORDER BY id LIMIT ?2";
-                pointers.push((statement!(sql, echo, MAX_ECHOES), None));
+                pointers.push(statement!(sql, echo, MAX_ECHOES));
             }
             Need::CallsOf(run) => {
                 let sql = "SELECT id FROM calls WHERE run = ?1 ORDER BY state LIMIT ?2";
-                pointers.push((statement!(sql, run, MAX_OF_RUN), None));
+                pointers.push(statement!(sql, run, MAX_OF_RUN));
             }
             Need::RunNamed(mark) => {
                 let sql = "SELECT record FROM runs WHERE name = ?1 AND tenant = ?2";
@@ -217,17 +235,31 @@ impl Loader {
     }
 
     fn finish(self, transaction: &mut Transaction<'_>) -> Result<Loaded, Fault> {
-        let Self { mut stored, mut calls, mut runs, pointers } = self;
-        let (statements, marks): (Vec<_>, Vec<_>) = pointers.into_iter().unzip();
-        for (mark, found) in marks.into_iter().zip(transaction.run(&statements)?) {
-            let found = found.iter().map(read_id).collect::<Result<Vec<_>, _>>()?;
-            stored.marks.extend(mark.zip(found.first().copied()));
-            calls.extend(found);
+        let Self { mut stored, mut calls, mut runs, mut marks, mut pointers } = self;
+        let first_of_marks = pointers.len();
+        let mut tenants = Vec::new();
+        for (tenant, marks) in &marks {
+            pointers.extend(
+                MARKS.with(&cells![tenant.as_str()], marks.keys().map(|name| cells![*name])),
+            );
+            tenants.resize(pointers.len() - first_of_marks, tenant.clone());
+        }
+        let mut found = transaction.run(&pointers)?;
+        for (tenant, rows) in tenants.iter().zip(found.split_off(first_of_marks)) {
+            for row in rows {
+                let (id, name) = (read_id(&row)?, row.digest(1)?);
+                stored.marks.extend(
+                    marks.get_mut(tenant).and_then(|it| it.remove(&name)).map(|mark| (mark, id)),
+                );
+                calls.insert(id);
+            }
+        }
+        for row in found.iter().flatten() {
+            calls.insert(read_id(row)?);
         }
 
         let at = Instant::now();
-        let records =
-            calls.into_iter().map(|id| statement!("SELECT record FROM calls WHERE id = ?1", id));
+        let records = CALLS.of(calls.into_iter().map(|id| cells![id]));
         let statements: Vec<_> =
             [transaction.driver.clock(), select_settings()].into_iter().chain(records).collect();
         let found = transaction.run(&statements)?;
@@ -240,11 +272,9 @@ impl Loader {
             (calls.collect::<Result<_, _>>()?, read_settings(settings)?);
 
         runs.extend(stored.calls.values().filter_map(Record::run_id));
-        let statements: Vec<_> = runs
-            .into_iter()
-            .map(|id| statement!("SELECT record FROM runs WHERE id = ?1", id))
-            .collect();
-        for row in transaction.run(&statements)?.iter().flatten() {
+        for row in
+            transaction.run(&RUNS.of(runs.into_iter().map(|id| cells![id])))?.iter().flatten()
+        {
             let run: RunRecord = read_json(row)?;
             stored.runs.insert(run.id, run);
         }

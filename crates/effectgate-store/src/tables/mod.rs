@@ -1,10 +1,12 @@
 //! All the SQL, which is the same for both databases: how rows are loaded, saved and found.
 
 pub(crate) mod audit;
+mod calls;
 pub(crate) mod copy;
 pub(crate) mod find;
 pub(crate) mod list;
 mod load;
+mod many;
 pub(crate) mod pulse;
 pub(crate) mod runs;
 mod save;

@@ -10,6 +10,7 @@ use effectgate_core::run::RunId;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
+use super::audit::MAX_CHAINED;
 use super::{read_id, read_json, read_settings, select_settings};
 use crate::driver::{Row, Transaction, statement};
 use crate::error::Fault;
@@ -43,6 +44,8 @@ pub struct Pulse {
     pub schedules: Vec<ScheduleRecord>,
     /// Some audit entries are not in the chain yet.
     pub is_unchained: bool,
+    /// There are more of those, or of the calls in `due` or `old`, than one turn can see to.
+    pub is_behind: bool,
     /// The first call of each queue of approved calls.
     pub heads: Vec<Record>,
     /// Some of the plans whose current step has moved on.
@@ -88,7 +91,8 @@ pub(crate) fn pulse(
             MAX_DUE
         ),
         statement!(
-            "SELECT sequence FROM audit WHERE position IS NULL ORDER BY position, sequence LIMIT 1"
+            "SELECT COUNT(*) FROM (SELECT sequence FROM audit WHERE position IS NULL ORDER BY position, sequence LIMIT ?1) AS loose",
+            MAX_CHAINED
         ),
         statement!(heads),
         statement!(
@@ -135,6 +139,7 @@ pub(crate) fn pulse(
     else {
         return Err(Fault::other("a reply is missing"));
     };
+    let loose = loose.first().map_or(Ok(0), |row| row.integer(0))?;
     let notices = records(notices)?.into_iter().map(Owed::Call);
     Ok(Pulse {
         now,
@@ -146,7 +151,8 @@ pub(crate) fn pulse(
         runs: records(runs)?,
         old_runs: ids(old_runs)?,
         schedules: records(schedules)?,
-        is_unchained: !loose.is_empty(),
+        is_unchained: loose > 0,
+        is_behind: loose == MAX_CHAINED || due.len().max(old.len()) as i64 == MAX_DUE,
         heads: records(heads)?,
         plans: ids(plans)?,
         planners: planners

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use effectgate_core::grant::GrantState;
 use effectgate_core::ledger::ServerId;
-use effectgate_core::ledger::{Account, Action, Changes, Listing, PlanRecord, Record, Settings};
+use effectgate_core::ledger::{Account, Changes, Listing, PlanRecord, Settings};
 
-use super::{SETTINGS, part_name, runs, to_json};
+use super::{SETTINGS, audit, calls, runs, to_json};
 use crate::driver::{Statement, Transaction, statement};
 use crate::error::Fault;
 
@@ -14,31 +14,7 @@ use crate::error::Fault;
 const LOSS_KEPT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Result<(), Fault> {
-    let mut statements = Vec::new();
-    for call in &changes.calls {
-        statements.push(save_call(call)?);
-        // Announcing makes commits queue up, and nobody waits long on a call that is simply allowed.
-        if call.hold.is_some() || call.doubt.is_some() || call.is_interrupted || call.is_handed_over
-        {
-            statements.extend(transaction.driver.announcement(call.id));
-        }
-    }
-    for (mark, id) in &changes.marks {
-        let (tenant, name) = (mark.tenant.as_str(), mark.name);
-        statements.push(match id {
-            Some(id) => statement!("INSERT INTO marks VALUES (?1, ?2, ?3) ON CONFLICT (tenant, name) DO UPDATE SET call = ?3", tenant, name, *id),
-            None => statement!("DELETE FROM marks WHERE tenant = ?1 AND name = ?2", tenant, name),
-        });
-    }
-    for (&(id, part), contents) in &changes.parts {
-        statements.push(match contents {
-            Some((tenant, sealed)) => {
-                let sql = "INSERT INTO parts VALUES (?1, ?2, ?3, ?4) ON CONFLICT (call, part) DO UPDATE SET sealed = ?4";
-                statement!(sql, id, part_name(part), tenant.as_str(), &sealed[..])
-            }
-            None => statement!("DELETE FROM parts WHERE call = ?1 AND part = ?2", id, part_name(part)),
-        });
-    }
+    let mut statements = calls::save(transaction, changes)?;
     for plan in changes.plans.values() {
         statements.push(save_plan(plan)?);
     }
@@ -80,15 +56,7 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
     for id in &changes.unlisted {
         statements.push(statement!("DELETE FROM directory WHERE name = ?1", format!("token {id}")));
     }
-    for entry in &changes.audit {
-        statements.push(statement!(
-            "INSERT INTO audit (tenant, call, entry) VALUES (?1, ?2, ?3)",
-            entry.tenant.as_str(),
-            // A plain read has no stored call to be found from.
-            entry.call.filter(|_| entry.action != Action::Read),
-            to_json(entry)?
-        ));
-    }
+    statements.extend(audit::save(transaction, &changes.audit)?);
     if let Some(settings) = &changes.settings {
         statements.push(save_settings(settings)?);
     }
@@ -171,34 +139,6 @@ fn save_berths(changes: &Changes, statements: &mut Vec<Statement>) -> Result<(),
 pub(crate) fn save_settings(settings: &Settings) -> Result<Statement, Fault> {
     let sql = "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
     Ok(statement!(sql, SETTINGS, to_json(settings)?))
-}
-
-fn save_call(call: &Record) -> Result<Statement, Fault> {
-    let is_open = !call.state.is_final();
-    Ok(statement!(
-        "INSERT INTO calls VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18)
-         ON CONFLICT (id) DO UPDATE SET
-             state = ?6, open = ?7, due = ?8, lane = ?9, place = ?10, twin = ?11, lookup = ?12, ended = ?13, notice = ?14,
-             run = ?16, echo = ?17, record = ?18",
-        call.id,
-        call.tenant.as_str(),
-        call.agent.as_str(),
-        call.tool.as_str(),
-        call.session.as_deref(),
-        call.state.to_string(),
-        is_open,
-        call.due,
-        call.place().map(|_| call.lane()),
-        call.place(),
-        is_open.then_some(call.fingerprint),
-        call.next_lookup(),
-        call.ended(),
-        call.notice.as_ref().map(|notice| notice.due),
-        call.step.as_ref().map(|step| step.place.id),
-        call.run_id().filter(|_| is_open),
-        call.echo(),
-        to_json(call)?,
-    ))
 }
 
 fn save_plan(plan: &PlanRecord) -> Result<Statement, Fault> {

@@ -24,9 +24,9 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::Engine;
+use super::caller::Caller;
 use super::decide::{draft, intent};
-use super::invoke::Caller;
-use crate::adapter::sandbox::Operation;
+
 use crate::adapter::tool_call::ToolCall;
 use crate::catalog::{Confirm, Entry};
 use crate::request::CallRequest;
@@ -102,9 +102,6 @@ impl Engine {
         request: &CallRequest,
         intent: &mut Intent,
     ) -> Result<(), Error> {
-        if tool.adapter.sandbox().is_none_or(|it| it.operation != Operation::PublishFiles) {
-            return Ok(());
-        }
         let Some(Record { id, state, .. }) =
             self.store.query(FindForerunner(intent.clone())).await?
         else {

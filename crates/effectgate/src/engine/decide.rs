@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Engine;
-use super::invoke::Caller;
+use super::caller::Caller;
 use crate::catalog::Entry;
 use crate::request::CallRequest;
 
@@ -120,12 +120,12 @@ impl Engine {
         draft: &Draft,
         result: Result<T, Error>,
     ) -> Result<T, Error> {
-        let caps = draft.standing.conditions.charges.iter().filter(|charge| charge.is_a_cap());
-        let rules: Vec<_> = caps.map(|charge| charge.rule.to_string()).collect();
+        let caps = || draft.standing.conditions.charges.iter().filter(|charge| charge.is_a_cap());
         match result {
-            Err(refusal) if refusal.code == Code::BudgetExhausted && !rules.is_empty() => {
+            Err(refusal) if refusal.code == Code::BudgetExhausted && caps().next().is_some() => {
+                let rules: Vec<_> = caps().map(|charge| charge.rule.to_string()).collect();
                 let why = Some(format!("it is over the budget of rule {}", rules.join(" or ")));
-                Err(self.refuse(draft, why, refusal).await)
+                Err(Box::pin(self.refuse(draft, why, refusal)).await)
             }
             result => result,
         }

@@ -4,19 +4,19 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use effectgate_core::call::{Call, State, id_from_bits};
+use effectgate_core::call::{Call, CallId, State, id_from_bits};
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
-use effectgate_core::http::HttpRequest;
+
 use effectgate_core::ledger::{
-    Action, Actor, AuditEntry, Draft, Pass, Recognise, Recognition, Record,
+    Action, Actor, AuditEntry, Draft, Intent, Pass, Recognise, Recognition, Record,
 };
 use effectgate_core::outcome::Outcome;
 use effectgate_core::plan::Runner;
-use effectgate_core::policy::{Decision, Origin, Ruling};
+use effectgate_core::policy::{Decision, Ruling};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::question::ASK;
 use effectgate_core::schema::Fault;
-use effectgate_core::shape::{self, Shape};
+use effectgate_core::shape;
 use effectgate_core::tool::Effect;
 use effectgate_egress::{Context, Listener};
 use effectgate_store::Admission;
@@ -24,77 +24,36 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::Engine;
+use super::caller::Caller;
 use super::decide::{audit_entry, draft, intent};
+use super::room::Room;
 use super::send::{Errand, Sent};
-use super::view::{self, MAX_WAIT};
-use crate::catalog::{Entry, unknown_tool};
-use crate::request::{CallRequest, Preview};
-use crate::revision::{AgentProfile, Revision};
+use super::view::MAX_WAIT;
+use crate::adapter::sandbox::Operation;
+use crate::catalog::Entry;
+use crate::request::CallRequest;
 
 /// How long the request for a plan's step waits for it to be sent, at the least.
 const STEP_WAIT: Duration = Duration::from_secs(30);
 
-/// An authenticated agent, under the revision that will decide its call.
-#[derive(Clone, Copy)]
-pub(crate) struct Caller<'a> {
-    pub(crate) revision: &'a Arc<Revision>,
-    pub(crate) agent: &'a AgentProfile,
-    pub(crate) origin: Origin,
-    /// Its place in a run.
-    pub(crate) pass: Option<&'a Pass>,
-}
-
-impl<'a> Caller<'a> {
-    pub(super) fn resolve(&self, request: &CallRequest) -> Result<&'a Arc<Entry>, Error> {
-        let tool = self
-            .revision
-            .catalog
-            .get(Some(&self.agent.policy.tenant), &request.tool)
-            .filter(|tool| self.agent.policy.sees(&tool.policy));
-        let tool = tool.ok_or_else(unknown_tool)?;
-        if request.read_only && tool.policy.effect != Effect::Read {
-            let hint = "Nothing was sent. Make it an ordinary call: on MCP, with gate_call.";
-            return Err(with_hint(
-                Code::Denied,
-                "this tool is a write, and only a read was asked for",
-                hint,
-            ));
-        }
-        Ok(tool)
-    }
-
-    /// The `origin` that rules see. A run's is the same by every door.
-    pub(super) fn origin_for_rules(&self) -> Origin {
-        match self.pass {
-            Some(Pass { ceiling: Some(_), .. }) => Origin::Schedule,
-            Some(_) => Origin::Run,
-            None => self.origin,
-        }
-    }
-
-    /// Refuses what `ruling` denies, and what is beyond unattended work.
-    pub(super) fn abide_by(&self, ruling: &Ruling, tool: &Entry) -> Result<(), Error> {
-        ruling.check(&self.agent.policy, &tool.policy, self.pass.and_then(|pass| pass.ceiling))
-    }
-
-    /// Gives a run sandboxes of its own, whose calls are then that run's too.
-    pub(super) fn confine(&self, tool: &Entry, request: &mut CallRequest) {
-        if let Some(pass) = self.pass.filter(|_| tool.adapter.sandbox().is_some()) {
-            let own = request.session.take().map(|name| format!("/{name}"));
-            request.session = Some(format!("{}{}", pass.run, own.unwrap_or_default()));
-        }
-    }
-
-    fn shape(&self, call: &mut Call, shape: &Shape) {
-        view::shape(call, shape, Some(self.agent), self.origin);
-    }
+/// A request that has been resolved, normalised and validated.
+#[derive(Clone)]
+struct Case<'a> {
+    caller: Caller<'a>,
+    tool: &'a Arc<Entry>,
+    /// The id that its call will have, if it is a new one.
+    id: CallId,
+    proposal: Arc<Proposal>,
+    intent: Intent,
+    request: &'a CallRequest,
+    listener: Option<Listener>,
 }
 
 impl Engine {
     /// The caller has passed [`Engine::admit_rate`].
     ///
-    /// The future is large, and unboxed it would be part of every door's, whose copies overflow a
-    /// debug build's stack.
+    /// A future is as large as its largest branch, and is copied whole. So this one is boxed, and within it
+    /// whatever an allowed read does not reach.
     pub(crate) fn invoke<'a>(
         self: &'a Arc<Self>,
         caller: Caller<'a>,
@@ -106,8 +65,12 @@ impl Engine {
         async move {
             match caller.pass {
                 Some(pass) => {
-                    self.between_checkpoints(pass, || sequence(request.clone(), listener.clone()))
-                        .await
+                    Box::pin(
+                        self.between_checkpoints(pass, || {
+                            sequence(request.clone(), listener.clone())
+                        }),
+                    )
+                    .await
                 }
                 None => sequence(request, listener).await,
             }
@@ -121,47 +84,60 @@ impl Engine {
         listener: Option<Listener>,
     ) -> Result<Call, Error> {
         if request.tool == ASK {
-            return self.ask(caller, request).await;
+            return Box::pin(self.ask(caller, request)).await;
         }
         let tool = caller.resolve(&request)?;
         caller.confine(tool, &mut request);
-        let Caller { revision, agent: AgentProfile { policy: agent, .. }, .. } = caller;
-        let room = self.make_room(&agent.tenant)?;
+        let agent = &caller.agent.policy;
+        let mut room = self.make_room(&agent.tenant)?;
         let id = id_from_bits(Uuid::now_v7().as_u128());
         let invalid = |faults: Vec<Fault>| invalid_arguments(&faults);
-        let session = request.session.as_deref();
-        let mut proposal =
-            tool.propose(agent, session, request.arguments.take(), id).map_err(invalid)?;
-        let mut intent = intent(tool, &proposal, &request, caller.pass)?;
-        self.supersede(caller, tool, &proposal, &request, &mut intent).await?;
+        let arguments = request.arguments.take();
+        let (request, session) = (&request, request.session.as_deref());
+        let proposal = Arc::new(tool.propose(agent, session, arguments, id).map_err(invalid)?);
+        let mut intent = intent(tool, &proposal, request, caller.pass)?;
+        if tool.adapter.sandbox().is_some_and(|it| it.operation == Operation::PublishFiles) {
+            Box::pin(self.supersede(caller, tool, &proposal, request, &mut intent)).await?;
+        }
+        let mut case = Case { caller, tool, id, proposal, intent, request, listener };
 
-        // A retry gets its call even if policy would now deny it. Reads are not stored, so a plain
-        // one is looked for only if it is about to be held, may be a step of a plan, or is a run's.
-        let mut despite = None;
-        if proposal.effect() == Effect::Write
-            || intent.key.is_some()
-            || intent.approval_id.is_some()
-            || intent.plan.is_some()
-            || intent.pass.is_some()
-            || self.contact.borrow().has_plan(agent)
-        {
-            match self.store.query(Recognise(intent.clone())).await?? {
-                Recognition::Known(record) => {
-                    drop(room);
-                    return self.answer(caller, *record, true, &request, listener).await;
+        // The commit that claims a write recognises retries anyway. So where looking first would save no more
+        // than a connection, that is done only if the commit could not tell.
+        let mut failure = None;
+        if let Some(ruling) = self.allowed_outright(&case).await {
+            match Box::pin(self.act(case.clone(), ruling, true, room)).await {
+                Err(error) if error.code == Code::Unavailable => {
+                    room = self.make_room(&agent.tenant).map_err(|_| error.clone())?;
+                    failure = Some(error);
                 }
-                Recognition::New { despite: obstacle, key } => {
-                    despite = obstacle;
-                    if let Some(key) = key {
-                        proposal = tool
-                            .propose_again(agent, session, proposal.arguments().clone(), key)
-                            .map_err(invalid)?;
-                    }
-                }
+                outcome => return outcome,
             }
         }
 
-        if proposal.effect() == Effect::Write && request.shape.offset > 0 {
+        // A retry gets its call even if policy would now deny it.
+        let mut despite = None;
+        if self.may_be_stored(&case) {
+            let found = self.store.query(Recognise(case.intent.clone())).await;
+            match found.map_err(|away| failure.take().unwrap_or(away))?? {
+                Recognition::Known(record) if record.id != id => {
+                    drop(room);
+                    return Box::pin(self.answer(caller, *record, true, request, case.listener))
+                        .await;
+                }
+                Recognition::New { despite: obstacle, key: Some(key) } => {
+                    let again =
+                        tool.propose_again(agent, session, case.proposal.arguments().clone(), key);
+                    (case.proposal, despite, failure) =
+                        (Arc::new(again.map_err(invalid)?), obstacle, None);
+                }
+                Recognition::New { despite: obstacle, .. } => despite = obstacle,
+                Recognition::Known(_) => {}
+            }
+        }
+        if let Some(error) = failure {
+            return Err(error);
+        }
+        if case.proposal.effect() == Effect::Write && request.shape.offset > 0 {
             let hint = "Nothing was sent. Get further pages by the earlier call's id: on MCP, with gate_wait.";
             return Err(with_hint(
                 Code::BadRequest,
@@ -169,19 +145,60 @@ impl Engine {
                 hint,
             ));
         }
+        let ruling = self.decide(caller, tool, case.proposal.arguments()).await;
+        self.act(case, ruling, despite.is_none(), room).await
+    }
 
-        let proposal = Arc::new(proposal);
-        let ruling = self.decide(caller, tool, proposal.arguments()).await;
-        let mut draft = draft(caller, tool, id, intent, &request, &ruling);
+    /// The ruling on a write that the policy alone allows, and for which getting ready is only connecting.
+    async fn allowed_outright(
+        &self,
+        Case { caller, tool, proposal, request, .. }: &Case<'_>,
+    ) -> Option<Ruling> {
+        let is_plain = proposal.effect() == Effect::Write
+            && proposal.request().is_some()
+            && tool.confirm().is_none()
+            && !tool.takes_secrets()
+            && request.shape.offset == 0
+            && request.approval_id.is_none()
+            && caller.pass.is_none()
+            && self.setup.hook.is_none();
+        if !is_plain {
+            return None;
+        }
+        let ruling = self.decide(*caller, tool, proposal.arguments()).await;
+        (ruling.decision == Decision::Allow && ruling.conditions.charges.is_empty())
+            .then_some(ruling)
+    }
+
+    /// Whether an earlier call could answer it. A plain read is not stored, and is looked for only as it is held.
+    fn may_be_stored(&self, Case { caller, intent, .. }: &Case<'_>) -> bool {
+        intent.effect == Effect::Write
+            || intent.key.is_some()
+            || intent.approval_id.is_some()
+            || intent.plan.is_some()
+            || intent.pass.is_some()
+            || self.contact.borrow().has_plan(&caller.agent.policy)
+    }
+
+    /// Refuses, holds or sends a call. Unless its `way_is_clear`, it repeats one that only a person may allow again.
+    async fn act(
+        self: &Arc<Self>,
+        case: Case<'_>,
+        ruling: Ruling,
+        way_is_clear: bool,
+        room: Room,
+    ) -> Result<Call, Error> {
+        let Case { caller, tool, id, proposal, intent, request, listener } = case;
+        let mut draft = draft(caller, tool, id, intent, request, &ruling);
         if let Err(refusal) = caller.abide_by(&ruling, tool) {
-            return Err(self.deny(&draft, &ruling, refusal).await);
+            return Err(Box::pin(self.deny(&draft, &ruling, refusal)).await);
         }
         if tool.takes_secrets() {
             self.vault_for(tool, &proposal).await?;
         }
         let handover = self.handover(tool, &proposal).await?;
         let goes = self.weigh(&mut draft, tool, proposal.arguments()).await;
-        let goes = self.audited(&draft, goes).await? && despite.is_none();
+        let goes = self.audited(&draft, goes).await? && way_is_clear;
         let is_free =
             ruling.decision == Decision::Allow && draft.standing.conditions.charges.is_empty();
         if goes
@@ -192,78 +209,26 @@ impl Engine {
             && !tool.captures()
             && !tool.adapter.needs_confirmation()
         {
-            return self.read(caller, tool, draft, &proposal, &request, listener).await;
+            return self.read(caller, tool, draft, &proposal, request, listener).await;
         }
 
-        let mut errand = Errand::new(revision, agent, tool, proposal);
+        let mut errand = Errand::new(caller.revision, &caller.agent.policy, tool, proposal);
         (errand.listener, errand.profile) = (listener.clone(), draft.profile.clone());
         errand.pass = caller.pass.map(Pass::of_run);
-        let sent = self.send_or_hold(errand, draft.clone(), goes, handover, room).await;
-        let admission = match self.audited(&draft, sent).await? {
-            Sent::Now(record, _) if record.thread.followed_by.is_some() => {
-                Admission::Stored(record)
-            }
-            Sent::Now(record, result) => {
+        let sent = Box::pin(self.send_or_hold(errand, draft.clone(), goes, handover, room)).await;
+        let (record, replayed) = match self.audited(&draft, sent).await? {
+            Sent::Now(record, result) if record.thread.followed_by.is_none() => {
                 let mut call = self.show_with(record, result);
                 caller.shape(&mut call, &request.shape);
                 return Ok(call);
             }
-            Sent::Not(admission) => admission,
-        };
-        match admission {
-            Admission::Known(record) => self.answer(caller, record, true, &request, listener).await,
-            Admission::Stored(record) | Admission::Claimed(record, ..) => {
-                self.answer(caller, record, false, &request, listener).await
+            Sent::Not(Admission::Known(record)) => (record, true),
+            Sent::Now(record, _)
+            | Sent::Not(Admission::Stored(record) | Admission::Claimed(record, ..)) => {
+                (record, false)
             }
-        }
-    }
-
-    /// Goes as far as the decision. It fetches no secret, sends nothing and stores nothing.
-    pub(crate) async fn preview(
-        &self,
-        caller: Caller<'_>,
-        request: CallRequest,
-    ) -> Result<Preview, Error> {
-        let tool = caller.resolve(&request)?;
-        let mut preview = Preview {
-            tool: tool.policy.name.clone(),
-            decision: None,
-            approval_required: false,
-            message: None,
-            errors: Vec::new(),
-            request: None,
         };
-        match tool.propose(
-            &caller.agent.policy,
-            request.session.as_deref(),
-            request.arguments.clone(),
-            id_from_bits(0),
-        ) {
-            Ok(proposal) => {
-                let ruling = self.decide(caller, tool, proposal.arguments()).await;
-                let intent = intent(tool, &proposal, &request, caller.pass)?;
-                let mut draft = draft(caller, tool, proposal.key(), intent, &request, &ruling);
-                let (decision, message) = match caller.abide_by(&ruling, tool) {
-                    Err(refusal) if refusal.code == Code::Denied => {
-                        (Decision::Deny, ruling.message)
-                    }
-                    Err(refusal) => (Decision::Deny, Some(refusal.message)),
-                    Ok(()) => match self.weigh(&mut draft, tool, proposal.arguments()).await {
-                        Ok(goes) => (if goes { Decision::Allow } else { Decision::Ask }, None),
-                        Err(error) if error.code == Code::BudgetExhausted => {
-                            (Decision::Deny, Some(error.message))
-                        }
-                        Err(error) => return Err(error),
-                    },
-                };
-                (preview.decision, preview.approval_required) =
-                    (Some(decision), decision == Decision::Ask);
-                (preview.message, preview.request) =
-                    (message, proposal.request().map(HttpRequest::view));
-            }
-            Err(faults) => preview.errors = faults,
-        }
-        Ok(preview)
+        Box::pin(self.answer(caller, record, replayed, request, listener)).await
     }
 
     pub(crate) fn admit_rate(
@@ -305,9 +270,9 @@ impl Engine {
         };
 
         if let Some(sequel) = self.sequel_to_call(tool, proposal, demand.as_ref()) {
-            let record = self.store.keep(record, proposal, None, Some(sequel)).await?;
+            let record = Box::pin(self.store.keep(record, proposal, None, Some(sequel))).await?;
             self.nudge.notify_one();
-            return self.answer(caller, record, false, request, None).await;
+            return Box::pin(self.answer(caller, record, false, request, None)).await;
         }
         let max_bytes = caller.agent.max_result_bytes(caller.origin, tool.adapter.result_kind());
         let Some(whole) =
@@ -318,7 +283,7 @@ impl Engine {
         let mut call = self.show_with(record.clone(), Some(whole.clone()));
         caller.shape(&mut call, shape);
         if let Some(part) = call.result.as_mut().filter(|part| part.truncated && !whole.truncated)
-            && self.store.keep(record, proposal, Some(whole), None).await.is_err()
+            && Box::pin(self.store.keep(record, proposal, Some(whole), None)).await.is_err()
         {
             part.note = Some("This is a part, and the rest could not be stored. Read again with `offset` or `fields`.".into());
         }

@@ -6,6 +6,7 @@
 //! [`activate`] changes the revision.
 
 mod activate;
+mod caller;
 mod confirm;
 mod contact;
 mod context;
@@ -14,6 +15,7 @@ mod invoke;
 mod journal;
 mod notices;
 mod plan;
+mod preview;
 mod question;
 mod reconcile;
 mod room;
@@ -45,10 +47,10 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub(crate) use self::caller::Caller;
 use self::contact::{Contact, Rereading};
 pub(crate) use self::context::vault_full;
 use self::decide::Compiled;
-pub(crate) use self::invoke::Caller;
 pub(crate) use self::journal::Noted;
 use self::reconcile::Lookouts;
 use self::room::{Room, Rooms};

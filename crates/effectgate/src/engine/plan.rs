@@ -15,8 +15,8 @@ use effectgate_store::Filter;
 use uuid::Uuid;
 
 use super::Engine;
+use super::caller::Caller;
 use super::decide::{draft, intent};
-use super::invoke::Caller;
 use super::view::MAX_WAIT;
 use crate::catalog::Entry;
 use crate::request::{CallRequest, PlanRequest};

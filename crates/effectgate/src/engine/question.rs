@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::Engine;
-use super::invoke::Caller;
+use super::caller::Caller;
 use super::view::MAX_WAIT;
 use crate::adapter::tool_call::ToolCall;
 use crate::request::CallRequest;

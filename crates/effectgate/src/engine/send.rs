@@ -127,7 +127,8 @@ impl Engine {
     ) -> Result<Sent, Error> {
         let (revision, tool) = (Arc::clone(&errand.revision), Arc::clone(&errand.tool));
         let proposal = Arc::clone(&errand.proposal);
-        let confirm = async |draft: &Draft| self.confirm(&revision, &tool, draft, &proposal).await;
+        let confirm =
+            async |draft: &Draft| Box::pin(self.confirm(&revision, &tool, draft, &proposal)).await;
         if goes {
             if tool.adapter.needs_confirmation() {
                 errand.confirmation = confirm(&draft).await?;

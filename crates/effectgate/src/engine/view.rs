@@ -1,5 +1,6 @@
 //! Showing stored calls, and waiting for them to change.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use effectgate_core::call::{self, Call, CallId, CallResult, Delivery, ResultKind, State};
@@ -25,7 +26,7 @@ impl Engine {
     pub(crate) async fn show(&self, record: Record, viewer: &Actor) -> Result<Call, Error> {
         if let Some(step) = record.step.as_ref().filter(|_| record.state.is_final()) {
             // Whoever learns that a step has ended must find that the next has its turn.
-            self.proceed(step.place.id, &Actor::Gate).await?;
+            Box::pin(self.proceed(step.place.id, &Actor::Gate)).await?;
         }
         if record.is_unheard && viewer.is_agent() {
             self.store.execute(Heard(record.id)).await?;
@@ -95,7 +96,7 @@ impl Engine {
         if self.setup.short_lived {
             self.awaited.lock().insert(record.lane());
         }
-        self.watch_for(record, wait, enough).await
+        Box::pin(self.watch_for(record, wait, enough)).await
     }
 
     /// The call as it stands once its state is `enough`, the time is up, or the gate closes.
@@ -122,9 +123,11 @@ impl Engine {
                 let _ = tokio::time::timeout(look_again, watch.changed()).await;
             }
         };
-        let _ =
-            tokio::time::timeout(wait.min(MAX_WAIT), self.closing.run_until_cancelled(following))
-                .await;
+        let _ = tokio::time::timeout(
+            wait.min(MAX_WAIT),
+            self.closing.run_until_cancelled(pin!(following)),
+        )
+        .await;
         record
     }
 

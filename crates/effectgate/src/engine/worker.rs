@@ -13,12 +13,16 @@ use effectgate_core::ledger::{
 use effectgate_store::Pulse;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{sleep, timeout};
 
 use super::Engine;
 use crate::hooks::AnyNotifier;
 
 /// How often the worker looks for what other processes, and the clock, have done.
 const TICK: Duration = Duration::from_millis(100);
+
+/// The least between two turns at a backlog, should they fail at once.
+const BREATH: Duration = Duration::from_millis(5);
 
 /// An approved call that cannot be sent is tried at these growing intervals, so that the approval is
 /// not wasted, and then given up.
@@ -84,6 +88,7 @@ impl Engine {
         // Once a short-lived process has had to send, it knows that no gate is running.
         let mut defers = self.setup.short_lived;
         loop {
+            let mut is_behind = false;
             // A database that is away is already refusing every request, with the cause.
             if let Ok(mut pulse) = self.check_in().await {
                 if revised.borrow_and_update().has_changed() && !self.setup.short_lived {
@@ -111,10 +116,19 @@ impl Engine {
                 // They wait for commits, which must not keep this loop from hearing the database.
                 while chores.try_join_next().is_some() {}
                 if chores.is_empty() {
+                    is_behind = pulse.is_behind;
                     self.start_chores(pulse, &mut chores);
                 }
             }
-            let _ = tokio::time::timeout(TICK, self.nudge.notified()).await;
+            // A backlog is worked off at the database's pace, and not at the tick's.
+            let is_behind = is_behind && !chores.is_empty();
+            let done = async {
+                tokio::join!(sleep(BREATH), async { while chores.join_next().await.is_some() {} })
+            };
+            tokio::select! {
+                _ = timeout(TICK, self.nudge.notified()) => {}
+                _ = done, if is_behind => {}
+            }
         }
     }
 

@@ -405,7 +405,7 @@ impl Session {
         let tenant = self.actor.tenant().unwrap_or(DEFAULT_TENANT);
         for &tool in tools {
             if tool != ASK && revision.catalog.get(Some(tenant), tool).is_none() {
-                self.gate.engine.acquaint(&revision, tenant, Some(tool)).await;
+                Box::pin(self.gate.engine.acquaint(&revision, tenant, Some(tool))).await;
                 revision = self.check().await?;
             }
         }

@@ -67,7 +67,7 @@ impl Session {
         revision: &Revision,
     ) -> Result<Option<RunRecord>, Error> {
         let Some(pass) = self.pass.clone() else { return Ok(None) };
-        let run = self.gate.engine.store.query(ShowPass(pass)).await??;
+        let run = Box::pin(self.gate.engine.store.query(ShowPass(pass))).await??;
         require_version(revision, &run).map(|()| Some(run))
     }
 }

@@ -23,9 +23,12 @@ use crate::error::Fault;
 /// How long the server may stay silent before the connection is given up. It is above `lock_timeout`.
 const ROUND_TRIP: Duration = Duration::from_secs(8);
 
-/// A node that is paused with its locks held is cut off well within the default lease.
+/// A node that is paused with its locks held is cut off well within the default lease. Commands find their rows by
+/// key, and a plan that was made while a table was small would go on scanning it as it grows.
 const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
-    SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL lock_timeout = '5s'";
+    SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL lock_timeout = '5s'; \
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off; \
+    SET LOCAL plan_cache_mode = force_generic_plan";
 const BEGIN_READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; \
     SET LOCAL idle_in_transaction_session_timeout = '60s'";
 

@@ -1,0 +1,41 @@
+//! The variables of a call's expressions. Each is bound only once one of them names it.
+
+use serde_json::json;
+
+use super::{Case, RULE_VARIABLES};
+use crate::expression::{Bindings, Expression, Variable};
+use crate::tool::Level;
+
+pub(super) struct Scope<'a> {
+    case: Case<'a>,
+    /// None while that is being computed.
+    level: Option<Level>,
+    bindings: Option<Bindings>,
+    is_bound: [bool; RULE_VARIABLES.len()],
+}
+
+impl<'a> Scope<'a> {
+    pub(super) fn new(case: Case<'a>, level: Option<Level>) -> Self {
+        Self { case, level, bindings: None, is_bound: Default::default() }
+    }
+
+    /// All that `expression` can need.
+    pub(super) fn of(&mut self, expression: &Expression) -> &Bindings {
+        let Case { agent, tool, arguments, origin, now } = self.case;
+        let mut bindings = self.bindings.take().unwrap_or_default();
+        for (Variable { name, .. }, is_bound) in RULE_VARIABLES.iter().zip(&mut self.is_bound) {
+            if *is_bound || !expression.source().contains(name) {
+                continue;
+            }
+            *is_bound = true;
+            bindings = match *name {
+                "args" => bindings.with(name, arguments),
+                "tool" => bindings.with(name, &json!({"name": tool.name, "source": tool.source, "effect": tool.effect, "level": self.level})),
+                "agent" => bindings.with(name, &json!({"name": agent.name, "tenant": agent.tenant, "level": agent.level})),
+                "origin" => bindings.with(name, &json!(origin)),
+                _ => bindings.with_time(name, now),
+            };
+        }
+        self.bindings.insert(bindings)
+    }
+}
