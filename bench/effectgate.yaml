@@ -1,4 +1,4 @@
-# measure.py fills in the words that start with @.
+# servers.py fills in the words that start with @.
 sources:
   shop:
     openapi: api.yaml

@@ -1,13 +1,21 @@
 -- For wrk: makes every request distinct, and checks every reply.
 -- Arguments: FILE_PREFIX PATH BODY EXPECTED...
--- ORDER in the path or body becomes a value that no other request has. A reply is right if it is a
--- 200 that holds every EXPECTED text. Call ids of right replies go to FILE_PREFIX.THREAD.
+-- ORDER in the path or body becomes a value that no other request has. An empty BODY makes a GET.
+-- A reply is right if it is a 200 that holds every EXPECTED text. Call ids of right replies go to
+-- FILE_PREFIX.THREAD. If LOAD_PORTS lists ports of the URL's host, the threads take one each in turn.
 
 local threads = {}
 
 function setup(thread)
   table.insert(threads, thread)
   thread:set("thread_number", #threads)
+  local ports = {}
+  for port in (os.getenv("LOAD_PORTS") or ""):gmatch("%d+") do table.insert(ports, port) end
+  if #ports > 1 then
+    local port = ports[(#threads - 1) % #ports + 1]
+    thread.addr = wrk.lookup(wrk.host, port)[1]
+    thread:set("own_host", wrk.host .. ":" .. port)
+  end
 end
 
 local head, tail, expected, call_ids
@@ -20,7 +28,9 @@ function init(args)
   -- Orders have one width, so the request is formatted once, Content-Length included.
   local blank = string.rep("#", 12)
   local path, body = args[2]:gsub("ORDER", blank), args[3]:gsub("ORDER", blank)
-  head, tail = wrk.format("POST", path, nil, body):match("^(.*)" .. blank .. "(.*)$")
+  wrk.headers["Host"] = own_host or wrk.headers["Host"]
+  local formatted = body == "" and wrk.format("GET", path) or wrk.format("POST", path, nil, body)
+  head, tail = formatted:match("^(.*)" .. blank .. "(.*)$")
 end
 
 function request()
@@ -28,14 +38,14 @@ function request()
   return head .. string.format("%02d%010d", thread_number, sent) .. tail
 end
 
-function response(status, _, body)
+function response(status, headers, body)
   local ok = status == 200
   for _, text in ipairs(expected) do
     ok = ok and body:find(text, 1, true)
   end
   if ok then
     right = right + 1
-    local id = body:match('"id":"(call_[^"]+)"')
+    local id = headers["effectgate-call"] or body:match('"id":"(call_[^"]+)"')
     if id then call_ids:write(id, "\n") end
   else
     wrong = wrong + 1

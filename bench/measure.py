@@ -1,23 +1,19 @@
-"""Measures allowed reads and durable writes through the gate, beside a plain nginx proxy.
-
-Every call is authenticated, passes one CEL rule and gets a credential. A wrong reply, or a write
-that did not reach the upstream exactly once, ends the run. The release binary is built first,
-unless EFFECTGATE names one.
-"""
+"""One kind of request under load from wrk, with every reply and every delivery checked."""
 
 from __future__ import annotations
 
-import argparse
+import http.client
 import json
 import os
 import subprocess
-import sys
-import tempfile
 import time
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
+from urllib.parse import urlsplit
 
-from servers import HERE, BenchError, Servers, run_servers
+from servers import HERE, BenchError, Servers
 
 TARGET = HERE.parent / os.environ.get("CARGO_TARGET_DIR", "target")
 CONNECTIONS = 64
@@ -25,12 +21,21 @@ THREADS = 2
 MCP_VERSION = "2026-07-28"
 FROM_UPSTREAM = "bench-upstream"
 FRESH_SUCCESS = (FROM_UPSTREAM, '"state":"succeeded"', '"replayed":false')
-COLUMNS = "{:<20}{:>9}{:>10}{:>9}{:>9}{:>10}{:>11}"
+REFUND = {"amount": 100}
+
+
+class Reachable(Protocol):
+    """A gate, as its agent knows it."""
+
+    @property
+    def gate_url(self) -> str: ...
+    @property
+    def agent_token(self) -> str: ...
 
 
 @dataclass(frozen=True)
 class Row:
-    """One kind of request. load.lua replaces ORDER in its path or body."""
+    """One kind of request. load.lua replaces ORDER in its path or body. No body is a GET."""
 
     name: str
     url: str
@@ -39,6 +44,12 @@ class Row:
     headers: tuple[str, ...]
     expected: tuple[str, ...]
     writes: bool
+    # Of further nodes, among which wrk's threads are shared out.
+    other_urls: tuple[str, ...] = ()
+
+    @property
+    def names_its_call(self) -> bool:
+        return self.expected == FRESH_SUCCESS or self.path.startswith("/proxy/")
 
 
 @dataclass(frozen=True)
@@ -54,48 +65,105 @@ class Figures:
 
 def rows(servers: Servers) -> list[Row]:
     """The floor first. Each has its own orders, so that no row's write repeats another's."""
-    refund = {"amount": 100}
-    floor = "/refunds/o-nginx-ORDER"
-    found = [Row("nginx plain proxy", servers.proxy_url, floor, refund, (), (FROM_UPSTREAM,), True)]
-    for door in ["REST", "MCP"]:
-        order = {"order": f"o-{door}-ORDER"}
-        found.append(gate_row(servers, door, "shop_get_order", order, writes=False))
-        write = {**order, "body": refund}
-        found.append(gate_row(servers, door, "shop_create_refund", write, writes=True))
-    return found
+    return [plain_row(servers.proxy_url, "o-nginx-ORDER")] + [
+        shop_row(servers, door, f"o-{door}-ORDER", writes=writes)
+        for door in ["REST", "MCP"]
+        for writes in [False, True]
+    ]
 
 
-def gate_row(servers: Servers, door: str, tool: str, arguments: object, *, writes: bool) -> Row:
-    headers = [f"Authorization: Bearer {servers.agent_token}"]
+def plain_row(url: str, order: str, key: str | None = None, *, writes: bool = True) -> Row:
+    """A request in the shop's own API."""
+    path, body = (f"/refunds/{order}", REFUND) if writes else (f"/orders/{order}", None)
+    headers = (f"Idempotency-Key: {key}",) if key else ()
+    return Row("plain HTTP", url, path, body, headers, (FROM_UPSTREAM,), writes)
+
+
+def mcp_row(url: str, tool: str, arguments: object, key: str | None = None) -> Row:
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": MCP_VERSION,
+        "io.modelcontextprotocol/clientCapabilities": {},
+        **({"dev.effectgate/idempotency_key": key} if key else {}),
+    }
+    params = {"name": tool, "arguments": arguments, "_meta": meta}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    headers = (
+        "Accept: application/json, text/event-stream",
+        f"MCP-Protocol-Version: {MCP_VERSION}",
+        "Mcp-Method: tools/call",
+        f"Mcp-Name: {tool}",
+    )
+    return Row("MCP", url, "/mcp", body, headers, (FROM_UPSTREAM,), True)
+
+
+def shop_row(
+    servers: Reachable, door: str, order: str, key: str | None = None, *, writes: bool
+) -> Row:
+    """Refunds or reads an order through the gate's door: MCP, REST or proxy."""
+    if door == "proxy":
+        row = plain_row(servers.gate_url, order, key, writes=writes)
+        headers = (*row.headers, f"Authorization: Bearer {servers.agent_token}")
+        return replace(row, name="proxy", path=f"/proxy/shop{row.path}", headers=headers)
+    tool = "shop_create_refund" if writes else "shop_get_order"
+    arguments = {"order": order, "body": REFUND} if writes else {"order": order}
+    return gate_row(servers, door, tool, arguments, writes=writes, key=key)
+
+
+def gate_row(
+    servers: Reachable,
+    door: str,
+    tool: str,
+    arguments: object,
+    *,
+    writes: bool,
+    key: str | None = None,
+) -> Row:
+    headers: tuple[str, ...] = (f"Authorization: Bearer {servers.agent_token}",)
     body: object
     if door == "REST":
         path, body = "/v1/calls", {"tool": tool, "arguments": arguments}
+        headers += (f"Idempotency-Key: {key}",) if key else ()
     else:
-        meta = {
-            "io.modelcontextprotocol/protocolVersion": MCP_VERSION,
-            "io.modelcontextprotocol/clientCapabilities": {},
-        }
-        params = {"name": tool, "arguments": arguments, "_meta": meta}
-        path, body = "/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
-        headers += [
-            "Accept: application/json, text/event-stream",
-            f"MCP-Protocol-Version: {MCP_VERSION}",
-            "Mcp-Method: tools/call",
-            f"Mcp-Name: {tool}",
-        ]
+        mcp = mcp_row(servers.gate_url, tool, arguments, key)
+        path, body, headers = mcp.path, mcp.body, headers + mcp.headers
     name = f"{door} {'write' if writes else 'read'}"
-    return Row(name, servers.gate_url, path, body, tuple(headers), FRESH_SUCCESS, writes)
+    return Row(name, servers.gate_url, path, body, headers, FRESH_SUCCESS, writes)
 
 
-def load(row: Row, seconds: int, folder: Path) -> tuple[Figures, list[str]]:
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    text: str
+
+    def is_right_for(self, row: Row) -> bool:
+        return self.status == 200 and all(text in self.text for text in row.expected)
+
+
+def send(row: Row) -> Reply:
+    """Sends the request once, as it is, on a new connection."""
+    headers = dict(line.split(": ", 1) for line in ["Content-Type: application/json", *row.headers])
+    method, body = ("GET", None) if row.body is None else ("POST", json.dumps(row.body).encode())
+    with closing(http.client.HTTPConnection(urlsplit(row.url).netloc, timeout=40)) as connection:
+        connection.request(method, row.path, body, headers)
+        response = connection.getresponse()
+        return Reply(response.status, response.read().decode())
+
+
+def load(
+    row: Row, seconds: int, folder: Path, connections: int = CONNECTIONS
+) -> tuple[Figures, list[str]]:
     """Runs wrk, and returns its figures and the call ids in the replies."""
     ids = folder / "acknowledged"
-    command = ["wrk", f"-t{THREADS}", f"-c{CONNECTIONS}", f"-d{seconds}s", "--timeout", "10s"]
+    for stale in folder.glob(f"{ids.name}.*"):
+        stale.unlink()
+    command = ["wrk", f"-t{min(THREADS, connections)}", f"-c{connections}", f"-d{seconds}s"]
     for header in ["Content-Type: application/json", *row.headers]:
         command += ["-H", header]
-    command += ["-s", str(HERE / "load.lua"), row.url, "--"]
-    command += [str(ids), row.path, json.dumps(row.body), *row.expected]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=seconds + 30)
+    command += ["--timeout", "10s", "-s", str(HERE / "load.lua"), row.url, "--"]
+    command += [str(ids), row.path, "" if row.body is None else json.dumps(row.body), *row.expected]
+    ports = " ".join(str(urlsplit(url).port) for url in [row.url, *row.other_urls])
+    env = os.environ | {"LOAD_PORTS": ports}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=seconds + 30)
     if done.returncode != 0 or done.stderr:
         raise BenchError(f"{row.name}: wrk failed:\n{done.stdout}{done.stderr}")
     figures = Figures(**json.loads(done.stdout.splitlines()[-1]))
@@ -105,7 +173,7 @@ def load(row: Row, seconds: int, folder: Path) -> tuple[Figures, list[str]]:
     return figures, [call_id for file in files for call_id in file.read_text().split()]
 
 
-def take_deliveries(log: Path) -> list[list[str]]:
+def take_deliveries(log: Path, quiet_seconds: float = 0.5) -> list[list[str]]:
     """Empties the upstream's log of writes, once it is quiet. Each is a path and a call id."""
     size = -1
     for _ in range(60):
@@ -114,38 +182,27 @@ def take_deliveries(log: Path) -> list[list[str]]:
             os.truncate(log, 0)
             return deliveries
         size = log.stat().st_size
-        time.sleep(0.5)
+        time.sleep(quiet_seconds)
     raise BenchError("writes still reach the upstream long after the load has stopped")
 
 
-def check_deliveries(row: Row, replies: int, ids: list[str], deliveries: list[list[str]]) -> None:
+def check_deliveries(
+    row: Row,
+    replies: int,
+    ids: list[str],
+    deliveries: list[list[str]],
+    connections: int = CONNECTIONS,
+) -> None:
     # wrk stops with up to one request unanswered on each connection.
-    least, most = (replies, replies + CONNECTIONS) if row.writes else (0, 0)
+    least, most = (replies, replies + connections) if row.writes else (0, 0)
     if not least <= len(deliveries) <= most:
         raise BenchError(f"{row.name}: {replies} replies, but {len(deliveries)} writes delivered")
     if repeats := len(deliveries) - len({path for path, _ in deliveries}):
         raise BenchError(f"{row.name}: {repeats} writes were delivered again")
-    if row.writes and row.expected == FRESH_SUCCESS:
+    if row.writes and row.names_its_call:
         matched = len(set(ids) & {call_id for _, call_id in deliveries})
         if matched != replies:
             raise BenchError(f"{row.name}: only {matched} of {replies} replies match a delivery")
-
-
-def measure(servers: Servers, seconds: int) -> None:
-    print(f"{CONNECTIONS} connections, {seconds} s a row, {os.cpu_count()} cores shared by all\n")
-    print(COLUMNS.format("", "calls/s", "of nginx", "p50 ms", "p99 ms", "replies", "delivered"))
-    floor = 0.0
-    for row in rows(servers):
-        figures, ids = load(row, seconds, servers.folder)
-        deliveries = take_deliveries(servers.folder / "deliveries.log")
-        check_deliveries(row, figures.right, ids, deliveries)
-        rate = figures.right / figures.seconds
-        floor = floor or rate
-        speed = [f"{number:.2f}" for number in [rate / floor, figures.p50_ms, figures.p99_ms]]
-        counts = [f"{figures.right:,}", f"{len(deliveries):,}" if row.writes else "-"]
-        print(COLUMNS.format(row.name, f"{rate:,.0f}", *speed, *counts), flush=True)
-    print("\nEvery reply was right, and every write that was answered was delivered once.")
-    print(f"Up to {CONNECTIONS} more were delivered, but not yet answered, when wrk stopped.")
 
 
 def find_binary() -> Path:
@@ -154,26 +211,3 @@ def find_binary() -> Path:
     build = ["cargo", "build", "--release", "--workspace", "--locked"]
     subprocess.run(build, cwd=HERE.parent, check=True)
     return TARGET / "release" / "effectgate"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("--seconds", type=int, default=5, help="for each row: 1 to 60 (default 5)")
-    seconds = parser.parse_args().seconds
-    if not 1 <= seconds <= 60:
-        parser.error("--seconds must be from 1 to 60")
-    try:
-        binary = find_binary()
-        # Not in /tmp, which may be held in memory, where a durable commit costs nothing.
-        TARGET.mkdir(exist_ok=True)
-        with (
-            tempfile.TemporaryDirectory(prefix="bench-", dir=TARGET) as folder,
-            run_servers(binary, Path(folder)) as servers,
-        ):
-            measure(servers, seconds)
-    except (BenchError, OSError, subprocess.SubprocessError) as error:
-        sys.exit(f"bench/run: {error}")
-
-
-if __name__ == "__main__":
-    main()

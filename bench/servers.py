@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import secrets
 import socket
@@ -9,11 +10,19 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 HERE = Path(__file__).resolve().parent
 START_SECONDS = 30
+# Before a command, runs it in a network namespace that has only loopback. The user stays who they
+# are, since PostgreSQL refuses to run as root, and a mapped root has nobody else to become.
+ISOLATED = [
+    *["unshare", "--net"],
+    *(["--map-current-user", "--keep-caps"] if os.geteuid() else []),
+    *["sh", "-c", 'ip link set lo up && exec "$@"', "-"],
+]
 
 
 class BenchError(Exception):
@@ -28,25 +37,79 @@ class Servers:
     agent_token: str
 
 
+@dataclass(frozen=True)
+class Shop:
+    """Where the upstream is, and the credential that it wants."""
+
+    port: int
+    token: str = field(default_factory=lambda: secrets.token_hex(24))
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    def filled(self, name: str, **more: str) -> str:
+        return _filled(name, {"upstream": str(self.port), "shop_token": self.token, **more})
+
+
+class Server:
+    """A process that listens for the length of a `with` block. It runs in its log's folder."""
+
+    def __init__(
+        self, command: list[str], port: int, log: Path, env: dict[str, str] | None = None
+    ) -> None:
+        self.command, self.port, self.log, self.env = command, port, log, env
+        self.url = f"http://127.0.0.1:{port}"
+        self._running = ExitStack()
+
+    def __enter__(self) -> Self:
+        listening = _listening(self.command, self.port, self.log, self.env)
+        self.pid = self._running.enter_context(listening)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.close()
+
+    def kill_and_restart(self) -> None:
+        self._running.close()
+        self.__enter__()
+
+
+def nginx(role: str, folder: Path, shop: Shop) -> Server:
+    """The `upstream`, which is the shop itself, or the plain `proxy` in front of it."""
+    port = shop.port if role == "upstream" else free_port()
+    server = f"{role}.server.conf"
+    (folder / server).write_text(shop.filled(server, proxy=str(port)))
+    (folder / f"{role}.conf").write_text(_filled("nginx.conf", {"role": role}))
+    return Server(["nginx", "-p", f"{folder}/", "-c", f"{role}.conf"], port, folder / f"{role}.log")
+
+
+def gate(binary: Path, folder: Path, shop: Shop, token: str, **postgres: str) -> Server:
+    """On SQLite, unless it is given the secrets `database` and `master_key`."""
+    settings = "".join(f"{key}: {{env: {key.upper()}}}\n" for key in postgres)
+    (folder / "effectgate.yaml").write_text(shop.filled("effectgate.yaml") + settings)
+    (folder / "api.yaml").write_text(shop.filled("api.yaml"))
+    env = {"SHOP_TOKEN": shop.token, "AGENT_TOKEN": token}
+    env |= {key.upper(): value for key, value in postgres.items()}
+    port = free_port()
+    serve = [str(binary), "serve", "--listen", f"127.0.0.1:{port}"]
+    return Server(serve, port, folder / "gate.log", env)
+
+
 @contextmanager
 def run_servers(binary: Path, folder: Path) -> Iterator[Servers]:
     """Runs all three in `folder` for the length of the block."""
-    ports = _free_ports(["upstream", "proxy", "gate"])
-    shop_token, agent_token = secrets.token_hex(24), secrets.token_hex(24)
-    values = {"shop_token": shop_token, **{role: str(port) for role, port in ports.items()}}
-    for name in ["api.yaml", "effectgate.yaml", "upstream.server.conf", "proxy.server.conf"]:
-        (folder / name).write_text(_filled(name, values))
+    shop, token = Shop(free_port()), secrets.token_hex(24)
+    with (
+        nginx("upstream", folder, shop),
+        nginx("proxy", folder, shop) as proxy,
+        gate(binary, folder, shop, token) as node,
+    ):
+        yield Servers(folder, proxy.url, node.url, token)
 
-    with ExitStack() as stack:
-        for role in ["upstream", "proxy"]:
-            (folder / f"{role}.conf").write_text(_filled("nginx.conf", {"role": role}))
-            nginx = ["nginx", "-p", f"{folder}/", "-c", f"{role}.conf"]
-            stack.enter_context(_listening(nginx, ports[role], folder / f"{role}.log"))
-        serve = [str(binary), "serve", "--listen", f"127.0.0.1:{ports['gate']}"]
-        env = {"SHOP_TOKEN": shop_token, "AGENT_TOKEN": agent_token}
-        stack.enter_context(_listening(serve, ports["gate"], folder / "gate.log", env))
-        proxy_url, gate_url = (f"http://127.0.0.1:{ports[role]}" for role in ["proxy", "gate"])
-        yield Servers(folder, proxy_url, gate_url, agent_token)
+
+def free_port() -> int:
+    return _free_ports(["any"])["any"]
 
 
 def _filled(name: str, values: dict[str, str]) -> str:
@@ -76,7 +139,8 @@ def _listening(
         while not _accepts(port):
             if process.poll() is not None or time.monotonic() > deadline:
                 raise BenchError(f"the {log.stem} did not start:\n{log.read_text()}")
-            time.sleep(0.05)
+            # Short, because a start is timed through this.
+            time.sleep(0.001)
         yield process.pid
     finally:
         process.kill()

@@ -1,0 +1,1 @@
+"""What bench/run does: the gate beside its peers, in one run."""
