@@ -24,20 +24,10 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlencode
 
+from compare.install import FASTMCP_ENV, PYTHON, install_python_peers, version
 from measure import MCP_VERSION, TARGET, find_binary
-from servers import HERE, BenchError, _free_ports, _listening
+from servers import HERE, ISOLATED, BenchError, _free_ports, _listening
 
-FASTMCP_VERSION = "4.2.10"
-FASTMCP_ENV = ["FASTMCP_CHECK_FOR_UPDATES=off", "FASTMCP_TELEMETRY_MODE=off"]
-ISOLATED = [
-    "unshare",
-    "--map-root-user",
-    "--net",
-    "sh",
-    "-c",
-    'ip link set lo up && exec "$@"',
-    "-",
-]
 PATIENCE_SECONDS = 120
 ROUNDS = 20
 QUERIES = [
@@ -151,10 +141,11 @@ def addresses() -> tuple[int, str]:
     return ports["gate"], f"http://127.0.0.1:{ports['upstream']}"
 
 
-def compare_starts(binary: Path, python: Path, github: Path, folder: Path, runs: int) -> None:
+def compare_starts(binary: Path, github: Path, folder: Path, runs: int) -> None:
     port, url = addresses()
     gate = [str(binary), "mcp", "--listen", f"127.0.0.1:{port}"]
-    peer = ["env", *FASTMCP_ENV, str(python), str(HERE / "fastmcp_server.py"), str(github), url]
+    settings = map("=".join, FASTMCP_ENV.items())
+    peer = ["env", *settings, str(PYTHON), str(HERE / "fastmcp_server.py"), str(github), url]
     ours, theirs = [], []
     for _ in range(runs):
         ours.append(start(gate, configured(folder, github, url), search=True))
@@ -163,7 +154,7 @@ def compare_starts(binary: Path, python: Path, github: Path, folder: Path, runs:
     print(f"GitHub, from process start to the first tools/list: the median run of {runs}\n")
     print(COLUMNS.format("", "seconds", "RSS MiB", "RSS after a search MiB", "tools/list bytes"))
     medians = [sorted(starts, key=lambda run: run.seconds)[runs // 2] for starts in [ours, theirs]]
-    for name, run in zip(["Effectgate", f"FastMCP {FASTMCP_VERSION}"], medians, strict=True):
+    for name, run in zip(["Effectgate", f"FastMCP {version('fastmcp')}"], medians, strict=True):
         after = f"{run.mib_after_search:.1f}" if run.mib_after_search else "-"
         figures = [f"{run.seconds:.3f}", f"{run.mib:.1f}", after, f"{run.list_bytes:,}"]
         print(COLUMNS.format(name, *figures))
@@ -203,16 +194,6 @@ def time_searches(binary: Path, graph: Path, parent: Path) -> None:
     print(f"worst                                {worst:9.1f} ms  ({slowest[:40]})")
 
 
-def install_fastmcp() -> Path:
-    """Returns the Python that has it."""
-    venv = TARGET / "bench" / "fastmcp"
-    if not (venv / "bin" / "pip").exists():
-        subprocess.run([sys.executable, "-m", "venv", str(venv)], check=True)
-    install = ["install", "--quiet", "--disable-pip-version-check", f"fastmcp=={FASTMCP_VERSION}"]
-    subprocess.run([str(venv / "bin" / "pip"), *install], check=True)
-    return venv / "bin" / "python"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/catalog", description=__doc__)
     parser.add_argument(
@@ -233,9 +214,10 @@ def main() -> None:
             parser.error(f"{description} is missing; name its folder with --corpus")
     try:
         subprocess.run([*ISOLATED, "true"], check=True)
-        binary, python = find_binary(), install_fastmcp()
+        binary = find_binary()
+        install_python_peers()
         with tempfile.TemporaryDirectory(prefix="bench-", dir=TARGET) as folder:
-            compare_starts(binary, python, github, Path(folder), options.runs)
+            compare_starts(binary, github, Path(folder), options.runs)
             time_searches(binary, graph, Path(folder))
     except (BenchError, OSError, subprocess.SubprocessError, http.client.HTTPException) as error:
         sys.exit(f"bench/catalog: {error}")

@@ -25,6 +25,7 @@ from compare.chart import chart
 from compare.contender import NGINX, Contender, Stage
 from compare.gates import GATES, check_switches
 from compare.kills import measure_kills
+from compare.peers import PEERS
 from compare.report import markdown
 from compare.results import Results, describe_machine
 from compare.speed import measure_speeds
@@ -32,9 +33,10 @@ from compare.starts import measure_starts
 from measure import CONNECTIONS, TARGET, find_binary
 from servers import HERE, ISOLATED, BenchError, Shop, free_port, nginx
 
-LOADED = {it.name: it for it in GATES}
+LOADED = {it.name: it for it in [*GATES, *PEERS]}
 KILLED = {
     "kills-nginx": NGINX,
+    **{f"kills-{it.name}": it for it in PEERS},
     "kills-sqlite": LOADED["mcp-write"],
     "kills-postgres": LOADED["postgres-1"],
 }

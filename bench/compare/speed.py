@@ -14,11 +14,13 @@ from pathlib import Path
 
 from compare.contender import NGINX, Contender, Running, Stage
 from compare.usage import watch
-from measure import CONNECTIONS, Row, check_deliveries, load, send, take_deliveries
+from measure import Row, check_deliveries, load, send, take_deliveries
 from servers import BenchError, Shop
 
 # The upstream writes its log every 0.1 s.
 QUIET_SECONDS = 0.25
+# Few, so that a slow peer has no backlog when its first row begins.
+WARMING_CONNECTIONS = 8
 COMMITS = 300
 _loads = itertools.count()
 
@@ -70,7 +72,7 @@ def measure_speeds(
     floors, speeds = [_floor(stage, counts, brief)], []
     for it in contenders:
         with stage.fresh() as own, it.start(own) as running:
-            _sample(stage, it, running, CONNECTIONS, brief)  # Warms it up.
+            _sample(stage, it, running, WARMING_CONNECTIONS, max(1, seconds // 2))
             samples = {count: _sample(stage, it, running, count, seconds) for count in counts}
         floors.append(_floor(stage, counts, brief))
         for count, sample in samples.items():
