@@ -23,7 +23,8 @@ def _paragraphs(results: Results) -> Iterator[str]:
         yield (
             "Every reply was right, and every call that was answered was delivered once.\n"
             "A ratio is to nginx just before and after that row; nginx's own row is its median.\n"
-            "Memory is the peak of resident memory, and PostgreSQL's counts shared pages once."
+            "Memory is the peak of resident memory, and PostgreSQL's counts shared pages once.\n"
+            "One agent makes all the calls, without keys. Two nodes have half the connections each."
         )
     if alone := results.speed("mcp-write", 1):
         floor = write_floor(alone)
@@ -39,7 +40,7 @@ def _paragraphs(results: Results) -> Iterator[str]:
             "before its replies.\nEach call is then retried with the same key. Restate and DBOS "
             "promise that a step runs at least once,\nso a repeat is their documented behaviour; "
             "nginx and FastMCP promise nothing.\nAn unknown outcome is left for a lookup or a "
-            "person to settle."
+            "person to settle. Restate's sender is its Node worker."
         )
     yield "## Targets, for MCP over HTTP"
     yield _targets(results)
