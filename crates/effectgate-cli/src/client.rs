@@ -115,7 +115,7 @@ impl Client {
             }
             Self::Local(_, session) => {
                 let request =
-                    Request::builder().method(method).uri(target).extension(session.clone());
+                    Request::builder().method(method).uri(target).extension(Session::clone(session));
                 let Ok(response) = rest::routes()
                     .oneshot(request.body(Body::from(body)).map_err(Failure::usage)?)
                     .await;
