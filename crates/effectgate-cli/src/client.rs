@@ -114,8 +114,10 @@ impl Client {
                 remote.stream(&method, &target, Vec::new(), body, |_| async {}).await?.into_parts()
             }
             Self::Local(_, session) => {
-                let request =
-                    Request::builder().method(method).uri(target).extension(Session::clone(session));
+                let request = Request::builder()
+                    .method(method)
+                    .uri(target)
+                    .extension(Session::clone(session));
                 let Ok(response) = rest::routes()
                     .oneshot(request.body(Body::from(body)).map_err(Failure::usage)?)
                     .await;

@@ -140,11 +140,17 @@ fn on_every_route_anothers_id_is_not_found() {
     let approval = json!({"digest": granting["approval"]["digest"], "grant": {}});
     gate.client("ops").act("approve", granting.id(), approval);
     let grants = gate.client("ops").get("/v1/grants");
+    let every_second =
+        json!({"agent": "support", "every": "1s", "tool": REFUND, "arguments": refund(9)});
+    let schedule = gate.client("ops").post("/v1/schedules", every_second);
+    let run = eventually("a firing", || {
+        Some(gate.client("ops").get("/v1/runs")["runs"][0]["id"].as_str()?.to_owned())
+    });
     let (other_agent, other_tenant, admin) =
         (gate.client("trusted"), gate.client("rival"), gate.client("outsider"));
 
     let anyone = [&other_agent, &other_tenant, &admin];
-    let walk: [(&str, Option<Value>, &[&Client]); 15] = [
+    let walk: [(&str, Option<Value>, &[&Client]); 23] = [
         ("/v1/calls/{id}", None, &anyone),
         ("/v1/calls/{id}/cancel", Some(json!({})), &anyone),
         ("/v1/calls/{id}/approve", Some(json!({"digest": held["approval"]["digest"]})), &[&admin]),
@@ -157,6 +163,14 @@ fn on_every_route_anothers_id_is_not_found() {
         ("/v1/plans/{id}/cancel", Some(json!({})), &anyone),
         ("/v1/plans/{id}/approve", Some(json!({"digest": plan["approval"]["digest"]})), &[&admin]),
         ("/v1/plans/{id}/reject", Some(json!({})), &[&admin]),
+        ("/v1/runs/{id}", None, &[&admin]),
+        ("/v1/runs/{id}/artifacts/{name}", None, &[&admin]),
+        ("/v1/runs/{id}/cancel", Some(json!({})), &[&admin]),
+        ("/v1/runs/{id}/timeline", None, &[&admin]),
+        ("/v1/schedules/{id}", None, &[&admin]),
+        ("/v1/schedules/{id}/cancel", Some(json!({})), &[&admin]),
+        ("/v1/schedules/{id}/pause", Some(json!({})), &[&admin]),
+        ("/v1/schedules/{id}/resume", Some(json!({})), &[&admin]),
         ("/v1/secrets/{id}/remove", Some(json!({})), &[&admin]),
         ("/v1/tokens/{id}/expire", Some(json!({})), &[&admin]),
         ("/v1/tokens/{id}/revoke", Some(json!({})), &[&admin]),
@@ -169,13 +183,15 @@ fn on_every_route_anothers_id_is_not_found() {
         let (theirs, missing) = match route.split('/').nth(2).unwrap() {
             "plans" => (plan.id(), "plan_00000000000000000000000000000001"),
             "grants" => (grants.text("/grants/0/id"), "grant_00000000000000000000000000000001"),
+            "runs" => (run.as_str(), "run_00000000000000000000000000000001"),
+            "schedules" => (schedule.id(), "schedule_00000000000000000000000000000001"),
             "secrets" => ("theirs", "missing"),
             "calls" => (held.id(), "call_00000000000000000000000000000001"),
             _ => (token.id(), "tok_0000000000000001"),
         };
         for client in anyone {
             let [theirs, missing] = [theirs, missing].map(|id| {
-                let path = route.replace("{id}", id);
+                let path = route.replace("{id}", id).replace("{name}", "result");
                 body.as_ref().map_or_else(|| client.get(&path), |body| client.post(&path, body))
             });
             assert_eq!(theirs.message.body, missing.message.body, "{route}");
@@ -197,6 +213,8 @@ fn on_every_route_anothers_id_is_not_found() {
         assert_eq!(client.get("/v1/calls?session=s")["calls"], json!([]));
         assert_eq!(client.get("/v1/plans?agent=support")["plans"], json!([]));
     }
+    assert_eq!(admin.get("/v1/runs?agent=support")["runs"], json!([]));
+    assert_eq!(admin.get("/v1/schedules?agent=support")["schedules"], json!([]));
     assert_eq!(admin.get("/v1/grants?state=all")["grants"], json!([]));
     assert_eq!(*admin.get("/v1/inbox"), json!({"calls": [], "plans": [], "more": false}));
     assert_eq!(admin.get("/v1/outcomes?tenant=default")["hours"], json!([]));

@@ -159,7 +159,7 @@ impl Engine {
             && tool.confirm().is_none()
             && !tool.takes_secrets()
             && request.shape.offset == 0
-            && request.approval_id.is_none()
+            && request.approval_id.or(request.repeat_of).is_none()
             && caller.pass.is_none()
             && self.setup.hook.is_none();
         if !is_plain {
