@@ -26,7 +26,7 @@ from urllib.parse import urlencode
 
 from compare.install import FASTMCP_ENV, PYTHON, install_python_peers, version
 from measure import MCP_VERSION, TARGET, find_binary
-from servers import HERE, ISOLATED, BenchError, _free_ports, _listening
+from servers import HERE, ISOLATED, BenchError, free_ports, listening
 
 PATIENCE_SECONDS = 120
 ROUNDS = 20
@@ -137,7 +137,7 @@ def configured(parent: Path, description: Path, url: str) -> Path:
 
 def addresses() -> tuple[int, str]:
     """A port for the gate, and a URL for the description, to which nothing is sent."""
-    ports = _free_ports(["gate", "upstream"])
+    ports = free_ports(["gate", "upstream"])
     return ports["gate"], f"http://127.0.0.1:{ports['upstream']}"
 
 
@@ -179,7 +179,7 @@ def time_searches(binary: Path, graph: Path, parent: Path) -> None:
     token = (folder / "token").read_text()
     serve = [str(binary), "serve", "--listen", f"127.0.0.1:{port}"]
     with (
-        _listening(serve, port, folder / "gate.log"),
+        listening(serve, port, folder / "gate.log"),
         closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)) as gate,
     ):
         # The port may open before the description is loaded, which is no part of a search.

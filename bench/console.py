@@ -35,7 +35,7 @@ from urllib.parse import urlencode
 import past
 from measure import TARGET, find_binary
 from past import AGENTS, BUSIEST, HOUR, TOOLS, Postgres, Sqlite, Stored
-from servers import BenchError, _free_ports, _listening
+from servers import BenchError, free_ports, listening
 
 HELD, UNKNOWN = 300, 20
 GOAL_MS = 100
@@ -95,7 +95,7 @@ class Gate:
 
     def __init__(self, binary: Path, folder: Path, shop_url: str, database: str | None) -> None:
         self.binary, self.folder = binary, folder
-        self.port = _free_ports(["gate"])["gate"]
+        self.port = free_ports(["gate"])["gate"]
         self.env = {name: secrets.token_hex(24) for name in [*AGENTS, "alice"]}
         self.config: dict[str, object] = {
             "listen": f"127.0.0.1:{self.port}",
@@ -121,7 +121,7 @@ class Gate:
     @contextmanager
     def serving(self, **settings: str) -> Iterator[None]:
         (self.folder / "effectgate.yaml").write_text(json.dumps(self.config | settings))
-        with _listening([str(self.binary), "serve"], self.port, self.folder / "gate.log", self.env):
+        with listening([str(self.binary), "serve"], self.port, self.folder / "gate.log", self.env):
             yield
 
     def ask(self, by: str, path: str, body: object = None) -> Any:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from measure import TARGET, Row, gate_row, take_deliveries
 from runs import cpu_seconds, mib
-from servers import HERE, BenchError, Servers, _filled, _free_ports, _listening
+from servers import HERE, BenchError, filled, free_ports, listening
 
 READ, WRITE = "shop_get_order", "shop_create_refund"
 PATIENCE_SECONDS = 120
@@ -28,6 +28,11 @@ class Finding(NamedTuple):
     figure: str
     target: str = "none"
     is_met: bool | None = None
+
+
+class Door(NamedTuple):
+    gate_url: str
+    agent_token: str
 
 
 @dataclass(frozen=True)
@@ -45,8 +50,8 @@ class Gate:
         """The request that bench/run makes. An order that starts with `o-` is allowed."""
         writes = tool != READ
         arguments = {"order": order, **({"body": {"amount": 100}} if writes else {})}
-        servers = Servers(self.folder, "", f"http://127.0.0.1:{self.port}", self.tokens[agent])
-        return gate_row(servers, "MCP", tool, arguments, writes=writes)
+        door = Door(f"http://127.0.0.1:{self.port}", self.tokens[agent])
+        return gate_row(door, "MCP", tool, arguments, writes=writes)
 
     def select(self, sql: str) -> Any:
         """One value. The connection is brief, since a reader keeps the WAL from starting over."""
@@ -109,10 +114,10 @@ class Rig:
             **settings,
         }
         (folder / "effectgate.yaml").write_text(json.dumps(config))
-        port = _free_ports(["gate"])["gate"]
+        port = free_ports(["gate"])["gate"]
         serve = [str(self.binary), "serve", "--listen", f"127.0.0.1:{port}"]
         env = {"SHOP_TOKEN": self.shop_token, **tokens}
-        with _listening(serve, port, folder / "gate.log", env) as pid:
+        with listening(serve, port, folder / "gate.log", env) as pid:
             yield Gate(folder, port, pid, tokens)
 
     def check_delivered(self, call_ids: Iterable[str]) -> None:
@@ -129,12 +134,12 @@ def run_rig(binary: Path) -> Iterator[Rig]:
     # Not in /tmp, which may be held in memory, where a durable commit costs nothing.
     TARGET.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="bench-", dir=TARGET) as name:
-        folder, port = Path(name), _free_ports(["upstream"])["upstream"]
+        folder, port = Path(name), free_ports(["upstream"])["upstream"]
         values = {"role": "upstream", "upstream": str(port), "shop_token": secrets.token_hex(24)}
         for file in ["nginx.conf", "upstream.server.conf"]:
-            (folder / file).write_text(_filled(file, values))
+            (folder / file).write_text(filled(file, values))
         nginx = ["nginx", "-p", f"{folder}/", "-c", "nginx.conf"]
-        with _listening(nginx, port, folder / "upstream.log"):
+        with listening(nginx, port, folder / "upstream.log"):
             yield Rig(binary, folder, port, values["shop_token"])
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from servers import HERE, BenchError, Servers
+from servers import HERE, BenchError
 
 TARGET = HERE.parent / os.environ.get("CARGO_TARGET_DIR", "target")
 CONNECTIONS = 64
@@ -61,15 +61,6 @@ class Figures:
     seconds: float
     p50_ms: float
     p99_ms: float
-
-
-def rows(servers: Servers) -> list[Row]:
-    """The floor first. Each has its own orders, so that no row's write repeats another's."""
-    return [plain_row(servers.proxy_url, "o-nginx-ORDER")] + [
-        shop_row(servers, door, f"o-{door}-ORDER", writes=writes)
-        for door in ["REST", "MCP"]
-        for writes in [False, True]
-    ]
 
 
 def plain_row(url: str, order: str, key: str | None = None, *, writes: bool = True) -> Row:

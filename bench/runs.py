@@ -28,7 +28,7 @@ from pathlib import Path
 from typing import Any
 
 from measure import TARGET, find_binary
-from servers import HERE, BenchError, _free_ports, _listening
+from servers import HERE, BenchError, free_ports, listening
 
 HOST = HERE.parent / "examples" / "agent_host.py"
 PATIENCE_SECONDS = 300
@@ -144,7 +144,7 @@ def measure(binary: Path, kind: str, count: int, seconds: int) -> float:
     effects: list[int] = []
     # Not in /tmp, which may be held in memory, where a durable commit costs nothing.
     with tempfile.TemporaryDirectory(prefix="bench-", dir=TARGET) as name, upstream(effects) as url:
-        folder, ports = Path(name), _free_ports(["gate", "host"])
+        folder, ports = Path(name), free_ports(["gate", "host"])
         configure(folder, url, ports["host"])
         host = [sys.executable, "-B", str(HOST), "--port", str(ports["host"])]
         host += ["--max-concurrent", str(count), *(["--poll-only"] if kind == "polling" else [])]
@@ -152,8 +152,8 @@ def measure(binary: Path, kind: str, count: int, seconds: int) -> float:
         serve = [str(binary), "serve", "--listen", f"127.0.0.1:{ports['gate']}"]
         env = {"OPS_TOKEN": secrets.token_hex(24)}
         with (
-            _listening(host, ports["host"], folder / "host.log", host_env),
-            _listening(serve, ports["gate"], folder / "gate.log", env) as pid,
+            listening(host, ports["host"], folder / "host.log", host_env),
+            listening(serve, ports["gate"], folder / "gate.log", env) as pid,
         ):
             admin = Admin(ports["gate"], env["OPS_TOKEN"])
             admin.ask("/v1/runs")

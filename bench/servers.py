@@ -30,14 +30,6 @@ class BenchError(Exception):
 
 
 @dataclass(frozen=True)
-class Servers:
-    folder: Path
-    proxy_url: str
-    gate_url: str
-    agent_token: str
-
-
-@dataclass(frozen=True)
 class Shop:
     """Where the upstream is, and the credential that it wants."""
 
@@ -49,7 +41,7 @@ class Shop:
         return f"http://127.0.0.1:{self.port}"
 
     def filled(self, name: str, **more: str) -> str:
-        return _filled(name, {"upstream": str(self.port), "shop_token": self.token, **more})
+        return filled(name, {"upstream": str(self.port), "shop_token": self.token, **more})
 
 
 class Server:
@@ -63,7 +55,7 @@ class Server:
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
-        listening = _listening(self.command, self.port, self.log, self.env)
+        listening = listening(self.command, self.port, self.log, self.env)
         self.pid = self._running.enter_context(listening)
         return self
 
@@ -80,7 +72,7 @@ def nginx(role: str, folder: Path, shop: Shop) -> Server:
     port = shop.port if role == "upstream" else free_port()
     server = f"{role}.server.conf"
     (folder / server).write_text(shop.filled(server, proxy=str(port)))
-    (folder / f"{role}.conf").write_text(_filled("nginx.conf", {"role": role}))
+    (folder / f"{role}.conf").write_text(filled("nginx.conf", {"role": role}))
     return Server(["nginx", "-p", f"{folder}/", "-c", f"{role}.conf"], port, folder / f"{role}.log")
 
 
@@ -96,27 +88,15 @@ def gate(binary: Path, folder: Path, shop: Shop, token: str, **postgres: str) ->
     return Server(serve, port, folder / "gate.log", env)
 
 
-@contextmanager
-def run_servers(binary: Path, folder: Path) -> Iterator[Servers]:
-    """Runs all three in `folder` for the length of the block."""
-    shop, token = Shop(free_port()), secrets.token_hex(24)
-    with (
-        nginx("upstream", folder, shop),
-        nginx("proxy", folder, shop) as proxy,
-        gate(binary, folder, shop, token) as node,
-    ):
-        yield Servers(folder, proxy.url, node.url, token)
-
-
 def free_port() -> int:
-    return _free_ports(["any"])["any"]
+    return free_ports(["any"])["any"]
 
 
-def _filled(name: str, values: dict[str, str]) -> str:
+def filled(name: str, values: dict[str, str]) -> str:
     return re.sub(r"@(\w+)", lambda word: values[word[1]], (HERE / name).read_text())
 
 
-def _free_ports(roles: list[str]) -> dict[str, int]:
+def free_ports(roles: list[str]) -> dict[str, int]:
     # All are held at once, so that they differ.
     with ExitStack() as stack:
         probes = {role: stack.enter_context(socket.socket()) for role in roles}
@@ -126,7 +106,7 @@ def _free_ports(roles: list[str]) -> dict[str, int]:
 
 
 @contextmanager
-def _listening(
+def listening(
     command: list[str], port: int, log: Path, env: dict[str, str] | None = None
 ) -> Iterator[int]:
     """Gives its process id."""

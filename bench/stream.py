@@ -23,7 +23,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from measure import TARGET, find_binary
-from servers import BenchError, _free_ports, _listening
+from servers import BenchError, free_ports, listening
 
 MB = 1_000_000
 CHUNK_BYTES = 64_000
@@ -148,9 +148,9 @@ def main() -> None:
             upstream(events, options.event_bytes) as url,
         ):
             configure(Path(folder), url, options.megabytes * MB)
-            port = _free_ports(["gate"])["gate"]
+            port = free_ports(["gate"])["gate"]
             serve = [str(binary), "serve", "--listen", f"127.0.0.1:{port}"]
-            with _listening(serve, port, Path(folder) / "gate.log", env) as pid:
+            with listening(serve, port, Path(folder) / "gate.log", env) as pid:
                 read_stream(port, env["AGENT_TOKEN"], pid, events, options.event_bytes)
     except (BenchError, OSError, subprocess.SubprocessError, http.client.HTTPException) as error:
         sys.exit(f"bench/stream: {error}")

@@ -13,7 +13,7 @@ from compare import install
 from compare.contender import Contender, Running, Stage
 from compare.install import FASTMCP_ENV, NPM, PROGRAMS, PYTHON, version
 from measure import REFUND, Row, mcp_row, plain_row, send
-from servers import HERE, START_SECONDS, BenchError, Server, _free_ports, free_port
+from servers import HERE, START_SECONDS, BenchError, Server, free_port, free_ports
 
 
 def _program(name: str, command: list[object], stage: Stage, **env: str) -> Server:
@@ -49,7 +49,7 @@ def _restate(stage: Stage) -> Iterator[Running]:
     # The binary itself: the package's launcher would add a Node process to the memory.
     [binary] = NPM.glob("node_modules/@restatedev/restate-server-linux-*/bin/restate-server")
     with _program("worker", [install.find_node(), script], stage, RESTATE_LOGGING="WARN") as worker:
-        ports = _free_ports(["ingress", "admin", "fabric"])
+        ports = free_ports(["ingress", "admin", "fabric"])
         env = {
             "RESTATE_BIND_IP": "127.0.0.1",
             "RESTATE_BIND_PORT": str(ports["fabric"]),
