@@ -55,8 +55,8 @@ class Server:
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
-        listening = listening(self.command, self.port, self.log, self.env)
-        self.pid = self._running.enter_context(listening)
+        process = listening(self.command, self.port, self.log, self.env)
+        self.pid = self._running.enter_context(process)
         return self
 
     def __exit__(self, *_: object) -> None:
