@@ -20,4 +20,5 @@ export default [
       ],
     },
   },
+  { files: ["**/*.mjs"], languageOptions: { globals: globals.node } },
 ];

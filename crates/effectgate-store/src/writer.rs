@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TrySendError};
 use std::time::{Duration, Instant};
-use std::{io, iter, mem, thread};
+use std::{io, mem, thread};
 
 use effectgate_core::ledger::{AuditEntry, Changes, Command, Log, Need, Rows};
 use jiff::Timestamp;
@@ -60,6 +60,7 @@ impl Writer {
         let (queue, jobs) = mpsc::sync_channel(MAX_QUEUE);
         let deferred = Arc::default();
         let thread = Thread {
+            inbox: Inbox { jobs, taken: Vec::new() },
             database,
             key_id,
             watchers,
@@ -67,7 +68,7 @@ impl Writer {
             deferred: Arc::clone(&deferred),
             clock: Timestamp::MIN,
         };
-        thread::Builder::new().name("effectgate-writer".into()).spawn(move || thread.run(&jobs))?;
+        thread::Builder::new().name("effectgate-writer".into()).spawn(move || thread.run())?;
         Ok(Self { queue, deferred })
     }
 
@@ -149,7 +150,42 @@ impl Job for Deferred {
     }
 }
 
+/// The writer's end of the queue.
+struct Inbox {
+    jobs: Receiver<Box<dyn Job>>,
+    /// Off the queue, and in no batch yet.
+    taken: Vec<Box<dyn Job>>,
+}
+
+impl Inbox {
+    /// All that is queued, after up to a tick's wait for the first. There is none once the queue has closed.
+    fn next_batch(&mut self) -> Option<Vec<Box<dyn Job>>> {
+        if self.taken.is_empty() {
+            match self.jobs.recv_timeout(TICK) {
+                Ok(first) => self.taken.push(first),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return None,
+            }
+        }
+        self.take_up_to(MAX_BATCH);
+        Some(mem::take(&mut self.taken))
+    }
+
+    fn take_up_to(&mut self, most: usize) {
+        let room = most.saturating_sub(self.taken.len());
+        self.taken.extend(self.jobs.try_iter().take(room));
+    }
+}
+
+/// Whether a batch may take in later commands. A part of one that failed may not, or it would never get small.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Growth {
+    Open,
+    Closed,
+}
+
 struct Thread {
+    inbox: Inbox,
     database: Database,
     /// Of the key that commands were sealed with.
     key_id: u64,
@@ -161,20 +197,15 @@ struct Thread {
 }
 
 impl Thread {
-    fn run(mut self, jobs: &Receiver<Box<dyn Job>>) {
+    fn run(mut self) {
         let (mut flushed, mut looked, mut foreign_commits) = (Instant::now(), Instant::now(), None);
-        loop {
-            let mut batch: Vec<_> = match jobs.recv_timeout(TICK) {
-                Ok(first) => iter::once(first).chain(jobs.try_iter()).take(MAX_BATCH).collect(),
-                Err(RecvTimeoutError::Timeout) => Vec::new(),
-                Err(RecvTimeoutError::Disconnected) => break,
-            };
+        while let Some(mut batch) = self.inbox.next_batch() {
             if !batch.is_empty()
                 || flushed.elapsed() >= DEFERRAL
                 || self.deferred.lock().len() >= MAX_BATCH
             {
                 batch.extend(self.take_deferred());
-                self.run_batch(batch);
+                self.run_batch(batch, Growth::Open);
                 flushed = Instant::now();
             }
             if looked.elapsed() >= TICK {
@@ -186,7 +217,7 @@ impl Thread {
             }
         }
         let last = self.take_deferred();
-        self.run_batch(last.into_iter().collect());
+        self.run_batch(last.into_iter().collect(), Growth::Closed);
     }
 
     fn take_deferred(&self) -> Option<Box<dyn Job>> {
@@ -196,11 +227,11 @@ impl Thread {
         })
     }
 
-    fn run_batch(&mut self, mut batch: Vec<Box<dyn Job>>) {
+    fn run_batch(&mut self, mut batch: Vec<Box<dyn Job>>, growth: Growth) {
         if batch.is_empty() {
             return;
         }
-        match self.commit(&mut batch) {
+        match self.commit(&mut batch, growth) {
             Ok((began, changes)) => {
                 // First, so that whoever has a reply knows that the listener has heard.
                 (self.listener)(&changes);
@@ -214,18 +245,35 @@ impl Thread {
                     && !matches!(fault, Fault::Locked | Fault::Away(_) | Fault::Rekeyed) =>
             {
                 let second_half = batch.split_off(batch.len() / 2);
-                self.run_batch(batch);
-                self.run_batch(second_half);
+                self.run_batch(batch, Growth::Closed);
+                self.run_batch(second_half, Growth::Closed);
             }
             Err(fault) => batch.into_iter().for_each(|job| job.finish(Err(fault.clone()))),
         }
     }
 
-    fn commit(&mut self, batch: &mut [Box<dyn Job>]) -> Result<(Instant, Changes), Fault> {
+    fn commit(
+        &mut self,
+        batch: &mut Vec<Box<dyn Job>>,
+        growth: Growth,
+    ) -> Result<(Instant, Changes), Fault> {
         let mut transaction = self.database.begin(Access::Write)?;
-        let mut needs: BTreeSet<_> = batch.iter().flat_map(|job| job.needs()).collect();
+        let mut needs = needs_of(batch);
+        if !transaction.driver.locks_at_begin() {
+            let lock = tables::lock_for(&mut transaction, &mut needs)?;
+            transaction.driver.lock(&lock)?;
+            // What has come during the wait for another node's commit need not wait for its next one too. Taking
+            // a further lock now could deadlock, so it joins only if it needs none.
+            if growth == Growth::Open {
+                self.inbox.take_up_to(MAX_BATCH.saturating_sub(batch.len()));
+                let mut more = needs_of(&self.inbox.taken);
+                if lock.covers(&tables::lock_for(&mut transaction, &mut more)?) {
+                    batch.append(&mut self.inbox.taken);
+                    needs.append(&mut more);
+                }
+            }
+        }
         let chains = needs.contains(&Need::Chain);
-        tables::lock(&mut transaction, &mut needs)?;
         let Loaded { mut rows, now, at: began } = tables::load(&mut transaction, needs)?;
         if rows.settings().key_id != Some(self.key_id) {
             return Err(Fault::Rekeyed);
@@ -251,4 +299,8 @@ impl Thread {
         pass("after committing");
         Ok((began, changes))
     }
+}
+
+fn needs_of(batch: &[Box<dyn Job>]) -> BTreeSet<Need> {
+    batch.iter().flat_map(|job| job.needs()).collect()
 }

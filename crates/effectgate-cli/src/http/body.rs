@@ -8,6 +8,7 @@ use effectgate::{Code, Error};
 use effectgate_core::error::{error, with_hint};
 use effectgate_core::json::{self, JsonError, MAX_BYTES};
 use effectgate_core::text::clip;
+use http::HeaderMap;
 use http::header::EXPECT;
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
@@ -23,13 +24,12 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The whole body. One that is too large is refused as soon as that is known, and never held.
-pub(crate) async fn read_body(request: Request) -> Result<Vec<u8>, Error> {
-    let awaits_our_word = request.headers().contains_key(EXPECT);
-    let mut body = request.into_body();
+pub(crate) async fn read_body(headers: &HeaderMap, mut body: Body) -> Result<Vec<u8>, Error> {
     let stalled =
         |_| error(Code::BadRequest, format!("the body did not arrive within {READ_TIMEOUT:?}"));
     let read = timeout(READ_TIMEOUT, collect(&mut body)).await.map_err(stalled)?;
-    if read.is_err() && !awaits_our_word {
+    // A client that awaits our word is not writing.
+    if read.is_err() && !headers.contains_key(EXPECT) {
         let _ =
             timeout(DISCARD_TIMEOUT, async { while let Some(Ok(_)) = body.frame().await {} }).await;
     }
@@ -53,7 +53,8 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
-        let bytes = read_body(request).await?;
+        let (head, body) = request.into_parts();
+        let bytes = read_body(&head.headers, body).await?;
         let value = if bytes.is_empty() {
             Map::new().into()
         } else {

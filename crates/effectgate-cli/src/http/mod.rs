@@ -39,15 +39,20 @@ use crate::mcp;
 fn routes(gate: Gate) -> Router {
     let guarded = rest::routes()
         .merge(mcp::http::routes(gate.clone()))
-        .route_layer(middleware::from_fn_with_state(gate.clone(), authenticate));
+        .route_layer(middleware::from_fn_with_state(gate.clone(), guard));
+    let proxy = any(proxy::receive).layer(middleware::from_fn_with_state(
+        gate.clone(),
+        async |State(gate): State<Gate>, request: Request, next: Next| {
+            resource::challenging(&gate, request, |request| next.run(request)).await
+        },
+    ));
     Router::new()
-        .route("/proxy/{*target}", any(proxy::receive))
+        .route("/proxy/{*target}", proxy)
         .route("/healthz", get(async || Json(json!({"status": "ok"}))))
         .route("/readyz", get(ready))
         .with_state(gate.clone())
         .merge(guarded)
         .merge(resource::routes(gate.clone()))
-        .route_layer(middleware::from_fn_with_state(gate.clone(), resource::challenge))
         .merge(console::routes(gate))
         .fallback(async || {
             Refusal(with_hint(
@@ -58,17 +63,19 @@ fn routes(gate: Gate) -> Router {
         })
 }
 
+/// One layer for both jobs, since each layer costs a call several allocations.
+async fn guard(State(gate): State<Gate>, request: Request, next: Next) -> Response {
+    resource::challenging(&gate, request, |request| authenticate(&gate, request, next)).await
+}
+
 /// Runs before any of the body is read, and leaves the caller's session in the request.
-async fn authenticate(
-    State(gate): State<Gate>,
-    mut request: Request,
-    next: Next,
-) -> Result<Response, Refusal> {
+async fn authenticate(gate: &Gate, mut request: Request, next: Next) -> Result<Response, Refusal> {
     let knock = Knock::of(&request);
     if let Some(execution) = knock.execution.as_deref().filter(|_| request.uri().path() == "/mcp") {
-        match knock.enter(&gate, execution).await {
+        match knock.enter(gate, execution).await {
             Err(closed) if closed.code == Code::WindowClosed => {
-                return Ok(mcp::window::closed(&read_body(request).await?));
+                let (head, body) = request.into_parts();
+                return Ok(mcp::window::closed(&read_body(&head.headers, body).await?));
             }
             session => request.extensions_mut().insert(session?),
         };
@@ -85,7 +92,7 @@ async fn authenticate(
         (Some((_, token)), _) => (gate.authenticate(token.trim()).await?, false),
         // A session must not outlive its end by making links or tokens.
         (None, Some(pass)) if !matches!(request.uri().path(), "/v1/login" | "/v1/tokens") => {
-            (pass.session(&gate).await?, true)
+            (pass.session(gate).await?, true)
         }
         _ => return Err(error(Code::Unauthenticated, "the request has no bearer token").into()),
     };

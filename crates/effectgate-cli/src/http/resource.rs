@@ -1,8 +1,7 @@
 //! Telling OAuth clients where to get a token (RFC 9728). A gate that takes no JWTs says none of this.
 
 use axum::extract::{Request, State};
-use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use effectgate::unstable::protected_resource;
@@ -38,16 +37,20 @@ async fn metadata(State(gate): State<Gate>) -> Result<Json<Value>, Refusal> {
 
 /// Points the gate's own refusals of a token at the metadata. A denial gets no challenge, since a
 /// client would answer it by logging in again.
-pub(super) async fn challenge(State(gate): State<Gate>, request: Request, next: Next) -> Response {
+pub(super) async fn challenging<F: Future<Output: IntoResponse>>(
+    gate: &Gate,
+    request: Request,
+    answer: impl FnOnce(Request) -> F,
+) -> Response {
     let has_token = request.headers().contains_key(AUTHORIZATION);
-    let mut response = next.run(request).await;
+    let mut response = answer(request).await.into_response();
     let fault = match response.extensions().get() {
         Some(Code::InsufficientScope) => r#"error="insufficient_scope", "#,
         Some(Code::Unauthenticated) if has_token => r#"error="invalid_token", "#,
         Some(Code::Unauthenticated) => "",
         _ => return response,
     };
-    let Some(about) = protected_resource(&gate) else { return response };
+    let Some(about) = protected_resource(gate) else { return response };
     let mut text = format!(r#"Bearer {fault}resource_metadata="{}{OF_MCP}""#, gate.public_url());
     if !about.scopes.is_empty() {
         text += &format!(r#", scope="{}""#, about.scopes.join(" "));

@@ -17,6 +17,7 @@ use effectgate_core::error::with_hint;
 use effectgate_core::mcp::{LEGACY_VERSIONS, MODERN_VERSION, code, header};
 use futures_util::stream::{self, Stream, StreamExt};
 use http::header::{ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE};
+use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -52,11 +53,11 @@ async fn receive(
     Extension(session): Extension<Session>,
     request: HttpRequest,
 ) -> Result<Response, Refusal> {
-    let headers = request.headers().clone();
+    let (Parts { headers, .. }, body) = request.into_parts();
     let session = door.admit(session, &headers)?;
     let refuse =
         |id, error| Ok((StatusCode::BAD_REQUEST, Json(response(id, Err(error)))).into_response());
-    let request = match Message::parse(&read_body(request).await?) {
+    let request = match Message::parse(&read_body(&headers, body).await?) {
         Message::Request(request) => request,
         Message::Faulty(id, error) => return refuse(id, check_version(&headers, error)),
         message => {

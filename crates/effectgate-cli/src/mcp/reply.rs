@@ -4,7 +4,7 @@ use effectgate::{Call, CallResult, Error, Evidence, Plan, PlanState, ResultKind,
 use effectgate_core::mcp::meta;
 use effectgate_core::question::ASK;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::message::{Era, RpcError};
 
@@ -134,11 +134,16 @@ pub(super) fn refusal(error: &Error) -> Value {
 
 /// There is no `structuredContent`: some SDKs would check it against an output schema even in an error.
 fn tool_result(blocks: Vec<Value>, is_error: bool) -> Value {
-    json!({"content": blocks, "isError": is_error})
+    object([("content", blocks.into()), ("isError", is_error.into())])
 }
 
 pub(super) fn text_block(text: String) -> Value {
-    json!({"type": "text", "text": text})
+    object([("type", "text".into()), ("text", text.into())])
+}
+
+/// Unlike `json!`, this does not copy its values, and a result may be large.
+fn object<const N: usize>(members: [(&str, Value); N]) -> Value {
+    Value::from_iter(members)
 }
 
 /// The gate's own words, marked so that a program can tell them from the tool's.
@@ -196,8 +201,10 @@ fn advice(call: &Call) -> Option<String> {
 fn result_text(result: &CallResult) -> String {
     let mut value = json!(result);
     if let Some(fields) = value.as_object_mut() {
-        let says_nothing = |value: &Value| value.is_null() || value == false || value == &json!({});
+        let says_nothing = |value: &Value| {
+            value.is_null() || value == false || value.as_object().is_some_and(Map::is_empty)
+        };
         fields.retain(|name, value| name == "body" || (name != "kind" && !says_nothing(value)));
     }
-    value.to_string()
+    serde_json::to_string(&value).unwrap_or_default()
 }

@@ -61,6 +61,16 @@ pub(crate) enum Lock {
     Everything,
 }
 
+impl Lock {
+    /// Whether whoever holds this has no use for `other`.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Agents(held), Self::Agents(wanted)) => held.is_superset(wanted),
+            (held, _) => matches!(held, Self::Everything),
+        }
+    }
+}
+
 pub(crate) trait Driver: Send {
     fn begin(&mut self, access: Access) -> Result<(), Fault>;
 

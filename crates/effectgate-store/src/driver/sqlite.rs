@@ -23,7 +23,7 @@ impl Sqlite {
     pub(super) fn open(path: &Path) -> Result<Self, Fault> {
         let mut connection = Connection::open(path)?;
         connection.busy_handler(Some(try_again))?;
-        connection.set_prepared_statement_cache_capacity(128);
+        connection.set_prepared_statement_cache_capacity(192);
         // Otherwise a statement with a parameter in its LIMIT is compiled anew each time.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         // Changing the journal does not always consult the handler.

@@ -1,6 +1,7 @@
 //! Locking and loading what a batch of commands needs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::time::Instant;
 
 use effectgate_core::call::CallId;
@@ -11,7 +12,7 @@ use effectgate_core::ledger::{
 use effectgate_core::run::RunId;
 use jiff::Timestamp;
 
-use super::many::{Many, cells};
+use super::many::{Among, cells};
 use super::{one, read_id, read_json, read_settings, select_settings};
 use crate::driver::{Lock, Row, Statement, Transaction, statement};
 use crate::error::Fault;
@@ -25,15 +26,11 @@ const MAX_ECHOES: i64 = 128;
 /// The most open calls of a run that are loaded, which is above how many it can have unsent.
 const MAX_OF_RUN: i64 = 4096;
 
-const OWNERS: Many =
-    Many { head: "SELECT id, tenant, agent FROM calls WHERE id IN (", item: "?", tail: ")" };
-const CALLS: Many = Many { head: "SELECT record FROM calls WHERE id IN (", item: "?", tail: ")" };
-const RUNS: Many = Many { head: "SELECT record FROM runs WHERE id IN (", item: "?", tail: ")" };
-const MARKS: Many = Many {
-    head: "SELECT call, name FROM marks WHERE tenant = ?1 AND name IN (",
-    item: "?",
-    tail: ")",
-};
+const OWNERS: Among = Among("SELECT id, tenant, agent FROM calls WHERE id IN (", ")");
+const CALLS: Among = Among("SELECT record FROM calls WHERE id IN (", ")");
+const RUNS: Among = Among("SELECT record FROM runs WHERE id IN (", ")");
+const MARKS: Among = Among("SELECT call, name FROM marks WHERE tenant = ?1 AND name IN (", ")");
+const TWINS: Among = Among("SELECT id FROM calls WHERE twin IN (", ") LIMIT ?1");
 
 pub(crate) struct Loaded {
     pub(crate) rows: Rows,
@@ -43,21 +40,18 @@ pub(crate) struct Loaded {
     pub(crate) at: Instant,
 }
 
-/// Locks what is needed. A row that does not exist yet cannot be locked, so it is dropped
-/// from `needs`, and stays missing for this transaction.
-pub(crate) fn lock(
+/// The lock under which `needs` may be loaded. A row that does not exist yet cannot be locked, so it is
+/// dropped from `needs`, and stays missing for this transaction.
+pub(crate) fn lock_for(
     transaction: &mut Transaction<'_>,
     needs: &mut BTreeSet<Need>,
-) -> Result<(), Fault> {
-    if transaction.driver.locks_at_begin() {
-        return Ok(());
-    }
+) -> Result<Lock, Fault> {
     let (mut agents, mut owned, mut calls) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
     for need in &*needs {
         let mut owned_by = |select| owned.push((need.clone(), select));
         match need {
             Need::Settings | Need::Directory(_) | Need::Secret(_) | Need::Pins(_) => {
-                return transaction.driver.lock(&Lock::Everything);
+                return Ok(Lock::Everything);
             }
             Need::Mark(mark)
             | Need::PlanNamed(mark)
@@ -95,14 +89,14 @@ pub(crate) fn lock(
             None => needs.remove(need),
         };
     }
-    for found in transaction.run(&OWNERS.of(calls.iter().map(|id| cells![*id])))?.iter().flatten() {
+    for found in transaction.run(&OWNERS.of(&[], calls.iter().copied()))?.iter().flatten() {
         calls.remove(&read_id(found)?);
         agents.insert((found.text(1)?.to_owned(), found.text(2)?.to_owned()));
     }
     for missing in calls {
         needs.remove(&Need::Call(missing));
     }
-    transaction.driver.lock(&Lock::Agents(agents))
+    Ok(Lock::Agents(agents))
 }
 
 pub(crate) fn load(
@@ -124,25 +118,21 @@ struct Loader {
     runs: BTreeSet<RunId>,
     /// Each tenant's marks, by name.
     marks: BTreeMap<String, BTreeMap<Digest, Mark>>,
+    fingerprints: Vec<Digest>,
     /// What selects the ids of more calls.
     pointers: Vec<Statement>,
 }
 
 impl Loader {
     fn add(&mut self, transaction: &mut Transaction<'_>, need: Need) -> Result<(), Fault> {
-        let Self { stored, calls, runs, marks, pointers } = self;
+        let Self { stored, calls, runs, marks, fingerprints, pointers } = self;
         match need {
             Need::Call(id) => calls.extend([id]),
             Need::Run(id) => runs.extend([id]),
             Need::Mark(mark) => {
                 marks.entry(mark.tenant.clone()).or_default().insert(mark.name, mark);
             }
-            Need::Twins(fingerprint) => {
-                // Descending, the states happen to run from `unknown` to `pending`.
-                let sql =
-                    "SELECT id FROM calls WHERE twin = ?1 ORDER BY state DESC, id DESC LIMIT ?2";
-                pointers.push(statement!(sql, fingerprint, MAX_TWINS));
-            }
+            Need::Twins(fingerprint) => fingerprints.push(fingerprint),
             Need::Echoes(echo) => {
                 let sql = "SELECT id FROM calls WHERE echo = ?1 ORDER BY id LIMIT ?2";
                 pointers.push(statement!(sql, echo, MAX_ECHOES));
@@ -234,32 +224,43 @@ impl Loader {
         Ok(())
     }
 
-    fn finish(self, transaction: &mut Transaction<'_>) -> Result<Loaded, Fault> {
-        let Self { mut stored, mut calls, mut runs, mut marks, mut pointers } = self;
-        let first_of_marks = pointers.len();
-        let mut tenants = Vec::new();
-        for (tenant, marks) in &marks {
-            pointers.extend(
-                MARKS.with(&cells![tenant.as_str()], marks.keys().map(|name| cells![*name])),
-            );
-            tenants.resize(pointers.len() - first_of_marks, tenant.clone());
+    /// Adds the calls that marks, fingerprints and the other pointers lead to.
+    fn follow_pointers(&mut self, transaction: &mut Transaction<'_>) -> Result<(), Fault> {
+        let mut statements = mem::take(&mut self.pointers);
+        let first_of_twins = statements.len();
+        statements.extend(TWINS.of(&cells![MAX_TWINS], self.fingerprints.iter().copied()));
+        let (first_of_marks, mut tenants) = (statements.len(), Vec::new());
+        for (tenant, marks) in &self.marks {
+            statements.extend(MARKS.of(&cells![tenant.as_str()], marks.keys().copied()));
+            tenants.resize(statements.len() - first_of_marks, marks);
         }
-        let mut found = transaction.run(&pointers)?;
-        for (tenant, rows) in tenants.iter().zip(found.split_off(first_of_marks)) {
+        let mut found = transaction.run(&statements)?;
+        for (marks, rows) in tenants.into_iter().zip(found.split_off(first_of_marks)) {
             for row in rows {
-                let (id, name) = (read_id(&row)?, row.digest(1)?);
-                stored.marks.extend(
-                    marks.get_mut(tenant).and_then(|it| it.remove(&name)).map(|mark| (mark, id)),
-                );
-                calls.insert(id);
+                let id = read_id(&row)?;
+                self.stored.marks.extend(marks.get(&row.digest(1)?).map(|it| (it.clone(), id)));
+                self.calls.insert(id);
             }
         }
-        for row in found.iter().flatten() {
-            calls.insert(read_id(row)?);
+        // Few calls have twins, so one look nearly always finds them all.
+        if found[first_of_twins..].iter().any(|rows| rows.len() as i64 == MAX_TWINS) {
+            // Descending, the states happen to run from `unknown` to `pending`.
+            let sql = "SELECT id FROM calls WHERE twin = ?1 ORDER BY state DESC, id DESC LIMIT ?2";
+            let each = self.fingerprints.iter().map(|it| statement!(sql, *it, MAX_TWINS));
+            found.truncate(first_of_twins);
+            found.extend(transaction.run(&Vec::from_iter(each))?);
         }
+        for row in found.iter().flatten() {
+            self.calls.insert(read_id(row)?);
+        }
+        Ok(())
+    }
 
+    fn finish(mut self, transaction: &mut Transaction<'_>) -> Result<Loaded, Fault> {
+        self.follow_pointers(transaction)?;
+        let Self { mut stored, calls, mut runs, .. } = self;
         let at = Instant::now();
-        let records = CALLS.of(calls.into_iter().map(|id| cells![id]));
+        let records = CALLS.of(&[], calls);
         let statements: Vec<_> =
             [transaction.driver.clock(), select_settings()].into_iter().chain(records).collect();
         let found = transaction.run(&statements)?;
@@ -272,9 +273,7 @@ impl Loader {
             (calls.collect::<Result<_, _>>()?, read_settings(settings)?);
 
         runs.extend(stored.calls.values().filter_map(Record::run_id));
-        for row in
-            transaction.run(&RUNS.of(runs.into_iter().map(|id| cells![id])))?.iter().flatten()
-        {
+        for row in transaction.run(&RUNS.of(&[], runs))?.iter().flatten() {
             let run: RunRecord = read_json(row)?;
             stored.runs.insert(run.id, run);
         }

@@ -1,13 +1,14 @@
 //! One statement for many rows. A batch's cost is mostly in its number of statements, above all on PostgreSQL.
 
 use std::fmt::Write;
+use std::iter;
 
 use crate::driver::{Cell, Statement};
 
-/// How many rows a statement may have. Few sizes make few statements to prepare.
-const SIZES: [usize; 4] = [64, 16, 4, 1];
+/// The most rows in a statement. Each has a power of two, so that there are few statements to prepare.
+const MAX_ROWS: usize = 64;
 
-/// SQL with a list in it.
+/// SQL with a list of rows in it.
 pub(super) struct Many {
     /// What comes before the list.
     pub(super) head: &'static str,
@@ -23,20 +24,10 @@ impl Many {
         &self,
         rows: impl IntoIterator<Item = [Cell; N]>,
     ) -> Vec<Statement> {
-        self.with(&[], rows)
-    }
-
-    /// The same, where each begins with the `common` parameters, which `head` has by number.
-    pub(super) fn with<const N: usize>(
-        &self,
-        common: &[Cell],
-        rows: impl IntoIterator<Item = [Cell; N]>,
-    ) -> Vec<Statement> {
         let (mut rows, mut statements) = (Vec::from_iter(rows).into_iter(), Vec::new());
-        while let Some(size) = SIZES.into_iter().find(|size| *size <= rows.len()) {
-            let parameters =
-                common.iter().cloned().chain(rows.by_ref().take(size).flatten()).collect();
-            statements.push(Statement { sql: self.sql(common.len(), size).into(), parameters });
+        while let Some(power) = rows.len().min(MAX_ROWS).checked_ilog2() {
+            let parameters = rows.by_ref().take(1 << power).flatten().collect();
+            statements.push(Statement { sql: self.sql(0, 1 << power).into(), parameters });
         }
         statements
     }
@@ -57,6 +48,30 @@ impl Many {
     }
 }
 
+/// A query that ends in `IN (`, and what follows its list of keys.
+pub(super) struct Among(pub(super) &'static str, pub(super) &'static str);
+
+impl Among {
+    /// The statements for all of `keys`. Each begins with the `common` parameters, which the query has by number.
+    pub(super) fn of(
+        &self,
+        common: &[Cell],
+        keys: impl IntoIterator<Item = impl Into<Cell>>,
+    ) -> Vec<Statement> {
+        let list = Many { head: self.0, item: "?", tail: self.1 };
+        let statement = |keys: &[Cell]| {
+            // A null matches nothing, so it can fill the list up.
+            let size = keys.len().next_power_of_two();
+            let cells = common.iter().chain(keys).cloned().chain(iter::repeat(Cell::Null));
+            Statement {
+                sql: list.sql(common.len(), size).into(),
+                parameters: cells.take(common.len() + size).collect(),
+            }
+        };
+        Vec::from_iter(keys.into_iter().map(Into::into)).chunks(MAX_ROWS).map(statement).collect()
+    }
+}
+
 /// One row for a [`Many`].
 macro_rules! cells {
     ($($cell:expr),+ $(,)?) => { [$($crate::driver::Cell::from($cell)),+] };
@@ -67,20 +82,31 @@ pub(super) use cells;
 mod tests {
     use super::*;
 
+    fn numbers(statements: &[Statement]) -> Vec<i64> {
+        let cells = statements.iter().flat_map(|it| &it.parameters);
+        cells
+            .filter_map(|cell| if let Cell::Integer(it) = cell { Some(*it) } else { None })
+            .collect()
+    }
+
+    fn sizes(statements: &[Statement]) -> Vec<usize> {
+        statements.iter().map(|it| it.parameters.len()).collect()
+    }
+
     #[test]
     fn every_row_is_in_one_statement_and_in_order() {
-        let select = Many { head: "SELECT ?1 IN (", item: "?", tail: ")" };
-        let statements = select.with(&cells![-1], (0..86).map(|number| cells![number]));
-        let listed = statements.iter().flat_map(|it| &it.parameters[1..]);
-        assert!(
-            listed
-                .zip(0..)
-                .all(|(cell, number)| matches!(cell, Cell::Integer(it) if *it == number))
-        );
-        assert_eq!(
-            statements.iter().map(|it| it.parameters.len() - 1).collect::<Vec<_>>(),
-            [64, 16, 4, 1, 1]
-        );
-        assert_eq!(statements[2].sql, "SELECT ?1 IN ( ?2, ?3, ?4, ?5 )");
+        let insert = Many { head: "INSERT INTO t VALUES", item: "(?)", tail: "" };
+        let statements = insert.of((0..147).map(|number| cells![number]));
+        assert_eq!(numbers(&statements), Vec::from_iter(0..147));
+        assert_eq!(sizes(&statements), [64, 64, 16, 2, 1]);
+        assert_eq!(statements[3].sql, "INSERT INTO t VALUES (?1), (?2) ");
+    }
+
+    #[test]
+    fn keys_are_filled_up_with_nulls() {
+        let statements = Among("SELECT ?1 IN (", ")").of(&cells![-1], 0..67);
+        assert_eq!(sizes(&statements), [65, 5]);
+        assert_eq!(numbers(&statements[1..]), [-1, 64, 65, 66]);
+        assert_eq!(statements[1].sql, "SELECT ?1 IN ( ?2, ?3, ?4, ?5 )");
     }
 }

@@ -15,7 +15,7 @@ use effectgate_core::ledger::{Part, Settings};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::load::{Loaded, load, lock};
+pub(crate) use self::load::{Loaded, load, lock_for};
 pub(crate) use self::save::{save, save_settings};
 use crate::driver::{Row, Statement, Transaction, statement};
 use crate::error::Fault;

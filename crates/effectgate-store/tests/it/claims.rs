@@ -15,6 +15,7 @@ on_both_databases!(
     identical_calls_through_two_writers_make_one_claim,
     a_worker_that_read_a_call_as_ready_cannot_claim_it_after_another_has,
     only_the_approved_request_can_be_claimed,
+    a_crowd_of_held_twins_does_not_hide_an_unknown_call,
     a_claim_cannot_be_spent_past_its_lease,
     each_lane_offers_its_earliest_approval_until_that_has_settled,
     writers_that_race_over_several_agents_do_not_deadlock,
@@ -68,6 +69,25 @@ async fn a_worker_that_read_a_call_as_ready_cannot_claim_it_after_another_has(db
     let refusal = stalled.take(call.id, proposal, revision(), LEASE, Vec::new()).await.unwrap_err();
     assert_eq!(refusal.code, Code::AlreadyDecided);
     assert_eq!(read(&stalled, &call).await.state, State::Unknown);
+}
+
+async fn a_crowd_of_held_twins_does_not_hide_an_unknown_call(db: TestDb) {
+    let store = db.open().await;
+    let admit = async |key: u32, entrance| {
+        let proposal = proposal(json!(1));
+        let mut draft = draft(&proposal);
+        draft.intent.key = Some(key.to_string());
+        store.admit(draft, proposal, entrance).await.unwrap()
+    };
+    for key in 0..40 {
+        assert!(matches!(admit(key, Entrance::Held).await, Admission::Stored(_)));
+    }
+    let Admission::Claimed(lost, ..) = admit(40, Entrance::Claimed(Duration::ZERO)).await else {
+        panic!("a new key is a new call");
+    };
+    assert_eq!(read(&store, &lost).await.state, State::Unknown);
+    let retry = admit(41, Entrance::Claimed(LEASE)).await;
+    assert!(matches!(&retry, Admission::Known(call) if call.id == lost.id), "{retry:?}");
 }
 
 async fn only_the_approved_request_can_be_claimed(db: TestDb) {

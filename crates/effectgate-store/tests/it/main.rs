@@ -5,6 +5,7 @@
     reason = "a test fails by panicking, in its helpers too"
 )]
 
+mod batches;
 mod claims;
 mod compile_fail;
 mod durability;

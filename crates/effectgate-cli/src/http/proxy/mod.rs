@@ -11,6 +11,7 @@ use effectgate_core::error::error;
 use effectgate_egress::{Listener, Piece};
 use effectgate_sandbox::DOOR;
 use http::HeaderMap;
+use http::request::Parts;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::answer::Answering;
@@ -22,14 +23,13 @@ pub(super) async fn receive(State(gate): State<Gate>, request: Request) -> Respo
 }
 
 async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
-    let (method, uri, headers) =
-        (request.method().to_string(), request.uri().clone(), request.headers().clone());
+    let knock = Knock::of(&request);
+    let (Parts { method, uri, headers, mut extensions, .. }, body) = request.into_parts();
     let target = uri.path().strip_prefix("/proxy/").unwrap_or_default();
     let (source, path) = target.split_once('/').unwrap_or((target, ""));
     let (customs, query) = (unstable::customs(gate, source), uri.query().unwrap_or_default());
-    let knock = Knock::of(&request);
     // Only the door inside a sandbox knows its caller in advance.
-    let (session, door) = match request.extensions().get::<Session>().cloned() {
+    let (session, door) = match extensions.remove::<Session>() {
         Some(session) => (session, format!("http://{DOOR}")),
         None => {
             (token::authenticate(gate, &customs, &knock, &headers, query).await?, gate.public_url())
@@ -40,11 +40,11 @@ async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
     let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
     let proxied = Proxied {
         source: source.to_owned(),
-        method,
+        method: method.to_string(),
         path: format!("/{path}"),
         query: query.to_owned(),
         headers: headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect(),
-        body: read_body(request).await?,
+        body: read_body(&headers, body).await?,
     };
     let request = with_intent(unstable::translate(&session, proxied).await?, &customs, &headers)?;
 
