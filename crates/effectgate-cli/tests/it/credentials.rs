@@ -93,6 +93,18 @@ fn a_call_is_not_sent_without_its_credential() {
 }
 
 #[test]
+fn a_retry_does_not_wait_for_a_credential() {
+    let fetch = "test -e fetched && sleep 15; echo once >> fetched; echo $SHOP_KEY";
+    let site = site_with(json!({"bearer": {"command": ["sh", "-c", fetch]}}));
+    let (first, second) = (site.serve(), site.serve());
+    let call = first.client("trusted").call(REFUND, refund(7)).succeeded();
+
+    second.client("trusted").call(REFUND, refund(7)).succeeded().replays(&call);
+    assert_eq!(site.read("fetched"), "once\n");
+    assert_eq!(site.shop.count(), 1);
+}
+
+#[test]
 fn an_echoed_credential_is_gone_from_replies_logs_and_the_database() {
     let site = site_with(json!({"bearer": {"env": "SHOP_KEY"}}));
     let gate = site.serve();

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use effectgate_core::call::{Call, CallId, State, id_from_bits};
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
-
 use effectgate_core::ledger::{
     Action, Actor, AuditEntry, Draft, Intent, Pass, Recognise, Recognition, Record,
 };
@@ -49,6 +48,16 @@ struct Case<'a> {
     listener: Option<Listener>,
 }
 
+/// What a look among the earlier calls has found in the way of a new one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    Clear,
+    /// It repeats a call that only a person may allow again.
+    Barred,
+    /// Nobody has looked, so it may still be a retry.
+    Unseen,
+}
+
 impl Engine {
     /// The caller has passed [`Engine::admit_rate`].
     ///
@@ -89,9 +98,8 @@ impl Engine {
         let tool = caller.resolve(&request)?;
         caller.confine(tool, &mut request);
         let agent = &caller.agent.policy;
-        let mut room = self.make_room(&agent.tenant)?;
+        let room = self.make_room(&agent.tenant)?;
         let id = id_from_bits(Uuid::now_v7().as_u128());
-        let invalid = |faults: Vec<Fault>| invalid_arguments(&faults);
         let arguments = request.arguments.take();
         let (request, session) = (&request, request.session.as_deref());
         let proposal = Arc::new(tool.propose(agent, session, arguments, id).map_err(invalid)?);
@@ -99,43 +107,57 @@ impl Engine {
         if tool.adapter.sandbox().is_some_and(|it| it.operation == Operation::PublishFiles) {
             Box::pin(self.supersede(caller, tool, &proposal, request, &mut intent)).await?;
         }
-        let mut case = Case { caller, tool, id, proposal, intent, request, listener };
+        let case = Case { caller, tool, id, proposal, intent, request, listener };
 
-        // The commit that claims a write recognises retries anyway. So where looking first would save no more
-        // than a connection, that is done only if the commit could not tell.
-        let mut failure = None;
+        // The commit that claims a write recognises retries anyway, so the plainest writes skip the look.
         if let Some(ruling) = self.allowed_outright(&case).await {
-            match Box::pin(self.act(case.clone(), ruling, true, room)).await {
-                Err(error) if error.code == Code::Unavailable => {
-                    room = self.make_room(&agent.tenant).map_err(|_| error.clone())?;
-                    failure = Some(error);
+            return match Box::pin(self.act(case.clone(), ruling, Way::Unseen, room)).await {
+                Err(failure) if failure.code == Code::Unavailable => {
+                    Box::pin(self.look_after(case, failure)).await
                 }
-                outcome => return outcome,
-            }
+                outcome => outcome,
+            };
         }
+        let found = match self.may_be_stored(&case) {
+            true => self.store.query(Recognise(case.intent.clone())).await??,
+            false => Recognition::New { despite: None, key: None },
+        };
+        self.replay_or_decide(case, found, room).await
+    }
 
-        // A retry gets its call even if policy would now deny it.
-        let mut despite = None;
-        if self.may_be_stored(&case) {
-            let found = self.store.query(Recognise(case.intent.clone())).await;
-            match found.map_err(|away| failure.take().unwrap_or(away))?? {
-                Recognition::Known(record) if record.id != id => {
-                    drop(room);
-                    return Box::pin(self.answer(caller, *record, true, request, case.listener))
-                        .await;
-                }
-                Recognition::New { despite: obstacle, key: Some(key) } => {
-                    let again =
-                        tool.propose_again(agent, session, case.proposal.arguments().clone(), key);
-                    (case.proposal, despite, failure) =
-                        (Arc::new(again.map_err(invalid)?), obstacle, None);
-                }
-                Recognition::New { despite: obstacle, .. } => despite = obstacle,
-                Recognition::Known(_) => {}
-            }
+    /// Makes up for the skipped look once the commit has failed, since a retry needs none to get its call.
+    async fn look_after(self: &Arc<Self>, case: Case<'_>, failure: Error) -> Result<Call, Error> {
+        let Ok(room) = self.make_room(&case.intent.tenant) else { return Err(failure) };
+        let Ok(found) = self.store.query(Recognise(case.intent.clone())).await else {
+            return Err(failure);
+        };
+        match found? {
+            // The commit landed after all, and this is no retry.
+            Recognition::Known(record) if record.id == case.id => Err(failure),
+            Recognition::New { key: None, .. } => Err(failure),
+            found => self.replay_or_decide(case, found, room).await,
         }
-        if let Some(error) = failure {
-            return Err(error);
+    }
+
+    /// A retry gets its call even if policy would now deny it.
+    async fn replay_or_decide(
+        self: &Arc<Self>,
+        mut case: Case<'_>,
+        found: Recognition,
+        room: Room,
+    ) -> Result<Call, Error> {
+        let Case { caller, tool, request, .. } = case;
+        let (despite, key) = match found {
+            Recognition::New { despite, key } => (despite, key),
+            Recognition::Known(record) => {
+                drop(room);
+                return Box::pin(self.answer(caller, *record, true, request, case.listener)).await;
+            }
+        };
+        if let Some(key) = key {
+            let (agent, arguments) = (&caller.agent.policy, case.proposal.arguments().clone());
+            let again = tool.propose_again(agent, request.session.as_deref(), arguments, key);
+            case.proposal = Arc::new(again.map_err(invalid)?);
         }
         if case.proposal.effect() == Effect::Write && request.shape.offset > 0 {
             let hint = "Nothing was sent. Get further pages by the earlier call's id: on MCP, with gate_wait.";
@@ -146,7 +168,7 @@ impl Engine {
             ));
         }
         let ruling = self.decide(caller, tool, case.proposal.arguments()).await;
-        self.act(case, ruling, despite.is_none(), room).await
+        self.act(case, ruling, despite.map_or(Way::Clear, |_| Way::Barred), room).await
     }
 
     /// The ruling on a write that the policy alone allows, and for which getting ready is only connecting.
@@ -180,12 +202,12 @@ impl Engine {
             || self.contact.borrow().has_plan(&caller.agent.policy)
     }
 
-    /// Refuses, holds or sends a call. Unless its `way_is_clear`, it repeats one that only a person may allow again.
+    /// Refuses, holds or sends a call.
     async fn act(
         self: &Arc<Self>,
         case: Case<'_>,
         ruling: Ruling,
-        way_is_clear: bool,
+        way: Way,
         room: Room,
     ) -> Result<Call, Error> {
         let Case { caller, tool, id, proposal, intent, request, listener } = case;
@@ -198,7 +220,7 @@ impl Engine {
         }
         let handover = self.handover(tool, &proposal).await?;
         let goes = self.weigh(&mut draft, tool, proposal.arguments()).await;
-        let goes = self.audited(&draft, goes).await? && way_is_clear;
+        let goes = self.audited(&draft, goes).await? && way != Way::Barred;
         let is_free =
             ruling.decision == Decision::Allow && draft.standing.conditions.charges.is_empty();
         if goes
@@ -214,7 +236,7 @@ impl Engine {
 
         let mut errand = Errand::new(caller.revision, &caller.agent.policy, tool, proposal);
         (errand.listener, errand.profile) = (listener.clone(), draft.profile.clone());
-        errand.pass = caller.pass.map(Pass::of_run);
+        (errand.pass, errand.may_be_retry) = (caller.pass.map(Pass::of_run), way == Way::Unseen);
         let sent = Box::pin(self.send_or_hold(errand, draft.clone(), goes, handover, room)).await;
         let (record, replayed) = match self.audited(&draft, sent).await? {
             Sent::Now(record, result) if record.thread.followed_by.is_none() => {
@@ -325,4 +347,8 @@ impl Engine {
         caller.shape(&mut call, &request.shape);
         Ok(call)
     }
+}
+
+fn invalid(faults: Vec<Fault>) -> Error {
+    invalid_arguments(&faults)
 }

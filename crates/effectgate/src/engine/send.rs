@@ -1,16 +1,20 @@
 //! From a decision to an outcome: credentials, connect, commit `sending`, write once, commit the rest.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use effectgate_core::call::{CallId, CallResult};
 use effectgate_core::error::{Code, Error, with_hint};
-use effectgate_core::ledger::{Actor, Draft, Entrance, Pass, Read, Record, Sequel};
+use effectgate_core::ledger::{
+    Actor, Draft, Entrance, Pass, Read, Recognise, Recognition, Record, Sequel,
+};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{Agent, Charge};
 use effectgate_core::proposal::Proposal;
 use effectgate_egress::Listener;
 use effectgate_store::{Admission, Claim, Lease, crash_point};
+use futures_util::FutureExt;
 use serde_json::{Map, Value};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -45,6 +49,8 @@ pub(super) struct Errand {
     pub(super) continuation: Map<String, Value>,
     /// What it takes from budgets even though it is approved.
     pub(super) caps: Vec<Charge>,
+    /// Nobody has looked for an earlier call that would answer it.
+    pub(super) may_be_retry: bool,
     /// Who gets its reply as it comes, if that is a stream.
     pub(super) listener: Option<Listener>,
     /// Tells its tool to stop.
@@ -69,6 +75,7 @@ impl Errand {
             continuation: Map::new(),
             stop: CancellationToken::new(),
             caps: Vec::new(),
+            may_be_retry: false,
             listener: None,
         }
     }
@@ -176,7 +183,23 @@ impl Engine {
         let engine = Arc::clone(self);
         let task = self.tasks.spawn(async move {
             let (_room, proposal) = (room, Arc::clone(&errand.proposal));
-            let prepared = errand.prepare(&engine, draft.id, None).await;
+            let prepared = {
+                let mut preparing = pin!(errand.prepare(&engine, draft.id, None));
+                let at_once = preparing.as_mut().now_or_never();
+                // A retry must not wait for a credential or a connection: its call may end meanwhile, and it
+                // would then count as new.
+                if errand.may_be_retry
+                    && at_once.is_none()
+                    && let Recognition::Known(record) =
+                        engine.store.query(Recognise(draft.intent.clone())).await??
+                {
+                    return Ok(Sent::Not(Admission::Known(*record)));
+                }
+                match at_once {
+                    Some(prepared) => prepared,
+                    None => preparing.await,
+                }
+            };
             let admit = |entrance| {
                 engine.store.admit_confirmed(
                     draft,
