@@ -33,7 +33,8 @@ impl<'a> Scope<'a> {
                 "tool" => bindings.with(name, &json!({"name": tool.name, "source": tool.source, "effect": tool.effect, "level": self.level})),
                 "agent" => bindings.with(name, &json!({"name": agent.name, "tenant": agent.tenant, "level": agent.level})),
                 "origin" => bindings.with(name, &json!(origin)),
-                _ => bindings.with_time(name, now),
+                "now" => bindings.with_time(name, now),
+                _ => bindings,
             };
         }
         self.bindings.insert(bindings)

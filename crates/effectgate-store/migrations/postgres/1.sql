@@ -130,7 +130,8 @@ CREATE TABLE marks (
     tenant TEXT NOT NULL,
     name   BYTEA NOT NULL,
     call   TEXT COLLATE "C" NOT NULL,
-    PRIMARY KEY (tenant, name)
+    -- With the tenant first, a plan could search by that alone.
+    PRIMARY KEY (name, tenant)
 );
 
 CREATE TABLE directory (

@@ -4,7 +4,7 @@ use effectgate_core::call::CallId;
 use effectgate_core::ledger::{Action, AuditEntry, Head, Link};
 
 use super::many::{Many, cells};
-use super::{read_json, to_json};
+use super::{read_json, save_setting, to_json};
 use crate::driver::{Row, Statement, Transaction, statement};
 use crate::error::Fault;
 
@@ -49,12 +49,11 @@ pub(super) fn save(
             head.map(|it| it.hash.to_string())
         ]);
     }
-    Ok(ENTRIES.of(rows).into_iter().chain(head.map(save_head)).collect())
-}
-
-fn save_head(head: Head) -> Statement {
-    let sql = "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
-    statement!(sql, HEAD, head.to_string())
+    Ok(ENTRIES
+        .of(rows)
+        .into_iter()
+        .chain(head.map(|head| save_setting(HEAD, head.to_string())))
+        .collect())
 }
 
 pub(crate) fn head(transaction: &mut Transaction<'_>) -> Result<Head, Fault> {
@@ -76,7 +75,8 @@ pub(crate) fn chain(transaction: &mut Transaction<'_>) -> Result<(), Fault> {
         head = head.then(row.text(1)?, row.text(2)?);
         links.push(cells![row.integer(0)?, head.position as i64, head.hash.to_string()]);
     }
-    let statements: Vec<_> = LINKS.of(links).into_iter().chain([save_head(head)]).collect();
+    let statements: Vec<_> =
+        LINKS.of(links).into_iter().chain([save_setting(HEAD, head.to_string())]).collect();
     transaction.run(&statements).map(drop)
 }
 

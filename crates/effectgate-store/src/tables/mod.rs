@@ -34,6 +34,11 @@ pub(crate) fn settings(transaction: &mut Transaction<'_>) -> Result<Settings, Fa
     read_settings(&transaction.query(select_settings())?)
 }
 
+fn save_setting(name: &str, value: String) -> Statement {
+    let sql = "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
+    statement!(sql, name, value)
+}
+
 fn select_settings() -> Statement {
     statement!("SELECT value FROM settings WHERE name = ?1", SETTINGS)
 }

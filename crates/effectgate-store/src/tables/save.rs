@@ -6,7 +6,7 @@ use effectgate_core::grant::GrantState;
 use effectgate_core::ledger::ServerId;
 use effectgate_core::ledger::{Account, Changes, Listing, PlanRecord, Settings};
 
-use super::{SETTINGS, audit, calls, runs, to_json};
+use super::{SETTINGS, audit, calls, runs, save_setting, to_json};
 use crate::driver::{Statement, Transaction, statement};
 use crate::error::Fault;
 
@@ -137,8 +137,7 @@ fn save_berths(changes: &Changes, statements: &mut Vec<Statement>) -> Result<(),
 }
 
 pub(crate) fn save_settings(settings: &Settings) -> Result<Statement, Fault> {
-    let sql = "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
-    Ok(statement!(sql, SETTINGS, to_json(settings)?))
+    Ok(save_setting(SETTINGS, to_json(settings)?))
 }
 
 fn save_plan(plan: &PlanRecord) -> Result<Statement, Fault> {
