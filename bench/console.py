@@ -35,7 +35,7 @@ from urllib.parse import urlencode
 import past
 from measure import TARGET, find_binary
 from past import AGENTS, BUSIEST, HOUR, TOOLS, Postgres, Sqlite, Stored
-from servers import BenchError, free_ports, listening
+from servers import BenchError, free_port, listening
 
 HELD, UNKNOWN = 300, 20
 GOAL_MS = 100
@@ -95,7 +95,7 @@ class Gate:
 
     def __init__(self, binary: Path, folder: Path, shop_url: str, database: str | None) -> None:
         self.binary, self.folder = binary, folder
-        self.port = free_ports(["gate"])["gate"]
+        self.port = free_port()
         self.env = {name: secrets.token_hex(24) for name in [*AGENTS, "alice"]}
         self.config: dict[str, object] = {
             "listen": f"127.0.0.1:{self.port}",

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from measure import TARGET, Row, gate_row, take_deliveries
+from measure import TARGET, Agent, Row, gate_row, take_deliveries
 from runs import cpu_seconds, mib
-from servers import HERE, BenchError, filled, free_ports, listening
+from servers import HERE, BenchError, Shop, free_port, listening, nginx
 
 READ, WRITE = "shop_get_order", "shop_create_refund"
 PATIENCE_SECONDS = 120
@@ -28,11 +28,6 @@ class Finding(NamedTuple):
     figure: str
     target: str = "none"
     is_met: bool | None = None
-
-
-class Door(NamedTuple):
-    gate_url: str
-    agent_token: str
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,7 @@ class Gate:
         """The request that bench/run makes. An order that starts with `o-` is allowed."""
         writes = tool != READ
         arguments = {"order": order, **({"body": {"amount": 100}} if writes else {})}
-        door = Door(f"http://127.0.0.1:{self.port}", self.tokens[agent])
+        door = Agent(f"http://127.0.0.1:{self.port}", self.tokens[agent])
         return gate_row(door, "MCP", tool, arguments, writes=writes)
 
     def select(self, sql: str) -> Any:
@@ -78,8 +73,7 @@ class Gate:
 class Rig:
     binary: Path
     folder: Path
-    shop_port: int
-    shop_token: str
+    shop: Shop
 
     @property
     def deliveries(self) -> Path:
@@ -101,7 +95,7 @@ class Rig:
         tokens = {name: secrets.token_hex(24) for name in agents}
         source = {
             "openapi": str(HERE / "api.yaml"),
-            "url": f"http://127.0.0.1:{self.shop_port}",
+            "url": self.shop.url,
             "auth": {"bearer": {"env": "SHOP_TOKEN"}},
             "tenants": ["*"],
         }
@@ -114,9 +108,9 @@ class Rig:
             **settings,
         }
         (folder / "effectgate.yaml").write_text(json.dumps(config))
-        port = free_ports(["gate"])["gate"]
+        port = free_port()
         serve = [str(self.binary), "serve", "--listen", f"127.0.0.1:{port}"]
-        env = {"SHOP_TOKEN": self.shop_token, **tokens}
+        env = {"SHOP_TOKEN": self.shop.token, **tokens}
         with listening(serve, port, folder / "gate.log", env) as pid:
             yield Gate(folder, port, pid, tokens)
 
@@ -134,13 +128,9 @@ def run_rig(binary: Path) -> Iterator[Rig]:
     # Not in /tmp, which may be held in memory, where a durable commit costs nothing.
     TARGET.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="bench-", dir=TARGET) as name:
-        folder, port = Path(name), free_ports(["upstream"])["upstream"]
-        values = {"role": "upstream", "upstream": str(port), "shop_token": secrets.token_hex(24)}
-        for file in ["nginx.conf", "upstream.server.conf"]:
-            (folder / file).write_text(filled(file, values))
-        nginx = ["nginx", "-p", f"{folder}/", "-c", "nginx.conf"]
-        with listening(nginx, port, folder / "upstream.log"):
-            yield Rig(binary, folder, port, values["shop_token"])
+        rig = Rig(binary, Path(name), Shop(free_port()))
+        with nginx("upstream", rig.folder, rig.shop):
+            yield rig
 
 
 def until(is_so: Callable[[], bool], complaint: str) -> None:

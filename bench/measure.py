@@ -10,7 +10,6 @@ import time
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
 from urllib.parse import urlsplit
 
 from servers import HERE, BenchError
@@ -24,13 +23,12 @@ FRESH_SUCCESS = (FROM_UPSTREAM, '"state":"succeeded"', '"replayed":false')
 REFUND = {"amount": 100}
 
 
-class Reachable(Protocol):
+@dataclass(frozen=True)
+class Agent:
     """A gate, as its agent knows it."""
 
-    @property
-    def gate_url(self) -> str: ...
-    @property
-    def agent_token(self) -> str: ...
+    gate_url: str
+    agent_token: str
 
 
 @dataclass(frozen=True)
@@ -87,21 +85,19 @@ def mcp_row(url: str, tool: str, arguments: object, key: str | None = None) -> R
     return Row("MCP", url, "/mcp", body, headers, (FROM_UPSTREAM,), True)
 
 
-def shop_row(
-    servers: Reachable, door: str, order: str, key: str | None = None, *, writes: bool
-) -> Row:
+def shop_row(agent: Agent, door: str, order: str, key: str | None = None, *, writes: bool) -> Row:
     """Refunds or reads an order through the gate's door: MCP, REST or proxy."""
     if door == "proxy":
-        row = plain_row(servers.gate_url, order, key, writes=writes)
-        headers = (*row.headers, f"Authorization: Bearer {servers.agent_token}")
+        row = plain_row(agent.gate_url, order, key, writes=writes)
+        headers = (*row.headers, f"Authorization: Bearer {agent.agent_token}")
         return replace(row, name="proxy", path=f"/proxy/shop{row.path}", headers=headers)
     tool = "shop_create_refund" if writes else "shop_get_order"
     arguments = {"order": order, "body": REFUND} if writes else {"order": order}
-    return gate_row(servers, door, tool, arguments, writes=writes, key=key)
+    return gate_row(agent, door, tool, arguments, writes=writes, key=key)
 
 
 def gate_row(
-    servers: Reachable,
+    agent: Agent,
     door: str,
     tool: str,
     arguments: object,
@@ -109,16 +105,16 @@ def gate_row(
     writes: bool,
     key: str | None = None,
 ) -> Row:
-    headers: tuple[str, ...] = (f"Authorization: Bearer {servers.agent_token}",)
+    headers: tuple[str, ...] = (f"Authorization: Bearer {agent.agent_token}",)
     body: object
     if door == "REST":
         path, body = "/v1/calls", {"tool": tool, "arguments": arguments}
         headers += (f"Idempotency-Key: {key}",) if key else ()
     else:
-        mcp = mcp_row(servers.gate_url, tool, arguments, key)
+        mcp = mcp_row(agent.gate_url, tool, arguments, key)
         path, body, headers = mcp.path, mcp.body, headers + mcp.headers
     name = f"{door} {'write' if writes else 'read'}"
-    return Row(name, servers.gate_url, path, body, headers, FRESH_SUCCESS, writes)
+    return Row(name, agent.gate_url, path, body, headers, FRESH_SUCCESS, writes)
 
 
 @dataclass(frozen=True)

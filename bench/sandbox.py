@@ -24,7 +24,7 @@ from contextlib import closing
 from pathlib import Path
 
 from measure import TARGET, find_binary
-from servers import BenchError, free_ports, listening
+from servers import BenchError, free_port, listening
 
 PATIENCE_SECONDS = 30
 WARM_UP_ROUNDS = 10
@@ -151,7 +151,7 @@ def main() -> None:
             folder = Path(name)
             command = bare_command(folder / "work")
             (folder / "effectgate.yaml").write_text(json.dumps(CONFIG))
-            port = free_ports(["gate"])["gate"]
+            port = free_port()
             serve = [str(binary), "serve", "--listen", f"127.0.0.1:{port}"]
             with (
                 listening(serve, port, folder / "gate.log", env),

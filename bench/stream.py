@@ -23,7 +23,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from measure import TARGET, find_binary
-from servers import BenchError, free_ports, listening
+from servers import BenchError, free_port, listening
 
 MB = 1_000_000
 CHUNK_BYTES = 64_000
@@ -148,7 +148,7 @@ def main() -> None:
             upstream(events, options.event_bytes) as url,
         ):
             configure(Path(folder), url, options.megabytes * MB)
-            port = free_ports(["gate"])["gate"]
+            port = free_port()
             serve = [str(binary), "serve", "--listen", f"127.0.0.1:{port}"]
             with listening(serve, port, Path(folder) / "gate.log", env) as pid:
                 read_stream(port, env["AGENT_TOKEN"], pid, events, options.event_bytes)

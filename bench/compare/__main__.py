@@ -1,4 +1,4 @@
-"""Measures the gate beside nginx, FastMCP, Restate and DBOS, in about six minutes.
+"""Measures the gate beside nginx, FastMCP, Restate and DBOS, in about eight minutes.
 
 The release binary is built first, unless EFFECTGATE names one, and the chosen peers are installed
 under target/. All else happens in a network namespace that has only loopback. A wrong reply, or a

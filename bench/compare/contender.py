@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from measure import Row, plain_row
@@ -36,6 +37,8 @@ class Running:
     # Makes the request for an order, with an idempotency key or none.
     request: Callable[[str, str | None], Row]
     postgres_pid: int | None = None
+    # Waits until all of its audit log is chained, and says how many entries that has.
+    count_audited: Callable[[], int] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,9 +52,13 @@ class Contender:
 
 
 @contextmanager
-def _plain_proxy(stage: Stage) -> Iterator[Running]:
+def _plain_proxy(writes: bool, stage: Stage) -> Iterator[Running]:
     with nginx("proxy", stage.folder, stage.shop) as proxy:
-        yield Running([proxy], lambda order, key: plain_row(proxy.url, order, key))
+        yield Running([proxy], lambda order, key: plain_row(proxy.url, order, key, writes=writes))
 
 
-NGINX = Contender("nginx", "nginx, plain proxy", _plain_proxy, durable=False)
+NGINX = Contender("nginx", "nginx, plain proxy, write", partial(_plain_proxy, True), False)
+# The upstream logs only writes, so a read has a floor of its own.
+NGINX_READ = Contender(
+    "nginx-read", "nginx, plain proxy, read", partial(_plain_proxy, False), False
+)

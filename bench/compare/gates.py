@@ -6,22 +6,20 @@ import base64
 import os
 import secrets
 import shutil
+import sqlite3
 import subprocess
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from compare.contender import Contender, Running, Stage
-from measure import Row, gate_row, send, shop_row
+from measure import Agent, Row, gate_row, send, shop_row
 from servers import HERE, BenchError, Server, gate
 
-
-@dataclass(frozen=True)
-class Agent:
-    gate_url: str
-    agent_token: str
+CHAINING_SECONDS = 30
 
 
 def find_postgres() -> Path:
@@ -77,7 +75,27 @@ def _start(door: str, writes: bool, postgres_nodes: int, stage: Stage) -> Iterat
             row = shop_row(agent, door, order, key, writes=writes)
             return replace(row, other_urls=tuple(node.url for node in nodes[1:]))
 
-        yield Running(nodes, request, postgres_pid)
+        select = partial(_on_server, url) if postgres_nodes else partial(_in_file, folder)
+        yield Running(nodes, request, postgres_pid, partial(_count_audited, select))
+
+
+def _count_audited(select: Callable[[str], int]) -> int:
+    deadline = time.monotonic() + CHAINING_SECONDS
+    while select("SELECT COUNT(*) FROM audit WHERE position IS NULL"):
+        if time.monotonic() > deadline:
+            raise BenchError(f"the audit chain is still behind after {CHAINING_SECONDS} s")
+        time.sleep(0.1)
+    return select("SELECT COALESCE(MAX(position), 0) FROM audit")
+
+
+def _on_server(url: str, sql: str) -> int:
+    return int(subprocess.check_output([find_postgres() / "psql", "-XAtc", sql, url], timeout=30))
+
+
+def _in_file(folder: Path, sql: str) -> int:
+    uri = (folder / ".effectgate" / "effectgate.db").as_uri()
+    with closing(sqlite3.connect(f"{uri}?mode=ro", uri=True)) as database:
+        return int(database.execute(sql).fetchone()[0])
 
 
 def check_switches(stage: Stage) -> None:

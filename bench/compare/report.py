@@ -22,8 +22,11 @@ def _paragraphs(results: Results) -> Iterator[str]:
     if results.speeds:
         yield (
             "Every reply was right, and every call that was answered was delivered once.\n"
-            "A ratio is to nginx just before and after that row; nginx's own row is its median.\n"
-            "Memory is the peak of resident memory, and PostgreSQL's counts shared pages once.\n"
+            "A ratio is to nginx, as one process, just before and after that row: a read's to its "
+            "reads.\nnginx's own rows are its medians. "
+            "Every call of the gate's is in its audit chain.\n"
+            "Memory is resident, at the highest of two samples a second. PostgreSQL's counts "
+            "shared pages once.\n"
             "One agent makes all the calls, without keys. Two nodes have half the connections each."
         )
     if alone := results.speed("mcp-write", 1):

@@ -7,12 +7,12 @@ import sqlite3
 import statistics
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compare.contender import NGINX, Contender, Running, Stage
+from compare.contender import NGINX, NGINX_READ, Contender, Running, Stage
 from compare.usage import watch
 from measure import Row, check_deliveries, load, send, take_deliveries
 from servers import BenchError, Shop
@@ -22,6 +22,8 @@ QUIET_SECONDS = 0.25
 # Few, so that a slow peer has no backlog when its first row begins.
 WARMING_CONNECTIONS = 8
 COMMITS = 300
+# The audit entries of reads wait for a second.
+AUDIT_SECONDS = 5
 _loads = itertools.count()
 
 
@@ -69,31 +71,36 @@ def measure_speeds(
     brief = max(1, seconds // 3)
     # The most connections go last, so that what they leave to be done slows no other load.
     counts = sorted(counts)
-    floors, speeds = [_floor(stage, counts, brief)], []
+    floors, speeds = [_floors(stage, counts, brief)], []
     for it in contenders:
         with stage.fresh() as own, it.start(own) as running:
             _sample(stage, it, running, WARMING_CONNECTIONS, max(1, seconds // 2))
             samples = {count: _sample(stage, it, running, count, seconds) for count in counts}
-        floors.append(_floor(stage, counts, brief))
+            plain = NGINX if running.request("ORDER", None).writes else NGINX_READ
+        floors.append(_floors(stage, counts, brief))
         for count, sample in samples.items():
-            around = [floor[count] for floor in floors[-2:]]
+            around = [floor[plain, count] for floor in floors[-2:]]
             speeds.append(Speed(it.name, it.label, it.durable, count, sample, around))
             print(f"{it.name} at {count}: {sample.rate:,.0f} calls/s", file=sys.stderr)
-    return [_median_nginx(count, (floor[count] for floor in floors)) for count in counts] + speeds
+    return [_median(*key, (floor[key] for floor in floors)) for key in floors[0]] + speeds
 
 
-def _median_nginx(connections: int, floors: Iterable[Floor]) -> Speed:
+def _median(plain: Contender, connections: int, floors: Iterable[Floor]) -> Speed:
     ranked = sorted(floors, key=lambda floor: floor.nginx.rate)
     median = ranked[len(ranked) // 2]
-    return Speed(NGINX.name, NGINX.label, NGINX.durable, connections, median.nginx, [median])
+    return Speed(plain.name, plain.label, plain.durable, connections, median.nginx, [median])
 
 
-def _floor(stage: Stage, counts: list[int], seconds: int) -> dict[int, Floor]:
+def _floors(stage: Stage, counts: list[int], seconds: int) -> dict[tuple[Contender, int], Floor]:
     # No contender runs meanwhile: its background work would lower the floor, in its own favour.
-    with stage.fresh() as own, NGINX.start(own) as running:
-        samples = {count: _sample(stage, NGINX, running, count, seconds) for count in counts}
-        commit_ms = _commit_ms(own.folder)
-    return {count: Floor(sample, commit_ms) for count, sample in samples.items()}
+    with stage.fresh() as own:
+        floors, commit_ms = {}, _commit_ms(own.folder)
+    for plain in [NGINX_READ, NGINX]:
+        with stage.fresh() as own, plain.start(own) as running:
+            for count in counts:
+                sample = _sample(stage, plain, running, count, seconds)
+                floors[plain, count] = Floor(sample, commit_ms)
+    return floors
 
 
 def _sample(
@@ -102,6 +109,7 @@ def _sample(
     prefix = f"o-{next(_loads):03}-"
     row = replace(running.request(f"{prefix}ORDER", None), name=contender.name)
     before = _requests_served(stage.shop)
+    audited = running.count_audited() if running.count_audited else 0
     with (
         watch([server.pid for server in running.servers], "Rss") as own,
         watch([running.postgres_pid] if running.postgres_pid else [], "Pss") as postgres,
@@ -109,6 +117,8 @@ def _sample(
         figures, ids = load(row, seconds, stage.folder, connections)
         # Still watched, since work that was put off is part of a call's cost.
         logged = take_deliveries(stage.folder / "deliveries.log", QUIET_SECONDS)
+        if running.count_audited:
+            _await_audit(running.count_audited, audited + figures.right)
     writes = [delivery for delivery in logged if prefix in delivery[0]]
     check_deliveries(row, figures.right, ids, writes, connections)
     # Reads are not logged, but nginx counts them, and the request for the count.
@@ -126,6 +136,14 @@ def _sample(
         replies=figures.right,
         delivered=delivered,
     )
+
+
+def _await_audit(count_audited: Callable[[], int], least: int) -> None:
+    deadline = time.monotonic() + AUDIT_SECONDS
+    while (found := count_audited()) < least:
+        if time.monotonic() > deadline:
+            raise BenchError(f"the audit log has {found} entries, and should have {least} or more")
+        time.sleep(0.1)
 
 
 def _requests_served(shop: Shop) -> int:

@@ -8,8 +8,7 @@ import time
 from dataclasses import dataclass
 
 from compare.contender import Stage
-from compare.gates import Agent
-from measure import send, shop_row
+from measure import Agent, send, shop_row
 from servers import BenchError, gate
 
 STARTS = 9
