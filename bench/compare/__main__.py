@@ -14,6 +14,7 @@ import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -137,7 +138,13 @@ def main() -> None:
         if not options.isolated:
             prepare_and_isolate(options.only)
         publish(measure(options), options)
-    except (BenchError, OSError, subprocess.SubprocessError, http.client.HTTPException) as error:
+    except (
+        BenchError,
+        OSError,
+        sqlite3.Error,
+        subprocess.SubprocessError,
+        http.client.HTTPException,
+    ) as error:
         sys.exit(f"bench/run: {error}")
     except KeyboardInterrupt:
         sys.exit("bench/run: interrupted")

@@ -69,6 +69,9 @@ def _start(door: str, writes: bool, postgres_nodes: int, stage: Stage) -> Iterat
             folder = stack.enter_context(stage.fresh()).folder
             node = gate(stage.binary, folder, stage.shop, token, **settings)
             nodes.append(stack.enter_context(node))
+            # It listens before it has a database, and answers only once it has one.
+            if send(Row("ready", node.url, "/readyz", None, (), (), False)).status != 200:
+                raise BenchError(f"the gate is not ready:\n{node.log.read_text()}")
         agent = Agent(nodes[0].url, token)
 
         def request(order: str, key: str | None) -> Row:
