@@ -14,7 +14,6 @@ use effectgate_core::policy::{Agent, Charge};
 use effectgate_core::proposal::Proposal;
 use effectgate_egress::Listener;
 use effectgate_store::{Admission, Claim, Lease, crash_point};
-use futures_util::FutureExt;
 use serde_json::{Map, Value};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -32,6 +31,10 @@ const SETTLE_PAUSE: Duration = Duration::from_millis(250);
 
 /// How often the claimer looks whether its call has been cancelled, should no word of that reach it.
 const INTERRUPTION_POLL: Duration = Duration::from_secs(1);
+
+/// A retry waits no longer than this for a credential or a connection, since its call may end meanwhile, and it
+/// would then count as new. It is about as long as a wait for the writer.
+const RETRY_PATIENCE: Duration = Duration::from_millis(10);
 
 /// A decided call, with all that sending it takes.
 pub(super) struct Errand {
@@ -183,21 +186,17 @@ impl Engine {
         let engine = Arc::clone(self);
         let task = self.tasks.spawn(async move {
             let (_room, proposal) = (room, Arc::clone(&errand.proposal));
-            let prepared = {
-                let mut preparing = pin!(errand.prepare(&engine, draft.id, None));
-                let at_once = preparing.as_mut().now_or_never();
-                // A retry must not wait for a credential or a connection: its call may end meanwhile, and it
-                // would then count as new.
-                if errand.may_be_retry
-                    && at_once.is_none()
-                    && let Recognition::Known(record) =
-                        engine.store.query(Recognise(draft.intent.clone())).await??
-                {
-                    return Ok(Sent::Not(Admission::Known(*record)));
-                }
-                match at_once {
-                    Some(prepared) => prepared,
-                    None => preparing.await,
+            let mut preparing = pin!(errand.prepare(&engine, draft.id, None));
+            let prepared = match timeout(RETRY_PATIENCE, &mut preparing).await {
+                Ok(prepared) => prepared,
+                Err(_) => {
+                    if errand.may_be_retry
+                        && let Recognition::Known(record) =
+                            engine.store.query(Recognise(draft.intent.clone())).await??
+                    {
+                        return Ok(Sent::Not(Admission::Known(*record)));
+                    }
+                    preparing.await
                 }
             };
             let admit = |entrance| {
