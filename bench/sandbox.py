@@ -28,7 +28,6 @@ from servers import BenchError, free_port, listening
 
 PATIENCE_SECONDS = 30
 WARM_UP_ROUNDS = 10
-# With the one that is reused, they stay under the default `max_sandboxes`.
 NEW_SANDBOXES = 20
 TARGET_RATIO = 2
 BARE_OPTIONS = (
@@ -37,7 +36,7 @@ BARE_OPTIONS = (
     "--symlink usr/lib64 /lib64 --proc /proc --dev /dev --size 16777216 --tmpfs /tmp"
 )
 CONFIG = {
-    "sources": {"box": {"sandbox": {}}},
+    "sources": {"box": {"sandbox": {"max_agent_sandboxes": NEW_SANDBOXES + 1}}},
     "agents": {"bench": {"token": {"env": "AGENT_TOKEN"}, "rate": "off"}},
     "policy": [{"tools": ["box_exec"], "decision": "allow"}],
 }

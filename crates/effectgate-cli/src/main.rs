@@ -1,5 +1,6 @@
 //! The `effectgate` binary: the CLI, REST and MCP doors to the gate. They translate, and hold no rules.
 
+mod allocator;
 mod cli;
 mod client;
 mod demo;
@@ -19,11 +20,8 @@ use tracing::level_filters::LevelFilter;
 use crate::cli::{Cli, Verb};
 use crate::exit::Failure;
 
-/// A call makes hundreds of small allocations, which took a fifth of its time with glibc's.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
+    allocator::return_memory_promptly();
     let cli = Cli::parse();
     let (json, serving) =
         (cli.global.json, matches!(cli.verb, Verb::Serve { .. } | Verb::Mcp { .. }));
