@@ -266,3 +266,25 @@ fn one_tenants_stalled_service_holds_up_no_other() {
     latch.open();
     drop(flood);
 }
+
+/// Each has to read its vault before it can connect, and so they all wait for the same few readers.
+#[test]
+fn many_tenants_make_their_first_writes_at_once() {
+    let mut site = Site::with(json!({"sources": {"shop": {"tenants": ["*"]}}}));
+    let names: Vec<_> = (0..200).map(|n| format!("t{n}")).collect();
+    for name in &names {
+        let variable = name.to_uppercase();
+        site.set_env(&variable, &token(name));
+        let agent = json!({"token": {"env": variable}, "tenant": name, "level": "high"});
+        site.edit(json!({"agents": {name: agent}}));
+    }
+    site.cli_fed("secret set spare --tenant t0", "some-key-value").exits(0);
+    let gate = site.serve();
+
+    let begin = |name: &String| gate.client(name).begin_call(REFUND, refund(7)).unwrap();
+    let writes: Vec<_> = names.iter().map(begin).collect();
+    for write in writes {
+        write.answer().unwrap().succeeded();
+    }
+    assert_eq!(site.shop.count(), names.len());
+}

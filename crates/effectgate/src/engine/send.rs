@@ -1,13 +1,12 @@
 //! From a decision to an outcome: credentials, connect, commit `sending`, write once, commit the rest.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use effectgate_core::call::{CallId, CallResult};
 use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::ledger::{
-    Actor, Draft, Entrance, Pass, Read, Recognise, Recognition, Record, Sequel,
+    Actor, Draft, Entrance, Intent, Pass, Read, Recognise, Recognition, Record, Sequel,
 };
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{Agent, Charge};
@@ -186,17 +185,12 @@ impl Engine {
         let engine = Arc::clone(self);
         let task = self.tasks.spawn(async move {
             let (_room, proposal) = (room, Arc::clone(&errand.proposal));
-            let mut preparing = pin!(errand.prepare(&engine, draft.id, None));
-            let prepared = match timeout(RETRY_PATIENCE, &mut preparing).await {
-                Ok(prepared) => prepared,
-                Err(_) => {
-                    if errand.may_be_retry
-                        && let Recognition::Known(record) =
-                            engine.store.query(Recognise(draft.intent.clone())).await??
-                    {
-                        return Ok(Sent::Not(Admission::Known(*record)));
-                    }
-                    preparing.await
+            // Both go on together. A `prepare` that was paused could hold the reader that the look waits for.
+            let prepared = tokio::select! {
+                biased;
+                prepared = errand.prepare(&engine, draft.id, None) => prepared,
+                Some(record) = engine.look_belatedly(&draft.intent), if errand.may_be_retry => {
+                    return Ok(Sent::Not(Admission::Known(record)));
                 }
             };
             let admit = |entrance| {
@@ -234,6 +228,15 @@ impl Engine {
             let hint = "It may have been sent. Repeat the same request, which gets the call if there is one.";
             Err(with_hint(Code::Unavailable, "the gate was interrupted", hint))
         })
+    }
+
+    /// The call that a request repeats, once [`RETRY_PATIENCE`] is over. Any refusal is left to the commit.
+    async fn look_belatedly(&self, intent: &Intent) -> Option<Record> {
+        sleep(RETRY_PATIENCE).await;
+        match self.store.query(Recognise(intent.clone())).await {
+            Ok(Ok(Recognition::Known(record))) => Some(*record),
+            _ => None,
+        }
     }
 
     /// Tries once to send an approved call. An error is what kept it from being sent.

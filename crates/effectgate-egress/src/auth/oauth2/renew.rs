@@ -59,24 +59,19 @@ impl Authority {
             let terms = old.as_ref().and_then(|it| it.contents.token.as_ref());
             let can_renew =
                 self.consent().is_none() || terms.is_some_and(|it| it.refresh_token.is_some());
-            let begin = BeginRenewal { id: id.clone(), version, lease: LEASE };
-            let why = match if can_renew {
-                store.query(begin).await.map_err(message)?
+            let renewal = if can_renew {
+                // In a task of its own: a caller that goes away must neither lose a refresh token, nor leave a
+                // lease that nobody uses.
+                let old = old.as_ref().map(|it| it.contents.clone());
+                tokio::spawn(self.clone().renew_if_ours(version, old))
+                    .await
+                    .unwrap_or_else(|_| Ok(Renewal::Failed("the gate was interrupted".into())))
+                    .map_err(message)?
             } else {
                 Renewal::Failed(self.log_in())
-            } {
-                Renewal::Ours => {
-                    // In a task of its own: a caller that hung up must not lose a refresh token.
-                    let renewal =
-                        self.clone().renew(version, old.as_ref().map(|it| it.contents.clone()));
-                    match tokio::spawn(renewal)
-                        .await
-                        .unwrap_or_else(|_| Err("the gate was interrupted".into()))
-                    {
-                        Ok(()) => continue,
-                        Err(why) => why,
-                    }
-                }
+            };
+            let why = match renewal {
+                Renewal::Ours => continue,
                 Renewal::Failed(why) => why,
                 _ if started.elapsed() > LEASE * 2 => {
                     "the OAuth 2 token is still being renewed".to_owned()
@@ -98,6 +93,17 @@ impl Authority {
         let (record, contents) = vault.get(&self.id().name)?;
         (contents.token.as_ref()?.basis == self.basis())
             .then(|| Token { version: record.version, contents: contents.clone() })
+    }
+
+    /// If it gives [`Renewal::Ours`], the new token has been stored.
+    async fn renew_if_ours(self, version: u64, old: Option<Contents>) -> Result<Renewal, Error> {
+        let begin = BeginRenewal { id: self.id(), version, lease: LEASE };
+        Ok(match self.keyring.store.query(begin).await? {
+            Renewal::Ours => {
+                self.renew(version, old).await.map_or_else(Renewal::Failed, |()| Renewal::Ours)
+            }
+            other => other,
+        })
     }
 
     async fn renew(self, version: u64, old: Option<Contents>) -> Result<(), String> {
