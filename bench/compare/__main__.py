@@ -1,4 +1,4 @@
-"""Measures the gate beside nginx, FastMCP, Restate and DBOS, in about eight minutes.
+"""Measures the gate beside nginx, FastMCP, Restate and DBOS, in about nine minutes.
 
 The release binary is built first, unless EFFECTGATE names one, and the chosen peers are installed
 under target/. All else happens in a network namespace that has only loopback. A wrong reply, or a
@@ -45,13 +45,10 @@ PARTS = [NGINX.name, *LOADED, "start", *KILLED]
 CHART = HERE.parent / "docs" / "performance.svg"
 
 
-def parts(text: str) -> set[str]:
-    chosen = set()
-    for word in text.split(","):
-        if not (found := {name for name in PARTS if word in (name, name.partition("-")[0])}):
-            raise argparse.ArgumentTypeError(f"{word!r} is none of {', '.join(PARTS)}")
-        chosen |= found
-    return chosen
+def parts(word: str) -> set[str]:
+    if not (found := {name for name in PARTS if word in (name, name.partition("-")[0])}):
+        raise argparse.ArgumentTypeError(f"{word!r} is none of {', '.join(PARTS)}")
+    return found
 
 
 def parse_options() -> argparse.Namespace:
@@ -59,8 +56,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--only",
         type=parts,
-        default=set(PARTS),
-        metavar="NAME,...",
+        nargs="+",
+        default=[set(PARTS)],
+        metavar="NAME",
         help=f"any of {', '.join(PARTS)}; a first word, such as mcp, stands for all that have it",
     )
     parser.add_argument("--seconds", type=int, default=6, help="a row: 1 to 60 (default 6)")
@@ -76,6 +74,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    options.only = set().union(*options.only)
     if not 1 <= options.seconds <= 60:
         parser.error("--seconds must be from 1 to 60")
     return options

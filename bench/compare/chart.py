@@ -40,7 +40,7 @@ def chart(results: Results) -> str:
     y += 12
     for note in [
         "Effectgate has authentication, validation, a CEL rule, secret filtering and audit on. "
-        "The others are untuned, and only forward the call.",
+        "The others are untuned, and check nothing.",
         f"One run on {results.machine}, shared with the load and the upstream.",
     ]:
         y += 18

@@ -135,16 +135,21 @@ def _on_sqlite(door: str, writes: bool) -> Contender:
     return Contender(f"{door.lower()}-{kind}", label, partial(_start, door, writes, 0), writes)
 
 
-def _on_postgres(name: str, writes: bool, nodes: int) -> Contender:
-    label = f"Effectgate, MCP {'write' if writes else 'read'}, PostgreSQL"
+def _on_postgres(name: str, door: str, writes: bool, nodes: int) -> Contender:
+    label = f"Effectgate, {door} {'write' if writes else 'read'}, PostgreSQL"
     label += f", {nodes} nodes" if nodes > 1 else ""
-    return Contender(name, label, partial(_start, "MCP", writes, nodes), writes, find_postgres)
+    return Contender(name, label, partial(_start, door, writes, nodes), writes, find_postgres)
 
 
 GATES = [
     *(_on_sqlite(door, writes) for writes in [False, True] for door in ["MCP", "REST", "proxy"]),
-    _on_postgres("postgres-read", writes=False, nodes=1),
-    _on_postgres("postgres-2", writes=True, nodes=2),
+    *(
+        _on_postgres(f"postgres-{door.lower()}-{nodes}", door, writes=True, nodes=nodes)
+        for door in ["REST", "proxy"]
+        for nodes in [1, 2]
+    ),
+    _on_postgres("postgres-read", "MCP", writes=False, nodes=1),
+    _on_postgres("postgres-2", "MCP", writes=True, nodes=2),
     # Between the two that its targets compare it with.
-    _on_postgres("postgres-1", writes=True, nodes=1),
+    _on_postgres("postgres-1", "MCP", writes=True, nodes=1),
 ]

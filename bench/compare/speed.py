@@ -118,7 +118,8 @@ def _sample(
         # Still watched, since work that was put off is part of a call's cost.
         logged = take_deliveries(stage.folder / "deliveries.log", QUIET_SECONDS)
         if running.count_audited:
-            _await_audit(running.count_audited, audited + figures.right)
+            # A write has one entry as it is claimed, and one for its outcome.
+            _await_audit(running.count_audited, audited + figures.right * (2 if row.writes else 1))
     writes = [delivery for delivery in logged if prefix in delivery[0]]
     check_deliveries(row, figures.right, ids, writes, connections)
     # Reads are not logged, but nginx counts them, and the request for the count.
