@@ -274,7 +274,7 @@ fn many_tenants_make_their_first_writes_at_once() {
     let names: Vec<_> = (0..200).map(|n| format!("t{n}")).collect();
     for name in &names {
         let variable = name.to_uppercase();
-        site.set_env(&variable, &token(name));
+        site.set_env(&variable, token(name));
         let agent = json!({"token": {"env": variable}, "tenant": name, "level": "high"});
         site.edit(json!({"agents": {name: agent}}));
     }
