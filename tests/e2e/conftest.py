@@ -175,6 +175,13 @@ def postgres():
     return new_database(server)
 
 
+@pytest.fixture
+def database():
+    """The URL of an empty PostgreSQL database."""
+    with postgres() as url:
+        yield url
+
+
 @pytest.fixture(scope="session")
 def open_binary(binary):
     """A copy of the program that any user can run, on a machine that can have sandboxes."""

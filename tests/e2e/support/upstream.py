@@ -74,10 +74,10 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self._send_json(value)
 
-    do_DELETE = do_POST = do_PUT = do_GET
+    do_CONNECT = do_DELETE = do_POST = do_PUT = do_GET
 
     def _send_json(self, value):
-        body = json.dumps(value).encode()
+        body = value if isinstance(value, bytes) else json.dumps(value).encode()
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -103,8 +103,8 @@ class Upstream(ThreadingHTTPServer):
 
     def reset(self):
         self.received = []
-        # Gives a status, with JSON or an iterator of events' data. None, for either the answer or
-        # an event, hangs up.
+        # Gives a status, with JSON, bytes or an iterator of events' data. None, for either the
+        # answer or an event, hangs up.
         self.answer = lambda request: (200, {})
 
 
