@@ -6,12 +6,11 @@
 use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
-use effectgate::{Code, Config, Error, Gate, Origin, Session};
+use effectgate::{Code, Config, Gate, Origin, Session};
 use effectgate_core::error::{try_later, with_hint};
 use effectgate_core::http::HttpRequest;
 use effectgate_egress::{Guard, Limits, PlainClient};
 use http::{Method, Request, Response, StatusCode};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tower::ServiceExt;
@@ -19,7 +18,7 @@ use url::Url;
 
 use crate::cli::Global;
 use crate::exit::Failure;
-use crate::http::{rest, with_doors_inside};
+use crate::http::{Refused, rest, with_doors_inside};
 
 /// Above the longest that a gate holds a request, and the largest call that it can show.
 const LIMITS: Limits = Limits { timeout: Duration::from_secs(15 * 60), max_body: 256 << 20 };
@@ -105,10 +104,6 @@ impl Client {
         target: String,
         body: Vec<u8>,
     ) -> Result<(StatusCode, Vec<u8>), Failure> {
-        #[derive(Deserialize)]
-        struct Refusal {
-            error: Error,
-        }
         let (head, body) = match self {
             Self::Remote(remote) => {
                 remote.stream(&method, &target, Vec::new(), body, |_| async {}).await?.into_parts()
@@ -129,7 +124,7 @@ impl Client {
         if head.status.is_success() {
             return Ok(answer);
         }
-        Err(decode::<Refusal>(&answer)?.error.into())
+        Err(decode::<Refused>(&answer)?.error.into())
     }
 }
 

@@ -1,12 +1,13 @@
 //! A new plan, as REST and MCP both take it.
 
 use effectgate::{Budget, Error, PlanRequest, Runner};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::http::rest::Seconds;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NewPlan {
     calls: Vec<Step>,
@@ -21,7 +22,7 @@ pub(crate) struct NewPlan {
     wait: Option<Seconds>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Step {
     tool: String,

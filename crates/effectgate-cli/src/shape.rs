@@ -2,9 +2,11 @@
 
 use effectgate::{Code, Error, Shape};
 use effectgate_core::error::error;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Deserialize)]
+/// The parts of the result to give: dotted paths, in a list or with commas between them.
+#[derive(Deserialize, JsonSchema)]
 #[serde(
     untagged,
     expecting = "`fields` is a list of dotted paths, or one text with commas between them"

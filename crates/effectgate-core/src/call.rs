@@ -3,6 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -14,10 +15,11 @@ use crate::plan::PlanStep;
 use crate::policy::Quorum;
 use crate::run::RunId;
 use crate::stream::StreamSummary;
+use crate::timing::Rfc3339;
 use crate::tool::{Effect, Level, display_as_serialized};
 
 /// The record of one intent, and of what became of it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Call {
     /// Also the id of its approval, and the idempotency key that goes upstream.
@@ -35,6 +37,7 @@ pub struct Call {
     /// The request was taken for a retry, and this is the earlier call. Nothing new was sent.
     pub replayed: bool,
     /// When it was proposed.
+    #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
     /// Present if it was held for a person.
     pub approval: Option<Approval>,
@@ -106,7 +109,7 @@ identifier! {
 }
 
 /// Where a call stands. Later versions may add states.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum State {
@@ -138,7 +141,7 @@ impl State {
 }
 
 /// How far a call's request got, from what the connection really did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Delivery {
@@ -151,7 +154,7 @@ pub enum Delivery {
 }
 
 /// A held call's approval.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Approval {
     /// A link for a person. It carries no authority.
@@ -159,6 +162,7 @@ pub struct Approval {
     /// Covers the agent, the tool's definition, the credential's reference and the whole request.
     pub digest: String,
     /// If the call has not been sent by then, it never is.
+    #[schemars(with = "Rfc3339")]
     pub expires_at: Timestamp,
     /// Who approved or rejected it.
     pub decided_by: Vec<String>,
@@ -168,7 +172,7 @@ pub struct Approval {
 }
 
 /// What the gate itself says of a call. None of it is the agent's text.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Review {
     /// What the tool does, in the words of its description.
@@ -214,7 +218,7 @@ pub fn review(record: &Record, title: String, summary: String) -> Review {
 }
 
 /// A verdict on a call with an unknown outcome.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Verdict {
@@ -225,7 +229,7 @@ pub enum Verdict {
 }
 
 /// What a verdict rests on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Evidence {
@@ -240,7 +244,7 @@ pub enum Evidence {
 }
 
 /// Who settled an unknown outcome, and how.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Resolution {
     /// The verdict.
@@ -254,7 +258,7 @@ pub struct Resolution {
 }
 
 /// What a tool answered.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct CallResult {
     /// What kind of tool it came from.
@@ -296,7 +300,7 @@ impl CallResult {
 }
 
 /// Which part of a result's main list, text or map the body holds.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Page {
     /// Where that is in the body; empty for the body itself.
@@ -312,7 +316,7 @@ pub struct Page {
 }
 
 /// A suggestion, with its arguments filled in as far as they are known. Nothing is sent for it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct NextCall {
     /// The tool's name.
@@ -330,7 +334,7 @@ pub fn next_call(tool: String, arguments: Value, description: String) -> NextCal
 }
 
 /// The kinds of [`CallResult`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ResultKind {

@@ -4,11 +4,13 @@ use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::call::CallId;
 use crate::error::{Code, Error, error};
 use crate::id::identifier;
+use crate::timing::Rfc3339;
 use crate::tool::{Level, display_as_serialized};
 
 /// The most uses, and the longest life, of one grant.
@@ -16,7 +18,7 @@ const MAX_USES: u32 = 10_000;
 const MAX_TTL: Duration = Duration::from_secs(30 * 86_400);
 
 /// Lets an agent make some calls for which a person would be asked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Grant {
     /// Its id.
@@ -38,8 +40,10 @@ pub struct Grant {
     /// Where it stands.
     pub state: GrantState,
     /// When it was made.
+    #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
     /// When it ends.
+    #[schemars(with = "Rfc3339")]
     pub expires_at: Timestamp,
     /// Who made it.
     pub by: String,
@@ -58,7 +62,7 @@ pub fn no_such_grant() -> Error {
 }
 
 /// Where a grant stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum GrantState {

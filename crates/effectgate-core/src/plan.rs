@@ -3,6 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
@@ -11,10 +12,11 @@ use crate::error::{Code, Error, error};
 use crate::id::identifier;
 use crate::json::as_integer;
 use crate::ledger::PlanRecord;
+use crate::timing::Rfc3339;
 use crate::tool::display_as_serialized;
 
 /// An ordered list of calls that is approved as one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Plan {
     /// Its id.
@@ -28,6 +30,7 @@ pub struct Plan {
     /// The request was taken for a retry, and this is the earlier plan.
     pub replayed: bool,
     /// When it was submitted.
+    #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
     /// Who makes its calls.
     pub run: Runner,
@@ -89,7 +92,7 @@ pub fn no_such_plan() -> Error {
 }
 
 /// Where a plan stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum PlanState {
@@ -119,7 +122,7 @@ impl PlanState {
 }
 
 /// Who makes an approved plan's calls.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Runner {
@@ -131,7 +134,7 @@ pub enum Runner {
 }
 
 /// What a plan may use. What is not set is not limited.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Budget {
@@ -161,7 +164,7 @@ fn whole<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
 }
 
 /// What calls have used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Usage {
     /// How many were sent, or may have been.
@@ -173,7 +176,7 @@ pub struct Usage {
 }
 
 /// A call's place in a plan.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct PlanStep {
     /// The plan.

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
@@ -12,10 +13,11 @@ use crate::error::{Code, Error, error};
 use crate::id::identifier;
 use crate::ledger::RunRecord;
 use crate::schedule::ScheduleId;
+use crate::timing::Rfc3339;
 use crate::tool::{Level, display_as_serialized};
 
 /// One task of a hosted agent, or one firing of a schedule.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Run {
     /// Its id.
@@ -39,8 +41,10 @@ pub struct Run {
     /// The highest level that it may use, if it is unattended.
     pub ceiling: Option<Level>,
     /// When it was asked for.
+    #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
     /// When it fails, unless it has ended.
+    #[schemars(with = "Rfc3339")]
     pub deadline: Timestamp,
     /// How many attempts have begun.
     pub attempts: u32,
@@ -95,7 +99,7 @@ pub fn no_such_run() -> Error {
 }
 
 /// Where a run stands. Later versions may add states.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RunState {
@@ -121,7 +125,7 @@ impl RunState {
 }
 
 /// What a run may use. What is not set is as its agent's configuration says.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct RunBudget {
@@ -132,7 +136,7 @@ pub struct RunBudget {
 }
 
 /// What a run has used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RunUsage {
     /// Its calls.
@@ -142,7 +146,7 @@ pub struct RunUsage {
 }
 
 /// A document that is stored for a run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Artifact {
     /// `result`, `checkpoint` or `log`.
@@ -166,12 +170,13 @@ pub fn artifact(name: &str, bytes: &[u8]) -> Artifact {
 }
 
 /// One entry of a run's timeline.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Moment {
     /// Its place, from 1 and without gaps.
     pub number: u64,
     /// When it was committed.
+    #[schemars(with = "Rfc3339")]
     pub at: Timestamp,
     /// What happened.
     pub kind: MomentKind,
@@ -190,7 +195,7 @@ pub struct Moment {
 }
 
 /// The kinds of [`Moment`]. Later versions may add more.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum MomentKind {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -10,10 +11,11 @@ use crate::error::{Code, Error, error};
 use crate::id::identifier;
 use crate::ledger::ScheduleRecord;
 use crate::run::RunId;
+use crate::timing::Rfc3339;
 use crate::tool::{Level, display_as_serialized};
 
 /// Work that is started by the clock, with nobody watching.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Schedule {
     /// Its id.
@@ -29,6 +31,7 @@ pub struct Schedule {
     /// The request was taken for a retry, and this is the earlier schedule.
     pub replayed: bool,
     /// When it fires, if it does so once.
+    #[schemars(with = "Option<Rfc3339>")]
     pub at: Option<Timestamp>,
     /// Its interval, if it has one.
     pub every: Option<String>,
@@ -47,6 +50,7 @@ pub struct Schedule {
     /// The highest level that the work may use.
     pub ceiling: Level,
     /// When it fires next.
+    #[schemars(with = "Option<Rfc3339>")]
     pub next_at: Option<Timestamp>,
     /// The run of its latest firing.
     pub last_run: Option<RunId>,
@@ -57,6 +61,7 @@ pub struct Schedule {
     /// Who made it.
     pub created_by: String,
     /// When.
+    #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
 }
 
@@ -99,7 +104,7 @@ pub fn no_such_schedule() -> Error {
 }
 
 /// Where a schedule stands. Later versions may add states.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ScheduleState {

@@ -6,6 +6,7 @@ use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Year};
 use jiff::tz::{self, TimeZone};
 use jiff::{SignedDuration, Timestamp, civil};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::{clip, nearest};
@@ -144,6 +145,11 @@ fn pattern(text: &str) -> Result<Cron, String> {
         format!("`{}` is not a cron pattern ({why}); write minute, hour, day, month and weekday, as in `0 3 * * *`", clip(text, 60))
     })
 }
+
+/// Stands for a `Timestamp` in schemas, since schemars does not know this version of jiff.
+#[derive(JsonSchema)]
+#[schemars(inline, description = "", extend("format" = "date-time"))]
+pub struct Rfc3339(pub String);
 
 #[cfg(test)]
 mod tests {

@@ -26,7 +26,7 @@ pub use auth::oauth2::{
 pub use auth::{Auth, Aws, ClientCertificate, Keyring, Username};
 pub use cassette::Deck;
 pub use context::{Context, Listener, Piece, Progress};
-pub use dial::{Guard, Passage, Pin, Proxy, Roots, Route};
+pub use dial::{Acceptor, Guard, Passage, Pin, Proxy, Roots, Route};
 pub use exchange::Limits;
 pub use host::{AgentHost, Execution, Following, HostError, HostEvent, HostResult, Report};
 pub use mcp::{McpPeer, McpPlace, McpPrepared, McpServer, Program, Variable};

@@ -1,5 +1,6 @@
 //! The handle through which everything is read and written.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -195,6 +196,11 @@ impl Store {
         limit: usize,
     ) -> Result<Vec<GrantRecord>, Error> {
         Ok(self.read(move |transaction| list::grants(transaction, filter, limit)).await?)
+    }
+
+    /// How many calls have not ended, by the name of their state.
+    pub async fn count_open_calls(&self) -> Result<HashMap<String, i64>, Error> {
+        Ok(self.read(list::open_calls).await?)
     }
 
     /// The counts of calls from the hour `since` on.

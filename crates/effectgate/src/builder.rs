@@ -27,6 +27,7 @@ impl Builder {
             hook: None,
             door: None,
             address: config.listen(),
+            has_tls: config.file.tls.is_some(),
             short_lived: false,
             needs_tokens: false,
             temporary: false,

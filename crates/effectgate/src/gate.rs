@@ -75,6 +75,12 @@ impl Gate {
     /// Acts as the agent or approver whose token this is. A JWT from one of the configuration's
     /// `agent_issuers` is an agent's, and its session ends ten minutes after the JWT expires.
     pub async fn authenticate(&self, token: &str) -> Result<Session, Error> {
+        self.session_for(token)
+            .await
+            .inspect_err(|refusal| self.engine.metrics.count_refusal(refusal))
+    }
+
+    async fn session_for(&self, token: &str) -> Result<Session, Error> {
         match self.holder_of(tokens::digest(token), token.starts_with(ISSUED_PREFIX)).await {
             Err(unknown) if unknown.code == Code::Unauthenticated => {
                 let revision = self.engine.revision();

@@ -9,9 +9,8 @@ use effectgate_core::policy::{
 };
 use effectgate_core::text::suggest;
 use serde_json::{Value, json};
-use serde_saphyr::Spanned;
 
-use crate::config::{BudgetEntry, Config, RuleEntry, SetupError};
+use crate::config::{BudgetEntry, Config, RuleEntry, SetupError, Spanned};
 
 /// `agents` are the names of those that exist.
 pub(crate) fn compile(config: &Config, agents: &[&str]) -> Result<Vec<Rule>, SetupError> {

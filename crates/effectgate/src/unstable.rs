@@ -7,17 +7,19 @@ use effectgate_core::error::{Code, error, with_hint};
 use effectgate_core::ledger::{Actor, Read, SecretId};
 use effectgate_egress::{Authority, Listener};
 pub use effectgate_openapi::{Description, Scheme};
+pub use effectgate_store::Outcomes;
 use effectgate_store::reply_name;
 
 use crate::catalog::Service;
 use crate::catalog::documents::{self, Reach};
 use crate::config::{FromText, HttpUrl, SourceName};
+pub use crate::config::{listener_certificate, schema as config_schema};
 pub use crate::doctor::{Check, Finding, Severity, examine};
 pub use crate::engine::Door;
 pub use crate::identity::{ProtectedResource, protected_resource};
 pub use crate::rehearsal::{Changed, Replayed, Tested, replay_policy, test_policy};
 pub use crate::session::desk::sign_in::{Pass, Proof, SESSION_TTL, begin_oidc, has_oidc};
-pub use crate::session::desk::{AuditPage, Desk, History, Inbox, Verification};
+pub use crate::session::desk::{AuditPage, Balance, Desk, History, Inbox, Me, Verification};
 pub use crate::session::mcp::{Bridge, Provider};
 pub use crate::session::proxy::{Customs, Proxied, customs, translate};
 pub use crate::session::window::window;
@@ -40,6 +42,11 @@ pub fn with_sandbox_door(builder: Builder, door: Door) -> Builder {
 /// The names under which the gate may be reached, besides its `public_url`'s.
 pub fn allowed_hosts(gate: &Gate) -> Vec<String> {
     gate.engine.revision().config.file.allowed_hosts.clone()
+}
+
+/// What this process has counted, in Prometheus's text format.
+pub async fn metrics(gate: &Gate) -> String {
+    gate.engine.report_metrics().await
 }
 
 /// Makes a call, whose reply goes to `listener` as it comes if it is a stream.

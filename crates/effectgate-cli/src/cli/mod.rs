@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use effectgate::{CallId, State, Verdict};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
@@ -37,7 +37,8 @@ pub(crate) struct Global {
         global = true,
         env = "EFFECTGATE_CONFIG",
         default_value = "effectgate.yaml",
-        value_name = "FILE"
+        value_name = "FILE",
+        value_hint = ValueHint::FilePath
     )]
     pub(crate) config: PathBuf,
     /// Use the running gate at this URL, with the token in EFFECTGATE_TOKEN
@@ -49,6 +50,22 @@ pub(crate) struct Global {
     /// Print the REST API's JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    /// How the log is written to standard error
+    #[arg(
+        long,
+        global = true,
+        env = "EFFECTGATE_LOG_FORMAT",
+        default_value = "text",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
+    pub(crate) log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -213,6 +230,10 @@ pub(crate) enum Verb {
         #[arg(long, conflicts_with_all = ["file", "replace"])]
         release: bool,
     },
+    /// Print the configuration's JSON Schema, for editors
+    Schema,
+    /// Print a shell's script for completing verbs and options
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]

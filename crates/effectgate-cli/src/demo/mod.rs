@@ -30,7 +30,7 @@ pub(crate) async fn run() -> Result<Exit, Failure> {
     let config = Config::load(configure(folder.path(), &shop).map_err(cannot_start)?)?;
     let gate =
         Gate::builder(config).address(listener.local_addr().map_err(cannot_start)?).open().await?;
-    tokio::spawn(crate::http::serve(gate.clone(), listener, CancellationToken::new()));
+    tokio::spawn(crate::http::serve(gate.clone(), listener, None, CancellationToken::new()));
     print(
         "A shop is running, behind a gate with no policy at all: reads flow, and writes wait for a person.",
     );

@@ -61,7 +61,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
             json::parse(&bytes).map_err(refusal)?
         };
         let misshapen = |why: &str| {
-            with_hint(Code::BadRequest, clip(why, 400), "See docs/rest.md for this route's fields.")
+            with_hint(Code::BadRequest, clip(why, 400), "`/openapi.json` has this route's fields.")
         };
         match value {
             Value::Object(_) => {

@@ -26,5 +26,5 @@ fn open(gate: Gate, session: Session, listener: TcpListener, ended: Cancellation
         .merge(mcp::http::routes(gate))
         .fallback(async move || Refusal(with_hint(Code::NotFound, "there is no such route", hint)))
         .layer(Extension(session));
-    tokio::spawn(server::accept(routes, listener, MAX_CONNECTIONS, ended));
+    tokio::spawn(server::accept(routes, listener, None, MAX_CONNECTIONS, ended));
 }

@@ -2,37 +2,31 @@
 
 mod body;
 mod console;
-mod desk;
-mod directory;
-mod grants;
 mod inside;
-mod pins;
-mod plans;
 mod proxy;
 mod refusal;
 mod resource;
 pub(crate) mod rest;
-mod runs;
-mod schedules;
-mod secrets;
 mod server;
+mod status;
+mod tls;
 mod window;
 
+use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
-use axum::routing::{any, get};
-use axum::{Json, Router};
+use axum::routing::any;
 use effectgate::{Code, Gate, Origin};
 use effectgate_core::error::{error, with_hint};
 use http::HeaderValue;
 use http::header::{AUTHORIZATION, CACHE_CONTROL};
-use serde_json::{Value, json};
 
 pub(crate) use self::body::read_body;
 pub(crate) use self::inside::with_doors_inside;
-pub(crate) use self::refusal::Refusal;
+pub(crate) use self::refusal::{Refusal, Refused};
 pub(crate) use self::server::serve;
+pub(crate) use self::tls::Tls;
 use self::window::Knock;
 use crate::mcp;
 
@@ -48,10 +42,9 @@ fn routes(gate: Gate) -> Router {
     ));
     Router::new()
         .route("/proxy/{*target}", proxy)
-        .route("/healthz", get(async || Json(json!({"status": "ok"}))))
-        .route("/readyz", get(ready))
         .with_state(gate.clone())
         .merge(guarded)
+        .merge(status::routes(gate.clone()))
         .merge(resource::routes(gate.clone()))
         .merge(console::routes(gate))
         .fallback(async || {
@@ -102,9 +95,4 @@ async fn authenticate(gate: &Gate, mut request: Request, next: Next) -> Result<R
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     }
     Ok(response)
-}
-
-async fn ready(State(gate): State<Gate>) -> Result<Json<Value>, Refusal> {
-    gate.check_ready().await?;
-    Ok(Json(json!({"status": "ready"})))
 }

@@ -1,26 +1,32 @@
 //! Refusals as HTTP responses.
 
 use axum::Json;
-use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::response::{IntoResponse, Response};
 use effectgate::{Code, Error};
-use effectgate_core::error::error;
-use effectgate_core::text::clip;
 use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub(super) type Answer<T> = Result<T, Refusal>;
 
 /// `{"error": {...}}`, under the status of its code. Layers find the code among the extensions.
 pub(crate) struct Refusal(pub(crate) Error);
 
+/// A request that was refused, and made nothing.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Refused {
+    pub(crate) error: Error,
+}
+
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let Self(error) = self;
-        let status = status(error.code);
-        let mut response = (status, Json(json!({"error": error}))).into_response();
-        response.extensions_mut().insert(error.code);
+        let Self(error @ Error { code, retry_after, .. }) = self;
+        let status = status(code);
+        let mut response = (status, Json(Refused { error })).into_response();
+        response.extensions_mut().insert(code);
         let headers = response.headers_mut();
-        headers.extend(error.retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
+        headers.extend(retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
         if status == StatusCode::UNAUTHORIZED {
             headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
@@ -57,17 +63,5 @@ fn status(code: Code) -> StatusCode {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         Self(error)
-    }
-}
-
-impl From<QueryRejection> for Refusal {
-    fn from(rejection: QueryRejection) -> Self {
-        Self(error(Code::BadRequest, clip(&rejection.body_text(), 400)))
-    }
-}
-
-impl From<PathRejection> for Refusal {
-    fn from(_: PathRejection) -> Self {
-        Self(error(Code::NotFound, "the path is not UTF-8"))
     }
 }

@@ -1,5 +1,6 @@
 //! Accepting connections, within bounds.
 
+use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,11 +10,14 @@ use effectgate::Gate;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::Layer;
+
+use super::Tls;
 
 /// The most open connections; more wait in the listen queue.
 const MAX_CONNECTIONS: usize = 16_384;
@@ -22,14 +26,31 @@ const MAX_CONNECTIONS: usize = 16_384;
 /// balancers keep idle connections, so that they are the ones to close.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 
+/// The other end of a connection, which each of its requests carries.
+#[derive(Clone, Copy)]
+pub(super) struct Peer {
+    pub(super) ip: IpAddr,
+    pub(super) has_tls: bool,
+}
+
+pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
 /// Serves until `stop`, and then until the requests under way are answered.
-pub(crate) async fn serve(gate: Gate, listener: TcpListener, stop: CancellationToken) {
-    accept(super::routes(gate), listener, MAX_CONNECTIONS, stop).await;
+pub(crate) async fn serve(
+    gate: Gate,
+    listener: TcpListener,
+    tls: Option<Tls>,
+    stop: CancellationToken,
+) {
+    accept(super::routes(gate), listener, tls, MAX_CONNECTIONS, stop).await;
 }
 
 pub(super) async fn accept(
     routes: Router,
     listener: TcpListener,
+    tls: Option<Tls>,
     max_connections: usize,
     stop: CancellationToken,
 ) {
@@ -37,7 +58,7 @@ pub(super) async fn accept(
     let accept = async || (Arc::clone(&room).acquire_owned().await, listener.accept().await);
 
     while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {
-        let (stream, peer) = match accepted {
+        let (stream, address) = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {
                 // Most likely the process is out of file descriptors, which passes.
@@ -47,20 +68,31 @@ pub(super) async fn accept(
             }
         };
         let _ = stream.set_nodelay(true);
-        let (service, stop) =
-            (TowerToHyperService::new(Extension(peer).layer(routes.clone())), stop.clone());
+        let peer = Peer { ip: address.ip(), has_tls: tls.is_some() };
+        let (routes, tls, stop) = (routes.clone(), tls.clone(), stop.clone());
         connections.spawn(async move {
             let _place = place;
-            let mut http = http1::Builder::new();
-            http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
-            let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
-            if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-                connection.as_mut().graceful_shutdown();
-                let _ = connection.await;
+            let stream = match tls {
+                Some(tls) => stop.run_until_cancelled(Box::pin(tls.secure(stream))).await.flatten(),
+                None => Some(Box::new(stream) as _),
+            };
+            if let Some(stream) = stream {
+                converse(stream, peer, routes, stop).await;
             }
         });
     }
     drop(listener);
     connections.close();
     connections.wait().await;
+}
+
+async fn converse(stream: Box<dyn Io>, peer: Peer, routes: Router, stop: CancellationToken) {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+    let service = TowerToHyperService::new(Extension(peer).layer(routes));
+    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+    if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
 }

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use crate::shape::Fields;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum GateTool {
+pub(crate) enum GateTool {
     Search,
     Describe,
     Read,
@@ -40,7 +40,7 @@ pub(super) struct Arguments {
 }
 
 impl GateTool {
-    pub(super) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Search,
         Self::Describe,
         Self::Read,
@@ -75,7 +75,7 @@ impl GateTool {
         }
     }
 
-    pub(super) fn listing(self) -> Value {
+    pub(crate) fn listing(self) -> Value {
         let is_read = !matches!(self, Self::Call | Self::Cancel | Self::Plan | Self::Schedule);
         let annotations = json!({"readOnlyHint": is_read, "destructiveHint": matches!(self, Self::Call | Self::Plan | Self::Schedule)});
         json!({"name": self.name(), "description": self.description(), "inputSchema": self.schema(), "annotations": annotations})

@@ -29,6 +29,7 @@ use super::message::{Era, Message, Request, RpcError, response};
 use super::talk::Talk;
 use super::{host, notices};
 use crate::http::{Refusal, read_body};
+use crate::telemetry::Parent;
 
 const EVENTS: &str = "text/event-stream";
 
@@ -75,7 +76,8 @@ async fn receive(
 
     let (id, era, declared) = (request.id.clone(), request.era, Abilities::declared_by(&request));
     let abilities = declared.or_else(|| text(&headers, header::SESSION).map(Abilities::of_session));
-    let mut talk = Talk::new(session, request, abilities.unwrap_or_default());
+    let mut talk =
+        Talk::new(session, request, abilities.unwrap_or_default(), Parent::in_headers(&headers));
     if !takes_events(&headers) {
         talk.silence();
     }

@@ -28,6 +28,8 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use self::abilities::{Abilities, TASKS};
+#[cfg(test)]
+pub(crate) use self::gate_tool::GateTool;
 use self::message::{Era, Request, RpcError};
 pub(crate) use self::relay::Relay;
 

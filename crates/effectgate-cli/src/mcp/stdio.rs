@@ -22,6 +22,7 @@ use super::message::{Era, Message, Request, response};
 use super::notices;
 use super::relay::Relay;
 use super::talk::Talk;
+use crate::telemetry::Parent;
 
 /// The most requests that are worked on at once; further lines wait in the pipe.
 const MAX_REQUESTS: usize = 256;
@@ -100,7 +101,7 @@ impl Server {
         match self {
             Self::There(relay) => relay.answer(&request, line, output).await,
             Self::Here(session) => {
-                let mut talk = Talk::new(session.clone(), request, abilities);
+                let mut talk = Talk::new(session.clone(), request, abilities, Parent::default());
                 while let Some(message) = talk.next().await {
                     output.write(message).await;
                 }

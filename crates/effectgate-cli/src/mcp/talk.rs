@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use super::Exchange;
 use super::abilities::Abilities;
 use super::message::{Request, response};
+use crate::telemetry::Parent;
 
 /// How many messages may wait for the client before the request's work has to.
 const MAX_WAITING: usize = 16;
@@ -22,11 +23,17 @@ pub(super) struct Talk {
 }
 
 impl Talk {
-    pub(super) fn new(session: Session, request: Request, abilities: Abilities) -> Self {
+    pub(super) fn new(
+        session: Session,
+        request: Request,
+        abilities: Abilities,
+        parent: Parent,
+    ) -> Self {
+        let parent = parent.unless_in(&request.params["_meta"]);
         let (id, (outbox, messages)) = (request.id.clone(), mpsc::channel(MAX_WAITING));
         let exchange = Exchange { bridge: Bridge(session), request, abilities, outbox };
         Self {
-            work: Some(Box::pin(async { response(id, exchange.respond().await) })),
+            work: Some(Box::pin(parent.adopt(async { response(id, exchange.respond().await) }))),
             messages,
             response: None,
         }

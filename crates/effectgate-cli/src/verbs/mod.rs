@@ -17,6 +17,7 @@ mod schedules;
 mod secrets;
 mod serve;
 mod signals;
+mod tooling;
 mod tools;
 mod upkeep;
 
@@ -39,6 +40,8 @@ pub(crate) async fn run(Cli { verb, mut global }: Cli) -> Result<Exit, Failure> 
         Verb::Demo => demo::run().await,
         Verb::Init(init) => init::run(&global.config, &init),
         Verb::Doctor => doctor::run(&global.config, global.json).await,
+        Verb::Schema => Ok(tooling::schema()),
+        Verb::Completions { shell } => tooling::completions(shell),
         Verb::Activate => upkeep::activate(global).await,
         Verb::Backup { file } => upkeep::backup(global, &file).await,
         Verb::Restore { file: Some(file), replace, .. } => {

@@ -15,7 +15,7 @@ use super::signals::{Stop, reload_on_hangup};
 use crate::cli::Global;
 use crate::client::{self, Remote};
 use crate::exit::{Exit, Failure};
-use crate::http::with_doors_inside;
+use crate::http::{Tls, with_doors_inside};
 use crate::mcp::Relay;
 use crate::mcp::stdio::{self, Server};
 
@@ -36,11 +36,12 @@ pub(super) async fn http(global: &Global, listen: Option<SocketAddr>) -> Result<
     let listener = TcpListener::bind(wanted).await.map_err(in_use)?;
     let address = listener.local_addr().map_err(in_use)?;
 
+    let tls = Tls::of(&config).await?;
     let gate = open(Gate::builder(config).address(address).require_tokens()).await?;
     let mut stop = Stop::listen()?;
     let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
-    tasks.spawn(crate::http::serve(gate.clone(), listener, closing.clone()));
-    tracing::info!("listening on http://{address}");
+    announce(address, tls.as_ref());
+    tasks.spawn(crate::http::serve(gate.clone(), listener, tls, closing.clone()));
 
     stop.requested().await;
     tracing::info!("stopping, once the calls under way are recorded");
@@ -62,11 +63,12 @@ pub(super) async fn stdio(global: &Global, listen: Option<SocketAddr>) -> Result
     let listener = TcpListener::bind(wanted).await.ok();
     let address =
         listener.as_ref().and_then(|listener| listener.local_addr().ok()).unwrap_or(wanted);
+    let tls = Tls::of(&config).await?;
     let (gate, mut stop) = (open(Gate::builder(config).address(address)).await?, Stop::listen()?);
     let session = client::agent(&gate, global)?.via(Origin::Mcp);
 
     let closing = CancellationToken::new();
-    tokio::spawn(serve_when_free(gate.clone(), listener, address, closing.clone()));
+    tokio::spawn(serve_when_free(gate.clone(), listener, address, tls, closing.clone()));
     stop.unless_requested(async {
         stdio::serve(Server::Here(session), &requests).await;
         linger(&requests).await;
@@ -88,16 +90,21 @@ async fn serve_when_free(
     gate: Gate,
     mut listener: Option<TcpListener>,
     address: SocketAddr,
+    tls: Option<Tls>,
     closing: CancellationToken,
 ) {
     loop {
         if let Some(listener) = listener {
-            tracing::info!("listening on http://{address}");
-            return crate::http::serve(gate, listener, closing).await;
+            announce(address, tls.as_ref());
+            return crate::http::serve(gate, listener, tls, closing).await;
         }
         sleep(BIND_PAUSE).await;
         listener = TcpListener::bind(address).await.ok();
     }
+}
+
+fn announce(address: SocketAddr, tls: Option<&Tls>) {
+    tracing::info!("listening on {}://{address}", if tls.is_some() { "https" } else { "http" });
 }
 
 async fn finish(gate: &Gate, answers: &TaskTracker) {

@@ -3,17 +3,20 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::run::Owner;
 use crate::call::CallId;
 use crate::digest::Digest;
+use crate::timing::Rfc3339;
 use crate::tool::display_as_serialized;
 
 /// One line of the audit log. It holds no arguments, results or secrets.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AuditEntry {
     /// When.
+    #[schemars(with = "Rfc3339")]
     pub at: Timestamp,
     /// What.
     pub action: Action,
@@ -30,6 +33,7 @@ pub struct AuditEntry {
     /// On what grounds.
     pub why: Option<String>,
     /// The revision of the configuration that was active.
+    #[schemars(with = "Option<String>")]
     pub revision: Option<Digest>,
 }
 
@@ -60,7 +64,7 @@ impl AuditEntry {
 }
 
 /// The things that are audited.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     /// A call was denied.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Command;
@@ -13,6 +14,7 @@ use super::record::after;
 use super::rows::Rows;
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
+use crate::timing::Rfc3339;
 
 /// The most tokens that one tenant has. Those that have ended make way for new ones, the oldest first.
 const MAX_TOKENS: usize = 1000;
@@ -48,7 +50,7 @@ pub struct Issued {
 }
 
 /// An agent's or approver's token, without its secret.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Token {
     /// Names it in lists, and for revoking. It is no secret.
@@ -60,10 +62,13 @@ pub struct Token {
     /// Its holder's name.
     pub name: String,
     /// When it was made.
+    #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
     /// When it stops working.
+    #[schemars(with = "Option<Rfc3339>")]
     pub expires_at: Option<Timestamp>,
     /// When it was revoked.
+    #[schemars(with = "Option<Rfc3339>")]
     pub revoked_at: Option<Timestamp>,
 }
 
@@ -75,7 +80,7 @@ impl Token {
 }
 
 /// What a token's holder may do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Role {

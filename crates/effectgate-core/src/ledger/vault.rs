@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Command;
@@ -12,12 +13,13 @@ use super::record::after;
 use super::rows::Rows;
 use crate::call::CallId;
 use crate::error::{Code, Error, error};
+use crate::timing::Rfc3339;
 
 /// For how long a failed renewal answers for all who wanted it.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(2);
 
 /// A secret in the vault, without its value.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SecretInfo {
     /// Its tenant.
@@ -35,11 +37,12 @@ pub struct SecretInfo {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<CallId>,
     /// When it got its value.
+    #[schemars(with = "Rfc3339")]
     pub updated_at: Timestamp,
 }
 
 /// Where a secret came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum SecretKind {

@@ -2,6 +2,7 @@
 //!
 //! Whatever fails here has provably sent nothing.
 
+mod accept;
 mod guard;
 mod pin;
 mod tls;
@@ -28,6 +29,7 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use url::Host;
 
+pub use self::accept::Acceptor;
 pub use self::guard::Guard;
 pub use self::pin::Pin;
 pub(crate) use self::tls::Identity;

@@ -32,11 +32,11 @@ struct Trust {
 
 static SYSTEM: Trust = Trust { private: Vec::new(), name: None, anonymous: OnceCell::const_new() };
 
-/// A client certificate, with its key.
+/// A certificate, with its key.
 pub(crate) struct Identity {
     /// Keeps its connections from being used as anyone else.
     pub(super) digest: Digest,
-    key: Arc<SingleCertAndKey>,
+    pub(super) key: Arc<SingleCertAndKey>,
 }
 
 impl Roots {

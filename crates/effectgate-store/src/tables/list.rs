@@ -1,17 +1,21 @@
 //! Lists, for people. Each filter has an index, so that a page costs the same however much is stored.
 
+use std::collections::HashMap;
+
 use effectgate_core::call::{CallId, State};
 use effectgate_core::grant::GrantId;
 use effectgate_core::ledger::{GrantRecord, PlanRecord, Record, RunRecord, ScheduleRecord};
 use effectgate_core::plan::{PlanId, PlanState};
 use effectgate_core::run::{RunId, RunState};
 use effectgate_core::schedule::{ScheduleId, ScheduleState};
+use effectgate_core::timing::Rfc3339;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::read_json;
-use crate::driver::{Cell, Row, Statement, Transaction};
+use crate::driver::{Cell, Row, Statement, Transaction, statement};
 use crate::error::Fault;
 
 /// Which calls to list. Each field that is set narrows the list.
@@ -92,8 +96,9 @@ pub struct GrantFilter {
 }
 
 /// How many of the calls that were made within one hour have one outcome.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Outcomes {
+    #[schemars(with = "Rfc3339")]
     hour: Timestamp,
     state: String,
     count: i64,
@@ -216,6 +221,13 @@ pub(crate) fn outcomes(
         .iter()
         .map(read)
         .collect()
+}
+
+/// How many calls have not ended, by the name of their state.
+pub(crate) fn open_calls(transaction: &mut Transaction<'_>) -> Result<HashMap<String, i64>, Fault> {
+    let rows = transaction
+        .query(statement!("SELECT state, COUNT(*) FROM calls WHERE open = 1 GROUP BY state"))?;
+    rows.iter().map(|row| Ok((row.text(0)?.to_owned(), row.integer(1)?))).collect()
 }
 
 fn newest<T: DeserializeOwned>(

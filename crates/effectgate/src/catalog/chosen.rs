@@ -14,7 +14,6 @@ use effectgate_core::text::{nearest, suggest};
 use effectgate_core::tool::{Dedupe, Effect, Level};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use serde_saphyr::Spanned;
 
 use super::entry::{Confirm, Entry, Relation, Tuning};
 use super::offer::Offer;
@@ -22,7 +21,7 @@ use super::recovery::{Means, Stamp, template};
 use super::references::SecretArgument;
 use crate::adapter::Adapter;
 use crate::config::{
-    CaptureEntry, Config, ConfirmEntry, ReconcileEntry, RelationEntry, SetupError, TextOr,
+    CaptureEntry, Config, ConfirmEntry, ReconcileEntry, RelationEntry, SetupError, Spanned, TextOr,
     ToolEntry, Unattended, is_off,
 };
 

@@ -4,6 +4,7 @@ use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::policy::LevelRule;
 use effectgate_core::shape::size;
 use effectgate_core::tool::{Effect, Level};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -20,7 +21,7 @@ const PROSE_BYTES: usize = 1500;
 const LISTED_SCHEMA_BYTES: usize = 16_000;
 
 /// A tool, as lists show it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolSummary {
     /// Its name.
@@ -38,7 +39,7 @@ pub struct ToolSummary {
 }
 
 /// All that an agent needs in order to call a tool, in under 8 kB.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolDetail {
     /// What lists show.
@@ -54,7 +55,7 @@ pub struct ToolDetail {
 }
 
 /// A tool that a search found.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Hit {
     /// The tool.
@@ -66,7 +67,7 @@ pub struct Hit {
 }
 
 /// An id that a tool needs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Need {
     /// The argument.

@@ -7,14 +7,13 @@ use effectgate_core::digest::Hasher;
 use effectgate_core::ledger::Pins;
 use effectgate_core::policy::Selector;
 use effectgate_egress::{McpPlace, McpServer, Secrets, Upstream};
-use serde_saphyr::Spanned;
 
 use super::offer::Offer;
 use super::overrides::Overrides;
 use super::service::{binding, settings};
 use super::{Entry, Service, SkippedOperation, Source};
 use crate::adapter::mcp::{McpTool, Mount};
-use crate::config::{Config, McpEntry, SetupError, SourceEntry};
+use crate::config::{Config, McpEntry, SetupError, SourceEntry, Spanned};
 
 /// It has no tools until its pins are known, and nothing is started for it.
 pub(super) fn load(

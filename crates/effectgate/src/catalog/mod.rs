@@ -30,6 +30,7 @@ use effectgate_core::shape::size;
 use effectgate_egress::{Secrets, Upstream};
 use effectgate_openapi::Scheme;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -50,7 +51,7 @@ const MAX_NEXT_CALLS: usize = 8;
 const MAX_NEXT_CALL_BYTES: usize = 1000;
 
 /// An operation of a description, or a tool of an MCP server, that is not offered.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SkippedOperation {
     /// Its source.

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use effectgate_core::tool::Effect;
 use effectgate_egress::{Auth, Deck, Secrets, Settings, Upstream};
 use effectgate_openapi::Options;
-use serde_saphyr::Spanned;
 
 use super::documents::{self, Fetched, Imported, Reach};
 use super::offer::Offer;
@@ -15,7 +14,7 @@ use super::overrides::Overrides;
 use super::service::{binding, forwarded_headers, settings};
 use super::{Api, Entry, Means, Service, SkippedOperation, Source};
 use crate::adapter::http::{HttpService, HttpTool};
-use crate::config::{Config, SetupError, SourceEntry};
+use crate::config::{Config, SetupError, SourceEntry, Spanned};
 
 pub(super) struct Loaded {
     pub(super) source: Source,

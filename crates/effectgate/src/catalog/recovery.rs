@@ -10,10 +10,9 @@ use effectgate_core::schema::{Fault, Fixed};
 use effectgate_openapi::Operation;
 use indexmap::IndexMap;
 use serde_json::Value;
-use serde_saphyr::Spanned;
 
 use super::offer::Offer;
-use crate::config::{Config, ReconcileEntry, SetupError, StampEntry, TextOr};
+use crate::config::{Config, ReconcileEntry, SetupError, Spanned, StampEntry, TextOr};
 
 /// Where the call's id goes in an appended stamp.
 const ID: &str = "{id}";

@@ -10,13 +10,12 @@ use effectgate_core::reply::ARGUMENT_VARIABLES;
 use effectgate_core::tool::Effect;
 use effectgate_sandbox::{Limits, Quota, Spec, System};
 use serde_json::Value;
-use serde_saphyr::Spanned;
 
 use super::offer::Offer;
 use super::overrides::Overrides;
 use super::{Confirm, Entry, Means, Service, Source};
 use crate::adapter::sandbox::{Operation, SandboxTool, Yard};
-use crate::config::{Config, SandboxEntry, SetupError, SourceEntry};
+use crate::config::{Config, SandboxEntry, SetupError, SourceEntry, Spanned};
 
 /// `nobody`, on most systems.
 const DEFAULT_USER: u32 = 65534;

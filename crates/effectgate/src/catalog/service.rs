@@ -9,11 +9,10 @@ use effectgate_egress::{
 };
 use http::{HeaderName, HeaderValue};
 use serde_json::Value;
-use serde_saphyr::Spanned;
 use url::Url;
 
 use crate::config::{
-    CassetteEntry, CassetteMode, Config, Header, MAX_CA_BYTES, SetupError, SourceEntry,
+    CassetteEntry, CassetteMode, Config, Header, MAX_CA_BYTES, SetupError, SourceEntry, Spanned,
     StreamEntry, Switch, UserAgent, read_file,
 };
 

@@ -8,14 +8,16 @@ use effectgate_egress::{
     Auth, Aws, ClientCertificate, Discovery, Flow, OAuth2, Proxy, TokenServer,
 };
 use http::header::AUTHORIZATION;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_saphyr::Spanned;
 use url::Url;
 
+use super::Spanned;
+use super::schema::Scalar;
 use super::secret::{NameEntry, SecretEntry};
 use super::values::{Endpoint, FromText, Header, HttpUrl, Name, TextOr};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AuthEntry {
     bearer: Option<SecretEntry>,
@@ -28,14 +30,14 @@ pub(crate) struct AuthEntry {
     aws: Option<Box<AwsEntry>>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct BasicEntry {
     username: NameEntry,
     password: Option<SecretEntry>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct AwsEntry {
     access_key_id: SecretEntry,
@@ -45,7 +47,7 @@ struct AwsEntry {
     service: Name,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct OAuth2Entry {
     token_url: Option<Endpoint>,
@@ -55,6 +57,7 @@ struct OAuth2Entry {
     #[serde(default)]
     scopes: Vec<String>,
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Scalar>")]
     parameters: BTreeMap<String, String>,
     authorization_url: Option<Endpoint>,
     redirect_url: Option<HttpUrl>,
@@ -67,7 +70,7 @@ struct OAuth2Entry {
 }
 
 /// An issuer is compared letter for letter, so it is kept as it was written.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 struct Issuer(String);
 
@@ -79,14 +82,14 @@ impl TryFrom<String> for Issuer {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Grant {
     AuthorizationCode,
     ClientCredentials,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum ClientAuth {
     Basic,
@@ -258,7 +261,7 @@ impl OAuth2Entry {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TlsEntry {
     pub(crate) ca: Option<Spanned<PathBuf>>,
@@ -289,7 +292,7 @@ pub(super) fn client_certificate(
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ProxyEntry {
     url: String,

@@ -1,11 +1,12 @@
 //! `agent_issuers`: the identity providers whose JWTs agents may present.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_saphyr::Spanned;
 
+use super::Spanned;
 use super::values::{Endpoint, Name, Span};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct IssuerEntry {
     /// Kept as it was written, since `iss` is compared as text.
@@ -26,7 +27,7 @@ pub(crate) struct IssuerEntry {
     pub(crate) tenants: Option<Vec<String>>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ClaimsEntry {
     pub(crate) agent: Option<String>,

@@ -1,8 +1,6 @@
 //! What kind of source an entry is, and which keys that kind has.
 
-use serde_saphyr::Spanned;
-
-use super::{Config, McpEntry, SandboxEntry, SetupError, SourceEntry, SourceName};
+use super::{Config, McpEntry, SandboxEntry, SetupError, SourceEntry, SourceName, Spanned};
 
 /// The keys of every source, those of any that has a server, and those of any that is reached over HTTP.
 const COMMON: &[&str] = &["tenants", "tools"];

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use effectgate_egress::{McpPlace, Program, Variable};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::secret::{SecretEntry, program};
 use super::values::Endpoint;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct McpEntry {
     command: Option<Vec<String>>,
+    #[schemars(with = "Option<BTreeMap<String, Value>>")]
     env: Option<BTreeMap<String, VariableEntry>>,
     cwd: Option<PathBuf>,
     pub(super) url: Option<Endpoint>,
@@ -26,7 +28,7 @@ pub(crate) struct McpEntry {
 }
 
 /// Who may answer a server's questions.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Answers {
     #[default]

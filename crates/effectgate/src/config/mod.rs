@@ -5,10 +5,12 @@ mod error;
 mod file;
 mod issuer;
 mod kind;
+mod listener;
 mod mcp;
 mod people;
 mod runtime;
 mod sandbox;
+mod schema;
 mod secret;
 mod values;
 
@@ -22,16 +24,17 @@ use effectgate_egress::SecretSource;
 use effectgate_store::Place;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_saphyr::Spanned;
 
 pub use self::error::SetupError;
 pub(crate) use self::file::*;
 pub(crate) use self::issuer::IssuerEntry;
 pub(crate) use self::kind::Kind;
+pub use self::listener::listener_certificate;
 pub(crate) use self::mcp::{Answers, McpEntry};
 pub(crate) use self::people::OidcEntry;
 pub(crate) use self::runtime::Hosts;
 pub(crate) use self::sandbox::SandboxEntry;
+pub use self::schema::schema;
 pub(crate) use self::values::*;
 
 /// The largest configuration file, in bytes.
@@ -143,7 +146,7 @@ impl Config {
             .flat_map(|(name, source)| self.secrets_of(&name.value.0, source))
             .chain(own)
             .chain(self.secrets_for_people())
-            .chain(self.certificates_for_hosts().map(|it| it.key))
+            .chain(self.certificates_for_hosts().chain(listener_certificate(self)).map(|it| it.key))
             .collect()
     }
 
@@ -176,7 +179,7 @@ impl Config {
 
     /// An error at the line of `value`.
     pub(crate) fn error<T>(&self, value: &Spanned<T>, message: impl Into<String>) -> SetupError {
-        SetupError::in_file(self.path.as_deref(), Some(value.referenced.line()), message.into())
+        SetupError::in_file(self.path.as_deref(), Some(value.line), message.into())
     }
 
     fn read(text: &str, path: Option<&Path>) -> Result<Self, SetupError> {

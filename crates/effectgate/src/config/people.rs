@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use effectgate_egress::{Address, Channel, SecretSource, Username};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::secret::{NameEntry, SecretEntry};
 use super::values::{Endpoint, FromText, HttpUrl};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NotifyEntry {
     webhook: Option<NameEntry>,
@@ -69,7 +70,7 @@ impl NotifyEntry {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct OidcEntry {
     pub(crate) issuer: HttpUrl,

@@ -1,22 +1,24 @@
 //! A source's `sandbox`.
 
 use std::collections::BTreeMap;
-
 use std::path::PathBuf;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::schema::Scalar;
 use super::values::Span;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct SandboxEntry {
     pub(crate) workspace: Option<String>,
     pub(crate) shared: Option<PathBuf>,
     pub(crate) system: Option<Vec<PathBuf>>,
     pub(crate) root: Option<PathBuf>,
+    #[schemars(with = "BTreeMap<String, Scalar>")]
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) user: Option<u32>,
     pub(crate) cgroup: Option<PathBuf>,

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use effectgate_egress::{SecretSource, Username};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
 use super::values::{Name, TextOr};
@@ -11,7 +12,8 @@ const FORMS: &str =
     "`{env: NAME}`, `{file: PATH}`, `{command: [PROGRAM, ARGUMENT]}` or `{vault: NAME}`";
 
 /// Where a secret is, with paths as they were written.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(with = "Reference", inline, description = "")]
 pub(crate) enum SecretEntry {
     Env(String),
     File(PathBuf),
@@ -50,13 +52,15 @@ impl<'de> Deserialize<'de> for SecretEntry {
     }
 }
 
-/// A secret in one of its forms.
-#[derive(Clone, Debug, Deserialize)]
+/// Where a secret is: exactly one of these keys.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Keys")]
+#[schemars(rename = "Secret")]
 struct Reference(SecretEntry);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(inline, extend("minProperties" = 1, "maxProperties" = 1))]
 struct Keys {
     env: Option<String>,
     file: Option<PathBuf>,
@@ -88,7 +92,7 @@ impl TryFrom<Keys> for Reference {
 }
 
 /// A name that may be a secret, such as a user's or a client's.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub(super) struct NameEntry(TextOr<Reference>);
 

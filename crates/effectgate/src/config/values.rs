@@ -7,11 +7,28 @@ use std::time::Duration;
 
 use effectgate_core::text::clip;
 use http::{HeaderName, HeaderValue};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use url::Url;
 
+use super::schema::Scalar;
+
 /// The longest duration: far enough off for any use, and near enough for any clock to add.
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 86_400);
+
+/// A value, and the line on which it is written.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(from = "serde_saphyr::Spanned<T>")]
+pub(crate) struct Spanned<T> {
+    pub(crate) value: T,
+    pub(super) line: u64,
+}
+
+impl<T> From<serde_saphyr::Spanned<T>> for Spanned<T> {
+    fn from(read: serde_saphyr::Spanned<T>) -> Self {
+        Self { line: read.referenced.line(), value: read.value }
+    }
+}
 
 pub(crate) trait FromText: Sized {
     fn from_text(text: &str) -> Result<Self, String>;
@@ -61,9 +78,10 @@ deserialize_from_text!(
 );
 
 /// A single value, or a map of the shape `T`. Unlike an untagged enum, it keeps `T`'s own errors.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(untagged, inline, description = "")]
 pub(crate) enum TextOr<T> {
-    Text(String),
+    Text(#[schemars(with = "Scalar")] String),
     Map(T),
 }
 

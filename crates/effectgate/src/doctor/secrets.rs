@@ -1,11 +1,11 @@
 //! Secrets that cannot be had. Each is fetched as the gate would fetch it, and dropped.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use effectgate_egress::SecretSource;
+use effectgate_egress::{Acceptor, SecretSource};
 use effectgate_store::OpenError;
 
 use super::{Check, Finding};
-use crate::config::Config;
+use crate::config::{Config, listener_certificate};
 use crate::revision::Revision;
 
 const DATABASE_FILE: &str = "effectgate.db";
@@ -47,9 +47,15 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
         problems.extend(secret.fetch().await.err().map(missing));
     }
     problems.extend(revision.tokens().await.problems.iter().map(ToString::to_string));
+    problems.extend(certificate(config).await);
     problems.extend(database(config).await);
     problems.extend(master_key(config).await);
     problems.into_iter().map(|problem| Finding::new(Check::MissingSecret, problem)).collect()
+}
+
+async fn certificate(config: &Config) -> Option<String> {
+    let why = Acceptor::open(listener_certificate(config)?).await.err()?;
+    Some(config.error(config.file.tls.as_ref()?, why).to_string())
 }
 
 async fn database(config: &Config) -> Option<String> {

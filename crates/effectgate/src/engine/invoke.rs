@@ -25,6 +25,7 @@ use uuid::Uuid;
 use super::Engine;
 use super::caller::Caller;
 use super::decide::{audit_entry, draft, intent};
+use super::observe::name_tool;
 use super::room::Room;
 use super::send::{Errand, Sent};
 use super::view::MAX_WAIT;
@@ -96,6 +97,7 @@ impl Engine {
             return Box::pin(self.ask(caller, request)).await;
         }
         let tool = caller.resolve(&request)?;
+        name_tool(tool);
         caller.confine(tool, &mut request);
         let agent = &caller.agent.policy;
         let room = self.make_room(&agent.tenant)?;
@@ -278,7 +280,9 @@ impl Engine {
         let record = draft.into_record(proposal.digest(), Timestamp::now());
         let outcome = match self.context(caller.revision, tool, record.id, proposal).await {
             Ok(context) => {
-                tool.adapter.read(proposal, self.job(Context { listener, ..context })).await
+                let reading =
+                    tool.adapter.read(proposal, self.job(Context { listener, ..context }));
+                self.observe_exchange(tool, record.id, reading).await
             }
             Err(error) => Outcome::not_sent(error),
         };

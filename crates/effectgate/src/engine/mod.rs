@@ -13,7 +13,9 @@ mod context;
 mod decide;
 mod invoke;
 mod journal;
+mod metrics;
 mod notices;
+mod observe;
 mod plan;
 mod preview;
 mod question;
@@ -52,6 +54,7 @@ use self::contact::{Contact, Rereading};
 pub(crate) use self::context::vault_full;
 use self::decide::Compiled;
 pub(crate) use self::journal::Noted;
+use self::metrics::Metrics;
 use self::reconcile::Lookouts;
 use self::room::{Room, Rooms};
 use self::runs::Runs;
@@ -87,6 +90,8 @@ pub(crate) struct Setup {
     pub(crate) door: Option<Door>,
     /// Where the HTTP doors listen.
     pub(crate) address: SocketAddr,
+    /// They speak TLS there.
+    pub(crate) has_tls: bool,
     /// See [`Builder::short_lived`](crate::Builder::short_lived).
     pub(crate) short_lived: bool,
     /// See [`Builder::require_tokens`](crate::Builder::require_tokens).
@@ -118,6 +123,7 @@ impl Setup {
 pub(crate) struct Engine {
     me: Weak<Self>,
     pub(crate) store: Store,
+    pub(crate) metrics: Arc<Metrics>,
     setup: Setup,
     revision: ArcSwap<Revision>,
     /// Told whenever that is swapped.
@@ -158,6 +164,7 @@ impl Engine {
         let engine = Arc::new_cyclic(|me| Self {
             me: me.clone(),
             store,
+            metrics: Arc::clone(&signals.metrics),
             setup,
             contact: watch::Sender::new(Arc::new(Contact::none())),
             revision: ArcSwap::new(Arc::clone(&revision)),

@@ -16,6 +16,7 @@ use effectgate_store::{Admission, Claim, Lease, crash_point};
 use serde_json::{Map, Value};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use super::Engine;
 use super::activate::Standing;
@@ -183,7 +184,7 @@ impl Engine {
         room: Room,
     ) -> Result<Sent, Error> {
         let engine = Arc::clone(self);
-        let task = self.tasks.spawn(async move {
+        let sending = async move {
             let (_room, proposal) = (room, Arc::clone(&errand.proposal));
             // Both go on together. A `prepare` that was paused could hold the reader that the look waits for.
             let prepared = tokio::select! {
@@ -223,8 +224,8 @@ impl Engine {
                 }
                 other => Ok(Sent::Not(other)),
             }
-        });
-        task.await.unwrap_or_else(|_| {
+        };
+        self.tasks.spawn(sending.in_current_span()).await.unwrap_or_else(|_| {
             let hint = "It may have been sent. Repeat the same request, which gets the call if there is one.";
             Err(with_hint(Code::Unavailable, "the gate was interrupted", hint))
         })
@@ -278,17 +279,18 @@ impl Engine {
         };
         let stopping = async {
             tokio::select! {
-            () = self.cutoff.cancelled() => {}
-            () = self.interruption(id), if errand.tool.adapter.is_interruptible() => {}
+                () = self.cutoff.cancelled() => {}
+                () = self.interruption(id), if errand.tool.adapter.is_interruptible() => {}
             }
             errand.stop.cancel();
             std::future::pending().await
         };
+        let exchange = self.observe_exchange(&errand.tool, id, prepared.execute(claim));
         let outcome = tokio::select! {
-        biased;
-        outcome = prepared.execute(claim) => errand.finish(outcome),
-        never = renewing => never,
-        never = stopping => never,
+            biased;
+            outcome = exchange => errand.finish(outcome),
+            never = renewing => never,
+            never = stopping => never,
         };
         crash_point("after sending");
         let sequel = self.sequel_to_call(&errand.tool, &errand.proposal, outcome.demand.as_ref());

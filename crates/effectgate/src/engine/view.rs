@@ -139,7 +139,7 @@ impl Engine {
         }
         let written = &self.revision.load().config.file.public_url;
         written.as_ref().map_or_else(
-            || format!("http://{address}"),
+            || format!("{}://{address}", if self.setup.has_tls { "https" } else { "http" }),
             |url| url.0.as_str().trim_end_matches('/').to_owned(),
         )
     }

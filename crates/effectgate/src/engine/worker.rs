@@ -16,6 +16,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::Engine;
+use super::metrics::Metrics;
 use crate::hooks::AnyNotifier;
 
 /// How often the worker looks for what other processes, and the clock, have done.
@@ -42,6 +43,7 @@ const MAX_NOTICES: usize = 4096;
 /// How commits reach the worker.
 pub(crate) struct Signals {
     pub(super) nudge: Arc<Notify>,
+    pub(super) metrics: Arc<Metrics>,
     notices: Option<(AnyNotifier, mpsc::Receiver<CallId>)>,
 }
 
@@ -50,17 +52,20 @@ pub(crate) fn signals(
     notifier: Option<AnyNotifier>,
 ) -> (impl Fn(&AuditEntry) + Send + 'static, Signals) {
     let (sender, receiver) = mpsc::channel(MAX_NOTICES);
-    let signals =
-        Signals { nudge: Arc::default(), notices: notifier.map(|notifier| (notifier, receiver)) };
-    let nudge = Arc::clone(&signals.nudge);
-    let listener = move |entry: &AuditEntry| match (entry.action, entry.call) {
-        (Action::Approved | Action::RunStarted, _) => nudge.notify_one(),
-        (Action::Held | Action::Unknown, Some(id)) => {
-            if let Err(mpsc::error::TrySendError::Full(_)) = sender.try_send(id) {
-                tracing::warn!(call = %id, "the notifier is too far behind, and misses this call");
+    let notices = notifier.map(|notifier| (notifier, receiver));
+    let (nudge, metrics) = (Arc::<Notify>::default(), Arc::new(Metrics::new()));
+    let signals = Signals { nudge: Arc::clone(&nudge), metrics: Arc::clone(&metrics), notices };
+    let listener = move |entry: &AuditEntry| {
+        metrics.count_event(entry.action);
+        match (entry.action, entry.call) {
+            (Action::Approved | Action::RunStarted, _) => nudge.notify_one(),
+            (Action::Held | Action::Unknown, Some(id)) => {
+                if let Err(mpsc::error::TrySendError::Full(_)) = sender.try_send(id) {
+                    tracing::warn!(call = %id, "the notifier is too far behind, and misses this call");
+                }
             }
+            _ => {}
         }
-        _ => {}
     };
     (listener, signals)
 }

@@ -14,6 +14,7 @@ use effectgate_core::policy::Decision;
 use effectgate_core::question::{ASK, Question};
 use effectgate_core::schema::Fault;
 use effectgate_core::shape::Shape;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -151,7 +152,7 @@ impl PlanRequest {
 }
 
 /// What would become of a call.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Preview {
     /// The tool's name.
@@ -170,7 +171,7 @@ pub struct Preview {
 }
 
 /// Which calls to list. Each field that is set narrows the list.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct CallFilter {
@@ -193,7 +194,7 @@ pub struct CallFilter {
 }
 
 /// Some calls, the newest first, without their arguments and results.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct CallPage {
     /// The calls.
@@ -203,7 +204,7 @@ pub struct CallPage {
 }
 
 /// Which plans to list. Each field that is set narrows the list.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PlanFilter {
@@ -218,7 +219,7 @@ pub struct PlanFilter {
 }
 
 /// Some plans, the newest first, without their calls.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct PlanPage {
     /// The plans.
@@ -240,7 +241,7 @@ pub struct GrantFilter {
 }
 
 /// Some grants, the newest first.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct GrantPage {
     /// The grants.

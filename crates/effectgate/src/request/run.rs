@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use effectgate_core::run::{Moment, Run, RunBudget, RunState};
 use effectgate_core::schedule::ScheduleId;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -43,7 +44,7 @@ impl RunRequest {
 }
 
 /// Which runs to list. Each field that is set narrows the list.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct RunFilter {
@@ -60,7 +61,7 @@ pub struct RunFilter {
 }
 
 /// Some runs, the newest first, without their goals, inputs and outputs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RunPage {
     /// The runs.
@@ -70,7 +71,7 @@ pub struct RunPage {
 }
 
 /// A part of what has happened in a run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Timeline {
     /// The moments, in order.

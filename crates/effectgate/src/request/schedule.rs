@@ -2,13 +2,14 @@
 
 use effectgate_core::schedule::{Schedule, ScheduleState};
 use effectgate_core::tool::Level;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// A new schedule, or the fields of one that are to change. Start from the default.
 ///
 /// A new one needs one of `at`, `every` and `cron`, and one of `goal` and `tool`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ScheduleRequest {
@@ -39,7 +40,7 @@ pub struct ScheduleRequest {
 }
 
 /// Which schedules to list. Each field that is set narrows the list.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ScheduleFilter {
@@ -54,7 +55,7 @@ pub struct ScheduleFilter {
 }
 
 /// Some schedules, the newest first, without their goals, inputs and arguments.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SchedulePage {
     /// The schedules.

@@ -8,6 +8,7 @@ use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::ledger::{
     Actor, AddTenant, EndToken, IssueToken, Role, Token, no_such_tenant, no_such_token,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Session;
@@ -38,7 +39,7 @@ impl TokenRequest {
 }
 
 /// A token that has just been made. The gate keeps only a digest, so its secret is never shown again.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct NewToken {
     /// What lists show.

@@ -178,13 +178,17 @@ impl Session {
         request: CallRequest,
         listener: Option<Listener>,
     ) -> Result<Call, Error> {
-        let revision = &self.check_for(&[&request.tool]).await?;
-        let agent = self.agent(revision)?;
-        let caller = self.caller(revision, &agent);
-        self.gate.engine.admit_rate(caller)?;
-        self.keep_id_out(&request.arguments)?;
-        let call = self.gate.engine.invoke(caller, request, listener).await?;
-        self.check_token().map(|()| call)
+        let engine = &self.gate.engine;
+        let answering = async {
+            let revision = &self.check_for(&[&request.tool]).await?;
+            let agent = self.agent(revision)?;
+            let caller = self.caller(revision, &agent);
+            engine.admit_rate(caller)?;
+            self.keep_id_out(&request.arguments)?;
+            let call = engine.invoke(caller, request, listener).await?;
+            self.check_token().map(|()| call)
+        };
+        engine.observe_call(&self.actor, self.origin, answering).await
     }
 
     /// Says what would become of a new call. It fetches no secret, sends nothing and stores nothing.

@@ -2,14 +2,16 @@
 
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{AcceptChange, ServerId, not_withheld};
+use effectgate_core::timing::Rfc3339;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Session;
 
 /// A tool that is withheld, because its server now offers another definition than the pinned one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolChange {
     /// The tenant to which it does.
@@ -21,13 +23,14 @@ pub struct ToolChange {
     /// Of the new definition.
     pub digest: String,
     /// When that was first seen.
+    #[schemars(with = "Rfc3339")]
     pub since: Timestamp,
     /// Every place where the two differ. All of it is the server's text.
     pub differences: Vec<Difference>,
 }
 
 /// One place where two definitions differ.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Difference {
     /// Where, as in `inputSchema.properties.path.description`.

@@ -1,6 +1,5 @@
 //! `/session`: signing in, and out.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,7 +19,8 @@ use serde_json::{Value, json};
 
 use super::throttle::Throttle;
 use crate::http::body::JsonBody;
-use crate::http::rest::Answer;
+use crate::http::refusal::Answer;
+use crate::http::server::Peer;
 
 const COOKIE_NAME: &str = "effectgate_session";
 
@@ -88,15 +88,15 @@ async fn from_own_pages(request: Request, next: Next) -> Answer<Response> {
 
 async fn sign_in(
     State(door): State<Door>,
-    Extension(peer): Extension<SocketAddr>,
+    Extension(peer): Extension<Peer>,
     JsonBody(proof): JsonBody<Proof>,
 ) -> Answer<Response> {
     // A try counts as a failure until it has succeeded, so that many at once get no further.
-    let charged = door.throttle.lock().charge(peer.ip(), Instant::now());
+    let charged = door.throttle.lock().charge(peer.ip, Instant::now());
     let pass = match (charged, proof) {
         (Ok(()), proof) => {
             let pass = Pass::issue(&door.gate, proof).await?;
-            door.throttle.lock().forgive(peer.ip());
+            door.throttle.lock().forgive(peer.ip);
             pass
         }
         // Behind a proxy all share one address, and a stranger must not keep everyone out. A link's

@@ -17,6 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::answer::Answering;
 use super::read_body;
 use super::window::Knock;
+use crate::telemetry::Parent;
 
 pub(super) async fn receive(State(gate): State<Gate>, request: Request) -> Response {
     serve(&gate, request).await.unwrap_or_else(answer::refusal)
@@ -51,7 +52,7 @@ async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
     let answering = Answering { upstream: customs.base, own: format!("{door}/proxy/{source}") };
     let (listener, mut pieces) = Listener::new();
     let call = async move { unstable::call_live(&session, request, Some(listener)).await };
-    let call = AbortOnDropHandle::new(tokio::spawn(call));
+    let call = AbortOnDropHandle::new(tokio::spawn(Parent::in_headers(&headers).adopt(call)));
     let mut call = Box::pin(async {
         call.await.unwrap_or_else(|_| Err(error(Code::OutcomeUnknown, "the gate was interrupted")))
     });

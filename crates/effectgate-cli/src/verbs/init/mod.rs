@@ -6,10 +6,10 @@ mod wrap;
 mod yaml;
 
 use std::fs::File;
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::path::{self, Path};
 
-use effectgate::unstable::survey;
+use effectgate::unstable::{config_schema, survey};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -18,6 +18,9 @@ use self::preset::Preset;
 use crate::cli::Init;
 use crate::exit::{Exit, Failure};
 use crate::render;
+
+/// The configuration's schema, which is written beside it for editors.
+const SCHEMA_FILE: &str = "effectgate.schema.json";
 
 pub(super) fn run(config: &Path, init: &Init) -> Result<Exit, Failure> {
     let config = path::absolute(config).map_err(Failure::usage)?;
@@ -44,7 +47,7 @@ fn describe(config: &Path, spec: &str, init: &Init) -> Result<Exit, Failure> {
         preset: preset.as_ref(),
         url_is_chosen: init.base_url.is_some(),
     };
-    write_new(config, &draft.yaml())?;
+    write_config(config, &draft.yaml())?;
     render::tell(&(account(&draft, config, &absent) + &next_steps(&draft, config)));
 
     let mut server = gate_entry(config)?;
@@ -81,8 +84,9 @@ fn location(spec: &str, config: &Path) -> Result<String, Failure> {
     Ok(beside.unwrap_or(&spec).to_string_lossy().into_owned())
 }
 
-fn write_new(path: &Path, text: &str) -> Result<(), Failure> {
-    File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|why| {
+fn write_config(path: &Path, yaml: &str) -> Result<(), Failure> {
+    let write_new = |path: &Path, text: String| File::create_new(path)?.write_all(text.as_bytes());
+    let failure = |path: &Path, why: io::Error| {
         Failure::usage(match why.kind() {
             ErrorKind::AlreadyExists => format!(
                 "{} exists, and init never overwrites; name another with --config",
@@ -90,7 +94,16 @@ fn write_new(path: &Path, text: &str) -> Result<(), Failure> {
             ),
             _ => format!("{} cannot be written: {why}", path.display()),
         })
-    })
+    };
+    let linked = format!("# yaml-language-server: $schema={SCHEMA_FILE}\n{yaml}");
+    write_new(path, linked).map_err(|why| failure(path, why))?;
+
+    // Several configurations in one folder share it.
+    let schema = path.with_file_name(SCHEMA_FILE);
+    match write_new(&schema, format!("{:#}\n", config_schema())) {
+        Err(why) if why.kind() != ErrorKind::AlreadyExists => Err(failure(&schema, why)),
+        _ => Ok(()),
+    }
 }
 
 /// What was written. `absent` are the preset's entries that were not.

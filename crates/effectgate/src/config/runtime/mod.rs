@@ -12,8 +12,8 @@ use effectgate_egress::{
     AgentHost, ClientCertificate, Guard, Pin, Roots, Route, SecretSource, Secrets,
 };
 use effectgate_sandbox::DOOR;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_saphyr::Spanned;
 use url::{Host, Url};
 
 use super::auth::client_certificate;
@@ -21,7 +21,7 @@ use super::file::{AgentEntry, seconds, section};
 use super::sandbox::SandboxEntry;
 use super::secret::SecretEntry;
 use super::values::{HttpUrl, Span, Wait};
-use super::{Config, MAX_CA_BYTES, SetupError, read_file};
+use super::{Config, MAX_CA_BYTES, SetupError, Spanned, read_file};
 use crate::catalog::yard;
 use crate::runtime::{CheckpointPolicy, Place, Program, Runtime};
 
@@ -37,7 +37,7 @@ const DEFAULT_CALLS: u64 = 10_000;
 /// Under which name commands have their workspaces. No source can have it.
 const YARD: &str = "hosted-agents";
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RuntimeEntry {
     endpoint: Option<Spanned<HttpUrl>>,
@@ -57,21 +57,21 @@ pub(crate) struct RuntimeEntry {
     patience: Span,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct CheckpointEntry {
     schema: Spanned<String>,
     interval: Option<Wait>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct RunBudgetEntry {
     calls: Option<u64>,
     writes: Option<u64>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct RuntimesEntry {
     #[serde(deserialize_with = "section")]
@@ -89,7 +89,7 @@ impl Default for RuntimesEntry {
 }
 
 /// The override is one for every version, and so names none.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct BindingEntry {
     version: Option<Spanned<String>>,
@@ -99,7 +99,7 @@ struct BindingEntry {
     allow_private: bool,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct HostTlsEntry {
     ca: Option<PathBuf>,

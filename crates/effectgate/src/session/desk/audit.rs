@@ -1,7 +1,8 @@
 //! Reading the audit log, and checking its chain.
 
 use effectgate_core::error::{Code, Error, with_hint};
-use effectgate_core::ledger::{Head, Link, Verifier};
+use effectgate_core::ledger::{AuditEntry, Head, Link, Verifier};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -12,18 +13,30 @@ use crate::session::parse_cursor;
 const PAGE: usize = 1000;
 
 /// Some entries, the oldest first.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AuditPage {
     /// The entries, each with its `position` and `hash`.
+    #[schemars(with = "Vec<ChainedEntry>")]
     pub entries: Vec<Value>,
     /// Present if there may be more, even after a page with none.
     pub next_cursor: Option<String>,
 }
 
+/// An entry of the audit log, at its place in the chain.
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "it describes what `shown` makes of an entry that is whole")]
+struct ChainedEntry {
+    position: u64,
+    #[serde(flatten)]
+    entry: AuditEntry,
+    hash: String,
+}
+
 /// What a check of the chain found.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Verification {
     /// As far as it is sound. Keep it elsewhere, and a later check can show that nothing up to it has changed.
+    #[schemars(with = "String")]
     pub head: Head,
     /// What is wrong after that.
     pub fault: Option<String>,

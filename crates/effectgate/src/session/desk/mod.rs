@@ -11,11 +11,12 @@ use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::ledger::{Account, AuditEntry, Balances, Read, Role};
 use effectgate_core::plan::{Plan, PlanState};
-use effectgate_core::policy::Amount;
+use effectgate_core::policy::{Amount, Decision};
 use effectgate_store::{Filter, Outcomes};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use self::audit::{AuditPage, Verification};
 use super::{DEFAULT_PAGE, Session};
@@ -36,8 +37,45 @@ const MAX_HOURS: u32 = 90 * 24;
 #[derive(Clone, Debug)]
 pub struct Desk(Session);
 
+/// Who a person is, and whom they oversee.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Me {
+    name: String,
+    /// None for the operator.
+    tenant: Option<String>,
+    admin: bool,
+    tenants: BTreeSet<String>,
+    agents: Vec<Overseen>,
+}
+
+/// An agent.
+#[derive(Debug, Serialize, JsonSchema)]
+struct Overseen {
+    name: String,
+    tenant: String,
+}
+
+/// One rule's budget in one tenant.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Balance {
+    /// The rule's place in the policy, from 1.
+    rule: usize,
+    name: Value,
+    tenant: String,
+    tools: Value,
+    agents: Value,
+    /// What is added up, unless calls are counted.
+    sum: Value,
+    max: Value,
+    used: Value,
+    left: Value,
+    /// In seconds.
+    per: f64,
+    over: Decision,
+}
+
 /// All that waits for a person.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Inbox {
     calls: Vec<Call>,
     plans: Vec<Plan>,
@@ -45,7 +83,7 @@ pub struct Inbox {
 }
 
 /// A call's past, and its neighbours.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct History {
     timeline: Vec<AuditEntry>,
     similar: Vec<Call>,
@@ -63,7 +101,7 @@ impl Desk {
     }
 
     /// Who they are, and whom they oversee.
-    pub async fn me(&self) -> Result<Value, Error> {
+    pub async fn me(&self) -> Result<Me, Error> {
         let (Self(session), revision) = (self, self.0.check().await?);
         let contact = session.gate.engine.contact();
         let configured = revision.agents.values().map(|it| (&it.policy.tenant, &it.policy.name));
@@ -77,13 +115,17 @@ impl Desk {
         let own = all
             .into_iter()
             .filter(|(tenant, _)| session.actor.tenant().is_none_or(|own| own == *tenant));
-        Ok(json!({
-            "name": session.actor.name(),
-            "tenant": session.actor.tenant(),
-            "admin": session.manages(&revision).is_ok(),
-            "tenants": self.tenants(&revision),
-            "agents": own.map(|(tenant, name)| json!({"name": name, "tenant": tenant})).collect::<Value>(),
-        }))
+        let overseen = |(tenant, name): (&String, &String)| Overseen {
+            name: name.clone(),
+            tenant: tenant.clone(),
+        };
+        Ok(Me {
+            name: session.actor.name().to_owned(),
+            tenant: session.actor.tenant().map(str::to_owned),
+            admin: session.manages(&revision).is_ok(),
+            tenants: self.tenants(&revision),
+            agents: own.map(overseen).collect(),
+        })
     }
 
     /// The newest hundred of each kind.
@@ -155,7 +197,7 @@ impl Desk {
     }
 
     /// Each budget of each of their tenants, with what is left of it.
-    pub async fn budgets(&self) -> Result<Vec<Value>, Error> {
+    pub async fn budgets(&self) -> Result<Vec<Balance>, Error> {
         let revision = self.0.check().await?;
         let (tenants, mut budgets) = (self.tenants(&revision), Vec::new());
         for (index, rule) in revision.rules.iter().enumerate() {
@@ -165,20 +207,18 @@ impl Desk {
             let accounts: Vec<_> =
                 own.map(|tenant| Account { tenant: tenant.clone(), budget: limit.id }).collect();
             let balances = self.0.gate.engine.store.query(Balances(accounts.clone())).await?;
-            budgets.extend(accounts.iter().zip(balances).map(|(account, used)| {
-                json!({
-                    "rule": index + 1,
-                    "name": written["name"],
-                    "tenant": account.tenant,
-                    "tools": written["tools"],
-                    "agents": written["agents"],
-                    "sum": written["budget"]["sum"],
-                    "max": limit.max.to_json(),
-                    "used": used.to_json(),
-                    "left": Amount((limit.max.0 - used.0).max(0)).to_json(),
-                    "per": limit.per.as_secs_f64(),
-                    "over": limit.over,
-                })
+            budgets.extend(accounts.iter().zip(balances).map(|(account, used)| Balance {
+                rule: index + 1,
+                name: written["name"].clone(),
+                tenant: account.tenant.clone(),
+                tools: written["tools"].clone(),
+                agents: written["agents"].clone(),
+                sum: written["budget"]["sum"].clone(),
+                max: limit.max.to_json(),
+                used: used.to_json(),
+                left: Amount((limit.max.0 - used.0).max(0)).to_json(),
+                per: limit.per.as_secs_f64(),
+                over: limit.over,
             }));
         }
         Ok(budgets)

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use self::client_file::ClientFile;
 use self::source::Source;
-use super::{gate_entry, numbered, write_new};
+use super::{gate_entry, numbered, write_config};
 use crate::exit::{Exit, Failure};
 use crate::render::{self, indented};
 
@@ -54,7 +54,7 @@ pub(super) fn run(config: &Path, path: &Path) -> Result<Exit, Failure> {
         sources = indented(&yaml.join("\n")),
         name = name
     );
-    write_new(config, &yaml)?;
+    write_config(config, &yaml)?;
     let steps = next_steps(config, path, !carried.is_empty(), !left.is_empty());
     render::tell(&format!("Wrote {}.\n{report}{steps}", config.display()));
 

@@ -1,33 +1,32 @@
 //! `/v1/schedules`.
 
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::Json;
 use effectgate::{Schedule, ScheduleFilter, ScheduleId, SchedulePage, ScheduleRequest};
-use http::HeaderMap;
 
-use super::body::JsonBody;
-use super::rest::{Answer, Asked, Caller, Id, idempotency_key};
+use super::api::Api;
+use super::parts::{Answer, Asked, Caller, Heading, Id, JsonBody};
 
-pub(super) fn routes() -> Router {
-    Router::new()
-        .route("/v1/schedules", post(create).get(list))
-        .route("/v1/schedules/{id}", get(show).patch(update))
-        .route("/v1/schedules/{id}/pause", post(pause))
-        .route("/v1/schedules/{id}/resume", post(resume))
-        .route("/v1/schedules/{id}/cancel", post(cancel))
+pub(super) fn routes(api: Api) -> Api {
+    api.post("/v1/schedules", "createSchedule", "Schedule a run or a call", create)
+        .get("/v1/schedules", "listSchedules", "List schedules, the newest first", list)
+        .get("/v1/schedules/{id}", "getSchedule", "Get a schedule", show)
+        .patch("/v1/schedules/{id}", "updateSchedule", "Change a schedule", update)
+        .post("/v1/schedules/{id}/pause", "pauseSchedule", "Pause a schedule", pause)
+        .post("/v1/schedules/{id}/resume", "resumeSchedule", "Resume a schedule", resume)
+        .post("/v1/schedules/{id}/cancel", "cancelSchedule", "End a schedule for good", cancel)
 }
 
 async fn create(
     session: Caller,
-    headers: HeaderMap,
+    heading: Heading,
     JsonBody(mut request): JsonBody<ScheduleRequest>,
 ) -> Answer<Json<Schedule>> {
-    request.idempotency_key = idempotency_key(request.idempotency_key, &headers)?;
+    request.idempotency_key = heading.key(request.idempotency_key)?;
     Ok(Json(session.create_schedule(request).await?))
 }
 
-async fn list(session: Caller, filter: Asked<ScheduleFilter>) -> Answer<Json<SchedulePage>> {
-    Ok(Json(session.schedules(filter?.0).await?))
+async fn list(session: Caller, Asked(filter): Asked<ScheduleFilter>) -> Answer<Json<SchedulePage>> {
+    Ok(Json(session.schedules(filter).await?))
 }
 
 async fn show(session: Caller, Id(id): Id<ScheduleId>) -> Answer<Json<Schedule>> {

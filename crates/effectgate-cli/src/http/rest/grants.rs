@@ -1,18 +1,23 @@
 //! `/v1/grants`, and the grant in an approval.
 
-use axum::extract::Query;
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::Json;
 use effectgate::{Grant, GrantFilter, GrantId, GrantPage, GrantRequest};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::rest::{Answer, Asked, Caller, Id, Seconds};
+use super::api::Api;
+use super::parts::{Answer, Asked, Caller, Id, Seconds};
 
-pub(super) fn routes() -> Router {
-    Router::new().route("/v1/grants", get(list)).route("/v1/grants/{id}/revoke", post(revoke))
+pub(super) fn routes(api: Api) -> Api {
+    api.get("/v1/grants", "listGrants", "List grants, the newest first", list).post(
+        "/v1/grants/{id}/revoke",
+        "revokeGrant",
+        "Revoke a grant",
+        revoke,
+    )
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewGrant {
     uses: Option<u32>,
@@ -32,7 +37,7 @@ impl From<NewGrant> for GrantRequest {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Listing {
     #[serde(default)]
@@ -41,7 +46,7 @@ struct Listing {
     cursor: Option<String>,
 }
 
-#[derive(Default, PartialEq, Deserialize)]
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Which {
     #[default]
@@ -49,8 +54,8 @@ enum Which {
     All,
 }
 
-async fn list(session: Caller, query: Asked<Listing>) -> Answer<Json<GrantPage>> {
-    let (Query(Listing { state, agent, cursor }), mut filter) = (query?, GrantFilter::default());
+async fn list(session: Caller, Asked(query): Asked<Listing>) -> Answer<Json<GrantPage>> {
+    let (Listing { state, agent, cursor }, mut filter) = (query, GrantFilter::default());
     (filter.all, filter.agent, filter.cursor) = (state == Which::All, agent, cursor);
     Ok(Json(session.grants(filter).await?))
 }

@@ -1,0 +1,204 @@
+//! `/v1/calls` and `/v1/preview`.
+
+use axum::Json;
+use effectgate::unstable::Desk;
+use effectgate::{Call, CallFilter, CallPage, CallRequest, Code, Error, Preview, Verdict};
+use effectgate_core::error::error;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::api::Api;
+use super::grants::NewGrant;
+use super::parts::{Answer, Asked, Caller, Heading, Id, JsonBody, Reason, Seconds, Shown};
+use crate::shape::{Fields, shape};
+
+pub(super) fn routes(api: Api) -> Api {
+    api.post("/v1/calls", "createCall", "Propose a call", call)
+        .get("/v1/calls", "listCalls", "List calls, the newest first", calls)
+        .post("/v1/calls/cancel", "cancelTurn", "Withdraw a turn's unsent calls", cancel_turn)
+        .get("/v1/calls/{id}", "getCall", "Get a call, or wait for it to end", show)
+        .post("/v1/calls/{id}/approve", "approveCall", "Approve a held call", approve)
+        .post("/v1/calls/{id}/reject", "rejectCall", "Reject a held call", reject)
+        .post("/v1/calls/{id}/cancel", "cancelCall", "Withdraw a call", cancel)
+        .post("/v1/calls/{id}/resolve", "resolveCall", "Settle an unknown outcome", resolve)
+        .post("/v1/calls/{id}/respond", "answerQuestion", "Answer a question", respond)
+        .post("/v1/preview", "previewCall", "See what would become of a call", preview)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewCall {
+    /// A name, or a route such as `shop:POST /refunds`.
+    tool: String,
+    arguments: Option<Value>,
+    /// The same key, tool and arguments always give the same call.
+    idempotency_key: Option<String>,
+    /// Repeats that call on purpose.
+    repeat_of: Option<String>,
+    /// Gives that call, if it has this agent, tool and arguments.
+    approval_id: Option<String>,
+    /// Refuses the call unless it is a step of that plan.
+    plan: Option<String>,
+    /// With `turn` and `tool_call_id`, it acts as a key.
+    session: Option<String>,
+    turn: Option<String>,
+    tool_call_id: Option<String>,
+    /// How long to wait for a person, up to ten minutes.
+    wait: Option<Seconds>,
+    fields: Option<Fields>,
+    offset: Option<usize>,
+    limit: Option<usize>,
+    /// Refuses the call unless its tool is a read.
+    #[serde(default)]
+    read_only: bool,
+    /// Whom an approver previews it for.
+    agent: Option<String>,
+    tenant: Option<String>,
+}
+
+impl NewCall {
+    fn into_request(self, heading: &Heading) -> Result<CallRequest, Error> {
+        if self.agent.is_some() || self.tenant.is_some() {
+            return Err(error(
+                Code::BadRequest,
+                "the token says who calls; `agent` is for an approver's preview",
+            ));
+        }
+        let mut request = CallRequest::new(self.tool, self.arguments.unwrap_or_else(|| json!({})));
+        request.idempotency_key = heading.key(self.idempotency_key)?;
+        request.plan = self.plan.map(|id| id.parse()).transpose()?;
+        let no_id = |_| error(Code::InvalidApproval, "`approval_id` is not a call's id");
+        request.approval_id = self.approval_id.map(|id| id.parse().map_err(no_id)).transpose()?;
+        request.repeat_of = self.repeat_of.map(|id| id.parse()).transpose()?;
+        (request.session, request.turn, request.tool_call_id) =
+            (self.session, self.turn, self.tool_call_id);
+        request.wait = self.wait.unwrap_or_default().0;
+        (request.shape, request.read_only) =
+            (shape(self.fields, self.offset, self.limit)?, self.read_only);
+        Ok(request)
+    }
+}
+
+async fn call(
+    session: Caller,
+    heading: Heading,
+    JsonBody(body): JsonBody<NewCall>,
+) -> Answer<Shown<Call>> {
+    let request = body.into_request(&heading)?;
+    Ok(Shown(heading.parent.adopt(session.call(request)).await?))
+}
+
+async fn preview(
+    session: Caller,
+    heading: Heading,
+    JsonBody(mut body): JsonBody<NewCall>,
+) -> Answer<Json<Preview>> {
+    let Some(agent) = body.agent.take() else {
+        return Ok(Json(session.preview(body.into_request(&heading)?).await?));
+    };
+    let tenant = body.tenant.take();
+    Ok(Json(Desk::new(session.0)?.preview(tenant, &agent, body.into_request(&heading)?).await?))
+}
+
+async fn calls(session: Caller, Asked(filter): Asked<CallFilter>) -> Answer<Json<CallPage>> {
+    Ok(Json(session.list(filter).await?))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Fetch {
+    #[serde(default)]
+    wait: Seconds,
+    fields: Option<String>,
+    offset: Option<usize>,
+    limit: Option<usize>,
+}
+
+async fn show(session: Caller, Id(id): Id, Asked(query): Asked<Fetch>) -> Answer<Shown<Call>> {
+    let Fetch { wait, fields, offset, limit } = query;
+    Ok(Shown(session.fetch(id, wait.0, &shape(fields.map(Fields::Joined), offset, limit)?).await?))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Approval {
+    /// That of the approval which the person was shown. Leaving it out is the same as giving a wrong one.
+    #[serde(default)]
+    pub(super) digest: String,
+    pub(super) reason: Option<String>,
+    pub(super) grant: Option<NewGrant>,
+}
+
+async fn approve(
+    session: Caller,
+    Id(id): Id,
+    JsonBody(body): JsonBody<Approval>,
+) -> Answer<Shown<Call>> {
+    let (digest, reason) = (&body.digest, body.reason.as_deref());
+    Ok(Shown(match body.grant {
+        Some(grant) => session.approve_and_grant(id, digest, reason, grant.into()).await?,
+        None => session.approve(id, digest, reason).await?,
+    }))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Reply {
+    answer: Value,
+}
+
+async fn respond(
+    session: Caller,
+    Id(id): Id,
+    JsonBody(body): JsonBody<Reply>,
+) -> Answer<Shown<Call>> {
+    Ok(Shown(session.respond(id, body.answer).await?))
+}
+
+async fn reject(
+    session: Caller,
+    Id(id): Id,
+    JsonBody(body): JsonBody<Reason>,
+) -> Answer<Shown<Call>> {
+    Ok(Shown(session.reject(id, body.reason.as_deref()).await?))
+}
+
+async fn cancel(
+    session: Caller,
+    Id(id): Id,
+    JsonBody(body): JsonBody<Reason>,
+) -> Answer<Shown<Call>> {
+    Ok(Shown(session.cancel(id, body.reason.as_deref()).await?))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Turn {
+    session: String,
+    turn: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Withdrawn {
+    calls: Vec<Call>,
+}
+
+async fn cancel_turn(session: Caller, JsonBody(body): JsonBody<Turn>) -> Answer<Json<Withdrawn>> {
+    Ok(Json(Withdrawn { calls: session.cancel_turn(&body.session, &body.turn).await? }))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Resolution {
+    outcome: Verdict,
+    reason: Option<String>,
+}
+
+async fn resolve(
+    session: Caller,
+    Id(id): Id,
+    JsonBody(body): JsonBody<Resolution>,
+) -> Answer<Shown<Call>> {
+    Ok(Shown(session.resolve(id, body.outcome, body.reason.as_deref()).await?))
+}

@@ -1,0 +1,86 @@
+//! `/v1/tenants` and `/v1/tokens`.
+
+use axum::Json;
+use effectgate::{NewToken, Role, Token, TokenRequest};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::api::Api;
+use super::parts::{Answer, Caller, JsonBody, Named, Seconds};
+
+pub(super) fn routes(api: Api) -> Api {
+    api.get("/v1/tenants", "listTenants", "List tenants", tenants)
+        .post("/v1/tenants", "createTenant", "Add a tenant", add_tenant)
+        .get("/v1/tokens", "listTokens", "List issued tokens", tokens)
+        .post("/v1/tokens", "createToken", "Issue a token", create_token)
+        .post("/v1/tokens/{id}/expire", "expireToken", "End a token after a while", expire_token)
+        .post("/v1/tokens/{id}/revoke", "revokeToken", "End a token now", revoke_token)
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Tenant {
+    name: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Tenants {
+    tenants: Vec<Tenant>,
+}
+
+async fn tenants(session: Caller) -> Answer<Json<Tenants>> {
+    Ok(Json(Tenants {
+        tenants: session.tenants().await?.into_iter().map(|name| Tenant { name }).collect(),
+    }))
+}
+
+async fn add_tenant(session: Caller, JsonBody(tenant): JsonBody<Tenant>) -> Answer<Json<Tenant>> {
+    session.add_tenant(&tenant.name).await?;
+    Ok(Json(tenant))
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Tokens {
+    tokens: Vec<Token>,
+}
+
+async fn tokens(session: Caller) -> Answer<Json<Tokens>> {
+    Ok(Json(Tokens { tokens: session.tokens().await? }))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Wanted {
+    role: Role,
+    name: String,
+    tenant: Option<String>,
+    ttl: Option<Seconds>,
+}
+
+async fn create_token(
+    session: Caller,
+    JsonBody(wanted): JsonBody<Wanted>,
+) -> Answer<Json<NewToken>> {
+    let mut request = TokenRequest::new(wanted.role, wanted.name);
+    (request.tenant, request.ttl) = (wanted.tenant, wanted.ttl.map(|ttl| ttl.0));
+    Ok(Json(session.create_token(request).await?))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Expiry {
+    #[serde(default)]
+    after: Seconds,
+}
+
+async fn expire_token(
+    session: Caller,
+    Named(id): Named,
+    JsonBody(expiry): JsonBody<Expiry>,
+) -> Answer<Json<Token>> {
+    Ok(Json(session.expire_token(&id, expiry.after.0).await?))
+}
+
+async fn revoke_token(session: Caller, Named(id): Named) -> Answer<Json<Token>> {
+    Ok(Json(session.revoke_token(&id).await?))
+}

@@ -1,0 +1,199 @@
+//! What handlers take and give. Each refuses in the gate's own shape, and says what it adds to the description.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use effectgate::{Call, CallId, Code, Error, Plan, Run, Session};
+use effectgate_core::error::error;
+use effectgate_core::text::clip;
+use http::StatusCode;
+use http::request::Parts;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::api::{Operation, Part};
+use crate::http::Refusal;
+pub(super) use crate::http::body::JsonBody;
+pub(super) use crate::http::refusal::Answer;
+use crate::telemetry::Parent;
+
+pub(super) type Caller = Extension<Session>;
+
+impl Part for Caller {
+    fn describe(_: &mut Operation<'_>) {}
+}
+
+/// The names in the path.
+pub(super) struct Named<T = String>(pub(super) T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Named<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        let path = Path::from_request_parts(parts, state).await;
+        Ok(Self(path.map_err(|_| error(Code::NotFound, "the path is not UTF-8"))?.0))
+    }
+}
+
+impl<T> Part for Named<T> {
+    fn describe(_: &mut Operation<'_>) {}
+}
+
+/// The call, or whatever else, that the path names.
+pub(super) struct Id<T = CallId>(pub(super) T);
+
+impl<S: Send + Sync, T: FromStr<Err = Error>> FromRequestParts<S> for Id<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        Ok(Self(Named::<String>::from_request_parts(parts, state).await?.0.parse()?))
+    }
+}
+
+impl<T: JsonSchema> Part for Id<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.takes_id::<T>();
+    }
+}
+
+/// The query.
+pub(super) struct Asked<T>(pub(super) T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Asked<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+        let query = Query::try_from_uri(&parts.uri);
+        Ok(Self(query.map_err(|why| error(Code::BadRequest, clip(&why.body_text(), 400)))?.0))
+    }
+}
+
+impl<T: JsonSchema> Part for Asked<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.takes_query::<T>();
+    }
+}
+
+/// What the headers say of a request that makes something.
+pub(super) struct Heading {
+    key: Option<String>,
+    pub(super) parent: Parent,
+}
+
+impl Heading {
+    /// The key from the body's field, or from the header.
+    pub(super) fn key(&self, field: Option<String>) -> Result<Option<String>, Error> {
+        match (field, &self.key) {
+            (Some(field), Some(header)) if field != *header => Err(error(
+                Code::BadRequest,
+                "`idempotency_key` and the Idempotency-Key header differ",
+            )),
+            (field, header) => Ok(field.or_else(|| header.clone())),
+        }
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Heading {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(Parts { headers, .. }: &mut Parts, _: &S) -> Answer<Self> {
+        let key = headers
+            .get("idempotency-key")
+            .map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
+        Ok(Self { key, parent: Parent::in_headers(headers) })
+    }
+}
+
+impl Part for Heading {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.takes_header("Idempotency-Key", "In place of the body's `idempotency_key`");
+    }
+}
+
+impl<T: JsonSchema> Part for JsonBody<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.takes_body::<T>();
+    }
+}
+
+impl<T: Part> Part for Answer<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        T::describe(operation);
+    }
+}
+
+impl<T: JsonSchema> Part for Json<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.gives::<T>(StatusCode::OK, "The answer");
+    }
+}
+
+/// A call, a plan or a run: 200 once it is final, and 202 until then.
+pub(super) struct Shown<T>(pub(super) T);
+
+pub(super) trait Ending: Serialize + JsonSchema {
+    fn is_final(&self) -> bool;
+}
+
+macro_rules! ends_with_its_state {
+    ($($name:ty),+) => {$(
+        impl Ending for $name {
+            fn is_final(&self) -> bool {
+                self.state.is_final()
+            }
+        }
+    )+};
+}
+
+ends_with_its_state!(Call, Plan, Run);
+
+impl<T: Ending> IntoResponse for Shown<T> {
+    fn into_response(self) -> Response {
+        let status = if self.0.is_final() { StatusCode::OK } else { StatusCode::ACCEPTED };
+        (status, Json(self.0)).into_response()
+    }
+}
+
+impl<T: Ending> Part for Shown<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.gives::<T>(StatusCode::OK, "It has ended, though perhaps not well");
+        operation.gives::<T>(StatusCode::ACCEPTED, "It has not ended");
+    }
+}
+
+/// A number of seconds, or text such as `10m`.
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(extend("type" = ["number", "string"], "minimum" = 0))]
+pub(crate) struct Seconds(pub(crate) Duration);
+
+impl TryFrom<Value> for Seconds {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        crate::cli::duration(&text)
+            .map(Self)
+            .map_err(|_| "a duration is a number of seconds from 0, or text such as `10m`")
+    }
+}
+
+/// A query that says only how long to wait.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Wait {
+    #[serde(default)]
+    pub(super) wait: Seconds,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Reason {
+    /// For the agent, and for the audit log.
+    pub(super) reason: Option<String>,
+}

@@ -1,0 +1,50 @@
+//! `/v1/pins`.
+
+use axum::Json;
+use effectgate::ToolChange;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::api::Api;
+use super::parts::{Answer, Caller, JsonBody, Named};
+
+pub(super) fn routes(api: Api) -> Api {
+    api.get("/v1/pins", "listToolChanges", "List the tools that MCP servers have changed", changes)
+        .post(
+            "/v1/pins/{tool}/accept",
+            "acceptToolChange",
+            "Accept a tool's new definition",
+            accept,
+        )
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ToolChanges {
+    changes: Vec<ToolChange>,
+}
+
+async fn changes(session: Caller) -> Answer<Json<ToolChanges>> {
+    Ok(Json(ToolChanges { changes: session.tool_changes().await? }))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Acceptance {
+    digest: String,
+    tenant: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Accepted {
+    tool: String,
+    accepted: bool,
+}
+
+async fn accept(
+    session: Caller,
+    Named(tool): Named,
+    JsonBody(Acceptance { digest, tenant }): JsonBody<Acceptance>,
+) -> Answer<Json<Accepted>> {
+    session.accept_tool_change(tenant.as_deref(), &tool, &digest).await?;
+    Ok(Json(Accepted { tool, accepted: true }))
+}

@@ -1,0 +1,68 @@
+//! `/v1/plans`.
+
+use axum::Json;
+use effectgate::{Code, Plan, PlanFilter, PlanId, PlanPage};
+use effectgate_core::error::error;
+
+use super::api::Api;
+use super::calls::Approval;
+use super::parts::{Answer, Asked, Caller, Heading, Id, JsonBody, Reason, Shown, Wait};
+use crate::plan::NewPlan;
+
+pub(super) fn routes(api: Api) -> Api {
+    api.post("/v1/plans", "createPlan", "Submit many calls for one approval", submit)
+        .get("/v1/plans", "listPlans", "List plans, the newest first", list)
+        .get("/v1/plans/{id}", "getPlan", "Get a plan, or wait for it to end", show)
+        .post("/v1/plans/{id}/approve", "approvePlan", "Approve a plan", approve)
+        .post("/v1/plans/{id}/reject", "rejectPlan", "Reject a plan", reject)
+        .post("/v1/plans/{id}/cancel", "cancelPlan", "Withdraw a plan's unsent calls", cancel)
+}
+
+async fn submit(
+    session: Caller,
+    heading: Heading,
+    JsonBody(body): JsonBody<NewPlan>,
+) -> Answer<Shown<Plan>> {
+    let mut request = body.into_request()?;
+    request.idempotency_key = heading.key(request.idempotency_key)?;
+    Ok(Shown(session.submit_plan(request).await?))
+}
+
+async fn list(session: Caller, Asked(filter): Asked<PlanFilter>) -> Answer<Json<PlanPage>> {
+    Ok(Json(session.plans(filter).await?))
+}
+
+async fn show(
+    session: Caller,
+    Id(id): Id<PlanId>,
+    Asked(query): Asked<Wait>,
+) -> Answer<Shown<Plan>> {
+    Ok(Shown(session.plan(id, query.wait.0).await?))
+}
+
+async fn approve(
+    session: Caller,
+    Id(id): Id<PlanId>,
+    JsonBody(body): JsonBody<Approval>,
+) -> Answer<Shown<Plan>> {
+    if body.grant.is_some() {
+        return Err(error(Code::BadRequest, "a plan's approval cannot leave a grant").into());
+    }
+    Ok(Shown(session.approve_plan(id, &body.digest, body.reason.as_deref()).await?))
+}
+
+async fn reject(
+    session: Caller,
+    Id(id): Id<PlanId>,
+    JsonBody(body): JsonBody<Reason>,
+) -> Answer<Shown<Plan>> {
+    Ok(Shown(session.reject_plan(id, body.reason.as_deref()).await?))
+}
+
+async fn cancel(
+    session: Caller,
+    Id(id): Id<PlanId>,
+    JsonBody(body): JsonBody<Reason>,
+) -> Answer<Shown<Plan>> {
+    Ok(Shown(session.cancel_plan(id, body.reason.as_deref()).await?))
+}

@@ -1,0 +1,105 @@
+//! `/v1/runs`.
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use effectgate::{Run, RunBudget, RunFilter, RunId, RunPage, RunRequest, Timeline};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::api::{Api, Operation, Part};
+use super::parts::{
+    Answer, Asked, Caller, Heading, Id, JsonBody, Named, Reason, Seconds, Shown, Wait,
+};
+
+pub(super) fn routes(api: Api) -> Api {
+    api.post("/v1/runs", "createRun", "Give a hosted agent a task", start)
+        .get("/v1/runs", "listRuns", "List runs, the newest first", list)
+        .get("/v1/runs/{id}", "getRun", "Get a run, or wait for it to end", show)
+        .get("/v1/runs/{id}/timeline", "getRunTimeline", "Get what has happened in a run", timeline)
+        .get(
+            "/v1/runs/{id}/artifacts/{name}",
+            "getRunArtifact",
+            "Get one of a run's documents",
+            artifact,
+        )
+        .post("/v1/runs/{id}/cancel", "cancelRun", "Cancel a run", cancel)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewRun {
+    agent: String,
+    goal: String,
+    input: Option<Value>,
+    idempotency_key: Option<String>,
+    deadline: Option<Seconds>,
+    budget: Option<RunBudget>,
+    wait: Option<Seconds>,
+}
+
+async fn start(
+    session: Caller,
+    heading: Heading,
+    JsonBody(body): JsonBody<NewRun>,
+) -> Answer<Shown<Run>> {
+    let mut request = RunRequest::new(body.agent, body.goal);
+    request.input = body.input.unwrap_or(request.input);
+    request.idempotency_key = heading.key(body.idempotency_key)?;
+    request.deadline = body.deadline.map(|deadline| deadline.0);
+    request.budget = body.budget.unwrap_or_default();
+    request.wait = body.wait.unwrap_or_default().0;
+    Ok(Shown(session.start_run(request).await?))
+}
+
+async fn list(session: Caller, Asked(filter): Asked<RunFilter>) -> Answer<Json<RunPage>> {
+    Ok(Json(session.runs(filter).await?))
+}
+
+async fn show(session: Caller, Id(id): Id<RunId>, Asked(query): Asked<Wait>) -> Answer<Shown<Run>> {
+    Ok(Shown(session.run(id, query.wait.0).await?))
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Since {
+    after: u64,
+    wait: Seconds,
+}
+
+async fn timeline(
+    session: Caller,
+    Id(id): Id<RunId>,
+    Asked(Since { after, wait }): Asked<Since>,
+) -> Answer<Json<Timeline>> {
+    Ok(Json(session.timeline(id, after, wait.0).await?))
+}
+
+/// JSON as it is stored, since those bytes are what the checksum covers.
+struct Stored(Vec<u8>);
+
+impl IntoResponse for Stored {
+    fn into_response(self) -> Response {
+        ([(CONTENT_TYPE, "application/json")], self.0).into_response()
+    }
+}
+
+impl Part for Stored {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.gives::<Value>(StatusCode::OK, "The bytes that its checksum covers");
+    }
+}
+
+async fn artifact(session: Caller, Named((id, name)): Named<(String, String)>) -> Answer<Stored> {
+    Ok(Stored(session.artifact(id.parse()?, &name).await?))
+}
+
+async fn cancel(
+    session: Caller,
+    Id(id): Id<RunId>,
+    JsonBody(body): JsonBody<Reason>,
+) -> Answer<Shown<Run>> {
+    Ok(Shown(session.cancel_run(id, body.reason.as_deref()).await?))
+}

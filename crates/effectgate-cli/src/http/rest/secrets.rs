@@ -1,0 +1,50 @@
+//! `/v1/secrets`. No route gives a value back.
+
+use axum::Json;
+use effectgate::SecretInfo;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::api::Api;
+use super::parts::{Answer, Asked, Caller, JsonBody, Named};
+
+pub(super) fn routes(api: Api) -> Api {
+    api.get("/v1/secrets", "listSecrets", "List a vault's names", list)
+        .post("/v1/secrets", "setSecret", "Put a secret into a vault", set)
+        .post("/v1/secrets/{name}/remove", "removeSecret", "Remove a secret", remove)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Whose {
+    tenant: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Secrets {
+    secrets: Vec<SecretInfo>,
+}
+
+async fn list(session: Caller, Asked(whose): Asked<Whose>) -> Answer<Json<Secrets>> {
+    Ok(Json(Secrets { secrets: session.secrets(whose.tenant.as_deref()).await? }))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewSecret {
+    name: String,
+    value: String,
+    tenant: Option<String>,
+}
+
+async fn set(session: Caller, JsonBody(body): JsonBody<NewSecret>) -> Answer<Json<SecretInfo>> {
+    Ok(Json(session.set_secret(body.tenant.as_deref(), &body.name, body.value).await?))
+}
+
+async fn remove(
+    session: Caller,
+    Named(name): Named,
+    JsonBody(body): JsonBody<Whose>,
+) -> Answer<Json<SecretInfo>> {
+    Ok(Json(session.remove_secret(body.tenant.as_deref(), &name).await?))
+}

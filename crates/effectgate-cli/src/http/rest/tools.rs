@@ -1,0 +1,80 @@
+//! `/v1/tools`.
+
+use axum::Json;
+use effectgate::{Hit, SkippedOperation, ToolDetail, ToolSummary};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::api::Api;
+use super::parts::{Answer, Asked, Caller, Named};
+
+const DEFAULT_HITS: usize = 10;
+const DEFAULT_TOOLS: usize = 100;
+const MAX_TOOLS: usize = 1000;
+
+pub(super) fn routes(api: Api) -> Api {
+    api.get("/v1/tools", "listTools", "List or search the tools", tools).get(
+        "/v1/tools/{*name}",
+        "getTool",
+        "Get a tool's arguments and an example",
+        tool,
+    )
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ToolQuery {
+    /// Words to search for.
+    q: Option<String>,
+    limit: Option<usize>,
+    cursor: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ToolPage {
+    pub(crate) tools: Vec<ToolSummary>,
+    pub(crate) next_cursor: Option<String>,
+    /// On the last page alone.
+    pub(crate) skipped: Vec<SkippedOperation>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum Tools {
+    Listed(ToolPage),
+    /// The best hits of a search, which has one page.
+    Found {
+        tools: Vec<Hit>,
+        next_cursor: (),
+    },
+}
+
+async fn tools(session: Caller, Asked(query): Asked<ToolQuery>) -> Answer<Json<Tools>> {
+    let ToolQuery { q, limit, cursor } = query;
+    if let Some(words) = q.filter(|words| !words.trim().is_empty()) {
+        let tools = session.search(&words, limit.unwrap_or(DEFAULT_HITS)).await?;
+        return Ok(Json(Tools::Found { tools, next_cursor: () }));
+    }
+    let limit = limit.unwrap_or(DEFAULT_TOOLS).clamp(1, MAX_TOOLS);
+    let mut rest =
+        session.tools().await?.into_iter().filter(|tool| Some(&tool.name) > cursor.as_ref());
+    let tools: Vec<_> = rest.by_ref().take(limit).collect();
+    let next_cursor = rest.next().and(tools.last()).map(|last| last.name.clone());
+    let skipped = if next_cursor.is_none() { session.skipped().await? } else { Vec::new() };
+    Ok(Json(Tools::Listed(ToolPage { tools, next_cursor, skipped })))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Opened {
+    /// One part of the arguments to show in full, such as `body.items`.
+    part: Option<String>,
+}
+
+async fn tool(
+    session: Caller,
+    Named(name): Named,
+    Asked(query): Asked<Opened>,
+) -> Answer<Json<ToolDetail>> {
+    Ok(Json(session.describe(&name, query.part.as_deref()).await?))
+}

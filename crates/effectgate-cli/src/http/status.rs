@@ -1,0 +1,39 @@
+//! What the gate says of itself, to anyone.
+
+use std::sync::LazyLock;
+
+use axum::extract::State;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use axum::{Json, Router};
+use effectgate::{Gate, unstable};
+use http::header::CONTENT_TYPE;
+use serde_json::{Value, json};
+
+use super::refusal::Answer;
+use super::rest;
+
+pub(super) fn routes(gate: Gate) -> Router {
+    Router::new()
+        .route("/healthz", get(async || Json(json!({"status": "ok"}))))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
+        .route("/openapi.json", get(description))
+        .with_state(gate)
+}
+
+async fn ready(State(gate): State<Gate>) -> Answer<Json<Value>> {
+    gate.check_ready().await?;
+    Ok(Json(json!({"status": "ready"})))
+}
+
+async fn metrics(State(gate): State<Gate>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], unstable::metrics(&gate).await)
+}
+
+async fn description(State(gate): State<Gate>) -> Json<Value> {
+    static DESCRIPTION: LazyLock<Value> = LazyLock::new(rest::description);
+    let mut description = DESCRIPTION.clone();
+    description["servers"] = json!([{"url": gate.public_url()}]);
+    Json(description)
+}

@@ -1,0 +1,23 @@
+//! `schema` and `completions`: what editors and shells need to know.
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use effectgate::unstable::config_schema;
+
+use crate::cli::Cli;
+use crate::exit::{Exit, Failure};
+use crate::render;
+
+pub(super) fn schema() -> Exit {
+    render::print_json(&config_schema());
+    Exit::Succeeded
+}
+
+pub(super) fn completions(shell: Shell) -> Result<Exit, Failure> {
+    // The generator panics if it cannot write, as to a pipe that has closed.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "effectgate", &mut script);
+    render::print_exactly(&script)
+        .map_err(|why| Failure::usage(format!("cannot write the script: {why}")))?;
+    Ok(Exit::Succeeded)
+}

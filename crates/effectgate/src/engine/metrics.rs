@@ -1,0 +1,154 @@
+//! What this process counts, for Prometheus.
+//!
+//! Anyone who reaches the listener can read it, so no label names a tenant, an agent, a source or a tool.
+
+use std::fmt::{self, Write};
+use std::time::{Duration, Instant};
+
+use effectgate_core::call::{Call, State};
+use effectgate_core::error::{Code, Error};
+use effectgate_core::ledger::Action;
+use effectgate_core::policy::Origin;
+use effectgate_core::tool::Effect;
+use prometheus_client::encoding::prometheus_text::encode;
+use prometheus_client::encoding::{EncodeLabelSet, EncodeLabelValue, LabelValueEncoder};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::metrics::info::Info;
+use prometheus_client::registry::Registry;
+use serde::Serialize;
+use tokio::sync::Mutex;
+
+use super::Engine;
+
+/// The database is asked no more often than this, however often anyone scrapes.
+const FRESH: Duration = Duration::from_secs(1);
+
+/// The upper bounds of the buckets for an upstream's time, in seconds.
+const BUCKETS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0];
+
+const OPEN: [State; 4] = [State::Pending, State::Ready, State::Sending, State::Unknown];
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    calls: Family<Answered, Counter>,
+    refusals: Family<One<Code>, Counter>,
+    events: Family<One<Action>, Counter>,
+    upstream: Family<One<Effect>, Histogram>,
+    open_calls: Family<One<State>, Gauge>,
+    ready: Gauge,
+    /// When those two were last set.
+    surveyed: Mutex<Option<Instant>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Answered {
+    origin: Word<Origin>,
+    state: Word<State>,
+    replayed: bool,
+}
+
+/// A set of one label.
+type One<T> = [(&'static str, Word<T>); 1];
+
+/// A variant, spelled as it is in JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Word<T>(pub(super) T);
+
+impl<T: Serialize> fmt::Display for Word<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.serialize(f)
+    }
+}
+
+impl<T: Serialize> EncodeLabelValue for Word<T> {
+    fn encode(&self, encoder: &mut LabelValueEncoder<'_>) -> fmt::Result {
+        write!(encoder, "{self}")
+    }
+}
+
+impl Metrics {
+    pub(super) fn new() -> Self {
+        let mut metrics = Self {
+            registry: Registry::with_prefix("effectgate"),
+            calls: Family::default(),
+            refusals: Family::default(),
+            events: Family::default(),
+            upstream: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
+            open_calls: Family::default(),
+            ready: Gauge::default(),
+            surveyed: Mutex::default(),
+        };
+        let Self { registry, calls, refusals, events, upstream, open_calls, ready, .. } =
+            &mut metrics;
+        registry.register("calls", "Proposals that were answered with a call", calls.clone());
+        registry.register("refusals", "Proposals and tokens that were refused", refusals.clone());
+        registry.register("events", "Audit entries that this process committed", events.clone());
+        registry.register(
+            "upstream_seconds",
+            "How long upstreams took to answer",
+            upstream.clone(),
+        );
+        registry.register(
+            "open_calls",
+            "Calls in the database that have not ended",
+            open_calls.clone(),
+        );
+        registry.register("ready", "Whether calls would be taken", ready.clone());
+        registry.register(
+            "build",
+            "The program",
+            Info::new([("version", env!("CARGO_PKG_VERSION"))]),
+        );
+        metrics
+    }
+
+    pub(super) fn count_answer(&self, origin: Origin, answer: &Result<Call, Error>) {
+        match answer {
+            Ok(Call { state, replayed, .. }) => {
+                let labels =
+                    Answered { origin: Word(origin), state: Word(*state), replayed: *replayed };
+                self.calls.get_or_create(&labels).inc();
+            }
+            Err(refusal) => self.count_refusal(refusal),
+        }
+    }
+
+    pub(crate) fn count_refusal(&self, refusal: &Error) {
+        self.refusals.get_or_create(&[("code", Word(refusal.code))]).inc();
+    }
+
+    pub(super) fn count_event(&self, action: Action) {
+        self.events.get_or_create(&[("action", Word(action))]).inc();
+    }
+
+    pub(super) fn time_upstream(&self, effect: Effect, time: Duration) {
+        self.upstream.get_or_create(&[("effect", Word(effect))]).observe(time.as_secs_f64());
+    }
+}
+
+impl Engine {
+    pub(crate) async fn report_metrics(&self) -> String {
+        let Metrics { registry, open_calls, ready, surveyed, .. } = &*self.metrics;
+        let mut surveyed = surveyed.lock().await;
+        if surveyed.is_none_or(|at| at.elapsed() >= FRESH) {
+            let counts = self.store.count_open_calls().await;
+            ready.set((counts.is_ok() && self.current().await.is_ok()).into());
+            // With the database away they are missing, and not zero.
+            open_calls.clear();
+            for (counts, state) in
+                counts.iter().flat_map(|counts| OPEN.map(|state| (counts, state)))
+            {
+                let count = counts.get(&state.to_string()).copied().unwrap_or_default();
+                open_calls.get_or_create(&[("state", Word(state))]).set(count);
+            }
+            *surveyed = Some(Instant::now());
+        }
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = encode(&mut text, registry);
+        text
+    }
+}

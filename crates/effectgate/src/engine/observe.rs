@@ -1,0 +1,91 @@
+//! The spans and counts of a call. A span holds names, ids and states, and never an agent's or an upstream's text.
+
+use std::time::Instant;
+
+use effectgate_core::call::{Call, CallId};
+use effectgate_core::error::{Code, Error};
+use effectgate_core::ledger::Actor;
+use effectgate_core::outcome::Outcome;
+use effectgate_core::policy::Origin;
+use futures_util::FutureExt;
+use tracing::field::{Empty, display};
+use tracing::{Instrument, Span, debug_span};
+
+use super::Engine;
+use super::metrics::Word;
+use crate::catalog::Entry;
+
+// These combine futures, where an `async fn` would hold two copies of each.
+impl Engine {
+    /// Observes a proposal, from its door to its answer.
+    pub(crate) fn observe_call<'a>(
+        &'a self,
+        by: &Actor,
+        origin: Origin,
+        answering: impl Future<Output = Result<Call, Error>> + 'a,
+    ) -> impl Future<Output = Result<Call, Error>> + 'a {
+        let span = debug_span!(
+            "call",
+            otel.kind = "server",
+            otel.status_code = Empty,
+            "error.type" = Empty,
+            effectgate.origin = %Word(origin),
+            effectgate.tenant = by.tenant(),
+            effectgate.agent = by.name(),
+            effectgate.tool = Empty,
+            effectgate.call = Empty,
+            effectgate.state = Empty,
+            effectgate.delivery = Empty,
+            effectgate.replayed = Empty,
+        );
+        answering.instrument(span.clone()).inspect(move |answer| {
+            self.metrics.count_answer(origin, answer);
+            if let Ok(call) = answer {
+                span.record("effectgate.call", display(call.id))
+                    .record("effectgate.state", display(call.state))
+                    .record("effectgate.delivery", display(call.delivery))
+                    .record("effectgate.replayed", call.replayed);
+            }
+            let error = answer.as_ref().map_or_else(Some, |call| call.error.as_ref());
+            mark_failure(&span, error.map(|error| error.code));
+        })
+    }
+
+    /// Observes one exchange with an upstream.
+    pub(super) fn observe_exchange<'a>(
+        &'a self,
+        tool: &'a Entry,
+        id: CallId,
+        exchange: impl Future<Output = Outcome> + 'a,
+    ) -> impl Future<Output = Outcome> + 'a {
+        let span = debug_span!(
+            "send",
+            otel.kind = "client",
+            otel.status_code = Empty,
+            "error.type" = Empty,
+            effectgate.tool = tool.policy.name,
+            effectgate.call = %id,
+            effectgate.delivery = Empty,
+            http.response.status_code = Empty,
+        );
+        let began = Instant::now();
+        exchange.instrument(span.clone()).inspect(move |Outcome { ending, result, .. }| {
+            self.metrics.time_upstream(tool.policy.effect, began.elapsed());
+            let status = result.as_ref().and_then(|result| result.status).map(i64::from);
+            span.record("effectgate.delivery", display(ending.delivery))
+                .record("http.response.status_code", status);
+            mark_failure(&span, ending.error.as_ref().map(|error| error.code));
+        })
+    }
+}
+
+/// Names the tool of the call in hand. Until it is resolved, that name is only the agent's text.
+pub(super) fn name_tool(tool: &Entry) {
+    Span::current().record("effectgate.tool", &tool.policy.name);
+}
+
+fn mark_failure(span: &Span, code: Option<Code>) {
+    if let Some(code) = code {
+        span.record("otel.status_code", "error").record("error.type", display(code));
+    }
+}
