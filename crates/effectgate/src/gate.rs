@@ -139,7 +139,7 @@ impl Gate {
     }
 
     /// Reads the configuration and its descriptions again. On SQLite that activates them, and on
-    /// PostgreSQL they must be the active ones. If they are faulty, nothing changes. `listen`, `data`,
+    /// PostgreSQL they must be the active ones. If they are faulty, nothing changes. `listen`, `tls`, `data`,
     /// `database` and `master_key` take a restart.
     pub async fn reload(&self) -> Result<(), SetupError> {
         self.engine.reload().await

@@ -13,7 +13,7 @@ const FORMS: &str =
 
 /// Where a secret is, with paths as they were written.
 #[derive(Clone, Debug, JsonSchema)]
-#[schemars(with = "Reference", inline, description = "")]
+#[schemars(with = "Keys", rename = "Secret", description = "Where a secret is: exactly one of these keys.")]
 pub(crate) enum SecretEntry {
     Env(String),
     File(PathBuf),
@@ -52,10 +52,9 @@ impl<'de> Deserialize<'de> for SecretEntry {
     }
 }
 
-/// Where a secret is: exactly one of these keys.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+/// A secret in one of its forms.
+#[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Keys")]
-#[schemars(rename = "Secret")]
 struct Reference(SecretEntry);
 
 #[derive(Deserialize, JsonSchema)]
@@ -94,7 +93,7 @@ impl TryFrom<Keys> for Reference {
 /// A name that may be a secret, such as a user's or a client's.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub(super) struct NameEntry(TextOr<Reference>);
+pub(super) struct NameEntry(#[schemars(with = "TextOr<SecretEntry>")] TextOr<Reference>);
 
 impl NameEntry {
     pub(super) fn resolve(&self, folder: &Path) -> Username {

@@ -1,0 +1,62 @@
+"""`/metrics`, read by Prometheus's own parser."""
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from support.process import eventually
+from support.shop import SILENT_ORDER, run_shop
+from support.web import exchange
+
+
+@pytest.fixture
+def shop(gate):
+    with run_shop(gate, confirms=False) as shop:
+        yield shop
+
+
+def scrape(shop):
+    status, body = exchange(f"{shop.url}/metrics", {})
+    assert status == 200
+    return body.decode()
+
+
+def value(shop, name, **labels):
+    families = text_string_to_metric_families(scrape(shop))
+    samples = [sample for family in families for sample in family.samples]
+    return sum(
+        sample.value
+        for sample in samples
+        if sample.name == f"effectgate_{name}" and labels.items() <= sample.labels.items()
+    )
+
+
+def test_the_counts_agree_with_the_upstream(shop):
+    shop.call("shop_get_order", {"id": "A-1"})
+    _, lost, done = shop.refund("A-2"), shop.refund(SILENT_ORDER), shop.refund("A-1")
+    shop.approve(lost)
+    shop.approve(done)
+    assert shop.ended(done)["state"] == "succeeded"
+    eventually(lambda: shop.now(lost)["state"] == "unknown")
+    assert shop.refund("A-1")["replayed"]
+    bearer = {"Authorization": f"Bearer {shop.tokens['support']}"}
+    assert exchange(f"{shop.url}/v1/calls", bearer, b'{"tool": "shop_none"}')[0] == 404
+    assert exchange(f"{shop.url}/v1/calls", {"Authorization": "Bearer wrong"})[0] == 401
+
+    assert value(shop, "upstream_seconds_count", effect="write") == len(shop.received) == 2
+    assert value(shop, "upstream_seconds_count", effect="read") == 1
+    assert value(shop, "calls_total", origin="rest", state="pending") == 3
+    assert value(shop, "calls_total", state="succeeded", replayed="true") == 1
+    assert value(shop, "refusals_total", code="unknown_tool") == 1
+    assert value(shop, "refusals_total", code="unauthenticated") == 1
+    assert value(shop, "events_total", action="approved") == 2
+    assert value(shop, "events_total", action="unknown") == 1
+    eventually(lambda: value(shop, "open_calls", state="unknown") == 1)
+    assert value(shop, "open_calls", state="pending") == 1
+    assert value(shop, "open_calls") == 2
+    assert value(shop, "ready") == value(shop, "build_info") == 1
+
+
+def test_a_stranger_learns_no_name(shop):
+    shop.ended(shop.approve(shop.refund("A-1")))
+    text = scrape(shop)
+    assert "effectgate_calls_total" in text
+    assert [name for name in ["shop", "support", "bob", "default", "A-1"] if name in text] == []
