@@ -2,6 +2,7 @@
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+
 from support.process import eventually
 from support.shop import SILENT_ORDER, run_shop
 from support.web import exchange
@@ -36,15 +37,15 @@ def test_the_counts_agree_with_the_upstream(shop):
     shop.approve(done)
     assert shop.ended(done)["state"] == "succeeded"
     eventually(lambda: shop.now(lost)["state"] == "unknown")
-    assert shop.refund("A-1")["replayed"]
+    assert shop.refund("A-2")["replayed"]
     bearer = {"Authorization": f"Bearer {shop.tokens['support']}"}
     assert exchange(f"{shop.url}/v1/calls", bearer, b'{"tool": "shop_none"}')[0] == 404
     assert exchange(f"{shop.url}/v1/calls", {"Authorization": "Bearer wrong"})[0] == 401
 
     assert value(shop, "upstream_seconds_count", effect="write") == len(shop.received) == 2
     assert value(shop, "upstream_seconds_count", effect="read") == 1
-    assert value(shop, "calls_total", origin="rest", state="pending") == 3
-    assert value(shop, "calls_total", state="succeeded", replayed="true") == 1
+    assert value(shop, "calls_total", origin="rest", state="pending", replayed="false") == 3
+    assert value(shop, "calls_total", replayed="true") == 1
     assert value(shop, "refusals_total", code="unknown_tool") == 1
     assert value(shop, "refusals_total", code="unauthenticated") == 1
     assert value(shop, "events_total", action="approved") == 2

@@ -1,4 +1,4 @@
-"""`/openapi.json`: true of the gate, safe to fuzz, and a description that the gate itself imports."""
+"""`/openapi.json`: true of the gate, safe to fuzz, and fit for the gate itself to import."""
 
 import json
 import subprocess
@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support.gate import Gate
 from support.shop import run_shop
 from support.web import exchange

@@ -7,7 +7,7 @@ import pytest
 
 import agent_host
 import sample_agent
-from support.runs import PAYOUT, SHORT_LEASE, write
+from support.runs import PAYOUT, SHORT_LEASE, fired, soon, write
 from support.sandbox import Sleeper, fill
 
 EXAMPLE = {
@@ -120,6 +120,14 @@ def test_a_program_that_keeps_failing_has_three_fresh_sandboxes_and_one_effect(r
     assert "9" in run.moments("attempt_ended")[0]["detail"]
     assert "Out of luck" in json.dumps(json.loads(run.artifact("log")))
     assert runs.effects() == ["a"]
+
+
+def test_a_blocked_program_that_fails_is_not_started_again(runs):
+    use_script(runs, f"{REFUND}; exit 9")
+    runs.start()
+    schedule = runs.admin.post("/v1/schedules", agent="filer", at=soon(), goal="Tidy up")
+    assert fired(runs, schedule).failed("level_exceeded")["attempts"] == 1
+    assert runs.effects() == []
 
 
 def test_a_command_ends_with_its_worker_and_with_its_run(runs):

@@ -1,18 +1,6 @@
 """A scheduled run stays under its ceiling, and its first refusal blocks all of its tools."""
 
-from datetime import UTC, datetime, timedelta
-
-from support.process import eventually
-from support.runs import READ, REFUND, Run, labelled, read, write
-
-
-def soon():
-    return (datetime.now(UTC) + timedelta(seconds=1)).isoformat()
-
-
-def fired(runs, schedule):
-    [run] = eventually(lambda: runs.admin.get(f"/v1/runs?schedule={schedule['id']}")["runs"])
-    return Run(runs, run["id"])
+from support.runs import READ, REFUND, fired, labelled, read, soon, write
 
 
 def test_a_tool_above_the_ceiling_blocks_safe_ones_too_also_after_a_restart(any_runs):

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+
 from support.certificates import Authority
 from support.process import PATIENCE, eventually
 from support.recorder import Recorder
@@ -51,7 +52,7 @@ def test_a_write_is_proposed_and_approved_over_tls(gate, authority, recorder):
         named = ["--url", url.replace("127.0.0.1", "localhost")]
         gate.env |= {"SSL_CERT_FILE": authority.file, "EFFECTGATE_TOKEN": gate.agent_token}
         call = gate.cli(*named, "call", "shop_create_refund", "order=A", "body:={}", exits=3)
-        assert call["approval"]["url"].startswith(f"{url}/") and url.startswith("https://")
+        assert call["approval"]["url"].startswith(f"https://{urlsplit(url).netloc}/")
         gate.env["EFFECTGATE_TOKEN"] = approver
         assert gate.cli(*named, "approve", call["id"])["state"] == "succeeded"
     assert len(recorder.received) == 1

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 from jsonschema import Draft7Validator
+
 from support.recorder import Recorder
 
 ROOT = Path(__file__).parents[2]

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
 from support.mcp_wire import LEGACY, HttpWire
 from support.process import PATIENCE, eventually, free_port
 from support.recorder import Recorder

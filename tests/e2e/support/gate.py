@@ -93,7 +93,7 @@ class Gate:
             listening = wait_for_start(
                 process,
                 self.log_file,
-                lambda: re.search(r"listening on (https?://127\.0\.0\.1:\d+)\D", self.log()[start:]),
+                lambda: re.search(r"listening on (https?://[\d.]+:\d+)\D", self.log()[start:]),
             )
             yield process, listening[1]
 

@@ -8,6 +8,7 @@ import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import agent_host
@@ -277,3 +278,12 @@ class Runs(Rig):
             except sqlite3.OperationalError:
                 return False
         return True
+
+
+def soon():
+    return (datetime.now(UTC) + timedelta(seconds=1)).isoformat()
+
+
+def fired(runs, schedule):
+    [run] = eventually(lambda: runs.admin.get(f"/v1/runs?schedule={schedule['id']}")["runs"])
+    return Run(runs, run["id"])

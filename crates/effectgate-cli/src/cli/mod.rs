@@ -76,7 +76,7 @@ pub(crate) enum Verb {
     Init(Init),
     /// Check the configuration for what cannot work or is unsafe, and change nothing
     Doctor,
-    /// Serve REST and MCP over HTTP
+    /// Serve REST, MCP, the proxy and the console over HTTP
     Serve {
         /// Listen here, and not at the configuration's `listen`
         #[arg(long, value_name = "ADDRESS")]

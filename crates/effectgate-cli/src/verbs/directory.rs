@@ -44,7 +44,10 @@ pub(super) async fn token(gate: &Visit, verb: TokenVerb) -> Result<Exit, Failure
                 &gate.client.post(&["tokens"], &wanted).await?,
                 |NewToken { about, token, .. }| {
                     // The token is alone on standard output, for a script to take.
-                    render::tell(&format!("{}\nThe token itself is shown only now:", one(about)));
+                    render::tell(&format!(
+                        "{}\nThe token itself is shown only this once.",
+                        one(about)
+                    ));
                     token.clone()
                 },
             );

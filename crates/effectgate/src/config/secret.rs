@@ -13,7 +13,11 @@ const FORMS: &str =
 
 /// Where a secret is, with paths as they were written.
 #[derive(Clone, Debug, JsonSchema)]
-#[schemars(with = "Keys", rename = "Secret", description = "Where a secret is: exactly one of these keys.")]
+#[schemars(
+    with = "Keys",
+    rename = "Secret",
+    description = "Where a secret is: exactly one of these keys."
+)]
 pub(crate) enum SecretEntry {
     Env(String),
     File(PathBuf),

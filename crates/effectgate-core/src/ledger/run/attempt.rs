@@ -310,7 +310,7 @@ fn keep(id: RunId, artifact: &Artifact, sealed: &Sealed, rows: &mut Rows) {
     owner.inspect(|owner| rows.store_artifact(id, owner, &artifact.name, sealed));
 }
 
-/// Ends the current attempt, and the run too if that was the last.
+/// Ends the current attempt, and the run too if that was the last, or if another could use no tool.
 fn leave(id: RunId, why: &str, is_loss: bool, rows: &mut Rows, now: Timestamp) {
     let spent = rows.change_run(id, |run| {
         let attempt = run.attempt.as_mut()?;
@@ -323,7 +323,9 @@ fn leave(id: RunId, why: &str, is_loss: bool, rows: &mut Rows, now: Timestamp) {
         (run.losses >= MAX_LOSSES || number >= MAX_ATTEMPTS).then_some(number)
     });
     rows.tell(id, MomentKind::AttemptEnded, now, |it| it.detail = Some(why.to_owned()));
-    if let Some(attempts) = spent.flatten() {
+    if let Some(refusal) = rows.run(id).and_then(|run| run.refusal.clone()).filter(|_| is_loss) {
+        fail(id, refusal, rows, now);
+    } else if let Some(attempts) = spent.flatten() {
         let message = format!("the run has had {attempts} attempts, and the last one ended: {why}");
         fail(id, error(Code::AttemptsExhausted, message), rows, now);
     }
