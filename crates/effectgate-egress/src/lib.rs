@@ -15,7 +15,6 @@ mod mcp;
 mod notice;
 mod plain;
 mod redirect;
-mod secret;
 mod secrets;
 mod stream;
 mod upstream;
@@ -32,8 +31,7 @@ pub use host::{AgentHost, Execution, Following, HostError, HostEvent, HostResult
 pub use mcp::{McpPeer, McpPlace, McpPrepared, McpServer, Program, Variable};
 pub use notice::{Address, Channel, Message};
 pub use plain::{PlainClient, PlainError};
-pub use secret::SecretSource;
-pub use secrets::Secrets;
+pub use secrets::{SecretSource, Secrets};
 pub use stream::StreamLimits;
 pub use upstream::{Prepared, Settings, Upstream};
 

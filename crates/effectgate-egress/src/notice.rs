@@ -20,8 +20,7 @@ use url::Url;
 use crate::dial::Guard;
 use crate::exchange::Limits;
 use crate::plain::PlainClient;
-use crate::secret::SecretSource;
-use crate::secrets::Secrets;
+use crate::secrets::{SecretSource, Secrets};
 
 const LIMITS: Limits = Limits { timeout: Duration::from_secs(10), max_body: 1 << 20 };
 

@@ -14,7 +14,7 @@ use effectgate_core::http::HttpRequest;
 
 use super::Values;
 use crate::exchange::WireRequest;
-use crate::secret::SecretSource;
+use crate::secrets::SecretSource;
 
 pub(super) const HEADERS: [&str; 7] = [
     "x-amz-algorithm",

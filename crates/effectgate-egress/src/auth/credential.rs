@@ -18,7 +18,7 @@ use super::oauth2::{Authority, Token};
 use super::{Auth, ClientCertificate, Keyring, Values};
 use crate::dial::{Dialer, Identity};
 use crate::exchange::{WireRequest, to_wire};
-use crate::secret::SecretSource;
+use crate::secrets::SecretSource;
 use crate::upstream::Settings;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');

@@ -13,8 +13,7 @@ use http::HeaderName;
 pub use self::aws::Aws;
 pub(crate) use self::credential::{Credential, Credentials};
 use self::oauth2::OAuth2;
-use crate::secret::SecretSource;
-use crate::secrets::Secrets;
+use crate::secrets::{SecretSource, Secrets};
 
 /// How a source authenticates.
 #[derive(Clone, Debug)]

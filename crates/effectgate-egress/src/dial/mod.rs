@@ -4,14 +4,14 @@
 
 mod guard;
 mod pin;
+mod pool;
 mod tls;
 mod tunnel;
 
-use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -21,7 +21,6 @@ use http::Uri;
 use http_body_util::Full;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -30,6 +29,7 @@ use url::Host;
 
 pub use self::guard::Guard;
 pub use self::pin::Pin;
+use self::pool::Pool;
 pub(crate) use self::tls::Identity;
 pub use self::tls::Roots;
 pub use self::tunnel::Proxy;
@@ -40,13 +40,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long one address may stay silent while there are others to try.
 const ADDRESS_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// A connection is used again only this soon. One that the peer has just closed looks exactly like
-/// one that took the request and died, and would make a needless `unknown`.
-const HOT: Duration = Duration::from_secs(1);
-
-/// The most idle connections to one origin.
-const MAX_IDLE: usize = 256;
 
 /// The way to a source's servers.
 #[derive(Clone, Default)]
@@ -131,14 +124,12 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
 
 type Stream = Box<dyn Io>;
 
-type Pool = Mutex<HashMap<(Origin, Option<Digest>), VecDeque<(Instant, Connection)>>>;
-
 pub(crate) struct Dialer {
     pub(crate) route: Route,
     resolver: Box<dyn Resolver>,
     /// Used in place of the network.
     passage: Option<Box<dyn Passage>>,
-    pool: Arc<Pool>,
+    pool: Pool,
 }
 
 impl Dialer {
@@ -147,7 +138,7 @@ impl Dialer {
             route: route.into(),
             resolver: Box::new(SystemResolver),
             passage: None,
-            pool: Arc::default(),
+            pool: Pool::default(),
         }
     }
 
@@ -162,7 +153,7 @@ impl Dialer {
     ) -> Result<Connection, Error> {
         let hot_or_new = async {
             let key = (origin.clone(), identity.map(|identity| identity.digest));
-            while let Some(mut connection) = self.take_hot(&key) {
+            while let Some(mut connection) = self.pool.take_hot(&key) {
                 if connection.sender.ready().await.is_ok() {
                     return Ok(connection);
                 }
@@ -176,19 +167,7 @@ impl Dialer {
 
     /// Keeps a connection whose last exchange went cleanly.
     pub(crate) fn keep(&self, connection: Connection) {
-        let mut pool = self.pool.lock();
-        if pool.is_empty() {
-            tokio::spawn(close_cold(Arc::downgrade(&self.pool)));
-        }
-        let idle = pool.entry((connection.origin.clone(), connection.identity)).or_default();
-        if idle.len() < MAX_IDLE {
-            idle.push_back((Instant::now(), connection));
-        }
-    }
-
-    fn take_hot(&self, key: &(Origin, Option<Digest>)) -> Option<Connection> {
-        let (since, connection) = self.pool.lock().get_mut(key)?.pop_back()?;
-        (since.elapsed() < HOT).then_some(connection)
+        self.pool.keep(connection);
     }
 
     /// The addresses that may be dialled. Nothing resolves the name again, so it cannot change after
@@ -301,20 +280,6 @@ async fn connect_to_any(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     };
     stream.set_nodelay(true)?;
     Ok(stream)
-}
-
-/// Closes connections as they cool, and ends with the last of them.
-async fn close_cold(pool: Weak<Pool>) {
-    loop {
-        tokio::time::sleep(HOT).await;
-        let Some(pool) = pool.upgrade() else { return };
-        let mut pool = pool.lock();
-        pool.values_mut().for_each(|idle| idle.retain(|(since, _)| since.elapsed() < HOT));
-        pool.retain(|_, idle| !idle.is_empty());
-        if pool.is_empty() {
-            return;
-        }
-    }
 }
 
 #[cfg(test)]

@@ -9,8 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use url::Url;
 
 use super::Stream;
-use crate::secret::SecretSource;
-use crate::secrets::Secrets;
+use crate::secrets::{SecretSource, Secrets};
 
 /// The longest head of the proxy's answer, in bytes.
 const MAX_HEAD: usize = 16 << 10;

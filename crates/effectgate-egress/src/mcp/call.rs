@@ -18,13 +18,13 @@ use tokio::time::{sleep, timeout};
 use super::list::List;
 use super::message::Outgoing;
 use super::peer::{GRACE, McpPeer};
-use super::wire::{Channel, OnProgress, Wire, silence};
+use super::transport::{OnProgress, Opening, Transport, silence};
 use crate::context::{Context, Piece, Progress};
 
 /// A call that lacks only its claim.
 pub struct McpPrepared {
     peer: Arc<McpPeer>,
-    channel: Channel,
+    opening: Opening,
     context: Context,
     continuation: Map<String, Value>,
     /// Of the proposal that `context` is for.
@@ -46,9 +46,9 @@ impl McpPeer {
         mut context: Context,
         continuation: Map<String, Value>,
     ) -> Result<McpPrepared, Error> {
-        let channel = self.wire.open().await?;
-        context.scrubber = context.scrubber.and(&self.wire.scrubber());
-        Ok(McpPrepared { peer: self, channel, context, continuation, digest: proposal.digest() })
+        let opening = self.transport.open().await?;
+        context.scrubber = context.scrubber.and(&self.transport.scrubber());
+        Ok(McpPrepared { peer: self, opening, context, continuation, digest: proposal.digest() })
     }
 }
 
@@ -69,7 +69,7 @@ impl McpPrepared {
 
     /// An error means that nothing was written.
     async fn run(self, proposal: &Proposal) -> Result<Outcome, Error> {
-        let Self { peer, channel, context, continuation, digest } = self;
+        let Self { peer, opening, context, continuation, digest } = self;
         let request =
             context.filled.as_ref().or(proposal.request()).filter(|_| proposal.digest() == digest);
         let unprepared =
@@ -99,7 +99,7 @@ impl McpPrepared {
             let mut message = peer.request(&method, params.into());
             let mirrors = request.headers.iter().filter(|(name, _)| name.starts_with("mcp-param-"));
             message.headers.extend(mirrors.cloned());
-            peer.note(exchange(&peer, channel, message, proposal, &context).await)
+            peer.note(exchange(&peer, opening, message, proposal, &context).await)
         };
 
         let mut filter = context.filter(proposal, None);
@@ -112,7 +112,7 @@ impl McpPrepared {
 
 async fn exchange(
     peer: &McpPeer,
-    channel: Channel,
+    opening: Opening,
     mut message: Outgoing,
     proposal: &Proposal,
     context: &Context,
@@ -121,17 +121,17 @@ async fn exchange(
     if on_progress.is_some() {
         message.body["params"]["_meta"]["progressToken"] = message.id.into();
     }
-    let mut unanswered = Unanswered { peer, id: message.id };
-    let mut answer = pin!(peer.wire.send(channel, message, on_progress));
+    let mut outstanding = Outstanding { peer, id: message.id };
+    let mut answer = pin!(peer.transport.send(opening, message, on_progress));
     tokio::select! {
         biased;
         answer = &mut answer => {
-            unanswered.id.take_if(|_| !matches!(answer, Answer::Silence(_)));
+            outstanding.id.take_if(|_| !matches!(answer, Answer::Silence(_)));
             answer
         }
         () = sleep(peer.timeout()) => silence(peer.timeout()),
         () = context.cutoff.cancelled() => {
-            drop(unanswered);
+            drop(outstanding);
             let stopped = |_| Answer::Silence("the server was asked to stop it, and gave no reply".into());
             timeout(GRACE, answer).await.unwrap_or_else(stopped)
         }
@@ -154,16 +154,16 @@ fn on_progress(proposal: &Proposal, context: &Context) -> Option<OnProgress> {
 }
 
 /// Tells the server to stop a request that nobody waits for any more, however that came about.
-struct Unanswered<'p> {
+struct Outstanding<'p> {
     peer: &'p McpPeer,
     id: Option<u64>,
 }
 
-impl Drop for Unanswered<'_> {
+impl Drop for Outstanding<'_> {
     fn drop(&mut self) {
-        let McpPeer { wire, greeting, .. } = self.peer;
+        let McpPeer { transport, greeting, .. } = self.peer;
         // There, closing the request's stream says it.
-        let is_said = greeting.is_modern() && matches!(**wire, Wire::Http(_));
+        let is_said = greeting.is_modern() && matches!(**transport, Transport::Http(_));
         if let Some(id) = self.id.filter(|_| !is_said)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
@@ -173,8 +173,8 @@ impl Drop for Unanswered<'_> {
                 "notifications/cancelled",
                 json!({"requestId": id}),
             );
-            let wire = Arc::clone(wire);
-            runtime.spawn(async move { wire.ask(notice, GRACE).await });
+            let transport = Arc::clone(transport);
+            runtime.spawn(async move { transport.ask(notice, GRACE).await });
         }
     }
 }

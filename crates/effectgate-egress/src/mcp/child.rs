@@ -1,30 +1,26 @@
 //! The stdio transport: a child process, and one message a line.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::path::PathBuf;
-use std::process::Stdio;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::mcp::Answer;
-use effectgate_core::secret::{MAX_BYTES, Scrubber, Secret};
+use effectgate_core::secret::{MAX_BYTES, Scrubber};
 use effectgate_core::text::{clip, visible};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::message::{Incoming, Outgoing};
-use super::wire::{OnProgress, Status};
-use crate::auth::Keyring;
+use super::program::{Environment, Program};
+use super::transport::{OnProgress, Status};
 use crate::exchange::Limits;
-use crate::secret::SecretSource;
-use crate::secrets::Secrets;
 
 /// The most requests that one child has under way.
 const MAX_WAITING: usize = 1024;
@@ -37,91 +33,6 @@ const LAST_WORDS: usize = 2048;
 
 /// How long it has to exit once its input is closed, and to take a reply to a request of its own.
 const GRACE: Duration = Duration::from_secs(1);
-
-/// An MCP server's command.
-#[derive(Clone, Debug)]
-pub struct Program {
-    /// The program.
-    pub program: PathBuf,
-    /// Its arguments.
-    pub arguments: Vec<String>,
-    /// Where it runs.
-    pub folder: PathBuf,
-    /// Its whole environment.
-    pub env: BTreeMap<String, Variable>,
-}
-
-/// The value of one of a child's variables.
-#[derive(Clone, Debug)]
-pub enum Variable {
-    /// This text.
-    Plain(String),
-    /// The gate's own value, if it has one.
-    Inherited,
-    /// A secret.
-    Secret(SecretSource),
-}
-
-/// The values of a child's secrets.
-#[derive(Default, PartialEq)]
-pub(super) struct Environment(Vec<(String, Secret)>);
-
-impl Program {
-    /// The secrets in its environment.
-    pub fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
-        self.env.values().filter_map(|variable| match variable {
-            Variable::Secret(source) => Some(source),
-            Variable::Plain(_) | Variable::Inherited => None,
-        })
-    }
-
-    pub(super) async fn environment(
-        &self,
-        keyring: &Keyring,
-        secrets: &Secrets,
-    ) -> Result<Environment, Error> {
-        let mut values = Vec::new();
-        for (name, variable) in &self.env {
-            if let Variable::Secret(source) = variable {
-                let value = keyring.fetch(source, secrets).await;
-                values.push((
-                    name.clone(),
-                    value.map_err(|why| error(Code::CredentialUnavailable, why))?,
-                ));
-            }
-        }
-        Ok(Environment(values))
-    }
-
-    fn command(&self, Environment(secrets): &Environment) -> Command {
-        let plain = self.env.iter().filter_map(|(name, variable)| match variable {
-            Variable::Plain(value) => Some((name, value.into())),
-            Variable::Inherited => Some((name, std::env::var_os(name)?)),
-            Variable::Secret(_) => None,
-        });
-        let mut command = Command::new(self.located());
-        command.args(&self.arguments).current_dir(&self.folder).env_clear().envs(plain);
-        command.envs(secrets.iter().map(|(name, value)| (name, value.expose())));
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true);
-        // Ctrl-C is for the gate, which lets the calls under way finish first.
-        #[cfg(unix)]
-        command.process_group(0);
-        command
-    }
-
-    /// A child with no `PATH` would be looked for only in the system's folders.
-    fn located(&self) -> PathBuf {
-        let is_bare = self.program.components().count() == 1 && !self.env.contains_key("PATH");
-        let path = std::env::var_os("PATH").filter(|_| is_bare).unwrap_or_default();
-        let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
-        let found = folders.map(|folder| folder.join(&self.program)).find(|file| file.is_file());
-        found.unwrap_or_else(|| self.program.clone())
-    }
-}
 
 /// A running server. Dropping this ends it.
 pub(super) struct Child {
@@ -155,23 +66,21 @@ impl Child {
         limits: Limits,
         known: &Scrubber,
     ) -> Result<Self, String> {
-        let scrubber = Scrubber::new(environment.0.iter().map(|(_, value)| value));
-        let scrubber = scrubber.map_err(|why| why.to_string())?;
-        let mut process = Process(
-            program.command(environment).spawn().map_err(|why| {
-                format!(
-                    "{} cannot be started: {why}; check `command` and `cwd`",
-                    program.program.display()
-                )
-            })?,
-            None,
-        );
-        process.1 = process.0.id();
-        let (output, errors) =
-            process.0.stdout.take().zip(process.0.stderr.take()).ok_or("it has no output")?;
+        let scrubber = environment.scrubber()?;
+        let child = program.command(environment).spawn().map_err(|why| {
+            let program = program.program.display();
+            format!("{program} cannot be started: {why}; check `command` and `cwd`")
+        })?;
+        let mut process = Process { group: child.id(), child };
+        let (output, errors) = process
+            .child
+            .stdout
+            .take()
+            .zip(process.child.stderr.take())
+            .ok_or("it has no output")?;
         let shared = Arc::new(Shared {
             status: Status::new(limits),
-            input: process.0.stdin.take().into(),
+            input: process.child.stdin.take().into(),
             waiting: Mutex::default(),
             cause: OnceLock::new(),
         });
@@ -262,7 +171,7 @@ impl Shared {
         let (last_words, mut output) = (tokio::spawn(tail(errors)), BufReader::new(output));
         // Something that it has started may hold its output open.
         let exited = async {
-            let _ = process.0.wait().await;
+            let _ = process.child.wait().await;
             tokio::time::sleep(GRACE).await;
         };
         let fault = tokio::select! {
@@ -280,7 +189,7 @@ impl Shared {
         let _draining = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::io::copy_buf(&mut output, &mut tokio::io::sink()).await
         }));
-        let exit = timeout(GRACE, process.0.wait()).await.ok().and_then(Result::ok);
+        let exit = timeout(GRACE, process.child.wait()).await.ok().and_then(Result::ok);
         drop(process);
         if fault.is_some() || exit.is_some_and(|exit| !exit.success()) {
             let words =
@@ -332,13 +241,18 @@ impl Shared {
     }
 }
 
-/// The child and the id of its group, all of which ends with this.
-struct Process(tokio::process::Child, Option<u32>);
+/// The child and its group, all of which ends with this.
+struct Process {
+    child: tokio::process::Child,
+    /// The child forgets its id once it has exited, and the rest of its group may live on.
+    group: Option<u32>,
+}
 
 impl Drop for Process {
     fn drop(&mut self) {
         #[cfg(unix)]
-        if let Some(group) = self.1.and_then(|id| rustix::process::Pid::from_raw(id.cast_signed()))
+        if let Some(group) =
+            self.group.and_then(|id| rustix::process::Pid::from_raw(id.cast_signed()))
         {
             let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
         }

@@ -7,7 +7,7 @@ use effectgate_core::mcp::{Answer, Feature, LEGACY_VERSIONS, MODERN_VERSION, cod
 use serde_json::{Value, json};
 
 use super::message::{Outgoing, client};
-use super::wire::Wire;
+use super::transport::Transport;
 
 /// How long a child may ignore `server/discover` before it is asked to initialise.
 const PROBE: Duration = Duration::from_secs(5);
@@ -27,27 +27,27 @@ pub(super) enum Failure {
 }
 
 impl Greeting {
-    pub(super) async fn exchange(wire: &Wire, is_legacy: bool) -> Result<Self, Failure> {
+    pub(super) async fn exchange(transport: &Transport, is_legacy: bool) -> Result<Self, Failure> {
         if is_legacy {
-            return Self::initialize(wire).await;
+            return Self::initialize(transport).await;
         }
-        let (status, is_child) = (wire.status(), matches!(wire, Wire::Stdio(_)));
+        let (status, is_child) = (transport.status(), matches!(transport, Transport::Stdio(_)));
         let patience =
             if is_child { PROBE.min(status.limits.timeout) } else { status.limits.timeout };
-        let mut answer = discover(wire, patience).await;
+        let mut answer = discover(transport, patience).await;
         if matches!(&answer, Answer::Error(it) if it["code"] == code::UNSUPPORTED_VERSION && names_ours(&it["data"]["supported"]))
         {
-            answer = discover(wire, patience).await;
+            answer = discover(transport, patience).await;
         }
         match answer {
             Answer::Result(result) if names_ours(&result["supportedVersions"]) => {
                 Ok(Self::modern(result))
             }
             _ if is_child && status.ended.is_cancelled() => Err(Failure::Probe),
-            Answer::Silence(_) if is_child => match Self::initialize(wire).await {
+            Answer::Silence(_) if is_child => match Self::initialize(transport).await {
                 // It may only have been slow to start, and know nothing of `initialize`.
                 Err(failure) if !status.ended.is_cancelled() => {
-                    match discover(wire, patience).await {
+                    match discover(transport, patience).await {
                         Answer::Result(it) if names_ours(&it["supportedVersions"]) => {
                             Ok(Self::modern(it))
                         }
@@ -58,7 +58,7 @@ impl Greeting {
             },
             Answer::NotSent(error) => Err(Failure::NotSent(error)),
             Answer::Silence(why) | Answer::Status(401 | 403, why) => Err(Failure::Said(why)),
-            _ => match Self::initialize(wire).await {
+            _ => match Self::initialize(transport).await {
                 Err(_) if is_child && status.ended.is_cancelled() => Err(Failure::Probe),
                 other => other,
             },
@@ -85,9 +85,9 @@ impl Greeting {
         Self { version: MODERN_VERSION, capabilities: result["capabilities"].clone() }
     }
 
-    async fn initialize(wire: &Wire) -> Result<Self, Failure> {
-        let status = wire.status();
-        let ask = async |message| match wire.ask(message, status.limits.timeout).await {
+    async fn initialize(transport: &Transport) -> Result<Self, Failure> {
+        let status = transport.status();
+        let ask = async |message| match transport.ask(message, status.limits.timeout).await {
             Answer::NotSent(error) => Err(Failure::NotSent(error)),
             answer => answer.into_result().map_err(Failure::Said),
         };
@@ -97,7 +97,7 @@ impl Greeting {
         let version = LEGACY_VERSIONS.iter().find(|version| spoken == **version);
         let version =
             version.ok_or_else(|| Failure::Said(format!("it speaks only the version {spoken}")))?;
-        if let Wire::Http(endpoint) = wire {
+        if let Transport::Http(endpoint) = transport {
             endpoint.agree_on(version);
         }
         ask(Outgoing::new(Some(version), None, "notifications/initialized", json!({}))).await?;
@@ -105,9 +105,11 @@ impl Greeting {
     }
 }
 
-async fn discover(wire: &Wire, patience: Duration) -> Answer {
-    let id = Some(wire.status().next_id());
-    wire.ask(Outgoing::new(Some(MODERN_VERSION), id, "server/discover", json!({})), patience).await
+async fn discover(transport: &Transport, patience: Duration) -> Answer {
+    let id = Some(transport.status().next_id());
+    transport
+        .ask(Outgoing::new(Some(MODERN_VERSION), id, "server/discover", json!({})), patience)
+        .await
 }
 
 fn names_ours(versions: &Value) -> bool {

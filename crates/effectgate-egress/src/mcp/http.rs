@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use url::Url;
 
 use super::message::{Incoming, Outgoing};
-use super::wire::{OnProgress, Status};
+use super::transport::{OnProgress, Status};
 use crate::auth::oauth2::Challenge;
 use crate::auth::{Credential, Keyring};
 use crate::dial::Connection;

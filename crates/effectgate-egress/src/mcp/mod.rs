@@ -10,7 +10,8 @@ mod http;
 mod list;
 mod message;
 mod peer;
-mod wire;
+mod program;
+mod transport;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,12 +23,13 @@ use parking_lot::Mutex;
 use url::Url;
 
 pub use self::call::McpPrepared;
-use self::child::{Child, Environment};
-pub use self::child::{Program, Variable};
+use self::child::Child;
 use self::handshake::{Failure, Greeting};
 use self::http::Endpoint;
 pub use self::peer::McpPeer;
-use self::wire::Wire;
+use self::program::Environment;
+pub use self::program::{Program, Variable};
+use self::transport::Transport;
 use crate::auth::Keyring;
 use crate::upstream::Upstream;
 
@@ -151,26 +153,28 @@ impl McpServer {
     ) -> Result<Arc<McpPeer>, Error> {
         let limits = self.upstream.settings().limits;
         loop {
-            let wire = Arc::new(match &self.place {
+            let transport = Arc::new(match &self.place {
                 McpPlace::Url(url) => {
-                    Wire::Http(Endpoint::new(&self.upstream, url, keyring).into())
+                    Transport::Http(Endpoint::new(&self.upstream, url, keyring).into())
                 }
                 McpPlace::Command(program) => {
                     let child = Child::start(&self.source, program, environment, limits, scrubber);
-                    Wire::Stdio(child.map_err(|why| self.unusable(&why))?)
+                    Transport::Stdio(child.map_err(|why| self.unusable(&why))?)
                 }
             });
-            match Greeting::exchange(&wire, link.is_legacy).await {
+            match Greeting::exchange(&transport, link.is_legacy).await {
                 Ok(greeting) => {
                     link.is_legacy = !greeting.is_modern();
-                    return Ok(Arc::new(McpPeer::new(wire, greeting)));
+                    return Ok(Arc::new(McpPeer::new(transport, greeting)));
                 }
                 // Some legacy servers exit at any first word but `initialize`.
                 Err(Failure::Probe) => link.is_legacy = true,
                 Err(Failure::NotSent(error)) => return Err(error),
                 Err(Failure::Said(why)) => {
                     link.is_legacy = false;
-                    return Err(self.unusable(&scrubber.clone().and(&wire.scrubber()).text(&why)));
+                    return Err(
+                        self.unusable(&scrubber.clone().and(&transport.scrubber()).text(&why))
+                    );
                 }
             }
         }

@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::handshake::Greeting;
 use super::list::List;
 use super::message::Outgoing;
-use super::wire::Wire;
+use super::transport::Transport;
 
 /// How long a server has to answer a call that it is asked to stop, or to take a last word.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ const MAX_NAME: usize = 256;
 
 /// An MCP server that has been greeted.
 pub struct McpPeer {
-    pub(super) wire: Arc<Wire>,
+    pub(super) transport: Arc<Transport>,
     pub(super) greeting: Greeting,
     /// What it last listed, and how many notices of a change had come before that.
     listed: Mutex<Option<(u64, Arc<Listing>)>>,
@@ -40,17 +40,17 @@ pub struct McpPeer {
 }
 
 impl McpPeer {
-    pub(super) fn new(wire: Arc<Wire>, greeting: Greeting) -> Self {
+    pub(super) fn new(transport: Arc<Transport>, greeting: Greeting) -> Self {
         let listen = || {
             AbortOnDropHandle::new(tokio::spawn(listen(
-                Arc::clone(&wire),
+                Arc::clone(&transport),
                 greeting.version,
                 greeting.is_modern(),
             )))
         };
         let _listening = greeting.announces_changes().then(listen);
         Self {
-            wire,
+            transport,
             greeting,
             listed: Mutex::default(),
             listing: tokio::sync::Mutex::default(),
@@ -60,12 +60,12 @@ impl McpPeer {
 
     /// Whether the child has gone, or the server has forgotten the session.
     pub fn has_ended(&self) -> bool {
-        self.wire.status().ended.is_cancelled()
+        self.transport.status().ended.is_cancelled()
     }
 
     /// What it last listed, unless it has announced a change since.
     pub fn listed(&self) -> Option<Arc<Listing>> {
-        let changes = *self.wire.status().changes.borrow();
+        let changes = *self.transport.status().changes.borrow();
         self.listed
             .lock()
             .clone()
@@ -82,9 +82,9 @@ impl McpPeer {
         {
             return newer;
         }
-        let changes = *self.wire.status().changes.borrow();
+        let changes = *self.transport.status().changes.borrow();
         let List { items, fault } = self.list("tools/list", "tools").await;
-        let scrubber = scrubber.clone().and(&self.wire.scrubber());
+        let scrubber = scrubber.clone().and(&self.transport.scrubber());
         let has_none =
             |fault: &Answer| matches!(fault, Answer::Error(_)) && !self.greeting.has("tools");
         let why = fault.filter(|it| !has_none(it)).and_then(|fault| fault.into_result().err());
@@ -114,38 +114,38 @@ impl McpPeer {
     /// Returns once what it has listed is in doubt, because it has announced a change or has ended.
     pub async fn changed(&self) {
         let (status, known) =
-            (self.wire.status(), self.listed.lock().as_ref().map(|(known, _)| *known));
+            (self.transport.status(), self.listed.lock().as_ref().map(|(known, _)| *known));
         let mut changes = status.changes.subscribe();
         let announced = async { drop(changes.wait_for(|count| known != Some(*count)).await) };
         status.ended.run_until_cancelled(announced).await;
     }
 
     pub(super) fn timeout(&self) -> Duration {
-        self.wire.status().limits.timeout
+        self.transport.status().limits.timeout
     }
 
     /// A request of the gate's own, which has no effect.
     pub(super) async fn ask(&self, method: &str, params: Value, patience: Duration) -> Answer {
-        self.note(self.wire.ask(self.request(method, params), patience).await)
+        self.note(self.transport.ask(self.request(method, params), patience).await)
     }
 
     pub(super) async fn check_session(&self) {
-        if matches!(&*self.wire, Wire::Http(endpoint) if endpoint.has_idle_session()) {
+        if matches!(&*self.transport, Transport::Http(endpoint) if endpoint.has_idle_session()) {
             self.ask("ping", json!({}), PING.min(self.timeout())).await;
         }
     }
 
     pub(super) async fn close(&self) {
-        match &*self.wire {
-            Wire::Stdio(child) => child.close().await,
-            Wire::Http(endpoint) => drop(timeout(GRACE, endpoint.end_session()).await),
+        match &*self.transport {
+            Transport::Stdio(child) => child.close().await,
+            Transport::Http(endpoint) => drop(timeout(GRACE, endpoint.end_session()).await),
         }
     }
 
     pub(super) fn request(&self, method: &str, params: Value) -> Outgoing {
         Outgoing::new(
             Some(self.greeting.version),
-            Some(self.wire.status().next_id()),
+            Some(self.transport.status().next_id()),
             method,
             params,
         )
@@ -158,33 +158,34 @@ impl McpPeer {
             Answer::Status(status, _) => *status == 400,
             _ => false,
         };
-        if is_stranger && matches!(*self.wire, Wire::Http(_)) && self.greeting.is_modern() {
-            self.wire.status().ended.cancel();
+        if is_stranger && matches!(*self.transport, Transport::Http(_)) && self.greeting.is_modern()
+        {
+            self.transport.status().ended.cancel();
         }
         answer
     }
 }
 
 /// Keeps asking for the server's notices. A legacy child gives them unasked.
-async fn listen(wire: Arc<Wire>, version: &'static str, is_modern: bool) {
+async fn listen(transport: Arc<Transport>, version: &'static str, is_modern: bool) {
     loop {
-        let is_offered = match &*wire {
+        let is_offered = match &*transport {
             _ if is_modern => {
                 let (id, params) = (
-                    Some(wire.status().next_id()),
+                    Some(transport.status().next_id()),
                     json!({"notifications": {"toolsListChanged": true}}),
                 );
                 let request = Outgoing::new(Some(version), id, "subscriptions/listen", params);
-                !matches!(wire.ask(request, Duration::MAX).await, Answer::Error(_))
+                !matches!(transport.ask(request, Duration::MAX).await, Answer::Error(_))
             }
-            Wire::Http(endpoint) => endpoint.listen().await,
-            Wire::Stdio(_) => false,
+            Transport::Http(endpoint) => endpoint.listen().await,
+            Transport::Stdio(_) => false,
         };
         if !is_offered {
             return;
         }
         sleep(LISTEN_PAUSE).await;
         // A notice may have been missed.
-        wire.status().changes.send_modify(|count| *count += 1);
+        transport.status().changes.send_modify(|count| *count += 1);
     }
 }

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use effectgate_core::error::Code;
+use effectgate_core::mcp::{MODERN_VERSION, header, meta};
 use effectgate_core::text::clip;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -114,19 +115,15 @@ impl Authority {
 
     /// Asks with no token. A list is harmless in every era, and is guarded by servers that let anyone shake hands.
     async fn provoke(&self, url: &Url) -> Result<Challenge, String> {
-        let (method, version) = ("tools/list", "2026-07-28");
-        let headers = [
+        let method = "tools/list";
+        let params = json!({"_meta": {meta::VERSION: MODERN_VERSION, meta::CAPABILITIES: {}}});
+        let mut headers = vec![
             ("content-type", "application/json"),
             ("accept", "application/json, text/event-stream"),
-            ("mcp-protocol-version", version),
-            ("mcp-method", method),
+            (header::VERSION, MODERN_VERSION),
         ];
-        let meta = json!({
-            "io.modelcontextprotocol/protocolVersion": version,
-            "io.modelcontextprotocol/clientCapabilities": {},
-        });
-        let request =
-            json!({"jsonrpc": "2.0", "id": 0, "method": method, "params": {"_meta": meta}});
+        headers.extend(header::routing(method, &params));
+        let request = json!({"jsonrpc": "2.0", "id": 0, "method": method, "params": params});
         match self.post(url.as_str(), &headers, request.to_string()).await {
             Ok(reply) => Ok(Challenge::of(reply.headers())),
             // Its metadata may be in the usual places all the same.

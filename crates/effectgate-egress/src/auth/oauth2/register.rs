@@ -17,7 +17,7 @@ const BASIC: &str = "client_secret_basic";
 const POST: &str = "client_secret_post";
 
 /// A client's id, its secret if the server gave it one, and whether a secret goes in the form.
-type Identity = (String, Option<Secret>, bool);
+type Enrolment = (String, Option<Secret>, bool);
 
 /// What a login adds to the configuration.
 #[derive(Clone, Copy)]
@@ -96,7 +96,7 @@ impl Authority {
         server: &ServerMetadata,
         Visit { redirect_url, .. }: Visit<'_>,
         scopes: &[String],
-    ) -> Result<Identity, String> {
+    ) -> Result<Enrolment, String> {
         let refused = |why: &str| {
             format!(
                 "the OAuth 2 server registered no client: {why}; register one there, and give its `client_id`"

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use url::Url;
 
 use crate::auth::Username;
-use crate::secret::SecretSource;
+use crate::secrets::SecretSource;
 
 /// How one source gets its tokens.
 #[derive(Clone, Debug)]

@@ -1,5 +1,7 @@
 //! The secrets that one configuration names: fetched when they are needed, and then known.
 
+mod source;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use url::Url;
 
-use crate::secret::SecretSource;
+pub use self::source::SecretSource;
 
 /// How long a failure answers for the calls that queued up behind it.
 const FAILURE_LIFETIME: Duration = Duration::from_millis(250);

@@ -20,14 +20,14 @@ use crate::exchange::Limits;
 /// Takes the parameters of a request's `notifications/progress`.
 pub(super) type OnProgress = Arc<dyn Fn(Value) + Send + Sync>;
 
-/// One connection's transport.
-pub(super) enum Wire {
+/// How one connection carries its messages.
+pub(super) enum Transport {
     Stdio(Child),
     Http(Box<Endpoint>),
 }
 
-/// What one message needs of a wire: on HTTP, a connection of its own.
-pub(super) struct Channel(Option<Opened>);
+/// What one message needs of a transport: on HTTP, a connection of its own.
+pub(super) struct Opening(Option<Opened>);
 
 /// What is known of a connection, whatever its transport.
 pub(super) struct Status {
@@ -64,7 +64,7 @@ impl Status {
     }
 }
 
-impl Wire {
+impl Transport {
     pub(super) fn status(&self) -> &Status {
         match self {
             Self::Stdio(child) => child.status(),
@@ -81,8 +81,8 @@ impl Wire {
     }
 
     /// Does all that comes before a message's first byte.
-    pub(super) async fn open(&self) -> Result<Channel, Error> {
-        Ok(Channel(match self {
+    pub(super) async fn open(&self) -> Result<Opening, Error> {
+        Ok(Opening(match self {
             Self::Stdio(_) => None,
             Self::Http(endpoint) => Some(endpoint.open().await?),
         }))
@@ -91,13 +91,13 @@ impl Wire {
     /// Writes `message` once. It has no time limit of its own. A notification's answer is a null result.
     pub(super) async fn send(
         &self,
-        channel: Channel,
+        opening: Opening,
         message: Outgoing,
         on_progress: Option<OnProgress>,
     ) -> Answer {
-        match (self, channel) {
+        match (self, opening) {
             (Self::Stdio(child), _) => child.send(message, on_progress).await,
-            (Self::Http(endpoint), Channel(Some(opened))) => {
+            (Self::Http(endpoint), Opening(Some(opened))) => {
                 endpoint.send(opened, message, on_progress).await
             }
             (Self::Http(_), _) => {
@@ -109,7 +109,7 @@ impl Wire {
     /// Sends a message that has no effect, and waits up to `patience` for its answer if it is a request.
     pub(super) async fn ask(&self, message: Outgoing, patience: Duration) -> Answer {
         match self.open().await {
-            Ok(channel) => timeout(patience, self.send(channel, message, None))
+            Ok(opening) => timeout(patience, self.send(opening, message, None))
                 .await
                 .unwrap_or_else(|_| silence(patience)),
             Err(error) => Answer::NotSent(error),

@@ -48,7 +48,7 @@ impl SecretSource {
     }
 
     /// For how long a fetched value may be used.
-    pub(crate) fn lifetime(&self) -> Duration {
+    pub(super) fn lifetime(&self) -> Duration {
         match self {
             Self::Vault(_) => Duration::ZERO,
             Self::Env(_) => Duration::MAX,

@@ -1,19 +1,19 @@
 //! One request on one connection, and a true account of how far it got.
 
-use std::borrow::Cow;
-use std::io::{self, Write};
+mod decoder;
+
 use std::time::Duration;
 
 use bytes::Bytes;
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::HttpRequest;
-use flate2::write::{MultiGzDecoder, ZlibDecoder};
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, HOST};
+use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderMap, Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, timeout_at};
 
+pub(crate) use self::decoder::Decoder;
 use crate::dial::{Connection, Dialer, Origin};
 
 /// The bounds of one exchange.
@@ -132,54 +132,8 @@ impl Answer {
         if body.is_ok() {
             dialer.keep(connection);
         }
-        let body = body.and_then(|body| decode(&headers, body, limits.max_body));
+        let body = body.and_then(|body| decoder::whole(&headers, body, limits.max_body));
         Reply { status, headers, body }
-    }
-}
-
-/// Undoes a body's compression, piece by piece. Nobody asks for any, but a body that comes compressed
-/// must still be searched for secrets.
-pub(crate) enum Decoder {
-    Identity,
-    Gzip(Box<MultiGzDecoder<Vec<u8>>>),
-    Deflate(Box<ZlibDecoder<Vec<u8>>>),
-}
-
-impl Decoder {
-    /// How much to decode at a time. It can grow a thousandfold.
-    pub(crate) const PIECE: usize = 4 << 10;
-
-    pub(crate) fn of(headers: &HeaderMap) -> Result<Self, &'static str> {
-        let codings: Vec<&[u8]> =
-            headers.get_all(CONTENT_ENCODING).iter().map(|value| value.as_bytes()).collect();
-        match codings.join(&b',').to_ascii_lowercase().as_slice() {
-            b"" | b"identity" => Ok(Self::Identity),
-            b"gzip" | b"x-gzip" => Ok(Self::Gzip(MultiGzDecoder::new(Vec::new()).into())),
-            b"deflate" => Ok(Self::Deflate(ZlibDecoder::new(Vec::new()).into())),
-            _ => Err("it is compressed in a way that the gate cannot search for secrets"),
-        }
-    }
-
-    pub(crate) fn decode<'p>(&mut self, piece: &'p [u8]) -> io::Result<Cow<'p, [u8]>> {
-        let plain = match self {
-            Self::Identity => return Ok(piece.into()),
-            Self::Gzip(gzip) => {
-                gzip.write_all(piece).and_then(|()| gzip.flush()).map(|()| gzip.get_mut())
-            }
-            Self::Deflate(zlib) => {
-                zlib.write_all(piece).and_then(|()| zlib.flush()).map(|()| zlib.get_mut())
-            }
-        };
-        Ok(std::mem::take(plain?).into())
-    }
-
-    /// Fails if the compressed data stopped short of its end.
-    pub(crate) fn finish(&mut self) -> io::Result<()> {
-        match self {
-            Self::Identity => Ok(()),
-            Self::Gzip(gzip) => gzip.try_finish(),
-            Self::Deflate(zlib) => zlib.try_finish(),
-        }
     }
 }
 
@@ -191,22 +145,6 @@ async fn collect(mut body: Incoming, limit: usize) -> Result<Vec<u8>, String> {
         bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
     }
     Err(too_big(limit))
-}
-
-fn decode(headers: &HeaderMap, body: Vec<u8>, limit: usize) -> Result<Vec<u8>, String> {
-    let mut decoder = match Decoder::of(headers) {
-        Ok(Decoder::Identity) => return Ok(body),
-        _ if body.is_empty() => return Ok(body),
-        decoder => decoder?,
-    };
-    let (mut plain, faulty) = (Vec::new(), |_| "it could not be decompressed");
-    for piece in body.chunks(Decoder::PIECE) {
-        plain.extend_from_slice(&decoder.decode(piece).map_err(faulty)?);
-        if plain.len() > limit {
-            return Err(too_big(limit));
-        }
-    }
-    Ok(decoder.finish().map(|()| plain).map_err(faulty)?)
 }
 
 pub(crate) fn too_big(limit: usize) -> String {
