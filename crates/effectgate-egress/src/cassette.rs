@@ -79,7 +79,7 @@ fn append(path: &Path, interaction: &Interaction) -> io::Result<bool> {
     let Ok(start) = file.seek(SeekFrom::End(-(TRAILER.len() as i64))) else { return Ok(false) };
     if start + appendix.len() as u64 > MAX_BYTES {
         return Err(io::Error::other(format!(
-            "it would be over the limit of {} MiB",
+            "it would be over the limit of {} MiB; record to a new file",
             MAX_BYTES >> 20
         )));
     }

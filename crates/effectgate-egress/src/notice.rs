@@ -210,13 +210,15 @@ fn sign(secret: &Secret, content: &str) -> Result<String, &'static str> {
 async fn run(mut command: Command, input: &str) -> Result<(), String> {
     // The gate's own output may be an MCP stream.
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
-    let mut child = command.spawn().map_err(|why| format!("it cannot be started: {why}"))?;
+    let mut child = command
+        .spawn()
+        .map_err(|why| format!("it cannot be started: {why}; check its `command`"))?;
     if let Some(mut stdin) = child.stdin.take() {
         // It need not read that.
         let _ = stdin.write_all(format!("{input}\n").as_bytes()).await;
     }
     match child.wait().await.map_err(|why| why.to_string())? {
         status if status.success() => Ok(()),
-        status => Err(format!("it failed ({status})")),
+        status => Err(format!("it failed ({status}); run it by hand to see why")),
     }
 }

@@ -2,16 +2,13 @@
 
 use std::fmt;
 
-use effectgate_core::error::{Code, Error};
 use effectgate_core::http::HttpRequest;
-use http::header::USER_AGENT;
-use http::{HeaderValue, Response};
-use tokio::time::timeout;
+use http::Response;
 use url::Url;
 
-use crate::dial::{Dialer, Identity, Route};
+use crate::dial::{Dialer, Identity, Route, with_cure};
 use crate::events::Events;
-use crate::exchange::{Answer, Limits, Unanswered, exchange, origin_of, to_wire};
+use crate::exchange::{Answer, Limits, Unanswered, ask};
 use crate::redirect::next_request;
 use crate::stream::is_stream;
 
@@ -33,6 +30,15 @@ impl fmt::Display for PlainError {
     }
 }
 
+impl From<Unanswered> for PlainError {
+    fn from(unanswered: Unanswered) -> Self {
+        match unanswered {
+            Unanswered::NotSent(error) => Self { maybe_sent: false, message: with_cure(error) },
+            Unanswered::NoReply(message) => Self { maybe_sent: true, message },
+        }
+    }
+}
+
 impl PlainClient {
     /// A client that goes by `route`.
     pub fn new(route: impl Into<Route>) -> Self {
@@ -49,24 +55,20 @@ impl PlainClient {
     }
 
     /// The same, except that a reply which is a stream goes to `on_event` as it comes, and leaves no body.
-    /// The time-out is then for each event.
+    /// The time-out is then its longest silence, which a keep-alive ends too.
     pub async fn stream<F: Future<Output = ()>>(
         &self,
         request: &HttpRequest,
         limits: Limits,
         mut on_event: impl FnMut(String) -> F,
     ) -> Result<Response<Vec<u8>>, PlainError> {
-        let answer = ask(&self.0, None, request, limits).await?;
+        let answer = ask(&self.0, None, request, limits.timeout).await?;
         if !is_stream(&answer.headers) {
             return whole(&self.0, answer, limits).await;
         }
-        let mut events = Events::of(answer, limits.max_body).map_err(unusable)?;
-        let stalled = || Err("it stalled".to_owned());
-        while let Some(event) = timeout(limits.timeout, events.next())
-            .await
-            .unwrap_or_else(|_| stalled())
-            .map_err(unusable)?
-        {
+        let events = Events::of(answer, limits.max_body).map_err(unusable)?;
+        let mut events = events.cut_after(limits.timeout);
+        while let Some(event) = events.next().await.map_err(unusable)? {
             on_event(event.data).await;
         }
         Ok(Response::default())
@@ -85,19 +87,14 @@ pub(crate) async fn download(
     url: &Url,
     limits: Limits,
 ) -> Result<Vec<u8>, String> {
-    let mut request = HttpRequest {
-        method: "GET".into(),
-        url: url.to_string(),
-        headers: Vec::new(),
-        body: Vec::new(),
-    };
-    let mut hops = 0;
+    let (mut request, mut hops) = (get(url.to_string()), 0);
     loop {
-        let reply = ask(dialer, identity, &request, limits).await.map_err(|error| error.message)?;
-        match next_request(&request, &reply, hops).map_err(|error| error.message)? {
+        let answer = ask(dialer, identity, &request, limits.timeout).await;
+        let answer = answer.map_err(|why| PlainError::from(why).message)?;
+        match next_request(&request, &answer, hops).map_err(|error| error.message)? {
             Some(next) => (request, hops) = (next, hops + 1),
-            None if reply.status.is_success() => return reply.whole(dialer, limits).await.body,
-            None => return Err(format!("the server answered {}", reply.status)),
+            None if answer.status.is_success() => return answer.whole(dialer, limits).await.body,
+            None => return Err(format!("the server answered {}", answer.status)),
         }
     }
 }
@@ -109,7 +106,11 @@ pub(crate) async fn fetch(
     request: &HttpRequest,
     limits: Limits,
 ) -> Result<Response<Vec<u8>>, PlainError> {
-    whole(dialer, ask(dialer, identity, request, limits).await?, limits).await
+    whole(dialer, ask(dialer, identity, request, limits.timeout).await?, limits).await
+}
+
+fn get(url: String) -> HttpRequest {
+    HttpRequest { method: "GET".into(), url, headers: Vec::new(), body: Vec::new() }
 }
 
 fn unusable(why: String) -> PlainError {
@@ -127,28 +128,63 @@ async fn whole(
     Ok(response)
 }
 
-async fn ask(
-    dialer: &Dialer,
-    identity: Option<&Identity>,
-    request: &HttpRequest,
-    limits: Limits,
-) -> Result<Answer, PlainError> {
-    let not_sent = |Error { code, message, .. }| {
-        let cure = if code == Code::AddressRefused {
-            " (a private one needs `allow_private: true`)"
-        } else {
-            ""
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::dial::Guard;
+
+    const LIMITS: Limits = Limits { timeout: Duration::from_secs(1), max_body: 1024 };
+
+    async fn listener() -> (TcpListener, HttpRequest) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        (listener, get(url))
+    }
+
+    #[tokio::test]
+    async fn allow_private_is_advised_only_where_it_would_help() {
+        let (listener, request) = listener().await;
+        let refusal = async |guard: Guard| {
+            PlainClient::new(guard).send(&request, LIMITS).await.unwrap_err().message
         };
-        PlainError { maybe_sent: false, message: message + cure }
-    };
-    let mut wire = to_wire(request, None).map_err(not_sent)?;
-    wire.headers_mut().insert(USER_AGENT, HeaderValue::from_static(crate::USER_AGENT));
-    let connection = dialer
-        .connect(&origin_of(&request.url).map_err(not_sent)?, identity)
-        .await
-        .map_err(not_sent)?;
-    exchange(connection, wire, limits.timeout).await.map_err(|unanswered| match unanswered {
-        Unanswered::NotSent(error) => not_sent(error),
-        Unanswered::NoReply(message) => PlainError { maybe_sent: true, message },
-    })
+        let private = refusal(Guard::default()).await;
+        assert!(private.contains("`allow_private: true`"), "{private}");
+        let gate = listener.local_addr().ok();
+        let own = refusal(Guard { allow_private: true, gate, ..Guard::default() }).await;
+        assert_eq!(own, "the address is the gate's own");
+    }
+
+    #[tokio::test]
+    async fn a_stream_lasts_while_it_is_kept_alive_and_stalls_once_it_is_not() {
+        let (listener, request) = listener().await;
+        let serve = async {
+            let mut stream = BufReader::new(listener.accept().await.unwrap().0);
+            let mut head = String::new();
+            while !head.ends_with("\r\n\r\n") {
+                assert_ne!(stream.read_line(&mut head).await.unwrap(), 0);
+            }
+            let head = b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n";
+            stream.write_all(head).await.unwrap();
+            for _ in 0..30 {
+                stream.write_all(b":\n\n").await.unwrap();
+                tokio::time::sleep(LIMITS.timeout / 20).await;
+            }
+            stream.write_all(b"data: late\n\n").await.unwrap();
+            stream
+        };
+        let client = PlainClient::new(Guard { allow_private: true, ..Guard::default() });
+        let mut events = Vec::new();
+        let listen = client.stream(&request, LIMITS, |data| {
+            events.push(data);
+            async {}
+        });
+        let (_still_open, end) = tokio::join!(serve, listen);
+        assert_eq!(events, ["late"]);
+        assert_eq!(end.unwrap_err().message, "the reply is unusable: it stalled");
+    }
 }

@@ -10,15 +10,15 @@ use crate::exchange::Answer;
 /// The most redirects that one request follows.
 const MAX_HOPS: usize = 5;
 
-/// The request that follows `reply`, if that is a redirect. `hops` have been followed already.
+/// The request that follows `answer`, if that is a redirect. `hops` have been followed already.
 pub(crate) fn next_request(
     request: &HttpRequest,
-    reply: &Answer,
+    answer: &Answer,
     hops: usize,
 ) -> Result<Option<HttpRequest>, Error> {
-    let status = reply.status.as_u16();
+    let status = answer.status.as_u16();
     let Some(location) =
-        reply.headers.get(LOCATION).filter(|_| matches!(status, 301..=303 | 307 | 308))
+        answer.headers.get(LOCATION).filter(|_| matches!(status, 301..=303 | 307 | 308))
     else {
         return Ok(None);
     };

@@ -220,7 +220,7 @@ impl Placement {
 
     fn header(name: HeaderName, value: String) -> Result<Self, String> {
         let mut value =
-            HeaderValue::try_from(value).map_err(|_| "the credential cannot stand in a header")?;
+            HeaderValue::try_from(value).map_err(|_| "the credential has a line break or another control character, which a header cannot")?;
         value.set_sensitive(true);
         Ok(Self::Header(name, value))
     }

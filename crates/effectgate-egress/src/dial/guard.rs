@@ -33,10 +33,8 @@ impl Guard {
                 Reach::Public => {}
                 Reach::Private if self.allow_private || as_written(address) => {}
                 Reach::Private => {
-                    return Err(error(
-                        Code::AddressRefused,
-                        format!("{host} has a private address"),
-                    ));
+                    let message = format!("{host} has a private address");
+                    return Err(error(Code::AddressRefused, message));
                 }
                 Reach::Never => {
                     let message =
@@ -72,6 +70,13 @@ impl Guard {
         }
         Ok(())
     }
+}
+
+/// Why a connection could not be had, for a caller that shows no hint. It names `allow_private` only
+/// where that would help.
+pub(crate) fn with_cure(Error { code, message, hint, .. }: Error) -> String {
+    let is_private = code == Code::AddressRefused && hint != CORRECT_THE_URL;
+    if is_private { message + ", which needs `allow_private: true`" } else { message }
 }
 
 const CORRECT_THE_URL: &str = "Nothing was sent. The operator must correct the source's `url`.";

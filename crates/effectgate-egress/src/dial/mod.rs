@@ -28,6 +28,7 @@ use tokio_util::task::AbortOnDropHandle;
 use url::Host;
 
 pub use self::guard::Guard;
+pub(crate) use self::guard::with_cure;
 pub use self::pin::Pin;
 use self::pool::Pool;
 pub(crate) use self::tls::Identity;
@@ -232,7 +233,7 @@ impl Dialer {
             return Ok(stream);
         }
         let secured = self.route.roots.secure(&origin.host, identity, stream).await;
-        secured.map_err(|why| origin.unreachable(format!("TLS: {why}")))
+        secured.map_err(|why| origin.unreachable(format!("TLS: {why}{}", tls::cure(&why))))
     }
 
     async fn tunnel(&self, proxy: &Proxy, origin: &Origin) -> Result<Stream, Error> {

@@ -10,7 +10,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{CertificateError, ClientConfig, RootCertStore};
 use rustls_platform_verifier::Verifier;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
@@ -100,6 +100,17 @@ impl Identity {
     }
 }
 
+/// What to add to a failed handshake that waiting will not mend.
+pub(super) fn cure(failure: &io::Error) -> &'static str {
+    match failure.get_ref().and_then(|it| it.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+            "; a private authority must be named in `tls.ca`, or be among the system's"
+        }
+        Some(rustls::Error::InvalidMessage(_)) => "; if it speaks plain HTTP, write `http://`",
+        _ => "",
+    }
+}
+
 const NO_CERTIFICATE: &str =
     "it has no certificate in PEM, which begins `-----BEGIN CERTIFICATE-----`";
 
@@ -137,4 +148,25 @@ fn client_config(
         .with_no_client_auth();
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(config)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_server_that_speaks_plain_http_is_told_from_one_that_is_down() {
+        let roots = Roots::pinned(Pin { key_sha256: Some([0; 32]), ..Pin::default() }).unwrap();
+        let cure_for = async |said: &str| {
+            let (ours, mut theirs) = tokio::io::duplex(64 << 10);
+            theirs.write_all(said.as_bytes()).await.unwrap();
+            theirs.shutdown().await.unwrap();
+            let host = Host::Domain("localhost".into());
+            cure(&roots.secure(&host, None, Box::new(ours)).await.err().unwrap())
+        };
+        assert!(cure_for("HTTP/1.1 400 Bad Request\r\n\r\n").await.contains("`http://`"));
+        assert_eq!(cure_for("").await, "");
+    }
 }

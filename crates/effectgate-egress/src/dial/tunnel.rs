@@ -57,8 +57,10 @@ impl Proxy {
         match status.filter(|_| head.len() < MAX_HEAD) {
             Some(200..=299) => Ok(()),
             Some(407) => Err("it answered 407; check its `username` and `password`".into()),
-            Some(status) => Err(format!("it answered {status} to CONNECT")),
-            None => Err("its answer is not HTTP".into()),
+            Some(status) => Err(format!(
+                "it answered {status} to CONNECT; check that it allows this host and port"
+            )),
+            None => Err("its answer is not HTTP; check its `url`".into()),
         }
     }
 }

@@ -7,14 +7,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::HttpRequest;
-use http::header::{CONTENT_LENGTH, HOST};
-use http::{HeaderMap, Method, Request, StatusCode, Uri};
+use http::header::{CONTENT_LENGTH, HOST, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::decoder::Decoder;
-use crate::dial::{Connection, Dialer, Origin};
+use crate::dial::{Connection, Dialer, Identity, Origin};
 
 /// The bounds of one exchange.
 #[derive(Clone, Copy, Debug)]
@@ -91,6 +91,20 @@ fn unsendable() -> Error {
         Code::InvalidArguments,
         "the request cannot be written as HTTP: its URL or a header is too long or malformed",
     )
+}
+
+/// Connects, and writes once a request that is the gate's own and no agent's.
+pub(crate) async fn ask(
+    dialer: &Dialer,
+    identity: Option<&Identity>,
+    request: &HttpRequest,
+    timeout: Duration,
+) -> Result<Answer, Unanswered> {
+    let mut wire = to_wire(request, None).map_err(Unanswered::NotSent)?;
+    wire.headers_mut().insert(USER_AGENT, HeaderValue::from_static(crate::USER_AGENT));
+    let origin = origin_of(&request.url).map_err(Unanswered::NotSent)?;
+    let connection = dialer.connect(&origin, identity).await.map_err(Unanswered::NotSent)?;
+    exchange(connection, wire, timeout).await
 }
 
 /// Writes `request` once, and never again whatever happens.

@@ -20,8 +20,8 @@ pub use self::follow::{Following, Report};
 use self::reply::Document;
 pub use self::reply::{HostEvent, HostResult};
 use crate::auth::ClientCertificate;
-use crate::dial::{Dialer, Identity, Passage, Route};
-use crate::exchange::{Answer, Limits, Unanswered, exchange, origin_of, to_wire};
+use crate::dial::{Dialer, Identity, Passage, Route, with_cure};
+use crate::exchange::{self, Answer, Limits, Unanswered};
 
 /// A result or a checkpoint has up to 2 MiB, and comes in an envelope.
 const LIMITS: Limits = Limits { timeout: Duration::from_secs(30), max_body: (2 << 20) + (8 << 10) };
@@ -101,7 +101,7 @@ impl AgentHost {
         body: Option<&Value>,
         accept: &str,
     ) -> Result<Answer, HostError> {
-        let headers = [("accept", accept), ("user-agent", crate::USER_AGENT)]
+        let headers = [("accept", accept)]
             .into_iter()
             .chain(body.map(|_| ("content-type", "application/json")));
         let request = HttpRequest {
@@ -111,9 +111,7 @@ impl AgentHost {
             body: body.map(|body| body.to_string().into_bytes()).unwrap_or_default(),
         };
         let identity = self.identity().await.map_err(HostError::Away)?;
-        let (origin, wire) = (origin_of(&request.url), to_wire(&request, None));
-        let connection = self.0.dialer.connect(&origin.map_err(unsent)?, identity.as_deref()).await;
-        match exchange(connection.map_err(unsent)?, wire.map_err(unsent)?, LIMITS.timeout).await {
+        match exchange::ask(&self.0.dialer, identity.as_deref(), &request, LIMITS.timeout).await {
             Ok(answer) => Ok(answer),
             Err(Unanswered::NotSent(error)) => Err(unsent(error)),
             Err(Unanswered::NoReply(why)) => Err(HostError::Away(why)),
@@ -136,13 +134,13 @@ impl AgentHost {
     }
 }
 
-fn unsent(Error { code, message, .. }: Error) -> HostError {
-    match code {
+fn unsent(error: Error) -> HostError {
+    match error.code {
         Code::AddressRefused => HostError::Refused(format!(
-            "may not be dialled: {message}; correct its `endpoint`, or give a private one \
-             `allow_private: true`"
+            "may not be dialled: {}; check its `endpoint`",
+            with_cure(error)
         )),
-        _ => HostError::Away(message),
+        _ => HostError::Away(error.message),
     }
 }
 

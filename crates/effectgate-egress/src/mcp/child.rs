@@ -208,7 +208,9 @@ impl Shared {
             match (&mut *output).take(limit as u64 + 1).read_until(b'\n', &mut line).await {
                 Ok(0) | Err(_) => return None,
                 Ok(length) if length > limit => {
-                    return Some(format!("wrote a line of over {limit} bytes"));
+                    return Some(format!(
+                        "wrote a line of over {limit} bytes (`max_response_bytes`)"
+                    ));
                 }
                 Ok(_) => {}
             }

@@ -95,8 +95,12 @@ impl Greeting {
         let result = ask(Outgoing::new(None, Some(status.next_id()), "initialize", params)).await?;
         let spoken = &result["protocolVersion"];
         let version = LEGACY_VERSIONS.iter().find(|version| spoken == **version);
-        let version =
-            version.ok_or_else(|| Failure::Said(format!("it speaks only the version {spoken}")))?;
+        let version = version.ok_or_else(|| {
+            let ours = LEGACY_VERSIONS.join(", ");
+            Failure::Said(format!(
+                "it speaks only the version {spoken}; use one that speaks {MODERN_VERSION}, {ours}"
+            ))
+        })?;
         if let Transport::Http(endpoint) = transport {
             endpoint.agree_on(version);
         }

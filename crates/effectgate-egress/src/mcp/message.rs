@@ -3,7 +3,6 @@
 use effectgate_core::json;
 use effectgate_core::mcp::{Answer, MODERN_VERSION, code, header, meta};
 use serde::Deserialize;
-
 use serde_json::{Value, json};
 
 /// A request, or with no id a notification.

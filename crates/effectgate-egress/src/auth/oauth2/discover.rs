@@ -14,6 +14,7 @@ use url::Url;
 
 use super::challenge::Challenge;
 use super::{Authority, Discovery, LIMITS};
+use crate::dial::with_cure;
 use crate::exchange::origin_of;
 use crate::plain::download;
 
@@ -77,11 +78,9 @@ impl Authority {
             .ok_or_else(|| format!("{} is not a plain HTTPS URL", quoted(text)))?;
         let origin = origin_of(url.as_str()).map_err(|error| error.message)?;
         match self.dialer.addresses(&origin).await {
-            Err(error) if error.code == Code::AddressRefused => Err(format!(
-                "{} is refused: {} (a private one needs `allow_private: true`)",
-                quoted(text),
-                error.message
-            )),
+            Err(error) if error.code == Code::AddressRefused => {
+                Err(format!("{} is refused: {}", quoted(text), with_cure(error)))
+            }
             // A proxy or a browser may know a name that we do not, and dialling checks again.
             _ => Ok(url),
         }

@@ -74,7 +74,7 @@ impl Authority {
                 Renewal::Ours => continue,
                 Renewal::Failed(why) => why,
                 _ if started.elapsed() > LEASE * 2 => {
-                    "the OAuth 2 token is still being renewed".to_owned()
+                    "the OAuth 2 token is still being renewed; try again".to_owned()
                 }
                 Renewal::Theirs | Renewal::Done => {
                     sleep(POLL).await;
