@@ -1,11 +1,9 @@
 //! The names that parameters go by among a tool's arguments.
 
-use std::collections::HashMap;
-
 use effectgate_core::digest::Hasher;
 
 use crate::body::BODY;
-use crate::name::with_hash;
+use crate::name::{count, with_hash};
 use crate::parameter::{Parameter, Place};
 
 /// The longest name that model providers take.
@@ -70,13 +68,4 @@ fn safe(name: &str) -> String {
     let is_refused = |it: char| !it.is_ascii_alphanumeric() && !matches!(it, '_' | '-' | '.');
     let words: Vec<_> = name.split(is_refused).filter(|word| !word.is_empty()).collect();
     if words.is_empty() { "argument".to_owned() } else { words.join("_") }
-}
-
-/// How often each name is used.
-fn count(names: impl Iterator<Item = String>) -> HashMap<String, usize> {
-    let mut uses = HashMap::new();
-    for name in names {
-        *uses.entry(name).or_default() += 1;
-    }
-    uses
 }

@@ -58,7 +58,7 @@ pub(crate) enum Unusable {
         MAX_EXPANSION_BYTES >> 20
     )]
     Expansion,
-    #[error("it needs {}, which is not supported", clip(.0, 200))]
+    #[error("it needs {}, which the gate cannot send; correct the description, or do without it", clip(.0, 200))]
     Needs(String),
     #[error("{0}; correct the description")]
     Malformed(&'static str),

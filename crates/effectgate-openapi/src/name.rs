@@ -7,6 +7,7 @@
 //! revision that removes the one and adds the other hands the name on.
 
 use std::collections::HashMap;
+use std::hash::Hash;
 
 use effectgate_core::digest::Hasher;
 use effectgate_core::tool::MAX_NAME_LENGTH;
@@ -78,20 +79,29 @@ fn snake_case(text: &str) -> String {
 
 /// Ends `words`, which are ASCII, with a hash, and cuts them to leave room for it.
 pub(crate) fn with_hash(words: &str, hasher: Hasher, max_length: usize) -> String {
-    let digest = hasher.finish();
-    let hash: String =
-        digest.as_bytes()[..HASH_BYTES].iter().map(|byte| format!("{byte:02x}")).collect();
+    let hash = hex_prefix(hasher, HASH_BYTES);
     let kept = words.len().min(max_length - hash.len() - 1);
     format!("{}_{hash}", words[..kept].trim_end_matches('_'))
 }
 
+/// The first `bytes` of a digest, in hexadecimal.
+pub(crate) fn hex_prefix(hasher: Hasher, bytes: usize) -> String {
+    hasher.finish().as_bytes()[..bytes].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// How often each name is used.
+pub(crate) fn count<N: Eq + Hash>(names: impl Iterator<Item = N>) -> HashMap<N, usize> {
+    let mut uses = HashMap::new();
+    for name in names {
+        *uses.entry(name).or_default() += 1;
+    }
+    uses
+}
+
 /// For each name, whether it occurs more than once.
 fn repeated(names: &[String]) -> Vec<bool> {
-    let mut counts = HashMap::<_, usize>::new();
-    for name in names {
-        *counts.entry(name).or_default() += 1;
-    }
-    names.iter().map(|name| counts[name] > 1).collect()
+    let uses = count(names.iter());
+    names.iter().map(|name| uses[name] > 1).collect()
 }
 
 #[cfg(test)]

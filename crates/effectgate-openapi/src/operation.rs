@@ -15,7 +15,6 @@ use crate::document::Node;
 use crate::incoming::{Fit, Incoming};
 use crate::link::{Exchange, Links, NextCall};
 use crate::name::Identity;
-use crate::parameter::Place;
 use crate::request::Blueprint;
 use crate::schema::{self, Argument, Definitions};
 use crate::security::Reserved;
@@ -43,8 +42,6 @@ pub struct ParameterInfo<'o> {
     pub argument: &'o str,
     /// Its name as the description spells it.
     pub name: &'o str,
-    /// Whether it fills a variable of the path.
-    pub in_path: bool,
     /// Whether every call needs it.
     pub required: bool,
 }
@@ -126,7 +123,6 @@ impl Operation {
         self.blueprint.parameters.iter().map(|parameter| ParameterInfo {
             argument: &parameter.argument,
             name: &parameter.name,
-            in_path: parameter.place == Place::Path,
             required: parameter.required,
         })
     }
@@ -140,11 +136,6 @@ impl Operation {
         self.parameters()
             .filter(move |it| it.name != it.argument && it.name != BODY && meanings(it.name) == 1)
             .map(|it| (it.name, it.argument))
-    }
-
-    /// Whether any of its responses leads to another tool.
-    pub fn has_links(&self) -> bool {
-        !self.links.is_empty()
     }
 
     /// The calls that the links of this response lead to. Header names are in lower case.

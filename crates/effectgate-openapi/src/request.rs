@@ -7,7 +7,7 @@ use effectgate_core::schema::Fault;
 use serde_json::{Map, Value};
 use url::Url;
 
-use crate::body::{BODY, Body};
+use crate::body::{BODY, Body, stem};
 use crate::parameter::{Parameter, Place, Writer};
 use crate::security::Reserved;
 use crate::style::Style;
@@ -91,7 +91,8 @@ impl Blueprint {
         reserved: &Reserved,
     ) -> Result<Written<'_>, Vec<Fault>> {
         let unknown = arguments.keys().filter(|key| !self.takes(key)).take(MAX_FAULTS);
-        let mut faults: Vec<_> = unknown.map(|key| Fault::new(key, "unknown argument")).collect();
+        let mut faults: Vec<_> =
+            unknown.map(|key| Fault::new(key, "unknown argument; leave it out")).collect();
         let mut written = Written::default();
         for parameter in &self.parameters {
             let Parameter { argument, name, place, writer, .. } = parameter;
@@ -143,8 +144,7 @@ impl Blueprint {
             declared.chain(self.template.query_names().filter(move |_| place == Place::Query))
         };
         let is_taken = |key: &&String| {
-            let stem = key.split('[').next().unwrap_or_default();
-            [key.as_str(), stem].into_iter().any(|name| {
+            [key.as_str(), stem(key)].into_iter().any(|name| {
                 reserved.contains(place, name)
                     || others().any(|other| other.eq_ignore_ascii_case(name))
             })

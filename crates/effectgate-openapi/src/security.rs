@@ -1,12 +1,13 @@
 //! Credentials: how an API takes them, and the parameters that an agent must therefore not set.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use indexmap::IndexSet;
 
 use crate::Options;
 use crate::document::{Document, Node, Version};
+use crate::name::count;
 use crate::parameter::{Declared, Place};
 
 /// Headers that frame a message, steer its connection or carry a credential.
@@ -75,10 +76,7 @@ pub(crate) fn schemes<'d>(
         object.get("security").items().flat_map(Node::members).map(|(name, _)| name)
     };
     let by_root: IndexSet<_> = asked_by(document.root()).collect();
-    let mut uses = HashMap::<_, usize>::new();
-    for name in operations.flat_map(asked_by) {
-        *uses.entry(name).or_default() += 1;
-    }
+    let uses = count(operations.flat_map(asked_by));
     let mut declared: Vec<_> = declarations(document).collect();
     declared.sort_by_key(|(name, _)| {
         (by_root.get_index_of(name).unwrap_or(usize::MAX), Reverse(uses.get(name)))
@@ -105,7 +103,7 @@ pub(crate) struct Reserved {
 
 impl Reserved {
     pub(crate) fn new(document: &Document, options: &Options) -> Self {
-        let mut reserved = Self { names: HashSet::new(), takes_bearer: false };
+        let mut reserved = Self::default();
         reserved.add(Place::Header, TRANSPORT_HEADERS);
         reserved.add(Place::Header, &options.gate_headers);
         reserved.add(Place::Query, &options.gate_query);

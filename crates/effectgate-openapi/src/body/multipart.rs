@@ -12,6 +12,7 @@ use super::file::{BadFile, File};
 use super::form::{Encoding, Fields, fault, leaves, occurrences};
 use super::{BODY, Content, file_label};
 use crate::media::{self, JSON};
+use crate::name::hex_prefix;
 use crate::style::{Unwritable, spell};
 
 /// How many bytes of a digest make a boundary, as two hexadecimal digits each.
@@ -57,8 +58,7 @@ pub(super) fn write(media_type: &str, fields: &Fields, form: &Value) -> Result<C
 /// A digest of the parts: one call always gives one request, and no part can contain its boundary.
 fn boundary(parts: &[Part]) -> String {
     let add = |hasher: Hasher, part: &Part| hasher.text(&part.head).bytes(&part.content);
-    let digest = parts.iter().fold(Hasher::new("multipart boundary"), add).finish();
-    digest.as_bytes()[..BOUNDARY_BYTES].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex_prefix(parts.iter().fold(Hasher::new("multipart boundary"), add), BOUNDARY_BYTES)
 }
 
 fn holds_file(value: &Value) -> bool {

@@ -52,7 +52,9 @@ impl<'l> Files<'l> {
     fn read(&self, url: &Url) -> Loaded {
         if self.total_bytes.get() > MAX_TOTAL_BYTES {
             let limit = MAX_TOTAL_BYTES >> 20;
-            return Err(format!("the description's files are over {limit} MiB in all"));
+            return Err(format!(
+                "the description's files are over {limit} MiB in all; cut it down to the operations you need"
+            ));
         }
         let bytes = (self.load)(url)?;
         let unpacked = unpack(&bytes);

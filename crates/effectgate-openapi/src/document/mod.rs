@@ -146,7 +146,7 @@ impl<'l> Document<'l> {
             None if reach == Reach::Nearby => Err("no request needs it".to_owned()),
             // Whoever serves a description has no say over what is read from this machine.
             None if url.scheme() == "file" && base.is_some_and(|it| it.scheme() != "file") => {
-                Err("a remote file cannot refer to a local one".to_owned())
+                Err("a remote file cannot refer to a local one; download the description, and name its file".to_owned())
             }
             None => self.others.get(&url),
         }

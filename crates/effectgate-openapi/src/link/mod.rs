@@ -47,10 +47,6 @@ struct Binding {
 }
 
 impl Links {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub(crate) fn follow(&self, exchange: &Exchange<'_>) -> Vec<NextCall> {
         let status = exchange.status;
         let keys = [status.to_string(), format!("{}XX", status / 100), "default".to_owned()];

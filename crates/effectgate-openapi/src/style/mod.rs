@@ -63,13 +63,13 @@ enum Escaping {
 /// Why a value cannot be written so that the upstream reads the same value.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Unwritable {
-    #[error("cannot hold a nested array or object here")]
+    #[error("cannot hold a nested array or object here; flatten it")]
     Nested,
     #[error("cannot be sent with null in it; leave that part out")]
     Null,
     #[error("cannot be sent as an empty array or object; leave it out")]
     Empty,
-    #[error("a part of it contains `{0}`, which separates its parts")]
+    #[error("a part of it contains `{0}`, which separates its parts; do without that character")]
     Delimiter(&'static str),
     #[error("a member's name cannot be empty or contain a square bracket")]
     MemberName,

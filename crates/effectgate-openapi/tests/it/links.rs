@@ -29,7 +29,6 @@ fn a_link_fills_its_targets_arguments_from_the_exchange() {
         },
     }})));
     let [create, get, _] = &description.operations[..] else { unreachable!() };
-    assert!(create.has_links() && !get.has_links());
 
     let arguments = json!({"tag": "t", "body": {"size": 3}});
     let headers = serde_json::Map::from_iter([("etag".to_owned(), json!("v1"))]);
@@ -47,4 +46,5 @@ fn a_link_fills_its_targets_arguments_from_the_exchange() {
         })
     );
     assert_eq!([next(204), next(404)], [json!({}), json!({})]);
+    assert_eq!(get.next_calls(&json!({}), 200, &headers, &json!({"id": 7})), []);
 }
