@@ -7,8 +7,9 @@
 //! This crate is internal. Programs use the `effectgate` crate, whose API is stable.
 
 mod capture;
+mod copy;
 mod folder;
-#[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "isolation/unsupported.rs")]
 mod isolation;
 mod journal;
 mod path;

@@ -26,7 +26,6 @@ pub(crate) enum Flaw {
     QuotaExceeded,
     TooManyFiles,
     PathTooLong,
-
     Changed,
     Interrupted,
     IoError,
@@ -52,22 +51,22 @@ impl From<rustix::io::Errno> for Flaw {
 impl Flaw {
     /// The refusal of a read of `path`.
     pub(crate) fn refusal(self, path: &str) -> Error {
-        let (code, why) = match self {
-            Self::NotFound => {
-                (Code::NotFound, "is not in the workspace, which has only what was published")
-            }
-            Self::OutsideWorkspace | Self::ReadOnly => {
-                (Code::InvalidArguments, "is outside the workspace")
-            }
-            Self::Symlink => (Code::InvalidArguments, "is a link, or leads through one"),
-            Self::NotAFile => (Code::InvalidArguments, "is not a plain file"),
-            _ => (Code::InvalidArguments, "cannot be read"),
-        };
-        with_hint(
-            code,
-            format!("`{}` {why}", clip(path, 200)),
-            "List the workspace's files to see what is there.",
-        )
+        let code = if self == Self::NotFound { Code::NotFound } else { Code::InvalidArguments };
+        let message = format!("`{}` {}", clip(path, 200), self.why());
+        with_hint(code, message, "List the workspace's files to see what is there.")
+    }
+
+    /// Why a path of the workspace cannot be read, without the path.
+    pub(crate) fn why(self) -> &'static str {
+        match self {
+            Self::NotFound => "is not in the workspace, which has only what was published",
+            Self::OutsideWorkspace | Self::ReadOnly => "is outside the workspace",
+            Self::Symlink => "is a link, or leads through one",
+            Self::NotAFile => "is not a plain file",
+            // That is how a walk reports a folder beyond its depth.
+            Self::TooManyFiles => "is nested too deep",
+            _ => "cannot be read, as when the gate's user may not read it",
+        }
     }
 }
 

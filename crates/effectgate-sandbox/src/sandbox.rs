@@ -1,28 +1,25 @@
 //! One agent's temporary environment.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io;
 use std::net::Ipv4Addr;
-use std::path::Path;
 use std::sync::Arc;
 
 use effectgate_core::error::{Code, Error, with_hint};
-use effectgate_core::text::clip;
 use parking_lot::Mutex;
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::capture::Capture;
-use crate::folder::{self, Folder, Item};
+use crate::copy::copy_in;
+use crate::folder::Folder;
 use crate::isolation::Enclosure;
-use crate::path::Flaw;
 use crate::process::{Launch, Output, Process, Status};
 use crate::publish::{Baseline, Changes, Published, Publisher};
 use crate::spec::{Limits, Spec};
-use crate::workspace::{Quota, Workspace};
+use crate::workspace::Workspace;
 use crate::{blocking, unavailable};
 
 /// The most commands that run at once.
@@ -193,68 +190,4 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         self.end();
     }
-}
-
-/// Runs what makes a file in a sandbox, as the user that may.
-pub(crate) type AsOwner<'a> =
-    &'a dyn Fn(&mut dyn FnMut() -> rustix::io::Result<()>) -> rustix::io::Result<()>;
-
-/// No command has run yet, so paths in `copy` can be trusted.
-fn copy_in(workspace: &Workspace, copy: &Folder, as_owner: AsOwner<'_>) -> Result<Baseline, Error> {
-    let (top, mut used, mut baseline) = (workspace.open()?, Quota::default(), Baseline::new());
-    let mut copy_one = |item: &Item| {
-        let (path, kind) = (&item.path, item.kind());
-        if kind.is_dir() {
-            as_owner(&mut || fs::mkdirat(copy, path, item.mode() | Mode::RWXU))?;
-        } else if kind.is_symlink() {
-            // It is followed only inside the sandbox, where it can lead to nothing of the host's.
-            let (folder, name) = top.parent(path)?;
-            let target = fs::readlinkat(&folder, name, Vec::new())?;
-            as_owner(&mut || fs::symlinkat(&target, copy, path))?;
-        } else if kind.is_file() {
-            let (source, flags, mut made) =
-                (top.file(path)?, OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC, None);
-            as_owner(&mut || {
-                fs::openat(copy, path, flags, item.mode() | Mode::RUSR | Mode::WUSR)
-                    .map(|it| made = Some(File::from(it)))
-            })?;
-            let made = made.ok_or(Flaw::IoError)?;
-            baseline.insert(path.clone(), folder::copy(&source, &made)?.0);
-            made.set_modified(source.metadata()?.modified()?)?;
-        }
-        Ok(())
-    };
-    let refusal = |path: &Path, flaw| {
-        let Quota { bytes, files } = workspace.quota;
-        let (code, message) = match flaw {
-            Flaw::QuotaExceeded => (
-                Code::SandboxLimit,
-                format!(
-                    "the workspace is over {bytes} bytes, {files} files or the sandbox's `disk`"
-                ),
-            ),
-            _ => (
-                Code::SandboxUnavailable,
-                format!(
-                    "`{}` in the workspace cannot be copied",
-                    clip(&path.to_string_lossy(), 200)
-                ),
-            ),
-        };
-        with_hint(
-            code,
-            message,
-            "Nothing was run. The operator can mend the workspace, or raise the source's limits.",
-        )
-    };
-    for item in top.walk(Path::new("")) {
-        let item = item.map_err(|(path, flaw)| refusal(&path, flaw))?;
-        used = used.with(&item);
-        match if workspace.quota.covers(used) { copy_one(&item) } else { Err(Flaw::QuotaExceeded) }
-        {
-            Ok(()) | Err(Flaw::NotFound) => {}
-            Err(flaw) => return Err(refusal(&item.path, flaw)),
-        }
-    }
-    Ok(baseline)
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use effectgate_core::error::{Code, Error, error};
+use effectgate_core::error::{Code, error};
 use effectgate_core::mcp::Answer;
 use effectgate_core::secret::{MAX_BYTES, Scrubber};
 use effectgate_core::text::{clip, visible};

@@ -1,5 +1,5 @@
 //! What a child does between `fork` and `exec`. A process with threads cannot enter a user namespace, so it
-//! cannot be done anywhere else. This is all of the project's unsafe code.
+//! cannot be done anywhere else. This is all of the crate's unsafe code.
 
 use std::ffi::CString;
 use std::fs::File;

@@ -6,6 +6,7 @@
 //! makes its shell the first process of a namespace, and nothing can outlive such a process.
 
 mod arguments;
+mod bubblewrap;
 mod cgroup;
 mod enter;
 mod seccomp;
@@ -14,39 +15,33 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
 use effectgate_core::schema::Fault;
-use effectgate_core::text::clip;
 use rustix::fs::{self, Gid, Mode, OFlags, Uid};
 use rustix::process::{Pid, PidfdFlags, Signal, geteuid, pidfd_open, pidfd_send_signal};
 use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::process::Command;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use self::arguments::{FILES, READY, STAGE};
+use self::arguments::{FILES, READY};
+use self::bubblewrap::{Bubblewrap, PATIENCE, refused, report, stalled};
 use self::cgroup::Cgroup;
 use self::enter::Namespaces;
+use crate::copy::AsOwner;
 use crate::folder::Folder;
 use crate::path::WORKSPACE;
 use crate::process::Waiting;
-use crate::sandbox::AsOwner;
 use crate::spec::{Limits, Spec};
 use crate::unavailable;
 
-/// How long bubblewrap may take to set up.
-const PATIENCE: Duration = Duration::from_secs(20);
-
-/// The most that is read of what it says.
-const MAX_REPORT: u64 = 4096;
+/// The usual cause of a system call's failure here.
+const KERNEL: &str = "that needs Linux 5.14 or later, and no filter on the gate's system calls";
 
 pub(crate) struct Enclosure {
     bubblewrap: Bubblewrap,
@@ -61,49 +56,14 @@ pub(crate) struct Enclosure {
     sockets: Mutex<Vec<OwnedFd>>,
 }
 
-struct Bubblewrap {
-    program: PathBuf,
-    /// Who runs it, if this process is root. No limit on processes would hold for root.
-    user: Option<u32>,
-}
-
-impl Bubblewrap {
-    fn find(spec: &Spec) -> Result<Self, Error> {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let folders = std::env::split_paths(&path)
-            .filter(|it| it.is_absolute())
-            .chain(["/usr/bin".into()].into_iter().filter(|_| path.is_empty()));
-        let program = folders.map(|folder| folder.join("bwrap")).find(|file| file.is_file());
-        let program = program.ok_or_else(|| unavailable("`bwrap` is not on the gate's PATH; install bubblewrap, as with `apt-get install bubblewrap`"))?;
-        Ok(Self { program, user: geteuid().is_root().then_some(spec.user) })
-    }
-
-    fn command(&self) -> Command {
-        let mut command = Command::new(&self.program);
-        // Ctrl-C is for the gate, which lets the commands under way finish first.
-        command.env_clear().current_dir("/").process_group(0).kill_on_drop(true);
-        if let Some(user) = self.user {
-            command.uid(user).gid(user);
-        }
-        command
-    }
-
-    /// A pipe that the command can open again, as `/dev/stdout` does.
-    fn pipe(&self) -> io::Result<(OwnedFd, OwnedFd)> {
-        let (reader, writer) = io::pipe()?;
-        std::os::unix::fs::fchown(&writer, self.user, self.user)?;
-        Ok((reader.into(), writer.into()))
-    }
-}
-
 impl Enclosure {
     pub(crate) async fn new(spec: &Spec) -> Result<(Self, TcpListener), Error> {
         let bubblewrap = Bubblewrap::find(spec)?;
         let (namespaces, stage) =
-            timeout(PATIENCE, namespaces(&bubblewrap, spec)).await.map_err(|_| stalled())??;
-        let door = enter::fit_out(bubblewrap.command(), &namespaces, spec.limits)
-            .await
-            .map_err(unavailable)?;
+            timeout(PATIENCE, bubblewrap.namespaces(spec)).await.map_err(|_| stalled())??;
+        let door = enter::fit_out(bubblewrap.command(), &namespaces, spec.limits).await.map_err(
+            |why| unavailable(format!("its namespaces cannot be entered: {why}; {KERNEL}")),
+        )?;
         let (arguments, cgroup) = (
             arguments::for_command(spec).map_err(unavailable)?,
             Cgroup::make(spec).map_err(unavailable)?,
@@ -117,8 +77,12 @@ impl Enclosure {
             cgroup,
             sockets: Mutex::default(),
         };
-        enclosure
-            .as_owner(|as_owner| as_owner(&mut || enclosure.furnish()).map_err(unavailable))?;
+        enclosure.as_owner(|as_owner| {
+            let unmade = |why| {
+                unavailable(format!("its files cannot be made: {why}; check `disk` and `user`"))
+            };
+            as_owner(&mut || enclosure.furnish()).map_err(unmade)
+        })?;
         Ok((enclosure, door))
     }
 
@@ -160,7 +124,7 @@ impl Enclosure {
                 "it is over the kernel's limit of 128 KiB",
             )]),
             io::ErrorKind::WouldBlock => self.crowded(),
-            _ => unavailable(why),
+            _ => unavailable(format!("bubblewrap cannot be started: {why}")),
         })?;
         let ready = async {
             match waiting.stdout.read_u8().await {
@@ -186,7 +150,8 @@ impl Enclosure {
                 info["child-pid"].as_i64().and_then(|id| Pid::from_raw(id.try_into().ok()?));
             let shell = shell.ok_or_else(|| unavailable("bubblewrap did not name its child"))?;
             // It is waiting for us, so the id is still its own.
-            pidfd_open(shell, PidfdFlags::empty()).map_err(unavailable)
+            pidfd_open(shell, PidfdFlags::empty())
+                .map_err(|why| unavailable(format!("its shell cannot be watched: {why}; {KERNEL}")))
         };
         let shell = timeout(PATIENCE, ready).await.map_err(|_| stalled())??;
         waiting.kill =
@@ -276,59 +241,4 @@ impl Enclosure {
             format!("the sandbox has its limit of {} processes and threads", self.limits.processes);
         with_hint(Code::SandboxLimit, message, "Nothing was run. Stop a process first.")
     }
-}
-
-/// Has bubblewrap make them, and opens them before it ends.
-async fn namespaces(
-    bubblewrap: &Bubblewrap,
-    spec: &Spec,
-) -> Result<(Arc<Namespaces>, Folder), Error> {
-    let mut command = bubblewrap.command();
-    command
-        .args(arguments::for_namespaces(spec))
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let cannot_run = |why| {
-        unavailable(format!(
-            "{} cannot be run: {why}; the sandbox's user must be able to",
-            bubblewrap.program.display()
-        ))
-    };
-    let mut child = command.spawn().map_err(cannot_run)?;
-    let (output, errors) = child.stdout.take().zip(child.stderr.take()).ok_or_else(stalled)?;
-    let mut line = String::new();
-    let _ = BufReader::new(output.take(MAX_REPORT)).read_line(&mut line).await;
-    let Ok(id) = line.trim().parse::<u32>() else { return Err(refused(&report(errors).await)) };
-
-    let process = PathBuf::from(format!("/proc/{id}"));
-    let opened = Namespaces::of(&process).and_then(|all| {
-        Ok((Arc::new(all), Folder::open(format!("/proc/{id}/root{STAGE}").as_ref())?))
-    });
-    let _ = child.wait().await;
-    opened.map_err(|why| unavailable(format!("its namespaces cannot be opened: {why}")))
-}
-
-async fn report(stream: impl AsyncRead + Unpin) -> String {
-    let mut said = Vec::new();
-    let _ = stream.take(MAX_REPORT).read_to_end(&mut said).await;
-    String::from_utf8_lossy(&said).trim().to_owned()
-}
-
-fn refused(said: &str) -> Error {
-    let cure = if said.contains("Unknown option") {
-        "install bubblewrap 0.8 or later"
-    } else if ["source path", "execvp", "Can't mkdir", "Can't create"]
-        .iter()
-        .any(|it| said.contains(it))
-    {
-        "`system` or `root` must have /bin/sh and its libraries, and the sandbox's user must be able to read those and `shared`"
-    } else {
-        "allow unprivileged user namespaces: in Docker by `--security-opt seccomp=unconfined --security-opt systempaths=unconfined`, on Ubuntu by an AppArmor profile for bwrap"
-    };
-    unavailable(format!("{}; {cure}", clip(said, 300)))
-}
-
-fn stalled() -> Error {
-    unavailable(format!("bubblewrap was not ready within {PATIENCE:?}"))
 }

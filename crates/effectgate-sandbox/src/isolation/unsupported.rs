@@ -5,9 +5,9 @@ use std::io;
 use effectgate_core::error::Error;
 use tokio::net::{TcpListener, TcpSocket};
 
+use crate::copy::AsOwner;
 use crate::folder::Folder;
 use crate::process::Waiting;
-use crate::sandbox::AsOwner;
 use crate::spec::Spec;
 
 pub(crate) enum Enclosure {}

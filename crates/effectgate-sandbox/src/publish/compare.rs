@@ -1,0 +1,188 @@
+//! Finding what publishing some paths would do. It changes nothing.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read};
+use std::time::Duration;
+
+use effectgate_core::error::{Code, Error, with_hint};
+use effectgate_core::text::clip;
+use rustix::fs::Mode;
+use similar::TextDiff;
+
+use super::{Change, Changes, Failure, Kind, MAX_PATH, Publisher};
+use crate::folder::{self, Folder, Item, MAX_DEPTH, UNFINISHED};
+use crate::path::{Flaw, relative};
+
+/// The most files of one call, and the most folders that it looks into for them.
+const MAX_FILES: usize = 1000;
+const MAX_WALKED: usize = 10 * MAX_FILES;
+
+/// The largest file that has a diff, and the most that all diffs come to.
+const MAX_DIFFED: u64 = 1 << 20;
+const MAX_DIFFS: usize = 512 << 10;
+
+/// After this long on one file, a longer diff will do.
+const DIFF_PATIENCE: Duration = Duration::from_millis(50);
+
+impl Publisher<'_> {
+    pub(crate) fn changes(&self, paths: &[String], with_diffs: bool) -> Result<Changes, Error> {
+        let (top, mut changes) = (self.workspace.open()?, Changes::default());
+        let (mut room, mut diff_room) =
+            (self.workspace.quota.bytes, if with_diffs { MAX_DIFFS } else { 0 });
+        for item in self.expand(paths, &mut changes.failed) {
+            let path = item.path.to_string_lossy().into_owned();
+            // Hashing is bounded too: a sparse file costs the sandbox nothing.
+            let compared =
+                room.checked_sub(item.bytes()).ok_or(Flaw::QuotaExceeded).and_then(|left| {
+                    room = left;
+                    self.compare(&top, &item, &mut diff_room)
+                });
+            match compared {
+                Ok(Some(change)) => changes.files.push(change),
+                Ok(None) => changes.skipped.push(path),
+                Err(error_code) => changes.failed.push(Failure::new(&path, error_code)),
+            }
+        }
+        Ok(changes)
+    }
+
+    /// Refuses `changes` unless every file still has those contents.
+    pub(crate) fn verify(&self, changes: &Changes) -> Result<(), Error> {
+        let is_same = |change: &&Change| {
+            let file = self.copy.file(change.path.as_ref()).ok();
+            file.and_then(|file| folder::copy(file.take(change.bytes + 1), io::sink()).ok())
+                .is_some_and(|(digest, _)| digest == change.sha256)
+        };
+        changes.files.iter().find(|change| !is_same(change)).map_or(
+            Ok(()),
+            |Change { path, .. }| {
+                let message =
+                    format!("`{}` has changed since its publishing was asked for", clip(path, 200));
+                Err(with_hint(
+                    Code::InvalidApproval,
+                    message,
+                    "Nothing was published. Publish it again, as it is now.",
+                ))
+            },
+        )
+    }
+
+    /// The files that `paths` stand for, each once.
+    fn expand(&self, paths: &[String], failed: &mut Vec<Failure>) -> Vec<Item> {
+        let (mut seen, mut items) = (BTreeSet::new(), Vec::new());
+        for written in paths {
+            let found =
+                relative(written).and_then(|path| self.copy.item(&path)).and_then(|start| {
+                    let all: Vec<_> = match start.kind().is_dir() {
+                        true => self.copy.walk(&start.path).take(MAX_WALKED + 1).collect(),
+                        false => vec![Ok(start)],
+                    };
+                    let is_whole = all.len() <= MAX_WALKED;
+                    let all: Vec<_> = all
+                        .into_iter()
+                        .filter(|it| !it.as_ref().is_ok_and(|it| it.kind().is_dir()))
+                        .collect();
+                    if is_whole && seen.len() + all.len() <= MAX_FILES {
+                        Ok(all)
+                    } else {
+                        Err(Flaw::TooManyFiles)
+                    }
+                });
+            for found in found.unwrap_or_else(|flaw| vec![Err((written.into(), flaw))]) {
+                match found {
+                    Ok(item) => items.extend(seen.insert(item.path.clone()).then_some(item)),
+                    Err((path, error_code)) if seen.insert(path.clone()) => {
+                        failed.push(Failure::new(&path.to_string_lossy(), error_code));
+                    }
+                    Err(_) => {}
+                }
+            }
+        }
+        items
+    }
+
+    /// None if the workspace has the same.
+    fn compare(
+        &self,
+        top: &Folder,
+        item: &Item,
+        diff_room: &mut usize,
+    ) -> Result<Option<Change>, Flaw> {
+        let path = item
+            .path
+            .to_str()
+            .filter(|_| item.path.iter().all(|name| name != UNFINISHED))
+            .ok_or(Flaw::NotAFile)?;
+        if path.len() > MAX_PATH || item.path.iter().count() > MAX_DEPTH {
+            return Err(Flaw::PathTooLong);
+        }
+
+        // The diff and the digest are of one reading, so that what is shown is what is covered.
+        let (mut contents, file) = (Vec::new(), self.copy.file(&item.path)?.take(item.bytes()));
+        let is_diffed = *diff_room > 0 && item.bytes() <= MAX_DIFFED;
+        let (sha256, bytes) = if is_diffed {
+            folder::copy(file, &mut contents)
+        } else {
+            folder::copy(file, io::sink())
+        }?;
+        let (current, is_executable) = (top.digest(&item.path)?, item.mode().contains(Mode::XUSR));
+        if current.as_ref() == Some(&sha256)
+            && top.item(&item.path)?.mode().contains(Mode::XUSR) == is_executable
+        {
+            return Ok(None);
+        }
+        if current.as_ref() != self.baseline.get(&item.path) {
+            return Err(Flaw::Conflict);
+        }
+        let mut diff = || {
+            let new =
+                str::from_utf8(&contents).ok().filter(|text| is_diffed && !text.contains('\0'))?;
+            let old = if current.is_some() {
+                folder::text(top.file(&item.path).ok()?, MAX_DIFFED)?
+            } else {
+                String::new()
+            };
+            let diff = unified_diff(&old, new);
+            *diff_room = diff_room.checked_sub(diff.iter().map(|line| line.len() + 1).sum())?;
+            Some(diff)
+        };
+        let status = if current.is_some() { Kind::Modified } else { Kind::Added };
+        let diff = diff();
+        Ok(Some(Change {
+            path: path.to_owned(),
+            status,
+            bytes,
+            sha256,
+            replaces: current,
+            is_executable,
+            diff,
+        }))
+    }
+}
+
+/// Only a line feed ends a line. Otherwise added text could pass for the end of an unchanged one.
+fn unified_diff(old: &str, new: &str) -> Vec<String> {
+    let [old, new] = [old, new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
+    let (diff, mut lines) =
+        (TextDiff::configure().timeout(DIFF_PATIENCE).diff_slices(&old, &new), Vec::new());
+    for hunk in diff.unified_diff().iter_hunks() {
+        lines.push(hunk.header().to_string());
+        for change in hunk.iter_changes() {
+            let whole = change.value().strip_suffix('\n');
+            lines.push(format!("{}{}", change.tag(), whole.unwrap_or(change.value())));
+            lines.extend(whole.is_none().then(|| "\\ No newline at end of file".to_owned()));
+        }
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn added_text_never_passes_for_the_end_of_an_unchanged_line() {
+        let diff = unified_diff("kept\r", "kept\rnew\n");
+        assert_eq!(diff[1..], ["-kept\r", "\\ No newline at end of file", "+kept\rnew"]);
+    }
+}
