@@ -18,7 +18,7 @@ use super::oauth2::{Authority, Token};
 use super::{Auth, ClientCertificate, Keyring, Values};
 use crate::dial::{Dialer, Identity};
 use crate::exchange::{WireRequest, to_wire};
-use crate::secret::SecretSource;
+use crate::secrets::SecretSource;
 use crate::upstream::Settings;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -220,7 +220,7 @@ impl Placement {
 
     fn header(name: HeaderName, value: String) -> Result<Self, String> {
         let mut value =
-            HeaderValue::try_from(value).map_err(|_| "the credential cannot stand in a header")?;
+            HeaderValue::try_from(value).map_err(|_| "the credential has a line break or another control character, which a header cannot")?;
         value.set_sensitive(true);
         Ok(Self::Header(name, value))
     }

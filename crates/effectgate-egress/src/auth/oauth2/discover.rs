@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use effectgate_core::error::Code;
+use effectgate_core::mcp::{MODERN_VERSION, header, meta};
 use effectgate_core::text::clip;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -13,6 +14,7 @@ use url::Url;
 
 use super::challenge::Challenge;
 use super::{Authority, Discovery, LIMITS};
+use crate::dial::with_cure;
 use crate::exchange::origin_of;
 use crate::plain::download;
 
@@ -76,11 +78,9 @@ impl Authority {
             .ok_or_else(|| format!("{} is not a plain HTTPS URL", quoted(text)))?;
         let origin = origin_of(url.as_str()).map_err(|error| error.message)?;
         match self.dialer.addresses(&origin).await {
-            Err(error) if error.code == Code::AddressRefused => Err(format!(
-                "{} is refused: {} (a private one needs `allow_private: true`)",
-                quoted(text),
-                error.message
-            )),
+            Err(error) if error.code == Code::AddressRefused => {
+                Err(format!("{} is refused: {}", quoted(text), with_cure(error)))
+            }
             // A proxy or a browser may know a name that we do not, and dialling checks again.
             _ => Ok(url),
         }
@@ -114,19 +114,15 @@ impl Authority {
 
     /// Asks with no token. A list is harmless in every era, and is guarded by servers that let anyone shake hands.
     async fn provoke(&self, url: &Url) -> Result<Challenge, String> {
-        let (method, version) = ("tools/list", "2026-07-28");
-        let headers = [
+        let method = "tools/list";
+        let params = json!({"_meta": {meta::VERSION: MODERN_VERSION, meta::CAPABILITIES: {}}});
+        let mut headers = vec![
             ("content-type", "application/json"),
             ("accept", "application/json, text/event-stream"),
-            ("mcp-protocol-version", version),
-            ("mcp-method", method),
+            (header::VERSION, MODERN_VERSION),
         ];
-        let meta = json!({
-            "io.modelcontextprotocol/protocolVersion": version,
-            "io.modelcontextprotocol/clientCapabilities": {},
-        });
-        let request =
-            json!({"jsonrpc": "2.0", "id": 0, "method": method, "params": {"_meta": meta}});
+        headers.extend(header::routing(method, &params));
+        let request = json!({"jsonrpc": "2.0", "id": 0, "method": method, "params": params});
         match self.post(url.as_str(), &headers, request.to_string()).await {
             Ok(reply) => Ok(Challenge::of(reply.headers())),
             // Its metadata may be in the usual places all the same.
