@@ -78,3 +78,10 @@ def test_bash_completes_verbs_and_options(gate, typed, offered):
     """
     done = subprocess.run(["bash"], input=script, capture_output=True, text=True, check=True)
     assert done.stdout.split() == [offered]
+
+
+def test_output_that_cannot_be_written_is_a_failure(gate):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(gate.command("schema"), stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 1
+    assert b"the output cannot be written: No space left" in done.stderr

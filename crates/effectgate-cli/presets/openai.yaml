@@ -16,7 +16,6 @@ source:
 tools:
   - why: |
       These replies repeat the credentials that were given to hosted tools.
-      A stream cannot be searched for them, and so is withheld: leave `stream` unset.
     for: ["* /responses*", "* /conversations*", "* /evals*"]
     set:
       response:

@@ -114,10 +114,20 @@ impl Client {
                     .uri(target)
                     .extension(Session::clone(session));
                 let Ok(response) = rest::routes()
-                    .oneshot(request.body(Body::from(body)).map_err(Failure::usage)?)
+                    .oneshot(
+                        request
+                            .body(Body::from(body))
+                            .map_err(Failure::because("the request cannot be made"))?,
+                    )
                     .await;
                 let (head, body) = response.into_parts();
-                (head, to_bytes(body, LIMITS.max_body).await.map_err(Failure::usage)?.into())
+                (
+                    head,
+                    to_bytes(body, LIMITS.max_body)
+                        .await
+                        .map_err(Failure::because("the answer cannot be read"))?
+                        .into(),
+                )
             }
         };
         let answer = (head.status, body);
@@ -129,8 +139,7 @@ impl Client {
 }
 
 fn decode<T: DeserializeOwned>((status, body): &(StatusCode, Vec<u8>)) -> Result<T, Failure> {
-    serde_json::from_slice(body)
-        .map_err(|_| Failure::usage(format!("the answer ({status}) is not a gate's; check --url")))
+    serde_json::from_slice(body).map_err(|_| Failure::NotAGate(*status))
 }
 
 /// The agent that `--agent` names, or else the default one.
@@ -211,7 +220,10 @@ impl Remote {
                 let hint = "The gate may have acted on it. Repeating the same request is safe, and tells you.";
                 Failure::NoAnswer(with_hint(Code::NoReply, format!("the gate did not answer: {error}"), hint))
             } else {
-                try_later(Code::Unavailable, format!("{error}; check that the gate is running at --url"), 1).into()
+                let hint = "Check that the gate is running at --url. SSL_CERT_FILE names a private authority's certificate.";
+                let mut refusal = try_later(Code::Unavailable, error.message, 1);
+                refusal.hint = hint.into();
+                refusal.into()
             }
         })
     }

@@ -1,8 +1,11 @@
 //! How a verb ends.
 
+use std::fmt::Display;
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use effectgate::{Error, PlanState, RunState, SetupError, State};
+use http::StatusCode;
 use serde_json::json;
 
 use crate::render;
@@ -14,6 +17,20 @@ pub(crate) enum Exit {
     Usage = 2,
     Waiting = 3,
     Unknown = 4,
+}
+
+impl Exit {
+    /// A verb whose output was lost has not succeeded. A reader that has gone away, as `head` does, is no loss.
+    pub(crate) fn unless_unwritten(self) -> Self {
+        let Some(why) = render::unwritten().filter(|why| why.kind() != ErrorKind::BrokenPipe)
+        else {
+            return self;
+        };
+        render::tell(&format!(
+            "error: the output cannot be written: {why}. Whatever the verb did stays done."
+        ));
+        if self == Self::Succeeded { Self::Failed } else { self }
+    }
 }
 
 impl From<State> for Exit {
@@ -59,6 +76,8 @@ impl From<Exit> for ExitCode {
 pub(crate) enum Failure {
     /// The command line or the configuration is wrong.
     Usage(String),
+    /// What has answered, with this status, is not a gate.
+    NotAGate(StatusCode),
     /// The gate refused.
     Refused(Error),
     /// A running gate has not said what became of something.
@@ -70,10 +89,16 @@ impl Failure {
         Self::Usage(message.to_string())
     }
 
+    /// Puts what has gone wrong before a cause that does not say.
+    pub(crate) fn because<E: Display>(what: &str) -> impl Fn(E) -> Self {
+        move |why| Self::Usage(format!("{what}: {why}"))
+    }
+
     pub(crate) fn report(self, json: bool) -> Exit {
         let (error, exit) = match self {
             Self::Refused(error) => (error, Exit::Failed),
             Self::NoAnswer(error) => (error, Exit::Unknown),
+            Self::NotAGate(status) => return Self::Usage(not_a_gate(status)).report(json),
             Self::Usage(message) => {
                 render::tell(&format!("error: {message}"));
                 return Exit::Usage;
@@ -86,6 +111,10 @@ impl Failure {
         }
         exit
     }
+}
+
+pub(crate) fn not_a_gate(status: StatusCode) -> String {
+    format!("the answer ({status}) is not a gate's; check --url")
 }
 
 impl From<Error> for Failure {

@@ -32,14 +32,16 @@ fn main() -> ExitCode {
     // Each call under way takes two descriptors, and the usual soft limit is a mere 1,024.
     let _ = rlimit::increase_nofile_limit(65_536);
 
-    let outcome = tokio::runtime::Runtime::new().map_err(Failure::usage).and_then(|runtime| {
-        let telemetry = Telemetry::start(log_format, serves, runtime.handle());
-        let outcome = runtime.block_on(verbs::run(cli));
-        drop(telemetry);
-        // A read of standard input would otherwise keep the process alive.
-        runtime.shutdown_background();
-        outcome
-    });
+    let outcome = tokio::runtime::Runtime::new()
+        .map_err(Failure::because("no thread can be started"))
+        .and_then(|runtime| {
+            let telemetry = Telemetry::start(log_format, serves, runtime.handle());
+            let outcome = runtime.block_on(verbs::run(cli));
+            drop(telemetry);
+            // A read of standard input would otherwise keep the process alive.
+            runtime.shutdown_background();
+            outcome
+        });
     match (outcome, log_format) {
         (Ok(exit), _) => exit,
         // Whatever reads a server's log expects JSON on its last line too.
@@ -49,5 +51,6 @@ fn main() -> ExitCode {
         }
         (Err(failure), _) => failure.report(json),
     }
+    .unless_unwritten()
     .into()
 }

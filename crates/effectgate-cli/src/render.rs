@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write};
+use std::sync::OnceLock;
 
 use effectgate::{Approval, Call, Error, Plan, PlanState, RequestView, State};
 use effectgate_core::text::{clip, visible};
@@ -14,9 +15,24 @@ use serde_json::Value;
 const SCREEN_LINES: usize = 24;
 const SCREEN_WIDTH: usize = 160;
 
-/// Writes to standard output. A reader that has gone away, as `head` does, is no error.
+/// The first failure to write to standard output.
+static UNWRITTEN: OnceLock<io::Error> = OnceLock::new();
+
+/// Writes to standard output.
 pub(crate) fn print(text: &str) {
-    let _ = writeln!(io::stdout(), "{}", harmless(text));
+    write_out(format!("{}\n", harmless(text)).as_bytes());
+}
+
+/// Why standard output has taken no more, if it has not. A verb goes on regardless, since it may be sending a call.
+pub(crate) fn unwritten() -> Option<&'static io::Error> {
+    UNWRITTEN.get()
+}
+
+fn write_out(bytes: &[u8]) {
+    let mut stdout = io::stdout().lock();
+    if let Err(why) = stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        let _ = UNWRITTEN.set(why);
+    }
 }
 
 /// Writes to standard error.
@@ -29,15 +45,11 @@ pub(crate) fn print_json(value: &impl Serialize) {
 }
 
 /// Gives a file or a pipe these very bytes, so that their checksum holds. A terminal gets them as text.
-pub(crate) fn print_exactly(bytes: &[u8]) -> io::Result<()> {
-    let mut stdout = io::stdout();
-    if stdout.is_terminal() {
-        print(&String::from_utf8_lossy(bytes));
-        return Ok(());
-    }
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(why) if why.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome,
+pub(crate) fn print_exactly(bytes: &[u8]) {
+    if io::stdout().is_terminal() {
+        print(&String::from_utf8_lossy(bytes))
+    } else {
+        write_out(bytes)
     }
 }
 
@@ -80,6 +92,14 @@ pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>)
     rows.iter().map(line).collect()
 }
 
+/// The same under a row of headings.
+pub(crate) fn headed<const N: usize>(
+    head: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    table([head.map(String::from)].into_iter().chain(rows))
+}
+
 /// One page of a list of `things`, and how to get the next.
 pub(crate) fn page<const N: usize>(
     things: &str,
@@ -91,7 +111,7 @@ pub(crate) fn page<const N: usize>(
         return format!("There are no such {things}.");
     }
     let more = next_cursor.map(|cursor| format!("\nFor older ones, add --cursor {cursor}"));
-    table([head.map(String::from)].into_iter().chain(rows)) + &more.unwrap_or_default()
+    headed(head, rows) + &more.unwrap_or_default()
 }
 
 /// Names and their values, one to a line.

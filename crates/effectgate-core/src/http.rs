@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use url::{Host, Url};
 
 use crate::json;
 
@@ -95,6 +96,15 @@ pub(crate) fn text_or_bytes(media_type: Option<&str>, body: &[u8]) -> Value {
         Ok(text) if !text.contains('\0') => json!(text),
         _ => json!({"base64": BASE64_STANDARD.encode(body), "media_type": media_type}),
     }
+}
+
+/// Whether a URL names this machine. No name is looked up, so the answer cannot depend on a resolver.
+pub fn is_loopback(url: &Url) -> bool {
+    url.host().is_some_and(|host| match host {
+        Host::Domain(name) => name == "localhost",
+        Host::Ipv4(ip) => ip.is_loopback(),
+        Host::Ipv6(ip) => ip.to_canonical().is_loopback(),
+    })
 }
 
 #[cfg(test)]

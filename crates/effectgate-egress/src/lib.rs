@@ -22,10 +22,10 @@ mod upstream;
 pub use auth::oauth2::{
     Authority, BrowserLogin, Consent, DeviceLogin, Discovery, Flow, OAuth2, TokenServer,
 };
-pub use auth::{Auth, Aws, ClientCertificate, Keyring, Username};
+pub use auth::{Auth, Aws, Certificate, Keyring, Username};
 pub use cassette::Deck;
 pub use context::{Context, Listener, Piece, Progress};
-pub use dial::{Acceptor, Guard, Passage, Pin, Proxy, Roots, Route};
+pub use dial::{Acceptor, Guard, Passage, Proxy, Roots, Route, TlsPin};
 pub use exchange::Limits;
 pub use host::{AgentHost, Execution, Following, HostError, HostEvent, HostResult, Report};
 pub use mcp::{McpPeer, McpPlace, McpPrepared, McpServer, Program, Variable};

@@ -19,7 +19,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::auth::oauth2::Authority;
-use crate::auth::{Auth, ClientCertificate, Credential, Credentials, Keyring};
+use crate::auth::{Auth, Certificate, Credential, Credentials, Keyring};
 use crate::cassette::Deck;
 use crate::context::Context;
 use crate::dial::{Connection, Dialer, Origin, Route};
@@ -54,7 +54,7 @@ pub struct Settings {
     /// How to authenticate.
     pub auth: Option<Auth>,
     /// How to do so in TLS.
-    pub certificate: Option<ClientCertificate>,
+    pub certificate: Option<Certificate>,
     /// The servers whose origins get those credentials. Any other gets none.
     pub credential_origins: Vec<Url>,
     /// The header that carries a write's call id.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use effectgate::{Level, RunState, ScheduleState};
 
-use super::{Reasoned, duration, word};
+use super::{Page, Reasoned, duration, word};
 
 #[derive(Subcommand)]
 pub(crate) enum RunVerb {
@@ -144,14 +144,4 @@ pub(crate) struct Terms {
     /// A label, for people
     #[arg(long)]
     pub(crate) name: Option<String>,
-}
-
-#[derive(Args)]
-pub(crate) struct Page {
-    /// The most to list
-    #[arg(long, default_value_t = 100)]
-    pub(crate) limit: usize,
-    /// Go on from where an earlier list ended
-    #[arg(long)]
-    pub(crate) cursor: Option<String>,
 }

@@ -11,7 +11,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use effectgate::{CallId, State, Verdict};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
-pub(crate) use self::hosted::{Named, NewRun, Page, RunVerb, ScheduleVerb, Terms};
+pub(crate) use self::hosted::{Named, NewRun, RunVerb, ScheduleVerb, Terms};
 pub(crate) use self::nouns::{
     AuditVerb, Format, GrantVerb, PinVerb, PlanVerb, PolicyVerb, SecretVerb, TenantVerb, TokenVerb,
 };
@@ -92,6 +92,7 @@ pub(crate) enum Verb {
     Tools,
     /// Find tools by words, an identifier or a path
     Search {
+        /// What the tool should do
         #[arg(required = true)]
         words: Vec<String>,
         /// The most tools to list
@@ -217,7 +218,10 @@ pub(crate) enum Verb {
     /// Make this configuration the active one, for every node on the database
     Activate,
     /// Copy the database to a new file, while gates go on using it
-    Backup { file: PathBuf },
+    Backup {
+        /// The file to make
+        file: PathBuf,
+    },
     /// Put a backup in the database's place, and hold writes until they are released
     Restore {
         /// A file that `backup` wrote
@@ -233,7 +237,10 @@ pub(crate) enum Verb {
     /// Print the configuration's JSON Schema, for editors
     Schema,
     /// Print a shell's script for completing verbs and options
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
@@ -295,7 +302,13 @@ pub(crate) struct Listing {
     /// Only the steps of this plan
     #[arg(long, value_name = "ID")]
     pub(crate) plan: Option<String>,
-    /// The most calls to list
+    #[command(flatten)]
+    pub(crate) page: Page,
+}
+
+#[derive(Args)]
+pub(crate) struct Page {
+    /// The most to list
     #[arg(long, default_value_t = 100)]
     pub(crate) limit: usize,
     /// Go on from where an earlier list ended

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Subcommand, ValueEnum};
 use effectgate::{CallId, PlanState, Role};
 
-use super::{Approval, Reasoned, call_id, duration, word};
+use super::{Approval, Page, Reasoned, call_id, duration, word};
 
 #[derive(Subcommand)]
 pub(crate) enum PlanVerb {
@@ -23,9 +23,8 @@ pub(crate) enum PlanVerb {
         /// Only plans in this state, such as `pending` or `paused`
         #[arg(long, value_parser = word::<PlanState>)]
         state: Option<PlanState>,
-        /// Go on from where an earlier list ended
-        #[arg(long)]
-        cursor: Option<String>,
+        #[command(flatten)]
+        page: Page,
     },
     /// Show a plan, with the whole request of each call
     Show {
@@ -51,13 +50,20 @@ pub(crate) enum PlanVerb {
 #[derive(Subcommand)]
 pub(crate) enum SecretVerb {
     /// Set what `{vault: NAME}` means. The value is asked for, or read from standard input
-    Set { name: String },
+    Set {
+        /// The secret's name
+        name: String,
+    },
     /// List the secrets, without their values
     List,
     /// Remove a secret
-    Remove { name: String },
+    Remove {
+        /// The secret's name
+        name: String,
+    },
     /// Get a source's OAuth 2 tokens, by a person's consent
     Login {
+        /// The source's name
         source: String,
         /// Ask an MCP server for these scopes too, besides those of the last login
         #[arg(long = "scope", value_name = "SCOPES", value_delimiter = ' ')]
@@ -65,6 +71,7 @@ pub(crate) enum SecretVerb {
     },
     /// Print the reply that was withheld from a call because a secret could not be captured from it
     Salvage {
+        /// The call's id
         #[arg(value_parser = call_id)]
         call: CallId,
     },
@@ -79,7 +86,10 @@ pub(crate) enum SecretVerb {
 #[derive(Subcommand)]
 pub(crate) enum TenantVerb {
     /// Add a tenant. It has every source whose `tenants` match its name
-    Add { name: String },
+    Add {
+        /// The tenant's name
+        name: String,
+    },
     /// List the tenants
     List,
 }
@@ -156,6 +166,7 @@ pub(crate) enum PolicyVerb {
 pub(crate) enum AuditVerb {
     /// Print the entries, the oldest first
     Export {
+        /// JSON, one entry a line, or a table
         #[arg(long, value_enum, default_value_t)]
         format: Format,
         /// Only those after this position

@@ -227,6 +227,10 @@ fn property(name: &str) -> Value {
         "offset" => {
             json!({"type": "integer", "minimum": 0, "description": "How many items of the result's list to skip."})
         }
-        _ => json!({"type": "integer", "minimum": 1, "description": "The most items to give."}),
+        "limit" => {
+            json!({"type": "integer", "minimum": 1, "description": "The most items to give."})
+        }
+        // A name that is missing here takes no value at all, which the first test of its tool shows.
+        _ => false.into(),
     }
 }

@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use super::abilities::Abilities;
 use super::message::{Era, Message, Request, RpcError, response};
 use super::talk::Talk;
-use super::{host, notices};
+use super::{notices, origin};
 use crate::http::{Refusal, read_body};
 use crate::telemetry::Parent;
 
@@ -119,7 +119,7 @@ async fn announce(
 
 impl Door {
     fn admit(&self, session: Session, headers: &HeaderMap) -> Result<Session, Error> {
-        host::check(&self.gate, headers)?;
+        origin::check(&self.gate, headers)?;
         if session.hold().is_none() {
             return Err(with_hint(Code::Denied, "MCP is for agents", "Use an agent's token."));
         }

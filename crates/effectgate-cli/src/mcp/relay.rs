@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::message::{Request, RpcError, response};
 use super::stdio::Output;
 use crate::client::Remote;
-use crate::exit::Failure;
+use crate::exit::{Failure, not_a_gate};
 
 /// The pause before the gate's notices are asked for again.
 const LISTEN_PAUSE: Duration = Duration::from_secs(5);
@@ -85,7 +85,7 @@ impl Relay {
                 Err(_) if reply.status().is_success() && reply.body().is_empty() => {
                     "the gate's answer was cut off; repeating the same request is safe".to_owned()
                 }
-                Err(_) => format!("the answer ({}) is not a gate's; check --url", reply.status()),
+                Err(_) => not_a_gate(reply.status()),
             },
         };
         Err(RpcError::new(code::INTERNAL_ERROR, why))

@@ -34,9 +34,9 @@ pub(super) fn call(call: &Call, is_error: bool, era: Era) -> Value {
     }
     let meta = json!({"id": call.id, "state": call.state, "delivery": call.delivery, "replayed": call.replayed});
 
-    result["_meta"]["dev.effectgate/call"] = meta;
+    result["_meta"][meta::CALL] = meta;
     if let Some(error) = &call.error {
-        result["_meta"]["dev.effectgate/error"] = json!(error);
+        result["_meta"][meta::ERROR] = json!(error);
     }
     result
 }
@@ -112,8 +112,7 @@ pub(super) fn plan(plan: &Plan, is_new: bool) -> Value {
         vec![advice_block(advice), text_block(json!({"calls": calls}).to_string())],
         is_error,
     );
-    result["_meta"]["dev.effectgate/plan"] =
-        json!({"id": id, "state": state, "replayed": plan.replayed});
+    result["_meta"][meta::PLAN] = json!({"id": id, "state": state, "replayed": plan.replayed});
     result
 }
 
@@ -128,7 +127,7 @@ pub(super) fn refusal(error: &Error) -> Value {
         format!(r#" Use gate_wait for that result, or gate_call with "repeat_of":"{id}"."#)
     }));
     let mut result = tool_result(vec![advice_block(text)], true);
-    result["_meta"]["dev.effectgate/error"] = json!(error);
+    result["_meta"][meta::ERROR] = json!(error);
     result
 }
 

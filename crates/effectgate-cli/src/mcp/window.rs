@@ -5,6 +5,7 @@ use axum::Json;
 use axum::response::{IntoResponse, Response};
 use effectgate::{Code, Error, State};
 use effectgate_core::ledger::window_closed;
+use effectgate_core::mcp::meta;
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -33,9 +34,8 @@ pub(super) fn as_one_document(mut result: Value) -> Value {
     let Some(Value::Array(blocks)) = result.get_mut("content").map(Value::take) else {
         return result;
     };
-    let (call, plan) =
-        (&result["_meta"]["dev.effectgate/call"], &result["_meta"]["dev.effectgate/plan"]);
-    let error = Error::deserialize(&result["_meta"]["dev.effectgate/error"]).ok();
+    let (call, plan) = (&result["_meta"][meta::CALL], &result["_meta"][meta::PLAN]);
+    let error = Error::deserialize(&result["_meta"][meta::ERROR]).ok();
     let state = State::deserialize(&call["state"]).ok();
     let Parts { data, advice } = Parts::of(blocks);
     let mut document = match (state, &error) {

@@ -21,8 +21,10 @@ pub(crate) struct Telemetry(Option<SdkTracerProvider>);
 impl Telemetry {
     /// Only a process that `serves` sends traces, or logs what is merely of interest.
     pub(crate) fn start(format: LogFormat, serves: bool, runtime: &Handle) -> Self {
-        let level = std::env::var("EFFECTGATE_LOG").ok().and_then(|level| level.parse().ok());
-        let level = level.unwrap_or(if serves { LevelFilter::INFO } else { LevelFilter::WARN });
+        let named = std::env::var("EFFECTGATE_LOG").ok().filter(|name| !name.is_empty());
+        let named = named.map(|name| name.parse()).transpose();
+        let usual = if serves { LevelFilter::INFO } else { LevelFilter::WARN };
+        let level = named.clone().ok().flatten().unwrap_or(usual);
         let log = fmt::layer().with_writer(std::io::stderr).with_target(false);
         let log = match format {
             LogFormat::Text => log.boxed(),
@@ -42,6 +44,11 @@ impl Telemetry {
                 .with_filter(own_spans)
         });
         tracing_subscriber::registry().with(log.with_filter(level)).with(traces).init();
+        if named.is_err() {
+            tracing::warn!(
+                "EFFECTGATE_LOG is no level; use `off`, `error`, `warn`, `info` or `debug`"
+            );
+        }
 
         // The variables may be meant for the MCP client that has started us, so a faulty one stops nothing.
         Self(provider.inspect_err(|why| tracing::warn!("no traces are sent: {why}")).ok().flatten())

@@ -17,6 +17,11 @@ use crate::exit::Failure;
 /// for, so `id=007` stays a string where the id is one.
 pub(super) fn body(Proposed { tool, pairs, args }: &Proposed) -> Result<Value, Failure> {
     let mut arguments = json_option("--args", args.as_deref())?.unwrap_or_else(|| json!({}));
+    if !arguments.is_object() && !pairs.is_empty() {
+        return Err(Failure::usage(
+            "--args is not a JSON object; write it as `{\"name\": \"value\"}`",
+        ));
+    }
     for pair in pairs {
         let misshapen = || {
             Failure::usage(format!(
@@ -31,8 +36,11 @@ pub(super) fn body(Proposed { tool, pairs, args }: &Proposed) -> Result<Value, F
         if name.split('.').any(str::is_empty) || name.split('.').count() > MAX_DEPTH {
             return Err(misshapen());
         }
-        set(&mut arguments, name, value)
-            .ok_or_else(|| Failure::usage(format!("`{name}` is given twice; give it once")))?;
+        set(&mut arguments, name, value).ok_or_else(|| {
+            Failure::usage(format!(
+                "`{name}` is given twice, or within a value that is no object; give it once"
+            ))
+        })?;
     }
     Ok(json!({"tool": tool, "arguments": arguments}))
 }

@@ -1,6 +1,6 @@
 //! `audit`.
 
-use std::io::{self, Write};
+use std::io;
 
 use effectgate::unstable::{AuditPage, Verification};
 use effectgate_core::text::visible;
@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::Visit;
 use crate::cli::{AuditVerb, Format};
 use crate::exit::{Exit, Failure};
+use crate::render;
 
 const COLUMNS: [&str; 11] = [
     "position", "at", "action", "tenant", "agent", "tool", "call", "by", "why", "revision", "hash",
@@ -43,14 +44,11 @@ async fn export(gate: &Visit, format: Format, mut cursor: Option<String>) -> Res
                 .collect()),
             Format::Csv => rows(&entries, std::mem::take(&mut is_first)),
         };
-        match page.and_then(|page| io::stdout().write_all(&page)) {
-            // A reader that has gone away, as `head` does, is no error.
-            Err(why) if why.kind() != io::ErrorKind::BrokenPipe => {
-                return Err(Failure::usage(format!("the export cannot be written: {why}")));
-            }
-            Ok(()) if next_cursor.is_some() => cursor = next_cursor,
-            _ => return Ok(Exit::Succeeded),
+        render::print_exactly(&page.map_err(Failure::because("the entries do not fit a table"))?);
+        if next_cursor.is_none() || render::unwritten().is_some() {
+            return Ok(Exit::Succeeded);
         }
+        cursor = next_cursor;
     }
 }
 

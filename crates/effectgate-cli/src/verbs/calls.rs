@@ -7,7 +7,7 @@ use effectgate_core::question::ASK;
 use serde_json::{Value, json};
 
 use super::Visit;
-use crate::cli::{Approval, Granting, Listing, Portion, Reasoned};
+use crate::cli::{Approval, Granting, Listing, Page, Portion, Reasoned};
 use crate::exit::{Exit, Failure};
 use crate::render;
 
@@ -22,7 +22,7 @@ pub(super) async fn call(gate: &Visit, body: &Value) -> Result<Exit, Failure> {
 }
 
 pub(super) async fn list(gate: &Visit, listing: Listing) -> Result<Exit, Failure> {
-    let Listing { state, tool, session, plan, limit, cursor } = listing;
+    let Listing { state, tool, session, plan, page: Page { limit, cursor } } = listing;
     let state = state.map(|state| state.to_string());
     let query = [
         ("state", state),

@@ -80,9 +80,5 @@ fn table(tokens: &[Token]) -> String {
         };
         [token.id.clone(), token.tenant.clone(), token.role.to_string(), token.name.clone(), ends]
     };
-    render::table(
-        [["ID", "TENANT", "ROLE", "NAME", "ENDS"].map(String::from)]
-            .into_iter()
-            .chain(tokens.iter().map(row)),
-    )
+    render::headed(["ID", "TENANT", "ROLE", "NAME", "ENDS"], tokens.iter().map(row))
 }

@@ -1,12 +1,11 @@
 //! `doctor`: what is wrong, or unwise, in the configuration.
 
-use std::path::Path;
-
-use effectgate::Config;
 use effectgate::unstable::{Finding, Severity, examine};
 use effectgate_core::text::{clip, visible};
 use serde_json::json;
 
+use super::upkeep;
+use crate::cli::Global;
 use crate::exit::{Exit, Failure};
 use crate::render;
 
@@ -14,11 +13,11 @@ use crate::render;
 const MAX_ITEMS: usize = 10;
 const MAX_ITEM_LENGTH: usize = 240;
 
-pub(super) async fn run(config: &Path, json: bool) -> Result<Exit, Failure> {
-    let findings = examine(Config::load(config)?).await?;
+pub(super) async fn run(global: &Global) -> Result<Exit, Failure> {
+    let findings = examine(upkeep::config(global)?).await?;
     let [errors, warnings] = [Severity::Error, Severity::Warning]
         .map(|severity| findings.iter().filter(|it| it.severity == severity).count());
-    if json {
+    if global.json {
         render::print_json(&json!({"findings": findings}));
     } else {
         let text = findings.iter().map(words);

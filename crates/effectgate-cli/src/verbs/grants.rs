@@ -58,9 +58,5 @@ fn budgets(list: &Value) -> String {
             text("over", ""),
         ]
     };
-    render::table(
-        [["RULE", "TENANT", "OF", "LEFT", "PER", "OVER"].map(String::from)]
-            .into_iter()
-            .chain(budgets.iter().map(row)),
-    )
+    render::headed(["RULE", "TENANT", "OF", "LEFT", "PER", "OVER"], budgets.iter().map(row))
 }

@@ -3,12 +3,12 @@
 mod arguments;
 mod audit;
 mod calls;
+mod consent;
 pub(crate) mod console;
 mod directory;
 mod doctor;
 mod grants;
 mod init;
-mod login;
 mod pins;
 mod plans;
 mod policy;
@@ -26,6 +26,7 @@ use std::io::{self, IsTerminal};
 use serde::Serialize;
 
 use crate::cli::{Cli, Global, PlanVerb, RunVerb, ScheduleVerb, Verb};
+use crate::client::Purpose::{Browse, Call, Oversee, Preview};
 use crate::client::{Client, Purpose};
 use crate::exit::{Exit, Failure};
 use crate::{demo, render};
@@ -36,55 +37,38 @@ pub(crate) async fn run(Cli { verb, mut global }: Cli) -> Result<Exit, Failure> 
         matches!(verb, Verb::Run(RunVerb::List { .. }) | Verb::Schedule(ScheduleVerb::List { .. }));
     let whose = global.agent.take_if(|_| narrows);
     let global = &global;
+    macro_rules! as_client {
+        ($purpose:expr, |$gate:ident| $work:expr) => {
+            visit(global, $purpose, async |$gate| $work.await).await
+        };
+    }
     match verb {
         Verb::Demo => demo::run().await,
         Verb::Init(init) => init::run(&global.config, &init),
-        Verb::Doctor => doctor::run(&global.config, global.json).await,
         Verb::Schema => Ok(tooling::schema()),
-        Verb::Completions { shell } => tooling::completions(shell),
+        Verb::Completions { shell } => Ok(tooling::completions(shell)),
+        Verb::Doctor => doctor::run(global).await,
+        Verb::Policy(verb) => policy::run(global, verb).await,
         Verb::Activate => upkeep::activate(global).await,
         Verb::Backup { file } => upkeep::backup(global, &file).await,
         Verb::Restore { file: Some(file), replace, .. } => {
             upkeep::restore(global, &file, replace).await
         }
         Verb::Restore { file: None, .. } => upkeep::release(global).await,
-        Verb::Tenant(verb) => {
-            visit(global, Purpose::Oversee, async |gate| directory::tenant(gate, verb).await).await
-        }
-        Verb::Token(verb) => {
-            visit(global, Purpose::Oversee, async |gate| directory::token(gate, verb).await).await
-        }
         Verb::Secret { verb, tenant } => secrets::run(global, verb, tenant).await,
-        Verb::Plan(verb) => {
-            let purpose = if matches!(verb, PlanVerb::Submit { .. }) {
-                Purpose::Call
-            } else {
-                Purpose::Oversee
-            };
-            visit(global, purpose, async |gate| plans::run(gate, verb).await).await
-        }
-        Verb::Run(verb) => {
-            let verb = async |gate: &Visit| runs::run(gate, verb, whose).await;
-            visit_about("run list", global, Purpose::Oversee, verb).await
-        }
-        Verb::Schedule(verb) => {
-            let verb = async |gate: &Visit| schedules::run(gate, verb, whose).await;
-            visit_about("schedule list", global, Purpose::Oversee, verb).await
-        }
         Verb::Serve { listen } => serve::http(global, listen).await,
         Verb::Mcp { listen } => serve::stdio(global, listen).await,
-        Verb::Tools => visit(global, Purpose::Browse, tools::list).await,
+
+        Verb::Tools => as_client!(Browse, |gate| tools::list(gate)),
         Verb::Search { words, limit } => {
-            visit(global, Purpose::Browse, async |gate| tools::search(gate, &words, limit).await)
-                .await
+            as_client!(Browse, |gate| tools::search(gate, &words, limit))
         }
         Verb::Describe { tool, part } => {
-            visit(global, Purpose::Browse, async |gate| tools::describe(gate, &tool, part).await)
-                .await
+            as_client!(Browse, |gate| tools::describe(gate, &tool, part))
         }
         Verb::Preview(proposed) => {
             let body = arguments::body(&proposed)?;
-            visit(global, Purpose::Preview, async |gate| tools::preview(gate, &body).await).await
+            as_client!(Preview, |gate| tools::preview(gate, &body))
         }
         Verb::Call { proposed, key, repeat_of, wait, read_only, portion } => {
             let mut body = arguments::body(&proposed)?;
@@ -94,59 +78,40 @@ pub(crate) async fn run(Cli { verb, mut global }: Cli) -> Result<Exit, Failure> 
             body["read_only"] = read_only.into();
             (body["fields"], body["offset"], body["limit"]) =
                 (portion.fields.into(), portion.offset.into(), portion.limit.into());
-            visit(global, Purpose::Call, async |gate| calls::call(gate, &body).await).await
+            as_client!(Call, |gate| calls::call(gate, &body))
         }
-        Verb::Calls(listing) => {
-            visit(global, Purpose::Oversee, async |gate| calls::list(gate, listing).await).await
+        Verb::Plan(verb @ PlanVerb::Submit { .. }) => {
+            as_client!(Call, |gate| plans::run(gate, verb))
         }
-        Verb::Show { id, portion } => {
-            visit(global, Purpose::Oversee, async |gate| calls::show(gate, &id, portion).await)
-                .await
-        }
-        Verb::Wait { id, timeout } => {
-            visit(global, Purpose::Oversee, async |gate| calls::wait(gate, &id, timeout).await)
-                .await
-        }
+
+        Verb::Calls(listing) => as_client!(Oversee, |gate| calls::list(gate, listing)),
+        Verb::Show { id, portion } => as_client!(Oversee, |gate| calls::show(gate, &id, portion)),
+        Verb::Wait { id, timeout } => as_client!(Oversee, |gate| calls::wait(gate, &id, timeout)),
         Verb::Approve { approval, grant } => {
-            visit(global, Purpose::Oversee, async |gate| {
-                calls::approve(gate, approval, grant).await
-            })
-            .await
+            as_client!(Oversee, |gate| calls::approve(gate, approval, grant))
         }
         Verb::Respond { id, answer } => {
-            visit(global, Purpose::Oversee, async |gate| calls::respond(gate, &id, answer).await)
-                .await
+            as_client!(Oversee, |gate| calls::respond(gate, &id, answer))
         }
-        Verb::Login { qr } => {
-            visit(global, Purpose::Oversee, async |gate| console::login(gate, qr).await).await
-        }
-        Verb::Grant(verb) => {
-            visit(global, Purpose::Oversee, async |gate| grants::run(gate, verb).await).await
-        }
-        Verb::Pin(verb) => {
-            visit(global, Purpose::Oversee, async |gate| pins::run(gate, verb).await).await
-        }
-        Verb::Audit(verb) => {
-            visit(global, Purpose::Oversee, async |gate| audit::run(gate, verb).await).await
-        }
-        Verb::Policy(verb) => policy::run(global, verb).await,
-        Verb::Reject(call) => {
-            visit(global, Purpose::Oversee, async |gate| {
-                calls::end(gate, "reject", call, None).await
-            })
-            .await
-        }
-        Verb::Cancel(call) => {
-            visit(global, Purpose::Oversee, async |gate| {
-                calls::end(gate, "cancel", call, None).await
-            })
-            .await
-        }
+        Verb::Reject(call) => as_client!(Oversee, |gate| calls::end(gate, "reject", call, None)),
+        Verb::Cancel(call) => as_client!(Oversee, |gate| calls::end(gate, "cancel", call, None)),
         Verb::Resolve { call, outcome } => {
-            visit(global, Purpose::Oversee, async |gate| {
-                calls::end(gate, "resolve", call, Some(outcome)).await
-            })
-            .await
+            as_client!(Oversee, |gate| calls::end(gate, "resolve", call, Some(outcome)))
+        }
+        Verb::Login { qr } => as_client!(Oversee, |gate| console::login(gate, qr)),
+        Verb::Plan(verb) => as_client!(Oversee, |gate| plans::run(gate, verb)),
+        Verb::Grant(verb) => as_client!(Oversee, |gate| grants::run(gate, verb)),
+        Verb::Pin(verb) => as_client!(Oversee, |gate| pins::run(gate, verb)),
+        Verb::Audit(verb) => as_client!(Oversee, |gate| audit::run(gate, verb)),
+        Verb::Tenant(verb) => as_client!(Oversee, |gate| directory::tenant(gate, verb)),
+        Verb::Token(verb) => as_client!(Oversee, |gate| directory::token(gate, verb)),
+        Verb::Run(verb) => {
+            let verb = async |gate: &Visit| runs::run(gate, verb, whose).await;
+            visit_about("run list", global, Oversee, verb).await
+        }
+        Verb::Schedule(verb) => {
+            let verb = async |gate: &Visit| schedules::run(gate, verb, whose).await;
+            visit_about("schedule list", global, Oversee, verb).await
         }
     }
 }

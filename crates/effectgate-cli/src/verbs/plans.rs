@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::calls::SLICE;
 use super::{Visit, arguments};
-use crate::cli::{Approval, PlanVerb, Reasoned};
+use crate::cli::{Approval, Page, PlanVerb, Reasoned};
 use crate::exit::{Exit, Failure};
 use crate::render;
 
@@ -21,8 +21,12 @@ pub(super) async fn run(gate: &Visit, verb: PlanVerb) -> Result<Exit, Failure> {
             let plan = gate.client.post(&["plans"], &body).await?;
             Ok(report(gate, &follow(gate, plan, wait).await?))
         }
-        PlanVerb::List { state, cursor } => {
-            let query = [("state", state.map(|state| state.to_string())), ("cursor", cursor)];
+        PlanVerb::List { state, page: Page { limit, cursor } } => {
+            let query = [
+                ("state", state.map(|state| state.to_string())),
+                ("cursor", cursor),
+                ("limit", Some(limit.to_string())),
+            ];
             gate.print(&gate.client.get(&["plans"], &query).await?, list);
             Ok(Exit::Succeeded)
         }

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{Visit, arguments};
 use crate::cli::{NewRun, Page, Reasoned, RunVerb};
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, not_a_gate};
 use crate::render;
 
 /// How long one request waits for the next moment.
@@ -47,8 +47,7 @@ pub(super) async fn run(
         RunVerb::Show { id, artifact: None } => Ok(report(gate, &fetch(gate, &id).await?)),
         RunVerb::Show { id, artifact: Some(name) } => {
             let bytes = gate.client.download(&["runs", &id, "artifacts", &name]).await?;
-            render::print_exactly(&bytes)
-                .map_err(|why| Failure::usage(format!("the artifact cannot be written: {why}")))?;
+            render::print_exactly(&bytes);
             Ok(Exit::Succeeded)
         }
         RunVerb::Follow { id } => follow(gate, &fetch(gate, &id).await?).await,
@@ -121,7 +120,7 @@ async fn get_patiently<T: DeserializeOwned>(
         let why = match gate.client.get(path, query).await {
             Err(Failure::Refused(error)) if error.code == Code::Unavailable => error.message,
             // A load balancer's own page, while there is nothing behind it.
-            Err(Failure::Usage(message)) => message,
+            Err(Failure::NotAGate(status)) => not_a_gate(status),
             outcome => return outcome,
         };
         let since = lost_at.get_or_insert_with(|| {

@@ -1,6 +1,6 @@
 //! `secret`.
 
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read};
 
 use effectgate::{SecretInfo, unstable};
 use effectgate_core::secret::MAX_BYTES;
@@ -8,7 +8,7 @@ use effectgate_core::text;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{login, upkeep, visit};
+use super::{consent, upkeep, visit};
 use crate::cli::{Global, SecretVerb};
 use crate::client::Purpose;
 use crate::exit::{Exit, Failure};
@@ -54,18 +54,10 @@ pub(super) async fn run(
             .await
         }
         SecretVerb::Login { source, scopes } => {
-            login::run(global, &source, tenant.as_deref(), &scopes).await
+            consent::run(global, &source, tenant.as_deref(), &scopes).await
         }
         SecretVerb::Salvage { call } => {
-            let body = unstable::salvage(&upkeep::open(global).await?, call).await?;
-            if io::stdout().is_terminal() {
-                render::print(&String::from_utf8_lossy(&body));
-            } else {
-                io::stdout()
-                    .write_all(&body)
-                    .and_then(|()| io::stdout().flush())
-                    .map_err(Failure::usage)?;
-            }
+            render::print_exactly(&unstable::salvage(&upkeep::open(global).await?, call).await?);
             Ok(Exit::Succeeded)
         }
         SecretVerb::RotateKey { stdin } => {
@@ -106,9 +98,5 @@ fn table(List { secrets }: &List) -> String {
             format!("{:.0}", it.updated_at),
         ]
     };
-    render::table(
-        [["NAME", "KIND", "BY", "FROM", "CHANGED"].map(String::from)]
-            .into_iter()
-            .chain(secrets.iter().map(row)),
-    )
+    render::headed(["NAME", "KIND", "BY", "FROM", "CHANGED"], secrets.iter().map(row))
 }

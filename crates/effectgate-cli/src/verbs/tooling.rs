@@ -5,7 +5,7 @@ use clap_complete::Shell;
 use effectgate::unstable::config_schema;
 
 use crate::cli::Cli;
-use crate::exit::{Exit, Failure};
+use crate::exit::Exit;
 use crate::render;
 
 pub(super) fn schema() -> Exit {
@@ -13,11 +13,10 @@ pub(super) fn schema() -> Exit {
     Exit::Succeeded
 }
 
-pub(super) fn completions(shell: Shell) -> Result<Exit, Failure> {
+pub(super) fn completions(shell: Shell) -> Exit {
     // The generator panics if it cannot write, as to a pipe that has closed.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "effectgate", &mut script);
-    render::print_exactly(&script)
-        .map_err(|why| Failure::usage(format!("cannot write the script: {why}")))?;
-    Ok(Exit::Succeeded)
+    render::print_exactly(&script);
+    Exit::Succeeded
 }

@@ -44,11 +44,7 @@ fn table(tools: &[ToolSummary]) -> String {
             clip(&tool.summary, 80).into_owned(),
         ]
     };
-    render::table(
-        [["TOOL", "EFFECT", "LEVEL", "SUMMARY"].map(String::from)]
-            .into_iter()
-            .chain(tools.iter().map(row)),
-    )
+    render::headed(["TOOL", "EFFECT", "LEVEL", "SUMMARY"], tools.iter().map(row))
 }
 
 fn level(tool: &ToolSummary) -> String {

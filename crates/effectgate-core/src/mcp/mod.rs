@@ -34,6 +34,12 @@ pub mod meta {
     pub const CALL_ID: &str = "dev.effectgate/call_id";
     /// A program's key for a write.
     pub const IDEMPOTENCY_KEY: &str = "dev.effectgate/idempotency_key";
+    /// In a result: how its call stands.
+    pub const CALL: &str = "dev.effectgate/call";
+    /// The same for a plan.
+    pub const PLAN: &str = "dev.effectgate/plan";
+    /// In a result: the refusal, or the call's error.
+    pub const ERROR: &str = "dev.effectgate/error";
 }
 
 /// JSON-RPC's error codes.

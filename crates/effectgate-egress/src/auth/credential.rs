@@ -15,7 +15,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::aws::Signer;
 use super::oauth2::{Authority, Token};
-use super::{Auth, ClientCertificate, Keyring, Values};
+use super::{Auth, Certificate, Keyring, Values};
 use crate::dial::{Dialer, Identity};
 use crate::exchange::{WireRequest, to_wire};
 use crate::secrets::SecretSource;
@@ -26,7 +26,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 /// One source's credentials, of which each tenant may have its own.
 pub(crate) struct Credentials {
     auth: Option<Auth>,
-    certificate: Option<ClientCertificate>,
+    certificate: Option<Certificate>,
     audience: Arc<[String]>,
     dialer: Arc<Dialer>,
     /// The last that was made for each. Whoever holds the lock is making the next.
@@ -143,7 +143,7 @@ impl Credentials {
     }
 
     fn identity(&self, values: &Values) -> Result<Option<Arc<Identity>>, String> {
-        let read = |it: &ClientCertificate| {
+        let read = |it: &Certificate| {
             Identity::new(values.of(&it.chain), values.of(&it.key)).map(Arc::new)
         };
         self.certificate.as_ref().map(read).transpose()

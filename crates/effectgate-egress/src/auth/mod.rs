@@ -58,7 +58,7 @@ pub enum Username {
 
 /// A certificate by which the gate identifies itself in TLS. Both parts are in PEM.
 #[derive(Clone, Debug)]
-pub struct ClientCertificate {
+pub struct Certificate {
     /// The certificate, and any that lead to its authority.
     pub chain: SecretSource,
     /// Its private key.

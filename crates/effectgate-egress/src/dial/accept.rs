@@ -10,19 +10,19 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::tls::{Identity, provider};
-use crate::auth::ClientCertificate;
+use crate::auth::Certificate;
 use crate::secrets::Secrets;
 
 /// Answers handshakes under a certificate that may be renewed.
 pub struct Acceptor {
-    certificate: ClientCertificate,
+    certificate: Certificate,
     secrets: Secrets,
     current: Mutex<(Identity, TlsAcceptor)>,
 }
 
 impl Acceptor {
     /// Fetches the certificate and its key, and checks that they go together.
-    pub async fn open(certificate: ClientCertificate) -> Result<Self, String> {
+    pub async fn open(certificate: Certificate) -> Result<Self, String> {
         let secrets = Secrets::default();
         let identity = fetch(&certificate, &secrets).await?;
         let acceptor = acceptor(&identity)?;
@@ -48,7 +48,7 @@ impl Acceptor {
     }
 }
 
-async fn fetch(certificate: &ClientCertificate, secrets: &Secrets) -> Result<Identity, String> {
+async fn fetch(certificate: &Certificate, secrets: &Secrets) -> Result<Identity, String> {
     let missing = |part| move |why| format!("`tls.{part}` is missing: {why}; supply it");
     let chain = secrets.fetch(&certificate.chain).await.map_err(missing("certificate"))?;
     let key = secrets.fetch(&certificate.key).await.map_err(missing("key"))?;

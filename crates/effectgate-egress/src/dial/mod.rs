@@ -31,7 +31,7 @@ use url::Host;
 pub use self::accept::Acceptor;
 pub use self::guard::Guard;
 pub(crate) use self::guard::with_cure;
-pub use self::pin::Pin;
+pub use self::pin::TlsPin;
 use self::pool::Pool;
 pub(crate) use self::tls::Identity;
 pub use self::tls::Roots;

@@ -14,7 +14,7 @@ use super::tls::{authorities, provider};
 
 /// What a server must prove. With neither an authority nor a key, the system's authorities decide.
 #[derive(Default)]
-pub struct Pin {
+pub struct TlsPin {
     /// A PEM file of the only authorities that count.
     pub authorities: Option<Vec<u8>>,
     /// The SHA-256 of its SubjectPublicKeyInfo.
@@ -32,7 +32,7 @@ pub(super) struct Pinned {
 }
 
 impl Pinned {
-    pub(super) fn of(pin: &Pin) -> Result<Option<Self>, String> {
+    pub(super) fn of(pin: &TlsPin) -> Result<Option<Self>, String> {
         let verifier = |file| {
             let (_, store) = authorities(file)?;
             WebPkiServerVerifier::builder_with_provider(store.into(), provider())

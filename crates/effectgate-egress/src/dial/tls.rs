@@ -17,9 +17,9 @@ use tokio_rustls::TlsConnector;
 use url::Host;
 
 use super::Stream;
-use super::pin::{Pin, Pinned};
+use super::pin::{Pinned, TlsPin};
 
-/// The authorities that are trusted: the system's and perhaps private ones, or a [`Pin`].
+/// The authorities that are trusted: the system's and perhaps private ones, or a [`TlsPin`].
 #[derive(Clone, Default)]
 pub struct Roots(Option<Arc<Trust>>);
 
@@ -47,7 +47,7 @@ impl Roots {
     }
 
     /// Only what `pin` says.
-    pub fn pinned(pin: Pin) -> Result<Self, String> {
+    pub fn pinned(pin: TlsPin) -> Result<Self, String> {
         let config = Pinned::of(&pin)?.map(client_config).transpose();
         let anonymous = OnceCell::new_with(config.map_err(|why| why.to_string())?);
         let name = pin.server_name.map(ServerName::try_from).transpose();
@@ -158,7 +158,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_server_that_speaks_plain_http_is_told_from_one_that_is_down() {
-        let roots = Roots::pinned(Pin { key_sha256: Some([0; 32]), ..Pin::default() }).unwrap();
+        let roots =
+            Roots::pinned(TlsPin { key_sha256: Some([0; 32]), ..TlsPin::default() }).unwrap();
         let cure_for = async |said: &str| {
             let (ours, mut theirs) = tokio::io::duplex(64 << 10);
             theirs.write_all(said.as_bytes()).await.unwrap();

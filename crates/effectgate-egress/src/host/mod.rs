@@ -19,7 +19,7 @@ pub use self::execution::Execution;
 pub use self::follow::{Following, Report};
 use self::reply::Document;
 pub use self::reply::{HostEvent, HostResult};
-use crate::auth::ClientCertificate;
+use crate::auth::Certificate;
 use crate::dial::{Dialer, Identity, Passage, Route, with_cure};
 use crate::exchange::{self, Answer, Limits, Unanswered};
 
@@ -34,7 +34,7 @@ struct Shared {
     /// A scheme, a host and a port.
     base: String,
     dialer: Dialer,
-    certificate: Option<ClientCertificate>,
+    certificate: Option<Certificate>,
     /// The certificate and key as they last were, so that they are not parsed for every request.
     parsed: Mutex<Option<([Secret; 2], Arc<Identity>)>>,
 }
@@ -67,7 +67,7 @@ impl std::error::Error for HostError {}
 
 impl AgentHost {
     /// The host at the origin of `endpoint`. Nothing is dialled yet.
-    pub fn new(endpoint: &Url, route: Route, certificate: Option<ClientCertificate>) -> Self {
+    pub fn new(endpoint: &Url, route: Route, certificate: Option<Certificate>) -> Self {
         Self::of(endpoint.origin().ascii_serialization(), Dialer::new(route), certificate)
     }
 
@@ -90,7 +90,7 @@ impl AgentHost {
         }
     }
 
-    fn of(base: String, dialer: Dialer, certificate: Option<ClientCertificate>) -> Self {
+    fn of(base: String, dialer: Dialer, certificate: Option<Certificate>) -> Self {
         Self(Arc::new(Shared { base, dialer, certificate, parsed: Mutex::default() }))
     }
 

@@ -127,7 +127,7 @@ impl McpServer {
 
     /// The same, for a write: a session that has lain idle is checked first, since the server may have
     /// forgotten it, and the write could not be sent again.
-    pub async fn connect_afresh(
+    pub async fn connect_for_write(
         &self,
         keyring: &Keyring,
         scrubber: &Scrubber,

@@ -105,7 +105,7 @@ pub(super) fn refused(said: &str) -> Error {
     {
         "`system` or `root` must have /bin/sh and its libraries, and the sandbox's user must be able to read those and `shared`"
     } else {
-        "allow unprivileged user namespaces: in Docker by `--security-opt seccomp=unconfined --security-opt systempaths=unconfined`, on Ubuntu by an AppArmor profile for bwrap"
+        "allow unprivileged user namespaces: in Docker by `--security-opt seccomp=unconfined --security-opt systempaths=unconfined`, under systemd by packaging/sandbox.conf, on Ubuntu by an AppArmor profile for bwrap"
     };
     unavailable(format!("{}; {cure}", clip(said, 300)))
 }

@@ -133,7 +133,7 @@ impl McpTool {
         let (Job { context, engine, .. }, server) = (job, &self.mount.server);
         let peer = match proposal.effect() {
             Effect::Read => server.connect(&context.keyring, &context.scrubber).await?,
-            _ => server.connect_afresh(&context.keyring, &context.scrubber).await?,
+            _ => server.connect_for_write(&context.keyring, &context.scrubber).await?,
         };
         let Some(own) = self.own_name() else { return Ok(peer) };
         let listing = match (peer.listed(), engine.upgrade()) {

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use effectgate_egress::{
-    Auth, Aws, ClientCertificate, Discovery, Flow, OAuth2, Proxy, TokenServer,
-};
+use effectgate_egress::{Auth, Aws, Certificate, Discovery, Flow, OAuth2, Proxy, TokenServer};
 use http::header::AUTHORIZATION;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -270,10 +268,7 @@ pub(crate) struct TlsEntry {
 }
 
 impl TlsEntry {
-    pub(crate) fn certificate(
-        &self,
-        folder: &Path,
-    ) -> Result<Option<ClientCertificate>, &'static str> {
+    pub(crate) fn certificate(&self, folder: &Path) -> Result<Option<Certificate>, &'static str> {
         client_certificate(self.certificate.as_ref(), self.key.as_ref(), folder)
     }
 }
@@ -282,10 +277,10 @@ pub(super) fn client_certificate(
     chain: Option<&SecretEntry>,
     key: Option<&SecretEntry>,
     folder: &Path,
-) -> Result<Option<ClientCertificate>, &'static str> {
+) -> Result<Option<Certificate>, &'static str> {
     match (chain, key) {
         (Some(chain), Some(key)) => {
-            Ok(Some(ClientCertificate { chain: chain.resolve(folder), key: key.resolve(folder) }))
+            Ok(Some(Certificate { chain: chain.resolve(folder), key: key.resolve(folder) }))
         }
         (None, None) => Ok(None),
         _ => Err("a client certificate needs both `certificate` and `key`"),

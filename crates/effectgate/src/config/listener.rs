@@ -1,6 +1,6 @@
 //! `tls`: the certificate of the gate's own listener.
 
-use effectgate_egress::ClientCertificate;
+use effectgate_egress::Certificate;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -17,8 +17,8 @@ pub(crate) struct ListenerTlsEntry {
 }
 
 /// The certificate under which the HTTP doors are served, if they have TLS.
-pub fn listener_certificate(config: &Config) -> Option<ClientCertificate> {
+pub fn listener_certificate(config: &Config) -> Option<Certificate> {
     let ListenerTlsEntry { certificate, key } = &config.file.tls.as_ref()?.value;
     let folder = &config.folder;
-    Some(ClientCertificate { chain: certificate.resolve(folder), key: key.resolve(folder) })
+    Some(Certificate { chain: certificate.resolve(folder), key: key.resolve(folder) })
 }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use effectgate_core::http::is_loopback;
 use parking_lot::Mutex;
-use url::{Host, Url};
+use url::Url;
 
 use super::{Keys, ProviderClient};
 
@@ -96,12 +97,7 @@ impl KeyCache {
 
 /// Whoever can alter the keys on their way can be any of the issuer's agents.
 fn check_secure(url: &Url, allow_private: bool) -> Result<(), String> {
-    let is_local = url.host().is_some_and(|host| match host {
-        Host::Domain(name) => name == "localhost",
-        Host::Ipv4(address) => address.is_loopback(),
-        Host::Ipv6(address) => address.is_loopback(),
-    });
-    if url.scheme() == "https" || is_local || allow_private {
+    if url.scheme() == "https" || is_loopback(url) || allow_private {
         return Ok(());
     }
     Err("its keys would come over plain HTTP; use `https`, or `allow_private: true` on a network that you trust".into())

@@ -23,7 +23,7 @@ use crate::render;
 const SCHEMA_FILE: &str = "effectgate.schema.json";
 
 pub(super) fn run(config: &Path, init: &Init) -> Result<Exit, Failure> {
-    let config = path::absolute(config).map_err(Failure::usage)?;
+    let config = path::absolute(config).map_err(Failure::because("--config names no file"))?;
     match (&init.from, &init.spec) {
         (Some(file), _) => wrap::run(&config, file),
         (None, Some(spec)) => describe(&config, spec, init),
@@ -60,7 +60,8 @@ fn describe(config: &Path, spec: &str, init: &Init) -> Result<Exit, Failure> {
 
 /// How an MCP client starts the gate, from any folder.
 fn gate_entry(config: &Path) -> Result<Value, Failure> {
-    let program = std::env::current_exe().map_err(Failure::usage)?;
+    let program = std::env::current_exe()
+        .map_err(Failure::because("this program's own path cannot be found"))?;
     let args = ["mcp", "--config", &config.to_string_lossy()];
     Ok(json!({"command": program.to_string_lossy(), "args": args}))
 }
@@ -78,7 +79,8 @@ fn location(spec: &str, config: &Path) -> Result<String, Failure> {
     if Url::parse(spec).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
         return Ok(spec.to_owned());
     }
-    let spec = path::absolute(spec).map_err(Failure::usage)?;
+    let spec =
+        path::absolute(spec).map_err(Failure::because("the description's path is unusable"))?;
     // Beside the configuration it is named relatively, so that the two can move together.
     let beside = config.parent().and_then(|folder| spec.strip_prefix(folder).ok());
     Ok(beside.unwrap_or(&spec).to_string_lossy().into_owned())

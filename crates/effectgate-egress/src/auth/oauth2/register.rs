@@ -1,9 +1,10 @@
 //! Who the gate is at a discovered server, and what it asks for there.
 
+use effectgate_core::http::is_loopback;
 use effectgate_core::secret::Secret;
 use effectgate_store::Registration;
 use serde_json::{Value, json};
-use url::{Host, Url};
+use url::Url;
 
 use super::client::{Client, secret};
 use super::discover::{Found, ServerMetadata, lists, quoted};
@@ -154,12 +155,4 @@ fn check_issuer(
         )),
         _ => Ok(()),
     }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    url.host().is_some_and(|host| match host {
-        Host::Domain(name) => name == "localhost",
-        Host::Ipv4(ip) => ip.is_loopback(),
-        Host::Ipv6(ip) => ip.is_loopback(),
-    })
 }

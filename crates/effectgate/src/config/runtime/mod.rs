@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use effectgate_core::http::is_loopback;
 use effectgate_core::text::clip;
 use effectgate_egress::{
-    AgentHost, ClientCertificate, Guard, Pin, Roots, Route, SecretSource, Secrets,
+    AgentHost, Certificate, Guard, Roots, Route, SecretSource, Secrets, TlsPin,
 };
 use effectgate_sandbox::DOOR;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use url::{Host, Url};
+use url::Url;
 
 use super::auth::client_certificate;
 use super::file::{AgentEntry, seconds, section};
@@ -111,7 +112,7 @@ struct HostTlsEntry {
 
 impl Config {
     /// The client certificates with which hosts are reached. An entry of the wrong shape has none.
-    pub(crate) fn certificates_for_hosts(&self) -> impl Iterator<Item = ClientCertificate> {
+    pub(crate) fn certificates_for_hosts(&self) -> impl Iterator<Item = Certificate> {
         let RuntimesEntry { bindings, r#override, .. } = &self.file.runtimes;
         let of_agents = self.file.agents.values().flat_map(|agent| &agent.runtime);
         let of_bindings = bindings.iter().chain(r#override).flat_map(|it| &it.value.tls);
@@ -296,7 +297,7 @@ impl CheckpointEntry {
 }
 
 impl HostTlsEntry {
-    fn certificate(&self, folder: &Path) -> Result<Option<ClientCertificate>, &'static str> {
+    fn certificate(&self, folder: &Path) -> Result<Option<Certificate>, &'static str> {
         client_certificate(self.certificate.as_ref(), self.key.as_ref(), folder)
     }
 
@@ -304,7 +305,7 @@ impl HostTlsEntry {
         self.ca.is_some() || self.key_sha256.is_some()
     }
 
-    fn resolve(&self, folder: &Path) -> Result<(Roots, Option<ClientCertificate>), String> {
+    fn resolve(&self, folder: &Path) -> Result<(Roots, Option<Certificate>), String> {
         let certificate = self.certificate(folder)?;
         if certificate.is_none() && !self.is_pinned() && self.server_name.is_none() {
             return Err("`tls` is empty; give it `ca` or `key_sha256`, or remove it".into());
@@ -317,7 +318,7 @@ impl HostTlsEntry {
             read_file(&folder.join(path), MAX_CA_BYTES)
                 .map_err(|why| format!("{}: {why}", path.display()))
         };
-        let pin = Pin {
+        let pin = TlsPin {
             authorities: self.ca.as_ref().map(read).transpose()?,
             key_sha256: self.key_sha256.as_deref().map(sha256).transpose()?,
             server_name: self.server_name.clone(),
@@ -326,14 +327,8 @@ impl HostTlsEntry {
     }
 }
 
-/// No name is looked up for it: what counts as loopback must not depend on the resolver.
 fn check_endpoint(url: &Url, tls: Option<&HostTlsEntry>) -> Result<(), &'static str> {
-    let is_loopback = match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(ip)) => ip.is_loopback(),
-        Some(Host::Ipv6(ip)) => ip.to_canonical().is_loopback(),
-        None => false,
-    };
+    let is_loopback = is_loopback(url);
     let is_plain = url.scheme() == "http";
     if url.path().contains(|it| it != '/') {
         Err("an endpoint is a scheme, a host and a port; remove the path")

@@ -101,6 +101,12 @@ async fn in_browser(
             if login.is_answered_by(&query) {
                 return login.finish(&query).await;
             }
+            // A browser also asks for such things as an icon.
+            if !query.is_empty() {
+                render::tell(
+                    "That address is not this login's answer. Open the link above, and paste where it leads.",
+                );
+            }
         }
         Err("no address was pasted".to_owned())
     };

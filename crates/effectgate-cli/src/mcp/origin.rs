@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use effectgate::{Code, Error, Gate, unstable};
 use effectgate_core::error::with_hint;
+use effectgate_core::http::is_loopback;
 use http::HeaderMap;
 use http::header::{HOST, ORIGIN};
 use url::{Host, Url};
@@ -11,8 +12,9 @@ use url::{Host, Url};
 pub(super) fn check(gate: &Gate, headers: &HeaderMap) -> Result<(), Error> {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let own = || Url::parse(&gate.public_url()).ok();
-    let is_own_origin =
-        |origin: Url| is_local(&origin) || own().is_some_and(|own| own.origin() == origin.origin());
+    let is_own_origin = |origin: Url| {
+        is_loopback(&origin) || own().is_some_and(|own| own.origin() == origin.origin())
+    };
     if text(ORIGIN).is_some_and(|origin| !Url::parse(origin).is_ok_and(is_own_origin)) {
         return Err(with_hint(
             Code::Denied,
@@ -22,7 +24,7 @@ pub(super) fn check(gate: &Gate, headers: &HeaderMap) -> Result<(), Error> {
     }
     // Only a name can be rebound.
     let is_own_host = |url: Url| match url.host() {
-        Some(Host::Domain(name)) if !is_local(&url) => {
+        Some(Host::Domain(name)) if !is_loopback(&url) => {
             own().is_some_and(|own| own.host_str() == Some(name))
                 || unstable::allowed_hosts(gate)
                     .iter()
@@ -37,13 +39,4 @@ pub(super) fn check(gate: &Gate, headers: &HeaderMap) -> Result<(), Error> {
         return Err(with_hint(Code::Denied, "the gate does not go by this Host", hint));
     }
     Ok(())
-}
-
-fn is_local(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(ip)) => ip.is_loopback(),
-        Some(Host::Ipv6(ip)) => ip.is_loopback(),
-        None => false,
-    }
 }
