@@ -68,6 +68,9 @@ impl Relay {
         let reply = self.remote.stream(&method, "/mcp", headers, body, pass_on).await.map_err(
             |failure| match failure {
                 Failure::Refused(error) | Failure::NoAnswer(error) => error.into(),
+                Failure::NotAGate(status) => {
+                    RpcError::new(code::INTERNAL_ERROR, not_a_gate(status))
+                }
                 Failure::Usage(message) => RpcError::new(code::INTERNAL_ERROR, message),
             },
         )?;

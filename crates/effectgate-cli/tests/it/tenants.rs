@@ -171,7 +171,7 @@ fn on_every_route_anothers_id_is_not_found() {
         ("/v1/schedules/{id}/cancel", Some(json!({})), &[&admin]),
         ("/v1/schedules/{id}/pause", Some(json!({})), &[&admin]),
         ("/v1/schedules/{id}/resume", Some(json!({})), &[&admin]),
-        ("/v1/secrets/{id}/remove", Some(json!({})), &[&admin]),
+        ("/v1/secrets/{name}/remove", Some(json!({})), &[&admin]),
         ("/v1/tokens/{id}/expire", Some(json!({})), &[&admin]),
         ("/v1/tokens/{id}/revoke", Some(json!({})), &[&admin]),
     ];
