@@ -6,13 +6,13 @@ use std::sync::Arc;
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::ledger::{Actor, Holder, Release};
-use effectgate_core::text::{clip, suggest};
 use tempfile::TempDir;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::builder::Builder;
 use crate::config::{Config, SetupError};
 use crate::engine::Engine;
+use crate::revision::no_such_agent;
 use crate::session::Session;
 use crate::tokens::{self, ISSUED_PREFIX};
 
@@ -50,8 +50,7 @@ impl Gate {
     pub fn agent(&self, name: &str) -> Result<Session, Error> {
         let revision = self.engine.revision();
         let Some(agent) = revision.agents.get(name) else {
-            let cure = suggest(name, revision.agents.keys().map(String::as_str));
-            let message = format!("there is no agent `{}`; {cure}", clip(name, 70));
+            let message = no_such_agent(name, revision.agents.keys().map(String::as_str));
             return Err(with_hint(
                 Code::Unauthenticated,
                 message,

@@ -34,7 +34,6 @@
 //! ```
 
 mod adapter;
-
 mod builder;
 mod catalog;
 mod config;
@@ -44,6 +43,7 @@ mod engine;
 mod gate;
 mod hooks;
 mod identity;
+mod ids;
 mod rate;
 mod rehearsal;
 mod request;

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
 use crate::config::{Config, SetupError, read_yaml};
-use crate::revision::Revision;
+use crate::revision::{Revision, no_such_agent};
 
 /// How many calls are replayed at a time.
 const PAGE: usize = 64;
@@ -89,12 +89,7 @@ pub async fn test_policy(config: Config, file: &Path) -> Result<Vec<Tested>, Set
     }
     let run = |(case, number): (TestCase, usize)| {
         let name = case.agent.as_deref().unwrap_or(revision.default_agent());
-        let no_agent = || {
-            format!(
-                "there is no agent `{name}`; {}",
-                suggest(name, revision.agents.keys().map(String::as_str))
-            )
-        };
+        let no_agent = || no_such_agent(name, revision.agents.keys().map(String::as_str));
         let decided = revision.agents.get(name).ok_or_else(no_agent).and_then(|agent| {
             if revision.catalog.get(Some(&agent.policy.tenant), &case.tool).is_none() {
                 let names = revision.catalog.iter().map(|tool| tool.policy.name.as_str());

@@ -8,7 +8,10 @@ use std::time::{Duration, Instant};
 
 use effectgate_core::call::ResultKind;
 use effectgate_core::digest::{Digest, Hasher};
+use effectgate_core::ledger::{DEFAULT_DEADLINE, Owner};
 use effectgate_core::policy::{Agent, Origin, Rule, Selector};
+use effectgate_core::run::RunBudget;
+use effectgate_core::text::{clip, suggest};
 use effectgate_egress::{Channel, Secrets};
 use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
@@ -74,6 +77,14 @@ pub(crate) struct AgentProfile {
 }
 
 impl AgentProfile {
+    pub(crate) fn owner(&self) -> Owner {
+        Owner {
+            tenant: self.policy.tenant.clone(),
+            agent: self.policy.name.clone(),
+            profile: self.taken_from.clone(),
+        }
+    }
+
     /// The largest result that the agent gets by this door.
     pub(crate) fn max_result_bytes(&self, origin: Origin, kind: ResultKind) -> Option<usize> {
         match self.max_result_bytes {
@@ -207,6 +218,18 @@ impl Revision {
         Some(Cow::Owned(agent))
     }
 
+    pub(crate) fn runtime(&self, owner: &Owner) -> Option<Arc<Runtime>> {
+        self.agent(&owner.tenant, &owner.agent, owner.profile.as_deref())?.runtime.clone()
+    }
+
+    /// How long a run of this agent's may take, and what it may use, where it does not say.
+    pub(crate) fn run_limits(&self, owner: &Owner) -> (Duration, RunBudget) {
+        let (runtime, mut budget) = (self.runtime(owner), RunBudget::default());
+        let Some(runtime) = runtime else { return (DEFAULT_DEADLINE, budget) };
+        (budget.calls, budget.writes) = (Some(runtime.max_calls), runtime.max_writes);
+        (runtime.deadline, budget)
+    }
+
     /// The only configured agent or, if there are none or several, `local`.
     pub(crate) fn default_agent(&self) -> &str {
         let agents = &self.config.file.agents;
@@ -224,6 +247,11 @@ impl Revision {
     pub(crate) async fn tokens(&self) -> &Tokens {
         self.tokens.get_or_init(|| Tokens::fetch(&self.config, &self.secrets)).await
     }
+}
+
+/// Says that `name` is none of the `known` agents, and which may be meant.
+pub(crate) fn no_such_agent<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    format!("there is no agent `{}`; {}", clip(name, 70), suggest(name, known))
 }
 
 pub(crate) fn tenant(written: Option<&Name>) -> String {

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 
 use crate::config::{BudgetEntry, Config, RuleEntry, SetupError};
+use crate::revision::no_such_agent;
 
 /// `agents` are the names of those that exist.
 pub(crate) fn compile(config: &Config, agents: &[&str]) -> Result<Vec<Rule>, SetupError> {
@@ -46,8 +47,7 @@ fn rule(
             && !is_vouched_for
             && !agents.iter().any(|agent| selector.selects(agent))
         {
-            let cure = suggest(&name.value, agents.iter().copied());
-            return Err(config.error(name, format!("there is no agent `{}`; {cure}", name.value)));
+            return Err(config.error(name, no_such_agent(&name.value, agents.iter().copied())));
         }
     }
     let selector = |names: &Option<Vec<Spanned<String>>>| {

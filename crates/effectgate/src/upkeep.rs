@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use effectgate_core::secret::Secret;
+use effectgate_store::{OpenError, Place};
 use tokio::task::spawn_blocking;
 
 use crate::config::{Config, SetupError};
@@ -12,11 +13,8 @@ use crate::config::{Config, SetupError};
 ///
 /// The file is a SQLite database whichever kind it came from. The master key is no part of it.
 pub async fn backup(config: &Config, file: impl AsRef<Path>) -> Result<(), SetupError> {
-    let (place, file) = (config.place().await?, file.as_ref().to_owned());
-    spawn_blocking(move || effectgate_store::backup(&place, &file))
-        .await
-        .map_err(SetupError::new)?
-        .map_err(SetupError::new)
+    let file = file.as_ref().to_owned();
+    on_database(config, move |place| effectgate_store::backup(place, &file)).await
 }
 
 /// Puts a backup in the database's place, which must have no calls unless `replace` is set. Stop
@@ -29,11 +27,8 @@ pub async fn restore(
     file: impl AsRef<Path>,
     replace: bool,
 ) -> Result<usize, SetupError> {
-    let (place, file) = (config.place().await?, file.as_ref().to_owned());
-    spawn_blocking(move || effectgate_store::restore(&place, &file, replace))
-        .await
-        .map_err(SetupError::new)?
-        .map_err(SetupError::new)
+    let file = file.as_ref().to_owned();
+    on_database(config, move |place| effectgate_store::restore(place, &file, replace)).await
 }
 
 /// Seals everything with the master key `new`, which is 32 bytes in base64, and which `master_key` must
@@ -45,9 +40,14 @@ pub async fn rotate_key(
     config: &Config,
     new: Option<String>,
 ) -> Result<Option<PathBuf>, SetupError> {
-    let (place, new) = (config.place().await?, new.map(Secret::new));
-    spawn_blocking(move || effectgate_store::rotate_key(&place, new.as_ref()))
-        .await
-        .map_err(SetupError::new)?
-        .map_err(SetupError::new)
+    let new = new.map(Secret::new);
+    on_database(config, move |place| effectgate_store::rotate_key(place, new.as_ref())).await
+}
+
+async fn on_database<T: Send + 'static>(
+    config: &Config,
+    work: impl FnOnce(&Place) -> Result<T, OpenError> + Send + 'static,
+) -> Result<T, SetupError> {
+    let place = config.place().await?;
+    spawn_blocking(move || work(&place)).await.map_err(SetupError::new)?.map_err(SetupError::new)
 }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use effectgate_core::call::ResultKind;
-use effectgate_core::call::{CallResult, NextCall, next_call};
+use effectgate_core::call::{CallResult, NextCall, ResultKind, next_call};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
 use effectgate_core::http::HttpRequest;

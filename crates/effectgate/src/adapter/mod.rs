@@ -10,8 +10,7 @@ use std::sync::Weak;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use effectgate_core::call::ResultKind;
-use effectgate_core::call::{CallResult, NextCall};
+use effectgate_core::call::{CallResult, NextCall, ResultKind};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
 use effectgate_core::http::HttpRequest;
@@ -22,8 +21,7 @@ use effectgate_core::schema::Fault;
 use effectgate_egress::Context;
 use effectgate_openapi::Operation;
 use effectgate_store::Claim;
-use serde_json::Map;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use self::mcp::McpTool;
 use self::rust::Finding;

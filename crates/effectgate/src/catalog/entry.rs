@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use super::recovery::{Means, Stamp};
 use super::references::SecretArgument;
 use crate::adapter::Adapter;
+use crate::adapter::sandbox::Operation;
 
 pub(crate) struct Entry {
     pub(crate) policy: ToolPolicy,
@@ -182,6 +183,11 @@ impl Entry {
     /// Whether its replies have secrets to keep, so that even a read must be stored.
     pub(crate) fn captures(&self) -> bool {
         !self.replies().response.capture.is_empty()
+    }
+
+    /// Whether it is a sandbox's `publish_files`, whose confirmation is a diff.
+    pub(crate) fn publishes_files(&self) -> bool {
+        self.adapter.sandbox().is_some_and(|it| it.operation == Operation::PublishFiles)
     }
 
     /// The schema as agents see it. Looking does not keep it in memory, as calling does.

@@ -26,7 +26,6 @@ use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{Agent, Selector};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::shape::size;
-
 use effectgate_egress::{Secrets, Upstream};
 use effectgate_openapi::Scheme;
 use parking_lot::Mutex;

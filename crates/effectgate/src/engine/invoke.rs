@@ -1,10 +1,10 @@
-//! The one sequence that every door shares:
-//! rate gate, resolve, normalise, validate, recognise, decide, and then refuse, hold or send.
+//! The one sequence that every door shares, once a session has authenticated the caller and passed the
+//! rate gate: resolve, normalise, validate, recognise, decide, and then refuse, hold or send.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use effectgate_core::call::{Call, CallId, State, id_from_bits};
+use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
 use effectgate_core::ledger::{
     Action, Actor, AuditEntry, Draft, Intent, Pass, Recognise, Recognition, Record,
@@ -20,7 +20,6 @@ use effectgate_core::tool::Effect;
 use effectgate_egress::{Context, Listener};
 use effectgate_store::Admission;
 use jiff::Timestamp;
-use uuid::Uuid;
 
 use super::Engine;
 use super::caller::Caller;
@@ -28,8 +27,8 @@ use super::decide::{audit_entry, draft, intent};
 use super::room::Room;
 use super::send::{Errand, Sent};
 use super::view::MAX_WAIT;
-use crate::adapter::sandbox::Operation;
 use crate::catalog::Entry;
+use crate::ids;
 use crate::request::CallRequest;
 
 /// How long the request for a plan's step waits for it to be sent, at the least.
@@ -37,7 +36,7 @@ const STEP_WAIT: Duration = Duration::from_secs(30);
 
 /// A request that has been resolved, normalised and validated.
 #[derive(Clone)]
-struct Case<'a> {
+struct Checked<'a> {
     caller: Caller<'a>,
     tool: &'a Arc<Entry>,
     /// The id that its call will have, if it is a new one.
@@ -99,67 +98,72 @@ impl Engine {
         caller.confine(tool, &mut request);
         let agent = &caller.agent.policy;
         let room = self.make_room(&agent.tenant)?;
-        let id = id_from_bits(Uuid::now_v7().as_u128());
+        let id = ids::call();
         let arguments = request.arguments.take();
         let (request, session) = (&request, request.session.as_deref());
         let proposal = Arc::new(tool.propose(agent, session, arguments, id).map_err(invalid)?);
         let mut intent = intent(tool, &proposal, request, caller.pass)?;
-        if tool.adapter.sandbox().is_some_and(|it| it.operation == Operation::PublishFiles) {
+        if tool.publishes_files() {
             Box::pin(self.supersede(caller, tool, &proposal, request, &mut intent)).await?;
         }
-        let case = Case { caller, tool, id, proposal, intent, request, listener };
+        let checked = Checked { caller, tool, id, proposal, intent, request, listener };
 
         // The commit that claims a write recognises retries anyway, so the plainest writes skip the look.
-        if let Some(ruling) = self.allowed_outright(&case).await {
-            return match Box::pin(self.act(case.clone(), ruling, Way::Unseen, room)).await {
+        if let Some(ruling) = self.allowed_outright(&checked).await {
+            return match Box::pin(self.act(checked.clone(), ruling, Way::Unseen, room)).await {
                 Err(failure) if failure.code == Code::Unavailable => {
-                    Box::pin(self.look_after(case, failure)).await
+                    Box::pin(self.look_after_failure(checked, failure)).await
                 }
                 outcome => outcome,
             };
         }
-        let found = match self.may_be_stored(&case) {
-            true => self.store.query(Recognise(case.intent.clone())).await??,
+        let found = match self.may_be_stored(&checked) {
+            true => self.store.query(Recognise(checked.intent.clone())).await??,
             false => Recognition::New { despite: None, key: None },
         };
-        self.replay_or_decide(case, found, room).await
+        self.replay_or_decide(checked, found, room).await
     }
 
     /// Makes up for the skipped look once the commit has failed, since a retry needs none to get its call.
-    async fn look_after(self: &Arc<Self>, case: Case<'_>, failure: Error) -> Result<Call, Error> {
-        let Ok(room) = self.make_room(&case.intent.tenant) else { return Err(failure) };
-        let Ok(found) = self.store.query(Recognise(case.intent.clone())).await else {
+    async fn look_after_failure(
+        self: &Arc<Self>,
+        checked: Checked<'_>,
+        failure: Error,
+    ) -> Result<Call, Error> {
+        let Ok(room) = self.make_room(&checked.intent.tenant) else { return Err(failure) };
+        let Ok(found) = self.store.query(Recognise(checked.intent.clone())).await else {
             return Err(failure);
         };
         match found? {
             // The commit landed after all, and this is no retry.
-            Recognition::Known(record) if record.id == case.id => Err(failure),
+            Recognition::Known(record) if record.id == checked.id => Err(failure),
             Recognition::New { key: None, .. } => Err(failure),
-            found => self.replay_or_decide(case, found, room).await,
+            found => self.replay_or_decide(checked, found, room).await,
         }
     }
 
     /// A retry gets its call even if policy would now deny it.
     async fn replay_or_decide(
         self: &Arc<Self>,
-        mut case: Case<'_>,
+        mut checked: Checked<'_>,
         found: Recognition,
         room: Room,
     ) -> Result<Call, Error> {
-        let Case { caller, tool, request, .. } = case;
+        let Checked { caller, tool, request, .. } = checked;
         let (despite, key) = match found {
             Recognition::New { despite, key } => (despite, key),
             Recognition::Known(record) => {
                 drop(room);
-                return Box::pin(self.answer(caller, *record, true, request, case.listener)).await;
+                return Box::pin(self.answer(caller, *record, true, request, checked.listener))
+                    .await;
             }
         };
         if let Some(key) = key {
-            let (agent, arguments) = (&caller.agent.policy, case.proposal.arguments().clone());
+            let (agent, arguments) = (&caller.agent.policy, checked.proposal.arguments().clone());
             let again = tool.propose_again(agent, request.session.as_deref(), arguments, key);
-            case.proposal = Arc::new(again.map_err(invalid)?);
+            checked.proposal = Arc::new(again.map_err(invalid)?);
         }
-        if case.proposal.effect() == Effect::Write && request.shape.offset > 0 {
+        if checked.proposal.effect() == Effect::Write && request.shape.offset > 0 {
             let hint = "Nothing was sent. Get further pages by the earlier call's id: on MCP, with gate_wait.";
             return Err(with_hint(
                 Code::BadRequest,
@@ -167,14 +171,14 @@ impl Engine {
                 hint,
             ));
         }
-        let ruling = self.decide(caller, tool, case.proposal.arguments()).await;
-        self.act(case, ruling, despite.map_or(Way::Clear, |_| Way::Barred), room).await
+        let ruling = self.decide(caller, tool, checked.proposal.arguments()).await;
+        self.act(checked, ruling, despite.map_or(Way::Clear, |_| Way::Barred), room).await
     }
 
     /// The ruling on a write that the policy alone allows, and for which getting ready is only connecting.
     async fn allowed_outright(
         &self,
-        Case { caller, tool, proposal, request, .. }: &Case<'_>,
+        Checked { caller, tool, proposal, request, .. }: &Checked<'_>,
     ) -> Option<Ruling> {
         let is_plain = proposal.effect() == Effect::Write
             && proposal.request().is_some()
@@ -193,7 +197,7 @@ impl Engine {
     }
 
     /// Whether an earlier call could answer it. A plain read is not stored, and is looked for only as it is held.
-    fn may_be_stored(&self, Case { caller, intent, .. }: &Case<'_>) -> bool {
+    fn may_be_stored(&self, Checked { caller, intent, .. }: &Checked<'_>) -> bool {
         intent.effect == Effect::Write
             || intent.key.is_some()
             || intent.approval_id.is_some()
@@ -205,12 +209,12 @@ impl Engine {
     /// Refuses, holds or sends a call.
     async fn act(
         self: &Arc<Self>,
-        case: Case<'_>,
+        checked: Checked<'_>,
         ruling: Ruling,
         way: Way,
         room: Room,
     ) -> Result<Call, Error> {
-        let Case { caller, tool, id, proposal, intent, request, listener } = case;
+        let Checked { caller, tool, id, proposal, intent, request, listener } = checked;
         let mut draft = draft(caller, tool, id, intent, request, &ruling);
         if let Err(refusal) = caller.abide_by(&ruling, tool) {
             return Err(Box::pin(self.deny(&draft, &ruling, refusal)).await);
@@ -251,15 +255,6 @@ impl Engine {
             }
         };
         Box::pin(self.answer(caller, record, replayed, request, listener)).await
-    }
-
-    pub(crate) fn admit_rate(
-        &self,
-        Caller { revision, agent, .. }: Caller<'_>,
-    ) -> Result<(), Error> {
-        let (name, max_active) =
-            ((&*agent.policy.tenant, &*agent.policy.name), revision.config.file.max_active_agents);
-        self.rate.lock().admit(name, agent.rate, max_active, Instant::now())
     }
 
     /// An allowed read costs no commit, unless it has more pages to be stored, or is to be continued.

@@ -12,8 +12,9 @@ mod contact;
 mod context;
 mod decide;
 mod invoke;
-mod journal;
 mod notices;
+mod notifier;
+mod observe;
 mod plan;
 mod preview;
 mod question;
@@ -32,7 +33,7 @@ mod worker;
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use effectgate_core::call::CallId;
@@ -51,13 +52,12 @@ pub(crate) use self::caller::Caller;
 use self::contact::{Contact, Rereading};
 pub(crate) use self::context::vault_full;
 use self::decide::Compiled;
-pub(crate) use self::journal::Noted;
 use self::reconcile::Lookouts;
 use self::room::{Room, Rooms};
 use self::runs::Runs;
 pub use self::sandboxes::Door;
 use self::sandboxes::Sandboxes;
-pub(crate) use self::sandboxes::Visit;
+pub(crate) use self::sandboxes::{Noted, Visit};
 pub(crate) use self::schedules::within_reach;
 pub(crate) use self::survey::Watch;
 pub(crate) use self::view::shape;
@@ -234,6 +234,16 @@ impl Engine {
             pass: None,
             engine: self.me.clone(),
         }
+    }
+
+    /// The rate gate. A session passes it once for each request, however many calls that makes.
+    pub(crate) fn admit_rate(
+        &self,
+        Caller { revision, agent, .. }: Caller<'_>,
+    ) -> Result<(), Error> {
+        let (name, max_active) =
+            ((&*agent.policy.tenant, &*agent.policy.name), revision.config.file.max_active_agents);
+        self.rate.lock().admit(name, agent.rate, max_active, Instant::now())
     }
 
     /// Room for one more of this tenant's calls.

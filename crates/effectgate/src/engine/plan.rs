@@ -2,23 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use effectgate_core::call::id_from_bits;
 use effectgate_core::error::{Code, Error, error, in_step, invalid_arguments, with_hint};
 use effectgate_core::ledger::{
     Actor, PlanRecord, PlannedCall, Proceed, RecognisePlan, SubmitPlan, Terms,
 };
 use effectgate_core::plan::{self, Plan, PlanId, PlanState};
-
 use effectgate_core::proposal::Proposal;
 use effectgate_core::shape::size;
 use effectgate_store::Filter;
-use uuid::Uuid;
 
 use super::Engine;
 use super::caller::Caller;
 use super::decide::{draft, intent};
 use super::view::MAX_WAIT;
 use crate::catalog::Entry;
+use crate::ids;
 use crate::request::{CallRequest, PlanRequest};
 
 /// The most calls in one plan.
@@ -32,12 +30,12 @@ const POLL: Duration = Duration::from_secs(1);
 
 impl Engine {
     /// Each call passes the one sequence as far as its decision. Unless one is denied, a person is asked.
+    /// The caller has passed [`Engine::admit_rate`].
     pub(crate) async fn submit(
         &self,
         caller: Caller<'_>,
         request: PlanRequest,
     ) -> Result<Plan, Error> {
-        self.admit_rate(caller)?;
         match caller.pass {
             Some(pass) => {
                 self.between_checkpoints(pass, || Box::pin(self.take_plan(caller, request.clone())))
@@ -75,7 +73,7 @@ impl Engine {
             tokio::task::yield_now().await;
         }
         let mut submit = SubmitPlan {
-            id: plan::id_from_bits(Uuid::now_v7().as_u128()),
+            id: ids::plan(),
             tenant: agent.tenant.clone(),
             agent: agent.name.clone(),
             key,
@@ -108,7 +106,7 @@ impl Engine {
         caller: Caller<'c>,
         mut request: CallRequest,
     ) -> Result<(PlannedCall, &'c Entry, Proposal), Error> {
-        let (tool, id) = (caller.resolve(&request)?, id_from_bits(Uuid::now_v7().as_u128()));
+        let (tool, id) = (caller.resolve(&request)?, ids::call());
         caller.confine(tool, &mut request);
         let proposal = tool
             .propose(&caller.agent.policy, request.session.as_deref(), request.arguments.take(), id)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use effectgate_core::call::{Call, CallId, State, id_from_bits};
+use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::digest::Hasher;
 use effectgate_core::error::{Code, Error, error, try_later};
 use effectgate_core::ledger::{
@@ -16,17 +16,18 @@ use effectgate_core::question::{self, ASK, Question};
 use effectgate_core::tool::{Dedupe, Effect, Level};
 use effectgate_store::Admission;
 use serde_json::{Value, json};
-use uuid::Uuid;
 
 use super::Engine;
 use super::caller::Caller;
+use super::observe::bare_agent;
 use super::view::MAX_WAIT;
 use crate::adapter::tool_call::ToolCall;
+use crate::ids;
 use crate::request::CallRequest;
 use crate::revision::Revision;
 
 /// Who puts a question.
-struct Asker<'a> {
+struct Questioner<'a> {
     agent: &'a Agent,
     origin: Origin,
     pass: Option<Pass>,
@@ -41,14 +42,13 @@ impl Engine {
         caller: Caller<'_>,
         request: CallRequest,
     ) -> Result<Call, Error> {
-        let asker = Asker {
+        let questioner = Questioner {
             agent: &caller.agent.policy,
             origin: caller.origin_for_rules(),
             pass: caller.pass.cloned(),
             call: None,
         };
-        let put = self.put(caller.revision, asker, &request);
-        let (record, replayed) = put.await?;
+        let (record, replayed) = self.put(caller.revision, questioner, &request).await?;
         self.answer(caller, record, replayed, &request, None).await
     }
 
@@ -64,12 +64,12 @@ impl Engine {
             call.key,
             Hasher::new("question").json(&request.arguments).finish()
         ));
-        let agent =
-            Agent { name: call.agent.clone(), tenant: call.tenant.clone(), ..Agent::default() };
+        let agent = bare_agent(&call.tenant, &call.agent);
         let stored = self.store.query(Read { id: call.id, by: Actor::Gate }).await?.ok();
         let pass = stored.and_then(|call| call.run).map(Tie::pass);
-        let asker = Asker { agent: &agent, origin: Origin::Library, pass, call: Some(call) };
-        let (mut record, _) = self.put(&*self.current().await?, asker, &request).await?;
+        let questioner =
+            Questioner { agent: &agent, origin: Origin::Library, pass, call: Some(call) };
+        let (mut record, _) = self.put(&*self.current().await?, questioner, &request).await?;
         while !record.state.is_final() {
             if self.closing.is_cancelled() {
                 return Err(try_later(
@@ -121,7 +121,7 @@ impl Engine {
     async fn put(
         &self,
         revision: &Revision,
-        Asker { agent, origin, pass, call }: Asker<'_>,
+        Questioner { agent, origin, pass, call }: Questioner<'_>,
         request: &CallRequest,
     ) -> Result<(Record, bool), Error> {
         let (_room, question) =
@@ -137,8 +137,7 @@ impl Engine {
             needs_attendance: false,
             is_withheld: false,
         };
-        let (id, definition) =
-            (id_from_bits(Uuid::now_v7().as_u128()), Hasher::new("question").finish());
+        let (id, definition) = (ids::call(), Hasher::new("question").finish());
         // The same words from another call or conversation are another question, with its own answer.
         let given = json!([question, call.map(|call| call.key), request.session]);
         let contents = Contents {

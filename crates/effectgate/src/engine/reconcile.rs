@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::Engine;
-use super::confirm::own_read;
+use super::observe::{bare_agent, own_read};
 use crate::adapter::rust::Finding;
 use crate::adapter::tool_call::ToolCall;
 use crate::catalog::{Entry, Means};
@@ -225,11 +225,7 @@ impl Inquiry<'_> {
     }
 
     fn agent(&self) -> Agent {
-        Agent {
-            name: self.call.agent.clone(),
-            tenant: self.call.tenant.clone(),
-            ..Agent::default()
-        }
+        bare_agent(&self.call.tenant, &self.call.agent)
     }
 
     fn observed(&self, which: &'static str) -> (Found, Option<CallResult>) {

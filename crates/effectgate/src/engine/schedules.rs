@@ -7,14 +7,12 @@ use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
 use effectgate_core::ledger::{
     Actor, ChangeSchedule, Fire, NewRun, Petitioner, RunTerms, ScheduleChange, ScheduleRecord, TASK,
 };
-
-use effectgate_core::run;
 use effectgate_core::tool::Level;
 use serde_json::Value;
-use uuid::Uuid;
 
 use super::{Caller, Engine};
 use crate::gate::Gate;
+use crate::ids;
 use crate::request::CallRequest;
 use crate::session::Session;
 
@@ -32,7 +30,7 @@ impl Engine {
             return self.store.execute(pause).await?.map(drop);
         }
         let Some(task) = self.store.task(schedule.id).await? else { return Ok(()) };
-        let id = run::id_from_bits(Uuid::now_v7().as_u128());
+        let id = ids::run();
         let (time, budget) = revision.run_limits(&schedule.owner);
         let terms = RunTerms {
             owner: schedule.owner,

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use effectgate_core::call::{CallId, State, id_from_bits};
+use effectgate_core::call::{CallId, State};
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::ledger::{Actor, Read, Record, Sequel, SequelKind};
@@ -10,11 +10,11 @@ use effectgate_core::mcp::Demand;
 use effectgate_core::proposal::Proposal;
 use effectgate_store::Input;
 use serde_json::{Value, json};
-use uuid::Uuid;
 
 use super::Engine;
 use crate::catalog::Entry;
 use crate::config::Answers;
+use crate::ids;
 
 impl Engine {
     /// What follows a call whose server has made this `demand`.
@@ -92,10 +92,7 @@ impl Engine {
     }
 
     fn sequel(&self, kind: SequelKind, input: &Input) -> Result<Sequel, Error> {
-        let (id, ttl) = (
-            id_from_bits(Uuid::now_v7().as_u128()),
-            self.revision.load().config.file.approval_ttl.0,
-        );
+        let (id, ttl) = (ids::call(), self.revision.load().config.file.approval_ttl.0);
         Ok(Sequel { id, input: self.store.seal_input(id, input)?, kind, ttl })
     }
 }

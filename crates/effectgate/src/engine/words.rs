@@ -8,12 +8,12 @@ use effectgate_core::question::ASK;
 use effectgate_core::text::clip;
 use effectgate_core::tool::Effect;
 
-use crate::adapter::sandbox::Operation;
+use crate::catalog::Entry;
 use crate::revision::Revision;
 
 pub(super) fn review(revision: &Revision, record: &Record) -> Review {
     let mut review = call::review(record, title(revision, record), summary(revision, record));
-    review.is_diff = sandbox_operation(revision, record) == Some(Operation::PublishFiles);
+    review.is_diff = tool_of(revision, record).is_some_and(Entry::publishes_files);
     let asks = record.hold.as_ref().map_or(&[][..], |hold| &hold.asks);
     let asked = |rule: &Rule| {
         asks.contains(&Asker::Rule(rule.id)) || asks.contains(&Asker::Budget(rule.id))
@@ -39,10 +39,8 @@ pub(super) fn summary(revision: &Revision, record: &Record) -> String {
             if record.state == State::Pending { "has" } else { "had" }
         );
     }
-    let operation = revision
-        .catalog
-        .get(Some(&record.tenant), &record.tool)
-        .and_then(|tool| tool.adapter.operation());
+    let tool = tool_of(revision, record);
+    let operation = tool.and_then(|tool| tool.adapter.operation());
     let host = operation.and_then(|it| it.server()?.host_str()).map(|host| format!(" ({host})"));
     let place = format!(
         "{}{}",
@@ -51,10 +49,8 @@ pub(super) fn summary(revision: &Revision, record: &Record) -> String {
     );
     let does = match (record.effect, operation.map(|it| it.method())) {
         (Effect::Read, _) => "read from",
-        _ if sandbox_operation(revision, record) == Some(Operation::PublishFiles) => {
-            "change the lasting workspace of"
-        }
-        _ if sandbox_operation(revision, record).is_some() => "act inside its sandbox",
+        _ if tool.is_some_and(Entry::publishes_files) => "change the lasting workspace of",
+        _ if tool.is_some_and(|tool| tool.adapter.sandbox().is_some()) => "act inside its sandbox",
         (_, Some("DELETE")) => "delete something in",
         _ => "make a change in",
     };
@@ -78,13 +74,13 @@ pub(super) fn summary(revision: &Revision, record: &Record) -> String {
 }
 
 fn title(revision: &Revision, record: &Record) -> String {
-    match revision.catalog.get(Some(&record.tenant), &record.tool) {
+    match tool_of(revision, record) {
         Some(tool) => clip(tool.adapter.about().summary, 200).into_owned(),
         None if record.tool == ASK => "A question".to_owned(),
         None => record.tool.clone(),
     }
 }
 
-fn sandbox_operation(revision: &Revision, record: &Record) -> Option<Operation> {
-    Some(revision.catalog.get(Some(&record.tenant), &record.tool)?.adapter.sandbox()?.operation)
+fn tool_of<'r>(revision: &'r Revision, record: &Record) -> Option<&'r Entry> {
+    revision.catalog.get(Some(&record.tenant), &record.tool).map(AsRef::as_ref)
 }

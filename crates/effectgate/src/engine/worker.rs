@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use effectgate_core::call::{Call, CallId, State};
+use effectgate_core::call::{CallId, State};
 use effectgate_core::error::{Code, Error};
 use effectgate_core::ledger::{
-    Action, Actor, Advance, AuditEntry, Chain, Command, Event, Forget, ForgetRuns, Lapse, Read,
-    Record,
+    Action, Actor, Advance, AuditEntry, Chain, Command, Event, Forget, ForgetRuns, Lapse, Record,
 };
 use effectgate_store::Pulse;
 use tokio::sync::{Notify, mpsc};
@@ -36,22 +35,22 @@ const HEAD_START: Duration = Duration::from_millis(500);
 /// How long a lookup or a run is left to the program that has what it takes.
 pub(super) const ABANDONED: Duration = Duration::from_secs(10);
 
-/// The most notices that may wait; beyond it, they are dropped and logged.
-const MAX_NOTICES: usize = 4096;
+/// The most calls that may wait for the notifier; beyond it, they are dropped and logged.
+const MAX_UNTOLD: usize = 4096;
 
 /// How commits reach the worker.
 pub(crate) struct Signals {
     pub(super) nudge: Arc<Notify>,
-    notices: Option<(AnyNotifier, mpsc::Receiver<CallId>)>,
+    notifier: Option<(AnyNotifier, mpsc::Receiver<CallId>)>,
 }
 
 /// A listener for the store, and the other end of it.
 pub(crate) fn signals(
     notifier: Option<AnyNotifier>,
 ) -> (impl Fn(&AuditEntry) + Send + 'static, Signals) {
-    let (sender, receiver) = mpsc::channel(MAX_NOTICES);
+    let (sender, receiver) = mpsc::channel(MAX_UNTOLD);
     let signals =
-        Signals { nudge: Arc::default(), notices: notifier.map(|notifier| (notifier, receiver)) };
+        Signals { nudge: Arc::default(), notifier: notifier.map(|notifier| (notifier, receiver)) };
     let nudge = Arc::clone(&signals.nudge);
     let listener = move |entry: &AuditEntry| match (entry.action, entry.call) {
         (Action::Approved | Action::RunStarted, _) => nudge.notify_one(),
@@ -74,8 +73,8 @@ impl Engine {
         let until_closed = self.closing.clone();
         tokio::spawn(until_closed.run_until_cancelled_owned(Arc::clone(self).work()));
         self.attendants.spawn(Arc::clone(self).keep_sandboxes());
-        if let Some((notifier, notices)) = signals.notices {
-            self.attendants.spawn(Arc::clone(self).pass_on(notifier, notices));
+        if let Some((notifier, calls)) = signals.notifier {
+            self.attendants.spawn(Arc::clone(self).keep_notifying(notifier, calls));
         }
         Ok(())
     }
@@ -235,31 +234,5 @@ impl Engine {
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
         self.nudge.notify_one();
-    }
-
-    /// Hands notices to the notifier, those that are waiting when the gate closes included.
-    async fn pass_on(self: Arc<Self>, notifier: AnyNotifier, mut notices: mpsc::Receiver<CallId>) {
-        while let Some(id) = tokio::select! { biased; id = notices.recv() => id, () = self.drained() => notices.try_recv().ok() }
-        {
-            let call = async {
-                self.show(self.store.query(Read { id, by: Actor::Gate }).await??, &Actor::Gate)
-                    .await
-            };
-            let told = match call.await {
-                // A plan is one decision, so its first step speaks for it.
-                Ok(Call { state: State::Pending, plan: Some(place), .. }) if place.step > 1 => {
-                    Ok(())
-                }
-                Ok(call) if matches!(call.state, State::Pending | State::Unknown) => {
-                    notifier.notify(call).await
-                }
-                // It needs nobody any more.
-                Ok(_) => Ok(()),
-                Err(error) => Err(error.message),
-            };
-            if let Err(cause) = told {
-                tracing::warn!(call = %id, cause, "the notifier failed");
-            }
-        }
     }
 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 use effectgate_core::error::{Code, Error, error, try_later, with_hint};
 use effectgate_core::ledger::Actor;
 use effectgate_core::policy::Selector;
-use effectgate_core::text::suggest;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -17,7 +16,7 @@ use super::keys::{Invalid, Keys};
 use super::resource::resource;
 use crate::config::{Config, FromText, HttpUrl, IssuerEntry, SetupError};
 use crate::engine::Engine;
-use crate::revision::{AgentProfile, Revision};
+use crate::revision::{AgentProfile, Revision, no_such_agent};
 
 const MAX_TOKEN_BYTES: usize = 16 << 10;
 const MAX_SUBJECT_BYTES: usize = 200;
@@ -65,11 +64,8 @@ impl Issuers {
         let mut issuers: Vec<Issuer> = Vec::new();
         for entry in config.file.agent_issuers.iter().map(|entry| &entry.value) {
             let Some(agent) = agents.get(&entry.agent.value.0) else {
-                let name = &entry.agent.value.0;
-                let cure = suggest(name, agents.keys().map(String::as_str));
-                return Err(
-                    config.error(&entry.agent, format!("there is no agent `{name}`; {cure}"))
-                );
+                let known = agents.keys().map(String::as_str);
+                return Err(config.error(&entry.agent, no_such_agent(&entry.agent.value.0, known)));
             };
             let fail = |why: &str| config.error(&entry.issuer, why);
             if issuers.iter().any(|other| other.entry.issuer.value == entry.issuer.value) {

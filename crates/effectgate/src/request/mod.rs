@@ -23,6 +23,9 @@ pub use self::schedule::{ScheduleFilter, SchedulePage, ScheduleRequest};
 /// The longest key, session, turn or tool call id, in bytes.
 const MAX_LABEL: usize = 512;
 
+/// The longest reason, in bytes.
+const MAX_REASON: usize = 4096;
+
 /// A proposed call. Start from [`CallRequest::new`], and set whatever else applies.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -108,6 +111,13 @@ pub(crate) fn check_label(name: &str, label: Option<&str>) -> Result<(), Error> 
         ));
     }
     Ok(())
+}
+
+pub(crate) fn checked_reason(reason: Option<&str>) -> Result<Option<String>, Error> {
+    if reason.is_some_and(|reason| reason.len() > MAX_REASON) {
+        return Err(error(Code::TooLarge, format!("`reason` is over {MAX_REASON} bytes")));
+    }
+    Ok(reason.map(str::to_owned))
 }
 
 /// A proposed plan. Start from [`PlanRequest::new`], and set whatever else applies.

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::ledger::{
-    Actor, AddTenant, EndToken, IssueToken, Role, Token, no_such_tenant, no_such_token,
+    AddTenant, EndToken, IssueToken, Role, Token, no_such_tenant, no_such_token,
 };
 use serde::{Deserialize, Serialize};
 
 use super::Session;
 use crate::config::{DEFAULT_TENANT, FromText, Name};
-use crate::revision::{LOCAL_AGENT, RESERVED_APPROVERS, Revision};
+use crate::revision::{LOCAL_AGENT, RESERVED_APPROVERS};
 use crate::tokens;
 
 /// A token to be made. Start from [`TokenRequest::new`].
@@ -166,28 +166,6 @@ impl Session {
         let token = engine.store.execute(end).await??;
         engine.refresh().await;
         Ok(token)
-    }
-
-    /// The one tenant that this session manages, or none if it manages them all.
-    pub(super) fn manages(&self, revision: &Revision) -> Result<Option<&str>, Error> {
-        let configured = revision.approvers.get(self.actor.name());
-        match (&self.actor, &self.issued) {
-            (Actor::Operator | Actor::Gate, _) => Ok(None),
-            (Actor::Approver { .. }, None) if configured.is_some_and(|it| it.manages_tenants) => {
-                Ok(None)
-            }
-            (Actor::Approver { tenant, .. }, None) if configured.is_some_and(|it| it.admin) => {
-                Ok(Some(tenant))
-            }
-            (Actor::Approver { tenant, .. }, Some(issued)) if issued.token.role == Role::Admin => {
-                Ok(Some(tenant))
-            }
-            _ => Err(with_hint(
-                Code::Denied,
-                "only an admin manages tenants, tokens and secrets",
-                "Use an admin's token, or the local CLI.",
-            )),
-        }
     }
 }
 

@@ -2,14 +2,15 @@
 
 use effectgate_core::call::{Call, CallId};
 use effectgate_core::error::{Code, Error, with_hint};
-use effectgate_core::grant::{self, Grant, GrantId, GrantRequest};
+use effectgate_core::grant::{Grant, GrantId, GrantRequest};
 use effectgate_core::ledger::{
     Advance, ApproveAndGrant, Event, GrantRecord, RevokeGrant, for_people_only,
 };
-use uuid::Uuid;
 
-use super::{DEFAULT_PAGE, MAX_PAGE, Session, checked_reason, cut_page, parse_cursor};
-use crate::request::{GrantFilter, GrantPage};
+use super::Session;
+use super::paging::{DEFAULT_PAGE, MAX_PAGE, cut_page, parse_cursor};
+use crate::ids;
+use crate::request::{GrantFilter, GrantPage, checked_reason};
 
 impl Session {
     /// [`Session::approve`], which also lets the agent make further such calls with nobody asked. It does
@@ -34,11 +35,7 @@ impl Session {
             by: self.actor.clone(),
             reason: checked_reason(reason)?,
         };
-        let command = ApproveAndGrant {
-            approval,
-            id: grant::id_from_bits(Uuid::now_v7().as_u128()),
-            request,
-        };
+        let command = ApproveAndGrant { approval, id: ids::grant(), request };
         engine.show(engine.store.execute(command).await??, &self.actor).await
     }
 

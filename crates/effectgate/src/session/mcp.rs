@@ -14,7 +14,6 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::Session;
-
 use crate::request::CallRequest;
 
 /// How long one server may hold up a list that has the items of several.

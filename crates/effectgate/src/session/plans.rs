@@ -6,9 +6,9 @@ use effectgate_core::error::Error;
 use effectgate_core::ledger::{DecidePlan, PlanDecision};
 use effectgate_core::plan::{Plan, PlanId, no_such_plan};
 
-use super::{Session, checked_reason, cut_page, page_size, parse_cursor};
-
-use crate::request::{PlanFilter, PlanPage, PlanRequest};
+use super::Session;
+use super::paging::{cut_page, page_size, parse_cursor};
+use crate::request::{PlanFilter, PlanPage, PlanRequest, checked_reason};
 
 impl Session {
     /// Submits a plan, which always waits for a person. If any of its calls would be refused, all are.
@@ -17,7 +17,9 @@ impl Session {
         let revision = &self.check_for(&tools).await?;
         let agent = self.agent(revision)?;
         self.keep_id_out(&request.calls)?;
-        let plan = self.gate.engine.submit(self.caller(revision, &agent), request).await?;
+        let caller = self.caller(revision, &agent);
+        self.gate.engine.admit_rate(caller)?;
+        let plan = self.gate.engine.submit(caller, request).await?;
         self.check_token().map(|()| plan)
     }
 

@@ -6,18 +6,18 @@ use effectgate_core::digest::Hasher;
 use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::json;
 use effectgate_core::ledger::{
-    Actor, CancelRun, NewRun, Owner, RESULT, RunRecord, RunTerms, StartRun, TASK,
+    CancelRun, NewRun, Owner, RESULT, RunRecord, RunTerms, StartRun, TASK,
 };
 use effectgate_core::run::{self, Run, RunId};
 use effectgate_core::shape::size;
-use effectgate_core::text::{clip, suggest};
 use effectgate_store::Task;
 use serde_json::json;
-use uuid::Uuid;
 
-use super::{Session, checked_reason, cut_page, page_size, parse_cursor};
+use super::Session;
+use super::paging::{cut_page, page_size, parse_cursor};
 use crate::config::MAX_DURATION;
-use crate::request::{RunFilter, RunPage, RunRequest, Timeline, check_label};
+use crate::ids;
+use crate::request::{RunFilter, RunPage, RunRequest, Timeline, check_label, checked_reason};
 use crate::revision::Revision;
 
 /// The longest goal, in bytes, which is the interface's limit.
@@ -48,7 +48,7 @@ impl Session {
         let (time, usual) = revision.run_limits(&owner);
         (budget.calls, budget.writes) =
             (budget.calls.or(usual.calls), budget.writes.or(usual.writes));
-        let id = run::id_from_bits(Uuid::now_v7().as_u128());
+        let id = ids::run();
         let run = NewRun {
             id,
             terms: RunTerms { owner, tool: None, schedule: None, ceiling: None, budget },
@@ -117,31 +117,6 @@ impl Session {
                 "the run has no such artifact",
                 "Its `artifacts` names those that it has.",
             )
-        })
-    }
-
-    /// The configured agent with this name, provided that this session is an admin of its tenant.
-    pub(super) fn managed_agent(&self, revision: &Revision, name: &str) -> Result<Owner, Error> {
-        let own = self.as_admin(revision)?.tenant();
-        let mut agents = revision
-            .agents
-            .values()
-            .map(|it| &it.policy)
-            .filter(|it| own.is_none_or(|own| own == it.tenant));
-        let names = agents.clone().map(|agent| agent.name.as_str());
-        let agent = agents.find(|agent| agent.name == name).ok_or_else(|| {
-            let message =
-                format!("there is no agent `{}`; {}", clip(name, 70), suggest(name, names));
-            with_hint(Code::NotFound, message, "Name one of the configuration's `agents`.")
-        })?;
-        Ok(Owner { tenant: agent.tenant.clone(), agent: agent.name.clone(), profile: None })
-    }
-
-    /// Managing tenants shows nobody another tenant's work, so an admin is held to their own.
-    pub(super) fn as_admin(&self, revision: &Revision) -> Result<&Actor, Error> {
-        self.manages(revision).map(|_| &self.actor).map_err(|mut refusal| {
-            refusal.message = "runs and schedules are for admins".to_owned();
-            refusal
         })
     }
 

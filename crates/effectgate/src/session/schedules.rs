@@ -14,11 +14,12 @@ use effectgate_core::timing::{Timing, Written};
 use effectgate_core::tool::Level;
 use effectgate_store::Task;
 use serde_json::{Value, json};
-use uuid::Uuid;
 
+use super::Session;
+use super::paging::{cut_page, page_size, parse_cursor};
 use super::runs::check_task;
-use super::{Session, cut_page, page_size, parse_cursor};
 use crate::engine::{Caller, within_reach};
+use crate::ids;
 use crate::request::{ScheduleFilter, SchedulePage, ScheduleRequest, check_label};
 use crate::revision::Revision;
 
@@ -47,7 +48,7 @@ impl Session {
             (None, Some(name)) => self.managed_agent(&scheduler.revision, name)?,
             (None, None) => return Err(error(Code::BadRequest, "`agent` is missing")),
         };
-        let id = schedule::id_from_bits(Uuid::now_v7().as_u128());
+        let id = ids::schedule();
         let (terms, task) = self.blocking(scheduler.terms(id, &owner, request, None).await).await?;
         let create = CreateSchedule { id, owner, terms, task, key, from: self.petitioner() };
         let (record, replayed) = self.gate.engine.store.execute(create).await??;

@@ -1,15 +1,12 @@
 //! A tenant's vault, for those who manage it. A secret can be written, and never read.
 
 use effectgate_core::error::{Code, Error, error};
-use effectgate_core::ledger::{
-    RemoveSecret, SecretId, SecretInfo, SecretKind, no_such_secret, no_such_tenant,
-};
+use effectgate_core::ledger::{RemoveSecret, SecretId, SecretInfo, SecretKind, no_such_secret};
 use effectgate_core::secret::{REFERENCE_PREFIX, Secret};
 use effectgate_egress::SecretSource;
 
 use super::Session;
 use super::directory::valid_name;
-use crate::config::DEFAULT_TENANT;
 use crate::engine::vault_full;
 
 impl Session {
@@ -62,11 +59,5 @@ impl Session {
             .store
             .execute(RemoveSecret { id, by: self.actor.name().to_owned() })
             .await?
-    }
-
-    pub(crate) async fn managed_tenant(&self, tenant: Option<&str>) -> Result<String, Error> {
-        let known = self.tenants().await?;
-        let tenant = tenant.or(self.actor.tenant()).unwrap_or(DEFAULT_TENANT);
-        known.into_iter().find(|it| it == tenant).ok_or_else(no_such_tenant)
     }
 }

@@ -21,8 +21,8 @@ pub async fn window(gate: &Gate, execution: &str) -> Result<Session, Error> {
 
 impl Session {
     pub(crate) fn of_attempt(gate: Gate, run: &RunRecord) -> Self {
-        let execution = run.attempt.as_ref().map(|it| gate.engine.attempt_id(it.opening.seed));
-        Self { execution, ..Self::of_owner(gate, run.terms.owner.clone(), Some(run.pass())) }
+        let attempt_id = run.attempt.as_ref().map(|it| gate.engine.attempt_id(it.opening.seed));
+        Self { attempt_id, ..Self::of_owner(gate, run.terms.owner.clone(), Some(run.pass())) }
     }
 
     /// For what works on an agent's behalf: a sandbox, or an attempt.
@@ -31,7 +31,7 @@ impl Session {
         Owner { tenant, agent, profile }: Owner,
         pass: Option<Pass>,
     ) -> Self {
-        Self { borrowed: profile, pass, ..Self::new(gate, Actor::Agent { tenant, name: agent }) }
+        Self { profile, pass, ..Self::new(gate, Actor::Agent { tenant, name: agent }) }
     }
 
     /// Its pass, if nobody is watching its run.
@@ -51,7 +51,7 @@ impl Session {
 
     /// Refuses what holds the attempt's id. It would be shown to people, and differ in the next attempt.
     pub(super) fn keep_id_out(&self, given: &impl Serialize) -> Result<(), Error> {
-        if self.execution.as_ref().is_some_and(|id| json!(given).to_string().contains(id.expose()))
+        if self.attempt_id.as_ref().is_some_and(|id| json!(given).to_string().contains(id.expose()))
         {
             return Err(error(
                 Code::InvalidArguments,

@@ -15,10 +15,9 @@ use std::time::{Duration, Instant};
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{
-    Actor, BeginAttempt, Begun, DEFAULT_DEADLINE, Opening, Owner, Pass, ReadRun, RunRecord,
-    checkpointing,
+    Actor, BeginAttempt, Begun, Opening, Pass, ReadRun, RunRecord, checkpointing,
 };
-use effectgate_core::run::{RunBudget, RunId};
+use effectgate_core::run::RunId;
 use effectgate_core::secret::Secret;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -30,7 +29,6 @@ use super::Engine;
 use super::room::Rooms;
 use super::view::MAX_WAIT;
 use super::worker::ABANDONED;
-use crate::revision::{AgentProfile, Revision};
 use crate::runtime::{Place, Runtime};
 use crate::tokens;
 
@@ -48,30 +46,6 @@ pub(super) struct Runs {
 impl Runs {
     pub(super) fn new(max_runs: usize) -> Self {
         Self { rooms: Rooms::new(max_runs), alarms: Mutex::default() }
-    }
-}
-
-impl Revision {
-    pub(crate) fn runtime(&self, owner: &Owner) -> Option<Arc<Runtime>> {
-        self.agent(&owner.tenant, &owner.agent, owner.profile.as_deref())?.runtime.clone()
-    }
-
-    /// How long a run of this agent's may take, and what it may use, where it does not say.
-    pub(crate) fn run_limits(&self, owner: &Owner) -> (Duration, RunBudget) {
-        let (runtime, mut budget) = (self.runtime(owner), RunBudget::default());
-        let Some(runtime) = runtime else { return (DEFAULT_DEADLINE, budget) };
-        (budget.calls, budget.writes) = (Some(runtime.max_calls), runtime.max_writes);
-        (runtime.deadline, budget)
-    }
-}
-
-impl AgentProfile {
-    pub(crate) fn owner(&self) -> Owner {
-        Owner {
-            tenant: self.policy.tenant.clone(),
-            agent: self.policy.name.clone(),
-            profile: self.taken_from.clone(),
-        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The sandboxes that this process has: finding the one for a call, and making it.
 
+mod journal;
+mod supersede;
 mod upkeep;
 
 use std::collections::{HashMap, HashSet, hash_map};
@@ -19,6 +21,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+pub(crate) use self::journal::Noted;
 use super::Engine;
 use crate::adapter::sandbox::Yard;
 use crate::catalog::Entry;
@@ -37,10 +40,10 @@ pub type Door = fn(Gate, Session, TcpListener, CancellationToken);
 
 pub(super) struct Sandboxes {
     /// This process's name in the database.
-    pub(super) node: String,
-    pub(super) journal: Journal,
+    node: String,
+    journal: Journal,
     /// The calls that it is at work on.
-    pub(super) noted: Arc<Mutex<HashSet<CallId>>>,
+    noted: Arc<Mutex<HashSet<CallId>>>,
     live: Mutex<HashMap<Digest, Arc<Live>>>,
     /// Those that are being made or removed.
     changing: Mutex<HashMap<Digest, Changing>>,
@@ -190,7 +193,7 @@ impl Live {
 }
 
 /// Names the sandbox of one source, agent and session.
-pub(super) fn key(source: &str, (tenant, agent): (&str, &str), session: Option<&str>) -> Digest {
+fn key(source: &str, (tenant, agent): (&str, &str), session: Option<&str>) -> Digest {
     Hasher::new("sandbox").json(&json!([source, tenant, agent, session])).finish()
 }
 

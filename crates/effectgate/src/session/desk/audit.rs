@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Desk;
-use crate::session::parse_cursor;
+use crate::session::paging::parse_cursor;
 
 /// How many entries are read at a time.
 const PAGE: usize = 1000;

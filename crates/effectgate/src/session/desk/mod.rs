@@ -18,8 +18,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use self::audit::{AuditPage, Verification};
-use super::{DEFAULT_PAGE, Session};
-
+use super::Session;
+use super::paging::DEFAULT_PAGE;
 use crate::request::{CallFilter, CallRequest, PlanFilter, Preview};
 use crate::revision::{LOCAL_AGENT, Revision};
 

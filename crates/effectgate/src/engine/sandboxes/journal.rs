@@ -11,10 +11,10 @@ use effectgate_sandbox::{Entry, Journal, Stage, blocking};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::Engine;
-use super::sandboxes::{Sandboxes, key};
+use super::{Sandboxes, key};
 use crate::adapter::rust::Finding;
 use crate::adapter::sandbox::SandboxTool;
+use crate::engine::Engine;
 
 /// How often the notes of settled calls are removed, and how old they then are at the least.
 const SWEEP: Duration = Duration::from_secs(60);
@@ -63,7 +63,7 @@ impl Engine {
     }
 
     /// What became of an unknown call. While the process that had it may still be at work, that is unclear.
-    pub(super) async fn recover(
+    pub(in crate::engine) async fn recover(
         &self,
         tool: &SandboxTool,
         call: &Record,
