@@ -100,7 +100,7 @@ impl Builder {
     pub async fn open(self) -> Result<Gate, SetupError> {
         let Self { config, mut setup, notifier } = self;
         let scratch =
-            setup.temporary.then(tempfile::tempdir).transpose().map_err(SetupError::new)?;
+            setup.temporary.then(tempfile::tempdir).transpose().map_err(no_temporary_folder)?;
         let place = match &scratch {
             Some(scratch) => {
                 Place { folder: scratch.path().join("data"), database: None, master_key: None }
@@ -118,4 +118,10 @@ impl Builder {
         let engine = Engine::start(store, revision, setup, signals).await;
         Ok(Gate::new(engine.map_err(SetupError::new)?, scratch))
     }
+}
+
+fn no_temporary_folder(why: std::io::Error) -> SetupError {
+    SetupError::new(format!(
+        "a temporary database cannot be made: {why}; set TMPDIR to a writable folder"
+    ))
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use effectgate_core::digest::{Digest, Hasher};
-use effectgate_core::error::{Code, Error, error};
+use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::ledger::Actor;
 use effectgate_egress::Secrets;
 
@@ -87,8 +87,11 @@ pub(crate) fn generate() -> Result<(String, String), Error> {
 
 pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes)
-        .map_err(|_| error(Code::Unavailable, "the system gives no random numbers"))?;
+    getrandom::fill(&mut bytes).map_err(|why| {
+        let hint =
+            "Nothing was sent. The operator must let the gate use `getrandom` or /dev/urandom.";
+        with_hint(Code::Unavailable, format!("the system gives no random numbers: {why}"), hint)
+    })?;
     Ok(bytes)
 }
 

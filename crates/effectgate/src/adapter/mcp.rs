@@ -20,7 +20,7 @@ use effectgate_openapi::Signature;
 use effectgate_store::Claim;
 use serde_json::{Value, json};
 
-use super::{About, Adapter, Job, Prepared, Terms};
+use super::{About, Adapter, Job, Prepared, Terms, gate_closed};
 use crate::catalog::Offer;
 use crate::config::McpEntry;
 use crate::engine::Watch;
@@ -141,7 +141,7 @@ impl McpTool {
             (None, Some(engine)) => {
                 engine.survey(&self.mount, &peer, proposal.tenant(), &context.scrubber).await?
             }
-            (None, None) => return Err(error(Code::Unavailable, "the gate has closed")),
+            (None, None) => return Err(gate_closed()),
         };
         match listing.tools.get(own) {
             Some(listed) if *listed != self.definition => {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use effectgate_core::call::{CallResult, NextCall, ResultKind};
 use effectgate_core::digest::Digest;
-use effectgate_core::error::Error;
+use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::ledger::Pass;
 use effectgate_core::outcome::Outcome;
@@ -123,6 +123,15 @@ pub(crate) struct Job {
     pub(crate) pass: Option<Pass>,
     /// Where its questions go.
     pub(crate) engine: Weak<Engine>,
+}
+
+/// For a job that has outlived its engine.
+pub(crate) fn gate_closed() -> Error {
+    with_hint(
+        Code::Unavailable,
+        "the gate has closed",
+        "Nothing was sent. Try again once a gate is running.",
+    )
 }
 
 /// A call that lacks only its claim.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use effectgate_core::call::ResultKind;
 use effectgate_core::digest::{Digest, Hasher};
-use effectgate_core::error::{Code, Error, error};
+use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{LevelRule, Selector, ToolPolicy};
@@ -155,7 +155,11 @@ impl Tool {
         match self.schema.as_object_mut().map(|root| root.entry("type").or_insert("object".into()))
         {
             Some(kind) if kind == "object" => {}
-            _ => return Err(fail("its schema must be that of an object")),
+            _ => {
+                return Err(fail(
+                    r#"its schema must be that of an object; write `{"type": "object", "properties": ...}`"#,
+                ));
+            }
         }
         InputSchema::new(self.schema.clone())
             .check()
@@ -186,9 +190,10 @@ impl Tool {
         Job { context, confirmation, engine, .. }: Job,
     ) -> Outcome {
         if self.confirm.is_some() && confirmation.is_none() {
-            return Outcome::not_sent(error(
+            return Outcome::not_sent(with_hint(
                 Code::NotConfirmed,
                 "the call was made before its tool had a `confirm`",
+                "Nothing was run. Make a new call if it is still wanted.",
             ));
         }
         let mut call = ToolCall::of(context.id, proposal, engine);

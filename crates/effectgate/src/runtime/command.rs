@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
-use effectgate_core::error::{Code, Error, error};
+use effectgate_core::error::Error;
 use effectgate_egress::{AgentHost, Passage};
 use effectgate_sandbox::{DOOR, Launch, Process, Sandbox};
 use tokio::net::{TcpListener, TcpStream};
@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+use crate::adapter::gate_closed;
 use crate::adapter::sandbox::Yard;
 
 /// What a plain program prints is its run's output, so as much is kept whole as a result may have.
@@ -59,7 +60,7 @@ impl Program {
         agent: &str,
     ) -> Result<(Berthed, TcpListener), Error> {
         let place = Arc::clone(&self.room).acquire_owned().await;
-        let place = place.map_err(|_| error(Code::Unavailable, "the gate is stopping"))?;
+        let place = place.map_err(|_| gate_closed())?;
         let (sandbox, door) =
             Sandbox::create(&self.yard.spec, self.yard.workspace(tenant, agent)).await?;
         let held = Arc::new(sandbox);

@@ -171,6 +171,6 @@ fn removed() -> Error {
     with_hint(
         Code::Unauthenticated,
         "this agent, approver or token no longer exists",
-        "Ask the operator.",
+        "Ask the operator for a new token.",
     )
 }

@@ -115,7 +115,10 @@ impl Session {
         }
         let name = valid_name(&name)?;
         if RESERVED_APPROVERS.contains(&name.as_str()) {
-            return Err(error(Code::BadRequest, format!("the name `{name}` is reserved")));
+            return Err(error(
+                Code::BadRequest,
+                format!("the name `{name}` is reserved; choose another"),
+            ));
         }
         if role != Role::Agent && revision.approvers.contains_key(&name) {
             // It would count as them wherever a rule wants several approvers.

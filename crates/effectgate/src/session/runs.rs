@@ -148,7 +148,9 @@ pub(super) fn check_task(
         Some(goal) if goal.len() > MAX_GOAL => {
             Err(error(Code::TooLarge, format!("`goal` is over {MAX_GOAL} bytes")))
         }
-        Some(goal) if goal.trim().is_empty() => Err(error(Code::BadRequest, "`goal` is blank")),
+        Some(goal) if goal.trim().is_empty() => {
+            Err(error(Code::BadRequest, "`goal` is blank; say what the agent is to do"))
+        }
         Some(_) if revision.runtime(owner).is_none() => {
             let message = format!("the agent `{}` is not a hosted one", owner.agent);
             Err(with_hint(Code::BadRequest, message, "Give it a `runtime` in the configuration."))

@@ -46,7 +46,12 @@ impl Session {
             }
             (Some((own, _)), _) => own.clone(),
             (None, Some(name)) => self.managed_agent(&scheduler.revision, name)?,
-            (None, None) => return Err(error(Code::BadRequest, "`agent` is missing")),
+            (None, None) => {
+                return Err(error(
+                    Code::BadRequest,
+                    "`agent` is missing; say as whom the work is done",
+                ));
+            }
         };
         let id = ids::schedule();
         let (terms, task) = self.blocking(scheduler.terms(id, &owner, request, None).await).await?;

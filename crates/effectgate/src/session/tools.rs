@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use effectgate_core::error::{Code, Error, error};
+use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::ledger::Actor;
 
 use super::Session;
@@ -68,8 +68,7 @@ impl Session {
 
     /// The operations that did not become tools, and what is wrong with MCP servers.
     ///
-    /// Only the operator, and admins for their tenant's
-    /// sources, are told of any.
+    /// Only the operator, and admins for their tenant's sources, are told of any.
     pub async fn skipped(&self) -> Result<Vec<SkippedOperation>, Error> {
         let revision = self.check().await?;
         let Ok(only) = self.manages(&revision) else { return Ok(Vec::new()) };
@@ -105,7 +104,8 @@ impl Session {
     ) -> Result<T, Error> {
         let session = self.clone();
         let done = tokio::task::spawn_blocking(move || work(&session, &revision)).await;
-        done.unwrap_or_else(|_| Err(error(Code::Unavailable, "the gate was interrupted")))
+        let hint = "Nothing was sent. If it happens again, the gate's log has the cause.";
+        done.unwrap_or_else(|_| Err(with_hint(Code::Unavailable, "the gate was interrupted", hint)))
     }
 
     pub(super) fn visible<'a>(&self, revision: &'a Revision) -> impl Iterator<Item = &'a Entry> {

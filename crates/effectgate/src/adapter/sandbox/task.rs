@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use effectgate_core::call::CallId;
-use effectgate_core::error::{Code, Error, error, invalid_arguments};
+use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fault;
@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use super::SandboxTool;
 use super::operation::{Arguments, DEFAULT_TIMEOUT, Operation};
-use crate::adapter::{Job, Prepared};
+use crate::adapter::{Job, Prepared, gate_closed};
 use crate::engine::{Noted, Visit};
 
 const TEMPORARY: &str = "Files in the sandbox are temporary until you publish them.";
@@ -50,8 +50,7 @@ impl<'t> Task<'t> {
         job: Job,
     ) -> Result<Self, Error> {
         let Job { context, confirmation, profile, pass, engine, .. } = job;
-        let engine =
-            engine.upgrade().ok_or_else(|| error(Code::Unavailable, "the gate has closed"))?;
+        let engine = engine.upgrade().ok_or_else(gate_closed)?;
         let given = Arguments::deserialize(proposal.arguments())
             .map_err(|why| invalid_arguments(&[why]))?;
         let (yard, operation) = (&tool.yard, tool.operation);
@@ -81,7 +80,11 @@ impl<'t> Task<'t> {
             Operation::PublishFiles => {
                 let approved = confirmation.map(Changes::deserialize).transpose();
                 let approved = approved.map_err(|_| {
-                    error(Code::NotConfirmed, "what its approver was shown is not a diff")
+                    with_hint(
+                        Code::NotConfirmed,
+                        "what its approver was shown is not a diff",
+                        "Nothing was published. Make a new call.",
+                    )
                 })?;
                 let changes = blocking(move || match approved {
                     Some(approved) => sandbox.verify(&approved).map(|()| approved.outline()),

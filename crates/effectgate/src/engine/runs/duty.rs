@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use effectgate_core::error::{Code, Error, error};
+use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::ledger::{News, RESULT, Report, RunRecord, Sealed};
 use effectgate_core::run::Artifact;
 use effectgate_core::secret::{Scrubber, Secret};
@@ -123,7 +123,8 @@ impl Duty {
 
     async fn work(&self) -> Result<Parting, Parting> {
         let task = patiently(&self.engine, || self.engine.store.task(self.run.id)).await?;
-        let task: Task = task.ok_or_else(|| error(Code::NotFound, "the run's task is missing"))?;
+        let missing = || with_hint(Code::NotFound, "the run's task is missing", "Start a new run.");
+        let task: Task = task.ok_or_else(missing)?;
         match (&self.run.terms.tool, self.runtime.as_deref()) {
             (Some(tool), _) => self.make_call(tool, task).await,
             (None, Some(runtime)) => {

@@ -192,8 +192,9 @@ impl Desk {
         request: CallRequest,
     ) -> Result<Preview, Error> {
         let (Self(session), revision) = (self, &self.0.check().await?);
-        let (contact, no_such) =
-            (session.gate.engine.contact(), || error(Code::NotFound, "there is no such agent"));
+        let contact = session.gate.engine.contact();
+        let no_such =
+            || with_hint(Code::NotFound, "there is no such agent", "Check its name and tenant.");
         let (tenant, _) = session.scope(tenant, None).ok_or_else(no_such)?;
         let tenant = tenant
             .or_else(|| Some(revision.agents.get(name)?.policy.tenant.clone()))
