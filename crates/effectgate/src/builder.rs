@@ -12,7 +12,7 @@ use crate::engine::{self, Door, Engine, Setup};
 use crate::gate::Gate;
 use crate::hooks::{AnyNotifier, Hook, Notifier, Proposed};
 
-/// What a [`Gate`] has besides its configuration.
+/// What a [`Gate`] has besides its configuration. Start from [`Gate::builder`].
 #[must_use]
 pub struct Builder {
     config: Config,
@@ -35,7 +35,7 @@ impl Builder {
         Self { config, setup, notifier: None }
     }
 
-    /// Adds a tool written in Rust.
+    /// Adds a tool written in Rust. A faulty name or schema is an error of [`Builder::open`].
     pub fn tool(mut self, tool: Tool) -> Self {
         self.setup.rust_tools.push(tool);
         self
@@ -45,6 +45,31 @@ impl Builder {
     ///
     /// The stricter of the two decisions holds, so the hook can only tighten. If it panics, or takes
     /// over ten seconds, the call is denied.
+    ///
+    /// ```
+    /// use effectgate::{CallRequest, Code, Config, Decision, Gate};
+    /// use serde_json::json;
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # use effectgate::{Recovery, Tool};
+    /// # let refund = Tool::write("bank_refund", json!({}), Recovery::by_person(), |call| async move { Ok(call.arguments) });
+    /// let gate = Gate::builder(Config::parse("sources: {}")?)
+    ///     .tool(refund)
+    ///     .hook(|call| async move {
+    ///         let is_frozen = call.arguments["account"] == "acct_9";
+    ///         if is_frozen { Decision::Deny } else { Decision::Allow }
+    ///     })
+    ///     .temporary()
+    ///     .open()
+    ///     .await?;
+    ///
+    /// let request = CallRequest::new("bank_refund", json!({"account": "acct_9"}));
+    /// assert_eq!(gate.agent("local")?.call(request).await.unwrap_err().code, Code::Denied);
+    /// # gate.close().await;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn hook<F>(mut self, hook: impl Fn(Proposed) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Decision> + Send + 'static,
@@ -61,6 +86,7 @@ impl Builder {
 
     /// Says where the HTTP doors really listen, if not at the configuration's `listen`. Links point
     /// there, and no source may.
+    #[doc(hidden)]
     pub fn address(mut self, address: SocketAddr) -> Self {
         self.setup.address = address;
         self
@@ -75,6 +101,7 @@ impl Builder {
 
     /// Refuses to open, or to reload, if an agent's or approver's token is missing or two are the same.
     /// Otherwise tokens are fetched on first use, and such a principal just cannot authenticate.
+    #[doc(hidden)]
     pub fn require_tokens(mut self) -> Self {
         self.setup.needs_tokens = true;
         self
@@ -82,6 +109,7 @@ impl Builder {
 
     /// For a process that does one thing and exits. It sends only the approved calls that it has waited
     /// on and those queued before them, and only if no other gate has done so within half a second.
+    #[doc(hidden)]
     pub fn short_lived(mut self) -> Self {
         self.setup.short_lived = true;
         self

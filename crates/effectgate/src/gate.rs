@@ -19,6 +19,27 @@ use crate::tokens::{self, ISSUED_PREFIX};
 /// A running gate. Clones share it, and it stops with the last of them and of its sessions.
 ///
 /// Several gates, in one process or many, may share one configuration and its database.
+///
+/// ```
+/// use effectgate::{Code, Config, Gate};
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("effectgate.yaml");
+/// std::fs::write(&path, "{sources: {}, agents: {support: {level: low}}}")?;
+/// let gate = Gate::open(Config::load(&path)?).await?;
+///
+/// // The program vouches for a name. A token from outside goes to `authenticate`.
+/// let support = gate.agent("support")?;
+/// assert!(support.tools().await?.is_empty());
+/// let stranger = gate.authenticate("not a token").await;
+/// assert_eq!(stranger.unwrap_err().code, Code::Unauthenticated);
+///
+/// gate.close().await;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Gate {
     pub(crate) engine: Arc<Engine>,
@@ -62,6 +83,7 @@ impl Gate {
     }
 
     /// Acts as the configuration's only agent or, if it has none or several, as `local`.
+    #[doc(hidden)]
     pub fn default_agent(&self) -> Result<Session, Error> {
         self.agent(self.engine.revision().default_agent())
     }
@@ -114,6 +136,7 @@ impl Gate {
     }
 
     /// Where people reach the gate, with no slash at the end.
+    #[doc(hidden)]
     pub fn public_url(&self) -> String {
         self.engine.public_url()
     }

@@ -67,6 +67,36 @@ impl Hook {
 /// It is called once a call has been committed as `pending` or `unknown`, by the process that made
 /// the commit. A failure is logged, and changes nothing about the call. Of a pending plan, it gets the
 /// first step alone.
+///
+/// ```
+/// use std::error::Error;
+///
+/// use effectgate::{Call, CallId, CallRequest, Config, Gate, Notifier};
+/// use serde_json::json;
+/// use tokio::sync::mpsc;
+///
+/// struct Inbox(mpsc::Sender<CallId>);
+///
+/// impl Notifier for Inbox {
+///     async fn notify(&self, call: &Call) -> Result<(), Box<dyn Error + Send + Sync>> {
+///         Ok(self.0.send(call.id).await?)
+///     }
+/// }
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # use effectgate::{Recovery, Tool};
+/// # let refund = Tool::write("bank_refund", json!({}), Recovery::by_person(), |call| async move { Ok(call.arguments) });
+/// let (sender, mut inbox) = mpsc::channel(64);
+/// let builder = Gate::builder(Config::parse("sources: {}")?).tool(refund);
+/// let gate = builder.notifier(Inbox(sender)).temporary().open().await?;
+///
+/// let held = gate.agent("local")?.call(CallRequest::new("bank_refund", json!({}))).await?;
+/// assert_eq!(inbox.recv().await, Some(held.id));
+/// # gate.close().await;
+/// # Ok(())
+/// # }
+/// ```
 pub trait Notifier: Send + Sync + 'static {
     /// `call` is as an approver sees it, with its arguments. This has ten seconds.
     fn notify(

@@ -32,6 +32,32 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! # Where to look
+//!
+//! | To | See |
+//! |---|---|
+//! | Open a gate on the same configuration as the binary's | [`Config`], [`Gate`], [`Builder`] |
+//! | Find tools, and hand them to a model | [`Session::search`], [`Session::describe`], [`Session::direct_tools`] |
+//! | Make a call, or see what would become of one | [`Session::call`], [`Session::stream`], [`Session::preview`] |
+//! | Read what happened | [`Call`], [`State`], [`Delivery`], [`Error`] |
+//! | Decide held calls | [`Session::approve`], [`Session::approve_and_grant`], [`Session::submit_plan`] |
+//! | Write a tool in Rust | [`Tool`], [`Recovery`], [`ToolCall::ask`] |
+//! | Add a check of your own, or tell people of held calls | [`Builder::hook`], [`Notifier`] |
+//! | Host agents | [`Session::start_run`], [`Session::create_schedule`] |
+//! | Look after the database | [`backup`], [`restore`], [`rotate_key`] |
+//!
+//! A gate needs a Tokio runtime with its timer and I/O enabled, as `#[tokio::main]` has them.
+//!
+//! # Stability
+//!
+//! What these pages show stays. Structs may gain fields and enums may gain variants, so build a request
+//! from its `new` or `default`, and give each `match` a wildcard arm. The only types from other crates
+//! are JSON, which is [`serde_json`]'s, and times, which are [`jiff::Timestamp`].
+//!
+//! What is hidden from these pages is for the `effectgate` binary, and may change in any release. So may
+//! the other `effectgate-*` crates, the `JsonSchema` implementations, and the words of an error: match on
+//! its [`Code`].
 
 mod adapter;
 mod builder;

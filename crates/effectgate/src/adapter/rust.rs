@@ -30,6 +30,37 @@ type Handler<T> =
 
 /// A tool written in Rust. It passes the same checks as any other, and a write's closure runs at
 /// most once for each call.
+///
+/// | A write's closure | The call is |
+/// |---|---|
+/// | returns `Ok` | `succeeded` |
+/// | returns [`ToolError::failed`], vouching that nothing happened | `failed` |
+/// | returns any other error, panics or times out | `unknown`, until its [`Recovery`] settles it |
+///
+/// ```
+/// use effectgate::{CallRequest, Code, Config, Gate, Tool};
+/// use serde_json::json;
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let schema = json!({"properties": {"email": {"type": "string"}}, "required": ["email"]});
+/// let find = Tool::read("crm_find_customer", schema, |call| async move {
+///     Ok(json!({"id": 7, "email": call.arguments["email"]}))
+/// });
+/// let find = find.description("Find a customer by their address");
+/// let gate = Gate::builder(Config::parse("sources: {}")?).tool(find).temporary().open().await?;
+///
+/// let agent = gate.agent("local")?;
+/// let request = |arguments| CallRequest::new("crm_find_customer", arguments);
+/// let call = agent.call(request(json!({"email": "a@example.com"}))).await?;
+/// assert_eq!(call.result.ok_or("no result")?.body["id"], 7);
+///
+/// // The closure never sees arguments that do not fit.
+/// assert_eq!(agent.call(request(json!({}))).await.unwrap_err().code, Code::InvalidArguments);
+/// # gate.close().await;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Tool {
@@ -101,7 +132,7 @@ impl Tool {
         Self { description: description.into(), ..self }
     }
 
-    /// The level that it needs.
+    /// The level that an agent must hold to call it with nobody asked, where no rule applies.
     pub fn level(self, level: Level) -> Self {
         Self { level, ..self }
     }
@@ -249,6 +280,42 @@ impl Recovery {
 
     /// `lookup` finds out, and must only observe. It is asked a second after the call became unknown,
     /// then ever more seldom for a day. An error counts as [`Finding::Unclear`].
+    ///
+    /// Have the write store [`ToolCall::key`] with its effect, so that the lookup can find it.
+    ///
+    /// ```
+    /// use std::sync::Mutex;
+    /// use std::time::Duration;
+    ///
+    /// use effectgate::{CallId, CallRequest, Config, Finding, Gate, Recovery, State, Tool, ToolError};
+    /// use serde_json::json;
+    ///
+    /// static PAID: Mutex<Vec<CallId>> = Mutex::new(Vec::new());
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let recovery = Recovery::by_lookup(|call| async move {
+    ///     let is_paid = PAID.lock()?.contains(&call.key);
+    ///     Ok(if is_paid { Finding::Happened(json!("paid")) } else { Finding::Absent })
+    /// });
+    /// let pay = Tool::write("bank_pay", json!({}), recovery, |call| async move {
+    ///     PAID.lock()?.push(call.key);
+    ///     Err(ToolError::unknown("the line went dead"))
+    /// });
+    /// let config = Config::parse("{sources: {}, agents: {trusted: {level: high}}}")?;
+    /// let gate = Gate::builder(config).tool(pay).temporary().open().await?;
+    ///
+    /// let agent = gate.agent("trusted")?;
+    /// let call = agent.call(CallRequest::new("bank_pay", json!({}))).await?;
+    /// assert_eq!(call.state, State::Unknown);
+    ///
+    /// let call = agent.wait(call.id, Duration::from_secs(30)).await?;
+    /// assert_eq!(call.state, State::Succeeded);
+    /// assert_eq!(PAID.lock()?.len(), 1);
+    /// # gate.close().await;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn by_lookup<F>(lookup: impl Fn(ToolCall) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Finding, ToolError>> + Send + 'static,

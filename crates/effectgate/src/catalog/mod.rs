@@ -58,7 +58,7 @@ pub struct SkippedOperation {
     pub method: String,
     /// Its path, or its server's name for it; `*` for all of that server's.
     pub path: String,
-    /// Why.
+    /// Why it is not offered.
     pub reason: String,
 }
 

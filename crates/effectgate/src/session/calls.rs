@@ -49,7 +49,9 @@ impl Session {
     }
 
     /// Approves a held call, which is then sent with no further request. `digest` is the one from the
-    /// call that the person was shown.
+    /// call that the person was shown: see [`Approval::digest`](crate::Approval::digest).
+    ///
+    /// Where a rule wants several approvers, the call stays pending until it has them all.
     pub async fn approve(
         &self,
         id: CallId,
@@ -65,6 +67,27 @@ impl Session {
     }
 
     /// Answers a question: with one of its choices, with text, or with an object that fits its schema.
+    ///
+    /// ```
+    /// use effectgate::{CallRequest, Question};
+    /// use serde_json::json;
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # use effectgate::{Config, Gate, Recovery, Tool};
+    /// # let refund = Tool::write("bank_refund", json!({}), Recovery::by_person(), |call| async move { Ok(call.arguments) });
+    /// # let gate = Gate::builder(Config::parse("sources: {}")?).tool(refund).temporary().open().await?;
+    /// let agent = gate.agent("local")?;
+    /// let question = Question::new("Which account?").choices(["personal", "business"]);
+    /// let asked = agent.call(CallRequest::question(&question)).await?;
+    ///
+    /// gate.operator().respond(asked.id, json!("business")).await?;
+    /// let answered = agent.get(asked.id).await?;
+    /// assert_eq!(answered.result.ok_or("no answer")?.body["answer"], "business");
+    /// # gate.close().await;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn respond(&self, id: CallId, answer: Value) -> Result<Call, Error> {
         self.check().await?;
         self.gate.engine.respond(id, answer, &self.actor).await

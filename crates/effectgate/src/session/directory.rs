@@ -54,6 +54,9 @@ impl fmt::Debug for NewToken {
     }
 }
 
+/// # Tenants and tokens
+///
+/// These are for admins and the operator.
 impl Session {
     /// The tenants that this session manages, in order of name.
     pub async fn tenants(&self) -> Result<Vec<String>, Error> {
@@ -105,6 +108,24 @@ impl Session {
     }
 
     /// Makes a token, which works on every node at once.
+    ///
+    /// ```
+    /// use effectgate::{Role, TokenRequest};
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # use effectgate::{Config, Gate};
+    /// # let gate = Gate::builder(Config::parse("sources: {}")?).temporary().open().await?;
+    /// let operator = gate.operator();
+    /// let new = operator.create_token(TokenRequest::new(Role::Agent, "nightly")).await?;
+    /// assert!(gate.authenticate(&new.token).await.is_ok());
+    ///
+    /// operator.revoke_token(&new.about.id).await?;
+    /// assert!(gate.authenticate(&new.token).await.is_err());
+    /// # gate.close().await;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn create_token(&self, request: TokenRequest) -> Result<NewToken, Error> {
         let (revision, TokenRequest { role, name, tenant, ttl }) = (self.check().await?, request);
         let only = self.manages(&revision)?;

@@ -12,9 +12,35 @@ use super::paging::{DEFAULT_PAGE, MAX_PAGE, cut_page, parse_cursor};
 use crate::ids;
 use crate::request::{GrantFilter, GrantPage, checked_reason};
 
+/// # Grants
 impl Session {
     /// [`Session::approve`], which also lets the agent make further such calls with nobody asked. It does
     /// both or neither.
+    ///
+    /// ```
+    /// use effectgate::{CallRequest, GrantRequest, State};
+    /// use serde_json::json;
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # use effectgate::{Config, Gate, Recovery, Tool};
+    /// # let refund = Tool::write("bank_refund", json!({}), Recovery::by_person(), |call| async move { Ok(call.arguments) });
+    /// # let gate = Gate::builder(Config::parse("sources: {}")?).tool(refund).temporary().open().await?;
+    /// let agent = gate.agent("local")?;
+    /// let refund = |amount| CallRequest::new("bank_refund", json!({"amount": amount}));
+    /// let held = agent.call(refund(700)).await?;
+    ///
+    /// let mut grant = GrantRequest::default();
+    /// grant.when = Some("args.amount <= 1000".into());
+    /// let digest = held.approval.ok_or("not held")?.digest;
+    /// gate.operator().approve_and_grant(held.id, &digest, None, grant).await?;
+    ///
+    /// assert_eq!(agent.call(refund(800)).await?.state, State::Succeeded);
+    /// assert_eq!(agent.call(refund(9000)).await?.state, State::Pending);
+    /// # gate.close().await;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn approve_and_grant(
         &self,
         id: CallId,

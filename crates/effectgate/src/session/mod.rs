@@ -39,11 +39,13 @@ use crate::request::{CallRequest, Preview};
 
 /// One agent's or approver's way into a [`Gate`].
 ///
+/// It comes from [`Gate::agent`], [`Gate::operator`] or [`Gate::authenticate`], and is cheap to clone.
 /// Agents make calls and see their own. Approvers decide calls, and see their tenant's. Whatever is
 /// someone else's reads exactly as if it did not exist.
 ///
-/// An `Err` is a refusal, and has changed nothing. A call that went wrong is an `Ok`, with its
-/// `state` and `error`.
+/// An `Err` is a refusal. A call that went wrong is an `Ok`, with its `state` and `error`. After
+/// [`Code::Unavailable`](crate::Code::Unavailable), repeat the same request: if a call was made after
+/// all, that gets it.
 #[derive(Clone, Debug)]
 pub struct Session {
     gate: Gate,
@@ -63,6 +65,7 @@ pub struct Session {
     origin: Origin,
 }
 
+/// # Making calls
 impl Session {
     pub(crate) fn new(gate: Gate, actor: Actor) -> Self {
         Self {
@@ -99,16 +102,45 @@ impl Session {
 
     /// The same, for calls that come by another door. Rules see it as `origin`.
     #[must_use]
+    #[doc(hidden)]
     pub fn via(self, origin: Origin) -> Self {
         Self { origin, ..self }
     }
 
     /// How long a door that has no `wait` of its own should wait for a person; none for an approver.
+    #[doc(hidden)]
     pub fn hold(&self) -> Option<Duration> {
         self.agent(&self.gate.engine.revision()).ok().map(|agent| agent.hold)
     }
 
     /// Proposes a call. Once it is claimed, dropping this future does not interrupt it.
+    ///
+    /// An allowed call is given once it has been sent. One that needs a person is given as
+    /// [`State::Pending`], unless it is decided within the request's [`wait`](CallRequest::wait). A retry gets
+    /// the earlier call, and nothing is sent again.
+    ///
+    /// ```
+    /// use effectgate::{CallRequest, State};
+    /// use serde_json::json;
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # use effectgate::{Config, Gate, Recovery, Tool};
+    /// # let refund = Tool::write("bank_refund", json!({}), Recovery::by_person(), |call| async move { Ok(call.arguments) });
+    /// # let gate = Gate::builder(Config::parse("{sources: {}, agents: {trusted: {level: high}}}")?).tool(refund).temporary().open().await?;
+    /// let agent = gate.agent("trusted")?;
+    /// let mut request = CallRequest::new("bank_refund", json!({"amount": 700}));
+    /// request.idempotency_key = Some("refund of order 42".into());
+    ///
+    /// let first = agent.call(request.clone()).await?;
+    /// assert_eq!((first.state, first.replayed), (State::Succeeded, false));
+    ///
+    /// let retry = agent.call(request).await?;
+    /// assert_eq!((retry.id, retry.replayed), (first.id, true));
+    /// # gate.close().await;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn call(&self, request: CallRequest) -> Result<Call, Error> {
         self.call_with(request, None).await
     }
@@ -172,6 +204,25 @@ impl Session {
     }
 
     /// Says what would become of a new call. It fetches no secret, sends nothing and stores nothing.
+    ///
+    /// Faulty arguments and a denial are no `Err` here: the [`Preview`] has them.
+    ///
+    /// ```
+    /// use effectgate::{CallRequest, Decision};
+    /// use serde_json::json;
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # use effectgate::{Config, Gate, Recovery, Tool};
+    /// # let refund = Tool::write("bank_refund", json!({}), Recovery::by_person(), |call| async move { Ok(call.arguments) });
+    /// # let gate = Gate::builder(Config::parse("sources: {}")?).tool(refund).temporary().open().await?;
+    /// let request = CallRequest::new("bank_refund", json!({"amount": 700}));
+    /// let preview = gate.agent("local")?.preview(request).await?;
+    /// assert_eq!(preview.decision, Some(Decision::Ask));
+    /// # gate.close().await;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn preview(&self, request: CallRequest) -> Result<Preview, Error> {
         let revision = &self.check_for(&[&request.tool]).await?;
         let agent = self.agent(revision)?;

@@ -12,13 +12,13 @@ use super::Session;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ToolChange {
-    /// The tenant to which it does.
+    /// The tenant to which the server offers it.
     pub tenant: String,
     /// The tool's source.
     pub source: String,
     /// Its name.
     pub tool: String,
-    /// Of the new definition.
+    /// The digest of the new definition, for [`Session::accept_tool_change`].
     pub digest: String,
     /// When that was first seen.
     pub since: Timestamp,
@@ -38,6 +38,9 @@ pub struct Difference {
     pub offered: Value,
 }
 
+/// # Tools that an MCP server has changed
+///
+/// These are for admins and the operator.
 impl Session {
     /// The withheld tools of the tenants that this session manages.
     pub async fn tool_changes(&self) -> Result<Vec<ToolChange>, Error> {

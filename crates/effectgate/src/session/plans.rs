@@ -10,8 +10,32 @@ use super::Session;
 use super::paging::{cut_page, page_size, parse_cursor};
 use crate::request::{PlanFilter, PlanPage, PlanRequest, checked_reason};
 
+/// # Plans
 impl Session {
     /// Submits a plan, which always waits for a person. If any of its calls would be refused, all are.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use effectgate::{PlanRequest, PlanState};
+    /// use serde_json::json;
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # use effectgate::{Config, Gate, Recovery, Tool};
+    /// # let refund = Tool::write("bank_refund", json!({}), Recovery::by_person(), |call| async move { Ok(call.arguments) });
+    /// # let gate = Gate::builder(Config::parse("sources: {}")?).tool(refund).temporary().open().await?;
+    /// let agent = gate.agent("local")?;
+    /// let steps = [100, 200].map(|amount| ("bank_refund", json!({"amount": amount})));
+    /// let plan = agent.submit_plan(PlanRequest::new(steps)).await?;
+    ///
+    /// gate.operator().approve_plan(plan.id, &plan.approval.digest, None).await?;
+    /// let plan = agent.plan(plan.id, Duration::from_secs(30)).await?;
+    /// assert_eq!((plan.state, plan.done), (PlanState::Succeeded, 2));
+    /// # gate.close().await;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn submit_plan(&self, request: PlanRequest) -> Result<Plan, Error> {
         let tools: Vec<_> = request.calls.iter().map(|(tool, _)| tool.as_str()).collect();
         let revision = &self.check_for(&tools).await?;

@@ -29,6 +29,9 @@ const MAX_INPUT: usize = 1 << 20;
 /// The most moments in one part of a timeline.
 const MAX_MOMENTS: usize = 128;
 
+/// # Runs
+///
+/// These are for admins and the operator.
 impl Session {
     /// Queues a run, which any open gate on the database then works on.
     pub async fn start_run(&self, request: RunRequest) -> Result<Run, Error> {
@@ -94,8 +97,8 @@ impl Session {
         self.run(id, Duration::ZERO).await
     }
 
-    /// What has happened in a run since the moment with the number `after`. While that is nothing and the
-    /// run goes on, it waits for up to `timeout`.
+    /// What has happened in a run since the moment with the number `after`, which is 0 for its start. While
+    /// that is nothing and the run goes on, it waits for up to `timeout`.
     pub async fn timeline(
         &self,
         id: RunId,

@@ -31,6 +31,9 @@ struct Scheduler<'s> {
     own: Option<(Owner, Level)>,
 }
 
+/// # Schedules
+///
+/// These are for admins, the operator, and agents with `schedules: true`.
 impl Session {
     /// Makes a schedule. One that is identical to an active or paused one is taken for a retry, unless it has a new key.
     pub async fn create_schedule(&self, mut request: ScheduleRequest) -> Result<Schedule, Error> {
@@ -89,7 +92,7 @@ impl Session {
         self.scheduler().await?.apply(id, Some(ScheduleChange::Pause)).await
     }
 
-    /// Has it fire again, from now on.
+    /// Has a paused schedule fire again, from now on.
     pub async fn resume_schedule(&self, id: ScheduleId) -> Result<Schedule, Error> {
         let scheduler = self.scheduler().await?;
         let ceiling = self.change_schedule(id, None).await?.terms.ceiling;
@@ -97,7 +100,7 @@ impl Session {
         scheduler.apply(id, Some(ScheduleChange::Resume)).await
     }
 
-    /// Ends it for good. A run that has begun goes on.
+    /// Ends a schedule for good. A run that has begun goes on.
     pub async fn cancel_schedule(&self, id: ScheduleId) -> Result<Schedule, Error> {
         self.scheduler().await?.apply(id, Some(ScheduleChange::Cancel)).await
     }

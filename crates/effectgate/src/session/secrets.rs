@@ -9,6 +9,9 @@ use super::Session;
 use super::directory::valid_name;
 use crate::engine::vault_full;
 
+/// # Secrets
+///
+/// These are for admins and the operator. A secret can be written, and never read.
 impl Session {
     /// The secrets of `tenant`, in order of name. The default is the session's own, and for the operator
     /// `default`.

@@ -16,6 +16,7 @@ const MAX_DIRECT: usize = 40;
 /// The most hits of one search.
 const MAX_HITS: usize = 100;
 
+/// # Finding tools
 impl Session {
     /// The tools that exist for this session, in order of name.
     pub async fn tools(&self) -> Result<Vec<ToolSummary>, Error> {
@@ -23,7 +24,7 @@ impl Session {
         Ok(self.visible(&revision).map(Entry::summary).collect())
     }
 
-    /// Up to `limit` of them, 100 at most, that best match some words, an identifier or a path.
+    /// Up to `limit` tools, 100 at most, that best match some words, an identifier or a path.
     pub async fn search(&self, query: &str, limit: usize) -> Result<Vec<Hit>, Error> {
         let query = query.to_owned();
         self.study(self.check_for_all().await?, move |session, revision| {

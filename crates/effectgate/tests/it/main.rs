@@ -15,4 +15,5 @@ mod recovery;
 mod sharing;
 mod streams;
 mod support;
+mod surface;
 mod tools;
