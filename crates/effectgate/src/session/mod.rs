@@ -43,9 +43,9 @@ use crate::request::{CallRequest, Preview};
 /// Agents make calls and see their own. Approvers decide calls, and see their tenant's. Whatever is
 /// someone else's reads exactly as if it did not exist.
 ///
-/// An `Err` is a refusal. A call that went wrong is an `Ok`, with its `state` and `error`. After
-/// [`Code::Unavailable`](crate::Code::Unavailable), repeat the same request: if a call was made after
-/// all, that gets it.
+/// An `Err` is a refusal. A call that went wrong is an `Ok`, with its `state` and `error`. A
+/// database that fails, or a token that ends, can hide a call that was made: a retry with the same
+/// [`idempotency_key`](CallRequest::idempotency_key) then gets that call.
 #[derive(Clone, Debug)]
 pub struct Session {
     gate: Gate,

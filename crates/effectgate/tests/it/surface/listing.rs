@@ -18,30 +18,33 @@ const UNSTABLE_TRAITS: [&str; 1] = ["JsonSchema"];
 /// The name under which each definition is exported.
 type Exports = BTreeMap<Place, String>;
 
+/// What is promised of one item.
+struct Paragraph {
+    /// Its definition, with its fields or variants in their order.
+    own: Vec<String>,
+    /// Its methods and its traits, which may be spread over many files.
+    implemented: BTreeSet<String>,
+}
+
 pub(super) fn listing(source: &Source) -> String {
     let exports = exports(source);
     let writer = |module| Writer { source, exports: &exports, module, named: Vec::new() };
-    // Under each item's own lines come its methods, and then its traits.
-    let mut paragraphs: BTreeMap<String, (Vec<String>, BTreeSet<(bool, String)>)> = BTreeMap::new();
+    let mut paragraphs = BTreeMap::new();
     for (place, name) in &exports {
         let item = source.item(place).unwrap_or_else(|| panic!("cannot list {place:?}"));
-        let (lines, derived) = writer(&place[..place.len() - 1]).definition(name, item);
-        paragraphs
-            .insert(name.clone(), (lines, derived.into_iter().map(|it| (true, it)).collect()));
+        paragraphs.insert(name.clone(), writer(&place[..place.len() - 1]).definition(name, item));
     }
     for (module, items) in &source.modules {
         for item in items {
             if let Item::Impl(block) = item
                 && let Some((name, lines)) = writer(module).implementation(block)
             {
-                let lines = lines.into_iter().map(|line| (block.trait_.is_some(), line));
-                paragraphs.get_mut(&name).unwrap().1.extend(lines);
+                paragraphs.get_mut(&name).unwrap().implemented.extend(lines);
             }
         }
     }
-    let paragraph = |(own, more): (Vec<_>, BTreeSet<_>)| {
-        let lines: Vec<String> =
-            own.into_iter().chain(more.into_iter().map(|(_, it)| it)).collect();
+    let paragraph = |Paragraph { own, implemented }| {
+        let lines: Vec<_> = own.into_iter().chain(implemented).collect();
         format!("\n{}\n", lines.join("\n    "))
     };
     paragraphs.into_values().map(paragraph).collect()
@@ -75,8 +78,7 @@ struct Writer<'s> {
 }
 
 impl Writer<'_> {
-    /// The lines of an item's definition, and those of its derived traits.
-    fn definition(&mut self, name: &str, item: &Item) -> (Vec<String>, Vec<String>) {
+    fn definition(&mut self, name: &str, item: &Item) -> Paragraph {
         let mut item = item.clone();
         let attributes = match &mut item {
             Item::Enum(it) => std::mem::take(&mut it.attrs),
@@ -137,7 +139,8 @@ impl Writer<'_> {
                 other => vec![other.to_owned()],
             }
         });
-        (lines, traits.map(|it| format!("impl {it} for {name}")).collect())
+        let implemented = traits.map(|it| format!("impl {it} for {name}")).collect();
+        Paragraph { own: lines, implemented }
     }
 
     /// The exported type that `block` is about, and its lines; none if no user can reach it.
