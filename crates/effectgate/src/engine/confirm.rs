@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::Engine;
 use super::decide::intent;
-use super::observe::{bare_agent, own_read};
+use super::own_read::{bare_agent, own_read};
 use crate::adapter::tool_call::ToolCall;
 use crate::catalog::{Confirm, Entry};
 use crate::ids;
@@ -57,12 +57,12 @@ impl Engine {
                 .map_err(|why| fail(&why))?;
         let (state, result, error) = match self.handover(read, &asked).await? {
             Some(time) => self
-                .observe_elsewhere(draft, read, asked, time)
+                .read_elsewhere(draft, read, asked, time)
                 .await
                 .map(|call| (call.state, call.result, call.error))?,
             None => {
                 let Outcome { ending, result, .. } =
-                    self.observe(revision, read, &asked, draft.id, WHY).await;
+                    self.make_own_read(revision, read, &asked, draft.id, WHY).await;
                 (ending.state, result, ending.error)
             }
         };
@@ -79,7 +79,7 @@ impl Engine {
     }
 
     /// Has the node with the sandbox make a read about the call `about`.
-    async fn observe_elsewhere(
+    async fn read_elsewhere(
         &self,
         about: &Draft,
         read: &Entry,

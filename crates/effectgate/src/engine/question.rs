@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::Engine;
 use super::caller::Caller;
-use super::observe::bare_agent;
+use super::own_read::bare_agent;
 use super::view::MAX_WAIT;
 use crate::adapter::tool_call::ToolCall;
 use crate::ids;

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::Engine;
-use super::observe::{bare_agent, own_read};
+use super::own_read::{bare_agent, own_read};
 use crate::adapter::rust::Finding;
 use crate::adapter::tool_call::ToolCall;
 use crate::catalog::{Entry, Means};
@@ -199,7 +199,7 @@ impl Inquiry<'_> {
         let (tool, proposal) = read.inspect_err(|why| self.complain(why)).ok()?;
         Some(
             self.engine
-                .observe(self.revision, tool, &proposal, *id, "to settle an unknown outcome")
+                .make_own_read(self.revision, tool, &proposal, *id, "to settle an unknown outcome")
                 .await,
         )
     }
