@@ -11,6 +11,7 @@ use effectgate_core::text::suggest;
 use serde_json::{Value, json};
 
 use crate::config::{BudgetEntry, Config, RuleEntry, SetupError, Spanned};
+use crate::revision::no_such_agent;
 
 /// `agents` are the names of those that exist.
 pub(crate) fn compile(config: &Config, agents: &[&str]) -> Result<Vec<Rule>, SetupError> {
@@ -45,8 +46,7 @@ fn rule(
             && !is_vouched_for
             && !agents.iter().any(|agent| selector.selects(agent))
         {
-            let cure = suggest(&name.value, agents.iter().copied());
-            return Err(config.error(name, format!("there is no agent `{}`; {cure}", name.value)));
+            return Err(config.error(name, no_such_agent(&name.value, agents.iter().copied())));
         }
     }
     let selector = |names: &Option<Vec<Spanned<String>>>| {

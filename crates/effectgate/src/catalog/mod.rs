@@ -26,7 +26,6 @@ use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{Agent, Selector};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::shape::size;
-
 use effectgate_egress::{Secrets, Upstream};
 use effectgate_openapi::Scheme;
 use parking_lot::Mutex;
@@ -60,7 +59,7 @@ pub struct SkippedOperation {
     pub method: String,
     /// Its path, or its server's name for it; `*` for all of that server's.
     pub path: String,
-    /// Why.
+    /// Why it is not offered.
     pub reason: String,
 }
 

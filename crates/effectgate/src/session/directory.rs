@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::ledger::{
-    Actor, AddTenant, EndToken, IssueToken, Role, Token, no_such_tenant, no_such_token,
+    AddTenant, EndToken, IssueToken, Role, Token, no_such_tenant, no_such_token,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Session;
 use crate::config::{DEFAULT_TENANT, FromText, Name};
-use crate::revision::{LOCAL_AGENT, RESERVED_APPROVERS, Revision};
+use crate::revision::{LOCAL_AGENT, RESERVED_APPROVERS};
 use crate::tokens;
 
 /// A token to be made. Start from [`TokenRequest::new`].
@@ -55,6 +55,9 @@ impl fmt::Debug for NewToken {
     }
 }
 
+/// # Tenants and tokens
+///
+/// These are for admins and the operator.
 impl Session {
     /// The tenants that this session manages, in order of name.
     pub async fn tenants(&self) -> Result<Vec<String>, Error> {
@@ -106,6 +109,24 @@ impl Session {
     }
 
     /// Makes a token, which works on every node at once.
+    ///
+    /// ```
+    /// use effectgate::{Role, TokenRequest};
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # use effectgate::{Config, Gate};
+    /// # let gate = Gate::builder(Config::parse("sources: {}")?).temporary().open().await?;
+    /// let operator = gate.operator();
+    /// let new = operator.create_token(TokenRequest::new(Role::Agent, "nightly")).await?;
+    /// assert!(gate.authenticate(&new.token).await.is_ok());
+    ///
+    /// operator.revoke_token(&new.about.id).await?;
+    /// assert!(gate.authenticate(&new.token).await.is_err());
+    /// # gate.close().await;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn create_token(&self, request: TokenRequest) -> Result<NewToken, Error> {
         let (revision, TokenRequest { role, name, tenant, ttl }) = (self.check().await?, request);
         let only = self.manages(&revision)?;
@@ -116,7 +137,10 @@ impl Session {
         }
         let name = valid_name(&name)?;
         if RESERVED_APPROVERS.contains(&name.as_str()) {
-            return Err(error(Code::BadRequest, format!("the name `{name}` is reserved")));
+            return Err(error(
+                Code::BadRequest,
+                format!("the name `{name}` is reserved; choose another"),
+            ));
         }
         if role != Role::Agent && revision.approvers.contains_key(&name) {
             // It would count as them wherever a rule wants several approvers.
@@ -167,28 +191,6 @@ impl Session {
         let token = engine.store.execute(end).await??;
         engine.refresh().await;
         Ok(token)
-    }
-
-    /// The one tenant that this session manages, or none if it manages them all.
-    pub(super) fn manages(&self, revision: &Revision) -> Result<Option<&str>, Error> {
-        let configured = revision.approvers.get(self.actor.name());
-        match (&self.actor, &self.issued) {
-            (Actor::Operator | Actor::Gate, _) => Ok(None),
-            (Actor::Approver { .. }, None) if configured.is_some_and(|it| it.manages_tenants) => {
-                Ok(None)
-            }
-            (Actor::Approver { tenant, .. }, None) if configured.is_some_and(|it| it.admin) => {
-                Ok(Some(tenant))
-            }
-            (Actor::Approver { tenant, .. }, Some(issued)) if issued.token.role == Role::Admin => {
-                Ok(Some(tenant))
-            }
-            _ => Err(with_hint(
-                Code::Denied,
-                "only an admin manages tenants, tokens and secrets",
-                "Use an admin's token, or the local CLI.",
-            )),
-        }
     }
 }
 

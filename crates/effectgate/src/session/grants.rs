@@ -2,18 +2,45 @@
 
 use effectgate_core::call::{Call, CallId};
 use effectgate_core::error::{Code, Error, with_hint};
-use effectgate_core::grant::{self, Grant, GrantId, GrantRequest};
+use effectgate_core::grant::{Grant, GrantId, GrantRequest};
 use effectgate_core::ledger::{
     Advance, ApproveAndGrant, Event, GrantRecord, RevokeGrant, for_people_only,
 };
-use uuid::Uuid;
 
-use super::{DEFAULT_PAGE, MAX_PAGE, Session, checked_reason, cut_page, parse_cursor};
-use crate::request::{GrantFilter, GrantPage};
+use super::Session;
+use super::paging::{DEFAULT_PAGE, MAX_PAGE, cut_page, parse_cursor};
+use crate::ids;
+use crate::request::{GrantFilter, GrantPage, checked_reason};
 
+/// # Grants
 impl Session {
     /// [`Session::approve`], which also lets the agent make further such calls with nobody asked. It does
     /// both or neither.
+    ///
+    /// ```
+    /// use effectgate::{CallRequest, GrantRequest, State};
+    /// use serde_json::json;
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # use effectgate::{Config, Gate, Recovery, Tool};
+    /// # let refund = Tool::write("bank_refund", json!({}), Recovery::by_person(), |call| async move { Ok(call.arguments) });
+    /// # let gate = Gate::builder(Config::parse("sources: {}")?).tool(refund).temporary().open().await?;
+    /// let agent = gate.agent("local")?;
+    /// let refund = |amount| CallRequest::new("bank_refund", json!({"amount": amount}));
+    /// let held = agent.call(refund(700)).await?;
+    ///
+    /// let mut grant = GrantRequest::default();
+    /// grant.when = Some("args.amount <= 1000".into());
+    /// let digest = held.approval.ok_or("not held")?.digest;
+    /// gate.operator().approve_and_grant(held.id, &digest, None, grant).await?;
+    ///
+    /// assert_eq!(agent.call(refund(800)).await?.state, State::Succeeded);
+    /// assert_eq!(agent.call(refund(9000)).await?.state, State::Pending);
+    /// # gate.close().await;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn approve_and_grant(
         &self,
         id: CallId,
@@ -34,11 +61,7 @@ impl Session {
             by: self.actor.clone(),
             reason: checked_reason(reason)?,
         };
-        let command = ApproveAndGrant {
-            approval,
-            id: grant::id_from_bits(Uuid::now_v7().as_u128()),
-            request,
-        };
+        let command = ApproveAndGrant { approval, id: ids::grant(), request };
         engine.show(engine.store.execute(command).await??, &self.actor).await
     }
 

@@ -14,13 +14,13 @@ use super::Session;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolChange {
-    /// The tenant to which it does.
+    /// The tenant to which the server offers it.
     pub tenant: String,
     /// The tool's source.
     pub source: String,
     /// Its name.
     pub tool: String,
-    /// Of the new definition.
+    /// The digest of the new definition, for [`Session::accept_tool_change`].
     pub digest: String,
     /// When that was first seen.
     #[schemars(with = "Rfc3339")]
@@ -41,6 +41,9 @@ pub struct Difference {
     pub offered: Value,
 }
 
+/// # Tools that an MCP server has changed
+///
+/// These are for admins and the operator.
 impl Session {
     /// The withheld tools of the tenants that this session manages.
     pub async fn tool_changes(&self) -> Result<Vec<ToolChange>, Error> {

@@ -6,18 +6,18 @@ use effectgate_core::digest::Hasher;
 use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::json;
 use effectgate_core::ledger::{
-    Actor, CancelRun, NewRun, Owner, RESULT, RunRecord, RunTerms, StartRun, TASK,
+    CancelRun, NewRun, Owner, RESULT, RunRecord, RunTerms, StartRun, TASK,
 };
 use effectgate_core::run::{self, Run, RunId};
 use effectgate_core::shape::size;
-use effectgate_core::text::{clip, suggest};
 use effectgate_store::Task;
 use serde_json::json;
-use uuid::Uuid;
 
-use super::{Session, checked_reason, cut_page, page_size, parse_cursor};
+use super::Session;
+use super::paging::{cut_page, page_size, parse_cursor};
 use crate::config::MAX_DURATION;
-use crate::request::{RunFilter, RunPage, RunRequest, Timeline, check_label};
+use crate::ids;
+use crate::request::{RunFilter, RunPage, RunRequest, Timeline, check_label, checked_reason};
 use crate::revision::Revision;
 
 /// The longest goal, in bytes, which is the interface's limit.
@@ -29,6 +29,9 @@ const MAX_INPUT: usize = 1 << 20;
 /// The most moments in one part of a timeline.
 const MAX_MOMENTS: usize = 128;
 
+/// # Runs
+///
+/// These are for admins and the operator.
 impl Session {
     /// Queues a run, which any open gate on the database then works on.
     pub async fn start_run(&self, request: RunRequest) -> Result<Run, Error> {
@@ -48,7 +51,7 @@ impl Session {
         let (time, usual) = revision.run_limits(&owner);
         (budget.calls, budget.writes) =
             (budget.calls.or(usual.calls), budget.writes.or(usual.writes));
-        let id = run::id_from_bits(Uuid::now_v7().as_u128());
+        let id = ids::run();
         let run = NewRun {
             id,
             terms: RunTerms { owner, tool: None, schedule: None, ceiling: None, budget },
@@ -94,8 +97,8 @@ impl Session {
         self.run(id, Duration::ZERO).await
     }
 
-    /// What has happened in a run since the moment with the number `after`. While that is nothing and the
-    /// run goes on, it waits for up to `timeout`.
+    /// What has happened in a run since the moment with the number `after`, which is 0 for its start. While
+    /// that is nothing and the run goes on, it waits for up to `timeout`.
     pub async fn timeline(
         &self,
         id: RunId,
@@ -117,31 +120,6 @@ impl Session {
                 "the run has no such artifact",
                 "Its `artifacts` names those that it has.",
             )
-        })
-    }
-
-    /// The configured agent with this name, provided that this session is an admin of its tenant.
-    pub(super) fn managed_agent(&self, revision: &Revision, name: &str) -> Result<Owner, Error> {
-        let own = self.as_admin(revision)?.tenant();
-        let mut agents = revision
-            .agents
-            .values()
-            .map(|it| &it.policy)
-            .filter(|it| own.is_none_or(|own| own == it.tenant));
-        let names = agents.clone().map(|agent| agent.name.as_str());
-        let agent = agents.find(|agent| agent.name == name).ok_or_else(|| {
-            let message =
-                format!("there is no agent `{}`; {}", clip(name, 70), suggest(name, names));
-            with_hint(Code::NotFound, message, "Name one of the configuration's `agents`.")
-        })?;
-        Ok(Owner { tenant: agent.tenant.clone(), agent: agent.name.clone(), profile: None })
-    }
-
-    /// Managing tenants shows nobody another tenant's work, so an admin is held to their own.
-    pub(super) fn as_admin(&self, revision: &Revision) -> Result<&Actor, Error> {
-        self.manages(revision).map(|_| &self.actor).map_err(|mut refusal| {
-            refusal.message = "runs and schedules are for admins".to_owned();
-            refusal
         })
     }
 
@@ -173,7 +151,9 @@ pub(super) fn check_task(
         Some(goal) if goal.len() > MAX_GOAL => {
             Err(error(Code::TooLarge, format!("`goal` is over {MAX_GOAL} bytes")))
         }
-        Some(goal) if goal.trim().is_empty() => Err(error(Code::BadRequest, "`goal` is blank")),
+        Some(goal) if goal.trim().is_empty() => {
+            Err(error(Code::BadRequest, "`goal` is blank; say what the agent is to do"))
+        }
         Some(_) if revision.runtime(owner).is_none() => {
             let message = format!("the agent `{}` is not a hosted one", owner.agent);
             Err(with_hint(Code::BadRequest, message, "Give it a `runtime` in the configuration."))

@@ -14,11 +14,12 @@ use effectgate_core::timing::{Timing, Written};
 use effectgate_core::tool::Level;
 use effectgate_store::Task;
 use serde_json::{Value, json};
-use uuid::Uuid;
 
+use super::Session;
+use super::paging::{cut_page, page_size, parse_cursor};
 use super::runs::check_task;
-use super::{Session, cut_page, page_size, parse_cursor};
 use crate::engine::{Caller, within_reach};
+use crate::ids;
 use crate::request::{ScheduleFilter, SchedulePage, ScheduleRequest, check_label};
 use crate::revision::Revision;
 
@@ -30,6 +31,9 @@ struct Scheduler<'s> {
     own: Option<(Owner, Level)>,
 }
 
+/// # Schedules
+///
+/// These are for admins, the operator, and agents with `schedules: true`.
 impl Session {
     /// Makes a schedule. One that is identical to an active or paused one is taken for a retry, unless it has a new key.
     pub async fn create_schedule(&self, mut request: ScheduleRequest) -> Result<Schedule, Error> {
@@ -45,9 +49,14 @@ impl Session {
             }
             (Some((own, _)), _) => own.clone(),
             (None, Some(name)) => self.managed_agent(&scheduler.revision, name)?,
-            (None, None) => return Err(error(Code::BadRequest, "`agent` is missing")),
+            (None, None) => {
+                return Err(error(
+                    Code::BadRequest,
+                    "`agent` is missing; say as whom the work is done",
+                ));
+            }
         };
-        let id = schedule::id_from_bits(Uuid::now_v7().as_u128());
+        let id = ids::schedule();
         let (terms, task) = self.blocking(scheduler.terms(id, &owner, request, None).await).await?;
         let create = CreateSchedule { id, owner, terms, task, key, from: self.petitioner() };
         let (record, replayed) = self.gate.engine.store.execute(create).await??;
@@ -83,7 +92,7 @@ impl Session {
         self.scheduler().await?.apply(id, Some(ScheduleChange::Pause)).await
     }
 
-    /// Has it fire again, from now on.
+    /// Has a paused schedule fire again, from now on.
     pub async fn resume_schedule(&self, id: ScheduleId) -> Result<Schedule, Error> {
         let scheduler = self.scheduler().await?;
         let ceiling = self.change_schedule(id, None).await?.terms.ceiling;
@@ -91,7 +100,7 @@ impl Session {
         scheduler.apply(id, Some(ScheduleChange::Resume)).await
     }
 
-    /// Ends it for good. A run that has begun goes on.
+    /// Ends a schedule for good. A run that has begun goes on.
     pub async fn cancel_schedule(&self, id: ScheduleId) -> Result<Schedule, Error> {
         self.scheduler().await?.apply(id, Some(ScheduleChange::Cancel)).await
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use effectgate_core::error::{Code, Error, error};
+use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::ledger::Actor;
 
 use super::Session;
@@ -16,6 +16,7 @@ const MAX_DIRECT: usize = 40;
 /// The most hits of one search.
 const MAX_HITS: usize = 100;
 
+/// # Finding tools
 impl Session {
     /// The tools that exist for this session, in order of name.
     pub async fn tools(&self) -> Result<Vec<ToolSummary>, Error> {
@@ -23,7 +24,7 @@ impl Session {
         Ok(self.visible(&revision).map(Entry::summary).collect())
     }
 
-    /// Up to `limit` of them, 100 at most, that best match some words, an identifier or a path.
+    /// Up to `limit` tools, 100 at most, that best match some words, an identifier or a path.
     pub async fn search(&self, query: &str, limit: usize) -> Result<Vec<Hit>, Error> {
         let query = query.to_owned();
         self.study(self.check_for_all().await?, move |session, revision| {
@@ -68,8 +69,7 @@ impl Session {
 
     /// The operations that did not become tools, and what is wrong with MCP servers.
     ///
-    /// Only the operator, and admins for their tenant's
-    /// sources, are told of any.
+    /// Only the operator, and admins for their tenant's sources, are told of any.
     pub async fn skipped(&self) -> Result<Vec<SkippedOperation>, Error> {
         let revision = self.check().await?;
         let Ok(only) = self.manages(&revision) else { return Ok(Vec::new()) };
@@ -105,7 +105,8 @@ impl Session {
     ) -> Result<T, Error> {
         let session = self.clone();
         let done = tokio::task::spawn_blocking(move || work(&session, &revision)).await;
-        done.unwrap_or_else(|_| Err(error(Code::Unavailable, "the gate was interrupted")))
+        let hint = "Nothing was sent. If it happens again, the gate's log has the cause.";
+        done.unwrap_or_else(|_| Err(with_hint(Code::Unavailable, "the gate was interrupted", hint)))
     }
 
     pub(super) fn visible<'a>(&self, revision: &'a Revision) -> impl Iterator<Item = &'a Entry> {
