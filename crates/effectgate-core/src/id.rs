@@ -60,6 +60,8 @@ macro_rules! identifier {
             }
         }
 
+        // For serde. Programs use `parse`, whose error has a code.
+        #[doc(hidden)]
         impl TryFrom<String> for $name {
             type Error = &'static str;
 

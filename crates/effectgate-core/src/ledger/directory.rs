@@ -74,6 +74,7 @@ pub struct Token {
 
 impl Token {
     /// Whether it works at `now`.
+    #[doc(hidden)]
     pub fn is_in_force(&self, now: Timestamp) -> bool {
         self.revoked_at.is_none() && self.expires_at.is_none_or(|end| now < end)
     }

@@ -180,6 +180,7 @@ pub struct Fault {
 
 impl Fault {
     /// A fault at `path`. Both texts are cut to a readable length, since they may quote an agent.
+    #[doc(hidden)]
     pub fn new(path: impl fmt::Display, message: impl AsRef<str>) -> Self {
         Self {
             path: clip(&path.to_string(), 200).into_owned(),

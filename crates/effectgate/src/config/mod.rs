@@ -78,6 +78,7 @@ impl Config {
     }
 
     /// The address on which the gate's HTTP doors should listen.
+    #[doc(hidden)]
     pub fn listen(&self) -> SocketAddr {
         self.file.listen.map_or((Ipv4Addr::LOCALHOST, 7710).into(), |Listen(address)| address)
     }
