@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::error::{Error, no_such_call};
 use crate::http::RequestView;
 use crate::id::identifier;
-use crate::ledger::{Record, Role, SecretKind};
+use crate::ledger::Record;
 use crate::plan::PlanStep;
 use crate::policy::Quorum;
 use crate::run::RunId;
@@ -342,4 +342,4 @@ pub enum ResultKind {
     Value,
 }
 
-display_as_serialized!(State, Delivery, Verdict, Evidence, Role, SecretKind);
+display_as_serialized!(State, Delivery, Verdict, Evidence);

@@ -157,7 +157,7 @@ impl Bindings {
 
     /// Binds `name` to a time.
     #[must_use]
-    pub fn with_time(mut self, name: &str, time: Timestamp) -> Self {
+    pub(crate) fn with_time(mut self, name: &str, time: Timestamp) -> Self {
         if let Some(time) = chrono::DateTime::from_timestamp_micros(time.as_microsecond()) {
             self.0.add_variable_from_value(name, cel::Value::Timestamp(time.fixed_offset()));
         }

@@ -77,7 +77,7 @@ pub fn is_volatile(name: &str) -> bool {
 /// `{"base64", "media_type"}`.
 ///
 /// JSON that [`json::parse`] refuses stays text, which loses nothing.
-pub fn body_value(media_type: Option<&str>, body: &[u8]) -> Value {
+pub(crate) fn body_value(media_type: Option<&str>, body: &[u8]) -> Value {
     if body.is_empty() {
         return Value::Null;
     }

@@ -17,12 +17,15 @@ use crate::tables::{self, Loaded, copy, find, runs};
 /// The master key is no part of it, and a restore needs that too.
 pub fn backup(place: &Place, file: &Path) -> Result<(), OpenError> {
     let unwritable = |why: std::io::Error| {
-        OpenError::Upkeep(format!("{} cannot be written: {why}", file.display()))
+        OpenError::Upkeep(format!(
+            "{} cannot be written: {why}; name a file in a folder that this user can write",
+            file.display()
+        ))
     };
     let location = place.location()?;
     if matches!(&location, Location::File(path) if !path.exists()) {
         return Err(OpenError::Upkeep(format!(
-            "{location} does not exist, so there is nothing to back up"
+            "{location} does not exist, so there is nothing to back up; check `data` in the configuration"
         )));
     }
     if file.exists() {
@@ -52,11 +55,15 @@ pub fn backup(place: &Place, file: &Path) -> Result<(), OpenError> {
 /// It gives the number of those calls. It blocks, and does all of that or nothing.
 pub fn restore(place: &Place, file: &Path, replace: bool) -> Result<usize, OpenError> {
     let not_a_backup = |why: String| {
-        OpenError::Upkeep(format!("{} is not a backup of a gate: {why}", file.display()))
+        OpenError::Upkeep(format!(
+            "{} is not a backup of a gate: {why}; name a file that `effectgate backup` wrote",
+            file.display()
+        ))
     };
     // An older one is migrated first, and the file itself must stay as it is.
-    let scratch = tempfile::tempdir()
-        .map_err(|why| OpenError::Upkeep(format!("there is no temporary folder: {why}")))?;
+    let scratch = tempfile::tempdir().map_err(|why| {
+        OpenError::Upkeep(format!("there is no temporary folder: {why}; name one in TMPDIR"))
+    })?;
     let copied = scratch.path().join("backup.db");
     fs::File::open(file)
         .and_then(|mut file| std::io::copy(&mut file, &mut fs::File::create(&copied)?))

@@ -6,17 +6,17 @@ use std::time::{Duration, Instant};
 use effectgate_core::call::{CallId, State};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error, try_later};
-use effectgate_core::ledger::Sequel;
 use effectgate_core::ledger::{
     Actor, Admit, Admitted, Advance, Draft, Entrance, Event, Fence, Part, Record, SecretId,
-    SecretKind, Settle, Take,
+    SecretKind, Sequel, Settle, Take,
 };
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::Charge;
 use effectgate_core::proposal::Proposal;
 use serde_json::Value;
 
-use crate::store::{Input, Store};
+use crate::parts::Input;
+use crate::store::Store;
 use crate::vault::{Contents, reply_name};
 use crate::writer::Committed;
 
@@ -107,7 +107,7 @@ impl Store {
             .await?;
         match (reply?, lease) {
             (Admitted::New(record), Some(lease)) if record.state == State::Sending => {
-                let (claim, lease) = grant(&record, proposal, began, lease)?;
+                let (claim, lease) = claim_of(&record, proposal, began, lease)?;
                 Ok(Admission::Claimed(record, claim, lease))
             }
             (Admitted::New(record), _) => Ok(Admission::Stored(record)),
@@ -137,7 +137,7 @@ impl Store {
             charges,
         };
         let Committed { reply, began } = self.writer().submit(take).await?;
-        grant(&reply?, proposal, began, lease)
+        claim_of(&reply?, proposal, began, lease)
     }
 
     /// Extends a lease by its length.
@@ -182,7 +182,7 @@ impl Store {
 }
 
 /// The only code that builds a `Claim`. `began` comes only from a commit that is known to have landed.
-fn grant(
+fn claim_of(
     record: &Record,
     proposal: Arc<Proposal>,
     began: Instant,

@@ -43,6 +43,9 @@ pub enum OpenError {
     /// The master key is malformed.
     #[error("the master key must be 32 bytes in base64; `openssl rand -base64 32` makes one")]
     MalformedKey,
+    /// The gate's own file of its master key is malformed.
+    #[error("{} does not hold a master key, which is 32 bytes in base64; put back the copy that you kept", .0.display())]
+    DamagedKey(PathBuf),
     /// The master key is missing, or is not the one that sealed the data.
     #[error(
         "the database was sealed with another master key; restore its `master.key`, or set `master_key` to it"
@@ -63,6 +66,8 @@ pub(crate) enum Fault {
     Overloaded,
     #[error("the master key has been rotated, and this gate must be restarted with the new one")]
     Rekeyed,
+    #[error("a later release has migrated the database")]
+    Migrated,
     #[error("the database is closed")]
     Closed,
     /// The detail is for the operator alone.
@@ -86,7 +91,22 @@ impl Fault {
 impl Location {
     /// Makes a fault the reason why this database cannot be used.
     pub(crate) fn blame(&self) -> impl Fn(Fault) -> OpenError {
-        move |fault| OpenError::Database(format!("{self}: {}", fault.detail()))
+        move |fault| {
+            let cure = match (&fault, self) {
+                (Fault::Locked, _) => "try again once that has finished",
+                (Fault::Full, _) => "make room on it",
+                (Fault::Away(_), _) => {
+                    "check that the server is up, and the URL that `database` gives"
+                }
+                (_, Self::File(_)) => {
+                    "check that this user can write it, and if it is damaged, move it away and restore a backup"
+                }
+                (_, Self::Server(_)) => {
+                    "check that `database` names a database of the gate's own, in which its user may create tables"
+                }
+            };
+            OpenError::Database(format!("{self}: {}; {cure}", fault.detail()))
+        }
     }
 }
 
@@ -96,6 +116,15 @@ impl From<Fault> for Error {
         if let Fault::Other(cause) = &fault {
             tracing::error!(cause, "the database failed");
         }
-        try_later(Code::Unavailable, fault.to_string(), 1)
+        let mut refusal = try_later(Code::Unavailable, fault.to_string(), 1);
+        refusal.hint += match fault {
+            Fault::Locked | Fault::Overloaded | Fault::Closed => "",
+            Fault::Full => " The operator must make room first.",
+            Fault::Away(_) => " If it lasts, the operator can see why with `effectgate calls`.",
+            Fault::Rekeyed => " The operator must restart this gate first.",
+            Fault::Migrated => " The operator must upgrade this gate first.",
+            Fault::Other(_) => " The cause is in the gate's log.",
+        };
+        refusal
     }
 }

@@ -47,7 +47,9 @@ pub(crate) fn adopt_next(folder: &Path, current: &MasterKey) -> Result<PathBuf, 
 
 fn read_file(path: &Path) -> Result<Option<MasterKey>, OpenError> {
     match fs::read_to_string(path) {
-        Ok(text) => MasterKey::parse(&Secret::new(text)).map(Some),
+        Ok(text) => MasterKey::parse(&Secret::new(text))
+            .map(Some)
+            .map_err(|_| OpenError::DamagedKey(path.to_owned())),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(cause) => Err(OpenError::Io { path: path.to_owned(), cause }),
     }

@@ -16,7 +16,8 @@ const KEY_BYTES: usize = 32;
 const KEY_ID_BYTES: usize = 8;
 const NONCE_BYTES: usize = 24;
 
-/// Seals bytes as `key id | nonce | XChaCha20-Poly1305 ciphertext`.
+/// Seals bytes as `key id | nonce | XChaCha20-Poly1305 ciphertext`. The id stands for the cipher as well
+/// as the key, so another cipher would derive it under another purpose.
 pub(crate) struct MasterKey {
     cipher: XChaCha20Poly1305,
     id: [u8; KEY_ID_BYTES],
@@ -68,12 +69,13 @@ impl MasterKey {
     }
 }
 
-/// The `row` of a call's sealed part.
-pub(crate) fn part_row(call: impl Display, part: &str) -> String {
-    format!("the {part} of {call}")
+/// The `row` of a call's part, or of an artifact. Errors quote these words, but they are part of the
+/// format: what was sealed under them opens under no others.
+pub(crate) fn part_row(owner: impl Display, part: &str) -> String {
+    format!("the {part} of {owner}")
 }
 
-/// The `row` of a secret.
+/// The `row` of a secret, likewise.
 pub(crate) fn secret_row(tenant: &str, name: &str) -> String {
     format!("the secret {name} of {tenant}")
 }

@@ -16,7 +16,7 @@ use zeroize::Zeroizing;
 
 use crate::driver::Transaction;
 use crate::error::Fault;
-use crate::seal::{MasterKey, secret_row};
+use crate::seal::{MasterKey, parse, secret_row};
 use crate::store::Store;
 use crate::tables::{self, find};
 
@@ -220,10 +220,7 @@ impl Contents {
     }
 
     fn unseal(key: &MasterKey, row: &str, sealed: &[u8]) -> Result<Self, Fault> {
-        // Serde's message could quote the plain text.
-        let Written { value, token } =
-            serde_json::from_slice(&Zeroizing::new(key.unseal(row, sealed)?))
-                .map_err(|_| Fault::other(format!("{row} is malformed")))?;
+        let Written { value, token } = parse(row, &Zeroizing::new(key.unseal(row, sealed)?))?;
         Ok(Self { value: Secret::new(value), token: token.map(Into::into) })
     }
 }

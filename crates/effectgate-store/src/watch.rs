@@ -13,7 +13,7 @@ pub(crate) struct Watchers(Arc<Mutex<HashMap<CallId, watch::Sender<()>>>>);
 impl Watchers {
     pub(crate) fn watch(&self, id: CallId) -> Watch {
         let receiver = self.0.lock().entry(id).or_default().subscribe();
-        Watch { receiver, _registration: Registration { id, watchers: self.clone() } }
+        Watch { receiver, _subscription: Subscription { id, watchers: self.clone() } }
     }
 
     pub(crate) fn wake(&self, ids: impl IntoIterator<Item = CallId>) {
@@ -30,9 +30,9 @@ impl Watchers {
 
 /// An interest in one call. Take it before reading the call, and no change can slip by.
 pub struct Watch {
-    // Fields drop in order, and the registration counts the receivers that are left.
+    // Fields drop in order, and the subscription counts the receivers that are left.
     receiver: watch::Receiver<()>,
-    _registration: Registration,
+    _subscription: Subscription,
 }
 
 impl Watch {
@@ -43,12 +43,12 @@ impl Watch {
     }
 }
 
-struct Registration {
+struct Subscription {
     id: CallId,
     watchers: Watchers,
 }
 
-impl Drop for Registration {
+impl Drop for Subscription {
     fn drop(&mut self) {
         let mut senders = self.watchers.0.lock();
         if senders.get(&self.id).is_some_and(watch::Sender::is_closed) {

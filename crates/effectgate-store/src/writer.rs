@@ -242,7 +242,10 @@ impl Thread {
             // nobody's fault.
             Err(fault)
                 if batch.len() > 1
-                    && !matches!(fault, Fault::Locked | Fault::Away(_) | Fault::Rekeyed) =>
+                    && !matches!(
+                        fault,
+                        Fault::Locked | Fault::Away(_) | Fault::Rekeyed | Fault::Migrated
+                    ) =>
             {
                 let second_half = batch.split_off(batch.len() / 2);
                 self.run_batch(batch, Growth::Closed);
@@ -288,15 +291,15 @@ impl Thread {
         if chains {
             tables::audit::chain(&mut transaction)?;
         }
-        let pass = |when: &str| {
+        let may_crash = |when: &str| {
             changes
                 .audit
                 .iter()
                 .for_each(|entry| crash_point(format_args!("{when} {}", entry.action)))
         };
-        pass("before committing");
+        may_crash("before committing");
         transaction.commit()?;
-        pass("after committing");
+        may_crash("after committing");
         Ok((began, changes))
     }
 }

@@ -74,7 +74,7 @@ impl Player {
                 show(request),
                 show(nearest)
             ),
-            None => "the cassette has no requests".to_owned(),
+            None => format!("the cassette has no requests of the tenant `{}`", request.tenant),
         }
     }
 }

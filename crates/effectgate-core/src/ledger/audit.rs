@@ -51,10 +51,10 @@ impl AuditEntry {
         action: Action,
         tenant: &str,
         by: &str,
-        token: Option<&str>,
+        why: Option<&str>,
         at: Timestamp,
     ) -> Self {
-        let (tenant, by, why) = (tenant.to_owned(), Some(by.to_owned()), token.map(str::to_owned));
+        let (tenant, by, why) = (tenant.to_owned(), Some(by.to_owned()), why.map(str::to_owned));
         Self { at, action, tenant, agent: None, tool: None, call: None, by, why, revision: None }
     }
 }

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::audit::AuditEntry;
 use super::berth::Berth;
 use super::budget::Account;
-use super::directory::{Directory, Listing};
+use super::directory::{Directory, DirectoryEntry};
 use super::grant::GrantRecord;
+use super::mark::Mark;
 use super::pin::{Pins, ServerId};
 use super::plan::PlanRecord;
 use super::record::Record;
@@ -19,7 +20,7 @@ use super::schedule::ScheduleRecord;
 use super::ticket::Ticket;
 use super::vault::{SecretId, SecretRecord};
 use crate::call::{CallId, State};
-use crate::digest::{Digest, Hasher};
+use crate::digest::Digest;
 use crate::grant::GrantId;
 use crate::plan::PlanId;
 use crate::run::{Moment, RunId};
@@ -77,48 +78,6 @@ pub enum Need {
     Secret(SecretId),
     /// The same, and this server's pins.
     Pins(ServerId),
-}
-
-/// A name under which one of an agent's calls is found again: its key, say, or its fingerprint.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Mark {
-    /// The tenant that the row belongs to.
-    pub tenant: String,
-    /// The agent.
-    pub agent: String,
-    /// Covers the agent, the kind of mark and its value.
-    pub name: Digest,
-}
-
-impl Mark {
-    pub(super) fn new(tenant: &str, agent: &str, kind: &str, value: &[u8]) -> Self {
-        Self {
-            tenant: tenant.to_owned(),
-            agent: agent.to_owned(),
-            name: Hasher::new(kind).text(agent).bytes(value).finish(),
-        }
-    }
-
-    /// The last call with this fingerprint that ended in `state`: in this `run` or, with none, outside any.
-    /// Doubt is not confined to a run, so a call that is only presumed to have failed is found from everywhere.
-    pub(super) fn last_ended(
-        tenant: &str,
-        agent: &str,
-        run: Option<RunId>,
-        state: State,
-        fingerprint: Digest,
-    ) -> Self {
-        let kind = match run.filter(|_| state != State::Failed) {
-            Some(run) => format!("{state} in {run}"),
-            None => state.to_string(),
-        };
-        Self::new(tenant, agent, &kind, fingerprint.as_bytes())
-    }
-
-    /// The write that the agent both made last and sent last outside any run, if there is one.
-    pub(super) fn latest_write(tenant: &str, agent: &str) -> Self {
-        Self::new(tenant, agent, "latest write", &[])
-    }
 }
 
 /// What holds for the database as a whole.
@@ -261,9 +220,9 @@ pub struct Changes {
     /// The settings, if they changed.
     pub settings: Option<Settings>,
     /// Tenants and tokens that are new or changed.
-    pub listings: Vec<Listing>,
+    pub directory: Vec<DirectoryEntry>,
     /// The ids of tokens that were removed.
-    pub unlisted: Vec<String>,
+    pub removed_tokens: Vec<String>,
     /// New audit entries.
     pub audit: Vec<AuditEntry>,
 }
@@ -271,7 +230,7 @@ pub struct Changes {
 impl Changes {
     /// Whether there is nothing to save.
     pub fn is_empty(&self) -> bool {
-        // Listings and pins change the settings too, spends and tallies a call, and moments and artifacts their owner.
+        // The directory and pins change the settings too, spends and tallies a call, and moments and artifacts their owner.
         self.calls.is_empty()
             && self.marks.is_empty()
             && self.parts.is_empty()

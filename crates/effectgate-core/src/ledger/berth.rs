@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Command;
 use super::batch::Need;
-use super::record::after;
 use super::rows::Rows;
+use super::time::after;
 use crate::digest::Digest;
 
 /// A process's lease on a sandbox, which is stored under the digest of its source, agent and session.

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Command;
 use super::batch::Need;
-use super::record::{Record, after};
+use super::record::Record;
 use super::rows::Rows;
+use super::time::after;
 use crate::call::Delivery;
 use crate::call::State;
 use crate::digest::Digest;

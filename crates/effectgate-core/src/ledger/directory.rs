@@ -1,6 +1,7 @@
 //! Tenants and tokens that are made while the gate runs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,10 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::Command;
 use super::audit::{Action, AuditEntry};
 use super::batch::Need;
-use super::record::after;
 use super::rows::Rows;
+use super::time::after;
 use crate::digest::Digest;
-use crate::error::{Code, Error, error, with_hint};
+use crate::error::{Code, Error, with_hint};
+use crate::tool::display_as_serialized;
 
 /// The most tokens that one tenant has. Those that have ended make way for new ones, the oldest first.
 const MAX_TOKENS: usize = 1000;
@@ -29,7 +31,7 @@ pub struct Directory {
 /// One row of the directory.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Listing {
+pub enum DirectoryEntry {
     /// A tenant.
     Tenant(String),
     /// A token.
@@ -87,12 +89,16 @@ pub enum Role {
     Admin,
 }
 
+display_as_serialized!(Role);
+
 impl Directory {
     /// Adds a row, or replaces it.
-    pub fn insert(&mut self, listing: Listing) {
-        match listing {
-            Listing::Tenant(name) => drop(self.tenants.insert(name)),
-            Listing::Token(issued) => drop(self.tokens.insert(issued.token.id.clone(), issued)),
+    pub fn insert(&mut self, entry: DirectoryEntry) {
+        match entry {
+            DirectoryEntry::Tenant(name) => drop(self.tenants.insert(name)),
+            DirectoryEntry::Token(issued) => {
+                drop(self.tokens.insert(issued.token.id.clone(), issued))
+            }
         }
     }
 }
@@ -115,7 +121,7 @@ impl Command for AddTenant {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         if !rows.directory().tenants.contains(&self.name) {
-            rows.list(Listing::Tenant(self.name.clone()));
+            rows.put_entry(DirectoryEntry::Tenant(self.name.clone()));
             rows.log(AuditEntry::of_tenant(Action::TenantAdded, &self.name, &self.by, None, now));
         }
         Ok(())
@@ -178,7 +184,7 @@ impl Command for IssueToken {
                 .filter(|token| !token.is_in_force(now))
                 .min_by_key(|token| token.created_at)
                 .ok_or_else(full)?;
-            rows.unlist(ended.id.clone());
+            rows.remove_token(ended.id.clone());
         }
         let expires_at = ttl.map(|ttl| after(now, ttl));
         let token = Token { id, tenant, role, name, created_at: now, expires_at, revoked_at: None };
@@ -189,7 +195,7 @@ impl Command for IssueToken {
             Some(&token.id),
             now,
         ));
-        rows.list(Listing::Token(Issued { token: token.clone(), digest, profile }));
+        rows.put_entry(DirectoryEntry::Token(Issued { token: token.clone(), digest, profile }));
         Ok(token)
     }
 }
@@ -235,7 +241,7 @@ impl Command for EndToken {
             Some(&token.id),
             now,
         ));
-        rows.list(Listing::Token(issued.clone()));
+        rows.put_entry(DirectoryEntry::Token(issued.clone()));
         Ok(issued.token)
     }
 }
@@ -251,5 +257,9 @@ pub fn no_such_tenant() -> Error {
 
 /// The same for a token.
 pub fn no_such_token() -> Error {
-    error(Code::NotFound, "there is no such token")
+    with_hint(
+        Code::NotFound,
+        "there is no such token",
+        "Give its id, and not the token itself: `effectgate token list` shows them.",
+    )
 }

@@ -8,14 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::Command;
 use super::actor::Actor;
 use super::batch::{Need, Part, Sealed};
-use super::record::{Event, Record, after};
+use super::record::{Event, Record};
 use super::rows::Rows;
+use super::time::{PATIENCE, after, next_try};
 use crate::call::{CallId, Evidence, State, Verdict};
-
-/// The pauses between lookups double from the first to the longest, until a person is left to it.
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);
-const PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// What is kept of a call that is, or once was, `unknown`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +35,7 @@ impl Doubt {
             lease_end,
             lookups: 0,
             made_up_for: false,
-            next_lookup: Some(after(now, FIRST_PAUSE)),
+            next_lookup: Some(next_try(now, 0)),
         }
     }
 }
@@ -64,10 +60,8 @@ impl Command for BeginLookup {
             .as_mut()
             .filter(|doubt| doubt.next_lookup.is_some_and(|due| due <= now))?;
         doubt.lookups += 1;
-        let pause =
-            FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(doubt.lookups)).min(LONGEST_PAUSE);
         doubt.next_lookup =
-            Some(after(now, pause)).filter(|next| *next < after(doubt.since, PATIENCE));
+            Some(next_try(now, doubt.lookups)).filter(|next| *next < after(doubt.since, PATIENCE));
         rows.put(record.clone());
         Some((record, now))
     }

@@ -2,6 +2,12 @@
 //!
 //! A [`Command`] is a pure function from the rows that it names, and the time, to changes and a
 //! reply. The store loads, runs and saves commands, and holds no rule of its own.
+//!
+//! An allowed write is [`Admit`], which claims it, and then [`Settle`]. One that is held is [`Admit`],
+//! [`Advance`] with its approval, [`Take`], which claims it, and [`Settle`].
+//!
+//! Whatever derives `Serialize` here is stored as it is written, so a change of a field or a variant is
+//! a new format: see `docs/compatibility.md`.
 
 mod actor;
 mod admit;
@@ -10,11 +16,14 @@ mod audit;
 mod batch;
 mod berth;
 mod budget;
+mod call;
 mod chain;
-mod commands;
+mod claim;
 mod directory;
 mod doubt;
 mod grant;
+mod guard;
+mod mark;
 mod notice;
 mod pin;
 mod plan;
@@ -25,6 +34,7 @@ mod run;
 mod schedule;
 mod thread;
 mod ticket;
+mod time;
 mod upkeep;
 mod vault;
 mod weigh;
@@ -35,17 +45,20 @@ pub use self::actor::Actor;
 pub use self::admit::{Admit, Admitted, Draft, Entrance};
 pub use self::approval::{ApproveAndGrant, Hold, Respond};
 pub use self::audit::{Action, AuditEntry};
-pub use self::batch::{Changes, Mark, Need, Part, Sealed, Settings, Stored, Tally, Told};
+pub use self::batch::{Changes, Need, Part, Sealed, Settings, Stored, Tally, Told};
 pub use self::berth::{Berth, Locate, Occupy, Vacate, Whereabouts};
 pub use self::budget::{Account, Balances};
+pub use self::call::{Advance, Keep, Read, Void};
 pub use self::chain::{Chain, Head, Link, Verifier};
-pub use self::commands::{Advance, Keep, Read, Settle, Take, Void, for_people_only};
+pub use self::claim::{Settle, Take};
 pub use self::directory::{
-    AddTenant, Directory, EndToken, IssueToken, Issued, Listing, Role, Token, no_such_tenant,
-    no_such_token,
+    AddTenant, Directory, DirectoryEntry, EndToken, IssueToken, Issued, Role, Token,
+    no_such_tenant, no_such_token,
 };
 pub use self::doubt::{BeginLookup, Conclude, Doubt, Found};
 pub use self::grant::{GrantRecord, RevokeGrant};
+pub use self::guard::for_people_only;
+pub use self::mark::Mark;
 pub use self::notice::{BeginNotice, EndNotice, Notice, Owed, Subject};
 pub use self::pin::{AcceptChange, Change, Pin, Pins, ServerId, Survey, not_withheld};
 pub use self::plan::{

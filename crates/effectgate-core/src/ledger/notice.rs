@@ -7,19 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Command;
 use super::batch::Need;
-use super::record::{Record, after};
+use super::record::Record;
 use super::rows::Rows;
 use super::run::RunRecord;
+use super::time::{PATIENCE, after, next_try};
 use crate::digest::Digest;
 
 /// For how long one process has a notice to itself. It is above what any channel may take.
 const TURN: Duration = Duration::from_secs(45);
-
-/// The pauses between tries double from the first to the longest, for as long as the call needs a
-/// person, but at most for a day.
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);
-const PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A notice that has yet to reach some channel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -142,8 +137,7 @@ impl Command for EndNotice {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
         self.subject.change(rows, now, |mut notice| {
-            let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(notice.failures));
-            notice.due = after(now, pause.min(LONGEST_PAUSE));
+            notice.due = next_try(now, notice.failures);
             notice.failures += 1;
             notice.reached.extend(&self.reached);
             (!self.is_done && now < after(notice.since, PATIENCE)).then_some(notice)

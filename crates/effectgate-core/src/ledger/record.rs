@@ -13,6 +13,7 @@ use super::notice::Notice;
 use super::plan::Step;
 use super::run::Tie;
 use super::thread::Thread;
+use super::time::after;
 use crate::call::{CallId, Delivery, Evidence, Resolution, State, Verdict};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
@@ -364,8 +365,4 @@ pub(super) fn explained(what: &str, by: &Actor, reason: Option<&str>) -> String 
         Some(reason) => format!("{what} by {}: {reason}", by.name()),
         None => format!("{what} by {}", by.name()),
     }
-}
-
-pub(super) fn after(now: Timestamp, wait: Duration) -> Timestamp {
-    now.checked_add(wait).unwrap_or(Timestamp::MAX)
 }

@@ -9,10 +9,11 @@ use serde_json::json;
 use super::Command;
 use super::actor::Actor;
 use super::audit::{Action, AuditEntry};
-use super::batch::{Mark, Need, Sealed};
-use super::record::after;
+use super::batch::{Need, Sealed};
+use super::mark::Mark;
 use super::rows::Rows;
 use super::run::{NewRun, Owner, Pass, TASK, Tie};
+use super::time::after;
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, try_later, with_hint};
 use crate::run::{MomentKind, RunId};
@@ -215,8 +216,16 @@ impl Command for CreateSchedule {
 fn first_firing(timing: &Timing, now: Timestamp) -> Result<Timestamp, Error> {
     match timing.first(now) {
         Some(first) if now <= after(first, GRACE) => Ok(first),
-        Some(first) => Err(error(Code::BadRequest, format!("{first} has passed; it is {now:.0}"))),
-        None => Err(error(Code::BadRequest, "no day has this pattern, so it would never fire")),
+        Some(first) => Err(with_hint(
+            Code::BadRequest,
+            format!("{first} has passed; it is {now:.0}"),
+            "Give a time that is still to come. One with no offset is read in `timezone`.",
+        )),
+        None => Err(with_hint(
+            Code::BadRequest,
+            "no day has this pattern, so it would never fire",
+            "Check its day and month: the fields are minute, hour, day, month and weekday.",
+        )),
     }
 }
 

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Command;
 use super::audit::{Action, AuditEntry};
 use super::batch::Need;
-use super::record::after;
 use super::rows::Rows;
+use super::time::after;
 use crate::digest::Digest;
 
 /// A ticket, which is stored under the digest of its secret.

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::Command;
 use super::audit::AuditEntry;
 use super::batch::Need;
-use super::record::after;
 use super::rows::Rows;
+use super::time::after;
 use crate::call::CallId;
 use crate::digest::Digest;
 

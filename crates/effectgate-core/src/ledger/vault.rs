@@ -1,5 +1,6 @@
 //! Each tenant's secrets. The rules see only what is known about them, and pass the values on sealed.
 
+use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,10 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::Command;
 use super::audit::{Action, AuditEntry};
 use super::batch::{Need, Sealed};
-use super::record::after;
 use super::rows::Rows;
+use super::time::after;
 use crate::call::CallId;
-use crate::error::{Code, Error, error};
+use crate::error::{Code, Error, with_hint};
+use crate::tool::display_as_serialized;
 
 /// For how long a failed renewal answers for all who wanted it.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(2);
@@ -52,6 +54,8 @@ pub enum SecretKind {
     /// It is a whole reply, from which a secret could not be captured.
     Reply,
 }
+
+display_as_serialized!(SecretKind);
 
 /// All that is stored about a secret, but for its value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -169,7 +173,11 @@ impl Command for RemoveSecret {
 
 /// The answer for a secret that does not exist, and word for word for someone else's.
 pub fn no_such_secret() -> Error {
-    error(Code::NotFound, "there is no such secret")
+    with_hint(
+        Code::NotFound,
+        "there is no such secret",
+        "Check the name and the tenant: `effectgate secret list` shows them.",
+    )
 }
 
 /// Asks for the right to renew a token. A refresh token may work only once, so one process has that at a time.

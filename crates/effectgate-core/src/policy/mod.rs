@@ -370,7 +370,8 @@ impl Case<'_> {
             LevelRule::Fixed(level) => Ok(*level),
             LevelRule::Computed(expression) => {
                 let name = expression.text(Scope::new(*self, None).of(expression))?;
-                Level::deserialize(json!(name)).map_err(|_| "it gave no level's name".to_owned())
+                Level::deserialize(json!(name))
+                    .map_err(|_| "it gave none of `safe`, `low`, `medium` and `high`".to_owned())
             }
         }
     }

@@ -183,7 +183,7 @@ pub fn parse_path(text: &str) -> Result<JsonPath, String> {
 pub fn parse_pattern(text: &str) -> Result<Regex, String> {
     match Regex::new(text) {
         Ok(pattern) if pattern.is_match("") => {
-            Err("this pattern matches the empty text, and so everywhere".into())
+            Err("this pattern matches the empty text, and so everywhere; have it match at least one character".into())
         }
         Ok(pattern) => Ok(pattern),
         Err(why) => Err(format!("not a regular expression: {why}")),

@@ -64,7 +64,10 @@ pub fn is_reference(text: &str) -> bool {
 }
 
 /// Hands `visit` each string in `arguments` that is a reference, with its place.
-pub fn each_reference(arguments: &mut Value, visit: &mut impl FnMut(&Path<'_>, &mut String)) {
+pub(crate) fn each_reference(
+    arguments: &mut Value,
+    visit: &mut impl FnMut(&Path<'_>, &mut String),
+) {
     crate::json::each_string(arguments, &Path::Root, &mut |path, text| {
         if is_reference(text) {
             visit(path, text);

@@ -1,3 +1,4 @@
+-- Format 1. It has been released, and so never changes: see docs/compatibility.md.
 -- The same tables as SQLite's, whose migration explains them, with the columns in the same order.
 
 CREATE TABLE settings (
@@ -48,7 +49,7 @@ CREATE TABLE plans (
     tenant TEXT NOT NULL,
     agent  TEXT NOT NULL,
     name   BYTEA NOT NULL,
-    run    TEXT NOT NULL,
+    runner TEXT NOT NULL,
     state  TEXT NOT NULL,
     open   BIGINT NOT NULL,
     step   TEXT COLLATE "C",
@@ -68,7 +69,7 @@ CREATE TABLE runs (
     schedule TEXT COLLATE "C",
     state    TEXT NOT NULL,
     due      BIGINT,
-    pass     BYTEA,
+    opening  BYTEA,
     ended    BIGINT,
     notice   BIGINT,
     record   TEXT NOT NULL
@@ -80,7 +81,7 @@ CREATE INDEX runs_of_agent ON runs (agent, id);
 CREATE INDEX runs_of_schedule ON runs (schedule, id) WHERE schedule IS NOT NULL;
 CREATE INDEX runs_in_state ON runs (state, id);
 CREATE INDEX runs_due ON runs (due) WHERE due IS NOT NULL;
-CREATE INDEX runs_pass ON runs (pass) WHERE pass IS NOT NULL;
+CREATE INDEX runs_opening ON runs (opening) WHERE opening IS NOT NULL;
 CREATE INDEX runs_ended ON runs (ended) WHERE ended IS NOT NULL;
 CREATE INDEX runs_notice ON runs (notice) WHERE notice IS NOT NULL;
 
@@ -137,7 +138,7 @@ CREATE TABLE marks (
 CREATE TABLE directory (
     name   TEXT COLLATE "C" PRIMARY KEY,
     tenant TEXT NOT NULL,
-    entry  TEXT NOT NULL
+    record TEXT NOT NULL
 );
 
 CREATE INDEX directory_of_tenant ON directory (tenant);

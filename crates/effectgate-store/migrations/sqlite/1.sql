@@ -1,3 +1,4 @@
+-- Format 1. It has been released, and so never changes: see docs/compatibility.md.
 -- Times are microseconds since 1970. Digests are raw where they are keys, and text elsewhere.
 
 CREATE TABLE settings (
@@ -53,7 +54,7 @@ CREATE TABLE plans (
     tenant TEXT NOT NULL,
     agent  TEXT NOT NULL,
     name   BLOB NOT NULL,
-    run    TEXT NOT NULL,
+    runner TEXT NOT NULL,
     state  TEXT NOT NULL,
     open   INTEGER NOT NULL,
     step   TEXT,
@@ -65,7 +66,8 @@ CREATE INDEX plans_named ON plans (name, tenant, id);
 CREATE INDEX plans_of_tenant ON plans (tenant, id);
 CREATE INDEX plans_open ON plans (id) WHERE open = 1;
 
--- A run's `name` is its key, and its `pass` the digest of the id by which its agent may use tools.
+-- A run's `name` is its key, and its `opening` the digest of the id by which its agent may use tools
+-- while its window is open.
 CREATE TABLE runs (
     id       TEXT PRIMARY KEY,
     tenant   TEXT NOT NULL,
@@ -74,7 +76,7 @@ CREATE TABLE runs (
     schedule TEXT,
     state    TEXT NOT NULL,
     due      INTEGER,
-    pass     BLOB,
+    opening  BLOB,
     ended    INTEGER,
     notice   INTEGER,
     record   TEXT NOT NULL
@@ -86,7 +88,7 @@ CREATE INDEX runs_of_agent ON runs (agent, id);
 CREATE INDEX runs_of_schedule ON runs (schedule, id) WHERE schedule IS NOT NULL;
 CREATE INDEX runs_in_state ON runs (state, id);
 CREATE INDEX runs_due ON runs (due) WHERE due IS NOT NULL;
-CREATE INDEX runs_pass ON runs (pass) WHERE pass IS NOT NULL;
+CREATE INDEX runs_opening ON runs (opening) WHERE opening IS NOT NULL;
 CREATE INDEX runs_ended ON runs (ended) WHERE ended IS NOT NULL;
 CREATE INDEX runs_notice ON runs (notice) WHERE notice IS NOT NULL;
 
@@ -148,7 +150,7 @@ CREATE TABLE marks (
 CREATE TABLE directory (
     name   TEXT PRIMARY KEY,
     tenant TEXT NOT NULL,
-    entry  TEXT NOT NULL
+    record TEXT NOT NULL
 ) STRICT;
 
 CREATE INDEX directory_of_tenant ON directory (tenant);

@@ -87,8 +87,8 @@ pub(crate) trait Driver: Send {
 
     fn roll_back(&mut self);
 
-    /// Selects the time by which all users of the database go, in microseconds.
-    fn clock(&self) -> Statement;
+    /// Selects the time by which all users of the database go, in microseconds, and its format.
+    fn clock_and_format(&self) -> Statement;
 
     /// The schema's scripts, numbered from 1 and only ever added to.
     fn migrations(&self) -> &'static [&'static str];

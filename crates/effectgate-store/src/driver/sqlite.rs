@@ -105,8 +105,8 @@ impl Driver for Sqlite {
         let _ = self.execute("ROLLBACK");
     }
 
-    fn clock(&self) -> Statement {
-        statement!("SELECT ?1", Timestamp::now())
+    fn clock_and_format(&self) -> Statement {
+        statement!("SELECT ?1, user_version FROM pragma_user_version", Timestamp::now())
     }
 
     fn migrations(&self) -> &'static [&'static str] {

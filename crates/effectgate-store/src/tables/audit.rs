@@ -4,7 +4,7 @@ use effectgate_core::call::CallId;
 use effectgate_core::ledger::{Action, AuditEntry, Head, Link};
 
 use super::many::{Many, cells};
-use super::{read_json, save_setting, to_json};
+use super::{records, save_setting, to_json};
 use crate::driver::{Row, Statement, Transaction, statement};
 use crate::error::Fault;
 
@@ -115,5 +115,5 @@ pub(crate) fn timeline(
 ) -> Result<Vec<AuditEntry>, Fault> {
     let sql =
         "SELECT entry FROM audit WHERE call = ?1 ORDER BY position NULLS LAST, sequence LIMIT ?2";
-    transaction.query(statement!(sql, id, MAX_TIMELINE))?.iter().map(read_json).collect()
+    records(&transaction.query(statement!(sql, id, MAX_TIMELINE))?)
 }

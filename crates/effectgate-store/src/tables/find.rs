@@ -2,11 +2,10 @@
 
 use effectgate_core::call::CallId;
 use effectgate_core::grant::GrantId;
-use effectgate_core::ledger::Pins;
-use effectgate_core::ledger::{Directory, Part, SecretId, SecretKind, SecretRecord};
+use effectgate_core::ledger::{Directory, Part, Pins, SecretId, SecretKind, SecretRecord};
 
-use super::{part_name, read_id, read_json};
-use crate::driver::{Row, Transaction, statement};
+use super::{ids, part_name, read_json, records, sealed};
+use crate::driver::{Transaction, statement};
 use crate::error::Fault;
 
 pub(crate) fn part(
@@ -19,7 +18,7 @@ pub(crate) fn part(
         id,
         part_name(part)
     ))?;
-    found.into_iter().next().map_or(Ok(None), Row::into_bytes)
+    sealed(found)
 }
 
 /// The sealed inputs of these calls, where they have at most `max_bytes`.
@@ -31,11 +30,7 @@ pub(crate) fn inputs(
     let sql = "SELECT sealed FROM parts WHERE call = ?1 AND part = ?2 AND CAST(LENGTH(sealed) AS BIGINT) <= ?3";
     let statements: Vec<_> =
         ids.iter().map(|id| statement!(sql, *id, part_name(Part::Input), max_bytes)).collect();
-    transaction
-        .run(&statements)?
-        .into_iter()
-        .map(|found| found.into_iter().next().map_or(Ok(None), Row::into_bytes))
-        .collect()
+    transaction.run(&statements)?.into_iter().map(sealed).collect()
 }
 
 type SealedSecret = (SecretRecord, Option<Vec<u8>>);
@@ -59,12 +54,12 @@ pub(crate) fn secret(
         tenant,
         name
     ))?;
-    found.into_iter().next().map_or(Ok(None), Row::into_bytes)
+    sealed(found)
 }
 
 pub(crate) fn directory(transaction: &mut Transaction<'_>) -> Result<Directory, Fault> {
     let mut directory = Directory::default();
-    for row in transaction.query(statement!("SELECT entry FROM directory"))? {
+    for row in transaction.query(statement!("SELECT record FROM directory"))? {
         directory.insert(read_json(&row)?);
     }
     Ok(directory)
@@ -73,25 +68,17 @@ pub(crate) fn directory(transaction: &mut Transaction<'_>) -> Result<Directory, 
 /// The pins that have changed since `version`.
 pub(crate) fn pins(transaction: &mut Transaction<'_>, version: u64) -> Result<Vec<Pins>, Fault> {
     let sql = "SELECT record FROM pins WHERE version > ?1";
-    transaction.query(statement!(sql, version.cast_signed()))?.iter().map(read_json).collect()
+    records(&transaction.query(statement!(sql, version.cast_signed()))?)
 }
 
 /// Every call that has not ended.
 pub(crate) fn open_calls(transaction: &mut Transaction<'_>) -> Result<Vec<CallId>, Fault> {
-    transaction
-        .query(statement!("SELECT id FROM calls WHERE open = 1"))?
-        .iter()
-        .map(read_id)
-        .collect()
+    ids(&transaction.query(statement!("SELECT id FROM calls WHERE open = 1"))?)
 }
 
 /// Every grant that has been neither used up nor revoked.
 pub(crate) fn open_grants(transaction: &mut Transaction<'_>) -> Result<Vec<GrantId>, Fault> {
-    transaction
-        .query(statement!("SELECT id FROM grants WHERE until IS NOT NULL"))?
-        .iter()
-        .map(read_id)
-        .collect()
+    ids(&transaction.query(statement!("SELECT id FROM grants WHERE until IS NOT NULL"))?)
 }
 
 /// Every tenant that has a call. It hops from one to the next.

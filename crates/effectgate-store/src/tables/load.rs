@@ -13,8 +13,8 @@ use effectgate_core::run::RunId;
 use jiff::Timestamp;
 
 use super::many::{Among, cells};
-use super::{one, read_id, read_json, read_settings, select_settings};
-use crate::driver::{Lock, Row, Statement, Transaction, statement};
+use super::{one, read_clock, read_id, read_json, read_settings, select_settings};
+use crate::driver::{Lock, Statement, Transaction, statement};
 use crate::error::Fault;
 
 /// The most identical open calls that are loaded. Only distinct keys can make more than a few.
@@ -149,7 +149,7 @@ impl Loader {
             Need::Window(digest) => {
                 let run = one(
                     transaction,
-                    statement!("SELECT record FROM runs WHERE pass = ?1", digest),
+                    statement!("SELECT record FROM runs WHERE opening = ?1", digest),
                 )?;
                 stored.runs.extend(run.map(|run: RunRecord| (run.id, run)));
             }
@@ -170,7 +170,7 @@ impl Loader {
                 }
             }
             Need::Directory(tenant) => {
-                let sql = "SELECT entry FROM directory WHERE tenant = ?1";
+                let sql = "SELECT record FROM directory WHERE tenant = ?1";
                 for row in transaction.query(statement!(sql, tenant))? {
                     stored.directory.insert(read_json(&row)?);
                 }
@@ -261,12 +261,15 @@ impl Loader {
         let Self { mut stored, calls, mut runs, .. } = self;
         let at = Instant::now();
         let records = CALLS.of(&[], calls);
-        let statements: Vec<_> =
-            [transaction.driver.clock(), select_settings()].into_iter().chain(records).collect();
+        let statements: Vec<_> = [transaction.driver.clock_and_format(), select_settings()]
+            .into_iter()
+            .chain(records)
+            .collect();
         let found = transaction.run(&statements)?;
         let [clock, settings, records @ ..] = found.as_slice() else {
             return Err(Fault::other("a reply is missing"));
         };
+        let now = read_clock(transaction, clock)?;
         let calls =
             records.iter().flatten().map(|row| read_json(row).map(|call: Record| (call.id, call)));
         (stored.calls, stored.settings) =
@@ -277,7 +280,7 @@ impl Loader {
             let run: RunRecord = read_json(row)?;
             stored.runs.insert(run.id, run);
         }
-        let now = clock.first().map_or(Err(Fault::other("it has no clock")), Row::time)?;
+
         Ok(Loaded { rows: Rows::loaded(stored), now, at })
     }
 }

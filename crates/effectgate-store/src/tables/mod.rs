@@ -12,6 +12,7 @@ pub(crate) mod runs;
 mod save;
 
 use effectgate_core::ledger::{Part, Settings};
+use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -34,6 +35,16 @@ pub(crate) fn settings(transaction: &mut Transaction<'_>) -> Result<Settings, Fa
     read_settings(&transaction.query(select_settings())?)
 }
 
+/// The time, from what `clock_and_format` has selected. A later release may have migrated the database
+/// under this process, which would then drop from each row that it saves whatever it does not know.
+fn read_clock(transaction: &Transaction<'_>, rows: &[Row]) -> Result<Timestamp, Fault> {
+    let row = rows.first().ok_or_else(|| Fault::other("it has no clock"))?;
+    if row.integer(1)? != transaction.driver.migrations().len() as i64 {
+        return Err(Fault::Migrated);
+    }
+    row.time()
+}
+
 fn save_setting(name: &str, value: String) -> Statement {
     let sql = "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
     statement!(sql, name, value)
@@ -53,6 +64,19 @@ fn read_id<T: TryFrom<String, Error = &'static str>>(row: &Row) -> Result<T, Fau
 
 fn read_json<T: DeserializeOwned>(row: &Row) -> Result<T, Fault> {
     serde_json::from_str(row.text(0)?).map_err(Fault::other)
+}
+
+fn ids<T: TryFrom<String, Error = &'static str>>(rows: &[Row]) -> Result<Vec<T>, Fault> {
+    rows.iter().map(read_id).collect()
+}
+
+fn records<T: DeserializeOwned>(rows: &[Row]) -> Result<Vec<T>, Fault> {
+    rows.iter().map(read_json).collect()
+}
+
+/// The sealed bytes of the first row, if there are any.
+fn sealed(rows: Vec<Row>) -> Result<Option<Vec<u8>>, Fault> {
+    rows.into_iter().next().map_or(Ok(None), Row::into_bytes)
 }
 
 /// The JSON of the first row that `select` gives.

@@ -8,11 +8,10 @@ use effectgate_core::ledger::{Owed, Record, RunRecord, ScheduleRecord, Settings}
 use effectgate_core::plan::{PlanId, Runner};
 use effectgate_core::run::RunId;
 use jiff::Timestamp;
-use serde::de::DeserializeOwned;
 
 use super::audit::MAX_CHAINED;
-use super::{read_id, read_json, read_settings, select_settings};
-use crate::driver::{Row, Transaction, statement};
+use super::{ids, read_clock, read_settings, records, select_settings};
+use crate::driver::{Transaction, statement};
 use crate::error::Fault;
 
 /// The most calls in each list of a [`Pulse`].
@@ -58,11 +57,8 @@ pub(crate) fn pulse(
     transaction: &mut Transaction<'_>,
     retention: Duration,
 ) -> Result<Pulse, Fault> {
-    let clock = transaction.driver.clock();
-    let now = transaction
-        .query(clock)?
-        .first()
-        .map_or(Err(Fault::other("it has no clock")), Row::time)?;
+    let clock = transaction.query(transaction.driver.clock_and_format())?;
+    let now = read_clock(transaction, &clock)?;
     let cutoff = now.checked_sub(retention).unwrap_or(Timestamp::MIN);
     // It hops from lane to lane, so its cost does not depend on how long they are.
     let heads = "
@@ -101,7 +97,7 @@ pub(crate) fn pulse(
             MAX_DUE
         ),
         statement!(
-            "SELECT tenant, agent FROM plans WHERE open = 1 AND run = ?1",
+            "SELECT tenant, agent FROM plans WHERE open = 1 AND runner = ?1",
             Runner::Agent.to_string()
         ),
         statement!("SELECT record FROM runs WHERE due <= ?1 ORDER BY due LIMIT ?2", now, MAX_DUE),
@@ -160,12 +156,4 @@ pub(crate) fn pulse(
             .map(|row| Ok((row.text(0)?.to_owned(), row.text(1)?.to_owned())))
             .collect::<Result<_, Fault>>()?,
     })
-}
-
-fn ids<T: TryFrom<String, Error = &'static str>>(rows: &[Row]) -> Result<Vec<T>, Fault> {
-    rows.iter().map(read_id).collect()
-}
-
-fn records<T: DeserializeOwned>(rows: &[Row]) -> Result<Vec<T>, Fault> {
-    rows.iter().map(read_json).collect()
 }

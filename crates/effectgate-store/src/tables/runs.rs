@@ -4,7 +4,7 @@ use effectgate_core::ledger::{Changes, RunRecord, ScheduleRecord, Told};
 use effectgate_core::run::{Artifact, Moment, RunId};
 use effectgate_core::schedule::ScheduleId;
 
-use super::{one, read_id, read_json, to_json};
+use super::{ids, one, read_json, sealed, to_json};
 use crate::driver::{Row, Statement, Transaction, statement};
 use crate::error::Fault;
 
@@ -46,7 +46,7 @@ pub(super) fn save(changes: &Changes, statements: &mut Vec<Statement>) -> Result
 fn save_run(run: &RunRecord) -> Result<Statement, Fault> {
     Ok(statement!(
         "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
-         ON CONFLICT (id) DO UPDATE SET state = ?6, due = ?7, pass = ?8, ended = ?9, notice = ?10, record = ?11",
+         ON CONFLICT (id) DO UPDATE SET state = ?6, due = ?7, opening = ?8, ended = ?9, notice = ?10, record = ?11",
         run.id,
         run.terms.owner.tenant.as_str(),
         run.terms.owner.agent.as_str(),
@@ -83,11 +83,7 @@ pub(crate) fn artifact(
     name: &str,
 ) -> Result<Option<Vec<u8>>, Fault> {
     let sql = "SELECT sealed FROM artifacts WHERE owner = ?1 AND name = ?2";
-    transaction
-        .query(statement!(sql, owner, name))?
-        .into_iter()
-        .next()
-        .map_or(Ok(None), Row::into_bytes)
+    sealed(transaction.query(statement!(sql, owner, name))?)
 }
 
 /// One that the run lists, and its sealed bytes. A checkpoint is replaced, so both are read at one moment.
@@ -127,20 +123,12 @@ pub(crate) fn moments(
 
 /// Every run that has not ended.
 pub(crate) fn unfinished(transaction: &mut Transaction<'_>) -> Result<Vec<RunId>, Fault> {
-    transaction
-        .query(statement!("SELECT id FROM runs WHERE due IS NOT NULL"))?
-        .iter()
-        .map(read_id)
-        .collect()
+    ids(&transaction.query(statement!("SELECT id FROM runs WHERE due IS NOT NULL"))?)
 }
 
 /// Every schedule that is going to fire.
 pub(crate) fn active_schedules(
     transaction: &mut Transaction<'_>,
 ) -> Result<Vec<ScheduleId>, Fault> {
-    transaction
-        .query(statement!("SELECT id FROM schedules WHERE due IS NOT NULL"))?
-        .iter()
-        .map(read_id)
-        .collect()
+    ids(&transaction.query(statement!("SELECT id FROM schedules WHERE due IS NOT NULL"))?)
 }

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use effectgate_core::grant::GrantState;
-use effectgate_core::ledger::ServerId;
-use effectgate_core::ledger::{Account, Changes, Listing, PlanRecord, Settings};
+use effectgate_core::ledger::{Account, Changes, DirectoryEntry, PlanRecord, ServerId, Settings};
 
 use super::{SETTINGS, audit, calls, runs, save_setting, to_json};
 use crate::driver::{Statement, Transaction, statement};
@@ -31,17 +30,6 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
     }
     runs::save(changes, &mut statements)?;
     save_authority(changes, &mut statements)?;
-    for listing in &changes.listings {
-        let (name, tenant) = match listing {
-            Listing::Tenant(name) => (format!("tenant {name}"), name.as_str()),
-            Listing::Token(issued) => {
-                (format!("token {}", issued.token.id), issued.token.tenant.as_str())
-            }
-        };
-        let sql =
-            "INSERT INTO directory VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET entry = ?3";
-        statements.push(statement!(sql, name, tenant, to_json(listing)?));
-    }
     for (ServerId { tenant, source }, pins) in &changes.pins {
         let sql = "INSERT INTO pins VALUES (?1, ?2, ?3, ?4) ON CONFLICT (tenant, source) DO UPDATE SET version = ?3, record = ?4";
         statements.push(statement!(
@@ -52,10 +40,8 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
             to_json(pins)?
         ));
     }
+    save_directory(changes, &mut statements)?;
     save_berths(changes, &mut statements)?;
-    for id in &changes.unlisted {
-        statements.push(statement!("DELETE FROM directory WHERE name = ?1", format!("token {id}")));
-    }
     statements.extend(audit::save(transaction, &changes.audit)?);
     if let Some(settings) = &changes.settings {
         statements.push(save_settings(settings)?);
@@ -111,6 +97,23 @@ fn save_authority(changes: &Changes, statements: &mut Vec<Statement>) -> Result<
             ],
             None => vec![statement!("DELETE FROM tickets WHERE digest = ?1", digest)],
         });
+    }
+    Ok(())
+}
+
+fn save_directory(changes: &Changes, statements: &mut Vec<Statement>) -> Result<(), Fault> {
+    for entry in &changes.directory {
+        let (name, tenant) = match entry {
+            DirectoryEntry::Tenant(name) => (format!("tenant {name}"), name.as_str()),
+            DirectoryEntry::Token(issued) => {
+                (format!("token {}", issued.token.id), issued.token.tenant.as_str())
+            }
+        };
+        let sql = "INSERT INTO directory VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET record = ?3";
+        statements.push(statement!(sql, name, tenant, to_json(entry)?));
+    }
+    for id in &changes.removed_tokens {
+        statements.push(statement!("DELETE FROM directory WHERE name = ?1", format!("token {id}")));
     }
     Ok(())
 }

@@ -15,6 +15,7 @@ on_both_databases!(
     a_commit_that_fails_makes_no_claim_and_fails_alone,
     a_watcher_is_woken_by_another_process,
     a_newer_database_is_refused,
+    a_store_that_is_open_stops_once_a_later_release_has_migrated_its_database,
     processes_that_start_together_agree_on_one_key,
 );
 
@@ -80,6 +81,19 @@ async fn a_newer_database_is_refused(db: TestDb) {
     assert!(matches!(db.try_open(None), Err(OpenError::Newer { found: 99, .. })));
 }
 
+async fn a_store_that_is_open_stops_once_a_later_release_has_migrated_its_database(db: TestDb) {
+    let (store, proposal) = (db.open().await, proposal(json!(1)));
+    store.pulse(LEASE).await.unwrap();
+    db.tamper("PRAGMA user_version = 99", "INSERT INTO format VALUES (99)");
+
+    let admission = store.admit(draft(&proposal), proposal, Entrance::Claimed(LEASE)).await;
+    for refusal in [admission.unwrap_err(), store.pulse(LEASE).await.unwrap_err()] {
+        assert_eq!(refusal.code, Code::Unavailable);
+        assert!(refusal.message.contains("migrated") && refusal.hint.contains("upgrade"));
+    }
+    assert_eq!(store.list(Filter::default(), 1).await.unwrap(), []);
+}
+
 #[test]
 fn a_missing_or_wrong_master_key_is_refused_and_never_replaced() {
     let db = TestDb::sqlite();
@@ -92,6 +106,9 @@ fn a_missing_or_wrong_master_key_is_refused_and_never_replaced() {
     assert!(matches!(db.try_open(Some(&("A".repeat(43) + "="))), Err(OpenError::WrongKey)));
     assert!(matches!(db.try_open(Some("c2hvcnQ=")), Err(OpenError::MalformedKey)));
     assert!(db.try_open(Some(&key)).is_ok());
+
+    fs::write(&file, &key[..20]).unwrap();
+    assert!(matches!(db.try_open(None), Err(OpenError::DamagedKey(path)) if path == file));
 }
 
 #[cfg(unix)]

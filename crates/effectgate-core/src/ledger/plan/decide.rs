@@ -8,8 +8,9 @@ use super::PlanRecord;
 use crate::call::State;
 use crate::error::{Code, Error, error, with_hint};
 use crate::ledger::approval::endorse;
-use crate::ledger::commands::for_people_only;
-use crate::ledger::record::{after, explained};
+use crate::ledger::guard::for_people_only;
+use crate::ledger::record::explained;
+use crate::ledger::time::after;
 use crate::ledger::{Action, Actor, Command, Event, Need, Record, Rows};
 use crate::plan::{PlanId, PlanState, no_such_plan};
 
@@ -65,7 +66,11 @@ impl DecidePlan {
             plan.calls[plan.done..].iter().filter_map(|id| rows.call(*id, now)).collect();
         let (event, state, code) = match (&self.decision, plan.state) {
             (PlanDecision::Approve(digest), _) if *digest != plan.digest.to_string() => {
-                return Err(error(Code::InvalidApproval, "the digest is not this plan's"));
+                return Err(with_hint(
+                    Code::InvalidApproval,
+                    "the digest is not this plan's",
+                    "Read the plan again, and use its own `approval.digest`.",
+                ));
             }
             (PlanDecision::Approve(_), PlanState::Pending) => {
                 return self.approve(plan, calls, rows, now);

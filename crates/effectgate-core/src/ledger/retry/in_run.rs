@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{Intent, had_no_effect, window_of};
 use crate::call::State;
 use crate::error::{Code, Error, error};
-use crate::ledger::record::after;
+use crate::ledger::time::after;
 use crate::ledger::{Record, Rows, Tie};
 use crate::tool::{Dedupe, Effect};
 

@@ -10,10 +10,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Command;
-use super::batch::{Mark, Need};
-use super::record::{Record, after};
+use super::batch::Need;
+use super::mark::Mark;
+use super::record::Record;
 use super::rows::Rows;
 use super::run::{Pass, Tie};
+use super::time::after;
 use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, no_such_call, with_hint};

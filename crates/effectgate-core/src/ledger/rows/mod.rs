@@ -9,11 +9,12 @@ use jiff::Timestamp;
 
 use super::actor::Actor;
 use super::audit::{Action, AuditEntry};
-use super::batch::{Changes, Mark, Part, Sealed, Settings, Stored, Tally};
+use super::batch::{Changes, Part, Sealed, Settings, Stored, Tally};
 use super::berth::Berth;
 use super::budget::Account;
-use super::directory::{Directory, Listing};
+use super::directory::{Directory, DirectoryEntry};
 use super::grant::GrantRecord;
+use super::mark::Mark;
 use super::pin::{Pins, ServerId};
 use super::plan::PlanRecord;
 use super::record::{Event, Record};
@@ -219,15 +220,15 @@ impl Rows {
         &self.stored.directory
     }
 
-    pub(super) fn list(&mut self, listing: Listing) {
-        self.stored.directory.insert(listing.clone());
-        self.changes.listings.push(listing);
+    pub(super) fn put_entry(&mut self, entry: DirectoryEntry) {
+        self.stored.directory.insert(entry.clone());
+        self.changes.directory.push(entry);
         self.change_settings(|settings| settings.directory_version += 1);
     }
 
-    pub(super) fn unlist(&mut self, token: String) {
+    pub(super) fn remove_token(&mut self, token: String) {
         self.stored.directory.tokens.remove(&token);
-        self.changes.unlisted.push(token);
+        self.changes.removed_tokens.push(token);
         self.change_settings(|settings| settings.directory_version += 1);
     }
 

@@ -11,8 +11,8 @@ use super::pass::window_closed;
 use super::{Attempt, Checkpoint, Phase, RunRecord, event_artifact};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
-use crate::ledger::commands::require_revision;
-use crate::ledger::record::after;
+use crate::ledger::guard::require_revision;
+use crate::ledger::time::after;
 use crate::ledger::{Actor, Command, Need, Rows, Sealed};
 use crate::run::{Artifact, MomentKind, RunId, RunState};
 

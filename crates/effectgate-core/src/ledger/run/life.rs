@@ -8,7 +8,8 @@ use super::{Open, Phase, RunRecord, RunTerms, TASK};
 use crate::call::State;
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
-use crate::ledger::record::{after, explained};
+use crate::ledger::record::explained;
+use crate::ledger::time::after;
 use crate::ledger::{Action, Actor, AuditEntry, Command, Event, Mark, Need, Rows, Sealed};
 use crate::run::{MomentKind, RunId, RunState, RunUsage, no_such_run};
 

@@ -170,8 +170,10 @@ impl Driver for Postgres {
         }
     }
 
-    fn clock(&self) -> Statement {
-        statement!("SELECT (EXTRACT(EPOCH FROM clock_timestamp()) * 1000000)::BIGINT")
+    fn clock_and_format(&self) -> Statement {
+        statement!(
+            "SELECT (EXTRACT(EPOCH FROM clock_timestamp()) * 1000000)::BIGINT, MAX(number) FROM format"
+        )
     }
 
     fn migrations(&self) -> &'static [&'static str] {

@@ -1,4 +1,4 @@
-//! The commands that follow a call's first commit.
+//! The commits on either side of a send: an approved call's claim, and any claimed call's outcome.
 
 use std::time::Duration;
 
@@ -6,78 +6,19 @@ use jiff::Timestamp;
 
 use super::Command;
 use super::actor::Actor;
-use super::batch::{Mark, Need, Part, Sealed};
-use super::plan::Step;
+use super::batch::{Need, Part, Sealed};
+use super::guard::{require_release, require_revision};
+use super::mark::Mark;
 use super::record::{Event, Fence, Record};
 use super::rows::Rows;
 use super::thread::Sequel;
 use super::vault::{SecretId, SecretInfo, SecretKind, deposit};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
-use crate::error::{Code, Error, error, no_such_call, try_later, with_hint};
+use crate::error::{Code, Error, error, no_such_call};
 use crate::outcome::Ending;
 use crate::policy::Charge;
 use crate::tool::Effect;
-
-/// Reads a call as it stands now.
-#[derive(Clone, Debug)]
-pub struct Read {
-    /// The call.
-    pub id: CallId,
-    /// Who asks.
-    pub by: Actor,
-}
-
-impl Command for Read {
-    type Reply = Result<Record, Error>;
-
-    fn needs(&self) -> Vec<Need> {
-        vec![Need::Call(self.id)]
-    }
-
-    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        rows.call(self.id, now).filter(|record| self.by.sees(record)).ok_or_else(no_such_call)
-    }
-}
-
-/// Applies an event to a call.
-#[derive(Clone, Debug)]
-pub struct Advance {
-    /// The call.
-    pub id: CallId,
-    /// What happens to it.
-    pub event: Event,
-    /// Who makes it happen.
-    pub by: Actor,
-    /// Why, in their words.
-    pub reason: Option<String>,
-}
-
-impl Command for Advance {
-    type Reply = Result<Record, Error>;
-
-    fn needs(&self) -> Vec<Need> {
-        vec![Need::Call(self.id)]
-    }
-
-    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        if !matches!(self.event, Event::Cancel | Event::Interrupt) {
-            for_people_only(&self.by)?;
-        }
-        if matches!(self.event, Event::Approve(_) | Event::Reject)
-            && let Some(Step { place, .. }) =
-                rows.call(self.id, now).filter(|call| self.by.sees(call)).and_then(|call| call.step)
-        {
-            let hint = format!("Decide the plan: `effectgate plan show {}`.", place.id);
-            return Err(with_hint(
-                Code::InvalidApproval,
-                "the call is a step of a plan, which is decided as one",
-                hint,
-            ));
-        }
-        rows.advance(self.id, &self.event, &self.by, self.reason.as_deref(), now)
-    }
-}
 
 /// Claims an approved call. This transaction decides who sends it, and no earlier read does.
 #[derive(Clone, Debug)]
@@ -162,37 +103,6 @@ impl Command for Take {
     }
 }
 
-/// Cancels an unsent call that no longer stands under the active revision. One that has moved on
-/// meanwhile is left as it is.
-#[derive(Clone, Debug)]
-pub struct Void {
-    /// The call.
-    pub id: CallId,
-    /// The revision that it was checked against.
-    pub revision: Digest,
-    /// The version of the pins that it was checked against.
-    pub pins_version: u64,
-    /// What was found.
-    pub reason: &'static str,
-}
-
-impl Command for Void {
-    type Reply = Result<(), Error>;
-
-    fn needs(&self) -> Vec<Need> {
-        vec![Need::Call(self.id)]
-    }
-
-    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        require_revision(rows, self.revision)?;
-        if rows.settings().pins_version != self.pins_version {
-            return Err(changing());
-        }
-        let _ = rows.advance(self.id, &Event::Cancel, &Actor::Gate, Some(self.reason), now);
-        Ok(())
-    }
-}
-
 /// Records how a claimed call ended.
 #[derive(Clone, Debug)]
 pub struct Settle {
@@ -247,77 +157,4 @@ impl Command for Settle {
         }
         Ok(record)
     }
-}
-
-/// Stores a read that has ended, so that the rest of its result can be had, or that it can be continued.
-#[derive(Clone, Debug)]
-pub struct Keep {
-    /// The read.
-    pub record: Record,
-    /// Its arguments and request.
-    pub input: Sealed,
-    /// Its whole result.
-    pub result: Option<Sealed>,
-    /// What follows it.
-    pub sequel: Option<Sequel>,
-}
-
-impl Command for Keep {
-    type Reply = Record;
-
-    fn needs(&self) -> Vec<Need> {
-        vec![Need::Call(self.record.id)]
-    }
-
-    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Record {
-        let mut record = self.record.clone();
-        if record.effect == Effect::Read
-            && record.state.is_final()
-            && rows.call(record.id, now).is_none()
-        {
-            rows.attach(&record, Part::Input, &self.input);
-            self.result.iter().for_each(|result| rows.attach(&record, Part::Result, result));
-            if let Some(sequel) =
-                self.sequel.as_ref().filter(|sequel| sequel.follow(&mut record, rows, now))
-            {
-                sequel.begin(&record, record.id, rows, now);
-            }
-            rows.put(record.clone());
-        }
-        record
-    }
-}
-
-/// Refuses an agent.
-pub fn for_people_only(by: &Actor) -> Result<(), Error> {
-    if by.is_agent() {
-        let hint = "Ask a person to do it, with an approver's token or the CLI.";
-        return Err(with_hint(Code::Denied, "an agent cannot decide or resolve a call", hint));
-    }
-    Ok(())
-}
-
-/// A decision counts only while the revision that made it is the active one.
-pub(super) fn require_revision(rows: &Rows, decided_under: Digest) -> Result<(), Error> {
-    if rows.settings().revision != Some(decided_under) {
-        return Err(changing());
-    }
-    Ok(())
-}
-
-fn changing() -> Error {
-    try_later(Code::Unavailable, "the gate's configuration is changing", 1)
-}
-
-pub(super) fn require_release(rows: &Rows, effect: Effect) -> Result<(), Error> {
-    if effect == Effect::Write && rows.settings().writes_held {
-        let hint =
-            "Nothing was sent. The operator releases them with `effectgate restore --release`.";
-        return Err(with_hint(
-            Code::Unavailable,
-            "the gate was restored from a backup, and writes are held",
-            hint,
-        ));
-    }
-    Ok(())
 }

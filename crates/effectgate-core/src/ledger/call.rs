@@ -1,0 +1,146 @@
+//! The commands on one call that send nothing: reading, deciding and cancelling it, and keeping a read.
+
+use jiff::Timestamp;
+
+use super::Command;
+use super::actor::Actor;
+use super::batch::{Need, Part, Sealed};
+use super::guard::{changing, for_people_only, require_revision};
+use super::plan::Step;
+use super::record::{Event, Record};
+use super::rows::Rows;
+use super::thread::Sequel;
+use crate::call::CallId;
+use crate::digest::Digest;
+use crate::error::{Code, Error, no_such_call, with_hint};
+use crate::tool::Effect;
+
+/// Reads a call as it stands now.
+#[derive(Clone, Debug)]
+pub struct Read {
+    /// The call.
+    pub id: CallId,
+    /// Who asks.
+    pub by: Actor,
+}
+
+impl Command for Read {
+    type Reply = Result<Record, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Call(self.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        rows.call(self.id, now).filter(|record| self.by.sees(record)).ok_or_else(no_such_call)
+    }
+}
+
+/// Applies an event to a call.
+#[derive(Clone, Debug)]
+pub struct Advance {
+    /// The call.
+    pub id: CallId,
+    /// What happens to it.
+    pub event: Event,
+    /// Who makes it happen.
+    pub by: Actor,
+    /// Why, in their words.
+    pub reason: Option<String>,
+}
+
+impl Command for Advance {
+    type Reply = Result<Record, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Call(self.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        if !matches!(self.event, Event::Cancel | Event::Interrupt) {
+            for_people_only(&self.by)?;
+        }
+        if matches!(self.event, Event::Approve(_) | Event::Reject)
+            && let Some(Step { place, .. }) =
+                rows.call(self.id, now).filter(|call| self.by.sees(call)).and_then(|call| call.step)
+        {
+            let hint = format!("Decide the plan: `effectgate plan show {}`.", place.id);
+            return Err(with_hint(
+                Code::InvalidApproval,
+                "the call is a step of a plan, which is decided as one",
+                hint,
+            ));
+        }
+        rows.advance(self.id, &self.event, &self.by, self.reason.as_deref(), now)
+    }
+}
+
+/// Cancels an unsent call that no longer stands under the active revision. One that has moved on
+/// meanwhile is left as it is.
+#[derive(Clone, Debug)]
+pub struct Void {
+    /// The call.
+    pub id: CallId,
+    /// The revision that it was checked against.
+    pub revision: Digest,
+    /// The version of the pins that it was checked against.
+    pub pins_version: u64,
+    /// What was found.
+    pub reason: &'static str,
+}
+
+impl Command for Void {
+    type Reply = Result<(), Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Call(self.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        require_revision(rows, self.revision)?;
+        if rows.settings().pins_version != self.pins_version {
+            return Err(changing());
+        }
+        let _ = rows.advance(self.id, &Event::Cancel, &Actor::Gate, Some(self.reason), now);
+        Ok(())
+    }
+}
+
+/// Stores a read that has ended, so that the rest of its result can be had, or that it can be continued.
+#[derive(Clone, Debug)]
+pub struct Keep {
+    /// The read.
+    pub record: Record,
+    /// Its arguments and request.
+    pub input: Sealed,
+    /// Its whole result.
+    pub result: Option<Sealed>,
+    /// What follows it.
+    pub sequel: Option<Sequel>,
+}
+
+impl Command for Keep {
+    type Reply = Record;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Call(self.record.id)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Record {
+        let mut record = self.record.clone();
+        if record.effect == Effect::Read
+            && record.state.is_final()
+            && rows.call(record.id, now).is_none()
+        {
+            rows.attach(&record, Part::Input, &self.input);
+            self.result.iter().for_each(|result| rows.attach(&record, Part::Result, result));
+            if let Some(sequel) =
+                self.sequel.as_ref().filter(|sequel| sequel.follow(&mut record, rows, now))
+            {
+                sequel.begin(&record, record.id, rows, now);
+            }
+            rows.put(record.clone());
+        }
+        record
+    }
+}

@@ -1,0 +1,47 @@
+//! The names under which retries find their calls. They are stored, so how one is made is part of the format.
+
+use crate::call::State;
+use crate::digest::{Digest, Hasher};
+use crate::run::RunId;
+
+/// A name under which one of an agent's calls is found again: its key, say, or its fingerprint.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark {
+    /// The tenant that the row belongs to.
+    pub tenant: String,
+    /// The agent.
+    pub agent: String,
+    /// Covers the agent, the kind of mark and its value.
+    pub name: Digest,
+}
+
+impl Mark {
+    pub(super) fn new(tenant: &str, agent: &str, kind: &str, value: &[u8]) -> Self {
+        Self {
+            tenant: tenant.to_owned(),
+            agent: agent.to_owned(),
+            name: Hasher::new(kind).text(agent).bytes(value).finish(),
+        }
+    }
+
+    /// The last call with this fingerprint that ended in `state`: in this `run` or, with none, outside any.
+    /// Doubt is not confined to a run, so a call that is only presumed to have failed is found from everywhere.
+    pub(super) fn last_ended(
+        tenant: &str,
+        agent: &str,
+        run: Option<RunId>,
+        state: State,
+        fingerprint: Digest,
+    ) -> Self {
+        let kind = match run.filter(|_| state != State::Failed) {
+            Some(run) => format!("{state} in {run}"),
+            None => state.to_string(),
+        };
+        Self::new(tenant, agent, &kind, fingerprint.as_bytes())
+    }
+
+    /// The write that the agent both made last and sent last outside any run, if there is one.
+    pub(super) fn latest_write(tenant: &str, agent: &str) -> Self {
+        Self::new(tenant, agent, "latest write", &[])
+    }
+}

@@ -1,0 +1,58 @@
+//! Restoring, retention and the audit log.
+
+use super::*;
+
+#[test]
+fn a_restore_doubts_every_unfinished_call_and_holds_writes() {
+    let mut ledger = Ledger::new();
+    let calls = [
+        ledger.begin(intent("a"), Entrance::Held),
+        ledger.approved(intent("b")),
+        ledger.claim(intent("c")),
+    ];
+    let done = ledger.send(intent("d"), 200);
+    ledger.pass(2 * HOUR);
+    ledger.run(Restored(calls.iter().chain([&done]).map(|call| call.id).collect()));
+    assert_eq!(calls.each_ref().map(|call| ledger.state(call)), [State::Unknown; 3]);
+    assert_eq!(ledger.state(&done), State::Succeeded);
+
+    assert_eq!(
+        ledger.admit(intent("e"), Entrance::Claimed(LEASE)).unwrap_err().code,
+        Code::Unavailable
+    );
+    ledger.run(Release);
+    ledger.claim(intent("e"));
+}
+
+#[test]
+fn retention_spares_what_is_open_or_recent_and_a_key_outlives_its_result() {
+    let mut ledger = Ledger::new();
+    let (old, unknown) = (ledger.send(keyed("a", "k"), 200), ledger.send(intent("b"), 503));
+    ledger.pass(HOUR);
+    let recent = ledger.send(intent("c"), 200);
+    ledger.rows.take_changes();
+    ledger.run(Forget { ids: vec![old.id, unknown.id, recent.id], retention: HOUR });
+    let removed: Vec<_> = ledger.rows.take_changes().parts.into_keys().collect();
+    assert_eq!(removed, [(old.id, Part::Input), (old.id, Part::Result)]);
+    assert_eq!(ledger.retry(keyed("a", "k")), Ok(Some(old.id)));
+}
+
+#[test]
+fn every_change_of_state_is_audited_with_it() {
+    let mut ledger = Ledger::new();
+    let approved = ledger.approved(intent("a"));
+    let claimed = ledger.take(&approved).unwrap();
+    ledger.settle(&claimed, 200).unwrap();
+    let audit = ledger.rows.take_changes().audit;
+    let seen: Vec<_> = audit.iter().map(|entry| (entry.action, entry.by.as_deref())).collect();
+    assert_eq!(
+        seen,
+        [
+            (Action::Held, Some("support")),
+            (Action::Approved, Some("operator")),
+            (Action::Claimed, None),
+            (Action::Succeeded, None),
+        ]
+    );
+    assert!(audit.iter().all(|entry| entry.revision == Some(digest("revision"))));
+}

@@ -1,0 +1,175 @@
+//! A call's sealed parts, which are its input and its result, and the commands that carry them.
+
+use effectgate_core::call::{CallId, CallResult};
+use effectgate_core::error::Error;
+use effectgate_core::http::{HttpRequest, RequestView};
+use effectgate_core::ledger::{
+    Actor, Conclude, Draft, Found, Keep, Part, PlannedCall, Record, Respond, Sealed, Sequel,
+};
+use effectgate_core::mcp::Demand;
+use effectgate_core::proposal::Proposal;
+use effectgate_core::shape::size;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::driver::Transaction;
+use crate::error::Fault;
+use crate::seal::{parse, part_row};
+use crate::store::Store;
+use crate::tables::{self, find};
+
+/// What an agent asked for, as it is stored and as approvers see it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Input<Arguments = Value> {
+    /// The normalised arguments.
+    pub arguments: Arguments,
+    /// The request that was made of them.
+    pub request: Option<RequestView>,
+    /// What its tool's `confirm` read.
+    #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "even_null")]
+    pub confirmation: Option<Arguments>,
+    /// For a server's question, all that the server has asked. Nobody is shown it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub demand: Option<Demand>,
+    /// For a call that continues another, the parameters that it gains. Likewise.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub continuation: Map<String, Value>,
+}
+
+/// A `confirm` that read null has still been read.
+fn even_null<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+impl<'a> Input<&'a Value> {
+    pub(crate) fn of(proposal: &'a Proposal, confirmation: Option<&'a Value>) -> Self {
+        Self {
+            arguments: proposal.arguments(),
+            request: proposal.request().map(HttpRequest::view),
+            confirmation,
+            demand: None,
+            continuation: Map::new(),
+        }
+    }
+}
+
+impl Store {
+    /// Stores a read that has ended, with its whole result or with what follows it.
+    pub async fn keep(
+        &self,
+        record: Record,
+        proposal: &Proposal,
+        result: Option<&CallResult>,
+        sequel: Option<Sequel>,
+    ) -> Result<Record, Error> {
+        let input = self.seal(record.id, Part::Input, &Input::of(proposal, None))?;
+        let result = result.map(|result| self.seal(record.id, Part::Result, result)).transpose()?;
+        self.execute(Keep { record, input, result, sequel }).await
+    }
+
+    /// The input of the call `id`, which is about to follow another.
+    pub fn seal_input(&self, id: CallId, input: &Input) -> Result<Sealed, Error> {
+        Ok(self.seal(id, Part::Input, input)?)
+    }
+
+    /// Answers a question with `result`. See [`Respond::sequel`].
+    pub async fn respond(
+        &self,
+        id: CallId,
+        by: Actor,
+        result: &CallResult,
+        sequel: Option<(CallId, Sequel)>,
+    ) -> Result<Record, Error> {
+        self.execute(Respond { id, by, result: self.seal(id, Part::Result, result)?, sequel })
+            .await?
+    }
+
+    /// A call as a step of a plan that is about to be submitted.
+    pub fn plan_call(
+        &self,
+        draft: Draft,
+        proposal: &Proposal,
+        confirmation: Option<&Value>,
+    ) -> Result<PlannedCall, Error> {
+        let input = self.seal(draft.id, Part::Input, &Input::of(proposal, confirmation))?;
+        let bytes_out =
+            proposal.request().map_or_else(|| size(proposal.arguments()), HttpRequest::size);
+        Ok(PlannedCall { draft, digest: proposal.digest(), input, bytes_out: bytes_out as u64 })
+    }
+
+    /// A stored call's arguments and request, unless they have been removed.
+    pub async fn input(&self, id: CallId) -> Result<Option<Input>, Error> {
+        Ok(self.unseal(id, Part::Input).await?)
+    }
+
+    /// The same for many calls at once, leaving out those that take more than `max_bytes`.
+    pub async fn inputs(
+        &self,
+        ids: Vec<CallId>,
+        max_bytes: u32,
+    ) -> Result<Vec<Option<Input>>, Error> {
+        let store = self.clone();
+        let read = move |transaction: &mut Transaction<'_>| {
+            let found = find::inputs(transaction, &ids, max_bytes.into())?.into_iter().zip(ids);
+            found
+                .map(|(sealed, id)| {
+                    sealed.map(|it| store.open_part(id, Part::Input, &it)).transpose()
+                })
+                .collect()
+        };
+        Ok(self.read(read).await?)
+    }
+
+    /// Settles an unknown call by what a lookup found, and says whether that was enough.
+    pub async fn conclude(
+        &self,
+        id: CallId,
+        found: Found,
+        result: Option<CallResult>,
+    ) -> Result<bool, Error> {
+        let result = result.map(|result| self.seal(id, Part::Result, &result)).transpose()?;
+        self.execute(Conclude { id, found, result }).await
+    }
+
+    /// A call's result, if it has one.
+    pub async fn result(&self, id: CallId) -> Result<Option<CallResult>, Error> {
+        Ok(self.unseal(id, Part::Result).await?)
+    }
+
+    pub(crate) fn seal(
+        &self,
+        id: CallId,
+        part: Part,
+        value: &impl Serialize,
+    ) -> Result<Sealed, Fault> {
+        let plain = serde_json::to_vec(value).map_err(Fault::other)?;
+        Ok(self.key().seal(&row_name(id, part), &plain)?.into())
+    }
+
+    async fn unseal<T: DeserializeOwned>(
+        &self,
+        id: CallId,
+        part: Part,
+    ) -> Result<Option<T>, Fault> {
+        let sealed = self.read(move |transaction| find::part(transaction, id, part)).await?;
+        sealed.map(|sealed| self.open_part(id, part, &sealed)).transpose()
+    }
+
+    fn open_part<T: DeserializeOwned>(
+        &self,
+        id: CallId,
+        part: Part,
+        sealed: &[u8],
+    ) -> Result<T, Fault> {
+        let row = row_name(id, part);
+        parse(&row, &self.key().unseal(&row, sealed)?)
+    }
+}
+
+fn row_name(id: CallId, part: Part) -> String {
+    part_row(id, tables::part_name(part))
+}
