@@ -25,6 +25,7 @@ mod discovery;
 mod doctor;
 mod doors;
 mod first_run;
+mod formats;
 mod grants;
 mod harness;
 mod importing;

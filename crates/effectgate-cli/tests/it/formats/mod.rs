@@ -1,0 +1,15 @@
+//! What an earlier release has stored keeps opening. The fixtures are in `tests/formats`, one folder for
+//! each format, and `docs/compatibility.md` says when and how to add one.
+
+mod age;
+mod cassette;
+mod contents;
+mod database;
+mod fixture;
+mod generate;
+mod host;
+mod names;
+mod resuming;
+mod scenario;
+mod services;
+mod world;

@@ -1,0 +1,196 @@
+//! A gate of this release takes over from the one that was killed, and goes on with its work.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::fixture::{Fixture, FixtureCopy, assert_keeps};
+use super::host::QUEUED;
+use super::scenario::{INTERRUPTED, LABEL, keyed, text};
+use super::services::{ACCESS_TOKEN, ACME_KEY, CAPTURED, LOST, SHOP_KEY, STALLED};
+use crate::harness::{Client, REFUND, Server, eventually, meta, refund};
+
+/// Runs `test` on a young copy of each database of each format.
+fn on_each_copy(test: impl Fn(&FixtureCopy, Server)) {
+    for fixture in Fixture::all() {
+        for copy in fixture.young() {
+            // The proxy's port is new, and so the revision is.
+            copy.world.site.cli("activate").exits(0);
+            test(&copy, copy.world.site.serve());
+        }
+    }
+}
+
+/// The amounts of the refunds that have arrived.
+fn refunds(copy: &FixtureCopy) -> Vec<Value> {
+    copy.world.arrived("POST /refunds").iter().map(|it| it.json()["amount"].take()).collect()
+}
+
+#[test]
+fn everything_is_shown_as_it_was() {
+    on_each_copy(|copy, gate| {
+        let replies = fs::read_to_string(copy.folder.join("replies.jsonl")).unwrap();
+        assert!(!replies.is_empty());
+        for line in copy.shift.json(&replies).lines() {
+            let (route, then): (String, Value) = serde_json::from_str(line).unwrap();
+            assert_keeps(&then, &gate.client("ops").get(&format!("/v1/{route}")), &route);
+        }
+    });
+}
+
+#[test]
+fn a_retry_finds_what_it_made_and_sends_nothing() {
+    on_each_copy(|copy, gate| {
+        let (support, trusted) = (gate.client("support"), gate.client("trusted"));
+        let with_keys = ["call", "forgotten", "plan", "run", "schedule"].map(|name| {
+            let (route, by, request) = keyed(name);
+            (name, gate.client(by).post(route, request))
+        });
+        let by_fingerprint = [
+            ("held", support.call(REFUND, refund(200))),
+            ("unknown", trusted.call(REFUND, refund(LOST[0]))),
+            ("sending", trusted.call(REFUND, refund(STALLED))),
+        ];
+        for (name, retry) in with_keys.into_iter().chain(by_fingerprint) {
+            assert_eq!((retry.id(), &retry["replayed"]), (copy.fact(name), &json!(true)), "{name}");
+        }
+        let overtaken =
+            support.call("shop_close_shop", json!({})).refused(409, "possible_duplicate");
+        assert_eq!(overtaken["error"]["call_id"], copy.fact("approved"));
+        gate.stop();
+        assert!(refunds(copy).is_empty() && copy.world.times_sent(copy.fact("approved")) == 0);
+    });
+}
+
+#[test]
+fn what_was_held_can_be_approved_and_is_sent_once() {
+    on_each_copy(|copy, gate| {
+        let (ops, support) = (gate.client("ops"), gate.client("support"));
+        for (name, approver) in [("held", "ops"), ("endorsed", "finance")] {
+            let held = ops.show(copy.fact(name)).held();
+            gate.client(approver).approve(&held);
+            ops.outcome(held.id()).succeeded();
+            ops.approve(&held).refused(409, "already_decided");
+        }
+        let plan = |name| ops.get(&format!("/v1/plans/{}", copy.fact(name)));
+        ops.approve_plan(&plan("held plan"));
+        ops.plan_outcome(&plan("held plan")).plan_is("succeeded");
+        support.call(REFUND, refund(1004)).succeeded();
+        ops.plan_outcome(&plan("running plan")).plan_is("succeeded");
+        gate.stop();
+
+        assert_eq!(refunds(copy), [200, 200_000, 1010, 1011, 1004]);
+        let sent = json!({"amount": 200, "currency": "eur", "reference": copy.fact("held")});
+        assert_eq!(copy.world.arrived("POST /refunds")[0].json(), sent);
+    });
+}
+
+#[test]
+fn what_was_ready_is_sent_and_what_was_being_sent_is_not() {
+    on_each_copy(|copy, gate| {
+        let ops = gate.client("ops");
+        ops.outcome(copy.fact("ready")).succeeded();
+        ops.show(copy.fact("sending")).is("unknown", "sent_outcome_unknown");
+        // Only the journal knows that it had started.
+        let command = ops.await_state(copy.fact("command"), "succeeded");
+        assert_eq!(command["result"]["body"]["stopped_by"], "crash");
+        gate.stop();
+        assert_eq!(["ready", "sending"].map(|name| copy.world.times_sent(copy.fact(name))), [1, 0]);
+    });
+}
+
+#[test]
+fn the_vaults_secrets_reach_their_services() {
+    on_each_copy(|copy, gate| {
+        let bearer = |token: &str| format!("Bearer {token}");
+        let with =
+            |name| Client::anonymous(gate.address).with("authorization", bearer(copy.fact(name)));
+        let trusted = gate.client("trusted");
+        trusted
+            .call("shop_create_hook", json!({"body": {"secret": copy.fact("reference")}}))
+            .succeeded();
+        trusted.call("notes_list_notes", json!({})).succeeded();
+        with("acme's token").call("shop_get_order", json!({"id": "acme"})).succeeded();
+        with("revoked token").get("/v1/calls").refused(401, "unauthenticated");
+
+        for (line, secret) in [
+            ("POST /hooks", SHOP_KEY),
+            ("GET /notes", ACCESS_TOKEN),
+            ("GET /orders/acme", ACME_KEY),
+        ] {
+            assert_eq!(copy.world.arrived(line)[0].header("authorization"), Some(&*bearer(secret)));
+        }
+        assert_eq!(copy.world.arrived("POST /hooks")[0].json(), json!({"secret": CAPTURED}));
+        assert!(copy.world.arrived("POST /token").is_empty());
+    });
+}
+
+#[test]
+fn grants_budgets_pins_and_sessions_still_hold() {
+    on_each_copy(|copy, gate| {
+        let support = gate.client("support");
+        support.call(LABEL, text("rude")).held();
+        support.call(LABEL, text("the last use")).succeeded();
+        support.call(LABEL, text("one too many")).held();
+        support.call(REFUND, refund(41)).held();
+        support.call(REFUND, refund(40)).succeeded();
+
+        gate.client("trusted").call("desk_move", json!({})).succeeded();
+        gate.client("trusted").call("desk_wipe", json!({})).refused(403, "denied");
+        let browser = Client::anonymous(gate.address).with("cookie", copy.fact("cookie"));
+        assert_eq!(browser.with("effectgate-csrf", copy.fact("csrf")).get("/v1/me")["name"], "ops");
+    });
+}
+
+#[test]
+fn questions_can_be_answered_and_a_servers_goes_back_to_it() {
+    on_each_copy(|copy, gate| {
+        let ops = gate.client("ops");
+        let respond =
+            |name, answer: Value| ops.act("respond", copy.fact(name), json!({"answer": answer}));
+        respond("question", json!("neither")).refused(422, "invalid_arguments");
+        respond("question", json!("that")).succeeded();
+
+        let answered = respond("servers question", json!({"room": "south"})).succeeded();
+        ops.outcome(answered.text("/followed_by")).succeeded();
+        let requests = copy.world.arrived("POST /mcp").into_iter().map(|it| it.json());
+        let calls: Vec<_> = requests.filter(|it| it["method"] == "tools/call").collect();
+        let continued = json!({"params": {
+            "arguments": {"day": 2},
+            "inputResponses": {"where": {"content": {"room": "south"}}},
+            "requestState": "the-servers-state",
+        }});
+        assert_keeps(&json!([continued]), &json!(calls), "the server's calls");
+    });
+}
+
+#[test]
+fn a_notice_goes_only_to_the_channel_that_had_not_heard() {
+    on_each_copy(|copy, gate| {
+        let told =
+            |line| copy.world.arrived(line).iter().any(|it| it.body.contains(copy.fact("held")));
+        eventually("the notice", || told("POST /second").then_some(()));
+        gate.stop();
+        assert!(!told("POST /first"));
+    });
+}
+
+#[test]
+fn a_run_resumes_from_its_checkpoint_and_repeats_no_write() {
+    on_each_copy(|copy, gate| {
+        let host = &copy.world.host;
+        assert_eq!(host.start_of(INTERRUPTED)["restored"], json!({"working on": INTERRUPTED}));
+        let write = json!({"tool": LABEL, "arguments": text("after the checkpoint")});
+        let repeated = host.agent(&gate, INTERRUPTED).call("gate_call", write);
+        assert_eq!(meta(&repeated)["id"], copy.fact("write of the run"));
+
+        for (name, goal) in [("running run", INTERRUPTED), ("queued run", QUEUED)] {
+            host.finish(goal);
+            assert_eq!(host.start_of(goal)["input"], json!({"for": goal}));
+            let run = gate.client("ops").get(&format!("/v1/runs/{}?wait=30", copy.fact(name)));
+            assert_eq!((run.text("/state"), &run["output"]), ("succeeded", &json!({"did": goal})));
+        }
+        gate.stop();
+        assert!(copy.world.arrived("POST /labels").is_empty());
+    });
+}
