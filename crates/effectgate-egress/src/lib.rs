@@ -15,7 +15,6 @@ mod mcp;
 mod notice;
 mod plain;
 mod redirect;
-mod secret;
 mod secrets;
 mod stream;
 mod upstream;
@@ -26,14 +25,13 @@ pub use auth::oauth2::{
 pub use auth::{Auth, Aws, ClientCertificate, Keyring, Username};
 pub use cassette::Deck;
 pub use context::{Context, Listener, Piece, Progress};
-pub use dial::{Guard, Passage, Pin, Proxy, Roots, Route};
+pub use dial::{Acceptor, Guard, Passage, Pin, Proxy, Roots, Route};
 pub use exchange::Limits;
 pub use host::{AgentHost, Execution, Following, HostError, HostEvent, HostResult, Report};
 pub use mcp::{McpPeer, McpPlace, McpPrepared, McpServer, Program, Variable};
 pub use notice::{Address, Channel, Message};
 pub use plain::{PlainClient, PlainError};
-pub use secret::SecretSource;
-pub use secrets::Secrets;
+pub use secrets::{SecretSource, Secrets};
 pub use stream::StreamLimits;
 pub use upstream::{Prepared, Settings, Upstream};
 

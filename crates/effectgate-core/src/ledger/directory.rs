@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Command;
@@ -14,6 +15,7 @@ use super::rows::Rows;
 use super::time::after;
 use crate::digest::Digest;
 use crate::error::{Code, Error, with_hint};
+use crate::timing::Rfc3339;
 use crate::tool::display_as_serialized;
 
 /// The most tokens that one tenant has. Those that have ended make way for new ones, the oldest first.
@@ -50,7 +52,7 @@ pub struct Issued {
 }
 
 /// An agent's or approver's token, without its secret.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Token {
     /// Names it in lists, and for revoking. It is no secret.
@@ -62,10 +64,13 @@ pub struct Token {
     /// Its holder's name.
     pub name: String,
     /// When it was made.
+    #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
     /// When it stops working.
+    #[schemars(with = "Option<Rfc3339>")]
     pub expires_at: Option<Timestamp>,
     /// When it was revoked.
+    #[schemars(with = "Option<Rfc3339>")]
     pub revoked_at: Option<Timestamp>,
 }
 
@@ -77,7 +82,7 @@ impl Token {
 }
 
 /// What a token's holder may do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Role {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use effectgate_egress::{SecretSource, Username};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
 use super::values::{Name, TextOr};
@@ -11,7 +12,12 @@ const FORMS: &str =
     "`{env: NAME}`, `{file: PATH}`, `{command: [PROGRAM, ARGUMENT]}` or `{vault: NAME}`";
 
 /// Where a secret is, with paths as they were written.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(
+    with = "Keys",
+    rename = "Secret",
+    description = "Where a secret is: exactly one of these keys."
+)]
 pub(crate) enum SecretEntry {
     Env(String),
     File(PathBuf),
@@ -55,8 +61,9 @@ impl<'de> Deserialize<'de> for SecretEntry {
 #[serde(try_from = "Keys")]
 struct Reference(SecretEntry);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(inline, extend("minProperties" = 1, "maxProperties" = 1))]
 struct Keys {
     env: Option<String>,
     file: Option<PathBuf>,
@@ -88,9 +95,9 @@ impl TryFrom<Keys> for Reference {
 }
 
 /// A name that may be a secret, such as a user's or a client's.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub(super) struct NameEntry(TextOr<Reference>);
+pub(super) struct NameEntry(#[schemars(with = "TextOr<SecretEntry>")] TextOr<Reference>);
 
 impl NameEntry {
     pub(super) fn resolve(&self, folder: &Path) -> Username {

@@ -1,0 +1,65 @@
+//! `/v1/grants`, and the grant in an approval.
+
+use axum::Json;
+use effectgate::{Grant, GrantFilter, GrantId, GrantPage, GrantRequest};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::api::Api;
+use super::parts::{Answer, Asked, Caller, Id, Seconds};
+
+pub(super) fn routes(api: Api) -> Api {
+    api.get("/v1/grants", "listGrants", "List grants, the newest first", list).post(
+        "/v1/grants/{id}/revoke",
+        "revokeGrant",
+        "Revoke a grant",
+        revoke,
+    )
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewGrant {
+    uses: Option<u32>,
+    ttl: Option<Seconds>,
+    when: Option<String>,
+    #[serde(default)]
+    raise: bool,
+}
+
+impl From<NewGrant> for GrantRequest {
+    fn from(NewGrant { uses, ttl, when, raise }: NewGrant) -> Self {
+        let mut request = Self::default();
+        (request.uses, request.ttl) =
+            (uses.unwrap_or(request.uses), ttl.map_or(request.ttl, |ttl| ttl.0));
+        (request.when, request.raise) = (when, raise);
+        request
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Listing {
+    #[serde(default)]
+    state: Which,
+    agent: Option<String>,
+    cursor: Option<String>,
+}
+
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Which {
+    #[default]
+    Active,
+    All,
+}
+
+async fn list(session: Caller, Asked(query): Asked<Listing>) -> Answer<Json<GrantPage>> {
+    let (Listing { state, agent, cursor }, mut filter) = (query, GrantFilter::default());
+    (filter.all, filter.agent, filter.cursor) = (state == Which::All, agent, cursor);
+    Ok(Json(session.grants(filter).await?))
+}
+
+async fn revoke(session: Caller, Id(id): Id<GrantId>) -> Answer<Json<Grant>> {
+    Ok(Json(session.revoke_grant(id).await?))
+}

@@ -1,0 +1,166 @@
+//! One request on one connection, and a true account of how far it got.
+
+mod decoder;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use effectgate_core::error::{Code, Error, error};
+use effectgate_core::http::HttpRequest;
+use http::header::{CONTENT_LENGTH, HOST, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
+use tokio::time::{Instant, timeout_at};
+
+pub(crate) use self::decoder::Decoder;
+use crate::dial::{Connection, Dialer, Identity, Origin};
+
+/// The bounds of one exchange.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// From the first byte of the request to the last of the reply.
+    pub timeout: Duration,
+    /// The largest body, before and after it is decompressed.
+    pub max_body: usize,
+}
+
+pub(crate) type WireRequest = Request<Full<Bytes>>;
+
+pub(crate) enum Unanswered {
+    /// The connection handed the request back unwritten.
+    NotSent(Error),
+    /// It may have arrived. A peer that closed just before we wrote looks the same.
+    NoReply(String),
+}
+
+/// A reply whose body is still to be read.
+pub(crate) struct Answer {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Incoming,
+    pub(crate) connection: Connection,
+    deadline: Instant,
+}
+
+pub(crate) struct Reply {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: HeaderMap,
+    /// The whole body, or why it cannot be had. A part of one could end in a part of a secret.
+    pub(crate) body: Result<Vec<u8>, String>,
+}
+
+/// Where a request goes.
+pub(crate) fn origin_of(url: &str) -> Result<Origin, Error> {
+    url.parse().ok().as_ref().and_then(Origin::of).ok_or_else(unsendable)
+}
+
+/// The request as hyper takes it. `more_query` is appended to its query.
+pub(crate) fn to_wire(
+    request: &HttpRequest,
+    more_query: Option<&str>,
+) -> Result<WireRequest, Error> {
+    let build = || -> Option<WireRequest> {
+        let uri: Uri = request.url.parse().ok()?;
+        let query = uri.query().into_iter().chain(more_query).collect::<Vec<_>>().join("&");
+        let target = if query.is_empty() {
+            uri.path().to_owned()
+        } else {
+            format!("{}?{query}", uri.path())
+        };
+        let method: Method = request.method.parse().ok()?;
+
+        let mut wire = Request::builder()
+            .uri(target)
+            .header(HOST, uri.authority()?.as_str().rsplit('@').next()?);
+        if request.body.is_empty() && matches!(method, Method::POST | Method::PUT | Method::PATCH) {
+            // Some servers answer 411 without it.
+            wire = wire.header(CONTENT_LENGTH, 0);
+        }
+        for (name, value) in &request.headers {
+            wire = wire.header(name, value);
+        }
+        wire.method(method).body(Full::from(request.body.clone())).ok()
+    };
+    build().ok_or_else(unsendable)
+}
+
+/// The cause is left out, because it could quote a credential.
+fn unsendable() -> Error {
+    error(
+        Code::InvalidArguments,
+        "the request cannot be written as HTTP: its URL or a header is too long or malformed",
+    )
+}
+
+/// Connects, and writes once a request that is the gate's own and no agent's.
+pub(crate) async fn ask(
+    dialer: &Dialer,
+    identity: Option<&Identity>,
+    request: &HttpRequest,
+    timeout: Duration,
+) -> Result<Answer, Unanswered> {
+    let mut wire = to_wire(request, None).map_err(Unanswered::NotSent)?;
+    wire.headers_mut().insert(USER_AGENT, HeaderValue::from_static(crate::USER_AGENT));
+    let origin = origin_of(&request.url).map_err(Unanswered::NotSent)?;
+    let connection = dialer.connect(&origin, identity).await.map_err(Unanswered::NotSent)?;
+    exchange(connection, wire, timeout).await
+}
+
+/// Writes `request` once, and never again whatever happens.
+pub(crate) async fn exchange(
+    mut connection: Connection,
+    request: WireRequest,
+    timeout: Duration,
+) -> Result<Answer, Unanswered> {
+    let deadline = Instant::now() + timeout;
+    let why = match timeout_at(deadline, connection.sender.try_send_request(request)).await {
+        Ok(Ok(response)) => {
+            let (head, body) = response.into_parts();
+            return Ok(Answer {
+                status: head.status,
+                headers: head.headers,
+                body,
+                connection,
+                deadline,
+            });
+        }
+        Ok(Err(failure)) if failure.message().is_some() => {
+            let why = "the connection closed before the request was written";
+            return Err(Unanswered::NotSent(error(Code::Unreachable, why)));
+        }
+        Ok(Err(failure)) if failure.error().is_parse() => "the reply was not HTTP".into(),
+        Ok(Err(_)) => "the connection closed before a reply came".into(),
+        Err(_) => format!("no reply came within {timeout:?}"),
+    };
+    Err(Unanswered::NoReply(why))
+}
+
+impl Answer {
+    /// Reads the whole body, and gives the connection back to `dialer`.
+    pub(crate) async fn whole(self, dialer: &Dialer, limits: Limits) -> Reply {
+        let Self { status, headers, body, connection, deadline } = self;
+        let body = timeout_at(deadline, collect(body, limits.max_body)).await;
+        let body =
+            body.unwrap_or_else(|_| Err(format!("it did not end within {:?}", limits.timeout)));
+        if body.is_ok() {
+            dialer.keep(connection);
+        }
+        let body = body.and_then(|body| decoder::whole(&headers, body, limits.max_body));
+        Reply { status, headers, body }
+    }
+}
+
+async fn collect(mut body: Incoming, limit: usize) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    while bytes.len() as u64 + body.size_hint().lower() <= limit as u64 {
+        let Some(frame) = body.frame().await else { return Ok(bytes) };
+        let frame = frame.map_err(|_| "the connection closed before its end")?;
+        bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+    }
+    Err(too_big(limit))
+}
+
+pub(crate) fn too_big(limit: usize) -> String {
+    format!("it is over the limit of {limit} bytes")
+}
