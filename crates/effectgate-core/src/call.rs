@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use crate::error::{Error, no_such_call};
 use crate::http::RequestView;
 use crate::id::identifier;
-use crate::ledger::{Record, Role, SecretKind};
+use crate::ledger::Record;
 use crate::plan::PlanStep;
 use crate::policy::Quorum;
 use crate::run::RunId;
@@ -346,4 +346,4 @@ pub enum ResultKind {
     Value,
 }
 
-display_as_serialized!(State, Delivery, Verdict, Evidence, Role, SecretKind);
+display_as_serialized!(State, Delivery, Verdict, Evidence);
