@@ -1,6 +1,6 @@
 //! A new plan, as REST and MCP both take it.
 
-use effectgate::{Budget, Error, PlanRequest, Runner};
+use effectgate::{Error, PlanBudget, PlanRequest, Runner};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ pub(crate) struct NewPlan {
     #[serde(default)]
     read_only: bool,
     #[serde(default)]
-    budget: Budget,
+    budget: PlanBudget,
     idempotency_key: Option<String>,
     repeat_of: Option<String>,
     wait: Option<Seconds>,

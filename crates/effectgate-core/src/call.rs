@@ -272,7 +272,7 @@ pub struct CallResult {
     /// Some or all of the body is missing; `note` says why, and how to get it.
     pub truncated: bool,
     /// Present if the body is one page of the whole.
-    pub page: Option<Page>,
+    pub page: Option<ResultPage>,
     /// What the gate has to say about the body.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -302,7 +302,7 @@ impl CallResult {
 /// Which part of a result's main list, text or map the body holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
-pub struct Page {
+pub struct ResultPage {
     /// Where that is in the body; empty for the body itself.
     pub path: String,
     /// How many items, characters or members were skipped.

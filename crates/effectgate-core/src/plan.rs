@@ -39,9 +39,9 @@ pub struct Plan {
     /// Its approval, whose digest covers every call, their order and the budget.
     pub approval: Approval,
     /// What it may use.
-    pub budget: Budget,
+    pub budget: PlanBudget,
     /// What it has used.
-    pub used: Usage,
+    pub used: PlanUsage,
     /// How many steps it has.
     pub steps: usize,
     /// How many of them have succeeded.
@@ -137,7 +137,7 @@ pub enum Runner {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Budget {
+pub struct PlanBudget {
     /// How many calls may be sent.
     #[serde(default, deserialize_with = "whole")]
     pub requests: Option<u64>,
@@ -166,12 +166,12 @@ fn whole<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
 /// What calls have used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
-pub struct Usage {
+pub struct PlanUsage {
     /// How many were sent, or may have been.
     pub requests: u64,
-    /// See [`Budget::bytes_out`].
+    /// See [`PlanBudget::bytes_out`].
     pub bytes_out: u64,
-    /// See [`Budget::bytes_in`].
+    /// See [`PlanBudget::bytes_in`].
     pub bytes_in: u64,
 }
 

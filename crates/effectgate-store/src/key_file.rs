@@ -9,16 +9,17 @@ use effectgate_core::secret::Secret;
 use crate::error::OpenError;
 use crate::seal::MasterKey;
 
-const CURRENT: &str = "master.key";
+/// The master key's file in the data folder.
+pub const KEY_FILE: &str = "master.key";
 
 /// The key that is being rotated to, until the database has committed that.
 const NEXT: &str = "master.key.next";
 
 /// The key in `folder`. If none is `expected`, nothing is sealed yet, and one may be made.
 pub(crate) fn read(folder: &Path, expected: Option<u64>) -> Result<MasterKey, OpenError> {
-    let current = match read_file(&folder.join(CURRENT))? {
+    let current = match read_file(&folder.join(KEY_FILE))? {
         Some(key) => key,
-        None if expected.is_none() => return create(folder, CURRENT),
+        None if expected.is_none() => return create(folder, KEY_FILE),
         None => return Err(OpenError::WrongKey),
     };
     match read_file(&folder.join(NEXT))? {
@@ -35,9 +36,9 @@ pub(crate) fn create_next(folder: &Path) -> Result<MasterKey, OpenError> {
 
 /// Puts that key in the place of `current`, which earlier backups still need. It gives where that now is.
 pub(crate) fn adopt_next(folder: &Path, current: &MasterKey) -> Result<PathBuf, OpenError> {
-    let retired = format!("{CURRENT}.{:016x}", current.id());
+    let retired = format!("{KEY_FILE}.{:016x}", current.id());
     write(folder, &retired, &current.text)?;
-    let path = folder.join(CURRENT);
+    let path = folder.join(KEY_FILE);
     match fs::rename(folder.join(NEXT), &path) {
         // Another process may have got there first.
         Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(OpenError::Io { path, cause }),

@@ -11,7 +11,8 @@ use crate::error::OpenError;
 use crate::seal::MasterKey;
 use crate::{key_file, tables};
 
-const DATABASE_FILE: &str = "effectgate.db";
+/// SQLite's file in the data folder.
+pub const DATABASE_FILE: &str = "effectgate.db";
 
 /// Where a gate keeps what it remembers.
 #[derive(Clone, Debug)]

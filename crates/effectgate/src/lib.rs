@@ -84,14 +84,14 @@ pub mod unstable;
 mod upkeep;
 
 pub use effectgate_core::call::{
-    Approval, Call, CallId, CallResult, Delivery, Evidence, NextCall, Page, Resolution, ResultKind,
-    Review, State, Verdict,
+    Approval, Call, CallId, CallResult, Delivery, Evidence, NextCall, Resolution, ResultKind,
+    ResultPage, Review, State, Verdict,
 };
 pub use effectgate_core::error::{Code, Error};
 pub use effectgate_core::grant::{Grant, GrantId, GrantRequest, GrantState};
 pub use effectgate_core::http::RequestView;
 pub use effectgate_core::ledger::{Role, SecretInfo, SecretKind, Token};
-pub use effectgate_core::plan::{Budget, Plan, PlanId, PlanState, PlanStep, Runner, Usage};
+pub use effectgate_core::plan::{Plan, PlanBudget, PlanId, PlanState, PlanStep, PlanUsage, Runner};
 pub use effectgate_core::policy::{Decision, Origin, Quorum};
 pub use effectgate_core::question::Question;
 pub use effectgate_core::run::{

@@ -62,7 +62,7 @@ pub(crate) struct Revision {
 #[derive(Clone)]
 pub(crate) struct AgentProfile {
     /// The configured agent that these settings are taken from, for one with an issued token or a JWT.
-    pub(crate) taken_from: Option<String>,
+    pub(crate) profile: Option<String>,
     pub(crate) policy: Agent,
     pub(crate) rate: Option<Rate>,
     pub(crate) hold: Duration,
@@ -81,7 +81,7 @@ impl AgentProfile {
         Owner {
             tenant: self.policy.tenant.clone(),
             agent: self.policy.name.clone(),
-            profile: self.taken_from.clone(),
+            profile: self.profile.clone(),
         }
     }
 
@@ -214,7 +214,7 @@ impl Revision {
         };
         let mut agent = self.agents.get(profile)?.clone();
         (agent.policy.tenant, agent.policy.name) = (tenant.to_owned(), name.to_owned());
-        agent.taken_from = Some(profile.to_owned());
+        agent.profile = Some(profile.to_owned());
         Some(Cow::Owned(agent))
     }
 
@@ -260,7 +260,7 @@ pub(crate) fn tenant(written: Option<&Name>) -> String {
 
 fn agent(name: &str, entry: &AgentEntry, runtime: Option<Runtime>) -> (String, AgentProfile) {
     let profile = AgentProfile {
-        taken_from: None,
+        profile: None,
         policy: Agent {
             name: name.to_owned(),
             tenant: tenant(entry.tenant.as_ref()),

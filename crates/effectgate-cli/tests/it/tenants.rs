@@ -1,8 +1,6 @@
 //! Tenants and tokens that are made while the gate runs, and what keeps tenants apart.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -110,19 +108,13 @@ fn only_admins_manage_tokens_and_only_their_own_tenants() {
     issue(&outsider, "approver", "operator", "other").refused(400, "bad_request");
 }
 
-/// Every route that takes an id, from the router's own source, so that a new one cannot be left out.
-fn routes_with_ids() -> BTreeSet<String> {
-    fn source(path: &Path) -> String {
-        match fs::read_dir(path) {
-            Ok(files) => files.map(|file| source(&file.unwrap().path())).collect(),
-            Err(_) => fs::read_to_string(path).unwrap(),
-        }
-    }
-    source(concat!(env!("CARGO_MANIFEST_DIR"), "/src/http").as_ref())
-        .split('"')
-        .filter(|text| text.starts_with("/v1/") && text.contains("{id}"))
-        .map(str::to_owned)
-        .collect()
+/// Every route whose path names something of a tenant's, so that a new one cannot be left out.
+fn routes_with_ids(client: &Client) -> BTreeSet<String> {
+    let description = client.get("/openapi.json");
+    let routes = description["paths"].as_object().unwrap().keys();
+    // A tool is no id: `discovery` and the tests of pins have what hides those.
+    let names_tool = |route: &str| route.starts_with("/v1/tools/") || route.contains("{tool}");
+    routes.filter(|route| route.contains('{') && !names_tool(route)).cloned().collect()
 }
 
 #[test]
@@ -177,7 +169,7 @@ fn on_every_route_anothers_id_is_not_found() {
     ];
     assert_eq!(
         walk.iter().map(|(route, ..)| route.to_string()).collect::<BTreeSet<_>>(),
-        routes_with_ids()
+        routes_with_ids(&admin)
     );
     for (route, body, entitled) in walk {
         let (theirs, missing) = match route.split('/').nth(2).unwrap() {
@@ -191,7 +183,10 @@ fn on_every_route_anothers_id_is_not_found() {
         };
         for client in anyone {
             let [theirs, missing] = [theirs, missing].map(|id| {
-                let path = route.replace("{id}", id).replace("{name}", "result");
+                let path = route
+                    .replace("{id}", id)
+                    .replace("artifacts/{name}", "artifacts/result")
+                    .replace("{name}", id);
                 body.as_ref().map_or_else(|| client.get(&path), |body| client.post(&path, body))
             });
             assert_eq!(theirs.message.body, missing.message.body, "{route}");

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::prune::{fitting_prefix, prune};
 use super::{Shape, size};
-use crate::call::Page;
+use crate::call::ResultPage;
 use crate::text::clip;
 
 /// How deep in a body its bulk is looked for.
@@ -14,7 +14,7 @@ const MAX_DEPTH: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Cut {
-    pub(super) page: Option<Page>,
+    pub(super) page: Option<ResultPage>,
     /// Something was left out that no further page holds.
     pub(super) pruned: bool,
 }
@@ -73,7 +73,7 @@ pub(super) fn cut(body: &mut Value, shape: &Shape, budget: usize) -> Cut {
 
     let next_offset = offset.checked_add(count).filter(|next| *next < total);
     Cut {
-        page: Some(Page {
+        page: Some(ResultPage {
             path: clip(&path.join("."), 100).into_owned(),
             offset,
             count,

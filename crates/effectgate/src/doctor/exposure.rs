@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::secrets::KEY_FILE;
+use effectgate_store::KEY_FILE;
+
 use super::{Check, Finding};
 use crate::config::Config;
 use crate::revision::LOCAL_AGENT;

@@ -2,14 +2,11 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use effectgate_egress::{Acceptor, SecretSource};
-use effectgate_store::OpenError;
+use effectgate_store::{DATABASE_FILE, KEY_FILE, OpenError};
 
 use super::{Check, Finding};
 use crate::config::{Config, listener_certificate};
 use crate::revision::Revision;
-
-const DATABASE_FILE: &str = "effectgate.db";
-pub(super) const KEY_FILE: &str = "master.key";
 
 pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
     let config = &revision.config;

@@ -20,7 +20,7 @@ use crate::revision::Revision;
 const REVIEW_PAGE: usize = 256;
 
 /// How an unsent call stands under a revision.
-pub(super) enum Standing {
+pub(super) enum Validity {
     /// It would be sent exactly as it was shown, and is not denied.
     Valid(Box<Errand>),
     /// It would not, and so has been cancelled.
@@ -100,15 +100,15 @@ impl Engine {
         &self,
         revision: &Arc<Revision>,
         record: &Record,
-    ) -> Result<Standing, Error> {
+    ) -> Result<Validity, Error> {
         if record.source.is_none() && revision.catalog.get(None, &record.tool).is_none() {
-            return Ok(Standing::Foreign);
+            return Ok(Validity::Foreign);
         }
         let Input { arguments, confirmation, continuation, .. } =
             self.store.input(record.id).await?.unwrap_or_default();
         let reason = match rebuild(revision, record, arguments) {
             Ok(errand) => {
-                return Ok(Standing::Valid(Box::new(Errand {
+                return Ok(Validity::Valid(Box::new(Errand {
                     confirmation,
                     continuation,
                     ..errand
@@ -123,7 +123,7 @@ impl Engine {
             reason,
         };
         self.store.execute(cancel).await??;
-        Ok(Standing::Cancelled)
+        Ok(Validity::Cancelled)
     }
 
     /// Says whether every unsent call that `filter` finds could be reviewed. One that could not must not

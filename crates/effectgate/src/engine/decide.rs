@@ -168,7 +168,7 @@ pub(super) fn draft(
         },
         id,
         intent,
-        profile: caller.agent.taken_from.clone(),
+        profile: caller.agent.profile.clone(),
         tool: tool.policy.name.clone(),
         source: tool.tuning.is_some().then(|| tool.policy.source.clone()),
         origin: caller.origin_for_rules(),

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::Engine;
-use super::activate::Standing;
+use super::activate::Validity;
 use super::context::entropy;
 use super::room::Room;
 use crate::adapter::{Job, Prepared};
@@ -245,8 +245,8 @@ impl Engine {
         let _room = self.make_room(&record.tenant)?;
         let revision = self.current().await?;
         let mut errand = match self.review(&revision, record).await? {
-            Standing::Valid(errand) => errand,
-            Standing::Cancelled | Standing::Foreign => return Ok(()),
+            Validity::Valid(errand) => errand,
+            Validity::Cancelled | Validity::Foreign => return Ok(()),
         };
         errand.listener = self.listeners.lock().get(&record.id).cloned();
         let allowance = record.step.as_ref().and_then(|step| step.allowance);

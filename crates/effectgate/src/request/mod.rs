@@ -9,7 +9,7 @@ use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::grant::Grant;
 use effectgate_core::http::RequestView;
-use effectgate_core::plan::{Budget, Plan, PlanId, PlanState, Runner};
+use effectgate_core::plan::{Plan, PlanBudget, PlanId, PlanState, Runner};
 use effectgate_core::policy::Decision;
 use effectgate_core::question::{ASK, Question};
 use effectgate_core::schema::Fault;
@@ -132,7 +132,7 @@ pub struct PlanRequest {
     /// Refuses the plan if it has a write.
     pub read_only: bool,
     /// What it may use.
-    pub budget: Budget,
+    pub budget: PlanBudget,
     /// The same key and plan always give the same plan.
     pub idempotency_key: Option<String>,
     /// Repeats that plan on purpose, instead of being taken for a retry of it.
@@ -148,7 +148,7 @@ impl PlanRequest {
             calls: calls.into_iter().map(|(tool, arguments)| (tool.into(), arguments)).collect(),
             run: Runner::Gate,
             read_only: false,
-            budget: Budget::default(),
+            budget: PlanBudget::default(),
             idempotency_key: None,
             repeat_of: None,
             wait: Duration::ZERO,

@@ -16,7 +16,7 @@ use super::record::Record;
 use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error};
-use crate::plan::{Budget, PlanId, PlanState, PlanStep, Runner, Usage};
+use crate::plan::{PlanBudget, PlanId, PlanState, PlanStep, PlanUsage, Runner};
 use crate::policy::Quorum;
 
 /// All that is stored about a plan, besides its calls.
@@ -55,9 +55,9 @@ pub struct PlanRecord {
     /// How many steps have succeeded, and so which is the current one.
     pub done: usize,
     /// What those have used.
-    pub spent: Usage,
+    pub spent: PlanUsage,
     /// That, and what the current one has.
-    pub used: Usage,
+    pub used: PlanUsage,
     /// The state of the current step that all this accounts for; none if there is more to do anyway.
     pub seen: Option<State>,
 }
@@ -70,7 +70,7 @@ pub struct Terms {
     /// None of them may be a write.
     pub read_only: bool,
     /// What they may use.
-    pub budget: Budget,
+    pub budget: PlanBudget,
 }
 
 /// What a call has for being a step.
@@ -115,7 +115,7 @@ impl PlanRecord {
     }
 }
 
-impl Usage {
+impl PlanUsage {
     fn plus(self, more: Self) -> Self {
         Self {
             requests: self.requests + more.requests,
@@ -151,12 +151,12 @@ impl Record {
         Ok(())
     }
 
-    fn usage(&self) -> Usage {
+    fn usage(&self) -> PlanUsage {
         match &self.step {
             Some(step) if self.delivery != Delivery::NotSent => {
-                Usage { requests: 1, bytes_out: step.bytes_out, bytes_in: step.bytes_in }
+                PlanUsage { requests: 1, bytes_out: step.bytes_out, bytes_in: step.bytes_in }
             }
-            _ => Usage::default(),
+            _ => PlanUsage::default(),
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::ledger::record::Record;
 use crate::ledger::retry::{HELD_WINDOW, WINDOW};
 use crate::ledger::time::after;
 use crate::ledger::{Command, Draft, Hold, Mark, Need, Part, Rows, Sealed};
-use crate::plan::{PlanId, PlanState, PlanStep, Usage};
+use crate::plan::{PlanId, PlanState, PlanStep, PlanUsage};
 use crate::tool::Effect;
 
 /// The most identical steps. An agent's request must find the earliest among the twins that are loaded.
@@ -106,8 +106,8 @@ impl Command for SubmitPlan {
             decided_by: Vec::new(),
             quorums,
             done: 0,
-            spent: Usage::default(),
-            used: Usage::default(),
+            spent: PlanUsage::default(),
+            used: PlanUsage::default(),
             seen: Some(State::Pending),
         };
         for ((record, call), step) in records.into_iter().zip(&self.calls).zip(1..) {

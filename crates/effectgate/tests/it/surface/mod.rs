@@ -19,7 +19,7 @@ use effectgate::{
 use self::listing::listing;
 use self::source::Source;
 
-const UPDATE: &str = "UPDATE_SURFACE=1 cargo test --workspace library_surface";
+const UPDATE: &str = "EFFECTGATE_PIN=1 cargo test --workspace library_surface";
 
 /// The crates that a signature may name, besides `std`. A major release of any would be one of ours.
 const PUBLIC_DEPENDENCIES: [&str; 3] = ["jiff", "serde", "serde_json"];
@@ -42,7 +42,7 @@ fn the_library_surface_is_as_listed() {
     let pinned = fs::read_to_string(&path).unwrap();
     let (gone, new) = (only_in(&pinned, &ACTUAL), only_in(&ACTUAL, &pinned));
     assert!(gone.is_empty(), "what is public stays, so put these back:\n{gone}New are:\n{new}");
-    if env::var_os("UPDATE_SURFACE").is_some() {
+    if env::var_os("EFFECTGATE_PIN").is_some() {
         let head = format!("// What `effectgate` keeps for good. To add to it: {UPDATE}\n");
         return fs::write(path, head + &ACTUAL).unwrap();
     }
