@@ -9,7 +9,7 @@ use effectgate_core::proposal::Proposal;
 use effectgate_core::reply::{Filter, Head, Namer, ReplyRules};
 use effectgate_core::secret::{Scrubber, reference};
 use effectgate_core::stream::StreamEvent;
-use effectgate_store::Vault;
+use effectgate_store::{Vault, is_sabotaged};
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -99,6 +99,9 @@ impl Context {
 
     /// Removes every secret that was known, and the credential that the request had.
     pub(crate) fn scrubber(&self, credential: Option<&Credential>) -> Scrubber {
+        if is_sabotaged("scrubber") {
+            return Scrubber::default();
+        }
         credential.iter().fold(self.scrubber.clone(), |all, own| all.and(&own.scrubber))
     }
 

@@ -11,7 +11,7 @@ use effectgate_core::proposal::Proposal;
 use effectgate_core::reply::Head;
 use effectgate_core::stream::StreamFilter;
 use effectgate_core::tool::Effect;
-use effectgate_store::Claim;
+use effectgate_store::{Claim, is_sabotaged};
 use http::header::USER_AGENT;
 use http::{HeaderName, HeaderValue, StatusCode};
 use parking_lot::Mutex;
@@ -224,6 +224,9 @@ impl Upstream {
         let mut answer = match exchange(connection, wire, self.settings.limits.timeout).await {
             Ok(answer) => answer,
             Err(Unanswered::NotSent(error)) => return Err(error),
+            Err(Unanswered::NoReply(why)) if is_sabotaged("delivery") => {
+                return Err(error(Code::NoReply, why));
+            }
             Err(Unanswered::NoReply(why)) => return Ok(Outcome::no_reply(effect, &why)),
         };
         if effect == Effect::Read && self.settings.follow_redirects {

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use effectgate_core::policy::Decision;
-use effectgate_store::{Place, Store};
+use effectgate_store::{Place, Store, is_sabotaged};
 use tokio::task::spawn_blocking;
 
 use crate::adapter::rust::Tool;
@@ -128,6 +128,7 @@ impl Builder {
     /// approved while no gate was running are sent.
     pub async fn open(self) -> Result<Gate, SetupError> {
         let Self { config, mut setup, notifier } = self;
+        setup.temporary |= is_sabotaged("storage");
         let scratch =
             setup.temporary.then(tempfile::tempdir).transpose().map_err(no_temporary_folder)?;
         let place = match &scratch {
