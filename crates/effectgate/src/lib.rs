@@ -65,6 +65,7 @@ mod catalog;
 mod config;
 mod describe;
 mod doctor;
+mod drill;
 mod engine;
 mod gate;
 mod hooks;

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use effectgate_core::error::{Code, error, with_hint};
 use effectgate_core::ledger::{Actor, Read, SecretId};
 use effectgate_egress::{Authority, Listener};
-pub use effectgate_openapi::{Description, Scheme};
+pub use effectgate_openapi::{Description, Incoming, Scheme};
 pub use effectgate_store::Outcomes;
 use effectgate_store::reply_name;
 
@@ -15,6 +15,9 @@ use crate::catalog::documents::{self, Reach};
 use crate::config::{FromText, HttpUrl, SourceName};
 pub use crate::config::{listener_certificate, schema as config_schema};
 pub use crate::doctor::{Check, Finding, Severity, examine};
+pub use crate::drill::{
+    Canary, DrillCase, LABEL, LOOKUP_PREFIX, Omission, Replica, Scope, Script, Settler, TOKEN_PATH,
+};
 pub use crate::engine::Door;
 pub use crate::identity::{ProtectedResource, protected_resource};
 pub use crate::rehearsal::{Changed, Replayed, Tested, replay_policy, test_policy};

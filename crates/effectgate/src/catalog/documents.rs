@@ -9,12 +9,15 @@ use effectgate_egress::{Limits, PlainClient, Route};
 use effectgate_openapi::{Description, Options};
 use url::Url;
 
-use crate::config::read_file;
+use crate::config::{Config, SourceEntry, read_file};
 
 /// The largest document, in bytes.
 const MAX_BYTES: usize = 128 << 20;
 
 const LIMITS: Limits = Limits { timeout: Duration::from_secs(60), max_body: MAX_BYTES };
+
+/// Why a `$ref` to a URL is not followed.
+pub(crate) const IS_REMOTE: &str = "it is remote; allow that with `references: {remote: true}`";
 
 /// Where one description may look.
 #[derive(Default)]
@@ -68,8 +71,19 @@ pub(crate) fn as_url(location: &str) -> Option<Url> {
 pub(crate) fn import(
     location: &str,
     folder: &Path,
+    reach: Reach,
+    options: Options,
+) -> Result<Imported, String> {
+    import_showing(location, folder, reach, options, |_, _| {})
+}
+
+/// The same, and shows each document that it reads to `observer`, the description itself first.
+pub(crate) fn import_showing(
+    location: &str,
+    folder: &Path,
     mut reach: Reach,
     mut options: Options,
+    mut observer: impl FnMut(&Url, &[u8]),
 ) -> Result<Imported, String> {
     let mut fetched = Vec::new();
     let (url, bytes) = match as_url(location) {
@@ -92,11 +106,13 @@ pub(crate) fn import(
             (Url::from_file_path(&path).map_err(|()| "its path cannot be written as a URL")?, bytes)
         }
     };
+    observer(&url, &bytes);
     options.location = Some(url);
 
     let mut digests = vec![Hasher::new("document").bytes(&bytes).finish()];
     let mut load = |url: &Url| {
         let bytes = reach.follow(url, &mut fetched)?;
+        observer(url, &bytes);
         digests.push(Hasher::new("document").bytes(&bytes).finish());
         Ok(bytes)
     };
@@ -107,6 +123,15 @@ pub(crate) fn import(
 }
 
 impl Reach {
+    /// The files that a source's entry allows, and no URL.
+    pub(crate) fn files_of(config: &Config, source: &SourceEntry) -> Self {
+        Self {
+            root: source.references.root.as_ref().map(|root| config.folder.join(root)),
+            private: config.own_files(),
+            ..Self::default()
+        }
+    }
+
     /// A description is not trusted: unchecked, it could show agents any file on the machine.
     fn follow(&self, url: &Url, fetched: &mut Vec<Fetched>) -> Result<Vec<u8>, String> {
         match (url.scheme(), url.to_file_path()) {
@@ -133,9 +158,7 @@ impl Reach {
                 }
             }
             ("http" | "https", _) if self.remote => self.fetch(url, fetched),
-            ("http" | "https", _) => {
-                Err("it is remote; allow that with `references: {remote: true}`".into())
-            }
+            ("http" | "https", _) => Err(IS_REMOTE.into()),
             _ => Err("it is neither a file nor an HTTP URL".into()),
         }
     }

@@ -108,12 +108,11 @@ fn import(
     options.extra_headers = forwarded_headers(config, entry, &options.gate_headers)?;
 
     let reach = Reach {
-        root: entry.references.root.as_ref().map(|root| config.folder.join(root)),
-        private: config.own_files(),
         remote: entry.references.remote,
         route: settings.route.clone(),
         offline: matches!(settings.deck, Some(Deck::Replaying(_))),
         copies: Some(config.data().join("descriptions")),
+        ..Reach::files_of(config, entry)
     };
     let imported = documents::import(&file.value, &config.folder, reach, options).map_err(fail)?;
     let Imported { description, .. } = &imported;

@@ -1,0 +1,236 @@
+//! Choosing a drill's calls: each write tool, for each agent whom the policy does not refuse it.
+
+use effectgate_core::call::id_from_bits;
+use effectgate_core::error::invalid_arguments;
+use effectgate_core::policy::{self, Agent, Case, Decision, Grounds, Origin, Quorum, Selector};
+use effectgate_core::text::suggest;
+use effectgate_core::tool::{Dedupe, Effect};
+use effectgate_openapi::Incoming;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{LABEL, Omission, Replica, Scope, Settler};
+use crate::catalog::documents::IS_REMOTE;
+use crate::catalog::{Catalog, Entry};
+use crate::config::{SetupError, read_yaml};
+use crate::describe::example;
+use crate::revision::Revision;
+
+const GIVE_SOME: &str = "give others with --calls";
+
+/// Arguments of the user's own, for a tool whose rules a made-up call would not reach.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Given {
+    tool: String,
+    #[serde(default)]
+    arguments: Map<String, Value>,
+}
+
+/// The calls of a drill, and the operations that its mock serves.
+pub struct Script {
+    /// In order of tool.
+    pub cases: Vec<DrillCase>,
+    /// The writes in its scope that have none.
+    pub omissions: Vec<Omission>,
+    revision: Revision,
+}
+
+/// One call, with what the configuration says is to become of it.
+#[derive(Clone)]
+pub struct DrillCase {
+    /// The tool's name.
+    pub tool: String,
+    /// Its source.
+    pub source: String,
+    /// Its HTTP method.
+    pub method: String,
+    /// Its arguments, to which a [`LABEL`] is to be added.
+    pub arguments: Value,
+    /// Who makes it.
+    pub agent: String,
+    /// Their token.
+    pub token: String,
+    /// `allow` or `ask`.
+    pub decision: Decision,
+    /// Why.
+    pub grounds: String,
+    /// The tokens of approvers who are enough for it, once the last has spoken and not before.
+    pub approvers: Vec<String>,
+    /// A retry without a key is recognised even after it has succeeded.
+    pub is_remembered: bool,
+    /// Who could settle it, were its outcome unknown.
+    pub settler: Settler,
+}
+
+impl Script {
+    pub(super) fn write(
+        replica: &Replica,
+        revision: Revision,
+        agents: &[String],
+        scope: &Scope,
+    ) -> Result<Self, SetupError> {
+        let catalog = &revision.catalog;
+        let (chosen, given) = (chosen(catalog, scope)?, given(catalog, scope)?);
+        let agents: Vec<_> = agents.iter().filter_map(|name| revision.agents.get(name)).collect();
+        let skipped = catalog.skipped.iter().map(|it| {
+            let cause = it.reason.replace(IS_REMOTE, "it is remote, and the drill fetches nothing");
+            let reason = format!("it did not become a tool: {cause}");
+            Omission::of(format!("{}:{} {}", it.source, it.method, it.path), reason)
+        });
+        let mut omissions: Vec<_> = skipped.filter(|it| chosen.selects(&it.name)).collect();
+        let mut cases = Vec::new();
+
+        for tool in writes(catalog).filter(|tool| chosen.selects_tool(&tool.policy)) {
+            let name = &tool.policy.name;
+            let callers = agents.iter().map(|it| &it.policy).filter(|it| it.sees(&tool.policy));
+            let callers: Vec<_> = callers.collect();
+            if callers.is_empty() {
+                omissions.push(Omission::of(name, "no agent in the drill has it"));
+                continue;
+            }
+            let own = given.iter().filter(|it| it.tool == *name);
+            let mut calls: Vec<Value> = own.map(|it| it.arguments.clone().into()).collect();
+            if calls.is_empty() {
+                calls.extend(example(&tool.advertised_schema()));
+            }
+            if calls.is_empty() {
+                let reason = "no arguments could be made up for it; give some with --calls";
+                omissions.push(Omission::of(name, reason));
+            }
+            for (arguments, agent) in calls.iter().flat_map(|a| callers.iter().map(move |b| (a, b)))
+            {
+                match DrillCase::new(replica, &revision, tool, agent, arguments) {
+                    Ok(case) => cases.push(case),
+                    Err(reason) => omissions.push(Omission {
+                        agent: Some(agent.name.clone()),
+                        ..Omission::of(name, reason)
+                    }),
+                }
+            }
+        }
+        Ok(Self { cases, omissions, revision })
+    }
+
+    /// Whether the description has `request` as one of `tool`'s.
+    pub fn is_call_to(&self, tool: &str, request: &Incoming<'_>) -> bool {
+        self.revision.catalog.get(None, tool).is_some_and(|tool| fits(tool, request))
+    }
+
+    /// Whether the description of `source` has `request` as a read.
+    pub fn is_read(&self, source: &str, request: &Incoming<'_>) -> bool {
+        let mut tools = self.revision.catalog.iter();
+        tools.any(|tool| {
+            tool.policy.effect == Effect::Read
+                && tool.policy.source == source
+                && fits(tool, request)
+        })
+    }
+}
+
+impl DrillCase {
+    /// An error is the reason why the call would never be sent.
+    fn new(
+        replica: &Replica,
+        revision: &Revision,
+        tool: &Entry,
+        agent: &Agent,
+        arguments: &Value,
+    ) -> Result<Self, String> {
+        let mut labelled = arguments.clone();
+        labelled[LABEL] = "label".into();
+        let proposal = tool.propose(agent, None, labelled, id_from_bits(0)).map_err(|faults| {
+            format!("its arguments are refused: {}; {GIVE_SOME}", invalid_arguments(&faults))
+        })?;
+        let case = Case {
+            agent,
+            tool: &tool.policy,
+            arguments: proposal.arguments(),
+            origin: Origin::Rest,
+            now: Timestamp::now(),
+        };
+        let ruling = policy::decide(&revision.rules, case);
+        match (ruling.decision, &ruling.grounds) {
+            (Decision::Deny, grounds @ Grounds::Unevaluable(..)) => {
+                return Err(format!("for its arguments, {grounds}; {GIVE_SOME}"));
+            }
+            (Decision::Deny, grounds) => return Err(format!("the policy denies it: {grounds}")),
+            _ => {}
+        }
+        let approvers = enough(revision, &agent.tenant, &ruling.conditions.quorums)
+            .ok_or("the configuration has too few approvers for it")?;
+        let tokens = approvers.iter().filter_map(|name| replica.approver_tokens.get(name));
+        Ok(Self {
+            tool: tool.policy.name.clone(),
+            source: tool.policy.source.clone(),
+            method: tool.adapter.operation().map(|it| it.method().to_owned()).unwrap_or_default(),
+            arguments: arguments.clone(),
+            agent: agent.name.clone(),
+            token: replica.agent_tokens.get(&agent.name).cloned().unwrap_or_default(),
+            decision: ruling.decision,
+            grounds: ruling.grounds.to_string(),
+            approvers: tokens.cloned().collect(),
+            is_remembered: tool.dedupe == Dedupe::Window,
+            settler: Settler::of(&revision.catalog, tool, agent, proposal.arguments()),
+        })
+    }
+}
+
+/// Approvers of `tenant` who meet the `quorums` with the last of them, and not before.
+fn enough(revision: &Revision, tenant: &str, quorums: &[Quorum]) -> Option<Vec<String>> {
+    let mut people: Vec<_> =
+        revision.approvers.iter().filter(|(_, it)| it.tenant == tenant).map(|it| it.0).collect();
+    people.sort();
+    // The gate's own sums are what is being checked, so these are apart from them.
+    let counts = |quorum: &Quorum, name: &String| {
+        quorum.from.as_ref().is_none_or(|names| names.contains(name))
+    };
+    let mut approved = Vec::new();
+    loop {
+        let unmet = quorums
+            .iter()
+            .find(|it| approved.iter().filter(|name| counts(it, name)).count() < it.count);
+        if unmet.is_none() && !approved.is_empty() {
+            return Some(approved);
+        }
+        let next = people.iter().position(|name| unmet.is_none_or(|it| counts(it, name)))?;
+        approved.push(people.remove(next).clone());
+    }
+}
+
+/// A slip in a name must not pass for a tool that has been drilled.
+fn chosen(catalog: &Catalog, scope: &Scope) -> Result<Selector, SetupError> {
+    for pattern in &scope.tools {
+        let selector = Selector::new([pattern]);
+        if !writes(catalog).any(|tool| selector.selects_tool(&tool.policy)) {
+            return Err(SetupError::new(no_such_write(catalog, pattern)));
+        }
+    }
+    Ok(if scope.tools.is_empty() { Selector::default() } else { Selector::new(&scope.tools) })
+}
+
+/// The calls in the user's file, each with its tool's own name.
+fn given(catalog: &Catalog, scope: &Scope) -> Result<Vec<Given>, SetupError> {
+    let Some(file) = &scope.calls else { return Ok(Vec::new()) };
+    let resolve = |Given { tool, arguments }| match catalog.get(None, &tool).map(|it| &it.policy) {
+        Some(policy) if policy.effect == Effect::Write => {
+            Ok(Given { tool: policy.name.clone(), arguments })
+        }
+        _ => Err(SetupError::new(format!("{}: {}", file.display(), no_such_write(catalog, &tool)))),
+    };
+    read_yaml::<Vec<Given>>(file)?.into_iter().map(resolve).collect()
+}
+
+fn no_such_write(catalog: &Catalog, name: &str) -> String {
+    let cure = suggest(name, writes(catalog).map(|tool| tool.policy.name.as_str()));
+    format!("`{name}` matches no write of an API source; {cure}")
+}
+
+fn writes(catalog: &Catalog) -> impl Iterator<Item = &Entry> {
+    catalog.iter().filter(|tool| tool.policy.effect == Effect::Write)
+}
+
+fn fits(tool: &Entry, request: &Incoming<'_>) -> bool {
+    tool.adapter.operation().is_some_and(|operation| operation.fit(request).is_some())
+}
