@@ -174,6 +174,11 @@ pub(crate) struct Remote {
 }
 
 impl Remote {
+    pub(crate) fn new(url: &str, token: String) -> Self {
+        let client = Box::new(PlainClient::new(Guard { allow_private: true, ..Guard::default() }));
+        Self { client, base: url.trim_end_matches('/').to_owned(), token }
+    }
+
     pub(crate) fn named_by(global: &Global) -> Result<Option<Self>, Failure> {
         let Some(url) = global.url.as_deref().filter(|url| !url.is_empty()) else {
             return Ok(None);
@@ -194,8 +199,7 @@ impl Remote {
                 "--url needs a token; set EFFECTGATE_TOKEN to an agent's or an approver's",
             ));
         }
-        let client = Box::new(PlainClient::new(Guard { allow_private: true, ..Guard::default() }));
-        Ok(Some(Self { client, base: url.trim_end_matches('/').to_owned(), token }))
+        Ok(Some(Self::new(url, token)))
     }
 
     /// Sends one request. A reply that is a stream goes to `on_event`.

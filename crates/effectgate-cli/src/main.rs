@@ -4,6 +4,7 @@ mod allocator;
 mod cli;
 mod client;
 mod demo;
+mod drill;
 mod exit;
 mod http;
 mod mcp;

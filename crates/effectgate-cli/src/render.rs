@@ -40,6 +40,13 @@ pub(crate) fn tell(text: &str) {
     let _ = writeln!(io::stderr(), "{}", harmless(text));
 }
 
+/// Shows a line on a terminal's standard error, where the next one overwrites it.
+pub(crate) fn tell_in_passing(line: &str) {
+    if io::stderr().is_terminal() {
+        let _ = write!(io::stderr(), "{}\r", visible(line));
+    }
+}
+
 pub(crate) fn print_json(value: &impl Serialize) {
     print(&pretty(value));
 }
@@ -127,6 +134,10 @@ pub(crate) fn error_facts<'a>(
     error
         .into_iter()
         .flat_map(move |it| [(name, format!("{}: {}", it.code, it.message)), ("", it.hint.clone())])
+}
+
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// How much of a budget is used.

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod drill;
 mod hosted;
 mod nouns;
 
@@ -11,6 +12,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use effectgate::{CallId, State, Verdict};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
+pub(crate) use self::drill::Drill;
 pub(crate) use self::hosted::{Named, NewRun, RunVerb, ScheduleVerb, Terms};
 pub(crate) use self::nouns::{
     AuditVerb, Format, GrantVerb, PinVerb, PlanVerb, PolicyVerb, SecretVerb, TenantVerb, TokenVerb,
@@ -76,6 +78,8 @@ pub(crate) enum Verb {
     Init(Init),
     /// Check the configuration for what cannot work or is unsafe, and change nothing
     Doctor,
+    /// Check the gate's promises on this configuration, with a mock in place of every API
+    Drill(Drill),
     /// Serve REST, MCP, the proxy and the console over HTTP
     Serve {
         /// Listen here, and not at the configuration's `listen`

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::upkeep;
 use crate::cli::Global;
 use crate::exit::{Exit, Failure};
-use crate::render;
+use crate::render::{self, counted};
 
 /// The most items that a finding shows on a terminal, and their length in characters.
 const MAX_ITEMS: usize = 10;
@@ -43,8 +43,4 @@ fn words(Finding { severity, message, items, .. }: &Finding) -> String {
         text += &format!("  and {} more, which --json lists\n", rest.len());
     }
     text
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -16,7 +16,7 @@ mod runs;
 mod schedules;
 mod secrets;
 mod serve;
-mod signals;
+pub(crate) mod signals;
 mod tooling;
 mod tools;
 mod upkeep;
@@ -29,7 +29,7 @@ use crate::cli::{Cli, Global, PlanVerb, RunVerb, ScheduleVerb, Verb};
 use crate::client::Purpose::{Browse, Call, Oversee, Preview};
 use crate::client::{Client, Purpose};
 use crate::exit::{Exit, Failure};
-use crate::{demo, render};
+use crate::{demo, drill, render};
 
 pub(crate) async fn run(Cli { verb, mut global }: Cli) -> Result<Exit, Failure> {
     // These are an admin's lists, which `--agent` narrows.
@@ -48,6 +48,7 @@ pub(crate) async fn run(Cli { verb, mut global }: Cli) -> Result<Exit, Failure> 
         Verb::Schema => Ok(tooling::schema()),
         Verb::Completions { shell } => Ok(tooling::completions(shell)),
         Verb::Doctor => doctor::run(global).await,
+        Verb::Drill(asked) => Box::pin(drill::run(global, asked)).await,
         Verb::Policy(verb) => policy::run(global, verb).await,
         Verb::Activate => upkeep::activate(global).await,
         Verb::Backup { file } => upkeep::backup(global, &file).await,

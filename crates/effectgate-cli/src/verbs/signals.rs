@@ -2,30 +2,36 @@
 
 use effectgate::Gate;
 #[cfg(unix)]
+use futures_util::future::select_all;
+#[cfg(unix)]
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::exit::Failure;
 
 /// Ctrl-C and SIGTERM, which from its making on no longer kill the process.
-pub(super) struct Stop {
+pub(crate) struct Stop {
     #[cfg(unix)]
-    signals: [Signal; 2],
+    signals: Vec<Signal>,
 }
 
 impl Stop {
-    pub(super) fn listen() -> Result<Self, Failure> {
+    pub(crate) fn listen() -> Result<Self, Failure> {
         Ok(Self {
             #[cfg(unix)]
-            signals: [listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?],
+            signals: vec![listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?],
         })
     }
 
-    pub(super) async fn requested(&mut self) {
+    /// The same for SIGHUP, which a terminal sends as it closes.
+    pub(crate) fn or_hangup(mut self) -> Result<Self, Failure> {
         #[cfg(unix)]
-        {
-            let [interrupt, terminate] = &mut self.signals;
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        }
+        self.signals.push(listen(SignalKind::hangup())?);
+        Ok(self)
+    }
+
+    pub(crate) async fn requested(&mut self) {
+        #[cfg(unix)]
+        select_all(self.signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
         #[cfg(not(unix))]
         let _ = tokio::signal::ctrl_c().await;
     }
