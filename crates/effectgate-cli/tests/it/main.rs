@@ -24,6 +24,7 @@ mod deciding;
 mod discovery;
 mod doctor;
 mod doors;
+mod drill;
 mod first_run;
 mod grants;
 mod harness;

@@ -1,14 +1,15 @@
 //! Presets: `init` on the vendors' own descriptions, with a loopback mock in place of each vendor.
 
 use std::fs;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::{Message, Process, Reply, Run, Server, Upstream, effectgate, eventually};
+use crate::harness::{
+    Message, Process, Reply, Run, Server, Upstream, corpus, effectgate, eventually,
+};
 
 /// A folder in which `init` has run, for a source named `it`.
 struct Project {
@@ -99,20 +100,6 @@ impl Project {
         assert_eq!(call["state"], "succeeded", "{call}");
         call["result"]["body"].clone()
     }
-}
-
-/// The vendors' descriptions lie outside the repository, so only CI insists on them.
-fn corpus(file: &str) -> Option<PathBuf> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus").join(file);
-    if !path.exists() {
-        assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "{} is missing", path.display());
-        // The test runner would swallow `eprintln!`.
-        let test = std::thread::current().name().unwrap().to_owned();
-        let notice = format!("skipped {test}: there is no ../shared/corpus/{file}\n");
-        io::stderr().write_all(notice.as_bytes()).unwrap();
-        return None;
-    }
-    Some(path)
 }
 
 /// An edition of Slack's API with three of its operations.

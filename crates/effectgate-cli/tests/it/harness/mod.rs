@@ -3,6 +3,7 @@
 mod authority;
 mod client;
 mod clock;
+mod corpus;
 mod databases;
 mod issuer;
 mod mcp;
@@ -16,6 +17,7 @@ mod wire;
 pub(crate) use self::authority::Authority;
 pub(crate) use self::client::{Answer, Client};
 pub(crate) use self::clock::{refunding, with_admins};
+pub(crate) use self::corpus::corpus;
 pub(crate) use self::databases::{Sql, on_each_database};
 pub(crate) use self::issuer::Issuer;
 pub(crate) use self::mcp::{Era, Mcp, data, meta, text};
