@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::signals::{Stop, reload_on_hangup};
+use super::signals::{Stop, reloading_on_hangup};
 use crate::cli::Global;
 use crate::client::{self, Remote};
 use crate::exit::{Exit, Failure};
@@ -80,9 +80,7 @@ pub(super) async fn stdio(global: &Global, listen: Option<SocketAddr>) -> Result
 }
 
 async fn open(builder: Builder) -> Result<Gate, Failure> {
-    let gate = with_doors_inside(builder).notifier(Log).open().await?;
-    reload_on_hangup(gate.clone())?;
-    Ok(gate)
+    reloading_on_hangup(with_doors_inside(builder).notifier(Log)).await
 }
 
 /// Several MCP clients each start a gate on one configuration. Whichever has the address serves it.

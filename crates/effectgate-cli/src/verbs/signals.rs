@@ -1,6 +1,6 @@
 //! What the operating system asks of the process.
 
-use effectgate::Gate;
+use effectgate::{Builder, Gate};
 #[cfg(unix)]
 use futures_util::future::select_all;
 #[cfg(unix)]
@@ -42,11 +42,14 @@ impl Stop {
     }
 }
 
-/// Has SIGHUP reload the configuration.
-pub(super) fn reload_on_hangup(gate: Gate) -> Result<(), Failure> {
+/// Opens a gate, and has SIGHUP reload its configuration. One that comes while it opens waits for that.
+pub(super) async fn reloading_on_hangup(builder: Builder) -> Result<Gate, Failure> {
+    #[cfg(unix)]
+    let mut hangups = listen(SignalKind::hangup())?;
+    let gate = builder.open().await?;
     #[cfg(unix)]
     {
-        let mut hangups = listen(SignalKind::hangup())?;
+        let gate = gate.clone();
         tokio::spawn(async move {
             while hangups.recv().await.is_some() {
                 match gate.reload().await {
@@ -56,7 +59,7 @@ pub(super) fn reload_on_hangup(gate: Gate) -> Result<(), Failure> {
             }
         });
     }
-    Ok(())
+    Ok(gate)
 }
 
 #[cfg(unix)]
