@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use effectgate::{Call, Code, Error, State};
 use http::Method;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -14,6 +13,7 @@ use super::mock::Mock;
 use super::report::Kind;
 use super::trial::Trial;
 use crate::exit::Failure;
+use crate::http::Refused;
 
 /// How long an approved call gets to have an outcome, in seconds.
 const OUTCOME_WAIT: u64 = 90;
@@ -140,10 +140,6 @@ impl Agent<'_> {
         target: &str,
         body: Vec<u8>,
     ) -> Result<Call, Halt> {
-        #[derive(Deserialize)]
-        struct Refusal {
-            error: Error,
-        }
         for _ in 0..MAX_TRIES {
             let answer = self.child.ask(token, &method, target, body.clone()).await;
             let answer = answer.map_err(Halt::Fatal)?;
@@ -155,8 +151,8 @@ impl Agent<'_> {
                 return Ok(call);
             }
             match serde_json::from_slice(&answer) {
-                Ok(Refusal { error }) if error.code == Code::Unavailable => sleep(PAUSE).await,
-                Ok(Refusal { error }) => return Err(Halt::Refused(error)),
+                Ok(Refused { error }) if error.code == Code::Unavailable => sleep(PAUSE).await,
+                Ok(Refused { error }) => return Err(Halt::Refused(error)),
                 Err(_) => return Err(Halt::Fatal(self.child.fault("answered with no call"))),
             }
         }

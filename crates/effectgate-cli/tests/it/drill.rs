@@ -197,6 +197,7 @@ fn it_contacts_nothing_runs_nothing_and_leaves_the_users_files_alone() {
         "public_url": real,
         "database": {"env": "DATABASE_URL"},
         "master_key": secret,
+        "tls": {"certificate": secret, "key": secret},
         "sources": {
             "shop": {
                 "url": null, "allow_private": true, "references": {"remote": true},
@@ -246,7 +247,8 @@ fn it_contacts_nothing_runs_nothing_and_leaves_the_users_files_alone() {
     ] {
         assert!(why_not(&report, name).contains(reason), "{report:#}");
     }
-    for key in ["database", "notify", "agents.hosted.runtime", "sources.shop.outbound_proxy"] {
+    for key in ["database", "tls", "notify", "agents.hosted.runtime", "sources.shop.outbound_proxy"]
+    {
         assert!(report["left_out"].as_array().unwrap().contains(&json!(key)), "{report:#}");
     }
 }
