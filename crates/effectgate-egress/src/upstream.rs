@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use effectgate_core::call::State;
 use effectgate_core::cassette::{self, Interaction, Player};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error};
@@ -325,6 +326,9 @@ impl Upstream {
                 outcome
             }
         };
+        if status.is_server_error() && is_sabotaged("verdict") {
+            outcome.ending.state = State::Failed;
+        }
         if let (StatusCode::UNAUTHORIZED, Some(credentials), Some(error)) =
             (status, &self.credentials, &mut outcome.ending.error)
         {

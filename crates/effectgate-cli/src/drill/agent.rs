@@ -164,6 +164,9 @@ impl Agent<'_> {
             let Call { state, delivery, .. } = call;
             self.note(Kind::Untrue, format!("the gate said {state}, {delivery}, but {truth}"));
         }
+        if matches!(call.state, State::Cancelled | State::Expired | State::Rejected) {
+            self.note(Kind::Lost, format!("a call that nobody withdrew is {}", call.state));
+        }
         *self.trial.told.lock() = Some(call.clone());
     }
 

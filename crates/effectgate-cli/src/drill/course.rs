@@ -158,6 +158,12 @@ async fn each(
             match step(Agent { child, mock, trial }).await {
                 Ok(()) => {}
                 Err(Halt::Fatal(failure)) => return Err(failure),
+                Err(Halt::Refused(error)) if trial.state().is_some() => {
+                    let tool = &trial.case.tool;
+                    return Err(child.fault(&format!(
+                        "took a call to {tool}, and then refused to go on with it ({error})"
+                    )));
+                }
                 Err(Halt::Refused(error)) => {
                     *trial.obstacle.lock() = Some(format!("the gate refused it: {error}"));
                 }

@@ -19,7 +19,11 @@ pub(super) struct Report {
     pub(super) broken: Vec<Breach>,
     /// The writes that went out with nobody asked, as the policy says.
     pub(super) without_approval: BTreeSet<Remark>,
-    /// Those whose dropped reply only a person could make up for.
+    /// The `allow` rules that no call met, and by which other arguments may go out unasked.
+    pub(super) untried_rules: Vec<usize>,
+    /// The tools that flow as reads, though their methods are not.
+    pub(super) taken_for_reads: Vec<String>,
+    /// The writes whose dropped reply only a person could make up for.
     pub(super) needs_person: BTreeSet<Remark>,
     /// Those whose own lookup was made. Only the real service could show that it settles them.
     pub(super) lookup_untested: BTreeSet<String>,
@@ -99,7 +103,7 @@ impl Report {
         let without_approval = allowed.map(|case| Remark {
             tool: case.tool.clone(),
             agent: Some(case.agent.clone()),
-            reason: case.grounds.clone(),
+            reason: case.grounds.to_string(),
         });
         let (mut needs_person, mut lookup_untested) = (BTreeSet::new(), BTreeSet::new());
         for trial in under(Fault::Drop).filter(|it| it.state() == Some(State::Unknown)) {
@@ -124,6 +128,8 @@ impl Report {
             counts,
             broken,
             without_approval: without_approval.collect(),
+            untried_rules: mock.script.untried_rules.clone(),
+            taken_for_reads: mock.script.taken_for_reads.clone(),
             needs_person,
             lookup_untested,
             not_drilled: omissions.chain(mock.trials.iter().filter_map(omission)).collect(),

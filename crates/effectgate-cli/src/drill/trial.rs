@@ -107,15 +107,20 @@ impl Trial {
 
     /// What the mock knows that belies `call`, if anything.
     pub(super) fn belies(&self, call: &Call) -> Option<&'static str> {
-        let Seen { deliveries, is_answered, .. } = *self.seen.borrow();
+        let Seen { deliveries, is_answered, is_looked_up, .. } = *self.seen.borrow();
         let claims_reply = call.delivery == Delivery::ResponseReceived;
         // A lookup's verdict is as good as the lookup, and the mock is not the service.
         let has_ended = call.state.is_final() && call.resolution.is_none();
-        match deliveries {
-            0 if claims_reply || call.state == State::Succeeded => Some("it never arrived"),
-            0 => None,
+        let goes_by_status = !self.case.has_own_verdicts && self.obstacle.lock().is_none();
+        match (deliveries, self.fault, call.state) {
+            _ if call.resolution.is_some() && !is_looked_up => Some("no lookup was answered"),
+            (0, ..) if claims_reply || call.state == State::Succeeded => Some("it never arrived"),
+            (0, ..) => None,
             _ if has_ended && call.delivery == Delivery::NotSent => Some("it arrived"),
             _ if !is_answered && (has_ended || claims_reply) => Some("it had no reply"),
+            (_, Fault::Error, State::Succeeded) => Some("its reply was a 500"),
+            (_, Fault::Error, State::Failed) if goes_by_status => Some("a 500 leaves that open"),
+            (_, Fault::Echo, State::Failed) if goes_by_status => Some("its reply was a 200"),
             _ => None,
         }
     }

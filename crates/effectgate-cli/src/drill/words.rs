@@ -32,8 +32,19 @@ pub(super) fn report(report: &Report) -> String {
     let left_out =
         report.left_out.iter().map(|key| ("left out of the child gate", Some(&**key), None));
 
+    let rules: Vec<_> =
+        report.untried_rules.iter().map(|number| format!("rule {number}")).collect();
+    let rules = rules
+        .iter()
+        .map(|rule| ("no call met it; give one that does with --calls", Some(&**rule), None));
+    let reads = report
+        .taken_for_reads
+        .iter()
+        .map(|tool| ("it has `effect: read`, though its method is no read", Some(&**tool), None));
+
     let mut parts = vec![
         section("Writes that go out with no approval", remarks(&report.without_approval)),
+        section("What else may go out with no approval", rules.chain(reads)),
         section("Unknown outcomes that only a person could settle", remarks(&report.needs_person)),
         section("Lookups to try for real", untested),
         section("Not drilled", omitted.chain(left_out)),

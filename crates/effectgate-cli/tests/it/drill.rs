@@ -66,10 +66,10 @@ fn a_sound_gate_passes_and_the_report_says_what_needs_nobody_and_what_needs_a_pe
     }));
     let report = drill(&site, "drill --json").exits(0).json();
 
-    // Three tools, three agents and four faults. Only `trusted` may refund and delete unasked.
+    // Three tools, four agents with `local`, and four faults. Only `trusted` may refund and delete unasked.
     let counts = json!({
-        "tools": 3, "writes": 36, "deliveries": 36, "approved": 28, "echoes": 22,
-        "dropped_replies": 9, "settled": 3, "kills": 2, "cut_off": 5,
+        "tools": 3, "writes": 48, "deliveries": 48, "approved": 40, "echoes": 30,
+        "dropped_replies": 12, "settled": 4, "kills": 2, "cut_off": 6,
     });
     assert_eq!(report["counts"], counts, "{report:#}");
     assert_eq!((&report["passed"], &report["broken"]), (&json!(true), &json!([])));
@@ -78,6 +78,10 @@ fn a_sound_gate_passes_and_the_report_says_what_needs_nobody_and_what_needs_a_pe
     assert_eq!(column(&report["needs_person"], "tool"), [REFUND, "shop_start_till"]);
     assert_eq!(column(&report["not_drilled"], "name"), ["shop_stop_till"]);
     assert_eq!(why_not(&report, "shop_stop_till"), "the policy denies it: rule 1");
+    assert_eq!(
+        (&report["untried_rules"], &report["taken_for_reads"]),
+        (&json!([]), &json!(["shop_search_orders"]))
+    );
 }
 
 #[test]
@@ -170,6 +174,18 @@ fn the_users_own_arguments_reach_rules_that_made_up_ones_cannot() {
         (&json!(8), &json!(4))
     );
     assert_eq!(column(&report["without_approval"], "reason"), ["rule 1"]);
+}
+
+#[test]
+fn a_rule_that_no_call_met_is_listed_and_so_is_the_default_agent() {
+    let site = Site::with(json!({"policy": [
+        {"tools": [REFUND], "when": "origin == 'mcp'", "decision": "allow"},
+        {"tools": [REFUND], "agents": ["local"], "decision": "allow"},
+        {"tools": ["shop_get_order"], "decision": "allow"},
+    ]}));
+    let report = drill(&site, &format!("drill --json {REFUND}")).exits(0).json();
+    assert_eq!(report["untried_rules"], json!([1]));
+    assert_eq!(column(&report["without_approval"], "agent"), ["local", "trusted"]);
 }
 
 #[test]
@@ -277,6 +293,8 @@ fn a_signal_leaves_no_child_and_unless_it_is_a_kill_no_folder() {
 fn a_mistake_is_an_error_and_never_a_pass() {
     let mut site = Site::new();
     site.write("calls.yaml", "- {tool: shop_get_order}");
+    site.write("empty.yaml", "");
+    site.write("slip.yaml", "- {tool: shop_create_refund, arguments: {body: {amount: lots}}}");
     let refused = |site: &Site, line: &str, message: &str| {
         let run = drill(site, line).exits(2);
         assert!(run.stderr.contains(message) && !run.stdout.contains("Passed"), "{run:#?}");
@@ -285,9 +303,14 @@ fn a_mistake_is_an_error_and_never_a_pass() {
         ("drill shop_create_refnud", "did you mean `shop_create_refund`?"),
         ("drill --agent suport", "did you mean `support`?"),
         ("drill --calls calls.yaml", "`shop_get_order` matches no write"),
+        ("drill --calls empty.yaml", "empty.yaml"),
+        ("drill --calls slip.yaml", "slip.yaml: the arguments of entry 1 are refused"),
         ("drill --calls absent.yaml", "absent.yaml: it cannot be read"),
         ("drill --description shap=shop.yaml", "did you mean `shop`?"),
-        ("drill --description shop=absent.yaml", "absent.yaml"),
+        (
+            "drill --description shop=absent.yaml",
+            "absent.yaml; give its path from the current folder",
+        ),
         ("drill --description shop", "shop=openapi.yaml"),
     ] {
         refused(&site, line, message);
@@ -322,6 +345,11 @@ mod sabotaged {
     fn a_gate_that_calls_a_lost_reply_unsent_fails() {
         assert_eq!(broken("delivery", "trusted"), ["duplicate", "untrue"]);
         assert_eq!(broken("delivery", "support"), ["duplicate", "untrue"]);
+    }
+
+    #[test]
+    fn a_gate_that_takes_a_500_for_a_failure_fails() {
+        assert_eq!(broken("verdict", "trusted"), ["untrue"]);
     }
 
     #[test]

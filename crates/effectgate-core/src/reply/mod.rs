@@ -52,6 +52,11 @@ pub struct ReplyRules {
 }
 
 impl ReplyRules {
+    /// Whether they may overrule a reply's status.
+    pub fn has_conditions(&self) -> bool {
+        self.failed_when.is_some() || self.unknown_when.is_some()
+    }
+
     /// The outcome as the operator reads it.
     pub(crate) fn judge(
         &self,
@@ -60,8 +65,7 @@ impl ReplyRules {
         mut outcome: Outcome,
         is_unread: bool,
     ) -> Outcome {
-        let has_conditions = self.failed_when.is_some() || self.unknown_when.is_some();
-        let Some(result) = outcome.result.as_mut().filter(|_| has_conditions) else {
+        let Some(result) = outcome.result.as_mut().filter(|_| self.has_conditions()) else {
             return outcome;
         };
         let bindings = bindings(arguments, result);

@@ -1,10 +1,10 @@
 //! Choosing a drill's calls: each write tool, for each agent whom the policy does not refuse it.
 
 use effectgate_core::call::id_from_bits;
-use effectgate_core::error::invalid_arguments;
 use effectgate_core::policy::{self, Agent, Case, Decision, Grounds, Origin, Quorum, Selector};
+use effectgate_core::schema::Fault;
 use effectgate_core::text::suggest;
-use effectgate_core::tool::{Dedupe, Effect};
+use effectgate_core::tool::{Dedupe, Effect, default_effect};
 use effectgate_openapi::Incoming;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -15,7 +15,7 @@ use crate::catalog::documents::IS_REMOTE;
 use crate::catalog::{Catalog, Entry};
 use crate::config::{SetupError, read_yaml};
 use crate::describe::example;
-use crate::revision::Revision;
+use crate::revision::{LOCAL_AGENT, Revision};
 
 const GIVE_SOME: &str = "give others with --calls";
 
@@ -34,6 +34,10 @@ pub struct Script {
     pub cases: Vec<DrillCase>,
     /// The writes in its scope that have none.
     pub omissions: Vec<Omission>,
+    /// The numbers of the `allow` rules that are about those writes, and have allowed no case.
+    pub untried_rules: Vec<usize>,
+    /// The tools in its scope that count as reads, though their methods are not.
+    pub taken_for_reads: Vec<String>,
     revision: Revision,
 }
 
@@ -55,11 +59,13 @@ pub struct DrillCase {
     /// `allow` or `ask`.
     pub decision: Decision,
     /// Why.
-    pub grounds: String,
+    pub grounds: Grounds,
     /// The tokens of approvers who are enough for it, once the last has spoken and not before.
     pub approvers: Vec<String>,
     /// A retry without a key is recognised even after it has succeeded.
     pub is_remembered: bool,
+    /// Its `failed_when` or `unknown_when` may overrule a reply's status.
+    pub has_own_verdicts: bool,
     /// Who could settle it, were its outcome unknown.
     pub settler: Settler,
 }
@@ -72,7 +78,7 @@ impl Script {
         scope: &Scope,
     ) -> Result<Self, SetupError> {
         let catalog = &revision.catalog;
-        let (chosen, given) = (chosen(catalog, scope)?, given(catalog, scope)?);
+        let (chosen, given) = (chosen(replica, catalog, scope)?, given(&revision, scope)?);
         let agents: Vec<_> = agents.iter().filter_map(|name| revision.agents.get(name)).collect();
         let skipped = catalog.skipped.iter().map(|it| {
             let cause = it.reason.replace(IS_REMOTE, "it is remote, and the drill fetches nothing");
@@ -110,7 +116,26 @@ impl Script {
                 }
             }
         }
-        Ok(Self { cases, omissions, revision })
+        let is_chosen = |tool: &&Entry| chosen.selects_tool(&tool.policy);
+        let untried_rules = revision.rules.iter().zip(1..).filter(|(rule, number)| {
+            rule.decision == Decision::Allow
+                && writes(catalog)
+                    .filter(is_chosen)
+                    .any(|tool| rule.tools.selects_tool(&tool.policy))
+                && scope.agent.as_ref().is_none_or(|agent| rule.agents.selects(agent))
+                && !cases.iter().any(|case| case.grounds == Grounds::Rule(*number))
+        });
+        let taken_for_reads = catalog.iter().filter(is_chosen).filter(|tool| {
+            let by_method = tool.adapter.operation().map(|it| default_effect(it.method()));
+            (tool.policy.effect, by_method) == (Effect::Read, Some(Effect::Write))
+        });
+        Ok(Self {
+            untried_rules: untried_rules.map(|(_, number)| number).collect(),
+            taken_for_reads: taken_for_reads.map(|tool| tool.policy.name.clone()).collect(),
+            cases,
+            omissions,
+            revision,
+        })
     }
 
     /// Whether the description has `request` as one of `tool`'s.
@@ -141,7 +166,7 @@ impl DrillCase {
         let mut labelled = arguments.clone();
         labelled[LABEL] = "label".into();
         let proposal = tool.propose(agent, None, labelled, id_from_bits(0)).map_err(|faults| {
-            format!("its arguments are refused: {}; {GIVE_SOME}", invalid_arguments(&faults))
+            format!("its arguments are refused: {}; {GIVE_SOME}", in_one_line(&faults))
         })?;
         let case = Case {
             agent,
@@ -169,9 +194,10 @@ impl DrillCase {
             agent: agent.name.clone(),
             token: replica.agent_tokens.get(&agent.name).cloned().unwrap_or_default(),
             decision: ruling.decision,
-            grounds: ruling.grounds.to_string(),
+            grounds: ruling.grounds,
             approvers: tokens.cloned().collect(),
             is_remembered: tool.dedupe == Dedupe::Window,
+            has_own_verdicts: tool.replies().has_conditions(),
             settler: Settler::of(&revision.catalog, tool, agent, proposal.arguments()),
         })
     }
@@ -200,26 +226,48 @@ fn enough(revision: &Revision, tenant: &str, quorums: &[Quorum]) -> Option<Vec<S
 }
 
 /// A slip in a name must not pass for a tool that has been drilled.
-fn chosen(catalog: &Catalog, scope: &Scope) -> Result<Selector, SetupError> {
+fn chosen(replica: &Replica, catalog: &Catalog, scope: &Scope) -> Result<Selector, SetupError> {
     for pattern in &scope.tools {
         let selector = Selector::new([pattern]);
         if !writes(catalog).any(|tool| selector.selects_tool(&tool.policy)) {
-            return Err(SetupError::new(no_such_write(catalog, pattern)));
+            let source = pattern.split(['_', ':']).next();
+            let omitted = replica.omissions.iter().find(|it| Some(it.name.as_str()) == source);
+            return Err(SetupError::new(match omitted {
+                Some(Omission { reason, .. }) => format!("`{pattern}` cannot be drilled: {reason}"),
+                None => no_such_write(catalog, pattern),
+            }));
         }
     }
     Ok(if scope.tools.is_empty() { Selector::default() } else { Selector::new(&scope.tools) })
 }
 
-/// The calls in the user's file, each with its tool's own name.
-fn given(catalog: &Catalog, scope: &Scope) -> Result<Vec<Given>, SetupError> {
-    let Some(file) = &scope.calls else { return Ok(Vec::new()) };
-    let resolve = |Given { tool, arguments }| match catalog.get(None, &tool).map(|it| &it.policy) {
-        Some(policy) if policy.effect == Effect::Write => {
-            Ok(Given { tool: policy.name.clone(), arguments })
+/// The calls in the user's file, each with its tool's own name. A slip in one must not pass either.
+fn given(revision: &Revision, scope: &Scope) -> Result<Vec<Given>, SetupError> {
+    let (catalog, Some(file)) = (&revision.catalog, &scope.calls) else { return Ok(Vec::new()) };
+    let fail = |why: String| SetupError::new(format!("{}: {why}", file.display()));
+    let resolve = |(Given { tool, arguments }, number): (Given, usize)| {
+        let found = catalog.get(None, &tool).filter(|it| it.policy.effect == Effect::Write);
+        let found = found.ok_or_else(|| fail(no_such_write(catalog, &tool)))?;
+        let anyone = &revision.agents[LOCAL_AGENT].policy;
+        if let Err(faults) = found.propose(anyone, None, arguments.clone().into(), id_from_bits(0))
+        {
+            return Err(fail(format!(
+                "the arguments of entry {number} are refused: {}",
+                in_one_line(&faults)
+            )));
         }
-        _ => Err(SetupError::new(format!("{}: {}", file.display(), no_such_write(catalog, &tool)))),
+        Ok(Given { tool: found.policy.name.clone(), arguments })
     };
-    read_yaml::<Vec<Given>>(file)?.into_iter().map(resolve).collect()
+    match read_yaml::<Vec<Given>>(file)? {
+        entries if entries.is_empty() => {
+            Err(fail("it has no calls; write each as `- {tool: NAME, arguments: {...}}`".into()))
+        }
+        entries => entries.into_iter().zip(1..).map(resolve).collect(),
+    }
+}
+
+fn in_one_line(faults: &[Fault]) -> String {
+    faults.iter().map(Fault::to_string).collect::<Vec<_>>().join("; ")
 }
 
 fn no_such_write(catalog: &Catalog, name: &str) -> String {

@@ -101,6 +101,12 @@ impl Replica {
                     apis.push(name);
                     let copy = |file: &Path| descriptions::copy(config, name, entry, file);
                     let copied = match scope.descriptions.get(name) {
+                        Some(file) if !file.is_file() => {
+                            let file = file.display();
+                            return Err(SetupError::new(format!(
+                                "--description: there is no file {file}; give its path from the current folder"
+                            )));
+                        }
                         Some(file) => Some(copy(file).map_err(SetupError::new)?),
                         None if as_url(&at.value).is_some() => None,
                         None => Some(
@@ -129,7 +135,8 @@ impl Replica {
         let settings = (FILE.into(), as_yaml(&copier.file(config, &described)).into());
         let documents = described.into_iter().flat_map(|(_, copied)| copied.documents);
         let mut agents: Vec<_> = config.file.agents.keys().map(|name| name.0.clone()).collect();
-        if agents.is_empty() {
+        // `call` and `mcp` act as it, unless there is exactly one other.
+        if agents.len() != 1 && !agents.iter().any(|name| name == LOCAL_AGENT) {
             agents.push(LOCAL_AGENT.to_owned());
         }
         let sabotage = effectgate_store::sabotage().map(|(name, it)| (name.into(), it.into()));
