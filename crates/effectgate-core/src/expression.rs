@@ -116,25 +116,28 @@ impl Expression {
             Ok(value) => from_cel(&value)
                 .map(Some)
                 .ok_or_else(|| "it gave a value that JSON cannot hold".to_owned()),
-            Err(error) => Err(explain(&error)),
+            Err(error) => Err(self.explain(&error)),
         }
     }
 
     fn evaluate(&self, bindings: &Bindings) -> Result<cel::Value, String> {
-        bindings.0.resolve(&self.tree).map_err(|error| explain(&error))
+        bindings.0.resolve(&self.tree).map_err(|error| self.explain(&error))
     }
-}
 
-fn explain(error: &ExecutionError) -> String {
-    match error {
-        ExecutionError::NoSuchKey(key) => {
-            format!("there is no `{}`; test for it with has()", clip(key, 40))
+    /// Values must stay out of logs and audit entries, and most errors quote them.
+    fn explain(&self, error: &ExecutionError) -> String {
+        match error {
+            ExecutionError::NoSuchKey(key) if self.source.contains(key.as_str()) => {
+                format!("there is no `{}`; test for it with has()", clip(key, 40))
+            }
+            ExecutionError::NoSuchKey(_) => {
+                "a key that it computed is missing; test for it with `in`".to_owned()
+            }
+            ExecutionError::NoSuchOverload(_) | ExecutionError::UndeclaredReference(_) => {
+                error.to_string()
+            }
+            _ => "an operator or function could not take its values".to_owned(),
         }
-        ExecutionError::NoSuchOverload(_) | ExecutionError::UndeclaredReference(_) => {
-            error.to_string()
-        }
-        // The others quote values, which must stay out of logs and audit entries.
-        _ => "an operator or function could not take its values".to_owned(),
     }
 }
 
@@ -332,7 +335,19 @@ mod tests {
     fn a_missing_field_or_another_type_is_an_error_that_quotes_no_value() {
         assert!(holds("args.n > 1", json!({})).unwrap_err().contains("has()"));
         assert!(holds("args.n", json!({"n": 1})).is_err());
-        assert!(!holds("args.n > 1", json!({"n": "private"})).unwrap_err().contains("private"));
+        for source in [
+            "args.n > 1",
+            "{'a': true}[args.n]",
+            "args[args.n]",
+            "int(args.n) > 1",
+            "args.n.a",
+            "[true][args.n]",
+            "!args.n",
+            "'a'.matches(args.n + '(')",
+        ] {
+            let why = holds(source, json!({"n": "private"})).unwrap_err();
+            assert!(!why.contains("private"), "{source}: {why}");
+        }
     }
 
     #[test]
