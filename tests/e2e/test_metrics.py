@@ -40,13 +40,14 @@ def test_the_counts_agree_with_the_upstream(shop):
     assert shop.refund("A-2")["replayed"]
     bearer = {"Authorization": f"Bearer {shop.tokens['support']}"}
     assert exchange(f"{shop.url}/v1/calls", bearer, b'{"tool": "shop_none"}')[0] == 404
+    assert exchange(f"{shop.url}/v1/plans", bearer, b'{"calls": [{"tool": "none"}]}')[0] == 404
     assert exchange(f"{shop.url}/v1/calls", {"Authorization": "Bearer wrong"})[0] == 401
 
     assert value(shop, "upstream_seconds_count", effect="write") == len(shop.received) == 2
     assert value(shop, "upstream_seconds_count", effect="read") == 1
     assert value(shop, "calls_total", origin="rest", state="pending", replayed="false") == 3
     assert value(shop, "calls_total", replayed="true") == 1
-    assert value(shop, "refusals_total", code="unknown_tool") == 1
+    assert value(shop, "refusals_total", code="unknown_tool") == 2
     assert value(shop, "refusals_total", code="unauthenticated") == 1
     assert value(shop, "events_total", action="approved") == 2
     assert value(shop, "events_total", action="unknown") == 1
@@ -61,3 +62,22 @@ def test_a_stranger_learns_no_name(shop):
     text = scrape(shop)
     assert "effectgate_calls_total" in text
     assert [name for name in ["shop", "support", "bob", "default", "A-1"] if name in text] == []
+
+
+def test_with_a_token_of_their_own_they_are_kept_from_agents_and_approvers(gate):
+    gate.env["METRICS"] = "a-token-for-prometheus"
+    with run_shop(gate, metrics={"token": {"env": "METRICS"}}) as shop:
+        tokens = [*shop.tokens.values(), "", gate.env["METRICS"]]
+        asked = [{"Authorization": f"Bearer {token}"} for token in tokens]
+        statuses = [exchange(f"{shop.url}/metrics", headers)[0] for headers in [{}, *asked]]
+        assert statuses == [401] * 5 + [200]
+        assert exchange(f"{shop.url}/v1/calls", asked[-1])[0] == 401
+
+
+def test_writes_that_a_restore_has_held_show(gate):
+    with run_shop(gate) as shop:
+        assert value(shop, "writes_held") == 0
+        gate.run("backup", str(gate.folder / "backup.db"))
+    gate.run("restore", str(gate.folder / "backup.db"), "--replace")
+    with run_shop(gate) as shop:
+        assert (value(shop, "writes_held"), value(shop, "ready")) == (1, 1)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import socket
 import ssl
 from http.client import HTTPSConnection
@@ -90,3 +91,11 @@ def test_a_key_of_another_certificate_stops_the_start(gate, authority):
     fault = "`tls.key` does not go with `tls.certificate`"
     assert fault in gate.run("serve", exits=2).stderr
     assert fault in gate.run("doctor", exits=(1, 2)).stdout
+
+
+def test_a_reload_says_that_switching_it_off_takes_a_restart(gate, authority, recorder):
+    with gate.serving() as (process, url):
+        gate.configure("shop", Recorder.description, recorder.url, "sk-0123456789abcdef")
+        process.send_signal(signal.SIGHUP)
+        eventually(lambda: "`tls` has changed, which takes a restart" in gate.log())
+        assert is_ready(url, authority)

@@ -47,6 +47,13 @@ def test_every_configuration_in_the_manual_meets_the_schema(validator):
     assert checked > 15
 
 
+def test_text_without_quotes_is_no_mistake_to_either(gate, validator):
+    text = "{sources: {}, agents: {7: {tenant: 42}}, policy: [{when: true, decision: ask}]}"
+    (gate.folder / "effectgate.yaml").write_text(text)
+    gate.run("tools")
+    assert faults(validator, json.loads(json.dumps(yaml.safe_load(text)))) == []
+
+
 @pytest.mark.parametrize(
     "mistake",
     [
@@ -85,3 +92,11 @@ def test_output_that_cannot_be_written_is_a_failure(gate):
         done = subprocess.run(gate.command("schema"), stdout=full, stderr=subprocess.PIPE)
     assert done.returncode == 1
     assert b"the output cannot be written: No space left" in done.stderr
+
+
+def test_a_variable_that_is_empty_is_not_set(gate):
+    (gate.folder / "effectgate.yaml").write_text("sources: {}")
+    empty = dict.fromkeys(["EFFECTGATE_CONFIG", "EFFECTGATE_LOG_FORMAT", "EFFECTGATE_LOG"], "")
+    command = [gate.binary, "tools", "--json"]
+    done = subprocess.run(command, cwd=gate.folder, env=empty, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")

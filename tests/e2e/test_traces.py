@@ -122,6 +122,16 @@ def test_a_failure_gives_its_code_and_none_of_its_text(gate, collector, upstream
     assert PRIVATE not in gate.log()
 
 
+def test_a_plan_continues_its_callers_trace(gate, collector):
+    with gate.serving() as (_, url):
+        plan = {"calls": [{"tool": TOOL, "arguments": ARGUMENTS}]}
+        post(gate, f"{url}/v1/plans", plan, traceparent=TRACEPARENT)
+        [span] = eventually(lambda: spans(collector, "plan"))
+    assert (span.trace_id.hex(), span.parent_span_id.hex()) == (TRACE, PARENT)
+    assert attributes(span)["effectgate.plan"].startswith("plan_")
+    assert not any(request.mentions(PRIVATE) for request in collector.received)
+
+
 def test_stopping_sends_the_last_spans(gate, collector):
     gate.env["OTEL_BSP_SCHEDULE_DELAY"] = "3600000"
     with gate.serving() as (process, url):
@@ -165,3 +175,5 @@ def test_a_gate_that_cannot_start_says_so_in_json_too(gate):
     line = json.loads(done.stderr)
     assert line["level"] == "ERROR"
     assert "there is no such file" in line["message"]
+    gate.env["EFFECTGATE_LOG"] = "off"
+    assert "there is no such file" in gate.run("serve", "--log-format", "json", exits=2).stderr

@@ -19,6 +19,7 @@ mod verbs;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tracing::Level;
 
 use crate::cli::{Cli, LogFormat, Verb};
 use crate::exit::{Exit, Failure};
@@ -46,7 +47,9 @@ fn main() -> ExitCode {
     match (outcome, log_format) {
         (Ok(exit), _) => exit,
         // Whatever reads a server's log expects JSON on its last line too.
-        (Err(Failure::Usage(message)), LogFormat::Json) if serves => {
+        (Err(Failure::Usage(message)), LogFormat::Json)
+            if serves && tracing::event_enabled!(Level::ERROR) =>
+        {
             tracing::error!("{message}");
             Exit::Usage
         }

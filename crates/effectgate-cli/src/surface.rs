@@ -11,12 +11,17 @@ use std::{env, fs};
 use clap::{Command, CommandFactory};
 use serde_json::Value;
 
+use crate::exit::Exit;
+
 type Facts = BTreeSet<String>;
 
 #[test]
 fn the_command_line_keeps_its_verbs_and_options() {
     let mut facts = Facts::new();
     list_verb(&crate::cli::Cli::command(), "effectgate", &mut facts);
+    for exit in [Exit::Succeeded, Exit::Failed, Exit::Usage, Exit::Waiting, Exit::Unknown] {
+        facts.insert(format!("exit {} means {exit:?}", exit as u8));
+    }
     pin("cli.txt", &facts);
 }
 
@@ -115,6 +120,12 @@ fn list_schema(schema: &Value, place: &str, side: Side, facts: &mut Facts) {
         facts.insert(format!("{place}: any"));
     }
     facts.extend(shapes.iter().map(|shape| format!("{place}: {shape}")));
+    facts.extend(
+        schema
+            .get("default")
+            .filter(|it| !it.is_null())
+            .map(|it| format!("{place} defaults to {it}")),
+    );
     choices.for_each(|choice| list_schema(choice, place, side, facts));
 
     let mut required: Vec<_> = items(&schema["required"]).map(word).collect();

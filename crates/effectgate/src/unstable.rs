@@ -47,9 +47,10 @@ pub fn allowed_hosts(gate: &Gate) -> Vec<String> {
     gate.engine.revision().config.file.allowed_hosts.clone()
 }
 
-/// What this process has counted, in Prometheus's text format.
-pub async fn metrics(gate: &Gate) -> String {
-    gate.engine.report_metrics().await
+/// What this process has counted, in Prometheus's text format, for whoever has shown `token`.
+pub async fn metrics(gate: &Gate, token: Option<&str>) -> Result<String, Error> {
+    gate.engine.admit_scraper(token).await?;
+    Ok(gate.engine.report_metrics().await)
 }
 
 /// Makes a call, whose reply goes to `listener` as it comes if it is a stream.

@@ -4,10 +4,12 @@ mod drill;
 mod hosted;
 mod nouns;
 
+use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use effectgate::{CallId, State, Verdict};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
@@ -17,6 +19,8 @@ pub(crate) use self::hosted::{Named, NewRun, RunVerb, ScheduleVerb, Terms};
 pub(crate) use self::nouns::{
     AuditVerb, Format, GrantVerb, PinVerb, PlanVerb, PolicyVerb, SecretVerb, TenantVerb, TokenVerb,
 };
+
+const DEFAULT_CONFIG: &str = "effectgate.yaml";
 
 /// A gate between AI agents and what they can change.
 #[derive(Parser)]
@@ -38,7 +42,8 @@ pub(crate) struct Global {
         long,
         global = true,
         env = "EFFECTGATE_CONFIG",
-        default_value = "effectgate.yaml",
+        default_value = DEFAULT_CONFIG,
+        value_parser = OsStringValueParser::new().map(config_path),
         value_name = "FILE",
         value_hint = ValueHint::FilePath
     )]
@@ -66,6 +71,8 @@ pub(crate) struct Global {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum LogFormat {
+    // A variable that is empty is one that is not set.
+    #[value(alias = "")]
     Text,
     Json,
 }
@@ -366,6 +373,11 @@ pub(crate) struct Granting {
 /// A word of the REST API, with `-` for `_` if that comes more naturally.
 fn word<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
     T::deserialize(text.to_lowercase().replace('-', "_").into_deserializer())
+}
+
+/// A variable that is empty is one that is not set.
+fn config_path(given: OsString) -> PathBuf {
+    if given.is_empty() { DEFAULT_CONFIG.into() } else { given.into() }
 }
 
 fn call_id(text: &str) -> Result<CallId, &'static str> {

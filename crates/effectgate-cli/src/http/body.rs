@@ -60,15 +60,19 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
         } else {
             json::parse(&bytes).map_err(refusal)?
         };
-        let misshapen = |why: &str| {
-            with_hint(Code::BadRequest, clip(why, 400), "`/openapi.json` has this route's fields.")
-        };
-        match value {
-            Value::Object(_) => {
-                Ok(Self(serde_json::from_value(value).map_err(|why| misshapen(&why.to_string()))?))
-            }
-            _ => Err(misshapen("the body must be a JSON object").into()),
+        Ok(Self(read_object(value)?))
+    }
+}
+
+pub(super) fn read_object<T: DeserializeOwned>(value: Value) -> Result<T, Error> {
+    let misshapen = |why: &str| {
+        with_hint(Code::BadRequest, clip(why, 400), "`/openapi.json` has this route's fields.")
+    };
+    match value {
+        Value::Object(_) => {
+            serde_json::from_value(value).map_err(|why| misshapen(&why.to_string()))
         }
+        _ => Err(misshapen("the body must be a JSON object")),
     }
 }
 

@@ -19,8 +19,8 @@ use axum::response::Response;
 use axum::routing::any;
 use effectgate::{Code, Gate, Origin};
 use effectgate_core::error::{error, with_hint};
-use http::HeaderValue;
 use http::header::{AUTHORIZATION, CACHE_CONTROL};
+use http::{HeaderMap, HeaderValue};
 
 pub(crate) use self::body::read_body;
 pub(crate) use self::inside::with_doors_inside;
@@ -74,25 +74,25 @@ async fn authenticate(gate: &Gate, mut request: Request, next: Next) -> Result<R
         };
         return Ok(next.run(request).await);
     }
-    let header = request
-        .headers()
-        .get(AUTHORIZATION)
-        .and_then(|value| str::from_utf8(value.as_bytes()).ok());
-    let bearer = header
-        .and_then(|value| value.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let (session, is_browser) = match (bearer, console::pass_in(request.headers())) {
-        (Some((_, token)), _) => (gate.authenticate(token.trim()).await?, false),
-        // A session must not outlive its end by making links or tokens.
-        (None, Some(pass)) if !matches!(request.uri().path(), "/v1/login" | "/v1/tokens") => {
-            (pass.session(gate).await?, true)
-        }
-        _ => return Err(error(Code::Unauthenticated, "the request has no bearer token").into()),
-    };
+    let (session, is_browser) =
+        match (bearer(request.headers()), console::pass_in(request.headers())) {
+            (Some(token), _) => (gate.authenticate(token).await?, false),
+            // A session must not outlive its end by making links or tokens.
+            (None, Some(pass)) if !matches!(request.uri().path(), "/v1/login" | "/v1/tokens") => {
+                (pass.session(gate).await?, true)
+            }
+            _ => return Err(error(Code::Unauthenticated, "the request has no bearer token").into()),
+        };
     request.extensions_mut().insert(session.via(Origin::Rest));
     let mut response = next.run(request).await;
     if is_browser {
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     }
     Ok(response)
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) =
+        str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }

@@ -15,6 +15,7 @@ pub(crate) struct Refusal(pub(crate) Error);
 
 /// A request that was refused, and made nothing.
 #[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Refusal")]
 pub(crate) struct Refused {
     pub(crate) error: Error,
 }

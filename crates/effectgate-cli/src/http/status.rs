@@ -7,11 +7,12 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
 use effectgate::{Gate, unstable};
+use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
 use super::refusal::Answer;
-use super::rest;
+use super::{bearer, rest};
 
 pub(super) fn routes(gate: Gate) -> Router {
     Router::new()
@@ -27,8 +28,9 @@ async fn ready(State(gate): State<Gate>) -> Answer<Json<Value>> {
     Ok(Json(json!({"status": "ready"})))
 }
 
-async fn metrics(State(gate): State<Gate>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], unstable::metrics(&gate).await)
+async fn metrics(State(gate): State<Gate>, headers: HeaderMap) -> Answer<impl IntoResponse> {
+    let text = unstable::metrics(&gate, bearer(&headers)).await?;
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
 async fn description(State(gate): State<Gate>) -> Json<Value> {

@@ -106,6 +106,12 @@ pub(super) fn cure(failure: &io::Error) -> &'static str {
         Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
             "; a private authority must be named in `tls.ca`, or be among the system's"
         }
+        // The verifier's own error is all that there is to go by.
+        Some(rustls::Error::InvalidCertificate(CertificateError::Other(why)))
+            if why.to_string().contains("CaUsedAsEndEntity") =>
+        {
+            "; the server's own certificate is marked as an authority's: make it with `-addext basicConstraints=critical,CA:FALSE`"
+        }
         Some(rustls::Error::InvalidMessage(_)) => "; if it speaks plain HTTP, write `http://`",
         _ => "",
     }

@@ -11,7 +11,6 @@ use serde::Deserialize;
 use url::Url;
 
 use super::Spanned;
-use super::schema::Scalar;
 use super::secret::{NameEntry, SecretEntry};
 use super::values::{Endpoint, FromText, Header, HttpUrl, Name, TextOr};
 
@@ -55,7 +54,6 @@ struct OAuth2Entry {
     #[serde(default)]
     scopes: Vec<String>,
     #[serde(default)]
-    #[schemars(with = "BTreeMap<String, Scalar>")]
     parameters: BTreeMap<String, String>,
     authorization_url: Option<Endpoint>,
     redirect_url: Option<HttpUrl>,

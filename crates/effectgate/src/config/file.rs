@@ -14,12 +14,11 @@ use serde_json::Value;
 use super::DEFAULT_TENANT;
 use super::auth::{AuthEntry, ProxyEntry, TlsEntry};
 use super::issuer::IssuerEntry;
-use super::listener::ListenerTlsEntry;
+use super::listener::{ListenerTlsEntry, MetricsEntry};
 use super::mcp::McpEntry;
 use super::people::{NotifyEntry, OidcEntry};
 use super::runtime::{RuntimeEntry, RuntimesEntry};
 use super::sandbox::SandboxEntry;
-use super::schema::Scalar;
 use super::secret::SecretEntry;
 use super::values::{
     Header, HttpUrl, Listen, Name, Rate, ResultLimit, SourceName, Span, Spanned, Switch, TextOr,
@@ -36,6 +35,9 @@ pub(crate) struct File {
     pub(super) listen: Option<Listen>,
     /// Serves those over TLS.
     pub(crate) tls: Option<Spanned<ListenerTlsEntry>>,
+    /// Keeps `/metrics` from whoever lacks its token.
+    #[serde(default, deserialize_with = "not_empty")]
+    pub(super) metrics: Option<MetricsEntry>,
     /// Where people reach the gate: the start of every link. Default: from `listen`.
     pub(crate) public_url: Option<HttpUrl>,
     /// Further names under which MCP is reached.
@@ -136,7 +138,6 @@ pub(crate) struct SourceEntry {
     pub(crate) credential_origins: Vec<HttpUrl>,
     /// Values for the variables of the description's servers.
     #[serde(default, deserialize_with = "section")]
-    #[schemars(with = "BTreeMap<String, Scalar>")]
     pub(crate) server_variables: BTreeMap<String, String>,
     /// Where the description's `$ref`s may lead.
     #[serde(default, deserialize_with = "section")]
@@ -230,7 +231,6 @@ pub(crate) enum Unattended {
 pub(crate) struct ConfirmEntry {
     pub(crate) tool: Spanned<String>,
     #[serde(default, deserialize_with = "section")]
-    #[schemars(with = "IndexMap<String, Scalar>")]
     pub(crate) arguments: IndexMap<String, Spanned<String>>,
 }
 
@@ -246,7 +246,6 @@ pub(crate) struct StampEntry {
 pub(crate) struct ReconcileEntry {
     pub(crate) tool: Spanned<String>,
     #[serde(default, deserialize_with = "section")]
-    #[schemars(with = "IndexMap<String, Scalar>")]
     pub(crate) arguments: IndexMap<String, Spanned<String>>,
     pub(crate) happened: Spanned<String>,
     pub(crate) absent: Option<Spanned<String>>,
@@ -260,7 +259,6 @@ pub(crate) struct ReconcileEntry {
 #[serde(deny_unknown_fields)]
 pub(crate) struct NextPageEntry {
     pub(crate) when: Spanned<String>,
-    #[schemars(with = "IndexMap<String, Scalar>")]
     pub(crate) arguments: IndexMap<String, Spanned<String>>,
 }
 
@@ -301,7 +299,6 @@ pub(crate) struct SecretArgumentEntry {
 pub(crate) struct RelationEntry {
     pub(crate) tool: Spanned<String>,
     #[serde(default, deserialize_with = "section")]
-    #[schemars(with = "IndexMap<String, Scalar>")]
     pub(crate) arguments: IndexMap<String, Spanned<String>>,
     pub(crate) when: Option<Spanned<String>>,
     #[serde(default)]

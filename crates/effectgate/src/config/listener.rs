@@ -1,6 +1,6 @@
-//! `tls`: the certificate of the gate's own listener.
+//! `tls` and `metrics`: the certificate of the gate's own listener, and who may scrape it.
 
-use effectgate_egress::Certificate;
+use effectgate_egress::{Certificate, SecretSource};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -14,6 +14,19 @@ pub(crate) struct ListenerTlsEntry {
     certificate: SecretEntry,
     /// Its private key, in PEM.
     key: SecretEntry,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct MetricsEntry {
+    /// The bearer token that `/metrics` then needs.
+    token: SecretEntry,
+}
+
+impl Config {
+    pub(crate) fn metrics_token(&self) -> Option<SecretSource> {
+        Some(self.file.metrics.as_ref()?.token.resolve(&self.folder))
+    }
 }
 
 /// The certificate under which the HTTP doors are served, if they have TLS.

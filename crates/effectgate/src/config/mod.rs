@@ -147,6 +147,7 @@ impl Config {
             .flat_map(|(name, source)| self.secrets_of(&name.value.0, source))
             .chain(own)
             .chain(self.secrets_for_people())
+            .chain(self.metrics_token())
             .chain(self.certificates_for_hosts().chain(listener_certificate(self)).map(|it| it.key))
             .collect()
     }

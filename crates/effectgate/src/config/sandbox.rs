@@ -8,7 +8,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::schema::Scalar;
 use super::values::Span;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -18,7 +17,6 @@ pub(crate) struct SandboxEntry {
     pub(crate) shared: Option<PathBuf>,
     pub(crate) system: Option<Vec<PathBuf>>,
     pub(crate) root: Option<PathBuf>,
-    #[schemars(with = "BTreeMap<String, Scalar>")]
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) user: Option<u32>,
     pub(crate) cgroup: Option<PathBuf>,

@@ -11,8 +11,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use url::Url;
 
-use super::schema::Scalar;
-
 /// The longest duration: far enough off for any use, and near enough for any clock to add.
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 86_400);
 
@@ -81,7 +79,7 @@ deserialize_from_text!(
 #[derive(Clone, Debug, JsonSchema)]
 #[schemars(untagged, inline, description = "")]
 pub(crate) enum TextOr<T> {
-    Text(#[schemars(with = "Scalar")] String),
+    Text(String),
     Map(T),
 }
 

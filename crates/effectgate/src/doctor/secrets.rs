@@ -44,6 +44,10 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
         problems.extend(secret.fetch().await.err().map(missing));
     }
     problems.extend(revision.tokens().await.problems.iter().map(ToString::to_string));
+    if let Some(token) = config.metrics_token() {
+        let missing = |why| format!("the token of `metrics` is missing: {why}; supply it");
+        problems.extend(token.fetch().await.err().map(missing));
+    }
     problems.extend(certificate(config).await);
     problems.extend(database(config).await);
     problems.extend(master_key(config).await);

@@ -19,6 +19,9 @@ use crate::revision::Revision;
 /// How many unsent calls are loaded at a time for review.
 const REVIEW_PAGE: usize = 256;
 
+/// The keys of the configuration that are read only at the start.
+const FIXED_KEYS: [&str; 5] = ["listen", "tls", "data", "database", "master_key"];
+
 /// How an unsent call stands under a revision.
 pub(super) enum Validity {
     /// It would be sent exactly as it was shown, and is not denied.
@@ -32,7 +35,12 @@ pub(super) enum Validity {
 impl Engine {
     /// Reads the file again. A faulty one changes nothing.
     pub(crate) async fn reload(&self) -> Result<(), SetupError> {
-        let revision = self.reread().await?;
+        let (old, revision) = (self.revision(), self.reread().await?);
+        for key in
+            FIXED_KEYS.iter().filter(|key| old.config.plain[key] != revision.config.plain[key])
+        {
+            tracing::warn!("`{key}` has changed, which takes a restart");
+        }
         if self.setup.clustered && self.refresh().await.settings.revision != Some(revision.digest) {
             return Err(SetupError::new(
                 "the file is not the cluster's active configuration; `effectgate activate` makes it so",

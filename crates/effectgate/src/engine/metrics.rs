@@ -1,12 +1,13 @@
 //! What this process counts, for Prometheus.
 //!
-//! Anyone who reaches the listener can read it, so no label names a tenant, an agent, a source or a tool.
+//! Unless it has a token, anyone who reaches the listener can read it,
+//! so no label names a tenant, an agent, a source or a tool.
 
 use std::fmt::{self, Write};
 use std::time::{Duration, Instant};
 
 use effectgate_core::call::{Call, State};
-use effectgate_core::error::{Code, Error};
+use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::ledger::Action;
 use effectgate_core::policy::Origin;
 use effectgate_core::tool::Effect;
@@ -22,6 +23,7 @@ use serde::Serialize;
 use tokio::sync::Mutex;
 
 use super::Engine;
+use crate::tokens::digest;
 
 /// The database is asked no more often than this, however often anyone scrapes.
 const FRESH: Duration = Duration::from_secs(1);
@@ -39,7 +41,8 @@ pub(crate) struct Metrics {
     upstream: Family<One<Effect>, Histogram>,
     open_calls: Family<One<State>, Gauge>,
     ready: Gauge,
-    /// When those two were last set.
+    writes_held: Gauge,
+    /// When those three were last set.
     surveyed: Mutex<Option<Instant>>,
 }
 
@@ -79,10 +82,20 @@ impl Metrics {
             upstream: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
             open_calls: Family::default(),
             ready: Gauge::default(),
+            writes_held: Gauge::default(),
             surveyed: Mutex::default(),
         };
-        let Self { registry, calls, refusals, events, upstream, open_calls, ready, .. } =
-            &mut metrics;
+        let Self {
+            registry,
+            calls,
+            refusals,
+            events,
+            upstream,
+            open_calls,
+            ready,
+            writes_held,
+            ..
+        } = &mut metrics;
         registry.register("calls", "Proposals that were answered with a call", calls.clone());
         registry.register("refusals", "Proposals and tokens that were refused", refusals.clone());
         registry.register("events", "Audit entries that this process committed", events.clone());
@@ -97,6 +110,11 @@ impl Metrics {
             open_calls.clone(),
         );
         registry.register("ready", "Whether calls would be taken", ready.clone());
+        registry.register(
+            "writes_held",
+            "Whether writes are held after a restore",
+            writes_held.clone(),
+        );
         registry.register(
             "build",
             "The program",
@@ -130,12 +148,26 @@ impl Metrics {
 }
 
 impl Engine {
+    /// It needs no database, so that a gate without one can still be watched.
+    pub(crate) async fn admit_scraper(&self, token: Option<&str>) -> Result<(), Error> {
+        let revision = self.revision();
+        let Some(wanted) = revision.config.metrics_token() else { return Ok(()) };
+        let wanted = revision.secrets.fetch(&wanted).await.ok();
+        if token.zip(wanted).is_some_and(|(token, wanted)| digest(token) == digest(wanted.expose()))
+        {
+            return Ok(());
+        }
+        let hint = "Send the one that `metrics.token` names. `effectgate doctor` says whether the gate has it.";
+        Err(with_hint(Code::Unauthenticated, "the metrics need their own token", hint))
+    }
+
     pub(crate) async fn report_metrics(&self) -> String {
-        let Metrics { registry, open_calls, ready, surveyed, .. } = &*self.metrics;
+        let Metrics { registry, open_calls, ready, writes_held, surveyed, .. } = &*self.metrics;
         let mut surveyed = surveyed.lock().await;
         if surveyed.is_none_or(|at| at.elapsed() >= FRESH) {
             let counts = self.store.count_open_calls().await;
             ready.set((counts.is_ok() && self.current().await.is_ok()).into());
+            writes_held.set(self.contact().settings.writes_held.into());
             // With the database away they are missing, and not zero.
             open_calls.clear();
             for (counts, state) in

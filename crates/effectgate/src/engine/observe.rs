@@ -6,6 +6,7 @@ use effectgate_core::call::{Call, CallId};
 use effectgate_core::error::{Code, Error};
 use effectgate_core::ledger::Actor;
 use effectgate_core::outcome::Outcome;
+use effectgate_core::plan::Plan;
 use effectgate_core::policy::Origin;
 use futures_util::FutureExt;
 use tracing::field::{Empty, display};
@@ -15,7 +16,7 @@ use super::Engine;
 use super::metrics::Word;
 use crate::catalog::Entry;
 
-// These combine futures, where an `async fn` would hold two copies of each.
+// Those that every call passes combine futures, where an `async fn` would hold two copies of each.
 impl Engine {
     /// Observes a proposal, from its door to its answer.
     pub(crate) fn observe_call<'a>(
@@ -49,6 +50,38 @@ impl Engine {
             let error = answer.as_ref().map_or_else(Some, |call| call.error.as_ref());
             mark_failure(&span, error.map(|error| error.code));
         })
+    }
+
+    /// Observes the submission of a plan.
+    pub(crate) async fn observe_plan(
+        &self,
+        by: &Actor,
+        origin: Origin,
+        answering: impl Future<Output = Result<Plan, Error>>,
+    ) -> Result<Plan, Error> {
+        let span = debug_span!(
+            "plan",
+            otel.kind = "server",
+            otel.status_code = Empty,
+            "error.type" = Empty,
+            effectgate.origin = %Word(origin),
+            effectgate.tenant = by.tenant(),
+            effectgate.agent = by.name(),
+            effectgate.plan = Empty,
+            effectgate.state = Empty,
+        );
+        let answer = Box::pin(answering).instrument(span.clone()).await;
+        match &answer {
+            Ok(plan) => {
+                span.record("effectgate.plan", display(plan.id))
+                    .record("effectgate.state", display(plan.state));
+            }
+            Err(refusal) => {
+                self.metrics.count_refusal(refusal);
+                mark_failure(&span, Some(refusal.code));
+            }
+        }
+        answer
     }
 
     /// Observes one exchange with an upstream.

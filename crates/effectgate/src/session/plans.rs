@@ -37,6 +37,10 @@ impl Session {
     /// # }
     /// ```
     pub async fn submit_plan(&self, request: PlanRequest) -> Result<Plan, Error> {
+        self.gate.engine.observe_plan(&self.actor, self.origin, self.submit(request)).await
+    }
+
+    async fn submit(&self, request: PlanRequest) -> Result<Plan, Error> {
         let tools: Vec<_> = request.calls.iter().map(|(tool, _)| tool.as_str()).collect();
         let revision = &self.check_for(&tools).await?;
         let agent = self.agent(revision)?;

@@ -6,7 +6,8 @@ use axum::handler::Handler;
 use axum::routing::{MethodFilter, on};
 use http::StatusCode;
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, SchemaGenerator};
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use crate::http::refusal::Refused;
@@ -54,7 +55,8 @@ impl Api {
 
     pub(super) fn describe(&self) -> Value {
         let settings = SchemaSettings::draft2020_12()
-            .with(|it| it.definitions_path = "/components/schemas".into());
+            .with(|it| it.definitions_path = "/components/schemas".into())
+            .with_transform(RecursiveTransform(without_links));
         // One type can have two shapes, as it is read and as it is written, and only one can have its name.
         let mut requests = settings.clone().with(|it| it.inline_subschemas = true).into_generator();
         let mut replies = settings.for_serialize().into_generator();
@@ -144,6 +146,13 @@ impl Operation<'_> {
 
 fn content(schema: impl Into<Value>) -> Value {
     json!({"application/json": {"schema": schema.into()}})
+}
+
+/// Descriptions are doc comments, whose links lead nowhere here.
+fn without_links(schema: &mut Schema) {
+    if let Some(Value::String(text)) = schema.get_mut("description") {
+        *text = text.replace("[`", "`").replace("`]", "`");
+    }
 }
 
 /// A query has no null: what is not wanted is left out.

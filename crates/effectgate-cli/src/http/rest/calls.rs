@@ -6,11 +6,12 @@ use effectgate::{Call, CallFilter, CallPage, CallRequest, Code, Error, Preview, 
 use effectgate_core::error::error;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::api::Api;
 use super::grants::NewGrant;
 use super::parts::{Answer, Asked, Caller, Heading, Id, JsonBody, Reason, Seconds, Shown};
+use crate::http::body::read_object;
 use crate::shape::{Fields, shape};
 
 pub(super) fn routes(api: Api) -> Api {
@@ -52,19 +53,10 @@ struct NewCall {
     /// Refuses the call unless its tool is a read.
     #[serde(default)]
     read_only: bool,
-    /// Whom an approver previews it for.
-    agent: Option<String>,
-    tenant: Option<String>,
 }
 
 impl NewCall {
     fn into_request(self, heading: &Heading) -> Result<CallRequest, Error> {
-        if self.agent.is_some() || self.tenant.is_some() {
-            return Err(error(
-                Code::BadRequest,
-                "the token says who calls; `agent` is for an approver's preview",
-            ));
-        }
         let mut request = CallRequest::new(self.tool, self.arguments.unwrap_or_else(|| json!({})));
         request.idempotency_key = heading.key(self.idempotency_key)?;
         request.plan = self.plan.map(|id| id.parse()).transpose()?;
@@ -89,16 +81,29 @@ async fn call(
     Ok(Shown(heading.parent.adopt(session.call(request)).await?))
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct NewPreview {
+    /// Whom an approver previews it for.
+    agent: Option<String>,
+    /// That agent's tenant.
+    tenant: Option<String>,
+    /// Flattened itself, it would let unknown fields pass.
+    #[serde(flatten)]
+    #[schemars(with = "NewCall")]
+    call: Map<String, Value>,
+}
+
 async fn preview(
     session: Caller,
     heading: Heading,
-    JsonBody(mut body): JsonBody<NewCall>,
+    JsonBody(body): JsonBody<NewPreview>,
 ) -> Answer<Json<Preview>> {
-    let Some(agent) = body.agent.take() else {
-        return Ok(Json(session.preview(body.into_request(&heading)?).await?));
-    };
-    let tenant = body.tenant.take();
-    Ok(Json(Desk::new(session.0)?.preview(tenant, &agent, body.into_request(&heading)?).await?))
+    let request = read_object::<NewCall>(body.call.into())?.into_request(&heading)?;
+    Ok(Json(match (body.agent, body.tenant) {
+        (Some(agent), tenant) => Desk::new(session.0)?.preview(tenant, &agent, request).await?,
+        (None, None) => session.preview(request).await?,
+        (None, Some(_)) => return Err(error(Code::BadRequest, "`tenant` goes with `agent`").into()),
+    }))
 }
 
 async fn calls(session: Caller, Asked(filter): Asked<CallFilter>) -> Answer<Json<CallPage>> {
@@ -122,12 +127,13 @@ async fn show(session: Caller, Id(id): Id, Asked(query): Asked<Fetch>) -> Answer
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Approval {
+struct Approval {
     /// That of the approval which the person was shown. Leaving it out is the same as giving a wrong one.
     #[serde(default)]
-    pub(super) digest: String,
-    pub(super) reason: Option<String>,
-    pub(super) grant: Option<NewGrant>,
+    #[schemars(!default)]
+    digest: String,
+    reason: Option<String>,
+    grant: Option<NewGrant>,
 }
 
 async fn approve(
@@ -180,12 +186,15 @@ struct Turn {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Withdrawn {
+struct CancelledTurn {
     calls: Vec<Call>,
 }
 
-async fn cancel_turn(session: Caller, JsonBody(body): JsonBody<Turn>) -> Answer<Json<Withdrawn>> {
-    Ok(Json(Withdrawn { calls: session.cancel_turn(&body.session, &body.turn).await? }))
+async fn cancel_turn(
+    session: Caller,
+    JsonBody(body): JsonBody<Turn>,
+) -> Answer<Json<CancelledTurn>> {
+    Ok(Json(CancelledTurn { calls: session.cancel_turn(&body.session, &body.turn).await? }))
 }
 
 #[derive(Deserialize, JsonSchema)]

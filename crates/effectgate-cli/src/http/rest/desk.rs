@@ -47,13 +47,13 @@ struct Span {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Chart {
+struct OutcomesByHour {
     hours: Vec<Outcomes>,
 }
 
-async fn outcomes(session: Caller, Asked(span): Asked<Span>) -> Answer<Json<Chart>> {
+async fn outcomes(session: Caller, Asked(span): Asked<Span>) -> Answer<Json<OutcomesByHour>> {
     let Span { hours, tenant, agent } = span;
-    Ok(Json(Chart {
+    Ok(Json(OutcomesByHour {
         hours: Desk::new(session.0)?.outcomes(hours.unwrap_or(24), tenant, agent).await?,
     }))
 }

@@ -35,7 +35,7 @@ struct Acceptance {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Accepted {
+struct AcceptedChange {
     tool: String,
     accepted: bool,
 }
@@ -44,7 +44,7 @@ async fn accept(
     session: Caller,
     Named(tool): Named,
     JsonBody(Acceptance { digest, tenant }): JsonBody<Acceptance>,
-) -> Answer<Json<Accepted>> {
+) -> Answer<Json<AcceptedChange>> {
     session.accept_tool_change(tenant.as_deref(), &tool, &digest).await?;
-    Ok(Json(Accepted { tool, accepted: true }))
+    Ok(Json(AcceptedChange { tool, accepted: true }))
 }

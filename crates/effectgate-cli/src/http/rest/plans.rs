@@ -1,11 +1,11 @@
 //! `/v1/plans`.
 
 use axum::Json;
-use effectgate::{Code, Plan, PlanFilter, PlanId, PlanPage};
-use effectgate_core::error::error;
+use effectgate::{Plan, PlanFilter, PlanId, PlanPage};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::api::Api;
-use super::calls::Approval;
 use super::parts::{Answer, Asked, Caller, Heading, Id, JsonBody, Reason, Shown, Wait};
 use crate::plan::NewPlan;
 
@@ -25,7 +25,7 @@ async fn submit(
 ) -> Answer<Shown<Plan>> {
     let mut request = body.into_request()?;
     request.idempotency_key = heading.key(request.idempotency_key)?;
-    Ok(Shown(session.submit_plan(request).await?))
+    Ok(Shown(heading.parent.adopt(session.submit_plan(request)).await?))
 }
 
 async fn list(session: Caller, Asked(filter): Asked<PlanFilter>) -> Answer<Json<PlanPage>> {
@@ -40,14 +40,21 @@ async fn show(
     Ok(Shown(session.plan(id, query.wait.0).await?))
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Approval {
+    /// That of the approval which the person was shown. Leaving it out is the same as giving a wrong one.
+    #[serde(default)]
+    #[schemars(!default)]
+    digest: String,
+    reason: Option<String>,
+}
+
 async fn approve(
     session: Caller,
     Id(id): Id<PlanId>,
     JsonBody(body): JsonBody<Approval>,
 ) -> Answer<Shown<Plan>> {
-    if body.grant.is_some() {
-        return Err(error(Code::BadRequest, "a plan's approval cannot leave a grant").into());
-    }
     Ok(Shown(session.approve_plan(id, &body.digest, body.reason.as_deref()).await?))
 }
 

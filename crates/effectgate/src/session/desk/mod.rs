@@ -45,12 +45,12 @@ pub struct Me {
     tenant: Option<String>,
     admin: bool,
     tenants: BTreeSet<String>,
-    agents: Vec<Overseen>,
+    agents: Vec<Agent>,
 }
 
 /// An agent.
 #[derive(Debug, Serialize, JsonSchema)]
-struct Overseen {
+struct Agent {
     name: String,
     tenant: String,
 }
@@ -115,7 +115,7 @@ impl Desk {
         let own = all
             .into_iter()
             .filter(|(tenant, _)| session.actor.tenant().is_none_or(|own| own == *tenant));
-        let overseen = |(tenant, name): (&String, &String)| Overseen {
+        let overseen = |(tenant, name): (&String, &String)| Agent {
             name: name.clone(),
             tenant: tenant.clone(),
         };
