@@ -34,6 +34,9 @@ pub struct Call {
     pub state: State,
     /// How far its request got.
     pub delivery: Delivery,
+    /// The call is `failed`, but its tool may have done the work before it reported the error.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub possibly_effective: bool,
     /// The request was taken for a retry, and this is the earlier call. Nothing new was sent.
     pub replayed: bool,
     /// When it was proposed.
@@ -82,6 +85,7 @@ pub fn from_record(record: Record, url: impl FnOnce(&Record) -> String) -> Call 
         review: None,
         state: record.state,
         delivery: record.delivery,
+        possibly_effective: record.possibly_effective,
         replayed: false,
         created_at: record.created_at,
         approval: record.hold.zip(url).map(|(hold, url)| Approval {
@@ -123,7 +127,7 @@ pub enum State {
     Unknown,
     /// It had its effect.
     Succeeded,
-    /// It had no effect.
+    /// It did not succeed, and had no effect unless the call is marked `possibly_effective`.
     Failed,
     /// A person said no.
     Rejected,

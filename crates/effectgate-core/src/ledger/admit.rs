@@ -53,7 +53,13 @@ pub struct Draft {
 }
 
 impl Draft {
-    fn hold(&self, record: Record, asks: Vec<Asker>, rows: &mut Rows) -> Result<Record, Error> {
+    fn hold(
+        &self,
+        record: Record,
+        asks: Vec<Asker>,
+        repeats: Option<CallId>,
+        rows: &mut Rows,
+    ) -> Result<Record, Error> {
         let Standing { conditions, definition, is_unconfirmed, .. } = &self.standing;
         if let Some(tie) = record.run {
             tie.may_wait(&record.tool, rows, record.since)?;
@@ -68,6 +74,7 @@ impl Draft {
             asks,
             quorums,
             definition: *definition,
+            repeats,
             ..Hold::default()
         });
         rows.audit(&record, Some(&record.agent), Some(&record.grounds));
@@ -102,6 +109,7 @@ impl Draft {
             notice: None,
             state: State::Ready,
             delivery: Delivery::NotSent,
+            possibly_effective: false,
             error: None,
             created_at: now,
             since: now,
@@ -200,10 +208,10 @@ impl Command for Admit {
         };
         let record = match (&self.entrance, weighed) {
             (_, Weighed::Asks { asks, why }) => {
-                draft.hold(Record { grounds: why, ..record }, asks, rows)?
+                draft.hold(Record { grounds: why, ..record }, asks, despite, rows)?
             }
             (Entrance::Held, _) => {
-                draft.hold(record, draft.standing.conditions.asks.clone(), rows)?
+                draft.hold(record, draft.standing.conditions.asks.clone(), despite, rows)?
             }
             (Entrance::Failed(cause), _) => {
                 begin(record, Event::GiveUp(cause.clone()), None, rows)?

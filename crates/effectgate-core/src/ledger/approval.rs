@@ -33,6 +33,9 @@ pub struct Hold {
     pub quorums: Vec<Quorum>,
     /// What a grant for its tool would be bound to.
     pub definition: Option<Digest>,
+    /// The earlier, identical call that the held call would repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<CallId>,
 }
 
 impl Hold {

@@ -66,6 +66,9 @@ pub struct Record {
     pub state: State,
     /// How far its request got.
     pub delivery: Delivery,
+    /// It has failed with an error that does not show that it had no effect.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub possibly_effective: bool,
     /// Why it did not succeed, or cannot be sent yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,

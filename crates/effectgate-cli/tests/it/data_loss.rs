@@ -1,0 +1,1 @@
+//! Nothing that was stored is lost without a word.

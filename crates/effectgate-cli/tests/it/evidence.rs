@@ -1,0 +1,1 @@
+//! A success, and an error that had no effect, each need evidence.

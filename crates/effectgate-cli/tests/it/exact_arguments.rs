@@ -1,0 +1,1 @@
+//! Arguments are checked in full, and sent as they were given.

@@ -1,0 +1,1 @@
+//! Whoever approves a repeat is shown the earlier call.

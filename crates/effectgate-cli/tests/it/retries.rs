@@ -1,0 +1,1 @@
+//! Telling a retry from a new write.
