@@ -110,7 +110,10 @@ impl Driver for Sqlite {
     }
 
     fn migrations(&self) -> &'static [&'static str] {
-        &[include_str!("../../migrations/sqlite/1.sql")]
+        &[
+            include_str!("../../migrations/sqlite/1.sql"),
+            include_str!("../../migrations/sqlite/2.sql"),
+        ]
     }
 
     fn format(&mut self) -> Result<usize, Fault> {

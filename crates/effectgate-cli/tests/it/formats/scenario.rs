@@ -11,7 +11,7 @@ use effectgate_store::{Contents, Registration, TokenTerms};
 use serde_json::{Value, json};
 
 use super::host::{DOOMED, QUEUED};
-use super::services::{ACME_KEY, LOST, NOT_OK, REFUSED, SHOP_KEY, STALLED};
+use super::services::{ACME_KEY, LOST, NO_SUCH_DAY, NOT_OK, REFUSED, SHOP_KEY, STALLED};
 use super::world::World;
 use crate::harness::{Answer, Client, REFUND, Server, eventually, meta, refund, refunding, token};
 
@@ -173,6 +173,10 @@ impl<'w> Scenario<'w> {
             let held = self.support.call(REFUND, refund(amount)).held();
             assert_eq!(self.ops.act(verb, held.id(), json!({"reason": "No"})).status, 200);
         }
+
+        let paid = self.trusted.call(REFUND, refund(203)).succeeded();
+        let again = json!({"tool": REFUND, "arguments": refund(203), "repeat_of": paid.id()});
+        self.trusted.post("/v1/calls", again).held();
     }
 
     fn outcomes(&mut self) {
@@ -184,6 +188,10 @@ impl<'w> Scenario<'w> {
         for amount in [REFUSED, NOT_OK] {
             self.trusted.call(REFUND, refund(amount)).is("failed", "response_received");
         }
+        // An MCP server's error does not show that its tool had no effect.
+        self.trusted
+            .call("desk_book", json!({"day": NO_SUCH_DAY}))
+            .is("failed", "response_received");
         self.note("unknown", self.trusted.call(REFUND, refund(LOST[0])));
         for (amount, outcome) in [(LOST[1], "happened"), (LOST[2], "did_not_happen")] {
             let (lost, verdict) = (

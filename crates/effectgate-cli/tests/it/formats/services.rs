@@ -22,6 +22,9 @@ pub(super) const NOT_OK: u64 = 423;
 pub(super) const LOST: [u64; 4] = [501, 502, 503, 504];
 pub(super) const STALLED: u64 = 999;
 
+/// The MCP server answers a booking for this day with an error.
+pub(super) const NO_SUCH_DAY: u8 = 0;
+
 /// What has changed out there over time.
 #[derive(Default)]
 pub(super) struct Services {
@@ -77,6 +80,9 @@ impl Services {
             "tools/list" => {
                 let edition = if self.has_changed.load(SeqCst) { "Changed" } else { "At first" };
                 json!({"tools": [tool("book", "Asks"), tool("move", edition), tool("wipe", edition)]})
+            }
+            "tools/call" if params["arguments"]["day"] == NO_SUCH_DAY => {
+                json!({"isError": true, "content": [{"type": "text", "text": "No such day"}]})
             }
             "tools/call" if params["name"] == "book" && params["inputResponses"].is_null() => {
                 let schema = json!({"properties": {"room": {"type": "string"}}});

@@ -177,7 +177,10 @@ impl Driver for Postgres {
     }
 
     fn migrations(&self) -> &'static [&'static str] {
-        &[include_str!("../../../migrations/postgres/1.sql")]
+        &[
+            include_str!("../../../migrations/postgres/1.sql"),
+            include_str!("../../../migrations/postgres/2.sql"),
+        ]
     }
 
     fn format(&mut self) -> Result<usize, Fault> {
