@@ -9,6 +9,9 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::harness::{Site, on_both_databases};
+
+on_both_databases!(a_held_call_is_approved_and_sent_after_a_restart_with_the_provider_away);
 
 const AUDIENCE: &str = "https://gate.example/mcp";
 const METADATA: &str = "/.well-known/oauth-protected-resource/mcp";
@@ -125,22 +128,19 @@ fn a_jwt_opens_every_door_and_goes_no_further() {
     assert!(!(site.data() + &gate.stop().stderr).contains(&token));
 }
 
-#[test]
-fn a_held_call_is_approved_and_sent_after_a_restart_with_the_provider_away() {
-    on_each_database(|mut site, _| {
-        let provider = Provider::up("/.well-known/oauth-authorization-server/realm");
-        site.edit(json!({"agent_issuers": [provider.entry(json!({"audience": AUDIENCE}))]}));
-        let gate = site.serve();
-        let held = provider.client(&gate, json!({})).call(REFUND, refund(7)).held();
-        provider.server.always(Reply::json(503, json!({})));
+fn a_held_call_is_approved_and_sent_after_a_restart_with_the_provider_away(mut site: Site) {
+    let provider = Provider::up("/.well-known/oauth-authorization-server/realm");
+    site.edit(json!({"agent_issuers": [provider.entry(json!({"audience": AUDIENCE}))]}));
+    let gate = site.serve();
+    let held = provider.client(&gate, json!({})).call(REFUND, refund(7)).held();
+    provider.server.always(Reply::json(503, json!({})));
 
-        let gate = site.revise(gate);
-        list(&provider.client(&gate, json!({}))).refused(503, "unavailable");
-        gate.client("ops").approve(&held);
-        gate.client("ops").outcome(held.id()).succeeded();
-        gate.stop();
-        assert_eq!(site.shop.count(), 1);
-    });
+    let gate = site.revise(gate);
+    list(&provider.client(&gate, json!({}))).refused(503, "unavailable");
+    gate.client("ops").approve(&held);
+    gate.client("ops").outcome(held.id()).succeeded();
+    gate.stop();
+    assert_eq!(site.shop.count(), 1);
 }
 
 #[test]

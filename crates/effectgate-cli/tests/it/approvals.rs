@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::{Answer, Process, REFUND, Server, Site, Upstream, eventually, refund};
-use crate::plans::on_both_databases;
+use crate::harness::{
+    Answer, Process, REFUND, Server, Site, Upstream, eventually, on_both_databases, refund,
+};
 
 on_both_databases!(
     a_held_call_outlives_a_kill_and_is_sent_once_on_approval,

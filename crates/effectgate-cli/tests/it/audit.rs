@@ -5,6 +5,14 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::harness::{Site, Sql, on_both_databases};
+
+on_both_databases!(
+    every_decision_approval_send_and_verdict_is_there_with_who_why_and_the_revision,
+    verify_finds_a_changed_a_moved_and_a_removed_entry_and_a_cut_tail,
+    the_chain_stays_sound_through_concurrent_writes_pruning_and_a_restore,
+    a_long_backlog_is_verified_and_exported_to_its_end
+);
 
 fn lines(run: Run) -> Vec<Value> {
     run.exits(0).stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -23,173 +31,159 @@ fn broken(site: &Site, options: &str, words: &str) {
     assert!(run.stdout.contains(words), "no `{words}` in {run:?}");
 }
 
-#[test]
-fn every_decision_approval_send_and_verdict_is_there_with_who_why_and_the_revision() {
-    on_each_database(|mut site, _| {
-        site.edit(json!({"policy": [{"tools": [REFUND], "when": "args.body.amount > 100", "decision": "deny"}]}));
-        let gate = site.serve();
-        let (agent, ops) = (gate.client("support"), gate.client("ops"));
-        agent.call(REFUND, refund(101)).refused(403, "denied");
-        let paid = json!({"body": {"amount": 1, "note": "a private note"}});
-        let paid = agent.call(REFUND, paid).held();
-        ops.act(
-            "approve",
-            paid.id(),
-            json!({"digest": paid["approval"]["digest"], "reason": "due"}),
-        );
-        agent.outcome(paid.id()).succeeded();
-        ops.act("reject", agent.call(REFUND, refund(2)).id(), json!({"reason": "not due"}));
-        site.shop.always(Reply::hang_up());
-        let lost = gate.client("trusted").call(REFUND, refund(3));
-        ops.act("resolve", lost.id(), json!({"outcome": "happened", "reason": "the bank says so"}));
-        site.shop.always(Reply::json(200, json!({})));
-        agent.call("shop_get_order", json!({"id": "o1"})).succeeded();
-        gate.stop();
+fn every_decision_approval_send_and_verdict_is_there_with_who_why_and_the_revision(mut site: Site) {
+    site.edit(json!({"policy": [{"tools": [REFUND], "when": "args.body.amount > 100", "decision": "deny"}]}));
+    let gate = site.serve();
+    let (agent, ops) = (gate.client("support"), gate.client("ops"));
+    agent.call(REFUND, refund(101)).refused(403, "denied");
+    let paid = json!({"body": {"amount": 1, "note": "a private note"}});
+    let paid = agent.call(REFUND, paid).held();
+    ops.act("approve", paid.id(), json!({"digest": paid["approval"]["digest"], "reason": "due"}));
+    agent.outcome(paid.id()).succeeded();
+    ops.act("reject", agent.call(REFUND, refund(2)).id(), json!({"reason": "not due"}));
+    site.shop.always(Reply::hang_up());
+    let lost = gate.client("trusted").call(REFUND, refund(3));
+    ops.act("resolve", lost.id(), json!({"outcome": "happened", "reason": "the bank says so"}));
+    site.shop.always(Reply::json(200, json!({})));
+    agent.call("shop_get_order", json!({"id": "o1"})).succeeded();
+    gate.stop();
 
-        let entries = lines(site.cli("audit export"));
-        let told: Vec<_> =
-            entries.iter().map(|it| json!([it["action"], it["agent"], it["by"]])).collect();
-        assert_eq!(
-            json!(told),
-            json!([
-                ["denied", "support", "support"],
-                ["held", "support", "support"],
-                ["approved", "support", "ops"],
-                ["claimed", "support", null],
-                ["succeeded", "support", null],
-                ["held", "support", "support"],
-                ["rejected", "support", "ops"],
-                ["claimed", "trusted", null],
-                ["unknown", "trusted", null],
-                ["succeeded", "trusted", "ops"],
-                ["read", "support", "support"],
-            ])
-        );
-        for (index, why) in [
-            (0, "rule 1"),
-            (1, "level"),
-            (2, "due"),
-            (6, "not due"),
-            (7, "level"),
-            (9, "the bank says so"),
-        ] {
-            let entry = &entries[index];
-            assert!(entry["why"].as_str().is_some_and(|it| it.contains(why)), "{entry}");
+    let entries = lines(site.cli("audit export"));
+    let told: Vec<_> =
+        entries.iter().map(|it| json!([it["action"], it["agent"], it["by"]])).collect();
+    assert_eq!(
+        json!(told),
+        json!([
+            ["denied", "support", "support"],
+            ["held", "support", "support"],
+            ["approved", "support", "ops"],
+            ["claimed", "support", null],
+            ["succeeded", "support", null],
+            ["held", "support", "support"],
+            ["rejected", "support", "ops"],
+            ["claimed", "trusted", null],
+            ["unknown", "trusted", null],
+            ["succeeded", "trusted", "ops"],
+            ["read", "support", "support"],
+        ])
+    );
+    for (index, why) in [
+        (0, "rule 1"),
+        (1, "level"),
+        (2, "due"),
+        (6, "not due"),
+        (7, "level"),
+        (9, "the bank says so"),
+    ] {
+        let entry = &entries[index];
+        assert!(entry["why"].as_str().is_some_and(|it| it.contains(why)), "{entry}");
+    }
+    let revision = entries[0]["revision"].as_str().unwrap();
+    assert!(entries.iter().zip(1..).all(|(it, n)| it["position"] == n));
+    assert!(entries.iter().all(|it| it["revision"] == revision));
+    assert!(!json!(entries).to_string().contains("a private note"));
+    assert!(sound(&site, "").starts_with("11:"));
+
+    site.edit(json!({"policy": []}));
+    site.cli("activate").exits(0);
+    let gate = site.serve();
+    gate.client("support").call(REFUND, refund(101)).held();
+    let later = lines(site.cli("audit export --after 11"));
+    assert_eq!((later.len(), &later[0]["action"]), (1, &json!("held")));
+    assert_ne!(later[0]["revision"].as_str().unwrap(), revision);
+}
+
+fn verify_finds_a_changed_a_moved_and_a_removed_entry_and_a_cut_tail(site: Site, sql: Sql<'_>) {
+    let gate = site.serve();
+    (1..=6).for_each(|n| drop(gate.client("support").call(REFUND, refund(n)).held()));
+    gate.stop();
+    let head = sound(&site, "");
+    let earlier = format!("--head {head}");
+    assert!(head.starts_with("6:sha256:"), "{head}");
+
+    for (column, from, to) in [("entry", "support", "trusted"), ("tenant", "default", "other")] {
+        let change = |from, to| {
+            sql(&format!(
+                "UPDATE audit SET {column} = replace({column}, '{from}', '{to}') WHERE position = 2"
+            ))
+        };
+        change(from, to);
+        broken(&site, "", "entry 2 has been changed");
+        change(to, from);
+    }
+    let swap = "UPDATE audit SET position = 7 - position WHERE position IN (3, 4)";
+    sql(swap);
+    broken(&site, "", "entry 3 has been changed or moved");
+    sql(swap);
+    sql("UPDATE audit SET call = 'x' || call WHERE position = 2");
+    broken(&site, "", "entry 2 has been moved out of its call's timeline");
+    sql("UPDATE audit SET call = substr(call, 2) WHERE position = 2");
+    sql(
+        "INSERT INTO audit (position, tenant, call, entry) SELECT 0, tenant, call, entry FROM audit WHERE position = 2",
+    );
+    broken(&site, "", "slipped in");
+    sql("DELETE FROM audit WHERE position = 0");
+    assert_eq!(sound(&site, &earlier), head);
+
+    let fifth = &lines(site.cli("audit export"))[4];
+    sql("DELETE FROM audit WHERE position = 6");
+    broken(&site, "", "has been cut");
+    // Whoever can cut the log can mend the head that is kept beside it.
+    let forged = format!("5:{}", fifth["hash"].as_str().unwrap());
+    sql(&format!("UPDATE settings SET value = '{forged}' WHERE name = 'audit head'"));
+    assert_eq!(sound(&site, ""), forged);
+    broken(&site, &earlier, "it had 6 entries, and has 5");
+    site.cli(&format!("--agent support call {REFUND} body.amount=9")).exits(3);
+    broken(&site, &earlier, "up to 6 have been rewritten");
+
+    sql("DELETE FROM audit WHERE position = 3");
+    broken(&site, "", "entry 3 has been removed");
+    assert!(site.cli("audit verify --head 6").screen().contains("POSITION:sha256"));
+}
+
+fn the_chain_stays_sound_through_concurrent_writes_pruning_and_a_restore(
+    mut site: Site,
+    sql: Sql<'_>,
+) {
+    site.edit(json!({"retention": "100ms", "approvers": {"ops": {"manages_tenants": true}}}));
+    let gates = [site.serve(), site.serve()];
+    thread::scope(|scope| {
+        for writer in 0..4 {
+            let [agent, ops] = ["trusted", "ops"].map(|it| gates[writer % 2].client(it));
+            scope.spawn(move || {
+                for n in 0..5 {
+                    agent.call(REFUND, refund(writer as u64 * 10 + n)).succeeded();
+                    let found = ops.get("/v1/audit/verify");
+                    assert_eq!((found.status, &found["fault"]), (200, &json!(null)));
+                }
+            });
         }
-        let revision = entries[0]["revision"].as_str().unwrap();
-        assert!(entries.iter().zip(1..).all(|(it, n)| it["position"] == n));
-        assert!(entries.iter().all(|it| it["revision"] == revision));
-        assert!(!json!(entries).to_string().contains("a private note"));
-        assert!(sound(&site, "").starts_with("11:"));
-
-        site.edit(json!({"policy": []}));
-        site.cli("activate").exits(0);
-        let gate = site.serve();
-        gate.client("support").call(REFUND, refund(101)).held();
-        let later = lines(site.cli("audit export --after 11"));
-        assert_eq!((later.len(), &later[0]["action"]), (1, &json!("held")));
-        assert_ne!(later[0]["revision"].as_str().unwrap(), revision);
     });
+    let head = sound(&site, "");
+    let earlier = format!("--head {head}");
+    assert!(head.starts_with("40:"), "{head}");
+    eventually("pruning", || (sql("SELECT count(*) FROM parts") == Some(0)).then_some(()));
+    assert_eq!(sound(&site, &earlier), head);
+
+    let file = site.path("backup.db").display().to_string();
+    gates[0].client("support").call(REFUND, refund(99)).held();
+    site.cli(&format!("backup {file}")).exits(0);
+    (100..102).for_each(|n| drop(gates[0].client("trusted").call(REFUND, refund(n))));
+    let lost = format!("--head {}", sound(&site, &earlier));
+    drop(gates.map(Server::stop));
+    site.cli(&format!("restore {file} --replace")).exits(0);
+    assert!(sound(&site, &earlier).starts_with("42:"));
+    broken(&site, &lost, "has been cut");
 }
 
-#[test]
-fn verify_finds_a_changed_a_moved_and_a_removed_entry_and_a_cut_tail() {
-    on_each_database(|site, sql| {
-        let gate = site.serve();
-        (1..=6).for_each(|n| drop(gate.client("support").call(REFUND, refund(n)).held()));
-        gate.stop();
-        let head = sound(&site, "");
-        let earlier = format!("--head {head}");
-        assert!(head.starts_with("6:sha256:"), "{head}");
-
-        for (column, from, to) in [("entry", "support", "trusted"), ("tenant", "default", "other")]
-        {
-            let change = |from, to| {
-                sql(&format!(
-                    "UPDATE audit SET {column} = replace({column}, '{from}', '{to}') WHERE position = 2"
-                ))
-            };
-            change(from, to);
-            broken(&site, "", "entry 2 has been changed");
-            change(to, from);
-        }
-        let swap = "UPDATE audit SET position = 7 - position WHERE position IN (3, 4)";
-        sql(swap);
-        broken(&site, "", "entry 3 has been changed or moved");
-        sql(swap);
-        sql("UPDATE audit SET call = 'x' || call WHERE position = 2");
-        broken(&site, "", "entry 2 has been moved out of its call's timeline");
-        sql("UPDATE audit SET call = substr(call, 2) WHERE position = 2");
-        sql(
-            "INSERT INTO audit (position, tenant, call, entry) SELECT 0, tenant, call, entry FROM audit WHERE position = 2",
-        );
-        broken(&site, "", "slipped in");
-        sql("DELETE FROM audit WHERE position = 0");
-        assert_eq!(sound(&site, &earlier), head);
-
-        let fifth = &lines(site.cli("audit export"))[4];
-        sql("DELETE FROM audit WHERE position = 6");
-        broken(&site, "", "has been cut");
-        // Whoever can cut the log can mend the head that is kept beside it.
-        let forged = format!("5:{}", fifth["hash"].as_str().unwrap());
-        sql(&format!("UPDATE settings SET value = '{forged}' WHERE name = 'audit head'"));
-        assert_eq!(sound(&site, ""), forged);
-        broken(&site, &earlier, "it had 6 entries, and has 5");
-        site.cli(&format!("--agent support call {REFUND} body.amount=9")).exits(3);
-        broken(&site, &earlier, "up to 6 have been rewritten");
-
-        sql("DELETE FROM audit WHERE position = 3");
-        broken(&site, "", "entry 3 has been removed");
-        assert!(site.cli("audit verify --head 6").screen().contains("POSITION:sha256"));
-    });
-}
-
-#[test]
-fn the_chain_stays_sound_through_concurrent_writes_pruning_and_a_restore() {
-    on_each_database(|mut site, sql| {
-        site.edit(json!({"retention": "100ms", "approvers": {"ops": {"manages_tenants": true}}}));
-        let gates = [site.serve(), site.serve()];
-        thread::scope(|scope| {
-            for writer in 0..4 {
-                let [agent, ops] = ["trusted", "ops"].map(|it| gates[writer % 2].client(it));
-                scope.spawn(move || {
-                    for n in 0..5 {
-                        agent.call(REFUND, refund(writer as u64 * 10 + n)).succeeded();
-                        let found = ops.get("/v1/audit/verify");
-                        assert_eq!((found.status, &found["fault"]), (200, &json!(null)));
-                    }
-                });
-            }
-        });
-        let head = sound(&site, "");
-        let earlier = format!("--head {head}");
-        assert!(head.starts_with("40:"), "{head}");
-        eventually("pruning", || (sql("SELECT count(*) FROM parts") == Some(0)).then_some(()));
-        assert_eq!(sound(&site, &earlier), head);
-
-        let file = site.path("backup.db").display().to_string();
-        gates[0].client("support").call(REFUND, refund(99)).held();
-        site.cli(&format!("backup {file}")).exits(0);
-        (100..102).for_each(|n| drop(gates[0].client("trusted").call(REFUND, refund(n))));
-        let lost = format!("--head {}", sound(&site, &earlier));
-        drop(gates.map(Server::stop));
-        site.cli(&format!("restore {file} --replace")).exits(0);
-        assert!(sound(&site, &earlier).starts_with("42:"));
-        broken(&site, &lost, "has been cut");
-    });
-}
-
-#[test]
-fn a_long_backlog_is_verified_and_exported_to_its_end() {
-    on_each_database(|site, sql| {
-        site.cli(&format!("--agent support call {REFUND} body.amount=1")).exits(3);
-        sql("WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3499)
-             INSERT INTO audit (tenant, call, entry) SELECT tenant, call, entry FROM audit, n");
-        let head = sound(&site, "");
-        assert!(head.starts_with("3500:"), "{head}");
-        let exported = site.cli("audit export --format csv --after 2000").exits(0).stdout;
-        assert_eq!((exported.lines().count(), exported.matches("position").count()), (1501, 1));
-    });
+fn a_long_backlog_is_verified_and_exported_to_its_end(site: Site, sql: Sql<'_>) {
+    site.cli(&format!("--agent support call {REFUND} body.amount=1")).exits(3);
+    sql("WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3499)
+         INSERT INTO audit (tenant, call, entry) SELECT tenant, call, entry FROM audit, n");
+    let head = sound(&site, "");
+    assert!(head.starts_with("3500:"), "{head}");
+    let exported = site.cli("audit export --format csv --after 2000").exits(0).stdout;
+    assert_eq!((exported.lines().count(), exported.matches("position").count()), (1501, 1));
 }
 
 #[test]

@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::grants::{count_in, grant, race};
-use crate::harness::{REFUND, Reply, Server, Site, Upstream, eventually, refund};
-use crate::plans::{amounts, on_both_databases, refunds, run};
+use crate::harness::{
+    REFUND, Reply, Server, Site, Upstream, eventually, on_both_databases, refund,
+};
+use crate::plans::{amounts, refunds, run};
 
 on_both_databases!(
     a_count_outlives_a_kill_and_then_asks,

@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Answer, REFUND, Reply, Server, Site, refund};
+use crate::harness::{Answer, REFUND, Reply, Server, Site, on_both_databases, refund};
 use crate::plans::{refunds, run};
+
+on_both_databases!(a_captured_secret_survives_a_crash_just_after_its_outcomes_commit);
 
 const SECRET: &str = "whsec-shown-only-once";
 
@@ -148,23 +150,17 @@ fn a_body_that_is_cut_off_gives_no_part_of_its_secret() {
     assert_withheld(&site.serve().client("trusted").call(REFUND, refund(7)).succeeded());
 }
 
-#[test]
-fn a_captured_secret_survives_a_crash_just_after_its_outcomes_commit() {
-    let (on_postgres, _database) = Site::on_postgres().unzip();
-    for mut site in [Site::new()].into_iter().chain(on_postgres) {
-        site.edit_source(
-            json!({"tools": {"createRefund": {"response": {"capture": ["$.secret"]}}}}),
-        );
-        site.shop.always(Reply::json(201, json!({"secret": SECRET})));
-        let mut doomed = site.doomed("serve --listen 127.0.0.1:0", "after committing succeeded");
-        let gate = Server::start(&mut doomed);
-        assert!(gate.client("trusted").begin_call(REFUND, refund(7)).unwrap().answer().is_err());
-        gate.process.finish().aborted();
+fn a_captured_secret_survives_a_crash_just_after_its_outcomes_commit(mut site: Site) {
+    site.edit_source(json!({"tools": {"createRefund": {"response": {"capture": ["$.secret"]}}}}));
+    site.shop.always(Reply::json(201, json!({"secret": SECRET})));
+    let mut doomed = site.doomed("serve --listen 127.0.0.1:0", "after committing succeeded");
+    let gate = Server::start(&mut doomed);
+    assert!(gate.client("trusted").begin_call(REFUND, refund(7)).unwrap().answer().is_err());
+    gate.process.finish().aborted();
 
-        let retry = site.serve().client("trusted").call(REFUND, refund(7)).succeeded();
-        assert_eq!(site.shop.count(), 1);
-        assert_eq!(value_of(&mut site, retry.text("/result/body/secret")), SECRET);
-    }
+    let retry = site.serve().client("trusted").call(REFUND, refund(7)).succeeded();
+    assert_eq!(site.shop.count(), 1);
+    assert_eq!(value_of(&mut site, retry.text("/result/body/secret")), SECRET);
 }
 
 #[test]

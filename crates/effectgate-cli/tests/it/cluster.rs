@@ -5,8 +5,22 @@ use std::collections::HashSet;
 use serde_json::json;
 
 use crate::harness::{
-    Client, Line, REFUND, Relay, Server, Site, TlsServer, effectgate, eventually, refund,
+    Client, Line, REFUND, Relay, Server, Site, TlsServer, effectgate, eventually, on_postgres,
+    refund,
 };
+
+on_postgres!(
+    any_node_takes_any_request_and_none_is_needed,
+    an_approval_on_one_node_wakes_a_waiter_on_another,
+    twenty_identical_calls_across_nodes_are_one_delivery,
+    only_activate_changes_the_revision_and_each_node_follows_once_its_file_matches,
+    a_node_with_a_missing_or_wrong_master_key_does_not_start,
+    a_start_warns_when_commits_are_not_synchronous,
+    tls_reaches_only_a_database_with_a_trusted_certificate_for_its_name,
+    nothing_is_sent_while_the_database_is_away_and_the_gate_recovers_by_itself,
+    an_outcome_that_arrives_while_the_database_is_away_is_recorded_once_it_is_back,
+    sigterm_lets_a_call_in_flight_finish_and_takes_no_new_one
+);
 
 const SERVE: &str = "serve --listen 127.0.0.1:0";
 
@@ -27,9 +41,8 @@ fn serve_a_copy(site: &Site) -> Server {
     Server::start(command.args(SERVE.split(' ')))
 }
 
-#[test]
 fn any_node_takes_any_request_and_none_is_needed() {
-    let Some((site, _database)) = Site::on_postgres() else { return };
+    let (site, _database) = Site::on_postgres();
     let (a, b) = (site.serve(), site.serve());
     let held = a.client("support").call(REFUND, refund(7)).held();
     b.client("support").call(REFUND, refund(7)).held().replays(&held);
@@ -45,9 +58,8 @@ fn any_node_takes_any_request_and_none_is_needed() {
     assert_eq!(site.shop.delivered_calls(), [held.id()]);
 }
 
-#[test]
 fn an_approval_on_one_node_wakes_a_waiter_on_another() {
-    let Some((site, _database)) = Site::on_postgres() else { return };
+    let (site, _database) = Site::on_postgres();
     let (a, b) = (site.serve(), site.serve());
     // Longer than the client's patience, so that only being woken answers it.
     let request = json!({"tool": REFUND, "arguments": refund(7), "wait": 120});
@@ -60,9 +72,8 @@ fn an_approval_on_one_node_wakes_a_waiter_on_another() {
     assert_eq!(site.shop.delivered_calls(), [done.id()]);
 }
 
-#[test]
 fn twenty_identical_calls_across_nodes_are_one_delivery() {
-    let Some((site, _database)) = Site::on_postgres() else { return };
+    let (site, _database) = Site::on_postgres();
     let nodes = [site.serve(), site.serve()];
     let begin = |node: &Server| node.client("trusted").begin_call(REFUND, refund(7)).unwrap();
     let requests: Vec<_> = nodes.iter().cycle().take(20).map(begin).collect();
@@ -75,9 +86,8 @@ fn twenty_identical_calls_across_nodes_are_one_delivery() {
     assert_eq!((ids.len(), site.shop.delivered_calls()), (1, ids));
 }
 
-#[test]
 fn only_activate_changes_the_revision_and_each_node_follows_once_its_file_matches() {
-    let Some((mut site, _database)) = Site::on_postgres() else { return };
+    let (mut site, _database) = Site::on_postgres();
     let old = serve_a_copy(&site);
     let held = old.client("support").call(REFUND, refund(7000)).held();
 
@@ -102,9 +112,8 @@ fn only_activate_changes_the_revision_and_each_node_follows_once_its_file_matche
     assert_eq!(site.shop.delivered_calls(), [before.id(), after.id()]);
 }
 
-#[test]
 fn a_node_with_a_missing_or_wrong_master_key_does_not_start() {
-    let Some((mut site, _database)) = Site::on_postgres() else { return };
+    let (mut site, _database) = Site::on_postgres();
     site.serve().stop();
 
     site.set_env("MASTER_KEY", "A".repeat(43) + "=");
@@ -115,9 +124,8 @@ fn a_node_with_a_missing_or_wrong_master_key_does_not_start() {
     assert!(missing.stderr.contains("`master_key`"), "{missing:?}");
 }
 
-#[test]
 fn a_start_warns_when_commits_are_not_synchronous() {
-    let Some((site, database)) = Site::on_postgres() else { return };
+    let (site, database) = Site::on_postgres();
     for (setting, warns) in [("on", false), ("off", true)] {
         database
             .sql(&format!("ALTER DATABASE {} SET synchronous_commit = {setting}", database.name));
@@ -126,13 +134,10 @@ fn a_start_warns_when_commits_are_not_synchronous() {
     }
 }
 
-#[test]
 fn tls_reaches_only_a_database_with_a_trusted_certificate_for_its_name() {
     let certify = || rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let (own, stranger) = (certify(), certify());
-    let Some(server) = TlsServer::start(&own.cert.pem(), &own.signing_key.serialize_pem()) else {
-        return;
-    };
+    let server = TlsServer::start(&own.cert.pem(), &own.signing_key.serialize_pem());
     let mut site = Site::new();
     site.write("own.pem", &own.cert.pem());
     site.write("stranger.pem", &stranger.cert.pem());
@@ -152,9 +157,8 @@ fn tls_reaches_only_a_database_with_a_trusted_certificate_for_its_name() {
     assert_eq!(site.shop.delivered_calls(), [call.id()]);
 }
 
-#[test]
 fn nothing_is_sent_while_the_database_is_away_and_the_gate_recovers_by_itself() {
-    let Some((mut site, database)) = Site::on_postgres() else { return };
+    let (mut site, database) = Site::on_postgres();
     let relay = Relay::to(&database);
     site.use_database(&relay.url);
     let gate = site.serve();
@@ -176,9 +180,8 @@ fn nothing_is_sent_while_the_database_is_away_and_the_gate_recovers_by_itself() 
     assert_eq!(site.shop.delivered_calls(), [allowed.id(), held.id()]);
 }
 
-#[test]
 fn an_outcome_that_arrives_while_the_database_is_away_is_recorded_once_it_is_back() {
-    let Some((mut site, database)) = Site::on_postgres() else { return };
+    let (mut site, database) = Site::on_postgres();
     let other = site.serve();
     let relay = Relay::to(&database);
     site.use_database(&relay.url);
@@ -196,9 +199,8 @@ fn an_outcome_that_arrives_while_the_database_is_away_is_recorded_once_it_is_bac
     assert_eq!(site.shop.count(), 1);
 }
 
-#[test]
 fn sigterm_lets_a_call_in_flight_finish_and_takes_no_new_one() {
-    let Some((site, _database)) = Site::on_postgres() else { return };
+    let (site, _database) = Site::on_postgres();
     let (leaving, staying, reply) = (site.serve(), site.serve(), site.shop.stall());
     let (agent, ops) = (leaving.client("trusted"), staying.client("ops"));
     // All connect first, since the port may be another test's once the node has let it go.

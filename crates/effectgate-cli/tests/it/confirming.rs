@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::grants::{count_in, grant, race};
-use crate::harness::{REFUND, Reply, Site, refund};
-use crate::plans::{amounts, on_both_databases, refunds, submit};
+use crate::harness::{REFUND, Reply, Site, on_both_databases, refund};
+use crate::plans::{amounts, refunds, submit};
 
 on_both_databases!(
     it_is_read_once_outlives_a_kill_and_is_shown_to_approvers_only,

@@ -3,7 +3,12 @@
 use serde_json::json;
 
 use self::Left::{Approved, Held, Nothing, Succeeded, Unknown};
-use crate::harness::{Answer, Client, REFUND, Server, Site, refund};
+use crate::harness::{Answer, Client, REFUND, Server, Site, on_both_databases, refund};
+
+on_both_databases!(
+    an_allowed_write_is_sent_at_most_once_wherever_the_gate_dies,
+    an_approved_write_is_sent_at_most_once_wherever_the_gate_dies
+);
 
 const SIGABRT: i32 = 6;
 
@@ -93,30 +98,17 @@ fn complete(call: Answer, agent: &Client, ops: &Client) -> Answer {
     agent.outcome(call.id()).succeeded()
 }
 
-/// `install` gives a new site, and whatever must live as long as it.
-fn survives<T>(agent: &str, points: &[Point], install: impl Fn() -> Option<(Site, T)>) {
-    let Some(sites) = points.iter().map(|_| install()).collect::<Option<Vec<_>>>() else { return };
+fn survives(agent: &str, points: &[Point], kind: &str) {
+    let sites: Vec<_> = points.iter().map(|_| Site::on(kind)).collect();
     // All crash first, so that their leases run out together.
     sites.iter().zip(points).for_each(|((site, _), point)| crash(site, agent, *point));
     sites.iter().zip(points).for_each(|((site, _), point)| recover(site, agent, *point));
 }
 
-#[test]
-fn an_allowed_write_is_sent_at_most_once_wherever_the_gate_dies_on_sqlite() {
-    survives("trusted", ALLOWED, || Some((Site::new(), ())));
+fn an_allowed_write_is_sent_at_most_once_wherever_the_gate_dies(kind: &str) {
+    survives("trusted", ALLOWED, kind);
 }
 
-#[test]
-fn an_allowed_write_is_sent_at_most_once_wherever_the_gate_dies_on_postgres() {
-    survives("trusted", ALLOWED, Site::on_postgres);
-}
-
-#[test]
-fn an_approved_write_is_sent_at_most_once_wherever_the_gate_dies_on_sqlite() {
-    survives("support", APPROVED, || Some((Site::new(), ())));
-}
-
-#[test]
-fn an_approved_write_is_sent_at_most_once_wherever_the_gate_dies_on_postgres() {
-    survives("support", APPROVED, Site::on_postgres);
+fn an_approved_write_is_sent_at_most_once_wherever_the_gate_dies(kind: &str) {
+    survives("support", APPROVED, kind);
 }

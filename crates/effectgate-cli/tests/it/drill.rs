@@ -376,7 +376,7 @@ mod sabotaged {
 /// Drills what `init` writes for a vendor, for an agent whose DELETEs are held and whose other writes
 /// are not. Every write must be drilled, but for `undrilled`.
 fn drill_vendor(file: &str, undrilled: &[&str], with_lookup: &str) {
-    let Some(description) = corpus(file) else { return };
+    let description = corpus(file);
     let (folder, service) = (TempDir::new().unwrap(), Upstream::up());
     let verb = |line: &str| {
         let mut command = effectgate();
@@ -408,11 +408,13 @@ fn drill_vendor(file: &str, undrilled: &[&str], with_lookup: &str) {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn it_passes_on_stripes_description() {
     drill_vendor("stripe.yaml.gz", &[], "it_post_refunds");
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn it_passes_on_githubs_description() {
     drill_vendor("github.json.gz", &[], "it_issues_create");
 }

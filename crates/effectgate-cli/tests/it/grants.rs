@@ -5,8 +5,10 @@ use std::thread;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Answer, Client, REFUND, Server, Site, Upstream, eventually, refund};
-use crate::plans::{amounts, on_both_databases, refunds, submit};
+use crate::harness::{
+    Answer, Client, REFUND, Server, Site, Upstream, eventually, on_both_databases, refund,
+};
+use crate::plans::{amounts, refunds, submit};
 
 on_both_databases!(
     a_grant_covers_its_uses_outlives_a_kill_and_then_asks,

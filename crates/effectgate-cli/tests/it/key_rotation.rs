@@ -2,7 +2,12 @@
 
 use serde_json::json;
 
-use crate::harness::{Answer, Process, REFUND, Server, Site, eventually, refund};
+use crate::harness::{Answer, Process, REFUND, Server, Site, eventually, on_postgres, refund};
+
+on_postgres!(
+    a_named_key_is_replaced_on_postgres_and_the_old_one_is_refused,
+    a_crash_while_rotating_on_postgres_leaves_one_key_that_opens_everything
+);
 
 const NEW_KEY: &str = "YW5vdGhlciBtYXN0ZXIga2V5IGZvciB0aGUgdGVzdHM=";
 const KEY_FILE: &str = ".effectgate/master.key";
@@ -77,9 +82,8 @@ fn the_gates_own_key_is_replaced_and_the_old_one_opens_only_old_backups() {
     elsewhere.cli(&restore).exits(0);
 }
 
-#[test]
 fn a_named_key_is_replaced_on_postgres_and_the_old_one_is_refused() {
-    let Some((mut site, _database)) = Site::on_postgres() else { return };
+    let (mut site, _database) = Site::on_postgres();
     let (sealed, gate) = Sealed::in_site(&mut site);
     assert!(site.cli("secret rotate-key").exits(2).stderr.contains("--stdin"));
     site.cli_fed("secret rotate-key --stdin", "too short").exits(2);
@@ -109,10 +113,9 @@ fn a_crash_while_rotating_the_gates_own_key_leaves_a_database_that_opens() {
     }
 }
 
-#[test]
 fn a_crash_while_rotating_on_postgres_leaves_one_key_that_opens_everything() {
     for (point, is_rotated) in POINTS {
-        let Some((mut site, _database)) = Site::on_postgres() else { return };
+        let (mut site, _database) = Site::on_postgres();
         let (sealed, gate) = Sealed::in_site(&mut site);
         gate.stop();
         let mut rotation = Process::spawn(&mut site.doomed("secret rotate-key --stdin", point));

@@ -6,6 +6,12 @@ use serde_json::{Value, json};
 use sha2::Sha256;
 
 use crate::harness::*;
+use crate::harness::{Site, Sql, on_both_databases};
+
+on_both_databases!(
+    all_that_needs_a_person_is_one_signed_webhook_and_nothing_else_is,
+    a_failing_notice_leaves_the_call_held_and_is_retried_after_a_kill
+);
 
 const KEY: &[u8] = b"the key that signs the test's webhooks";
 
@@ -43,46 +49,43 @@ fn await_empty_outbox(sql: Sql<'_>) {
     eventually("an empty outbox", || (sql(owed) == Some(0)).then_some(()));
 }
 
-#[test]
-fn all_that_needs_a_person_is_one_signed_webhook_and_nothing_else_is() {
-    on_each_database(|mut site, sql| {
-        let receiver = Upstream::up();
-        let channel = webhook(&mut site, &receiver);
-        site.edit(json!({"notify": [channel], "public_url": "https://gate.example"}));
-        let (gate, _rival_node) = (site.serve(), site.serve());
-        let (support, trusted) = (gate.client("support"), gate.client("trusted"));
-        trusted.call(REFUND, refund(1)).succeeded();
+fn all_that_needs_a_person_is_one_signed_webhook_and_nothing_else_is(mut site: Site, sql: Sql<'_>) {
+    let receiver = Upstream::up();
+    let channel = webhook(&mut site, &receiver);
+    site.edit(json!({"notify": [channel], "public_url": "https://gate.example"}));
+    let (gate, _rival_node) = (site.serve(), site.serve());
+    let (support, trusted) = (gate.client("support"), gate.client("trusted"));
+    trusted.call(REFUND, refund(1)).succeeded();
 
-        let held = support.call(REFUND, refund(2)).held();
-        support.call(REFUND, refund(2)).replays(&held);
-        site.shop.always(Reply::hang_up());
-        let lost = trusted.call(REFUND, refund(3)).is("unknown", "sent_outcome_unknown");
-        let asked = support.call("gate_ask", json!({"question": "Which?"})).held();
-        let steps = [4, 5].map(|amount| json!({"tool": REFUND, "arguments": refund(amount)}));
-        let plan = support.post("/v1/plans", json!({"calls": steps})).plan_is("pending");
+    let held = support.call(REFUND, refund(2)).held();
+    support.call(REFUND, refund(2)).replays(&held);
+    site.shop.always(Reply::hang_up());
+    let lost = trusted.call(REFUND, refund(3)).is("unknown", "sent_outcome_unknown");
+    let asked = support.call("gate_ask", json!({"question": "Which?"})).held();
+    let steps = [4, 5].map(|amount| json!({"tool": REFUND, "arguments": refund(amount)}));
+    let plan = support.post("/v1/plans", json!({"calls": steps})).plan_is("pending");
 
-        await_empty_outbox(sql);
-        let notices: Vec<_> = receiver.deliveries().into_iter().map(signed).collect();
-        assert_eq!(notices.len(), 4, "{notices:#?}");
-        for (kind, page, about) in [
-            ("call.held", "calls", &held),
-            ("call.unknown", "calls", &lost),
-            ("question.asked", "calls", &asked),
-            ("plan.held", "plans", &plan),
-        ] {
-            let data = &notices.iter().find(|it| it["type"] == kind).unwrap()["data"];
-            assert_eq!((&data["id"], &data["tenant"]), (&about["id"], &json!("default")));
-            assert_eq!(data["url"], format!("https://gate.example/{page}/{}", about.id()));
-        }
+    await_empty_outbox(sql);
+    let notices: Vec<_> = receiver.deliveries().into_iter().map(signed).collect();
+    assert_eq!(notices.len(), 4, "{notices:#?}");
+    for (kind, page, about) in [
+        ("call.held", "calls", &held),
+        ("call.unknown", "calls", &lost),
+        ("question.asked", "calls", &asked),
+        ("plan.held", "plans", &plan),
+    ] {
+        let data = &notices.iter().find(|it| it["type"] == kind).unwrap()["data"];
+        assert_eq!((&data["id"], &data["tenant"]), (&about["id"], &json!("default")));
+        assert_eq!(data["url"], format!("https://gate.example/{page}/{}", about.id()));
+    }
 
-        // One call can need a person twice.
-        gate.client("ops").approve(&held);
-        let again = nth(&receiver, 5);
-        let id = again.header("webhook-id");
-        assert!(receiver.deliveries()[..4].iter().all(|it| it.header("webhook-id") != id));
-        let again = signed(again);
-        assert_eq!((&again["type"], &again["data"]["id"]), (&json!("call.unknown"), &held["id"]));
-    });
+    // One call can need a person twice.
+    gate.client("ops").approve(&held);
+    let again = nth(&receiver, 5);
+    let id = again.header("webhook-id");
+    assert!(receiver.deliveries()[..4].iter().all(|it| it.header("webhook-id") != id));
+    let again = signed(again);
+    assert_eq!((&again["type"], &again["data"]["id"]), (&json!("call.unknown"), &held["id"]));
 }
 
 #[test]
@@ -141,31 +144,28 @@ fn no_channel_carries_the_agents_words_a_secret_or_any_authority() {
     assert_eq!(site.shop.count(), 0);
 }
 
-#[test]
-fn a_failing_notice_leaves_the_call_held_and_is_retried_after_a_kill() {
-    on_each_database(|mut site, sql| {
-        let (failing, working) = (Upstream::up(), Upstream::up());
-        failing.always(Reply::json(500, json!({})));
-        let channels = [webhook(&mut site, &failing), slack(&mut site, &working)];
-        site.edit(json!({"notify": channels}));
-        let gate = site.serve();
-        let held = gate.client("support").call(REFUND, refund(7)).held();
-        // Between tries: one that is cut short keeps its turn for a long time.
-        let failed_twice = r#"SELECT count(*) FROM calls WHERE record LIKE '%"failures":2%'"#;
-        eventually("a second try", || (sql(failed_twice) == Some(1)).then_some(()));
-        gate.kill();
+fn a_failing_notice_leaves_the_call_held_and_is_retried_after_a_kill(mut site: Site, sql: Sql<'_>) {
+    let (failing, working) = (Upstream::up(), Upstream::up());
+    failing.always(Reply::json(500, json!({})));
+    let channels = [webhook(&mut site, &failing), slack(&mut site, &working)];
+    site.edit(json!({"notify": channels}));
+    let gate = site.serve();
+    let held = gate.client("support").call(REFUND, refund(7)).held();
+    // Between tries: one that is cut short keeps its turn for a long time.
+    let failed_twice = r#"SELECT count(*) FROM calls WHERE record LIKE '%"failures":2%'"#;
+    eventually("a second try", || (sql(failed_twice) == Some(1)).then_some(()));
+    gate.kill();
 
-        failing.always(Reply::json(200, json!({})));
-        let gate = site.serve();
-        await_empty_outbox(sql);
-        let tries = failing.deliveries();
-        assert!(tries.len() >= 3);
-        assert!(tries.iter().all(|it| it.header("webhook-id") == tries[0].header("webhook-id")));
-        assert!(tries.into_iter().all(|it| signed(it)["data"]["id"] == held.id()));
-        assert_eq!((working.count(), site.shop.count()), (1, 0));
-        gate.client("ops").approve(&gate.client("support").show(held.id()).held());
-        gate.client("support").outcome(held.id()).succeeded();
-    });
+    failing.always(Reply::json(200, json!({})));
+    let gate = site.serve();
+    await_empty_outbox(sql);
+    let tries = failing.deliveries();
+    assert!(tries.len() >= 3);
+    assert!(tries.iter().all(|it| it.header("webhook-id") == tries[0].header("webhook-id")));
+    assert!(tries.into_iter().all(|it| signed(it)["data"]["id"] == held.id()));
+    assert_eq!((working.count(), site.shop.count()), (1, 0));
+    gate.client("ops").approve(&gate.client("support").show(held.id()).held());
+    gate.client("support").outcome(held.id()).succeeded();
 }
 
 #[test]

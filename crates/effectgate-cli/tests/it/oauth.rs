@@ -2,7 +2,11 @@
 
 use serde_json::json;
 
-use crate::harness::{Answer, Issuer, REFUND, Reply, Site, Upstream, eventually, refund};
+use crate::harness::{
+    Answer, Issuer, REFUND, Reply, Site, Upstream, eventually, on_postgres, refund,
+};
+
+on_postgres!(twenty_calls_on_two_nodes_spend_a_refresh_token_once);
 
 /// The number of the access token that each delivery had.
 fn tokens(shop: &Upstream) -> Vec<usize> {
@@ -19,9 +23,8 @@ fn lacks_token(call: Answer, words: &str) {
     assert_eq!(call["error"]["code"], "credential_unavailable");
 }
 
-#[test]
 fn twenty_calls_on_two_nodes_spend_a_refresh_token_once() {
-    let Some((mut site, _database)) = Site::on_postgres() else { return };
+    let (mut site, _database) = Site::on_postgres();
     let issuer = Issuer::up(0);
     site.edit_source(json!({"auth": issuer.for_person()}));
     site.log_in("shop");

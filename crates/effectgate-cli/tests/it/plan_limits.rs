@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::harness::{Reply, Site};
-use crate::plans::{amounts, on_both_databases, refunds, run, submit};
+use crate::harness::{Reply, Site, on_both_databases};
+use crate::plans::{amounts, refunds, run, submit};
 
 on_both_databases!(
     a_budget_stops_the_plan_before_the_step_that_it_does_not_cover,

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::harness::{REFUND, Site, refund};
-use crate::plans::{amounts, on_both_databases, refunds, submit};
+use crate::harness::{REFUND, Site, on_both_databases, refund};
+use crate::plans::{amounts, refunds, submit};
 
 on_both_databases!(
     each_step_is_sent_when_its_agent_makes_it_in_its_turn,

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Answer, Client, Era, Mcp, REFUND, Reply, Server, Site, eventually, meta, refund, text,
+    Answer, Client, Era, Mcp, REFUND, Reply, Server, Site, eventually, meta, on_both_databases,
+    refund, text,
 };
 
 /// A plan of refunds, with `terms` as its other fields.
@@ -35,25 +36,6 @@ pub(crate) fn amounts(site: &Site) -> Vec<u64> {
 fn end(by: &Client, verb: &str, plan: &Answer) -> Answer {
     by.post(&format!("/v1/plans/{}/{verb}", plan.id()), json!({"reason": "Not now"}))
 }
-
-macro_rules! on_both_databases {
-    ($($test:ident),*) => {
-        mod sqlite {
-            $(#[test]
-            fn $test() {
-                super::$test(super::Site::new());
-            })*
-        }
-        mod postgres {
-            $(#[test]
-            fn $test() {
-                let Some((site, _database)) = super::Site::on_postgres() else { return };
-                super::$test(site);
-            })*
-        }
-    };
-}
-pub(crate) use on_both_databases;
 
 on_both_databases!(
     one_approval_sends_forty_refunds_in_order_and_one_at_a_time_from_two_nodes,

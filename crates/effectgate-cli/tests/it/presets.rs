@@ -29,14 +29,14 @@ impl Project {
 
     /// The preset is recognised and fits whole, its file loads, and it leaves `doctor` nothing to
     /// say of the tools.
-    fn of_vendor(vendor: &str, file: &str) -> Option<Self> {
-        let project = Self::init(TempDir::new().unwrap(), &corpus(file)?, &[]);
+    fn of_vendor(vendor: &str, file: &str) -> Self {
+        let project = Self::init(TempDir::new().unwrap(), &corpus(file), &[]);
         let said = &project.init.stderr;
         assert!(said.contains(&format!("the {vendor} preset")), "{said}");
         assert!(!said.contains("Left out"), "{said}");
         let report = project.cli(&["doctor"]).exits(0).stdout;
         assert!(!report.contains("write_like_get") && !report.contains("no_such_tool"), "{report}");
-        Some(project)
+        project
     }
 
     fn config(&self) -> String {
@@ -116,8 +116,9 @@ fn little_slack(title: &str, options: &[&str]) -> Project {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn github_hides_tokens_and_keeps_its_credential_from_other_hosts_once_url_is_set() {
-    let Some(github) = Project::of_vendor("GitHub", "github.json.gz") else { return };
+    let github = Project::of_vendor("GitHub", "github.json.gz");
     assert!(!github.config().contains("credential_origins"));
     let reply = json!({"token": "t", "repositories": [{"id": 1, "temp_clone_token": "c"}]});
     let route = "POST /app/installations/{installation_id}/access_tokens";
@@ -134,15 +135,17 @@ fn github_hides_tokens_and_keeps_its_credential_from_other_hosts_once_url_is_set
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn stripe_hides_a_client_secret_however_deep_it_lies() {
-    let Some(stripe) = Project::of_vendor("Stripe", "stripe.yaml.gz") else { return };
+    let stripe = Project::of_vendor("Stripe", "stripe.yaml.gz");
     let charges = |secret| json!({"data": [{"payment_intent": {"client_secret": secret}}]});
     assert_eq!(stripe.filtered("GET /v1/charges", json!({}), charges("s")), charges("[redacted]"));
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn stripe_finds_a_refund_whose_reply_was_lost() {
-    let Some(stripe) = Project::of_vendor("Stripe", "stripe.yaml.gz") else { return };
+    let stripe = Project::of_vendor("Stripe", "stripe.yaml.gz");
     let arguments = json!({"body": {"payment_intent": "pi_1", "metadata": {"own": "kept"}}});
     let call = stripe.settled("POST /v1/refunds", arguments, |request, id| {
         let others = json!([{"id": "re_1", "metadata": null}, {"id": "re_2", "metadata": {}}]);
@@ -163,8 +166,9 @@ fn stripe_finds_a_refund_whose_reply_was_lost() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn stripe_takes_a_refund_that_its_charge_lacks_for_absent() {
-    let Some(stripe) = Project::of_vendor("Stripe", "stripe.yaml.gz") else { return };
+    let stripe = Project::of_vendor("Stripe", "stripe.yaml.gz");
     let config = stripe.config().replace(r#"absent_after: "1h""#, "absent_after: 1s");
     let config = config.replace("\n    tools:\n", "\n    timeout: 2s\n    tools:\n");
     fs::write(stripe.folder.path().join("effectgate.yaml"), config + "\nlease: 3s\n").unwrap();
@@ -177,8 +181,9 @@ fn stripe_takes_a_refund_that_its_charge_lacks_for_absent() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn github_finds_an_issue_whose_reply_was_lost() {
-    let Some(github) = Project::of_vendor("GitHub", "github.json.gz") else { return };
+    let github = Project::of_vendor("GitHub", "github.json.gz");
     let arguments = json!({"owner": "o", "repo": "r", "body": {"title": "T", "body": "Text"}});
     let list = format!("{}/repos/o/r/issues?per_page=100", github.service.url());
     let link = format!(r#"<{list}&page=9>; rel="last", <{list}&page=2&after=x>; rel="next""#);
@@ -211,15 +216,17 @@ fn a_lookup_is_left_out_where_an_edition_lacks_its_read() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn slack_holds_a_write_made_by_get() {
-    let Some(slack) = Project::of_vendor("Slack", "slack.json.gz") else { return };
+    let slack = Project::of_vendor("Slack", "slack.json.gz");
     let (held, call) = slack.call("GET /auth.revoke", json!({}), json!({"ok": true}));
     assert!(held && call["state"] == "succeeded", "{call}");
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn openai_lets_inference_flow_unless_the_model_may_act() {
-    let Some(openai) = Project::of_vendor("OpenAI", "openai.yaml.gz") else { return };
+    let openai = Project::of_vendor("OpenAI", "openai.yaml.gz");
     let mut arguments = json!({"body": {"model": "m", "input": "Hello"}});
     let (held, call) =
         openai.call("POST /responses", arguments.clone(), json!({"status": "failed"}));
@@ -232,8 +239,9 @@ fn openai_lets_inference_flow_unless_the_model_may_act() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn gitea_gets_its_prefix_and_hides_a_token_that_looks_like_a_checksum() {
-    let Some(gitea) = Project::of_vendor("Gitea", "gitea.json.gz") else { return };
+    let gitea = Project::of_vendor("Gitea", "gitea.json.gz");
     let (route, arguments) = ("GET /users/{username}/tokens", json!({"username": "a"}));
     let body = gitea.filtered(route, arguments, json!([{"sha1": "s"}]));
     assert_eq!(body, json!([{"sha1": "[redacted]"}]));

@@ -4,8 +4,9 @@ use std::thread;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Answer, Client, Era, Mcp, REFUND, Site, data, meta, refund, text};
-use crate::plans::on_both_databases;
+use crate::harness::{
+    Answer, Client, Era, Mcp, REFUND, Site, data, meta, on_both_databases, refund, text,
+};
 
 on_both_databases!(
     a_question_outlives_a_kill_and_so_does_its_answer,

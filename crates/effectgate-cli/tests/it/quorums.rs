@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::grants::approve_with;
-use crate::harness::{REFUND, Site, refund, token};
-use crate::plans::{amounts, on_both_databases, refunds, submit};
+use crate::harness::{REFUND, Site, on_both_databases, refund, token};
+use crate::plans::{amounts, refunds, submit};
 
 on_both_databases!(
     two_approvals_must_come_from_two_people_and_the_first_outlives_a_kill,

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Answer, Client, REFUND, Reply, Site};
+use crate::harness::{Answer, Client, REFUND, Reply, Site, on_postgres};
+
+on_postgres!(a_reference_is_filled_in_as_it_is_sent_on_any_node);
 
 const SECRET: &str = "whsec/\"captured\"&1";
 
@@ -51,9 +53,8 @@ fn refused(answer: Answer) -> Value {
     answer["error"].clone()
 }
 
-#[test]
 fn a_reference_is_filled_in_as_it_is_sent_on_any_node() {
-    let Some((site, _database)) = Site::on_postgres() else { return };
+    let (site, _database) = Site::on_postgres();
     let site = with_references(site);
     let (here, there) = (site.serve(), site.serve());
     let reference = capture(&here.client("trusted"), &here.client("ops"), "shop_start_till");

@@ -3,6 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::harness::{Site, on_both_databases};
+
+on_both_databases!(replay_shows_what_a_new_configuration_decides_differently_and_activates_nothing);
 
 const CASES: &str = "
 - name: a large refund is denied
@@ -67,44 +70,41 @@ fn a_mistaken_case_does_not_pass_for_a_denial() {
     }
 }
 
-#[test]
-fn replay_shows_what_a_new_configuration_decides_differently_and_activates_nothing() {
-    on_each_database(|mut site, _| {
-        let gate = site.serve();
-        let (trusted, support) = (gate.client("trusted"), gate.client("support"));
-        // More than a page of them, with the ones that matter on both sides.
-        let first = trusted.call(REFUND, refund(500)).succeeded();
-        (1..=70).for_each(|amount| drop(support.call(REFUND, refund(amount)).held()));
-        trusted.call(REFUND, refund(1)).succeeded();
-        support.call("gate_ask", json!({"question": "Why?"})).held();
-        let last = support.call(REFUND, refund(2000)).held();
-        let same = site.cli("--json policy replay").exits(0).json();
-        assert_eq!(same, json!({"calls": 73, "skipped": 0, "changed": []}));
+fn replay_shows_what_a_new_configuration_decides_differently_and_activates_nothing(mut site: Site) {
+    let gate = site.serve();
+    let (trusted, support) = (gate.client("trusted"), gate.client("support"));
+    // More than a page of them, with the ones that matter on both sides.
+    let first = trusted.call(REFUND, refund(500)).succeeded();
+    (1..=70).for_each(|amount| drop(support.call(REFUND, refund(amount)).held()));
+    trusted.call(REFUND, refund(1)).succeeded();
+    support.call("gate_ask", json!({"question": "Why?"})).held();
+    let last = support.call(REFUND, refund(2000)).held();
+    let same = site.cli("--json policy replay").exits(0).json();
+    assert_eq!(same, json!({"calls": 73, "skipped": 0, "changed": []}));
 
-        let active = site.read("effectgate.yaml");
-        let mut draft: Value = serde_json::from_str(&active).unwrap();
-        draft["policy"] = json!([over(100, "ask"), over(1000, "deny")]);
-        site.write("new.yaml", &draft.to_string());
-        let mut replay = effectgate();
-        replay.envs(site.env.clone()).arg("--config").arg(site.path("new.yaml"));
-        let found = Process::run(replay.args(["--json", "policy", "replay"])).exits(0).json();
-        let changed = found["changed"].as_array().unwrap().iter();
-        let changed: Value =
-            changed.map(|it| json!([it["id"], it["was"], it["now"], it["why"]])).collect();
-        assert_eq!(
-            changed,
-            json!([[last.id(), "ask", "deny", "rule 2"], [first.id(), "allow", "ask", "rule 1"]])
-        );
-        support.show(last.id()).held();
-        trusted.call(REFUND, refund(2000)).succeeded();
-        gate.stop();
+    let active = site.read("effectgate.yaml");
+    let mut draft: Value = serde_json::from_str(&active).unwrap();
+    draft["policy"] = json!([over(100, "ask"), over(1000, "deny")]);
+    site.write("new.yaml", &draft.to_string());
+    let mut replay = effectgate();
+    replay.envs(site.env.clone()).arg("--config").arg(site.path("new.yaml"));
+    let found = Process::run(replay.args(["--json", "policy", "replay"])).exits(0).json();
+    let changed = found["changed"].as_array().unwrap().iter();
+    let changed: Value =
+        changed.map(|it| json!([it["id"], it["was"], it["now"], it["why"]])).collect();
+    assert_eq!(
+        changed,
+        json!([[last.id(), "ask", "deny", "rule 2"], [first.id(), "allow", "ask", "rule 1"]])
+    );
+    support.show(last.id()).held();
+    trusted.call(REFUND, refund(2000)).succeeded();
+    gate.stop();
 
-        site.edit(json!({"agents": {"trusted": null}}));
-        let shown = site.cli("policy replay").exits(0).stdout;
-        assert!(shown.contains("3 of 74") && shown.contains("no longer exists"), "{shown}");
-        assert_eq!(site.cli("--json policy replay --since 1ms").exits(0).json()["calls"], 0);
-        assert_eq!(site.shop.count(), 3);
-    });
+    site.edit(json!({"agents": {"trusted": null}}));
+    let shown = site.cli("policy replay").exits(0).stdout;
+    assert!(shown.contains("3 of 74") && shown.contains("no longer exists"), "{shown}");
+    assert_eq!(site.cli("--json policy replay --since 1ms").exits(0).json()["calls"], 0);
+    assert_eq!(site.shop.count(), 3);
 }
 
 #[test]

@@ -5,6 +5,12 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::harness::{Site, Sql, on_both_databases};
+
+on_both_databases!(
+    a_session_decides_as_its_approver_on_every_node_until_it_is_ended,
+    a_link_signs_in_once_however_many_try_and_neither_it_nor_a_session_outlives_its_time
+);
 
 /// The two halves of a session, as a browser keeps them.
 struct Browser {
@@ -43,28 +49,25 @@ fn link_in(login: Run) -> Value {
     json!({"link": login.exits(0).stdout.trim().split_once("/login#").unwrap().1})
 }
 
-#[test]
-fn a_session_decides_as_its_approver_on_every_node_until_it_is_ended() {
-    on_each_database(|site, _| {
-        let (here, there) = (site.serve(), site.serve());
-        let browser = Browser::signed_in(&here, "ops");
-        let me = browser.at(&there).get("/v1/me");
-        assert_eq!((me.text("/name"), me.text("/tenant")), ("ops", "default"));
-        assert_eq!(me.message.header("cache-control"), Some("no-store"));
+fn a_session_decides_as_its_approver_on_every_node_until_it_is_ended(site: Site) {
+    let (here, there) = (site.serve(), site.serve());
+    let browser = Browser::signed_in(&here, "ops");
+    let me = browser.at(&there).get("/v1/me");
+    assert_eq!((me.text("/name"), me.text("/tenant")), ("ops", "default"));
+    assert_eq!(me.message.header("cache-control"), Some("no-store"));
 
-        let held = here.client("support").call(REFUND, refund(7)).held();
-        browser.at(&there).approve(&held);
-        let done = here.client("support").outcome(held.id()).succeeded();
-        assert_eq!(done["approval"]["decided_by"], json!(["ops"]));
-        for path in ["/v1/login", "/v1/tokens"] {
-            browser.at(&here).post(path, "{}").refused(401, "unauthenticated");
-        }
+    let held = here.client("support").call(REFUND, refund(7)).held();
+    browser.at(&there).approve(&held);
+    let done = here.client("support").outcome(held.id()).succeeded();
+    assert_eq!(done["approval"]["decided_by"], json!(["ops"]));
+    for path in ["/v1/login", "/v1/tokens"] {
+        browser.at(&here).post(path, "{}").refused(401, "unauthenticated");
+    }
 
-        let ended = browser.at(&here).post("/session/end", "{}");
-        assert!(ended.message.header("set-cookie").unwrap().contains("Max-Age=0"));
-        browser.at(&there).get("/v1/me").refused(401, "unauthenticated");
-        assert!(site.cli("audit export --format csv").stdout.contains("signed_in,default,,,,ops"));
-    });
+    let ended = browser.at(&here).post("/session/end", "{}");
+    assert!(ended.message.header("set-cookie").unwrap().contains("Max-Age=0"));
+    browser.at(&there).get("/v1/me").refused(401, "unauthenticated");
+    assert!(site.cli("audit export --format csv").stdout.contains("signed_in,default,,,,ops"));
 }
 
 #[test]
@@ -87,31 +90,31 @@ fn the_cookie_is_kept_from_scripts_and_no_secret_is_stored_or_logged() {
     }
 }
 
-#[test]
-fn a_link_signs_in_once_however_many_try_and_neither_it_nor_a_session_outlives_its_time() {
-    on_each_database(|site, sql| {
-        let gates = [site.serve(), site.serve()];
-        let link = link_in(site.cli("login"));
-        let mut tries = thread::scope(|scope| {
-            let doors = [0, 1, 0, 1].map(|node| stranger(&gates[node]));
-            let link = &link;
-            doors
-                .map(|door| scope.spawn(move || door.post("/session", link)))
-                .map(|it| it.join().unwrap())
-        });
-        tries.sort_by_key(|answer| answer.status);
-        assert_eq!(tries.each_ref().map(|answer| answer.status), [200, 401, 401, 401]);
-        let (gate, operator) = (&gates[0], Browser::of(&tries[0]));
-        assert_eq!(operator.at(gate).get("/v1/me")["name"], "operator");
-
-        let own = Browser::of(&sign_in(gate, link_in(gate.cli("outsider", "login"))));
-        assert_eq!(own.at(gate).get("/v1/me")["tenant"], "other");
-
-        let stale = link_in(site.cli("login"));
-        sql(r#"UPDATE tickets SET record = replace(record, '"expires_at":"2', '"expires_at":"1')"#);
-        sign_in(gate, stale).refused(401, "unauthenticated").saying("expired");
-        own.at(gate).get("/v1/me").refused(401, "unauthenticated");
+fn a_link_signs_in_once_however_many_try_and_neither_it_nor_a_session_outlives_its_time(
+    site: Site,
+    sql: Sql<'_>,
+) {
+    let gates = [site.serve(), site.serve()];
+    let link = link_in(site.cli("login"));
+    let mut tries = thread::scope(|scope| {
+        let doors = [0, 1, 0, 1].map(|node| stranger(&gates[node]));
+        let link = &link;
+        doors
+            .map(|door| scope.spawn(move || door.post("/session", link)))
+            .map(|it| it.join().unwrap())
     });
+    tries.sort_by_key(|answer| answer.status);
+    assert_eq!(tries.each_ref().map(|answer| answer.status), [200, 401, 401, 401]);
+    let (gate, operator) = (&gates[0], Browser::of(&tries[0]));
+    assert_eq!(operator.at(gate).get("/v1/me")["name"], "operator");
+
+    let own = Browser::of(&sign_in(gate, link_in(gate.cli("outsider", "login"))));
+    assert_eq!(own.at(gate).get("/v1/me")["tenant"], "other");
+
+    let stale = link_in(site.cli("login"));
+    sql(r#"UPDATE tickets SET record = replace(record, '"expires_at":"2', '"expires_at":"1')"#);
+    sign_in(gate, stale).refused(401, "unauthenticated").saying("expired");
+    own.at(gate).get("/v1/me").refused(401, "unauthenticated");
 }
 
 #[test]

@@ -2,7 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Client, REFUND, Site, eventually, refund};
+use crate::harness::{Client, REFUND, Site, eventually, on_both_databases, on_postgres, refund};
+
+on_both_databases!(a_backup_keeps_the_vault);
+
+on_postgres!(another_node_sees_a_secret_come_and_go);
 
 /// The shop's key is `shop` in the vault, which `ops` and `outsider` manage for their tenants.
 fn with_vault(mut site: Site) -> Site {
@@ -93,9 +97,8 @@ fn a_missing_secret_is_not_sent_and_an_approved_call_goes_once_it_is_set() {
     assert_eq!(keys(&site), ["late-key"]);
 }
 
-#[test]
 fn another_node_sees_a_secret_come_and_go() {
-    let Some((site, _database)) = Site::on_postgres() else { return };
+    let (site, _database) = Site::on_postgres();
     let site = with_vault(site);
     let (here, there) = (site.serve(), site.serve());
     let read_until = |state: &str| {
@@ -153,19 +156,15 @@ fn a_malformed_value_or_a_name_of_the_gates_own_is_refused() {
     assert!(names(&ops.get("/v1/secrets")).is_empty());
 }
 
-#[test]
-fn a_backup_keeps_the_vault() {
-    let cluster = Site::on_postgres();
-    let (on_postgres, _database) = cluster.unzip();
-    for site in [Site::new()].into_iter().chain(on_postgres).map(with_vault) {
-        let file = site.path("backup.db").display().to_string();
-        site.cli_fed("secret set shop", "backed-up-key").exits(0);
-        site.cli(&format!("backup {file}")).exits(0);
-        site.cli_fed("secret set shop", "later-key").exits(0);
+fn a_backup_keeps_the_vault(site: Site) {
+    let site = with_vault(site);
+    let file = site.path("backup.db").display().to_string();
+    site.cli_fed("secret set shop", "backed-up-key").exits(0);
+    site.cli(&format!("backup {file}")).exits(0);
+    site.cli_fed("secret set shop", "later-key").exits(0);
 
-        site.cli(&format!("restore {file} --replace")).exits(0);
-        site.cli("restore --release").exits(0);
-        site.cli("--agent trusted call shop_start_till").exits(0);
-        assert_eq!(keys(&site), ["backed-up-key"]);
-    }
+    site.cli(&format!("restore {file} --replace")).exits(0);
+    site.cli("restore --release").exits(0);
+    site.cli("--agent trusted call shop_start_till").exits(0);
+    assert_eq!(keys(&site), ["backed-up-key"]);
 }

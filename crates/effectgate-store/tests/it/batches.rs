@@ -5,7 +5,10 @@ use std::sync::{Arc, Barrier};
 use effectgate_core::ledger::{Command, Mark, Need, Rows};
 use jiff::Timestamp;
 
+use crate::support::on_postgres;
 use crate::support::*;
+
+on_postgres!(a_late_command_joins_a_batch_only_under_the_locks_that_it_needs);
 
 /// Replies with the transaction that it is decided in, and the agents' locks that this holds.
 struct Probe {
@@ -40,9 +43,8 @@ impl Command for Probe {
     }
 }
 
-#[tokio::test]
-async fn a_late_command_joins_a_batch_only_under_the_locks_that_it_needs() {
-    let Some(db) = TestDb::postgres().map(Arc::new) else { return };
+async fn a_late_command_joins_a_batch_only_under_the_locks_that_it_needs(db: TestDb) {
+    let db = Arc::new(db);
     let store = db.open().await;
     for (agent, joins) in [("support", true), ("sales", false)] {
         let pause = Arc::new(Barrier::new(2));

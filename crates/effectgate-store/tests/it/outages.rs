@@ -10,7 +10,13 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::postgres::Line;
+use crate::support::on_postgres;
 use crate::support::*;
+
+on_postgres!(
+    a_writer_that_pauses_in_its_transaction_loses_its_locks_and_its_claim,
+    a_commit_whose_reply_is_lost_makes_no_claim_and_nor_does_its_retry
+);
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -20,9 +26,7 @@ async fn claim(store: &Store) -> Result<Admission, Error> {
     store.admit(draft(&proposal), proposal, Entrance::Claimed(LEASE)).await
 }
 
-#[tokio::test]
-async fn a_writer_that_pauses_in_its_transaction_loses_its_locks_and_its_claim() {
-    let Some(db) = TestDb::postgres() else { return };
+async fn a_writer_that_pauses_in_its_transaction_loses_its_locks_and_its_claim(db: TestDb) {
     let other = db.open().await;
     let (paused, relay) = db.open_through_relay();
     relay.set(Line::SwallowsCommit);
@@ -38,9 +42,7 @@ async fn a_writer_that_pauses_in_its_transaction_loses_its_locks_and_its_claim()
     assert!(matches!(won, Ok(Admission::Claimed(..))), "{won:?}");
 }
 
-#[tokio::test]
-async fn a_commit_whose_reply_is_lost_makes_no_claim_and_nor_does_its_retry() {
-    let Some(db) = TestDb::postgres() else { return };
+async fn a_commit_whose_reply_is_lost_makes_no_claim_and_nor_does_its_retry(db: TestDb) {
     db.open().await;
     let (store, relay) = db.open_through_relay();
     relay.set(Line::LosesCommitReply);

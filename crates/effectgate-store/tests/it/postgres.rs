@@ -14,17 +14,16 @@ use parking_lot::Mutex;
 
 pub(crate) const MASTER_KEY: &str = "dGhlIG1hc3RlciBrZXkgb2YgdGhlc2UgdGVzdHMuLi4=";
 
-/// The superuser's URL of the server that `scripts/test` starts. Without one, the test is to be skipped.
-pub(crate) fn server() -> Option<String> {
+/// The superuser's URL of the server that `scripts/test` starts.
+fn server() -> String {
     let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
     let url = variable("EFFECTGATE_TEST_PG_BIN").and(variable("EFFECTGATE_TEST_POSTGRES"));
-    if url.is_none() {
-        let why = "it needs PostgreSQL, which scripts/test provides";
-        assert_ne!(variable("CI").as_deref(), Some("true"), "{why}");
-        // Not `eprintln!`, which is shown only for tests that fail.
-        let _ = writeln!(io::stderr(), "SKIPPED {}: {why}", thread::current().name().unwrap());
-    }
-    url
+    url.unwrap_or_else(|| {
+        panic!(
+            "this test needs PostgreSQL: run it with scripts/test, or name a server in \
+             EFFECTGATE_TEST_POSTGRES and the folder of psql in EFFECTGATE_TEST_PG_BIN"
+        )
+    })
 }
 
 /// An empty database, which ends with its handle.
@@ -35,17 +34,17 @@ pub(crate) struct Database {
 }
 
 impl Database {
-    /// See [`server`].
-    pub(crate) fn create() -> Option<Self> {
+    /// Panics if there is no server.
+    pub(crate) fn create() -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
-        let server = server()?;
+        let server = server();
         let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
         let name =
             format!("test_{time}_{}_{}", process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
         let created = psql(&server, &format!("CREATE DATABASE {name}"));
         assert!(created.status.success(), "{created:?}");
         let url = format!("{}/{name}", server.rsplit_once('/').unwrap().0);
-        Some(Self { name, url, server })
+        Self { name, url, server }
     }
 
     /// Runs a script, and gives the rows that it selects.

@@ -33,14 +33,28 @@ macro_rules! on_both_databases {
             }
 
             #[tokio::test]
+            #[ignore = "needs PostgreSQL"]
             async fn postgres() {
-                let Some(db) = TestDb::postgres() else { return };
-                super::$name(db).await;
+                super::$name(TestDb::postgres()).await;
             }
         }
     )+};
 }
 pub(crate) use on_both_databases;
+
+/// Makes the test `NAME::postgres` of each named `async fn(TestDb)`.
+macro_rules! on_postgres {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            #[tokio::test]
+            #[ignore = "needs PostgreSQL"]
+            async fn postgres() {
+                super::$name(crate::support::TestDb::postgres()).await;
+            }
+        }
+    )+};
+}
+pub(crate) use on_postgres;
 
 pub(crate) struct TestDb {
     folder: TempDir,
@@ -52,9 +66,9 @@ impl TestDb {
         Self { folder: TempDir::new().unwrap(), postgres: None }
     }
 
-    /// None if the test is to be skipped.
-    pub(crate) fn postgres() -> Option<Self> {
-        Some(Self { postgres: Some(Database::create()?), ..Self::sqlite() })
+    /// Panics if there is no server.
+    pub(crate) fn postgres() -> Self {
+        Self { postgres: Some(Database::create()), ..Self::sqlite() }
     }
 
     pub(crate) fn folder(&self) -> PathBuf {

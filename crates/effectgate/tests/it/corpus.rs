@@ -1,11 +1,10 @@
 //! Real descriptions, which are kept beside the repository in `../shared/corpus`.
 
 use std::cmp::Reverse;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use effectgate::{CallRequest, Config, Gate, Session};
 use serde_json::json;
@@ -49,15 +48,10 @@ impl Tally {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs ../shared"]
 async fn real_descriptions_load_and_each_tool_takes_its_own_example() {
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus");
-    if !corpus.is_dir() {
-        assert!(env::var("CI").as_deref() != Ok("true"), "{} is missing", corpus.display());
-        // Past the harness's capture, which would hide it from a run that passes.
-        let notice = "skipped: corpus::real_descriptions_load_and_each_tool_takes_its_own_example, \
-                      which needs ../shared/corpus\n";
-        return io::stderr().write_all(notice.as_bytes()).unwrap();
-    }
+    assert!(corpus.is_dir(), "{} is missing", corpus.display());
     let mut manifest = manifest(&corpus);
     manifest.sort_by_key(|listed| Reverse(listed.operations));
     let operations: usize = manifest.iter().map(|listed| listed.operations).sum();

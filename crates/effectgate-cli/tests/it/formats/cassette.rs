@@ -14,7 +14,7 @@ const FILE: &str = "shop.cassette.json";
 #[test]
 fn the_cassette_replays_without_its_service() {
     for fixture in Fixture::all() {
-        let mut world = World::new(&fixture.folder, "sqlite").unwrap();
+        let mut world = World::new(&fixture.folder, "sqlite");
         world.site.write(FILE, &fs::read_to_string(fixture.folder.join(FILE)).unwrap());
         play(&mut world, "replay");
         assert!(world.arrived("CONNECT shop.invalid:80").is_empty());
@@ -22,7 +22,7 @@ fn the_cassette_replays_without_its_service() {
 }
 
 pub(super) fn record(fixture: &Fixture) {
-    let mut world = World::new(&fixture.folder, "sqlite").unwrap();
+    let mut world = World::new(&fixture.folder, "sqlite");
     world.site.cli_fed("secret set shop", SHOP_KEY).exits(0);
     play(&mut world, "record");
     fs::write(fixture.folder.join(FILE), world.site.read(FILE)).unwrap();

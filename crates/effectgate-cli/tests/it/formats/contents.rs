@@ -30,6 +30,17 @@ use super::names::{Names, names};
 use super::scenario::DISCOVERED;
 use super::services::MISPLACED;
 use super::world::World;
+use crate::harness::{on_both_databases, on_postgres};
+
+on_both_databases!(
+    the_latest_fixture_has_every_table_field_and_kind,
+    every_record_is_read_and_would_be_saved_with_nothing_lost,
+    the_audit_chain_verifies_and_goes_on,
+    all_that_is_sealed_opens_and_can_be_sealed_anew,
+    the_sqlite_file_restores_into_either_database_with_every_table
+);
+
+on_postgres!(both_databases_have_the_same_format_and_columns);
 
 type Rewrite = fn(&Value) -> Value;
 
@@ -99,7 +110,7 @@ pub(super) fn pins(fixture: &Fixture) -> Value {
 /// Of the fixture's configuration, less what names a port or would be dialled. If that changed, an
 /// upgraded node would refuse to work with its cluster.
 fn revision(fixture: &Fixture) -> Value {
-    let mut world = World::new(&fixture.folder, "sqlite").unwrap();
+    let mut world = World::new(&fixture.folder, "sqlite");
     let direct = json!({"outbound_proxy": null});
     let sources = json!({"shop": direct, "notes": direct, "late": direct, "desk": null});
     world.site.edit(json!({"sources": sources}));
@@ -128,52 +139,47 @@ fn a_new_word_is_a_new_format() {
     assert_eq!(read_json(&latest.folder.join("format.json"))["words"], pins(&latest)["words"]);
 }
 
-#[test]
 fn both_databases_have_the_same_format_and_columns() {
     let folder = Fixture::latest().folder;
-    let [Some(sqlite), Some(postgres)] = KINDS.map(|kind| World::new(&folder, kind)) else {
-        return;
-    };
-    let [sqlite, postgres] = [sqlite, postgres].map(|world| {
+    let [sqlite, postgres] = KINDS.map(|kind| {
+        let world = World::new(&folder, kind);
         world.store();
         (world.database.format(), world.database.columns())
     });
     assert_eq!(sqlite, postgres);
 }
 
-#[test]
-fn the_latest_fixture_has_every_table_field_and_kind() {
-    for copy in Fixture::latest().untouched() {
-        copy.world.store();
-        let database = &copy.world.database;
-        for (table, column) in database.columns() {
-            let filled = database.count(&format!("{table} WHERE {column} IS NOT NULL"));
-            assert_ne!(filled, 0, "nothing is in {table}.{column}");
-            let is_read = RECORDS.iter().any(|(known, _)| *known == table);
-            assert!(is_read || column != "record", "add {table} to RECORDS");
+fn the_latest_fixture_has_every_table_field_and_kind(kind: &str) {
+    let copy = Fixture::latest().untouched(kind);
+    copy.world.store();
+    let database = &copy.world.database;
+    for (table, column) in database.columns() {
+        let filled = database.count(&format!("{table} WHERE {column} IS NOT NULL"));
+        assert_ne!(filled, 0, "nothing is in {table}.{column}");
+        let is_read = RECORDS.iter().any(|(known, _)| *known == table);
+        assert!(is_read || column != "record", "add {table} to RECORDS");
+    }
+    for (table, fields) in [
+        ("calls", names::<Record>()),
+        ("plans", names::<PlanRecord>()),
+        ("runs", names::<RunRecord>()),
+        ("schedules", names::<ScheduleRecord>()),
+        ("grants", names::<GrantRecord>()),
+        ("audit", names::<AuditEntry>()),
+        ("settings", names::<Settings>()),
+    ] {
+        let records = records(&copy, table);
+        for field in fields {
+            assert!(records.iter().any(|it| !it[field].is_null()), "no {field} in {table}");
         }
-        for (table, fields) in [
-            ("calls", names::<Record>()),
-            ("plans", names::<PlanRecord>()),
-            ("runs", names::<RunRecord>()),
-            ("schedules", names::<ScheduleRecord>()),
-            ("grants", names::<GrantRecord>()),
-            ("audit", names::<AuditEntry>()),
-            ("settings", names::<Settings>()),
-        ] {
-            let records = records(&copy, table);
-            for field in fields {
-                assert!(records.iter().any(|it| !it[field].is_null()), "no {field} in {table}");
-            }
-        }
-        for (table, pointer, kinds) in kinds() {
-            let records = records(&copy, table);
-            let found: BTreeSet<_> =
-                records.iter().filter_map(|it| it.pointer(pointer)).flat_map(variants).collect();
-            // A grant's expiry is worked out when it is read.
-            for kind in kinds.iter().filter(|kind| (table, **kind) != ("grants", "expired")) {
-                assert!(found.contains(kind), "no `{kind}` at {pointer} in {table}");
-            }
+    }
+    for (table, pointer, kinds) in kinds() {
+        let records = records(&copy, table);
+        let found: BTreeSet<_> =
+            records.iter().filter_map(|it| it.pointer(pointer)).flat_map(variants).collect();
+        // A grant's expiry is worked out when it is read.
+        for kind in kinds.iter().filter(|kind| (table, **kind) != ("grants", "expired")) {
+            assert!(found.contains(kind), "no `{kind}` at {pointer} in {table}");
         }
     }
 }
@@ -212,86 +218,74 @@ fn variants(value: &Value) -> Vec<&str> {
     }
 }
 
-#[test]
-fn every_record_is_read_and_would_be_saved_with_nothing_lost() {
+fn every_record_is_read_and_would_be_saved_with_nothing_lost(kind: &str) {
     let latest = Fixture::latest().format;
     for fixture in Fixture::all() {
-        for copy in fixture.untouched() {
-            copy.world.store();
-            for (table, rewrite) in
-                RECORDS.into_iter().chain([("journal", rewrite::<Entry> as Rewrite)])
-            {
-                for stored in records(&copy, table) {
-                    assert_keeps(&stored, &rewrite(&stored), table);
-                    if fixture.format == latest {
-                        assert_eq!(stored, rewrite(&stored), "a new field is a new format");
-                    }
+        let copy = fixture.untouched(kind);
+        copy.world.store();
+        for (table, rewrite) in
+            RECORDS.into_iter().chain([("journal", rewrite::<Entry> as Rewrite)])
+        {
+            for stored in records(&copy, table) {
+                assert_keeps(&stored, &rewrite(&stored), table);
+                if fixture.format == latest {
+                    assert_eq!(stored, rewrite(&stored), "a new field is a new format");
                 }
             }
         }
     }
 }
 
-#[test]
-fn the_audit_chain_verifies_and_goes_on() {
+fn the_audit_chain_verifies_and_goes_on(kind: &str) {
     for fixture in Fixture::all() {
-        for copy in fixture.untouched() {
-            let (site, head) = (&copy.world.site, copy.fact("head"));
-            site.cli("activate").exits(0);
-            site.cli("tenant add later").exits(0);
-            let verified = site.cli(&format!("--json audit verify --head {head}")).exits(0).json();
-            let position = |head: &str| head.split_once(':').unwrap().0.parse::<u64>().unwrap();
-            assert!(position(verified["head"].as_str().unwrap()) > position(head), "{verified}");
-        }
+        let copy = fixture.untouched(kind);
+        let (site, head) = (&copy.world.site, copy.fact("head"));
+        site.cli("activate").exits(0);
+        site.cli("tenant add later").exits(0);
+        let verified = site.cli(&format!("--json audit verify --head {head}")).exits(0).json();
+        let position = |head: &str| head.split_once(':').unwrap().0.parse::<u64>().unwrap();
+        assert!(position(verified["head"].as_str().unwrap()) > position(head), "{verified}");
     }
 }
 
-#[test]
-fn all_that_is_sealed_opens_and_can_be_sealed_anew() {
+fn all_that_is_sealed_opens_and_can_be_sealed_anew(kind: &str) {
     const NEXT_KEY: &str = "dGhlIG5leHQgbWFzdGVyIGtleSBvZiB0aGUgdGVzdHM=";
     for fixture in Fixture::all() {
-        for mut copy in fixture.untouched() {
-            let id = SecretId { tenant: "default".into(), name: DISCOVERED.into() };
-            let (store, runtime) = (copy.world.store(), tokio::runtime::Runtime::new().unwrap());
-            let token = runtime.block_on(store.secret(id)).unwrap().unwrap();
-            let secrets: Vec<_> = token.secrets().map(|secret| secret.expose()).collect();
-            assert_eq!(
-                secrets,
-                ["the-refresh-token", "the-clients-secret", "the-discovered-token"]
-            );
-            let terms = token.token.unwrap();
-            assert!(terms.renew_at.is_some() && terms.expires_at.is_some());
-            assert_eq!(terms.registration.unwrap().token_url, "https://issuer.invalid/token");
+        let mut copy = fixture.untouched(kind);
+        let id = SecretId { tenant: "default".into(), name: DISCOVERED.into() };
+        let (store, runtime) = (copy.world.store(), tokio::runtime::Runtime::new().unwrap());
+        let token = runtime.block_on(store.secret(id)).unwrap().unwrap();
+        let secrets: Vec<_> = token.secrets().map(|secret| secret.expose()).collect();
+        assert_eq!(secrets, ["the-refresh-token", "the-clients-secret", "the-discovered-token"]);
+        let terms = token.token.unwrap();
+        assert!(terms.renew_at.is_some() && terms.expires_at.is_some());
+        assert_eq!(terms.registration.unwrap().token_url, "https://issuer.invalid/token");
 
-            // It opens every sealed row, or does nothing.
-            copy.world.site.cli_fed("secret rotate-key --stdin", NEXT_KEY).exits(0);
-            copy.world.site.write("next.key", NEXT_KEY);
-            copy.world.use_key(&copy.world.site.path("next.key"));
-            copy.world.site.cli("activate").exits(0);
-            let salvage = format!("secret salvage {}", copy.fact("misplaced"));
-            assert_eq!(copy.world.site.cli(&salvage).exits(0).stdout, MISPLACED);
-        }
+        // It opens every sealed row, or does nothing.
+        copy.world.site.cli_fed("secret rotate-key --stdin", NEXT_KEY).exits(0);
+        copy.world.site.write("next.key", NEXT_KEY);
+        copy.world.use_key(&copy.world.site.path("next.key"));
+        copy.world.site.cli("activate").exits(0);
+        let salvage = format!("secret salvage {}", copy.fact("misplaced"));
+        assert_eq!(copy.world.site.cli(&salvage).exits(0).stdout, MISPLACED);
     }
 }
 
 /// A backup is such a file, but for its tickets.
-#[test]
-fn the_sqlite_file_restores_into_either_database_with_every_table() {
+fn the_sqlite_file_restores_into_either_database_with_every_table(kind: &str) {
     for fixture in Fixture::all() {
-        let original = fixture.untouched().next().unwrap();
+        let original = fixture.untouched("sqlite");
         original.world.store();
         let file = fixture.folder.join("sqlite/effectgate.db");
-        for mut world in KINDS.into_iter().filter_map(|kind| World::new(&fixture.folder, kind)) {
-            world.use_key(&fixture.folder.join("master.key"));
-            fs::copy(&file, world.site.path("backup.db")).unwrap();
-            world.site.cli(&format!("restore {}", world.site.path("backup.db").display())).exits(0);
-            for table in world.database.tables() {
-                let (then, now) =
-                    (original.world.database.count(&table), world.database.count(&table));
-                assert!(if table == "tickets" { now == 0 } else { now >= then }, "{table}: {now}");
-            }
-            world.site.cli("activate").exits(0);
-            world.site.cli(&format!("audit verify --head {}", original.fact("head"))).exits(0);
+        let mut world = World::new(&fixture.folder, kind);
+        world.use_key(&fixture.folder.join("master.key"));
+        fs::copy(&file, world.site.path("backup.db")).unwrap();
+        world.site.cli(&format!("restore {}", world.site.path("backup.db").display())).exits(0);
+        for table in world.database.tables() {
+            let (then, now) = (original.world.database.count(&table), world.database.count(&table));
+            assert!(if table == "tickets" { now == 0 } else { now >= then }, "{table}: {now}");
         }
+        world.site.cli("activate").exits(0);
+        world.site.cli(&format!("audit verify --head {}", original.fact("head"))).exits(0);
     }
 }

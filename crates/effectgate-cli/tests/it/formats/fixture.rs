@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::age::Shift;
-use super::database::KINDS;
 use super::world::World;
 
 pub(super) struct Fixture {
@@ -32,7 +31,7 @@ impl Fixture {
 
     /// That of the format which this release writes.
     pub(super) fn latest() -> Self {
-        let world = World::new(&Self::of(1).folder, "sqlite").unwrap();
+        let world = World::new(&Self::of(1).folder, "sqlite");
         world.store();
         Self::of(world.database.format())
     }
@@ -42,27 +41,27 @@ impl Fixture {
         (1..=Self::latest().format).map(Self::of)
     }
 
-    /// Each of its databases, exactly as it was written.
-    pub(super) fn untouched(&self) -> impl Iterator<Item = FixtureCopy> {
-        KINDS.into_iter().filter_map(|kind| self.copy(kind, |_| Shift::default()))
+    /// Its database of this kind, exactly as it was written.
+    pub(super) fn untouched(&self, kind: &str) -> FixtureCopy {
+        self.copy(kind, |_| Shift::default())
     }
 
-    /// Each of them, as if it had been written just now.
-    pub(super) fn young(&self) -> impl Iterator<Item = FixtureCopy> {
+    /// Its database of this kind, as if it had been written just now.
+    pub(super) fn young(&self, kind: &str) -> FixtureCopy {
         let shift = |facts: &Value| Shift::to_lately(text(facts, "killed_at").parse().unwrap());
-        KINDS.into_iter().filter_map(move |kind| self.copy(kind, shift))
+        self.copy(kind, shift)
     }
 
-    fn copy(&self, kind: &str, shift: impl Fn(&Value) -> Shift) -> Option<FixtureCopy> {
+    fn copy(&self, kind: &str, shift: impl Fn(&Value) -> Shift) -> FixtureCopy {
         eprintln!("format {} on {kind}", self.format);
-        let (mut world, folder) = (World::new(&self.folder, kind)?, self.folder.join(kind));
+        let (mut world, folder) = (World::new(&self.folder, kind), self.folder.join(kind));
         let facts = read_json(&folder.join("facts.json"));
         let shift = shift(&facts);
         world.use_key(&self.folder.join("master.key"));
         world.database.load_from(&folder, shift);
         copy_files(&folder.join("sandboxes"), &world.site.path(".effectgate/sandboxes"));
         world.move_on();
-        Some(FixtureCopy { world, facts, folder, shift })
+        FixtureCopy { world, facts, folder, shift }
     }
 }
 

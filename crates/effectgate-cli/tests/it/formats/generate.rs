@@ -26,8 +26,7 @@ fn the_fixtures_of_this_format() {
     assert!(!pins.exists(), "format {} has its fixtures, which never change", fixture.format);
 
     for kind in KINDS {
-        let (mut world, folder) =
-            (World::new(&fixture.folder, kind).unwrap(), fixture.folder.join(kind));
+        let (mut world, folder) = (World::new(&fixture.folder, kind), fixture.folder.join(kind));
         // On SQLite, which comes first, the gate makes the key.
         if kind == "sqlite" {
             world.store();

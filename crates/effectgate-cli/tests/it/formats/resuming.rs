@@ -8,16 +8,27 @@ use super::fixture::{Fixture, FixtureCopy, assert_keeps};
 use super::host::QUEUED;
 use super::scenario::{INTERRUPTED, LABEL, keyed, text};
 use super::services::{ACCESS_TOKEN, ACME_KEY, CAPTURED, LOST, SHOP_KEY, STALLED};
-use crate::harness::{Client, REFUND, Server, eventually, meta, refund};
+use crate::harness::{Client, REFUND, Server, eventually, meta, on_both_databases, refund};
 
-/// Runs `test` on a young copy of each database of each format.
-fn on_each_copy(test: impl Fn(&FixtureCopy, Server)) {
+on_both_databases!(
+    everything_is_shown_as_it_was,
+    a_retry_finds_what_it_made_and_sends_nothing,
+    what_was_held_can_be_approved_and_is_sent_once,
+    what_was_ready_is_sent_and_what_was_being_sent_is_not,
+    the_vaults_secrets_reach_their_services,
+    grants_budgets_pins_and_sessions_still_hold,
+    questions_can_be_answered_and_a_servers_goes_back_to_it,
+    a_notice_goes_only_to_the_channel_that_had_not_heard,
+    a_run_resumes_from_its_checkpoint_and_repeats_no_write
+);
+
+/// Runs `test` on a young copy of each format's database of this kind.
+fn on_each_copy(kind: &str, test: impl Fn(&FixtureCopy, Server)) {
     for fixture in Fixture::all() {
-        for copy in fixture.young() {
-            // The proxy's port is new, and so the revision is.
-            copy.world.site.cli("activate").exits(0);
-            test(&copy, copy.world.site.serve());
-        }
+        let copy = fixture.young(kind);
+        // The proxy's port is new, and so the revision is.
+        copy.world.site.cli("activate").exits(0);
+        test(&copy, copy.world.site.serve());
     }
 }
 
@@ -26,9 +37,8 @@ fn refunds(copy: &FixtureCopy) -> Vec<Value> {
     copy.world.arrived("POST /refunds").iter().map(|it| it.json()["amount"].take()).collect()
 }
 
-#[test]
-fn everything_is_shown_as_it_was() {
-    on_each_copy(|copy, gate| {
+fn everything_is_shown_as_it_was(kind: &str) {
+    on_each_copy(kind, |copy, gate| {
         let replies = fs::read_to_string(copy.folder.join("replies.jsonl")).unwrap();
         assert!(!replies.is_empty());
         for line in copy.shift.json(&replies).lines() {
@@ -38,9 +48,8 @@ fn everything_is_shown_as_it_was() {
     });
 }
 
-#[test]
-fn a_retry_finds_what_it_made_and_sends_nothing() {
-    on_each_copy(|copy, gate| {
+fn a_retry_finds_what_it_made_and_sends_nothing(kind: &str) {
+    on_each_copy(kind, |copy, gate| {
         let (support, trusted) = (gate.client("support"), gate.client("trusted"));
         let with_keys = ["call", "forgotten", "plan", "run", "schedule"].map(|name| {
             let (route, by, request) = keyed(name);
@@ -62,9 +71,8 @@ fn a_retry_finds_what_it_made_and_sends_nothing() {
     });
 }
 
-#[test]
-fn what_was_held_can_be_approved_and_is_sent_once() {
-    on_each_copy(|copy, gate| {
+fn what_was_held_can_be_approved_and_is_sent_once(kind: &str) {
+    on_each_copy(kind, |copy, gate| {
         let (ops, support) = (gate.client("ops"), gate.client("support"));
         for (name, approver) in [("held", "ops"), ("endorsed", "finance")] {
             let held = ops.show(copy.fact(name)).held();
@@ -85,9 +93,8 @@ fn what_was_held_can_be_approved_and_is_sent_once() {
     });
 }
 
-#[test]
-fn what_was_ready_is_sent_and_what_was_being_sent_is_not() {
-    on_each_copy(|copy, gate| {
+fn what_was_ready_is_sent_and_what_was_being_sent_is_not(kind: &str) {
+    on_each_copy(kind, |copy, gate| {
         let ops = gate.client("ops");
         ops.outcome(copy.fact("ready")).succeeded();
         ops.show(copy.fact("sending")).is("unknown", "sent_outcome_unknown");
@@ -99,9 +106,8 @@ fn what_was_ready_is_sent_and_what_was_being_sent_is_not() {
     });
 }
 
-#[test]
-fn the_vaults_secrets_reach_their_services() {
-    on_each_copy(|copy, gate| {
+fn the_vaults_secrets_reach_their_services(kind: &str) {
+    on_each_copy(kind, |copy, gate| {
         let bearer = |token: &str| format!("Bearer {token}");
         let with =
             |name| Client::anonymous(gate.address).with("authorization", bearer(copy.fact(name)));
@@ -125,9 +131,8 @@ fn the_vaults_secrets_reach_their_services() {
     });
 }
 
-#[test]
-fn grants_budgets_pins_and_sessions_still_hold() {
-    on_each_copy(|copy, gate| {
+fn grants_budgets_pins_and_sessions_still_hold(kind: &str) {
+    on_each_copy(kind, |copy, gate| {
         let support = gate.client("support");
         support.call(LABEL, text("rude")).held();
         support.call(LABEL, text("the last use")).succeeded();
@@ -142,9 +147,8 @@ fn grants_budgets_pins_and_sessions_still_hold() {
     });
 }
 
-#[test]
-fn questions_can_be_answered_and_a_servers_goes_back_to_it() {
-    on_each_copy(|copy, gate| {
+fn questions_can_be_answered_and_a_servers_goes_back_to_it(kind: &str) {
+    on_each_copy(kind, |copy, gate| {
         let ops = gate.client("ops");
         let respond =
             |name, answer: Value| ops.act("respond", copy.fact(name), json!({"answer": answer}));
@@ -164,9 +168,8 @@ fn questions_can_be_answered_and_a_servers_goes_back_to_it() {
     });
 }
 
-#[test]
-fn a_notice_goes_only_to_the_channel_that_had_not_heard() {
-    on_each_copy(|copy, gate| {
+fn a_notice_goes_only_to_the_channel_that_had_not_heard(kind: &str) {
+    on_each_copy(kind, |copy, gate| {
         let told =
             |line| copy.world.arrived(line).iter().any(|it| it.body.contains(copy.fact("held")));
         eventually("the notice", || told("POST /second").then_some(()));
@@ -175,9 +178,8 @@ fn a_notice_goes_only_to_the_channel_that_had_not_heard() {
     });
 }
 
-#[test]
-fn a_run_resumes_from_its_checkpoint_and_repeats_no_write() {
-    on_each_copy(|copy, gate| {
+fn a_run_resumes_from_its_checkpoint_and_repeats_no_write(kind: &str) {
+    on_each_copy(kind, |copy, gate| {
         let host = &copy.world.host;
         assert_eq!(host.start_of(INTERRUPTED)["restored"], json!({"working on": INTERRUPTED}));
         let write = json!({"tool": LABEL, "arguments": text("after the checkpoint")});

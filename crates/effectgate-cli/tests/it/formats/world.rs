@@ -25,10 +25,10 @@ pub(super) struct World {
 }
 
 impl World {
-    /// One with an empty database of this kind; none if there is no server for that.
-    pub(super) fn new(fixture: &Path, kind: &str) -> Option<Self> {
+    /// One with an empty database of this kind.
+    pub(super) fn new(fixture: &Path, kind: &str) -> Self {
         let (mut site, database, _lifetime) = if kind == "postgres" {
-            let (site, server) = Site::on_postgres()?;
+            let (site, server) = Site::on_postgres();
             (site, Database::Postgres(server.url.clone()), Box::new(server) as Box<dyn Any>)
         } else {
             let site = Site::new();
@@ -50,7 +50,7 @@ impl World {
         site.set_env("FINANCE_TOKEN", token("finance"));
         site.set_env("FIRST_CHANNEL", format!("{mock}/first"));
         site.set_env("SECOND_CHANNEL", format!("{mock}/second"));
-        Some(Self { services: Services::on(&site.shop), site, host, database, _lifetime })
+        Self { services: Services::on(&site.shop), site, host, database, _lifetime }
     }
 
     /// Has the gate use this master key, in the way that is usual for its database.

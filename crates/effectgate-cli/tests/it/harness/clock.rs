@@ -4,16 +4,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::client::{Answer, Client};
-use super::databases::on_each_database;
 use super::site::{REFUND, Site, merge, refund};
 use super::wait::{PATIENCE, eventually};
 
-/// Runs `test` on each database, with `ops` and `outsider` as admins.
-pub(crate) fn with_admins(test: impl Fn(Site)) {
-    on_each_database(|mut site, _| {
-        site.edit(json!({"approvers": {"ops": {"admin": true}, "outsider": {"admin": true}}}));
-        test(site);
-    });
+/// Makes `ops` and `outsider` admins.
+pub(crate) fn with_admins(mut site: Site) -> Site {
+    site.edit(json!({"approvers": {"ops": {"admin": true}, "outsider": {"admin": true}}}));
+    site
 }
 
 /// A schedule for a refund that `trusted` may make, after a JSON merge patch.

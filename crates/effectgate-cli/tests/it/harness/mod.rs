@@ -18,7 +18,7 @@ pub(crate) use self::authority::Authority;
 pub(crate) use self::client::{Answer, Client};
 pub(crate) use self::clock::{refunding, with_admins};
 pub(crate) use self::corpus::corpus;
-pub(crate) use self::databases::{Sql, on_each_database};
+pub(crate) use self::databases::{DatabaseTest, Sql, on_both_databases, on_postgres};
 pub(crate) use self::issuer::Issuer;
 pub(crate) use self::mcp::{Era, Mcp, data, meta, text};
 pub(crate) use self::postgres::{Line, Relay, TlsServer};

@@ -9,16 +9,16 @@ use std::process::Command;
 use serde_json::json;
 use tempfile::TempDir;
 
-use self::shared::{Database, MASTER_KEY};
-pub(crate) use self::shared::{Line, Relay};
+use self::shared::MASTER_KEY;
+pub(crate) use self::shared::{Database, Line, Relay};
 use super::site::Site;
 
 impl Site {
-    /// None if there is no server, and the test is to be skipped. Keep the database while it is used.
-    pub(crate) fn on_postgres() -> Option<(Self, Database)> {
-        let (database, mut site) = (Database::create()?, Self::new());
+    /// Panics if there is no server. Keep the database while it is used.
+    pub(crate) fn on_postgres() -> (Self, Database) {
+        let (database, mut site) = (Database::create(), Self::new());
         site.use_database(&database.url);
-        Some((site, database))
+        (site, database)
     }
 
     /// For the processes that start from now on.
@@ -38,9 +38,8 @@ pub(crate) struct TlsServer {
 }
 
 impl TlsServer {
-    /// Both are PEM. None if the test is to be skipped.
-    pub(crate) fn start(certificate: &str, key: &str) -> Option<Self> {
-        shared::server()?;
+    /// Both are PEM.
+    pub(crate) fn start(certificate: &str, key: &str) -> Self {
         // Not in TMPDIR, which the server's user may be unable to enter.
         let mut server = Self { url: String::new(), folder: TempDir::new_in("/tmp").unwrap() };
         fs::write(server.folder.path().join("server.crt"), certificate).unwrap();
@@ -48,7 +47,7 @@ impl TlsServer {
         let started = server.script("start").output().unwrap();
         assert!(started.status.success(), "{started:?}");
         server.url = String::from_utf8(started.stdout).unwrap().trim().to_owned();
-        Some(server)
+        server
     }
 
     fn script(&self, verb: &str) -> Command {
