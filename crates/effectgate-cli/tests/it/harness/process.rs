@@ -12,8 +12,11 @@ use serde_json::Value;
 use super::wait::eventually;
 
 /// The binary, with none of the developer's environment but `PATH`.
+///
+/// `EFFECTGATE_TEST_BINARY` names another build, to show that a new test fails on a release.
 pub(crate) fn effectgate() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_effectgate"));
+    let binary = std::env::var_os("EFFECTGATE_TEST_BINARY");
+    let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_effectgate").into()));
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command
 }
