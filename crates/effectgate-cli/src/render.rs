@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
 
-use effectgate::{Approval, Call, Error, Plan, PlanState, RequestView, State};
+use effectgate::{Approval, Call, EarlierCall, Error, Plan, PlanState, RequestView, State};
 use effectgate_core::text::{clip, visible};
 use serde::Serialize;
 use serde_json::Value;
@@ -14,6 +14,9 @@ use serde_json::Value;
 /// a field off the screen.
 const SCREEN_LINES: usize = 24;
 const SCREEN_WIDTH: usize = 160;
+
+/// Goes beside the state of a call that is `possibly_effective`.
+pub(crate) const POSSIBLY_EFFECTIVE: &str = "but it may have had its effect";
 
 /// The first failure to write to standard output.
 static UNWRITTEN: OnceLock<io::Error> = OnceLock::new();
@@ -171,13 +174,26 @@ pub(crate) fn request(request: &RequestView) -> String {
     text
 }
 
+/// A call's state, where a bare `failed` would be taken to mean that nothing happened.
+pub(crate) fn state(call: &Call) -> String {
+    match call.possibly_effective {
+        true => format!("{}, {POSSIBLY_EFFECTIVE}", call.state),
+        false => call.state.to_string(),
+    }
+}
+
+/// The identical call that `call` repeats.
+pub(crate) fn repeated(call: &Call) -> Option<&EarlierCall> {
+    call.approval.as_ref()?.repeats.as_ref()
+}
+
 /// A call with all that is known of it.
 pub(crate) fn call(call: &Call) -> String {
     let mut facts = vec![
         ("call", call.id.to_string()),
         ("tool", call.tool.clone()),
         ("agent", call.agent.clone()),
-        ("state", format!("{} ({})", call.state, call.delivery)),
+        ("state", format!("{} ({})", state(call), call.delivery)),
     ];
     facts.extend(call.plan.map(|place| ("plan", format!("step {} of {}", place.step, place.id))));
     facts.extend(call.run.map(|id| ("run", id.to_string())));
@@ -227,6 +243,8 @@ pub(crate) fn call(call: &Call) -> String {
                 .map(|next| format!("\nCan be followed by: {} {}", next.tool, next.arguments)),
         );
     }
+    // Last, so that no request is long enough to push it off the screen.
+    text.extend(repeated(call).map(|earlier| format!("\nWARNING: {}\n", earlier.summary)));
     text
 }
 
@@ -234,7 +252,7 @@ pub(crate) fn call(call: &Call) -> String {
 pub(crate) fn plan(plan: &Plan) -> String {
     let mut text = String::new();
     for (call, step) in plan.calls.iter().zip(1..) {
-        let _ = writeln!(text, "Step {step}: {}  {}  {}", call.tool, call.state, call.id);
+        let _ = writeln!(text, "Step {step}: {}  {}  {}", call.tool, state(call), call.id);
         text += &indented(&confirmed(call));
         text.extend(
             call.arguments.iter().map(|it| indented(&asked_for(it, call.request.as_ref())) + "\n"),
@@ -256,9 +274,9 @@ pub(crate) fn plan(plan: &Plan) -> String {
         budget.deadline.map(|seconds| ("deadline", format!("{seconds} s after the approval"))),
     );
     facts.extend(tools.iter().map(|(tool, count)| ("calls", format!("{count} to {tool}"))));
-    let repeats =
-        plan.calls.iter().filter_map(|call| call.plan.and_then(|it| Some((it.step, it.repeats?))));
-    facts.extend(repeats.map(|(step, id)| ("WARNING", format!("step {step} repeats {id}"))));
+    for (call, step) in plan.calls.iter().zip(1..) {
+        facts.extend(repeated(call).map(|it| ("WARNING", format!("step {step}: {}", it.summary))));
+    }
     if plan.replayed {
         facts.push(("replayed", "this is an earlier plan; nothing new was submitted".into()));
     }

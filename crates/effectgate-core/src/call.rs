@@ -94,6 +94,7 @@ pub fn from_record(record: Record, url: impl FnOnce(&Record) -> String) -> Call 
             expires_at: hold.expires_at,
             decided_by: hold.decided_by,
             quorums: hold.quorums,
+            repeats: None,
         }),
         plan: record.step.map(|step| step.place),
         run: record.run.map(|tie| tie.id),
@@ -173,6 +174,29 @@ pub struct Approval {
     /// Who must approve it, unless any one approver will do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub quorums: Vec<Quorum>,
+    /// Present if approving would repeat an identical call. Show it to whoever decides, and leave
+    /// such a call out of any bulk approval. A plan has that of its first step that is a repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<EarlierCall>,
+}
+
+/// The identical call that a held call repeats, as it stands now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct EarlierCall {
+    /// The earlier call's id.
+    pub id: CallId,
+    /// Where the earlier call stands.
+    pub state: State,
+    /// The earlier call is `failed`, but its tool may have done the work.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub possibly_effective: bool,
+    /// When the earlier call took its state.
+    #[schemars(with = "Rfc3339")]
+    pub since: Timestamp,
+    /// The outcome in plain words, with that of any other identical call that may have had its
+    /// effect. None of it is the agent's text.
+    pub summary: String,
 }
 
 /// What the gate itself says of a call. None of it is the agent's text.

@@ -71,6 +71,7 @@ pub fn from_record(record: PlanRecord, url: String) -> Plan {
             expires_at: record.expires_at,
             decided_by: record.decided_by,
             quorums: record.quorums,
+            repeats: None,
         },
         budget: terms.budget,
         used,

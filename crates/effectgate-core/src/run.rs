@@ -188,6 +188,9 @@ pub struct Moment {
     pub detail: Option<String>,
     /// The call that it is about.
     pub call: Option<CallId>,
+    /// That call has failed, but its tool may have done the work.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub possibly_effective: bool,
     /// The checksum of an event's payload, or of a checkpoint.
     pub sha256: Option<String>,
     /// An event's payload, for as long as it is kept.

@@ -85,8 +85,8 @@ pub mod unstable;
 mod upkeep;
 
 pub use effectgate_core::call::{
-    Approval, Call, CallId, CallResult, Delivery, Evidence, NextCall, Resolution, ResultKind,
-    ResultPage, Review, State, Verdict,
+    Approval, Call, CallId, CallResult, Delivery, EarlierCall, Evidence, NextCall, Resolution,
+    ResultKind, ResultPage, Review, State, Verdict,
 };
 pub use effectgate_core::error::{Code, Error};
 pub use effectgate_core::grant::{Grant, GrantId, GrantRequest, GrantState};

@@ -168,7 +168,7 @@ fn input_required(call: CallId, requests: Value) -> Made {
 /// The link carries no authority: the console has its visitor sign in.
 fn invitation(call: &Call) -> Option<Value> {
     let approval = call.approval.as_ref().filter(|_| call.state == State::Pending)?;
-    Some(
-        json!({"mode": "url", "url": approval.url, "message": format!("{} waits for your decision.", call.tool)}),
-    )
+    let mut message = format!("{} waits for your decision.", call.tool);
+    message.extend(approval.repeats.iter().map(|earlier| format!(" {}", earlier.summary)));
+    Some(json!({"mode": "url", "url": approval.url, "message": message}))
 }

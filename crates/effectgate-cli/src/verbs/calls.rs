@@ -14,6 +14,9 @@ use crate::render;
 /// The API waits until a call is final, and the CLI also stops at `unknown`, so it asks in slices.
 pub(super) const SLICE: Duration = Duration::from_secs(1);
 
+/// Why an approver is asked a second time.
+pub(super) const OUTCOME_CHANGED: &str = "\nThe outcome of an identical call has just changed.\n";
+
 /// How long `respond` waits for the call that carries the answer to an MCP server.
 const CONTINUATION_WAIT: Duration = Duration::from_secs(60);
 
@@ -43,13 +46,21 @@ pub(super) async fn list(gate: &Visit, listing: Listing) -> Result<Exit, Failure
                     call.agent.clone(),
                     call.tool.clone(),
                     format!("{:.0}", call.created_at),
+                    note(call),
                 ]
             };
-            let head = ["CALL", "STATE", "AGENT", "TOOL", "MADE"];
+            let head = ["CALL", "STATE", "AGENT", "TOOL", "MADE", "NOTE"];
             render::page("calls", head, calls.iter().map(row), next_cursor.as_deref())
         },
     );
     Ok(Exit::Succeeded)
+}
+
+/// What a row's state leaves unsaid. It has the last column, so that each of the others is one word.
+fn note(call: &Call) -> String {
+    let doubt = call.possibly_effective.then(|| format!("It {}.", render::state(call)));
+    let repeat = render::repeated(call).map(|earlier| earlier.summary.clone());
+    doubt.into_iter().chain(repeat).collect::<Vec<_>>().join(" ")
 }
 
 pub(super) async fn show(
@@ -79,14 +90,23 @@ pub(super) async fn approve(
     grant: Granting,
 ) -> Result<Exit, Failure> {
     let Approval { call: Reasoned { id, reason }, yes, digest, wait } = approval;
-    let call = fetch(gate, &id, Duration::ZERO).await?;
-    if call.state == State::Pending
-        && call.plan.is_none()
-        && call.tool != ASK
-        && !gate.confirm(&(render::call(&call) + "\n"), "Approve, and send it once?", yes).await
-    {
-        render::tell("Not approved. The call is still pending.");
-        return Ok(Exit::Waiting);
+    let mut call = fetch(gate, &id, Duration::ZERO).await?;
+    while call.state == State::Pending && call.plan.is_none() && call.tool != ASK {
+        let question = match render::repeated(&call) {
+            Some(_) => "Approve this repeat, and send it once?",
+            None => "Approve, and send it once?",
+        };
+        if !gate.confirm(&(render::call(&call) + "\n"), question, yes).await {
+            render::tell("Not approved. The call is still pending.");
+            return Ok(Exit::Waiting);
+        }
+        // The digest does not cover an earlier call's outcome, which may have changed during the question.
+        let latest = fetch(gate, &id, Duration::ZERO).await?;
+        if latest.state != State::Pending || render::repeated(&latest) == render::repeated(&call) {
+            break;
+        }
+        render::tell(OUTCOME_CHANGED);
+        call = latest;
     }
     // The digest of what was just shown.
     let digest = digest.or(call.approval.map(|approval| approval.digest)).unwrap_or_default();
@@ -132,7 +152,7 @@ pub(super) async fn end(
         body["outcome"] = json!(outcome);
     }
     let call = gate.client.post(&["calls", &call.id, verb], &body).await?;
-    gate.print(&call, |Call { id, state, .. }| format!("{id} is now {state}."));
+    gate.print(&call, |call: &Call| format!("{} is now {}.", call.id, render::state(call)));
     Ok(Exit::Succeeded)
 }
 

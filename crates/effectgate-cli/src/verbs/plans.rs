@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use effectgate::{Plan, PlanPage, PlanState, Runner};
 use serde_json::{Value, json};
 
-use super::calls::SLICE;
+use super::calls::{OUTCOME_CHANGED, SLICE};
 use super::{Visit, arguments};
 use crate::cli::{Approval, Page, PlanVerb, Reasoned};
 use crate::exit::{Exit, Failure};
@@ -46,13 +46,23 @@ pub(super) async fn run(gate: &Visit, verb: PlanVerb) -> Result<Exit, Failure> {
 
 async fn approve(gate: &Visit, approval: Approval) -> Result<Exit, Failure> {
     let Approval { call: Reasoned { id, reason }, yes, digest, wait } = approval;
-    let plan = fetch(gate, &id, Duration::ZERO).await?;
+    let mut plan = fetch(gate, &id, Duration::ZERO).await?;
     let question = format!("Approve, and send each of these {} calls once?", plan.steps);
-    if plan.state == PlanState::Pending
-        && !gate.confirm(&(render::plan(&plan) + "\n"), &question, yes).await
-    {
-        render::tell("Not approved. The plan is still pending.");
-        return Ok(Exit::Waiting);
+    while plan.state == PlanState::Pending {
+        if !gate.confirm(&(render::plan(&plan) + "\n"), &question, yes).await {
+            render::tell("Not approved. The plan is still pending.");
+            return Ok(Exit::Waiting);
+        }
+        // The digest does not cover an earlier call's outcome, which may have changed during the question.
+        let latest = fetch(gate, &id, Duration::ZERO).await?;
+        let repeated = latest.calls.iter().map(render::repeated);
+        if latest.state != PlanState::Pending
+            || repeated.eq(plan.calls.iter().map(render::repeated))
+        {
+            break;
+        }
+        render::tell(OUTCOME_CHANGED);
+        plan = latest;
     }
     // The digest of what was just shown.
     let body = json!({"digest": digest.unwrap_or(plan.approval.digest), "reason": reason});

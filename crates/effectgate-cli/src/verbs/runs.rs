@@ -136,12 +136,17 @@ async fn get_patiently<T: DeserializeOwned>(
 }
 
 /// Most of it is the agent's text, which gets no lines of its own to forge.
-fn line(Moment { at, kind, attempt, name, detail, call, payload, .. }: &Moment) -> String {
+fn line(moment: &Moment) -> String {
+    let Moment { at, kind, attempt, name, detail, call, payload, .. } = moment;
+    let detail = detail.as_ref().map(|detail| match moment.possibly_effective {
+        true => format!("{detail}, {}", render::POSSIBLY_EFFECTIVE),
+        false => detail.clone(),
+    });
     let call = call.map(|id| id.to_string());
     let payload =
         (!payload.is_null()).then(|| clip(&payload.to_string(), PAYLOAD_WIDTH).to_string());
     let rest: Vec<_> =
-        [name, detail, &call, &payload].into_iter().filter_map(Option::as_deref).collect();
+        [name, &detail, &call, &payload].into_iter().filter_map(Option::as_deref).collect();
     let line = format!("{at:.0}  #{attempt}  {:<15}  {}", kind.to_string(), rest.join("  "));
     visible(line.trim_end()).into_owned()
 }

@@ -28,6 +28,7 @@ mod notice;
 mod pin;
 mod plan;
 mod record;
+mod repeat;
 mod retry;
 mod rows;
 mod run;
@@ -66,6 +67,7 @@ pub use self::plan::{
     Terms,
 };
 pub use self::record::{Event, Fence, Record};
+pub use self::repeat::FindRepeated;
 pub use self::retry::{FindForerunner, Intent, Recognise, Recognition};
 pub use self::rows::Rows;
 pub use self::run::{

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use effectgate_core::call::State;
-use effectgate_core::error::Code;
+use effectgate_core::error::{Code, Error};
 use effectgate_core::ledger::{
-    BeginNotice, EndNotice, Notice, Owed, Owner, Record, RunRecord, Subject,
+    Actor, BeginNotice, EndNotice, Notice, Owed, Owner, Record, RunRecord, Subject,
 };
 use effectgate_core::question::ASK;
 use effectgate_egress::Message;
@@ -43,9 +43,11 @@ impl Engine {
         notice: &Notice,
     ) {
         let message = match owed {
-            Owed::Call(call) => self.message_of_call(&revision, call),
-            Owed::Run(run) => self.message_of_run(run, notice),
+            Owed::Call(call) => self.message_of_call(&revision, call).await,
+            Owed::Run(run) => Ok(self.message_of_run(run, notice)),
         };
+        // The database is away. The notice stays owed, and is tried again when this turn has run out.
+        let Ok(message) = message else { return };
         let (gate, mut sending) = (self.setup.address, JoinSet::new());
         for (index, outlet) in revision.outlets.iter().enumerate() {
             if outlet.tenants.selects(owed.tenant()) && !notice.reached.contains(&outlet.id) {
@@ -93,25 +95,35 @@ impl Engine {
         }
     }
 
-    fn message_of_call(&self, revision: &Revision, call: &Record) -> Message {
+    async fn message_of_call(&self, revision: &Revision, call: &Record) -> Result<Message, Error> {
         let plan =
             call.step.as_ref().map(|step| step.place.id).filter(|_| call.state == State::Pending);
-        let (kind, title, summary) = match (call.state, plan) {
-            (_, Some(_)) => (
-                "plan.held",
-                "A plan needs approval",
-                format!("{} has submitted a plan of calls.", call.agent),
-            ),
-            (State::Unknown, _) => {
-                ("call.unknown", "An outcome is unknown", words::summary(revision, call))
-            }
-            _ if call.tool == ASK => {
-                ("question.asked", "A question needs an answer", words::summary(revision, call))
-            }
-            _ => ("call.held", "A call needs approval", words::summary(revision, call)),
+        let held = match (call.state, plan) {
+            (_, Some(plan)) => self.steps_of(plan).await?,
+            (State::Pending, None) => vec![call.clone()],
+            _ => Vec::new(),
+        };
+        let repeated = self.repeated_by(&held, &Actor::Gate).await?;
+        let earlier = repeated.iter().flatten().next();
+        let summary = match plan {
+            Some(_) => words::plan_summary(&call.agent, &repeated),
+            None => words::summary(revision, call, earlier),
+        };
+        let (kind, title) = match (call.state, plan, earlier) {
+            (_, Some(_), None) => ("plan.held", "A plan needs approval"),
+            (_, Some(_), Some(_)) => ("plan.held", "A plan with a repeated call needs approval"),
+            (State::Unknown, ..) => ("call.unknown", "An outcome is unknown"),
+            _ if call.tool == ASK => ("question.asked", "A question needs an answer"),
+            (.., None) => ("call.held", "A call needs approval"),
+            (.., Some(_)) => ("call.held", "A repeated call needs approval"),
         };
         let id = plan.map_or(call.id.to_string(), String::from);
-        Message {
+        let mut data =
+            json!({"id": id, "tenant": call.tenant, "agent": call.agent, "tool": call.tool});
+        if let Some(earlier) = earlier {
+            data["repeats"] = json!(earlier);
+        }
+        Ok(Message {
             id: format!("msg_{}_{}", call.id, call.since.as_microsecond()),
             kind,
             at: call.since,
@@ -122,7 +134,7 @@ impl Engine {
                 self.public_url(),
                 if plan.is_some() { "plans" } else { "calls" }
             ),
-            data: json!({"id": id, "tenant": call.tenant, "agent": call.agent, "tool": call.tool}),
-        }
+            data,
+        })
     }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use effectgate_core::error::{Code, Error, error, in_step, invalid_arguments, with_hint};
 use effectgate_core::ledger::{
-    Actor, PlanRecord, PlannedCall, Proceed, RecognisePlan, SubmitPlan, Terms,
+    Actor, PlanRecord, PlannedCall, Proceed, RecognisePlan, Record, SubmitPlan, Terms,
 };
 use effectgate_core::plan::{self, Plan, PlanId, PlanState};
 use effectgate_core::proposal::Proposal;
@@ -201,14 +201,20 @@ impl Engine {
         record: PlanRecord,
         viewer: &Actor,
     ) -> Result<Plan, Error> {
-        let mut steps = self
-            .store
-            .list(Filter { plan: Some(record.id), ..Filter::default() }, MAX_STEPS)
-            .await?;
-        steps.sort_by_key(|call| call.step.as_ref().map(|step| step.place.step));
+        let steps = self.steps_of(record.id).await?;
         let mut plan = self.outline_plan(record);
         plan.calls = self.show_all(steps, viewer, u32::MAX).await?;
+        plan.approval.repeats =
+            plan.calls.iter().find_map(|call| call.approval.as_ref()?.repeats.clone());
         Ok(plan)
+    }
+
+    /// A plan's calls, in order.
+    pub(super) async fn steps_of(&self, id: PlanId) -> Result<Vec<Record>, Error> {
+        let filter = Filter { plan: Some(id), ..Filter::default() };
+        let mut steps = self.store.list(filter, MAX_STEPS).await?;
+        steps.sort_by_key(|call| call.step.as_ref().map(|step| step.place.step));
+        Ok(steps)
     }
 
     pub(crate) fn outline_plan(&self, record: PlanRecord) -> Plan {

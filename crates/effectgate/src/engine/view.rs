@@ -1,11 +1,14 @@
 //! Showing stored calls, and waiting for them to change.
 
 use std::pin::pin;
+use std::slice;
 use std::time::Duration;
 
-use effectgate_core::call::{self, Call, CallId, CallResult, Delivery, ResultKind, State};
+use effectgate_core::call::{
+    self, Call, CallId, CallResult, Delivery, EarlierCall, ResultKind, State,
+};
 use effectgate_core::error::Error;
-use effectgate_core::ledger::{Actor, Heard, Read, Record};
+use effectgate_core::ledger::{Actor, FindRepeated, Heard, Read, Record};
 use effectgate_core::outcome::forgotten_result;
 use effectgate_core::policy::Origin;
 use effectgate_core::shape::{self, Shape};
@@ -43,7 +46,8 @@ impl Engine {
                 true => self.store.result(record.id).await?,
             };
         let input = if viewer.is_agent() { None } else { self.store.input(record.id).await? };
-        let mut call = self.show_to(viewer, record, input);
+        let earlier = self.repeated_by(slice::from_ref(&record), viewer).await?.pop().flatten();
+        let mut call = self.show_to(viewer, record, input, earlier);
         call.result = result;
         Ok(call)
     }
@@ -57,15 +61,56 @@ impl Engine {
     ) -> Result<Vec<Call>, Error> {
         let ids = records.iter().map(|record| record.id).filter(|_| !viewer.is_agent()).collect();
         let mut inputs = self.store.inputs(ids, max_bytes).await?.into_iter();
-        Ok(records
-            .into_iter()
-            .map(|record| self.show_to(viewer, record, inputs.next().flatten()))
-            .collect())
+        let earlier = self.repeated_by(&records, viewer).await?;
+        let shown =
+            |(record, earlier)| self.show_to(viewer, record, inputs.next().flatten(), earlier);
+        Ok(records.into_iter().zip(earlier).map(shown).collect())
     }
 
-    fn show_to(&self, viewer: &Actor, record: Record, input: Option<Input>) -> Call {
-        let review = (!viewer.is_agent()).then(|| words::review(&self.revision.load(), &record));
+    /// These calls as a list has them, with no review, arguments or result.
+    pub(crate) async fn outline_all(
+        &self,
+        records: Vec<Record>,
+        viewer: &Actor,
+    ) -> Result<Vec<Call>, Error> {
+        let earlier = self.repeated_by(&records, viewer).await?;
+        Ok(records.into_iter().zip(earlier).map(|(call, it)| self.outline(call, it)).collect())
+    }
+
+    /// For each of these calls, the identical call that it repeats, as that stands now.
+    pub(super) async fn repeated_by(
+        &self,
+        records: &[Record],
+        viewer: &Actor,
+    ) -> Result<Vec<Option<EarlierCall>>, Error> {
+        // An agent decides nothing, so its ordinary held calls are spared the read.
+        let may_repeat = |call: &Record| {
+            call.repeats().is_some() || (call.is_pending_write() && !viewer.is_agent())
+        };
+        if !records.iter().any(may_repeat) {
+            return Ok(vec![None; records.len()]);
+        }
+        Box::pin(self.store.query(FindRepeated(records.to_vec()))).await
+    }
+
+    fn outline(&self, record: Record, earlier: Option<EarlierCall>) -> Call {
         let mut call = self.show_with(record, None);
+        if let Some(approval) = &mut call.approval {
+            approval.repeats = earlier;
+        }
+        call
+    }
+
+    fn show_to(
+        &self,
+        viewer: &Actor,
+        record: Record,
+        input: Option<Input>,
+        earlier: Option<EarlierCall>,
+    ) -> Call {
+        let review = (!viewer.is_agent())
+            .then(|| words::review(&self.revision.load(), &record, earlier.as_ref()));
+        let mut call = self.outline(record, earlier);
         call.review = review;
         if let Some((Input { arguments, request, confirmation, .. }, review)) =
             input.zip(call.review.as_mut())

@@ -1,7 +1,7 @@
 //! What the gate says of a call in plain words. They come from the tool's description and the call's
 //! state, and never from anything that the agent gave.
 
-use effectgate_core::call::{self, Review, State};
+use effectgate_core::call::{self, EarlierCall, Review, State};
 use effectgate_core::ledger::Record;
 use effectgate_core::policy::{Asker, Rule};
 use effectgate_core::question::ASK;
@@ -11,8 +11,13 @@ use effectgate_core::tool::Effect;
 use crate::catalog::Entry;
 use crate::revision::Revision;
 
-pub(super) fn review(revision: &Revision, record: &Record) -> Review {
-    let mut review = call::review(record, title(revision, record), summary(revision, record));
+pub(super) fn review(
+    revision: &Revision,
+    record: &Record,
+    earlier: Option<&EarlierCall>,
+) -> Review {
+    let summary = summary(revision, record, earlier);
+    let mut review = call::review(record, title(revision, record), summary);
     review.is_diff = tool_of(revision, record).is_some_and(Entry::publishes_files);
     let asks = record.hold.as_ref().map_or(&[][..], |hold| &hold.asks);
     let asked = |rule: &Rule| {
@@ -26,7 +31,34 @@ pub(super) fn review(revision: &Revision, record: &Record) -> Review {
     review
 }
 
-pub(super) fn summary(revision: &Revision, record: &Record) -> String {
+/// What the call does and, while it waits for a person, what became of the `earlier` call that it repeats.
+pub(super) fn summary(
+    revision: &Revision,
+    record: &Record,
+    earlier: Option<&EarlierCall>,
+) -> String {
+    let action = action(revision, record);
+    match earlier.filter(|_| record.state == State::Pending) {
+        Some(earlier) => format!("{action} {}", earlier.summary),
+        None => action,
+    }
+}
+
+/// `repeated` has, for each step of the plan, the call that the step repeats.
+pub(super) fn plan_summary(agent: &str, repeated: &[Option<EarlierCall>]) -> String {
+    let mut summary = format!("{agent} has submitted a plan of calls.");
+    let mut repeats = repeated.iter().zip(1..).filter_map(|(it, step)| Some((step, it.as_ref()?)));
+    if let Some((step, earlier)) = repeats.next() {
+        summary += &format!(" Step {step} is a repeat. {}", earlier.summary);
+    }
+    match repeats.count() {
+        0 => summary,
+        1 => summary + " One more step is a repeat.",
+        more => format!("{summary} {more} more steps are repeats."),
+    }
+}
+
+fn action(revision: &Revision, record: &Record) -> String {
     let agent = &record.agent;
     if record.is_servers_question() {
         return format!(
@@ -65,6 +97,9 @@ pub(super) fn summary(revision: &Revision, record: &Record) -> String {
             "asked",
             " It was sent, and whether it had its effect is not known. It is never sent again.",
         ),
+        (State::Failed, _) if record.possibly_effective => {
+            ("asked", " It failed, but may have had its effect.")
+        }
         _ => ("asked", ""),
     };
     format!(

@@ -43,8 +43,7 @@ impl Session {
         let limit = page_size(filter.limit);
         let mut records = self.records(filter, limit + 1).await?;
         let next_cursor = cut_page(&mut records, limit, |record| record.id.to_string());
-        let calls =
-            records.into_iter().map(|record| self.gate.engine.show_with(record, None)).collect();
+        let calls = self.gate.engine.outline_all(records, &self.actor).await?;
         Ok(CallPage { calls, next_cursor })
     }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{PlanRecord, Step, Terms};
-use crate::call::State;
+use crate::call::{CallId, State};
 use crate::digest::{Digest, Hasher};
 use crate::error::{Code, Error, error, in_step, with_hint};
 use crate::ledger::guard::{require_release, require_revision};
@@ -65,16 +65,18 @@ impl Command for SubmitPlan {
             return Ok((earlier, true));
         }
 
-        let (mut records, mut identical) = (Vec::new(), BTreeMap::<_, usize>::new());
+        let (mut records, mut identical) = (Vec::new(), BTreeMap::<_, Vec<CallId>>::new());
         for (call, step) in self.calls.iter().zip(1..) {
-            let count = identical.entry(call.draft.intent.fingerprint).or_default();
-            *count += 1;
-            if *count > MAX_IDENTICAL {
+            let earlier = identical.entry(call.draft.intent.fingerprint).or_default();
+            if earlier.len() == MAX_IDENTICAL {
                 let message =
                     format!("step {step}: a plan has at most {MAX_IDENTICAL} identical calls");
                 return Err(with_hint(Code::TooLarge, message, "Split the plan."));
             }
-            records.push(self.hold(call, step, rows, now)?);
+            let twin =
+                earlier.last().copied().filter(|_| call.draft.intent.effect == Effect::Write);
+            records.push(self.hold(call, step, twin, rows, now)?);
+            earlier.push(call.draft.id);
         }
         if let Some(tie) = records.first().and_then(|first| first.run) {
             let writes = records.iter().filter(|call| call.effect == Effect::Write).count();
@@ -146,10 +148,12 @@ impl SubmitPlan {
         }
     }
 
+    /// `twin` is an earlier step of this plan that makes the same write.
     fn hold(
         &self,
         call: &PlannedCall,
         step: usize,
+        twin: Option<CallId>,
         rows: &mut Rows,
         now: Timestamp,
     ) -> Result<Record, Error> {
@@ -175,6 +179,7 @@ impl SubmitPlan {
         Ok(record.held(Hold {
             expires_at,
             asks: draft.standing.conditions.asks.clone(),
+            repeats: repeats.or(twin),
             ..Hold::default()
         }))
     }

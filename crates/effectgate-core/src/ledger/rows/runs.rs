@@ -73,6 +73,7 @@ impl Rows {
         self.tell(run, MomentKind::Call, at, |it| {
             (it.name, it.detail, it.call) =
                 (Some(call.tool.clone()), Some(what.to_string()), Some(call.id));
+            it.possibly_effective = call.possibly_effective;
         });
     }
 
@@ -106,6 +107,7 @@ impl Rows {
                 name: None,
                 detail: None,
                 call: None,
+                possibly_effective: false,
                 sha256: None,
                 payload: Value::Null,
             };
