@@ -39,6 +39,10 @@ pub struct Ending {
     pub bytes_in: u64,
     /// A reply came, and its body could not be passed on whole.
     pub lacks_body: bool,
+    /// It has failed with an error that does not show that it had no effect.
+    pub possibly_effective: bool,
+    /// The request that made the call will not get this ending.
+    pub is_unheard: bool,
 }
 
 impl Outcome {
@@ -122,6 +126,21 @@ impl Outcome {
         )
     }
 
+    /// An MCP tool answered with `isError`. That settles the call, but the SDKs turn any exception into it,
+    /// so a write may have done its work first.
+    pub(crate) fn tool_failure(effect: Effect, result: Option<CallResult>) -> Self {
+        let mut fault = error(Code::UpstreamError, "the tool reported an error");
+        let possibly_effective = effect == Effect::Write;
+        if possibly_effective {
+            fault.hint = "Read the tool's error. It may have done some or all of the work before it failed, \
+                          so check before you repeat it."
+                .to_owned();
+        }
+        let mut outcome = Self::new(State::Failed, Delivery::ResponseReceived, Some(fault), result);
+        outcome.ending.possibly_effective = possibly_effective;
+        outcome
+    }
+
     /// A read was redirected, and could not get to the end of that.
     pub fn stranded(error: Error) -> Self {
         Self::new(State::Failed, Delivery::ResponseReceived, Some(error), None)
@@ -181,7 +200,15 @@ impl Outcome {
         result: Option<CallResult>,
     ) -> Self {
         let lacks_body = result.as_ref().is_some_and(|result| result.truncated);
-        let ending = Ending { state, delivery, error, bytes_in: 0, lacks_body };
+        let ending = Ending {
+            state,
+            delivery,
+            error,
+            bytes_in: 0,
+            lacks_body,
+            possibly_effective: false,
+            is_unheard: false,
+        };
         Self { ending, result, captured: Vec::new(), original: None, demand: None }
     }
 }

@@ -39,10 +39,13 @@ pub enum Effect {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Dedupe {
-    /// Until the first has settled, and for a while after it succeeded.
+    /// Until the first call has ended, and for a while after it succeeded. For writes that create something.
     Window,
-    /// Only until the first has settled.
+    /// Only until the first call has ended. For writes that are safe to repeat, or meant to be repeated.
     InFlight,
+    /// Until the agent has received the first call's result. For a while after that, an identical write is
+    /// neither replayed nor sent unasked. For writes whose effect someone else may undo.
+    UntilAnswered,
 }
 
 /// Displays unit variants as they are spelled in JSON and YAML.
@@ -80,10 +83,14 @@ pub fn default_level(method: &str, effect: Effect) -> Level {
     }
 }
 
-/// How an HTTP method's retries are recognised, where the operator says nothing.
-pub fn default_dedupe(method: &str) -> Dedupe {
+/// How an HTTP operation's retries are recognised, where the operator says nothing. An operation `creates`
+/// if it is described as answering 201.
+pub fn default_dedupe(method: &str, path: &str, creates: bool) -> Dedupe {
     match method {
         "PUT" | "DELETE" => Dedupe::InFlight,
+        "PATCH" => Dedupe::UntilAnswered,
+        // It acts on a resource that exists, as `POST /issues/{id}/close` does.
+        _ if path.contains('{') && !creates => Dedupe::UntilAnswered,
         _ => Dedupe::Window,
     }
 }

@@ -30,6 +30,7 @@ pub struct Operation {
     description: String,
     tags: Box<[Box<str>]>,
     deprecated: bool,
+    creates: bool,
     pub(crate) blueprint: Blueprint,
     links: Links,
     shared: Arc<Shared>,
@@ -72,6 +73,7 @@ impl Operation {
             description: description.to_owned(),
             tags: operation.get("tags").items().filter_map(Node::scalar).map(Into::into).collect(),
             deprecated: operation.get("deprecated").is_set(),
+            creates: operation.get("responses").members().any(|(status, _)| status == "201"),
             blueprint,
             links,
             shared,
@@ -116,6 +118,11 @@ impl Operation {
     /// Whether the description advises against it.
     pub fn deprecated(&self) -> bool {
         self.deprecated
+    }
+
+    /// Whether it is described as answering `201 Created`.
+    pub fn creates(&self) -> bool {
+        self.creates
     }
 
     /// Every argument but the body.

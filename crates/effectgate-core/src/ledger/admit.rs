@@ -11,7 +11,7 @@ use super::audit::Action;
 use super::batch::{Need, Part, Sealed};
 use super::guard::{require_release, require_revision};
 use super::record::{Event, Record};
-use super::retry::{Intent, Recognition};
+use super::retry::{Intent, Recognition, Repeat};
 use super::rows::Rows;
 use super::thread::Thread;
 use super::time::after;
@@ -38,8 +38,6 @@ pub struct Draft {
 
     /// The door by which it came.
     pub origin: Origin,
-    /// The agent's own name for the conversation.
-    pub session: Option<String>,
     /// The agent's own name for the turn.
     pub turn: Option<String>,
     /// The revision that decided it.
@@ -57,7 +55,7 @@ impl Draft {
         &self,
         record: Record,
         asks: Vec<Asker>,
-        repeats: Option<CallId>,
+        repeat: Option<Repeat>,
         rows: &mut Rows,
     ) -> Result<Record, Error> {
         let Standing { conditions, definition, is_unconfirmed, .. } = &self.standing;
@@ -74,7 +72,7 @@ impl Draft {
             asks,
             quorums,
             definition: *definition,
-            repeats,
+            repeats: repeat.map(|repeat| repeat.of),
             ..Hold::default()
         });
         rows.audit(&record, Some(&record.agent), Some(&record.grounds));
@@ -94,7 +92,7 @@ impl Draft {
             source: self.source,
             effect: self.intent.effect,
             origin: self.origin,
-            session: self.session,
+            session: self.intent.session,
             turn: self.turn,
             digest,
             fingerprint: self.intent.fingerprint,
@@ -166,6 +164,23 @@ pub enum Admitted {
     Known(Record),
 }
 
+impl Admit {
+    /// What the call needs in order to go, given the call that it would repeat.
+    fn weigh(&self, repeat: Option<Repeat>, rows: &Rows, now: Timestamp) -> Result<Weighed, Error> {
+        let weighed = self.draft.weigh(rows, now)?;
+        let is_held =
+            matches!(weighed, Weighed::Asks { .. }) || matches!(self.entrance, Entrance::Held);
+        match repeat {
+            Some(repeat) if repeat.needs_a_person() => {
+                let why = format!("it repeats {}", repeat.of);
+                Ok(Weighed::Asks { asks: vec![Asker::Always], why })
+            }
+            Some(repeat) if !is_held => repeat.may_go_unasked().map(|()| weighed),
+            _ => Ok(weighed),
+        }
+    }
+}
+
 impl Command for Admit {
     type Reply = Result<Admitted, Error>;
 
@@ -175,7 +190,7 @@ impl Command for Admit {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         let Self { draft, .. } = self;
-        let despite = match draft.intent.recognise(rows, now)? {
+        let repeat = match draft.intent.recognise(rows, now)? {
             Recognition::Known(call) => return Ok(Admitted::Known(*call)),
             Recognition::New { key, .. } if key.unwrap_or(draft.id) != self.key => {
                 return Err(try_later(
@@ -184,7 +199,7 @@ impl Command for Admit {
                     1,
                 ));
             }
-            Recognition::New { despite, .. } => despite,
+            Recognition::New { repeat, .. } => repeat,
         };
         require_revision(rows, draft.revision)?;
         require_release(rows, draft.intent.effect)?;
@@ -192,26 +207,21 @@ impl Command for Admit {
         let run = draft.intent.tie(rows, now)?;
         let mut record =
             Record { key: self.key, run, ..draft.clone().into_record(self.digest, now) };
+        let weighed = self.weigh(repeat, rows, now)?;
         if let Some(tie) = run {
             tie.admit(&record, rows, now)?;
             tie.afford(1, (record.effect == Effect::Write).into(), rows, now)?;
         }
-        let weighed = match (draft.weigh(rows, now)?, despite) {
-            (_, Some(id)) => {
-                Weighed::Asks { asks: vec![Asker::Always], why: format!("it repeats {id}") }
-            }
-            (weighed, None) => weighed,
-        };
         let begin = |record: Record, event, why: Option<&str>, rows: &mut Rows| {
             rows.put(record);
             rows.advance(draft.id, &event, &Actor::Gate, why, now)
         };
         let record = match (&self.entrance, weighed) {
             (_, Weighed::Asks { asks, why }) => {
-                draft.hold(Record { grounds: why, ..record }, asks, despite, rows)?
+                draft.hold(Record { grounds: why, ..record }, asks, repeat, rows)?
             }
             (Entrance::Held, _) => {
-                draft.hold(record, draft.standing.conditions.asks.clone(), despite, rows)?
+                draft.hold(record, draft.standing.conditions.asks.clone(), repeat, rows)?
             }
             (Entrance::Failed(cause), _) => {
                 begin(record, Event::GiveUp(cause.clone()), None, rows)?

@@ -79,10 +79,13 @@ impl Charge {
 
 impl Record {
     /// Gives back what it has spent if it provably had no effect, and takes that again if a late report
-    /// says otherwise. That a lookup found no trace of it is no proof, and a read costs by being sent.
+    /// says otherwise. A tool's error is no proof, nor is a lookup that found no trace, and a read costs by
+    /// being sent.
     pub(super) fn square_accounts(&mut self, rows: &mut Rows, now: Timestamp) {
         let is_sent_read = self.effect == Effect::Read && self.delivery != Delivery::NotSent;
-        let may_yet_count = self.is_presumed_absent() || self.thread.followed_by.is_some();
+        let may_yet_count = self.possibly_effective
+            || self.is_presumed_absent()
+            || self.thread.followed_by.is_some();
         let had_no_effect = self.state == State::Failed && !may_yet_count && !is_sent_read;
         for spend in self.spends.iter_mut().filter(|spend| spend.is_given_back != had_no_effect) {
             spend.is_given_back = had_no_effect;

@@ -25,7 +25,6 @@ impl Mark {
     }
 
     /// The last call with this fingerprint that ended in `state`: in this `run` or, with none, outside any.
-    /// Doubt is not confined to a run, so a call that is only presumed to have failed is found from everywhere.
     pub(super) fn last_ended(
         tenant: &str,
         agent: &str,
@@ -33,11 +32,25 @@ impl Mark {
         state: State,
         fingerprint: Digest,
     ) -> Self {
-        let kind = match run.filter(|_| state != State::Failed) {
+        let kind = match run {
             Some(run) => format!("{state} in {run}"),
             None => state.to_string(),
         };
         Self::new(tenant, agent, &kind, fingerprint.as_bytes())
+    }
+
+    /// The marks of a call that has ended in `state`. A success matters only within its run, but a rejection
+    /// or a doubtful failure is found from all of the agent's work.
+    pub(super) fn of_ending(
+        tenant: &str,
+        agent: &str,
+        run: Option<RunId>,
+        state: State,
+        fingerprint: Digest,
+    ) -> impl Iterator<Item = Self> {
+        let is_found_outside = run.is_some() && state != State::Succeeded;
+        let scopes = [run].into_iter().chain(is_found_outside.then_some(None));
+        scopes.map(move |run| Self::last_ended(tenant, agent, run, state, fingerprint))
     }
 
     /// The write that the agent both made last and sent last outside any run, if there is one.

@@ -68,7 +68,7 @@ pub use self::plan::{
 };
 pub use self::record::{Event, Fence, Record};
 pub use self::repeat::FindRepeated;
-pub use self::retry::{FindForerunner, Intent, Recognise, Recognition};
+pub use self::retry::{Consent, FindForerunner, Intent, Recognise, Recognition, Repeat};
 pub use self::rows::Rows;
 pub use self::run::{
     Attempt, BeginAttempt, Begun, Block, CHECKPOINT, CancelRun, Checkpoint, DEFAULT_DEADLINE,

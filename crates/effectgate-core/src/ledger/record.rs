@@ -112,7 +112,7 @@ pub struct Record {
     /// It was asked to stop while it was being sent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_interrupted: bool,
-    /// It is a run's, and has ended by a person's or a lookup's doing, of which its agent has yet to hear.
+    /// It ended while no request of its agent's was sure to be waiting, and the agent has not been shown it since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_unheard: bool,
     /// Its arguments and result have been removed.
@@ -184,6 +184,11 @@ impl Record {
     /// It is taken to have failed only because a lookup found no trace of it.
     pub fn is_presumed_absent(&self) -> bool {
         self.resolution.as_ref().is_some_and(|it| it.evidence == Evidence::Absence)
+    }
+
+    /// It is a read that was sent, and to which no reply has come.
+    pub(super) fn is_unanswered_read(&self) -> bool {
+        self.effect == Effect::Read && self.delivery == Delivery::SentOutcomeUnknown
     }
 
     /// When it is next to be looked up.
@@ -262,6 +267,8 @@ impl Record {
                 if ending.state != Unknown || self.resolution.is_none() || can_reopen {
                     self.resolution = None;
                     self.enter(ending.state, ending.error.clone(), now);
+                    self.possibly_effective = ending.possibly_effective;
+                    self.is_unheard |= ending.is_unheard && ending.state.is_final();
                 }
             }
             (Unknown, Event::Resolve(outcome, evidence)) => {
@@ -344,7 +351,7 @@ impl Record {
         // A late report that agrees with a lookup is no news.
         if state != self.state {
             let was_awaited = self.hold.is_some() || self.doubt.is_some();
-            self.is_unheard = self.run.is_some() && state.is_final() && was_awaited;
+            self.is_unheard = state.is_final() && was_awaited;
         }
         (self.state, self.error, self.since, self.due) = (state, error, now, None);
     }

@@ -68,32 +68,45 @@ impl Answer {
     }
 }
 
+/// What an answer that has a body says of the call.
+enum Report {
+    Success,
+    ToolError,
+    ServerError { fault: Error, is_refusal: bool },
+}
+
+impl Report {
+    fn of_result(is_error: bool) -> Self {
+        if is_error { Self::ToolError } else { Self::Success }
+    }
+}
+
 impl Filter {
     /// Judges an MCP server's answer, and filters it.
     pub fn mcp(mut self, effect: Effect, arguments: &Value, answer: Answer) -> Outcome {
         let fault = |message: String| error(Code::UpstreamError, message);
-        let tool_error =
-            |is_error: bool| is_error.then(|| (fault("the tool reported an error".into()), true));
-        let (body, failure) = match answer {
+        let (body, report) = match answer {
             Answer::NotSent(error) => return Outcome::not_sent(error),
             Answer::Silence(why) => return Outcome::no_reply(effect, &self.text(&why)),
             Answer::Status(status, why) => {
                 let is_refusal = matches!(status, 400..=499) && status != 408;
                 return Outcome::answered_with(effect, fault(self.text(&why)), None, is_refusal);
             }
-            Answer::Unreadable { is_error, why } => (Err(self.text(&why)), tool_error(is_error)),
+            Answer::Unreadable { is_error, why } => {
+                (Err(self.text(&why)), Report::of_result(is_error))
+            }
             Answer::Error(error) => {
                 let code = error["code"].as_i64().unwrap_or(INTERNAL_ERROR);
                 let is_refusal =
                     Answer::is_refusal(&error) || code == NO_RESOURCE && effect == Effect::Read;
                 let fault = fault(format!("the server answered with the error {code}"));
-                (Ok(json!({"error": error})), Some((fault, is_refusal)))
+                (Ok(json!({"error": error})), Report::ServerError { fault, is_refusal })
             }
             Answer::Result(result) => match result["resultType"].as_str() {
                 Some("input_required") => return self.demand(result),
                 None | Some("complete") if result.is_object() => {
-                    let failure = tool_error(result["isError"] == true);
-                    (Ok(result), failure)
+                    let report = Report::of_result(result["isError"] == true);
+                    (Ok(result), report)
                 }
                 _ => {
                     let fault =
@@ -107,9 +120,14 @@ impl Filter {
         let original = body.as_ref().ok().filter(|_| !self.rules.response.capture.is_empty());
         let original = original.map(Value::to_string).unwrap_or_default();
         let result = Some(result_of(ResultKind::Mcp, body));
-        let mut outcome = match failure {
-            Some((fault, certain)) => Outcome::answered_with(effect, fault, result, certain),
-            None => Outcome::new(State::Succeeded, Delivery::ResponseReceived, None, result),
+        let mut outcome = match report {
+            Report::Success => {
+                Outcome::new(State::Succeeded, Delivery::ResponseReceived, None, result)
+            }
+            Report::ToolError => Outcome::tool_failure(effect, result),
+            Report::ServerError { fault, is_refusal } => {
+                Outcome::answered_with(effect, fault, result, is_refusal)
+            }
         };
         outcome.ending.bytes_in = bytes_in as u64;
         outcome = self.rules.judge(effect, arguments, outcome, !is_whole);

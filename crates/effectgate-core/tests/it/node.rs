@@ -10,8 +10,8 @@ use effectgate_core::call::{CallId, State};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::ledger::{
-    Actor, Admit, Admitted, Advance, Entrance, Event, Recognise, Recognition, Record, Settle, Take,
-    Void,
+    Actor, Admit, Admitted, Advance, Entrance, Event, Recognise, Recognition, Record, Repeat,
+    Settle, Take, Void,
 };
 use effectgate_core::outcome::Outcome;
 use jiff::Timestamp;
@@ -52,15 +52,15 @@ impl World {
         let (id, intent) = (self.new_id(), request.intent(caller.map(|it| it.pass.clone())));
         let revision = self.nodes[node].revision.get();
         self.note(Seen::Request, format_args!("{request:?} at node {node}, as {id}"));
-        let (despite, key) = match self.query(node, Recognise(intent.clone())).await? {
+        let (repeat, key) = match self.query(node, Recognise(intent.clone())).await? {
             Err(refusal) => return Some(Err(refusal.code)),
             Ok(Recognition::Known(call)) => {
                 self.note(Seen::RecognisedRetry, format_args!("{id} is {}", call.id));
                 return Some(Ok(*call));
             }
-            Ok(Recognition::New { despite, key }) => (despite, key.unwrap_or(id)),
+            Ok(Recognition::New { repeat, key }) => (repeat, key.unwrap_or(id)),
         };
-        let entrance = if request.tool == HELD_TOOL || despite.is_some() {
+        let entrance = if request.tool == HELD_TOOL || repeat.is_some_and(Repeat::needs_a_person) {
             Entrance::Held
         } else {
             self.connect().await.map_or_else(Entrance::Failed, |()| Entrance::Claimed(LEASE))

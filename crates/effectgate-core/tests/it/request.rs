@@ -35,6 +35,7 @@ impl Request {
         Intent {
             tenant: TENANT.into(),
             agent: self.agent.into(),
+            session: None,
             fingerprint: Hasher::new(self.agent).text(self.tool).text(&arguments).finish(),
             effect: Effect::Write,
             dedupe: self.dedupe,
@@ -54,7 +55,6 @@ impl Request {
             tool: self.tool.into(),
             source: None,
             origin: Origin::Rest,
-            session: None,
             turn: None,
             revision: revision_digest(revision),
             grounds: String::new(),

@@ -47,7 +47,7 @@ async fn a_commit_that_fails_makes_no_claim_and_fails_alone(db: TestDb) {
     for n in 0..16 {
         let (store, proposal) = (store.clone(), proposal(json!(n)));
         let mut draft = draft(&proposal);
-        draft.session = Some(n.to_string());
+        draft.intent.session = Some(n.to_string());
         admissions.spawn(async move {
             (n, store.admit(draft, proposal, Entrance::Claimed(LEASE)).await)
         });

@@ -164,6 +164,7 @@ pub(crate) fn draft(proposal: &Proposal) -> Draft {
         intent: Intent {
             tenant: "default".into(),
             agent: proposal.agent().into(),
+            session: None,
             fingerprint: proposal.fingerprint(),
             dedupe: Dedupe::Window,
             key: None,
@@ -177,7 +178,6 @@ pub(crate) fn draft(proposal: &Proposal) -> Draft {
         source: Some("shop".into()),
 
         origin: Origin::Library,
-        session: None,
         turn: None,
         revision: revision(),
         grounds: "a test".into(),

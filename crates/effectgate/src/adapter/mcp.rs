@@ -14,7 +14,7 @@ use effectgate_core::mcp::header::{self, Mirrors};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fault;
-use effectgate_core::tool::{Effect, Level};
+use effectgate_core::tool::{Dedupe, Effect, Level};
 use effectgate_egress::{McpPeer, McpPlace, McpPrepared, McpServer};
 use effectgate_openapi::Signature;
 use effectgate_store::Claim;
@@ -123,7 +123,7 @@ impl McpTool {
         self.signature.get_or_init(|| Signature::of(&self.definition["inputSchema"]))
     }
 
-    /// Only a trusted server's hints count.
+    /// Only a trusted server's hints can lower what a tool needs.
     fn hint(&self, name: &str) -> Option<bool> {
         self.definition["annotations"][name].as_bool().filter(|_| self.mount.settings.trusted)
     }
@@ -182,6 +182,16 @@ impl Offer for McpTool {
             (Effect::Read, _) => Level::Safe,
             (_, Some(false)) => Level::Medium,
             _ => Level::High,
+        }
+    }
+
+    /// These hints count even from a server that is not trusted, since a false one harms only that server.
+    fn dedupe(&self) -> Dedupe {
+        let is_hinted = |name: &&str| self.definition["annotations"][*name] == true;
+        if ["readOnlyHint", "idempotentHint"].iter().any(is_hinted) {
+            Dedupe::InFlight
+        } else {
+            Dedupe::UntilAnswered
         }
     }
 }

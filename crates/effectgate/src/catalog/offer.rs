@@ -86,7 +86,7 @@ impl Offer for Operation {
     }
 
     fn dedupe(&self) -> Dedupe {
-        default_dedupe(self.method())
+        default_dedupe(self.method(), self.path(), self.creates())
     }
 
     fn reads_one(&self) -> bool {

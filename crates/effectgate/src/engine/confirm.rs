@@ -53,7 +53,7 @@ impl Engine {
         let agent = bare_agent(proposal.tenant(), proposal.agent());
         let id = ids::call();
         let (read, asked) =
-            own_read(revision, &agent, draft.session.as_deref(), id, read, arguments)
+            own_read(revision, &agent, draft.intent.session.as_deref(), id, read, arguments)
                 .map_err(|why| fail(&why))?;
         let (state, result, error) = match self.handover(read, &asked).await? {
             Some(time) => self
@@ -92,6 +92,7 @@ impl Engine {
             // Under a key of its own, it joins no earlier read.
             intent: Intent {
                 key: Some(asked.key().to_string()),
+                session: about.intent.session.clone(),
                 ..intent(read, &asked, &request, None)?
             },
             tool: request.tool,

@@ -175,7 +175,6 @@ pub(super) fn draft(
         tool: tool.policy.name.clone(),
         source: tool.tuning.is_some().then(|| tool.policy.source.clone()),
         origin: caller.origin_for_rules(),
-        session: request.session.clone(),
         turn: request.turn.clone(),
         revision: caller.revision.digest,
         grounds: ruling.grounds.to_string(),
@@ -192,6 +191,7 @@ pub(super) fn intent(
     Ok(Intent {
         tenant: proposal.tenant().to_owned(),
         agent: proposal.agent().to_owned(),
+        session: request.session.clone(),
         fingerprint: proposal.fingerprint(),
         effect: proposal.effect(),
         dedupe: match proposal.effect() {

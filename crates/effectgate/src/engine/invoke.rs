@@ -7,7 +7,7 @@ use std::time::Duration;
 use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
 use effectgate_core::ledger::{
-    Action, Actor, AuditEntry, Draft, Intent, Pass, Recognise, Recognition, Record,
+    Action, Actor, AuditEntry, Draft, Intent, Pass, Recognise, Recognition, Record, Repeat,
 };
 use effectgate_core::outcome::Outcome;
 use effectgate_core::plan::Runner;
@@ -121,7 +121,7 @@ impl Engine {
         }
         let found = match self.may_be_stored(&checked) {
             true => self.store.query(Recognise(checked.intent.clone())).await??,
-            false => Recognition::New { despite: None, key: None },
+            false => Recognition::New { repeat: None, key: None },
         };
         self.replay_or_decide(checked, found, room).await
     }
@@ -152,8 +152,8 @@ impl Engine {
         room: Room,
     ) -> Result<Call, Error> {
         let Checked { caller, tool, request, .. } = checked;
-        let (despite, key) = match found {
-            Recognition::New { despite, key } => (despite, key),
+        let (repeat, key) = match found {
+            Recognition::New { repeat, key } => (repeat, key),
             Recognition::Known(record) => {
                 drop(room);
                 return Box::pin(self.answer(caller, *record, true, request, checked.listener))
@@ -174,7 +174,8 @@ impl Engine {
             ));
         }
         let ruling = self.decide(caller, tool, checked.proposal.arguments()).await;
-        self.act(checked, ruling, despite.map_or(Way::Clear, |_| Way::Barred), room).await
+        let way = if repeat.is_some_and(Repeat::needs_a_person) { Way::Barred } else { Way::Clear };
+        self.act(checked, ruling, way, room).await
     }
 
     /// The ruling on a write that the policy alone allows, and for which getting ready is only connecting.

@@ -155,6 +155,7 @@ impl Engine {
             intent: Intent {
                 tenant: agent.tenant.clone(),
                 agent: agent.name.clone(),
+                session: request.session.clone(),
                 fingerprint: proposal.fingerprint(),
                 // An earlier "yes" does not answer a later question.
                 dedupe: Dedupe::InFlight,
@@ -169,7 +170,6 @@ impl Engine {
             tool: tool.name,
             source: None,
             origin,
-            session: request.session.clone(),
             turn: request.turn.clone(),
             revision: revision.digest,
             grounds: call

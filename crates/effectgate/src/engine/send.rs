@@ -11,6 +11,7 @@ use effectgate_core::ledger::{
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{Agent, Charge};
 use effectgate_core::proposal::Proposal;
+use effectgate_core::tool::Effect;
 use effectgate_egress::Listener;
 use effectgate_store::{Admission, Claim, Lease, crash_point};
 use serde_json::{Map, Value};
@@ -58,6 +59,8 @@ pub(super) struct Errand {
     pub(super) listener: Option<Listener>,
     /// Tells its tool to stop.
     pub(super) stop: CancellationToken,
+    /// Cancelled once the request that made the call has gone away.
+    pub(super) hung_up: CancellationToken,
 }
 
 impl Errand {
@@ -77,6 +80,7 @@ impl Errand {
             confirmation: None,
             continuation: Map::new(),
             stop: CancellationToken::new(),
+            hung_up: CancellationToken::new(),
             caps: Vec::new(),
             may_be_retry: false,
             listener: None,
@@ -184,6 +188,7 @@ impl Engine {
         room: Room,
     ) -> Result<Sent, Error> {
         let engine = Arc::clone(self);
+        let _waiting = errand.hung_up.clone().drop_guard();
         let sending = async move {
             let (_room, proposal) = (room, Arc::clone(&errand.proposal));
             // Both go on together. A `prepare` that was paused could hold the reader that the look waits for.
@@ -286,18 +291,21 @@ impl Engine {
             std::future::pending().await
         };
         let exchange = self.observe_exchange(&errand.tool, id, prepared.execute(claim));
-        let outcome = tokio::select! {
+        let mut outcome = tokio::select! {
             biased;
             outcome = exchange => errand.finish(outcome),
             never = renewing => never,
             never = stopping => never,
         };
         crash_point("after sending");
+        let is_write = errand.proposal.effect() == Effect::Write;
+        outcome.ending.is_unheard = is_write && errand.hung_up.is_cancelled();
         let sequel = self.sequel_to_call(&errand.tool, &errand.proposal, outcome.demand.as_ref());
         match self.store.settle(&lease, &outcome, sequel.clone()).await {
             Ok(record) => Some((record, outcome.result)),
             Err(error) => {
                 tracing::warn!(%error, "an outcome cannot be recorded yet");
+                outcome.ending.is_unheard = is_write;
                 self.tasks.spawn(Arc::clone(self).keep_settling(lease, outcome, sequel));
                 None
             }

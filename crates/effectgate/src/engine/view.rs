@@ -32,7 +32,11 @@ impl Engine {
             Box::pin(self.proceed(step.place.id, &Actor::Gate)).await?;
         }
         if record.is_unheard && viewer.is_agent() {
-            self.store.execute(Heard(record.id)).await?;
+            let noted = self.store.execute(Heard(record.id)).await;
+            // A run's checkpoints rest on that note. Elsewhere a full disk must not hide a result.
+            if record.run.is_some() {
+                noted?;
+            }
         }
         let kind = || {
             let revision = self.revision.load();

@@ -11,7 +11,7 @@ use crate::digest::{Digest, Hasher};
 use crate::error::{Code, Error, error, in_step, with_hint};
 use crate::ledger::guard::{require_release, require_revision};
 use crate::ledger::record::Record;
-use crate::ledger::retry::{HELD_WINDOW, WINDOW};
+use crate::ledger::retry::{LONG_WINDOW, WINDOW};
 use crate::ledger::time::after;
 use crate::ledger::{Command, Draft, Hold, Mark, Need, Part, Rows, Sealed};
 use crate::plan::{PlanId, PlanState, PlanStep, PlanUsage};
@@ -211,6 +211,6 @@ fn answers_a_retry(plan: &PlanRecord, now: Timestamp) -> bool {
     match plan.state {
         PlanState::Rejected => now < after(plan.since, WINDOW),
         _ if plan.is_open() => true,
-        _ => plan.done > 0 && !plan.terms.read_only && now < after(plan.since, HELD_WINDOW),
+        _ => plan.done > 0 && !plan.terms.read_only && now < after(plan.since, LONG_WINDOW),
     }
 }

@@ -110,19 +110,14 @@ impl Rows {
         // An answer to a server's question is no success of the write whose fingerprint it has.
         let is_marked = (record.state == State::Succeeded && !record.is_servers_question())
             || record.state == State::Rejected
-            || record.is_presumed_absent();
+            || record.is_presumed_absent()
+            || record.possibly_effective;
         // A late report that changes nothing must not put its call ahead of a later one.
         if is_marked && record.state != before {
-            self.set_mark(
-                Mark::last_ended(
-                    &record.tenant,
-                    &record.agent,
-                    record.run_id(),
-                    record.state,
-                    record.fingerprint,
-                ),
-                Some(id),
-            );
+            let Record { tenant, agent, state, fingerprint, .. } = &record;
+            for mark in Mark::of_ending(tenant, agent, record.run_id(), *state, *fingerprint) {
+                self.set_mark(mark, Some(id));
+            }
         }
         self.put(record.clone());
         Ok(record)

@@ -216,46 +216,56 @@ impl Pass {
         rows: &mut Rows,
         now: Timestamp,
     ) -> Option<Record> {
-        let next = rows.run(self.run)?.checkpoint.as_ref().and_then(|it| it.next_write);
-        // An agent that asks for anything but what it wrote next after the checkpoint shows itself to be behind.
-        let is_behind = next.is_some_and(|next| next != fingerprint);
-        self.earliest_of(&self.lost, fingerprint, rows, now)
-            .or_else(|| self.doubtful(fingerprint, rows, now).filter(|_| is_behind))
+        let is_behind = rows.run(self.run)?.shows_itself_behind(fingerprint);
+        self.earliest(fingerprint, rows, now, |_, stretch| self.lost.contains(&stretch))
+            .or_else(|| self.before_checkpoint(fingerprint, rows, now).filter(|_| is_behind))
     }
 
-    /// The same for a call from just before the checkpoint, which the agent's state may not know of.
-    pub(in crate::ledger) fn doubtful(
+    /// The earliest call with this fingerprint from just before the checkpoint, for as long as the agent's
+    /// state may turn out not to know of it.
+    pub(in crate::ledger) fn before_checkpoint(
         &self,
         fingerprint: Digest,
         rows: &mut Rows,
         now: Timestamp,
     ) -> Option<Record> {
-        let behind = rows.run(self.run)?.attempt.as_ref()?.behind.and(self.behind)?;
-        self.earliest_of(&[behind], fingerprint, rows, now)
+        let run = rows.run(self.run)?;
+        let behind = run.attempt.as_ref()?.behind.and(self.behind)?;
+        let last_write = run.checkpoint.as_ref()?.latest_write;
+        self.earliest(fingerprint, rows, now, |id, stretch| {
+            stretch == behind || (stretch < behind && last_write == Some(id))
+        })
     }
 
-    fn earliest_of(
+    /// Whether an earlier attempt made `call`, and this one has not been given it.
+    pub(in crate::ledger) fn has_forgotten(&self, call: &Record) -> bool {
+        let last_lost = self.lost.last();
+        call.run.is_some_and(|tie| tie.id == self.run && Some(&tie.stretch) <= last_lost)
+    }
+
+    /// A read that got no reply has no result to be owed, and is made again.
+    fn earliest(
         &self,
-        stretches: &[u32],
         fingerprint: Digest,
         rows: &mut Rows,
         now: Timestamp,
+        is_wanted: impl Fn(CallId, u32) -> bool,
     ) -> Option<Record> {
         rows.with_fingerprint(fingerprint, now).into_iter().rev().find(|call| {
             call.echo().is_some()
-                && call
-                    .run
-                    .is_some_and(|tie| tie.id == self.run && stretches.contains(&tie.stretch))
+                && !call.is_unanswered_read()
+                && call.run.is_some_and(|tie| tie.id == self.run && is_wanted(call.id, tie.stretch))
         })
     }
 }
 
 impl Record {
+    /// Notes that its agent is being shown how it has ended.
     pub(in crate::ledger) fn hear(&mut self, rows: &mut Rows, now: Timestamp) {
-        if let Some(tie) = self.run.filter(|_| self.state.is_final()) {
+        if self.state.is_final() {
             self.is_unheard = false;
             rows.put(self.clone());
-            rows.change_run(tie.id, |run| run.hear(now));
+            self.run.and_then(|tie| rows.change_run(tie.id, |run| run.hear(now)));
         }
     }
 

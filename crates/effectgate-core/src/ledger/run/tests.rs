@@ -215,7 +215,7 @@ fn a_stored_result_costs_nothing_and_a_call_beyond_the_budget_fails_the_run() {
 }
 
 #[test]
-fn a_success_or_a_rejection_answers_only_within_its_own_run() {
+fn a_success_or_a_rejection_answers_only_within_its_own_run_and_the_rejection_asks_elsewhere() {
     let (mut ledger, run) = running();
     let sent = ledger.send(retriable("a", &run), 200);
     assert_eq!(ledger.retry(retriable("a", &run)), Ok(Some(sent.id)));
@@ -227,8 +227,67 @@ fn a_success_or_a_rejection_answers_only_within_its_own_run() {
         assert_eq!(ledger.retry(retriable(what, &other)), Ok(None));
         assert_eq!(ledger.retry(intent(what)), Ok(None));
     }
+    assert_eq!(ledger.claim(retriable("a", &other)).state, State::Sending);
+    assert_eq!(ledger.claim(retriable("b", &other)).repeats(), Some(held.id));
     let resumed = ledger.resumed(&run);
     assert_eq!(ledger.retry(retriable("b", &resumed)), Ok(Some(held.id)));
+}
+
+#[test]
+fn a_run_never_joins_the_write_of_another() {
+    let (mut ledger, run) = running();
+    let other = ledger.started(new_run(2, |_| {}));
+    let sending = ledger.claim(retriable("a", &run));
+    assert_eq!(ledger.retry(retriable("a", &other)), Err(Code::PossibleDuplicate));
+    ledger.settle(&sending, 200).unwrap();
+    ledger.claim(retriable("a", &other));
+    assert_eq!(ledger.retry(retriable("a", &run)), Ok(Some(sending.id)));
+}
+
+#[test]
+fn a_read_that_an_earlier_attempt_left_unanswered_is_made_again() {
+    let (mut ledger, run) = running();
+    let read = |what, key: Option<&str>, run: &RunRecord| Intent {
+        effect: Effect::Read,
+        key: key.map(str::to_owned),
+        ..write(what, run)
+    };
+    ledger.claim(read("keyed", Some("k"), &run));
+    let held = ledger.approved(read("held", None, &run));
+    ledger.take(&held).unwrap();
+
+    let run = ledger.resumed(&run);
+    for wait in [Duration::ZERO, 60 * SECOND] {
+        ledger.pass(wait);
+        assert_eq!(ledger.retry(read("keyed", Some("k"), &run)), Ok(None));
+        assert_eq!(ledger.retry(read("held", None, &run)), Ok(None));
+    }
+}
+
+#[test]
+fn a_write_that_a_checkpoint_may_lack_is_repeated_only_on_purpose() {
+    let (mut ledger, run) = running();
+    let first = ledger.send(write("a", &run), 200);
+    for state_text in ["about to write a", "still about to"] {
+        assert!(ledger.checkpoint(&run, state(state_text, false)));
+    }
+    let run = ledger.resumed(&run);
+    for _ in 0..2 {
+        assert_eq!(ledger.retry(write("a", &run)), Err(Code::PossibleDuplicate));
+    }
+    ledger.send(Intent { repeat_of: Some(first.id), ..write("a", &run) }, 200);
+}
+
+#[test]
+fn identical_writes_on_both_sides_of_a_lagging_checkpoint_do_not_become_three() {
+    let (mut ledger, run) = running();
+    ledger.send(write("a", &run), 200);
+    assert!(ledger.checkpoint(&run, state("about to write a twice", false)));
+    let second = ledger.send(write("a", &run), 200);
+
+    let run = ledger.resumed(&run);
+    assert_eq!(ledger.retry(write("a", &run)), Ok(Some(second.id)));
+    assert_eq!(ledger.retry(write("a", &run)), Err(Code::PossibleDuplicate));
 }
 
 #[test]
@@ -376,7 +435,9 @@ fn unattended_work_does_not_join_a_call_that_waits_for_a_person() {
     let mut ledger = Ledger::new();
     let held = ledger.begin(intent("a"), Entrance::Held);
     let run = ledger.started(new_run(1, |terms| terms.ceiling = Some(Level::High)));
-    assert_eq!(ledger.retry(retriable("a", &run)), Err(Code::NeedsInteraction));
+    assert_eq!(ledger.retry(retriable("a", &run)), Err(Code::PossibleDuplicate));
+    let by_id = Intent { approval_id: Some(held.id), ..retriable("a", &run) };
+    assert_eq!(ledger.retry(by_id), Err(Code::NeedsInteraction));
     assert_eq!(ledger.retry(retriable("b", &run)), Err(Code::RunBlocked));
     assert_eq!(ledger.state(&held), State::Pending);
 }

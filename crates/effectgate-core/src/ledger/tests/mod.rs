@@ -30,6 +30,7 @@ pub(super) fn intent(what: &str) -> Intent {
     Intent {
         tenant: "default".into(),
         agent: "support".into(),
+        session: None,
         fingerprint: digest(what),
         dedupe: Dedupe::Window,
         key: None,
@@ -38,6 +39,22 @@ pub(super) fn intent(what: &str) -> Intent {
         plan: None,
         effect: Effect::Write,
         pass: None,
+    }
+}
+
+pub(super) fn draft(id: CallId, intent: Intent) -> Draft {
+    Draft {
+        id,
+        profile: None,
+        intent,
+        tool: "shop_refund".into(),
+        source: Some("shop".into()),
+        origin: Origin::Rest,
+        turn: None,
+        revision: digest("revision"),
+        grounds: "rule 1".into(),
+        standing: Default::default(),
+        approval_ttl: HOUR,
     }
 }
 
@@ -79,21 +96,7 @@ impl Ledger {
             Ok(Recognition::New { key: Some(key), .. }) => key,
             _ => id,
         };
-        let draft = Draft {
-            id,
-            profile: None,
-            intent,
-            tool: "shop_refund".into(),
-            source: Some("shop".into()),
-
-            origin: Origin::Rest,
-            session: None,
-            turn: None,
-            revision: digest("revision"),
-            grounds: "rule 1".into(),
-            standing: Default::default(),
-            approval_ttl: HOUR,
-        };
+        let draft = draft(id, intent);
         self.run(Admit { draft, digest: digest_of_call, key, input: Arc::new([]), entrance })
     }
 

@@ -130,7 +130,7 @@ impl Agent {
                 Some(Err(Code::NeedsInteraction | Code::RunBlocked)) => return Ok(None),
                 // The gate cannot tell whether its state knows of the write before the checkpoint.
                 Some(Err(Code::PossibleDuplicate))
-                    if request.key.is_some() && request.repeat_of != twin =>
+                    if manner != Manner::Repeats && request.repeat_of != twin =>
                 {
                     request.repeat_of = twin;
                 }
