@@ -42,7 +42,8 @@ on_both_databases!(
     a_crash_pauses_the_plan_until_its_unknown_step_is_resolved,
     a_failed_step_cancels_the_rest,
     cancelling_spares_only_the_step_that_is_being_sent,
-    an_identical_plan_is_the_earlier_one_unless_it_is_repeated_on_purpose
+    an_identical_plan_is_the_earlier_one_unless_it_is_repeated_on_purpose,
+    a_plan_whose_work_may_have_been_undone_is_not_replayed_as_a_success
 );
 
 fn one_approval_sends_forty_refunds_in_order_and_one_at_a_time_from_two_nodes(site: Site) {
@@ -151,6 +152,23 @@ fn an_identical_plan_is_the_earlier_one_unless_it_is_repeated_on_purpose(site: S
     keyed(4).plan_is("pending");
     keyed(5).refused(409, "idempotency_conflict");
     assert_eq!(amounts(&site), [1, 2, 1, 2]);
+}
+
+fn a_plan_whose_work_may_have_been_undone_is_not_replayed_as_a_success(site: Site) {
+    let gate = site.serve();
+    let plan_of = |tool, arguments| json!({"calls": [{"tool": tool, "arguments": arguments}]});
+    let start = plan_of("shop_start_till", json!({}));
+    let started = run(&gate, &start).plan_is("succeeded");
+    submit(&gate, &start).replays(&started);
+    run(&gate, &plan_of("shop_stop_till", json!({}))).plan_is("succeeded");
+    submit(&gate, &start).refused(409, "possible_duplicate").saying(started.id());
+
+    // Anyone may have brought the order back, so only the first answer is the old plan.
+    let delete = plan_of("shop_delete_order", json!({"id": "A-1"}));
+    let deleted = run(&gate, &delete).plan_is("succeeded");
+    submit(&gate, &delete).replays(&deleted);
+    submit(&gate, &delete).refused(409, "possible_duplicate");
+    assert_eq!(site.shop.count(), 3);
 }
 
 #[test]

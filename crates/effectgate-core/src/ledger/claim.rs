@@ -17,6 +17,7 @@ use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, no_such_call};
 use crate::outcome::Ending;
+use crate::plan::Runner;
 use crate::policy::Charge;
 use crate::tool::Effect;
 
@@ -94,10 +95,11 @@ impl Command for Take {
             first.doubt.iter_mut().for_each(|doubt| doubt.made_up_for = true);
             rows.put(first);
         }
-        // It overtakes whatever the agent has made since, so no write's result is the last word now.
+        // It overtakes whatever the agent has made since, so no call's result is the last word now. A plan's is.
         let latest = rows.latest_write(&self.tenant, &self.agent, record.run_id());
         if record.effect == Effect::Write && latest != Some(self.id) {
-            rows.set_latest_write(&record, record.run_id(), None);
+            let step = record.step.as_ref().filter(|step| step.run == Runner::Gate);
+            rows.set_latest_write(&record, record.run_id(), step.map(|_| self.id));
         }
         Ok(record)
     }

@@ -60,6 +60,9 @@ pub struct PlanRecord {
     pub used: PlanUsage,
     /// The state of the current step that all this accounts for; none if there is more to do anyway.
     pub seen: Option<State>,
+    /// Its agent has been shown how it ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_answered: bool,
 }
 
 /// What is asked for besides a plan's calls.

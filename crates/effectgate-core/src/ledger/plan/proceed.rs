@@ -32,8 +32,9 @@ impl Command for Proceed {
             rows.plan(self.id).filter(|plan| plan.is_seen_by(&self.by)).ok_or_else(no_such_plan)?;
         if plan.is_open() {
             plan.proceed(rows, now);
-            rows.put_plan(plan.clone());
         }
+        plan.is_answered |= self.by.is_agent() && plan.state.is_final();
+        rows.put_plan(plan.clone());
         Ok(plan)
     }
 }

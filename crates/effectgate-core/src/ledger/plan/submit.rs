@@ -15,7 +15,8 @@ use crate::ledger::retry::{LONG_WINDOW, WINDOW};
 use crate::ledger::time::after;
 use crate::ledger::{Command, Draft, Hold, Mark, Need, Part, Rows, Sealed};
 use crate::plan::{PlanId, PlanState, PlanStep, PlanUsage};
-use crate::tool::Effect;
+use crate::run::RunId;
+use crate::tool::{Dedupe, Effect};
 
 /// The most identical steps. An agent's request must find the earliest among the twins that are loaded.
 const MAX_IDENTICAL: usize = 16;
@@ -111,6 +112,7 @@ impl Command for SubmitPlan {
             spent: PlanUsage::default(),
             used: PlanUsage::default(),
             seen: Some(State::Pending),
+            is_answered: false,
         };
         for ((record, call), step) in records.into_iter().zip(&self.calls).zip(1..) {
             rows.attach(&record, Part::Input, &call.input);
@@ -130,7 +132,9 @@ impl Command for RecognisePlan {
     type Reply = Result<Option<PlanRecord>, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::PlanNamed(self.0.name())]
+        let SubmitPlan { tenant, agent, .. } = &self.0;
+        let named = [Need::PlanNamed(self.0.name()), Need::Mark(Mark::latest_write(tenant, agent))];
+        named.into_iter().chain(self.0.run().map(Need::Run)).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
@@ -144,8 +148,35 @@ impl SubmitPlan {
             Some(earlier) if earlier.fingerprint != self.fingerprint() => {
                 Err(error(Code::IdempotencyConflict, "this key was used before, for another plan"))
             }
-            earlier => Ok(earlier.filter(|it| self.key.is_some() || answers_a_retry(it, now))),
+            Some(earlier) if self.key.is_some() => Ok(Some(earlier)),
+            Some(earlier) if !answers_a_retry(&earlier, now) => Ok(None),
+            Some(earlier) if self.may_be_outdated(&earlier, rows) => Err(with_hint(
+                Code::PossibleDuplicate,
+                format!(
+                    "the same plan ran as {}, and what it did may have changed since",
+                    earlier.id
+                ),
+                "Nothing was sent. If this was a retry, use that plan's results. To run it once more on \
+                 purpose, submit it again with `repeat_of` set to its id.",
+            )),
+            earlier => Ok(earlier),
         }
+    }
+
+    /// Whether the agent knows what `earlier` did, and so may well mean this as a new plan. As for a single
+    /// call, an old result then stands only for writes that create, with no other write since.
+    fn may_be_outdated(&self, earlier: &PlanRecord, rows: &Rows) -> bool {
+        let run = self.run().and_then(|id| rows.run(id));
+        let is_forgotten = run.is_some_and(|run| earlier.created_at < run.resumed_at());
+        let sets_state = (self.calls.iter().map(|call| &call.draft.intent))
+            .any(|step| step.effect == Effect::Write && step.dedupe != Dedupe::Window);
+        let latest = rows.latest_write(&self.tenant, &self.agent, self.run());
+        let is_overtaken = latest.is_some_and(|id| !earlier.calls.contains(&id));
+        earlier.is_answered && earlier.done > 0 && !is_forgotten && (sets_state || is_overtaken)
+    }
+
+    fn run(&self) -> Option<RunId> {
+        self.calls.first()?.draft.intent.run()
     }
 
     /// `twin` is an earlier step of this plan that makes the same write.
@@ -187,11 +218,7 @@ impl SubmitPlan {
     fn name(&self) -> Mark {
         let name = match &self.key {
             Some(key) => json!([key]),
-            None => json!([
-                self.fingerprint(),
-                self.repeat_of,
-                self.calls.first().and_then(|it| it.draft.intent.run())
-            ]),
+            None => json!([self.fingerprint(), self.repeat_of, self.run()]),
         };
         Mark::new(&self.tenant, &self.agent, "plan", name.to_string().as_bytes())
     }

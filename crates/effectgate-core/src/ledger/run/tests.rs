@@ -279,18 +279,6 @@ fn a_write_that_a_checkpoint_may_lack_is_repeated_only_on_purpose() {
 }
 
 #[test]
-fn identical_writes_on_both_sides_of_a_lagging_checkpoint_do_not_become_three() {
-    let (mut ledger, run) = running();
-    ledger.send(write("a", &run), 200);
-    assert!(ledger.checkpoint(&run, state("about to write a twice", false)));
-    let second = ledger.send(write("a", &run), 200);
-
-    let run = ledger.resumed(&run);
-    assert_eq!(ledger.retry(write("a", &run)), Ok(Some(second.id)));
-    assert_eq!(ledger.retry(write("a", &run)), Err(Code::PossibleDuplicate));
-}
-
-#[test]
 fn a_resumed_attempts_retry_does_not_use_up_a_deliberate_repeat() {
     let (mut ledger, run) = running();
     let first = ledger.send(retriable("a", &run), 200);
@@ -327,7 +315,8 @@ fn a_state_that_has_not_changed_does_not_stand_for_later_writes() {
 
     let run = ledger.resumed(&run);
     assert_eq!(ledger.retry(write("a", &run)), Ok(Some(second.id)));
-    assert_eq!(ledger.retry(write("a", &run)), Ok(None));
+    // That may have been meant as the first, which the checkpoint could lack. So a third needs `repeat_of`.
+    assert_eq!(ledger.retry(write("a", &run)), Err(Code::PossibleDuplicate));
 }
 
 #[test]

@@ -56,6 +56,7 @@ fn the_call_after_an_absence_asks_and_reuses_its_key() {
     ledger.advance(next.id, Event::Approve(next.digest.to_string())).unwrap();
     let claimed = ledger.take(&next).unwrap();
     ledger.settle(&claimed, 200).unwrap();
+    ledger.run(Heard(next.id));
     let later = ledger.claim(keyed("a", "newer"));
     assert_eq!((later.state, later.key), (State::Sending, later.id));
 }
