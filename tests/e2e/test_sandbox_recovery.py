@@ -2,11 +2,17 @@
 
 import json
 import signal
+import time
 
 import pytest
 
 from support.process import PATIENCE, eventually
 from support.sandbox import VISIT, Sleeper, body, contents, failures, note, refusal
+
+
+@pytest.fixture(params=["box", "cluster_box"], ids=["sqlite", "postgres"])
+def any_box(request):
+    return request.getfixturevalue(request.param)
 
 
 def crashing(box, point):
@@ -161,6 +167,47 @@ def test_a_command_whose_node_dies_is_not_run_by_another(cluster_box):
     # These nodes share a data folder, and so the note.
     assert settled(other, "exec")["result"]["body"]["stopped_by"] == "crash"
     assert (len(shop.received), sleeper.running()) == (1, [])
+
+
+def test_the_node_that_claimed_an_approved_command_says_that_it_had_not_started(any_box):
+    box = any_box
+    box.config["policy"] = []
+    shop = box.add_shop()
+    shell = crashing(box, "after committing claimed")
+    box.threads.submit(shell.node.admin.let_go, shell.send("exec", command=VISIT)["id"])
+    shell, call = restart(box, shell, "exec")
+    assert (call["state"], call["error"]["code"]) == ("failed", "did_not_happen")
+    assert shop.received == []
+
+
+def test_a_node_that_only_prepared_a_command_does_not_deny_that_another_ran_it(cluster_box):
+    box, sleeper = cluster_box, Sleeper()
+    box.config |= {"policy": [], "data": "first"}
+    shop = box.add_shop()
+    first = crashing(box, "after connecting")
+    held = first.send("exec", command=f"{VISIT}; {sleeper}")["id"]
+    box.threads.submit(first.node.admin.let_go, held)
+    assert first.node.process.wait(PATIENCE) == -signal.SIGABRT
+
+    # Another machine. A verb takes the report of the sandbox's loss, so the command gets a new one.
+    box.config |= {"data": "second", "lease": "3s"}
+    time.sleep(1)
+    box.cli("call", "box_process_logs", "--args", '{"id": "none"}', exits=1)
+    second = box.shell()
+    sleeper.started()
+    second.node.kill()
+
+    box.config["data"] = "first"
+    first = box.shell()
+    eventually(lambda: first.door.show(held)["state"] != "sending")
+    # Time for two lookups.
+    time.sleep(4)
+    assert (first.door.show(held)["state"], len(shop.received)) == ("unknown", 1)
+    first.node.kill()
+
+    box.config["data"] = "second"
+    assert settled(box.shell(), "exec")["result"]["body"]["stopped_by"] == "crash"
+    assert len(shop.received) == 1
 
 
 def test_a_local_verb_uses_the_running_gates_sandbox_or_else_its_own(box):

@@ -1,6 +1,6 @@
 //! What has become of each operation, for whoever looks after a crash.
 //!
-//! Each has a file of its own under its call's id. Every stage adds a line, and the last whole line counts.
+//! Each has a file of its own under its call's id. Every stage adds a line, and the claimer's last whole line counts.
 //! It holds no command and no output, since it is not sealed.
 
 use std::fs::{self, File};
@@ -53,10 +53,16 @@ impl Journal {
         }
     }
 
-    /// The last that was noted of a call, if this machine knows of it.
-    pub fn last(&self, call: CallId) -> Option<Entry> {
+    /// The last that a call's claimer noted of it, if this machine has that note.
+    ///
+    /// Any node can prepare a call and then not get to claim it. So [`Stage::Prepared`] counts only from a node
+    /// that `is_claimer`, while no other node can have noted a later stage.
+    pub fn last(&self, call: CallId, is_claimer: impl Fn(&str) -> bool) -> Option<Entry> {
         let text = fs::read_to_string(self.0.join(call.to_string())).ok()?;
-        text.lines().rev().find_map(|line| serde_json::from_str(line).ok())
+        let entries = text.lines().filter_map(|line| serde_json::from_str::<Entry>(line).ok());
+        let (prepared, mut begun): (Vec<_>, Vec<_>) =
+            entries.partition(|entry| matches!(entry.stage, Stage::Prepared));
+        begun.pop().or_else(|| prepared.into_iter().find(|entry| is_claimer(&entry.node)))
     }
 
     /// The calls whose files have not been written for this many seconds.

@@ -133,6 +133,7 @@ impl Store {
             agent,
             digest: proposal.digest(),
             revision,
+            node: self.node(),
             lease,
             charges,
         };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use effectgate_core::call::CallId;
+use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{
     AuditEntry, Chain, Changes, Command, Directory, GrantRecord, Head, Link, Pins, PlanRecord,
@@ -40,6 +41,7 @@ const READ_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Store(Arc<Shared>);
 
 struct Shared {
+    node: Digest,
     location: Location,
     key: MasterKey,
     writer: Writer,
@@ -68,8 +70,18 @@ impl Store {
             .map_err(Fault::other)
             .map_err(location.blame())?;
         let (idle_readers, reading) = (Mutex::default(), Arc::new(Semaphore::new(READERS)));
-        let shared =
-            Arc::new(Shared { location, key, writer, watchers, vaults, idle_readers, reading });
+        let random = getrandom::u64().map_err(Fault::other).map_err(location.blame())?;
+        let node = Hasher::new("node").bytes(&random.to_be_bytes()).finish();
+        let shared = Arc::new(Shared {
+            node,
+            location,
+            key,
+            writer,
+            watchers,
+            vaults,
+            idle_readers,
+            reading,
+        });
         if let Location::Server(server) = shared.location.clone() {
             let store = Arc::downgrade(&shared);
             server
@@ -77,6 +89,11 @@ impl Store {
                 .map_err(shared.location.blame())?;
         }
         Ok(Self(shared))
+    }
+
+    /// Tells this process from every other that has the database open, or ever had.
+    pub fn node(&self) -> Digest {
+        self.0.node
     }
 
     /// Runs a command, and replies once its changes are durable.

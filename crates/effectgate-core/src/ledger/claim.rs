@@ -36,6 +36,8 @@ pub struct Take {
     pub digest: Digest,
     /// The revision under which the claimer found that the call is still not denied.
     pub revision: Digest,
+    /// The node that claims it.
+    pub node: Digest,
     /// The length of the lease.
     pub lease: Duration,
     /// What it takes from the budgets that hold even for approved calls.
@@ -87,6 +89,7 @@ impl Command for Take {
         }
         let mut record =
             rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)?;
+        record.fence.iter_mut().for_each(|fence| fence.node = Some(self.node));
         record
             .spends
             .extend(self.charges.iter().map(|charge| charge.spend(&self.tenant, rows, now)));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::actor::Actor;
 use super::approval::{Hold, endorse};
@@ -121,7 +122,24 @@ pub struct Record {
 
 /// Names one claim, so that only its holder can renew or settle it. Later claims have higher ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fence(i64);
+#[serde(try_from = "Value")]
+pub struct Fence {
+    /// When the claim was made, in microseconds.
+    at: i64,
+    /// The node that made it, if the call had waited where any node could have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) node: Option<Digest>,
+}
+
+impl TryFrom<Value> for Fence {
+    type Error = serde_json::Error;
+
+    /// Format 1 has the time alone, as a number.
+    fn try_from(stored: Value) -> Result<Self, Self::Error> {
+        let at = i64::deserialize(stored.get("at").unwrap_or(&stored))?;
+        Ok(Self { at, node: Option::deserialize(&stored["node"])? })
+    }
+}
 
 /// Something that happens to a call.
 #[derive(Clone, Debug)]
@@ -191,6 +209,14 @@ impl Record {
         self.effect == Effect::Read && self.delivery == Delivery::SentOutcomeUnknown
     }
 
+    /// Whether `node`, which once got the call ready to be sent, is known to hold the claim that has yet to be
+    /// reported on. A call that never waited was claimed by the only node that had it.
+    pub fn is_claimed_by(&self, node: &str) -> bool {
+        let has_waited = self.hold.is_some() || self.is_handed_over;
+        self.fence
+            .is_some_and(|fence| fence.node.map_or(!has_waited, |its| its.to_string() == node))
+    }
+
     /// When it is next to be looked up.
     pub fn next_lookup(&self) -> Option<Timestamp> {
         self.doubt.as_ref()?.next_lookup
@@ -249,7 +275,7 @@ impl Record {
             (Ready, Event::Claim(lease)) if !self.awaits_turn() => {
                 self.enter(Sending, None, now);
                 self.delivery = Delivery::SentOutcomeUnknown;
-                self.fence = Some(Fence(now.as_microsecond()));
+                self.fence = Some(Fence { at: now.as_microsecond(), node: None });
                 self.due = Some(after(now, *lease));
             }
             (Sending, Event::Renew(fence, lease)) if self.fence == Some(*fence) => {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use effectgate_core::call::{CallId, State};
-use effectgate_core::digest::Digest;
+use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::ledger::{
     Actor, Admit, Admitted, Advance, Entrance, Event, Recognise, Recognition, Record, Repeat,
@@ -104,6 +104,7 @@ impl World {
             agent: call.agent,
             digest: if self.flaw == Some(Flaw::ClaimIgnoresDigest) { call.digest } else { digest },
             revision: revision_digest(revision),
+            node: Hasher::new("node").bytes(&node.to_be_bytes()).finish(),
             lease: LEASE,
         };
         let Committed { reply, began } = self.submit(node, take).await?;

@@ -161,6 +161,7 @@ impl Engine {
         setup: Setup,
         signals: Signals,
     ) -> Result<Arc<Self>, Error> {
+        let sandboxes = Sandboxes::new(&revision.config, store.node());
         let engine = Arc::new_cyclic(|me| Self {
             me: me.clone(),
             store,
@@ -175,7 +176,7 @@ impl Engine {
             noticing: Rooms::new(MAX_NOTICING),
             compiled: Mutex::default(),
             lookouts: Mutex::default(),
-            sandboxes: Sandboxes::new(&revision.config),
+            sandboxes,
             runs: Runs::new(revision.config.file.runtimes.max_runs),
             awaited: Mutex::default(),
             listeners: Mutex::default(),

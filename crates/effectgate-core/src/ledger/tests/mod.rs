@@ -147,6 +147,7 @@ impl Ledger {
             agent: call.agent.clone(),
             digest: call.digest,
             revision: digest("revision"),
+            node: digest("node"),
             lease: LEASE,
         })
     }

@@ -9,13 +9,8 @@ use super::{Operation, SandboxTool};
 use crate::adapter::rust::Finding;
 
 impl SandboxTool {
-    /// `stage` is the last that was noted of a call which nobody is at work on; none if that was on another machine.
-    pub(crate) async fn recover(
-        &self,
-        call: &Record,
-        arguments: &Value,
-        stage: Option<Stage>,
-    ) -> Finding {
+    /// `stage` is the last that the claimer noted, of a call which nobody is at work on.
+    pub(crate) async fn recover(&self, call: &Record, arguments: &Value, stage: Stage) -> Finding {
         let lost = |exit_code| Output {
             exit_code,
             stdout_truncated: true,
@@ -23,15 +18,15 @@ impl SandboxTool {
             ..Output::default()
         };
         Finding::Happened(match (self.operation, stage) {
-            (_, Some(Stage::Prepared)) => return Finding::Absent,
-            (_, Some(Stage::Publishing(changes))) => {
+            (_, Stage::Prepared) => return Finding::Absent,
+            (_, Stage::Publishing(changes)) => {
                 let workspace = self.yard.workspace(&call.tenant, &call.agent);
                 match blocking(move || changes.observe(&workspace)).await {
                     Ok(published) => json!(published),
                     Err(_) => return Finding::Unclear,
                 }
             }
-            (Operation::Exec, Some(Stage::Ended(Some(code)))) => executed(lost(Some(code)), None),
+            (Operation::Exec, Stage::Ended(Some(code))) => executed(lost(Some(code)), None),
             // Whatever these did inside has gone with the sandbox, and what they did outside was a call of its own.
             (Operation::Exec, _) => executed(lost(None), Some("crash")),
             (Operation::StartProcess, _) => {

@@ -55,8 +55,7 @@ impl Engine {
         noted.lock().insert(id);
         let noted =
             Noted { id, node: node.clone(), journal: journal.clone(), all: Arc::clone(noted) };
-        // Only a claim lets a call go further, and that must not be noted over.
-        if journal.last(id).is_none() {
+        if journal.last(id, |noter| noter == node).is_none() {
             noted.advance(Stage::Prepared).await?;
         }
         Ok(noted)
@@ -75,12 +74,15 @@ impl Engine {
             return Finding::Unclear;
         };
         let is_ours = noted.lock().contains(&call.id);
-        let entry = journal.last(call.id);
-        let is_theirs = matches!(&whereabouts, Whereabouts::At(other) if other != node && entry.as_ref().is_none_or(|it| it.node == *other));
+        // Without the claimer's note, which may be on another machine, nothing is known either way.
+        let Some(entry) = journal.last(call.id, |noter| call.is_claimed_by(noter)) else {
+            return Finding::Unclear;
+        };
+        let is_theirs = entry.node != *node && whereabouts == Whereabouts::At(entry.node);
         if is_ours || is_theirs {
             Finding::Unclear
         } else {
-            tool.recover(call, arguments, entry.map(|it| it.stage)).await
+            tool.recover(call, arguments, entry.stage).await
         }
     }
 

@@ -19,7 +19,6 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
 pub(crate) use self::journal::Noted;
 use super::Engine;
@@ -102,9 +101,9 @@ impl Drop for Visit {
 }
 
 impl Sandboxes {
-    pub(super) fn new(config: &Config) -> Self {
+    pub(super) fn new(config: &Config, node: Digest) -> Self {
         Self {
-            node: Uuid::now_v7().simple().to_string(),
+            node: node.to_string(),
             journal: Journal(config.data().join("sandboxes")),
             noted: Arc::default(),
             live: Mutex::default(),
