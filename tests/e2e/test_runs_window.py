@@ -85,16 +85,13 @@ def test_an_approved_call_that_is_still_being_sent_is_no_failure(simple_runs):
     assert puppet.call("gate_wait", {"call_id": held})["status"] == 200
 
 
-@pytest.mark.parametrize("way", ["success", "failure", "cancel", "deadline", "host-cancel"])
+@pytest.mark.parametrize("way", ["failure", "cancel", "deadline", "host-cancel"])
 def test_a_runs_end_closes_its_window_and_cancels_its_unsent_calls_and_questions(runs, way):
     runs.start()
     run, puppet = runs.play(**({"deadline": 4} if way == "deadline" else {}))
     held = puppet.call(PAYOUT, labelled("held"))["approvalId"]
     question = puppet.call("gate_ask", {"question": "Which order?"})["approvalId"]
-    if way == "success":
-        puppet.finish()
-        run.succeeded()
-    elif way == "failure":
+    if way == "failure":
         puppet.fail()
         run.failed("agent_failed")
     elif way == "host-cancel":
@@ -112,7 +109,10 @@ def test_a_runs_end_closes_its_window_and_cancels_its_unsent_calls_and_questions
     if way in ("cancel", "deadline"):
         eventually(puppet.is_stopped)
     assert runs.effects() == []
-    assert len(run.moments("ended")) == 1
+    [ended] = run.moments("ended")
+    assert ended["detail"].endswith("calls left open: 1 cancelled")
+    assert run.show()["left_open"] == [{"id": held, "tool": PAYOUT, "state": "cancelled"}]
+    assert run.show()["used"]["writes"] == 0
 
 
 def test_the_window_is_closed_before_the_start_and_after_a_loss(any_runs):

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
-use crate::call::CallId;
+use crate::call::{CallId, State};
 use crate::error::{Code, Error, error};
 use crate::id::identifier;
 use crate::ledger::RunRecord;
@@ -52,6 +52,10 @@ pub struct Run {
     pub budget: RunBudget,
     /// What it has used.
     pub used: RunUsage,
+    /// The calls whose outcome its agent had not been given when it ended, as they stand now. Lists leave
+    /// them out.
+    #[serde(default)]
+    pub left_open: Vec<OpenCall>,
     /// What is stored for it.
     pub artifacts: Vec<Artifact>,
     /// What the agent gave at its end. Lists leave it out.
@@ -64,7 +68,10 @@ pub struct Run {
 
 /// The run that a record stands for, without its sealed parts.
 pub fn from_record(record: RunRecord) -> Run {
-    let (attempts, terms) = (record.attempts(), record.terms);
+    let attempts = record.attempts();
+    let used = record.usage();
+    let left_open = record.left_open();
+    let terms = record.terms;
     Run {
         id: record.id,
         agent: terms.owner.agent,
@@ -80,7 +87,8 @@ pub fn from_record(record: RunRecord) -> Run {
         deadline: record.deadline,
         attempts,
         budget: terms.budget,
-        used: record.used,
+        used,
+        left_open,
         artifacts: record.artifacts,
         output: Value::Null,
         refusal: record.refusal,
@@ -107,9 +115,9 @@ pub enum RunState {
     Queued,
     /// Its agent is at work.
     Running,
-    /// One of its calls or questions waits for a person.
+    /// One of its calls or questions waits for a person, or its agent has finished and left calls open.
     Waiting,
-    /// Its agent has succeeded.
+    /// Its agent has succeeded, and so has every call that the agent left open.
     Succeeded,
     /// It has ended otherwise.
     Failed,
@@ -141,8 +149,20 @@ pub struct RunBudget {
 pub struct RunUsage {
     /// Its calls.
     pub calls: u64,
-    /// The writes among them.
+    /// The writes among them that have been sent.
     pub writes: u64,
+}
+
+/// A call whose outcome a run's agent did not stay for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct OpenCall {
+    /// The call's id.
+    pub id: CallId,
+    /// Its tool.
+    pub tool: String,
+    /// Where it stands.
+    pub state: State,
 }
 
 /// A document that is stored for a run.

@@ -96,7 +96,7 @@ pub use effectgate_core::plan::{Plan, PlanBudget, PlanId, PlanState, PlanStep, P
 pub use effectgate_core::policy::{Decision, Origin, Quorum};
 pub use effectgate_core::question::Question;
 pub use effectgate_core::run::{
-    Artifact, Moment, MomentKind, Run, RunBudget, RunId, RunState, RunUsage,
+    Artifact, Moment, MomentKind, OpenCall, Run, RunBudget, RunId, RunState, RunUsage,
 };
 pub use effectgate_core::schedule::{Schedule, ScheduleId, ScheduleState};
 pub use effectgate_core::schema::Fault;

@@ -180,6 +180,9 @@ fn whole(run: &Run) -> String {
         ("calls", render::used(run.used.calls, run.budget.calls)),
         ("writes", render::used(run.used.writes, run.budget.writes)),
     ]);
+    let left_open = run.left_open.iter();
+    facts
+        .extend(left_open.map(|it| ("left open", format!("{}, {}, {}", it.id, it.tool, it.state))));
     facts.extend(run.artifacts.iter().map(|it| {
         ("artifact", format!("{}, {} bytes, sha256 {}", it.name, it.size_bytes, it.sha256))
     }));

@@ -86,7 +86,9 @@ impl Session {
         let filter = effectgate_store::RunFilter { tenant, agent, state, schedule, before };
         let mut records = self.gate.engine.store.runs(filter, limit + 1).await?;
         let next_cursor = cut_page(&mut records, limit, |record| record.id.to_string());
-        Ok(RunPage { runs: records.into_iter().map(run::from_record).collect(), next_cursor })
+        let mut runs: Vec<_> = records.into_iter().map(run::from_record).collect();
+        runs.iter_mut().for_each(|run| run.left_open.clear());
+        Ok(RunPage { runs, next_cursor })
     }
 
     /// Ends a run at once, with its unsent calls and its questions. Its agent is then told to stop.

@@ -6,15 +6,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::life::{end, fail};
+use super::left_open::{conclude, finish};
+use super::life::fail;
 use super::pass::window_closed;
 use super::{Attempt, Checkpoint, Phase, RunRecord, event_artifact};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
 use crate::ledger::guard::require_revision;
 use crate::ledger::time::after;
-use crate::ledger::{Actor, Command, Need, Rows, Sealed};
-use crate::run::{Artifact, MomentKind, RunId, RunState};
+use crate::ledger::{Command, Need, Rows, Sealed};
+use crate::run::{Artifact, MomentKind, RunId};
 
 /// The loss of this many attempts fails a run.
 const MAX_LOSSES: u32 = 3;
@@ -74,7 +75,16 @@ impl Command for BeginAttempt {
         let Some(run) = rows.run(id).filter(is_due) else { return Begun::default() };
         let ousted = run.attempt.as_ref().filter(|it| it.phase != Phase::Ended);
         let ousted = ousted.map(|attempt| attempt.opening.clone());
-        if !run.is_live(now) {
+        let (is_live, has_agent) = (run.is_live(now), run.has_agent());
+        if !has_agent {
+            // Loading the calls lets those expire whose time has run out.
+            rows.calls_of(id, now);
+            conclude(id, rows, now);
+            if is_live || rows.run(id).is_some_and(|run| run.state.is_final()) {
+                return Begun::default();
+            }
+        }
+        if !is_live {
             fail(id, error(Code::DeadlineExceeded, "the run's deadline has passed"), rows, now);
         } else if ousted.is_some() {
             leave(id, "its lease ran out", true, rows, now);
@@ -162,7 +172,7 @@ pub enum News {
         /// It counts against the run.
         is_loss: bool,
     },
-    /// The run is over.
+    /// The agent has ended. So has the run, unless the agent succeeded and left calls open.
     End {
         /// Its output.
         result: Option<(Artifact, Sealed)>,
@@ -219,7 +229,7 @@ impl Command for Report {
                 result.iter().for_each(|(artifact, sealed)| keep(id, artifact, sealed, rows));
                 match refusal.or(error.clone()) {
                     Some(cause) => fail(id, cause, rows, now),
-                    None => end(id, RunState::Succeeded, None, &Actor::Gate, rows, now),
+                    None => finish(id, rows, now),
                 }
             }
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::left_open::{LeftOpen, list_open_calls};
 use super::{Open, Phase, RunRecord, RunTerms, TASK};
 use crate::call::State;
 use crate::digest::Digest;
@@ -46,6 +47,8 @@ impl NewRun {
             checkpoint: None,
             latest_write: None,
             has_unheard: false,
+            has_agent_finished: false,
+            left_open: LeftOpen::default(),
             used: RunUsage::default(),
             open: Open::default(),
             moments: 0,
@@ -210,12 +213,15 @@ pub(super) fn end(
     now: Timestamp,
 ) {
     let reason = format!("its run ended as {state}");
-    for call in rows.calls_of(id, now) {
+    for call in list_open_calls(id, rows, now) {
         if matches!(call.state, State::Pending | State::Ready) {
             let _ = rows.advance(call.id, &Event::Cancel, &Actor::Gate, Some(&reason), now);
         }
     }
-    let detail = cause.as_ref().map(|cause| cause.message.clone());
+    let left_open = rows.run(id).map(|run| &run.left_open).filter(|it| !it.is_empty());
+    let left_open = left_open.map(|it| format!("calls left open: {}", it.summary()));
+    let why = cause.as_ref().map(|cause| cause.message.clone());
+    let detail = why.into_iter().chain(left_open).reduce(|why, more| format!("{why}; {more}"));
     let owner = rows.change_run(id, |run| {
         (run.state, run.error, run.until) = (state, cause, now);
         run.attempt.iter_mut().for_each(|attempt| attempt.phase = Phase::Ended);

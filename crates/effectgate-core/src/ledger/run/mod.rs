@@ -1,9 +1,11 @@
 //! Runs. A run owns its calls, and one attempt at a time may add to them.
 //!
 //! [`attempt`] has what a worker does to a run, [`pass`] what its agent's calls must show, and
-//! [`life`] how it begins and ends. A run is under its agent's lock, as that agent's calls are.
+//! [`life`] how it begins and ends. [`left_open`] has the calls that outlast its agent. A run is under its
+//! agent's lock, as that agent's calls are.
 
 mod attempt;
+mod left_open;
 mod life;
 mod pass;
 
@@ -14,12 +16,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::attempt::{BeginAttempt, Begun, News, Opening, Report, Reported};
+use self::left_open::LeftOpen;
 pub use self::life::{CancelRun, ForgetRuns, NewRun, ReadRun, StartRun};
 pub use self::pass::{Block, FindWindow, Heard, Pass, ShowPass, Tie, checkpointing, window_closed};
 use super::actor::Actor;
 use super::notice::Notice;
 use super::record::Record;
-use crate::call::{CallId, State};
+use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
 use crate::error::Error;
 use crate::run::{Artifact, RunBudget, RunId, RunState, RunUsage};
@@ -84,7 +87,13 @@ pub struct RunRecord {
     pub(super) latest_write: Option<CallId>,
     /// A call that was held or unknown has ended, and its agent has shown no sign of having heard.
     has_unheard: bool,
-    /// What it has used.
+    /// Its agent has succeeded, so it has no more attempts, and only waits for the calls that were left open.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_agent_finished: bool,
+    /// The calls whose outcome its agent has not been given.
+    #[serde(default, skip_serializing_if = "LeftOpen::is_empty")]
+    left_open: LeftOpen,
+    /// What it has taken from its budget, including the writes that wait to be sent.
     pub used: RunUsage,
     /// Its calls that have no outcome yet.
     open: Open,
@@ -177,6 +186,9 @@ struct Open {
     ready: u32,
     /// The writes that are being sent.
     writing: u32,
+    /// The writes that are pending or ready, and count against the budget.
+    #[serde(default)]
+    unsent_writes: u32,
 }
 
 impl RunRecord {
@@ -215,6 +227,12 @@ impl RunRecord {
         self.open.writing > 0
     }
 
+    /// Its calls, and the writes among them that have been sent.
+    pub fn usage(&self) -> RunUsage {
+        let writes = self.used.writes.saturating_sub(self.open.unsent_writes.into());
+        RunUsage { writes, ..self.used }
+    }
+
     /// Whether its calls may still be sent.
     pub(super) fn is_live(&self, now: Timestamp) -> bool {
         !self.state.is_final() && now < self.deadline
@@ -231,6 +249,15 @@ impl RunRecord {
         if before.is_none() && call.thread.follows.is_none() {
             self.used.calls += 1;
             self.used.writes += u64::from(is_write);
+        }
+        if is_write && call.thread.follows.is_none() {
+            let is_unsent = |state| matches!(state, State::Pending | State::Ready);
+            let change =
+                i32::from(is_unsent(call.state)) - i32::from(before.is_some_and(is_unsent));
+            self.open.unsent_writes = self.open.unsent_writes.saturating_add_signed(change);
+            if call.state.is_final() && call.delivery == Delivery::NotSent {
+                self.used.writes = self.used.writes.saturating_sub(1);
+            }
         }
         if before.is_none() {
             if let Some(attempt) = self.attempt.as_mut().filter(|it| is_write && it.number > 1) {
@@ -253,6 +280,7 @@ impl RunRecord {
             };
             *count = count.saturating_add_signed(change);
         }
+        self.follow_left_open(call, before.is_none());
         self.restate();
     }
 
@@ -296,7 +324,7 @@ impl RunRecord {
     fn restate(&mut self) {
         self.state = match self.state {
             state if state.is_final() => state,
-            _ if self.open.pending > 0 => RunState::Waiting,
+            _ if self.open.pending > 0 || self.has_agent_finished => RunState::Waiting,
             _ if self.window().is_some() => RunState::Running,
             _ => RunState::Queued,
         };

@@ -265,7 +265,12 @@ impl Record {
         if self.state.is_final() {
             self.is_unheard = false;
             rows.put(self.clone());
-            self.run.and_then(|tie| rows.change_run(tie.id, |run| run.hear(now)));
+            if let Some(tie) = self.run {
+                rows.change_run(tie.id, |run| {
+                    run.hear(now);
+                    run.strike_off(self.id);
+                });
+            }
         }
     }
 

@@ -60,13 +60,14 @@ impl Engine {
             (None, Some(Runtime { place: Place::Command(_), .. })) => self.setup.door.is_some(),
             (None, _) => true,
         };
-        if !is_able && run.due().is_some_and(|due| now < due + ABANDONED) {
+        if !is_able && run.has_agent() && run.due().is_some_and(|due| now < due + ABANDONED) {
             return;
         }
         let Ok(random) = tokens::random::<32>() else { return };
         let seed = Hasher::new("attempt").bytes(&random).finish();
-        let (id, room) =
-            (self.attempt_id(seed), self.runs.rooms.take(&run.terms.owner.tenant).ok());
+        let id = self.attempt_id(seed);
+        let room =
+            run.has_agent().then(|| self.runs.rooms.take(&run.terms.owner.tenant).ok()).flatten();
         let opening = room.as_ref().map(|_| Opening {
             seed,
             window: tokens::digest(id.expose()),
