@@ -209,7 +209,7 @@ def test_a_client_without_elicitation_leaves_the_question_to_a_person(rig):
     assert wire.call("bank_pay")["_meta"][CALL]["state"] == "pending"
     [question] = node.admin.pending()
     respond(node, question)
-    node.agent.once(successor(node, question), "succeeded")
+    node.admin.once(successor(node, question), "succeeded")
     assert answers_in(wire.call("bank_pay")) == ACCEPTED
     assert len(server.deliveries()) == 2
 

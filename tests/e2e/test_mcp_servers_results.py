@@ -34,7 +34,8 @@ def stock(server, scheme):
 
 @ERAS
 def test_every_part_of_a_result_survives_on_every_path(rig, kind, version):
-    server = rig.server(kind, tools={"pay": {"response": {"suppress": ["$..token"]}}})
+    pay = {"dedupe": "window", "response": {"suppress": ["$..token"]}}
+    server = rig.server(kind, tools={"pay": pay})
     server.on("tools/call pay", result=rich("t0ken"))
     node = rig.start()
     wire = node.wire(version)

@@ -243,7 +243,9 @@ impl Intent {
         if call.run == Some(tie) {
             return Ok(());
         }
-        let is_ambiguous = history.attempt.before_checkpoint.is_some();
+        // An `in_flight` tool's identical writes are meant, and count from the checkpoint.
+        let is_ambiguous =
+            history.attempt.before_checkpoint.is_some() && self.dedupe != Dedupe::InFlight;
         rows.change_run(tie.id, |run| run.go_on_to(call, is_ambiguous));
         let succeeded = self.last(State::Succeeded);
         if is_own || rows.marked(&succeeded, now).is_none_or(|marked| marked.id != call.id) {

@@ -315,8 +315,20 @@ fn a_state_that_has_not_changed_does_not_stand_for_later_writes() {
 
     let run = ledger.resumed(&run);
     assert_eq!(ledger.retry(write("a", &run)), Ok(Some(second.id)));
-    // That may have been meant as the first, which the checkpoint could lack. So a third needs `repeat_of`.
-    assert_eq!(ledger.retry(write("a", &run)), Err(Code::PossibleDuplicate));
+    assert_eq!(ledger.retry(write("a", &run)), Ok(None));
+}
+
+#[test]
+fn identical_payments_on_both_sides_of_a_lagging_checkpoint_do_not_become_three() {
+    let (mut ledger, run) = running();
+    let pay = |key: &str, run: &RunRecord| Intent { key: Some(key.into()), ..retriable("a", run) };
+    ledger.send(pay("one", &run), 200);
+    assert!(ledger.checkpoint(&run, state("about to pay twice", false)));
+    let second = ledger.send(pay("two", &run), 200);
+
+    let run = ledger.resumed(&run);
+    assert_eq!(ledger.retry(pay("three", &run)), Ok(Some(second.id)));
+    assert_eq!(ledger.retry(pay("four", &run)), Err(Code::PossibleDuplicate));
 }
 
 #[test]
