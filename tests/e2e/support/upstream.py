@@ -74,7 +74,7 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self._send_json(value)
 
-    do_CONNECT = do_DELETE = do_POST = do_PUT = do_GET
+    do_CONNECT = do_DELETE = do_PATCH = do_POST = do_PUT = do_GET
 
     def _send_json(self, value):
         body = value if isinstance(value, bytes) else json.dumps(value).encode()
