@@ -25,6 +25,12 @@ impl Shift {
         Self(SignedDuration::from_hours(seconds.div_euclid(3600)))
     }
 
+    /// Puts `then` between one and two hours ahead.
+    pub(super) fn to_later(then: Timestamp) -> Self {
+        let seconds = Timestamp::now().duration_since(then).as_secs();
+        Self(SignedDuration::from_hours(seconds.div_euclid(3600) + 2))
+    }
+
     /// Moves each string that is a time.
     pub(super) fn json(self, text: &str) -> String {
         let moved = |piece: &str| match piece.parse::<Timestamp>() {

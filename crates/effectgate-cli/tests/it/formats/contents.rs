@@ -120,11 +120,11 @@ fn revision(fixture: &Fixture) -> Value {
 }
 
 #[test]
-fn no_migration_is_edited_and_no_stored_word_is_dropped() {
+fn no_released_migration_is_edited_and_no_stored_word_is_dropped() {
     for fixture in Fixture::all() {
         let (then, now) = (read_json(&fixture.folder.join("format.json")), pins(&fixture));
-        assert_eq!(then["migrations"], now["migrations"], "undo that, and add a migration");
-        assert_eq!(then["revision"], now["revision"], "the same file is another revision");
+        assert_eq!(then["migrations"], now["migrations"], "{}", fixture.remedy());
+        assert_eq!(then["revision"], now["revision"], "the revision differs: {}", fixture.remedy());
         for (kind, words) in then["words"].as_object().unwrap() {
             for word in words.as_array().unwrap() {
                 assert!(now["words"][kind].as_array().unwrap().contains(word), "{kind} {word}");
@@ -136,7 +136,8 @@ fn no_migration_is_edited_and_no_stored_word_is_dropped() {
 #[test]
 fn a_new_word_is_a_new_format() {
     let latest = Fixture::latest();
-    assert_eq!(read_json(&latest.folder.join("format.json"))["words"], pins(&latest)["words"]);
+    let stored = read_json(&latest.folder.join("format.json"));
+    assert_eq!(stored["words"], pins(&latest)["words"], "{}", latest.remedy());
 }
 
 fn both_databases_have_the_same_format_and_columns() {
@@ -229,7 +230,7 @@ fn every_record_is_read_and_would_be_saved_with_nothing_lost(kind: &str) {
             for stored in records(&copy, table) {
                 assert_keeps(&stored, &rewrite(&stored), table);
                 if fixture.format == latest {
-                    assert_eq!(stored, rewrite(&stored), "a new field is a new format");
+                    assert_eq!(stored, rewrite(&stored), "a new field: {}", fixture.remedy());
                 }
             }
         }
@@ -262,6 +263,7 @@ fn all_that_is_sealed_opens_and_can_be_sealed_anew(kind: &str) {
         assert_eq!(terms.registration.unwrap().token_url, "https://issuer.invalid/token");
 
         // It opens every sealed row, or does nothing.
+        drop(store);
         copy.world.site.cli_fed("secret rotate-key --stdin", NEXT_KEY).exits(0);
         copy.world.site.write("next.key", NEXT_KEY);
         copy.world.use_key(&copy.world.site.path("next.key"));

@@ -33,6 +33,10 @@ impl Database {
         }
     }
 
+    pub(super) fn execute(&self, sql: &str) {
+        self.texts(sql);
+    }
+
     pub(super) fn count(&self, table: &str) -> usize {
         self.texts(&format!("SELECT CAST(COUNT(*) AS TEXT) FROM {table}"))[0].parse().unwrap()
     }

@@ -8,6 +8,9 @@ use serde_json::Value;
 use super::age::Shift;
 use super::world::World;
 
+/// The latest format that has been released. Its migrations and fixtures, and the earlier ones, never change.
+const RELEASED: usize = 1;
+
 pub(super) struct Fixture {
     pub(super) format: usize,
     pub(super) folder: PathBuf,
@@ -36,6 +39,21 @@ impl Fixture {
         Self::of(world.database.format())
     }
 
+    pub(super) fn is_released(&self) -> bool {
+        self.format <= RELEASED
+    }
+
+    /// What to do about code that stores something other than this fixture has.
+    pub(super) fn remedy(&self) -> String {
+        let format = self.format;
+        match self.is_released() {
+            true => {
+                format!("format {format} is released, so undo that or put it in a later format")
+            }
+            false => format!("format {format} is still open, so run `formats::generate` again"),
+        }
+    }
+
     /// Those of all formats, so that a format without one fails.
     pub(super) fn all() -> impl Iterator<Item = Self> {
         (1..=Self::latest().format).map(Self::of)
@@ -49,6 +67,12 @@ impl Fixture {
     /// Its database of this kind, as if it had been written just now.
     pub(super) fn young(&self, kind: &str) -> FixtureCopy {
         let shift = |facts: &Value| Shift::to_lately(text(facts, "killed_at").parse().unwrap());
+        self.copy(kind, shift)
+    }
+
+    /// Its database of this kind, as if the clock had then been set back by an hour or two.
+    pub(super) fn ahead_of_the_clock(&self, kind: &str) -> FixtureCopy {
+        let shift = |facts: &Value| Shift::to_later(text(facts, "killed_at").parse().unwrap());
         self.copy(kind, shift)
     }
 

@@ -1,4 +1,4 @@
-//! Making the fixtures of a new format, with this release:
+//! Making the fixtures of a format that has not been released, as often as it changes:
 //!
 //! ```sh
 //! cargo test --workspace --test it -- --ignored formats::generate
@@ -19,11 +19,15 @@ use super::{cassette, contents, scenario};
 use crate::harness::Client;
 
 #[test]
-#[ignore = "it is run by hand, once for each format"]
+#[ignore = "it is run by hand, whenever the open format changes"]
 fn the_fixtures_of_this_format() {
     let fixture = Fixture::latest();
     let (key, pins) = (fixture.folder.join("master.key"), fixture.folder.join("format.json"));
-    assert!(!pins.exists(), "format {} has its fixtures, which never change", fixture.format);
+    assert!(
+        !fixture.is_released(),
+        "format {} is released, so its fixtures never change",
+        fixture.format
+    );
 
     for kind in KINDS {
         let (mut world, folder) = (World::new(&fixture.folder, kind), fixture.folder.join(kind));

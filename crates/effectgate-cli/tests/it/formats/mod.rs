@@ -8,6 +8,7 @@ mod database;
 mod fixture;
 mod generate;
 mod host;
+mod migrating;
 mod names;
 mod resuming;
 mod scenario;

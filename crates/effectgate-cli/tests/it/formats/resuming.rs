@@ -11,6 +11,7 @@ use super::services::{ACCESS_TOKEN, ACME_KEY, CAPTURED, LOST, SHOP_KEY, STALLED}
 use crate::harness::{Client, REFUND, Server, eventually, meta, on_both_databases, refund};
 
 on_both_databases!(
+    work_goes_on_though_the_clock_was_set_back,
     everything_is_shown_as_it_was,
     a_retry_finds_what_it_made_and_sends_nothing,
     what_was_held_can_be_approved_and_is_sent_once,
@@ -195,4 +196,23 @@ fn a_run_resumes_from_its_checkpoint_and_repeats_no_write(kind: &str) {
         gate.stop();
         assert!(copy.world.arrived("POST /labels").is_empty());
     });
+}
+
+fn work_goes_on_though_the_clock_was_set_back(kind: &str) {
+    let mut copy = Fixture::latest().ahead_of_the_clock(kind);
+    copy.world.site.edit(json!({"lease": "3s"}));
+    copy.world.site.cli("activate").exits(0);
+    let gate = copy.world.site.serve();
+    let ops = gate.client("ops");
+    ops.await_state(copy.fact("sending"), "unknown");
+    ops.await_state(copy.fact("ready"), "succeeded");
+    // Its journal is read only once the lease on its sandbox has run out too.
+    ops.await_state(copy.fact("command"), "succeeded");
+    for goal in [INTERRUPTED, QUEUED] {
+        assert_eq!(copy.world.host.start_of(goal)["input"], json!({"for": goal}));
+    }
+    let is_told =
+        || copy.world.arrived("POST /second").iter().any(|it| it.body.contains(copy.fact("held")));
+    eventually("the notice", || is_told().then_some(()));
+    assert_eq!(copy.world.times_sent(copy.fact("sending")), 0);
 }

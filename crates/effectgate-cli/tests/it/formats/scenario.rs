@@ -174,9 +174,10 @@ impl<'w> Scenario<'w> {
             assert_eq!(self.ops.act(verb, held.id(), json!({"reason": "No"})).status, 200);
         }
 
-        let paid = self.trusted.call(REFUND, refund(203)).succeeded();
-        let again = json!({"tool": REFUND, "arguments": refund(203), "repeat_of": paid.id()});
-        self.trusted.post("/v1/calls", again).held();
+        let rejected = self.support.call(REFUND, refund(203)).held();
+        self.ops.act("reject", rejected.id(), json!({}));
+        let again = json!({"tool": REFUND, "arguments": refund(203), "repeat_of": rejected.id()});
+        self.support.post("/v1/calls", again).held();
     }
 
     fn outcomes(&mut self) {
