@@ -228,13 +228,23 @@ fn every_record_is_read_and_would_be_saved_with_nothing_lost(kind: &str) {
             RECORDS.into_iter().chain([("journal", rewrite::<Entry> as Rewrite)])
         {
             for stored in records(&copy, table) {
-                assert_keeps(&stored, &rewrite(&stored), table);
+                let kept = in_todays_shape(stored.clone());
+                assert_keeps(&kept, &rewrite(&stored), table);
                 if fixture.format == latest {
                     assert_eq!(stored, rewrite(&stored), "a new field: {}", fixture.remedy());
                 }
             }
         }
     }
+}
+
+/// A record with the same facts, in the shapes that this release saves them in.
+fn in_todays_shape(mut record: Value) -> Value {
+    // Format 1 has only the time of a claim.
+    if let Some(fence) = record.get_mut("fence").filter(|fence| fence.is_number()) {
+        *fence = json!({"at": fence.take()});
+    }
+    record
 }
 
 fn the_audit_chain_verifies_and_goes_on(kind: &str) {

@@ -87,10 +87,15 @@ fn replies(ops: &Client) -> String {
 
 /// Leaves out what is put into words as it is shown, and a link, which has the gate's port.
 fn drop_wording(value: &mut Value) {
-    let unstored =
-        [("approval", "url"), ("review", "title"), ("review", "summary"), ("result", "note")];
+    let unstored = [
+        ("/approval", "url"),
+        ("/approval/repeats", "summary"),
+        ("/review", "title"),
+        ("/review", "summary"),
+        ("/result", "note"),
+    ];
     for (within, key) in unstored {
-        value.get_mut(within).and_then(Value::as_object_mut).map(|it| it.shift_remove(key));
+        value.pointer_mut(within).and_then(Value::as_object_mut).map(|it| it.shift_remove(key));
     }
     value
         .get_mut("calls")

@@ -56,8 +56,9 @@ fn a_retry_finds_what_it_made_and_sends_nothing(kind: &str) {
             let (route, by, request) = keyed(name);
             (name, gate.client(by).post(route, request))
         });
+        let in_its_session = json!({"tool": REFUND, "arguments": refund(200), "session": "s"});
         let by_fingerprint = [
-            ("held", support.call(REFUND, refund(200))),
+            ("held", support.post("/v1/calls", in_its_session)),
             ("unknown", trusted.call(REFUND, refund(LOST[0]))),
             ("sending", trusted.call(REFUND, refund(STALLED))),
         ];
