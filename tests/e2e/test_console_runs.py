@@ -226,7 +226,9 @@ def test_what_an_agent_wrote_stays_text_and_hides_nothing(console, rig):
         assert is_all_text(console)
     console.press("Edit…")
     for label in ["Name", "Goal"]:
-        expect(console.dialog.get_by_label(label, exact=True)).to_have_value(SPELLED)
+        control = console.dialog.get_by_label(label, exact=True)
+        expect(control).to_have_value(TRICK)
+        expect(control.locator("..")).to_contain_text(SPELLED)
 
 
 def test_a_run_is_found_and_cancelled_by_keyboard_alone(console, rig):

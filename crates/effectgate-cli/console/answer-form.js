@@ -4,6 +4,7 @@ import { form, submitButton } from "./actions.js";
 import { h } from "./dom.js";
 import { quoted } from "./fields.js";
 import { Literal, stringify } from "./json.js";
+import { textField } from "./text-field.js";
 import { escaped } from "./visible.js";
 import { choice, choices, field, select } from "./widgets.js";
 
@@ -55,13 +56,9 @@ function inputFor({ choices: offered, schema }) {
  */
 function objectInput({ properties = {}, required = [] }) {
   const members = Object.entries(properties).map(([name, schema]) => {
-    const { control, read } = controlFor(schema);
-    control.required = required.includes(name);
-    const label = [
-      quoted(schema.title ?? name),
-      !control.required && h("span", "quiet", " optional"),
-    ];
-    return { name, read, body: field(label, control, hintFor(schema)) };
+    const isRequired = required.includes(name);
+    const label = [quoted(schema.title ?? name), !isRequired && h("span", "quiet", " optional")];
+    return { name, ...memberInput(label, schema, isRequired) };
   });
   return {
     body: members.map(({ body }) => body),
@@ -71,28 +68,37 @@ function objectInput({ properties = {}, required = [] }) {
 }
 
 /**
+ * @param {Child} label
  * @param {Schema} schema
- * @returns {{control: HTMLInputElement | HTMLSelectElement, read: () => Json | undefined}}
+ * @param {boolean} required
+ * @returns {{body: Child, read: () => Json | undefined}}
  */
-function controlFor(schema) {
+function memberInput(label, schema, required) {
+  const hint = hintFor(schema);
   const values = schema.enum ?? (schema.type === "boolean" ? [true, false] : null);
   if (values) {
     /** @type {[string, string][]} */
     const options = values.map((value, index) => [String(index), wordFor(value)]);
     const preset = values.findIndex((value) => stringify(value) === stringify(schema.default));
-    const control = select([["", "Choose…"], ...options], String(preset));
-    return { control, read: () => (control.value ? values[Number(control.value)] : undefined) };
+    const control = select([["", "Choose…"], ...options], String(preset), { required });
+    const read = () => (control.value ? values[Number(control.value)] : undefined);
+    return { body: field(label, control, hint), read };
   }
-  // A default is the agent's text, and must not smuggle anything unseen into the person's answer.
-  const control = h("input", { value: escaped(String(schema.default ?? "")), autocomplete: "off" });
+  const preset = schema.default ?? "";
+  const text = typeof preset === "string" ? preset : stringify(preset);
   if (schema.type !== "integer" && schema.type !== "number") {
-    return { control, read: () => control.value || undefined };
+    // An empty field is no answer, unless the empty text is the default.
+    const blank = schema.default === "" ? "" : undefined;
+    const input = textField(label, text, { required: required && blank === undefined }, hint);
+    return { body: input.element, read: () => input.read() || blank };
   }
-  control.pattern = schema.type === "integer" ? INTEGER : NUMBER;
+  const isWhole = schema.type === "integer";
   // A phone's number pad has no minus.
-  if (Number(schema.minimum) >= 0)
-    control.inputMode = schema.type === "integer" ? "numeric" : "decimal";
-  return { control, read: () => (control.value ? new Literal(control.value) : undefined) };
+  const inputmode = Number(schema.minimum) >= 0 && (isWhole ? "numeric" : "decimal");
+  const pattern = isWhole ? INTEGER : NUMBER;
+  const control = h("input", { value: text, required, pattern, inputmode, autocomplete: "off" });
+  const read = () => (control.value ? new Literal(control.value) : undefined);
+  return { body: field(label, control, hint), read };
 }
 
 /** @param {Json} value */

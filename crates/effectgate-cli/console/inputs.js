@@ -17,22 +17,14 @@ export const CODE = {
 };
 
 /**
- * A text area cannot mark invisible characters, so they are spelled out.
- * @param {string} text
- * @param {Attributes} attributes
- */
-export function textArea(text, attributes) {
-  const area = h("textarea", attributes);
-  area.value = text.split("\n").map(escaped).join("\n");
-  return area;
-}
-
-/**
+ * Invisible characters are written as JSON's own escapes, which are read back as the same value.
  * @param {Json} value
  * @param {Attributes} attributes
  */
 export function jsonArea(value, attributes) {
-  return textArea(stringify(value, "  "), { ...CODE, ...attributes });
+  const area = h("textarea", { ...CODE, ...attributes });
+  area.value = stringify(value, "  ").split("\n").map(escaped).join("\n");
+  return area;
 }
 
 /**

@@ -4,7 +4,8 @@ import { typed } from "./actions.js";
 import { post } from "./api.js";
 import { confirm } from "./dialog.js";
 import { h } from "./dom.js";
-import { agentMenu, asTyped, jsonArea, textArea } from "./inputs.js";
+import { agentMenu, asTyped, jsonArea } from "./inputs.js";
+import { textField } from "./text-field.js";
 import { disclosure, field, select } from "./widgets.js";
 
 /** @import { Me, Run, Schedule } from "./types.js" */
@@ -21,9 +22,9 @@ const DEADLINES = [
 
 /** @param {Schedule} [schedule] What they hold at first. */
 export function goalFields(schedule) {
-  const goal = textArea(schedule?.goal ?? "", { name: "goal", rows: 3, required: true });
+  const goal = textField("Goal", schedule?.goal ?? "", { name: "goal", rows: 3, required: true });
   const input = jsonArea(schedule?.input ?? {}, { name: "input", rows: 3 });
-  return [field("Goal", goal), field("Input", input, "JSON. Every digit is sent as you type it.")];
+  return [goal.element, field("Input", input, "JSON. Every digit is sent as you type it.")];
 }
 
 /** @param {FormData} data */
@@ -53,7 +54,7 @@ export function askToStart(me, after) {
     const number = (name) => (typed(data, name) ? Number(data.get(name)) : undefined);
     return post("/v1/runs", {
       agent: data.get("agent"),
-      goal: typed(data, "goal") ?? "",
+      goal: data.get("goal"),
       input: typedInput(data),
       deadline: number("deadline"),
       budget: { calls: number("calls"), writes: number("writes") },

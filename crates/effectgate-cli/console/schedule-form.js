@@ -8,7 +8,7 @@ import { sentence } from "./format.js";
 import { CODE, agentMenu, asTyped, jsonArea } from "./inputs.js";
 import { stringify } from "./json.js";
 import { goalFields, typedInput } from "./run-forms.js";
-import { escaped } from "./visible.js";
+import { textField } from "./text-field.js";
 import { choice, choices, field, select } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
@@ -31,8 +31,8 @@ export function askToCreate(me, after) {
 }
 
 /**
- * Only what the person has changed is sent. So an interval keeps its rhythm, a text keeps the
- * characters that the form spells out, and what someone else has changed meanwhile stays.
+ * Only what the person has changed is sent. So an interval keeps its rhythm, and what someone else
+ * has changed meanwhile stays.
  * @param {Schedule} schedule
  * @param {(schedule: Schedule) => void} after
  */
@@ -61,20 +61,20 @@ function request(data) {
     every: () => ({ every: text("every") }),
     cron: () => ({ cron: text("cron"), timezone: text("timezone") }),
     at: () => ({ at: new Date(text("at")).toISOString() }),
-    goal: () => ({ goal: text("goal"), input: typedInput(data) }),
+    goal: () => ({ goal: data.get("goal"), input: typedInput(data) }),
     tool: () => ({
       tool: text("tool"),
       arguments: asTyped(text("arguments") || "{}", "the arguments are"),
     }),
   };
   const chosen = { ...parts[text("timing")](), ...parts[text("task")]() };
-  return { name: text("name"), ceiling: text("ceiling"), ...chosen };
+  return { name: data.get("name"), ceiling: text("ceiling"), ...chosen };
 }
 
 /** @param {Schedule} [schedule] */
 function allFields(schedule) {
-  const value = escaped(schedule?.name ?? "");
-  const name = h("input", { name: "name", value, autocomplete: "off", autofocus: true });
+  const attributes = { name: "name", autofocus: true };
+  const name = textField("Name", schedule?.name ?? "", attributes, "Optional.");
   const ceiling = select(
     LEVELS.map((level) => [level, sentence(level)]),
     schedule?.ceiling,
@@ -82,7 +82,7 @@ function allFields(schedule) {
   );
   const limit = "The highest level that it may use.";
   return [
-    h("div", "pair", field("Name", name, "Optional."), field("Ceiling", ceiling, limit)),
+    h("div", "pair", name.element, field("Ceiling", ceiling, limit)),
     timingFields(schedule),
     taskFields(schedule),
   ];
@@ -94,11 +94,11 @@ function timingFields(schedule) {
   const names = new Set(["UTC", ...Intl.supportedValuesOf("timeZone")]);
   const options = [...names].map((value) => h("option", { value }));
   const zones = h("datalist", { id: uniqueId() }, options);
-  const zone = code("timezone", schedule?.cron ? schedule.timezone : ownZone);
-  zone.setAttribute("list", zones.id);
+  const zone = code("Time zone", "timezone", schedule?.cron ? schedule.timezone : ownZone);
+  zone.control.setAttribute("list", zones.id);
   const cron = [
-    field("Pattern", code("cron", schedule?.cron), "Five fields, such as 0 3 * * *."),
-    field("Time zone", zone),
+    code("Pattern", "cron", schedule?.cron, "Five fields, such as 0 3 * * *.").element,
+    zone.element,
     zones,
   ];
   const value = schedule?.at && wallClock(schedule.at);
@@ -108,7 +108,7 @@ function timingFields(schedule) {
     [
       "every",
       "Every…",
-      field("Interval", code("every", schedule?.every), "Such as 30s, 15m or 6h."),
+      code("Interval", "every", schedule?.every, "Such as 30s, 15m or 6h.").element,
     ],
     ["cron", "Cron", h("div", "pair", cron)],
     ["at", "Once", field("Time", at, `In your own zone, ${ownZone}.`)],
@@ -119,7 +119,7 @@ function timingFields(schedule) {
 function taskFields(schedule) {
   const given = jsonArea(schedule?.arguments ?? {}, { name: "arguments", rows: 3 });
   const call = [
-    field("Tool", code("tool", schedule?.tool)),
+    code("Tool", "tool", schedule?.tool).element,
     field("Arguments", given, "JSON. Every digit is sent as you type it."),
   ];
   return oneOf("What it does", "task", schedule?.tool ? "tool" : "goal", [
@@ -129,11 +129,13 @@ function taskFields(schedule) {
 }
 
 /**
+ * @param {string} label
  * @param {string} name
  * @param {string | null} [value]
+ * @param {string} [hint]
  */
-function code(name, value) {
-  return h("input", { name, value: escaped(value ?? ""), required: true, ...CODE });
+function code(label, name, value, hint) {
+  return textField(label, value ?? "", { name, required: true, ...CODE }, hint);
 }
 
 /**
