@@ -5,7 +5,7 @@ import { isLong, leavesOf, quoted } from "./fields.js";
 import { exactTime, relativeTime, sentence } from "./format.js";
 import { pathOf } from "./items.js";
 import { stringify } from "./json.js";
-import { asSentence, badge, card, meta, toneOf } from "./widgets.js";
+import { asSentence, callBadge, card, meta, toneOf } from "./widgets.js";
 
 /** @import { Call, Moment } from "./types.js" */
 
@@ -49,7 +49,7 @@ export function similarCard(calls) {
 /** @param {Call} call */
 function similar(call) {
   const link = h("a", { href: pathOf(call) }, `${call.agent}, `, relativeTime(call.created_at));
-  return h("li", "similar", link, badge(call.state), glimpse(call));
+  return h("li", "similar", link, callBadge(call), glimpse(call));
 }
 
 /** @param {Call} call */

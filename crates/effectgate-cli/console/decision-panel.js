@@ -9,6 +9,7 @@ import { h, slot } from "./dom.js";
 import { fields } from "./fields.js";
 import { relativeTime } from "./format.js";
 import { awaits, isPlan, isQuestion, pathOf, questionOf } from "./items.js";
+import { isRepeat, repeatWarning, repeatsOf } from "./repeats.js";
 import { quorumProgress, standing } from "./standing.js";
 import { card, choice, choices, field } from "./widgets.js";
 
@@ -22,9 +23,11 @@ import { card, choice, choices, field } from "./widgets.js";
  */
 export function decisionPanel(first, me, changed) {
   const [words, controls, progress] = [slot(), slot("slot stack"), slot("slot stack")];
+  const warning = slot();
   const title = isQuestion(first) ? "Answer" : "Decision";
   // Progress grows as others approve, so it goes below the buttons.
-  const element = card(title, null, words.element, controls.element, progress.element);
+  const parts = [warning, words, controls, progress].map(({ element }) => element);
+  const element = card(title, null, parts);
   element.classList.add("decision");
   let isDraft = false;
   element.addEventListener("input", () => (isDraft = true));
@@ -38,13 +41,20 @@ export function decisionPanel(first, me, changed) {
   /** @param {Item} item */
   function update(item) {
     const step = [item.state, awaits(item, me)];
+    const repeats = repeatsOf(item);
+    warning.show(repeats, () => repeatWarning(item));
     words.show([step, item.error], () => standing(item, me));
     progress.show([step, item.approval], () => item.state === "pending" && waitingNotes(item));
     // If someone else is quicker, what was typed stays there to be copied.
     if (isDraft && item.state !== "pending" && item.state !== "unknown") freeze(controls.element);
-    else controls.show(step, () => controlsFor(item, me, decided));
+    else controls.show([step, asksApproval(item) && repeats], () => controlsFor(item, me, decided));
   }
   return { element, update };
+}
+
+/** @param {Item} item */
+function asksApproval(item) {
+  return item.state === "pending" && !isQuestion(item);
 }
 
 /** @param {HTMLElement} draft */
@@ -90,13 +100,13 @@ function approvalControls(item, refuse, changed) {
   const shown = () => !isPlan(item) && fields(item.arguments ?? {});
   const now = async () => tellApproved(await approve(item), changed);
   const scope = review?.may_grant ? "grant" : "raise";
+  const ask = () => askToApprove(item, shown(), changed);
+  // A repeat is never approved with one click.
+  const accept = isRepeat(item)
+    ? button("Approve…", ask, { class: "button primary", "data-key": "a" })
+    : approveButton(now, ask);
   return [
-    h(
-      "div",
-      "buttons even",
-      refuse,
-      approveButton(now, () => askToApprove(item, shown(), changed)),
-    ),
+    h("div", "buttons even", refuse, accept),
     (review?.may_grant || review?.may_raise) &&
       button("Approve and ask less…", () => askToApprove(item, shown(), changed, scope), {
         class: "button subtle",

@@ -1,11 +1,12 @@
 // Approving, rejecting and withdrawing, for calls and plans alike.
 
 import { toast, typed } from "./actions.js";
-import { post } from "./api.js";
+import { get, post } from "./api.js";
 import { confirm } from "./dialog.js";
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { grantFields, grantTerms } from "./grant-form.js";
 import { isPlan, isQuestion, pathOf, titleOf } from "./items.js";
+import { repeatWarning, repeatsOf } from "./repeats.js";
 import { field } from "./widgets.js";
 
 /** @import { Child } from "./dom.js" */
@@ -56,11 +57,25 @@ export function subject(item) {
  * @param {"once" | "grant" | "raise"} [scope] What is chosen at first.
  */
 export function askToApprove(item, shown, changed, scope = "once") {
+  let told = repeatsOf(item).join();
+  const warning = h("div", "slot", repeatWarning(item));
+  /** @param {FormData} data */
+  async function task(data) {
+    // The digest does not cover an earlier call's outcome, which may change while this is open.
+    /** @type {Item} */
+    const latest = await get(`/v1${pathOf(item)}`);
+    if (latest.state === "pending" && repeatsOf(latest).join() !== told) {
+      told = repeatsOf(latest).join();
+      fill(warning, repeatWarning(latest));
+      throw new Error("nothing was approved: the outcome of an identical call has just changed");
+    }
+    return approve(item, { grant: grantTerms(data) });
+  }
   confirm({
     title: isPlan(item) ? "Approve this plan?" : "Approve this call?",
-    body: [subject(item), shown, !isPlan(item) && grantFields(item, scope)],
+    body: [subject(item), warning, shown, !isPlan(item) && grantFields(item, scope)],
     verb: "Approve",
-    task: (data) => approve(item, { grant: grantTerms(data) }),
+    task,
     after: (approved) => tellApproved(approved, changed),
   });
 }

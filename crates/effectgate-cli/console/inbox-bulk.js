@@ -3,10 +3,11 @@
 import { button, toast, typed } from "./actions.js";
 import { deafenApproveButtons } from "./approve-button.js";
 import { approve, reasonField, reject, subject } from "./decisions.js";
-import { confirm } from "./dialog.js";
+import { confirm, openDialog } from "./dialog.js";
 import { focus, h } from "./dom.js";
 import { plural } from "./format.js";
-import { callout, explain } from "./widgets.js";
+import { isRepeat, repeatWarning } from "./repeats.js";
+import { callout, disclosure, explain } from "./widgets.js";
 
 /** @import { InboxRow } from "./inbox-row.js" */
 /** @import { Item } from "./types.js" */
@@ -36,7 +37,8 @@ export function bulkBar(selected, clear) {
     if (count.textContent !== words) count.textContent = words;
     if (!element.hidden && rows.length === 0) deafenApproveButtons();
     element.hidden = rows.length === 0;
-    approveAll.disabled = !rows.some((row) => row.mayApprove);
+    // With only repeats selected, the button says why it approves none.
+    approveAll.disabled = !rows.some((row) => row.mayApprove || isRepeat(row.item));
   }
   return { element, update };
 }
@@ -44,20 +46,44 @@ export function bulkBar(selected, clear) {
 /** @param {InboxRow[]} selected */
 function askToApproveAll(selected) {
   const rows = selected.filter((row) => row.mayApprove);
-  const left = selected.length - rows.length;
+  const repeats = selected.map((row) => row.item).filter(isRepeat);
+  if (rows.length === 0) return sayNoneIsApproved(repeats);
+  const left = selected.length - rows.length - repeats.length;
   const why =
     "Plans, questions, large calls and those with a confirmation or a diff have to be opened, " +
     "and nobody approves twice.";
   confirm({
     title: `Approve ${plural(rows.length, "call")}?`,
     body: [
+      repeats.length > 0 && leftOut(repeats),
       left > 0 && callout("info", `This leaves out ${left} of the selected. ${why}`),
       list(rows.map((row) => h("li", "stack", subject(row.item), row.shown()))),
     ],
     verb: `Approve ${plural(rows.length, "call")}`,
-    task: (_, isOpen) => decideEach(rows, approve, isOpen),
+    task: (_, isOpen) => decideEach(rows, approveUnlessRepeat, isOpen),
     after: (tally) => report("Approved", rows, tally),
   });
+}
+
+/** @param {Item[]} repeats */
+function leftOut(repeats) {
+  const words = `This leaves out ${plural(repeats.length, "repeat")}. Open each to approve it.`;
+  const warnings = repeats.map((item) => repeatWarning(item));
+  return [callout("warn", words), disclosure("The earlier calls", h("div", "stack", warnings))];
+}
+
+/** @param {Item[]} repeats */
+function sayNoneIsApproved(repeats) {
+  openDialog("None of these can be approved here", (close) => {
+    const buttons = h("div", "buttons", button("Close", close, { autofocus: true }));
+    return h("div", "form", h("div", "form-body", leftOut(repeats)), buttons);
+  });
+}
+
+/** @param {Item} item It may have become a repeat since the dialog opened. */
+async function approveUnlessRepeat(item) {
+  if (isRepeat(item)) throw new Error("a call that has become a repeat was left out");
+  return approve(item);
 }
 
 /** @param {InboxRow[]} rows */

@@ -1,7 +1,7 @@
-// One row of the inbox. Its height never changes, so the rows below it never move.
+// One row of the inbox. Only a warning of a repeat changes its height, and so moves the rows below.
 
-import { button } from "./actions.js";
-import { approveButton } from "./approve-button.js";
+import { button, toast } from "./actions.js";
+import { approveButton, deafenApproveButtons } from "./approve-button.js";
 import { approve, askToApprove, askToReject, tellApproved } from "./decisions.js";
 import { focus, h, slot } from "./dom.js";
 import { fields, isLong, leafRows, leavesOf, quote } from "./fields.js";
@@ -17,9 +17,10 @@ import {
   questionOf,
   titleOf,
 } from "./items.js";
+import { isRepeat, repeatWarning, repeatsOf } from "./repeats.js";
 import { quorumSummary } from "./standing.js";
 import { escaped } from "./visible.js";
-import { badge, meta } from "./widgets.js";
+import { callBadge, meta } from "./widgets.js";
 
 /** @import { Item, Me } from "./types.js" */
 /** @typedef {"call" | "question" | "plan" | "unknown"} Kind */
@@ -27,6 +28,7 @@ import { badge, meta } from "./widgets.js";
 /** A call with more fields has to be opened before it can be approved. */
 const MOST_FIELDS = 10;
 const FIELDS_OF_A_LARGE_CALL = 4;
+const OPEN_THE_REPEAT = "A repeat is approved only on its own page.";
 
 /**
  * @param {Item} item
@@ -66,6 +68,7 @@ export class InboxRow {
   #me;
   #changed;
   #whole;
+  #warning = slot();
   #status = slot("item-status");
   #actions = slot("item-actions");
 
@@ -92,7 +95,7 @@ export class InboxRow {
       { class: "item", "data-id": item.id },
       h("label", "item-check", this.checkbox),
       this.#heading(),
-      h("div", "item-body", body),
+      h("div", "item-body", this.#warning.element, body),
       h("div", "item-side", this.#status.element, this.#actions.element),
     );
     this.#draw();
@@ -102,9 +105,9 @@ export class InboxRow {
     return this.checkbox.checked;
   }
 
-  /** Only what the row shows whole may be approved from the inbox. */
+  /** Only what the row shows whole, and is no repeat, may be approved from the inbox. */
   get mayApprove() {
-    return this.#whole && awaits(this.item, this.#me);
+    return this.#whole && !isRepeat(this.item) && awaits(this.item, this.#me);
   }
 
   /** @param {Item} item */
@@ -145,9 +148,18 @@ export class InboxRow {
     this.checkbox.checked &&= isPending;
     this.element.classList.toggle("done", !isWaiting(item));
     this.#status.show([item.state, quorum], () =>
-      quorum ? h("span", "badge warn", quorum) : badge(item.state),
+      quorum ? h("span", "badge warn", quorum) : callBadge(item),
     );
-    this.#actions.show([item.state, this.mayApprove], () => this.#buttons());
+    this.#actions.show([item.state, this.mayApprove, isRepeat(item)], () => this.#buttons());
+    if (isPending && !isQuestion(item)) this.#warn();
+  }
+
+  #warn() {
+    const { item } = this;
+    this.#warning.show(repeatsOf(item), () => {
+      if (this.element.isConnected) deafenApproveButtons();
+      return repeatWarning(item, OPEN_THE_REPEAT);
+    });
   }
 
   #buttons() {
@@ -161,7 +173,12 @@ export class InboxRow {
     const changed = (decided) => this.update(decided);
     const verb = isQuestion(item) ? "Decline" : "Reject";
     const refuse = button(verb, () => askToReject(item, changed), { "data-key": "r" });
-    if (!this.mayApprove) return [refuse, open(isQuestion(item) ? "Answer" : "Review")];
+    if (isQuestion(item)) return [refuse, open("Answer")];
+    if (isRepeat(item)) {
+      const onclick = () => toast(OPEN_THE_REPEAT, "bad");
+      return [refuse, open("Review"), h("span", { "data-key": "a", hidden: true, onclick })];
+    }
+    if (!this.mayApprove) return [refuse, open("Review")];
     const now = async () => tellApproved(await approve(item), changed);
     return [refuse, approveButton(now, () => askToApprove(item, this.shown(), changed))];
   }

@@ -11,7 +11,7 @@ import { isFinal, isQuestion, isStale, questionOf, titleOf } from "./items.js";
 import { isObject, stringify } from "./json.js";
 import { ignoreRefusal, poll } from "./poll.js";
 import { requestView } from "./request-view.js";
-import { asSentence, backLink, badge, callout, card, facts, meta, pageHead } from "./widgets.js";
+import { asSentence, backLink, callBadge, callout, card, facts, meta, pageHead } from "./widgets.js";
 
 /** @import { Call, JsonObject, Me, Past, Visit } from "./types.js" */
 
@@ -26,7 +26,7 @@ export async function callPage({ id, me, signal }) {
 
   /** @param {Past} past */
   function draw({ timeline: moments }) {
-    state.show(call.state, () => badge(call.state));
+    state.show([call.state, call.possibly_effective], () => callBadge(call));
     summary.show(call.review?.summary, () => call.review?.summary);
     result.show([call.state, Boolean(call.result)], () => resultCard(call));
     timeline.show(moments.length, () => timelineCard(moments));
@@ -117,21 +117,7 @@ function proposalCard(call, summary) {
   const leaves = leavesOf(call.arguments);
   const note = h("div", "note", `${plural(leaves.length, "field")}, written by the agent`);
   const head = h("div", "card-head", h("h3", "", "Arguments"), note);
-  return card(
-    "What it does",
-    "In the gate's words",
-    summary,
-    repeatWarning(call),
-    head,
-    leafRows(leaves),
-  );
-}
-
-/** @param {Call} call */
-export function repeatWarning({ plan }) {
-  if (!plan?.repeats) return null;
-  const earlier = h("a", { href: `/calls/${plan.repeats}` }, "a recent identical call");
-  return callout("warn", "This step repeats ", earlier, ".");
+  return card("What it does", "In the gate's words", summary, head, leafRows(leaves));
 }
 
 /** @param {Call} call */

@@ -7,7 +7,16 @@ import { relativeTime, sentence } from "./format.js";
 import { agentNames, filterMenu } from "./inputs.js";
 import { pathOf } from "./items.js";
 import { loader, pages, setFilter } from "./loading.js";
-import { badge, card, emptyState, field, pageHead, select, table, tableRow } from "./widgets.js";
+import {
+  callBadge,
+  card,
+  emptyState,
+  field,
+  pageHead,
+  select,
+  table,
+  tableRow,
+} from "./widgets.js";
 
 /** @import { Call, Me, Visit } from "./types.js" */
 
@@ -129,7 +138,7 @@ function drawList(query, me) {
 function row(call, me) {
   return tableRow(
     h("a", { class: "mono", href: pathOf(call), "data-row": true }, call.tool),
-    badge(call.state),
+    callBadge(call),
     me.tenants.length > 1 ? `${call.agent} (${call.tenant})` : call.agent,
     call.approval?.decided_by.join(", "),
     relativeTime(call.created_at),

@@ -7,10 +7,20 @@ import { fields } from "./fields.js";
 import { fileChanges, fileChangesOf } from "./file-changes.js";
 import { digits, duration, plural, relativeTime } from "./format.js";
 import { isFinal, isStale, pathOf, titleOf } from "./items.js";
-import { repeatWarning } from "./page-call.js";
 import { ignoreRefusal, poll } from "./poll.js";
+import { repeatWarning, repeatsOf } from "./repeats.js";
 import { requestView } from "./request-view.js";
-import { backLink, badge, card, disclosure, facts, meta, meter, pageHead } from "./widgets.js";
+import {
+  backLink,
+  badge,
+  callBadge,
+  card,
+  disclosure,
+  facts,
+  meta,
+  meter,
+  pageHead,
+} from "./widgets.js";
 
 /** @import { Amount, Call, Plan, Visit } from "./types.js" */
 
@@ -76,7 +86,7 @@ function overview({ calls = [] }) {
 
 /** @param {Call} call */
 function step(call) {
-  const state = slot();
+  const [state, warning] = [slot(), slot()];
   const { review, request } = call;
   const element = h(
     "li",
@@ -88,13 +98,16 @@ function step(call) {
       state.element,
     ),
     meta(h("code", "", call.tool), review?.effect, review?.level && `level ${review.level}`),
-    repeatWarning(call),
+    warning.element,
     call.arguments && fields(call.arguments),
     confirmation(call),
     request && disclosure("Exact request", requestView(request)),
   );
   /** @param {Call} now */
-  const update = (now) => state.show(now.state, () => badge(now.state));
+  function update(now) {
+    state.show([now.state, now.possibly_effective], () => callBadge(now));
+    warning.show(repeatsOf(now), () => repeatWarning(now));
+  }
   return { element, update };
 }
 

@@ -6,7 +6,7 @@ import { jsonBlock, quote, quoted } from "./fields.js";
 import { exactTime, sentence } from "./format.js";
 import { stringify } from "./json.js";
 import { loader } from "./loading.js";
-import { badge, disclosure, meta, toneOf } from "./widgets.js";
+import { badge, callBadge, disclosure, meta, toneOf } from "./widgets.js";
 
 /** @import { Attributes, Child } from "./dom.js" */
 /** @import { RunMoment, RunTimeline } from "./types.js" */
@@ -89,7 +89,7 @@ function longPayload(path, number) {
  * @param {RunMoment} first
  */
 export function callEntry({ call: id, name: tool, at }) {
-  let [state, wasHeld] = ["", false];
+  let [state, wasHeld, inDoubt] = ["", false, false];
   /** @type {Set<number>} */
   const replays = new Set();
   let redraw = () => {};
@@ -99,7 +99,7 @@ export function callEntry({ call: id, name: tool, at }) {
   const link = (attributes) => h("a", { class: "mono", href: `/calls/${id}`, ...attributes }, tool);
 
   function mark() {
-    if (state !== "pending") return state && badge(state);
+    if (state !== "pending") return state && callBadge({ state, possibly_effective: inDoubt });
     return h("span", "badge warn", isQuestion ? "Waits for an answer" : "Held for a person");
   }
 
@@ -127,9 +127,10 @@ export function callEntry({ call: id, name: tool, at }) {
   }
 
   /** @param {RunMoment} moment */
-  function take({ detail, attempt }) {
+  function take({ detail, attempt, possibly_effective }) {
     if (detail === "replayed") replays.add(attempt);
     else state = detail ?? state;
+    inDoubt = Boolean(possibly_effective);
     wasHeld ||= state === "pending";
     redraw();
   }

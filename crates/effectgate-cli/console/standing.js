@@ -19,6 +19,9 @@ const CALL = {
   cancelled: "It was withdrawn. Nothing was sent.",
 };
 
+const POSSIBLY_EFFECTIVE =
+  "It failed, but may have had its effect. Check the service before you let it be repeated.";
+
 /** @type {Record<string, string>} */
 const QUESTION = {
   succeeded: "It has been answered.",
@@ -52,13 +55,15 @@ const EVIDENCE = {
 export function standing(item, me) {
   if (item.state === "pending") return h("p", "quiet", whilePending(item, me));
   const resolution = isPlan(item) ? undefined : item.resolution;
-  const words = resolution ? settled(resolution) : wordsFor(item)[item.state];
+  const inDoubt = !isPlan(item) && item.possibly_effective;
+  const usual = inDoubt ? POSSIBLY_EFFECTIVE : wordsFor(item)[item.state];
+  const words = resolution ? settled(resolution) : usual;
   // An error may quote the service, or the agent's reason for withdrawing.
   const detail = resolution ? resolution.reason : item.error?.message;
   return h(
     "div",
     "stack",
-    callout(toneOf(item.state), words ?? item.state),
+    callout(inDoubt ? "doubt" : toneOf(item.state), words ?? item.state),
     detail && quote(detail),
   );
 }

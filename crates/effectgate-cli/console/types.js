@@ -16,7 +16,8 @@
  */
 
 /** @typedef {{count: number, from: string[] | null}} Quorum */
-/** @typedef {{digest: string, expires_at: string, decided_by: string[], quorums?: Quorum[]}} Approval */
+/** @typedef {{id: string, state: string, summary: string}} EarlierCall */
+/** @typedef {{digest: string, expires_at: string, decided_by: string[], quorums?: Quorum[], repeats?: EarlierCall}} Approval */
 /** @typedef {{code: string, message: string, hint?: string | null, retry_after?: number | null}} Problem */
 /** @typedef {{method: string, url: string, headers: JsonObject, body: Json}} HttpRequest */
 /** @typedef {{status: number | null, body: Json, truncated: boolean, note?: string}} Result */
@@ -61,6 +62,7 @@
  * @property {string} tenant
  * @property {string} state
  * @property {string} delivery
+ * @property {boolean} [possibly_effective]
  * @property {string} created_at
  * @property {Approval | null} approval
  * @property {Problem | null} error
@@ -72,7 +74,7 @@
  * @property {string} [run]
  * @property {string} [follows]
  * @property {string} [followed_by]
- * @property {{id: string, step: number, repeats?: string}} [plan]
+ * @property {{id: string, step: number}} [plan]
  */
 
 /**
@@ -202,6 +204,7 @@
  * @property {string | null} name
  * @property {string | null} detail
  * @property {string | null} call
+ * @property {boolean} [possibly_effective]
  * @property {string | null} sha256
  * @property {Json} payload
  */

@@ -34,6 +34,12 @@ export function badge(state) {
   return h("span", `badge ${toneOf(state)}`, sentence(state));
 }
 
+/** @param {{state: string, possibly_effective?: boolean}} call */
+export function callBadge({ state, possibly_effective }) {
+  // A bare "Failed" would be taken to mean that nothing happened.
+  return possibly_effective ? h("span", "badge doubt", "Failed, effect unknown") : badge(state);
+}
+
 /**
  * @param {Child} title
  * @param {Child} lead
