@@ -198,3 +198,19 @@ def test_a_failure_that_may_have_had_its_effect_says_so_wherever_it_is_shown(bro
         console.visit(f"/calls/{failed['id']}")
         expect(console.card("Decision")).to_contain_text("It failed, but may have had its effect")
     assert len(server.deliveries()) == 1
+
+
+def test_a_runs_timeline_marks_a_failure_that_may_have_had_its_effect(browser, simple_runs):
+    rig = simple_runs
+    rig.filer["level"] = "high"
+    rig.server().on("tools/call pay", result={"content": [text("threw")], "isError": True})
+    rig.start()
+    eventually(lambda: "bank_pay" in rig.node.agent.tools())
+    run, puppet = rig.play()
+    puppet.call("bank_pay", {"amount": 700})
+    with open_console(browser, SimpleNamespace(url=rig.node.url, tokens=rig.tokens)) as console:
+        console.sign_in(f"/runs/{run.id}", "ops")
+        console.shows("Failed, effect unknown")
+    rig.admin.post(f"/v1/runs/{run.id}/cancel")
+    followed = rig.gate.run("run", "follow", run.id, exits=1)
+    assert "failed, but it may have had its effect" in followed.stdout + followed.stderr
