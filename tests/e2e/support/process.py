@@ -1,18 +1,26 @@
 """Starting servers, and waiting for them within a limit."""
 
+import secrets
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 # Seconds. It only keeps a broken run from hanging, so it is far above what anything needs.
 PATIENCE = 60
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that is free, and stays so while its server starts and other tests open sockets.
+
+    The range lies below the ports that the kernel hands out, and below those of scripts/postgres.
+    """
+    for _ in range(100):
+        port = 10_000 + secrets.randbelow(10_000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError("no port from 10000 to 19999 is free")
 
 
 @contextmanager
