@@ -9,6 +9,7 @@ use axum::body::{Body, to_bytes};
 use effectgate::{Code, Config, Gate, Origin, Session};
 use effectgate_core::error::{try_later, with_hint};
 use effectgate_core::http::HttpRequest;
+use effectgate_core::json::long;
 use effectgate_egress::{Guard, Limits, PlainClient};
 use http::{Method, Request, Response, StatusCode};
 use serde::de::DeserializeOwned;
@@ -139,7 +140,7 @@ impl Client {
 }
 
 fn decode<T: DeserializeOwned>((status, body): &(StatusCode, Vec<u8>)) -> Result<T, Failure> {
-    serde_json::from_slice(body).map_err(|_| Failure::NotAGate(*status))
+    serde_json::from_slice(&long::mark(body)).map_err(|_| Failure::NotAGate(*status))
 }
 
 /// The agent that `--agent` names, or else the default one.

@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
 
 use effectgate::{Approval, Call, EarlierCall, Error, Plan, PlanState, RequestView, State};
+use effectgate_core::json::long;
 use effectgate_core::text::{clip, visible};
 use serde::Serialize;
 use serde_json::Value;
@@ -76,7 +77,7 @@ fn harmless(text: &str) -> String {
 }
 
 pub(crate) fn pretty(value: &impl Serialize) -> String {
-    serde_json::to_string_pretty(value).unwrap_or_default()
+    long::restore(&serde_json::to_string_pretty(value).unwrap_or_default()).into_owned()
 }
 
 pub(crate) fn indented(text: &str) -> String {

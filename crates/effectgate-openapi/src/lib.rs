@@ -31,5 +31,6 @@ pub use incoming::{Fit, Incoming};
 pub use link::NextCall;
 pub use name::tool_names;
 pub use operation::{Operation, ParameterInfo};
+pub use schema::schema_identity;
 pub use security::{Scheme, is_transport_header};
 pub use signature::Signature;

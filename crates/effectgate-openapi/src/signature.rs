@@ -2,21 +2,24 @@
 
 use std::collections::HashSet;
 
+use effectgate_core::schema::InputSchema;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 use url::Url;
 
 use crate::argument;
 use crate::document::{Document, Node};
-use crate::schema::{Argument, Library, Role, Schema, Shape, assemble};
+use crate::schema::{Argument, Library, Role, Schema, Shape, assemble, standalone};
 use crate::security::Reserved;
 
 /// What such a tool takes.
 #[derive(Debug)]
 pub struct Signature {
     /// A schema that the gate can enforce and model providers accept, whichever draft the server wrote in.
-    /// What it cannot express is left for the server to check.
     pub schema: Value,
+    /// What the server says of its arguments taken together, such as a `oneOf` or `patternProperties`
+    /// at the top, which providers refuse in `schema`. It has the server's own names.
+    pub together: Option<InputSchema>,
     /// The server's name for each argument, with the advertised one.
     pub spellings: Vec<(String, String)>,
 }
@@ -30,7 +33,11 @@ impl Signature {
         let load = |_: &Url| Err("nothing is fetched".to_owned());
         let Ok(document) = Document::new(Value::Object(whole).to_string().as_bytes(), None, &load)
         else {
-            return Self { schema: json!({"type": "object"}), spellings: Vec::new() };
+            return Self {
+                schema: json!({"type": "object"}),
+                together: None,
+                spellings: Vec::new(),
+            };
         };
         let (shape, reserved) = (Shape::of(&document, document.root()), Reserved::default());
 
@@ -62,20 +69,32 @@ impl Signature {
             shape.takes_other_members().unwrap_or(declared.is_empty()).into();
         Self {
             schema,
+            together: together(&document, &reserved),
             spellings: declared.keys().map(|own| (*own).to_owned()).zip(spellings).collect(),
         }
     }
 }
 
+/// The root of the server's schema, less what it says of each argument alone.
+fn together<'d>(document: &'d Document<'d>, reserved: &'d Reserved) -> Option<InputSchema> {
+    let mut library = Library::new(document, reserved);
+    let root = library.add(document.root(), Role::Data, document.root()).ok()?;
+    let mut schema = standalone(&root, &library.finish());
+    let keywords = schema.as_object_mut()?;
+    keywords.shift_remove("type");
+    if let Some(Value::Object(arguments)) = keywords.get_mut("properties") {
+        arguments.values_mut().for_each(|argument| *argument = true.into());
+    }
+    Some(InputSchema::new(schema))
+}
+
 #[cfg(test)]
 mod tests {
-    use effectgate_core::schema::InputSchema;
-
     use super::*;
 
     #[test]
     fn whatever_a_server_writes_becomes_a_plain_object_that_can_be_enforced() {
-        let Signature { schema, spellings } = Signature::of(&json!({
+        let Signature { schema, spellings, .. } = Signature::of(&json!({
             "$schema": "http://json-schema.org/draft-07/schema#",
             "definitions": {"Id": {"type": "integer"}, "Loop": {"allOf": [{"$ref": "#/definitions/Loop"}]}},
             "properties": {

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use effectgate_core::error::Error;
+use effectgate_core::json::long;
 use effectgate_core::ledger::{RunRecord, ScheduleRecord, Sealed, TASK};
 use effectgate_core::run::{self, Artifact, Moment, RunId};
 
@@ -48,7 +49,7 @@ impl Store {
                 let row = part_row(id, &name);
                 let bytes = self.key().unseal(&row, &sealed)?;
                 verify(&row, &bytes, moment.sha256.as_deref().unwrap_or_default())?;
-                moment.payload = parse(&row, &bytes)?;
+                moment.payload = parse(&row, &long::mark(&bytes))?;
             }
             Ok(moment)
         });
@@ -62,7 +63,9 @@ impl Store {
         name: &str,
         value: &impl Serialize,
     ) -> Result<(Artifact, Sealed), Error> {
-        let bytes = serde_json::to_vec(value).map_err(Fault::other)?;
+        let bytes = serde_json::to_string(value).map_err(Fault::other)?;
+        // These very bytes are handed out, so long numbers are stored as numbers.
+        let bytes = long::restore(&bytes).into_owned().into_bytes();
         Ok((run::artifact(name, &bytes), self.key().seal(&part_row(owner, name), &bytes)?.into()))
     }
 
@@ -92,7 +95,7 @@ impl Store {
         Ok(self
             .artifact(id, name)
             .await?
-            .map(|bytes| parse(&part_row(id, name), &bytes))
+            .map(|bytes| parse(&part_row(id, name), &long::mark(&bytes)))
             .transpose()?)
     }
 }

@@ -1,15 +1,17 @@
-//! Reading a request's body, within bounds.
+//! Reading a request's body within bounds, and finishing an answer's.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequest, Request};
+use axum::response::Response;
 use effectgate::{Code, Error};
 use effectgate_core::error::{error, with_hint};
-use effectgate_core::json::{self, JsonError, MAX_BYTES};
+use effectgate_core::json::{self, JsonError, MAX_BYTES, long};
 use effectgate_core::text::clip;
 use http::HeaderMap;
-use http::header::EXPECT;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, EXPECT};
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -74,6 +76,21 @@ pub(super) fn read_object<T: DeserializeOwned>(value: Value) -> Result<T, Error>
         }
         _ => Err(misshapen("the body must be a JSON object")),
     }
+}
+
+/// `response`, with each [`long`] number in its JSON written as a number.
+pub(super) async fn with_long_numbers(response: Response) -> Response {
+    if response.headers().get(CONTENT_TYPE).is_none_or(|it| it != "application/json") {
+        return response;
+    }
+    let (mut head, body) = response.into_parts();
+    // A JSON answer is already in memory, in one piece.
+    let bytes = body.collect().await.map(|it| it.to_bytes()).unwrap_or_default();
+    let Ok(Cow::Owned(restored)) = str::from_utf8(&bytes).map(long::restore) else {
+        return Response::from_parts(head, bytes.into());
+    };
+    head.headers.remove(CONTENT_LENGTH);
+    Response::from_parts(head, restored.into())
 }
 
 fn refusal(why: JsonError) -> Error {

@@ -23,6 +23,7 @@ use http::header::{AUTHORIZATION, CACHE_CONTROL};
 use http::{HeaderMap, HeaderValue};
 
 pub(crate) use self::body::read_body;
+use self::body::with_long_numbers;
 pub(crate) use self::inside::with_doors_inside;
 pub(crate) use self::refusal::{Refusal, Refused};
 pub(crate) use self::server::serve;
@@ -72,7 +73,7 @@ async fn authenticate(gate: &Gate, mut request: Request, next: Next) -> Result<R
             }
             session => request.extensions_mut().insert(session?),
         };
-        return Ok(next.run(request).await);
+        return Ok(with_long_numbers(next.run(request).await).await);
     }
     let (session, is_browser) =
         match (bearer(request.headers()), console::pass_in(request.headers())) {
@@ -84,7 +85,7 @@ async fn authenticate(gate: &Gate, mut request: Request, next: Next) -> Result<R
             _ => return Err(error(Code::Unauthenticated, "the request has no bearer token").into()),
         };
     request.extensions_mut().insert(session.via(Origin::Rest));
-    let mut response = next.run(request).await;
+    let mut response = with_long_numbers(next.run(request).await).await;
     if is_browser {
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     }

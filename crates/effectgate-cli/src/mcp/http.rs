@@ -14,6 +14,7 @@ use effectgate::unstable::Bridge;
 use effectgate::{Code, Error, Gate, Origin, Session};
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::with_hint;
+use effectgate_core::json::long;
 use effectgate_core::mcp::{LEGACY_VERSIONS, MODERN_VERSION, code, header};
 use futures_util::stream::{self, Stream, StreamExt};
 use http::header::{ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE};
@@ -162,7 +163,7 @@ fn key(headers: &HeaderMap, id: &Value) -> Option<Digest> {
 fn events(messages: impl Stream<Item = Value> + Send + 'static) -> Response {
     let text = stream::unfold(Box::pin(messages), |mut messages| async {
         let text = match timeout(KEEP_ALIVE, messages.next()).await {
-            Ok(message) => format!("event: message\ndata: {}\n\n", message?),
+            Ok(message) => format!("event: message\ndata: {}\n\n", long::to_string(&message?)),
             Err(_) => ":\n\n".to_owned(),
         };
         Some((Ok::<_, Infallible>(text), messages))

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use effectgate::Error;
+use effectgate_core::json::long;
 use effectgate_core::mcp::{code, header};
 use http::Method;
 use serde_json::Value;
@@ -57,7 +58,7 @@ impl Relay {
         headers.extend(self.session.get().map(|id| (header::SESSION.into(), id.clone())));
         let mut is_answered = false;
         let pass_on = |data: String| {
-            let message = serde_json::from_str::<Value>(&data).ok();
+            let message = serde_json::from_slice::<Value>(&long::mark(data.as_bytes())).ok();
             is_answered |= message.as_ref().is_some_and(|it| it["method"].is_null());
             async {
                 if let Some(message) = message {
@@ -77,7 +78,9 @@ impl Relay {
         if let Some(id) = reply.headers().get(header::SESSION).and_then(|id| id.to_str().ok()) {
             let _ = self.session.set(id.to_owned());
         }
-        let why = match serde_json::from_slice::<Value>(reply.body()).unwrap_or_default() {
+        let why = match serde_json::from_slice::<Value>(&long::mark(reply.body()))
+            .unwrap_or_default()
+        {
             _ if is_answered => return Ok(()),
             answer if answer["jsonrpc"] == "2.0" => {
                 output.write(answer).await;

@@ -1,6 +1,7 @@
 //! Calls and refusals as tool results, whose text tells a model what to do next.
 
 use effectgate::{Call, CallResult, Error, Evidence, Plan, PlanState, ResultKind, Runner, State};
+use effectgate_core::json::long;
 use effectgate_core::mcp::meta;
 use effectgate_core::question::ASK;
 use serde::Deserialize;
@@ -117,7 +118,7 @@ pub(super) fn plan(plan: &Plan, is_new: bool) -> Value {
 }
 
 pub(super) fn data(value: &Value) -> Value {
-    tool_result(vec![text_block(value.to_string())], false)
+    tool_result(vec![text_block(long::to_string(value))], false)
 }
 
 pub(super) fn refusal(error: &Error) -> Value {
@@ -205,5 +206,5 @@ fn result_text(result: &CallResult) -> String {
         };
         fields.retain(|name, value| name == "body" || (name != "kind" && !says_nothing(value)));
     }
-    serde_json::to_string(&value).unwrap_or_default()
+    long::to_string(&value)
 }

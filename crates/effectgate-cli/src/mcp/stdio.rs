@@ -7,7 +7,7 @@ use std::sync::Arc;
 use effectgate::unstable::Bridge;
 use effectgate::{Code, Error, Session};
 use effectgate_core::error::error;
-use effectgate_core::json::MAX_BYTES;
+use effectgate_core::json::{MAX_BYTES, long};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 use tokio::io::{
@@ -157,7 +157,7 @@ impl Output {
         let output = Arc::clone(&self.0);
         let writing = self.1.spawn(async move {
             let mut output = output.lock().await;
-            output.write_all(format!("{message}\n").as_bytes()).await?;
+            output.write_all((long::to_string(&message) + "\n").as_bytes()).await?;
             output.flush().await
         });
         let _ = writing.await;

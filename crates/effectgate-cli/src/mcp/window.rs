@@ -4,6 +4,7 @@
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use effectgate::{Code, Error, State};
+use effectgate_core::json::long;
 use effectgate_core::ledger::window_closed;
 use effectgate_core::mcp::meta;
 use http::StatusCode;
@@ -54,7 +55,7 @@ pub(super) fn as_one_document(mut result: Value) -> Value {
         }
         (None | Some(State::Succeeded), _) => {
             result["content"] =
-                json!([reply::text_block(data.unwrap_or_else(|| advice.into()).to_string())]);
+                json!([reply::text_block(long::to_string(&data.unwrap_or_else(|| advice.into())))]);
             return result;
         }
         (Some(state), _) => {
@@ -72,7 +73,7 @@ pub(super) fn as_one_document(mut result: Value) -> Value {
         document["result"] = data;
     }
     document["message"] = advice.into();
-    result["content"] = json!([reply::text_block(document.to_string())]);
+    result["content"] = json!([reply::text_block(long::to_string(&document))]);
     result
 }
 
@@ -87,7 +88,11 @@ impl Parts {
         let (advice, own): (Vec<_>, Vec<_>) = blocks.into_iter().partition(reply::is_advice);
         let data = match own.as_slice() {
             [] => None,
-            [only] if let Some(Ok(data)) = only["text"].as_str().map(serde_json::from_str) => {
+            [only]
+                if let Some(Ok(data)) = only["text"]
+                    .as_str()
+                    .map(|it| serde_json::from_slice(&long::mark(it.as_bytes()))) =>
+            {
                 Some(data)
             }
             _ => Some(json!({"content": own})),

@@ -70,6 +70,9 @@ fn parse(what: &str, text: &str) -> Result<Value, Failure> {
             Some((line, accident)) => format!("{what}: at line {line}, {accident}"),
             None => format!("{what} is {why}"),
         }),
+        JsonError::Ambiguous { path, problem } if path.is_empty() => {
+            invalid_arguments(&[format!("{what}: {problem}")]).into()
+        }
         _ => invalid_arguments(&[why]).into(),
     })
 }

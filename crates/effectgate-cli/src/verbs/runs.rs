@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use effectgate::{Code, Moment, Run, RunPage, RunState, Timeline};
 use effectgate_core::error::with_hint;
+use effectgate_core::json::long;
 use effectgate_core::text::{clip, visible};
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -90,7 +91,7 @@ async fn follow(gate: &Visit, run: &Run) -> Result<Exit, Failure> {
         let Timeline { moments, state, has_more, .. } =
             get_patiently(gate, &["runs", &id, "timeline"], &query).await?;
         for moment in &moments {
-            render::print(&if gate.json { json!(moment).to_string() } else { line(moment) });
+            render::print(&if gate.json { long::to_string(&json!(moment)) } else { line(moment) });
             after = moment.number;
         }
         if state.is_final() && !has_more {
@@ -144,7 +145,7 @@ fn line(moment: &Moment) -> String {
     });
     let call = call.map(|id| id.to_string());
     let payload =
-        (!payload.is_null()).then(|| clip(&payload.to_string(), PAYLOAD_WIDTH).to_string());
+        (!payload.is_null()).then(|| clip(&long::to_string(payload), PAYLOAD_WIDTH).to_string());
     let rest: Vec<_> =
         [name, &detail, &call, &payload].into_iter().filter_map(Option::as_deref).collect();
     let line = format!("{at:.0}  #{attempt}  {:<15}  {}", kind.to_string(), rest.join("  "));

@@ -147,7 +147,7 @@ impl Filter {
 
     fn demand(&self, mut result: Value) -> Outcome {
         self.scrub(&mut result["inputRequests"]);
-        let (demand, message) = match Demand::read(result) {
+        let (demand, message) = match Demand::read(json::long::rounded(&result).into_owned()) {
             Ok(demand) => (Some(demand), "the server needs more input".to_owned()),
             Err(why) => (None, format!("the server needs input that the gate cannot get: {why}")),
         };
@@ -162,7 +162,7 @@ impl Filter {
         }
         let structured = result.get("structuredContent").cloned();
         for text in texts(result) {
-            let parsed = match text.as_str().map(|it| json::parse(it.as_bytes())) {
+            let parsed = match text.as_str().map(|it| json::parse_reply(it.as_bytes())) {
                 Some(Ok(parsed @ (Value::Object(_) | Value::Array(_)))) => parsed,
                 Some(Err(why @ json::JsonError::Ambiguous { .. })) => return Err(why.to_string()),
                 _ => continue,
@@ -170,12 +170,12 @@ impl Filter {
             *text = if structured.as_ref() == Some(&parsed) { MIRROR.into() } else { parsed };
         }
         self.json(result)?;
-        let structured = result["structuredContent"].to_string();
+        let structured = json::long::to_string(&result["structuredContent"]);
         for text in texts(result) {
             match text {
                 Value::String(own) if own == MIRROR => own.clone_from(&structured),
                 Value::String(_) => {}
-                parsed => *parsed = parsed.to_string().into(),
+                parsed => *parsed = json::long::to_string(parsed).into(),
             }
         }
         Ok(())

@@ -115,11 +115,18 @@ impl Amount {
     pub fn of(value: &serde_json::Value) -> Option<Self> {
         match value.as_i64() {
             Some(whole) => (whole >= 0).then(|| Self(whole.saturating_mul(SCALE))),
-            None => value
-                .as_f64()
-                .filter(|it| *it >= 0.0)
+            None => {
+                let amount = value.as_f64().filter(|it| *it >= 0.0)?;
+                // Apart, since the product of a large amount has more digits than a double holds.
+                let text = crate::json::plain(value.as_number()?);
+                let fraction = text.find('.').filter(|_| !text.contains('e')).map(|at| &text[at..]);
+                let fraction: f64 = fraction.and_then(|it| it.parse().ok()).unwrap_or_default();
+                let millionths = (amount as i64)
+                    .saturating_mul(SCALE)
+                    .saturating_add((fraction * SCALE as f64).round() as i64);
                 // However small, it is not free.
-                .map(|it| Self(((it * SCALE as f64).round() as i64).max((it > 0.0).into()))),
+                Some(Self(millionths.max((amount > 0.0).into())))
+            }
         }
     }
 

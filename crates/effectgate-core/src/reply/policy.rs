@@ -7,6 +7,7 @@ use regex::Regex;
 use serde_json::Value;
 use serde_json_path::{JsonPath, NormalizedPath, PathElement};
 
+use crate::json::long;
 use crate::secret::{self, REDACTED, Secret};
 
 /// The most secrets that are captured from one reply, and their size in all. Every later reply is
@@ -82,20 +83,22 @@ impl ResponsePolicy {
     /// Every path is looked up in the body as it came, so that none hides another's place. After an
     /// error, nothing of `body` may be passed on.
     pub(crate) fn apply(&self, body: &mut Value, haul: &mut Haul) -> Result<(), String> {
+        // A path may compare numbers, and must not look inside a marked one.
+        let seen = long::rounded(body);
         let mut forwarded = self.forward.as_ref().map(|paths| {
             let mut kept = Selection::default();
             for path in paths {
-                path.query_located(body).locations().for_each(|place| kept.add(place));
+                path.query_located(&seen).locations().for_each(|place| kept.add(place));
             }
             kept
         });
         let mut replacements = Vec::new();
         for path in &self.suppress {
-            let found = path.query_located(body).into_iter().filter(|it| !it.node().is_null());
+            let found = path.query_located(&seen).into_iter().filter(|it| !it.node().is_null());
             replacements.extend(found.map(|it| (it.location().to_json_pointer(), REDACTED.into())));
         }
         for (number, Capture { path, .. }) in self.capture.iter().enumerate() {
-            for found in path.query_located(body) {
+            for found in path.query_located(&seen) {
                 let secret = match found.node() {
                     Value::Null => continue,
                     Value::String(text) if text.is_empty() => continue,

@@ -1,21 +1,26 @@
 //! A tool's input schema, and the one value that policy, approver, digest and request all share.
 
+mod dialect;
 mod explain;
 mod fixed;
 mod normalise;
 mod outline;
+mod pattern;
+mod validator;
 
 use std::fmt;
 use std::sync::OnceLock;
 
-use jsonschema::{Draft, PatternOptions, Validator};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::fixed::Fixed;
 pub use self::outline::Outline;
-use crate::json;
+pub use self::pattern::is_plain_pattern;
+pub use self::validator::UNCHECKABLE;
+use self::validator::Validator;
+use crate::json::{self, JsonError};
 use crate::secret::each_reference;
 use crate::text::clip;
 
@@ -102,14 +107,27 @@ impl InputSchema {
         self.validator().map(drop)
     }
 
+    /// The first of its patterns that does not compile. A value that needs such a pattern is refused.
+    pub fn unusable_pattern(&self) -> Option<String> {
+        validator::unusable_pattern(&self.document)
+    }
+
+    /// Validates arguments that another schema has accepted, and mends nothing.
+    pub fn validate(&self, arguments: &Value) -> Result<(), Vec<Fault>> {
+        let (mut references, mut faults) = (Vec::new(), Vec::new());
+        each_reference(&mut arguments.clone(), &mut |path, _| references.push(path.to_string()));
+        self.add_faults(arguments, &references, &mut faults);
+        if faults.is_empty() { Ok(()) } else { Err(faults) }
+    }
+
     /// Mends what models predictably get wrong (`"7"` for `7`, an object sent as JSON text) adds the
     /// fixed arguments, and validates.
     pub fn accept(&self, mut arguments: Value) -> Result<Value, Vec<Fault>> {
-        let validator = self.validator().map_err(|why| {
-            vec![Fault::new("", format!("the tool's own schema is faulty: {why}"))]
-        })?;
         let check = |arguments: &Value| {
-            json::check(arguments).map_err(|why| vec![Fault::new("", why.to_string())])
+            json::check_given(arguments).map_err(|why| match why {
+                JsonError::Ambiguous { path, problem } => vec![Fault::new(path, problem)],
+                why => vec![Fault::new("", why.to_string())],
+            })
         };
         check(&arguments)?;
         let mut faults = normalise::normalise(&self.document, &mut arguments);
@@ -118,21 +136,26 @@ impl InputSchema {
         // Text that was parsed just now may have made it deeper.
         check(&arguments)?;
         let references = self.references(&mut arguments, &mut faults);
-        if !validator.is_valid(&arguments) {
-            let found = explain::faults(validator, &arguments);
-            // A length or a pattern is meant for the secret, and not for what stands in for it. But a
-            // list that was cut may hide other faults.
-            let waived = if found.len() < MAX_FAULTS { &references[..] } else { &[] };
-            for fault in found {
-                if !waived.contains(&fault.path)
-                    && faults.iter().all(|known| known.path != fault.path)
-                {
-                    faults.push(fault);
-                }
+        self.add_faults(&arguments, &references, &mut faults);
+        if faults.is_empty() { Ok(arguments) } else { Err(faults) }
+    }
+
+    /// Adds what the validator finds, but for the places where `references` stand for secrets.
+    fn add_faults(&self, arguments: &Value, references: &[String], faults: &mut Vec<Fault>) {
+        let found = match self.validator() {
+            Ok(validator) => validator.faults(arguments),
+            Err(why) => vec![Fault::new("", format!("the tool's own schema is faulty: {why}"))],
+        };
+        // A length or a pattern is meant for the secret, and not for what stands in for it. But a
+        // list that was cut may hide other faults.
+        let waived = if found.len() < MAX_FAULTS { references } else { &[] };
+        for fault in found {
+            if !waived.contains(&fault.path) && faults.iter().all(|known| known.path != fault.path)
+            {
+                faults.push(fault);
             }
         }
         faults.truncate(MAX_FAULTS);
-        if faults.is_empty() { Ok(arguments) } else { Err(faults) }
     }
 
     /// The places where `arguments` rightly have a reference. Any other is a fault.
@@ -152,18 +175,7 @@ impl InputSchema {
     }
 
     fn validator(&self) -> Result<&Validator, &str> {
-        let compile = || {
-            jsonschema::options()
-                .with_draft(Draft::Draft202012)
-                .offline()
-                .should_validate_formats(false)
-                // Linear time, whatever an agent feeds a pattern.
-                .with_pattern_options(PatternOptions::regex())
-                .build(&self.document)
-                .map_err(|error| {
-                    format!("{} at `{}`", clip(&error.to_string(), 200), error.instance_path())
-                })
-        };
+        let compile = || Validator::compile(&self.document);
         self.validator.get_or_init(compile).as_ref().map_err(String::as_str)
     }
 }

@@ -58,8 +58,11 @@ impl Walk {
             Value::String(text) => match json::parse(text.as_bytes()) {
                 Ok(Value::String(_)) => return None,
                 Ok(parsed) => parsed,
-                Err(error @ JsonError::Ambiguous { .. }) if outline.expects(&Map::new().into()) => {
-                    self.faults.push(Fault::new(path, error.to_string()));
+                Err(JsonError::Ambiguous { path: inner, problem })
+                    if outline.expects(&kind_of(text)) =>
+                {
+                    let dot = if inner.is_empty() || inner.starts_with('[') { "" } else { "." };
+                    self.faults.push(Fault::new(format_args!("{path}{dot}{inner}"), problem));
                     return None;
                 }
                 Err(_) => return None,
@@ -78,6 +81,15 @@ impl Walk {
             ));
         }
         integer.map(Value::Number)
+    }
+}
+
+/// A value of the type that the JSON `text` has, given that it is an object, an array or a number.
+fn kind_of(text: &str) -> Value {
+    match text.trim_start().chars().next() {
+        Some('{') => Map::new().into(),
+        Some('[') => Value::Array(Vec::new()),
+        _ => 0.into(),
     }
 }
 

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use super::prune::{fitting_prefix, prune};
 use super::{Shape, size};
 use crate::call::ResultPage;
+use crate::json::long;
 use crate::text::clip;
 
 /// How deep in a body its bulk is looked for.
@@ -137,6 +138,7 @@ fn bulk(body: &Value) -> Vec<String> {
 fn heaviest(mut value: &Value) -> Vec<String> {
     let mut path = Vec::new();
     while path.len() < MAX_DEPTH
+        && long::digits(value).is_none()
         && let Some((key, member)) =
             value.as_object().and_then(|members| members.iter().max_by_key(|(_, it)| size(it)))
         && size(member) * 2 > size(value)

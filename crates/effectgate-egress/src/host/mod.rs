@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use effectgate_core::error::{Code, Error};
 use effectgate_core::http::HttpRequest;
+use effectgate_core::json::long;
 use effectgate_core::secret::Secret;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -108,7 +109,7 @@ impl AgentHost {
             method: if body.is_some() { "POST" } else { "GET" }.into(),
             url: format!("{}/v1/{path}", self.0.base),
             headers: headers.map(|(name, value)| (name.into(), value.into())).collect(),
-            body: body.map(|body| body.to_string().into_bytes()).unwrap_or_default(),
+            body: body.map(|body| long::to_string(body).into_bytes()).unwrap_or_default(),
         };
         let identity = self.identity().await.map_err(HostError::Away)?;
         match exchange::ask(&self.0.dialer, identity.as_deref(), &request, LIMITS.timeout).await {

@@ -154,7 +154,7 @@ pub(super) fn breach(how: &str) -> HostError {
 
 /// Unless it `is_whole` by its length, what is not JSON may just have been cut short.
 pub(super) fn parse(bytes: &[u8], is_whole: bool) -> Result<Value, HostError> {
-    match json::parse(bytes) {
+    match json::parse_reply(bytes) {
         Ok(object @ Value::Object(_)) => Ok(object),
         Err(JsonError::Syntax(_)) if !is_whole => {
             Err(HostError::Away("its reply was cut short, or is not JSON".into()))

@@ -142,6 +142,7 @@ fn on_progress(proposal: &Proposal, context: &Context) -> Option<OnProgress> {
     let (listener, filter) =
         (context.listener.clone()?, Mutex::new(context.filter(proposal, None)));
     Some(Arc::new(move |params: Value| {
+        let params = effectgate_core::json::long::rounded(&params);
         let Some(progress) = params["progress"].as_f64() else { return };
         let message =
             params["message"].as_str().and_then(|message| filter.lock().progress(message));

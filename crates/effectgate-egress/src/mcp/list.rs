@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use effectgate_core::json::long;
 use effectgate_core::mcp::Answer;
 use effectgate_core::shape::size;
 use serde_json::{Value, json};
@@ -31,6 +32,8 @@ impl McpPeer {
                 .ask(method, params, deadline.saturating_duration_since(Instant::now()))
                 .await
             {
+                // Numbers in a tool's schema are bounds, which are compared and not passed on.
+                Answer::Result(page) if member == "tools" => long::rounded(&page).into_owned(),
                 Answer::Result(page) => page,
                 Answer::Silence(_) if Instant::now() >= deadline => {
                     break format!("it did not end within {:?}", self.timeout());

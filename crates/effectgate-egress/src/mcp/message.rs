@@ -83,7 +83,7 @@ struct Verdict {
 
 impl Incoming {
     pub(super) fn parse(bytes: &[u8]) -> Self {
-        let mut message = match json::parse(bytes) {
+        let mut message = match json::parse_reply(bytes) {
             Ok(Value::Object(message)) => message,
             Ok(_) => return Self::Junk,
             Err(why) => {

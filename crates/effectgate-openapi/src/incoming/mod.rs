@@ -100,10 +100,28 @@ impl Blueprint {
             Ok(values) => arguments.extend(values),
             Err(more) => faults.extend(more),
         }
+        faults.extend(self.lost_conditions(method, incoming));
         let arguments = Value::Object(arguments);
         faults.extend(json::check(&arguments).err().map(|why| Fault::new("", why.to_string())));
         faults.truncate(MAX_FAULTS);
         if faults.is_empty() { Ok(arguments) } else { Err(faults) }
+    }
+
+    /// A fault for each condition on a write that has no place among the arguments. Sent without it,
+    /// the write would replace what the client meant to spare.
+    fn lost_conditions(&self, method: &str, incoming: &Incoming<'_>) -> Vec<Fault> {
+        let is_described = |name: &str| {
+            let mut headers = self.parameters.iter().filter(|it| it.place == Place::Header);
+            headers.any(|it| it.name.eq_ignore_ascii_case(name))
+        };
+        let is_lost = |name: &&str| {
+            !matches!(method, "GET" | "HEAD")
+                && incoming.header(name).next().is_some()
+                && !is_described(name)
+        };
+        let why = "the description does not have this header, and the write would be sent without its condition; have the operator add it to the source's `forward_headers`";
+        let lost = ["If-Match", "If-None-Match", "If-Unmodified-Since"].into_iter().filter(is_lost);
+        lost.map(|name| Fault::new(name, why)).collect()
     }
 }
 

@@ -4,6 +4,7 @@ mod expression;
 
 use std::collections::HashMap;
 
+use effectgate_core::json::long;
 use serde_json::{Map, Value};
 
 use crate::body::BODY;
@@ -63,6 +64,12 @@ impl Link {
             let value = match exchange.evaluate(&binding.value)? {
                 Value::Null => return None,
                 Value::Number(number) if binding.wants_string => number.to_string().into(),
+                ref value
+                    if binding.wants_string
+                        && let Some(digits) = long::digits(value) =>
+                {
+                    digits.into()
+                }
                 value => value,
             };
             Some((binding.argument.clone(), value))

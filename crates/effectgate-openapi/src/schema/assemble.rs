@@ -3,7 +3,6 @@
 use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 
-use super::pattern::drop_unusable_patterns;
 use super::tangle::untangle;
 use super::types::Inference;
 use super::{Definitions, Schema};
@@ -25,7 +24,7 @@ pub(crate) fn assemble<'a>(
 
     let mut inference = Inference::new(&reached);
     let mut root = closed_object(&arguments, |schema| {
-        let mut schema = usable(schema);
+        let mut schema = schema.value();
         // Model providers want a type on every argument, and do not look behind a `$ref` for it.
         if let Some(types) = inference.missing_type(&schema) {
             schema["type"] = types;
@@ -35,6 +34,15 @@ pub(crate) fn assemble<'a>(
     if !reached.is_empty() {
         root["$defs"] = reached.into();
     }
+    root
+}
+
+/// `schema`, which must be an object, with the definitions that it reaches.
+pub(crate) fn standalone(schema: &Schema, definitions: &Definitions) -> Value {
+    let mut reached = reachable([schema].into_iter(), definitions);
+    untangle(&mut reached);
+    let mut root = schema.value();
+    root["$defs"] = reached.into();
     root
 }
 
@@ -60,13 +68,7 @@ fn reachable<'s>(
     while let Some(&index) = found.get_index(reached.len()) {
         let definition = &all[index];
         found.extend(&definition.schema.uses);
-        reached.insert(definition.name.to_string(), usable(&definition.schema));
+        reached.insert(definition.name.to_string(), definition.schema.value());
     }
     reached
-}
-
-fn usable(schema: &Schema) -> Value {
-    let mut value = schema.value();
-    drop_unusable_patterns(&mut value);
-    value
 }

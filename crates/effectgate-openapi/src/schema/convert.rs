@@ -1,5 +1,6 @@
 //! One schema of any OpenAPI version, as valid JSON Schema 2020-12.
 
+use effectgate_core::schema::UNCHECKABLE;
 use serde_json::{Map, Value, json};
 
 use super::keyword::{self, Holds, MAX_LITERAL_DEPTH, applies_in_place, is_annotation};
@@ -10,12 +11,19 @@ use crate::security::Reserved;
 
 type Keywords = Map<String, Value>;
 
-/// The deepest nesting of schemas that is written out in one place. Below it, anything is accepted.
+/// The deepest nesting of schemas that is written out in one place. A value that needs more is refused.
 const MAX_NESTING: usize = 26;
 
 // A nullable schema's member is four levels of JSON down, a form's field two more, and
 // `serde_json` reads back 127.
 const _: () = assert!(4 * MAX_NESTING + 2 + MAX_LITERAL_DEPTH < 127);
+
+const TOO_DEEP: &str = "it cannot be checked, since its schema is nested too deep; leave it out, or have the operator split the tool's schema with `$ref`s";
+
+const UNFOLLOWED: &str = "it cannot be checked, since its schema has a dynamic reference to another; leave it out, or have the operator write that as a `$ref`";
+
+/// The `$comment` beside a `$ref` that was written as `$recursiveRef` or `$dynamicRef`.
+pub(super) const RECURSION: &str = "recursive";
 
 /// What a schema describes, where that changes how it is converted.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -44,6 +52,8 @@ impl Role {
 pub(super) struct Converter<'d, 'r> {
     pub(super) document: &'d Document<'d>,
     pub(super) reserved: &'d Reserved,
+    /// The `$ref` of the definition that is being converted, and its source; none for an argument.
+    pub(super) definition: Option<(String, Node<'d>)>,
     /// Gives the `$ref` that replaces one of the description's own.
     pub(super) refer: &'r mut dyn FnMut(Node<'d>, Role) -> Result<String, Unusable>,
 }
@@ -79,12 +89,16 @@ impl<'d> Converter<'d, '_> {
         }
         let mut schema = Keywords::new();
         if at.depth >= MAX_NESTING {
+            if !source.is_empty() {
+                schema.insert(UNCHECKABLE.to_owned(), TOO_DEEP.into());
+            }
             return Ok(schema.into());
         }
         let reference = source.find("$ref").filter(|it| it.as_str().is_some());
         if let Some(reference) = reference {
             schema.insert("$ref".to_owned(), (self.refer)(reference, at.role)?.into());
         }
+        self.follow_recursion(&mut schema, source);
         // Before 3.1, what stands beside a `$ref` does not constrain.
         let only_annotations = reference.is_some() && self.document.version != Version::OpenApi31;
         for (keyword, value) in source.members() {
@@ -128,11 +142,31 @@ impl<'d> Converter<'d, '_> {
                 Some(value.items().map(subschema).collect::<Result<_, _>>()?)
             }
             Holds::SchemaMap if value.is_object() => {
-                let converted = value.members().map(|(key, source)| Ok((key, subschema(source)?)));
+                let converted = value.members().map(|(key, source)| match keyword {
+                    "dependencies" if source.is_array() => {
+                        Ok((key, json!({"required": keyword::names(source)})))
+                    }
+                    _ => Ok((key, subschema(source)?)),
+                });
                 Some(converted.collect::<Result<_, _>>()?)
             }
             _ => None,
         })
+    }
+
+    /// A dynamic reference nearly always leads back to the definition that holds it. No other is followed.
+    fn follow_recursion(&self, schema: &mut Keywords, source: Node<'d>) {
+        let target = ["$recursiveRef", "$dynamicRef"].iter().find_map(|it| source.get(it).as_str());
+        let Some(anchor) = target.map(|it| it.strip_prefix('#')) else { return };
+        let leads_to =
+            |own: Node<'_>| anchor == Some("") || anchor == Some(own.get("$dynamicAnchor").text());
+        match &self.definition {
+            Some((reference, own)) if leads_to(*own) && !schema.contains_key("$ref") => {
+                schema.insert("$ref".to_owned(), reference.as_str().into());
+                schema.insert("$comment".to_owned(), RECURSION.into());
+            }
+            _ => drop(schema.insert(UNCHECKABLE.to_owned(), UNFOLLOWED.into())),
+        }
     }
 
     /// A `readOnly` property is required of responses only, and a credential is not asked for at all.
@@ -213,7 +247,9 @@ fn fit_enum_to_type(schema: &mut Keywords, source: Node<'_>) {
 
 /// The schema that also accepts null.
 fn or_null(mut schema: Keywords) -> Keywords {
-    let may_refuse_null = |key: &String| key == "$ref" || key == "const" || applies_in_place(key);
+    let may_refuse_null = |key: &String| {
+        key == "$ref" || key == "const" || (applies_in_place(key) && key != "dependencies")
+    };
     if schema.keys().any(may_refuse_null) {
         let (mut outer, inner): (Keywords, Keywords) =
             schema.into_iter().partition(|(keyword, _)| is_annotation(keyword));

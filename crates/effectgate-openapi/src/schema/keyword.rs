@@ -1,6 +1,6 @@
 //! The keywords that are kept, and the values that each may have.
 //!
-//! All others are dropped: large examples, `xml` and extensions cost a model tokens and tell it
+//! All others constrain nothing, and are dropped: large examples, `xml` and extensions cost a model tokens and tell it
 //! little, and `$id` or `$schema` would change how the assembled schema is read.
 
 use effectgate_core::json::{as_integer, is_within_depth};
@@ -37,7 +37,9 @@ pub(super) fn holds(keyword: &str) -> Holds {
         | "then"
         | "else" => Holds::Schema,
         "allOf" | "anyOf" | "oneOf" | "prefixItems" => Holds::SchemaList,
-        "properties" | "patternProperties" | "dependentSchemas" => Holds::SchemaMap,
+        "properties" | "patternProperties" | "dependentSchemas" | "dependencies" => {
+            Holds::SchemaMap
+        }
         _ => Holds::Data,
     }
 }
@@ -46,7 +48,15 @@ pub(super) fn holds(keyword: &str) -> Holds {
 pub(super) fn applies_in_place(keyword: &str) -> bool {
     matches!(
         keyword,
-        "allOf" | "anyOf" | "oneOf" | "not" | "if" | "then" | "else" | "dependentSchemas"
+        "allOf"
+            | "anyOf"
+            | "oneOf"
+            | "not"
+            | "if"
+            | "then"
+            | "else"
+            | "dependentSchemas"
+            | "dependencies"
     )
 }
 
@@ -112,7 +122,7 @@ pub(super) fn examples(holder: Node<'_>, kind: &Value) -> Option<Value> {
     fits.then(|| vec![example].into())
 }
 
-fn names(list: Node<'_>) -> Value {
+pub(super) fn names(list: Node<'_>) -> Value {
     list.items().filter_map(Node::scalar).collect::<IndexSet<_>>().into_iter().collect()
 }
 

@@ -54,7 +54,7 @@ impl<'d> Library<'d> {
         holder: Node<'d>,
     ) -> Result<Schema, Unusable> {
         let mut next = self.slots.len();
-        let schema = self.convert(source, role, holder);
+        let schema = self.convert(source, role, holder, None);
         // A queue rather than recursion: a chain of references may be of any length.
         while next < self.slots.len() {
             self.fill(next);
@@ -78,6 +78,7 @@ impl<'d> Library<'d> {
         source: Node<'d>,
         role: Role,
         holder: Node<'d>,
+        slot: Option<usize>,
     ) -> Result<Schema, Unusable> {
         // A reference into the middle of a schema repeats that part, so the file's size is no bound.
         if self.text_bytes > MAX_EXPANSION_BYTES {
@@ -85,12 +86,14 @@ impl<'d> Library<'d> {
         }
         let mut uses = Vec::new();
         let Self { document, reserved, .. } = *self;
+        let definition = slot.map(|index| (format!("{DEFS}{}", self.slots[index].name), source));
         let refer = &mut |reference, role| {
             let index = self.slot_for(reference, role)?;
             uses.push(index);
             Ok(format!("{DEFS}{}", self.slots[index].name))
         };
-        let mut converted = Converter { document, reserved, refer }.convert(source, role)?;
+        let mut converted =
+            Converter { document, reserved, definition, refer }.convert(source, role)?;
         if let Some(examples) = examples(holder, &converted["type"]) {
             converted["examples"] = examples;
         }
@@ -122,7 +125,7 @@ impl<'d> Library<'d> {
 
     fn fill(&mut self, index: usize) {
         let Slot { source, role, .. } = self.slots[index];
-        let flaw = match self.convert(source, role, source) {
+        let flaw = match self.convert(source, role, source, Some(index)) {
             Ok(schema) => {
                 for &used in &schema.uses {
                     self.slots[used].used_by.push(index);

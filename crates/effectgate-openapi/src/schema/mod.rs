@@ -5,15 +5,16 @@
 
 mod assemble;
 mod convert;
+mod identity;
 mod keyword;
 mod library;
-mod pattern;
 mod shape;
 mod tangle;
 mod types;
 
-pub(crate) use assemble::{Argument, assemble};
+pub(crate) use assemble::{Argument, assemble, standalone};
 pub(crate) use convert::Role;
+pub use identity::schema_identity;
 pub(crate) use library::Library;
 use serde_json::{Value, json};
 pub(crate) use shape::Shape;

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 
+use effectgate_core::schema::UNCHECKABLE;
 use serde_json::{Map, Value};
 
 use super::DEFS;
@@ -17,7 +18,10 @@ const MAX_CHAIN: usize = 32;
 /// The most references that may be followed for one value.
 const MAX_STEPS: usize = 10_000;
 
-/// Takes the `$ref` and the combinators from each definition that is beyond the limits.
+const TOO_TANGLED: &str = "it cannot be checked, since its schema refers to too many others; leave it out, or have the operator simplify the tool's schema";
+
+/// Takes the `$ref` and the combinators from each definition that is beyond the limits, and has
+/// any value that needs such a definition refused.
 pub(super) fn untangle(definitions: &mut Map<String, Value>) {
     let indices: HashMap<_, _> =
         definitions.keys().enumerate().map(|(n, name)| (format!("{DEFS}{name}"), n)).collect();
@@ -33,6 +37,7 @@ pub(super) fn untangle(definitions: &mut Map<String, Value>) {
                     && !applies_in_place(keyword)
                     && !keyword.starts_with("unevaluated")
             });
+            keywords.insert(UNCHECKABLE.to_owned(), TOO_TANGLED.into());
             links[index].clear();
         }
     }

@@ -4,7 +4,7 @@ mod split;
 
 use std::borrow::Cow;
 
-use effectgate_core::json::as_integer;
+use effectgate_core::json::{as_integer, plain};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
@@ -247,9 +247,7 @@ pub(crate) fn spell(value: &Value) -> Result<Cow<'_, str>, Unwritable> {
     match value {
         Value::String(text) => Ok(text.into()),
         // `5.0` and `5` have one digest, so they get one spelling.
-        Value::Number(number) => {
-            Ok(as_integer(number).as_ref().unwrap_or(number).to_string().into())
-        }
+        Value::Number(number) => Ok(plain(as_integer(number).as_ref().unwrap_or(number)).into()),
         Value::Bool(flag) => Ok(flag.to_string().into()),
         Value::Null => Err(Unwritable::Null),
         Value::Array(_) | Value::Object(_) => Err(Unwritable::Nested),

@@ -116,22 +116,122 @@ fn malformed_keywords_are_mended_or_dropped() {
     assert_eq!(accepted(&posting(schema, json!({})), bodies), [true, false, false]);
 }
 
+/// Whether `pattern` takes each of these texts.
+fn matched<const N: usize>(pattern: &str, texts: [&str; N]) -> [bool; N] {
+    accepted(&posting(json!({"pattern": pattern}), json!({})), texts.map(Value::from))
+}
+
+/// Why `body` is refused.
+#[track_caller]
+fn refusal(document: &Value, body: Value) -> String {
+    let schema = InputSchema::new(first(document).input_schema());
+    schema.accept(json!({"body": body})).unwrap_err()[0].to_string()
+}
+
 #[test]
-fn dropping_a_pattern_never_refuses_a_good_value() {
-    let unusable = json!({"pattern": "^(?!x)"});
+fn look_around_is_enforced_wherever_it_stands() {
+    let no_x = json!({"pattern": "^(?!x)"});
     let schema = json!({"properties": {
         "pattern": {"pattern": "^a"},
-        "plain": unusable,
-        "negated": {"not": unusable},
-        "either": {"oneOf": [unusable, {"pattern": "^x"}]},
+        "plain": no_x,
+        "negated": {"not": no_x},
+        "either": {"oneOf": [no_x, {"pattern": "^x"}]},
         "map": {"patternProperties": {"^(?!x)": {}}, "additionalProperties": false},
+        "names": {"propertyNames": no_x},
     }});
-    let good =
-        json!({"pattern": "a", "plain": "a", "negated": "x", "either": "x", "map": {"a": 1}});
-    assert_eq!(
-        accepted(&posting(schema, json!({})), [good, json!({"pattern": "b"})]),
-        [true, false]
-    );
+    let document = posting(schema, json!({}));
+    let good = json!({"pattern": "a", "plain": "a", "negated": "x", "either": "x", "map": {"a": 1}, "names": {"a": 1}});
+    assert_eq!(accepted(&document, [good]), [true]);
+    let bad = [
+        json!({"pattern": "b"}),
+        json!({"plain": "x"}),
+        json!({"negated": "a"}),
+        json!({"map": {"x": 1}}),
+        json!({"names": {"x": 1}}),
+    ];
+    assert_eq!(accepted(&document, bad), [false; 5]);
+}
+
+#[test]
+fn patterns_mean_what_they_do_in_a_browser_or_in_java() {
+    for (pattern, good, bad) in [
+        (r"^(\w)\1$", "aa", "ab"),
+        (r"^[a-z.]+(?<!\.)$", "a.b", "a."),
+        (r"^(?=.*\d)(?=.*[A-Z]).{4,}$", "abC1", "abc1"),
+        (r"^(?!a)\d$", "1", "١"),
+        (r"^[\w-.]+$", "a-b.c", "a/b"),
+        (r"^(?!x)[.-\w]+$", "a-b.c", "x"),
+        (r"^{[a-z]{,2}}$", "{ab}", "{abc}"),
+        (r"^a[^]b\Z", "a\nb", "ab"),
+        (r"^\p{Print}[\p{XDigit}_]$", "~f", "\nf"),
+        (r"^[a\uD800\uDC00-\uDBFF\uDFFF]\é$", "😀é", "bé"),
+        (r"^id:[\p{L}\p{N}]{2,4096}$", "id:é1", "id:é"),
+    ] {
+        assert_eq!(matched(pattern, [good, bad]), [true, false], "{pattern}");
+    }
+}
+
+#[test]
+fn what_cannot_be_checked_is_refused_even_where_a_mismatch_would_pass() {
+    let (costly, evil) = (r"^(a|a(?=a))+\1b$", "a".repeat(60));
+    let schema = json!({"properties": {
+        "costly": {"not": {"pattern": costly}},
+        "broken": {"if": {"pattern": "(a"}, "then": false},
+        "keys": {"patternProperties": {costly: false}},
+        "broken_keys": {"not": {"patternProperties": {"(a": false}, "required": ["b"]}},
+    }});
+    let document = posting(schema, json!({}));
+    assert_eq!(accepted(&document, [json!({"costly": "c", "keys": {"c": 1}})]), [true]);
+    for (body, words) in [
+        (json!({"costly": evil}), "body.costly: it takes too many steps"),
+        (json!({"costly": "c".repeat(20_000)}), "body.costly: only 16 KiB"),
+        (json!({"keys": {&evil: 1}}), "too many steps"),
+        (json!({"broken": "c"}), "body.broken: it cannot be checked"),
+        (json!({"broken_keys": {"c": 1}}), "body.broken_keys: it cannot be checked"),
+    ] {
+        let why = refusal(&document, body);
+        assert!(why.contains(words), "{why}");
+    }
+}
+
+#[test]
+fn all_backtracking_of_one_call_shares_one_budget() {
+    let document = posting(json!({"items": {"pattern": "^(?!x)"}}), json!({}));
+    let list = |count| Value::from(vec!["a".repeat(4096); count]);
+    assert_eq!(accepted(&document, [list(30)]), [true]);
+    assert!(refusal(&document, list(40)).starts_with("body[31]: it takes too many steps"));
+    assert_eq!(matched("^a+$", [&"a".repeat(1 << 20)]), [true]);
+}
+
+#[test]
+fn older_dependencies_and_recursive_references_are_enforced() {
+    let filter = json!({
+        "$recursiveAnchor": true,
+        "type": "object",
+        "dependencies": {"from": ["to"], "to": {"properties": {"to": {"type": "integer"}}}},
+        "properties": {"inner": {"$recursiveRef": "#"}, "far": {"$dynamicRef": "#elsewhere"}},
+    });
+    let document = posting(component("Filter"), json!({"Filter": filter}));
+    let bodies = [
+        json!({"inner": {"from": 1, "to": 2}}),
+        json!({"from": 1}),
+        json!({"inner": {"to": []}}),
+        json!({"far": 1}),
+    ];
+    assert_eq!(accepted(&document, bodies), [true, false, false, false]);
+}
+
+#[test]
+fn a_tools_identity_leaves_out_what_can_only_refuse() {
+    let identity = |schema| {
+        let document = posting(component("It"), json!({"It": schema}));
+        effectgate_openapi::schema_identity(first(&document).input_schema())
+    };
+    let strict = json!({"dependencies": {"a": ["b"]}, "properties": {
+        "a": {"pattern": "^a"}, "b": {"pattern": "^(?!b)"}, "c": {"$recursiveRef": "#"},
+    }});
+    let loose = json!({"properties": {"a": {"pattern": "^a"}, "b": {}, "c": {}}});
+    assert_eq!(identity(strict)["$defs"]["It"], loose);
 }
 
 #[test]
@@ -162,8 +262,9 @@ fn schemas_that_each_use_the_next_twice_stay_small() {
 fn references_to_one_value_are_followed_within_bounds() {
     let forking = |length| chain(length, |next| json!({"allOf": [next, next]}));
     assert_eq!(accepted(&forking(8), [json!(1), json!([])]), [true, false]);
-    assert_eq!(accepted(&forking(40), [json!(1)]), [true]);
-    assert_eq!(accepted(&chain(5000, |next| json!({"allOf": [next]})), [json!(1)]), [true]);
+    for document in [forking(40), chain(5000, |next| json!({"allOf": [next]}))] {
+        assert!(refusal(&document, json!(1)).contains("refers to too many others"));
+    }
 }
 
 #[test]
@@ -186,5 +287,5 @@ fn a_long_chain_of_references_does_not_exhaust_the_stack() {
 fn the_deepest_schema_reads_back() {
     let wrap = |inner| json!({"nullable": true, "allOf": [inner]});
     let schema = (0..55).fold(json!({}), |inner, _| wrap(inner));
-    assert_eq!(accepted(&posting(schema, json!({})), [json!(1)]), [true]);
+    assert!(refusal(&posting(schema, json!({})), json!(1)).contains("nested too deep"));
 }

@@ -101,7 +101,7 @@ impl McpTool {
             feature: Some(feature),
             definition: json!({"description": about}),
             generation: 0,
-            signature: Signature { schema, spellings }.into(),
+            signature: Signature { schema, together: None, spellings }.into(),
             mirrors: Mirrors::default(),
         }
     }
@@ -257,6 +257,7 @@ impl Adapter for McpTool {
             arguments.extend(value.map(|value| (own.to_owned(), value)));
         }
         let arguments = Value::Object(arguments);
+        self.signature().together.iter().try_for_each(|schema| schema.validate(&arguments))?;
         let headers = self.mirrors.headers(&arguments).collect();
         let body = match self.feature {
             Some(feature) => json!({"method": feature.method(), "params": arguments}),

@@ -192,9 +192,11 @@ impl Tool {
                 ));
             }
         }
-        InputSchema::new(self.schema.clone())
-            .check()
-            .map_err(|why| fail(&format!("its schema is faulty: {why}")))?;
+        let schema = InputSchema::new(self.schema.clone());
+        schema.check().map_err(|why| fail(&format!("its schema is faulty: {why}")))?;
+        if let Some(pattern) = schema.unusable_pattern() {
+            return Err(fail(&format!("its pattern `{pattern}` does not compile; correct it")));
+        }
 
         let policy = ToolPolicy {
             name: self.name.clone(),

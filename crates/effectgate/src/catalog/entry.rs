@@ -236,7 +236,12 @@ impl Entry {
             let digest = Hasher::new("tool")
                 .text(&self.policy.effect.to_string())
                 .digest(self.adapter.binding());
-            Box::new(Definition { digest: digest.json(schema.document()).finish(), schema, stamp })
+            let digest = if self.adapter.operation().is_some() || self.adapter.mcp().is_some() {
+                digest.json(&effectgate_openapi::schema_identity(schema.document().clone()))
+            } else {
+                digest.json(schema.document())
+            };
+            Box::new(Definition { digest: digest.finish(), schema, stamp })
         })
     }
 }

@@ -144,7 +144,7 @@ pub(super) fn check_task(
     owner: &Owner,
     Task { goal, input }: &Task,
 ) -> Result<(), Error> {
-    json::check(input)
+    json::check_given(input)
         .map_err(|why| error(Code::BadRequest, format!("the input is unusable: {why}")))?;
     match goal {
         _ if size(input) > MAX_INPUT => {

@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use effectgate::{Call, CallId, CallResult, Code, Error, State, StreamEnd, StreamEvent};
 use effectgate_core::error::{error, with_hint};
 use effectgate_core::http::is_json;
+use effectgate_core::json::long;
 use effectgate_core::reply::Head;
 use effectgate_core::stream;
 use effectgate_egress::Piece;
@@ -111,7 +112,7 @@ impl Answering {
                 Vec::new()
             }
             json if media_type.is_none_or(is_json) && !result.unparsed => {
-                json.to_string().into_bytes()
+                long::to_string(json).into_bytes()
             }
             Value::String(text) => text.clone().into_bytes(),
             bytes => BASE64_STANDARD.decode(bytes["base64"].as_str()?).ok()?,

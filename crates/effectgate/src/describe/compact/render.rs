@@ -42,10 +42,11 @@ const MARKS: [&str; 6] =
     ["format", "contentEncoding", "contentMediaType", "deprecated", "readOnly", "writeOnly"];
 
 /// Assertions that a view never shows.
-const UNSHOWN: [&str; 6] = [
+const UNSHOWN: [&str; 7] = [
     "unevaluatedProperties",
     "unevaluatedItems",
     "dependentSchemas",
+    "dependencies",
     "minContains",
     "maxContains",
     "$dynamicRef",

@@ -5,20 +5,36 @@ use regex_syntax::hir::{Class, Hir, HirKind};
 /// The most pieces of an expression that are visited for one text.
 const MAX_STEPS: usize = 10_000;
 
+/// What starts the name of a group that stands for look-around.
+const LOOK: &str = "look_around_";
+
 /// The characters to take from a class, the least likely to need escaping first.
 const PREFERRED: &str = "abcdefghijklmnopqrstuvwxyz1234567890ABCDEFGHIJKLMNOPQRSTUVWXYZ_-";
 
 /// Text for `pattern`, of `length` characters if its repetitions allow. Each `variant` takes other
-/// branches and characters. Anchors and word boundaries are ignored, so it may yet fail to match.
+/// branches and characters. Anchors, word boundaries and look-around are ignored, so it may yet fail to match.
 pub(super) fn matching(pattern: &str, length: usize, variant: usize) -> Option<String> {
     // The parser refuses deep nesting, which bounds the recursion below.
-    let expression = regex_syntax::parse(pattern).ok()?;
+    let expression = regex_syntax::parse(&name_look_around(pattern)).ok()?;
     let write = |spare| {
         let mut writer = Writer { text: String::new(), spare, variant, steps: MAX_STEPS };
         writer.write(&expression).map(|()| writer.text)
     };
     let shortest = write(0)?;
     write(length.saturating_sub(shortest.chars().count()))
+}
+
+/// `pattern` with each look-around as a named group, which the parser can read.
+fn name_look_around(pattern: &str) -> String {
+    let mut pieces = pattern.split("(?");
+    let mut named = pieces.next().unwrap_or_default().to_owned();
+    for (number, piece) in pieces.enumerate() {
+        named += &match ["=", "!", "<=", "<!"].iter().find_map(|kind| piece.strip_prefix(kind)) {
+            Some(rest) => format!("(?<{LOOK}{number}>{rest}"),
+            None => format!("(?{piece}"),
+        };
+    }
+    named
 }
 
 struct Writer {
@@ -36,6 +52,8 @@ impl Writer {
             HirKind::Empty | HirKind::Look(_) => {}
             HirKind::Literal(literal) => self.text.push_str(str::from_utf8(&literal.0).ok()?),
             HirKind::Class(class) => self.text.push(pick(class, self.variant)?),
+            HirKind::Capture(group)
+                if group.name.as_ref().is_some_and(|it| it.starts_with(LOOK)) => {}
             HirKind::Capture(capture) => self.write(&capture.sub)?,
             HirKind::Concat(pieces) => pieces.iter().try_for_each(|piece| self.write(piece))?,
             HirKind::Alternation(branches) => {

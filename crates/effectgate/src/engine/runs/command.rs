@@ -73,7 +73,7 @@ impl Duty {
                 )
             }
             Some(0) if is_plain => {
-                let as_json = json::parse(output.stdout.as_bytes()).ok();
+                let as_json = json::parse_reply(output.stdout.as_bytes()).ok();
                 Parting::Done(Some(as_json.unwrap_or(output.stdout.into())), None)
             }
             Some(code) => Parting::Lost(format!(

@@ -1,11 +1,16 @@
 //! Reading JSON from agents: bounded, and with no room for two readings.
 
-use std::cell::{Cell, OnceCell};
+mod decimal;
+pub mod long;
+
+use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Number, Value};
 
+pub use self::decimal::{is_kept, plain};
 use crate::error::{Error, invalid_arguments};
 use crate::schema::Fault;
 use crate::text::clip;
@@ -15,6 +20,11 @@ pub const MAX_DEPTH: usize = 64;
 
 /// The largest request that the gate accepts, in bytes.
 pub const MAX_BYTES: usize = 8 << 20;
+
+/// What is said of a number that is not [kept](is_kept).
+const LONG_INTEGER: &str =
+    "an integer beyond 64 bits would lose digits; send it as a string, if the tool takes one";
+const LONG_DECIMAL: &str = "this number would not keep its digits; round it to 15 significant digits, or send it as a string if the tool takes one";
 
 /// Why a text was refused.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,25 +58,58 @@ impl JsonError {
     }
 }
 
-/// Parses JSON, refusing deep nesting, duplicate keys and integers that would lose digits.
+/// Parses what an agent or a person gives, refusing deep nesting, duplicate keys and numbers that
+/// would not keep their digits.
 pub fn parse(text: &[u8]) -> Result<Value, JsonError> {
+    let (value, has_long) = read(text)?;
+    if has_long { refuse_long(&value).map(|()| value) } else { Ok(value) }
+}
+
+/// Parses what a service gives. It is [`parse`], but a [`long`] number is marked and not refused.
+pub fn parse_reply(text: &[u8]) -> Result<Value, JsonError> {
+    read(text).map(|(value, _)| value)
+}
+
+/// The value, and whether it has a long number.
+fn read(text: &[u8]) -> Result<(Value, bool), JsonError> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let reader = Reader { text, refusal: Cell::new(None), has_huge_integer: OnceCell::new() };
+    let syntax = |error: serde_json::Error| JsonError::Syntax(error.to_string());
+    let reader = Reader::default();
     let mut deserializer = serde_json::Deserializer::from_slice(text);
-    Node { reader: &reader, path: &Path::Root, depth: 0 }
+    let value = Node { reader: &reader, path: &Path::Root, depth: 0 }
         .deserialize(&mut deserializer)
         .and_then(|value| deserializer.end().map(|()| value))
-        .map_err(|error| reader.refusal.take().unwrap_or(JsonError::Syntax(error.to_string())))
+        .map_err(|error| reader.refusal.take().unwrap_or_else(|| syntax(error)))?;
+    // Serde hands over a double already rounded, so only the text tells whether it lost digits.
+    match reader.has_double.get().then(|| long::mark(text)) {
+        Some(Cow::Owned(marked)) => Ok((serde_json::from_slice(&marked).map_err(syntax)?, true)),
+        _ => Ok((value, false)),
+    }
 }
 
 /// Holds a value that was never text to the same rules as [`parse`].
+pub fn check_given(value: &Value) -> Result<(), JsonError> {
+    check(value).and_then(|()| refuse_long(value))
+}
+
+/// Holds a value that was never text to the same rules as [`parse_reply`].
 pub fn check(value: &Value) -> Result<(), JsonError> {
     check_at(value, &Path::Root, 0)
 }
 
+fn refuse_long(value: &Value) -> Result<(), JsonError> {
+    let found = find(value, &Path::Root, &|part| long::digits(part).is_some());
+    let Some((path, number)) = found else { return Ok(()) };
+    let is_decimal = long::digits(number).is_some_and(|it| it.contains(['.', 'e', 'E']));
+    let problem = if is_decimal { LONG_DECIMAL } else { LONG_INTEGER };
+    Err(JsonError::Ambiguous { path: clip(&path, 300).into_owned(), problem })
+}
+
 fn check_at(value: &Value, path: &Path<'_>, depth: usize) -> Result<(), JsonError> {
     match value {
-        Value::Array(_) | Value::Object(_) if depth == MAX_DEPTH => Err(JsonError::TooDeep),
+        Value::Array(_) | Value::Object(_) if depth == MAX_DEPTH => {
+            long::digits(value).map(drop).ok_or(JsonError::TooDeep)
+        }
         Value::Array(items) => (items.iter().enumerate())
             .try_for_each(|(index, item)| check_at(item, &Path::Index(path, index), depth + 1)),
         Value::Object(members) => members.iter().try_for_each(|(key, member)| {
@@ -115,6 +158,23 @@ pub fn each_string(
             }
         }
         _ => {}
+    }
+}
+
+/// The first part of `value`, which stands at `path`, that `is_wanted`, with its own path.
+pub(crate) fn find<'v>(
+    value: &'v Value,
+    path: &Path<'_>,
+    is_wanted: &impl Fn(&Value) -> bool,
+) -> Option<(String, &'v Value)> {
+    match value {
+        _ if is_wanted(value) => Some((path.to_string(), value)),
+        Value::Array(items) => (items.iter().enumerate())
+            .find_map(|(index, item)| find(item, &Path::Index(path, index), is_wanted)),
+        Value::Object(members) => {
+            members.iter().find_map(|(key, member)| find(member, &Path::Key(path, key), is_wanted))
+        }
+        _ => None,
     }
 }
 
@@ -169,41 +229,16 @@ impl fmt::Display for Path<'_> {
     }
 }
 
-struct Reader<'a> {
-    text: &'a [u8],
+#[derive(Default)]
+struct Reader {
     /// Serde's errors are only text, so the typed reason waits here.
     refusal: Cell<Option<JsonError>>,
-    has_huge_integer: OnceCell<bool>,
-}
-
-impl Reader<'_> {
-    /// Serde hands over an integer beyond 64 bits as a rounded double, just as it does `1e30`. Only
-    /// the text tells the two apart.
-    fn was_rounded(&self, float: f64) -> bool {
-        let is_huge_integer = |token: &[u8]| {
-            let token = std::str::from_utf8(token).unwrap_or_default();
-            let digits = token.strip_prefix('-').unwrap_or(token);
-            !digits.is_empty()
-                && digits.bytes().all(|byte| byte.is_ascii_digit())
-                && token.parse::<i64>().is_err()
-                && token.parse::<u64>().is_err()
-        };
-        let (mut in_string, mut is_escaped) = (false, false);
-        let is_separator = |byte: &u8| {
-            in_string ^= *byte == b'"' && !is_escaped;
-            is_escaped = *byte == b'\\' && !is_escaped;
-            in_string || b",:[]{} \t\r\n".contains(byte)
-        };
-        float.abs() >= i64::MAX as f64
-            && *self
-                .has_huge_integer
-                .get_or_init(|| self.text.split(is_separator).any(is_huge_integer))
-    }
+    has_double: Cell<bool>,
 }
 
 #[derive(Clone, Copy)]
 struct Node<'a> {
-    reader: &'a Reader<'a>,
+    reader: &'a Reader,
     path: &'a Path<'a>,
     depth: usize,
 }
@@ -258,12 +293,8 @@ impl<'de> Visitor<'de> for Node<'_> {
         Ok(number.into())
     }
 
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Value, E> {
-        if self.reader.was_rounded(number) {
-            return Err(
-                self.ambiguous("an integer beyond 64 bits would lose digits; send it as a string")
-            );
-        }
+    fn visit_f64<E>(self, number: f64) -> Result<Value, E> {
+        self.reader.has_double.set(true);
         Ok(number.into())
     }
 
@@ -295,7 +326,11 @@ impl<'de> Visitor<'de> for Node<'_> {
             let value = access.next_value_seed(member)?;
             members.insert(key, value);
         }
-        Ok(Value::Object(members))
+        let object = Value::Object(members);
+        if long::digits(&object).is_some() {
+            return Err(self.ambiguous("`$number` with a long number is reserved; use another key"));
+        }
+        Ok(object)
     }
 }
 
