@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from support import postgres
-from support.faulty_host import Stall, refuse
+from support.faulty_host import Stall, lose_reply, refuse
 from support.process import PATIENCE, eventually, free_port
 from support.runs import PAYOUT, READ, REFUND, SHORT_LEASE, is_closed, labelled, read
 
@@ -88,8 +88,9 @@ def test_a_write_after_the_last_checkpoint_is_not_repeated_when_the_worker_dies(
     assert new.call(REFUND, labelled("b")) == result
     assert new.call(PAYOUT, labelled("held"))["approvalId"] == held["approvalId"]
     new.finish()
+    runs.admin.let_go(held["approvalId"])
     run.succeeded(attempts=2)
-    assert runs.effects() == ["a", "b"]
+    assert runs.effects() == ["a", "b", "held"]
     assert "replayed" in [moment["detail"] for moment in run.moments("call")]
 
 
@@ -240,5 +241,26 @@ def test_a_new_version_ends_the_attempt_and_the_next_has_that_versions_tools(run
     assert new.call(READ)["status"] == 200
     assert new.call(REFUND, labelled("a")) == result
     new.finish()
+    run.succeeded(attempts=2)
+    assert runs.effects() == ["a"]
+
+
+def test_a_host_that_restarts_before_it_has_answered_the_start_repeats_no_write(runs):
+    lost = []
+
+    def work_and_restart(handler, usual):
+        lose_reply(handler, usual)
+        puppet = runs.host.puppet()
+        reply = puppet.call(REFUND, labelled("a"))
+        puppet.vanish()
+        lost.append(reply)
+
+    runs.host.inject("start", work_and_restart)
+    runs.start()
+    run = runs.begin()
+    [reply] = eventually(lambda: lost)
+    puppet = runs.host.puppet()
+    assert puppet.call(REFUND, labelled("a")) == reply
+    puppet.finish()
     run.succeeded(attempts=2)
     assert runs.effects() == ["a"]

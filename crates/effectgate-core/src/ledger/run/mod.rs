@@ -217,6 +217,11 @@ impl RunRecord {
         self.attempt.as_ref().is_some_and(|attempt| attempt.paused_until.is_some())
     }
 
+    /// The number of the last moment of its timeline.
+    pub fn last_moment(&self) -> u64 {
+        self.moments
+    }
+
     /// Whether its timeline goes on after the moment with this number.
     pub fn has_moments_after(&self, number: u64) -> bool {
         self.moments > number

@@ -82,11 +82,13 @@ impl Duty {
         request: &Value,
     ) -> Result<(), Parting> {
         let checkpoint = self.checkpoint_to_restore(runtime).await?;
-        let (mut heard, mut pause, mut may_have_begun) = (Instant::now(), FIRST_PAUSE, false);
+        let (mut heard, mut pause) = (Instant::now(), FIRST_PAUSE);
+        // The run's last moment before a start request that may have got through.
+        let mut asked_at: Option<u64> = None;
         loop {
             // A host that has restarted has lost what was restored, and one that has begun must not get it again.
             let restored = match &checkpoint {
-                Some(checkpoint) if may_have_begun => match execution.is_known().await {
+                Some(checkpoint) if asked_at.is_some() => match execution.is_known().await {
                     Ok(false) => execution.restore(checkpoint).await,
                     known => known.map(drop),
                 },
@@ -95,9 +97,19 @@ impl Duty {
             };
             let started = match restored {
                 Ok(()) => {
-                    self.report(News::Open).await?;
-                    may_have_begun = true;
-                    execution.start(request).await
+                    let run = self.report(News::Open).await?;
+                    let has_worked =
+                        run.has_moments_after(*asked_at.get_or_insert(run.last_moment()));
+                    match if has_worked { execution.is_known().await } else { Ok(true) } {
+                        Ok(true) => execution.start(request).await,
+                        // Started again within this attempt, the agent's repeated writes would count as new.
+                        Ok(false) => {
+                            return Err(Parting::Lost(
+                                "its host lost it while it was being started".into(),
+                            ));
+                        }
+                        Err(fault) => Err(fault),
+                    }
                 }
                 Err(HostError::Refused(why)) => {
                     let message = format!("the agent has refused its checkpoint: {why}");
@@ -109,7 +121,7 @@ impl Duty {
                 Ok(()) => return Ok(()),
                 Err(HostError::Busy(_)) => {
                     self.report(News::Shut).await?;
-                    (heard, may_have_begun) = (Instant::now(), false);
+                    (heard, asked_at) = (Instant::now(), None);
                 }
                 Err(HostError::Away(_)) if heard.elapsed() < runtime.patience => {}
                 Err(fault) => return Err(fault.into()),
