@@ -7,7 +7,7 @@ import time
 import pytest
 
 from support.process import PATIENCE, eventually
-from support.sandbox import VISIT, Sleeper, body, contents, failures, note, refusal
+from support.sandbox import VISIT, Sleeper, body, contents, failures, fill, note, refusal
 
 
 @pytest.fixture(params=["box", "cluster_box"], ids=["sqlite", "postgres"])
@@ -208,6 +208,54 @@ def test_a_node_that_only_prepared_a_command_does_not_deny_that_another_ran_it(c
     box.config["data"] = "second"
     assert settled(box.shell(), "exec")["result"]["body"]["stopped_by"] == "crash"
     assert len(shop.received) == 1
+
+
+@pytest.mark.parametrize("way", ["idle", "stop", "kill"])
+def test_publishing_does_not_skip_a_file_whose_edit_went_with_a_sandbox(any_box, way):
+    box, sleeper = any_box, Sleeper()
+    box.allow_publishing()
+    fill(box.workspace, {"src/edited": "old", "src/same": "old", "other": "old"})
+    box.config["lease"] = "3s" if way == "kill" else "60s"
+    box.settings["idle"] = "4s" if way == "idle" else "30m"
+    shell = box.shell()
+    shell.out("printf new > src/edited")
+    shell.start(str(sleeper))
+    sleeper.started()
+    if way != "idle":
+        shell.node.process.send_signal(signal.SIGKILL if way == "kill" else signal.SIGTERM)
+        shell.node.process.wait(PATIENCE)
+        box.config["lease"] = "60s"
+        shell = box.shell()
+    sleeper.ended()
+    if way == "kill":
+        refusal(shell.send("exec", command="true"), "sandbox_lost")
+    told = note(shell.send("exec", command="true"))
+
+    published = shell.use("publish_files", paths=["src/edited"])
+    assert (published["skipped"], failures(published)) == ([], {"src/edited": "sandbox_lost"})
+    assert "The one before it has gone" in told
+    # After a crash nobody knows which files had changed.
+    call = shell.send("publish_files", paths=["src", "other"])
+    lost = ["src", "other"] if way == "kill" else ["src/edited"]
+    assert failures(body(call)) == dict.fromkeys(lost, "sandbox_lost")
+    assert "earlier sandbox" in note(call)
+
+    shell.out("printf new > src/edited")
+    for files in (["src/edited"], []):
+        published = shell.use("publish_files", paths=["src"])
+        assert (published["files"], published["failed"]) == (files, [])
+
+
+def test_a_sandbox_that_had_published_everything_leaves_no_loss(box):
+    box.allow_publishing()
+    shell = box.shell()
+    shell.out("printf one > a")
+    shell.use("publish_files", paths=["a"])
+    shell.node.process.terminate()
+    shell.node.process.wait(PATIENCE)
+    shell = box.shell()
+    assert "has gone" not in note(shell.send("exec", command="true"))
+    assert shell.use("publish_files", paths=["a"])["skipped"] == ["a"]
 
 
 def test_a_local_verb_uses_the_running_gates_sandbox_or_else_its_own(box):

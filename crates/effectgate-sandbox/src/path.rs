@@ -28,6 +28,7 @@ pub(crate) enum Flaw {
     PathTooLong,
     Changed,
     Interrupted,
+    SandboxLost,
     IoError,
 }
 

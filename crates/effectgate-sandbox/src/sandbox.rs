@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use effectgate_core::error::{Code, Error, with_hint};
+use effectgate_core::ledger::LostFiles;
 use parking_lot::Mutex;
 use rustix::fs;
 use tokio::net::{TcpListener, TcpStream};
@@ -17,7 +19,7 @@ use crate::copy::copy_in;
 use crate::folder::Folder;
 use crate::isolation::Enclosure;
 use crate::process::{Launch, Output, Process, Status};
-use crate::publish::{Baseline, Changes, Published, Publisher};
+use crate::publish::{Baseline, Changes, Origin, Published, Publisher};
 use crate::spec::{Limits, Spec};
 use crate::workspace::Workspace;
 use crate::{blocking, unavailable};
@@ -40,6 +42,7 @@ pub struct Sandbox {
     workspace: Workspace,
     /// Held by whoever is comparing or publishing.
     baseline: Mutex<Baseline>,
+    origin: Origin,
     room: Arc<Semaphore>,
     started: Mutex<VecDeque<(String, Process)>>,
     ended: CancellationToken,
@@ -57,9 +60,25 @@ impl Sandbox {
                 Mutex::default(),
                 CancellationToken::new(),
             );
-            Ok(Self { enclosure, limits, copy, workspace, baseline, room, started, ended })
+            let origin = Origin { copied_at: SystemTime::now(), lost: None };
+            Ok(Self { enclosure, limits, copy, workspace, baseline, origin, room, started, ended })
         };
         Ok((blocking(furnish).await?, door))
+    }
+
+    /// Notes what the sandbox before this one had not published, so that publishing does not skip that in silence.
+    pub fn replace(&mut self, lost: LostFiles) {
+        self.origin.lost = Some(lost);
+    }
+
+    /// Whether the sandbox before this one may have gone with unpublished files.
+    pub fn follows_a_loss(&self) -> bool {
+        self.origin.lost.is_some()
+    }
+
+    /// What would be lost with it; none if the workspace has all its files. It blocks.
+    pub fn unpublished(&self) -> Option<LostFiles> {
+        self.publishing(|publisher| publisher.unpublished())
     }
 
     /// Runs nothing in a sandbox of its own, and says which limits were in force for that.
@@ -182,6 +201,7 @@ impl Sandbox {
             copy: &self.copy,
             workspace: &self.workspace,
             baseline: &mut self.baseline.lock(),
+            origin: &self.origin,
         })
     }
 }

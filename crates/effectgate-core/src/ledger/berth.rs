@@ -1,5 +1,8 @@
 //! Which process has each sandbox. Only that one can run its calls.
+//!
+//! A sandbox that goes with unpublished work keeps its row, so that its agent can be told.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -10,6 +13,7 @@ use super::batch::Need;
 use super::rows::Rows;
 use super::time::after;
 use crate::digest::Digest;
+use crate::run::RunId;
 
 /// A process's lease on a sandbox, which is stored under the digest of its source, agent and session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +24,29 @@ pub struct Berth {
     pub node: String,
     /// When the lease ends.
     pub until: Timestamp,
+    /// When the sandbox was made.
+    #[serde(default)]
+    made_at: Timestamp,
+    /// When the process last showed that it has it.
+    #[serde(default)]
+    renewed_at: Timestamp,
+    /// What goes with the sandbox, if the lease ends.
+    #[serde(default)]
+    lost: LostFiles,
+    /// It has gone, and the next command may have a new one without being refused first.
+    #[serde(default)]
+    is_replaceable: bool,
+}
+
+/// The unpublished files of a sandbox that has gone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LostFiles {
+    /// Any may have been.
+    #[default]
+    Unknown,
+    /// The digests of their paths, and of the folders above them.
+    Paths(BTreeSet<Digest>),
 }
 
 /// Where a sandbox is.
@@ -29,13 +56,16 @@ pub enum Whereabouts {
     Nowhere,
     /// This process has it.
     At(String),
-    /// The process that had it has let its lease run out.
+    /// It has gone, and its agent must be told before anything more is run.
     Lost,
+    /// It has gone with these files, and a new one may be made.
+    Gone(LostFiles),
 }
 
 fn whereabouts(berth: Option<Berth>, now: Timestamp) -> Whereabouts {
     match berth {
         None => Whereabouts::Nowhere,
+        Some(berth) if berth.is_replaceable => Whereabouts::Gone(berth.lost),
         Some(berth) if now < berth.until => Whereabouts::At(berth.node),
         Some(_) => Whereabouts::Lost,
     }
@@ -48,21 +78,53 @@ pub struct Locate {
     pub key: Digest,
     /// The agent is about to be told if it is lost, which it then no longer is.
     pub reports_loss: bool,
+    /// The run that the sandbox is of. An attempt that begins again from before the sandbox has lost nothing.
+    pub run: Option<RunId>,
 }
 
 impl Command for Locate {
     type Reply = Whereabouts;
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Berth(self.key)]
+        self.run.map(Need::Run).into_iter().chain([Need::Berth(self.key)]).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Whereabouts {
         let found = whereabouts(rows.berth(self.key), now);
-        if found == Whereabouts::Lost && self.reports_loss {
-            rows.set_berth(self.key, None);
+        let is_news = found == Whereabouts::Lost && self.reports_loss;
+        let Some(berth) = rows.berth(self.key).filter(|_| is_news) else { return found };
+        rows.set_berth(self.key, Some(Berth { is_replaceable: true, ..berth.clone() }));
+        let run = self.run.and_then(|id| rows.run(id));
+        match run.is_some_and(|run| run.starts_over(berth.made_at, berth.renewed_at)) {
+            true => Whereabouts::Gone(berth.lost),
+            false => Whereabouts::Lost,
         }
-        found
+    }
+}
+
+/// Says since when a run's sandbox has existed. If there is none, that is the present.
+///
+/// An attempt is often resumed because its node has died, whose lease on the sandbox can last a little longer.
+/// So there is no answer while a lease holds that has not been renewed since the attempt began.
+#[derive(Clone, Debug)]
+pub struct DateSandbox {
+    /// The sandbox.
+    pub key: Digest,
+    /// Its run.
+    pub run: RunId,
+}
+
+impl Command for DateSandbox {
+    type Reply = Option<Timestamp>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Run(self.run), Need::Berth(self.key)]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let held = rows.berth(self.key).filter(|berth| !berth.is_replaceable && now < berth.until);
+        let (Some(berth), Some(run)) = (held, rows.run(self.run)) else { return Some(now) };
+        (berth.renewed_at >= run.resumed_at()).then_some(berth.made_at)
     }
 }
 
@@ -89,14 +151,21 @@ impl Command for Occupy {
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Vec<Digest> {
         let mut refused = Vec::new();
         for (key, tenant) in self.sandboxes.iter().cloned() {
-            if rows.berth(key).map_or(self.are_new, |berth| berth.node == self.node) {
-                rows.set_berth(
-                    key,
-                    Some(Berth { tenant, node: self.node.clone(), until: after(now, self.lease) }),
-                );
-            } else {
+            let held = rows.berth(key).filter(|berth| !berth.is_replaceable);
+            if !held.as_ref().map_or(self.are_new, |berth| berth.node == self.node) {
                 refused.push(key);
+                continue;
             }
+            let berth = Berth {
+                tenant,
+                node: self.node.clone(),
+                until: after(now, self.lease),
+                made_at: held.filter(|_| !self.are_new).map_or(now, |berth| berth.made_at),
+                renewed_at: now,
+                lost: LostFiles::Unknown,
+                is_replaceable: false,
+            };
+            rows.set_berth(key, Some(berth));
         }
         refused
     }
@@ -108,20 +177,33 @@ pub struct Vacate {
     /// The process.
     pub node: String,
     /// The sandboxes.
-    pub keys: Vec<Digest>,
+    pub sandboxes: Vec<Removed>,
+}
+
+/// A sandbox that its process has removed.
+#[derive(Clone, Debug)]
+pub struct Removed {
+    /// The sandbox.
+    pub key: Digest,
+    /// What it had not published; none if nothing is lost that anyone could miss.
+    pub lost: Option<LostFiles>,
+    /// The next call is refused for that loss, as it is after a crash.
+    pub refuses_next_call: bool,
 }
 
 impl Command for Vacate {
     type Reply = ();
 
     fn needs(&self) -> Vec<Need> {
-        self.keys.iter().copied().map(Need::Berth).collect()
+        self.sandboxes.iter().map(|it| Need::Berth(it.key)).collect()
     }
 
-    fn decide(&self, rows: &mut Rows, _: Timestamp) {
-        for key in &self.keys {
-            if rows.berth(*key).is_some_and(|berth| berth.node == self.node) {
-                rows.set_berth(*key, None);
+    fn decide(&self, rows: &mut Rows, now: Timestamp) {
+        for Removed { key, lost, refuses_next_call } in self.sandboxes.iter().cloned() {
+            if let Some(berth) = rows.berth(key).filter(|berth| berth.node == self.node) {
+                let is_replaceable = berth.is_replaceable || !refuses_next_call;
+                let ended = lost.map(|lost| Berth { until: now, lost, is_replaceable, ..berth });
+                rows.set_berth(key, ended);
             }
         }
     }
@@ -142,7 +224,8 @@ mod tests {
             are_new,
             lease,
         };
-        let (start, locate) = (Timestamp::UNIX_EPOCH, Locate { key, reports_loss: true });
+        let (start, locate) =
+            (Timestamp::UNIX_EPOCH, Locate { key, reports_loss: true, run: None });
         assert_eq!(occupy("a", true).decide(rows, start), []);
         assert_eq!(occupy("b", true).decide(rows, start), [key]);
         assert_eq!(locate.decide(rows, start), Whereabouts::At("a".into()));
@@ -150,6 +233,7 @@ mod tests {
         let later = start + lease;
         assert_eq!(locate.decide(rows, later), Whereabouts::Lost);
         assert_eq!(occupy("a", false).decide(rows, later), [key]);
-        assert_eq!(locate.decide(rows, later), Whereabouts::Nowhere);
+        assert_eq!(locate.decide(rows, later), Whereabouts::Gone(LostFiles::Unknown));
+        assert_eq!(occupy("b", true).decide(rows, later), []);
     }
 }

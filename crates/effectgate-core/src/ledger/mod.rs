@@ -47,7 +47,9 @@ pub use self::admit::{Admit, Admitted, Draft, Entrance};
 pub use self::approval::{ApproveAndGrant, Hold, Respond};
 pub use self::audit::{Action, AuditEntry};
 pub use self::batch::{Changes, Need, Part, Sealed, Settings, Stored, Tally, Told};
-pub use self::berth::{Berth, Locate, Occupy, Vacate, Whereabouts};
+pub use self::berth::{
+    Berth, DateSandbox, Locate, LostFiles, Occupy, Removed, Vacate, Whereabouts,
+};
 pub use self::budget::{Account, Balances};
 pub use self::call::{Advance, Keep, Read, Void};
 pub use self::chain::{Chain, Head, Link, Verifier};
@@ -72,9 +74,9 @@ pub use self::retry::{Consent, FindForerunner, Intent, Recognise, Recognition, R
 pub use self::rows::Rows;
 pub use self::run::{
     Attempt, BeginAttempt, Begun, Block, CHECKPOINT, CancelRun, Checkpoint, DEFAULT_DEADLINE,
-    FindWindow, ForgetRuns, Heard, LOG, NewRun, News, Opening, Owner, Pass, RESULT, ReadRun,
-    Report, Reported, RunRecord, RunTerms, ShowPass, StartRun, TASK, Tie, checkpointing,
-    event_artifact, window_closed,
+    FindWindow, ForgetRuns, Heard, LOG, NewRun, News, NoteExport, Opening, Owner, Pass, RESULT,
+    ReadRun, Report, Reported, RunRecord, RunTerms, Scratch, ShowPass, StartRun, TASK, Tie,
+    checkpointing, event_artifact, window_closed,
 };
 pub use self::schedule::{
     ChangeSchedule, CreateSchedule, Fire, Petitioner, ScheduleChange, ScheduleRecord, ScheduleTerms,

@@ -131,6 +131,12 @@ pub struct Fence {
     pub(super) node: Option<Digest>,
 }
 
+impl Fence {
+    pub(super) fn claimed_at(self) -> Timestamp {
+        Timestamp::from_microsecond(self.at).unwrap_or(Timestamp::MIN)
+    }
+}
+
 impl TryFrom<Value> for Fence {
     type Error = serde_json::Error;
 

@@ -29,13 +29,14 @@ impl Publisher<'_> {
         let (top, mut changes) = (self.workspace.open()?, Changes::default());
         let (mut room, mut diff_room) =
             (self.workspace.quota.bytes, if with_diffs { MAX_DIFFS } else { 0 });
-        for item in self.expand(paths, &mut changes.failed) {
+        let items = self.expand(paths, &mut changes.failed);
+        for item in &items {
             let path = item.path.to_string_lossy().into_owned();
             // Hashing is bounded too: a sparse file costs the sandbox nothing.
             let compared =
                 room.checked_sub(item.bytes()).ok_or(Flaw::QuotaExceeded).and_then(|left| {
                     room = left;
-                    self.compare(&top, &item, &mut diff_room)
+                    self.compare(&top, item, &mut diff_room)
                 });
             match compared {
                 Ok(Some(change)) => changes.files.push(change),
@@ -43,6 +44,7 @@ impl Publisher<'_> {
                 Err(error_code) => changes.failed.push(Failure::new(&path, error_code)),
             }
         }
+        self.fail_lost(paths, &items, &mut changes);
         Ok(changes)
     }
 
@@ -102,7 +104,7 @@ impl Publisher<'_> {
     }
 
     /// None if the workspace has the same.
-    fn compare(
+    pub(super) fn compare(
         &self,
         top: &Folder,
         item: &Item,

@@ -1,6 +1,7 @@
 //! From a sandbox's copy back to the workspace.
 
 mod compare;
+mod lost;
 mod replace;
 
 use std::collections::HashMap;
@@ -11,6 +12,7 @@ use effectgate_core::text::clip;
 use rustix::fs::Mode;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::lost::Origin;
 use crate::folder::Folder;
 use crate::path::Flaw;
 use crate::workspace::Workspace;
@@ -75,6 +77,7 @@ pub(crate) struct Publisher<'s> {
     pub(crate) copy: &'s Folder,
     pub(crate) workspace: &'s Workspace,
     pub(crate) baseline: &'s mut Baseline,
+    pub(crate) origin: &'s Origin,
 }
 
 impl Changes {
@@ -83,6 +86,11 @@ impl Changes {
     pub fn outline(mut self) -> Self {
         self.files.iter_mut().for_each(|change| change.diff = None);
         self
+    }
+
+    /// Whether any file is left out for being the same in the workspace.
+    pub fn skips_any(&self) -> bool {
+        !self.skipped.is_empty()
     }
 
     /// What they would put where.
@@ -138,7 +146,8 @@ mod tests {
         let workspace =
             Workspace { path: lasting.path().into(), quota: Quota { bytes: 1000, files: 10 } };
         let (copy, baseline) = (&Folder::open(inside.path()).unwrap(), &mut Baseline::new());
-        let mut publisher = Publisher { copy, workspace: &workspace, baseline };
+        let origin = &Origin { copied_at: std::time::SystemTime::now(), lost: None };
+        let mut publisher = Publisher { copy, workspace: &workspace, baseline, origin };
         let changes = publisher.changes(&paths, true).unwrap();
 
         write(inside.path().join("edited"), "shown, and more").unwrap();

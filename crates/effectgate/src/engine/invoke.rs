@@ -105,6 +105,11 @@ impl Engine {
         let (request, session) = (&request, request.session.as_deref());
         let proposal = Arc::new(tool.propose(agent, session, arguments, id).map_err(invalid)?);
         let mut intent = intent(tool, &proposal, request, caller.pass)?;
+        if let Some(pass) = caller.pass
+            && let Some(pass) = Box::pin(self.pass_for_sandbox(pass, tool, &proposal)).await?
+        {
+            intent.pass = Some(pass);
+        }
         if tool.publishes_files() {
             Box::pin(self.supersede(caller, tool, &proposal, request, &mut intent)).await?;
         }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::Intent;
 use crate::call::{CallId, State};
+use crate::ledger::run::ScratchHistory;
 use crate::ledger::{Mark, Need, Record, Rows};
 
 /// All that the [rules](super::rules) know of the agent's earlier calls.
@@ -33,10 +34,12 @@ pub(super) struct AttemptHistory {
     pub(super) last_asked: Option<Record>,
     /// The earliest call that an earlier attempt made, and that this attempt's state cannot know of.
     pub(super) owed: Option<Record>,
-    /// This attempt has made a new write to the tool of `owed`.
+    /// This attempt has made a new write to the tool of `owed`, or to what that tool copies from.
     pub(super) has_diverged: bool,
     /// A call from just before the checkpoint, which the attempt's state may or may not know of.
     pub(super) before_checkpoint: Option<Record>,
+    /// Present if the tool's effects lie in scratch state, which may have been lost since.
+    pub(super) scratch: Option<ScratchHistory>,
 }
 
 impl History {
@@ -77,7 +80,8 @@ impl AttemptHistory {
         Some(Self {
             began: Some(run.resumed_at()),
             last_asked,
-            has_diverged: owed.as_ref().is_some_and(|call| run.has_diverged(&call.tool)),
+            has_diverged: owed.as_ref().is_some_and(|call| pass.has_diverged(run, &call.tool)),
+            scratch: pass.scratch_history(run),
             owed,
             before_checkpoint,
         })

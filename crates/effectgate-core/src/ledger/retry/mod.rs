@@ -159,7 +159,7 @@ impl Intent {
             }
             Verdict::Refuse(call, reason) => {
                 // The attempt has now been told of that call, which is no longer owed to it.
-                if reason == Reason::Diverged {
+                if matches!(reason, Reason::Diverged | Reason::Undone) {
                     rows.put(Record { run: tie, ..call.clone() });
                 }
                 Err(possible_duplicate(call.id, call.state, reason))
@@ -186,6 +186,7 @@ impl Intent {
         }
         if call.effect == Effect::Write && !call.state.is_final() {
             rows.set_latest_write(call, self.run(), Some(call.id));
+            self.pass.iter().for_each(|pass| pass.note_write(call.since, rows));
         }
     }
 
@@ -283,6 +284,17 @@ fn possible_duplicate(id: CallId, state: State, reason: Reason) -> Error {
         }
         Reason::BeforeCheckpoint => {
             format!("an earlier attempt made the same write, as {id}, just before the checkpoint")
+        }
+        Reason::Undone => {
+            let message = format!(
+                "an earlier attempt made the same call, as {id}, in a sandbox that has gone with its unpublished files; \
+                 what it published, or sent through the gate, stands"
+            );
+            let hint = "Nothing was run. See what the workspace holds. If the call is still needed, make it again, with a new key if it had one.";
+            return Error {
+                call_id: Some(id),
+                ..with_hint(Code::PossibleDuplicate, message, hint)
+            };
         }
     };
     Error { call_id: Some(id), ..error(Code::PossibleDuplicate, message) }

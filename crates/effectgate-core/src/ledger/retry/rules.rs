@@ -12,6 +12,7 @@ use super::{Consent, Intent, Repeat};
 use crate::call::{CallId, Delivery, State};
 use crate::error::{Code, Error, error, no_such_call, with_hint};
 use crate::ledger::Record;
+use crate::ledger::run::Undone;
 use crate::ledger::time::after;
 use crate::plan::Runner;
 use crate::tool::{Dedupe, Effect};
@@ -48,6 +49,8 @@ pub(super) enum Reason {
     Diverged,
     /// An earlier attempt made it so close to the checkpoint that the agent may not know.
     BeforeCheckpoint,
+    /// An earlier attempt made it in scratch state that has gone, and making it again may not be harmless.
+    Undone,
 }
 
 /// Decides what a request is, given the agent's earlier calls. An error is a request that contradicts them.
@@ -58,7 +61,7 @@ pub(super) fn judge<'h>(
 ) -> Result<Verdict<'h>, Error> {
     let case = Case { request, history, now };
     Ok(if let Some(call) = case.by_key()? {
-        Verdict::Replay(call)
+        case.replay(call)
     } else if request.approval_id.is_some() {
         case.by_approval_id()?
     } else if request.repeat_of.is_some() && request.plan.is_none() {
@@ -128,7 +131,16 @@ impl<'h> Case<'_, 'h> {
                 "this key was used before, with another tool or other arguments",
             )),
             Some(call) if frees_its_key(call) || self.is_lost_read(call) => Ok(None),
+            Some(call) if self.undone(call) == Some(Undone::Wholly) => Ok(None),
             call => Ok(call.as_ref()),
+        }
+    }
+
+    /// The result of a call that has been undone would be false.
+    fn replay(&self, call: &'h Record) -> Verdict<'h> {
+        match self.undone(call) {
+            Some(_) => Verdict::Refuse(call, Reason::Undone),
+            None => Verdict::Replay(call),
         }
     }
 
@@ -164,6 +176,9 @@ impl<'h> Case<'_, 'h> {
     /// A request with `repeat_of` can be retried too, and then finds the `repeat` that it made.
     fn retried_repeat(&self, repeat: &'h Record) -> Option<Verdict<'h>> {
         let kind = self.kind_of(repeat).filter(|_| !self.is_lost_read(repeat))?;
+        if self.undone(repeat).is_some() {
+            return Some(Verdict::Refuse(repeat, Reason::Undone));
+        }
         let is_news = repeat.is_unheard || self.is_from_earlier_attempt(repeat);
         match kind {
             Precedent::Doubtful if !(is_news && repeat.possibly_effective) => None,
@@ -194,6 +209,7 @@ impl<'h> Case<'_, 'h> {
             });
             let is_stale = owed.state == State::Succeeded && !is_windowed && attempt.has_diverged;
             return Some(match retried {
+                _ if self.undone(owed).is_some() => Verdict::Refuse(owed, Reason::Undone),
                 Some(last) => Verdict::Replay(last),
                 None if is_stale => Verdict::Refuse(owed, Reason::Diverged),
                 None => Verdict::Replay(owed),
@@ -213,6 +229,7 @@ impl<'h> Case<'_, 'h> {
                 && last.thread.followed_by.is_none()
                 && self.is_own(last)
                 && !self.is_lost_read(last)
+                && self.undone(last).is_none()
         });
         awaited.map(Verdict::Replay)
     }
@@ -322,6 +339,7 @@ impl<'h> Case<'_, 'h> {
 
     fn kind_of(&self, call: &Record) -> Option<Precedent> {
         Some(match call.state {
+            _ if self.undone(call) == Some(Undone::Wholly) => return None,
             State::Pending | State::Ready
                 if call.effect == Effect::Write
                     && (call.awaits_turn() || is_the_gates_step(call)) =>
@@ -388,6 +406,10 @@ impl<'h> Case<'_, 'h> {
 
     fn is_from_earlier_attempt(&self, call: &Record) -> bool {
         self.request.pass.as_ref().is_some_and(|pass| pass.has_forgotten(call))
+    }
+
+    fn undone(&self, call: &Record) -> Option<Undone> {
+        self.history.attempt.scratch?.undone(call)
     }
 
     fn is_lost_read(&self, call: &Record) -> bool {

@@ -8,9 +8,11 @@ use super::history::{AttemptHistory, History};
 use super::rules::{Reason, Verdict, judge};
 use super::{Consent, Intent};
 use crate::call::{Delivery, Evidence, Resolution, State, Verdict as Finding, id_from_bits};
+use crate::ledger::run::{Exports, ScratchHistory};
 use crate::ledger::tests::{draft, intent};
 use crate::ledger::time::after;
-use crate::ledger::{Hold, Record};
+use crate::ledger::{Hold, Record, Tie};
+use crate::run;
 use crate::tool::{Dedupe, Effect};
 
 use Consent::{Person, PersonIfAsked, Policy};
@@ -19,6 +21,7 @@ use Gets::*;
 use Reason::*;
 use State::*;
 use Twist::*;
+use When::*;
 
 /// A [`Verdict`] without its call.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +56,20 @@ enum Twist {
     Owed,
     OwedButDiverged,
     JustBeforeCheckpoint,
+    // The scratch state that it changed, and what has left that.
+    ScratchKept,
+    ScratchGone,
+    KeepsRunning,
+    WriteFromInside(When),
+    CopiedOut(When),
+}
+
+/// A time, by the earlier call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum When {
+    Before = -1,
+    During = 0,
+    After = 1,
 }
 
 #[rustfmt::skip]
@@ -134,6 +151,24 @@ const TABLE: &[(State, &[Twist], Gets)] = &[
     (Succeeded, &[JustBeforeCheckpoint, Tool(InFlight)],           Refusal(BeforeCheckpoint)),
     (Succeeded, &[JustBeforeCheckpoint, Tool(UntilAnswered)],      Refusal(BeforeCheckpoint)),
     (Succeeded, &[JustBeforeCheckpoint, Tool(InFlight), RepeatOf], Repeat(Policy)),
+
+    // A call to scratch state is made again once that has gone, unless some of its effects may stand.
+    (Succeeded, &[Owed, ScratchKept, WriteFromInside(During)],     Replay),
+    (Succeeded, &[SameKey, ScratchKept],                           Replay),
+    (Pending,   &[Held, NotSent, ScratchGone],                     Replay),
+    (Succeeded, &[ScratchGone],                                    Fresh),
+    (Unknown,   &[ScratchGone],                                    Fresh),
+    (Sending,   &[ScratchGone],                                    Fresh),
+    (Succeeded, &[SameKey, ScratchGone],                           Fresh),
+    (Succeeded, &[SameKey, ScratchGone, WriteFromInside(Before)],  Fresh),
+    (Succeeded, &[SameKey, ScratchGone, WriteFromInside(During)],  Refusal(Undone)),
+    (Succeeded, &[SameKey, ScratchGone, WriteFromInside(After)],   Fresh),
+    (Sending,   &[SameKey, ScratchGone, WriteFromInside(After)],   Refusal(Undone)),
+    (Succeeded, &[SameKey, ScratchGone, WriteFromInside(After), KeepsRunning], Refusal(Undone)),
+    (Succeeded, &[SameKey, ScratchGone, CopiedOut(Before)],        Fresh),
+    (Succeeded, &[SameKey, ScratchGone, CopiedOut(After)],         Refusal(Undone)),
+    (Succeeded, &[Owed, ScratchGone, CopiedOut(After)],            Refusal(Undone)),
+    (Succeeded, &[RetriedRepeatOf, ScratchGone, CopiedOut(After)], Refusal(Undone)),
 ];
 
 const THEN: Timestamp = Timestamp::UNIX_EPOCH;
@@ -151,6 +186,9 @@ fn earlier_call(state: State, twists: &[Twist]) -> Record {
             NotSent => call.delivery = Delivery::NotSent,
             NoReply => call.delivery = Delivery::SentOutcomeUnknown,
             ToolError => call.possibly_effective = true,
+            ScratchKept | ScratchGone => {
+                call.run = Some(Tie::of_first_attempt(run::id_from_bits(1)))
+            }
             FoundAbsent => {
                 let (outcome, evidence) = (Finding::DidNotHappen, Evidence::Absence);
                 call.resolution =
@@ -160,6 +198,25 @@ fn earlier_call(state: State, twists: &[Twist]) -> Record {
         }
     }
     call
+}
+
+fn scratch_history(call: &Record, twists: &[Twist]) -> Option<ScratchHistory> {
+    let time = |when: When| Timestamp::from_second(when as i64).unwrap();
+    let mut exports = Exports::default();
+    for twist in twists {
+        match *twist {
+            WriteFromInside(when) => exports.writes = Some((time(when), time(when))),
+            CopiedOut(when) => exports.copied_at = Some(time(when)),
+            _ => {}
+        }
+    }
+    Some(ScratchHistory {
+        run: call.run_id()?,
+        resumed_at: time(After),
+        since: time(if twists.contains(&ScratchGone) { After } else { Before }),
+        keeps_running: twists.contains(&KeepsRunning),
+        exports,
+    })
 }
 
 fn verdict_on(call: &Record, twists: &[Twist]) -> Gets {
@@ -180,6 +237,7 @@ fn verdict_on(call: &Record, twists: &[Twist]) -> Gets {
         dedupe,
         key: (has(SameKey) || has(NewKey)).then(|| "key".into()),
         repeat_of: names_it.then_some(call.id),
+        pass: call.run.map(Tie::pass),
         ..intent("pay")
     };
     let history = History {
@@ -192,6 +250,7 @@ fn verdict_on(call: &Record, twists: &[Twist]) -> Gets {
             owed: call_if(has(Owed) || has(OwedButDiverged)),
             has_diverged: has(OwedButDiverged),
             before_checkpoint: call_if(has(JustBeforeCheckpoint)),
+            scratch: scratch_history(call, twists),
             ..AttemptHistory::default()
         },
     };

@@ -107,6 +107,7 @@ impl BeginAttempt {
                 number: run.attempts() + 1,
                 opening: opening.clone(),
                 started_at: now,
+                restored: run.checkpoint.as_ref().map(|it| it.taken_at),
                 phase: Phase::Starting,
                 paused_until: None,
                 new_writes: BTreeSet::new(),
@@ -281,6 +282,7 @@ impl Report {
             run.checkpoint = Some(Checkpoint {
                 version: attempt.opening.version.clone(),
                 schema: schema.to_owned(),
+                taken_at: now,
                 state,
                 latest_write: run.latest_write,
                 stretch: run.stretch,

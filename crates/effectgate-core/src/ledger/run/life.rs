@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::left_open::{LeftOpen, list_open_calls};
-use super::{Open, Phase, RunRecord, RunTerms, TASK};
+use super::{Exports, Open, Phase, RunRecord, RunTerms, TASK};
 use crate::call::State;
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
@@ -49,6 +49,7 @@ impl NewRun {
             has_unheard: false,
             has_agent_finished: false,
             left_open: LeftOpen::default(),
+            exports: Exports::default(),
             used: RunUsage::default(),
             open: Open::default(),
             moments: 0,

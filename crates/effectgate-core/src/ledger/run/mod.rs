@@ -1,13 +1,14 @@
 //! Runs. A run owns its calls, and one attempt at a time may add to them.
 //!
 //! [`attempt`] has what a worker does to a run, [`pass`] what its agent's calls must show, and
-//! [`life`] how it begins and ends. [`left_open`] has the calls that outlast its agent. A run is under its
-//! agent's lock, as that agent's calls are.
+//! [`life`] how it begins and ends. [`left_open`] has the calls that outlast its agent, and [`scratch`]
+//! those whose effects can be lost. A run is under its agent's lock, as that agent's calls are.
 
 mod attempt;
 mod left_open;
 mod life;
 mod pass;
+mod scratch;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -19,6 +20,8 @@ pub use self::attempt::{BeginAttempt, Begun, News, Opening, Report, Reported};
 use self::left_open::LeftOpen;
 pub use self::life::{CancelRun, ForgetRuns, NewRun, ReadRun, StartRun};
 pub use self::pass::{Block, FindWindow, Heard, Pass, ShowPass, Tie, checkpointing, window_closed};
+pub(super) use self::scratch::{Exports, ScratchHistory, Undone};
+pub use self::scratch::{NoteExport, Scratch};
 use super::actor::Actor;
 use super::notice::Notice;
 use super::record::Record;
@@ -93,6 +96,9 @@ pub struct RunRecord {
     /// The calls whose outcome its agent has not been given.
     #[serde(default, skip_serializing_if = "LeftOpen::is_empty")]
     left_open: LeftOpen,
+    /// When effects have left its scratch state.
+    #[serde(default)]
+    exports: Exports,
     /// What it has taken from its budget, including the writes that wait to be sent.
     pub used: RunUsage,
     /// Its calls that have no outcome yet.
@@ -139,6 +145,9 @@ pub struct Attempt {
     /// Who it is.
     pub opening: Opening,
     started_at: Timestamp,
+    /// When the checkpoint was taken that it began from.
+    #[serde(default)]
+    restored: Option<Timestamp>,
     phase: Phase,
     /// Until when new writes wait for a checkpoint, at the most.
     paused_until: Option<Timestamp>,
@@ -170,6 +179,9 @@ pub struct Checkpoint {
     pub version: Option<String>,
     /// Its schema.
     pub schema: String,
+    /// When it was taken.
+    #[serde(default)]
+    taken_at: Timestamp,
     /// Covers its state alone.
     state: Digest,
     /// [`RunRecord::latest_write`] then. The agent may have been just about to note its result.
@@ -290,7 +302,7 @@ impl RunRecord {
     }
 
     /// Whether this attempt has used a tool in a way that the ones before did not.
-    pub(super) fn has_diverged(&self, tool: &str) -> bool {
+    fn has_diverged(&self, tool: &str) -> bool {
         self.attempt.as_ref().is_some_and(|attempt| attempt.new_writes.contains(tool))
     }
 

@@ -8,7 +8,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Owner, Phase, RunRecord};
+use super::{Owner, Phase, RunRecord, Scratch, Undone};
 use crate::call::{CallId, Delivery, State};
 use crate::digest::{Digest, Hasher};
 use crate::error::{Code, Error, error, try_later, with_hint};
@@ -34,6 +34,8 @@ pub struct Pass {
     lost: Vec<u32>,
     /// See [`Attempt::behind`](super::Attempt::behind).
     behind: Option<u32>,
+    /// Present if the call's tool works on scratch state.
+    pub(super) scratch: Option<Scratch>,
 }
 
 /// What a call has for being part of a run.
@@ -55,7 +57,14 @@ impl RunRecord {
             attempt: Some(self.attempts()),
             lost: self.lost.clone(),
             behind: self.attempt.as_ref().and_then(|attempt| attempt.behind),
+            scratch: None,
         }
+    }
+
+    /// The pass for the calls from inside a sandbox that is made now. Its commands may be ones that an
+    /// earlier attempt ran in a sandbox that has gone, so the writes of earlier attempts are owed to them.
+    pub fn pass_for_nested_calls(&self) -> Pass {
+        Pass { attempt: None, behind: None, ..self.pass() }
     }
 
     /// Refuses every tool once one has been.
@@ -70,9 +79,21 @@ impl RunRecord {
 }
 
 impl Tie {
+    #[cfg(test)]
+    pub(in crate::ledger) fn of_first_attempt(id: RunId) -> Self {
+        Self { id, ceiling: None, stretch: 0 }
+    }
+
     /// The pass for what the call gives rise to: its tool's questions, and the calls from its sandbox.
     pub fn pass(self) -> Pass {
-        Pass { run: self.id, ceiling: self.ceiling, attempt: None, lost: Vec::new(), behind: None }
+        Pass {
+            run: self.id,
+            ceiling: self.ceiling,
+            attempt: None,
+            lost: Vec::new(),
+            behind: None,
+            scratch: None,
+        }
     }
 
     /// Refuses a call that the run can no longer make.
@@ -167,7 +188,7 @@ impl Pass {
     /// See [`Tie::pass`].
     #[must_use]
     pub fn of_run(&self) -> Self {
-        Self { attempt: None, lost: Vec::new(), behind: None, ..*self }
+        Self { attempt: None, lost: Vec::new(), behind: None, scratch: None, ..*self }
     }
 
     /// The attempt's fencing token, unless it is one of those.
@@ -216,9 +237,16 @@ impl Pass {
         rows: &mut Rows,
         now: Timestamp,
     ) -> Option<Record> {
-        let is_behind = rows.run(self.run)?.shows_itself_behind(fingerprint);
-        self.earliest(fingerprint, rows, now, |_, stretch| self.lost.contains(&stretch))
-            .or_else(|| self.before_checkpoint(fingerprint, rows, now).filter(|_| is_behind))
+        let run = rows.run(self.run)?;
+        let (is_behind, scratch) =
+            (run.shows_itself_behind(fingerprint), self.scratch_history(run));
+        // Nothing is owed for a call of which nothing is left.
+        let is_undone =
+            |call: &Record| scratch.and_then(|it| it.undone(call)) == Some(Undone::Wholly);
+        self.earliest(fingerprint, rows, now, |call, stretch| {
+            self.lost.contains(&stretch) && !is_undone(call)
+        })
+        .or_else(|| self.before_checkpoint(fingerprint, rows, now).filter(|_| is_behind))
     }
 
     /// The earliest call with this fingerprint from just before the checkpoint, for as long as the agent's
@@ -232,8 +260,8 @@ impl Pass {
         let run = rows.run(self.run)?;
         let behind = run.attempt.as_ref()?.behind.and(self.behind)?;
         let last_write = run.checkpoint.as_ref()?.latest_write;
-        self.earliest(fingerprint, rows, now, |id, stretch| {
-            stretch == behind || (stretch < behind && last_write == Some(id))
+        self.earliest(fingerprint, rows, now, |call, stretch| {
+            stretch == behind || (stretch < behind && last_write == Some(call.id))
         })
     }
 
@@ -249,12 +277,12 @@ impl Pass {
         fingerprint: Digest,
         rows: &mut Rows,
         now: Timestamp,
-        is_wanted: impl Fn(CallId, u32) -> bool,
+        is_wanted: impl Fn(&Record, u32) -> bool,
     ) -> Option<Record> {
         rows.with_fingerprint(fingerprint, now).into_iter().rev().find(|call| {
             call.echo().is_some()
                 && !call.is_unanswered_read()
-                && call.run.is_some_and(|tie| tie.id == self.run && is_wanted(call.id, tie.stretch))
+                && call.run.is_some_and(|tie| tie.id == self.run && is_wanted(call, tie.stretch))
         })
     }
 }

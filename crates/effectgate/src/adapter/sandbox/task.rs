@@ -25,6 +25,8 @@ use crate::engine::{Noted, Visit};
 
 const TEMPORARY: &str = "Files in the sandbox are temporary until you publish them.";
 const IS_NEW: &str = "This is a new sandbox, with a fresh copy of the workspace.";
+const REPLACES: &str = "The one before it has gone, with whatever it had not published.";
+const SKIPS_AFTER_LOSS: &str = "An earlier sandbox has gone with whatever it had not published. The `skipped` files have none of those changes.";
 
 const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
 
@@ -91,6 +93,9 @@ impl<'t> Task<'t> {
                     None => sandbox.changes(&given.paths, false),
                 });
                 let changes = changes.await?;
+                if changes.contents().next().is_some() {
+                    engine.note_publishing(&visit).await?;
+                }
                 Step::Publish(visit, note().await?, changes)
             }
             Operation::DiffFiles => {
@@ -125,7 +130,7 @@ impl<'t> Task<'t> {
                 let notes = [
                     overrun,
                     visit.sandbox().limit_met(&output),
-                    visit.is_first().then(|| IS_NEW.into()),
+                    novelty(&visit),
                     Some(TEMPORARY.into()),
                 ];
                 (executed(output, stopped_by), notes.into_iter().flatten().collect())
@@ -133,12 +138,7 @@ impl<'t> Task<'t> {
             Step::Start(visit, noted, launch, given) => {
                 noted.advance(Stage::Started).await?;
                 visit.sandbox().remember(process_id(context.id), launch.start(&given.stdin));
-                let notes = visit
-                    .is_first()
-                    .then_some(IS_NEW)
-                    .into_iter()
-                    .chain([TEMPORARY])
-                    .map(str::to_owned);
+                let notes = novelty(&visit).into_iter().chain([TEMPORARY.to_owned()]);
                 (started(context.id, &given.command, Status::Running), notes.collect())
             }
             Step::Stop(noted, process) => {
@@ -148,8 +148,10 @@ impl<'t> Task<'t> {
             Step::Publish(visit, noted, changes) => {
                 noted.advance(Stage::Publishing(changes.clone())).await?;
                 let sandbox = Arc::clone(visit.sandbox());
+                let may_miss_work = sandbox.follows_a_loss() && changes.skips_any();
+                let notes = Vec::from_iter(may_miss_work.then(|| SKIPS_AFTER_LOSS.to_owned()));
                 match tokio::task::spawn_blocking(move || sandbox.publish(changes)).await {
-                    Ok(published) => (json!(published?), Vec::new()),
+                    Ok(published) => (json!(published?), notes),
                     Err(_) => {
                         return Ok(Outcome::no_reply(
                             proposal.effect(),
@@ -169,6 +171,14 @@ impl Prepared for Task<'_> {
         let run = async { self.run(&*claim.spend()?).await };
         run.await.unwrap_or_else(Outcome::not_sent)
     }
+}
+
+/// What the first command in a sandbox is told of it.
+fn novelty(visit: &Visit) -> Option<String> {
+    let follows_a_loss = visit.sandbox().follows_a_loss();
+    visit
+        .is_first()
+        .then(|| if follows_a_loss { format!("{IS_NEW} {REPLACES}") } else { IS_NEW.into() })
 }
 
 /// Stays with a command until its whole tree has ended, and says what would have stopped it.

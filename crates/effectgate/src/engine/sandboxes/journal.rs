@@ -70,7 +70,9 @@ impl Engine {
     ) -> Finding {
         let Sandboxes { node, journal, noted, .. } = &self.sandboxes;
         let key = key(&tool.yard.source, (&call.tenant, &call.agent), call.session.as_deref());
-        let Ok(whereabouts) = self.store.query(Locate { key, reports_loss: false }).await else {
+        let Ok(whereabouts) =
+            self.store.query(Locate { key, reports_loss: false, run: None }).await
+        else {
             return Finding::Unclear;
         };
         let is_ours = noted.lock().contains(&call.id);

@@ -1,6 +1,7 @@
 //! The sandboxes that this process has: finding the one for a call, and making it.
 
 mod journal;
+mod resumed;
 mod supersede;
 mod upkeep;
 
@@ -12,7 +13,9 @@ use std::time::{Duration, Instant};
 use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, error, try_later};
-use effectgate_core::ledger::{self, Locate, Occupy, Pass, Whereabouts};
+use effectgate_core::ledger::{
+    self, Locate, LostFiles, NoteExport, Occupy, Pass, ShowPass, Whereabouts,
+};
 use effectgate_core::proposal::Proposal;
 use effectgate_sandbox::{Journal, Sandbox};
 use parking_lot::Mutex;
@@ -213,12 +216,21 @@ impl Engine {
         if tool.operation.needs_sandbox()
             && self.sandboxes.get(key, &tool.yard).is_none()
             && let Whereabouts::At(node) =
-                self.store.query(Locate { key, reports_loss: false }).await?
+                self.store.query(Locate { key, reports_loss: false, run: None }).await?
             && node != self.sandboxes.node
         {
             return Ok(Some(HANDOVER + 2 * self.lease()));
         }
         tool.yard.probe().await.map(|_| None)
+    }
+
+    /// Notes that files are about to be published, if that is in a run. The commands that made them must then
+    /// not be run again unasked.
+    pub(crate) async fn note_publishing(&self, visit: &Visit) -> Result<(), Error> {
+        match &visit.0.pass {
+            Some(pass) => self.store.execute(NoteExport(pass.run)).await,
+            None => Ok(()),
+        }
     }
 
     /// The sandbox that `proposal` is for, if this process has it or `may_create` it.
@@ -239,12 +251,13 @@ impl Engine {
             return Ok(visit);
         }
         let elsewhere = || try_later(Code::Unavailable, "another node has the sandbox", 1);
-        match self.store.query(Locate { key, reports_loss: true }).await? {
+        let run = pass.as_ref().map(|pass| pass.run);
+        let lost = match self.store.query(Locate { key, reports_loss: true, run }).await? {
             Whereabouts::At(other) if other != *node => return Err(elsewhere()),
             Whereabouts::Lost => {
                 return Err(error(
                     Code::SandboxLost,
-                    "the sandbox was lost with the gate that had it, and so were its processes and unpublished files",
+                    "the sandbox has gone, as it does with the gate that has it, and so have its processes and unpublished files",
                 ));
             }
             _ if !may_create => {
@@ -253,8 +266,15 @@ impl Engine {
                     "there is no sandbox: no command has run yet, or it has been removed",
                 ));
             }
-            _ => {}
-        }
+            // This process has one with outdated settings.
+            Whereabouts::At(_) => Some(LostFiles::Unknown),
+            Whereabouts::Gone(lost) => Some(lost),
+            Whereabouts::Nowhere => None,
+        };
+        let nested_pass = match pass.clone() {
+            Some(pass) => Some(self.store.query(ShowPass(pass)).await??.pass_for_nested_calls()),
+            None => None,
+        };
 
         let tenant = proposal.tenant().to_owned();
         let owner = Owner {
@@ -264,8 +284,9 @@ impl Engine {
             session: proposal.session().map(str::to_owned),
         };
         change.reserve(yard, &owner)?;
-        let (sandbox, listener) =
+        let (mut sandbox, listener) =
             Sandbox::create(&yard.spec, yard.workspace(&tenant, proposal.agent())).await?;
+        lost.into_iter().for_each(|lost| sandbox.replace(lost));
         let occupy = Occupy {
             node: node.clone(),
             sandboxes: vec![(key, tenant.clone())],
@@ -280,7 +301,7 @@ impl Engine {
             let agent = ledger::Owner { tenant, agent: owner.agent.clone(), profile };
             door(
                 gate.clone(),
-                Session::of_owner(gate, agent, pass.clone()),
+                Session::of_owner(gate, agent, nested_pass),
                 listener,
                 sandbox.ended(),
             );

@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use effectgate_core::call::State;
 use effectgate_core::digest::Digest;
-use effectgate_core::ledger::{Occupy, Record, ShowPass, Vacate};
+use effectgate_core::ledger::{LostFiles, Occupy, Record, Removed, ShowPass, Vacate};
+use effectgate_sandbox::blocking;
 use effectgate_store::Filter;
 use tokio::time::sleep;
 
@@ -53,7 +54,7 @@ impl Engine {
         }
     }
 
-    async fn renew_sandboxes(&self) {
+    pub(super) async fn renew_sandboxes(&self) {
         let Sandboxes { node, live, .. } = &self.sandboxes;
         let held: Vec<_> = live
             .lock()
@@ -143,14 +144,32 @@ impl Engine {
             if let hash_map::Entry::Occupied(entry) = live.lock().entry(change.key)
                 && goes(entry.key(), entry.get())
             {
-                entry.remove().discard();
-                changes.push(change);
+                entry.get().sandbox.end();
+                changes.push((change, entry.remove()));
             }
         }
-        if !changes.is_empty() {
-            // If this is lost, the lease runs out, and the agent is told of a loss.
-            let keys = changes.iter().map(|change| change.key).collect();
-            let _ = self.store.execute(Vacate { node: node.clone(), keys }).await;
+        let mut sandboxes = Vec::new();
+        for (change, live) in &changes {
+            // An agent in a run has nobody beside it to notice that it works on without its files.
+            let refuses_next_call = live.pass.is_some();
+            let lost = self.lost_with(live).await;
+            sandboxes.push(Removed { key: change.key, lost, refuses_next_call });
         }
+        if !sandboxes.is_empty() {
+            // If this is lost, the lease runs out, and the agent is told of a loss.
+            let _ = self.store.execute(Vacate { node: node.clone(), sandboxes }).await;
+        }
+        changes.into_iter().for_each(|(_, live)| live.discard());
+    }
+
+    /// The unpublished files of a sandbox that is being removed, unless its run has ended.
+    async fn lost_with(&self, live: &Live) -> Option<LostFiles> {
+        if let Some(pass) = live.pass.clone()
+            && let Ok(Err(_)) = self.store.query(ShowPass(pass)).await
+        {
+            return None;
+        }
+        let sandbox = Arc::clone(&live.sandbox);
+        blocking(move || Ok(sandbox.unpublished())).await.unwrap_or(Some(LostFiles::Unknown))
     }
 }
