@@ -92,6 +92,11 @@ impl Expression {
         &self.source
     }
 
+    /// Whether it reads `variable.field` anywhere.
+    pub fn reads(&self, variable: &str, field: &str) -> bool {
+        reads(&self.tree, variable, field)
+    }
+
     /// Evaluates a condition.
     pub fn holds(&self, bindings: &Bindings) -> Result<bool, String> {
         match self.evaluate(bindings)? {
@@ -233,7 +238,7 @@ fn check_names<'e>(
             .iter()
             .find(|it| it.name == name && !it.fields.is_empty() && !local.contains(&name))
     };
-    let children: Vec<&IdedExpr> = match &node.expr {
+    let rest: Vec<&IdedExpr> = match &node.expr {
         Expr::Ident(name) => {
             if let Some(Variable { name, fields }) = record(name) {
                 return Err(format!(
@@ -280,6 +285,23 @@ fn check_names<'e>(
             local.truncate(outer);
             Vec::new()
         }
+        _ => children(node),
+    };
+    rest.into_iter().try_for_each(|child| check_names(child, variables, local))
+}
+
+fn reads(node: &IdedExpr, variable: &str, field: &str) -> bool {
+    let is_variable = |node: &IdedExpr| matches!(&node.expr, Expr::Ident(name) if name == variable);
+    matches!(&node.expr, Expr::Select(it) if it.field == field && is_variable(&it.operand))
+        || children(node).into_iter().any(|child| reads(child, variable, field))
+}
+
+fn children(node: &IdedExpr) -> Vec<&IdedExpr> {
+    match &node.expr {
+        Expr::Select(select) => vec![&select.operand],
+        Expr::Comprehension(each) => {
+            vec![&each.iter_range, &each.accu_init, &each.loop_cond, &each.loop_step, &each.result]
+        }
         Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
         Expr::List(list) => list.elements.iter().collect(),
         Expr::Map(map) => (map.entries.iter())
@@ -288,9 +310,8 @@ fn check_names<'e>(
                 EntryExpr::StructField(field) => vec![&field.value],
             })
             .collect(),
-        Expr::Literal(_) | Expr::Struct(_) | Expr::Unspecified => Vec::new(),
-    };
-    children.into_iter().try_for_each(|child| check_names(child, variables, local))
+        Expr::Ident(_) | Expr::Literal(_) | Expr::Struct(_) | Expr::Unspecified => Vec::new(),
+    }
 }
 
 #[cfg(test)]

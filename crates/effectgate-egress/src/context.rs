@@ -119,6 +119,7 @@ impl Context {
     pub(crate) fn filter(&self, proposal: &Proposal, credential: Option<&Credential>) -> Filter {
         let namer = self.entropy.is_some().then(|| self.namer(proposal));
         Filter::new(Arc::clone(&self.rules), self.scrubber(credential), namer)
+            .answering(proposal.request())
     }
 
     /// A secret that is captured again keeps its reference, so that reading it often fills no vault.

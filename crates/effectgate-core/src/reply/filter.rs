@@ -6,10 +6,10 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
-use super::ReplyRules;
 use super::policy::{Haul, Namer};
+use super::{ReplyRules, false_success};
 use crate::call::{CallResult, State};
-use crate::http::{is_json, text_or_bytes};
+use crate::http::{HttpRequest, is_json, text_or_bytes};
 use crate::json::{self, Path, each_string};
 use crate::outcome::Outcome;
 use crate::secret::{REDACTED, Scrubber, Secret};
@@ -33,12 +33,21 @@ pub struct Filter {
     /// The part of that which knows this reply's own secrets.
     captured: Scrubber,
     haul: Haul,
+    /// The service sends the status before it has done the work.
+    has_early_status: bool,
 }
 
 impl Filter {
     /// Without a `namer`, the outcome will not be stored, so what would be captured is redacted.
     pub fn new(rules: Arc<ReplyRules>, scrubber: Scrubber, namer: Option<Namer>) -> Self {
-        Self { rules, scrubber, captured: Scrubber::default(), haul: Haul::new(namer) }
+        let (captured, haul) = (Scrubber::default(), Haul::new(namer));
+        Self { rules, scrubber, captured, haul, has_early_status: false }
+    }
+
+    /// Has the reply judged as the answer to `request`, where there is one.
+    #[must_use]
+    pub fn answering(self, request: Option<&HttpRequest>) -> Self {
+        Self { has_early_status: request.is_some_and(false_success::has_early_status), ..self }
     }
 
     /// Takes a newer scrubber, in place of the one that it was made with.
@@ -51,9 +60,17 @@ impl Filter {
         mut self,
         effect: Effect,
         arguments: &Value,
-        Head { status, headers }: Head,
+        head: Head,
         body: Result<Vec<u8>, String>,
     ) -> Outcome {
+        // A read may well fetch a file that is an error document.
+        let doubt = match effect {
+            Effect::Write => {
+                false_success::reason(&head, body.as_deref().ok(), self.has_early_status)
+            }
+            Effect::Read => None,
+        };
+        let Head { status, headers } = head;
         let media_type = headers.get("content-type").and_then(Value::as_str);
         let claims_json = media_type.is_none_or(is_json);
         let bytes = body.as_deref().unwrap_or_default();
@@ -77,6 +94,9 @@ impl Filter {
         outcome.ending.bytes_in = bytes.len() as u64;
         outcome.result.iter_mut().for_each(|result| result.unparsed = unparsed);
         outcome = self.rules.judge(effect, arguments, outcome, is_unread);
+        if let (Some(reason), State::Succeeded) = (doubt, outcome.ending.state) {
+            outcome = outcome.overruled(effect, false).with_note(reason);
+        }
 
         let filtered = match &mut outcome.result {
             Some(CallResult { body: value, truncated: false, .. }) if is_parsed => self.json(value),

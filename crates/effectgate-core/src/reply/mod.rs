@@ -1,5 +1,6 @@
 //! What the operator says about a tool's replies: which are failures, and what no agent may see.
 
+mod false_success;
 mod filter;
 #[cfg(test)]
 pub(crate) mod oracle;
@@ -12,7 +13,7 @@ pub use serde_json_path::JsonPath;
 pub(crate) use self::filter::NOT_JSON;
 pub use self::filter::{Filter, Head};
 pub use self::policy::{Capture, Namer, ResponsePolicy, parse_path, parse_pattern};
-use crate::call::CallResult;
+use crate::call::{CallResult, State};
 use crate::expression::{Bindings, Expression, Variable};
 use crate::outcome::Outcome;
 use crate::tool::Effect;
@@ -41,7 +42,8 @@ pub(crate) fn with_result(
 /// The rules for one tool. The default leaves replies as they are.
 #[derive(Clone, Debug, Default)]
 pub struct ReplyRules {
-    /// Where it holds, the call certainly had no effect, whatever the status.
+    /// Where it holds, the call certainly had no effect. It overrules a status that leaves doubt, such
+    /// as a 503, only if it holds because of that status.
     pub failed_when: Option<Expression>,
     /// Where it holds, the call may have had its effect, whatever the status.
     pub unknown_when: Option<Expression>,
@@ -57,7 +59,7 @@ impl ReplyRules {
         self.failed_when.is_some() || self.unknown_when.is_some()
     }
 
-    /// The outcome as the operator reads it.
+    /// The outcome as the operator reads it. The body `is_unread` if some or all of it is missing.
     pub(crate) fn judge(
         &self,
         effect: Effect,
@@ -65,22 +67,38 @@ impl ReplyRules {
         mut outcome: Outcome,
         is_unread: bool,
     ) -> Outcome {
-        let Some(result) = outcome.result.as_mut().filter(|_| self.has_conditions()) else {
+        let Outcome { ending, result, .. } = &mut outcome;
+        let Some(result) = result.as_mut().filter(|_| self.has_conditions()) else {
             return outcome;
-        };
-        let bindings = bindings(arguments, result);
-        // A body of another shape says nothing either way, so the status stands.
-        let holds = |when: &Option<Expression>| {
-            when.as_ref().is_some_and(|when| when.holds(&bindings) == Ok(true))
         };
         if is_unread {
             result.add_note(
-                "The body could not be read, so it was not checked for a failure inside it.",
+                "The body could not be read whole, so it was not checked for a failure inside it.",
             );
         }
-        match (holds(&self.unknown_when), holds(&self.failed_when)) {
-            (false, false) => outcome,
-            (doubt, _) => outcome.overruled(effect, !doubt),
+        let bindings = bindings(arguments, result);
+        // A body of another shape says nothing either way, so the status stands.
+        let holds = |when: &Expression| when.holds(&bindings) == Ok(true);
+        // The operator has said that the status alone does not tell, and the rest is missing.
+        let is_blind = |when: &Expression| {
+            is_unread && effect == Effect::Write && when.reads("result", "body")
+        };
+        let is_in_doubt =
+            ending.state == State::Unknown || ending.error.as_ref().is_some_and(|it| it.retryable);
+
+        if self.unknown_when.as_ref().is_some_and(|it| holds(it) || (is_blind(it) && !is_in_doubt))
+        {
+            return outcome.overruled(effect, false);
+        }
+        let Some(failed_when) = &self.failed_when else { return outcome };
+        if is_in_doubt && result.status.is_some() {
+            let is_certain = holds(failed_when) && holds_by_status(failed_when, arguments, result);
+            return if is_certain { outcome.overruled(effect, true) } else { outcome };
+        }
+        match (is_blind(failed_when), ending.state) {
+            (true, State::Succeeded) => outcome.overruled(effect, false),
+            (false, _) if holds(failed_when) => outcome.overruled(effect, true),
+            _ => outcome,
         }
     }
 
@@ -102,6 +120,21 @@ impl ReplyRules {
         let set: Vec<_> = set.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
         if set.is_empty() { Value::Null } else { set.into_iter().collect() }
     }
+}
+
+/// Whether `when` holds because of the reply's status, and would not for a 200.
+///
+/// An API that reports refusals in the body gives its own crashes the same shape, and those can follow
+/// the effect. So a condition on the body alone is not taken to vouch for a 503.
+fn holds_by_status(when: &Expression, arguments: &Value, result: &CallResult) -> bool {
+    let holds = |status: Option<u16>, body: &Value| {
+        let reply = json!({"status": status, "headers": result.headers, "body": body});
+        when.holds(&Bindings::default().with("args", arguments).with("result", &reply)) == Ok(true)
+    };
+    // Without the body, the status still shows in `result.status == 503 || !result.body.ok`.
+    [&result.body, &Value::Null]
+        .into_iter()
+        .any(|body| holds(result.status, body) && !holds(Some(200), body))
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::{Map, Value, json};
 
+use crate::call::State;
 use crate::expression::Expression;
 use crate::json::{self, JsonError};
 use crate::outcome::Outcome;
@@ -70,7 +71,10 @@ pub(crate) fn only_what_the_policy_allows_is_passed_on(bytes: &[u8]) {
     let cannot_fail = case.capture.is_empty() && (!case.is_stream || body.starts_with(['{', '[']));
     assert!(!(cannot_fail && result.truncated), "{case:?}");
     // A stream's conditions see its events as filtered, but these never hold for a list.
-    assert_eq!(ending.state, case.filter(ResponsePolicy::default(), body.as_bytes()).ending.state);
+    let unfiltered = case.filter(ResponsePolicy::default(), body.as_bytes()).ending.state;
+    // They cannot clear a write whose stream the policy has ended.
+    let is_unchecked = case.is_stream && result.truncated && ending.state == State::Unknown;
+    assert!(ending.state == unfiltered || is_unchecked, "{case:?}");
 }
 
 pub(crate) fn what_is_not_json_is_withheld_and_keeps_its_state(bytes: &[u8]) {

@@ -46,6 +46,8 @@ fn the_operators_conditions_overrule_the_status_and_doubt_wins() {
         (200, json!({"ok": false}), State::Failed),
         (200, json!({"ok": false, "error": "timeout"}), State::Unknown),
         (503, json!(null), State::Failed),
+        (503, json!({"ok": false}), State::Failed),
+        (502, json!({"ok": false}), State::Unknown),
         (200, json!([1]), State::Succeeded),
         (500, json!("oops"), State::Unknown),
     ] {

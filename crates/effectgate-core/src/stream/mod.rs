@@ -175,11 +175,12 @@ impl StreamFilter {
         // An early event may repeat what a later one gave to be captured.
         kept.iter_mut().for_each(|event| filter.scrub(event));
         let mut outcome = Outcome::http(effect, status, headers, Ok(kept.into()));
-        outcome = filter.rules.judge(effect, arguments, outcome, false);
+        let is_partial = !is_complete || events > stored as u64;
+        outcome = filter.rules.judge(effect, arguments, outcome, is_partial);
         (outcome.ending.bytes_in, outcome.ending.lacks_body) = (self.bytes_in, !is_complete);
         if let Some(result) = &mut outcome.result {
             result.stream = Some(StreamSummary { events, end });
-            result.truncated = !is_complete || events > stored as u64;
+            result.truncated = is_partial;
             end.note().into_iter().for_each(|note| result.add_note(note));
             if events > stored as u64 {
                 result.add_note(&format!("Of its {events} events, the first {stored} are kept."));
