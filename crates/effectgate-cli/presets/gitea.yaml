@@ -34,6 +34,29 @@ tools:
     for: [userCreateToken, userGetTokens]
     set: {response: {suppress: [$..sha1]}}
 
+  - why: "These set a state, so making one again does no harm, and may be meant: close, reopen, close."
+    for:
+      - "PATCH *"
+      - issueAddLabel
+      - issueCreateIssueBlocking
+      - issueCreateIssueDependencies
+      - issueEditIssueDeadline
+      - issuePostCommentReaction
+      - issuePostIssueReaction
+      - linkPackage
+      - unlinkPackage
+      - pinIssue
+      - repoCreatePullReviewRequests
+      - repoDismissPullReview
+      - repoUnDismissPullReview
+    set: {dedupe: in_flight}
+
+  - why: |
+      Whoever approves this sees the repository. That the token could see it is also what lets the gate
+      take a 404 for a deletion, should the reply be lost.
+    for: [repoDelete]
+    set: {confirm: {tool: repoGet, arguments: {owner: args.owner, repo: args.repo}}}
+
   - why: |
       An issue ends in a hidden comment with its call's id. If the reply is lost, it is looked for among
       the issues changed since five minutes before the call, which allows for clocks that differ.

@@ -80,6 +80,31 @@ tools:
     for: ["secret-scanning/*alert*"]
     set: {response: {suppress: [$..secret]}}
 
+  - why: "These set a state, so making one again does no harm, and may be meant: close, reopen, close."
+    for:
+      - "PATCH /gists/*"
+      - "PATCH /notifications/*"
+      - "PATCH /orgs/*"
+      - "PATCH /repos/*"
+      - "PATCH /teams/*"
+      - "PATCH /user*"
+      - "actions/add-custom-labels-*"
+      - "codespaces/start-*"
+      - "codespaces/stop-*"
+      - "issues/add-*"
+      - pulls/request-reviewers
+      - "reactions/create-*"
+      - "repos/add-*-restrictions"
+      - repos/add-status-check-contexts
+      - repos/set-admin-branch-protection
+    set: {dedupe: in_flight}
+
+  - why: |
+      Whoever approves this sees the repository. That the token could see it is also what lets the gate
+      take a 404 for a deletion, should the reply be lost.
+    for: [repos/delete]
+    set: {confirm: {tool: repos/get, arguments: {owner: args.owner, repo: args.repo}}}
+
   - why: |
       An issue ends in a hidden comment with its call's id. If the reply is lost, it is looked for among
       the issues changed since five minutes before the call, which allows for clocks that differ.

@@ -46,6 +46,7 @@ tools:
   - why: |
       Inference too, and it can fail inside a 200. It needs a write's level where it adds to a conversation,
       or where the model may act through an MCP server, which a stored prompt can also name.
+      Such a response may have acted before it failed.
       If your agents do that, remove `effect`: only a write is sent at most once.
     for: [createResponse, beta_createResponse]
     set:
@@ -54,6 +55,9 @@ tools:
         has(args.body.conversation) || has(args.body.prompt) ||
         (has(args.body.tools) && args.body.tools.exists(t, t.type == 'mcp')) ? 'medium' : 'safe'
       failed_when: result.body.status == 'failed'
+      unknown_when: >-
+        result.body.status == 'failed' && (has(args.body.conversation) || has(args.body.prompt) ||
+        (has(args.body.tools) && args.body.tools.exists(t, t.type == 'mcp')))
 
   - why: POSTs that only search, count or check.
     for: [searchVectorStore, Getinputtokencounts, beta_Getinputtokencounts, validateGrader]
@@ -68,3 +72,24 @@ tools:
     set:
       response:
         suppress: [$.value, $..client_secret, "$..tools[*].authorization", "$..tools[*].headers"]
+
+  - why: "These set a state, so making one again does no harm, and may be meant: pause, resume, pause."
+    for:
+      - modifyAssistant
+      - modifyMessage
+      - modifyRun
+      - modifyThread
+      - modifyVectorStore
+      - modify-project
+      - modify-project-user
+      - modify-user
+      - updateChatCompletion
+      - updateConversation
+      - updateEval
+      - updateVectorStoreFileAttributes
+      - update-project-rate-limits
+      - "activate*Certificates"
+      - "deactivate*Certificates"
+      - pauseFineTuningJob
+      - resumeFineTuningJob
+    set: {dedupe: in_flight}

@@ -10,11 +10,13 @@ auth:
 tools:
   - why: |
       Slack answers 200 even when it refuses, and says so in `ok`.
-      After its own faults, part of the work may have been done.
+      After its own faults, part of the work may have been done. A page of text is not its answer at all.
     for: ["*"]
     set:
       failed_when: result.body.ok == false
-      unknown_when: result.body.error in ['fatal_error', 'internal_error']
+      unknown_when: >-
+        (result.status == 200 && type(result.body) == string)
+        || result.body.error in ['fatal_error', 'internal_error', 'service_unavailable']
 
   - why: GETs that change something, or put something in front of a person.
     for:
@@ -23,13 +25,15 @@ tools:
       - dialog_open
       - files_remote_share
       - views_open
-      - views_publish
       - views_push
-      - views_update
       - workflows_stepCompleted
       - workflows_stepFailed
       - workflows_updateStep
     set: {effect: write}
+
+  - why: GETs that set what a view shows, which may well be what it showed a moment ago.
+    for: [views_publish, views_update]
+    set: {effect: write, dedupe: in_flight}
 
   - why: GETs that end the gate's own access.
     for: [apps_uninstall, auth_revoke]
@@ -49,3 +53,33 @@ tools:
   - why: Despite its name, it only translates user ids.
     for: [migration_exchange]
     set: {effect: read}
+
+  - why: "These set a state, so making one again does no harm, and may be meant: pin, unpin, pin."
+    for:
+      - chat_update
+      - conversations_archive
+      - conversations_close
+      - conversations_invite
+      - conversations_join
+      - conversations_kick
+      - conversations_leave
+      - conversations_mark
+      - conversations_open
+      - conversations_rename
+      - "conversations_set*"
+      - conversations_unarchive
+      - "dnd_end*"
+      - dnd_setSnooze
+      - pins_add
+      - pins_remove
+      - reactions_add
+      - reactions_remove
+      - stars_add
+      - stars_remove
+      - usergroups_disable
+      - usergroups_enable
+      - usergroups_update
+      - usergroups_users_update
+      - users_profile_set
+      - users_setPresence
+    set: {dedupe: in_flight}

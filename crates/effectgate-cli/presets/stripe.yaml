@@ -34,6 +34,23 @@ tools:
     for: [PostAccountLinks, PostAccountsAccountLoginLinks, PostBillingPortalSessions]
     set: {response: {suppress: [$.url]}}
 
+  - why: "These set a state and move no money, so making one again may be meant: freeze a card, thaw it, freeze it."
+    for:
+      - PostCouponsCoupon
+      - PostCustomersCustomer
+      - PostIssuingCardholdersCardholder
+      - PostIssuingCardsCard
+      - PostPaymentLinksPaymentLink
+      - PostPaymentMethodsPaymentMethod
+      - PostPlansPlan
+      - PostPricesPrice
+      - PostProductsId
+      - PostPromotionCodesPromotionCode
+      - PostShippingRatesShippingRateToken
+      - PostTaxRatesTaxRate
+      - PostWebhookEndpointsWebhookEndpoint
+    set: {dedupe: in_flight}
+
   - why: |
       A refund carries its call's id in `metadata`. If the reply is lost, it is looked for among the
       refunds of its charge or payment intent. Absence is sound there: a refund cannot be deleted, the

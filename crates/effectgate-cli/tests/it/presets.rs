@@ -276,10 +276,59 @@ fn a_refusal_inside_a_200_is_a_failure_and_a_fault_leaves_a_write_unknown() {
         ("GET /users.list", json!({"ok": false}), "failed"),
         ("POST /chat.postMessage", json!({"ok": false, "error": "channel_not_found"}), "failed"),
         ("POST /chat.postMessage", json!({"ok": false, "error": "fatal_error"}), "unknown"),
+        ("GET /oauth.v2.access", json!("Down for maintenance"), "unknown"),
     ] {
         let (_, call) = slack.call(route, json!({}), reply);
         assert_eq!(call["state"], state, "{call}");
     }
+}
+
+/// Runs `init` on an edition of a vendor's API that has these operations, each a route and its id. Then it
+/// makes a call, undoes it and makes it again, and all three must reach the service.
+#[track_caller]
+fn sets_unsets_and_sets(title: &str, mark: &str, set: (&str, &str), unset: Option<(&str, &str)>) {
+    let body = json!({"content": {"application/json": {"schema": {"type": "object"}}}});
+    let mut paths = json!({});
+    for (route, id) in [(mark, "mark"), set].into_iter().chain(unset) {
+        let (method, path) = route.split_once(' ').unwrap();
+        paths[path][method.to_lowercase()] = json!({"operationId": id, "requestBody": body});
+    }
+    let description = json!({"openapi": "3.0.3", "info": {"title": title}, "paths": paths});
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("api.json"), description.to_string()).unwrap();
+    let project = Project::init(folder, "api.json".as_ref(), &[]);
+    assert!(project.init.stderr.contains(&format!("the {title} preset")));
+
+    for (sent, ((route, _), on)) in
+        (1..).zip([(set, true), (unset.unwrap_or(set), false), (set, true)])
+    {
+        let (_, call) = project.call(route, json!({"body": {"on": on}}), json!({"ok": true}));
+        assert_eq!(
+            (&call["state"], project.service.count()),
+            (&json!("succeeded"), sent),
+            "{call}"
+        );
+    }
+}
+
+#[test]
+fn an_issue_is_closed_reopened_and_closed_and_labelled_unlabelled_and_labelled() {
+    let unlabel = Some(("DELETE /repos/o/r/issues/1/labels/bug", "unlabel"));
+    for (vendor, mark, edit, label) in [
+        ("Gitea", "POST /repos/migrate", "issueEditIssue", "issueAddLabel"),
+        ("GitHub", "GET /repos/{owner}/{repo}/pulls", "issues/update", "issues/add-labels"),
+    ] {
+        sets_unsets_and_sets(vendor, mark, ("PATCH /repos/o/r/issues/1", edit), None);
+        sets_unsets_and_sets(vendor, mark, ("POST /repos/o/r/issues/1/labels", label), unlabel);
+    }
+}
+
+#[test]
+fn a_message_is_pinned_again_and_a_card_frozen_again() {
+    let unpin = Some(("POST /pins.remove", "pins_remove"));
+    sets_unsets_and_sets("Slack", "POST /chat.postMessage", ("POST /pins.add", "pins_add"), unpin);
+    let update = ("POST /v1/issuing/cards/c", "PostIssuingCardsCard");
+    sets_unsets_and_sets("Stripe", "POST /v1/payment_intents", update, None);
 }
 
 #[test]

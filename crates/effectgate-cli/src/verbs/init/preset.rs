@@ -89,9 +89,9 @@ impl Preset {
 
         let mut absent = Vec::new();
         for Group { keys, set, .. } in &mut self.tools {
-            let lookup = set.pointer("/reconcile/tool").and_then(Value::as_str);
-            let is_usable = lookup
-                .is_none_or(|read| description.operations.iter().any(|it| it.id() == Some(read)));
+            let reads = ["/reconcile/tool", "/confirm/tool"].map(|it| set.pointer(it)?.as_str());
+            let is_there = |read| description.operations.iter().any(|it| it.id() == Some(read));
+            let is_usable = reads.into_iter().flatten().all(is_there);
             absent.extend(keys.extract_if(.., |key| !is_usable || !has(description, key)));
         }
         self.tools.retain(|group| !group.keys.is_empty());
