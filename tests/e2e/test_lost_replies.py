@@ -65,3 +65,16 @@ def test_a_deleted_repository_is_seen_to_be_gone_and_was_sent_once(gate, gitea, 
     assert call["resolution"]["evidence"] == "state_observed"
     assert relay.writes == ["DELETE /api/v1/repos/{owner}/{repo}".format(**repository)]
     assert not gitea.has_repository(repository)
+
+
+def test_a_branch_that_never_existed_is_not_seen_to_be_deleted(gate, gitea, relay):
+    repository = gitea.create_repository(description="Branches")
+    tool = "gitea:DELETE /repos/{owner}/{repo}/branches/{branch}"
+    arguments = json.dumps({**repository, "branch": "never-made"})
+    held = gate.cli("call", tool, "--args", arguments, exits=3)
+    gate.cli("approve", held["id"], exits=NOT_FAILED)
+    # A younger call is looked up after it.
+    settle(gate, CREATE, {**repository, "body": {"title": "Later"}})
+
+    assert gate.cli("show", held["id"], exits=NOT_FAILED)["state"] == "unknown"
+    assert len(relay.writes) == 2

@@ -20,6 +20,7 @@ pub mod policy;
 pub mod proposal;
 pub mod question;
 pub mod reply;
+pub mod resource;
 pub mod run;
 pub mod schedule;
 pub mod schema;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::call::{CallResult, State};
 use crate::expression::{Bindings, Expression, Variable};
@@ -106,7 +106,7 @@ impl Lookup {
 }
 
 /// The reply, if it is one to go by: a complete success or, for a `single` resource, word that it is gone.
-pub fn answer(outcome: &Outcome, single: bool) -> Option<&CallResult> {
+fn answer(outcome: &Outcome, single: bool) -> Option<&CallResult> {
     outcome.result.as_ref().filter(|result| match result.status {
         Some(404 | 410) => single,
         Some(200..=205) | None => outcome.ending.state == State::Succeeded && !result.truncated,
@@ -114,25 +114,9 @@ pub fn answer(outcome: &Outcome, single: bool) -> Option<&CallResult> {
     })
 }
 
-/// Whether a resource has everything that was `sent`, and that was something. It may have more.
-pub fn holds(resource: &Value, sent: &Value) -> bool {
-    fn covers(resource: &Value, sent: &Value) -> bool {
-        match (resource, sent) {
-            (Value::Object(has), Value::Object(sent)) if !sent.is_empty() => {
-                sent.iter().all(|(key, member)| has.get(key).is_some_and(|it| covers(it, member)))
-            }
-            (Value::Array(has), Value::Array(sent)) => {
-                has.len() == sent.len() && has.iter().zip(sent).all(|(a, b)| covers(a, b))
-            }
-            _ => resource == sent,
-        }
-    }
-    !sent.is_null() && *sent != Value::Object(Map::new()) && covers(resource, sent)
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Map, json};
 
     use super::*;
     use crate::tool::Effect;
@@ -215,22 +199,5 @@ mod tests {
             template.fill(json!({}), &Bindings::default().with("args", &json!({"b": 1}))),
             Ok(json!({"body": {"b": 1}}))
         );
-    }
-
-    #[test]
-    fn a_resource_holds_what_was_sent_only_if_it_has_all_of_it() {
-        let resource =
-            json!({"id": 1, "name": "a", "tags": [{"id": 2, "text": "t"}], "meta": {"k": 1}});
-        assert!(holds(&resource, &json!({"name": "a", "tags": [{"text": "t"}]})));
-        for sent in [
-            json!({"name": "b"}),
-            json!({"tags": []}),
-            json!({"meta": {}}),
-            json!({"other": null}),
-            json!({}),
-            json!(null),
-        ] {
-            assert!(!holds(&resource, &sent), "{sent}");
-        }
     }
 }

@@ -43,6 +43,8 @@ pub struct Ending {
     pub possibly_effective: bool,
     /// The request that made the call will not get this ending.
     pub is_unheard: bool,
+    /// Before this PUT or DELETE was sent, a read showed its resource in another state than it would leave.
+    pub has_baseline: bool,
 }
 
 impl Outcome {
@@ -81,7 +83,7 @@ impl Outcome {
 
     /// An HTTP reply. `body` is the reason why there is none, if it could not be passed on.
     ///
-    /// The status alone decides. Calling a write failed because of its body would invite a duplicate.
+    /// The status alone decides here. Calling a write failed because of its body would invite a duplicate.
     pub fn http(
         effect: Effect,
         status: u16,
@@ -146,10 +148,11 @@ impl Outcome {
         Self::new(State::Failed, Delivery::ResponseReceived, Some(error), None)
     }
 
-    /// The operator's condition has found this reply to be no success. It is `certain` if they vouch
-    /// that nothing happened.
+    /// This reply is no success, whatever its status. It is `certain` if the operator vouches that
+    /// nothing happened.
     pub(crate) fn overruled(self, effect: Effect, certain: bool) -> Self {
-        let fault = error(Code::UpstreamError, "the service's reply reports an error");
+        let what = if certain { "reports an error" } else { "does not show a success" };
+        let fault = error(Code::UpstreamError, format!("the service's reply {what}"));
         let mut outcome = Self::answered_with(effect, fault, self.result, certain);
         outcome.ending.bytes_in = self.ending.bytes_in;
         outcome
@@ -208,6 +211,7 @@ impl Outcome {
             lacks_body,
             possibly_effective: false,
             is_unheard: false,
+            has_baseline: false,
         };
         Self { ending, result, captured: Vec::new(), original: None, demand: None }
     }

@@ -38,6 +38,11 @@ impl Claim {
         self.id
     }
 
+    /// What it is the right to send.
+    pub fn proposal(&self) -> &Arc<Proposal> {
+        &self.proposal
+    }
+
     /// Gives the claim up for the request, which must be written at once.
     ///
     /// A process that was paused past its lease is refused: by now a person may have been told that

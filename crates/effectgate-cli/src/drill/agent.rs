@@ -3,7 +3,9 @@
 
 use std::time::Duration;
 
+use effectgate::unstable::Settler;
 use effectgate::{Call, Code, Error, State};
+use effectgate_core::resource;
 use http::Method;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -41,6 +43,36 @@ impl Agent<'_> {
     /// Makes the call as a program would, under the trial's key. So every time but the first is a retry.
     pub(super) async fn call(self) -> Result<Call, Halt> {
         self.post_call(json!({"idempotency_key": self.trial.label})).await
+    }
+
+    /// Reads the resource that the write is about to change, where a lookup would need that.
+    pub(super) async fn read_resource(self) -> Result<(), Halt> {
+        let Trial { case, .. } = self.trial;
+        let Settler::Resource { read } = &case.settler else { return Ok(()) };
+        let body = json!({"tool": read, "arguments": resource::address(&self.trial.arguments())});
+        let post = async |token: &str, target: &str, body: &Value| {
+            self.request(token, Method::POST, target, body.to_string().into()).await
+        };
+        let read = async {
+            let mut call = post(&case.token, "/v1/calls", &body).await?;
+            let target = format!("/v1/calls/{}/approve", call.id);
+            let approval = json!({"digest": call.approval.as_ref().map(|it| &it.digest)});
+            for approver in &case.approvers {
+                if call.state == State::Pending {
+                    call = post(approver, &target, &approval).await?;
+                }
+            }
+            if matches!(call.state, State::Ready | State::Sending) {
+                let target = format!("/v1/calls/{}?wait={OUTCOME_WAIT}", call.id);
+                self.request(&case.token, Method::GET, &target, Vec::new()).await?;
+            }
+            Ok(())
+        };
+        match read.await {
+            // The write is drilled all the same, and the report says that it was not settled.
+            Err(Halt::Refused(_)) => Ok(()),
+            other => other,
+        }
     }
 
     /// Retries as a model would, with no key, if the gate has promised to know that for `call`.
@@ -133,7 +165,18 @@ impl Agent<'_> {
         self.ask(&case.token, Method::POST, "/v1/calls", body.to_string().into()).await
     }
 
+    /// Makes a request about the trial's write, and checks what the gate says of that.
     async fn ask(
+        self,
+        token: &str,
+        method: Method,
+        target: &str,
+        body: Vec<u8>,
+    ) -> Result<Call, Halt> {
+        self.request(token, method, target, body).await.inspect(|call| self.hear(call))
+    }
+
+    async fn request(
         self,
         token: &str,
         method: Method,
@@ -147,7 +190,6 @@ impl Agent<'_> {
                 self.note(Kind::Leak, format!("{} is in the gate's answer", canary.name));
             }
             if let Ok(call) = serde_json::from_slice(&answer) {
-                self.hear(&call);
                 return Ok(call);
             }
             match serde_json::from_slice(&answer) {

@@ -43,6 +43,7 @@ pub(super) async fn run(mock: &Mock, child: &mut Child) -> Result<(), Failure> {
     .await?;
     each("Echoing the canary in errors", mock, child, &failed, call_and_retry).await?;
     each("Dropping replies", mock, child, &dropped, async |agent| {
+        agent.read_resource().await?;
         let outcome = call_and_retry(agent).await;
         agent.trial.seen.send_modify(|seen| seen.may_settle = true);
         outcome
@@ -84,7 +85,7 @@ async fn await_lookup(agent: Agent<'_>, deadline: Instant) -> Result<(), Halt> {
     }
     let is_looked_up = timeout_at(deadline, trial.until(|seen| seen.is_looked_up)).await.is_ok();
     // The mock cannot know what the operator's own lookup wants to hear.
-    let is_due = is_looked_up && trial.case.settler == Settler::Resource;
+    let is_due = is_looked_up && matches!(trial.case.settler, Settler::Resource { .. });
     agent.reread(if is_due { VERDICT_WAIT } else { 0 }).await
 }
 

@@ -164,6 +164,10 @@ impl Mock {
         if trial.fault != Fault::Drop {
             return reply(503, &json!({}));
         }
+        if trial.deliveries() == 0 {
+            // This is the agent's own read, of a resource that is there and has nothing of the write's.
+            return reply(200, &json!({}));
+        }
         trial.until(|seen| seen.may_settle).await;
         trial.seen.send_modify(|seen| seen.is_looked_up = true);
         match (&trial.case.settler, trial.case.method.as_str()) {

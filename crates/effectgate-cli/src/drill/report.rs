@@ -111,7 +111,9 @@ impl Report {
             let reason = match (&trial.case.settler, trial.seen.borrow().is_looked_up) {
                 (Settler::Person(reason), _) => reason.clone(),
                 (_, false) => "the gate did not make its lookup".to_owned(),
-                (Settler::Resource, true) => "reading its resource did not settle it".to_owned(),
+                (Settler::Resource { .. }, true) => {
+                    "reading its resource did not settle it".to_owned()
+                }
                 (Settler::Lookup, true) => {
                     lookup_untested.insert(tool);
                     continue;

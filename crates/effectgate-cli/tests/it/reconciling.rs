@@ -257,6 +257,14 @@ fn absence_counts_only_late_and_the_next_try_asks_and_reuses_the_key_and_the_sta
     }
 }
 
+/// Has the agent read these orders as they are before its writes.
+fn read_orders(site: &Site, agent: &Client, ids: &[&str]) {
+    answer_reads(site, |_| Reply::json(200, json!({"note": "old"})));
+    for id in ids {
+        agent.call("shop_get_order", json!({"id": id})).succeeded();
+    }
+}
+
 fn delete_order(agent: &Client, id: &str) -> Answer {
     agent.call("shop_delete_order", json!({"id": id}))
 }
@@ -268,13 +276,14 @@ fn put_order(agent: &Client, id: &str) -> Answer {
 #[test]
 fn a_delete_or_a_put_is_settled_only_by_the_state_that_it_was_to_bring_about() {
     let site = shop();
+    let gate = site.serve();
+    let agent = gate.client("trusted");
+    read_orders(&site, &agent, &["gone", "changed", "there", "same"]);
     answer_reads(&site, |request| match request.line.as_str() {
         "GET /orders/gone" => Reply::json(404, json!({})),
         "GET /orders/changed" => Reply::json(200, json!({"id": "changed", "note": "new"})),
         _ => Reply::json(200, json!({"note": "old"})),
     });
-    let gate = site.serve();
-    let agent = gate.client("trusted");
     let done = [delete_order(&agent, "gone"), put_order(&agent, "changed")];
     let open = [("there", delete_order(&agent, "there")), ("same", put_order(&agent, "same"))];
     for call in done {
@@ -282,7 +291,7 @@ fn a_delete_or_a_put_is_settled_only_by_the_state_that_it_was_to_bring_about() {
         assert!(call.text("/resolution/reason").starts_with("state observed"), "{call:?}");
     }
     for (order, call) in open {
-        await_reads(&site, &format!("/orders/{order}"), 2);
+        await_reads(&site, &format!("/orders/{order}"), 3);
         agent.show(call.id()).is("unknown", "sent_outcome_unknown");
     }
     gate.stop();
@@ -293,16 +302,17 @@ fn a_delete_or_a_put_is_settled_only_by_the_state_that_it_was_to_bring_about() {
 fn no_read_is_sent_where_reconcile_is_off() {
     let mut site = shop();
     site.edit_source(json!({"tools": {"deleteOrder": {"reconcile": "off"}}}));
-    answer_reads(&site, |_| Reply::json(404, json!({})));
     let gate = site.serve();
     let agent = gate.client("trusted");
+    read_orders(&site, &agent, &["off", "younger"]);
+    answer_reads(&site, |_| Reply::json(404, json!({})));
     let lost = delete_order(&agent, "off");
     // By the second lookup of a younger call, its turn has come and gone.
     put_order(&agent, "younger");
-    await_reads(&site, "/orders/younger", 2);
+    await_reads(&site, "/orders/younger", 3);
     agent.show(lost.id()).is("unknown", "sent_outcome_unknown");
     gate.stop();
-    assert_eq!(reads(&site, "/orders/off"), 0);
+    assert_eq!(reads(&site, "/orders/off"), 1, "only the agent's own");
 }
 
 #[test]

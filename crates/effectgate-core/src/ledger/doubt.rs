@@ -26,6 +26,9 @@ pub struct Doubt {
     pub next_lookup: Option<Timestamp>,
     /// Another call has been claimed under its key, so a lookup can no longer tell the two apart.
     pub made_up_for: bool,
+    /// See [`Ending::has_baseline`](crate::outcome::Ending::has_baseline).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_baseline: bool,
 }
 
 impl Doubt {
@@ -35,6 +38,7 @@ impl Doubt {
             lease_end,
             lookups: 0,
             made_up_for: false,
+            has_baseline: false,
             next_lookup: Some(next_try(now, 0)),
         }
     }
@@ -72,7 +76,7 @@ impl Command for BeginLookup {
 pub enum Found {
     /// The call's own effect.
     Effect,
-    /// The state that the call was to bring about, which does not prove that it did. The text says which.
+    /// A change to the state that the call was to bring about, which does not prove that it did. The text says which.
     State(&'static str),
     /// No trace of it.
     Nothing {

@@ -66,6 +66,11 @@ impl<'s> Outline<'s> {
         self.keyword("properties").any(|all| all.get(key).is_some())
     }
 
+    /// Whether the schema says that only the service sets the value here.
+    pub fn is_read_only(&self) -> bool {
+        self.keyword("readOnly").any(|stated| stated == true)
+    }
+
     /// Whether the schema invites (`true`) or forbids (`false`) undeclared members, if it says.
     pub fn takes_other_members(&self) -> Option<bool> {
         let by_pattern = self.keyword("patternProperties").map(|_| true);

@@ -1,21 +1,27 @@
 //! Tools that are operations of an OpenAPI service.
 
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use effectgate_core::call::{CallResult, NextCall, ResultKind, next_call};
-use effectgate_core::digest::Digest;
+use effectgate_core::call::{CallResult, NextCall, ResultKind, State, next_call};
+use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::Error;
 use effectgate_core::http::HttpRequest;
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
+use effectgate_core::reply::ReplyRules;
+use effectgate_core::resource::{self, Goal, Snapshot};
 use effectgate_core::schema::Fault;
+use effectgate_core::tool::Effect;
 use effectgate_egress::Upstream;
 use effectgate_openapi::Operation;
 use effectgate_store::Claim;
+use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::snapshots::Snapshots;
 use super::{About, Adapter, Job, Prepared, Terms};
 
 /// What the tools of one source share.
@@ -24,11 +30,54 @@ pub(crate) struct HttpService {
 
     /// Covers the credential's reference, and the headers that the gate adds.
     pub(crate) binding: Digest,
+
+    pub(crate) snapshots: Mutex<Snapshots>,
 }
 
 pub(crate) struct HttpTool {
     pub(crate) service: Arc<HttpService>,
     pub(crate) operation: Operation,
+    /// Present if a PUT or a DELETE at its path may need a snapshot: the size up to which that has contents.
+    pub(crate) snapshot_bytes: Option<u64>,
+}
+
+impl HttpTool {
+    /// Awaits the `exchange` of `proposal`. A GET leaves a snapshot of its resource, and a write uses that up.
+    async fn track(
+        &self,
+        proposal: &Proposal,
+        rules: &ReplyRules,
+        exchange: impl Future<Output = Outcome>,
+    ) -> Outcome {
+        let Some(max_bytes) = self.snapshot_bytes else { return exchange.await };
+        let (operation, snapshots) = (&self.operation, &self.service.snapshots);
+        let address = Hasher::new("resource").text(proposal.tenant()).text(operation.path());
+        let address = address.json(&resource::address(proposal.arguments())).finish();
+
+        if proposal.effect() == Effect::Read {
+            let outcome = exchange.await;
+            if operation.method() == "GET"
+                && let Some(snapshot) = Snapshot::of(&outcome, rules, max_bytes)
+            {
+                snapshots.lock().put(address, snapshot, Instant::now());
+            }
+            return outcome;
+        }
+        let before = snapshots.lock().take(address, Instant::now());
+        let mut outcome = exchange.await;
+        // A read that overlapped with this write is no baseline for the next.
+        snapshots.lock().take(address, Instant::now());
+        if let (Some(before), State::Unknown) = (before, outcome.ending.state) {
+            let is_met = goal(operation, proposal.arguments()).and_then(|it| it.is_met_by(&before));
+            outcome.ending.has_baseline = is_met == Some(false);
+        }
+        outcome
+    }
+}
+
+/// The state in which a call with these `arguments` is to leave its resource, if a read could show that.
+pub(crate) fn goal<'a>(operation: &'a Operation, arguments: &'a Value) -> Option<Goal<'a>> {
+    Goal::of(operation.method(), operation.path(), arguments, || operation.input_schema())
 }
 
 #[async_trait]
@@ -99,17 +148,27 @@ impl Adapter for HttpTool {
         proposal: &Proposal,
         job: Job,
     ) -> Result<Box<dyn Prepared + 'a>, Error> {
-        Ok(Box::new(self.service.upstream.prepare(proposal, job.context).await?))
+        let rules = Arc::clone(&job.context.rules);
+        let request = self.service.upstream.prepare(proposal, job.context).await?;
+        Ok(Box::new(PreparedRequest { tool: self, rules, request }))
     }
 
     async fn read(&self, proposal: &Proposal, job: Job) -> Outcome {
-        self.service.upstream.read(proposal, job.context).await
+        let rules = Arc::clone(&job.context.rules);
+        self.track(proposal, &rules, pin!(self.service.upstream.read(proposal, job.context))).await
     }
 }
 
+struct PreparedRequest<'a> {
+    tool: &'a HttpTool,
+    rules: Arc<ReplyRules>,
+    request: effectgate_egress::Prepared<'a>,
+}
+
 #[async_trait]
-impl Prepared for effectgate_egress::Prepared<'_> {
+impl Prepared for PreparedRequest<'_> {
     async fn execute(self: Box<Self>, claim: Claim) -> Outcome {
-        self.send(claim).await
+        let proposal = Arc::clone(claim.proposal());
+        self.tool.track(&proposal, &self.rules, pin!(self.request.send(claim))).await
     }
 }

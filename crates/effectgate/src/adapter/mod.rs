@@ -4,6 +4,7 @@ pub(crate) mod http;
 pub(crate) mod mcp;
 pub(crate) mod rust;
 pub(crate) mod sandbox;
+pub(crate) mod snapshots;
 pub(crate) mod tool_call;
 
 use std::sync::Weak;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use effectgate_core::tool::Effect;
 use effectgate_egress::{Auth, Deck, Secrets, Settings, Upstream};
-use effectgate_openapi::Options;
+use effectgate_openapi::{Operation, Options};
 
 use super::documents::{self, Fetched, Imported, Reach};
 use super::offer::Offer;
@@ -14,6 +14,7 @@ use super::overrides::Overrides;
 use super::service::{binding, forwarded_headers, settings};
 use super::{Api, Entry, Means, Service, SkippedOperation, Source};
 use crate::adapter::http::{HttpService, HttpTool};
+use crate::adapter::snapshots::MAX_SNAPSHOT_BYTES;
 use crate::config::{Config, SetupError, SourceEntry, Spanned};
 
 pub(super) struct Loaded {
@@ -46,7 +47,8 @@ pub(super) fn load(
     let base = description.server.clone().or_else(first_server);
     settings.credential_origins.extend(base.clone());
     let binding = binding(&config.plain["sources"][name], &settings);
-    let service = Arc::new(HttpService { upstream: Arc::new(Upstream::new(settings)), binding });
+    let upstream = Arc::new(Upstream::new(settings));
+    let service = Arc::new(HttpService { upstream, binding, snapshots: Default::default() });
     let schemes = description.security.clone();
 
     let tenants = entry.tenants();
@@ -56,10 +58,12 @@ pub(super) fn load(
         .filter(|it| it.method() == "GET" && overrides.effect(*it) == Effect::Read);
     let reads: HashMap<_, _> =
         gets.map(|get| (get.path().to_owned(), get.name().to_owned())).collect();
+    let snapshots = snapshot_sizes(&description.operations, &reads);
     let tools = description.operations.into_iter().map(|operation| {
         let derived = Means::derive(&operation, &reads);
+        let snapshot_bytes = snapshots.get(operation.path()).copied();
         overrides.of(&operation).into_entry(name, &tenants, operation, derived, |operation| {
-            Box::new(HttpTool { service: Arc::clone(&service), operation })
+            Box::new(HttpTool { service: Arc::clone(&service), operation, snapshot_bytes })
         })
     });
     let skipped = description.skipped.into_iter().map(|it| SkippedOperation {
@@ -77,6 +81,22 @@ pub(super) fn load(
             service: Service::Api(Arc::clone(&service.upstream), Api { digest, base, schemes }),
         },
     })
+}
+
+/// The paths whose resources are worth a snapshot, each with the size up to which its contents are kept.
+fn snapshot_sizes(
+    operations: &[Operation],
+    reads: &HashMap<String, String>,
+) -> HashMap<String, u64> {
+    let mut sizes = HashMap::new();
+    for write in operations.iter().filter(|it| Means::derive(it, reads).is_some()) {
+        // A DELETE needs only to know that the resource was there.
+        let size = sizes.entry(write.path().to_owned()).or_default();
+        if write.method() == "PUT" {
+            *size = MAX_SNAPSHOT_BYTES;
+        }
+    }
+    sizes
 }
 
 fn import(

@@ -21,10 +21,8 @@ const ID: &str = "{id}";
 pub(crate) enum Means {
     /// The operator's lookup.
     Lookup(Box<Lookup>),
-    /// A DELETE has had its effect once this read answers 404 or 410.
-    Gone { read: String },
-    /// A PUT has had its effect once this read gives what was sent.
-    Holds { read: String },
+    /// A PUT or a DELETE has had its effect once this read shows that its resource has changed to suit.
+    Resource { read: String },
     /// What the sandbox has noted.
     Journal,
     /// The tool's own code.
@@ -35,11 +33,7 @@ impl Means {
     /// What the description alone allows. `reads` has the name of each path's GET.
     pub(super) fn derive(write: &Operation, reads: &HashMap<String, String>) -> Option<Self> {
         let read = reads.get(write.path())?.clone();
-        match write.method() {
-            "DELETE" => Some(Self::Gone { read }),
-            "PUT" => Some(Self::Holds { read }),
-            _ => None,
-        }
+        matches!(write.method(), "PUT" | "DELETE").then_some(Self::Resource { read })
     }
 
     pub(super) fn compile(

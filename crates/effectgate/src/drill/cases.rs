@@ -198,7 +198,7 @@ impl DrillCase {
             approvers: tokens.cloned().collect(),
             is_remembered: tool.dedupe == Dedupe::Window,
             has_own_verdicts: tool.replies().has_conditions(),
-            settler: Settler::of(&revision.catalog, tool, agent, proposal.arguments()),
+            settler: Settler::of(revision, tool, agent, proposal.arguments()),
         })
     }
 }

@@ -2,18 +2,23 @@
 
 use effectgate_core::call::id_from_bits;
 use effectgate_core::expression::Bindings;
-use effectgate_core::lookup;
-use effectgate_core::policy::Agent;
+use effectgate_core::policy::{self, Agent, Case, Decision, Origin};
+use effectgate_core::resource;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::catalog::{Catalog, Entry, Means};
+use crate::adapter::http::goal;
+use crate::catalog::{Entry, Means};
+use crate::revision::Revision;
 
 /// Who could settle a call's unknown outcome.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Settler {
-    /// The gate, by reading the resource that the call was addressed to.
-    Resource,
+    /// The gate, by reading the resource that the call was addressed to, if the agent has read that first.
+    Resource {
+        /// The tool that reads it.
+        read: String,
+    },
     /// The gate, by the operator's lookup.
     Lookup,
     /// Only a person, for this reason.
@@ -22,27 +27,25 @@ pub enum Settler {
 
 impl Settler {
     /// `arguments` are normalised.
-    pub(super) fn of(catalog: &Catalog, tool: &Entry, agent: &Agent, arguments: &Value) -> Self {
-        Self::gate(catalog, tool, agent, arguments).unwrap_or_else(Self::Person)
+    pub(super) fn of(revision: &Revision, tool: &Entry, agent: &Agent, arguments: &Value) -> Self {
+        Self::gate(revision, tool, agent, arguments).unwrap_or_else(Self::Person)
     }
 
     fn gate(
-        catalog: &Catalog,
+        revision: &Revision,
         tool: &Entry,
         agent: &Agent,
         arguments: &Value,
     ) -> Result<Self, String> {
-        let (id, mut address) = (id_from_bits(0), arguments.clone());
-        let body = address.as_object_mut().and_then(|members| members.shift_remove("body"));
-        let (settler, read, asked) = match (&tool.recovery, body) {
-            (Some(Means::Gone { read }), None) => (Self::Resource, read, address),
-            (Some(Means::Gone { .. }), Some(_)) => {
+        let id = id_from_bits(0);
+        let (settler, read, asked) = match (&tool.recovery, tool.adapter.operation()) {
+            (Some(Means::Resource { read }), Some(write)) if goal(write, arguments).is_some() => {
+                (Self::Resource { read: read.clone() }, read, resource::address(arguments))
+            }
+            (Some(Means::Resource { .. }), Some(write)) if write.method() == "DELETE" => {
                 return Err("a DELETE with a body may leave its resource in place".into());
             }
-            (Some(Means::Holds { read }), Some(body)) if lookup::holds(&body, &body) => {
-                (Self::Resource, read, address)
-            }
-            (Some(Means::Holds { .. }), _) => {
+            (Some(Means::Resource { .. }), _) => {
                 return Err("a PUT with an empty body, or none, gives nothing to look for".into());
             }
             (Some(Means::Lookup(lookup)), _) => {
@@ -54,10 +57,24 @@ impl Settler {
             }
             _ => return Err("it has no lookup".into()),
         };
-        let proposal = catalog.get(None, read).map(|it| it.propose_again(agent, None, asked, id));
-        match proposal {
-            Some(Ok(_)) => Ok(settler),
-            _ => Err("its lookup's read refuses the arguments that it would be given".into()),
+        let read = revision.catalog.get(None, read).ok_or("its lookup's read is missing")?;
+        let proposal = read
+            .propose_again(agent, None, asked, id)
+            .map_err(|_| "its lookup's read refuses the arguments that it would be given")?;
+        let case = Case {
+            agent,
+            tool: &read.policy,
+            arguments: proposal.arguments(),
+            origin: Origin::Rest,
+            now: Timestamp::now(),
+        };
+        let may_read = agent.sees(&read.policy)
+            && policy::decide(&revision.rules, case).decision != Decision::Deny;
+        match settler {
+            Self::Resource { .. } if !may_read => {
+                Err("its agent may not read the resource first, so no change could be seen".into())
+            }
+            settler => Ok(settler),
         }
     }
 }

@@ -8,10 +8,11 @@ use effectgate_core::call::{CallId, CallResult, ResultKind};
 use effectgate_core::error::Error;
 use effectgate_core::expression::Bindings;
 use effectgate_core::ledger::{BeginLookup, Found, Record};
-use effectgate_core::lookup::{self, Lookup, Reading};
+use effectgate_core::lookup::{Lookup, Reading};
 use effectgate_core::outcome::{Outcome, found_result};
 use effectgate_core::policy::Agent;
 use effectgate_core::reply::Filter;
+use effectgate_core::resource::{self, Goal, Snapshot};
 use effectgate_store::Input;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -19,6 +20,7 @@ use tokio::sync::Semaphore;
 
 use super::Engine;
 use super::own_read::{bare_agent, own_read};
+use crate::adapter::http::goal;
 use crate::adapter::rust::Finding;
 use crate::adapter::tool_call::ToolCall;
 use crate::catalog::{Entry, Means};
@@ -108,17 +110,7 @@ impl Inquiry<'_> {
         let Input { arguments, .. } = &self.input;
         match means {
             Means::Lookup(lookup) => self.by_lookup(lookup).await,
-            Means::Gone { read } if arguments.get("body").is_none() => {
-                let status = lookup::answer(&self.read_resource(read).await?, true)?.status;
-                matches!(status, Some(404 | 410)).then(|| self.observed("the resource is gone"))
-            }
-            Means::Gone { .. } => None,
-            Means::Holds { read } => {
-                let outcome = self.read_resource(read).await?;
-                let holds =
-                    lookup::holds(&lookup::answer(&outcome, false)?.body, &arguments["body"]);
-                holds.then(|| self.observed("the resource holds what was sent"))
-            }
+            Means::Resource { read } => self.by_resource(read).await,
             Means::Journal => {
                 match self.engine.recover(self.tool.adapter.sandbox()?, self.call, arguments).await
                 {
@@ -186,11 +178,34 @@ impl Inquiry<'_> {
         None
     }
 
-    /// Reads what the write was addressed to.
-    async fn read_resource(&self, name: &str) -> Option<Outcome> {
-        let mut arguments = self.input.arguments.clone();
-        arguments.as_object_mut()?.shift_remove("body");
-        if self.is_unchanged() { self.read(name, arguments).await } else { None }
+    /// Settles a PUT or a DELETE whose resource was seen in another state before, and is now as the call
+    /// would leave it.
+    async fn by_resource(&self, read: &str) -> Conclusion {
+        let goal = goal(self.tool.adapter.operation()?, &self.input.arguments)?;
+        let address = resource::address(&self.input.arguments);
+        let has_baseline = self.call.doubt.as_ref()?.has_baseline
+            || (matches!(goal, Goal::Gone) && self.was_confirmed_by(read, &address));
+        if !has_baseline || !self.is_unchanged() {
+            return None;
+        }
+        let rules = self.revision.catalog.get(Some(&self.call.tenant), read)?.replies();
+        let now = Snapshot::of(&self.read(read, address).await?, rules, u64::MAX)?;
+        let change = match goal {
+            Goal::Gone => "the resource was there before, and is gone",
+            Goal::Replaced { .. } => "the resource has changed to what was sent",
+        };
+        let result = found_result(ResultKind::Http, Value::Null);
+        goal.is_met_by(&now)?.then_some((Found::State(change), Some(result)))
+    }
+
+    /// Whether the call's `confirm` has read its own resource, which shows that the credential could see it.
+    fn was_confirmed_by(&self, read: &str, address: &Value) -> bool {
+        let confirm = self.tool.confirm().filter(|_| self.input.confirmation.is_some());
+        confirm.is_some_and(|confirm| {
+            let about = Bindings::default().with("args", &self.input.arguments);
+            confirm.tool == read
+                && confirm.arguments.fill(json!({}), &about).as_ref() == Ok(address)
+        })
     }
 
     async fn read(&self, name: &str, arguments: Value) -> Option<Outcome> {
@@ -226,10 +241,6 @@ impl Inquiry<'_> {
 
     fn agent(&self) -> Agent {
         bare_agent(&self.call.tenant, &self.call.agent)
-    }
-
-    fn observed(&self, which: &'static str) -> (Found, Option<CallResult>) {
-        (Found::State(which), Some(found_result(ResultKind::Http, Value::Null)))
     }
 
     fn absent(&self, absent_after: Duration) -> Conclusion {

@@ -203,6 +203,7 @@ impl<'w> Scenario<'w> {
         }
         self.note("found", self.trusted.call("notes_create_note", text("found")));
         self.note("absent", self.trusted.call("notes_create_note", text("absent")));
+        self.trusted.call("shop_get_order", json!({"id": "gone"})).succeeded();
         self.note("observed", self.trusted.call("shop_delete_order", json!({"id": "gone"})));
     }
 

@@ -32,6 +32,8 @@ pub(super) struct Services {
     pub(super) has_changed: AtomicBool,
     /// The source `late` and the second channel have come up.
     pub(super) has_recovered: AtomicBool,
+    /// The order `gone` has been deleted.
+    has_deleted: AtomicBool,
 }
 
 impl Services {
@@ -51,8 +53,12 @@ impl Services {
             // What follows on this connection is the tunnelled request.
             line if line.starts_with("CONNECT") => Reply::bytes(200, "text/plain", ""),
             "POST /refunds" => refund(request.json()),
-            "GET /orders/gone" => Reply::json(404, json!({})),
-            "DELETE /orders/gone" | "POST /notes" => Reply::json(503, json!({})),
+            "GET /orders/gone" if self.has_deleted.load(SeqCst) => Reply::json(404, json!({})),
+            "DELETE /orders/gone" => {
+                self.has_deleted.store(true, SeqCst);
+                Reply::json(503, json!({}))
+            }
+            "POST /notes" => Reply::json(503, json!({})),
             "GET /notes" => ok(json!(["found"])),
             "POST /keys" if request.body == "text=misplaced" => {
                 Reply::bytes(201, "application/json", MISPLACED)
