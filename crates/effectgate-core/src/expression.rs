@@ -8,8 +8,10 @@ use cel::common::ast::{EntryExpr, Expr, IdedExpr};
 use cel::objects::{Key, Map};
 use cel::{Context, Env, ExecutionError, extensions};
 use jiff::Timestamp;
+use regex::Regex;
 use serde_json::Value;
 
+use crate::json::{self, long};
 use crate::text::{clip, suggest};
 
 /// The longest expression, in bytes.
@@ -84,6 +86,7 @@ impl Expression {
                 .unwrap_or_else(|_| Err("not valid CEL".to_owned()))
         })?;
         check_names(&tree, variables, &mut Vec::new())?;
+        check_numbers(source)?;
         Ok(Self { source: source.into(), tree: Arc::new(tree) })
     }
 
@@ -118,9 +121,9 @@ impl Expression {
     pub fn json(&self, bindings: &Bindings) -> Result<Option<Value>, String> {
         match bindings.0.resolve(&self.tree) {
             Ok(cel::Value::Null) | Err(ExecutionError::NoSuchKey(_)) => Ok(None),
-            Ok(value) => from_cel(&value)
+            Ok(value) => from_cel(&value, &bindings.1)
                 .map(Some)
-                .ok_or_else(|| "it gave a value that JSON cannot hold".to_owned()),
+                .ok_or_else(|| "it gave a value that JSON cannot hold exactly".to_owned()),
             Err(error) => Err(self.explain(&error)),
         }
     }
@@ -147,11 +150,11 @@ impl Expression {
 }
 
 /// The values of an expression's variables.
-pub struct Bindings(Context<'static, 'static>);
+pub struct Bindings(Context<'static, 'static>, Rounded);
 
 impl Default for Bindings {
     fn default() -> Self {
-        Self(Context::with_env(Arc::clone(&ENVIRONMENT)))
+        Self(Context::with_env(Arc::clone(&ENVIRONMENT)), Rounded::default())
     }
 }
 
@@ -159,6 +162,9 @@ impl Bindings {
     /// Binds `name` to a JSON value.
     #[must_use]
     pub fn with(mut self, name: &str, value: &Value) -> Self {
+        if long::is_in(value) {
+            self.1.add(value);
+        }
         self.0.add_variable_from_value(name, to_cel(value));
         self
     }
@@ -184,11 +190,59 @@ fn parse(source: &str) -> Result<IdedExpr, String> {
     })
 }
 
+/// A literal that is rounded would make a rule compare with another number than it shows.
+fn check_numbers(source: &str) -> Result<(), String> {
+    // Strings, comments and names are matched only to pass over the digits in them.
+    static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        let raw = r#"[rR](?:"""(?s:.)*?"""|'{3}(?s:.)*?'{3}|"[^"]*"|'[^']*')"#;
+        let long = r#""""(?s:\\.|.)*?"""|'{3}(?s:\\.|.)*?'{3}"#;
+        let short = r#""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"#;
+        let double = r"[0-9]*\.[0-9]+(?:[eE][+-]?[0-9]+)?|[0-9]+[eE][+-]?[0-9]+";
+        Regex::new(&format!(r"{raw}|{long}|{short}|//.*|({double})|[0-9A-Za-z_]+")).ok()
+    });
+    let mut doubles =
+        TOKEN.iter().flat_map(|it| it.captures_iter(source)).filter_map(|it| it.get(1));
+    match doubles.find(|it| !json::is_kept(it.as_str())) {
+        Some(double) => Err(format!(
+            "`{}` would not keep its digits; round it to 15 significant digits",
+            clip(double.as_str(), 40)
+        )),
+        None => Ok(()),
+    }
+}
+
+/// What each double in a reply with [`long`] numbers was written as, by its bits. An expression
+/// compares such a number as a double, and passes it on as it was written. It is none where
+/// different numbers have the same double.
+#[derive(Default)]
+struct Rounded(HashMap<u64, Option<Value>>);
+
+impl Rounded {
+    fn add(&mut self, value: &Value) {
+        match value {
+            Value::Array(items) => items.iter().for_each(|item| self.add(item)),
+            Value::Object(members) if long::digits(value).is_none() => {
+                members.values().for_each(|member| self.add(member))
+            }
+            _ if let cel::Value::Float(double) = to_cel(value) => {
+                let known = self.0.entry(double.to_bits()).or_insert_with(|| Some(value.clone()));
+                known.take_if(|known| known != value);
+            }
+            _ => {}
+        }
+    }
+}
+
 /// Unlike the crate's own conversion this prefers `int` to `uint`, so that `args.n + 1` works.
 fn to_cel(value: &Value) -> cel::Value {
     match value {
         Value::Null => cel::Value::Null,
         Value::Bool(flag) => cel::Value::Bool(*flag),
+        // An integer beyond 64 bits is an id, which must not equal its neighbours.
+        _ if let Some(digits) = long::digits(value) => match digits.parse() {
+            Ok(double) if digits.contains(['.', 'e', 'E']) => cel::Value::Float(double),
+            _ => cel::Value::String(Arc::new(digits.to_owned())),
+        },
         Value::Number(number) => None
             .or_else(|| number.as_i64().map(cel::Value::Int))
             .or_else(|| number.as_u64().map(cel::Value::UInt))
@@ -205,12 +259,16 @@ fn to_cel(value: &Value) -> cel::Value {
     }
 }
 
-fn from_cel(value: &cel::Value) -> Option<Value> {
+fn from_cel(value: &cel::Value, rounded: &Rounded) -> Option<Value> {
+    let from_cel = |value| from_cel(value, rounded);
     Some(match value {
         cel::Value::Null => Value::Null,
         cel::Value::Bool(flag) => (*flag).into(),
         cel::Value::Int(number) => (*number).into(),
         cel::Value::UInt(number) => (*number).into(),
+        cel::Value::Float(number) if let Some(written) = rounded.0.get(&number.to_bits()) => {
+            written.clone()?
+        }
         cel::Value::Float(number) => serde_json::Number::from_f64(*number)?.into(),
         cel::Value::String(text) => text.as_str().into(),
         cel::Value::Timestamp(time) => {

@@ -211,7 +211,7 @@ fn the_operators_rules_still_read_a_reply_with_long_numbers() {
     let gate = site.serve();
     let agent = gate.client("trusted");
     let paid = call(&agent, "shop_pay", &paying("1")).succeeded().message.body;
-    assert!(paid.contains(r#"{"balance":90071992547409.93,"rates":[0.5,"[REDACTED]"]}"#), "{paid}");
+    assert!(paid.contains(r#"{"balance":90071992547409.93,"rates":[0.5,"[redacted]"]}"#), "{paid}");
     assert!(paid.contains(r#""arguments":{"amount":90071992547409.93}"#), "{paid}");
     call(&agent, "shop_charge", &paying("1")).is("failed", "response_received");
 }

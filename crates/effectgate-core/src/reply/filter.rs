@@ -76,7 +76,7 @@ impl Filter {
         let bytes = body.as_deref().unwrap_or_default();
         let parsed = match bytes {
             [] => Some(Value::Null),
-            _ => claims_json.then(|| json::parse(bytes).ok()).flatten(),
+            _ => claims_json.then(|| json::parse_reply(bytes).ok()).flatten(),
         };
         let (is_parsed, unparsed) = (parsed.is_some(), parsed.is_none() && claims_json);
         let value = parsed.unwrap_or_else(|| {

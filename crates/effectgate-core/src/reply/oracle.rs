@@ -82,7 +82,7 @@ pub(crate) fn what_is_not_json_is_withheld_and_keeps_its_state(bytes: &[u8]) {
     let (case, body) = (Case { is_stream: false, ..Case::draw(draw) }, draw.rest(JSON));
     let outcome = case.filter(case.policy(), &body);
     assert_eq!(outcome.ending.state, case.filter(ResponsePolicy::default(), &body).ending.state);
-    if !case.policy().is_empty() && !body.is_empty() && json::parse(&body).is_err() {
+    if !case.policy().is_empty() && !body.is_empty() && json::parse_reply(&body).is_err() {
         assert_eq!((outcome.result.unwrap().body, outcome.ending.lacks_body), (Value::Null, true));
     }
 }

@@ -41,7 +41,7 @@ pub struct StreamEvent {
 impl StreamEvent {
     /// The data as it goes on the wire.
     pub fn text(&self) -> String {
-        self.data.as_str().map_or_else(|| self.data.to_string(), str::to_owned)
+        self.data.as_str().map_or_else(|| json::long::to_string(&self.data), str::to_owned)
     }
 }
 
@@ -200,7 +200,7 @@ impl StreamFilter {
 
     fn filtered(&mut self, RawEvent { event, id, data }: RawEvent) -> Result<StreamEvent, String> {
         let is_structured = data.trim_start().starts_with(['{', '[']);
-        let data = match is_structured.then(|| json::parse(data.as_bytes()).ok()).flatten() {
+        let data = match is_structured.then(|| json::parse_reply(data.as_bytes()).ok()).flatten() {
             Some(mut value) => self.filter.json(&mut value).map(|()| value)?,
             None if self.filter.rules.response.is_empty() || data == DONE || data.is_empty() => {
                 self.filter.text(&data).into()
