@@ -108,7 +108,7 @@ def test_a_run_is_started_followed_through_an_approval_and_read(console, rig):
 
     expect(state(console)).to_have_text("Waiting")
     expect(console.card("Goal")).to_contain_text(f'"big": {BIG}')
-    expect(console.card("Budget")).to_contain_text("Writes2 of 5")
+    expect(console.card("Budget")).to_contain_text("Writes1 of 5")
     expect(console.card("Budget")).to_contain_text(re.compile("in (1 hour|[56]. minutes)"))
     calls = console.page.locator(".moment", has=console.page.get_by_role("link"))
     expect(calls).to_contain_text([f"{REFUND}Succeeded", f"{PAYOUT}Held for a person"])
@@ -121,6 +121,7 @@ def test_a_run_is_started_followed_through_an_approval_and_read(console, rig):
     expect(state(console)).to_have_text("Succeeded")
     expect(calls).to_have_text([re.compile(REFUND), re.compile(f"{PAYOUT}Succeeded.*Was held")])
     expect(moments(console).last).to_contain_text("The run ended")
+    expect(console.card("Budget")).to_contain_text("Writes2 of 5")
     expect(console.card("Output")).to_contain_text('"results"')
     expect(console.page.get_by_role("button", name="Cancel…")).to_have_count(0)
     assert rig.effects() == ["a", "b"]
@@ -180,7 +181,7 @@ def test_the_timeline_is_live_and_a_replayed_call_keeps_its_one_row(console, rig
 
 def test_of_thousands_of_moments_the_end_is_drawn_and_no_held_call_is_lost(console, rig):
     run, puppet = rig.play()
-    assert puppet.call(PAYOUT, labelled("early"))["requiresApproval"]
+    held = puppet.call(PAYOUT, labelled("early"))["approvalId"]
     for number in range(3000):
         puppet.emit("step", [number])
     console.sign_in(f"/runs/{run.id}", "ops")
@@ -200,6 +201,7 @@ def test_of_thousands_of_moments_the_end_is_drawn_and_no_held_call_is_lost(conso
     for number in range(3001, 3600):
         puppet.emit("step", [number])
     puppet.finish()
+    rig.admin.let_go(held)
     expect(state(console)).to_have_text("Succeeded")
     expect(console.page.get_by_text("Held for a person")).to_have_count(0)
     expect(moments(console).first).to_be_focused()
