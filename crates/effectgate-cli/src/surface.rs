@@ -1,8 +1,8 @@
 //! Tests that pin what programs rely on: verbs and options, routes and fields, the gate's MCP tools, and
 //! the configuration's keys.
 //!
-//! Each has a listing in `tests/surface`, with one fact a line. A line that goes is a break, and fails whatever is
-//! set. `EFFECTGATE_PIN=1` adds the new ones.
+//! Each has a listing in `tests/surface`, with one fact a line, so that a change shows in review. Any change fails
+//! until `EFFECTGATE_PIN=1` has rewritten the listing. See `docs/compatibility.md`.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -154,21 +154,20 @@ fn list_schema(schema: &Value, place: &str, side: Side, facts: &mut Facts) {
 
 fn pin(name: &str, facts: &Facts) {
     let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/surface").join(name);
+    if env::var_os("EFFECTGATE_PIN").is_some() {
+        let listing: String = facts.iter().flat_map(|fact| [fact, "\n"]).collect();
+        return fs::write(file, listing).unwrap();
+    }
     let pinned: Facts = fs::read_to_string(&file).unwrap().lines().map(str::to_owned).collect();
     let gone: Vec<_> = pinned.difference(facts).collect();
+    let new: Vec<_> = facts.difference(&pinned).collect();
     assert!(
         gone.is_empty(),
-        "programs rely on these lines of {name}, which no longer hold: {gone:#?}"
+        "these lines of {name} have gone or changed: {gone:#?}\nNew are: {new:#?}\n\
+         A documented name may change only where users gain, and needs an upgrade step in CHANGELOG.md. \
+         Then run again with EFFECTGATE_PIN=1."
     );
-    let new: Vec<_> = facts.difference(&pinned).collect();
-    if env::var_os("EFFECTGATE_PIN").is_some() {
-        fs::write(file, facts.iter().flat_map(|fact| [fact, "\n"]).collect::<String>()).unwrap();
-    } else {
-        assert!(
-            new.is_empty(),
-            "if these are to be kept for good, run again with EFFECTGATE_PIN=1: {new:#?}"
-        );
-    }
+    assert!(new.is_empty(), "{name} lacks these lines; run again with EFFECTGATE_PIN=1: {new:#?}");
 }
 
 fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {

@@ -1,4 +1,4 @@
-//! The library's public surface, which `tests/surface.txt` pins.
+//! The library's public surface, which `tests/surface.txt` lists so that a change shows in review.
 //!
 //! It is read from the source with `syn`. Rustdoc's JSON would need a nightly toolchain, changes its format
 //! every few releases, and takes a build of its own.
@@ -39,14 +39,21 @@ fn only_in(listing: &str, other: &str) -> String {
 #[test]
 fn the_library_surface_is_as_listed() {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/surface.txt");
-    let pinned = fs::read_to_string(&path).unwrap();
-    let (gone, new) = (only_in(&pinned, &ACTUAL), only_in(&ACTUAL, &pinned));
-    assert!(gone.is_empty(), "what is public stays, so put these back:\n{gone}New are:\n{new}");
     if env::var_os("EFFECTGATE_PIN").is_some() {
-        let head = format!("// What `effectgate` keeps for good. To add to it: {UPDATE}\n");
+        let head = format!(
+            "// What `effectgate` exports: see docs/compatibility.md. To rewrite it: {UPDATE}\n"
+        );
         return fs::write(path, head + &ACTUAL).unwrap();
     }
-    assert!(new.is_empty(), "these would be public for good:\n{new}Hide them, or run: {UPDATE}");
+    let pinned = fs::read_to_string(&path).unwrap();
+    let (gone, new) = (only_in(&pinned, &ACTUAL), only_in(&ACTUAL, &pinned));
+    assert!(
+        gone.is_empty(),
+        "these have gone or changed:\n{gone}New are:\n{new}\
+         A documented name may change only where users gain, and needs an upgrade step in CHANGELOG.md. \
+         Then run: {UPDATE}"
+    );
+    assert!(new.is_empty(), "these would be public:\n{new}Hide them, or run: {UPDATE}");
 }
 
 #[test]
