@@ -99,11 +99,20 @@ impl Folder {
         &self,
         start: &Path,
     ) -> impl Iterator<Item = Result<Item, (PathBuf, Flaw)>> + use<'_> {
+        self.walk_to_depth(start, MAX_DEPTH)
+    }
+
+    /// [`Folder::walk`], in which a folder whose path has more than `max_depth` names is an error.
+    pub(crate) fn walk_to_depth(
+        &self,
+        start: &Path,
+        max_depth: usize,
+    ) -> impl Iterator<Item = Result<Item, (PathBuf, Flaw)>> + use<'_> {
         let (mut folders, mut ready) = (VecDeque::from([start.to_owned()]), VecDeque::new());
         std::iter::from_fn(move || {
             while ready.is_empty() {
                 let path = folders.pop_front()?;
-                match self.items(&path) {
+                match self.items(&path, max_depth) {
                     Ok(items) => ready = items.into(),
                     Err(flaw) => return Some(Err((path, flaw))),
                 }
@@ -114,8 +123,8 @@ impl Folder {
         })
     }
 
-    fn items(&self, path: &Path) -> Result<Vec<Item>, Flaw> {
-        if path.iter().count() > MAX_DEPTH {
+    fn items(&self, path: &Path, max_depth: usize) -> Result<Vec<Item>, Flaw> {
+        if path.iter().count() > max_depth {
             return Err(Flaw::TooManyFiles);
         }
         let folder = self.folder(path)?;

@@ -6,6 +6,7 @@
 //!
 //! This crate is internal. Programs use the `effectgate` crate, whose API is stable.
 
+mod archive;
 mod capture;
 mod copy;
 mod folder;
@@ -21,6 +22,7 @@ mod workspace;
 
 use effectgate_core::error::{Code, Error, error};
 
+pub use self::archive::{Unpacked, pack};
 pub use self::journal::{Entry, Journal, Stage};
 pub use self::process::{Cursor, Launch, Output, Process, Status};
 pub use self::publish::{Changes, Published};

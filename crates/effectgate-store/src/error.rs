@@ -68,8 +68,15 @@ pub(crate) enum Fault {
     Rekeyed,
     #[error("a later release has migrated the database")]
     Migrated,
+    #[error("the database has been deleted, moved or replaced since this gate opened it")]
+    Replaced,
+    #[error("a gate or another process has the database open")]
+    InUse,
     #[error("the database is closed")]
     Closed,
+    /// A file could not be read or written. The detail is for the operator alone.
+    #[error("the database failed")]
+    Disk(String),
     /// The detail is for the operator alone.
     #[error("the database failed")]
     Other(String),
@@ -82,8 +89,19 @@ impl Fault {
 
     pub(crate) fn detail(&self) -> String {
         match self {
-            Self::Away(cause) | Self::Other(cause) => format!("{self}: {cause}"),
+            Self::Away(cause) | Self::Disk(cause) | Self::Other(cause) => {
+                format!("{self}: {cause}")
+            }
             _ => self.to_string(),
+        }
+    }
+
+    /// What went wrong, in words that also suit a file which is not the gate's database.
+    pub(crate) fn cause(&self) -> String {
+        match self {
+            Self::Full => "the disk is full".to_owned(),
+            Self::Disk(cause) | Self::Other(cause) => cause.clone(),
+            _ => self.detail(),
         }
     }
 }
@@ -95,6 +113,10 @@ impl Location {
             let cure = match (&fault, self) {
                 (Fault::Locked, _) => "try again once that has finished",
                 (Fault::Full, _) => "make room on it",
+                (Fault::InUse, _) => "stop every gate that uses it, and try again",
+                (Fault::Disk(_), _) => {
+                    "check that its disk has room, and that this user can write it"
+                }
                 (Fault::Away(_), _) => {
                     "check that the server is up, and the URL that `database` gives"
                 }
@@ -113,17 +135,20 @@ impl Location {
 /// Doubt closes the gate: whatever the fault, the request is refused.
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
-        if let Fault::Other(cause) = &fault {
+        if let Fault::Disk(cause) | Fault::Other(cause) = &fault {
             tracing::error!(cause, "the database failed");
         }
         let mut refusal = try_later(Code::Unavailable, fault.to_string(), 1);
         refusal.hint += match fault {
-            Fault::Locked | Fault::Overloaded | Fault::Closed => "",
+            Fault::Locked | Fault::InUse | Fault::Overloaded | Fault::Closed => "",
             Fault::Full => " The operator must make room first.",
             Fault::Away(_) => " If it lasts, the operator can see why with `effectgate calls`.",
             Fault::Rekeyed => " The operator must restart this gate first.",
             Fault::Migrated => " The operator must upgrade this gate first.",
-            Fault::Other(_) => " The cause is in the gate's log.",
+            Fault::Replaced => {
+                " The operator must put it back, or stop this gate and restore a backup."
+            }
+            Fault::Disk(_) | Fault::Other(_) => " The cause is in the gate's log.",
         };
         refusal
     }

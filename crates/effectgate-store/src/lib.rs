@@ -5,6 +5,8 @@
 
 mod backup;
 mod claim;
+mod clock;
+mod connections;
 mod crash;
 mod driver;
 mod error;
@@ -21,7 +23,7 @@ mod vault;
 mod watch;
 mod writer;
 
-pub use backup::{backup, restore};
+pub use backup::{Restore, backup};
 pub use claim::{Admission, Claim, Lease};
 pub use crash::crash_point;
 pub use error::OpenError;

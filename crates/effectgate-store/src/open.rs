@@ -92,17 +92,15 @@ pub(crate) fn begin_migrated<'d>(
     database: &'d mut Database,
     location: &Location,
 ) -> Result<Transaction<'d>, OpenError> {
-    let transaction = database.begin(Access::Write).map_err(location.blame())?;
+    let mut transaction = database.begin(Access::Write).map_err(location.blame())?;
     let driver = &mut *transaction.driver;
     let found =
         driver.lock(&Lock::Everything).and_then(|()| driver.format()).map_err(location.blame())?;
-    let migrations = driver.migrations();
-    if found > migrations.len() {
-        return Err(OpenError::Newer { found, known: migrations.len() });
+    let known = transaction.formats();
+    if found > known {
+        return Err(OpenError::Newer { found, known });
     }
-    for (script, format) in migrations.iter().zip(1..).skip(found) {
-        driver.migrate(script, format).map_err(location.blame())?;
-    }
+    transaction.migrate(found, known).map_err(location.blame())?;
     Ok(transaction)
 }
 

@@ -15,9 +15,11 @@ use crate::{key_file, tables};
 /// Seals everything with the `new` key or, where the gate keeps its own, with one that it makes. It
 /// blocks, and does all of that or nothing. It gives the file in which the gate's old key is kept, if any.
 ///
-/// A gate that is still running refuses everything from then on.
+/// It is refused while a gate is running, which could not record the outcome of a write under way, nor a secret
+/// in its reply.
 pub fn rotate_key(place: &Place, new: Option<&Secret>) -> Result<Option<PathBuf>, OpenError> {
     let Opened { location, mut database, key: old } = open::open(place)?;
+    database.take_alone().map_err(location.blame())?;
     let mut transaction = open::begin_migrated(&mut database, &location)?;
     let mut settings = tables::settings(&mut transaction).map_err(location.blame())?;
     let refusal = |why: &str| OpenError::Upkeep(why.to_owned());

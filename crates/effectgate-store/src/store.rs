@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use crate::connections::Connections;
 use crate::driver::{Access, Database, Location, Transaction};
 use crate::error::{Fault, OpenError};
 use crate::open::{self, Opened, Place};
@@ -42,7 +43,7 @@ pub struct Store(Arc<Shared>);
 
 struct Shared {
     node: Digest,
-    location: Location,
+    connections: Arc<Connections>,
     key: MasterKey,
     writer: Writer,
     watchers: Watchers,
@@ -66,15 +67,22 @@ impl Store {
             changes.settings.iter().for_each(|settings| told.hear_of(settings.vault_version));
             changes.audit.iter().for_each(&listener);
         };
-        let writer = Writer::start(database, key.id(), watchers.clone(), Box::new(listener))
-            .map_err(Fault::other)
-            .map_err(location.blame())?;
+        let connections = Arc::new(Connections::to(location.clone()).map_err(location.blame())?);
+        let writer = Writer::start(
+            database,
+            Arc::clone(&connections),
+            key.id(),
+            watchers.clone(),
+            Box::new(listener),
+        )
+        .map_err(Fault::other)
+        .map_err(location.blame())?;
         let (idle_readers, reading) = (Mutex::default(), Arc::new(Semaphore::new(READERS)));
         let random = getrandom::u64().map_err(Fault::other).map_err(location.blame())?;
         let node = Hasher::new("node").bytes(&random.to_be_bytes()).finish();
         let shared = Arc::new(Shared {
             node,
-            location,
+            connections,
             key,
             writer,
             watchers,
@@ -82,11 +90,11 @@ impl Store {
             idle_readers,
             reading,
         });
-        if let Location::Server(server) = shared.location.clone() {
+        if let Location::Server(server) = location.clone() {
             let store = Arc::downgrade(&shared);
             server
                 .listen(shared.watchers.clone(), move || store.strong_count() > 0)
-                .map_err(shared.location.blame())?;
+                .map_err(location.blame())?;
         }
         Ok(Self(shared))
     }
@@ -119,6 +127,17 @@ impl Store {
     /// Commits the entries that [`Store::log_later`] was given, and extends the chain.
     pub async fn flush(&self) -> Result<(), Error> {
         self.execute(Chain).await
+    }
+
+    /// Fails if SQLite's files have been deleted, moved or replaced since they were opened.
+    pub fn check_in_place(&self) -> Result<(), Error> {
+        Ok(self.0.connections.check()?)
+    }
+
+    /// Closes each connection as soon as it is idle, so that this process stands in the way of no restore.
+    pub fn disconnect(&self) {
+        self.0.connections.stop_keeping_idle();
+        self.0.idle_readers.lock().clear();
     }
 
     /// Takes an interest in a call, whichever process changes it.
@@ -227,10 +246,11 @@ impl Store {
         let shared = Arc::clone(&self.0);
         let work = move || {
             let _turn = turn;
+            shared.connections.check()?;
             let idle = shared.idle_readers.lock().pop();
-            let mut database = idle.map_or_else(|| shared.location.connect(), Ok)?;
+            let mut database = idle.map_or_else(|| shared.connections.connect(), Ok)?;
             let found = read(&mut database.begin(Access::Read)?)?;
-            shared.idle_readers.lock().push(database);
+            shared.idle_readers.lock().extend(shared.connections.keeps_idle().then_some(database));
             Ok(found)
         };
         tokio::task::spawn_blocking(work).await.unwrap_or(Err(Fault::Closed))

@@ -8,11 +8,12 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TrySendError
 use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
-use effectgate_core::ledger::{AuditEntry, Changes, Command, Log, Need, Rows};
+use effectgate_core::ledger::{AuditEntry, Changes, Command, Log, MAX_CLOCK_LEAD, Need, Rows};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::connections::Connections;
 use crate::crash::crash_point;
 use crate::driver::{Access, Database};
 use crate::error::Fault;
@@ -53,6 +54,7 @@ pub(crate) struct Writer {
 impl Writer {
     pub(crate) fn start(
         database: Database,
+        connections: Arc<Connections>,
         key_id: u64,
         watchers: Watchers,
         listener: Listener,
@@ -61,7 +63,8 @@ impl Writer {
         let deferred = Arc::default();
         let thread = Thread {
             inbox: Inbox { jobs, taken: Vec::new() },
-            database,
+            database: Some(database),
+            connections,
             key_id,
             watchers,
             listener,
@@ -186,7 +189,9 @@ enum Growth {
 
 struct Thread {
     inbox: Inbox,
-    database: Database,
+    /// Always present until the gate has closed.
+    database: Option<Database>,
+    connections: Arc<Connections>,
     /// Of the key that commands were sealed with.
     key_id: u64,
     watchers: Watchers,
@@ -208,9 +213,10 @@ impl Thread {
                 self.run_batch(batch, Growth::Open);
                 flushed = Instant::now();
             }
+            self.database.take_if(|_| !self.connections.keeps_idle());
             if looked.elapsed() >= TICK {
                 looked = Instant::now();
-                let seen = self.database.foreign_commits();
+                let seen = self.database.as_mut().and_then(Database::foreign_commits);
                 if mem::replace(&mut foreign_commits, seen) != seen {
                     self.watchers.wake_all();
                 }
@@ -244,7 +250,11 @@ impl Thread {
                 if batch.len() > 1
                     && !matches!(
                         fault,
-                        Fault::Locked | Fault::Away(_) | Fault::Rekeyed | Fault::Migrated
+                        Fault::Locked
+                            | Fault::Away(_)
+                            | Fault::Rekeyed
+                            | Fault::Migrated
+                            | Fault::Replaced
                     ) =>
             {
                 let second_half = batch.split_off(batch.len() / 2);
@@ -260,7 +270,9 @@ impl Thread {
         batch: &mut Vec<Box<dyn Job>>,
         growth: Growth,
     ) -> Result<(Instant, Changes), Fault> {
-        let mut transaction = self.database.begin(Access::Write)?;
+        self.connections.check()?;
+        let database = self.database.take().map_or_else(|| self.connections.connect(), Ok)?;
+        let mut transaction = self.database.insert(database).begin(Access::Write)?;
         let mut needs = needs_of(batch);
         if !transaction.driver.locks_at_begin() {
             let lock = tables::lock_for(&mut transaction, &mut needs)?;
@@ -282,8 +294,7 @@ impl Thread {
             return Err(Fault::Rekeyed);
         }
         for job in batch {
-            // No two commands see the same time, so that approvals have an order.
-            self.clock = now.max(self.clock + Duration::from_micros(1));
+            self.clock = next_time(self.clock, now);
             job.decide(&mut rows, self.clock);
         }
         let changes = rows.take_changes();
@@ -300,10 +311,33 @@ impl Thread {
         may_crash("before committing");
         transaction.commit()?;
         may_crash("after committing");
+        // The files may have gone during the commit, and then nobody may act on it.
+        self.connections.check()?;
         Ok((began, changes))
     }
 }
 
 fn needs_of(batch: &[Box<dyn Job>]) -> BTreeSet<Need> {
     batch.iter().flat_map(|job| job.needs()).collect()
+}
+
+/// The time for the command after one that saw `last`. No two commands see the same time, so that approvals
+/// have an order. But a clock that has been set back is followed, or no lease would run out until it had caught up.
+fn next_time(last: Timestamp, now: Timestamp) -> Timestamp {
+    if last > now + MAX_CLOCK_LEAD { now } else { now.max(last + Duration::from_micros(1)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commands_have_an_order_and_follow_a_clock_that_is_set_back() {
+        let noon = Timestamp::UNIX_EPOCH + Duration::from_secs(12 * 3600);
+        let (tick, hour) = (Duration::from_micros(1), Duration::from_secs(3600));
+        assert_eq!(next_time(noon, noon + hour), noon + hour);
+        assert_eq!(next_time(noon, noon), noon + tick);
+        assert_eq!(next_time(noon, noon - MAX_CLOCK_LEAD), noon + tick);
+        assert_eq!(next_time(noon, noon - hour), noon - hour);
+    }
 }

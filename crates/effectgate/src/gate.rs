@@ -138,6 +138,8 @@ impl Gate {
 
     /// Whether calls would be taken: the database answers, and names this configuration as active.
     pub async fn check_ready(&self) -> Result<(), Error> {
+        // Unlike an outage, this is no passing fault that is worth waiting out.
+        self.engine.store.check_in_place()?;
         self.engine.current().await.map(drop)
     }
 
@@ -172,6 +174,7 @@ impl Gate {
     /// Exiting without this is safe, but leaves those calls `unknown`.
     pub async fn close(&self) {
         self.engine.close().await;
+        self.engine.store.disconnect();
     }
 
     fn session(&self, actor: Actor) -> Session {

@@ -228,7 +228,7 @@ pub(crate) enum Verb {
     Token(TokenVerb),
     /// Make this configuration the active one, for every node on the database
     Activate,
-    /// Copy the database to a new file, while gates go on using it
+    /// Copy the database and the workspaces in `data` to a new file, while gates go on
     Backup {
         /// The file to make
         file: PathBuf,
@@ -238,7 +238,7 @@ pub(crate) enum Verb {
         /// A file that `backup` wrote
         #[arg(required_unless_present = "release")]
         file: Option<PathBuf>,
-        /// Remove the calls that the database has now
+        /// Remove what the database has now, and set the present workspaces aside
         #[arg(long)]
         replace: bool,
         /// Let writes go out again, after a restore

@@ -57,8 +57,7 @@ pub(super) async fn rotate_key(global: &Global, new: Option<String>) -> Result<E
             "Have `master_key` give it, on every node. Earlier backups need the old key.".to_owned()
         }
     };
-    let words =
-        format!("Everything is sealed with the new key. {next}\nRestart any gate that is running.");
+    let words = format!("Everything is sealed with the new key. {next}");
     report(
         global,
         &json!({"rotated": true, "old_key_file": retired.map(|it| it.to_string_lossy().into_owned())}),

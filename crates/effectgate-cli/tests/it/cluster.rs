@@ -15,7 +15,7 @@ on_postgres!(
     twenty_identical_calls_across_nodes_are_one_delivery,
     only_activate_changes_the_revision_and_each_node_follows_once_its_file_matches,
     a_node_with_a_missing_or_wrong_master_key_does_not_start,
-    a_start_warns_when_commits_are_not_synchronous,
+    commits_are_synchronous_even_where_the_database_says_otherwise,
     tls_reaches_only_a_database_with_a_trusted_certificate_for_its_name,
     nothing_is_sent_while_the_database_is_away_and_the_gate_recovers_by_itself,
     an_outcome_that_arrives_while_the_database_is_away_is_recorded_once_it_is_back,
@@ -124,14 +124,12 @@ fn a_node_with_a_missing_or_wrong_master_key_does_not_start() {
     assert!(missing.stderr.contains("`master_key`"), "{missing:?}");
 }
 
-fn a_start_warns_when_commits_are_not_synchronous() {
+fn commits_are_synchronous_even_where_the_database_says_otherwise() {
     let (site, database) = Site::on_postgres();
-    for (setting, warns) in [("on", false), ("off", true)] {
-        database
-            .sql(&format!("ALTER DATABASE {} SET synchronous_commit = {setting}", database.name));
-        let log = site.serve().stop().stderr;
-        assert_eq!(log.contains("`synchronous_commit` off"), warns, "{log}");
-    }
+    site.cli("activate").exits(0);
+    database.sql(&format!("ALTER DATABASE {} SET synchronous_commit = off", database.name));
+    database.sql("ALTER TABLE calls ADD CHECK (current_setting('synchronous_commit') = 'on')");
+    site.serve().client("trusted").call(REFUND, refund(1)).succeeded();
 }
 
 fn tls_reaches_only_a_database_with_a_trusted_certificate_for_its_name() {

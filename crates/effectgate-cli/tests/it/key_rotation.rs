@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::harness::{Answer, Process, REFUND, Server, Site, eventually, on_postgres, refund};
+use crate::harness::{
+    Answer, Line, Process, REFUND, Relay, Server, Site, eventually, on_postgres, refund,
+};
 
 on_postgres!(
     a_named_key_is_replaced_on_postgres_and_the_old_one_is_refused,
@@ -55,7 +57,8 @@ fn assert_key_is_refused(site: &Site) {
 fn assert_refuses_everything(gate: Server) {
     let (agent, secret) = (gate.client("trusted"), json!({"name": "shop", "value": "stale"}));
     assert_eq!(gate.client("ops").post("/v1/secrets", secret).status, 503);
-    assert_eq!(agent.call(REFUND, refund(3)).status, 503);
+    let is_for_the_key = |refusal: Answer| refusal.text("/error/message").contains("rotated");
+    eventually("it is back", || is_for_the_key(agent.call(REFUND, refund(3))).then_some(()));
     assert_eq!(gate.client("support").call(REFUND, refund(4)).status, 503);
     eventually("a refusal", || (agent.preview(REFUND, refund(5)).status == 503).then_some(()));
     assert_eq!(agent.call("shop_get_order", json!({"id": "o1"})).status, 503);
@@ -68,9 +71,9 @@ fn the_gates_own_key_is_replaced_and_the_old_one_opens_only_old_backups() {
     let (sealed, gate) = Sealed::in_site(&mut site);
     let (old, backup) = (site.read(KEY_FILE), site.path("backup.db").display().to_string());
     site.cli(&format!("backup {backup}")).exits(0);
+    gate.stop();
     let rotated = site.cli("--json secret rotate-key").exits(0).json();
     assert_eq!(site.read(rotated["old_key_file"].as_str().unwrap()), old);
-    assert_refuses_everything(gate);
     sealed.survives(&site);
 
     let restore = format!("restore {backup} --replace");
@@ -83,11 +86,17 @@ fn the_gates_own_key_is_replaced_and_the_old_one_opens_only_old_backups() {
 }
 
 fn a_named_key_is_replaced_on_postgres_and_the_old_one_is_refused() {
-    let (mut site, _database) = Site::on_postgres();
+    let (mut site, database) = Site::on_postgres();
+    let relay = Relay::to(&database);
+    site.use_database(&relay.url);
     let (sealed, gate) = Sealed::in_site(&mut site);
+    // Only a gate that is cut off from the database can miss a rotation.
+    relay.set(Line::Cut);
+    site.use_database(&database.url);
     assert!(site.cli("secret rotate-key").exits(2).stderr.contains("--stdin"));
     site.cli_fed("secret rotate-key --stdin", "too short").exits(2);
     site.cli_fed("secret rotate-key --stdin", NEW_KEY).exits(0);
+    relay.set(Line::Open);
     assert_refuses_everything(gate);
     assert_key_is_refused(&site);
 

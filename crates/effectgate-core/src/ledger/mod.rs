@@ -19,6 +19,7 @@ mod budget;
 mod call;
 mod chain;
 mod claim;
+mod clock;
 mod directory;
 mod doubt;
 mod grant;
@@ -54,6 +55,7 @@ pub use self::budget::{Account, Balances};
 pub use self::call::{Advance, Keep, Read, Void};
 pub use self::chain::{Chain, Head, Link, Verifier};
 pub use self::claim::{Settle, Take};
+pub use self::clock::{MAX_CLOCK_LEAD, RestartTimers};
 pub use self::directory::{
     AddTenant, Directory, DirectoryEntry, EndToken, IssueToken, Issued, Role, Token,
     no_such_tenant, no_such_token,

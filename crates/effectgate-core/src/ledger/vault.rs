@@ -11,7 +11,7 @@ use super::Command;
 use super::audit::{Action, AuditEntry};
 use super::batch::{Need, Sealed};
 use super::rows::Rows;
-use super::time::after;
+use super::time::{after, is_too_far_off};
 use crate::call::CallId;
 use crate::error::{Code, Error, with_hint};
 use crate::timing::Rfc3339;
@@ -223,6 +223,13 @@ impl Command for BeginRenewal {
         let mut record = rows.secret(&self.id).unwrap_or_else(first);
         match record.renewal.take().filter(|renewal| now < renewal.until) {
             _ if record.version != self.version => Renewal::Done,
+            // The clock has been set back. Whoever is renewing gets one more lease.
+            Some(Renewing { until, failure }) if is_too_far_off(until, self.lease, now) => {
+                let wait = if failure.is_some() { Duration::ZERO } else { self.lease };
+                record.renewal = Some(Renewing { until: after(now, wait), failure });
+                rows.put_secret(record, None);
+                Renewal::Theirs
+            }
             Some(Renewing { failure: Some(why), .. }) => Renewal::Failed(why),
             Some(Renewing { failure: None, .. }) => Renewal::Theirs,
             None => {

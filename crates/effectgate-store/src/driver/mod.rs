@@ -7,7 +7,7 @@ mod sqlite;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use effectgate_core::call::CallId;
 use effectgate_core::digest::Digest;
@@ -87,8 +87,18 @@ pub(crate) trait Driver: Send {
 
     fn roll_back(&mut self);
 
+    /// Keeps every other connection out until this one closes. It is [`Fault::InUse`] if one stays
+    /// open for about five seconds.
+    fn take_alone(&mut self) -> Result<(), Fault>;
+
     /// Selects the time by which all users of the database go, in microseconds, and its format.
     fn clock_and_format(&self) -> Statement;
+
+    /// Whether the row that [`Driver::clock_and_format`] selected shows that the tables are not the ones
+    /// that this process first found.
+    fn is_replaced(&self, _clock: &Row) -> Result<bool, Fault> {
+        Ok(false)
+    }
 
     /// The schema's scripts, numbered from 1 and only ever added to.
     fn migrations(&self) -> &'static [&'static str];
@@ -118,14 +128,24 @@ pub(crate) trait Driver: Send {
 pub(crate) struct Database(Box<dyn Driver>);
 
 impl Database {
+    /// A new SQLite file that is thrown away if anything fails, and so needs no journal beside it.
+    pub(crate) fn create(path: &Path) -> Result<Self, Fault> {
+        Ok(Self(Box::new(sqlite::Sqlite::create(path)?)))
+    }
+
+    /// A SQLite file that nobody is writing. Nothing is written to it, or beside it.
+    pub(crate) fn read_only(path: &Path) -> Result<Self, Fault> {
+        Ok(Self(Box::new(sqlite::Sqlite::read_only(path)?)))
+    }
+
     pub(crate) fn begin(&mut self, access: Access) -> Result<Transaction<'_>, Fault> {
         self.0.begin(access)?;
         Ok(Transaction { driver: self.0.as_mut(), is_open: true })
     }
 
-    /// Runs a statement outside any transaction.
-    pub(crate) fn execute(&mut self, sql: &'static str) -> Result<(), Fault> {
-        self.0.run(&[Statement { sql: sql.into(), parameters: Vec::new() }]).map(drop)
+    /// See [`Driver::take_alone`].
+    pub(crate) fn take_alone(&mut self) -> Result<(), Fault> {
+        self.0.take_alone()
     }
 
     pub(crate) fn foreign_commits(&mut self) -> Option<i64> {
@@ -146,6 +166,17 @@ impl Transaction<'_> {
 
     pub(crate) fn query(&mut self, statement: Statement) -> Result<Vec<Row>, Fault> {
         Ok(self.run(&[statement])?.pop().unwrap_or_default())
+    }
+
+    /// The latest format that this release knows.
+    pub(crate) fn formats(&self) -> usize {
+        self.driver.migrations().len()
+    }
+
+    /// Takes the schema from one format to another.
+    pub(crate) fn migrate(&mut self, from: usize, to: usize) -> Result<(), Fault> {
+        let mut scripts = self.driver.migrations().iter().zip(1..=to).skip(from);
+        scripts.try_for_each(|(script, format)| self.driver.migrate(script, format))
     }
 
     pub(crate) fn commit(mut self) -> Result<(), Fault> {

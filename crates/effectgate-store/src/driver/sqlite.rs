@@ -1,13 +1,15 @@
 //! SQLite: one lock for everything, and the machine's clock.
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
-use rusqlite::{Connection, ErrorCode, params_from_iter};
+use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
 
 use super::{Access, Cell, Driver, Lock, Row, Statement, statement};
 use crate::error::Fault;
@@ -43,6 +45,19 @@ impl Sqlite {
         connection
             .execute_batch("PRAGMA wal_autocheckpoint = 4000; PRAGMA temp_store = MEMORY;")?;
         Ok(Self(connection))
+    }
+
+    pub(super) fn create(path: &Path) -> Result<Self, Fault> {
+        let connection = Connection::open(path)?;
+        connection.pragma_update(None, "journal_mode", "OFF")?;
+        connection.pragma_update(None, "synchronous", "OFF")?;
+        Ok(Self(connection))
+    }
+
+    pub(super) fn read_only(path: &Path) -> Result<Self, Fault> {
+        let path = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+        Ok(Self(Connection::open_with_flags(format!("file:{path}?immutable=1"), flags)?))
     }
 
     fn execute(&self, sql: &str) -> Result<(), Fault> {
@@ -105,6 +120,16 @@ impl Driver for Sqlite {
         let _ = self.execute("ROLLBACK");
     }
 
+    /// In WAL mode every connection holds a shared lock on the file for as long as it is open, even
+    /// if its process is paused.
+    fn take_alone(&mut self) -> Result<(), Fault> {
+        self.0.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
+        match self.0.execute_batch("BEGIN IMMEDIATE; COMMIT").map_err(Fault::from) {
+            Err(Fault::Locked) => Err(Fault::InUse),
+            taken => taken,
+        }
+    }
+
     fn clock_and_format(&self) -> Statement {
         statement!("SELECT ?1, user_version FROM pragma_user_version", Timestamp::now())
     }
@@ -146,6 +171,7 @@ impl From<rusqlite::Error> for Fault {
         match error.sqlite_error_code() {
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::Locked,
             Some(ErrorCode::DiskFull) => Self::Full,
+            Some(ErrorCode::SystemIoFailure) => Self::Disk(error.to_string()),
             _ => Self::other(error),
         }
     }

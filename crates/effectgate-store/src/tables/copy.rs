@@ -9,52 +9,81 @@ struct Table {
     key: &'static [&'static str],
     /// How many rows are held at a time.
     page: usize,
+    /// The format that added it.
+    since: usize,
 }
 
 const TABLES: &[Table] = &[
-    Table { name: "settings", key: &["name"], page: 1000 },
-    Table { name: "directory", key: &["name"], page: 1000 },
-    Table { name: "calls", key: &["id"], page: 1000 },
-    Table { name: "parts", key: &["call", "part"], page: 16 },
-    Table { name: "plans", key: &["id"], page: 100 },
-    Table { name: "runs", key: &["id"], page: 1000 },
-    Table { name: "moments", key: &["run", "number"], page: 1000 },
-    Table { name: "schedules", key: &["id"], page: 1000 },
-    Table { name: "artifacts", key: &["owner", "name"], page: 16 },
-    Table { name: "secrets", key: &["tenant", "name"], page: 16 },
-    Table { name: "grants", key: &["id"], page: 1000 },
-    Table { name: "spends", key: &["tenant", "budget", "until"], page: 1000 },
-    Table { name: "tallies", key: &["hour", "tenant", "agent", "state"], page: 1000 },
-    Table { name: "pins", key: &["tenant", "source"], page: 16 },
-    Table { name: "berths", key: &["digest"], page: 1000 },
-    Table { name: "marks", key: &["tenant", "name"], page: 1000 },
-    Table { name: "audit", key: &["sequence"], page: 1000 },
+    Table { name: "settings", key: &["name"], page: 1000, since: 1 },
+    Table { name: "directory", key: &["name"], page: 1000, since: 1 },
+    Table { name: "calls", key: &["id"], page: 1000, since: 1 },
+    Table { name: "parts", key: &["call", "part"], page: 16, since: 1 },
+    Table { name: "plans", key: &["id"], page: 100, since: 1 },
+    Table { name: "runs", key: &["id"], page: 1000, since: 1 },
+    Table { name: "moments", key: &["run", "number"], page: 1000, since: 1 },
+    Table { name: "schedules", key: &["id"], page: 1000, since: 1 },
+    Table { name: "artifacts", key: &["owner", "name"], page: 16, since: 1 },
+    Table { name: "secrets", key: &["tenant", "name"], page: 16, since: 1 },
+    Table { name: "grants", key: &["id"], page: 1000, since: 1 },
+    Table { name: "spends", key: &["tenant", "budget", "until"], page: 1000, since: 1 },
+    Table { name: "tallies", key: &["hour", "tenant", "agent", "state"], page: 1000, since: 1 },
+    Table { name: "pins", key: &["tenant", "source"], page: 16, since: 1 },
+    Table { name: "berths", key: &["digest"], page: 1000, since: 1 },
+    Table { name: "marks", key: &["tenant", "name"], page: 1000, since: 1 },
+    Table { name: "audit", key: &["sequence"], page: 1000, since: 1 },
 ];
 
-pub(crate) fn has_calls(transaction: &mut Transaction<'_>) -> Result<bool, Fault> {
-    Ok(!transaction.query(statement!("SELECT id FROM calls UNION ALL SELECT id FROM runs UNION ALL SELECT id FROM schedules LIMIT 1"))?.is_empty())
+/// Which of the two databases has failed.
+pub(crate) enum CopyFault {
+    Reading(Fault),
+    Writing(Fault),
 }
 
-/// Makes `to` hold exactly what `from` does, but that nobody is signed in.
-pub(crate) fn copy(from: &mut Transaction<'_>, to: &mut Transaction<'_>) -> Result<(), Fault> {
-    to.query(statement!("DELETE FROM tickets"))?;
-    for Table { name, .. } in TABLES {
-        to.query(statement!(format!("DELETE FROM {name}")))?;
+impl From<Fault> for CopyFault {
+    fn from(fault: Fault) -> Self {
+        Self::Reading(fault)
+    }
+}
+
+/// Whether the database has anything that a person or an agent has put there.
+pub(crate) fn has_contents(transaction: &mut Transaction<'_>) -> Result<bool, Fault> {
+    let selects = ["calls", "runs", "schedules", "secrets", "directory"]
+        .map(|table| statement!(format!("SELECT tenant FROM {table} LIMIT 1")));
+    Ok(transaction.run(&selects)?.iter().any(|rows| !rows.is_empty()))
+}
+
+/// The tables that are copied of a database with this format.
+pub(crate) fn tables_of(format: usize) -> impl Iterator<Item = &'static str> {
+    TABLES.iter().filter(move |table| table.since <= format).map(|table| table.name)
+}
+
+/// Makes `to` hold exactly what `from` does, but that nobody is signed in. Both have this format.
+pub(crate) fn copy(
+    from: &mut Transaction<'_>,
+    to: &mut Transaction<'_>,
+    format: usize,
+) -> Result<(), CopyFault> {
+    let mut write =
+        |statements: &[Statement]| to.run(statements).map(drop).map_err(CopyFault::Writing);
+    write(&[statement!("DELETE FROM tickets")])?;
+    for name in tables_of(format) {
+        write(&[statement!(format!("DELETE FROM {name}"))])?;
         each_page(from, name, |_, rows| {
-            to.run(&rows.into_iter().map(|row| insert(name, row)).collect::<Vec<_>>()).map(drop)
+            write(&rows.into_iter().map(|row| insert(name, row)).collect::<Vec<_>>())
         })?;
     }
     Ok(())
 }
 
 /// Hands `visit` every row of the table with this name, a few at a time.
-pub(crate) fn each_page(
+pub(crate) fn each_page<E: From<Fault>>(
     transaction: &mut Transaction<'_>,
     table: &str,
-    mut visit: impl FnMut(&mut Transaction<'_>, Vec<Row>) -> Result<(), Fault>,
-) -> Result<(), Fault> {
+    mut visit: impl FnMut(&mut Transaction<'_>, Vec<Row>) -> Result<(), E>,
+) -> Result<(), E> {
     let found = TABLES.iter().find(|it| it.name == table);
-    let &Table { name, key, page } = found.ok_or_else(|| Fault::other("there is no such table"))?;
+    let &Table { name, key, page, .. } =
+        found.ok_or_else(|| Fault::other("there is no such table"))?;
     let order = key.join(", ");
     let mut next = statement!(format!("SELECT * FROM {name} ORDER BY {order} LIMIT {page}"));
     loop {

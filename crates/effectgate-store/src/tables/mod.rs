@@ -10,6 +10,7 @@ mod many;
 pub(crate) mod pulse;
 pub(crate) mod runs;
 mod save;
+pub(crate) mod stranded;
 
 use effectgate_core::ledger::{Part, Settings};
 use jiff::Timestamp;
@@ -35,12 +36,22 @@ pub(crate) fn settings(transaction: &mut Transaction<'_>) -> Result<Settings, Fa
     read_settings(&transaction.query(select_settings())?)
 }
 
+/// The format that the database has. Unlike the driver's own method, this only reads.
+pub(crate) fn format(transaction: &mut Transaction<'_>) -> Result<usize, Fault> {
+    let found = transaction.query(transaction.driver.clock_and_format())?;
+    let row = found.first().ok_or_else(|| Fault::other("it has no format"))?;
+    row.integer(1)?.try_into().map_err(Fault::other)
+}
+
 /// The time, from what `clock_and_format` has selected. A later release may have migrated the database
 /// under this process, which would then drop from each row that it saves whatever it does not know.
 fn read_clock(transaction: &Transaction<'_>, rows: &[Row]) -> Result<Timestamp, Fault> {
     let row = rows.first().ok_or_else(|| Fault::other("it has no clock"))?;
-    if row.integer(1)? != transaction.driver.migrations().len() as i64 {
+    if row.integer(1)? != transaction.formats() as i64 {
         return Err(Fault::Migrated);
+    }
+    if transaction.driver.is_replaced(row)? {
+        return Err(Fault::Replaced);
     }
     row.time()
 }
@@ -75,7 +86,7 @@ fn records<T: DeserializeOwned>(rows: &[Row]) -> Result<Vec<T>, Fault> {
 }
 
 /// The sealed bytes of the first row, if there are any.
-fn sealed(rows: Vec<Row>) -> Result<Option<Vec<u8>>, Fault> {
+pub(crate) fn sealed(rows: Vec<Row>) -> Result<Option<Vec<u8>>, Fault> {
     rows.into_iter().next().map_or(Ok(None), Row::into_bytes)
 }
 

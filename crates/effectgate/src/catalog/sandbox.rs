@@ -1,6 +1,6 @@
 //! Loading a `sandbox` source.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use effectgate_core::digest::Hasher;
@@ -15,7 +15,7 @@ use super::offer::Offer;
 use super::overrides::Overrides;
 use super::{Confirm, Entry, Means, Service, Source};
 use crate::adapter::sandbox::{Operation, SandboxTool, Yard};
-use crate::config::{Config, SandboxEntry, SetupError, SourceEntry, Spanned};
+use crate::config::{Config, SandboxEntry, SetupError, SourceEntry, Spanned, real};
 
 /// `nobody`, on most systems.
 const DEFAULT_USER: u32 = 65534;
@@ -106,18 +106,11 @@ pub(crate) fn yard(
         },
     };
 
-    let (base, layout) = match &entry.workspace {
-        None => (config.data().join("workspaces").join(name), "{tenant}/{agent}".to_owned()),
-        Some(written) if has_tenants && written.split('/').all(|name| name != "{tenant}") => {
-            return Err("several tenants would share this `workspace`; put `{tenant}` in it, as a folder of its own".into());
-        }
-        Some(written) => {
-            let split = written.find('{').map_or(written.len(), |first| {
-                written[..first].rfind('/').map_or(0, |slash| slash + 1)
-            });
-            (config.folder.join(&written[..split]), written[split..].to_owned())
-        }
-    };
+    let shares_workspace = |written: &String| written.split('/').all(|name| name != "{tenant}");
+    if has_tenants && entry.workspace.as_ref().is_some_and(shares_workspace) {
+        return Err("several tenants would share this `workspace`; put `{tenant}` in it, as a folder of its own".into());
+    }
+    let (base, layout) = entry.workspaces(config, name);
     let own = config.own_files();
     for seen in spec.visible().chain(entry.workspace.as_ref().map(|_| &base)) {
         let is_private = |path: &&PathBuf| real(path).starts_with(real(seen));
@@ -150,12 +143,4 @@ pub(crate) fn yard(
         max_of_agent: entry.max_agent_sandboxes,
         probed: Default::default(),
     })
-}
-
-/// `path` without links, as far as it exists.
-fn real(path: &Path) -> PathBuf {
-    let resolved = path
-        .ancestors()
-        .find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
-    resolved.unwrap_or_else(|| path.to_owned())
 }

@@ -33,7 +33,7 @@ pub use self::listener::listener_certificate;
 pub(crate) use self::mcp::{Answers, McpEntry};
 pub(crate) use self::people::OidcEntry;
 pub(crate) use self::runtime::Hosts;
-pub(crate) use self::sandbox::SandboxEntry;
+pub(crate) use self::sandbox::{SandboxEntry, real};
 pub use self::schema::schema;
 pub(crate) use self::values::*;
 

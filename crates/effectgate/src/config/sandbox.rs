@@ -1,14 +1,19 @@
 //! A source's `sandbox`.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::Config;
 use super::values::Span;
+
+/// The folder in `data` that has each source's default workspaces, under the source's name.
+const WORKSPACES: &str = "workspaces";
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -52,6 +57,51 @@ impl Default for SandboxEntry {
             max_workspace_files: 50_000,
         }
     }
+}
+
+impl SandboxEntry {
+    /// The folder of the workspaces of the source `name`, and the way from there to one agent's, with
+    /// `{tenant}` and `{agent}`.
+    pub(crate) fn workspaces(&self, config: &Config, name: &str) -> (PathBuf, String) {
+        let Some(written) = &self.workspace else {
+            return (config.data().join(WORKSPACES).join(name), "{tenant}/{agent}".to_owned());
+        };
+        let split = written.find('{').map_or(written.len(), |first| {
+            written[..first].rfind('/').map_or(0, |slash| slash + 1)
+        });
+        (config.folder.join(&written[..split]), written[split..].to_owned())
+    }
+}
+
+impl Config {
+    /// The folders in `data` that hold workspaces, named from there. They include the default ones of
+    /// sources that the file no longer has. It blocks.
+    pub(crate) fn workspaces_in_data(&self) -> std::io::Result<Vec<PathBuf>> {
+        let data = real(&self.data());
+        let mut folders = Vec::new();
+        for (name, source) in &self.file.sources {
+            if let Some(sandbox) = &source.sandbox {
+                let (folder, _) = sandbox.value.workspaces(self, &name.value.0);
+                folders.extend(real(&folder).strip_prefix(&data).map(Path::to_owned));
+            }
+        }
+        if data.join(WORKSPACES).is_dir() {
+            for found in fs::read_dir(data.join(WORKSPACES))? {
+                // No source's name has a dot, and the folders that a restore sets aside do.
+                let name = found?.file_name().into_string().ok().filter(|it| !it.contains('.'));
+                folders.extend(name.map(|name| Path::new(WORKSPACES).join(name)));
+            }
+        }
+        Ok(folders)
+    }
+}
+
+/// `path` without links, as far as it exists.
+pub(crate) fn real(path: &Path) -> PathBuf {
+    let resolved = path
+        .ancestors()
+        .find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
+    resolved.unwrap_or_else(|| path.to_owned())
 }
 
 /// A number of bytes, from 1.

@@ -36,6 +36,9 @@ const HEAD_START: Duration = Duration::from_millis(500);
 /// How long a lookup or a run is left to the program that has what it takes.
 pub(super) const ABANDONED: Duration = Duration::from_secs(10);
 
+/// How often the worker looks whether the database's clock has been set back.
+const CLOCK_CHECK: Duration = Duration::from_secs(1);
+
 /// The most calls that may wait for the notifier; beyond it, they are dropped and logged.
 const MAX_UNTOLD: usize = 4096;
 
@@ -71,17 +74,39 @@ pub(crate) fn signals(
 
 impl Engine {
     pub(super) async fn start_worker(self: &Arc<Self>, signals: Signals) -> Result<(), Error> {
+        self.store.restart_timers(self.lease()).await?;
         // Whatever ran out while no gate was running has done so before anyone looks.
         while let due @ [_, ..] = self.check_in().await?.due.as_slice() {
             self.store.execute(Lapse(due.to_vec())).await?;
         }
         let until_closed = self.closing.clone();
+        tokio::spawn(
+            until_closed.clone().run_until_cancelled_owned(Arc::clone(self).watch_clock()),
+        );
         tokio::spawn(until_closed.run_until_cancelled_owned(Arc::clone(self).work()));
         self.attendants.spawn(Arc::clone(self).keep_sandboxes());
         if let Some((notifier, calls)) = signals.notifier {
             self.attendants.spawn(Arc::clone(self).keep_notifying(notifier, calls));
         }
         Ok(())
+    }
+
+    /// Restarts leases and pauses whenever the database's clock has been set back.
+    async fn watch_clock(self: Arc<Self>) {
+        let (mut last, mut turns_owed) = (self.contact().time, 0);
+        loop {
+            sleep(CLOCK_CHECK).await;
+            let now = self.contact().time;
+            if now < last {
+                tracing::warn!("the clock has been set back, from {last} to {now}");
+                // A commit that read the clock just before the step may land after the first turn.
+                turns_owed = 3;
+            }
+            last = now;
+            if turns_owed > 0 && self.store.restart_timers(self.lease()).await.is_ok() {
+                turns_owed -= 1;
+            }
+        }
     }
 
     async fn work(self: Arc<Self>) {

@@ -210,6 +210,7 @@ fn work_goes_on_though_the_clock_was_set_back(kind: &str) {
     // Its journal is read only once the lease on its sandbox has run out too.
     ops.await_state(copy.fact("command"), "succeeded");
     for goal in [INTERRUPTED, QUEUED] {
+        copy.world.host.finish(goal);
         assert_eq!(copy.world.host.start_of(goal)["input"], json!({"for": goal}));
     }
     let is_told =

@@ -279,6 +279,7 @@ impl<'w> Scenario<'w> {
                 self.ops.post(&format!("/v1/plans/{}/{verb}", ended.id()), "{}").status,
                 200
             );
+            self.support.plan(&ended);
         }
         self.support.call(REFUND, refund(1003)).succeeded();
         self.await_value(&format!("plans/{}", running.id()), "/done", 1);

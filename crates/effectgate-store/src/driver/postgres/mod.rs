@@ -4,6 +4,7 @@ mod server;
 
 use std::collections::{BTreeSet, HashMap};
 use std::error::Error as _;
+use std::thread;
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -35,12 +36,28 @@ const BEGIN_READ: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; \
 /// Every writer shares this lock, and one that changes the settings has it alone.
 const SETTINGS_LOCK: i64 = i64::from_be_bytes(*b"effgate!");
 
+/// Every connection shares this lock for as long as it is open, and a restore has it alone.
+const PRESENCE_LOCK: i64 = i64::from_be_bytes(*b"effgate?");
+
+/// Having that lock alone is tried this often, for about five seconds. Waiting in its queue would keep
+/// running gates from connecting meanwhile.
+const ALONE_TRIES: usize = 50;
+const ALONE_PAUSE: Duration = Duration::from_millis(100);
+
+/// The server drops the connection of a machine that has vanished, and with it that lock, within a minute.
+/// And without a synchronous commit, a crash of the server could forget that a call was sent.
+const SESSION_SETTINGS: &str = "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; \
+    SET tcp_keepalives_count = 3; \
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 /// One connection, which is made again by the next transaction whenever it has failed.
 pub(super) struct Postgres {
     server: Server,
     link: Option<Link>,
+    /// See [`Driver::take_alone`]. A new connection must then be alone too.
+    is_alone: bool,
     /// Always present until the drop.
     runtime: Option<Runtime>,
 }
@@ -53,14 +70,31 @@ struct Link {
 
 impl Postgres {
     pub(super) fn new(server: Server) -> Result<Self, Fault> {
-        Ok(Self { server, link: None, runtime: Some(runtime()?) })
+        Ok(Self { server, link: None, is_alone: false, runtime: Some(runtime()?) })
     }
 
     fn connect(&mut self) -> Result<(), Fault> {
         let (client, _connection) =
             self.runtime.as_ref().ok_or(Fault::Closed)?.block_on(self.server.connect(|_| {}))?;
         self.link = Some(Link { client, prepared: HashMap::new(), _connection });
-        Ok(())
+        let lock =
+            if self.is_alone { "pg_try_advisory_lock" } else { "pg_try_advisory_lock_shared" };
+        let refusal = match self
+            .texts(&format!("{SESSION_SETTINGS}; SELECT {lock}({PRESENCE_LOCK})"))
+        {
+            Ok(answers) if answers.last().is_some_and(|is_taken| is_taken == "t") => return Ok(()),
+            Ok(_) if self.is_alone => Fault::InUse,
+            Ok(_) => Fault::Locked,
+            Err(fault) => fault,
+        };
+        self.disconnect();
+        Err(refusal)
+    }
+
+    fn disconnect(&mut self) {
+        self.link = None;
+        // The connection closes, and its locks go, only once its task has been dropped.
+        self.runtime.iter().for_each(|runtime| runtime.block_on(tokio::task::yield_now()));
     }
 
     fn talk<T>(
@@ -75,9 +109,7 @@ impl Postgres {
             .map_err(|_| Fault::Away("it stopped answering".into()))
             .and_then(|answer| Ok(answer?));
         if matches!(answer, Err(Fault::Away(_))) {
-            self.link = None;
-            // The connection closes, and its locks go, only once its task has been dropped.
-            runtime.block_on(tokio::task::yield_now());
+            self.disconnect();
         }
         answer
     }
@@ -170,10 +202,29 @@ impl Driver for Postgres {
         }
     }
 
+    fn take_alone(&mut self) -> Result<(), Fault> {
+        self.disconnect();
+        self.is_alone = true;
+        for _ in 1..ALONE_TRIES {
+            match self.connect() {
+                Err(Fault::InUse) => thread::sleep(ALONE_PAUSE),
+                taken => return taken,
+            }
+        }
+        self.connect()
+    }
+
     fn clock_and_format(&self) -> Statement {
         statement!(
-            "SELECT (EXTRACT(EPOCH FROM clock_timestamp()) * 1000000)::BIGINT, MAX(number) FROM format"
+            "SELECT (EXTRACT(EPOCH FROM clock_timestamp()) * 1000000)::BIGINT, MAX(number), MAX(tableoid::BIGINT),
+             (SELECT oid::BIGINT FROM pg_database WHERE datname = current_database()) FROM format"
         )
+    }
+
+    /// A database or a table that is made again gets a new oid. A physical replica has the same ones.
+    fn is_replaced(&self, clock: &Row) -> Result<bool, Fault> {
+        let oids = (clock.integer(2)?, clock.integer(3)?);
+        Ok(*self.server.first_oids.get_or_init(|| oids) != oids)
     }
 
     fn migrations(&self) -> &'static [&'static str] {
@@ -197,7 +248,7 @@ impl Driver for Postgres {
     }
 
     fn unsafe_settings(&mut self) -> Result<Vec<String>, Fault> {
-        self.texts("SELECT name FROM pg_settings WHERE name IN ('fsync', 'synchronous_commit') AND setting = 'off'")
+        self.texts("SELECT name FROM pg_settings WHERE name = 'fsync' AND setting = 'off'")
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
@@ -32,6 +32,8 @@ const LISTEN_CHECK: Duration = Duration::from_secs(1);
 pub(crate) struct Server {
     config: Config,
     tls: MakeRustlsConnect,
+    /// Those of the table `format` and of the database, as any connection of this process first saw them.
+    pub(super) first_oids: Arc<OnceLock<(i64, i64)>>,
 }
 
 impl Server {
@@ -80,7 +82,7 @@ impl Server {
             .map(|path| percent_encoding::percent_decode_str(path).decode_utf8_lossy());
         let tls = tls(secure, roots.as_deref())
             .map_err(|why| format!("TLS cannot be set up: {why}; check `sslrootcert`"))?;
-        Ok(Self { config, tls: MakeRustlsConnect::new(tls) })
+        Ok(Self { config, tls: MakeRustlsConnect::new(tls), first_oids: Arc::default() })
     }
 
     /// A client, and the task that drives it and hands each notification's payload to `hear`.

@@ -1,1 +1,0 @@
-//! Nothing that was stored is lost without a word.
