@@ -296,7 +296,9 @@ impl Record {
                 }
                 let can_reopen = self.is_presumed_absent()
                     && self.doubt.as_ref().is_some_and(|doubt| !doubt.made_up_for);
-                if ending.state != Unknown || self.resolution.is_none() || can_reopen {
+                // An ending that leaves the effect in doubt does not overturn a verdict on it.
+                let is_conclusive = ending.state != Unknown && !ending.possibly_effective;
+                if is_conclusive || self.resolution.is_none() || can_reopen {
                     self.resolution = None;
                     self.enter(ending.state, ending.error.clone(), now);
                     self.possibly_effective = ending.possibly_effective;

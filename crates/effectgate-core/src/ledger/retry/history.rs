@@ -38,6 +38,8 @@ pub(super) struct AttemptHistory {
     pub(super) has_diverged: bool,
     /// A call from just before the checkpoint, which the attempt's state may or may not know of.
     pub(super) before_checkpoint: Option<Record>,
+    /// A success from just before a checkpoint, which the agent may have meant when it was given a later call.
+    pub(super) passed_over: Option<Record>,
     /// Present if the tool's effects lie in scratch state, which may have been lost since.
     pub(super) scratch: Option<ScratchHistory>,
 }
@@ -48,6 +50,7 @@ impl History {
             .ending_marks()
             .chain([Mark::latest_write(&intent.tenant, &intent.agent)])
             .chain(intent.asking_marks())
+            .chain(intent.passed_over_mark())
             .map(Need::Mark);
         let named = intent.named().map(Need::Call);
         let of_run = intent.pass.iter().flat_map(|pass| pass.needs(intent.fingerprint));
@@ -76,6 +79,7 @@ impl AttemptHistory {
         let last_asked = rows.marked(&intent.last_asked_mark()?, now);
         let owed = pass.owed(intent.fingerprint, rows, now);
         let before_checkpoint = pass.before_checkpoint(intent.fingerprint, rows, now);
+        let passed_over = rows.marked(&intent.passed_over_mark()?, now);
         let run = rows.run(pass.run)?;
         Some(Self {
             began: Some(run.resumed_at()),
@@ -84,6 +88,7 @@ impl AttemptHistory {
             scratch: pass.scratch_history(run),
             owed,
             before_checkpoint,
+            passed_over,
         })
     }
 }
@@ -116,6 +121,12 @@ impl Intent {
     fn repeat_mark(&self) -> Option<Mark> {
         let original = self.repeat_of?.to_string();
         Some(Mark::new(&self.tenant, &self.agent, "repeat", original.as_bytes()))
+    }
+
+    /// See [`AttemptHistory::passed_over`].
+    pub(super) fn passed_over_mark(&self) -> Option<Mark> {
+        let kind = format!("passed over in {}", self.run()?);
+        Some(Mark::new(&self.tenant, &self.agent, &kind, self.fingerprint.as_bytes()))
     }
 
     /// The last identical call that the request's run has asked for.

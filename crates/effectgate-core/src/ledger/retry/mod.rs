@@ -184,6 +184,10 @@ impl Intent {
         for mark in self.asking_marks() {
             rows.set_mark(mark, Some(call.id));
         }
+        // The rules let a new call through only if it repeats the one that was passed over.
+        if let Some(mark) = self.repeat_of.and_then(|_| self.passed_over_mark()) {
+            rows.set_mark(mark, None);
+        }
         if call.effect == Effect::Write && !call.state.is_final() {
             rows.set_latest_write(call, self.run(), Some(call.id));
             self.pass.iter().for_each(|pass| pass.note_write(call.since, rows));
@@ -244,10 +248,8 @@ impl Intent {
         if call.run == Some(tie) {
             return Ok(());
         }
-        // An `in_flight` tool's identical writes are meant, and count from the checkpoint.
-        let is_ambiguous =
-            history.attempt.before_checkpoint.is_some() && self.dedupe != Dedupe::InFlight;
-        rows.change_run(tie.id, |run| run.go_on_to(call, is_ambiguous));
+        self.pass_over(call, history, rows);
+        rows.change_run(tie.id, |run| run.go_on_to(call));
         let succeeded = self.last(State::Succeeded);
         if is_own || rows.marked(&succeeded, now).is_none_or(|marked| marked.id != call.id) {
             rows.tell_of_call(tie.id, call, "replayed", now);
@@ -264,6 +266,21 @@ impl Intent {
             }
         }
         Ok(())
+    }
+
+    /// Notes the success from just before the checkpoint that the request may have meant in place of `given`.
+    fn pass_over(&self, given: &Record, history: &History, rows: &mut Rows) {
+        // An `in_flight` tool's identical writes are meant, and count from the checkpoint.
+        let is_ambiguous = self.dedupe != Dedupe::InFlight
+            && self.repeat_of.is_none()
+            && history.keyed.as_ref().is_none_or(|keyed| keyed.id != given.id);
+        if is_ambiguous
+            && let Some(call) = &history.attempt.before_checkpoint
+            && (call.state == State::Succeeded && call.id != given.id)
+            && let Some(mark) = self.passed_over_mark()
+        {
+            rows.set_mark(mark, Some(call.id));
+        }
     }
 }
 

@@ -60,7 +60,7 @@ pub(super) fn judge<'h>(
     now: Timestamp,
 ) -> Result<Verdict<'h>, Error> {
     let case = Case { request, history, now };
-    Ok(if let Some(call) = case.by_key()? {
+    let verdict = if let Some(call) = case.by_key()? {
         case.replay(call)
     } else if request.approval_id.is_some() {
         case.by_approval_id()?
@@ -72,6 +72,14 @@ pub(super) fn judge<'h>(
         Verdict::Replay(step)
     } else {
         case.by_likeness()
+    };
+    // An agent that was behind its checkpoint has been given each identical call one request too early, and
+    // only a request for one more shows that.
+    Ok(match (verdict, &history.attempt.passed_over) {
+        (Verdict::New(_), Some(call)) if request.repeat_of != Some(call.id) => {
+            Verdict::Refuse(call, Reason::BeforeCheckpoint)
+        }
+        _ => verdict,
     })
 }
 
@@ -165,7 +173,10 @@ impl<'h> Case<'_, 'h> {
                 "Repeat that call's tool and arguments exactly, or leave `repeat_of` out.",
             ));
         }
-        if let Some(verdict) = self.history.repeat.as_ref().and_then(|it| self.retried_repeat(it)) {
+        // The agent has had the repeats that earlier attempts made of a call that was passed over.
+        let is_passed_over = self.history.attempt.passed_over.as_ref() == Some(original);
+        let repeat = self.history.repeat.as_ref().filter(|_| !is_passed_over);
+        if let Some(verdict) = repeat.and_then(|it| self.retried_repeat(it)) {
             return Ok(verdict);
         }
         // However long ago it ended, the agent has named it.
@@ -175,17 +186,24 @@ impl<'h> Case<'_, 'h> {
 
     /// A request with `repeat_of` can be retried too, and then finds the `repeat` that it made.
     fn retried_repeat(&self, repeat: &'h Record) -> Option<Verdict<'h>> {
+        let is_news = repeat.is_unheard || self.is_owed(repeat);
+        if is_news && repeat.possibly_effective && self.is_own(repeat) {
+            return Some(self.replay(repeat));
+        }
         let kind = self.kind_of(repeat).filter(|_| !self.is_lost_read(repeat))?;
         if self.undone(repeat).is_some() {
             return Some(Verdict::Refuse(repeat, Reason::Undone));
         }
-        let is_news = repeat.is_unheard || self.is_from_earlier_attempt(repeat);
+        let is_plain = self.request.dedupe == Dedupe::Window && self.request.key.is_none();
         match kind {
-            Precedent::Doubtful if !(is_news && repeat.possibly_effective) => None,
+            Precedent::Doubtful => None,
             Precedent::Rejected if !self.is_within(WINDOW, repeat.since) => None,
             _ if !self.is_own(repeat) => Some(Verdict::Refuse(repeat, Reason::Elsewhere)),
-            Precedent::Succeeded if self.request.dedupe != Dedupe::Window && !is_news => {
-                Some(Verdict::Refuse(repeat, Reason::Answered))
+            Precedent::Succeeded if is_news => Some(Verdict::Replay(repeat)),
+            // Having had that result, the agent may mean one more, and have named the same call again.
+            Precedent::Succeeded if !is_plain => Some(Verdict::Refuse(repeat, Reason::Answered)),
+            Precedent::Succeeded if !self.is_latest(repeat) => {
+                Some(Verdict::Refuse(repeat, Reason::Overtaken))
             }
             _ => Some(Verdict::Replay(repeat)),
         }
@@ -402,6 +420,12 @@ impl<'h> Case<'_, 'h> {
         runs.is_some_and(|(now, then)| {
             now.run != then.id && now.ceiling.is_some() && then.ceiling.is_some()
         })
+    }
+
+    /// Whether an earlier attempt made `call`, and this attempt's state cannot know of it.
+    fn is_owed(&self, call: &Record) -> bool {
+        self.history.attempt.owed.as_ref() == Some(call)
+            || self.request.pass.as_ref().is_some_and(|pass| pass.has_lost(call))
     }
 
     fn is_from_earlier_attempt(&self, call: &Record) -> bool {

@@ -56,6 +56,7 @@ enum Twist {
     Owed,
     OwedButDiverged,
     JustBeforeCheckpoint,
+    PassedOver,
     // The scratch state that it changed, and what has left that.
     ScratchKept,
     ScratchGone,
@@ -117,7 +118,10 @@ const TABLE: &[(State, &[Twist], Gets)] = &[
     (Succeeded, &[NewKey, Held],                                   Repeat(Policy)),
     (Succeeded, &[NewKey, Held, Unheard],                          Repeat(Person)),
     (Succeeded, &[RepeatOf, MinutesLater(9999)],                   Repeat(Policy)),
-    (Succeeded, &[RetriedRepeatOf, WritesSince],                   Replay),
+    (Succeeded, &[RetriedRepeatOf],                                Replay),
+    (Succeeded, &[RetriedRepeatOf, WritesSince],                   Refusal(Overtaken)),
+    (Succeeded, &[RetriedRepeatOf, WritesSince, Unheard],          Replay),
+    (Succeeded, &[RetriedRepeatOf, NewKey],                        Refusal(Answered)),
     (Succeeded, &[RetriedRepeatOf, OtherSession],                  Refusal(Elsewhere)),
     (Succeeded, &[Tool(InFlight)],                                 Fresh),
     (Succeeded, &[Tool(InFlight), OtherSession],                   Fresh),
@@ -151,6 +155,12 @@ const TABLE: &[(State, &[Twist], Gets)] = &[
     (Succeeded, &[JustBeforeCheckpoint, Tool(InFlight)],           Refusal(BeforeCheckpoint)),
     (Succeeded, &[JustBeforeCheckpoint, Tool(UntilAnswered)],      Refusal(BeforeCheckpoint)),
     (Succeeded, &[JustBeforeCheckpoint, Tool(InFlight), RepeatOf], Repeat(Policy)),
+    (Succeeded, &[JustBeforeCheckpoint, RetriedRepeatOf, NewKey],  Refusal(Answered)),
+    (Succeeded, &[Owed, RetriedRepeatOf, NewKey, WritesSince],     Replay),
+    (Failed,    &[Owed, RetriedRepeatOf, ToolError, Tool(InFlight)], Replay),
+    (Succeeded, &[PassedOver, NewKey],                             Refusal(BeforeCheckpoint)),
+    (Succeeded, &[PassedOver, MinutesLater(10)],                   Refusal(BeforeCheckpoint)),
+    (Succeeded, &[PassedOver, RetriedRepeatOf],                    Repeat(Policy)),
 
     // A call to scratch state is made again once that has gone, unless some of its effects may stand.
     (Succeeded, &[Owed, ScratchKept, WriteFromInside(During)],     Replay),
@@ -250,6 +260,7 @@ fn verdict_on(call: &Record, twists: &[Twist]) -> Gets {
             owed: call_if(has(Owed) || has(OwedButDiverged)),
             has_diverged: has(OwedButDiverged),
             before_checkpoint: call_if(has(JustBeforeCheckpoint)),
+            passed_over: call_if(has(PassedOver)),
             scratch: scratch_history(call, twists),
             ..AttemptHistory::default()
         },

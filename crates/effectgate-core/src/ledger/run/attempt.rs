@@ -112,7 +112,6 @@ impl BeginAttempt {
                 paused_until: None,
                 new_writes: BTreeSet::new(),
                 behind: run.checkpoint.as_ref().map(|it| it.stretch),
-                is_in_step: false,
                 events: 0,
             });
             run.until = after(now, self.lease);

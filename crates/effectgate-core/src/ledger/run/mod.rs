@@ -154,9 +154,6 @@ pub struct Attempt {
     /// The checkpoint's stretch, until the agent makes or is given a write that is not of that stretch.
     /// Until then, its state may turn out to have been behind when the checkpoint was taken.
     behind: Option<u32>,
-    /// It has been given a write from after the checkpoint, so it has caught up with the order of its writes.
-    #[serde(default)]
-    is_in_step: bool,
     /// The tools to which it has made new writes, if it is a resumed one.
     new_writes: BTreeSet<String>,
     /// The sequence number of its last event.
@@ -283,7 +280,7 @@ impl RunRecord {
             if let Some(checkpoint) = self.checkpoint.as_mut().filter(|_| is_write) {
                 checkpoint.next_write.get_or_insert(call.fingerprint);
             }
-            self.go_on_to(call, false);
+            self.go_on_to(call);
             self.hear(call.since);
         } else if call.is_unheard {
             self.has_unheard = true;
@@ -307,15 +304,9 @@ impl RunRecord {
     }
 
     /// Notes that its agent has made `call`, or is about to be given it. See [`Attempt::behind`].
-    ///
-    /// A call `is_ambiguous` if an identical one came just before the checkpoint, which the agent may have meant.
-    pub(super) fn go_on_to(&mut self, call: &Record, is_ambiguous: bool) {
-        if let Some(attempt) = &mut self.attempt
-            && call.effect == Effect::Write
-            && attempt.behind != call.run.map(|tie| tie.stretch)
-        {
-            attempt.is_in_step = true;
-            attempt.behind.take_if(|_| !is_ambiguous);
+    pub(super) fn go_on_to(&mut self, call: &Record) {
+        if let Some(attempt) = self.attempt.as_mut().filter(|_| call.effect == Effect::Write) {
+            attempt.behind.take_if(|stretch| call.run.is_none_or(|tie| tie.stretch != *stretch));
         }
     }
 
@@ -323,7 +314,6 @@ impl RunRecord {
     fn shows_itself_behind(&self, fingerprint: Digest) -> bool {
         let next = self.checkpoint.as_ref().and_then(|checkpoint| checkpoint.next_write);
         next.is_some_and(|next| next != fingerprint)
-            && self.attempt.as_ref().is_some_and(|attempt| !attempt.is_in_step)
     }
 
     /// Its agent has been answered, or gone on to another call, and so has caught up. A checkpoint that

@@ -243,14 +243,15 @@ impl Pass {
         // Nothing is owed for a call of which nothing is left.
         let is_undone =
             |call: &Record| scratch.and_then(|it| it.undone(call)) == Some(Undone::Wholly);
-        self.earliest(fingerprint, rows, now, |call, stretch| {
+        self.echoes(fingerprint, rows, now, |call, stretch| {
             self.lost.contains(&stretch) && !is_undone(call)
         })
+        .pop()
         .or_else(|| self.before_checkpoint(fingerprint, rows, now).filter(|_| is_behind))
     }
 
-    /// The earliest call with this fingerprint from just before the checkpoint, for as long as the agent's
-    /// state may turn out not to know of it.
+    /// The call with this fingerprint from just before the checkpoint, for as long as the agent's state may
+    /// turn out not to know of it. Of several, a state that lags lacks the latest success first.
     pub(in crate::ledger) fn before_checkpoint(
         &self,
         fingerprint: Digest,
@@ -260,9 +261,11 @@ impl Pass {
         let run = rows.run(self.run)?;
         let behind = run.attempt.as_ref()?.behind.and(self.behind)?;
         let last_write = run.checkpoint.as_ref()?.latest_write;
-        self.earliest(fingerprint, rows, now, |call, stretch| {
+        self.echoes(fingerprint, rows, now, |call, stretch| {
             stretch == behind || (stretch < behind && last_write == Some(call.id))
         })
+        .into_iter()
+        .max_by_key(|call| (call.state == State::Succeeded, call.id))
     }
 
     /// Whether an earlier attempt made `call`, and this one has not been given it.
@@ -271,19 +274,26 @@ impl Pass {
         call.run.is_some_and(|tie| tie.id == self.run && Some(&tie.stretch) <= last_lost)
     }
 
-    /// A read that got no reply has no result to be owed, and is made again.
-    fn earliest(
+    /// Whether `call` is of a stretch that ended with its attempt, so that no checkpoint knows of it.
+    pub(in crate::ledger) fn has_lost(&self, call: &Record) -> bool {
+        call.run.is_some_and(|tie| tie.id == self.run && self.lost.contains(&tie.stretch))
+    }
+
+    /// The run's calls that can be owed, the latest first. A read that got no reply is made again instead.
+    fn echoes(
         &self,
         fingerprint: Digest,
         rows: &mut Rows,
         now: Timestamp,
         is_wanted: impl Fn(&Record, u32) -> bool,
-    ) -> Option<Record> {
-        rows.with_fingerprint(fingerprint, now).into_iter().rev().find(|call| {
+    ) -> Vec<Record> {
+        let mut calls = rows.with_fingerprint(fingerprint, now);
+        calls.retain(|call| {
             call.echo().is_some()
                 && !call.is_unanswered_read()
                 && call.run.is_some_and(|tie| tie.id == self.run && is_wanted(call, tie.stretch))
-        })
+        });
+        calls
     }
 }
 

@@ -322,13 +322,35 @@ fn a_state_that_has_not_changed_does_not_stand_for_later_writes() {
 fn identical_payments_on_both_sides_of_a_lagging_checkpoint_do_not_become_three() {
     let (mut ledger, run) = running();
     let pay = |key: &str, run: &RunRecord| Intent { key: Some(key.into()), ..retriable("a", run) };
-    ledger.send(pay("one", &run), 200);
+    let first = ledger.send(pay("one", &run), 200);
     assert!(ledger.checkpoint(&run, state("about to pay twice", false)));
     let second = ledger.send(pay("two", &run), 200);
 
     let run = ledger.resumed(&run);
     assert_eq!(ledger.retry(pay("three", &run)), Ok(Some(second.id)));
     assert_eq!(ledger.retry(pay("four", &run)), Err(Code::PossibleDuplicate));
+
+    // Neither another write nor another checkpoint shows that the agent knows of the first.
+    ledger.send(write("b", &run), 200);
+    assert!(ledger.checkpoint(&run, state("paid once", false)));
+    let run = ledger.resumed(&run);
+    let repeating = |call: &Record| Intent { repeat_of: Some(call.id), ..pay("five", &run) };
+    let refusal = ledger.run(Recognise(repeating(&second))).unwrap_err();
+    assert_eq!((refusal.code, refusal.call_id), (Code::PossibleDuplicate, Some(first.id)));
+    ledger.send(repeating(&first), 200);
+    assert_eq!(ledger.retry(pay("six", &run)), Ok(None));
+}
+
+#[test]
+fn of_identical_writes_before_a_checkpoint_a_refusal_names_the_latest_success() {
+    let (mut ledger, run) = running();
+    let [_, _, latest, _] =
+        [422, 200, 200, 422].map(|status| ledger.send(write("a", &run), status));
+    assert!(ledger.checkpoint(&run, state("wrote a once", false)));
+
+    let run = ledger.resumed(&run);
+    let refusal = ledger.run(Recognise(write("a", &run))).unwrap_err();
+    assert_eq!((refusal.code, refusal.call_id), (Code::PossibleDuplicate, Some(latest.id)));
 }
 
 #[test]

@@ -17,6 +17,24 @@ fn the_claimers_late_outcome_overturns_a_verdict_but_its_doubt_does_not() {
 }
 
 #[test]
+fn a_tools_late_error_does_not_overturn_a_lookup_that_found_its_effect() {
+    let mut ledger = Ledger::new();
+    let claimed = ledger.claim(intent("a"));
+    ledger.pass(LEASE);
+    assert!(ledger.run(Conclude { id: claimed.id, found: Found::Effect, result: None }));
+    let settle = Settle {
+        id: claimed.id,
+        fence: claimed.fence.unwrap(),
+        ending: Outcome::tool_failure(Effect::Write, None).ending,
+        result: None,
+        secrets: Vec::new(),
+        sequel: None,
+    };
+    let settled = ledger.run(settle).unwrap();
+    assert_eq!((settled.state, settled.possibly_effective), (State::Succeeded, false));
+}
+
+#[test]
 fn lookups_back_off_from_a_second_to_five_minutes_and_end_after_a_day() {
     let mut ledger = Ledger::new();
     let mut call = ledger.send(intent("a"), 503);

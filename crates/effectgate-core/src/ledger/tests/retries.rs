@@ -44,8 +44,9 @@ fn start_stop_start_needs_repeat_of_which_is_itself_recognised() {
     assert_eq!((refusal.code, refusal.call_id), (Code::PossibleDuplicate, Some(start.id)));
 
     let again = ledger.send(repeat("start", &start), 200);
-    ledger.send(repeat("start", &again), 200);
     assert_eq!(ledger.retry(repeat("start", &start)), Ok(Some(again.id)));
+    ledger.send(repeat("start", &again), 200);
+    assert_eq!(ledger.retry(repeat("start", &start)), Err(Code::PossibleDuplicate));
     assert_eq!(ledger.retry(repeat("stop", &start)), Err(Code::BadRequest));
     assert_eq!(
         ledger.retry(Intent { agent: "other".into(), ..repeat("start", &start) }),
