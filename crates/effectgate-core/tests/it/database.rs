@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use effectgate_core::call::{CallId, State};
 use effectgate_core::digest::Digest;
 use effectgate_core::ledger::{
-    Changes, Command, Mark, Need, Part, Record, Rows, RunRecord, ScheduleRecord, Sealed, Settings,
-    Stored,
+    Account, Changes, Command, Mark, Need, Part, Record, Rows, RunRecord, ScheduleRecord, Sealed,
+    Settings, Stored,
 };
 use effectgate_core::run::RunId;
 use effectgate_core::schedule::ScheduleId;
@@ -22,6 +22,7 @@ pub(crate) struct Database {
     pub(crate) runs: BTreeMap<RunId, RunRecord>,
     pub(crate) schedules: BTreeMap<ScheduleId, ScheduleRecord>,
     marks: BTreeMap<Mark, CallId>,
+    spends: BTreeMap<Account, BTreeMap<Timestamp, i64>>,
     echoes: BTreeMap<CallId, Option<Digest>>,
     artifacts: BTreeMap<(String, String), Sealed>,
 }
@@ -38,6 +39,7 @@ impl Database {
     pub(crate) fn load(&self, needs: Vec<Need>, tamper: impl Fn(&mut Record)) -> Rows {
         let (mut ids, mut marks) = (Vec::new(), BTreeMap::new());
         let (mut runs, mut schedules) = (Vec::new(), BTreeMap::new());
+        let mut spends = BTreeMap::new();
         for need in needs {
             match need {
                 Need::Call(id) => ids.push(id),
@@ -68,6 +70,9 @@ impl Database {
                     schedules.extend(found.map(|it| (id, it.clone())));
                 }
                 Need::Schedules(_) => schedules.extend(self.schedules.clone()),
+                Need::Account(account) => {
+                    spends.extend(self.spends.get(&account).map(|it| (account, it.clone())))
+                }
                 // Settings are always loaded, and no schedule touches the directory.
                 _ => {}
             }
@@ -83,6 +88,7 @@ impl Database {
             marks,
             runs,
             schedules,
+            spends,
             settings: self.settings,
             ..Stored::default()
         })
@@ -107,6 +113,9 @@ impl Database {
                 Some(_) => self.parts.insert(*part),
                 None => self.parts.remove(part),
             };
+        }
+        for ((account, until), amount) in &changes.spends {
+            *self.spends.entry(account.clone()).or_default().entry(*until).or_default() += amount;
         }
         self.settings = changes.settings.unwrap_or(self.settings);
     }

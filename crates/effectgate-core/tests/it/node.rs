@@ -1,23 +1,19 @@
-//! A node's part in a call, step for step as the engine takes it: recognise, admit or take, send,
-//! renew and settle.
+//! A node's part in a stored call, step for step as the engine takes it: take, send, renew and settle.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use effectgate_core::call::{CallId, State};
+use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, error};
-use effectgate_core::ledger::{
-    Actor, Admit, Admitted, Advance, Entrance, Event, Recognise, Recognition, Record, Repeat,
-    Settle, Take, Void,
-};
+use effectgate_core::ledger::{Actor, Advance, Event, Record, Settle, Take, Void};
 use effectgate_core::outcome::Outcome;
+use effectgate_core::policy::Charge;
 use jiff::Timestamp;
 
-use crate::request::{HELD_TOOL, Request, call_digest, revision_digest};
-use crate::runs::{Caller, Watched};
+use crate::request::{call_digest, revision_digest};
 use crate::world::{Flaw, Seen, World};
 use crate::writer::{Committed, Job};
 
@@ -42,48 +38,6 @@ impl Node {
 }
 
 impl World {
-    /// Answers a client with its call or a refusal, or with `None` if a commit may or may not have landed.
-    pub(crate) async fn invoke(
-        &self,
-        node: usize,
-        request: Request,
-        caller: Option<&Caller>,
-    ) -> Option<Result<Record, Code>> {
-        let (id, intent) = (self.new_id(), request.intent(caller.map(|it| it.pass.clone())));
-        let revision = self.nodes[node].revision.get();
-        self.note(Seen::Request, format_args!("{request:?} at node {node}, as {id}"));
-        let (repeat, key) = match self.query(node, Recognise(intent.clone())).await? {
-            Err(refusal) => return Some(Err(refusal.code)),
-            Ok(Recognition::Known(call)) => {
-                self.note(Seen::RecognisedRetry, format_args!("{id} is {}", call.id));
-                return Some(Ok(*call));
-            }
-            Ok(Recognition::New { repeat, key }) => (repeat, key.unwrap_or(id)),
-        };
-        let entrance = if request.tool == HELD_TOOL || repeat.is_some_and(Repeat::needs_a_person) {
-            Entrance::Held
-        } else {
-            self.connect().await.map_or_else(Entrance::Failed, |()| Entrance::Claimed(LEASE))
-        };
-
-        let digest = call_digest(intent.fingerprint, key, revision);
-        let draft = request.draft(id, intent, revision);
-        self.oracle.borrow_mut().proposed(id, request);
-        let admit = Admit { draft, digest, key, input: Arc::new([]), entrance };
-        let Committed { reply, began } = self.submit(node, Watched::new(admit, caller)).await?;
-        match self.judge(reply) {
-            Err(refusal) => Some(Err(refusal.code)),
-            Ok(Admitted::Known(call)) => {
-                self.note(Seen::RetryUnderLock, format_args!("{id} is {}", call.id));
-                Some(Ok(call))
-            }
-            Ok(Admitted::New(call)) if call.state == State::Sending => {
-                self.carry_out(node, &call, digest, began).await.map(Ok)
-            }
-            Ok(Admitted::New(call)) => Some(Ok(call)),
-        }
-    }
-
     /// Tries once to send a call that was `ready` when it was read.
     pub(crate) async fn deliver(&self, node: usize, call: Record) -> Option<Record> {
         let revision = self.nodes[node].revision.get();
@@ -97,7 +51,7 @@ impl World {
         }
         let digest = call_digest(call.fingerprint, call.key, revision);
         let take = Take {
-            charges: Vec::new(),
+            charges: self.terms.charges().filter(Charge::is_a_cap).collect(),
             id: call.id,
             key: call.key,
             tenant: call.tenant,
@@ -108,13 +62,20 @@ impl World {
             lease: LEASE,
         };
         let Committed { reply, began } = self.submit(node, take).await?;
-        match reply.as_ref().map_err(|refusal| refusal.code) {
-            Ok(claimed) => return self.carry_out(node, claimed, digest, began).await,
-            Err(Code::AlreadyDecided) => self.note(Seen::LostRace, format_args!("{}", call.id)),
-            Err(Code::InvalidApproval) => {
+        let refusal = match reply {
+            Ok(claimed) => return self.carry_out(node, &claimed, digest, began).await,
+            Err(refusal) => refusal,
+        };
+        match refusal.code {
+            Code::AlreadyDecided => self.note(Seen::LostRace, format_args!("{}", call.id)),
+            Code::InvalidApproval => {
                 self.note(Seen::RefusedDigest, format_args!("{}", call.id));
             }
-            Err(_) => {}
+            Code::BudgetExhausted => {
+                self.note(Seen::OverBudget, format_args!("{}", call.id));
+                return self.advance(node, call.id, Event::GiveUp(refusal), Actor::Gate).await;
+            }
+            _ => {}
         }
         None
     }
@@ -146,13 +107,13 @@ impl World {
         self.execute(node, Advance { id, event, by, reason: None }).await?.ok()
     }
 
-    async fn connect(&self) -> Result<(), Error> {
+    pub(crate) async fn connect(&self) -> Result<(), Error> {
         self.hop().await;
         if self.fault(0.05) { Err(error(Code::Unavailable, "no connection")) } else { Ok(()) }
     }
 
     /// Spends a claim on the request that has `digest`, and reports until the report lands.
-    async fn carry_out(
+    pub(crate) async fn carry_out(
         &self,
         node: usize,
         call: &Record,

@@ -1,64 +1,20 @@
-//! Those outside the gate: clients that retry, approvers, and an operator who changes the configuration.
+//! The people around the gate: approvers, and an operator who changes the configuration.
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use effectgate_core::call::State;
 use effectgate_core::ledger::{Activate, Actor, Event, Record};
-use effectgate_core::tool::Dedupe;
 
-use crate::oracle::WINDOW;
-use crate::request::{HELD_TOOL, REVISIONS, Request, TENANT, revision_digest};
+use crate::request::{REVISIONS, TENANT, revision_digest};
 use crate::world::{Seen, World};
 
 const SECOND: Duration = Duration::from_secs(1);
 
 pub(crate) fn start(world: &Rc<World>) {
-    for _ in 0..world.clients.get() {
-        world.scheduler.spawn(None, client(Rc::clone(world)));
-    }
     for _ in 0..world.below(3) {
         world.scheduler.spawn(None, operator(Rc::clone(world)));
     }
-}
-
-/// Asks again whatever it was told, as a model may. Clients mostly share an agent, so they race.
-async fn client(world: Rc<World>) {
-    let agent = if world.chance(0.85) { "ann" } else { "bob" };
-    let new_key = || world.chance(0.4).then(|| world.new_id());
-    let new_request = || {
-        let tool = if world.chance(0.35) { HELD_TOOL } else { "post" };
-        Request { agent, tool, key: new_key(), repeat_of: None, dedupe: Dedupe::Window, run: None }
-    };
-    let (mut request, mut answer) = (new_request(), Rc::new(Cell::new(None)));
-    for _ in 0..2 + world.below(4) {
-        let reply = Rc::clone(&answer);
-        world.on_any_node(|world, node| async move {
-            world.reread(node);
-            if let Some(Ok(call)) = world.invoke(node, request, None).await {
-                world.oracle.borrow_mut().answered(request, call.id);
-                reply.set(Some(call.id));
-                world.acknowledge(call);
-            }
-        });
-        let patience = match world.below(20) {
-            0 => WINDOW * 3 / 2,
-            1..=4 => SECOND / 20,
-            5..=10 => 5 * SECOND,
-            _ => 60 * SECOND,
-        };
-        world.dawdle(patience).await;
-        match (world.below(5), answer.get()) {
-            (0, _) => (request, answer) = (new_request(), Rc::default()),
-            (1, Some(id)) => {
-                world.note(Seen::DeliberateRepeat, format_args!("of {id}"));
-                request = Request { key: new_key(), repeat_of: Some(id), ..request };
-            }
-            _ => {}
-        }
-    }
-    world.clients.set(world.clients.get() - 1);
 }
 
 /// Lets a person act on a held call, or its agent withdraw it. Nobody resolves an unknown one, so
@@ -105,7 +61,7 @@ async fn operator(world: Rc<World>) {
 }
 
 impl World {
-    fn acknowledge(&self, call: Record) {
+    pub(crate) fn acknowledge(&self, call: Record) {
         self.trace(format_args!("{} is acknowledged as {}", call.id, call.state));
         self.oracle.borrow_mut().acknowledged(call, &self.database.borrow());
     }

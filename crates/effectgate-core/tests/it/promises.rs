@@ -100,3 +100,38 @@ fn a_reply_before_its_commit_breaks_p5() {
 fn a_resumed_attempt_that_is_owed_nothing_repeats_an_effect() {
     assert_caught(Load::Runs, Flaw::ResumedAttemptIsOwedNothing, Promise::Once);
 }
+
+#[test]
+fn trusting_a_checkpoint_that_lags_repeats_an_effect() {
+    assert_caught(Load::Runs, Flaw::CheckpointsAreTrusted, Promise::Once);
+}
+
+#[test]
+fn runs_that_share_their_calls_are_told_of_one_anothers_successes() {
+    assert_caught(Load::Runs, Flaw::RunsShareTheirCalls, Promise::OwnEffect);
+}
+
+#[test]
+fn sessions_that_are_ignored_are_told_of_one_anothers_successes() {
+    assert_caught(Load::Calls, Flaw::SessionsAreIgnored, Promise::OwnEffect);
+}
+
+#[test]
+fn a_window_for_every_tool_passes_an_old_success_off_as_new() {
+    assert_caught(Load::Calls, Flaw::EveryToolIsWindowed, Promise::OwnEffect);
+}
+
+#[test]
+fn an_answer_that_is_not_noted_is_passed_off_as_new() {
+    assert_caught(Load::Calls, Flaw::AnswersAreNotNoted, Promise::OwnEffect);
+}
+
+#[test]
+fn an_open_call_that_is_overlooked_is_repeated_unasked() {
+    assert_caught(Load::Calls, Flaw::OpenCallsAreOverlooked, Promise::RepeatAsks);
+}
+
+#[test]
+fn a_tools_error_that_counts_as_proof_overdraws_a_budget() {
+    assert_caught(Load::Calls, Flaw::ToolErrorIsProof, Promise::Budget);
+}

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
-use effectgate_core::ledger::{Draft, Intent, Pass};
-use effectgate_core::policy::Origin;
+use effectgate_core::ledger::{Draft, Intent, Pass, Standing};
+use effectgate_core::policy::{Conditions, Origin};
 use effectgate_core::run::RunId;
 use effectgate_core::tool::{Dedupe, Effect};
+
+use crate::terms::Terms;
 
 pub(crate) const TENANT: &str = "default";
 pub(crate) const REVISIONS: usize = 3;
@@ -17,28 +19,42 @@ pub(crate) const HELD_TOOL: &str = "pay";
 
 const APPROVAL_TTL: Duration = Duration::from_secs(30);
 
-/// A tool takes no arguments, so that requests are often identical.
+/// Requests are often identical, since there are few tools and arguments.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Request {
+    /// Names the one effect that the agent wants, which its retries share. In a run it is the step's
+    /// number. The gate never sees it.
+    pub(crate) purpose: u128,
     pub(crate) agent: &'static str,
+    pub(crate) session: Option<&'static str>,
+    /// The run that it is made in.
+    pub(crate) run: Option<RunId>,
     pub(crate) tool: &'static str,
+    /// Its one argument.
+    pub(crate) subject: Option<RunId>,
     pub(crate) key: Option<CallId>,
     pub(crate) repeat_of: Option<CallId>,
-    pub(crate) dedupe: Dedupe,
-    /// The run that it is made in, which stands for its arguments too.
-    pub(crate) run: Option<RunId>,
 }
 
 impl Request {
-    pub(crate) fn intent(&self, pass: Option<Pass>) -> Intent {
-        let arguments = self.run.map(String::from).unwrap_or_default();
+    /// The part of an agent's work within which a call is the request's own.
+    pub(crate) fn scope(&self) -> (&str, Option<RunId>, Option<&str>) {
+        (self.agent, self.run, self.session)
+    }
+
+    pub(crate) fn fingerprint(&self) -> Digest {
+        let arguments = self.subject.map(String::from).unwrap_or_default();
+        Hasher::new(self.agent).text(self.tool).text(&arguments).finish()
+    }
+
+    pub(crate) fn intent(&self, dedupe: Dedupe, pass: Option<Pass>) -> Intent {
         Intent {
             tenant: TENANT.into(),
             agent: self.agent.into(),
-            session: None,
-            fingerprint: Hasher::new(self.agent).text(self.tool).text(&arguments).finish(),
+            session: self.session.map(str::to_owned),
+            fingerprint: self.fingerprint(),
             effect: Effect::Write,
-            dedupe: self.dedupe,
+            dedupe,
             key: self.key.map(|key| key.to_string()),
             repeat_of: self.repeat_of,
             approval_id: None,
@@ -47,7 +63,14 @@ impl Request {
         }
     }
 
-    pub(crate) fn draft(&self, id: CallId, intent: Intent, revision: usize) -> Draft {
+    pub(crate) fn draft(
+        &self,
+        id: CallId,
+        intent: Intent,
+        revision: usize,
+        terms: &Terms,
+    ) -> Draft {
+        let conditions = Conditions { charges: terms.charges().collect(), ..Conditions::default() };
         Draft {
             id,
             intent,
@@ -58,7 +81,7 @@ impl Request {
             turn: None,
             revision: revision_digest(revision),
             grounds: String::new(),
-            standing: Default::default(),
+            standing: Standing { conditions, ..Standing::default() },
             approval_ttl: APPROVAL_TTL,
         }
     }

@@ -17,7 +17,8 @@ use crate::node::{LEASE, Node};
 use crate::oracle::{Breach, Oracle, WINDOW};
 use crate::request::revision_digest;
 use crate::scheduler::Scheduler;
-use crate::{people, runs, worker};
+use crate::terms::Terms;
+use crate::{clients, people, runs, worker};
 
 /// What the gate is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +37,13 @@ pub(crate) enum Flaw {
     AbsenceCountsAtOnce,
     ReplyPrecedesCommit,
     ResumedAttemptIsOwedNothing,
+    SessionsAreIgnored,
+    EveryToolIsWindowed,
+    AnswersAreNotNoted,
+    OpenCallsAreOverlooked,
+    ToolErrorIsProof,
+    RunsShareTheirCalls,
+    CheckpointsAreTrusted,
 }
 
 /// What a schedule must sometimes reach, if passing is to mean anything.
@@ -58,6 +66,11 @@ pub(crate) enum Seen {
     RecognisedRetry,
     RetryUnderLock,
     DeliberateRepeat,
+    TakenForRetry,
+    PossibleDuplicate,
+    DuplicateOfOtherSession,
+    OverBudget,
+    ErrorAfterEffect,
     Unknown,
     LateOutcome,
     FoundByLookup,
@@ -70,6 +83,9 @@ pub(crate) enum Seen {
     Checkpoint,
     Restore,
     Replay,
+    LaggingRestore,
+    Shift,
+    DuplicateOfOtherRun,
     HeldAcrossAttempts,
     ResumedToSuccess,
     CancelledRun,
@@ -98,6 +114,7 @@ pub(crate) struct Report {
 pub(crate) struct World {
     load: Load,
     pub(crate) flaw: Option<Flaw>,
+    pub(crate) terms: Terms,
     pub(crate) scheduler: Scheduler,
     pub(crate) database: RefCell<Database>,
     pub(crate) nodes: Vec<Node>,
@@ -117,6 +134,7 @@ pub(crate) fn run(load: Load, seed: u64, flaw: Option<Flaw>, traced: bool) -> Re
     let world = Rc::new(World {
         load,
         flaw,
+        terms: Terms::any(load, &mut rng),
         scheduler: Scheduler::default(),
         database: RefCell::default(),
         nodes: (0..rng.usize(2..=3)).map(|_| Node::default()).collect(),
@@ -129,9 +147,13 @@ pub(crate) fn run(load: Load, seed: u64, flaw: Option<Flaw>, traced: bool) -> Re
     });
     world.database.borrow_mut().set_up(&Activate { revision: revision_digest(0), replace: false });
     match load {
-        Load::Calls => people::start(&world),
+        Load::Calls => {
+            clients::start(&world);
+            people::start(&world);
+        }
         Load::Runs => runs::start(&world),
     }
+    world.trace(format_args!("{:?}", world.terms));
     world.scheduler.spawn(None, worker::tick(Rc::clone(&world)));
 
     while let Some(task) = world.scheduler.next() {
@@ -150,7 +172,7 @@ pub(crate) fn run(load: Load, seed: u64, flaw: Option<Flaw>, traced: bool) -> Re
     }
 
     let mut oracle = world.oracle.take();
-    oracle.finish(&world.database.borrow());
+    oracle.finish(&world.terms, &world.database.borrow());
     Report { breaches: oracle.breaches, ..world.report.take() }
 }
 

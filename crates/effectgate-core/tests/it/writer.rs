@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use effectgate_core::call::{Evidence, State};
-use effectgate_core::ledger::{Command, Need, Record, Rows};
+use effectgate_core::ledger::{Changes, Command, Need, Record, Rows};
 use jiff::Timestamp;
 
 use crate::world::{Flaw, Seen, World};
@@ -105,7 +105,7 @@ impl World {
             let changes = rows.take_changes();
             changes.calls.iter().for_each(|call| self.observe(call));
             self.observe_runs(&changes);
-            self.database.borrow_mut().save(&changes);
+            self.save(&changes);
             let is_lost = self.fault(0.04);
             if is_lost {
                 self.note(Seen::LostCommitReply, format_args!("node {node}"));
@@ -118,10 +118,36 @@ impl World {
     }
 
     fn load(&self, mut needs: Vec<Need>) -> Rows {
-        if self.flaw == Some(Flaw::ResumedAttemptIsOwedNothing) {
-            needs.retain(|need| !matches!(need, Need::Echoes(_)));
+        needs.retain(|need| match need {
+            Need::Echoes(_) => self.flaw != Some(Flaw::ResumedAttemptIsOwedNothing),
+            Need::Twins(_) => self.flaw != Some(Flaw::OpenCallsAreOverlooked),
+            _ => true,
+        });
+        let run = needs.iter().find_map(|need| match need {
+            Need::Run(id) if self.flaw == Some(Flaw::RunsShareTheirCalls) => Some(*id),
+            _ => None,
+        });
+        self.database.borrow().load(needs, |call| {
+            self.tamper(call);
+            if let Some((tie, id)) = call.run.as_mut().zip(run) {
+                tie.id = id;
+            }
+        })
+    }
+
+    /// Saves a batch, and checks each call that it lets out with nobody asked.
+    fn save(&self, changes: &Changes) {
+        let mut database = self.database.borrow_mut();
+        let is_unasked = |call: &&Record| {
+            call.state == State::Sending
+                && call.hold.is_none()
+                && !database.calls.contains_key(&call.id)
+        };
+        let unasked: Vec<_> = changes.calls.iter().filter(is_unasked).collect();
+        database.save(changes);
+        for call in unasked {
+            self.oracle.borrow_mut().check_unasked(call, &database);
         }
-        self.database.borrow().load(needs, |call| self.tamper(call))
     }
 
     pub(crate) fn tamper(&self, call: &mut Record) {

@@ -7,12 +7,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use effectgate_core::call::{CallId, Delivery, State};
-use effectgate_core::error::Code;
+use effectgate_core::error::{Code, Error};
 use effectgate_core::ledger::{Heard, Record};
 use effectgate_core::tool::Dedupe;
 use serde::{Deserialize, Serialize};
 
 use super::{Caller, SECOND};
+use crate::oracle::Promise;
 use crate::request::{HELD_TOOL, Request};
 use crate::world::{Seen, World};
 
@@ -24,40 +25,67 @@ pub(super) const TOOLS: [&str; 3] = ["post", "put", HELD_TOOL];
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A run's task.
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Script {
     /// Each write, by its place in [`TOOLS`]. Those of one tool are identical.
     pub(super) steps: Vec<usize>,
-    pub(super) manner: Manner,
+    manner: Manner,
+    /// Its writes are identical to those of other runs.
+    is_common: bool,
+    /// It notes a write in its state only once it has made the next.
+    pub(super) lags: bool,
 }
 
 /// How it gets a write through that is identical to an earlier one.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) enum Manner {
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+enum Manner {
     /// As an SDK does: by a key, which is new in each execution.
     Keys,
     /// As a model is told to: by `repeat_of`.
     Repeats,
-    /// By asking again, of tools that take that for new. So it must not retry, and crashes instead.
+    /// By asking again, unless the tool takes that for a retry.
     Plainly,
 }
 
 impl Script {
     pub(super) fn any(world: &World) -> Self {
         let tool = |_| if world.chance(0.15) { 2 } else { usize::from(world.chance(0.3)) };
-        let manner = [Manner::Keys, Manner::Repeats, Manner::Plainly][world.below(3)];
-        Self { steps: (0..1 + world.below(5)).map(tool).collect(), manner }
+        let manner = match world.below(3) {
+            0 => Manner::Keys,
+            1 if world.terms.dedupe != Dedupe::Window => Manner::Plainly,
+            _ => Manner::Repeats,
+        };
+        Self {
+            steps: (0..1 + world.below(5)).map(tool).collect(),
+            manner,
+            is_common: world.chance(0.5),
+            lags: world.chance(0.3),
+        }
     }
 }
 
 /// What a host knows of one attempt.
 #[derive(Default)]
 pub(super) struct Execution {
-    /// The agent's state: the call of each step that it has done, or none if that was refused.
-    pub(super) done: RefCell<Vec<Option<CallId>>>,
+    /// The call of each step that the agent has done, or none if that was refused.
+    done: RefCell<Vec<Option<CallId>>>,
+    /// How many of those its state has.
+    noted: Cell<usize>,
     /// A request of its own is out, or went unanswered, or its answer is not noted yet.
     pub(super) is_asking: Cell<bool>,
     pub(super) end: Cell<Option<End>>,
+}
+
+impl Execution {
+    /// What a checkpoint gets.
+    pub(super) fn state(&self) -> Vec<Option<CallId>> {
+        self.done.borrow()[..self.noted.get()].to_vec()
+    }
+
+    pub(super) fn restore(&self, state: Vec<Option<CallId>>) {
+        self.noted.set(state.len());
+        self.done.replace(state);
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,60 +122,100 @@ impl Agent {
         let resumed = done.borrow().len();
         for &tool in &steps[resumed..] {
             self.world.dawdle(4 * SECOND).await;
-            let mut earlier = steps.iter().zip(done.borrow().clone()).rev();
-            let twin = earlier.find_map(|(its, call)| call.filter(|_| *its == tool));
-            let call = self.write(TOOLS[tool], twin).await?;
+            let call = self.write(tool).await?;
+            if let Some(call) = call {
+                self.world.check_step(&self.caller, call, &done.borrow());
+            }
             self.survive()?;
             done.borrow_mut().push(call);
+            self.execution.noted.set(done.borrow().len() - usize::from(self.script.lags));
             self.execution.is_asking.set(false);
         }
         Ok(())
     }
 
     /// Tries until the write has succeeded.
-    async fn write(&self, tool: &'static str, twin: Option<CallId>) -> Result<Option<CallId>, End> {
-        let (world, manner) = (&self.world, self.script.manner);
-        let new_key = || (manner == Manner::Keys).then(|| world.new_id());
-        let mut request = Request {
-            agent: NAME,
-            tool,
-            key: new_key(),
-            repeat_of: twin.filter(|_| manner == Manner::Repeats),
-            dedupe: if manner == Manner::Plainly { Dedupe::InFlight } else { Dedupe::Window },
-            run: Some(self.caller.run),
-        };
+    async fn write(&self, tool: usize) -> Result<Option<CallId>, End> {
+        let (world, mut request) = (&self.world, self.request_for(tool));
         loop {
             let was_asking = self.execution.is_asking.replace(true);
-            match self.ask(request).await {
-                Some(Ok(call)) => match self.outcome(call).await? {
+            let call = match self.ask(request).await {
+                Some(Ok(call)) => Some(call),
+                Some(Err(refusal)) => match refusal.code {
+                    Code::Unavailable => {
+                        self.execution.is_asking.set(was_asking);
+                        None
+                    }
+                    Code::PossibleDuplicate => self.heed(&refusal, &mut request).await?,
+                    Code::NeedsInteraction | Code::RunBlocked => return Ok(None),
+                    Code::WindowClosed | Code::Cancelled => return Err(End::Failed),
+                    _ => {
+                        return Err(
+                            self.give_up("its agent was refused a write for no good reason")
+                        );
+                    }
+                },
+                None if request.key.is_some() || world.terms.dedupe == Dedupe::Window => None,
+                // The tool may take a retry for a new write, so it crashes instead.
+                None => return Err(End::Lost),
+            };
+            if let Some(call) = call {
+                world.check_answer(&self.caller, &request, call.id, self.script.lags);
+                match self.outcome(call).await? {
                     Record { state: State::Succeeded, id, .. } => return Ok(Some(id)),
-                    Record { state: State::Rejected, .. } => return Err(End::Failed),
+                    Record { state: State::Rejected, .. }
+                    | Record { possibly_effective: true, .. } => {
+                        return Err(End::Failed);
+                    }
                     // Its key is free again.
                     Record { state: State::Failed, delivery: Delivery::NotSent, .. } => {}
-                    _ => request.key = new_key(),
-                },
-                Some(Err(Code::Unavailable)) => self.execution.is_asking.set(was_asking),
-                Some(Err(Code::NeedsInteraction | Code::RunBlocked)) => return Ok(None),
-                // The gate cannot tell whether its state knows of the write before the checkpoint.
-                Some(Err(Code::PossibleDuplicate))
-                    if manner != Manner::Repeats && request.repeat_of != twin =>
-                {
-                    request.repeat_of = twin;
+                    _ => request.key = request.key.map(|_| world.new_id()),
                 }
-                Some(Err(Code::WindowClosed)) => return Err(End::Failed),
-                Some(Err(code)) => {
-                    world.oracle.borrow_mut().misled(self.caller.run, code);
-                    return Err(End::Failed);
-                }
-                None if manner == Manner::Plainly => return Err(End::Lost),
-                None => {}
             }
             world.dawdle(SECOND).await;
         }
     }
 
+    fn request_for(&self, tool: usize) -> Request {
+        let Script { steps, manner, is_common, .. } = &self.script;
+        let done = self.execution.done.borrow();
+        let mut earlier = steps.iter().zip(done.iter()).rev();
+        let twin = earlier.find_map(|(its, call)| call.filter(|_| *its == tool));
+        Request {
+            purpose: done.len() as u128,
+            agent: NAME,
+            session: None,
+            run: Some(self.caller.run),
+            tool: TOOLS[tool],
+            subject: (!is_common).then_some(self.caller.run),
+            key: (*manner == Manner::Keys).then(|| self.world.new_id()),
+            repeat_of: twin.filter(|_| *manner == Manner::Repeats),
+        }
+    }
+
+    /// Does as `possible_duplicate` says, by looking at the call that it names. Gives that call if it is
+    /// this very write, which the agent had forgotten.
+    async fn heed(&self, refusal: &Error, request: &mut Request) -> Result<Option<Record>, End> {
+        let named = self.world.database.borrow().calls[&refusal.call_id.unwrap()].clone();
+        if named.run_id() != request.run {
+            self.survive()?;
+            self.world.dawdle(6 * SECOND).await;
+        } else if !self.execution.done.borrow().contains(&Some(named.id)) {
+            return Ok(Some(named));
+        } else if request.repeat_of.replace(named.id) == Some(named.id) {
+            return Err(self.give_up("its agent was refused a write that it repeated on purpose"));
+        }
+        Ok(None)
+    }
+
+    /// The agent has kept to the rules, and was refused for a reason that it cannot act on.
+    fn give_up(&self, why: &'static str) -> End {
+        self.world.oracle.borrow_mut().require(false, Promise::Once, self.caller.run, why);
+        End::Failed
+    }
+
     /// None if it cannot tell what became of the request.
-    async fn ask(&self, request: Request) -> Option<Result<Record, Code>> {
+    async fn ask(&self, request: Request) -> Option<Result<Record, Error>> {
         let (world, answer) = (&self.world, Rc::new(Cell::new(None)));
         let (reply, caller) = (Rc::clone(&answer), self.caller.clone());
         world.on_any_node(|world, node| async move {

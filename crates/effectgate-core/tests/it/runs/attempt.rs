@@ -9,15 +9,16 @@ use std::time::Duration;
 use effectgate_core::digest::Hasher;
 use effectgate_core::error::{Code, error};
 use effectgate_core::ledger::{
-    BeginAttempt, CHECKPOINT, News, Opening, RESULT, Report, Reported, RunRecord, Sealed, TASK,
+    BeginAttempt, CHECKPOINT, News, Opening, Pass, RESULT, Report, Reported, RunRecord, Sealed,
+    TASK,
 };
 use effectgate_core::run::{Artifact, RunId, artifact};
 
-use super::agent::{self, End, Execution};
+use super::agent::{self, End, Execution, Script};
 use super::{Caller, SECOND, Watched};
 use crate::node::LEASE;
 use crate::request::revision_digest;
-use crate::world::{Seen, World};
+use crate::world::{Flaw, Seen, World};
 
 /// For how long a checkpoint may hold new writes.
 const PAUSE: Duration = Duration::from_secs(30);
@@ -37,8 +38,11 @@ pub(super) async fn make(world: Rc<World>, node: usize, id: RunId) {
     let begin = BeginAttempt { id, opening, revision: revision_digest(0), lease: LEASE };
     let Some(begun) = world.execute(node, begin).await else { return };
     let Some(run) = begun.run else { return };
-    let caller =
-        Caller { run: id, attempt: run.attempt.as_ref().unwrap().number, pass: run.pass() };
+    let caller = Caller {
+        run: id,
+        attempt: run.attempt.as_ref().unwrap().number,
+        pass: pass_of(&world, &run),
+    };
     if begun.ousted.is_some() {
         world.note_of(Seen::Takeover, &caller);
     }
@@ -48,6 +52,15 @@ pub(super) async fn make(world: Rc<World>, node: usize, id: RunId) {
         worker.report(last_word).await;
     }
     worker.is_over.set(true);
+}
+
+fn pass_of(world: &World, run: &RunRecord) -> Pass {
+    if world.flaw != Some(Flaw::CheckpointsAreTrusted) {
+        return run.pass();
+    }
+    let mut run = serde_json::to_value(run).unwrap();
+    run["attempt"]["behind"].take();
+    serde_json::from_value::<RunRecord>(run).unwrap().pass()
 }
 
 impl Worker {
@@ -64,11 +77,15 @@ impl Worker {
     /// Gives how the attempt ends, unless it has been fenced out.
     async fn drive(&self, run: &RunRecord) -> Option<News> {
         let (world, execution) = (&self.world, Rc::new(Execution::default()));
+        let script: Script = world.database.borrow().artifact(run.id, TASK);
         if run.checkpoint.is_some() {
-            world.note_of(Seen::Restore, &self.caller);
-            execution.done.replace(world.database.borrow().artifact(run.id, CHECKPOINT));
+            world.note_of(
+                if script.lags { Seen::LaggingRestore } else { Seen::Restore },
+                &self.caller,
+            );
+            execution.restore(world.database.borrow().artifact(run.id, CHECKPOINT));
         }
-        let script = world.database.borrow().artifact(run.id, TASK);
+        world.trace(format_args!("{} does {script:?} from {:?}", run.id, execution.state()));
         self.report(News::Open).await?;
         let agent =
             agent::execute(Rc::clone(world), self.caller.clone(), script, Rc::clone(&execution));
@@ -137,6 +154,6 @@ impl Worker {
 
 /// The agent's state as it is now.
 fn document(name: &str, execution: &Execution) -> (Artifact, Sealed) {
-    let bytes = serde_json::to_vec(&execution.done).unwrap();
+    let bytes = serde_json::to_vec(&execution.state()).unwrap();
     (artifact(name, &bytes), Arc::from(bytes))
 }

@@ -1,15 +1,12 @@
 //! The promises of runs and schedules, checked at each commit and against the upstream's count.
 
 use effectgate_core::call::State;
-use effectgate_core::error::Code;
-use effectgate_core::ledger::{
-    Actor, Changes, Command, Need, Pass, ReadRun, Rows, RunRecord, TASK,
-};
+use effectgate_core::ledger::{Actor, Changes, Command, Need, Pass, ReadRun, Rows, RunRecord};
 use effectgate_core::run::{MomentKind, RunId, RunState};
+use effectgate_core::tool::Dedupe;
 use jiff::Timestamp;
 
 use super::SECOND;
-use super::agent::{Script, TOOLS};
 use crate::database::Database;
 use crate::oracle::{Oracle, Promise};
 use crate::world::{Seen, World};
@@ -155,38 +152,13 @@ impl World {
 }
 
 impl Oracle {
-    /// An agent that keeps to the rules was refused for a reason that it cannot act on.
-    pub(super) fn misled(&mut self, run: RunId, code: Code) {
-        let what = match code {
-            Code::PossibleDuplicate => "its agent was refused a write as a possible duplicate",
-            Code::Cancelled => return,
-            _ => "its agent was refused a write for no good reason",
-        };
-        self.require(false, Promise::Once, run, what);
-    }
-
-    pub(crate) fn finish_runs(&mut self, database: &Database) {
+    pub(crate) fn finish_runs(&mut self, dedupe: Dedupe, database: &Database) {
         for run in database.runs.values() {
             self.require(run.state.is_final(), Promise::Settles, run.id, "it never ended");
             let has_succeeded = run.state == RunState::Succeeded;
             let is_honest = !has_succeeded || run.refusal.is_none();
             self.require(is_honest, Promise::Unattended, run.id, "it succeeded despite a refusal");
-
-            let Script { steps, .. } = database.artifact(run.id, TASK);
-            for (index, tool) in TOOLS.into_iter().enumerate() {
-                let wanted = steps.iter().filter(|step| **step == index).count();
-                let calls = database.calls.values();
-                let calls = calls.filter(|call| call.run_id() == Some(run.id) && call.tool == tool);
-                let effects = calls.filter(|call| self.has_effect(call.id)).count();
-                self.require(effects <= wanted, Promise::Once, run.id, "a write had two effects");
-                let is_whole = effects >= wanted || !has_succeeded;
-                self.require(
-                    is_whole,
-                    Promise::Once,
-                    run.id,
-                    "it succeeded without one of its writes",
-                );
-            }
+            self.check_effects(run, dedupe, database);
         }
     }
 }

@@ -3,6 +3,7 @@
 mod agent;
 mod attempt;
 mod checks;
+mod steps;
 
 use std::rc::Rc;
 use std::sync::Arc;

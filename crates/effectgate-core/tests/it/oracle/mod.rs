@@ -1,5 +1,9 @@
 //! The promises, checked against what people were told and what the upstream saw.
 
+mod budget;
+mod repeats;
+mod successes;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::mem;
@@ -13,6 +17,7 @@ use jiff::Timestamp;
 
 use crate::database::Database;
 use crate::request::{HELD_TOOL, Request};
+use crate::terms::Terms;
 use crate::upstream::Sent;
 
 /// For how long a retry without a key is promised to be recognised.
@@ -28,6 +33,12 @@ pub(crate) enum Promise {
     P4,
     /// What was acknowledged survives.
     P5,
+    /// Each success that an agent is told of has an effect of its own, or answers a true retry.
+    OwnEffect,
+    /// An open, unknown or rejected call is not repeated with nobody asked.
+    RepeatAsks,
+    /// The upstream has no more effects than a budget allows.
+    Budget,
     /// An attempt that is over, and a run that has ended, change nothing.
     Fence,
     /// Each of a run's writes has one effect, and each firing or key one run.
@@ -46,6 +57,12 @@ pub(crate) struct Breach {
     pub(crate) what: &'static str,
 }
 
+/// A request, and when it reached a node.
+struct Asked {
+    request: Request,
+    at: Duration,
+}
+
 #[derive(Default)]
 pub(crate) struct Oracle {
     pub(crate) breaches: Vec<Breach>,
@@ -54,7 +71,12 @@ pub(crate) struct Oracle {
     pub(crate) firings: BTreeSet<(ScheduleId, Timestamp)>,
     /// How long each run's timeline is.
     pub(crate) moments: BTreeMap<RunId, u64>,
-    requests: BTreeMap<CallId, Request>,
+    /// Each attempt that was given the call of another step, with the tool.
+    pub(crate) shifts: BTreeSet<(RunId, u32, &'static str)>,
+    /// Every request, by the id that its call has if it made one.
+    requests: BTreeMap<CallId, Asked>,
+    /// When a client was first told of each success.
+    received: BTreeMap<CallId, Duration>,
     /// The calls that each client's key has made, or been answered with.
     keys: BTreeMap<CallId, BTreeSet<CallId>>,
     approvals: BTreeSet<(CallId, String)>,
@@ -62,9 +84,14 @@ pub(crate) struct Oracle {
 }
 
 impl Oracle {
-    pub(crate) fn proposed(&mut self, id: CallId, request: Request) {
-        self.requests.insert(id, request);
+    pub(crate) fn asked(&mut self, id: CallId, request: Request, at: Duration) {
+        self.requests.insert(id, Asked { request, at });
         self.answered(request, id);
+    }
+
+    /// The request that made this call.
+    pub(crate) fn request_of(&self, id: CallId) -> Request {
+        self.requests[&id].request
     }
 
     pub(crate) fn answered(&mut self, request: Request, id: CallId) {
@@ -89,7 +116,7 @@ impl Oracle {
 
         let is_as_decided = call.is_some_and(|it| (it.digest, it.key) == (sent.digest, sent.key));
         self.require(is_as_decided, Promise::P2, id, "what was sent is not what was decided");
-        let needs_person = self.requests[&id].tool == HELD_TOOL
+        let needs_person = self.request_of(id).tool == HELD_TOOL
             || sent.key != id
             || call.is_some_and(|call| call.hold.is_some());
         let is_approved = self.approvals.contains(&(id, sent.digest.to_string()));
@@ -109,14 +136,14 @@ impl Oracle {
         let state_holds = match call.state {
             State::Sending | State::Unknown => call.delivery != Delivery::NotSent,
             State::Succeeded => self.has_effect(call.id),
-            State::Failed => !self.has_effect(call.id),
+            State::Failed => call.possibly_effective || !self.has_effect(call.id),
             _ => sent.is_none(),
         };
         self.require(delivery_holds, Promise::P4, call.id, "its delivery is untrue");
         self.require(state_holds, Promise::P4, call.id, "its state is untrue");
     }
 
-    pub(crate) fn finish(&mut self, database: &Database) {
+    pub(crate) fn finish(&mut self, terms: &Terms, database: &Database) {
         for told in mem::take(&mut self.acknowledged) {
             self.check_kept(&told, database);
         }
@@ -127,24 +154,10 @@ impl Oracle {
         }
         for call in database.calls.values() {
             self.require(call.state.is_final(), Promise::Settles, call.id, "it never ended");
-            let is_duplicate = self.is_keyless_duplicate(call, database);
-            self.require(!is_duplicate, Promise::P3, call.id, "a retry had a second effect");
+            self.check_keyless(call, terms.dedupe, database);
         }
-        self.finish_runs(database);
-    }
-
-    fn is_keyless_duplicate(&self, call: &Record, database: &Database) -> bool {
-        let Request { key, repeat_of, run, .. } = self.requests[&call.id];
-        let is_original = |first: &Record| {
-            first.fingerprint == call.fingerprint
-                && first.created_at < call.created_at
-                && call.created_at < first.created_at + WINDOW
-                && self.has_effect(first.id)
-        };
-        key.or(repeat_of).is_none()
-            && run.is_none()
-            && self.has_effect(call.id)
-            && database.calls.values().any(is_original)
+        terms.budget.iter().for_each(|budget| self.check_budget(budget));
+        self.finish_runs(terms.dedupe, database);
     }
 
     fn check_kept(&mut self, told: &Record, database: &Database) {
