@@ -80,6 +80,7 @@ def test_a_write_that_was_rejected_in_one_run_is_not_sent_unasked_in_the_next(ru
     run, first = runs.play()
     rejected = first.call(PAYOUT, labelled("700"))["approvalId"]
     runs.admin.post(f"/v1/calls/{rejected}/reject")
+    assert first.call(PAYOUT, labelled("700"))["code"] == "rejected"
     # From here on, a payout needs nobody.
     other = first.call(PAYOUT, labelled("other"))["approvalId"]
     runs.admin.let_go(other, grant={"uses": 5})
