@@ -90,7 +90,9 @@ def test_an_attempt_whose_checkpoint_counts_on_lost_work_is_told_so(runs, restar
     puppet = restart()
     assert send(puppet, "cat a")["code"] == "sandbox_lost"
     assert out(puppet, "cat a") == "original\n"
-    published = publish(puppet)["body"]
+    failed = publish(puppet)
+    published = failed["result"]["body"]
+    assert failed["state"] == "failed"
     assert (published["skipped"], failures(published)) == ([], {"a": "sandbox_lost"})
 
     out(puppet, "printf 'edited\\n' >> a")

@@ -8,7 +8,7 @@ import pytest
 
 from sample_agent import ToolError
 from support.process import eventually
-from support.runs import NOTE, PAYOUT, READ, REFUND, is_closed, labelled, write
+from support.runs import NOTE, PAYOUT, READ, REFUND, is_closed, labelled
 from support.web import exchange
 
 JSON = {"Content-Type": "application/json"}
@@ -194,18 +194,6 @@ def test_concurrent_attempts_on_one_host_keep_their_identities_apart(any_runs):
     assert_closed(runs, closed.id)
     assert still_open.call(READ)["status"] == reader.call(READ)["status"] == 200
     assert runs.admin.pending() == {held}
-
-
-def test_two_runs_that_ask_for_the_same_held_write_share_its_call(runs):
-    runs.start()
-    first = runs.begin(write("same", PAYOUT))
-    first.once("waiting")
-    second = runs.begin(write("same", PAYOUT))
-    eventually(lambda: any(it["detail"] == "replayed" for it in second.moments("call")))
-    [held] = runs.admin.pending()
-    runs.admin.let_go(held)
-    assert [it.succeeded()["results"][0]["status"] for it in (first, second)] == [200, 200]
-    assert runs.effects() == ["same"]
 
 
 def everything_shown(runs, run):

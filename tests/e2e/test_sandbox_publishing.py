@@ -9,7 +9,7 @@ import stat
 import pytest
 
 from support.process import eventually
-from support.sandbox import Sleeper, body, contents, failures, fill, refusal
+from support.sandbox import Sleeper, body, contents, failures, fill, refusal, unpublished
 
 
 def test_files_and_folders_are_published_and_nothing_is_deleted(either_box):
@@ -89,7 +89,7 @@ def test_the_second_of_two_sandboxes_to_publish_a_file_has_a_conflict(box):
     first, second = one.hold("a"), two.hold("a")
     assert first != second, "calls in different sandboxes were taken for one"
     assert body(node.admin.approve(first))["files"] == ["a"]
-    assert failures(body(node.admin.approve(second))) == {"a": "conflict"}
+    assert failures(unpublished(node.admin.approve(second))) == {"a": "conflict"}
     assert contents(box.workspace) == {"a": "one"}
 
 
@@ -113,7 +113,7 @@ def test_an_approval_covers_what_it_replaces(box):
     shell.out("printf two > a")
     shell.publish("./a")
     shell.out("printf one > a")
-    assert failures(body(shell.node.admin.approve(held))) == {"a": "conflict"}
+    assert failures(unpublished(shell.node.admin.approve(held))) == {"a": "conflict"}
     assert contents(box.workspace) == {"a": "two"}
 
 
@@ -160,7 +160,8 @@ def test_no_path_is_published_that_would_spoil_the_workspace(box):
     shell = box.shell()
     for path, code in paths.items():
         shell.out(f"mkdir -p $(dirname {path}); touch {path}")
-        assert list(failures(shell.publish(path)).values()) == [code]
+        call = shell.node.admin.approve(shell.hold(path))
+        assert list(failures(unpublished(call)).values()) == [code]
     assert list(box.workspace.iterdir()) == []
 
 

@@ -7,7 +7,17 @@ import time
 import pytest
 
 from support.process import PATIENCE, eventually
-from support.sandbox import VISIT, Sleeper, body, contents, failures, fill, note, refusal
+from support.sandbox import (
+    VISIT,
+    Sleeper,
+    body,
+    contents,
+    failures,
+    fill,
+    note,
+    refusal,
+    unpublished,
+)
 
 
 @pytest.fixture(params=["box", "cluster_box"], ids=["sqlite", "postgres"])
@@ -231,14 +241,14 @@ def test_publishing_does_not_skip_a_file_whose_edit_went_with_a_sandbox(any_box,
         refusal(shell.send("exec", command="true"), "sandbox_lost")
     told = note(shell.send("exec", command="true"))
 
-    published = shell.use("publish_files", paths=["src/edited"])
+    published = unpublished(shell.send("publish_files", paths=["src/edited"]))
     assert (published["skipped"], failures(published)) == ([], {"src/edited": "sandbox_lost"})
     assert "The one before it has gone" in told
     # After a crash nobody knows which files had changed.
     call = shell.send("publish_files", paths=["src", "other"])
     lost = ["src", "other"] if way == "kill" else ["src/edited"]
-    assert failures(body(call)) == dict.fromkeys(lost, "sandbox_lost")
-    assert "earlier sandbox" in note(call)
+    assert failures(unpublished(call)) == dict.fromkeys(lost, "sandbox_lost")
+    assert "earlier sandbox" in call["result"]["note"]
 
     shell.out("printf new > src/edited")
     for files in (["src/edited"], []):

@@ -71,6 +71,13 @@ impl Outcome {
         self
     }
 
+    /// Makes this a failure that provably had no effect, and keeps its result, which says more.
+    #[must_use]
+    pub fn failed_with(mut self, error: Error) -> Self {
+        (self.ending.state, self.ending.error) = (State::Failed, Some(error));
+        self
+    }
+
     /// Provably, no byte of the request left.
     pub fn not_sent(error: Error) -> Self {
         Self::new(State::Failed, Delivery::NotSent, Some(error), None)

@@ -103,6 +103,13 @@ def refusal(answer, code):
     return answer["error"]["message"]
 
 
+def unpublished(call):
+    """The result of a publishing that has failed, since it could write no file."""
+    assert outcome(call) == ("failed", "response_received"), call
+    assert call["result"]["body"]["files"] == []
+    return call["result"]["body"]
+
+
 def failures(published):
     return {entry["path"]: entry["error_code"] for entry in published["failed"]}
 

@@ -33,8 +33,10 @@ pub(super) fn call(call: &Call, is_error: bool, era: Era) -> Value {
     {
         *data = json!({"result": data});
     }
-    let meta = json!({"id": call.id, "state": call.state, "delivery": call.delivery, "replayed": call.replayed});
-
+    let mut meta = json!({"id": call.id, "state": call.state, "delivery": call.delivery, "replayed": call.replayed});
+    if call.possibly_effective {
+        meta["possibly_effective"] = true.into();
+    }
     result["_meta"][meta::CALL] = meta;
     if let Some(error) = &call.error {
         result["_meta"][meta::ERROR] = json!(error);

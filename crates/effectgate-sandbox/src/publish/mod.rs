@@ -72,6 +72,13 @@ pub struct Published {
     bytes: u64,
 }
 
+impl Published {
+    /// Whether paths have failed and no file was written, so that the workspace is as it was.
+    pub fn is_failure(&self) -> bool {
+        self.files.is_empty() && !self.failed.is_empty()
+    }
+}
+
 /// A sandbox's files, and the workspace that they came from.
 pub(crate) struct Publisher<'s> {
     pub(crate) copy: &'s Folder,

@@ -22,6 +22,7 @@ impl SandboxTool {
             (_, Stage::Publishing(changes)) => {
                 let workspace = self.yard.workspace(&call.tenant, &call.agent);
                 match blocking(move || changes.observe(&workspace)).await {
+                    Ok(published) if published.is_failure() => return Finding::Absent,
                     Ok(published) => json!(published),
                     Err(_) => return Finding::Unclear,
                 }

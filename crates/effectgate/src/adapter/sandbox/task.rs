@@ -147,18 +147,7 @@ impl<'t> Task<'t> {
             }
             Step::Publish(visit, noted, changes) => {
                 noted.advance(Stage::Publishing(changes.clone())).await?;
-                let sandbox = Arc::clone(visit.sandbox());
-                let may_miss_work = sandbox.follows_a_loss() && changes.skips_any();
-                let notes = Vec::from_iter(may_miss_work.then(|| SKIPS_AFTER_LOSS.to_owned()));
-                match tokio::task::spawn_blocking(move || sandbox.publish(changes)).await {
-                    Ok(published) => (json!(published?), notes),
-                    Err(_) => {
-                        return Ok(Outcome::no_reply(
-                            proposal.effect(),
-                            "the publishing was interrupted",
-                        ));
-                    }
-                }
+                return publish(&visit, changes, proposal, &context).await;
             }
         };
         Ok(context.outcome(proposal, body).with_note(&notes.join(" ")))
@@ -171,6 +160,26 @@ impl Prepared for Task<'_> {
         let run = async { self.run(&*claim.spend()?).await };
         run.await.unwrap_or_else(Outcome::not_sent)
     }
+}
+
+async fn publish(
+    visit: &Visit,
+    changes: Changes,
+    proposal: &Proposal,
+    context: &Context,
+) -> Result<Outcome, Error> {
+    let sandbox = Arc::clone(visit.sandbox());
+    let note = if sandbox.follows_a_loss() && changes.skips_any() { SKIPS_AFTER_LOSS } else { "" };
+    let Ok(published) = tokio::task::spawn_blocking(move || sandbox.publish(changes)).await else {
+        return Ok(Outcome::no_reply(proposal.effect(), "the publishing was interrupted"));
+    };
+    let published = published?;
+    let outcome = context.outcome(proposal, json!(published)).with_note(note);
+    if !published.is_failure() {
+        return Ok(outcome);
+    }
+    let hint = "The result's `failed` has the cause for each path.";
+    Ok(outcome.failed_with(with_hint(Code::UpstreamError, "no file could be published", hint)))
 }
 
 /// What the first command in a sandbox is told of it.
