@@ -41,7 +41,7 @@ impl Snapshot {
         match (result.status?, ending.state) {
             (404 | 410, _) => Some(Self::Absent),
             (200..=205, State::Succeeded) if is_whole && ending.bytes_in < max_bytes => {
-                Some(Self::Whole(result.body.to_string()))
+                Some(Self::Whole(json::long::to_string(&result.body)))
             }
             (200..=205, State::Succeeded) => Some(Self::Present),
             _ => None,
@@ -91,7 +91,7 @@ impl<'a> Goal<'a> {
         let mut resource = match snapshot {
             Snapshot::Absent => return Some(false),
             Snapshot::Present => return None,
-            Snapshot::Whole(text) => json::parse(text.as_bytes()).ok()?,
+            Snapshot::Whole(text) => json::parse_reply(text.as_bytes()).ok()?,
         };
         let mut sent = (*sent).clone();
         if resource.pointer("/metadata/resourceVersion").is_some() {

@@ -7,6 +7,7 @@ mod issuer;
 mod kind;
 mod listener;
 mod mcp;
+mod numbers;
 mod people;
 mod runtime;
 mod sandbox;
@@ -195,6 +196,7 @@ impl Config {
             }
             plain => (from_yaml::<File>(text, path)?, plain),
         };
+        check_numbers(text, path)?;
         let beside = path.and_then(Path::parent).filter(|parent| !parent.as_os_str().is_empty());
         let folder = std::path::absolute(beside.unwrap_or(".".as_ref()))
             .map_err(|why| fail(&why.to_string()))?;
@@ -217,7 +219,18 @@ pub(crate) fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T, SetupErro
     let fail = |why: String| SetupError::in_file(Some(path), None, why);
     let bytes =
         read_file(path, MAX_BYTES).map_err(|why| fail(format!("it cannot be read: {why}")))?;
-    from_yaml(&text::decode(&bytes).map_err(|why| fail(why.to_string()))?, Some(path))
+    let text = text::decode(&bytes).map_err(|why| fail(why.to_string()))?;
+    let value = from_yaml(&text, Some(path))?;
+    check_numbers(&text, Some(path)).map(|()| value)
+}
+
+fn check_numbers(text: &str, path: Option<&Path>) -> Result<(), SetupError> {
+    // The reader's offsets start after a byte order mark.
+    let text = text.trim_start_matches('\u{feff}');
+    match numbers::first_changed(&from_yaml(text, path)?, &mut Vec::new(), text) {
+        Some((line, why)) => Err(SetupError::in_file(path, Some(line), why)),
+        None => Ok(()),
+    }
 }
 
 fn from_yaml<T: DeserializeOwned>(text: &str, path: Option<&Path>) -> Result<T, SetupError> {

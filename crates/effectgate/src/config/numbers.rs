@@ -30,7 +30,10 @@ pub(super) fn first_changed<'n>(
             let cure = cure(keys, written.trim(), read)?;
             // The number is not quoted, since it may be a secret.
             let key = keys.last()?;
-            Some((node.referenced.line(), format!("`{key}` is read as a number, and would not keep its digits; {cure}")))
+            Some((
+                node.referenced.line(),
+                format!("`{key}` is read as a number, and would not keep its digits; {cure}"),
+            ))
         }
         Node::Items(items) => items.iter().find_map(|item| first_changed(item, keys, text)),
         Node::Members(members) => members.iter().find_map(|(key, member)| {
@@ -47,7 +50,9 @@ pub(super) fn first_changed<'n>(
 /// takes text, which is read as it is written, or a plain count.
 fn cure(keys: &[&str], written: &str, read: &str) -> Option<&'static str> {
     let is_sent_as_text = matches!(keys, [.., "mcp", "env", _] | [.., "username"]);
-    let is_a_value = keys.contains(&"fixed") || keys.contains(&"arguments") || keys.ends_with(&["budget", "max"]);
+    let is_a_value = keys.contains(&"fixed")
+        || keys.contains(&"arguments")
+        || keys.ends_with(&["budget", "max"]);
     let bare = written.trim_start_matches('+').replace('_', "");
     let is_code = matches!(bare.as_bytes(), [b'0', b'0'..=b'9', ..]);
     let is_float = read.parse::<i128>().is_err();
