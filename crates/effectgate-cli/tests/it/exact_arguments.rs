@@ -91,7 +91,7 @@ fn a_number_that_would_change_is_refused_by_name_at_every_interface() {
         for (answer, name) in [
             (call(&agent, "shop_pay", &arguments), "body.amount"),
             (call(&agent, "shop_pay", &paying(&format!("\"{number}\""))), "body.amount"),
-            (call(&agent, "shop_pay", &as_text), "body.amount"),
+            (call(&agent, "shop_pay", &as_text), "body: amount"),
             (over_mcp(&agent, "shop_pay", &arguments), "body.amount"),
             (
                 agent.post("/v1/plans", format!(r#"{{"calls": [{{{step}}}]}}"#)),

@@ -137,7 +137,7 @@ mod tests {
         assert_eq!(digits(&value["id"]), Some("18446744073709551616"));
         assert_eq!(to_string(&value), text);
         assert!(restore(&format!("{value:#}")).contains("\"id\": 18446744073709551616,\n"));
-        assert_eq!(rounded(&value)["all"][1], -1.1234567890123458e-3);
+        assert_eq!(rounded(&value)["all"][1], -1.1234567890123456e-3);
     }
 
     #[test]

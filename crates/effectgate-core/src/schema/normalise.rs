@@ -61,8 +61,8 @@ impl Walk {
                 Err(JsonError::Ambiguous { path: inner, problem })
                     if outline.expects(&kind_of(text)) =>
                 {
-                    let dot = if inner.is_empty() || inner.starts_with('[') { "" } else { "." };
-                    self.faults.push(Fault::new(format_args!("{path}{dot}{inner}"), problem));
+                    let colon = if inner.is_empty() { "" } else { ": " };
+                    self.faults.push(Fault::new(path, format!("{inner}{colon}{problem}")));
                     return None;
                 }
                 Err(_) => return None,
