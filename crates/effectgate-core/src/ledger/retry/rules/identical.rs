@@ -1,0 +1,170 @@
+//! What the agent's identical calls make of a request. `Case::rule` is the table in `docs/retries.md`.
+
+use super::{Case, LONG_WINDOW, Reason, Verdict, WINDOW, is_later_read, window_of};
+use crate::call::State;
+use crate::ledger::run::Undone;
+use crate::ledger::{Consent, Record, Repeat};
+use crate::plan::Runner;
+use crate::tool::{Dedupe, Effect};
+
+/// How an identical call stands, if it still matters. Of two that could answer a request, the first kind does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Precedent {
+    /// A step of a plan that has yet to come to it.
+    Planned,
+    UnderWay,
+    Unknown,
+    Rejected,
+    Succeeded,
+    /// It has failed, with no proof that it had no effect.
+    Doubtful,
+}
+
+/// What the agent has said about the request.
+#[derive(Clone, Copy)]
+pub(super) enum Signal {
+    Nothing,
+    NewKey,
+    RepeatOf,
+}
+
+impl<'h> Case<'_, 'h> {
+    pub(super) fn by_likeness(&self) -> Verdict<'h> {
+        let signal = if self.request.key.is_some() { Signal::NewKey } else { Signal::Nothing };
+        self.weigh(self.precedents(), signal)
+    }
+
+    /// A replay or a refusal prevails, the request's own calls first. Failing that, the strictest consent does.
+    pub(super) fn weigh(
+        &self,
+        precedents: impl Iterator<Item = (&'h Record, Precedent)>,
+        signal: Signal,
+    ) -> Verdict<'h> {
+        let mut precedents: Vec<_> = precedents.collect();
+        precedents.sort_by_key(|(call, kind)| (!self.is_own(call), *kind));
+        let mut repeats = Vec::new();
+        for (call, kind) in precedents {
+            match self.rule(call, kind, signal) {
+                Verdict::New(repeat) => repeats.extend(repeat.map(|repeat| (repeat, call, kind))),
+                answer => return answer,
+            }
+        }
+        // The approver learns more from a call that has an outcome.
+        let strictest = repeats.into_iter().max_by_key(|(repeat, call, kind)| {
+            (repeat.consent, *kind > Precedent::UnderWay, call.since)
+        });
+        Verdict::New(strictest.map(|(repeat, ..)| repeat))
+    }
+
+    /// What one identical call makes of the request.
+    fn rule(&self, call: &'h Record, kind: Precedent, signal: Signal) -> Verdict<'h> {
+        use Precedent::*;
+        use Signal::*;
+        let new = |consent| Verdict::New(Some(Repeat { of: call.id, consent }));
+        let refuse = |reason| Verdict::Refuse(call, reason);
+        let is_own = self.is_own(call);
+        let is_uncollected = call.is_unheard && !is_the_gates_step(call);
+
+        match (kind, signal) {
+            (Succeeded, RepeatOf) => new(Consent::Policy),
+            (_, RepeatOf) => new(Consent::Person),
+
+            (Planned, NewKey) => refuse(Reason::Planned),
+            (UnderWay, NewKey) if self.request.effect == Effect::Read => Verdict::New(None),
+            (UnderWay, NewKey) => new(Consent::Policy),
+            (Planned | UnderWay | Unknown | Rejected, _) if is_own => Verdict::Replay(call),
+            (Planned | UnderWay | Unknown, _) => refuse(Reason::Elsewhere),
+            (Rejected, _) => new(Consent::Person),
+
+            // An SDK makes up a new key when its program runs again, unaware that the first was approved.
+            (Succeeded, NewKey) if is_uncollected && call.hold.is_some() => new(Consent::Person),
+            (Succeeded, NewKey) => new(Consent::Policy),
+            (Succeeded, Nothing) => {
+                let is_last_word = is_own && self.is_latest(call) && !is_the_gates_step(call);
+                match self.request.dedupe {
+                    Dedupe::Window if is_last_word => Verdict::Replay(call),
+                    Dedupe::Window if is_own => refuse(Reason::Overtaken),
+                    Dedupe::Window => refuse(Reason::Elsewhere),
+                    _ if is_last_word && is_uncollected => Verdict::Replay(call),
+                    _ => new(Consent::PersonIfAsked),
+                }
+            }
+
+            (Doubtful, Nothing) if is_own && is_uncollected && call.possibly_effective => {
+                Verdict::Replay(call)
+            }
+            (Doubtful, _) => new(Consent::Person),
+        }
+    }
+
+    /// The identical calls that still matter.
+    pub(super) fn precedents(&self) -> impl Iterator<Item = (&'h Record, Precedent)> {
+        let identical = self.history.identical.iter();
+        identical
+            .filter_map(|call| Some((call, self.kind_of(call)?)))
+            .filter(|(call, kind)| self.still_matters(call, *kind))
+    }
+
+    pub(super) fn kind_of(&self, call: &Record) -> Option<Precedent> {
+        Some(match call.state {
+            _ if self.undone(call) == Some(Undone::Wholly) => return None,
+            State::Pending | State::Ready
+                if call.effect == Effect::Write
+                    && (call.awaits_turn() || is_the_gates_step(call)) =>
+            {
+                Precedent::Planned
+            }
+            State::Pending | State::Ready | State::Sending => Precedent::UnderWay,
+            State::Unknown => Precedent::Unknown,
+            State::Rejected => Precedent::Rejected,
+            State::Succeeded => Precedent::Succeeded,
+            State::Failed if call.is_presumed_absent() => Precedent::Doubtful,
+            State::Failed if call.possibly_effective && self.request.dedupe != Dedupe::InFlight => {
+                Precedent::Doubtful
+            }
+            State::Failed | State::Expired | State::Cancelled => return None,
+        })
+    }
+
+    fn still_matters(&self, call: &Record, kind: Precedent) -> bool {
+        // A repeat takes a call's place only by succeeding. Otherwise an agent could clear the way by
+        // asking for a repeat and cancelling it.
+        let is_superseded = (self.history.identical.iter())
+            .any(|later| later.state == State::Succeeded && later.created_at > call.since);
+        match kind {
+            // Reading twice does no harm, so a read is joined only to spare its approver.
+            Precedent::UnderWay if self.request.effect == Effect::Read => {
+                call.hold.is_some()
+                    && self.is_own(call)
+                    && !is_later_read(call)
+                    && !self.is_lost_read(call)
+            }
+            Precedent::Planned | Precedent::UnderWay => true,
+            Precedent::Unknown => !is_superseded,
+            Precedent::Rejected => !is_superseded && self.is_within(WINDOW, call.since),
+            Precedent::Succeeded => {
+                // No time passes for an agent between its attempts.
+                let since = self.history.attempt.began.map_or(call.since, |it| it.max(call.since));
+                self.request.dedupe != Dedupe::InFlight && self.is_within(window_of(call), since)
+            }
+            Precedent::Doubtful => {
+                !is_superseded
+                    && self.is_within(LONG_WINDOW, call.since)
+                    && !(call.possibly_effective && self.is_from_another_firing(call))
+            }
+        }
+    }
+
+    /// Each firing of a schedule is meant to have an effect of its own, and has nobody to ask.
+    fn is_from_another_firing(&self, call: &Record) -> bool {
+        let runs = self.request.pass.as_ref().zip(call.run);
+        runs.is_some_and(|(now, then)| {
+            now.run != then.id && now.ceiling.is_some() && then.ceiling.is_some()
+        })
+    }
+}
+
+/// Its result goes to the agent as part of a plan, and not as the answer to a request.
+fn is_the_gates_step(call: &Record) -> bool {
+    call.step.as_ref().is_some_and(|step| step.run == Runner::Gate)
+}
