@@ -127,17 +127,47 @@ def test_cancelling_a_waiting_run_or_its_deadline_cancels_its_calls(runs, way):
 
 
 @pytest.mark.parametrize("was_told", [True, False])
-def test_a_rejection_before_the_agents_end_fails_the_run_unless_it_was_told(runs, was_told):
+@pytest.mark.parametrize(("verb", "state"), [("reject", "rejected"), ("cancel", "cancelled")])
+def test_a_refusal_before_the_agents_end_fails_the_run_unless_it_was_told(
+    runs, verb, state, was_told
+):
     runs.start()
     run, puppet = runs.play()
     held = hold(puppet, "a")
-    runs.admin.post(f"/v1/calls/{held}/reject")
+    runs.admin.post(f"/v1/calls/{held}/{verb}")
     if was_told:
-        assert puppet.call("gate_wait", {"call_id": held})["code"] == "rejected"
+        assert puppet.call("gate_wait", {"call_id": held})["code"] == state
     puppet.finish()
-    ended = run.once("succeeded") if was_told else run.failed("rejected")
+    ended = run.once("succeeded") if was_told else run.failed(state)
     assert ended["used"] == {"calls": 1, "writes": 0}
-    assert left_open(run) == ({} if was_told else {held: "rejected"})
+    assert left_open(run) == ({} if was_told else {held: state})
+
+
+@pytest.mark.parametrize("was_told", [True, False])
+def test_an_unknown_outcome_before_the_agents_end_fails_the_run_unless_it_was_told(runs, was_told):
+    runs.start()
+    run, puppet = runs.play()
+    held = hold(puppet, "silent")
+    runs.admin.let_go(held)
+    runs.admin.once(held, "unknown")
+    if was_told:
+        assert puppet.call(PAYOUT, labelled("silent"))["state"] == "unknown"
+    puppet.finish()
+    run.once("succeeded") if was_told else run.failed("outcome_unknown")
+    assert left_open(run) == ({} if was_told else {held: "unknown"})
+
+
+@pytest.mark.parametrize("was_told", [True, False])
+def test_a_plan_rejected_before_the_agents_end_fails_the_run_unless_it_was_told(runs, was_told):
+    runs.start()
+    run, puppet = runs.play()
+    plan = submit_plan(runs, puppet, "ab")
+    runs.admin.post(f"{plan}/reject")
+    if was_told:
+        puppet.call("gate_wait", {"call_id": plan.rpartition("/")[2]})
+    puppet.finish()
+    run.once("succeeded") if was_told else run.failed("rejected")
+    assert list(left_open(run).values()) == ([] if was_told else ["rejected"])
 
 
 def test_a_write_that_was_never_sent_gives_its_budget_back(runs):

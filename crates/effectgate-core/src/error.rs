@@ -147,7 +147,8 @@ impl Code {
             Self::IdempotencyConflict => "Use a new key for a new intent.",
             Self::PossibleDuplicate => {
                 "Nothing was sent. If this was a retry, use that call's result. To do it once more on purpose, \
-                 call again with `repeat_of` set to its id."
+                 call again with `repeat_of` set to its id (`--repeat-of` on the command line, and the header \
+                 `Effectgate-Repeat-Of` through the proxy)."
             }
             Self::InvalidApproval => "Read the call again, and use its own id and digest.",
             Self::AlreadyDecided => "Read the call to see how it stands.",

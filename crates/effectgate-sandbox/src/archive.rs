@@ -19,7 +19,10 @@ const MAX_PACKED_DEPTH: usize = 2 * MAX_DEPTH;
 
 /// Writes those of `folders` that exist, with their files, folders and links. It blocks.
 pub fn pack(data: &Path, mut folders: Vec<PathBuf>, out: &mut dyn Write) -> io::Result<()> {
-    folders.retain(|folder| data.join(folder).is_dir() && lies_in(data, folder));
+    folders.retain(|folder| data.join(folder).is_dir());
+    for outside in folders.extract_if(.., |folder| !lies_in(data, folder)) {
+        tracing::warn!("{} leads out of `data`, and is left out", data.join(outside).display());
+    }
     folders.sort();
     folders.dedup_by(|inner, outer| inner.starts_with(outer));
     writeln!(out, "{}", serde_json::to_string(&folders)?)?;
@@ -96,8 +99,15 @@ impl Unpacked {
             (BufReader::new(input), String::new(), Self(Vec::new()));
         input.read_line(&mut list)?;
         let names: Vec<PathBuf> = serde_json::from_str(&list)?;
-        for name in names.into_iter().filter(|name| lies_in(data, name)) {
+        for name in names {
             let place = data.join(&name);
+            if !lies_in(data, &name) {
+                return Err(io::Error::other(format!(
+                    "the backup has files for {}, but a link leads that out of `data`; move the link away, \
+                     restore, and then move the files to where the link led",
+                    place.display()
+                )));
+            }
             let stage = place.with_added_extension("restoring");
             let staged = Staged { name, place, stage, former: None, is_placed: false };
             // A restore that was killed may have left it.
@@ -205,12 +215,7 @@ fn lies_in(data: &Path, folder: &Path) -> bool {
     let is_plain = folder.file_name().is_some()
         && folder.components().all(|name| matches!(name, Component::Normal(_)));
     let mut steps = folder.ancestors().filter(|step| !step.as_os_str().is_empty());
-    let lies_in = is_plain && !steps.any(|step| data.join(step).is_symlink());
-    if !lies_in {
-        let folder = data.join(folder);
-        tracing::warn!("{} leads out of `data`, and is left out", folder.display());
-    }
-    lies_in
+    is_plain && !steps.any(|step| data.join(step).is_symlink())
 }
 
 /// What cannot be read counts as a file, so that it is never taken for empty and removed.

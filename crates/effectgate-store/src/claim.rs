@@ -64,6 +64,7 @@ impl Claim {
 pub struct Lease {
     id: CallId,
     tenant: String,
+    agent: String,
     fence: Fence,
     length: Duration,
 }
@@ -162,7 +163,7 @@ impl Store {
     /// Trying again after a failure is safe.
     pub async fn settle(
         &self,
-        &Lease { id, ref tenant, fence, .. }: &Lease,
+        &Lease { id, ref tenant, ref agent, fence, .. }: &Lease,
         outcome: &Outcome,
         sequel: Option<Sequel>,
     ) -> Result<Record, Error> {
@@ -182,8 +183,8 @@ impl Store {
             Contents::from(secret.clone()).seal(self.key(), &id).map(|sealed| (id, kind, sealed))
         });
         let secrets = secrets.collect::<Result<_, _>>()?;
-        self.execute(Settle { id, fence, ending: outcome.ending.clone(), result, secrets, sequel })
-            .await?
+        let (tenant, agent, ending) = (tenant.clone(), agent.clone(), outcome.ending.clone());
+        self.execute(Settle { id, tenant, agent, fence, ending, result, secrets, sequel }).await?
     }
 }
 
@@ -198,6 +199,12 @@ fn claim_of(
         record.fence.ok_or_else(|| error(Code::AlreadyDecided, "the call was not claimed"))?;
     Ok((
         Claim { id: record.id, proposal, deadline: began + length },
-        Lease { id: record.id, tenant: record.tenant.clone(), fence, length },
+        Lease {
+            id: record.id,
+            tenant: record.tenant.clone(),
+            agent: record.agent.clone(),
+            fence,
+            length,
+        },
     ))
 }

@@ -14,6 +14,7 @@ on_both_databases!(
     a_404_confirms_a_delete_only_if_the_resource_was_seen_before,
     a_confirmation_shows_that_the_resource_was_there_even_after_a_kill,
     a_put_is_confirmed_only_by_a_change_to_what_it_sent,
+    a_change_that_a_repeat_has_made_confirms_no_earlier_call,
     a_kubernetes_put_is_confirmed_though_its_version_changes,
     an_error_inside_s3s_200_is_no_success_and_its_plan_does_not_go_on,
     a_5xx_stays_unknown_though_its_body_says_that_it_failed,
@@ -149,6 +150,23 @@ fn a_confirmation_shows_that_the_resource_was_there_even_after_a_kill(mut site: 
     is_confirmed(&ops, &seen);
     ops.show(hidden.id()).is("unknown", "response_received");
     assert_eq!((count(&site, "DELETE"), count(&site, "GET /users/hidden")), (2, 0));
+}
+
+fn a_change_that_a_repeat_has_made_confirms_no_earlier_call(site: Site) {
+    let users = Users::behind(&site);
+    let gate = site.serve();
+    let (agent, ops) = (gate.client("trusted"), gate.client("ops"));
+    let renamed = json!({"name": "Bo"});
+    users.set("a", Some(json!({"name": "Ann"})));
+    get(&agent, "a").succeeded();
+    let lost = put(&agent, "a", &renamed);
+
+    users.on_write("a", Some(renamed.clone()));
+    let arguments = json!({"id": "a", "body": renamed});
+    let again = json!({"tool": "shop_put", "arguments": arguments, "repeat_of": lost.id()});
+    ops.approve(&agent.post("/v1/calls", again).held());
+    eventually("the repeat", || (count(&site, "PUT") == 2).then_some(()));
+    stay_unknown(&site, &users, &agent, &[lost]);
 }
 
 fn a_put_is_confirmed_only_by_a_change_to_what_it_sent(site: Site) {

@@ -169,6 +169,17 @@ fn a_plan_whose_work_may_have_been_undone_is_not_replayed_as_a_success(site: Sit
     submit(&gate, &delete).replays(&deleted);
     submit(&gate, &delete).refused(409, "possible_duplicate");
     assert_eq!(site.shop.count(), 3);
+
+    // Once held writes have gone out, no call at all is the agent's latest.
+    let (agent, ops, refunding) =
+        (gate.client("support"), gate.client("ops"), refunds([1], json!({})));
+    ops.plan_outcome(&ops.approve_plan(&submit(&gate, &refunding)));
+    submit(&gate, &refunding).plan_is("succeeded");
+    for held in [200, 300].map(|amount| agent.call(REFUND, refund(amount)).held()) {
+        ops.approve(&held);
+    }
+    site.shop.await_count(6);
+    submit(&gate, &refunding).refused(409, "possible_duplicate");
 }
 
 #[test]

@@ -113,6 +113,10 @@ impl Command for Take {
 pub struct Settle {
     /// The call.
     pub id: CallId,
+    /// Its tenant.
+    pub tenant: String,
+    /// Its agent.
+    pub agent: String,
     /// The claim.
     pub fence: Fence,
     /// How it ended.
@@ -130,7 +134,8 @@ impl Command for Settle {
 
     fn needs(&self) -> Vec<Need> {
         let vault = (!self.secrets.is_empty()).then_some(Need::Settings);
-        vault.into_iter().chain([Need::Call(self.id)]).collect()
+        let latest = Need::Mark(Mark::latest_write(&self.tenant, &self.agent));
+        vault.into_iter().chain([Need::Call(self.id), latest]).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
@@ -140,6 +145,9 @@ impl Command for Settle {
             return Ok(record);
         }
         let is_ours = record.fence == Some(self.fence);
+        if is_ours && record.state == State::Sending && self.ending.state == State::Succeeded {
+            outlast_later_write(&record, rows, now);
+        }
         let sequel =
             self.sequel.as_ref().filter(|sequel| is_ours && sequel.follow(&mut record, rows, now));
         if sequel.is_some() {
@@ -166,5 +174,15 @@ impl Command for Settle {
             rows.attach(&record, Part::Result, result);
         }
         Ok(record)
+    }
+}
+
+/// A slow write may have taken effect after a later one that has ended already, whose result is then not the
+/// last word.
+fn outlast_later_write(call: &Record, rows: &mut Rows, now: Timestamp) {
+    let latest = rows.latest_write(&call.tenant, &call.agent, call.run_id());
+    let later = latest.filter(|id| *id != call.id).and_then(|id| rows.call(id, now));
+    if call.effect == Effect::Write && later.is_some_and(|later| later.state.is_final()) {
+        rows.set_latest_write(call, call.run_id(), None);
     }
 }

@@ -71,7 +71,7 @@ pub use self::plan::{
     Terms,
 };
 pub use self::record::{Event, Fence, Record};
-pub use self::repeat::FindRepeated;
+pub use self::repeat::{FindRepeated, WasRepeated};
 pub use self::retry::{Consent, FindForerunner, Intent, Recognise, Recognition, Repeat};
 pub use self::rows::Rows;
 pub use self::run::{

@@ -113,7 +113,7 @@ pub struct Record {
     /// It was asked to stop while it was being sent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_interrupted: bool,
-    /// It ended while no request of its agent's was sure to be waiting, and the agent has not been shown it since.
+    /// It had an outcome while no request of its agent's was sure to be waiting, and the agent has not been shown it since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_unheard: bool,
     /// Its arguments and result have been removed.
@@ -385,7 +385,8 @@ impl Record {
         // A late report that agrees with a lookup is no news.
         if state != self.state {
             let was_awaited = self.hold.is_some() || self.doubt.is_some();
-            self.is_unheard = state.is_final() && was_awaited;
+            let is_held_in_doubt = state == State::Unknown && self.hold.is_some();
+            self.is_unheard = (state.is_final() && was_awaited) || is_held_in_doubt;
         }
         (self.state, self.error, self.since, self.due) = (state, error, now, None);
     }

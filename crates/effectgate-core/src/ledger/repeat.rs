@@ -1,4 +1,4 @@
-//! What an approver is told of the identical calls that a held call would repeat.
+//! The identical calls that bear on a stored call, such as the one that a held call would repeat.
 //!
 //! A hold stores only the earlier call's id. The outcome is read each time that the held call is
 //! shown, because it can change while a person makes up their mind.
@@ -10,7 +10,7 @@ use super::batch::Need;
 use super::mark::Mark;
 use super::record::Record;
 use super::rows::Rows;
-use crate::call::{CallId, EarlierCall, State};
+use crate::call::{CallId, Delivery, EarlierCall, State};
 use crate::tool::Effect;
 
 /// Finds what each of these calls repeats, and replies in their order.
@@ -25,8 +25,7 @@ impl Command for FindRepeated {
         for call in &self.0 {
             needs.extend(call.repeats().map(Need::Call));
             if call.is_pending_write() {
-                needs.push(Need::Twins(call.fingerprint));
-                needs.extend(last_outcomes(call).map(Need::Mark));
+                needs.extend(identical_needs(call));
             }
         }
         needs
@@ -34,6 +33,29 @@ impl Command for FindRepeated {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         self.0.iter().map(|call| repeated_by(call, rows, now)).collect()
+    }
+}
+
+/// Says whether an identical write may have had its effect since this call was made. The state of the
+/// resource is then no evidence for this call.
+#[derive(Clone, Debug)]
+pub struct WasRepeated(pub Record);
+
+impl Command for WasRepeated {
+    type Reply = bool;
+
+    fn needs(&self) -> Vec<Need> {
+        identical_needs(&self.0).collect()
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> bool {
+        let Self(call) = self;
+        let others = identical_writes(call, rows, now);
+        others.iter().any(|other| {
+            other.created_at > call.created_at
+                && other.delivery != Delivery::NotSent
+                && effect_rank(other).is_some()
+        })
     }
 }
 
@@ -54,7 +76,8 @@ impl Record {
 fn repeated_by(call: &Record, rows: &mut Rows, now: Timestamp) -> Option<EarlierCall> {
     let named = call.repeats().and_then(|id| rows.call(id, now));
     // "It repeats a rejected call" would mislead if that call was itself the repeat of a payment.
-    let mut others = identical_writes(call, rows, now);
+    let mut others =
+        if call.is_pending_write() { identical_writes(call, rows, now) } else { Vec::new() };
     others.retain(|other| match &named {
         Some(named) => other.id != named.id,
         // The retry rules saw every call that had ended by the time of the hold, and named none.
@@ -75,11 +98,12 @@ fn repeated_by(call: &Record, rows: &mut Rows, now: Timestamp) -> Option<Earlier
     })
 }
 
-/// The open writes that are identical to a pending write, and the last that succeeded or failed.
+fn identical_needs(call: &Record) -> impl Iterator<Item = Need> {
+    last_outcomes(call).map(Need::Mark).into_iter().chain([Need::Twins(call.fingerprint)])
+}
+
+/// The open writes that are identical to `call`, and the last that succeeded or failed.
 fn identical_writes(call: &Record, rows: &mut Rows, now: Timestamp) -> Vec<Record> {
-    if !call.is_pending_write() {
-        return Vec::new();
-    }
     let mut calls = rows.twins(call.fingerprint, now);
     calls.extend(last_outcomes(call).iter().filter_map(|mark| rows.marked(mark, now)));
     calls.retain(|it| it.id != call.id && it.effect == Effect::Write && it.tenant == call.tenant);

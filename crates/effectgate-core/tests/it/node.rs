@@ -141,6 +141,8 @@ impl World {
             secrets: Vec::new(),
             sequel: None,
             id,
+            tenant: call.tenant.clone(),
+            agent: call.agent.clone(),
             fence,
             ending,
             result: result.map(|_| Arc::from([])),

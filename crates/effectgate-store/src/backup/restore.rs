@@ -119,7 +119,7 @@ impl Backup {
                 Ok(Self { file: file.to_owned(), database, format, key, has_extras })
             }
             Ok(_) | Err(OpenError::WrongKey) => Err(OpenError::Upkeep(format!(
-                "{} was sealed with another master key; put that key in `data` as `master.key`, or set `master_key` to it",
+                "{} was sealed with a master key that this gate does not have; put that key in `data` as `master.key`, or set `master_key` to it",
                 file.display()
             ))),
             Err(other) => Err(other),

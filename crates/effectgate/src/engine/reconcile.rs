@@ -7,7 +7,7 @@ use std::time::Duration;
 use effectgate_core::call::{CallId, CallResult, ResultKind};
 use effectgate_core::error::Error;
 use effectgate_core::expression::Bindings;
-use effectgate_core::ledger::{BeginLookup, Found, Record};
+use effectgate_core::ledger::{BeginLookup, Found, Record, WasRepeated};
 use effectgate_core::lookup::{Lookup, Reading};
 use effectgate_core::outcome::{Outcome, found_result};
 use effectgate_core::policy::Agent;
@@ -83,6 +83,11 @@ impl Engine {
         let Some(input) = self.store.input(call.id).await? else { return Ok(()) };
         let inquiry = Inquiry { engine: self, revision: &revision, tool, call, input, began };
         if let Some((found, mut result)) = inquiry.make(means).await {
+            if matches!(found, Found::State(_))
+                && self.store.query(WasRepeated(call.clone())).await?
+            {
+                return Ok(());
+            }
             let scrubber = self.scrubber(&revision, &*self.store.vault(&call.tenant).await?).await;
             if let Some(result) = &mut result {
                 Filter::new(Arc::clone(tool.replies()), scrubber, None).found(result);

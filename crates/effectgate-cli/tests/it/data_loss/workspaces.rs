@@ -98,7 +98,7 @@ fn a_restore_deletes_no_file_that_was_published_after_the_backup() {
 }
 
 #[test]
-fn a_restore_writes_through_no_link() {
+fn a_restore_writes_through_no_link_and_is_refused_if_it_would_leave_files_out() {
     let old = with_notes("from the backup");
     let restore = format!("restore {} --replace", back_up(&old).display());
     for link in [WORKSPACE, ".effectgate/workspaces/box", ".effectgate/workspaces"] {
@@ -106,7 +106,9 @@ fn a_restore_writes_through_no_link() {
         new.write("elsewhere/notes", "not the gate's");
         fs::create_dir_all(new.path(link).parent().unwrap()).unwrap();
         symlink(new.path("elsewhere"), new.path(link)).unwrap();
-        assert_says(&new.cli(&restore).exits(0), "workspaces/box");
+        // A link inside a source's folder is set aside with that folder.
+        let status = if link == WORKSPACE { 0 } else { 2 };
+        assert_says(&new.cli(&restore).exits(status), "workspaces/box");
         assert_eq!(fs::read_dir(new.path("elsewhere")).unwrap().count(), 1, "{link}");
         assert_eq!(new.read("elsewhere/notes"), "not the gate's");
     }

@@ -54,6 +54,9 @@ impl Command for DecidePlan {
         plan.proceed(rows, now);
         let decided = self.apply(&mut plan, rows, now);
         plan.proceed(rows, now);
+        if decided.is_ok() {
+            plan.show_to(&self.by, rows, now);
+        }
         rows.put_plan(plan.clone());
         decided.map(|()| plan)
     }

@@ -33,7 +33,7 @@ impl Command for Proceed {
         if plan.is_open() {
             plan.proceed(rows, now);
         }
-        plan.is_answered |= self.by.is_agent() && plan.state.is_final();
+        plan.show_to(&self.by, rows, now);
         rows.put_plan(plan.clone());
         Ok(plan)
     }
@@ -72,6 +72,17 @@ impl PlanRecord {
             .filter(|_| is_complete)
             .and_then(|id| rows.call(id, now))
             .map(|call| call.state);
+    }
+
+    /// Notes that the plan's agent, if that is the `viewer`, learns how the plan and so its steps have ended.
+    pub(super) fn show_to(&mut self, viewer: &Actor, rows: &mut Rows, now: Timestamp) {
+        if self.is_answered || !viewer.is_agent() || !self.state.is_final() {
+            return;
+        }
+        self.is_answered = true;
+        if let Some(run) = self.current().and_then(|id| rows.call(id, now)?.run_id()) {
+            rows.change_run(run, |run| self.calls.iter().for_each(|id| run.strike_off(*id)));
+        }
     }
 
     /// Follows the current step, which has not succeeded.

@@ -171,7 +171,7 @@ impl SubmitPlan {
         let sets_state = (self.calls.iter().map(|call| &call.draft.intent))
             .any(|step| step.effect == Effect::Write && step.dedupe != Dedupe::Window);
         let latest = rows.latest_write(&self.tenant, &self.agent, self.run());
-        let is_overtaken = latest.is_some_and(|id| !earlier.calls.contains(&id));
+        let is_overtaken = latest.is_none_or(|id| !earlier.calls.contains(&id));
         earlier.is_answered && earlier.done > 0 && !is_forgotten && (sets_state || is_overtaken)
     }
 

@@ -125,6 +125,8 @@ const TABLE: &[(State, &[Twist], Gets)] = &[
     (Succeeded, &[RetriedRepeatOf, OtherSession],                  Refusal(Elsewhere)),
     (Succeeded, &[Tool(InFlight)],                                 Fresh),
     (Succeeded, &[Tool(InFlight), OtherSession],                   Fresh),
+    (Succeeded, &[Tool(InFlight), Held],                           Fresh),
+    (Succeeded, &[Tool(InFlight), Held, Unheard],                  Repeat(Policy)),
     (Succeeded, &[Tool(UntilAnswered)],                            Repeat(PersonIfAsked)),
     (Succeeded, &[Tool(UntilAnswered), Unheard],                   Replay),
     (Succeeded, &[Tool(UntilAnswered), Unheard, WritesSince],      Repeat(PersonIfAsked)),

@@ -119,7 +119,7 @@ impl RunRecord {
     }
 
     /// Notes that the agent has been given a call's outcome.
-    pub(super) fn strike_off(&mut self, id: CallId) {
+    pub(in crate::ledger) fn strike_off(&mut self, id: CallId) {
         if self.has_agent() {
             self.left_open.0.retain(|entry| entry.call.id != id);
         }
@@ -185,13 +185,13 @@ fn is_awaited(call: &Record) -> bool {
         && !is_agents_question(call)
 }
 
-/// Whether the call was held, and has ended badly with its agent none the wiser. An agent hears of a plan's
-/// steps through the plan, which is not recorded, and cancels calls itself.
+/// Whether the call was held, and has not succeeded, with its agent none the wiser. Of a plan's steps, only
+/// the one at which the plan stopped counts.
 fn has_missed_unnoticed(call: &Record) -> bool {
-    matches!(call.state, State::Rejected | State::Expired | State::Failed)
-        && call.is_unheard
+    call.is_unheard
+        && call.state != State::Succeeded
         && call.hold.is_some()
-        && call.step.is_none()
+        && call.step.as_ref().is_none_or(|step| step.has_turn || step.place.step == 1)
         && call.thread.followed_by.is_none()
         && !is_agents_question(call)
 }

@@ -298,9 +298,9 @@ impl Pass {
 }
 
 impl Record {
-    /// Notes that its agent is being shown how it has ended.
+    /// Notes that its agent is being shown its outcome, if it has one.
     pub(in crate::ledger) fn hear(&mut self, rows: &mut Rows, now: Timestamp) {
-        if self.state.is_final() {
+        if self.state.is_final() || self.is_unheard {
             self.is_unheard = false;
             rows.put(self.clone());
             if let Some(tie) = self.run {

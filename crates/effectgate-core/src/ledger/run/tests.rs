@@ -234,6 +234,17 @@ fn a_success_or_a_rejection_answers_only_within_its_own_run_and_the_rejection_as
 }
 
 #[test]
+fn unattended_work_does_not_repeat_a_write_that_threw_in_an_earlier_run() {
+    let mut ledger = Ledger::new();
+    let [first, second] =
+        [1, 2].map(|id| ledger.started(new_run(id, |terms| terms.ceiling = Some(Level::High))));
+    let call = ledger.claim(retriable("a", &first));
+    let ending = crate::outcome::Outcome::tool_failure(Effect::Write, None).ending;
+    ledger.advance(call.id, Event::Settle(call.fence.unwrap(), ending)).unwrap();
+    assert_eq!(code(ledger.try_claim(retriable("a", &second))), Some(Code::NeedsInteraction));
+}
+
+#[test]
 fn a_run_never_joins_the_write_of_another() {
     let (mut ledger, run) = running();
     let other = ledger.started(new_run(2, |_| {}));

@@ -24,6 +24,8 @@ fn a_tools_late_error_does_not_overturn_a_lookup_that_found_its_effect() {
     assert!(ledger.run(Conclude { id: claimed.id, found: Found::Effect, result: None }));
     let settle = Settle {
         id: claimed.id,
+        tenant: claimed.tenant.clone(),
+        agent: claimed.agent.clone(),
         fence: claimed.fence.unwrap(),
         ending: Outcome::tool_failure(Effect::Write, None).ending,
         result: None,

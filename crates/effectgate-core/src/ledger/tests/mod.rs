@@ -123,6 +123,8 @@ impl Ledger {
             secrets: Vec::new(),
             sequel: None,
             id: claimed.id,
+            tenant: claimed.tenant.clone(),
+            agent: claimed.agent.clone(),
             fence: claimed.fence.unwrap(),
             ending,
             result: None,

@@ -160,6 +160,26 @@ fn a_write_is_replayed_only_if_no_other_was_made_or_sent_after_it() {
 }
 
 #[test]
+fn a_write_is_not_replayed_if_an_earlier_one_ended_after_it() {
+    let mut ledger = Ledger::new();
+    let stop = ledger.claim(intent("stop"));
+    let start = ledger.send(intent("start"), 200);
+    assert_eq!(ledger.retry(intent("start")), Ok(Some(start.id)));
+    ledger.settle(&stop, 200).unwrap();
+    assert_eq!(ledger.retry(intent("start")), Err(Code::PossibleDuplicate));
+}
+
+#[test]
+fn a_new_key_asks_until_the_agent_has_heard_that_its_unknown_call_happened() {
+    let mut ledger = Ledger::new();
+    let unknown = ledger.send(keyed("a", "first"), 503);
+    ledger.advance(unknown.id, Event::Resolve(Verdict::Happened, Evidence::Person)).unwrap();
+    assert_eq!(ledger.claim(keyed("a", "second")).state, State::Pending);
+    ledger.run(Heard(unknown.id));
+    assert_eq!(ledger.claim(keyed("a", "third")).state, State::Sending);
+}
+
+#[test]
 fn an_approval_id_must_match_the_request() {
     let mut ledger = Ledger::new();
     let held = ledger.begin(intent("a"), Entrance::Held);

@@ -76,8 +76,13 @@ impl<'h> Case<'_, 'h> {
             (Planned | UnderWay | Unknown, _) => refuse(Reason::Elsewhere),
             (Rejected, _) => new(Consent::Person),
 
-            // An SDK makes up a new key when its program runs again, unaware that the first was approved.
-            (Succeeded, NewKey) if is_uncollected && call.hold.is_some() => new(Consent::Person),
+            (Succeeded, _) if self.request.dedupe == Dedupe::InFlight => new(Consent::Policy),
+            // An SDK makes up a new key when its program runs again, unaware that the first went through.
+            (Succeeded, NewKey)
+                if is_uncollected && (call.hold.is_some() || call.doubt.is_some()) =>
+            {
+                new(Consent::Person)
+            }
             (Succeeded, NewKey) => new(Consent::Policy),
             (Succeeded, Nothing) => {
                 let is_last_word = is_own && self.is_latest(call) && !is_the_gates_step(call);
@@ -145,22 +150,13 @@ impl<'h> Case<'_, 'h> {
             Precedent::Succeeded => {
                 // No time passes for an agent between its attempts.
                 let since = self.history.attempt.began.map_or(call.since, |it| it.max(call.since));
-                self.request.dedupe != Dedupe::InFlight && self.is_within(window_of(call), since)
+                let is_uncollected =
+                    call.effect == Effect::Write && call.hold.is_some() && call.is_unheard;
+                (self.request.dedupe != Dedupe::InFlight || is_uncollected)
+                    && self.is_within(window_of(call), since)
             }
-            Precedent::Doubtful => {
-                !is_superseded
-                    && self.is_within(LONG_WINDOW, call.since)
-                    && !(call.possibly_effective && self.is_from_another_firing(call))
-            }
+            Precedent::Doubtful => !is_superseded && self.is_within(LONG_WINDOW, call.since),
         }
-    }
-
-    /// Each firing of a schedule is meant to have an effect of its own, and has nobody to ask.
-    fn is_from_another_firing(&self, call: &Record) -> bool {
-        let runs = self.request.pass.as_ref().zip(call.run);
-        runs.is_some_and(|(now, then)| {
-            now.run != then.id && now.ceiling.is_some() && then.ceiling.is_some()
-        })
     }
 }
 
