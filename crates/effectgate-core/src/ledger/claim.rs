@@ -154,12 +154,7 @@ impl Command for Settle {
             rows.put(record);
         }
         let event = Event::Settle(self.fence, self.ending.clone());
-        let mut record = rows.advance(self.id, &event, &Actor::Gate, None, now)?;
-        // Only the sender knows how the resource stood, and any node may look the call up.
-        if let Some(doubt) = record.doubt.as_mut().filter(|_| self.ending.has_baseline) {
-            doubt.has_baseline = true;
-            rows.put(record.clone());
-        }
+        let record = rows.advance(self.id, &event, &Actor::Gate, None, now)?;
         if let Some(sequel) = sequel {
             sequel.begin(&record, record.id, rows, now);
         }

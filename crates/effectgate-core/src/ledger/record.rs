@@ -304,6 +304,10 @@ impl Record {
                     self.possibly_effective = ending.possibly_effective;
                     self.is_unheard |= ending.is_unheard && ending.state.is_final();
                 }
+                // Only the sender knows how the resource stood, and any node may look the call up.
+                if let Some(doubt) = &mut self.doubt {
+                    doubt.has_baseline |= ending.has_baseline;
+                }
             }
             (Unknown, Event::Resolve(outcome, evidence)) => {
                 match outcome {

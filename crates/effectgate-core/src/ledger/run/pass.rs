@@ -243,11 +243,9 @@ impl Pass {
         // Nothing is owed for a call of which nothing is left.
         let is_undone =
             |call: &Record| scratch.and_then(|it| it.undone(call)) == Some(Undone::Wholly);
-        self.echoes(fingerprint, rows, now, |call, stretch| {
-            self.lost.contains(&stretch) && !is_undone(call)
-        })
-        .pop()
-        .or_else(|| self.before_checkpoint(fingerprint, rows, now).filter(|_| is_behind))
+        self.echoes(fingerprint, rows, now, |call, _| self.has_lost(call) && !is_undone(call))
+            .pop()
+            .or_else(|| self.before_checkpoint(fingerprint, rows, now).filter(|_| is_behind))
     }
 
     /// The call with this fingerprint from just before the checkpoint, for as long as the agent's state may
