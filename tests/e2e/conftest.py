@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from support.browser import run_chromium
 from support.gate import Gate
 from support.gitea import run_gitea
 from support.mcp_rig import KINDS, Rig
@@ -222,6 +223,12 @@ def chromium():
     if found and not os.environ.get("CHROMIUM"):
         return Path(found)
     return program("CHROMIUM", "root and an apt-get")
+
+
+@pytest.fixture(scope="module")
+def browser(chromium):
+    with run_chromium(chromium) as browser:
+        yield browser
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import open_console, run_chromium
+from support.browser import open_console
 from support.provider import CLIENT, EMAIL, run_provider
 from support.shop import SILENT_ORDER, run_shop
 
@@ -26,12 +26,6 @@ unconfirmed = pytest.mark.parametrize("shop", [False], ids=["unconfirmed"], indi
 
 
 # Not for the session: while Playwright runs, its event loop is in the way of asynchronous tests.
-@pytest.fixture(scope="module")
-def browser(chromium):
-    with run_chromium(chromium) as browser:
-        yield browser
-
-
 @pytest.fixture
 def shop(gate, request):
     with run_shop(gate, confirms=getattr(request, "param", True)) as shop:

@@ -8,19 +8,13 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import open_console, run_chromium
+from support.browser import open_console
 from support.shop import run_shop
 
 BEFORE = "def total(prices):\n\treturn max(prices)\n-- a\n"
 AFTER = "def total(prices):\n\treturn sum(prices)\n++ b\n"
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(1)>"
 BINARY = b"\x00\x01"
-
-
-@pytest.fixture(scope="module")
-def browser(chromium):
-    with run_chromium(chromium) as browser:
-        yield browser
 
 
 @pytest.fixture

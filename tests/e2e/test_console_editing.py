@@ -5,18 +5,12 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import open_console, run_chromium
+from support.browser import open_console
 from support.runs import NOTE, labelled
 
 # An emoji with a joiner and a selector, a tab, a no-break space, and letters that spell an escape.
 ODD = "\U0001f469\u200d\U0001f4bb \u2764\ufe0f\tfive\u00a0€ C:\\u000a"
 LINES = f"  {ODD}\r\nsecond\nthird\rfourth\r\n\n"
-
-
-@pytest.fixture(scope="module")
-def browser(chromium):
-    with run_chromium(chromium) as browser:
-        yield browser
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import open_console, run_chromium
+from support.browser import open_console
 from support.mcp_rig import text
 from support.mcp_server import MODERN
 from support.mcp_wire import URLS
@@ -15,12 +15,6 @@ from support.shop import SILENT_ORDER, run_shop
 from support.terminal import on_terminal
 
 UNKNOWN = "was sent and may have had its effect"
-
-
-@pytest.fixture(scope="module")
-def browser(chromium):
-    with run_chromium(chromium) as browser:
-        yield browser
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from support.browser import open_console, run_chromium
+from support.browser import open_console
 from support.process import eventually
 from support.runs import NOTE, PAYOUT, READ, REFUND, Run, labelled, write
 
@@ -16,12 +16,6 @@ MARKUP = "<script>alert(1)</script><img src=x onerror=alert(1)>"
 TRICK, SPELLED = f"{MARKUP}\u202e", rf"{MARKUP}\u202e"
 BIG = 9007199254740993
 FAR = "2099-01-04T09:00:00Z"
-
-
-@pytest.fixture(scope="module")
-def browser(chromium):
-    with run_chromium(chromium) as browser:
-        yield browser
 
 
 @pytest.fixture
