@@ -22,6 +22,7 @@ mod crashes;
 mod credentials;
 mod data_loss;
 mod deciding;
+mod defaults;
 mod discovery;
 mod doctor;
 mod doors;
