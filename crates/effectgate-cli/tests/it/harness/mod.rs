@@ -1,6 +1,7 @@
 //! Real `effectgate` processes in front of a mock shop, all on loopback.
 
 mod authority;
+mod caps;
 mod client;
 mod clock;
 mod corpus;

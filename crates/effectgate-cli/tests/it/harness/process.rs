@@ -50,6 +50,10 @@ impl Process {
         Self::spawn(command).finish()
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// The whole lines that it has written so far.
     pub(crate) fn stdout(&self) -> String {
         self.stdout.lines()
