@@ -7,10 +7,12 @@ from support.process import eventually
 from support.shop import SILENT_ORDER, run_shop
 from support.web import exchange
 
+PUBLIC = {"public": True}
+
 
 @pytest.fixture
 def shop(gate):
-    with run_shop(gate, confirms=False) as shop:
+    with run_shop(gate, confirms=False, metrics=PUBLIC) as shop:
         yield shop
 
 
@@ -64,6 +66,20 @@ def test_a_stranger_learns_no_name(shop):
     assert [name for name in ["shop", "support", "bob", "default", "A-1"] if name in text] == []
 
 
+def test_by_default_only_an_admin_reads_them(gate):
+    approvers = {
+        "alice": {"token": {"env": "ALICE"}},
+        "bob": {"token": {"env": "BOB"}, "admin": True},
+    }
+    with run_shop(gate, approvers=approvers) as shop:
+        tokens = ["", *(shop.tokens[name] for name in ["support", "alice", "bob"])]
+        asked = [{}, *({"Authorization": f"Bearer {token}"} for token in tokens)]
+        answers = [exchange(f"{shop.url}/metrics", headers) for headers in asked]
+        assert [status for status, _ in answers] == [401] * 4 + [200]
+        assert [b"effectgate_ready" in body for _, body in answers] == [False] * 4 + [True]
+        assert b"metrics.token" in answers[0][1]
+
+
 def test_with_a_token_of_their_own_they_are_kept_from_agents_and_approvers(gate):
     gate.env["METRICS"] = "a-token-for-prometheus"
     with run_shop(gate, metrics={"token": {"env": "METRICS"}}) as shop:
@@ -75,9 +91,9 @@ def test_with_a_token_of_their_own_they_are_kept_from_agents_and_approvers(gate)
 
 
 def test_writes_that_a_restore_has_held_show(gate):
-    with run_shop(gate) as shop:
+    with run_shop(gate, metrics=PUBLIC) as shop:
         assert value(shop, "writes_held") == 0
         gate.run("backup", str(gate.folder / "backup.db"))
     gate.run("restore", str(gate.folder / "backup.db"), "--replace")
-    with run_shop(gate) as shop:
+    with run_shop(gate, metrics=PUBLIC) as shop:
         assert (value(shop, "writes_held"), value(shop, "ready")) == (1, 1)

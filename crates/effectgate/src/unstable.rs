@@ -49,7 +49,18 @@ pub fn allowed_hosts(gate: &Gate) -> Vec<String> {
 
 /// What this process has counted, in Prometheus's text format, for whoever has shown `token`.
 pub async fn metrics(gate: &Gate, token: Option<&str>) -> Result<String, Error> {
-    gate.engine.admit_scraper(token).await?;
+    if !gate.engine.admits_scraper(token).await {
+        let as_admin =
+            async { gate.authenticate(token.unwrap_or_default()).await?.tenants().await };
+        as_admin.await.map_err(|refusal| match refusal.code {
+            Code::Unauthenticated | Code::Denied => with_hint(
+                Code::Unauthenticated,
+                "the metrics need their own token or an admin's",
+                "Send an admin's token, or the one that `metrics.token` names. `metrics: {public: true}` opens them to anyone.",
+            ),
+            _ => refusal,
+        })?;
+    }
     Ok(gate.engine.report_metrics().await)
 }
 

@@ -35,7 +35,7 @@ pub(crate) struct File {
     pub(super) listen: Option<Listen>,
     /// Serves those over TLS.
     pub(crate) tls: Option<Spanned<ListenerTlsEntry>>,
-    /// Keeps `/metrics` from whoever lacks its token.
+    /// Who may read `/metrics` besides admins.
     #[serde(default, deserialize_with = "not_empty")]
     pub(super) metrics: Option<MetricsEntry>,
     /// Where people reach the gate: the start of every link. Default: from `listen`.

@@ -19,13 +19,20 @@ pub(crate) struct ListenerTlsEntry {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct MetricsEntry {
-    /// The bearer token that `/metrics` then needs.
-    token: SecretEntry,
+    /// A bearer token that reads `/metrics` and nothing else. An admin's token reads them too.
+    token: Option<SecretEntry>,
+    /// Lets anyone who reaches the listener read `/metrics`, agents included.
+    #[serde(default)]
+    public: bool,
 }
 
 impl Config {
     pub(crate) fn metrics_token(&self) -> Option<SecretSource> {
-        Some(self.file.metrics.as_ref()?.token.resolve(&self.folder))
+        Some(self.file.metrics.as_ref()?.token.as_ref()?.resolve(&self.folder))
+    }
+
+    pub(crate) fn has_public_metrics(&self) -> bool {
+        self.file.metrics.as_ref().is_some_and(|it| it.public)
     }
 }
 

@@ -1,13 +1,12 @@
 //! What this process counts, for Prometheus.
 //!
-//! Unless it has a token, anyone who reaches the listener can read it,
-//! so no label names a tenant, an agent, a source or a tool.
+//! Every tenant's admin can read it, so no label names a tenant, an agent, a source or a tool.
 
 use std::fmt::{self, Write};
 use std::time::{Duration, Instant};
 
 use effectgate_core::call::{Call, State};
-use effectgate_core::error::{Code, Error, with_hint};
+use effectgate_core::error::{Code, Error};
 use effectgate_core::ledger::Action;
 use effectgate_core::policy::Origin;
 use effectgate_core::tool::Effect;
@@ -148,17 +147,18 @@ impl Metrics {
 }
 
 impl Engine {
-    /// It needs no database, so that a gate without one can still be watched.
-    pub(crate) async fn admit_scraper(&self, token: Option<&str>) -> Result<(), Error> {
+    /// Whether `metrics` in the configuration lets `token` in. This needs no database, so that a gate
+    /// without one can still be watched.
+    pub(crate) async fn admits_scraper(&self, token: Option<&str>) -> bool {
         let revision = self.revision();
-        let Some(wanted) = revision.config.metrics_token() else { return Ok(()) };
-        let wanted = revision.secrets.fetch(&wanted).await.ok();
-        if token.zip(wanted).is_some_and(|(token, wanted)| digest(token) == digest(wanted.expose()))
-        {
-            return Ok(());
+        if revision.config.has_public_metrics() {
+            return true;
         }
-        let hint = "Send the one that `metrics.token` names. `effectgate doctor` says whether the gate has it.";
-        Err(with_hint(Code::Unauthenticated, "the metrics need their own token", hint))
+        let Some((token, wanted)) = token.zip(revision.config.metrics_token()) else {
+            return false;
+        };
+        let wanted = revision.secrets.fetch(&wanted).await;
+        wanted.is_ok_and(|wanted| digest(token) == digest(wanted.expose()))
     }
 
     pub(crate) async fn report_metrics(&self) -> String {
