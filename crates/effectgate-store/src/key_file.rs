@@ -24,7 +24,9 @@ pub(crate) fn read(folder: &Path, expected: Option<u64>) -> Result<MasterKey, Op
     };
     match read_file(&folder.join(NEXT))? {
         // A rotation was interrupted just after its commit.
-        Some(next) if Some(next.id()) == expected => adopt_next(folder, &current).map(|_| next),
+        Some(next) if expected.is_some_and(|id| next.has_id(id)) => {
+            adopt_next(folder, &current).map(|_| next)
+        }
         _ => Ok(current),
     }
 }

@@ -4,12 +4,13 @@ use std::fs::{self, DirBuilder};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use effectgate_core::ledger::ChainKeys;
 use effectgate_core::secret::Secret;
 
 use crate::driver::{Access, Database, Location, Lock, Server, Transaction};
 use crate::error::OpenError;
 use crate::seal::MasterKey;
-use crate::{key_file, tables};
+use crate::{chain_keys, key_file, tables};
 
 /// SQLite's file in the data folder.
 pub const DATABASE_FILE: &str = "effectgate.db";
@@ -55,6 +56,7 @@ pub(crate) struct Opened {
     pub(crate) location: Location,
     pub(crate) database: Database,
     pub(crate) key: MasterKey,
+    pub(crate) chain_keys: ChainKeys,
 }
 
 pub(crate) fn open(place: &Place) -> Result<Opened, OpenError> {
@@ -65,33 +67,29 @@ pub(crate) fn open(place: &Place) -> Result<Opened, OpenError> {
     }
     let mut database = location.connect().map_err(location.blame())?;
     // Its lock also keeps two first starts from making two keys.
-    let mut transaction = begin_migrated(&mut database, &location)?;
+    let (mut transaction, found) = begin_migrated(&mut database, &location)?;
     for name in transaction.driver.unsafe_settings().map_err(location.blame())? {
         tracing::warn!(
             "PostgreSQL has `{name}` off, so a crash of it can forget that a call was sent; turn it on"
         );
     }
 
-    let mut settings = tables::settings(&mut transaction).map_err(location.blame())?;
-    let key = place.master_key(settings.key_id)?;
-    match settings.key_id.replace(key.id()) {
-        Some(id) if id == key.id() => {}
-        Some(_) => return Err(OpenError::WrongKey),
-        None => drop(
-            tables::save_settings(&settings)
-                .and_then(|save| transaction.query(save))
-                .map_err(location.blame())?,
-        ),
+    let key_id = tables::settings(&mut transaction).map_err(location.blame())?.key_id;
+    let key = place.master_key(key_id)?;
+    if key_id.is_some_and(|id| !key.has_id(id)) {
+        return Err(OpenError::WrongKey);
     }
+    let chain_keys = chain_keys::open(&mut transaction, &key, found).map_err(location.blame())?;
     transaction.commit().map_err(location.blame())?;
-    Ok(Opened { location, database, key })
+    Ok(Opened { location, database, key, chain_keys })
 }
 
-/// Begins a transaction that has everything locked, and the schema at the latest format.
+/// Begins a transaction that has everything locked, and the schema at the latest format. It also gives
+/// the format that the database had.
 pub(crate) fn begin_migrated<'d>(
     database: &'d mut Database,
     location: &Location,
-) -> Result<Transaction<'d>, OpenError> {
+) -> Result<(Transaction<'d>, usize), OpenError> {
     let mut transaction = database.begin(Access::Write).map_err(location.blame())?;
     let driver = &mut *transaction.driver;
     let found =
@@ -101,7 +99,7 @@ pub(crate) fn begin_migrated<'d>(
         return Err(OpenError::Newer { found, known });
     }
     transaction.migrate(found, known).map_err(location.blame())?;
-    Ok(transaction)
+    Ok((transaction, found))
 }
 
 fn make_private_folder(folder: &Path) -> io::Result<()> {

@@ -10,7 +10,7 @@ use crate::error::{Fault, OpenError};
 use crate::open::{self, Opened, Place};
 use crate::seal::{MasterKey, part_row, secret_row};
 use crate::tables::copy::each_page;
-use crate::{key_file, tables};
+use crate::{chain_keys, key_file, tables};
 
 /// Seals everything with the `new` key or, where the gate keeps its own, with one that it makes. It
 /// blocks, and does all of that or nothing. It gives the file in which the gate's old key is kept, if any.
@@ -18,9 +18,9 @@ use crate::{key_file, tables};
 /// It is refused while a gate is running, which could not record the outcome of a write under way, nor a secret
 /// in its reply.
 pub fn rotate_key(place: &Place, new: Option<&Secret>) -> Result<Option<PathBuf>, OpenError> {
-    let Opened { location, mut database, key: old } = open::open(place)?;
+    let Opened { location, mut database, key: old, .. } = open::open(place)?;
     database.take_alone().map_err(location.blame())?;
-    let mut transaction = open::begin_migrated(&mut database, &location)?;
+    let (mut transaction, found) = open::begin_migrated(&mut database, &location)?;
     let mut settings = tables::settings(&mut transaction).map_err(location.blame())?;
     let refusal = |why: &str| OpenError::Upkeep(why.to_owned());
     let next = match (new, &place.master_key) {
@@ -40,6 +40,8 @@ pub fn rotate_key(place: &Place, new: Option<&Secret>) -> Result<Option<PathBuf>
     settings.key_id = Some(next.id());
     let rotate = move |old: &MasterKey| {
         reseal(&mut transaction, old, &next)?;
+        let keys = chain_keys::open(&mut transaction, old, found)?;
+        chain_keys::rotate(&mut transaction, keys, &next)?;
         transaction.query(tables::save_settings(&settings)?)?;
         crash_point("before committing a key");
         transaction.commit()

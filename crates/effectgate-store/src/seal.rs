@@ -21,6 +21,9 @@ const NONCE_BYTES: usize = 24;
 pub(crate) struct MasterKey {
     cipher: XChaCha20Poly1305,
     id: [u8; KEY_ID_BYTES],
+    /// What format 1 wrote for `id`. The two differ so that a later database cannot pass for one
+    /// of format 1, whose audit chain had no key.
+    format_1_id: [u8; KEY_ID_BYTES],
     /// As it was given, so that it can be removed from outputs.
     pub(crate) text: Secret,
 }
@@ -39,14 +42,26 @@ impl MasterKey {
         );
         let cipher =
             XChaCha20Poly1305::new_from_slice(&key).map_err(|_| OpenError::MalformedKey)?;
-        let digest = Hasher::new("master key id").bytes(&key).finish();
+        let [id, format_1_id] = ["master key id 2", "master key id"].map(|purpose| {
+            let digest = Hasher::new(purpose).bytes(&key).finish();
+            std::array::from_fn(|index| digest.as_bytes()[index])
+        });
         let text = Secret::new(text.expose().trim().to_owned());
-        Ok(Self { cipher, id: std::array::from_fn(|index| digest.as_bytes()[index]), text })
+        Ok(Self { cipher, id, format_1_id, text })
     }
 
     /// Tells this key from another, and nothing about it.
     pub(crate) fn id(&self) -> u64 {
         u64::from_be_bytes(self.id)
+    }
+
+    pub(crate) fn format_1_id(&self) -> u64 {
+        u64::from_be_bytes(self.format_1_id)
+    }
+
+    /// Whether a database of any format names this key by `id`.
+    pub(crate) fn has_id(&self, id: u64) -> bool {
+        [self.id(), self.format_1_id()].contains(&id)
     }
 
     /// `row` names where the bytes belong, so that they cannot be moved to another call.
@@ -60,7 +75,9 @@ impl MasterKey {
 
     pub(crate) fn unseal(&self, row: &str, sealed: &[u8]) -> Result<Vec<u8>, Fault> {
         let open = || {
-            let (nonce, msg) = sealed.strip_prefix(&self.id)?.split_first_chunk::<NONCE_BYTES>()?;
+            let (id, rest) = sealed.split_first_chunk()?;
+            let (nonce, msg) = rest.split_first_chunk::<NONCE_BYTES>()?;
+            self.has_id(u64::from_be_bytes(*id)).then_some(())?;
             self.cipher.decrypt(&XNonce::from(*nonce), Payload { msg, aad: row.as_bytes() }).ok()
         };
         open().ok_or_else(|| {

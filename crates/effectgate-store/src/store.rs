@@ -8,8 +8,8 @@ use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{
-    AuditEntry, Chain, Changes, Command, Directory, GrantRecord, Head, Link, Pins, PlanRecord,
-    Record,
+    AuditEntry, Chain, ChainKeys, Changes, Command, Directory, GrantRecord, Link, Pins, PlanRecord,
+    Record, Tip,
 };
 use effectgate_core::secret::Secret;
 use jiff::Timestamp;
@@ -45,6 +45,7 @@ struct Shared {
     node: Digest,
     connections: Arc<Connections>,
     key: MasterKey,
+    chain_keys: ChainKeys,
     writer: Writer,
     watchers: Watchers,
     vaults: Arc<Vaults>,
@@ -60,7 +61,7 @@ impl Store {
         place: &Place,
         listener: impl Fn(&AuditEntry) + Send + 'static,
     ) -> Result<Self, OpenError> {
-        let Opened { location, database, key } = open::open(place)?;
+        let Opened { location, database, key, chain_keys } = open::open(place)?;
         let (watchers, vaults) = (Watchers::default(), Arc::<Vaults>::default());
         let told = Arc::clone(&vaults);
         let listener = move |changes: &Changes| {
@@ -72,6 +73,7 @@ impl Store {
             database,
             Arc::clone(&connections),
             key.id(),
+            chain_keys.current.key.clone(),
             watchers.clone(),
             Box::new(listener),
         )
@@ -84,6 +86,7 @@ impl Store {
             node,
             connections,
             key,
+            chain_keys,
             writer,
             watchers,
             vaults,
@@ -184,10 +187,15 @@ impl Store {
         Ok(self.read(move |transaction| list::outcomes(transaction, tenant, agent, since)).await?)
     }
 
-    /// Up to `limit` entries of the audit log's chain from the one after `position`, and the head that
+    /// Up to `limit` entries of the audit log's chain from the one after `position`, and the tip that
     /// the database then had.
-    pub async fn links(&self, position: u64, limit: usize) -> Result<(Vec<Link>, Head), Error> {
-        Ok(self.read(move |it| Ok((audit::links(it, position, limit)?, audit::head(it)?))).await?)
+    pub async fn links(&self, position: u64, limit: usize) -> Result<(Vec<Link>, Tip), Error> {
+        Ok(self.read(move |it| Ok((audit::links(it, position, limit)?, audit::tip(it)?))).await?)
+    }
+
+    /// The keys with which the audit log's chain is checked.
+    pub fn chain_keys(&self) -> &ChainKeys {
+        &self.0.chain_keys
     }
 
     /// How many audit entries claim a place up to `position`.

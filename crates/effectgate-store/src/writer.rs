@@ -8,7 +8,9 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TrySendError
 use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
-use effectgate_core::ledger::{AuditEntry, Changes, Command, Log, MAX_CLOCK_LEAD, Need, Rows};
+use effectgate_core::ledger::{
+    AuditEntry, ChainKey, Changes, Command, Log, MAX_CLOCK_LEAD, Need, Rows,
+};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -56,6 +58,7 @@ impl Writer {
         database: Database,
         connections: Arc<Connections>,
         key_id: u64,
+        chain_key: ChainKey,
         watchers: Watchers,
         listener: Listener,
     ) -> io::Result<Self> {
@@ -66,6 +69,7 @@ impl Writer {
             database: Some(database),
             connections,
             key_id,
+            chain_key,
             watchers,
             listener,
             deferred: Arc::clone(&deferred),
@@ -194,6 +198,7 @@ struct Thread {
     connections: Arc<Connections>,
     /// Of the key that commands were sealed with.
     key_id: u64,
+    chain_key: ChainKey,
     watchers: Watchers,
     listener: Listener,
     deferred: Arc<Mutex<Vec<AuditEntry>>>,
@@ -298,9 +303,9 @@ impl Thread {
             job.decide(&mut rows, self.clock);
         }
         let changes = rows.take_changes();
-        tables::save(&mut transaction, &changes)?;
+        tables::save(&mut transaction, &self.chain_key, &changes)?;
         if chains {
-            tables::audit::chain(&mut transaction)?;
+            tables::audit::chain(&mut transaction, Some(&self.chain_key))?;
         }
         let may_crash = |when: &str| {
             changes

@@ -23,13 +23,24 @@ pub(super) async fn run(gate: &Visit, verb: AuditVerb) -> Result<Exit, Failure> 
         AuditVerb::Verify { head } => {
             let found: Verification =
                 gate.client.get(&["audit", "verify"], &[("head", head)]).await?;
-            gate.print(&found, |Verification { head, fault }| match fault {
-                Some(fault) => format!("BROKEN: {fault}. The {} entries before that are sound.", head.position),
-                None => format!("All {} entries are sound. Keep this head elsewhere, to give as --head next time:\n{head}", head.position),
-            });
+            gate.print(&found, verdict);
             Ok(if found.fault.is_none() { Exit::Succeeded } else { Exit::Failed })
         }
     }
+}
+
+fn verdict(Verification { head, fault, keyed_after, keyed_at }: &Verification) -> String {
+    let sound = head.position;
+    if let Some(fault) = fault {
+        return format!("BROKEN: {fault}. The first {sound} entries are sound.");
+    }
+    let upgrade = match keyed_after {
+        0 => String::new(),
+        _ => format!(" The first {keyed_after} had no key until the upgrade at {keyed_at:.0}."),
+    };
+    format!(
+        "All {sound} entries are sound.{upgrade} Keep this head elsewhere, to give as --head next time:\n{head}"
+    )
 }
 
 async fn export(gate: &Visit, format: Format, mut cursor: Option<String>) -> Result<Exit, Failure> {

@@ -10,8 +10,7 @@ use crate::harness::{Site, Sql, on_both_databases};
 on_both_databases!(
     every_decision_approval_send_and_verdict_is_there_with_who_why_and_the_revision,
     verify_finds_a_changed_a_moved_and_a_removed_entry_and_a_cut_tail,
-    the_chain_stays_sound_through_concurrent_writes_pruning_and_a_restore,
-    a_long_backlog_is_verified_and_exported_to_its_end
+    the_chain_stays_sound_through_concurrent_writes_pruning_and_a_restore
 );
 
 fn lines(run: Run) -> Vec<Value> {
@@ -95,7 +94,10 @@ fn every_decision_approval_send_and_verdict_is_there_with_who_why_and_the_revisi
 
 fn verify_finds_a_changed_a_moved_and_a_removed_entry_and_a_cut_tail(site: Site, sql: Sql<'_>) {
     let gate = site.serve();
-    (1..=6).for_each(|n| drop(gate.client("support").call(REFUND, refund(n)).held()));
+    (1..=5).for_each(|n| drop(gate.client("support").call(REFUND, refund(n)).held()));
+    sound(&site, "");
+    sql("INSERT INTO settings SELECT 'copy', value FROM settings WHERE name = 'audit head'");
+    gate.client("support").call(REFUND, refund(6)).held();
     gate.stop();
     let head = sound(&site, "");
     let earlier = format!("--head {head}");
@@ -128,9 +130,14 @@ fn verify_finds_a_changed_a_moved_and_a_removed_entry_and_a_cut_tail(site: Site,
     let fifth = &lines(site.cli("audit export"))[4];
     sql("DELETE FROM audit WHERE position = 6");
     broken(&site, "", "has been cut");
-    // Whoever can cut the log can mend the head that is kept beside it.
+    // No row shows what the database's own record of the end would have to be.
     let forged = format!("5:{}", fifth["hash"].as_str().unwrap());
     sql(&format!("UPDATE settings SET value = '{forged}' WHERE name = 'audit head'"));
+    broken(&site, "", "has been cut after entry 5");
+    // Whoever has kept a copy of that record can put it back, and only a kept head shows this.
+    sql(
+        "UPDATE settings SET value = (SELECT value FROM settings WHERE name = 'copy') WHERE name = 'audit head'",
+    );
     assert_eq!(sound(&site, ""), forged);
     broken(&site, &earlier, "it had 6 entries, and has 5");
     site.cli(&format!("--agent support call {REFUND} body.amount=9")).exits(3);
@@ -174,16 +181,6 @@ fn the_chain_stays_sound_through_concurrent_writes_pruning_and_a_restore(
     site.cli(&format!("restore {file} --replace")).exits(0);
     assert!(sound(&site, &earlier).starts_with("42:"));
     broken(&site, &lost, "has been cut");
-}
-
-fn a_long_backlog_is_verified_and_exported_to_its_end(site: Site, sql: Sql<'_>) {
-    site.cli(&format!("--agent support call {REFUND} body.amount=1")).exits(3);
-    sql("WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3499)
-         INSERT INTO audit (tenant, call, entry) SELECT tenant, call, entry FROM audit, n");
-    let head = sound(&site, "");
-    assert!(head.starts_with("3500:"), "{head}");
-    let exported = site.cli("audit export --format csv --after 2000").exits(0).stdout;
-    assert_eq!((exported.lines().count(), exported.matches("position").count()), (1501, 1));
 }
 
 #[test]

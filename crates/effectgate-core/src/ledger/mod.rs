@@ -53,7 +53,7 @@ pub use self::berth::{
 };
 pub use self::budget::{Account, Balances};
 pub use self::call::{Advance, Keep, Read, Void};
-pub use self::chain::{Chain, Head, Link, Verifier};
+pub use self::chain::{Chain, ChainKey, ChainKeys, Epoch, Head, Link, Tip, Verifier};
 pub use self::claim::{Settle, Take};
 pub use self::clock::{MAX_CLOCK_LEAD, RestartTimers};
 pub use self::directory::{

@@ -55,8 +55,9 @@ pub fn backup(
         _ => {}
     }
     let key_id = tables::settings(&mut from).map_err(location.blame())?.key_id;
-    let key = place.master_key(Some(key_id.ok_or_else(is_empty)?))?;
-    if Some(key.id()) != key_id {
+    let key_id = key_id.ok_or_else(is_empty)?;
+    let key = place.master_key(Some(key_id))?;
+    if !key.has_id(key_id) {
         return Err(OpenError::WrongKey);
     }
 

@@ -9,11 +9,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use effectgate_core::ledger::{
-    Actor, CancelRun, ChangeSchedule, Command, Petitioner, Restored, RevokeGrant, ScheduleChange,
+    Actor, CancelRun, ChainKey, ChangeSchedule, Command, Petitioner, Restored, RevokeGrant,
+    ScheduleChange,
 };
 use tempfile::TempDir;
 
 use super::{attachment, checksum, fill};
+use crate::chain_keys;
 use crate::driver::{Access, Database, Location, Transaction, statement};
 use crate::error::{Fault, OpenError};
 use crate::open::{self, Place};
@@ -45,7 +47,7 @@ impl Restore {
         let mut database = location.connect().map_err(location.blame())?;
         database.take_alone().map_err(location.blame())?;
         if !replace {
-            let mut current = open::begin_migrated(&mut database, &location)?;
+            let (mut current, _) = open::begin_migrated(&mut database, &location)?;
             if copy::has_contents(&mut current).map_err(location.blame())? {
                 return Err(OpenError::Upkeep(format!(
                     "{location} has calls, runs, schedules, secrets, tenants or tokens, which a restore would remove; add --replace if that is meant"
@@ -76,7 +78,7 @@ impl Restore {
     pub fn commit(mut self) -> Result<usize, OpenError> {
         let location = &self.location;
         let mut from = self.rows.begin(Access::Read).map_err(|fault| no_scratch(fault.cause()))?;
-        let mut to = open::begin_migrated(&mut self.database, location)?;
+        let (mut to, _) = open::begin_migrated(&mut self.database, location)?;
         let format = to.formats();
         copy::copy(&mut from, &mut to, format).map_err(|fault| match fault {
             CopyFault::Reading(fault) => no_scratch(fault.cause()),
@@ -115,7 +117,7 @@ impl Backup {
         drop(backup);
 
         match place.master_key(Some(key_id)) {
-            Ok(key) if key.id() == key_id => {
+            Ok(key) if key.has_id(key_id) => {
                 Ok(Self { file: file.to_owned(), database, format, key, has_extras })
             }
             Ok(_) | Err(OpenError::WrongKey) => Err(OpenError::Upkeep(format!(
@@ -143,7 +145,8 @@ impl Backup {
             CopyFault::Writing(fault) => blame(fault),
         })?;
         to.migrate(self.format, to.formats()).map_err(blame)?;
-        let unfinished = distrust(&mut to).map_err(blame)?;
+        let keys = chain_keys::open(&mut to, &self.key, self.format).map_err(blame)?;
+        let unfinished = distrust(&mut to, &keys.current.key).map_err(blame)?;
         to.commit().map_err(blame)?;
         Ok((rows, unfinished))
     }
@@ -176,32 +179,36 @@ fn verify(backup: &mut Transaction<'_>, format: usize) -> Result<bool, Fault> {
 }
 
 /// Ends all that may have gone on since the backup, and gives the number of unfinished calls.
-fn distrust(rows: &mut Transaction<'_>) -> Result<usize, Fault> {
+fn distrust(rows: &mut Transaction<'_>, key: &ChainKey) -> Result<usize, Fault> {
     let unfinished = find::open_calls(rows)?;
     // Even with none, the command runs once, to hold the writes.
     for some in unfinished.chunks(256).chain([&[][..]]) {
-        apply(rows, &Restored(some.to_vec()))?;
+        apply(rows, key, &Restored(some.to_vec()))?;
     }
     // A run may have gone on since, and a schedule may have fired.
     for id in runs::unfinished(rows)? {
-        apply(rows, &CancelRun { id, by: Actor::Gate, reason: None, is_restored: true })?;
+        apply(rows, key, &CancelRun { id, by: Actor::Gate, reason: None, is_restored: true })?;
     }
     for id in runs::active_schedules(rows)? {
         let from = Petitioner { by: Actor::Gate, pass: None };
-        apply(rows, &ChangeSchedule { id, change: Some(ScheduleChange::Pause), from })?;
+        apply(rows, key, &ChangeSchedule { id, change: Some(ScheduleChange::Pause), from })?;
     }
     // Their uses since the backup are forgotten.
     for id in find::open_grants(rows)? {
-        apply(rows, &RevokeGrant { id, by: Actor::Gate })?;
+        apply(rows, key, &RevokeGrant { id, by: Actor::Gate })?;
     }
     Ok(unfinished.len())
 }
 
-fn apply(transaction: &mut Transaction<'_>, command: &impl Command) -> Result<(), Fault> {
+fn apply(
+    transaction: &mut Transaction<'_>,
+    key: &ChainKey,
+    command: &impl Command,
+) -> Result<(), Fault> {
     let Loaded { mut rows, now, .. } =
         tables::load(transaction, command.needs().into_iter().collect())?;
     command.decide(&mut rows, now);
-    tables::save(transaction, &rows.take_changes())
+    tables::save(transaction, key, &rows.take_changes())
 }
 
 fn damaged(file: &Path, why: impl Display) -> OpenError {

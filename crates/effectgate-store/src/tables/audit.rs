@@ -1,15 +1,15 @@
 //! Adding to the audit log, chaining it, and reading it.
 
 use effectgate_core::call::CallId;
-use effectgate_core::ledger::{Action, AuditEntry, Head, Link};
+use effectgate_core::ledger::{Action, AuditEntry, ChainKey, Link, Tip};
 
 use super::many::{Many, cells};
-use super::{records, save_setting, to_json};
+use super::{records, save_setting, setting, to_json};
 use crate::driver::{Row, Statement, Transaction, statement};
 use crate::error::Fault;
 
-/// The row of `settings` that holds the chain's [`Head`].
-const HEAD: &str = "audit head";
+/// The row of `settings` that holds the chain's [`Tip`].
+const TIP: &str = "audit head";
 
 /// The most entries that are chained in one commit, during which calls wait. It is above a reader's page.
 pub(super) const MAX_CHAINED: i64 = 1024;
@@ -29,55 +29,56 @@ const LINKS: Many = Many {
     tail: ") UPDATE audit SET position = place, hash = link FROM links WHERE sequence = links.entry",
 };
 
-/// Where commits have an order already, new entries join the chain at once.
+/// Where commits have an order already, new entries join the chain at once. Elsewhere each waits with a tag.
 pub(super) fn save(
     transaction: &mut Transaction<'_>,
+    key: &ChainKey,
     entries: &[AuditEntry],
 ) -> Result<Vec<Statement>, Fault> {
     let is_ordered = transaction.driver.locks_at_begin() && !entries.is_empty();
-    let (mut head, mut rows) = (is_ordered.then(|| head(transaction)).transpose()?, Vec::new());
+    let mut tip = is_ordered.then(|| tip(transaction)).transpose()?;
+    let mut rows = Vec::new();
     for entry in entries {
         let (tenant, json) = (entry.tenant.as_str(), to_json(entry)?);
-        head = head.map(|head| head.then(tenant, &json));
+        let head = tip.as_mut().map(|tip| tip.extend(Some(key), tenant, &json));
+        let hash = head.map_or_else(|| key.tag(tenant, &json), |head| head.hash);
         // A plain read has no stored call to be found from.
         let call = entry.call.filter(|_| entry.action != Action::Read);
-        rows.push(cells![
-            tenant,
-            call,
-            json,
-            head.map(|it| it.position as i64),
-            head.map(|it| it.hash.to_string())
-        ]);
+        rows.push(cells![tenant, call, json, head.map(|it| it.position as i64), hash.to_string()]);
     }
-    Ok(ENTRIES
-        .of(rows)
-        .into_iter()
-        .chain(head.map(|head| save_setting(HEAD, head.to_string())))
-        .collect())
+    Ok(ENTRIES.of(rows).into_iter().chain(tip.map(save_tip)).collect())
 }
 
-pub(crate) fn head(transaction: &mut Transaction<'_>) -> Result<Head, Fault> {
-    let found =
-        transaction.query(statement!("SELECT value FROM settings WHERE name = ?1", HEAD))?;
-    found.first().map_or(Ok(Head::default()), |row| row.text(0)?.parse().map_err(Fault::other))
+/// The recorded tip. One that is missing or malformed fails every later check, and stops no commit.
+pub(crate) fn tip(transaction: &mut Transaction<'_>) -> Result<Tip, Fault> {
+    Ok(Tip(setting(transaction, TIP)?.and_then(|text| text.parse().ok()).unwrap_or_default()))
 }
 
-/// Adds some of the entries that are not in the chain. On PostgreSQL those of different nodes commit in
-/// no one order, so only this gives them one.
-pub(crate) fn chain(transaction: &mut Transaction<'_>) -> Result<(), Fault> {
-    let sql = "SELECT sequence, tenant, entry FROM audit WHERE position IS NULL ORDER BY position, sequence LIMIT ?1";
+pub(crate) fn save_tip(Tip(head): Tip) -> Statement {
+    save_setting(TIP, head.to_string())
+}
+
+/// Adds some of the entries that are not in the chain, and says whether there were any. On PostgreSQL
+/// those of different nodes commit in no one order, so only this gives them one.
+pub(crate) fn chain(
+    transaction: &mut Transaction<'_>,
+    key: Option<&ChainKey>,
+) -> Result<bool, Fault> {
+    let sql = "SELECT sequence, tenant, entry, COALESCE(hash, '') FROM audit WHERE position IS NULL ORDER BY position, sequence LIMIT ?1";
     let loose = transaction.query(statement!(sql, MAX_CHAINED))?;
     if loose.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
-    let (mut head, mut links) = (head(transaction)?, Vec::new());
+    let (mut tip, mut links) = (tip(transaction)?, Vec::new());
     for row in loose {
-        head = head.then(row.text(1)?, row.text(2)?);
+        let (tenant, entry, tag) = (row.text(1)?, row.text(2)?, row.text(3)?);
+        let is_ours = key.is_none_or(|key| key.tag(tenant, entry).to_string() == tag);
+        // Any other gets a place with a hash that cannot fit it, so that `verify` names it.
+        let head = tip.extend(key.filter(|_| is_ours), tenant, entry);
         links.push(cells![row.integer(0)?, head.position as i64, head.hash.to_string()]);
     }
-    let statements: Vec<_> =
-        LINKS.of(links).into_iter().chain([save_setting(HEAD, head.to_string())]).collect();
-    transaction.run(&statements).map(drop)
+    let statements: Vec<_> = LINKS.of(links).into_iter().chain([save_tip(tip)]).collect();
+    transaction.run(&statements).map(|_| true)
 }
 
 /// Up to `limit` entries of the chain, from the one after `position`.

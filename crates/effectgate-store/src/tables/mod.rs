@@ -56,13 +56,31 @@ fn read_clock(transaction: &Transaction<'_>, rows: &[Row]) -> Result<Timestamp, 
     row.time()
 }
 
-fn save_setting(name: &str, value: String) -> Statement {
+/// The time by the database's clock.
+pub(crate) fn now(transaction: &mut Transaction<'_>) -> Result<Timestamp, Fault> {
+    let found = transaction.query(transaction.driver.clock_and_format())?;
+    read_clock(transaction, &found)
+}
+
+pub(crate) fn setting(
+    transaction: &mut Transaction<'_>,
+    name: &str,
+) -> Result<Option<String>, Fault> {
+    let found = transaction.query(select_setting(name))?;
+    found.first().map(|row| row.text(0).map(str::to_owned)).transpose()
+}
+
+pub(crate) fn save_setting(name: &str, value: String) -> Statement {
     let sql = "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2";
     statement!(sql, name, value)
 }
 
+fn select_setting(name: &str) -> Statement {
+    statement!("SELECT value FROM settings WHERE name = ?1", name)
+}
+
 fn select_settings() -> Statement {
-    statement!("SELECT value FROM settings WHERE name = ?1", SETTINGS)
+    select_setting(SETTINGS)
 }
 
 fn read_settings(rows: &[Row]) -> Result<Settings, Fault> {

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use effectgate_core::grant::GrantState;
-use effectgate_core::ledger::{Account, Changes, DirectoryEntry, PlanRecord, ServerId, Settings};
+use effectgate_core::ledger::{
+    Account, ChainKey, Changes, DirectoryEntry, PlanRecord, ServerId, Settings,
+};
 
 use super::{SETTINGS, audit, calls, runs, save_setting, to_json};
 use crate::driver::{Statement, Transaction, statement};
@@ -12,7 +14,11 @@ use crate::error::Fault;
 /// For how long the loss of a sandbox waits for its agent to come back and hear of it.
 const LOSS_KEPT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
-pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Result<(), Fault> {
+pub(crate) fn save(
+    transaction: &mut Transaction<'_>,
+    key: &ChainKey,
+    changes: &Changes,
+) -> Result<(), Fault> {
     let mut statements = calls::save(transaction, changes)?;
     for plan in changes.plans.values() {
         statements.push(save_plan(plan)?);
@@ -42,7 +48,7 @@ pub(crate) fn save(transaction: &mut Transaction<'_>, changes: &Changes) -> Resu
     }
     save_directory(changes, &mut statements)?;
     save_berths(changes, &mut statements)?;
-    statements.extend(audit::save(transaction, &changes.audit)?);
+    statements.extend(audit::save(transaction, key, &changes.audit)?);
     if let Some(settings) = &changes.settings {
         statements.push(save_settings(settings)?);
     }

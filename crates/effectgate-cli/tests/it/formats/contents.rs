@@ -35,7 +35,6 @@ use crate::harness::{on_both_databases, on_postgres};
 on_both_databases!(
     the_latest_fixture_has_every_table_field_and_kind,
     every_record_is_read_and_would_be_saved_with_nothing_lost,
-    the_audit_chain_verifies_and_goes_on,
     all_that_is_sealed_opens_and_can_be_sealed_anew,
     the_sqlite_file_restores_into_either_database_with_every_table
 );
@@ -245,18 +244,6 @@ fn in_todays_shape(mut record: Value) -> Value {
         *fence = json!({"at": fence.take()});
     }
     record
-}
-
-fn the_audit_chain_verifies_and_goes_on(kind: &str) {
-    for fixture in Fixture::all() {
-        let copy = fixture.untouched(kind);
-        let (site, head) = (&copy.world.site, copy.fact("head"));
-        site.cli("activate").exits(0);
-        site.cli("tenant add later").exits(0);
-        let verified = site.cli(&format!("--json audit verify --head {head}")).exits(0).json();
-        let position = |head: &str| head.split_once(':').unwrap().0.parse::<u64>().unwrap();
-        assert!(position(verified["head"].as_str().unwrap()) > position(head), "{verified}");
-    }
 }
 
 fn all_that_is_sealed_opens_and_can_be_sealed_anew(kind: &str) {

@@ -3,6 +3,7 @@
 
 mod age;
 mod cassette;
+mod chain;
 mod contents;
 mod database;
 mod fixture;

@@ -1,7 +1,9 @@
 //! Reading the audit log, and checking its chain.
 
 use effectgate_core::error::{Code, Error, with_hint};
-use effectgate_core::ledger::{AuditEntry, Head, Link, Verifier};
+use effectgate_core::ledger::{AuditEntry, Epoch, Head, Link, Tip, Verifier};
+use effectgate_core::timing::Rfc3339;
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -40,6 +42,11 @@ pub struct Verification {
     pub head: Head,
     /// What is wrong after that.
     pub fault: Option<String>,
+    /// How many entries the log had when its chain was given a key. It is 0 unless the database began in format 1.
+    pub keyed_after: u64,
+    /// When that was. The key vouches for those entries as they were then.
+    #[schemars(with = "Rfc3339")]
+    pub keyed_at: Timestamp,
 }
 
 impl Desk {
@@ -61,26 +68,38 @@ impl Desk {
             let hint = "Ask the operator, or an approver with `manages_tenants`.";
             return Err(with_hint(Code::Denied, "the chain runs through every tenant", hint));
         }
-        let (mut links, recorded) = self.page(0).await?;
-        let mut verifier = Verifier::new(earlier.into_iter().chain([recorded]).collect());
-        loop {
-            if let Err(fault) = links.iter().try_for_each(|link| verifier.follow(link)) {
-                return Ok(Verification { head: verifier.head(), fault: Some(fault) });
-            }
-            if links.len() < PAGE {
-                let head = verifier.head();
-                let store = &self.0.gate.engine.store;
-                let has_strays = store.count_links(head.position).await? > head.position;
-                let strays =
-                    has_strays.then(|| "an entry has been slipped in beside the chain".into());
-                return Ok(Verification { head, fault: verifier.finish().err().or(strays) });
-            }
-            (links, _) = self.page(verifier.head().position).await?;
-        }
+        let keys = self.0.gate.engine.store.chain_keys();
+        let (links, recorded) = self.page(0).await?;
+        let mut verifier = Verifier::new(keys, recorded, earlier);
+        let fault = self.follow(&mut verifier, links).await?;
+        let Epoch { after: Tip(unkeyed), since, .. } = keys.first();
+        let (keyed_after, keyed_at) = (unkeyed.position, *since);
+        Ok(Verification { head: verifier.sound(), fault, keyed_after, keyed_at })
     }
 
-    /// The entries after `position`, and the recorded head. Only the log's very end gives a short page.
-    async fn page(&self, position: u64) -> Result<(Vec<Link>, Head), Error> {
+    /// Takes `verifier` through the first page, `links`, and all that follow. It gives the first fault.
+    async fn follow(
+        &self,
+        verifier: &mut Verifier<'_>,
+        mut links: Vec<Link>,
+    ) -> Result<Option<String>, Error> {
+        loop {
+            if let Err(fault) = links.iter().try_for_each(|link| verifier.follow(link)) {
+                return Ok(Some(fault));
+            }
+            if links.len() < PAGE {
+                break;
+            }
+            (links, _) = self.page(verifier.position()).await?;
+        }
+        let length = verifier.position();
+        let has_strays = self.0.gate.engine.store.count_links(length).await? > length;
+        let strays = has_strays.then(|| "an entry has been slipped in beside the chain".into());
+        Ok(verifier.finish().err().or(strays))
+    }
+
+    /// The entries after `position`, and the recorded tip. Only the log's very end gives a short page.
+    async fn page(&self, position: u64) -> Result<(Vec<Link>, Tip), Error> {
         let store = &self.0.gate.engine.store;
         let page = store.links(position, PAGE).await?;
         if page.0.len() == PAGE {
