@@ -90,7 +90,8 @@ def test_output_schemas_are_not_advertised(rig):
 
 @ERAS
 def test_resources_and_prompts_go_to_the_server_that_has_them(rig, kind, version):
-    bank, shop = rig.server(kind), rig.server(MODERN_HTTP, "shop")
+    trusted = {"trusted": True}
+    bank, shop = rig.server(kind, mcp=trusted), rig.server(MODERN_HTTP, "shop", mcp=trusted)
     stock(bank, "money")
     stock(shop, "goods")
     rig.hold_writes()

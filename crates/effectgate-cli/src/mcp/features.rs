@@ -45,7 +45,13 @@ impl Exchange {
         };
         let Some(provider) = provider else { return self.nobodys(feature) };
 
-        match self.make(CallRequest::new(feature.tool(&provider.source), params)).await? {
+        let request = CallRequest::new(feature.tool(&provider.source), params);
+        // A client asks for completions at each keystroke. Holding them would fill the approver's inbox with
+        // calls whose answers come too late to be of use.
+        if feature == Feature::Completion && self.bridge.would_wait(&request).await? {
+            return self.nobodys(feature);
+        }
+        match self.make(request).await? {
             Made::Deferred(result) => Ok(result),
             Made::Call(call) => match (reply::servers_result(&call), reply::servers_error(&call)) {
                 (Some(result), _) if call.state == State::Succeeded => Ok(result),
@@ -56,7 +62,7 @@ impl Exchange {
                     self.nobodys(feature)
                 }
                 (_, Some(error)) => Err(error),
-                _ => Err(RpcError::new(code::INTERNAL_ERROR, reply::why_no_result(&call))),
+                _ => Err(reply::no_result(&call)),
             },
         }
     }

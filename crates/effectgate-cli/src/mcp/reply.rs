@@ -2,7 +2,7 @@
 
 use effectgate::{Call, CallResult, Error, Evidence, Plan, PlanState, ResultKind, Runner, State};
 use effectgate_core::json::long;
-use effectgate_core::mcp::meta;
+use effectgate_core::mcp::{code, meta};
 use effectgate_core::question::ASK;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -33,11 +33,7 @@ pub(super) fn call(call: &Call, is_error: bool, era: Era) -> Value {
     {
         *data = json!({"result": data});
     }
-    let mut meta = json!({"id": call.id, "state": call.state, "delivery": call.delivery, "replayed": call.replayed});
-    if call.possibly_effective {
-        meta["possibly_effective"] = true.into();
-    }
-    result["_meta"][meta::CALL] = meta;
+    result["_meta"][meta::CALL] = standing(call);
     if let Some(error) = &call.error {
         result["_meta"][meta::ERROR] = json!(error);
     }
@@ -71,10 +67,33 @@ pub(super) fn servers_error(call: &Call) -> Option<RpcError> {
     RpcError::deserialize(&result["error"]).ok()
 }
 
-pub(super) fn why_no_result(call: &Call) -> String {
-    advice(call)
-        .or_else(|| call.result.as_ref()?.note.clone())
-        .unwrap_or_else(|| "the server gave no result".into())
+/// The error for a request for a resource or a prompt whose call has no result. Its reader may be a person, who
+/// has no `gate_wait`.
+pub(super) fn no_result(call: &Call) -> RpcError {
+    let id = call.id;
+    let message = match (call.state, &call.approval) {
+        (State::Pending, Some(approval)) if call.tool != ASK => format!(
+            "PENDING APPROVAL. Call {id} awaits a person at {} until {:.0}. Once it is approved, make the same \
+             request again.",
+            approval.url, approval.expires_at
+        ),
+        (State::Ready | State::Sending, _) => {
+            format!("IN PROGRESS. Call {id} has no result yet. Make the same request again.")
+        }
+        _ => advice(call)
+            .or_else(|| call.result.as_ref()?.note.clone())
+            .unwrap_or_else(|| "the server gave no result".into()),
+    };
+    RpcError::new(code::INTERNAL_ERROR, message).with(json!({meta::CALL: standing(call)}))
+}
+
+/// How a call stands, for a program.
+fn standing(call: &Call) -> Value {
+    let mut standing = json!({"id": call.id, "state": call.state, "delivery": call.delivery, "replayed": call.replayed});
+    if call.possibly_effective {
+        standing["possibly_effective"] = true.into();
+    }
+    standing
 }
 
 /// One that `is_new` counts as an error until it has succeeded, as a held call does.

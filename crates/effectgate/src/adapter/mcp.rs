@@ -178,7 +178,10 @@ impl Offer for McpTool {
     }
 
     fn level(&self, effect: Effect) -> Level {
+        // A list, like that of the tools, takes nothing from the agent and gives only names.
+        let takes_input = self.feature.is_some_and(|feature| feature.items().is_none());
         match (effect, self.hint("destructiveHint")) {
+            _ if takes_input && !self.mount.settings.trusted => Level::High,
             (Effect::Read, _) => Level::Safe,
             (_, Some(false)) => Level::Medium,
             _ => Level::High,

@@ -185,6 +185,17 @@ impl Entry {
         !self.replies().response.capture.is_empty()
     }
 
+    /// How a repeat of it is recognised, if it is a read.
+    ///
+    /// An earlier result would be stale, so an agent collects a held read by its id. MCP's own methods for
+    /// resources and prompts have no place for an id, so there a repeat collects the result, once.
+    pub(crate) fn dedupe_of_read(&self) -> Dedupe {
+        match self.adapter.mcp().and_then(|tool| tool.feature) {
+            Some(_) => Dedupe::UntilAnswered,
+            None => Dedupe::InFlight,
+        }
+    }
+
     /// Whether it is a sandbox's `publish_files`, whose confirmation is a diff.
     pub(crate) fn publishes_files(&self) -> bool {
         self.adapter.sandbox().is_some_and(|it| it.operation == Operation::PublishFiles)

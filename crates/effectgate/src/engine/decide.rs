@@ -195,8 +195,7 @@ pub(super) fn intent(
         fingerprint: proposal.fingerprint(),
         effect: proposal.effect(),
         dedupe: match proposal.effect() {
-            // The answer to an earlier read would be stale.
-            Effect::Read => Dedupe::InFlight,
+            Effect::Read => tool.dedupe_of_read(),
             // Whoever asks for a later page means the write that gave the first.
             _ if request.shape.offset > 0 => Dedupe::Window,
             _ => tool.dedupe,

@@ -97,6 +97,19 @@ impl Bridge {
         Ok(join_all(reads).await.into_iter().flatten().collect())
     }
 
+    /// Whether `request` would wait for a person. If so it counts against the rate, and otherwise its call will.
+    pub async fn would_wait(&self, request: &CallRequest) -> Result<bool, Error> {
+        let Self(session) = self;
+        let (revision, engine) = (&session.check().await?, &session.gate.engine);
+        let agent = session.agent(revision)?;
+        let caller = session.caller(revision, &agent);
+        let waits = engine.preview(caller, request.clone()).await?.approval_required;
+        if waits {
+            engine.admit_rate(caller)?;
+        }
+        Ok(waits)
+    }
+
     /// [`Session::fetch`], for a call and whatever continues it. Where that is a question, it gives the call
     /// that the question is about.
     pub async fn pursue(&self, id: CallId, wait: Duration, shape: &Shape) -> Result<Call, Error> {

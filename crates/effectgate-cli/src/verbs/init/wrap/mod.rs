@@ -98,6 +98,6 @@ fn next_steps(config: &Path, file: &Path, has_secrets: bool, has_left: bool) -> 
     if has_secrets {
         steps.push("Its `env` has the values that may be secrets. `effectgate tools` needs those variables too.".into());
     }
-    steps.push("Every call now waits for you: `effectgate calls`, then `effectgate approve ID`. The file says how to let reads flow.".into());
+    steps.push("Every call now waits for you, and so does reading a resource or a prompt: `effectgate calls`, then `effectgate approve ID`. The file says how to let reads flow.".into());
     numbered(&steps)
 }

@@ -76,6 +76,7 @@ impl<'h> Case<'_, 'h> {
             (Planned | UnderWay | Unknown, _) => refuse(Reason::Elsewhere),
             (Rejected, _) => new(Consent::Person),
 
+            (Succeeded, Nothing) if self.collects_a_read() => Verdict::Replay(call),
             (Succeeded, _) if self.request.dedupe == Dedupe::InFlight => new(Consent::Policy),
             // An SDK makes up a new key when its program runs again, unaware that the first went through.
             (Succeeded, NewKey)
@@ -131,6 +132,11 @@ impl<'h> Case<'_, 'h> {
         })
     }
 
+    /// Whether the request is a read whose client can get the result of a held call only by asking again.
+    fn collects_a_read(&self) -> bool {
+        self.request.effect == Effect::Read && self.request.dedupe == Dedupe::UntilAnswered
+    }
+
     fn still_matters(&self, call: &Record, kind: Precedent) -> bool {
         // A repeat takes a call's place only by succeeding. Otherwise an agent could clear the way by
         // asking for a repeat and cancelling it.
@@ -144,6 +150,13 @@ impl<'h> Case<'_, 'h> {
                     && !is_later_read(call)
                     && !self.is_lost_read(call)
             }
+            Precedent::Succeeded if self.collects_a_read() => {
+                call.is_unheard
+                    && self.is_own(call)
+                    && !is_the_gates_step(call)
+                    && self.is_within(WINDOW, call.since)
+            }
+            Precedent::Doubtful if self.collects_a_read() => false,
             Precedent::Planned | Precedent::UnderWay => true,
             Precedent::Unknown => !is_superseded,
             Precedent::Rejected => !is_superseded && self.is_within(WINDOW, call.since),
