@@ -62,8 +62,9 @@ fn refusal(Quota { bytes, files }: Quota, path: &Path, flaw: Flaw) -> Error {
     let hint =
         "Nothing was run. The operator can mend the workspace, or raise the source's limits.";
     if flaw == Flaw::QuotaExceeded {
-        let message =
-            format!("the workspace is over {bytes} bytes, {files} files or the sandbox's `disk`");
+        let message = format!(
+            "the workspace is over {bytes} bytes, {files} files, or the sandbox's `disk` or `memory`"
+        );
         return with_hint(Code::SandboxLimit, message, hint);
     }
     let path = path.to_string_lossy();

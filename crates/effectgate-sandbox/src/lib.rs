@@ -24,6 +24,7 @@ use effectgate_core::error::{Code, Error, error};
 
 pub use self::archive::{Unpacked, pack};
 pub use self::journal::{Entry, Journal, Stage};
+pub use self::path::{SHARED, WORKSPACE};
 pub use self::process::{Cursor, Launch, Output, Process, Status};
 pub use self::publish::{Changes, Published};
 pub use self::sandbox::Sandbox;

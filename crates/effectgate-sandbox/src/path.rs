@@ -8,10 +8,10 @@ use effectgate_core::text::clip;
 use serde::{Deserialize, Serialize};
 
 /// Where a sandbox has its copy of the workspace.
-pub(crate) const WORKSPACE: &str = "/workspace";
+pub const WORKSPACE: &str = "/workspace";
 
-/// Where it has the operator's folder.
-pub(crate) const SHARED: &str = "/shared";
+/// Where a sandbox has the operator's `shared` folder.
+pub const SHARED: &str = "/shared";
 
 /// Why one path cannot be read or published.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -31,6 +31,8 @@ pub(crate) struct Waiting {
     pub(crate) stderr: pipe::Receiver,
     /// Ends that shell, and so all that it has started.
     pub(crate) kill: Box<dyn Fn() + Send + Sync>,
+    /// Says whether the command was ended for taking its sandbox over the limit on memory.
+    pub(crate) is_over_memory: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 /// A command that is isolated and ready, and has had no effect. If this is dropped, it never runs.
@@ -45,8 +47,26 @@ pub struct Launch {
 #[derive(Clone)]
 pub struct Process {
     streams: Arc<[Mutex<Capture>; 2]>,
-    status: watch::Receiver<(Status, Option<i32>)>,
+    end: watch::Receiver<Option<End>>,
     stop: CancellationToken,
+}
+
+/// How a command has ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    Exited(Option<i32>),
+    Stopped,
+    OverMemory,
+}
+
+impl Status {
+    fn after(end: Option<End>) -> Self {
+        match end {
+            None => Self::Running,
+            Some(End::Exited(_)) => Self::Exited,
+            Some(End::Stopped | End::OverMemory) => Self::Stopped,
+        }
+    }
 }
 
 /// Where a command stands.
@@ -74,6 +94,9 @@ pub struct Output {
     pub stdout_truncated: bool,
     /// Likewise.
     pub stderr_truncated: bool,
+    /// The limit at which its sandbox ended it, which can only be `memory`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped_by: Option<&'static str>,
 }
 
 /// How far each of its streams has been read.
@@ -105,14 +128,14 @@ impl Launch {
     /// Lets the command run, with this input.
     pub fn start(self, input: &str) -> Process {
         let Self {
-            waiting: Waiting { mut child, mut stdin, stdout, stderr, kill },
+            waiting: Waiting { mut child, mut stdin, stdout, stderr, kill, is_over_memory },
             stop,
             place,
             output,
         } = self;
-        let (ended, status) = watch::channel((Status::Running, None));
+        let (ended, end) = watch::channel(None);
         let streams = Arc::new([output.into(), Mutex::default()]);
-        let process = Process { streams, status, stop: stop.clone() };
+        let process = Process { streams, end, stop: stop.clone() };
         let (streams, input) = (Arc::clone(&process.streams), format!("\n{input}"));
         tokio::spawn(async move {
             // A command need not read its input.
@@ -121,16 +144,17 @@ impl Launch {
                 tokio::join!(feeding, pump(stdout, &streams[0]), pump(stderr, &streams[1]))
             });
             let end = match stop.run_until_cancelled(child.wait()).await {
-                Some(exit) => (Status::Exited, exit.ok().and_then(|exit| exit.code())),
+                Some(_) if is_over_memory() => End::OverMemory,
+                Some(exit) => End::Exited(exit.ok().and_then(|exit| exit.code())),
                 None => {
                     kill();
                     let _ = child.wait().await;
-                    (Status::Stopped, None)
+                    End::Stopped
                 }
             };
             let _ = timeout(LINGER, tokio_util::task::AbortOnDropHandle::new(pumping)).await;
-            drop(place);
-            ended.send_replace(end);
+            drop((place, is_over_memory));
+            ended.send_replace(Some(end));
         });
         process
     }
@@ -139,12 +163,12 @@ impl Launch {
 impl Process {
     /// Where it stands.
     pub fn status(&self) -> Status {
-        self.status.borrow().0
+        Status::after(*self.end.borrow())
     }
 
     /// Returns once it has ended, with all that it has started.
     pub async fn ended(&self) {
-        let _ = self.status.clone().wait_for(|(status, _)| *status != Status::Running).await;
+        let _ = self.end.clone().wait_for(Option::is_some).await;
     }
 
     /// Ends it with all that it has started, and says whether it was still running.
@@ -162,15 +186,17 @@ impl Process {
 
     /// Where it stands, what it has written since `cursor`, and where to read on from.
     pub fn output(&self, Cursor(from): Cursor) -> (Status, Output, Cursor) {
-        let (status, exit_code) = *self.status.borrow();
+        let end = *self.end.borrow();
+        let status = Status::after(end);
         let [out, err] =
             [0, 1].map(|it| self.streams[it].lock().since(from[it], status == Status::Running));
         let output = Output {
-            exit_code,
+            exit_code: if let Some(End::Exited(code)) = end { code } else { None },
             stdout: out.text,
             stderr: err.text,
             stdout_truncated: out.is_cut,
             stderr_truncated: err.is_cut,
+            stopped_by: (end == Some(End::OverMemory)).then_some("memory"),
         };
         (status, output, Cursor([out.end, err.end]))
     }

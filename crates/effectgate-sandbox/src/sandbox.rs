@@ -151,10 +151,13 @@ impl Sandbox {
 
     /// The limit that a command which has failed seems to have met.
     pub fn limit_met(&self, output: &Output) -> Option<String> {
-        let Limits { disk, memory, processes } = self.limits;
+        let (Limits { memory, processes, .. }, disk) = (self.limits, self.limits.file_bytes());
         let says = |words: &[&str]| words.iter().any(|it| output.stderr.contains(it));
         let is_full = fs::fstatvfs(&self.copy).is_ok_and(|it| it.f_bavail * it.f_frsize < NO_SPACE);
         match output.exit_code {
+            None if output.stopped_by.is_some() => Some(format!(
+                "It was ended for going over the sandbox's limit of {memory} bytes of memory, which all of its processes and files share. Use less, stop a process, or remove files."
+            )),
             None | Some(0) => None,
             _ if is_full
                 || says(&["No space left on device", "File too large", "File size limit"]) =>
@@ -175,7 +178,7 @@ impl Sandbox {
                 ))
             }
             _ if says(&["MemoryError", "annot allocate", "ut of memory", "memory exhausted"]) => {
-                Some(format!("A process in the sandbox has a limit of {memory} bytes of memory."))
+                Some(format!("The sandbox has a limit of {memory} bytes of memory."))
             }
             _ => None,
         }

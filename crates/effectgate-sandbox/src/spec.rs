@@ -54,7 +54,7 @@ impl Default for System {
 pub struct Limits {
     /// Bytes of files.
     pub disk: u64,
-    /// Bytes of memory: in all with a cgroup, and otherwise for each process.
+    /// Bytes of memory, for processes and files together.
     pub memory: u64,
     /// Processes and threads.
     pub processes: u64,
@@ -72,6 +72,11 @@ impl Spec {
 }
 
 impl Limits {
+    /// The most bytes of files. They are in memory, and must leave room for the command that removes them.
+    pub(crate) fn file_bytes(self) -> u64 {
+        self.disk.min(self.memory - (self.memory / 4).min(64 << 20))
+    }
+
     /// The most files and folders. An empty one takes nothing of `disk`, but does take the host's memory.
     pub(crate) fn files(self) -> u64 {
         (self.disk / 4096).max(1024)

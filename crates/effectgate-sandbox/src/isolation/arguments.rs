@@ -38,7 +38,7 @@ if command -v bash >/dev/null; then bash -c -- "$2"; else /bin/sh -c -- "$2"; fi
 
 /// For the run that makes a sandbox's namespaces. It says its process id, and waits for its input to end.
 pub(super) fn for_namespaces(spec: &Spec) -> Vec<String> {
-    let size = spec.limits.disk;
+    let size = spec.limits.file_bytes();
     let options = format!(
         "--unshare-user --unshare-net --unshare-ipc --die-with-parent --dev-bind / / --size {size} --tmpfs {STAGE}"
     );

@@ -10,11 +10,13 @@ mod bubblewrap;
 mod cgroup;
 mod enter;
 mod seccomp;
+mod usage;
+mod watchdog;
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -33,6 +35,7 @@ use self::arguments::{FILES, READY};
 use self::bubblewrap::{Bubblewrap, PATIENCE, refused, report, stalled};
 use self::cgroup::Cgroup;
 use self::enter::Namespaces;
+use self::watchdog::Watchdog;
 use crate::copy::AsOwner;
 use crate::folder::Folder;
 use crate::path::WORKSPACE;
@@ -43,6 +46,16 @@ use crate::unavailable;
 /// The usual cause of a system call's failure here.
 const KERNEL: &str = "that needs Linux 5.14 or later, and no filter on the gate's system calls";
 
+/// Under a watchdog, how much more private memory than the limit one process may have writable. Runtimes
+/// reserve heaps and stacks that they never fill, so this only stops a process when the watchdog is late.
+const RESERVABLE: u64 = 4 << 30;
+
+/// What holds a sandbox to its limit on memory.
+enum MemoryLimit {
+    Cgroup(Cgroup),
+    Watchdog(Arc<Watchdog>),
+}
+
 pub(crate) struct Enclosure {
     bubblewrap: Bubblewrap,
     namespaces: Arc<Namespaces>,
@@ -51,7 +64,7 @@ pub(crate) struct Enclosure {
     /// What every command's bubblewrap is told.
     arguments: Vec<OsString>,
     limits: Limits,
-    cgroup: Option<Cgroup>,
+    memory_limit: MemoryLimit,
     /// Unused sockets of its network.
     sockets: Mutex<Vec<OwnedFd>>,
 }
@@ -64,17 +77,22 @@ impl Enclosure {
         let door = enter::fit_out(bubblewrap.command(), &namespaces, spec.limits).await.map_err(
             |why| unavailable(format!("its namespaces cannot be entered: {why}; {KERNEL}")),
         )?;
-        let (arguments, cgroup) = (
-            arguments::for_command(spec).map_err(unavailable)?,
-            Cgroup::make(spec).map_err(unavailable)?,
-        );
+        let arguments = arguments::for_command(spec).map_err(unavailable)?;
+        let memory_limit = match Cgroup::make(spec).map_err(unavailable)? {
+            Some(cgroup) => MemoryLimit::Cgroup(cgroup),
+            None => {
+                let files = stage.as_fd().try_clone_to_owned();
+                let watchdog = files.and_then(|files| Watchdog::new(spec.limits, files));
+                MemoryLimit::Watchdog(watchdog.map_err(unmeasurable)?)
+            }
+        };
         let enclosure = Self {
             bubblewrap,
             namespaces,
             stage,
             arguments,
             limits: spec.limits,
-            cgroup,
+            memory_limit,
             sockets: Mutex::default(),
         };
         enclosure.as_owner(|as_owner| {
@@ -150,10 +168,19 @@ impl Enclosure {
                 info["child-pid"].as_i64().and_then(|id| Pid::from_raw(id.try_into().ok()?));
             let shell = shell.ok_or_else(|| unavailable("bubblewrap did not name its child"))?;
             // It is waiting for us, so the id is still its own.
-            pidfd_open(shell, PidfdFlags::empty())
+            let opened = pidfd_open(shell, PidfdFlags::empty());
+            opened
+                .map(|pidfd| (shell, pidfd))
                 .map_err(|why| unavailable(format!("its shell cannot be watched: {why}; {KERNEL}")))
         };
-        let shell = timeout(PATIENCE, ready).await.map_err(|_| stalled())??;
+        let (id, shell) = timeout(PATIENCE, ready).await.map_err(|_| stalled())??;
+        // Should the host run out of memory all the same, the kernel then ends commands before anything else.
+        let _ = std::fs::write(format!("/proc/{}/oom_score_adj", id.as_raw_nonzero()), "1000");
+        if let MemoryLimit::Watchdog(watchdog) = &self.memory_limit {
+            let watched = shell.try_clone().and_then(|shell| watchdog.watch(id, shell));
+            let watched = watched.map_err(unmeasurable)?;
+            waiting.is_over_memory = Box::new(move || watched.is_over());
+        }
         waiting.kill =
             Box::new(move || pidfd_send_signal(&shell, Signal::KILL).unwrap_or_default());
         Ok(waiting)
@@ -169,7 +196,7 @@ impl Enclosure {
     }
 
     pub(crate) fn protections(&self) -> Vec<String> {
-        let Limits { disk, memory, processes } = self.limits;
+        let (Limits { memory, processes, .. }, disk) = (self.limits, self.limits.file_bytes());
         let user = self.bubblewrap.user.unwrap_or(geteuid().as_raw());
         vec![
             format!(
@@ -178,10 +205,10 @@ impl Enclosure {
             ),
             format!("files: {disk} bytes in all, in at most {} files", self.limits.files()),
             format!("processes and threads: {processes}"),
-            match self.cgroup {
-                Some(_) => format!("memory: {memory} bytes in all, by a cgroup"),
-                None => format!(
-                    "memory: {memory} bytes for each process's private data, and no limit in all, since no cgroup is delegated"
+            match self.memory_limit {
+                MemoryLimit::Cgroup(_) => format!("memory: {memory} bytes in all, by a cgroup"),
+                MemoryLimit::Watchdog(_) => format!(
+                    "memory: {memory} bytes in all, by the gate's own measurements, since no cgroup is delegated"
                 ),
             },
         ]
@@ -202,11 +229,14 @@ impl Enclosure {
         ]);
         command.args(&self.arguments).arg(Path::new(WORKSPACE).join(cwd)).arg(line);
         command.stdin(stdin.0).stdout(stdout.1).stderr(stderr.1);
-        let cgroup = self.cgroup.as_ref().map(Cgroup::entrance).transpose()?;
+        let (cgroup, memory) = match &self.memory_limit {
+            MemoryLimit::Cgroup(cgroup) => (Some(cgroup.entrance()?), self.limits.memory),
+            MemoryLimit::Watchdog(_) => (None, self.limits.memory + RESERVABLE),
+        };
         enter::confine(
             &mut command,
             Arc::clone(&self.namespaces),
-            self.limits,
+            Limits { memory, ..self.limits },
             cgroup,
             [info.1, filter.0],
         );
@@ -216,6 +246,7 @@ impl Enclosure {
             stdout: pipe::Receiver::from_owned_fd(stdout.0)?,
             stderr: pipe::Receiver::from_owned_fd(stderr.0)?,
             kill: Box::new(|| {}),
+            is_over_memory: Box::new(|| false),
         };
         Ok((waiting, pipe::Receiver::from_owned_fd(info.0)?))
     }
@@ -241,4 +272,8 @@ impl Enclosure {
             format!("the sandbox has its limit of {} processes and threads", self.limits.processes);
         with_hint(Code::SandboxLimit, message, "Nothing was run. Stop a process first.")
     }
+}
+
+fn unmeasurable(why: io::Error) -> Error {
+    unavailable(format!("its memory cannot be measured: {why}; {KERNEL}"))
 }

@@ -26,6 +26,7 @@ const REFUSED: &[c_long] = &[
     SYS_io_uring_setup,
     SYS_kexec_load,
     SYS_keyctl,
+    SYS_memfd_secret,
     SYS_mount,
     SYS_move_mount,
     SYS_msgget,

@@ -121,7 +121,7 @@ impl<'t> Task<'t> {
                 let cause = attend(&process, limit, &context).await;
                 let (status, output, _) = process.output(Cursor::default());
                 let _ = noted.advance(Stage::Ended(output.exit_code)).await;
-                let stopped_by = (status == Status::Stopped).then_some(cause);
+                let stopped_by = output.stopped_by.or((status == Status::Stopped).then_some(cause));
                 let overrun = (stopped_by == Some("timeout")).then(|| {
                     format!(
                         "It was ended at its limit of {limit:?}. Start a longer one as a process."

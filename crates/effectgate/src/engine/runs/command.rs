@@ -79,7 +79,10 @@ impl Duty {
             Some(code) => Parting::Lost(format!(
                 "its command exited with {code}; the artifact `log` has what it wrote"
             )),
-            None => Parting::Lost("its command was killed".to_owned()),
+            None => Parting::Lost(match output.stopped_by {
+                Some(limit) => format!("its command was ended at its sandbox's `{limit}` limit"),
+                None => "its command was killed".to_owned(),
+            }),
         })
     }
 }
