@@ -6,10 +6,12 @@
 use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
-use effectgate::{Code, Config, Gate, Origin, Session};
+use effectgate::unstable::{self, Opener};
+use effectgate::{Builder, Code, Config, Gate, Origin, Session};
 use effectgate_core::error::{try_later, with_hint};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::json::long;
+use effectgate_core::text::{clip, visible};
 use effectgate_egress::{Guard, Limits, PlainClient};
 use http::{Method, Request, Response, StatusCode};
 use serde::de::DeserializeOwned;
@@ -20,9 +22,13 @@ use url::Url;
 use crate::cli::Global;
 use crate::exit::Failure;
 use crate::http::{Refused, rest, with_doors_inside};
+use crate::render;
 
 /// Above the longest that a gate holds a request, and the largest call that it can show.
 const LIMITS: Limits = Limits { timeout: Duration::from_secs(15 * 60), max_body: 256 << 20 };
+
+/// How much of the differences from the active configuration a note shows, in characters.
+const MAX_DIFFERENCES: usize = 300;
 
 /// What a verb does, which settles who it acts as when it opens the gate's files itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,8 +39,12 @@ pub(crate) enum Purpose {
     Preview,
     /// Makes a call, as an agent.
     Call,
-    /// Looks at calls or decides them, as the operator unless an agent is named.
-    Oversee,
+    /// Looks at what the database has, as the operator unless an agent is named.
+    Look,
+    /// Changes that in a way that no configuration bears on, as the operator unless an agent is named.
+    Decide,
+    /// Makes something that must fit the active configuration, as the operator unless an agent is named.
+    Manage,
 }
 
 pub(crate) enum Client {
@@ -47,18 +57,20 @@ impl Client {
         if let Some(remote) = Remote::named_by(global)? {
             return Ok(Self::Remote(remote));
         }
-        let builder = with_doors_inside(Gate::builder(Config::load(&global.config)?)).short_lived();
-        // Opening the database activates the file, which a mere look at a draft must not do.
-        let builder = if matches!(purpose, Purpose::Browse | Purpose::Preview) {
-            builder.temporary()
-        } else {
-            builder
+        let builder = with_doors_inside(Gate::builder(Config::load(&global.config)?));
+        let (builder, opener) = match purpose {
+            // These answer for the file, whether or not it is the active configuration.
+            Purpose::Browse | Purpose::Preview => (builder.temporary(), Opener::Act),
+            Purpose::Call | Purpose::Manage => (builder, Opener::Act),
+            Purpose::Decide => (builder, Opener::Decide),
+            Purpose::Look => (builder, Opener::Look),
         };
-        let gate = builder.open().await?;
-        let session = match (&global.agent, purpose) {
-            (None, Purpose::Browse | Purpose::Oversee) => gate.operator(),
-            _ => agent(&gate, global)?,
-        };
+        let gate = open_for_command(global, builder, opener).await?;
+        let session =
+            match global.agent.is_some() || matches!(purpose, Purpose::Preview | Purpose::Call) {
+                true => agent(&gate, global)?,
+                false => gate.operator(),
+            };
         Ok(Self::Local(gate, Box::new(session.via(Origin::Cli))))
     }
 
@@ -137,6 +149,38 @@ impl Client {
         }
         Err(decode::<Refused>(&answer)?.error.into())
     }
+}
+
+/// Opens the gate's own files. If they are not the active configuration it says so, and refuses a command that
+/// needs the active one.
+pub(crate) async fn open_for_command(
+    global: &Global,
+    builder: Builder,
+    opener: Opener,
+) -> Result<Gate, Failure> {
+    let gate = unstable::opened_by(builder, opener).open().await?;
+    let Some(comparison) = unstable::compare_with_active(&gate).await? else { return Ok(gate) };
+    let mut differs = format!("{} is not the active configuration", global.config.display());
+    if comparison.has_outline {
+        differs +=
+            &format!(": {}", clip(&visible(&comparison.lines().join("; ")), MAX_DIFFERENCES));
+    }
+    let cure = "`effectgate activate` shows the change, and makes it.";
+    let meaning = match opener {
+        Opener::Look => {
+            "Calls and the rest of the record are shown as they stand, and tenants, budgets and pins as this file has them."
+        }
+        Opener::Decide => {
+            "This command sends nothing: an approved call waits for a running gate that has the active one."
+        }
+        _ => {
+            gate.close().await;
+            let hint = format!("Nothing was done. {cure}");
+            return Err(with_hint(Code::Unavailable, differs, hint).into());
+        }
+    };
+    render::tell(&format!("note: {differs}.\n{meaning}\n{cure}"));
+    Ok(gate)
 }
 
 fn decode<T: DeserializeOwned>((status, body): &(StatusCode, Vec<u8>)) -> Result<T, Failure> {

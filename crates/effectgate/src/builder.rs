@@ -6,6 +6,7 @@ use effectgate_core::policy::Decision;
 use effectgate_store::{Place, Store, is_sabotaged};
 use tokio::task::spawn_blocking;
 
+use crate::activation::Opener;
 use crate::adapter::rust::Tool;
 use crate::config::{Config, SetupError};
 use crate::engine::{self, Door, Engine, Setup};
@@ -28,6 +29,7 @@ impl Builder {
             door: None,
             address: config.listen(),
             has_tls: config.file.tls.is_some(),
+            opener: Opener::Library,
             short_lived: false,
             needs_tokens: false,
             temporary: false,
@@ -108,11 +110,8 @@ impl Builder {
         self
     }
 
-    /// For a process that does one thing and exits. It sends only the approved calls that it has waited
-    /// on and those queued before them, and only if no other gate has done so within half a second.
-    #[doc(hidden)]
-    pub fn short_lived(mut self) -> Self {
-        self.setup.short_lived = true;
+    pub(crate) fn opened_by(mut self, opener: Opener) -> Self {
+        (self.setup.opener, self.setup.short_lived) = (opener, opener.is_command());
         self
     }
 
@@ -124,8 +123,8 @@ impl Builder {
     /// Loads the sources, opens the database and activates the configuration. On PostgreSQL, only the
     /// first start does that last: see [`Gate::activate`].
     ///
-    /// Held calls that the configuration now changes or denies are cancelled. Those that were
-    /// approved while no gate was running are sent.
+    /// The audit log records what that changes. Held calls that the configuration now changes or denies
+    /// are cancelled. Those that were approved while no gate was running are sent.
     pub async fn open(self) -> Result<Gate, SetupError> {
         let Self { config, mut setup, notifier } = self;
         setup.temporary |= is_sabotaged("storage");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error, with_hint};
-use effectgate_core::ledger::{Actor, Holder, Release};
+use effectgate_core::ledger::{Actor, Holder, Release, Replaces};
 use tempfile::TempDir;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -151,10 +151,13 @@ impl Gate {
 
     /// Makes this gate's configuration the active one, as opening it has done already on SQLite.
     ///
-    /// Held calls that it changes or denies are cancelled. Every other gate on the database refuses
-    /// calls until its own file matches.
+    /// The audit log records what that changes, and held calls that it changes or denies are cancelled.
+    /// Every other gate on the database refuses calls until its own file matches.
     pub async fn activate(&self) -> Result<(), Error> {
-        self.engine.activate(self.engine.revision(), true).await
+        self.engine
+            .activate(self.engine.revision(), Replaces::Any, "library activate")
+            .await
+            .map(drop)
     }
 
     /// Lets writes go out again after a [`restore`](crate::restore).

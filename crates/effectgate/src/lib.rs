@@ -59,6 +59,7 @@
 //! the other `effectgate-*` crates, the `JsonSchema` implementations, and the words of an error: match on
 //! its [`Code`].
 
+mod activation;
 mod adapter;
 mod builder;
 mod catalog;

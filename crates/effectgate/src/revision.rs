@@ -177,7 +177,7 @@ impl Revision {
             })
         });
         let outlets = outlets.collect::<Result<_, SetupError>>()?;
-        let digest = digest(&config, &catalog);
+        let digest = Sections::of(&config, &catalog).digest();
         Ok(Self {
             digest,
             config,
@@ -279,28 +279,55 @@ fn agent(name: &str, entry: &AgentEntry, runtime: Option<Runtime>) -> (String, A
     (name.to_owned(), profile)
 }
 
-fn digest(config: &Config, catalog: &Catalog) -> Digest {
-    // A description counts by its contents, and nothing by where it lies.
-    let mut sources = config.plain["sources"].clone();
-    for (name, source) in &catalog.sources {
-        if let Some(Value::Object(entry)) = sources.get_mut(name) {
-            if let Service::Api(_, api) = &source.service {
-                entry.insert("openapi".into(), api.digest.to_string().into());
-            }
-            entry.shift_remove("references");
-            for (key, path) in [("cassette", "file"), ("tls", "ca")] {
-                entry.get_mut(key).and_then(Value::as_object_mut).map(|it| it.shift_remove(path));
+/// The parts of a configuration that make up its revision, without what differs between machines.
+pub(crate) struct Sections<'c> {
+    pub(crate) sources: Value,
+    pub(crate) agents: Value,
+    pub(crate) approvers: &'c Value,
+    pub(crate) policy: &'c Value,
+    pub(crate) issuers: Option<&'c Value>,
+}
+
+impl<'c> Sections<'c> {
+    pub(crate) fn of(config: &'c Config, catalog: &Catalog) -> Self {
+        // A description counts by its contents, and nothing by where it lies.
+        let mut sources = config.plain["sources"].clone();
+        for (name, source) in &catalog.sources {
+            if let Some(Value::Object(entry)) = sources.get_mut(name) {
+                if let Service::Api(_, api) = &source.service {
+                    entry.insert("openapi".into(), api.digest.to_string().into());
+                }
+                entry.shift_remove("references");
+                for (key, path) in [("cassette", "file"), ("tls", "ca")] {
+                    entry
+                        .get_mut(key)
+                        .and_then(Value::as_object_mut)
+                        .map(|it| it.shift_remove(path));
+                }
             }
         }
+        let mut agents = config.plain["agents"].clone();
+        for agent in agents.as_object_mut().into_iter().flat_map(|all| all.values_mut()) {
+            agent
+                .pointer_mut("/runtime/tls")
+                .and_then(Value::as_object_mut)
+                .map(|it| it.shift_remove("ca"));
+        }
+        Self {
+            sources,
+            agents,
+            approvers: &config.plain["approvers"],
+            policy: &config.plain["policy"],
+            issuers: config.plain.get("agent_issuers"),
+        }
     }
-    let mut agents = config.plain["agents"].clone();
-    for agent in agents.as_object_mut().into_iter().flat_map(|all| all.values_mut()) {
-        agent
-            .pointer_mut("/runtime/tls")
-            .and_then(Value::as_object_mut)
-            .map(|it| it.shift_remove("ca"));
+
+    fn digest(&self) -> Digest {
+        let sections = [&self.sources, &self.agents, self.approvers, self.policy];
+        sections
+            .into_iter()
+            .chain(self.issuers)
+            .fold(Hasher::new("revision"), Hasher::json)
+            .finish()
     }
-    let sections = [&agents, &config.plain["approvers"], &config.plain["policy"]];
-    let sections = sections.into_iter().chain(config.plain.get("agent_issuers"));
-    sections.fold(Hasher::new("revision").json(&sources), Hasher::json).finish()
 }

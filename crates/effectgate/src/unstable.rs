@@ -10,6 +10,7 @@ pub use effectgate_openapi::{Description, Incoming, Scheme};
 pub use effectgate_store::Outcomes;
 use effectgate_store::reply_name;
 
+pub use crate::activation::{Activation, Cancellation, Opener, compare_with_active};
 use crate::catalog::Service;
 use crate::catalog::documents::{self, Reach};
 use crate::config::{FromText, HttpUrl, SourceName};
@@ -35,6 +36,11 @@ pub fn survey(location: &str, name: &str, url: Option<&str>) -> Result<Descripti
     let options = effectgate_openapi::Options { source, url, ..Default::default() };
     let imported = documents::import(location, Path::new("."), Reach::default(), options);
     imported.map(|imported| imported.description).map_err(|why| format!("{location}: {why}"))
+}
+
+/// Says which program opens the gate, if not one that embeds it.
+pub fn opened_by(builder: Builder, opener: Opener) -> Builder {
+    builder.opened_by(opener)
 }
 
 /// Has `door` serve the listener inside each sandbox.

@@ -226,8 +226,12 @@ pub(crate) enum Verb {
     /// Make, list and end agents' and approvers' tokens
     #[command(subcommand)]
     Token(TokenVerb),
-    /// Make this configuration the active one, for every node on the database
-    Activate,
+    /// Show what this configuration changes, and make it the active one. On a terminal, it asks first
+    Activate {
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Copy the database and the workspaces in `data` to a new file, while gates go on
     Backup {
         /// The file to make

@@ -32,7 +32,7 @@ pub(super) async fn run(
     tenant: Option<&str>,
     more_scopes: &[String],
 ) -> Result<Exit, Failure> {
-    let gate = upkeep::open(global).await?;
+    let gate = upkeep::open(global, unstable::Opener::Act).await?;
     let authority = unstable::authority(&gate, source, tenant).await?;
     if !more_scopes.is_empty() && !authority.takes_more_scopes() {
         return Err(Failure::usage(format!(

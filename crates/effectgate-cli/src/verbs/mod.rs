@@ -1,5 +1,6 @@
 //! What each verb does.
 
+mod activate;
 mod arguments;
 mod audit;
 mod calls;
@@ -12,6 +13,7 @@ mod init;
 mod pins;
 mod plans;
 mod policy;
+mod purpose;
 mod runs;
 mod schedules;
 mod secrets;
@@ -25,8 +27,8 @@ use std::io::{self, IsTerminal};
 
 use serde::Serialize;
 
-use crate::cli::{Cli, Global, PlanVerb, RunVerb, ScheduleVerb, Verb};
-use crate::client::Purpose::{Browse, Call, Oversee, Preview};
+use crate::cli::{Cli, Global, RunVerb, ScheduleVerb, Verb};
+use crate::client::Purpose::{Browse, Call, Decide, Look, Preview};
 use crate::client::{Client, Purpose};
 use crate::exit::{Exit, Failure};
 use crate::{demo, drill, render};
@@ -50,7 +52,7 @@ pub(crate) async fn run(Cli { verb, mut global }: Cli) -> Result<Exit, Failure> 
         Verb::Doctor => doctor::run(global).await,
         Verb::Drill(asked) => Box::pin(drill::run(global, asked)).await,
         Verb::Policy(verb) => policy::run(global, verb).await,
-        Verb::Activate => upkeep::activate(global).await,
+        Verb::Activate { yes } => activate::run(global, yes).await,
         Verb::Backup { file } => upkeep::backup(global, &file).await,
         Verb::Restore { file: Some(file), replace, .. } => {
             upkeep::restore(global, &file, replace).await
@@ -81,38 +83,41 @@ pub(crate) async fn run(Cli { verb, mut global }: Cli) -> Result<Exit, Failure> 
                 (portion.fields.into(), portion.offset.into(), portion.limit.into());
             as_client!(Call, |gate| calls::call(gate, &body))
         }
-        Verb::Plan(verb @ PlanVerb::Submit { .. }) => {
-            as_client!(Call, |gate| plans::run(gate, verb))
-        }
 
-        Verb::Calls(listing) => as_client!(Oversee, |gate| calls::list(gate, listing)),
-        Verb::Show { id, portion } => as_client!(Oversee, |gate| calls::show(gate, &id, portion)),
-        Verb::Wait { id, timeout } => as_client!(Oversee, |gate| calls::wait(gate, &id, timeout)),
+        Verb::Calls(listing) => as_client!(Look, |gate| calls::list(gate, listing)),
+        Verb::Show { id, portion } => as_client!(Look, |gate| calls::show(gate, &id, portion)),
+        Verb::Wait { id, timeout } => as_client!(Decide, |gate| calls::wait(gate, &id, timeout)),
         Verb::Approve { approval, grant } => {
-            as_client!(Oversee, |gate| calls::approve(gate, approval, grant))
+            as_client!(Decide, |gate| calls::approve(gate, approval, grant))
         }
         Verb::Respond { id, answer } => {
-            as_client!(Oversee, |gate| calls::respond(gate, &id, answer))
+            as_client!(Decide, |gate| calls::respond(gate, &id, answer))
         }
-        Verb::Reject(call) => as_client!(Oversee, |gate| calls::end(gate, "reject", call, None)),
-        Verb::Cancel(call) => as_client!(Oversee, |gate| calls::end(gate, "cancel", call, None)),
+        Verb::Reject(call) => as_client!(Decide, |gate| calls::end(gate, "reject", call, None)),
+        Verb::Cancel(call) => as_client!(Decide, |gate| calls::end(gate, "cancel", call, None)),
         Verb::Resolve { call, outcome } => {
-            as_client!(Oversee, |gate| calls::end(gate, "resolve", call, Some(outcome)))
+            as_client!(Decide, |gate| calls::end(gate, "resolve", call, Some(outcome)))
         }
-        Verb::Login { qr } => as_client!(Oversee, |gate| console::login(gate, qr)),
-        Verb::Plan(verb) => as_client!(Oversee, |gate| plans::run(gate, verb)),
-        Verb::Grant(verb) => as_client!(Oversee, |gate| grants::run(gate, verb)),
-        Verb::Pin(verb) => as_client!(Oversee, |gate| pins::run(gate, verb)),
-        Verb::Audit(verb) => as_client!(Oversee, |gate| audit::run(gate, verb)),
-        Verb::Tenant(verb) => as_client!(Oversee, |gate| directory::tenant(gate, verb)),
-        Verb::Token(verb) => as_client!(Oversee, |gate| directory::token(gate, verb)),
+        Verb::Login { qr } => as_client!(Decide, |gate| console::login(gate, qr)),
+        Verb::Plan(verb) => as_client!(purpose::of_plan(&verb), |gate| plans::run(gate, verb)),
+        Verb::Grant(verb) => as_client!(purpose::of_grant(&verb), |gate| grants::run(gate, verb)),
+        Verb::Pin(verb) => as_client!(purpose::of_pin(&verb), |gate| pins::run(gate, verb)),
+        Verb::Audit(verb) => as_client!(Look, |gate| audit::run(gate, verb)),
+        Verb::Tenant(verb) => {
+            as_client!(purpose::of_tenant(&verb), |gate| directory::tenant(gate, verb))
+        }
+        Verb::Token(verb) => {
+            as_client!(purpose::of_token(&verb), |gate| directory::token(gate, verb))
+        }
         Verb::Run(verb) => {
+            let purpose = purpose::of_run(&verb);
             let verb = async |gate: &Visit| runs::run(gate, verb, whose).await;
-            visit_about("run list", global, Oversee, verb).await
+            visit_about("run list", global, purpose, verb).await
         }
         Verb::Schedule(verb) => {
+            let purpose = purpose::of_schedule(&verb);
             let verb = async |gate: &Visit| schedules::run(gate, verb, whose).await;
-            visit_about("schedule list", global, Oversee, verb).await
+            visit_about("schedule list", global, purpose, verb).await
         }
     }
 }

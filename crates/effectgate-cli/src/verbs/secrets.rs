@@ -25,7 +25,7 @@ pub(super) async fn run(
     tenant: Option<String>,
 ) -> Result<Exit, Failure> {
     let change = async |path: &[&str], body, done: &str| {
-        visit(global, Purpose::Oversee, async |gate| {
+        visit(global, Purpose::Decide, async |gate| {
             let secret = gate.client.post(path, &body).await?;
             gate.print(&secret, |SecretInfo { name, tenant, .. }| {
                 format!("{done} {name} of the tenant {tenant}.")
@@ -47,7 +47,7 @@ pub(super) async fn run(
             change(&["secrets", &name, "remove"], json!({"tenant": tenant}), "Removed").await
         }
         SecretVerb::List => {
-            visit(global, Purpose::Oversee, async |gate| {
+            visit(global, Purpose::Look, async |gate| {
                 gate.print(&gate.client.get(&["secrets"], &[("tenant", tenant)]).await?, table);
                 Ok(Exit::Succeeded)
             })
@@ -57,7 +57,8 @@ pub(super) async fn run(
             consent::run(global, &source, tenant.as_deref(), &scopes).await
         }
         SecretVerb::Salvage { call } => {
-            render::print_exactly(&unstable::salvage(&upkeep::open(global).await?, call).await?);
+            let gate = upkeep::open(global, unstable::Opener::Look).await?;
+            render::print_exactly(&unstable::salvage(&gate, call).await?);
             Ok(Exit::Succeeded)
         }
         SecretVerb::RotateKey { stdin } => {

@@ -4,6 +4,7 @@ use std::error::Error;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use effectgate::unstable::{Opener, opened_by};
 use effectgate::{Builder, Call, Config, Gate, Notifier, Origin, State};
 use effectgate_core::question::ASK;
 use tokio::net::TcpListener;
@@ -37,7 +38,7 @@ pub(super) async fn http(global: &Global, listen: Option<SocketAddr>) -> Result<
     let address = listener.local_addr().map_err(in_use)?;
 
     let tls = Tls::of(&config).await?;
-    let gate = open(Gate::builder(config).address(address).require_tokens()).await?;
+    let gate = open(Gate::builder(config).address(address).require_tokens(), Opener::Serve).await?;
     let mut stop = Stop::listen()?;
     let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
     announce(address, tls.as_ref());
@@ -64,7 +65,8 @@ pub(super) async fn stdio(global: &Global, listen: Option<SocketAddr>) -> Result
     let address =
         listener.as_ref().and_then(|listener| listener.local_addr().ok()).unwrap_or(wanted);
     let tls = Tls::of(&config).await?;
-    let (gate, mut stop) = (open(Gate::builder(config).address(address)).await?, Stop::listen()?);
+    let (gate, mut stop) =
+        (open(Gate::builder(config).address(address), Opener::Mcp).await?, Stop::listen()?);
     let session = client::agent(&gate, global)?.via(Origin::Mcp);
 
     let closing = CancellationToken::new();
@@ -79,8 +81,8 @@ pub(super) async fn stdio(global: &Global, listen: Option<SocketAddr>) -> Result
     Ok(Exit::Succeeded)
 }
 
-async fn open(builder: Builder) -> Result<Gate, Failure> {
-    reloading_on_hangup(with_doors_inside(builder).notifier(Log)).await
+async fn open(builder: Builder, opener: Opener) -> Result<Gate, Failure> {
+    reloading_on_hangup(with_doors_inside(opened_by(builder, opener)).notifier(Log)).await
 }
 
 /// Several MCP clients each start a gate on one configuration. Whichever has the address serves it.

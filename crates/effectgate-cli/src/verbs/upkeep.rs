@@ -1,24 +1,15 @@
-//! `activate`, `backup`, `restore` and `secret rotate-key`, which work on the gate's own files and database.
+//! `backup`, `restore` and `secret rotate-key`, which work on the gate's own files and database.
 
 use std::path::Path;
 
+use effectgate::unstable::Opener;
 use effectgate::{Config, Gate};
 use serde_json::{Value, json};
 
 use crate::cli::Global;
+use crate::client::open_for_command;
 use crate::exit::{Exit, Failure};
 use crate::render;
-
-pub(super) async fn activate(global: &Global) -> Result<Exit, Failure> {
-    let gate = open(global).await?;
-    gate.activate().await?;
-    gate.close().await;
-    report(
-        global,
-        &json!({"active": true}),
-        "This configuration is active. Each node takes it up once its own file matches.",
-    )
-}
 
 pub(super) async fn backup(global: &Global, file: &Path) -> Result<Exit, Failure> {
     effectgate::backup(&config(global)?, file).await?;
@@ -40,7 +31,7 @@ pub(super) async fn restore(global: &Global, file: &Path, replace: bool) -> Resu
 }
 
 pub(super) async fn release(global: &Global) -> Result<Exit, Failure> {
-    let gate = open(global).await?;
+    let gate = open(global, Opener::Decide).await?;
     gate.release_writes().await?;
     gate.close().await;
     report(global, &json!({"writes_held": false}), "Writes go out again.")
@@ -74,8 +65,8 @@ pub(super) fn config(global: &Global) -> Result<Config, Failure> {
     Ok(Config::load(&global.config)?)
 }
 
-pub(super) async fn open(global: &Global) -> Result<Gate, Failure> {
-    Ok(Gate::builder(config(global)?).short_lived().open().await?)
+pub(super) async fn open(global: &Global, opener: Opener) -> Result<Gate, Failure> {
+    open_for_command(global, Gate::builder(config(global)?), opener).await
 }
 
 pub(super) fn report(global: &Global, value: &Value, words: &str) -> Result<Exit, Failure> {

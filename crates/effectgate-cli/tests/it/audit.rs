@@ -53,6 +53,7 @@ fn every_decision_approval_send_and_verdict_is_there_with_who_why_and_the_revisi
     assert_eq!(
         json!(told),
         json!([
+            ["activated", null, "operator"],
             ["denied", "support", "support"],
             ["held", "support", "support"],
             ["approved", "support", "ops"],
@@ -67,12 +68,12 @@ fn every_decision_approval_send_and_verdict_is_there_with_who_why_and_the_revisi
         ])
     );
     for (index, why) in [
-        (0, "rule 1"),
-        (1, "level"),
-        (2, "due"),
-        (6, "not due"),
-        (7, "level"),
-        (9, "the bank says so"),
+        (1, "rule 1"),
+        (2, "level"),
+        (3, "due"),
+        (7, "not due"),
+        (8, "level"),
+        (10, "the bank says so"),
     ] {
         let entry = &entries[index];
         assert!(entry["why"].as_str().is_some_and(|it| it.contains(why)), "{entry}");
@@ -81,20 +82,21 @@ fn every_decision_approval_send_and_verdict_is_there_with_who_why_and_the_revisi
     assert!(entries.iter().zip(1..).all(|(it, n)| it["position"] == n));
     assert!(entries.iter().all(|it| it["revision"] == revision));
     assert!(!json!(entries).to_string().contains("a private note"));
-    assert!(sound(&site, "").starts_with("11:"));
+    assert!(sound(&site, "").starts_with("12:"));
 
     site.edit(json!({"policy": []}));
     site.cli("activate").exits(0);
     let gate = site.serve();
     gate.client("support").call(REFUND, refund(101)).held();
-    let later = lines(site.cli("audit export --after 11"));
+    let later = lines(site.cli("audit export --after 13"));
     assert_eq!((later.len(), &later[0]["action"]), (1, &json!("held")));
     assert_ne!(later[0]["revision"].as_str().unwrap(), revision);
 }
 
 fn verify_finds_a_changed_a_moved_and_a_removed_entry_and_a_cut_tail(site: Site, sql: Sql<'_>) {
     let gate = site.serve();
-    (1..=5).for_each(|n| drop(gate.client("support").call(REFUND, refund(n)).held()));
+    // The first entry is the activation.
+    (1..=4).for_each(|n| drop(gate.client("support").call(REFUND, refund(n)).held()));
     sound(&site, "");
     sql("INSERT INTO settings SELECT 'copy', value FROM settings WHERE name = 'audit head'");
     gate.client("support").call(REFUND, refund(6)).held();
@@ -168,7 +170,7 @@ fn the_chain_stays_sound_through_concurrent_writes_pruning_and_a_restore(
     });
     let head = sound(&site, "");
     let earlier = format!("--head {head}");
-    assert!(head.starts_with("40:"), "{head}");
+    assert!(head.starts_with("41:"), "{head}");
     eventually("pruning", || (sql("SELECT count(*) FROM parts") == Some(0)).then_some(()));
     assert_eq!(sound(&site, &earlier), head);
 
@@ -179,7 +181,7 @@ fn the_chain_stays_sound_through_concurrent_writes_pruning_and_a_restore(
     let lost = format!("--head {}", sound(&site, &earlier));
     drop(gates.map(Server::stop));
     site.cli(&format!("restore {file} --replace")).exits(0);
-    assert!(sound(&site, &earlier).starts_with("42:"));
+    assert!(sound(&site, &earlier).starts_with("43:"));
     broken(&site, &lost, "has been cut");
 }
 
@@ -204,13 +206,13 @@ fn in_an_export_a_reason_stays_text() {
     let jsonl = site.cli("audit export");
     assert!(!jsonl.stdout.contains(['\u{1b}', '\u{202e}']));
     let entries = lines(jsonl);
-    let exact: Vec<_> = entries.iter().skip(1).step_by(2).map(|it| &it["why"]).collect();
+    let exact: Vec<_> = entries.iter().skip(2).step_by(2).map(|it| &it["why"]).collect();
     assert_eq!(exact, reasons.map(|(reason, _)| reason));
 
     let csv = site.cli("audit export --format csv").exits(0).stdout;
     let mut reader = csv::Reader::from_reader(csv.as_bytes());
     let why = reader.headers().unwrap().iter().position(|it| it == "why").unwrap();
-    let cells = reader.records().skip(1).step_by(2).map(|row| row.unwrap()[why].to_owned());
+    let cells = reader.records().skip(2).step_by(2).map(|row| row.unwrap()[why].to_owned());
     assert_eq!(cells.collect::<Vec<_>>(), reasons.map(|(_, cell)| cell));
 }
 

@@ -108,7 +108,7 @@ fn a_preview_sends_nothing_stores_nothing_and_fetches_no_secret() {
     assert_eq!(faulty["errors"][0]["path"], "body.amount");
     gate.stop();
 
-    let rows = "SELECT (SELECT count(*) FROM calls) + (SELECT count(*) FROM audit)";
+    let rows = "SELECT (SELECT count(*) FROM calls) + (SELECT count(*) FROM audit WHERE tenant = 'default')";
     assert_eq!(site.database().query_row(rows, [], |row| row.get::<_, i64>(0)).unwrap(), 0);
     assert_eq!((site.shop.connections(), site.path("fetched").exists()), (0, false));
 }

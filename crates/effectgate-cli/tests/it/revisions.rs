@@ -48,7 +48,7 @@ fn a_new_denial_cancels_a_held_call() {
 }
 
 #[test]
-fn a_cli_start_with_an_edited_file_moves_a_running_gate_and_spares_other_calls() {
+fn activating_an_edited_file_moves_a_running_gate_and_spares_other_calls() {
     let mut site = Site::new();
     let gate = site.serve();
     let agent = gate.client("support");
@@ -56,7 +56,7 @@ fn a_cli_start_with_an_edited_file_moves_a_running_gate_and_spares_other_calls()
 
     site.edit(json!({"policy": [{"when": "args.body.amount > 100", "decision": "deny"}]}));
     assert_eq!(agent.preview(REFUND, refund(500))["decision"], "ask");
-    site.cli("calls").exits(0);
+    site.cli("activate").exits(0);
     // The gate may not have noticed yet. It must not act on its old revision even so.
     let early = gate.client("trusted").call(REFUND, refund(500));
     assert!([403, 503].contains(&early.status), "{early:?}");

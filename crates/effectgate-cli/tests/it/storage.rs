@@ -105,7 +105,10 @@ fn an_allowed_read_commits_nothing_but_a_later_batch_of_audit_entries() {
     }
     let database = site.database();
     eventually("the audit entries", || {
-        let entries = database.query_row("SELECT count(*) FROM audit", [], |row| row.get(0));
+        let entries =
+            database.query_row("SELECT count(*) FROM audit WHERE tenant = 'default'", [], |row| {
+                row.get(0)
+            });
         (entries.ok() == Some(READS)).then_some(())
     });
 

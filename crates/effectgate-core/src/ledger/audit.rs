@@ -123,6 +123,8 @@ pub enum Action {
     RunEnded,
     /// A schedule was created, updated, paused, resumed or cancelled.
     ScheduleChanged,
+    /// A configuration became the active one.
+    Activated,
 }
 
 display_as_serialized!(Action);

@@ -12,6 +12,7 @@ use super::budget::Account;
 use super::directory::{Directory, DirectoryEntry};
 use super::grant::GrantRecord;
 use super::mark::Mark;
+use super::outline::Outline;
 use super::pin::{Pins, ServerId};
 use super::plan::PlanRecord;
 use super::record::Record;
@@ -72,6 +73,8 @@ pub enum Need {
     Chain,
     /// The right to change the settings, which keeps every other command out.
     Settings,
+    /// The same, and the active revision's outline.
+    Outline,
     /// The same, and this tenant with its tokens.
     Directory(String),
     /// The same, and this secret.
@@ -87,6 +90,9 @@ pub struct Settings {
     pub revision: Option<Digest>,
     /// Every unsent call has been checked against it.
     pub reviewed: bool,
+    /// Its [`Outline`] is stored. That of a revision which was activated in format 1 is not.
+    #[serde(default)]
+    pub has_outline: bool,
     /// It was restored from a backup, and the operator has not released writes yet.
     pub writes_held: bool,
     /// Rises with every change of a tenant or token.
@@ -138,6 +144,8 @@ pub struct Stored {
     pub pins: BTreeMap<ServerId, Pins>,
     /// The settings.
     pub settings: Settings,
+    /// The active revision's outline.
+    pub outline: Option<Arc<Outline>>,
     /// Tenants and tokens.
     pub directory: Directory,
 }
@@ -219,6 +227,8 @@ pub struct Changes {
     pub pins: BTreeMap<ServerId, Pins>,
     /// The settings, if they changed.
     pub settings: Option<Settings>,
+    /// The active revision's outline, if that changed.
+    pub outline: Option<Arc<Outline>>,
     /// Tenants and tokens that are new or changed.
     pub directory: Vec<DirectoryEntry>,
     /// The ids of tokens that were removed.
@@ -230,7 +240,7 @@ pub struct Changes {
 impl Changes {
     /// Whether there is nothing to save.
     pub fn is_empty(&self) -> bool {
-        // The directory and pins change the settings too, spends and tallies a call, and moments and artifacts their owner.
+        // The directory, the outline and pins change the settings too, spends and tallies a call, and moments and artifacts their owner.
         self.calls.is_empty()
             && self.marks.is_empty()
             && self.parts.is_empty()

@@ -9,6 +9,7 @@
 //! Whatever derives `Serialize` here is stored as it is written, so a change of a field or a variant is
 //! a new format: see `docs/compatibility.md`.
 
+mod activation;
 mod actor;
 mod admit;
 mod approval;
@@ -26,6 +27,7 @@ mod grant;
 mod guard;
 mod mark;
 mod notice;
+mod outline;
 mod pin;
 mod plan;
 mod record;
@@ -43,6 +45,7 @@ mod weigh;
 
 use jiff::Timestamp;
 
+pub use self::activation::{Activate, Compare, Comparison, Replaces, Reviewed};
 pub use self::actor::Actor;
 pub use self::admit::{Admit, Admitted, Draft, Entrance};
 pub use self::approval::{ApproveAndGrant, Hold, Respond};
@@ -65,6 +68,7 @@ pub use self::grant::{GrantRecord, RevokeGrant};
 pub use self::guard::for_people_only;
 pub use self::mark::Mark;
 pub use self::notice::{BeginNotice, EndNotice, Notice, Owed, Subject};
+pub use self::outline::{Edit, EditKind, EntryKind, Outline, OutlineEntry};
 pub use self::pin::{AcceptChange, Change, Pin, Pins, ServerId, Survey, not_withheld};
 pub use self::plan::{
     DecidePlan, PlanDecision, PlanRecord, PlannedCall, Proceed, RecognisePlan, Step, SubmitPlan,
@@ -85,7 +89,7 @@ pub use self::schedule::{
 };
 pub use self::thread::{Amend, Sequel, SequelKind, Thread};
 pub use self::ticket::{Holder, IssueTicket, ShowTicket, Ticket};
-pub use self::upkeep::{Activate, Forget, Lapse, Log, Release, Restored, Reviewed};
+pub use self::upkeep::{Forget, Lapse, Log, Release, Restored};
 pub use self::vault::{
     BeginRenewal, FailRenewal, PutSecret, RemoveSecret, Renewal, SecretId, SecretInfo, SecretKind,
     SecretRecord, no_such_secret,

@@ -10,50 +10,6 @@ use super::batch::Need;
 use super::rows::Rows;
 use super::time::after;
 use crate::call::CallId;
-use crate::digest::Digest;
-
-/// Makes a revision the active one.
-#[derive(Clone, Debug)]
-pub struct Activate {
-    /// The revision.
-    pub revision: Digest,
-    /// Whether it takes the place of one that is active, or only of none.
-    pub replace: bool,
-}
-
-impl Command for Activate {
-    type Reply = ();
-
-    fn needs(&self) -> Vec<Need> {
-        vec![Need::Settings]
-    }
-
-    fn decide(&self, rows: &mut Rows, _: Timestamp) {
-        if rows.settings().revision.is_none_or(|active| self.replace && active != self.revision) {
-            rows.change_settings(|settings| {
-                (settings.revision, settings.reviewed) = (Some(self.revision), false)
-            });
-        }
-    }
-}
-
-/// Notes that every unsent call has been checked against a revision.
-#[derive(Clone, Debug)]
-pub struct Reviewed(pub Digest);
-
-impl Command for Reviewed {
-    type Reply = ();
-
-    fn needs(&self) -> Vec<Need> {
-        vec![Need::Settings]
-    }
-
-    fn decide(&self, rows: &mut Rows, _: Timestamp) {
-        if rows.settings().revision == Some(self.0) {
-            rows.change_settings(|settings| settings.reviewed = true);
-        }
-    }
-}
 
 /// Lets time pass for calls that are due, so that they expire with nobody asking.
 #[derive(Clone, Debug)]

@@ -49,7 +49,7 @@ async fn operator(world: Rc<World>) {
     let revision = world.below(REVISIONS);
     world.on_any_node(|world, node| async move {
         world.trace(format_args!("node {node} activates revision {revision}"));
-        let activate = Activate { revision: revision_digest(revision), replace: true };
+        let activate = Activate::new(revision_digest(revision));
         if world.execute(node, activate).await.is_some() {
             world.nodes[node].revision.set(revision);
             let unsent = world.database.borrow().unsent();

@@ -145,7 +145,7 @@ pub(crate) fn run(load: Load, seed: u64, flaw: Option<Flaw>, traced: bool) -> Re
         ids: Cell::new(0),
         report: RefCell::new(Report { trace: traced.then(Vec::new), ..Report::default() }),
     });
-    world.database.borrow_mut().set_up(&Activate { revision: revision_digest(0), replace: false });
+    world.database.borrow_mut().set_up(&Activate::new(revision_digest(0)));
     match load {
         Load::Calls => {
             clients::start(&world);

@@ -13,7 +13,9 @@ use effectgate_core::run::RunId;
 use jiff::Timestamp;
 
 use super::many::{Among, cells};
-use super::{one, read_clock, read_id, read_json, read_settings, select_settings};
+use super::{
+    OUTLINE, one, read_clock, read_id, read_json, read_settings, select_setting, select_settings,
+};
 use crate::driver::{Lock, Statement, Transaction, statement};
 use crate::error::Fault;
 
@@ -50,7 +52,11 @@ pub(crate) fn lock_for(
     for need in &*needs {
         let mut owned_by = |select| owned.push((need.clone(), select));
         match need {
-            Need::Settings | Need::Directory(_) | Need::Secret(_) | Need::Pins(_) => {
+            Need::Settings
+            | Need::Outline
+            | Need::Directory(_)
+            | Need::Secret(_)
+            | Need::Pins(_) => {
                 return Ok(Lock::Everything);
             }
             Need::Mark(mark)
@@ -218,6 +224,9 @@ impl Loader {
                 let pins =
                     one(transaction, statement!(sql, id.tenant.as_str(), id.source.as_str()))?;
                 stored.pins.extend(pins.map(|pins| (id, pins)));
+            }
+            Need::Outline => {
+                stored.outline = one(transaction, select_setting(OUTLINE))?;
             }
             Need::Settings | Need::Chain => {}
         }

@@ -25,6 +25,9 @@ use crate::error::Fault;
 /// The row of `settings` that holds [`Settings`].
 const SETTINGS: &str = "settings";
 
+/// The row of `settings` that holds the active revision's outline.
+const OUTLINE: &str = "outline";
+
 pub(crate) fn part_name(part: Part) -> &'static str {
     match part {
         Part::Input => "input",

@@ -7,7 +7,7 @@ use effectgate_core::ledger::{
     Account, ChainKey, Changes, DirectoryEntry, PlanRecord, ServerId, Settings,
 };
 
-use super::{SETTINGS, audit, calls, runs, save_setting, to_json};
+use super::{OUTLINE, SETTINGS, audit, calls, runs, save_setting, to_json};
 use crate::driver::{Statement, Transaction, statement};
 use crate::error::Fault;
 
@@ -49,6 +49,9 @@ pub(crate) fn save(
     save_directory(changes, &mut statements)?;
     save_berths(changes, &mut statements)?;
     statements.extend(audit::save(transaction, key, &changes.audit)?);
+    if let Some(outline) = &changes.outline {
+        statements.push(save_setting(OUTLINE, to_json(outline)?));
+    }
     if let Some(settings) = &changes.settings {
         statements.push(save_settings(settings)?);
     }

@@ -91,7 +91,7 @@ impl TestDb {
     /// A store with a writer of its own, as another process would have.
     pub(crate) async fn open(&self) -> Store {
         let store = self.try_open(None).unwrap();
-        store.execute(Activate { revision: revision(), replace: true }).await.unwrap();
+        store.execute(Activate::new(revision())).await.unwrap();
         store
     }
 

@@ -35,7 +35,9 @@ pub(crate) struct Contact {
     pub(crate) time: Timestamp,
     /// Why the last try failed.
     failure: Option<Error>,
-    pub(super) settings: Settings,
+    pub(crate) settings: Settings,
+    /// The loaded revision is the active one, or has been. Otherwise it is a mere draft.
+    pub(super) was_active: bool,
     pub(crate) directory: Arc<Directory>,
     pub(crate) pins: Arc<AllPins>,
     /// The ids of the directory's tokens, by their digests.
@@ -52,6 +54,7 @@ impl Contact {
             time: Timestamp::now(),
             failure: None,
             settings: Settings::default(),
+            was_active: false,
             directory: Arc::default(),
             pins: Arc::default(),
             token_ids: Arc::default(),
@@ -114,6 +117,12 @@ impl Engine {
         Ok(revision)
     }
 
+    /// The revision under which a request is answered: the active one, unless the process is a command that
+    /// does its job under any.
+    pub(crate) async fn for_request(&self) -> Result<Arc<Revision>, Error> {
+        if self.setup.opener.needs_active() { self.current().await } else { Ok(self.revision()) }
+    }
+
     /// Has the worker ask the database now, and waits a while for what it hears.
     pub(crate) async fn refresh(&self) -> Arc<Contact> {
         let (asked, mut contacts) = (Instant::now(), self.contact.subscribe());
@@ -137,6 +146,7 @@ impl Engine {
             Ok(pulse) => {
                 let adopted = self.adopt(pulse.settings.revision, &mut rereading).await;
                 self.install(adopted.unwrap_or_else(|| self.revision()), &contact).await;
+                contact.was_active |= pulse.settings.revision == Some(self.revision().digest);
             }
             Err(error) => contact.failure = Some(error.clone()),
         }
@@ -210,7 +220,10 @@ impl Engine {
         rereading: &mut Rereading,
     ) -> Option<Arc<Revision>> {
         let earlier = rereading.0.filter(|(sought, _)| *sought == active);
+        // A command on a draft goes on with the file as it read it.
+        let is_on_draft = self.setup.short_lived && !self.contact().was_active;
         if active == Some(self.revision().digest)
+            || is_on_draft
             || earlier.is_some_and(|(_, at)| at.elapsed() < REREAD)
         {
             return None;

@@ -3,7 +3,7 @@
 //! [`invoke`] takes a call as far as its decision, [`send`] from there to its outcome, [`worker`]
 //! does what nobody is asking for, [`reconcile`] settles unknown outcomes, [`plan`] moves plans
 //! on, [`survey`] watches MCP servers, [`sandboxes`] keeps those, [`runs`] hosts agents, and
-//! [`activate`] changes the revision.
+//! [`activate`] changes the revision, after which [`review`] checks the unsent calls.
 
 mod activate;
 mod caller;
@@ -21,6 +21,7 @@ mod plan;
 mod preview;
 mod question;
 mod reconcile;
+mod review;
 mod room;
 mod runs;
 mod sandboxes;
@@ -65,6 +66,7 @@ pub(crate) use self::schedules::within_reach;
 pub(crate) use self::survey::Watch;
 pub(crate) use self::view::shape;
 pub(crate) use self::worker::{Signals, signals};
+use crate::activation::Opener;
 use crate::adapter::Job;
 use crate::adapter::rust::Tool;
 use crate::config::{Config, SetupError};
@@ -92,7 +94,8 @@ pub(crate) struct Setup {
     pub(crate) address: SocketAddr,
     /// They speak TLS there.
     pub(crate) has_tls: bool,
-    /// See [`Builder::short_lived`](crate::Builder::short_lived).
+    pub(crate) opener: Opener,
+    /// The opener is a command, which does one thing and exits.
     pub(crate) short_lived: bool,
     /// See [`Builder::require_tokens`](crate::Builder::require_tokens).
     pub(crate) needs_tokens: bool,
@@ -154,7 +157,7 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// Activates `revision`, and starts the worker.
+    /// Activates `revision` if the opener may, and starts the worker.
     pub(crate) async fn start(
         store: Store,
         revision: Arc<Revision>,
@@ -186,7 +189,7 @@ impl Engine {
             closing: CancellationToken::new(),
             cutoff: CancellationToken::new(),
         });
-        engine.activate(revision, !engine.setup.clustered).await?;
+        engine.activate_at_start(revision).await?;
         engine.start_worker(signals).await?;
         Ok(engine)
     }
@@ -196,10 +199,17 @@ impl Engine {
         self.revision.load_full()
     }
 
+    /// Whether this process may do any of the gate's work. One that only looks may not, and nor may one whose
+    /// configuration has never been the active one.
+    fn may_act(&self) -> bool {
+        self.setup.opener != Opener::Look && self.contact().was_active
+    }
+
     /// Refuses new calls, and waits for those under way to be recorded.
     pub(crate) async fn close(self: &Arc<Self>) {
         // No other gate may be running to tell anyone of what this one has held.
         if self.setup.short_lived
+            && self.may_act()
             && !self.revision().outlets.is_empty()
             && let Ok(pulse) = self.check_in().await
         {

@@ -20,8 +20,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::Engine;
-use super::activate::Validity;
 use super::context::entropy;
+use super::review::Validity;
 use super::room::Room;
 use crate::adapter::{Job, Prepared};
 use crate::catalog::Entry;

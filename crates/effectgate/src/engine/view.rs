@@ -112,8 +112,11 @@ impl Engine {
         input: Option<Input>,
         earlier: Option<EarlierCall>,
     ) -> Call {
-        let review = (!viewer.is_agent())
-            .then(|| words::review(&self.revision.load(), &record, earlier.as_ref()));
+        let review = (!viewer.is_agent()).then(|| {
+            // A draft may give the tool another host or title than the call has.
+            let revision = self.contact().was_active.then(|| self.revision());
+            words::review(revision.as_deref(), &record, earlier.as_ref())
+        });
         let mut call = self.outline(record, earlier);
         call.review = review;
         if let Some((Input { arguments, request, confirmation, .. }, review)) =

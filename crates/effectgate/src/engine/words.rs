@@ -11,23 +11,23 @@ use effectgate_core::tool::Effect;
 use crate::catalog::Entry;
 use crate::revision::Revision;
 
+/// Without a `revision`, it says only what the record does.
 pub(super) fn review(
-    revision: &Revision,
+    revision: Option<&Revision>,
     record: &Record,
     earlier: Option<&EarlierCall>,
 ) -> Review {
-    let summary = summary(revision, record, earlier);
-    let mut review = call::review(record, title(revision, record), summary);
-    review.is_diff = tool_of(revision, record).is_some_and(Entry::publishes_files);
+    let tool = revision.and_then(|revision| tool_of(revision, record));
+    let mut review = call::review(record, title(tool, record), summary_with(tool, record, earlier));
+    review.is_diff = tool.is_some_and(Entry::publishes_files);
     let asks = record.hold.as_ref().map_or(&[][..], |hold| &hold.asks);
     let asked = |rule: &Rule| {
         asks.contains(&Asker::Rule(rule.id)) || asks.contains(&Asker::Budget(rule.id))
     };
-    review.rule = revision
-        .rules
-        .iter()
-        .position(asked)
-        .map(|index| revision.config.plain["policy"][index].clone());
+    review.rule = revision.and_then(|revision| {
+        let index = revision.rules.iter().position(asked)?;
+        Some(revision.config.plain["policy"][index].clone())
+    });
     review
 }
 
@@ -37,7 +37,11 @@ pub(super) fn summary(
     record: &Record,
     earlier: Option<&EarlierCall>,
 ) -> String {
-    let action = action(revision, record);
+    summary_with(tool_of(revision, record), record, earlier)
+}
+
+fn summary_with(tool: Option<&Entry>, record: &Record, earlier: Option<&EarlierCall>) -> String {
+    let action = action(tool, record);
     match earlier.filter(|_| record.state == State::Pending) {
         Some(earlier) => format!("{action} {}", earlier.summary),
         None => action,
@@ -58,7 +62,7 @@ pub(super) fn plan_summary(agent: &str, repeated: &[Option<EarlierCall>]) -> Str
     }
 }
 
-fn action(revision: &Revision, record: &Record) -> String {
+fn action(tool: Option<&Entry>, record: &Record) -> String {
     let agent = &record.agent;
     if record.is_servers_question() {
         return format!(
@@ -71,7 +75,6 @@ fn action(revision: &Revision, record: &Record) -> String {
             if record.state == State::Pending { "has" } else { "had" }
         );
     }
-    let tool = tool_of(revision, record);
     let operation = tool.and_then(|tool| tool.adapter.operation());
     let host = operation.and_then(|it| it.server()?.host_str()).map(|host| format!(" ({host})"));
     let place = format!(
@@ -104,12 +107,12 @@ fn action(revision: &Revision, record: &Record) -> String {
     };
     format!(
         "{agent} {asks} to {does} {place}: {}.{then}",
-        title(revision, record).trim_end_matches('.')
+        title(tool, record).trim_end_matches('.')
     )
 }
 
-fn title(revision: &Revision, record: &Record) -> String {
-    match tool_of(revision, record) {
+fn title(tool: Option<&Entry>, record: &Record) -> String {
+    match tool {
         Some(tool) => clip(tool.adapter.about().summary, 200).into_owned(),
         None if record.tool == ASK => "A question".to_owned(),
         None => record.tool.clone(),

@@ -74,16 +74,19 @@ pub(crate) fn signals(
 
 impl Engine {
     pub(super) async fn start_worker(self: &Arc<Self>, signals: Signals) -> Result<(), Error> {
-        self.store.restart_timers(self.lease()).await?;
+        // A draft's shorter `lease` would cut short the leases of a running gate.
+        let keeps_time = !self.setup.short_lived || self.may_act();
+        if keeps_time {
+            self.store.restart_timers(self.lease()).await?;
+            tokio::spawn(
+                self.closing.clone().run_until_cancelled_owned(Arc::clone(self).watch_clock()),
+            );
+        }
         // Whatever ran out while no gate was running has done so before anyone looks.
         while let due @ [_, ..] = self.check_in().await?.due.as_slice() {
             self.store.execute(Lapse(due.to_vec())).await?;
         }
-        let until_closed = self.closing.clone();
-        tokio::spawn(
-            until_closed.clone().run_until_cancelled_owned(Arc::clone(self).watch_clock()),
-        );
-        tokio::spawn(until_closed.run_until_cancelled_owned(Arc::clone(self).work()));
+        tokio::spawn(self.closing.clone().run_until_cancelled_owned(Arc::clone(self).work()));
         self.attendants.spawn(Arc::clone(self).keep_sandboxes());
         if let Some((notifier, calls)) = signals.notifier {
             self.attendants.spawn(Arc::clone(self).keep_notifying(notifier, calls));
@@ -120,7 +123,7 @@ impl Engine {
             let mut is_behind = false;
             // A database that is away is already refusing every request, with the cause.
             if let Ok(mut pulse) = self.check_in().await {
-                if revised.borrow_and_update().has_changed() && !self.setup.short_lived {
+                if self.is_serving() && revised.borrow_and_update().has_changed() {
                     self.watch_all(&self.revision());
                     for yard in self.revision().catalog.yards().cloned() {
                         tokio::spawn(async move {
@@ -183,7 +186,7 @@ impl Engine {
             |call: &Record| call.next_lookup().is_some_and(|due| due + ABANDONED <= now);
         for call in lookups
             .iter()
-            .filter(|call| self.attends(call) || (is_abandoned(call) && !self.setup.short_lived))
+            .filter(|call| self.attends(call) || (is_abandoned(call) && self.is_serving()))
         {
             chores.spawn(Arc::clone(self).begin_lookup(call.id));
         }
@@ -194,7 +197,7 @@ impl Engine {
         if !due.is_empty() {
             chores.spawn(self.chore(Lapse(due)));
         }
-        if self.setup.short_lived {
+        if !self.is_serving() {
             return;
         }
         for id in plans {
@@ -225,6 +228,11 @@ impl Engine {
         async move { drop(store.execute(command).await) }
     }
 
+    /// Whether this process does the work that nobody is waiting for.
+    fn is_serving(&self) -> bool {
+        !self.setup.short_lived && self.may_act()
+    }
+
     /// Whether this process can, and should, work on a call.
     fn attends(&self, call: &Record) -> bool {
         let has_tool =
@@ -234,7 +242,7 @@ impl Engine {
                 call.step.iter().map(|step| step.place.id.to_string()).chain([call.lane()]);
             names.any(|name| self.awaited.lock().contains(&name))
         };
-        has_tool && (!self.setup.short_lived || is_awaited())
+        has_tool && self.may_act() && (!self.setup.short_lived || is_awaited())
     }
 
     /// Keeps at one approved call until it has left `ready`.

@@ -16,7 +16,7 @@ use crate::revision::{AgentProfile, Revision, no_such_agent};
 impl Session {
     /// The current revision, provided that it still has this session's principal.
     pub(super) async fn check(&self) -> Result<Arc<Revision>, Error> {
-        let revision = self.gate.engine.current().await?;
+        let revision = self.gate.engine.for_request().await?;
         self.check_token()?;
         let is_there = match (&self.issued, &self.actor) {
             (Some(issued), _) => {

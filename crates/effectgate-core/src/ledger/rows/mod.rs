@@ -15,6 +15,7 @@ use super::budget::Account;
 use super::directory::{Directory, DirectoryEntry};
 use super::grant::GrantRecord;
 use super::mark::Mark;
+use super::outline::Outline;
 use super::pin::{Pins, ServerId};
 use super::plan::PlanRecord;
 use super::record::{Event, Record};
@@ -209,6 +210,16 @@ impl Rows {
         if self.stored.settings != before {
             self.changes.settings = Some(self.stored.settings);
         }
+    }
+
+    pub(super) fn outline(&self) -> Option<&Outline> {
+        self.stored.outline.as_deref()
+    }
+
+    pub(super) fn put_outline(&mut self, outline: &Arc<Outline>) {
+        self.stored.outline = Some(Arc::clone(outline));
+        self.changes.outline = Some(Arc::clone(outline));
+        self.change_settings(|settings| settings.has_outline = true);
     }
 
     pub(super) fn directory(&self) -> &Directory {

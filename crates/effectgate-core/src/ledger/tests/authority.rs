@@ -37,7 +37,7 @@ fn authority_ends_by_the_clock_and_with_its_revision() {
     assert_eq!([ledger.state(&pending), ledger.state(&ready)], [State::Expired; 2]);
 
     let ready = ledger.approved(intent("c"));
-    ledger.run(Activate { revision: digest("next revision"), replace: true });
+    ledger.run(Activate::new(digest("next revision")));
     assert_eq!(ledger.take(&ready).unwrap_err().code, Code::Unavailable);
     assert_eq!(
         ledger.admit(intent("d"), Entrance::Claimed(LEASE)).unwrap_err().code,

@@ -76,7 +76,8 @@ pub(super) struct Ledger {
 impl Ledger {
     pub(super) fn new() -> Self {
         let mut ledger = Self { rows: Rows::default(), now: Timestamp::UNIX_EPOCH, ids: 0 };
-        ledger.run(Activate { revision: digest("revision"), replace: true });
+        ledger.run(Activate::new(digest("revision")));
+        ledger.rows.take_changes();
         ledger
     }
 
