@@ -36,6 +36,19 @@ def test_approve_shows_the_whole_request_and_sends_only_on_yes(gate, recorder):
     assert recorder.received == [(target, "night-shift", body)]
 
 
+def test_an_approval_is_a_terminals_only_if_a_person_was_asked(gate, recorder):
+    gate.configure("shop", recorder.description, recorder.url, API_TOKEN)
+    for amount, options, via in [(1, [], "terminal"), (2, ["--yes"], "script")]:
+        arguments = json.dumps({"order": "o-77", "body": {"amount": amount}})
+        call_id = gate.cli("call", "shop_create_refund", "--args", arguments, exits=3)["id"]
+        with on_terminal(gate.command("approve", call_id, *options), env=gate.env) as terminal:
+            if not options:
+                terminal.read_until(QUESTION)
+                terminal.type_line("y")
+            assert terminal.finish() == 0
+        assert gate.cli("show", call_id)["approval"]["votes"] == [{"by": "operator", "via": via}]
+
+
 def test_the_demo_refunds_once_when_its_user_approves(gate):
     with on_terminal([gate.binary, "demo"], env=gate.env, cwd=gate.folder) as terminal:
         shown = terminal.read_until(QUESTION)

@@ -5,6 +5,7 @@ import { isLong, leavesOf, quoted } from "./fields.js";
 import { exactTime, relativeTime, sentence } from "./format.js";
 import { pathOf } from "./items.js";
 import { stringify } from "./json.js";
+import { voter } from "./standing.js";
 import { asSentence, callBadge, card, meta, toneOf } from "./widgets.js";
 
 /** @import { Call, Moment } from "./types.js" */
@@ -26,15 +27,15 @@ export function timelineCard(moments) {
 }
 
 /** @param {Moment} moment */
-function moment({ at, action, by, why }) {
+function moment({ at, action, by, via, why }) {
   return h(
     "li",
     toneOf(action),
     h("strong", "", ACTIONS[action] ?? sentence(action)),
-    meta(by, exactTime(at)),
+    meta(by && voter({ by, via }), exactTime(at)),
     // Any other reason may be an agent's, or quote a service.
     why &&
-      (["held", "grant_made"].includes(action)
+      (["held", "grant_made", "approval_voided"].includes(action)
         ? h("p", "hint", asSentence(why))
         : h("p", "", quoted(why))),
   );

@@ -11,7 +11,7 @@ import { relativeTime } from "./format.js";
 import { awaits, isPlan, isQuestion, pathOf, questionOf } from "./items.js";
 import { isRepeat, repeatWarning, repeatsOf } from "./repeats.js";
 import { quorumProgress, standing } from "./standing.js";
-import { card, choice, choices, field } from "./widgets.js";
+import { callout, card, choice, choices, field } from "./widgets.js";
 
 /** @import { Changed } from "./decisions.js" */
 /** @import { Call, Item, Me, Question } from "./types.js" */
@@ -43,7 +43,7 @@ export function decisionPanel(first, me, changed) {
     const step = [item.state, awaits(item, me)];
     const repeats = repeatsOf(item);
     warning.show(repeats, () => repeatWarning(item));
-    words.show([step, item.error], () => standing(item, me));
+    words.show([step, item.error, item.approval?.votes], () => standing(item, me));
     progress.show([step, item.approval], () => item.state === "pending" && waitingNotes(item));
     // If someone else is quicker, what was typed stays there to be copied.
     if (isDraft && item.state !== "pending" && item.state !== "unknown") freeze(controls.element);
@@ -67,6 +67,9 @@ function waitingNotes({ approval }) {
   if (!approval) return null;
   return [
     quorumProgress(approval),
+    approval.voided > 0 &&
+      h("p", "hint", "An earlier approval stopped counting: its approver may no longer approve."),
+    approval.shortfall && callout("doubt", approval.shortfall),
     h("p", "hint", "Expires ", relativeTime(approval.expires_at), "."),
   ];
 }

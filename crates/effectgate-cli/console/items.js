@@ -53,7 +53,13 @@ export function awaits(item, me) {
  */
 export function isStale(next, shown) {
   if (isFinal(shown) && !isFinal(next)) return true;
+  if (isFinal(next)) return false;
+  // Only a voided approval takes an item back.
+  const voided = (next.approval?.voided ?? 0) - (shown.approval?.voided ?? 0);
+  if (voided !== 0) return voided < 0;
   if (next.state !== "pending") return false;
+  // A plan's steps are held again at once, and the plan only when it reaches the first of them.
+  if (isPlan(next) && shown.state !== "pending" && next.approval?.voided) return false;
   /** @param {Item} item */
   const approvals = (item) => item.approval?.decided_by.length ?? 0;
   return shown.state !== "pending" || approvals(next) < approvals(shown);

@@ -5,7 +5,7 @@ import { quote } from "./fields.js";
 import { awaits, isPlan, isQuestion } from "./items.js";
 import { callout, meter, toneOf } from "./widgets.js";
 
-/** @import { Approval, Item, Me, Quorum, Resolution } from "./types.js" */
+/** @import { Approval, Item, Me, Quorum, Resolution, Vote } from "./types.js" */
 
 /** @type {Record<string, string>} */
 const CALL = {
@@ -36,7 +36,7 @@ const PLAN = {
   paused: "A step's outcome is unknown. The rest wait until that step is settled.",
   succeeded: "Every step succeeded.",
   failed: "It failed. Steps that had succeeded are not undone.",
-  rejected: CALL.rejected,
+  rejected: "It was rejected. No further step is sent.",
   expired: "Its time ran out. No further step is sent.",
   cancelled: "It was withdrawn. No further step is sent.",
 };
@@ -47,6 +47,23 @@ const EVIDENCE = {
   state_observed: "The resource is as the call would leave it.",
   absence: "A lookup found no trace of it, which is an inference.",
 };
+
+/** @type {Record<string, string>} */
+const VIA = {
+  console: "in the console",
+  rest: "over REST",
+  terminal: "at a terminal",
+  script: "by a script",
+  library: "through the library",
+};
+
+/**
+ * Such as "ops, in the console".
+ * @param {Vote} vote
+ */
+export function voter({ by, via }) {
+  return via ? `${by}, ${VIA[via] ?? via}` : by;
+}
 
 /**
  * @param {Item} item
@@ -60,11 +77,13 @@ export function standing(item, me) {
   const words = resolution ? settled(resolution) : usual;
   // An error may quote the service, or the agent's reason for withdrawing.
   const detail = resolution ? resolution.reason : item.error?.message;
+  const votes = item.approval?.votes ?? [];
   return h(
     "div",
     "stack",
     callout(inDoubt ? "doubt" : toneOf(item.state), words ?? item.state),
     detail && quote(detail),
+    votes.length > 0 && h("p", "hint", `Decided by ${votes.map(voter).join("; ")}.`),
   );
 }
 
@@ -87,17 +106,17 @@ function whilePending(item, me) {
 }
 
 /** @param {Resolution} resolution */
-function settled({ outcome, evidence, by }) {
+function settled({ outcome, evidence, by, via }) {
   const verdict = outcome === "happened" ? "It happened." : "It did not happen.";
-  return `${verdict} ${EVIDENCE[evidence] ?? `Settled by ${by}.`}`;
+  return `${verdict} ${EVIDENCE[evidence] ?? `Settled by ${voter({ by, via })}.`}`;
 }
 
 /**
  * @param {Quorum} quorum
  * @param {Approval} approval
  */
-function counted({ from }, { decided_by }) {
-  return decided_by.filter((name) => !from || from.includes(name));
+function counted({ from }, { votes }) {
+  return votes.filter(({ by }) => !from || from.includes(by));
 }
 
 /**
@@ -109,13 +128,13 @@ export function quorumSummary(approval) {
   const [{ given, count }] = approval.quorums
     .map((quorum) => ({ given: counted(quorum, approval).length, count: quorum.count }))
     .sort((a, b) => b.count - b.given - (a.count - a.given));
-  return `${given} of ${count} approvals`;
+  return `${given} of ${count} approvals${approval.shortfall ? ", too few approvers" : ""}`;
 }
 
 /** @param {Approval} approval */
 export function quorumProgress(approval) {
   return (approval.quorums ?? []).map((quorum) => {
-    const names = counted(quorum, approval);
+    const names = counted(quorum, approval).map(voter);
     return h(
       "div",
       "quorum",
@@ -125,7 +144,7 @@ export function quorumProgress(approval) {
         "p",
         "hint",
         quorum.from ? `From ${quorum.from.join(", ")}.` : "From any approvers.",
-        names.length > 0 && ` Approved by ${names.join(", ")}.`,
+        names.length > 0 && ` Approved by ${names.join("; ")}.`,
       ),
     );
   });

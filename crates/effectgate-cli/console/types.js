@@ -17,11 +17,12 @@
 
 /** @typedef {{count: number, from: string[] | null}} Quorum */
 /** @typedef {{id: string, state: string, summary: string}} EarlierCall */
-/** @typedef {{digest: string, expires_at: string, decided_by: string[], quorums?: Quorum[], repeats?: EarlierCall}} Approval */
+/** @typedef {{by: string, via?: string | null}} Vote */
+/** @typedef {{digest: string, expires_at: string, decided_by: string[], votes: Vote[], voided: number, shortfall?: string, quorums?: Quorum[], repeats?: EarlierCall}} Approval */
 /** @typedef {{code: string, message: string, hint?: string | null, retry_after?: number | null}} Problem */
 /** @typedef {{method: string, url: string, headers: JsonObject, body: Json}} HttpRequest */
 /** @typedef {{status: number | null, body: Json, truncated: boolean, note?: string}} Result */
-/** @typedef {{outcome: string, evidence: string, by: string, reason: string | null}} Resolution */
+/** @typedef {{outcome: string, evidence: string, by: string, via?: string, reason: string | null}} Resolution */
 
 /**
  * @typedef {object} Review What the gate itself says about a call.
@@ -97,7 +98,7 @@
 
 /** @typedef {Call | Plan} Item Something that a person may have to decide. */
 /** @typedef {{calls: Call[], plans: Plan[], more: boolean}} Inbox */
-/** @typedef {{at: string, action: string, by: string | null, why: string | null}} Moment */
+/** @typedef {{at: string, action: string, by: string | null, via?: string, why: string | null}} Moment */
 /** @typedef {{timeline: Moment[], similar: Call[]}} Past */
 /** @typedef {{hour: string, state: string, count: number}} Outcome */
 /** @typedef {{uses: number, ttl: string, when?: string, raise?: true}} GrantTerms */

@@ -3,11 +3,12 @@
 //! They always speak REST: to a running gate over HTTP, or else to the same routes inside this
 //! process. So there is one of each verb, and `--json` cannot drift from the API.
 
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
 use effectgate::unstable::{self, Opener};
-use effectgate::{Builder, Code, Config, Gate, Origin, Session};
+use effectgate::{Builder, Code, Config, Gate, Origin, Session, Via};
 use effectgate_core::error::{try_later, with_hint};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::json::long;
@@ -21,7 +22,7 @@ use url::Url;
 
 use crate::cli::Global;
 use crate::exit::Failure;
-use crate::http::{Refused, rest, with_doors_inside};
+use crate::http::{Refused, VIA_HEADER, rest, with_doors_inside};
 use crate::render;
 
 /// Above the longest that a gate holds a request, and the largest call that it can show.
@@ -79,7 +80,7 @@ impl Client {
         path: &[&str],
         query: &[(&str, Option<String>)],
     ) -> Result<T, Failure> {
-        decode(&self.exchange(Method::GET, target(path, query), Vec::new()).await?)
+        decode(&self.exchange(Method::GET, target(path, query), Vec::new(), None).await?)
     }
 
     pub(crate) async fn post<T: DeserializeOwned>(
@@ -87,7 +88,21 @@ impl Client {
         path: &[&str],
         body: &Value,
     ) -> Result<T, Failure> {
-        decode(&self.exchange(Method::POST, target(path, &[]), body.to_string().into()).await?)
+        decode(
+            &self.exchange(Method::POST, target(path, &[]), body.to_string().into(), None).await?,
+        )
+    }
+
+    /// Posts a person's decision. With `--yes` nobody was asked, so it is a script's even on a terminal.
+    pub(crate) async fn decide<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &Value,
+        yes: bool,
+    ) -> Result<T, Failure> {
+        let via = if !yes && io::stdin().is_terminal() { Via::Terminal } else { Via::Script };
+        let (target, body) = (target(path, &[]), body.to_string().into());
+        decode(&self.exchange(Method::POST, target, body, Some(via)).await?)
     }
 
     pub(crate) async fn patch<T: DeserializeOwned>(
@@ -95,12 +110,14 @@ impl Client {
         path: &[&str],
         body: &Value,
     ) -> Result<T, Failure> {
-        decode(&self.exchange(Method::PATCH, target(path, &[]), body.to_string().into()).await?)
+        decode(
+            &self.exchange(Method::PATCH, target(path, &[]), body.to_string().into(), None).await?,
+        )
     }
 
     /// The answer's own bytes.
     pub(crate) async fn download(&self, path: &[&str]) -> Result<Vec<u8>, Failure> {
-        Ok(self.exchange(Method::GET, target(path, &[]), Vec::new()).await?.1)
+        Ok(self.exchange(Method::GET, target(path, &[]), Vec::new(), None).await?.1)
     }
 
     /// Waits for whatever this process is sending.
@@ -116,16 +133,18 @@ impl Client {
         method: Method,
         target: String,
         body: Vec<u8>,
+        via: Option<Via>,
     ) -> Result<(StatusCode, Vec<u8>), Failure> {
         let (head, body) = match self {
             Self::Remote(remote) => {
-                remote.stream(&method, &target, Vec::new(), body, |_| async {}).await?.into_parts()
+                let headers = Vec::from_iter(via.map(|via| (VIA_HEADER.into(), via.to_string())));
+                remote.stream(&method, &target, headers, body, |_| async {}).await?.into_parts()
             }
             Self::Local(_, session) => {
                 let request = Request::builder()
                     .method(method)
                     .uri(target)
-                    .extension(Session::clone(session));
+                    .extension(Session::clone(session).deciding_via(via.unwrap_or(Via::Script)));
                 let Ok(response) = rest::routes()
                     .oneshot(
                         request

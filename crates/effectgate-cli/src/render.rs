@@ -5,7 +5,7 @@ use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
 
-use effectgate::{Approval, Call, EarlierCall, Error, Plan, PlanState, RequestView, State};
+use effectgate::{Approval, Call, EarlierCall, Error, Plan, PlanState, RequestView, State, Via};
 use effectgate_core::json::long;
 use effectgate_core::text::{clip, visible};
 use serde::Serialize;
@@ -210,10 +210,8 @@ pub(crate) fn call(call: &Call) -> String {
         Some(approval) if call.state == State::Pending => {
             facts.extend(awaited(approval));
         }
-        Some(approval) if !approval.decided_by.is_empty() => {
-            facts.push(("decided by", approval.decided_by.join(", ")))
-        }
-        _ => {}
+        Some(approval) => facts.extend(votes("decided by", approval)),
+        None => {}
     }
     facts.extend(call.resolution.iter().map(|it| {
         (
@@ -221,7 +219,7 @@ pub(crate) fn call(call: &Call) -> String {
             format!(
                 "{} by {}: {}",
                 it.outcome,
-                it.by,
+                person(&it.by, it.via),
                 it.reason.as_deref().unwrap_or("no reason given")
             ),
         )
@@ -283,6 +281,8 @@ pub(crate) fn plan(plan: &Plan) -> String {
     }
     if plan.state == PlanState::Pending {
         facts.extend(awaited(approval));
+    } else {
+        facts.extend(votes("decided by", approval));
     }
     facts.extend(error_facts("error", plan.error.as_ref()));
     format!("{text}\n{}", self::facts(facts))
@@ -298,8 +298,21 @@ fn awaited(approval: &Approval) -> Vec<(&'static str, String)> {
             quorum.from.as_ref().map_or("any approvers".to_owned(), |names| names.join(", "));
         facts.push(("needs", format!("{} of {from}", quorum.count)));
     }
-    facts.extend(approval.decided_by.iter().map(|name| ("approved by", name.clone())));
+    facts.extend(votes("approved by", approval));
+    if approval.voided > 0 {
+        let voided = counted(approval.voided, "approval");
+        facts.push(("voided", format!("{voided}, of people who may no longer approve")));
+    }
+    facts.extend(approval.shortfall.clone().map(|shortfall| ("WARNING", shortfall)));
     facts
+}
+
+fn votes<'a>(label: &'a str, approval: &Approval) -> impl Iterator<Item = (&'a str, String)> {
+    approval.votes.iter().map(move |vote| (label, person(&vote.by, vote.via)))
+}
+
+fn person(name: &str, via: Option<Via>) -> String {
+    via.map_or(name.to_owned(), |via| format!("{name} ({via})"))
 }
 
 fn confirmed(call: &Call) -> String {

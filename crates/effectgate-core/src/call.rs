@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use crate::error::{Error, no_such_call};
 use crate::http::RequestView;
 use crate::id::identifier;
-use crate::ledger::Record;
+use crate::ledger::{Record, Via, Vote, names};
 use crate::plan::PlanStep;
 use crate::policy::Quorum;
 use crate::run::RunId;
@@ -92,7 +92,10 @@ pub fn from_record(record: Record, url: impl FnOnce(&Record) -> String) -> Call 
             url,
             digest: record.digest.to_string(),
             expires_at: hold.expires_at,
-            decided_by: hold.decided_by,
+            decided_by: names(&hold.decided_by),
+            votes: hold.decided_by,
+            voided: hold.voided,
+            shortfall: None,
             quorums: hold.quorums,
             repeats: None,
         }),
@@ -171,6 +174,15 @@ pub struct Approval {
     pub expires_at: Timestamp,
     /// Who approved or rejected it.
     pub decided_by: Vec<String>,
+    /// The decision of each of `decided_by`, with how it came.
+    #[serde(default)]
+    pub votes: Vec<Vote>,
+    /// How many approvals have stopped counting, because their approvers may no longer approve.
+    #[serde(default)]
+    pub voided: usize,
+    /// Present while it is pending and its tenant has too few approvers: why, and what to do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shortfall: Option<String>,
     /// Who must approve it, unless any one approver will do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub quorums: Vec<Quorum>,
@@ -281,6 +293,9 @@ pub struct Resolution {
     pub evidence: Evidence,
     /// Who gave it: an approver, or `gate`.
     pub by: String,
+    /// How a person's verdict came.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub via: Option<Via>,
     /// How they know.
     pub reason: Option<String>,
 }

@@ -11,7 +11,7 @@ use crate::call::{Approval, Call, CallId};
 use crate::error::{Code, Error, error};
 use crate::id::identifier;
 use crate::json::as_integer;
-use crate::ledger::PlanRecord;
+use crate::ledger::{PlanRecord, names};
 use crate::timing::Rfc3339;
 use crate::tool::display_as_serialized;
 
@@ -69,7 +69,10 @@ pub fn from_record(record: PlanRecord, url: String) -> Plan {
             url,
             digest: record.digest.to_string(),
             expires_at: record.expires_at,
-            decided_by: record.decided_by,
+            decided_by: names(&record.decided_by),
+            votes: record.decided_by,
+            voided: record.voided,
+            shortfall: None,
             quorums: record.quorums,
             repeats: None,
         },

@@ -7,8 +7,8 @@ use effectgate_core::call::{CallId, State};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error, try_later};
 use effectgate_core::ledger::{
-    Actor, Admit, Admitted, Advance, Draft, Entrance, Event, Fence, Part, Record, SecretId,
-    SecretKind, Sequel, Settle, Take,
+    Actor, Admit, Admitted, Advance, Approvers, Draft, Entrance, Event, Fence, Part, Record,
+    SecretId, SecretKind, Sequel, Settle, Take,
 };
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::Charge;
@@ -121,13 +121,14 @@ impl Store {
         }
     }
 
-    /// Claims an approved call, if it is still `ready`, `proposal` is what was approved, and
-    /// `revision` is still active.
+    /// Claims an approved call, if it is still `ready`, `proposal` is what was approved,
+    /// `revision` is still active, and all who approved it may still approve.
     pub async fn take(
         &self,
         id: CallId,
         proposal: Arc<Proposal>,
         revision: Digest,
+        approvers: Approvers,
         lease: Duration,
         charges: Vec<Charge>,
     ) -> Result<(Claim, Lease), Error> {
@@ -139,6 +140,7 @@ impl Store {
             agent,
             digest: proposal.digest(),
             revision,
+            approvers,
             node: self.node(),
             lease,
             charges,
@@ -152,7 +154,7 @@ impl Store {
         self.execute(Advance {
             id,
             event: Event::Renew(fence, length),
-            by: Actor::Gate,
+            by: Actor::Gate.into(),
             reason: None,
         })
         .await?

@@ -4,7 +4,7 @@ use effectgate_core::call::{CallId, CallResult};
 use effectgate_core::error::Error;
 use effectgate_core::http::{HttpRequest, RequestView};
 use effectgate_core::ledger::{
-    Actor, Conclude, Draft, Found, Keep, Part, PlannedCall, Record, Respond, Sealed, Sequel,
+    Conclude, Decider, Draft, Found, Keep, Part, PlannedCall, Record, Respond, Sealed, Sequel,
 };
 use effectgate_core::mcp::Demand;
 use effectgate_core::proposal::Proposal;
@@ -80,7 +80,7 @@ impl Store {
     pub async fn respond(
         &self,
         id: CallId,
-        by: Actor,
+        by: Decider,
         result: &CallResult,
         sequel: Option<(CallId, Sequel)>,
     ) -> Result<Record, Error> {

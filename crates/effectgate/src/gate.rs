@@ -124,9 +124,19 @@ impl Gate {
             return Ok(self.session(owner.clone()).held_by(Holder::Token(digest)));
         }
         let mut contact = self.engine.contact();
-        if may_be_new && contact.token(digest).is_none() {
-            // Another node may have made it just now.
+        if may_be_new && contact.token(digest).is_none_or(|issued| issued.token.suspended) {
+            // Another process may have made or released it just now.
             contact = self.engine.refresh().await;
+        }
+        if contact
+            .token(digest)
+            .is_some_and(|it| it.token.suspended && it.token.revoked_at.is_none())
+        {
+            return Err(with_hint(
+                Code::Unauthenticated,
+                "the gate was restored from a backup, and issued tokens are suspended",
+                "The operator releases them with `effectgate restore --release`.",
+            ));
         }
         let issued = contact.token(digest).filter(|issued| contact.is_in_force(&issued.token.id));
         let unknown = || {
@@ -160,9 +170,11 @@ impl Gate {
             .map(drop)
     }
 
-    /// Lets writes go out again after a [`restore`](crate::restore).
+    /// Lets writes go out and issued tokens work again after a [`restore`](crate::restore).
     pub async fn release_writes(&self) -> Result<(), Error> {
-        self.engine.store.execute(Release).await
+        self.engine.store.execute(Release).await?;
+        self.engine.refresh().await;
+        Ok(())
     }
 
     /// Reads the configuration and its descriptions again. On SQLite that activates them, and on

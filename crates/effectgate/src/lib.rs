@@ -92,7 +92,7 @@ pub use effectgate_core::call::{
 pub use effectgate_core::error::{Code, Error};
 pub use effectgate_core::grant::{Grant, GrantId, GrantRequest, GrantState};
 pub use effectgate_core::http::RequestView;
-pub use effectgate_core::ledger::{Role, SecretInfo, SecretKind, Token};
+pub use effectgate_core::ledger::{Role, SecretInfo, SecretKind, Token, Via, Vote};
 pub use effectgate_core::plan::{Plan, PlanBudget, PlanId, PlanState, PlanStep, PlanUsage, Runner};
 pub use effectgate_core::policy::{Decision, Origin, Quorum};
 pub use effectgate_core::question::Question;

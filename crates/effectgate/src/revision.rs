@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use effectgate_core::call::ResultKind;
 use effectgate_core::digest::{Digest, Hasher};
-use effectgate_core::ledger::{DEFAULT_DEADLINE, Owner};
+use effectgate_core::ledger::{Approvers, DEFAULT_DEADLINE, Owner};
 use effectgate_core::policy::{Agent, Origin, Rule, Selector};
 use effectgate_core::run::RunBudget;
 use effectgate_core::text::{clip, suggest};
@@ -228,6 +228,16 @@ impl Revision {
         let Some(runtime) = runtime else { return (DEFAULT_DEADLINE, budget) };
         (budget.calls, budget.writes) = (Some(runtime.max_calls), runtime.max_writes);
         (runtime.deadline, budget)
+    }
+
+    /// What this revision says about who may approve in `tenant`.
+    pub(crate) fn approvers_of(&self, tenant: &str) -> Approvers {
+        let configured = self.approvers.iter().map(|(name, it)| (name.clone(), it.tenant.clone()));
+        Approvers {
+            tenant: tenant.to_owned(),
+            configured: configured.collect(),
+            revision: Some(self.digest),
+        }
     }
 
     /// The only configured agent or, if there are none or several, `local`.

@@ -32,7 +32,8 @@ pub async fn backup(config: &Config, file: impl AsRef<Path>) -> Result<(), Setup
 /// running. Unless `replace` is set, the database must be unused, and workspaces that have files stay.
 ///
 /// What happened after the backup is forgotten. So every unfinished call becomes `unknown`, and their
-/// number is returned, and writes are held until [`Gate::release_writes`](crate::Gate::release_writes).
+/// number is returned. Writes are held, and issued tokens suspended, until
+/// [`Gate::release_writes`](crate::Gate::release_writes).
 pub async fn restore(
     config: &Config,
     file: impl AsRef<Path>,

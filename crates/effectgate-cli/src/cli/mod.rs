@@ -237,7 +237,7 @@ pub(crate) enum Verb {
         /// The file to make
         file: PathBuf,
     },
-    /// Put a backup in the database's place, and hold writes until they are released
+    /// Put a backup in the database's place, and hold writes and issued tokens until they are released
     Restore {
         /// A file that `backup` wrote
         #[arg(required_unless_present = "release")]
@@ -245,7 +245,7 @@ pub(crate) enum Verb {
         /// Remove what the database has now, and set the present workspaces aside
         #[arg(long)]
         replace: bool,
-        /// Let writes go out again, after a restore
+        /// Let writes go out and issued tokens work again, after a restore
         #[arg(long, conflicts_with_all = ["file", "replace"])]
         release: bool,
     },

@@ -112,6 +112,11 @@ pub(crate) enum TokenVerb {
     },
     /// List the tokens that were made so
     List,
+    /// Vouch that a token's holder is another person than the admin who made it
+    Confirm {
+        /// The token's id
+        id: String,
+    },
     /// Have a token stop working, perhaps once its holder has had time to move to a new one
     Expire {
         /// The token's id

@@ -17,7 +17,7 @@ use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::any;
-use effectgate::{Code, Gate, Origin};
+use effectgate::{Code, Error, Gate, Origin, Via};
 use effectgate_core::error::{error, with_hint};
 use http::header::{AUTHORIZATION, CACHE_CONTROL};
 use http::{HeaderMap, HeaderValue};
@@ -30,6 +30,9 @@ pub(crate) use self::server::serve;
 pub(crate) use self::tls::Tls;
 use self::window::Knock;
 use crate::mcp;
+
+/// The header by which the CLI says whether a person was at its terminal.
+pub(crate) const VIA_HEADER: &str = "effectgate-via";
 
 fn routes(gate: Gate) -> Router {
     let guarded = rest::routes()
@@ -78,18 +81,38 @@ async fn authenticate(gate: &Gate, mut request: Request, next: Next) -> Result<R
     let (session, is_browser) =
         match (bearer(request.headers()), console::pass_in(request.headers())) {
             (Some(token), _) => (gate.authenticate(token).await?, false),
-            // A session must not outlive its end by making links or tokens.
-            (None, Some(pass)) if !matches!(request.uri().path(), "/v1/login" | "/v1/tokens") => {
+            (None, Some(pass)) if !outlives_a_session(request.uri().path()) => {
                 (pass.session(gate).await?, true)
             }
             _ => return Err(error(Code::Unauthenticated, "the request has no bearer token").into()),
         };
-    request.extensions_mut().insert(session.via(Origin::Rest));
+    let via = if is_browser { Via::Console } else { stated_via(request.headers())? };
+    request.extensions_mut().insert(session.via(Origin::Rest).deciding_via(via));
     let mut response = with_long_numbers(next.run(request).await).await;
     if is_browser {
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     }
     Ok(response)
+}
+
+/// A console session must not outlive its end by making links, or by making or confirming tokens.
+fn outlives_a_session(path: &str) -> bool {
+    matches!(path, "/v1/login" | "/v1/tokens")
+        || (path.starts_with("/v1/tokens/") && path.ends_with("/confirm"))
+}
+
+/// How the holder of a bearer token says that they came. What the gate can see for itself is not theirs to say.
+fn stated_via(headers: &HeaderMap) -> Result<Via, Error> {
+    match headers.get(VIA_HEADER).map(HeaderValue::as_bytes) {
+        None => Ok(Via::Rest),
+        Some(b"terminal") => Ok(Via::Terminal),
+        Some(b"script") => Ok(Via::Script),
+        Some(_) => Err(with_hint(
+            Code::BadRequest,
+            "the Effectgate-Via header is `terminal` or `script`",
+            "Leave it out, and a decision is recorded as `rest`.",
+        )),
+    }
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {

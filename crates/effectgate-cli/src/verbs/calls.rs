@@ -60,7 +60,9 @@ pub(super) async fn list(gate: &Visit, listing: Listing) -> Result<Exit, Failure
 fn note(call: &Call) -> String {
     let doubt = call.possibly_effective.then(|| format!("It {}.", render::state(call)));
     let repeat = render::repeated(call).map(|earlier| earlier.summary.clone());
-    doubt.into_iter().chain(repeat).collect::<Vec<_>>().join(" ")
+    let is_short = call.approval.as_ref().is_some_and(|approval| approval.shortfall.is_some());
+    let short = is_short.then(|| "It has too few approvers; `show` says what to do.".to_owned());
+    doubt.into_iter().chain(repeat).chain(short).collect::<Vec<_>>().join(" ")
 }
 
 pub(super) async fn show(
@@ -114,7 +116,7 @@ pub(super) async fn approve(
     let is_wanted = grant || raise || uses.is_some() || ttl.is_some() || when.is_some();
     let grant = is_wanted.then(|| json!({"uses": uses, "ttl": ttl.map(|it| it.as_secs_f64()), "when": when, "raise": raise}));
     let body = json!({"digest": digest, "reason": reason, "grant": grant});
-    let call = gate.client.post(&["calls", &id, "approve"], &body).await?;
+    let call = gate.client.decide(&["calls", &id, "approve"], &body, yes).await?;
 
     // One that is still pending needs another approver.
     let is_obstructed = |call: &Call| {
@@ -130,7 +132,7 @@ pub(super) async fn approve(
 /// The question's own schema gives `answer` its type.
 pub(super) async fn respond(gate: &Visit, id: &str, answer: String) -> Result<Exit, Failure> {
     let call: Call =
-        gate.client.post(&["calls", id, "respond"], &json!({"answer": answer})).await?;
+        gate.client.decide(&["calls", id, "respond"], &json!({"answer": answer}), false).await?;
     if let Some(next) = call.followed_by.filter(|_| !gate.json) {
         // No other gate may be running to send the answer on.
         render::print(&format!("{id} is answered."));
@@ -151,7 +153,7 @@ pub(super) async fn end(
     if let Some(outcome) = outcome {
         body["outcome"] = json!(outcome);
     }
-    let call = gate.client.post(&["calls", &call.id, verb], &body).await?;
+    let call = gate.client.decide(&["calls", &call.id, verb], &body, false).await?;
     gate.print(&call, |call: &Call| format!("{} is now {}.", call.id, render::state(call)));
     Ok(Exit::Succeeded)
 }

@@ -48,12 +48,21 @@ pub(super) async fn token(gate: &Visit, verb: TokenVerb) -> Result<Exit, Failure
                         "{}\nThe token itself is shown only this once.",
                         one(about)
                     ));
+                    if !about.counts_as.is_empty() {
+                        render::tell(&format!(
+                            "Where a rule wants several approvers, it counts as you until another admin or the operator runs: effectgate token confirm {}",
+                            about.id
+                        ));
+                    }
                     token.clone()
                 },
             );
         }
         TokenVerb::List => {
             gate.print(&gate.client.get(&["tokens"], &[]).await?, |List { tokens }| table(tokens))
+        }
+        TokenVerb::Confirm { id } => {
+            gate.print(&gate.client.post(&["tokens", &id, "confirm"], &json!({})).await?, one)
         }
         TokenVerb::Expire { id, after } => {
             gate.print(
@@ -78,7 +87,19 @@ fn table(tokens: &[Token]) -> String {
             (None, Some(at)) => format!("{at:.0}"),
             (None, None) => "never".to_owned(),
         };
-        [token.id.clone(), token.tenant.clone(), token.role.to_string(), token.name.clone(), ends]
+        let suspended = (token.suspended && token.revoked_at.is_none())
+            .then(|| "suspended by a restore".to_owned());
+        let unconfirmed = (!token.counts_as.is_empty())
+            .then(|| format!("counts as {} until confirmed", token.counts_as.join(", ")));
+        let note = suspended.into_iter().chain(unconfirmed).collect::<Vec<_>>().join("; ");
+        [
+            token.id.clone(),
+            token.tenant.clone(),
+            token.role.to_string(),
+            token.name.clone(),
+            ends,
+            note,
+        ]
     };
-    render::headed(["ID", "TENANT", "ROLE", "NAME", "ENDS"], tokens.iter().map(row))
+    render::headed(["ID", "TENANT", "ROLE", "NAME", "ENDS", "NOTE"], tokens.iter().map(row))
 }

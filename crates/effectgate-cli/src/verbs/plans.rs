@@ -47,7 +47,8 @@ pub(super) async fn run(gate: &Visit, verb: PlanVerb) -> Result<Exit, Failure> {
 async fn approve(gate: &Visit, approval: Approval) -> Result<Exit, Failure> {
     let Approval { call: Reasoned { id, reason }, yes, digest, wait } = approval;
     let mut plan = fetch(gate, &id, Duration::ZERO).await?;
-    let question = format!("Approve, and send each of these {} calls once?", plan.steps);
+    let question =
+        format!("Approve, and send each of these {} calls once?", plan.steps - plan.done);
     while plan.state == PlanState::Pending {
         if !gate.confirm(&(render::plan(&plan) + "\n"), &question, yes).await {
             render::tell("Not approved. The plan is still pending.");
@@ -66,7 +67,7 @@ async fn approve(gate: &Visit, approval: Approval) -> Result<Exit, Failure> {
     }
     // The digest of what was just shown.
     let body = json!({"digest": digest.unwrap_or(plan.approval.digest), "reason": reason});
-    let plan: Plan = gate.client.post(&["plans", &id, "approve"], &body).await?;
+    let plan: Plan = gate.client.decide(&["plans", &id, "approve"], &body, yes).await?;
     let is_the_agents = plan.run == Runner::Agent;
     let mut plan = if is_the_agents || plan.state == PlanState::Pending {
         plan
@@ -81,7 +82,7 @@ async fn approve(gate: &Visit, approval: Approval) -> Result<Exit, Failure> {
 }
 
 async fn end(gate: &Visit, verb: &str, Reasoned { id, reason }: Reasoned) -> Result<Exit, Failure> {
-    let plan = gate.client.post(&["plans", &id, verb], &json!({"reason": reason})).await?;
+    let plan = gate.client.decide(&["plans", &id, verb], &json!({"reason": reason}), false).await?;
     gate.print(&plan, |Plan { id, state, .. }| format!("{id} is now {state}."));
     Ok(Exit::Succeeded)
 }

@@ -24,8 +24,9 @@ pub(super) async fn restore(global: &Global, file: &Path, replace: bool) -> Resu
     let unfinished = effectgate::restore(&config(global)?, file, replace).await?;
     let words = format!(
         "Restored. {unfinished} calls were unfinished, and may have been sent since: `effectgate calls --state unknown`.\n\
-         Calls made after the backup are forgotten, so a retry of one would be sent again, and tokens revoked since work again.\n\
-         Writes are held until you run `effectgate restore --release`."
+         Calls made after the backup are forgotten, so a retry of one would be sent again.\n\
+         Check `effectgate token list`, and revoke any token that ended after the backup and is listed as suspended.\n\
+         Writes are held and issued tokens are suspended until you run `effectgate restore --release`."
     );
     report(global, &json!({"unfinished": unfinished, "writes_held": true}), &words)
 }
@@ -34,7 +35,7 @@ pub(super) async fn release(global: &Global) -> Result<Exit, Failure> {
     let gate = open(global, Opener::Decide).await?;
     gate.release_writes().await?;
     gate.close().await;
-    report(global, &json!({"writes_held": false}), "Writes go out again.")
+    report(global, &json!({"writes_held": false}), "Writes go out and issued tokens work again.")
 }
 
 pub(super) async fn rotate_key(global: &Global, new: Option<String>) -> Result<Exit, Failure> {

@@ -4,7 +4,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Command;
-use super::actor::Actor;
 use super::batch::{Need, Part, Sealed};
 use super::call::Advance;
 use super::grant::GrantRecord;
@@ -12,6 +11,7 @@ use super::guard::for_people_only;
 use super::record::{Event, Record};
 use super::rows::Rows;
 use super::thread::Sequel;
+use super::vote::{Decider, Vote, names, read_votes};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, with_hint};
@@ -24,7 +24,11 @@ pub struct Hold {
     /// When the authority to send ends.
     pub expires_at: Timestamp,
     /// Who approved or rejected it.
-    pub decided_by: Vec<String>,
+    #[serde(deserialize_with = "read_votes")]
+    pub decided_by: Vec<Vote>,
+    /// How many approvals have stopped counting.
+    #[serde(default)]
+    pub voided: usize,
     /// When it was approved, which is its place in the queue.
     pub approved_at: Option<Timestamp>,
     /// What asked for it.
@@ -54,7 +58,8 @@ impl Hold {
 
     /// Whether those who have approved it are all that `quorums` ask for.
     pub fn meets(&self, quorums: &[Quorum]) -> bool {
-        quorums.iter().all(|quorum| quorum.is_met_by(&self.decided_by))
+        let names = names(&self.decided_by);
+        quorums.iter().all(|quorum| quorum.is_met_by(&names))
     }
 
     /// The approvers whom its rules name.
@@ -66,31 +71,6 @@ impl Hold {
     fn suffices(&self, approver: &str) -> bool {
         self.quorums.iter().all(|quorum| quorum.count == 1 && quorum.counts(approver))
     }
-}
-
-/// Adds an approver to those who have `approved`, and says whether they are now enough.
-pub(super) fn endorse(
-    approved: &mut Vec<String>,
-    quorums: &[Quorum],
-    by: &Actor,
-) -> Result<bool, Error> {
-    let name = by.name();
-    if approved.iter().any(|earlier| earlier == name) {
-        return Err(with_hint(
-            Code::AlreadyDecided,
-            "you have approved it already",
-            "It waits for another approver.",
-        ));
-    }
-    let mut unmet = quorums.iter().filter(|quorum| !quorum.is_met_by(approved));
-    if let Some(Quorum { from: Some(names), .. }) = unmet.clone().next()
-        && !unmet.any(|quorum| quorum.counts(name))
-    {
-        let message = format!("the approval of `{name}` does not count here");
-        return Err(with_hint(Code::Denied, message, format!("Ask one of: {}.", names.join(", "))));
-    }
-    approved.push(name.to_owned());
-    Ok(quorums.iter().all(|quorum| quorum.is_met_by(approved)))
 }
 
 /// Approves a call and makes a grant, or does neither.
@@ -113,16 +93,15 @@ impl Command for ApproveAndGrant {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         let Self { approval, id, request } = self;
-        for_people_only(&approval.by)?;
+        let by = &approval.by.actor;
+        for_people_only(by)?;
         request.check()?;
-        let pending = rows
-            .call(approval.id, now)
-            .filter(|call| approval.by.sees(call) && call.state == State::Pending);
+        let pending = rows.call(approval.id, now).filter(|call| by.sees(call) && call.is_unsent());
         if let Some(hold) = pending.and_then(|call| call.hold)
-            && !(hold.may_grant(request.raise) && hold.suffices(approval.by.name()))
+            && !(hold.may_grant(request.raise) && hold.suffices(by.name()))
         {
             let why = match request.raise {
-                _ if !hold.suffices(approval.by.name()) => {
+                _ if !hold.suffices(by.name()) => {
                     "your approval alone is not enough for this call, so it cannot leave a grant"
                 }
                 true => {
@@ -138,7 +117,9 @@ impl Command for ApproveAndGrant {
         }
         let call = approval.decide(rows, now)?;
         if call.state == State::Ready {
-            GrantRecord::make(*id, request, &call, &approval.by, rows, now);
+            rows.acting_as(&approval.by, |rows| {
+                GrantRecord::make(*id, request, &call, &approval.by, rows, now)
+            });
         }
         Ok(call)
     }
@@ -150,7 +131,7 @@ pub struct Respond {
     /// The question.
     pub id: CallId,
     /// Who answers.
-    pub by: Actor,
+    pub by: Decider,
     /// The answer, as the call's result.
     pub result: Sealed,
     /// If a server has asked: the call that it asked about, and what continues that.
@@ -170,9 +151,11 @@ impl Command for Respond {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         if rows.call(self.id, now).is_none_or(|question| !question.thread.is_open_to_agent) {
-            for_people_only(&self.by)?;
+            for_people_only(&self.by.actor)?;
         }
-        let mut record = rows.advance(self.id, &Event::Answer, &self.by, None, now)?;
+        let answer =
+            Advance { id: self.id, event: Event::Answer, by: self.by.clone(), reason: None };
+        let mut record = answer.apply(rows, now)?;
         if let Some((call, sequel)) = &self.sequel
             && let Some(call) = rows.call(*call, now)
         {

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::run::Owner;
+use super::vote::Via;
 use crate::call::CallId;
 use crate::digest::Digest;
 use crate::timing::Rfc3339;
@@ -30,6 +31,9 @@ pub struct AuditEntry {
     pub call: Option<CallId>,
     /// Who acted, if a person or the agent did.
     pub by: Option<String>,
+    /// How that person's decision came.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub via: Option<Via>,
     /// On what grounds.
     pub why: Option<String>,
     /// The revision of the configuration that was active.
@@ -59,7 +63,18 @@ impl AuditEntry {
         at: Timestamp,
     ) -> Self {
         let (tenant, by, why) = (tenant.to_owned(), Some(by.to_owned()), why.map(str::to_owned));
-        Self { at, action, tenant, agent: None, tool: None, call: None, by, why, revision: None }
+        Self {
+            at,
+            action,
+            tenant,
+            agent: None,
+            tool: None,
+            call: None,
+            via: None,
+            by,
+            why,
+            revision: None,
+        }
     }
 }
 
@@ -77,6 +92,8 @@ pub enum Action {
     Endorsed,
     /// It was approved.
     Approved,
+    /// An approval stopped counting, because its approver may no longer approve.
+    ApprovalVoided,
     /// It was rejected.
     Rejected,
     /// Its time ran out.
@@ -95,6 +112,8 @@ pub enum Action {
     TenantAdded,
     /// A token was made.
     TokenIssued,
+    /// A second person vouched for the holder of a token that an admin made.
+    TokenConfirmed,
     /// A token was revoked, or set to expire.
     TokenEnded,
     /// A secret was set, captured or renewed.
@@ -123,6 +142,10 @@ pub enum Action {
     RunEnded,
     /// A schedule was created, updated, paused, resumed or cancelled.
     ScheduleChanged,
+    /// A backup took the database's place.
+    Restored,
+    /// The operator released writes and tokens after a restore.
+    Released,
     /// A configuration became the active one.
     Activated,
 }

@@ -69,6 +69,8 @@ pub enum Need {
     Ticket(Digest),
     /// This sandbox's lease, likewise.
     Berth(Digest),
+    /// This tenant's tokens, to be read. Any lock keeps them as they are.
+    Tokens(String),
     /// The right to extend the audit log's chain.
     Chain,
     /// The right to change the settings, which keeps every other command out.
@@ -77,7 +79,9 @@ pub enum Need {
     Outline,
     /// The same, and this tenant with its tokens.
     Directory(String),
-    /// The same, and this secret.
+    /// The right to change the settings, and every tenant's tokens.
+    AllTokens,
+    /// The right to change the settings, and this secret.
     Secret(SecretId),
     /// The same, and this server's pins.
     Pins(ServerId),

@@ -4,12 +4,15 @@ use jiff::Timestamp;
 
 use super::Command;
 use super::actor::Actor;
+use super::audit::Action;
 use super::batch::{Need, Part, Sealed};
 use super::guard::{changing, for_people_only, require_revision};
 use super::plan::Step;
 use super::record::{Event, Record};
+use super::recount::recount_call;
 use super::rows::Rows;
 use super::thread::Sequel;
+use super::vote::{Decider, endorse};
 use crate::call::CallId;
 use crate::digest::Digest;
 use crate::error::{Code, Error, no_such_call, with_hint};
@@ -44,7 +47,7 @@ pub struct Advance {
     /// What happens to it.
     pub event: Event,
     /// Who makes it happen.
-    pub by: Actor,
+    pub by: Decider,
     /// Why, in their words.
     pub reason: Option<String>,
 }
@@ -53,16 +56,18 @@ impl Command for Advance {
     type Reply = Result<Record, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Call(self.id)]
+        let approvers = matches!(self.event, Event::Approve(_)).then(|| self.by.approvers.need());
+        approvers.into_iter().chain([Need::Call(self.id)]).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let by = &self.by.actor;
         if !matches!(self.event, Event::Cancel | Event::Interrupt) {
-            for_people_only(&self.by)?;
+            for_people_only(by)?;
         }
         if matches!(self.event, Event::Approve(_) | Event::Reject)
             && let Some(Step { place, .. }) =
-                rows.call(self.id, now).filter(|call| self.by.sees(call)).and_then(|call| call.step)
+                rows.call(self.id, now).filter(|call| by.sees(call)).and_then(|call| call.step)
         {
             let hint = format!("Decide the plan: `effectgate plan show {}`.", place.id);
             return Err(with_hint(
@@ -71,7 +76,51 @@ impl Command for Advance {
                 hint,
             ));
         }
-        rows.advance(self.id, &self.event, &self.by, self.reason.as_deref(), now)
+        self.apply(rows, now)
+    }
+}
+
+impl Advance {
+    /// Applies the event, and records how a person's decision came.
+    pub(super) fn apply(&self, rows: &mut Rows, now: Timestamp) -> Result<Record, Error> {
+        let Self { id, event, by, reason } = self;
+        rows.acting_as(by, |rows| {
+            if matches!(event, Event::Approve(_))
+                && let Some(endorsed) = self.endorse(rows, now)?
+            {
+                return Ok(endorsed);
+            }
+            let mut call = rows.advance(*id, event, &by.actor, reason.as_deref(), now)?;
+            match (event, &mut call.hold, &mut call.resolution) {
+                (Event::Reject | Event::Answer, Some(hold), _) => hold.decided_by = vec![by.vote()],
+                (Event::Resolve(..), _, Some(resolution)) => resolution.via = by.via,
+                _ => return Ok(call),
+            }
+            rows.put(call.clone());
+            Ok(call)
+        })
+    }
+
+    /// Adds the approval to those that still count, and gives the call if it needs more.
+    fn endorse(&self, rows: &mut Rows, now: Timestamp) -> Result<Option<Record>, Error> {
+        let Decider { actor, approvers, .. } = &self.by;
+        let seen = |rows: &mut Rows| {
+            rows.call(self.id, now).filter(|call| actor.sees(call)).ok_or_else(no_such_call)
+        };
+        seen(rows)?;
+        recount_call(self.id, approvers, rows, now);
+        let mut call = seen(rows)?;
+        // Whatever would refuse the last approval refuses each one before it.
+        call.clone().step(&self.event, actor, None, now)?;
+        let Some(hold) = &mut call.hold else { return Ok(None) };
+        let roster = approvers.roster_in(rows, now);
+        let is_enough = endorse(&mut hold.decided_by, &hold.quorums, self.by.vote(), roster)?;
+        rows.put(call.clone());
+        if is_enough {
+            return Ok(None);
+        }
+        rows.audit_as(Action::Endorsed, &call, Some(actor.name()), self.reason.as_deref(), now);
+        Ok(Some(call))
     }
 }
 

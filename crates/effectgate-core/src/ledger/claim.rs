@@ -9,13 +9,14 @@ use super::actor::Actor;
 use super::batch::{Need, Part, Sealed};
 use super::guard::{require_release, require_revision};
 use super::mark::Mark;
+use super::people::Approvers;
 use super::record::{Event, Fence, Record};
 use super::rows::Rows;
 use super::thread::Sequel;
 use super::vault::{SecretId, SecretInfo, SecretKind, deposit};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
-use crate::error::{Code, Error, error, no_such_call};
+use crate::error::{Code, Error, error, no_such_call, try_later};
 use crate::outcome::Ending;
 use crate::plan::Runner;
 use crate::policy::Charge;
@@ -36,6 +37,8 @@ pub struct Take {
     pub digest: Digest,
     /// The revision under which the claimer found that the call is still not denied.
     pub revision: Digest,
+    /// Who may approve under that revision.
+    pub approvers: Approvers,
     /// The node that claims it.
     pub node: Digest,
     /// The length of the lease.
@@ -51,6 +54,7 @@ impl Command for Take {
         let own = [
             Need::Call(self.id),
             Need::Call(self.key),
+            self.approvers.need(),
             Need::Mark(Mark::latest_write(&self.tenant, &self.agent)),
         ];
         self.charges
@@ -68,6 +72,15 @@ impl Command for Take {
             return Err(error(
                 Code::InvalidApproval,
                 "the request is not the one that was approved",
+            ));
+        }
+        let roster = self.approvers.roster_in(rows, now);
+        if approved.state == State::Ready && !roster.counts_all(approved.votes()) {
+            // The claimer's next try finds that out too, and has the call recounted.
+            return Err(try_later(
+                Code::Unavailable,
+                "one of its approvers may no longer approve",
+                1,
             ));
         }
         // The run must be live, whichever of its attempts asked.

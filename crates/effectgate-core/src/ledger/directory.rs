@@ -9,17 +9,23 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Command;
+use super::actor::Actor;
 use super::audit::{Action, AuditEntry};
 use super::batch::Need;
+use super::people::{Person, is_same_name};
 use super::rows::Rows;
 use super::time::after;
+use super::vote::Decider;
 use crate::digest::Digest;
 use crate::error::{Code, Error, with_hint};
 use crate::timing::Rfc3339;
 use crate::tool::display_as_serialized;
 
 /// The most tokens that one tenant has. Those that have ended make way for new ones, the oldest first.
-const MAX_TOKENS: usize = 1000;
+pub(super) const MAX_TOKENS: usize = 1000;
+
+/// The most admins that one token counts as: its maker, the maker of their token, and so on.
+const MAX_MAKERS: usize = 16;
 
 /// All of them, or those of some tenants.
 #[derive(Clone, Debug, Default)]
@@ -72,13 +78,29 @@ pub struct Token {
     /// When it was revoked.
     #[schemars(with = "Option<Rfc3339>")]
     pub revoked_at: Option<Timestamp>,
+    /// The admin who made it; none if the operator did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub made_by: Option<String>,
+    /// The admins who may have its secret. A quorum takes its holder for any of them until it is confirmed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counts_as: Vec<String>,
+    /// Who has confirmed that its holder is another person than those admins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confirmed_by: Option<String>,
+    /// It came from a backup, and does not work until the operator releases the restore.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub suspended: bool,
 }
 
 impl Token {
     /// Whether it works at `now`.
     #[doc(hidden)]
     pub fn is_in_force(&self, now: Timestamp) -> bool {
-        self.revoked_at.is_none() && self.expires_at.is_none_or(|end| now < end)
+        !self.suspended && !self.has_ended(now)
+    }
+
+    pub(super) fn has_ended(&self, now: Timestamp) -> bool {
+        self.revoked_at.is_some() || self.expires_at.is_some_and(|end| end <= now)
     }
 }
 
@@ -106,6 +128,24 @@ impl Directory {
                 drop(self.tokens.insert(issued.token.id.clone(), issued))
             }
         }
+    }
+
+    /// The issued token with which `admin` acts, if any. It is refused if it has just ended.
+    fn token_of(&self, admin: &Decider, now: Timestamp) -> Result<Option<&Token>, Error> {
+        let Some(id) = &admin.token else { return Ok(None) };
+        let token = self.tokens.get(id).map(|it| &it.token).filter(|it| it.is_in_force(now));
+        token.map(Some).ok_or_else(|| {
+            with_hint(
+                Code::Unauthenticated,
+                "your token has ended",
+                "Ask the operator for a new one.",
+            )
+        })
+    }
+
+    fn issued(&self, tenant: &str, id: &str) -> Result<Issued, Error> {
+        let found = self.tokens.get(id).filter(|issued| issued.token.tenant == tenant);
+        found.cloned().ok_or_else(no_such_token)
     }
 }
 
@@ -154,7 +194,7 @@ pub struct IssueToken {
     /// For how long it works.
     pub ttl: Option<Duration>,
     /// Who makes it.
-    pub by: String,
+    pub by: Decider,
 }
 
 impl Command for IssueToken {
@@ -169,6 +209,18 @@ impl Command for IssueToken {
         let directory = rows.directory();
         if !is_configured && !directory.tenants.contains(&tenant) {
             return Err(no_such_tenant());
+        }
+        let made_by = (by.actor != Actor::Operator).then(|| by.actor.name().to_owned());
+        let earlier = directory.token_of(&by, now)?.into_iter().flat_map(|it| &it.counts_as);
+        let makers = made_by.iter().chain(earlier);
+        let counts_as: Vec<_> =
+            makers.filter(|it| role != Role::Agent && !is_same_name(it, &name)).cloned().collect();
+        if counts_as.len() > MAX_MAKERS {
+            return Err(with_hint(
+                Code::TooLarge,
+                format!("a token can descend from at most {MAX_MAKERS} unconfirmed admins"),
+                "Have another admin or the operator confirm your token: `effectgate token confirm ID`.",
+            ));
         }
 
         let own = || {
@@ -187,22 +239,74 @@ impl Command for IssueToken {
                 )
             };
             let ended = own()
-                .filter(|token| !token.is_in_force(now))
+                .filter(|token| token.has_ended(now))
                 .min_by_key(|token| token.created_at)
                 .ok_or_else(full)?;
             rows.remove_token(ended.id.clone());
         }
         let expires_at = ttl.map(|ttl| after(now, ttl));
-        let token = Token { id, tenant, role, name, created_at: now, expires_at, revoked_at: None };
+        let token = Token {
+            id,
+            tenant,
+            role,
+            name,
+            created_at: now,
+            expires_at,
+            revoked_at: None,
+            made_by,
+            counts_as,
+            confirmed_by: None,
+            suspended: false,
+        };
         rows.log(AuditEntry::of_tenant(
             Action::TokenIssued,
             &token.tenant,
-            &by,
+            by.actor.name(),
             Some(&token.id),
             now,
         ));
         rows.put_entry(DirectoryEntry::Token(Issued { token: token.clone(), digest, profile }));
         Ok(token)
+    }
+}
+
+/// Has a token that an admin made count as its own holder. Confirming any other changes nothing.
+#[derive(Clone, Debug)]
+pub struct ConfirmToken {
+    /// Its id.
+    pub id: String,
+    /// Its tenant.
+    pub tenant: String,
+    /// Who vouches for its holder.
+    pub by: Decider,
+}
+
+impl Command for ConfirmToken {
+    type Reply = Result<Token, Error>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Directory(self.tenant.clone())]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let (directory, by) = (rows.directory(), self.by.actor.name());
+        let mut issued = directory.issued(&self.tenant, &self.id)?;
+        let (token, person) =
+            (&mut issued.token, Person::of(by, directory.token_of(&self.by, now)?));
+        if let Some(maker) = token.counts_as.iter().find(|maker| person.may_be(maker)) {
+            return Err(with_hint(
+                Code::Denied,
+                format!("both you and this token count as `{maker}`, so you cannot confirm it"),
+                "Ask another admin, or the operator.",
+            ));
+        }
+        if !token.counts_as.is_empty() {
+            (token.counts_as, token.confirmed_by) = (Vec::new(), Some(by.to_owned()));
+            let action = Action::TokenConfirmed;
+            rows.log(AuditEntry::of_tenant(action, &self.tenant, by, Some(&self.id), now));
+            rows.put_entry(DirectoryEntry::Token(issued.clone()));
+        }
+        Ok(issued.token)
     }
 }
 
@@ -227,12 +331,7 @@ impl Command for EndToken {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let found = rows
-            .directory()
-            .tokens
-            .get(&self.id)
-            .filter(|issued| issued.token.tenant == self.tenant);
-        let mut issued = found.cloned().ok_or_else(no_such_token)?;
+        let mut issued = rows.directory().issued(&self.tenant, &self.id)?;
         let token = &mut issued.token;
         match self.after.map(|wait| after(now, wait)) {
             Some(end) => {

@@ -10,6 +10,7 @@ use super::batch::Need;
 use super::record::Record;
 use super::rows::Rows;
 use super::time::after;
+use super::vote::{Decider, Vote};
 use crate::digest::Digest;
 use crate::error::Error;
 use crate::grant::{Grant, GrantId, GrantRequest, GrantState, no_such_grant};
@@ -24,6 +25,9 @@ pub struct GrantRecord {
     definition: Option<Digest>,
     /// What asked the first time. It lifts nothing else.
     lifts: Vec<Asker>,
+    /// The approval that made it. Format 1 has only the name, in `grant`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    vote: Option<Vote>,
     /// The session and turn of the call that made it.
     pub turn: Option<(String, String)>,
 }
@@ -43,6 +47,11 @@ impl GrantRecord {
         &self.grant
     }
 
+    /// The approval that made the grant, which works only for as long as that would count.
+    pub fn maker(&self) -> Vote {
+        self.vote.clone().unwrap_or_else(|| Vote::named(self.grant.by.clone()))
+    }
+
     /// Whether it is for the tool with this definition. Its condition is for the caller to evaluate.
     pub fn is_for(&self, definition: Digest) -> bool {
         self.definition.is_none_or(|own| own == definition)
@@ -58,7 +67,7 @@ impl GrantRecord {
         id: GrantId,
         request: &GrantRequest,
         call: &Record,
-        by: &Actor,
+        by: &Decider,
         rows: &mut Rows,
         now: Timestamp,
     ) {
@@ -75,7 +84,7 @@ impl GrantRecord {
             state: GrantState::Active,
             created_at: now,
             expires_at: after(now, request.ttl),
-            by: by.name().to_owned(),
+            by: by.actor.name().to_owned(),
             call: call.id,
         };
         let turn = call.session.clone().zip(call.turn.clone());
@@ -83,9 +92,10 @@ impl GrantRecord {
             grant,
             definition: hold.definition.filter(|_| !request.raise),
             lifts: hold.asks.clone(),
+            vote: Some(by.vote()),
             turn,
         };
-        record.log(Action::GrantMade, by, rows, now);
+        record.log(Action::GrantMade, &by.actor, rows, now);
         rows.put_grant(record);
     }
 

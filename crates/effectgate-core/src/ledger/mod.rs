@@ -28,10 +28,13 @@ mod guard;
 mod mark;
 mod notice;
 mod outline;
+mod people;
 mod pin;
 mod plan;
 mod record;
+mod recount;
 mod repeat;
+mod restore;
 mod retry;
 mod rows;
 mod run;
@@ -41,6 +44,7 @@ mod ticket;
 mod time;
 mod upkeep;
 mod vault;
+mod vote;
 mod weigh;
 
 use jiff::Timestamp;
@@ -60,7 +64,7 @@ pub use self::chain::{Chain, ChainKey, ChainKeys, Epoch, Head, Link, Tip, Verifi
 pub use self::claim::{Settle, Take};
 pub use self::clock::{MAX_CLOCK_LEAD, RestartTimers};
 pub use self::directory::{
-    AddTenant, Directory, DirectoryEntry, EndToken, IssueToken, Issued, Role, Token,
+    AddTenant, ConfirmToken, Directory, DirectoryEntry, EndToken, IssueToken, Issued, Role, Token,
     no_such_tenant, no_such_token,
 };
 pub use self::doubt::{BeginLookup, Conclude, Doubt, Found};
@@ -69,13 +73,16 @@ pub use self::guard::for_people_only;
 pub use self::mark::Mark;
 pub use self::notice::{BeginNotice, EndNotice, Notice, Owed, Subject};
 pub use self::outline::{Edit, EditKind, EntryKind, Outline, OutlineEntry};
+pub use self::people::{Approvers, Roster, is_same_name};
 pub use self::pin::{AcceptChange, Change, Pin, Pins, ServerId, Survey, not_withheld};
 pub use self::plan::{
     DecidePlan, PlanDecision, PlanRecord, PlannedCall, Proceed, RecognisePlan, Step, SubmitPlan,
     Terms,
 };
 pub use self::record::{Event, Fence, Record};
+pub use self::recount::{Approved, Recount};
 pub use self::repeat::{FindRepeated, WasRepeated};
+pub use self::restore::{DoubtCalls, Release, Restored};
 pub use self::retry::{Consent, FindForerunner, Intent, Recognise, Recognition, Repeat};
 pub use self::rows::Rows;
 pub use self::run::{
@@ -89,11 +96,13 @@ pub use self::schedule::{
 };
 pub use self::thread::{Amend, Sequel, SequelKind, Thread};
 pub use self::ticket::{Holder, IssueTicket, ShowTicket, Ticket};
-pub use self::upkeep::{Forget, Lapse, Log, Release, Restored};
+pub use self::upkeep::{Forget, Lapse, Log};
 pub use self::vault::{
     BeginRenewal, FailRenewal, PutSecret, RemoveSecret, Renewal, SecretId, SecretInfo, SecretKind,
     SecretRecord, no_such_secret,
 };
+pub(crate) use self::vote::names;
+pub use self::vote::{Decider, Via, Vote};
 pub use self::weigh::{Standing, Weigh, Weighed};
 
 /// One atomic step.

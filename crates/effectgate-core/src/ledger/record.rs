@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::actor::Actor;
-use super::approval::{Hold, endorse};
+use super::approval::Hold;
 use super::budget::Spend;
 use super::doubt::Doubt;
 use super::notice::Notice;
@@ -152,6 +152,8 @@ impl TryFrom<Value> for Fence {
 pub enum Event {
     /// A person approves the request that has this digest, as they wrote it.
     Approve(String),
+    /// It has lost an approval that it needs, before it was claimed.
+    HoldAgain,
     /// A person says no.
     Reject,
     /// A person answers the question.
@@ -252,20 +254,22 @@ impl Record {
                 ));
             }
             (Pending, Event::Approve(_)) => {
-                if let Some(hold) = &mut self.hold
-                    && endorse(&mut hold.decided_by, &hold.quorums, by)?
-                {
-                    hold.approved_at = Some(now);
-                    (self.state, self.since, self.notice) = (Ready, now, None);
+                self.hold.iter_mut().for_each(|hold| hold.approved_at = Some(now));
+                (self.state, self.since, self.notice) = (Ready, now, None);
+            }
+            (Ready, Event::HoldAgain) => {
+                (self.state, self.since, self.error) = (Pending, now, None);
+                // A step stays queued if it was, and its plan sends the notice.
+                if self.step.is_none() {
+                    self.hold.iter_mut().for_each(|hold| hold.approved_at = None);
+                    self.notice = Some(Notice::new(now));
                 }
             }
             (Pending, Event::Answer) if self.tool == ASK => {
-                self.note_decision(by);
                 self.delivery = Delivery::ResponseReceived;
                 self.enter(Succeeded, None, now);
             }
             (Pending, Event::Reject) => {
-                self.note_decision(by);
                 self.enter(Rejected, Some(error(Code::Rejected, explained("rejected"))), now);
             }
             (Pending | Ready, Event::Cancel) => {
@@ -324,8 +328,13 @@ impl Record {
                     }
                 }
                 let (by, reason) = (by.name().to_owned(), reason.map(str::to_owned));
-                self.resolution =
-                    Some(Resolution { outcome: *outcome, evidence: *evidence, by, reason });
+                self.resolution = Some(Resolution {
+                    outcome: *outcome,
+                    evidence: *evidence,
+                    by,
+                    via: None,
+                    reason,
+                });
             }
             (state, event) => {
                 let rule = match event {
@@ -393,10 +402,6 @@ impl Record {
             self.is_unheard = (state.is_final() && was_awaited) || is_held_in_doubt;
         }
         (self.state, self.error, self.since, self.due) = (state, error, now, None);
-    }
-
-    fn note_decision(&mut self, by: &Actor) {
-        self.hold.iter_mut().for_each(|hold| hold.decided_by = vec![by.name().to_owned()]);
     }
 
     /// The same, waiting for a person.

@@ -151,8 +151,8 @@ fn outcome(call: &Record) -> String {
         }
         State::Failed => format!("failed {at} with no effect"),
         State::Rejected => {
-            let by = call.hold.as_ref().map(|hold| hold.decided_by.join(", "));
-            format!("was rejected by {} {at}", by.unwrap_or_default())
+            let by = super::vote::names(call.votes()).join(", ");
+            format!("was rejected by {by} {at}")
         }
         State::Expired => format!("expired unsent {at}"),
         State::Cancelled => format!("was withdrawn unsent {at}"),

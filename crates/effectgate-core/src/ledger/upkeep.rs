@@ -58,43 +58,6 @@ impl Command for Forget {
     }
 }
 
-/// Puts in doubt the calls that were unfinished when a backup was made, since any of them may have
-/// been sent afterwards. It holds writes too: calls made since are forgotten, and a retry of one
-/// would be sent again.
-#[derive(Clone, Debug)]
-pub struct Restored(pub Vec<CallId>);
-
-impl Command for Restored {
-    type Reply = ();
-
-    fn needs(&self) -> Vec<Need> {
-        self.0.iter().copied().map(Need::Call).chain([Need::Settings]).collect()
-    }
-
-    fn decide(&self, rows: &mut Rows, now: Timestamp) {
-        rows.change_settings(|settings| settings.writes_held = true);
-        for id in &self.0 {
-            rows.distrust(*id, now);
-        }
-    }
-}
-
-/// Lets writes go out again after a restore.
-#[derive(Clone, Debug)]
-pub struct Release;
-
-impl Command for Release {
-    type Reply = ();
-
-    fn needs(&self) -> Vec<Need> {
-        vec![Need::Settings]
-    }
-
-    fn decide(&self, rows: &mut Rows, _: Timestamp) {
-        rows.change_settings(|settings| settings.writes_held = false);
-    }
-}
-
 /// Adds audit entries for things that made no stored call.
 #[derive(Clone, Debug)]
 pub struct Log(pub Vec<AuditEntry>);

@@ -6,6 +6,7 @@ use super::Command;
 use super::admit::Draft;
 use super::batch::Need;
 use super::budget::Spend;
+use super::people::Approvers;
 use super::rows::Rows;
 use crate::digest::Digest;
 use crate::error::Error;
@@ -21,6 +22,8 @@ pub struct Standing {
     pub definition: Option<Digest>,
     /// The agent's grants for that, whose conditions its arguments meet.
     pub grants: Vec<GrantId>,
+    /// Who may approve, if there are grants: each works only while its maker may.
+    pub approvers: Approvers,
     /// It must not be held, because what a person would need to see has not been read.
     pub is_unconfirmed: bool,
 }
@@ -59,16 +62,17 @@ impl Command for Weigh {
 
 impl Draft {
     pub(super) fn accounts_and_grants(&self) -> impl Iterator<Item = Need> {
-        let Standing { conditions, grants, .. } = &self.standing;
+        let Standing { conditions, grants, approvers, .. } = &self.standing;
         let accounts = conditions
             .charges
             .iter()
             .map(|charge| Need::Account(charge.account(&self.intent.tenant)));
-        accounts.chain(grants.iter().copied().map(Need::Grant))
+        let makers = (!grants.is_empty()).then(|| approvers.need());
+        accounts.chain(grants.iter().copied().map(Need::Grant)).chain(makers)
     }
 
     pub(super) fn weigh(&self, rows: &Rows, now: Timestamp) -> Result<Weighed, Error> {
-        let Standing { conditions, grants, .. } = &self.standing;
+        let Standing { conditions, grants, approvers, .. } = &self.standing;
         let (mut asks, mut why) = (conditions.asks.clone(), self.grounds.clone());
         for charge in &conditions.charges {
             match charge.check(&self.intent.tenant, rows, now) {
@@ -83,8 +87,11 @@ impl Draft {
         if asks.is_empty() {
             return Ok(Weighed::Allowed);
         }
+        let roster = approvers.roster_in(rows, now);
         let lifts = |id: &&GrantId| {
-            rows.grant(**id).is_some_and(|it| it.lifts(&asks, conditions.level, now))
+            rows.grant(**id).is_some_and(|it| {
+                it.lifts(&asks, conditions.level, now) && roster.counts(&it.maker())
+            })
         };
         Ok(grants.iter().find(lifts).copied().map_or(Weighed::Asks { asks, why }, Weighed::Granted))
     }

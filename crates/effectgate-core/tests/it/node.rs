@@ -8,12 +8,14 @@ use std::time::Duration;
 use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, error};
-use effectgate_core::ledger::{Actor, Advance, Event, Record, Settle, Take, Void};
+use effectgate_core::ledger::{
+    Actor, Advance, Approvers, Decider, Event, Record, Settle, Take, Void,
+};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::Charge;
 use jiff::Timestamp;
 
-use crate::request::{call_digest, revision_digest};
+use crate::request::{TENANT, call_digest, revision_digest};
 use crate::world::{Flaw, Seen, World};
 use crate::writer::{Committed, Job};
 
@@ -37,6 +39,12 @@ impl Node {
     }
 }
 
+/// Every revision has the one approver `pat`.
+fn approvers() -> Approvers {
+    let configured = [("pat".into(), TENANT.into())].into();
+    Approvers { tenant: TENANT.into(), configured, revision: None }
+}
+
 impl World {
     /// Tries once to send a call that was `ready` when it was read.
     pub(crate) async fn deliver(&self, node: usize, call: Record) -> Option<Record> {
@@ -58,6 +66,7 @@ impl World {
             agent: call.agent,
             digest: if self.flaw == Some(Flaw::ClaimIgnoresDigest) { call.digest } else { digest },
             revision: revision_digest(revision),
+            approvers: approvers(),
             node: Hasher::new("node").bytes(&node.to_be_bytes()).finish(),
             lease: LEASE,
         };
@@ -104,6 +113,7 @@ impl World {
         event: Event,
         by: Actor,
     ) -> Option<Record> {
+        let by = Decider { approvers: approvers(), ..by.into() };
         self.execute(node, Advance { id, event, by, reason: None }).await?.ok()
     }
 

@@ -9,8 +9,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use effectgate_core::ledger::{
-    Actor, CancelRun, ChainKey, ChangeSchedule, Command, Petitioner, Restored, RevokeGrant,
-    ScheduleChange,
+    Actor, CancelRun, ChainKey, ChangeSchedule, Command, Directory, DoubtCalls, Petitioner,
+    Restored, RevokeGrant, ScheduleChange,
 };
 use tempfile::TempDir;
 
@@ -40,7 +40,7 @@ impl Restore {
     pub fn prepare(place: &Place, file: &Path, replace: bool) -> Result<Self, OpenError> {
         let scratch = tempfile::tempdir().map_err(no_scratch)?;
         let mut backup = Backup::open(place, file, scratch.path())?;
-        let (rows, unfinished) = backup.rows(scratch.path())?;
+        let (mut rows, unfinished) = backup.rows(scratch.path())?;
 
         let location = place.location()?;
         place.make_folder()?;
@@ -54,6 +54,10 @@ impl Restore {
                 )));
             }
         }
+        let replaced = tokens_of(&mut database, &location)?;
+        backup
+            .finish(&mut rows, &Restored { replaced, unfinished })
+            .map_err(|it| no_scratch(it.cause()))?;
         Ok(Self { backup, rows, unfinished, database, location, _scratch: scratch })
     }
 
@@ -74,7 +78,7 @@ impl Restore {
     }
 
     /// Replaces all that the database has, or nothing. Every unfinished call is `unknown`, grants are
-    /// revoked and writes are held. It gives the number of those calls.
+    /// revoked, issued tokens are suspended and writes are held. It gives the number of those calls.
     pub fn commit(mut self) -> Result<usize, OpenError> {
         let location = &self.location;
         let mut from = self.rows.begin(Access::Read).map_err(|fault| no_scratch(fault.cause()))?;
@@ -150,6 +154,28 @@ impl Backup {
         to.commit().map_err(blame)?;
         Ok((rows, unfinished))
     }
+
+    /// Runs the last step on the scratch copy, which is in the latest format by now.
+    fn finish(&self, rows: &mut Database, restored: &Restored) -> Result<(), Fault> {
+        let mut rows = rows.begin(Access::Write)?;
+        let format = rows.formats();
+        let keys = chain_keys::open(&mut rows, &self.key, format)?;
+        apply(&mut rows, &keys.current.key, restored)?;
+        rows.commit()
+    }
+}
+
+/// The tokens of the database that is about to be replaced. Damage to them may be the very reason for
+/// the restore, so it is no reason to refuse one.
+fn tokens_of(database: &mut Database, location: &Location) -> Result<Directory, OpenError> {
+    let (mut current, _) = open::begin_migrated(database, location)?;
+    Ok(find::directory(&mut current).unwrap_or_else(|fault| {
+        tracing::warn!(
+            "the tokens in {location} cannot be read, so no revocation carries over: {}; check `effectgate token list` before you release the restore",
+            fault.cause()
+        );
+        Directory::default()
+    }))
 }
 
 /// `file`, or a copy of it if it is a pipe.
@@ -181,9 +207,8 @@ fn verify(backup: &mut Transaction<'_>, format: usize) -> Result<bool, Fault> {
 /// Ends all that may have gone on since the backup, and gives the number of unfinished calls.
 fn distrust(rows: &mut Transaction<'_>, key: &ChainKey) -> Result<usize, Fault> {
     let unfinished = find::open_calls(rows)?;
-    // Even with none, the command runs once, to hold the writes.
-    for some in unfinished.chunks(256).chain([&[][..]]) {
-        apply(rows, key, &Restored(some.to_vec()))?;
+    for some in unfinished.chunks(256) {
+        apply(rows, key, &DoubtCalls(some.to_vec()))?;
     }
     // A run may have gone on since, and a schedule may have fired.
     for id in runs::unfinished(rows)? {

@@ -14,7 +14,8 @@ use jiff::Timestamp;
 
 use super::many::{Among, cells};
 use super::{
-    OUTLINE, one, read_clock, read_id, read_json, read_settings, select_setting, select_settings,
+    OUTLINE, find, one, read_clock, read_id, read_json, read_settings, select_setting,
+    select_settings,
 };
 use crate::driver::{Lock, Statement, Transaction, statement};
 use crate::error::Fault;
@@ -55,6 +56,7 @@ pub(crate) fn lock_for(
             Need::Settings
             | Need::Outline
             | Need::Directory(_)
+            | Need::AllTokens
             | Need::Secret(_)
             | Need::Pins(_) => {
                 return Ok(Lock::Everything);
@@ -85,7 +87,11 @@ pub(crate) fn lock_for(
             Need::Ticket(_) => agents.extend([(String::new(), "tickets".into())]),
             Need::Berth(_) => agents.extend([(String::new(), "berths".into())]),
             Need::Chain => agents.extend([(String::new(), "chain".into())]),
-            Need::Twins(_) | Need::Echoes(_) | Need::CallsOf(_) | Need::Window(_) => {}
+            Need::Twins(_)
+            | Need::Echoes(_)
+            | Need::CallsOf(_)
+            | Need::Window(_)
+            | Need::Tokens(_) => {}
         }
     }
     let (owned, owners): (Vec<_>, Vec<_>) = owned.into_iter().unzip();
@@ -175,7 +181,8 @@ impl Loader {
                     stored.schedules.insert(schedule.id, schedule);
                 }
             }
-            Need::Directory(tenant) => {
+            Need::AllTokens => stored.directory = find::directory(transaction)?,
+            Need::Directory(tenant) | Need::Tokens(tenant) => {
                 let sql = "SELECT record FROM directory WHERE tenant = ?1";
                 for row in transaction.query(statement!(sql, tenant))? {
                     stored.directory.insert(read_json(&row)?);

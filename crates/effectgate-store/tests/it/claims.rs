@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use effectgate_core::call::State;
 use effectgate_core::error::Code;
-use effectgate_core::ledger::{Draft, Entrance};
+use effectgate_core::ledger::{Approvers, Draft, Entrance};
 use effectgate_core::outcome::Outcome;
 use effectgate_store::Admission;
 use serde_json::json;
@@ -28,8 +28,8 @@ async fn racing_claims_have_one_winner(db: TestDb) {
         let call = hold(&a, draft(&proposal), &proposal).await;
         approve(&a, &call).await;
         let claims = tokio::join!(
-            a.take(call.id, proposal.clone(), revision(), LEASE, Vec::new()),
-            b.take(call.id, proposal.clone(), revision(), LEASE, Vec::new()),
+            a.take(call.id, proposal.clone(), revision(), Approvers::default(), LEASE, Vec::new()),
+            b.take(call.id, proposal.clone(), revision(), Approvers::default(), LEASE, Vec::new()),
         );
         assert!(claims.0.is_ok() != claims.1.is_ok(), "{claims:?}");
     }
@@ -61,12 +61,22 @@ async fn a_worker_that_read_a_call_as_ready_cannot_claim_it_after_another_has(db
     // The other worker claims it and dies, and its lease lapses.
     drop(
         other
-            .take(call.id, proposal.clone(), revision(), Duration::ZERO, Vec::new())
+            .take(
+                call.id,
+                proposal.clone(),
+                revision(),
+                Approvers::default(),
+                Duration::ZERO,
+                Vec::new(),
+            )
             .await
             .unwrap(),
     );
 
-    let refusal = stalled.take(call.id, proposal, revision(), LEASE, Vec::new()).await.unwrap_err();
+    let refusal = stalled
+        .take(call.id, proposal, revision(), Approvers::default(), LEASE, Vec::new())
+        .await
+        .unwrap_err();
     assert_eq!(refusal.code, Code::AlreadyDecided);
     assert_eq!(read(&stalled, &call).await.state, State::Unknown);
 }
@@ -97,11 +107,21 @@ async fn only_the_approved_request_can_be_claimed(db: TestDb) {
     approve(&store, &call).await;
 
     let refusal = store
-        .take(call.id, proposal(json!({"amount": 500})), revision(), LEASE, Vec::new())
+        .take(
+            call.id,
+            proposal(json!({"amount": 500})),
+            revision(),
+            Approvers::default(),
+            LEASE,
+            Vec::new(),
+        )
         .await
         .unwrap_err();
     assert_eq!(refusal.code, Code::InvalidApproval);
-    let (claim, _) = store.take(call.id, approved, revision(), LEASE, Vec::new()).await.unwrap();
+    let (claim, _) = store
+        .take(call.id, approved, revision(), Approvers::default(), LEASE, Vec::new())
+        .await
+        .unwrap();
     assert_eq!(claim.spend().unwrap().arguments()["amount"], 5);
 }
 
@@ -135,8 +155,10 @@ async fn each_lane_offers_its_earliest_approval_until_that_has_settled(db: TestD
             .collect::<Vec<_>>()
     };
 
-    let (_claim, lease) =
-        store.take(second.id, proposals[1].clone(), revision(), LEASE, Vec::new()).await.unwrap();
+    let (_claim, lease) = store
+        .take(second.id, proposals[1].clone(), revision(), Approvers::default(), LEASE, Vec::new())
+        .await
+        .unwrap();
     assert_eq!(heads().await, [second.id, elsewhere.id]);
     store.settle(&lease, &Outcome::value(json!(null)), None).await.unwrap();
     assert_eq!(heads().await, [first.id, elsewhere.id]);

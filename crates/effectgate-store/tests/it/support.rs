@@ -196,7 +196,7 @@ pub(crate) async fn hold(store: &Store, draft: Draft, proposal: &Arc<Proposal>) 
 pub(crate) async fn approve(store: &Store, held: &Record) {
     let event = Event::Approve(held.digest.to_string());
     store
-        .execute(Advance { id: held.id, event, by: Actor::Operator, reason: None })
+        .execute(Advance { id: held.id, event, by: Actor::Operator.into(), reason: None })
         .await
         .unwrap()
         .unwrap();

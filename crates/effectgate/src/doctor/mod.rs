@@ -2,6 +2,7 @@
 
 mod exposure;
 pub(crate) mod names;
+mod quorums;
 mod secrets;
 mod writes;
 
@@ -42,6 +43,8 @@ pub enum Check {
     WriteLikeGet,
     /// Only a person could settle an unknown outcome of these writes.
     NoLookup,
+    /// A rule wants more approvers than a tenant has.
+    UnmetQuorum,
     /// An agent runs as the gate's OS user.
     UnconfinedAgent,
     /// Other OS users may read a secret or the data.
@@ -62,7 +65,7 @@ pub enum Severity {
     Note,
 }
 
-/// Runs every check, and gives errors first. It leaves the database alone and calls no source.
+/// Runs every check, and gives errors first. It changes no database and calls no source.
 pub async fn examine(config: Config) -> Result<Vec<Finding>, SetupError> {
     let gate = config.listen();
     let compile = move || Revision::compile(config, &[], gate);
@@ -76,6 +79,7 @@ pub async fn examine(config: Config) -> Result<Vec<Finding>, SetupError> {
     findings.extend(names::in_sources(config, catalog));
     findings.extend(writes::by_get(config, catalog));
     findings.extend(without_lookup(catalog));
+    findings.extend(quorums::unmet(&revision).await);
     findings.extend(exposure::to_agents(config));
     findings.extend(exposure::to_other_users(config));
     for yard in catalog.yards() {

@@ -90,6 +90,8 @@ impl Engine {
         if (!settings.reviewed || !self.setup.rust_tools.is_empty())
             && self.review_unsent(&revision, Filter::default()).await
         {
+            // A running gate tries again, and no claim rests on it.
+            let _ = self.recount(None).await;
             // If this is lost, the next start only reviews them again.
             let _ = self.store.execute(Reviewed(revision.digest)).await;
         }

@@ -99,6 +99,7 @@ impl Engine {
             .iter()
             .filter(|it| it.is_for(identity) && it.stored().when.as_ref().is_none_or(holds));
         draft.standing.grants = covering.rev().map(|it| it.stored().id).collect();
+        draft.standing.approvers = self.revision().approvers_of(&draft.intent.tenant);
         Ok(!draft.standing.grants.is_empty()
             && !matches!(weigh(draft).await?, Weighed::Asks { .. }))
     }
@@ -216,6 +217,7 @@ pub(super) fn audit_entry(draft: &Draft, action: Action) -> AuditEntry {
         agent: Some(draft.intent.agent.clone()),
         tool: Some(draft.tool.clone()),
         call: None,
+        via: None,
         by: Some(draft.intent.agent.clone()),
         why: Some(draft.grounds.clone()),
         revision: Some(draft.revision),

@@ -21,6 +21,7 @@ mod plan;
 mod preview;
 mod question;
 mod reconcile;
+mod recount;
 mod review;
 mod room;
 mod runs;

@@ -32,6 +32,7 @@ impl Engine {
             tool: Some(tool.policy.name.clone()),
             call: Some(id),
             by: None,
+            via: None,
             why: Some(why.to_owned()),
             revision: Some(revision.digest),
         };

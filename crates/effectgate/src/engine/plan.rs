@@ -219,7 +219,11 @@ impl Engine {
 
     pub(crate) fn outline_plan(&self, record: PlanRecord) -> Plan {
         let link = self.plan_link(record.id);
-        plan::from_record(record, link)
+        let mut plan = plan::from_record(record, link);
+        if plan.state == PlanState::Pending {
+            self.note_shortfall(&plan.tenant, &mut plan.approval);
+        }
+        plan
     }
 
     pub(super) fn plan_link(&self, id: PlanId) -> String {

@@ -7,7 +7,7 @@ use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::digest::Hasher;
 use effectgate_core::error::{Code, Error, error, try_later};
 use effectgate_core::ledger::{
-    Actor, Draft, Entrance, Intent, Pass, Read, Record, Standing, Tie, for_people_only,
+    Actor, Decider, Draft, Entrance, Intent, Pass, Read, Record, Standing, Tie, for_people_only,
 };
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{self, Agent, LevelRule, Origin, Selector, ToolPolicy};
@@ -92,8 +92,9 @@ impl Engine {
         &self,
         id: CallId,
         answer: Value,
-        by: &Actor,
+        decider: Decider,
     ) -> Result<Call, Error> {
+        let by = &decider.actor;
         let record = self.store.query(Read { id, by: by.clone() }).await?;
         if !record.as_ref().is_ok_and(|question| question.thread.is_open_to_agent) {
             for_people_only(by)?;
@@ -114,7 +115,7 @@ impl Engine {
         let answered = question::accept(&question::read(&input.arguments)?, answer)?;
         let sequel = self.sequel_to_question(&record, input.demand, &answered["answer"]).await?;
         let result = Outcome::value(answered).result.ok_or_else(not_one)?;
-        self.show(self.store.respond(id, by.clone(), &result, sequel).await?, by).await
+        self.show(self.store.respond(id, decider.clone(), &result, sequel).await?, by).await
     }
 
     /// Stores a question, unless it is a retry, and says whether it was.

@@ -249,6 +249,9 @@ impl Engine {
     pub(super) async fn send_approved(self: &Arc<Self>, record: &Record) -> Result<(), Error> {
         let _room = self.make_room(&record.tenant)?;
         let revision = self.current().await?;
+        if self.recount_call(&revision, record).await? {
+            return Ok(());
+        }
         let mut errand = match self.review(&revision, record).await? {
             Validity::Valid(errand) => errand,
             Validity::Cancelled | Validity::Foreign => return Ok(()),
@@ -257,9 +260,17 @@ impl Engine {
         let allowance = record.step.as_ref().and_then(|step| step.allowance);
         let (prepared, proposal) =
             (errand.prepare(self, record.id, allowance).await?, Arc::clone(&errand.proposal));
+        let approvers = revision.approvers_of(&record.tenant);
         let (claim, lease) = self
             .store
-            .take(record.id, proposal, revision.digest, self.lease(), errand.caps.clone())
+            .take(
+                record.id,
+                proposal,
+                revision.digest,
+                approvers,
+                self.lease(),
+                errand.caps.clone(),
+            )
             .await?;
         self.carry_out(&errand, prepared, claim, lease).await;
         Ok(())

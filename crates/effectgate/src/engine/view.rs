@@ -132,6 +132,9 @@ impl Engine {
     pub(crate) fn show_with(&self, record: Record, result: Option<CallResult>) -> Call {
         let mut call = call::from_record(record, |record| self.link(record));
         call.result = result;
+        if let Some(approval) = call.approval.as_mut().filter(|_| call.state == State::Pending) {
+            self.note_shortfall(&call.tenant, approval);
+        }
         call
     }
 

@@ -87,6 +87,10 @@ impl Engine {
             self.store.execute(Lapse(due.to_vec())).await?;
         }
         tokio::spawn(self.closing.clone().run_until_cancelled_owned(Arc::clone(self).work()));
+        if !self.setup.short_lived {
+            let recounting = Arc::clone(self).keep_recounting();
+            tokio::spawn(self.closing.clone().run_until_cancelled_owned(recounting));
+        }
         self.attendants.spawn(Arc::clone(self).keep_sandboxes());
         if let Some((notifier, calls)) = signals.notifier {
             self.attendants.spawn(Arc::clone(self).keep_notifying(notifier, calls));
@@ -262,7 +266,7 @@ impl Engine {
             if let Some(event) = event {
                 let _ = self
                     .store
-                    .execute(Advance { id: record.id, event, by: Actor::Gate, reason: None })
+                    .execute(Advance { id: record.id, event, by: Actor::Gate.into(), reason: None })
                     .await;
             }
             record = self.watch_for(record, pause, |state| state != State::Ready).await;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use effectgate_core::call::{Call, CallId, Evidence, State, Verdict};
 use effectgate_core::error::{Code, Error, no_such_call};
-use effectgate_core::ledger::{Advance, Event, Read, Record};
+use effectgate_core::ledger::{Advance, Decider, Event, Read, Record};
 use effectgate_core::shape::Shape;
 use effectgate_store::Filter;
 use serde_json::Value;
@@ -50,7 +50,8 @@ impl Session {
     /// Approves a held call, which is then sent with no further request. `digest` is the one from the
     /// call that the person was shown: see [`Approval::digest`](crate::Approval::digest).
     ///
-    /// Where a rule wants several approvers, the call stays pending until it has them all.
+    /// Where a rule wants several approvers, the call stays pending until it has them all. An approval
+    /// counts only for as long as its approver could give it again.
     pub async fn approve(
         &self,
         id: CallId,
@@ -88,8 +89,7 @@ impl Session {
     /// # }
     /// ```
     pub async fn respond(&self, id: CallId, answer: Value) -> Result<Call, Error> {
-        self.check().await?;
-        self.gate.engine.respond(id, answer, &self.actor).await
+        self.gate.engine.respond(id, answer, self.decider_of(id).await?).await
     }
 
     /// Withdraws a call that has not been sent. An agent may cancel its own.
@@ -168,11 +168,18 @@ impl Session {
         Ok(call)
     }
 
+    /// Who this session is to the ledger, when it acts on the call `id`.
+    pub(super) async fn decider_of(&self, id: CallId) -> Result<Decider, Error> {
+        let revision = self.check().await?;
+        Ok(match self.actor.tenant() {
+            Some(own) => self.decider(&revision, own),
+            None => self.decider(&revision, &self.record(id).await?.tenant),
+        })
+    }
+
     async fn advance(&self, id: CallId, event: Event, reason: Option<&str>) -> Result<Call, Error> {
-        self.check().await?;
-        let engine = &self.gate.engine;
-        let advance =
-            Advance { id, event, by: self.actor.clone(), reason: checked_reason(reason)? };
+        let (engine, by) = (&self.gate.engine, self.decider_of(id).await?);
+        let advance = Advance { id, event, by, reason: checked_reason(reason)? };
         engine.show(engine.store.execute(advance).await??, &self.actor).await
     }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::ledger::{
-    AddTenant, EndToken, IssueToken, Role, Token, no_such_tenant, no_such_token,
+    AddTenant, ConfirmToken, EndToken, IssueToken, Role, Token, is_same_name, no_such_tenant,
+    no_such_token,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -108,7 +109,8 @@ impl Session {
         Ok(tokens)
     }
 
-    /// Makes a token, which works on every node at once.
+    /// Makes a token, which works on every node at once. Where a rule wants several approvers, a token
+    /// that an admin makes counts as that admin until [`Session::confirm_token`].
     ///
     /// ```
     /// use effectgate::{Role, TokenRequest};
@@ -136,13 +138,14 @@ impl Session {
             return Err(no_such_tenant());
         }
         let name = valid_name(&name)?;
-        if RESERVED_APPROVERS.contains(&name.as_str()) {
+        if RESERVED_APPROVERS.iter().any(|reserved| is_same_name(reserved, &name)) {
             return Err(error(
                 Code::BadRequest,
                 format!("the name `{name}` is reserved; choose another"),
             ));
         }
-        if role != Role::Agent && revision.approvers.contains_key(&name) {
+        if role != Role::Agent && revision.approvers.keys().any(|taken| is_same_name(taken, &name))
+        {
             // It would count as them wherever a rule wants several approvers.
             return Err(error(
                 Code::BadRequest,
@@ -155,14 +158,24 @@ impl Session {
             id,
             digest: tokens::digest(&token),
             is_configured: revision.tenants().any(|known| known == tenant),
+            by: self.decider(&revision, &tenant),
             tenant,
             role,
             profile: (role == Role::Agent).then(|| profile.to_owned()),
             name,
             ttl,
-            by: self.actor.name().to_owned(),
         };
         Ok(NewToken { about: self.gate.engine.store.execute(issue).await??, token })
+    }
+
+    /// Vouches that the holder of a token which an admin made is another person than that admin, so that
+    /// the two count as two approvers. Nobody can confirm a token that counts as them.
+    pub async fn confirm_token(&self, id: &str) -> Result<Token, Error> {
+        let (tenant, engine) = (self.tenant_of_token(id).await?, &self.gate.engine);
+        let by = self.decider(&engine.revision(), &tenant);
+        let token = engine.store.execute(ConfirmToken { id: id.to_owned(), tenant, by }).await??;
+        engine.refresh().await;
+        Ok(token)
     }
 
     /// Has a token stop working after `grace`, unless it would sooner.
@@ -170,27 +183,30 @@ impl Session {
         self.end_token(id, Some(grace)).await
     }
 
-    /// Revokes a token: on this node at once, and on every other within a second.
+    /// Revokes a token: on this node at once, and on every other within a second. Its approvals stop
+    /// counting for calls that have not been sent, and the grants that they left end, on every node at once.
     pub async fn revoke_token(&self, id: &str) -> Result<Token, Error> {
         self.end_token(id, None).await
     }
 
     async fn end_token(&self, id: &str, after: Option<Duration>) -> Result<Token, Error> {
-        let (only, engine) = (self.manages(&*self.check().await?)?, &self.gate.engine);
-        let tenant = engine
-            .refresh()
-            .await
-            .directory
-            .tokens
-            .get(id)
-            .map(|issued| issued.token.tenant.clone());
-        let tenant = tenant
-            .filter(|tenant| only.is_none_or(|own| own == tenant))
-            .ok_or_else(no_such_token)?;
+        let (tenant, engine) = (self.tenant_of_token(id).await?, &self.gate.engine);
         let end = EndToken { id: id.to_owned(), after, tenant, by: self.actor.name().to_owned() };
         let token = engine.store.execute(end).await??;
         engine.refresh().await;
+        if token.role != Role::Agent {
+            // The token has ended even if this fails. A running gate tries again, and no claim rests on it.
+            let _ = engine.recount(Some(&token.tenant)).await;
+        }
         Ok(token)
+    }
+
+    /// The tenant of the token `id`, provided that this session manages it.
+    async fn tenant_of_token(&self, id: &str) -> Result<String, Error> {
+        let only = self.manages(&*self.check().await?)?;
+        let contact = self.gate.engine.refresh().await;
+        let tenant = contact.directory.tokens.get(id).map(|issued| issued.token.tenant.clone());
+        tenant.filter(|tenant| only.is_none_or(|own| own == tenant)).ok_or_else(no_such_token)
     }
 }
 

@@ -48,7 +48,7 @@ impl Session {
         reason: Option<&str>,
         request: GrantRequest,
     ) -> Result<Call, Error> {
-        self.check().await?;
+        let by = self.decider_of(id).await?;
         for_people_only(&self.actor)?;
         let engine = &self.gate.engine;
         let hint =
@@ -58,7 +58,7 @@ impl Session {
         let approval = Advance {
             id,
             event: Event::Approve(digest.to_owned()),
-            by: self.actor.clone(),
+            by,
             reason: checked_reason(reason)?,
         };
         let command = ApproveAndGrant { approval, id: ids::grant(), request };

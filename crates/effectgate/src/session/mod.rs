@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use effectgate_core::call::{Call, State};
 use effectgate_core::error::Error;
-use effectgate_core::ledger::{Actor, Holder, Issued, Pass, Role, Token};
+use effectgate_core::ledger::{Actor, Decider, Holder, Issued, Pass, Role, Token, Via};
 use effectgate_core::policy::Origin;
 use effectgate_core::secret::Secret;
 use effectgate_core::stream::StreamEvent;
@@ -36,6 +36,7 @@ pub use self::pins::{Difference, ToolChange};
 use crate::gate::Gate;
 use crate::identity::Vouched;
 use crate::request::{CallRequest, Preview};
+use crate::revision::Revision;
 
 /// One agent's or approver's way into a [`Gate`].
 ///
@@ -63,6 +64,8 @@ pub struct Session {
     /// How it proved who it is.
     holder: Option<Holder>,
     origin: Origin,
+    /// How its decisions are recorded to have come.
+    via: Via,
 }
 
 /// # Making calls
@@ -78,6 +81,7 @@ impl Session {
             attempt_id: None,
             holder: None,
             origin: Origin::Library,
+            via: Via::Library,
         }
     }
 
@@ -105,6 +109,23 @@ impl Session {
     #[doc(hidden)]
     pub fn via(self, origin: Origin) -> Self {
         Self { origin, ..self }
+    }
+
+    /// This session, with its decisions recorded as having come `via` another interface than the library.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn deciding_via(self, via: Via) -> Self {
+        Self { via, ..self }
+    }
+
+    /// Who this session is to the ledger, when it acts on something of `tenant`'s.
+    fn decider(&self, revision: &Revision, tenant: &str) -> Decider {
+        Decider {
+            actor: self.actor.clone(),
+            via: (!self.actor.is_agent()).then_some(self.via),
+            token: self.issued.as_ref().map(|issued| issued.token.id.clone()),
+            approvers: revision.approvers_of(tenant),
+        }
     }
 
     /// How long a door that has no `wait` of its own should wait for a person; none for an approver.

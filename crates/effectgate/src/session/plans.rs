@@ -113,8 +113,14 @@ impl Session {
     ) -> Result<Plan, Error> {
         self.check_for_plans().await?;
         let engine = &self.gate.engine;
-        let decide =
-            DecidePlan { id, decision, by: self.actor.clone(), reason: checked_reason(reason)? };
+        let by = match self.actor.tenant() {
+            Some(own) => self.decider(&engine.revision(), own),
+            None => {
+                let plan = engine.proceed(id, &self.actor).await?;
+                self.decider(&engine.revision(), &plan.tenant)
+            }
+        };
+        let decide = DecidePlan { id, decision, by, reason: checked_reason(reason)? };
         engine.show_plan(engine.store.execute(decide).await??, &self.actor).await
     }
 }

@@ -13,6 +13,12 @@ pub(super) fn routes(api: Api) -> Api {
         .post("/v1/tenants", "createTenant", "Add a tenant", add_tenant)
         .get("/v1/tokens", "listTokens", "List issued tokens", tokens)
         .post("/v1/tokens", "createToken", "Issue a token", create_token)
+        .post(
+            "/v1/tokens/{id}/confirm",
+            "confirmToken",
+            "Count a token as its own holder",
+            confirm_token,
+        )
         .post("/v1/tokens/{id}/expire", "expireToken", "End a token after a while", expire_token)
         .post("/v1/tokens/{id}/revoke", "revokeToken", "End a token now", revoke_token)
 }
@@ -79,6 +85,10 @@ async fn expire_token(
     JsonBody(expiry): JsonBody<Expiry>,
 ) -> Answer<Json<Token>> {
     Ok(Json(session.expire_token(&id, expiry.after.0).await?))
+}
+
+async fn confirm_token(session: Caller, Named(id): Named) -> Answer<Json<Token>> {
+    Ok(Json(session.confirm_token(&id).await?))
 }
 
 async fn revoke_token(session: Caller, Named(id): Named) -> Answer<Json<Token>> {

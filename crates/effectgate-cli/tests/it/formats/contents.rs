@@ -243,6 +243,11 @@ fn in_todays_shape(mut record: Value) -> Value {
     if let Some(fence) = record.get_mut("fence").filter(|fence| fence.is_number()) {
         *fence = json!({"at": fence.take()});
     }
+    // It has only the names of those who decided.
+    for pointer in ["/hold/decided_by", "/decided_by"] {
+        let votes = record.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten();
+        votes.filter(|vote| vote.is_string()).for_each(|vote| *vote = json!({"by": vote.take()}));
+    }
     record
 }
 

@@ -53,6 +53,11 @@ pub(super) fn play(world: &mut World) -> (Server, Value) {
     long_ago.forget();
     let Scenario { gate, facts, .. } = long_ago;
     gate.stop();
+    let backup = world.site.path("long-ago.backup").display().to_string();
+    for line in [format!("backup {backup}"), format!("restore {backup} --replace")] {
+        world.site.cli(&line).exits(0);
+    }
+    world.site.cli("restore --release").exits(0);
     world.site.edit(json!({"retention": null}));
     world.services.has_changed.store(true, SeqCst);
 
@@ -304,7 +309,14 @@ impl<'w> Scenario<'w> {
         post("secrets/old/remove", json!({}));
         post("tokens", json!({"role": "admin", "name": "owner", "tenant": "acme", "ttl": 86_400}));
         let revoked = post("tokens", json!({"role": "approver", "name": "gone"}));
+        self.world.site.cli(&format!("token confirm {}", revoked.id())).exits(0);
+        let mut unsent = plan(&[1900], json!({}));
+        unsent["run"] = "agent".into();
+        let unsent = self.support.post("/v1/plans", unsent);
+        let bearer = format!("Bearer {}", revoked.text("/token"));
+        Client::anonymous(self.gate.address).with("authorization", bearer).approve_plan(&unsent);
         post(&format!("tokens/{}/revoke", revoked.id()), json!({}));
+        post(&format!("plans/{}/cancel", unsent.id()), json!({}));
         let agent = post("tokens", json!({"role": "agent", "name": "trusted", "tenant": "acme"}));
 
         let stranger = Client::anonymous(self.gate.address);

@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use super::PlanRecord;
 use crate::call::State;
 use crate::error::{Code, Error, error, with_hint};
-use crate::ledger::approval::endorse;
 use crate::ledger::guard::for_people_only;
 use crate::ledger::record::explained;
+use crate::ledger::recount::{take_void, void_approvals};
 use crate::ledger::time::after;
-use crate::ledger::{Action, Actor, Command, Event, Need, Record, Rows};
+use crate::ledger::vote::{are_enough, endorse};
+use crate::ledger::{Action, Advance, Approvers, Command, Decider, Event, Need, Record, Rows};
 use crate::plan::{PlanId, PlanState, no_such_plan};
 
 /// Approves, rejects or cancels a plan, and with it each of its unsent calls.
@@ -22,7 +23,7 @@ pub struct DecidePlan {
     /// Which of those.
     pub decision: PlanDecision,
     /// Who decides.
-    pub by: Actor,
+    pub by: Decider,
     /// Why, in their words.
     pub reason: Option<String>,
 }
@@ -42,20 +43,24 @@ impl Command for DecidePlan {
     type Reply = Result<PlanRecord, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Plan { id: self.id, steps: usize::MAX }]
+        vec![Need::Plan { id: self.id, steps: usize::MAX }, self.by.approvers.need()]
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
+        let Decider { actor, approvers, .. } = &self.by;
         if self.decision != PlanDecision::Cancel {
-            for_people_only(&self.by)?;
+            for_people_only(actor)?;
         }
         let mut plan =
-            rows.plan(self.id).filter(|plan| plan.is_seen_by(&self.by)).ok_or_else(no_such_plan)?;
+            rows.plan(self.id).filter(|plan| plan.is_seen_by(actor)).ok_or_else(no_such_plan)?;
+        if matches!(self.decision, PlanDecision::Approve(_)) {
+            plan.recount(approvers, rows, now);
+        }
         plan.proceed(rows, now);
-        let decided = self.apply(&mut plan, rows, now);
+        let decided = rows.acting_as(&self.by, |rows| self.apply(&mut plan, rows, now));
         plan.proceed(rows, now);
         if decided.is_ok() {
-            plan.show_to(&self.by, rows, now);
+            plan.show_to(actor, rows, now);
         }
         rows.put_plan(plan.clone());
         decided.map(|()| plan)
@@ -64,7 +69,7 @@ impl Command for DecidePlan {
 
 impl DecidePlan {
     fn apply(&self, plan: &mut PlanRecord, rows: &mut Rows, now: Timestamp) -> Result<(), Error> {
-        let (by, reason) = (&self.by, self.reason.as_deref());
+        let (by, reason) = (&self.by.actor, self.reason.as_deref());
         let calls: Vec<Record> =
             plan.calls[plan.done..].iter().filter_map(|id| rows.call(*id, now)).collect();
         let (event, state, code) = match (&self.decision, plan.state) {
@@ -79,7 +84,7 @@ impl DecidePlan {
                 return self.approve(plan, calls, rows, now);
             }
             (PlanDecision::Reject, PlanState::Pending) => {
-                plan.decided_by = vec![by.name().to_owned()];
+                plan.decided_by = vec![self.by.vote()];
                 (Event::Reject, PlanState::Rejected, Code::Rejected)
             }
             (PlanDecision::Cancel, state) if !state.is_final() => {
@@ -88,8 +93,9 @@ impl DecidePlan {
             (_, state) => return Err(already(state)),
         };
         for call in calls {
+            let (event, reason) = (event.clone(), self.reason.clone());
             // One that is being sent goes on.
-            let _ = rows.advance(call.id, &event, by, reason, now);
+            let _ = Advance { id: call.id, event, by: self.by.clone(), reason }.apply(rows, now);
         }
         let hint = "No more of its calls are sent. Tell the user, and do not try another route.";
         plan.enter(
@@ -109,7 +115,7 @@ impl DecidePlan {
     ) -> Result<(), Error> {
         // What the person was shown can no longer happen as a whole.
         if let Some((gone, step)) =
-            calls.iter().zip(1..).find(|(call, _)| call.state != State::Pending)
+            calls.iter().zip(plan.done + 1..).find(|(call, _)| call.state != State::Pending)
         {
             let cause = gone.error.as_ref().map_or("", |error| &error.message);
             plan.enter(
@@ -119,15 +125,10 @@ impl DecidePlan {
             );
             return Err(already(plan.state));
         }
-        if !endorse(&mut plan.decided_by, &plan.quorums, &self.by)? {
+        let (by, roster) = (&self.by.actor, self.by.approvers.roster_in(rows, now));
+        if !endorse(&mut plan.decided_by, &plan.quorums, self.by.vote(), roster)? {
             calls.first().into_iter().for_each(|first| {
-                rows.audit_as(
-                    Action::Endorsed,
-                    first,
-                    Some(self.by.name()),
-                    self.reason.as_deref(),
-                    now,
-                )
+                rows.audit_as(Action::Endorsed, first, Some(by.name()), self.reason.as_deref(), now)
             });
             return Ok(());
         }
@@ -136,17 +137,40 @@ impl DecidePlan {
         }
 
         for call in calls {
+            // Only a step that was held again has been queued, and its agent is not asked to do that twice.
+            let was_queued = !call.awaits_turn();
             let approve = Event::Approve(call.digest.to_string());
-            let mut call =
-                rows.advance(call.id, &approve, &self.by, self.reason.as_deref(), now)?;
+            let mut call = rows.advance(call.id, &approve, by, self.reason.as_deref(), now)?;
             call.due = Some(plan.expires_at);
             if let Some(hold) = &mut call.hold {
-                (hold.expires_at, hold.approved_at) = (plan.expires_at, None);
+                (hold.expires_at, hold.approved_at) = (plan.expires_at, was_queued.then_some(now));
                 hold.decided_by.clone_from(&plan.decided_by);
             }
             rows.put(call);
         }
         Ok(())
+    }
+}
+
+impl PlanRecord {
+    /// Voids the approvals that no longer count, for the steps that have not been sent.
+    pub(in crate::ledger) fn recount(
+        &mut self,
+        approvers: &Approvers,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) {
+        let steps = self.calls[self.done..].iter().filter_map(|id| rows.call(*id, now));
+        let unsent: Vec<_> = steps.filter(Record::is_unsent).collect();
+        if unsent.is_empty() {
+            return;
+        }
+        let void = take_void(&mut self.decided_by, approvers.roster_in(rows, now));
+        self.voided += void.len();
+        let is_approved = are_enough(&self.decided_by, &self.quorums);
+        for step in unsent.into_iter().filter(|_| !void.is_empty()) {
+            void_approvals(step, &void, is_approved, rows, now);
+        }
     }
 }
 

@@ -13,6 +13,7 @@ pub use self::proceed::Proceed;
 pub use self::submit::{PlannedCall, RecognisePlan, SubmitPlan};
 use super::actor::Actor;
 use super::record::Record;
+use super::vote::{Vote, read_votes};
 use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error};
@@ -49,7 +50,11 @@ pub struct PlanRecord {
     /// When its unsent steps expire.
     pub expires_at: Timestamp,
     /// Who approved or rejected it.
-    pub decided_by: Vec<String>,
+    #[serde(deserialize_with = "read_votes")]
+    pub decided_by: Vec<Vote>,
+    /// How many approvals have stopped counting.
+    #[serde(default)]
+    pub voided: usize,
     /// Who must approve it: whoever any of its calls needs.
     pub quorums: Vec<Quorum>,
     /// How many steps have succeeded, and so which is the current one.

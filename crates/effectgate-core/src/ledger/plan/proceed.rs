@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::PlanRecord;
 use crate::call::State;
 use crate::error::{Code, Error, error, in_step, with_hint};
-use crate::ledger::{Actor, Command, Event, Need, Record, Rows};
+use crate::ledger::{Actor, Command, Event, Need, Notice, Record, Rows};
 use crate::plan::{PlanId, PlanState, Runner, no_such_plan};
 
 /// Gives a plan as it stands now. Running it again, or from several nodes, changes nothing more.
@@ -40,7 +40,7 @@ impl Command for Proceed {
 }
 
 impl PlanRecord {
-    pub(super) fn proceed(&mut self, rows: &mut Rows, now: Timestamp) {
+    pub(in crate::ledger) fn proceed(&mut self, rows: &mut Rows, now: Timestamp) {
         let is_wound_up = self.state.is_final() && self.seen.is_some();
         while let Some(call) = self.current().and_then(|id| rows.call(id, now)) {
             self.used = self.spent.plus(call.usage());
@@ -86,11 +86,17 @@ impl PlanRecord {
     }
 
     /// Follows the current step, which has not succeeded.
-    fn attend(&mut self, call: Record, rows: &mut Rows, now: Timestamp) {
+    fn attend(&mut self, mut call: Record, rows: &mut Rows, now: Timestamp) {
         let state = match call.state {
             _ if self.state.is_final() => return,
             State::Ready if call.step.as_ref().is_some_and(|step| !step.has_turn) => {
                 return self.give_turn(call, rows, now);
+            }
+            // It has lost an approval that it needs, so people are asked again.
+            State::Pending if self.state != PlanState::Pending => {
+                call.notice = Some(Notice::new(now));
+                rows.put(call.clone());
+                PlanState::Pending
             }
             State::Pending => PlanState::Pending,
             State::Ready | State::Sending | State::Succeeded => PlanState::Running,

@@ -107,6 +107,7 @@ impl Command for SubmitPlan {
             expires_at: expires_at
                 .ok_or_else(|| error(Code::BadRequest, "a plan needs at least one call"))?,
             decided_by: Vec::new(),
+            voided: 0,
             quorums,
             done: 0,
             spent: PlanUsage::default(),
@@ -236,7 +237,7 @@ impl SubmitPlan {
 /// A plan that has sent anything answers for a day, since a new one would send that again.
 fn answers_a_retry(plan: &PlanRecord, now: Timestamp) -> bool {
     match plan.state {
-        PlanState::Rejected => now < after(plan.since, WINDOW),
+        PlanState::Rejected if plan.done == 0 => now < after(plan.since, WINDOW),
         _ if plan.is_open() => true,
         _ => plan.done > 0 && !plan.terms.read_only && now < after(plan.since, LONG_WINDOW),
     }

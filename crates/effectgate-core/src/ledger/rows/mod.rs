@@ -21,6 +21,7 @@ use super::plan::PlanRecord;
 use super::record::{Event, Record};
 use super::ticket::Ticket;
 use super::vault::{SecretId, SecretRecord};
+use super::vote::Decider;
 use crate::call::{CallId, State, id_from_bits};
 use crate::digest::Digest;
 use crate::error::{Error, no_such_call};
@@ -100,9 +101,6 @@ impl Rows {
         if record.state != before {
             let cause = record.error.as_ref().map(|error| error.message.as_str());
             self.audit(&record, (*by != Actor::Gate).then(|| by.name()), reason.or(cause));
-        }
-        if matches!(event, Event::Approve(_)) && record.state == before {
-            self.audit_as(Action::Endorsed, &record, Some(by.name()), reason, now);
         }
         if matches!(event, Event::Interrupt) {
             self.audit_as(Action::Interrupted, &record, Some(by.name()), reason, now);
@@ -347,6 +345,18 @@ impl Rows {
         });
     }
 
+    /// Runs `act`, and notes how the person came on each audit entry that it logs in their name.
+    pub(super) fn acting_as<T>(&mut self, by: &Decider, act: impl FnOnce(&mut Self) -> T) -> T {
+        let first = self.changes.audit.len();
+        let result = act(self);
+        for entry in &mut self.changes.audit[first..] {
+            if entry.by.as_deref() == Some(by.actor.name()) {
+                entry.via = by.via;
+            }
+        }
+        result
+    }
+
     /// Logs that `record` has taken its state.
     pub(super) fn audit(&mut self, record: &Record, by: Option<&str>, why: Option<&str>) {
         let action = match record.state {
@@ -379,6 +389,7 @@ impl Rows {
             tool: Some(record.tool.clone()),
             call: Some(record.id),
             by: by.map(str::to_owned),
+            via: None,
             why: why.map(str::to_owned),
             revision: None,
         });

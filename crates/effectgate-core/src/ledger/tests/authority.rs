@@ -9,7 +9,10 @@ use super::*;
 fn an_approval_is_bound_to_the_digest_and_never_comes_from_an_agent() {
     let mut ledger = Ledger::new();
     let held = ledger.begin(intent("a"), Entrance::Held);
-    let mut approve = |by, digest: Digest| {
+    let configured = [("ops".into(), "default".into())].into();
+    let approvers = Approvers { tenant: "default".into(), configured, revision: None };
+    let mut approve = |by: Actor, digest: Digest| {
+        let by = Decider { approvers: approvers.clone(), ..by.into() };
         let approval =
             Advance { id: held.id, event: Event::Approve(digest.to_string()), by, reason: None };
         ledger.run(approval).map(|call| call.state).map_err(|error| error.code)

@@ -133,7 +133,7 @@ impl Ledger {
     }
 
     pub(super) fn advance(&mut self, id: CallId, event: Event) -> Result<Record, Error> {
-        self.run(Advance { id, event, by: Actor::Operator, reason: None })
+        self.run(Advance { id, event, by: Actor::Operator.into(), reason: None })
     }
 
     pub(super) fn approved(&mut self, intent: Intent) -> Record {
@@ -150,6 +150,7 @@ impl Ledger {
             agent: call.agent.clone(),
             digest: call.digest,
             revision: digest("revision"),
+            approvers: Approvers::default(),
             node: digest("node"),
             lease: LEASE,
         })

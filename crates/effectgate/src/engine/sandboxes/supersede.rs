@@ -48,7 +48,7 @@ impl Engine {
             // If a person has decided it meanwhile, the request gets that call.
             let _ = self
                 .store
-                .execute(Advance { id, event: Event::Cancel, by: Actor::Gate, reason })
+                .execute(Advance { id, event: Event::Cancel, by: Actor::Gate.into(), reason })
                 .await?;
         }
         Ok(())
