@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
+use effectgate_core::http::charset::Charset;
 use effectgate_core::stream::{Parser, RawEvent};
+use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
@@ -24,7 +26,10 @@ pub(crate) struct Events {
 
 impl Events {
     pub(crate) fn of(answer: Answer, max_event: usize) -> Result<Self, String> {
-        let (decoder, parser) = (Decoder::of(&answer.headers)?, Parser::new(max_event));
+        let decoder = Decoder::of(&answer.headers)?;
+        let media_type = answer.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        let parser =
+            Parser::new(max_event).reading(Charset::declared(media_type.unwrap_or_default())?);
         Ok(Self {
             answer,
             decoder,

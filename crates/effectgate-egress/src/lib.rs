@@ -31,7 +31,7 @@ pub use host::{AgentHost, Execution, Following, HostError, HostEvent, HostResult
 pub use mcp::{McpPeer, McpPlace, McpPrepared, McpServer, Program, Variable};
 pub use notice::{Address, Channel, Message};
 pub use plain::{PlainClient, PlainError};
-pub use secrets::{SecretSource, Secrets};
+pub use secrets::{SecretSource, Secrets, SourceSecrets};
 pub use stream::StreamLimits;
 pub use upstream::{Prepared, Settings, Upstream};
 

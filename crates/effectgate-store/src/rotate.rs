@@ -57,24 +57,25 @@ fn reseal(
     new: &MasterKey,
 ) -> Result<(), Fault> {
     type RowName = fn(&str, &str) -> String;
-    let tables: [(_, _, RowName); 3] = [
-        ("parts", "UPDATE parts SET sealed = ?3 WHERE call = ?1 AND part = ?2", |call, part| {
-            part_row(call, part)
-        }),
-        (
-            "artifacts",
-            "UPDATE artifacts SET sealed = ?3 WHERE owner = ?1 AND name = ?2",
-            |owner, name| part_row(owner, name),
-        ),
-        ("secrets", "UPDATE secrets SET sealed = ?3 WHERE tenant = ?1 AND name = ?2", secret_row),
+    // Each with the columns of its key, of which the first two name what is sealed.
+    let tables: [(_, &[&str], RowName); 4] = [
+        ("parts", &["call", "part"], |call, part| part_row(call, part)),
+        ("artifacts", &["owner", "name"], |owner, name| part_row(owner, name)),
+        ("secrets", &["tenant", "name"], secret_row),
+        ("retired_secrets", &["tenant", "name", "version"], secret_row),
     ];
-    for (table, update, row_name) in tables {
+    for (table, key, row_name) in tables {
+        let is_it: Vec<_> =
+            key.iter().zip(2..).map(|(name, at)| format!("{name} = ?{at}")).collect();
+        let update = format!("UPDATE {table} SET sealed = ?1 WHERE {}", is_it.join(" AND "));
         let anew = |row: Row| {
-            let (first, second) = (row.text(0)?.to_owned(), row.text(1)?.to_owned());
-            let name = row_name(&first, &second);
+            let name = row_name(row.text(0)?, row.text(1)?);
+            let cells: Vec<_> = row.0.iter().take(key.len()).cloned().collect();
             let sealed =
                 row.into_bytes()?.map(|sealed| new.seal(&name, &old.unseal(&name, &sealed)?));
-            Ok(statement!(update, first, second, sealed.transpose()?.as_deref()))
+            let mut statement = statement!(update.clone(), sealed.transpose()?.as_deref());
+            statement.parameters.extend(cells);
+            Ok(statement)
         };
         each_page(transaction, table, |transaction, rows| {
             transaction

@@ -122,7 +122,7 @@ impl Revision {
         rust_tools: &[Tool],
         gate: SocketAddr,
     ) -> Result<Self, SetupError> {
-        let secrets = Arc::new(Secrets::new(config.secrets()));
+        let secrets = Arc::new(config.unfetched_secrets());
         let catalog = Catalog::load(&config, rust_tools, gate, &secrets)?;
 
         let mut agents = HashMap::from([agent(LOCAL_AGENT, &AgentEntry::default(), None)]);

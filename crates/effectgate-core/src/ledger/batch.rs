@@ -215,6 +215,10 @@ pub struct Changes {
     pub emptied: Vec<String>,
     /// Secrets that were changed, each with its value if that was, or with `None` removed.
     pub secrets: BTreeMap<SecretId, Option<(SecretRecord, Option<Sealed>)>>,
+    /// Secrets whose stored value is first to be kept, each with that value's version and until when.
+    pub retired: Vec<(SecretId, u64, Timestamp)>,
+    /// The values that were kept until this time, or an earlier one, are to be erased.
+    pub retired_lapsed: Option<Timestamp>,
     /// Grants that are new or changed.
     pub grants: BTreeMap<GrantId, GrantRecord>,
     /// What is to be added to budgets. Giving back needs no lock, so these are differences.
@@ -252,6 +256,7 @@ impl Changes {
             && self.runs.is_empty()
             && self.schedules.is_empty()
             && self.secrets.is_empty()
+            && self.retired_lapsed.is_none()
             && self.grants.is_empty()
             && self.tickets.is_empty()
             && self.berths.is_empty()

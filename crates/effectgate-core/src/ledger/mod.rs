@@ -98,8 +98,8 @@ pub use self::thread::{Amend, Sequel, SequelKind, Thread};
 pub use self::ticket::{Holder, IssueTicket, ShowTicket, Ticket};
 pub use self::upkeep::{Forget, Lapse, Log};
 pub use self::vault::{
-    BeginRenewal, FailRenewal, PutSecret, RemoveSecret, Renewal, SecretId, SecretInfo, SecretKind,
-    SecretRecord, no_such_secret,
+    BeginRenewal, EraseRetired, FailRenewal, PutSecret, RemoveSecret, Renewal, SecretId,
+    SecretInfo, SecretKind, SecretRecord, no_such_secret,
 };
 pub(crate) use self::vote::names;
 pub use self::vote::{Decider, Via, Vote};

@@ -14,6 +14,7 @@ use super::rows::Rows;
 use super::time::{after, is_too_far_off};
 use crate::call::CallId;
 use crate::error::{Code, Error, with_hint};
+use crate::secret::RETIRED_FOR;
 use crate::timing::Rfc3339;
 use crate::tool::display_as_serialized;
 
@@ -128,6 +129,7 @@ impl Command for PutSecret {
             return None;
         }
         let info = self.id.info(self.kind, &self.by, now);
+        retire(rows, &self.id, now);
         deposit(rows, info.clone(), &self.sealed);
         Some(info)
     }
@@ -146,6 +148,30 @@ pub(super) fn deposit(rows: &mut Rows, info: SecretInfo, sealed: &Sealed) {
     rows.change_settings(|settings| settings.vault_version += 1);
     let version = rows.settings().vault_version;
     rows.put_secret(SecretRecord { info, version, renewal: None }, Some(sealed));
+}
+
+/// Keeps a secret's value for a while, so that it is still removed from replies: the service may still
+/// take it. A whole reply is never searched for, and so is not kept.
+fn retire(rows: &mut Rows, id: &SecretId, now: Timestamp) {
+    if let Some(old) = rows.secret(id).filter(|it| it.info.kind != SecretKind::Reply) {
+        rows.retire_secret(id, old.version, after(now, RETIRED_FOR));
+    }
+}
+
+/// Erases the former values of secrets whose time is up.
+#[derive(Clone, Debug)]
+pub struct EraseRetired;
+
+impl Command for EraseRetired {
+    type Reply = ();
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Settings]
+    }
+
+    fn decide(&self, rows: &mut Rows, now: Timestamp) {
+        rows.erase_retired(now);
+    }
 }
 
 /// Removes a secret.
@@ -167,6 +193,7 @@ impl Command for RemoveSecret {
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         let Self { id, by } = self;
         let record = rows.secret(id).ok_or_else(no_such_secret)?;
+        retire(rows, id, now);
         rows.remove_secret(id);
         rows.change_settings(|settings| settings.vault_version += 1);
         rows.log(AuditEntry::of_tenant(Action::SecretRemoved, &id.tenant, by, Some(&id.name), now));

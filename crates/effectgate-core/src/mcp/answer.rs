@@ -23,7 +23,8 @@ const REFUSALS: [i64; 7] = [
 ];
 
 /// Stands for a text block that repeats `structuredContent`, while that is being filtered.
-const MIRROR: &str = "\0structuredContent";
+/// It is too short to be taken for a secret, or to hold one.
+const MIRROR: &str = "\0=";
 
 /// What became of one request.
 #[derive(Clone, Debug, PartialEq)]
@@ -141,8 +142,10 @@ impl Filter {
     }
 
     /// What may be passed on of a message about progress. The operator's paths cannot be applied to one.
-    pub fn progress(&self, message: &str) -> Option<String> {
-        self.rules.response.is_empty().then(|| self.text(message))
+    pub fn progress(&mut self, message: &str) -> Option<String> {
+        let message = self.rules.response.is_empty().then(|| self.text(message))?;
+        let splicer = self.progress.get_or_insert_default();
+        splicer.pass(message.into(), false, &self.scrubber).ok()?.as_str().map(str::to_owned)
     }
 
     fn demand(&self, mut result: Value) -> Outcome {
@@ -158,18 +161,23 @@ impl Filter {
     /// Servers put JSON in text blocks, and the operator's paths must not miss it there.
     fn mcp_result(&mut self, result: &mut Value) -> Result<(), String> {
         if self.rules.response.is_empty() {
-            return self.json(result);
+            return self.tool_result(result);
         }
-        let structured = result.get("structuredContent").cloned();
         for text in texts(result) {
-            let parsed = match text.as_str().map(|it| json::parse_reply(it.as_bytes())) {
+            *text = match text.as_str().map(|it| json::parse_reply(it.as_bytes())) {
                 Some(Ok(parsed @ (Value::Object(_) | Value::Array(_)))) => parsed,
                 Some(Err(why @ json::JsonError::Ambiguous { .. })) => return Err(why.to_string()),
                 _ => continue,
             };
-            *text = if structured.as_ref() == Some(&parsed) { MIRROR.into() } else { parsed };
         }
-        self.json(result)?;
+        if let Some(structured) = result.get("structuredContent").cloned()
+            && texts(result).any(|text| *text == structured && !text.is_string())
+        {
+            // A path may name a value by its place in the text.
+            self.hide_as_in(result.clone())?;
+            texts(result).filter(|text| **text == structured).for_each(|it| *it = MIRROR.into());
+        }
+        self.tool_result(result)?;
         let structured = json::long::to_string(&result["structuredContent"]);
         for text in texts(result) {
             match text {

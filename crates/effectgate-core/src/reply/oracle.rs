@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use crate::call::State;
@@ -11,8 +12,8 @@ use crate::outcome::Outcome;
 use crate::reply::{
     Capture, Filter, Head, Namer, REPLY_VARIABLES, ReplyRules, ResponsePolicy, parse_path,
 };
-use crate::secret::sample::Draw;
-use crate::secret::{Scrubber, reference};
+use crate::secret::sample::{Draw, Planted, WILD, scrubber, stranger};
+use crate::secret::{REDACTED, Scrubber, reference};
 use crate::stream::{StreamEnd, StreamFilter};
 use crate::tool::Effect;
 
@@ -62,7 +63,8 @@ pub(crate) fn only_what_the_policy_allows_is_passed_on(bytes: &[u8]) {
             "{leaf} in {shown} of {case:?}"
         );
         // A header repeats each of them.
-        assert!(!is_captured || !all.contains(leaf), "{leaf} in {all} of {case:?}");
+        let is_hidden = is_captured || (is_in(&case.suppress) && leaf.starts_with("leaf"));
+        assert!(!is_hidden || !all.contains(leaf), "{leaf} in {all} of {case:?}");
         if !result.truncated {
             let is_kept = captured.iter().any(|(_, secret)| secret.expose() == leaf);
             assert_eq!(is_kept, is_captured && case.is_stored, "{leaf} of {case:?}");
@@ -77,12 +79,121 @@ pub(crate) fn only_what_the_policy_allows_is_passed_on(bytes: &[u8]) {
     assert!(ending.state == unfiltered || is_unchecked, "{case:?}");
 }
 
+pub(crate) fn a_suppressed_string_is_gone_from_the_whole_reply(bytes: &[u8]) {
+    let draw = &mut Draw(bytes);
+    let Planted { secret, text, .. } = &Planted::draw(draw);
+    // Shorter ones are words, and one that begins with a space may be a model's token.
+    if secret.len() < 8 || secret.starts_with(char::is_whitespace) {
+        return;
+    }
+    let others: Vec<_> = (0..draw.below(9)).map(|it| format!("{}{it}", stranger(bytes))).collect();
+    let hidden = draw.pick(&[json!(secret), json!({"a": [others, {"b": secret}]})]);
+    if !hidden.is_string() && secret.bytes().all(|it| it.is_ascii_lowercase()) {
+        return;
+    }
+    let copies = json!({"u": text, "k": {text: 1}, "n": 7});
+    let mut events: Vec<_> = others.iter().map(|other| json!({"s": other})).collect();
+    events.insert(draw.below(events.len() + 1), json!({"s": hidden}));
+    let named_at = events.iter().position(|event| event["s"] == hidden).unwrap();
+    let copied_at = draw.below(events.len() + 1);
+    events.insert(copied_at, copies);
+
+    let suppress = vec![parse_path("$..s").unwrap()];
+    let response = ResponsePolicy { suppress, ..ResponsePolicy::default() };
+    let rules = Arc::new(ReplyRules { response, ..ReplyRules::default() });
+    let filter = Filter::new(rules, Scrubber::default(), None);
+    let head = Head { status: 200, headers: Map::from_iter([("link".into(), json!(text))]) };
+    let mut shown = Vec::new();
+    let result = if draw.one_in(2) {
+        let (mut stream, mut live) = (StreamFilter::new(filter, head, usize::MAX), Vec::new());
+        assert_eq!(stream.live_head().unwrap().headers, Map::new());
+        for event in &events {
+            stream.push(format!("data: {event}\n\n").as_bytes(), &mut live).unwrap();
+        }
+        let result = stream.finish(Effect::Read, &json!({}), StreamEnd::Complete, &mut live).result;
+        shown.extend((copied_at > named_at).then(|| live[copied_at].data.clone()));
+        shown.push(result.as_ref().unwrap().body[copied_at]["data"].clone());
+        result.unwrap()
+    } else {
+        let body = Ok(json!(events).to_string().into());
+        let result = filter.reply(Effect::Read, &json!({}), head, body).result.unwrap();
+        shown.push(result.body[copied_at].clone());
+        result
+    };
+    let is_clean = |copy: &str| copy.contains(REDACTED) && !copy.contains(secret.as_str());
+    assert!(is_clean(result.headers["link"].as_str().unwrap()), "{secret:?} in {result:?}");
+    for copies in shown {
+        let key = copies["k"].as_object().unwrap().keys().next().unwrap();
+        assert!(is_clean(key) && is_clean(copies["u"].as_str().unwrap()), "{secret:?} {copies}");
+        assert_eq!(copies["n"], 7);
+    }
+}
+
+pub(crate) fn a_secret_is_gone_in_any_declared_charset(bytes: &[u8]) {
+    let (draw, stranger) = (&mut Draw(bytes), stranger(bytes));
+    let label = draw.word("utf-16le|UTF-16BE|utf-16|iso-8859-1|utf-8|utf-32|utf-7|ibm500");
+    let (secret, has_secret) = (format!("é{stranger}"), !draw.one_in(4));
+    let [before, after] = [(); 2].map(|()| draw.words(WILD, 6).replace(['€', '😀'], ""));
+    let said = format!("<{before} {} {after}>", if has_secret { &secret } else { "nothing" });
+    let (essence, text) = match draw.below(4) {
+        0 => ("application/json", json!([said]).to_string()),
+        1 => ("text/event-stream", format!("data: {said}\n\n")),
+        _ => (draw.word("text/plain|application/xml"), said.clone()),
+    };
+    let mark = if label == "utf-16" { "\u{feff}" } else { "" };
+    let units = mark.encode_utf16().chain(text.encode_utf16());
+    let body: Vec<u8> = match label {
+        "utf-16le" => units.flat_map(u16::to_le_bytes).collect(),
+        "UTF-16BE" | "utf-16" => units.flat_map(u16::to_be_bytes).collect(),
+        "iso-8859-1" => units.map(|unit| unit as u8).collect(),
+        _ => text.into(),
+    };
+
+    let declared = format!("{essence}; charset={label}");
+    let headers = Map::from_iter([("content-type".into(), json!(declared))]);
+    let head = Head { status: 200, headers };
+    let filter = Filter::new(Arc::default(), scrubber(&secret), None);
+    let outcome = if essence == "text/event-stream" {
+        let (mut stream, ready) = (StreamFilter::new(filter, head, usize::MAX), &mut Vec::new());
+        let end = body.chunks(1 + draw.below(9)).find_map(|it| stream.push(it, ready).err());
+        stream.finish(Effect::Read, &json!({}), end.unwrap_or(StreamEnd::Complete), ready)
+    } else {
+        filter.reply(Effect::Read, &json!({}), head, Ok(body.clone()))
+    };
+    let result = outcome.result.unwrap();
+    assert_eq!(outcome.ending.state, State::Succeeded);
+    if matches!(label, "utf-32" | "utf-7" | "ibm500") {
+        return assert_eq!((result.body, result.truncated), (Value::Null, true));
+    }
+    let clean = said.replace(&secret, REDACTED);
+    let expected = match essence {
+        "application/json" => json!([clean]),
+        "text/event-stream" => json!([{"data": clean}]),
+        _ if has_secret => json!(clean),
+        _ => {
+            let encoded = result.body["base64"].as_str().map(|it| BASE64_STANDARD.decode(it));
+            let passed = encoded.map(Result::unwrap).or(result.body.as_str().map(Vec::from));
+            return assert_eq!(
+                (passed, &result.headers["content-type"]),
+                (Some(body), &json!(declared))
+            );
+        }
+    };
+    assert_eq!(result.body, expected);
+    assert_eq!(result.headers["content-type"], format!("{essence}; charset=utf-8"));
+}
+
 pub(crate) fn what_is_not_json_is_withheld_and_keeps_its_state(bytes: &[u8]) {
     let draw = &mut Draw(bytes);
     let (case, body) = (Case { is_stream: false, ..Case::draw(draw) }, draw.rest(JSON));
     let outcome = case.filter(case.policy(), &body);
     assert_eq!(outcome.ending.state, case.filter(ResponsePolicy::default(), &body).ending.state);
-    if !case.policy().is_empty() && !body.is_empty() && json::parse_reply(&body).is_err() {
+    let is_wide = matches!(body[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+    if !case.policy().is_empty()
+        && !body.is_empty()
+        && json::parse_reply(&body).is_err()
+        && !is_wide
+    {
         assert_eq!((outcome.result.unwrap().body, outcome.ending.lacks_body), (Value::Null, true));
     }
 }

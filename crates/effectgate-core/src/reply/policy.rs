@@ -7,6 +7,7 @@ use regex::Regex;
 use serde_json::Value;
 use serde_json_path::{JsonPath, NormalizedPath, PathElement};
 
+use super::filter::Hidden;
 use crate::json::long;
 use crate::secret::{self, REDACTED, Secret};
 
@@ -80,9 +81,14 @@ impl ResponsePolicy {
         self.forward.is_none() && self.suppress.is_empty() && self.capture.is_empty()
     }
 
-    /// Every path is looked up in the body as it came, so that none hides another's place. After an
-    /// error, nothing of `body` may be passed on.
-    pub(crate) fn apply(&self, body: &mut Value, haul: &mut Haul) -> Result<(), String> {
+    /// Every path is looked up in the body as it came, so that none hides another's place. What is
+    /// suppressed is added to `hidden`. After an error, nothing of `body` may be passed on.
+    pub(crate) fn apply(
+        &self,
+        body: &mut Value,
+        haul: &mut Haul,
+        hidden: &mut Hidden,
+    ) -> Result<(), String> {
         // A path may compare numbers, and must not look inside a marked one.
         let seen = long::rounded(body);
         let mut forwarded = self.forward.as_ref().map(|paths| {
@@ -92,10 +98,10 @@ impl ResponsePolicy {
             }
             kept
         });
-        let mut replacements = Vec::new();
+        let (mut suppressed, mut references) = (Vec::new(), Vec::new());
         for path in &self.suppress {
             let found = path.query_located(&seen).into_iter().filter(|it| !it.node().is_null());
-            replacements.extend(found.map(|it| (it.location().to_json_pointer(), REDACTED.into())));
+            suppressed.extend(found.map(|it| it.location().to_json_pointer()));
         }
         for (number, Capture { path, .. }) in self.capture.iter().enumerate() {
             for found in path.query_located(&seen) {
@@ -108,7 +114,7 @@ impl ResponsePolicy {
                     Value::String(_) => return Err(format!("`{path}` is too long to capture")),
                     _ => return Err(format!("`{path}` is to be captured, and is not a string")),
                 };
-                replacements.push((found.location().to_json_pointer(), haul.add(secret)?));
+                references.push((found.location().to_json_pointer(), haul.add(secret)?));
                 forwarded.iter_mut().for_each(|kept| kept.add(found.location()));
                 if !haul.filled.contains(&number) {
                     haul.filled.push(number);
@@ -116,7 +122,12 @@ impl ResponsePolicy {
             }
         }
 
-        for (pointer, text) in replacements {
+        for pointer in suppressed {
+            if let Some(place) = body.pointer_mut(&pointer) {
+                hidden.add(&mem::replace(place, REDACTED.into()))?;
+            }
+        }
+        for (pointer, text) in references {
             if let Some(place) = body.pointer_mut(&pointer) {
                 *place = Value::String(text);
             }

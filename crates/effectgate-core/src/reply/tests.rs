@@ -112,6 +112,8 @@ crate::secret::properties!(
     only_what_the_policy_allows_is_passed_on,
     what_is_not_json_is_withheld_and_keeps_its_state,
     json_is_read_as_serde_reads_it_or_refused,
+    a_suppressed_string_is_gone_from_the_whole_reply,
+    a_secret_is_gone_in_any_declared_charset,
 );
 
 #[test]
@@ -124,4 +126,49 @@ fn a_reply_with_too_much_to_capture_is_withheld() {
         filtered(rules, Effect::Write, 200, secrets).ending.lacks_body
     };
     assert_eq!([256, 257].map(is_withheld), [false, true]);
+}
+
+fn suppressed(body: &Value) -> CallResult {
+    let response = ResponsePolicy { suppress: paths(&["$.hide"]), ..ResponsePolicy::default() };
+    filtered(ReplyRules { response, ..ReplyRules::default() }, Effect::Read, 200, body)
+        .result
+        .unwrap()
+}
+
+#[test]
+fn short_and_common_values_do_not_wreck_the_reply() {
+    let hide = json!(["true", "US", "card", "4711", "customer", " function", 2027]);
+    let rest = json!({"live": "true", "in": "US", "card": "discard card_error", "amount": 4711,
+        "customer": "/customers/47110", "at": "2027-01-01", "said": "a function"});
+    let body =
+        suppressed(&json!({"hide": hide, "rest": rest, "url": "/?pin=4711&q=%22card%22"})).body;
+    let url = "/?pin=[redacted]&q=%22[redacted]%22";
+    assert_eq!(body, json!({"hide": "[redacted]", "rest": rest, "url": url}));
+}
+
+#[test]
+fn a_long_suppressed_text_is_removed_even_where_it_is_cut_short() {
+    let text = "a".repeat(100_000) + "b";
+    let body = suppressed(
+        &json!({"hide": text, "start": format!("<{}…", &text[..300]), "more": "a".repeat(300_000)}),
+    );
+    assert_eq!([&body.body["start"], &body.body["more"]], ["<[redacted]…", "[redacted]"]);
+}
+
+#[test]
+fn a_reply_with_too_much_to_suppress_is_withheld() {
+    let copy_among = |count: usize| {
+        let hide: Value = (0..count).map(|number| format!("p{number:05}")).collect();
+        suppressed(&json!({"hide": hide, "copy": "is p99999"})).body["copy"].take()
+    };
+    assert_eq!([100_000, 100_001].map(copy_among), [json!("is [redacted]"), Value::Null]);
+}
+
+#[test]
+fn what_a_pattern_matches_is_removed_from_keys_and_escaped_copies() {
+    let rules =
+        ReplyRules { patterns: vec![parse_pattern(r"key/\w+").unwrap()], ..ReplyRules::default() };
+    let body = json!({"a": "key/abcd", "key/abcd": "?k=key%2Fabcd"});
+    let body = filtered(rules, Effect::Read, 200, body).result.unwrap().body;
+    assert_eq!(body, json!({"a": "[redacted]", "[redacted]": "?k=[redacted]"}));
 }

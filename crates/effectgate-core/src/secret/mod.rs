@@ -1,6 +1,7 @@
 //! Secrets, references to them, and their removal from whatever comes back.
 
 mod escape;
+mod needles;
 #[cfg(test)]
 mod oracle;
 #[cfg(test)]
@@ -8,6 +9,7 @@ pub(crate) mod sample;
 mod scrub;
 
 use std::fmt;
+use std::time::Duration;
 
 use serde_json::Value;
 use zeroize::Zeroizing;
@@ -23,6 +25,23 @@ pub const REFERENCE_PREFIX: &str = "secretref_";
 
 /// The longest secret, in bytes.
 pub const MAX_BYTES: usize = 16 << 10;
+
+/// For how long a secret that has been replaced or removed is still removed from replies. Services let
+/// an old key work for up to a week beside the new one.
+pub const RETIRED_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+/// How many former values are kept of one secret.
+pub const MAX_RETIRED_PER_SECRET: usize = 16;
+
+/// How many former values are kept for one tenant's vault, and for the configuration.
+pub const MAX_RETIRED: usize = 1000;
+
+/// A shorter secret cannot be told from ordinary text, as with the password `x` that goes with an
+/// API key in basic authentication.
+pub(crate) const SHORTEST: usize = 4;
+
+/// A secret of this many bytes is unlikely to occur by chance.
+pub(crate) const DISTINCTIVE: usize = 8;
 
 /// A credential, wiped on drop. Without `Display` or `Serialize`, every read is a visible `expose`.
 #[derive(Clone, PartialEq, Eq)]
@@ -42,7 +61,7 @@ impl Secret {
     /// Whether it is long enough to be removed from every output. A shorter one, such as a PIN, would
     /// take ids and amounts with it, and is looked for only in the replies of calls that use it.
     pub fn is_distinctive(&self) -> bool {
-        self.0.len() >= 8
+        self.0.len() >= DISTINCTIVE
     }
 }
 
@@ -106,5 +125,6 @@ mod tests {
         a_planted_secret_is_gone,
         text_without_a_secret_is_unchanged,
         what_would_be_found_has_a_beginning,
+        a_listing_finds_what_an_automaton_finds,
     );
 }

@@ -1,7 +1,7 @@
 //! What holds for the scrubber, whatever the text.
 
-use crate::secret::REDACTED;
 use crate::secret::sample::{Draw, Planted, WILD, scrubber, stranger};
+use crate::secret::{REDACTED, Scrubber, Secret};
 
 pub(crate) fn a_planted_secret_is_gone(bytes: &[u8]) {
     let draw = &mut Draw(bytes);
@@ -46,4 +46,17 @@ pub(crate) fn what_would_be_found_has_a_beginning(bytes: &[u8]) {
             assert!(is_right, "{found:?} at {cut} in {planted:?}");
         }
     }
+}
+
+pub(crate) fn a_listing_finds_what_an_automaton_finds(bytes: &[u8]) {
+    let draw = &mut Draw(bytes);
+    // Few pieces, so that secrets begin with each other and overlap.
+    let pieces = draw.pick(&["ab|a|b|abab", "a|b| |%41|é|-"]);
+    let secrets: Vec<_> = (0..draw.below(8)).map(|_| Secret::new(draw.words(pieces, 9))).collect();
+    let echoes = secrets.iter().map(|it| draw.words(pieces, 3) + it.expose()).collect::<String>();
+    let text = [echoes.as_bytes(), &draw.rest(pieces)].concat();
+    let listing = Scrubber::listing(secrets.iter().map(Secret::expose));
+    let automaton = Scrubber::new(&secrets).unwrap();
+    assert_eq!(listing.find(&text), automaton.find(&text), "{text:?}");
+    assert_eq!(listing.beginning(&text), automaton.beginning(&text), "{text:?}");
 }

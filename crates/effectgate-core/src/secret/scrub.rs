@@ -5,16 +5,12 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::Value;
 
 use super::escape::{self, Unescaped};
-use super::{REDACTED, Secret};
-
-/// A shorter secret cannot be told from ordinary text, as with the password `x` that goes with an
-/// API key in basic authentication.
-const SHORTEST: usize = 4;
+use super::needles::{Needles, Reach};
+use super::{MAX_BYTES, REDACTED, SHORTEST, Secret};
 
 /// How many times over a secret may have been escaped: a URL in a URL in JSON text, say.
 const LAYERS: usize = 3;
@@ -24,8 +20,8 @@ const LAYERS: usize = 3;
 #[error("the secrets are too long to be removed from replies")]
 pub struct TooLong;
 
-/// Removes known secrets: as they are, escaped for a URL, JSON or HTML, in hexadecimal, or anywhere
-/// inside base64. The default knows none.
+/// Removes known secrets: as they are, escaped for a URL, JSON or HTML, in hexadecimal or UTF-16, or
+/// anywhere inside base64. The default knows none.
 ///
 /// It undoes the text's escapes, and does not list the secret's spellings, so that its cost hardly
 /// depends on how many secrets there are.
@@ -41,24 +37,38 @@ pub struct Beginning {
     pub matched: usize,
 }
 
-struct Needles {
-    automaton: AhoCorasick,
-    sorted: Vec<Vec<u8>>,
-}
-
 impl Scrubber {
     /// A scrubber for these secrets.
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a Secret>) -> Result<Self, TooLong> {
-        let mut sorted: Vec<_> = secrets.into_iter().flat_map(encodings).collect();
-        if sorted.is_empty() {
+        let needles: Vec<_> = secrets.into_iter().flat_map(|it| encodings(it.expose())).collect();
+        if needles.is_empty() {
             return Ok(Self::default());
         }
-        sorted.sort_unstable();
-        sorted.dedup();
-        // A DFA would take megabytes for one long token.
-        let kind = Some(AhoCorasickKind::ContiguousNFA);
-        let automaton = AhoCorasick::builder().kind(kind).build(&sorted).map_err(|_| TooLong)?;
-        Ok(Self(vec![Arc::new(Needles { automaton, sorted })]))
+        Ok(Self(vec![Arc::new(Needles::compiled(needles)?)]))
+    }
+
+    /// A scrubber for secrets that are many, or change often. It is far cheaper to make than with
+    /// [`Self::new`], and also removes a long secret of which only the first 256 bytes or more are there.
+    pub fn listing<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::of(secrets.into_iter().flat_map(encodings), Reach::Anywhere)
+    }
+
+    /// A scrubber for someone else's secrets. They have no [beginning](Self::beginning), so no stream
+    /// pauses at one, and nobody can guess them a byte at a time.
+    pub fn unsplit<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::of(secrets.into_iter().flat_map(encodings), Reach::Unsplit)
+    }
+
+    /// A scrubber for values that may also occur by chance. It removes them only as whole words, and
+    /// neither from numbers nor from keys that are plain names.
+    pub(crate) fn of_words<'a>(words: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::of(words.into_iter().flat_map(spellings), Reach::Word)
+    }
+
+    fn of(needles: impl Iterator<Item = Vec<u8>>, reach: Reach) -> Self {
+        let needles: Vec<_> = needles.collect();
+        let needles = (!needles.is_empty()).then(|| Arc::new(Needles::listed(needles, reach)));
+        Self(Vec::from_iter(needles))
     }
 
     /// One that also knows the secrets of `other`.
@@ -94,23 +104,40 @@ impl Scrubber {
         self.value_but(value, &|_| false);
     }
 
-    /// The same, but for the strings that are `ours`, and so hold a secret only by chance.
+    /// Removes them as [`Self::value`] does, but not from the strings that are `ours`, and so hold a
+    /// secret only by chance.
     pub(crate) fn value_but(&self, value: &mut Value, ours: &impl Fn(&str) -> bool) {
-        let is_tainted = |text: &str| !self.find(text.as_bytes()).is_empty();
+        let is_firm = |needles: &&Arc<Needles>| needles.reach != Reach::Word;
+        if !self.0.is_empty() {
+            self.walk(value, &Self(self.0.iter().filter(is_firm).cloned().collect()), ours);
+        }
+    }
+
+    /// `wordless` is the part of this scrubber that applies to names and numbers.
+    fn walk(&self, value: &mut Value, wordless: &Self, ours: &impl Fn(&str) -> bool) {
+        let for_key = |key: &str| {
+            let is_name = key.bytes().all(|it| it.is_ascii_alphabetic() || it == b'_');
+            if is_name { wordless } else { self }
+        };
         match value {
-            _ if self.0.is_empty() => {}
-            Value::String(text) if is_tainted(text) && !ours(text) => *text = self.text(text),
-            Value::Number(number) if is_tainted(&number.to_string()) => *value = REDACTED.into(),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.value_but(item, ours)),
+            Value::String(text) if self.is_in(text) && !ours(text) => *text = self.text(text),
+            Value::Number(number) if wordless.is_in(&number.to_string()) => {
+                *value = REDACTED.into();
+            }
+            Value::Array(items) => items.iter_mut().for_each(|it| self.walk(it, wordless, ours)),
             Value::Object(members) => {
-                if members.keys().any(|key| is_tainted(key)) {
+                if members.keys().any(|key| for_key(key).is_in(key)) {
                     let tainted = std::mem::take(members).into_iter();
-                    *members = tainted.map(|(key, it)| (self.text(&key), it)).collect();
+                    *members = tainted.map(|(key, it)| (for_key(&key).text(&key), it)).collect();
                 }
-                members.values_mut().for_each(|member| self.value_but(member, ours));
+                members.values_mut().for_each(|member| self.walk(member, wordless, ours));
             }
             _ => {}
         }
+    }
+
+    fn is_in(&self, text: &str) -> bool {
+        !self.find(text.as_bytes()).is_empty()
     }
 
     /// Where the secrets are, in order and apart.
@@ -120,23 +147,20 @@ impl Scrubber {
 
     /// The longest end of `text` that a secret begins with.
     pub fn beginning(&self, text: &[u8]) -> Option<Beginning> {
-        let longest = self.0.iter().map(|needles| needles.automaton.max_pattern_len()).max()?;
+        let longest = self.0.iter().map(|needles| needles.look_back).max()?;
         let skipped = text.len().saturating_sub(longest * escape::LONGEST);
         let found = self.beginning_under(&text[skipped..], LAYERS)?;
         Some(Beginning { start: skipped + found.start, ..found })
     }
 
     fn find_under(&self, text: &[u8], layers: usize) -> Vec<Range<usize>> {
-        let mut fitting =
-            self.0.iter().filter(|it| it.automaton.min_pattern_len() <= text.len()).peekable();
+        let mut fitting = self.0.iter().filter(|it| it.shortest <= text.len()).peekable();
         if fitting.peek().is_none() {
             return Vec::new();
         }
         let mut spans = Vec::new();
         for needles in fitting {
-            // One secret may begin inside another.
-            let found = needles.automaton.find_overlapping_iter(text);
-            found.for_each(|found| join(&mut spans, found.range()));
+            needles.find(text, |found| join(&mut spans, found));
         }
         for (plain, layers) in readings(text, layers) {
             let hidden = self.find_under(&plain.bytes, layers);
@@ -178,16 +202,6 @@ impl fmt::Debug for Scrubber {
     }
 }
 
-impl Needles {
-    fn beginning(&self, text: &[u8]) -> Option<usize> {
-        (text.len().saturating_sub(self.automaton.max_pattern_len())..text.len()).find(|start| {
-            let end = &text[*start..];
-            let next = self.sorted.partition_point(|needle| needle.as_slice() <= end);
-            self.sorted.get(next).is_some_and(|needle| needle.starts_with(end))
-        })
-    }
-}
-
 /// What `text` may have been before it was escaped, each with how many more layers it may have.
 fn readings(text: &[u8], layers: usize) -> impl Iterator<Item = (Unescaped, usize)> {
     let all = layers.checked_sub(1).and_then(|left| Some((Unescaped::of(text)?, left)));
@@ -206,18 +220,36 @@ fn join(spans: &mut Vec<Range<usize>>, span: Range<usize>) {
     }
 }
 
-/// What `secret` may look like, once any escapes around it are undone.
-fn encodings(secret: &Secret) -> Vec<Vec<u8>> {
-    let text = secret.expose();
-    if text.len() < SHORTEST {
-        return Vec::new();
+/// What `text` may look like as text, once any escapes around it are undone.
+fn spellings(text: &str) -> Vec<Vec<u8>> {
+    let in_a_form = text.contains(' ').then(|| text.replace(' ', "+"));
+    // Undoing the escapes around it also undoes whatever looks like one within it.
+    let layers = |spelling: String| {
+        std::iter::successors(Some(spelling.into_bytes()), |it| Some(Unescaped::of(it)?.bytes))
+            .take(1 + LAYERS)
+    };
+    let all = [text.to_owned()].into_iter().chain(in_a_form).flat_map(layers);
+    all.filter(|it| it.len() >= SHORTEST).collect()
+}
+
+/// Its spellings, and what `text` looks like in hexadecimal, in UTF-16 and inside base64.
+fn encodings(text: &str) -> Vec<Vec<u8>> {
+    let mut needles = spellings(text);
+    // What is longer than any credential is a document, and would take ten times its size.
+    if !(SHORTEST..=MAX_BYTES).contains(&text.len()) {
+        return needles;
     }
-    let mut needles = vec![hex::encode(text).into_bytes(), hex::encode_upper(text).into_bytes()];
-    for spelling in [text.to_owned(), text.replace(' ', "+")].map(String::into_bytes) {
-        // Undoing the escapes around it also undoes whatever looks like one within it.
-        let layers = std::iter::successors(Some(spelling), |it| Some(Unescaped::of(it)?.bytes));
-        needles.extend(layers.take(1 + LAYERS).filter(|it| it.len() >= SHORTEST));
+    needles.extend([hex::encode(text), hex::encode_upper(text)].map(String::into_bytes));
+    // A file does not say that it is in UTF-16, and bare `utf-16` does not say in which order. Without
+    // the zero at its end or start, ASCII is the same in both.
+    let wide = |order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect::<Vec<_>>();
+    let mut little = wide(u16::to_le_bytes);
+    if text.is_ascii() {
+        little.pop();
+    } else {
+        needles.push(wide(u16::to_be_bytes));
     }
+    needles.push(little);
     for lead in 0..3 {
         let shifted = [&[0; 2][..lead], text.as_bytes()].concat();
         // The digits at either end share their bits with whatever surrounds the secret.
@@ -228,6 +260,7 @@ fn encodings(secret: &Secret) -> Vec<Vec<u8>> {
             needles.push(encoded[own_digits.clone()].into());
         }
     }
+    needles.dedup();
     needles
 }
 

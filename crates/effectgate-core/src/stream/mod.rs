@@ -1,16 +1,19 @@
 //! Replies that are server-sent events, filtered one event at a time.
 
+mod held;
 #[cfg(test)]
 mod oracle;
 mod splice;
 mod sse;
+mod strand;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::splice::Splicer;
+pub(crate) use self::splice::Splicer;
 pub use self::sse::{Parser, RawEvent, TooLarge, write};
+use crate::http::charset::{Charset, relabel};
 use crate::json;
 use crate::outcome::Outcome;
 use crate::reply::{Filter, Head, NOT_JSON};
@@ -94,9 +97,10 @@ impl StreamEnd {
 pub struct StreamFilter {
     filter: Filter,
     head: Head,
-    parser: Parser,
+    /// None if the stream is in a charset that cannot be read.
+    parser: Option<Parser>,
     splicer: Splicer,
-    kept: Vec<Value>,
+    kept: Vec<StreamEvent>,
     kept_bytes: usize,
     events: u64,
     bytes_in: u64,
@@ -108,25 +112,29 @@ pub struct StreamFilter {
 
 impl StreamFilter {
     /// `max_event` is the size of the largest event.
-    pub fn new(filter: Filter, head: Head, max_event: usize) -> Self {
+    pub fn new(filter: Filter, mut head: Head, max_event: usize) -> Self {
+        let media_type = head.headers.get("content-type").and_then(Value::as_str);
+        let charset = Charset::declared(media_type.unwrap_or_default());
+        relabel(&mut head.headers, "content-type");
         Self {
             filter,
             head,
-            parser: Parser::new(max_event),
+            fault: charset.as_ref().err().cloned(),
+            parser: charset.ok().map(|charset| Parser::new(max_event).reading(charset)),
             splicer: Splicer::default(),
             kept: Vec::new(),
             kept_bytes: 0,
             events: 0,
             bytes_in: 0,
             original: Vec::new(),
-            fault: None,
         }
     }
 
     /// The head for a live listener. There is none where secrets are captured: no
     /// reference is shown before its secret is committed.
     pub fn live_head(&self) -> Option<Head> {
-        let Head { status, headers } = self.head.clone();
+        let Head { status, mut headers } = self.head.clone();
+        self.filter.drop_unchecked(&mut headers);
         (!self.captures()).then(|| Head { status, headers: self.filter.headers(headers) })
     }
 
@@ -142,14 +150,14 @@ impl StreamFilter {
             self.original.extend_from_slice(bytes);
         }
         let mut parsed = Vec::new();
-        let fits = self.parser.push(bytes, &mut parsed);
+        let fits = self.parser.as_mut().ok_or(StreamEnd::Withheld)?.push(bytes, &mut parsed);
         for event in parsed {
             let event = self.filtered(event).map_err(|why| {
                 self.fault = Some(why);
                 StreamEnd::Withheld
             })?;
             let released = self.splicer.push(event, &self.filter.scrubber);
-            self.release(released, ready);
+            self.release(released.map_err(|_| StreamEnd::TooLarge)?, ready);
         }
         fits.map_err(|TooLarge| StreamEnd::TooLarge)
     }
@@ -163,18 +171,24 @@ impl StreamFilter {
         mut end: StreamEnd,
         ready: &mut Vec<StreamEvent>,
     ) -> Outcome {
-        if end == StreamEnd::Complete && self.parser.is_within_event() {
+        if end == StreamEnd::Complete && self.parser.as_ref().is_some_and(Parser::is_within_event) {
             end = StreamEnd::ClosedEarly;
         }
         let is_complete = end == StreamEnd::Complete;
-        let last = std::mem::take(&mut self.splicer).finish(is_complete);
+        let last = self.splicer.flush(is_complete);
         self.release(last, ready);
 
         let Self { mut filter, head: Head { status, headers }, mut kept, events, .. } = self;
+        // An early event may repeat what a later one gave to be captured or suppressed.
+        kept.iter_mut().for_each(|event| scrub(&filter, event));
+        if filter.has_learned() {
+            let mut splicer = Splicer::default();
+            let passed = kept.into_iter().map_while(|it| splicer.push(it, &filter.scrubber).ok());
+            kept = passed.flatten().collect();
+            kept.extend(splicer.flush(is_complete));
+        }
         let stored = kept.len();
-        // An early event may repeat what a later one gave to be captured.
-        kept.iter_mut().for_each(|event| filter.scrub(event));
-        let mut outcome = Outcome::http(effect, status, headers, Ok(kept.into()));
+        let mut outcome = Outcome::http(effect, status, headers, Ok(json!(kept)));
         let is_partial = !is_complete || events > stored as u64;
         outcome = filter.rules.judge(effect, arguments, outcome, is_partial);
         (outcome.ending.bytes_in, outcome.ending.lacks_body) = (self.bytes_in, !is_complete);
@@ -187,7 +201,9 @@ impl StreamFilter {
             }
         }
         let filtered = match self.fault {
-            Some(why) if !filter.rules.response.capture.is_empty() => Err(why),
+            Some(why) if self.parser.is_none() || !filter.rules.response.capture.is_empty() => {
+                Err(why)
+            }
             _ => Ok(is_complete),
         };
         let outcome = filter.finish(outcome, filtered);
@@ -201,7 +217,7 @@ impl StreamFilter {
     fn filtered(&mut self, RawEvent { event, id, data }: RawEvent) -> Result<StreamEvent, String> {
         let is_structured = data.trim_start().starts_with(['{', '[']);
         let data = match is_structured.then(|| json::parse_reply(data.as_bytes()).ok()).flatten() {
-            Some(mut value) => self.filter.json(&mut value).map(|()| value)?,
+            Some(mut value) => self.filter.event(&mut value).map(|()| value)?,
             None if self.filter.rules.response.is_empty() || data == DONE || data.is_empty() => {
                 self.filter.text(&data).into()
             }
@@ -212,15 +228,25 @@ impl StreamFilter {
     }
 
     fn release(&mut self, events: Vec<StreamEvent>, ready: &mut Vec<StreamEvent>) {
-        for event in events {
+        // Those that were held back may repeat what the last one has shown to be secret.
+        let is_stale = events.len() > 1 && self.filter.has_learned();
+        for mut event in events {
+            if is_stale {
+                scrub(&self.filter, &mut event);
+            }
             self.events += 1;
             if self.kept_bytes <= MAX_KEPT {
                 self.kept_bytes += size(&event);
-                self.kept.extend((self.kept_bytes <= MAX_KEPT).then(|| json!(event)));
+                self.kept.extend((self.kept_bytes <= MAX_KEPT).then(|| event.clone()));
             }
             ready.push(event);
         }
     }
+}
+
+fn scrub(filter: &Filter, StreamEvent { event, id, data }: &mut StreamEvent) {
+    filter.scrub(data);
+    [event, id].into_iter().flatten().for_each(|text| *text = filter.text(text));
 }
 
 #[cfg(test)]

@@ -1,150 +1,286 @@
 //! Removing a secret that is split across events, as a model's output would split it.
 //!
-//! Clients join the strings that stand at one place in successive events. So do we, as far as they could
-//! be the beginning of a secret, and hold their events back until the next piece tells.
+//! Clients join the pieces of a [strand](super::strand). So do we, as far as they could be the beginning
+//! of a secret, and hold their events back until the next piece tells.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap};
+use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::StreamEvent;
-use crate::json::{Path, each_string};
-use crate::secret::{REDACTED, Scrubber};
+use super::held::{Held, Part};
+use super::strand::{self, Kind, Piece, Strand, Visitor};
+use crate::secret::Scrubber;
 use crate::shape::size;
 
 /// Nearly any text ends in a byte or two of some secret, so fewer than this delay no event. The rest of
 /// the secret is removed all the same.
 const TELLING: usize = 4;
 
-/// Beyond this many events or bytes, what is held back is redacted and let go.
+/// Beyond this many events or bytes, the oldest beginning that is held back is redacted and let go.
 const MAX_HELD: usize = 256;
 const MAX_HELD_BYTES: usize = 8 << 20;
 
-/// The most places that are followed. Beyond it, those that hold nothing back are forgotten.
-const MAX_PLACES: usize = 4096;
+/// The most strands that may end in a beginning at one time, and the size of those beginnings. To forget
+/// one would let the rest of its secret pass.
+const MAX_STRANDS: usize = 250_000;
+const MAX_STRAND_BYTES: usize = 32 << 20;
+
+/// Most guessed strands never get a second piece, so only the latest are followed: between this many
+/// and twice as many.
+const MAX_GUESSED: usize = 4096;
+
+/// How many of the strands that hold events back are checked when the stream says that something has ended.
+const MAX_ENDED: usize = 512;
+
+/// There are more strands than can be followed.
+#[derive(Debug)]
+pub(crate) struct TooManyStrands;
 
 #[derive(Default)]
-pub(super) struct Splicer {
+pub(crate) struct Splicer {
     held: Held,
-    /// By the JSON Pointer of their place.
-    tails: HashMap<String, Tail>,
+    tails: Tails,
+    /// The newer guessed strands, and the older.
+    guessed: [Tails; 2],
+    /// The strands that hold events back, each after the number of the first of those.
+    holding: BTreeSet<(u64, u64)>,
+    /// Their tails, by their keys.
+    holds: HashMap<u64, (Kind, Arc<Tail>)>,
 }
 
+/// By the key of their strand.
 #[derive(Default)]
-struct Held {
-    /// Each with its size, once that has been needed.
-    events: VecDeque<(StreamEvent, usize)>,
-    /// The number of the first, counting all events.
-    first: u64,
+struct Tails {
+    by_key: HashMap<u64, Arc<Tail>>,
+    bytes: usize,
 }
 
-/// The end of what has come at one place, which a secret begins with.
-#[derive(Default)]
+/// The end of a strand, which a secret begins with. Strands that end in the same pieces share one.
 struct Tail {
-    text: String,
-    /// The events that gave it, oldest first, and how many bytes of the end of each one's string.
-    pieces: VecDeque<(u64, usize)>,
+    bytes: Vec<u8>,
+    /// Where those came from, oldest first.
+    parts: Vec<Part>,
     is_telling: bool,
+    /// The indexes of the last piece, if it is telling.
+    indexes: Vec<u64>,
+}
+
+/// One event on its way through the splicer.
+struct Step<'a> {
+    splicer: &'a mut Splicer,
+    scrubber: &'a Scrubber,
+    pieces: usize,
 }
 
 impl Splicer {
-    /// Takes an event that has no whole secret in it, and gives those that may go.
-    pub(super) fn push(&mut self, mut event: StreamEvent, scrubber: &Scrubber) -> Vec<StreamEvent> {
-        let number = self.held.first + self.held.events.len() as u64;
-        each_string(&mut event.data, &Path::Root, &mut |path, text| {
-            if !text.is_empty() {
-                self.follow(path.pointer(), number, text, scrubber);
-            }
-        });
-        if self.tails.len() > MAX_PLACES {
-            self.tails.retain(|_, tail| tail.is_telling);
+    /// Takes an event that has no whole secret in a string, and gives those that may go. After an
+    /// error, the event is lost and only [`Self::flush`] may follow.
+    pub(crate) fn push(
+        &mut self,
+        event: StreamEvent,
+        scrubber: &Scrubber,
+    ) -> Result<Vec<StreamEvent>, TooManyStrands> {
+        let mut step = Step { splicer: self, scrubber, pieces: 0 };
+        strand::walk(event.event.as_deref(), &event.data, &mut step);
+        if self.is_lost() {
+            return Err(TooManyStrands);
         }
-
-        let telling = self.tails.values().filter(|tail| tail.is_telling);
-        let needed = telling.filter_map(|tail| Some(tail.pieces.front()?.0)).min();
-        let bytes = needed.map_or(0, |_| size(&event));
-        self.held.events.push_back((event, bytes));
-        let is_full = self.held.events.len() > MAX_HELD
-            || self.held.events.iter().map(|(_, bytes)| bytes).sum::<usize>() > MAX_HELD_BYTES;
-        if is_full {
-            self.redact_tails();
-        }
-        self.held.release(needed.filter(|_| !is_full).unwrap_or(number + 1))
-    }
-
-    /// The events that are left. If the stream was cut, it may have been in the middle of a secret.
-    pub(super) fn finish(mut self, is_complete: bool) -> Vec<StreamEvent> {
-        if !is_complete {
-            self.redact_tails();
-        }
-        self.held.release(u64::MAX)
-    }
-
-    fn follow(&mut self, place: String, number: u64, text: &mut String, scrubber: &Scrubber) {
-        let mut tail = self.tails.remove(&place).unwrap_or_default();
-        if !tail.text.is_empty() {
-            let before = tail.text.len();
-            let found = scrubber.find([&tail.text, text.as_str()].concat().as_bytes());
-            if let Some(secret) = found.iter().find(|it| it.start < before && before < it.end) {
-                self.held.cut(&place, &tail, before - secret.start, "");
-                text.replace_range(..text.ceil_char_boundary(secret.end - before), REDACTED);
-                tail = Tail::default();
+        let bytes = if self.holding.is_empty() { 0 } else { size(&event) };
+        self.held.push(event, bytes);
+        let mut ready = Vec::new();
+        loop {
+            let needed = self.holding.first().map_or(u64::MAX, |(event, _)| *event);
+            self.held.release(needed, &mut ready);
+            if !self.held.is_over(MAX_HELD, MAX_HELD_BYTES) || !self.redact_oldest() {
+                return Ok(ready);
             }
         }
+    }
 
-        tail.text.push_str(text);
-        tail.pieces.push_back((number, text.len()));
-        if let Some(beginning) = scrubber.beginning(tail.text.as_bytes()) {
-            tail.drop_front(tail.text.floor_char_boundary(beginning.start));
-            tail.is_telling = beginning.matched >= TELLING;
-            self.tails.insert(place, tail);
+    /// The events that are held back. Unless the stream `is_complete`, it may be in the middle of a secret.
+    pub(crate) fn flush(&mut self, is_complete: bool) -> Vec<StreamEvent> {
+        while !is_complete && self.redact_oldest() {}
+        let mut ready = Vec::new();
+        self.held.release(u64::MAX, &mut ready);
+        ready
+    }
+
+    /// Passes `data` at once, as a stream's next event or its last.
+    pub(crate) fn pass(
+        &mut self,
+        data: Value,
+        is_last: bool,
+        scrubber: &Scrubber,
+    ) -> Result<Value, TooManyStrands> {
+        let mut ready = self.push(StreamEvent { event: None, id: None, data }, scrubber)?;
+        ready.extend(self.flush(is_last));
+        Ok(ready.pop().map(|event| event.data).unwrap_or_default())
+    }
+
+    fn is_lost(&self) -> bool {
+        self.tails.by_key.len() > MAX_STRANDS || self.tails.bytes > MAX_STRAND_BYTES
+    }
+
+    /// Says whether anything was held back. The strand is still followed.
+    fn redact_oldest(&mut self) -> bool {
+        let oldest = self.holding.first().map(|(_, key)| *key);
+        let tail = oldest.and_then(|key| self.let_go(key));
+        tail.inspect(|tail| self.held.cut(&tail.parts)).is_some()
+    }
+
+    fn let_go(&mut self, key: u64) -> Option<Arc<Tail>> {
+        let (_, tail) = self.holds.remove(&key)?;
+        self.holding.remove(&(tail.first_event(), key));
+        Some(tail)
+    }
+
+    fn take(&mut self, Strand { key, kind }: Strand) -> Option<Arc<Tail>> {
+        // A guessed strand may hold events back though it has been forgotten.
+        if !self.holds.is_empty() {
+            self.let_go(key);
+        }
+        match kind {
+            Kind::Guessed => self.guessed.iter_mut().find_map(|tails| tails.take(key)),
+            Kind::Place | Kind::Indexed => self.tails.take(key),
         }
     }
 
-    fn redact_tails(&mut self) {
-        for (place, tail) in self.tails.iter_mut().filter(|(_, tail)| tail.is_telling) {
-            self.held.cut(place, tail, tail.text.len(), REDACTED);
-            tail.pieces.clear();
+    fn put(&mut self, Strand { key, kind }: Strand, tail: &Arc<Tail>, may_hold: bool) {
+        if may_hold && tail.is_telling {
+            self.holding.insert((tail.first_event(), key));
+            self.holds.insert(key, (kind, Arc::clone(tail)));
         }
-        if self.tails.len() > MAX_PLACES {
-            self.tails.clear();
+        if kind != Kind::Guessed {
+            return self.tails.put(key, tail);
         }
+        let [newer, _] = &mut self.guessed;
+        newer.put(key, tail);
+        if newer.by_key.len() >= MAX_GUESSED || newer.bytes > MAX_HELD_BYTES {
+            self.guessed = [Tails::default(), mem::take(newer)];
+        }
+    }
+}
+
+impl Visitor for Step<'_> {
+    fn piece(&mut self, piece: &Piece<'_>) {
+        let (event, range) = (self.splicer.held.next(), 0..piece.bytes.len());
+        let part = Part { event, piece: self.pieces, range };
+        self.pieces += 1;
+        if piece.bytes.is_empty() || self.splicer.is_lost() {
+            return;
+        }
+        if !piece.is_text {
+            for range in self.scrubber.find(piece.bytes) {
+                self.splicer.held.cut(&[Part { range, ..part.clone() }]);
+            }
+        }
+        let alone = self.tail(piece, piece.bytes, std::slice::from_ref(&part));
+        // What has become of each tail so far. The guessed strands come last.
+        let mut followed: Vec<(Arc<Tail>, Option<Arc<Tail>>, Kind)> = Vec::new();
+        for strand in piece.strands() {
+            let (mut next, mut is_only_guessed) = (None, false);
+            if let Some(tail) = self.splicer.take(strand) {
+                let known = followed.iter().position(|(it, ..)| Arc::ptr_eq(it, &tail));
+                let at = known.unwrap_or_else(|| {
+                    let next = self.follow(&tail, piece, &part);
+                    followed.push((tail, next, strand.kind));
+                    followed.len() - 1
+                });
+                next.clone_from(&followed[at].1);
+                is_only_guessed = next.is_some() && followed[at].2 == Kind::Guessed;
+            }
+            // A wrong guess would never get its next piece, and so would stall the stream. So a guess
+            // holds nothing back until it has joined two pieces that no other strand has.
+            let may_hold = strand.kind != Kind::Guessed || is_only_guessed;
+            if let Some(tail) = next.as_ref().or(alone.as_ref()) {
+                self.splicer.put(strand, tail, may_hold);
+            }
+        }
+    }
+
+    fn end(&mut self, indexes: &[u64]) {
+        let has_ended = |(kind, tail): &(Kind, Arc<Tail>)| {
+            *kind != Kind::Place && indexes.iter().all(|index| tail.indexes.contains(index))
+        };
+        // One event may end very many strands, and must not have each look at all the others.
+        let oldest = self.splicer.holding.iter().take(MAX_ENDED).map(|(_, key)| *key);
+        let ended = oldest.filter(|key| self.splicer.holds.get(key).is_some_and(has_ended));
+        for key in ended.collect::<Vec<_>>() {
+            self.splicer.let_go(key);
+        }
+    }
+}
+
+impl Step<'_> {
+    /// Cuts out the secrets that `piece` completes. It gives the new tail, if that has any of the old.
+    fn follow(&mut self, tail: &Tail, piece: &Piece<'_>, part: &Part) -> Option<Arc<Tail>> {
+        let (before, joined) = (tail.bytes.len(), [&tail.bytes, piece.bytes].concat());
+        let parts = [&tail.parts, std::slice::from_ref(part)].concat();
+        for secret in self.scrubber.find(&joined) {
+            if secret.start < before && before < secret.end {
+                let range = whole_characters(piece, &joined, secret);
+                self.splicer.held.cut(&within(&parts, range));
+            }
+        }
+        self.tail(piece, &joined, &parts).filter(|next| next.parts.len() > 1)
+    }
+
+    /// The tail of `bytes`, which are made of `parts` and end in `piece`.
+    fn tail(&self, piece: &Piece<'_>, bytes: &[u8], parts: &[Part]) -> Option<Arc<Tail>> {
+        let beginning = self.scrubber.beginning(bytes)?;
+        let range = whole_characters(piece, bytes, beginning.start..bytes.len());
+        let is_telling = beginning.matched >= TELLING;
+        Some(Arc::new(Tail {
+            bytes: bytes[range.clone()].to_vec(),
+            parts: within(parts, range),
+            is_telling,
+            indexes: if is_telling { piece.indexes().to_vec() } else { Vec::new() },
+        }))
+    }
+}
+
+impl Tails {
+    fn take(&mut self, key: u64) -> Option<Arc<Tail>> {
+        self.by_key.remove(&key).inspect(|tail| self.bytes -= tail.bytes.len())
+    }
+
+    fn put(&mut self, key: u64, tail: &Arc<Tail>) {
+        self.bytes += tail.bytes.len();
+        self.by_key.insert(key, Arc::clone(tail));
     }
 }
 
 impl Tail {
-    fn drop_front(&mut self, length: usize) {
-        self.text = self.text.split_off(length);
-        let mut left = self.text.len();
-        for (_, length) in self.pieces.iter_mut().rev() {
-            *length = left.min(*length);
-            left -= *length;
-        }
-        self.pieces.retain(|(_, length)| *length > 0);
+    fn first_event(&self) -> u64 {
+        self.parts.first().map_or(0, |part| part.event)
     }
 }
 
-impl Held {
-    /// Puts `mark` in place of the last `length` bytes of `tail`, in the events that are still here.
-    fn cut(&mut self, place: &str, tail: &Tail, mut length: usize, mut mark: &str) {
-        for (number, piece) in tail.pieces.iter().rev() {
-            let index = number.checked_sub(self.first).map(|index| index as usize);
-            let event = index.and_then(|index| self.events.get_mut(index));
-            if let Some(Value::String(text)) = event.and_then(|(it, _)| it.data.pointer_mut(place))
-            {
-                text.truncate(
-                    text.floor_char_boundary(text.len().saturating_sub(length.min(*piece))),
-                );
-                text.push_str(std::mem::take(&mut mark));
-            }
-            length = length.saturating_sub(*piece);
-        }
-    }
+/// What `range` covers of `parts`, which lie end to end.
+fn within(parts: &[Part], range: Range<usize>) -> Vec<Part> {
+    let mut at = 0;
+    let covered = parts.iter().filter_map(|part| {
+        let (from, length) = (at, part.range.len());
+        at += length;
+        let [start, end] =
+            [range.start, range.end].map(|it| part.range.start + it.clamp(from, at) - from);
+        (start < end).then_some(Part { range: start..end, ..*part })
+    });
+    covered.collect()
+}
 
-    /// The events before the one with this number.
-    fn release(&mut self, before: u64) -> Vec<StreamEvent> {
-        let count = before.saturating_sub(self.first).min(self.events.len() as u64);
-        self.first += count;
-        self.events.drain(..count as usize).map(|(event, _)| event).collect()
+/// `range` of `bytes`, widened so that it cuts no character of a text in two.
+fn whole_characters(piece: &Piece<'_>, bytes: &[u8], mut range: Range<usize>) -> Range<usize> {
+    let is_inside = |at: usize| piece.is_text && bytes.get(at).is_some_and(|it| it >> 6 == 0b10);
+    while range.start > 0 && is_inside(range.start) {
+        range.start -= 1;
     }
+    while is_inside(range.end) {
+        range.end += 1;
+    }
+    range
 }

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use super::StreamEvent;
+use crate::http::charset::{Charset, Transcoder};
 
 /// The room that is kept between lines. A stream may wait for hours after one long event.
 const KEPT_BYTES: usize = 4 << 10;
@@ -26,6 +27,7 @@ pub struct TooLarge;
 /// Reads events from bytes, however they are cut. Comments are dropped.
 pub struct Parser {
     max_event: usize,
+    transcoder: Option<Transcoder>,
     line: Vec<u8>,
     event: RawEvent,
     has_data: bool,
@@ -40,6 +42,7 @@ impl Parser {
     pub fn new(max_event: usize) -> Self {
         Self {
             max_event,
+            transcoder: None,
             line: Vec::new(),
             event: RawEvent::default(),
             has_data: false,
@@ -49,8 +52,16 @@ impl Parser {
         }
     }
 
+    /// Has it read a stream that declares `charset`. The default is UTF-8.
+    #[must_use]
+    pub fn reading(self, charset: Option<Charset>) -> Self {
+        Self { transcoder: charset.and_then(Charset::transcoder), ..self }
+    }
+
     /// Adds to `events` each that `bytes` complete.
     pub fn push(&mut self, bytes: &[u8], events: &mut Vec<RawEvent>) -> Result<(), TooLarge> {
+        let text = self.transcoder.as_mut().map(|transcoder| transcoder.push(bytes));
+        let bytes = text.as_deref().map_or(bytes, str::as_bytes);
         for piece in bytes.split_inclusive(|byte| matches!(byte, b'\r' | b'\n')) {
             if std::mem::replace(&mut self.after_return, piece.ends_with(b"\r")) && piece == b"\n" {
                 continue;

@@ -61,9 +61,50 @@ fn an_end_within_an_event_is_an_early_close() {
     assert_eq!((result.body, result.truncated), (json!([{"data": "a"}]), true));
 }
 
+/// Passes on a piece of one choice, and gives the text of the events that this lets go.
+fn choice(
+    filter: &mut StreamFilter,
+    index: usize,
+    text: &str,
+    reason: Option<&str>,
+) -> Result<String, StreamEnd> {
+    let data = json!({"choices": [{"index": index, "text": text, "finish_reason": reason}]});
+    let mut ready = Vec::new();
+    filter.push(format!("data: {data}\n\n").as_bytes(), &mut ready)?;
+    Ok(ready.iter().map(|it| it.data["choices"][0]["text"].as_str().unwrap()).collect())
+}
+
+#[test]
+fn a_choice_that_ends_in_a_false_beginning_does_not_hold_up_the_others() {
+    let filter = &mut filter();
+    assert_eq!(choice(filter, 0, "tk/9", None).unwrap(), "");
+    assert_eq!(choice(filter, 1, "a", None).unwrap(), "");
+    assert_eq!(choice(filter, 0, "", Some("stop")).unwrap(), "tk/9a");
+    assert_eq!(choice(filter, 1, "b", None).unwrap(), "b");
+}
+
+#[test]
+fn a_secret_is_removed_however_long_another_choice_goes_on_inside_it() {
+    let filter = &mut filter();
+    let mut seen = choice(filter, 0, "tk/9+Zq=", None).unwrap();
+    seen.extend((0..300).map(|_| choice(filter, 1, ".", None).unwrap()));
+    assert_eq!(seen, format!("[redacted]{}", ".".repeat(300)));
+    assert_eq!(choice(filter, 0, "canary77!", None).unwrap(), "[redacted]!");
+}
+
+#[test]
+fn a_stream_with_too_many_strands_is_ended_and_none_is_forgotten() {
+    let (mut crowded, mut flooded) = (filter(), filter());
+    (0..10_000).for_each(|index| drop(choice(&mut crowded, index, "tk", None).unwrap()));
+    assert_eq!(choice(&mut crowded, 0, &KEY[2..], None).unwrap(), "[redacted]");
+    let end = (0..70_000).find_map(|index| choice(&mut flooded, index, "tk", None).err());
+    assert_eq!(end, Some(StreamEnd::TooLarge));
+}
+
 crate::secret::properties!(
     any_chunking_gives_the_same_events,
     what_is_written_is_one_event,
     a_split_secret_leaks_at_most_three_bytes,
+    no_interleaving_lets_a_client_join_a_secret,
     an_innocent_stream_is_unchanged,
 );

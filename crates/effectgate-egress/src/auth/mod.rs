@@ -78,6 +78,14 @@ impl Auth {
         }
     }
 
+    /// Where each tenant's vault has the token that the gate has got for it, if it gets one.
+    pub fn stored_token(&self) -> Option<SecretSource> {
+        match self {
+            Self::OAuth2(oauth2) => Some(SecretSource::Vault(oauth2.token_name())),
+            _ => None,
+        }
+    }
+
     /// The headers that it sets, which are never an agent's to give.
     pub fn headers(&self) -> Vec<String> {
         match self {

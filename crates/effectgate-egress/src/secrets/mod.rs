@@ -1,28 +1,56 @@
 //! The secrets that one configuration names: fetched when they are needed, and then known.
 
+mod known;
 mod source;
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use effectgate_core::secret::{Scrubber, Secret};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
-use url::Url;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 
+use self::known::Known;
 pub use self::source::SecretSource;
 
 /// How long a failure answers for the calls that queued up behind it.
 const FAILURE_LIFETIME: Duration = Duration::from_millis(250);
 
+/// How long calls wait for the first run of other sources' commands. One that hangs must not stop them.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// How often the sources' files are read again while calls are made, and how long a call waits for that.
+const REREAD: Duration = Duration::from_secs(1);
+
 /// Fetches each secret, one fetch at a time, and remembers it so that it can be removed from outputs.
 #[derive(Default)]
 pub struct Secrets {
     named: Vec<SecretSource>,
+    by_source: HashMap<String, SourceSecrets>,
     surveyed: OnceCell<()>,
+    first_runs: OnceLock<FirstRuns>,
+    files_read: Mutex<Option<Instant>>,
     fetched: Mutex<HashMap<SecretSource, Arc<tokio::sync::Mutex<Option<Fetched>>>>>,
     known: Mutex<Known>,
+}
+
+/// The secrets of one source of tools.
+pub struct SourceSecrets {
+    /// All that it may send.
+    pub secrets: Vec<SecretSource>,
+    /// Its replies come from a cassette, and so it needs none of them.
+    pub is_replayed: bool,
+}
+
+/// The one run of each source's commands that makes their values known.
+struct FirstRuns {
+    began: Instant,
+    /// Each is cancelled when its command has ended.
+    ended: HashMap<SecretSource, CancellationToken>,
 }
 
 struct Fetched {
@@ -30,17 +58,64 @@ struct Fetched {
     result: Result<Secret, String>,
 }
 
-#[derive(Default)]
-struct Known {
-    /// Each source's last value, and the one before it, which may still work.
-    values: HashMap<Option<SecretSource>, Vec<Secret>>,
-    scrubber: Scrubber,
-}
-
 impl Secrets {
-    /// It fetches nothing yet.
-    pub fn new(named: Vec<SecretSource>) -> Self {
-        Self { named, ..Self::default() }
+    /// `named` are all of a configuration's secrets. It fetches nothing yet.
+    pub fn new(named: Vec<SecretSource>, by_source: HashMap<String, SourceSecrets>) -> Self {
+        Self { named, by_source, ..Self::default() }
+    }
+
+    /// Goes on removing what the `earlier` configuration has fetched, as it would a replaced value.
+    pub fn succeed(&self, earlier: &Self) {
+        if !std::ptr::eq(self, earlier) {
+            let retired = earlier.known.lock().as_retired(Timestamp::now());
+            self.known.lock().retire(retired);
+        }
+    }
+
+    /// Fetches what a reply from the source with this name could hold, and the gate does not know yet:
+    /// what any source's commands give, and what its files hold by now.
+    pub async fn expect_reply(self: &Arc<Self>, name: &str) {
+        let own = self.by_source.get(name);
+        if own.is_some_and(|it| it.is_replayed) {
+            return;
+        }
+        let FirstRuns { began, ended } = self.first_runs.get_or_init(|| {
+            let ended = self.fetch_all(|it| matches!(it, SecretSource::Command { .. }));
+            FirstRuns { began: Instant::now(), ended }
+        });
+        for (command, ended) in ended.iter().filter(|(_, ended)| !ended.is_cancelled()) {
+            if own.is_some_and(|it| it.secrets.contains(command)) {
+                ended.cancelled().await;
+            } else {
+                let _ = timeout_at(*began + PATIENCE, ended.cancelled()).await;
+            }
+        }
+
+        let is_due = {
+            let mut read = self.files_read.lock();
+            read.take_if(|at| at.elapsed() >= REREAD);
+            let is_due = read.is_none();
+            read.get_or_insert_with(Instant::now);
+            is_due
+        };
+        if is_due {
+            let reads = self.fetch_all(|it| matches!(it, SecretSource::File(_)));
+            let all = async {
+                for ended in reads.values() {
+                    ended.cancelled().await;
+                }
+            };
+            let _ = timeout(REREAD, all).await;
+        }
+    }
+
+    /// The names under which each tenant's vault has the credentials of the source with this name.
+    pub fn vault_names(&self, name: &str) -> impl Iterator<Item = &str> {
+        let secrets = self.by_source.get(name).into_iter().flat_map(|it| &it.secrets);
+        secrets.filter_map(|secret| match secret {
+            SecretSource::Vault(name) => Some(name.as_str()),
+            _ => None,
+        })
     }
 
     /// The value of `source`, which is not the vault. The error names the source and the cause.
@@ -61,8 +136,8 @@ impl Secrets {
         result
     }
 
-    /// Removes `master_key`, every named variable and file, and what commands have given so far. No
-    /// command is run just for this.
+    /// Removes `master_key`, every named variable and file, what commands have given so far, and the values
+    /// that any of them have lately had. No command is run for this.
     pub async fn scrubber(&self, master_key: &Secret) -> Scrubber {
         let survey = async || {
             let _ = self.learn(None, master_key);
@@ -74,7 +149,7 @@ impl Secrets {
             }
         };
         self.surveyed.get_or_init(survey).await;
-        self.known.lock().scrubber.clone()
+        self.known.lock().scrubber(Timestamp::now())
     }
 
     /// An upstream has refused it, so its next use fetches it afresh.
@@ -86,19 +161,28 @@ impl Secrets {
         }
     }
 
-    fn learn(&self, source: Option<&SecretSource>, secret: &Secret) -> Result<(), String> {
-        let Known { values, scrubber } = &mut *self.known.lock();
-        let own = values.entry(source.cloned()).or_default();
-        if own.first() == Some(secret) {
-            return Ok(());
+    /// Starts to fetch the sources' secrets that are wanted. Each token is cancelled when its fetch ends.
+    fn fetch_all(
+        self: &Arc<Self>,
+        is_wanted: fn(&SecretSource) -> bool,
+    ) -> HashMap<SecretSource, CancellationToken> {
+        let live = self.by_source.values().filter(|it| !it.is_replayed);
+        let wanted = live.flat_map(|it| &it.secrets).filter(|it| is_wanted(it));
+        let fetches: HashMap<_, _> =
+            wanted.map(|it| (it.clone(), CancellationToken::new())).collect();
+        for (source, ended) in fetches.clone() {
+            let (secrets, ended) = (Arc::clone(self), ended.drop_guard());
+            tokio::spawn(async move {
+                // A failure is reported to the call that needs the secret.
+                let _ = secrets.fetch(&source).await;
+                drop(ended);
+            });
         }
-        own.insert(0, secret.clone());
-        own.truncate(2);
-        let password =
-            |url: &Secret| Some(Secret::new(Url::parse(url.expose()).ok()?.password()?.to_owned()));
-        let passwords: Vec<_> = values.values().flatten().filter_map(password).collect();
-        let all = values.values().flatten().chain(&passwords).filter(|it| it.is_distinctive());
-        *scrubber = Scrubber::new(all).map_err(|why| why.to_string())?;
-        Ok(())
+        fetches
+    }
+
+    fn learn(&self, source: Option<&SecretSource>, secret: &Secret) -> Result<(), String> {
+        let learned = self.known.lock().learn(source.cloned(), secret, Timestamp::now());
+        learned.map_err(|why| why.to_string())
     }
 }

@@ -8,3 +8,14 @@ UPDATE calls SET record = replace(
     ',"hold":{"repeats":"' || substring(record FROM ',"grounds":"it repeats (call_[0-9a-f]{32})"') || '","expires_at":'
 )
 WHERE open = 1 AND record ~ ',"grounds":"it repeats call_[0-9a-f]{32}"';
+
+-- The values that secrets have had, sealed as they were. They are still removed from replies.
+CREATE TABLE retired_secrets (
+    tenant  TEXT COLLATE "C" NOT NULL,
+    name    TEXT COLLATE "C" NOT NULL,
+    version BIGINT NOT NULL,
+    until   BIGINT NOT NULL,
+    sealed  BYTEA NOT NULL,
+    PRIMARY KEY (tenant, name, version)
+);
+CREATE INDEX secrets_by_name ON secrets (name);

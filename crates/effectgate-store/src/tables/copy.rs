@@ -24,6 +24,7 @@ const TABLES: &[Table] = &[
     Table { name: "schedules", key: &["id"], page: 1000, since: 1 },
     Table { name: "artifacts", key: &["owner", "name"], page: 16, since: 1 },
     Table { name: "secrets", key: &["tenant", "name"], page: 16, since: 1 },
+    Table { name: "retired_secrets", key: &["tenant", "name", "version"], page: 16, since: 2 },
     Table { name: "grants", key: &["id"], page: 1000, since: 1 },
     Table { name: "spends", key: &["tenant", "budget", "until"], page: 1000, since: 1 },
     Table { name: "tallies", key: &["hour", "tenant", "agent", "state"], page: 1000, since: 1 },

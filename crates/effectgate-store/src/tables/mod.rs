@@ -8,6 +8,7 @@ pub(crate) mod list;
 mod load;
 mod many;
 pub(crate) mod pulse;
+pub(crate) mod retired;
 pub(crate) mod runs;
 mod save;
 pub(crate) mod stranded;

@@ -7,7 +7,7 @@ use effectgate_core::ledger::{
     Account, ChainKey, Changes, DirectoryEntry, PlanRecord, ServerId, Settings,
 };
 
-use super::{OUTLINE, SETTINGS, audit, calls, runs, save_setting, to_json};
+use super::{OUTLINE, SETTINGS, audit, calls, retired, runs, save_setting, to_json};
 use crate::driver::{Statement, Transaction, statement};
 use crate::error::Fault;
 
@@ -23,6 +23,7 @@ pub(crate) fn save(
     for plan in changes.plans.values() {
         statements.push(save_plan(plan)?);
     }
+    retired::save(changes, &mut statements);
     for (id, contents) in &changes.secrets {
         let (tenant, name) = (id.tenant.as_str(), id.name.as_str());
         statements.push(match contents {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use effectgate_egress::{Auth, Aws, Certificate, Discovery, Flow, OAuth2, Proxy, TokenServer};
+use effectgate_egress::{
+    Auth, Aws, Certificate, Discovery, Flow, OAuth2, Proxy, Secrets, SourceSecrets, TokenServer,
+};
 use http::header::AUTHORIZATION;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -13,6 +15,7 @@ use url::Url;
 use super::Spanned;
 use super::secret::{NameEntry, SecretEntry};
 use super::values::{Endpoint, FromText, Header, HttpUrl, Name, TextOr};
+use super::{CassetteMode, Config};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -308,5 +311,23 @@ impl TextOr<ProxyEntry> {
         };
         let misshapen = |_| "write the proxy as `http://HOST:PORT`, or as `{url: URL, username: NAME, password: SECRET}`";
         Ok(Proxy { url: HttpUrl::from_text(&url).map_err(misshapen)?.0, login })
+    }
+}
+
+impl Config {
+    /// Its secrets, of which none has been fetched yet.
+    pub(crate) fn unfetched_secrets(&self) -> Secrets {
+        let by_source = self.file.sources.iter().map(|(name, source)| {
+            let name = &name.value.0;
+            let is_replayed =
+                source.cassette.as_ref().is_some_and(|it| it.value.mode == CassetteMode::Replay);
+            let auth = source.auth.as_ref();
+            let auth =
+                auth.and_then(|it| it.value.resolve(name, source.mcp_url(), &self.folder).ok());
+            let token = auth.and_then(|auth| auth.stored_token());
+            let secrets = self.secrets_of(name, source).into_iter().chain(token).collect();
+            (name.clone(), SourceSecrets { secrets, is_replayed })
+        });
+        Secrets::new(self.secrets(), by_source.collect())
     }
 }

@@ -186,6 +186,7 @@ impl Engine {
                 tokio::task::spawn_blocking(move || Arc::new(bare.with_pins(&pins, version)));
             revision = pinned.await.unwrap_or(revision);
         }
+        revision.secrets.succeed(&self.revision().secrets);
         let old = self.revision.swap(Arc::clone(&revision));
         if Arc::ptr_eq(&old, &revision) {
             return;

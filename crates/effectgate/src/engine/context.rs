@@ -24,8 +24,12 @@ impl Engine {
         id: CallId,
         proposal: &Proposal,
     ) -> Result<Context, Error> {
+        revision.secrets.expect_reply(&tool.policy.source).await;
         let vault = self.vault_for(tool, proposal).await?;
         let mut scrubber = self.scrubber(revision, &vault).await;
+        for name in revision.secrets.vault_names(&tool.policy.source) {
+            scrubber = scrubber.and(&self.store.foreign_scrubber(proposal.tenant(), name).await?);
+        }
         let mut filled = None;
         if let Some((arguments, secrets)) = tool.fill(proposal, &vault)? {
             // The cause could quote the secret.

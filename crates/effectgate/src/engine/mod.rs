@@ -22,6 +22,7 @@ mod preview;
 mod question;
 mod reconcile;
 mod recount;
+mod retired;
 mod review;
 mod room;
 mod runs;

@@ -90,6 +90,8 @@ impl Engine {
         if !self.setup.short_lived {
             let recounting = Arc::clone(self).keep_recounting();
             tokio::spawn(self.closing.clone().run_until_cancelled_owned(recounting));
+            let tending = Arc::clone(self).tend_secrets();
+            tokio::spawn(self.closing.clone().run_until_cancelled_owned(tending));
         }
         self.attendants.spawn(Arc::clone(self).keep_sandboxes());
         if let Some((notifier, calls)) = signals.notifier {

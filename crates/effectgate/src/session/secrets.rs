@@ -47,7 +47,7 @@ impl Session {
             .ok_or_else(no_such_secret)
     }
 
-    /// Removes a secret of any kind. From then on the gate does not know it, and so does not redact it.
+    /// Removes a secret of any kind. Nothing can use it from then on, and it is redacted for seven more days.
     pub async fn remove_secret(
         &self,
         tenant: Option<&str>,

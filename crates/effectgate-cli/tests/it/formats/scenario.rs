@@ -45,6 +45,7 @@ fn plan(amounts: &[u64], budget: Value) -> Value {
 
 /// Gives the gate, which is in the middle of its work, and the facts that tests will need.
 pub(super) fn play(world: &mut World) -> (Server, Value) {
+    world.site.cli_fed("secret set shop", "a-key-that-is-replaced").exits(0);
     world.site.cli_fed("secret set shop", SHOP_KEY).exits(0);
     what_a_provider_would_leave(world);
 

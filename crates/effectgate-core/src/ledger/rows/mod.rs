@@ -269,6 +269,14 @@ impl Rows {
         self.stored.secrets.insert(id, record);
     }
 
+    pub(super) fn retire_secret(&mut self, id: &SecretId, version: u64, until: Timestamp) {
+        self.changes.retired.push((id.clone(), version, until));
+    }
+
+    pub(super) fn erase_retired(&mut self, now: Timestamp) {
+        self.changes.retired_lapsed = Some(now);
+    }
+
     pub(super) fn remove_secret(&mut self, id: &SecretId) {
         self.stored.secrets.remove(id);
         self.changes.secrets.insert(id.clone(), None);

@@ -41,12 +41,16 @@ pub struct Authority {
     pub(super) identity: Option<Arc<Identity>>,
 }
 
+impl OAuth2 {
+    /// The name of its tokens in a tenant's vault.
+    pub(super) fn token_name(&self) -> String {
+        format!("oauth2:{}", self.source)
+    }
+}
+
 impl Authority {
     fn id(&self) -> SecretId {
-        SecretId {
-            tenant: self.keyring.tenant.clone(),
-            name: format!("oauth2:{}", self.settings.source),
-        }
+        SecretId { tenant: self.keyring.tenant.clone(), name: self.settings.token_name() }
     }
 
     /// A token that was issued for one client, server or origin is never used with another.

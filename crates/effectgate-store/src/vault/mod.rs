@@ -1,5 +1,7 @@
 //! Each tenant's secrets, unsealed and kept in memory until one of them changes.
 
+mod others;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,6 +16,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use self::others::{Namesakes, Retired};
 use crate::driver::Transaction;
 use crate::error::Fault;
 use crate::seal::{MasterKey, parse, secret_row};
@@ -79,6 +82,7 @@ pub struct Vault {
     secrets: BTreeMap<String, (SecretRecord, Option<Contents>)>,
     /// Each with the versions of the secrets that it knows.
     chunks: Vec<(Vec<u64>, Scrubber)>,
+    retired: Retired,
 }
 
 impl Vault {
@@ -107,9 +111,9 @@ impl Vault {
         self.secrets.values().find(is_it).map(|(record, _)| record.info.name.as_str())
     }
 
-    /// Removes every one that is distinctive.
+    /// Removes every one that is distinctive, and the values that they have lately had.
     pub fn scrubber(&self) -> Scrubber {
-        self.chunks.iter().fold(Scrubber::default(), |all, (_, chunk)| all.and(chunk))
+        self.chunks.iter().fold(self.retired.scrubber.clone(), |all, (_, chunk)| all.and(chunk))
     }
 
     fn load(
@@ -128,6 +132,8 @@ impl Vault {
                 sealed.map(|sealed| Contents::unseal(key, &secret_row(tenant, &name), &sealed));
             vault.secrets.insert(name, (record, contents.transpose()?));
         }
+
+        vault.retired = Retired::load(transaction, tenant, key, &earlier.retired)?;
 
         let mut oldest_first: Vec<_> = vault.secrets.values().collect();
         oldest_first.sort_unstable_by_key(|(record, _)| record.version);
@@ -231,6 +237,7 @@ pub(crate) struct Vaults {
     /// The latest version that it has heard of.
     version: AtomicU64,
     by_tenant: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Arc<Vault>>>>>,
+    by_name: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Namesakes>>>>,
 }
 
 impl Vaults {
@@ -242,10 +249,10 @@ impl Vaults {
 impl Store {
     /// A tenant's secrets, with every change that this process has made or has seen in a pulse.
     pub async fn vault(&self, tenant: &str) -> Result<Arc<Vault>, Error> {
-        let Vaults { version, by_tenant } = self.vaults();
+        let Vaults { version, by_tenant, .. } = self.vaults();
         let slot = Arc::clone(by_tenant.lock().entry(tenant.to_owned()).or_default());
         let mut vault = slot.lock().await;
-        if vault.as_of < version.load(Ordering::Relaxed) {
+        if vault.as_of < version.load(Ordering::Relaxed) || vault.retired.has_lapsed() {
             let (store, tenant, earlier) = (self.clone(), tenant.to_owned(), Arc::clone(&vault));
             *vault = Arc::new(
                 self.read(move |it| Vault::load(it, &tenant, store.key(), &earlier)).await?,

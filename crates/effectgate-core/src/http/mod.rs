@@ -1,5 +1,7 @@
 //! HTTP messages as plain data.
 
+pub mod charset;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,0 +1,157 @@
+//! Searching a text for many strings of bytes at once.
+
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+
+use super::{MAX_BYTES, TooLong};
+
+/// Without an automaton, this many of a needle's first bytes count as a find, with all that agree after
+/// them. A comparison that fails is then short, and so the search stays linear.
+const ENOUGH: usize = 256;
+
+/// How far back a needle's beginning is looked for: the longest secret, in hexadecimal.
+const MAX_BEGINNING: usize = 2 * MAX_BYTES;
+
+/// Where a needle counts as found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// In any text, and split over several.
+    Anywhere,
+    /// Only where it is not part of a longer word.
+    Word,
+    /// Only whole in one text.
+    Unsplit,
+}
+
+pub(super) struct Needles {
+    sorted: Vec<Box<[u8]>>,
+    search: Search,
+    pub(super) reach: Reach,
+    pub(super) shortest: usize,
+    /// The most bytes that [`Self::beginning`] looks at.
+    pub(super) look_back: usize,
+}
+
+enum Search {
+    /// The faster, but it takes some fifty bytes for each byte of a needle while it is built.
+    Automaton(AhoCorasick),
+    /// A binary search, at the few places that pass this filter.
+    Sorted(Starts),
+}
+
+/// A Bloom filter of the needles' first bytes.
+struct Starts {
+    bits: Vec<u64>,
+    width: usize,
+}
+
+impl Needles {
+    /// For a few needles that many texts are searched for.
+    pub(super) fn compiled(needles: Vec<Vec<u8>>) -> Result<Self, TooLong> {
+        let listed = Self::listed(needles, Reach::Anywhere);
+        // A DFA would take megabytes for one long token.
+        let kind = Some(AhoCorasickKind::ContiguousNFA);
+        let automaton = AhoCorasick::builder().kind(kind).build(&listed.sorted);
+        Ok(Self { search: Search::Automaton(automaton.map_err(|_| TooLong)?), ..listed })
+    }
+
+    /// For any number of needles. It is quick to make, and hardly larger than they are.
+    pub(super) fn listed(needles: Vec<Vec<u8>>, reach: Reach) -> Self {
+        let mut sorted: Vec<_> = needles.into_iter().map(Vec::into_boxed_slice).collect();
+        sorted.sort_unstable();
+        sorted.dedup();
+        let lengths = || sorted.iter().map(|needle| needle.len());
+        let shortest = lengths().min().unwrap_or_default().min(ENOUGH);
+        let look_back = match reach {
+            Reach::Unsplit => 0,
+            _ => lengths().max().unwrap_or_default().min(MAX_BEGINNING),
+        };
+        let search = Search::Sorted(Starts::of(&sorted, shortest.min(8)));
+        Self { sorted, search, reach, shortest, look_back }
+    }
+
+    /// Hands `found` the place of each needle in `text`. One may begin inside another.
+    pub(super) fn find(&self, text: &[u8], mut found: impl FnMut(Range<usize>)) {
+        let starts = match &self.search {
+            Search::Automaton(automaton) => {
+                return automaton.find_overlapping_iter(text).for_each(|it| found(it.range()));
+            }
+            Search::Sorted(starts) => starts,
+        };
+        let mut at = 0;
+        while at + self.shortest <= text.len() {
+            if starts.may_begin(&text[at..])
+                && self.may_cut(text, at)
+                && let Some(length) = self.longest_at(text, at)
+            {
+                found(at..at + length);
+                at += length.saturating_sub(ENOUGH);
+            }
+            at += 1;
+        }
+    }
+
+    /// Where the longest end of `text` starts that a needle begins with.
+    pub(super) fn beginning(&self, text: &[u8]) -> Option<usize> {
+        (text.len().saturating_sub(self.look_back)..text.len()).find(|start| {
+            let end = &text[*start..];
+            let next = self.sorted.partition_point(|needle| **needle <= *end);
+            self.sorted.get(next).is_some_and(|needle| needle.starts_with(end))
+                && self.may_cut(text, *start)
+        })
+    }
+
+    /// The length of the longest needle that begins at `at`.
+    fn longest_at(&self, text: &[u8], at: usize) -> Option<usize> {
+        let mut rest = &text[at..];
+        while rest.len() >= self.shortest {
+            // No needle agrees with `rest` for longer than its two neighbours in the order do.
+            let next = self.sorted.partition_point(|needle| **needle <= *rest);
+            let before = next.checked_sub(1).map_or(&[][..], |index| &self.sorted[index]);
+            let after = self.sorted.get(next).map_or(&[][..], |needle| needle);
+            let [agreed, agreed_after] = [before, after]
+                .map(|needle| needle.iter().zip(rest).take_while(|(a, b)| a == b).count());
+            if agreed.max(agreed_after) >= ENOUGH {
+                return Some(agreed.max(agreed_after));
+            }
+            if agreed > 0 && agreed == before.len() && self.may_cut(text, at + agreed) {
+                return Some(agreed);
+            }
+            rest = &rest[..agreed.min(before.len().checked_sub(1)?)];
+        }
+        None
+    }
+
+    /// Whether a find may begin or end just before the byte at `at`.
+    fn may_cut(&self, text: &[u8], at: usize) -> bool {
+        let is_in_word =
+            |byte: Option<&u8>| byte.is_some_and(|it| it.is_ascii_alphanumeric() || *it == b'_');
+        self.reach != Reach::Word || !(is_in_word(text[..at].last()) && is_in_word(text.get(at)))
+    }
+}
+
+impl Starts {
+    fn of(needles: &[Box<[u8]>], width: usize) -> Self {
+        let mut starts = Self { bits: vec![0; needles.len().max(64).next_power_of_two()], width };
+        for needle in needles {
+            let (word, bit) = starts.place_of(needle);
+            starts.bits[word] |= bit;
+        }
+        starts
+    }
+
+    fn may_begin(&self, text: &[u8]) -> bool {
+        let (word, bit) = self.place_of(text);
+        self.bits[word] & bit != 0
+    }
+
+    fn place_of(&self, text: &[u8]) -> (usize, u64) {
+        let start = match text.first_chunk() {
+            Some(bytes) => u64::from_be_bytes(*bytes) >> (64 - 8 * self.width),
+            None => text[..self.width].iter().fold(0, |all, byte| all << 8 | u64::from(*byte)),
+        };
+        let hash = start.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        ((hash >> 32) as usize & (self.bits.len() - 1), 1 << (hash >> 58))
+    }
+}
