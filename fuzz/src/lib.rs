@@ -3,6 +3,8 @@
 
 #[path = "../../crates/effectgate-core/src/cassette/oracle.rs"]
 mod cassette_oracle;
+#[path = "../../crates/effectgate-core/src/cost/oracle.rs"]
+mod cost_oracle;
 #[path = "../../crates/effectgate-core/src/reply/oracle.rs"]
 mod reply_oracle;
 mod request;
@@ -14,7 +16,7 @@ mod secret_oracle;
 mod stream_oracle;
 
 // The oracles find here what they find in core.
-use effectgate_core::{call, cassette, expression, http, json, outcome, stream, tool};
+use effectgate_core::{call, cassette, cost, expression, http, json, outcome, schema, stream, tool};
 
 mod reply {
     pub(crate) use effectgate_core::reply::*;
@@ -50,6 +52,11 @@ pub const REPLY: &[Check] = &[
     reply_oracle::json_is_read_as_serde_reads_it_or_refused,
     cassette_oracle::any_file_is_refused_or_can_be_replayed_and_rewritten,
     cassette_oracle::a_replay_gives_back_what_was_recorded,
+];
+
+pub const COST: &[Check] = &[
+    cost_oracle::validation_stops_at_its_limit_or_agrees_with_the_plain_validator,
+    cost_oracle::an_expression_stops_at_its_limit_or_agrees_with_the_plain_interpreter,
 ];
 
 pub const REQUEST: &[Check] = &[

@@ -4,6 +4,7 @@
 
 pub mod call;
 pub mod cassette;
+pub mod cost;
 pub mod digest;
 pub mod error;
 pub mod expression;

@@ -289,12 +289,19 @@ pub fn decide(rules: &[Rule], case: Case<'_>) -> Ruling {
             "this tool's server has changed it, and it is withheld until the operator accepts that";
         return denial(Grounds::Withheld, Some(message.into()));
     }
-    let level = match case.level() {
+    // The agent can mend this cause alone, so it is told of no other.
+    let unevaluable = |grounds: Grounds, scope: &Scope<'_>| {
+        let advice = "send shorter lists and texts, or split the work over several calls";
+        let message = scope.is_too_costly().then(|| format!("{grounds}; {advice}"));
+        denial(grounds, message)
+    };
+    let mut scope = Scope::new(case, None);
+    let level = match tool.level.of(&mut scope) {
         Ok(level) => level,
-        Err(why) => return denial(Grounds::Unevaluable(None, why), None),
+        Err(why) => return unevaluable(Grounds::Unevaluable(None, why), &scope),
     };
 
-    let mut scope = Scope::new(case, Some(level));
+    scope = Scope::new(case, Some(level));
     let mut conditions = Conditions { level, ..Conditions::default() };
     let (mut strictest, mut broken) = (None::<(Decision, usize)>, None);
     for (rule, number) in rules.iter().zip(1..).filter(|(rule, _)| rule.is_about(agent, tool)) {
@@ -315,6 +322,9 @@ pub fn decide(rules: &[Rule], case: Case<'_>) -> Ruling {
                 strictest = strictest
                     .filter(|(so_far, _)| *so_far >= rule.decision)
                     .or(Some((rule.decision, number)));
+            }
+            Err(why) if scope.is_too_costly() => {
+                return unevaluable(Grounds::Unevaluable(Some(number), why), &scope);
             }
             // Skipping it would turn a broken `deny` into a permission.
             Err(why) => broken = broken.or(Some(Grounds::Unevaluable(Some(number), why))),
@@ -367,12 +377,12 @@ impl Rule {
     }
 }
 
-impl Case<'_> {
-    fn level(&self) -> Result<Level, String> {
-        match &self.tool.level {
-            LevelRule::Fixed(level) => Ok(*level),
-            LevelRule::Computed(expression) => {
-                let name = expression.text(Scope::new(*self, None).of(expression))?;
+impl LevelRule {
+    fn of(&self, scope: &mut Scope<'_>) -> Result<Level, String> {
+        match self {
+            Self::Fixed(level) => Ok(*level),
+            Self::Computed(expression) => {
+                let name = expression.text(scope.of(expression))?;
                 Level::deserialize(json!(name))
                     .map_err(|_| "it gave none of `safe`, `low`, `medium` and `high`".to_owned())
             }

@@ -19,6 +19,11 @@ impl<'a> Scope<'a> {
         Self { case, level, bindings: None, is_bound: Default::default() }
     }
 
+    /// Whether an expression has passed its limit on cost.
+    pub(super) fn is_too_costly(&self) -> bool {
+        self.bindings.as_ref().is_some_and(Bindings::is_too_costly)
+    }
+
     /// All that `expression` can need.
     pub(super) fn of(&mut self, expression: &Expression) -> &Bindings {
         let Case { agent, tool, arguments, origin, now } = self.case;

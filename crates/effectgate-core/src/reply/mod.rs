@@ -79,9 +79,11 @@ impl ReplyRules {
         let bindings = bindings(arguments, result);
         // A body of another shape says nothing either way, so the status stands.
         let holds = |when: &Expression| when.holds(&bindings) == Ok(true);
-        // The operator has said that the status alone does not tell, and the rest is missing.
+        // The operator has said that the status alone does not tell, and the rest is missing, or too
+        // costly to look through.
         let is_blind = |when: &Expression| {
-            is_unread && effect == Effect::Write && when.reads("result", "body")
+            let is_missing = is_unread && when.reads("result", "body");
+            effect == Effect::Write && (is_missing || bindings.is_too_costly())
         };
         let is_in_doubt =
             ending.state == State::Unknown || ending.error.as_ref().is_some_and(|it| it.retryable);
@@ -95,9 +97,10 @@ impl ReplyRules {
             let is_certain = holds(failed_when) && holds_by_status(failed_when, arguments, result);
             return if is_certain { outcome.overruled(effect, true) } else { outcome };
         }
+        let has_failed = holds(failed_when);
         match (is_blind(failed_when), ending.state) {
             (true, State::Succeeded) => outcome.overruled(effect, false),
-            (false, _) if holds(failed_when) => outcome.overruled(effect, true),
+            (false, _) if has_failed => outcome.overruled(effect, true),
             _ => outcome,
         }
     }
@@ -129,12 +132,13 @@ impl ReplyRules {
 fn holds_by_status(when: &Expression, arguments: &Value, result: &CallResult) -> bool {
     let holds = |status: Option<u16>, body: &Value| {
         let reply = json!({"status": status, "headers": result.headers, "body": body});
-        when.holds(&Bindings::default().with("args", arguments).with("result", &reply)) == Ok(true)
+        let bindings = Bindings::default().with("args", arguments).with("result", &reply);
+        Some(when.holds(&bindings) == Ok(true)).filter(|_| !bindings.is_too_costly())
     };
     // Without the body, the status still shows in `result.status == 503 || !result.body.ok`.
-    [&result.body, &Value::Null]
-        .into_iter()
-        .any(|body| holds(result.status, body) && !holds(Some(200), body))
+    [&result.body, &Value::Null].into_iter().any(|body| {
+        holds(result.status, body) == Some(true) && holds(Some(200), body) == Some(false)
+    })
 }
 
 #[cfg(test)]

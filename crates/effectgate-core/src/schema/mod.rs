@@ -3,6 +3,7 @@
 mod dialect;
 mod explain;
 mod fixed;
+mod metered;
 mod normalise;
 mod outline;
 mod pattern;
@@ -20,12 +21,20 @@ pub use self::outline::Outline;
 pub use self::pattern::is_plain_pattern;
 pub use self::validator::UNCHECKABLE;
 use self::validator::Validator;
+use crate::cost;
 use crate::json::{self, JsonError};
 use crate::secret::each_reference;
 use crate::text::clip;
 
 /// The most faults that are reported for one set of arguments.
 const MAX_FAULTS: usize = 10;
+
+/// How much of a faulty value a message quotes.
+const SHOWN_CHARACTERS: usize = 60;
+
+/// The most [steps](crate::cost) of one pass over a call's arguments. There are up to three: to mend
+/// them, to validate them, and to say what is wrong.
+pub const MAX_STEPS: usize = 20_000_000;
 
 /// A JSON Schema (2020-12) for a tool's arguments, compiled when it is first used.
 ///
@@ -130,7 +139,10 @@ impl InputSchema {
             })
         };
         check(&arguments)?;
-        let mut faults = normalise::normalise(&self.document, &mut arguments);
+        let mut faults =
+            cost::within(MAX_STEPS, || normalise::normalise(&self.document, &mut arguments))
+                .finished()
+                .ok_or_else(|| vec![Fault::too_costly()])?;
         faults.extend(self.barred.iter().filter_map(|place| place.refuse(&arguments)));
         faults.extend(self.fixed.iter().filter_map(|fixed| fixed.insert(&mut arguments).err()));
         // Text that was parsed just now may have made it deeper.
@@ -147,11 +159,12 @@ impl InputSchema {
             Err(why) => vec![Fault::new("", format!("the tool's own schema is faulty: {why}"))],
         };
         // A length or a pattern is meant for the secret, and not for what stands in for it. But a
-        // list that was cut may hide other faults.
+        // list that was cut may hide other faults. A fault of the whole is never waived, since it may
+        // say that the check was not finished.
         let waived = if found.len() < MAX_FAULTS { references } else { &[] };
         for fault in found {
-            if !waived.contains(&fault.path) && faults.iter().all(|known| known.path != fault.path)
-            {
+            let is_waived = !fault.path.is_empty() && waived.contains(&fault.path);
+            if !is_waived && faults.iter().all(|known| known.path != fault.path) {
                 faults.push(fault);
             }
         }
@@ -198,6 +211,18 @@ impl Fault {
             path: clip(&path.to_string(), 200).into_owned(),
             message: clip(message.as_ref(), 500).into_owned(),
         }
+    }
+
+    /// The fault of arguments that pass the limit on the cost of validation.
+    #[doc(hidden)]
+    pub fn too_costly() -> Self {
+        let millions = MAX_STEPS / 1_000_000;
+        Self::new(
+            "",
+            format!(
+                "checking them against the tool's schema takes more than {millions} million steps; send fewer values, or nest them less deeply"
+            ),
+        )
     }
 }
 

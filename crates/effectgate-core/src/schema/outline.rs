@@ -4,10 +4,15 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
+use crate::cost;
+
 type Keywords = Map<String, Value>;
 
 /// The most references and combinators that are followed in a row.
 const MAX_STEPS: usize = 64;
+
+/// The [cost] of looking one keyword up.
+const LOOKUP_COST: usize = 3;
 
 /// The subschemas that may apply to one place in a value.
 ///
@@ -84,7 +89,10 @@ impl<'s> Outline<'s> {
             (Some("integer"), Value::Number(number)) => !number.is_f64(),
             (name, value) => name == Some(type_name(value)),
         };
-        let same_type = |other: &Value| type_name(other) == type_name(value);
+        let same_type = |other: &Value| {
+            cost::spend(1);
+            type_name(other) == type_name(value)
+        };
         self.accepts_anything
             || self.keyword("type").flat_map(one_or_many).any(names_it)
             || self
@@ -118,7 +126,10 @@ impl<'s> Outline<'s> {
     }
 
     fn keyword(&self, name: &'static str) -> impl Iterator<Item = &'s Value> {
-        self.parts.iter().filter_map(move |part| part.get(name))
+        self.parts.iter().filter_map(move |part| {
+            cost::spend(LOOKUP_COST);
+            part.get(name)
+        })
     }
 
     fn gather(root: &'s Value, mut waiting: Vec<&'s Value>) -> Self {
@@ -127,6 +138,7 @@ impl<'s> Outline<'s> {
         let mut followed = HashSet::new();
         while let Some(schema) = waiting.pop() {
             let Some(keywords) = schema.as_object() else { continue };
+            cost::spend(10 * LOOKUP_COST);
             let list = |name| keywords.get(name).and_then(Value::as_array).into_iter().flatten();
             let alternatives = || list("anyOf").chain(list("oneOf"));
             outline.accepts_anything |=
@@ -158,6 +170,7 @@ impl<'t> Trial<'t> {
             return schema != false;
         };
         let value = self.value;
+        cost::spend(LOOKUP_COST * keywords.len() + value.as_str().map_or(0, str::len) / 64);
         let names_it =
             |name: &Value| name == type_name(value) || (name == "integer" && value.is_number());
         let could_be = |other: &Value| match value {
@@ -167,7 +180,10 @@ impl<'t> Trial<'t> {
         keywords.iter().all(|(keyword, stated)| match (keyword.as_str(), stated) {
             ("type", _) => one_or_many(stated).iter().any(names_it),
             ("const", _) => could_be(stated),
-            ("enum", Value::Array(options)) => options.iter().any(could_be),
+            ("enum", Value::Array(options)) => {
+                cost::spend(options.len() / 2);
+                options.iter().any(could_be)
+            }
             ("maxLength", _) => (value.as_str().zip(stated.as_u64()))
                 .is_none_or(|(text, most)| text.chars().count() as u64 <= most),
             ("allOf", Value::Array(all)) => all.iter().all(|it| self.passes(it, steps + 1)),

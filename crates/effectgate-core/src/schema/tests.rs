@@ -154,3 +154,61 @@ fn a_schema_that_reaches_outside_itself_refuses_every_call() {
     assert!(schema.check().is_err());
     assert!(schema.accept(json!({})).is_err());
 }
+
+/// An and/or/not filter, in which three alternatives look at the same member.
+fn filter() -> InputSchema {
+    let group = |op| {
+        let of = json!({"type": "array", "items": {"$ref": "#"}});
+        json!({"required": ["op", "of"], "properties": {"op": {"const": op}, "of": of}})
+    };
+    let leaf = json!({"required": ["field"], "properties": {"field": {"type": "string"}}});
+    InputSchema::new(json!({"oneOf": [group("and"), group("or"), group("not"), leaf]}))
+}
+
+#[test]
+fn a_fault_is_found_at_the_bottom_of_a_deep_filter() {
+    for depth in [1, 5, 12, 30] {
+        let nested = |leaf| (0..depth).fold(leaf, |inner, _| json!({"op": "or", "of": [inner]}));
+        assert!(filter().accept(nested(json!({"field": "name"}))).is_ok());
+        let faults = filter().accept(nested(json!({"field": 7}))).unwrap_err();
+        assert_eq!(faults[0].message, r#"7 is not of type "string""#, "{depth}: {faults:?}");
+        assert!(faults[0].path.starts_with("of[0]."));
+    }
+}
+
+#[test]
+fn a_long_list_is_explained_by_the_alternative_that_was_meant() {
+    let list = |kind| json!({"items": {"type": kind}});
+    let schema = InputSchema::new(json!({"anyOf": [list("string"), list("integer")]}));
+    let items = (0..50_000).map(Value::from).chain([json!(0.5)]).collect();
+    assert_eq!(
+        schema.accept(items).unwrap_err(),
+        [Fault::new("[50000]", r#"0.5 is not of type "integer""#)]
+    );
+}
+
+#[test]
+fn unique_items_are_equal_as_json_schema_says() {
+    let is_unique = |items| InputSchema::new(json!({"uniqueItems": true})).accept(items).is_ok();
+    assert!(is_unique(json!([[[], [1]], [[1], []], 9007199254740993_i64, 9007199254740992_i64])));
+    assert!(!is_unique(json!([{"a": 1, "b": 0}, 2, {"b": -0.0, "a": 1.0}])));
+}
+
+#[test]
+fn references_that_multiply_at_one_place_are_stopped() {
+    let twice = |n: u32| {
+        let next = json!({"$ref": format!("#/$defs/{}", n + 1)});
+        (n.to_string(), json!({"allOf": [next, next]}))
+    };
+    let mut definitions = Value::from_iter((0..40).map(twice));
+    definitions["40"] = json!({"type": "string"});
+    let schema = InputSchema::new(json!({"$ref": "#/$defs/0", "$defs": definitions}));
+    assert!(schema.accept(json!("a")).is_ok());
+    assert!(schema.accept(json!({})).unwrap_err()[0].message.contains("too many steps"));
+}
+
+#[test]
+fn valid_arguments_are_refused_if_their_check_is_not_finished() {
+    let faults = cost::within(3, || refund().validate(&json!({"body": {"amount": 1}}))).value;
+    assert_eq!(faults, Err(vec![Fault::too_costly()]));
+}

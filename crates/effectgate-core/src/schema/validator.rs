@@ -11,8 +11,10 @@ use std::{fmt, mem, ptr};
 use jsonschema::{Draft, Keyword, PatternOptions, ValidationError};
 use serde_json::{Map, Value};
 
+use super::metered::{self, Metered, Place};
 use super::pattern::{Budget, MAX_BACKTRACKS, Pattern};
-use super::{Fault, MAX_FAULTS, explain};
+use super::{Fault, MAX_FAULTS, SHOWN_CHARACTERS, explain};
+use crate::cost;
 use crate::json::{self, Path};
 use crate::text::clip;
 
@@ -55,7 +57,7 @@ impl Pass {
 }
 
 pub(super) struct Validator {
-    schema: jsonschema::Validator,
+    schema: jsonschema::Validator<Metered>,
     /// Those of `patternProperties` that backtrack.
     key_patterns: Vec<Pattern>,
 }
@@ -66,7 +68,7 @@ impl Validator {
         each_schema(&mut document, &mut |schema| respell_keys(schema, &mut key_patterns));
 
         let known = Mutex::new(HashMap::<String, Arc<Pattern>>::new());
-        let options = jsonschema::options()
+        let options = jsonschema::options_for::<Metered>()
             .with_draft(Draft::Draft202012)
             .offline()
             .should_validate_formats(false)
@@ -97,7 +99,9 @@ impl Validator {
         if let Err(fault) = self.try_keys(arguments, &Path::Root, &mut Budget::default()) {
             return vec![fault];
         }
-        let (is_valid, mut faults) = Pass::over(arguments, || self.schema.is_valid(arguments));
+        let check = || metered::pass(|| self.schema.is_valid(Place::root(arguments)));
+        let (verdict, mut faults) = Pass::over(arguments, check);
+        let Some(is_valid) = verdict.finished().flatten() else { return vec![Fault::too_costly()] };
         if !is_valid {
             let (wrong, unchecked) =
                 Pass::over(arguments, || explain::faults(&self.schema, arguments));
@@ -185,16 +189,20 @@ fn each_schema(schema: &mut Value, visit: &mut impl FnMut(&mut Map<String, Value
 /// The keyword `pattern`.
 struct Matches(Arc<Pattern>);
 
-impl<'i> Keyword<'i> for Matches {
-    fn validate(&self, value: &'i Value) -> Result<(), ValidationError<'i>> {
-        if self.is_valid(value) {
+impl<'i> Keyword<'i, Metered> for Matches {
+    fn validate(&self, place: Place<'i, Value>) -> Result<(), ValidationError<'i>> {
+        if self.is_valid(place.clone()) {
             return Ok(());
         }
-        let (value, pattern) = (value.to_string(), self.0.source());
-        Err(ValidationError::custom(format!("{} does not match \"{pattern}\"", clip(&value, 60))))
+        let beginning = clip(place.value.as_str().unwrap_or_default(), SHOWN_CHARACTERS);
+        let (value, pattern) = (explain::quoted(&beginning.into()), self.0.source());
+        Err(ValidationError::custom(format!("{value} does not match \"{pattern}\"")))
     }
 
-    fn is_valid(&self, value: &'i Value) -> bool {
+    fn is_valid(&self, Place { value, .. }: Place<'i, Value>) -> bool {
+        if !cost::spend(4 + value.as_str().map_or(0, str::len) / 4) {
+            return true;
+        }
         PASS.with_borrow_mut(|pass| {
             self.0.accepts(value, &mut pass.budget).unwrap_or_else(|why| {
                 pass.note(value, why);
@@ -207,13 +215,13 @@ impl<'i> Keyword<'i> for Matches {
 /// The keyword [`UNCHECKABLE`].
 struct Uncheckable(String);
 
-impl<'i> Keyword<'i> for Uncheckable {
-    fn validate(&self, value: &'i Value) -> Result<(), ValidationError<'i>> {
-        self.is_valid(value);
+impl<'i> Keyword<'i, Metered> for Uncheckable {
+    fn validate(&self, place: Place<'i, Value>) -> Result<(), ValidationError<'i>> {
+        self.is_valid(place);
         Ok(())
     }
 
-    fn is_valid(&self, value: &'i Value) -> bool {
+    fn is_valid(&self, Place { value, .. }: Place<'i, Value>) -> bool {
         PASS.with_borrow_mut(|pass| pass.note(value, self.0.clone()));
         true
     }

@@ -2,10 +2,12 @@
 
 #![cfg(test)]
 
+mod allocations;
 mod bodies;
 mod documents;
 mod files;
 mod fits;
+mod hostile;
 mod incoming;
 mod incoming_bodies;
 mod links;

@@ -1,8 +1,9 @@
 //! Taking a request that an SDK wrote for a source's own API as a call to one of its tools.
 
+use effectgate_core::cost;
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
 use effectgate_core::policy::Agent;
-use effectgate_core::schema::Fault;
+use effectgate_core::schema::{self, Fault};
 use effectgate_openapi::{Incoming, Operation};
 use serde_json::Value;
 
@@ -10,6 +11,9 @@ use super::{Catalog, Entry, unknown_tool};
 
 /// The most operations that are tried for one request, where several share a method and path.
 const MAX_TRIED: usize = 256;
+
+/// The most steps of all those tries together. Each also costs a step for every byte of the body.
+const MAX_STEPS: usize = 4 * schema::MAX_STEPS;
 
 impl Catalog {
     /// The tool that `incoming` is for, and its arguments. It blocks.
@@ -39,17 +43,20 @@ impl Catalog {
         let mut readings = closest
             .iter()
             .take(MAX_TRIED)
+            .take_while(|_| cost::spend(incoming.body.len()))
             .map(|(_, tool, operation)| (*tool, tool.read(operation, incoming)));
-        let hint = "Only the described operations that you may use are served. List the tools to see which.";
-        let first = readings
-            .next()
-            .ok_or_else(|| with_hint(Code::UnknownTool, unknown_tool().message, hint))?;
         let is_valid = |(tool, arguments): &(&Entry, Result<Value, _>)| {
             closest.len() == 1
                 || arguments.as_ref().is_ok_and(|it| tool.full_schema().accept(it.clone()).is_ok())
         };
-        let (tool, arguments) =
-            if is_valid(&first) { first } else { readings.find(is_valid).unwrap_or(first) };
+        let choose = || {
+            let first = readings.next()?;
+            Some(if is_valid(&first) { first } else { readings.find(is_valid).unwrap_or(first) })
+        };
+        let hint = "Only the described operations that you may use are served. List the tools to see which.";
+        let (tool, arguments) = (cost::within(MAX_STEPS, choose).finished())
+            .ok_or_else(|| invalid_arguments(&[Fault::too_costly()]))?
+            .ok_or_else(|| with_hint(Code::UnknownTool, unknown_tool().message, hint))?;
         Ok((tool, arguments.map_err(|faults| invalid_arguments(&faults))?))
     }
 }

@@ -1,18 +1,28 @@
 //! The operator's CEL expressions.
 
-use std::collections::{BTreeMap, HashMap};
+mod convert;
+mod instrument;
+mod metered;
+mod patterns;
+
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::thread;
 
 use cel::common::ast::{EntryExpr, Expr, IdedExpr};
-use cel::objects::{Key, Map};
 use cel::{Context, Env, ExecutionError, extensions};
 use jiff::Timestamp;
 use regex::Regex;
 use serde_json::Value;
 
+use self::convert::{Rounded, from_cel, to_cel};
+use self::patterns::Literals;
+use crate::cost;
 use crate::json::{self, long};
 use crate::text::{clip, suggest};
+
+/// The most [steps](crate::cost) of one evaluation.
+pub const MAX_STEPS: usize = 40_000_000;
 
 /// The longest expression, in bytes.
 const MAX_LENGTH: usize = 4096;
@@ -21,8 +31,9 @@ const MAX_LENGTH: usize = 4096;
 /// recurse.
 const MAX_NESTING: u16 = 32;
 
-/// Unoptimised, the generated parser takes some 200 kB of stack for each level of nesting.
-const PARSER_STACK: usize = 32 << 20;
+/// Unoptimised, the generated parser takes some 200 kB of stack for each level of nesting, and the
+/// interpreter 40 kB.
+const LARGE_STACK: usize = 32 << 20;
 
 /// Names that CEL defines itself: types, and the namespaces of its extensions.
 const BUILT_IN: &[&str] = &[
@@ -45,7 +56,8 @@ const BUILT_IN: &[&str] = &[
 
 static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut environment = Env::stdlib();
-    for extension in [extensions::strings, extensions::lists, extensions::math] {
+    for extension in [extensions::strings, extensions::lists, extensions::math, metered::extension]
+    {
         // Only declaring a name twice fails, and a test uses each extension.
         let _ = environment.add_extension(extension);
     }
@@ -66,6 +78,11 @@ pub struct Variable {
 pub struct Expression {
     source: Arc<str>,
     tree: Arc<IdedExpr>,
+    /// The tree that is run, which counts its steps.
+    metered: Arc<IdedExpr>,
+    /// Counting has made that tree too deep for an ordinary thread's stack.
+    is_deep: bool,
+    literals: Arc<Literals>,
 }
 
 impl Expression {
@@ -76,18 +93,17 @@ impl Expression {
                 "the expression is longer than {MAX_LENGTH} bytes; split it over several rules"
             ));
         }
-        let tree = thread::scope(|scope| {
-            let parser = thread::Builder::new()
-                .stack_size(PARSER_STACK)
-                .spawn_scoped(scope, || parse(source));
-            parser
-                .map_err(|why| why.to_string())?
-                .join()
-                .unwrap_or_else(|_| Err("not valid CEL".to_owned()))
-        })?;
+        let tree = on_large_stack(|| parse(source))??;
         check_names(&tree, variables, &mut Vec::new())?;
         check_numbers(source)?;
-        Ok(Self { source: source.into(), tree: Arc::new(tree) })
+        let metered = instrument::metered(&tree);
+        Ok(Self {
+            source: source.into(),
+            is_deep: depth(&metered) > MAX_NESTING.into(),
+            metered: Arc::new(metered),
+            literals: Arc::new(Literals::of(&tree)),
+            tree: Arc::new(tree),
+        })
     }
 
     /// The expression as it was written.
@@ -119,9 +135,9 @@ impl Expression {
     /// Evaluates an expression that gives JSON. It gives none for null, and where it reads something
     /// that is absent.
     pub fn json(&self, bindings: &Bindings) -> Result<Option<Value>, String> {
-        match bindings.0.resolve(&self.tree) {
+        match self.run(bindings)? {
             Ok(cel::Value::Null) | Err(ExecutionError::NoSuchKey(_)) => Ok(None),
-            Ok(value) => from_cel(&value, &bindings.1)
+            Ok(value) => from_cel(&value, &bindings.rounded)
                 .map(Some)
                 .ok_or_else(|| "it gave a value that JSON cannot hold exactly".to_owned()),
             Err(error) => Err(self.explain(&error)),
@@ -129,7 +145,27 @@ impl Expression {
     }
 
     fn evaluate(&self, bindings: &Bindings) -> Result<cel::Value, String> {
-        bindings.0.resolve(&self.tree).map_err(|error| self.explain(&error))
+        self.run(bindings)?.map_err(|error| self.explain(&error))
+    }
+
+    /// Passing the limit is no error of CEL's, which `||`, `&&` and `exists` could absorb.
+    fn run(&self, bindings: &Bindings) -> Result<cel::ResolveResult, String> {
+        let limit = MAX_STEPS.min(cost::left());
+        let resolve = || patterns::with(&self.literals, || bindings.context.resolve(&self.metered));
+        if !bindings.is_too_costly() {
+            let measured = if self.is_deep {
+                let measured = on_large_stack(|| cost::within(limit, resolve))?;
+                cost::spend(measured.steps);
+                measured
+            } else {
+                cost::within(limit, resolve)
+            };
+            if let Some(result) = measured.finished() {
+                return Ok(result);
+            }
+        }
+        bindings.is_too_costly.store(true, Ordering::Relaxed);
+        Err(format!("it takes more than {} million steps", MAX_STEPS / 1_000_000))
     }
 
     /// Values must stay out of logs and audit entries, and most errors quote them.
@@ -150,11 +186,19 @@ impl Expression {
 }
 
 /// The values of an expression's variables.
-pub struct Bindings(Context<'static, 'static>, Rounded);
+pub struct Bindings {
+    context: Context<'static, 'static>,
+    rounded: Rounded,
+    is_too_costly: AtomicBool,
+}
 
 impl Default for Bindings {
     fn default() -> Self {
-        Self(Context::with_env(Arc::clone(&ENVIRONMENT)), Rounded::default())
+        Self {
+            context: Context::with_env(Arc::clone(&ENVIRONMENT)),
+            rounded: Rounded::default(),
+            is_too_costly: AtomicBool::new(false),
+        }
     }
 }
 
@@ -163,20 +207,33 @@ impl Bindings {
     #[must_use]
     pub fn with(mut self, name: &str, value: &Value) -> Self {
         if long::is_in(value) {
-            self.1.add(value);
+            self.rounded.add(value);
         }
-        self.0.add_variable_from_value(name, to_cel(value));
+        self.context.add_variable_as_val(name, to_cel(value));
         self
+    }
+
+    /// Whether an expression has passed [`MAX_STEPS`] on these values. Any further one then fails at
+    /// once, so that many rules or grants do not multiply the cost.
+    pub fn is_too_costly(&self) -> bool {
+        self.is_too_costly.load(Ordering::Relaxed)
     }
 
     /// Binds `name` to a time.
     #[must_use]
     pub(crate) fn with_time(mut self, name: &str, time: Timestamp) -> Self {
         if let Some(time) = chrono::DateTime::from_timestamp_micros(time.as_microsecond()) {
-            self.0.add_variable_from_value(name, cel::Value::Timestamp(time.fixed_offset()));
+            self.context.add_variable_from_value(name, cel::Value::Timestamp(time.fixed_offset()));
         }
         self
     }
+}
+
+fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().stack_size(LARGE_STACK).spawn_scoped(scope, work);
+        thread.map_err(|why| why.to_string())?.join().map_err(|_| "not valid CEL".to_owned())
+    })
 }
 
 fn parse(source: &str) -> Result<IdedExpr, String> {
@@ -209,79 +266,6 @@ fn check_numbers(source: &str) -> Result<(), String> {
         )),
         None => Ok(()),
     }
-}
-
-/// What each double in a reply with [`long`] numbers was written as, by its bits. An expression
-/// compares such a number as a double, and passes it on as it was written. It is none where
-/// different numbers have the same double.
-#[derive(Default)]
-struct Rounded(HashMap<u64, Option<Value>>);
-
-impl Rounded {
-    fn add(&mut self, value: &Value) {
-        match value {
-            Value::Array(items) => items.iter().for_each(|item| self.add(item)),
-            Value::Object(members) if long::digits(value).is_none() => {
-                members.values().for_each(|member| self.add(member))
-            }
-            _ if let cel::Value::Float(double) = to_cel(value) => {
-                let known = self.0.entry(double.to_bits()).or_insert_with(|| Some(value.clone()));
-                known.take_if(|known| known != value);
-            }
-            _ => {}
-        }
-    }
-}
-
-/// Unlike the crate's own conversion this prefers `int` to `uint`, so that `args.n + 1` works.
-fn to_cel(value: &Value) -> cel::Value {
-    match value {
-        Value::Null => cel::Value::Null,
-        Value::Bool(flag) => cel::Value::Bool(*flag),
-        // An integer beyond 64 bits is an id, which must not equal its neighbours.
-        _ if let Some(digits) = long::digits(value) => match digits.parse() {
-            Ok(double) if digits.contains(['.', 'e', 'E']) => cel::Value::Float(double),
-            _ => cel::Value::String(Arc::new(digits.to_owned())),
-        },
-        Value::Number(number) => None
-            .or_else(|| number.as_i64().map(cel::Value::Int))
-            .or_else(|| number.as_u64().map(cel::Value::UInt))
-            .unwrap_or_else(|| cel::Value::Float(number.as_f64().unwrap_or(f64::NAN))),
-        Value::String(text) => cel::Value::String(Arc::new(text.clone())),
-        Value::Array(items) => cel::Value::List(Arc::new(items.iter().map(to_cel).collect())),
-        Value::Object(members) => {
-            let entry =
-                |(key, value): (&String, _)| (Key::String(Arc::new(key.clone())), to_cel(value));
-            cel::Value::Map(Map {
-                map: Arc::new(members.iter().map(entry).collect::<HashMap<_, _>>()),
-            })
-        }
-    }
-}
-
-fn from_cel(value: &cel::Value, rounded: &Rounded) -> Option<Value> {
-    let from_cel = |value| from_cel(value, rounded);
-    Some(match value {
-        cel::Value::Null => Value::Null,
-        cel::Value::Bool(flag) => (*flag).into(),
-        cel::Value::Int(number) => (*number).into(),
-        cel::Value::UInt(number) => (*number).into(),
-        cel::Value::Float(number) if let Some(written) = rounded.0.get(&number.to_bits()) => {
-            written.clone()?
-        }
-        cel::Value::Float(number) => serde_json::Number::from_f64(*number)?.into(),
-        cel::Value::String(text) => text.as_str().into(),
-        cel::Value::Timestamp(time) => {
-            Timestamp::from_microsecond(time.timestamp_micros()).ok()?.to_string().into()
-        }
-        cel::Value::List(items) => items.iter().map(from_cel).collect::<Option<_>>()?,
-        cel::Value::Map(Map { map }) => {
-            let members =
-                map.iter().map(|(key, member)| Some((key.to_string(), from_cel(member)?)));
-            members.collect::<Option<BTreeMap<_, _>>>()?.into_iter().collect()
-        }
-        _ => return None,
-    })
 }
 
 /// Catches at load what would otherwise deny every call (`arg.amount`) or, worse, never match
@@ -354,6 +338,10 @@ fn reads(node: &IdedExpr, variable: &str, field: &str) -> bool {
         || children(node).into_iter().any(|child| reads(child, variable, field))
 }
 
+fn depth(node: &IdedExpr) -> usize {
+    1 + children(node).into_iter().map(depth).max().unwrap_or(0)
+}
+
 fn children(node: &IdedExpr) -> Vec<&IdedExpr> {
     match &node.expr {
         Expr::Select(select) => vec![&select.operand],
@@ -373,81 +361,4 @@ fn children(node: &IdedExpr) -> Vec<&IdedExpr> {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    const VARIABLES: &[Variable] = &[
-        Variable { name: "args", fields: &[] },
-        Variable { name: "agent", fields: &["name", "level"] },
-    ];
-
-    fn holds(source: &str, args: Value) -> Result<bool, String> {
-        Expression::compile(source, VARIABLES)?.holds(&Bindings::default().with("args", &args))
-    }
-
-    #[test]
-    fn json_numbers_compare_by_value_and_exactly() {
-        for (source, n) in [
-            ("args.n > 5000 && args.n + 1 == 5002", json!(5001)),
-            ("args.n > 5000 && args.n < 5001", json!(5000.5)),
-            ("args.n <= 5000.5", json!(5000)),
-            ("args.n == 5000", json!(5000.0)),
-            ("args.n > 5000", json!(u64::MAX)),
-            (
-                "args.n == 9007199254740993 && args.n != 9007199254740992",
-                json!(9007199254740993_i64),
-            ),
-        ] {
-            assert_eq!(holds(source, json!({"n": n})), Ok(true), "{source}");
-        }
-    }
-
-    #[test]
-    fn macros_and_extensions_are_there() {
-        let source = "args.all(s, s.lowerAscii() == 'a') && args.distinct().size() == 2 && math.abs(-1) == 1";
-        assert_eq!(holds(source, json!(["A", "a", "A"])), Ok(true));
-    }
-
-    #[test]
-    fn a_missing_field_or_another_type_is_an_error_that_quotes_no_value() {
-        assert!(holds("args.n > 1", json!({})).unwrap_err().contains("has()"));
-        assert!(holds("args.n", json!({"n": 1})).is_err());
-        for source in [
-            "args.n > 1",
-            "{'a': true}[args.n]",
-            "args[args.n]",
-            "int(args.n) > 1",
-            "args.n.a",
-            "[true][args.n]",
-            "!args.n",
-            "'a'.matches(args.n + '(')",
-        ] {
-            let why = holds(source, json!({"n": "private"})).unwrap_err();
-            assert!(!why.contains("private"), "{source}: {why}");
-        }
-    }
-
-    #[test]
-    fn wrong_names_are_caught_at_load() {
-        let refusal = |source: &str| Expression::compile(source, VARIABLES).unwrap_err();
-        assert_eq!(refusal("arg.n > 1"), "unknown variable `arg`; did you mean `args`?");
-        assert_eq!(refusal("agent.nmae == 'a'"), "`agent` has no `nmae`; did you mean `name`?");
-        assert_eq!(refusal("agent == 'a'"), "`agent` needs a field: `agent.name`, `agent.level`");
-        assert!(refusal("args.n >").starts_with("not valid CEL"));
-    }
-
-    #[test]
-    fn nesting_is_bounded() {
-        for source in [
-            "(".repeat(2000) + &")".repeat(2000),
-            "1+".repeat(2000) + "1",
-            "args".to_owned() + &".a".repeat(2000),
-        ] {
-            assert!(holds(&source, json!({})).unwrap_err().starts_with("not valid CEL"));
-        }
-        assert_eq!(holds(&("!(".repeat(28) + "true" + &")".repeat(28)), json!({})), Ok(true));
-        assert_eq!(holds(&("false || ".repeat(400) + "true"), json!({})), Ok(true));
-    }
-}
+mod tests;
