@@ -52,14 +52,13 @@ impl<'e> Causes<'e> {
 
     fn of(error: &'e ValidationError<'e>) -> Self {
         let context = match error.kind() {
-            _ if metered::is_late(error.instance()) => {
-                return Self { errors: Vec::new(), is_complete: false };
-            }
             Kind::AnyOf { context } | Kind::OneOfNotValid { context } => context.as_slice(),
             _ => &[],
         };
         let alternatives: Vec<_> = context.iter().map(|it| (it, Self::of_all(it))).collect();
-        if alternatives.iter().any(|(_, causes)| !causes.is_complete) {
+        if metered::is_late(error.instance())
+            || alternatives.iter().any(|(_, causes)| !causes.is_complete)
+        {
             // It is not known which alternative was meant, so what they say of this level may be
             // beside the point. The fault that lies deepest is the one that cost the steps.
             let mut errors: Vec<_> = alternatives.into_iter().flat_map(|it| it.1.errors).collect();

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::panic::{self, AssertUnwindSafe};
-use std::{mem, ptr, slice};
+use std::{hint, mem, ptr, slice};
 
 use jsonschema::JsonType;
 use jsonschema::json::{Array, Json, Node, NodeIdentity, Object, SerdeJson, unique};
@@ -23,13 +23,19 @@ const BYTES_PER_STEP: usize = 16;
 /// An error takes memory until the pass ends, so it is priced to allow 20,000 of them.
 const ERROR_STEPS: usize = MAX_STEPS / 20_000;
 
+/// The most stack that a pass may take. Only a schema with thousands of references in a row needs more.
+const MAX_STACK_BYTES: usize = 1 << 20;
+
 thread_local! {
+    /// Where on the stack the pass began.
+    static STACK_BASE: Cell<usize> = const { Cell::new(0) };
     /// How many errors the validator has made.
     static ERRORS: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Runs one pass of the validator. It gives nothing if the pass had to be broken off.
 pub(super) fn pass<T>(work: impl FnOnce() -> T) -> Measured<Option<T>> {
+    STACK_BASE.set(stack_position());
     cost::within(MAX_STEPS, || match panic::catch_unwind(AssertUnwindSafe(work)) {
         Ok(value) => Some(value),
         Err(cause) if cause.is::<BrokenOff>() => None,
@@ -43,6 +49,11 @@ pub(super) fn is_late(instance: &Value) -> bool {
 }
 
 struct BrokenOff;
+
+fn stack_position() -> usize {
+    let local = 0_u8;
+    ptr::from_ref(hint::black_box(&local)).addr()
+}
 
 #[inline]
 fn spend(steps: usize) -> bool {
@@ -160,7 +171,11 @@ impl<'a> Node<'a, Metered> for Place<'a, Value> {
         })
     }
 
+    /// The validator asks for this as it follows references.
     fn identity(&self) -> Option<NodeIdentity> {
+        if STACK_BASE.get().abs_diff(stack_position()) > MAX_STACK_BYTES {
+            panic::resume_unwind(Box::new(BrokenOff));
+        }
         Some(NodeIdentity::new(ptr::from_ref(self.look()).addr()))
     }
 }

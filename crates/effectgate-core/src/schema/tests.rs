@@ -212,3 +212,24 @@ fn valid_arguments_are_refused_if_their_check_is_not_finished() {
     let faults = cost::within(3, || refund().validate(&json!({"body": {"amount": 1}}))).value;
     assert_eq!(faults, Err(vec![Fault::too_costly()]));
 }
+
+#[test]
+fn a_long_chain_of_references_does_not_overflow_the_stack() {
+    let link =
+        |n: u32| (n.to_string(), json!({"$ref": format!("#/$defs/{}", n + 1), "minItems": 0}));
+    let mut definitions = Value::from_iter((0..2000).map(link));
+    definitions["2000"] = json!({"items": {"$ref": "#/$defs/0"}});
+    let schema = InputSchema::new(json!({"$ref": "#/$defs/0", "$defs": definitions}));
+    let deep = (0..60).fold(json!([]), |inner, _| json!([inner]));
+    assert_eq!(schema.accept(deep), Err(vec![Fault::too_costly()]));
+}
+
+#[test]
+fn the_deepest_filter_is_accepted_or_explained() {
+    let not = json!({"required": ["not"], "properties": {"not": {"$ref": "#"}}, "type": "object"});
+    let schema = InputSchema::new(json!({"anyOf": [not, not, not, {"type": "string"}]}));
+    let nested = |leaf| (0..60).fold(leaf, |inner, _| json!({"not": inner}));
+    assert!(schema.accept(nested(json!("name"))).is_ok());
+    let faults = schema.accept(nested(json!(7))).unwrap_err();
+    assert!(faults[0].message.starts_with("7 is not of type"), "{faults:?}");
+}

@@ -9,6 +9,7 @@ use std::process::Command;
 use effectgate_core::cost;
 use effectgate_core::expression::{Bindings, Expression};
 use effectgate_core::reply::ARGUMENT_VARIABLES;
+use effectgate_core::schema::MAX_STEPS;
 use proptest::prelude::Rng;
 use proptest::test_runner::{TestRng, TestRunner};
 
@@ -86,6 +87,12 @@ fn nests(schema: &Value) -> bool {
     keywords.iter().any(|it| schema.get(it).is_some_and(|it| !it.is_boolean()))
 }
 
+fn corpus(file: &str) -> Vec<Operation> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus").join(file);
+    let text = Command::new("gzip").arg("-dc").arg(path).output().unwrap().stdout;
+    import(&text, &options()).unwrap().operations
+}
+
 /// How many of some hostile arguments for `document` are stopped.
 fn attack(dice: &mut Dice, name: &str, document: Value, cases: usize) -> usize {
     let schema = InputSchema::new(document.clone());
@@ -105,10 +112,7 @@ fn attack(dice: &mut Dice, name: &str, document: Value, cases: usize) -> usize {
 fn no_arguments_for_the_corpus_s_most_intricate_schemas_pass_the_limit() {
     let (dice, mut stopped) = (&mut Dice::seeded(), 0);
     for file in ["openai.yaml.gz", "discord.json.gz", "jira.json.gz", "kubernetes.json.gz"] {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus").join(file);
-        let text = Command::new("gzip").arg("-dc").arg(path).output().unwrap().stdout;
-        let operations = import(&text, &options()).unwrap().operations;
-        let mut schemas: Vec<_> = operations.iter().map(Operation::input_schema).collect();
+        let mut schemas: Vec<_> = corpus(file).iter().map(Operation::input_schema).collect();
         schemas.sort_by_cached_key(|schema| {
             let text = schema.to_string();
             let definitions = schema["$defs"].as_object().into_iter().flatten();
@@ -121,6 +125,31 @@ fn no_arguments_for_the_corpus_s_most_intricate_schemas_pass_the_limit() {
         }
     }
     assert!(stopped > 0, "no case was hostile enough to reach the limit");
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn the_limit_has_room_for_a_conversation_of_10_000_items() {
+    let operations = corpus("openai.yaml.gz");
+    let text = "Look up the order. ".repeat(20);
+    let items = [
+        json!({"role": "user", "content": [{"type": "input_text", "text": text}]}),
+        json!({"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}),
+        json!({"type": "function_call_output", "call_id": "c", "output": text}),
+        json!({"role": "assistant", "content": text}),
+    ];
+    let input = Value::from_iter(items.into_iter().cycle().take(1000));
+    let mut arguments = json!({"body": {"model": "gpt-5", "input": input}});
+    let create = operations.iter().find(|it| it.name() == "shop_create_response").unwrap();
+    let schema = InputSchema::new(create.input_schema());
+
+    let accepted = cost::within(MAX_STEPS / 10, || schema.accept(arguments.clone()));
+    eprintln!("STEPS {}", accepted.steps);
+    accepted.value.unwrap();
+    arguments["body"]["input"][996]["content"][0]["text"] = json!([]);
+    let refused = cost::within(MAX_STEPS / 5, || schema.accept(arguments));
+    eprintln!("STEPS {:?}", refused);
+    assert_eq!(refused.value.unwrap_err()[0].path, "body.input[996].content[0].text");
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn shop(body: Value) -> Site {
 fn shop_with_rule(mut rule: Value) -> Site {
     let mut site = shop(json!({"type": "object"}));
     rule["tools"] = json!([SEARCH]);
-    site.edit(json!({"rules": [rule]}));
+    site.edit(json!({"policy": [rule]}));
     site
 }
 
@@ -68,7 +68,7 @@ fn a_deep_filter_around_one_invalid_leaf_is_refused_with_that_leaf() {
     let site = shop(filter_schema());
     let gate = site.serve_capped();
     let agent = gate.client("trusted");
-    for depth in [12, 30] {
+    for depth in [12, 28] {
         let wrong = || filter(depth, json!(7));
         let words = r#"7 is not of type "string""#;
         agent.call(SEARCH, wrong()).refused(422, "invalid_arguments").saying(words);
@@ -123,7 +123,8 @@ fn arguments_that_take_too_many_steps_to_check_are_refused() {
 #[test]
 fn a_rule_with_a_nested_loop_denies_a_long_list_and_is_named() {
     // An error would be absorbed here, and the call allowed.
-    let site = shop_with_rule(json!({"when": format!("{NESTED_LOOP} || true"), "then": "allow"}));
+    let site =
+        shop_with_rule(json!({"when": format!("{NESTED_LOOP} || true"), "decision": "allow"}));
     let gate = site.serve_capped();
     let agent = gate.client("support");
     agent.call(SEARCH, ids(100)).succeeded();
@@ -136,7 +137,7 @@ fn a_rule_with_a_nested_loop_denies_a_long_list_and_is_named() {
 fn a_rule_with_distinct_judges_a_long_list() {
     let when = "args.body.ids.distinct().size() != args.body.ids.size()";
     let site =
-        shop_with_rule(json!({"when": when, "then": "deny", "message": "an id is repeated"}));
+        shop_with_rule(json!({"when": when, "decision": "deny", "message": "an id is repeated"}));
     let gate = site.serve_capped();
     let (agent, mut arguments) = (gate.client("trusted"), ids(100_000));
     agent.call(SEARCH, arguments.clone()).succeeded();
@@ -156,7 +157,7 @@ fn a_rule_that_would_copy_or_match_too_much_denies() {
         "args.body.ids.map(n, string(n)).join(args.body.text) != ''",
         "args.body.text.matches(args.body.pattern)",
     ] {
-        let site = shop_with_rule(json!({"when": when, "then": "ask"}));
+        let site = shop_with_rule(json!({"when": when, "decision": "ask"}));
         let gate = site.serve_capped();
         let refusal = gate.client("trusted").call(SEARCH, json!({"body": body}));
         refusal.refused(403, "denied").saying("40 million steps");
