@@ -129,7 +129,7 @@ fn no_arguments_for_the_corpus_s_most_intricate_schemas_pass_the_limit() {
 
 #[test]
 #[ignore = "needs ../shared"]
-fn the_limit_has_room_for_a_conversation_of_10_000_items() {
+fn the_limit_has_room_for_a_conversation_of_100_000_items() {
     let operations = corpus("openai.yaml.gz");
     let text = "Look up the order. ".repeat(20);
     let items = [
@@ -143,12 +143,10 @@ fn the_limit_has_room_for_a_conversation_of_10_000_items() {
     let create = operations.iter().find(|it| it.name() == "shop_create_response").unwrap();
     let schema = InputSchema::new(create.input_schema());
 
-    let accepted = cost::within(MAX_STEPS / 10, || schema.accept(arguments.clone()));
-    eprintln!("STEPS {}", accepted.steps);
+    let accepted = cost::within(MAX_STEPS / 100, || schema.accept(arguments.clone()));
     accepted.value.unwrap();
     arguments["body"]["input"][996]["content"][0]["text"] = json!([]);
-    let refused = cost::within(MAX_STEPS / 5, || schema.accept(arguments));
-    eprintln!("STEPS {:?}", refused);
+    let refused = cost::within(MAX_STEPS / 10, || schema.accept(arguments));
     assert_eq!(refused.value.unwrap_err()[0].path, "body.input[996].content[0].text");
 }
 
