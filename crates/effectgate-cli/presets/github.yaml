@@ -34,6 +34,10 @@ tools:
       - repos/get-release-asset
     set: {response: {suppress: []}}
 
+  - why: In a private repository, a file's `download_url` has a token that fetches it around the gate.
+    for: ["* /repos/{owner}/{repo}/contents/*", "GET /repos/{owner}/{repo}/readme*"]
+    set: {response: {patterns: ['\?token=[A-Z0-9]{29,}']}}
+
   - why: A GET that starts a job.
     for: [dependency-graph/generate-sbom-report]
     set: {effect: write}

@@ -46,6 +46,38 @@ tools:
       response:
         suppress: [$..access_token, $..bot_access_token, $..refresh_token, $.incoming_webhook.url]
 
+  - why: Other methods that issue or rotate tokens.
+    for:
+      - "* /oauth.v2.exchange"
+      - "* /oauth.v2.user.access"
+      - "* /oauth.v2.*Rotation"
+      - "* /openid.connect.token"
+      - "* /tooling.tokens.rotate"
+    optional: true
+    set:
+      effect: write
+      response:
+        suppress: [$..access_token, $..refresh_token, $.id_token, $.token, $.new_token]
+
+  - why: A new app comes with its secrets.
+    for: ["* /apps.manifest.create"]
+    optional: true
+    set:
+      effect: write
+      response: {suppress: [$..client_secret, $..signing_secret, $..verification_token]}
+
+  - why: A user's token for another service.
+    for: ["* /apps.auth.external.get"]
+    optional: true
+    set: {response: {suppress: [$.external_token]}}
+
+  - why: Addresses that need no token, of a session or of an invitation to a channel.
+    for: ["* /apps.connections.open", "* /rtm.start", "* /conversations.inviteShared"]
+    optional: true
+    set:
+      effect: write
+      response: {suppress: [$.url, $.conf_code, $..enterprise_mdm_token]}
+
   - why: A GET that opens a session. Its address needs no token, and so leads around the gate.
     for: [rtm_connect]
     set: {effect: write, response: {suppress: [$.url]}}

@@ -14,16 +14,31 @@ credential_origins:
 tools:
   - why: |
       A client secret lets its holder complete a payment, and `expand` can bring one into almost any reply.
-      `secret` is a webhook's signing secret, an ephemeral key or a Terminal connection token.
+      `secret` is a webhook's signing secret, an ephemeral key or a Terminal connection token, and the passwords
+      are those of a Terminal's Wi-Fi. An event can hold any object, so the last paths know one by its `object`.
     for: ["*"]
-    set: {response: {suppress: [$..client_secret, $..client_token, $..secret, $..cvc]}}
+    set:
+      response:
+        suppress:
+          - $..client_secret
+          - $..client_token
+          - $..secret
+          - $..cvc
+          - $..signing_secret
+          - $..password
+          - $..private_key_file_password
+          - $..authentication_token
+          - $..secret_key.token
+          - $..onboarding_link_details.url
+          - $..[?@.object == 'issuing.card'].number
+          - $..[?@.object == 'billing_portal.session' || @.object == 'identity.verification_session'].url
 
   - why: Where anything is suppressed, a reply that is not JSON is withheld. This one is a PDF.
     for: [GetQuotesQuotePdf]
     set: {response: {suppress: []}}
 
   - why: The number and the code of an issued card, which `expand` reveals.
-    for: ["* /v1/issuing/cards*"]
+    for: ["* /v1/issuing/cards*", "* /v1/test_helpers/issuing/cards*"]
     set: {response: {suppress: [$..number, $..cvc]}}
 
   - why: What an app keeps in the secret store.
@@ -31,8 +46,18 @@ tools:
     set: {response: {suppress: [$..payload]}}
 
   - why: Links that sign their holder in, as an account's owner or as a customer.
-    for: [PostAccountLinks, PostAccountsAccountLoginLinks, PostBillingPortalSessions]
+    for:
+      - PostAccountLinks
+      - PostAccountsAccountLoginLinks
+      - PostBillingPortalSessions
+      - "POST /v1/identity/verification_sessions*"
+      - "GET /v1/identity/verification_sessions/*"
     set: {response: {suppress: [$.url]}}
+
+  - why: Links that let their holder complete an account's onboarding.
+    for: [POST /v2/core/account_links, POST /v1/terminal/onboarding_links]
+    optional: true
+    set: {response: {suppress: [$.url, $.redirect_url]}}
 
   - why: "These set a state and move no money, so making one again may be meant: freeze a card, thaw it, freeze it."
     for:

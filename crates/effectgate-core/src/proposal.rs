@@ -56,13 +56,18 @@ impl Proposal {
                 digest = digest.text(name).text(value);
             }
         }
+        let effect = tool.effect_of(&arguments);
+        // The definition covers only the tool's effect, and a call that was held as a read must not go as a write.
+        if effect != tool.effect {
+            digest = digest.text(&effect.to_string());
+        }
         let (tenant, agent) = (agent.tenant.clone(), agent.name.clone());
         Self {
             tenant,
             agent,
             session: None,
             key,
-            effect: tool.effect,
+            effect,
             arguments,
             request,
             fingerprint,

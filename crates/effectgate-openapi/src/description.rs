@@ -17,6 +17,7 @@ use crate::operation::{Operation, Shared};
 use crate::parameter::{self, Declared, Parameter, Place};
 use crate::request::Blueprint;
 use crate::schema::Library;
+use crate::secrets::ReplySecrets;
 use crate::security::{self, Reserved, Scheme};
 use crate::server::Servers;
 use crate::template::Template;
@@ -49,6 +50,8 @@ pub struct Options {
     pub server_variables: BTreeMap<String, String>,
     /// Spells the parts of a form's field as `a[b]` and `a[]`, where the description does not say how.
     pub form_brackets: bool,
+    /// Fills [`Description::secrets`]. That reads the schemas of replies, which no call needs.
+    pub find_secrets: bool,
 }
 
 /// What a description offers.
@@ -66,6 +69,8 @@ pub struct Description {
     pub skipped: Vec<Skipped>,
     /// The ways to present a credential, best guess first.
     pub security: Vec<Scheme>,
+    /// The secrets in its replies, if [`Options::find_secrets`] asks for them.
+    pub secrets: ReplySecrets,
 }
 
 /// An operation that could not become a tool.
@@ -91,8 +96,8 @@ pub fn import(document: &[u8], options: &Options) -> Result<Description, ImportE
 
 /// As [`import`], for a description that may refer to other files.
 ///
-/// `load` gets an absolute URL without a fragment, at most once for each file and only if a request
-/// needs it. Its error becomes the reason why operations are skipped.
+/// `load` gets an absolute URL without a fragment, at most once for each file and only if it
+/// is needed. Its error becomes the reason why operations are skipped.
 pub fn import_with(
     document: &[u8],
     options: &Options,
@@ -123,6 +128,8 @@ pub fn import_with(
     let targets = Targets::new(&document, targets);
     let links: Vec<_> = tools.iter().map(|(entry, ..)| targets.links_of(entry.operation)).collect();
     let definitions = reader.library.finish();
+    let searched = tools.iter().filter(|_| options.find_secrets).map(|(entry, ..)| entry);
+    let secrets = ReplySecrets::find(&document, searched);
     let shared = Arc::new(Shared { definitions, reserved: reserved.clone() });
     let operations = tools.into_iter().zip(links).map(|((entry, name, blueprint), links)| {
         Operation::new(name, entry, blueprint, links, Arc::clone(&shared))
@@ -134,6 +141,7 @@ pub fn import_with(
         operations: operations.collect(),
         skipped,
         security,
+        secrets,
     })
 }
 

@@ -26,7 +26,7 @@ pub struct Proposed {
     pub agent: String,
     /// The tool's name.
     pub tool: String,
-    /// Whether the tool changes anything.
+    /// Whether the call changes anything.
     pub effect: Effect,
     /// The arguments, normalised and valid.
     pub arguments: Value,
@@ -53,7 +53,7 @@ impl Hook {
             tenant: agent.tenant.clone(),
             agent: agent.name.clone(),
             tool: tool.name.clone(),
-            effect: tool.effect,
+            effect: tool.effect_of(arguments),
             arguments: arguments.clone(),
             origin,
         };

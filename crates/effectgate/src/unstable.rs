@@ -15,7 +15,7 @@ use crate::catalog::Service;
 use crate::catalog::documents::{self, Reach};
 use crate::config::{FromText, HttpUrl, SourceName};
 pub use crate::config::{listener_certificate, schema as config_schema};
-pub use crate::doctor::{Check, Finding, Severity, examine};
+pub use crate::doctor::{Check, Finding, Protection, Severity, Surveyed, examine};
 pub use crate::drill::{
     Canary, DrillCase, LABEL, LOOKUP_PREFIX, Omission, Replica, Scope, Script, Settler, TOKEN_PATH,
 };
@@ -33,7 +33,8 @@ use crate::{Builder, Call, CallId, CallRequest, Error, Gate, Session};
 pub fn survey(location: &str, name: &str, url: Option<&str>) -> Result<Description, String> {
     let SourceName(source) = SourceName::from_text(name)?;
     let url = url.map(HttpUrl::from_text).transpose()?.map(|url| url.0);
-    let options = effectgate_openapi::Options { source, url, ..Default::default() };
+    let options =
+        effectgate_openapi::Options { source, url, find_secrets: true, ..Default::default() };
     let imported = documents::import(location, Path::new("."), Reach::default(), options);
     imported.map(|imported| imported.description).map_err(|why| format!("{location}: {why}"))
 }

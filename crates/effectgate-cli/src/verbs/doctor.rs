@@ -4,7 +4,7 @@ use effectgate::unstable::{Finding, Severity, examine};
 use effectgate_core::text::{clip, visible};
 use serde_json::json;
 
-use super::upkeep;
+use super::{init, upkeep};
 use crate::cli::Global;
 use crate::exit::{Exit, Failure};
 use crate::render::{self, counted};
@@ -14,7 +14,7 @@ const MAX_ITEMS: usize = 10;
 const MAX_ITEM_LENGTH: usize = 240;
 
 pub(super) async fn run(global: &Global) -> Result<Exit, Failure> {
-    let findings = examine(upkeep::config(global)?).await?;
+    let findings = examine(upkeep::config(global)?, init::review).await?;
     let [errors, warnings] = [Severity::Error, Severity::Warning]
         .map(|severity| findings.iter().filter(|it| it.severity == severity).count());
     if global.json {
@@ -28,7 +28,7 @@ pub(super) async fn run(global: &Global) -> Result<Exit, Failure> {
 }
 
 /// Whatever came from a description stays on its own line, and so cannot forge a finding.
-fn words(Finding { severity, message, items, .. }: &Finding) -> String {
+fn words(Finding { severity, message, items, lines, .. }: &Finding) -> String {
     let label = match severity {
         Severity::Error => "error",
         Severity::Warning => "warning",
@@ -41,6 +41,10 @@ fn words(Finding { severity, message, items, .. }: &Finding) -> String {
     }
     if !rest.is_empty() {
         text += &format!("  and {} more, which --json lists\n", rest.len());
+    }
+    if !lines.is_empty() {
+        text += "\n";
+        text.extend(lines.lines().map(|line| format!("      {}\n", visible(line))));
     }
     text
 }

@@ -12,14 +12,14 @@ use crate::harness::{
 };
 
 /// A folder in which `init` has run, for a source named `it`.
-struct Project {
-    folder: TempDir,
-    service: Upstream,
-    init: Run,
+pub(crate) struct Project {
+    pub(crate) folder: TempDir,
+    pub(crate) service: Upstream,
+    pub(crate) init: Run,
 }
 
 impl Project {
-    fn init(folder: TempDir, description: &Path, options: &[&str]) -> Self {
+    pub(crate) fn init(folder: TempDir, description: &Path, options: &[&str]) -> Self {
         let service = Upstream::up();
         let mut command = effectgate();
         command.arg("init").arg(description).args(["--name", "it", "--base-url", &service.url()]);
@@ -27,23 +27,35 @@ impl Project {
         Self { folder, service, init }
     }
 
+    pub(crate) fn of(description: &Value) -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("api.json"), description.to_string()).unwrap();
+        Self::init(folder, "api.json".as_ref(), &[])
+    }
+
     /// The preset is recognised and fits whole, its file loads, and it leaves `doctor` nothing to
     /// say of the tools.
-    fn of_vendor(vendor: &str, file: &str) -> Self {
+    pub(crate) fn of_vendor(vendor: &str, file: &str) -> Self {
         let project = Self::init(TempDir::new().unwrap(), &corpus(file), &[]);
         let said = &project.init.stderr;
         assert!(said.contains(&format!("the {vendor} preset")), "{said}");
         assert!(!said.contains("Left out"), "{said}");
         let report = project.cli(&["doctor"]).exits(0).stdout;
-        assert!(!report.contains("write_like_get") && !report.contains("no_such_tool"), "{report}");
+        for check in ["write_like_get", "no_such_tool", "acting_read", "open_secret"] {
+            assert!(!report.contains(check), "{report}");
+        }
         project
     }
 
-    fn config(&self) -> String {
+    pub(crate) fn config(&self) -> String {
         fs::read_to_string(self.folder.path().join("effectgate.yaml")).unwrap()
     }
 
-    fn cli(&self, arguments: &[&str]) -> Run {
+    pub(crate) fn write_config(&self, text: &str) {
+        fs::write(self.folder.path().join("effectgate.yaml"), text).unwrap();
+    }
+
+    pub(crate) fn cli(&self, arguments: &[&str]) -> Run {
         let mut command = effectgate();
         command.env("IT_TOKEN", "test-credential").arg("--json").args(arguments);
         Process::run(command.current_dir(&self.folder))
@@ -51,7 +63,7 @@ impl Project {
 
     /// Makes a call, approves it if it is held, and has the service answer 200 with `reply`.
     /// Gives whether it was held, and how it ended.
-    fn call(&self, route: &str, arguments: Value, reply: Value) -> (bool, Value) {
+    pub(crate) fn call(&self, route: &str, arguments: Value, reply: Value) -> (bool, Value) {
         self.service.always(Reply::json(200, reply));
         let call = self.cli(&["call", &format!("it:{route}"), "--args", &arguments.to_string()]);
         match call.json() {
@@ -95,7 +107,7 @@ impl Project {
 
     /// The reply's body, as the agent gets it.
     #[track_caller]
-    fn filtered(&self, route: &str, arguments: Value, reply: Value) -> Value {
+    pub(crate) fn filtered(&self, route: &str, arguments: Value, reply: Value) -> Value {
         let (_, call) = self.call(route, arguments, reply);
         assert_eq!(call["state"], "succeeded", "{call}");
         call["result"]["body"].clone()
@@ -171,7 +183,7 @@ fn stripe_takes_a_refund_that_its_charge_lacks_for_absent() {
     let stripe = Project::of_vendor("Stripe", "stripe.yaml.gz");
     let config = stripe.config().replace(r#"absent_after: "1h""#, "absent_after: 1s");
     let config = config.replace("\n    tools:\n", "\n    timeout: 2s\n    tools:\n");
-    fs::write(stripe.folder.path().join("effectgate.yaml"), config + "\nlease: 3s\n").unwrap();
+    stripe.write_config(&(config + "\nlease: 3s\n"));
     let route = "POST /v1/charges/{charge}/refunds";
     let call = stripe.settled(route, json!({"charge": "ch_1"}), |_, _| {
         Reply::json(200, json!({"data": [{"id": "re_1", "metadata": {}}], "has_more": false}))
@@ -208,9 +220,7 @@ fn a_lookup_is_left_out_where_an_edition_lacks_its_read() {
         "/v1/payment_intents": {"post": {}},
         "/v1/refunds": {"post": {"operationId": "PostRefunds"}},
     }});
-    let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("api.json"), description.to_string()).unwrap();
-    let stripe = Project::init(folder, "api.json".as_ref(), &[]);
+    let stripe = Project::of(&description);
     assert!(!stripe.config().contains("reconcile"), "{}", stripe.config());
     stripe.cli(&["doctor"]).exits(0);
 }
@@ -294,9 +304,7 @@ fn sets_unsets_and_sets(title: &str, mark: &str, set: (&str, &str), unset: Optio
         paths[path][method.to_lowercase()] = json!({"operationId": id, "requestBody": body});
     }
     let description = json!({"openapi": "3.0.3", "info": {"title": title}, "paths": paths});
-    let folder = TempDir::new().unwrap();
-    fs::write(folder.path().join("api.json"), description.to_string()).unwrap();
-    let project = Project::init(folder, "api.json".as_ref(), &[]);
+    let project = Project::of(&description);
     assert!(project.init.stderr.contains(&format!("the {title} preset")));
 
     for (sent, ((route, _), on)) in

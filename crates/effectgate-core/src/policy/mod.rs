@@ -17,7 +17,7 @@ use self::scope::Scope;
 pub(crate) use self::unattended::{level_exceeded, needs_interaction};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error};
-use crate::expression::{Expression, Variable};
+use crate::expression::{Bindings, Expression, Variable};
 use crate::tool::{Effect, Level, display_as_serialized};
 
 /// What a rule's `when` may name.
@@ -132,8 +132,10 @@ pub struct ToolPolicy {
     pub source: String,
     /// The tenants that have it.
     pub tenants: Selector,
-    /// Whether it changes anything.
+    /// Whether a call to it may change anything.
     pub effect: Effect,
+    /// A condition on the arguments under which a call to this write is only a read.
+    pub read_when: Option<Expression>,
     /// The level that it needs.
     pub level: LevelRule,
     /// It asks a person whatever the levels and `allow` rules say.
@@ -144,11 +146,29 @@ pub struct ToolPolicy {
     pub is_withheld: bool,
 }
 
+impl ToolPolicy {
+    /// The effect of a call with these normalised arguments. A condition that cannot be evaluated
+    /// vouches for nothing.
+    pub fn effect_of(&self, arguments: &Value) -> Effect {
+        let holds = |when: &Expression| {
+            when.holds(&Bindings::default().with("args", arguments)) == Ok(true)
+        };
+        if self.read_when.as_ref().is_some_and(holds) { Effect::Read } else { self.effect }
+    }
+}
+
 /// The level that a tool needs.
 #[derive(Clone, Debug)]
 pub enum LevelRule {
     /// Always this one.
     Fixed(Level),
+    /// One for the calls that are reads, and one for those that are writes.
+    ByEffect {
+        /// What a read needs.
+        read: Level,
+        /// What a write needs.
+        write: Level,
+    },
     /// The one that this expression names.
     Computed(Expression),
 }
@@ -295,13 +315,14 @@ pub fn decide(rules: &[Rule], case: Case<'_>) -> Ruling {
         let message = scope.is_too_costly().then(|| format!("{grounds}; {advice}"));
         denial(grounds, message)
     };
-    let mut scope = Scope::new(case, None);
-    let level = match tool.level.of(&mut scope) {
+    let effect = tool.effect_of(case.arguments);
+    let mut scope = Scope::new(case, effect, None);
+    let level = match tool.level.of(effect, &mut scope) {
         Ok(level) => level,
         Err(why) => return unevaluable(Grounds::Unevaluable(None, why), &scope),
     };
 
-    scope = Scope::new(case, Some(level));
+    scope = Scope::new(case, effect, Some(level));
     let mut conditions = Conditions { level, ..Conditions::default() };
     let (mut strictest, mut broken) = (None::<(Decision, usize)>, None);
     for (rule, number) in rules.iter().zip(1..).filter(|(rule, _)| rule.is_about(agent, tool)) {
@@ -333,7 +354,7 @@ pub fn decide(rules: &[Rule], case: Case<'_>) -> Ruling {
 
     let (decision, grounds) = match (broken, strictest) {
         (Some(grounds), _) => return denial(grounds, None),
-        _ if agent.read_only && tool.effect == Effect::Write => {
+        _ if agent.read_only && effect == Effect::Write => {
             return denial(Grounds::ReadOnly, None);
         }
         _ if tool.always_ask => {
@@ -378,9 +399,11 @@ impl Rule {
 }
 
 impl LevelRule {
-    fn of(&self, scope: &mut Scope<'_>) -> Result<Level, String> {
+    fn of(&self, effect: Effect, scope: &mut Scope<'_>) -> Result<Level, String> {
         match self {
             Self::Fixed(level) => Ok(*level),
+            Self::ByEffect { read, .. } if effect == Effect::Read => Ok(*read),
+            Self::ByEffect { write, .. } => Ok(*write),
             Self::Computed(expression) => {
                 let name = expression.text(scope.of(expression))?;
                 Level::deserialize(json!(name))

@@ -4,10 +4,11 @@ use serde_json::json;
 
 use super::{Case, RULE_VARIABLES};
 use crate::expression::{Bindings, Expression, Variable};
-use crate::tool::Level;
+use crate::tool::{Effect, Level};
 
 pub(super) struct Scope<'a> {
     case: Case<'a>,
+    effect: Effect,
     /// None while that is being computed.
     level: Option<Level>,
     bindings: Option<Bindings>,
@@ -15,8 +16,8 @@ pub(super) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub(super) fn new(case: Case<'a>, level: Option<Level>) -> Self {
-        Self { case, level, bindings: None, is_bound: Default::default() }
+    pub(super) fn new(case: Case<'a>, effect: Effect, level: Option<Level>) -> Self {
+        Self { case, effect, level, bindings: None, is_bound: Default::default() }
     }
 
     /// Whether an expression has passed its limit on cost.
@@ -35,7 +36,7 @@ impl<'a> Scope<'a> {
             *is_bound = true;
             bindings = match *name {
                 "args" => bindings.with(name, arguments),
-                "tool" => bindings.with(name, &json!({"name": tool.name, "source": tool.source, "effect": tool.effect, "level": self.level})),
+                "tool" => bindings.with(name, &json!({"name": tool.name, "source": tool.source, "effect": self.effect, "level": self.level})),
                 "agent" => bindings.with(name, &json!({"name": agent.name, "tenant": agent.tenant, "level": agent.level})),
                 "origin" => bindings.with(name, &json!(origin)),
                 "now" => bindings.with_time(name, now),

@@ -13,6 +13,7 @@ fn refund() -> ToolPolicy {
         source: "shop".into(),
         tenants: Selector::new(["default"]),
         effect: Effect::Write,
+        read_when: None,
         level: LevelRule::Fixed(Level::Medium),
         always_ask: false,
         needs_attendance: false,

@@ -10,6 +10,9 @@ use crate::security::Reserved;
 /// The most schemas that are searched for one value.
 const MAX_RELATIVES: usize = 64;
 
+/// The most keywords that are listed of one schema.
+const MAX_KEYWORDS: usize = 64;
+
 pub(crate) struct Shape<'d> {
     document: &'d Document<'d>,
     relatives: Vec<Node<'d>>,
@@ -86,7 +89,12 @@ impl<'d> Shape<'d> {
         Self::of_all(self.document, declarations.collect()).stated("readOnly").any(Node::is_set)
     }
 
-    fn stated(&self, keyword: &str) -> impl Iterator<Item = Node<'d>> {
+    /// The keywords of all these schemas, with their values.
+    pub(crate) fn keywords(&self) -> impl Iterator<Item = (&'d str, Node<'d>)> {
+        self.relatives.iter().flat_map(|schema| schema.members().take(MAX_KEYWORDS))
+    }
+
+    pub(crate) fn stated(&self, keyword: &str) -> impl Iterator<Item = Node<'d>> {
         self.relatives.iter().filter_map(move |schema| schema.find(keyword))
     }
 }

@@ -142,6 +142,7 @@ pub(crate) fn proposal_by(agent: &str, arguments: Value) -> Arc<Proposal> {
         source: "shop".into(),
         tenants: Selector::default(),
         effect: Effect::Write,
+        read_when: None,
         level: LevelRule::Fixed(Level::Medium),
         always_ask: false,
         needs_attendance: false,

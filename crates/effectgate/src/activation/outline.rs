@@ -53,9 +53,11 @@ fn entries(kind: EntryKind, section: &Value) -> impl Iterator<Item = OutlineEntr
 fn digest_of(Entry { policy, adapter, .. }: &Entry) -> Digest {
     let level = match &policy.level {
         LevelRule::Fixed(level) => json!(level),
+        LevelRule::ByEffect { read, write } => json!([read, write]),
         LevelRule::Computed(expression) => json!(expression.source()),
     };
     let arguments = adapter.terms().arguments;
-    let facts = json!([policy.route, policy.effect, level, policy.always_ask, arguments]);
+    let effect = policy.read_when.as_ref().map_or(json!(policy.effect), |it| json!(it.source()));
+    let facts = json!([policy.route, effect, level, policy.always_ask, arguments]);
     Hasher::new("tool outline").json(&facts).finish()
 }

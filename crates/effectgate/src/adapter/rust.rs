@@ -204,6 +204,7 @@ impl Tool {
             source,
             tenants: Selector::new(&self.tenants),
             effect: self.effect,
+            read_when: None,
             level: LevelRule::Fixed(self.level),
             always_ask: self.always_ask,
             needs_attendance: self.needs_attendance,

@@ -29,6 +29,7 @@ use crate::config::{
 #[derive(Clone, Default)]
 pub(super) struct Chosen {
     pub(super) effect: Option<Effect>,
+    pub(super) read_when: Option<Expression>,
     pub(super) level: Option<LevelRule>,
     pub(super) always_ask: Option<bool>,
     pub(super) unattended: Option<Unattended>,
@@ -59,13 +60,20 @@ impl Chosen {
         adapt: impl FnOnce(T) -> Box<dyn Adapter>,
     ) -> Entry {
         let effect = self.effect.unwrap_or_else(|| offer.effect());
+        let default_level = match self.read_when {
+            Some(_) => {
+                LevelRule::ByEffect { read: offer.level(Effect::Read), write: offer.level(effect) }
+            }
+            None => LevelRule::Fixed(offer.level(effect)),
+        };
         let policy = ToolPolicy {
             name: offer.name().to_owned(),
             route: offer.route().map(|route| format!("{source}:{route}")),
             source: source.to_owned(),
             tenants: tenants.clone(),
             effect,
-            level: self.level.unwrap_or_else(|| LevelRule::Fixed(offer.level(effect))),
+            read_when: self.read_when,
+            level: self.level.unwrap_or(default_level),
             always_ask: self.always_ask.unwrap_or_default(),
             needs_attendance: self.unattended == Some(Unattended::Forbidden),
             is_withheld: false,
@@ -101,6 +109,13 @@ impl Chosen {
     ) -> Result<Self, SetupError> {
         let about_reply = |text: &Spanned<String>| {
             Expression::compile(&text.value, REPLY_VARIABLES).map_err(|why| config.error(text, why))
+        };
+        let read_when = |text: &Spanned<String>| match entry.effect {
+            Some(_) => {
+                Err(config.error(text, "`read_when` gives each call its effect; remove `effect`"))
+            }
+            None => Expression::compile(&text.value, ARGUMENT_VARIABLES)
+                .map_err(|why| config.error(text, why)),
         };
         let level =
             |text: &Spanned<String>| level_rule(&text.value).map_err(|why| config.error(text, why));
@@ -153,7 +168,8 @@ impl Chosen {
             stamp: entry.stamp.as_ref().map(|stamp| Stamp::compile(config, stamp)).transpose()?,
             reconcile: entry.reconcile.as_ref().map(means).transpose()?,
             confirm: entry.confirm.as_ref().map(confirm).transpose()?,
-            effect: entry.effect,
+            effect: entry.effect.or(entry.read_when.as_ref().map(|_| Effect::Write)),
+            read_when: entry.read_when.as_ref().map(read_when).transpose()?,
             level: entry.level.as_ref().map(level).transpose()?,
             always_ask: entry.always_ask,
             unattended: entry.unattended,

@@ -123,7 +123,7 @@ impl Entry {
             summary: about.summary.to_owned(),
             level: match self.policy.level {
                 LevelRule::Fixed(level) => Some(level),
-                LevelRule::Computed(_) => None,
+                LevelRule::ByEffect { .. } | LevelRule::Computed(_) => None,
             },
             effect: self.policy.effect,
             method: about.method.map(str::to_owned),

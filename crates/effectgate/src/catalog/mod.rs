@@ -7,7 +7,7 @@ mod entry;
 mod incoming;
 mod mcp;
 mod offer;
-mod openapi;
+pub(crate) mod openapi;
 mod overrides;
 mod recovery;
 mod references;

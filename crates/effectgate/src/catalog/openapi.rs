@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use effectgate_core::tool::Effect;
 use effectgate_egress::{Auth, Deck, Secrets, Settings, Upstream};
-use effectgate_openapi::{Operation, Options};
+use effectgate_openapi::{Description, Operation, Options};
 
 use super::documents::{self, Fetched, Imported, Reach};
 use super::offer::Offer;
@@ -34,7 +34,8 @@ pub(super) fn load(
 ) -> Result<Loaded, SetupError> {
     let mut settings =
         settings(config, name, entry, documents::as_url(&file.value), gate, secrets)?;
-    let Imported { description, digest, fetched } = import(config, name, entry, file, &settings)?;
+    let Imported { description, digest, fetched } =
+        import(config, name, entry, file, &settings, Options::default())?;
     let offers: Vec<_> = description.operations.iter().map(|it| it as &dyn Offer).collect();
     let skipped_names = description
         .skipped
@@ -83,6 +84,20 @@ pub(super) fn load(
     })
 }
 
+/// A source's description, with the secrets of its replies.
+pub(crate) fn survey(
+    config: &Config,
+    name: &str,
+    entry: &SourceEntry,
+    file: &Spanned<String>,
+    secrets: &Arc<Secrets>,
+) -> Result<Description, SetupError> {
+    let url = documents::as_url(&file.value);
+    let settings = settings(config, name, entry, url, config.listen(), secrets)?;
+    let options = Options { find_secrets: true, ..Options::default() };
+    Ok(import(config, name, entry, file, &settings, options)?.description)
+}
+
 /// The paths whose resources are worth a snapshot, each with the size up to which its contents are kept.
 fn snapshot_sizes(
     operations: &[Operation],
@@ -105,6 +120,7 @@ fn import(
     entry: &SourceEntry,
     file: &Spanned<String>,
     settings: &Settings,
+    options: Options,
 ) -> Result<Imported, SetupError> {
     // A URL's query or user part may hold a secret.
     let shown = documents::as_url(&file.value)
@@ -117,7 +133,7 @@ fn import(
         url: entry.url.clone().map(|url| url.0),
         server_variables: entry.server_variables.clone(),
         form_brackets: entry.form_brackets,
-        ..Options::default()
+        ..options
     };
     options.gate_headers.push(http::header::USER_AGENT.to_string());
     options.gate_headers.extend(settings.idempotency_header.iter().map(ToString::to_string));

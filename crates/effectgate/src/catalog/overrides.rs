@@ -118,6 +118,8 @@ impl Overrides {
                 }
             }
             Chosen {
+                // An entry's `read_when` is its way to set the effect, so the two win together.
+                read_when: if won.effect.is_some() { won.read_when } else { next.read_when },
                 effect: won.effect.or(next.effect),
                 level: won.level.or(next.level),
                 always_ask: won.always_ask.or(next.always_ask),

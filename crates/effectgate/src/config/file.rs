@@ -191,6 +191,8 @@ pub(crate) enum CassetteMode {
 pub(crate) struct ToolEntry {
     /// Default: `read` for GET, HEAD, OPTIONS and QUERY.
     pub(crate) effect: Option<Effect>,
+    /// In place of `effect`: a condition on `args` under which a call is a read. Any other is a write.
+    pub(crate) read_when: Option<Spanned<String>>,
     /// `safe`, `low`, `medium` or `high`, or an expression that gives one.
     pub(crate) level: Option<Spanned<String>>,
     /// Holds every call, whatever the levels, `allow` rules and grants say.

@@ -4,12 +4,14 @@ mod exposure;
 pub(crate) mod names;
 mod quorums;
 mod secrets;
+mod survey;
 mod writes;
 
 use effectgate_core::policy::Selector;
 use effectgate_core::tool::Effect;
 use serde::Serialize;
 
+pub use self::survey::{Protection, Surveyed};
 use crate::adapter::sandbox::Yard;
 use crate::catalog::{Catalog, Entry};
 use crate::config::{Config, Name, SetupError};
@@ -27,6 +29,9 @@ pub struct Finding {
     pub message: String,
     /// What it applies to, where that is a list.
     pub items: Vec<String>,
+    /// The lines of configuration that cure it, if there are such.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub lines: String,
 }
 
 /// What is looked for.
@@ -41,6 +46,10 @@ pub enum Check {
     NoSuchTool,
     /// GETs that flow as reads seem to change something.
     WriteLikeGet,
+    /// Every call to these tools is a read, though their preset knows that some can act.
+    ActingRead,
+    /// Secrets in replies reach agents.
+    OpenSecret,
     /// Only a person could settle an unknown outcome of these writes.
     NoLookup,
     /// A rule wants more approvers than a tenant has.
@@ -66,13 +75,24 @@ pub enum Severity {
 }
 
 /// Runs every check, and gives errors first. It changes no database and calls no source.
-pub async fn examine(config: Config) -> Result<Vec<Finding>, SetupError> {
+///
+/// `review` adds the caller's findings on each `openapi` source.
+pub async fn examine(
+    config: Config,
+    review: fn(Surveyed) -> Vec<Finding>,
+) -> Result<Vec<Finding>, SetupError> {
     let gate = config.listen();
-    let compile = move || Revision::compile(config, &[], gate);
-    let revision = tokio::task::spawn_blocking(compile).await.map_err(SetupError::new)??;
+    let compile = move || {
+        let revision = Revision::compile(config, &[], gate)?;
+        let reviewed: Vec<_> = survey::surveys(&revision)?.into_iter().flat_map(review).collect();
+        Ok::<_, SetupError>((revision, reviewed))
+    };
+    let (revision, reviewed) =
+        tokio::task::spawn_blocking(compile).await.map_err(SetupError::new)??;
     let Revision { config, catalog, .. } = &revision;
 
     let mut findings = secrets::missing(&revision).await;
+    findings.extend(reviewed);
     findings.extend(skipped(catalog));
     findings.extend(names::in_rules(config, catalog));
     findings.extend(names::in_agents(config, catalog));
@@ -103,10 +123,17 @@ pub async fn examine(config: Config) -> Result<Vec<Finding>, SetupError> {
 }
 
 impl Finding {
-    fn new(check: Check, message: impl ToString) -> Self {
+    /// A finding with the usual severity of its `check`.
+    pub fn new(check: Check, message: impl ToString) -> Self {
         let severity =
             if check == Check::MissingSecret { Severity::Error } else { Severity::Warning };
-        Self { check, severity, message: message.to_string(), items: Vec::new() }
+        Self {
+            check,
+            severity,
+            message: message.to_string(),
+            items: Vec::new(),
+            lines: String::new(),
+        }
     }
 
     /// One finding for all the `items`, if there are any.
@@ -121,7 +148,7 @@ async fn isolation(yard: &Yard, sandbox: &str, failure: &str) -> Finding {
         Ok(limits) => (Severity::Note, format!("{sandbox} works, and has these in force"), limits),
         Err(why) => (Severity::Error, format!("{failure}, because {why}"), Vec::new()),
     };
-    Finding { check: Check::Sandbox, severity, message, items }
+    Finding { severity, items, ..Finding::new(Check::Sandbox, message) }
 }
 
 fn skipped(catalog: &Catalog) -> Option<Finding> {

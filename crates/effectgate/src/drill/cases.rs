@@ -168,6 +168,9 @@ impl DrillCase {
         let proposal = tool.propose(agent, None, labelled, id_from_bits(0)).map_err(|faults| {
             format!("its arguments are refused: {}; {GIVE_SOME}", in_one_line(&faults))
         })?;
+        if proposal.effect() == Effect::Read {
+            return Err(format!("with its arguments it is a read; {GIVE_SOME}"));
+        }
         let case = Case {
             agent,
             tool: &tool.policy,

@@ -28,6 +28,7 @@ const OF_TOOL: &[&str] = &[
     "fixed",
     "level",
     "next",
+    "read_when",
     "reconcile",
     "response",
     "secret_arguments",

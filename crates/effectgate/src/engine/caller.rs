@@ -32,13 +32,9 @@ impl<'a> Caller<'a> {
             .get(Some(&self.agent.policy.tenant), &request.tool)
             .filter(|tool| self.agent.policy.sees(&tool.policy));
         let tool = tool.ok_or_else(unknown_tool)?;
-        if request.read_only && tool.policy.effect != Effect::Read {
-            let hint = "Nothing was sent. Make it an ordinary call: on MCP, with gate_call.";
-            return Err(with_hint(
-                Code::Denied,
-                "this tool is a write, and only a read was asked for",
-                hint,
-            ));
+        // Where the arguments decide the effect, this check comes with the call's intent.
+        if tool.policy.read_when.is_none() {
+            check_effect(request, tool.policy.effect)?;
         }
         Ok(tool)
     }
@@ -68,4 +64,13 @@ impl<'a> Caller<'a> {
     pub(super) fn shape(&self, call: &mut Call, shape: &Shape) {
         view::shape(call, shape, Some(self.agent), self.origin);
     }
+}
+
+/// Refuses a write where only a read was asked for.
+pub(super) fn check_effect(request: &CallRequest, effect: Effect) -> Result<(), Error> {
+    if !request.read_only || effect == Effect::Read {
+        return Ok(());
+    }
+    let hint = "Nothing was sent. Make it an ordinary call: on MCP, with gate_call.";
+    Err(with_hint(Code::Denied, "this tool is a write, and only a read was asked for", hint))
 }

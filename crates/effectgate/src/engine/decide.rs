@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Engine;
-use super::caller::Caller;
+use super::caller::{Caller, check_effect};
 use crate::catalog::Entry;
 use crate::request::CallRequest;
 
@@ -189,6 +189,7 @@ pub(super) fn intent(
     request: &CallRequest,
     pass: Option<&Pass>,
 ) -> Result<Intent, Error> {
+    check_effect(request, proposal.effect())?;
     Ok(Intent {
         tenant: proposal.tenant().to_owned(),
         agent: proposal.agent().to_owned(),

@@ -133,6 +133,7 @@ impl Engine {
             source: "gate".to_owned(),
             tenants: Selector::default(),
             effect: Effect::Read,
+            read_when: None,
             level: LevelRule::Fixed(Level::Safe),
             always_ask: true,
             needs_attendance: false,

@@ -2,7 +2,8 @@
 
 use effectgate::unstable::{Description, Scheme};
 
-use super::preset::Preset;
+use super::preset::{Group, Preset};
+use super::suppression::Suppression;
 use super::yaml::quoted;
 use crate::render::indented;
 
@@ -12,13 +13,14 @@ pub(super) struct Draft<'a> {
     pub(super) location: &'a str,
     pub(super) description: &'a Description,
     pub(super) preset: Option<&'a Preset>,
+    pub(super) suppression: &'a Suppression,
     pub(super) url_is_chosen: bool,
 }
 
 impl Draft<'_> {
     pub(super) fn yaml(&self) -> String {
         let settings = self.preset.map(|preset| format!("\n{}", preset.settings()));
-        let settings = self.auth() + &settings.unwrap_or_default();
+        let settings = self.auth() + &settings.unwrap_or_default() + &self.tools();
         format!(
             include_str!("effectgate.yaml.in"),
             name = self.name,
@@ -27,6 +29,16 @@ impl Draft<'_> {
             settings = indented(&indented(&settings)),
             tool = quoted(&self.example_tool()),
         )
+    }
+
+    fn tools(&self) -> String {
+        let groups = self.preset.iter().flat_map(|preset| &preset.tools).map(Group::yaml);
+        let mut parts: Vec<_> = groups.chain([self.suppression.yaml.clone()]).collect();
+        parts.retain(|part| !part.is_empty());
+        match parts.is_empty() {
+            true => String::new(),
+            false => format!("\ntools:\n{}", indented(&parts.join("\n"))),
+        }
     }
 
     pub(super) fn knows_server(&self) -> bool {

@@ -2,6 +2,8 @@
 
 mod draft;
 mod preset;
+mod review;
+mod suppression;
 mod wrap;
 mod yaml;
 
@@ -9,12 +11,15 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::{self, Path};
 
-use effectgate::unstable::{config_schema, survey};
+use effectgate::unstable::{Protection, config_schema, survey};
+use effectgate_core::text::clip;
 use serde_json::{Value, json};
 use url::Url;
 
 use self::draft::Draft;
 use self::preset::Preset;
+pub(super) use self::review::review;
+use self::suppression::{INCOMPLETE, Suppression};
 use crate::cli::Init;
 use crate::exit::{Exit, Failure};
 use crate::render;
@@ -40,11 +45,17 @@ fn describe(config: &Path, spec: &str, init: &Init) -> Result<Exit, Failure> {
     let mut preset = if init.no_preset { None } else { Preset::recognise(&description)? };
     let absent = preset.as_mut().map(|preset| preset.fit(&description)).unwrap_or_default();
 
+    let mut tools = vec![Protection::default(); description.operations.len()];
+    preset.iter().for_each(|preset| preset.protect(&description, &mut tools));
+    let taken = preset.as_ref().map(Preset::keys).unwrap_or_default();
+    let suppression = Suppression::new(&description, &tools, &taken);
+
     let draft = Draft {
         name: &name,
         location: &location(spec, config)?,
         description: &description,
         preset: preset.as_ref(),
+        suppression: &suppression,
         url_is_chosen: init.base_url.is_some(),
     };
     write_config(config, &draft.yaml())?;
@@ -124,6 +135,16 @@ fn account(draft: &Draft<'_>, config: &Path, absent: &[String]) -> String {
     // An operation that was only renamed now lacks its protection, so this is never silent.
     if !absent.is_empty() {
         text += &format!("Left out, as this description lacks them: {}.\n", absent.join(", "));
+    }
+    if !draft.suppression.paths.is_empty() {
+        let paths: Vec<_> = draft.suppression.paths.keys().map(String::as_str).collect();
+        text += &format!(
+            "These fields of replies look secret, so the file hides them from agents: {}\n",
+            clip(&paths.join(", "), 500)
+        );
+    }
+    if draft.description.secrets.is_incomplete {
+        text += &format!("Take care: {INCOMPLETE}.\n");
     }
     text
 }

@@ -1,0 +1,94 @@
+//! The entries under a source's `tools` that hide the secrets which its description shows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use effectgate::unstable::{Description, Protection};
+use effectgate_core::reply::{JsonPath, ResponsePolicy};
+use serde_json::{Value, json};
+
+use super::yaml;
+
+/// What is said of a description whose search has stopped at its limit.
+pub(super) const INCOMPLETE: &str = "the description's replies are too tangled to search to the \
+    end, so other secret fields may be open; cut it down to the operations you need";
+
+/// A field in the replies of more operations than this gets one entry for all the source's tools.
+const MAX_OWN_ENTRIES: usize = 50;
+
+/// Every route. Presets use `*`, and YAML allows no key twice.
+const EVERY_TOOL: &str = "* /*";
+
+pub(super) struct Suppression {
+    /// The paths of the fields that were open, each with the indices of its operations.
+    pub(super) paths: BTreeMap<String, BTreeSet<usize>>,
+    /// The entries; empty if none is needed.
+    pub(super) yaml: String,
+}
+
+impl Suppression {
+    /// What `tools`, which has one item for each operation, leaves open. Keys that are `taken` are avoided.
+    pub(super) fn new(description: &Description, tools: &[Protection], taken: &[String]) -> Self {
+        let mut paths = BTreeMap::<String, BTreeSet<usize>>::new();
+        for field in &description.secrets.fields {
+            let is_open = |index: &usize| {
+                let Protection { replies, is_exempt, .. } = &tools[*index];
+                !is_exempt && !hides(&replies.response, &field.example)
+            };
+            let open = field.operations.iter().copied().filter(is_open);
+            paths.entry(field.path.clone()).or_default().extend(open);
+        }
+        paths.retain(|_, operations| !operations.is_empty());
+
+        let (mut common, mut own) = (Vec::new(), BTreeMap::<usize, Vec<&str>>::new());
+        for (path, operations) in &paths {
+            match operations.len() > MAX_OWN_ENTRIES {
+                true => common.push(path.as_str()),
+                false => operations.iter().for_each(|it| own.entry(*it).or_default().push(path)),
+            }
+        }
+        let entry =
+            |key: &str, paths: &[&str]| yaml::entry(key, &json!({"response": {"suppress": paths}}));
+        let key = |index: usize| {
+            let operation = &description.operations[index];
+            let route = format!("{} {}", operation.method(), operation.path());
+            let id = operation.id().filter(|_| taken.contains(&route));
+            id.map_or(route, str::to_owned)
+        };
+
+        let mut text = String::new();
+        if !paths.is_empty() {
+            text += &yaml::comment(
+                "The description marks or names these fields as secret. Remove a path to let agents see its field.",
+            );
+        }
+        text.extend(own.iter().map(|(index, paths)| entry(&key(*index), paths)));
+        if !common.is_empty() {
+            text += &entry(EVERY_TOOL, &common);
+            let is_unfiltered = |index: &&usize| {
+                let has_secrets = paths.values().any(|operations| operations.contains(index));
+                !has_secrets
+                    && !tools[**index].is_exempt
+                    && tools[**index].replies.response.is_empty()
+            };
+            let files = description.secrets.not_json.iter().filter(is_unfiltered);
+            // As a pattern, such a route would exempt other operations too.
+            let files = files.map(|index| key(*index)).filter(|key| !key.contains('*'));
+            let files: String = files.map(|key| entry(&key, &[])).collect();
+            if !files.is_empty() {
+                text += &yaml::comment(
+                    "Where anything is suppressed, a reply that is not JSON is withheld. These may give files or text.",
+                );
+                text += &files;
+            }
+        }
+        Self { yaml: text, paths }
+    }
+}
+
+/// Whether `policy` keeps from agents the one value that `example` holds.
+fn hides(policy: &ResponsePolicy, example: &Value) -> bool {
+    let selects = |path: &JsonPath| !path.query(example).is_empty();
+    policy.suppress.iter().any(selects)
+        || policy.capture.iter().any(|capture| selects(&capture.path))
+        || policy.forward.as_ref().is_some_and(|paths| !paths.iter().any(selects))
+}
