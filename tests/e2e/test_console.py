@@ -220,7 +220,7 @@ def test_an_unknown_outcome_is_settled_and_not_sent_again(console, shop):
     console.page.get_by_label("It happened").check()
     console.page.get_by_label("How you know").fill("It is in the ledger")
     console.press("Settle")
-    console.shows("It happened. Settled by alice.")
+    console.shows("It happened. Settled by alice, in the console.")
     assert shop.now(call)["resolution"]["reason"] == "It is in the ledger"
     assert len(shop.received) == 1
 

@@ -181,7 +181,7 @@ fn the_chain_stays_sound_through_concurrent_writes_pruning_and_a_restore(
     let lost = format!("--head {}", sound(&site, &earlier));
     drop(gates.map(Server::stop));
     site.cli(&format!("restore {file} --replace")).exits(0);
-    assert!(sound(&site, &earlier).starts_with("43:"));
+    assert!(sound(&site, &earlier).starts_with("44:"));
     broken(&site, &lost, "has been cut");
 }
 

@@ -142,7 +142,7 @@ fn on_every_route_anothers_id_is_not_found() {
         (gate.client("trusted"), gate.client("rival"), gate.client("outsider"));
 
     let anyone = [&other_agent, &other_tenant, &admin];
-    let walk: [(&str, Option<Value>, &[&Client]); 23] = [
+    let walk: [(&str, Option<Value>, &[&Client]); 24] = [
         ("/v1/calls/{id}", None, &anyone),
         ("/v1/calls/{id}/cancel", Some(json!({})), &anyone),
         ("/v1/calls/{id}/approve", Some(json!({"digest": held["approval"]["digest"]})), &[&admin]),
@@ -164,6 +164,7 @@ fn on_every_route_anothers_id_is_not_found() {
         ("/v1/schedules/{id}/pause", Some(json!({})), &[&admin]),
         ("/v1/schedules/{id}/resume", Some(json!({})), &[&admin]),
         ("/v1/secrets/{name}/remove", Some(json!({})), &[&admin]),
+        ("/v1/tokens/{id}/confirm", Some(json!({})), &[&admin]),
         ("/v1/tokens/{id}/expire", Some(json!({})), &[&admin]),
         ("/v1/tokens/{id}/revoke", Some(json!({})), &[&admin]),
     ];
