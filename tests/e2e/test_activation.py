@@ -15,7 +15,7 @@ def set_policy(gate, *rules):
 
 
 def hold(gate, amount):
-    words = ["order=o-1", f"body.amount={amount}"]
+    words = ["order=o-1", f"body.amount:={amount}"]
     return gate.cli("call", "shop_create_refund", *words, exits=3)["id"]
 
 

@@ -46,6 +46,7 @@ def test_a_client_secret_is_captured_and_can_be_used_unseen(gate, gitea, upstrea
     gate.add_source(
         "till", Recorder.description, upstream.url, auth={"bearer": {"vault": reference}}
     )
+    gate.cli("activate")
     gate.cli("call", "till_create_refund", "--args", json.dumps({"order": "2", "body": {}}))
     assert upstream.received[-1].headers["Authorization"] == f"Bearer {secret}"
 

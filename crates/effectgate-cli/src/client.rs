@@ -190,7 +190,7 @@ pub(crate) async fn open_for_command(
             "Calls and the rest of the record are shown as they stand, and tenants, budgets and pins as this file has them."
         }
         Opener::Decide => {
-            "This command sends nothing: an approved call waits for a running gate that has the active one."
+            "This command works all the same, but only a running gate that has the active one sends a call."
         }
         _ => {
             gate.close().await;

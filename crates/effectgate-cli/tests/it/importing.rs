@@ -144,6 +144,7 @@ fn a_reference_outside_the_folder_skips_its_operation_unless_the_root_holds_it()
         site.edit_source(json!({"references": null}));
         skips_the_refund(&site, "references: {root:");
         site.edit_source(json!({"references": {"root": "."}}));
+        site.cli("activate").exits(0);
         takes_an_amount(&site);
     }
 }
@@ -255,6 +256,7 @@ fn a_second_origin_gets_the_credential_only_if_the_operator_names_it() {
     site.cli("--agent trusted call shop_home").exits(0);
     site.cli("--agent trusted call shop_abroad").exits(0);
     site.edit_source(json!({"credential_origins": [uploads.url()]}));
+    site.cli("activate").exits(0);
     site.cli("--agent trusted call shop_abroad").exits(0);
 
     let requests = [site.shop.deliveries(), uploads.deliveries()].concat();

@@ -14,6 +14,7 @@ fn a_request_names_the_gate_and_a_write_its_call() {
     let write = site.cli("--json --agent trusted call shop_start_till").exits(0).json();
     site.cli("--agent trusted call shop_get_order id=o1").exits(0);
     site.edit_source(json!({"user_agent": "acme/1", "idempotency_header": "X-Once"}));
+    site.cli("activate").exits(0);
     let custom = site.cli("--json --agent trusted call shop_stop_till").exits(0).json();
 
     let ours = Some(concat!("effectgate/", env!("CARGO_PKG_VERSION")));
@@ -65,6 +66,7 @@ fn a_private_address_from_a_description_is_refused_until_the_operator_allows_it(
             "shop.yaml",
             &format!("{description}servers: [{{url: 'http://{host}:{port}'}}]"),
         );
+        site.cli("activate").exits(0);
         for tool in ["shop_start_till", "shop_get_order id=o1"] {
             let call = site.cli(&format!("--json --agent trusted call {tool}")).exits(1).json();
             let found = [&call["delivery"], &call["error"]["code"]];
@@ -74,6 +76,7 @@ fn a_private_address_from_a_description_is_refused_until_the_operator_allows_it(
     assert_eq!(site.shop.connections(), 0);
 
     site.edit_source(json!({"allow_private": true}));
+    site.cli("activate").exits(0);
     site.cli("--agent trusted call shop_start_till").exits(0);
     assert_eq!(site.shop.count(), 1);
 }

@@ -116,10 +116,12 @@ fn the_operators_secret_goes_to_no_new_issuer_until_they_write_it() {
     *named.lock() = second.url();
     says(&site.cli("secret login shop").exits(1), "writes the new one as `issuer`");
     site.edit_source(json!({"auth": {"oauth2": {"issuer": first.url()}}}));
+    site.cli("activate").exits(0);
     says(&site.cli("secret login shop").exits(1), "is not the source's `issuer`");
     assert!(grants(&second).is_empty());
 
     site.edit_source(json!({"auth": {"oauth2": {"issuer": second.url()}}}));
+    site.cli("activate").exits(0);
     site.log_in("shop");
     assert_eq!(grants(&second)[0]["client_secret"], "os-Jd5Rn9Xc3Lp7");
 }

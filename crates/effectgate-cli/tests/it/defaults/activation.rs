@@ -1,5 +1,6 @@
 //! A configuration becomes active only on purpose, and the audit log says who changed what.
 
+use effectgate::{Config, Gate};
 use serde_json::{Value, json};
 
 use crate::harness::{
@@ -369,4 +370,26 @@ fn starting_and_reloading_on_sqlite_are_logged_as_such_when_they_change_somethin
         [changes(&all[1]), changes(&all[2])],
         [["added rule freeze"], ["removed rule freeze"]]
     );
+}
+
+#[test]
+fn a_library_gate_logs_its_start_its_reload_and_its_activation() {
+    let mut site = Site::new();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let config = Config::load(site.path("effectgate.yaml")).unwrap();
+        let gate = Gate::open(config).await.unwrap();
+        site.edit(deny_all());
+        gate.reload().await.unwrap();
+        // Another file takes over, which this gate's own does not match.
+        let own = site.read("effectgate.yaml");
+        let other = own.replace("freeze", "thaw");
+        site.write("other.yaml", &other);
+        Gate::open(Config::load(site.path("other.yaml")).unwrap()).await.unwrap().close().await;
+        gate.activate().await.unwrap();
+        gate.close().await;
+    });
+    let all = activations(&site);
+    let occasions: Vec<_> = all.iter().map(|why| why.split_once(',').unwrap().0).collect();
+    assert_eq!(occasions, ["library start", "library reload", "library start", "library activate"]);
+    assert_eq!(changes(&all[3]), ["added rule freeze", "removed rule thaw"]);
 }
