@@ -34,6 +34,14 @@ FILLERS = {
     "shared mappings that are not resident": """
 repeat(lambda: (mapped(), kept[-1].madvise(mmap.MADV_DONTNEED)))
 """,
+    "shared mappings that are cut down": """
+def cut_down():
+    mapped()
+    time.sleep(0.15)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(kept[-1]))
+    ctypes.CDLL(None).munmap(ctypes.c_void_p(start + 4096), ctypes.c_size_t(len(PIECE) - 4096))
+repeat(cut_down)
+""",
     "mappings of /dev/zero": "repeat(lambda: mapped(os.open('/dev/zero', os.O_RDWR)))",
     "memfds": "repeat(memfd)",
     "memfds of a process that is not dumpable": "ctypes.CDLL(None).prctl(4, 0); repeat(memfd)",

@@ -37,11 +37,19 @@ pub(super) struct SharedMemoryFs {
 /// The bytes of each memfd and shared anonymous mapping, by inode.
 #[derive(Default)]
 pub(super) struct SharedMemory {
-    /// What those with an open descriptor really hold.
-    pub(super) open: HashMap<u64, u64>,
-    /// How far each is mapped. Only root could ask how much of that is filled, and a page stays filled when
-    /// it leaves every process's resident set.
+    /// What each really holds. An open descriptor tells that, and a mapping tells it only to root.
+    pub(super) filled: HashMap<u64, u64>,
+    /// How far each of the others is mapped. Resident sets would not do, since a page that leaves them all
+    /// stays filled.
     pub(super) mapped: HashMap<u64, u64>,
+}
+
+/// A range of addresses, at which a file is mapped from `offset` on.
+struct Mapping {
+    inode: u64,
+    start: u64,
+    end: u64,
+    offset: u64,
 }
 
 impl SharedMemoryFs {
@@ -88,22 +96,32 @@ impl ProcFs {
         let mut found = SharedMemory::default();
         for Process { folder, .. } in processes {
             let maps = self.read(&format!("{folder}/maps"));
-            for (inode, end) in maps.lines().filter_map(|it| mapping(it, &shared_fs.device_name)) {
-                let extent = found.mapped.entry(inode).or_default();
-                *extent = end.max(*extent);
+            for line in maps.lines() {
+                let Some(Mapping { inode, start, end, offset }) =
+                    Mapping::parse(line, &shared_fs.device_name)
+                else {
+                    continue;
+                };
+                let link = format!("{folder}/map_files/{start:x}-{end:x}");
+                if let Ok(file) = fs::statat(&self.0, &link, AtFlags::empty()) {
+                    found.filled.insert(inode, file.st_blocks as u64 * 512);
+                } else {
+                    let extent = found.mapped.entry(inode).or_default();
+                    *extent = offset.saturating_add(end - start).max(*extent);
+                }
             }
             for descriptor in self.numbered(&format!("{folder}/fdinfo")) {
                 let link = format!("{folder}/fd/{descriptor}");
                 match fs::statat(&self.0, &link, AtFlags::empty()) {
                     Ok(file) if file.st_dev == shared_fs.device => {
-                        found.open.insert(file.st_ino, file.st_blocks as u64 * 512);
+                        found.filled.insert(file.st_ino, file.st_blocks as u64 * 512);
                     }
                     // A process that is not dumpable tells an ordinary user only which files it has.
                     Err(Errno::ACCESS) => {
                         let info = self.read(&format!("{folder}/fdinfo/{descriptor}"));
                         let is_shared = number(&info, "mnt_id:") == shared_fs.mount;
                         if let Some(inode) = number(&info, "ino:").filter(|_| is_shared) {
-                            found.open.entry(inode).or_insert(max_file);
+                            found.filled.entry(inode).or_insert(max_file);
                         }
                     }
                     _ => {}
@@ -172,14 +190,17 @@ pub(super) fn resident_bytes(processes: &[Process]) -> u64 {
     processes.iter().map(|process| process.private + process.page_tables).sum()
 }
 
-/// For a line of `maps` about a file on `device`: its inode, and the offset at which the mapping ends.
-fn mapping(line: &str, device: &str) -> Option<(u64, u64)> {
-    let hex = |digits| u64::from_str_radix(digits, 16).ok();
-    let mut fields = line.split(' ');
-    let (range, offset) = (fields.next()?, fields.nth(1)?);
-    fields.next().filter(|it| *it == device)?;
-    let (start, end) = range.split_once('-')?;
-    Some((fields.next()?.parse().ok()?, hex(offset)?.saturating_add(hex(end)? - hex(start)?)))
+impl Mapping {
+    /// Reads a line of `maps`, if it is about a file on `device`.
+    fn parse(line: &str, device: &str) -> Option<Self> {
+        let hex = |digits| u64::from_str_radix(digits, 16).ok();
+        let mut fields = line.split(' ');
+        let (range, offset) = (fields.next()?, fields.nth(1)?);
+        fields.next().filter(|it| *it == device)?;
+        let (start, end) = range.split_once('-')?;
+        let inode = fields.next()?.parse().ok()?;
+        Some(Self { inode, start: hex(start)?, end: hex(end)?, offset: hex(offset)? })
+    }
 }
 
 /// The number on the line that begins with `key`.

@@ -149,13 +149,13 @@ impl Watchdog {
 
 impl Measurement {
     /// Adds one command's shared memory, and gives the bytes of it that no older command has.
-    fn add_shared(&mut self, SharedMemory { open, mapped }: SharedMemory, before: &Self) -> u64 {
+    fn add_shared(&mut self, SharedMemory { filled, mapped }: SharedMemory, before: &Self) -> u64 {
         // Unmapping a part of a mapping frees nothing.
         let mapped = mapped.into_iter().map(|(inode, extent)| {
             (inode, extent.max(before.shared.get(&inode).copied().unwrap_or_default()))
         });
         let mut added = 0u64;
-        for (inode, bytes) in open.into_iter().chain(mapped) {
+        for (inode, bytes) in filled.into_iter().chain(mapped) {
             self.shared.entry(inode).or_insert_with(|| {
                 added = added.saturating_add(bytes);
                 bytes
