@@ -92,6 +92,11 @@ const TABLE: &[(State, &[Twist], Gets)] = &[
     (Pending,   &[Read, Held],                                     Replay),
     (Pending,   &[Read, Held, OtherSession],                       Fresh),
     (Sending,   &[Read],                                           Fresh),
+    (Succeeded, &[Read, Held, Unheard, Tool(InFlight)],            Fresh),
+    (Succeeded, &[Read, Held, Unheard, Tool(UntilAnswered)],       Replay),
+    (Succeeded, &[Read, Held, Tool(UntilAnswered)],                Fresh),
+    (Succeeded, &[Read, Held, Unheard, Tool(UntilAnswered), OtherSession], Fresh),
+    (Succeeded, &[Read, Held, Unheard, Tool(UntilAnswered), MinutesLater(10)], Fresh),
 
     // An unknown outcome.
     (Unknown,   &[MinutesLater(9999)],                             Replay),
