@@ -1,5 +1,6 @@
 //! Getting a description, and the documents that it refers to, from where it is allowed to look.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io, thread};
@@ -40,6 +41,8 @@ pub(crate) struct Imported {
     /// Of the contents of every document that was read.
     pub(crate) digest: Digest,
     pub(crate) fetched: Vec<Fetched>,
+    /// The files that it refers to, even those that could not be read.
+    pub(crate) referred: BTreeSet<PathBuf>,
 }
 
 /// A document from a URL. A copy stands in for it while its server is out of reach, so that an
@@ -110,7 +113,9 @@ pub(crate) fn import_showing(
     options.location = Some(url);
 
     let mut digests = vec![Hasher::new("document").bytes(&bytes).finish()];
+    let mut referred = BTreeSet::new();
     let mut load = |url: &Url| {
+        referred.extend(url.to_file_path().ok().filter(|_| url.scheme() == "file"));
         let bytes = reach.follow(url, &mut fetched)?;
         observer(url, &bytes);
         digests.push(Hasher::new("document").bytes(&bytes).finish());
@@ -119,7 +124,7 @@ pub(crate) fn import_showing(
     let description = effectgate_openapi::import_with(&bytes, &options, &mut load)
         .map_err(|why| why.to_string())?;
     let digest = digests.into_iter().fold(Hasher::new("description"), Hasher::digest).finish();
-    Ok(Imported { description, digest, fetched })
+    Ok(Imported { description, digest, fetched, referred })
 }
 
 impl Reach {

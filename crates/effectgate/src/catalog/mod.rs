@@ -14,8 +14,9 @@ mod references;
 mod sandbox;
 mod service;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use effectgate_core::call::State;
@@ -42,7 +43,7 @@ pub(crate) use self::sandbox::yard;
 use crate::adapter::mcp::Mount;
 use crate::adapter::rust::Tool;
 use crate::adapter::sandbox::Yard;
-use crate::config::{Config, Kind, SetupError};
+use crate::config::{Config, Input, Kind, SetupError};
 use crate::search::Index;
 
 /// The most suggestions in one result, and the largest of them.
@@ -113,6 +114,8 @@ pub(crate) struct Api {
     pub(crate) base: Option<Url>,
     /// How clients authenticate.
     pub(crate) schemes: Vec<Scheme>,
+    /// The files that it refers to.
+    referred: BTreeSet<PathBuf>,
 }
 
 impl Catalog {
@@ -123,7 +126,9 @@ impl Catalog {
         gate: SocketAddr,
         secrets: &Arc<Secrets>,
     ) -> Result<Self, SetupError> {
+        // First without the sources, since loading one may already write its cassette.
         let mut catalog = Self::default();
+        config.check_workspaces(|| catalog.inputs(config))?;
         for (key, entry) in &config.file.sources {
             let name = &key.value.0;
             let source = match config.kind_of(key, entry)? {
@@ -144,6 +149,7 @@ impl Catalog {
             };
             catalog.sources.insert(name.clone(), source);
         }
+        config.check_workspaces(|| catalog.inputs(config))?;
         for tool in rust_tools {
             catalog.tools.push(Arc::new(tool.clone().into_entry()?));
         }
@@ -160,7 +166,19 @@ impl Catalog {
         Ok(catalog)
     }
 
-    /// The same with the tools of these pins, which are those of `version`.
+    /// Every file and folder that the gate loads or runs under `config`. It blocks.
+    pub(crate) fn inputs(&self, config: &Config) -> Result<Vec<Input>, SetupError> {
+        let mut inputs = config.inputs()?;
+        for (name, source) in &self.sources {
+            if let Service::Api(_, api) = &source.service {
+                let role = format!("referred to by the description of the source `{name}`");
+                inputs.extend(api.referred.iter().map(|file| Input::file(file.clone(), &role)));
+            }
+        }
+        Ok(inputs)
+    }
+
+    /// This catalog with the tools of these pins, which are those of `version`.
     pub(crate) fn with_pins(&self, config: &Config, all: &AllPins, version: u64) -> Self {
         let mut catalog = Self { pins_version: version, ..self.clone() };
         let (mut changed, mut fresh) = (HashSet::new(), Vec::new());

@@ -34,7 +34,7 @@ pub(super) fn load(
 ) -> Result<Loaded, SetupError> {
     let mut settings =
         settings(config, name, entry, documents::as_url(&file.value), gate, secrets)?;
-    let Imported { description, digest, fetched } =
+    let Imported { description, digest, fetched, referred } =
         import(config, name, entry, file, &settings, Options::default())?;
     let offers: Vec<_> = description.operations.iter().map(|it| it as &dyn Offer).collect();
     let skipped_names = description
@@ -79,7 +79,10 @@ pub(super) fn load(
         fetched,
         source: Source {
             tenants,
-            service: Service::Api(Arc::clone(&service.upstream), Api { digest, base, schemes }),
+            service: Service::Api(
+                Arc::clone(&service.upstream),
+                Api { digest, base, schemes, referred },
+            ),
         },
     })
 }

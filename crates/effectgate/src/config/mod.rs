@@ -3,6 +3,7 @@
 mod auth;
 mod error;
 mod file;
+mod inputs;
 mod issuer;
 mod kind;
 mod listener;
@@ -28,13 +29,14 @@ use serde_json::Value;
 
 pub use self::error::SetupError;
 pub(crate) use self::file::*;
+pub(crate) use self::inputs::{Input, real};
 pub(crate) use self::issuer::IssuerEntry;
 pub(crate) use self::kind::Kind;
 pub use self::listener::listener_certificate;
 pub(crate) use self::mcp::{Answers, McpEntry};
 pub(crate) use self::people::OidcEntry;
 pub(crate) use self::runtime::Hosts;
-pub(crate) use self::sandbox::{SandboxEntry, real};
+pub(crate) use self::sandbox::SandboxEntry;
 pub use self::schema::schema;
 pub(crate) use self::values::*;
 
@@ -97,7 +99,10 @@ impl Config {
             .zip([(&self.file.database, "database's URL"), (&self.file.master_key, "master key")])
         {
             if let Some(entry) = entry {
-                let fetched = entry.value.resolve(&self.folder).fetch().await;
+                // These are fetched before the sources are loaded and checked.
+                let source = entry.value.resolve(&self.folder);
+                self.check_workspaces(|| Ok(inputs::of_secret(&source)))?;
+                let fetched = source.fetch().await;
                 *secret = Some(fetched.map_err(|why| {
                     self.error(entry, format!("the {what} is missing: {why}; supply it"))
                 })?);
@@ -109,10 +114,7 @@ impl Config {
 
     /// The file as it is now, if this came from one.
     pub(crate) fn reread(&self) -> Result<Self, SetupError> {
-        match self.path.as_deref().and_then(Path::file_name) {
-            Some(name) => Self::load(self.folder.join(name)),
-            None => Ok(self.clone()),
-        }
+        self.file_path().map_or_else(|| Ok(self.clone()), Self::load)
     }
 
     /// Every secret that the source with this name needs. An entry of the wrong shape has none.
@@ -176,8 +178,12 @@ impl Config {
 
     /// Those, this file, and the data folder.
     pub(crate) fn own_files(&self) -> Vec<PathBuf> {
-        let own = self.path.as_deref().and_then(Path::file_name).map(|name| self.folder.join(name));
-        self.secret_files().chain(own).chain([self.data()]).collect()
+        self.secret_files().chain(self.file_path()).chain([self.data()]).collect()
+    }
+
+    /// The absolute path of the file, if this came from one.
+    fn file_path(&self) -> Option<PathBuf> {
+        self.path.as_deref().and_then(Path::file_name).map(|name| self.folder.join(name))
     }
 
     /// An error at the line of `value`.

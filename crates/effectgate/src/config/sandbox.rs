@@ -9,8 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Config;
+use super::inputs::until_found;
 use super::values::Span;
+use super::{Config, Input, real};
 
 /// The folder in `data` that has each source's default workspaces, under the source's name.
 const WORKSPACES: &str = "workspaces";
@@ -71,6 +72,20 @@ impl SandboxEntry {
         });
         (config.folder.join(&written[..split]), written[split..].to_owned())
     }
+
+    /// Where its isolation and its commands' programs come from. `owner` is whose sandbox it is.
+    pub(super) fn inputs(&self, config: &Config, owner: &str) -> Vec<Input> {
+        let search = std::env::var_os("PATH").unwrap_or_default();
+        let folders = std::env::split_paths(&search).filter(|folder| folder.is_absolute());
+        let bubblewrap = until_found(folders.map(|folder| folder.join("bwrap")));
+        let bubblewrap = bubblewrap
+            .into_iter()
+            .map(|place| Input::file(place, "where the gate looks for bubblewrap on its `PATH`"));
+        let system = self.system.iter().flatten().chain(&self.root).map(|folder| {
+            Input::folder(config.folder.join(folder), format!("the `system` or `root` of {owner}"))
+        });
+        bubblewrap.chain(system).collect()
+    }
 }
 
 impl Config {
@@ -94,14 +109,6 @@ impl Config {
         }
         Ok(folders)
     }
-}
-
-/// `path` without links, as far as it exists.
-pub(crate) fn real(path: &Path) -> PathBuf {
-    let resolved = path
-        .ancestors()
-        .find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
-    resolved.unwrap_or_else(|| path.to_owned())
 }
 
 /// A number of bytes, from 1.

@@ -1,5 +1,7 @@
 //! An agent's `runtime`, and the `runtimes` that bind versions to endpoints.
 
+mod inputs;
+
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -113,11 +115,15 @@ struct HostTlsEntry {
 impl Config {
     /// The client certificates with which hosts are reached. An entry of the wrong shape has none.
     pub(crate) fn certificates_for_hosts(&self) -> impl Iterator<Item = Certificate> {
+        self.host_tls().filter_map(|tls| tls.certificate(&self.folder).ok()?)
+    }
+
+    /// The `tls` of every binding and of every agent's own endpoint.
+    fn host_tls(&self) -> impl Iterator<Item = &HostTlsEntry> {
         let RuntimesEntry { bindings, r#override, .. } = &self.file.runtimes;
         let of_agents = self.file.agents.values().flat_map(|agent| &agent.runtime);
         let of_bindings = bindings.iter().chain(r#override).flat_map(|it| &it.value.tls);
-        let all = of_bindings.chain(of_agents.flat_map(|it| &it.value.tls));
-        all.filter_map(|tls| tls.value.certificate(&self.folder).ok()?)
+        of_bindings.chain(of_agents.flat_map(|it| &it.value.tls)).map(|tls| &tls.value)
     }
 }
 

@@ -1,0 +1,111 @@
+//! The one list of the files and folders that the gate loads or runs.
+//!
+//! Whoever can change one of these can change what the gate allows or does, so no agent may be able to.
+
+mod command;
+mod links;
+mod workspaces;
+
+use std::path::PathBuf;
+
+use effectgate_egress::{McpPlace, Program, SecretSource, Variable};
+
+pub(super) use self::command::{Command, until_found};
+pub(crate) use self::links::real;
+use super::{Config, Kind, SetupError, SourceEntry, listener_certificate};
+use crate::catalog::documents::as_url;
+
+/// A file or folder that the gate loads or runs. It need not exist.
+#[derive(Clone, Debug)]
+pub(crate) struct Input {
+    /// It is absolute, and may lead through links.
+    pub(crate) path: PathBuf,
+    /// It may be a folder, in which any file may be loaded.
+    pub(crate) is_folder: bool,
+    /// What it is, as in "the description of the source `shop`".
+    pub(crate) role: String,
+}
+
+impl Input {
+    pub(crate) fn file(path: PathBuf, role: impl Into<String>) -> Self {
+        Self { path, is_folder: false, role: role.into() }
+    }
+
+    pub(super) fn folder(path: PathBuf, role: impl Into<String>) -> Self {
+        Self { path, is_folder: true, role: role.into() }
+    }
+}
+
+impl Config {
+    /// Every input that the file itself names. Only loading a description shows which files that refers to,
+    /// so the catalog adds those. It blocks.
+    pub(crate) fn inputs(&self) -> Result<Vec<Input>, SetupError> {
+        let mut inputs: Vec<_> = self
+            .file_path()
+            .map(|path| Input::file(path, "the configuration"))
+            .into_iter()
+            .collect();
+        for folder in ["", "descriptions", "sandboxes"] {
+            inputs.push(Input::folder(self.data().join(folder), "the gate's own data"));
+        }
+        if let Ok(program) = std::env::current_exe() {
+            inputs.push(Input::file(program, "the gate's own program"));
+        }
+
+        let mut certificates: Vec<_> =
+            self.certificates_for_hosts().chain(listener_certificate(self)).collect();
+        for (name, entry) in &self.file.sources {
+            let owner = format!("the source `{}`", name.value.0);
+            inputs.extend(self.inputs_of_source(&owner, self.kind_of(name, entry)?, entry));
+            certificates.extend(
+                entry.tls.iter().flat_map(|tls| tls.value.certificate(&self.folder)).flatten(),
+            );
+        }
+        inputs.extend(self.inputs_of_runtimes());
+        let chains = certificates.into_iter().map(|certificate| certificate.chain);
+        inputs.extend(self.secrets().into_iter().chain(chains).flat_map(|it| of_secret(&it)));
+        Ok(inputs)
+    }
+
+    fn inputs_of_source(&self, owner: &str, kind: Kind<'_>, entry: &SourceEntry) -> Vec<Input> {
+        let file = |path: &std::path::Path, what: &str| {
+            Input::file(self.folder.join(path), format!("{what} of {owner}"))
+        };
+        // No `_` here: each new kind of source must say what it loads.
+        let mut inputs = match kind {
+            Kind::OpenApi(location) if as_url(&location.value).is_some() => Vec::new(),
+            Kind::OpenApi(location) => vec![file(location.value.as_ref(), "the description")],
+            Kind::Mcp(server) => match server.value.resolve(&self.folder) {
+                Ok(McpPlace::Command(program)) => of_server(&program, owner),
+                Ok(McpPlace::Url(_)) | Err(_) => Vec::new(),
+            },
+            Kind::Sandbox(sandbox) => sandbox.value.inputs(self, owner),
+        };
+        let authority = entry.tls.iter().flat_map(|tls| &tls.value.ca);
+        inputs.extend(authority.map(|ca| file(&ca.value, "the CA file")));
+        inputs.extend(entry.cassette.iter().map(|it| file(&it.value.file, "the cassette")));
+        inputs
+    }
+}
+
+/// What fetching a secret loads or runs.
+pub(super) fn of_secret(secret: &SecretSource) -> Vec<Input> {
+    match secret {
+        SecretSource::Env(_) | SecretSource::Vault(_) => Vec::new(),
+        SecretSource::File(path) => vec![Input::file(path.clone(), "a secret or a certificate")],
+        SecretSource::Command { program, arguments, folder } => {
+            let variable = |name: &str| std::env::var_os(name);
+            Command { program, arguments, folder, variable: &variable, on_host: &|path| path }
+                .inputs("a `{command}` secret")
+        }
+    }
+}
+
+fn of_server(Program { program, arguments, folder, env }: &Program, owner: &str) -> Vec<Input> {
+    let variable = |name: &str| match env.get(name) {
+        Some(Variable::Plain(text)) => Some(text.into()),
+        Some(Variable::Inherited) => std::env::var_os(name),
+        Some(Variable::Secret(_)) | None => None,
+    };
+    Command { program, arguments, folder, variable: &variable, on_host: &|path| path }.inputs(owner)
+}
