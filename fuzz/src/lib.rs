@@ -5,6 +5,8 @@
 mod cassette_oracle;
 #[path = "../../crates/effectgate-core/src/cost/oracle.rs"]
 mod cost_oracle;
+#[path = "../../crates/effectgate-core/src/json/oracle.rs"]
+mod json_oracle;
 #[path = "../../crates/effectgate-core/src/reply/oracle.rs"]
 mod reply_oracle;
 mod request;
@@ -62,6 +64,7 @@ pub const COST: &[Check] = &[
 pub const REQUEST: &[Check] = &[
     request::what_is_read_is_sent_as_it_was_meant,
     request::any_description_is_refused_or_gives_sound_tools,
+    json_oracle::no_value_escapes_the_count,
 ];
 
 /// Runs the check that the first byte picks on the others.

@@ -8,6 +8,7 @@ mod drill;
 mod exit;
 mod http;
 mod mcp;
+mod named_tools;
 mod plan;
 mod render;
 mod shape;

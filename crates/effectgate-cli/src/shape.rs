@@ -5,6 +5,9 @@ use effectgate_core::error::error;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+/// The most pieces that one text of `fields` is cut into. It is well above the fields that a shape keeps.
+const MAX_JOINED: usize = 4096;
+
 /// The parts of the result to give: dotted paths, in a list or with commas between them.
 #[derive(Deserialize, JsonSchema)]
 #[serde(
@@ -14,6 +17,11 @@ use serde::Deserialize;
 pub(crate) enum Fields {
     Joined(String),
     Listed(Vec<String>),
+}
+
+/// The fields of a text that has commas between them.
+pub(crate) fn split_fields(joined: &str) -> impl Iterator<Item = &str> {
+    joined.splitn(MAX_JOINED, ',')
 }
 
 pub(crate) fn shape(
@@ -27,7 +35,7 @@ pub(crate) fn shape(
     let mut shape = Shape::default();
     shape.fields = match fields {
         None => Vec::new(),
-        Some(Fields::Joined(text)) => text.split(',').map(str::to_owned).collect(),
+        Some(Fields::Joined(text)) => split_fields(&text).map(str::to_owned).collect(),
         Some(Fields::Listed(fields)) => fields,
     };
     shape.fields.retain(|field| !field.trim().is_empty());

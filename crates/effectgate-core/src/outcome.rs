@@ -236,6 +236,12 @@ pub fn forgotten_result(kind: ResultKind) -> CallResult {
     result_of(kind, Err("it is older than the gate's retention".to_owned()))
 }
 
+/// What stands for a stored result that the gate has no room to give just now.
+pub fn postponed_result(kind: ResultKind) -> CallResult {
+    let why = "too many large replies are under way. It is stored, so get the call again by its id";
+    result_of(kind, Err(why.to_owned()))
+}
+
 pub(crate) fn result_of(kind: ResultKind, body: Result<Value, String>) -> CallResult {
     let (body, note) = match body {
         Ok(body) => (body, None),

@@ -83,6 +83,11 @@ impl Listener {
         (Self { pieces, abort: CancellationToken::new() }, receiver)
     }
 
+    /// How many pieces it has not taken yet.
+    pub(crate) fn waiting(&self) -> usize {
+        MAX_WAITING - self.pieces.capacity()
+    }
+
     /// Hands it a piece that a later one makes up for, unless it is behind.
     pub fn offer(&self, piece: Piece) {
         let _ = self.pieces.try_send(piece);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use effectgate_core::http::charset::Charset;
 use effectgate_core::stream::{Parser, RawEvent};
+use effectgate_load::{Part, SMALL};
 use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use tokio::time::timeout;
@@ -22,6 +23,8 @@ pub(crate) struct Events {
     /// What has arrived, and is not decoded yet.
     rest: Bytes,
     ready: VecDeque<RawEvent>,
+    /// The bytes that have been decoded since the last event.
+    unfinished: usize,
 }
 
 impl Events {
@@ -38,6 +41,7 @@ impl Events {
             silence: Duration::MAX,
             rest: Bytes::new(),
             ready: VecDeque::new(),
+            unfinished: 0,
         })
     }
 
@@ -49,6 +53,9 @@ impl Events {
     /// The next event, or none once the stream has ended or been cut. It is cancel-safe.
     pub(crate) async fn next(&mut self) -> Result<Option<RawEvent>, String> {
         while self.ready.is_empty() {
+            if self.unfinished > SMALL {
+                Part::Reply.hold(self.max_event).await.map_err(|shortage| shortage.message)?;
+            }
             if self.rest.is_empty() {
                 let frame = timeout(self.silence, self.answer.body.frame()).await;
                 let Some(Ok(frame)) = frame.map_err(|_| "it stalled")? else { return Ok(None) };
@@ -58,6 +65,7 @@ impl Events {
             let plain = self.decoder.decode(&piece).map_err(|_| "it could not be decompressed")?;
             let mut events = Vec::new();
             self.parser.push(&plain, &mut events).map_err(|_| too_big(self.max_event))?;
+            self.unfinished = if events.is_empty() { self.unfinished + plain.len() } else { 0 };
             self.ready.extend(events);
         }
         Ok(self.ready.pop_front())

@@ -5,6 +5,7 @@ use std::time::Duration;
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::stream::{StreamEnd, StreamEvent, StreamFilter};
+use effectgate_load::{Part, SMALL, heavy};
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
@@ -73,6 +74,8 @@ impl Reading<'_> {
         ready: &mut Vec<StreamEvent>,
     ) -> Result<(), StreamEnd> {
         let (mut received, mut decoded, mut vault) = (0, 0, self.context.vault.clone());
+        // The bytes since an event was last ready, and the most that those have been.
+        let (mut unfinished, mut largest) = (0_usize, 0_usize);
         while let Some(frame) = timeout(self.limits.idle_timeout, self.body.frame())
             .await
             .map_err(|_| StreamEnd::Stalled)?
@@ -86,7 +89,20 @@ impl Reading<'_> {
             for piece in bytes.chunks(Decoder::PIECE) {
                 let plain = self.decoder.decode(piece).map_err(|_| StreamEnd::Withheld)?;
                 let room = usize::try_from(max_bytes - decoded).unwrap_or(usize::MAX);
-                self.filter.push(&plain[..plain.len().min(room)], ready)?;
+                unfinished += plain.len();
+                largest = largest.max(unfinished);
+                if largest > SMALL {
+                    // A stream that has begun cannot be refused, so it only keeps further calls out.
+                    Part::Reply.note(unfinished + largest * listener.map_or(0, Listener::waiting));
+                }
+                let mut push = || self.filter.push(&plain[..plain.len().min(room)], ready);
+                // An event is parsed and filtered when its last line ends.
+                if unfinished > SMALL && plain.iter().any(|byte| matches!(byte, b'\n' | b'\r')) {
+                    heavy(push).await?;
+                } else {
+                    push()?;
+                }
+                unfinished = if ready.is_empty() { unfinished } else { 0 };
                 (received, decoded) = (received + piece.len() as u64, decoded + plain.len() as u64);
                 if received.max(decoded) > max_bytes {
                     return Err(StreamEnd::TooLarge);

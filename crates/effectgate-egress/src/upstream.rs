@@ -12,6 +12,7 @@ use effectgate_core::proposal::Proposal;
 use effectgate_core::reply::Head;
 use effectgate_core::stream::StreamFilter;
 use effectgate_core::tool::Effect;
+use effectgate_load::heavy;
 use effectgate_store::{Claim, is_sabotaged};
 use http::header::USER_AGENT;
 use http::{HeaderName, HeaderValue, StatusCode};
@@ -317,9 +318,8 @@ impl Upstream {
                     filter.learn(newer);
                 }
                 let is_over = body.as_ref().is_err_and(|why| *why == too_big(limits.max_body));
-                let mut outcome = filter
-                    .reply(proposal.effect(), proposal.arguments(), head, body)
-                    .within(context.allowance);
+                let judge = || filter.reply(proposal.effect(), proposal.arguments(), head, body);
+                let mut outcome = heavy(judge).await.within(context.allowance);
                 if is_over {
                     outcome.ending.bytes_in = limits.max_body as u64;
                 }

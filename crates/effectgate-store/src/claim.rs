@@ -13,6 +13,7 @@ use effectgate_core::ledger::{
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::Charge;
 use effectgate_core::proposal::Proposal;
+use effectgate_load::{self as load, heavy};
 use serde_json::Value;
 
 use crate::parts::Input;
@@ -99,7 +100,9 @@ impl Store {
         confirmation: Option<&Value>,
         entrance: Entrance,
     ) -> Result<Admission, Error> {
-        let input = self.seal(draft.id, Part::Input, &Input::of(&proposal, confirmation))?;
+        let _turn = load::Part::Request.turn_to_store().await;
+        let input =
+            heavy(|| self.seal(draft.id, Part::Input, &Input::of(&proposal, confirmation))).await?;
         let lease = if let Entrance::Claimed(lease) = entrance { Some(lease) } else { None };
         let Committed { reply, began } = self
             .writer()
@@ -169,11 +172,8 @@ impl Store {
         outcome: &Outcome,
         sequel: Option<Sequel>,
     ) -> Result<Record, Error> {
-        let result = outcome
-            .result
-            .as_ref()
-            .map(|result| self.seal(id, Part::Result, result))
-            .transpose()?;
+        let _turn = load::Part::Reply.turn_to_store().await;
+        let result = self.seal_result(id, outcome.result.as_ref()).await?;
         let captured = outcome
             .captured
             .iter()

@@ -3,12 +3,14 @@
 use effectgate_core::call::{CallId, CallResult};
 use effectgate_core::error::Error;
 use effectgate_core::http::{HttpRequest, RequestView};
+use effectgate_core::json;
 use effectgate_core::ledger::{
     Conclude, Decider, Draft, Found, Keep, Part, PlannedCall, Record, Respond, Sealed, Sequel,
 };
 use effectgate_core::mcp::Demand;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::shape::size;
+use effectgate_load::{self as load, heavy};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -66,8 +68,9 @@ impl Store {
         result: Option<&CallResult>,
         sequel: Option<Sequel>,
     ) -> Result<Record, Error> {
-        let input = self.seal(record.id, Part::Input, &Input::of(proposal, None))?;
-        let result = result.map(|result| self.seal(record.id, Part::Result, result)).transpose()?;
+        let _turn = load::Part::Reply.turn_to_store().await;
+        let input = heavy(|| self.seal(record.id, Part::Input, &Input::of(proposal, None))).await?;
+        let result = self.seal_result(record.id, result).await?;
         self.execute(Keep { record, input, result, sequel }).await
     }
 
@@ -103,7 +106,7 @@ impl Store {
 
     /// A stored call's arguments and request, unless they have been removed.
     pub async fn input(&self, id: CallId) -> Result<Option<Input>, Error> {
-        Ok(self.unseal(id, Part::Input).await?)
+        self.unseal(id, Part::Input, load::Part::Request).await
     }
 
     /// The same for many calls at once, leaving out those that take more than `max_bytes`.
@@ -114,14 +117,16 @@ impl Store {
     ) -> Result<Vec<Option<Input>>, Error> {
         let store = self.clone();
         let read = move |transaction: &mut Transaction<'_>| {
-            let found = find::inputs(transaction, &ids, max_bytes.into())?.into_iter().zip(ids);
-            found
-                .map(|(sealed, id)| {
-                    sealed.map(|it| store.open_part(id, Part::Input, &it)).transpose()
-                })
-                .collect()
+            let found = find::inputs(transaction, &ids, max_bytes.into())?;
+            let bytes: usize = found.iter().flatten().map(|sealed| sealed.len()).sum();
+            let inputs = found.into_iter().zip(ids).map(|(sealed, id)| {
+                sealed.map(|it| store.open_part(id, Part::Input, &it)).transpose()
+            });
+            Ok((inputs.collect::<Result<_, _>>()?, bytes))
         };
-        Ok(self.read(read).await?)
+        let (inputs, bytes) = self.read(read).await?;
+        load::Part::Reply.note(bytes);
+        Ok(inputs)
     }
 
     /// Settles an unknown call by what a lookup found, and says whether that was enough.
@@ -137,7 +142,7 @@ impl Store {
 
     /// A call's result, if it has one.
     pub async fn result(&self, id: CallId) -> Result<Option<CallResult>, Error> {
-        Ok(self.unseal(id, Part::Result).await?)
+        self.unseal(id, Part::Result, load::Part::Reply).await
     }
 
     pub(crate) fn seal(
@@ -150,13 +155,35 @@ impl Store {
         Ok(self.key().seal(&row_name(id, part), &plain)?.into())
     }
 
+    pub(crate) async fn seal_result(
+        &self,
+        id: CallId,
+        result: Option<&CallResult>,
+    ) -> Result<Option<Sealed>, Fault> {
+        heavy(|| result.map(|result| self.seal(id, Part::Result, result)).transpose()).await
+    }
+
+    /// A stored part, which counts as `held` in the budget of bytes in flight.
     async fn unseal<T: DeserializeOwned>(
         &self,
         id: CallId,
         part: Part,
-    ) -> Result<Option<T>, Fault> {
-        let sealed = self.read(move |transaction| find::part(transaction, id, part)).await?;
-        sealed.map(|sealed| self.open_part(id, part, &sealed)).transpose()
+        held: load::Part,
+    ) -> Result<Option<T>, Error> {
+        let fetch = || self.read(move |transaction| find::part(transaction, id, part));
+        let mut found = fetch().await?;
+        // Only a read tells the size. A wait for room must hold no bytes, so they are read again after it.
+        let bytes = found.as_ref().map_or(0, |sealed| sealed.len());
+        if held.grow_now(bytes).is_err() {
+            drop(found);
+            held.hold(bytes).await?;
+            found = fetch().await?;
+        }
+        let Some(sealed) = found else { return Ok(None) };
+        let row = &row_name(id, part);
+        let plain = heavy(move || self.key().unseal(row, &sealed)).await?;
+        held.hold(heavy(|| json::weight(&plain, usize::MAX)).await).await?;
+        Ok(Some(heavy(|| parse(row, &plain)).await?))
     }
 
     fn open_part<T: DeserializeOwned>(

@@ -6,10 +6,11 @@ use std::time::Duration;
 use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequest, Request};
 use axum::response::Response;
-use effectgate::{Code, Error};
+use effectgate::{Code, Error, Session};
 use effectgate_core::error::{error, with_hint};
 use effectgate_core::json::{self, JsonError, MAX_BYTES, long};
 use effectgate_core::text::clip;
+use effectgate_load::{Part, SMALL, heavy};
 use http::HeaderMap;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, EXPECT};
 use http_body_util::BodyExt;
@@ -18,6 +19,7 @@ use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use super::Refusal;
+use crate::named_tools::require_named_tools;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -25,22 +27,40 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// still writing resets the connection, and it would never see why.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The whole body. One that is too large is refused as soon as that is known, and never held.
-pub(crate) async fn read_body(headers: &HeaderMap, mut body: Body) -> Result<Vec<u8>, Error> {
+/// The whole body. One that is too large, or has no room, is refused as soon as that is known, and never held.
+pub(crate) async fn read_body(headers: &HeaderMap, body: Body) -> Result<Vec<u8>, Error> {
+    read_up_to(MAX_BYTES, headers, body).await
+}
+
+/// [`read_body`], for a caller who has no token, and so no share of the bytes in flight.
+pub(super) async fn read_small_body(headers: &HeaderMap, body: Body) -> Result<Vec<u8>, Error> {
+    read_up_to(SMALL, headers, body).await
+}
+
+async fn read_up_to(limit: usize, headers: &HeaderMap, mut body: Body) -> Result<Vec<u8>, Error> {
     let stalled =
         |_| error(Code::BadRequest, format!("the body did not arrive within {READ_TIMEOUT:?}"));
-    let read = timeout(READ_TIMEOUT, collect(&mut body)).await.map_err(stalled)?;
+    let read = timeout(READ_TIMEOUT, collect(&mut body, limit)).await.map_err(stalled)?;
     // A client that awaits our word is not writing.
     if read.is_err() && !headers.contains_key(EXPECT) {
-        let _ =
-            timeout(DISCARD_TIMEOUT, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+        let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+        tokio::spawn(timeout(DISCARD_TIMEOUT, discard));
     }
     read
 }
 
-async fn collect(body: &mut Body) -> Result<Vec<u8>, Error> {
-    let mut bytes = Vec::new();
-    while (bytes.len() as u64).saturating_add(body.size_hint().lower()) <= MAX_BYTES as u64 {
+async fn collect(body: &mut Body, limit: usize) -> Result<Vec<u8>, Error> {
+    let announced = body.size_hint().exact();
+    let (mut bytes, mut has_room) = (Vec::new(), false);
+    while let least = (bytes.len() as u64).saturating_add(body.size_hint().lower())
+        && least <= limit as u64
+    {
+        // Room for all of it is taken at once, so that no upload is refused near its end.
+        if !has_room && least > SMALL as u64 {
+            Part::Request.admit(announced.map_or(limit, |_| least as usize))?;
+            bytes.reserve_exact(least as usize - bytes.len());
+            has_room = true;
+        }
         let Some(frame) = body.frame().await else { return Ok(bytes) };
         let frame = frame.map_err(|_| error(Code::BadRequest, "the body was cut off"))?;
         bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
@@ -57,13 +77,33 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
         let (head, body) = request.into_parts();
         let bytes = read_body(&head.headers, body).await?;
-        let value = if bytes.is_empty() {
-            Map::new().into()
-        } else {
-            json::parse(&bytes).map_err(refusal)?
-        };
-        Ok(Self(read_object(value)?))
+        Ok(Self(parse_object(bytes).await?))
     }
+}
+
+/// A [`JsonBody`] that is a call or a plan. A large one has its tools resolved before it is parsed.
+pub(super) struct CallBody<T>(pub(super) T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for CallBody<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+        let (head, body) = request.into_parts();
+        let bytes = read_body(&head.headers, body).await?;
+        if let Some(session) = head.extensions.get::<Session>().filter(|_| bytes.len() > SMALL) {
+            Box::pin(require_named_tools(session, &bytes)).await?;
+        }
+        Ok(Self(parse_object(bytes).await?))
+    }
+}
+
+async fn parse_object<T: DeserializeOwned>(bytes: Vec<u8>) -> Result<T, Error> {
+    Part::Request.hold_parsed(&bytes).await?;
+    heavy(move || match &*bytes {
+        [] => read_object(Map::new().into()),
+        text => read_object(json::parse(text).map_err(refusal)?),
+    })
+    .await
 }
 
 pub(super) fn read_object<T: DeserializeOwned>(value: Value) -> Result<T, Error> {
@@ -84,9 +124,9 @@ pub(super) async fn with_long_numbers(response: Response) -> Response {
         return response;
     }
     let (mut head, body) = response.into_parts();
-    // A JSON answer is already in memory, in one piece.
+    // A JSON answer is one piece, which is in memory already or is made now.
     let bytes = body.collect().await.map(|it| it.to_bytes()).unwrap_or_default();
-    let Ok(Cow::Owned(restored)) = str::from_utf8(&bytes).map(long::restore) else {
+    let Ok(Cow::Owned(restored)) = heavy(|| str::from_utf8(&bytes).map(long::restore)).await else {
         return Response::from_parts(head, bytes.into());
     };
     head.headers.remove(CONTENT_LENGTH);

@@ -1,5 +1,6 @@
 //! Everything that is served over HTTP.
 
+mod account;
 mod body;
 mod console;
 mod inside;
@@ -11,19 +12,21 @@ mod server;
 mod status;
 mod tls;
 mod window;
+mod write_timeout;
 
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::any;
-use effectgate::{Code, Error, Gate, Origin, Via};
+use effectgate::{Code, Error, Gate, Origin, Session, Via};
 use effectgate_core::error::{error, with_hint};
 use http::header::{AUTHORIZATION, CACHE_CONTROL};
 use http::{HeaderMap, HeaderValue};
 
+use self::account::accounted;
 pub(crate) use self::body::read_body;
-use self::body::with_long_numbers;
+use self::body::{read_small_body, with_long_numbers};
 pub(crate) use self::inside::with_doors_inside;
 pub(crate) use self::refusal::{Refusal, Refused};
 pub(crate) use self::server::serve;
@@ -66,17 +69,17 @@ async fn guard(State(gate): State<Gate>, request: Request, next: Next) -> Respon
 }
 
 /// Runs before any of the body is read, and leaves the caller's session in the request.
-async fn authenticate(gate: &Gate, mut request: Request, next: Next) -> Result<Response, Refusal> {
+async fn authenticate(gate: &Gate, request: Request, next: Next) -> Result<Response, Refusal> {
     let knock = Knock::of(&request);
     if let Some(execution) = knock.execution.as_deref().filter(|_| request.uri().path() == "/mcp") {
-        match knock.enter(gate, execution).await {
+        return match knock.enter(gate, execution).await {
             Err(closed) if closed.code == Code::WindowClosed => {
                 let (head, body) = request.into_parts();
-                return Ok(mcp::window::closed(&read_body(&head.headers, body).await?));
+                let body = read_small_body(&head.headers, body).await.map_err(|_| closed)?;
+                Ok(mcp::window::closed(&body))
             }
-            session => request.extensions_mut().insert(session?),
+            session => run_as(session?, request, next).await,
         };
-        return Ok(with_long_numbers(next.run(request).await).await);
     }
     let (session, is_browser) =
         match (bearer(request.headers()), console::pass_in(request.headers())) {
@@ -87,8 +90,7 @@ async fn authenticate(gate: &Gate, mut request: Request, next: Next) -> Result<R
             _ => return Err(error(Code::Unauthenticated, "the request has no bearer token").into()),
         };
     let via = if is_browser { Via::Console } else { stated_via(request.headers())? };
-    request.extensions_mut().insert(session.via(Origin::Rest).deciding_via(via));
-    let mut response = with_long_numbers(next.run(request).await).await;
+    let mut response = run_as(session.via(Origin::Rest).deciding_via(via), request, next).await?;
     if is_browser {
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     }
@@ -113,6 +115,13 @@ fn stated_via(headers: &HeaderMap) -> Result<Via, Error> {
             "Leave it out, and a decision is recorded as `rest`.",
         )),
     }
+}
+
+/// Hands a request to its REST or MCP handler, with its caller's session and on that caller's account.
+async fn run_as(session: Session, mut request: Request, next: Next) -> Result<Response, Refusal> {
+    let account = session.account();
+    request.extensions_mut().insert(session);
+    Ok(accounted(account, async { with_long_numbers(next.run(request).await).await }).await?)
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {

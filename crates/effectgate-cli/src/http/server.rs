@@ -18,6 +18,7 @@ use tokio_util::task::TaskTracker;
 use tower::Layer;
 
 use super::Tls;
+use super::write_timeout::WriteTimeout;
 
 /// The most open connections; more wait in the listen queue.
 const MAX_CONNECTIONS: usize = 16_384;
@@ -25,6 +26,15 @@ const MAX_CONNECTIONS: usize = 16_384;
 /// How long a connection may go without a whole request head. It is above the minute for which load
 /// balancers keep idle connections, so that they are the ones to close.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+
+/// The largest request line and headers. It has room for a JWT, a browser's cookies and a long query at once.
+const MAX_HEAD_BYTES: usize = 64 << 10;
+
+/// The most that a connection reads at a time, and so keeps while it is idle.
+const MAX_BUFFER_BYTES: usize = 128 << 10;
+
+/// How long a client may take no byte of its answer.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The other end of a connection, which each of its requests carries.
 #[derive(Clone, Copy)]
@@ -89,6 +99,8 @@ pub(super) async fn accept(
 async fn converse(stream: Box<dyn Io>, peer: Peer, routes: Router, stop: CancellationToken) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+    http.max_header_size(MAX_HEAD_BYTES).max_buf_size(MAX_BUFFER_BYTES);
+    let stream = WriteTimeout::new(stream, WRITE_TIMEOUT);
     let service = TowerToHyperService::new(Extension(peer).layer(routes));
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
     if stop.run_until_cancelled(connection.as_mut()).await.is_none() {

@@ -9,7 +9,7 @@ use effectgate_core::schema::InputSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::shape::Fields;
+use crate::shape::{Fields, split_fields};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum GateTool {
@@ -90,7 +90,7 @@ impl GateTool {
             if let Some(Value::String(joined)) =
                 members.get("fields").filter(|it| !it.to_string().starts_with("\"["))
             {
-                members["fields"] = joined.split(',').collect();
+                members["fields"] = split_fields(joined).collect();
             }
         }
         SCHEMAS[self as usize].accept(arguments).map_err(|faults| invalid_arguments(&faults))

@@ -16,6 +16,7 @@ use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::with_hint;
 use effectgate_core::json::long;
 use effectgate_core::mcp::{LEGACY_VERSIONS, MODERN_VERSION, code, header};
+use effectgate_load::{Account, heavy, within};
 use futures_util::stream::{self, Stream, StreamExt};
 use http::header::{ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE};
 use http::request::Parts;
@@ -59,7 +60,8 @@ async fn receive(
     let session = door.admit(session, &headers)?;
     let refuse =
         |id, error| Ok((StatusCode::BAD_REQUEST, Json(response(id, Err(error)))).into_response());
-    let request = match Message::parse(&read_body(&headers, body).await?) {
+    let message = Message::receive(Some(&session), &read_body(&headers, body).await?).await;
+    let request = match message {
         Message::Request(request) => request,
         Message::Faulty(id, error) => return refuse(id, check_version(&headers, error)),
         message => {
@@ -97,7 +99,7 @@ async fn receive(
         Some(code::MISSING_CAPABILITY) => StatusCode::BAD_REQUEST,
         _ => StatusCode::OK,
     };
-    let mut response = (status, Json(first)).into_response();
+    let mut response = heavy(|| (status, Json(first)).into_response()).await;
     let session = declared.filter(|_| era == Era::Legacy).and_then(Abilities::session_id);
     let session = session.and_then(|id| HeaderValue::try_from(id).ok());
     response.headers_mut().extend(session.map(|id| (HeaderName::from_static(header::SESSION), id)));
@@ -161,12 +163,19 @@ fn key(headers: &HeaderMap, id: &Value) -> Option<Digest> {
 }
 
 fn events(messages: impl Stream<Item = Value> + Send + 'static) -> Response {
-    let text = stream::unfold(Box::pin(messages), |mut messages| async {
+    // The stream keeps the account until the client has read it.
+    let start = (Box::pin(messages), Account::current());
+    let text = stream::unfold(start, |(mut messages, account)| async {
         let text = match timeout(KEEP_ALIVE, messages.next()).await {
-            Ok(message) => format!("event: message\ndata: {}\n\n", long::to_string(&message?)),
+            Ok(message) => {
+                let message = message?;
+                let write =
+                    move || format!("event: message\ndata: {}\n\n", long::to_string(&message));
+                within(account.clone(), heavy(write)).await
+            }
             Err(_) => ":\n\n".to_owned(),
         };
-        Some((Ok::<_, Infallible>(text), messages))
+        Some((Ok::<_, Infallible>(text), (messages, account)))
     });
     let headers = [
         (CONTENT_TYPE, EVENTS),

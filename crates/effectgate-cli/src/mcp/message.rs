@@ -1,13 +1,18 @@
 //! JSON-RPC, as MCP uses it.
 
-use effectgate::{Code, Error};
+use effectgate::{Code, Error, Session};
 use effectgate_core::json::{self, JsonError};
 use effectgate_core::mcp::code::*;
 use effectgate_core::mcp::meta::{CAPABILITIES, VERSION};
 use effectgate_core::mcp::{LEGACY_VERSIONS, MODERN_VERSION};
 use effectgate_core::text::clip;
+use effectgate_load::{Part, SMALL, heavy};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
+
+use super::gate_tool::GateTool;
+use crate::named_tools::require_named_tools;
 
 pub(super) fn versions() -> Vec<&'static str> {
     [&[MODERN_VERSION], LEGACY_VERSIONS].concat()
@@ -41,21 +46,87 @@ pub(super) struct Request {
     pub(super) refusal: Option<Error>,
 }
 
-/// A message without its arguments, which can be read even where those cannot.
-#[derive(Deserialize, Serialize)]
-struct Envelope {
-    id: Option<Value>,
+/// A message whose arguments are still text. It can be read even where those cannot.
+#[derive(Default, Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
     method: Option<String>,
-    params: Option<Outer>,
+    #[serde(borrow)]
+    params: Option<Outer<'a>>,
 }
 
-#[derive(Deserialize, Serialize)]
-struct Outer {
+#[derive(Default, Deserialize)]
+struct Outer<'a> {
     name: Option<String>,
-    _meta: Option<Value>,
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
+    #[serde(borrow)]
+    _meta: Option<&'a RawValue>,
+}
+
+impl<'a> Envelope<'a> {
+    fn of(bytes: &'a [u8]) -> Self {
+        serde_json::from_slice(bytes).unwrap_or_default()
+    }
+
+    fn is_call(&self) -> bool {
+        self.method.as_deref() == Some("tools/call")
+    }
+
+    fn id(&self) -> Value {
+        small_value(self.id)
+    }
+
+    /// Refuses a `tools/call` that names a tool which the session does not have.
+    async fn require_tools(&self, session: &Session) -> Result<(), Error> {
+        let Some(Outer { name: Some(name), arguments, .. }) = &self.params else { return Ok(()) };
+        match (GateTool::ALL.into_iter().find(|tool| tool.name() == name), arguments) {
+            _ if !self.is_call() => Ok(()),
+            (None, _) => session.require_tool(name).await,
+            (Some(GateTool::Read | GateTool::Call | GateTool::Plan), Some(arguments)) => {
+                require_named_tools(session, arguments.get().as_bytes()).await
+            }
+            (Some(_), _) => Ok(()),
+        }
+    }
+
+    /// The message, which is to be answered with `refusal`.
+    fn refused(self, refusal: Error) -> Message {
+        if !self.is_call() {
+            return Message::Faulty(self.id(), refusal.into());
+        }
+        let id = self.id();
+        let Outer { name, _meta, .. } = self.params.unwrap_or_default();
+        let params = json!({"name": name, "_meta": small_value(_meta)});
+        Message::read(json!({"id": id, "method": self.method, "params": params}), Some(refusal))
+    }
+}
+
+/// A part of an [`Envelope`]. One that is large may be why the message was refused, and is left out.
+fn small_value(part: Option<&RawValue>) -> Value {
+    let text = part.map(RawValue::get).filter(|text| text.len() <= SMALL);
+    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
 impl Message {
+    /// [`Message::parse`], once there is room for the tree. A large call has its tools resolved first, if the
+    /// `session` is in this process.
+    pub(super) async fn receive(session: Option<&Session>, bytes: &[u8]) -> Self {
+        let admitted = async {
+            Part::Request.hold(bytes.len()).await?;
+            if let Some(session) = session.filter(|_| bytes.len() > SMALL) {
+                let envelope = heavy(|| Envelope::of(bytes)).await;
+                Box::pin(envelope.require_tools(session)).await?;
+            }
+            Part::Request.hold_parsed(bytes).await
+        };
+        match admitted.await {
+            Ok(()) => heavy(|| Self::parse(bytes)).await,
+            Err(refusal) => heavy(|| Envelope::of(bytes).refused(refusal)).await,
+        }
+    }
+
     pub(super) fn parse(bytes: &[u8]) -> Self {
         let why = match json::parse(bytes) {
             Ok(value) if value["jsonrpc"] == "2.0" => return Self::read(value, None),
@@ -70,13 +141,10 @@ impl Message {
             }
             Err(why) => why,
         };
-        let envelope = serde_json::from_slice::<Envelope>(bytes)
-            .map_or(Value::Null, |envelope| json!(envelope));
+        let envelope = Envelope::of(bytes);
         match why.within("params.arguments.arguments").or_else(|| why.within("params.arguments")) {
-            Some(refusal) if envelope["method"] == "tools/call" => {
-                Self::read(envelope, Some(refusal))
-            }
-            _ => Self::invalid(envelope["id"].clone(), &why.to_string()),
+            Some(refusal) if envelope.is_call() => envelope.refused(refusal),
+            _ => Self::invalid(envelope.id(), &why.to_string()),
         }
     }
 

@@ -24,6 +24,7 @@ pub(crate) mod window;
 use effectgate::Session;
 use effectgate::unstable::Bridge;
 use effectgate_core::mcp::{Feature, LEGACY_VERSIONS, meta};
+use effectgate_load::heavy;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
@@ -72,10 +73,11 @@ impl Exchange {
             ("subscriptions/listen", Era::Modern, _) => Box::pin(self.listen()).await?,
             ("tools/list", ..) => json!({"tools": tools::list(self.session()).await?}),
             ("tools/call", ..) if self.bridge.is_hosted() => {
-                window::as_one_document(match self.bridge.require_unblocked().await {
+                let result = match self.bridge.require_unblocked().await {
                     Ok(()) => self.call_tool().await?,
                     Err(refusal) => reply::refusal(&refusal),
-                })
+                };
+                heavy(|| window::as_one_document(result)).await
             }
             ("tools/call", ..) => self.call_tool().await?,
             ("tasks/get" | "tasks/update" | "tasks/cancel", Era::Modern, _) => {

@@ -8,6 +8,8 @@ use effectgate::unstable::Bridge;
 use effectgate::{Code, Error, Session};
 use effectgate_core::error::error;
 use effectgate_core::json::{MAX_BYTES, long};
+use effectgate_core::ledger::Actor;
+use effectgate_load::{Account, heavy, within};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 use tokio::io::{
@@ -54,7 +56,8 @@ pub(crate) async fn serve(server: Server, tasks: &TaskTracker) {
                 continue;
             }
         };
-        match Message::parse(&line) {
+        let account = server.session().map_or_else(|| Account::new(&Actor::Gate), Session::account);
+        match within(account.clone(), Message::receive(server.session(), &line)).await {
             Message::Other => {}
             Message::Faulty(id, error) => output.write(response(id, Err(error))).await,
             // This ends only the waiting. A call that has been held or claimed carries on.
@@ -83,6 +86,7 @@ pub(crate) async fn serve(server: Server, tasks: &TaskTracker) {
                         .answer(request, line, declared.or(of_session).unwrap_or_default(), &output)
                         .await;
                 };
+                let answer = within(account, answer);
                 let task = if only_listens {
                     listening.spawn(answer)
                 } else {
@@ -97,10 +101,15 @@ pub(crate) async fn serve(server: Server, tasks: &TaskTracker) {
 }
 
 impl Server {
+    fn session(&self) -> Option<&Session> {
+        if let Self::Here(session) = self { Some(session) } else { None }
+    }
+
     async fn answer(&self, request: Request, line: Vec<u8>, abilities: Abilities, output: &Output) {
         match self {
             Self::There(relay) => relay.answer(&request, line, output).await,
             Self::Here(session) => {
+                drop(line);
                 let mut talk = Talk::new(session.clone(), request, abilities, Parent::default());
                 while let Some(message) = talk.next().await {
                     output.write(message).await;
@@ -154,10 +163,11 @@ impl Output {
     /// In a task of its own, so that a cancellation cannot leave half a line. If the client has gone, its
     /// input ends too, and so does the server.
     pub(super) async fn write(&self, message: Value) {
+        let line = heavy(move || long::to_string(&message) + "\n").await;
         let output = Arc::clone(&self.0);
         let writing = self.1.spawn(async move {
             let mut output = output.lock().await;
-            output.write_all((long::to_string(&message) + "\n").as_bytes()).await?;
+            output.write_all(line.as_bytes()).await?;
             output.flush().await
         });
         let _ = writing.await;

@@ -2,6 +2,7 @@
 
 use effectgate::Session;
 use effectgate::unstable::Bridge;
+use effectgate_load::carry;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -33,7 +34,9 @@ impl Talk {
         let (id, (outbox, messages)) = (request.id.clone(), mpsc::channel(MAX_WAITING));
         let exchange = Exchange { bridge: Bridge(session), request, abilities, outbox };
         Self {
-            work: Some(Box::pin(parent.adopt(async { response(id, exchange.respond().await) }))),
+            work: Some(Box::pin(carry(
+                parent.adopt(async { response(id, exchange.respond().await) }),
+            ))),
             messages,
             response: None,
         }

@@ -7,7 +7,9 @@ use effectgate::{
     CallRequest, Code, Effect, Error, Level, PlanId, Runner, Session, Shape, State, ToolDetail,
 };
 use effectgate_core::error::invalid_arguments;
+use effectgate_core::json::weight_of;
 use effectgate_core::mcp::code;
+use effectgate_load::{Part, heavy};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -43,11 +45,21 @@ fn listing(ToolDetail { tool, description, input_schema, .. }: ToolDetail) -> Va
     })
 }
 
+/// The arguments of one of the gate's own tools, as they were accepted and by name. Those of a call may be
+/// large, so they are not kept twice.
+fn read_arguments(which: GateTool, arguments: Value) -> Result<(Value, Arguments), Error> {
+    let mut given = which.accept(arguments)?;
+    Part::Request.grow_now(weight_of(&given))?;
+    let read = match which {
+        GateTool::Read | GateTool::Call => Arguments::deserialize(given.take()),
+        _ => Arguments::deserialize(&given),
+    };
+    Ok((given, read.map_err(|why| invalid_arguments(&[why]))?))
+}
+
 impl Exchange {
     pub(super) async fn call_tool(&mut self) -> Result<Value, RpcError> {
-        if let Some(refusal) = &self.request.refusal {
-            return Ok(reply::refusal(refusal));
-        }
+        let refusal = self.request.refusal.take();
         let arguments = Some(self.request.params["arguments"].take())
             .filter(|it| !it.is_null())
             .unwrap_or_else(|| json!({}));
@@ -56,9 +68,10 @@ impl Exchange {
             .as_str()
             .ok_or_else(|| RpcError::new(code::INVALID_PARAMS, "`name` must name a tool"))?;
         let own = GateTool::ALL.into_iter().find(|tool| tool.name() == name);
-        let outcome = match own {
-            Some(tool) => Box::pin(self.call_gate_tool(tool, arguments)).await,
-            None => self.propose(CallRequest::new(name, arguments)).await,
+        let outcome = match (refusal, own) {
+            (Some(refusal), _) => Err(refusal),
+            (None, Some(tool)) => Box::pin(self.call_gate_tool(tool, arguments)).await,
+            (None, None) => self.propose(CallRequest::new(name, arguments)).await,
         };
         // These are the client's mistakes, which a model could not mend.
         outcome.or_else(|error| match error.code {
@@ -70,10 +83,9 @@ impl Exchange {
 
     async fn call_gate_tool(&self, which: GateTool, arguments: Value) -> Result<Value, Error> {
         let (session, era) = (self.session(), self.request.era);
-        let given = which.accept(arguments)?;
-
+        let (given, read) = heavy(|| read_arguments(which, arguments)).await?;
         let Arguments { query, tool, part, arguments, repeat_of, call_id, fields, offset, limit } =
-            Arguments::deserialize(&given).map_err(|why| invalid_arguments(&[why]))?;
+            read;
         let hold = session.hold().unwrap_or_default();
         match (which, call_id.parse::<PlanId>()) {
             (GateTool::Wait, Ok(id)) => Ok(reply::plan(&session.plan(id, hold).await?, false)),
@@ -98,7 +110,8 @@ impl Exchange {
                 Ok(reply::data(&schedules::act(session, &given, self.idempotency_key()?).await?))
             }
             (GateTool::Plan, _) => {
-                let mut request = NewPlan::deserialize(given)
+                let mut request = heavy(|| NewPlan::deserialize(given))
+                    .await
                     .map_err(|why| invalid_arguments(&[why]))?
                     .into_request()?;
                 request.idempotency_key = self.idempotency_key()?;
@@ -116,7 +129,8 @@ impl Exchange {
             (GateTool::Wait, _) => {
                 let call =
                     self.wait(call_id.parse()?, hold, &shape(fields, offset, limit)?).await?;
-                Ok(reply::call(&call, !is_under_way(&call) && call.state != State::Succeeded, era))
+                let is_error = !is_under_way(&call) && call.state != State::Succeeded;
+                Ok(heavy(move || reply::call(&call, is_error, era)).await)
             }
             (GateTool::Cancel, _) => {
                 let last = self.wait(call_id.parse()?, Duration::ZERO, &Shape::default()).await?;
@@ -129,7 +143,8 @@ impl Exchange {
         Ok(match self.make(request).await? {
             // A call that is merely held is an error too, so that no program takes it for done.
             Made::Call(call) => {
-                reply::call(&call, call.state != State::Succeeded, self.request.era)
+                heavy(move || reply::call(&call, call.state != State::Succeeded, self.request.era))
+                    .await
             }
             Made::Deferred(result) => result,
         })

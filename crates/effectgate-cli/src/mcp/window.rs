@@ -4,7 +4,7 @@
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use effectgate::{Code, Error, State};
-use effectgate_core::json::long;
+use effectgate_core::json::{self, MAX_REPLY_VALUES, long};
 use effectgate_core::ledger::window_closed;
 use effectgate_core::mcp::meta;
 use http::StatusCode;
@@ -91,7 +91,9 @@ impl Parts {
             [only]
                 if let Some(Ok(data)) = only["text"]
                     .as_str()
-                    .map(|it| serde_json::from_slice(&long::mark(it.as_bytes()))) =>
+                    .map(|it| long::mark(it.as_bytes()))
+                    .filter(|it| json::count(it) <= MAX_REPLY_VALUES)
+                    .map(|it| serde_json::from_slice(&it)) =>
             {
                 Some(data)
             }

@@ -1,7 +1,10 @@
 //! Reading JSON from agents: bounded, and with no room for two readings.
 
+mod count;
 mod decimal;
 pub mod long;
+#[cfg(test)]
+mod oracle;
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -10,8 +13,11 @@ use std::fmt;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Number, Value};
 
+pub use self::count::{
+    Allowance, CONTAINER_VALUES, MAX_REPLY_VALUES, MAX_VALUES, count, count_in, weight, weight_of,
+};
 pub use self::decimal::{is_kept, plain};
-use crate::error::{Error, invalid_arguments};
+use crate::error::{Code, Error, invalid_arguments, with_hint};
 use crate::schema::Fault;
 use crate::text::clip;
 
@@ -35,6 +41,9 @@ pub enum JsonError {
     /// It nests deeper than [`MAX_DEPTH`].
     #[error("JSON nested deeper than {MAX_DEPTH} levels")]
     TooDeep,
+    /// It has more than this many values, by [`count`].
+    #[error("JSON with more than {0} values, counting each array and object as four")]
+    TooMany(usize),
     /// The gate and the upstream might read different values at `path`.
     #[error("{path}: {problem}")]
     Ambiguous {
@@ -52,27 +61,37 @@ impl JsonError {
 
     /// The refusal of a call's arguments, if the fault lies in those, which stand at `arguments`.
     pub fn within(&self, arguments: &str) -> Option<Error> {
+        if let Self::TooMany(_) = self {
+            let hint = "Nothing was sent. Send fewer items at a time.";
+            return Some(with_hint(Code::TooLarge, format!("the request is {self}"), hint));
+        }
         let Self::Ambiguous { path, problem } = self else { return None };
         let inner = path.strip_prefix(arguments)?.strip_prefix('.')?;
         Some(invalid_arguments(&[Fault::new(inner, problem)]))
     }
 }
 
-/// Parses what an agent or a person gives, refusing deep nesting, duplicate keys and numbers that
-/// would not keep their digits.
+/// Parses what an agent or a person gives, refusing too many values, deep nesting, duplicate keys and
+/// numbers that would not keep their digits.
 pub fn parse(text: &[u8]) -> Result<Value, JsonError> {
-    let (value, has_long) = read(text)?;
+    let (value, has_long) = read(text, MAX_VALUES)?;
     if has_long { refuse_long(&value).map(|()| value) } else { Ok(value) }
 }
 
-/// Parses what a service gives. It is [`parse`], but a [`long`] number is marked and not refused.
+/// Parses what a service gives. It is [`parse`], but it takes [more values](MAX_REPLY_VALUES), and a
+/// [`long`] number is marked and not refused.
 pub fn parse_reply(text: &[u8]) -> Result<Value, JsonError> {
-    read(text).map(|(value, _)| value)
+    read(text, MAX_REPLY_VALUES).map(|(value, _)| value)
 }
 
 /// The value, and whether it has a long number.
-fn read(text: &[u8]) -> Result<(Value, bool), JsonError> {
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+fn read(text: &[u8], most_values: usize) -> Result<(Value, bool), JsonError> {
+    let text = unmarked(text);
+    let check_count = |text: &[u8]| {
+        let fits = text.len() <= most_values / CONTAINER_VALUES || count(text) <= most_values;
+        fits.then_some(()).ok_or(JsonError::TooMany(most_values))
+    };
+    check_count(text)?;
     let syntax = |error: serde_json::Error| JsonError::Syntax(error.to_string());
     let reader = Reader::default();
     let mut deserializer = serde_json::Deserializer::from_slice(text);
@@ -82,17 +101,26 @@ fn read(text: &[u8]) -> Result<(Value, bool), JsonError> {
         .map_err(|error| reader.refusal.take().unwrap_or_else(|| syntax(error)))?;
     // Serde hands over a double already rounded, so only the text tells whether it lost digits.
     match reader.has_double.get().then(|| long::mark(text)) {
-        Some(Cow::Owned(marked)) => Ok((serde_json::from_slice(&marked).map_err(syntax)?, true)),
+        Some(Cow::Owned(marked)) => {
+            drop(value);
+            check_count(&marked)?;
+            Ok((serde_json::from_slice(&marked).map_err(syntax)?, true))
+        }
         _ => Ok((value, false)),
     }
 }
 
-/// Holds a value that was never text to the same rules as [`parse`].
+/// `text` without its byte order mark.
+fn unmarked(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
+/// Holds a value that was never text to the same rules as [`parse`], but for the count of values.
 pub fn check_given(value: &Value) -> Result<(), JsonError> {
     check(value).and_then(|()| refuse_long(value))
 }
 
-/// Holds a value that was never text to the same rules as [`parse_reply`].
+/// Holds a value that was never text to the same rules as [`parse_reply`], but for the count of values.
 pub fn check(value: &Value) -> Result<(), JsonError> {
     check_at(value, &Path::Root, 0)
 }
@@ -384,7 +412,8 @@ mod tests {
             (Ok(()), Err(JsonError::TooDeep))
         );
         assert_eq!(parse(nested(MAX_DEPTH + 1).as_bytes()), Err(JsonError::TooDeep));
-        assert_eq!(parse(nested(1_000_000).as_bytes()), Err(JsonError::TooDeep));
+        assert_eq!(parse(nested(200_000).as_bytes()), Err(JsonError::TooDeep));
+        assert_eq!(parse(nested(1_000_000).as_bytes()), Err(JsonError::TooMany(MAX_VALUES)));
     }
 
     #[test]

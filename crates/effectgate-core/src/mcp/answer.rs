@@ -163,12 +163,19 @@ impl Filter {
         if self.rules.response.is_empty() {
             return self.tool_result(result);
         }
+        let mut values = 0;
         for text in texts(result) {
             *text = match text.as_str().map(|it| json::parse_reply(it.as_bytes())) {
                 Some(Ok(parsed @ (Value::Object(_) | Value::Array(_)))) => parsed,
-                Some(Err(why @ json::JsonError::Ambiguous { .. })) => return Err(why.to_string()),
+                Some(Err(
+                    why @ (json::JsonError::Ambiguous { .. } | json::JsonError::TooMany(_)),
+                )) => return Err(why.to_string()),
                 _ => continue,
             };
+            values += json::count_in(text);
+            if values > json::MAX_REPLY_VALUES {
+                return Err(json::JsonError::TooMany(json::MAX_REPLY_VALUES).to_string());
+            }
         }
         if let Some(structured) = result.get("structuredContent").cloned()
             && texts(result).any(|text| *text == structured && !text.is_string())

@@ -212,7 +212,7 @@ pub(crate) fn json_is_read_as_serde_reads_it_or_refused(bytes: &[u8]) {
             assert_eq!(json::parse(value.to_string().as_bytes()), Ok(value));
         }
         Err(JsonError::Syntax(_)) => assert!(theirs.is_err()),
-        Err(JsonError::TooDeep | JsonError::Ambiguous { .. }) => {}
+        Err(JsonError::TooDeep | JsonError::TooMany(_) | JsonError::Ambiguous { .. }) => {}
     }
 }
 

@@ -8,12 +8,12 @@ use serde_json::{Map, Value};
 use super::outline::Outline;
 use super::{Fault, MAX_FAULTS};
 use crate::cost;
-use crate::json::{self, JsonError, MAX_DEPTH, Path};
+use crate::json::{self, Allowance, JsonError, MAX_DEPTH, Path};
 use crate::text::suggest;
 
 /// Mends `arguments` in place, and returns the faults that a validator would miss or word poorly.
 pub(super) fn normalise(schema: &Value, arguments: &mut Value) -> Vec<Fault> {
-    let mut walk = Walk { faults: Vec::new() };
+    let mut walk = Walk { faults: Vec::new(), allowance: Allowance::beside(arguments) };
     walk.visit(&mut Place::new(Outline::of(schema)), arguments, &Path::Root, 0);
     walk.faults
 }
@@ -55,6 +55,8 @@ impl<'s> Place<'s> {
 
 struct Walk {
     faults: Vec<Fault>,
+    /// How many values may still be read from JSON text in strings.
+    allowance: Allowance,
 }
 
 impl Walk {
@@ -108,7 +110,7 @@ impl Walk {
                 return None;
             }
             Value::Number(_) => value.clone(),
-            Value::String(text) => match json::parse(text.as_bytes()) {
+            Value::String(text) => match self.parse(text) {
                 Ok(Value::String(_)) => return None,
                 Ok(parsed) => parsed,
                 Err(JsonError::Ambiguous { path: inner, problem })
@@ -116,6 +118,10 @@ impl Walk {
                 {
                     let colon = if inner.is_empty() { "" } else { ": " };
                     self.faults.push(Fault::new(path, format!("{inner}{colon}{problem}")));
+                    return None;
+                }
+                Err(why @ JsonError::TooMany(_)) if outline.expects(&kind_of(text)) => {
+                    self.faults.push(Fault::new(path, format!("the arguments come to {why}")));
                     return None;
                 }
                 Err(_) => return None,
@@ -133,6 +139,12 @@ impl Walk {
             ));
         }
         integer.map(Value::Number)
+    }
+
+    /// The JSON in a string, which has been counted as one value already.
+    fn parse(&self, text: &str) -> Result<Value, JsonError> {
+        self.allowance.spend(json::count(text.as_bytes()).saturating_sub(1))?;
+        json::parse(text.as_bytes())
     }
 }
 

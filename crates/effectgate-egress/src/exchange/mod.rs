@@ -7,7 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::HttpRequest;
-use http::header::{CONTENT_LENGTH, HOST, USER_AGENT};
+use effectgate_load::{self as load, Part, SMALL, heavy};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
@@ -140,20 +141,36 @@ impl Answer {
     /// Reads the whole body, and gives the connection back to `dialer`.
     pub(crate) async fn whole(self, dialer: &Dialer, limits: Limits) -> Reply {
         let Self { status, headers, body, connection, deadline } = self;
-        let body = timeout_at(deadline, collect(body, limits.max_body)).await;
+        let is_compressed = headers.contains_key(CONTENT_ENCODING);
+        let reading = collect(body, limits.max_body, is_compressed);
+        let body = load::timeout(deadline.saturating_duration_since(Instant::now()), reading).await;
         let body =
-            body.unwrap_or_else(|_| Err(format!("it did not end within {:?}", limits.timeout)));
+            body.unwrap_or_else(|| Err(format!("it did not end within {:?}", limits.timeout)));
         if body.is_ok() {
             dialer.keep(connection);
         }
-        let body = body.and_then(|body| decoder::whole(&headers, body, limits.max_body));
+        let decode = || body.and_then(|body| decoder::whole(&headers, body, limits.max_body));
+        let mut body = if is_compressed { heavy(decode).await } else { decode() };
+        if let Err(shortage) = Part::Reply.hold_parsed(body.as_deref().unwrap_or_default()).await {
+            body = Err(shortage.message);
+        }
         Reply { status, headers, body }
     }
 }
 
-async fn collect(mut body: Incoming, limit: usize) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::new();
-    while bytes.len() as u64 + body.size_hint().lower() <= limit as u64 {
+async fn collect(mut body: Incoming, limit: usize, is_compressed: bool) -> Result<Vec<u8>, String> {
+    let announced = body.size_hint().exact().filter(|_| !is_compressed);
+    let (mut bytes, mut has_room) = (Vec::new(), false);
+    while let least = bytes.len() as u64 + body.size_hint().lower()
+        && least <= limit as u64
+    {
+        // Room for all of it is taken at once, so that no two replies wait for each other's.
+        if !has_room && (least > SMALL as u64 || is_compressed) {
+            let most = announced.map_or(limit, |_| least as usize);
+            Part::Reply.hold(most).await.map_err(|shortage| shortage.message)?;
+            bytes.reserve_exact(least as usize - bytes.len());
+            has_room = true;
+        }
         let Some(frame) = body.frame().await else { return Ok(bytes) };
         let frame = frame.map_err(|_| "the connection closed before its end")?;
         bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));

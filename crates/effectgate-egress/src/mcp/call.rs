@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error};
+use effectgate_core::json::weight_of;
 use effectgate_core::mcp::{Answer, Feature, meta};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::tool::Effect;
+use effectgate_load::{self as load, Part, heavy};
 use effectgate_store::Claim;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::list::List;
 use super::message::Outgoing;
@@ -27,6 +29,8 @@ pub struct McpPrepared {
     opening: Opening,
     context: Context,
     continuation: Map<String, Value>,
+    /// Read before the claim, since a large one waits for its turn. It is none if the request is no message.
+    body: Option<Body>,
     /// Of the proposal that `context` is for.
     digest: Digest,
 }
@@ -46,9 +50,18 @@ impl McpPeer {
         mut context: Context,
         continuation: Map<String, Value>,
     ) -> Result<McpPrepared, Error> {
+        let request = context.filled.as_ref().or(proposal.request());
+        let body = heavy(|| serde_json::from_slice(&request?.body).ok()).await;
         let opening = self.transport.open().await?;
         context.scrubber = context.scrubber.and(&self.transport.scrubber());
-        Ok(McpPrepared { peer: self, opening, context, continuation, digest: proposal.digest() })
+        Ok(McpPrepared {
+            peer: self,
+            opening,
+            context,
+            continuation,
+            body,
+            digest: proposal.digest(),
+        })
     }
 }
 
@@ -69,14 +82,13 @@ impl McpPrepared {
 
     /// An error means that nothing was written.
     async fn run(self, proposal: &Proposal) -> Result<Outcome, Error> {
-        let Self { peer, opening, context, continuation, digest } = self;
+        let Self { peer, opening, context, continuation, body, digest } = self;
         let request =
             context.filled.as_ref().or(proposal.request()).filter(|_| proposal.digest() == digest);
         let unprepared =
             || error(Code::InvalidApproval, "the claim is for another request than was prepared");
         let request = request.ok_or_else(unprepared)?;
-        let Body { method, mut params } =
-            serde_json::from_slice(&request.body).map_err(|_| unprepared())?;
+        let Body { method, mut params } = body.ok_or_else(unprepared)?;
 
         let answer = if let Some(member) = Feature::of(&method).and_then(Feature::items) {
             match peer.list(&method, member).await {
@@ -102,11 +114,17 @@ impl McpPrepared {
             peer.note(exchange(&peer, opening, message, proposal, &context).await)
         };
 
+        // A child's replies share one pipe, which cannot wait for one caller's room.
+        if let Answer::Result(result) = &answer {
+            let bytes = weight_of(result);
+            Part::Reply.grow_now(bytes).unwrap_or_else(|_| Part::Reply.note(bytes));
+        }
         let mut filter = context.filter(proposal, None);
         if let Some(newer) = context.newer_scrubber(None, &mut context.vault.clone()).await {
             filter.learn(newer);
         }
-        Ok(filter.mcp(proposal.effect(), proposal.arguments(), answer).within(context.allowance))
+        let judge = || filter.mcp(proposal.effect(), proposal.arguments(), answer);
+        Ok(heavy(judge).await.within(context.allowance))
     }
 }
 
@@ -129,7 +147,7 @@ async fn exchange(
             outstanding.id.take_if(|_| !matches!(answer, Answer::Silence(_)));
             answer
         }
-        () = sleep(peer.timeout()) => silence(peer.timeout()),
+        () = load::sleep(peer.timeout()) => silence(peer.timeout()),
         () = context.cutoff.cancelled() => {
             drop(outstanding);
             let stopped = |_| Answer::Silence("the server was asked to stop it, and gave no reply".into());

@@ -5,9 +5,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use effectgate_core::error::{Code, error};
+use effectgate_core::ledger::Actor;
 use effectgate_core::mcp::Answer;
 use effectgate_core::secret::{MAX_BYTES, Scrubber};
 use effectgate_core::text::{clip, visible};
+use effectgate_load::{Account, SMALL, heavy_if, within};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -91,7 +93,9 @@ impl Child {
         let (supervised, done) = (Arc::clone(&shared), gone.clone().drop_guard());
         tokio::spawn(async move {
             let _done = done;
-            supervised.supervise(process, output, errors, log).await;
+            // Whose reply a line is shows only once it has been parsed.
+            within(Account::new(&Actor::Gate), supervised.supervise(process, output, errors, log))
+                .await;
         });
         Ok(Self { _stop: shared.status.ended.clone().drop_guard(), shared, scrubber, gone })
     }
@@ -214,7 +218,7 @@ impl Shared {
                 }
                 Ok(_) => {}
             }
-            let message = Incoming::parse(&line);
+            let message = heavy_if(line.len() > SMALL, || Incoming::parse(&line)).await;
             junk = if matches!(message, Incoming::Junk) { junk + 1 } else { 0 };
             match message {
                 Incoming::Response(id, answer) => {

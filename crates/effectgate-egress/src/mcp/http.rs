@@ -8,6 +8,7 @@ use effectgate_core::http::HttpRequest;
 use effectgate_core::mcp::{Answer, header};
 use effectgate_core::secret::Scrubber;
 use effectgate_core::text::clip;
+use effectgate_load::{Part, heavy};
 use http::StatusCode;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -112,7 +113,10 @@ impl Endpoint {
                 })
             }
             None if answer.status.is_success() => Answer::Result(Value::Null),
-            id => self.judge(self.upstream.whole(answer).await, id),
+            id => {
+                let reply = self.upstream.whole(answer).await;
+                heavy(|| self.judge(reply, id)).await
+            }
         }
     }
 
@@ -243,7 +247,9 @@ impl Endpoint {
         loop {
             while let Some(event) = events.next().await? {
                 last_event = event.id.or(last_event);
-                match Incoming::parse(event.data.as_bytes()) {
+                let data = event.data.as_bytes();
+                Part::Reply.hold_parsed(data).await.map_err(|shortage| shortage.message)?;
+                match heavy(|| Incoming::parse(data)).await {
                     Incoming::Response(answered, answer) if id.is_some() && answered == id => {
                         return Ok(answer);
                     }

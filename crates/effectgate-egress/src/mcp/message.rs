@@ -31,7 +31,9 @@ impl Outgoing {
             about[meta::CAPABILITIES] = json!({"elicitation": {"form": {}}});
             about[meta::CLIENT] = client();
         }
-        let mut body = json!({"jsonrpc": "2.0", "method": method, "params": params});
+        let mut body = json!({"jsonrpc": "2.0", "method": method});
+        // `json!` would copy them, and they may be large.
+        body["params"] = params;
         if let Some(id) = id {
             body["id"] = id.into();
         }

@@ -1,7 +1,7 @@
 //! Taking a `multipart/*` body apart.
 
 use effectgate_core::http::is_json;
-use effectgate_core::json::Path;
+use effectgate_core::json::{Allowance, Path};
 use effectgate_core::schema::{Fault, Outline};
 use serde_json::Value;
 
@@ -48,7 +48,12 @@ impl<'r> Part<'r> {
     }
 
     /// A file, JSON or text, for the place that has this outline.
-    pub(crate) fn value(&self, outline: &Outline<'_>, path: &Path<'_>) -> Result<Value, Fault> {
+    pub(crate) fn value(
+        &self,
+        outline: &Outline<'_>,
+        path: &Path<'_>,
+        allowance: &Allowance,
+    ) -> Result<Value, Fault> {
         let wants_file = outline.declares("base64");
         let is_file = match self.filename {
             // Browsers give a filename to every part that has a media type.
@@ -61,7 +66,7 @@ impl<'r> Part<'r> {
             return Ok(file::argument(self.content, self.filename.as_deref(), self.media_type));
         }
         if self.is_json() {
-            let value = parse_json(self.content, path)?;
+            let value = parse_json(self.content, path, allowance)?;
             // A description may call a part a string, and mean one that holds JSON.
             if outline.allows(&value) || !outline.expects(&"".into()) {
                 return Ok(value);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use effectgate_core::http::is_json;
-use effectgate_core::json::Path;
+use effectgate_core::json::{Allowance, Path};
 use effectgate_core::schema::{Fault, Outline};
 use serde_json::{Map, Value};
 
@@ -130,7 +130,8 @@ impl<'r> Sent<'r> {
     }
 
     fn json(&self) -> Result<Value, Vec<Fault>> {
-        parse_json(self.text()?.as_bytes(), PATH).map_err(|fault| vec![fault])
+        parse_json(self.text()?.as_bytes(), PATH, &Allowance::default())
+            .map_err(|fault| vec![fault])
     }
 
     /// None if it is no form.

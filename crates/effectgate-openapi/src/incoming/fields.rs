@@ -1,6 +1,6 @@
 //! Telling which field of a query or a form each pair belongs to.
 
-use effectgate_core::json::Path;
+use effectgate_core::json::{Allowance, Path};
 use effectgate_core::schema::{Fault, Outline};
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
@@ -76,9 +76,10 @@ impl<'f> Form<'f> {
             }
         }
         let (mut members, mut faults) = (Map::new(), Vec::new());
+        let allowance = Allowance::default();
         for (name, entries) in groups {
             let field = self.fields[name];
-            match self.value(field, entries) {
+            match self.value(field, entries, &allowance) {
                 Ok(value) => drop(members.insert(field.key.to_owned(), value)),
                 Err(fault) if faults.len() < MAX_FAULTS => faults.push(fault),
                 Err(_) => break,
@@ -87,9 +88,14 @@ impl<'f> Form<'f> {
         if faults.is_empty() { Ok((members, others)) } else { Err(faults) }
     }
 
-    fn value(&self, field: Field<'_>, entries: Vec<Entry<'_>>) -> Result<Value, Fault> {
+    fn value(
+        &self,
+        field: Field<'_>,
+        entries: Vec<Entry<'_>>,
+        allowance: &Allowance,
+    ) -> Result<Value, Fault> {
         let (outline, path) = (self.outline.member(field.key), Path::Key(self.path, field.key));
-        let slot = Slot::new(&outline, &path);
+        let slot = Slot::new(&outline, &path, allowance);
         let Some(style) = field.style else { return slot.read(entries) };
         let is_bracketed = entries.iter().any(|entry| !entry.keys.is_empty());
         let value = slot.styled(field.name, style, entries)?;

@@ -102,7 +102,9 @@ impl Blueprint {
         }
         faults.extend(self.lost_conditions(method, incoming));
         let arguments = Value::Object(arguments);
-        faults.extend(json::check(&arguments).err().map(|why| Fault::new("", why.to_string())));
+        let counted = json::Allowance::default().spend(json::count_in(&arguments));
+        let checked = counted.and_then(|()| json::check(&arguments));
+        faults.extend(checked.err().map(|why| Fault::new("", why.to_string())));
         faults.truncate(MAX_FAULTS);
         if faults.is_empty() { Ok(arguments) } else { Err(faults) }
     }
@@ -162,7 +164,9 @@ impl Reader<'_> {
         let (Writer::Style(style), [_, ..]) = (writer, &*given) else { return Ok(None) };
         let (outline, path) = (self.outline.member(argument), Path::Key(&Path::Root, argument));
         let entries = given.iter().map(Entry::bare).collect();
-        Slot::new(&outline, &path).styled(name, *style, entries).map(Some)
+        Slot::new(&outline, &path, &json::Allowance::default())
+            .styled(name, *style, entries)
+            .map(Some)
     }
 
     /// The arguments in the pairs that the template has left. Those of `moved` are the body's.

@@ -1,6 +1,7 @@
 //! Text from a request. It keeps its escapes until it has been divided, so that an escaped
 //! delimiter stays inside its value.
 
+use effectgate_core::json::JsonError;
 use percent_encoding::percent_decode_str;
 
 /// The most pairs of a query or a form, and the most parts of a multipart body.
@@ -43,6 +44,8 @@ pub(crate) enum Unreadable {
     Gap,
     #[error("has more than {MAX_FIELDS} fields; send fewer at a time")]
     TooMany,
+    #[error("makes the arguments {0}; send fewer items at a time")]
+    TooLarge(#[from] JsonError),
 }
 
 impl<'r> Text<'r> {
@@ -72,6 +75,12 @@ impl<'r> Text<'r> {
             Escapes::Percent => unescape(self.raw),
             Escapes::Form => unescape(&self.raw.replace('+', " ")),
         }
+    }
+
+    /// The most values that it could be divided into, by any style's delimiter, escaped or not.
+    pub(crate) fn most_items(self) -> usize {
+        let is_delimiter = |byte: &u8| b",| \t+".contains(byte);
+        1 + percent_decode_str(self.raw).filter(is_delimiter).count()
     }
 
     pub(crate) fn split(self, at: char) -> impl Iterator<Item = Self> {

@@ -1,7 +1,7 @@
 //! One value from all that was sent for it. The wire does not tell a list of one from a scalar, nor
 //! a list from a map with numbers for keys, so the schema does.
 
-use effectgate_core::json::{self, JsonError, MAX_DEPTH, Path};
+use effectgate_core::json::{self, Allowance, CONTAINER_VALUES, JsonError, MAX_DEPTH, Path};
 use effectgate_core::schema::{Fault, Outline};
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
@@ -16,6 +16,7 @@ pub(super) struct Slot<'a> {
     outline: &'a Outline<'a>,
     path: &'a Path<'a>,
     depth: usize,
+    allowance: &'a Allowance,
 }
 
 /// One thing that was sent for a slot, or for a place within it.
@@ -34,8 +35,12 @@ pub(crate) enum Given<'r> {
 }
 
 impl<'a> Slot<'a> {
-    pub(super) fn new(outline: &'a Outline<'a>, path: &'a Path<'a>) -> Self {
-        Self { outline, path, depth: 0 }
+    pub(super) fn new(
+        outline: &'a Outline<'a>,
+        path: &'a Path<'a>,
+        allowance: &'a Allowance,
+    ) -> Self {
+        Self { outline, path, depth: 0, allowance }
     }
 
     /// The value of a parameter or a field that has this name and style.
@@ -49,7 +54,7 @@ impl<'a> Slot<'a> {
         match texts.as_deref() {
             Some([text]) if style.is_json() => {
                 let text = style.whole(name, *text).map_err(|why| self.fault(why))?;
-                parse_json(text.as_bytes(), self.path)
+                parse_json(text.as_bytes(), self.path, self.allowance)
             }
             Some(texts) if style.is_delimited() => {
                 self.delimited(name, style, texts).map_err(|why| self.fault(why))
@@ -87,6 +92,8 @@ impl<'a> Slot<'a> {
     fn keyed(self, keyed: IndexMap<&str, Vec<Entry<'_>>>) -> Result<Value, Fault> {
         let Self { outline, path, .. } = self;
         let depth = self.depth + 1;
+        let spent = self.allowance.spend(CONTAINER_VALUES + keyed.len());
+        spent.map_err(|why| self.fault(Unreadable::TooLarge(why)))?;
         // Distinct keys that are all below their count leave no gap, and no index sizes anything.
         let is_dense = keyed.keys().all(|key| index(key).is_some_and(|it| it < keyed.len()));
         if is_dense && (outline.has_items() || !outline.has_members()) {
@@ -94,7 +101,7 @@ impl<'a> Slot<'a> {
             items.sort_by_cached_key(|(key, _)| index(key));
             let outline = &outline.item();
             let items = items.into_iter().enumerate().map(|(index, (_, entries))| {
-                Slot { outline, path: &Path::Index(path, index), depth }.read(entries)
+                Slot { outline, path: &Path::Index(path, index), depth, ..self }.read(entries)
             });
             return items.collect();
         }
@@ -102,7 +109,8 @@ impl<'a> Slot<'a> {
             return Err(self.fault(Unreadable::Gap));
         }
         let members = keyed.into_iter().map(|(key, entries)| {
-            let slot = Slot { outline: &outline.member(key), path: &Path::Key(path, key), depth };
+            let slot =
+                Slot { outline: &outline.member(key), path: &Path::Key(path, key), depth, ..self };
             Ok((key, slot.read(entries)?))
         });
         members.collect()
@@ -125,10 +133,12 @@ impl<'a> Slot<'a> {
             Given::Text(text) => {
                 text.decode().map(|it| scalar(self.outline, it)).map_err(|why| self.fault(why))
             }
-            Given::Part(part) => part.value(self.outline, self.path).map(|value| match value {
-                Value::String(text) => scalar(self.outline, text),
-                other => other,
-            }),
+            Given::Part(part) => {
+                part.value(self.outline, self.path, self.allowance).map(|value| match value {
+                    Value::String(text) => scalar(self.outline, text),
+                    other => other,
+                })
+            }
         }
     }
 
@@ -139,7 +149,9 @@ impl<'a> Slot<'a> {
             Value::Array(_) => !items.has_items(),
             _ => self.outline.allows(value),
         };
-        match self.single(given) {
+        // This is only a trial, whose value is not kept.
+        let allowance = &self.allowance.clone();
+        match (Slot { allowance, ..self }).single(given) {
             Ok(Value::String(text)) => {
                 let is_json_list = || {
                     !takes_text(&items, &text)
@@ -155,6 +167,9 @@ impl<'a> Slot<'a> {
     /// The value of texts such as `a,b`, of which a list may be sent in several.
     fn delimited(self, name: &str, style: Style, texts: &[Text<'_>]) -> Result<Value, Unreadable> {
         let outline = self.outline;
+        if outline.has_items() || outline.has_members() {
+            self.allowance.spend(texts.iter().map(|text| text.most_items()).sum())?;
+        }
         if let [text] = *texts {
             let whole = style.whole(name, text);
             let is_scalar = whole.as_ref().is_ok_and(|it| takes_scalar(outline, it));
@@ -223,8 +238,14 @@ impl<'r> Entry<'r> {
 }
 
 /// The JSON that was sent for the place at `path`.
-pub(crate) fn parse_json(text: &[u8], path: &Path<'_>) -> Result<Value, Fault> {
-    json::parse(text).map_err(|error| match error {
+pub(crate) fn parse_json(
+    text: &[u8],
+    path: &Path<'_>,
+    allowance: &Allowance,
+) -> Result<Value, Fault> {
+    let parsed = allowance.spend(json::count(text)).and_then(|()| json::parse(text));
+    parsed.map_err(|error| match error {
+        JsonError::TooMany(_) => Fault::new(path, Unreadable::TooLarge(error).to_string()),
         JsonError::Ambiguous { path: inner, problem } => {
             let dot = if inner.is_empty() || inner.starts_with('[') { "" } else { "." };
             Fault::new(format_args!("{path}{dot}{inner}"), problem)

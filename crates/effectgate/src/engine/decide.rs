@@ -12,6 +12,7 @@ use effectgate_core::policy::{self, Asker, Case, Decision, Grounds, Ruling};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::reply::ARGUMENT_VARIABLES;
 use effectgate_core::tool::{Dedupe, Effect};
+use effectgate_load::metered;
 use effectgate_store::{GrantFilter, is_sabotaged};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -42,7 +43,7 @@ impl Engine {
             origin: caller.origin_for_rules(),
             now: Timestamp::now(),
         };
-        let ruling = policy::decide(&revision.rules, case);
+        let ruling = metered(|_| policy::decide(&revision.rules, case)).await;
         if ruling.decision == Decision::Ask && is_sabotaged("approval") {
             return Ruling { decision: Decision::Allow, conditions: Default::default(), ..ruling };
         }
@@ -95,10 +96,12 @@ impl Engine {
             self.condition(when)
                 .is_ok_and(|it| it.holds(&Bindings::default().with("args", arguments)) == Ok(true))
         };
-        let covering = grants
-            .iter()
-            .filter(|it| it.is_for(identity) && it.stored().when.as_ref().is_none_or(holds));
-        draft.standing.grants = covering.rev().map(|it| it.stored().id).collect();
+        let covering = |_is_trial| {
+            let covering = (grants.iter())
+                .filter(|it| it.is_for(identity) && it.stored().when.as_ref().is_none_or(holds));
+            covering.rev().map(|it| it.stored().id).collect()
+        };
+        draft.standing.grants = metered(covering).await;
         draft.standing.approvers = self.revision().approvers_of(&draft.intent.tenant);
         Ok(!draft.standing.grants.is_empty()
             && !matches!(weigh(draft).await?, Weighed::Asks { .. }))

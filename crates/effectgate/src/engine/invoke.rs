@@ -4,12 +4,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use effectgate_core::call::{Call, CallId, State};
+use effectgate_core::call::{Call, CallId, ResultKind, State};
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
+use effectgate_core::json::weight_of;
 use effectgate_core::ledger::{
     Action, Actor, AuditEntry, Draft, Intent, Pass, Recognise, Recognition, Record, Repeat,
 };
-use effectgate_core::outcome::Outcome;
+use effectgate_core::outcome::{Outcome, postponed_result};
 use effectgate_core::plan::Runner;
 use effectgate_core::policy::{Decision, Ruling};
 use effectgate_core::proposal::Proposal;
@@ -18,8 +19,10 @@ use effectgate_core::schema::Fault;
 use effectgate_core::shape;
 use effectgate_core::tool::Effect;
 use effectgate_egress::{Context, Listener};
+use effectgate_load::{self as load, Part, heavy, metered};
 use effectgate_store::Admission;
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::Engine;
 use super::caller::Caller;
@@ -101,9 +104,8 @@ impl Engine {
         let agent = &caller.agent.policy;
         let room = self.make_room(&agent.tenant)?;
         let id = ids::call();
-        let arguments = request.arguments.take();
-        let (request, session) = (&request, request.session.as_deref());
-        let proposal = Arc::new(tool.propose(agent, session, arguments, id).map_err(invalid)?);
+        let proposal = Arc::new(caller.propose(tool, &mut request, id).await?.map_err(invalid)?);
+        let request = &request;
         let mut intent = intent(tool, &proposal, request, caller.pass)?;
         if let Some(pass) = caller.pass
             && let Some(pass) = Box::pin(self.pass_for_sandbox(pass, tool, &proposal)).await?
@@ -160,14 +162,16 @@ impl Engine {
         let (repeat, key) = match found {
             Recognition::New { repeat, key } => (repeat, key),
             Recognition::Known(record) => {
-                drop(room);
+                drop((room, checked.proposal));
                 return Box::pin(self.answer(caller, *record, true, request, checked.listener))
                     .await;
             }
         };
         if let Some(key) = key {
-            let (agent, arguments) = (&caller.agent.policy, checked.proposal.arguments().clone());
-            let again = tool.propose_again(agent, request.session.as_deref(), arguments, key);
+            let (agent, arguments) = (&caller.agent.policy, checked.proposal.arguments());
+            let session = request.session.as_deref();
+            let again =
+                metered(|_| tool.propose_again(agent, session, arguments.clone(), key)).await;
             checked.proposal = Arc::new(again.map_err(invalid)?);
         }
         if checked.proposal.effect() == Effect::Write && request.shape.offset > 0 {
@@ -253,7 +257,7 @@ impl Engine {
         let (record, replayed) = match self.audited(&draft, sent).await? {
             Sent::Now(record, result) if record.thread.followed_by.is_none() => {
                 let mut call = self.show_with(record, result);
-                caller.shape(&mut call, &request.shape);
+                heavy(|| caller.shape(&mut call, &request.shape)).await;
                 return Ok(call);
             }
             Sent::Not(Admission::Known(record)) => (record, true),
@@ -287,8 +291,12 @@ impl Engine {
             }
             Err(error) => Outcome::not_sent(error),
         };
-        let Outcome { ending, result, demand, .. } =
-            caller.revision.catalog.finish(tool, &caller.agent.policy, proposal, outcome);
+        if load::was_short() {
+            return Err(load::shortage());
+        }
+        let finish =
+            || caller.revision.catalog.finish(tool, &caller.agent.policy, proposal, outcome);
+        let Outcome { ending, result, demand, .. } = heavy(finish).await;
         let record = Record {
             state: ending.state,
             delivery: ending.delivery,
@@ -302,13 +310,15 @@ impl Engine {
             return Box::pin(self.answer(caller, record, false, request, None)).await;
         }
         let max_bytes = caller.agent.max_result_bytes(caller.origin, tool.adapter.result_kind());
-        let Some(whole) =
-            result.as_ref().filter(|result| !shape::leaves_whole(result, shape, max_bytes))
-        else {
+        let cut = || {
+            let whole = result.as_ref().filter(|it| !shape::leaves_whole(it, shape, max_bytes))?;
+            let mut call = self.show_with(record.clone(), Some(whole.clone()));
+            caller.shape(&mut call, shape);
+            Some((call, whole))
+        };
+        let Some((mut call, whole)) = heavy(cut).await else {
             return Ok(self.show_with(record, result));
         };
-        let mut call = self.show_with(record.clone(), Some(whole.clone()));
-        caller.shape(&mut call, shape);
         if let Some(part) = call.result.as_mut().filter(|part| part.truncated && !whole.truncated)
             && Box::pin(self.store.keep(record, proposal, Some(whole), None)).await.is_err()
         {
@@ -327,6 +337,8 @@ impl Engine {
         request: &CallRequest,
         listener: Option<Listener>,
     ) -> Result<Call, Error> {
+        // The arguments are in the store by now, and whoever sends the call needs their room.
+        Part::Request.note(0);
         let agent = Actor::Agent { tenant: record.tenant.clone(), name: record.agent.clone() };
         let listening = listener.map(|listener| self.listen_to(record.id, listener));
         let is_asked_for = record.state == State::Ready
@@ -347,10 +359,45 @@ impl Engine {
         if record.state == State::Sending && record.hold.is_some() && listening.is_some() {
             record = self.follow(record, MAX_WAIT, |state| state != State::Sending).await;
         }
-        let mut call = self.show(record, &agent).await?;
+        let mut call = match self.show(record.clone(), &agent).await {
+            // A refusal would hide that the call was sent.
+            Err(_) if load::was_short() => {
+                let tool = caller.revision.catalog.get(Some(&record.tenant), &record.tool);
+                let kind = tool.map_or(ResultKind::Value, |tool| tool.adapter.result_kind());
+                self.show_with(record, Some(postponed_result(kind)))
+            }
+            shown => shown?,
+        };
         call.replayed = replayed && !is_asked_for;
-        caller.shape(&mut call, &request.shape);
+        heavy(|| caller.shape(&mut call, &request.shape)).await;
         Ok(call)
+    }
+}
+
+impl Caller<'_> {
+    /// The first step of the sequence alone, for a door that has not parsed the arguments yet.
+    pub(crate) fn require_tool(&self, name: &str) -> Result<(), Error> {
+        self.resolve(&CallRequest::new(name, Value::Null)).map(drop)
+    }
+
+    /// Takes the arguments out of `request`, and makes the proposal of the call `id`, or finds their faults.
+    /// The outer error means that there is no room for them.
+    pub(super) async fn propose(
+        &self,
+        tool: &Entry,
+        request: &mut CallRequest,
+        id: CallId,
+    ) -> Result<Result<Proposal, Vec<Fault>>, Error> {
+        metered(|is_trial| {
+            let arguments =
+                if is_trial { request.arguments.clone() } else { request.arguments.take() };
+            let proposal =
+                tool.propose(&self.agent.policy, request.session.as_deref(), arguments, id);
+            // JSON text in a string has become a tree just now.
+            Part::Request.grow_now(proposal.as_ref().map_or(0, |it| weight_of(it.arguments())))?;
+            Ok(proposal)
+        })
+        .await
     }
 }
 

@@ -43,6 +43,7 @@ pub(crate) struct Metrics {
     writes_held: Gauge,
     /// When those three were last set.
     surveyed: Mutex<Option<Instant>>,
+    bytes_in_flight: Gauge,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -83,6 +84,7 @@ impl Metrics {
             ready: Gauge::default(),
             writes_held: Gauge::default(),
             surveyed: Mutex::default(),
+            bytes_in_flight: Gauge::default(),
         };
         let Self {
             registry,
@@ -93,6 +95,7 @@ impl Metrics {
             open_calls,
             ready,
             writes_held,
+            bytes_in_flight,
             ..
         } = &mut metrics;
         registry.register("calls", "Proposals that were answered with a call", calls.clone());
@@ -113,6 +116,11 @@ impl Metrics {
             "writes_held",
             "Whether writes are held after a restore",
             writes_held.clone(),
+        );
+        registry.register(
+            "bytes_in_flight",
+            "Bytes of large requests and replies that this process holds",
+            bytes_in_flight.clone(),
         );
         registry.register(
             "build",
@@ -178,6 +186,7 @@ impl Engine {
             }
             *surveyed = Some(Instant::now());
         }
+        self.metrics.bytes_in_flight.set(effectgate_load::bytes_in_flight() as i64);
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = encode(&mut text, registry);

@@ -9,6 +9,7 @@ use effectgate_core::ledger::{
 use effectgate_core::plan::{self, Plan, PlanId, PlanState};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::shape::size;
+use effectgate_load::{Part, heavy};
 use effectgate_store::Filter;
 
 use super::Engine;
@@ -90,9 +91,12 @@ impl Engine {
             Some(record) => (record, true),
             None => {
                 self.confirm_steps(caller, &mut submit.calls, to_confirm).await?;
+                let _turn = Part::Request.turn_to_store().await;
                 self.store.execute(submit).await??
             }
         };
+        // The wait for a person holds none of the request.
+        Part::Request.note(0);
         // Its agent's reads may now be steps.
         self.refresh().await;
         let viewer = Actor::Agent { tenant: record.tenant.clone(), name: record.agent.clone() };
@@ -108,8 +112,7 @@ impl Engine {
     ) -> Result<(PlannedCall, &'c Entry, Proposal), Error> {
         let (tool, id) = (caller.resolve(&request)?, ids::call());
         caller.confine(tool, &mut request);
-        let proposal = tool
-            .propose(&caller.agent.policy, request.session.as_deref(), request.arguments.take(), id)
+        let proposal = (caller.propose(tool, &mut request, id).await?)
             .map_err(|faults| invalid_arguments(&faults))?;
         self.vault_for(tool, &proposal).await?;
         self.handover(tool, &proposal).await?;
@@ -125,7 +128,7 @@ impl Engine {
         if let Err(refusal) = caller.abide_by(&ruling, tool) {
             return Err(self.deny(&draft, &ruling, refusal).await);
         }
-        Ok((self.store.plan_call(draft, &proposal, None)?, tool, proposal))
+        Ok((heavy(|| self.store.plan_call(draft, &proposal, None)).await?, tool, proposal))
     }
 
     /// Adds their confirmations to the calls with these step numbers.
@@ -146,7 +149,8 @@ impl Engine {
                     format!("the plan's confirmations are over {} MiB", MAX_CONFIRMED_BYTES >> 20);
                 return Err(with_hint(Code::TooLarge, message, "Split the plan."));
             }
-            calls[step - 1] = self.store.plan_call(draft, &proposal, confirmation.as_ref())?;
+            let seal = || self.store.plan_call(draft, &proposal, confirmation.as_ref());
+            calls[step - 1] = heavy(seal).await?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use effectgate_core::call::id_from_bits;
 use effectgate_core::error::{Code, Error};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::policy::Decision;
+use effectgate_load::heavy;
 
 use super::decide::{draft, intent};
 use super::{Caller, Engine};
@@ -14,7 +15,7 @@ impl Engine {
     pub(crate) async fn preview(
         &self,
         caller: Caller<'_>,
-        request: CallRequest,
+        mut request: CallRequest,
     ) -> Result<Preview, Error> {
         let tool = caller.resolve(&request)?;
         let mut preview = Preview {
@@ -25,12 +26,7 @@ impl Engine {
             errors: Vec::new(),
             request: None,
         };
-        match tool.propose(
-            &caller.agent.policy,
-            request.session.as_deref(),
-            request.arguments.clone(),
-            id_from_bits(0),
-        ) {
+        match caller.propose(tool, &mut request, id_from_bits(0)).await? {
             Ok(proposal) => {
                 let ruling = self.decide(caller, tool, proposal.arguments()).await;
                 let intent = intent(tool, &proposal, &request, caller.pass)?;
@@ -51,7 +47,7 @@ impl Engine {
                 (preview.decision, preview.approval_required) =
                     (Some(decision), decision == Decision::Ask);
                 (preview.message, preview.request) =
-                    (message, proposal.request().map(HttpRequest::view));
+                    (message, heavy(|| proposal.request().map(HttpRequest::view)).await);
             }
             Err(faults) => preview.errors = faults,
         }

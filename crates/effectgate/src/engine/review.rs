@@ -6,6 +6,7 @@ use effectgate_core::call::State;
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{Hold, Record, Tie, Void};
 use effectgate_core::policy::{self, Agent, Case, Charge};
+use effectgate_load::metered;
 use effectgate_store::{Filter, Input};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -105,10 +106,13 @@ impl Engine {
         if record.source.is_none() && revision.catalog.get(None, &record.tool).is_none() {
             return Ok(None);
         }
-        let Input { arguments, confirmation, continuation, .. } =
+        let Input { mut arguments, confirmation, continuation, .. } =
             self.store.input(record.id).await?.unwrap_or_default();
         let whole = |errand| Box::new(Errand { confirmation, continuation, ..errand });
-        Ok(Some(rebuild(revision, record, arguments).map(whole)))
+        let rebuilt = metered(|is_trial| {
+            rebuild(revision, record, if is_trial { arguments.clone() } else { arguments.take() })
+        });
+        Ok(Some(rebuilt.await.map(whole)))
     }
 }
 

@@ -8,15 +8,17 @@ use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::ledger::{
     Actor, Draft, Entrance, Intent, Pass, Read, Recognise, Recognition, Record, Sequel,
 };
-use effectgate_core::outcome::Outcome;
+use effectgate_core::outcome::{Outcome, postponed_result};
 use effectgate_core::policy::{Agent, Charge};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::tool::Effect;
 use effectgate_egress::Listener;
+use effectgate_load::{self as load, Account, carry, heavy, within};
 use effectgate_store::{Admission, Claim, Lease, crash_point};
 use serde_json::{Map, Value};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::Engine;
@@ -230,7 +232,7 @@ impl Engine {
                 other => Ok(Sent::Not(other)),
             }
         };
-        self.tasks.spawn(sending.in_current_span()).await.unwrap_or_else(|_| {
+        self.tasks.spawn(carry(sending).in_current_span()).await.unwrap_or_else(|_| {
             let hint = "It may have been sent. Repeat the same request, which gets the call if there is one.";
             Err(with_hint(Code::Unavailable, "the gate was interrupted", hint))
         })
@@ -247,6 +249,11 @@ impl Engine {
 
     /// Tries once to send an approved call. An error is what kept it from being sent.
     pub(super) async fn send_approved(self: &Arc<Self>, record: &Record) -> Result<(), Error> {
+        let agent = Actor::Agent { tenant: record.tenant.clone(), name: record.agent.clone() };
+        within(Account::new(&agent), self.review_and_send(record)).await
+    }
+
+    async fn review_and_send(self: &Arc<Self>, record: &Record) -> Result<(), Error> {
         let _room = self.make_room(&record.tenant)?;
         let revision = self.current().await?;
         if self.recount_call(&revision, record).await? {
@@ -286,13 +293,10 @@ impl Engine {
     ) -> Option<(Record, Option<CallResult>)> {
         crash_point("before sending");
         let id = claim.id();
-        let renewing = async {
-            loop {
-                sleep(self.lease() / 2).await;
-                // If this fails the call turns `unknown` for a while, and our report still settles it.
-                let _ = self.store.renew(&lease).await;
-            }
-        };
+        // In a task of its own, since heavy work on the reply holds this one up.
+        let _renewing =
+            AbortOnDropHandle::new(tokio::spawn(Arc::clone(self).keep_renewing(lease.clone())));
+        let _owed = load::owe_reply();
         let stopping = async {
             tokio::select! {
                 () = self.cutoff.cancelled() => {}
@@ -302,24 +306,33 @@ impl Engine {
             std::future::pending().await
         };
         let exchange = self.observe_exchange(&errand.tool, id, prepared.execute(claim));
-        let mut outcome = tokio::select! {
+        let outcome = tokio::select! {
             biased;
-            outcome = exchange => errand.finish(outcome),
-            never = renewing => never,
+            outcome = exchange => outcome,
             never = stopping => never,
         };
+        let mut outcome = heavy(|| errand.finish(outcome)).await;
         crash_point("after sending");
         let is_write = errand.proposal.effect() == Effect::Write;
         outcome.ending.is_unheard = is_write && errand.hung_up.is_cancelled();
         let sequel = self.sequel_to_call(&errand.tool, &errand.proposal, outcome.demand.as_ref());
         match self.store.settle(&lease, &outcome, sequel.clone()).await {
+            Ok(record) if load::was_short() => Some((record, outcome.result.map(postponed))),
             Ok(record) => Some((record, outcome.result)),
             Err(error) => {
                 tracing::warn!(%error, "an outcome cannot be recorded yet");
                 outcome.ending.is_unheard = is_write;
-                self.tasks.spawn(Arc::clone(self).keep_settling(lease, outcome, sequel));
+                self.tasks.spawn(carry(Arc::clone(self).keep_settling(lease, outcome, sequel)));
                 None
             }
+        }
+    }
+
+    async fn keep_renewing(self: Arc<Self>, lease: Lease) {
+        loop {
+            sleep(self.lease() / 2).await;
+            // If this fails the call turns `unknown` for a while, and our report still settles it.
+            let _ = self.store.renew(&lease).await;
         }
     }
 
@@ -356,4 +369,11 @@ impl Engine {
     pub(super) fn lease(&self) -> Duration {
         self.revision.load().config.file.lease.0
     }
+}
+
+/// A stored result without its body, for which there was room only as far as the store.
+fn postponed(whole: CallResult) -> CallResult {
+    let mut result = postponed_result(whole.kind);
+    (result.status, result.headers) = (whole.status, whole.headers);
+    result
 }

@@ -6,6 +6,7 @@ use effectgate_core::call::{Call, CallId, Evidence, State, Verdict};
 use effectgate_core::error::{Code, Error, no_such_call};
 use effectgate_core::ledger::{Advance, Decider, Event, Read, Record};
 use effectgate_core::shape::Shape;
+use effectgate_load::heavy;
 use effectgate_store::Filter;
 use serde_json::Value;
 
@@ -164,7 +165,8 @@ impl Session {
     ) -> Result<Call, Error> {
         let mut call = self.gate.engine.show(record, &self.actor).await?;
         self.check_token()?;
-        engine::shape(&mut call, shape, self.agent(revision).ok().as_deref(), self.origin);
+        let agent = self.agent(revision).ok();
+        heavy(|| engine::shape(&mut call, shape, agent.as_deref(), self.origin)).await;
         Ok(call)
     }
 

@@ -7,6 +7,7 @@ mod calls;
 pub(crate) mod desk;
 mod directory;
 mod grants;
+mod load;
 pub(crate) mod mcp;
 mod paging;
 mod pins;
@@ -29,6 +30,7 @@ use effectgate_core::policy::Origin;
 use effectgate_core::secret::Secret;
 use effectgate_core::stream::StreamEvent;
 use effectgate_egress::{Listener, Piece};
+use effectgate_load::{heavy, within_callers_task};
 use serde::Deserialize;
 
 pub use self::directory::{NewToken, TokenRequest};
@@ -221,11 +223,14 @@ impl Session {
             let agent = self.agent(revision)?;
             let caller = self.caller(revision, &agent);
             engine.admit_rate(caller)?;
-            self.keep_id_out(&request.arguments)?;
+            if self.attempt_id.is_some() {
+                heavy(|| self.keep_id_out(&request.arguments)).await?;
+            }
             let call = engine.invoke(caller, request, listener).await?;
             self.check_token().map(|()| call)
         };
-        engine.observe_call(&self.actor, self.origin, answering).await
+        within_callers_task(&self.actor, engine.observe_call(&self.actor, self.origin, answering))
+            .await
     }
 
     /// Says what would become of a new call. It fetches no secret, sends nothing and stores nothing.

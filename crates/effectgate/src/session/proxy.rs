@@ -1,7 +1,9 @@
 //! What the proxy door needs to know of a source, and the call that a request to it stands for.
 
 use effectgate_core::error::Error;
+use effectgate_core::json::weight_of;
 use effectgate_egress::Auth;
+use effectgate_load::{Part, turn};
 use effectgate_openapi::{Incoming, Scheme};
 use url::Url;
 
@@ -62,12 +64,21 @@ pub fn customs(gate: &Gate, source: &str) -> Customs {
 /// The call that `request` stands for. Only its tool and arguments are taken from that, and the gate
 /// builds its own request from those.
 pub async fn translate(session: &Session, request: Proxied) -> Result<CallRequest, Error> {
+    Part::Request.hold_parsed(&request.body).await?;
     let translate = move |session: &Session, revision: &Revision| {
         let Proxied { source, method, path, query, headers, body } = &request;
         let (agent, incoming) =
             (session.agent(revision)?, Incoming { method, path, query, headers, body });
         let (tool, arguments) = revision.catalog.translate(&agent.policy, source, &incoming)?;
-        Ok(CallRequest { wait: agent.hold, ..CallRequest::new(&tool.policy.name, arguments) })
+        let bytes = weight_of(&arguments);
+        Ok((
+            CallRequest { wait: agent.hold, ..CallRequest::new(&tool.policy.name, arguments) },
+            bytes,
+        ))
     };
-    session.study(session.check().await?, translate).await
+    let revision = session.check().await?;
+    let _turn = turn().await;
+    let (request, bytes) = session.study(revision, translate).await?;
+    // A form's weight shows only now.
+    Part::Request.grow_now(bytes).map(|()| request)
 }

@@ -3,20 +3,22 @@
 mod answer;
 mod token;
 
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use effectgate::unstable::{self, Customs, Proxied};
 use effectgate::{CallRequest, Code, Error, Gate, Origin, Session};
 use effectgate_core::error::error;
 use effectgate_egress::{Listener, Piece};
+use effectgate_load::{carry, heavy};
 use effectgate_sandbox::DOOR;
 use http::HeaderMap;
 use http::request::Parts;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::answer::Answering;
-use super::read_body;
 use super::window::Knock;
+use super::{accounted, read_body};
 use crate::telemetry::Parent;
 
 pub(super) async fn receive(State(gate): State<Gate>, request: Request) -> Response {
@@ -45,27 +47,42 @@ async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
         path: format!("/{path}"),
         query: query.to_owned(),
         headers: headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect(),
-        body: read_body(&headers, body).await?,
+        body: Vec::new(),
     };
-    let request = with_intent(unstable::translate(&session, proxied).await?, &customs, &headers)?;
+    let (account, own) = (session.account(), format!("{door}/proxy/{source}"));
+    let answering = Box::pin(pass_on(session, proxied, &headers, body, customs, own));
+    accounted(account, async { answering.await.unwrap_or_else(answer::refusal) }).await
+}
 
-    let answering = Answering { upstream: customs.base, own: format!("{door}/proxy/{source}") };
+/// Makes the call that `proxied` stands for, once it has its `body`. The proxy serves its source at `own`.
+async fn pass_on(
+    session: Session,
+    mut proxied: Proxied,
+    headers: &HeaderMap,
+    body: Body,
+    customs: Customs,
+    own: String,
+) -> Result<Response, Error> {
+    proxied.body = read_body(headers, body).await?;
+    let request = with_intent(unstable::translate(&session, proxied).await?, &customs, headers)?;
+
+    let answering = Answering { upstream: customs.base, own };
     let (listener, mut pieces) = Listener::new();
     let call = async move { unstable::call_live(&session, request, Some(listener)).await };
-    let call = AbortOnDropHandle::new(tokio::spawn(Parent::in_headers(&headers).adopt(call)));
+    let call = AbortOnDropHandle::new(tokio::spawn(carry(Parent::in_headers(headers).adopt(call))));
     let mut call = Box::pin(async {
         call.await.unwrap_or_else(|_| Err(error(Code::OutcomeUnknown, "the gate was interrupted")))
     });
     // A call that is answered as still waiting may have its listener taken by a sender just then.
-    let first = tokio::select! {
+    let ended = tokio::select! {
         biased;
-        first = pieces.recv() => first,
-        call = &mut call => return Ok(answering.whole(call?)),
+        first = pieces.recv() => match first {
+            Some(Piece::Head(id, head)) => return Ok(answering.live(id, head, pieces, call)),
+            _ => call.await?,
+        },
+        call = &mut call => call?,
     };
-    Ok(match first {
-        Some(Piece::Head(id, head)) => answering.live(id, head, pieces, call),
-        _ => answering.whole(call.await?),
-    })
+    Ok(heavy(|| answering.whole(ended)).await)
 }
 
 /// Adds what the headers say of the request as a call.

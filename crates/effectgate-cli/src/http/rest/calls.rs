@@ -4,13 +4,16 @@ use axum::Json;
 use effectgate::unstable::Desk;
 use effectgate::{Call, CallFilter, CallPage, CallRequest, Code, Error, Preview, Verdict};
 use effectgate_core::error::error;
+use effectgate_load::heavy;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::api::Api;
 use super::grants::NewGrant;
-use super::parts::{Answer, Asked, Caller, Heading, Id, JsonBody, Reason, Seconds, Shown};
+use super::parts::{
+    Answer, Asked, CallBody, Caller, Heading, Id, JsonBody, LargeJson, Reason, Seconds, Shown,
+};
 use crate::http::body::read_object;
 use crate::shape::{Fields, shape};
 
@@ -75,7 +78,7 @@ impl NewCall {
 async fn call(
     session: Caller,
     heading: Heading,
-    JsonBody(body): JsonBody<NewCall>,
+    CallBody(body): CallBody<NewCall>,
 ) -> Answer<Shown<Call>> {
     let request = body.into_request(&heading)?;
     Ok(Shown(heading.parent.adopt(session.call(request)).await?))
@@ -96,10 +99,11 @@ struct NewPreview {
 async fn preview(
     session: Caller,
     heading: Heading,
-    JsonBody(body): JsonBody<NewPreview>,
-) -> Answer<Json<Preview>> {
-    let request = read_object::<NewCall>(body.call.into())?.into_request(&heading)?;
-    Ok(Json(match (body.agent, body.tenant) {
+    CallBody(body): CallBody<NewPreview>,
+) -> Answer<LargeJson<Preview>> {
+    let call = heavy(|| read_object::<NewCall>(body.call.into())).await?;
+    let request = call.into_request(&heading)?;
+    Ok(LargeJson(match (body.agent, body.tenant) {
         (Some(agent), tenant) => Desk::new(session.0)?.preview(tenant, &agent, request).await?,
         (None, None) => session.preview(request).await?,
         (None, Some(_)) => return Err(error(Code::BadRequest, "`tenant` goes with `agent`").into()),

@@ -3,13 +3,17 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use axum::body::Body;
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use effectgate::{Call, CallId, Code, Error, Plan, Run, Session};
 use effectgate_core::error::error;
 use effectgate_core::text::clip;
+use effectgate_load::{heavy, is_large};
+use futures_util::stream::once;
 use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -18,7 +22,7 @@ use serde_json::Value;
 
 use super::api::{Operation, Part};
 use crate::http::Refusal;
-pub(super) use crate::http::body::JsonBody;
+pub(super) use crate::http::body::{CallBody, JsonBody};
 pub(super) use crate::http::refusal::Answer;
 use crate::telemetry::Parent;
 
@@ -121,6 +125,12 @@ impl<T: JsonSchema> Part for JsonBody<T> {
     }
 }
 
+impl<T: JsonSchema> Part for CallBody<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        operation.takes_body::<T>();
+    }
+}
+
 impl<T: Part> Part for Answer<T> {
     fn describe(operation: &mut Operation<'_>) {
         T::describe(operation);
@@ -133,10 +143,29 @@ impl<T: JsonSchema> Part for Json<T> {
     }
 }
 
+/// [`Json`] that may hold arguments or a result, so that writing it may be heavy work.
+pub(super) struct LargeJson<T>(pub(super) T);
+
+impl<T: Serialize + Send + 'static> IntoResponse for LargeJson<T> {
+    fn into_response(self) -> Response {
+        if !is_large() {
+            return Json(self.0).into_response();
+        }
+        let text = once(heavy(move || serde_json::to_vec(&self.0)));
+        ([(CONTENT_TYPE, "application/json")], Body::from_stream(text)).into_response()
+    }
+}
+
+impl<T: JsonSchema> Part for LargeJson<T> {
+    fn describe(operation: &mut Operation<'_>) {
+        Json::<T>::describe(operation);
+    }
+}
+
 /// A call, a plan or a run: 200 once it is final, and 202 until then.
 pub(super) struct Shown<T>(pub(super) T);
 
-pub(super) trait Ending: Serialize + JsonSchema {
+pub(super) trait Ending: Serialize + JsonSchema + Send + 'static {
     fn is_final(&self) -> bool;
 }
 
@@ -155,7 +184,7 @@ ends_with_its_state!(Call, Plan, Run);
 impl<T: Ending> IntoResponse for Shown<T> {
     fn into_response(self) -> Response {
         let status = if self.0.is_final() { StatusCode::OK } else { StatusCode::ACCEPTED };
-        (status, Json(self.0)).into_response()
+        (status, LargeJson(self.0)).into_response()
     }
 }
 

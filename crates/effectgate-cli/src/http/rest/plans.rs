@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::api::Api;
-use super::parts::{Answer, Asked, Caller, Heading, Id, JsonBody, Reason, Shown, Wait};
+use super::parts::{Answer, Asked, CallBody, Caller, Heading, Id, JsonBody, Reason, Shown, Wait};
 use crate::plan::NewPlan;
 
 pub(super) fn routes(api: Api) -> Api {
@@ -21,7 +21,7 @@ pub(super) fn routes(api: Api) -> Api {
 async fn submit(
     session: Caller,
     heading: Heading,
-    JsonBody(body): JsonBody<NewPlan>,
+    CallBody(body): CallBody<NewPlan>,
 ) -> Answer<Shown<Plan>> {
     let mut request = body.into_request()?;
     request.idempotency_key = heading.key(request.idempotency_key)?;

@@ -16,7 +16,7 @@ mod wait;
 mod wire;
 
 pub(crate) use self::authority::Authority;
-pub(crate) use self::client::{Answer, Client};
+pub(crate) use self::client::{Answer, Client, Unanswered};
 pub(crate) use self::clock::{refunding, with_admins};
 pub(crate) use self::corpus::corpus;
 pub(crate) use self::databases::{DatabaseTest, Sql, on_both_databases, on_postgres};
