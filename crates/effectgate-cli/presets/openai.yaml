@@ -117,7 +117,10 @@ tools:
     set: {effect: read}
 
   - why: Replies that hold a new key.
-    for: [POST /organization/admin_api_keys, "POST /organization/projects/*/service_accounts*"]
+    for:
+      - POST /organization/admin_api_keys
+      - "POST /organization/projects/*/service_accounts"
+      - "POST /organization/projects/*/api_keys"
     set: {response: {suppress: [$.value, $.api_key.value]}}
 
   - why: The secret that signs deliveries to a webhook, or to external storage.

@@ -14,16 +14,19 @@ const SECRETS: &str = "apikey clientsecret connectionstring cvc cvv kubeconfig p
 
 /// Their last two words, where the last alone says nothing.
 const PAIRS: &str = "authorization_header backup_codes bind_credential connection_string \
-    recovery_codes secret_binary secret_data secret_string secret_text secret_value";
+    recovery_codes";
+
+/// Words after a secret's name that only say in what form it comes.
+const FORMS: &str = "base64 binary data pem string text value";
 
 /// The words before `key` that make it a secret.
 const SECRET_KEYS: &str = "account admin api auth client encryption license master primary_access \
     private recovery secondary_access secret secret_access shared signing stream unlock";
 
-/// Words in the names of tokens that page through a list, or that make a request idempotent.
-const PLAIN_TOKENS: &str = "after before change continuation continue cursor delta filter \
-    idempotence idempotency next offset page pagination paging prev previous query request resume \
-    scroll search skip sync";
+/// Words in the names of tokens that page through a list, make a request idempotent, or are a language model's.
+const PLAIN_TOKENS: &str = "after before bos change continuation continue cursor delta eos filter \
+    idempotence idempotency next offset pad page pagination paging prev previous query request \
+    resume scroll search skip stop sync unk";
 
 /// What the descriptions of those tokens speak of.
 const PLAIN_PURPOSES: [&str; 7] =
@@ -33,8 +36,8 @@ const PLAIN_PURPOSES: [&str; 7] =
 const PUBLIC: &str = "has is masked public publishable redacted";
 
 /// The last words of ordinary fields, which some descriptions call `writeOnly` only because a client may set them.
-const ORDINARY: &str = "color date description email id ids label name position status title type \
-    uri url";
+const ORDINARY: &str = "address color date description email id ids label name position status \
+    title type uri url";
 
 pub(super) fn is_secret<'d>(document: &'d Document<'d>, property: &Property<'d>) -> bool {
     let Property { name, schema, owner, owner_name, .. } = *property;
@@ -83,6 +86,12 @@ fn names_a_secret(words: &[String]) -> bool {
         |words: &[String], count: usize| words[words.len().saturating_sub(count)..].join("_");
     let is_secret = match last.as_str() {
         "token" => !before.iter().any(|it| is_in(it, PLAIN_TOKENS)),
+        // What a service keeps of a user's SSH or GPG signing key is its public half.
+        "key" if is_in(&ending(before, 2), "gpg_signing pgp_signing ssh_signing") => false,
+        // `client_key_data`, `secretText`, `private_key_pem`.
+        _ if is_in(last, FORMS) && !before.is_empty() => {
+            names_a_secret(before) || is_in(&ending(words, 2), PAIRS)
+        }
         "key" => [1, 2].iter().any(|count| is_in(&ending(before, *count), SECRET_KEYS)),
         _ => is_in(last, SECRETS) || is_in(&ending(words, 2), PAIRS),
     };

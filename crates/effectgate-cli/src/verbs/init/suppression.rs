@@ -71,9 +71,8 @@ impl Suppression {
                     && tools[**index].replies.response.is_empty()
             };
             let files = description.secrets.not_json.iter().filter(is_unfiltered);
-            // As a pattern, such a route would exempt other operations too.
-            let files = files.map(|index| key(*index)).filter(|key| !key.contains('*'));
-            let files: String = files.map(|key| entry(&key, &[])).collect();
+            let keys = keys_for_exactly(description, &files.copied().collect(), key);
+            let files: String = keys.iter().map(|key| entry(key, &[])).collect();
             if !files.is_empty() {
                 text += &yaml::comment(
                     "Where anything is suppressed, a reply that is not JSON is withheld. These may give files or text.",
@@ -83,6 +82,32 @@ impl Suppression {
         }
         Self { yaml: text, paths }
     }
+}
+
+/// Keys that name the `chosen` operations and no others. Where all with one ending are chosen, as in
+/// `GET */$count`, a pattern stands for them: each key is tried on each operation when a gate starts.
+fn keys_for_exactly(
+    description: &Description,
+    chosen: &BTreeSet<usize>,
+    own_key: impl Fn(usize) -> String,
+) -> Vec<String> {
+    let mut by_ending = BTreeMap::<String, Vec<usize>>::new();
+    for (index, operation) in description.operations.iter().enumerate() {
+        let ending = operation.path().rsplit('/').next().unwrap_or_default().to_lowercase();
+        by_ending.entry(format!("{} */{ending}", operation.method())).or_default().push(index);
+    }
+    let mut keys = Vec::new();
+    for (pattern, alike) in by_ending {
+        let is_literal = pattern.matches(['*', '?']).count() == 1;
+        if is_literal && alike.len() > 1 && alike.iter().all(|index| chosen.contains(index)) {
+            keys.push(pattern);
+        } else {
+            let own = alike.into_iter().filter(|index| chosen.contains(index)).map(&own_key);
+            // A route with a `*` would be taken for a pattern.
+            keys.extend(own.filter(|key| !key.contains('*')));
+        }
+    }
+    keys
 }
 
 /// Whether `policy` keeps from agents the one value that `example` holds.

@@ -113,14 +113,19 @@ fn a_field_of_many_replies_gets_one_entry_and_files_still_pass() {
     let mut schemas = Value::Object(names.clone().map(|name| (name, reference("User"))).collect());
     schemas["User"] = json!({"properties": {"password": {"type": "string"}}});
     let mut description = api(names, schemas);
-    description["paths"]["/log"] =
-        json!({"get": {"responses": {"200": {"content": {"text/plain": {}}}}}});
+    for path in ["/log", "/a/$count", "/b/$count"] {
+        description["paths"][path] =
+            json!({"get": {"responses": {"200": {"content": {"text/plain": {}}}}}});
+    }
     let project = Project::of(&description);
     assert_eq!(project.config().matches("$..password").count(), 1);
     let got = project.filtered("GET /59", json!({}), json!({"password": "hush-hush"}));
     assert_eq!(got, json!({"password": "[redacted]"}));
     project.service.always(Reply::bytes(200, "text/plain", "A line"));
-    assert_eq!(project.cli(&["call", "it:GET /log"]).json()["result"]["body"], "A line");
+    for tool in ["it:GET /log", "it:GET /b/$count"] {
+        assert_eq!(project.cli(&["call", tool]).json()["result"]["body"], "A line");
+    }
+    assert_eq!(project.config().matches("$count").count(), 1);
 }
 
 #[test]
@@ -139,6 +144,7 @@ fn real_descriptions_have_their_secrets_hidden_and_their_ids_and_cursors_left() 
         ("azure-storage.json", &["$.keys[*].value", "$..accountSasToken"], &["keyName"]),
         ("jira.json.gz", &[], &[".id", ".key", ".name"]),
         ("aws-dynamodb.json.gz", &[], &["Token", "Key"]),
+        ("github.json.gz", &[], &[".key"]),
         ("google-drive.json", &[], &["PageToken"]),
     ] {
         let project = Project::init(TempDir::new().unwrap(), &corpus(file), &[]);
