@@ -11,6 +11,7 @@ use jsonschema::{Draft, PatternOptions, Validator};
 use serde_json::{Value, json};
 
 use super::dialect;
+use crate::cost;
 use crate::text::clip;
 
 /// The longest text that is matched by backtracking, in bytes.
@@ -42,8 +43,10 @@ impl Budget {
     /// Pays for the worst case, in which the engine reads all of the text at each position and
     /// after each backtrack.
     fn spend(&mut self, backtracks: usize, length: usize) -> Option<()> {
-        self.0 = self.0.checked_sub((backtracks + length).saturating_mul(length.max(MIN_STEPS)))?;
-        Some(())
+        let steps = (backtracks + length).saturating_mul(length.max(MIN_STEPS));
+        self.0 = self.0.checked_sub(steps)?;
+        // The worst case is far from the usual one, so the call's own limit is charged less.
+        cost::spend(steps / MIN_STEPS).then_some(())
     }
 }
 
