@@ -3,6 +3,7 @@
 
 use serde_json::{Value, json};
 
+use crate::grants::grant_on;
 use crate::harness::{REFUND, Server, Site, description, refund};
 
 const SEARCH: &str = "shop_search";
@@ -127,7 +128,7 @@ fn a_rule_with_a_nested_loop_denies_a_long_list_and_is_named() {
         shop_with_rule(json!({"when": format!("{NESTED_LOOP} || true"), "decision": "allow"}));
     let gate = site.serve_capped();
     let agent = gate.client("support");
-    agent.call(SEARCH, ids(100)).succeeded();
+    agent.call(SEARCH, ids(200)).succeeded();
     let refusal = agent.call(SEARCH, ids(50_000)).refused(403, "denied");
     refusal.saying("rule 1 could not be evaluated: it takes more than 40 million steps");
     is_unharmed(&site, gate, 1);
@@ -184,4 +185,17 @@ fn a_write_whose_reply_is_too_costly_to_judge_is_unknown() {
     let gate = site.serve_capped();
     gate.client("trusted").call(SEARCH, ids(50_000)).is("unknown", "response_received");
     is_unharmed(&site, gate, 1);
+}
+
+#[test]
+fn a_grant_whose_condition_is_too_costly_does_not_cover_the_call() {
+    let site = shop(json!({"type": "object"}));
+    let gate = site.serve_capped();
+    let agent = gate.client("support");
+    let held = agent.call(SEARCH, ids(1)).held();
+    grant_on(&gate, &held, json!({"when": format!("{NESTED_LOOP} || true")}));
+    // Too costly for a thread that serves requests, and well within the limit.
+    agent.call(SEARCH, ids(200)).succeeded();
+    agent.call(SEARCH, ids(50_000)).held();
+    is_unharmed(&site, gate, 2);
 }
