@@ -1,5 +1,6 @@
 //! Deciding a call: by the policy and the hook, and then by budgets and grants.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 
 use effectgate_core::call::CallId;
@@ -92,14 +93,17 @@ impl Engine {
         let filter =
             GrantFilter { tenant, agent, active_at: Some(self.contact().time), before: None };
         let (grants, identity) = (self.store.grants(filter, MAX_GRANTS).await?, tool.identity());
-        let holds = |when: &String| {
-            self.condition(when)
-                .is_ok_and(|it| it.holds(&Bindings::default().with("args", arguments)) == Ok(true))
-        };
         let covering = |_is_trial| {
+            // Shared, so that once one condition is too costly, those of older grants are not tried.
+            let bindings = LazyCell::new(|| Bindings::default().with("args", arguments));
+            let holds = |when: &String| {
+                self.condition(when).is_ok_and(|it| it.holds(&bindings) == Ok(true))
+            };
             let covering = (grants.iter())
                 .filter(|it| it.is_for(identity) && it.stored().when.as_ref().is_none_or(holds));
-            covering.rev().map(|it| it.stored().id).collect()
+            let mut ids: Vec<_> = covering.map(|it| it.stored().id).collect();
+            ids.reverse();
+            ids
         };
         draft.standing.grants = metered(covering).await;
         draft.standing.approvers = self.revision().approvers_of(&draft.intent.tenant);
