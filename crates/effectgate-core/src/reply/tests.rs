@@ -152,7 +152,7 @@ fn a_long_suppressed_text_is_removed_even_where_it_is_cut_short() {
     let body = suppressed(
         &json!({"hide": text, "start": format!("<{}…", &text[..300]), "more": "a".repeat(300_000)}),
     );
-    assert_eq!([&body.body["start"], &body.body["more"]], ["<[redacted]…", "[redacted]"]);
+    assert_eq!([&body.body["start"], &body.body["more"]], ["<[redacted]", "[redacted]"]);
 }
 
 #[test]

@@ -1,14 +1,29 @@
 //! Searching a text for many strings of bytes at once.
 
-use std::ops::Range;
+use std::collections::HashMap;
+use std::ops::{Range, RangeInclusive};
+use std::sync::OnceLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
 use super::{MAX_BYTES, TooLong};
 
-/// Without an automaton, this many of a needle's first bytes count as a find, with all that agree after
-/// them. A comparison that fails is then short, and so the search stays linear.
-const ENOUGH: usize = 256;
+/// A text that may be the beginning of a needle is compared with the needle's head byte by byte, and
+/// after that only in whole strides. An agent sees whether its text is held back or redacted, and could
+/// otherwise guess a secret one byte at a time. A stride is 48 bytes of a secret in hexadecimal and 72
+/// in base64, so its encodings give no shorter steps between them.
+const STRIDE: usize = 96;
+
+/// A needle's head is a quarter of it, within these bounds. The longest is past `https://`, so that
+/// ordinary text seldom has one.
+const HEAD: RangeInclusive<usize> = 4..=12;
+
+/// How many needles that share whole strides are looked at. More are taken to have one that fits.
+const MAX_ALIKE: usize = 64;
+
+/// Without an automaton, this many of a needle's first bytes count as a find, up to the end of the stride
+/// in which the text departs from it. A comparison that fails is then short, and so the search stays linear.
+const ENOUGH: usize = 3 * STRIDE;
 
 /// How far back a needle's beginning is looked for: the longest secret, in hexadecimal.
 const MAX_BEGINNING: usize = 2 * MAX_BYTES;
@@ -27,10 +42,19 @@ pub(super) enum Reach {
 pub(super) struct Needles {
     sorted: Vec<Box<[u8]>>,
     search: Search,
+    /// Only streams need them.
+    heads: OnceLock<HashMap<Box<[u8]>, Longest>>,
     pub(super) reach: Reach,
     pub(super) shortest: usize,
     /// The most bytes that [`Self::beginning`] looks at.
     pub(super) look_back: usize,
+}
+
+/// The lengths of the longest needles that have one head.
+#[derive(Default)]
+struct Longest {
+    any: usize,
+    with_space: usize,
 }
 
 enum Search {
@@ -68,7 +92,7 @@ impl Needles {
             _ => lengths().max().unwrap_or_default().min(MAX_BEGINNING),
         };
         let search = Search::Sorted(Starts::of(&sorted, shortest.min(8)));
-        Self { sorted, search, reach, shortest, look_back }
+        Self { sorted, search, heads: OnceLock::new(), reach, shortest, look_back }
     }
 
     /// Hands `found` the place of each needle in `text`. One may begin inside another.
@@ -86,19 +110,64 @@ impl Needles {
                 && let Some(length) = self.longest_at(text, at)
             {
                 found(at..at + length);
-                at += length.saturating_sub(ENOUGH);
+                at += length.saturating_sub(ENOUGH + STRIDE);
             }
             at += 1;
         }
     }
 
-    /// Where the longest end of `text` starts that a needle begins with.
+    /// Where the longest end of `text` starts that may be the beginning of a needle: see [`STRIDE`].
     pub(super) fn beginning(&self, text: &[u8]) -> Option<usize> {
-        (text.len().saturating_sub(self.look_back)..text.len()).find(|start| {
+        let first = text.len().saturating_sub(self.look_back);
+        let last_space = text[first..].iter().rposition(|byte| *byte == b' ').map(|at| first + at);
+        (first..text.len()).find(|start| {
             let end = &text[*start..];
-            let next = self.sorted.partition_point(|needle| **needle <= *end);
-            self.sorted.get(next).is_some_and(|needle| needle.starts_with(end))
-                && self.may_cut(text, *start)
+            let has_space = last_space.is_some_and(|at| at >= *start);
+            self.may_go_on(end, has_space) && self.may_cut(text, *start)
+        })
+    }
+
+    /// Whether more bytes could make a needle of `end`, as far as it may be compared.
+    fn may_go_on(&self, end: &[u8], has_space: bool) -> bool {
+        let shortest_head = &end[..end.len().min(*HEAD.start())];
+        if self.starting_with(shortest_head).next().is_none() {
+            return false;
+        }
+        let is_longer = |needle: &[u8]| needle.len() > end.len();
+        if self.starting_with(end).take(2).any(is_longer) {
+            return true;
+        }
+        if self.reach == Reach::Word {
+            return false;
+        }
+        // Few secrets have a space, and so prose is let go at the end of its word.
+        match end.len() / STRIDE * STRIDE {
+            0 => HEAD
+                .filter_map(|length| self.heads().get(end.get(..length)?))
+                .any(|it| end.len() < if has_space { it.with_space } else { it.any }),
+            compared => self.starting_with(&end[..compared]).enumerate().any(|(count, needle)| {
+                count == MAX_ALIKE || (is_longer(needle) && (!has_space || needle.contains(&b' ')))
+            }),
+        }
+    }
+
+    fn starting_with<'a>(&'a self, start: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        let first = self.sorted.partition_point(|needle| **needle < *start);
+        self.sorted[first..].iter().map(|it| &**it).take_while(move |it| it.starts_with(start))
+    }
+
+    fn heads(&self) -> &HashMap<Box<[u8]>, Longest> {
+        self.heads.get_or_init(|| {
+            let mut heads = HashMap::<Box<[u8]>, Longest>::new();
+            for needle in &self.sorted {
+                let length = (needle.len() / 4).clamp(*HEAD.start(), *HEAD.end());
+                let longest = heads.entry(needle[..length.min(needle.len())].into()).or_default();
+                longest.any = longest.any.max(needle.len());
+                if needle.contains(&b' ') {
+                    longest.with_space = longest.with_space.max(needle.len());
+                }
+            }
+            heads
         })
     }
 
@@ -112,8 +181,9 @@ impl Needles {
             let after = self.sorted.get(next).map_or(&[][..], |needle| needle);
             let [agreed, agreed_after] = [before, after]
                 .map(|needle| needle.iter().zip(rest).take_while(|(a, b)| a == b).count());
-            if agreed.max(agreed_after) >= ENOUGH {
-                return Some(agreed.max(agreed_after));
+            let (most, length) = (agreed, before.len()).max((agreed_after, after.len()));
+            if most >= ENOUGH {
+                return Some((most + 1).next_multiple_of(STRIDE).min(length).min(rest.len()));
             }
             if agreed > 0 && agreed == before.len() && self.may_cut(text, at + agreed) {
                 return Some(agreed);

@@ -27,7 +27,7 @@ pub(crate) fn text_without_a_secret_is_unchanged(bytes: &[u8]) {
     let (scrubber, text) = (scrubber(&secret), text.concat());
     assert_eq!(scrubber.bytes(&text), text);
     assert!(scrubber.beginning(&text).is_none_or(|it| it.start < text.len()));
-    assert_eq!(scrubber.beginning(&[&text, &b"!!"[..]].concat()), None);
+    assert_eq!(scrubber.beginning(&[&text, &b" !"[..]].concat()), None);
 }
 
 pub(crate) fn what_would_be_found_has_a_beginning(bytes: &[u8]) {

@@ -48,7 +48,7 @@ impl Scrubber {
     }
 
     /// A scrubber for secrets that are many, or change often. It is far cheaper to make than with
-    /// [`Self::new`], and also removes a long secret of which only the first 256 bytes or more are there.
+    /// [`Self::new`], and also removes a long secret of which only the first 288 bytes or more are there.
     pub fn listing<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
         Self::of(secrets.into_iter().flat_map(encodings), Reach::Anywhere)
     }
@@ -145,7 +145,8 @@ impl Scrubber {
         self.find_under(text, LAYERS)
     }
 
-    /// The longest end of `text` that a secret begins with.
+    /// The longest end of `text` that a secret may begin with. Past a secret's first few bytes, a wrong
+    /// beginning is not told from a right one, so that nobody can guess the secret from the answers.
     pub fn beginning(&self, text: &[u8]) -> Option<Beginning> {
         let longest = self.0.iter().map(|needles| needles.look_back).max()?;
         let skipped = text.len().saturating_sub(longest * escape::LONGEST);

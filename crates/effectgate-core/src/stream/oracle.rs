@@ -166,6 +166,37 @@ fn piece_event(
     (json!({"data": data}), places)
 }
 
+pub(crate) fn a_right_guess_at_a_secret_fares_as_a_wrong_one(bytes: &[u8]) {
+    let draw = &mut Draw(bytes);
+    let secret = stranger(bytes) + &"Zq7".repeat(draw.below(9));
+    let spell = draw.pick(&[str::to_owned as fn(&str) -> String, |it| hex::encode(it)]);
+    // The first quarter of a secret is compared byte by byte.
+    let known = secret.len().div_ceil(4);
+    let right = &secret[..known + 1 + draw.below(secret.len() - known - 1)];
+    let wrong = format!("{}G", &right[..right.len() - 1]);
+    let (size, pings) = (1 + draw.below(9), draw.pick(&[0, 1, 0, 1, 0, 1, 0, 260]));
+    let end = draw.pick(&[StreamEnd::Complete, StreamEnd::Stalled]);
+    let after = draw.word("|| and|----------------------------------------");
+
+    // What each step lets go: for each event, the length of its text, and whether that is redacted.
+    let fate = |guess: &str| {
+        let filter = Filter::new(Arc::default(), scrubber(&secret), None);
+        let mut filter = StreamFilter::new(filter, Head { status: 200, headers: Map::new() }, 1000);
+        let text = spell(guess);
+        let pieces = text.as_bytes().chunks(size).map(|it| str::from_utf8(it).unwrap().to_owned());
+        let pieces = pieces.chain([after.into()]).map(|it| json!({"t": it}));
+        let (mut ready, mut counts) = (Vec::new(), Vec::new());
+        for data in pieces.chain(vec![json!([]); pings]) {
+            filter.push(format!("data: {data}\n\n").as_bytes(), &mut ready).unwrap();
+            counts.push(ready.len());
+        }
+        filter.finish(Effect::Read, &json!({}), end, &mut ready);
+        let texts = ready.iter().filter_map(|it| it.data["t"].as_str());
+        (counts, texts.map(|it| (it.len(), it.contains(REDACTED))).collect::<Vec<_>>())
+    };
+    assert_eq!(fate(right), fate(&wrong), "{right} of {secret}");
+}
+
 pub(crate) fn an_innocent_stream_is_unchanged(bytes: &[u8]) {
     let (draw, secret) = (&mut Draw(bytes), stranger(bytes));
     let events = (0..draw.below(12)).map(|number| {

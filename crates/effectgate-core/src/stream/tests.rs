@@ -42,7 +42,9 @@ fn a_secret_across_events_is_removed() {
 
 #[test]
 fn a_false_beginning_is_let_go_unchanged() {
-    assert_eq!(tokens(&["tk/9", "0"], StreamEnd::Complete), ["", "tk/90", ""]);
+    assert_eq!(tokens(&["tk/9", "0 "], StreamEnd::Complete), ["", "tk/90 ", ""]);
+    let long = "tk/9012345678901";
+    assert_eq!(tokens(&["tk/9", "0", &long[5..]], StreamEnd::Complete), ["", "", long, ""]);
     assert_eq!(tokens(&["tk/9"], StreamEnd::Complete), ["", "tk/9"]);
 }
 
@@ -101,10 +103,18 @@ fn a_stream_with_too_many_strands_is_ended_and_none_is_forgotten() {
     assert_eq!(end, Some(StreamEnd::TooLarge));
 }
 
+#[test]
+fn an_ordinary_url_is_not_taken_for_a_secret_one() {
+    let secret = Secret::new("https://hooks.chat.test/services/T0001/B0002/aZ81kQ0pLm3xYw".into());
+    let scrubber = Scrubber::new([&secret]).unwrap();
+    assert_eq!(scrubber.beginning(b"https://example.org/1."), None);
+}
+
 crate::secret::properties!(
     any_chunking_gives_the_same_events,
     what_is_written_is_one_event,
     a_split_secret_leaks_at_most_three_bytes,
     no_interleaving_lets_a_client_join_a_secret,
+    a_right_guess_at_a_secret_fares_as_a_wrong_one,
     an_innocent_stream_is_unchanged,
 );

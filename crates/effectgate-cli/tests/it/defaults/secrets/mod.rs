@@ -137,6 +137,21 @@ fn no_client_can_join_a_credential_from_interleaved_strands() {
 }
 
 #[test]
+fn a_stream_does_not_tell_a_right_guess_at_the_credential_from_a_wrong_one() {
+    let site = with_key();
+    let gate = site.serve();
+    let fate = |guess: &str| {
+        // These overflow what can be held back.
+        let pings = vec![json!({}); 260];
+        site.shop.always(events([json!({"t": guess})].into_iter().chain(pings)));
+        streamed(&gate).swap_remove(0)
+    };
+    assert_eq!(fate("sk-live-4f9"), fate("sk-live-4f0"));
+    assert_eq!(fate("sk-live-4f9"), json!({"t": "[redacted]"}));
+    assert_eq!(fate("sk-test-4f9"), json!({"t": "sk-test-4f9"}));
+}
+
+#[test]
 fn a_whole_reply_does_not_spell_the_credential_in_its_tokens() {
     let token = |text: &str| json!({"token": text, "bytes": text.as_bytes()});
     let listed = |pieces: [&str; 4]| {
