@@ -39,12 +39,15 @@ pub const SCRUB: &[Check] = &[
     secret_oracle::a_planted_secret_is_gone,
     secret_oracle::text_without_a_secret_is_unchanged,
     secret_oracle::what_would_be_found_has_a_beginning,
+    secret_oracle::a_listing_finds_what_an_automaton_finds,
 ];
 
 pub const STREAM: &[Check] = &[
     stream_oracle::any_chunking_gives_the_same_events,
     stream_oracle::what_is_written_is_one_event,
     stream_oracle::a_split_secret_leaks_at_most_three_bytes,
+    stream_oracle::no_interleaving_lets_a_client_join_a_secret,
+    stream_oracle::a_right_guess_at_a_secret_fares_as_a_wrong_one,
     stream_oracle::an_innocent_stream_is_unchanged,
 ];
 
@@ -52,6 +55,8 @@ pub const REPLY: &[Check] = &[
     reply_oracle::only_what_the_policy_allows_is_passed_on,
     reply_oracle::what_is_not_json_is_withheld_and_keeps_its_state,
     reply_oracle::json_is_read_as_serde_reads_it_or_refused,
+    reply_oracle::a_suppressed_string_is_gone_from_the_whole_reply,
+    reply_oracle::a_secret_is_gone_in_any_declared_charset,
     cassette_oracle::any_file_is_refused_or_can_be_replayed_and_rewritten,
     cassette_oracle::a_replay_gives_back_what_was_recorded,
 ];

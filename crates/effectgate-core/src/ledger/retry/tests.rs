@@ -208,8 +208,13 @@ fn earlier_call(state: State, twists: &[Twist]) -> Record {
             }
             FoundAbsent => {
                 let (outcome, evidence) = (Finding::DidNotHappen, Evidence::Absence);
-                call.resolution =
-                    Some(Resolution { outcome, evidence, by: "gate".into(), reason: None });
+                call.resolution = Some(Resolution {
+                    outcome,
+                    evidence,
+                    by: "gate".into(),
+                    reason: None,
+                    via: None,
+                });
             }
             _ => {}
         }

@@ -12,7 +12,8 @@ fn a_restore_doubts_every_unfinished_call_and_holds_writes() {
     ];
     let done = ledger.send(intent("d"), 200);
     ledger.pass(2 * HOUR);
-    ledger.run(Restored(calls.iter().chain([&done]).map(|call| call.id).collect()));
+    ledger.run(DoubtCalls(calls.iter().chain([&done]).map(|call| call.id).collect()));
+    ledger.run(Restored { replaced: Directory::default(), unfinished: calls.len() });
     assert_eq!(calls.each_ref().map(|call| ledger.state(call)), [State::Unknown; 3]);
     assert_eq!(ledger.state(&done), State::Succeeded);
 
