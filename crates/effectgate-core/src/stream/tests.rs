@@ -80,8 +80,8 @@ fn choice(
 fn a_choice_that_ends_in_a_false_beginning_does_not_hold_up_the_others() {
     let filter = &mut filter();
     assert_eq!(choice(filter, 0, "tk/9", None).unwrap(), "");
-    assert_eq!(choice(filter, 1, "a", None).unwrap(), "");
-    assert_eq!(choice(filter, 0, "", Some("stop")).unwrap(), "tk/9a");
+    assert_eq!(choice(filter, 1, " a", None).unwrap(), "");
+    assert_eq!(choice(filter, 0, "", Some("stop")).unwrap(), "tk/9 a");
     assert_eq!(choice(filter, 1, "b", None).unwrap(), "b");
 }
 
