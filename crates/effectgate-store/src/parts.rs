@@ -13,6 +13,7 @@ use effectgate_core::shape::size;
 use effectgate_load::{self as load, heavy};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::driver::Transaction;
@@ -22,12 +23,12 @@ use crate::store::Store;
 use crate::tables::{self, find};
 
 /// What an agent asked for, as it is stored and as approvers see it.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Input<Arguments = Value> {
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Input<Arguments = Value, Request = RequestView> {
     /// The normalised arguments.
     pub arguments: Arguments,
     /// The request that was made of them.
-    pub request: Option<RequestView>,
+    pub request: Option<Request>,
     /// What its tool's `confirm` read.
     #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
     #[serde(deserialize_with = "even_null")]
@@ -40,6 +41,18 @@ pub struct Input<Arguments = Value> {
     pub continuation: Map<String, Value>,
 }
 
+impl Default for Input {
+    fn default() -> Self {
+        Self {
+            arguments: Value::Null,
+            request: None,
+            confirmation: None,
+            demand: None,
+            continuation: Map::new(),
+        }
+    }
+}
+
 /// A `confirm` that read null has still been read.
 fn even_null<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
@@ -47,11 +60,35 @@ fn even_null<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(deserializer).map(Some)
 }
 
-impl<'a> Input<&'a Value> {
+/// What is stored as a [`RequestView`].
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum StoredRequest<'a> {
+    /// Its JSON goes in as the text that it is. A second tree of the arguments would double a call's memory.
+    Json {
+        method: String,
+        url: String,
+        headers: Map<String, Value>,
+        body: &'a RawValue,
+    },
+    Other(RequestView),
+}
+
+impl<'a> StoredRequest<'a> {
+    fn of(request: &'a HttpRequest) -> Self {
+        let Some(body) = request.json_body().and_then(|it| serde_json::from_slice(it).ok()) else {
+            return Self::Other(request.view());
+        };
+        let RequestView { method, url, headers, .. } = request.view_of_head();
+        Self::Json { method, url, headers, body }
+    }
+}
+
+impl<'a> Input<&'a Value, StoredRequest<'a>> {
     pub(crate) fn of(proposal: &'a Proposal, confirmation: Option<&'a Value>) -> Self {
         Self {
             arguments: proposal.arguments(),
-            request: proposal.request().map(HttpRequest::view),
+            request: proposal.request().map(StoredRequest::of),
             confirmation,
             demand: None,
             continuation: Map::new(),

@@ -39,6 +39,19 @@ impl HttpRequest {
     /// The request as previews and approvers show it.
     pub fn view(&self) -> RequestView {
         RequestView {
+            body: body_value(self.header("content-type"), &self.body),
+            ..self.view_of_head()
+        }
+    }
+
+    /// The text of its body, if [`HttpRequest::view`] shows that as JSON.
+    pub fn json_body(&self) -> Option<&[u8]> {
+        self.header("content-type").is_none_or(is_json).then(|| json::checked(&self.body))?
+    }
+
+    /// [`HttpRequest::view`], with null for the body.
+    pub fn view_of_head(&self) -> RequestView {
+        RequestView {
             method: self.method.clone(),
             url: self.url.clone(),
             headers: self
@@ -46,7 +59,7 @@ impl HttpRequest {
                 .iter()
                 .map(|(name, value)| (name.clone(), json!(value)))
                 .collect(),
-            body: body_value(self.header("content-type"), &self.body),
+            body: Value::Null,
         }
     }
 }

@@ -86,28 +86,35 @@ pub fn parse_reply(text: &[u8]) -> Result<Value, JsonError> {
 
 /// The value, and whether it has a long number.
 fn read(text: &[u8], most_values: usize) -> Result<(Value, bool), JsonError> {
-    let text = unmarked(text);
-    let check_count = |text: &[u8]| {
-        let fits = text.len() <= most_values / CONTAINER_VALUES || count(text) <= most_values;
-        fits.then_some(()).ok_or(JsonError::TooMany(most_values))
-    };
-    check_count(text)?;
-    let syntax = |error: serde_json::Error| JsonError::Syntax(error.to_string());
-    let reader = Reader::default();
-    let mut deserializer = serde_json::Deserializer::from_slice(text);
-    let value = Node { reader: &reader, path: &Path::Root, depth: 0 }
-        .deserialize(&mut deserializer)
-        .and_then(|value| deserializer.end().map(|()| value))
-        .map_err(|error| reader.refusal.take().unwrap_or_else(|| syntax(error)))?;
+    let (text, reader) = (unmarked(text), Reader::default());
+    check_count(text, most_values)?;
+    let value = reader.read(text)?;
     // Serde hands over a double already rounded, so only the text tells whether it lost digits.
     match reader.has_double.get().then(|| long::mark(text)) {
         Some(Cow::Owned(marked)) => {
             drop(value);
-            check_count(&marked)?;
+            check_count(&marked, most_values)?;
             Ok((serde_json::from_slice(&marked).map_err(syntax)?, true))
         }
         _ => Ok((value, false)),
     }
+}
+
+/// The JSON in `text`, if [`parse`] would take it. No tree is built.
+pub fn checked(text: &[u8]) -> Option<&[u8]> {
+    let (text, reader) = (unmarked(text), Reader { only_checks: true, ..Reader::default() });
+    check_count(text, MAX_VALUES).and_then(|()| reader.read(text)).ok()?;
+    let has_long = reader.has_double.get() && matches!(long::mark(text), Cow::Owned(_));
+    (!has_long).then_some(text)
+}
+
+fn check_count(text: &[u8], most: usize) -> Result<(), JsonError> {
+    let fits = text.len() <= most / CONTAINER_VALUES || count(text) <= most;
+    fits.then_some(()).ok_or(JsonError::TooMany(most))
+}
+
+fn syntax(error: serde_json::Error) -> JsonError {
+    JsonError::Syntax(error.to_string())
 }
 
 /// `text` without its byte order mark.
@@ -262,6 +269,18 @@ struct Reader {
     /// Serde's errors are only text, so the typed reason waits here.
     refusal: Cell<Option<JsonError>>,
     has_double: Cell<bool>,
+    /// Each array and object is dropped once it has been read.
+    only_checks: bool,
+}
+
+impl Reader {
+    fn read(&self, text: &[u8]) -> Result<Value, JsonError> {
+        let mut deserializer = serde_json::Deserializer::from_slice(text);
+        Node { reader: self, path: &Path::Root, depth: 0 }
+            .deserialize(&mut deserializer)
+            .and_then(|value| deserializer.end().map(|()| value))
+            .map_err(|error| self.refusal.take().unwrap_or_else(|| syntax(error)))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -333,13 +352,15 @@ impl<'de> Visitor<'de> for Node<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
         let depth = self.child_depth()?;
         let mut items = Vec::new();
-        loop {
-            let path = &Path::Index(self.path, items.len());
+        for index in 0.. {
+            let path = &Path::Index(self.path, index);
             match access.next_element_seed(Node { path, depth, ..self })? {
+                Some(_) if self.reader.only_checks => {}
                 Some(item) => items.push(item),
-                None => return Ok(Value::Array(items)),
+                None => break,
             }
         }
+        Ok(Value::Array(items))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
@@ -358,7 +379,7 @@ impl<'de> Visitor<'de> for Node<'_> {
         if long::digits(&object).is_some() {
             return Err(self.ambiguous("`$number` with a long number is reserved; use another key"));
         }
-        Ok(object)
+        Ok(if self.reader.only_checks { Value::Null } else { object })
     }
 }
 

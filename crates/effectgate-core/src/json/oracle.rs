@@ -16,6 +16,7 @@ pub(crate) fn no_value_escapes_the_count(bytes: &[u8]) {
     let text = draw.rest(JSON);
     let counted = json::count(&text);
     assert!(counted <= text.len() * CONTAINER_VALUES, "the parser counts no shorter text");
+    assert_eq!(json::checked(&text).is_some(), json::parse(&text).is_ok());
     match json::parse(&text) {
         Ok(value) => {
             // A byte order mark counts as a word.

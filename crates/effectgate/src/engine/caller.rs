@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 
-use effectgate_core::call::Call;
+use effectgate_core::call::{Call, CallId};
 use effectgate_core::error::{Code, Error, with_hint};
+use effectgate_core::json::weight_of;
 use effectgate_core::ledger::Pass;
 use effectgate_core::policy::{Origin, Ruling};
+use effectgate_core::proposal::Proposal;
+use effectgate_core::schema::Fault;
 use effectgate_core::shape::Shape;
 use effectgate_core::tool::Effect;
+use effectgate_load::{Part, metered};
+use serde_json::Value;
 
 use super::view;
 use crate::catalog::{Entry, unknown_tool};
@@ -37,6 +42,31 @@ impl<'a> Caller<'a> {
             check_effect(request, tool.policy.effect)?;
         }
         Ok(tool)
+    }
+
+    /// [`Caller::resolve`] alone, for a door that has not parsed the arguments yet.
+    pub(crate) fn require_tool(&self, name: &str) -> Result<(), Error> {
+        self.resolve(&CallRequest::new(name, Value::Null)).map(drop)
+    }
+
+    /// Takes the arguments out of `request`, and makes the proposal of the call `id`, or finds their faults.
+    /// The outer error means that there is no room for them.
+    pub(super) async fn propose(
+        &self,
+        tool: &Entry,
+        request: &mut CallRequest,
+        id: CallId,
+    ) -> Result<Result<Proposal, Vec<Fault>>, Error> {
+        metered(|is_trial| {
+            let arguments =
+                if is_trial { request.arguments.clone() } else { request.arguments.take() };
+            let proposal =
+                tool.propose(&self.agent.policy, request.session.as_deref(), arguments, id);
+            // JSON text in a string has become a tree just now.
+            Part::Request.grow_now(proposal.as_ref().map_or(0, |it| weight_of(it.arguments())))?;
+            Ok(proposal)
+        })
+        .await
     }
 
     /// The `origin` that rules see. A run's is the same by every door.

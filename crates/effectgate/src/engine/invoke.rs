@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use effectgate_core::call::{Call, CallId, ResultKind, State};
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
-use effectgate_core::json::weight_of;
 use effectgate_core::ledger::{
     Action, Actor, AuditEntry, Draft, Intent, Pass, Recognise, Recognition, Record, Repeat,
 };
@@ -22,7 +21,6 @@ use effectgate_egress::{Context, Listener};
 use effectgate_load::{self as load, Part, heavy, metered};
 use effectgate_store::Admission;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::Engine;
 use super::caller::Caller;
@@ -371,33 +369,6 @@ impl Engine {
         call.replayed = replayed && !is_asked_for;
         heavy(|| caller.shape(&mut call, &request.shape)).await;
         Ok(call)
-    }
-}
-
-impl Caller<'_> {
-    /// The first step of the sequence alone, for a door that has not parsed the arguments yet.
-    pub(crate) fn require_tool(&self, name: &str) -> Result<(), Error> {
-        self.resolve(&CallRequest::new(name, Value::Null)).map(drop)
-    }
-
-    /// Takes the arguments out of `request`, and makes the proposal of the call `id`, or finds their faults.
-    /// The outer error means that there is no room for them.
-    pub(super) async fn propose(
-        &self,
-        tool: &Entry,
-        request: &mut CallRequest,
-        id: CallId,
-    ) -> Result<Result<Proposal, Vec<Fault>>, Error> {
-        metered(|is_trial| {
-            let arguments =
-                if is_trial { request.arguments.clone() } else { request.arguments.take() };
-            let proposal =
-                tool.propose(&self.agent.policy, request.session.as_deref(), arguments, id);
-            // JSON text in a string has become a tree just now.
-            Part::Request.grow_now(proposal.as_ref().map_or(0, |it| weight_of(it.arguments())))?;
-            Ok(proposal)
-        })
-        .await
     }
 }
 

@@ -1,6 +1,7 @@
 //! Many large requests and replies at once.
 
 use std::thread;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -133,19 +134,29 @@ fn a_writes_reply_is_kept_though_there_is_no_room_for_longer_than_its_time_out()
 
 #[test]
 fn sixteen_large_writes_at_once_all_succeed_beside_another_agents_reads() {
-    let site = site();
+    let mut site = site();
+    // Heavy work on the one thread that serves requests would hold claims up until their leases ran out.
+    site.set_env("TOKIO_WORKER_THREADS", "1");
+    site.edit(json!({"lease": "5s"}));
     let gate = site.serve_capped();
     let (writer, reader) = (gate.client("trusted"), gate.client("support"));
     let begin = |amount| writer.begin_call(REFUND, large_refund(amount, 7 * MB)).unwrap();
-    let writes: Vec<_> = (0..16).map(begin).collect();
-    thread::scope(|scope| {
-        let answering =
-            scope.spawn(|| writes.into_iter().map(|it| it.answer().unwrap().succeeded()).count());
-        while !answering.is_finished() {
-            reader.call("shop_get_order", json!({"id": "1"})).succeeded();
-            thread::sleep(std::time::Duration::from_millis(200));
-        }
+    let writes = thread::scope(|scope| {
+        let begun: Vec<_> = (0..16).map(|amount| scope.spawn(move || begin(amount))).collect();
+        begun.into_iter().map(|it| it.join().unwrap()).collect::<Vec<_>>()
     });
+    let mut reads = 0;
+    for written in 1..=writes.len() {
+        eventually("the next write", || {
+            reader.call("shop_get_order", json!({"id": "1"})).succeeded();
+            reads += 1;
+            thread::sleep(Duration::from_millis(200));
+            (site.shop.count() >= reads + written).then_some(())
+        });
+    }
+    for write in writes {
+        write.answer().unwrap().succeeded();
+    }
     let written = site.shop.deliveries().into_iter().filter(|it| it.body.len() > 7 * MB);
     assert_eq!(written.count(), 16);
     assert!(gate.peak_mib() < 500, "{} MiB", gate.peak_mib());

@@ -22,11 +22,13 @@ fn a_thousand_endless_heads_get_431_and_take_little_memory() {
         stream
     };
     let over: Vec<_> = (0..1000).map(|_| begin(400_000)).collect();
-    let _just_under: Vec<_> = (0..1000).map(|_| begin(65_000)).collect();
+    assert!(gate.peak_mib() < 150, "{} MiB", gate.peak_mib());
 
+    // Each of these stays open, with a buffer of 128 KiB.
+    let _just_under: Vec<_> = (0..1000).map(|_| begin(65_000)).collect();
     let with_cookies = gate.client("trusted").with("cookie", "a".repeat(60_000));
     with_cookies.call(REFUND, refund(7)).succeeded();
-    assert!(gate.peak_mib() < 200, "{} MiB", gate.peak_mib());
+    assert!(gate.peak_mib() < 280, "{} MiB", gate.peak_mib());
     for mut stream in over {
         let mut status = [0; 12];
         stream.read_exact(&mut status).unwrap();
