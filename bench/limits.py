@@ -35,7 +35,7 @@ from measure import TARGET, find_binary
 from servers import BenchError, free_port, listening
 from stream import MB, peak_mib
 
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 300
 CAPS = ["prlimit", f"--data={3 << 30}", "--cpu=600", "--core=0"]
 READ_PAUSE_SECONDS = 0.005
 COLUMNS = "{:<42}{:<22}{:>12}{:>10}{:>12}{:>10}"
