@@ -47,7 +47,6 @@ fn plan(amounts: &[u64], budget: Value) -> Value {
 pub(super) fn play(world: &mut World) -> (Server, Value) {
     world.site.cli_fed("secret set shop", "a-key-that-is-replaced").exits(0);
     world.site.cli_fed("secret set shop", SHOP_KEY).exits(0);
-    what_a_provider_would_leave(world);
 
     world.site.edit(json!({"retention": "1s"}));
     let mut long_ago = Scenario::new(world);
@@ -59,6 +58,7 @@ pub(super) fn play(world: &mut World) -> (Server, Value) {
         world.site.cli(&line).exits(0);
     }
     world.site.cli("restore --release").exits(0);
+    what_a_provider_would_leave(world);
     world.site.edit(json!({"retention": null}));
     world.services.has_changed.store(true, SeqCst);
 
