@@ -100,7 +100,8 @@ tools:
         // Each item is a message, the history of those tools, or a stored item of a kind that holds no tools.
         && (!has(args.body.input) || type(args.body.input) != list || args.body.input.all(item,
           !has(item.type) || item.type == null || item.type == 'item_reference'
-            ? has(item.role) && !has(item.type) || item.id.split('_')[0] in ['msg', 'rs', 'fc', 'ws', 'fs', 'ig']
+            ? has(item.role) && has(item.content) && !has(item.type)
+              || item.id.split('_')[0] in ['msg', 'rs', 'fc', 'ws', 'fs', 'ig']
             : item.type in [
               'message', 'function_call', 'function_call_output', 'reasoning', 'custom_tool_call',
               'custom_tool_call_output', 'additional_tools', 'agent_message', 'apply_patch_call',

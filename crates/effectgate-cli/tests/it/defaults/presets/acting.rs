@@ -69,6 +69,7 @@ fn acting() -> Vec<(&'static str, Value)> {
         item(json!({"type": "mcp_approval_response", "approve": true})),
         item(json!({"type": "item_reference", "id": "at_1"})),
         item(json!({"id": "at_1"})),
+        item(json!({"id": "at_1", "role": "user"})),
         item(json!({"type": "not_invented_yet"})),
         shell(json!({"type": "container_auto", "network_policy": {"type": "allowlist"}})),
         shell(json!({"type": "container_reference", "container_id": "cntr_1"})),
