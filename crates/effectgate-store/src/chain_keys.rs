@@ -1,16 +1,52 @@
 //! The keys of the audit log's chain, which the database holds sealed with the master key.
 
+use std::fs;
+use std::path::Path;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use effectgate_core::ledger::{ChainKeys, Epoch};
 use zeroize::Zeroizing;
 
 use crate::driver::Transaction;
-use crate::error::Fault;
+use crate::error::{Fault, OpenError};
 use crate::seal::{MasterKey, parse};
 use crate::tables::{self, audit};
 
 /// The row of `settings` that holds them. They are sealed under this name too.
 const ROW: &str = "audit keys";
+
+/// A file in the data folder, with the id of the master key under which a chain of format 1 was keyed.
+///
+/// Values that were sealed before the upgrade still show format 1's name for that key. So until the key is
+/// rotated, only something outside the database can tell that its chain has been keyed before.
+const UPGRADE_FILE: &str = "audit.keyed";
+
+/// Refuses a database that had the format `found`, if that is format 1 and this folder has seen it upgraded.
+pub(crate) fn refuse_second_upgrade(
+    folder: &Path,
+    master: &MasterKey,
+    found: usize,
+) -> Result<(), OpenError> {
+    let path = folder.join(UPGRADE_FILE);
+    let is_noted = fs::read_to_string(&path).is_ok_and(|id| id.trim() == master.id().to_string());
+    if found == 1 && is_noted { Err(OpenError::Downgraded(path)) } else { Ok(()) }
+}
+
+/// Notes that `keys` began on a chain of format 1. A node of a cluster may have no folder to note that in.
+pub(crate) fn note_upgrade(folder: &Path, master: &MasterKey, keys: &ChainKeys) {
+    let path = folder.join(UPGRADE_FILE);
+    let is_upgraded = keys.retired.is_empty() && keys.current.after.0.position > 0;
+    if is_upgraded
+        && folder.is_dir()
+        && !path.exists()
+        && let Err(why) = fs::write(&path, format!("{}\n", master.id()))
+    {
+        tracing::warn!(
+            "{} cannot be written: {why}; run `effectgate secret rotate-key`, which makes it needless",
+            path.display()
+        );
+    }
+}
 
 /// The chain's keys, which are made if the database has none. It had the format `found` before this
 /// transaction migrated it, and is known to be sealed with `master`, or else new.

@@ -40,6 +40,12 @@ pub enum OpenError {
         /// The latest that this code knows.
         known: usize,
     },
+    /// The database has format 1 again, whose audit log anyone who can write to it can forge.
+    #[error(
+        "the database has gone back to format 1 since its upgrade, so its audit log may be forged; if you went back on purpose, delete {}, and otherwise restore a backup",
+        .0.display()
+    )]
+    Downgraded(PathBuf),
     /// The master key is malformed.
     #[error("the master key must be 32 bytes in base64; `openssl rand -base64 32` makes one")]
     MalformedKey,

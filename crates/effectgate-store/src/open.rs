@@ -79,8 +79,10 @@ pub(crate) fn open(place: &Place) -> Result<Opened, OpenError> {
     if key_id.is_some_and(|id| !key.has_id(id)) {
         return Err(OpenError::WrongKey);
     }
+    chain_keys::refuse_second_upgrade(&place.folder, &key, found)?;
     let chain_keys = chain_keys::open(&mut transaction, &key, found).map_err(location.blame())?;
     transaction.commit().map_err(location.blame())?;
+    chain_keys::note_upgrade(&place.folder, &key, &chain_keys);
     Ok(Opened { location, database, key, chain_keys })
 }
 

@@ -39,6 +39,7 @@ pub struct Directory {
 /// One row of the directory.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "nearly every entry is a token")]
 pub enum DirectoryEntry {
     /// A tenant.
     Tenant(String),

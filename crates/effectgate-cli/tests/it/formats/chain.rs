@@ -10,6 +10,7 @@ on_both_databases!(
     the_audit_chain_verifies_and_goes_on,
     entries_of_format_1_cannot_be_rewritten_after_the_upgrade,
     a_later_database_cannot_pass_for_one_of_format_1,
+    an_upgraded_database_cannot_go_back_unnoticed,
     a_long_backlog_is_verified_and_exported_to_its_end
 );
 
@@ -77,6 +78,27 @@ fn a_later_database_cannot_pass_for_one_of_format_1(kind: &str) {
         ));
         assert_eq!(verify(&copy, 1)["fault"], "the chain's key has been removed or altered");
     }
+}
+
+/// This forger also has format 1's name for the master key, from a value that was sealed before the upgrade.
+fn an_upgraded_database_cannot_go_back_unnoticed(kind: &str) {
+    const NOTE: &str = ".effectgate/audit.keyed";
+    let upgraded = Fixture::of(1).untouched(kind);
+    verify(&upgraded, 0);
+    let copy = Fixture::of(1).untouched(kind);
+    let site = &copy.world.site;
+    site.write(NOTE, &upgraded.world.site.read(NOTE));
+    forge(&copy);
+    let refusal = site.cli("audit verify").exits(2).stderr;
+    assert!(
+        refusal.contains("gone back to format 1") && refusal.contains("audit.keyed"),
+        "{refusal}"
+    );
+    assert_eq!(copy.world.database.format(), 1);
+
+    // Whoever went back on purpose does as the error says.
+    std::fs::remove_file(site.path(NOTE)).unwrap();
+    verify(&copy, 0);
 }
 
 /// Entries wait to join the chain both at the upgrade and after it.
