@@ -11,6 +11,7 @@ mod body;
 mod description;
 mod document;
 mod error;
+mod growth;
 mod incoming;
 mod link;
 mod media;

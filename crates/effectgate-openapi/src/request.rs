@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use crate::body::{BODY, Body, stem};
+use crate::growth;
 use crate::parameter::{Parameter, Place, Writer};
 use crate::security::Reserved;
 use crate::style::Style;
@@ -49,6 +50,15 @@ impl Blueprint {
     }
 
     pub(crate) fn request(
+        &self,
+        method: &str,
+        arguments: &Value,
+        reserved: &Reserved,
+    ) -> Result<HttpRequest, Vec<Fault>> {
+        growth::limited(arguments, || self.assemble(method, arguments, reserved))
+    }
+
+    fn assemble(
         &self,
         method: &str,
         arguments: &Value,

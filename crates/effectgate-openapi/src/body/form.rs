@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::file::File;
 use crate::document::{Node, Version};
+use crate::growth;
 use crate::parameter::Place;
 use crate::style::{Style, Unwritable};
 
@@ -130,6 +131,7 @@ pub(super) fn occurrences(value: &Value) -> Result<&[Value], Unwritable> {
 
 /// Each scalar and file in `value`, under its name in brackets.
 pub(super) fn leaves(name: String, value: &Value) -> Result<Vec<(String, &Value)>, Unwritable> {
+    growth::add(name.len())?;
     let mut inner: Vec<_> = match value {
         Value::Array(items) => items.iter().map(|item| ("", item)).collect(),
         Value::Object(members) if !File::is_one(value) => {
@@ -145,7 +147,7 @@ pub(super) fn leaves(name: String, value: &Value) -> Result<Vec<(String, &Value)
     }
     inner.sort_by_key(|(key, _)| *key);
     let inner = inner.into_iter().map(|(key, it)| leaves(format!("{name}[{key}]"), it));
-    Ok(inner.collect::<Result<Vec<_>, _>>()?.concat())
+    Ok(inner.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
 }
 
 pub(super) fn fault(argument: &str, field: &str, why: impl ToString) -> Fault {

@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::file::{BadFile, File};
 use super::form::{Encoding, Fields, fault, leaves, occurrences};
 use super::{BODY, Content, file_label};
+use crate::growth;
 use crate::media::{self, JSON};
 use crate::name::hex_prefix;
 use crate::style::{Unwritable, spell};
@@ -118,6 +119,7 @@ impl Part {
         if let Some(media_type) = media_type {
             head += &format!("\r\nContent-Type: {media_type}");
         }
+        growth::add(head.len() + 2 * BOUNDARY_BYTES)?;
         Ok(Self { head: head + "\r\n", content: content.into() })
     }
 }

@@ -9,6 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::document::{Node, Version};
+use crate::growth;
 use crate::parameter::Place;
 
 /// Everything but RFC 3986's unreserved characters.
@@ -79,6 +80,10 @@ pub(crate) enum Unwritable {
     Padded,
     #[error("a cookie can hold only visible ASCII, without `\"`, `,`, `;` or `\\`")]
     Cookie,
+    #[error(
+        "it would make too large a request, which repeats a name for each item; use shorter names or fewer items"
+    )]
+    TooLong,
 }
 
 impl Style {
@@ -169,13 +174,13 @@ impl Style {
         let parts = match value {
             _ if self.layout == Layout::DeepObject => self.bracketed(&name, value)?,
             Value::Array(items) if self.explode => {
-                try_map(items, |item| Ok(self.named(&name, self.scalar(item)?)))?
+                try_map(items, |item| self.named(&name, self.scalar(item)?))?
             }
             Value::Object(members) if self.explode => try_map(members, |(key, member)| {
                 let key = free_of("=", self.escape(key)?)?;
                 Ok(format!("{key}={}", self.scalar(member)?))
             })?,
-            _ => return Ok(format!("{prefix}{}", self.named(&name, self.delimited(value)?))),
+            _ => return Ok(format!("{prefix}{}", self.named(&name, self.delimited(value)?)?)),
         };
         if parts.is_empty() {
             return Err(Unwritable::Empty);
@@ -199,6 +204,7 @@ impl Style {
     /// The pairs of a `deepObject`. The specification stops at one level of members; beyond it this
     /// follows the common convention, `a[b][0]=c`.
     fn bracketed(self, name: &str, value: &Value) -> Result<Vec<String>, Unwritable> {
+        growth::add(name.len())?;
         let inner = |key: &str, value| self.bracketed(&format!("{name}%5B{key}%5D"), value);
         let pairs = match value {
             Value::Array(items) => {
@@ -212,17 +218,22 @@ impl Style {
             })?,
             _ => return Ok(vec![format!("{name}={}", self.scalar(value)?)]),
         };
-        if pairs.is_empty() { Err(Unwritable::Empty) } else { Ok(pairs.concat()) }
+        if pairs.is_empty() {
+            Err(Unwritable::Empty)
+        } else {
+            Ok(pairs.into_iter().flatten().collect())
+        }
     }
 
-    fn named(self, name: &str, text: String) -> String {
-        match self.layout {
+    fn named(self, name: &str, text: String) -> Result<String, Unwritable> {
+        growth::add(name.len())?;
+        Ok(match self.layout {
             Layout::Simple | Layout::Label => text,
             Layout::Matrix if text.is_empty() => name.to_owned(),
             Layout::Matrix | Layout::Form | Layout::DeepObject | Layout::Cookie => {
                 format!("{name}={text}")
             }
-        }
+        })
     }
 
     fn scalar(self, value: &Value) -> Result<String, Unwritable> {
@@ -247,7 +258,10 @@ pub(crate) fn spell(value: &Value) -> Result<Cow<'_, str>, Unwritable> {
     match value {
         Value::String(text) => Ok(text.into()),
         // `5.0` and `5` have one digest, so they get one spelling.
-        Value::Number(number) => Ok(plain(as_integer(number).as_ref().unwrap_or(number)).into()),
+        Value::Number(number) => {
+            let digits = plain(as_integer(number).as_ref().unwrap_or(number));
+            growth::add(digits.len()).map(|()| digits.into())
+        }
         Value::Bool(flag) => Ok(flag.to_string().into()),
         Value::Null => Err(Unwritable::Null),
         Value::Array(_) | Value::Object(_) => Err(Unwritable::Nested),

@@ -199,3 +199,41 @@ fn a_grant_whose_condition_is_too_costly_does_not_cover_the_call() {
     agent.call(SEARCH, ids(50_000)).held();
     is_unharmed(&site, gate, 2);
 }
+
+#[test]
+fn a_form_that_would_dwarf_its_arguments_is_refused() {
+    let styled = json!({"metadata": {"style": "deepObject", "explode": true}});
+    let under_a_key: fn(&str, Value) -> Value = |key, items| json!({"metadata": {key: items}});
+    let as_a_field = |key: &str, items: Value| json!({key: items});
+    let shapes = [
+        (styled, false, under_a_key),
+        (json!({}), true, under_a_key),
+        (json!({}), false, as_a_field),
+    ];
+    for media_type in ["application/x-www-form-urlencoded", "multipart/form-data"] {
+        for (encoding, has_brackets, body) in &shapes {
+            let form = json!({"schema": {"type": "object"}, "encoding": encoding});
+            let post = json!({
+                "operationId": "search",
+                "requestBody": {"content": {media_type: form}},
+                "responses": {},
+            });
+            let mut site = Site::new();
+            site.describe(json!({"/search": {"post": post}}));
+            site.edit_source(json!({"form_brackets": has_brackets}));
+            let gate = site.serve_capped();
+            let agent = gate.client("trusted");
+
+            let huge = json!({"body": body(&"k".repeat(30_000), json!(vec![0; 15_000]))});
+            let preview = agent.preview(SEARCH, huge.clone());
+            assert!(preview.text("/errors/0/message").contains("shorter names"));
+            agent.call(SEARCH, huge).refused(422, "invalid_arguments").saying("shorter names");
+            assert_eq!(site.shop.count(), 0);
+            assert!(gate.peak_mib() < 200, "{} MiB", gate.peak_mib());
+
+            let long = body("subscription_item_ids", json!(vec![7; 20_000]));
+            agent.call(SEARCH, json!({"body": long})).succeeded();
+            assert_eq!(site.shop.deliveries()[0].body.matches("subscription_item").count(), 20_000);
+        }
+    }
+}
