@@ -5,28 +5,49 @@ use std::borrow::Cow;
 use encoding_rs::{Decoder, Encoding, UTF_8};
 use serde_json::{Map, Value};
 
+/// The charset's name is left out, since it is the service's own text.
+const UNREADABLE: &str =
+    "it declares a charset in which the gate cannot look for secrets; ask the service for UTF-8";
+
+/// How the labels begin of charsets in which ASCII has other bytes, once their punctuation is gone.
+const NOT_ASCII: [&str; 13] = [
+    "utf7", "utf16", "utf32", "ucs", "unicode", "iso10646", "iso2022", "scsu", "bocu", "ebcdic",
+    "ibm", "cp", "ccsid",
+];
+
 /// A charset in which the gate can read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Charset(&'static Encoding);
 
 impl Charset {
-    /// The charset that `media_type` names, if it names one. The error says why a body of this type
-    /// cannot be searched for secrets.
+    /// The charset that `media_type` names, if it names a known one. The error says why a body of this
+    /// type cannot be searched for secrets.
     pub fn declared(media_type: &str) -> Result<Option<Self>, String> {
         // A comma joins the values of a header that came twice.
         let labels = media_type.split([';', ',']).filter_map(label);
-        // `file --mime` says `binary` of what is not text, and uploads carry that on.
-        let mut named = labels
-            .filter(|label| !label.is_empty() && !label.eq_ignore_ascii_case("binary"))
-            .map(|label| Encoding::for_label_no_replacement(label.as_bytes()));
-        match named.next() {
-            None => Ok(None),
-            Some(Some(first)) if named.all(|other| other == Some(first)) => Ok(Some(Self(first))),
-            // The name is left out, since it is the service's own text.
-            Some(_) => Err("it declares a charset in which the gate cannot look for secrets; \
-                            ask the service for UTF-8"
-                .into()),
+        let mut first = None;
+        for label in labels {
+            let Some(named) = Self::named(label)? else { continue };
+            let first = *first.get_or_insert(named);
+            if first != named && !(first.keeps_ascii() && named.keeps_ascii()) {
+                return Err(UNREADABLE.into());
+            }
         }
+        Ok(first)
+    }
+
+    /// Servers also send `utf8mb4`, `binary` or `None`. Such a label names nothing, and hides nothing.
+    fn named(label: &str) -> Result<Option<Self>, String> {
+        let known = |label: &str| Encoding::for_label_no_replacement(label.as_bytes()).map(Self);
+        let bare = label.replace(|it: char| !it.is_ascii_alphanumeric(), "").to_ascii_lowercase();
+        match known(label).or_else(|| known(&bare)) {
+            None if changes_ascii(&bare) => Err(UNREADABLE.into()),
+            charset => Ok(charset),
+        }
+    }
+
+    fn keeps_ascii(self) -> bool {
+        self.0.is_ascii_compatible()
     }
 
     /// The charset of `body`, if its media type or a byte order mark says that it is text.
@@ -37,9 +58,13 @@ impl Charset {
         Ok(Self::declared(media_type)?.or(is_text.then_some(Self(UTF_8))))
     }
 
-    /// `bytes` as text. A byte order mark overrules the charset, as it does in clients.
-    pub(crate) fn decode(self, bytes: &[u8]) -> Cow<'_, str> {
-        self.0.decode(bytes).0
+    /// `bytes` as text, unless they are to be read as UTF-8. A byte order mark overrules the charset, as
+    /// it does in clients. So does being valid UTF-8, on which servers put their default charset unchecked.
+    pub(crate) fn transcode(self, bytes: &[u8]) -> Option<Cow<'_, str>> {
+        let Self(encoding) = Encoding::for_bom(bytes).map_or(self, |(marked, _)| Self(marked));
+        let is_utf8 =
+            encoding == UTF_8 || (encoding.is_ascii_compatible() && str::from_utf8(bytes).is_ok());
+        (!is_utf8).then(|| encoding.decode(bytes).0)
     }
 
     /// `bytes` as text, unless some of them mean nothing in this charset.
@@ -48,10 +73,22 @@ impl Charset {
         (!is_malformed).then_some(text)
     }
 
-    /// What turns a stream in this charset into UTF-8; none if it is that already.
+    /// What turns a stream in this charset into UTF-8; none if its lines can be found without that.
     pub(crate) fn transcoder(self) -> Option<Transcoder> {
-        (self.0 != UTF_8).then(|| Transcoder(self.0.new_decoder()))
+        (!self.keeps_ascii()).then(|| Transcoder(self.0.new_decoder()))
     }
+}
+
+/// Whether ASCII has other bytes in the charset with this label, which has no capitals or punctuation.
+fn changes_ascii(label: &str) -> bool {
+    let label = label.trim_start_matches('x').trim_start_matches("cs");
+    // IBM's code pages are EBCDIC, but for those of DOS and Windows.
+    let page = ["ibm", "cp"].iter().find_map(|it| label.strip_prefix(it)?.parse::<u32>().ok());
+    let is_for_a_pc = matches!(
+        page,
+        Some(437 | 720 | 737 | 775 | 850..=869 | 874 | 932 | 936 | 949 | 950 | 65001)
+    );
+    !is_for_a_pc && NOT_ASCII.iter().any(|family| label.starts_with(family))
 }
 
 /// Turns a stream into UTF-8, wherever its bytes are cut.
@@ -96,11 +133,17 @@ mod tests {
 
     #[test]
     fn a_charset_is_known_or_refused() {
-        let name = |it| Charset::declared(it).map(|it| it.map(|it| it.0.name())).map_err(drop);
+        let name =
+            |it: &str| Charset::declared(it).map(|it| it.map(|it| it.0.name())).map_err(drop);
         assert_eq!(name("text/plain;CHARSET=\"UTF-16BE\"; a=b"), Ok(Some("UTF-16BE")));
         assert_eq!(name("text/plain; charset=utf8, text/plain; charset=UTF-8"), Ok(Some("UTF-8")));
         assert_eq!([name("image/png; charset=binary"), name("text/plain")], [Ok(None); 2]);
-        for label in ["utf-32", "utf-7", "ibm037", "iso-2022-kr", "utf-8; charset=utf-16"] {
+        assert_eq!(name("text/plain; charset=latin-1; charset=utf_8"), Ok(Some("windows-1252")));
+        for label in ["utf8mb4", "None", "cp932", "IBM437", "ansi", ""] {
+            assert_eq!(name(&format!("text/plain; charset={label}")), Ok(None), "{label}");
+        }
+        let hiding = "utf-32|UTF_32LE|utf-7|ibm037|cp1047|x-IBM930|ebcdic-cp-us|iso-2022-kr|ucs-4";
+        for label in hiding.split('|').chain(["utf-8; charset=utf-16"]) {
             assert!(Charset::declared(&format!("text/plain; charset={label}")).is_err(), "{label}");
         }
     }

@@ -14,6 +14,7 @@ use std::time::Duration;
 use serde_json::Value;
 use zeroize::Zeroizing;
 
+pub(crate) use self::scrub::redacted;
 pub use self::scrub::{Beginning, Scrubber, TooLong};
 use crate::json::Path;
 

@@ -81,17 +81,7 @@ impl Scrubber {
     /// `bytes`, with no secret in them.
     pub fn bytes<'b>(&self, bytes: &'b [u8]) -> Cow<'b, [u8]> {
         let spans = self.find(bytes);
-        if spans.is_empty() {
-            return Cow::Borrowed(bytes);
-        }
-        let (mut clean, mut copied) = (Vec::new(), 0);
-        for span in spans {
-            clean.extend_from_slice(&bytes[copied..span.start]);
-            clean.extend_from_slice(REDACTED.as_bytes());
-            copied = span.end;
-        }
-        clean.extend_from_slice(&bytes[copied..]);
-        Cow::Owned(clean)
+        if spans.is_empty() { bytes.into() } else { redacted(bytes, spans).into() }
     }
 
     /// `text`, with no secret in it.
@@ -201,6 +191,18 @@ impl fmt::Debug for Scrubber {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Scrubber(..)")
     }
+}
+
+/// `bytes` with a mark in place of each of `spans`, which are in order and apart.
+pub(crate) fn redacted(bytes: &[u8], spans: Vec<Range<usize>>) -> Vec<u8> {
+    let (mut clean, mut copied) = (Vec::new(), 0);
+    for span in spans {
+        clean.extend_from_slice(&bytes[copied..span.start]);
+        clean.extend_from_slice(REDACTED.as_bytes());
+        copied = span.end;
+    }
+    clean.extend_from_slice(&bytes[copied..]);
+    clean
 }
 
 /// What `text` may have been before it was escaped, each with how many more layers it may have.

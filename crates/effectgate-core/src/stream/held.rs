@@ -38,8 +38,8 @@ impl Held {
         self.first + self.events.len() as u64
     }
 
-    pub(super) fn is_over(&self, events: usize, bytes: usize) -> bool {
-        self.events.len() > events || self.bytes > bytes
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub(super) fn push(&mut self, event: StreamEvent, bytes: usize) {

@@ -111,7 +111,7 @@ pub struct StreamFilter {
 }
 
 impl StreamFilter {
-    /// `max_event` is the size of the largest event.
+    /// `max_event` is the size of the largest event, and of all that are held back.
     pub fn new(filter: Filter, mut head: Head, max_event: usize) -> Self {
         let media_type = head.headers.get("content-type").and_then(Value::as_str);
         let charset = Charset::declared(media_type.unwrap_or_default());
@@ -121,7 +121,7 @@ impl StreamFilter {
             head,
             fault: charset.as_ref().err().cloned(),
             parser: charset.ok().map(|charset| Parser::new(max_event).reading(charset)),
-            splicer: Splicer::default(),
+            splicer: Splicer::holding(max_event),
             kept: Vec::new(),
             kept_bytes: 0,
             events: 0,

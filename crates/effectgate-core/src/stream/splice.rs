@@ -20,9 +20,12 @@ use crate::shape::size;
 /// the secret is removed all the same.
 const TELLING: usize = 4;
 
-/// Beyond this many events or bytes, the oldest beginning that is held back is redacted and let go.
-const MAX_HELD: usize = 256;
+/// The least and the most that the limit on held events can be, in bytes.
+const MIN_HELD_BYTES: usize = 32 << 10;
 const MAX_HELD_BYTES: usize = 8 << 20;
+
+/// What a held event counts for besides its text.
+const EVENT_BYTES: usize = 128;
 
 /// The most strands that may end in a beginning at one time, and the size of those beginnings. To forget
 /// one would let the rest of its secret pass.
@@ -40,9 +43,10 @@ const MAX_ENDED: usize = 512;
 #[derive(Debug)]
 pub(crate) struct TooManyStrands;
 
-#[derive(Default)]
 pub(crate) struct Splicer {
     held: Held,
+    /// Beyond this many bytes, the oldest beginning that is held back is redacted and let go.
+    max_held: usize,
     tails: Tails,
     /// The newer guessed strands, and the older.
     guessed: [Tails; 2],
@@ -76,7 +80,25 @@ struct Step<'a> {
     pieces: usize,
 }
 
+impl Default for Splicer {
+    fn default() -> Self {
+        Self::holding(MAX_HELD_BYTES)
+    }
+}
+
 impl Splicer {
+    /// One that holds back events of about this many bytes.
+    pub(crate) fn holding(bytes: usize) -> Self {
+        Self {
+            held: Held::default(),
+            max_held: bytes.clamp(MIN_HELD_BYTES, MAX_HELD_BYTES),
+            tails: Tails::default(),
+            guessed: Default::default(),
+            holding: BTreeSet::new(),
+            holds: HashMap::new(),
+        }
+    }
+
     /// Takes an event that has no whole secret in a string, and gives those that may go. After an
     /// error, the event is lost and only [`Self::flush`] may follow.
     pub(crate) fn push(
@@ -89,13 +111,13 @@ impl Splicer {
         if self.is_lost() {
             return Err(TooManyStrands);
         }
-        let bytes = if self.holding.is_empty() { 0 } else { size(&event) };
+        let bytes = if self.holding.is_empty() { 0 } else { EVENT_BYTES + size(&event) };
         self.held.push(event, bytes);
         let mut ready = Vec::new();
         loop {
             let needed = self.holding.first().map_or(u64::MAX, |(event, _)| *event);
             self.held.release(needed, &mut ready);
-            if !self.held.is_over(MAX_HELD, MAX_HELD_BYTES) || !self.redact_oldest() {
+            if self.held.bytes() <= self.max_held || !self.redact_oldest() {
                 return Ok(ready);
             }
         }

@@ -28,6 +28,8 @@ pub struct TooLarge;
 pub struct Parser {
     max_event: usize,
     transcoder: Option<Transcoder>,
+    /// The charset of a line that is not UTF-8.
+    charset: Option<Charset>,
     line: Vec<u8>,
     event: RawEvent,
     has_data: bool,
@@ -43,6 +45,7 @@ impl Parser {
         Self {
             max_event,
             transcoder: None,
+            charset: None,
             line: Vec::new(),
             event: RawEvent::default(),
             has_data: false,
@@ -55,7 +58,8 @@ impl Parser {
     /// Has it read a stream that declares `charset`. The default is UTF-8.
     #[must_use]
     pub fn reading(self, charset: Option<Charset>) -> Self {
-        Self { transcoder: charset.and_then(Charset::transcoder), ..self }
+        let transcoder = charset.and_then(Charset::transcoder);
+        Self { charset: charset.filter(|_| transcoder.is_none()), transcoder, ..self }
     }
 
     /// Adds to `events` each that `bytes` complete.
@@ -94,7 +98,8 @@ impl Parser {
     }
 
     fn end_line(&mut self) -> Option<RawEvent> {
-        let mut line = &*String::from_utf8_lossy(&self.line);
+        let transcoded = self.charset.and_then(|charset| charset.transcode(&self.line));
+        let mut line = &*transcoded.unwrap_or_else(|| String::from_utf8_lossy(&self.line));
         if std::mem::take(&mut self.is_first_line) {
             line = line.strip_prefix('\u{feff}').unwrap_or(line);
         }

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use super::Filter;
 use crate::http::charset::{Charset, relabel};
+use crate::secret::redacted;
 
 /// The members that hold a file in base64, each with the member that has its media type.
 const BLOBS: [(&str, &str); 2] = [("blob", "mimeType"), ("base64", "media_type")];
@@ -17,20 +18,38 @@ pub(super) struct Clean {
 }
 
 impl Filter {
-    /// Text that has something to remove comes back in UTF-8. Any other body keeps its bytes, since it
-    /// may be a file whose checksum counts.
+    /// Text in another charset that has something to remove comes back in UTF-8. Any other body keeps the
+    /// rest of its bytes, since it may be a file.
     pub(super) fn bytes(&mut self, charset: Option<Charset>, body: &[u8]) -> Result<Clean, String> {
-        let plain = || str::from_utf8(body).ok().filter(|it| !it.contains('\0')).map(Into::into);
-        if let Some(text) = charset.map(|it| it.decode(body)).or_else(plain) {
-            self.hide_matches(&text)?;
-            self.update_scrubber();
-            let clean = self.text(&text);
-            if clean != text || text.as_bytes() == body {
-                return Ok(Clean { is_decoded: clean != text, bytes: clean.into_bytes() });
+        let transcoded = charset.and_then(|it| it.transcode(body));
+        if let Some(text) = &transcoded {
+            let clean = self.text_bytes(text.as_bytes())?;
+            if clean != text.as_bytes() {
+                return Ok(Clean { bytes: clean, is_decoded: true });
             }
         }
-        // The label may be wrong, or missing.
-        Ok(Clean { bytes: self.scrubber.bytes(body).into_owned(), is_decoded: false })
+        let bytes = if transcoded.is_none() && (charset.is_some() || !body.contains(&0)) {
+            self.text_bytes(body)?
+        } else {
+            // The label may be wrong, or missing.
+            self.scrubber.bytes(body).into_owned()
+        };
+        Ok(Clean { bytes, is_decoded: false })
+    }
+
+    /// Filters text that is UTF-8, but perhaps for some bytes, which stay as they are.
+    fn text_bytes(&mut self, text: &[u8]) -> Result<Vec<u8>, String> {
+        if !self.rules.patterns.is_empty() {
+            self.hide_matches(&legible(text))?;
+            self.update_scrubber();
+        }
+        let mut clean = self.scrubber.bytes(text).into_owned();
+        for pattern in &self.rules.patterns {
+            let matches: Vec<_> =
+                pattern.find_iter(&legible(&clean)).map(|it| it.range()).collect();
+            clean = redacted(&clean, matches);
+        }
+        Ok(clean)
     }
 
     /// Filters each file that a tool's result holds in base64, as if it were a body.
@@ -63,4 +82,14 @@ impl Filter {
         }
         Ok(())
     }
+}
+
+/// `bytes` as text of the same length. A byte that is not UTF-8 is most likely a letter, and becomes one.
+fn legible(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().map(|_| 'x'));
+    }
+    text
 }

@@ -2,6 +2,7 @@
 
 mod body;
 mod hidden;
+mod pieces;
 
 use std::borrow::Cow;
 use std::mem;
@@ -147,7 +148,10 @@ impl Filter {
                 return Ok(Read::Json(value));
             }
         }
-        let Clean { bytes, is_decoded } = self.bytes(charset, body)?;
+        let Clean { mut bytes, is_decoded } = self.bytes(charset, body)?;
+        if media_type.is_none_or(|it| it.to_ascii_lowercase().contains("json")) {
+            bytes = self.lines(&bytes)?;
+        }
         if is_decoded {
             relabel(headers, "content-type");
         }
@@ -178,7 +182,7 @@ impl Filter {
     /// Filters a whole body that is JSON.
     fn json(&mut self, value: &mut Value) -> Result<(), String> {
         self.event(value)?;
-        self.tokens(value)
+        self.pieces(value)
     }
 
     /// Filters a tool's result, which may hold files.
@@ -186,7 +190,7 @@ impl Filter {
         self.apply(value)?;
         self.blobs(value)?;
         self.scrub(value);
-        self.tokens(value)
+        self.pieces(value)
     }
 
     /// Applies the policy to a stream's event, and then removes every secret that is known by now.
@@ -244,22 +248,6 @@ impl Filter {
     /// Whether the reply itself has shown the filter anything to remove.
     pub(crate) fn has_learned(&self) -> bool {
         !self.haul.secrets.is_empty() || !self.hidden.is_empty()
-    }
-
-    /// A model's reply may list its text a second time, token by token.
-    fn tokens(&self, value: &mut Value) -> Result<(), String> {
-        match value {
-            Value::Array(items) => items.iter_mut().try_for_each(|item| self.tokens(item)),
-            Value::Object(members) => members.iter_mut().try_for_each(|(name, member)| {
-                if !name.starts_with("logprobs") {
-                    return self.tokens(member);
-                }
-                let passed = Splicer::default().pass(member.take(), true, &self.scrubber);
-                *member = passed.map_err(|_| "it has too many lists of tokens to search")?;
-                Ok(())
-            }),
-            _ => Ok(()),
-        }
     }
 
     fn is_ours(&self, text: &str) -> bool {

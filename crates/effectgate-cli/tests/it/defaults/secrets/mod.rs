@@ -138,7 +138,8 @@ fn no_client_can_join_a_credential_from_interleaved_strands() {
 
 #[test]
 fn a_stream_does_not_tell_a_right_guess_at_the_credential_from_a_wrong_one() {
-    let site = with_key();
+    let mut site = with_key();
+    site.edit_source(json!({"max_response_bytes": 32_768}));
     let gate = site.serve();
     let fate = |guess: &str| {
         // These overflow what can be held back.
@@ -149,6 +150,39 @@ fn a_stream_does_not_tell_a_right_guess_at_the_credential_from_a_wrong_one() {
     assert_eq!(fate("sk-live-4f9"), fate("sk-live-4f0"));
     assert_eq!(fate("sk-live-4f9"), json!({"t": "[redacted]"}));
     assert_eq!(fate("sk-test-4f9"), json!({"t": "sk-test-4f9"}));
+}
+
+#[test]
+fn text_that_only_begins_as_the_credential_does_outlasts_thousands_of_events() {
+    let site = with_key();
+    let pings = vec![json!({"n": 1}); 3000];
+    let all: Vec<_> = [json!({"title": "a desk-l"})].into_iter().chain(pings).collect();
+    site.shop.always(events(all.clone()));
+    assert_eq!(streamed(&site.serve()), all);
+}
+
+#[test]
+fn a_stream_of_json_lines_or_in_one_array_does_not_spell_the_credential() {
+    let site = with_key();
+    let gate = site.serve();
+    let (split, clean) = (["is sk-l", "ive-4f9", "Qz7Lm2Xw8."], ["is ", "", "[redacted]."]);
+    for (media_type, before, after) in [
+        ("application/x-ndjson", "", "\n"),
+        ("application/json", "", "\r\n"),
+        ("application/json-seq", "\u{1e}", "\n"),
+    ] {
+        let lines = |pieces: [&str; 3]| {
+            let lines = pieces.map(|it| format!("{before}{}{after}", json!({"response": it})));
+            lines.join("{ \"load\": 1.50 }\n\nnot JSON\n")
+        };
+        site.shop.always(Reply::bytes(200, media_type, lines(split)));
+        assert_eq!(read(&gate)["result"]["body"], lines(clean), "{media_type}");
+    }
+    let chunks = |pieces: [&str; 3]| {
+        json!(pieces.map(|it| json!({"candidates": [{"content": {"parts": [{"text": it}]}}]})))
+    };
+    site.shop.always(Reply::json(200, chunks(split)));
+    assert_eq!(read(&gate)["result"]["body"], chunks(clean));
 }
 
 #[test]
@@ -192,6 +226,37 @@ fn text_is_decoded_by_its_charset_before_it_is_filtered() {
     let stream = utf16(&format!("data: {json}\n\n"), u16::to_be_bytes);
     site.shop.always(Reply::bytes(200, "text/event-stream; charset=utf-16be", stream));
     assert_eq!(streamed(&gate), [clean]);
+}
+
+#[test]
+fn utf_8_is_read_as_that_under_a_sloppy_or_a_wrong_label() {
+    let site = with_key();
+    let gate = site.serve();
+    let (json, clean) = (json!({"t": format!("größe {KEY}")}), json!({"t": "größe [redacted]"}));
+    for label in ["utf8mb4", "None", "latin-1", "cp932", "ISO-8859-1", "utf-8; charset=us-ascii"] {
+        let reply = |essence: &str, body: String| {
+            site.shop.always(Reply::bytes(200, &format!("{essence}; charset={label}"), body));
+        };
+        reply("application/json", json.to_string());
+        assert_eq!(read(&gate)["result"]["body"], clean, "{label}");
+        reply("text/plain", json.to_string());
+        assert_eq!(read(&gate)["result"]["body"], clean.to_string(), "{label}");
+        reply("text/event-stream", format!("data: {json}\n\n"));
+        assert_eq!(streamed(&gate), std::slice::from_ref(&clean), "{label}");
+    }
+}
+
+#[test]
+fn text_in_an_undeclared_charset_loses_its_secrets_and_no_other_byte() {
+    let mut site = with_key();
+    site.edit_source(json!({"tools": {"getOrder": {"response": {"patterns": [r"pw=\w+"]}}}}));
+    let gate = site.serve();
+    let body = [b"gr\xf6\xdfe;", KEY.as_bytes(), b";pw=h\xe4nsel;\xe9"].concat();
+    for media_type in ["text/csv", "text/csv; charset=utf-8", "application/xml"] {
+        site.shop.always(Reply::bytes(200, media_type, body.clone()));
+        let passed = gate.client("trusted").get(ORDER).message.bytes;
+        assert_eq!(passed, b"gr\xf6\xdfe;[redacted];[redacted];\xe9", "{media_type}");
+    }
 }
 
 #[test]
