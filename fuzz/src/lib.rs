@@ -18,7 +18,9 @@ mod secret_oracle;
 mod stream_oracle;
 
 // The oracles find here what they find in core.
-use effectgate_core::{call, cassette, cost, expression, http, json, outcome, schema, stream, tool};
+use effectgate_core::{
+    call, cassette, cost, expression, http, json, outcome, schema, stream, tool,
+};
 
 mod reply {
     pub(crate) use effectgate_core::reply::*;

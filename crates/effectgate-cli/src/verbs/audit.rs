@@ -11,9 +11,9 @@ use crate::cli::{AuditVerb, Format};
 use crate::exit::{Exit, Failure};
 use crate::render;
 
-const COLUMNS: [&str; 12] = [
+const COLUMNS: [&str; 13] = [
     "position", "at", "action", "tenant", "agent", "tool", "call", "by", "why", "revision", "hash",
-    "via",
+    "via", "token",
 ];
 
 pub(super) async fn run(gate: &Visit, verb: AuditVerb) -> Result<Exit, Failure> {

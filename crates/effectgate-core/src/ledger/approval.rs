@@ -8,6 +8,7 @@ use super::batch::{Need, Part, Sealed};
 use super::call::Advance;
 use super::grant::GrantRecord;
 use super::guard::for_people_only;
+use super::people::Approvers;
 use super::record::{Event, Record};
 use super::rows::Rows;
 use super::thread::Sequel;
@@ -16,7 +17,7 @@ use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, with_hint};
 use crate::grant::{GrantId, GrantRequest};
-use crate::policy::{Asker, Quorum};
+use crate::policy::{Asker, Quorum, Rule};
 
 /// The approval of a held call.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +61,23 @@ impl Hold {
     pub fn meets(&self, quorums: &[Quorum]) -> bool {
         let names = names(&self.decided_by);
         quorums.iter().all(|quorum| quorum.is_met_by(&names))
+    }
+
+    /// Whether the approvals that it waits for could meet `quorums`, which `rules` now ask for.
+    pub fn can_meet(&self, quorums: &[Quorum], rules: &[Rule], approvers: &Approvers) -> bool {
+        let anyone = [Quorum { count: 1, from: None }];
+        let awaited = if self.quorums.is_empty() { &anyone } else { &self.quorums[..] };
+        let is_within_reach = |wanted: &Quorum| {
+            let most = awaited.iter().map(|own| own.most_among(|name| wanted.counts(name)));
+            let named = wanted.most_among(|name| awaited.iter().any(|own| own.counts(name)));
+            awaited.contains(wanted) || most.sum::<usize>().min(named) >= wanted.count
+        };
+        // Where a rule still has the quorum, the call reports a shortfall, which the operator can supply.
+        let is_still_possible = |own: &Quorum| {
+            rules.iter().any(|rule| rule.approvals.as_ref() == Some(own))
+                || own.most_among(|name| approvers.has(name)) == own.count
+        };
+        quorums.iter().all(is_within_reach) && awaited.iter().all(is_still_possible)
     }
 
     /// The approvers whom its rules name.

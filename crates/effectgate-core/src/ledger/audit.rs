@@ -34,6 +34,9 @@ pub struct AuditEntry {
     /// How that person's decision came.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub via: Option<Via>,
+    /// The id of the issued token that the decision came with. Several tokens may have one name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
     /// On what grounds.
     pub why: Option<String>,
     /// The revision of the configuration that was active.
@@ -71,6 +74,7 @@ impl AuditEntry {
             tool: None,
             call: None,
             via: None,
+            token: None,
             by,
             why,
             revision: None,

@@ -12,7 +12,7 @@ use super::Command;
 use super::actor::Actor;
 use super::audit::{Action, AuditEntry};
 use super::batch::Need;
-use super::people::{Person, is_same_name};
+use super::people::is_same_name;
 use super::rows::Rows;
 use super::time::after;
 use super::vote::Decider;
@@ -292,9 +292,10 @@ impl Command for ConfirmToken {
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         let (directory, by) = (rows.directory(), self.by.actor.name());
         let mut issued = directory.issued(&self.tenant, &self.id)?;
-        let (token, person) =
-            (&mut issued.token, Person::of(by, directory.token_of(&self.by, now)?));
-        if let Some(maker) = token.counts_as.iter().find(|maker| person.may_be(maker)) {
+        let token = &mut issued.token;
+        let roster = self.by.approvers.roster(directory, now);
+        let person = roster.holder(by, directory.token_of(&self.by, now)?);
+        if let Some(maker) = roster.makers(token).find(|maker| person.may_be(maker)) {
             return Err(with_hint(
                 Code::Denied,
                 format!("both you and this token count as `{maker}`, so you cannot confirm it"),

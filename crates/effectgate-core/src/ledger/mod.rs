@@ -76,8 +76,8 @@ pub use self::outline::{Edit, EditKind, EntryKind, Outline, OutlineEntry};
 pub use self::people::{Approvers, Roster, is_same_name};
 pub use self::pin::{AcceptChange, Change, Pin, Pins, ServerId, Survey, not_withheld};
 pub use self::plan::{
-    DecidePlan, PlanDecision, PlanRecord, PlannedCall, Proceed, RecognisePlan, Step, SubmitPlan,
-    Terms,
+    DecidePlan, PlanDecision, PlanQuorums, PlanRecord, PlannedCall, Proceed, RecognisePlan, Step,
+    SubmitPlan, Terms,
 };
 pub use self::record::{Event, Fence, Record};
 pub use self::recount::{Approved, Recount};

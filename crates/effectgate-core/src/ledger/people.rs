@@ -32,6 +32,11 @@ impl Approvers {
         Roster { approvers: self, directory, now, is_active: true }
     }
 
+    /// Whether `name` is the operator, or a configured approver of the tenant.
+    pub(super) fn has(&self, name: &str) -> bool {
+        name == Actor::Operator.name() || self.configured.get(name) == Some(&self.tenant)
+    }
+
     pub(super) fn need(&self) -> Need {
         Need::Tokens(self.tenant.clone())
     }
@@ -70,10 +75,10 @@ impl Roster<'_> {
         let (count, tenant) = (quorum.count, &self.approvers.tenant);
         if let Some(names) = &quorum.from {
             let can_approve = |name: &&String| {
-                self.is_configured(name) || self.tokens().any(|token| token.name == **name)
+                self.approvers.has(name) || self.tokens().any(|token| token.name == **name)
             };
             let (present, absent): (Vec<_>, Vec<_>) = names.iter().partition(can_approve);
-            let people = headcount(present.into_iter().map(|name| Person::of(name, None)));
+            let people = headcount(present.into_iter().map(|name| self.holder(name, None)));
             let absent: String = absent.iter().map(|name| format!(" `{name}` cannot.")).collect();
             return (people < count).then(|| {
                 format!(
@@ -87,10 +92,10 @@ impl Roster<'_> {
         // The operator is the usual approver where one will do, but no stand-in for a missing colleague.
         let operator = Actor::Operator.name();
         let has_operator = count == 1 || votes.iter().any(|vote| vote.by == operator);
-        let configured = self.approvers.configured.keys().filter(|name| self.is_configured(name));
+        let configured = self.approvers.configured.keys().filter(|name| self.approvers.has(name));
         let named = configured.map(String::as_str).chain(has_operator.then_some(operator));
-        let holders = self.tokens().map(|token| Person::of(&token.name, Some(token)));
-        let people = headcount(named.map(|name| Person::of(name, None)).chain(holders));
+        let holders = self.tokens().map(|token| self.holder(&token.name, Some(token)));
+        let people = headcount(named.map(|name| self.holder(name, None)).chain(holders));
         if people >= count {
             return None;
         }
@@ -113,17 +118,36 @@ impl Roster<'_> {
     pub(super) fn person(&self, vote: &Vote) -> Option<Person> {
         if let Some(id) = &vote.token {
             let token = &self.directory.tokens.get(id)?.token;
-            return self.may_approve(token).then(|| Person::of(&token.name, Some(token)));
+            return self.may_approve(token).then(|| self.holder(&token.name, Some(token)));
         }
         // Format 1 recorded only the name, which any token that no admin has made since may be behind.
         let has_token = || self.tokens().any(|it| it.name == vote.by && it.made_by.is_none());
-        (!self.is_active || self.is_configured(&vote.by) || (vote.via.is_none() && has_token()))
-            .then(|| Person::of(&vote.by, None))
+        (!self.is_active || self.approvers.has(&vote.by) || (vote.via.is_none() && has_token()))
+            .then(|| self.holder(&vote.by, None))
     }
 
-    fn is_configured(&self, name: &str) -> bool {
-        let Approvers { tenant, configured, .. } = self.approvers;
-        name == Actor::Operator.name() || configured.get(name) == Some(tenant)
+    /// Everyone who may be acting as `name`, with `token` if that was issued.
+    pub(super) fn holder(&self, name: &str, token: Option<&Token>) -> Person {
+        let makers = token.into_iter().flat_map(|token| self.makers(token)).map(String::as_str);
+        Person(makers.chain([name]).map(str::to_lowercase).collect())
+    }
+
+    /// The admins who may have the secret of `token`. One who has left the configuration may only have
+    /// been renamed, and so may be any approver in it.
+    pub(super) fn makers<'a>(&'a self, token: &'a Token) -> impl Iterator<Item = &'a String> {
+        let configured = &self.approvers.configured;
+        let had_a_token = |maker: &str| {
+            let mut all = self.directory.tokens.values().map(|issued| &issued.token);
+            all.any(|it| {
+                it.name == maker
+                    && it.role == Role::Admin
+                    && it.tenant == token.tenant
+                    && it.created_at <= token.created_at
+            })
+        };
+        let is_unknown = |maker: &String| !configured.contains_key(maker) && !had_a_token(maker);
+        let suspects = token.counts_as.iter().any(is_unknown).then(|| configured.keys());
+        token.counts_as.iter().chain(suspects.into_iter().flatten())
     }
 
     fn tokens(&self) -> impl Iterator<Item = &Token> {
@@ -155,11 +179,6 @@ pub fn is_same_name(one: &str, other: &str) -> bool {
 pub(super) struct Person(BTreeSet<String>);
 
 impl Person {
-    pub(super) fn of(name: &str, token: Option<&Token>) -> Self {
-        let makers = token.into_iter().flat_map(|token| &token.counts_as).map(String::as_str);
-        Self(makers.chain([name]).map(str::to_lowercase).collect())
-    }
-
     /// A name that both may go by.
     pub(super) fn shared_name<'a>(&'a self, other: &'a Self) -> Option<&'a String> {
         self.0.intersection(&other.0).next()

@@ -77,6 +77,18 @@ impl Record {
         self.hold.as_ref().map_or(&[], |hold| &hold.decided_by)
     }
 
+    /// The call as a [`Recount`] with `roster` would leave it.
+    #[must_use]
+    pub fn recounted(mut self, roster: Roster<'_>) -> Self {
+        if let Some(hold) = &mut self.hold
+            && !take_void(&mut hold.decided_by, roster).is_empty()
+            && !are_enough(&hold.decided_by, &hold.quorums)
+        {
+            self.state = State::Pending;
+        }
+        self
+    }
+
     pub(super) fn is_unsent(&self) -> bool {
         matches!(self.state, State::Pending | State::Ready)
     }

@@ -123,6 +123,11 @@ pub(super) fn endorse(
     for earlier in &*votes {
         match roster.person(earlier).and_then(|other| other.shared_name(&person).cloned()) {
             None => kept.push(earlier.clone()),
+            Some(_) if earlier.by == *name && earlier.token != vote.token => {
+                let message = format!("another token of `{name}` has approved it already");
+                let hint = "It waits for another person. If that token is not yours, reject the call and tell the operator.";
+                return Err(with_hint(Code::AlreadyDecided, message, hint));
+            }
             Some(_) if earlier.by == *name => {
                 let (message, hint) =
                     ("you have approved it already", "It waits for another approver.");

@@ -57,6 +57,12 @@ impl Quorum {
         self.from.as_ref().is_none_or(|names| names.iter().any(|name| name == approver))
     }
 
+    /// How many of its approvals can come from the approvers that `includes` selects.
+    pub(crate) fn most_among(&self, includes: impl Fn(&str) -> bool) -> usize {
+        let named = self.from.as_ref().map(|names| names.iter().filter(|it| includes(it)).count());
+        named.map_or(self.count, |named| named.min(self.count))
+    }
+
     pub(crate) fn is_met_by(&self, approvers: &[String]) -> bool {
         approvers.iter().filter(|name| self.counts(name)).count() >= self.count
     }

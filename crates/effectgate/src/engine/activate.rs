@@ -87,13 +87,13 @@ impl Engine {
             }
         }
         // Rust tools are no part of the revision, so they may have changed while it has not.
-        if (!settings.reviewed || !self.setup.rust_tools.is_empty())
-            && self.review_unsent(&revision, Filter::default()).await
-        {
-            // A running gate tries again, and no claim rests on it.
-            let _ = self.recount(None).await;
-            // If this is lost, the next start only reviews them again.
-            let _ = self.store.execute(Reviewed(revision.digest)).await;
+        if !settings.reviewed || !self.setup.rust_tools.is_empty() {
+            // First, so that a call whose approver has gone waits again and is not cancelled.
+            let is_recounted = self.recount(None).await.is_ok();
+            if self.review_unsent(&revision, Filter::default()).await && is_recounted {
+                // If this is lost, the next start only reviews them again.
+                let _ = self.store.execute(Reviewed(revision.digest)).await;
+            }
         }
         Ok(revision.digest == digest)
     }

@@ -226,6 +226,7 @@ pub(super) fn audit_entry(draft: &Draft, action: Action) -> AuditEntry {
         tool: Some(draft.tool.clone()),
         call: None,
         via: None,
+        token: None,
         by: Some(draft.intent.agent.clone()),
         why: Some(draft.grounds.clone()),
         revision: Some(draft.revision),

@@ -33,6 +33,7 @@ impl Engine {
             call: Some(id),
             by: None,
             via: None,
+            token: None,
             why: Some(why.to_owned()),
             revision: Some(revision.digest),
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use effectgate_core::call::State;
 use effectgate_core::error::Error;
-use effectgate_core::ledger::{Hold, Record, Tie, Void};
+use effectgate_core::ledger::{Hold, PlanQuorums, Record, Tie, Void};
 use effectgate_core::policy::{self, Agent, Case, Charge};
 use effectgate_load::metered;
 use effectgate_store::{Filter, Input};
@@ -80,7 +80,10 @@ impl Engine {
             if page.is_empty() {
                 return Ok(found);
             }
+            let contact = self.refresh().await;
             for record in page {
+                let approvers = revision.approvers_of(&record.tenant);
+                let record = record.recounted(approvers.roster(&contact.directory, contact.time));
                 // As in a review, a call that cannot be read must not stand in the way of a new policy.
                 match self.rebuild_stored(revision, &record).await {
                     Ok(Some(Err(reason))) => {
@@ -116,7 +119,8 @@ impl Engine {
     }
 }
 
-/// Pages through the pending calls that a filter finds, and then through the approved ones.
+/// Pages through the pending calls that a filter finds, and then through the approved ones. A step of a
+/// plan comes with the plan's quorums.
 struct Unsent(Filter);
 
 impl Unsent {
@@ -133,6 +137,11 @@ impl Unsent {
             page = engine.store.list(filter.clone(), REVIEW_PAGE).await?;
         }
         filter.before = page.last().map(|last| last.id).or(filter.before);
+        for record in &mut page {
+            if let (Some(step), Some(hold)) = (&record.step, &mut record.hold) {
+                hold.quorums = engine.store.query(PlanQuorums(step.place.id)).await?;
+            }
+        }
         Ok(page)
     }
 }
@@ -171,8 +180,12 @@ fn rebuild(
     if ruling.check(agent, &tool.policy, record.run.and_then(|tie| tie.ceiling)).is_err() {
         return Err("the call is now denied");
     }
-    let lacks_approvers = |hold: &Hold| !hold.meets(&ruling.conditions.quorums);
-    if record.state == State::Ready && record.hold.as_ref().is_some_and(lacks_approvers) {
+    let quorums = &ruling.conditions.quorums;
+    let has_approvers = |hold: &Hold| match record.state {
+        State::Ready => hold.meets(quorums),
+        _ => hold.can_meet(quorums, &revision.rules, &revision.approvers_of(&record.tenant)),
+    };
+    if !record.hold.as_ref().is_none_or(has_approvers) {
         return Err("the call now needs other approvers than it was held for");
     }
     // One that was handed over has paid already, and one that continues another has been paid for by that.

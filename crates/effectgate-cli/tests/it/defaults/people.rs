@@ -33,7 +33,7 @@ struct Holder {
 impl Holder {
     #[track_caller]
     fn of(gate: &Server, issued: &Value) -> Self {
-        let [id, secret] = ["id", "token"].map(|it| issued[it].as_str().expect(it).to_owned());
+        let [id, secret] = ["id", "token"].map(|it| issued[it].as_str().unwrap().to_owned());
         Self { id, client: bearer(gate, &secret), secret }
     }
 

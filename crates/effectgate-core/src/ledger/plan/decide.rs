@@ -14,6 +14,7 @@ use crate::ledger::time::after;
 use crate::ledger::vote::{are_enough, endorse};
 use crate::ledger::{Action, Advance, Approvers, Command, Decider, Event, Need, Record, Rows};
 use crate::plan::{PlanId, PlanState, no_such_plan};
+use crate::policy::Quorum;
 
 /// Approves, rejects or cancels a plan, and with it each of its unsent calls.
 #[derive(Clone, Debug)]
@@ -149,6 +150,22 @@ impl DecidePlan {
             rows.put(call);
         }
         Ok(())
+    }
+}
+
+/// Reads the quorums of a plan, which stand for those of its steps.
+#[derive(Clone, Copy, Debug)]
+pub struct PlanQuorums(pub PlanId);
+
+impl Command for PlanQuorums {
+    type Reply = Vec<Quorum>;
+
+    fn needs(&self) -> Vec<Need> {
+        vec![Need::Plan { id: self.0, steps: 1 }]
+    }
+
+    fn decide(&self, rows: &mut Rows, _: Timestamp) -> Self::Reply {
+        rows.plan(self.0).map(|plan| plan.quorums).unwrap_or_default()
     }
 }
 

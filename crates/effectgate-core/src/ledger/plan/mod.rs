@@ -8,7 +8,7 @@ mod submit;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::decide::{DecidePlan, PlanDecision};
+pub use self::decide::{DecidePlan, PlanDecision, PlanQuorums};
 pub use self::proceed::Proceed;
 pub use self::submit::{PlannedCall, RecognisePlan, SubmitPlan};
 use super::actor::Actor;

@@ -360,6 +360,7 @@ impl Rows {
         for entry in &mut self.changes.audit[first..] {
             if entry.by.as_deref() == Some(by.actor.name()) {
                 entry.via = by.via;
+                entry.token.clone_from(&by.token);
             }
         }
         result
@@ -398,6 +399,7 @@ impl Rows {
             call: Some(record.id),
             by: by.map(str::to_owned),
             via: None,
+            token: None,
             why: why.map(str::to_owned),
             revision: None,
         });

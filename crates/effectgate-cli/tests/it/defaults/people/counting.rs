@@ -112,6 +112,43 @@ fn an_admins_token_does_not_become_an_approver_who_is_configured_later() {
 }
 
 #[test]
+fn an_admin_who_is_renamed_is_still_one_person_with_their_tokens() {
+    let mut site = Site::new();
+    require(&mut site, json!({"count": 2}));
+    configure_admin(&mut site, "before");
+    let gate = site.serve();
+    let own = Holder::made_by(&gate.client("before"), &gate, "approver", "dana");
+    configure_admin(&mut site, "after");
+    site.edit(json!({"approvers": {"before": null}}));
+    let gate = site.revise(gate);
+    let renamed = gate.client("after");
+    Holder::made_by(&renamed, &gate, "admin", "before");
+
+    let held = gate.client("support").call(REFUND, refund(100)).held();
+    renamed.approve(&held).held();
+    own.at(&gate).approve(&held).refused(409, "already_decided");
+    renamed.post(&own.route("confirm"), "{}").refused(403, "denied");
+    assert_eq!(site.shop.connections(), 0);
+
+    site.cli(&format!("token confirm {}", own.id)).exits(0);
+    own.at(&gate).approve(&held);
+    renamed.outcome(held.id()).succeeded();
+}
+
+#[test]
+fn an_approval_under_a_borrowed_name_is_traced_to_its_token() {
+    let mut site = Site::new();
+    require(&mut site, json!({"count": 2}));
+    let gate = site.serve();
+    let pat = Holder::from_operator(&site, &gate, "approver pat");
+    let borrowed = Holder::made_by(&gate.client("ops"), &gate, "approver", "pat");
+    let held = gate.client("support").call(REFUND, refund(100)).held();
+    borrowed.approve(&held).held();
+    pat.approve(&held).refused(409, "already_decided").saying("another token of `pat`");
+    assert_eq!(audited(&site, "endorsed")[0]["token"], borrowed.id);
+}
+
+#[test]
 fn an_admin_whom_a_rule_names_takes_the_place_of_their_own_token() {
     let mut site = Site::new();
     configure_admin(&mut site, "finance");

@@ -167,6 +167,67 @@ fn an_approver_who_leaves_the_configuration_takes_approvals_and_grants_along(mut
     assert_eq!(amounts(&site), [1]);
 }
 
+#[test]
+fn an_approved_call_waits_again_when_its_approver_leaves_a_rules_names() {
+    let mut site = Site::new();
+    configure_admin(&mut site, "leaver");
+    require(&mut site, json!({"from": ["ops", "leaver"]}));
+    let (gate, latch) = (site.serve(), site.shop.stall());
+    let [first, held] = [1, 100].map(|it| gate.client("support").call(REFUND, refund(it)).held());
+    gate.client("ops").approve(&first);
+    site.shop.await_count(1);
+    gate.client("leaver").approve(&held).is("ready", "not_sent");
+    gate.kill();
+    latch.open();
+
+    require(&mut site, json!({"from": ["ops"]}));
+    site.edit(json!({"approvers": {"leaver": null}}));
+    let activated = site.cli("--json activate --yes").exits(0).json();
+    assert_eq!(activated["cancelled"], json!([]));
+    let gate = site.serve();
+    let ops = gate.client("ops");
+    ops.show(held.id()).held();
+    ops.approve(&held);
+    ops.outcome(held.id()).succeeded();
+}
+
+#[test]
+fn a_held_call_is_cancelled_at_once_if_the_new_rules_leave_no_way_to_approve_it() {
+    let two_of = |names: [&str; 2]| json!({"count": 2, "from": names});
+    for (before, after, is_cancelled) in [
+        (json!({"from": ["leaver"]}), json!({"from": ["ops"]}), true),
+        (json!({"from": ["finance"]}), json!({"from": ["ops"]}), true),
+        (two_of(["ops", "leaver"]), two_of(["ops", "finance"]), true),
+        (two_of(["ops", "leaver"]), json!({"from": ["ops"]}), true),
+        (json!({"count": 1}), json!({"count": 2}), true),
+        (json!({"count": 2}), two_of(["ops", "finance"]), false),
+        (two_of(["ops", "finance"]), json!({"from": ["ops"]}), false),
+    ] {
+        let mut site = Site::new();
+        for name in ["leaver", "finance"] {
+            configure_admin(&mut site, name);
+        }
+        require(&mut site, before.clone());
+        let gate = site.serve();
+        let held = gate.client("support").call(REFUND, refund(100)).held();
+        let plan = submit(&gate, &refunds([101], json!({})));
+        require(&mut site, after.clone());
+        site.edit(json!({"approvers": {"leaver": null}}));
+        let gate = site.revise(gate);
+        let ops = gate.client("ops");
+        if is_cancelled {
+            ops.show(held.id()).is("cancelled", "not_sent").saying("approvers");
+            ops.plan(&plan).plan_is("cancelled");
+        } else {
+            ops.plan(&plan).plan_is("pending");
+            ops.approve(&held).held();
+            gate.client("finance").approve(&held);
+            ops.outcome(held.id()).succeeded();
+        }
+        assert_eq!(site.shop.count(), usize::from(!is_cancelled), "{before} to {after}");
+    }
+}
+
 fn approvals_that_have_only_a_name_count_while_a_token_has_that_name(mut site: Site, sql: Sql<'_>) {
     require(&mut site, json!({"count": 2}));
     let gate = site.serve();

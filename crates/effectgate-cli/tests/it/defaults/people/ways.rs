@@ -17,7 +17,8 @@ fn an_approval_says_how_it_came_in_the_call_and_in_the_audit_log(site: Site) {
     let gate = site.serve();
     let (ops, browser) = (gate.client("ops"), signed_in(&gate, json!({"token": token("ops")})));
     let approve = |held: &Answer| format!("approve {} --yes", held.id());
-    let approvals: [(&str, &dyn Fn(&Answer)); 5] = [
+    type Approve<'a> = &'a dyn Fn(&Answer);
+    let approvals: [(&str, Approve<'_>); 5] = [
         ("rest", &|held| drop(ops.approve(held))),
         ("console", &|held| drop(browser.approve(held))),
         ("console", &|held| drop(browser.with("effectgate-via", "terminal").approve(held))),
