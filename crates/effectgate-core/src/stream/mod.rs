@@ -6,6 +6,7 @@ mod oracle;
 mod splice;
 mod sse;
 mod strand;
+mod tails;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

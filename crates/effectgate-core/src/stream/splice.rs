@@ -4,7 +4,6 @@
 //! of a secret, and hold their events back until the next piece tells.
 
 use std::collections::{BTreeSet, HashMap};
-use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,6 +12,7 @@ use serde_json::Value;
 use super::StreamEvent;
 use super::held::{Held, Part};
 use super::strand::{self, Kind, Piece, Strand, Visitor};
+use super::tails::{Tail, Tails};
 use crate::secret::Scrubber;
 use crate::shape::size;
 
@@ -27,15 +27,6 @@ const MAX_HELD_BYTES: usize = 8 << 20;
 /// What a held event counts for besides its text.
 const EVENT_BYTES: usize = 128;
 
-/// The most strands that may end in a beginning at one time, and the size of those beginnings. To forget
-/// one would let the rest of its secret pass.
-const MAX_STRANDS: usize = 250_000;
-const MAX_STRAND_BYTES: usize = 32 << 20;
-
-/// Most guessed strands never get a second piece, so only the latest are followed: between this many
-/// and twice as many.
-const MAX_GUESSED: usize = 4096;
-
 /// How many of the strands that hold events back are checked when the stream says that something has ended.
 const MAX_ENDED: usize = 512;
 
@@ -48,29 +39,10 @@ pub(crate) struct Splicer {
     /// Beyond this many bytes, the oldest beginning that is held back is redacted and let go.
     max_held: usize,
     tails: Tails,
-    /// The newer guessed strands, and the older.
-    guessed: [Tails; 2],
     /// The strands that hold events back, each after the number of the first of those.
     holding: BTreeSet<(u64, u64)>,
     /// Their tails, by their keys.
     holds: HashMap<u64, (Kind, Arc<Tail>)>,
-}
-
-/// By the key of their strand.
-#[derive(Default)]
-struct Tails {
-    by_key: HashMap<u64, Arc<Tail>>,
-    bytes: usize,
-}
-
-/// The end of a strand, which a secret begins with. Strands that end in the same pieces share one.
-struct Tail {
-    bytes: Vec<u8>,
-    /// Where those came from, oldest first.
-    parts: Vec<Part>,
-    is_telling: bool,
-    /// The indexes of the last piece, if it is telling.
-    indexes: Vec<u64>,
 }
 
 /// One event on its way through the splicer.
@@ -93,7 +65,6 @@ impl Splicer {
             held: Held::default(),
             max_held: bytes.clamp(MIN_HELD_BYTES, MAX_HELD_BYTES),
             tails: Tails::default(),
-            guessed: Default::default(),
             holding: BTreeSet::new(),
             holds: HashMap::new(),
         }
@@ -108,7 +79,7 @@ impl Splicer {
     ) -> Result<Vec<StreamEvent>, TooManyStrands> {
         let mut step = Step { splicer: self, scrubber, pieces: 0 };
         strand::walk(event.event.as_deref(), &event.data, &mut step);
-        if self.is_lost() {
+        if self.tails.is_lost() {
             return Err(TooManyStrands);
         }
         let bytes = if self.holding.is_empty() { 0 } else { EVENT_BYTES + size(&event) };
@@ -143,10 +114,6 @@ impl Splicer {
         Ok(ready.pop().map(|event| event.data).unwrap_or_default())
     }
 
-    fn is_lost(&self) -> bool {
-        self.tails.by_key.len() > MAX_STRANDS || self.tails.bytes > MAX_STRAND_BYTES
-    }
-
     /// Says whether anything was held back. The strand is still followed.
     fn redact_oldest(&mut self) -> bool {
         let oldest = self.holding.first().map(|(_, key)| *key);
@@ -160,30 +127,20 @@ impl Splicer {
         Some(tail)
     }
 
-    fn take(&mut self, Strand { key, kind }: Strand) -> Option<Arc<Tail>> {
-        // A guessed strand may hold events back though it has been forgotten.
+    fn take(&mut self, strand: Strand) -> Option<Arc<Tail>> {
+        // A strand may hold events back though it has been forgotten.
         if !self.holds.is_empty() {
-            self.let_go(key);
+            self.let_go(strand.key);
         }
-        match kind {
-            Kind::Guessed => self.guessed.iter_mut().find_map(|tails| tails.take(key)),
-            Kind::Place | Kind::Indexed => self.tails.take(key),
-        }
+        self.tails.take(strand)
     }
 
-    fn put(&mut self, Strand { key, kind }: Strand, tail: &Arc<Tail>, may_hold: bool) {
+    fn put(&mut self, strand: Strand, tail: &Arc<Tail>, may_hold: bool) {
         if may_hold && tail.is_telling {
-            self.holding.insert((tail.first_event(), key));
-            self.holds.insert(key, (kind, Arc::clone(tail)));
+            self.holding.insert((tail.first_event(), strand.key));
+            self.holds.insert(strand.key, (strand.kind, Arc::clone(tail)));
         }
-        if kind != Kind::Guessed {
-            return self.tails.put(key, tail);
-        }
-        let [newer, _] = &mut self.guessed;
-        newer.put(key, tail);
-        if newer.by_key.len() >= MAX_GUESSED || newer.bytes > MAX_HELD_BYTES {
-            self.guessed = [Tails::default(), mem::take(newer)];
-        }
+        self.tails.put(strand, tail);
     }
 }
 
@@ -192,7 +149,7 @@ impl Visitor for Step<'_> {
         let (event, range) = (self.splicer.held.next(), 0..piece.bytes.len());
         let part = Part { event, piece: self.pieces, range };
         self.pieces += 1;
-        if piece.bytes.is_empty() || self.splicer.is_lost() {
+        if piece.bytes.is_empty() || self.splicer.tails.is_lost() {
             return;
         }
         if !piece.is_text {
@@ -262,23 +219,6 @@ impl Step<'_> {
             is_telling,
             indexes: if is_telling { piece.indexes().to_vec() } else { Vec::new() },
         }))
-    }
-}
-
-impl Tails {
-    fn take(&mut self, key: u64) -> Option<Arc<Tail>> {
-        self.by_key.remove(&key).inspect(|tail| self.bytes -= tail.bytes.len())
-    }
-
-    fn put(&mut self, key: u64, tail: &Arc<Tail>) {
-        self.bytes += tail.bytes.len();
-        self.by_key.insert(key, Arc::clone(tail));
-    }
-}
-
-impl Tail {
-    fn first_event(&self) -> u64 {
-        self.parts.first().map_or(0, |part| part.event)
     }
 }
 

@@ -23,6 +23,8 @@ const MAX_POSITION: usize = 128;
 pub(super) struct Strand {
     pub(super) key: u64,
     pub(super) kind: Kind,
+    /// The greatest of the indexes that tell it from others, or zero.
+    pub(super) rank: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,6 +41,8 @@ pub(super) enum Kind {
 pub(super) struct Piece<'a> {
     pub(super) bytes: &'a [u8],
     pub(super) is_text: bool,
+    /// Whether it is itself an index, and so the same in all of a strand that has that index.
+    is_index: bool,
     place: Place,
     labels: &'a Labels,
 }
@@ -63,6 +67,8 @@ struct Place {
     is_far_down_a_list: bool,
     /// The indexes of the objects around it. A zero is left out, as Protocol Buffers leave it out.
     indexes: u64,
+    /// The greatest of those that are numbers.
+    rank: u64,
     /// The type of the event, and the `type` in its data.
     types: u64,
     depth: usize,
@@ -93,12 +99,14 @@ impl Piece<'_> {
             Some((Kind::Indexed, [last_name, indexes, 0])),
         ];
         let known = ways.into_iter().zip(1..).filter_map(|(way, number)| {
-            way.map(|(kind, parts)| Strand { key: parts.into_iter().fold(number, mix), kind })
+            let (kind, parts) = way.filter(|(kind, _)| *kind == Kind::Place || !self.is_index)?;
+            let rank = if kind == Kind::Indexed { self.place.rank } else { 0 };
+            Some(Strand { key: parts.into_iter().fold(number, mix), kind, rank })
         });
         let others = self.labels.others.iter().rev().take(MAX_GUESSES);
-        let guessed = others
-            .filter(move |(name, _)| *name != last_name)
-            .map(move |(_, label)| Strand { key: mix(names, *label), kind: Kind::Guessed });
+        let guessed = others.filter(move |(name, _)| *name != last_name).map(move |(_, label)| {
+            Strand { key: mix(names, *label), kind: Kind::Guessed, rank: 0 }
+        });
         known.chain(guessed)
     }
 
@@ -127,7 +135,9 @@ pub(super) fn piece_of<'v>(name: &str, value: &'v Value) -> Option<Cow<'v, [u8]>
 
 fn walk_at(place: Place, name: &str, value: &Value, labels: &mut Labels, to: &mut impl Visitor) {
     if let Some(bytes) = piece_of(name, value) {
-        return to.piece(&Piece { bytes: &bytes, is_text: value.is_string(), place, labels });
+        let is_text = value.is_string();
+        let is_index = is_index(name) && bytes.len() <= MAX_LABEL;
+        return to.piece(&Piece { bytes: &bytes, is_text, is_index, place, labels });
     }
     match value {
         Value::Array(items) => {
@@ -176,6 +186,8 @@ impl Labels {
             if is_index(name) {
                 self.indexes.push(label);
                 place.indexes = place.indexes.wrapping_add(if *value == 0 { 0 } else { label });
+                let number = value.as_u64().or_else(|| value.as_str()?.parse().ok());
+                place.rank = place.rank.max(number.unwrap_or_default());
             } else if name == "type" && place.depth == 1 {
                 place.types = place.types.wrapping_add(label);
             }

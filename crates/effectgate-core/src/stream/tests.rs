@@ -99,8 +99,30 @@ fn a_stream_with_too_many_strands_is_ended_and_none_is_forgotten() {
     let (mut crowded, mut flooded) = (filter(), filter());
     (0..10_000).for_each(|index| drop(choice(&mut crowded, index, "tk", None).unwrap()));
     assert_eq!(choice(&mut crowded, 0, &KEY[2..], None).unwrap(), "[redacted]");
-    let end = (0..70_000).find_map(|index| choice(&mut flooded, index, "tk", None).err());
+    let end = (0..70_000).find_map(|item| {
+        let event = format!("data: {}\n\n", json!({"item_id": format!("i{item}"), "delta": "tk"}));
+        flooded.push(event.as_bytes(), &mut Vec::new()).err()
+    });
     assert_eq!(end, Some(StreamEnd::TooLarge));
+}
+
+#[test]
+fn a_stream_whose_index_counts_events_goes_on_until_a_forgotten_one_returns() {
+    let filter = &mut filter();
+    (0..70_000).for_each(|index| assert_eq!(choice(filter, index, "tk", None).unwrap(), "tk"));
+    for followed in [0, 69_000] {
+        assert_eq!(choice(filter, followed, &KEY[2..], None).unwrap(), "[redacted]");
+    }
+    assert_eq!(choice(filter, 30_000, &KEY[2..], None), Err(StreamEnd::TooLarge));
+}
+
+#[test]
+fn an_index_that_looks_like_a_beginning_waits_only_for_the_next_event() {
+    let (mut filter, mut ready) = (filter(), Vec::new());
+    // The secret begins with 746b in hexadecimal.
+    let events = b"data: {\"item_id\": \"i_746b\"}\n\ndata: {\"item_id\": \"i 2\"}\n\n";
+    filter.push(events, &mut ready).unwrap();
+    assert_eq!(Vec::from_iter(ready.iter().map(|it| &it.data["item_id"])), ["i_746b", "i 2"]);
 }
 
 #[test]

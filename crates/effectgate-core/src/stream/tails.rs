@@ -1,0 +1,114 @@
+//! The strands that end in a possible beginning of a secret, in bounded memory.
+//!
+//! To forget a strand and then meet it again would let the rest of its secret pass. So the stream is
+//! lost, and must end, where that could happen to a strand that is more than a guess.
+
+use std::collections::HashMap;
+use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::held::Part;
+use super::strand::{Kind, Strand};
+
+/// The most strands that may end in a beginning at one time, and the size of those beginnings.
+const MAX_STRANDS: usize = 250_000;
+const MAX_STRAND_BYTES: usize = 32 << 20;
+
+/// An index may count events, so that no strand gets a second piece. At the limit, all are forgotten
+/// but those whose index is this near to zero or to the latest.
+const NEAR: u64 = 1024;
+
+/// Most guessed strands never get a second piece, so only the latest are followed: between this many
+/// and twice as many.
+const MAX_GUESSED: usize = 4096;
+const MAX_GUESSED_BYTES: usize = 8 << 20;
+
+/// The end of a strand, which a secret begins with. Strands that end in the same pieces share one.
+pub(super) struct Tail {
+    pub(super) bytes: Vec<u8>,
+    /// Where those came from, oldest first.
+    pub(super) parts: Vec<Part>,
+    pub(super) is_telling: bool,
+    /// The indexes of the last piece, if it is telling.
+    pub(super) indexes: Vec<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Tails {
+    known: Table,
+    /// The newer guessed strands, and the older.
+    guessed: [Table; 2],
+    /// The ranks of the known strands that have been forgotten.
+    forgotten: Range<u64>,
+    is_lost: bool,
+}
+
+#[derive(Default)]
+struct Table {
+    /// Each after its strand's rank.
+    by_key: HashMap<u64, (u64, Arc<Tail>)>,
+    bytes: usize,
+}
+
+impl Tail {
+    pub(super) fn first_event(&self) -> u64 {
+        self.parts.first().map_or(0, |part| part.event)
+    }
+}
+
+impl Tails {
+    pub(super) fn is_lost(&self) -> bool {
+        self.is_lost
+    }
+
+    pub(super) fn take(&mut self, Strand { key, kind, rank }: Strand) -> Option<Arc<Tail>> {
+        self.is_lost |= self.forgotten.contains(&rank);
+        match kind {
+            Kind::Guessed => self.guessed.iter_mut().find_map(|table| table.take(key)),
+            Kind::Place | Kind::Indexed => self.known.take(key),
+        }
+    }
+
+    pub(super) fn put(&mut self, strand: Strand, tail: &Arc<Tail>) {
+        if strand.kind == Kind::Guessed {
+            let [newer, _] = &mut self.guessed;
+            newer.put(strand, tail);
+            if newer.exceeds(MAX_GUESSED, MAX_GUESSED_BYTES) {
+                self.guessed = [Table::default(), mem::take(newer)];
+            }
+        } else {
+            self.known.put(strand, tail);
+            if !self.is_lost && self.known.exceeds(MAX_STRANDS, MAX_STRAND_BYTES) {
+                self.forget_the_counted();
+            }
+        }
+    }
+
+    fn forget_the_counted(&mut self) {
+        let Table { by_key, bytes } = &mut self.known;
+        let latest = by_key.values().map(|(rank, _)| *rank).max().unwrap_or_default();
+        self.forgotten = NEAR..latest.saturating_sub(NEAR).max(self.forgotten.end);
+        by_key.retain(|_, (rank, _)| !self.forgotten.contains(rank));
+        *bytes = by_key.values().map(|(_, tail)| tail.bytes.len()).sum();
+        // With less room than this, the next few pieces would have us look through them all again.
+        self.is_lost = self.known.exceeds(MAX_STRANDS / 2, MAX_STRAND_BYTES / 2);
+    }
+}
+
+impl Table {
+    fn take(&mut self, key: u64) -> Option<Arc<Tail>> {
+        let (_, tail) = self.by_key.remove(&key)?;
+        self.bytes -= tail.bytes.len();
+        Some(tail)
+    }
+
+    fn put(&mut self, Strand { key, rank, .. }: Strand, tail: &Arc<Tail>) {
+        self.bytes += tail.bytes.len();
+        self.by_key.insert(key, (rank, Arc::clone(tail)));
+    }
+
+    fn exceeds(&self, strands: usize, bytes: usize) -> bool {
+        self.by_key.len() > strands || self.bytes > bytes
+    }
+}
