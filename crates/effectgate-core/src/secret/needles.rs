@@ -42,6 +42,8 @@ pub(super) enum Reach {
 pub(super) struct Needles {
     sorted: Vec<Box<[u8]>>,
     search: Search,
+    /// Whether any needle begins with this byte.
+    is_first: [bool; 256],
     /// Only streams need them.
     heads: OnceLock<HashMap<Box<[u8]>, Longest>>,
     pub(super) reach: Reach,
@@ -92,7 +94,9 @@ impl Needles {
             _ => lengths().max().unwrap_or_default().min(MAX_BEGINNING),
         };
         let search = Search::Sorted(Starts::of(&sorted, shortest.min(8)));
-        Self { sorted, search, heads: OnceLock::new(), reach, shortest, look_back }
+        let mut is_first = [false; 256];
+        sorted.iter().flat_map(|it| it.first()).for_each(|it| is_first[usize::from(*it)] = true);
+        Self { sorted, search, is_first, heads: OnceLock::new(), reach, shortest, look_back }
     }
 
     /// Hands `found` the place of each needle in `text`. One may begin inside another.
@@ -120,7 +124,7 @@ impl Needles {
     pub(super) fn beginning(&self, text: &[u8]) -> Option<usize> {
         let first = text.len().saturating_sub(self.look_back);
         let last_space = text[first..].iter().rposition(|byte| *byte == b' ').map(|at| first + at);
-        (first..text.len()).find(|start| {
+        (first..text.len()).filter(|start| self.is_first[usize::from(text[*start])]).find(|start| {
             let end = &text[*start..];
             let has_space = last_space.is_some_and(|at| at >= *start);
             self.may_go_on(end, has_space) && self.may_cut(text, *start)
