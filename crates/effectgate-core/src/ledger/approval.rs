@@ -68,7 +68,15 @@ impl Hold {
         let anyone = [Quorum { count: 1, from: None }];
         let awaited = if self.quorums.is_empty() { &anyone } else { &self.quorums[..] };
         let is_within_reach = |wanted: &Quorum| {
-            let most = awaited.iter().map(|own| own.most_among(|name| wanted.counts(name)));
+            let most = awaited.iter().map(|own| {
+                let is_wasted = |vote: &&Vote| {
+                    let stands = vote.token.is_some() || approvers.has(&vote.by);
+                    stands && own.counts(&vote.by) && !wanted.counts(&vote.by)
+                };
+                let left =
+                    own.count.saturating_sub(self.decided_by.iter().filter(is_wasted).count());
+                own.most_among(|name| wanted.counts(name)).min(left)
+            });
             let named = wanted.most_among(|name| awaited.iter().any(|own| own.counts(name)));
             awaited.contains(wanted) || most.sum::<usize>().min(named) >= wanted.count
         };

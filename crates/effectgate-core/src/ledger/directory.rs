@@ -56,6 +56,10 @@ pub struct Issued {
     pub digest: Digest,
     /// The configured agent whose settings an agent's token has.
     pub profile: Option<String>,
+    /// The configured admin whom it descends from, until it is confirmed. The name alone would not tell,
+    /// since a token may bear it too once that admin has been renamed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub descends_from: Option<String>,
 }
 
 /// An agent's or approver's token, without its secret.
@@ -216,6 +220,10 @@ impl Command for IssueToken {
         let makers = made_by.iter().chain(earlier);
         let counts_as: Vec<_> =
             makers.filter(|it| role != Role::Agent && !is_same_name(it, &name)).cloned().collect();
+        let descends_from = match &by.token {
+            Some(id) => directory.tokens.get(id).and_then(|it| it.descends_from.clone()),
+            None => made_by.clone(),
+        };
         if counts_as.len() > MAX_MAKERS {
             return Err(with_hint(
                 Code::TooLarge,
@@ -266,7 +274,9 @@ impl Command for IssueToken {
             Some(&token.id),
             now,
         ));
-        rows.put_entry(DirectoryEntry::Token(Issued { token: token.clone(), digest, profile }));
+        let descends_from = descends_from.filter(|_| role != Role::Agent);
+        let issued = Issued { token: token.clone(), digest, profile, descends_from };
+        rows.put_entry(DirectoryEntry::Token(issued));
         Ok(token)
     }
 }
@@ -302,7 +312,7 @@ impl Command for ConfirmToken {
                 "Ask another admin, or the operator.",
             ));
         }
-        if !token.counts_as.is_empty() {
+        if issued.descends_from.take().is_some() || !token.counts_as.is_empty() {
             (token.counts_as, token.confirmed_by) = (Vec::new(), Some(by.to_owned()));
             let action = Action::TokenConfirmed;
             rows.log(AuditEntry::of_tenant(action, &self.tenant, by, Some(&self.id), now));

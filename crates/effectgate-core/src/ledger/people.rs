@@ -101,8 +101,9 @@ impl Roster<'_> {
         }
         let mut words = format!("It needs {count} people, and the tenant `{tenant}` has {people}.");
         for token in self.tokens().filter(|it| !it.counts_as.is_empty()).take(MAX_NAMED) {
+            let admin = if self.has_lost_its_maker(token) { "" } else { "another admin or " };
             words += &format!(
-                " `{}` counts as `{}` until another admin or the operator runs `effectgate token confirm {}`.",
+                " `{}` counts as `{}` until {admin}the operator runs `effectgate token confirm {}`.",
                 token.name,
                 token.counts_as.join("` and `"),
                 token.id
@@ -135,19 +136,13 @@ impl Roster<'_> {
     /// The admins who may have the secret of `token`. One who has left the configuration may only have
     /// been renamed, and so may be any approver in it.
     pub(super) fn makers<'a>(&'a self, token: &'a Token) -> impl Iterator<Item = &'a String> {
-        let configured = &self.approvers.configured;
-        let had_a_token = |maker: &str| {
-            let mut all = self.directory.tokens.values().map(|issued| &issued.token);
-            all.any(|it| {
-                it.name == maker
-                    && it.role == Role::Admin
-                    && it.tenant == token.tenant
-                    && it.created_at <= token.created_at
-            })
-        };
-        let is_unknown = |maker: &String| !configured.contains_key(maker) && !had_a_token(maker);
-        let suspects = token.counts_as.iter().any(is_unknown).then(|| configured.keys());
+        let suspects = self.has_lost_its_maker(token).then(|| self.approvers.configured.keys());
         token.counts_as.iter().chain(suspects.into_iter().flatten())
+    }
+
+    fn has_lost_its_maker(&self, token: &Token) -> bool {
+        let maker = self.directory.tokens.get(&token.id).and_then(|it| it.descends_from.as_ref());
+        maker.is_some_and(|maker| !self.approvers.configured.contains_key(maker))
     }
 
     fn tokens(&self) -> impl Iterator<Item = &Token> {

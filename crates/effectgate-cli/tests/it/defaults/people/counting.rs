@@ -136,6 +136,29 @@ fn an_admin_who_is_renamed_is_still_one_person_with_their_tokens() {
 }
 
 #[test]
+fn a_renamed_admin_gains_no_person_through_a_token_with_their_old_name() {
+    let mut site = Site::new();
+    require(&mut site, json!({"count": 2}));
+    configure_admin(&mut site, "before");
+    let gate = site.serve();
+    let own = Holder::made_by(&gate.client("before"), &gate, "admin", "dana");
+    configure_admin(&mut site, "after");
+    site.edit(json!({"approvers": {"before": null}}));
+    let gate = site.revise(gate);
+    let (renamed, own) = (gate.client("after"), own.at(&gate));
+    Holder::made_by(&renamed, &gate, "admin", "before");
+
+    let held = gate.client("support").call(REFUND, refund(100)).held();
+    renamed.approve(&held).held();
+    for name in ["before", "lee"] {
+        let second = Holder::made_by(&own, &gate, "approver", name);
+        second.approve(&held).refused(409, "already_decided");
+        renamed.post(&second.route("confirm"), "{}").refused(403, "denied");
+    }
+    assert_eq!(site.shop.connections(), 0);
+}
+
+#[test]
 fn an_approval_under_a_borrowed_name_is_traced_to_its_token() {
     let mut site = Site::new();
     require(&mut site, json!({"count": 2}));

@@ -228,6 +228,29 @@ fn a_held_call_is_cancelled_at_once_if_the_new_rules_leave_no_way_to_approve_it(
     }
 }
 
+#[test]
+fn a_held_call_is_cancelled_at_once_if_an_approval_that_it_has_no_longer_helps() {
+    for (first, is_cancelled) in [("leaver", true), ("finance", false)] {
+        let mut site = Site::new();
+        for name in ["leaver", "finance"] {
+            configure_admin(&mut site, name);
+        }
+        require(&mut site, json!({"count": 2, "from": ["leaver", "finance", "ops"]}));
+        let gate = site.serve();
+        let held = gate.client("support").call(REFUND, refund(100)).held();
+        gate.client(first).approve(&held).held();
+        require(&mut site, json!({"count": 2, "from": ["finance", "ops"]}));
+        let gate = site.revise(gate);
+        let ops = gate.client("ops");
+        if is_cancelled {
+            ops.show(held.id()).is("cancelled", "not_sent").saying("approvers");
+        } else {
+            ops.approve(&held);
+            ops.outcome(held.id()).succeeded();
+        }
+    }
+}
+
 fn approvals_that_have_only_a_name_count_while_a_token_has_that_name(mut site: Site, sql: Sql<'_>) {
     require(&mut site, json!({"count": 2}));
     let gate = site.serve();
