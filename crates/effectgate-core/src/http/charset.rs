@@ -40,7 +40,7 @@ impl Charset {
     fn named(label: &str) -> Result<Option<Self>, String> {
         let known = |label: &str| Encoding::for_label_no_replacement(label.as_bytes()).map(Self);
         let bare = label.replace(|it: char| !it.is_ascii_alphanumeric(), "").to_ascii_lowercase();
-        match known(label).or_else(|| known(&bare)) {
+        match known(label).or_else(|| known(&bare)).or_else(|| known(windows_page(&bare)?)) {
             None if changes_ascii(&bare) => Err(UNREADABLE.into()),
             charset => Ok(charset),
         }
@@ -79,6 +79,18 @@ impl Charset {
     }
 }
 
+/// The name by which browsers know this code page.
+fn windows_page(label: &str) -> Option<&'static str> {
+    Some(match label {
+        "cp874" => "windows-874",
+        "cp932" => "shift_jis",
+        "cp936" => "gbk",
+        "cp949" => "euc-kr",
+        "cp950" => "big5",
+        _ => return None,
+    })
+}
+
 /// Whether ASCII has other bytes in the charset with this label, which has no capitals or punctuation.
 fn changes_ascii(label: &str) -> bool {
     let label = label.trim_start_matches('x').trim_start_matches("cs");
@@ -113,7 +125,8 @@ pub(crate) fn relabel(members: &mut Map<String, Value>, name: &str) {
 
 /// `media_type` for its body once that is in UTF-8.
 fn relabelled(media_type: &str) -> String {
-    if Charset::declared(media_type).is_ok_and(|it| it.is_none_or(|it| it.0 == UTF_8)) {
+    let is_utf8 = |label: &str| Encoding::for_label(label.as_bytes()) == Some(UTF_8);
+    if media_type.split([';', ',']).filter_map(label).all(is_utf8) {
         return media_type.to_owned();
     }
     let first = media_type.split(',').next().unwrap_or_default();
@@ -139,7 +152,8 @@ mod tests {
         assert_eq!(name("text/plain; charset=utf8, text/plain; charset=UTF-8"), Ok(Some("UTF-8")));
         assert_eq!([name("image/png; charset=binary"), name("text/plain")], [Ok(None); 2]);
         assert_eq!(name("text/plain; charset=latin-1; charset=utf_8"), Ok(Some("windows-1252")));
-        for label in ["utf8mb4", "None", "cp932", "IBM437", "ansi", ""] {
+        assert_eq!(name("text/plain; charset=CP932"), Ok(Some("Shift_JIS")));
+        for label in ["utf8mb4", "None", "IBM437", "ansi", ""] {
             assert_eq!(name(&format!("text/plain; charset={label}")), Ok(None), "{label}");
         }
         let hiding = "utf-32|UTF_32LE|utf-7|ibm037|cp1047|x-IBM930|ebcdic-cp-us|iso-2022-kr|ucs-4";
@@ -151,6 +165,7 @@ mod tests {
     #[test]
     fn only_another_charset_is_relabelled() {
         assert_eq!(relabelled("text/csv;charset=utf-16; a=b"), "text/csv; a=b; charset=utf-8");
+        assert_eq!(relabelled("text/csv;charset=cp437"), "text/csv; charset=utf-8");
         assert_eq!(relabelled("text/csv;charset=UTF-8"), "text/csv;charset=UTF-8");
     }
 }

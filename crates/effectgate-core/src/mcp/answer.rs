@@ -145,7 +145,7 @@ impl Filter {
     pub fn progress(&mut self, message: &str) -> Option<String> {
         let message = self.rules.response.is_empty().then(|| self.text(message))?;
         let splicer = self.progress.get_or_insert_default();
-        splicer.pass(message.into(), false, &self.scrubber).ok()?.as_str().map(str::to_owned)
+        splicer.pass(message.into(), &self.scrubber).ok()?.as_str().map(str::to_owned)
     }
 
     fn demand(&self, mut result: Value) -> Outcome {

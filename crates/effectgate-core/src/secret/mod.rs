@@ -14,8 +14,8 @@ use std::time::Duration;
 use serde_json::Value;
 use zeroize::Zeroizing;
 
-pub(crate) use self::scrub::redacted;
 pub use self::scrub::{Beginning, Scrubber, TooLong};
+pub(crate) use self::scrub::{apart, redacted};
 use crate::json::Path;
 
 /// What stands where a secret stood.

@@ -157,11 +157,7 @@ impl Scrubber {
             let hidden = self.find_under(&plain.bytes, layers);
             spans.extend(hidden.into_iter().map(|span| plain.source(span, text)));
         }
-        spans.sort_unstable_by_key(|span| span.start);
-        spans.into_iter().fold(Vec::new(), |mut apart, span| {
-            join(&mut apart, span);
-            apart
-        })
+        apart(spans)
     }
 
     fn beginning_under(&self, text: &[u8], layers: usize) -> Option<Beginning> {
@@ -191,6 +187,15 @@ impl fmt::Debug for Scrubber {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Scrubber(..)")
     }
+}
+
+/// `spans` in order, with those that overlap made one.
+pub(crate) fn apart(mut spans: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    spans.sort_unstable_by_key(|span| span.start);
+    spans.into_iter().fold(Vec::new(), |mut apart, span| {
+        join(&mut apart, span);
+        apart
+    })
 }
 
 /// `bytes` with a mark in place of each of `spans`, which are in order and apart.

@@ -1,5 +1,6 @@
 //! Replies that are server-sent events, filtered one event at a time.
 
+mod cuts;
 mod held;
 #[cfg(test)]
 mod oracle;
@@ -7,6 +8,7 @@ mod splice;
 mod sse;
 mod strand;
 mod tails;
+mod whole;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,6 +16,7 @@ use serde_json::{Value, json};
 
 pub(crate) use self::splice::Splicer;
 pub use self::sse::{Parser, RawEvent, TooLarge, write};
+pub(crate) use self::whole::cuts_in;
 use crate::http::charset::{Charset, relabel};
 use crate::json;
 use crate::outcome::Outcome;

@@ -3,6 +3,7 @@
 //! Clients join the pieces of a [strand](super::strand). So do we, as far as they could be the beginning
 //! of a secret, and hold their events back until the next piece tells.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,7 +11,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::StreamEvent;
-use super::held::{Held, Part};
+use super::cuts::{Cuts, Part};
+use super::held::Held;
 use super::strand::{self, Kind, Piece, Strand, Visitor};
 use super::tails::{Tail, Tails};
 use crate::secret::Scrubber;
@@ -49,6 +51,8 @@ pub(crate) struct Splicer {
 struct Step<'a> {
     splicer: &'a mut Splicer,
     scrubber: &'a Scrubber,
+    /// The number of the event.
+    event: u64,
     pieces: usize,
 }
 
@@ -77,11 +81,7 @@ impl Splicer {
         event: StreamEvent,
         scrubber: &Scrubber,
     ) -> Result<Vec<StreamEvent>, TooManyStrands> {
-        let mut step = Step { splicer: self, scrubber, pieces: 0 };
-        strand::walk(event.event.as_deref(), &event.data, &mut step);
-        if self.tails.is_lost() {
-            return Err(TooManyStrands);
-        }
+        self.step(self.held.next(), event.event.as_deref(), &event.data, scrubber)?;
         let bytes = if self.holding.is_empty() { 0 } else { EVENT_BYTES + size(&event) };
         self.held.push(event, bytes);
         let mut ready = Vec::new();
@@ -102,23 +102,50 @@ impl Splicer {
         ready
     }
 
-    /// Passes `data` at once, as a stream's next event or its last.
+    /// Passes `data` at once, as a stream's next event. What it would hold back is redacted.
     pub(crate) fn pass(
         &mut self,
         data: Value,
-        is_last: bool,
         scrubber: &Scrubber,
     ) -> Result<Value, TooManyStrands> {
         let mut ready = self.push(StreamEvent { event: None, id: None, data }, scrubber)?;
-        ready.extend(self.flush(is_last));
+        ready.extend(self.flush(false));
         Ok(ready.pop().map(|event| event.data).unwrap_or_default())
+    }
+
+    /// What to cut out of the events with this `data`, which are a whole stream. It keeps none of them.
+    pub(super) fn survey(
+        tails: Tails,
+        data: impl Iterator<Item: Borrow<Value>>,
+        scrubber: &Scrubber,
+    ) -> Result<Cuts, TooManyStrands> {
+        let mut splicer = Self { tails, ..Self::default() };
+        for (event, data) in (0..).zip(data) {
+            splicer.step(event, None, data.borrow(), scrubber)?;
+            while splicer.let_go_oldest().is_some() {}
+        }
+        Ok(splicer.held.cuts)
+    }
+
+    fn step(
+        &mut self,
+        event: u64,
+        event_type: Option<&str>,
+        data: &Value,
+        scrubber: &Scrubber,
+    ) -> Result<(), TooManyStrands> {
+        strand::walk(event_type, data, &mut Step { splicer: self, scrubber, event, pieces: 0 });
+        if self.tails.is_lost() { Err(TooManyStrands) } else { Ok(()) }
     }
 
     /// Says whether anything was held back. The strand is still followed.
     fn redact_oldest(&mut self) -> bool {
-        let oldest = self.holding.first().map(|(_, key)| *key);
-        let tail = oldest.and_then(|key| self.let_go(key));
-        tail.inspect(|tail| self.held.cut(&tail.parts)).is_some()
+        self.let_go_oldest().inspect(|tail| self.held.cut(&tail.parts)).is_some()
+    }
+
+    fn let_go_oldest(&mut self) -> Option<Arc<Tail>> {
+        let (_, key) = *self.holding.first()?;
+        self.let_go(key)
     }
 
     fn let_go(&mut self, key: u64) -> Option<Arc<Tail>> {
@@ -146,8 +173,7 @@ impl Splicer {
 
 impl Visitor for Step<'_> {
     fn piece(&mut self, piece: &Piece<'_>) {
-        let (event, range) = (self.splicer.held.next(), 0..piece.bytes.len());
-        let part = Part { event, piece: self.pieces, range };
+        let part = Part { event: self.event, piece: self.pieces, range: 0..piece.bytes.len() };
         self.pieces += 1;
         if piece.bytes.is_empty() || self.splicer.tails.is_lost() {
             return;

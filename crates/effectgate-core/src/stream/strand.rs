@@ -82,6 +82,13 @@ struct Labels {
     others: Vec<(u64, u64)>,
 }
 
+impl Strand {
+    /// Half of its key, which a few others may share.
+    pub(super) fn short_key(&self) -> u32 {
+        (self.key >> 32) as u32
+    }
+}
+
 impl Piece<'_> {
     /// Every strand that it is in.
     pub(super) fn strands(&self) -> impl Iterator<Item = Strand> {

@@ -8,7 +8,7 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::held::Part;
+use super::cuts::Part;
 use super::strand::{Kind, Strand};
 
 /// The most strands that may end in a beginning at one time, and the size of those beginnings.
@@ -41,6 +41,10 @@ pub(super) struct Tails {
     guessed: [Table; 2],
     /// The ranks of the known strands that have been forgotten.
     forgotten: Range<u64>,
+    /// The latest rank other than zero.
+    latest: u64,
+    /// The short keys of the indexed strands that are worth following, in order, if those are known.
+    only: Option<Vec<u32>>,
     is_lost: bool,
 }
 
@@ -58,6 +62,11 @@ impl Tail {
 }
 
 impl Tails {
+    /// One that follows only the indexed strands with these short keys, which are in order.
+    pub(super) fn only(short_keys: Vec<u32>) -> Self {
+        Self { only: Some(short_keys), ..Self::default() }
+    }
+
     pub(super) fn is_lost(&self) -> bool {
         self.is_lost
     }
@@ -71,24 +80,30 @@ impl Tails {
     }
 
     pub(super) fn put(&mut self, strand: Strand, tail: &Arc<Tail>) {
-        if strand.kind == Kind::Guessed {
-            let [newer, _] = &mut self.guessed;
-            newer.put(strand, tail);
-            if newer.exceeds(MAX_GUESSED, MAX_GUESSED_BYTES) {
-                self.guessed = [Table::default(), mem::take(newer)];
-            }
-        } else {
-            self.known.put(strand, tail);
-            if !self.is_lost && self.known.exceeds(MAX_STRANDS, MAX_STRAND_BYTES) {
-                self.forget_the_counted();
-            }
+        let is_left_out = |only: &Vec<u32>| only.binary_search(&strand.short_key()).is_err();
+        match strand.kind {
+            Kind::Guessed => return self.put_guessed(strand, tail),
+            Kind::Indexed if self.only.as_ref().is_some_and(is_left_out) => return,
+            Kind::Indexed if strand.rank > 0 => self.latest = strand.rank,
+            Kind::Indexed | Kind::Place => {}
+        }
+        self.known.put(strand, tail);
+        if !self.is_lost && self.known.exceeds(MAX_STRANDS, MAX_STRAND_BYTES) {
+            self.forget_the_counted();
+        }
+    }
+
+    fn put_guessed(&mut self, strand: Strand, tail: &Arc<Tail>) {
+        let [newer, _] = &mut self.guessed;
+        newer.put(strand, tail);
+        if newer.exceeds(MAX_GUESSED, MAX_GUESSED_BYTES) {
+            self.guessed = [Table::default(), mem::take(newer)];
         }
     }
 
     fn forget_the_counted(&mut self) {
         let Table { by_key, bytes } = &mut self.known;
-        let latest = by_key.values().map(|(rank, _)| *rank).max().unwrap_or_default();
-        self.forgotten = NEAR..latest.saturating_sub(NEAR).max(self.forgotten.end);
+        self.forgotten = NEAR..self.latest.saturating_sub(NEAR).max(self.forgotten.end);
         by_key.retain(|_, (rank, _)| !self.forgotten.contains(rank));
         *bytes = by_key.values().map(|(_, tail)| tail.bytes.len()).sum();
         // With less room than this, the next few pieces would have us look through them all again.

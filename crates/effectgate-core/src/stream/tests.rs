@@ -109,6 +109,7 @@ fn a_stream_with_too_many_strands_is_ended_and_none_is_forgotten() {
 #[test]
 fn a_stream_whose_index_counts_events_goes_on_until_a_forgotten_one_returns() {
     let filter = &mut filter();
+    choice(filter, 1_000_000, "tk", None).unwrap();
     (0..70_000).for_each(|index| assert_eq!(choice(filter, index, "tk", None).unwrap(), "tk"));
     for followed in [0, 69_000] {
         assert_eq!(choice(filter, followed, &KEY[2..], None).unwrap(), "[redacted]");

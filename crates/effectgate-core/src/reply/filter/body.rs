@@ -4,8 +4,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
 use super::Filter;
+use super::reading::Reading;
 use crate::http::charset::{Charset, relabel};
-use crate::secret::redacted;
+use crate::secret::{apart, redacted};
 
 /// The members that hold a file in base64, each with the member that has its media type.
 const BLOBS: [(&str, &str); 2] = [("blob", "mimeType"), ("base64", "media_type")];
@@ -40,16 +41,15 @@ impl Filter {
     /// Filters text that is UTF-8, but perhaps for some bytes, which stay as they are.
     fn text_bytes(&mut self, text: &[u8]) -> Result<Vec<u8>, String> {
         if !self.rules.patterns.is_empty() {
-            self.hide_matches(&legible(text))?;
+            Reading::all(text).try_for_each(|reading| self.hide_matches(&reading.text))?;
             self.update_scrubber();
         }
         let mut clean = self.scrubber.bytes(text).into_owned();
         for pattern in &self.rules.patterns {
-            let matches: Vec<_> =
-                pattern.find_iter(&legible(&clean)).map(|it| it.range()).collect();
-            clean = redacted(&clean, matches);
+            let matches = Reading::all(&clean).flat_map(|reading| reading.matches(pattern));
+            clean = redacted(&clean, apart(matches.collect()));
         }
-        Ok(clean)
+        self.lines(&clean)
     }
 
     /// Filters each file that a tool's result holds in base64, as if it were a body.
@@ -82,14 +82,4 @@ impl Filter {
         }
         Ok(())
     }
-}
-
-/// `bytes` as text of the same length. A byte that is not UTF-8 is most likely a letter, and becomes one.
-fn legible(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        text.push_str(chunk.valid());
-        text.extend(chunk.invalid().iter().map(|_| 'x'));
-    }
-    text
 }

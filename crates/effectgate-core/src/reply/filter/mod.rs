@@ -3,6 +3,7 @@
 mod body;
 mod hidden;
 mod pieces;
+mod reading;
 
 use std::borrow::Cow;
 use std::mem;
@@ -148,10 +149,7 @@ impl Filter {
                 return Ok(Read::Json(value));
             }
         }
-        let Clean { mut bytes, is_decoded } = self.bytes(charset, body)?;
-        if media_type.is_none_or(|it| it.to_ascii_lowercase().contains("json")) {
-            bytes = self.lines(&bytes)?;
-        }
+        let Clean { bytes, is_decoded } = self.bytes(charset, body)?;
         if is_decoded {
             relabel(headers, "content-type");
         }

@@ -1,10 +1,12 @@
 //! Removing a secret that a whole reply has in pieces, which a client would join as it does a stream's.
 
+use std::iter;
+
 use serde_json::Value;
 
 use super::Filter;
 use crate::json;
-use crate::stream::{Splicer, StreamEvent};
+use crate::stream::cuts_in;
 
 const TOO_MANY: &str = "it has too many lists of pieces to search";
 
@@ -15,7 +17,7 @@ impl Filter {
     /// A model's reply may be a list of chunks, and may list its text a second time, token by token.
     pub(super) fn pieces(&self, value: &mut Value) -> Result<(), String> {
         match value {
-            Value::Array(items) if items.first().is_some_and(is_chunk) => self.splice(value),
+            Value::Array(items) if items.iter().any(is_chunk) => self.splice(value),
             Value::Array(items) => items.iter_mut().try_for_each(|item| self.pieces(item)),
             Value::Object(members) => members.iter_mut().try_for_each(|(name, member)| {
                 if name.starts_with("logprobs") { self.splice(member) } else { self.pieces(member) }
@@ -25,26 +27,26 @@ impl Filter {
     }
 
     fn splice(&self, value: &mut Value) -> Result<(), String> {
-        let passed = Splicer::default().pass(value.take(), true, &self.scrubber);
-        *value = passed.map_err(|_| TOO_MANY)?;
+        cuts_in(iter::once(&*value), &self.scrubber).map_err(|_| TOO_MANY)?.make(0, value);
         Ok(())
     }
 
-    /// Filters JSON Lines as a stream of events. A line that has no piece of a secret keeps its bytes.
-    pub(super) fn lines(&self, body: &[u8]) -> Result<Vec<u8>, String> {
-        let lines = body.split_inclusive(|byte| *byte == b'\n').map(Line::of);
-        let (mut clean, mut unwritten) = (Vec::with_capacity(body.len()), lines.clone());
-        let mut write = |events: Vec<StreamEvent>| {
-            for (event, line) in events.iter().zip(&mut unwritten) {
-                line.write(&event.data, &mut clean);
-            }
-        };
-        let mut splicer = Splicer::default();
-        for line in lines {
-            let event = StreamEvent { event: None, id: None, data: line.value() };
-            write(splicer.push(event, &self.scrubber).map_err(|_| TOO_MANY)?);
+    /// Filters the JSON Lines in `text` as a stream of events. A line that has no piece of a secret keeps
+    /// its bytes.
+    pub(super) fn lines(&self, text: &[u8]) -> Result<Vec<u8>, String> {
+        let lines = text.split_inclusive(|byte| *byte == b'\n').map(Line::of);
+        let values = lines.clone().map(|line| line.value());
+        let mut cuts = cuts_in(values, &self.scrubber).map_err(|_| TOO_MANY)?;
+        let mut clean = Vec::with_capacity(text.len());
+        for (number, line) in (0..).zip(lines) {
+            let changed = cuts.has(number).then(|| {
+                let mut value = line.value();
+                cuts.make(number, &mut value);
+                json::long::to_string(&value)
+            });
+            let object = changed.as_ref().map_or(line.object, String::as_bytes);
+            [line.before, object, line.after].iter().for_each(|part| clean.extend_from_slice(part));
         }
-        write(splicer.flush(true));
         Ok(clean)
     }
 }
@@ -69,13 +71,7 @@ impl<'a> Line<'a> {
     }
 
     fn value(&self) -> Value {
-        json::parse_reply(self.object).unwrap_or_default()
-    }
-
-    /// Writes the line with `value` in place of its own.
-    fn write(&self, value: &Value, to: &mut Vec<u8>) {
-        let changed = (*value != self.value()).then(|| json::long::to_string(value));
-        let object = changed.as_ref().map_or(self.object, String::as_bytes);
-        [self.before, object, self.after].iter().for_each(|part| to.extend_from_slice(part));
+        let text = self.object.ends_with(b"}").then(|| String::from_utf8_lossy(self.object));
+        text.and_then(|it| json::parse_reply(it.as_bytes()).ok()).unwrap_or_default()
     }
 }

@@ -169,6 +169,7 @@ fn a_stream_of_json_lines_or_in_one_array_does_not_spell_the_credential() {
     for (media_type, before, after) in [
         ("application/x-ndjson", "", "\n"),
         ("application/json", "", "\r\n"),
+        ("text/plain", "", "\n"),
         ("application/json-seq", "\u{1e}", "\n"),
     ] {
         let lines = |pieces: [&str; 3]| {
@@ -179,10 +180,46 @@ fn a_stream_of_json_lines_or_in_one_array_does_not_spell_the_credential() {
         assert_eq!(read(&gate)["result"]["body"], lines(clean), "{media_type}");
     }
     let chunks = |pieces: [&str; 3]| {
-        json!(pieces.map(|it| json!({"candidates": [{"content": {"parts": [{"text": it}]}}]})))
+        let [a, b, c] =
+            pieces.map(|it| json!({"candidates": [{"content": {"parts": [{"text": it}]}}]}));
+        json!([{"usageMetadata": {}}, a, b, c])
     };
     site.shop.always(Reply::json(200, chunks(split)));
     assert_eq!(read(&gate)["result"]["body"], chunks(clean));
+}
+
+#[test]
+fn json_lines_in_another_charset_do_not_spell_the_credential() {
+    let site = with_key();
+    let gate = site.serve();
+    let lines = |pieces: [&str; 3]| pieces.map(|it| format!("{}\n", json!({"t": it}))).concat();
+    let split = lines(["café sk-l", "ive-4f9", "Qz7Lm2Xw8."]);
+    let latin: Vec<_> = split.chars().map(|it| u8::try_from(it).unwrap()).collect();
+    let wide = split.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (charset, body) in [("iso-8859-1", latin), ("utf-16le", wide)] {
+        let media_type = format!("application/x-ndjson; charset={charset}");
+        site.shop.always(Reply::bytes(200, &media_type, body));
+        let passed = gate.client("trusted").get(ORDER).message.bytes;
+        assert_eq!(passed, lines(["café ", "", "[redacted]."]).as_bytes(), "{charset}");
+    }
+}
+
+#[test]
+fn a_long_export_loses_a_split_credential_and_nothing_else() {
+    let site = with_key();
+    let gate = site.serve();
+    let row = |id| json!({"item_id": format!("i{id}"), "a": "shoes", "b": "desks", "c": "pcs"});
+    let rows: String = (0..25_000).map(|id| format!("{}\n", row(id))).collect();
+    let lines = |[first, last]: [&str; 2], between: &str| {
+        let [first, last] = [first, last].map(|it| json!({"item_id": "x", "a": it}));
+        format!("{{\"title\":\"a desk-l\"}}\n{first}\n{between}{last}\n")
+    };
+    for between in [rows, "{\"n\":1}\n".repeat(70_000)] {
+        let body = lines([&KEY[..9], &KEY[9..]], &between);
+        site.shop.always(Reply::bytes(200, "application/x-ndjson", body));
+        let passed = gate.client("trusted").get(ORDER).message.bytes;
+        assert!(passed == lines(["", "[redacted]"], &between).as_bytes());
+    }
 }
 
 #[test]
@@ -256,6 +293,19 @@ fn text_in_an_undeclared_charset_loses_its_secrets_and_no_other_byte() {
         site.shop.always(Reply::bytes(200, media_type, body.clone()));
         let passed = gate.client("trusted").get(ORDER).message.bytes;
         assert_eq!(passed, b"gr\xf6\xdfe;[redacted];[redacted];\xe9", "{media_type}");
+    }
+}
+
+#[test]
+fn a_stray_byte_neither_hides_a_match_nor_makes_one() {
+    let mut site = with_key();
+    let patterns = [r"\bghp_\w{8}\b", "[a-z]{32}"];
+    site.edit_source(json!({"tools": {"getOrder": {"response": {"patterns": patterns}}}}));
+    let gate = site.serve();
+    for (before, after) in [(0xa0, b'\n'), (0x93, 0x94), (0xe4, 0xe4)] {
+        let around = |text: &str| [&[0xff; 40][..], &[before], text.as_bytes(), &[after]].concat();
+        site.shop.always(Reply::bytes(200, "text/plain", around("ghp_a1b2c3d4")));
+        assert_eq!(gate.client("trusted").get(ORDER).message.bytes, around("[redacted]"));
     }
 }
 

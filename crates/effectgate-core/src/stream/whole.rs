@@ -1,0 +1,40 @@
+//! Finding a secret's pieces in a stream that is all at hand.
+
+use std::borrow::Borrow;
+
+use serde_json::Value;
+
+use super::cuts::Cuts;
+use super::splice::{Splicer, TooManyStrands};
+use super::strand::{self, Kind, Piece, Visitor};
+use super::tails::Tails;
+use crate::secret::Scrubber;
+
+/// What to cut out of the events that have this `data`.
+pub(crate) fn cuts_in(
+    data: impl Iterator<Item: Borrow<Value>> + Clone,
+    scrubber: &Scrubber,
+) -> Result<Cuts, TooManyStrands> {
+    // An export may have an id in each row, and so very many strands, of one piece each.
+    Splicer::survey(Tails::default(), data.clone(), scrubber)
+        .or_else(|_| Splicer::survey(Tails::only(recurring(data.clone())), data, scrubber))
+}
+
+/// The short keys of the indexed strands that have more than one piece, in order.
+fn recurring(data: impl Iterator<Item: Borrow<Value>>) -> Vec<u32> {
+    let mut keys = ShortKeys(Vec::new());
+    data.for_each(|data| strand::walk(None, data.borrow(), &mut keys));
+    keys.0.sort_unstable();
+    keys.0.chunk_by(u32::eq).filter(|same| same.len() > 1).map(|same| same[0]).collect()
+}
+
+struct ShortKeys(Vec<u32>);
+
+impl Visitor for ShortKeys {
+    fn piece(&mut self, piece: &Piece<'_>) {
+        let indexed = piece.strands().filter(|strand| strand.kind == Kind::Indexed);
+        self.0.extend(indexed.map(|strand| strand.short_key()));
+    }
+
+    fn end(&mut self, _: &[u64]) {}
+}
