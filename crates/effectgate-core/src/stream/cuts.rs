@@ -35,6 +35,10 @@ impl Cuts {
         }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn has(&self, event: u64) -> bool {
         self.0.contains_key(&event)
     }

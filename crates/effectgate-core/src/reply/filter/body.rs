@@ -33,7 +33,7 @@ impl Filter {
             self.text_bytes(body)?
         } else {
             // The label may be wrong, or missing.
-            self.scrubber.bytes(body).into_owned()
+            self.lines(self.scrubber.bytes(body).into_owned())?
         };
         Ok(Clean { bytes, is_decoded: false })
     }
@@ -49,7 +49,7 @@ impl Filter {
             let matches = Reading::all(&clean).flat_map(|reading| reading.matches(pattern));
             clean = redacted(&clean, apart(matches.collect()));
         }
-        self.lines(&clean)
+        self.lines(clean)
     }
 
     /// Filters each file that a tool's result holds in base64, as if it were a body.

@@ -33,10 +33,13 @@ impl Filter {
 
     /// Filters the JSON Lines in `text` as a stream of events. A line that has no piece of a secret keeps
     /// its bytes.
-    pub(super) fn lines(&self, text: &[u8]) -> Result<Vec<u8>, String> {
+    pub(super) fn lines(&self, text: Vec<u8>) -> Result<Vec<u8>, String> {
         let lines = text.split_inclusive(|byte| *byte == b'\n').map(Line::of);
         let values = lines.clone().map(|line| line.value());
         let mut cuts = cuts_in(values, &self.scrubber).map_err(|_| TOO_MANY)?;
+        if cuts.is_empty() {
+            return Ok(text);
+        }
         let mut clean = Vec::with_capacity(text.len());
         for (number, line) in (0..).zip(lines) {
             let changed = cuts.has(number).then(|| {

@@ -205,6 +205,20 @@ fn json_lines_in_another_charset_do_not_spell_the_credential() {
 }
 
 #[test]
+fn json_lines_that_do_not_look_like_text_do_not_spell_the_credential() {
+    let site = with_key();
+    let gate = site.serve();
+    for (label, last) in [("", "\0"), ("; charset=utf-16", "")] {
+        let lines =
+            |pieces: [&str; 3]| pieces.map(|it| format!("{}\n", json!({"t": it}))).concat() + last;
+        let body = lines(["is sk-l", "ive-4f9", "Qz7Lm2Xw8."]);
+        site.shop.always(Reply::bytes(200, &format!("application/x-ndjson{label}"), body));
+        let passed = gate.client("trusted").get(ORDER).message.bytes;
+        assert_eq!(String::from_utf8_lossy(&passed), lines(["is ", "", "[redacted]."]), "{label}");
+    }
+}
+
+#[test]
 fn a_long_export_loses_a_split_credential_and_nothing_else() {
     let site = with_key();
     let gate = site.serve();
