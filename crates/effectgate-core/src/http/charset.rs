@@ -23,10 +23,8 @@ impl Charset {
     /// The charset that `media_type` names, if it names a known one. The error says why a body of this
     /// type cannot be searched for secrets.
     pub fn declared(media_type: &str) -> Result<Option<Self>, String> {
-        // A comma joins the values of a header that came twice.
-        let labels = media_type.split([';', ',']).filter_map(label);
         let mut first = None;
-        for label in labels {
+        for label in labels(media_type) {
             let Some(named) = Self::named(label)? else { continue };
             let first = *first.get_or_insert(named);
             if first != named && !(first.keeps_ascii() && named.keeps_ascii()) {
@@ -126,12 +124,17 @@ pub(crate) fn relabel(members: &mut Map<String, Value>, name: &str) {
 /// `media_type` for its body once that is in UTF-8.
 fn relabelled(media_type: &str) -> String {
     let is_utf8 = |label: &str| Encoding::for_label(label.as_bytes()) == Some(UTF_8);
-    if media_type.split([';', ',']).filter_map(label).all(is_utf8) {
+    if labels(media_type).all(is_utf8) {
         return media_type.to_owned();
     }
     let first = media_type.split(',').next().unwrap_or_default();
     let others: Vec<_> = first.split(';').filter(|part| label(part).is_none()).collect();
     others.join(";") + "; charset=utf-8"
+}
+
+/// Each `charset` of `media_type`. A comma joins the values of a header that came twice.
+fn labels(media_type: &str) -> impl Iterator<Item = &str> {
+    media_type.split([';', ',']).filter_map(label)
 }
 
 /// The value of `parameter`, if it is a media type's `charset`.

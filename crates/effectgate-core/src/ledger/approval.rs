@@ -68,15 +68,7 @@ impl Hold {
         let anyone = [Quorum { count: 1, from: None }];
         let awaited = if self.quorums.is_empty() { &anyone } else { &self.quorums[..] };
         let is_within_reach = |wanted: &Quorum| {
-            let most = awaited.iter().map(|own| {
-                let is_wasted = |vote: &&Vote| {
-                    let stands = vote.token.is_some() || approvers.has(&vote.by);
-                    stands && own.counts(&vote.by) && !wanted.counts(&vote.by)
-                };
-                let left =
-                    own.count.saturating_sub(self.decided_by.iter().filter(is_wasted).count());
-                own.most_among(|name| wanted.counts(name)).min(left)
-            });
+            let most = awaited.iter().map(|own| self.most_towards(wanted, own, approvers));
             let named = wanted.most_among(|name| awaited.iter().any(|own| own.counts(name)));
             awaited.contains(wanted) || most.sum::<usize>().min(named) >= wanted.count
         };
@@ -86,6 +78,14 @@ impl Hold {
                 || own.most_among(|name| approvers.has(name)) == own.count
         };
         quorums.iter().all(is_within_reach) && awaited.iter().all(is_still_possible)
+    }
+
+    /// How many of the approvals that complete its `own` quorum can count for `wanted` too.
+    fn most_towards(&self, wanted: &Quorum, own: &Quorum, approvers: &Approvers) -> usize {
+        let standing =
+            self.decided_by.iter().filter(|it| it.token.is_some() || approvers.has(&it.by));
+        let wasted = standing.filter(|it| own.counts(&it.by) && !wanted.counts(&it.by)).count();
+        own.most_among(|name| wanted.counts(name)).min(own.count.saturating_sub(wasted))
     }
 
     /// The approvers whom its rules name.

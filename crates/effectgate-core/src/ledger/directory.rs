@@ -221,6 +221,7 @@ impl Command for IssueToken {
         let counts_as: Vec<_> =
             makers.filter(|it| role != Role::Agent && !is_same_name(it, &name)).cloned().collect();
         let descends_from = match &by.token {
+            _ if role == Role::Agent => None,
             Some(id) => directory.tokens.get(id).and_then(|it| it.descends_from.clone()),
             None => made_by.clone(),
         };
@@ -274,7 +275,6 @@ impl Command for IssueToken {
             Some(&token.id),
             now,
         ));
-        let descends_from = descends_from.filter(|_| role != Role::Agent);
         let issued = Issued { token: token.clone(), digest, profile, descends_from };
         rows.put_entry(DirectoryEntry::Token(issued));
         Ok(token)

@@ -114,7 +114,7 @@ impl Splicer {
     }
 
     /// What to cut out of the events with this `data`, which are a whole stream. It keeps none of them.
-    pub(super) fn survey(
+    pub(super) fn cuts(
         tails: Tails,
         data: impl Iterator<Item: Borrow<Value>>,
         scrubber: &Scrubber,
@@ -122,6 +122,7 @@ impl Splicer {
         let mut splicer = Self { tails, ..Self::default() };
         for (event, data) in (0..).zip(data) {
             splicer.step(event, None, data.borrow(), scrubber)?;
+            // No event has gone yet, so none needs holding back.
             while splicer.let_go_oldest().is_some() {}
         }
         Ok(splicer.held.cuts)

@@ -16,8 +16,8 @@ pub(crate) fn cuts_in(
     scrubber: &Scrubber,
 ) -> Result<Cuts, TooManyStrands> {
     // An export may have an id in each row, and so very many strands, of one piece each.
-    Splicer::survey(Tails::default(), data.clone(), scrubber)
-        .or_else(|_| Splicer::survey(Tails::only(recurring(data.clone())), data, scrubber))
+    Splicer::cuts(Tails::default(), data.clone(), scrubber)
+        .or_else(|_| Splicer::cuts(Tails::only(recurring(data.clone())), data, scrubber))
 }
 
 /// The short keys of the indexed strands that have more than one piece, in order.

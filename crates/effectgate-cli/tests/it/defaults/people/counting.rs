@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Holder, audited, configure_admin, require, signed_in};
-use crate::harness::{REFUND, Site, eventually, on_both_databases, refund};
+use crate::harness::{REFUND, Server, Site, eventually, on_both_databases, refund};
 use crate::plans::{amounts, refunds, submit};
 
 on_both_databases!(
@@ -111,16 +111,22 @@ fn an_admins_token_does_not_become_an_approver_who_is_configured_later() {
     assert_eq!(site.shop.connections(), 0);
 }
 
-#[test]
-fn an_admin_who_is_renamed_is_still_one_person_with_their_tokens() {
+/// A gate that wants two people, where the admin `before` has made a token and then become `after`.
+fn renamed_after_making(role: &str) -> (Site, Server, Holder) {
     let mut site = Site::new();
     require(&mut site, json!({"count": 2}));
     configure_admin(&mut site, "before");
     let gate = site.serve();
-    let own = Holder::made_by(&gate.client("before"), &gate, "approver", "dana");
+    let own = Holder::made_by(&gate.client("before"), &gate, role, "dana");
     configure_admin(&mut site, "after");
     site.edit(json!({"approvers": {"before": null}}));
     let gate = site.revise(gate);
+    (site, gate, own)
+}
+
+#[test]
+fn an_admin_who_is_renamed_is_still_one_person_with_their_tokens() {
+    let (site, gate, own) = renamed_after_making("approver");
     let renamed = gate.client("after");
     Holder::made_by(&renamed, &gate, "admin", "before");
 
@@ -137,14 +143,7 @@ fn an_admin_who_is_renamed_is_still_one_person_with_their_tokens() {
 
 #[test]
 fn a_renamed_admin_gains_no_person_through_a_token_with_their_old_name() {
-    let mut site = Site::new();
-    require(&mut site, json!({"count": 2}));
-    configure_admin(&mut site, "before");
-    let gate = site.serve();
-    let own = Holder::made_by(&gate.client("before"), &gate, "admin", "dana");
-    configure_admin(&mut site, "after");
-    site.edit(json!({"approvers": {"before": null}}));
-    let gate = site.revise(gate);
+    let (site, gate, own) = renamed_after_making("admin");
     let (renamed, own) = (gate.client("after"), own.at(&gate));
     Holder::made_by(&renamed, &gate, "admin", "before");
 
