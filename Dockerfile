@@ -1,4 +1,4 @@
-# UNTESTED: this file has been linted, but never built or run. docs/installing.md has the steps.
+# UNTESTED: this file has been linted, but never built or run. docs/start/install.md has the steps.
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /source

@@ -3,7 +3,7 @@
 The release binary is built first, unless EFFECTGATE names one, and the chosen peers are installed
 under target/. All else happens in a network namespace that has only loopback. A wrong reply, or a
 call that did not reach the upstream exactly once, ends the run. It prints Markdown and saves JSON,
-and a run of everything draws docs/performance.svg.
+and a run of everything draws docs/internals/performance.svg.
 """
 
 from __future__ import annotations

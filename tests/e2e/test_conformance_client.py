@@ -73,7 +73,7 @@ def test_every_scenario_is_either_played_or_explained(tools):
     named = {scenario for revision in REVISIONS for scenario in required(tools, revision)}
     assert sorted(named) == sorted([*PLAYS, *NOT_APPLICABLE])
 
-    manual = (HERE.parents[1] / "docs/mcp-conformance.md").read_text()
+    manual = (HERE.parents[1] / "docs/internals/mcp-conformance.md").read_text()
     assert [scenario for scenario in NOT_APPLICABLE if f"`{scenario}`" not in manual] == []
 
 

@@ -1,6 +1,6 @@
 """The official conformance runner, against the gate as a server.
 
-What does not apply is listed in one place, the table in docs/mcp-conformance.md, and read here.
+What does not apply is listed in one place, the table in docs/internals/mcp-conformance.md, and read here.
 """
 
 import json
@@ -16,7 +16,7 @@ from support.mcp_server import MODERN
 from support.mcp_wire import LEGACY
 from support.process import PATIENCE, running
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "mcp-conformance.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "internals" / "mcp-conformance.md"
 RUNNER = "node_modules/@modelcontextprotocol/conformance"
 
 

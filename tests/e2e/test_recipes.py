@@ -1,4 +1,4 @@
-"""Each page of docs/recipes works as it is written, and its vendor gets what the page says."""
+"""Each page of docs/guides/recipes works as it is written, and its vendor gets what the page says."""
 
 import json
 import secrets

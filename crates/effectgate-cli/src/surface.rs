@@ -2,7 +2,7 @@
 //! the configuration's keys.
 //!
 //! Each has a listing in `tests/surface`, with one fact a line, so that a change shows in review. Any change fails
-//! until `EFFECTGATE_PIN=1` has rewritten the listing. See `docs/compatibility.md`.
+//! until `EFFECTGATE_PIN=1` has rewritten the listing. See `docs/reference/compatibility.md`.
 
 use std::collections::BTreeSet;
 use std::path::Path;

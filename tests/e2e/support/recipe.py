@@ -1,4 +1,4 @@
-"""A page of docs/recipes, followed from top to bottom as a reader would.
+"""A page of docs/guides/recipes, followed from top to bottom as a reader would.
 
 | Block | What is done with it |
 |---|---|
@@ -29,7 +29,7 @@ from pathlib import Path
 from .process import PATIENCE, eventually
 from .upstream import run_upstream
 
-PAGES = Path(__file__).resolve().parents[3] / "docs" / "recipes"
+PAGES = Path(__file__).resolve().parents[3] / "docs" / "guides" / "recipes"
 DOWNLOADS = "https://raw.githubusercontent.com"
 # Where each vendor publishes its description, and our copy in the corpus.
 DESCRIPTIONS = {

@@ -7,7 +7,7 @@
 //! [`Advance`] with its approval, [`Take`], which claims it, and [`Settle`].
 //!
 //! Whatever derives `Serialize` here is stored as it is written, so a change of a field or a variant is
-//! a new format: see `docs/compatibility.md`.
+//! a new format: see `docs/reference/compatibility.md`.
 
 mod activation;
 mod actor;

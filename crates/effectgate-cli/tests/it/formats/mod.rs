@@ -1,5 +1,5 @@
 //! What an earlier release has stored keeps opening. The fixtures are in `tests/formats`, one folder for
-//! each format, and `docs/compatibility.md` says when and how to add one.
+//! each format, and `docs/reference/compatibility.md` says when and how to add one.
 
 mod age;
 mod cassette;

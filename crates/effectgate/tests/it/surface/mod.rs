@@ -41,7 +41,7 @@ fn the_library_surface_is_as_listed() {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/surface.txt");
     if env::var_os("EFFECTGATE_PIN").is_some() {
         let head = format!(
-            "// What `effectgate` exports: see docs/compatibility.md. To rewrite it: {UPDATE}\n"
+            "// What `effectgate` exports: see docs/reference/compatibility.md. To rewrite it: {UPDATE}\n"
         );
         return fs::write(path, head + &ACTUAL).unwrap();
     }

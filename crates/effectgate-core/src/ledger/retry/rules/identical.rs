@@ -1,4 +1,4 @@
-//! What the agent's identical calls make of a request. `Case::rule` is the table in `docs/retries.md`.
+//! What the agent's identical calls make of a request. `Case::rule` is the table in `docs/concepts/retries.md`.
 
 use super::{Case, LONG_WINDOW, Reason, Verdict, WINDOW, is_later_read, window_of};
 use crate::call::State;

@@ -1,4 +1,4 @@
-//! The rules that tell a retry from a new intent. `docs/retries.md` explains them with examples.
+//! The rules that tell a retry from a new intent. `docs/concepts/retries.md` explains them with examples.
 //!
 //! Models send no idempotency keys, so without one the gate can only compare tool and arguments. Where that
 //! leaves doubt, it refuses or asks a person: it neither repeats a write in silence nor drops one.
