@@ -59,31 +59,32 @@
 //! the other `effectgate-*` crates, the `JsonSchema` implementations, and the words of an error: match on
 //! its [`Code`].
 
-mod activation;
-mod adapter;
-mod builder;
-mod catalog;
-mod config;
-mod describe;
-mod doctor;
-mod drill;
-mod engine;
-mod gate;
-mod hooks;
-mod identity;
-mod ids;
-mod rate;
-mod rehearsal;
-mod request;
-mod revision;
-mod rules;
-mod runtime;
-mod search;
-mod session;
-mod tokens;
+// The layers, from the top. Each imports only those below it, which `tests/it/layers.rs` holds them to.
 #[doc(hidden)]
 pub mod unstable;
-mod upkeep;
+
+mod api;
+
+mod tooling;
+
+mod features;
+
+mod pipeline;
+
+mod auth;
+
+mod node;
+
+mod revision;
+
+mod source;
+
+mod config;
+
+mod hooks;
+mod ids;
+mod request;
+mod tokens;
 
 pub use effectgate_core::call::{
     Approval, Call, CallId, CallResult, Delivery, EarlierCall, Evidence, NextCall, Resolution,
@@ -105,17 +106,19 @@ pub use effectgate_core::shape::Shape;
 pub use effectgate_core::stream::{StreamEnd, StreamEvent, StreamSummary};
 pub use effectgate_core::tool::{Dedupe, Effect, Level};
 
-pub use crate::adapter::rust::{Finding, Recovery, Tool};
-pub use crate::adapter::tool_call::{ToolCall, ToolError};
-pub use crate::builder::Builder;
-pub use crate::catalog::{Hit, Need, SkippedOperation, ToolDetail, ToolSummary};
+pub use crate::api::backup::{backup, restore, rotate_key};
+pub use crate::api::builder::Builder;
+pub use crate::api::gate::Gate;
+pub use crate::api::session::{Difference, NewToken, Session, TokenRequest, ToolChange};
 pub use crate::config::{Config, SetupError};
-pub use crate::gate::Gate;
 pub use crate::hooks::{Notifier, Proposed};
 pub use crate::request::{
     CallFilter, CallPage, CallRequest, GrantFilter, GrantPage, PlanFilter, PlanPage, PlanRequest,
     Preview, RunFilter, RunPage, RunRequest, ScheduleFilter, SchedulePage, ScheduleRequest,
     Timeline,
 };
-pub use crate::session::{Difference, NewToken, Session, TokenRequest, ToolChange};
-pub use crate::upkeep::{backup, restore, rotate_key};
+pub use crate::revision::catalog::{Hit, Need, ToolDetail, ToolSummary};
+pub use crate::source::SkippedOperation;
+pub use crate::source::rust::call::{ToolCall, ToolError};
+pub use crate::source::rust::{Recovery, Tool};
+pub use crate::source::tool::recovery::Finding;

@@ -10,23 +10,29 @@ pub use effectgate_openapi::{Description, Incoming, Scheme};
 pub use effectgate_store::Outcomes;
 use effectgate_store::reply_name;
 
-pub use crate::activation::{Activation, Cancellation, Opener, compare_with_active};
-use crate::catalog::Service;
-use crate::catalog::documents::{self, Reach};
+pub use crate::api::activation::{Activation, compare_with_active};
+pub use crate::api::instance::Door;
+pub use crate::api::resource::{ProtectedResource, protected_resource};
+pub use crate::api::session::mcp::{Bridge, Provider};
+pub use crate::api::session::overview::sign_in::{Pass, Proof, SESSION_TTL, begin_oidc, has_oidc};
+pub use crate::api::session::overview::{
+    AuditPage, Balance, Desk, History, Inbox, Me, Verification,
+};
+pub use crate::api::session::proxy::{Proxied, customs, translate};
+use crate::auth::identity::Identity;
 use crate::config::{FromText, HttpUrl, SourceName};
 pub use crate::config::{listener_certificate, schema as config_schema};
-pub use crate::doctor::{Check, Finding, Protection, Severity, Surveyed, examine};
-pub use crate::drill::{
+pub use crate::features::approvals::review::Cancellation;
+pub use crate::node::opener::Opener;
+pub use crate::source::Customs;
+use crate::source::openapi::documents::{
+    Reach, {self},
+};
+pub use crate::tooling::doctor::{Check, Finding, Protection, Severity, Surveyed, examine};
+pub use crate::tooling::drill::{
     Canary, DrillCase, LABEL, LOOKUP_PREFIX, Omission, Replica, Scope, Script, Settler, TOKEN_PATH,
 };
-pub use crate::engine::Door;
-pub use crate::identity::{ProtectedResource, protected_resource};
-pub use crate::rehearsal::{Changed, Replayed, Tested, replay_policy, test_policy};
-pub use crate::session::desk::sign_in::{Pass, Proof, SESSION_TTL, begin_oidc, has_oidc};
-pub use crate::session::desk::{AuditPage, Balance, Desk, History, Inbox, Me, Verification};
-pub use crate::session::mcp::{Bridge, Provider};
-pub use crate::session::proxy::{Customs, Proxied, customs, translate};
-pub use crate::session::window::window;
+pub use crate::tooling::policy_test::{Changed, Replayed, Tested, replay_policy, test_policy};
 use crate::{Builder, Call, CallId, CallRequest, Error, Gate, Session};
 
 /// Reads a description as the source `name` would, before there is a configuration.
@@ -51,12 +57,12 @@ pub fn with_sandbox_door(builder: Builder, door: Door) -> Builder {
 
 /// The names under which the gate may be reached, besides its `public_url`'s.
 pub fn allowed_hosts(gate: &Gate) -> Vec<String> {
-    gate.engine.revision().config.file.allowed_hosts.clone()
+    gate.node().revision().config.file.allowed_hosts.clone()
 }
 
 /// What this process has counted, in Prometheus's text format, for whoever has shown `token`.
 pub async fn metrics(gate: &Gate, token: Option<&str>) -> Result<String, Error> {
-    if !gate.engine.admits_scraper(token).await {
+    if !gate.node().admits_scraper(token).await {
         let as_admin =
             async { gate.authenticate(token.unwrap_or_default()).await?.tenants().await };
         as_admin.await.map_err(|refusal| match refusal.code {
@@ -68,7 +74,7 @@ pub async fn metrics(gate: &Gate, token: Option<&str>) -> Result<String, Error> 
             _ => refusal,
         })?;
     }
-    Ok(gate.engine.report_metrics().await)
+    Ok(gate.node().report_metrics().await)
 }
 
 /// Makes a call, whose reply goes to `listener` as it comes if it is a stream.
@@ -77,7 +83,7 @@ pub async fn call_live(
     request: CallRequest,
     listener: Option<Listener>,
 ) -> Result<Call, Error> {
-    session.call_with(request, listener).await
+    session.call_live(request, listener).await
 }
 
 /// The server that issues a source's OAuth 2 tokens, for a person to log in at.
@@ -87,7 +93,7 @@ pub async fn authority(
     tenant: Option<&str>,
 ) -> Result<Authority, Error> {
     let (revision, tenant) =
-        (gate.engine.revision(), gate.operator().managed_tenant(tenant).await?);
+        (gate.node().revision(), gate.operator().managed_tenant(tenant).await?);
     let none = || {
         with_hint(
             Code::NotFound,
@@ -101,16 +107,14 @@ pub async fn authority(
         .get(source)
         .filter(|it| it.tenants.selects(&tenant))
         .ok_or_else(none)?;
-    let (Service::Api(upstream, _) | Service::Mcp(upstream, _)) = &source.service else {
-        return Err(none());
-    };
-    let found = upstream.authority(&gate.engine.keyring(&tenant)).await;
+    let found =
+        source.source.upstream().ok_or_else(none)?.authority(&gate.node().keyring(&tenant)).await;
     found.map_err(|why| error(Code::CredentialUnavailable, why))?.ok_or_else(none)
 }
 
 /// The body that was withheld from a call because a secret could not be captured from it, as it came.
 pub async fn salvage(gate: &Gate, id: CallId) -> Result<Vec<u8>, Error> {
-    let store = &gate.engine.store;
+    let store = &gate.node().store;
     let tenant = store.query(Read { id, by: Actor::Operator }).await??.tenant;
     let kept = store.secret(SecretId { tenant, name: reply_name(id) }).await?;
     let none = || {
@@ -121,4 +125,9 @@ pub async fn salvage(gate: &Gate, id: CallId) -> Result<Vec<u8>, Error> {
         )
     };
     kept.and_then(|kept| BASE64_STANDARD.decode(kept.value.expose()).ok()).ok_or_else(none)
+}
+
+/// The session of the attempt with this `executionId`.
+pub async fn window(gate: &Gate, execution: &str) -> Result<Session, Error> {
+    Ok(Session::new(gate.clone(), Identity::of_execution(gate.node(), execution).await?))
 }

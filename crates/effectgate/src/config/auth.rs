@@ -12,10 +12,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::Spanned;
 use super::secret::{NameEntry, SecretEntry};
 use super::values::{Endpoint, FromText, Header, HttpUrl, Name, TextOr};
-use super::{CassetteMode, Config};
+use super::{CassetteMode, Config, Spanned};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

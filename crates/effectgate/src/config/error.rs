@@ -7,7 +7,7 @@ use serde_saphyr::Error as Yaml;
 
 /// The gate cannot open: its configuration is wrong, or its database cannot be used.
 ///
-/// The message names the file and line where there are any, the cause, and the cure.
+/// The message names the file and line where there are any, the cause, and the fix.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SetupError(String);
@@ -61,13 +61,13 @@ impl SetupError {
             other => {
                 let text = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
                 let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);
-                // Our own messages come with their cure.
-                let cure = if matches!(other, Yaml::Message { .. }) {
+                // Our own messages come with their fix.
+                let fix = if matches!(other, Yaml::Message { .. }) {
                     ""
                 } else {
                     "; correct the YAML there"
                 };
-                format!("{cause}{cure}")
+                format!("{cause}{fix}")
             }
         };
         Self::in_file(path, error.location().map(|location| location.line()), message)

@@ -21,8 +21,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use effectgate_core::text;
-use effectgate_egress::McpPlace;
-use effectgate_egress::SecretSource;
+use effectgate_egress::{McpPlace, SecretSource};
 use effectgate_store::Place;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -35,7 +34,9 @@ pub(crate) use self::kind::Kind;
 pub use self::listener::listener_certificate;
 pub(crate) use self::mcp::{Answers, McpEntry};
 pub(crate) use self::people::OidcEntry;
-pub(crate) use self::runtime::Hosts;
+pub(crate) use self::runtime::{
+    BindingEntry, CheckpointEntry, HOSTED, HostTlsEntry, RuntimeEntry, RuntimesEntry,
+};
 pub(crate) use self::sandbox::SandboxEntry;
 pub use self::schema::schema;
 pub(crate) use self::values::*;
@@ -57,7 +58,7 @@ pub struct Config {
     /// What relative paths start from.
     pub(crate) folder: PathBuf,
     pub(crate) file: File,
-    /// The same, untyped, for the revision's digest.
+    /// The file's contents, untyped, for the revision's digest.
     pub(crate) plain: Value,
 }
 
@@ -80,7 +81,7 @@ impl Config {
         Self::read(text, None)
     }
 
-    /// The address on which the gate's HTTP doors should listen.
+    /// The address on which the gate's HTTP interfaces should listen.
     #[doc(hidden)]
     pub fn listen(&self) -> SocketAddr {
         self.file.listen.map_or((Ipv4Addr::LOCALHOST, 7710).into(), |Listen(address)| address)

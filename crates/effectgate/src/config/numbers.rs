@@ -27,12 +27,12 @@ pub(super) fn first_changed<'n>(
             let span = node.defined.span();
             let start = span.byte_offset()? as usize;
             let written = text.get(start..start + span.byte_len()? as usize)?;
-            let cure = cure(keys, written.trim(), read)?;
+            let fix = fix(keys, written.trim(), read)?;
             // The number is not quoted, since it may be a secret.
             let key = keys.last()?;
             Some((
                 node.referenced.line(),
-                format!("`{key}` is read as a number, and would not keep its digits; {cure}"),
+                format!("`{key}` is read as a number, and would not keep its digits; {fix}"),
             ))
         }
         Node::Items(items) => items.iter().find_map(|item| first_changed(item, keys, text)),
@@ -48,7 +48,7 @@ pub(super) fn first_changed<'n>(
 
 /// What to write instead, if the number under these `keys` is changed by being read. Any other key
 /// takes text, which is read as it is written, or a plain count.
-fn cure(keys: &[&str], written: &str, read: &str) -> Option<&'static str> {
+fn fix(keys: &[&str], written: &str, read: &str) -> Option<&'static str> {
     let is_sent_as_text = matches!(keys, [.., "mcp", "env", _] | [.., "username"]);
     let is_a_value = keys.contains(&"fixed")
         || keys.contains(&"arguments")

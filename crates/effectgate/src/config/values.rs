@@ -315,3 +315,8 @@ impl FromText for UserAgent {
             .map_err(|_| "a user agent is one line of text, such as `acme/1.0`".into())
     }
 }
+
+/// `location` as a URL, if it is not a path.
+pub(crate) fn as_url(location: &str) -> Option<Url> {
+    Url::parse(location).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}

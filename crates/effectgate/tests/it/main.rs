@@ -8,6 +8,7 @@
 mod confirming;
 mod corpus;
 mod hook;
+mod layers;
 mod notifier;
 mod questions;
 mod recall;

@@ -13,7 +13,7 @@ use effectgate_egress::{McpPlace, Program, SecretSource, Variable};
 pub(super) use self::command::{Command, until_found};
 pub(crate) use self::links::real;
 use super::{Config, Kind, SetupError, SourceEntry, listener_certificate};
-use crate::catalog::documents::as_url;
+use crate::config::as_url;
 
 /// A file or folder that the gate loads or runs. It need not exist.
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use effectgate_sandbox::{SHARED, WORKSPACE};
 
-use super::{RuntimeEntry, YARD};
+use super::{HOSTED, RuntimeEntry};
 use crate::config::inputs::Command;
 use crate::config::{Config, Input};
 
@@ -31,7 +31,7 @@ impl RuntimeEntry {
             return Vec::new();
         };
         let sandbox = self.sandbox.as_ref().map(|it| it.value.clone()).unwrap_or_default();
-        let (base, layout) = sandbox.workspaces(config, YARD);
+        let (base, layout) = sandbox.workspaces(config, HOSTED);
         let mounts = [
             (WORKSPACE, Some(base.join(layout))),
             (SHARED, sandbox.shared.clone()),

@@ -1,0 +1,160 @@
+//! Opening a gate.
+
+use std::net::SocketAddr;
+
+use effectgate_core::policy::Decision;
+use effectgate_store::{Place, Store, is_sabotaged};
+use tokio::task::spawn_blocking;
+
+use super::gate::Gate;
+use super::instance::{Door, Instance};
+use crate::config::{Config, SetupError};
+use crate::features::worker::signals;
+use crate::hooks::{AnyNotifier, Hook, Notifier, Proposed};
+use crate::node::opener::Opener;
+use crate::node::setup::Setup;
+use crate::source::rust::Tool;
+
+/// What a [`Gate`] has besides its configuration. Start from [`Gate::builder`].
+#[must_use]
+pub struct Builder {
+    config: Config,
+    setup: Setup,
+    notifier: Option<AnyNotifier>,
+    /// None in a program that has no HTTP interfaces.
+    door: Option<Door>,
+}
+
+impl Builder {
+    pub(crate) fn new(config: Config) -> Self {
+        let setup = Setup {
+            rust_tools: Vec::new(),
+            hook: None,
+
+            address: config.listen(),
+            has_tls: config.file.tls.is_some(),
+            opener: Opener::Library,
+            short_lived: false,
+            needs_tokens: false,
+            temporary: false,
+            clustered: false,
+        };
+        Self { config, setup, notifier: None, door: None }
+    }
+
+    /// Adds a tool written in Rust. A faulty name or schema is an error of [`Builder::open`].
+    pub fn tool(mut self, tool: Tool) -> Self {
+        self.setup.rust_tools.push(tool);
+        self
+    }
+
+    /// Has `hook` look at every call that the policy does not deny.
+    ///
+    /// The stricter of the two decisions holds, so the hook can only tighten. If it panics, or takes
+    /// over ten seconds, the call is denied.
+    ///
+    /// ```
+    /// use effectgate::{CallRequest, Code, Config, Decision, Gate};
+    /// use serde_json::json;
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # use effectgate::{Recovery, Tool};
+    /// # let refund = Tool::write("bank_refund", json!({}), Recovery::by_person(), |call| async move { Ok(call.arguments) });
+    /// let gate = Gate::builder(Config::parse("sources: {}")?)
+    ///     .tool(refund)
+    ///     .hook(|call| async move {
+    ///         let is_frozen = call.arguments["account"] == "acct_9";
+    ///         if is_frozen { Decision::Deny } else { Decision::Allow }
+    ///     })
+    ///     .temporary()
+    ///     .open()
+    ///     .await?;
+    ///
+    /// let request = CallRequest::new("bank_refund", json!({"account": "acct_9"}));
+    /// assert_eq!(gate.agent("local")?.call(request).await.unwrap_err().code, Code::Denied);
+    /// # gate.close().await;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn hook<F>(mut self, hook: impl Fn(Proposed) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Decision> + Send + 'static,
+    {
+        self.setup.hook = Some(Hook::new(hook));
+        self
+    }
+
+    /// Has `notifier` told of calls that need a person.
+    pub fn notifier(mut self, notifier: impl Notifier) -> Self {
+        self.notifier = Some(AnyNotifier::new(notifier));
+        self
+    }
+
+    /// Says where the HTTP interfaces really listen, if not at the configuration's `listen`. Links point
+    /// there, and no source may.
+    #[doc(hidden)]
+    pub fn address(mut self, address: SocketAddr) -> Self {
+        self.setup.address = address;
+        self
+    }
+
+    /// Uses a new database, which goes with the gate, and leaves the configuration's `data` alone.
+    /// It suits tests and previews: nothing is remembered.
+    pub fn temporary(mut self) -> Self {
+        self.setup.temporary = true;
+        self
+    }
+
+    /// Refuses to open, or to reload, if an agent's or approver's token is missing or two are the same.
+    /// Otherwise tokens are fetched on first use, and such a principal just cannot authenticate.
+    #[doc(hidden)]
+    pub fn require_tokens(mut self) -> Self {
+        self.setup.needs_tokens = true;
+        self
+    }
+
+    pub(crate) fn opened_by(mut self, opener: Opener) -> Self {
+        (self.setup.opener, self.setup.short_lived) = (opener, opener.is_command());
+        self
+    }
+
+    pub(crate) fn door(mut self, door: Door) -> Self {
+        self.door = Some(door);
+        self
+    }
+
+    /// Loads the sources, opens the database and activates the configuration. On PostgreSQL, only the
+    /// first start does that last: see [`Gate::activate`].
+    ///
+    /// The audit log records what that changes. Held calls that the configuration now changes or denies
+    /// are cancelled. Those that were approved while no gate was running are sent.
+    pub async fn open(self) -> Result<Gate, SetupError> {
+        let Self { config, mut setup, notifier, door } = self;
+        setup.temporary |= is_sabotaged("storage");
+        let scratch =
+            setup.temporary.then(tempfile::tempdir).transpose().map_err(no_temporary_folder)?;
+        let place = match &scratch {
+            Some(scratch) => {
+                Place { folder: scratch.path().join("data"), database: None, master_key: None }
+            }
+            None => config.place().await?,
+        };
+        setup.clustered = place.database.is_some();
+
+        // A faulty configuration must change nothing, so it is checked before the database is opened.
+        let revision = setup.compile(config).await?;
+        let (listener, signals) = signals(notifier);
+        let open = move || Store::open(&place, listener);
+        let store =
+            spawn_blocking(open).await.map_err(SetupError::new)?.map_err(SetupError::new)?;
+        let instance = Instance::start(store, revision, setup, door, signals).await;
+        Ok(Gate::new(instance.map_err(SetupError::new)?, scratch))
+    }
+}
+
+fn no_temporary_folder(why: std::io::Error) -> SetupError {
+    SetupError::new(format!(
+        "a temporary database cannot be made: {why}; set TMPDIR to a writable folder"
+    ))
+}

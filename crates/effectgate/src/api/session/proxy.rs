@@ -1,0 +1,56 @@
+//! What the proxy needs to know of a source, and the call that a request to it stands for.
+
+use effectgate_core::error::Error;
+use effectgate_core::json::weight_of;
+use effectgate_load::{Part, turn};
+use effectgate_openapi::Incoming;
+
+use super::Session;
+use crate::api::gate::Gate;
+use crate::request::CallRequest;
+use crate::revision::Revision;
+use crate::source::Customs;
+
+/// A request to a source's own API, as a client wrote it.
+pub struct Proxied {
+    /// The source.
+    pub source: String,
+    /// The method.
+    pub method: String,
+    /// The path under the source, still escaped.
+    pub path: String,
+    /// The query, still escaped.
+    pub query: String,
+    /// The headers, with names in lower case.
+    pub headers: Vec<(String, String)>,
+    /// The body.
+    pub body: Vec<u8>,
+}
+
+/// How the source with this name is proxied. For a source that does not exist, that is by the defaults.
+pub fn customs(gate: &Gate, source: &str) -> Customs {
+    let revision = gate.node().revision();
+    revision.catalog.sources.get(source).and_then(|it| it.source.proxy_route()).unwrap_or_default()
+}
+
+/// The call that `request` stands for. Only its tool and arguments are taken from that, and the gate
+/// builds its own request from those.
+pub async fn translate(session: &Session, request: Proxied) -> Result<CallRequest, Error> {
+    Part::Request.hold_parsed(&request.body).await?;
+    let translate = move |session: &Session, revision: &Revision| {
+        let Proxied { source, method, path, query, headers, body } = &request;
+        let (agent, incoming) =
+            (session.agent(revision)?, Incoming { method, path, query, headers, body });
+        let (tool, arguments) = revision.catalog.translate(&agent.policy, source, &incoming)?;
+        let bytes = weight_of(&arguments);
+        Ok((
+            CallRequest { wait: agent.hold, ..CallRequest::new(&tool.policy.name, arguments) },
+            bytes,
+        ))
+    };
+    let revision = session.check().await?;
+    let _turn = turn().await;
+    let (request, bytes) = session.off_thread(revision, translate).await?;
+    // A form's weight shows only now.
+    Part::Request.grow_now(bytes).map(|()| request)
+}

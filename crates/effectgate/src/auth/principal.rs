@@ -1,0 +1,52 @@
+//! The agent that makes a call.
+
+use std::sync::Arc;
+
+use effectgate_core::ledger::{Pass, Record, Tie};
+use effectgate_core::policy::Origin;
+
+use crate::revision::{AgentProfile, Revision};
+
+/// An authenticated agent, under the revision that will decide its call.
+#[derive(Clone)]
+pub(crate) struct Principal {
+    pub(crate) revision: Arc<Revision>,
+    pub(crate) agent: Arc<AgentProfile>,
+    /// The interface by which the call came, which gets the answer.
+    pub(crate) interface: Origin,
+    /// The `origin` that rules see. A run's is the same through every interface.
+    pub(crate) origin: Origin,
+    /// The run and attempt that make the call.
+    pub(crate) attempt: Option<Pass>,
+}
+
+impl Principal {
+    pub(crate) fn new(
+        revision: Arc<Revision>,
+        agent: Arc<AgentProfile>,
+        interface: Origin,
+        attempt: Option<Pass>,
+    ) -> Self {
+        let origin = match attempt {
+            Some(Pass { ceiling: Some(_), .. }) => Origin::Schedule,
+            Some(_) => Origin::Run,
+            None => interface,
+        };
+        Self { revision, agent, interface, origin, attempt }
+    }
+
+    /// The agent that made a stored call, if `revision` still has it.
+    pub(crate) fn of_call(revision: &Arc<Revision>, call: &Record) -> Option<Self> {
+        Some(Self {
+            revision: Arc::clone(revision),
+            agent: revision.agent(&call.tenant, &call.agent, call.profile.as_deref())?,
+            interface: call.origin,
+            origin: call.origin,
+            attempt: call.run.map(Tie::pass),
+        })
+    }
+
+    pub(crate) fn tenant(&self) -> &str {
+        &self.agent.policy.tenant
+    }
+}

@@ -1,0 +1,55 @@
+//! An agent's request for a call, from whichever interface it came.
+
+use effectgate_core::call::Call;
+use effectgate_core::error::Error;
+use effectgate_core::question::ASK;
+use effectgate_egress::Listener;
+use effectgate_load::{heavy, within_callers_task};
+use futures_util::future::BoxFuture;
+
+use super::{questions, runs};
+use crate::auth::identity::Identity;
+use crate::auth::principal::Principal;
+use crate::pipeline::{Pipeline, observe};
+use crate::request::CallRequest;
+
+/// Authenticates the request, counts it against the agent's rate, and hands it to the pipeline.
+pub(crate) async fn call(
+    pipeline: &Pipeline,
+    identity: &Identity,
+    request: CallRequest,
+    listener: Option<Listener>,
+) -> Result<Call, Error> {
+    let (node, actor) = (&*pipeline.node, &identity.actor);
+    let answering = async {
+        let principal = &identity.principal(node, &[&request.tool]).await?;
+        pipeline.admit_rate(principal)?;
+        if identity.is_attempt() {
+            heavy(|| identity.keep_id_out(&request.arguments)).await?;
+        }
+        let call = call_as(pipeline, principal, request, listener).await?;
+        identity.check_token(node).map(|()| call)
+    };
+    within_callers_task(actor, observe::call(node, actor, identity.interface, answering)).await
+}
+
+/// Makes a call, or asks a question, for a principal that has passed [`Pipeline::admit_rate`].
+pub(crate) async fn call_as(
+    pipeline: &Pipeline,
+    principal: &Principal,
+    request: CallRequest,
+    listener: Option<Listener>,
+) -> Result<Call, Error> {
+    // These futures are large, and would be copied whole at each level above.
+    let once = |request: CallRequest, listener| -> BoxFuture<'_, _> {
+        match request.tool == ASK {
+            true => Box::pin(questions::ask(pipeline, principal, request)),
+            false => Box::pin(pipeline.call(principal, request, listener)),
+        }
+    };
+    let Some(attempt) = &principal.attempt else { return once(request, listener).await };
+    Box::pin(runs::between_checkpoints(&pipeline.node, attempt, || {
+        once(request.clone(), listener.clone())
+    }))
+    .await
+}

@@ -1,0 +1,153 @@
+//! The pipeline's first step: finding the tool, and making a proposal of the agent's arguments.
+
+use std::sync::Arc;
+
+use effectgate_core::call::CallId;
+use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
+use effectgate_core::json::weight_of;
+use effectgate_core::ledger::{Intent, Pass};
+use effectgate_core::proposal::Proposal;
+use effectgate_core::schema::Fault;
+use effectgate_core::tool::{Dedupe, Effect};
+use effectgate_load::{Part, metered};
+use serde_json::Value;
+
+use super::observe;
+use crate::auth::principal::Principal;
+use crate::request::CallRequest;
+use crate::revision::catalog::unknown_tool;
+use crate::source::tool::CatalogTool;
+
+/// A call whose tool exists for its agent, and whose arguments are normalised and valid.
+#[derive(Clone)]
+pub(crate) struct Checked<'a> {
+    pub(crate) principal: &'a Principal,
+    pub(crate) tool: &'a Arc<CatalogTool>,
+    /// The id that the call will have, if it is a new one.
+    pub(crate) id: CallId,
+    pub(crate) proposal: Arc<Proposal>,
+}
+
+/// Why a request gets no further than [`check`].
+pub(crate) enum Unfit {
+    Arguments(Vec<Fault>),
+    Refused(Error),
+}
+
+/// Checks a request for the call `id`, and takes its arguments out of it.
+pub(crate) async fn check<'a>(
+    principal: &'a Principal,
+    request: &mut CallRequest,
+    id: CallId,
+) -> Result<Checked<'a>, Unfit> {
+    let tool = resolve(principal, &request.tool)?;
+    // Where the arguments decide the effect, that is checked with the call's intent.
+    if tool.policy.read_when.is_none() {
+        require_effect(request, tool.policy.effect)?;
+    }
+    observe::name_tool(tool);
+    // A run has state of its own, such as sandboxes, whose calls are then that run's too.
+    if let Some(attempt) = principal.attempt.as_ref().filter(|_| tool.traits.is_stateful) {
+        let own = request.session.take().map(|name| format!("/{name}"));
+        request.session = Some(format!("{}{}", attempt.run, own.unwrap_or_default()));
+    }
+    metered(|is_trial| {
+        let arguments = if is_trial { request.arguments.clone() } else { request.arguments.take() };
+        let checked = Checked::new(principal, tool, request.session.as_deref(), arguments, id);
+        let checked = checked.map_err(Unfit::Arguments)?;
+        // JSON text in a string has become a tree just now.
+        Part::Request.grow_now(weight_of(checked.proposal.arguments()))?;
+        Ok(checked)
+    })
+    .await
+}
+
+/// The tool with this name or route, if it exists for the agent.
+pub(crate) fn resolve<'a>(
+    principal: &'a Principal,
+    name: &str,
+) -> Result<&'a Arc<CatalogTool>, Error> {
+    let tool = principal.revision.catalog.get(Some(principal.tenant()), name);
+    tool.filter(|tool| principal.agent.policy.sees(&tool.policy)).ok_or_else(unknown_tool)
+}
+
+impl<'a> Checked<'a> {
+    /// Normalises and validates the arguments that an agent gives to `tool`.
+    pub(crate) fn new(
+        principal: &'a Principal,
+        tool: &'a Arc<CatalogTool>,
+        session: Option<&str>,
+        arguments: Value,
+        id: CallId,
+    ) -> Result<Self, Vec<Fault>> {
+        let proposal = tool.propose(&principal.agent.policy, session, arguments, id)?;
+        Ok(Self { principal, tool, id, proposal: Arc::new(proposal) })
+    }
+
+    /// [`Checked::new`], for arguments that were accepted before, and so hold what the gate has added.
+    pub(crate) fn again(
+        principal: &'a Principal,
+        tool: &'a Arc<CatalogTool>,
+        session: Option<&str>,
+        stored: Value,
+        key: CallId,
+    ) -> Result<Self, Vec<Fault>> {
+        Self::new(principal, tool, session, tool.full_schema().without_fixed(stored), key)
+    }
+
+    /// What tells this call from a retry.
+    pub(crate) fn intent(&self, request: &CallRequest) -> Result<Intent, Error> {
+        intent(self.tool, &self.proposal, request, self.principal.attempt.as_ref())
+    }
+}
+
+impl From<Error> for Unfit {
+    fn from(refusal: Error) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Unfit> for Error {
+    fn from(unfit: Unfit) -> Self {
+        match unfit {
+            Unfit::Arguments(faults) => invalid_arguments(&faults),
+            Unfit::Refused(refusal) => refusal,
+        }
+    }
+}
+
+pub(super) fn intent(
+    tool: &CatalogTool,
+    proposal: &Proposal,
+    request: &CallRequest,
+    attempt: Option<&Pass>,
+) -> Result<Intent, Error> {
+    require_effect(request, proposal.effect())?;
+    Ok(Intent {
+        tenant: proposal.tenant().to_owned(),
+        agent: proposal.agent().to_owned(),
+        session: request.session.clone(),
+        fingerprint: proposal.fingerprint(),
+        effect: proposal.effect(),
+        dedupe: match proposal.effect() {
+            Effect::Read => tool.dedupe_of_read(),
+            // Whoever asks for a later page means the write that gave the first.
+            _ if request.shape.offset > 0 => Dedupe::Window,
+            _ => tool.dedupe,
+        },
+        key: request.key()?,
+        repeat_of: request.repeat_of,
+        approval_id: request.approval_id,
+        plan: request.plan,
+        pass: attempt.cloned(),
+    })
+}
+
+/// Refuses a write where only a read was asked for.
+fn require_effect(request: &CallRequest, effect: Effect) -> Result<(), Error> {
+    if !request.read_only || effect == Effect::Read {
+        return Ok(());
+    }
+    let hint = "Nothing was sent. Make it an ordinary call: on MCP, with gate_call.";
+    Err(with_hint(Code::Denied, "this tool is a write, and only a read was asked for", hint))
+}

@@ -1,0 +1,78 @@
+//! Taking a request that an SDK wrote for a source's own API as a call to one of its tools.
+
+use effectgate_core::cost;
+use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
+use effectgate_core::policy::Agent;
+use effectgate_core::schema::{
+    Fault, {self},
+};
+use effectgate_openapi::Incoming;
+use serde_json::Value;
+
+use super::{Catalog, unknown_tool};
+use crate::source::tool::CatalogTool;
+
+/// The most operations that are tried for one request, where several share a method and path.
+const MAX_TRIED: usize = 256;
+
+/// The most steps of all those tries together. Each also costs a step for every byte of the body.
+const MAX_STEPS: usize = 4 * schema::MAX_STEPS;
+
+impl Catalog {
+    /// The tool that `incoming` is for, and its arguments. It blocks.
+    pub(crate) fn translate(
+        &self,
+        agent: &Agent,
+        source: &str,
+        incoming: &Incoming<'_>,
+    ) -> Result<(&CatalogTool, Value), Error> {
+        let prefix = format!("{source}_");
+        let first = self.tools.partition_point(|tool| tool.policy.name < prefix);
+        let of_source =
+            self.tools[first..].iter().take_while(|tool| tool.policy.name.starts_with(&prefix));
+        let fitting: Vec<_> =
+            of_source.filter_map(|tool| Some((tool.adapter.fit(incoming)?, &**tool))).collect();
+        // A hidden tool's path must not be taken for a looser one that is not hidden.
+        let best = fitting.iter().map(|(fit, _)| fit).max();
+        let closest: Vec<_> = fitting
+            .iter()
+            .filter(|(fit, tool)| Some(fit) == best && agent.sees(&tool.policy))
+            .collect();
+
+        let mut readings = closest
+            .iter()
+            .take(MAX_TRIED)
+            .take_while(|_| cost::spend(incoming.body.len()))
+            .map(|(_, tool)| (*tool, tool.read(incoming)));
+        let is_valid = |(tool, arguments): &(&CatalogTool, Result<Value, _>)| {
+            closest.len() == 1
+                || arguments.as_ref().is_ok_and(|it| tool.full_schema().accept(it.clone()).is_ok())
+        };
+        let choose = || {
+            let first = readings.next()?;
+            Some(if is_valid(&first) { first } else { readings.find(is_valid).unwrap_or(first) })
+        };
+        let hint = "Only the described operations that you may use are served. List the tools to see which.";
+        let (tool, arguments) = (cost::within(MAX_STEPS, choose).finished())
+            .ok_or_else(|| invalid_arguments(&[Fault::too_costly()]))?
+            .ok_or_else(|| with_hint(Code::UnknownTool, unknown_tool().message, hint))?;
+        Ok((tool, arguments.map_err(|faults| invalid_arguments(&faults))?))
+    }
+}
+
+impl CatalogTool {
+    fn read(&self, incoming: &Incoming<'_>) -> Result<Value, Vec<Fault>> {
+        let mut arguments = self.adapter.arguments_of(incoming, self.full_schema().document())?;
+        // An SDK sends its API version, say, whatever the operator has fixed. In the body, it means what it says.
+        for fixed in self.overrides.iter().flat_map(|overrides| &overrides.fixed) {
+            let given = fixed.path.iter().try_fold(&arguments, |within, name| within.get(name));
+            let agrees = |given: &Value| {
+                *given == fixed.value || given.as_str() == Some(&fixed.value.to_string())
+            };
+            if fixed.path.len() == 1 || given.is_some_and(agrees) {
+                fixed.remove(&mut arguments);
+            }
+        }
+        Ok(arguments)
+    }
+}

@@ -1,0 +1,166 @@
+//! The `mcp` source: the tools that an MCP server has been seen to offer, each held to its pin.
+
+mod sync;
+mod tool;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use effectgate_core::digest::{Digest, Hasher};
+use effectgate_core::ledger::Pins;
+use effectgate_core::policy::Selector;
+use effectgate_egress::{McpPlace, McpServer, Upstream};
+use futures_util::future::BoxFuture;
+use tokio::time::timeout_at;
+
+use self::sync::{FIRST_LISTING, ToolSync};
+use self::tool::McpTool;
+use super::host::Host;
+use super::tool::CatalogTool;
+use super::tool::offer::Offer;
+use super::tool::overrides::Overrides;
+use super::upstream::{binding, settings};
+use super::{Discovery, Loaded, Loader, SkippedOperation, Source};
+use crate::config::{Config, McpEntry, SetupError, SourceEntry, Spanned};
+
+/// What the tools of one server share.
+struct McpSource {
+    name: String,
+    server: McpServer,
+    upstream: Arc<Upstream>,
+    settings: McpEntry,
+    /// Covers the command or the credential's reference.
+    binding: Digest,
+    timeout: Duration,
+    sync: ToolSync,
+}
+
+/// The source has no tools until its pins are known, and nothing is started for it.
+pub(super) fn load(loader: Loader<'_>, server: &Spanned<McpEntry>) -> Result<Loaded, SetupError> {
+    let Loader { config, name, entry, .. } = loader;
+    let place = server.value.resolve(&config.folder).map_err(|why| config.error(server, why))?;
+    let url = if let McpPlace::Url(url) = &place { Some(url.clone()) } else { None };
+    let mut settings = settings(loader, url.clone())?;
+    settings.credential_origins.extend(url);
+    Overrides::check(config, entry)?;
+
+    let written = &config.plain["sources"][name];
+    let of_server = ["command", "env", "cwd", "answers"].map(|key| &written["mcp"][key]);
+    let binding = of_server
+        .into_iter()
+        .fold(Hasher::new("mcp").digest(binding(written, &settings)), Hasher::json);
+    let (timeout, upstream) = (settings.limits.timeout, Arc::new(Upstream::new(settings)));
+    let source = McpSource {
+        name: name.to_owned(),
+        server: McpServer::new(name, place, Arc::clone(&upstream)),
+        upstream,
+        settings: server.value.clone(),
+        binding: binding.finish(),
+        timeout,
+        sync: ToolSync::default(),
+    };
+    Ok(Loaded { source: Arc::new(source), tools: Vec::new(), skipped: Vec::new() })
+}
+
+#[async_trait]
+impl Source for McpSource {
+    fn binding(&self) -> Digest {
+        self.binding
+    }
+
+    fn upstream(&self) -> Option<&Upstream> {
+        Some(&self.upstream)
+    }
+
+    fn start(self: Arc<Self>, host: &Arc<dyn Host>, tenants: &[&str]) {
+        tenants.iter().for_each(|tenant| drop(self.watch(host, tenant)));
+    }
+
+    fn retire(&self) {
+        self.sync.ended.cancel();
+    }
+
+    async fn close(&self) {
+        self.server.close().await;
+    }
+
+    fn discovery(self: Arc<Self>) -> Option<Arc<dyn Discovery>> {
+        Some(self)
+    }
+}
+
+impl Discovery for McpSource {
+    fn could_have(&self, tool: &str) -> bool {
+        self.settings.transparent || tool.split(['_', ':']).next() == Some(&self.name)
+    }
+
+    fn first_listing(
+        self: Arc<Self>,
+        host: &Arc<dyn Host>,
+        tenant: &str,
+        is_patient: bool,
+    ) -> BoxFuture<'static, ()> {
+        let (since, mut status) = self.watch(host, tenant);
+        let deadline = since + if is_patient { self.timeout * 2 } else { FIRST_LISTING };
+        Box::pin(async move { drop(timeout_at(deadline, status.wait_for(Option::is_some)).await) })
+    }
+
+    fn problems(&self) -> Vec<(String, String)> {
+        self.sync.problems()
+    }
+
+    fn tools(
+        self: Arc<Self>,
+        config: &Config,
+        entry: &SourceEntry,
+        pins: &Pins,
+    ) -> (Vec<CatalogTool>, Vec<SkippedOperation>) {
+        let (name, tenant) = (&self.name, &pins.id.tenant);
+        let (mut tools, mut skipped) = (Vec::new(), Vec::new());
+        for (own, pin) in &pins.tools {
+            match McpTool::pinned(&self, pin) {
+                Ok(tool) => tools.push((tool, Some(pin))),
+                Err(reason) => skipped.push(SkippedOperation::of_server(name, own, reason)),
+            }
+        }
+        tools.extend(pins.features.iter().map(|feature| (McpTool::feature(&self, *feature), None)));
+
+        // Those that have gone are here too, so that the operator's entries for them still fit.
+        let offers: Vec<_> = tools.iter().map(|(tool, _)| tool as &dyn Offer).collect();
+        let skipped_names: Vec<_> = skipped.iter().map(|it| it.path.clone()).collect();
+        let overrides = match Overrides::compile(config, entry, &offers, &skipped_names) {
+            Ok(overrides) => overrides,
+            Err(why) => {
+                return (Vec::new(), vec![SkippedOperation::of_server(name, "*", why.to_string())]);
+            }
+        };
+        let present = tools.into_iter().filter(|(_, pin)| pin.is_none_or(|pin| !pin.is_gone));
+        let entries = present.map(|(tool, pin)| {
+            let mut entry = overrides.of(&tool).into_catalog_tool(
+                name,
+                &Selector::new([tenant]),
+                tool,
+                None,
+                |it| Box::new(it),
+            );
+            entry.tenant = Some(tenant.clone());
+            entry.policy.is_withheld = pin.is_some_and(|pin| pin.change.is_some());
+            entry
+        });
+        let withheld =
+            pins.tools.iter().filter(|(_, pin)| pin.change.is_some() && !pin.is_gone).map(
+                |(own, pin)| {
+                    SkippedOperation::of_server(
+                        name,
+                        own,
+                        format!(
+                            "it has changed, and is withheld as {}; see `effectgate pin list`",
+                            pin.tool
+                        ),
+                    )
+                },
+            );
+        (entries.collect(), skipped.into_iter().chain(withheld).collect())
+    }
+}

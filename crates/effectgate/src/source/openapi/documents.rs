@@ -1,0 +1,203 @@
+//! Getting a description, and the documents that it refers to, from where it is allowed to look.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io, thread};
+
+use effectgate_core::digest::{Digest, Hasher};
+use effectgate_egress::{Limits, PlainClient, Route};
+use effectgate_openapi::{Description, Options};
+use url::Url;
+
+use crate::config::{Config, SourceEntry, as_url, read_file};
+
+/// The largest document, in bytes.
+const MAX_BYTES: usize = 128 << 20;
+
+const LIMITS: Limits = Limits { timeout: Duration::from_secs(60), max_body: MAX_BYTES };
+
+/// Why a `$ref` to a URL is not followed.
+pub(crate) const IS_REMOTE: &str = "it is remote; allow that with `references: {remote: true}`";
+
+/// Where one description may look.
+#[derive(Default)]
+pub(crate) struct Reach {
+    /// The folder under which it may refer to files, if not its own.
+    pub(crate) root: Option<PathBuf>,
+    /// The gate's own files and folders, which may well lie under that.
+    pub(crate) private: Vec<PathBuf>,
+    /// It may refer to URLs.
+    pub(crate) remote: bool,
+    pub(crate) route: Route,
+    /// Nothing is fetched, because the source replays a cassette.
+    pub(crate) offline: bool,
+    /// Where the last good copies of fetched documents are.
+    pub(crate) copies: Option<PathBuf>,
+}
+
+pub(crate) struct Imported {
+    pub(crate) description: Description,
+    /// Of the contents of every document that was read.
+    pub(crate) digest: Digest,
+    pub(crate) fetched: Vec<Fetched>,
+    /// The files that it refers to, even those that could not be read.
+    pub(crate) referred: BTreeSet<PathBuf>,
+}
+
+/// A document from a URL. A copy stands in for it while its server is out of reach, so that an
+/// outage neither stops the gate nor counts as a change.
+pub(crate) struct Fetched {
+    copy: PathBuf,
+    bytes: Vec<u8>,
+}
+
+impl Fetched {
+    pub(crate) fn keep(self) -> io::Result<()> {
+        let Some(folder) = self.copy.parent() else { return Ok(()) };
+        if fs::read(&self.copy).is_ok_and(|kept| kept == self.bytes) {
+            return Ok(());
+        }
+        fs::create_dir_all(folder)?;
+        let file = tempfile::NamedTempFile::new_in(folder)?;
+        fs::write(&file, &self.bytes)?;
+        Ok(file.persist(&self.copy).map(drop)?)
+    }
+}
+
+/// Imports the description at `location`, which is a URL or a path from `folder`. It blocks.
+pub(crate) fn import(
+    location: &str,
+    folder: &Path,
+    reach: Reach,
+    options: Options,
+) -> Result<Imported, String> {
+    import_showing(location, folder, reach, options, |_, _| {})
+}
+
+/// The same, and shows each document that it reads to `observer`, the description itself first.
+pub(crate) fn import_showing(
+    location: &str,
+    folder: &Path,
+    mut reach: Reach,
+    mut options: Options,
+    mut observer: impl FnMut(&Url, &[u8]),
+) -> Result<Imported, String> {
+    let mut fetched = Vec::new();
+    let (url, bytes) = match as_url(location) {
+        Some(url) if url.password().is_some() => {
+            return Err("a URL must not hold a password; save the description to a file".into());
+        }
+        Some(url) => {
+            reach.route.guard.written.push(url.clone());
+            (url.clone(), reach.fetch(&url, &mut fetched)?)
+        }
+        None => {
+            let unreadable = |why| {
+                format!(
+                    "{why}; give the description's URL, or its path from the configuration's folder"
+                )
+            };
+            let path = std::path::absolute(folder.join(location)).map_err(unreadable)?;
+            let bytes = read_file(&path, MAX_BYTES as u64).map_err(unreadable)?;
+            reach.root = reach.root.or_else(|| path.parent().map(Path::to_owned));
+            (Url::from_file_path(&path).map_err(|()| "its path cannot be written as a URL")?, bytes)
+        }
+    };
+    observer(&url, &bytes);
+    options.location = Some(url);
+
+    let mut digests = vec![Hasher::new("document").bytes(&bytes).finish()];
+    let mut referred = BTreeSet::new();
+    let mut load = |url: &Url| {
+        referred.extend(url.to_file_path().ok().filter(|_| url.scheme() == "file"));
+        let bytes = reach.follow(url, &mut fetched)?;
+        observer(url, &bytes);
+        digests.push(Hasher::new("document").bytes(&bytes).finish());
+        Ok(bytes)
+    };
+    let description = effectgate_openapi::import_with(&bytes, &options, &mut load)
+        .map_err(|why| why.to_string())?;
+    let digest = digests.into_iter().fold(Hasher::new("description"), Hasher::digest).finish();
+    Ok(Imported { description, digest, fetched, referred })
+}
+
+impl Reach {
+    /// The files that a source's entry allows, and no URL.
+    pub(crate) fn files_of(config: &Config, source: &SourceEntry) -> Self {
+        Self {
+            root: source.references.root.as_ref().map(|root| config.folder.join(root)),
+            private: config.own_files(),
+            ..Self::default()
+        }
+    }
+
+    /// A description is not trusted: unchecked, it could show agents any file on the machine.
+    fn follow(&self, url: &Url, fetched: &mut Vec<Fetched>) -> Result<Vec<u8>, String> {
+        match (url.scheme(), url.to_file_path()) {
+            ("file", Ok(path)) => {
+                let outside = "it is outside the description's folder; name a wider one as `references: {root: FOLDER}`";
+                let root = self
+                    .root
+                    .as_ref()
+                    .ok_or(outside)?
+                    .canonicalize()
+                    .map_err(|why| format!("`references.root`: {why}"))?;
+                match path.canonicalize().map_err(|why| why.to_string())? {
+                    path if !path.starts_with(root) => Err(outside.into()),
+                    path if self
+                        .private
+                        .iter()
+                        .flat_map(|own| own.canonicalize())
+                        .any(|own| path.starts_with(own)) =>
+                    {
+                        Err("it is the gate's own configuration, data or secret".into())
+                    }
+                    path if !path.is_file() => Err("it is not a file".into()),
+                    path => read_file(&path, MAX_BYTES as u64).map_err(|why| why.to_string()),
+                }
+            }
+            ("http" | "https", _) if self.remote => self.fetch(url, fetched),
+            ("http" | "https", _) => Err(IS_REMOTE.into()),
+            _ => Err("it is neither a file nor an HTTP URL".into()),
+        }
+    }
+
+    fn fetch(&self, url: &Url, fetched: &mut Vec<Fetched>) -> Result<Vec<u8>, String> {
+        let name = Hasher::new("copy").text(url.as_str()).finish().to_string().replace(':', "-");
+        let copy = self.copies.as_ref().map(|folder| folder.join(name));
+        match self.download(url) {
+            Ok(bytes) => {
+                fetched.extend(copy.map(|copy| Fetched { copy, bytes: bytes.clone() }));
+                Ok(bytes)
+            }
+            Err(why) => {
+                let kept = copy.and_then(|copy| read_file(&copy, MAX_BYTES as u64).ok());
+                let kept = kept.ok_or_else(|| {
+                    format!("it cannot be fetched: {why}; check the URL, or save it to a file")
+                })?;
+                tracing::warn!(
+                    "using the last copy of a description from {}: {why}",
+                    url.host_str().unwrap_or_default()
+                );
+                Ok(kept)
+            }
+        }
+    }
+
+    /// On a thread and a runtime of its own, so that it can block wherever it is called.
+    fn download(&self, url: &Url) -> Result<Vec<u8>, String> {
+        if self.offline {
+            return Err("a source that replays a cassette does not use the network".into());
+        }
+        let download = || {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .map_err(|why| why.to_string())?;
+            runtime.block_on(PlainClient::new(self.route.clone()).download(url, LIMITS))
+        };
+        thread::scope(|scope| scope.spawn(download).join())
+            .unwrap_or_else(|_| Err("it was interrupted".into()))
+    }
+}
