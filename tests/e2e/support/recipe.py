@@ -1,4 +1,4 @@
-"""A page of docs/guides/recipes, followed from top to bottom as a reader would.
+"""A recipe or the tutorial, followed from top to bottom as a reader would.
 
 | Block | What is done with it |
 |---|---|
@@ -98,7 +98,8 @@ class Addresses:
         strays = set(ADDRESS.findall(text)) - ours
         assert not strays, f"{place}: no mock stands in for {sorted(strays)}"
         # A description names real hosts of its own, which only a source's `url` replaces.
-        sources = re.findall(r"\bopenapi:|\beffectgate init\b", text)
+        # `openapi: 3.1.0` is not a source, but the first line of a description.
+        sources = re.findall(r"\bopenapi:(?! 3\.\d+\.\d+\n)|\beffectgate init\b", text)
         urls = re.findall(r"""(?:^ *url:|--base-url) "?http://127\.0\.0\.1:""", text, re.MULTILINE)
         assert len(urls) == len(sources), f"{place}: each description needs a `url`"
 
@@ -194,7 +195,7 @@ class Recipe:
         return self.shell.run(f'printf %s "${variable}"')
 
     def url(self, port=7710):
-        """Where the gate is that the page puts on that port."""
+        """Where the server is that the page puts on that port."""
         return "http://" + self._addresses.own[f"127.0.0.1:{port}"]
 
     def _is_at(self, section):
