@@ -8,8 +8,8 @@ use crate::crash::crash_point;
 use crate::driver::{Row, Transaction, statement};
 use crate::error::{Fault, OpenError};
 use crate::open::{self, Opened, Place};
-use crate::seal::{MasterKey, part_row, secret_row};
-use crate::tables::copy::each_page;
+use crate::seal::MasterKey;
+use crate::tables::copy::{Table, each_page, tables_of};
 use crate::{chain_keys, key_file, tables};
 
 /// Seals everything with the `new` key or, where the gate keeps its own, with one that it makes. It
@@ -56,18 +56,11 @@ fn reseal(
     old: &MasterKey,
     new: &MasterKey,
 ) -> Result<(), Fault> {
-    type RowName = fn(&str, &str) -> String;
-    // Each with the columns of its key, of which the first two name what is sealed.
-    let tables: [(_, &[&str], RowName); 4] = [
-        ("parts", &["call", "part"], |call, part| part_row(call, part)),
-        ("artifacts", &["owner", "name"], |owner, name| part_row(owner, name)),
-        ("secrets", &["tenant", "name"], secret_row),
-        ("retired_secrets", &["tenant", "name", "version"], secret_row),
-    ];
-    for (table, key, row_name) in tables {
+    for table @ Table { name, key, sealed_as, .. } in tables_of(transaction.formats()) {
+        let Some(row_name) = sealed_as else { continue };
         let is_it: Vec<_> =
             key.iter().zip(2..).map(|(name, at)| format!("{name} = ?{at}")).collect();
-        let update = format!("UPDATE {table} SET sealed = ?1 WHERE {}", is_it.join(" AND "));
+        let update = format!("UPDATE {name} SET sealed = ?1 WHERE {}", is_it.join(" AND "));
         let anew = |row: Row| {
             let name = row_name(row.text(0)?, row.text(1)?);
             let cells: Vec<_> = row.0.iter().take(key.len()).cloned().collect();

@@ -8,8 +8,8 @@ use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{
-    AuditEntry, Chain, ChainKeys, Changes, Command, Directory, GrantRecord, Link, Pins, PlanRecord,
-    Record, Tip,
+    AuditEntry, Chain, ChainKeys, Command, Directory, GrantRecord, Link, Pins, PlanRecord, Record,
+    Tables, Tip,
 };
 use effectgate_core::secret::Secret;
 use jiff::Timestamp;
@@ -64,7 +64,7 @@ impl Store {
         let Opened { location, database, key, chain_keys } = open::open(place)?;
         let (watchers, vaults) = (Watchers::default(), Arc::<Vaults>::default());
         let told = Arc::clone(&vaults);
-        let listener = move |changes: &Changes| {
+        let listener = move |changes: &Tables| {
             changes.settings.iter().for_each(|settings| told.hear_of(settings.vault_version));
             changes.audit.iter().for_each(&listener);
         };
@@ -119,7 +119,7 @@ impl Store {
         let Loaded { mut rows, now, .. } =
             self.read(move |transaction| tables::load(transaction, needs)).await?;
         let reply = command.decide(&mut rows, now);
-        if rows.take_changes().is_empty() { Ok(reply) } else { self.execute(command).await }
+        if rows.into_tables().has_changes() { self.execute(command).await } else { Ok(reply) }
     }
 
     /// Adds an audit entry to some later commit, within about a second.

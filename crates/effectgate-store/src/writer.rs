@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
 use effectgate_core::ledger::{
-    AuditEntry, ChainKey, Changes, Command, Log, MAX_CLOCK_LEAD, Need, Rows,
+    AuditEntry, ChainKey, Command, Log, MAX_CLOCK_LEAD, Need, Rows, Tables,
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -38,7 +38,7 @@ const DEFERRAL: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
 
 /// Is told of all that this process commits, on the writer's thread. It must not block.
-pub(crate) type Listener = Box<dyn Fn(&Changes) + Send>;
+pub(crate) type Listener = Box<dyn Fn(&Tables) + Send>;
 
 /// A command's reply, which exists only once its changes are durable.
 pub(crate) struct Committed<R> {
@@ -247,7 +247,7 @@ impl Thread {
                 // First, so that whoever has a reply knows that the listener has heard.
                 (self.listener)(&changes);
                 batch.into_iter().for_each(|job| job.finish(Ok(began)));
-                self.watchers.wake(changes.calls.iter().map(|call| call.id));
+                self.watchers.wake(changes.calls.changed().map(|call| call.id));
             }
             // Halves are tried apart, so that one bad command fails alone. A lock or an outage is
             // nobody's fault.
@@ -274,7 +274,7 @@ impl Thread {
         &mut self,
         batch: &mut Vec<Box<dyn Job>>,
         growth: Growth,
-    ) -> Result<(Instant, Changes), Fault> {
+    ) -> Result<(Instant, Tables), Fault> {
         self.connections.check()?;
         let database = self.database.take().map_or_else(|| self.connections.connect(), Ok)?;
         let mut transaction = self.database.insert(database).begin(Access::Write)?;
@@ -302,7 +302,7 @@ impl Thread {
             self.clock = next_time(self.clock, now);
             job.decide(&mut rows, self.clock);
         }
-        let changes = rows.take_changes();
+        let changes = rows.into_tables();
         tables::save(&mut transaction, &self.chain_key, &changes)?;
         if chains {
             tables::audit::chain(&mut transaction, Some(&self.chain_key))?;

@@ -1,4 +1,4 @@
-//! What a batch of commands asks the store for, what it gets, and what it hands back.
+//! What a batch of commands asks the store for, and the small values that pass between the two.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,20 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::audit::AuditEntry;
-use super::berth::Berth;
-use super::budget::Account;
-use super::directory::{Directory, DirectoryEntry};
-use super::grant::GrantRecord;
-use super::mark::Mark;
-use super::outline::Outline;
-use super::pin::{Pins, ServerId};
-use super::plan::PlanRecord;
-use super::record::Record;
-use super::run::RunRecord;
-use super::schedule::ScheduleRecord;
-use super::ticket::Ticket;
-use super::vault::{SecretId, SecretRecord};
+use super::{Account, Directory, Mark, Outline, Record, SecretId, ServerId};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::grant::GrantId;
@@ -121,31 +108,11 @@ pub enum Part {
 /// Bytes under the master key, which the rules pass on unread.
 pub type Sealed = Arc<[u8]>;
 
-/// What was loaded for a batch.
+/// What was loaded for a batch and is not kept in a [`Table`](super::Table), because it is not saved row by row.
 #[derive(Debug, Default)]
 pub struct Stored {
-    /// Calls.
-    pub calls: BTreeMap<CallId, Record>,
-    /// Marks.
-    pub marks: BTreeMap<Mark, CallId>,
-    /// Plans.
-    pub plans: BTreeMap<PlanId, PlanRecord>,
-    /// Runs.
-    pub runs: BTreeMap<RunId, RunRecord>,
-    /// Schedules.
-    pub schedules: BTreeMap<ScheduleId, ScheduleRecord>,
-    /// Secrets.
-    pub secrets: BTreeMap<SecretId, SecretRecord>,
-    /// Grants.
-    pub grants: BTreeMap<GrantId, GrantRecord>,
     /// What has been spent of budgets, by when it leaves their window.
     pub spends: BTreeMap<Account, BTreeMap<Timestamp, i64>>,
-    /// Tickets.
-    pub tickets: BTreeMap<Digest, Ticket>,
-    /// Leases on sandboxes.
-    pub berths: BTreeMap<Digest, Berth>,
-    /// Pins.
-    pub pins: BTreeMap<ServerId, Pins>,
     /// The settings.
     pub settings: Settings,
     /// The active revision's outline.
@@ -190,77 +157,4 @@ pub struct Told {
     pub moment: Moment,
     /// The name of the artifact that has that.
     pub payload: Option<String>,
-}
-
-/// What a batch must save.
-#[derive(Debug, Default)]
-pub struct Changes {
-    /// Calls that are new or changed.
-    pub calls: Vec<Record>,
-    /// Marks that were set or, with `None`, removed.
-    pub marks: BTreeMap<Mark, Option<CallId>>,
-    /// Sealed parts that were set, each with its call's tenant, or with `None` removed.
-    pub parts: BTreeMap<(CallId, Part), Option<(String, Sealed)>>,
-    /// Plans that are new or changed.
-    pub plans: BTreeMap<PlanId, PlanRecord>,
-    /// Runs that are new or changed.
-    pub runs: Vec<RunRecord>,
-    /// What is to be added to their timelines.
-    pub moments: Vec<Told>,
-    /// Schedules that are new or changed.
-    pub schedules: BTreeMap<ScheduleId, ScheduleRecord>,
-    /// Artifacts by the id of their run or schedule and by name, each with its tenant.
-    pub artifacts: BTreeMap<(String, String), (String, Sealed)>,
-    /// The runs and schedules whose artifacts are then to be removed.
-    pub emptied: Vec<String>,
-    /// Secrets that were changed, each with its value if that was, or with `None` removed.
-    pub secrets: BTreeMap<SecretId, Option<(SecretRecord, Option<Sealed>)>>,
-    /// Secrets whose stored value is first to be kept, each with that value's version and until when.
-    pub retired: Vec<(SecretId, u64, Timestamp)>,
-    /// The values that were kept until this time, or an earlier one, are to be erased.
-    pub retired_lapsed: Option<Timestamp>,
-    /// Grants that are new or changed.
-    pub grants: BTreeMap<GrantId, GrantRecord>,
-    /// What is to be added to budgets. Giving back needs no lock, so these are differences.
-    pub spends: BTreeMap<(Account, Timestamp), i64>,
-    /// The budgets whose spends up to this time have left the window.
-    pub lapsed: BTreeMap<Account, Timestamp>,
-    /// What is to be added to the counts of calls.
-    pub tallies: BTreeMap<Tally, i64>,
-    /// Tickets that were made or, with `None`, spent.
-    pub tickets: BTreeMap<Digest, Option<Ticket>>,
-    /// Leases on sandboxes that were set or, with `None`, ended.
-    pub berths: BTreeMap<Digest, Option<Berth>>,
-    /// Pins that are new or changed.
-    pub pins: BTreeMap<ServerId, Pins>,
-    /// The settings, if they changed.
-    pub settings: Option<Settings>,
-    /// The active revision's outline, if that changed.
-    pub outline: Option<Arc<Outline>>,
-    /// Tenants and tokens that are new or changed.
-    pub directory: Vec<DirectoryEntry>,
-    /// The ids of tokens that were removed.
-    pub removed_tokens: Vec<String>,
-    /// New audit entries.
-    pub audit: Vec<AuditEntry>,
-}
-
-impl Changes {
-    /// Whether there is nothing to save.
-    pub fn is_empty(&self) -> bool {
-        // The directory, the outline and pins change the settings too, spends and tallies a call, and moments and artifacts their owner.
-        self.calls.is_empty()
-            && self.marks.is_empty()
-            && self.parts.is_empty()
-            && self.plans.is_empty()
-            && self.runs.is_empty()
-            && self.schedules.is_empty()
-            && self.secrets.is_empty()
-            && self.retired_lapsed.is_none()
-            && self.grants.is_empty()
-            && self.tickets.is_empty()
-            && self.berths.is_empty()
-            && self.audit.is_empty()
-            && self.settings.is_none()
-    }
 }

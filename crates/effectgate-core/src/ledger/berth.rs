@@ -90,10 +90,12 @@ impl Command for Locate {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Whereabouts {
-        let found = whereabouts(rows.berth(self.key), now);
+        let found = whereabouts(rows.tables.berths.find(&self.key), now);
         let is_news = found == Whereabouts::Lost && self.reports_loss;
-        let Some(berth) = rows.berth(self.key).filter(|_| is_news) else { return found };
-        rows.set_berth(self.key, Some(Berth { is_replaceable: true, ..berth.clone() }));
+        let Some(berth) = rows.tables.berths.find(&self.key).filter(|_| is_news) else {
+            return found;
+        };
+        rows.tables.berths.put(self.key, Some(Berth { is_replaceable: true, ..berth.clone() }));
         let run = self.run.and_then(|id| rows.run(id));
         match run.is_some_and(|run| run.starts_over(berth.made_at, berth.renewed_at)) {
             true => Whereabouts::Gone(berth.lost),
@@ -122,7 +124,11 @@ impl Command for DateSandbox {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let held = rows.berth(self.key).filter(|berth| !berth.is_replaceable && now < berth.until);
+        let held = rows
+            .tables
+            .berths
+            .find(&self.key)
+            .filter(|berth| !berth.is_replaceable && now < berth.until);
         let (Some(berth), Some(run)) = (held, rows.run(self.run)) else { return Some(now) };
         (berth.renewed_at >= run.resumed_at()).then_some(berth.made_at)
     }
@@ -151,7 +157,7 @@ impl Command for Occupy {
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Vec<Digest> {
         let mut refused = Vec::new();
         for (key, tenant) in self.sandboxes.iter().cloned() {
-            let held = rows.berth(key).filter(|berth| !berth.is_replaceable);
+            let held = rows.tables.berths.find(&key).filter(|berth| !berth.is_replaceable);
             if !held.as_ref().map_or(self.are_new, |berth| berth.node == self.node) {
                 refused.push(key);
                 continue;
@@ -165,7 +171,7 @@ impl Command for Occupy {
                 lost: LostFiles::Unknown,
                 is_replaceable: false,
             };
-            rows.set_berth(key, Some(berth));
+            rows.tables.berths.put(key, Some(berth));
         }
         refused
     }
@@ -200,10 +206,12 @@ impl Command for Vacate {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
         for Removed { key, lost, refuses_next_call } in self.sandboxes.iter().cloned() {
-            if let Some(berth) = rows.berth(key).filter(|berth| berth.node == self.node) {
+            if let Some(berth) =
+                rows.tables.berths.find(&key).filter(|berth| berth.node == self.node)
+            {
                 let is_replaceable = berth.is_replaceable || !refuses_next_call;
                 let ended = lost.map(|lost| Berth { until: now, lost, is_replaceable, ..berth });
-                rows.set_berth(key, ended);
+                rows.tables.berths.put(key, ended);
             }
         }
     }

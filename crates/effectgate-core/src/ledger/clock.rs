@@ -75,11 +75,11 @@ impl Command for RestartTimers {
             }
         }
         for key in &self.berths {
-            if let Some(mut berth) = rows.berth(*key)
+            if let Some(mut berth) = rows.tables.berths.find(key)
                 && is_too_far_off(berth.until, self.lease, now)
             {
                 berth.until = lease_end;
-                rows.set_berth(*key, Some(berth));
+                rows.tables.berths.put(*key, Some(berth));
             }
         }
     }

@@ -96,7 +96,7 @@ impl GrantRecord {
             turn,
         };
         record.log(Action::GrantMade, &by.actor, rows, now);
-        rows.put_grant(record);
+        rows.tables.grants.put(record.grant.id, record);
     }
 
     pub(super) fn consume(mut self, rows: &mut Rows) {
@@ -104,7 +104,7 @@ impl GrantRecord {
         if self.grant.uses_left == 0 {
             self.grant.state = GrantState::UsedUp;
         }
-        rows.put_grant(self);
+        rows.tables.grants.put(self.grant.id, self);
     }
 
     fn log(&self, action: Action, by: &Actor, rows: &mut Rows, now: Timestamp) {
@@ -138,11 +138,12 @@ impl Command for RevokeGrant {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         let is_seen = |it: &GrantRecord| self.by.sees_agent(&it.grant.tenant, &it.grant.agent);
-        let mut record = rows.grant(self.id).filter(is_seen).ok_or_else(no_such_grant)?;
+        let found = rows.tables.grants.get(&self.id).cloned();
+        let mut record = found.filter(is_seen).ok_or_else(no_such_grant)?;
         if record.at(now).state == GrantState::Active {
             record.grant.state = GrantState::Revoked;
             record.log(Action::GrantRevoked, &self.by, rows, now);
-            rows.put_grant(record.clone());
+            rows.tables.grants.put(self.id, record.clone());
         }
         Ok(record.at(now))
     }

@@ -39,6 +39,7 @@ mod retry;
 mod rows;
 mod run;
 mod schedule;
+mod tables;
 mod thread;
 mod ticket;
 mod time;
@@ -54,7 +55,7 @@ pub use self::actor::Actor;
 pub use self::admit::{Admit, Admitted, Draft, Entrance};
 pub use self::approval::{ApproveAndGrant, Hold, Respond};
 pub use self::audit::{Action, AuditEntry};
-pub use self::batch::{Changes, Need, Part, Sealed, Settings, Stored, Tally, Told};
+pub use self::batch::{Need, Part, Sealed, Settings, Stored, Tally, Told};
 pub use self::berth::{
     Berth, DateSandbox, Locate, LostFiles, Occupy, Removed, Vacate, Whereabouts,
 };
@@ -94,6 +95,7 @@ pub use self::run::{
 pub use self::schedule::{
     ChangeSchedule, CreateSchedule, Fire, Petitioner, ScheduleChange, ScheduleRecord, ScheduleTerms,
 };
+pub use self::tables::{Table, Tables};
 pub use self::thread::{Amend, Sequel, SequelKind, Thread};
 pub use self::ticket::{Holder, IssueTicket, ShowTicket, Ticket};
 pub use self::upkeep::{Forget, Lapse, Log};

@@ -62,7 +62,7 @@ impl Command for Recount {
             }
             Approved::Grant(id) => {
                 let roster = approvers.roster_in(rows, now);
-                if rows.grant(id).is_some_and(|grant| !roster.counts(&grant.maker())) {
+                if rows.tables.grants.get(&id).is_some_and(|grant| !roster.counts(&grant.maker())) {
                     RevokeGrant { id, by: Actor::Gate }.decide(rows, now)?;
                 }
             }

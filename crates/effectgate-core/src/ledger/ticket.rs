@@ -64,10 +64,8 @@ impl Command for IssueTicket {
         if let Some(name) = signs_in {
             rows.log(AuditEntry::of_tenant(Action::SignedIn, &tenant, &name, None, now));
         }
-        rows.set_ticket(
-            digest,
-            Some(Ticket { holder, tenant, created_at: now, expires_at: after(now, ttl) }),
-        );
+        let ticket = Ticket { holder, tenant, created_at: now, expires_at: after(now, ttl) };
+        rows.tables.tickets.put(digest, Some(ticket));
     }
 }
 
@@ -88,9 +86,10 @@ impl Command for ShowTicket {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let ticket = rows.ticket(self.digest).filter(|ticket| now < ticket.expires_at)?;
+        let ticket =
+            rows.tables.tickets.find(&self.digest).filter(|ticket| now < ticket.expires_at)?;
         if self.spend {
-            rows.set_ticket(self.digest, None);
+            rows.tables.tickets.put(self.digest, None);
         }
         Some(ticket.holder)
     }

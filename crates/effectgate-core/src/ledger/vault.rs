@@ -154,7 +154,7 @@ pub(super) fn deposit(rows: &mut Rows, info: SecretInfo, sealed: &Sealed) {
 /// take it. A whole reply is never searched for, and so is not kept.
 fn retire(rows: &mut Rows, id: &SecretId, now: Timestamp) {
     if let Some(old) = rows.secret(id).filter(|it| it.info.kind != SecretKind::Reply) {
-        rows.retire_secret(id, old.version, after(now, RETIRED_FOR));
+        rows.tables.retired.push((id.clone(), old.version, after(now, RETIRED_FOR)));
     }
 }
 
@@ -170,7 +170,7 @@ impl Command for EraseRetired {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
-        rows.erase_retired(now);
+        rows.tables.retired_lapsed = Some(now);
     }
 }
 
@@ -194,7 +194,7 @@ impl Command for RemoveSecret {
         let Self { id, by } = self;
         let record = rows.secret(id).ok_or_else(no_such_secret)?;
         retire(rows, id, now);
-        rows.remove_secret(id);
+        rows.tables.secrets.put(id.clone(), None);
         rows.change_settings(|settings| settings.vault_version += 1);
         rows.log(AuditEntry::of_tenant(Action::SecretRemoved, &id.tenant, by, Some(&id.name), now));
         Ok(record.info)

@@ -89,7 +89,7 @@ impl Draft {
         }
         let roster = approvers.roster_in(rows, now);
         let lifts = |id: &&GrantId| {
-            rows.grant(**id).is_some_and(|it| {
+            rows.tables.grants.get(id).is_some_and(|it| {
                 it.lifts(&asks, conditions.level, now) && roster.counts(&it.maker())
             })
         };
@@ -103,7 +103,9 @@ impl Draft {
         rows: &mut Rows,
         now: Timestamp,
     ) -> Vec<Spend> {
-        grant.and_then(|id| rows.grant(id)).into_iter().for_each(|grant| grant.consume(rows));
+        if let Some(grant) = grant.and_then(|id| rows.tables.grants.get(&id)) {
+            grant.clone().consume(rows);
+        }
         let due =
             self.standing.conditions.charges.iter().filter(|it| grant.is_none() || it.is_a_cap());
         due.map(|charge| charge.spend(&self.intent.tenant, rows, now)).collect()

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use effectgate_core::call::{CallId, State};
 use effectgate_core::digest::Digest;
 use effectgate_core::ledger::{
-    Account, Changes, Command, Mark, Need, Part, Record, Rows, RunRecord, ScheduleRecord, Sealed,
-    Settings, Stored,
+    Account, Command, Mark, Need, Part, Record, Rows, RunRecord, ScheduleRecord, Sealed, Settings,
+    Stored, Tables,
 };
 use effectgate_core::run::RunId;
 use effectgate_core::schedule::ScheduleId;
@@ -32,21 +32,20 @@ impl Database {
     pub(crate) fn set_up(&mut self, command: &impl Command) {
         let mut rows = self.load(command.needs(), |_| {});
         command.decide(&mut rows, Timestamp::UNIX_EPOCH);
-        self.save(&rows.take_changes());
+        self.save(&rows.into_tables());
     }
 
     /// `tamper` may alter each call on its way to the rules.
     pub(crate) fn load(&self, needs: Vec<Need>, tamper: impl Fn(&mut Record)) -> Rows {
-        let (mut ids, mut marks) = (Vec::new(), BTreeMap::new());
-        let (mut runs, mut schedules) = (Vec::new(), BTreeMap::new());
-        let mut spends = BTreeMap::new();
+        let (mut ids, mut runs) = (Vec::new(), Vec::new());
+        let (mut tables, mut spends) = (Tables::default(), BTreeMap::new());
         for need in needs {
             match need {
                 Need::Call(id) => ids.push(id),
                 Need::Mark(mark) => {
                     if let Some(&id) = self.marks.get(&mark) {
                         ids.push(id);
-                        marks.insert(mark, id);
+                        tables.marks.load([(mark, Some(id))]);
                     }
                 }
                 Need::Twins(fingerprint) => ids.extend(
@@ -67,9 +66,9 @@ impl Database {
                 Need::Schedule(id) => {
                     let found = self.schedules.get(&id);
                     runs.extend(found.and_then(|it| it.last_run));
-                    schedules.extend(found.map(|it| (id, it.clone())));
+                    tables.schedules.load(found.map(|it| (id, it.clone())));
                 }
-                Need::Schedules(_) => schedules.extend(self.schedules.clone()),
+                Need::Schedules(_) => tables.schedules.load(self.schedules.clone()),
                 Need::Account(account) => {
                     spends.extend(self.spends.get(&account).map(|it| (account, it.clone())))
                 }
@@ -82,27 +81,20 @@ impl Database {
             tamper(calls.entry(call.id).or_insert_with(|| call.clone()));
         }
         runs.extend(calls.values().filter_map(Record::run_id));
-        let runs = runs.iter().filter_map(|id| Some((*id, self.runs.get(id)?.clone()))).collect();
-        Rows::loaded(Stored {
-            calls,
-            marks,
-            runs,
-            schedules,
-            spends,
-            settings: self.settings,
-            ..Stored::default()
-        })
+        tables.calls.load(calls);
+        tables.runs.load(runs.iter().filter_map(|id| Some((*id, self.runs.get(id)?.clone()))));
+        Rows::loaded(tables, Stored { spends, settings: self.settings, ..Stored::default() })
     }
 
-    pub(crate) fn save(&mut self, changes: &Changes) {
-        self.calls.extend(changes.calls.iter().map(|call| (call.id, call.clone())));
-        self.echoes.extend(changes.calls.iter().map(|call| (call.id, call.echo())));
-        self.runs.extend(changes.runs.iter().map(|run| (run.id, run.clone())));
-        self.schedules.extend(changes.schedules.clone());
+    pub(crate) fn save(&mut self, changes: &Tables) {
+        self.calls.extend(changes.calls.changed().map(|call| (call.id, call.clone())));
+        self.echoes.extend(changes.calls.changed().map(|call| (call.id, call.echo())));
+        self.runs.extend(changes.runs.changed().map(|run| (run.id, run.clone())));
+        self.schedules.extend(changes.schedules.changed().map(|it| (it.id, it.clone())));
         self.artifacts.extend(
             changes.artifacts.iter().map(|(name, (_, sealed))| (name.clone(), sealed.clone())),
         );
-        for (mark, id) in &changes.marks {
+        for (mark, id) in changes.marks.changes() {
             match id {
                 Some(id) => self.marks.insert(mark.clone(), *id),
                 None => self.marks.remove(mark),

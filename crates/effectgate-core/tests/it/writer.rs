@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use effectgate_core::call::{Evidence, State};
-use effectgate_core::ledger::{Changes, Command, Need, Record, Rows};
+use effectgate_core::ledger::{Command, Need, Record, Rows, Tables};
 use jiff::Timestamp;
 
 use crate::world::{Flaw, Seen, World};
@@ -74,7 +74,7 @@ impl World {
     pub(crate) async fn query<C: Command>(&self, node: usize, command: C) -> Option<C::Reply> {
         let mut rows = self.load(command.needs());
         let reply = command.decide(&mut rows, self.timestamp());
-        if !rows.take_changes().is_empty() {
+        if rows.into_tables().has_changes() {
             return self.execute(node, command).await;
         }
         self.hop().await;
@@ -102,8 +102,8 @@ impl World {
             self.note(Seen::FailedCommit, format_args!("node {node}"));
             self.flaw == Some(Flaw::ReplyPrecedesCommit)
         } else {
-            let changes = rows.take_changes();
-            changes.calls.iter().for_each(|call| self.observe(call));
+            let changes = rows.into_tables();
+            changes.calls.changed().for_each(|call| self.observe(call));
             self.observe_runs(&changes);
             self.save(&changes);
             let is_lost = self.fault(0.04);
@@ -136,14 +136,14 @@ impl World {
     }
 
     /// Saves a batch, and checks each call that it lets out with nobody asked.
-    fn save(&self, changes: &Changes) {
+    fn save(&self, changes: &Tables) {
         let mut database = self.database.borrow_mut();
         let is_unasked = |call: &&Record| {
             call.state == State::Sending
                 && call.hold.is_none()
                 && !database.calls.contains_key(&call.id)
         };
-        let unasked: Vec<_> = changes.calls.iter().filter(is_unasked).collect();
+        let unasked: Vec<_> = changes.calls.changed().filter(is_unasked).collect();
         database.save(changes);
         for call in unasked {
             self.oracle.borrow_mut().check_unasked(call, &database);

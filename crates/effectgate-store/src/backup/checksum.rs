@@ -26,7 +26,8 @@ fn of_rows(backup: &mut Transaction<'_>, format: usize) -> Result<Digest, Fault>
     for table in tables_of(format) {
         each_page(backup, table, |_, rows| -> Result<(), Fault> {
             for row in rows {
-                digest = row.0.iter().fold(Hasher::new(table).digest(digest), add_cell).finish();
+                digest =
+                    row.0.iter().fold(Hasher::new(table.name).digest(digest), add_cell).finish();
             }
             Ok(())
         })?;

@@ -233,7 +233,7 @@ fn apply(
     let Loaded { mut rows, now, .. } =
         tables::load(transaction, command.needs().into_iter().collect())?;
     command.decide(&mut rows, now);
-    tables::save(transaction, key, &rows.take_changes())
+    tables::save(transaction, key, &rows.into_tables())
 }
 
 fn damaged(file: &Path, why: impl Display) -> OpenError {

@@ -230,6 +230,7 @@ cell_from! {
     bool => |flag| Self::Integer(i64::from(flag)),
     Timestamp => |time: Timestamp| Self::Integer(time.as_microsecond()),
     String => Self::Text,
+    &String => |text: &String| Self::Text(text.clone()),
     &str => |text: &str| Self::Text(text.to_owned()),
     CallId => |id: CallId| Self::Text(id.to_string()),
     PlanId => |id: PlanId| Self::Text(id.to_string()),

@@ -1,6 +1,9 @@
 //! Saving calls, with their marks and sealed parts. Every write passes through here twice.
 
-use effectgate_core::ledger::{Changes, Record};
+use std::collections::BTreeMap;
+
+use effectgate_core::call::CallId;
+use effectgate_core::ledger::{Mark, Part, Record, Sealed, Table};
 
 use super::many::{Many, cells};
 use super::{part_name, to_json};
@@ -30,40 +33,40 @@ const PARTS: Many = Many {
 
 pub(super) fn save(
     transaction: &Transaction<'_>,
-    changes: &Changes,
+    calls: &Table<CallId, Record>,
 ) -> Result<Vec<Statement>, Fault> {
-    let mut statements = CALLS.of(changes.calls.iter().map(row).collect::<Result<Vec<_>, _>>()?);
+    let mut statements = CALLS.of(calls.changed().map(row).collect::<Result<Vec<_>, _>>()?);
     // Announcing makes commits queue up, and nobody waits long on a call that is simply allowed.
-    let awaited = changes.calls.iter().filter(|call| {
+    let awaited = calls.changed().filter(|call| {
         call.hold.is_some() || call.doubt.is_some() || call.is_interrupted || call.is_handed_over
     });
     statements.extend(awaited.filter_map(|call| transaction.driver.announcement(call.id)));
-
-    let (mut marks, mut parts) = (Vec::new(), Vec::new());
-    for (mark, id) in &changes.marks {
-        let (tenant, name) = (mark.tenant.as_str(), mark.name);
-        match id {
-            Some(id) => marks.push(cells![tenant, name, *id]),
-            None => statements.push(statement!(
-                "DELETE FROM marks WHERE tenant = ?1 AND name = ?2",
-                tenant,
-                name
-            )),
-        }
-    }
-    for (&(id, part), contents) in &changes.parts {
-        let part = part_name(part);
-        match contents {
-            Some((tenant, sealed)) => parts.push(cells![id, part, tenant.as_str(), &sealed[..]]),
-            None => statements.push(statement!(
-                "DELETE FROM parts WHERE call = ?1 AND part = ?2",
-                id,
-                part
-            )),
-        }
-    }
-    statements.extend(MARKS.of(marks).into_iter().chain(PARTS.of(parts)));
     Ok(statements)
+}
+
+pub(super) fn save_marks(marks: &Table<Mark, Option<CallId>>, statements: &mut Vec<Statement>) {
+    let (mut rows, delete) = (Vec::new(), "DELETE FROM marks WHERE tenant = ?1 AND name = ?2");
+    for (Mark { tenant, name, .. }, id) in marks.changes() {
+        match id {
+            Some(id) => rows.push(cells![tenant, *name, *id]),
+            None => statements.push(statement!(delete, tenant, *name)),
+        }
+    }
+    statements.extend(MARKS.of(rows));
+}
+
+pub(super) fn save_parts(
+    parts: &BTreeMap<(CallId, Part), Option<(String, Sealed)>>,
+    statements: &mut Vec<Statement>,
+) {
+    let (mut rows, delete) = (Vec::new(), "DELETE FROM parts WHERE call = ?1 AND part = ?2");
+    for (&(id, part), contents) in parts {
+        match contents {
+            Some((tenant, sealed)) => rows.push(cells![id, part_name(part), tenant, &sealed[..]]),
+            None => statements.push(statement!(delete, id, part_name(part))),
+        }
+    }
+    statements.extend(PARTS.of(rows));
 }
 
 fn row(call: &Record) -> Result<[Cell; 18], Fault> {

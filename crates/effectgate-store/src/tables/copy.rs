@@ -1,37 +1,47 @@
-//! Copying every row from one database to another, of either kind.
+//! The list of tables, and copying every row from one database to another, of either kind.
 
 use crate::driver::{Row, Statement, Transaction, statement};
 use crate::error::Fault;
+use crate::seal::{part_row, secret_row};
 
-struct Table {
-    name: &'static str,
+/// A table that a backup, a restore and a rotation of the master key go through.
+pub(crate) struct Table {
+    pub(crate) name: &'static str,
     /// Its first columns, by which it is read in order.
-    key: &'static [&'static str],
+    pub(crate) key: &'static [&'static str],
     /// How many rows are held at a time.
     page: usize,
     /// The format that added it.
     since: usize,
+    /// If its last column is `sealed`: the name that a value is sealed under, from the first two columns.
+    pub(crate) sealed_as: Option<fn(&str, &str) -> String>,
 }
 
+const SMALL_ROWS: Table = Table { name: "", key: &[], page: 1000, since: 1, sealed_as: None };
+const PARTS: Table = Table { page: 16, sealed_as: Some(|of, it| part_row(of, it)), ..SMALL_ROWS };
+const SECRETS: Table = Table { page: 16, sealed_as: Some(secret_row), ..SMALL_ROWS };
+
+/// Every table but `tickets`, which is never copied. A test compares this list with the schema. A backup's
+/// checksum depends on the order, so new tables go last.
 const TABLES: &[Table] = &[
-    Table { name: "settings", key: &["name"], page: 1000, since: 1 },
-    Table { name: "directory", key: &["name"], page: 1000, since: 1 },
-    Table { name: "calls", key: &["id"], page: 1000, since: 1 },
-    Table { name: "parts", key: &["call", "part"], page: 16, since: 1 },
-    Table { name: "plans", key: &["id"], page: 100, since: 1 },
-    Table { name: "runs", key: &["id"], page: 1000, since: 1 },
-    Table { name: "moments", key: &["run", "number"], page: 1000, since: 1 },
-    Table { name: "schedules", key: &["id"], page: 1000, since: 1 },
-    Table { name: "artifacts", key: &["owner", "name"], page: 16, since: 1 },
-    Table { name: "secrets", key: &["tenant", "name"], page: 16, since: 1 },
-    Table { name: "retired_secrets", key: &["tenant", "name", "version"], page: 16, since: 2 },
-    Table { name: "grants", key: &["id"], page: 1000, since: 1 },
-    Table { name: "spends", key: &["tenant", "budget", "until"], page: 1000, since: 1 },
-    Table { name: "tallies", key: &["hour", "tenant", "agent", "state"], page: 1000, since: 1 },
-    Table { name: "pins", key: &["tenant", "source"], page: 16, since: 1 },
-    Table { name: "berths", key: &["digest"], page: 1000, since: 1 },
-    Table { name: "marks", key: &["tenant", "name"], page: 1000, since: 1 },
-    Table { name: "audit", key: &["sequence"], page: 1000, since: 1 },
+    Table { name: "settings", key: &["name"], ..SMALL_ROWS },
+    Table { name: "directory", key: &["name"], ..SMALL_ROWS },
+    Table { name: "calls", key: &["id"], ..SMALL_ROWS },
+    Table { name: "parts", key: &["call", "part"], ..PARTS },
+    Table { name: "plans", key: &["id"], page: 100, ..SMALL_ROWS },
+    Table { name: "runs", key: &["id"], ..SMALL_ROWS },
+    Table { name: "moments", key: &["run", "number"], ..SMALL_ROWS },
+    Table { name: "schedules", key: &["id"], ..SMALL_ROWS },
+    Table { name: "artifacts", key: &["owner", "name"], ..PARTS },
+    Table { name: "secrets", key: &["tenant", "name"], ..SECRETS },
+    Table { name: "retired_secrets", key: &["tenant", "name", "version"], since: 2, ..SECRETS },
+    Table { name: "grants", key: &["id"], ..SMALL_ROWS },
+    Table { name: "spends", key: &["tenant", "budget", "until"], ..SMALL_ROWS },
+    Table { name: "tallies", key: &["hour", "tenant", "agent", "state"], ..SMALL_ROWS },
+    Table { name: "pins", key: &["tenant", "source"], page: 16, ..SMALL_ROWS },
+    Table { name: "berths", key: &["digest"], ..SMALL_ROWS },
+    Table { name: "marks", key: &["tenant", "name"], ..SMALL_ROWS },
+    Table { name: "audit", key: &["sequence"], ..SMALL_ROWS },
 ];
 
 /// Which of the two databases has failed.
@@ -54,8 +64,8 @@ pub(crate) fn has_contents(transaction: &mut Transaction<'_>) -> Result<bool, Fa
 }
 
 /// The tables that are copied of a database with this format.
-pub(crate) fn tables_of(format: usize) -> impl Iterator<Item = &'static str> {
-    TABLES.iter().filter(move |table| table.since <= format).map(|table| table.name)
+pub(crate) fn tables_of(format: usize) -> impl Iterator<Item = &'static Table> {
+    TABLES.iter().filter(move |table| table.since <= format)
 }
 
 /// Makes `to` hold exactly what `from` does, but that nobody is signed in. Both have this format.
@@ -67,24 +77,21 @@ pub(crate) fn copy(
     let mut write =
         |statements: &[Statement]| to.run(statements).map(drop).map_err(CopyFault::Writing);
     write(&[statement!("DELETE FROM tickets")])?;
-    for name in tables_of(format) {
+    for table @ Table { name, .. } in tables_of(format) {
         write(&[statement!(format!("DELETE FROM {name}"))])?;
-        each_page(from, name, |_, rows| {
+        each_page(from, table, |_, rows| {
             write(&rows.into_iter().map(|row| insert(name, row)).collect::<Vec<_>>())
         })?;
     }
     Ok(())
 }
 
-/// Hands `visit` every row of the table with this name, a few at a time.
+/// Hands `visit` every row of a table, a few at a time.
 pub(crate) fn each_page<E: From<Fault>>(
     transaction: &mut Transaction<'_>,
-    table: &str,
+    Table { name, key, page, .. }: &Table,
     mut visit: impl FnMut(&mut Transaction<'_>, Vec<Row>) -> Result<(), E>,
 ) -> Result<(), E> {
-    let found = TABLES.iter().find(|it| it.name == table);
-    let &Table { name, key, page, .. } =
-        found.ok_or_else(|| Fault::other("there is no such table"))?;
     let order = key.join(", ");
     let mut next = statement!(format!("SELECT * FROM {name} ORDER BY {order} LIMIT {page}"));
     loop {
@@ -115,4 +122,31 @@ fn insert(table: &str, Row(cells): Row) -> Statement {
 
 fn slots(count: usize) -> String {
     (1..=count).map(|number| format!("?{number}")).collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::driver::{Access, Database};
+
+    #[test]
+    fn each_format_has_exactly_the_listed_tables_keys_and_sealed_columns() -> Result<(), Fault> {
+        let sql = "SELECT t.name || '.' || c.name FROM sqlite_schema t, pragma_table_info(t.name) c
+                   WHERE t.type = 'table' AND t.name <> 'tickets' AND (c.pk OR c.name = 'sealed' OR c.cid = 0)";
+        let mut database = Database::create(":memory:".as_ref())?;
+        let mut transaction = database.begin(Access::Write)?;
+        for format in 1..=transaction.formats() {
+            transaction.migrate(format - 1, format)?;
+            let found = transaction.query(statement!(sql))?;
+            let found = BTreeSet::from_iter(found.iter().map(|it| it.text(0).unwrap().to_owned()));
+            let listed = tables_of(format).flat_map(|table| {
+                let columns = table.key.iter().copied().chain(table.sealed_as.map(|_| "sealed"));
+                columns.map(|column| format!("{}.{column}", table.name))
+            });
+            assert_eq!(found, listed.collect(), "`TABLES` is not the schema of format {format}");
+        }
+        Ok(())
+    }
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use effectgate_core::call::CallId;
 use effectgate_core::digest::Digest;
 use effectgate_core::ledger::{
-    Mark, Need, PlanRecord, Record, Rows, RunRecord, ScheduleRecord, Stored,
+    Mark, Need, PlanRecord, Record, Rows, RunRecord, ScheduleRecord, Stored, Tables,
 };
 use effectgate_core::run::RunId;
 use jiff::Timestamp;
@@ -125,6 +125,7 @@ pub(crate) fn load(
 /// Calls and runs are most of what is needed, so those are gathered and loaded in few round trips.
 #[derive(Default)]
 struct Loader {
+    tables: Tables,
     stored: Stored,
     calls: BTreeSet<CallId>,
     runs: BTreeSet<RunId>,
@@ -137,7 +138,7 @@ struct Loader {
 
 impl Loader {
     fn add(&mut self, transaction: &mut Transaction<'_>, need: Need) -> Result<(), Fault> {
-        let Self { stored, calls, runs, marks, fingerprints, pointers } = self;
+        let Self { tables, stored, calls, runs, marks, fingerprints, pointers } = self;
         match need {
             Need::Call(id) => calls.extend([id]),
             Need::Run(id) => runs.extend([id]),
@@ -156,20 +157,20 @@ impl Loader {
             Need::RunNamed(mark) => {
                 let sql = "SELECT record FROM runs WHERE name = ?1 AND tenant = ?2";
                 let run = one(transaction, statement!(sql, mark.name, mark.tenant))?;
-                stored.runs.extend(run.map(|run: RunRecord| (run.id, run)));
+                tables.runs.load(run.map(|run: RunRecord| (run.id, run)));
             }
             Need::Window(digest) => {
                 let run = one(
                     transaction,
                     statement!("SELECT record FROM runs WHERE opening = ?1", digest),
                 )?;
-                stored.runs.extend(run.map(|run: RunRecord| (run.id, run)));
+                tables.runs.load(run.map(|run: RunRecord| (run.id, run)));
             }
             Need::Schedule(id) => {
                 let select = statement!("SELECT record FROM schedules WHERE id = ?1", id);
                 if let Some(schedule) = one::<ScheduleRecord>(transaction, select)? {
                     runs.extend(schedule.last_run);
-                    stored.schedules.insert(id, schedule);
+                    tables.schedules.load([(id, schedule)]);
                 }
             }
             Need::Schedules(Mark { tenant, agent, name }) => {
@@ -178,7 +179,7 @@ impl Loader {
                            UNION ALL SELECT record FROM schedules WHERE name = ?3 AND tenant = ?1";
                 for row in transaction.query(statement!(sql, tenant, agent, name))? {
                     let schedule: ScheduleRecord = read_json(&row)?;
-                    stored.schedules.insert(schedule.id, schedule);
+                    tables.schedules.load([(schedule.id, schedule)]);
                 }
             }
             Need::AllTokens => stored.directory = find::directory(transaction)?,
@@ -192,24 +193,24 @@ impl Loader {
                 let select = statement!("SELECT record FROM plans WHERE id = ?1", id);
                 if let Some(plan) = one::<PlanRecord>(transaction, select)? {
                     calls.extend(plan.calls.iter().skip(plan.done).take(steps));
-                    stored.plans.insert(id, plan);
+                    tables.plans.load([(id, plan)]);
                 }
             }
             Need::PlanNamed(mark) => {
                 let sql = "SELECT record FROM plans WHERE name = ?1 AND tenant = ?2 ORDER BY id DESC LIMIT 1";
                 let plan = one(transaction, statement!(sql, mark.name, mark.tenant))?;
-                stored.plans.extend(plan.map(|plan: PlanRecord| (plan.id, plan)));
+                tables.plans.load(plan.map(|plan: PlanRecord| (plan.id, plan)));
             }
             Need::Secret(id) => {
                 let sql = "SELECT record FROM secrets WHERE tenant = ?1 AND name = ?2";
                 let secret =
                     one(transaction, statement!(sql, id.tenant.as_str(), id.name.as_str()))?;
-                stored.secrets.extend(secret.map(|secret| (id, secret)));
+                tables.secrets.load([(id, secret.map(|record| (record, None)))]);
             }
             Need::Grant(id) => {
                 let grant =
                     one(transaction, statement!("SELECT record FROM grants WHERE id = ?1", id))?;
-                stored.grants.extend(grant.map(|grant| (id, grant)));
+                tables.grants.load(grant.map(|grant| (id, grant)));
             }
             Need::Account(account) => {
                 let sql = "SELECT until, amount FROM spends WHERE tenant = ?1 AND budget = ?2";
@@ -220,17 +221,17 @@ impl Loader {
             }
             Need::Ticket(digest) => {
                 let select = statement!("SELECT record FROM tickets WHERE digest = ?1", digest);
-                stored.tickets.extend(one(transaction, select)?.map(|ticket| (digest, ticket)));
+                tables.tickets.load([(digest, one(transaction, select)?)]);
             }
             Need::Berth(key) => {
                 let select = statement!("SELECT record FROM berths WHERE digest = ?1", key);
-                stored.berths.extend(one(transaction, select)?.map(|berth| (key, berth)));
+                tables.berths.load([(key, one(transaction, select)?)]);
             }
             Need::Pins(id) => {
                 let sql = "SELECT record FROM pins WHERE tenant = ?1 AND source = ?2";
                 let pins =
                     one(transaction, statement!(sql, id.tenant.as_str(), id.source.as_str()))?;
-                stored.pins.extend(pins.map(|pins| (id, pins)));
+                tables.pins.load(pins.map(|pins| (id, pins)));
             }
             Need::Outline => {
                 stored.outline = one(transaction, select_setting(OUTLINE))?;
@@ -254,7 +255,7 @@ impl Loader {
         for (marks, rows) in tenants.into_iter().zip(found.split_off(first_of_marks)) {
             for row in rows {
                 let id = read_id(&row)?;
-                self.stored.marks.extend(marks.get(&row.digest(1)?).map(|it| (it.clone(), id)));
+                self.tables.marks.load(marks.get(&row.digest(1)?).map(|it| (it.clone(), Some(id))));
                 self.calls.insert(id);
             }
         }
@@ -274,7 +275,7 @@ impl Loader {
 
     fn finish(mut self, transaction: &mut Transaction<'_>) -> Result<Loaded, Fault> {
         self.follow_pointers(transaction)?;
-        let Self { mut stored, calls, mut runs, .. } = self;
+        let Self { mut tables, mut stored, calls, mut runs, .. } = self;
         let at = Instant::now();
         let records = CALLS.of(&[], calls);
         let statements: Vec<_> = [transaction.driver.clock_and_format(), select_settings()]
@@ -286,17 +287,18 @@ impl Loader {
             return Err(Fault::other("a reply is missing"));
         };
         let now = read_clock(transaction, clock)?;
-        let calls =
-            records.iter().flatten().map(|row| read_json(row).map(|call: Record| (call.id, call)));
-        (stored.calls, stored.settings) =
-            (calls.collect::<Result<_, _>>()?, read_settings(settings)?);
-
-        runs.extend(stored.calls.values().filter_map(Record::run_id));
-        for row in transaction.run(&RUNS.of(&[], runs))?.iter().flatten() {
-            let run: RunRecord = read_json(row)?;
-            stored.runs.insert(run.id, run);
+        stored.settings = read_settings(settings)?;
+        for row in records.iter().flatten() {
+            let call: Record = read_json(row)?;
+            tables.calls.load([(call.id, call)]);
         }
 
-        Ok(Loaded { rows: Rows::loaded(stored), now, at })
+        runs.extend(tables.calls.values().filter_map(Record::run_id));
+        for row in transaction.run(&RUNS.of(&[], runs))?.iter().flatten() {
+            let run: RunRecord = read_json(row)?;
+            tables.runs.load([(run.id, run)]);
+        }
+
+        Ok(Loaded { rows: Rows::loaded(tables, stored), now, at })
     }
 }

@@ -1,6 +1,6 @@
 //! The values that a vault's secrets have had, which are still removed from replies.
 
-use effectgate_core::ledger::{Changes, SecretId};
+use effectgate_core::ledger::SecretId;
 use effectgate_core::secret::{MAX_RETIRED, MAX_RETIRED_PER_SECRET};
 use jiff::Timestamp;
 
@@ -13,26 +13,26 @@ pub(crate) struct SealedValue {
     pub(crate) sealed: Vec<u8>,
 }
 
-/// These must run before the secrets themselves are changed.
-pub(super) fn save(changes: &Changes, statements: &mut Vec<Statement>) {
-    for (SecretId { tenant, name }, version, until) in &changes.retired {
-        let (tenant, name) = (tenant.as_str(), name.as_str());
-        let keep = "INSERT INTO retired_secrets SELECT tenant, name, ?3, ?4, sealed FROM secrets
-                    WHERE tenant = ?1 AND name = ?2 AND sealed IS NOT NULL ON CONFLICT DO NOTHING";
-        let trim = |whose: &str, most: usize| {
-            format!(
-                "DELETE FROM retired_secrets WHERE {whose} AND version NOT IN
-                 (SELECT version FROM retired_secrets WHERE {whose} ORDER BY until DESC, version DESC LIMIT {most})"
-            )
-        };
-        statements.extend([
-            statement!(keep, tenant, name, version.cast_signed(), *until),
-            statement!(trim("tenant = ?1 AND name = ?2", MAX_RETIRED_PER_SECRET), tenant, name),
-            statement!(trim("tenant = ?1", MAX_RETIRED), tenant),
-        ]);
-    }
-    let erase = |now| statement!("DELETE FROM retired_secrets WHERE until <= ?1", now);
-    statements.extend(changes.retired_lapsed.map(erase));
+/// Keeps a secret's stored value until the given time. This must run before the secret is changed.
+pub(super) fn keep((id, version, until): &(SecretId, u64, Timestamp)) -> [Statement; 3] {
+    let SecretId { tenant, name } = id;
+    let keep = "INSERT INTO retired_secrets SELECT tenant, name, ?3, ?4, sealed FROM secrets
+                WHERE tenant = ?1 AND name = ?2 AND sealed IS NOT NULL ON CONFLICT DO NOTHING";
+    let trim = |whose: &str, most: usize| {
+        format!(
+            "DELETE FROM retired_secrets WHERE {whose} AND version NOT IN
+             (SELECT version FROM retired_secrets WHERE {whose} ORDER BY until DESC, version DESC LIMIT {most})"
+        )
+    };
+    [
+        statement!(keep, tenant, name, version.cast_signed(), *until),
+        statement!(trim("tenant = ?1 AND name = ?2", MAX_RETIRED_PER_SECRET), tenant, name),
+        statement!(trim("tenant = ?1", MAX_RETIRED), tenant),
+    ]
+}
+
+pub(super) fn erase_lapsed(now: Timestamp) -> Statement {
+    statement!("DELETE FROM retired_secrets WHERE until <= ?1", now)
 }
 
 /// A tenant's former values whose time is not up, each with its version and that time, soonest first.

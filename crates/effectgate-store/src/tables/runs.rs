@@ -1,6 +1,6 @@
 //! The rows of runs and schedules, their timelines and their artifacts.
 
-use effectgate_core::ledger::{Changes, RunRecord, ScheduleRecord, Told};
+use effectgate_core::ledger::{RunRecord, ScheduleRecord, Sealed, Told};
 use effectgate_core::run::{Artifact, Moment, RunId};
 use effectgate_core::schedule::ScheduleId;
 
@@ -8,42 +8,7 @@ use super::{ids, one, read_json, sealed, to_json};
 use crate::driver::{Row, Statement, Transaction, statement};
 use crate::error::Fault;
 
-pub(super) fn save(changes: &Changes, statements: &mut Vec<Statement>) -> Result<(), Fault> {
-    for run in &changes.runs {
-        statements.push(save_run(run)?);
-    }
-    for schedule in changes.schedules.values() {
-        statements.push(save_schedule(schedule)?);
-    }
-    for Told { run, tenant, moment, payload } in &changes.moments {
-        let sql = "INSERT INTO moments VALUES (?1, ?2, ?3, ?4, ?5)";
-        let number = moment.number.cast_signed();
-        statements.push(statement!(
-            sql,
-            *run,
-            number,
-            tenant.as_str(),
-            payload.as_deref(),
-            to_json(moment)?
-        ));
-    }
-    for ((owner, name), (tenant, sealed)) in &changes.artifacts {
-        let sql = "INSERT INTO artifacts VALUES (?1, ?2, ?3, ?4) ON CONFLICT (owner, name) DO UPDATE SET sealed = ?4";
-        statements.push(statement!(
-            sql,
-            owner.as_str(),
-            name.as_str(),
-            tenant.as_str(),
-            &sealed[..]
-        ));
-    }
-    for owner in &changes.emptied {
-        statements.push(statement!("DELETE FROM artifacts WHERE owner = ?1", owner.as_str()));
-    }
-    Ok(())
-}
-
-fn save_run(run: &RunRecord) -> Result<Statement, Fault> {
+pub(super) fn save_run(run: &RunRecord) -> Result<Statement, Fault> {
     Ok(statement!(
         "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
          ON CONFLICT (id) DO UPDATE SET state = ?6, due = ?7, opening = ?8, ended = ?9, notice = ?10, record = ?11",
@@ -61,7 +26,7 @@ fn save_run(run: &RunRecord) -> Result<Statement, Fault> {
     ))
 }
 
-fn save_schedule(schedule: &ScheduleRecord) -> Result<Statement, Fault> {
+pub(super) fn save_schedule(schedule: &ScheduleRecord) -> Result<Statement, Fault> {
     Ok(statement!(
         "INSERT INTO schedules VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
          ON CONFLICT (id) DO UPDATE SET name = ?4, state = ?6, open = ?7, due = ?8, record = ?9",
@@ -75,6 +40,33 @@ fn save_schedule(schedule: &ScheduleRecord) -> Result<Statement, Fault> {
         schedule.next_at,
         to_json(schedule)?,
     ))
+}
+
+pub(super) fn save_moment(
+    Told { run, tenant, moment, payload }: &Told,
+) -> Result<Statement, Fault> {
+    let sql = "INSERT INTO moments VALUES (?1, ?2, ?3, ?4, ?5)";
+    Ok(statement!(
+        sql,
+        *run,
+        moment.number.cast_signed(),
+        tenant,
+        payload.as_ref(),
+        to_json(moment)?
+    ))
+}
+
+pub(super) fn save_artifact(
+    owner: &str,
+    name: &str,
+    (tenant, sealed): &(String, Sealed),
+) -> Statement {
+    let sql = "INSERT INTO artifacts VALUES (?1, ?2, ?3, ?4) ON CONFLICT (owner, name) DO UPDATE SET sealed = ?4";
+    statement!(sql, owner, name, tenant, &sealed[..])
+}
+
+pub(super) fn remove_artifacts(owner: &str) -> Statement {
+    statement!("DELETE FROM artifacts WHERE owner = ?1", owner)
 }
 
 pub(crate) fn artifact(

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use effectgate_core::digest::Digest;
 use effectgate_core::grant::GrantState;
 use effectgate_core::ledger::{
-    Account, ChainKey, Changes, DirectoryEntry, PlanRecord, ServerId, Settings,
+    Account, Berth, ChainKey, DirectoryEntry, GrantRecord, Pins, PlanRecord, Sealed, SecretId,
+    SecretRecord, ServerId, Settings, Tables, Tally, Ticket,
 };
 
 use super::{OUTLINE, SETTINGS, audit, calls, retired, runs, save_setting, to_json};
@@ -14,139 +16,127 @@ use crate::error::Fault;
 /// For how long the loss of a sandbox waits for its agent to come back and hear of it.
 const LOSS_KEPT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
+/// Saves every change in `tables`. The pattern names each field, so that a new kind of record does not
+/// compile until it is saved here.
+#[deny(unused_variables)]
 pub(crate) fn save(
     transaction: &mut Transaction<'_>,
     key: &ChainKey,
-    changes: &Changes,
+    tables: &Tables,
 ) -> Result<(), Fault> {
-    let mut statements = calls::save(transaction, changes)?;
-    for plan in changes.plans.values() {
-        statements.push(save_plan(plan)?);
-    }
-    retired::save(changes, &mut statements);
-    for (id, contents) in &changes.secrets {
-        let (tenant, name) = (id.tenant.as_str(), id.name.as_str());
-        statements.push(match contents {
-            Some((record, sealed)) => {
-                let sql = "INSERT INTO secrets VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (tenant, name)
-                           DO UPDATE SET kind = ?3, record = ?4, sealed = COALESCE(?5, secrets.sealed)";
-                statement!(sql, tenant, name, record.info.kind.to_string(), to_json(record)?, sealed.as_deref())
-            }
-            None => statement!("DELETE FROM secrets WHERE tenant = ?1 AND name = ?2", tenant, name),
-        });
-    }
-    runs::save(changes, &mut statements)?;
-    save_authority(changes, &mut statements)?;
-    for (ServerId { tenant, source }, pins) in &changes.pins {
-        let sql = "INSERT INTO pins VALUES (?1, ?2, ?3, ?4) ON CONFLICT (tenant, source) DO UPDATE SET version = ?3, record = ?4";
-        statements.push(statement!(
-            sql,
-            tenant.as_str(),
-            source.as_str(),
-            pins.version.cast_signed(),
-            to_json(pins)?
-        ));
-    }
-    save_directory(changes, &mut statements)?;
-    save_berths(changes, &mut statements)?;
-    statements.extend(audit::save(transaction, key, &changes.audit)?);
-    if let Some(outline) = &changes.outline {
-        statements.push(save_setting(OUTLINE, to_json(outline)?));
-    }
-    if let Some(settings) = &changes.settings {
-        statements.push(save_settings(settings)?);
-    }
-    transaction.run(&statements).map(drop)
-}
+    #[rustfmt::skip]
+    let Tables {
+        calls, marks, parts, plans, retired, retired_lapsed, secrets, runs, schedules, moments,
+        artifacts, emptied, grants, lapsed, spends, tallies, tickets, pins, directory,
+        removed_tokens, berths, audit, outline, settings,
+    } = tables;
+    let mut all = calls::save(transaction, calls)?;
+    calls::save_marks(marks, &mut all);
+    calls::save_parts(parts, &mut all);
+    add(&mut all, plans.changed().map(save_plan))?;
 
-/// Grants, budgets, tickets and the counts of calls.
-fn save_authority(changes: &Changes, statements: &mut Vec<Statement>) -> Result<(), Fault> {
-    for record in changes.grants.values() {
-        let grant = record.stored();
-        let until = (grant.state == GrantState::Active).then_some(grant.expires_at);
-        let sql = "INSERT INTO grants VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (id) DO UPDATE SET until = ?4, record = ?5";
-        statements.push(statement!(
-            sql,
-            grant.id,
-            grant.tenant.as_str(),
-            grant.agent.as_str(),
-            until,
-            to_json(record)?
-        ));
-    }
-    for (Account { tenant, budget }, until) in &changes.lapsed {
+    all.extend(retired.iter().flat_map(retired::keep));
+    all.extend(retired_lapsed.map(retired::erase_lapsed));
+    add(&mut all, secrets.changes().map(|(id, secret)| save_secret(id, secret.as_ref())))?;
+
+    add(&mut all, runs.changed().map(runs::save_run))?;
+    add(&mut all, schedules.changed().map(runs::save_schedule))?;
+    add(&mut all, moments.iter().map(runs::save_moment))?;
+    all.extend(artifacts.iter().map(|((owner, name), it)| runs::save_artifact(owner, name, it)));
+    all.extend(emptied.iter().map(|owner| runs::remove_artifacts(owner)));
+
+    add(&mut all, grants.changed().map(save_grant))?;
+    for (Account { tenant, budget }, until) in lapsed {
         let sql = "DELETE FROM spends WHERE tenant = ?1 AND budget = ?2 AND until <= ?3";
-        statements.push(statement!(sql, tenant.as_str(), *budget, *until));
+        all.push(statement!(sql, tenant, *budget, *until));
     }
-    for ((Account { tenant, budget }, until), amount) in &changes.spends {
+    for ((Account { tenant, budget }, until), amount) in spends {
         let sql = "INSERT INTO spends VALUES (?1, ?2, ?3, ?4) ON CONFLICT (tenant, budget, until) DO UPDATE SET amount = spends.amount + ?4";
-        statements.push(statement!(sql, tenant.as_str(), *budget, *until, *amount));
+        all.push(statement!(sql, tenant, *budget, *until, *amount));
     }
-    for (tally, change) in changes.tallies.iter().filter(|(_, change)| **change != 0) {
+    for (Tally { hour, tenant, agent, state }, change) in tallies {
         let sql = "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (hour, tenant, agent, state) DO UPDATE SET count = tallies.count + ?5";
-        statements.push(statement!(
-            sql,
-            tally.hour,
-            tally.tenant.as_str(),
-            tally.agent.as_str(),
-            tally.state.as_str(),
-            *change
-        ));
+        all.extend((*change != 0).then(|| statement!(sql, *hour, tenant, agent, state, *change)));
     }
-    for (&digest, ticket) in &changes.tickets {
-        statements.extend(match ticket {
-            Some(ticket) => vec![
-                statement!("DELETE FROM tickets WHERE until <= ?1", ticket.created_at),
-                statement!(
-                    "INSERT INTO tickets VALUES (?1, ?2, ?3, ?4)",
-                    digest,
-                    ticket.tenant.as_str(),
-                    ticket.expires_at,
-                    to_json(ticket)?
-                ),
-            ],
-            None => vec![statement!("DELETE FROM tickets WHERE digest = ?1", digest)],
-        });
+    for (digest, ticket) in tickets.changes() {
+        all.extend(save_ticket(*digest, ticket.as_ref())?);
     }
-    Ok(())
+    add(&mut all, pins.changed().map(save_pins))?;
+    add(&mut all, directory.iter().map(save_directory_entry))?;
+    for id in removed_tokens {
+        all.push(statement!("DELETE FROM directory WHERE name = ?1", format!("token {id}")));
+    }
+    add(&mut all, berths.changes().map(|(key, berth)| save_berth(*key, berth.as_ref())))?;
+    let long_ago = berths.changed().flatten().find_map(|it| it.until.checked_sub(LOSS_KEPT).ok());
+    all.extend(long_ago.map(|time| statement!("DELETE FROM berths WHERE until <= ?1", time)));
+
+    all.extend(audit::save(transaction, key, audit)?);
+    add(&mut all, outline.iter().map(|outline| Ok(save_setting(OUTLINE, to_json(outline)?))))?;
+    add(&mut all, settings.iter().map(save_settings))?;
+    transaction.run(&all).map(drop)
 }
 
-fn save_directory(changes: &Changes, statements: &mut Vec<Statement>) -> Result<(), Fault> {
-    for entry in &changes.directory {
-        let (name, tenant) = match entry {
-            DirectoryEntry::Tenant(name) => (format!("tenant {name}"), name.as_str()),
-            DirectoryEntry::Token(issued) => {
-                (format!("token {}", issued.token.id), issued.token.tenant.as_str())
-            }
-        };
-        let sql = "INSERT INTO directory VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET record = ?3";
-        statements.push(statement!(sql, name, tenant, to_json(entry)?));
-    }
-    for id in &changes.removed_tokens {
-        statements.push(statement!("DELETE FROM directory WHERE name = ?1", format!("token {id}")));
-    }
-    Ok(())
+fn add(
+    all: &mut Vec<Statement>,
+    mut more: impl Iterator<Item = Result<Statement, Fault>>,
+) -> Result<(), Fault> {
+    more.try_for_each(|statement| statement.map(|statement| all.push(statement)))
 }
 
-fn save_berths(changes: &Changes, statements: &mut Vec<Statement>) -> Result<(), Fault> {
-    for (key, berth) in &changes.berths {
-        let (key, sql) = (
-            *key,
-            "INSERT INTO berths VALUES (?1, ?2, ?3, ?4) ON CONFLICT (digest) DO UPDATE SET until = ?3, record = ?4",
-        );
-        statements.push(match berth {
-            Some(berth) => {
-                statement!(sql, key, berth.tenant.as_str(), berth.until, to_json(berth)?)
-            }
-            None => statement!("DELETE FROM berths WHERE digest = ?1", key),
-        });
-    }
-    if let Some(long_ago) =
-        changes.berths.values().flatten().find_map(|it| it.until.checked_sub(LOSS_KEPT).ok())
-    {
-        statements.push(statement!("DELETE FROM berths WHERE until <= ?1", long_ago));
-    }
-    Ok(())
+fn save_secret(
+    SecretId { tenant, name }: &SecretId,
+    secret: Option<&(SecretRecord, Option<Sealed>)>,
+) -> Result<Statement, Fault> {
+    let Some((record, sealed)) = secret else {
+        return Ok(statement!("DELETE FROM secrets WHERE tenant = ?1 AND name = ?2", tenant, name));
+    };
+    let sql = "INSERT INTO secrets VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (tenant, name)
+               DO UPDATE SET kind = ?3, record = ?4, sealed = COALESCE(?5, secrets.sealed)";
+    let kind = record.info.kind.to_string();
+    Ok(statement!(sql, tenant, name, kind, to_json(record)?, sealed.as_deref()))
+}
+
+fn save_grant(record: &GrantRecord) -> Result<Statement, Fault> {
+    let grant = record.stored();
+    let until = (grant.state == GrantState::Active).then_some(grant.expires_at);
+    let sql = "INSERT INTO grants VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (id) DO UPDATE SET until = ?4, record = ?5";
+    Ok(statement!(sql, grant.id, &grant.tenant, &grant.agent, until, to_json(record)?))
+}
+
+/// Each new ticket also clears out the tickets that have expired.
+fn save_ticket(digest: Digest, ticket: Option<&Ticket>) -> Result<Vec<Statement>, Fault> {
+    let Some(ticket) = ticket else {
+        return Ok(vec![statement!("DELETE FROM tickets WHERE digest = ?1", digest)]);
+    };
+    let sql = "INSERT INTO tickets VALUES (?1, ?2, ?3, ?4)";
+    Ok(vec![
+        statement!("DELETE FROM tickets WHERE until <= ?1", ticket.created_at),
+        statement!(sql, digest, &ticket.tenant, ticket.expires_at, to_json(ticket)?),
+    ])
+}
+
+fn save_pins(pins: &Pins) -> Result<Statement, Fault> {
+    let ServerId { tenant, source } = &pins.id;
+    let sql = "INSERT INTO pins VALUES (?1, ?2, ?3, ?4) ON CONFLICT (tenant, source) DO UPDATE SET version = ?3, record = ?4";
+    Ok(statement!(sql, tenant, source, pins.version.cast_signed(), to_json(pins)?))
+}
+
+fn save_directory_entry(entry: &DirectoryEntry) -> Result<Statement, Fault> {
+    let (name, tenant) = match entry {
+        DirectoryEntry::Tenant(name) => (format!("tenant {name}"), name),
+        DirectoryEntry::Token(it) => (format!("token {}", it.token.id), &it.token.tenant),
+    };
+    let sql =
+        "INSERT INTO directory VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET record = ?3";
+    Ok(statement!(sql, name, tenant, to_json(entry)?))
+}
+
+fn save_berth(key: Digest, berth: Option<&Berth>) -> Result<Statement, Fault> {
+    let sql = "INSERT INTO berths VALUES (?1, ?2, ?3, ?4) ON CONFLICT (digest) DO UPDATE SET until = ?3, record = ?4";
+    Ok(match berth {
+        Some(berth) => statement!(sql, key, &berth.tenant, berth.until, to_json(berth)?),
+        None => statement!("DELETE FROM berths WHERE digest = ?1", key),
+    })
 }
 
 pub(crate) fn save_settings(settings: &Settings) -> Result<Statement, Fault> {

@@ -7,58 +7,42 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::actor::Actor;
-use super::audit::{Action, AuditEntry};
-use super::batch::{Changes, Part, Sealed, Settings, Stored, Tally};
-use super::berth::Berth;
-use super::budget::Account;
-use super::directory::{Directory, DirectoryEntry};
-use super::grant::GrantRecord;
-use super::mark::Mark;
-use super::outline::Outline;
-use super::pin::{Pins, ServerId};
-use super::plan::PlanRecord;
-use super::record::{Event, Record};
-use super::ticket::Ticket;
-use super::vault::{SecretId, SecretRecord};
-use super::vote::Decider;
+use super::{
+    Account, Action, Actor, AuditEntry, Decider, Directory, DirectoryEntry, Event, Mark, Outline,
+    Part, Pins, PlanRecord, Record, Sealed, SecretId, SecretRecord, ServerId, Settings, Stored,
+    Tables, Tally,
+};
 use crate::call::{CallId, State, id_from_bits};
 use crate::digest::Digest;
 use crate::error::{Error, no_such_call};
-use crate::grant::GrantId;
 use crate::plan::PlanId;
 use crate::run::RunId;
 
 /// What was loaded for a batch, with the changes that its commands have made so far.
 #[derive(Debug, Default)]
 pub struct Rows {
+    /// Rules use a table directly, unless `Rows` has a method for that kind, which then has more to keep in step.
+    pub(super) tables: Tables,
     stored: Stored,
     by_fingerprint: BTreeSet<(Digest, CallId)>,
-    changed_calls: BTreeSet<CallId>,
-    changed_runs: BTreeSet<RunId>,
-    changes: Changes,
 }
 
 impl Rows {
     /// Rows as they are in the database.
-    pub fn loaded(stored: Stored) -> Self {
+    pub fn loaded(tables: Tables, stored: Stored) -> Self {
         let by_fingerprint =
-            stored.calls.values().map(|call| (call.fingerprint, call.id)).collect();
-        Self { stored, by_fingerprint, ..Self::default() }
+            tables.calls.values().map(|call| (call.fingerprint, call.id)).collect();
+        Self { tables, stored, by_fingerprint }
     }
 
-    /// Takes the changes that have been made since the last time.
-    pub fn take_changes(&mut self) -> Changes {
-        let changed = std::mem::take(&mut self.changed_calls);
-        let calls = changed.iter().filter_map(|id| self.stored.calls.get(id)).cloned().collect();
-        let changed = std::mem::take(&mut self.changed_runs);
-        let runs = changed.iter().filter_map(|id| self.stored.runs.get(id)).cloned().collect();
-        Changes { calls, runs, ..std::mem::take(&mut self.changes) }
+    /// Ends the batch, and gives what it must save.
+    pub fn into_tables(self) -> Tables {
+        self.tables
     }
 
     /// A call as it stands at `now`. No rule can see one whose time has run out as if it had not.
     pub(super) fn call(&mut self, id: CallId, now: Timestamp) -> Option<Record> {
-        let mut record = self.stored.calls.get(&id)?.clone();
+        let mut record = self.tables.calls.get(&id)?.clone();
         if record.lapse(now) {
             self.audit(&record, None, record.error.as_ref().map(|error| error.message.as_str()));
             self.put(record.clone());
@@ -68,7 +52,7 @@ impl Rows {
 
     /// The call that `mark` points to.
     pub(super) fn marked(&mut self, mark: &Mark, now: Timestamp) -> Option<Record> {
-        self.call(*self.stored.marks.get(mark)?, now)
+        self.call(self.tables.marks.find(mark)?, now)
     }
 
     /// The calls with this fingerprint that have been loaded, the newest first.
@@ -123,16 +107,15 @@ impl Rows {
     }
 
     pub(super) fn put(&mut self, record: Record) {
-        self.changed_calls.insert(record.id);
         self.by_fingerprint.insert((record.fingerprint, record.id));
-        let before = self.stored.calls.get(&record.id).and_then(Tally::of);
+        let before = self.tables.calls.get(&record.id).and_then(Tally::of);
         for (tally, change) in
             before.map(|it| (it, -1)).into_iter().chain(Tally::of(&record).map(|it| (it, 1)))
         {
-            *self.changes.tallies.entry(tally).or_default() += change;
+            *self.tables.tallies.entry(tally).or_default() += change;
         }
-        self.account_for(&record, self.stored.calls.get(&record.id).map(|before| before.state));
-        self.stored.calls.insert(record.id, record);
+        self.account_for(&record, self.tables.calls.get(&record.id).map(|before| before.state));
+        self.tables.calls.put(record.id, record);
     }
 
     /// The write that an agent both made last and sent last: in this `run` or, with none, outside any.
@@ -144,7 +127,7 @@ impl Rows {
     ) -> Option<CallId> {
         match run {
             Some(run) => self.run(run)?.latest_write,
-            None => self.stored.marks.get(&Mark::latest_write(tenant, agent)).copied(),
+            None => self.tables.marks.find(&Mark::latest_write(tenant, agent)),
         }
     }
 
@@ -163,25 +146,19 @@ impl Rows {
     }
 
     pub(super) fn set_mark(&mut self, mark: Mark, id: Option<CallId>) {
-        let before = match id {
-            Some(id) => self.stored.marks.insert(mark.clone(), id),
-            None => self.stored.marks.remove(&mark),
-        };
-        if before != id {
-            self.changes.marks.insert(mark, id);
+        if self.tables.marks.find(&mark) != id {
+            self.tables.marks.put(mark, id);
         }
     }
 
     pub(super) fn attach(&mut self, record: &Record, part: Part, sealed: &Sealed) {
-        self.changes
+        self.tables
             .parts
             .insert((record.id, part), Some((record.tenant.clone(), Arc::clone(sealed))));
     }
 
     pub(super) fn forget(&mut self, mut record: Record) {
-        self.changes
-            .parts
-            .extend([Part::Input, Part::Result].map(|part| ((record.id, part), None)));
+        self.tables.parts.extend([Part::Input, Part::Result].map(|part| ((record.id, part), None)));
         record.forgotten = true;
         self.put(record);
     }
@@ -189,7 +166,7 @@ impl Rows {
     /// See [`Record::distrust`]. Time does not pass first: an approval that has expired by now may
     /// have been used before it did.
     pub(super) fn distrust(&mut self, id: CallId, now: Timestamp) {
-        if let Some(mut record) = self.stored.calls.get(&id).cloned()
+        if let Some(mut record) = self.tables.calls.get(&id).cloned()
             && record.distrust(now)
         {
             self.audit(&record, None, Some("a backup was restored"));
@@ -206,7 +183,7 @@ impl Rows {
         let before = self.stored.settings;
         change(&mut self.stored.settings);
         if self.stored.settings != before {
-            self.changes.settings = Some(self.stored.settings);
+            self.tables.settings = Some(self.stored.settings);
         }
     }
 
@@ -216,7 +193,7 @@ impl Rows {
 
     pub(super) fn put_outline(&mut self, outline: &Arc<Outline>) {
         self.stored.outline = Some(Arc::clone(outline));
-        self.changes.outline = Some(Arc::clone(outline));
+        self.tables.outline = Some(Arc::clone(outline));
         self.change_settings(|settings| settings.has_outline = true);
     }
 
@@ -226,23 +203,23 @@ impl Rows {
 
     pub(super) fn put_entry(&mut self, entry: DirectoryEntry) {
         self.stored.directory.insert(entry.clone());
-        self.changes.directory.push(entry);
+        self.tables.directory.push(entry);
         self.change_settings(|settings| settings.directory_version += 1);
     }
 
     pub(super) fn remove_token(&mut self, token: String) {
         self.stored.directory.tokens.remove(&token);
-        self.changes.removed_tokens.push(token);
+        self.tables.removed_tokens.push(token);
         self.change_settings(|settings| settings.directory_version += 1);
     }
 
     pub(super) fn plan(&self, id: PlanId) -> Option<PlanRecord> {
-        self.stored.plans.get(&id).cloned()
+        self.tables.plans.get(&id).cloned()
     }
 
     pub(super) fn plan_named(&self, mark: &Mark) -> Option<PlanRecord> {
         let named = self
-            .stored
+            .tables
             .plans
             .values()
             .filter(|plan| plan.tenant == mark.tenant && plan.name == mark.name);
@@ -250,45 +227,20 @@ impl Rows {
     }
 
     pub(super) fn put_plan(&mut self, plan: PlanRecord) {
-        if self.stored.plans.insert(plan.id, plan.clone()).as_ref() != Some(&plan) {
-            self.changes.plans.insert(plan.id, plan);
+        if self.tables.plans.get(&plan.id) != Some(&plan) {
+            self.tables.plans.put(plan.id, plan);
         }
     }
 
     pub(super) fn secret(&self, id: &SecretId) -> Option<SecretRecord> {
-        self.stored.secrets.get(id).cloned()
+        self.tables.secrets.find(id).map(|(record, _)| record)
     }
 
     /// Without `sealed`, its value stays as it is.
     pub(super) fn put_secret(&mut self, record: SecretRecord, sealed: Option<&Sealed>) {
         let id = SecretId { tenant: record.info.tenant.clone(), name: record.info.name.clone() };
-        let unsaved = self.changes.secrets.remove(&id).flatten().and_then(|(_, sealed)| sealed);
-        self.changes
-            .secrets
-            .insert(id.clone(), Some((record.clone(), sealed.cloned().or(unsaved))));
-        self.stored.secrets.insert(id, record);
-    }
-
-    pub(super) fn retire_secret(&mut self, id: &SecretId, version: u64, until: Timestamp) {
-        self.changes.retired.push((id.clone(), version, until));
-    }
-
-    pub(super) fn erase_retired(&mut self, now: Timestamp) {
-        self.changes.retired_lapsed = Some(now);
-    }
-
-    pub(super) fn remove_secret(&mut self, id: &SecretId) {
-        self.stored.secrets.remove(id);
-        self.changes.secrets.insert(id.clone(), None);
-    }
-
-    pub(super) fn grant(&self, id: GrantId) -> Option<GrantRecord> {
-        self.stored.grants.get(&id).cloned()
-    }
-
-    pub(super) fn put_grant(&mut self, grant: GrantRecord) {
-        self.changes.grants.insert(grant.stored().id, grant.clone());
-        self.stored.grants.insert(grant.stored().id, grant);
+        let unsaved = self.tables.secrets.find(&id).and_then(|(_, sealed)| sealed);
+        self.tables.secrets.put(id, Some((record, sealed.cloned().or(unsaved))));
     }
 
     /// What is in a budget's window, in the order in which it leaves.
@@ -309,45 +261,24 @@ impl Rows {
         }
         let spends = self.stored.spends.entry(account.clone()).or_default();
         if spends.keys().next().is_some_and(|first| *first <= now) {
-            self.changes.lapsed.insert(account.clone(), now);
+            self.tables.lapsed.insert(account.clone(), now);
         }
         *spends.entry(until).or_default() += amount;
-        *self.changes.spends.entry((account, until)).or_default() += amount;
-    }
-
-    pub(super) fn ticket(&self, digest: Digest) -> Option<Ticket> {
-        self.stored.tickets.get(&digest).cloned()
-    }
-
-    pub(super) fn set_ticket(&mut self, digest: Digest, ticket: Option<Ticket>) {
-        self.stored.tickets.remove(&digest);
-        self.stored.tickets.extend(ticket.clone().map(|ticket| (digest, ticket)));
-        self.changes.tickets.insert(digest, ticket);
-    }
-
-    pub(super) fn berth(&self, key: Digest) -> Option<Berth> {
-        self.stored.berths.get(&key).cloned()
-    }
-
-    pub(super) fn set_berth(&mut self, key: Digest, berth: Option<Berth>) {
-        self.stored.berths.remove(&key);
-        self.stored.berths.extend(berth.clone().map(|berth| (key, berth)));
-        self.changes.berths.insert(key, berth);
+        *self.tables.spends.entry((account, until)).or_default() += amount;
     }
 
     pub(super) fn pins(&self, id: &ServerId) -> Option<Pins> {
-        self.stored.pins.get(id).cloned()
+        self.tables.pins.get(id).cloned()
     }
 
     pub(super) fn put_pins(&mut self, mut pins: Pins) {
         self.change_settings(|settings| settings.pins_version += 1);
         pins.version = self.settings().pins_version;
-        self.changes.pins.insert(pins.id.clone(), pins.clone());
-        self.stored.pins.insert(pins.id.clone(), pins);
+        self.tables.pins.put(pins.id.clone(), pins);
     }
 
     pub(super) fn log(&mut self, entry: AuditEntry) {
-        self.changes.audit.push(AuditEntry {
+        self.tables.audit.push(AuditEntry {
             revision: entry.revision.or(self.stored.settings.revision),
             ..entry
         });
@@ -355,9 +286,9 @@ impl Rows {
 
     /// Runs `act`, and notes how the person came on each audit entry that it logs in their name.
     pub(super) fn acting_as<T>(&mut self, by: &Decider, act: impl FnOnce(&mut Self) -> T) -> T {
-        let first = self.changes.audit.len();
+        let first = self.tables.audit.len();
         let result = act(self);
-        for entry in &mut self.changes.audit[first..] {
+        for entry in &mut self.tables.audit[first..] {
             if entry.by.as_deref() == Some(by.actor.name()) {
                 entry.via = by.via;
                 entry.token.clone_from(&by.token);

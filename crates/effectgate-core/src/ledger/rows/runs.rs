@@ -14,11 +14,11 @@ use crate::schedule::ScheduleId;
 
 impl Rows {
     pub(in crate::ledger) fn run(&self, id: RunId) -> Option<&RunRecord> {
-        self.stored.runs.get(&id)
+        self.tables.runs.get(&id)
     }
 
     pub(in crate::ledger) fn runs(&self) -> impl Iterator<Item = &RunRecord> {
-        self.stored.runs.values()
+        self.tables.runs.values()
     }
 
     pub(in crate::ledger) fn run_named(&self, mark: &Mark) -> Option<&RunRecord> {
@@ -29,8 +29,7 @@ impl Rows {
     }
 
     pub(in crate::ledger) fn put_run(&mut self, run: RunRecord) {
-        self.changed_runs.insert(run.id);
-        self.stored.runs.insert(run.id, run);
+        self.tables.runs.put(run.id, run);
     }
 
     /// A run is changed in place, since any change of one of its calls changes it too.
@@ -39,9 +38,7 @@ impl Rows {
         id: RunId,
         change: impl FnOnce(&mut RunRecord) -> T,
     ) -> Option<T> {
-        let changed = change(self.stored.runs.get_mut(&id)?);
-        self.changed_runs.insert(id);
-        Some(changed)
+        self.tables.runs.get_mut(&id).map(change)
     }
 
     /// The open calls of a run.
@@ -49,7 +46,7 @@ impl Rows {
         let is_its =
             |call: &&Record| call.run.is_some_and(|tie| tie.id == run) && !call.state.is_final();
         let ids: Vec<CallId> =
-            self.stored.calls.values().filter(is_its).map(|call| call.id).collect();
+            self.tables.calls.values().filter(is_its).map(|call| call.id).collect();
         ids.into_iter().filter_map(|id| self.call(id, now)).collect()
     }
 
@@ -114,7 +111,7 @@ impl Rows {
             fill(&mut moment);
             Told { run: id, tenant: run.terms.owner.tenant.clone(), moment, payload }
         });
-        self.changes.moments.extend(told);
+        self.tables.moments.extend(told);
     }
 
     /// `of` is the id of a run or a schedule.
@@ -125,17 +122,17 @@ impl Rows {
         name: &str,
         sealed: &Sealed,
     ) {
-        self.changes
+        self.tables
             .artifacts
             .insert((of.to_string(), name.to_owned()), (owner.tenant.clone(), Arc::clone(sealed)));
     }
 
     pub(in crate::ledger) fn remove_artifacts(&mut self, of: impl Display) {
-        self.changes.emptied.push(of.to_string());
+        self.tables.emptied.push(of.to_string());
     }
 
     pub(in crate::ledger) fn schedule(&self, id: ScheduleId) -> Option<ScheduleRecord> {
-        self.stored.schedules.get(&id).cloned()
+        self.tables.schedules.get(&id).cloned()
     }
 
     /// Those of one agent.
@@ -143,12 +140,11 @@ impl Rows {
         &self,
         owner: &Owner,
     ) -> impl Iterator<Item = &ScheduleRecord> {
-        let all = self.stored.schedules.values();
+        let all = self.tables.schedules.values();
         all.filter(|it| (&it.owner.tenant, &it.owner.agent) == (&owner.tenant, &owner.agent))
     }
 
     pub(in crate::ledger) fn put_schedule(&mut self, schedule: ScheduleRecord) {
-        self.changes.schedules.insert(schedule.id, schedule.clone());
-        self.stored.schedules.insert(schedule.id, schedule);
+        self.tables.schedules.put(schedule.id, schedule);
     }
 }

@@ -77,7 +77,7 @@ impl Ledger {
     pub(super) fn new() -> Self {
         let mut ledger = Self { rows: Rows::default(), now: Timestamp::UNIX_EPOCH, ids: 0 };
         ledger.run(Activate::new(digest("revision")));
-        ledger.rows.take_changes();
+        ledger.rows.tables.audit.clear();
         ledger
     }
 

@@ -31,9 +31,9 @@ fn retention_spares_what_is_open_or_recent_and_a_key_outlives_its_result() {
     let (old, unknown) = (ledger.send(keyed("a", "k"), 200), ledger.send(intent("b"), 503));
     ledger.pass(HOUR);
     let recent = ledger.send(intent("c"), 200);
-    ledger.rows.take_changes();
+    ledger.rows.tables.parts.clear();
     ledger.run(Forget { ids: vec![old.id, unknown.id, recent.id], retention: HOUR });
-    let removed: Vec<_> = ledger.rows.take_changes().parts.into_keys().collect();
+    let removed: Vec<_> = ledger.rows.tables.parts.keys().copied().collect();
     assert_eq!(removed, [(old.id, Part::Input), (old.id, Part::Result)]);
     assert_eq!(ledger.retry(keyed("a", "k")), Ok(Some(old.id)));
 }
@@ -44,7 +44,7 @@ fn every_change_of_state_is_audited_with_it() {
     let approved = ledger.approved(intent("a"));
     let claimed = ledger.take(&approved).unwrap();
     ledger.settle(&claimed, 200).unwrap();
-    let audit = ledger.rows.take_changes().audit;
+    let audit = ledger.rows.tables.audit;
     let seen: Vec<_> = audit.iter().map(|entry| (entry.action, entry.by.as_deref())).collect();
     assert_eq!(
         seen,

@@ -1,7 +1,7 @@
 //! The promises of runs and schedules, checked at each commit and against the upstream's count.
 
 use effectgate_core::call::State;
-use effectgate_core::ledger::{Actor, Changes, Command, Need, Pass, ReadRun, Rows, RunRecord};
+use effectgate_core::ledger::{Actor, Command, Need, Pass, ReadRun, Rows, RunRecord, Tables};
 use effectgate_core::run::{MomentKind, RunId, RunState};
 use effectgate_core::tool::Dedupe;
 use jiff::Timestamp;
@@ -73,9 +73,9 @@ impl World {
     }
 
     /// Checks and counts what is about to be saved.
-    pub(crate) fn observe_runs(&self, changes: &Changes) {
+    pub(crate) fn observe_runs(&self, changes: &Tables) {
         let (database, mut oracle) = (self.database.borrow(), self.oracle.borrow_mut());
-        for call in &changes.calls {
+        for call in changes.calls.changed() {
             let Some(run) = call.run_id().and_then(|id| database.runs.get(&id)) else { continue };
             let before = database.calls.get(&call.id).map(|it| it.state);
             if call.state == State::Sending && before != Some(State::Sending) {
@@ -93,8 +93,8 @@ impl World {
             oracle.require(may_wait, Promise::Unattended, call.id, "it asked a person");
         }
 
-        for run in changes.runs.iter().filter(|run| !database.runs.contains_key(&run.id)) {
-            let mut earlier = database.runs.values().chain(&changes.runs);
+        for run in changes.runs.changed().filter(|run| !database.runs.contains_key(&run.id)) {
+            let mut earlier = database.runs.values().chain(changes.runs.changed());
             let is_twin = |it: &RunRecord| it.id != run.id && it.key.is_some() && it.key == run.key;
             oracle.require(!earlier.any(is_twin), Promise::Once, run.id, "its key had two runs");
             let Some(schedule) = run.terms.schedule.map(|id| &database.schedules[&id]) else {
@@ -105,7 +105,7 @@ impl World {
             let is_first = is_due.is_some_and(|due| oracle.firings.insert((schedule.id, due)));
             oracle.require(is_first, Promise::Once, run.id, "it is of no firing, or of one twice");
             let has_ended = |id| {
-                let now = changes.runs.iter().find(|it| it.id == id);
+                let now = changes.runs.changed().find(|it| it.id == id);
                 now.unwrap_or(&database.runs[&id]).state.is_final()
             };
             let is_alone = schedule.last_run.is_none_or(has_ended);
@@ -113,7 +113,7 @@ impl World {
         }
 
         // A rival's firing would find the run under way, and so show only as one that was skipped.
-        for (id, after) in &changes.schedules {
+        for (id, after) in changes.schedules.changes() {
             let Some(before) = database.schedules.get(id) else { continue };
             let is_due = before.next_at.is_some_and(|due| due <= self.timestamp() + SECOND);
             let firings = after.fired + after.skipped - before.fired - before.skipped;
