@@ -79,8 +79,9 @@ impl Hasher {
     }
 
     fn header(mut self, tag: u8, length: usize) -> Self {
-        self.0.update([tag]);
-        self.0.update((length as u64).to_be_bytes());
+        let mut header = [tag; 9];
+        header[1..].copy_from_slice(&(length as u64).to_be_bytes());
+        self.0.update(header);
         self
     }
 }
@@ -102,13 +103,13 @@ impl Serialize for Digest {
     }
 }
 
-/// Writes `prefix` and up to 32 bytes, with no allocation: every call's record has several of these.
+/// Writes a short `prefix` and up to 32 bytes in one piece, with no allocation: every call's record has several.
 pub(crate) fn write_hex(f: &mut fmt::Formatter<'_>, prefix: &str, bytes: &[u8]) -> fmt::Result {
-    let mut buffer = [0; 64];
-    let digits = buffer.get_mut(..bytes.len() * 2).ok_or(fmt::Error)?;
-    hex::encode_to_slice(bytes, digits).map_err(|_| fmt::Error)?;
-    f.write_str(prefix)?;
-    f.write_str(str::from_utf8(digits).map_err(|_| fmt::Error)?)
+    let mut buffer = [0; 80];
+    let text = buffer.get_mut(..prefix.len() + bytes.len() * 2).ok_or(fmt::Error)?;
+    text[..prefix.len()].copy_from_slice(prefix.as_bytes());
+    hex::encode_to_slice(bytes, &mut text[prefix.len()..]).map_err(|_| fmt::Error)?;
+    f.write_str(str::from_utf8(text).map_err(|_| fmt::Error)?)
 }
 
 impl fmt::Debug for Digest {

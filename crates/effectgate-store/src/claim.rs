@@ -7,7 +7,7 @@ use effectgate_core::call::{CallId, State};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error, try_later};
 use effectgate_core::ledger::{
-    Actor, Admit, Admitted, Advance, Approvers, Draft, Entrance, Event, Fence, Part, Record,
+    Actor, Admit, Admitted, Advance, Approvers, Draft, Entrance, Event, Fence, Mark, Part, Record,
     SecretId, SecretKind, Sequel, Settle, Take,
 };
 use effectgate_core::outcome::Outcome;
@@ -104,23 +104,15 @@ impl Store {
         let input =
             heavy(|| self.seal(draft.id, Part::Input, &Input::of(&proposal, confirmation))).await?;
         let lease = if let Entrance::Claimed(lease) = entrance { Some(lease) } else { None };
-        let Committed { reply, began } = self
-            .writer()
-            .submit(Admit {
-                draft,
-                digest: proposal.digest(),
-                key: proposal.key(),
-                input,
-                entrance,
-            })
-            .await?;
+        let admit = Admit::new(draft, proposal.digest(), proposal.key(), input, entrance);
+        let Committed { reply, began } = self.writer().submit(admit).await?;
         match (reply?, lease) {
             (Admitted::New(record), Some(lease)) if record.state == State::Sending => {
                 let (claim, lease) = claim_of(&record, proposal, began, lease)?;
-                Ok(Admission::Claimed(record, claim, lease))
+                Ok(Admission::Claimed(Arc::unwrap_or_clone(record), claim, lease))
             }
-            (Admitted::New(record), _) => Ok(Admission::Stored(record)),
-            (Admitted::Known(record), _) => Ok(Admission::Known(record)),
+            (Admitted::New(record), _) => Ok(Admission::Stored(Arc::unwrap_or_clone(record))),
+            (Admitted::Known(record), _) => Ok(Admission::Known(Arc::unwrap_or_clone(record))),
         }
     }
 
@@ -185,8 +177,9 @@ impl Store {
             Contents::from(secret.clone()).seal(self.key(), &id).map(|sealed| (id, kind, sealed))
         });
         let secrets = secrets.collect::<Result<_, _>>()?;
-        let (tenant, agent, ending) = (tenant.clone(), agent.clone(), outcome.ending.clone());
-        self.execute(Settle { id, tenant, agent, fence, ending, result, secrets, sequel }).await?
+        let (latest_write, ending) = (Mark::latest_write(tenant, agent), outcome.ending.clone());
+        let settle = Settle { id, latest_write, fence, ending, result, secrets, sequel };
+        self.execute(settle).await?.map(Arc::unwrap_or_clone)
     }
 }
 
@@ -199,14 +192,7 @@ fn claim_of(
 ) -> Result<(Claim, Lease), Error> {
     let fence =
         record.fence.ok_or_else(|| error(Code::AlreadyDecided, "the call was not claimed"))?;
-    Ok((
-        Claim { id: record.id, proposal, deadline: began + length },
-        Lease {
-            id: record.id,
-            tenant: record.tenant.clone(),
-            agent: record.agent.clone(),
-            fence,
-            length,
-        },
-    ))
+    let (tenant, agent) = (record.tenant.clone(), record.agent.clone());
+    let claim = Claim { id: record.id, proposal, deadline: began + length };
+    Ok((claim, Lease { id: record.id, tenant, agent, fence, length }))
 }

@@ -4,6 +4,7 @@
 //! of its own. This crate is internal. Programs use the `effectgate` crate, whose API is stable.
 
 mod backup;
+mod call_cache;
 mod chain_keys;
 mod claim;
 mod clock;

@@ -117,7 +117,7 @@ impl Store {
     pub async fn query<C: Command>(&self, command: C) -> Result<C::Reply, Error> {
         let needs = command.needs().into_iter().collect();
         let Loaded { mut rows, now, .. } =
-            self.read(move |transaction| tables::load(transaction, needs)).await?;
+            self.read(move |transaction| tables::load(transaction, needs, None)).await?;
         let reply = command.decide(&mut rows, now);
         if rows.into_tables().has_changes() { self.execute(command).await } else { Ok(reply) }
     }

@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::call_cache::CallCache;
 use crate::connections::Connections;
 use crate::crash::crash_point;
 use crate::driver::{Access, Database};
@@ -67,6 +68,7 @@ impl Writer {
         let thread = Thread {
             inbox: Inbox { jobs, taken: Vec::new() },
             database: Some(database),
+            cache: None,
             connections,
             key_id,
             chain_key,
@@ -195,6 +197,8 @@ struct Thread {
     inbox: Inbox,
     /// Always present until the gate has closed.
     database: Option<Database>,
+    /// Belongs to that connection. A batch takes the cache, and puts it back only if it commits.
+    cache: Option<CallCache>,
     connections: Arc<Connections>,
     /// Of the key that commands were sealed with.
     key_id: u64,
@@ -275,6 +279,7 @@ impl Thread {
         batch: &mut Vec<Box<dyn Job>>,
         growth: Growth,
     ) -> Result<(Instant, Tables), Fault> {
+        let cache = self.cache.take().filter(|_| self.database.is_some());
         self.connections.check()?;
         let database = self.database.take().map_or_else(|| self.connections.connect(), Ok)?;
         let mut transaction = self.database.insert(database).begin(Access::Write)?;
@@ -294,7 +299,9 @@ impl Thread {
             }
         }
         let chains = needs.contains(&Need::Chain);
-        let Loaded { mut rows, now, at: began } = tables::load(&mut transaction, needs)?;
+        let mut cache = CallCache::checked(cache, transaction.driver.foreign_commits());
+        let Loaded { mut rows, now, at: began } =
+            tables::load(&mut transaction, needs, cache.as_mut())?;
         if rows.settings().key_id != Some(self.key_id) {
             return Err(Fault::Rekeyed);
         }
@@ -318,6 +325,7 @@ impl Thread {
         may_crash("after committing");
         // The files may have gone during the commit, and then nobody may act on it.
         self.connections.check()?;
+        self.cache = cache.map(|cache| cache.refilled(&changes));
         Ok((began, changes))
     }
 }

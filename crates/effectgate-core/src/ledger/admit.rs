@@ -1,5 +1,6 @@
 //! A call's first commit.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,7 +12,7 @@ use super::audit::Action;
 use super::batch::{Need, Part, Sealed};
 use super::guard::{require_release, require_revision};
 use super::record::{Event, Record};
-use super::retry::{Intent, Recognition, Repeat};
+use super::retry::{Intent, Marks, Recognition, Repeat};
 use super::rows::Rows;
 use super::thread::Thread;
 use super::time::after;
@@ -57,7 +58,7 @@ impl Draft {
         asks: Vec<Asker>,
         repeat: Option<Repeat>,
         rows: &mut Rows,
-    ) -> Result<Record, Error> {
+    ) -> Result<Arc<Record>, Error> {
         let Standing { conditions, definition, is_unconfirmed, .. } = &self.standing;
         if let Some(tie) = record.run {
             tie.may_wait(&record.tool, rows, record.since)?;
@@ -76,8 +77,7 @@ impl Draft {
             ..Hold::default()
         });
         rows.audit(&record, Some(&record.agent), Some(&record.grounds));
-        rows.put(record.clone());
-        Ok(record)
+        Ok(rows.put(record))
     }
 
     /// The record of this call, allowed and about to be sent.
@@ -143,28 +143,35 @@ pub enum Entrance {
 /// Stores a new call, unless it turns out under the lock to be a retry.
 #[derive(Clone, Debug)]
 pub struct Admit {
-    /// The call.
-    pub draft: Draft,
-    /// Its proposal's digest.
-    pub digest: Digest,
-    /// Its proposal's key.
-    pub key: CallId,
-    /// Its arguments and request.
-    pub input: Sealed,
-    /// How it begins.
-    pub entrance: Entrance,
+    draft: Draft,
+    marks: Marks,
+    digest: Digest,
+    key: CallId,
+    input: Sealed,
+    entrance: Entrance,
 }
 
 /// What became of a draft.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Admitted {
     /// It was stored, as this.
-    New(Record),
+    New(Arc<Record>),
     /// It was a retry of this call.
-    Known(Record),
+    Known(Arc<Record>),
 }
 
 impl Admit {
+    /// `digest` and `key` are those of the call's proposal, and `input` is its arguments and request.
+    pub fn new(
+        draft: Draft,
+        digest: Digest,
+        key: CallId,
+        input: Sealed,
+        entrance: Entrance,
+    ) -> Self {
+        Self { marks: draft.intent.marks(), draft, digest, key, input, entrance }
+    }
+
     /// What the call needs in order to go, given the call that it would repeat.
     fn weigh(&self, repeat: Option<Repeat>, rows: &Rows, now: Timestamp) -> Result<Weighed, Error> {
         let weighed = self.draft.weigh(rows, now)?;
@@ -185,13 +192,15 @@ impl Command for Admit {
     type Reply = Result<Admitted, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        self.draft.intent.needs().into_iter().chain(self.draft.accounts_and_grants()).collect()
+        let mut needs = self.draft.intent.needs(&self.marks);
+        needs.extend(self.draft.accounts_and_grants());
+        needs
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let Self { draft, .. } = self;
-        let repeat = match draft.intent.recognise(rows, now)? {
-            Recognition::Known(call) => return Ok(Admitted::Known(*call)),
+        let Self { draft, marks, .. } = self;
+        let repeat = match draft.intent.recognise(marks, rows, now)? {
+            Recognition::Known(call) => return Ok(Admitted::Known(call.into())),
             Recognition::New { key, .. } if key.unwrap_or(draft.id) != self.key => {
                 return Err(try_later(
                     Code::Unavailable,
@@ -236,13 +245,12 @@ impl Command for Admit {
                 } else {
                     (record.is_handed_over, record.due) = (true, Some(after(now, *time)));
                     rows.audit_as(Action::HandedOver, &record, None, Some(&why), now);
-                    rows.put(record.clone());
-                    record
+                    rows.put(record)
                 }
             }
         };
         rows.attach(&record, Part::Input, &self.input);
-        draft.intent.remember(&record, rows);
+        draft.intent.remember(marks, &record, rows);
         Ok(Admitted::New(record))
     }
 }

@@ -80,23 +80,20 @@ impl Charge {
 impl Record {
     /// Gives back what it has spent if it provably had no effect, and takes that again if a late report
     /// says otherwise. A tool's error is no proof, nor is a lookup that found no trace, and a read costs by
-    /// being sent.
-    pub(super) fn square_accounts(&mut self, rows: &mut Rows, now: Timestamp) {
+    /// being sent. It gives the amounts that must be added to the budgets.
+    pub(super) fn square_accounts(&mut self) -> Vec<(Account, Timestamp, i64)> {
         let is_sent_read = self.effect == Effect::Read && self.delivery != Delivery::NotSent;
         let may_yet_count = self.possibly_effective
             || self.is_presumed_absent()
             || self.thread.followed_by.is_some();
         let had_no_effect = self.state == State::Failed && !may_yet_count && !is_sent_read;
-        for spend in self.spends.iter_mut().filter(|spend| spend.is_given_back != had_no_effect) {
+        let wrong = self.spends.iter_mut().filter(|spend| spend.is_given_back != had_no_effect);
+        let correct = |spend: &mut Spend| {
             spend.is_given_back = had_no_effect;
             let account = Account { tenant: self.tenant.clone(), budget: spend.budget };
-            rows.spend(
-                account,
-                spend.until,
-                if had_no_effect { -spend.amount.0 } else { spend.amount.0 },
-                now,
-            );
-        }
+            (account, spend.until, if had_no_effect { -spend.amount.0 } else { spend.amount.0 })
+        };
+        wrong.map(correct).collect()
     }
 }
 

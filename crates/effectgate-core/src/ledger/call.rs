@@ -90,7 +90,8 @@ impl Advance {
             {
                 return Ok(endorsed);
             }
-            let mut call = rows.advance(*id, event, &by.actor, reason.as_deref(), now)?;
+            let call = rows.advance(*id, event, &by.actor, reason.as_deref(), now)?;
+            let mut call = Record::clone(&call);
             match (event, &mut call.hold, &mut call.resolution) {
                 (Event::Reject | Event::Answer, Some(hold), _) => hold.decided_by = vec![by.vote()],
                 (Event::Resolve(..), _, Some(resolution)) => resolution.via = by.via,

@@ -1,5 +1,6 @@
 //! The commits on either side of a send: an approved call's claim, and any claimed call's outcome.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -100,8 +101,8 @@ impl Command for Take {
                 .check(&self.tenant, rows, now)
                 .map_err(|refusal| Error { retryable: false, ..refusal })?;
         }
-        let mut record =
-            rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)?;
+        let claimed = rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)?;
+        let mut record = Record::clone(&claimed);
         record.fence.iter_mut().for_each(|fence| fence.node = Some(self.node));
         record
             .spends
@@ -112,10 +113,11 @@ impl Command for Take {
             rows.put(first);
         }
         // It overtakes whatever the agent has made since, so no call's result is the last word now. A plan's is.
-        let latest = rows.latest_write(&self.tenant, &self.agent, record.run_id());
+        let mark = Mark::latest_write(&self.tenant, &self.agent);
+        let latest = rows.latest_write(&mark, record.run_id());
         if record.effect == Effect::Write && latest != Some(self.id) {
             let step = record.step.as_ref().filter(|step| step.run == Runner::Gate);
-            rows.set_latest_write(&record, record.run_id(), step.map(|_| self.id));
+            rows.set_latest_write(&mark, record.run_id(), step.map(|_| self.id));
         }
         Ok(record)
     }
@@ -126,10 +128,8 @@ impl Command for Take {
 pub struct Settle {
     /// The call.
     pub id: CallId,
-    /// Its tenant.
-    pub tenant: String,
-    /// Its agent.
-    pub agent: String,
+    /// The [`Mark::latest_write`] of the call's agent.
+    pub latest_write: Mark,
     /// The claim.
     pub fence: Fence,
     /// How it ended.
@@ -143,29 +143,28 @@ pub struct Settle {
 }
 
 impl Command for Settle {
-    type Reply = Result<Record, Error>;
+    type Reply = Result<Arc<Record>, Error>;
 
     fn needs(&self) -> Vec<Need> {
         let vault = (!self.secrets.is_empty()).then_some(Need::Settings);
-        let latest = Need::Mark(Mark::latest_write(&self.tenant, &self.agent));
+        let latest = Need::Mark(self.latest_write.clone());
         vault.into_iter().chain([Need::Call(self.id), latest]).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let mut record = rows.call(self.id, now).ok_or_else(no_such_call)?;
+        let mut record = rows.shared_call(self.id, now).ok_or_else(no_such_call)?;
         if record.fence.is_none() {
             // An earlier try landed, and only word of its commit was lost.
             return Ok(record);
         }
         let is_ours = record.fence == Some(self.fence);
         if is_ours && record.state == State::Sending && self.ending.state == State::Succeeded {
-            outlast_later_write(&record, rows, now);
+            outlast_later_write(&record, &self.latest_write, rows, now);
         }
-        let sequel =
-            self.sequel.as_ref().filter(|sequel| is_ours && sequel.follow(&mut record, rows, now));
-        if sequel.is_some() {
-            rows.put(record);
-        }
+        let sequel = (self.sequel.as_ref())
+            .filter(|sequel| is_ours && sequel.follow(Arc::make_mut(&mut record), rows, now));
+        // Once the record is no longer shared, the step below changes it in place.
+        drop(if sequel.is_some() { rows.put(record) } else { record });
         let event = Event::Settle(self.fence, self.ending.clone());
         let record = rows.advance(self.id, &event, &Actor::Gate, None, now)?;
         if let Some(sequel) = sequel {
@@ -187,10 +186,10 @@ impl Command for Settle {
 
 /// A slow write may have taken effect after a later one that has ended already, whose result is then not the
 /// last word.
-fn outlast_later_write(call: &Record, rows: &mut Rows, now: Timestamp) {
-    let latest = rows.latest_write(&call.tenant, &call.agent, call.run_id());
-    let later = latest.filter(|id| *id != call.id).and_then(|id| rows.call(id, now));
+fn outlast_later_write(call: &Record, mark: &Mark, rows: &mut Rows, now: Timestamp) {
+    let latest = rows.latest_write(mark, call.run_id());
+    let later = latest.filter(|id| *id != call.id).and_then(|id| rows.shared_call(id, now));
     if call.effect == Effect::Write && later.is_some_and(|later| later.state.is_final()) {
-        rows.set_latest_write(call, call.run_id(), None);
+        rows.set_latest_write(mark, call.run_id(), None);
     }
 }

@@ -7,12 +7,12 @@ use crate::run::RunId;
 /// A name under which one of an agent's calls is found again: its key, say, or its fingerprint.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mark {
+    /// Covers the agent, the kind of mark and its value. It comes first, because it is quickest to compare.
+    pub name: Digest,
     /// The tenant that the row belongs to.
     pub tenant: String,
     /// The agent.
     pub agent: String,
-    /// Covers the agent, the kind of mark and its value.
-    pub name: Digest,
 }
 
 impl Mark {
@@ -54,7 +54,7 @@ impl Mark {
     }
 
     /// The write that the agent both made last and sent last outside any run, if there is one.
-    pub(super) fn latest_write(tenant: &str, agent: &str) -> Self {
+    pub fn latest_write(tenant: &str, agent: &str) -> Self {
         Self::new(tenant, agent, "latest write", &[])
     }
 }

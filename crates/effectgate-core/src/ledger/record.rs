@@ -230,8 +230,8 @@ impl Record {
         self.doubt.as_ref()?.next_lookup
     }
 
-    /// Applies an event. Whatever is not listed is refused, and no arm leads from `sending` or
-    /// `unknown` back to `ready`.
+    /// Applies an event. Whatever is not listed is refused and changes nothing, and no arm leads from
+    /// `sending` or `unknown` back to `ready`.
     pub(super) fn step(
         &mut self,
         event: &Event,
@@ -350,11 +350,13 @@ impl Record {
         Ok(())
     }
 
-    /// Lets time pass, and says whether that changed anything.
-    pub(super) fn lapse(&mut self, now: Timestamp) -> bool {
-        if self.due.is_none_or(|due| now < due) {
-            return false;
-        }
+    /// Whether the call's lease or approval has run out.
+    pub(super) fn is_due(&self, now: Timestamp) -> bool {
+        self.due.is_some_and(|due| due <= now)
+    }
+
+    /// Ends the state of a call that [is due](Record::is_due).
+    pub(super) fn lapse(&mut self, now: Timestamp) {
         if self.state == State::Sending {
             let silence = Outcome::no_reply(
                 self.effect,
@@ -369,7 +371,6 @@ impl Record {
             };
             self.enter(State::Expired, Some(error(Code::Expired, why)), now);
         }
-        true
     }
 
     /// Takes an unfinished call from a backup as possibly sent since, and says whether it was one.

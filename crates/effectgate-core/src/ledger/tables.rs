@@ -44,8 +44,8 @@ macro_rules! tables {
 
 tables! {
     read_and_written {
-        /// Calls.
-        calls: Table<CallId, Record>,
+        /// Calls. A reply shares its record, so that any copy is made off the writer's thread.
+        calls: Table<CallId, Arc<Record>>,
         /// The calls that marks point to.
         marks: Table<Mark, Option<CallId>>,
         /// Plans.
@@ -147,6 +147,16 @@ impl<K: Ord, V> Table<K, V> {
         Some(&mut slot.row)
     }
 
+    /// Changes a row in place. If `change` fails it must leave the row as it was, since that is not saved.
+    pub(super) fn try_change<T, E>(
+        &mut self,
+        key: &K,
+        change: impl FnOnce(&mut V) -> Result<T, E>,
+    ) -> Option<Result<T, E>> {
+        let slot = self.0.get_mut(key)?;
+        Some(change(&mut slot.row).inspect(|_| slot.is_changed = true))
+    }
+
     pub(super) fn put(&mut self, key: K, row: V) {
         self.0.insert(key, Slot { row, is_changed: true });
     }
@@ -167,6 +177,7 @@ mod tests {
     fn only_what_was_put_changed_or_deleted_is_saved() {
         let mut table = Table::default();
         table.load([(1, Some('a')), (2, Some('b')), (3, Some('c'))]);
+        assert_eq!(table.try_change(&1, |_| Err::<(), _>("refused")), Some(Err("refused")));
         table.put(4, Some('d'));
         table.put(3, None);
         *table.get_mut(&2).unwrap() = Some('B');

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::Command;
 use super::approval::Hold;
 use super::batch::{Need, Part, Sealed};
+use super::mark::Mark;
 use super::record::Record;
 use super::rows::Rows;
 use super::time::after;
@@ -133,7 +134,8 @@ impl Sequel {
             }),
         };
         if record.effect == Effect::Write {
-            rows.set_latest_write(&record, record.run_id(), Some(record.id));
+            let mark = Mark::latest_write(&record.tenant, &record.agent);
+            rows.set_latest_write(&mark, record.run_id(), Some(record.id));
         }
         rows.audit(&record, None, Some(&record.grounds));
         rows.attach(&record, Part::Input, &self.input);

@@ -24,7 +24,7 @@ impl Command for Lapse {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
         for id in &self.0 {
-            rows.call(*id, now);
+            rows.shared_call(*id, now);
         }
     }
 }

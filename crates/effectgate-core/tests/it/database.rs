@@ -81,13 +81,13 @@ impl Database {
             tamper(calls.entry(call.id).or_insert_with(|| call.clone()));
         }
         runs.extend(calls.values().filter_map(Record::run_id));
-        tables.calls.load(calls);
+        tables.calls.load(calls.into_iter().map(|(id, call)| (id, call.into())));
         tables.runs.load(runs.iter().filter_map(|id| Some((*id, self.runs.get(id)?.clone()))));
         Rows::loaded(tables, Stored { spends, settings: self.settings, ..Stored::default() })
     }
 
     pub(crate) fn save(&mut self, changes: &Tables) {
-        self.calls.extend(changes.calls.changed().map(|call| (call.id, call.clone())));
+        self.calls.extend(changes.calls.changed().map(|call| (call.id, Record::clone(call))));
         self.echoes.extend(changes.calls.changed().map(|call| (call.id, call.echo())));
         self.runs.extend(changes.runs.changed().map(|run| (run.id, run.clone())));
         self.schedules.extend(changes.schedules.changed().map(|it| (it.id, it.clone())));

@@ -43,18 +43,18 @@ impl World {
 
         let digest = call_digest(intent.fingerprint, key, revision);
         let draft = request.draft(id, intent, revision, &self.terms);
-        let admit = Admit { draft, digest, key, input: Arc::new([]), entrance };
+        let admit = Admit::new(draft, digest, key, Arc::new([]), entrance);
         let Committed { reply, began } = self.submit(node, Watched::new(admit, caller)).await?;
         match self.judge(reply) {
             Err(refusal) => Some(Err(self.refused(&request, refusal))),
             Ok(Admitted::Known(call)) => {
                 self.note(Seen::RetryUnderLock, format_args!("{id} is {}", call.id));
-                Some(Ok(call))
+                Some(Ok(Arc::unwrap_or_clone(call)))
             }
             Ok(Admitted::New(call)) if call.state == State::Sending => {
                 self.carry_out(node, &call, digest, began).await.map(Ok)
             }
-            Ok(Admitted::New(call)) => Some(Ok(call)),
+            Ok(Admitted::New(call)) => Some(Ok(Arc::unwrap_or_clone(call))),
         }
     }
 

@@ -9,7 +9,7 @@ use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::ledger::{
-    Actor, Advance, Approvers, Decider, Event, Record, Settle, Take, Void,
+    Actor, Advance, Approvers, Decider, Event, Mark, Record, Settle, Take, Void,
 };
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::Charge;
@@ -151,15 +151,14 @@ impl World {
             secrets: Vec::new(),
             sequel: None,
             id,
-            tenant: call.tenant.clone(),
-            agent: call.agent.clone(),
+            latest_write: Mark::latest_write(&call.tenant, &call.agent),
             fence,
             ending,
             result: result.map(|_| Arc::from([])),
         };
         loop {
             if let Some(reply) = self.execute(node, settle.clone()).await {
-                return reply.ok();
+                return reply.ok().map(Arc::unwrap_or_clone);
             }
             self.scheduler.sleep(SETTLE_PAUSE).await;
         }

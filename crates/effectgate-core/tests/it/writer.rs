@@ -3,6 +3,7 @@
 use std::any::type_name;
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use effectgate_core::call::{Evidence, State};
@@ -138,7 +139,7 @@ impl World {
     /// Saves a batch, and checks each call that it lets out with nobody asked.
     fn save(&self, changes: &Tables) {
         let mut database = self.database.borrow_mut();
-        let is_unasked = |call: &&Record| {
+        let is_unasked = |call: &&Arc<Record>| {
             call.state == State::Sending
                 && call.hold.is_none()
                 && !database.calls.contains_key(&call.id)

@@ -231,7 +231,7 @@ fn apply(
     command: &impl Command,
 ) -> Result<(), Fault> {
     let Loaded { mut rows, now, .. } =
-        tables::load(transaction, command.needs().into_iter().collect())?;
+        tables::load(transaction, command.needs().into_iter().collect(), None)?;
     command.decide(&mut rows, now);
     tables::save(transaction, key, &rows.into_tables())
 }

@@ -65,6 +65,10 @@ impl Sqlite {
         Ok(())
     }
 
+    fn integer(&self, sql: &str, column: usize) -> Option<i64> {
+        self.0.prepare_cached(sql).ok()?.query_row([], |row| row.get(column)).ok()
+    }
+
     fn rows(&self, Statement { sql, parameters }: &Statement) -> Result<Vec<Row>, Fault> {
         let mut prepared = self.0.prepare_cached(sql)?;
         let columns = 0..prepared.column_count();
@@ -151,7 +155,7 @@ impl Driver for Sqlite {
     }
 
     fn foreign_commits(&mut self) -> Option<i64> {
-        self.0.pragma_query_value(None, "data_version", |row| row.get(0)).ok()
+        self.integer("PRAGMA data_version", 0)
     }
 }
 

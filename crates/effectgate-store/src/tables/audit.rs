@@ -17,17 +17,17 @@ pub(super) const MAX_CHAINED: i64 = 1024;
 /// The most entries of one call that are read.
 const MAX_TIMELINE: i64 = 1000;
 
-const ENTRIES: Many = Many {
-    head: "INSERT INTO audit (tenant, call, entry, position, hash) VALUES",
-    item: "(?, ?, ?, ?, ?)",
-    tail: "",
-};
+static ENTRIES: Many = Many::new(
+    "INSERT INTO audit (tenant, call, entry, position, hash) VALUES",
+    "(?, ?, ?, ?, ?)",
+    "",
+);
 
-const LINKS: Many = Many {
-    head: "WITH links (entry, place, link) AS (VALUES",
-    item: "(CAST(? AS BIGINT), CAST(? AS BIGINT), CAST(? AS TEXT))",
-    tail: ") UPDATE audit SET position = place, hash = link FROM links WHERE sequence = links.entry",
-};
+static LINKS: Many = Many::new(
+    "WITH links (entry, place, link) AS (VALUES",
+    "(CAST(? AS BIGINT), CAST(? AS BIGINT), CAST(? AS TEXT))",
+    ") UPDATE audit SET position = place, hash = link FROM links WHERE sequence = links.entry",
+);
 
 /// Where commits have an order already, new entries join the chain at once. Elsewhere each waits with a tag.
 pub(super) fn save(

@@ -1,6 +1,7 @@
 //! Saving calls, with their marks and sealed parts. Every write passes through here twice.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use effectgate_core::call::CallId;
 use effectgate_core::ledger::{Mark, Part, Record, Sealed, Table};
@@ -10,30 +11,30 @@ use super::{part_name, to_json};
 use crate::driver::{Cell, Statement, Transaction, statement};
 use crate::error::Fault;
 
-const CALLS: Many = Many {
-    head: "INSERT INTO calls VALUES",
-    item: "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-    tail: "ON CONFLICT (id) DO UPDATE SET
-           state = excluded.state, open = excluded.open, due = excluded.due, lane = excluded.lane, place = excluded.place,
-           twin = excluded.twin, lookup = excluded.lookup, ended = excluded.ended, notice = excluded.notice,
-           run = excluded.run, echo = excluded.echo, record = excluded.record",
-};
+static CALLS: Many = Many::new(
+    "INSERT INTO calls VALUES",
+    "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    "ON CONFLICT (id) DO UPDATE SET
+     state = excluded.state, open = excluded.open, due = excluded.due, lane = excluded.lane, place = excluded.place,
+     twin = excluded.twin, lookup = excluded.lookup, ended = excluded.ended, notice = excluded.notice,
+     run = excluded.run, echo = excluded.echo, record = excluded.record",
+);
 
-const MARKS: Many = Many {
-    head: "INSERT INTO marks VALUES",
-    item: "(?, ?, ?)",
-    tail: "ON CONFLICT (tenant, name) DO UPDATE SET call = excluded.call",
-};
+static MARKS: Many = Many::new(
+    "INSERT INTO marks VALUES",
+    "(?, ?, ?)",
+    "ON CONFLICT (tenant, name) DO UPDATE SET call = excluded.call",
+);
 
-const PARTS: Many = Many {
-    head: "INSERT INTO parts VALUES",
-    item: "(?, ?, ?, ?)",
-    tail: "ON CONFLICT (call, part) DO UPDATE SET sealed = excluded.sealed",
-};
+static PARTS: Many = Many::new(
+    "INSERT INTO parts VALUES",
+    "(?, ?, ?, ?)",
+    "ON CONFLICT (call, part) DO UPDATE SET sealed = excluded.sealed",
+);
 
 pub(super) fn save(
     transaction: &Transaction<'_>,
-    calls: &Table<CallId, Record>,
+    calls: &Table<CallId, Arc<Record>>,
 ) -> Result<Vec<Statement>, Fault> {
     let mut statements = CALLS.of(calls.changed().map(row).collect::<Result<Vec<_>, _>>()?);
     // Announcing makes commits queue up, and nobody waits long on a call that is simply allowed.
@@ -69,7 +70,7 @@ pub(super) fn save_parts(
     statements.extend(PARTS.of(rows));
 }
 
-fn row(call: &Record) -> Result<[Cell; 18], Fault> {
+fn row(call: &Arc<Record>) -> Result<[Cell; 18], Fault> {
     let is_open = !call.state.is_final();
     Ok(cells![
         call.id,

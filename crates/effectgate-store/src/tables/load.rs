@@ -17,6 +17,7 @@ use super::{
     OUTLINE, find, one, read_clock, read_id, read_json, read_settings, select_setting,
     select_settings,
 };
+use crate::call_cache::CallCache;
 use crate::driver::{Lock, Statement, Transaction, statement};
 use crate::error::Fault;
 
@@ -29,11 +30,12 @@ const MAX_ECHOES: i64 = 128;
 /// The most open calls of a run that are loaded, which is above how many it can have unsent.
 const MAX_OF_RUN: i64 = 4096;
 
-const OWNERS: Among = Among("SELECT id, tenant, agent FROM calls WHERE id IN (", ")");
-const CALLS: Among = Among("SELECT record FROM calls WHERE id IN (", ")");
-const RUNS: Among = Among("SELECT record FROM runs WHERE id IN (", ")");
-const MARKS: Among = Among("SELECT call, name FROM marks WHERE tenant = ?1 AND name IN (", ")");
-const TWINS: Among = Among("SELECT id FROM calls WHERE twin IN (", ") LIMIT ?1");
+static OWNERS: Among = Among::new("SELECT id, tenant, agent FROM calls WHERE id IN (", ")");
+static CALLS: Among = Among::new("SELECT record FROM calls WHERE id IN (", ")");
+static RUNS: Among = Among::new("SELECT record FROM runs WHERE id IN (", ")");
+static MARKS: Among =
+    Among::new("SELECT call, name FROM marks WHERE tenant = ?1 AND name IN (", ")");
+static TWINS: Among = Among::new("SELECT id FROM calls WHERE twin IN (", ") LIMIT ?1");
 
 pub(crate) struct Loaded {
     pub(crate) rows: Rows,
@@ -111,13 +113,19 @@ pub(crate) fn lock_for(
     Ok(Lock::Agents(agents))
 }
 
+/// Loads what `needs` names. A call that is in `cache` is moved from there, and not read.
 pub(crate) fn load(
     transaction: &mut Transaction<'_>,
     needs: BTreeSet<Need>,
+    cache: Option<&mut CallCache>,
 ) -> Result<Loaded, Fault> {
     let mut loader = Loader::default();
     for need in needs {
         loader.add(transaction, need)?;
+    }
+    loader.follow_pointers(transaction)?;
+    if let Some(cache) = cache {
+        loader.tables.calls.load(cache.take(&mut loader.calls));
     }
     loader.finish(transaction)
 }
@@ -273,8 +281,7 @@ impl Loader {
         Ok(())
     }
 
-    fn finish(mut self, transaction: &mut Transaction<'_>) -> Result<Loaded, Fault> {
-        self.follow_pointers(transaction)?;
+    fn finish(self, transaction: &mut Transaction<'_>) -> Result<Loaded, Fault> {
         let Self { mut tables, mut stored, calls, mut runs, .. } = self;
         let at = Instant::now();
         let records = CALLS.of(&[], calls);
@@ -290,10 +297,10 @@ impl Loader {
         stored.settings = read_settings(settings)?;
         for row in records.iter().flatten() {
             let call: Record = read_json(row)?;
-            tables.calls.load([(call.id, call)]);
+            tables.calls.load([(call.id, call.into())]);
         }
 
-        runs.extend(tables.calls.values().filter_map(Record::run_id));
+        runs.extend(tables.calls.values().filter_map(|call| call.run_id()));
         for row in transaction.run(&RUNS.of(&[], runs))?.iter().flatten() {
             let run: RunRecord = read_json(row)?;
             tables.runs.load([(run.id, run)]);

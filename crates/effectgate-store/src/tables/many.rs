@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::iter;
+use std::sync::OnceLock;
 
 use crate::driver::{Cell, Statement};
 
@@ -10,29 +11,38 @@ const MAX_ROWS: usize = 64;
 
 /// SQL with a list of rows in it.
 pub(super) struct Many {
-    /// What comes before the list.
-    pub(super) head: &'static str,
-    /// One item, with a `?` for each of its cells.
-    pub(super) item: &'static str,
-    /// What comes after it.
-    pub(super) tail: &'static str,
+    head: &'static str,
+    item: &'static str,
+    tail: &'static str,
+    /// The SQL for 1, 2, 4 and so on rows, each made on first use.
+    texts: [OnceLock<String>; MAX_ROWS.ilog2() as usize + 1],
 }
 
 impl Many {
+    /// `item` is one row, with a `?` for each of its cells. The list goes between `head` and `tail`.
+    pub(super) const fn new(head: &'static str, item: &'static str, tail: &'static str) -> Self {
+        Self { head, item, tail, texts: [const { OnceLock::new() }; _] }
+    }
+
     /// The statements for all of `rows`, in order.
     pub(super) fn of<const N: usize>(
-        &self,
+        &'static self,
         rows: impl IntoIterator<Item = [Cell; N]>,
     ) -> Vec<Statement> {
         let (mut rows, mut statements) = (Vec::from_iter(rows).into_iter(), Vec::new());
         while let Some(power) = rows.len().min(MAX_ROWS).checked_ilog2() {
-            let parameters = rows.by_ref().take(1 << power).flatten().collect();
+            let parameters = Vec::from_iter(rows.by_ref().take(1 << power)).into_flattened();
             statements.push(Statement { sql: self.sql(0, 1 << power).into(), parameters });
         }
         statements
     }
 
-    fn sql(&self, mut number: usize, size: usize) -> String {
+    /// The SQL for `size` rows, whose parameters follow the first `skipped`. That count never varies.
+    fn sql(&self, skipped: usize, size: usize) -> &str {
+        self.texts[size.ilog2() as usize].get_or_init(|| self.write_sql(skipped, size))
+    }
+
+    fn write_sql(&self, mut number: usize, size: usize) -> String {
         let mut sql = String::from(self.head);
         for row in 0..size {
             sql += if row == 0 { " " } else { ", " };
@@ -48,23 +58,27 @@ impl Many {
     }
 }
 
-/// A query that ends in `IN (`, and what follows its list of keys.
-pub(super) struct Among(pub(super) &'static str, pub(super) &'static str);
+/// A query for the rows that have any of a list of keys.
+pub(super) struct Among(Many);
 
 impl Among {
+    /// `head` ends in `IN (`, and `tail` follows the keys.
+    pub(super) const fn new(head: &'static str, tail: &'static str) -> Self {
+        Self(Many::new(head, "?", tail))
+    }
+
     /// The statements for all of `keys`. Each begins with the `common` parameters, which the query has by number.
     pub(super) fn of(
-        &self,
+        &'static self,
         common: &[Cell],
         keys: impl IntoIterator<Item = impl Into<Cell>>,
     ) -> Vec<Statement> {
-        let list = Many { head: self.0, item: "?", tail: self.1 };
         let statement = |keys: &[Cell]| {
             // A null matches nothing, so it can fill the list up.
             let size = keys.len().next_power_of_two();
             let cells = common.iter().chain(keys).cloned().chain(iter::repeat(Cell::Null));
             Statement {
-                sql: list.sql(common.len(), size).into(),
+                sql: self.0.sql(common.len(), size).into(),
                 parameters: cells.take(common.len() + size).collect(),
             }
         };
@@ -95,8 +109,8 @@ mod tests {
 
     #[test]
     fn every_row_is_in_one_statement_and_in_order() {
-        let insert = Many { head: "INSERT INTO t VALUES", item: "(?)", tail: "" };
-        let statements = insert.of((0..147).map(|number| cells![number]));
+        static INSERT: Many = Many::new("INSERT INTO t VALUES", "(?)", "");
+        let statements = INSERT.of((0..147).map(|number| cells![number]));
         assert_eq!(numbers(&statements), Vec::from_iter(0..147));
         assert_eq!(sizes(&statements), [64, 64, 16, 2, 1]);
         assert_eq!(statements[3].sql, "INSERT INTO t VALUES (?1), (?2) ");
@@ -104,7 +118,8 @@ mod tests {
 
     #[test]
     fn keys_are_filled_up_with_nulls() {
-        let statements = Among("SELECT ?1 IN (", ")").of(&cells![-1], 0..67);
+        static SELECT: Among = Among::new("SELECT ?1 IN (", ")");
+        let statements = SELECT.of(&cells![-1], 0..67);
         assert_eq!(sizes(&statements), [65, 5]);
         assert_eq!(numbers(&statements[1..]), [-1, 64, 65, 66]);
         assert_eq!(statements[1].sql, "SELECT ?1 IN ( ?2, ?3, ?4, ?5 )");

@@ -121,5 +121,8 @@ fn one<T: DeserializeOwned>(
 }
 
 fn to_json(value: &impl Serialize) -> Result<String, Fault> {
-    serde_json::to_string(value).map_err(Fault::other)
+    // Room for an audit entry, or most of a call. `to_string` would begin with a quarter of that.
+    let mut json = Vec::with_capacity(512);
+    serde_json::to_writer(&mut json, value).map_err(Fault::other)?;
+    String::from_utf8(json).map_err(Fault::other)
 }

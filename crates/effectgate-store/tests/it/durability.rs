@@ -2,7 +2,7 @@ use std::fs;
 
 use effectgate_core::call::State;
 use effectgate_core::error::Code;
-use effectgate_core::ledger::Entrance;
+use effectgate_core::ledger::{Actor, Advance, Entrance, Event};
 use effectgate_core::outcome::Outcome;
 use effectgate_store::{Admission, Filter, OpenError};
 use serde_json::json;
@@ -14,6 +14,7 @@ on_both_databases!(
     arguments_and_results_come_back_whole_and_are_never_in_the_clear,
     a_commit_that_fails_makes_no_claim_and_fails_alone,
     a_watcher_is_woken_by_another_process,
+    a_claimer_keeps_what_another_process_has_changed_of_its_call,
     a_newer_database_is_refused,
     a_store_that_is_open_stops_once_a_later_release_has_migrated_its_database,
     processes_that_start_together_agree_on_one_key,
@@ -73,6 +74,20 @@ async fn a_watcher_is_woken_by_another_process(db: TestDb) {
     };
     let both = async { tokio::join!(woken, approve(&there, &call)) };
     assert!(tokio::time::timeout(LEASE / 20, both).await.is_ok(), "the watcher was never woken");
+}
+
+async fn a_claimer_keeps_what_another_process_has_changed_of_its_call(db: TestDb) {
+    let (here, there, proposal) = (db.open().await, db.open().await, proposal(json!(1)));
+    let admission = here.admit(draft(&proposal), proposal, Entrance::Claimed(LEASE)).await;
+    let Ok(Admission::Claimed(call, _claim, lease)) = admission else { panic!("{admission:?}") };
+    here.renew(&lease).await.unwrap();
+    let (event, by) = (Event::Interrupt, Actor::Operator.into());
+    there.execute(Advance { id: call.id, event, by, reason: None }).await.unwrap().unwrap();
+
+    let outcome = Outcome::value(json!(1));
+    let settled = here.settle(&lease, &outcome, None).await.unwrap();
+    assert_eq!((settled.state, settled.is_interrupted), (State::Succeeded, true));
+    assert_eq!(read(&there, &call).await, settled);
 }
 
 async fn a_newer_database_is_refused(db: TestDb) {

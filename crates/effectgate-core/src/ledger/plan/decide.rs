@@ -141,7 +141,8 @@ impl DecidePlan {
             // Only a step that was held again has been queued, and its agent is not asked to do that twice.
             let was_queued = !call.awaits_turn();
             let approve = Event::Approve(call.digest.to_string());
-            let mut call = rows.advance(call.id, &approve, by, self.reason.as_deref(), now)?;
+            let call = rows.advance(call.id, &approve, by, self.reason.as_deref(), now)?;
+            let mut call = Record::clone(&call);
             call.due = Some(plan.expires_at);
             if let Some(hold) = &mut call.hold {
                 (hold.expires_at, hold.approved_at) = (plan.expires_at, was_queued.then_some(now));

@@ -57,7 +57,8 @@ impl Command for SubmitPlan {
     type Reply = Result<(PlanRecord, bool), Error>;
 
     fn needs(&self) -> Vec<Need> {
-        let of_calls = self.calls.iter().flat_map(|call| call.draft.intent.needs());
+        let of_calls =
+            self.calls.iter().flat_map(|call| call.draft.intent.needs(&call.draft.intent.marks()));
         of_calls.chain([Need::PlanNamed(self.name())]).collect()
     }
 
@@ -171,7 +172,7 @@ impl SubmitPlan {
         let is_forgotten = run.is_some_and(|run| earlier.created_at < run.resumed_at());
         let sets_state = (self.calls.iter().map(|call| &call.draft.intent))
             .any(|step| step.effect == Effect::Write && step.dedupe != Dedupe::Window);
-        let latest = rows.latest_write(&self.tenant, &self.agent, self.run());
+        let latest = rows.latest_write(&Mark::latest_write(&self.tenant, &self.agent), self.run());
         let is_overtaken = latest.is_none_or(|id| !earlier.calls.contains(&id));
         earlier.is_answered && earlier.done > 0 && !is_forgotten && (sets_state || is_overtaken)
     }

@@ -44,42 +44,51 @@ pub(super) struct AttemptHistory {
     pub(super) scratch: Option<ScratchHistory>,
 }
 
-impl History {
-    pub(super) fn needs(intent: &Intent) -> Vec<Need> {
-        let marks = intent
-            .ending_marks()
-            .chain([Mark::latest_write(&intent.tenant, &intent.agent)])
-            .chain(intent.asking_marks())
-            .chain(intent.passed_over_mark())
-            .map(Need::Mark);
-        let named = intent.named().map(Need::Call);
-        let of_run = intent.pass.iter().flat_map(|pass| pass.needs(intent.fingerprint));
-        marks.chain(named).chain(of_run).chain([Need::Twins(intent.fingerprint)]).collect()
-    }
+/// The marks under which a request looks for earlier calls. Each takes a hash, so they are made once.
+#[derive(Clone, Debug)]
+pub(in crate::ledger) struct Marks {
+    /// The marks that identical calls left as they ended.
+    ending: Vec<Mark>,
+    pub(super) latest_write: Mark,
+    pub(super) key: Option<Mark>,
+    repeat: Option<Mark>,
+    /// The last identical call that the request's run has asked for.
+    pub(super) last_asked: Option<Mark>,
+    /// See [`AttemptHistory::passed_over`].
+    pub(super) passed_over: Option<Mark>,
+}
 
-    pub(super) fn load(intent: &Intent, rows: &mut Rows, now: Timestamp) -> Self {
+impl Marks {
+    /// The marks that a request leaves by asking for a call.
+    pub(super) fn asking(&self) -> impl Iterator<Item = &Mark> {
+        [&self.key, &self.repeat, &self.last_asked].into_iter().flatten()
+    }
+}
+
+impl History {
+    pub(super) fn load(intent: &Intent, marks: &Marks, rows: &mut Rows, now: Timestamp) -> Self {
         let mut identical = rows.twins(intent.fingerprint, now);
-        identical.extend(intent.ending_marks().filter_map(|mark| rows.marked(&mark, now)));
+        identical.extend(marks.ending.iter().filter_map(|mark| rows.marked(mark, now)));
         identical.retain(|call| intent.is_from_agent_of(call));
         let named = intent.named().and_then(|id| rows.call(id, now));
         Self {
-            keyed: intent.key_mark().and_then(|mark| rows.marked(&mark, now)),
+            keyed: marks.key.as_ref().and_then(|mark| rows.marked(mark, now)),
             named: named.filter(|call| intent.is_from_agent_of(call)),
-            repeat: intent.repeat_mark().and_then(|mark| rows.marked(&mark, now)),
+            repeat: marks.repeat.as_ref().and_then(|mark| rows.marked(mark, now)),
             identical,
-            latest_write: rows.latest_write(&intent.tenant, &intent.agent, intent.run()),
-            attempt: AttemptHistory::load(intent, rows, now).unwrap_or_default(),
+            latest_write: rows.latest_write(&marks.latest_write, intent.run()),
+            attempt: AttemptHistory::load(intent, marks, rows, now).unwrap_or_default(),
         }
     }
 }
 
 impl AttemptHistory {
-    fn load(intent: &Intent, rows: &mut Rows, now: Timestamp) -> Option<Self> {
+    fn load(intent: &Intent, marks: &Marks, rows: &mut Rows, now: Timestamp) -> Option<Self> {
         let pass = intent.pass.as_ref()?;
-        let last_asked = rows.marked(&intent.last_asked_mark()?, now);
+        let last_asked = rows.marked(marks.last_asked.as_ref()?, now);
         let owed = pass.owed(intent.fingerprint, rows, now);
         let before_checkpoint = pass.before_checkpoint(intent.fingerprint, rows, now);
-        let passed_over = rows.marked(&intent.passed_over_mark()?, now);
+        let passed_over = rows.marked(marks.passed_over.as_ref()?, now);
         let run = rows.run(pass.run)?;
         Some(Self {
             began: Some(run.resumed_at()),
@@ -94,44 +103,37 @@ impl AttemptHistory {
 }
 
 impl Intent {
+    pub(in crate::ledger) fn marks(&self) -> Marks {
+        let Self { tenant, agent, fingerprint, .. } = self;
+        let mark = |kind: &str, value: &[u8]| Mark::new(tenant, agent, kind, value);
+        let ending = |state| Mark::of_ending(tenant, agent, self.run(), state, *fingerprint);
+        let endings = [State::Succeeded, State::Rejected, State::Failed];
+        let passed_over = |run| mark(&format!("passed over in {run}"), fingerprint.as_bytes());
+        Marks {
+            ending: endings.into_iter().flat_map(ending).collect(),
+            latest_write: Mark::latest_write(tenant, agent),
+            key: self.key.as_ref().map(|key| mark("key", key.as_bytes())),
+            repeat: self.repeat_of.map(|id| mark("repeat", id.to_string().as_bytes())),
+            last_asked: self.run().map(|_| self.last(State::Pending)),
+            passed_over: self.run().map(passed_over),
+        }
+    }
+
+    /// The rows that [`History::load`] reads.
+    pub(in crate::ledger) fn needs(&self, marks: &Marks) -> Vec<Need> {
+        let all = marks.ending.iter().chain([&marks.latest_write]).chain(marks.asking());
+        let marks = all.chain(&marks.passed_over).cloned().map(Need::Mark);
+        let named = self.named().map(Need::Call);
+        let of_run = self.pass.iter().flat_map(|pass| pass.needs(self.fingerprint));
+        marks.chain(named).chain(of_run).chain([Need::Twins(self.fingerprint)]).collect()
+    }
+
     fn named(&self) -> Option<CallId> {
         self.approval_id.or(self.repeat_of)
     }
 
     fn is_from_agent_of(&self, call: &Record) -> bool {
         call.tenant == self.tenant && call.agent == self.agent
-    }
-
-    /// The marks that identical calls left as they ended.
-    fn ending_marks(&self) -> impl Iterator<Item = Mark> {
-        [State::Succeeded, State::Rejected, State::Failed].into_iter().flat_map(|state| {
-            Mark::of_ending(&self.tenant, &self.agent, self.run(), state, self.fingerprint)
-        })
-    }
-
-    /// The marks that a request leaves by asking for a call.
-    pub(super) fn asking_marks(&self) -> impl Iterator<Item = Mark> {
-        [self.key_mark(), self.repeat_mark(), self.last_asked_mark()].into_iter().flatten()
-    }
-
-    pub(super) fn key_mark(&self) -> Option<Mark> {
-        self.key.as_ref().map(|key| Mark::new(&self.tenant, &self.agent, "key", key.as_bytes()))
-    }
-
-    fn repeat_mark(&self) -> Option<Mark> {
-        let original = self.repeat_of?.to_string();
-        Some(Mark::new(&self.tenant, &self.agent, "repeat", original.as_bytes()))
-    }
-
-    /// See [`AttemptHistory::passed_over`].
-    pub(super) fn passed_over_mark(&self) -> Option<Mark> {
-        let kind = format!("passed over in {}", self.run()?);
-        Some(Mark::new(&self.tenant, &self.agent, &kind, self.fingerprint.as_bytes()))
-    }
-
-    /// The last identical call that the request's run has asked for.
-    pub(super) fn last_asked_mark(&self) -> Option<Mark> {
-        self.pass.as_ref().map(|_| self.last(State::Pending))
     }
 
     pub(super) fn last(&self, state: State) -> Mark {

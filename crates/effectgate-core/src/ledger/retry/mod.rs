@@ -9,6 +9,7 @@ mod rules;
 use jiff::Timestamp;
 
 use self::history::History;
+pub(super) use self::history::Marks;
 pub(super) use self::rules::{LONG_WINDOW, WINDOW};
 use self::rules::{Reason, Verdict};
 use super::Command;
@@ -107,11 +108,11 @@ impl Command for Recognise {
     type Reply = Result<Recognition, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        self.0.needs()
+        self.0.needs(&self.0.marks())
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        self.0.recognise(rows, now)
+        self.0.recognise(&self.0.marks(), rows, now)
     }
 }
 
@@ -123,12 +124,12 @@ impl Command for FindForerunner {
     type Reply = Option<Record>;
 
     fn needs(&self) -> Vec<Need> {
-        self.0.needs()
+        self.0.needs(&self.0.marks())
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         let Self(intent) = self;
-        let history = History::load(intent, rows, now);
+        let history = History::load(intent, &intent.marks(), rows, now);
         let Ok(Verdict::Replay(call)) = rules::judge(intent, &history, now) else { return None };
         let is_named = history.named.is_some() || history.keyed.as_ref() == Some(call);
         let is_unsent = matches!(call.state, State::Pending | State::Rejected);
@@ -137,10 +138,6 @@ impl Command for FindForerunner {
 }
 
 impl Intent {
-    pub(super) fn needs(&self) -> Vec<Need> {
-        History::needs(self)
-    }
-
     /// Refuses an attempt that may not make the request, and gives what ties a new call to its run.
     pub(super) fn tie(&self, rows: &Rows, now: Timestamp) -> Result<Option<Tie>, Error> {
         self.pass.as_ref().map(|pass| pass.check(self.effect, rows, now)).transpose()
@@ -150,9 +147,14 @@ impl Intent {
         self.pass.as_ref().map(|pass| pass.run)
     }
 
-    pub(super) fn recognise(&self, rows: &mut Rows, now: Timestamp) -> Result<Recognition, Error> {
+    pub(super) fn recognise(
+        &self,
+        marks: &Marks,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Result<Recognition, Error> {
         let tie = self.tie(rows, now)?;
-        let history = History::load(self, rows, now);
+        let history = History::load(self, marks, rows, now);
         match rules::judge(self, &history, now)? {
             Verdict::New(repeat) => {
                 Ok(Recognition::New { repeat, key: rules::key_to_reuse(self, &history, now) })
@@ -166,12 +168,15 @@ impl Intent {
             }
             Verdict::Replay(call) => {
                 let mut call = call.clone();
-                self.start_step(&mut call, rows, now)?;
+                if self.start_step(&mut call, now)? {
+                    rows.put(call.clone());
+                    self.remember(marks, &call, rows);
+                }
                 if let Some(tie) = tie {
-                    self.adopt(&mut call, tie, &history, rows, now)?;
+                    self.adopt(&mut call, tie, marks, &history, rows, now)?;
                 }
                 // A key that was answered with a call must keep giving that call, whatever becomes of it.
-                if let Some(key) = self.key_mark() {
+                if let Some(key) = &marks.key {
                     rows.set_mark(key, Some(call.id));
                 }
                 Ok(Recognition::Known(Box::new(call)))
@@ -180,16 +185,16 @@ impl Intent {
     }
 
     /// Leaves the marks by which retries will find a new call.
-    pub(super) fn remember(&self, call: &Record, rows: &mut Rows) {
-        for mark in self.asking_marks() {
+    pub(super) fn remember(&self, marks: &Marks, call: &Record, rows: &mut Rows) {
+        for mark in marks.asking() {
             rows.set_mark(mark, Some(call.id));
         }
         // The rules let a new call through only if it repeats the one that was passed over.
-        if let Some(mark) = self.repeat_of.and_then(|_| self.passed_over_mark()) {
+        if let Some(mark) = self.repeat_of.and(marks.passed_over.as_ref()) {
             rows.set_mark(mark, None);
         }
         if call.effect == Effect::Write && !call.state.is_final() {
-            rows.set_latest_write(call, self.run(), Some(call.id));
+            rows.set_latest_write(&marks.latest_write, self.run(), Some(call.id));
             self.pass.iter().for_each(|pass| pass.note_write(call.since, rows));
         }
     }
@@ -201,7 +206,7 @@ impl Intent {
         rows: &mut Rows,
         now: Timestamp,
     ) -> Result<Option<CallId>, Error> {
-        let history = History::load(self, rows, now);
+        let history = History::load(self, &self.marks(), rows, now);
         let is_open_write = |call: &&Record| call.effect == Effect::Write && !call.state.is_final();
         if let Some(Record { id, state, .. }) = history.identical.iter().find(is_open_write) {
             let refusal = with_hint(
@@ -214,19 +219,17 @@ impl Intent {
         Ok(rules::last_precedent(self, &history, now))
     }
 
-    /// Queues `call` for sending, if it is a step that its agent was to ask for.
-    fn start_step(&self, call: &mut Record, rows: &mut Rows, now: Timestamp) -> Result<(), Error> {
+    /// Queues `call` for sending, if it is a step that its agent was to ask for, and says whether it was.
+    fn start_step(&self, call: &mut Record, now: Timestamp) -> Result<bool, Error> {
         let is_the_agents = call.step.as_ref().is_some_and(|step| step.run == Runner::Agent);
         if !(is_the_agents && call.awaits_turn()) {
-            return Ok(());
+            return Ok(false);
         }
         if call.run_id() != self.run() {
             return Err(possible_duplicate(call.id, call.state, Reason::Planned));
         }
         call.take_turn(now)?;
-        rows.put(call.clone());
-        self.remember(call, rows);
-        Ok(())
+        Ok(true)
     }
 
     /// Has an attempt take a call that it is answered with as one that it has just made, so that its retries
@@ -235,6 +238,7 @@ impl Intent {
         &self,
         call: &mut Record,
         tie: Tie,
+        marks: &Marks,
         history: &History,
         rows: &mut Rows,
         now: Timestamp,
@@ -248,7 +252,7 @@ impl Intent {
         if call.run == Some(tie) {
             return Ok(());
         }
-        self.pass_over(call, history, rows);
+        self.pass_over(call, marks, history, rows);
         rows.change_run(tie.id, |run| run.go_on_to(call));
         let succeeded = self.last(State::Succeeded);
         if is_own || rows.marked(&succeeded, now).is_none_or(|marked| marked.id != call.id) {
@@ -257,19 +261,19 @@ impl Intent {
         if is_own {
             call.run = Some(tie);
             rows.put(call.clone());
-            self.last_asked_mark().into_iter().for_each(|mark| rows.set_mark(mark, Some(call.id)));
+            marks.last_asked.iter().for_each(|mark| rows.set_mark(mark, Some(call.id)));
         }
         if call.state == State::Succeeded || !call.state.is_final() {
-            rows.set_mark(succeeded, Some(call.id));
+            rows.set_mark(&succeeded, Some(call.id));
             if call.effect == Effect::Write {
-                rows.set_latest_write(call, Some(tie.id), Some(call.id));
+                rows.set_latest_write(&marks.latest_write, Some(tie.id), Some(call.id));
             }
         }
         Ok(())
     }
 
     /// Notes the success from just before the checkpoint that the request may have meant in place of `given`.
-    fn pass_over(&self, given: &Record, history: &History, rows: &mut Rows) {
+    fn pass_over(&self, given: &Record, marks: &Marks, history: &History, rows: &mut Rows) {
         // An `in_flight` tool's identical writes are meant, and count from the checkpoint.
         let is_ambiguous = self.dedupe != Dedupe::InFlight
             && self.repeat_of.is_none()
@@ -277,7 +281,7 @@ impl Intent {
         if is_ambiguous
             && let Some(call) = &history.attempt.before_checkpoint
             && (call.state == State::Succeeded && call.id != given.id)
-            && let Some(mark) = self.passed_over_mark()
+            && let Some(mark) = &marks.passed_over
         {
             rows.set_mark(mark, Some(call.id));
         }

@@ -40,14 +40,21 @@ impl Rows {
         self.tables
     }
 
-    /// A call as it stands at `now`. No rule can see one whose time has run out as if it had not.
-    pub(super) fn call(&mut self, id: CallId, now: Timestamp) -> Option<Record> {
-        let mut record = self.tables.calls.get(&id)?.clone();
-        if record.lapse(now) {
-            self.audit(&record, None, record.error.as_ref().map(|error| error.message.as_str()));
-            self.put(record.clone());
+    /// A call as it stands at `now`. No rule can see a call whose time has run out as if it had not.
+    pub(super) fn shared_call(&mut self, id: CallId, now: Timestamp) -> Option<Arc<Record>> {
+        let call = self.tables.calls.get(&id)?;
+        if !call.is_due(now) {
+            return Some(Arc::clone(call));
         }
-        Some(record)
+        let mut call = Record::clone(call);
+        call.lapse(now);
+        self.audit(&call, None, call.error.as_ref().map(|error| error.message.as_str()));
+        Some(self.put(call))
+    }
+
+    /// A copy of a call as it stands at `now`, to be changed and then given to [`Rows::put`].
+    pub(super) fn call(&mut self, id: CallId, now: Timestamp) -> Option<Record> {
+        self.shared_call(id, now).map(Arc::unwrap_or_clone)
     }
 
     /// The call that `mark` points to.
@@ -77,11 +84,15 @@ impl Rows {
         by: &Actor,
         reason: Option<&str>,
         now: Timestamp,
-    ) -> Result<Record, Error> {
-        let mut record =
-            self.call(id, now).filter(|record| by.sees(record)).ok_or_else(no_such_call)?;
-        let before = record.state;
-        record.step(event, by, reason, now)?;
+    ) -> Result<Arc<Record>, Error> {
+        let seen = self.shared_call(id, now).filter(|record| by.sees(record));
+        let (before, tally) = seen.map(|it| (it.state, Tally::of(&it))).ok_or_else(no_such_call)?;
+        let stepped = self.tables.calls.try_change(&id, |shared| {
+            let record = Arc::make_mut(shared);
+            record.step(event, by, reason, now)?;
+            Ok((record.square_accounts(), Arc::clone(shared)))
+        });
+        let (corrections, record) = stepped.unwrap_or_else(|| Err(no_such_call()))?;
         if record.state != before {
             let cause = record.error.as_ref().map(|error| error.message.as_str());
             self.audit(&record, (*by != Actor::Gate).then(|| by.name()), reason.or(cause));
@@ -89,7 +100,9 @@ impl Rows {
         if matches!(event, Event::Interrupt) {
             self.audit_as(Action::Interrupted, &record, Some(by.name()), reason, now);
         }
-        record.square_accounts(self, now);
+        for (account, until, amount) in corrections {
+            self.spend(account, until, amount, now);
+        }
         // An answer to a server's question is no success of the write whose fingerprint it has.
         let is_marked = (record.state == State::Succeeded && !record.is_servers_question())
             || record.state == State::Rejected
@@ -97,57 +110,55 @@ impl Rows {
             || record.possibly_effective;
         // A late report that changes nothing must not put its call ahead of a later one.
         if is_marked && record.state != before {
-            let Record { tenant, agent, state, fingerprint, .. } = &record;
+            let Record { tenant, agent, state, fingerprint, .. } = &*record;
             for mark in Mark::of_ending(tenant, agent, record.run_id(), *state, *fingerprint) {
-                self.set_mark(mark, Some(id));
+                self.set_mark(&mark, Some(id));
             }
         }
-        self.put(record.clone());
+        self.count(&record, Some(before), tally);
         Ok(record)
     }
 
-    pub(super) fn put(&mut self, record: Record) {
+    pub(super) fn put(&mut self, record: impl Into<Arc<Record>>) -> Arc<Record> {
+        let record = record.into();
         self.by_fingerprint.insert((record.fingerprint, record.id));
-        let before = self.tables.calls.get(&record.id).and_then(Tally::of);
-        for (tally, change) in
-            before.map(|it| (it, -1)).into_iter().chain(Tally::of(&record).map(|it| (it, 1)))
-        {
-            *self.tables.tallies.entry(tally).or_default() += change;
+        let before = self.tables.calls.get(&record.id);
+        self.count(&record, before.map(|it| it.state), before.and_then(|it| Tally::of(it)));
+        self.tables.calls.put(record.id, Arc::clone(&record));
+        record
+    }
+
+    /// Updates the counts of calls, and the call's run, given the state and tally that the call had before.
+    fn count(&mut self, call: &Record, state: Option<State>, tally: Option<Tally>) {
+        for (tally, change) in [(tally, -1), (Tally::of(call), 1)] {
+            if let Some(tally) = tally {
+                *self.tables.tallies.entry(tally).or_default() += change;
+            }
         }
-        self.account_for(&record, self.tables.calls.get(&record.id).map(|before| before.state));
-        self.tables.calls.put(record.id, record);
+        self.account_for(call, state);
     }
 
     /// The write that an agent both made last and sent last: in this `run` or, with none, outside any.
-    pub(super) fn latest_write(
-        &self,
-        tenant: &str,
-        agent: &str,
-        run: Option<RunId>,
-    ) -> Option<CallId> {
+    /// `mark` is the agent's [`Mark::latest_write`].
+    pub(super) fn latest_write(&self, mark: &Mark, run: Option<RunId>) -> Option<CallId> {
         match run {
             Some(run) => self.run(run)?.latest_write,
-            None => self.tables.marks.find(&Mark::latest_write(tenant, agent)),
+            None => self.tables.marks.find(mark),
         }
     }
 
-    /// Sets that, for the agent of `call`.
-    pub(super) fn set_latest_write(
-        &mut self,
-        call: &Record,
-        run: Option<RunId>,
-        id: Option<CallId>,
-    ) {
+    /// Sets what [`Rows::latest_write`] gives.
+    pub(super) fn set_latest_write(&mut self, mark: &Mark, run: Option<RunId>, id: Option<CallId>) {
         match run {
-            Some(run) if self.latest_write(&call.tenant, &call.agent, Some(run)) == id => {}
+            Some(_) if self.latest_write(mark, run) == id => {}
             Some(run) => drop(self.change_run(run, |run| run.latest_write = id)),
-            None => self.set_mark(Mark::latest_write(&call.tenant, &call.agent), id),
+            None => self.set_mark(mark, id),
         }
     }
 
-    pub(super) fn set_mark(&mut self, mark: Mark, id: Option<CallId>) {
-        if self.tables.marks.find(&mark) != id {
-            self.tables.marks.put(mark, id);
+    pub(super) fn set_mark(&mut self, mark: &Mark, id: Option<CallId>) {
+        if self.tables.marks.find(mark) != id {
+            self.tables.marks.put(mark.clone(), id);
         }
     }
 
@@ -166,7 +177,7 @@ impl Rows {
     /// See [`Record::distrust`]. Time does not pass first: an approval that has expired by now may
     /// have been used before it did.
     pub(super) fn distrust(&mut self, id: CallId, now: Timestamp) {
-        if let Some(mut record) = self.tables.calls.get(&id).cloned()
+        if let Some(mut record) = self.tables.calls.get(&id).map(|it| Record::clone(it))
             && record.distrust(now)
         {
             self.audit(&record, None, Some("a backup was restored"));

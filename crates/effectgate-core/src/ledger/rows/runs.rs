@@ -43,8 +43,7 @@ impl Rows {
 
     /// The open calls of a run.
     pub(in crate::ledger) fn calls_of(&mut self, run: RunId, now: Timestamp) -> Vec<Record> {
-        let is_its =
-            |call: &&Record| call.run.is_some_and(|tie| tie.id == run) && !call.state.is_final();
+        let is_its = |call: &&Arc<Record>| call.run_id() == Some(run) && !call.state.is_final();
         let ids: Vec<CallId> =
             self.tables.calls.values().filter(is_its).map(|call| call.id).collect();
         ids.into_iter().filter_map(|id| self.call(id, now)).collect()

@@ -86,7 +86,7 @@ impl Ledger {
     /// Being recognised uses up what is owed, so only a new intent goes on, as in the engine.
     fn try_claim(&mut self, intent: Intent) -> Result<Admitted, Error> {
         match self.run(Recognise(intent.clone()))? {
-            Recognition::Known(call) => Ok(Admitted::Known(*call)),
+            Recognition::Known(call) => Ok(Admitted::Known(call.into())),
             Recognition::New { .. } => self.admit(intent, Entrance::Claimed(LEASE)),
         }
     }

@@ -22,17 +22,7 @@ fn a_tools_late_error_does_not_overturn_a_lookup_that_found_its_effect() {
     let claimed = ledger.claim(intent("a"));
     ledger.pass(LEASE);
     assert!(ledger.run(Conclude { id: claimed.id, found: Found::Effect, result: None }));
-    let settle = Settle {
-        id: claimed.id,
-        tenant: claimed.tenant.clone(),
-        agent: claimed.agent.clone(),
-        fence: claimed.fence.unwrap(),
-        ending: Outcome::tool_failure(Effect::Write, None).ending,
-        result: None,
-        secrets: Vec::new(),
-        sequel: None,
-    };
-    let settled = ledger.run(settle).unwrap();
+    let settled = ledger.end(&claimed, Outcome::tool_failure(Effect::Write, None)).unwrap();
     assert_eq!((settled.state, settled.possibly_effective), (State::Succeeded, false));
 }
 

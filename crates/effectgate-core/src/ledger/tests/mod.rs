@@ -98,12 +98,12 @@ impl Ledger {
             _ => id,
         };
         let draft = draft(id, intent);
-        self.run(Admit { draft, digest: digest_of_call, key, input: Arc::new([]), entrance })
+        self.run(Admit::new(draft, digest_of_call, key, Arc::new([]), entrance))
     }
 
     pub(super) fn begin(&mut self, intent: Intent, entrance: Entrance) -> Record {
         match self.admit(intent, entrance) {
-            Ok(Admitted::New(record)) => record,
+            Ok(Admitted::New(record)) => Arc::unwrap_or_clone(record),
             other => panic!("expected a new call, got {other:?}"),
         }
     }
@@ -119,17 +119,20 @@ impl Ledger {
     }
 
     pub(super) fn settle(&mut self, claimed: &Record, status: u16) -> Result<Record, Error> {
-        let ending = Outcome::http(Effect::Write, status, Map::new(), Ok(Value::Null)).ending;
+        self.end(claimed, Outcome::http(Effect::Write, status, Map::new(), Ok(Value::Null)))
+    }
+
+    fn end(&mut self, claimed: &Record, Outcome { ending, .. }: Outcome) -> Result<Record, Error> {
         self.run(Settle {
             secrets: Vec::new(),
             sequel: None,
             id: claimed.id,
-            tenant: claimed.tenant.clone(),
-            agent: claimed.agent.clone(),
+            latest_write: Mark::latest_write(&claimed.tenant, &claimed.agent),
             fence: claimed.fence.unwrap(),
             ending,
             result: None,
         })
+        .map(Arc::unwrap_or_clone)
     }
 
     pub(super) fn advance(&mut self, id: CallId, event: Event) -> Result<Record, Error> {

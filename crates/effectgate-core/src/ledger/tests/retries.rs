@@ -11,7 +11,10 @@ fn a_retry_joins_a_call_that_is_under_way() {
         ledger.claim(intent("c")),
     ];
     for (what, call) in ["a", "b", "c"].into_iter().zip(calls) {
-        assert_eq!(ledger.admit(intent(what), Entrance::Claimed(LEASE)), Ok(Admitted::Known(call)));
+        assert_eq!(
+            ledger.admit(intent(what), Entrance::Claimed(LEASE)),
+            Ok(Admitted::Known(call.into()))
+        );
     }
     assert_eq!(ledger.retry(Intent { agent: "other".into(), ..intent("a") }), Ok(None));
 }
