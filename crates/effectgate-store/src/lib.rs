@@ -6,6 +6,7 @@
 mod backup;
 mod call_cache;
 mod chain_keys;
+mod checkpoint;
 mod claim;
 mod clock;
 mod connections;

@@ -19,7 +19,7 @@ use crate::{chain_keys, key_file, tables};
 /// in its reply.
 pub fn rotate_key(place: &Place, new: Option<&Secret>) -> Result<Option<PathBuf>, OpenError> {
     let Opened { location, mut database, key: old, .. } = open::open(place)?;
-    database.take_alone().map_err(location.blame())?;
+    database.driver().take_alone().map_err(location.blame())?;
     let (mut transaction, found) = open::begin_migrated(&mut database, &location)?;
     let mut settings = tables::settings(&mut transaction).map_err(location.blame())?;
     let refusal = |why: &str| OpenError::Upkeep(why.to_owned());

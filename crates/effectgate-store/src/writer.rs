@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::call_cache::CallCache;
+use crate::checkpoint::Checkpointer;
 use crate::connections::Connections;
 use crate::crash::crash_point;
 use crate::driver::{Access, Database};
@@ -69,6 +70,7 @@ impl Writer {
             inbox: Inbox { jobs, taken: Vec::new() },
             database: Some(database),
             cache: None,
+            checkpointer: Checkpointer::default(),
             connections,
             key_id,
             chain_key,
@@ -199,6 +201,7 @@ struct Thread {
     database: Option<Database>,
     /// Belongs to that connection. A batch takes the cache, and puts it back only if it commits.
     cache: Option<CallCache>,
+    checkpointer: Checkpointer,
     connections: Arc<Connections>,
     /// Of the key that commands were sealed with.
     key_id: u64,
@@ -225,7 +228,7 @@ impl Thread {
             self.database.take_if(|_| !self.connections.keeps_idle());
             if looked.elapsed() >= TICK {
                 looked = Instant::now();
-                let seen = self.database.as_mut().and_then(Database::foreign_commits);
+                let seen = self.database.as_mut().and_then(|it| it.driver().foreign_commits());
                 if mem::replace(&mut foreign_commits, seen) != seen {
                     self.watchers.wake_all();
                 }
@@ -252,6 +255,9 @@ impl Thread {
                 (self.listener)(&changes);
                 batch.into_iter().for_each(|job| job.finish(Ok(began)));
                 self.watchers.wake(changes.calls.changed().map(|call| call.id));
+                if let Some(database) = &mut self.database {
+                    self.checkpointer.after_commit(database.driver(), &self.connections);
+                }
             }
             // Halves are tried apart, so that one bad command fails alone. A lock or an outage is
             // nobody's fault.

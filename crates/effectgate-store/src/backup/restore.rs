@@ -45,7 +45,7 @@ impl Restore {
         let location = place.location()?;
         place.make_folder()?;
         let mut database = location.connect().map_err(location.blame())?;
-        database.take_alone().map_err(location.blame())?;
+        database.driver().take_alone().map_err(location.blame())?;
         if !replace {
             let (mut current, _) = open::begin_migrated(&mut database, &location)?;
             if copy::has_contents(&mut current).map_err(location.blame())? {

@@ -18,6 +18,7 @@ use effectgate_core::schedule::ScheduleId;
 use jiff::Timestamp;
 
 pub(crate) use self::postgres::Server;
+pub(crate) use self::sqlite::MAX_WAL_PAGES;
 use crate::error::Fault;
 
 /// Where a database is.
@@ -119,6 +120,14 @@ pub(crate) trait Driver: Send {
         None
     }
 
+    /// The length of the write-ahead log, if it is this process that must checkpoint it.
+    fn wal_pages(&mut self) -> Option<i64> {
+        None
+    }
+
+    /// Copies what it can of the write-ahead log into the database, without making anyone wait.
+    fn checkpoint(&mut self) {}
+
     /// The server's settings under which a commit may be forgotten.
     fn unsafe_settings(&mut self) -> Result<Vec<String>, Fault> {
         Ok(Vec::new())
@@ -143,13 +152,8 @@ impl Database {
         Ok(Transaction { driver: self.0.as_mut(), is_open: true })
     }
 
-    /// See [`Driver::take_alone`].
-    pub(crate) fn take_alone(&mut self) -> Result<(), Fault> {
-        self.0.take_alone()
-    }
-
-    pub(crate) fn foreign_commits(&mut self) -> Option<i64> {
-        self.0.foreign_commits()
+    pub(crate) fn driver(&mut self) -> &mut dyn Driver {
+        self.0.as_mut()
     }
 }
 

@@ -19,6 +19,10 @@ use crate::error::Fault;
 const LOCK_TRIES: i32 = 2500;
 const LOCK_PAUSE: Duration = Duration::from_millis(2);
 
+/// The length of the write-ahead log at which a commit waits for a checkpoint. A batch changes the same few
+/// pages as the batch before, so fewer checkpoints copy fewer pages.
+pub(crate) const MAX_WAL_PAGES: i64 = 4000;
+
 pub(super) struct Sqlite(Connection);
 
 impl Sqlite {
@@ -40,10 +44,9 @@ impl Sqlite {
         }
         // With anything less than FULL, a power cut could forget that a call was being sent.
         connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 67108864;")?;
-        // A batch changes the same few pages as the one before, so fewer checkpoints copy fewer pages. A statement
-        // for many rows keeps a journal of its own, which needs no file.
-        connection
-            .execute_batch("PRAGMA wal_autocheckpoint = 4000; PRAGMA temp_store = MEMORY;")?;
+        connection.pragma_update(None, "wal_autocheckpoint", MAX_WAL_PAGES)?;
+        // A statement for many rows keeps a journal of its own, which needs no file.
+        connection.pragma_update(None, "temp_store", "MEMORY")?;
         Ok(Self(connection))
     }
 
@@ -156,6 +159,15 @@ impl Driver for Sqlite {
 
     fn foreign_commits(&mut self) -> Option<i64> {
         self.integer("PRAGMA data_version", 0)
+    }
+
+    fn wal_pages(&mut self) -> Option<i64> {
+        self.integer("PRAGMA wal_checkpoint(NOOP)", 1)
+    }
+
+    fn checkpoint(&mut self) {
+        // A checkpoint that fails loses nothing, and a later checkpoint does its work.
+        let _ = self.integer("PRAGMA wal_checkpoint(PASSIVE)", 0);
     }
 }
 
