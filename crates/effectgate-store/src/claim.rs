@@ -50,11 +50,8 @@ impl Claim {
     /// the outcome is unknown, looked, and found that nothing happened.
     pub fn spend(self) -> Result<Arc<Proposal>, Error> {
         if Instant::now() >= self.deadline {
-            return Err(try_later(
-                Code::Unavailable,
-                "the gate was held up until its lease on the call ran out",
-                1,
-            ));
+            let why = "the gate was held up until its lease on the call ran out";
+            return Err(try_later(Code::Unavailable, why, 1));
         }
         Ok(self.proposal)
     }
@@ -146,14 +143,8 @@ impl Store {
 
     /// Extends a lease by its length.
     pub async fn renew(&self, &Lease { id, fence, length, .. }: &Lease) -> Result<(), Error> {
-        self.execute(Advance {
-            id,
-            event: Event::Renew(fence, length),
-            by: Actor::Gate.into(),
-            reason: None,
-        })
-        .await?
-        .map(drop)
+        let (event, by) = (Event::Renew(fence, length), Actor::Gate.into());
+        self.execute(Advance { id, event, by, reason: None }).await?.map(drop)
     }
 
     /// Records how a claimed call ended, and in the same commit the secrets that it gave and its `sequel`.

@@ -93,6 +93,14 @@ impl Fault {
         Self::Other(cause.to_string())
     }
 
+    /// Whether the database would refuse any command just now, so that no single command is to blame.
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(
+            self,
+            Self::Locked | Self::Away(_) | Self::Rekeyed | Self::Migrated | Self::Replaced
+        )
+    }
+
     pub(crate) fn detail(&self) -> String {
         match self {
             Self::Away(cause) | Self::Disk(cause) | Self::Other(cause) => {

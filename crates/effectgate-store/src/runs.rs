@@ -92,11 +92,8 @@ impl Store {
 
     /// The same, as JSON.
     pub async fn document(&self, id: RunId, name: &str) -> Result<Option<Value>, Error> {
-        Ok(self
-            .artifact(id, name)
-            .await?
-            .map(|bytes| parse(&part_row(id, name), &long::mark(&bytes)))
-            .transpose()?)
+        let Some(bytes) = self.artifact(id, name).await? else { return Ok(None) };
+        Ok(Some(parse(&part_row(id, name), &long::mark(&bytes))?))
     }
 }
 

@@ -79,7 +79,6 @@ impl Store {
         )
         .map_err(Fault::other)
         .map_err(location.blame())?;
-        let (idle_readers, reading) = (Mutex::default(), Arc::new(Semaphore::new(READERS)));
         let random = getrandom::u64().map_err(Fault::other).map_err(location.blame())?;
         let node = Hasher::new("node").bytes(&random.to_be_bytes()).finish();
         let shared = Arc::new(Shared {
@@ -90,8 +89,8 @@ impl Store {
             writer,
             watchers,
             vaults,
-            idle_readers,
-            reading,
+            idle_readers: Mutex::default(),
+            reading: Arc::new(Semaphore::new(READERS)),
         });
         if let Location::Server(server) = location.clone() {
             let store = Arc::downgrade(&shared);

@@ -259,19 +259,8 @@ impl Thread {
                     self.checkpointer.after_commit(database.driver(), &self.connections);
                 }
             }
-            // Halves are tried apart, so that one bad command fails alone. A lock or an outage is
-            // nobody's fault.
-            Err(fault)
-                if batch.len() > 1
-                    && !matches!(
-                        fault,
-                        Fault::Locked
-                            | Fault::Away(_)
-                            | Fault::Rekeyed
-                            | Fault::Migrated
-                            | Fault::Replaced
-                    ) =>
-            {
+            // Halves are tried apart, so that one bad command fails alone.
+            Err(fault) if batch.len() > 1 && !fault.is_outage() => {
                 let second_half = batch.split_off(batch.len() / 2);
                 self.run_batch(batch, Growth::Closed);
                 self.run_batch(second_half, Growth::Closed);

@@ -124,11 +124,8 @@ impl Command for DateSandbox {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let held = rows
-            .tables
-            .berths
-            .find(&self.key)
-            .filter(|berth| !berth.is_replaceable && now < berth.until);
+        let berth = rows.tables.berths.find(&self.key);
+        let held = berth.filter(|berth| !berth.is_replaceable && now < berth.until);
         let (Some(berth), Some(run)) = (held, rows.run(self.run)) else { return Some(now) };
         (berth.renewed_at >= run.resumed_at()).then_some(berth.made_at)
     }

@@ -52,17 +52,10 @@ impl Command for Take {
     type Reply = Result<Record, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        let own = [
-            Need::Call(self.id),
-            Need::Call(self.key),
-            self.approvers.need(),
-            Need::Mark(Mark::latest_write(&self.tenant, &self.agent)),
-        ];
-        self.charges
-            .iter()
-            .map(|charge| Need::Account(charge.account(&self.tenant)))
-            .chain(own)
-            .collect()
+        let latest = Need::Mark(Mark::latest_write(&self.tenant, &self.agent));
+        let own = [Need::Call(self.id), Need::Call(self.key), self.approvers.need(), latest];
+        let accounts = self.charges.iter().map(|it| Need::Account(it.account(&self.tenant)));
+        accounts.chain(own).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {

@@ -74,13 +74,9 @@ impl Sqlite {
 
     fn rows(&self, Statement { sql, parameters }: &Statement) -> Result<Vec<Row>, Fault> {
         let mut prepared = self.0.prepare_cached(sql)?;
-        let columns = 0..prepared.column_count();
+        let columns = prepared.column_count();
         let read = |row: &rusqlite::Row<'_>| {
-            columns
-                .clone()
-                .map(|column| cell(row.get_ref(column)?))
-                .collect::<Result<_, _>>()
-                .map(Row)
+            (0..columns).map(|at| cell(row.get_ref(at)?)).collect::<Result<_, _>>().map(Row)
         };
         prepared.query_and_then(params_from_iter(parameters), read)?.collect()
     }

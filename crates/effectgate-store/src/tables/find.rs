@@ -13,12 +13,8 @@ pub(crate) fn part(
     id: CallId,
     part: Part,
 ) -> Result<Option<Vec<u8>>, Fault> {
-    let found = transaction.query(statement!(
-        "SELECT sealed FROM parts WHERE call = ?1 AND part = ?2",
-        id,
-        part_name(part)
-    ))?;
-    sealed(found)
+    let sql = "SELECT sealed FROM parts WHERE call = ?1 AND part = ?2";
+    sealed(transaction.query(statement!(sql, id, part_name(part)))?)
 }
 
 /// The sealed inputs of these calls, where they have at most `max_bytes`.
@@ -49,12 +45,8 @@ pub(crate) fn secret(
     transaction: &mut Transaction<'_>,
     SecretId { tenant, name }: SecretId,
 ) -> Result<Option<Vec<u8>>, Fault> {
-    let found = transaction.query(statement!(
-        "SELECT sealed FROM secrets WHERE tenant = ?1 AND name = ?2",
-        tenant,
-        name
-    ))?;
-    sealed(found)
+    let sql = "SELECT sealed FROM secrets WHERE tenant = ?1 AND name = ?2";
+    sealed(transaction.query(statement!(sql, tenant, name))?)
 }
 
 pub(crate) fn directory(transaction: &mut Transaction<'_>) -> Result<Directory, Fault> {

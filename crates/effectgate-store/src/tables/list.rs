@@ -121,16 +121,14 @@ pub(crate) fn calls(
     // A session's calls, or else the open ones, are few. `|| ''` keeps the planner from the other indexes.
     let has_session = filter.session.is_some();
     let is_few = has_session || filter.state.is_some_and(|state| !state.is_final());
+    let state_is = if has_session { "state || '' =" } else { "state =" };
     let conditions = [
         (if is_few { "tenant || '' =" } else { "tenant =" }, filter.tenant),
         ("agent =", filter.agent),
         ("tool =", filter.tool),
         ("session =", filter.session),
         ("plan =", filter.plan.map(String::from)),
-        (
-            if has_session { "state || '' =" } else { "state =" },
-            filter.state.map(|state| state.to_string()),
-        ),
+        (state_is, filter.state.map(|state| state.to_string())),
         ("id <", filter.before.map(String::from)),
     ];
     newest(transaction, format!("SELECT record FROM calls WHERE {open} {steps}"), conditions, limit)
@@ -217,10 +215,8 @@ pub(crate) fn outcomes(
     let read = |row: &Row| {
         Ok(Outcomes { hour: row.time()?, state: row.text(1)?.to_owned(), count: row.integer(2)? })
     };
-    narrowed(transaction, select, conditions, "GROUP BY hour, state ORDER BY hour, state")?
-        .iter()
-        .map(read)
-        .collect()
+    let ending = "GROUP BY hour, state ORDER BY hour, state";
+    narrowed(transaction, select, conditions, ending)?.iter().map(read).collect()
 }
 
 /// How many calls have not ended, by the name of their state.

@@ -18,7 +18,7 @@ use super::{
     select_settings,
 };
 use crate::call_cache::CallCache;
-use crate::driver::{Lock, Statement, Transaction, statement};
+use crate::driver::{Cell, Lock, Statement, Transaction, statement};
 use crate::error::Fault;
 
 /// The most identical open calls that are loaded. Only distinct keys can make more than a few.
@@ -53,16 +53,17 @@ pub(crate) fn lock_for(
 ) -> Result<Lock, Fault> {
     let (mut agents, mut owned, mut calls) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
     for need in &*needs {
-        let mut owned_by = |select| owned.push((need.clone(), select));
+        let mut owned_by = |table: &str, id: Cell| {
+            let sql = format!("SELECT tenant, agent FROM {table} WHERE id = ?1");
+            owned.push((need.clone(), statement!(sql, id)));
+        };
         match need {
             Need::Settings
             | Need::Outline
             | Need::Directory(_)
             | Need::AllTokens
             | Need::Secret(_)
-            | Need::Pins(_) => {
-                return Ok(Lock::Everything);
-            }
+            | Need::Pins(_) => return Ok(Lock::Everything),
             Need::Mark(mark)
             | Need::PlanNamed(mark)
             | Need::RunNamed(mark)
@@ -70,18 +71,10 @@ pub(crate) fn lock_for(
                 agents.insert((mark.tenant.clone(), mark.agent.clone()));
             }
             Need::Call(id) => calls.extend([*id]),
-            Need::Plan { id, .. } => {
-                owned_by(statement!("SELECT tenant, agent FROM plans WHERE id = ?1", *id))
-            }
-            Need::Grant(id) => {
-                owned_by(statement!("SELECT tenant, agent FROM grants WHERE id = ?1", *id))
-            }
-            Need::Run(id) => {
-                owned_by(statement!("SELECT tenant, agent FROM runs WHERE id = ?1", *id))
-            }
-            Need::Schedule(id) => {
-                owned_by(statement!("SELECT tenant, agent FROM schedules WHERE id = ?1", *id))
-            }
+            Need::Plan { id, .. } => owned_by("plans", (*id).into()),
+            Need::Grant(id) => owned_by("grants", (*id).into()),
+            Need::Run(id) => owned_by("runs", (*id).into()),
+            Need::Schedule(id) => owned_by("schedules", (*id).into()),
             // No agent has such a name.
             Need::Account(account) => {
                 agents.insert((account.tenant.clone(), account.budget.to_string()));
@@ -168,10 +161,8 @@ impl Loader {
                 tables.runs.load(run.map(|run: RunRecord| (run.id, run)));
             }
             Need::Window(digest) => {
-                let run = one(
-                    transaction,
-                    statement!("SELECT record FROM runs WHERE opening = ?1", digest),
-                )?;
+                let sql = "SELECT record FROM runs WHERE opening = ?1";
+                let run = one(transaction, statement!(sql, digest))?;
                 tables.runs.load(run.map(|run: RunRecord| (run.id, run)));
             }
             Need::Schedule(id) => {
@@ -211,19 +202,16 @@ impl Loader {
             }
             Need::Secret(id) => {
                 let sql = "SELECT record FROM secrets WHERE tenant = ?1 AND name = ?2";
-                let secret =
-                    one(transaction, statement!(sql, id.tenant.as_str(), id.name.as_str()))?;
+                let secret = one(transaction, statement!(sql, &id.tenant, &id.name))?;
                 tables.secrets.load([(id, secret.map(|record| (record, None)))]);
             }
             Need::Grant(id) => {
-                let grant =
-                    one(transaction, statement!("SELECT record FROM grants WHERE id = ?1", id))?;
-                tables.grants.load(grant.map(|grant| (id, grant)));
+                let select = statement!("SELECT record FROM grants WHERE id = ?1", id);
+                tables.grants.load(one(transaction, select)?.map(|grant| (id, grant)));
             }
             Need::Account(account) => {
                 let sql = "SELECT until, amount FROM spends WHERE tenant = ?1 AND budget = ?2";
-                let found =
-                    transaction.query(statement!(sql, account.tenant.as_str(), account.budget))?;
+                let found = transaction.query(statement!(sql, &account.tenant, account.budget))?;
                 let spends = found.iter().map(|row| Ok((row.time()?, row.integer(1)?)));
                 stored.spends.insert(account, spends.collect::<Result<_, Fault>>()?);
             }
@@ -237,13 +225,10 @@ impl Loader {
             }
             Need::Pins(id) => {
                 let sql = "SELECT record FROM pins WHERE tenant = ?1 AND source = ?2";
-                let pins =
-                    one(transaction, statement!(sql, id.tenant.as_str(), id.source.as_str()))?;
+                let pins = one(transaction, statement!(sql, &id.tenant, &id.source))?;
                 tables.pins.load(pins.map(|pins| (id, pins)));
             }
-            Need::Outline => {
-                stored.outline = one(transaction, select_setting(OUTLINE))?;
-            }
+            Need::Outline => stored.outline = one(transaction, select_setting(OUTLINE))?,
             Need::Settings | Need::Chain => {}
         }
         Ok(())
@@ -256,7 +241,7 @@ impl Loader {
         statements.extend(TWINS.of(&cells![MAX_TWINS], self.fingerprints.iter().copied()));
         let (first_of_marks, mut tenants) = (statements.len(), Vec::new());
         for (tenant, marks) in &self.marks {
-            statements.extend(MARKS.of(&cells![tenant.as_str()], marks.keys().copied()));
+            statements.extend(MARKS.of(&cells![tenant], marks.keys().copied()));
             tenants.resize(statements.len() - first_of_marks, marks);
         }
         let mut found = transaction.run(&statements)?;
@@ -284,11 +269,8 @@ impl Loader {
     fn finish(self, transaction: &mut Transaction<'_>) -> Result<Loaded, Fault> {
         let Self { mut tables, mut stored, calls, mut runs, .. } = self;
         let at = Instant::now();
-        let records = CALLS.of(&[], calls);
-        let statements: Vec<_> = [transaction.driver.clock_and_format(), select_settings()]
-            .into_iter()
-            .chain(records)
-            .collect();
+        let mut statements = vec![transaction.driver.clock_and_format(), select_settings()];
+        statements.extend(CALLS.of(&[], calls));
         let found = transaction.run(&statements)?;
         let [clock, settings, records @ ..] = found.as_slice() else {
             return Err(Fault::other("a reply is missing"));

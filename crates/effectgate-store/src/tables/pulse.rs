@@ -10,8 +10,8 @@ use effectgate_core::run::RunId;
 use jiff::Timestamp;
 
 use super::audit::MAX_CHAINED;
-use super::{ids, read_clock, read_settings, records, select_settings};
-use crate::driver::{Transaction, statement};
+use super::{ids, read_settings, records, select_settings};
+use crate::driver::{Row, Transaction, statement};
 use crate::error::Fault;
 
 /// The most calls in each list of a [`Pulse`].
@@ -57,8 +57,7 @@ pub(crate) fn pulse(
     transaction: &mut Transaction<'_>,
     retention: Duration,
 ) -> Result<Pulse, Fault> {
-    let clock = transaction.query(transaction.driver.clock_and_format())?;
-    let now = read_clock(transaction, &clock)?;
+    let now = super::now(transaction)?;
     let cutoff = now.checked_sub(retention).unwrap_or(Timestamp::MIN);
     // It hops from lane to lane, so its cost does not depend on how long they are.
     let heads = "
@@ -68,24 +67,17 @@ pub(crate) fn pulse(
             SELECT (SELECT MIN(lane) FROM calls WHERE lane > name) FROM lanes WHERE name IS NOT NULL
         )
         SELECT (SELECT record FROM calls WHERE lane = name ORDER BY place LIMIT 1) FROM lanes WHERE name IS NOT NULL";
+    // Selects `what` of the rows whose `column` is no later than `time`, the earliest first.
+    let earliest = |what: &str, column: &str, time: Timestamp, limit: i64| {
+        let sql = format!("SELECT {what} WHERE {column} <= ?1 ORDER BY {column} LIMIT ?2");
+        statement!(sql, time, limit)
+    };
     let found = transaction.run(&[
         select_settings(),
-        statement!("SELECT id FROM calls WHERE due <= ?1 ORDER BY due LIMIT ?2", now, MAX_DUE),
-        statement!(
-            "SELECT id FROM calls WHERE ended <= ?1 ORDER BY ended LIMIT ?2",
-            cutoff,
-            MAX_DUE
-        ),
-        statement!(
-            "SELECT record FROM calls WHERE lookup <= ?1 ORDER BY lookup LIMIT ?2",
-            now,
-            MAX_DUE
-        ),
-        statement!(
-            "SELECT record FROM calls WHERE notice <= ?1 ORDER BY notice LIMIT ?2",
-            now,
-            MAX_DUE
-        ),
+        earliest("id FROM calls", "due", now, MAX_DUE),
+        earliest("id FROM calls", "ended", cutoff, MAX_DUE),
+        earliest("record FROM calls", "lookup", now, MAX_DUE),
+        earliest("record FROM calls", "notice", now, MAX_DUE),
         statement!(
             "SELECT COUNT(*) FROM (SELECT sequence FROM audit WHERE position IS NULL ORDER BY position, sequence LIMIT ?1) AS loose",
             MAX_CHAINED
@@ -100,22 +92,10 @@ pub(crate) fn pulse(
             "SELECT tenant, agent FROM plans WHERE open = 1 AND runner = ?1",
             Runner::Agent.to_string()
         ),
-        statement!("SELECT record FROM runs WHERE due <= ?1 ORDER BY due LIMIT ?2", now, MAX_DUE),
-        statement!(
-            "SELECT id FROM runs WHERE ended <= ?1 ORDER BY ended LIMIT ?2",
-            cutoff,
-            MAX_OLD_RUNS
-        ),
-        statement!(
-            "SELECT record FROM runs WHERE notice <= ?1 ORDER BY notice LIMIT ?2",
-            now,
-            MAX_DUE
-        ),
-        statement!(
-            "SELECT record FROM schedules WHERE due <= ?1 ORDER BY due LIMIT ?2",
-            now,
-            MAX_DUE
-        ),
+        earliest("record FROM runs", "due", now, MAX_DUE),
+        earliest("id FROM runs", "ended", cutoff, MAX_OLD_RUNS),
+        earliest("record FROM runs", "notice", now, MAX_DUE),
+        earliest("record FROM schedules", "due", now, MAX_DUE),
     ])?;
     let [
         settings,
@@ -137,6 +117,7 @@ pub(crate) fn pulse(
     };
     let loose = loose.first().map_or(Ok(0), |row| row.integer(0))?;
     let notices = records(notices)?.into_iter().map(Owed::Call);
+    let planner = |row: &Row| Ok((row.text(0)?.to_owned(), row.text(1)?.to_owned()));
     Ok(Pulse {
         now,
         settings: read_settings(settings)?,
@@ -151,9 +132,6 @@ pub(crate) fn pulse(
         is_behind: loose == MAX_CHAINED || due.len().max(old.len()) as i64 == MAX_DUE,
         heads: records(heads)?,
         plans: ids(plans)?,
-        planners: planners
-            .iter()
-            .map(|row| Ok((row.text(0)?.to_owned(), row.text(1)?.to_owned())))
-            .collect::<Result<_, Fault>>()?,
+        planners: planners.iter().map(planner).collect::<Result<_, Fault>>()?,
     })
 }

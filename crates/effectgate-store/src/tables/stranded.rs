@@ -7,7 +7,7 @@ use effectgate_core::digest::Digest;
 use effectgate_core::run::RunId;
 use jiff::Timestamp;
 
-use super::{ids, read_clock};
+use super::ids;
 use crate::driver::{Transaction, statement};
 use crate::error::Fault;
 
@@ -23,18 +23,13 @@ pub(crate) fn suspects(
     transaction: &mut Transaction<'_>,
     lease: Duration,
 ) -> Result<Suspects, Fault> {
-    let clock = transaction.query(transaction.driver.clock_and_format())?;
-    let now = read_clock(transaction, &clock)?;
+    let now = super::now(transaction)?;
     let lease_end = now.checked_add(lease).unwrap_or(Timestamp::MAX);
+    let queued = "SELECT id FROM calls WHERE lane IS NOT NULL AND place > ?1 ORDER BY place";
+    let sending = "SELECT id FROM calls WHERE open = 1 AND state = 'sending' AND due > ?1";
     let calls = transaction.run(&[
-        statement!(
-            "SELECT id FROM calls WHERE lane IS NOT NULL AND place > ?1 ORDER BY place",
-            now
-        ),
-        statement!(
-            "SELECT id FROM calls WHERE open = 1 AND state = 'sending' AND due > ?1",
-            lease_end
-        ),
+        statement!(queued, now),
+        statement!(sending, lease_end),
         statement!("SELECT id FROM calls WHERE lookup > ?1", now),
         statement!("SELECT id FROM calls WHERE notice > ?1", now),
     ])?;

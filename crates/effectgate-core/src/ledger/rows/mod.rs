@@ -163,9 +163,8 @@ impl Rows {
     }
 
     pub(super) fn attach(&mut self, record: &Record, part: Part, sealed: &Sealed) {
-        self.tables
-            .parts
-            .insert((record.id, part), Some((record.tenant.clone(), Arc::clone(sealed))));
+        let contents = (record.tenant.clone(), Arc::clone(sealed));
+        self.tables.parts.insert((record.id, part), Some(contents));
     }
 
     pub(super) fn forget(&mut self, mut record: Record) {
@@ -229,12 +228,8 @@ impl Rows {
     }
 
     pub(super) fn plan_named(&self, mark: &Mark) -> Option<PlanRecord> {
-        let named = self
-            .tables
-            .plans
-            .values()
-            .filter(|plan| plan.tenant == mark.tenant && plan.name == mark.name);
-        named.max_by_key(|plan| plan.created_at).cloned()
+        let is_named = |plan: &&PlanRecord| plan.tenant == mark.tenant && plan.name == mark.name;
+        self.tables.plans.values().filter(is_named).max_by_key(|plan| plan.created_at).cloned()
     }
 
     pub(super) fn put_plan(&mut self, plan: PlanRecord) {
@@ -289,10 +284,8 @@ impl Rows {
     }
 
     pub(super) fn log(&mut self, entry: AuditEntry) {
-        self.tables.audit.push(AuditEntry {
-            revision: entry.revision.or(self.stored.settings.revision),
-            ..entry
-        });
+        let revision = entry.revision.or(self.stored.settings.revision);
+        self.tables.audit.push(AuditEntry { revision, ..entry });
     }
 
     /// Runs `act`, and notes how the person came on each audit entry that it logs in their name.

@@ -123,11 +123,8 @@ impl Postgres {
             SimpleQueryMessage::Row(row) => row.try_get(0).ok().flatten().map(str::to_owned),
             _ => None,
         };
-        Ok(self
-            .talk(async |link| link.client.simple_query(sql).await)?
-            .into_iter()
-            .filter_map(first_column)
-            .collect())
+        let messages = self.talk(async |link| link.client.simple_query(sql).await)?;
+        Ok(messages.into_iter().filter_map(first_column).collect())
     }
 }
 
@@ -176,17 +173,10 @@ impl Driver for Postgres {
                 let parameters: Vec<_> =
                     parameters.iter().map(|cell| cell as &(dyn ToSql + Sync)).collect();
                 let read = |row: tokio_postgres::Row| {
-                    (0..row.len())
-                        .map(|column| row.try_get(column))
-                        .collect::<Result<_, _>>()
-                        .map(Row)
+                    (0..row.len()).map(|at| row.try_get(at)).collect::<Result<_, _>>().map(Row)
                 };
-                client
-                    .query(&prepared[sql.as_ref()], &parameters)
-                    .await?
-                    .into_iter()
-                    .map(read)
-                    .collect()
+                let rows = client.query(&prepared[sql.as_ref()], &parameters).await?;
+                rows.into_iter().map(read).collect()
             }))
             .await
         })
@@ -290,11 +280,8 @@ impl FromSql<'_> for Cell {
 impl From<tokio_postgres::Error> for Fault {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(refusal) = error.as_db_error() else {
-            return Self::Away(
-                error
-                    .source()
-                    .map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}")),
-            );
+            let cause = error.source().map(|cause| format!("{error}: {cause}"));
+            return Self::Away(cause.unwrap_or_else(|| error.to_string()));
         };
         // The message alone: the detail may quote a row.
         let message = refusal.message().to_owned();
