@@ -4,11 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::audit::{Action, AuditEntry};
-use super::batch::Need;
-use super::outline::{Edit, Outline};
-use super::rows::Rows;
+use super::{Action, AuditEntry, Command, Edit, Need, Outline, Rows};
 use crate::digest::Digest;
 
 /// Makes a revision the active one, and logs who did that and what it changes.

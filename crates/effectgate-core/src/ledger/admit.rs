@@ -5,18 +5,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::actor::Actor;
-use super::approval::Hold;
-use super::audit::Action;
-use super::batch::{Need, Part, Sealed};
 use super::guard::{require_release, require_revision};
-use super::record::{Event, Record};
 use super::retry::{Intent, Marks, Recognition, Repeat};
-use super::rows::Rows;
-use super::thread::Thread;
 use super::time::after;
-use super::weigh::{Standing, Weighed};
+use super::{
+    Action, Actor, Command, Event, Hold, Need, Part, Record, Rows, Sealed, Standing, Thread,
+    Weighed,
+};
 use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, try_later};

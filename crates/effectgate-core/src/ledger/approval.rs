@@ -3,16 +3,11 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::batch::{Need, Part, Sealed};
-use super::call::Advance;
-use super::grant::GrantRecord;
-use super::guard::for_people_only;
-use super::people::Approvers;
-use super::record::{Event, Record};
-use super::rows::Rows;
-use super::thread::Sequel;
 use super::vote::{Decider, Vote, names, read_votes};
+use super::{
+    Advance, Approvers, Command, Event, GrantRecord, Need, Part, Record, Rows, Sealed, Sequel,
+    for_people_only,
+};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, with_hint};

@@ -6,8 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::run::Owner;
-use super::vote::Via;
+use super::{Owner, Via};
 use crate::call::CallId;
 use crate::digest::Digest;
 use crate::timing::Rfc3339;

@@ -8,10 +8,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::batch::Need;
-use super::rows::Rows;
 use super::time::after;
+use super::{Command, Need, Rows};
 use crate::digest::Digest;
 use crate::run::RunId;
 

@@ -6,11 +6,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::batch::Need;
-use super::record::Record;
-use super::rows::Rows;
 use super::time::after;
+use super::{Command, Need, Record, Rows};
 use crate::call::Delivery;
 use crate::call::State;
 use crate::digest::Digest;

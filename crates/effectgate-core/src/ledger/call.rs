@@ -2,17 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::actor::Actor;
-use super::audit::Action;
-use super::batch::{Need, Part, Sealed};
 use super::guard::{changing, for_people_only, require_revision};
-use super::plan::Step;
-use super::record::{Event, Record};
 use super::recount::recount_call;
-use super::rows::Rows;
-use super::thread::Sequel;
 use super::vote::{Decider, endorse};
+use super::{Action, Actor, Command, Event, Need, Part, Record, Rows, Sealed, Sequel, Step};
 use crate::call::CallId;
 use crate::digest::Digest;
 use crate::error::{Code, Error, no_such_call, with_hint};

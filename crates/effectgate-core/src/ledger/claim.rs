@@ -5,16 +5,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::actor::Actor;
-use super::batch::{Need, Part, Sealed};
 use super::guard::{require_release, require_revision};
-use super::mark::Mark;
-use super::people::Approvers;
-use super::record::{Event, Fence, Record};
-use super::rows::Rows;
-use super::thread::Sequel;
 use super::vault::{SecretId, SecretInfo, SecretKind, deposit};
+use super::{
+    Actor, Approvers, Command, Event, Fence, Mark, Need, Part, Record, Rows, Sealed, Sequel,
+};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, no_such_call, try_later};

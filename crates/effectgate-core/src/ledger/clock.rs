@@ -8,12 +8,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::batch::Need;
-use super::notice::Notice;
-use super::record::Record;
-use super::rows::Rows;
 use super::time::{LONGEST_PAUSE, after, is_too_far_off};
+use super::{Command, Need, Notice, Record, Rows};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::run::RunId;

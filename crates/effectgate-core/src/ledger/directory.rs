@@ -8,14 +8,8 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::actor::Actor;
-use super::audit::{Action, AuditEntry};
-use super::batch::Need;
-use super::people::is_same_name;
-use super::rows::Rows;
 use super::time::after;
-use super::vote::Decider;
+use super::{Action, Actor, AuditEntry, Command, Decider, Need, Rows, is_same_name};
 use crate::digest::Digest;
 use crate::error::{Code, Error, with_hint};
 use crate::timing::Rfc3339;

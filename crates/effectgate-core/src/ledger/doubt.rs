@@ -5,12 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::actor::Actor;
-use super::batch::{Need, Part, Sealed};
-use super::record::{Event, Record};
-use super::rows::Rows;
 use super::time::{PATIENCE, after, next_try};
+use super::{Actor, Command, Event, Need, Part, Record, Rows, Sealed};
 use crate::call::{CallId, Evidence, State, Verdict};
 
 /// What is kept of a call that is, or once was, `unknown`.

@@ -3,14 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::actor::Actor;
-use super::audit::{Action, AuditEntry};
-use super::batch::Need;
-use super::record::Record;
-use super::rows::Rows;
 use super::time::after;
-use super::vote::{Decider, Vote};
+use super::{Action, Actor, AuditEntry, Command, Decider, Need, Record, Rows, Vote};
 use crate::digest::Digest;
 use crate::error::Error;
 use crate::grant::{Grant, GrantId, GrantRequest, GrantState, no_such_grant};

@@ -1,7 +1,6 @@
 //! What many commands check before they change anything.
 
-use super::actor::Actor;
-use super::rows::Rows;
+use super::{Actor, Rows};
 use crate::digest::Digest;
 use crate::error::{Code, Error, try_later, with_hint};
 use crate::tool::Effect;

@@ -5,12 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::batch::Need;
-use super::record::Record;
-use super::rows::Rows;
-use super::run::RunRecord;
 use super::time::{PATIENCE, after, next_try};
+use super::{Command, Need, Record, Rows, RunRecord};
 use crate::digest::Digest;
 
 /// For how long one process has a notice to itself. It is above what any channel may take.

@@ -4,11 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::actor::Actor;
-use super::batch::Need;
-use super::directory::{Directory, Role, Token};
-use super::rows::Rows;
-use super::vote::Vote;
+use super::{Actor, Directory, Need, Role, Rows, Token, Vote};
 use crate::digest::Digest;
 use crate::policy::Quorum;
 

@@ -7,10 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Command;
-use super::audit::{Action, AuditEntry};
-use super::batch::Need;
-use super::rows::Rows;
+use super::{Action, AuditEntry, Command, Need, Rows};
 use crate::digest::{Digest, Hasher};
 use crate::error::{Code, Error, with_hint};
 use crate::mcp::{Feature, Listing};

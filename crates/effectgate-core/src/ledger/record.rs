@@ -6,15 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::actor::Actor;
-use super::approval::Hold;
 use super::budget::Spend;
-use super::doubt::Doubt;
-use super::notice::Notice;
-use super::plan::Step;
-use super::run::Tie;
-use super::thread::Thread;
 use super::time::after;
+use super::{Actor, Doubt, Hold, Notice, Step, Thread, Tie};
 use crate::call::{CallId, Delivery, Evidence, Resolution, State, Verdict};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};

@@ -2,15 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::actor::Actor;
-use super::audit::Action;
-use super::batch::Need;
-use super::grant::RevokeGrant;
-use super::people::{Approvers, Roster};
-use super::record::{Event, Record};
-use super::rows::Rows;
 use super::vote::{Vote, are_enough};
+use super::{Action, Actor, Approvers, Command, Event, Need, Record, RevokeGrant, Roster, Rows};
 use crate::call::{CallId, State};
 use crate::error::Error;
 use crate::grant::GrantId;

@@ -5,11 +5,7 @@
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::batch::Need;
-use super::mark::Mark;
-use super::record::Record;
-use super::rows::Rows;
+use super::{Command, Mark, Need, Record, Rows};
 use crate::call::{CallId, Delivery, EarlierCall, State};
 use crate::tool::Effect;
 

@@ -2,12 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::actor::Actor;
-use super::audit::{Action, AuditEntry};
-use super::batch::Need;
 use super::directory::{Directory, DirectoryEntry, Issued, MAX_TOKENS};
-use super::rows::Rows;
+use super::{Action, Actor, AuditEntry, Command, Need, Rows};
 use crate::call::CallId;
 
 /// Puts in doubt the calls that were unfinished when a backup was made, since any of them may have

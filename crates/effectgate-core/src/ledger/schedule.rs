@@ -6,14 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Command;
-use super::actor::Actor;
-use super::audit::{Action, AuditEntry};
-use super::batch::{Need, Sealed};
-use super::mark::Mark;
-use super::rows::Rows;
-use super::run::{NewRun, Owner, Pass, TASK, Tie};
 use super::time::after;
+use super::{
+    Action, Actor, AuditEntry, Command, Mark, Need, NewRun, Owner, Pass, Rows, Sealed, TASK, Tie,
+};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, try_later, with_hint};
 use crate::run::{MomentKind, RunId};

@@ -12,13 +12,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::approval::Hold;
-use super::batch::{Need, Part, Sealed};
-use super::mark::Mark;
-use super::record::Record;
-use super::rows::Rows;
 use super::time::after;
+use super::{Command, Hold, Mark, Need, Part, Record, Rows, Sealed};
 use crate::call::{CallId, Delivery, State};
 use crate::policy::Asker;
 use crate::question::ASK;

@@ -5,11 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::audit::{Action, AuditEntry};
-use super::batch::Need;
-use super::rows::Rows;
 use super::time::after;
+use super::{Action, AuditEntry, Command, Need, Rows};
 use crate::digest::Digest;
 
 /// A ticket, which is stored under the digest of its secret.

@@ -4,11 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::audit::AuditEntry;
-use super::batch::Need;
-use super::rows::Rows;
 use super::time::after;
+use super::{AuditEntry, Command, Need, Rows};
 use crate::call::CallId;
 
 /// Lets time pass for calls that are due, so that they expire with nobody asking.

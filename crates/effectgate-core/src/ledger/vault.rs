@@ -7,11 +7,8 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::audit::{Action, AuditEntry};
-use super::batch::{Need, Sealed};
-use super::rows::Rows;
 use super::time::{after, is_too_far_off};
+use super::{Action, AuditEntry, Command, Need, Rows, Sealed};
 use crate::call::CallId;
 use crate::error::{Code, Error, with_hint};
 use crate::secret::RETIRED_FOR;

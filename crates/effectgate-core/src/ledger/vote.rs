@@ -5,8 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::actor::Actor;
-use super::people::{Approvers, Roster};
+use super::{Actor, Approvers, Roster};
 use crate::error::{Code, Error, with_hint};
 use crate::policy::Quorum;
 use crate::tool::display_as_serialized;

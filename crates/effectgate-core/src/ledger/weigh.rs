@@ -2,12 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::admit::Draft;
-use super::batch::Need;
 use super::budget::Spend;
-use super::people::Approvers;
-use super::rows::Rows;
+use super::{Approvers, Command, Draft, Need, Rows};
 use crate::digest::Digest;
 use crate::error::Error;
 use crate::grant::GrantId;

@@ -18,9 +18,7 @@ use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
 pub use self::verify::{Link, Verifier};
-use super::Command;
-use super::batch::Need;
-use super::rows::Rows;
+use super::{Command, Need, Rows};
 use crate::digest::{Digest, Hasher};
 
 /// The end of the chain at some time, written `POSITION:sha256:...`. It vouches for all before it.

@@ -7,12 +7,13 @@ use jiff::Timestamp;
 use super::PlanRecord;
 use crate::call::State;
 use crate::error::{Code, Error, error, with_hint};
-use crate::ledger::guard::for_people_only;
 use crate::ledger::record::explained;
 use crate::ledger::recount::{take_void, void_approvals};
 use crate::ledger::time::after;
 use crate::ledger::vote::{are_enough, endorse};
-use crate::ledger::{Action, Advance, Approvers, Command, Decider, Event, Need, Record, Rows};
+use crate::ledger::{
+    Action, Advance, Approvers, Command, Decider, Event, Need, Record, Rows, for_people_only,
+};
 use crate::plan::{PlanId, PlanState, no_such_plan};
 use crate::policy::Quorum;
 
