@@ -67,7 +67,7 @@ impl Command for RestartTimers {
             }
             restart_notice(&mut run.notice, now);
             if run != *before {
-                rows.put_run(run);
+                rows.tables.runs.put(run.id, run);
             }
         }
         for key in &self.berths {

@@ -88,7 +88,7 @@ impl Command for Survey {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Vec<String> {
         let Self { id, listing, names } = self;
-        let before = rows.pins(id);
+        let before = rows.tables.pins.get(id).cloned();
         let blank =
             || Pins { id: id.clone(), version: 0, features: Vec::new(), tools: BTreeMap::new() };
         let mut pins =
@@ -165,7 +165,7 @@ impl Command for AcceptChange {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let mut pins = rows.pins(&self.id).ok_or_else(not_withheld)?;
+        let mut pins = rows.tables.pins.get(&self.id).cloned().ok_or_else(not_withheld)?;
         let pin =
             pins.tools.values_mut().find(|pin| pin.tool == self.tool).ok_or_else(not_withheld)?;
         let change = pin.change.take().ok_or_else(not_withheld)?;
@@ -226,7 +226,7 @@ mod tests {
         assert!(survey(rows, &[], false).is_empty());
         assert_eq!(survey(rows, &[], true), ["a"]);
         survey(rows, &[("a", 2)], true);
-        let pin = |rows: &Rows| rows.pins(&id()).unwrap().tools["a"].clone();
+        let pin = |rows: &Rows| rows.tables.pins.get(&id()).unwrap().tools["a"].clone();
         let accept = |rows: &mut Rows, shown: &Pin| {
             let digest = shown.change.as_ref().unwrap().digest().to_string();
             AcceptChange { id: id(), tool: "a".into(), digest, by: "ops".into() }
@@ -245,7 +245,7 @@ mod tests {
         let rows = &mut Rows::default();
         survey(rows, &[("pay", 1)], true);
         survey(rows, &[("PAY", 1), ("pay", 1)], true);
-        let Pins { tools, .. } = rows.pins(&id()).unwrap();
+        let Pins { tools, .. } = rows.tables.pins.get(&id()).unwrap();
         assert_eq!([&tools["pay"].tool, &tools["PAY"].tool], ["pay", "other_PAY"]);
     }
 }

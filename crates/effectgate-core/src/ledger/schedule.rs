@@ -103,7 +103,7 @@ impl Petitioner {
             about,
             now,
         ));
-        rows.put_schedule(schedule.clone());
+        rows.tables.schedules.put(schedule.id, schedule.clone());
     }
 }
 
@@ -165,7 +165,7 @@ impl Command for CreateSchedule {
                 || named.terms.fingerprint == fingerprint
                     && named.state != ScheduleState::Cancelled;
             (named.key, named.attempt) = (named.key.filter(|_| is_retry), attempt);
-            rows.put_schedule(named.clone());
+            rows.tables.schedules.put(named.id, named.clone());
             if is_retry {
                 return Ok((named, true));
             }
@@ -267,8 +267,8 @@ impl Command for ChangeSchedule {
         use ScheduleChange::*;
         use ScheduleState::*;
         self.from.check(rows, now)?;
-        let mut it =
-            rows.schedule(self.id).filter(|it| self.from.sees(it)).ok_or_else(no_such_schedule)?;
+        let found = rows.tables.schedules.get(&self.id).cloned();
+        let mut it = found.filter(|it| self.from.sees(it)).ok_or_else(no_such_schedule)?;
         let done = match (&self.change, it.state) {
             (None, _)
             | (Some(Pause), Paused)
@@ -308,7 +308,7 @@ impl Command for ChangeSchedule {
             }
             (Some(Cancel), _) => {
                 (it.state, it.next_at) = (Cancelled, None);
-                rows.remove_artifacts(it.id);
+                rows.tables.emptied.push(it.id.to_string());
                 "cancelled"
             }
         };
@@ -336,7 +336,8 @@ impl Command for Fire {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
-        let Some(mut it) = rows.schedule(self.id).filter(|it| it.version == self.version) else {
+        let found = rows.tables.schedules.get(&self.id).cloned();
+        let Some(mut it) = found.filter(|it| it.version == self.version) else {
             return;
         };
         let Some(due) = it.next_at.filter(|due| *due <= now) else { return };
@@ -348,9 +349,9 @@ impl Command for Fire {
         }
         it.await_firing(it.terms.timing.next(due, now));
         if it.state.is_final() {
-            rows.remove_artifacts(it.id);
+            rows.tables.emptied.push(it.id.to_string());
         }
-        rows.put_schedule(it);
+        rows.tables.schedules.put(it.id, it);
     }
 }
 

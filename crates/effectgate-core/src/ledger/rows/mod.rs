@@ -9,8 +9,8 @@ use jiff::Timestamp;
 
 use super::{
     Account, Action, Actor, AuditEntry, Decider, Directory, DirectoryEntry, Event, Mark, Outline,
-    Part, Pins, PlanRecord, Record, Sealed, SecretId, SecretRecord, ServerId, Settings, Stored,
-    Tables, Tally,
+    Part, Pins, PlanRecord, Record, Sealed, SecretId, SecretRecord, Settings, Stored, Tables,
+    Tally,
 };
 use crate::call::{CallId, State, id_from_bits};
 use crate::digest::Digest;
@@ -271,10 +271,6 @@ impl Rows {
         }
         *spends.entry(until).or_default() += amount;
         *self.tables.spends.entry((account, until)).or_default() += amount;
-    }
-
-    pub(super) fn pins(&self, id: &ServerId) -> Option<Pins> {
-        self.tables.pins.get(id).cloned()
     }
 
     pub(super) fn put_pins(&mut self, mut pins: Pins) {

@@ -10,26 +10,17 @@ use super::Rows;
 use crate::call::{CallId, State};
 use crate::ledger::{Mark, Owner, Record, RunRecord, ScheduleRecord, Sealed, Told};
 use crate::run::{Moment, MomentKind, RunId};
-use crate::schedule::ScheduleId;
 
 impl Rows {
     pub(in crate::ledger) fn run(&self, id: RunId) -> Option<&RunRecord> {
         self.tables.runs.get(&id)
     }
 
-    pub(in crate::ledger) fn runs(&self) -> impl Iterator<Item = &RunRecord> {
-        self.tables.runs.values()
-    }
-
     pub(in crate::ledger) fn run_named(&self, mark: &Mark) -> Option<&RunRecord> {
-        self.runs().find(|run| {
+        self.tables.runs.values().find(|run| {
             run.terms.owner.tenant == mark.tenant
                 && run.key.is_some_and(|(name, _)| name == mark.name)
         })
-    }
-
-    pub(in crate::ledger) fn put_run(&mut self, run: RunRecord) {
-        self.tables.runs.put(run.id, run);
     }
 
     /// A run is changed in place, since any change of one of its calls changes it too.
@@ -121,17 +112,8 @@ impl Rows {
         name: &str,
         sealed: &Sealed,
     ) {
-        self.tables
-            .artifacts
-            .insert((of.to_string(), name.to_owned()), (owner.tenant.clone(), Arc::clone(sealed)));
-    }
-
-    pub(in crate::ledger) fn remove_artifacts(&mut self, of: impl Display) {
-        self.tables.emptied.push(of.to_string());
-    }
-
-    pub(in crate::ledger) fn schedule(&self, id: ScheduleId) -> Option<ScheduleRecord> {
-        self.tables.schedules.get(&id).cloned()
+        let contents = (owner.tenant.clone(), Arc::clone(sealed));
+        self.tables.artifacts.insert((of.to_string(), name.to_owned()), contents);
     }
 
     /// Those of one agent.
@@ -141,9 +123,5 @@ impl Rows {
     ) -> impl Iterator<Item = &ScheduleRecord> {
         let all = self.tables.schedules.values();
         all.filter(|it| (&it.owner.tenant, &it.owner.agent) == (&owner.tenant, &owner.agent))
-    }
-
-    pub(in crate::ledger) fn put_schedule(&mut self, schedule: ScheduleRecord) {
-        self.tables.schedules.put(schedule.id, schedule);
     }
 }

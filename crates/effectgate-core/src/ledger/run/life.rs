@@ -58,7 +58,7 @@ impl NewRun {
         };
         rows.log(AuditEntry::of_agent(Action::RunStarted, &run.terms.owner, by, run.id, now));
         rows.store_artifact(run.id, &run.terms.owner, TASK, &self.task);
-        rows.put_run(run.clone());
+        rows.tables.runs.put(run.id, run.clone());
         run
     }
 }
@@ -100,7 +100,7 @@ impl Command for StartRun {
             )),
             None => {
                 let run = RunRecord { key, ..self.run.queue(self.by.name(), rows, now) };
-                rows.put_run(run.clone());
+                rows.tables.runs.put(run.id, run.clone());
                 Ok((run, false))
             }
         }
@@ -194,7 +194,7 @@ impl Command for ForgetRuns {
             let ended = rows.run(id).and_then(RunRecord::ended);
             if ended.is_some_and(|at| after(at, self.retention) <= now) {
                 rows.change_run(id, |run| (run.forgotten, run.artifacts) = (true, Vec::new()));
-                rows.remove_artifacts(id);
+                rows.tables.emptied.push(id.to_string());
             }
         }
     }

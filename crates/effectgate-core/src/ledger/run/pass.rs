@@ -358,7 +358,8 @@ impl Command for FindWindow {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let run = rows.runs().find(|run| run.window() == Some(self.0)).ok_or_else(window_closed)?;
+        let run = rows.tables.runs.values().find(|run| run.window() == Some(self.0));
+        let run = run.ok_or_else(window_closed)?;
         run.pass().show(rows, now).cloned()
     }
 }
