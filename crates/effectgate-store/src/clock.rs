@@ -6,7 +6,7 @@ use effectgate_core::error::Error;
 use effectgate_core::ledger::RestartTimers;
 
 use crate::store::Store;
-use crate::tables::stranded::{Suspects, suspects};
+use crate::tables::timers::{FutureTimers, future_timers};
 
 /// The most rows in one commit.
 const PAGE: usize = 256;
@@ -14,7 +14,8 @@ const PAGE: usize = 256;
 impl Store {
     /// Runs [`RestartTimers`] on all that it could apply to. It commits nothing unless the clock was set back.
     pub async fn restart_timers(&self, lease: Duration) -> Result<(), Error> {
-        let Suspects { calls, runs, berths } = self.read(move |it| suspects(it, lease)).await?;
+        let FutureTimers { calls, runs, berths } =
+            self.read(move |it| future_timers(it, lease)).await?;
         let none = || RestartTimers { lease, ..RestartTimers::default() };
         for page in calls.chunks(PAGE) {
             self.query(RestartTimers { calls: page.to_vec(), ..none() }).await?;

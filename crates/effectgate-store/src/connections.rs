@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::driver::{Database, Location};
-use crate::error::Fault;
+use crate::error::DbError;
 
 pub(crate) struct Connections {
     location: Location,
@@ -24,12 +24,12 @@ struct OpenFile {
 
 impl Connections {
     /// The caller has a connection open, and keeps it for as long as [`Connections::keeps_idle`].
-    pub(crate) fn to(location: Location) -> Result<Self, Fault> {
+    pub(crate) fn to(location: Location) -> Result<Self, DbError> {
         let mut files = Vec::new();
         if let Location::File(path) = &location {
-            files.push(OpenFile::at(path.clone()).ok_or(Fault::Replaced)?);
+            files.push(OpenFile::at(path.clone()).ok_or(DbError::Replaced)?);
             // SQLite follows a link, and keeps these beside its target.
-            let real = path.canonicalize().map_err(|_| Fault::Replaced)?;
+            let real = path.canonicalize().map_err(|_| DbError::Replaced)?;
             files.extend(["-wal", "-shm"].into_iter().filter_map(|ending| {
                 let mut name = real.clone().into_os_string();
                 name.push(ending);
@@ -41,15 +41,19 @@ impl Connections {
 
     /// Fails if a file of the database has been deleted, moved or replaced. SQLite would go on writing
     /// to the open file, and the next start would know nothing of those commits.
-    pub(crate) fn check(&self) -> Result<(), Fault> {
+    pub(crate) fn check(&self) -> Result<(), DbError> {
         // The log and its index go with the last connection.
         let lasting = if self.keeps_idle() { self.files.len() } else { 1 };
         let is_in_place = |file: &OpenFile| identity(&file.path) == Some(file.identity);
-        if self.files.iter().take(lasting).all(is_in_place) { Ok(()) } else { Err(Fault::Replaced) }
+        if self.files.iter().take(lasting).all(is_in_place) {
+            Ok(())
+        } else {
+            Err(DbError::Replaced)
+        }
     }
 
     /// A new connection. Call [`Connections::check`] first, or SQLite may make an empty database.
-    pub(crate) fn connect(&self) -> Result<Database, Fault> {
+    pub(crate) fn connect(&self) -> Result<Database, DbError> {
         self.location.connect()
     }
 

@@ -61,7 +61,7 @@ pub enum OpenError {
 
 /// One piece of work failed. The database may well take the next.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum DbError {
     #[error("the database is locked by another process")]
     Locked,
     #[error("the database's disk is full")]
@@ -88,7 +88,7 @@ pub(crate) enum Fault {
     Other(String),
 }
 
-impl Fault {
+impl DbError {
     pub(crate) fn other(cause: impl ToString) -> Self {
         Self::Other(cause.to_string())
     }
@@ -122,16 +122,16 @@ impl Fault {
 
 impl Location {
     /// Makes a fault the reason why this database cannot be used.
-    pub(crate) fn blame(&self) -> impl Fn(Fault) -> OpenError {
-        move |fault| {
-            let cure = match (&fault, self) {
-                (Fault::Locked, _) => "try again once that has finished",
-                (Fault::Full, _) => "make room on it",
-                (Fault::InUse, _) => "stop every gate that uses it, and try again",
-                (Fault::Disk(_), _) => {
+    pub(crate) fn context(&self) -> impl Fn(DbError) -> OpenError {
+        move |error| {
+            let fix = match (&error, self) {
+                (DbError::Locked, _) => "try again once that has finished",
+                (DbError::Full, _) => "make room on it",
+                (DbError::InUse, _) => "stop every gate that uses it, and try again",
+                (DbError::Disk(_), _) => {
                     "check that its disk has room, and that this user can write it"
                 }
-                (Fault::Away(_), _) => {
+                (DbError::Away(_), _) => {
                     "check that the server is up, and the URL that `database` gives"
                 }
                 (_, Self::File(_)) => {
@@ -141,28 +141,28 @@ impl Location {
                     "check that `database` names a database of the gate's own, in which its user may create tables"
                 }
             };
-            OpenError::Database(format!("{self}: {}; {cure}", fault.detail()))
+            OpenError::Database(format!("{self}: {}; {fix}", error.detail()))
         }
     }
 }
 
 /// Doubt closes the gate: whatever the fault, the request is refused.
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        if let Fault::Disk(cause) | Fault::Other(cause) = &fault {
+impl From<DbError> for Error {
+    fn from(error: DbError) -> Self {
+        if let DbError::Disk(cause) | DbError::Other(cause) = &error {
             tracing::error!(cause, "the database failed");
         }
-        let mut refusal = try_later(Code::Unavailable, fault.to_string(), 1);
-        refusal.hint += match fault {
-            Fault::Locked | Fault::InUse | Fault::Overloaded | Fault::Closed => "",
-            Fault::Full => " The operator must make room first.",
-            Fault::Away(_) => " If it lasts, the operator can see why with `effectgate calls`.",
-            Fault::Rekeyed => " The operator must restart this gate first.",
-            Fault::Migrated => " The operator must upgrade this gate first.",
-            Fault::Replaced => {
+        let mut refusal = try_later(Code::Unavailable, error.to_string(), 1);
+        refusal.hint += match error {
+            DbError::Locked | DbError::InUse | DbError::Overloaded | DbError::Closed => "",
+            DbError::Full => " The operator must make room first.",
+            DbError::Away(_) => " If it lasts, the operator can see why with `effectgate calls`.",
+            DbError::Rekeyed => " The operator must restart this gate first.",
+            DbError::Migrated => " The operator must upgrade this gate first.",
+            DbError::Replaced => {
                 " The operator must put it back, or stop this gate and restore a backup."
             }
-            Fault::Disk(_) | Fault::Other(_) => " The cause is in the gate's log.",
+            DbError::Disk(_) | DbError::Other(_) => " The cause is in the gate's log.",
         };
         refusal
     }

@@ -65,23 +65,23 @@ pub(crate) fn open(place: &Place) -> Result<Opened, OpenError> {
         Location::File(_) => place.make_folder()?,
         Location::Server(_) => drop(place.master_key(None)?),
     }
-    let mut database = location.connect().map_err(location.blame())?;
+    let mut database = location.connect().map_err(location.context())?;
     // Its lock also keeps two first starts from making two keys.
     let (mut transaction, found) = begin_migrated(&mut database, &location)?;
-    for name in transaction.driver.unsafe_settings().map_err(location.blame())? {
+    for name in transaction.driver.unsafe_settings().map_err(location.context())? {
         tracing::warn!(
             "PostgreSQL has `{name}` off, so a crash of it can forget that a call was sent; turn it on"
         );
     }
 
-    let key_id = tables::settings(&mut transaction).map_err(location.blame())?.key_id;
+    let key_id = tables::settings(&mut transaction).map_err(location.context())?.key_id;
     let key = place.master_key(key_id)?;
     if key_id.is_some_and(|id| !key.has_id(id)) {
         return Err(OpenError::WrongKey);
     }
     chain_keys::refuse_second_upgrade(&place.folder, &key, found)?;
-    let chain_keys = chain_keys::open(&mut transaction, &key, found).map_err(location.blame())?;
-    transaction.commit().map_err(location.blame())?;
+    let chain_keys = chain_keys::open(&mut transaction, &key, found).map_err(location.context())?;
+    transaction.commit().map_err(location.context())?;
     chain_keys::note_upgrade(&place.folder, &key, &chain_keys);
     Ok(Opened { location, database, key, chain_keys })
 }
@@ -92,15 +92,17 @@ pub(crate) fn begin_migrated<'d>(
     database: &'d mut Database,
     location: &Location,
 ) -> Result<(Transaction<'d>, usize), OpenError> {
-    let mut transaction = database.begin(Access::Write).map_err(location.blame())?;
+    let mut transaction = database.begin(Access::Write).map_err(location.context())?;
     let driver = &mut *transaction.driver;
-    let found =
-        driver.lock(&Lock::Everything).and_then(|()| driver.format()).map_err(location.blame())?;
+    let found = driver
+        .lock(&Lock::Everything)
+        .and_then(|()| driver.format())
+        .map_err(location.context())?;
     let known = transaction.formats();
     if found > known {
         return Err(OpenError::Newer { found, known });
     }
-    transaction.migrate(found, known).map_err(location.blame())?;
+    transaction.migrate(found, known).map_err(location.context())?;
     Ok((transaction, found))
 }
 

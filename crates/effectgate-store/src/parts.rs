@@ -17,7 +17,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::driver::Transaction;
-use crate::error::Fault;
+use crate::error::DbError;
 use crate::seal::{parse, part_row};
 use crate::store::Store;
 use crate::tables::{self, find};
@@ -187,8 +187,8 @@ impl Store {
         id: CallId,
         part: Part,
         value: &impl Serialize,
-    ) -> Result<Sealed, Fault> {
-        let plain = serde_json::to_vec(value).map_err(Fault::other)?;
+    ) -> Result<Sealed, DbError> {
+        let plain = serde_json::to_vec(value).map_err(DbError::other)?;
         Ok(self.key().seal(&row_name(id, part), &plain)?.into())
     }
 
@@ -196,7 +196,7 @@ impl Store {
         &self,
         id: CallId,
         result: Option<&CallResult>,
-    ) -> Result<Option<Sealed>, Fault> {
+    ) -> Result<Option<Sealed>, DbError> {
         heavy(|| result.map(|result| self.seal(id, Part::Result, result)).transpose()).await
     }
 
@@ -228,7 +228,7 @@ impl Store {
         id: CallId,
         part: Part,
         sealed: &[u8],
-    ) -> Result<T, Fault> {
+    ) -> Result<T, DbError> {
         let row = row_name(id, part);
         parse(&row, &self.key().unseal(&row, sealed)?)
     }

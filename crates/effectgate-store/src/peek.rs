@@ -13,10 +13,10 @@ pub fn peek_at_directory(place: &Place) -> Result<Directory, OpenError> {
     if matches!(&location, Location::File(path) if !path.exists()) {
         return Ok(Directory::default());
     }
-    let mut database = location.connect().map_err(location.blame())?;
-    let mut snapshot = database.begin(Access::Read).map_err(location.blame())?;
-    match tables::format(&mut snapshot).map_err(location.blame())? {
+    let mut database = location.connect().map_err(location.context())?;
+    let mut snapshot = database.begin(Access::Read).map_err(location.context())?;
+    match tables::format(&mut snapshot).map_err(location.context())? {
         0 => Ok(Directory::default()),
-        _ => find::directory(&mut snapshot).map_err(location.blame()),
+        _ => find::directory(&mut snapshot).map_err(location.context()),
     }
 }

@@ -6,7 +6,7 @@ use effectgate_core::secret::Secret;
 
 use crate::crash::crash_point;
 use crate::driver::{Row, Transaction, statement};
-use crate::error::{Fault, OpenError};
+use crate::error::{DbError, OpenError};
 use crate::open::{self, Opened, Place};
 use crate::seal::MasterKey;
 use crate::tables::copy::{Table, each_page, tables_of};
@@ -19,9 +19,9 @@ use crate::{chain_keys, key_file, tables};
 /// in its reply.
 pub fn rotate_key(place: &Place, new: Option<&Secret>) -> Result<Option<PathBuf>, OpenError> {
     let Opened { location, mut database, key: old, .. } = open::open(place)?;
-    database.driver().take_alone().map_err(location.blame())?;
+    database.driver().take_alone().map_err(location.context())?;
     let (mut transaction, found) = open::begin_migrated(&mut database, &location)?;
-    let mut settings = tables::settings(&mut transaction).map_err(location.blame())?;
+    let mut settings = tables::settings(&mut transaction).map_err(location.context())?;
     let refusal = |why: &str| OpenError::Upkeep(why.to_owned());
     let next = match (new, &place.master_key) {
         _ if settings.key_id != Some(old.id()) => return Err(OpenError::WrongKey),
@@ -46,7 +46,7 @@ pub fn rotate_key(place: &Place, new: Option<&Secret>) -> Result<Option<PathBuf>
         crash_point("before committing a key");
         transaction.commit()
     };
-    rotate(&old).map_err(location.blame())?;
+    rotate(&old).map_err(location.context())?;
     crash_point("after committing a key");
     new.is_none().then(|| key_file::adopt_next(&place.folder, &old)).transpose()
 }
@@ -55,7 +55,7 @@ fn reseal(
     transaction: &mut Transaction<'_>,
     old: &MasterKey,
     new: &MasterKey,
-) -> Result<(), Fault> {
+) -> Result<(), DbError> {
     for table @ Table { name, key, sealed_as, .. } in tables_of(transaction.formats()) {
         let Some(row_name) = sealed_as else { continue };
         let is_it: Vec<_> =
@@ -72,7 +72,7 @@ fn reseal(
         };
         each_page(transaction, table, |transaction, rows| {
             transaction
-                .run(&rows.into_iter().map(anew).collect::<Result<Vec<_>, Fault>>()?)
+                .run(&rows.into_iter().map(anew).collect::<Result<Vec<_>, DbError>>()?)
                 .map(drop)
         })?;
     }

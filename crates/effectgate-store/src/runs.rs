@@ -10,7 +10,7 @@ use effectgate_core::run::{self, Artifact, Moment, RunId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::error::Fault;
+use crate::error::DbError;
 use crate::seal::{parse, part_row};
 use crate::store::Store;
 use crate::tables::list::{self, RunFilter, ScheduleFilter};
@@ -53,7 +53,7 @@ impl Store {
             }
             Ok(moment)
         });
-        Ok(whole.collect::<Result<_, Fault>>()?)
+        Ok(whole.collect::<Result<_, DbError>>()?)
     }
 
     /// `value` as the artifact with this name, of the run or schedule with the id `owner`.
@@ -63,7 +63,7 @@ impl Store {
         name: &str,
         value: &impl Serialize,
     ) -> Result<(Artifact, Sealed), Error> {
-        let bytes = serde_json::to_string(value).map_err(Fault::other)?;
+        let bytes = serde_json::to_string(value).map_err(DbError::other)?;
         // These very bytes are handed out, so long numbers are stored as numbers.
         let bytes = long::restore(&bytes).into_owned().into_bytes();
         Ok((run::artifact(name, &bytes), self.key().seal(&part_row(owner, name), &bytes)?.into()))
@@ -97,9 +97,9 @@ impl Store {
     }
 }
 
-fn verify(row: &str, bytes: &[u8], sha256: &str) -> Result<(), Fault> {
+fn verify(row: &str, bytes: &[u8], sha256: &str) -> Result<(), DbError> {
     if run::artifact(row, bytes).sha256 != sha256 {
-        return Err(Fault::other(format!("{row} does not match its checksum")));
+        return Err(DbError::other(format!("{row} does not match its checksum")));
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use effectgate_core::secret::Secret;
 use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
 
-use crate::error::{Fault, OpenError};
+use crate::error::{DbError, OpenError};
 
 const KEY_BYTES: usize = 32;
 const KEY_ID_BYTES: usize = 8;
@@ -65,15 +65,15 @@ impl MasterKey {
     }
 
     /// `row` names where the bytes belong, so that they cannot be moved to another call.
-    pub(crate) fn seal(&self, row: &str, plain: &[u8]) -> Result<Vec<u8>, Fault> {
+    pub(crate) fn seal(&self, row: &str, plain: &[u8]) -> Result<Vec<u8>, DbError> {
         let mut nonce = [0; NONCE_BYTES];
-        getrandom::fill(&mut nonce).map_err(Fault::other)?;
+        getrandom::fill(&mut nonce).map_err(DbError::other)?;
         let payload = Payload { msg: plain, aad: row.as_bytes() };
-        let sealed = self.cipher.encrypt(&XNonce::from(nonce), payload).map_err(Fault::other)?;
+        let sealed = self.cipher.encrypt(&XNonce::from(nonce), payload).map_err(DbError::other)?;
         Ok([&self.id[..], &nonce, &sealed].concat())
     }
 
-    pub(crate) fn unseal(&self, row: &str, sealed: &[u8]) -> Result<Vec<u8>, Fault> {
+    pub(crate) fn unseal(&self, row: &str, sealed: &[u8]) -> Result<Vec<u8>, DbError> {
         let open = || {
             let (id, rest) = sealed.split_first_chunk()?;
             let (nonce, msg) = rest.split_first_chunk::<NONCE_BYTES>()?;
@@ -81,7 +81,7 @@ impl MasterKey {
             self.cipher.decrypt(&XNonce::from(*nonce), Payload { msg, aad: row.as_bytes() }).ok()
         };
         open().ok_or_else(|| {
-            Fault::other(format!("{row} has been altered, or was sealed with another key"))
+            DbError::other(format!("{row} has been altered, or was sealed with another key"))
         })
     }
 }
@@ -98,8 +98,8 @@ pub(crate) fn secret_row(tenant: &str, name: &str) -> String {
 }
 
 /// The JSON that has been unsealed from `row`. Serde's own message could quote it.
-pub(crate) fn parse<T: DeserializeOwned>(row: &str, bytes: &[u8]) -> Result<T, Fault> {
-    serde_json::from_slice(bytes).map_err(|_| Fault::other(format!("{row} is malformed")))
+pub(crate) fn parse<T: DeserializeOwned>(row: &str, bytes: &[u8]) -> Result<T, DbError> {
+    serde_json::from_slice(bytes).map_err(|_| DbError::other(format!("{row} is malformed")))
 }
 
 #[cfg(test)]

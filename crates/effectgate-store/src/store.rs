@@ -19,7 +19,7 @@ use tokio::time::timeout;
 
 use crate::connections::Connections;
 use crate::driver::{Access, Database, Location, Transaction};
-use crate::error::{Fault, OpenError};
+use crate::error::{DbError, OpenError};
 use crate::open::{self, Opened, Place};
 use crate::seal::MasterKey;
 use crate::tables::list::{self, Filter, GrantFilter, Outcomes, PlanFilter};
@@ -33,7 +33,7 @@ use crate::writer::Writer;
 const READERS: usize = 4;
 
 /// How long a read waits for one of them.
-const READ_PATIENCE: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A database of calls. Any number of processes may have the same one open.
 ///
@@ -65,10 +65,10 @@ impl Store {
         let (watchers, vaults) = (Watchers::default(), Arc::<Vaults>::default());
         let told = Arc::clone(&vaults);
         let listener = move |changes: &Tables| {
-            changes.settings.iter().for_each(|settings| told.hear_of(settings.vault_version));
+            changes.settings.iter().for_each(|settings| told.note_version(settings.vault_version));
             changes.audit.iter().for_each(&listener);
         };
-        let connections = Arc::new(Connections::to(location.clone()).map_err(location.blame())?);
+        let connections = Arc::new(Connections::to(location.clone()).map_err(location.context())?);
         let writer = Writer::start(
             database,
             Arc::clone(&connections),
@@ -77,9 +77,9 @@ impl Store {
             watchers.clone(),
             Box::new(listener),
         )
-        .map_err(Fault::other)
-        .map_err(location.blame())?;
-        let random = getrandom::u64().map_err(Fault::other).map_err(location.blame())?;
+        .map_err(DbError::other)
+        .map_err(location.context())?;
+        let random = getrandom::u64().map_err(DbError::other).map_err(location.context())?;
         let node = Hasher::new("node").bytes(&random.to_be_bytes()).finish();
         let shared = Arc::new(Shared {
             node,
@@ -96,7 +96,7 @@ impl Store {
             let store = Arc::downgrade(&shared);
             server
                 .listen(shared.watchers.clone(), move || store.strong_count() > 0)
-                .map_err(location.blame())?;
+                .map_err(location.context())?;
         }
         Ok(Self(shared))
     }
@@ -211,9 +211,9 @@ impl Store {
     pub async fn pulse(&self, retention: Duration) -> Result<Pulse, Error> {
         let pulse = self.read(move |transaction| pulse::pulse(transaction, retention)).await?;
         if pulse.settings.key_id != Some(self.0.key.id()) {
-            return Err(Fault::Rekeyed.into());
+            return Err(DbError::Rekeyed.into());
         }
-        self.0.vaults.hear_of(pulse.settings.vault_version);
+        self.0.vaults.note_version(pulse.settings.vault_version);
         Ok(pulse)
     }
 
@@ -246,10 +246,10 @@ impl Store {
 
     pub(crate) async fn read<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&mut Transaction<'_>) -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T, Fault> {
-        let turn = timeout(READ_PATIENCE, Arc::clone(&self.0.reading).acquire_owned()).await;
-        let turn = turn.map_err(|_| Fault::Overloaded)?.map_err(|_| Fault::Closed)?;
+        read: impl FnOnce(&mut Transaction<'_>) -> Result<T, DbError> + Send + 'static,
+    ) -> Result<T, DbError> {
+        let turn = timeout(READ_TIMEOUT, Arc::clone(&self.0.reading).acquire_owned()).await;
+        let turn = turn.map_err(|_| DbError::Overloaded)?.map_err(|_| DbError::Closed)?;
         let shared = Arc::clone(&self.0);
         let work = move || {
             let _turn = turn;
@@ -260,6 +260,6 @@ impl Store {
             shared.idle_readers.lock().extend(shared.connections.keeps_idle().then_some(database));
             Ok(found)
         };
-        tokio::task::spawn_blocking(work).await.unwrap_or(Err(Fault::Closed))
+        tokio::task::spawn_blocking(work).await.unwrap_or(Err(DbError::Closed))
     }
 }

@@ -20,7 +20,7 @@ use crate::checkpoint::Checkpointer;
 use crate::connections::Connections;
 use crate::crash::crash_point;
 use crate::driver::{Access, Database};
-use crate::error::Fault;
+use crate::error::DbError;
 use crate::tables::{self, Loaded};
 use crate::watch::Watchers;
 
@@ -87,21 +87,21 @@ impl Writer {
     pub(crate) async fn submit<C: Command>(
         &self,
         command: C,
-    ) -> Result<Committed<C::Reply>, Fault> {
+    ) -> Result<Committed<C::Reply>, DbError> {
         let (sender, receiver) = oneshot::channel();
         self.queue.try_send(Box::new(Queued { command, reply: None, sender })).map_err(
             |error| match error {
-                TrySendError::Full(_) => Fault::Overloaded,
-                TrySendError::Disconnected(_) => Fault::Closed,
+                TrySendError::Full(_) => DbError::Overloaded,
+                TrySendError::Disconnected(_) => DbError::Closed,
             },
         )?;
-        receiver.await.unwrap_or(Err(Fault::Closed))
+        receiver.await.unwrap_or(Err(DbError::Closed))
     }
 
-    pub(crate) fn defer(&self, entry: AuditEntry) -> Result<(), Fault> {
+    pub(crate) fn defer(&self, entry: AuditEntry) -> Result<(), DbError> {
         let mut deferred = self.deferred.lock();
         if deferred.len() >= MAX_DEFERRED {
-            return Err(Fault::Overloaded);
+            return Err(DbError::Overloaded);
         }
         deferred.push(entry);
         Ok(())
@@ -112,13 +112,13 @@ impl Writer {
 trait Job: Send {
     fn needs(&self) -> Vec<Need>;
     fn decide(&mut self, rows: &mut Rows, now: Timestamp);
-    fn finish(self: Box<Self>, commit: Result<Instant, Fault>);
+    fn finish(self: Box<Self>, commit: Result<Instant, DbError>);
 }
 
 struct Queued<C: Command> {
     command: C,
     reply: Option<C::Reply>,
-    sender: oneshot::Sender<Result<Committed<C::Reply>, Fault>>,
+    sender: oneshot::Sender<Result<Committed<C::Reply>, DbError>>,
 }
 
 impl<C: Command> Job for Queued<C> {
@@ -130,10 +130,10 @@ impl<C: Command> Job for Queued<C> {
         self.reply = Some(self.command.decide(rows, now));
     }
 
-    fn finish(self: Box<Self>, commit: Result<Instant, Fault>) {
+    fn finish(self: Box<Self>, commit: Result<Instant, DbError>) {
         let Self { reply, sender, .. } = *self;
         let answer =
-            commit.and_then(|began| Ok(Committed { reply: reply.ok_or(Fault::Closed)?, began }));
+            commit.and_then(|began| Ok(Committed { reply: reply.ok_or(DbError::Closed)?, began }));
         // Nobody may be listening any more.
         let _ = sender.send(answer);
     }
@@ -142,7 +142,7 @@ impl<C: Command> Job for Queued<C> {
 /// The audit entries of reads, which go back to wait if their batch fails.
 struct Deferred {
     log: Log,
-    home: Arc<Mutex<Vec<AuditEntry>>>,
+    queue: Arc<Mutex<Vec<AuditEntry>>>,
 }
 
 impl Job for Deferred {
@@ -154,9 +154,9 @@ impl Job for Deferred {
         self.log.decide(rows, now);
     }
 
-    fn finish(self: Box<Self>, commit: Result<Instant, Fault>) {
+    fn finish(self: Box<Self>, commit: Result<Instant, DbError>) {
         if commit.is_err() {
-            self.home.lock().splice(..0, self.log.0);
+            self.queue.lock().splice(..0, self.log.0);
         }
     }
 }
@@ -241,7 +241,7 @@ impl Thread {
     fn take_deferred(&self) -> Option<Box<dyn Job>> {
         let entries = mem::take(&mut *self.deferred.lock());
         (!entries.is_empty()).then(|| {
-            Box::new(Deferred { log: Log(entries), home: Arc::clone(&self.deferred) }) as _
+            Box::new(Deferred { log: Log(entries), queue: Arc::clone(&self.deferred) }) as _
         })
     }
 
@@ -260,12 +260,12 @@ impl Thread {
                 }
             }
             // Halves are tried apart, so that one bad command fails alone.
-            Err(fault) if batch.len() > 1 && !fault.is_outage() => {
+            Err(error) if batch.len() > 1 && !error.is_outage() => {
                 let second_half = batch.split_off(batch.len() / 2);
                 self.run_batch(batch, Growth::Closed);
                 self.run_batch(second_half, Growth::Closed);
             }
-            Err(fault) => batch.into_iter().for_each(|job| job.finish(Err(fault.clone()))),
+            Err(error) => batch.into_iter().for_each(|job| job.finish(Err(error.clone()))),
         }
     }
 
@@ -273,7 +273,7 @@ impl Thread {
         &mut self,
         batch: &mut Vec<Box<dyn Job>>,
         growth: Growth,
-    ) -> Result<(Instant, Tables), Fault> {
+    ) -> Result<(Instant, Tables), DbError> {
         let cache = self.cache.take().filter(|_| self.database.is_some());
         self.connections.check()?;
         let database = self.database.take().map_or_else(|| self.connections.connect(), Ok)?;
@@ -298,7 +298,7 @@ impl Thread {
         let Loaded { mut rows, now, at: began } =
             tables::load(&mut transaction, needs, cache.as_mut())?;
         if rows.settings().key_id != Some(self.key_id) {
-            return Err(Fault::Rekeyed);
+            return Err(DbError::Rekeyed);
         }
         for job in batch {
             self.clock = next_time(self.clock, now);

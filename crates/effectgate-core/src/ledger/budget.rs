@@ -78,7 +78,7 @@ impl Record {
     /// Gives back what it has spent if it provably had no effect, and takes that again if a late report
     /// says otherwise. A tool's error is no proof, nor is a lookup that found no trace, and a read costs by
     /// being sent. It gives the amounts that must be added to the budgets.
-    pub(super) fn square_accounts(&mut self) -> Vec<(Account, Timestamp, i64)> {
+    pub(super) fn adjust_spends(&mut self) -> Vec<(Account, Timestamp, i64)> {
         let is_sent_read = self.effect == Effect::Read && self.delivery != Delivery::NotSent;
         let may_yet_count = self.possibly_effective
             || self.is_presumed_absent()

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::time::{PATIENCE, after, next_try};
+use super::time::{GIVE_UP_AFTER, after, next_try};
 use super::{Actor, Command, Event, Need, Part, Record, Rows, Sealed};
 use crate::call::{CallId, Evidence, State, Verdict};
 
@@ -60,8 +60,8 @@ impl Command for BeginLookup {
             .as_mut()
             .filter(|doubt| doubt.next_lookup.is_some_and(|due| due <= now))?;
         doubt.lookups += 1;
-        doubt.next_lookup =
-            Some(next_try(now, doubt.lookups)).filter(|next| *next < after(doubt.since, PATIENCE));
+        doubt.next_lookup = Some(next_try(now, doubt.lookups))
+            .filter(|next| *next < after(doubt.since, GIVE_UP_AFTER));
         rows.put(record.clone());
         Some((record, now))
     }

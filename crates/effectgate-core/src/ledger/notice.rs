@@ -5,12 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::time::{PATIENCE, after, next_try};
+use super::time::{GIVE_UP_AFTER, after, next_try};
 use super::{Command, Need, Record, Rows, RunRecord};
 use crate::digest::Digest;
 
 /// For how long one process has a notice to itself. It is above what any channel may take.
-const TURN: Duration = Duration::from_secs(45);
+const NOTICE_LEASE: Duration = Duration::from_secs(45);
 
 /// A notice that has yet to reach some channel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,7 +106,8 @@ impl Command for BeginNotice {
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         let mut taken = None;
         self.0.change(rows, now, |notice| {
-            taken = (notice.due <= now).then(|| Notice { due: after(now, TURN), ..notice.clone() });
+            taken = (notice.due <= now)
+                .then(|| Notice { due: after(now, NOTICE_LEASE), ..notice.clone() });
             taken.clone().or(Some(notice))
         });
         taken
@@ -136,7 +137,7 @@ impl Command for EndNotice {
             notice.due = next_try(now, notice.failures);
             notice.failures += 1;
             notice.reached.extend(&self.reached);
-            (!self.is_done && now < after(notice.since, PATIENCE)).then_some(notice)
+            (!self.is_done && now < after(notice.since, GIVE_UP_AFTER)).then_some(notice)
         });
     }
 }

@@ -368,7 +368,7 @@ impl Record {
     }
 
     /// Takes an unfinished call from a backup as possibly sent since, and says whether it was one.
-    pub(super) fn distrust(&mut self, now: Timestamp) -> bool {
+    pub(super) fn put_in_doubt(&mut self, now: Timestamp) -> bool {
         if self.state.is_final() || self.state == State::Unknown {
             return false;
         }

@@ -74,7 +74,7 @@ impl Record {
     #[must_use]
     pub fn recounted(mut self, roster: Roster<'_>) -> Self {
         if let Some(hold) = &mut self.hold
-            && !take_void(&mut hold.decided_by, roster).is_empty()
+            && !remove_void(&mut hold.decided_by, roster).is_empty()
             && !are_enough(&hold.decided_by, &hold.quorums)
         {
             self.state = State::Pending;
@@ -91,7 +91,7 @@ impl Record {
 pub(super) fn recount_call(id: CallId, approvers: &Approvers, rows: &mut Rows, now: Timestamp) {
     let Some(mut call) = rows.call(id, now).filter(Record::is_unsent) else { return };
     let Some(hold) = &mut call.hold else { return };
-    let void = take_void(&mut hold.decided_by, approvers.roster_in(rows, now));
+    let void = remove_void(&mut hold.decided_by, approvers.roster_in(rows, now));
     if !void.is_empty() {
         let is_approved = are_enough(&hold.decided_by, &hold.quorums);
         void_approvals(call, &void, is_approved, rows, now);
@@ -99,7 +99,7 @@ pub(super) fn recount_call(id: CallId, approvers: &Approvers, rows: &mut Rows, n
 }
 
 /// Removes and gives the votes that no longer count.
-pub(super) fn take_void(votes: &mut Vec<Vote>, roster: Roster<'_>) -> Vec<Vote> {
+pub(super) fn remove_void(votes: &mut Vec<Vote>, roster: Roster<'_>) -> Vec<Vote> {
     votes.extract_if(.., |vote| !roster.counts(vote)).collect()
 }
 

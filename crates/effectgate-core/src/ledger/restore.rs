@@ -20,7 +20,7 @@ impl Command for DoubtCalls {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
         for id in &self.0 {
-            rows.distrust(*id, now);
+            rows.put_in_doubt(*id, now);
         }
     }
 }

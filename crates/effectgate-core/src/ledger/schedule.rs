@@ -201,7 +201,9 @@ impl Command for CreateSchedule {
             rows.change_run(tie.id, |run| {
                 (run.used.calls, run.used.writes) = (run.used.calls + 1, run.used.writes + 1)
             });
-            rows.tell(tie.id, MomentKind::Scheduled, now, |it| it.name = Some(self.id.to_string()));
+            rows.log_moment(tie.id, MomentKind::Scheduled, now, |it| {
+                it.name = Some(self.id.to_string())
+            });
         }
         rows.store_artifact(self.id, &self.owner, TASK, &self.task);
         self.from.save(&schedule, "created", rows, now);

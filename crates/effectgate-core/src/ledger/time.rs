@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 /// For how long a lookup or a notice is tried, before it is left to a person.
-pub(super) const PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
+pub(super) const GIVE_UP_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);

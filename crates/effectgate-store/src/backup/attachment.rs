@@ -6,7 +6,7 @@
 use std::io::{self, BufWriter, Cursor, Read, Write};
 
 use crate::driver::{Transaction, statement};
-use crate::error::Fault;
+use crate::error::DbError;
 use crate::seal::MasterKey;
 use crate::tables;
 
@@ -17,17 +17,17 @@ pub(super) fn write(
     backup: &mut Transaction<'_>,
     key: &MasterKey,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> Result<io::Result<()>, Fault> {
+) -> Result<io::Result<()>, DbError> {
     backup.query(statement!(
         "CREATE TABLE backup_attachment (number INTEGER PRIMARY KEY, sealed BLOB NOT NULL) STRICT"
     ))?;
-    let mut chunks = Chunks { backup, key, next: 0, fault: None };
+    let mut chunks = Chunks { backup, key, next: 0, error: None };
     let filled = {
         let mut buffered = BufWriter::with_capacity(CHUNK_BYTES, &mut chunks);
         fill(&mut buffered).and_then(|()| buffered.flush())
     };
-    match chunks.fault.take() {
-        Some(fault) => Err(fault),
+    match chunks.error.take() {
+        Some(error) => Err(error),
         None => chunks.put(&[]).map(|()| filled),
     }
 }
@@ -37,12 +37,12 @@ pub(super) fn read<T>(
     backup: &mut Transaction<'_>,
     key: &MasterKey,
     take: impl FnOnce(&mut dyn Read) -> io::Result<T>,
-) -> Result<io::Result<T>, Fault> {
-    let chunks = Chunks { backup, key, next: 0, fault: None };
+) -> Result<io::Result<T>, DbError> {
+    let chunks = Chunks { backup, key, next: 0, error: None };
     let mut reader = Reader { chunks, current: Cursor::default(), has_ended: false };
     let taken =
         take(&mut reader).and_then(|taken| io::copy(&mut reader, &mut io::sink()).map(|_| taken));
-    reader.chunks.fault.map_or(Ok(taken), Err)
+    reader.chunks.error.map_or(Ok(taken), Err)
 }
 
 struct Chunks<'a, 't> {
@@ -50,11 +50,11 @@ struct Chunks<'a, 't> {
     key: &'a MasterKey,
     next: i64,
     /// What has failed in the backup. Whoever uses the stream sees only an `io::Error`.
-    fault: Option<Fault>,
+    error: Option<DbError>,
 }
 
 impl Chunks<'_, '_> {
-    fn put(&mut self, plain: &[u8]) -> Result<(), Fault> {
+    fn put(&mut self, plain: &[u8]) -> Result<(), DbError> {
         let sealed = self.key.seal(&self.row(), plain)?;
         let insert = "INSERT INTO backup_attachment VALUES (?1, ?2)";
         self.backup.query(statement!(insert, self.next, &sealed[..]))?;
@@ -62,10 +62,10 @@ impl Chunks<'_, '_> {
         Ok(())
     }
 
-    fn get(&mut self) -> Result<Vec<u8>, Fault> {
+    fn get(&mut self) -> Result<Vec<u8>, DbError> {
         let select = "SELECT sealed FROM backup_attachment WHERE number = ?1";
         let sealed = tables::sealed(self.backup.query(statement!(select, self.next))?)?;
-        let sealed = sealed.ok_or_else(|| Fault::other(format!("{} is missing", self.row())))?;
+        let sealed = sealed.ok_or_else(|| DbError::other(format!("{} is missing", self.row())))?;
         let plain = self.key.unseal(&self.row(), &sealed)?;
         self.next += 1;
         Ok(plain)
@@ -76,8 +76,8 @@ impl Chunks<'_, '_> {
         format!("chunk {} of the backup's files", self.next)
     }
 
-    fn fail(&mut self, fault: Fault) -> io::Error {
-        io::Error::other(self.fault.get_or_insert(fault).cause())
+    fn fail(&mut self, error: DbError) -> io::Error {
+        io::Error::other(self.error.get_or_insert(error).cause())
     }
 }
 
@@ -85,7 +85,7 @@ impl Write for Chunks<'_, '_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
         if !chunk.is_empty() {
-            self.put(chunk).map_err(|fault| self.fail(fault))?;
+            self.put(chunk).map_err(|error| self.fail(error))?;
         }
         Ok(chunk.len())
     }
@@ -104,7 +104,7 @@ struct Reader<'a, 't> {
 impl Read for Reader<'_, '_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if !self.has_ended && self.current.position() == self.current.get_ref().len() as u64 {
-            let chunk = self.chunks.get().map_err(|fault| self.chunks.fail(fault))?;
+            let chunk = self.chunks.get().map_err(|error| self.chunks.fail(error))?;
             self.has_ended = chunk.is_empty();
             self.current = Cursor::new(chunk);
         }

@@ -4,27 +4,27 @@
 use effectgate_core::digest::{Digest, Hasher};
 
 use crate::driver::{Cell, Transaction, statement};
-use crate::error::Fault;
+use crate::error::DbError;
 use crate::tables::copy::{each_page, tables_of};
 
-pub(super) fn add(backup: &mut Transaction<'_>, format: usize) -> Result<(), Fault> {
+pub(super) fn add(backup: &mut Transaction<'_>, format: usize) -> Result<(), DbError> {
     let digest = of_rows(backup, format)?;
     backup.query(statement!("CREATE TABLE backup_checksum (digest BLOB NOT NULL) STRICT"))?;
     backup.query(statement!("INSERT INTO backup_checksum VALUES (?1)", digest)).map(drop)
 }
 
-pub(super) fn verify(backup: &mut Transaction<'_>, format: usize) -> Result<(), Fault> {
+pub(super) fn verify(backup: &mut Transaction<'_>, format: usize) -> Result<(), DbError> {
     let stored = backup.query(statement!("SELECT digest FROM backup_checksum"))?;
     if stored.first().map(|row| row.digest(0)).transpose()? != Some(of_rows(backup, format)?) {
-        return Err(Fault::other("its rows do not match its checksum"));
+        return Err(DbError::other("its rows do not match its checksum"));
     }
     Ok(())
 }
 
-fn of_rows(backup: &mut Transaction<'_>, format: usize) -> Result<Digest, Fault> {
+fn of_rows(backup: &mut Transaction<'_>, format: usize) -> Result<Digest, DbError> {
     let mut digest = Hasher::new("backup").finish();
     for table in tables_of(format) {
-        each_page(backup, table, |_, rows| -> Result<(), Fault> {
+        each_page(backup, table, |_, rows| -> Result<(), DbError> {
             for row in rows {
                 digest =
                     row.0.iter().fold(Hasher::new(table.name).digest(digest), add_cell).finish();

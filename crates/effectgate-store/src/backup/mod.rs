@@ -15,10 +15,10 @@ use std::path::Path;
 use self::new_file::NewFile;
 pub use self::restore::Restore;
 use crate::driver::{Access, Database, Location, Transaction};
-use crate::error::{Fault, OpenError};
+use crate::error::{DbError, OpenError};
 use crate::open::Place;
 use crate::tables;
-use crate::tables::copy::{self, CopyFault};
+use crate::tables::copy::{self, CopyError};
 
 /// Writes all that the database held at one moment to a new file, and then what `attach` writes.
 /// It blocks, and holds nobody up.
@@ -46,29 +46,29 @@ pub fn backup(
         )));
     }
 
-    let mut source = location.connect().map_err(location.blame())?;
-    let mut from = source.begin(Access::Read).map_err(location.blame())?;
-    let (format, known) = (tables::format(&mut from).map_err(location.blame())?, from.formats());
+    let mut source = location.connect().map_err(location.context())?;
+    let mut from = source.begin(Access::Read).map_err(location.context())?;
+    let (format, known) = (tables::format(&mut from).map_err(location.context())?, from.formats());
     match format {
         0 => return Err(is_empty()),
         found if found > known => return Err(OpenError::Newer { found, known }),
         _ => {}
     }
-    let key_id = tables::settings(&mut from).map_err(location.blame())?.key_id;
+    let key_id = tables::settings(&mut from).map_err(location.context())?.key_id;
     let key_id = key_id.ok_or_else(is_empty)?;
     let key = place.master_key(Some(key_id))?;
     if !key.has_id(key_id) {
         return Err(OpenError::WrongKey);
     }
 
-    let not_written = |fault: Fault| unwritable(file, fault.cause());
+    let not_written = |error: DbError| unwritable(file, error.cause());
     let (draft, target) =
         NewFile::beside(file, Database::create).map_err(|why| unwritable(file, why))?;
     let mut target = target.map_err(not_written)?;
     let mut to = target.begin(Access::Write).map_err(not_written)?;
-    fill(&mut from, &mut to, format).map_err(|fault| match fault {
-        CopyFault::Reading(fault) => location.blame()(fault),
-        CopyFault::Writing(fault) => not_written(fault),
+    fill(&mut from, &mut to, format).map_err(|error| match error {
+        CopyError::Reading(error) => location.context()(error),
+        CopyError::Writing(error) => not_written(error),
     })?;
     // An open snapshot keeps the database from clearing its log, and files can take long.
     drop(from);
@@ -86,8 +86,8 @@ fn fill(
     from: &mut Transaction<'_>,
     to: &mut Transaction<'_>,
     format: usize,
-) -> Result<(), CopyFault> {
-    to.migrate(0, format).map_err(CopyFault::Writing)?;
+) -> Result<(), CopyError> {
+    to.migrate(0, format).map_err(CopyError::Writing)?;
     copy::copy(from, to, format)
 }
 

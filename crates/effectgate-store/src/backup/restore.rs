@@ -17,10 +17,10 @@ use tempfile::TempDir;
 use super::{attachment, checksum, fill};
 use crate::chain_keys;
 use crate::driver::{Access, Database, Location, Transaction, statement};
-use crate::error::{Fault, OpenError};
+use crate::error::{DbError, OpenError};
 use crate::open::{self, Place};
 use crate::seal::MasterKey;
-use crate::tables::copy::{self, CopyFault};
+use crate::tables::copy::{self, CopyError};
 use crate::tables::{self, Loaded, find, runs};
 
 /// A restore that has changed nothing yet. No gate can use the database while it exists. Every method blocks.
@@ -44,11 +44,11 @@ impl Restore {
 
         let location = place.location()?;
         place.make_folder()?;
-        let mut database = location.connect().map_err(location.blame())?;
-        database.driver().take_alone().map_err(location.blame())?;
+        let mut database = location.connect().map_err(location.context())?;
+        database.driver().take_alone().map_err(location.context())?;
         if !replace {
             let (mut current, _) = open::begin_migrated(&mut database, &location)?;
-            if copy::has_contents(&mut current).map_err(location.blame())? {
+            if copy::has_contents(&mut current).map_err(location.context())? {
                 return Err(OpenError::Upkeep(format!(
                     "{location} has calls, runs, schedules, secrets, tenants or tokens, which a restore would remove; add --replace if that is meant"
                 )));
@@ -73,7 +73,7 @@ impl Restore {
         let taken = database
             .begin(Access::Read)
             .and_then(|mut backup| attachment::read(&mut backup, key, take))
-            .map_err(|fault| damaged(file, fault.cause()))?;
+            .map_err(|error| damaged(file, error.cause()))?;
         taken.map(Some).map_err(|why| OpenError::Upkeep(why.to_string()))
     }
 
@@ -81,14 +81,14 @@ impl Restore {
     /// revoked, issued tokens are suspended and writes are held. It gives the number of those calls.
     pub fn commit(mut self) -> Result<usize, OpenError> {
         let location = &self.location;
-        let mut from = self.rows.begin(Access::Read).map_err(|fault| no_scratch(fault.cause()))?;
+        let mut from = self.rows.begin(Access::Read).map_err(|error| no_scratch(error.cause()))?;
         let (mut to, _) = open::begin_migrated(&mut self.database, location)?;
         let format = to.formats();
-        copy::copy(&mut from, &mut to, format).map_err(|fault| match fault {
-            CopyFault::Reading(fault) => no_scratch(fault.cause()),
-            CopyFault::Writing(fault) => location.blame()(fault),
+        copy::copy(&mut from, &mut to, format).map_err(|error| match error {
+            CopyError::Reading(error) => no_scratch(error.cause()),
+            CopyError::Writing(error) => location.context()(error),
         })?;
-        to.commit().map_err(location.blame())?;
+        to.commit().map_err(location.context())?;
         Ok(self.unfinished)
     }
 }
@@ -105,7 +105,7 @@ struct Backup {
 
 impl Backup {
     fn open(place: &Place, file: &Path, scratch: &Path) -> Result<Self, OpenError> {
-        let is_damaged = |fault: Fault| damaged(file, fault.cause());
+        let is_damaged = |error: DbError| damaged(file, error.cause());
         let mut database = Database::read_only(&seekable(file, scratch)?).map_err(is_damaged)?;
         let mut backup = database.begin(Access::Read).map_err(is_damaged)?;
         let (format, known) = (tables::format(&mut backup).map_err(is_damaged)?, backup.formats());
@@ -134,29 +134,29 @@ impl Backup {
 
     /// A copy of the rows in the folder `scratch`, migrated and put in doubt, and how many calls were unfinished.
     fn rows(&mut self, scratch: &Path) -> Result<(Database, usize), OpenError> {
-        let is_damaged = |fault: Fault| damaged(&self.file, fault.cause());
+        let is_damaged = |error: DbError| damaged(&self.file, error.cause());
         // The disk has failed, or else a row does not fit its table or cannot be read.
-        let blame = |fault: Fault| match fault {
-            Fault::Full | Fault::Disk(_) => no_scratch(fault.cause()),
-            _ => is_damaged(fault),
+        let context = |error: DbError| match error {
+            DbError::Full | DbError::Disk(_) => no_scratch(error.cause()),
+            _ => is_damaged(error),
         };
         let mut rows =
             Database::create(&scratch.join("rows.db")).map_err(|it| no_scratch(it.cause()))?;
         let mut from = self.database.begin(Access::Read).map_err(is_damaged)?;
-        let mut to = rows.begin(Access::Write).map_err(blame)?;
-        fill(&mut from, &mut to, self.format).map_err(|fault| match fault {
-            CopyFault::Reading(fault) => is_damaged(fault),
-            CopyFault::Writing(fault) => blame(fault),
+        let mut to = rows.begin(Access::Write).map_err(context)?;
+        fill(&mut from, &mut to, self.format).map_err(|error| match error {
+            CopyError::Reading(error) => is_damaged(error),
+            CopyError::Writing(error) => context(error),
         })?;
-        to.migrate(self.format, to.formats()).map_err(blame)?;
-        let keys = chain_keys::open(&mut to, &self.key, self.format).map_err(blame)?;
-        let unfinished = distrust(&mut to, &keys.current.key).map_err(blame)?;
-        to.commit().map_err(blame)?;
+        to.migrate(self.format, to.formats()).map_err(context)?;
+        let keys = chain_keys::open(&mut to, &self.key, self.format).map_err(context)?;
+        let unfinished = end_open_work(&mut to, &keys.current.key).map_err(context)?;
+        to.commit().map_err(context)?;
         Ok((rows, unfinished))
     }
 
     /// Runs the last step on the scratch copy, which is in the latest format by now.
-    fn finish(&self, rows: &mut Database, restored: &Restored) -> Result<(), Fault> {
+    fn finish(&self, rows: &mut Database, restored: &Restored) -> Result<(), DbError> {
         let mut rows = rows.begin(Access::Write)?;
         let format = rows.formats();
         let keys = chain_keys::open(&mut rows, &self.key, format)?;
@@ -169,10 +169,10 @@ impl Backup {
 /// the restore, so it is no reason to refuse one.
 fn tokens_of(database: &mut Database, location: &Location) -> Result<Directory, OpenError> {
     let (mut current, _) = open::begin_migrated(database, location)?;
-    Ok(find::directory(&mut current).unwrap_or_else(|fault| {
+    Ok(find::directory(&mut current).unwrap_or_else(|error| {
         tracing::warn!(
             "the tokens in {location} cannot be read, so no revocation carries over: {}; check `effectgate token list` before you release the restore",
-            fault.cause()
+            error.cause()
         );
         Directory::default()
     }))
@@ -191,10 +191,10 @@ fn seekable(file: &Path, scratch: &Path) -> Result<PathBuf, OpenError> {
 }
 
 /// Checks that the backup is whole, and says whether it has a checksum and an attachment.
-fn verify(backup: &mut Transaction<'_>, format: usize) -> Result<bool, Fault> {
+fn verify(backup: &mut Transaction<'_>, format: usize) -> Result<bool, DbError> {
     let report = backup.query(statement!("PRAGMA integrity_check(1)"))?;
     if report.first().map(|row| row.text(0)).transpose()? != Some("ok") {
-        return Err(Fault::other("SQLite finds it malformed"));
+        return Err(DbError::other("SQLite finds it malformed"));
     }
     let extras = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB 'backup_*'";
     let has_extras = !backup.query(statement!(extras))?.is_empty();
@@ -205,7 +205,7 @@ fn verify(backup: &mut Transaction<'_>, format: usize) -> Result<bool, Fault> {
 }
 
 /// Ends all that may have gone on since the backup, and gives the number of unfinished calls.
-fn distrust(rows: &mut Transaction<'_>, key: &ChainKey) -> Result<usize, Fault> {
+fn end_open_work(rows: &mut Transaction<'_>, key: &ChainKey) -> Result<usize, DbError> {
     let unfinished = find::open_calls(rows)?;
     for some in unfinished.chunks(256) {
         apply(rows, key, &DoubtCalls(some.to_vec()))?;
@@ -229,7 +229,7 @@ fn apply(
     transaction: &mut Transaction<'_>,
     key: &ChainKey,
     command: &impl Command,
-) -> Result<(), Fault> {
+) -> Result<(), DbError> {
     let Loaded { mut rows, now, .. } =
         tables::load(transaction, command.needs().into_iter().collect(), None)?;
     command.decide(&mut rows, now);

@@ -3,10 +3,10 @@
 use effectgate_core::call::CallId;
 use effectgate_core::ledger::{Action, AuditEntry, ChainKey, Link, Tip};
 
-use super::many::{Many, cells};
+use super::bulk::{Bulk, cells};
 use super::{records, save_setting, setting, to_json};
 use crate::driver::{Row, Statement, Transaction, statement};
-use crate::error::Fault;
+use crate::error::DbError;
 
 /// The row of `settings` that holds the chain's [`Tip`].
 const TIP: &str = "audit head";
@@ -17,13 +17,13 @@ pub(super) const MAX_CHAINED: i64 = 1024;
 /// The most entries of one call that are read.
 const MAX_TIMELINE: i64 = 1000;
 
-static ENTRIES: Many = Many::new(
+static ENTRIES: Bulk = Bulk::new(
     "INSERT INTO audit (tenant, call, entry, position, hash) VALUES",
     "(?, ?, ?, ?, ?)",
     "",
 );
 
-static LINKS: Many = Many::new(
+static LINKS: Bulk = Bulk::new(
     "WITH links (entry, place, link) AS (VALUES",
     "(CAST(? AS BIGINT), CAST(? AS BIGINT), CAST(? AS TEXT))",
     ") UPDATE audit SET position = place, hash = link FROM links WHERE sequence = links.entry",
@@ -34,7 +34,7 @@ pub(super) fn save(
     transaction: &mut Transaction<'_>,
     key: &ChainKey,
     entries: &[AuditEntry],
-) -> Result<Vec<Statement>, Fault> {
+) -> Result<Vec<Statement>, DbError> {
     let is_ordered = transaction.driver.locks_at_begin() && !entries.is_empty();
     let mut tip = is_ordered.then(|| tip(transaction)).transpose()?;
     let mut rows = Vec::new();
@@ -50,7 +50,7 @@ pub(super) fn save(
 }
 
 /// The recorded tip. One that is missing or malformed fails every later check, and stops no commit.
-pub(crate) fn tip(transaction: &mut Transaction<'_>) -> Result<Tip, Fault> {
+pub(crate) fn tip(transaction: &mut Transaction<'_>) -> Result<Tip, DbError> {
     Ok(Tip(setting(transaction, TIP)?.and_then(|text| text.parse().ok()).unwrap_or_default()))
 }
 
@@ -63,14 +63,14 @@ pub(crate) fn save_tip(Tip(head): Tip) -> Statement {
 pub(crate) fn chain(
     transaction: &mut Transaction<'_>,
     key: Option<&ChainKey>,
-) -> Result<bool, Fault> {
+) -> Result<bool, DbError> {
     let sql = "SELECT sequence, tenant, entry, COALESCE(hash, '') FROM audit WHERE position IS NULL ORDER BY position, sequence LIMIT ?1";
-    let loose = transaction.query(statement!(sql, MAX_CHAINED))?;
-    if loose.is_empty() {
+    let unchained = transaction.query(statement!(sql, MAX_CHAINED))?;
+    if unchained.is_empty() {
         return Ok(false);
     }
     let (mut tip, mut links) = (tip(transaction)?, Vec::new());
-    for row in loose {
+    for row in unchained {
         let (tenant, entry, tag) = (row.text(1)?, row.text(2)?, row.text(3)?);
         let is_ours = key.is_none_or(|key| key.tag(tenant, entry).to_string() == tag);
         // Any other gets a place with a hash that cannot fit it, so that `verify` names it.
@@ -86,7 +86,7 @@ pub(crate) fn links(
     transaction: &mut Transaction<'_>,
     position: u64,
     limit: usize,
-) -> Result<Vec<Link>, Fault> {
+) -> Result<Vec<Link>, DbError> {
     let sql = "SELECT position, COALESCE(hash, ''), tenant, entry, COALESCE(call, '') FROM audit WHERE position > ?1 ORDER BY position, sequence LIMIT ?2";
     let link = |row: &Row| {
         let [hash, tenant, entry] = [1, 2, 3].map(|column| row.text(column).map(str::to_owned));
@@ -103,7 +103,7 @@ pub(crate) fn links(
 }
 
 /// How many entries claim a place up to `position`.
-pub(crate) fn count(transaction: &mut Transaction<'_>, position: u64) -> Result<u64, Fault> {
+pub(crate) fn count(transaction: &mut Transaction<'_>, position: u64) -> Result<u64, DbError> {
     let found = transaction
         .query(statement!("SELECT COUNT(*) FROM audit WHERE position <= ?1", position as i64))?;
     found.first().map_or(Ok(0), |row| Ok(row.integer(0)?.unsigned_abs()))
@@ -113,7 +113,7 @@ pub(crate) fn count(transaction: &mut Transaction<'_>, position: u64) -> Result<
 pub(crate) fn timeline(
     transaction: &mut Transaction<'_>,
     id: CallId,
-) -> Result<Vec<AuditEntry>, Fault> {
+) -> Result<Vec<AuditEntry>, DbError> {
     let sql =
         "SELECT entry FROM audit WHERE call = ?1 ORDER BY position NULLS LAST, sequence LIMIT ?2";
     records(&transaction.query(statement!(sql, id, MAX_TIMELINE))?)

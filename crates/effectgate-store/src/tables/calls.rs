@@ -6,12 +6,12 @@ use std::sync::Arc;
 use effectgate_core::call::CallId;
 use effectgate_core::ledger::{Mark, Part, Record, Sealed, Table};
 
-use super::many::{Many, cells};
+use super::bulk::{Bulk, cells};
 use super::{part_name, to_json};
 use crate::driver::{Cell, Statement, Transaction, statement};
-use crate::error::Fault;
+use crate::error::DbError;
 
-static CALLS: Many = Many::new(
+static CALLS: Bulk = Bulk::new(
     "INSERT INTO calls VALUES",
     "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     "ON CONFLICT (id) DO UPDATE SET
@@ -20,13 +20,13 @@ static CALLS: Many = Many::new(
      run = excluded.run, echo = excluded.echo, record = excluded.record",
 );
 
-static MARKS: Many = Many::new(
+static MARKS: Bulk = Bulk::new(
     "INSERT INTO marks VALUES",
     "(?, ?, ?)",
     "ON CONFLICT (tenant, name) DO UPDATE SET call = excluded.call",
 );
 
-static PARTS: Many = Many::new(
+static PARTS: Bulk = Bulk::new(
     "INSERT INTO parts VALUES",
     "(?, ?, ?, ?)",
     "ON CONFLICT (call, part) DO UPDATE SET sealed = excluded.sealed",
@@ -35,7 +35,7 @@ static PARTS: Many = Many::new(
 pub(super) fn save(
     transaction: &Transaction<'_>,
     calls: &Table<CallId, Arc<Record>>,
-) -> Result<Vec<Statement>, Fault> {
+) -> Result<Vec<Statement>, DbError> {
     let mut statements = CALLS.of(calls.changed().map(row).collect::<Result<Vec<_>, _>>()?);
     // Announcing makes commits queue up, and nobody waits long on a call that is simply allowed.
     let awaited = calls.changed().filter(|call| {
@@ -70,7 +70,7 @@ pub(super) fn save_parts(
     statements.extend(PARTS.of(rows));
 }
 
-fn row(call: &Arc<Record>) -> Result<[Cell; 18], Fault> {
+fn row(call: &Arc<Record>) -> Result<[Cell; 18], DbError> {
     let is_open = !call.state.is_final();
     Ok(cells![
         call.id,

@@ -1,7 +1,7 @@
 //! The list of tables, and copying every row from one database to another, of either kind.
 
 use crate::driver::{Row, Statement, Transaction, statement};
-use crate::error::Fault;
+use crate::error::DbError;
 use crate::seal::{part_row, secret_row};
 
 /// A table that a backup, a restore and a rotation of the master key go through.
@@ -45,19 +45,19 @@ const TABLES: &[Table] = &[
 ];
 
 /// Which of the two databases has failed.
-pub(crate) enum CopyFault {
-    Reading(Fault),
-    Writing(Fault),
+pub(crate) enum CopyError {
+    Reading(DbError),
+    Writing(DbError),
 }
 
-impl From<Fault> for CopyFault {
-    fn from(fault: Fault) -> Self {
-        Self::Reading(fault)
+impl From<DbError> for CopyError {
+    fn from(error: DbError) -> Self {
+        Self::Reading(error)
     }
 }
 
 /// Whether the database has anything that a person or an agent has put there.
-pub(crate) fn has_contents(transaction: &mut Transaction<'_>) -> Result<bool, Fault> {
+pub(crate) fn has_contents(transaction: &mut Transaction<'_>) -> Result<bool, DbError> {
     let selects = ["calls", "runs", "schedules", "secrets", "directory"]
         .map(|table| statement!(format!("SELECT tenant FROM {table} LIMIT 1")));
     Ok(transaction.run(&selects)?.iter().any(|rows| !rows.is_empty()))
@@ -73,9 +73,9 @@ pub(crate) fn copy(
     from: &mut Transaction<'_>,
     to: &mut Transaction<'_>,
     format: usize,
-) -> Result<(), CopyFault> {
+) -> Result<(), CopyError> {
     let mut write =
-        |statements: &[Statement]| to.run(statements).map(drop).map_err(CopyFault::Writing);
+        |statements: &[Statement]| to.run(statements).map(drop).map_err(CopyError::Writing);
     write(&[statement!("DELETE FROM tickets")])?;
     for table @ Table { name, .. } in tables_of(format) {
         write(&[statement!(format!("DELETE FROM {name}"))])?;
@@ -87,7 +87,7 @@ pub(crate) fn copy(
 }
 
 /// Hands `visit` every row of a table, a few at a time.
-pub(crate) fn each_page<E: From<Fault>>(
+pub(crate) fn each_page<E: From<DbError>>(
     transaction: &mut Transaction<'_>,
     Table { name, key, page, .. }: &Table,
     mut visit: impl FnMut(&mut Transaction<'_>, Vec<Row>) -> Result<(), E>,
@@ -132,7 +132,7 @@ mod tests {
     use crate::driver::{Access, Database};
 
     #[test]
-    fn each_format_has_exactly_the_listed_tables_keys_and_sealed_columns() -> Result<(), Fault> {
+    fn each_format_has_exactly_the_listed_tables_keys_and_sealed_columns() -> Result<(), DbError> {
         let sql = "SELECT t.name || '.' || c.name FROM sqlite_schema t, pragma_table_info(t.name) c
                    WHERE t.type = 'table' AND t.name <> 'tickets' AND (c.pk OR c.name = 'sealed' OR c.cid = 0)";
         let mut database = Database::create(":memory:".as_ref())?;

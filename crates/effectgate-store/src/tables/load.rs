@@ -12,14 +12,14 @@ use effectgate_core::ledger::{
 use effectgate_core::run::RunId;
 use jiff::Timestamp;
 
-use super::many::{Among, cells};
+use super::bulk::{InList, cells};
 use super::{
     OUTLINE, find, one, read_clock, read_id, read_json, read_settings, select_setting,
     select_settings,
 };
 use crate::call_cache::CallCache;
 use crate::driver::{Cell, Lock, Statement, Transaction, statement};
-use crate::error::Fault;
+use crate::error::DbError;
 
 /// The most identical open calls that are loaded. Only distinct keys can make more than a few.
 const MAX_TWINS: i64 = 32;
@@ -30,12 +30,12 @@ const MAX_ECHOES: i64 = 128;
 /// The most open calls of a run that are loaded, which is above how many it can have unsent.
 const MAX_OF_RUN: i64 = 4096;
 
-static OWNERS: Among = Among::new("SELECT id, tenant, agent FROM calls WHERE id IN (", ")");
-static CALLS: Among = Among::new("SELECT record FROM calls WHERE id IN (", ")");
-static RUNS: Among = Among::new("SELECT record FROM runs WHERE id IN (", ")");
-static MARKS: Among =
-    Among::new("SELECT call, name FROM marks WHERE tenant = ?1 AND name IN (", ")");
-static TWINS: Among = Among::new("SELECT id FROM calls WHERE twin IN (", ") LIMIT ?1");
+static OWNERS: InList = InList::new("SELECT id, tenant, agent FROM calls WHERE id IN (", ")");
+static CALLS: InList = InList::new("SELECT record FROM calls WHERE id IN (", ")");
+static RUNS: InList = InList::new("SELECT record FROM runs WHERE id IN (", ")");
+static MARKS: InList =
+    InList::new("SELECT call, name FROM marks WHERE tenant = ?1 AND name IN (", ")");
+static TWINS: InList = InList::new("SELECT id FROM calls WHERE twin IN (", ") LIMIT ?1");
 
 pub(crate) struct Loaded {
     pub(crate) rows: Rows,
@@ -50,7 +50,7 @@ pub(crate) struct Loaded {
 pub(crate) fn lock_for(
     transaction: &mut Transaction<'_>,
     needs: &mut BTreeSet<Need>,
-) -> Result<Lock, Fault> {
+) -> Result<Lock, DbError> {
     let (mut agents, mut owned, mut calls) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
     for need in &*needs {
         let mut owned_by = |table: &str, id: Cell| {
@@ -111,7 +111,7 @@ pub(crate) fn load(
     transaction: &mut Transaction<'_>,
     needs: BTreeSet<Need>,
     cache: Option<&mut CallCache>,
-) -> Result<Loaded, Fault> {
+) -> Result<Loaded, DbError> {
     let mut loader = Loader::default();
     for need in needs {
         loader.add(transaction, need)?;
@@ -138,7 +138,7 @@ struct Loader {
 }
 
 impl Loader {
-    fn add(&mut self, transaction: &mut Transaction<'_>, need: Need) -> Result<(), Fault> {
+    fn add(&mut self, transaction: &mut Transaction<'_>, need: Need) -> Result<(), DbError> {
         let Self { tables, stored, calls, runs, marks, fingerprints, pointers } = self;
         match need {
             Need::Call(id) => calls.extend([id]),
@@ -213,7 +213,7 @@ impl Loader {
                 let sql = "SELECT until, amount FROM spends WHERE tenant = ?1 AND budget = ?2";
                 let found = transaction.query(statement!(sql, &account.tenant, account.budget))?;
                 let spends = found.iter().map(|row| Ok((row.time()?, row.integer(1)?)));
-                stored.spends.insert(account, spends.collect::<Result<_, Fault>>()?);
+                stored.spends.insert(account, spends.collect::<Result<_, DbError>>()?);
             }
             Need::Ticket(digest) => {
                 let select = statement!("SELECT record FROM tickets WHERE digest = ?1", digest);
@@ -235,7 +235,7 @@ impl Loader {
     }
 
     /// Adds the calls that marks, fingerprints and the other pointers lead to.
-    fn follow_pointers(&mut self, transaction: &mut Transaction<'_>) -> Result<(), Fault> {
+    fn follow_pointers(&mut self, transaction: &mut Transaction<'_>) -> Result<(), DbError> {
         let mut statements = mem::take(&mut self.pointers);
         let first_of_twins = statements.len();
         statements.extend(TWINS.of(&cells![MAX_TWINS], self.fingerprints.iter().copied()));
@@ -266,14 +266,14 @@ impl Loader {
         Ok(())
     }
 
-    fn finish(self, transaction: &mut Transaction<'_>) -> Result<Loaded, Fault> {
+    fn finish(self, transaction: &mut Transaction<'_>) -> Result<Loaded, DbError> {
         let Self { mut tables, mut stored, calls, mut runs, .. } = self;
         let at = Instant::now();
         let mut statements = vec![transaction.driver.clock_and_format(), select_settings()];
         statements.extend(CALLS.of(&[], calls));
         let found = transaction.run(&statements)?;
         let [clock, settings, records @ ..] = found.as_slice() else {
-            return Err(Fault::other("a reply is missing"));
+            return Err(DbError::other("a reply is missing"));
         };
         let now = read_clock(transaction, clock)?;
         stored.settings = read_settings(settings)?;

@@ -1,17 +1,17 @@
 //! All the SQL, which is the same for both databases: how rows are loaded, saved and found.
 
 pub(crate) mod audit;
+mod bulk;
 mod calls;
 pub(crate) mod copy;
 pub(crate) mod find;
 pub(crate) mod list;
 mod load;
-mod many;
 pub(crate) mod pulse;
 pub(crate) mod retired;
 pub(crate) mod runs;
 mod save;
-pub(crate) mod stranded;
+pub(crate) mod timers;
 
 use effectgate_core::ledger::{Part, Settings};
 use jiff::Timestamp;
@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 pub(crate) use self::load::{Loaded, load, lock_for};
 pub(crate) use self::save::{save, save_settings};
 use crate::driver::{Row, Statement, Transaction, statement};
-use crate::error::Fault;
+use crate::error::DbError;
 
 /// The row of `settings` that holds [`Settings`].
 const SETTINGS: &str = "settings";
@@ -36,32 +36,32 @@ pub(crate) fn part_name(part: Part) -> &'static str {
     }
 }
 
-pub(crate) fn settings(transaction: &mut Transaction<'_>) -> Result<Settings, Fault> {
+pub(crate) fn settings(transaction: &mut Transaction<'_>) -> Result<Settings, DbError> {
     read_settings(&transaction.query(select_settings())?)
 }
 
 /// The format that the database has. Unlike the driver's own method, this only reads.
-pub(crate) fn format(transaction: &mut Transaction<'_>) -> Result<usize, Fault> {
+pub(crate) fn format(transaction: &mut Transaction<'_>) -> Result<usize, DbError> {
     let found = transaction.query(transaction.driver.clock_and_format())?;
-    let row = found.first().ok_or_else(|| Fault::other("it has no format"))?;
-    row.integer(1)?.try_into().map_err(Fault::other)
+    let row = found.first().ok_or_else(|| DbError::other("it has no format"))?;
+    row.integer(1)?.try_into().map_err(DbError::other)
 }
 
 /// The time, from what `clock_and_format` has selected. A later release may have migrated the database
 /// under this process, which would then drop from each row that it saves whatever it does not know.
-fn read_clock(transaction: &Transaction<'_>, rows: &[Row]) -> Result<Timestamp, Fault> {
-    let row = rows.first().ok_or_else(|| Fault::other("it has no clock"))?;
+fn read_clock(transaction: &Transaction<'_>, rows: &[Row]) -> Result<Timestamp, DbError> {
+    let row = rows.first().ok_or_else(|| DbError::other("it has no clock"))?;
     if row.integer(1)? != transaction.formats() as i64 {
-        return Err(Fault::Migrated);
+        return Err(DbError::Migrated);
     }
     if transaction.driver.is_replaced(row)? {
-        return Err(Fault::Replaced);
+        return Err(DbError::Replaced);
     }
     row.time()
 }
 
 /// The time by the database's clock.
-pub(crate) fn now(transaction: &mut Transaction<'_>) -> Result<Timestamp, Fault> {
+pub(crate) fn now(transaction: &mut Transaction<'_>) -> Result<Timestamp, DbError> {
     let found = transaction.query(transaction.driver.clock_and_format())?;
     read_clock(transaction, &found)
 }
@@ -69,7 +69,7 @@ pub(crate) fn now(transaction: &mut Transaction<'_>) -> Result<Timestamp, Fault>
 pub(crate) fn setting(
     transaction: &mut Transaction<'_>,
     name: &str,
-) -> Result<Option<String>, Fault> {
+) -> Result<Option<String>, DbError> {
     let found = transaction.query(select_setting(name))?;
     found.first().map(|row| row.text(0).map(str::to_owned)).transpose()
 }
@@ -87,28 +87,28 @@ fn select_settings() -> Statement {
     select_setting(SETTINGS)
 }
 
-fn read_settings(rows: &[Row]) -> Result<Settings, Fault> {
+fn read_settings(rows: &[Row]) -> Result<Settings, DbError> {
     rows.first().map_or(Ok(Settings::default()), read_json)
 }
 
-fn read_id<T: TryFrom<String, Error = &'static str>>(row: &Row) -> Result<T, Fault> {
-    T::try_from(row.text(0)?.to_owned()).map_err(Fault::other)
+fn read_id<T: TryFrom<String, Error = &'static str>>(row: &Row) -> Result<T, DbError> {
+    T::try_from(row.text(0)?.to_owned()).map_err(DbError::other)
 }
 
-fn read_json<T: DeserializeOwned>(row: &Row) -> Result<T, Fault> {
-    serde_json::from_str(row.text(0)?).map_err(Fault::other)
+fn read_json<T: DeserializeOwned>(row: &Row) -> Result<T, DbError> {
+    serde_json::from_str(row.text(0)?).map_err(DbError::other)
 }
 
-fn ids<T: TryFrom<String, Error = &'static str>>(rows: &[Row]) -> Result<Vec<T>, Fault> {
+fn ids<T: TryFrom<String, Error = &'static str>>(rows: &[Row]) -> Result<Vec<T>, DbError> {
     rows.iter().map(read_id).collect()
 }
 
-fn records<T: DeserializeOwned>(rows: &[Row]) -> Result<Vec<T>, Fault> {
+fn records<T: DeserializeOwned>(rows: &[Row]) -> Result<Vec<T>, DbError> {
     rows.iter().map(read_json).collect()
 }
 
 /// The sealed bytes of the first row, if there are any.
-pub(crate) fn sealed(rows: Vec<Row>) -> Result<Option<Vec<u8>>, Fault> {
+pub(crate) fn sealed(rows: Vec<Row>) -> Result<Option<Vec<u8>>, DbError> {
     rows.into_iter().next().map_or(Ok(None), Row::into_bytes)
 }
 
@@ -116,13 +116,13 @@ pub(crate) fn sealed(rows: Vec<Row>) -> Result<Option<Vec<u8>>, Fault> {
 fn one<T: DeserializeOwned>(
     transaction: &mut Transaction<'_>,
     select: Statement,
-) -> Result<Option<T>, Fault> {
+) -> Result<Option<T>, DbError> {
     transaction.query(select)?.first().map(read_json).transpose()
 }
 
-fn to_json(value: &impl Serialize) -> Result<String, Fault> {
+fn to_json(value: &impl Serialize) -> Result<String, DbError> {
     // Room for an audit entry, or most of a call. `to_string` would begin with a quarter of that.
     let mut json = Vec::with_capacity(512);
-    serde_json::to_writer(&mut json, value).map_err(Fault::other)?;
-    String::from_utf8(json).map_err(Fault::other)
+    serde_json::to_writer(&mut json, value).map_err(DbError::other)?;
+    String::from_utf8(json).map_err(DbError::other)
 }

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use super::audit::MAX_CHAINED;
 use super::{ids, read_settings, records, select_settings};
 use crate::driver::{Row, Transaction, statement};
-use crate::error::Fault;
+use crate::error::DbError;
 
 /// The most calls in each list of a [`Pulse`].
 const MAX_DUE: i64 = 256;
@@ -56,7 +56,7 @@ pub struct Pulse {
 pub(crate) fn pulse(
     transaction: &mut Transaction<'_>,
     retention: Duration,
-) -> Result<Pulse, Fault> {
+) -> Result<Pulse, DbError> {
     let now = super::now(transaction)?;
     let cutoff = now.checked_sub(retention).unwrap_or(Timestamp::MIN);
     // It hops from lane to lane, so its cost does not depend on how long they are.
@@ -103,7 +103,7 @@ pub(crate) fn pulse(
         old,
         lookups,
         notices,
-        loose,
+        unchained,
         heads,
         plans,
         planners,
@@ -113,9 +113,9 @@ pub(crate) fn pulse(
         schedules,
     ] = found.as_slice()
     else {
-        return Err(Fault::other("a reply is missing"));
+        return Err(DbError::other("a reply is missing"));
     };
-    let loose = loose.first().map_or(Ok(0), |row| row.integer(0))?;
+    let unchained = unchained.first().map_or(Ok(0), |row| row.integer(0))?;
     let notices = records(notices)?.into_iter().map(Owed::Call);
     let planner = |row: &Row| Ok((row.text(0)?.to_owned(), row.text(1)?.to_owned()));
     Ok(Pulse {
@@ -128,10 +128,10 @@ pub(crate) fn pulse(
         runs: records(runs)?,
         old_runs: ids(old_runs)?,
         schedules: records(schedules)?,
-        is_unchained: loose > 0,
-        is_behind: loose == MAX_CHAINED || due.len().max(old.len()) as i64 == MAX_DUE,
+        is_unchained: unchained > 0,
+        is_behind: unchained == MAX_CHAINED || due.len().max(old.len()) as i64 == MAX_DUE,
         heads: records(heads)?,
         plans: ids(plans)?,
-        planners: planners.iter().map(planner).collect::<Result<_, Fault>>()?,
+        planners: planners.iter().map(planner).collect::<Result<_, DbError>>()?,
     })
 }

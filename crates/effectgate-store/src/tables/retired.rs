@@ -5,7 +5,7 @@ use effectgate_core::secret::{MAX_RETIRED, MAX_RETIRED_PER_SECRET};
 use jiff::Timestamp;
 
 use crate::driver::{Row, Statement, Transaction, statement};
-use crate::error::Fault;
+use crate::error::DbError;
 
 /// A value that is sealed as its secret's.
 pub(crate) struct SealedValue {
@@ -40,32 +40,35 @@ pub(crate) fn of_tenant(
     transaction: &mut Transaction<'_>,
     tenant: &str,
     now: Timestamp,
-) -> Result<Vec<(i64, Timestamp, SealedValue)>, Fault> {
+) -> Result<Vec<(i64, Timestamp, SealedValue)>, DbError> {
     let sql = "SELECT tenant, name, version, until, sealed FROM retired_secrets
                WHERE tenant = ?1 AND until > ?2 ORDER BY until, version";
     let read = |row: Row| {
-        let until = Timestamp::from_microsecond(row.integer(3)?).map_err(Fault::other)?;
+        let until = Timestamp::from_microsecond(row.integer(3)?).map_err(DbError::other)?;
         Ok((row.integer(2)?, until, value(row)?))
     };
     transaction.query(statement!(sql, tenant, now))?.into_iter().map(read).collect()
 }
 
 /// The secret with this name, in every tenant that has one.
-pub(crate) fn namesakes(
+pub(crate) fn with_name(
     transaction: &mut Transaction<'_>,
     name: &str,
-) -> Result<Vec<SealedValue>, Fault> {
+) -> Result<Vec<SealedValue>, DbError> {
     let sql = "SELECT tenant, name, sealed FROM secrets WHERE name = ?1 AND sealed IS NOT NULL ORDER BY tenant";
     transaction.query(statement!(sql, name))?.into_iter().map(value).collect()
 }
 
 /// Whether the time of any former value is up.
-pub(crate) fn any_lapsed(transaction: &mut Transaction<'_>, now: Timestamp) -> Result<bool, Fault> {
+pub(crate) fn any_lapsed(
+    transaction: &mut Transaction<'_>,
+    now: Timestamp,
+) -> Result<bool, DbError> {
     let sql = "SELECT version FROM retired_secrets WHERE until <= ?1 LIMIT 1";
     Ok(!transaction.query(statement!(sql, now))?.is_empty())
 }
 
-fn value(row: Row) -> Result<SealedValue, Fault> {
+fn value(row: Row) -> Result<SealedValue, DbError> {
     let id = SecretId { tenant: row.text(0)?.to_owned(), name: row.text(1)?.to_owned() };
     Ok(SealedValue { id, sealed: row.into_bytes()?.unwrap_or_default() })
 }

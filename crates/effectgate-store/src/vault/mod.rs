@@ -16,9 +16,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use self::others::{Namesakes, Retired};
+use self::others::{NamedSecrets, Retired};
 use crate::driver::Transaction;
-use crate::error::Fault;
+use crate::error::DbError;
 use crate::seal::{MasterKey, parse, secret_row};
 use crate::store::Store;
 use crate::tables::{self, find};
@@ -121,7 +121,7 @@ impl Vault {
         tenant: &str,
         key: &MasterKey,
         earlier: &Self,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, DbError> {
         let mut vault =
             Self { as_of: tables::settings(transaction)?.vault_version, ..Self::default() };
         for (record, sealed) in
@@ -143,9 +143,8 @@ impl Vault {
                 chunk.iter().flat_map(|(_, contents)| contents).flat_map(Contents::secrets);
             let scrubber = match earlier.chunks.iter().find(|(known, _)| *known == versions) {
                 Some((_, built)) => built.clone(),
-                None => {
-                    Scrubber::new(values.filter(|it| it.is_distinctive())).map_err(Fault::other)?
-                }
+                None => Scrubber::new(values.filter(|it| it.is_distinctive()))
+                    .map_err(DbError::other)?,
             };
             vault.chunks.push((versions, scrubber));
         }
@@ -217,15 +216,18 @@ impl Contents {
         others.flatten().chain([&self.value])
     }
 
-    pub(crate) fn seal(&self, key: &MasterKey, id: &SecretId) -> Result<Sealed, Fault> {
+    pub(crate) fn seal(&self, key: &MasterKey, id: &SecretId) -> Result<Sealed, DbError> {
         let (value, token) = (self.value.expose().to_owned(), self.token.as_ref().map(Into::into));
         let plain = serde_json::to_vec(&Written { value, token });
         Ok(key
-            .seal(&secret_row(&id.tenant, &id.name), &Zeroizing::new(plain.map_err(Fault::other)?))?
+            .seal(
+                &secret_row(&id.tenant, &id.name),
+                &Zeroizing::new(plain.map_err(DbError::other)?),
+            )?
             .into())
     }
 
-    fn unseal(key: &MasterKey, row: &str, sealed: &[u8]) -> Result<Self, Fault> {
+    fn unseal(key: &MasterKey, row: &str, sealed: &[u8]) -> Result<Self, DbError> {
         let Written { value, token } = parse(row, &Zeroizing::new(key.unseal(row, sealed)?))?;
         Ok(Self { value: Secret::new(value), token: token.map(Into::into) })
     }
@@ -237,11 +239,11 @@ pub(crate) struct Vaults {
     /// The latest version that it has heard of.
     version: AtomicU64,
     by_tenant: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Arc<Vault>>>>>,
-    by_name: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Namesakes>>>>,
+    by_name: Mutex<HashMap<String, Arc<tokio::sync::Mutex<NamedSecrets>>>>,
 }
 
 impl Vaults {
-    pub(crate) fn hear_of(&self, version: u64) {
+    pub(crate) fn note_version(&self, version: u64) {
         self.version.fetch_max(version, Ordering::Relaxed);
     }
 }
@@ -263,7 +265,7 @@ impl Store {
 
     /// The same, with every change that any process has committed.
     pub async fn fresh_vault(&self, tenant: &str) -> Result<Arc<Vault>, Error> {
-        self.vaults().hear_of(self.read(tables::settings).await?.vault_version);
+        self.vaults().note_version(self.read(tables::settings).await?.vault_version);
         self.vault(tenant).await
     }
 

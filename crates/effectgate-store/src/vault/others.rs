@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use super::{Contents, Vaults};
 use crate::driver::Transaction;
-use crate::error::Fault;
+use crate::error::DbError;
 use crate::seal::{MasterKey, secret_row};
 use crate::store::Store;
 use crate::tables::retired::{self, SealedValue};
@@ -32,7 +32,7 @@ pub(super) struct Retired {
 
 /// The secrets that have one name, in all tenants.
 #[derive(Clone, Default)]
-pub(super) struct Namesakes {
+pub(super) struct NamedSecrets {
     as_of: u64,
     /// Covers their sealed values.
     digest: Option<Digest>,
@@ -47,7 +47,7 @@ impl Retired {
         tenant: &str,
         key: &MasterKey,
         earlier: &Self,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, DbError> {
         let rows = retired::of_tenant(transaction, tenant, Timestamp::now())?;
         let versions: Vec<_> = rows.iter().map(|(version, ..)| *version).collect();
         let scrubber = if versions == earlier.versions {
@@ -64,14 +64,14 @@ impl Retired {
     }
 }
 
-impl Namesakes {
+impl NamedSecrets {
     fn load(
         transaction: &mut Transaction<'_>,
         name: &str,
         key: &MasterKey,
         earlier: Self,
-    ) -> Result<Self, Fault> {
-        let rows = retired::namesakes(transaction, name)?;
+    ) -> Result<Self, DbError> {
+        let rows = retired::with_name(transaction, name)?;
         let hasher = rows.iter().fold(Hasher::new("namesakes"), |all, it| all.bytes(&it.sealed));
         let digest = Some(hasher.finish());
         if digest == earlier.digest {
@@ -94,8 +94,8 @@ impl Store {
         let as_of = version.load(Ordering::Relaxed);
         if known.as_of < as_of {
             let (store, name, earlier) = (self.clone(), name.to_owned(), known.clone());
-            let loaded = self.read(move |it| Namesakes::load(it, &name, store.key(), earlier));
-            *known = Namesakes { as_of, ..loaded.await? };
+            let loaded = self.read(move |it| NamedSecrets::load(it, &name, store.key(), earlier));
+            *known = NamedSecrets { as_of, ..loaded.await? };
         }
         let has_others = known.tenants.iter().any(|other| other != tenant);
         Ok(if has_others { known.scrubber.clone() } else { Scrubber::default() })

@@ -8,7 +8,7 @@ use super::PlanRecord;
 use crate::call::State;
 use crate::error::{Code, Error, error, with_hint};
 use crate::ledger::record::explained;
-use crate::ledger::recount::{take_void, void_approvals};
+use crate::ledger::recount::{remove_void, void_approvals};
 use crate::ledger::time::after;
 use crate::ledger::vote::{are_enough, endorse};
 use crate::ledger::{
@@ -184,7 +184,7 @@ impl PlanRecord {
         if unsent.is_empty() {
             return;
         }
-        let void = take_void(&mut self.decided_by, approvers.roster_in(rows, now));
+        let void = remove_void(&mut self.decided_by, approvers.roster_in(rows, now));
         self.voided += void.len();
         let is_approved = are_enough(&self.decided_by, &self.quorums);
         for step in unsent.into_iter().filter(|_| !void.is_empty()) {

@@ -81,7 +81,7 @@ impl PlanRecord {
         }
         self.is_answered = true;
         if let Some(run) = self.current().and_then(|id| rows.call(id, now)?.run_id()) {
-            rows.change_run(run, |run| self.calls.iter().for_each(|id| run.strike_off(*id)));
+            rows.change_run(run, |run| self.calls.iter().for_each(|id| run.note_seen(*id)));
         }
     }
 

@@ -249,10 +249,10 @@ impl Intent {
             return Ok(());
         }
         self.pass_over(call, marks, history, rows);
-        rows.change_run(tie.id, |run| run.go_on_to(call));
+        rows.change_run(tie.id, |run| run.note_call(call));
         let succeeded = self.last(State::Succeeded);
         if is_own || rows.marked(&succeeded, now).is_none_or(|marked| marked.id != call.id) {
-            rows.tell_of_call(tie.id, call, "replayed", now);
+            rows.log_call_moment(tie.id, call, "replayed", now);
         }
         if is_own {
             call.run = Some(tie);

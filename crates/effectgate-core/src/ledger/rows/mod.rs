@@ -90,7 +90,7 @@ impl Rows {
         let stepped = self.tables.calls.try_change(&id, |shared| {
             let record = Arc::make_mut(shared);
             record.step(event, by, reason, now)?;
-            Ok((record.square_accounts(), Arc::clone(shared)))
+            Ok((record.adjust_spends(), Arc::clone(shared)))
         });
         let (corrections, record) = stepped.unwrap_or_else(|| Err(no_such_call()))?;
         if record.state != before {
@@ -135,7 +135,7 @@ impl Rows {
                 *self.tables.tallies.entry(tally).or_default() += change;
             }
         }
-        self.account_for(call, state);
+        self.update_run(call, state);
     }
 
     /// The write that an agent both made last and sent last: in this `run` or, with none, outside any.
@@ -173,11 +173,11 @@ impl Rows {
         self.put(record);
     }
 
-    /// See [`Record::distrust`]. Time does not pass first: an approval that has expired by now may
+    /// See [`Record::put_in_doubt`]. Time does not pass first: an approval that has expired by now may
     /// have been used before it did.
-    pub(super) fn distrust(&mut self, id: CallId, now: Timestamp) {
+    pub(super) fn put_in_doubt(&mut self, id: CallId, now: Timestamp) {
         if let Some(mut record) = self.tables.calls.get(&id).map(|it| Record::clone(it))
-            && record.distrust(now)
+            && record.put_in_doubt(now)
         {
             self.audit(&record, None, Some("a backup was restored"));
             self.put(record);

@@ -41,23 +41,23 @@ impl Rows {
     }
 
     /// Has a call's run, if it has one, follow its change from the state `before`.
-    pub(super) fn account_for(&mut self, call: &Record, before: Option<State>) {
+    pub(super) fn update_run(&mut self, call: &Record, before: Option<State>) {
         let Some(tie) = call.run.filter(|_| before != Some(call.state)) else { return };
         self.change_run(tie.id, |run| run.count(call, before));
         // An allowed call only passes through `ready`.
         if before.is_some() || call.state != State::Ready {
-            self.tell_of_call(tie.id, call, call.state, call.since);
+            self.log_call_moment(tie.id, call, call.state, call.since);
         }
     }
 
-    pub(in crate::ledger) fn tell_of_call(
+    pub(in crate::ledger) fn log_call_moment(
         &mut self,
         run: RunId,
         call: &Record,
         what: impl Display,
         at: Timestamp,
     ) {
-        self.tell(run, MomentKind::Call, at, |it| {
+        self.log_moment(run, MomentKind::Call, at, |it| {
             (it.name, it.detail, it.call) =
                 (Some(call.tool.clone()), Some(what.to_string()), Some(call.id));
             it.possibly_effective = call.possibly_effective;
@@ -65,18 +65,18 @@ impl Rows {
     }
 
     /// Adds to a run's timeline.
-    pub(in crate::ledger) fn tell(
+    pub(in crate::ledger) fn log_moment(
         &mut self,
         id: RunId,
         kind: MomentKind,
         at: Timestamp,
         fill: impl FnOnce(&mut Moment),
     ) {
-        self.tell_of(id, kind, None, at, fill);
+        self.log_moment_of(id, kind, None, at, fill);
     }
 
     /// The same for a moment whose payload is the artifact with this name.
-    pub(in crate::ledger) fn tell_of(
+    pub(in crate::ledger) fn log_moment_of(
         &mut self,
         id: RunId,
         kind: MomentKind,

@@ -119,7 +119,7 @@ impl BeginAttempt {
             run.checkpoint.is_some()
         })?;
         let detail = if has_checkpoint { "from the checkpoint" } else { "from the start" };
-        rows.tell(self.id, MomentKind::AttemptStarted, now, |it| {
+        rows.log_moment(self.id, MomentKind::AttemptStarted, now, |it| {
             (it.name, it.detail) = (opening.version.clone(), Some(detail.to_owned()));
         });
         rows.run(self.id).cloned()
@@ -256,7 +256,7 @@ impl Report {
         }
         let name = event_artifact(self.attempt, *sequence);
         rows.store_artifact(self.id, &run.terms.owner.clone(), &name, sealed);
-        rows.tell_of(self.id, MomentKind::Event, Some(name), now, |it| {
+        rows.log_moment_of(self.id, MomentKind::Event, Some(name), now, |it| {
             (it.name, it.sha256) = (Some(kind.clone()), Some(artifact.sha256.clone()));
         });
         self.change(rows, |it| it.events = *sequence);
@@ -301,7 +301,7 @@ impl Report {
             }
         }
         keep(self.id, artifact, sealed, rows);
-        rows.tell(self.id, MomentKind::Checkpoint, now, |it| {
+        rows.log_moment(self.id, MomentKind::Checkpoint, now, |it| {
             (it.name, it.sha256) = (Some(schema.to_owned()), Some(artifact.sha256.clone()));
         });
     }
@@ -334,7 +334,7 @@ fn leave(id: RunId, why: &str, is_loss: bool, rows: &mut Rows, now: Timestamp) {
         run.restate();
         (run.losses >= MAX_LOSSES || number >= MAX_ATTEMPTS).then_some(number)
     });
-    rows.tell(id, MomentKind::AttemptEnded, now, |it| it.detail = Some(why.to_owned()));
+    rows.log_moment(id, MomentKind::AttemptEnded, now, |it| it.detail = Some(why.to_owned()));
     if let Some(refusal) = rows.run(id).and_then(|run| run.refusal.clone()).filter(|_| is_loss) {
         fail(id, refusal, rows, now);
     } else if let Some(attempts) = spent.flatten() {

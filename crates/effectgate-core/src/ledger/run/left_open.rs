@@ -119,7 +119,7 @@ impl RunRecord {
     }
 
     /// Notes that the agent has been given a call's outcome.
-    pub(in crate::ledger) fn strike_off(&mut self, id: CallId) {
+    pub(in crate::ledger) fn note_seen(&mut self, id: CallId) {
         if self.has_agent() {
             self.left_open.0.retain(|entry| entry.call.id != id);
         }
@@ -156,7 +156,7 @@ pub(super) fn finish(id: RunId, rows: &mut Rows, now: Timestamp) {
     if let Some(run) = rows.run(id).filter(|run| !run.state.is_final()) {
         let open = run.left_open.summary();
         let detail = format!("the agent has finished, and the run waits for its calls: {open}");
-        rows.tell(id, MomentKind::AttemptEnded, now, |it| it.detail = Some(detail));
+        rows.log_moment(id, MomentKind::AttemptEnded, now, |it| it.detail = Some(detail));
     }
 }
 

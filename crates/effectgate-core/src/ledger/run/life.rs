@@ -228,7 +228,7 @@ pub(super) fn end(
         run.attempt.iter_mut().for_each(|attempt| attempt.phase = Phase::Ended);
         run.terms.owner.clone()
     });
-    rows.tell(id, MomentKind::Ended, now, |it| {
+    rows.log_moment(id, MomentKind::Ended, now, |it| {
         (it.name, it.detail) = (Some(state.to_string()), detail)
     });
     if let Some(owner) = owner {

@@ -278,7 +278,7 @@ impl RunRecord {
             if let Some(checkpoint) = self.checkpoint.as_mut().filter(|_| is_write) {
                 checkpoint.next_write.get_or_insert(call.fingerprint);
             }
-            self.go_on_to(call);
+            self.note_call(call);
             self.hear(call.since);
         } else if call.is_unheard {
             self.has_unheard = true;
@@ -302,7 +302,7 @@ impl RunRecord {
     }
 
     /// Notes that its agent has made `call`, or is about to be given it. See [`Attempt::behind`].
-    pub(super) fn go_on_to(&mut self, call: &Record) {
+    pub(super) fn note_call(&mut self, call: &Record) {
         if let Some(attempt) = self.attempt.as_mut().filter(|_| call.effect == Effect::Write) {
             attempt.behind.take_if(|stretch| call.run.is_none_or(|tie| tie.stretch != *stretch));
         }

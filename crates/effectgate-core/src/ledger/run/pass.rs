@@ -172,7 +172,7 @@ impl Tie {
                     about,
                     now,
                 ));
-                rows.tell(self.id, MomentKind::Refusal, now, |it| {
+                rows.log_moment(self.id, MomentKind::Refusal, now, |it| {
                     (it.name, it.detail) =
                         (Some(refusal.code.to_string()), Some(refusal.message.clone()));
                 });
@@ -304,7 +304,7 @@ impl Record {
             if let Some(tie) = self.run {
                 rows.change_run(tie.id, |run| {
                     run.hear(now);
-                    run.strike_off(self.id);
+                    run.note_seen(self.id);
                 });
             }
         }

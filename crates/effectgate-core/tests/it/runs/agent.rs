@@ -29,7 +29,7 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 pub(super) struct Script {
     /// Each write, by its place in [`TOOLS`]. Those of one tool are identical.
     pub(super) steps: Vec<usize>,
-    manner: Manner,
+    strategy: Strategy,
     /// Its writes are identical to those of other runs.
     is_common: bool,
     /// It notes a write in its state only once it has made the next.
@@ -38,7 +38,7 @@ pub(super) struct Script {
 
 /// How it gets a write through that is identical to an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-enum Manner {
+enum Strategy {
     /// As an SDK does: by a key, which is new in each execution.
     Keys,
     /// As a model is told to: by `repeat_of`.
@@ -50,14 +50,14 @@ enum Manner {
 impl Script {
     pub(super) fn any(world: &World) -> Self {
         let tool = |_| if world.chance(0.15) { 2 } else { usize::from(world.chance(0.3)) };
-        let manner = match world.below(3) {
-            0 => Manner::Keys,
-            1 if world.terms.dedupe != Dedupe::Window => Manner::Plainly,
-            _ => Manner::Repeats,
+        let strategy = match world.below(3) {
+            0 => Strategy::Keys,
+            1 if world.terms.dedupe != Dedupe::Window => Strategy::Plainly,
+            _ => Strategy::Repeats,
         };
         Self {
             steps: (0..1 + world.below(5)).map(tool).collect(),
-            manner,
+            strategy,
             is_common: world.chance(0.5),
             lags: world.chance(0.3),
         }
@@ -177,7 +177,7 @@ impl Agent {
     }
 
     fn request_for(&self, tool: usize) -> Request {
-        let Script { steps, manner, is_common, .. } = &self.script;
+        let Script { steps, strategy, is_common, .. } = &self.script;
         let done = self.execution.done.borrow();
         let mut earlier = steps.iter().zip(done.iter()).rev();
         let twin = earlier.find_map(|(its, call)| call.filter(|_| *its == tool));
@@ -188,8 +188,8 @@ impl Agent {
             run: Some(self.caller.run),
             tool: TOOLS[tool],
             subject: (!is_common).then_some(self.caller.run),
-            key: (*manner == Manner::Keys).then(|| self.world.new_id()),
-            repeat_of: twin.filter(|_| *manner == Manner::Repeats),
+            key: (*strategy == Strategy::Keys).then(|| self.world.new_id()),
+            repeat_of: twin.filter(|_| *strategy == Strategy::Repeats),
         }
     }
 

@@ -19,7 +19,7 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 pub(crate) use self::server::Server;
 use self::server::{CHANNEL, runtime};
 use super::{Access, Cell, Driver, Lock, Row, Statement, statement};
-use crate::error::Fault;
+use crate::error::DbError;
 
 /// How long the server may stay silent before the connection is given up. It is above `lock_timeout`.
 const ROUND_TRIP: Duration = Duration::from_secs(8);
@@ -69,13 +69,13 @@ struct Link {
 }
 
 impl Postgres {
-    pub(super) fn new(server: Server) -> Result<Self, Fault> {
+    pub(super) fn new(server: Server) -> Result<Self, DbError> {
         Ok(Self { server, link: None, is_alone: false, runtime: Some(runtime()?) })
     }
 
-    fn connect(&mut self) -> Result<(), Fault> {
+    fn connect(&mut self) -> Result<(), DbError> {
         let (client, _connection) =
-            self.runtime.as_ref().ok_or(Fault::Closed)?.block_on(self.server.connect(|_| {}))?;
+            self.runtime.as_ref().ok_or(DbError::Closed)?.block_on(self.server.connect(|_| {}))?;
         self.link = Some(Link { client, prepared: HashMap::new(), _connection });
         let lock =
             if self.is_alone { "pg_try_advisory_lock" } else { "pg_try_advisory_lock_shared" };
@@ -83,8 +83,8 @@ impl Postgres {
             .texts(&format!("{SESSION_SETTINGS}; SELECT {lock}({PRESENCE_LOCK})"))
         {
             Ok(answers) if answers.last().is_some_and(|is_taken| is_taken == "t") => return Ok(()),
-            Ok(_) if self.is_alone => Fault::InUse,
-            Ok(_) => Fault::Locked,
+            Ok(_) if self.is_alone => DbError::InUse,
+            Ok(_) => DbError::Locked,
             Err(fault) => fault,
         };
         self.disconnect();
@@ -100,25 +100,25 @@ impl Postgres {
     fn talk<T>(
         &mut self,
         work: impl AsyncFnOnce(&mut Link) -> Result<T, tokio_postgres::Error>,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, DbError> {
         let (Some(runtime), Some(link)) = (&self.runtime, &mut self.link) else {
-            return Err(Fault::Away("the connection was lost".into()));
+            return Err(DbError::Away("the connection was lost".into()));
         };
         let answer = runtime.block_on(async { tokio::time::timeout(ROUND_TRIP, work(link)).await });
         let answer = answer
-            .map_err(|_| Fault::Away("it stopped answering".into()))
+            .map_err(|_| DbError::Away("it stopped answering".into()))
             .and_then(|answer| Ok(answer?));
-        if matches!(answer, Err(Fault::Away(_))) {
+        if matches!(answer, Err(DbError::Away(_))) {
             self.disconnect();
         }
         answer
     }
 
-    fn script(&mut self, sql: &str) -> Result<(), Fault> {
+    fn script(&mut self, sql: &str) -> Result<(), DbError> {
         self.talk(async |link| link.client.batch_execute(sql).await)
     }
 
-    fn texts(&mut self, sql: &str) -> Result<Vec<String>, Fault> {
+    fn texts(&mut self, sql: &str) -> Result<Vec<String>, DbError> {
         let first_column = |message| match message {
             SimpleQueryMessage::Row(row) => row.try_get(0).ok().flatten().map(str::to_owned),
             _ => None,
@@ -136,7 +136,7 @@ impl Drop for Postgres {
 }
 
 impl Driver for Postgres {
-    fn begin(&mut self, access: Access) -> Result<(), Fault> {
+    fn begin(&mut self, access: Access) -> Result<(), DbError> {
         let sql = if access == Access::Write { BEGIN_WRITE } else { BEGIN_READ };
         // A connection that has lain idle may be dead, and nothing is lost by trying a new one.
         self.script(sql).or_else(|_| self.connect().and_then(|()| self.script(sql)))
@@ -146,7 +146,7 @@ impl Driver for Postgres {
         false
     }
 
-    fn lock(&mut self, lock: &Lock) -> Result<(), Fault> {
+    fn lock(&mut self, lock: &Lock) -> Result<(), DbError> {
         let Lock::Agents(agents) = lock else {
             return self.script(&format!("SELECT pg_advisory_xact_lock({SETTINGS_LOCK})"));
         };
@@ -161,7 +161,7 @@ impl Driver for Postgres {
         self.script(&format!("SELECT pg_advisory_xact_lock_shared({SETTINGS_LOCK}){locks}"))
     }
 
-    fn run(&mut self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, Fault> {
+    fn run(&mut self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, DbError> {
         self.talk(async |Link { client, prepared, .. }| {
             for Statement { sql, .. } in statements {
                 if !prepared.contains_key(sql.as_ref()) {
@@ -182,7 +182,7 @@ impl Driver for Postgres {
         })
     }
 
-    fn commit(&mut self) -> Result<(), Fault> {
+    fn commit(&mut self) -> Result<(), DbError> {
         self.script("COMMIT")
     }
 
@@ -192,12 +192,12 @@ impl Driver for Postgres {
         }
     }
 
-    fn take_alone(&mut self) -> Result<(), Fault> {
+    fn take_alone(&mut self) -> Result<(), DbError> {
         self.disconnect();
         self.is_alone = true;
         for _ in 1..ALONE_TRIES {
             match self.connect() {
-                Err(Fault::InUse) => thread::sleep(ALONE_PAUSE),
+                Err(DbError::InUse) => thread::sleep(ALONE_PAUSE),
                 taken => return taken,
             }
         }
@@ -212,7 +212,7 @@ impl Driver for Postgres {
     }
 
     /// A database or a table that is made again gets a new oid. A physical replica has the same ones.
-    fn is_replaced(&self, clock: &Row) -> Result<bool, Fault> {
+    fn is_replaced(&self, clock: &Row) -> Result<bool, DbError> {
         let oids = (clock.integer(2)?, clock.integer(3)?);
         Ok(*self.server.first_oids.get_or_init(|| oids) != oids)
     }
@@ -224,12 +224,12 @@ impl Driver for Postgres {
         ]
     }
 
-    fn format(&mut self) -> Result<usize, Fault> {
+    fn format(&mut self) -> Result<usize, DbError> {
         let found = self.texts("CREATE TABLE IF NOT EXISTS format (number BIGINT NOT NULL); SELECT MAX(number) FROM format")?;
-        found.first().map_or(Ok(0), |number| number.parse().map_err(Fault::other))
+        found.first().map_or(Ok(0), |number| number.parse().map_err(DbError::other))
     }
 
-    fn migrate(&mut self, script: &str, format: usize) -> Result<(), Fault> {
+    fn migrate(&mut self, script: &str, format: usize) -> Result<(), DbError> {
         self.script(&format!("{script}; INSERT INTO format VALUES ({format})"))
     }
 
@@ -237,7 +237,7 @@ impl Driver for Postgres {
         Some(statement!("SELECT 1::BIGINT FROM pg_notify(?1, ?2)", CHANNEL, id))
     }
 
-    fn unsafe_settings(&mut self) -> Result<Vec<String>, Fault> {
+    fn unsafe_settings(&mut self) -> Result<Vec<String>, DbError> {
         self.texts("SELECT name FROM pg_settings WHERE name = 'fsync' AND setting = 'off'")
     }
 }
@@ -277,7 +277,7 @@ impl FromSql<'_> for Cell {
     }
 }
 
-impl From<tokio_postgres::Error> for Fault {
+impl From<tokio_postgres::Error> for DbError {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(refusal) = error.as_db_error() else {
             let cause = error.source().map(|cause| format!("{error}: {cause}"));

@@ -18,7 +18,7 @@ use tokio_postgres::{AsyncMessage, Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::error::Fault;
+use crate::error::DbError;
 use crate::watch::Watchers;
 
 pub(super) const CHANNEL: &str = "effectgate";
@@ -89,10 +89,10 @@ impl Server {
     pub(super) async fn connect(
         &self,
         hear: impl Fn(&str) + Send + 'static,
-    ) -> Result<(Client, AbortOnDropHandle<()>), Fault> {
+    ) -> Result<(Client, AbortOnDropHandle<()>), DbError> {
         let connected = timeout(CONNECT_TIMEOUT, self.config.connect(self.tls.clone())).await;
         let (client, mut connection) =
-            connected.map_err(|_| Fault::Away("connecting timed out".into()))??;
+            connected.map_err(|_| DbError::Away("connecting timed out".into()))??;
         let drive = async move {
             while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await
             {
@@ -109,7 +109,7 @@ impl Server {
         self,
         watchers: Watchers,
         is_wanted: impl Fn() -> bool + Send + 'static,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), DbError> {
         let runtime = runtime()?;
         let listen = async move {
             while is_wanted() {
@@ -136,13 +136,13 @@ impl Server {
             }
         };
         let thread = thread::Builder::new().name("effectgate-listener".into());
-        thread.spawn(move || runtime.block_on(listen)).map(drop).map_err(Fault::other)
+        thread.spawn(move || runtime.block_on(listen)).map(drop).map_err(DbError::other)
     }
 }
 
 /// Each connection has a runtime of its own, so that it can block wherever it is used.
-pub(super) fn runtime() -> Result<Runtime, Fault> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Fault::other)
+pub(super) fn runtime() -> Result<Runtime, DbError> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(DbError::other)
 }
 
 fn tls(is_used: bool, roots: Option<&str>) -> Result<ClientConfig, Box<dyn std::error::Error>> {

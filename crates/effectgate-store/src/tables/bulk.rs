@@ -10,7 +10,7 @@ use crate::driver::{Cell, Statement};
 const MAX_ROWS: usize = 64;
 
 /// SQL with a list of rows in it.
-pub(super) struct Many {
+pub(super) struct Bulk {
     head: &'static str,
     item: &'static str,
     tail: &'static str,
@@ -18,7 +18,7 @@ pub(super) struct Many {
     texts: [OnceLock<String>; MAX_ROWS.ilog2() as usize + 1],
 }
 
-impl Many {
+impl Bulk {
     /// `item` is one row, with a `?` for each of its cells. The list goes between `head` and `tail`.
     pub(super) const fn new(head: &'static str, item: &'static str, tail: &'static str) -> Self {
         Self { head, item, tail, texts: [const { OnceLock::new() }; _] }
@@ -59,12 +59,12 @@ impl Many {
 }
 
 /// A query for the rows that have any of a list of keys.
-pub(super) struct Among(Many);
+pub(super) struct InList(Bulk);
 
-impl Among {
+impl InList {
     /// `head` ends in `IN (`, and `tail` follows the keys.
     pub(super) const fn new(head: &'static str, tail: &'static str) -> Self {
-        Self(Many::new(head, "?", tail))
+        Self(Bulk::new(head, "?", tail))
     }
 
     /// The statements for all of `keys`. Each begins with the `common` parameters, which the query has by number.
@@ -86,7 +86,7 @@ impl Among {
     }
 }
 
-/// One row for a [`Many`].
+/// One row for a [`Bulk`].
 macro_rules! cells {
     ($($cell:expr),+ $(,)?) => { [$($crate::driver::Cell::from($cell)),+] };
 }
@@ -109,7 +109,7 @@ mod tests {
 
     #[test]
     fn every_row_is_in_one_statement_and_in_order() {
-        static INSERT: Many = Many::new("INSERT INTO t VALUES", "(?)", "");
+        static INSERT: Bulk = Bulk::new("INSERT INTO t VALUES", "(?)", "");
         let statements = INSERT.of((0..147).map(|number| cells![number]));
         assert_eq!(numbers(&statements), Vec::from_iter(0..147));
         assert_eq!(sizes(&statements), [64, 64, 16, 2, 1]);
@@ -118,7 +118,7 @@ mod tests {
 
     #[test]
     fn keys_are_filled_up_with_nulls() {
-        static SELECT: Among = Among::new("SELECT ?1 IN (", ")");
+        static SELECT: InList = InList::new("SELECT ?1 IN (", ")");
         let statements = SELECT.of(&cells![-1], 0..67);
         assert_eq!(sizes(&statements), [65, 5]);
         assert_eq!(numbers(&statements[1..]), [-1, 64, 65, 66]);

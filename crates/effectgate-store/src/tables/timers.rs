@@ -9,20 +9,20 @@ use jiff::Timestamp;
 
 use super::ids;
 use crate::driver::{Transaction, statement};
-use crate::error::Fault;
+use crate::error::DbError;
 
 /// Whatever has a timer in the future that could be too far off. The rule says which of them are.
-pub(crate) struct Suspects {
+pub(crate) struct FutureTimers {
     /// Queued calls come first, in the order of their places. A call may be here twice.
     pub(crate) calls: Vec<CallId>,
     pub(crate) runs: Vec<RunId>,
     pub(crate) berths: Vec<Digest>,
 }
 
-pub(crate) fn suspects(
+pub(crate) fn future_timers(
     transaction: &mut Transaction<'_>,
     lease: Duration,
-) -> Result<Suspects, Fault> {
+) -> Result<FutureTimers, DbError> {
     let now = super::now(transaction)?;
     let lease_end = now.checked_add(lease).unwrap_or(Timestamp::MAX);
     let queued = "SELECT id FROM calls WHERE lane IS NOT NULL AND place > ?1 ORDER BY place";
@@ -39,7 +39,7 @@ pub(crate) fn suspects(
     ])?;
     let berths =
         transaction.query(statement!("SELECT digest FROM berths WHERE until > ?1", lease_end))?;
-    Ok(Suspects {
+    Ok(FutureTimers {
         calls: ids(&calls.into_iter().flatten().collect::<Vec<_>>())?,
         runs: ids(&runs.into_iter().flatten().collect::<Vec<_>>())?,
         berths: berths.iter().map(|row| row.digest(0)).collect::<Result<_, _>>()?,
