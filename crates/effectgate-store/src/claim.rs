@@ -39,7 +39,7 @@ impl Claim {
         self.id
     }
 
-    /// What it is the right to send.
+    /// The proposal that the claim gives the right to send.
     pub fn proposal(&self) -> &Arc<Proposal> {
         &self.proposal
     }
@@ -70,11 +70,11 @@ pub struct Lease {
 /// What became of a call that was put to the store.
 #[derive(Debug)]
 pub enum Admission {
-    /// It is `sending`, and this process must send it.
+    /// The call is `sending`, and this process must send it.
     Claimed(Record, Claim, Lease),
-    /// It is new, and held or failed.
+    /// The call is new, and held or failed.
     Stored(Record),
-    /// It was a retry of this call.
+    /// The request was a retry of this call.
     Known(Record),
 }
 
@@ -89,7 +89,7 @@ impl Store {
         self.admit_confirmed(draft, proposal, None, entrance).await
     }
 
-    /// The same, with what its tool's `confirm` has read.
+    /// Stores a new call with what its tool's `confirm` has read, unless the call is a retry.
     pub async fn admit_confirmed(
         &self,
         draft: Draft,

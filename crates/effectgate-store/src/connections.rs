@@ -72,7 +72,7 @@ impl OpenFile {
     }
 }
 
-/// It must not open the file: closing any descriptor of a file drops all of this process's locks on it.
+/// A file's device and inode. Opening the file is ruled out: closing it would drop this process's locks on it.
 fn identity(path: &Path) -> Option<(u64, u64)> {
     fs::metadata(path).ok().map(|found| (found.dev(), found.ino()))
 }

@@ -14,9 +14,9 @@ pub enum OpenError {
     /// A file or folder cannot be read or made.
     #[error("{}: {cause}; point `data` at a folder that this user can write", path.display())]
     Io {
-        /// Which.
+        /// The file or folder.
         path: PathBuf,
-        /// Why.
+        /// The operating system's error.
         cause: io::Error,
     },
     /// The database failed.

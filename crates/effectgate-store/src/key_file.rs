@@ -12,7 +12,7 @@ use crate::seal::MasterKey;
 /// The master key's file in the data folder.
 pub const KEY_FILE: &str = "master.key";
 
-/// The key that is being rotated to, until the database has committed that.
+/// The file of the key that is being rotated to, until the database has committed the rotation.
 const NEXT: &str = "master.key.next";
 
 /// The key in `folder`. If none is `expected`, nothing is sealed yet, and one may be made.

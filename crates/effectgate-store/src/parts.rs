@@ -27,7 +27,7 @@ use crate::tables::{self, find};
 pub struct Input<Arguments = Value, Request = RequestView> {
     /// The normalised arguments.
     pub arguments: Arguments,
-    /// The request that was made of them.
+    /// The request that was made of the arguments.
     pub request: Option<Request>,
     /// What its tool's `confirm` read.
     #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
@@ -36,7 +36,7 @@ pub struct Input<Arguments = Value, Request = RequestView> {
     /// For a server's question, all that the server has asked. Nobody is shown it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub demand: Option<Demand>,
-    /// For a call that continues another, the parameters that it gains. Likewise.
+    /// For a call that continues another, the parameters that it gains. Nobody is shown them.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub continuation: Map<String, Value>,
 }
@@ -64,7 +64,7 @@ fn even_null<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
 #[derive(Serialize)]
 #[serde(untagged)]
 pub(crate) enum StoredRequest<'a> {
-    /// Its JSON goes in as the text that it is. A second tree of the arguments would double a call's memory.
+    /// A JSON body goes in as the text that it is. A second tree of the arguments would double a call's memory.
     Json {
         method: String,
         url: String,
@@ -146,7 +146,7 @@ impl Store {
         self.unseal(id, Part::Input, load::Part::Request).await
     }
 
-    /// The same for many calls at once, leaving out those that take more than `max_bytes`.
+    /// The arguments and requests of many calls, leaving out those that take more than `max_bytes`.
     pub async fn inputs(
         &self,
         ids: Vec<CallId>,

@@ -21,7 +21,7 @@ use crate::tables::runs;
 pub struct Task {
     /// The agent's goal; none for a single call.
     pub goal: Option<String>,
-    /// Its input, or that call's arguments.
+    /// The agent's input, or the arguments of the single call.
     pub input: Value,
 }
 
@@ -90,7 +90,7 @@ impl Store {
         Ok(Some(bytes))
     }
 
-    /// The same, as JSON.
+    /// A run's artifact as JSON, if the run has an artifact of this name.
     pub async fn document(&self, id: RunId, name: &str) -> Result<Option<Value>, Error> {
         let Some(bytes) = self.artifact(id, name).await? else { return Ok(None) };
         Ok(Some(parse(&part_row(id, name), &long::mark(&bytes))?))

@@ -10,7 +10,7 @@ pub fn is_sabotaged(part: &str) -> bool {
     sabotage().is_some_and(|(_, chosen)| chosen == part)
 }
 
-/// That variable and its value, for a child process.
+/// The name and value of `EFFECTGATE_SABOTAGE`, for a child process.
 ///
 /// There is none without the `sabotage` feature, which only tests turn on. Nor is there in a release
 /// build, since building the tests beside the binary gives the binary their features.

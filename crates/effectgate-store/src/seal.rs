@@ -92,7 +92,7 @@ pub(crate) fn part_row(owner: impl Display, part: &str) -> String {
     format!("the {part} of {owner}")
 }
 
-/// The `row` of a secret, likewise.
+/// The `row` of a secret. The words are part of the format, as in [`part_row`].
 pub(crate) fn secret_row(tenant: &str, name: &str) -> String {
     format!("the secret {name} of {tenant}")
 }

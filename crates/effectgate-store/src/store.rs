@@ -32,7 +32,7 @@ use crate::writer::Writer;
 /// The most connections that read at once.
 const READERS: usize = 4;
 
-/// How long a read waits for one of them.
+/// How long a read waits for a connection.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A database of calls. Any number of processes may have the same one open.

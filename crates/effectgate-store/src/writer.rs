@@ -199,11 +199,11 @@ struct Thread {
     inbox: Inbox,
     /// Always present until the gate has closed.
     database: Option<Database>,
-    /// Belongs to that connection. A batch takes the cache, and puts it back only if it commits.
+    /// Valid only for `database`'s connection. A batch takes the cache, and puts it back only if it commits.
     cache: Option<CallCache>,
     checkpointer: Checkpointer,
     connections: Arc<Connections>,
-    /// Of the key that commands were sealed with.
+    /// The id of the master key that commands were sealed with.
     key_id: u64,
     chain_key: ChainKey,
     watchers: Watchers,

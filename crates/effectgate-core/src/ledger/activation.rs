@@ -12,9 +12,9 @@ use crate::digest::Digest;
 pub struct Activate {
     /// The revision.
     pub revision: Digest,
-    /// Its names.
+    /// The revision's outline.
     pub outline: Arc<Outline>,
-    /// What it may take the place of.
+    /// Which active revision may be replaced.
     pub replaces: Replaces,
     /// The occasion, and the user of the machine, in the audit log's words.
     pub how: String,
@@ -25,7 +25,7 @@ pub struct Activate {
 pub enum Replaces {
     /// Whichever is active.
     Any,
-    /// Only this one or, with `None`, only the lack of one.
+    /// Only this revision or, with `None`, only a database that has no active revision.
     Only(Option<Digest>),
 }
 
@@ -76,7 +76,7 @@ impl Command for Activate {
 pub struct Compare {
     /// The revision.
     pub revision: Digest,
-    /// Its names.
+    /// The revision's outline.
     pub outline: Arc<Outline>,
 }
 

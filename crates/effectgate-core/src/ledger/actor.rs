@@ -7,16 +7,16 @@ use super::record::Record;
 pub enum Actor {
     /// An agent, which sees only its own calls.
     Agent {
-        /// Its tenant.
+        /// The agent's tenant.
         tenant: String,
-        /// Its name.
+        /// The agent's name.
         name: String,
     },
     /// An approver, who sees one tenant's calls.
     Approver {
-        /// Their tenant.
+        /// The person's tenant.
         tenant: String,
-        /// Their name.
+        /// The person's name.
         name: String,
     },
     /// Whoever can open the gate's files, and so sees everything.
@@ -44,7 +44,7 @@ impl Actor {
         matches!(self, Self::Agent { .. })
     }
 
-    /// Its tenant, unless it is of all.
+    /// The actor's tenant, unless the actor belongs to all tenants.
     pub fn tenant(&self) -> Option<&str> {
         match self {
             Self::Agent { tenant, .. } | Self::Approver { tenant, .. } => Some(tenant),

@@ -38,7 +38,7 @@ pub struct Draft {
     pub turn: Option<String>,
     /// The revision that decided it.
     pub revision: Digest,
-    /// Why it was decided so.
+    /// Why the call was decided so.
     pub grounds: String,
     /// What else may let it through, or stop it.
     pub standing: Standing,
@@ -125,13 +125,13 @@ impl Draft {
 /// The state in which a call begins.
 #[derive(Clone, Debug)]
 pub enum Entrance {
-    /// It waits for a person.
+    /// The call waits for a person.
     Held,
-    /// It is allowed and connected, and is claimed under a lease of this length.
+    /// The call is allowed and connected, and is claimed under a lease of this length.
     Claimed(Duration),
-    /// It is allowed, and another node has its sandbox, and this long to claim it.
+    /// The call is allowed, and another node has its sandbox, and this long to claim it.
     HandedOver(Duration),
-    /// It is allowed, and could not connect.
+    /// The call is allowed, and could not connect.
     Failed(Error),
 }
 
@@ -149,9 +149,9 @@ pub struct Admit {
 /// What became of a draft.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Admitted {
-    /// It was stored, as this.
+    /// The draft was stored as this new call.
     New(Arc<Record>),
-    /// It was a retry of this call.
+    /// The draft was a retry of this call.
     Known(Arc<Record>),
 }
 

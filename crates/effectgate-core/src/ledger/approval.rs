@@ -25,7 +25,7 @@ pub struct Hold {
     /// How many approvals have stopped counting.
     #[serde(default)]
     pub voided: usize,
-    /// When it was approved, which is its place in the queue.
+    /// When the call was approved, which is its place in the queue.
     pub approved_at: Option<Timestamp>,
     /// What asked for it.
     pub asks: Vec<Asker>,
@@ -101,7 +101,7 @@ pub struct ApproveAndGrant {
     pub approval: Advance,
     /// The id that the grant will have.
     pub id: GrantId,
-    /// Its bounds.
+    /// The grant's bounds.
     pub request: GrantRequest,
 }
 
@@ -155,7 +155,7 @@ pub struct Respond {
     pub by: Decider,
     /// The answer, as the call's result.
     pub result: Sealed,
-    /// If a server has asked: the call that it asked about, and what continues that.
+    /// For a server's question: the call that the server asked about, and that call's continuation.
     pub sequel: Option<(CallId, Sequel)>,
 }
 

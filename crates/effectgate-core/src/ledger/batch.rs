@@ -29,14 +29,14 @@ pub enum Need {
     Plan {
         /// The plan.
         id: PlanId,
-        /// How many.
+        /// How many of the plan's calls to load.
         steps: usize,
     },
     /// The latest plan with this name.
     PlanNamed(Mark),
     /// This run. A call's run is loaded with it anyway.
     Run(RunId),
-    /// Its open calls.
+    /// This run's open calls.
     CallsOf(RunId),
     /// The run with this name.
     RunNamed(Mark),
@@ -52,9 +52,9 @@ pub enum Need {
     Grant(GrantId),
     /// What has been spent of this budget, which has a lock of its own.
     Account(Account),
-    /// This ticket, likewise.
+    /// This ticket. All tickets share a lock of their own.
     Ticket(Digest),
-    /// This sandbox's lease, likewise.
+    /// This sandbox's lease. All such leases share a lock of their own.
     Berth(Digest),
     /// This tenant's tokens, to be read. Any lock keeps them as they are.
     Tokens(String),
@@ -62,15 +62,15 @@ pub enum Need {
     Chain,
     /// The right to change the settings, which keeps every other command out.
     Settings,
-    /// The same, and the active revision's outline.
+    /// The right to change the settings, and the active revision's outline.
     Outline,
-    /// The same, and this tenant with its tokens.
+    /// The right to change the settings, and this tenant with its tokens.
     Directory(String),
     /// The right to change the settings, and every tenant's tokens.
     AllTokens,
     /// The right to change the settings, and this secret.
     Secret(SecretId),
-    /// The same, and this server's pins.
+    /// The right to change the settings, and this server's pins.
     Pins(ServerId),
 }
 
@@ -81,10 +81,10 @@ pub struct Settings {
     pub revision: Option<Digest>,
     /// Every unsent call has been checked against it.
     pub reviewed: bool,
-    /// Its [`Outline`] is stored. That of a revision which was activated in format 1 is not.
+    /// The active revision's [`Outline`] is stored. Format 1 stored no outlines.
     #[serde(default)]
     pub has_outline: bool,
-    /// It was restored from a backup, and the operator has not released writes yet.
+    /// The database was restored from a backup, and the operator has not released writes yet.
     pub writes_held: bool,
     /// Rises with every change of a tenant or token.
     pub directory_version: u64,
@@ -99,9 +99,9 @@ pub struct Settings {
 /// The sealed parts of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
-    /// Its arguments and request.
+    /// The call's arguments and request.
     Input,
-    /// Its result.
+    /// The call's result.
     Result,
 }
 
@@ -151,10 +151,10 @@ impl Tally {
 pub struct Told {
     /// The run.
     pub run: RunId,
-    /// Its tenant.
+    /// The run's tenant.
     pub tenant: String,
     /// The moment, without its payload.
     pub moment: Moment,
-    /// The name of the artifact that has that.
+    /// The name of the artifact that holds the moment's payload.
     pub payload: Option<String>,
 }

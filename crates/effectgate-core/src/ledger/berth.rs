@@ -31,7 +31,7 @@ pub struct Berth {
     /// What goes with the sandbox, if the lease ends.
     #[serde(default)]
     lost: LostFiles,
-    /// It has gone, and the next command may have a new one without being refused first.
+    /// The sandbox has gone, and the next command may have a new one without being refused first.
     #[serde(default)]
     is_replaceable: bool,
 }
@@ -54,9 +54,9 @@ pub enum Whereabouts {
     Nowhere,
     /// This process has it.
     At(String),
-    /// It has gone, and its agent must be told before anything more is run.
+    /// The sandbox has gone, and its agent must be told before anything more is run.
     Lost,
-    /// It has gone with these files, and a new one may be made.
+    /// The sandbox has gone with these files, and a new one may be made.
     Gone(LostFiles),
 }
 
@@ -110,7 +110,7 @@ impl Command for Locate {
 pub struct DateSandbox {
     /// The sandbox.
     pub key: Digest,
-    /// Its run.
+    /// The sandbox's run.
     pub run: RunId,
 }
 
@@ -136,7 +136,7 @@ pub struct Occupy {
     pub node: String,
     /// The sandboxes, each with its tenant.
     pub sandboxes: Vec<(Digest, String)>,
-    /// They have just been made. An old one whose lease has gone has been reported as lost, and must stay so.
+    /// The sandboxes are new. An old sandbox whose lease has gone has been reported as lost, and must stay so.
     pub are_new: bool,
     /// The length of the leases.
     pub lease: Duration,
@@ -186,7 +186,7 @@ pub struct Vacate {
 pub struct Removed {
     /// The sandbox.
     pub key: Digest,
-    /// What it had not published; none if nothing is lost that anyone could miss.
+    /// What the sandbox had not published; none if nothing is lost that anyone could miss.
     pub lost: Option<LostFiles>,
     /// The next call is refused for that loss, as it is after a crash.
     pub refuses_next_call: bool,

@@ -154,9 +154,9 @@ impl Command for Void {
 pub struct Keep {
     /// The read.
     pub record: Record,
-    /// Its arguments and request.
+    /// The read's arguments and request.
     pub input: Sealed,
-    /// Its whole result.
+    /// The read's whole result.
     pub result: Option<Sealed>,
     /// What follows it.
     pub sequel: Option<Sequel>,

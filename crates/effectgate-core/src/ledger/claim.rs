@@ -25,9 +25,9 @@ pub struct Take {
     pub id: CallId,
     /// The key that the claimer is about to send.
     pub key: CallId,
-    /// Its tenant.
+    /// The call's tenant.
     pub tenant: String,
-    /// Its agent.
+    /// The call's agent.
     pub agent: String,
     /// The digest of what the claimer is about to send.
     pub digest: Digest,
@@ -39,7 +39,7 @@ pub struct Take {
     pub node: Digest,
     /// The length of the lease.
     pub lease: Duration,
-    /// What it takes from the budgets that hold even for approved calls.
+    /// What the call takes from the budgets that hold even for approved calls.
     pub charges: Vec<Charge>,
 }
 
@@ -120,7 +120,7 @@ pub struct Settle {
     pub latest_write: Mark,
     /// The claim.
     pub fence: Fence,
-    /// How it ended.
+    /// How the call ended.
     pub ending: Ending,
     /// What the tool answered.
     pub result: Option<Sealed>,

@@ -21,7 +21,7 @@ pub(super) const MAX_TOKENS: usize = 1000;
 /// The most admins that one token counts as: its maker, the maker of their token, and so on.
 const MAX_MAKERS: usize = 16;
 
-/// All of them, or those of some tenants.
+/// Tenants and tokens that were made at run time: all of them, or only those of some tenants.
 #[derive(Clone, Debug, Default)]
 pub struct Directory {
     /// The tenants that were added.
@@ -151,7 +151,7 @@ impl Directory {
 /// Adds a tenant. Adding it again changes nothing.
 #[derive(Clone, Debug)]
 pub struct AddTenant {
-    /// Its name.
+    /// The tenant's name.
     pub name: String,
     /// Who adds it.
     pub by: String,
@@ -176,17 +176,17 @@ impl Command for AddTenant {
 /// Records a new token.
 #[derive(Clone, Debug)]
 pub struct IssueToken {
-    /// Its id.
+    /// The token's id.
     pub id: String,
     /// The digest of the token itself.
     pub digest: Digest,
-    /// Its holder's tenant.
+    /// The tenant of the token's holder.
     pub tenant: String,
     /// The configuration names that tenant, so it exists without having been added.
     pub is_configured: bool,
     /// What its holder may do.
     pub role: Role,
-    /// Its holder's name.
+    /// The name of the token's holder.
     pub name: String,
     /// The configured agent whose settings it has.
     pub profile: Option<String>,
@@ -278,9 +278,9 @@ impl Command for IssueToken {
 /// Has a token that an admin made count as its own holder. Confirming any other changes nothing.
 #[derive(Clone, Debug)]
 pub struct ConfirmToken {
-    /// Its id.
+    /// The token's id.
     pub id: String,
-    /// Its tenant.
+    /// The token's tenant.
     pub tenant: String,
     /// Who vouches for its holder.
     pub by: Decider,
@@ -319,11 +319,11 @@ impl Command for ConfirmToken {
 /// Ends a token: at once, or after a while so that its holder can move to a new one.
 #[derive(Clone, Debug)]
 pub struct EndToken {
-    /// Its id.
+    /// The token's id.
     pub id: String,
-    /// It expires after this long, unless it would sooner. Without it, it is revoked.
+    /// The token expires after this long, unless it would sooner. With `None`, it is revoked.
     pub after: Option<Duration>,
-    /// Its tenant.
+    /// The token's tenant.
     pub tenant: String,
     /// Who ends it.
     pub by: String,
@@ -366,7 +366,7 @@ pub fn no_such_tenant() -> Error {
     )
 }
 
-/// The same for a token.
+/// The error for an id that names no token.
 pub fn no_such_token() -> Error {
     with_hint(
         Code::NotFound,

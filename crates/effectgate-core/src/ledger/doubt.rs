@@ -12,7 +12,7 @@ use crate::call::{CallId, Evidence, State, Verdict};
 /// What is kept of a call that is, or once was, `unknown`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Doubt {
-    /// When it became so.
+    /// When the call's outcome became unknown.
     pub since: Timestamp,
     /// The end of its last lease, after which no claimer began to write it.
     pub lease_end: Timestamp,

@@ -36,7 +36,7 @@ impl GrantRecord {
         }
     }
 
-    /// Its id, its agent, and its state as it was last saved.
+    /// The grant, with its state as it was last saved.
     pub fn stored(&self) -> &Grant {
         &self.grant
     }

@@ -109,7 +109,7 @@ pub use self::weigh::{Standing, Weigh, Weighed};
 
 /// One atomic step.
 pub trait Command: Send + 'static {
-    /// What it answers, once its changes are committed.
+    /// What the command answers, once its changes are committed.
     type Reply: Send + 'static;
 
     /// The rows that must be locked and loaded first.

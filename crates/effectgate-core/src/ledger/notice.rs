@@ -17,7 +17,7 @@ const NOTICE_LEASE: Duration = Duration::from_secs(45);
 pub struct Notice {
     /// Since when it is owed. That tells it from a later notice about the same thing.
     pub since: Timestamp,
-    /// When it is next to be tried.
+    /// When the notice is next to be tried.
     pub due: Timestamp,
     /// How many tries have failed.
     pub failures: u32,
@@ -41,7 +41,7 @@ pub enum Owed {
 }
 
 impl Owed {
-    /// Its tenant.
+    /// The notice's tenant.
     pub fn tenant(&self) -> &str {
         match self {
             Self::Call(call) => &call.tenant,

@@ -15,9 +15,9 @@ pub struct Outline(pub Vec<OutlineEntry>);
 /// One source, agent, approver, issuer or rule.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OutlineEntry {
-    /// Which of those it is.
+    /// Whether the entry is a source, an agent, an approver, an issuer or a rule.
     pub kind: EntryKind,
-    /// Its name or, if it has none, its number in its list.
+    /// The entry's name or, if it has none, its number in its list.
     pub name: String,
     /// Whether `name` is such a number, which changes when another entry is put before it.
     pub is_numbered: bool,

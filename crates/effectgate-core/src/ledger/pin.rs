@@ -31,9 +31,9 @@ pub struct Pins {
     pub id: ServerId,
     /// The [`Settings::pins_version`](super::Settings::pins_version) of its last change.
     pub version: u64,
-    /// What it offers besides tools.
+    /// What the server offers besides tools.
     pub features: Vec<Feature>,
-    /// Its tools, by its own names for them.
+    /// The server's tools, by its own names for them.
     pub tools: BTreeMap<String, Pin>,
 }
 
@@ -57,7 +57,7 @@ pub struct Pin {
 pub struct Change {
     /// The definition.
     pub definition: Value,
-    /// When it was first seen.
+    /// When the change was first seen.
     pub since: Timestamp,
 }
 
@@ -73,7 +73,7 @@ impl Change {
 pub struct Survey {
     /// The server.
     pub id: ServerId,
-    /// What it lists.
+    /// What the server lists.
     pub listing: Arc<Listing>,
     /// The names that a source's tool may have, the better first.
     pub names: fn(&str, &str) -> [String; 2],

@@ -21,11 +21,11 @@ use crate::tool::{Effect, Level};
 /// All that is stored about a call, but for its sealed arguments and result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// Its id.
+    /// The call's id.
     pub id: CallId,
     /// See [`Proposal::key`](crate::proposal::Proposal::key).
     pub key: CallId,
-    /// Its tenant.
+    /// The call's tenant.
     pub tenant: String,
     /// The agent that proposed it.
     pub agent: String,
@@ -55,32 +55,32 @@ pub struct Record {
     pub level: Level,
     /// What the policy alone said of it, before budgets and grants.
     pub decision: Decision,
-    /// Why it was held, or allowed.
+    /// Why the call was held, or allowed.
     pub grounds: String,
-    /// Where it stands.
+    /// Where the call stands.
     pub state: State,
     /// How far its request got.
     pub delivery: Delivery,
-    /// It has failed with an error that does not show that it had no effect.
+    /// The call has failed with an error that does not show that it had no effect.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub possibly_effective: bool,
-    /// Why it did not succeed, or cannot be sent yet.
+    /// Why the call did not succeed, or cannot be sent yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
-    /// When it was proposed.
+    /// When the call was proposed.
     pub created_at: Timestamp,
-    /// When it took its state.
+    /// When the call took its state.
     pub since: Timestamp,
     /// When the clock alone ends that state: the approval's expiry, or the end of the lease.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub due: Option<Timestamp>,
-    /// Present if it was held for a person.
+    /// Present if the call was held for a person.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
-    /// Present if it is a step of a plan.
+    /// Present if the call is a step of a plan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<Step>,
-    /// Present if it was made in a run.
+    /// Present if the call was made in a run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Tie>,
     /// The calls before and after it, if its server wanted more input.
@@ -89,7 +89,7 @@ pub struct Record {
     /// What its claim took from budgets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spends: Vec<Spend>,
-    /// Present until every channel has been told that it needs a person.
+    /// Present until every channel has been told that the call needs a person.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<Notice>,
     /// The claim whose outcome has yet to be reported.
@@ -98,19 +98,19 @@ pub struct Record {
     /// Present if its outcome is, or once was, unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doubt: Option<Doubt>,
-    /// The verdict on that.
+    /// The verdict on an outcome that was unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resolution: Option<Resolution>,
-    /// It was allowed, and left for the node that has its sandbox.
+    /// The call was allowed, and left for the node that has its sandbox.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_handed_over: bool,
-    /// It was asked to stop while it was being sent.
+    /// The call was asked to stop while it was being sent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_interrupted: bool,
-    /// It had an outcome while no request of its agent's was sure to be waiting, and the agent has not been shown it since.
+    /// The call had an outcome while its agent may not have been waiting, and the agent has not been shown it since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_unheard: bool,
-    /// Its arguments and result have been removed.
+    /// The call's arguments and result have been removed.
     pub forgotten: bool,
 }
 
@@ -146,27 +146,27 @@ impl TryFrom<Value> for Fence {
 pub enum Event {
     /// A person approves the request that has this digest, as they wrote it.
     Approve(String),
-    /// It has lost an approval that it needs, before it was claimed.
+    /// The call has lost an approval that it needs, before it was claimed.
     HoldAgain,
     /// A person says no.
     Reject,
     /// A person answers the question.
     Answer,
-    /// It is withdrawn.
+    /// The call is withdrawn.
     Cancel,
-    /// It is being sent, and its claimer is asked to have that stopped.
+    /// The call is being sent, and its claimer is asked to have that stopped.
     Interrupt,
     /// A person, or a lookup, says what became of it.
     Resolve(Verdict, Evidence),
-    /// It cannot be sent just now, and will be tried again.
+    /// The call cannot be sent just now, and will be tried again.
     Obstruct(Error),
-    /// It cannot be sent, and will not be tried again.
+    /// The call cannot be sent, and will not be tried again.
     GiveUp(Error),
-    /// It is about to be sent, under a lease of this length.
+    /// The call is about to be sent, under a lease of this length.
     Claim(Duration),
-    /// Its claimer is still at work, and extends the lease by this much.
+    /// The call's claimer is still at work, and extends the lease by this much.
     Renew(Fence, Duration),
-    /// Its claimer reports.
+    /// The call's claimer reports.
     Settle(Fence, Ending),
 }
 
@@ -185,7 +185,7 @@ impl Record {
         serde_json::json!([self.tenant, self.agent, self.source]).to_string()
     }
 
-    /// Its place in its lane, from its approval until it has an outcome.
+    /// The call's place in its lane, from its approval until it has an outcome.
     pub fn place(&self) -> Option<Timestamp> {
         if self.is_handed_over {
             return (self.state == State::Ready).then_some(self.created_at);
@@ -196,17 +196,17 @@ impl Record {
             .filter(|_| matches!(self.state, State::Ready | State::Sending))
     }
 
-    /// When it ended, for as long as it has sealed parts to remove.
+    /// When the call ended, for as long as it has sealed parts to remove.
     pub fn ended(&self) -> Option<Timestamp> {
         (self.state.is_final() && !self.forgotten).then_some(self.since)
     }
 
-    /// It is taken to have failed only because a lookup found no trace of it.
+    /// Whether the call is taken to have failed only because a lookup found no trace of it.
     pub fn is_presumed_absent(&self) -> bool {
         self.resolution.as_ref().is_some_and(|it| it.evidence == Evidence::Absence)
     }
 
-    /// It is a read that was sent, and to which no reply has come.
+    /// Whether the call is a read that was sent, and to which no reply has come.
     pub(super) fn is_unanswered_read(&self) -> bool {
         self.effect == Effect::Read && self.delivery == Delivery::SentOutcomeUnknown
     }
@@ -219,7 +219,7 @@ impl Record {
             .is_some_and(|fence| fence.node.map_or(!has_waited, |its| its.to_string() == node))
     }
 
-    /// When it is next to be looked up.
+    /// When the call is next to be looked up.
     pub fn next_lookup(&self) -> Option<Timestamp> {
         self.doubt.as_ref()?.next_lookup
     }
@@ -399,7 +399,7 @@ impl Record {
         (self.state, self.error, self.since, self.due) = (state, error, now, None);
     }
 
-    /// The same, waiting for a person.
+    /// This call, changed so that it waits for a person.
     pub(super) fn held(self, hold: Hold) -> Self {
         // A plan is one decision, so its first step speaks for it.
         let speaks = self.step.as_ref().is_none_or(|step| step.place.step == 1);

@@ -26,21 +26,21 @@ const GRACE: Duration = Duration::from_secs(60);
 /// All that is stored about a schedule, but for its sealed task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScheduleRecord {
-    /// Its id.
+    /// The schedule's id.
     pub id: ScheduleId,
     /// As whom the work is done.
     pub owner: Owner,
     /// What is done, and when.
     pub terms: ScheduleTerms,
-    /// Rises with every change of that.
+    /// Rises with every change of the schedule's terms.
     pub version: u64,
     /// What a retry finds it by, if it has a key or was made in a run, and what that retry must ask for.
     pub key: Option<(Digest, Digest)>,
     /// The attempt that last asked for it, if it was made in a run.
     attempt: Option<u32>,
-    /// Where it stands.
+    /// Where the schedule stands.
     pub state: ScheduleState,
-    /// When it fires next.
+    /// When the schedule fires next.
     pub next_at: Option<Timestamp>,
     /// The run of its latest firing.
     pub last_run: Option<RunId>,
@@ -50,9 +50,9 @@ pub struct ScheduleRecord {
     pub skipped: u64,
     /// Who made it.
     pub created_by: String,
-    /// That was the agent itself, which sees no others.
+    /// The schedule's own agent made it. An agent sees only such schedules.
     pub is_the_agents: bool,
-    /// When it was made.
+    /// When the schedule was made.
     pub created_at: Timestamp,
 }
 
@@ -61,13 +61,13 @@ pub struct ScheduleRecord {
 pub struct ScheduleTerms {
     /// A label, for people.
     pub name: Option<String>,
-    /// When.
+    /// When the schedule fires.
     pub timing: Timing,
     /// The tool, if it makes a single call.
     pub tool: Option<String>,
     /// The highest level that the work may use.
     pub ceiling: Level,
-    /// Covers those, and its task.
+    /// Covers the schedule's other terms, and its task.
     pub fingerprint: Digest,
 }
 
@@ -76,7 +76,7 @@ pub struct ScheduleTerms {
 pub struct Petitioner {
     /// Who.
     pub by: Actor,
-    /// Their attempt, if they are a hosted agent.
+    /// The petitioner's attempt, if the petitioner is a hosted agent.
     pub pass: Option<Pass>,
 }
 
@@ -116,7 +116,7 @@ pub struct CreateSchedule {
     pub owner: Owner,
     /// What is done, and when.
     pub terms: ScheduleTerms,
-    /// Its goal and input, or its arguments.
+    /// The schedule's goal and input, or its arguments.
     pub task: Sealed,
     /// A program's idempotency key.
     pub key: Option<String>,
@@ -241,20 +241,20 @@ pub struct ChangeSchedule {
 /// What can be done to a schedule.
 #[derive(Clone, Debug)]
 pub enum ScheduleChange {
-    /// It gets other terms.
+    /// The schedule gets other terms.
     Update {
         /// The version that they were made from.
         version: u64,
         /// The terms.
         terms: ScheduleTerms,
-        /// Its goal and input, or its arguments.
+        /// The schedule's goal and input, or its arguments.
         task: Sealed,
     },
-    /// It stops firing.
+    /// The schedule stops firing.
     Pause,
-    /// It fires again.
+    /// The schedule fires again.
     Resume,
-    /// It ends.
+    /// The schedule ends.
     Cancel,
 }
 

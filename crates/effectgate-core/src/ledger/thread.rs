@@ -22,16 +22,16 @@ use crate::tool::Effect;
 /// How often one call can be continued.
 const MAX_ROUNDS: u8 = 8;
 
-/// A call's place among them.
+/// A call's place in a series of calls and questions that continue one request to an MCP server.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Thread {
-    /// The one before it.
+    /// The previous call or question of the series.
     pub follows: Option<CallId>,
-    /// The one after it.
+    /// The next call or question of the series.
     pub followed_by: Option<CallId>,
-    /// How many of them were sent before it.
+    /// How many calls of the series were sent before this call.
     round: u8,
-    /// It is a question that its agent may answer too.
+    /// The call is a question that its agent may answer too.
     pub is_open_to_agent: bool,
 }
 
@@ -46,9 +46,9 @@ impl Thread {
 pub struct Sequel {
     /// The id that it will have.
     pub id: CallId,
-    /// Its arguments, and what the server is to get back.
+    /// The arguments of what follows, and what the server is to get back.
     pub input: Sealed,
-    /// What it is.
+    /// Whether a question or a call follows.
     pub kind: SequelKind,
     /// How long it may wait, if there is no approval whose time it shares.
     pub ttl: Duration,
@@ -62,7 +62,7 @@ pub enum SequelKind {
         /// See [`Thread::is_open_to_agent`].
         is_open_to_agent: bool,
     },
-    /// The same call again.
+    /// A call that continues the original call, with the same tool and arguments.
     Call,
 }
 
@@ -143,7 +143,7 @@ impl Sequel {
 pub struct Amend {
     /// The question.
     pub id: CallId,
-    /// Its input, with that part.
+    /// The question's input, with the part of the answer added.
     pub input: Sealed,
 }
 

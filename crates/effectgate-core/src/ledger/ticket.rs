@@ -12,13 +12,13 @@ use crate::digest::Digest;
 /// A ticket, which is stored under the digest of its secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ticket {
-    /// Whose it is.
+    /// Whose ticket it is.
     pub holder: Holder,
-    /// Their tenant.
+    /// The holder's tenant.
     pub tenant: String,
-    /// When it was made.
+    /// When the ticket was made.
     pub created_at: Timestamp,
-    /// When it stops working.
+    /// When the ticket stops working.
     pub expires_at: Timestamp,
 }
 
@@ -39,13 +39,13 @@ pub enum Holder {
 pub struct IssueTicket {
     /// The digest of its secret.
     pub digest: Digest,
-    /// Whose it is.
+    /// Whose ticket it is.
     pub holder: Holder,
-    /// Their tenant.
+    /// The holder's tenant.
     pub tenant: String,
     /// For how long it works.
     pub ttl: Duration,
-    /// Their name, if this is them signing in.
+    /// The holder's name, if this ticket signs them in.
     pub signs_in: Option<String>,
 }
 
@@ -71,7 +71,7 @@ impl Command for IssueTicket {
 pub struct ShowTicket {
     /// The digest of its secret.
     pub digest: Digest,
-    /// It never works again.
+    /// The ticket never works again.
     pub spend: bool,
 }
 

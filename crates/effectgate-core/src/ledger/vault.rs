@@ -78,9 +78,9 @@ struct Renewing {
 /// Names one secret.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SecretId {
-    /// Its tenant.
+    /// The secret's tenant.
     pub tenant: String,
-    /// Its name.
+    /// The secret's name.
     pub name: String,
 }
 
@@ -99,16 +99,16 @@ impl SecretId {
     }
 }
 
-/// Sets a secret. It replies with that, unless it has changed since the version that was to be replaced.
+/// Sets a secret and replies with it, unless the secret has changed since the version that was to be replaced.
 #[derive(Clone, Debug)]
 pub struct PutSecret {
     /// The secret.
     pub id: SecretId,
-    /// Where it comes from.
+    /// Where the secret comes from.
     pub kind: SecretKind,
     /// Who sets it.
     pub by: String,
-    /// Its value.
+    /// The secret's value.
     pub sealed: Sealed,
     /// The version that a renewal began with. It must not undo a login, or a removal.
     pub replaces: Option<u64>,

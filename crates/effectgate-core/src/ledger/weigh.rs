@@ -14,13 +14,13 @@ use crate::policy::{Asker, Charge, Conditions, Decision};
 pub struct Standing {
     /// What the policy says.
     pub conditions: Conditions,
-    /// Its tool's definition, to which a grant is bound.
+    /// The definition of the call's tool, to which a grant is bound.
     pub definition: Option<Digest>,
-    /// The agent's grants for that, whose conditions its arguments meet.
+    /// The agent's grants for the tool's definition, whose conditions the call's arguments meet.
     pub grants: Vec<GrantId>,
     /// Who may approve, if there are grants: each works only while its maker may.
     pub approvers: Approvers,
-    /// It must not be held, because what a person would need to see has not been read.
+    /// The call must not be held, because what a person would need to see has not been read.
     pub is_unconfirmed: bool,
 }
 
@@ -33,9 +33,9 @@ pub enum Weighed {
     Granted(GrantId),
     /// A person.
     Asks {
-        /// What asks for one.
+        /// What asks for a person.
         asks: Vec<Asker>,
-        /// That, in words.
+        /// Why a person is needed, in words.
         why: String,
     },
 }

@@ -30,7 +30,7 @@ pub(crate) struct Request {
     /// The run that it is made in.
     pub(crate) run: Option<RunId>,
     pub(crate) tool: &'static str,
-    /// Its one argument.
+    /// The request's one argument.
     pub(crate) subject: Option<RunId>,
     pub(crate) key: Option<CallId>,
     pub(crate) repeat_of: Option<CallId>,

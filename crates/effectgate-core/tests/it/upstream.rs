@@ -29,7 +29,7 @@ pub(crate) struct Sent {
     pub(crate) digest: Digest,
     pub(crate) at: Duration,
     pub(crate) is_answered: bool,
-    /// When it takes effect, which may lie ahead: a node's crash does not recall a request.
+    /// When the request takes effect, which may lie ahead: a node's crash does not recall a request.
     pub(crate) effect_at: Option<Duration>,
 }
 

@@ -71,7 +71,7 @@ impl Chunks<'_, '_> {
         Ok(plain)
     }
 
-    /// These words are part of the format: what was sealed under them opens under no others.
+    /// The name that a chunk is sealed under. It is part of the format: the chunk opens under no other name.
     fn row(&self) -> String {
         format!("chunk {} of the backup's files", self.next)
     }

@@ -99,7 +99,7 @@ struct Backup {
     database: Database,
     format: usize,
     key: MasterKey,
-    /// It has a checksum and an attachment, which the release of format 1 did not write.
+    /// The backup has a checksum and an attachment, which the release of format 1 did not write.
     has_extras: bool,
 }
 

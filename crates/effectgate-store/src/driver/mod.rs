@@ -277,12 +277,12 @@ impl Row {
         }
     }
 
-    /// Its first column.
+    /// The row's first column.
     pub(crate) fn time(&self) -> Result<Timestamp, DbError> {
         Timestamp::from_microsecond(self.integer(0)?).map_err(DbError::other)
     }
 
-    /// Its last column, unless that is null.
+    /// The row's last column, unless that is null.
     pub(crate) fn into_bytes(mut self) -> Result<Option<Vec<u8>>, DbError> {
         match self.0.pop() {
             Some(Cell::Bytes(bytes)) => Ok(Some(bytes)),

@@ -7,7 +7,7 @@ use crate::seal::{part_row, secret_row};
 /// A table that a backup, a restore and a rotation of the master key go through.
 pub(crate) struct Table {
     pub(crate) name: &'static str,
-    /// Its first columns, by which it is read in order.
+    /// The table's first columns, by which it is read in order.
     pub(crate) key: &'static [&'static str],
     /// How many rows are held at a time.
     page: usize,

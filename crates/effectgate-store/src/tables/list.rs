@@ -39,7 +39,7 @@ pub struct Filter {
     pub without_held_steps: bool,
 }
 
-/// Which plans to list, likewise.
+/// Which plans to list. Each field that is set narrows the list.
 #[derive(Clone, Debug, Default)]
 pub struct PlanFilter {
     /// Of this tenant.
@@ -52,7 +52,7 @@ pub struct PlanFilter {
     pub before: Option<PlanId>,
 }
 
-/// Which runs to list, likewise.
+/// Which runs to list. Each field that is set narrows the list.
 #[derive(Clone, Debug, Default)]
 pub struct RunFilter {
     /// Of this tenant.
@@ -67,14 +67,14 @@ pub struct RunFilter {
     pub before: Option<RunId>,
 }
 
-/// Which schedules to list, likewise.
+/// Which schedules to list. Each field that is set narrows the list.
 #[derive(Clone, Debug, Default)]
 pub struct ScheduleFilter {
     /// Of this tenant.
     pub tenant: Option<String>,
     /// Of this agent.
     pub agent: Option<String>,
-    /// That their agents have made.
+    /// Only schedules that their own agents have made.
     pub only_own: bool,
     /// In this state.
     pub state: Option<ScheduleState>,
@@ -82,14 +82,14 @@ pub struct ScheduleFilter {
     pub before: Option<ScheduleId>,
 }
 
-/// Which grants to list, likewise.
+/// Which grants to list. Each field that is set narrows the list.
 #[derive(Clone, Debug, Default)]
 pub struct GrantFilter {
     /// Of this tenant.
     pub tenant: Option<String>,
     /// Of this agent.
     pub agent: Option<String>,
-    /// That can still be used at this time.
+    /// Only grants that can still be used at this time.
     pub active_at: Option<Timestamp>,
     /// Older than this grant.
     pub before: Option<GrantId>,

@@ -24,7 +24,7 @@ use crate::error::DbError;
 /// The most identical open calls that are loaded. Only distinct keys can make more than a few.
 const MAX_TWINS: i64 = 32;
 
-/// The same for those that a resumed attempt is owed. Only that many at once, in one commit, could need more.
+/// The most identical calls that are loaded as owed to a resumed attempt. Only as many in one commit could need more.
 const MAX_ECHOES: i64 = 128;
 
 /// The most open calls of a run that are loaded, which is above how many it can have unsent.
@@ -41,7 +41,7 @@ pub(crate) struct Loaded {
     pub(crate) rows: Rows,
     /// The database's time.
     pub(crate) now: Timestamp,
-    /// Ours, no later than that.
+    /// This process's time, no later than `now`.
     pub(crate) at: Instant,
 }
 

@@ -17,33 +17,33 @@ use crate::error::DbError;
 /// The most calls in each list of a [`Pulse`].
 const MAX_DUE: i64 = 256;
 
-/// Fewer of these, since each can have thousands of events to remove.
+/// The most old runs in a [`Pulse`]. Each can have thousands of events to remove.
 const MAX_OLD_RUNS: i64 = 16;
 
 /// All that a worker needs to know, as of one moment.
 #[derive(Debug)]
 pub struct Pulse {
-    /// That moment, by the database's clock.
+    /// When the lists were read, by the database's clock.
     pub now: Timestamp,
     /// What holds for the database as a whole.
     pub settings: Settings,
     /// Some of the calls whose time has run out.
     pub due: Vec<CallId>,
-    /// Some of those that ended longer ago than they are kept.
+    /// Some of the calls that ended longer ago than they are kept.
     pub old: Vec<CallId>,
-    /// Some of those that it is time to look up.
+    /// Some of the calls that it is time to look up.
     pub lookups: Vec<Record>,
     /// Some of the calls and runs whose notice it is time to send.
     pub notices: Vec<Owed>,
     /// Some of the runs that need a worker.
     pub runs: Vec<RunRecord>,
-    /// Some of those that ended longer ago than they are kept.
+    /// Some of the runs that ended longer ago than they are kept.
     pub old_runs: Vec<RunId>,
     /// Some of the schedules that it is time to fire.
     pub schedules: Vec<ScheduleRecord>,
     /// Some audit entries are not in the chain yet.
     pub is_unchained: bool,
-    /// There are more of those, or of the calls in `due` or `old`, than one turn can see to.
+    /// There are more unchained audit entries, or calls in `due` or `old`, than one turn can see to.
     pub is_behind: bool,
     /// The first call of each queue of approved calls.
     pub heads: Vec<Record>,

@@ -78,7 +78,7 @@ pub(crate) fn artifact(
     sealed(transaction.query(statement!(sql, owner, name))?)
 }
 
-/// One that the run lists, and its sealed bytes. A checkpoint is replaced, so both are read at one moment.
+/// An artifact that the run lists, and its sealed bytes. A checkpoint is replaced, so both are read at one moment.
 pub(crate) fn listed_artifact(
     transaction: &mut Transaction<'_>,
     id: RunId,

@@ -34,7 +34,7 @@ const CHUNK: usize = 512;
 pub struct Contents {
     /// The secret itself.
     pub value: Secret,
-    /// Present if that is an access token.
+    /// Present if the secret is an access token.
     pub token: Option<TokenTerms>,
 }
 
@@ -43,11 +43,11 @@ pub struct Contents {
 pub struct TokenTerms {
     /// Covers whom it was issued to, and for what. It is used for nothing else.
     pub basis: Digest,
-    /// What gets the next one.
+    /// What gets the next access token.
     pub refresh_token: Option<Secret>,
-    /// When it is time for that.
+    /// When to get the next access token.
     pub renew_at: Option<Timestamp>,
-    /// When this one stops working.
+    /// When the access token stops working.
     pub expires_at: Option<Timestamp>,
     /// Present if its server was discovered, and so is not in the configuration.
     pub registration: Option<Registration>,
@@ -59,7 +59,7 @@ pub struct TokenTerms {
 pub struct Registration {
     /// The server's identifier.
     pub issuer: String,
-    /// Its token endpoint.
+    /// The server's token endpoint.
     pub token_url: String,
     /// What its tokens are for, as that spells its own name.
     pub resource: String,
@@ -263,7 +263,7 @@ impl Store {
         Ok(Arc::clone(&vault))
     }
 
-    /// The same, with every change that any process has committed.
+    /// A tenant's secrets, with every change that any process has committed.
     pub async fn fresh_vault(&self, tenant: &str) -> Result<Arc<Vault>, Error> {
         self.vaults().note_version(self.read(tables::settings).await?.vault_version);
         self.vault(tenant).await

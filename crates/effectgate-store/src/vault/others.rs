@@ -36,7 +36,7 @@ pub(super) struct NamedSecrets {
     as_of: u64,
     /// Covers their sealed values.
     digest: Option<Digest>,
-    /// The first two that have one.
+    /// The first two tenants that have a secret of this name.
     tenants: Vec<String>,
     scrubber: Scrubber,
 }

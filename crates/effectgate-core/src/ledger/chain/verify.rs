@@ -9,15 +9,15 @@ use super::{ChainKey, ChainKeys, Epoch, Head, Tip};
 /// An entry as it is stored. Nothing in it is trusted.
 #[derive(Clone, Debug)]
 pub struct Link {
-    /// Its place in the chain, from 1.
+    /// The entry's place in the chain, from 1.
     pub position: u64,
     /// The hash that it claims.
     pub hash: String,
-    /// Its tenant.
+    /// The entry's tenant.
     pub tenant: String,
     /// The call in whose timeline it is shown.
     pub call: Option<String>,
-    /// Its JSON.
+    /// The entry's JSON.
     pub entry: String,
 }
 

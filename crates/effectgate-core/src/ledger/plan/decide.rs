@@ -22,7 +22,7 @@ use crate::policy::Quorum;
 pub struct DecidePlan {
     /// The plan.
     pub id: PlanId,
-    /// Which of those.
+    /// Whether to approve, reject or cancel the plan.
     pub decision: PlanDecision,
     /// Who decides.
     pub by: Decider,

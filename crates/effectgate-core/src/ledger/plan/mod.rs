@@ -22,9 +22,9 @@ use crate::policy::Quorum;
 /// All that is stored about a plan, besides its calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PlanRecord {
-    /// Its id.
+    /// The plan's id.
     pub id: PlanId,
-    /// Its tenant.
+    /// The plan's tenant.
     pub tenant: String,
     /// The agent that submitted it.
     pub agent: String,
@@ -36,15 +36,15 @@ pub struct PlanRecord {
     pub digest: Digest,
     /// What was asked for besides the calls.
     pub terms: Terms,
-    /// Its steps.
+    /// The plan's steps.
     pub calls: Vec<CallId>,
-    /// Where it stands.
+    /// Where the plan stands.
     pub state: PlanState,
-    /// Why it did not succeed.
+    /// Why the plan did not succeed.
     pub error: Option<Error>,
-    /// When it was submitted.
+    /// When the plan was submitted.
     pub created_at: Timestamp,
-    /// When it took its state.
+    /// When the plan took its state.
     pub since: Timestamp,
     /// When its unsent steps expire.
     pub expires_at: Timestamp,
@@ -58,13 +58,13 @@ pub struct PlanRecord {
     pub quorums: Vec<Quorum>,
     /// How many steps have succeeded, and so which is the current one.
     pub done: usize,
-    /// What those have used.
+    /// What the steps that have succeeded have used.
     pub spent: PlanUsage,
-    /// That, and what the current one has.
+    /// What the steps have used, including the current step.
     pub used: PlanUsage,
     /// The state of the current step that all this accounts for; none if there is more to do anyway.
     pub seen: Option<State>,
-    /// Its agent has been shown how it ended.
+    /// The plan's agent has been shown how it ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_answered: bool,
 }
@@ -72,7 +72,7 @@ pub struct PlanRecord {
 /// What is asked for besides a plan's calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terms {
-    /// Who makes them.
+    /// Who makes the plan's calls.
     pub run: Runner,
     /// None of them may be a write.
     pub read_only: bool,
@@ -133,7 +133,7 @@ impl PlanUsage {
 }
 
 impl Record {
-    /// It is a step that has not been queued for sending, and may never be.
+    /// Whether the call is a step that has not been queued for sending, and may never be.
     pub(super) fn awaits_turn(&self) -> bool {
         self.step.is_some()
             && matches!(self.state, State::Pending | State::Ready)

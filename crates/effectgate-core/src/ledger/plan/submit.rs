@@ -25,9 +25,9 @@ const MAX_IDENTICAL: usize = 16;
 pub struct PlannedCall {
     /// The call.
     pub draft: Draft,
-    /// Its proposal's digest.
+    /// The digest of the call's proposal.
     pub digest: Digest,
-    /// Its arguments and request.
+    /// The call's arguments and request.
     pub input: Sealed,
     /// The size of that request.
     pub bytes_out: u64,

@@ -69,7 +69,7 @@ impl Rows {
         ids.into_iter().filter_map(|id| self.call(id, now)).collect()
     }
 
-    /// The open ones among them.
+    /// The loaded calls with this fingerprint that are still open, the newest first.
     pub(super) fn twins(&mut self, fingerprint: Digest, now: Timestamp) -> Vec<Record> {
         let mut calls = self.with_fingerprint(fingerprint, now);
         calls.retain(|call| !call.state.is_final());

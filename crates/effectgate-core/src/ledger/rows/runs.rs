@@ -75,7 +75,7 @@ impl Rows {
         self.log_moment_of(id, kind, None, at, fill);
     }
 
-    /// The same for a moment whose payload is the artifact with this name.
+    /// Adds to a run's timeline a moment whose payload is the artifact named `payload`.
     pub(in crate::ledger) fn log_moment_of(
         &mut self,
         id: RunId,
@@ -116,7 +116,7 @@ impl Rows {
         self.tables.artifacts.insert((of.to_string(), name.to_owned()), contents);
     }
 
-    /// Those of one agent.
+    /// The loaded schedules of one agent.
     pub(in crate::ledger) fn schedules(
         &self,
         owner: &Owner,

@@ -133,32 +133,32 @@ pub struct Report {
     pub id: RunId,
     /// The attempt's fencing token.
     pub attempt: u32,
-    /// What it says.
+    /// What the worker reports.
     pub news: News,
 }
 
 /// What a worker can say. Saying it twice does no harm.
 #[derive(Clone, Debug)]
 pub enum News {
-    /// It is still at work, and extends the lease by this much.
+    /// The worker is still at work, and extends the lease by this much.
     Renew(Duration),
     /// The agent is about to be started, and may use tools.
     Open,
-    /// It was not started after all.
+    /// The agent was not started after all.
     Shut,
-    /// The agent has reported these.
+    /// The agent has reported these events.
     Events(Vec<Reported>),
     /// A checkpoint is to be taken, for which new writes wait at most this long.
     Pause(Duration),
-    /// None came of that.
+    /// The pause gave no checkpoint, and writes may go on.
     Resume,
-    /// This one did.
+    /// The pause gave this checkpoint.
     Checkpoint {
-        /// Its schema.
+        /// The checkpoint's schema.
         schema: String,
         /// Covers its state alone.
         state: Digest,
-        /// All of it.
+        /// The whole checkpoint.
         document: (Artifact, Sealed),
         /// The agent has finished.
         is_last: bool,
@@ -167,16 +167,16 @@ pub enum News {
     Artifact(Artifact, Sealed),
     /// The attempt is over, and another may follow.
     Leave {
-        /// Why.
+        /// Why the attempt is over.
         why: String,
-        /// It counts against the run.
+        /// The attempt counts as lost, which a run can bear only so often.
         is_loss: bool,
     },
     /// The agent has ended. So has the run, unless the agent succeeded and left calls open.
     End {
-        /// Its output.
+        /// The agent's output.
         result: Option<(Artifact, Sealed)>,
-        /// Why it has not succeeded.
+        /// Why the agent has not succeeded.
         error: Option<Error>,
     },
 }
@@ -184,11 +184,11 @@ pub enum News {
 /// One of an agent's events.
 #[derive(Clone, Debug)]
 pub struct Reported {
-    /// Its place among the attempt's events.
+    /// The event's place among the attempt's events.
     pub sequence: u64,
-    /// Its type.
+    /// The event's type.
     pub kind: String,
-    /// Its payload.
+    /// The event's payload.
     pub payload: (Artifact, Sealed),
 }
 

@@ -19,9 +19,9 @@ use crate::run::{MomentKind, RunId, RunState, RunUsage, no_such_run};
 pub struct NewRun {
     /// The id that it will have.
     pub id: RunId,
-    /// What it is asked for with.
+    /// What the run is asked for with.
     pub terms: RunTerms,
-    /// Its goal and input.
+    /// The run's goal and input.
     pub task: Sealed,
     /// How long it may take.
     pub time: Duration,
@@ -137,7 +137,7 @@ pub struct CancelRun {
     pub by: Actor,
     /// Why, in their words.
     pub reason: Option<String>,
-    /// It fails instead, because it was unfinished in a backup that has been restored.
+    /// The run fails instead, because it was unfinished in a backup that has been restored.
     pub is_restored: bool,
 }
 

@@ -53,28 +53,28 @@ pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
 /// All that is stored about a run, but for its timeline and its sealed artifacts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunRecord {
-    /// Its id.
+    /// The run's id.
     pub id: RunId,
-    /// What it was asked for with.
+    /// What the run was asked for with.
     pub terms: RunTerms,
     /// What a retry finds it by, if it has a key, and what that retry must ask for.
     pub key: Option<(Digest, Digest)>,
-    /// Where it stands.
+    /// Where the run stands.
     pub state: RunState,
-    /// Why it did not succeed.
+    /// Why the run did not succeed.
     pub error: Option<Error>,
     /// The refusal that blocks its tools.
     pub refusal: Option<Error>,
-    /// Present until every channel has been told of that.
+    /// Present until every channel has been told of the run's refusal.
     pub notice: Option<Notice>,
-    /// When it was asked for.
+    /// When the run was asked for.
     pub created_at: Timestamp,
-    /// When it fails, unless it has ended.
+    /// When the run fails, unless it has ended.
     pub deadline: Timestamp,
     /// Until when nobody need attend to it: the end of a lease, or of a pause in the queue. Once it has
     /// ended, when that was.
     pub until: Timestamp,
-    /// Its latest attempt.
+    /// The run's latest attempt.
     pub attempt: Option<Attempt>,
     /// How many attempts were lost.
     losses: u32,
@@ -82,13 +82,13 @@ pub struct RunRecord {
     stretch: u32,
     /// The stretches that ended with an attempt. No checkpoint knows of their calls.
     lost: Vec<u32>,
-    /// Its latest checkpoint.
+    /// The run's latest checkpoint.
     pub checkpoint: Option<Checkpoint>,
     /// The write that it both made last and sent last, if there is one.
     pub(super) latest_write: Option<CallId>,
     /// A call that was held or unknown has ended, and its agent has shown no sign of having heard.
     has_unheard: bool,
-    /// Its agent has succeeded, so it has no more attempts, and only waits for the calls that were left open.
+    /// The run's agent has succeeded, so it has no more attempts, and only waits for the calls that were left open.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_agent_finished: bool,
     /// The calls whose outcome its agent has not been given.
@@ -97,9 +97,9 @@ pub struct RunRecord {
     /// When effects have left its scratch state.
     #[serde(default)]
     exports: Exports,
-    /// What it has taken from its budget, including the writes that wait to be sent.
+    /// What the run has taken from its budget, including the writes that wait to be sent.
     pub used: RunUsage,
-    /// Its calls that have no outcome yet.
+    /// The run's calls that have no outcome yet.
     open: Open,
     /// How long its timeline is.
     pub(super) moments: u64,
@@ -112,9 +112,9 @@ pub struct RunRecord {
 /// An agent, as the one that work is done for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
-    /// Its tenant.
+    /// The agent's tenant.
     pub tenant: String,
-    /// Its name.
+    /// The agent's name.
     pub agent: String,
     /// See [`Record::profile`].
     pub profile: Option<String>,
@@ -123,22 +123,22 @@ pub struct Owner {
 /// What a run is asked for with, besides its task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunTerms {
-    /// Its agent.
+    /// The run's agent.
     pub owner: Owner,
     /// The tool, if it is a single call.
     pub tool: Option<String>,
     /// The schedule that started it.
     pub schedule: Option<ScheduleId>,
-    /// Present if it is unattended.
+    /// The highest level that the run may use, if the run is unattended.
     pub ceiling: Option<Level>,
-    /// What it may use.
+    /// What the run may use.
     pub budget: RunBudget,
 }
 
 /// One fenced try at a run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attempt {
-    /// Its fencing token, from 1.
+    /// The attempt's fencing token, from 1.
     pub number: u32,
     /// Who it is.
     pub opening: Opening,
@@ -172,9 +172,9 @@ enum Phase {
 pub struct Checkpoint {
     /// The agent's version.
     pub version: Option<String>,
-    /// Its schema.
+    /// The checkpoint's schema.
     pub schema: String,
-    /// When it was taken.
+    /// When the checkpoint was taken.
     #[serde(default)]
     taken_at: Timestamp,
     /// Covers its state alone.
@@ -209,7 +209,7 @@ impl RunRecord {
         (!self.state.is_final()).then(|| self.until.min(self.deadline))
     }
 
-    /// When it ended, for as long as it has sealed parts to remove.
+    /// When the run ended, for as long as it has sealed parts to remove.
     pub fn ended(&self) -> Option<Timestamp> {
         (self.state.is_final() && !self.forgotten).then_some(self.until)
     }
@@ -239,7 +239,7 @@ impl RunRecord {
         self.open.writing > 0
     }
 
-    /// Its calls, and the writes among them that have been sent.
+    /// The run's calls, and the writes among them that have been sent.
     pub fn usage(&self) -> RunUsage {
         let writes = self.used.writes.saturating_sub(self.open.unsent_writes.into());
         RunUsage { writes, ..self.used }
@@ -308,13 +308,13 @@ impl RunRecord {
         }
     }
 
-    /// A resumed agent that begins with anything but what it wrote next after the checkpoint is behind that.
+    /// A resumed agent is behind its checkpoint unless it begins with the write that first followed the checkpoint.
     fn shows_itself_behind(&self, fingerprint: Digest) -> bool {
         let next = self.checkpoint.as_ref().and_then(|checkpoint| checkpoint.next_write);
         next.is_some_and(|next| next != fingerprint)
     }
 
-    /// Its agent has been answered, or gone on to another call, and so has caught up. A checkpoint that
+    /// Notes that the agent has been answered, or gone on to another call, and so has caught up. A checkpoint that
     /// is under way may have its state already, so for that it is too late.
     pub(super) fn hear(&mut self, now: Timestamp) {
         self.has_unheard &= self.attempt.as_ref().is_some_and(|attempt| attempt.is_paused(now));

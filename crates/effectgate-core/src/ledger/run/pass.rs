@@ -21,12 +21,12 @@ use crate::tool::{Effect, Level};
 /// The most calls of one run that wait to be sent. Its end cancels them all in one commit.
 const MAX_UNSENT: u64 = 2048;
 
-/// What an attempt shows with each call. The commit that stores the call checks it.
+/// An attempt's proof that it may make a call. The commit that stores the call checks the proof.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pass {
     /// The run.
     pub run: RunId,
-    /// Present if that is unattended.
+    /// The highest level that the run may use, if the run is unattended.
     pub ceiling: Option<Level>,
     /// The attempt's fencing token; none for what the run's own calls give rise to.
     attempt: Option<u32>,
@@ -38,12 +38,12 @@ pub struct Pass {
     pub(super) scratch: Option<Scratch>,
 }
 
-/// What a call has for being part of a run.
+/// The run that made a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tie {
     /// The run.
     pub id: RunId,
-    /// Present if that is unattended.
+    /// The highest level that the run may use, if the run is unattended.
     pub ceiling: Option<Level>,
     pub(super) stretch: u32,
 }
@@ -191,12 +191,12 @@ impl Pass {
         Self { attempt: None, lost: Vec::new(), behind: None, scratch: None, ..*self }
     }
 
-    /// The attempt's fencing token, unless it is one of those.
+    /// The attempt's fencing token. A pass from [`Pass::of_run`] or [`Tie::pass`] has none.
     pub fn attempt(&self) -> Option<u32> {
         self.attempt
     }
 
-    /// What it takes to check it, and to find what is owed for this fingerprint.
+    /// The rows needed to check the pass, and to find what is owed for this fingerprint.
     pub(in crate::ledger) fn needs(&self, fingerprint: Digest) -> impl Iterator<Item = Need> {
         let stretches = self.lost.iter().chain(&self.behind);
         stretches

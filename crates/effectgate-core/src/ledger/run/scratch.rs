@@ -15,14 +15,14 @@ use crate::run::RunId;
 /// What a tool does with scratch state.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scratch {
-    /// It changes that state.
+    /// The tool changes scratch state.
     Changes {
         /// When the present state began. Whatever was done to it earlier is lost.
         since: Timestamp,
         /// The work goes on after the call has ended, as a started process does.
         keeps_running: bool,
     },
-    /// It copies from that state to somewhere that lasts.
+    /// The tool copies from scratch state to somewhere that lasts.
     Exports {
         /// The tools that change what it would copy.
         changed_by: Vec<String>,
@@ -34,7 +34,7 @@ pub enum Scratch {
 pub(in crate::ledger) enum Undone {
     /// Nothing is left of it.
     Wholly,
-    /// It may have made writes through the gate, or its work may have been exported. Those effects stand.
+    /// The call may have made writes through the gate, or its work may have been exported. Those effects stand.
     InPart,
 }
 

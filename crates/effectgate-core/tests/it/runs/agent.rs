@@ -30,13 +30,13 @@ pub(super) struct Script {
     /// Each write, by its place in [`TOOLS`]. Those of one tool are identical.
     pub(super) steps: Vec<usize>,
     strategy: Strategy,
-    /// Its writes are identical to those of other runs.
+    /// The agent's writes are identical to those of other runs.
     is_common: bool,
-    /// It notes a write in its state only once it has made the next.
+    /// The agent notes a write in its state only once it has made the next.
     pub(super) lags: bool,
 }
 
-/// How it gets a write through that is identical to an earlier one.
+/// How the agent gets through a write that is identical to an earlier write.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum Strategy {
     /// As an SDK does: by a key, which is new in each execution.

@@ -32,7 +32,7 @@ const LISTEN_CHECK: Duration = Duration::from_secs(1);
 pub(crate) struct Server {
     config: Config,
     tls: MakeRustlsConnect,
-    /// Those of the table `format` and of the database, as any connection of this process first saw them.
+    /// The oids of the table `format` and of the database, as any connection of this process first saw them.
     pub(super) first_oids: Arc<OnceLock<(i64, i64)>>,
 }
 

@@ -16,7 +16,7 @@ pub(super) enum Precedent {
     Unknown,
     Rejected,
     Succeeded,
-    /// It has failed, with no proof that it had no effect.
+    /// The call has failed, with no proof that it had no effect.
     Doubtful,
 }
 
@@ -173,7 +173,7 @@ impl<'h> Case<'_, 'h> {
     }
 }
 
-/// Its result goes to the agent as part of a plan, and not as the answer to a request.
+/// Whether the call's result goes to the agent as part of a plan, and not as the answer to a request.
 fn is_the_gates_step(call: &Record) -> bool {
     call.step.as_ref().is_some_and(|step| step.run == Runner::Gate)
 }
