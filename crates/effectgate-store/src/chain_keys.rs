@@ -8,7 +8,7 @@ use effectgate_core::ledger::{ChainKeys, Epoch};
 use zeroize::Zeroizing;
 
 use crate::driver::Transaction;
-use crate::error::{DbError, OpenError};
+use crate::error::{DbError, DbResult, OpenError};
 use crate::seal::{MasterKey, parse};
 use crate::tables::{self, audit};
 
@@ -57,7 +57,7 @@ pub(crate) fn open(
     transaction: &mut Transaction<'_>,
     master: &MasterKey,
     found: usize,
-) -> Result<ChainKeys, DbError> {
+) -> DbResult<ChainKeys> {
     let mut settings = tables::settings(transaction)?;
     let key_id = settings.key_id.replace(master.id());
     if key_id != settings.key_id {
@@ -84,13 +84,13 @@ pub(crate) fn rotate(
     transaction: &mut Transaction<'_>,
     mut keys: ChainKeys,
     new: &MasterKey,
-) -> Result<(), DbError> {
+) -> DbResult<()> {
     while audit::chain(transaction, Some(&keys.current.key))? {}
     keys.retired.push(std::mem::replace(&mut keys.current, new_epoch(transaction)?));
     save(transaction, new, &keys)
 }
 
-fn new_epoch(transaction: &mut Transaction<'_>) -> Result<Epoch, DbError> {
+fn new_epoch(transaction: &mut Transaction<'_>) -> DbResult<Epoch> {
     let mut key = [0; 32];
     getrandom::fill(&mut key).map_err(DbError::other)?;
     let after = audit::tip(transaction)?;
@@ -98,11 +98,7 @@ fn new_epoch(transaction: &mut Transaction<'_>) -> Result<Epoch, DbError> {
 }
 
 /// Saves keys whose current epoch has just begun.
-fn save(
-    transaction: &mut Transaction<'_>,
-    master: &MasterKey,
-    keys: &ChainKeys,
-) -> Result<(), DbError> {
+fn save(transaction: &mut Transaction<'_>, master: &MasterKey, keys: &ChainKeys) -> DbResult<()> {
     let plain = Zeroizing::new(serde_json::to_vec(keys).map_err(DbError::other)?);
     let sealed = BASE64_STANDARD.encode(master.seal(ROW, &plain)?);
     let saves = [tables::save_setting(ROW, sealed), audit::save_tip(keys.current.start())];

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::driver::{Database, Location};
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 
 pub(crate) struct Connections {
     location: Location,
@@ -24,7 +24,7 @@ struct OpenFile {
 
 impl Connections {
     /// The caller has a connection open, and keeps it for as long as [`Connections::keeps_idle`].
-    pub(crate) fn to(location: Location) -> Result<Self, DbError> {
+    pub(crate) fn to(location: Location) -> DbResult<Self> {
         let mut files = Vec::new();
         if let Location::File(path) = &location {
             files.push(OpenFile::at(path.clone()).ok_or(DbError::Replaced)?);
@@ -41,7 +41,7 @@ impl Connections {
 
     /// Fails if a file of the database has been deleted, moved or replaced. SQLite would go on writing
     /// to the open file, and the next start would know nothing of those commits.
-    pub(crate) fn check(&self) -> Result<(), DbError> {
+    pub(crate) fn check(&self) -> DbResult<()> {
         // The log and its index go with the last connection.
         let lasting = if self.keeps_idle() { self.files.len() } else { 1 };
         let is_in_place = |file: &OpenFile| identity(&file.path) == Some(file.identity);
@@ -53,7 +53,7 @@ impl Connections {
     }
 
     /// A new connection. Call [`Connections::check`] first, or SQLite may make an empty database.
-    pub(crate) fn connect(&self) -> Result<Database, DbError> {
+    pub(crate) fn connect(&self) -> DbResult<Database> {
         self.location.connect()
     }
 

@@ -59,6 +59,8 @@ pub enum OpenError {
     WrongKey,
 }
 
+pub(crate) type DbResult<T> = Result<T, DbError>;
+
 /// One piece of work failed. The database may well take the next.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum DbError {

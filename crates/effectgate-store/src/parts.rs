@@ -17,7 +17,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::driver::Transaction;
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 use crate::seal::{parse, part_row};
 use crate::store::Store;
 use crate::tables::{self, find};
@@ -182,12 +182,7 @@ impl Store {
         self.unseal(id, Part::Result, load::Part::Reply).await
     }
 
-    pub(crate) fn seal(
-        &self,
-        id: CallId,
-        part: Part,
-        value: &impl Serialize,
-    ) -> Result<Sealed, DbError> {
+    pub(crate) fn seal(&self, id: CallId, part: Part, value: &impl Serialize) -> DbResult<Sealed> {
         let plain = serde_json::to_vec(value).map_err(DbError::other)?;
         Ok(self.key().seal(&row_name(id, part), &plain)?.into())
     }
@@ -196,7 +191,7 @@ impl Store {
         &self,
         id: CallId,
         result: Option<&CallResult>,
-    ) -> Result<Option<Sealed>, DbError> {
+    ) -> DbResult<Option<Sealed>> {
         heavy(|| result.map(|result| self.seal(id, Part::Result, result)).transpose()).await
     }
 
@@ -223,12 +218,7 @@ impl Store {
         Ok(Some(heavy(|| parse(row, &plain)).await?))
     }
 
-    fn open_part<T: DeserializeOwned>(
-        &self,
-        id: CallId,
-        part: Part,
-        sealed: &[u8],
-    ) -> Result<T, DbError> {
+    fn open_part<T: DeserializeOwned>(&self, id: CallId, part: Part, sealed: &[u8]) -> DbResult<T> {
         let row = row_name(id, part);
         parse(&row, &self.key().unseal(&row, sealed)?)
     }

@@ -6,7 +6,7 @@ use effectgate_core::secret::Secret;
 
 use crate::crash::crash_point;
 use crate::driver::{Row, Transaction, statement};
-use crate::error::{DbError, OpenError};
+use crate::error::{DbResult, OpenError};
 use crate::open::{self, Opened, Place};
 use crate::seal::MasterKey;
 use crate::tables::copy::{Table, each_page, tables_of};
@@ -51,11 +51,7 @@ pub fn rotate_key(place: &Place, new: Option<&Secret>) -> Result<Option<PathBuf>
     new.is_none().then(|| key_file::adopt_next(&place.folder, &old)).transpose()
 }
 
-fn reseal(
-    transaction: &mut Transaction<'_>,
-    old: &MasterKey,
-    new: &MasterKey,
-) -> Result<(), DbError> {
+fn reseal(transaction: &mut Transaction<'_>, old: &MasterKey, new: &MasterKey) -> DbResult<()> {
     for table @ Table { name, key, sealed_as, .. } in tables_of(transaction.formats()) {
         let Some(row_name) = sealed_as else { continue };
         let is_it: Vec<_> =
@@ -71,9 +67,7 @@ fn reseal(
             Ok(statement)
         };
         each_page(transaction, table, |transaction, rows| {
-            transaction
-                .run(&rows.into_iter().map(anew).collect::<Result<Vec<_>, DbError>>()?)
-                .map(drop)
+            transaction.run(&rows.into_iter().map(anew).collect::<DbResult<Vec<_>>>()?).map(drop)
         })?;
     }
     Ok(())

@@ -10,7 +10,7 @@ use effectgate_core::run::{self, Artifact, Moment, RunId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 use crate::seal::{parse, part_row};
 use crate::store::Store;
 use crate::tables::list::{self, RunFilter, ScheduleFilter};
@@ -53,7 +53,7 @@ impl Store {
             }
             Ok(moment)
         });
-        Ok(whole.collect::<Result<_, DbError>>()?)
+        Ok(whole.collect::<DbResult<_>>()?)
     }
 
     /// `value` as the artifact with this name, of the run or schedule with the id `owner`.
@@ -97,7 +97,7 @@ impl Store {
     }
 }
 
-fn verify(row: &str, bytes: &[u8], sha256: &str) -> Result<(), DbError> {
+fn verify(row: &str, bytes: &[u8], sha256: &str) -> DbResult<()> {
     if run::artifact(row, bytes).sha256 != sha256 {
         return Err(DbError::other(format!("{row} does not match its checksum")));
     }

@@ -10,7 +10,7 @@ use effectgate_core::secret::Secret;
 use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
 
-use crate::error::{DbError, OpenError};
+use crate::error::{DbError, DbResult, OpenError};
 
 const KEY_BYTES: usize = 32;
 const KEY_ID_BYTES: usize = 8;
@@ -65,7 +65,7 @@ impl MasterKey {
     }
 
     /// `row` names where the bytes belong, so that they cannot be moved to another call.
-    pub(crate) fn seal(&self, row: &str, plain: &[u8]) -> Result<Vec<u8>, DbError> {
+    pub(crate) fn seal(&self, row: &str, plain: &[u8]) -> DbResult<Vec<u8>> {
         let mut nonce = [0; NONCE_BYTES];
         getrandom::fill(&mut nonce).map_err(DbError::other)?;
         let payload = Payload { msg: plain, aad: row.as_bytes() };
@@ -73,7 +73,7 @@ impl MasterKey {
         Ok([&self.id[..], &nonce, &sealed].concat())
     }
 
-    pub(crate) fn unseal(&self, row: &str, sealed: &[u8]) -> Result<Vec<u8>, DbError> {
+    pub(crate) fn unseal(&self, row: &str, sealed: &[u8]) -> DbResult<Vec<u8>> {
         let open = || {
             let (id, rest) = sealed.split_first_chunk()?;
             let (nonce, msg) = rest.split_first_chunk::<NONCE_BYTES>()?;
@@ -98,7 +98,7 @@ pub(crate) fn secret_row(tenant: &str, name: &str) -> String {
 }
 
 /// The JSON that has been unsealed from `row`. Serde's own message could quote it.
-pub(crate) fn parse<T: DeserializeOwned>(row: &str, bytes: &[u8]) -> Result<T, DbError> {
+pub(crate) fn parse<T: DeserializeOwned>(row: &str, bytes: &[u8]) -> DbResult<T> {
     serde_json::from_slice(bytes).map_err(|_| DbError::other(format!("{row} is malformed")))
 }
 

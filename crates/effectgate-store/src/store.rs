@@ -19,7 +19,7 @@ use tokio::time::timeout;
 
 use crate::connections::Connections;
 use crate::driver::{Access, Database, Location, Transaction};
-use crate::error::{DbError, OpenError};
+use crate::error::{DbError, DbResult, OpenError};
 use crate::open::{self, Opened, Place};
 use crate::seal::MasterKey;
 use crate::tables::list::{self, Filter, GrantFilter, Outcomes, PlanFilter};
@@ -246,8 +246,8 @@ impl Store {
 
     pub(crate) async fn read<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&mut Transaction<'_>) -> Result<T, DbError> + Send + 'static,
-    ) -> Result<T, DbError> {
+        read: impl FnOnce(&mut Transaction<'_>) -> DbResult<T> + Send + 'static,
+    ) -> DbResult<T> {
         let turn = timeout(READ_TIMEOUT, Arc::clone(&self.0.reading).acquire_owned()).await;
         let turn = turn.map_err(|_| DbError::Overloaded)?.map_err(|_| DbError::Closed)?;
         let shared = Arc::clone(&self.0);

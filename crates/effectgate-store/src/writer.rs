@@ -20,7 +20,7 @@ use crate::checkpoint::Checkpointer;
 use crate::connections::Connections;
 use crate::crash::crash_point;
 use crate::driver::{Access, Database};
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 use crate::tables::{self, Loaded};
 use crate::watch::Watchers;
 
@@ -84,10 +84,7 @@ impl Writer {
     }
 
     /// Runs a command. Dropping the future does not withdraw it.
-    pub(crate) async fn submit<C: Command>(
-        &self,
-        command: C,
-    ) -> Result<Committed<C::Reply>, DbError> {
+    pub(crate) async fn submit<C: Command>(&self, command: C) -> DbResult<Committed<C::Reply>> {
         let (sender, receiver) = oneshot::channel();
         self.queue.try_send(Box::new(Queued { command, reply: None, sender })).map_err(
             |error| match error {
@@ -98,7 +95,7 @@ impl Writer {
         receiver.await.unwrap_or(Err(DbError::Closed))
     }
 
-    pub(crate) fn defer(&self, entry: AuditEntry) -> Result<(), DbError> {
+    pub(crate) fn defer(&self, entry: AuditEntry) -> DbResult<()> {
         let mut deferred = self.deferred.lock();
         if deferred.len() >= MAX_DEFERRED {
             return Err(DbError::Overloaded);
@@ -112,7 +109,7 @@ impl Writer {
 trait Job: Send {
     fn needs(&self) -> Vec<Need>;
     fn decide(&mut self, rows: &mut Rows, now: Timestamp);
-    fn finish(self: Box<Self>, commit: Result<Instant, DbError>);
+    fn finish(self: Box<Self>, commit: DbResult<Instant>);
 }
 
 struct Queued<C: Command> {
@@ -130,7 +127,7 @@ impl<C: Command> Job for Queued<C> {
         self.reply = Some(self.command.decide(rows, now));
     }
 
-    fn finish(self: Box<Self>, commit: Result<Instant, DbError>) {
+    fn finish(self: Box<Self>, commit: DbResult<Instant>) {
         let Self { reply, sender, .. } = *self;
         let answer =
             commit.and_then(|began| Ok(Committed { reply: reply.ok_or(DbError::Closed)?, began }));
@@ -154,7 +151,7 @@ impl Job for Deferred {
         self.log.decide(rows, now);
     }
 
-    fn finish(self: Box<Self>, commit: Result<Instant, DbError>) {
+    fn finish(self: Box<Self>, commit: DbResult<Instant>) {
         if commit.is_err() {
             self.queue.lock().splice(..0, self.log.0);
         }
@@ -273,7 +270,7 @@ impl Thread {
         &mut self,
         batch: &mut Vec<Box<dyn Job>>,
         growth: Growth,
-    ) -> Result<(Instant, Tables), DbError> {
+    ) -> DbResult<(Instant, Tables)> {
         let cache = self.cache.take().filter(|_| self.database.is_some());
         self.connections.check()?;
         let database = self.database.take().map_or_else(|| self.connections.connect(), Ok)?;

@@ -6,7 +6,7 @@
 use std::io::{self, BufWriter, Cursor, Read, Write};
 
 use crate::driver::{Transaction, statement};
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 use crate::seal::MasterKey;
 use crate::tables;
 
@@ -17,7 +17,7 @@ pub(super) fn write(
     backup: &mut Transaction<'_>,
     key: &MasterKey,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> Result<io::Result<()>, DbError> {
+) -> DbResult<io::Result<()>> {
     backup.query(statement!(
         "CREATE TABLE backup_attachment (number INTEGER PRIMARY KEY, sealed BLOB NOT NULL) STRICT"
     ))?;
@@ -37,7 +37,7 @@ pub(super) fn read<T>(
     backup: &mut Transaction<'_>,
     key: &MasterKey,
     take: impl FnOnce(&mut dyn Read) -> io::Result<T>,
-) -> Result<io::Result<T>, DbError> {
+) -> DbResult<io::Result<T>> {
     let chunks = Chunks { backup, key, next: 0, error: None };
     let mut reader = Reader { chunks, current: Cursor::default(), has_ended: false };
     let taken =
@@ -54,7 +54,7 @@ struct Chunks<'a, 't> {
 }
 
 impl Chunks<'_, '_> {
-    fn put(&mut self, plain: &[u8]) -> Result<(), DbError> {
+    fn put(&mut self, plain: &[u8]) -> DbResult<()> {
         let sealed = self.key.seal(&self.row(), plain)?;
         let insert = "INSERT INTO backup_attachment VALUES (?1, ?2)";
         self.backup.query(statement!(insert, self.next, &sealed[..]))?;
@@ -62,7 +62,7 @@ impl Chunks<'_, '_> {
         Ok(())
     }
 
-    fn get(&mut self) -> Result<Vec<u8>, DbError> {
+    fn get(&mut self) -> DbResult<Vec<u8>> {
         let select = "SELECT sealed FROM backup_attachment WHERE number = ?1";
         let sealed = tables::sealed(self.backup.query(statement!(select, self.next))?)?;
         let sealed = sealed.ok_or_else(|| DbError::other(format!("{} is missing", self.row())))?;

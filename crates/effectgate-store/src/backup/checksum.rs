@@ -4,16 +4,16 @@
 use effectgate_core::digest::{Digest, Hasher};
 
 use crate::driver::{Cell, Transaction, statement};
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 use crate::tables::copy::{each_page, tables_of};
 
-pub(super) fn add(backup: &mut Transaction<'_>, format: usize) -> Result<(), DbError> {
+pub(super) fn add(backup: &mut Transaction<'_>, format: usize) -> DbResult<()> {
     let digest = of_rows(backup, format)?;
     backup.query(statement!("CREATE TABLE backup_checksum (digest BLOB NOT NULL) STRICT"))?;
     backup.query(statement!("INSERT INTO backup_checksum VALUES (?1)", digest)).map(drop)
 }
 
-pub(super) fn verify(backup: &mut Transaction<'_>, format: usize) -> Result<(), DbError> {
+pub(super) fn verify(backup: &mut Transaction<'_>, format: usize) -> DbResult<()> {
     let stored = backup.query(statement!("SELECT digest FROM backup_checksum"))?;
     if stored.first().map(|row| row.digest(0)).transpose()? != Some(of_rows(backup, format)?) {
         return Err(DbError::other("its rows do not match its checksum"));
@@ -21,10 +21,10 @@ pub(super) fn verify(backup: &mut Transaction<'_>, format: usize) -> Result<(), 
     Ok(())
 }
 
-fn of_rows(backup: &mut Transaction<'_>, format: usize) -> Result<Digest, DbError> {
+fn of_rows(backup: &mut Transaction<'_>, format: usize) -> DbResult<Digest> {
     let mut digest = Hasher::new("backup").finish();
     for table in tables_of(format) {
-        each_page(backup, table, |_, rows| -> Result<(), DbError> {
+        each_page(backup, table, |_, rows| -> DbResult<()> {
             for row in rows {
                 digest =
                     row.0.iter().fold(Hasher::new(table.name).digest(digest), add_cell).finish();

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use super::{attachment, checksum, fill};
 use crate::chain_keys;
 use crate::driver::{Access, Database, Location, Transaction, statement};
-use crate::error::{DbError, OpenError};
+use crate::error::{DbError, DbResult, OpenError};
 use crate::open::{self, Place};
 use crate::seal::MasterKey;
 use crate::tables::copy::{self, CopyError};
@@ -156,7 +156,7 @@ impl Backup {
     }
 
     /// Runs the last step on the scratch copy, which is in the latest format by now.
-    fn finish(&self, rows: &mut Database, restored: &Restored) -> Result<(), DbError> {
+    fn finish(&self, rows: &mut Database, restored: &Restored) -> DbResult<()> {
         let mut rows = rows.begin(Access::Write)?;
         let format = rows.formats();
         let keys = chain_keys::open(&mut rows, &self.key, format)?;
@@ -191,7 +191,7 @@ fn seekable(file: &Path, scratch: &Path) -> Result<PathBuf, OpenError> {
 }
 
 /// Checks that the backup is whole, and says whether it has a checksum and an attachment.
-fn verify(backup: &mut Transaction<'_>, format: usize) -> Result<bool, DbError> {
+fn verify(backup: &mut Transaction<'_>, format: usize) -> DbResult<bool> {
     let report = backup.query(statement!("PRAGMA integrity_check(1)"))?;
     if report.first().map(|row| row.text(0)).transpose()? != Some("ok") {
         return Err(DbError::other("SQLite finds it malformed"));
@@ -205,7 +205,7 @@ fn verify(backup: &mut Transaction<'_>, format: usize) -> Result<bool, DbError> 
 }
 
 /// Ends all that may have gone on since the backup, and gives the number of unfinished calls.
-fn end_open_work(rows: &mut Transaction<'_>, key: &ChainKey) -> Result<usize, DbError> {
+fn end_open_work(rows: &mut Transaction<'_>, key: &ChainKey) -> DbResult<usize> {
     let unfinished = find::open_calls(rows)?;
     for some in unfinished.chunks(256) {
         apply(rows, key, &DoubtCalls(some.to_vec()))?;
@@ -229,7 +229,7 @@ fn apply(
     transaction: &mut Transaction<'_>,
     key: &ChainKey,
     command: &impl Command,
-) -> Result<(), DbError> {
+) -> DbResult<()> {
     let Loaded { mut rows, now, .. } =
         tables::load(transaction, command.needs().into_iter().collect(), None)?;
     command.decide(&mut rows, now);

@@ -19,7 +19,7 @@ use jiff::Timestamp;
 
 pub(crate) use self::postgres::Server;
 pub(crate) use self::sqlite::MAX_WAL_PAGES;
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 
 /// Where a database is.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub(crate) enum Location {
 
 impl Location {
     /// A connection of its own. It blocks, as everything in a driver does.
-    pub(crate) fn connect(&self) -> Result<Database, DbError> {
+    pub(crate) fn connect(&self) -> DbResult<Database> {
         Ok(Database(match self {
             Self::File(path) => Box::new(sqlite::Sqlite::open(path)?),
             Self::Server(server) => Box::new(postgres::Postgres::new(Server::clone(server))?),
@@ -73,31 +73,31 @@ impl Lock {
 }
 
 pub(crate) trait Driver: Send {
-    fn begin(&mut self, access: Access) -> Result<(), DbError>;
+    fn begin(&mut self, access: Access) -> DbResult<()>;
 
     /// Whether beginning to write has locked everything already.
     fn locks_at_begin(&self) -> bool;
 
-    fn lock(&mut self, lock: &Lock) -> Result<(), DbError>;
+    fn lock(&mut self, lock: &Lock) -> DbResult<()>;
 
     /// Runs the statements in order, in one round trip, and gives the rows of each.
-    fn run(&mut self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, DbError>;
+    fn run(&mut self, statements: &[Statement]) -> DbResult<Vec<Vec<Row>>>;
 
     /// After an error, whether the commit landed is unknown.
-    fn commit(&mut self) -> Result<(), DbError>;
+    fn commit(&mut self) -> DbResult<()>;
 
     fn roll_back(&mut self);
 
     /// Keeps every other connection out until this one closes. It is [`DbError::InUse`] if one stays
     /// open for about five seconds.
-    fn take_alone(&mut self) -> Result<(), DbError>;
+    fn take_alone(&mut self) -> DbResult<()>;
 
     /// Selects the time by which all users of the database go, in microseconds, and its format.
     fn clock_and_format(&self) -> Statement;
 
     /// Whether the row that [`Driver::clock_and_format`] selected shows that the tables are not the ones
     /// that this process first found.
-    fn is_replaced(&self, _clock: &Row) -> Result<bool, DbError> {
+    fn is_replaced(&self, _clock: &Row) -> DbResult<bool> {
         Ok(false)
     }
 
@@ -105,9 +105,9 @@ pub(crate) trait Driver: Send {
     fn migrations(&self) -> &'static [&'static str];
 
     /// How many of them have been applied.
-    fn format(&mut self) -> Result<usize, DbError>;
+    fn format(&mut self) -> DbResult<usize>;
 
-    fn migrate(&mut self, script: &str, format: usize) -> Result<(), DbError>;
+    fn migrate(&mut self, script: &str, format: usize) -> DbResult<()>;
 
     /// Tells other processes, on commit, that this call has changed; none if they find out by
     /// [`Driver::foreign_commits`].
@@ -129,7 +129,7 @@ pub(crate) trait Driver: Send {
     fn checkpoint(&mut self) {}
 
     /// The server's settings under which a commit may be forgotten.
-    fn unsafe_settings(&mut self) -> Result<Vec<String>, DbError> {
+    fn unsafe_settings(&mut self) -> DbResult<Vec<String>> {
         Ok(Vec::new())
     }
 }
@@ -138,16 +138,16 @@ pub(crate) struct Database(Box<dyn Driver>);
 
 impl Database {
     /// A new SQLite file that is thrown away if anything fails, and so needs no journal beside it.
-    pub(crate) fn create(path: &Path) -> Result<Self, DbError> {
+    pub(crate) fn create(path: &Path) -> DbResult<Self> {
         Ok(Self(Box::new(sqlite::Sqlite::create(path)?)))
     }
 
     /// A SQLite file that nobody is writing. Nothing is written to it, or beside it.
-    pub(crate) fn read_only(path: &Path) -> Result<Self, DbError> {
+    pub(crate) fn read_only(path: &Path) -> DbResult<Self> {
         Ok(Self(Box::new(sqlite::Sqlite::read_only(path)?)))
     }
 
-    pub(crate) fn begin(&mut self, access: Access) -> Result<Transaction<'_>, DbError> {
+    pub(crate) fn begin(&mut self, access: Access) -> DbResult<Transaction<'_>> {
         self.0.begin(access)?;
         Ok(Transaction { driver: self.0.as_mut(), is_open: true })
     }
@@ -164,11 +164,11 @@ pub(crate) struct Transaction<'a> {
 }
 
 impl Transaction<'_> {
-    pub(crate) fn run(&mut self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, DbError> {
+    pub(crate) fn run(&mut self, statements: &[Statement]) -> DbResult<Vec<Vec<Row>>> {
         if statements.is_empty() { Ok(Vec::new()) } else { self.driver.run(statements) }
     }
 
-    pub(crate) fn query(&mut self, statement: Statement) -> Result<Vec<Row>, DbError> {
+    pub(crate) fn query(&mut self, statement: Statement) -> DbResult<Vec<Row>> {
         Ok(self.run(&[statement])?.pop().unwrap_or_default())
     }
 
@@ -178,12 +178,12 @@ impl Transaction<'_> {
     }
 
     /// Takes the schema from one format to another.
-    pub(crate) fn migrate(&mut self, from: usize, to: usize) -> Result<(), DbError> {
+    pub(crate) fn migrate(&mut self, from: usize, to: usize) -> DbResult<()> {
         let mut scripts = self.driver.migrations().iter().zip(1..=to).skip(from);
         scripts.try_for_each(|(script, format)| self.driver.migrate(script, format))
     }
 
-    pub(crate) fn commit(mut self) -> Result<(), DbError> {
+    pub(crate) fn commit(mut self) -> DbResult<()> {
         self.driver.commit()?;
         self.is_open = false;
         Ok(())
@@ -254,21 +254,21 @@ impl<T: Into<Self>> From<Option<T>> for Cell {
 pub(crate) struct Row(pub(crate) Vec<Cell>);
 
 impl Row {
-    pub(crate) fn text(&self, column: usize) -> Result<&str, DbError> {
+    pub(crate) fn text(&self, column: usize) -> DbResult<&str> {
         match self.0.get(column) {
             Some(Cell::Text(text)) => Ok(text),
             _ => Err(DbError::other("a column is not text")),
         }
     }
 
-    pub(crate) fn integer(&self, column: usize) -> Result<i64, DbError> {
+    pub(crate) fn integer(&self, column: usize) -> DbResult<i64> {
         match self.0.get(column) {
             Some(Cell::Integer(number)) => Ok(*number),
             _ => Err(DbError::other("a column is not an integer")),
         }
     }
 
-    pub(crate) fn digest(&self, column: usize) -> Result<Digest, DbError> {
+    pub(crate) fn digest(&self, column: usize) -> DbResult<Digest> {
         match self.0.get(column) {
             Some(Cell::Bytes(bytes)) if let Ok(bytes) = <[u8; 32]>::try_from(&bytes[..]) => {
                 Ok(bytes.into())
@@ -278,12 +278,12 @@ impl Row {
     }
 
     /// The row's first column.
-    pub(crate) fn time(&self) -> Result<Timestamp, DbError> {
+    pub(crate) fn time(&self) -> DbResult<Timestamp> {
         Timestamp::from_microsecond(self.integer(0)?).map_err(DbError::other)
     }
 
     /// The row's last column, unless that is null.
-    pub(crate) fn into_bytes(mut self) -> Result<Option<Vec<u8>>, DbError> {
+    pub(crate) fn into_bytes(mut self) -> DbResult<Option<Vec<u8>>> {
         match self.0.pop() {
             Some(Cell::Bytes(bytes)) => Ok(Some(bytes)),
             Some(Cell::Null) => Ok(None),

@@ -12,7 +12,7 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
 
 use super::{Access, Cell, Driver, Lock, Row, Statement, statement};
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 
 /// A lock that another process holds is tried this often, for about five seconds. SQLite's own
 /// handler backs off to 100 ms, and so loses every race against a busy writer.
@@ -26,7 +26,7 @@ pub(crate) const MAX_WAL_PAGES: i64 = 4000;
 pub(super) struct Sqlite(Connection);
 
 impl Sqlite {
-    pub(super) fn open(path: &Path) -> Result<Self, DbError> {
+    pub(super) fn open(path: &Path) -> DbResult<Self> {
         let mut connection = Connection::open(path)?;
         connection.busy_handler(Some(try_again))?;
         connection.set_prepared_statement_cache_capacity(192);
@@ -50,20 +50,20 @@ impl Sqlite {
         Ok(Self(connection))
     }
 
-    pub(super) fn create(path: &Path) -> Result<Self, DbError> {
+    pub(super) fn create(path: &Path) -> DbResult<Self> {
         let connection = Connection::open(path)?;
         connection.pragma_update(None, "journal_mode", "OFF")?;
         connection.pragma_update(None, "synchronous", "OFF")?;
         Ok(Self(connection))
     }
 
-    pub(super) fn read_only(path: &Path) -> Result<Self, DbError> {
+    pub(super) fn read_only(path: &Path) -> DbResult<Self> {
         let path = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
         Ok(Self(Connection::open_with_flags(format!("file:{path}?immutable=1"), flags)?))
     }
 
-    fn execute(&self, sql: &str) -> Result<(), DbError> {
+    fn execute(&self, sql: &str) -> DbResult<()> {
         self.0.prepare_cached(sql)?.execute([])?;
         Ok(())
     }
@@ -72,7 +72,7 @@ impl Sqlite {
         self.0.prepare_cached(sql).ok()?.query_row([], |row| row.get(column)).ok()
     }
 
-    fn rows(&self, Statement { sql, parameters }: &Statement) -> Result<Vec<Row>, DbError> {
+    fn rows(&self, Statement { sql, parameters }: &Statement) -> DbResult<Vec<Row>> {
         let mut prepared = self.0.prepare_cached(sql)?;
         let columns = prepared.column_count();
         let read = |row: &rusqlite::Row<'_>| {
@@ -82,7 +82,7 @@ impl Sqlite {
     }
 }
 
-fn cell(value: ValueRef<'_>) -> Result<Cell, DbError> {
+fn cell(value: ValueRef<'_>) -> DbResult<Cell> {
     match value {
         ValueRef::Null => Ok(Cell::Null),
         ValueRef::Integer(number) => Ok(Cell::Integer(number)),
@@ -98,7 +98,7 @@ fn try_again(tries: i32) -> bool {
 }
 
 impl Driver for Sqlite {
-    fn begin(&mut self, access: Access) -> Result<(), DbError> {
+    fn begin(&mut self, access: Access) -> DbResult<()> {
         self.execute(if access == Access::Write { "BEGIN IMMEDIATE" } else { "BEGIN" })
     }
 
@@ -106,15 +106,15 @@ impl Driver for Sqlite {
         true
     }
 
-    fn lock(&mut self, _: &Lock) -> Result<(), DbError> {
+    fn lock(&mut self, _: &Lock) -> DbResult<()> {
         Ok(())
     }
 
-    fn run(&mut self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, DbError> {
+    fn run(&mut self, statements: &[Statement]) -> DbResult<Vec<Vec<Row>>> {
         statements.iter().map(|statement| self.rows(statement)).collect()
     }
 
-    fn commit(&mut self) -> Result<(), DbError> {
+    fn commit(&mut self) -> DbResult<()> {
         self.execute("COMMIT")
     }
 
@@ -125,7 +125,7 @@ impl Driver for Sqlite {
 
     /// In WAL mode every connection holds a shared lock on the file for as long as it is open, even
     /// if its process is paused.
-    fn take_alone(&mut self) -> Result<(), DbError> {
+    fn take_alone(&mut self) -> DbResult<()> {
         self.0.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
         match self.0.execute_batch("BEGIN IMMEDIATE; COMMIT").map_err(DbError::from) {
             Err(DbError::Locked) => Err(DbError::InUse),
@@ -144,12 +144,12 @@ impl Driver for Sqlite {
         ]
     }
 
-    fn format(&mut self) -> Result<usize, DbError> {
+    fn format(&mut self) -> DbResult<usize> {
         let format: u16 = self.0.pragma_query_value(None, "user_version", |row| row.get(0))?;
         Ok(format.into())
     }
 
-    fn migrate(&mut self, script: &str, format: usize) -> Result<(), DbError> {
+    fn migrate(&mut self, script: &str, format: usize) -> DbResult<()> {
         Ok(self.0.execute_batch(&format!("{script}; PRAGMA user_version = {format}"))?)
     }
 

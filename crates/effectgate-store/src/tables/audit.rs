@@ -6,7 +6,7 @@ use effectgate_core::ledger::{Action, AuditEntry, ChainKey, Link, Tip};
 use super::bulk::{Bulk, cells};
 use super::{records, save_setting, setting, to_json};
 use crate::driver::{Row, Statement, Transaction, statement};
-use crate::error::DbError;
+use crate::error::DbResult;
 
 /// The row of `settings` that holds the chain's [`Tip`].
 const TIP: &str = "audit head";
@@ -34,7 +34,7 @@ pub(super) fn save(
     transaction: &mut Transaction<'_>,
     key: &ChainKey,
     entries: &[AuditEntry],
-) -> Result<Vec<Statement>, DbError> {
+) -> DbResult<Vec<Statement>> {
     let is_ordered = transaction.driver.locks_at_begin() && !entries.is_empty();
     let mut tip = is_ordered.then(|| tip(transaction)).transpose()?;
     let mut rows = Vec::new();
@@ -50,7 +50,7 @@ pub(super) fn save(
 }
 
 /// The recorded tip. One that is missing or malformed fails every later check, and stops no commit.
-pub(crate) fn tip(transaction: &mut Transaction<'_>) -> Result<Tip, DbError> {
+pub(crate) fn tip(transaction: &mut Transaction<'_>) -> DbResult<Tip> {
     Ok(Tip(setting(transaction, TIP)?.and_then(|text| text.parse().ok()).unwrap_or_default()))
 }
 
@@ -60,10 +60,7 @@ pub(crate) fn save_tip(Tip(head): Tip) -> Statement {
 
 /// Adds some of the entries that are not in the chain, and says whether there were any. On PostgreSQL
 /// those of different nodes commit in no one order, so only this gives them one.
-pub(crate) fn chain(
-    transaction: &mut Transaction<'_>,
-    key: Option<&ChainKey>,
-) -> Result<bool, DbError> {
+pub(crate) fn chain(transaction: &mut Transaction<'_>, key: Option<&ChainKey>) -> DbResult<bool> {
     let sql = "SELECT sequence, tenant, entry, COALESCE(hash, '') FROM audit WHERE position IS NULL ORDER BY position, sequence LIMIT ?1";
     let unchained = transaction.query(statement!(sql, MAX_CHAINED))?;
     if unchained.is_empty() {
@@ -86,7 +83,7 @@ pub(crate) fn links(
     transaction: &mut Transaction<'_>,
     position: u64,
     limit: usize,
-) -> Result<Vec<Link>, DbError> {
+) -> DbResult<Vec<Link>> {
     let sql = "SELECT position, COALESCE(hash, ''), tenant, entry, COALESCE(call, '') FROM audit WHERE position > ?1 ORDER BY position, sequence LIMIT ?2";
     let link = |row: &Row| {
         let [hash, tenant, entry] = [1, 2, 3].map(|column| row.text(column).map(str::to_owned));
@@ -103,17 +100,14 @@ pub(crate) fn links(
 }
 
 /// How many entries claim a place up to `position`.
-pub(crate) fn count(transaction: &mut Transaction<'_>, position: u64) -> Result<u64, DbError> {
+pub(crate) fn count(transaction: &mut Transaction<'_>, position: u64) -> DbResult<u64> {
     let found = transaction
         .query(statement!("SELECT COUNT(*) FROM audit WHERE position <= ?1", position as i64))?;
     found.first().map_or(Ok(0), |row| Ok(row.integer(0)?.unsigned_abs()))
 }
 
 /// All that has happened to one call, in order.
-pub(crate) fn timeline(
-    transaction: &mut Transaction<'_>,
-    id: CallId,
-) -> Result<Vec<AuditEntry>, DbError> {
+pub(crate) fn timeline(transaction: &mut Transaction<'_>, id: CallId) -> DbResult<Vec<AuditEntry>> {
     let sql =
         "SELECT entry FROM audit WHERE call = ?1 ORDER BY position NULLS LAST, sequence LIMIT ?2";
     records(&transaction.query(statement!(sql, id, MAX_TIMELINE))?)

@@ -9,7 +9,7 @@ use effectgate_core::ledger::{Mark, Part, Record, Sealed, Table};
 use super::bulk::{Bulk, cells};
 use super::{part_name, to_json};
 use crate::driver::{Cell, Statement, Transaction, statement};
-use crate::error::DbError;
+use crate::error::DbResult;
 
 static CALLS: Bulk = Bulk::new(
     "INSERT INTO calls VALUES",
@@ -35,7 +35,7 @@ static PARTS: Bulk = Bulk::new(
 pub(super) fn save(
     transaction: &Transaction<'_>,
     calls: &Table<CallId, Arc<Record>>,
-) -> Result<Vec<Statement>, DbError> {
+) -> DbResult<Vec<Statement>> {
     let mut statements = CALLS.of(calls.changed().map(row).collect::<Result<Vec<_>, _>>()?);
     // Announcing makes commits queue up, and nobody waits long on a call that is simply allowed.
     let awaited = calls.changed().filter(|call| {
@@ -70,7 +70,7 @@ pub(super) fn save_parts(
     statements.extend(PARTS.of(rows));
 }
 
-fn row(call: &Arc<Record>) -> Result<[Cell; 18], DbError> {
+fn row(call: &Arc<Record>) -> DbResult<[Cell; 18]> {
     let is_open = !call.state.is_final();
     Ok(cells![
         call.id,

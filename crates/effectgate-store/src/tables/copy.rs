@@ -1,7 +1,7 @@
 //! The list of tables, and copying every row from one database to another, of either kind.
 
 use crate::driver::{Row, Statement, Transaction, statement};
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 use crate::seal::{part_row, secret_row};
 
 /// A table that a backup, a restore and a rotation of the master key go through.
@@ -57,7 +57,7 @@ impl From<DbError> for CopyError {
 }
 
 /// Whether the database has anything that a person or an agent has put there.
-pub(crate) fn has_contents(transaction: &mut Transaction<'_>) -> Result<bool, DbError> {
+pub(crate) fn has_contents(transaction: &mut Transaction<'_>) -> DbResult<bool> {
     let selects = ["calls", "runs", "schedules", "secrets", "directory"]
         .map(|table| statement!(format!("SELECT tenant FROM {table} LIMIT 1")));
     Ok(transaction.run(&selects)?.iter().any(|rows| !rows.is_empty()))
@@ -132,7 +132,7 @@ mod tests {
     use crate::driver::{Access, Database};
 
     #[test]
-    fn each_format_has_exactly_the_listed_tables_keys_and_sealed_columns() -> Result<(), DbError> {
+    fn each_format_has_exactly_the_listed_tables_keys_and_sealed_columns() -> DbResult<()> {
         let sql = "SELECT t.name || '.' || c.name FROM sqlite_schema t, pragma_table_info(t.name) c
                    WHERE t.type = 'table' AND t.name <> 'tickets' AND (c.pk OR c.name = 'sealed' OR c.cid = 0)";
         let mut database = Database::create(":memory:".as_ref())?;

@@ -6,13 +6,13 @@ use effectgate_core::ledger::{Directory, Part, Pins, SecretId, SecretKind, Secre
 
 use super::{ids, part_name, read_json, records, sealed};
 use crate::driver::{Transaction, statement};
-use crate::error::DbError;
+use crate::error::DbResult;
 
 pub(crate) fn part(
     transaction: &mut Transaction<'_>,
     id: CallId,
     part: Part,
-) -> Result<Option<Vec<u8>>, DbError> {
+) -> DbResult<Option<Vec<u8>>> {
     let sql = "SELECT sealed FROM parts WHERE call = ?1 AND part = ?2";
     sealed(transaction.query(statement!(sql, id, part_name(part)))?)
 }
@@ -22,7 +22,7 @@ pub(crate) fn inputs(
     transaction: &mut Transaction<'_>,
     ids: &[CallId],
     max_bytes: i64,
-) -> Result<Vec<Option<Vec<u8>>>, DbError> {
+) -> DbResult<Vec<Option<Vec<u8>>>> {
     let sql = "SELECT sealed FROM parts WHERE call = ?1 AND part = ?2 AND CAST(LENGTH(sealed) AS BIGINT) <= ?3";
     let statements: Vec<_> =
         ids.iter().map(|id| statement!(sql, *id, part_name(Part::Input), max_bytes)).collect();
@@ -35,7 +35,7 @@ type SealedSecret = (SecretRecord, Option<Vec<u8>>);
 pub(crate) fn vault(
     transaction: &mut Transaction<'_>,
     tenant: &str,
-) -> Result<Vec<SealedSecret>, DbError> {
+) -> DbResult<Vec<SealedSecret>> {
     let sql = "SELECT record, CASE WHEN kind <> ?2 THEN sealed END FROM secrets WHERE tenant = ?1";
     let rows = transaction.query(statement!(sql, tenant, SecretKind::Reply.to_string()))?;
     rows.into_iter().map(|row| Ok((read_json(&row)?, row.into_bytes()?))).collect()
@@ -44,12 +44,12 @@ pub(crate) fn vault(
 pub(crate) fn secret(
     transaction: &mut Transaction<'_>,
     SecretId { tenant, name }: SecretId,
-) -> Result<Option<Vec<u8>>, DbError> {
+) -> DbResult<Option<Vec<u8>>> {
     let sql = "SELECT sealed FROM secrets WHERE tenant = ?1 AND name = ?2";
     sealed(transaction.query(statement!(sql, tenant, name))?)
 }
 
-pub(crate) fn directory(transaction: &mut Transaction<'_>) -> Result<Directory, DbError> {
+pub(crate) fn directory(transaction: &mut Transaction<'_>) -> DbResult<Directory> {
     let mut directory = Directory::default();
     for row in transaction.query(statement!("SELECT record FROM directory"))? {
         directory.insert(read_json(&row)?);
@@ -58,25 +58,23 @@ pub(crate) fn directory(transaction: &mut Transaction<'_>) -> Result<Directory, 
 }
 
 /// The pins that have changed since `version`.
-pub(crate) fn pins(transaction: &mut Transaction<'_>, version: u64) -> Result<Vec<Pins>, DbError> {
+pub(crate) fn pins(transaction: &mut Transaction<'_>, version: u64) -> DbResult<Vec<Pins>> {
     let sql = "SELECT record FROM pins WHERE version > ?1";
     records(&transaction.query(statement!(sql, version.cast_signed()))?)
 }
 
 /// Every call that has not ended.
-pub(crate) fn open_calls(transaction: &mut Transaction<'_>) -> Result<Vec<CallId>, DbError> {
+pub(crate) fn open_calls(transaction: &mut Transaction<'_>) -> DbResult<Vec<CallId>> {
     ids(&transaction.query(statement!("SELECT id FROM calls WHERE open = 1"))?)
 }
 
 /// Every grant that has been neither used up nor revoked.
-pub(crate) fn open_grants(transaction: &mut Transaction<'_>) -> Result<Vec<GrantId>, DbError> {
+pub(crate) fn open_grants(transaction: &mut Transaction<'_>) -> DbResult<Vec<GrantId>> {
     ids(&transaction.query(statement!("SELECT id FROM grants WHERE until IS NOT NULL"))?)
 }
 
 /// Every tenant that has a call. It hops from one to the next.
-pub(crate) fn tenants_with_calls(
-    transaction: &mut Transaction<'_>,
-) -> Result<Vec<String>, DbError> {
+pub(crate) fn tenants_with_calls(transaction: &mut Transaction<'_>) -> DbResult<Vec<String>> {
     let sql = "
         WITH RECURSIVE tenants (name) AS (
             SELECT MIN(tenant) FROM calls

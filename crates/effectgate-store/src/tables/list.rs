@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 use super::read_json;
 use crate::driver::{Cell, Row, Statement, Transaction, statement};
-use crate::error::DbError;
+use crate::error::DbResult;
 
 /// Which calls to list. Each field that is set narrows the list.
 #[derive(Clone, Debug, Default)]
@@ -109,7 +109,7 @@ pub(crate) fn calls(
     transaction: &mut Transaction<'_>,
     filter: Filter,
     limit: usize,
-) -> Result<Vec<Record>, DbError> {
+) -> DbResult<Vec<Record>> {
     // Spelled out, so that the planner can use the partial indexes.
     let open = match filter.state {
         None | Some(State::Succeeded) => "TRUE",
@@ -139,7 +139,7 @@ pub(crate) fn plans(
     transaction: &mut Transaction<'_>,
     filter: PlanFilter,
     limit: usize,
-) -> Result<Vec<PlanRecord>, DbError> {
+) -> DbResult<Vec<PlanRecord>> {
     let open =
         if filter.state.is_some_and(|state| !state.is_final()) { "open = 1" } else { "TRUE" };
     let conditions = [
@@ -156,7 +156,7 @@ pub(crate) fn runs(
     transaction: &mut Transaction<'_>,
     filter: RunFilter,
     limit: usize,
-) -> Result<Vec<RunRecord>, DbError> {
+) -> DbResult<Vec<RunRecord>> {
     let conditions = [
         ("tenant =", filter.tenant),
         ("agent =", filter.agent),
@@ -172,7 +172,7 @@ pub(crate) fn schedules(
     transaction: &mut Transaction<'_>,
     filter: ScheduleFilter,
     limit: usize,
-) -> Result<Vec<ScheduleRecord>, DbError> {
+) -> DbResult<Vec<ScheduleRecord>> {
     let own = if filter.only_own { "own = 1" } else { "TRUE" };
     let conditions = [
         ("tenant =", filter.tenant),
@@ -188,7 +188,7 @@ pub(crate) fn grants(
     transaction: &mut Transaction<'_>,
     filter: GrantFilter,
     limit: usize,
-) -> Result<Vec<GrantRecord>, DbError> {
+) -> DbResult<Vec<GrantRecord>> {
     let conditions = [
         ("tenant =", filter.tenant.map(Cell::from)),
         ("agent =", filter.agent.map(Cell::from)),
@@ -204,7 +204,7 @@ pub(crate) fn outcomes(
     tenant: Option<String>,
     agent: Option<String>,
     since: Timestamp,
-) -> Result<Vec<Outcomes>, DbError> {
+) -> DbResult<Vec<Outcomes>> {
     let conditions = [
         ("hour >=", Some(since.into())),
         ("tenant =", tenant.map(Cell::from)),
@@ -220,9 +220,7 @@ pub(crate) fn outcomes(
 }
 
 /// How many calls have not ended, by the name of their state.
-pub(crate) fn open_calls(
-    transaction: &mut Transaction<'_>,
-) -> Result<HashMap<String, i64>, DbError> {
+pub(crate) fn open_calls(transaction: &mut Transaction<'_>) -> DbResult<HashMap<String, i64>> {
     let rows = transaction
         .query(statement!("SELECT state, COUNT(*) FROM calls WHERE open = 1 GROUP BY state"))?;
     rows.iter().map(|row| Ok((row.text(0)?.to_owned(), row.integer(1)?))).collect()
@@ -233,7 +231,7 @@ fn newest<T: DeserializeOwned>(
     select: String,
     conditions: impl IntoIterator<Item = (&'static str, Option<impl Into<Cell>>)>,
     limit: usize,
-) -> Result<Vec<T>, DbError> {
+) -> DbResult<Vec<T>> {
     // Few limits are in use, and a planner that knows this one picks the index that gives the order.
     let ending = format!("ORDER BY id DESC LIMIT {}", limit.next_power_of_two());
     narrowed(transaction, select, conditions, &ending)?.iter().take(limit).map(read_json).collect()
@@ -245,7 +243,7 @@ fn narrowed(
     mut sql: String,
     conditions: impl IntoIterator<Item = (&'static str, Option<impl Into<Cell>>)>,
     ending: &str,
-) -> Result<Vec<Row>, DbError> {
+) -> DbResult<Vec<Row>> {
     let mut parameters = Vec::new();
     for (test, value) in
         conditions.into_iter().filter_map(|(test, value)| Some((test, value?.into())))

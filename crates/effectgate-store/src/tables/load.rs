@@ -19,7 +19,7 @@ use super::{
 };
 use crate::call_cache::CallCache;
 use crate::driver::{Cell, Lock, Statement, Transaction, statement};
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 
 /// The most identical open calls that are loaded. Only distinct keys can make more than a few.
 const MAX_TWINS: i64 = 32;
@@ -50,7 +50,7 @@ pub(crate) struct Loaded {
 pub(crate) fn lock_for(
     transaction: &mut Transaction<'_>,
     needs: &mut BTreeSet<Need>,
-) -> Result<Lock, DbError> {
+) -> DbResult<Lock> {
     let (mut agents, mut owned, mut calls) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
     for need in &*needs {
         let mut owned_by = |table: &str, id: Cell| {
@@ -111,7 +111,7 @@ pub(crate) fn load(
     transaction: &mut Transaction<'_>,
     needs: BTreeSet<Need>,
     cache: Option<&mut CallCache>,
-) -> Result<Loaded, DbError> {
+) -> DbResult<Loaded> {
     let mut loader = Loader::default();
     for need in needs {
         loader.add(transaction, need)?;
@@ -138,7 +138,7 @@ struct Loader {
 }
 
 impl Loader {
-    fn add(&mut self, transaction: &mut Transaction<'_>, need: Need) -> Result<(), DbError> {
+    fn add(&mut self, transaction: &mut Transaction<'_>, need: Need) -> DbResult<()> {
         let Self { tables, stored, calls, runs, marks, fingerprints, pointers } = self;
         match need {
             Need::Call(id) => calls.extend([id]),
@@ -213,7 +213,7 @@ impl Loader {
                 let sql = "SELECT until, amount FROM spends WHERE tenant = ?1 AND budget = ?2";
                 let found = transaction.query(statement!(sql, &account.tenant, account.budget))?;
                 let spends = found.iter().map(|row| Ok((row.time()?, row.integer(1)?)));
-                stored.spends.insert(account, spends.collect::<Result<_, DbError>>()?);
+                stored.spends.insert(account, spends.collect::<DbResult<_>>()?);
             }
             Need::Ticket(digest) => {
                 let select = statement!("SELECT record FROM tickets WHERE digest = ?1", digest);
@@ -235,7 +235,7 @@ impl Loader {
     }
 
     /// Adds the calls that marks, fingerprints and the other pointers lead to.
-    fn follow_pointers(&mut self, transaction: &mut Transaction<'_>) -> Result<(), DbError> {
+    fn follow_pointers(&mut self, transaction: &mut Transaction<'_>) -> DbResult<()> {
         let mut statements = mem::take(&mut self.pointers);
         let first_of_twins = statements.len();
         statements.extend(TWINS.of(&cells![MAX_TWINS], self.fingerprints.iter().copied()));
@@ -266,7 +266,7 @@ impl Loader {
         Ok(())
     }
 
-    fn finish(self, transaction: &mut Transaction<'_>) -> Result<Loaded, DbError> {
+    fn finish(self, transaction: &mut Transaction<'_>) -> DbResult<Loaded> {
         let Self { mut tables, mut stored, calls, mut runs, .. } = self;
         let at = Instant::now();
         let mut statements = vec![transaction.driver.clock_and_format(), select_settings()];

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use super::audit::MAX_CHAINED;
 use super::{ids, read_settings, records, select_settings};
 use crate::driver::{Row, Transaction, statement};
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 
 /// The most calls in each list of a [`Pulse`].
 const MAX_DUE: i64 = 256;
@@ -53,10 +53,7 @@ pub struct Pulse {
     pub planners: HashSet<(String, String)>,
 }
 
-pub(crate) fn pulse(
-    transaction: &mut Transaction<'_>,
-    retention: Duration,
-) -> Result<Pulse, DbError> {
+pub(crate) fn pulse(transaction: &mut Transaction<'_>, retention: Duration) -> DbResult<Pulse> {
     let now = super::now(transaction)?;
     let cutoff = now.checked_sub(retention).unwrap_or(Timestamp::MIN);
     // It hops from lane to lane, so its cost does not depend on how long they are.
@@ -132,6 +129,6 @@ pub(crate) fn pulse(
         is_behind: unchained == MAX_CHAINED || due.len().max(old.len()) as i64 == MAX_DUE,
         heads: records(heads)?,
         plans: ids(plans)?,
-        planners: planners.iter().map(planner).collect::<Result<_, DbError>>()?,
+        planners: planners.iter().map(planner).collect::<DbResult<_>>()?,
     })
 }

@@ -5,7 +5,7 @@ use effectgate_core::secret::{MAX_RETIRED, MAX_RETIRED_PER_SECRET};
 use jiff::Timestamp;
 
 use crate::driver::{Row, Statement, Transaction, statement};
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 
 /// A value that is sealed as its secret's.
 pub(crate) struct SealedValue {
@@ -40,7 +40,7 @@ pub(crate) fn of_tenant(
     transaction: &mut Transaction<'_>,
     tenant: &str,
     now: Timestamp,
-) -> Result<Vec<(i64, Timestamp, SealedValue)>, DbError> {
+) -> DbResult<Vec<(i64, Timestamp, SealedValue)>> {
     let sql = "SELECT tenant, name, version, until, sealed FROM retired_secrets
                WHERE tenant = ?1 AND until > ?2 ORDER BY until, version";
     let read = |row: Row| {
@@ -54,21 +54,18 @@ pub(crate) fn of_tenant(
 pub(crate) fn with_name(
     transaction: &mut Transaction<'_>,
     name: &str,
-) -> Result<Vec<SealedValue>, DbError> {
+) -> DbResult<Vec<SealedValue>> {
     let sql = "SELECT tenant, name, sealed FROM secrets WHERE name = ?1 AND sealed IS NOT NULL ORDER BY tenant";
     transaction.query(statement!(sql, name))?.into_iter().map(value).collect()
 }
 
 /// Whether the time of any former value is up.
-pub(crate) fn any_lapsed(
-    transaction: &mut Transaction<'_>,
-    now: Timestamp,
-) -> Result<bool, DbError> {
+pub(crate) fn any_lapsed(transaction: &mut Transaction<'_>, now: Timestamp) -> DbResult<bool> {
     let sql = "SELECT version FROM retired_secrets WHERE until <= ?1 LIMIT 1";
     Ok(!transaction.query(statement!(sql, now))?.is_empty())
 }
 
-fn value(row: Row) -> Result<SealedValue, DbError> {
+fn value(row: Row) -> DbResult<SealedValue> {
     let id = SecretId { tenant: row.text(0)?.to_owned(), name: row.text(1)?.to_owned() };
     Ok(SealedValue { id, sealed: row.into_bytes()?.unwrap_or_default() })
 }

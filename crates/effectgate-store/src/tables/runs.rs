@@ -6,9 +6,9 @@ use effectgate_core::schedule::ScheduleId;
 
 use super::{ids, one, read_json, sealed, to_json};
 use crate::driver::{Row, Statement, Transaction, statement};
-use crate::error::DbError;
+use crate::error::DbResult;
 
-pub(super) fn save_run(run: &RunRecord) -> Result<Statement, DbError> {
+pub(super) fn save_run(run: &RunRecord) -> DbResult<Statement> {
     Ok(statement!(
         "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
          ON CONFLICT (id) DO UPDATE SET state = ?6, due = ?7, opening = ?8, ended = ?9, notice = ?10, record = ?11",
@@ -26,7 +26,7 @@ pub(super) fn save_run(run: &RunRecord) -> Result<Statement, DbError> {
     ))
 }
 
-pub(super) fn save_schedule(schedule: &ScheduleRecord) -> Result<Statement, DbError> {
+pub(super) fn save_schedule(schedule: &ScheduleRecord) -> DbResult<Statement> {
     Ok(statement!(
         "INSERT INTO schedules VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
          ON CONFLICT (id) DO UPDATE SET name = ?4, state = ?6, open = ?7, due = ?8, record = ?9",
@@ -42,9 +42,7 @@ pub(super) fn save_schedule(schedule: &ScheduleRecord) -> Result<Statement, DbEr
     ))
 }
 
-pub(super) fn save_moment(
-    Told { run, tenant, moment, payload }: &Told,
-) -> Result<Statement, DbError> {
+pub(super) fn save_moment(Told { run, tenant, moment, payload }: &Told) -> DbResult<Statement> {
     let sql = "INSERT INTO moments VALUES (?1, ?2, ?3, ?4, ?5)";
     Ok(statement!(
         sql,
@@ -73,7 +71,7 @@ pub(crate) fn artifact(
     transaction: &mut Transaction<'_>,
     owner: &str,
     name: &str,
-) -> Result<Option<Vec<u8>>, DbError> {
+) -> DbResult<Option<Vec<u8>>> {
     let sql = "SELECT sealed FROM artifacts WHERE owner = ?1 AND name = ?2";
     sealed(transaction.query(statement!(sql, owner, name))?)
 }
@@ -83,7 +81,7 @@ pub(crate) fn listed_artifact(
     transaction: &mut Transaction<'_>,
     id: RunId,
     name: &str,
-) -> Result<Option<(Artifact, Vec<u8>)>, DbError> {
+) -> DbResult<Option<(Artifact, Vec<u8>)>> {
     let run: Option<RunRecord> =
         one(transaction, statement!("SELECT record FROM runs WHERE id = ?1", id))?;
     let Some(listed) = run.into_iter().flat_map(|run| run.artifacts).find(|it| it.name == name)
@@ -102,7 +100,7 @@ pub(crate) fn moments(
     run: RunId,
     after: u64,
     limit: usize,
-) -> Result<Vec<(Moment, Option<Payload>)>, DbError> {
+) -> DbResult<Vec<(Moment, Option<Payload>)>> {
     let sql = "SELECT record, COALESCE(payload, ''), sealed FROM moments LEFT JOIN artifacts ON owner = run AND name = payload
                WHERE run = ?1 AND number > ?2 ORDER BY number LIMIT ?3";
     let after = i64::try_from(after).unwrap_or(i64::MAX);
@@ -114,13 +112,11 @@ pub(crate) fn moments(
 }
 
 /// Every run that has not ended.
-pub(crate) fn unfinished(transaction: &mut Transaction<'_>) -> Result<Vec<RunId>, DbError> {
+pub(crate) fn unfinished(transaction: &mut Transaction<'_>) -> DbResult<Vec<RunId>> {
     ids(&transaction.query(statement!("SELECT id FROM runs WHERE due IS NOT NULL"))?)
 }
 
 /// Every schedule that is going to fire.
-pub(crate) fn active_schedules(
-    transaction: &mut Transaction<'_>,
-) -> Result<Vec<ScheduleId>, DbError> {
+pub(crate) fn active_schedules(transaction: &mut Transaction<'_>) -> DbResult<Vec<ScheduleId>> {
     ids(&transaction.query(statement!("SELECT id FROM schedules WHERE due IS NOT NULL"))?)
 }

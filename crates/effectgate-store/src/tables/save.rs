@@ -11,7 +11,7 @@ use effectgate_core::ledger::{
 
 use super::{OUTLINE, SETTINGS, audit, calls, retired, runs, save_setting, to_json};
 use crate::driver::{Statement, Transaction, statement};
-use crate::error::DbError;
+use crate::error::DbResult;
 
 /// For how long the loss of a sandbox waits for its agent to come back and hear of it.
 const LOSS_KEPT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -23,7 +23,7 @@ pub(crate) fn save(
     transaction: &mut Transaction<'_>,
     key: &ChainKey,
     tables: &Tables,
-) -> Result<(), DbError> {
+) -> DbResult<()> {
     #[rustfmt::skip]
     let Tables {
         calls, marks, parts, plans, retired, retired_lapsed, secrets, runs, schedules, moments,
@@ -78,15 +78,15 @@ pub(crate) fn save(
 
 fn add(
     all: &mut Vec<Statement>,
-    mut more: impl Iterator<Item = Result<Statement, DbError>>,
-) -> Result<(), DbError> {
+    mut more: impl Iterator<Item = DbResult<Statement>>,
+) -> DbResult<()> {
     more.try_for_each(|statement| statement.map(|statement| all.push(statement)))
 }
 
 fn save_secret(
     SecretId { tenant, name }: &SecretId,
     secret: Option<&(SecretRecord, Option<Sealed>)>,
-) -> Result<Statement, DbError> {
+) -> DbResult<Statement> {
     let Some((record, sealed)) = secret else {
         return Ok(statement!("DELETE FROM secrets WHERE tenant = ?1 AND name = ?2", tenant, name));
     };
@@ -96,7 +96,7 @@ fn save_secret(
     Ok(statement!(sql, tenant, name, kind, to_json(record)?, sealed.as_deref()))
 }
 
-fn save_grant(record: &GrantRecord) -> Result<Statement, DbError> {
+fn save_grant(record: &GrantRecord) -> DbResult<Statement> {
     let grant = record.stored();
     let until = (grant.state == GrantState::Active).then_some(grant.expires_at);
     let sql = "INSERT INTO grants VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (id) DO UPDATE SET until = ?4, record = ?5";
@@ -104,7 +104,7 @@ fn save_grant(record: &GrantRecord) -> Result<Statement, DbError> {
 }
 
 /// Each new ticket also clears out the tickets that have expired.
-fn save_ticket(digest: Digest, ticket: Option<&Ticket>) -> Result<Vec<Statement>, DbError> {
+fn save_ticket(digest: Digest, ticket: Option<&Ticket>) -> DbResult<Vec<Statement>> {
     let Some(ticket) = ticket else {
         return Ok(vec![statement!("DELETE FROM tickets WHERE digest = ?1", digest)]);
     };
@@ -115,13 +115,13 @@ fn save_ticket(digest: Digest, ticket: Option<&Ticket>) -> Result<Vec<Statement>
     ])
 }
 
-fn save_pins(pins: &Pins) -> Result<Statement, DbError> {
+fn save_pins(pins: &Pins) -> DbResult<Statement> {
     let ServerId { tenant, source } = &pins.id;
     let sql = "INSERT INTO pins VALUES (?1, ?2, ?3, ?4) ON CONFLICT (tenant, source) DO UPDATE SET version = ?3, record = ?4";
     Ok(statement!(sql, tenant, source, pins.version.cast_signed(), to_json(pins)?))
 }
 
-fn save_directory_entry(entry: &DirectoryEntry) -> Result<Statement, DbError> {
+fn save_directory_entry(entry: &DirectoryEntry) -> DbResult<Statement> {
     let (name, tenant) = match entry {
         DirectoryEntry::Tenant(name) => (format!("tenant {name}"), name),
         DirectoryEntry::Token(it) => (format!("token {}", it.token.id), &it.token.tenant),
@@ -131,7 +131,7 @@ fn save_directory_entry(entry: &DirectoryEntry) -> Result<Statement, DbError> {
     Ok(statement!(sql, name, tenant, to_json(entry)?))
 }
 
-fn save_berth(key: Digest, berth: Option<&Berth>) -> Result<Statement, DbError> {
+fn save_berth(key: Digest, berth: Option<&Berth>) -> DbResult<Statement> {
     let sql = "INSERT INTO berths VALUES (?1, ?2, ?3, ?4) ON CONFLICT (digest) DO UPDATE SET until = ?3, record = ?4";
     Ok(match berth {
         Some(berth) => statement!(sql, key, &berth.tenant, berth.until, to_json(berth)?),
@@ -139,11 +139,11 @@ fn save_berth(key: Digest, berth: Option<&Berth>) -> Result<Statement, DbError> 
     })
 }
 
-pub(crate) fn save_settings(settings: &Settings) -> Result<Statement, DbError> {
+pub(crate) fn save_settings(settings: &Settings) -> DbResult<Statement> {
     Ok(save_setting(SETTINGS, to_json(settings)?))
 }
 
-fn save_plan(plan: &PlanRecord) -> Result<Statement, DbError> {
+fn save_plan(plan: &PlanRecord) -> DbResult<Statement> {
     Ok(statement!(
         "INSERT INTO plans VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
          ON CONFLICT (id) DO UPDATE SET state = ?6, open = ?7, step = ?8, seen = ?9, record = ?10",

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::ids;
 use crate::driver::{Transaction, statement};
-use crate::error::DbError;
+use crate::error::DbResult;
 
 /// Whatever has a timer in the future that could be too far off. The rule says which of them are.
 pub(crate) struct FutureTimers {
@@ -22,7 +22,7 @@ pub(crate) struct FutureTimers {
 pub(crate) fn future_timers(
     transaction: &mut Transaction<'_>,
     lease: Duration,
-) -> Result<FutureTimers, DbError> {
+) -> DbResult<FutureTimers> {
     let now = super::now(transaction)?;
     let lease_end = now.checked_add(lease).unwrap_or(Timestamp::MAX);
     let queued = "SELECT id FROM calls WHERE lane IS NOT NULL AND place > ?1 ORDER BY place";

@@ -18,7 +18,7 @@ use zeroize::Zeroizing;
 
 use self::others::{NamedSecrets, Retired};
 use crate::driver::Transaction;
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 use crate::seal::{MasterKey, parse, secret_row};
 use crate::store::Store;
 use crate::tables::{self, find};
@@ -121,7 +121,7 @@ impl Vault {
         tenant: &str,
         key: &MasterKey,
         earlier: &Self,
-    ) -> Result<Self, DbError> {
+    ) -> DbResult<Self> {
         let mut vault =
             Self { as_of: tables::settings(transaction)?.vault_version, ..Self::default() };
         for (record, sealed) in
@@ -216,7 +216,7 @@ impl Contents {
         others.flatten().chain([&self.value])
     }
 
-    pub(crate) fn seal(&self, key: &MasterKey, id: &SecretId) -> Result<Sealed, DbError> {
+    pub(crate) fn seal(&self, key: &MasterKey, id: &SecretId) -> DbResult<Sealed> {
         let (value, token) = (self.value.expose().to_owned(), self.token.as_ref().map(Into::into));
         let plain = serde_json::to_vec(&Written { value, token });
         Ok(key
@@ -227,7 +227,7 @@ impl Contents {
             .into())
     }
 
-    fn unseal(key: &MasterKey, row: &str, sealed: &[u8]) -> Result<Self, DbError> {
+    fn unseal(key: &MasterKey, row: &str, sealed: &[u8]) -> DbResult<Self> {
         let Written { value, token } = parse(row, &Zeroizing::new(key.unseal(row, sealed)?))?;
         Ok(Self { value: Secret::new(value), token: token.map(Into::into) })
     }

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use super::{Contents, Vaults};
 use crate::driver::Transaction;
-use crate::error::DbError;
+use crate::error::DbResult;
 use crate::seal::{MasterKey, secret_row};
 use crate::store::Store;
 use crate::tables::retired::{self, SealedValue};
@@ -47,7 +47,7 @@ impl Retired {
         tenant: &str,
         key: &MasterKey,
         earlier: &Self,
-    ) -> Result<Self, DbError> {
+    ) -> DbResult<Self> {
         let rows = retired::of_tenant(transaction, tenant, Timestamp::now())?;
         let versions: Vec<_> = rows.iter().map(|(version, ..)| *version).collect();
         let scrubber = if versions == earlier.versions {
@@ -70,7 +70,7 @@ impl NamedSecrets {
         name: &str,
         key: &MasterKey,
         earlier: Self,
-    ) -> Result<Self, DbError> {
+    ) -> DbResult<Self> {
         let rows = retired::with_name(transaction, name)?;
         let hasher = rows.iter().fold(Hasher::new("namesakes"), |all, it| all.bytes(&it.sealed));
         let digest = Some(hasher.finish());

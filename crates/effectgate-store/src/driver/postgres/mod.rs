@@ -19,7 +19,7 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 pub(crate) use self::server::Server;
 use self::server::{CHANNEL, runtime};
 use super::{Access, Cell, Driver, Lock, Row, Statement, statement};
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 
 /// How long the server may stay silent before the connection is given up. It is above `lock_timeout`.
 const ROUND_TRIP: Duration = Duration::from_secs(8);
@@ -69,11 +69,11 @@ struct Link {
 }
 
 impl Postgres {
-    pub(super) fn new(server: Server) -> Result<Self, DbError> {
+    pub(super) fn new(server: Server) -> DbResult<Self> {
         Ok(Self { server, link: None, is_alone: false, runtime: Some(runtime()?) })
     }
 
-    fn connect(&mut self) -> Result<(), DbError> {
+    fn connect(&mut self) -> DbResult<()> {
         let (client, _connection) =
             self.runtime.as_ref().ok_or(DbError::Closed)?.block_on(self.server.connect(|_| {}))?;
         self.link = Some(Link { client, prepared: HashMap::new(), _connection });
@@ -100,7 +100,7 @@ impl Postgres {
     fn talk<T>(
         &mut self,
         work: impl AsyncFnOnce(&mut Link) -> Result<T, tokio_postgres::Error>,
-    ) -> Result<T, DbError> {
+    ) -> DbResult<T> {
         let (Some(runtime), Some(link)) = (&self.runtime, &mut self.link) else {
             return Err(DbError::Away("the connection was lost".into()));
         };
@@ -114,11 +114,11 @@ impl Postgres {
         answer
     }
 
-    fn script(&mut self, sql: &str) -> Result<(), DbError> {
+    fn script(&mut self, sql: &str) -> DbResult<()> {
         self.talk(async |link| link.client.batch_execute(sql).await)
     }
 
-    fn texts(&mut self, sql: &str) -> Result<Vec<String>, DbError> {
+    fn texts(&mut self, sql: &str) -> DbResult<Vec<String>> {
         let first_column = |message| match message {
             SimpleQueryMessage::Row(row) => row.try_get(0).ok().flatten().map(str::to_owned),
             _ => None,
@@ -136,7 +136,7 @@ impl Drop for Postgres {
 }
 
 impl Driver for Postgres {
-    fn begin(&mut self, access: Access) -> Result<(), DbError> {
+    fn begin(&mut self, access: Access) -> DbResult<()> {
         let sql = if access == Access::Write { BEGIN_WRITE } else { BEGIN_READ };
         // A connection that has lain idle may be dead, and nothing is lost by trying a new one.
         self.script(sql).or_else(|_| self.connect().and_then(|()| self.script(sql)))
@@ -146,7 +146,7 @@ impl Driver for Postgres {
         false
     }
 
-    fn lock(&mut self, lock: &Lock) -> Result<(), DbError> {
+    fn lock(&mut self, lock: &Lock) -> DbResult<()> {
         let Lock::Agents(agents) = lock else {
             return self.script(&format!("SELECT pg_advisory_xact_lock({SETTINGS_LOCK})"));
         };
@@ -161,7 +161,7 @@ impl Driver for Postgres {
         self.script(&format!("SELECT pg_advisory_xact_lock_shared({SETTINGS_LOCK}){locks}"))
     }
 
-    fn run(&mut self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, DbError> {
+    fn run(&mut self, statements: &[Statement]) -> DbResult<Vec<Vec<Row>>> {
         self.talk(async |Link { client, prepared, .. }| {
             for Statement { sql, .. } in statements {
                 if !prepared.contains_key(sql.as_ref()) {
@@ -182,7 +182,7 @@ impl Driver for Postgres {
         })
     }
 
-    fn commit(&mut self) -> Result<(), DbError> {
+    fn commit(&mut self) -> DbResult<()> {
         self.script("COMMIT")
     }
 
@@ -192,7 +192,7 @@ impl Driver for Postgres {
         }
     }
 
-    fn take_alone(&mut self) -> Result<(), DbError> {
+    fn take_alone(&mut self) -> DbResult<()> {
         self.disconnect();
         self.is_alone = true;
         for _ in 1..ALONE_TRIES {
@@ -212,7 +212,7 @@ impl Driver for Postgres {
     }
 
     /// A database or a table that is made again gets a new oid. A physical replica has the same ones.
-    fn is_replaced(&self, clock: &Row) -> Result<bool, DbError> {
+    fn is_replaced(&self, clock: &Row) -> DbResult<bool> {
         let oids = (clock.integer(2)?, clock.integer(3)?);
         Ok(*self.server.first_oids.get_or_init(|| oids) != oids)
     }
@@ -224,12 +224,12 @@ impl Driver for Postgres {
         ]
     }
 
-    fn format(&mut self) -> Result<usize, DbError> {
+    fn format(&mut self) -> DbResult<usize> {
         let found = self.texts("CREATE TABLE IF NOT EXISTS format (number BIGINT NOT NULL); SELECT MAX(number) FROM format")?;
         found.first().map_or(Ok(0), |number| number.parse().map_err(DbError::other))
     }
 
-    fn migrate(&mut self, script: &str, format: usize) -> Result<(), DbError> {
+    fn migrate(&mut self, script: &str, format: usize) -> DbResult<()> {
         self.script(&format!("{script}; INSERT INTO format VALUES ({format})"))
     }
 
@@ -237,7 +237,7 @@ impl Driver for Postgres {
         Some(statement!("SELECT 1::BIGINT FROM pg_notify(?1, ?2)", CHANNEL, id))
     }
 
-    fn unsafe_settings(&mut self) -> Result<Vec<String>, DbError> {
+    fn unsafe_settings(&mut self) -> DbResult<Vec<String>> {
         self.texts("SELECT name FROM pg_settings WHERE name = 'fsync' AND setting = 'off'")
     }
 }

@@ -18,7 +18,7 @@ use tokio_postgres::{AsyncMessage, Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::error::DbError;
+use crate::error::{DbError, DbResult};
 use crate::watch::Watchers;
 
 pub(super) const CHANNEL: &str = "effectgate";
@@ -89,7 +89,7 @@ impl Server {
     pub(super) async fn connect(
         &self,
         hear: impl Fn(&str) + Send + 'static,
-    ) -> Result<(Client, AbortOnDropHandle<()>), DbError> {
+    ) -> DbResult<(Client, AbortOnDropHandle<()>)> {
         let connected = timeout(CONNECT_TIMEOUT, self.config.connect(self.tls.clone())).await;
         let (client, mut connection) =
             connected.map_err(|_| DbError::Away("connecting timed out".into()))??;
@@ -109,7 +109,7 @@ impl Server {
         self,
         watchers: Watchers,
         is_wanted: impl Fn() -> bool + Send + 'static,
-    ) -> Result<(), DbError> {
+    ) -> DbResult<()> {
         let runtime = runtime()?;
         let listen = async move {
             while is_wanted() {
@@ -141,7 +141,7 @@ impl Server {
 }
 
 /// Each connection has a runtime of its own, so that it can block wherever it is used.
-pub(super) fn runtime() -> Result<Runtime, DbError> {
+pub(super) fn runtime() -> DbResult<Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(DbError::other)
 }
 
