@@ -1,4 +1,4 @@
--- Format 1. It has been released, and so never changes: see docs/reference/compatibility.md.
+-- Format 1. It has been released, and so never changes: see docs/compatibility.md.
 -- The same tables as SQLite's, whose migration explains them, with the columns in the same order.
 
 CREATE TABLE settings (

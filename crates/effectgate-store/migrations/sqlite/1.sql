@@ -1,4 +1,4 @@
--- Format 1. It has been released, and so never changes: see docs/reference/compatibility.md.
+-- Format 1. It has been released, and so never changes: see docs/compatibility.md.
 -- Times are microseconds since 1970. Digests are raw where they are keys, and text elsewhere.
 
 CREATE TABLE settings (
