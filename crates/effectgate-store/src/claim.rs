@@ -7,7 +7,7 @@ use effectgate_core::call::{CallId, State};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error, try_later};
 use effectgate_core::ledger::{
-    Actor, Admit, Admitted, Advance, Approvers, Draft, Entrance, Event, Fence, Part, Record,
+    Actor, Admit, Admitted, Advance, Approvers, Draft, Entrance, Event, Fence, Mark, Part, Record,
     SecretId, SecretKind, Sequel, Settle, Take,
 };
 use effectgate_core::outcome::Outcome;
@@ -39,7 +39,7 @@ impl Claim {
         self.id
     }
 
-    /// What it is the right to send.
+    /// The proposal that the claim gives the right to send.
     pub fn proposal(&self) -> &Arc<Proposal> {
         &self.proposal
     }
@@ -50,11 +50,8 @@ impl Claim {
     /// the outcome is unknown, looked, and found that nothing happened.
     pub fn spend(self) -> Result<Arc<Proposal>, Error> {
         if Instant::now() >= self.deadline {
-            return Err(try_later(
-                Code::Unavailable,
-                "the gate was held up until its lease on the call ran out",
-                1,
-            ));
+            let why = "the gate was held up until its lease on the call ran out";
+            return Err(try_later(Code::Unavailable, why, 1));
         }
         Ok(self.proposal)
     }
@@ -73,11 +70,11 @@ pub struct Lease {
 /// What became of a call that was put to the store.
 #[derive(Debug)]
 pub enum Admission {
-    /// It is `sending`, and this process must send it.
+    /// The call is `sending`, and this process must send it.
     Claimed(Record, Claim, Lease),
-    /// It is new, and held or failed.
+    /// The call is new, and held or failed.
     Stored(Record),
-    /// It was a retry of this call.
+    /// The request was a retry of this call.
     Known(Record),
 }
 
@@ -92,7 +89,7 @@ impl Store {
         self.admit_confirmed(draft, proposal, None, entrance).await
     }
 
-    /// The same, with what its tool's `confirm` has read.
+    /// Stores a new call with what its tool's `confirm` has read, unless the call is a retry.
     pub async fn admit_confirmed(
         &self,
         draft: Draft,
@@ -104,23 +101,15 @@ impl Store {
         let input =
             heavy(|| self.seal(draft.id, Part::Input, &Input::of(&proposal, confirmation))).await?;
         let lease = if let Entrance::Claimed(lease) = entrance { Some(lease) } else { None };
-        let Committed { reply, began } = self
-            .writer()
-            .submit(Admit {
-                draft,
-                digest: proposal.digest(),
-                key: proposal.key(),
-                input,
-                entrance,
-            })
-            .await?;
+        let admit = Admit::new(draft, proposal.digest(), proposal.key(), input, entrance);
+        let Committed { reply, began } = self.writer().submit(admit).await?;
         match (reply?, lease) {
             (Admitted::New(record), Some(lease)) if record.state == State::Sending => {
                 let (claim, lease) = claim_of(&record, proposal, began, lease)?;
-                Ok(Admission::Claimed(record, claim, lease))
+                Ok(Admission::Claimed(Arc::unwrap_or_clone(record), claim, lease))
             }
-            (Admitted::New(record), _) => Ok(Admission::Stored(record)),
-            (Admitted::Known(record), _) => Ok(Admission::Known(record)),
+            (Admitted::New(record), _) => Ok(Admission::Stored(Arc::unwrap_or_clone(record))),
+            (Admitted::Known(record), _) => Ok(Admission::Known(Arc::unwrap_or_clone(record))),
         }
     }
 
@@ -154,14 +143,8 @@ impl Store {
 
     /// Extends a lease by its length.
     pub async fn renew(&self, &Lease { id, fence, length, .. }: &Lease) -> Result<(), Error> {
-        self.execute(Advance {
-            id,
-            event: Event::Renew(fence, length),
-            by: Actor::Gate.into(),
-            reason: None,
-        })
-        .await?
-        .map(drop)
+        let (event, by) = (Event::Renew(fence, length), Actor::Gate.into());
+        self.execute(Advance { id, event, by, reason: None }).await?.map(drop)
     }
 
     /// Records how a claimed call ended, and in the same commit the secrets that it gave and its `sequel`.
@@ -185,8 +168,9 @@ impl Store {
             Contents::from(secret.clone()).seal(self.key(), &id).map(|sealed| (id, kind, sealed))
         });
         let secrets = secrets.collect::<Result<_, _>>()?;
-        let (tenant, agent, ending) = (tenant.clone(), agent.clone(), outcome.ending.clone());
-        self.execute(Settle { id, tenant, agent, fence, ending, result, secrets, sequel }).await?
+        let (latest_write, ending) = (Mark::latest_write(tenant, agent), outcome.ending.clone());
+        let settle = Settle { id, latest_write, fence, ending, result, secrets, sequel };
+        self.execute(settle).await?.map(Arc::unwrap_or_clone)
     }
 }
 
@@ -199,14 +183,7 @@ fn claim_of(
 ) -> Result<(Claim, Lease), Error> {
     let fence =
         record.fence.ok_or_else(|| error(Code::AlreadyDecided, "the call was not claimed"))?;
-    Ok((
-        Claim { id: record.id, proposal, deadline: began + length },
-        Lease {
-            id: record.id,
-            tenant: record.tenant.clone(),
-            agent: record.agent.clone(),
-            fence,
-            length,
-        },
-    ))
+    let (tenant, agent) = (record.tenant.clone(), record.agent.clone());
+    let claim = Claim { id: record.id, proposal, deadline: began + length };
+    Ok((claim, Lease { id: record.id, tenant, agent, fence, length }))
 }

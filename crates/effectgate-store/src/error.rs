@@ -14,9 +14,9 @@ pub enum OpenError {
     /// A file or folder cannot be read or made.
     #[error("{}: {cause}; point `data` at a folder that this user can write", path.display())]
     Io {
-        /// Which.
+        /// The file or folder.
         path: PathBuf,
-        /// Why.
+        /// The operating system's error.
         cause: io::Error,
     },
     /// The database failed.
@@ -59,9 +59,11 @@ pub enum OpenError {
     WrongKey,
 }
 
+pub(crate) type DbResult<T> = Result<T, DbError>;
+
 /// One piece of work failed. The database may well take the next.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum DbError {
     #[error("the database is locked by another process")]
     Locked,
     #[error("the database's disk is full")]
@@ -88,9 +90,17 @@ pub(crate) enum Fault {
     Other(String),
 }
 
-impl Fault {
+impl DbError {
     pub(crate) fn other(cause: impl ToString) -> Self {
         Self::Other(cause.to_string())
+    }
+
+    /// Whether the database would refuse any command just now, so that no single command is to blame.
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(
+            self,
+            Self::Locked | Self::Away(_) | Self::Rekeyed | Self::Migrated | Self::Replaced
+        )
     }
 
     pub(crate) fn detail(&self) -> String {
@@ -114,16 +124,16 @@ impl Fault {
 
 impl Location {
     /// Makes a fault the reason why this database cannot be used.
-    pub(crate) fn blame(&self) -> impl Fn(Fault) -> OpenError {
-        move |fault| {
-            let cure = match (&fault, self) {
-                (Fault::Locked, _) => "try again once that has finished",
-                (Fault::Full, _) => "make room on it",
-                (Fault::InUse, _) => "stop every gate that uses it, and try again",
-                (Fault::Disk(_), _) => {
+    pub(crate) fn context(&self) -> impl Fn(DbError) -> OpenError {
+        move |error| {
+            let fix = match (&error, self) {
+                (DbError::Locked, _) => "try again once that has finished",
+                (DbError::Full, _) => "make room on it",
+                (DbError::InUse, _) => "stop every gate that uses it, and try again",
+                (DbError::Disk(_), _) => {
                     "check that its disk has room, and that this user can write it"
                 }
-                (Fault::Away(_), _) => {
+                (DbError::Away(_), _) => {
                     "check that the server is up, and the URL that `database` gives"
                 }
                 (_, Self::File(_)) => {
@@ -133,28 +143,28 @@ impl Location {
                     "check that `database` names a database of the gate's own, in which its user may create tables"
                 }
             };
-            OpenError::Database(format!("{self}: {}; {cure}", fault.detail()))
+            OpenError::Database(format!("{self}: {}; {fix}", error.detail()))
         }
     }
 }
 
 /// Doubt closes the gate: whatever the fault, the request is refused.
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        if let Fault::Disk(cause) | Fault::Other(cause) = &fault {
+impl From<DbError> for Error {
+    fn from(error: DbError) -> Self {
+        if let DbError::Disk(cause) | DbError::Other(cause) = &error {
             tracing::error!(cause, "the database failed");
         }
-        let mut refusal = try_later(Code::Unavailable, fault.to_string(), 1);
-        refusal.hint += match fault {
-            Fault::Locked | Fault::InUse | Fault::Overloaded | Fault::Closed => "",
-            Fault::Full => " The operator must make room first.",
-            Fault::Away(_) => " If it lasts, the operator can see why with `effectgate calls`.",
-            Fault::Rekeyed => " The operator must restart this gate first.",
-            Fault::Migrated => " The operator must upgrade this gate first.",
-            Fault::Replaced => {
+        let mut refusal = try_later(Code::Unavailable, error.to_string(), 1);
+        refusal.hint += match error {
+            DbError::Locked | DbError::InUse | DbError::Overloaded | DbError::Closed => "",
+            DbError::Full => " The operator must make room first.",
+            DbError::Away(_) => " If it lasts, the operator can see why with `effectgate calls`.",
+            DbError::Rekeyed => " The operator must restart this gate first.",
+            DbError::Migrated => " The operator must upgrade this gate first.",
+            DbError::Replaced => {
                 " The operator must put it back, or stop this gate and restore a backup."
             }
-            Fault::Disk(_) | Fault::Other(_) => " The cause is in the gate's log.",
+            DbError::Disk(_) | DbError::Other(_) => " The cause is in the gate's log.",
         };
         refusal
     }

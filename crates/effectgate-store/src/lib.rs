@@ -4,7 +4,9 @@
 //! of its own. This crate is internal. Programs use the `effectgate` crate, whose API is stable.
 
 mod backup;
+mod call_cache;
 mod chain_keys;
+mod checkpoint;
 mod claim;
 mod clock;
 mod connections;

@@ -17,7 +17,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::driver::Transaction;
-use crate::error::Fault;
+use crate::error::{DbError, DbResult};
 use crate::seal::{parse, part_row};
 use crate::store::Store;
 use crate::tables::{self, find};
@@ -27,7 +27,7 @@ use crate::tables::{self, find};
 pub struct Input<Arguments = Value, Request = RequestView> {
     /// The normalised arguments.
     pub arguments: Arguments,
-    /// The request that was made of them.
+    /// The request that was made of the arguments.
     pub request: Option<Request>,
     /// What its tool's `confirm` read.
     #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
@@ -36,7 +36,7 @@ pub struct Input<Arguments = Value, Request = RequestView> {
     /// For a server's question, all that the server has asked. Nobody is shown it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub demand: Option<Demand>,
-    /// For a call that continues another, the parameters that it gains. Likewise.
+    /// For a call that continues another, the parameters that it gains. Nobody is shown them.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub continuation: Map<String, Value>,
 }
@@ -64,7 +64,7 @@ fn even_null<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
 #[derive(Serialize)]
 #[serde(untagged)]
 pub(crate) enum StoredRequest<'a> {
-    /// Its JSON goes in as the text that it is. A second tree of the arguments would double a call's memory.
+    /// A JSON body goes in as the text that it is. A second tree of the arguments would double a call's memory.
     Json {
         method: String,
         url: String,
@@ -146,7 +146,7 @@ impl Store {
         self.unseal(id, Part::Input, load::Part::Request).await
     }
 
-    /// The same for many calls at once, leaving out those that take more than `max_bytes`.
+    /// The arguments and requests of many calls, leaving out those that take more than `max_bytes`.
     pub async fn inputs(
         &self,
         ids: Vec<CallId>,
@@ -182,13 +182,8 @@ impl Store {
         self.unseal(id, Part::Result, load::Part::Reply).await
     }
 
-    pub(crate) fn seal(
-        &self,
-        id: CallId,
-        part: Part,
-        value: &impl Serialize,
-    ) -> Result<Sealed, Fault> {
-        let plain = serde_json::to_vec(value).map_err(Fault::other)?;
+    pub(crate) fn seal(&self, id: CallId, part: Part, value: &impl Serialize) -> DbResult<Sealed> {
+        let plain = serde_json::to_vec(value).map_err(DbError::other)?;
         Ok(self.key().seal(&row_name(id, part), &plain)?.into())
     }
 
@@ -196,7 +191,7 @@ impl Store {
         &self,
         id: CallId,
         result: Option<&CallResult>,
-    ) -> Result<Option<Sealed>, Fault> {
+    ) -> DbResult<Option<Sealed>> {
         heavy(|| result.map(|result| self.seal(id, Part::Result, result)).transpose()).await
     }
 
@@ -223,12 +218,7 @@ impl Store {
         Ok(Some(heavy(|| parse(row, &plain)).await?))
     }
 
-    fn open_part<T: DeserializeOwned>(
-        &self,
-        id: CallId,
-        part: Part,
-        sealed: &[u8],
-    ) -> Result<T, Fault> {
+    fn open_part<T: DeserializeOwned>(&self, id: CallId, part: Part, sealed: &[u8]) -> DbResult<T> {
         let row = row_name(id, part);
         parse(&row, &self.key().unseal(&row, sealed)?)
     }

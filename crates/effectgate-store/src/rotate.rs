@@ -6,10 +6,10 @@ use effectgate_core::secret::Secret;
 
 use crate::crash::crash_point;
 use crate::driver::{Row, Transaction, statement};
-use crate::error::{Fault, OpenError};
+use crate::error::{DbResult, OpenError};
 use crate::open::{self, Opened, Place};
-use crate::seal::{MasterKey, part_row, secret_row};
-use crate::tables::copy::each_page;
+use crate::seal::MasterKey;
+use crate::tables::copy::{Table, each_page, tables_of};
 use crate::{chain_keys, key_file, tables};
 
 /// Seals everything with the `new` key or, where the gate keeps its own, with one that it makes. It
@@ -19,9 +19,9 @@ use crate::{chain_keys, key_file, tables};
 /// in its reply.
 pub fn rotate_key(place: &Place, new: Option<&Secret>) -> Result<Option<PathBuf>, OpenError> {
     let Opened { location, mut database, key: old, .. } = open::open(place)?;
-    database.take_alone().map_err(location.blame())?;
+    database.driver().take_alone().map_err(location.context())?;
     let (mut transaction, found) = open::begin_migrated(&mut database, &location)?;
-    let mut settings = tables::settings(&mut transaction).map_err(location.blame())?;
+    let mut settings = tables::settings(&mut transaction).map_err(location.context())?;
     let refusal = |why: &str| OpenError::Upkeep(why.to_owned());
     let next = match (new, &place.master_key) {
         _ if settings.key_id != Some(old.id()) => return Err(OpenError::WrongKey),
@@ -46,28 +46,17 @@ pub fn rotate_key(place: &Place, new: Option<&Secret>) -> Result<Option<PathBuf>
         crash_point("before committing a key");
         transaction.commit()
     };
-    rotate(&old).map_err(location.blame())?;
+    rotate(&old).map_err(location.context())?;
     crash_point("after committing a key");
     new.is_none().then(|| key_file::adopt_next(&place.folder, &old)).transpose()
 }
 
-fn reseal(
-    transaction: &mut Transaction<'_>,
-    old: &MasterKey,
-    new: &MasterKey,
-) -> Result<(), Fault> {
-    type RowName = fn(&str, &str) -> String;
-    // Each with the columns of its key, of which the first two name what is sealed.
-    let tables: [(_, &[&str], RowName); 4] = [
-        ("parts", &["call", "part"], |call, part| part_row(call, part)),
-        ("artifacts", &["owner", "name"], |owner, name| part_row(owner, name)),
-        ("secrets", &["tenant", "name"], secret_row),
-        ("retired_secrets", &["tenant", "name", "version"], secret_row),
-    ];
-    for (table, key, row_name) in tables {
+fn reseal(transaction: &mut Transaction<'_>, old: &MasterKey, new: &MasterKey) -> DbResult<()> {
+    for table @ Table { name, key, sealed_as, .. } in tables_of(transaction.formats()) {
+        let Some(row_name) = sealed_as else { continue };
         let is_it: Vec<_> =
             key.iter().zip(2..).map(|(name, at)| format!("{name} = ?{at}")).collect();
-        let update = format!("UPDATE {table} SET sealed = ?1 WHERE {}", is_it.join(" AND "));
+        let update = format!("UPDATE {name} SET sealed = ?1 WHERE {}", is_it.join(" AND "));
         let anew = |row: Row| {
             let name = row_name(row.text(0)?, row.text(1)?);
             let cells: Vec<_> = row.0.iter().take(key.len()).cloned().collect();
@@ -78,9 +67,7 @@ fn reseal(
             Ok(statement)
         };
         each_page(transaction, table, |transaction, rows| {
-            transaction
-                .run(&rows.into_iter().map(anew).collect::<Result<Vec<_>, Fault>>()?)
-                .map(drop)
+            transaction.run(&rows.into_iter().map(anew).collect::<DbResult<Vec<_>>>()?).map(drop)
         })?;
     }
     Ok(())

@@ -8,8 +8,8 @@ use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{
-    AuditEntry, Chain, ChainKeys, Changes, Command, Directory, GrantRecord, Link, Pins, PlanRecord,
-    Record, Tip,
+    AuditEntry, Chain, ChainKeys, Command, Directory, GrantRecord, Link, Pins, PlanRecord, Record,
+    Tables, Tip,
 };
 use effectgate_core::secret::Secret;
 use jiff::Timestamp;
@@ -19,7 +19,7 @@ use tokio::time::timeout;
 
 use crate::connections::Connections;
 use crate::driver::{Access, Database, Location, Transaction};
-use crate::error::{Fault, OpenError};
+use crate::error::{DbError, DbResult, OpenError};
 use crate::open::{self, Opened, Place};
 use crate::seal::MasterKey;
 use crate::tables::list::{self, Filter, GrantFilter, Outcomes, PlanFilter};
@@ -32,8 +32,8 @@ use crate::writer::Writer;
 /// The most connections that read at once.
 const READERS: usize = 4;
 
-/// How long a read waits for one of them.
-const READ_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a read waits for a connection.
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A database of calls. Any number of processes may have the same one open.
 ///
@@ -64,11 +64,11 @@ impl Store {
         let Opened { location, database, key, chain_keys } = open::open(place)?;
         let (watchers, vaults) = (Watchers::default(), Arc::<Vaults>::default());
         let told = Arc::clone(&vaults);
-        let listener = move |changes: &Changes| {
-            changes.settings.iter().for_each(|settings| told.hear_of(settings.vault_version));
+        let listener = move |changes: &Tables| {
+            changes.settings.iter().for_each(|settings| told.note_version(settings.vault_version));
             changes.audit.iter().for_each(&listener);
         };
-        let connections = Arc::new(Connections::to(location.clone()).map_err(location.blame())?);
+        let connections = Arc::new(Connections::to(location.clone()).map_err(location.context())?);
         let writer = Writer::start(
             database,
             Arc::clone(&connections),
@@ -77,10 +77,9 @@ impl Store {
             watchers.clone(),
             Box::new(listener),
         )
-        .map_err(Fault::other)
-        .map_err(location.blame())?;
-        let (idle_readers, reading) = (Mutex::default(), Arc::new(Semaphore::new(READERS)));
-        let random = getrandom::u64().map_err(Fault::other).map_err(location.blame())?;
+        .map_err(DbError::other)
+        .map_err(location.context())?;
+        let random = getrandom::u64().map_err(DbError::other).map_err(location.context())?;
         let node = Hasher::new("node").bytes(&random.to_be_bytes()).finish();
         let shared = Arc::new(Shared {
             node,
@@ -90,14 +89,14 @@ impl Store {
             writer,
             watchers,
             vaults,
-            idle_readers,
-            reading,
+            idle_readers: Mutex::default(),
+            reading: Arc::new(Semaphore::new(READERS)),
         });
         if let Location::Server(server) = location.clone() {
             let store = Arc::downgrade(&shared);
             server
                 .listen(shared.watchers.clone(), move || store.strong_count() > 0)
-                .map_err(location.blame())?;
+                .map_err(location.context())?;
         }
         Ok(Self(shared))
     }
@@ -117,9 +116,9 @@ impl Store {
     pub async fn query<C: Command>(&self, command: C) -> Result<C::Reply, Error> {
         let needs = command.needs().into_iter().collect();
         let Loaded { mut rows, now, .. } =
-            self.read(move |transaction| tables::load(transaction, needs)).await?;
+            self.read(move |transaction| tables::load(transaction, needs, None)).await?;
         let reply = command.decide(&mut rows, now);
-        if rows.take_changes().is_empty() { Ok(reply) } else { self.execute(command).await }
+        if rows.into_tables().has_changes() { self.execute(command).await } else { Ok(reply) }
     }
 
     /// Adds an audit entry to some later commit, within about a second.
@@ -212,9 +211,9 @@ impl Store {
     pub async fn pulse(&self, retention: Duration) -> Result<Pulse, Error> {
         let pulse = self.read(move |transaction| pulse::pulse(transaction, retention)).await?;
         if pulse.settings.key_id != Some(self.0.key.id()) {
-            return Err(Fault::Rekeyed.into());
+            return Err(DbError::Rekeyed.into());
         }
-        self.0.vaults.hear_of(pulse.settings.vault_version);
+        self.0.vaults.note_version(pulse.settings.vault_version);
         Ok(pulse)
     }
 
@@ -247,10 +246,10 @@ impl Store {
 
     pub(crate) async fn read<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&mut Transaction<'_>) -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T, Fault> {
-        let turn = timeout(READ_PATIENCE, Arc::clone(&self.0.reading).acquire_owned()).await;
-        let turn = turn.map_err(|_| Fault::Overloaded)?.map_err(|_| Fault::Closed)?;
+        read: impl FnOnce(&mut Transaction<'_>) -> DbResult<T> + Send + 'static,
+    ) -> DbResult<T> {
+        let turn = timeout(READ_TIMEOUT, Arc::clone(&self.0.reading).acquire_owned()).await;
+        let turn = turn.map_err(|_| DbError::Overloaded)?.map_err(|_| DbError::Closed)?;
         let shared = Arc::clone(&self.0);
         let work = move || {
             let _turn = turn;
@@ -261,6 +260,6 @@ impl Store {
             shared.idle_readers.lock().extend(shared.connections.keeps_idle().then_some(database));
             Ok(found)
         };
-        tokio::task::spawn_blocking(work).await.unwrap_or(Err(Fault::Closed))
+        tokio::task::spawn_blocking(work).await.unwrap_or(Err(DbError::Closed))
     }
 }

@@ -9,16 +9,18 @@ use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
 use effectgate_core::ledger::{
-    AuditEntry, ChainKey, Changes, Command, Log, MAX_CLOCK_LEAD, Need, Rows,
+    AuditEntry, ChainKey, Command, Log, MAX_CLOCK_LEAD, Need, Rows, Tables,
 };
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::call_cache::CallCache;
+use crate::checkpoint::Checkpointer;
 use crate::connections::Connections;
 use crate::crash::crash_point;
 use crate::driver::{Access, Database};
-use crate::error::Fault;
+use crate::error::{DbError, DbResult};
 use crate::tables::{self, Loaded};
 use crate::watch::Watchers;
 
@@ -38,7 +40,7 @@ const DEFERRAL: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(100);
 
 /// Is told of all that this process commits, on the writer's thread. It must not block.
-pub(crate) type Listener = Box<dyn Fn(&Changes) + Send>;
+pub(crate) type Listener = Box<dyn Fn(&Tables) + Send>;
 
 /// A command's reply, which exists only once its changes are durable.
 pub(crate) struct Committed<R> {
@@ -67,6 +69,8 @@ impl Writer {
         let thread = Thread {
             inbox: Inbox { jobs, taken: Vec::new() },
             database: Some(database),
+            cache: None,
+            checkpointer: Checkpointer::default(),
             connections,
             key_id,
             chain_key,
@@ -80,24 +84,21 @@ impl Writer {
     }
 
     /// Runs a command. Dropping the future does not withdraw it.
-    pub(crate) async fn submit<C: Command>(
-        &self,
-        command: C,
-    ) -> Result<Committed<C::Reply>, Fault> {
+    pub(crate) async fn submit<C: Command>(&self, command: C) -> DbResult<Committed<C::Reply>> {
         let (sender, receiver) = oneshot::channel();
         self.queue.try_send(Box::new(Queued { command, reply: None, sender })).map_err(
             |error| match error {
-                TrySendError::Full(_) => Fault::Overloaded,
-                TrySendError::Disconnected(_) => Fault::Closed,
+                TrySendError::Full(_) => DbError::Overloaded,
+                TrySendError::Disconnected(_) => DbError::Closed,
             },
         )?;
-        receiver.await.unwrap_or(Err(Fault::Closed))
+        receiver.await.unwrap_or(Err(DbError::Closed))
     }
 
-    pub(crate) fn defer(&self, entry: AuditEntry) -> Result<(), Fault> {
+    pub(crate) fn defer(&self, entry: AuditEntry) -> DbResult<()> {
         let mut deferred = self.deferred.lock();
         if deferred.len() >= MAX_DEFERRED {
-            return Err(Fault::Overloaded);
+            return Err(DbError::Overloaded);
         }
         deferred.push(entry);
         Ok(())
@@ -108,13 +109,13 @@ impl Writer {
 trait Job: Send {
     fn needs(&self) -> Vec<Need>;
     fn decide(&mut self, rows: &mut Rows, now: Timestamp);
-    fn finish(self: Box<Self>, commit: Result<Instant, Fault>);
+    fn finish(self: Box<Self>, commit: DbResult<Instant>);
 }
 
 struct Queued<C: Command> {
     command: C,
     reply: Option<C::Reply>,
-    sender: oneshot::Sender<Result<Committed<C::Reply>, Fault>>,
+    sender: oneshot::Sender<Result<Committed<C::Reply>, DbError>>,
 }
 
 impl<C: Command> Job for Queued<C> {
@@ -126,10 +127,10 @@ impl<C: Command> Job for Queued<C> {
         self.reply = Some(self.command.decide(rows, now));
     }
 
-    fn finish(self: Box<Self>, commit: Result<Instant, Fault>) {
+    fn finish(self: Box<Self>, commit: DbResult<Instant>) {
         let Self { reply, sender, .. } = *self;
         let answer =
-            commit.and_then(|began| Ok(Committed { reply: reply.ok_or(Fault::Closed)?, began }));
+            commit.and_then(|began| Ok(Committed { reply: reply.ok_or(DbError::Closed)?, began }));
         // Nobody may be listening any more.
         let _ = sender.send(answer);
     }
@@ -138,7 +139,7 @@ impl<C: Command> Job for Queued<C> {
 /// The audit entries of reads, which go back to wait if their batch fails.
 struct Deferred {
     log: Log,
-    home: Arc<Mutex<Vec<AuditEntry>>>,
+    queue: Arc<Mutex<Vec<AuditEntry>>>,
 }
 
 impl Job for Deferred {
@@ -150,9 +151,9 @@ impl Job for Deferred {
         self.log.decide(rows, now);
     }
 
-    fn finish(self: Box<Self>, commit: Result<Instant, Fault>) {
+    fn finish(self: Box<Self>, commit: DbResult<Instant>) {
         if commit.is_err() {
-            self.home.lock().splice(..0, self.log.0);
+            self.queue.lock().splice(..0, self.log.0);
         }
     }
 }
@@ -195,8 +196,11 @@ struct Thread {
     inbox: Inbox,
     /// Always present until the gate has closed.
     database: Option<Database>,
+    /// Valid only for `database`'s connection. A batch takes the cache, and puts it back only if it commits.
+    cache: Option<CallCache>,
+    checkpointer: Checkpointer,
     connections: Arc<Connections>,
-    /// Of the key that commands were sealed with.
+    /// The id of the master key that commands were sealed with.
     key_id: u64,
     chain_key: ChainKey,
     watchers: Watchers,
@@ -221,7 +225,7 @@ impl Thread {
             self.database.take_if(|_| !self.connections.keeps_idle());
             if looked.elapsed() >= TICK {
                 looked = Instant::now();
-                let seen = self.database.as_mut().and_then(Database::foreign_commits);
+                let seen = self.database.as_mut().and_then(|it| it.driver().foreign_commits());
                 if mem::replace(&mut foreign_commits, seen) != seen {
                     self.watchers.wake_all();
                 }
@@ -234,7 +238,7 @@ impl Thread {
     fn take_deferred(&self) -> Option<Box<dyn Job>> {
         let entries = mem::take(&mut *self.deferred.lock());
         (!entries.is_empty()).then(|| {
-            Box::new(Deferred { log: Log(entries), home: Arc::clone(&self.deferred) }) as _
+            Box::new(Deferred { log: Log(entries), queue: Arc::clone(&self.deferred) }) as _
         })
     }
 
@@ -247,26 +251,18 @@ impl Thread {
                 // First, so that whoever has a reply knows that the listener has heard.
                 (self.listener)(&changes);
                 batch.into_iter().for_each(|job| job.finish(Ok(began)));
-                self.watchers.wake(changes.calls.iter().map(|call| call.id));
+                self.watchers.wake(changes.calls.changed().map(|call| call.id));
+                if let Some(database) = &mut self.database {
+                    self.checkpointer.after_commit(database.driver(), &self.connections);
+                }
             }
-            // Halves are tried apart, so that one bad command fails alone. A lock or an outage is
-            // nobody's fault.
-            Err(fault)
-                if batch.len() > 1
-                    && !matches!(
-                        fault,
-                        Fault::Locked
-                            | Fault::Away(_)
-                            | Fault::Rekeyed
-                            | Fault::Migrated
-                            | Fault::Replaced
-                    ) =>
-            {
+            // Halves are tried apart, so that one bad command fails alone.
+            Err(error) if batch.len() > 1 && !error.is_outage() => {
                 let second_half = batch.split_off(batch.len() / 2);
                 self.run_batch(batch, Growth::Closed);
                 self.run_batch(second_half, Growth::Closed);
             }
-            Err(fault) => batch.into_iter().for_each(|job| job.finish(Err(fault.clone()))),
+            Err(error) => batch.into_iter().for_each(|job| job.finish(Err(error.clone()))),
         }
     }
 
@@ -274,7 +270,8 @@ impl Thread {
         &mut self,
         batch: &mut Vec<Box<dyn Job>>,
         growth: Growth,
-    ) -> Result<(Instant, Changes), Fault> {
+    ) -> DbResult<(Instant, Tables)> {
+        let cache = self.cache.take().filter(|_| self.database.is_some());
         self.connections.check()?;
         let database = self.database.take().map_or_else(|| self.connections.connect(), Ok)?;
         let mut transaction = self.database.insert(database).begin(Access::Write)?;
@@ -294,15 +291,17 @@ impl Thread {
             }
         }
         let chains = needs.contains(&Need::Chain);
-        let Loaded { mut rows, now, at: began } = tables::load(&mut transaction, needs)?;
+        let mut cache = CallCache::checked(cache, transaction.driver.foreign_commits());
+        let Loaded { mut rows, now, at: began } =
+            tables::load(&mut transaction, needs, cache.as_mut())?;
         if rows.settings().key_id != Some(self.key_id) {
-            return Err(Fault::Rekeyed);
+            return Err(DbError::Rekeyed);
         }
         for job in batch {
             self.clock = next_time(self.clock, now);
             job.decide(&mut rows, self.clock);
         }
-        let changes = rows.take_changes();
+        let changes = rows.into_tables();
         tables::save(&mut transaction, &self.chain_key, &changes)?;
         if chains {
             tables::audit::chain(&mut transaction, Some(&self.chain_key))?;
@@ -318,6 +317,7 @@ impl Thread {
         may_crash("after committing");
         // The files may have gone during the commit, and then nobody may act on it.
         self.connections.check()?;
+        self.cache = cache.map(|cache| cache.refilled(&changes));
         Ok((began, changes))
     }
 }

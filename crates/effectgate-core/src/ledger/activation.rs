@@ -4,11 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::audit::{Action, AuditEntry};
-use super::batch::Need;
-use super::outline::{Edit, Outline};
-use super::rows::Rows;
+use super::{Action, AuditEntry, Command, Edit, Need, Outline, Rows};
 use crate::digest::Digest;
 
 /// Makes a revision the active one, and logs who did that and what it changes.
@@ -16,9 +12,9 @@ use crate::digest::Digest;
 pub struct Activate {
     /// The revision.
     pub revision: Digest,
-    /// Its names.
+    /// The revision's outline.
     pub outline: Arc<Outline>,
-    /// What it may take the place of.
+    /// Which active revision may be replaced.
     pub replaces: Replaces,
     /// The occasion, and the user of the machine, in the audit log's words.
     pub how: String,
@@ -29,7 +25,7 @@ pub struct Activate {
 pub enum Replaces {
     /// Whichever is active.
     Any,
-    /// Only this one or, with `None`, only the lack of one.
+    /// Only this revision or, with `None`, only a database that has no active revision.
     Only(Option<Digest>),
 }
 
@@ -80,7 +76,7 @@ impl Command for Activate {
 pub struct Compare {
     /// The revision.
     pub revision: Digest,
-    /// Its names.
+    /// The revision's outline.
     pub outline: Arc<Outline>,
 }
 

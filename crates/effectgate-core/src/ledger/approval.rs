@@ -3,16 +3,11 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::batch::{Need, Part, Sealed};
-use super::call::Advance;
-use super::grant::GrantRecord;
-use super::guard::for_people_only;
-use super::people::Approvers;
-use super::record::{Event, Record};
-use super::rows::Rows;
-use super::thread::Sequel;
 use super::vote::{Decider, Vote, names, read_votes};
+use super::{
+    Advance, Approvers, Command, Event, GrantRecord, Need, Part, Record, Rows, Sealed, Sequel,
+    for_people_only,
+};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, with_hint};
@@ -30,7 +25,7 @@ pub struct Hold {
     /// How many approvals have stopped counting.
     #[serde(default)]
     pub voided: usize,
-    /// When it was approved, which is its place in the queue.
+    /// When the call was approved, which is its place in the queue.
     pub approved_at: Option<Timestamp>,
     /// What asked for it.
     pub asks: Vec<Asker>,
@@ -106,7 +101,7 @@ pub struct ApproveAndGrant {
     pub approval: Advance,
     /// The id that the grant will have.
     pub id: GrantId,
-    /// Its bounds.
+    /// The grant's bounds.
     pub request: GrantRequest,
 }
 
@@ -160,7 +155,7 @@ pub struct Respond {
     pub by: Decider,
     /// The answer, as the call's result.
     pub result: Sealed,
-    /// If a server has asked: the call that it asked about, and what continues that.
+    /// For a server's question: the call that the server asked about, and that call's continuation.
     pub sequel: Option<(CallId, Sequel)>,
 }
 

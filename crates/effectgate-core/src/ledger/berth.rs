@@ -8,10 +8,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::batch::Need;
-use super::rows::Rows;
 use super::time::after;
+use super::{Command, Need, Rows};
 use crate::digest::Digest;
 use crate::run::RunId;
 
@@ -33,7 +31,7 @@ pub struct Berth {
     /// What goes with the sandbox, if the lease ends.
     #[serde(default)]
     lost: LostFiles,
-    /// It has gone, and the next command may have a new one without being refused first.
+    /// The sandbox has gone, and the next command may have a new one without being refused first.
     #[serde(default)]
     is_replaceable: bool,
 }
@@ -56,9 +54,9 @@ pub enum Whereabouts {
     Nowhere,
     /// This process has it.
     At(String),
-    /// It has gone, and its agent must be told before anything more is run.
+    /// The sandbox has gone, and its agent must be told before anything more is run.
     Lost,
-    /// It has gone with these files, and a new one may be made.
+    /// The sandbox has gone with these files, and a new one may be made.
     Gone(LostFiles),
 }
 
@@ -90,10 +88,12 @@ impl Command for Locate {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Whereabouts {
-        let found = whereabouts(rows.berth(self.key), now);
+        let found = whereabouts(rows.tables.berths.find(&self.key), now);
         let is_news = found == Whereabouts::Lost && self.reports_loss;
-        let Some(berth) = rows.berth(self.key).filter(|_| is_news) else { return found };
-        rows.set_berth(self.key, Some(Berth { is_replaceable: true, ..berth.clone() }));
+        let Some(berth) = rows.tables.berths.find(&self.key).filter(|_| is_news) else {
+            return found;
+        };
+        rows.tables.berths.put(self.key, Some(Berth { is_replaceable: true, ..berth.clone() }));
         let run = self.run.and_then(|id| rows.run(id));
         match run.is_some_and(|run| run.starts_over(berth.made_at, berth.renewed_at)) {
             true => Whereabouts::Gone(berth.lost),
@@ -110,7 +110,7 @@ impl Command for Locate {
 pub struct DateSandbox {
     /// The sandbox.
     pub key: Digest,
-    /// Its run.
+    /// The sandbox's run.
     pub run: RunId,
 }
 
@@ -122,7 +122,8 @@ impl Command for DateSandbox {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let held = rows.berth(self.key).filter(|berth| !berth.is_replaceable && now < berth.until);
+        let berth = rows.tables.berths.find(&self.key);
+        let held = berth.filter(|berth| !berth.is_replaceable && now < berth.until);
         let (Some(berth), Some(run)) = (held, rows.run(self.run)) else { return Some(now) };
         (berth.renewed_at >= run.resumed_at()).then_some(berth.made_at)
     }
@@ -135,7 +136,7 @@ pub struct Occupy {
     pub node: String,
     /// The sandboxes, each with its tenant.
     pub sandboxes: Vec<(Digest, String)>,
-    /// They have just been made. An old one whose lease has gone has been reported as lost, and must stay so.
+    /// The sandboxes are new. An old sandbox whose lease has gone has been reported as lost, and must stay so.
     pub are_new: bool,
     /// The length of the leases.
     pub lease: Duration,
@@ -151,7 +152,7 @@ impl Command for Occupy {
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Vec<Digest> {
         let mut refused = Vec::new();
         for (key, tenant) in self.sandboxes.iter().cloned() {
-            let held = rows.berth(key).filter(|berth| !berth.is_replaceable);
+            let held = rows.tables.berths.find(&key).filter(|berth| !berth.is_replaceable);
             if !held.as_ref().map_or(self.are_new, |berth| berth.node == self.node) {
                 refused.push(key);
                 continue;
@@ -165,7 +166,7 @@ impl Command for Occupy {
                 lost: LostFiles::Unknown,
                 is_replaceable: false,
             };
-            rows.set_berth(key, Some(berth));
+            rows.tables.berths.put(key, Some(berth));
         }
         refused
     }
@@ -185,7 +186,7 @@ pub struct Vacate {
 pub struct Removed {
     /// The sandbox.
     pub key: Digest,
-    /// What it had not published; none if nothing is lost that anyone could miss.
+    /// What the sandbox had not published; none if nothing is lost that anyone could miss.
     pub lost: Option<LostFiles>,
     /// The next call is refused for that loss, as it is after a crash.
     pub refuses_next_call: bool,
@@ -200,10 +201,12 @@ impl Command for Vacate {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
         for Removed { key, lost, refuses_next_call } in self.sandboxes.iter().cloned() {
-            if let Some(berth) = rows.berth(key).filter(|berth| berth.node == self.node) {
+            if let Some(berth) =
+                rows.tables.berths.find(&key).filter(|berth| berth.node == self.node)
+            {
                 let is_replaceable = berth.is_replaceable || !refuses_next_call;
                 let ended = lost.map(|lost| Berth { until: now, lost, is_replaceable, ..berth });
-                rows.set_berth(key, ended);
+                rows.tables.berths.put(key, ended);
             }
         }
     }

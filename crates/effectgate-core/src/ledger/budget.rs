@@ -6,11 +6,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::batch::Need;
-use super::record::Record;
-use super::rows::Rows;
 use super::time::after;
+use super::{Command, Need, Record, Rows};
 use crate::call::Delivery;
 use crate::call::State;
 use crate::digest::Digest;
@@ -80,23 +77,20 @@ impl Charge {
 impl Record {
     /// Gives back what it has spent if it provably had no effect, and takes that again if a late report
     /// says otherwise. A tool's error is no proof, nor is a lookup that found no trace, and a read costs by
-    /// being sent.
-    pub(super) fn square_accounts(&mut self, rows: &mut Rows, now: Timestamp) {
+    /// being sent. It gives the amounts that must be added to the budgets.
+    pub(super) fn adjust_spends(&mut self) -> Vec<(Account, Timestamp, i64)> {
         let is_sent_read = self.effect == Effect::Read && self.delivery != Delivery::NotSent;
         let may_yet_count = self.possibly_effective
             || self.is_presumed_absent()
             || self.thread.followed_by.is_some();
         let had_no_effect = self.state == State::Failed && !may_yet_count && !is_sent_read;
-        for spend in self.spends.iter_mut().filter(|spend| spend.is_given_back != had_no_effect) {
+        let wrong = self.spends.iter_mut().filter(|spend| spend.is_given_back != had_no_effect);
+        let correct = |spend: &mut Spend| {
             spend.is_given_back = had_no_effect;
             let account = Account { tenant: self.tenant.clone(), budget: spend.budget };
-            rows.spend(
-                account,
-                spend.until,
-                if had_no_effect { -spend.amount.0 } else { spend.amount.0 },
-                now,
-            );
-        }
+            (account, spend.until, if had_no_effect { -spend.amount.0 } else { spend.amount.0 })
+        };
+        wrong.map(correct).collect()
     }
 }
 

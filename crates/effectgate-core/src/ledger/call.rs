@@ -2,17 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::actor::Actor;
-use super::audit::Action;
-use super::batch::{Need, Part, Sealed};
 use super::guard::{changing, for_people_only, require_revision};
-use super::plan::Step;
-use super::record::{Event, Record};
 use super::recount::recount_call;
-use super::rows::Rows;
-use super::thread::Sequel;
 use super::vote::{Decider, endorse};
+use super::{Action, Actor, Command, Event, Need, Part, Record, Rows, Sealed, Sequel, Step};
 use crate::call::CallId;
 use crate::digest::Digest;
 use crate::error::{Code, Error, no_such_call, with_hint};
@@ -90,7 +83,8 @@ impl Advance {
             {
                 return Ok(endorsed);
             }
-            let mut call = rows.advance(*id, event, &by.actor, reason.as_deref(), now)?;
+            let call = rows.advance(*id, event, &by.actor, reason.as_deref(), now)?;
+            let mut call = Record::clone(&call);
             match (event, &mut call.hold, &mut call.resolution) {
                 (Event::Reject | Event::Answer, Some(hold), _) => hold.decided_by = vec![by.vote()],
                 (Event::Resolve(..), _, Some(resolution)) => resolution.via = by.via,
@@ -160,9 +154,9 @@ impl Command for Void {
 pub struct Keep {
     /// The read.
     pub record: Record,
-    /// Its arguments and request.
+    /// The read's arguments and request.
     pub input: Sealed,
-    /// Its whole result.
+    /// The read's whole result.
     pub result: Option<Sealed>,
     /// What follows it.
     pub sequel: Option<Sequel>,

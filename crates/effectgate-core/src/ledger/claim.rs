@@ -1,19 +1,15 @@
 //! The commits on either side of a send: an approved call's claim, and any claimed call's outcome.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::actor::Actor;
-use super::batch::{Need, Part, Sealed};
 use super::guard::{require_release, require_revision};
-use super::mark::Mark;
-use super::people::Approvers;
-use super::record::{Event, Fence, Record};
-use super::rows::Rows;
-use super::thread::Sequel;
 use super::vault::{SecretId, SecretInfo, SecretKind, deposit};
+use super::{
+    Actor, Approvers, Command, Event, Fence, Mark, Need, Part, Record, Rows, Sealed, Sequel,
+};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, no_such_call, try_later};
@@ -29,9 +25,9 @@ pub struct Take {
     pub id: CallId,
     /// The key that the claimer is about to send.
     pub key: CallId,
-    /// Its tenant.
+    /// The call's tenant.
     pub tenant: String,
-    /// Its agent.
+    /// The call's agent.
     pub agent: String,
     /// The digest of what the claimer is about to send.
     pub digest: Digest,
@@ -43,7 +39,7 @@ pub struct Take {
     pub node: Digest,
     /// The length of the lease.
     pub lease: Duration,
-    /// What it takes from the budgets that hold even for approved calls.
+    /// What the call takes from the budgets that hold even for approved calls.
     pub charges: Vec<Charge>,
 }
 
@@ -51,17 +47,10 @@ impl Command for Take {
     type Reply = Result<Record, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        let own = [
-            Need::Call(self.id),
-            Need::Call(self.key),
-            self.approvers.need(),
-            Need::Mark(Mark::latest_write(&self.tenant, &self.agent)),
-        ];
-        self.charges
-            .iter()
-            .map(|charge| Need::Account(charge.account(&self.tenant)))
-            .chain(own)
-            .collect()
+        let latest = Need::Mark(Mark::latest_write(&self.tenant, &self.agent));
+        let own = [Need::Call(self.id), Need::Call(self.key), self.approvers.need(), latest];
+        let accounts = self.charges.iter().map(|it| Need::Account(it.account(&self.tenant)));
+        accounts.chain(own).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
@@ -100,8 +89,8 @@ impl Command for Take {
                 .check(&self.tenant, rows, now)
                 .map_err(|refusal| Error { retryable: false, ..refusal })?;
         }
-        let mut record =
-            rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)?;
+        let claimed = rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)?;
+        let mut record = Record::clone(&claimed);
         record.fence.iter_mut().for_each(|fence| fence.node = Some(self.node));
         record
             .spends
@@ -112,10 +101,11 @@ impl Command for Take {
             rows.put(first);
         }
         // It overtakes whatever the agent has made since, so no call's result is the last word now. A plan's is.
-        let latest = rows.latest_write(&self.tenant, &self.agent, record.run_id());
+        let mark = Mark::latest_write(&self.tenant, &self.agent);
+        let latest = rows.latest_write(&mark, record.run_id());
         if record.effect == Effect::Write && latest != Some(self.id) {
             let step = record.step.as_ref().filter(|step| step.run == Runner::Gate);
-            rows.set_latest_write(&record, record.run_id(), step.map(|_| self.id));
+            rows.set_latest_write(&mark, record.run_id(), step.map(|_| self.id));
         }
         Ok(record)
     }
@@ -126,13 +116,11 @@ impl Command for Take {
 pub struct Settle {
     /// The call.
     pub id: CallId,
-    /// Its tenant.
-    pub tenant: String,
-    /// Its agent.
-    pub agent: String,
+    /// The [`Mark::latest_write`] of the call's agent.
+    pub latest_write: Mark,
     /// The claim.
     pub fence: Fence,
-    /// How it ended.
+    /// How the call ended.
     pub ending: Ending,
     /// What the tool answered.
     pub result: Option<Sealed>,
@@ -143,29 +131,28 @@ pub struct Settle {
 }
 
 impl Command for Settle {
-    type Reply = Result<Record, Error>;
+    type Reply = Result<Arc<Record>, Error>;
 
     fn needs(&self) -> Vec<Need> {
         let vault = (!self.secrets.is_empty()).then_some(Need::Settings);
-        let latest = Need::Mark(Mark::latest_write(&self.tenant, &self.agent));
+        let latest = Need::Mark(self.latest_write.clone());
         vault.into_iter().chain([Need::Call(self.id), latest]).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let mut record = rows.call(self.id, now).ok_or_else(no_such_call)?;
+        let mut record = rows.shared_call(self.id, now).ok_or_else(no_such_call)?;
         if record.fence.is_none() {
             // An earlier try landed, and only word of its commit was lost.
             return Ok(record);
         }
         let is_ours = record.fence == Some(self.fence);
         if is_ours && record.state == State::Sending && self.ending.state == State::Succeeded {
-            outlast_later_write(&record, rows, now);
+            outlast_later_write(&record, &self.latest_write, rows, now);
         }
-        let sequel =
-            self.sequel.as_ref().filter(|sequel| is_ours && sequel.follow(&mut record, rows, now));
-        if sequel.is_some() {
-            rows.put(record);
-        }
+        let sequel = (self.sequel.as_ref())
+            .filter(|sequel| is_ours && sequel.follow(Arc::make_mut(&mut record), rows, now));
+        // Once the record is no longer shared, the step below changes it in place.
+        drop(if sequel.is_some() { rows.put(record) } else { record });
         let event = Event::Settle(self.fence, self.ending.clone());
         let record = rows.advance(self.id, &event, &Actor::Gate, None, now)?;
         if let Some(sequel) = sequel {
@@ -187,10 +174,10 @@ impl Command for Settle {
 
 /// A slow write may have taken effect after a later one that has ended already, whose result is then not the
 /// last word.
-fn outlast_later_write(call: &Record, rows: &mut Rows, now: Timestamp) {
-    let latest = rows.latest_write(&call.tenant, &call.agent, call.run_id());
-    let later = latest.filter(|id| *id != call.id).and_then(|id| rows.call(id, now));
+fn outlast_later_write(call: &Record, mark: &Mark, rows: &mut Rows, now: Timestamp) {
+    let latest = rows.latest_write(mark, call.run_id());
+    let later = latest.filter(|id| *id != call.id).and_then(|id| rows.shared_call(id, now));
     if call.effect == Effect::Write && later.is_some_and(|later| later.state.is_final()) {
-        rows.set_latest_write(call, call.run_id(), None);
+        rows.set_latest_write(mark, call.run_id(), None);
     }
 }

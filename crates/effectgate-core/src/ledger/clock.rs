@@ -8,12 +8,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::batch::Need;
-use super::notice::Notice;
-use super::record::Record;
-use super::rows::Rows;
 use super::time::{LONGEST_PAUSE, after, is_too_far_off};
+use super::{Command, Need, Notice, Record, Rows};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::run::RunId;
@@ -71,15 +67,15 @@ impl Command for RestartTimers {
             }
             restart_notice(&mut run.notice, now);
             if run != *before {
-                rows.put_run(run);
+                rows.tables.runs.put(run.id, run);
             }
         }
         for key in &self.berths {
-            if let Some(mut berth) = rows.berth(*key)
+            if let Some(mut berth) = rows.tables.berths.find(key)
                 && is_too_far_off(berth.until, self.lease, now)
             {
                 berth.until = lease_end;
-                rows.set_berth(*key, Some(berth));
+                rows.tables.berths.put(*key, Some(berth));
             }
         }
     }

@@ -5,18 +5,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::actor::Actor;
-use super::batch::{Need, Part, Sealed};
-use super::record::{Event, Record};
-use super::rows::Rows;
-use super::time::{PATIENCE, after, next_try};
+use super::time::{GIVE_UP_AFTER, after, next_try};
+use super::{Actor, Command, Event, Need, Part, Record, Rows, Sealed};
 use crate::call::{CallId, Evidence, State, Verdict};
 
 /// What is kept of a call that is, or once was, `unknown`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Doubt {
-    /// When it became so.
+    /// When the call's outcome became unknown.
     pub since: Timestamp,
     /// The end of its last lease, after which no claimer began to write it.
     pub lease_end: Timestamp,
@@ -64,8 +60,8 @@ impl Command for BeginLookup {
             .as_mut()
             .filter(|doubt| doubt.next_lookup.is_some_and(|due| due <= now))?;
         doubt.lookups += 1;
-        doubt.next_lookup =
-            Some(next_try(now, doubt.lookups)).filter(|next| *next < after(doubt.since, PATIENCE));
+        doubt.next_lookup = Some(next_try(now, doubt.lookups))
+            .filter(|next| *next < after(doubt.since, GIVE_UP_AFTER));
         rows.put(record.clone());
         Some((record, now))
     }

@@ -3,14 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::actor::Actor;
-use super::audit::{Action, AuditEntry};
-use super::batch::Need;
-use super::record::Record;
-use super::rows::Rows;
 use super::time::after;
-use super::vote::{Decider, Vote};
+use super::{Action, Actor, AuditEntry, Command, Decider, Need, Record, Rows, Vote};
 use crate::digest::Digest;
 use crate::error::Error;
 use crate::grant::{Grant, GrantId, GrantRequest, GrantState, no_such_grant};
@@ -42,7 +36,7 @@ impl GrantRecord {
         }
     }
 
-    /// Its id, its agent, and its state as it was last saved.
+    /// The grant, with its state as it was last saved.
     pub fn stored(&self) -> &Grant {
         &self.grant
     }
@@ -96,7 +90,7 @@ impl GrantRecord {
             turn,
         };
         record.log(Action::GrantMade, &by.actor, rows, now);
-        rows.put_grant(record);
+        rows.tables.grants.put(record.grant.id, record);
     }
 
     pub(super) fn consume(mut self, rows: &mut Rows) {
@@ -104,7 +98,7 @@ impl GrantRecord {
         if self.grant.uses_left == 0 {
             self.grant.state = GrantState::UsedUp;
         }
-        rows.put_grant(self);
+        rows.tables.grants.put(self.grant.id, self);
     }
 
     fn log(&self, action: Action, by: &Actor, rows: &mut Rows, now: Timestamp) {
@@ -138,11 +132,12 @@ impl Command for RevokeGrant {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         let is_seen = |it: &GrantRecord| self.by.sees_agent(&it.grant.tenant, &it.grant.agent);
-        let mut record = rows.grant(self.id).filter(is_seen).ok_or_else(no_such_grant)?;
+        let found = rows.tables.grants.get(&self.id).cloned();
+        let mut record = found.filter(is_seen).ok_or_else(no_such_grant)?;
         if record.at(now).state == GrantState::Active {
             record.grant.state = GrantState::Revoked;
             record.log(Action::GrantRevoked, &self.by, rows, now);
-            rows.put_grant(record.clone());
+            rows.tables.grants.put(self.id, record.clone());
         }
         Ok(record.at(now))
     }

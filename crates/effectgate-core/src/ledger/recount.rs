@@ -2,15 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::actor::Actor;
-use super::audit::Action;
-use super::batch::Need;
-use super::grant::RevokeGrant;
-use super::people::{Approvers, Roster};
-use super::record::{Event, Record};
-use super::rows::Rows;
 use super::vote::{Vote, are_enough};
+use super::{Action, Actor, Approvers, Command, Event, Need, Record, RevokeGrant, Roster, Rows};
 use crate::call::{CallId, State};
 use crate::error::Error;
 use crate::grant::GrantId;
@@ -62,7 +55,7 @@ impl Command for Recount {
             }
             Approved::Grant(id) => {
                 let roster = approvers.roster_in(rows, now);
-                if rows.grant(id).is_some_and(|grant| !roster.counts(&grant.maker())) {
+                if rows.tables.grants.get(&id).is_some_and(|grant| !roster.counts(&grant.maker())) {
                     RevokeGrant { id, by: Actor::Gate }.decide(rows, now)?;
                 }
             }
@@ -81,7 +74,7 @@ impl Record {
     #[must_use]
     pub fn recounted(mut self, roster: Roster<'_>) -> Self {
         if let Some(hold) = &mut self.hold
-            && !take_void(&mut hold.decided_by, roster).is_empty()
+            && !remove_void(&mut hold.decided_by, roster).is_empty()
             && !are_enough(&hold.decided_by, &hold.quorums)
         {
             self.state = State::Pending;
@@ -98,7 +91,7 @@ impl Record {
 pub(super) fn recount_call(id: CallId, approvers: &Approvers, rows: &mut Rows, now: Timestamp) {
     let Some(mut call) = rows.call(id, now).filter(Record::is_unsent) else { return };
     let Some(hold) = &mut call.hold else { return };
-    let void = take_void(&mut hold.decided_by, approvers.roster_in(rows, now));
+    let void = remove_void(&mut hold.decided_by, approvers.roster_in(rows, now));
     if !void.is_empty() {
         let is_approved = are_enough(&hold.decided_by, &hold.quorums);
         void_approvals(call, &void, is_approved, rows, now);
@@ -106,7 +99,7 @@ pub(super) fn recount_call(id: CallId, approvers: &Approvers, rows: &mut Rows, n
 }
 
 /// Removes and gives the votes that no longer count.
-pub(super) fn take_void(votes: &mut Vec<Vote>, roster: Roster<'_>) -> Vec<Vote> {
+pub(super) fn remove_void(votes: &mut Vec<Vote>, roster: Roster<'_>) -> Vec<Vote> {
     votes.extract_if(.., |vote| !roster.counts(vote)).collect()
 }
 

@@ -6,14 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Command;
-use super::actor::Actor;
-use super::audit::{Action, AuditEntry};
-use super::batch::{Need, Sealed};
-use super::mark::Mark;
-use super::rows::Rows;
-use super::run::{NewRun, Owner, Pass, TASK, Tie};
 use super::time::after;
+use super::{
+    Action, Actor, AuditEntry, Command, Mark, Need, NewRun, Owner, Pass, Rows, Sealed, TASK, Tie,
+};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, try_later, with_hint};
 use crate::run::{MomentKind, RunId};
@@ -30,21 +26,21 @@ const GRACE: Duration = Duration::from_secs(60);
 /// All that is stored about a schedule, but for its sealed task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScheduleRecord {
-    /// Its id.
+    /// The schedule's id.
     pub id: ScheduleId,
     /// As whom the work is done.
     pub owner: Owner,
     /// What is done, and when.
     pub terms: ScheduleTerms,
-    /// Rises with every change of that.
+    /// Rises with every change of the schedule's terms.
     pub version: u64,
     /// What a retry finds it by, if it has a key or was made in a run, and what that retry must ask for.
     pub key: Option<(Digest, Digest)>,
     /// The attempt that last asked for it, if it was made in a run.
     attempt: Option<u32>,
-    /// Where it stands.
+    /// Where the schedule stands.
     pub state: ScheduleState,
-    /// When it fires next.
+    /// When the schedule fires next.
     pub next_at: Option<Timestamp>,
     /// The run of its latest firing.
     pub last_run: Option<RunId>,
@@ -54,9 +50,9 @@ pub struct ScheduleRecord {
     pub skipped: u64,
     /// Who made it.
     pub created_by: String,
-    /// That was the agent itself, which sees no others.
+    /// The schedule's own agent made it. An agent sees only such schedules.
     pub is_the_agents: bool,
-    /// When it was made.
+    /// When the schedule was made.
     pub created_at: Timestamp,
 }
 
@@ -65,13 +61,13 @@ pub struct ScheduleRecord {
 pub struct ScheduleTerms {
     /// A label, for people.
     pub name: Option<String>,
-    /// When.
+    /// When the schedule fires.
     pub timing: Timing,
     /// The tool, if it makes a single call.
     pub tool: Option<String>,
     /// The highest level that the work may use.
     pub ceiling: Level,
-    /// Covers those, and its task.
+    /// Covers the schedule's other terms, and its task.
     pub fingerprint: Digest,
 }
 
@@ -80,7 +76,7 @@ pub struct ScheduleTerms {
 pub struct Petitioner {
     /// Who.
     pub by: Actor,
-    /// Their attempt, if they are a hosted agent.
+    /// The petitioner's attempt, if the petitioner is a hosted agent.
     pub pass: Option<Pass>,
 }
 
@@ -107,7 +103,7 @@ impl Petitioner {
             about,
             now,
         ));
-        rows.put_schedule(schedule.clone());
+        rows.tables.schedules.put(schedule.id, schedule.clone());
     }
 }
 
@@ -120,7 +116,7 @@ pub struct CreateSchedule {
     pub owner: Owner,
     /// What is done, and when.
     pub terms: ScheduleTerms,
-    /// Its goal and input, or its arguments.
+    /// The schedule's goal and input, or its arguments.
     pub task: Sealed,
     /// A program's idempotency key.
     pub key: Option<String>,
@@ -169,7 +165,7 @@ impl Command for CreateSchedule {
                 || named.terms.fingerprint == fingerprint
                     && named.state != ScheduleState::Cancelled;
             (named.key, named.attempt) = (named.key.filter(|_| is_retry), attempt);
-            rows.put_schedule(named.clone());
+            rows.tables.schedules.put(named.id, named.clone());
             if is_retry {
                 return Ok((named, true));
             }
@@ -205,7 +201,9 @@ impl Command for CreateSchedule {
             rows.change_run(tie.id, |run| {
                 (run.used.calls, run.used.writes) = (run.used.calls + 1, run.used.writes + 1)
             });
-            rows.tell(tie.id, MomentKind::Scheduled, now, |it| it.name = Some(self.id.to_string()));
+            rows.log_moment(tie.id, MomentKind::Scheduled, now, |it| {
+                it.name = Some(self.id.to_string())
+            });
         }
         rows.store_artifact(self.id, &self.owner, TASK, &self.task);
         self.from.save(&schedule, "created", rows, now);
@@ -243,20 +241,20 @@ pub struct ChangeSchedule {
 /// What can be done to a schedule.
 #[derive(Clone, Debug)]
 pub enum ScheduleChange {
-    /// It gets other terms.
+    /// The schedule gets other terms.
     Update {
         /// The version that they were made from.
         version: u64,
         /// The terms.
         terms: ScheduleTerms,
-        /// Its goal and input, or its arguments.
+        /// The schedule's goal and input, or its arguments.
         task: Sealed,
     },
-    /// It stops firing.
+    /// The schedule stops firing.
     Pause,
-    /// It fires again.
+    /// The schedule fires again.
     Resume,
-    /// It ends.
+    /// The schedule ends.
     Cancel,
 }
 
@@ -271,8 +269,8 @@ impl Command for ChangeSchedule {
         use ScheduleChange::*;
         use ScheduleState::*;
         self.from.check(rows, now)?;
-        let mut it =
-            rows.schedule(self.id).filter(|it| self.from.sees(it)).ok_or_else(no_such_schedule)?;
+        let found = rows.tables.schedules.get(&self.id).cloned();
+        let mut it = found.filter(|it| self.from.sees(it)).ok_or_else(no_such_schedule)?;
         let done = match (&self.change, it.state) {
             (None, _)
             | (Some(Pause), Paused)
@@ -312,7 +310,7 @@ impl Command for ChangeSchedule {
             }
             (Some(Cancel), _) => {
                 (it.state, it.next_at) = (Cancelled, None);
-                rows.remove_artifacts(it.id);
+                rows.tables.emptied.push(it.id.to_string());
                 "cancelled"
             }
         };
@@ -340,7 +338,8 @@ impl Command for Fire {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
-        let Some(mut it) = rows.schedule(self.id).filter(|it| it.version == self.version) else {
+        let found = rows.tables.schedules.get(&self.id).cloned();
+        let Some(mut it) = found.filter(|it| it.version == self.version) else {
             return;
         };
         let Some(due) = it.next_at.filter(|due| *due <= now) else { return };
@@ -352,9 +351,9 @@ impl Command for Fire {
         }
         it.await_firing(it.terms.timing.next(due, now));
         if it.state.is_final() {
-            rows.remove_artifacts(it.id);
+            rows.tables.emptied.push(it.id.to_string());
         }
-        rows.put_schedule(it);
+        rows.tables.schedules.put(it.id, it);
     }
 }
 

@@ -5,23 +5,20 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::audit::{Action, AuditEntry};
-use super::batch::Need;
-use super::rows::Rows;
 use super::time::after;
+use super::{Action, AuditEntry, Command, Need, Rows};
 use crate::digest::Digest;
 
 /// A ticket, which is stored under the digest of its secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ticket {
-    /// Whose it is.
+    /// Whose ticket it is.
     pub holder: Holder,
-    /// Their tenant.
+    /// The holder's tenant.
     pub tenant: String,
-    /// When it was made.
+    /// When the ticket was made.
     pub created_at: Timestamp,
-    /// When it stops working.
+    /// When the ticket stops working.
     pub expires_at: Timestamp,
 }
 
@@ -42,13 +39,13 @@ pub enum Holder {
 pub struct IssueTicket {
     /// The digest of its secret.
     pub digest: Digest,
-    /// Whose it is.
+    /// Whose ticket it is.
     pub holder: Holder,
-    /// Their tenant.
+    /// The holder's tenant.
     pub tenant: String,
     /// For how long it works.
     pub ttl: Duration,
-    /// Their name, if this is them signing in.
+    /// The holder's name, if this ticket signs them in.
     pub signs_in: Option<String>,
 }
 
@@ -64,10 +61,8 @@ impl Command for IssueTicket {
         if let Some(name) = signs_in {
             rows.log(AuditEntry::of_tenant(Action::SignedIn, &tenant, &name, None, now));
         }
-        rows.set_ticket(
-            digest,
-            Some(Ticket { holder, tenant, created_at: now, expires_at: after(now, ttl) }),
-        );
+        let ticket = Ticket { holder, tenant, created_at: now, expires_at: after(now, ttl) };
+        rows.tables.tickets.put(digest, Some(ticket));
     }
 }
 
@@ -76,7 +71,7 @@ impl Command for IssueTicket {
 pub struct ShowTicket {
     /// The digest of its secret.
     pub digest: Digest,
-    /// It never works again.
+    /// The ticket never works again.
     pub spend: bool,
 }
 
@@ -88,9 +83,10 @@ impl Command for ShowTicket {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let ticket = rows.ticket(self.digest).filter(|ticket| now < ticket.expires_at)?;
+        let ticket =
+            rows.tables.tickets.find(&self.digest).filter(|ticket| now < ticket.expires_at)?;
         if self.spend {
-            rows.set_ticket(self.digest, None);
+            rows.tables.tickets.put(self.digest, None);
         }
         Some(ticket.holder)
     }

@@ -7,11 +7,8 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Command;
-use super::audit::{Action, AuditEntry};
-use super::batch::{Need, Sealed};
-use super::rows::Rows;
 use super::time::{after, is_too_far_off};
+use super::{Action, AuditEntry, Command, Need, Rows, Sealed};
 use crate::call::CallId;
 use crate::error::{Code, Error, with_hint};
 use crate::secret::RETIRED_FOR;
@@ -81,9 +78,9 @@ struct Renewing {
 /// Names one secret.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SecretId {
-    /// Its tenant.
+    /// The secret's tenant.
     pub tenant: String,
-    /// Its name.
+    /// The secret's name.
     pub name: String,
 }
 
@@ -102,16 +99,16 @@ impl SecretId {
     }
 }
 
-/// Sets a secret. It replies with that, unless it has changed since the version that was to be replaced.
+/// Sets a secret and replies with it, unless the secret has changed since the version that was to be replaced.
 #[derive(Clone, Debug)]
 pub struct PutSecret {
     /// The secret.
     pub id: SecretId,
-    /// Where it comes from.
+    /// Where the secret comes from.
     pub kind: SecretKind,
     /// Who sets it.
     pub by: String,
-    /// Its value.
+    /// The secret's value.
     pub sealed: Sealed,
     /// The version that a renewal began with. It must not undo a login, or a removal.
     pub replaces: Option<u64>,
@@ -154,7 +151,7 @@ pub(super) fn deposit(rows: &mut Rows, info: SecretInfo, sealed: &Sealed) {
 /// take it. A whole reply is never searched for, and so is not kept.
 fn retire(rows: &mut Rows, id: &SecretId, now: Timestamp) {
     if let Some(old) = rows.secret(id).filter(|it| it.info.kind != SecretKind::Reply) {
-        rows.retire_secret(id, old.version, after(now, RETIRED_FOR));
+        rows.tables.retired.push((id.clone(), old.version, after(now, RETIRED_FOR)));
     }
 }
 
@@ -170,7 +167,7 @@ impl Command for EraseRetired {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
-        rows.erase_retired(now);
+        rows.tables.retired_lapsed = Some(now);
     }
 }
 
@@ -194,7 +191,7 @@ impl Command for RemoveSecret {
         let Self { id, by } = self;
         let record = rows.secret(id).ok_or_else(no_such_secret)?;
         retire(rows, id, now);
-        rows.remove_secret(id);
+        rows.tables.secrets.put(id.clone(), None);
         rows.change_settings(|settings| settings.vault_version += 1);
         rows.log(AuditEntry::of_tenant(Action::SecretRemoved, &id.tenant, by, Some(&id.name), now));
         Ok(record.info)

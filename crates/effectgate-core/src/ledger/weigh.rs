@@ -2,12 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::Command;
-use super::admit::Draft;
-use super::batch::Need;
 use super::budget::Spend;
-use super::people::Approvers;
-use super::rows::Rows;
+use super::{Approvers, Command, Draft, Need, Rows};
 use crate::digest::Digest;
 use crate::error::Error;
 use crate::grant::GrantId;
@@ -18,13 +14,13 @@ use crate::policy::{Asker, Charge, Conditions, Decision};
 pub struct Standing {
     /// What the policy says.
     pub conditions: Conditions,
-    /// Its tool's definition, to which a grant is bound.
+    /// The definition of the call's tool, to which a grant is bound.
     pub definition: Option<Digest>,
-    /// The agent's grants for that, whose conditions its arguments meet.
+    /// The agent's grants for the tool's definition, whose conditions the call's arguments meet.
     pub grants: Vec<GrantId>,
     /// Who may approve, if there are grants: each works only while its maker may.
     pub approvers: Approvers,
-    /// It must not be held, because what a person would need to see has not been read.
+    /// The call must not be held, because what a person would need to see has not been read.
     pub is_unconfirmed: bool,
 }
 
@@ -37,9 +33,9 @@ pub enum Weighed {
     Granted(GrantId),
     /// A person.
     Asks {
-        /// What asks for one.
+        /// What asks for a person.
         asks: Vec<Asker>,
-        /// That, in words.
+        /// Why a person is needed, in words.
         why: String,
     },
 }
@@ -89,7 +85,7 @@ impl Draft {
         }
         let roster = approvers.roster_in(rows, now);
         let lifts = |id: &&GrantId| {
-            rows.grant(**id).is_some_and(|it| {
+            rows.tables.grants.get(id).is_some_and(|it| {
                 it.lifts(&asks, conditions.level, now) && roster.counts(&it.maker())
             })
         };
@@ -103,7 +99,9 @@ impl Draft {
         rows: &mut Rows,
         now: Timestamp,
     ) -> Vec<Spend> {
-        grant.and_then(|id| rows.grant(id)).into_iter().for_each(|grant| grant.consume(rows));
+        if let Some(grant) = grant.and_then(|id| rows.tables.grants.get(&id)) {
+            grant.clone().consume(rows);
+        }
         let due =
             self.standing.conditions.charges.iter().filter(|it| grant.is_none() || it.is_a_cap());
         due.map(|charge| charge.spend(&self.intent.tenant, rows, now)).collect()

@@ -18,7 +18,8 @@ use effectgate_core::schedule::ScheduleId;
 use jiff::Timestamp;
 
 pub(crate) use self::postgres::Server;
-use crate::error::Fault;
+pub(crate) use self::sqlite::MAX_WAL_PAGES;
+use crate::error::{DbError, DbResult};
 
 /// Where a database is.
 #[derive(Clone)]
@@ -29,7 +30,7 @@ pub(crate) enum Location {
 
 impl Location {
     /// A connection of its own. It blocks, as everything in a driver does.
-    pub(crate) fn connect(&self) -> Result<Database, Fault> {
+    pub(crate) fn connect(&self) -> DbResult<Database> {
         Ok(Database(match self {
             Self::File(path) => Box::new(sqlite::Sqlite::open(path)?),
             Self::Server(server) => Box::new(postgres::Postgres::new(Server::clone(server))?),
@@ -72,31 +73,31 @@ impl Lock {
 }
 
 pub(crate) trait Driver: Send {
-    fn begin(&mut self, access: Access) -> Result<(), Fault>;
+    fn begin(&mut self, access: Access) -> DbResult<()>;
 
     /// Whether beginning to write has locked everything already.
     fn locks_at_begin(&self) -> bool;
 
-    fn lock(&mut self, lock: &Lock) -> Result<(), Fault>;
+    fn lock(&mut self, lock: &Lock) -> DbResult<()>;
 
     /// Runs the statements in order, in one round trip, and gives the rows of each.
-    fn run(&mut self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, Fault>;
+    fn run(&mut self, statements: &[Statement]) -> DbResult<Vec<Vec<Row>>>;
 
     /// After an error, whether the commit landed is unknown.
-    fn commit(&mut self) -> Result<(), Fault>;
+    fn commit(&mut self) -> DbResult<()>;
 
     fn roll_back(&mut self);
 
-    /// Keeps every other connection out until this one closes. It is [`Fault::InUse`] if one stays
+    /// Keeps every other connection out until this one closes. It is [`DbError::InUse`] if one stays
     /// open for about five seconds.
-    fn take_alone(&mut self) -> Result<(), Fault>;
+    fn take_alone(&mut self) -> DbResult<()>;
 
     /// Selects the time by which all users of the database go, in microseconds, and its format.
     fn clock_and_format(&self) -> Statement;
 
     /// Whether the row that [`Driver::clock_and_format`] selected shows that the tables are not the ones
     /// that this process first found.
-    fn is_replaced(&self, _clock: &Row) -> Result<bool, Fault> {
+    fn is_replaced(&self, _clock: &Row) -> DbResult<bool> {
         Ok(false)
     }
 
@@ -104,9 +105,9 @@ pub(crate) trait Driver: Send {
     fn migrations(&self) -> &'static [&'static str];
 
     /// How many of them have been applied.
-    fn format(&mut self) -> Result<usize, Fault>;
+    fn format(&mut self) -> DbResult<usize>;
 
-    fn migrate(&mut self, script: &str, format: usize) -> Result<(), Fault>;
+    fn migrate(&mut self, script: &str, format: usize) -> DbResult<()>;
 
     /// Tells other processes, on commit, that this call has changed; none if they find out by
     /// [`Driver::foreign_commits`].
@@ -119,8 +120,16 @@ pub(crate) trait Driver: Send {
         None
     }
 
+    /// The length of the write-ahead log, if it is this process that must checkpoint it.
+    fn wal_pages(&mut self) -> Option<i64> {
+        None
+    }
+
+    /// Copies what it can of the write-ahead log into the database, without making anyone wait.
+    fn checkpoint(&mut self) {}
+
     /// The server's settings under which a commit may be forgotten.
-    fn unsafe_settings(&mut self) -> Result<Vec<String>, Fault> {
+    fn unsafe_settings(&mut self) -> DbResult<Vec<String>> {
         Ok(Vec::new())
     }
 }
@@ -129,27 +138,22 @@ pub(crate) struct Database(Box<dyn Driver>);
 
 impl Database {
     /// A new SQLite file that is thrown away if anything fails, and so needs no journal beside it.
-    pub(crate) fn create(path: &Path) -> Result<Self, Fault> {
+    pub(crate) fn create(path: &Path) -> DbResult<Self> {
         Ok(Self(Box::new(sqlite::Sqlite::create(path)?)))
     }
 
     /// A SQLite file that nobody is writing. Nothing is written to it, or beside it.
-    pub(crate) fn read_only(path: &Path) -> Result<Self, Fault> {
+    pub(crate) fn read_only(path: &Path) -> DbResult<Self> {
         Ok(Self(Box::new(sqlite::Sqlite::read_only(path)?)))
     }
 
-    pub(crate) fn begin(&mut self, access: Access) -> Result<Transaction<'_>, Fault> {
+    pub(crate) fn begin(&mut self, access: Access) -> DbResult<Transaction<'_>> {
         self.0.begin(access)?;
         Ok(Transaction { driver: self.0.as_mut(), is_open: true })
     }
 
-    /// See [`Driver::take_alone`].
-    pub(crate) fn take_alone(&mut self) -> Result<(), Fault> {
-        self.0.take_alone()
-    }
-
-    pub(crate) fn foreign_commits(&mut self) -> Option<i64> {
-        self.0.foreign_commits()
+    pub(crate) fn driver(&mut self) -> &mut dyn Driver {
+        self.0.as_mut()
     }
 }
 
@@ -160,11 +164,11 @@ pub(crate) struct Transaction<'a> {
 }
 
 impl Transaction<'_> {
-    pub(crate) fn run(&mut self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, Fault> {
+    pub(crate) fn run(&mut self, statements: &[Statement]) -> DbResult<Vec<Vec<Row>>> {
         if statements.is_empty() { Ok(Vec::new()) } else { self.driver.run(statements) }
     }
 
-    pub(crate) fn query(&mut self, statement: Statement) -> Result<Vec<Row>, Fault> {
+    pub(crate) fn query(&mut self, statement: Statement) -> DbResult<Vec<Row>> {
         Ok(self.run(&[statement])?.pop().unwrap_or_default())
     }
 
@@ -174,12 +178,12 @@ impl Transaction<'_> {
     }
 
     /// Takes the schema from one format to another.
-    pub(crate) fn migrate(&mut self, from: usize, to: usize) -> Result<(), Fault> {
+    pub(crate) fn migrate(&mut self, from: usize, to: usize) -> DbResult<()> {
         let mut scripts = self.driver.migrations().iter().zip(1..=to).skip(from);
         scripts.try_for_each(|(script, format)| self.driver.migrate(script, format))
     }
 
-    pub(crate) fn commit(mut self) -> Result<(), Fault> {
+    pub(crate) fn commit(mut self) -> DbResult<()> {
         self.driver.commit()?;
         self.is_open = false;
         Ok(())
@@ -230,6 +234,7 @@ cell_from! {
     bool => |flag| Self::Integer(i64::from(flag)),
     Timestamp => |time: Timestamp| Self::Integer(time.as_microsecond()),
     String => Self::Text,
+    &String => |text: &String| Self::Text(text.clone()),
     &str => |text: &str| Self::Text(text.to_owned()),
     CallId => |id: CallId| Self::Text(id.to_string()),
     PlanId => |id: PlanId| Self::Text(id.to_string()),
@@ -249,40 +254,40 @@ impl<T: Into<Self>> From<Option<T>> for Cell {
 pub(crate) struct Row(pub(crate) Vec<Cell>);
 
 impl Row {
-    pub(crate) fn text(&self, column: usize) -> Result<&str, Fault> {
+    pub(crate) fn text(&self, column: usize) -> DbResult<&str> {
         match self.0.get(column) {
             Some(Cell::Text(text)) => Ok(text),
-            _ => Err(Fault::other("a column is not text")),
+            _ => Err(DbError::other("a column is not text")),
         }
     }
 
-    pub(crate) fn integer(&self, column: usize) -> Result<i64, Fault> {
+    pub(crate) fn integer(&self, column: usize) -> DbResult<i64> {
         match self.0.get(column) {
             Some(Cell::Integer(number)) => Ok(*number),
-            _ => Err(Fault::other("a column is not an integer")),
+            _ => Err(DbError::other("a column is not an integer")),
         }
     }
 
-    pub(crate) fn digest(&self, column: usize) -> Result<Digest, Fault> {
+    pub(crate) fn digest(&self, column: usize) -> DbResult<Digest> {
         match self.0.get(column) {
             Some(Cell::Bytes(bytes)) if let Ok(bytes) = <[u8; 32]>::try_from(&bytes[..]) => {
                 Ok(bytes.into())
             }
-            _ => Err(Fault::other("a column is not a digest")),
+            _ => Err(DbError::other("a column is not a digest")),
         }
     }
 
-    /// Its first column.
-    pub(crate) fn time(&self) -> Result<Timestamp, Fault> {
-        Timestamp::from_microsecond(self.integer(0)?).map_err(Fault::other)
+    /// The row's first column.
+    pub(crate) fn time(&self) -> DbResult<Timestamp> {
+        Timestamp::from_microsecond(self.integer(0)?).map_err(DbError::other)
     }
 
-    /// Its last column, unless that is null.
-    pub(crate) fn into_bytes(mut self) -> Result<Option<Vec<u8>>, Fault> {
+    /// The row's last column, unless that is null.
+    pub(crate) fn into_bytes(mut self) -> DbResult<Option<Vec<u8>>> {
         match self.0.pop() {
             Some(Cell::Bytes(bytes)) => Ok(Some(bytes)),
             Some(Cell::Null) => Ok(None),
-            _ => Err(Fault::other("a column is not bytes")),
+            _ => Err(DbError::other("a column is not bytes")),
         }
     }
 }

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 use super::read_json;
 use crate::driver::{Cell, Row, Statement, Transaction, statement};
-use crate::error::Fault;
+use crate::error::DbResult;
 
 /// Which calls to list. Each field that is set narrows the list.
 #[derive(Clone, Debug, Default)]
@@ -39,7 +39,7 @@ pub struct Filter {
     pub without_held_steps: bool,
 }
 
-/// Which plans to list, likewise.
+/// Which plans to list. Each field that is set narrows the list.
 #[derive(Clone, Debug, Default)]
 pub struct PlanFilter {
     /// Of this tenant.
@@ -52,7 +52,7 @@ pub struct PlanFilter {
     pub before: Option<PlanId>,
 }
 
-/// Which runs to list, likewise.
+/// Which runs to list. Each field that is set narrows the list.
 #[derive(Clone, Debug, Default)]
 pub struct RunFilter {
     /// Of this tenant.
@@ -67,14 +67,14 @@ pub struct RunFilter {
     pub before: Option<RunId>,
 }
 
-/// Which schedules to list, likewise.
+/// Which schedules to list. Each field that is set narrows the list.
 #[derive(Clone, Debug, Default)]
 pub struct ScheduleFilter {
     /// Of this tenant.
     pub tenant: Option<String>,
     /// Of this agent.
     pub agent: Option<String>,
-    /// That their agents have made.
+    /// Only schedules that their own agents have made.
     pub only_own: bool,
     /// In this state.
     pub state: Option<ScheduleState>,
@@ -82,14 +82,14 @@ pub struct ScheduleFilter {
     pub before: Option<ScheduleId>,
 }
 
-/// Which grants to list, likewise.
+/// Which grants to list. Each field that is set narrows the list.
 #[derive(Clone, Debug, Default)]
 pub struct GrantFilter {
     /// Of this tenant.
     pub tenant: Option<String>,
     /// Of this agent.
     pub agent: Option<String>,
-    /// That can still be used at this time.
+    /// Only grants that can still be used at this time.
     pub active_at: Option<Timestamp>,
     /// Older than this grant.
     pub before: Option<GrantId>,
@@ -109,7 +109,7 @@ pub(crate) fn calls(
     transaction: &mut Transaction<'_>,
     filter: Filter,
     limit: usize,
-) -> Result<Vec<Record>, Fault> {
+) -> DbResult<Vec<Record>> {
     // Spelled out, so that the planner can use the partial indexes.
     let open = match filter.state {
         None | Some(State::Succeeded) => "TRUE",
@@ -121,16 +121,14 @@ pub(crate) fn calls(
     // A session's calls, or else the open ones, are few. `|| ''` keeps the planner from the other indexes.
     let has_session = filter.session.is_some();
     let is_few = has_session || filter.state.is_some_and(|state| !state.is_final());
+    let state_is = if has_session { "state || '' =" } else { "state =" };
     let conditions = [
         (if is_few { "tenant || '' =" } else { "tenant =" }, filter.tenant),
         ("agent =", filter.agent),
         ("tool =", filter.tool),
         ("session =", filter.session),
         ("plan =", filter.plan.map(String::from)),
-        (
-            if has_session { "state || '' =" } else { "state =" },
-            filter.state.map(|state| state.to_string()),
-        ),
+        (state_is, filter.state.map(|state| state.to_string())),
         ("id <", filter.before.map(String::from)),
     ];
     newest(transaction, format!("SELECT record FROM calls WHERE {open} {steps}"), conditions, limit)
@@ -141,7 +139,7 @@ pub(crate) fn plans(
     transaction: &mut Transaction<'_>,
     filter: PlanFilter,
     limit: usize,
-) -> Result<Vec<PlanRecord>, Fault> {
+) -> DbResult<Vec<PlanRecord>> {
     let open =
         if filter.state.is_some_and(|state| !state.is_final()) { "open = 1" } else { "TRUE" };
     let conditions = [
@@ -158,7 +156,7 @@ pub(crate) fn runs(
     transaction: &mut Transaction<'_>,
     filter: RunFilter,
     limit: usize,
-) -> Result<Vec<RunRecord>, Fault> {
+) -> DbResult<Vec<RunRecord>> {
     let conditions = [
         ("tenant =", filter.tenant),
         ("agent =", filter.agent),
@@ -174,7 +172,7 @@ pub(crate) fn schedules(
     transaction: &mut Transaction<'_>,
     filter: ScheduleFilter,
     limit: usize,
-) -> Result<Vec<ScheduleRecord>, Fault> {
+) -> DbResult<Vec<ScheduleRecord>> {
     let own = if filter.only_own { "own = 1" } else { "TRUE" };
     let conditions = [
         ("tenant =", filter.tenant),
@@ -190,7 +188,7 @@ pub(crate) fn grants(
     transaction: &mut Transaction<'_>,
     filter: GrantFilter,
     limit: usize,
-) -> Result<Vec<GrantRecord>, Fault> {
+) -> DbResult<Vec<GrantRecord>> {
     let conditions = [
         ("tenant =", filter.tenant.map(Cell::from)),
         ("agent =", filter.agent.map(Cell::from)),
@@ -206,7 +204,7 @@ pub(crate) fn outcomes(
     tenant: Option<String>,
     agent: Option<String>,
     since: Timestamp,
-) -> Result<Vec<Outcomes>, Fault> {
+) -> DbResult<Vec<Outcomes>> {
     let conditions = [
         ("hour >=", Some(since.into())),
         ("tenant =", tenant.map(Cell::from)),
@@ -217,14 +215,12 @@ pub(crate) fn outcomes(
     let read = |row: &Row| {
         Ok(Outcomes { hour: row.time()?, state: row.text(1)?.to_owned(), count: row.integer(2)? })
     };
-    narrowed(transaction, select, conditions, "GROUP BY hour, state ORDER BY hour, state")?
-        .iter()
-        .map(read)
-        .collect()
+    let ending = "GROUP BY hour, state ORDER BY hour, state";
+    narrowed(transaction, select, conditions, ending)?.iter().map(read).collect()
 }
 
 /// How many calls have not ended, by the name of their state.
-pub(crate) fn open_calls(transaction: &mut Transaction<'_>) -> Result<HashMap<String, i64>, Fault> {
+pub(crate) fn open_calls(transaction: &mut Transaction<'_>) -> DbResult<HashMap<String, i64>> {
     let rows = transaction
         .query(statement!("SELECT state, COUNT(*) FROM calls WHERE open = 1 GROUP BY state"))?;
     rows.iter().map(|row| Ok((row.text(0)?.to_owned(), row.integer(1)?))).collect()
@@ -235,7 +231,7 @@ fn newest<T: DeserializeOwned>(
     select: String,
     conditions: impl IntoIterator<Item = (&'static str, Option<impl Into<Cell>>)>,
     limit: usize,
-) -> Result<Vec<T>, Fault> {
+) -> DbResult<Vec<T>> {
     // Few limits are in use, and a planner that knows this one picks the index that gives the order.
     let ending = format!("ORDER BY id DESC LIMIT {}", limit.next_power_of_two());
     narrowed(transaction, select, conditions, &ending)?.iter().take(limit).map(read_json).collect()
@@ -247,7 +243,7 @@ fn narrowed(
     mut sql: String,
     conditions: impl IntoIterator<Item = (&'static str, Option<impl Into<Cell>>)>,
     ending: &str,
-) -> Result<Vec<Row>, Fault> {
+) -> DbResult<Vec<Row>> {
     let mut parameters = Vec::new();
     for (test, value) in
         conditions.into_iter().filter_map(|(test, value)| Some((test, value?.into())))

@@ -7,39 +7,41 @@ use std::time::Instant;
 use effectgate_core::call::CallId;
 use effectgate_core::digest::Digest;
 use effectgate_core::ledger::{
-    Mark, Need, PlanRecord, Record, Rows, RunRecord, ScheduleRecord, Stored,
+    Mark, Need, PlanRecord, Record, Rows, RunRecord, ScheduleRecord, Stored, Tables,
 };
 use effectgate_core::run::RunId;
 use jiff::Timestamp;
 
-use super::many::{Among, cells};
+use super::bulk::{InList, cells};
 use super::{
     OUTLINE, find, one, read_clock, read_id, read_json, read_settings, select_setting,
     select_settings,
 };
-use crate::driver::{Lock, Statement, Transaction, statement};
-use crate::error::Fault;
+use crate::call_cache::CallCache;
+use crate::driver::{Cell, Lock, Statement, Transaction, statement};
+use crate::error::{DbError, DbResult};
 
 /// The most identical open calls that are loaded. Only distinct keys can make more than a few.
 const MAX_TWINS: i64 = 32;
 
-/// The same for those that a resumed attempt is owed. Only that many at once, in one commit, could need more.
+/// The most identical calls that are loaded as owed to a resumed attempt. Only as many in one commit could need more.
 const MAX_ECHOES: i64 = 128;
 
 /// The most open calls of a run that are loaded, which is above how many it can have unsent.
 const MAX_OF_RUN: i64 = 4096;
 
-const OWNERS: Among = Among("SELECT id, tenant, agent FROM calls WHERE id IN (", ")");
-const CALLS: Among = Among("SELECT record FROM calls WHERE id IN (", ")");
-const RUNS: Among = Among("SELECT record FROM runs WHERE id IN (", ")");
-const MARKS: Among = Among("SELECT call, name FROM marks WHERE tenant = ?1 AND name IN (", ")");
-const TWINS: Among = Among("SELECT id FROM calls WHERE twin IN (", ") LIMIT ?1");
+static OWNERS: InList = InList::new("SELECT id, tenant, agent FROM calls WHERE id IN (", ")");
+static CALLS: InList = InList::new("SELECT record FROM calls WHERE id IN (", ")");
+static RUNS: InList = InList::new("SELECT record FROM runs WHERE id IN (", ")");
+static MARKS: InList =
+    InList::new("SELECT call, name FROM marks WHERE tenant = ?1 AND name IN (", ")");
+static TWINS: InList = InList::new("SELECT id FROM calls WHERE twin IN (", ") LIMIT ?1");
 
 pub(crate) struct Loaded {
     pub(crate) rows: Rows,
     /// The database's time.
     pub(crate) now: Timestamp,
-    /// Ours, no later than that.
+    /// This process's time, no later than `now`.
     pub(crate) at: Instant,
 }
 
@@ -48,19 +50,20 @@ pub(crate) struct Loaded {
 pub(crate) fn lock_for(
     transaction: &mut Transaction<'_>,
     needs: &mut BTreeSet<Need>,
-) -> Result<Lock, Fault> {
+) -> DbResult<Lock> {
     let (mut agents, mut owned, mut calls) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
     for need in &*needs {
-        let mut owned_by = |select| owned.push((need.clone(), select));
+        let mut owned_by = |table: &str, id: Cell| {
+            let sql = format!("SELECT tenant, agent FROM {table} WHERE id = ?1");
+            owned.push((need.clone(), statement!(sql, id)));
+        };
         match need {
             Need::Settings
             | Need::Outline
             | Need::Directory(_)
             | Need::AllTokens
             | Need::Secret(_)
-            | Need::Pins(_) => {
-                return Ok(Lock::Everything);
-            }
+            | Need::Pins(_) => return Ok(Lock::Everything),
             Need::Mark(mark)
             | Need::PlanNamed(mark)
             | Need::RunNamed(mark)
@@ -68,18 +71,10 @@ pub(crate) fn lock_for(
                 agents.insert((mark.tenant.clone(), mark.agent.clone()));
             }
             Need::Call(id) => calls.extend([*id]),
-            Need::Plan { id, .. } => {
-                owned_by(statement!("SELECT tenant, agent FROM plans WHERE id = ?1", *id))
-            }
-            Need::Grant(id) => {
-                owned_by(statement!("SELECT tenant, agent FROM grants WHERE id = ?1", *id))
-            }
-            Need::Run(id) => {
-                owned_by(statement!("SELECT tenant, agent FROM runs WHERE id = ?1", *id))
-            }
-            Need::Schedule(id) => {
-                owned_by(statement!("SELECT tenant, agent FROM schedules WHERE id = ?1", *id))
-            }
+            Need::Plan { id, .. } => owned_by("plans", (*id).into()),
+            Need::Grant(id) => owned_by("grants", (*id).into()),
+            Need::Run(id) => owned_by("runs", (*id).into()),
+            Need::Schedule(id) => owned_by("schedules", (*id).into()),
             // No agent has such a name.
             Need::Account(account) => {
                 agents.insert((account.tenant.clone(), account.budget.to_string()));
@@ -111,13 +106,19 @@ pub(crate) fn lock_for(
     Ok(Lock::Agents(agents))
 }
 
+/// Loads what `needs` names. A call that is in `cache` is moved from there, and not read.
 pub(crate) fn load(
     transaction: &mut Transaction<'_>,
     needs: BTreeSet<Need>,
-) -> Result<Loaded, Fault> {
+    cache: Option<&mut CallCache>,
+) -> DbResult<Loaded> {
     let mut loader = Loader::default();
     for need in needs {
         loader.add(transaction, need)?;
+    }
+    loader.follow_pointers(transaction)?;
+    if let Some(cache) = cache {
+        loader.tables.calls.load(cache.take(&mut loader.calls));
     }
     loader.finish(transaction)
 }
@@ -125,6 +126,7 @@ pub(crate) fn load(
 /// Calls and runs are most of what is needed, so those are gathered and loaded in few round trips.
 #[derive(Default)]
 struct Loader {
+    tables: Tables,
     stored: Stored,
     calls: BTreeSet<CallId>,
     runs: BTreeSet<RunId>,
@@ -136,8 +138,8 @@ struct Loader {
 }
 
 impl Loader {
-    fn add(&mut self, transaction: &mut Transaction<'_>, need: Need) -> Result<(), Fault> {
-        let Self { stored, calls, runs, marks, fingerprints, pointers } = self;
+    fn add(&mut self, transaction: &mut Transaction<'_>, need: Need) -> DbResult<()> {
+        let Self { tables, stored, calls, runs, marks, fingerprints, pointers } = self;
         match need {
             Need::Call(id) => calls.extend([id]),
             Need::Run(id) => runs.extend([id]),
@@ -156,20 +158,18 @@ impl Loader {
             Need::RunNamed(mark) => {
                 let sql = "SELECT record FROM runs WHERE name = ?1 AND tenant = ?2";
                 let run = one(transaction, statement!(sql, mark.name, mark.tenant))?;
-                stored.runs.extend(run.map(|run: RunRecord| (run.id, run)));
+                tables.runs.load(run.map(|run: RunRecord| (run.id, run)));
             }
             Need::Window(digest) => {
-                let run = one(
-                    transaction,
-                    statement!("SELECT record FROM runs WHERE opening = ?1", digest),
-                )?;
-                stored.runs.extend(run.map(|run: RunRecord| (run.id, run)));
+                let sql = "SELECT record FROM runs WHERE opening = ?1";
+                let run = one(transaction, statement!(sql, digest))?;
+                tables.runs.load(run.map(|run: RunRecord| (run.id, run)));
             }
             Need::Schedule(id) => {
                 let select = statement!("SELECT record FROM schedules WHERE id = ?1", id);
                 if let Some(schedule) = one::<ScheduleRecord>(transaction, select)? {
                     runs.extend(schedule.last_run);
-                    stored.schedules.insert(id, schedule);
+                    tables.schedules.load([(id, schedule)]);
                 }
             }
             Need::Schedules(Mark { tenant, agent, name }) => {
@@ -178,7 +178,7 @@ impl Loader {
                            UNION ALL SELECT record FROM schedules WHERE name = ?3 AND tenant = ?1";
                 for row in transaction.query(statement!(sql, tenant, agent, name))? {
                     let schedule: ScheduleRecord = read_json(&row)?;
-                    stored.schedules.insert(schedule.id, schedule);
+                    tables.schedules.load([(schedule.id, schedule)]);
                 }
             }
             Need::AllTokens => stored.directory = find::directory(transaction)?,
@@ -192,69 +192,63 @@ impl Loader {
                 let select = statement!("SELECT record FROM plans WHERE id = ?1", id);
                 if let Some(plan) = one::<PlanRecord>(transaction, select)? {
                     calls.extend(plan.calls.iter().skip(plan.done).take(steps));
-                    stored.plans.insert(id, plan);
+                    tables.plans.load([(id, plan)]);
                 }
             }
             Need::PlanNamed(mark) => {
                 let sql = "SELECT record FROM plans WHERE name = ?1 AND tenant = ?2 ORDER BY id DESC LIMIT 1";
                 let plan = one(transaction, statement!(sql, mark.name, mark.tenant))?;
-                stored.plans.extend(plan.map(|plan: PlanRecord| (plan.id, plan)));
+                tables.plans.load(plan.map(|plan: PlanRecord| (plan.id, plan)));
             }
             Need::Secret(id) => {
                 let sql = "SELECT record FROM secrets WHERE tenant = ?1 AND name = ?2";
-                let secret =
-                    one(transaction, statement!(sql, id.tenant.as_str(), id.name.as_str()))?;
-                stored.secrets.extend(secret.map(|secret| (id, secret)));
+                let secret = one(transaction, statement!(sql, &id.tenant, &id.name))?;
+                tables.secrets.load([(id, secret.map(|record| (record, None)))]);
             }
             Need::Grant(id) => {
-                let grant =
-                    one(transaction, statement!("SELECT record FROM grants WHERE id = ?1", id))?;
-                stored.grants.extend(grant.map(|grant| (id, grant)));
+                let select = statement!("SELECT record FROM grants WHERE id = ?1", id);
+                tables.grants.load(one(transaction, select)?.map(|grant| (id, grant)));
             }
             Need::Account(account) => {
                 let sql = "SELECT until, amount FROM spends WHERE tenant = ?1 AND budget = ?2";
-                let found =
-                    transaction.query(statement!(sql, account.tenant.as_str(), account.budget))?;
+                let found = transaction.query(statement!(sql, &account.tenant, account.budget))?;
                 let spends = found.iter().map(|row| Ok((row.time()?, row.integer(1)?)));
-                stored.spends.insert(account, spends.collect::<Result<_, Fault>>()?);
+                stored.spends.insert(account, spends.collect::<DbResult<_>>()?);
             }
             Need::Ticket(digest) => {
                 let select = statement!("SELECT record FROM tickets WHERE digest = ?1", digest);
-                stored.tickets.extend(one(transaction, select)?.map(|ticket| (digest, ticket)));
+                tables.tickets.load([(digest, one(transaction, select)?)]);
             }
             Need::Berth(key) => {
                 let select = statement!("SELECT record FROM berths WHERE digest = ?1", key);
-                stored.berths.extend(one(transaction, select)?.map(|berth| (key, berth)));
+                tables.berths.load([(key, one(transaction, select)?)]);
             }
             Need::Pins(id) => {
                 let sql = "SELECT record FROM pins WHERE tenant = ?1 AND source = ?2";
-                let pins =
-                    one(transaction, statement!(sql, id.tenant.as_str(), id.source.as_str()))?;
-                stored.pins.extend(pins.map(|pins| (id, pins)));
+                let pins = one(transaction, statement!(sql, &id.tenant, &id.source))?;
+                tables.pins.load(pins.map(|pins| (id, pins)));
             }
-            Need::Outline => {
-                stored.outline = one(transaction, select_setting(OUTLINE))?;
-            }
+            Need::Outline => stored.outline = one(transaction, select_setting(OUTLINE))?,
             Need::Settings | Need::Chain => {}
         }
         Ok(())
     }
 
     /// Adds the calls that marks, fingerprints and the other pointers lead to.
-    fn follow_pointers(&mut self, transaction: &mut Transaction<'_>) -> Result<(), Fault> {
+    fn follow_pointers(&mut self, transaction: &mut Transaction<'_>) -> DbResult<()> {
         let mut statements = mem::take(&mut self.pointers);
         let first_of_twins = statements.len();
         statements.extend(TWINS.of(&cells![MAX_TWINS], self.fingerprints.iter().copied()));
         let (first_of_marks, mut tenants) = (statements.len(), Vec::new());
         for (tenant, marks) in &self.marks {
-            statements.extend(MARKS.of(&cells![tenant.as_str()], marks.keys().copied()));
+            statements.extend(MARKS.of(&cells![tenant], marks.keys().copied()));
             tenants.resize(statements.len() - first_of_marks, marks);
         }
         let mut found = transaction.run(&statements)?;
         for (marks, rows) in tenants.into_iter().zip(found.split_off(first_of_marks)) {
             for row in rows {
                 let id = read_id(&row)?;
-                self.stored.marks.extend(marks.get(&row.digest(1)?).map(|it| (it.clone(), id)));
+                self.tables.marks.load(marks.get(&row.digest(1)?).map(|it| (it.clone(), Some(id))));
                 self.calls.insert(id);
             }
         }
@@ -272,31 +266,28 @@ impl Loader {
         Ok(())
     }
 
-    fn finish(mut self, transaction: &mut Transaction<'_>) -> Result<Loaded, Fault> {
-        self.follow_pointers(transaction)?;
-        let Self { mut stored, calls, mut runs, .. } = self;
+    fn finish(self, transaction: &mut Transaction<'_>) -> DbResult<Loaded> {
+        let Self { mut tables, mut stored, calls, mut runs, .. } = self;
         let at = Instant::now();
-        let records = CALLS.of(&[], calls);
-        let statements: Vec<_> = [transaction.driver.clock_and_format(), select_settings()]
-            .into_iter()
-            .chain(records)
-            .collect();
+        let mut statements = vec![transaction.driver.clock_and_format(), select_settings()];
+        statements.extend(CALLS.of(&[], calls));
         let found = transaction.run(&statements)?;
         let [clock, settings, records @ ..] = found.as_slice() else {
-            return Err(Fault::other("a reply is missing"));
+            return Err(DbError::other("a reply is missing"));
         };
         let now = read_clock(transaction, clock)?;
-        let calls =
-            records.iter().flatten().map(|row| read_json(row).map(|call: Record| (call.id, call)));
-        (stored.calls, stored.settings) =
-            (calls.collect::<Result<_, _>>()?, read_settings(settings)?);
-
-        runs.extend(stored.calls.values().filter_map(Record::run_id));
-        for row in transaction.run(&RUNS.of(&[], runs))?.iter().flatten() {
-            let run: RunRecord = read_json(row)?;
-            stored.runs.insert(run.id, run);
+        stored.settings = read_settings(settings)?;
+        for row in records.iter().flatten() {
+            let call: Record = read_json(row)?;
+            tables.calls.load([(call.id, call.into())]);
         }
 
-        Ok(Loaded { rows: Rows::loaded(stored), now, at })
+        runs.extend(tables.calls.values().filter_map(|call| call.run_id()));
+        for row in transaction.run(&RUNS.of(&[], runs))?.iter().flatten() {
+            let run: RunRecord = read_json(row)?;
+            tables.runs.load([(run.id, run)]);
+        }
+
+        Ok(Loaded { rows: Rows::loaded(tables, stored), now, at })
     }
 }

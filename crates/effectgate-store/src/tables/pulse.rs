@@ -10,40 +10,40 @@ use effectgate_core::run::RunId;
 use jiff::Timestamp;
 
 use super::audit::MAX_CHAINED;
-use super::{ids, read_clock, read_settings, records, select_settings};
-use crate::driver::{Transaction, statement};
-use crate::error::Fault;
+use super::{ids, read_settings, records, select_settings};
+use crate::driver::{Row, Transaction, statement};
+use crate::error::{DbError, DbResult};
 
 /// The most calls in each list of a [`Pulse`].
 const MAX_DUE: i64 = 256;
 
-/// Fewer of these, since each can have thousands of events to remove.
+/// The most old runs in a [`Pulse`]. Each can have thousands of events to remove.
 const MAX_OLD_RUNS: i64 = 16;
 
 /// All that a worker needs to know, as of one moment.
 #[derive(Debug)]
 pub struct Pulse {
-    /// That moment, by the database's clock.
+    /// When the lists were read, by the database's clock.
     pub now: Timestamp,
     /// What holds for the database as a whole.
     pub settings: Settings,
     /// Some of the calls whose time has run out.
     pub due: Vec<CallId>,
-    /// Some of those that ended longer ago than they are kept.
+    /// Some of the calls that ended longer ago than they are kept.
     pub old: Vec<CallId>,
-    /// Some of those that it is time to look up.
+    /// Some of the calls that it is time to look up.
     pub lookups: Vec<Record>,
     /// Some of the calls and runs whose notice it is time to send.
     pub notices: Vec<Owed>,
     /// Some of the runs that need a worker.
     pub runs: Vec<RunRecord>,
-    /// Some of those that ended longer ago than they are kept.
+    /// Some of the runs that ended longer ago than they are kept.
     pub old_runs: Vec<RunId>,
     /// Some of the schedules that it is time to fire.
     pub schedules: Vec<ScheduleRecord>,
     /// Some audit entries are not in the chain yet.
     pub is_unchained: bool,
-    /// There are more of those, or of the calls in `due` or `old`, than one turn can see to.
+    /// There are more unchained audit entries, or calls in `due` or `old`, than one turn can see to.
     pub is_behind: bool,
     /// The first call of each queue of approved calls.
     pub heads: Vec<Record>,
@@ -53,12 +53,8 @@ pub struct Pulse {
     pub planners: HashSet<(String, String)>,
 }
 
-pub(crate) fn pulse(
-    transaction: &mut Transaction<'_>,
-    retention: Duration,
-) -> Result<Pulse, Fault> {
-    let clock = transaction.query(transaction.driver.clock_and_format())?;
-    let now = read_clock(transaction, &clock)?;
+pub(crate) fn pulse(transaction: &mut Transaction<'_>, retention: Duration) -> DbResult<Pulse> {
+    let now = super::now(transaction)?;
     let cutoff = now.checked_sub(retention).unwrap_or(Timestamp::MIN);
     // It hops from lane to lane, so its cost does not depend on how long they are.
     let heads = "
@@ -68,24 +64,17 @@ pub(crate) fn pulse(
             SELECT (SELECT MIN(lane) FROM calls WHERE lane > name) FROM lanes WHERE name IS NOT NULL
         )
         SELECT (SELECT record FROM calls WHERE lane = name ORDER BY place LIMIT 1) FROM lanes WHERE name IS NOT NULL";
+    // Selects `what` of the rows whose `column` is no later than `time`, the earliest first.
+    let earliest = |what: &str, column: &str, time: Timestamp, limit: i64| {
+        let sql = format!("SELECT {what} WHERE {column} <= ?1 ORDER BY {column} LIMIT ?2");
+        statement!(sql, time, limit)
+    };
     let found = transaction.run(&[
         select_settings(),
-        statement!("SELECT id FROM calls WHERE due <= ?1 ORDER BY due LIMIT ?2", now, MAX_DUE),
-        statement!(
-            "SELECT id FROM calls WHERE ended <= ?1 ORDER BY ended LIMIT ?2",
-            cutoff,
-            MAX_DUE
-        ),
-        statement!(
-            "SELECT record FROM calls WHERE lookup <= ?1 ORDER BY lookup LIMIT ?2",
-            now,
-            MAX_DUE
-        ),
-        statement!(
-            "SELECT record FROM calls WHERE notice <= ?1 ORDER BY notice LIMIT ?2",
-            now,
-            MAX_DUE
-        ),
+        earliest("id FROM calls", "due", now, MAX_DUE),
+        earliest("id FROM calls", "ended", cutoff, MAX_DUE),
+        earliest("record FROM calls", "lookup", now, MAX_DUE),
+        earliest("record FROM calls", "notice", now, MAX_DUE),
         statement!(
             "SELECT COUNT(*) FROM (SELECT sequence FROM audit WHERE position IS NULL ORDER BY position, sequence LIMIT ?1) AS loose",
             MAX_CHAINED
@@ -100,22 +89,10 @@ pub(crate) fn pulse(
             "SELECT tenant, agent FROM plans WHERE open = 1 AND runner = ?1",
             Runner::Agent.to_string()
         ),
-        statement!("SELECT record FROM runs WHERE due <= ?1 ORDER BY due LIMIT ?2", now, MAX_DUE),
-        statement!(
-            "SELECT id FROM runs WHERE ended <= ?1 ORDER BY ended LIMIT ?2",
-            cutoff,
-            MAX_OLD_RUNS
-        ),
-        statement!(
-            "SELECT record FROM runs WHERE notice <= ?1 ORDER BY notice LIMIT ?2",
-            now,
-            MAX_DUE
-        ),
-        statement!(
-            "SELECT record FROM schedules WHERE due <= ?1 ORDER BY due LIMIT ?2",
-            now,
-            MAX_DUE
-        ),
+        earliest("record FROM runs", "due", now, MAX_DUE),
+        earliest("id FROM runs", "ended", cutoff, MAX_OLD_RUNS),
+        earliest("record FROM runs", "notice", now, MAX_DUE),
+        earliest("record FROM schedules", "due", now, MAX_DUE),
     ])?;
     let [
         settings,
@@ -123,7 +100,7 @@ pub(crate) fn pulse(
         old,
         lookups,
         notices,
-        loose,
+        unchained,
         heads,
         plans,
         planners,
@@ -133,10 +110,11 @@ pub(crate) fn pulse(
         schedules,
     ] = found.as_slice()
     else {
-        return Err(Fault::other("a reply is missing"));
+        return Err(DbError::other("a reply is missing"));
     };
-    let loose = loose.first().map_or(Ok(0), |row| row.integer(0))?;
+    let unchained = unchained.first().map_or(Ok(0), |row| row.integer(0))?;
     let notices = records(notices)?.into_iter().map(Owed::Call);
+    let planner = |row: &Row| Ok((row.text(0)?.to_owned(), row.text(1)?.to_owned()));
     Ok(Pulse {
         now,
         settings: read_settings(settings)?,
@@ -147,13 +125,10 @@ pub(crate) fn pulse(
         runs: records(runs)?,
         old_runs: ids(old_runs)?,
         schedules: records(schedules)?,
-        is_unchained: loose > 0,
-        is_behind: loose == MAX_CHAINED || due.len().max(old.len()) as i64 == MAX_DUE,
+        is_unchained: unchained > 0,
+        is_behind: unchained == MAX_CHAINED || due.len().max(old.len()) as i64 == MAX_DUE,
         heads: records(heads)?,
         plans: ids(plans)?,
-        planners: planners
-            .iter()
-            .map(|row| Ok((row.text(0)?.to_owned(), row.text(1)?.to_owned())))
-            .collect::<Result<_, Fault>>()?,
+        planners: planners.iter().map(planner).collect::<DbResult<_>>()?,
     })
 }

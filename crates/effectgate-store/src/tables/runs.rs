@@ -1,49 +1,14 @@
 //! The rows of runs and schedules, their timelines and their artifacts.
 
-use effectgate_core::ledger::{Changes, RunRecord, ScheduleRecord, Told};
+use effectgate_core::ledger::{RunRecord, ScheduleRecord, Sealed, Told};
 use effectgate_core::run::{Artifact, Moment, RunId};
 use effectgate_core::schedule::ScheduleId;
 
 use super::{ids, one, read_json, sealed, to_json};
 use crate::driver::{Row, Statement, Transaction, statement};
-use crate::error::Fault;
+use crate::error::DbResult;
 
-pub(super) fn save(changes: &Changes, statements: &mut Vec<Statement>) -> Result<(), Fault> {
-    for run in &changes.runs {
-        statements.push(save_run(run)?);
-    }
-    for schedule in changes.schedules.values() {
-        statements.push(save_schedule(schedule)?);
-    }
-    for Told { run, tenant, moment, payload } in &changes.moments {
-        let sql = "INSERT INTO moments VALUES (?1, ?2, ?3, ?4, ?5)";
-        let number = moment.number.cast_signed();
-        statements.push(statement!(
-            sql,
-            *run,
-            number,
-            tenant.as_str(),
-            payload.as_deref(),
-            to_json(moment)?
-        ));
-    }
-    for ((owner, name), (tenant, sealed)) in &changes.artifacts {
-        let sql = "INSERT INTO artifacts VALUES (?1, ?2, ?3, ?4) ON CONFLICT (owner, name) DO UPDATE SET sealed = ?4";
-        statements.push(statement!(
-            sql,
-            owner.as_str(),
-            name.as_str(),
-            tenant.as_str(),
-            &sealed[..]
-        ));
-    }
-    for owner in &changes.emptied {
-        statements.push(statement!("DELETE FROM artifacts WHERE owner = ?1", owner.as_str()));
-    }
-    Ok(())
-}
-
-fn save_run(run: &RunRecord) -> Result<Statement, Fault> {
+pub(super) fn save_run(run: &RunRecord) -> DbResult<Statement> {
     Ok(statement!(
         "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
          ON CONFLICT (id) DO UPDATE SET state = ?6, due = ?7, opening = ?8, ended = ?9, notice = ?10, record = ?11",
@@ -61,7 +26,7 @@ fn save_run(run: &RunRecord) -> Result<Statement, Fault> {
     ))
 }
 
-fn save_schedule(schedule: &ScheduleRecord) -> Result<Statement, Fault> {
+pub(super) fn save_schedule(schedule: &ScheduleRecord) -> DbResult<Statement> {
     Ok(statement!(
         "INSERT INTO schedules VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
          ON CONFLICT (id) DO UPDATE SET name = ?4, state = ?6, open = ?7, due = ?8, record = ?9",
@@ -77,21 +42,46 @@ fn save_schedule(schedule: &ScheduleRecord) -> Result<Statement, Fault> {
     ))
 }
 
+pub(super) fn save_moment(Told { run, tenant, moment, payload }: &Told) -> DbResult<Statement> {
+    let sql = "INSERT INTO moments VALUES (?1, ?2, ?3, ?4, ?5)";
+    Ok(statement!(
+        sql,
+        *run,
+        moment.number.cast_signed(),
+        tenant,
+        payload.as_ref(),
+        to_json(moment)?
+    ))
+}
+
+pub(super) fn save_artifact(
+    owner: &str,
+    name: &str,
+    (tenant, sealed): &(String, Sealed),
+) -> Statement {
+    let sql = "INSERT INTO artifacts VALUES (?1, ?2, ?3, ?4) ON CONFLICT (owner, name) DO UPDATE SET sealed = ?4";
+    statement!(sql, owner, name, tenant, &sealed[..])
+}
+
+pub(super) fn remove_artifacts(owner: &str) -> Statement {
+    statement!("DELETE FROM artifacts WHERE owner = ?1", owner)
+}
+
 pub(crate) fn artifact(
     transaction: &mut Transaction<'_>,
     owner: &str,
     name: &str,
-) -> Result<Option<Vec<u8>>, Fault> {
+) -> DbResult<Option<Vec<u8>>> {
     let sql = "SELECT sealed FROM artifacts WHERE owner = ?1 AND name = ?2";
     sealed(transaction.query(statement!(sql, owner, name))?)
 }
 
-/// One that the run lists, and its sealed bytes. A checkpoint is replaced, so both are read at one moment.
+/// An artifact that the run lists, and its sealed bytes. A checkpoint is replaced, so both are read at one moment.
 pub(crate) fn listed_artifact(
     transaction: &mut Transaction<'_>,
     id: RunId,
     name: &str,
-) -> Result<Option<(Artifact, Vec<u8>)>, Fault> {
+) -> DbResult<Option<(Artifact, Vec<u8>)>> {
     let run: Option<RunRecord> =
         one(transaction, statement!("SELECT record FROM runs WHERE id = ?1", id))?;
     let Some(listed) = run.into_iter().flat_map(|run| run.artifacts).find(|it| it.name == name)
@@ -110,7 +100,7 @@ pub(crate) fn moments(
     run: RunId,
     after: u64,
     limit: usize,
-) -> Result<Vec<(Moment, Option<Payload>)>, Fault> {
+) -> DbResult<Vec<(Moment, Option<Payload>)>> {
     let sql = "SELECT record, COALESCE(payload, ''), sealed FROM moments LEFT JOIN artifacts ON owner = run AND name = payload
                WHERE run = ?1 AND number > ?2 ORDER BY number LIMIT ?3";
     let after = i64::try_from(after).unwrap_or(i64::MAX);
@@ -122,13 +112,11 @@ pub(crate) fn moments(
 }
 
 /// Every run that has not ended.
-pub(crate) fn unfinished(transaction: &mut Transaction<'_>) -> Result<Vec<RunId>, Fault> {
+pub(crate) fn unfinished(transaction: &mut Transaction<'_>) -> DbResult<Vec<RunId>> {
     ids(&transaction.query(statement!("SELECT id FROM runs WHERE due IS NOT NULL"))?)
 }
 
 /// Every schedule that is going to fire.
-pub(crate) fn active_schedules(
-    transaction: &mut Transaction<'_>,
-) -> Result<Vec<ScheduleId>, Fault> {
+pub(crate) fn active_schedules(transaction: &mut Transaction<'_>) -> DbResult<Vec<ScheduleId>> {
     ids(&transaction.query(statement!("SELECT id FROM schedules WHERE due IS NOT NULL"))?)
 }

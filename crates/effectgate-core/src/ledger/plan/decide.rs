@@ -7,12 +7,13 @@ use jiff::Timestamp;
 use super::PlanRecord;
 use crate::call::State;
 use crate::error::{Code, Error, error, with_hint};
-use crate::ledger::guard::for_people_only;
 use crate::ledger::record::explained;
-use crate::ledger::recount::{take_void, void_approvals};
+use crate::ledger::recount::{remove_void, void_approvals};
 use crate::ledger::time::after;
 use crate::ledger::vote::{are_enough, endorse};
-use crate::ledger::{Action, Advance, Approvers, Command, Decider, Event, Need, Record, Rows};
+use crate::ledger::{
+    Action, Advance, Approvers, Command, Decider, Event, Need, Record, Rows, for_people_only,
+};
 use crate::plan::{PlanId, PlanState, no_such_plan};
 use crate::policy::Quorum;
 
@@ -21,7 +22,7 @@ use crate::policy::Quorum;
 pub struct DecidePlan {
     /// The plan.
     pub id: PlanId,
-    /// Which of those.
+    /// Whether to approve, reject or cancel the plan.
     pub decision: PlanDecision,
     /// Who decides.
     pub by: Decider,
@@ -141,7 +142,8 @@ impl DecidePlan {
             // Only a step that was held again has been queued, and its agent is not asked to do that twice.
             let was_queued = !call.awaits_turn();
             let approve = Event::Approve(call.digest.to_string());
-            let mut call = rows.advance(call.id, &approve, by, self.reason.as_deref(), now)?;
+            let call = rows.advance(call.id, &approve, by, self.reason.as_deref(), now)?;
+            let mut call = Record::clone(&call);
             call.due = Some(plan.expires_at);
             if let Some(hold) = &mut call.hold {
                 (hold.expires_at, hold.approved_at) = (plan.expires_at, was_queued.then_some(now));
@@ -182,7 +184,7 @@ impl PlanRecord {
         if unsent.is_empty() {
             return;
         }
-        let void = take_void(&mut self.decided_by, approvers.roster_in(rows, now));
+        let void = remove_void(&mut self.decided_by, approvers.roster_in(rows, now));
         self.voided += void.len();
         let is_approved = are_enough(&self.decided_by, &self.quorums);
         for step in unsent.into_iter().filter(|_| !void.is_empty()) {

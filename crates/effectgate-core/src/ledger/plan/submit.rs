@@ -10,10 +10,9 @@ use crate::call::{CallId, State};
 use crate::digest::{Digest, Hasher};
 use crate::error::{Code, Error, error, in_step, with_hint};
 use crate::ledger::guard::{require_release, require_revision};
-use crate::ledger::record::Record;
 use crate::ledger::retry::{LONG_WINDOW, WINDOW};
 use crate::ledger::time::after;
-use crate::ledger::{Command, Draft, Hold, Mark, Need, Part, Rows, Sealed};
+use crate::ledger::{Command, Draft, Hold, Mark, Need, Part, Record, Rows, Sealed};
 use crate::plan::{PlanId, PlanState, PlanStep, PlanUsage};
 use crate::run::RunId;
 use crate::tool::{Dedupe, Effect};
@@ -26,9 +25,9 @@ const MAX_IDENTICAL: usize = 16;
 pub struct PlannedCall {
     /// The call.
     pub draft: Draft,
-    /// Its proposal's digest.
+    /// The digest of the call's proposal.
     pub digest: Digest,
-    /// Its arguments and request.
+    /// The call's arguments and request.
     pub input: Sealed,
     /// The size of that request.
     pub bytes_out: u64,
@@ -57,7 +56,8 @@ impl Command for SubmitPlan {
     type Reply = Result<(PlanRecord, bool), Error>;
 
     fn needs(&self) -> Vec<Need> {
-        let of_calls = self.calls.iter().flat_map(|call| call.draft.intent.needs());
+        let of_calls =
+            self.calls.iter().flat_map(|call| call.draft.intent.needs(&call.draft.intent.marks()));
         of_calls.chain([Need::PlanNamed(self.name())]).collect()
     }
 
@@ -171,7 +171,7 @@ impl SubmitPlan {
         let is_forgotten = run.is_some_and(|run| earlier.created_at < run.resumed_at());
         let sets_state = (self.calls.iter().map(|call| &call.draft.intent))
             .any(|step| step.effect == Effect::Write && step.dedupe != Dedupe::Window);
-        let latest = rows.latest_write(&self.tenant, &self.agent, self.run());
+        let latest = rows.latest_write(&Mark::latest_write(&self.tenant, &self.agent), self.run());
         let is_overtaken = latest.is_none_or(|id| !earlier.calls.contains(&id));
         earlier.is_answered && earlier.done > 0 && !is_forgotten && (sets_state || is_overtaken)
     }

@@ -119,7 +119,7 @@ impl BeginAttempt {
             run.checkpoint.is_some()
         })?;
         let detail = if has_checkpoint { "from the checkpoint" } else { "from the start" };
-        rows.tell(self.id, MomentKind::AttemptStarted, now, |it| {
+        rows.log_moment(self.id, MomentKind::AttemptStarted, now, |it| {
             (it.name, it.detail) = (opening.version.clone(), Some(detail.to_owned()));
         });
         rows.run(self.id).cloned()
@@ -133,32 +133,32 @@ pub struct Report {
     pub id: RunId,
     /// The attempt's fencing token.
     pub attempt: u32,
-    /// What it says.
+    /// What the worker reports.
     pub news: News,
 }
 
 /// What a worker can say. Saying it twice does no harm.
 #[derive(Clone, Debug)]
 pub enum News {
-    /// It is still at work, and extends the lease by this much.
+    /// The worker is still at work, and extends the lease by this much.
     Renew(Duration),
     /// The agent is about to be started, and may use tools.
     Open,
-    /// It was not started after all.
+    /// The agent was not started after all.
     Shut,
-    /// The agent has reported these.
+    /// The agent has reported these events.
     Events(Vec<Reported>),
     /// A checkpoint is to be taken, for which new writes wait at most this long.
     Pause(Duration),
-    /// None came of that.
+    /// The pause gave no checkpoint, and writes may go on.
     Resume,
-    /// This one did.
+    /// The pause gave this checkpoint.
     Checkpoint {
-        /// Its schema.
+        /// The checkpoint's schema.
         schema: String,
         /// Covers its state alone.
         state: Digest,
-        /// All of it.
+        /// The whole checkpoint.
         document: (Artifact, Sealed),
         /// The agent has finished.
         is_last: bool,
@@ -167,16 +167,16 @@ pub enum News {
     Artifact(Artifact, Sealed),
     /// The attempt is over, and another may follow.
     Leave {
-        /// Why.
+        /// Why the attempt is over.
         why: String,
-        /// It counts against the run.
+        /// The attempt counts as lost, which a run can bear only so often.
         is_loss: bool,
     },
     /// The agent has ended. So has the run, unless the agent succeeded and left calls open.
     End {
-        /// Its output.
+        /// The agent's output.
         result: Option<(Artifact, Sealed)>,
-        /// Why it has not succeeded.
+        /// Why the agent has not succeeded.
         error: Option<Error>,
     },
 }
@@ -184,11 +184,11 @@ pub enum News {
 /// One of an agent's events.
 #[derive(Clone, Debug)]
 pub struct Reported {
-    /// Its place among the attempt's events.
+    /// The event's place among the attempt's events.
     pub sequence: u64,
-    /// Its type.
+    /// The event's type.
     pub kind: String,
-    /// Its payload.
+    /// The event's payload.
     pub payload: (Artifact, Sealed),
 }
 
@@ -256,7 +256,7 @@ impl Report {
         }
         let name = event_artifact(self.attempt, *sequence);
         rows.store_artifact(self.id, &run.terms.owner.clone(), &name, sealed);
-        rows.tell_of(self.id, MomentKind::Event, Some(name), now, |it| {
+        rows.log_moment_of(self.id, MomentKind::Event, Some(name), now, |it| {
             (it.name, it.sha256) = (Some(kind.clone()), Some(artifact.sha256.clone()));
         });
         self.change(rows, |it| it.events = *sequence);
@@ -301,7 +301,7 @@ impl Report {
             }
         }
         keep(self.id, artifact, sealed, rows);
-        rows.tell(self.id, MomentKind::Checkpoint, now, |it| {
+        rows.log_moment(self.id, MomentKind::Checkpoint, now, |it| {
             (it.name, it.sha256) = (Some(schema.to_owned()), Some(artifact.sha256.clone()));
         });
     }
@@ -334,7 +334,7 @@ fn leave(id: RunId, why: &str, is_loss: bool, rows: &mut Rows, now: Timestamp) {
         run.restate();
         (run.losses >= MAX_LOSSES || number >= MAX_ATTEMPTS).then_some(number)
     });
-    rows.tell(id, MomentKind::AttemptEnded, now, |it| it.detail = Some(why.to_owned()));
+    rows.log_moment(id, MomentKind::AttemptEnded, now, |it| it.detail = Some(why.to_owned()));
     if let Some(refusal) = rows.run(id).and_then(|run| run.refusal.clone()).filter(|_| is_loss) {
         fail(id, refusal, rows, now);
     } else if let Some(attempts) = spent.flatten() {

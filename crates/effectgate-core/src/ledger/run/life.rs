@@ -19,9 +19,9 @@ use crate::run::{MomentKind, RunId, RunState, RunUsage, no_such_run};
 pub struct NewRun {
     /// The id that it will have.
     pub id: RunId,
-    /// What it is asked for with.
+    /// What the run is asked for with.
     pub terms: RunTerms,
-    /// Its goal and input.
+    /// The run's goal and input.
     pub task: Sealed,
     /// How long it may take.
     pub time: Duration,
@@ -58,7 +58,7 @@ impl NewRun {
         };
         rows.log(AuditEntry::of_agent(Action::RunStarted, &run.terms.owner, by, run.id, now));
         rows.store_artifact(run.id, &run.terms.owner, TASK, &self.task);
-        rows.put_run(run.clone());
+        rows.tables.runs.put(run.id, run.clone());
         run
     }
 }
@@ -100,7 +100,7 @@ impl Command for StartRun {
             )),
             None => {
                 let run = RunRecord { key, ..self.run.queue(self.by.name(), rows, now) };
-                rows.put_run(run.clone());
+                rows.tables.runs.put(run.id, run.clone());
                 Ok((run, false))
             }
         }
@@ -137,7 +137,7 @@ pub struct CancelRun {
     pub by: Actor,
     /// Why, in their words.
     pub reason: Option<String>,
-    /// It fails instead, because it was unfinished in a backup that has been restored.
+    /// The run fails instead, because it was unfinished in a backup that has been restored.
     pub is_restored: bool,
 }
 
@@ -194,7 +194,7 @@ impl Command for ForgetRuns {
             let ended = rows.run(id).and_then(RunRecord::ended);
             if ended.is_some_and(|at| after(at, self.retention) <= now) {
                 rows.change_run(id, |run| (run.forgotten, run.artifacts) = (true, Vec::new()));
-                rows.remove_artifacts(id);
+                rows.tables.emptied.push(id.to_string());
             }
         }
     }
@@ -228,7 +228,7 @@ pub(super) fn end(
         run.attempt.iter_mut().for_each(|attempt| attempt.phase = Phase::Ended);
         run.terms.owner.clone()
     });
-    rows.tell(id, MomentKind::Ended, now, |it| {
+    rows.log_moment(id, MomentKind::Ended, now, |it| {
         (it.name, it.detail) = (Some(state.to_string()), detail)
     });
     if let Some(owner) = owner {

@@ -19,7 +19,7 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 pub(crate) use self::server::Server;
 use self::server::{CHANNEL, runtime};
 use super::{Access, Cell, Driver, Lock, Row, Statement, statement};
-use crate::error::Fault;
+use crate::error::{DbError, DbResult};
 
 /// How long the server may stay silent before the connection is given up. It is above `lock_timeout`.
 const ROUND_TRIP: Duration = Duration::from_secs(8);
@@ -69,13 +69,13 @@ struct Link {
 }
 
 impl Postgres {
-    pub(super) fn new(server: Server) -> Result<Self, Fault> {
+    pub(super) fn new(server: Server) -> DbResult<Self> {
         Ok(Self { server, link: None, is_alone: false, runtime: Some(runtime()?) })
     }
 
-    fn connect(&mut self) -> Result<(), Fault> {
+    fn connect(&mut self) -> DbResult<()> {
         let (client, _connection) =
-            self.runtime.as_ref().ok_or(Fault::Closed)?.block_on(self.server.connect(|_| {}))?;
+            self.runtime.as_ref().ok_or(DbError::Closed)?.block_on(self.server.connect(|_| {}))?;
         self.link = Some(Link { client, prepared: HashMap::new(), _connection });
         let lock =
             if self.is_alone { "pg_try_advisory_lock" } else { "pg_try_advisory_lock_shared" };
@@ -83,8 +83,8 @@ impl Postgres {
             .texts(&format!("{SESSION_SETTINGS}; SELECT {lock}({PRESENCE_LOCK})"))
         {
             Ok(answers) if answers.last().is_some_and(|is_taken| is_taken == "t") => return Ok(()),
-            Ok(_) if self.is_alone => Fault::InUse,
-            Ok(_) => Fault::Locked,
+            Ok(_) if self.is_alone => DbError::InUse,
+            Ok(_) => DbError::Locked,
             Err(fault) => fault,
         };
         self.disconnect();
@@ -100,34 +100,31 @@ impl Postgres {
     fn talk<T>(
         &mut self,
         work: impl AsyncFnOnce(&mut Link) -> Result<T, tokio_postgres::Error>,
-    ) -> Result<T, Fault> {
+    ) -> DbResult<T> {
         let (Some(runtime), Some(link)) = (&self.runtime, &mut self.link) else {
-            return Err(Fault::Away("the connection was lost".into()));
+            return Err(DbError::Away("the connection was lost".into()));
         };
         let answer = runtime.block_on(async { tokio::time::timeout(ROUND_TRIP, work(link)).await });
         let answer = answer
-            .map_err(|_| Fault::Away("it stopped answering".into()))
+            .map_err(|_| DbError::Away("it stopped answering".into()))
             .and_then(|answer| Ok(answer?));
-        if matches!(answer, Err(Fault::Away(_))) {
+        if matches!(answer, Err(DbError::Away(_))) {
             self.disconnect();
         }
         answer
     }
 
-    fn script(&mut self, sql: &str) -> Result<(), Fault> {
+    fn script(&mut self, sql: &str) -> DbResult<()> {
         self.talk(async |link| link.client.batch_execute(sql).await)
     }
 
-    fn texts(&mut self, sql: &str) -> Result<Vec<String>, Fault> {
+    fn texts(&mut self, sql: &str) -> DbResult<Vec<String>> {
         let first_column = |message| match message {
             SimpleQueryMessage::Row(row) => row.try_get(0).ok().flatten().map(str::to_owned),
             _ => None,
         };
-        Ok(self
-            .talk(async |link| link.client.simple_query(sql).await)?
-            .into_iter()
-            .filter_map(first_column)
-            .collect())
+        let messages = self.talk(async |link| link.client.simple_query(sql).await)?;
+        Ok(messages.into_iter().filter_map(first_column).collect())
     }
 }
 
@@ -139,7 +136,7 @@ impl Drop for Postgres {
 }
 
 impl Driver for Postgres {
-    fn begin(&mut self, access: Access) -> Result<(), Fault> {
+    fn begin(&mut self, access: Access) -> DbResult<()> {
         let sql = if access == Access::Write { BEGIN_WRITE } else { BEGIN_READ };
         // A connection that has lain idle may be dead, and nothing is lost by trying a new one.
         self.script(sql).or_else(|_| self.connect().and_then(|()| self.script(sql)))
@@ -149,7 +146,7 @@ impl Driver for Postgres {
         false
     }
 
-    fn lock(&mut self, lock: &Lock) -> Result<(), Fault> {
+    fn lock(&mut self, lock: &Lock) -> DbResult<()> {
         let Lock::Agents(agents) = lock else {
             return self.script(&format!("SELECT pg_advisory_xact_lock({SETTINGS_LOCK})"));
         };
@@ -164,7 +161,7 @@ impl Driver for Postgres {
         self.script(&format!("SELECT pg_advisory_xact_lock_shared({SETTINGS_LOCK}){locks}"))
     }
 
-    fn run(&mut self, statements: &[Statement]) -> Result<Vec<Vec<Row>>, Fault> {
+    fn run(&mut self, statements: &[Statement]) -> DbResult<Vec<Vec<Row>>> {
         self.talk(async |Link { client, prepared, .. }| {
             for Statement { sql, .. } in statements {
                 if !prepared.contains_key(sql.as_ref()) {
@@ -176,23 +173,16 @@ impl Driver for Postgres {
                 let parameters: Vec<_> =
                     parameters.iter().map(|cell| cell as &(dyn ToSql + Sync)).collect();
                 let read = |row: tokio_postgres::Row| {
-                    (0..row.len())
-                        .map(|column| row.try_get(column))
-                        .collect::<Result<_, _>>()
-                        .map(Row)
+                    (0..row.len()).map(|at| row.try_get(at)).collect::<Result<_, _>>().map(Row)
                 };
-                client
-                    .query(&prepared[sql.as_ref()], &parameters)
-                    .await?
-                    .into_iter()
-                    .map(read)
-                    .collect()
+                let rows = client.query(&prepared[sql.as_ref()], &parameters).await?;
+                rows.into_iter().map(read).collect()
             }))
             .await
         })
     }
 
-    fn commit(&mut self) -> Result<(), Fault> {
+    fn commit(&mut self) -> DbResult<()> {
         self.script("COMMIT")
     }
 
@@ -202,12 +192,12 @@ impl Driver for Postgres {
         }
     }
 
-    fn take_alone(&mut self) -> Result<(), Fault> {
+    fn take_alone(&mut self) -> DbResult<()> {
         self.disconnect();
         self.is_alone = true;
         for _ in 1..ALONE_TRIES {
             match self.connect() {
-                Err(Fault::InUse) => thread::sleep(ALONE_PAUSE),
+                Err(DbError::InUse) => thread::sleep(ALONE_PAUSE),
                 taken => return taken,
             }
         }
@@ -222,7 +212,7 @@ impl Driver for Postgres {
     }
 
     /// A database or a table that is made again gets a new oid. A physical replica has the same ones.
-    fn is_replaced(&self, clock: &Row) -> Result<bool, Fault> {
+    fn is_replaced(&self, clock: &Row) -> DbResult<bool> {
         let oids = (clock.integer(2)?, clock.integer(3)?);
         Ok(*self.server.first_oids.get_or_init(|| oids) != oids)
     }
@@ -234,12 +224,12 @@ impl Driver for Postgres {
         ]
     }
 
-    fn format(&mut self) -> Result<usize, Fault> {
+    fn format(&mut self) -> DbResult<usize> {
         let found = self.texts("CREATE TABLE IF NOT EXISTS format (number BIGINT NOT NULL); SELECT MAX(number) FROM format")?;
-        found.first().map_or(Ok(0), |number| number.parse().map_err(Fault::other))
+        found.first().map_or(Ok(0), |number| number.parse().map_err(DbError::other))
     }
 
-    fn migrate(&mut self, script: &str, format: usize) -> Result<(), Fault> {
+    fn migrate(&mut self, script: &str, format: usize) -> DbResult<()> {
         self.script(&format!("{script}; INSERT INTO format VALUES ({format})"))
     }
 
@@ -247,7 +237,7 @@ impl Driver for Postgres {
         Some(statement!("SELECT 1::BIGINT FROM pg_notify(?1, ?2)", CHANNEL, id))
     }
 
-    fn unsafe_settings(&mut self) -> Result<Vec<String>, Fault> {
+    fn unsafe_settings(&mut self) -> DbResult<Vec<String>> {
         self.texts("SELECT name FROM pg_settings WHERE name = 'fsync' AND setting = 'off'")
     }
 }
@@ -287,14 +277,11 @@ impl FromSql<'_> for Cell {
     }
 }
 
-impl From<tokio_postgres::Error> for Fault {
+impl From<tokio_postgres::Error> for DbError {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(refusal) = error.as_db_error() else {
-            return Self::Away(
-                error
-                    .source()
-                    .map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}")),
-            );
+            let cause = error.source().map(|cause| format!("{error}: {cause}"));
+            return Self::Away(cause.unwrap_or_else(|| error.to_string()));
         };
         // The message alone: the detail may quote a row.
         let message = refusal.message().to_owned();

@@ -7,34 +7,29 @@ use effectgate_core::digest::Digest;
 use effectgate_core::run::RunId;
 use jiff::Timestamp;
 
-use super::{ids, read_clock};
+use super::ids;
 use crate::driver::{Transaction, statement};
-use crate::error::Fault;
+use crate::error::DbResult;
 
 /// Whatever has a timer in the future that could be too far off. The rule says which of them are.
-pub(crate) struct Suspects {
+pub(crate) struct FutureTimers {
     /// Queued calls come first, in the order of their places. A call may be here twice.
     pub(crate) calls: Vec<CallId>,
     pub(crate) runs: Vec<RunId>,
     pub(crate) berths: Vec<Digest>,
 }
 
-pub(crate) fn suspects(
+pub(crate) fn future_timers(
     transaction: &mut Transaction<'_>,
     lease: Duration,
-) -> Result<Suspects, Fault> {
-    let clock = transaction.query(transaction.driver.clock_and_format())?;
-    let now = read_clock(transaction, &clock)?;
+) -> DbResult<FutureTimers> {
+    let now = super::now(transaction)?;
     let lease_end = now.checked_add(lease).unwrap_or(Timestamp::MAX);
+    let queued = "SELECT id FROM calls WHERE lane IS NOT NULL AND place > ?1 ORDER BY place";
+    let sending = "SELECT id FROM calls WHERE open = 1 AND state = 'sending' AND due > ?1";
     let calls = transaction.run(&[
-        statement!(
-            "SELECT id FROM calls WHERE lane IS NOT NULL AND place > ?1 ORDER BY place",
-            now
-        ),
-        statement!(
-            "SELECT id FROM calls WHERE open = 1 AND state = 'sending' AND due > ?1",
-            lease_end
-        ),
+        statement!(queued, now),
+        statement!(sending, lease_end),
         statement!("SELECT id FROM calls WHERE lookup > ?1", now),
         statement!("SELECT id FROM calls WHERE notice > ?1", now),
     ])?;
@@ -44,7 +39,7 @@ pub(crate) fn suspects(
     ])?;
     let berths =
         transaction.query(statement!("SELECT digest FROM berths WHERE until > ?1", lease_end))?;
-    Ok(Suspects {
+    Ok(FutureTimers {
         calls: ids(&calls.into_iter().flatten().collect::<Vec<_>>())?,
         runs: ids(&runs.into_iter().flatten().collect::<Vec<_>>())?,
         berths: berths.iter().map(|row| row.digest(0)).collect::<Result<_, _>>()?,
