@@ -8,7 +8,6 @@ use effectgate_core::http::charset::Charset;
 use effectgate_core::stream::{Parser, RawEvent};
 use effectgate_load::{Part, SMALL};
 use http::header::CONTENT_TYPE;
-use http_body_util::BodyExt;
 use tokio::time::timeout;
 
 use crate::exchange::{Answer, Decoder, too_big};

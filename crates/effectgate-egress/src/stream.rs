@@ -8,13 +8,11 @@ use effectgate_core::stream::{StreamEnd, StreamEvent, StreamFilter};
 use effectgate_load::{Part, SMALL, heavy};
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use tokio::time::{sleep, timeout};
 
 use crate::auth::Credential;
 use crate::context::{Context, Listener, Piece};
-use crate::exchange::Decoder;
+use crate::exchange::{Decoder, OpenBody};
 
 /// How long a listener gets for the last events, once the stream has ended.
 const FAREWELL: Duration = Duration::from_secs(5);
@@ -37,7 +35,7 @@ pub(crate) fn is_stream(headers: &HeaderMap) -> bool {
 
 /// One stream that is being read.
 pub(crate) struct Reading<'c> {
-    pub(crate) body: Incoming,
+    pub(crate) body: OpenBody,
     pub(crate) decoder: Decoder,
     pub(crate) filter: StreamFilter,
     pub(crate) limits: StreamLimits,

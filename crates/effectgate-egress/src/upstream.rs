@@ -12,7 +12,7 @@ use effectgate_core::proposal::Proposal;
 use effectgate_core::reply::Head;
 use effectgate_core::stream::StreamFilter;
 use effectgate_core::tool::Effect;
-use effectgate_load::heavy;
+use effectgate_load::{boxed, heavy};
 use effectgate_store::{Claim, is_sabotaged};
 use http::header::USER_AGENT;
 use http::{HeaderName, HeaderValue, StatusCode};
@@ -24,11 +24,8 @@ use crate::auth::oauth2::Authority;
 use crate::auth::{Auth, Certificate, Credential, Credentials, Keyring};
 use crate::cassette::Deck;
 use crate::context::Context;
-use crate::dial::{Connection, Dialer, Origin, Route};
-use crate::exchange::Reply;
-use crate::exchange::{
-    Answer, Decoder, Limits, Unanswered, WireRequest, exchange, origin_of, too_big,
-};
+use crate::dial::{Connection, Dialer, Origin, Route, WireRequest};
+use crate::exchange::{Answer, Decoder, Limits, Reply, Target, Unanswered, exchange, too_big};
 use crate::redirect;
 use crate::secrets::Secrets;
 use crate::stream::{Reading, StreamLimits, is_stream};
@@ -91,17 +88,24 @@ pub struct Prepared<'a> {
 }
 
 enum Way<'a> {
-    /// The credential is missing if the origin may have none.
-    Live(Option<Arc<Credential>>, Connection),
+    Live(Opened),
     Replay(&'a Mutex<Player>),
+}
+
+/// A connection for one request, with what is written on it besides the request.
+pub(crate) struct Opened {
+    target: Target,
+    /// It is missing if the origin may have none.
+    pub(crate) credential: Option<Arc<Credential>>,
+    pub(crate) connection: Connection,
 }
 
 impl Upstream {
     /// It dials nothing and fetches no secret until it is used.
     pub fn new(settings: Settings) -> Self {
         let dialer = Arc::new(Dialer::new(settings.route.clone()));
-        let origins =
-            settings.credential_origins.iter().filter_map(|url| origin_of(url.as_str()).ok());
+        let origins = settings.credential_origins.iter();
+        let origins = origins.filter_map(|url| Some(Target::of(url.as_str()).ok()?.origin));
         Self {
             credentials: Credentials::new(&settings, Arc::clone(&dialer)),
             credential_origins: origins.collect(),
@@ -135,39 +139,36 @@ impl Upstream {
             )?;
             Way::Replay(player)
         } else {
-            let (credential, connection) =
-                self.open(&request_of(proposal)?.url, &context.keyring).await?;
-            Way::Live(credential, connection)
+            Way::Live(self.open(&request_of(proposal)?.url, &context.keyring).await?)
         };
         Ok(Prepared { upstream: self, context, digest: proposal.digest(), way })
     }
 
     /// Sends a read, which needs no claim. A write is refused.
     pub async fn read(&self, proposal: &Proposal, context: Context) -> Outcome {
-        let read = async {
-            if proposal.effect() != Effect::Read {
-                return Err(error(Code::Denied, "a write cannot be sent without a claim"));
-            }
-            self.prepare(proposal, context).await?.run(proposal).await
+        if proposal.effect() != Effect::Read {
+            return Outcome::not_sent(error(
+                Code::Denied,
+                "a write cannot be sent without a claim",
+            ));
+        }
+        let prepared = match self.prepare(proposal, context).await {
+            Ok(prepared) => prepared,
+            Err(error) => return Outcome::not_sent(error),
         };
-        read.await.unwrap_or_else(Outcome::not_sent)
+        prepared.run(proposal).await.unwrap_or_else(Outcome::not_sent)
     }
 
     /// A connection for a request to `url`, and the credential if its origin may have one.
-    pub(crate) async fn open(
-        &self,
-        url: &str,
-        keyring: &Keyring,
-    ) -> Result<(Option<Arc<Credential>>, Connection), Error> {
-        let origin = origin_of(url)?;
+    pub(crate) async fn open(&self, url: &str, keyring: &Keyring) -> Result<Opened, Error> {
+        let target = Target::of(url)?;
         let credential = match &self.credentials {
-            Some(credentials) if self.credential_origins.contains(&origin) => {
+            Some(credentials) if self.credential_origins.contains(&target.origin) => {
                 Some(credentials.get(keyring).await?)
             }
             _ => None,
         };
-        let connection = self.connect(&origin, credential.as_deref()).await?;
-        Ok((credential, connection))
+        self.connect(target, credential).await
     }
 
     /// The service has refused `credential`, so the next call gets one afresh.
@@ -175,8 +176,8 @@ impl Upstream {
         self.credentials.iter().for_each(|credentials| credentials.refused(credential));
     }
 
-    pub(crate) async fn whole(&self, answer: Answer) -> Reply {
-        answer.whole(&self.dialer, self.settings.limits).await
+    pub(crate) fn whole(&self, answer: Answer) -> impl Future<Output = Reply> {
+        answer.whole(&self.dialer, self.settings.limits)
     }
 
     pub(crate) fn secrets(&self) -> &Secrets {
@@ -185,25 +186,28 @@ impl Upstream {
 
     async fn connect(
         &self,
-        origin: &Origin,
-        credential: Option<&Credential>,
-    ) -> Result<Connection, Error> {
-        self.dialer.connect(origin, credential.and_then(|it| it.identity.as_deref())).await
+        target: Target,
+        credential: Option<Arc<Credential>>,
+    ) -> Result<Opened, Error> {
+        let identity = credential.as_ref().and_then(|it| it.identity.as_deref());
+        let connection = self.dialer.connect(&target.origin, identity).await?;
+        Ok(Opened { target, credential, connection })
     }
 
+    /// `request` has the URL that the connection was opened for.
     pub(crate) fn to_wire(
         &self,
         request: &HttpRequest,
-        credential: Option<&Credential>,
-        connection: &Connection,
+        Opened { target, credential, connection }: &Opened,
     ) -> Result<WireRequest, Error> {
-        if origin_of(&request.url)? != connection.origin {
+        if target.origin != *connection.origin() {
             return Err(error(
                 Code::AddressRefused,
                 "the request is for another origin than its connection",
             ));
         }
-        let mut wire = credential.unwrap_or(&Credential::default()).apply(request)?;
+        let mut wire =
+            credential.as_deref().unwrap_or(&Credential::default()).apply(request, target)?;
         wire.headers_mut().insert(USER_AGENT, self.settings.user_agent.clone());
         Ok(wire)
     }
@@ -213,12 +217,14 @@ impl Upstream {
         &self,
         proposal: &Proposal,
         context: &Context,
-        credential: Option<&Credential>,
-        connection: Connection,
+        mut opened: Opened,
     ) -> Result<Outcome, Error> {
-        let (effect, request) =
-            (proposal.effect(), context.filled.as_ref().map_or_else(|| request_of(proposal), Ok)?);
-        let mut wire = self.to_wire(request, credential, &connection)?;
+        let (effect, mut request) = (proposal.effect(), request_of(proposal)?);
+        if let Some(filled) = &context.filled {
+            (request, opened.target) = (filled, Target::of(&filled.url)?);
+        }
+        let mut wire = self.to_wire(request, &opened)?;
+        let Opened { credential, connection, .. } = opened;
         if let (Effect::Write, Some(header)) = (effect, &self.settings.idempotency_header) {
             let key = HeaderValue::try_from(proposal.key().to_string());
             wire.headers_mut().extend(key.map(|key| (header.clone(), key)));
@@ -231,18 +237,24 @@ impl Upstream {
             }
             Err(Unanswered::NoReply(why)) => return Ok(Outcome::no_reply(effect, &why)),
         };
-        if effect == Effect::Read && self.settings.follow_redirects {
-            answer = match Box::pin(self.follow(request.clone(), answer, context, credential)).await
-            {
-                Ok(answer) => answer,
-                Err(mut error) => {
-                    // It may name a host that the upstream chose.
-                    error.message = context.scrubber(credential).text(&error.message);
-                    return Ok(Outcome::stranded(error));
-                }
-            };
+        if effect == Effect::Read
+            && self.settings.follow_redirects
+            && answer.status.is_redirection()
+        {
+            answer =
+                match boxed(|| self.follow(request.clone(), answer, context, credential.clone()))
+                    .await
+                {
+                    Ok(answer) => answer,
+                    Err(mut error) => {
+                        // It may name a host that the upstream chose.
+                        error.message =
+                            context.scrubber(credential.as_deref()).text(&error.message);
+                        return Ok(Outcome::stranded(error));
+                    }
+                };
         }
-        Ok(self.judge(proposal, context, credential, answer).await)
+        Ok(self.judge(proposal, context, credential.as_deref(), answer).await)
     }
 
     /// Follows a read's redirects to their end. Each hop passes the guard, and once one has left the
@@ -252,13 +264,13 @@ impl Upstream {
         mut request: HttpRequest,
         mut answer: Answer,
         context: &Context,
-        mut credential: Option<&Credential>,
+        mut credential: Option<Arc<Credential>>,
     ) -> Result<Answer, Error> {
         let (home, scrubber, mut hops) =
-            (origin_of(&request.url)?, context.scrubber(credential), 0);
+            (Target::of(&request.url)?.origin, context.scrubber(credential.as_deref()), 0);
         while let Some(next) = redirect::next_request(&request, &answer, hops)? {
-            let origin = origin_of(&next.url)?;
-            if origin != home {
+            let target = Target::of(&next.url)?;
+            if target.origin != home {
                 credential = None;
                 if [next.url.as_bytes(), &next.body]
                     .iter()
@@ -269,22 +281,24 @@ impl Upstream {
                     ));
                 }
             }
-            let connection =
-                self.connect(&origin, credential).await.map_err(|error| match error.code {
-                    Code::AddressRefused => {
-                        redirect::refusal(&format!("to where the gate may not go: {error}"))
+            let opened =
+                self.connect(target, credential.clone()).await.map_err(|error| {
+                    match error.code {
+                        Code::AddressRefused => {
+                            redirect::refusal(&format!("to where the gate may not go: {error}"))
+                        }
+                        _ => error,
                     }
-                    _ => error,
                 })?;
-            let wire = self.to_wire(&next, credential, &connection)?;
-            answer = exchange(connection, wire, self.settings.limits.timeout).await.map_err(
-                |unanswered| match unanswered {
+            let wire = self.to_wire(&next, &opened)?;
+            answer = exchange(opened.connection, wire, self.settings.limits.timeout)
+                .await
+                .map_err(|unanswered| match unanswered {
                     Unanswered::NotSent(error) => error,
                     Unanswered::NoReply(why) => {
                         error(Code::NoReply, format!("after a redirect, {why}"))
                     }
-                },
-            )?;
+                })?;
             (request, hops) = (next, hops + 1);
         }
         Ok(answer)
@@ -302,12 +316,11 @@ impl Upstream {
             (answer.status, head(&answer), context.filter(proposal, credential));
         let mut outcome = match Decoder::of(&answer.headers) {
             Ok(decoder) if status.is_success() && is_stream(&answer.headers) => {
-                let Answer { body, connection: _open, .. } = answer;
-                let filter = StreamFilter::new(filter, head, limits.max_body);
-                Box::pin(
-                    Reading { body, decoder, filter, limits: stream_limits, context, credential }
-                        .run(proposal),
-                )
+                let (body, limits, max_body) = (answer.body, stream_limits, limits.max_body);
+                boxed(|| {
+                    let filter = StreamFilter::new(filter, head, max_body);
+                    Reading { body, decoder, filter, limits, context, credential }.run(proposal)
+                })
                 .await
             }
             _ => {
@@ -377,10 +390,8 @@ impl Prepared<'_> {
             ));
         }
         match way {
-            Way::Live(credential, connection) => {
-                let outcome = upstream
-                    .exchange(proposal, &context, credential.as_deref(), connection)
-                    .await?;
+            Way::Live(opened) => {
+                let outcome = upstream.exchange(proposal, &context, opened).await?;
                 upstream.record(proposal, &context, &outcome).await;
                 Ok(outcome)
             }

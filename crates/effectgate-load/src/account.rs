@@ -125,9 +125,10 @@ impl Account {
         self.resize(Part::Reply, bytes, Excess::Counted);
     }
 
-    /// The current account, if its task may move to another thread.
-    pub(crate) fn of_own_task() -> Option<Self> {
-        scope().filter(|scope| scope.is_own_task).map(|scope| scope.account)
+    /// The bytes that the current account holds, if its task may move to another thread.
+    pub(crate) fn total_of_own_task() -> Option<usize> {
+        let total = |scope: &Scope| scope.is_own_task.then(|| scope.account.total());
+        SCOPE.try_with(|scope| total(scope.as_ref()?)).ok()?
     }
 
     fn of_holder(holder: Holder) -> Self {

@@ -8,11 +8,13 @@
 //! This crate is internal. Programs use the `effectgate` crate, whose API is stable.
 
 mod account;
+mod boxed;
 mod budget;
 mod part;
 mod turns;
 
 pub use account::{Account, carry, sleep, timeout, within, within_callers_task};
+pub use boxed::boxed;
 pub use budget::{SMALL, bytes_in_flight};
 pub use part::{Owed, Part, owe_reply, shortage, was_short};
 pub use turns::{Turn, heavy, heavy_if, is_large, metered, turn};

@@ -11,6 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::block_in_place;
 
 use crate::account::Account;
+use crate::boxed;
 use crate::budget::Holder;
 
 /// Work on a request and reply of up to this many bytes takes less than moving it would.
@@ -28,18 +29,18 @@ static STORING: LazyLock<Turns> = LazyLock::new(|| Turns::new(1, 1));
 ///
 /// For a small request, that is a plain call. For a large one it waits for a [`turn`], and the runtime's
 /// other tasks go on without this thread meanwhile. Other futures of the same task do not.
-pub async fn heavy<T>(work: impl FnOnce() -> T) -> T {
-    heavy_if(false, work).await
+pub fn heavy<T>(work: impl FnOnce() -> T) -> impl Future<Output = T> {
+    heavy_if(false, work)
 }
 
 /// [`heavy`], for work that `is_costly` even if the request is small.
 pub async fn heavy_if<T>(is_costly: bool, work: impl FnOnce() -> T) -> T {
-    let account = Account::of_own_task()
-        .filter(|account| is_costly || account.total() > MAX_LIGHT)
-        .filter(|_| Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread);
-    let Some(account) = account else { return work() };
+    let must_move = Account::total_of_own_task()
+        .is_some_and(|total| is_costly || total > MAX_LIGHT)
+        && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+    let Some(Some(account)) = must_move.then(Account::current) else { return work() };
     let _pause = account.pause();
-    let _turn = Box::pin(WORKING.take(account.holder())).await;
+    let _turn = boxed(|| WORKING.take(account.holder())).await;
     block_in_place(work)
 }
 
@@ -48,7 +49,7 @@ pub async fn heavy_if<T>(is_costly: bool, work: impl FnOnce() -> T) -> T {
 /// For a small request it is first tried in place. `work` is told whether this is such a trial, which may
 /// be cut short and thrown away.
 pub async fn metered<T>(mut work: impl FnMut(bool) -> T) -> T {
-    let is_small = Account::of_own_task().is_some_and(|account| account.total() <= MAX_LIGHT);
+    let is_small = Account::total_of_own_task().is_some_and(|total| total <= MAX_LIGHT);
     if is_small && let Some(done) = cost::briefly(|| work(true)) {
         return done;
     }

@@ -1,6 +1,5 @@
 //! The door inside a sandbox: the proxy and MCP, as the sandbox's agent, and nothing else.
 
-use axum::middleware::from_fn;
 use axum::routing::any;
 use axum::{Extension, Router};
 use effectgate::{Builder, Code, Gate, Session, unstable};
@@ -8,8 +7,8 @@ use effectgate_core::error::with_hint;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::{Refusal, proxy, run_as, server};
-use crate::mcp;
+use super::dispatch::Dispatcher;
+use super::{Refusal, proxy, server};
 
 /// The most open connections of one sandbox; more wait in its listen queue.
 const MAX_CONNECTIONS: usize = 64;
@@ -21,13 +20,11 @@ pub(crate) fn with_doors_inside(builder: Builder) -> Builder {
 
 fn open(gate: Gate, session: Session, listener: TcpListener, ended: CancellationToken) {
     let hint = "From a sandbox, each source is at /proxy/SOURCE, and MCP at /mcp.";
-    let caller = session.clone();
-    let as_agent = from_fn(move |request, next| run_as(caller.clone(), request, next));
     let routes = Router::new()
         .route("/proxy/{*target}", any(proxy::receive))
         .with_state(gate.clone())
-        .merge(mcp::http::routes(gate).route_layer(as_agent))
         .fallback(async move || Refusal(with_hint(Code::NotFound, "there is no such route", hint)))
-        .layer(Extension(session));
-    tokio::spawn(server::accept(routes, listener, None, MAX_CONNECTIONS, ended));
+        .layer(Extension(session.clone()));
+    let dispatcher = Dispatcher::new(gate, Some(session), routes);
+    tokio::spawn(server::accept(dispatcher, listener, None, MAX_CONNECTIONS, ended));
 }

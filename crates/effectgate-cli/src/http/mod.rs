@@ -3,6 +3,7 @@
 mod account;
 mod body;
 mod console;
+mod dispatch;
 mod inside;
 mod proxy;
 mod refusal;
@@ -17,36 +18,34 @@ mod write_timeout;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use effectgate::{Code, Error, Gate, Origin, Session, Via};
 use effectgate_core::error::{error, with_hint};
+use effectgate_load::boxed;
 use http::header::{AUTHORIZATION, CACHE_CONTROL};
+use http::request::Parts;
 use http::{HeaderMap, HeaderValue};
 
 use self::account::accounted;
 pub(crate) use self::body::read_body;
-use self::body::{read_small_body, with_long_numbers};
+use self::body::with_long_numbers;
 pub(crate) use self::inside::with_doors_inside;
 pub(crate) use self::refusal::{Refusal, Refused};
+use self::resource::{has_token, with_challenge};
 pub(crate) use self::server::serve;
 pub(crate) use self::tls::Tls;
-use self::window::Knock;
-use crate::mcp;
 
 /// The header by which the CLI says whether a person was at its terminal.
 pub(crate) const VIA_HEADER: &str = "effectgate-via";
 
+/// Every route but `/mcp`.
 fn routes(gate: Gate) -> Router {
-    let guarded = rest::routes()
-        .merge(mcp::http::routes(gate.clone()))
-        .route_layer(middleware::from_fn_with_state(gate.clone(), guard));
-    let proxy = any(proxy::receive).layer(middleware::from_fn_with_state(
-        gate.clone(),
-        async |State(gate): State<Gate>, request: Request, next: Next| {
-            resource::challenging(&gate, request, |request| next.run(request)).await
-        },
-    ));
+    let guarded = rest::routes().route_layer(middleware::from_fn_with_state(gate.clone(), guard));
+    let proxy = any(async |State(gate): State<Gate>, request: Request| {
+        let has_token = has_token(request.headers());
+        with_challenge(&gate, has_token, proxy::receive(State(gate.clone()), request).await)
+    });
     Router::new()
         .route("/proxy/{*target}", proxy)
         .with_state(gate.clone())
@@ -63,38 +62,43 @@ fn routes(gate: Gate) -> Router {
         })
 }
 
-/// One layer for both jobs, since each layer costs a call several allocations.
+/// Hands a REST request to its handler, with its caller's session and on that caller's account. It is one
+/// layer, since each layer costs a call several allocations.
 async fn guard(State(gate): State<Gate>, request: Request, next: Next) -> Response {
-    resource::challenging(&gate, request, |request| authenticate(&gate, request, next)).await
+    let has_token = has_token(request.headers());
+    let (mut head, body) = request.into_parts();
+    let answering = async {
+        let (session, via) = authenticate(&gate, &head).await?;
+        let account = session.account();
+        head.extensions.insert(session);
+        let handling =
+            async { with_long_numbers(next.run(Request::from_parts(head, body)).await).await };
+        Ok::<_, Refusal>(uncached_for_browser(via, accounted(account, handling).await?))
+    };
+    with_challenge(&gate, has_token, answering.await.into_response())
 }
 
-/// Runs before any of the body is read, and leaves the caller's session in the request.
-async fn authenticate(gate: &Gate, request: Request, next: Next) -> Result<Response, Refusal> {
-    let knock = Knock::of(&request);
-    if let Some(execution) = knock.execution.as_deref().filter(|_| request.uri().path() == "/mcp") {
-        return match knock.enter(gate, execution).await {
-            Err(closed) if closed.code == Code::WindowClosed => {
-                let (head, body) = request.into_parts();
-                let body = read_small_body(&head.headers, body).await.map_err(|_| closed)?;
-                Ok(mcp::window::closed(&body))
-            }
-            session => run_as(session?, request, next).await,
-        };
-    }
-    let (session, is_browser) =
-        match (bearer(request.headers()), console::pass_in(request.headers())) {
-            (Some(token), _) => (gate.authenticate(token).await?, false),
-            (None, Some(pass)) if !outlives_a_session(request.uri().path()) => {
-                (pass.session(gate).await?, true)
-            }
-            _ => return Err(error(Code::Unauthenticated, "the request has no bearer token").into()),
-        };
-    let via = if is_browser { Via::Console } else { stated_via(request.headers())? };
-    let mut response = run_as(session.via(Origin::Rest).deciding_via(via), request, next).await?;
-    if is_browser {
+/// The session of a request's bearer token or console cookie, and how its caller has come.
+async fn authenticate(
+    gate: &Gate,
+    Parts { headers, uri, .. }: &Parts,
+) -> Result<(Session, Via), Error> {
+    let (session, via) = if let Some(token) = bearer(headers) {
+        (gate.authenticate(token).await?, stated_via(headers)?)
+    } else if let Some(pass) = console::pass_in(headers).filter(|_| !outlives_a_session(uri.path()))
+    {
+        (boxed(|| pass.session(gate)).await?, Via::Console)
+    } else {
+        return Err(error(Code::Unauthenticated, "the request has no bearer token"));
+    };
+    Ok((session.via(Origin::Rest).deciding_via(via), via))
+}
+
+fn uncached_for_browser(via: Via, mut response: Response) -> Response {
+    if via == Via::Console {
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     }
-    Ok(response)
+    response
 }
 
 /// A console session must not outlive its end by making links, or by making or confirming tokens.
@@ -115,13 +119,6 @@ fn stated_via(headers: &HeaderMap) -> Result<Via, Error> {
             "Leave it out, and a decision is recorded as `rest`.",
         )),
     }
-}
-
-/// Hands a request to its REST or MCP handler, with its caller's session and on that caller's account.
-async fn run_as(session: Session, mut request: Request, next: Next) -> Result<Response, Refusal> {
-    let account = session.account();
-    request.extensions_mut().insert(session);
-    Ok(accounted(account, async { with_long_numbers(next.run(request).await).await }).await?)
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {

@@ -1,14 +1,14 @@
 //! Telling OAuth clients where to get a token (RFC 9728). A gate that takes no JWTs says none of this.
 
-use axum::extract::{Request, State};
-use axum::response::{IntoResponse, Response};
+use axum::extract::State;
+use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
 use effectgate::unstable::protected_resource;
 use effectgate::{Code, Gate};
 use effectgate_core::error::with_hint;
-use http::HeaderValue;
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 
 use super::Refusal;
@@ -37,13 +37,7 @@ async fn metadata(State(gate): State<Gate>) -> Result<Json<Value>, Refusal> {
 
 /// Points the gate's own refusals of a token at the metadata. A denial gets no challenge, since a
 /// client would answer it by logging in again.
-pub(super) async fn challenging<F: Future<Output: IntoResponse>>(
-    gate: &Gate,
-    request: Request,
-    answer: impl FnOnce(Request) -> F,
-) -> Response {
-    let has_token = request.headers().contains_key(AUTHORIZATION);
-    let mut response = answer(request).await.into_response();
+pub(super) fn with_challenge(gate: &Gate, has_token: bool, mut response: Response) -> Response {
     let fault = match response.extensions().get() {
         Some(Code::InsufficientScope) => r#"error="insufficient_scope", "#,
         Some(Code::Unauthenticated) if has_token => r#"error="invalid_token", "#,
@@ -59,4 +53,8 @@ pub(super) async fn challenging<F: Future<Output: IntoResponse>>(
         response.headers_mut().insert(WWW_AUTHENTICATE, value);
     }
     response
+}
+
+pub(super) fn has_token(headers: &HeaderMap) -> bool {
+    headers.contains_key(AUTHORIZATION)
 }

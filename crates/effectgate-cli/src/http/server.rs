@@ -5,19 +5,21 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::{Extension, Router};
+use axum::body::Body;
 use effectgate::Gate;
+use http::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tower::Layer;
 
 use super::Tls;
+use super::dispatch::Dispatcher;
 use super::write_timeout::WriteTimeout;
 
 /// The most open connections; more wait in the listen queue.
@@ -54,11 +56,12 @@ pub(crate) async fn serve(
     tls: Option<Tls>,
     stop: CancellationToken,
 ) {
-    accept(super::routes(gate), listener, tls, MAX_CONNECTIONS, stop).await;
+    let dispatcher = Dispatcher::new(gate.clone(), None, super::routes(gate));
+    accept(dispatcher, listener, tls, MAX_CONNECTIONS, stop).await;
 }
 
 pub(super) async fn accept(
-    routes: Router,
+    dispatcher: Arc<Dispatcher>,
     listener: TcpListener,
     tls: Option<Tls>,
     max_connections: usize,
@@ -79,7 +82,9 @@ pub(super) async fn accept(
         };
         let _ = stream.set_nodelay(true);
         let peer = Peer { ip: address.ip(), has_tls: tls.is_some() };
-        let (routes, tls, stop) = (routes.clone(), tls.clone(), stop.clone());
+        let (dispatcher, tls) = (Arc::clone(&dispatcher), tls.clone());
+        // Every poll of a connection locks its token, so each has its own.
+        let stop = stop.child_token();
         connections.spawn(async move {
             let _place = place;
             let stream = match tls {
@@ -87,7 +92,7 @@ pub(super) async fn accept(
                 None => Some(Box::new(stream) as _),
             };
             if let Some(stream) = stream {
-                converse(stream, peer, routes, stop).await;
+                converse(stream, peer, dispatcher, stop).await;
             }
         });
     }
@@ -96,12 +101,19 @@ pub(super) async fn accept(
     connections.wait().await;
 }
 
-async fn converse(stream: Box<dyn Io>, peer: Peer, routes: Router, stop: CancellationToken) {
+async fn converse(
+    stream: Box<dyn Io>,
+    peer: Peer,
+    dispatcher: Arc<Dispatcher>,
+    stop: CancellationToken,
+) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     http.max_header_size(MAX_HEAD_BYTES).max_buf_size(MAX_BUFFER_BYTES);
     let stream = WriteTimeout::new(stream, WRITE_TIMEOUT);
-    let service = TowerToHyperService::new(Extension(peer).layer(routes));
+    let service = service_fn(move |request: Request<Incoming>| {
+        dispatcher.dispatch(request.map(Body::new), peer)
+    });
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
     if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();

@@ -1,8 +1,8 @@
 //! Letting a hosted agent in by its attempt's id.
 
-use axum::extract::Request;
 use effectgate::{Code, Error, Gate, Session, unstable};
 use effectgate_core::error::with_hint;
+use http::HeaderMap;
 
 use super::server::Peer;
 
@@ -19,10 +19,8 @@ pub(super) struct Knock {
 }
 
 impl Knock {
-    pub(super) fn of(request: &Request) -> Self {
-        let header =
-            |name| request.headers().get(name).map(|it| String::from_utf8_lossy(it.as_bytes()));
-        let peer = request.extensions().get::<Peer>();
+    pub(super) fn of(headers: &HeaderMap, peer: Option<&Peer>) -> Self {
+        let header = |name| headers.get(name).map(|it| String::from_utf8_lossy(it.as_bytes()));
         Self {
             execution: HEADERS.into_iter().find_map(header).map(|id| id.trim().to_owned()),
             is_private: peer
@@ -56,10 +54,9 @@ mod tests {
     use super::*;
 
     fn is_taken(ip: &str, has_tls: bool, forwarded: &str, public_url: &str) -> bool {
-        let request = Request::builder()
-            .header("x-forwarded-proto", forwarded)
-            .extension(Peer { ip: ip.parse().unwrap(), has_tls });
-        Knock::of(&request.body(().into()).unwrap()).require_privacy(public_url).is_ok()
+        let header = ("x-forwarded-proto".parse().unwrap(), forwarded.parse().unwrap());
+        let peer = Peer { ip: ip.parse().unwrap(), has_tls };
+        Knock::of(&HeaderMap::from_iter([header]), Some(&peer)).require_privacy(public_url).is_ok()
     }
 
     #[test]

@@ -5,10 +5,12 @@ use std::time::Duration;
 use effectgate::{Call, CallId, CallRequest, Code, Error, Shape, State, unstable};
 use effectgate_core::error::{error, with_hint};
 use effectgate_core::mcp::{Demand, meta};
+use effectgate_load::boxed;
 use serde_json::{Value, json};
 
 use super::Exchange;
-use super::message::{Era, notification};
+use super::message::{Era, Outgoing};
+use super::result::McpResult;
 use super::tasks;
 
 /// How long an answered call is waited for, at the least. It no longer waits for a person.
@@ -19,7 +21,7 @@ pub(super) enum Made {
     /// The call, as it stands.
     Call(Box<Call>),
     /// A result that has it come back: a task, or `input_required`.
-    Deferred(Value),
+    Deferred(McpResult),
 }
 
 /// How a client is met while its call waits.
@@ -50,7 +52,7 @@ impl Exchange {
         if call.state.is_final() && call.followed_by.is_none() {
             return Ok(Made::Call(Box::new(call)));
         }
-        Box::pin(self.see_through(call, Manner { state, hold, as_task, invites }, &shape)).await
+        boxed(|| self.see_through(call, Manner { state, hold, as_task, invites }, &shape)).await
     }
 
     /// The same for a call that has not ended, or that something continues.
@@ -89,9 +91,8 @@ impl Exchange {
                 (Some(mut params), Era::Legacy) => {
                     // Its answer may reach another node, and says only that the link was opened. Nothing waits for it.
                     params["elicitationId"] = json!(call.id);
-                    let mut request = notification("elicitation/create", params);
-                    request["id"] = format!("{} {}", call.id, self.request.id).into();
-                    let _ = self.outbox.send(request).await;
+                    let id = format!("{} {}", call.id, self.request.id).into();
+                    self.send(Outgoing::Request(id, "elicitation/create".into(), params)).await;
                 }
                 (None, _) => {}
             }
@@ -160,9 +161,8 @@ pub(super) fn is_under_way(call: &Call) -> bool {
 }
 
 fn input_required(call: CallId, requests: Value) -> Made {
-    Made::Deferred(
-        json!({"resultType": "input_required", "requestState": call, "inputRequests": requests}),
-    )
+    let result = McpResult::from(json!({"requestState": call, "inputRequests": requests}));
+    Made::Deferred(result.with_type("input_required"))
 }
 
 /// The link carries no authority: the console has its visitor sign in.

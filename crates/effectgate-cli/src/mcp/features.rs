@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 
 use super::calling::Made;
 use super::message::{Era, RpcError};
+use super::result::McpResult;
 use super::{Exchange, reply};
 
 impl Exchange {
-    pub(super) async fn feature(&self, feature: Feature) -> Result<Value, RpcError> {
+    pub(super) async fn feature(&self, feature: Feature) -> Result<McpResult, RpcError> {
         if let Some(member) = feature.items() {
             let items = self.items(feature).await?.into_iter().map(|(provider, mut item)| {
                 if let (Feature::Prompts, Some(Value::String(name))) =
@@ -21,7 +22,7 @@ impl Exchange {
                 }
                 item
             });
-            return Ok(json!({member: items.collect::<Value>()}));
+            return Ok(Value::from_iter([(member, items.collect::<Value>())]).into());
         }
 
         let known = ["uri", "name", "arguments", "ref", "argument", "context"].into_iter();
@@ -53,22 +54,26 @@ impl Exchange {
         }
         match self.make(request).await? {
             Made::Deferred(result) => Ok(result),
-            Made::Call(call) => match (reply::servers_result(&call), reply::servers_error(&call)) {
-                (Some(result), _) if call.state == State::Succeeded => Ok(result),
-                (_, Some(error))
+            Made::Call(mut call) => match reply::servers_error(&call) {
+                _ if call.state == State::Succeeded
+                    && let Some(result) = reply::take_servers_result(&mut call) =>
+                {
+                    Ok(result)
+                }
+                Some(error)
                     if feature == Feature::Resource
                         && [code::NO_RESOURCE, code::INVALID_PARAMS].contains(&error.code) =>
                 {
                     self.nobodys(feature)
                 }
-                (_, Some(error)) => Err(error),
-                _ => Err(reply::no_result(&call)),
+                Some(error) => Err(error),
+                None => Err(reply::no_result(&call)),
             },
         }
     }
 
     /// The answer where no server has the thing.
-    fn nobodys(&self, feature: Feature) -> Result<Value, RpcError> {
+    fn nobodys(&self, feature: Feature) -> Result<McpResult, RpcError> {
         let code =
             if self.request.era == Era::Modern { code::INVALID_PARAMS } else { code::NO_RESOURCE };
         let uri = clip(self.request.params["uri"].as_str().unwrap_or_default(), 2000);
@@ -76,7 +81,7 @@ impl Exchange {
             Feature::Resource => {
                 Err(RpcError::new(code, "there is no such resource").with(json!({"uri": uri})))
             }
-            Feature::Completion => Ok(json!({"completion": {"values": []}})),
+            Feature::Completion => Ok(json!({"completion": {"values": []}}).into()),
             _ => Err(RpcError::new(code::INVALID_PARAMS, "there is no such prompt")),
         }
     }

@@ -6,28 +6,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::{Request as HttpRequest, State};
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
-use axum::{Extension, Json, Router};
 use effectgate::unstable::Bridge;
-use effectgate::{Code, Error, Gate, Origin, Session};
+use effectgate::{Code, Gate, Origin, Session};
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::with_hint;
 use effectgate_core::json::long;
 use effectgate_core::mcp::{LEGACY_VERSIONS, MODERN_VERSION, code, header};
-use effectgate_load::{Account, heavy, within};
+use effectgate_load::{Account, boxed, heavy, within};
 use futures_util::stream::{self, Stream, StreamExt};
-use http::header::{ACCEPT, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE};
+use http::header::{ACCEPT, ALLOW, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::abilities::Abilities;
-use super::message::{Era, Message, Request, RpcError, response};
+use super::message::{Era, Message, Outgoing, Request, RpcError};
 use super::talk::Talk;
 use super::{notices, origin};
 use crate::http::{Refusal, read_body};
@@ -38,121 +35,136 @@ const EVENTS: &str = "text/event-stream";
 /// The longest that a stream is silent, so that no proxy takes it for dead.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-#[derive(Clone)]
-struct Door {
+/// The legacy requests that this node is answering, for `notifications/cancelled` to find.
+type Running = Arc<Mutex<HashMap<Digest, CancellationToken>>>;
+
+/// `/mcp`.
+pub(crate) struct Endpoint {
     gate: Gate,
-    /// The legacy requests that this node is answering, for `notifications/cancelled` to find.
-    running: Arc<Mutex<HashMap<Digest, CancellationToken>>>,
+    running: Running,
 }
 
-pub(crate) fn routes(gate: Gate) -> Router {
-    Router::new()
-        .route("/mcp", post(receive).get(announce))
-        .with_state(Door { gate, running: Arc::default() })
-}
+impl Endpoint {
+    pub(crate) fn new(gate: Gate) -> Self {
+        Self { gate, running: Running::default() }
+    }
 
-async fn receive(
-    State(door): State<Door>,
-    Extension(session): Extension<Session>,
-    request: HttpRequest,
-) -> Result<Response, Refusal> {
-    let (Parts { headers, .. }, body) = request.into_parts();
-    let session = door.admit(session, &headers)?;
-    let refuse =
-        |id, error| Ok((StatusCode::BAD_REQUEST, Json(response(id, Err(error)))).into_response());
-    let message = Message::receive(Some(&session), &read_body(&headers, body).await?).await;
-    let request = match message {
-        Message::Request(request) => request,
-        Message::Faulty(id, error) => return refuse(id, check_version(&headers, error)),
-        message => {
-            if let Message::Cancelled(id) = message {
-                key(&headers, &id)
-                    .and_then(|key| door.running.lock().remove(&key))
-                    .inspect(|it| it.cancel());
-            }
-            return Ok(StatusCode::ACCEPTED.into_response());
+    /// Answers a request whose caller has been authenticated as `session`.
+    pub(crate) async fn serve(
+        &self,
+        session: Session,
+        Parts { method, headers, .. }: &Parts,
+        body: Body,
+    ) -> Result<Response, Refusal> {
+        if !matches!(*method, Method::POST | Method::GET | Method::HEAD) {
+            return Ok((StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST,GET,HEAD")]).into_response());
         }
-    };
-    if let Err(error) = check_headers(&headers, &request) {
-        return refuse(request.id, error);
+        origin::check(&self.gate, headers)?;
+        if session.hold().is_none() {
+            return Err(
+                with_hint(Code::Denied, "MCP is for agents", "Use an agent's token.").into()
+            );
+        }
+        let session = session.via(Origin::Mcp);
+        if method != Method::POST {
+            return boxed(|| announce(Bridge(session), headers)).await;
+        }
+        let refuse =
+            |id, error| Ok(json_body(StatusCode::BAD_REQUEST, &Outgoing::Response(id, Err(error))));
+        let message = Message::receive(Some(&session), &read_body(headers, body).await?).await;
+        match message {
+            Message::Request(request) => match check_headers(headers, &request) {
+                Ok(()) => Ok(self.answer(session, request, headers).await),
+                Err(error) => refuse(request.id, error),
+            },
+            Message::Faulty(id, error) => refuse(id, check_version(headers, error)),
+            Message::Cancelled(id) => {
+                let running = key(headers, &id).and_then(|key| self.running.lock().remove(&key));
+                running.iter().for_each(CancellationToken::cancel);
+                Ok(StatusCode::ACCEPTED.into_response())
+            }
+            Message::Other => Ok(StatusCode::ACCEPTED.into_response()),
+        }
     }
 
-    let (id, era, declared) = (request.id.clone(), request.era, Abilities::declared_by(&request));
-    let abilities = declared.or_else(|| text(&headers, header::SESSION).map(Abilities::of_session));
-    let mut talk =
-        Talk::new(session, request, abilities.unwrap_or_default(), Parent::in_headers(&headers));
-    if !takes_events(&headers) {
-        talk.silence();
+    async fn answer(&self, session: Session, request: Request, headers: &HeaderMap) -> Response {
+        let (id, era, declared) =
+            (request.id.clone(), request.era, Abilities::declared_by(&request));
+        let abilities =
+            declared.or_else(|| text(headers, header::SESSION).map(Abilities::of_session));
+        let (abilities, parent) = (abilities.unwrap_or_default(), Parent::in_headers(headers));
+        let mut messages = Cancellable {
+            registration: key(headers, &id).map(|key| Registration::new(&self.running, key)),
+            messages: Talk::new(session, request, abilities, parent, takes_events(headers)),
+        };
+        let first = messages.next().await.unwrap_or_else(|| {
+            Outgoing::Response(id, Err(RpcError::new(code::INTERNAL_ERROR, "it was cancelled")))
+        });
+        let status = match &first {
+            Outgoing::Request(..) | Outgoing::Notification(..) => {
+                let more =
+                    stream::unfold(messages, |mut it| async { Some((it.next().await?, it)) });
+                return events(stream::iter([first]).chain(more));
+            }
+            // To a legacy client, 404 would mean that its session has ended.
+            Outgoing::Response(_, Err(error)) if era == Era::Modern => match error.code {
+                code::METHOD_NOT_FOUND => StatusCode::NOT_FOUND,
+                code::MISSING_CAPABILITY => StatusCode::BAD_REQUEST,
+                _ => StatusCode::OK,
+            },
+            Outgoing::Response(..) => StatusCode::OK,
+        };
+        let mut response = heavy(move || json_body(status, &first)).await;
+        let session = declared.filter(|_| era == Era::Legacy).and_then(Abilities::session_id);
+        if let Some(id) = session.and_then(|id| HeaderValue::try_from(id).ok()) {
+            response.headers_mut().insert(header::SESSION, id);
+        }
+        response
     }
-    let mut running = Running::new(door, key(&headers, &id), talk);
-    let first = running.next().await.unwrap_or_else(|| {
-        response(id, Err(RpcError::new(code::INTERNAL_ERROR, "it was cancelled")))
-    });
-    if first["method"].is_string() {
-        let more =
-            stream::unfold(running, |mut running| async { Some((running.next().await?, running)) });
-        return Ok(events(stream::iter([first]).chain(more)));
-    }
-    let status = match first["error"]["code"].as_i64().filter(|_| era == Era::Modern) {
-        // To a legacy client, 404 would mean that its session has ended.
-        Some(code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
-        Some(code::MISSING_CAPABILITY) => StatusCode::BAD_REQUEST,
-        _ => StatusCode::OK,
-    };
-    let mut response = heavy(|| (status, Json(first)).into_response()).await;
-    let session = declared.filter(|_| era == Era::Legacy).and_then(Abilities::session_id);
-    let session = session.and_then(|id| HeaderValue::try_from(id).ok());
-    response.headers_mut().extend(session.map(|id| (HeaderName::from_static(header::SESSION), id)));
-    Ok(response)
 }
 
 /// A legacy client's stream of notices.
-async fn announce(
-    State(door): State<Door>,
-    Extension(session): Extension<Session>,
-    headers: HeaderMap,
-) -> Result<Response, Refusal> {
-    let bridge = Bridge(door.admit(session, &headers)?);
-    if !takes_events(&headers) || text(&headers, header::VERSION) == Some(MODERN_VERSION) {
+async fn announce(bridge: Bridge, headers: &HeaderMap) -> Result<Response, Refusal> {
+    if !takes_events(headers) || text(headers, header::VERSION) == Some(MODERN_VERSION) {
         return Ok(StatusCode::METHOD_NOT_ALLOWED.into_response());
     }
     let known = bridge.tools_digest().await?;
     Ok(events(notices::changes(bridge, known, json!({}))))
 }
 
-impl Door {
-    fn admit(&self, session: Session, headers: &HeaderMap) -> Result<Session, Error> {
-        origin::check(&self.gate, headers)?;
-        if session.hold().is_none() {
-            return Err(with_hint(Code::Denied, "MCP is for agents", "Use an agent's token."));
+/// The messages for one request, which end if a legacy client cancels it.
+struct Cancellable {
+    registration: Option<Registration>,
+    messages: Talk,
+}
+
+impl Cancellable {
+    async fn next(&mut self) -> Option<Outgoing> {
+        match &self.registration {
+            Some(it) => it.cancelled.run_until_cancelled(self.messages.next()).await?,
+            None => self.messages.next().await,
         }
-        Ok(session.via(Origin::Mcp))
     }
 }
 
-/// A talk that can be cancelled by its key, for as long as this lives.
-struct Running {
-    door: Door,
-    key: Option<Digest>,
+/// Keeps a request among the [`Running`] until it is dropped.
+struct Registration {
+    running: Running,
+    key: Digest,
     cancelled: CancellationToken,
-    talk: Talk,
 }
 
-impl Running {
-    fn new(door: Door, key: Option<Digest>, talk: Talk) -> Self {
+impl Registration {
+    fn new(running: &Running, key: Digest) -> Self {
         let cancelled = CancellationToken::new();
-        key.inspect(|key| drop(door.running.lock().insert(*key, cancelled.clone())));
-        Self { door, key, cancelled, talk }
-    }
-
-    async fn next(&mut self) -> Option<Value> {
-        self.cancelled.run_until_cancelled(self.talk.next()).await?
+        running.lock().insert(key, cancelled.clone());
+        Self { running: Arc::clone(running), key, cancelled }
     }
 }
 
-impl Drop for Running {
+impl Drop for Registration {
     fn drop(&mut self) {
-        self.key.inspect(|key| drop(self.door.running.lock().remove(key)));
+        self.running.lock().remove(&self.key);
     }
 }
 
@@ -162,7 +174,14 @@ fn key(headers: &HeaderMap, id: &Value) -> Option<Digest> {
     Some(Hasher::new("request").bytes(session.as_bytes()).bytes(token.as_bytes()).json(id).finish())
 }
 
-fn events(messages: impl Stream<Item = Value> + Send + 'static) -> Response {
+pub(super) fn json_body(status: StatusCode, message: &Outgoing) -> Response {
+    let mut response = Response::new(long::to_string(message).into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+fn events(messages: impl Stream<Item = Outgoing> + Send + 'static) -> Response {
     // The stream keeps the account until the client has read it.
     let start = (Box::pin(messages), Account::current());
     let text = stream::unfold(start, |(mut messages, account)| async {
@@ -194,14 +213,12 @@ fn takes_events(headers: &HeaderMap) -> bool {
 }
 
 /// The headers in which a modern request repeats its body.
-pub(super) fn mirrored(request: &Request) -> Vec<(&'static str, &str)> {
-    if request.era == Era::Legacy {
-        return Vec::new();
-    }
+pub(super) fn mirrored(request: &Request) -> impl Iterator<Item = (&'static str, &str)> {
+    let routing = header::routing(&request.method, &request.params);
     [(header::VERSION, MODERN_VERSION)]
         .into_iter()
-        .chain(header::routing(&request.method, &request.params))
-        .collect()
+        .chain(routing)
+        .filter(|_| request.era == Era::Modern)
 }
 
 fn check_headers(headers: &HeaderMap, request: &Request) -> Result<(), RpcError> {
@@ -217,7 +234,7 @@ fn check_headers(headers: &HeaderMap, request: &Request) -> Result<(), RpcError>
     let differs = |(name, value): &(&str, &str)| {
         text(headers, name).and_then(header::decode).as_deref() != Some(*value)
     };
-    mirrored(request).into_iter().find(differs).map_or(Ok(()), |(name, _)| Err(mismatch(name)))
+    mirrored(request).find(differs).map_or(Ok(()), |(name, _)| Err(mismatch(name)))
 }
 
 /// A version that differs from its header is a mismatch before it is anything else.

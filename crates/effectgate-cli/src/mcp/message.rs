@@ -1,18 +1,23 @@
-//! JSON-RPC, as MCP uses it.
+//! What a JSON-RPC message means to the MCP server.
 
 use effectgate::{Code, Error, Session};
-use effectgate_core::json::{self, JsonError};
+use effectgate_core::json::{JsonError, Sender};
 use effectgate_core::mcp::code::*;
+use effectgate_core::mcp::jsonrpc::{self, Malformed};
 use effectgate_core::mcp::meta::{CAPABILITIES, VERSION};
 use effectgate_core::mcp::{LEGACY_VERSIONS, MODERN_VERSION};
 use effectgate_core::text::clip;
-use effectgate_load::{Part, SMALL, heavy};
+use effectgate_load::{Part, SMALL, boxed, heavy};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::gate_tool::GateTool;
+use super::result::McpResult;
 use crate::named_tools::require_named_tools;
+
+const REQUEST_SHAPE: &str =
+    "a request has a `method`, a string or number `id`, and an object as `params`";
 
 pub(super) fn versions() -> Vec<&'static str> {
     [&[MODERN_VERSION], LEGACY_VERSIONS].concat()
@@ -26,6 +31,10 @@ pub(super) enum Era {
     Modern,
 }
 
+/// A message to a client.
+pub(super) type Outgoing = jsonrpc::Message<McpResult, RpcError>;
+
+/// A message from a client.
 pub(super) enum Message {
     Request(Request),
     /// The client no longer waits for the request with this id.
@@ -43,7 +52,7 @@ pub(super) struct Request {
     pub(super) params: Value,
     pub(super) era: Era,
     /// The arguments of this `tools/call` could not be read, and are missing from `params`.
-    pub(super) refusal: Option<Error>,
+    pub(super) refusal: Option<Box<Error>>,
 }
 
 /// A message whose arguments are still text. It can be read even where those cannot.
@@ -99,7 +108,10 @@ impl<'a> Envelope<'a> {
         let id = self.id();
         let Outer { name, _meta, .. } = self.params.unwrap_or_default();
         let params = json!({"name": name, "_meta": small_value(_meta)});
-        Message::read(json!({"id": id, "method": self.method, "params": params}), Some(refusal))
+        match id {
+            Value::Null => Message::Other,
+            id => Message::request(id, "tools/call".to_owned(), params, Some(refusal.into())),
+        }
     }
 }
 
@@ -117,7 +129,7 @@ impl Message {
             Part::Request.hold(bytes.len()).await?;
             if let Some(session) = session.filter(|_| bytes.len() > SMALL) {
                 let envelope = heavy(|| Envelope::of(bytes)).await;
-                Box::pin(envelope.require_tools(session)).await?;
+                boxed(|| envelope.require_tools(session)).await?;
             }
             Part::Request.hold_parsed(bytes).await
         };
@@ -128,18 +140,24 @@ impl Message {
     }
 
     pub(super) fn parse(bytes: &[u8]) -> Self {
-        let why = match json::parse(bytes) {
-            Ok(value) if value["jsonrpc"] == "2.0" => return Self::read(value, None),
-            Ok(value) => {
-                return Self::invalid(
-                    value["id"].clone(),
-                    "send one JSON-RPC 2.0 object at a time",
-                );
+        let why = match jsonrpc::Message::parse(bytes, Sender::Client) {
+            Ok(jsonrpc::Message::Request(id, method, params)) => {
+                return Self::request(id, method, params, None);
             }
-            Err(why @ JsonError::Syntax(_)) => {
+            Ok(jsonrpc::Message::Notification(method, params))
+                if method == "notifications/cancelled" =>
+            {
+                return Self::Cancelled(params["requestId"].clone());
+            }
+            Ok(_) => return Self::Other,
+            Err(Malformed::Version(id)) => {
+                return Self::invalid(id, "send one JSON-RPC 2.0 object at a time");
+            }
+            Err(Malformed::Shape(id)) => return Self::invalid(id, REQUEST_SHAPE),
+            Err(Malformed::Json(why @ JsonError::Syntax(_))) => {
                 return Self::Faulty(Value::Null, RpcError::new(PARSE_ERROR, why));
             }
-            Err(why) => why,
+            Err(Malformed::Json(why)) => why,
         };
         let envelope = Envelope::of(bytes);
         match why.within("params.arguments.arguments").or_else(|| why.within("params.arguments")) {
@@ -148,27 +166,11 @@ impl Message {
         }
     }
 
-    fn read(mut message: Value, refusal: Option<Error>) -> Self {
-        let (id, params) = (message["id"].take(), message["params"].take());
+    fn request(id: Value, method: String, params: Value, refusal: Option<Box<Error>>) -> Self {
         let params = if params.is_null() { json!({}) } else { params };
-        let method = match (message["method"].as_str(), &id) {
-            (Some("notifications/cancelled"), Value::Null) => {
-                return Self::Cancelled(params["requestId"].clone());
-            }
-            (Some(_), Value::Null) => return Self::Other,
-            (Some(method), Value::String(_) | Value::Number(_)) if params.is_object() => {
-                method.to_owned()
-            }
-            (None, _) if message.get("result").or(message.get("error")).is_some() => {
-                return Self::Other;
-            }
-            _ => {
-                return Self::invalid(
-                    id,
-                    "a request has a `method`, a string or number `id`, and an object as `params`",
-                );
-            }
-        };
+        if !(id.is_string() || id.is_number()) || !params.is_object() {
+            return Self::invalid(id, REQUEST_SHAPE);
+        }
         let meta = &params["_meta"];
         let era = match meta[VERSION].as_str() {
             None => Era::Legacy,
@@ -187,17 +189,8 @@ impl Message {
     }
 }
 
-pub(super) fn response(id: Value, outcome: Result<Value, RpcError>) -> Value {
-    let mut response = json!({"jsonrpc": "2.0", "id": id});
-    match outcome {
-        Ok(result) => response["result"] = result,
-        Err(error) => response["error"] = json!(error),
-    }
-    response
-}
-
-pub(super) fn notification(method: &str, params: Value) -> Value {
-    json!({"jsonrpc": "2.0", "method": method, "params": params})
+pub(super) fn notification(method: &str, params: Value) -> Outgoing {
+    Outgoing::Notification(method.to_owned(), params)
 }
 
 #[derive(Debug, Serialize, Deserialize)]

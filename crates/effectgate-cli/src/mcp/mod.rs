@@ -14,6 +14,7 @@ mod origin;
 mod progress;
 mod relay;
 mod reply;
+mod result;
 mod schedules;
 pub(crate) mod stdio;
 mod talk;
@@ -23,19 +24,23 @@ pub(crate) mod window;
 
 use effectgate::Session;
 use effectgate::unstable::Bridge;
-use effectgate_core::mcp::{Feature, LEGACY_VERSIONS, meta};
-use effectgate_load::heavy;
+use effectgate_core::mcp::{Feature, LEGACY_VERSIONS};
+use effectgate_load::{boxed, heavy};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use self::abilities::{Abilities, TASKS};
 #[cfg(test)]
 pub(crate) use self::gate_tool::GateTool;
-use self::message::{Era, Request, RpcError};
+use self::message::{Era, Outgoing, Request, RpcError};
 pub(crate) use self::relay::Relay;
+use self::result::{McpResult, SERVER};
 
 const INSTRUCTIONS: &str = "These tools act on real systems, through a gate. Some calls wait for a person's approval: \
     tell the user, then use gate_wait. Never repeat a call whose outcome is unknown; check with a read.";
+
+/// The method by which a modern client asks for notifications.
+const LISTEN: &str = "subscriptions/listen";
 
 /// For how long a client may keep a list, in milliseconds.
 const LIST_TTL_MS: u64 = 60_000;
@@ -45,8 +50,9 @@ struct Exchange {
     bridge: Bridge,
     request: Request,
     abilities: Abilities,
-    /// What goes to the client before the answer does. It may be closed.
-    outbox: mpsc::Sender<Value>,
+    /// Takes what goes to the client before the response does. There is none if the client cannot take such
+    /// messages, or if the request can lead to none.
+    outbox: Option<mpsc::Sender<Outgoing>>,
 }
 
 impl Exchange {
@@ -54,58 +60,64 @@ impl Exchange {
         &self.bridge.0
     }
 
-    async fn respond(mut self) -> Result<Value, RpcError> {
-        let (method, era) = (self.request.method.clone(), self.request.era);
-        let server = || json!({"name": "effectgate", "version": env!("CARGO_PKG_VERSION")});
-        let mut result = match (method.as_str(), era, Feature::of(&method)) {
+    /// Sends `message` ahead of the response, and says whether the client can get it.
+    async fn send(&self, message: Outgoing) -> bool {
+        let Some(outbox) = &self.outbox else { return false };
+        outbox.send(message).await.is_ok()
+    }
+
+    async fn respond(&mut self) -> Result<McpResult, RpcError> {
+        let mut result = match self.request.method.as_str() {
+            "tools/call" if self.bridge.is_hosted() => boxed(|| self.call_hosted_tool()).await?,
+            "tools/call" => self.call_tool().await?,
+            _ => boxed(|| self.respond_otherwise()).await?,
+        };
+        if self.request.era == Era::Modern {
+            let ttl = match self.request.method.as_str() {
+                "resources/read" => Some(0),
+                method => (method == "server/discover" || method.ends_with("/list"))
+                    .then_some(LIST_TTL_MS),
+            };
+            if let Some(ttl) = ttl.filter(|_| result.result_type.is_none()) {
+                // Each agent has lists of its own.
+                result.members.insert("ttlMs".into(), ttl.into());
+                result.members.insert("cacheScope".into(), "private".into());
+            }
+            result.result_type.get_or_insert("complete");
+            result.meta().server = Some(SERVER);
+        }
+        Ok(result)
+    }
+
+    async fn call_hosted_tool(&mut self) -> Result<McpResult, RpcError> {
+        let result = match self.bridge.require_unblocked().await {
+            Ok(()) => self.call_tool().await?,
+            Err(refusal) => reply::refusal(refusal),
+        };
+        Ok(heavy(|| window::as_one_document(result)).await)
+    }
+
+    /// The result of any method but `tools/call`.
+    async fn respond_otherwise(&self) -> Result<McpResult, RpcError> {
+        let Request { method, params, era, .. } = &self.request;
+        let result = match (method.as_str(), era, Feature::of(method)) {
             ("initialize", Era::Legacy, _) => {
-                let asked = LEGACY_VERSIONS
-                    .iter()
-                    .find(|version| self.request.params["protocolVersion"] == **version);
+                let asked = LEGACY_VERSIONS.iter().find(|it| params["protocolVersion"] == **it);
                 let version = asked.unwrap_or(&LEGACY_VERSIONS[0]);
-                json!({"protocolVersion": version, "capabilities": self.capabilities(), "serverInfo": server(), "instructions": INSTRUCTIONS})
+                json!({"protocolVersion": version, "capabilities": self.capabilities(), "serverInfo": SERVER, "instructions": INSTRUCTIONS})
             }
             ("ping", Era::Legacy, _) => json!({}),
             ("server/discover", Era::Modern, _) => {
                 json!({"supportedVersions": message::versions(), "capabilities": self.capabilities(), "instructions": INSTRUCTIONS})
             }
             ("server/discover", Era::Legacy, _) => return Err(RpcError::missing_meta()),
-            ("subscriptions/listen", Era::Modern, _) => Box::pin(self.listen()).await?,
-            ("tools/list", ..) => json!({"tools": tools::list(self.session()).await?}),
-            ("tools/call", ..) if self.bridge.is_hosted() => {
-                let result = match self.bridge.require_unblocked().await {
-                    Ok(()) => self.call_tool().await?,
-                    Err(refusal) => reply::refusal(&refusal),
-                };
-                heavy(|| window::as_one_document(result)).await
-            }
-            ("tools/call", ..) => self.call_tool().await?,
-            ("tasks/get" | "tasks/update" | "tasks/cancel", Era::Modern, _) => {
-                Box::pin(self.task()).await?
-            }
-            (.., Some(feature)) if self.bridge.has_servers() => {
-                Box::pin(self.feature(feature)).await?
-            }
-            _ => return Err(RpcError::unknown_method(&method)),
+            (LISTEN, Era::Modern, _) => self.listen().await?,
+            ("tools/list", ..) => Value::from_iter([("tools", tools::list(self.session()).await?)]),
+            ("tasks/get" | "tasks/update" | "tasks/cancel", Era::Modern, _) => self.task().await?,
+            (.., Some(feature)) if self.bridge.has_servers() => return self.feature(feature).await,
+            _ => return Err(RpcError::unknown_method(method)),
         };
-
-        if era == Era::Modern {
-            let is_complete = result["resultType"].is_null();
-            let ttl = match method.as_str() {
-                "resources/read" => Some(0),
-                method => (method == "server/discover" || method.ends_with("/list"))
-                    .then_some(LIST_TTL_MS),
-            };
-            if let Some(ttl) = ttl.filter(|_| is_complete) {
-                // Each agent has lists of its own.
-                (result["ttlMs"], result["cacheScope"]) = (ttl.into(), "private".into());
-            }
-            if is_complete {
-                result["resultType"] = "complete".into();
-            }
-            result["_meta"][meta::SERVER] = server();
-        }
-        Ok(result)
+        Ok(result.into())
     }
 
     fn capabilities(&self) -> Value {

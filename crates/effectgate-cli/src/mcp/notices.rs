@@ -7,10 +7,14 @@ use futures_util::stream::{self, Stream, StreamExt};
 use serde_json::{Value, json};
 
 use super::Exchange;
-use super::message::{RpcError, notification};
+use super::message::{Outgoing, RpcError, notification};
 
 /// A notification with these parameters for each change since `known`, until the gate or the session ends.
-pub(super) fn changes(bridge: Bridge, known: Digest, params: Value) -> impl Stream<Item = Value> {
+pub(super) fn changes(
+    bridge: Bridge,
+    known: Digest,
+    params: Value,
+) -> impl Stream<Item = Outgoing> {
     let next = |(bridge, known): (Bridge, Digest)| async move {
         bridge.tools_change(known).await.map(|now| ((), (bridge, now)))
     };
@@ -34,10 +38,10 @@ impl Exchange {
 
         let mut messages = std::pin::pin!(stream::iter([first]).chain(changes));
         while let Some(message) = messages.next().await {
-            let unheard = |_| {
-                RpcError::new(code::INVALID_REQUEST, "listening needs `Accept: text/event-stream`")
-            };
-            self.outbox.send(message).await.map_err(unheard)?;
+            if !self.send(message).await {
+                let why = "listening needs `Accept: text/event-stream`";
+                return Err(RpcError::new(code::INVALID_REQUEST, why));
+            }
         }
         Ok(tag)
     }

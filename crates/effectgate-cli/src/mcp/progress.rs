@@ -3,31 +3,44 @@
 use std::time::Duration;
 
 use effectgate_egress::{Listener, Piece, Progress};
+use effectgate_load::boxed;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::Exchange;
-use super::message::notification;
+use super::message::{Request, notification};
 
 /// Some clients wait for longer as long as they hear something.
 const SIGN_OF_LIFE: Duration = Duration::from_secs(5);
 
+/// The token under which `request` asks to hear of progress.
+pub(super) fn token(request: &Request) -> Option<&Value> {
+    Some(&request.params["_meta"]["progressToken"]).filter(|it| it.is_string() || it.is_number())
+}
+
 impl Exchange {
     /// Runs `work`, which gets a listener if the client has asked for progress.
-    pub(super) async fn reporting<T, F: Future<Output = T>>(
+    pub(super) async fn reporting<T: Send, F: Future<Output = T> + Send>(
         &self,
+        work: impl FnOnce(Option<Listener>) -> F + Send,
+    ) -> T {
+        match self.outbox.as_ref().and_then(|_| token(&self.request)) {
+            Some(token) => boxed(|| self.with_progress(token, work)).await,
+            None => work(None).await,
+        }
+    }
+
+    async fn with_progress<T, F: Future<Output = T>>(
+        &self,
+        token: &Value,
         work: impl FnOnce(Option<Listener>) -> F,
     ) -> T {
-        let token = &self.request.params["_meta"]["progressToken"];
-        if !(token.is_string() || token.is_number()) || self.outbox.is_closed() {
-            return work(None).await;
-        }
         let ((listener, mut pieces), mut meter) = (Listener::new(), Meter::default());
-        let mut work = Box::pin(work(Some(listener)));
+        let mut work = std::pin::pin!(work(Some(listener)));
         let mut report = async |piece| {
             if let Some(mut params) = meter.read(piece) {
                 params["progressToken"] = token.clone();
-                let _ = self.outbox.send(notification("notifications/progress", params)).await;
+                self.send(notification("notifications/progress", params)).await;
             }
         };
         let outcome = loop {

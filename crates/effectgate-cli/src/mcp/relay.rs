@@ -9,7 +9,7 @@ use effectgate_core::mcp::{code, header};
 use http::Method;
 use serde_json::Value;
 
-use super::message::{Request, RpcError, response};
+use super::message::{Outgoing, Request, RpcError};
 use super::stdio::Output;
 use crate::client::Remote;
 use crate::exit::{Failure, not_a_gate};
@@ -31,10 +31,9 @@ impl Relay {
     /// `line` is the request as it came.
     pub(super) async fn answer(&self, request: &Request, line: Vec<u8>, output: &Output) {
         let headers = super::http::mirrored(request)
-            .into_iter()
             .map(|(name, value)| (name.into(), header::encode(value)));
         if let Err(error) = self.exchange(Method::POST, headers.collect(), line, output).await {
-            output.write(response(request.id.clone(), Err(error))).await;
+            output.write(Outgoing::Response(request.id.clone(), Err(error))).await;
         }
     }
 

@@ -1,63 +1,66 @@
 //! Calls and refusals as tool results, whose text tells a model what to do next.
 
-use effectgate::{Call, CallResult, Error, Evidence, Plan, PlanState, ResultKind, Runner, State};
+use effectgate::{
+    Call, CallResult, Error, Evidence, NextCall, Plan, PlanState, ResultKind, ResultPage, Runner,
+    State, StreamSummary,
+};
 use effectgate_core::json::long;
 use effectgate_core::mcp::{code, meta};
 use effectgate_core::question::ASK;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::message::{Era, RpcError};
+use super::result::{CallStatus, McpResult};
 
 const ADVICE: &str = "dev.effectgate/advice";
 
-pub(super) fn call(call: &Call, is_error: bool, era: Era) -> Value {
-    let own = servers_result(call).filter(|result| result["content"].is_array());
-    let mut result = own.unwrap_or_else(|| {
-        tool_result(call.result.iter().map(result_text).map(text_block).collect(), is_error)
-    });
-    result["isError"] = is_error.into();
+pub(super) fn call(mut call: Call, is_error: bool, era: Era) -> McpResult {
+    let own = servers_result(&call);
     // A server that reports its own failure has said all that there is to say.
-    let is_told =
-        call.state == State::Failed && servers_result(call).is_some_and(|it| it["isError"] == true);
-    if let (Some(advice), Some(blocks)) =
-        (advice(call).filter(|_| !is_told), result["content"].as_array_mut())
-    {
+    let is_told = call.state == State::Failed && own.is_some_and(|it| it["isError"] == true);
+    let has_blocks = own.is_some_and(|it| it["content"].is_array());
+    let own = has_blocks.then(|| take_servers_result(&mut call)).flatten();
+    let mut result = own.unwrap_or_default();
+    let mut blocks = match result.members.shift_remove("content") {
+        Some(Value::Array(blocks)) => blocks,
+        _ => call.result.iter().map(result_text).map(text_block).collect(),
+    };
+    if let Some(advice) = advice(&call).filter(|_| !is_told) {
         // Programs read the first block.
         let is_plain_success = call.state == State::Succeeded
             && call.resolution.as_ref().is_none_or(|it| it.evidence != Evidence::Person);
         blocks.insert(if is_plain_success { blocks.len() } else { 0 }, advice_block(advice));
     }
-    if let Some(data) =
-        result.get_mut("structuredContent").filter(|it| era == Era::Legacy && !it.is_object())
-    {
-        *data = json!({"result": data});
+    let structured = result.members.get_mut("structuredContent");
+    if let Some(data) = structured.filter(|it| era == Era::Legacy && !it.is_object()) {
+        *data = Value::from_iter([("result", data.take())]);
     }
-    result["_meta"][meta::CALL] = standing(call);
-    if let Some(error) = &call.error {
-        result["_meta"][meta::ERROR] = json!(error);
-    }
+    result.members.shift_remove("isError");
+    (result.content, result.is_error) = (Some(blocks), Some(is_error));
+    result.meta().call = Some(CallStatus::of(&call));
+    result.meta().error = call.error;
     result
 }
 
-/// An MCP server's result, if all of one is there, less what belongs to that hop or is the gate's to say.
-pub(super) fn servers_result(call: &Call) -> Option<Value> {
-    let result = call
-        .result
-        .as_ref()
-        .filter(|it| it.kind == ResultKind::Mcp && !it.truncated && it.page.is_none())?;
-    let mut members = result.body.as_object()?.clone();
-    members.retain(|name, value| match name.as_str() {
-        "resultType" | "ttlMs" | "cacheScope" => false,
-        "_meta" => value
-            .as_object_mut()
-            .map(|all| {
-                all.retain(|key, _| !key.starts_with("dev.effectgate/") && key != meta::SERVER)
-            })
-            .is_some(),
-        _ => true,
-    });
-    Some(members.into())
+/// The result that an MCP server has given for `call`, if all of it is there.
+fn servers_result(call: &Call) -> Option<&Value> {
+    let result = call.result.as_ref()?;
+    let is_whole = result.kind == ResultKind::Mcp && !result.truncated && result.page.is_none();
+    Some(&result.body).filter(|body| is_whole && body.is_object())
+}
+
+/// Moves [`servers_result`] out of `call`, less what belongs to that hop or is the gate's to say.
+pub(super) fn take_servers_result(call: &mut Call) -> Option<McpResult> {
+    servers_result(call)?;
+    let mut result = McpResult::from(call.result.as_mut()?.body.take());
+    result
+        .members
+        .retain(|name, _| !matches!(name.as_str(), "resultType" | "ttlMs" | "cacheScope"));
+    if let Some(about) = &mut result.meta {
+        about.members.retain(|key, _| !key.starts_with("dev.effectgate/") && key != meta::SERVER);
+    }
+    Some(result)
 }
 
 /// The JSON-RPC error with which an MCP server has refused the call.
@@ -84,20 +87,11 @@ pub(super) fn no_result(call: &Call) -> RpcError {
             .or_else(|| call.result.as_ref()?.note.clone())
             .unwrap_or_else(|| "the server gave no result".into()),
     };
-    RpcError::new(code::INTERNAL_ERROR, message).with(json!({meta::CALL: standing(call)}))
+    RpcError::new(code::INTERNAL_ERROR, message).with(json!({meta::CALL: CallStatus::of(call)}))
 }
 
-/// How a call stands, for a program.
-fn standing(call: &Call) -> Value {
-    let mut standing = json!({"id": call.id, "state": call.state, "delivery": call.delivery, "replayed": call.replayed});
-    if call.possibly_effective {
-        standing["possibly_effective"] = true.into();
-    }
-    standing
-}
-
-/// One that `is_new` counts as an error until it has succeeded, as a held call does.
-pub(super) fn plan(plan: &Plan, is_new: bool) -> Value {
+/// A plan as a result. A plan that `is_new` counts as an error until it has succeeded, as a held call does.
+pub(super) fn plan(plan: &Plan, is_new: bool) -> McpResult {
     let Plan { id, state, steps, done, approval, .. } = plan;
     let wait = format!(r#"call gate_wait with {{"call_id":"{id}"}}"#);
     let next = match (state, plan.run) {
@@ -130,41 +124,33 @@ pub(super) fn plan(plan: &Plan, is_new: bool) -> Value {
     let calls: Vec<_> =
         plan.calls.iter().map(|call| json!({"id": call.id, "state": call.state})).collect();
     let is_error = *state != PlanState::Succeeded && (is_new || state.is_final());
-    let mut result = tool_result(
+    let mut result = McpResult::of_tool(
         vec![advice_block(advice), text_block(json!({"calls": calls}).to_string())],
         is_error,
     );
-    result["_meta"][meta::PLAN] = json!({"id": id, "state": state, "replayed": plan.replayed});
+    let status = json!({"id": id, "state": state, "replayed": plan.replayed});
+    result.meta().members.insert(meta::PLAN.into(), status);
     result
 }
 
-pub(super) fn data(value: &Value) -> Value {
-    tool_result(vec![text_block(long::to_string(value))], false)
+pub(super) fn data(value: &Value) -> McpResult {
+    McpResult::of_tool(vec![text_block(long::to_string(value))], false)
 }
 
-pub(super) fn refusal(error: &Error) -> Value {
+pub(super) fn refusal(error: Error) -> McpResult {
     let mut text = format!("REFUSED ({}): {}\n{}", error.code, error.message, error.hint);
     text.extend(error.retry_after.map(|seconds| format!(" retry_after: {seconds}")));
     text.extend(error.call_id.map(|id| {
         format!(r#" Use gate_wait for that result, or gate_call with "repeat_of":"{id}"."#)
     }));
-    let mut result = tool_result(vec![advice_block(text)], true);
-    result["_meta"][meta::ERROR] = json!(error);
+    let mut result = McpResult::of_tool(vec![advice_block(text)], true);
+    result.meta().error = Some(error);
     result
 }
 
-/// There is no `structuredContent`: some SDKs would check it against an output schema even in an error.
-fn tool_result(blocks: Vec<Value>, is_error: bool) -> Value {
-    object([("content", blocks.into()), ("isError", is_error.into())])
-}
-
 pub(super) fn text_block(text: String) -> Value {
-    object([("type", "text".into()), ("text", text.into())])
-}
-
-/// Unlike `json!`, this does not copy its values, and a result may be large.
-fn object<const N: usize>(members: [(&str, Value); N]) -> Value {
-    Value::from_iter(members)
+    // `json!` would copy the text, which may be large.
+    Value::from_iter([("type", "text".to_owned()), ("text", text)])
 }
 
 /// The gate's own words, marked so that a program can tell them from the tool's.
@@ -177,6 +163,10 @@ pub(super) fn is_advice(block: &Value) -> bool {
 }
 
 fn advice(call: &Call) -> Option<String> {
+    let needs_none = call.tool == ASK || (call.resolution.is_none() && !call.replayed);
+    if call.state == State::Succeeded && needs_none {
+        return None;
+    }
     let id = call.id;
     let wait = format!(r#"call gate_wait with {{"call_id":"{id}"}}"#);
     let cause = call
@@ -189,7 +179,6 @@ fn advice(call: &Call) -> Option<String> {
             "PENDING ANSWER. Question {id} awaits a person at {}. Tell the user, then {wait}.",
             approval.url
         ),
-        (State::Succeeded, _) if call.tool == ASK => return None,
         (State::Pending, Some(approval)) => format!(
             "PENDING APPROVAL. Not executed yet; this is not a failure. Call {id} awaits a person at {} until {:.0}. \
              It runs once if approved. Tell the user, then {wait}. Do not change the arguments or try another route.",
@@ -208,24 +197,64 @@ fn advice(call: &Call) -> Option<String> {
         (State::Succeeded, _) if call.resolution.is_some() => format!(
             "SUCCEEDED. Call {id} was confirmed to have had its effect, whatever reply came at the time. Do not repeat it."
         ),
-        (State::Succeeded, _) if call.replayed => format!(
+        (State::Succeeded, _) => format!(
             "REPLAYED. This is the outcome of the identical earlier call {id}, which succeeded; nothing was sent \
              again. To do it once more on purpose, use gate_call with \"repeat_of\":\"{id}\"."
         ),
-        (State::Succeeded, _) => return None,
         (state, _) => format!("{}. Call {id}: {cause}", state.to_string().to_uppercase()),
     };
     Some(advice.trim_end().to_owned())
 }
 
-/// The result as JSON, less the fields that say nothing.
+/// The result as JSON, less its kind and the fields that say nothing.
 fn result_text(result: &CallResult) -> String {
-    let mut value = json!(result);
-    if let Some(fields) = value.as_object_mut() {
-        let says_nothing = |value: &Value| {
-            value.is_null() || value == false || value.as_object().is_some_and(Map::is_empty)
-        };
-        fields.retain(|name, value| name == "body" || (name != "kind" && !says_nothing(value)));
+    #[derive(Serialize)]
+    struct Shown<'a> {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        status: &'a Option<u16>,
+        #[serde(skip_serializing_if = "Map::is_empty")]
+        headers: &'a Map<String, Value>,
+        body: &'a Value,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        truncated: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        page: &'a Option<ResultPage>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        note: &'a Option<String>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        unparsed: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        stream: &'a Option<StreamSummary>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        next_calls: &'a Vec<NextCall>,
     }
-    long::to_string(&value)
+    let CallResult { status, headers, body, page, note, stream, next_calls, .. } = result;
+    let CallResult { truncated, unparsed, .. } = *result;
+    long::to_string(&Shown {
+        status,
+        headers,
+        body,
+        truncated,
+        page,
+        note,
+        unparsed,
+        stream,
+        next_calls,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_results_text_has_every_field_that_says_something() {
+        let given =
+            json!({"kind": "http", "status": 200, "headers": {}, "body": null, "truncated": false});
+        let result = CallResult::deserialize(given).unwrap();
+        assert_eq!(result_text(&result), r#"{"status":200,"body":null}"#);
+        let fields =
+            schemars::schema_for!(CallResult).as_value()["properties"].as_object().unwrap().len();
+        assert_eq!(fields, 10, "`result_text` must show a new field too");
+    }
 }

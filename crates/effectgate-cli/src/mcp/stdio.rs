@@ -11,6 +11,7 @@ use effectgate_core::json::{MAX_BYTES, long};
 use effectgate_core::ledger::Actor;
 use effectgate_load::{Account, heavy, within};
 use futures_util::StreamExt;
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::io::{
     self, AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Stdout,
@@ -20,10 +21,10 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::task::TaskTracker;
 
 use super::abilities::Abilities;
-use super::message::{Era, Message, Request, response};
-use super::notices;
+use super::message::{Era, Message, Outgoing, Request};
 use super::relay::Relay;
 use super::talk::Talk;
+use super::{LISTEN, notices};
 use crate::telemetry::Parent;
 
 /// The most requests that are worked on at once; further lines wait in the pipe.
@@ -52,14 +53,14 @@ pub(crate) async fn serve(server: Server, tasks: &TaskTracker) {
             Ok(line) if line.trim_ascii().is_empty() => continue,
             Ok(line) => line,
             Err(too_large) => {
-                output.write(response(Value::Null, Err(too_large.into()))).await;
+                output.write(Outgoing::Response(Value::Null, Err(too_large.into()))).await;
                 continue;
             }
         };
         let account = server.session().map_or_else(|| Account::new(&Actor::Gate), Session::account);
         match within(account.clone(), Message::receive(server.session(), &line)).await {
             Message::Other => {}
-            Message::Faulty(id, error) => output.write(response(id, Err(error))).await,
+            Message::Faulty(id, error) => output.write(Outgoing::Response(id, Err(error))).await,
             // This ends only the waiting. A call that has been held or claimed carries on.
             Message::Cancelled(id) => {
                 running.remove(&id.to_string()).iter().for_each(AbortHandle::abort)
@@ -70,7 +71,7 @@ pub(crate) async fn serve(server: Server, tasks: &TaskTracker) {
                 let begins_session =
                     declared.is_some() && request.era == Era::Legacy && of_session.is_none();
                 of_session = if begins_session { declared } else { of_session };
-                let only_listens = request.method == "subscriptions/listen";
+                let only_listens = request.method == LISTEN;
                 let (server, output) = (Arc::clone(&server), output.clone());
                 let (answered, is_answered) = oneshot::channel::<()>();
                 if begins_session {
@@ -110,7 +111,8 @@ impl Server {
             Self::There(relay) => relay.answer(&request, line, output).await,
             Self::Here(session) => {
                 drop(line);
-                let mut talk = Talk::new(session.clone(), request, abilities, Parent::default());
+                let mut talk =
+                    Talk::new(session.clone(), request, abilities, Parent::default(), true);
                 while let Some(message) = talk.next().await {
                     output.write(message).await;
                 }
@@ -162,7 +164,7 @@ pub(super) struct Output(Arc<Mutex<Stdout>>, TaskTracker);
 impl Output {
     /// In a task of its own, so that a cancellation cannot leave half a line. If the client has gone, its
     /// input ends too, and so does the server.
-    pub(super) async fn write(&self, message: Value) {
+    pub(super) async fn write(&self, message: impl Serialize + Send) {
         let line = heavy(move || long::to_string(&message) + "\n").await;
         let output = Arc::clone(&self.0);
         let writing = self.1.spawn(async move {

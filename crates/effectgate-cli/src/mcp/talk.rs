@@ -4,12 +4,11 @@ use effectgate::Session;
 use effectgate::unstable::Bridge;
 use effectgate_load::carry;
 use futures_util::future::BoxFuture;
-use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::Exchange;
 use super::abilities::Abilities;
-use super::message::{Request, response};
+use super::message::{Outgoing, Request};
+use super::{Exchange, LISTEN, progress};
 use crate::telemetry::Parent;
 
 /// How many messages may wait for the client before the request's work has to.
@@ -18,44 +17,45 @@ const MAX_WAITING: usize = 16;
 /// Notifications, and then the response. Dropping it ends the waiting, and a read; a call that has been
 /// held or claimed carries on.
 pub(super) struct Talk {
-    work: Option<BoxFuture<'static, Value>>,
-    messages: mpsc::Receiver<Value>,
-    response: Option<Value>,
+    work: Option<BoxFuture<'static, Outgoing>>,
+    /// Most requests can lead to nothing but their response, and need no channel.
+    messages: Option<mpsc::Receiver<Outgoing>>,
+    response: Option<Outgoing>,
 }
 
 impl Talk {
+    /// Unless the client `takes_notifications`, it gets only the response.
     pub(super) fn new(
         session: Session,
         request: Request,
         abilities: Abilities,
         parent: Parent,
+        takes_notifications: bool,
     ) -> Self {
         let parent = parent.unless_in(&request.params["_meta"]);
-        let (id, (outbox, messages)) = (request.id.clone(), mpsc::channel(MAX_WAITING));
-        let exchange = Exchange { bridge: Bridge(session), request, abilities, outbox };
-        Self {
-            work: Some(Box::pin(carry(
-                parent.adopt(async { response(id, exchange.respond().await) }),
-            ))),
-            messages,
-            response: None,
-        }
+        let may_notify =
+            abilities.links || request.method == LISTEN || progress::token(&request).is_some();
+        let (outbox, messages) =
+            (takes_notifications && may_notify).then(|| mpsc::channel(MAX_WAITING)).unzip();
+        let mut exchange = Exchange { bridge: Bridge(session), request, abilities, outbox };
+        // It is boxed before it is wrapped, since each wrapper would copy it.
+        let work = Box::pin(async move {
+            let outcome = exchange.respond().await;
+            Outgoing::Response(exchange.request.id.take(), outcome)
+        });
+        Self { work: Some(Box::pin(carry(parent.adopt(work)))), messages, response: None }
     }
 
-    /// Has it say nothing but the response.
-    pub(super) fn silence(&mut self) {
-        self.messages.close();
-    }
-
-    /// The next message. It loses nothing if it is given up.
-    pub(super) async fn next(&mut self) -> Option<Value> {
+    /// The next message. It is cancel-safe.
+    pub(super) async fn next(&mut self) -> Option<Outgoing> {
         if let Some(work) = &mut self.work {
+            let notification = async { self.messages.as_mut()?.recv().await };
             tokio::select! {
                 biased;
-                Some(message) = self.messages.recv() => return Some(message),
+                Some(message) = notification => return Some(message),
                 response = work => (self.work, self.response) = (None, Some(response)),
             }
         }
-        self.messages.try_recv().ok().or_else(|| self.response.take())
+        self.messages.as_mut().and_then(|it| it.try_recv().ok()).or_else(|| self.response.take())
     }
 }

@@ -9,15 +9,14 @@ use serde_json::{Map, Value, json};
 use super::abilities::TASKS;
 use super::calling::is_under_way;
 use super::message::RpcError;
+use super::result::McpResult;
 use super::{Exchange, reply};
 
 const POLL_INTERVAL_MS: u64 = 1000;
 
 /// The result that makes a task of the call `id`, which has got as far as `call`.
-pub(super) fn created(id: CallId, call: &Call) -> Value {
-    let mut task = outline(id, call, call);
-    task["resultType"] = "task".into();
-    task
+pub(super) fn created(id: CallId, call: &Call) -> McpResult {
+    McpResult::from(outline(id, call, call)).with_type("task")
 }
 
 impl Exchange {
@@ -64,10 +63,9 @@ impl Exchange {
                     _ if call.state == State::Cancelled => ("cancelled", None),
                     (_, Some(error)) => ("failed", Some(("error", json!(error)))),
                     _ => {
-                        let mut result =
-                            reply::call(&call, call.state != State::Succeeded, self.request.era);
-                        result["resultType"] = "complete".into();
-                        ("completed", Some(("result", result)))
+                        let is_error = call.state != State::Succeeded;
+                        let result = reply::call(call, is_error, self.request.era);
+                        ("completed", Some(("result", json!(result.with_type("complete")))))
                     }
                 };
                 task["status"] = status.into();

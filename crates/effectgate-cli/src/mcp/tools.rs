@@ -9,13 +9,14 @@ use effectgate::{
 use effectgate_core::error::invalid_arguments;
 use effectgate_core::json::weight_of;
 use effectgate_core::mcp::code;
-use effectgate_load::{Part, heavy};
+use effectgate_load::{Part, boxed, heavy};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::calling::{Made, is_under_way};
 use super::gate_tool::{Arguments, GateTool};
 use super::message::RpcError;
+use super::result::McpResult;
 use super::{Exchange, reply, schedules};
 use crate::plan::NewPlan;
 use crate::shape::shape;
@@ -58,9 +59,13 @@ fn read_arguments(which: GateTool, arguments: Value) -> Result<(Value, Arguments
 }
 
 impl Exchange {
-    pub(super) async fn call_tool(&mut self) -> Result<Value, RpcError> {
+    pub(super) async fn call_tool(&mut self) -> Result<McpResult, RpcError> {
         let refusal = self.request.refusal.take();
-        let arguments = Some(self.request.params["arguments"].take())
+        let arguments = self
+            .request
+            .params
+            .get_mut("arguments")
+            .map(Value::take)
             .filter(|it| !it.is_null())
             .unwrap_or_else(|| json!({}));
         let params = &self.request.params;
@@ -69,19 +74,19 @@ impl Exchange {
             .ok_or_else(|| RpcError::new(code::INVALID_PARAMS, "`name` must name a tool"))?;
         let own = GateTool::ALL.into_iter().find(|tool| tool.name() == name);
         let outcome = match (refusal, own) {
-            (Some(refusal), _) => Err(refusal),
-            (None, Some(tool)) => Box::pin(self.call_gate_tool(tool, arguments)).await,
+            (Some(refusal), _) => Err(*refusal),
+            (None, Some(tool)) => boxed(|| self.call_gate_tool(tool, arguments)).await,
             (None, None) => self.propose(CallRequest::new(name, arguments)).await,
         };
         // These are the client's mistakes, which a model could not mend.
         outcome.or_else(|error| match error.code {
             Code::UnknownTool if own.is_none() => Err(error.into()),
             Code::InvalidApproval if !params["requestState"].is_null() => Err(error.into()),
-            _ => Ok(reply::refusal(&error)),
+            _ => Ok(reply::refusal(error)),
         })
     }
 
-    async fn call_gate_tool(&self, which: GateTool, arguments: Value) -> Result<Value, Error> {
+    async fn call_gate_tool(&self, which: GateTool, arguments: Value) -> Result<McpResult, Error> {
         let (session, era) = (self.session(), self.request.era);
         let (given, read) = heavy(|| read_arguments(which, arguments)).await?;
         let Arguments { query, tool, part, arguments, repeat_of, call_id, fields, offset, limit } =
@@ -130,21 +135,21 @@ impl Exchange {
                 let call =
                     self.wait(call_id.parse()?, hold, &shape(fields, offset, limit)?).await?;
                 let is_error = !is_under_way(&call) && call.state != State::Succeeded;
-                Ok(heavy(move || reply::call(&call, is_error, era)).await)
+                Ok(heavy(move || reply::call(call, is_error, era)).await)
             }
             (GateTool::Cancel, _) => {
                 let last = self.wait(call_id.parse()?, Duration::ZERO, &Shape::default()).await?;
-                Ok(reply::call(&session.cancel(last.id, None).await?, false, era))
+                Ok(reply::call(session.cancel(last.id, None).await?, false, era))
             }
         }
     }
 
-    async fn propose(&self, request: CallRequest) -> Result<Value, Error> {
+    async fn propose(&self, request: CallRequest) -> Result<McpResult, Error> {
         Ok(match self.make(request).await? {
             // A call that is merely held is an error too, so that no program takes it for done.
             Made::Call(call) => {
-                heavy(move || reply::call(&call, call.state != State::Succeeded, self.request.era))
-                    .await
+                let is_error = call.state != State::Succeeded;
+                heavy(move || reply::call(*call, is_error, self.request.era)).await
             }
             Made::Deferred(result) => result,
         })

@@ -1,18 +1,18 @@
 //! Answers as a hosted agent's client needs them. The interface's stock one joins a result's text blocks,
 //! and reads them as one JSON document.
 
-use axum::Json;
 use axum::response::{IntoResponse, Response};
 use effectgate::{Code, Error, State};
 use effectgate_core::json::{self, MAX_REPLY_VALUES, long};
 use effectgate_core::ledger::window_closed;
 use effectgate_core::mcp::meta;
 use http::StatusCode;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::message::{Message, response};
+use super::http::json_body;
+use super::message::{Message, Outgoing};
 use super::reply;
+use super::result::McpResult;
 
 /// The interface's JSON-RPC error for a window that is not open.
 pub(super) const CLOSED: i64 = -32001;
@@ -21,25 +21,23 @@ pub(super) const CLOSED: i64 = -32001;
 pub(crate) fn closed(body: &[u8]) -> Response {
     let answer = match Message::parse(body) {
         Message::Request(request) if request.method == "tools/call" => {
-            response(request.id, Ok(as_one_document(reply::refusal(&window_closed()))))
+            Outgoing::Response(request.id, Ok(as_one_document(reply::refusal(window_closed()))))
         }
-        Message::Request(request) => response(request.id, Err(window_closed().into())),
-        Message::Faulty(id, error) => response(id, Err(error)),
+        Message::Request(request) => Outgoing::Response(request.id, Err(window_closed().into())),
+        Message::Faulty(id, error) => Outgoing::Response(id, Err(error)),
         Message::Cancelled(_) | Message::Other => return StatusCode::ACCEPTED.into_response(),
     };
-    Json(answer).into_response()
+    json_body(StatusCode::OK, &answer)
 }
 
 /// A tool's result, with its blocks made into one.
-pub(super) fn as_one_document(mut result: Value) -> Value {
-    let Some(Value::Array(blocks)) = result.get_mut("content").map(Value::take) else {
-        return result;
-    };
-    let (call, plan) = (&result["_meta"][meta::CALL], &result["_meta"][meta::PLAN]);
-    let error = Error::deserialize(&result["_meta"][meta::ERROR]).ok();
-    let state = State::deserialize(&call["state"]).ok();
+pub(super) fn as_one_document(mut result: McpResult) -> McpResult {
+    let Some(blocks) = result.content.take() else { return result };
+    let about = result.meta.as_deref();
+    let (call, error) = (about.and_then(|it| it.call), about.and_then(|it| it.error.as_ref()));
+    let (id, state) = call.map(|call| (call.id, call.state)).unzip();
     let Parts { data, advice } = Parts::of(blocks);
-    let mut document = match (state, &error) {
+    let mut document = match (state, error) {
         (None, Some(Error { code: Code::WindowClosed, .. })) => {
             json!({"error": "no fenced attempt identity"})
         }
@@ -48,22 +46,20 @@ pub(super) fn as_one_document(mut result: Value) -> Value {
         }
         // An agent that took this for a failure would be wrong a moment later.
         (Some(State::Pending | State::Ready | State::Sending), _) => {
-            json!({"requiresApproval": true, "approvalId": call["id"], "state": state})
+            json!({"requiresApproval": true, "approvalId": id, "state": state})
         }
-        (None, None) if plan.is_object() => {
+        (None, None) if let Some(plan) = about.and_then(|it| it.members.get(meta::PLAN)) => {
             json!({"requiresApproval": plan["state"] == "pending", "approvalId": plan["id"], "state": plan["state"]})
         }
         (None | Some(State::Succeeded), _) => {
-            result["content"] =
-                json!([reply::text_block(long::to_string(&data.unwrap_or_else(|| advice.into())))]);
-            return result;
+            return with_document(result, &data.unwrap_or_else(|| advice.into()));
         }
         (Some(state), _) => {
             let status = data.as_ref().and_then(|it| it["status"].as_u64()).filter(|it| *it >= 300);
             let error = status.map_or("TOOL_INVOCATION_FAILED".to_owned(), |it| {
                 format!("TOOL_ENDPOINT_HTTP_{it}")
             });
-            json!({"error": error, "state": state, "callId": call["id"]})
+            json!({"error": error, "state": state, "callId": id})
         }
     };
     if let Some(error) = error {
@@ -73,8 +69,11 @@ pub(super) fn as_one_document(mut result: Value) -> Value {
         document["result"] = data;
     }
     document["message"] = advice.into();
-    result["content"] = json!([reply::text_block(long::to_string(&document))]);
-    result
+    with_document(result, &document)
+}
+
+fn with_document(result: McpResult, document: &Value) -> McpResult {
+    McpResult { content: Some(vec![reply::text_block(long::to_string(document))]), ..result }
 }
 
 /// What the tool has given, and what the gate says about it.

@@ -11,6 +11,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -45,6 +46,9 @@ pub fn mark(json: &[u8]) -> Cow<'_, [u8]> {
 
 /// JSON text, compact or indented, with each marked number written as a number.
 pub fn restore(json: &str) -> Cow<'_, str> {
+    if !json.contains('$') {
+        return json.into();
+    }
     let (mut restored, mut copied) = (String::new(), 0);
     // In a string every quote has a backslash before it, so this finds nothing in strings.
     for (at, _) in json.match_indices(QUOTED_KEY) {
@@ -64,8 +68,9 @@ pub fn restore(json: &str) -> Cow<'_, str> {
 }
 
 /// `value` as JSON text, with each marked number written as a number.
-pub fn to_string(value: &Value) -> String {
-    let json = value.to_string();
+pub fn to_string(value: &impl Serialize) -> String {
+    // Writing fails only for a map whose keys are not text, and the gate has none.
+    let json = serde_json::to_string(value).unwrap_or_default();
     match restore(&json) {
         Cow::Owned(restored) => restored,
         Cow::Borrowed(_) => json,

@@ -7,7 +7,7 @@ pub mod long;
 mod oracle;
 
 use std::borrow::Cow;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
@@ -71,33 +71,53 @@ impl JsonError {
     }
 }
 
+/// Who has written a text, which settles the rules that it is read by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sender {
+    /// An agent or a person: see [`parse`].
+    Client,
+    /// An upstream service: see [`parse_reply`].
+    Service,
+}
+
 /// Parses what an agent or a person gives, refusing too many values, deep nesting, duplicate keys and
 /// numbers that would not keep their digits.
 pub fn parse(text: &[u8]) -> Result<Value, JsonError> {
-    let (value, has_long) = read(text, MAX_VALUES)?;
-    if has_long { refuse_long(&value).map(|()| value) } else { Ok(value) }
+    read(text, Sender::Client, &Reader::default())
 }
 
 /// Parses what a service gives. It is [`parse`], but it takes [more values](MAX_REPLY_VALUES), and a
 /// [`long`] number is marked and not refused.
 pub fn parse_reply(text: &[u8]) -> Result<Value, JsonError> {
-    read(text, MAX_REPLY_VALUES).map(|(value, _)| value)
+    read(text, Sender::Service, &Reader::default())
 }
 
-/// The value, and whether it has a long number.
-fn read(text: &[u8], most_values: usize) -> Result<(Value, bool), JsonError> {
-    let (text, reader) = (unmarked(text), Reader::default());
+/// Parses all of `text`, and gives the members with these `names` of the object that it holds. No map is built
+/// of those members.
+pub(crate) fn parse_members<const N: usize>(
+    text: &[u8],
+    names: [&str; N],
+    sender: Sender,
+) -> Result<[Option<Value>; N], JsonError> {
+    let slots = names.map(|name| (name, RefCell::new(None)));
+    let mut rest = read(text, sender, &Reader { slots: &slots, ..Reader::default() })?;
+    Ok(slots.map(|(name, slot)| slot.take().or_else(|| rest.get_mut(name).map(Value::take))))
+}
+
+fn read(text: &[u8], sender: Sender, reader: &Reader<'_>) -> Result<Value, JsonError> {
+    let most_values = if sender == Sender::Client { MAX_VALUES } else { MAX_REPLY_VALUES };
+    let text = unmarked(text);
     check_count(text, most_values)?;
     let value = reader.read(text)?;
     // Serde hands over a double already rounded, so only the text tells whether it lost digits.
-    match reader.has_double.get().then(|| long::mark(text)) {
-        Some(Cow::Owned(marked)) => {
-            drop(value);
-            check_count(&marked, most_values)?;
-            Ok((serde_json::from_slice(&marked).map_err(syntax)?, true))
-        }
-        _ => Ok((value, false)),
-    }
+    let Some(Cow::Owned(marked)) = reader.has_double.get().then(|| long::mark(text)) else {
+        return Ok(value);
+    };
+    drop(value);
+    reader.slots.iter().for_each(|(_, slot)| drop(slot.take()));
+    check_count(&marked, most_values)?;
+    let value = serde_json::from_slice(&marked).map_err(syntax)?;
+    if sender == Sender::Client { refuse_long(&value).map(|()| value) } else { Ok(value) }
 }
 
 /// The JSON in `text`, if [`parse`] would take it. No tree is built.
@@ -265,15 +285,17 @@ impl fmt::Display for Path<'_> {
 }
 
 #[derive(Default)]
-struct Reader {
+struct Reader<'a> {
     /// Serde's errors are only text, so the typed reason waits here.
     refusal: Cell<Option<JsonError>>,
     has_double: Cell<bool>,
     /// Each array and object is dropped once it has been read.
     only_checks: bool,
+    /// Members of the outermost object that go here, by name, and not into its map.
+    slots: &'a [(&'a str, RefCell<Option<Value>>)],
 }
 
-impl Reader {
+impl Reader<'_> {
     fn read(&self, text: &[u8]) -> Result<Value, JsonError> {
         let mut deserializer = serde_json::Deserializer::from_slice(text);
         Node { reader: self, path: &Path::Root, depth: 0 }
@@ -285,7 +307,7 @@ impl Reader {
 
 #[derive(Clone, Copy)]
 struct Node<'a> {
-    reader: &'a Reader,
+    reader: &'a Reader<'a>,
     path: &'a Path<'a>,
     depth: usize,
 }
@@ -365,18 +387,23 @@ impl<'de> Visitor<'de> for Node<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
         let depth = self.child_depth()?;
+        let slots = if self.depth == 0 { self.reader.slots } else { &[] };
         let mut members = Map::new();
         while let Some(key) = access.next_key::<String>()? {
             let member = Node { path: &Path::Key(self.path, &key), depth, ..self };
             check_key(&key, member.path).map_err(|refusal| self.refuse(refusal))?;
-            if members.contains_key(&key) {
+            let slot = slots.iter().find(|(name, _)| *name == key).map(|(_, slot)| slot);
+            if members.contains_key(&key) || slot.is_some_and(|slot| slot.borrow().is_some()) {
                 return Err(member.ambiguous("duplicate key; give it once"));
             }
             let value = access.next_value_seed(member)?;
-            members.insert(key, value);
+            match slot {
+                Some(slot) => slot.replace(Some(value)),
+                None => members.insert(key, value),
+            };
         }
         let object = Value::Object(members);
-        if long::digits(&object).is_some() {
+        if long::digits(&object).is_some() && slots.iter().all(|(_, it)| it.borrow().is_none()) {
             return Err(self.ambiguous("`$number` with a long number is reserved; use another key"));
         }
         Ok(if self.reader.only_checks { Value::Null } else { object })

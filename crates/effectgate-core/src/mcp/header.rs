@@ -1,5 +1,7 @@
 //! The HTTP headers in which a modern request repeats its body, for the proxies on its way.
 
+use std::borrow::Cow;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
@@ -17,14 +19,17 @@ const KEYWORD: &str = "x-mcp-header";
 const WRAPPER: (&str, &str) = ("=?base64?", "?=");
 
 /// The method and, where it has one, the name of what it is about. Neither is encoded yet.
-pub fn routing<'a>(method: &'a str, params: &'a Value) -> Vec<(&'static str, &'a str)> {
+pub fn routing<'a>(
+    method: &'a str,
+    params: &'a Value,
+) -> impl Iterator<Item = (&'static str, &'a str)> {
     let name = match method {
         "tools/call" | "prompts/get" => params["name"].as_str(),
         "resources/read" => params["uri"].as_str(),
         "tasks/get" | "tasks/update" | "tasks/cancel" => params["taskId"].as_str(),
         _ => None,
     };
-    [("mcp-method", method)].into_iter().chain(name.map(|name| ("mcp-name", name))).collect()
+    [("mcp-method", method)].into_iter().chain(name.map(|name| ("mcp-name", name)))
 }
 
 /// Any text as a header's value.
@@ -37,10 +42,12 @@ pub fn encode(text: &str) -> String {
 }
 
 /// The text that a header's value stands for.
-pub fn decode(value: &str) -> Option<String> {
+pub fn decode(value: &str) -> Option<Cow<'_, str>> {
     match unwrapped(value) {
-        Some(encoded) => String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok(),
-        None => Some(value.to_owned()),
+        Some(encoded) => {
+            String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok().map(Cow::from)
+        }
+        None => Some(value.into()),
     }
 }
 

@@ -3,6 +3,7 @@
 mod answer;
 mod demand;
 pub mod header;
+pub mod jsonrpc;
 
 use std::collections::BTreeMap;
 
@@ -38,8 +39,6 @@ pub mod meta {
     pub const CALL: &str = "dev.effectgate/call";
     /// The same for a plan.
     pub const PLAN: &str = "dev.effectgate/plan";
-    /// In a result: the refusal, or the call's error.
-    pub const ERROR: &str = "dev.effectgate/error";
 }
 
 /// JSON-RPC's error codes.

@@ -98,8 +98,10 @@ impl Scrubber {
     /// secret only by chance.
     pub(crate) fn value_but(&self, value: &mut Value, ours: &impl Fn(&str) -> bool) {
         let is_firm = |needles: &&Arc<Needles>| needles.reach != Reach::Word;
-        if !self.0.is_empty() {
+        if !self.0.iter().all(|needles| is_firm(&needles)) {
             self.walk(value, &Self(self.0.iter().filter(is_firm).cloned().collect()), ours);
+        } else if !self.0.is_empty() {
+            self.walk(value, self, ours);
         }
     }
 

@@ -13,7 +13,7 @@ use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::HttpRequest;
 
 use super::Values;
-use crate::exchange::WireRequest;
+use crate::dial::WireRequest;
 use crate::secrets::SecretSource;
 
 pub(super) const HEADERS: [&str; 7] = [

@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::secret::{Scrubber, Secret};
+use effectgate_load::boxed;
 use http::header::AUTHORIZATION;
 use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
@@ -16,8 +17,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use super::aws::Signer;
 use super::oauth2::{Authority, Token};
 use super::{Auth, Certificate, Keyring, Values};
-use crate::dial::{Dialer, Identity};
-use crate::exchange::{WireRequest, to_wire};
+use crate::dial::{Dialer, Identity, WireRequest};
+use crate::exchange::{Target, to_wire};
 use crate::secrets::SecretSource;
 use crate::upstream::Settings;
 
@@ -73,10 +74,21 @@ impl Credentials {
     }
 
     pub(crate) async fn get(&self, keyring: &Keyring) -> Result<Arc<Credential>, Error> {
+        if let Some(current) = self.current(&keyring.tenant) {
+            return Ok(current);
+        }
         let slot = Arc::clone(self.by_tenant.lock().entry(keyring.tenant.clone()).or_default());
         let mut last = slot.lock().await;
-        let made = self.make(keyring, last.as_ref()).await;
+        let made = boxed(|| self.make(keyring, last.as_ref())).await;
         Ok(Arc::clone(last.insert(made.map_err(|why| error(Code::CredentialUnavailable, why))?)))
+    }
+
+    /// The tenant's last credential, if it has no token to renew and none of its secrets is due to be fetched.
+    /// Calls then need not queue for the slot.
+    fn current(&self, tenant: &str) -> Option<Arc<Credential>> {
+        let last = self.by_tenant.lock().get(tenant)?.try_lock().ok()?.clone()?;
+        let is_current = |(source, value): &_| self.dialer.route.secrets.is_current(source, value);
+        (last.version.is_none() && last.values.0.iter().all(is_current)).then_some(last)
     }
 
     /// The upstream has refused `credential`, so the next call gets one afresh.
@@ -169,12 +181,16 @@ impl Credentials {
 
 impl Credential {
     /// The request as it is written, with this in it.
-    pub(crate) fn apply(&self, request: &HttpRequest) -> Result<WireRequest, Error> {
+    pub(crate) fn apply(
+        &self,
+        request: &HttpRequest,
+        target: &Target,
+    ) -> Result<WireRequest, Error> {
         let query = match &self.placement {
             Some(Placement::Query(pair)) => Some(pair.expose()),
             _ => None,
         };
-        let mut wire = to_wire(request, query)?;
+        let mut wire = to_wire(request, target, query)?;
         match &self.placement {
             Some(Placement::Header(name, value)) => {
                 drop(wire.headers_mut().insert(name, value.clone()))

@@ -3,6 +3,7 @@
 //! Whatever fails here has provably sent nothing.
 
 mod accept;
+mod connection;
 mod guard;
 mod pin;
 mod pool;
@@ -15,20 +16,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error};
+use effectgate_load::boxed;
 use http::Uri;
-use http_body_util::Full;
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_util::task::AbortOnDropHandle;
 use url::Host;
 
 pub use self::accept::Acceptor;
+pub(crate) use self::connection::{Connection, WireRequest};
 pub use self::guard::Guard;
 pub(crate) use self::guard::with_cure;
 pub use self::pin::TlsPin;
@@ -98,15 +95,6 @@ impl Origin {
     }
 }
 
-/// An open HTTP/1.1 connection that is ready for a request. Dropping it closes it.
-pub(crate) struct Connection {
-    pub(crate) origin: Origin,
-    /// Of the client certificate that it was made with.
-    identity: Option<Digest>,
-    pub(crate) sender: SendRequest<Full<Bytes>>,
-    _driver: AbortOnDropHandle<()>,
-}
-
 #[async_trait]
 trait Resolver: Send + Sync {
     async fn resolve(&self, name: &str) -> io::Result<Vec<IpAddr>>;
@@ -121,9 +109,9 @@ impl Resolver for SystemResolver {
     }
 }
 
-trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
+trait Io: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Io for T {}
 
 type Stream = Box<dyn Io>;
 
@@ -154,16 +142,10 @@ impl Dialer {
         origin: &Origin,
         identity: Option<&Identity>,
     ) -> Result<Connection, Error> {
-        let hot_or_new = async {
-            let key = (origin.clone(), identity.map(|identity| identity.digest));
-            while let Some(mut connection) = self.pool.take_hot(&key) {
-                if connection.sender.ready().await.is_ok() {
-                    return Ok(connection);
-                }
-            }
-            Box::pin(self.dial(origin, identity)).await
-        };
-        timeout(CONNECT_TIMEOUT, hot_or_new)
+        if let Some(hot) = self.pool.take_hot(&(origin.clone(), identity.map(|it| it.digest))) {
+            return Ok(hot);
+        }
+        boxed(|| timeout(CONNECT_TIMEOUT, self.dial(origin, identity)))
             .await
             .unwrap_or_else(|_| Err(origin.unreachable("it timed out")))
     }
@@ -204,17 +186,8 @@ impl Dialer {
             (None, None) => self.open(origin, &self.addresses(origin).await?).await?,
         };
         let stream = self.secure(origin, identity, stream).await?;
-        let (mut sender, driver) =
-            http1::handshake(TokioIo::new(stream)).await.map_err(|why| origin.unreachable(why))?;
-        // The driver's errors also reach whoever is using the connection.
-        let _driver = AbortOnDropHandle::new(tokio::spawn(async move { drop(driver.await) }));
-        sender.ready().await.map_err(|why| origin.unreachable(why))?;
-        Ok(Connection {
-            origin: origin.clone(),
-            identity: identity.map(|it| it.digest),
-            sender,
-            _driver,
-        })
+        let key = (origin.clone(), identity.map(|it| it.digest));
+        Connection::over(stream, key).await.map_err(|why| origin.unreachable(why))
     }
 
     async fn open(&self, origin: &Origin, addresses: &[SocketAddr]) -> Result<Stream, Error> {

@@ -4,20 +4,19 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use effectgate_core::digest::Digest;
 use parking_lot::Mutex;
 
-use super::{Connection, Origin};
+use super::connection::{Connection, Key};
 
 /// A connection is used again only this soon. One that the peer has just closed looks exactly like
 /// one that took the request and died, and would make a needless `unknown`.
 const HOT: Duration = Duration::from_secs(1);
 
+/// How long a connection has to finish writing, once it is not to be used again.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// The most idle connections to one origin.
 const MAX_IDLE: usize = 256;
-
-/// Where a connection leads, and the client certificate that it was made with.
-type Key = (Origin, Option<Digest>);
 
 type Idle = Mutex<HashMap<Key, VecDeque<(Instant, Connection)>>>;
 
@@ -25,20 +24,28 @@ type Idle = Mutex<HashMap<Key, VecDeque<(Instant, Connection)>>>;
 pub(super) struct Pool(Arc<Idle>);
 
 impl Pool {
-    pub(super) fn keep(&self, connection: Connection) {
+    pub(super) fn keep(&self, mut connection: Connection) {
+        if !connection.is_ready() {
+            return connection.close(CLOSE_TIMEOUT);
+        }
         let mut pool = self.0.lock();
         if pool.is_empty() {
             tokio::spawn(close_cold(Arc::downgrade(&self.0)));
         }
-        let idle = pool.entry((connection.origin.clone(), connection.identity)).or_default();
+        let idle = pool.entry(connection.key.clone()).or_default();
         if idle.len() < MAX_IDLE {
             idle.push_back((Instant::now(), connection));
         }
     }
 
     pub(super) fn take_hot(&self, key: &Key) -> Option<Connection> {
-        let (since, connection) = self.0.lock().get_mut(key)?.pop_back()?;
-        (since.elapsed() < HOT).then_some(connection)
+        loop {
+            let (since, mut connection) = self.0.lock().get_mut(key)?.pop_back()?;
+            if since.elapsed() < HOT && connection.is_ready() {
+                return Some(connection);
+            }
+            connection.close(CLOSE_TIMEOUT);
+        }
     }
 }
 
@@ -48,7 +55,11 @@ async fn close_cold(pool: Weak<Idle>) {
         tokio::time::sleep(HOT).await;
         let Some(pool) = pool.upgrade() else { return };
         let mut pool = pool.lock();
-        pool.values_mut().for_each(|idle| idle.retain(|(since, _)| since.elapsed() < HOT));
+        for idle in pool.values_mut() {
+            while let Some((_, cold)) = idle.pop_front_if(|(since, _)| since.elapsed() >= HOT) {
+                cold.close(CLOSE_TIMEOUT);
+            }
+        }
         pool.retain(|_, idle| !idle.is_empty());
         if pool.is_empty() {
             return;

@@ -11,11 +11,11 @@ use effectgate_load::{self as load, Part, SMALL, heavy};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
-use hyper::body::{Body, Incoming};
+use hyper::body::{Body, Frame, Incoming};
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::decoder::Decoder;
-use crate::dial::{Connection, Dialer, Identity, Origin};
+use crate::dial::{Connection, Dialer, Identity, Origin, WireRequest};
 
 /// The bounds of one exchange.
 #[derive(Clone, Copy, Debug)]
@@ -25,8 +25,6 @@ pub struct Limits {
     /// The largest body, before and after it is decompressed.
     pub max_body: usize,
 }
-
-pub(crate) type WireRequest = Request<Full<Bytes>>;
 
 pub(crate) enum Unanswered {
     /// The connection handed the request back unwritten.
@@ -39,9 +37,21 @@ pub(crate) enum Unanswered {
 pub(crate) struct Answer {
     pub(crate) status: StatusCode,
     pub(crate) headers: HeaderMap,
-    pub(crate) body: Incoming,
-    pub(crate) connection: Connection,
+    pub(crate) body: OpenBody,
     deadline: Instant,
+}
+
+/// The unread body of a reply. Dropping it closes its connection.
+pub(crate) struct OpenBody {
+    frames: Incoming,
+    connection: Connection,
+}
+
+impl OpenBody {
+    /// The next frame, or none at the end. It is cancel-safe.
+    pub(crate) async fn frame(&mut self) -> Option<hyper::Result<Frame<Bytes>>> {
+        self.connection.drive(self.frames.frame()).await
+    }
 }
 
 pub(crate) struct Reply {
@@ -51,23 +61,30 @@ pub(crate) struct Reply {
     pub(crate) body: Result<Vec<u8>, String>,
 }
 
-/// Where a request goes.
-pub(crate) fn origin_of(url: &str) -> Result<Origin, Error> {
-    url.parse().ok().as_ref().and_then(Origin::of).ok_or_else(unsendable)
+/// A request's URL, parsed.
+pub(crate) struct Target {
+    uri: Uri,
+    pub(crate) origin: Origin,
 }
 
-/// The request as hyper takes it. `more_query` is appended to its query.
+impl Target {
+    pub(crate) fn of(url: &str) -> Result<Self, Error> {
+        let uri = url.parse().map_err(|_| unsendable())?;
+        Ok(Self { origin: Origin::of(&uri).ok_or_else(unsendable)?, uri })
+    }
+}
+
+/// The request as hyper takes it. `more_query` is appended to the query of its URL, which is `uri`.
 pub(crate) fn to_wire(
     request: &HttpRequest,
+    Target { uri, .. }: &Target,
     more_query: Option<&str>,
 ) -> Result<WireRequest, Error> {
     let build = || -> Option<WireRequest> {
-        let uri: Uri = request.url.parse().ok()?;
-        let query = uri.query().into_iter().chain(more_query).collect::<Vec<_>>().join("&");
-        let target = if query.is_empty() {
-            uri.path().to_owned()
-        } else {
-            format!("{}?{query}", uri.path())
+        let target = match (uri.query(), more_query) {
+            (None | Some(""), None) => uri.path().to_owned(),
+            (Some(query), None) | (None, Some(query)) => [uri.path(), "?", query].concat(),
+            (Some(query), Some(more)) => [uri.path(), "?", query, "&", more].concat(),
         };
         let method: Method = request.method.parse().ok()?;
 
@@ -101,10 +118,10 @@ pub(crate) async fn ask(
     request: &HttpRequest,
     timeout: Duration,
 ) -> Result<Answer, Unanswered> {
-    let mut wire = to_wire(request, None).map_err(Unanswered::NotSent)?;
+    let target = Target::of(&request.url).map_err(Unanswered::NotSent)?;
+    let mut wire = to_wire(request, &target, None).map_err(Unanswered::NotSent)?;
     wire.headers_mut().insert(USER_AGENT, HeaderValue::from_static(crate::USER_AGENT));
-    let origin = origin_of(&request.url).map_err(Unanswered::NotSent)?;
-    let connection = dialer.connect(&origin, identity).await.map_err(Unanswered::NotSent)?;
+    let connection = dialer.connect(&target.origin, identity).await.map_err(Unanswered::NotSent)?;
     exchange(connection, wire, timeout).await
 }
 
@@ -115,16 +132,11 @@ pub(crate) async fn exchange(
     timeout: Duration,
 ) -> Result<Answer, Unanswered> {
     let deadline = Instant::now() + timeout;
-    let why = match timeout_at(deadline, connection.sender.try_send_request(request)).await {
+    let why = match timeout_at(deadline, connection.send(request)).await {
         Ok(Ok(response)) => {
-            let (head, body) = response.into_parts();
-            return Ok(Answer {
-                status: head.status,
-                headers: head.headers,
-                body,
-                connection,
-                deadline,
-            });
+            let (head, frames) = response.into_parts();
+            let body = OpenBody { frames, connection };
+            return Ok(Answer { status: head.status, headers: head.headers, body, deadline });
         }
         Ok(Err(failure)) if failure.message().is_some() => {
             let why = "the connection closed before the request was written";
@@ -140,14 +152,16 @@ pub(crate) async fn exchange(
 impl Answer {
     /// Reads the whole body, and gives the connection back to `dialer`.
     pub(crate) async fn whole(self, dialer: &Dialer, limits: Limits) -> Reply {
-        let Self { status, headers, body, connection, deadline } = self;
+        let Self { status, headers, body: mut open, deadline } = self;
         let is_compressed = headers.contains_key(CONTENT_ENCODING);
-        let reading = collect(body, limits.max_body, is_compressed);
+        let reading = collect(&mut open, limits.max_body, is_compressed);
         let body = load::timeout(deadline.saturating_duration_since(Instant::now()), reading).await;
         let body =
             body.unwrap_or_else(|| Err(format!("it did not end within {:?}", limits.timeout)));
         if body.is_ok() {
-            dialer.keep(connection);
+            dialer.keep(open.connection);
+        } else {
+            drop(open);
         }
         let decode = || body.and_then(|body| decoder::whole(&headers, body, limits.max_body));
         let mut body = if is_compressed { heavy(decode).await } else { decode() };
@@ -158,10 +172,14 @@ impl Answer {
     }
 }
 
-async fn collect(mut body: Incoming, limit: usize, is_compressed: bool) -> Result<Vec<u8>, String> {
-    let announced = body.size_hint().exact().filter(|_| !is_compressed);
+async fn collect(
+    body: &mut OpenBody,
+    limit: usize,
+    is_compressed: bool,
+) -> Result<Vec<u8>, String> {
+    let announced = body.frames.size_hint().exact().filter(|_| !is_compressed);
     let (mut bytes, mut has_room) = (Vec::new(), false);
-    while let least = bytes.len() as u64 + body.size_hint().lower()
+    while let least = bytes.len() as u64 + body.frames.size_hint().lower()
         && least <= limit as u64
     {
         // Room for all of it is taken at once, so that no two replies wait for each other's.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::json::weight_of;
+use effectgate_core::mcp::jsonrpc::Message;
 use effectgate_core::mcp::{Answer, Feature, meta};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
@@ -136,8 +137,8 @@ async fn exchange(
     context: &Context,
 ) -> Answer {
     let on_progress = on_progress(proposal, context);
-    if on_progress.is_some() {
-        message.body["params"]["_meta"]["progressToken"] = message.id.into();
+    if let (Some(_), Message::Request(id, _, params)) = (&on_progress, &mut message.body) {
+        params["_meta"]["progressToken"] = id.clone();
     }
     let mut outstanding = Outstanding { peer, id: message.id };
     let mut answer = pin!(peer.transport.send(opening, message, on_progress));

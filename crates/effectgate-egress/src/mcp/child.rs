@@ -7,6 +7,7 @@ use std::time::Duration;
 use effectgate_core::error::{Code, error};
 use effectgate_core::ledger::Actor;
 use effectgate_core::mcp::Answer;
+use effectgate_core::mcp::jsonrpc::Message;
 use effectgate_core::secret::{MAX_BYTES, Scrubber};
 use effectgate_core::text::{clip, visible};
 use effectgate_load::{Account, SMALL, heavy_if, within};
@@ -19,7 +20,7 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::message::{Incoming, Outgoing};
+use super::message::{Incoming, Outgoing, encode, response};
 use super::program::{Environment, Program};
 use super::transport::{OnProgress, Status};
 use crate::exchange::Limits;
@@ -145,17 +146,19 @@ impl Child {
 }
 
 impl Shared {
-    async fn write(&self, message: &Value) -> Result<(), Answer> {
+    async fn write(&self, message: &Message) -> Result<(), Answer> {
         let not_sent = || {
             self.status.ended.cancel();
             Answer::NotSent(error(Code::Unreachable, self.cause()))
         };
-        let (line, mut slot) = (format!("{message}\n"), self.input.lock().await);
+        let mut line = encode(message);
+        line.push(b'\n');
+        let mut slot = self.input.lock().await;
         // If this is given up half-way, the pipe closes with it, and no later line follows half of one.
         let mut input =
             slot.take().filter(|_| !self.status.ended.is_cancelled()).ok_or_else(not_sent)?;
-        let written = input.write(line.as_bytes()).await.map_err(|_| not_sent())?;
-        let rest = input.write_all(&line.as_bytes()[written..]).await;
+        let written = input.write(&line).await.map_err(|_| not_sent())?;
+        let rest = input.write_all(&line[written..]).await;
         rest.map_err(|_| Answer::Silence("the server stopped reading the request".into()))?;
         *slot = Some(input);
         Ok(())
@@ -226,7 +229,7 @@ impl Shared {
                     let _ = waiter.map(|waiter| waiter.answer.send(answer));
                 }
                 Incoming::Request(id, method) => {
-                    let _ = timeout(GRACE, self.write(&Outgoing::reply(&id, &method).body)).await;
+                    let _ = timeout(GRACE, self.write(&response(id, &method))).await;
                 }
                 Incoming::Notification(method, params) => {
                     let about = self.status.hear(&method, &params);

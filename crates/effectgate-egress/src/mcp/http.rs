@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use effectgate_core::error::Error;
 use effectgate_core::http::HttpRequest;
+use effectgate_core::mcp::jsonrpc::Message;
 use effectgate_core::mcp::{Answer, header};
 use effectgate_core::secret::Scrubber;
 use effectgate_core::text::clip;
@@ -15,15 +16,14 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use super::message::{Incoming, Outgoing};
+use super::message::{Incoming, Outgoing, encode, response};
 use super::transport::{OnProgress, Status};
 use crate::auth::oauth2::Challenge;
 use crate::auth::{Credential, Keyring};
-use crate::dial::Connection;
 use crate::events::Events;
 use crate::exchange::{self, Reply, Unanswered, exchange};
 use crate::stream::is_stream;
-use crate::upstream::Upstream;
+use crate::upstream::{Opened, Upstream};
 
 /// The pause before a cut stream is resumed, where the server names none, and the least that it may name.
 const RETRY: Duration = Duration::from_secs(1);
@@ -46,9 +46,6 @@ pub(super) struct Endpoint {
     /// Those that it was last sent.
     credentials: Mutex<Vec<Arc<Credential>>>,
 }
-
-/// A connection, and the credential that goes on it.
-pub(super) struct Opened(Option<Arc<Credential>>, Connection);
 
 impl Endpoint {
     pub(super) fn new(upstream: &Arc<Upstream>, url: &Url, keyring: &Keyring) -> Self {
@@ -77,16 +74,16 @@ impl Endpoint {
     }
 
     pub(super) async fn open(&self) -> Result<Opened, Error> {
-        let (credential, connection) = self.upstream.open(self.url.as_str(), &self.keyring).await?;
+        let opened = self.upstream.open(self.url.as_str(), &self.keyring).await?;
         let mut known = self.credentials.lock();
         if let Some(new) =
-            credential.as_ref().filter(|new| !known.iter().any(|it| Arc::ptr_eq(it, new)))
+            opened.credential.as_ref().filter(|new| !known.iter().any(|it| Arc::ptr_eq(it, new)))
         {
             // The one before it may still be in a request that is under way.
             known.insert(0, Arc::clone(new));
             known.truncate(2);
         }
-        Ok(Opened(credential, connection))
+        Ok(opened)
     }
 
     pub(super) async fn send(
@@ -95,7 +92,7 @@ impl Endpoint {
         message: Outgoing,
         on_progress: Option<OnProgress>,
     ) -> Answer {
-        let is_first = message.body["method"] == "initialize";
+        let is_first = matches!(&message.body, Message::Request(_, it, _) if it == "initialize");
         let answer = match self.write(opened, "POST", message.headers, Some(&message.body)).await {
             Ok(answer) => answer,
             Err(unanswered) => return unanswered,
@@ -153,10 +150,10 @@ impl Endpoint {
 
     async fn write(
         &self,
-        Opened(credential, connection): Opened,
+        opened: Opened,
         method: &str,
         mut headers: Vec<(String, String)>,
-        body: Option<&Value>,
+        body: Option<&Message>,
     ) -> Result<exchange::Answer, Answer> {
         let lacks_version = headers.iter().all(|(name, _)| name != header::VERSION);
         let more = [
@@ -175,13 +172,11 @@ impl Endpoint {
         headers.extend(
             more.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))),
         );
-        let body = body.map(Value::to_string).unwrap_or_default().into();
+        let body = body.map(encode).unwrap_or_default();
         let request =
             HttpRequest { method: method.to_owned(), url: self.url.to_string(), headers, body };
-        let wire = self
-            .upstream
-            .to_wire(&request, credential.as_deref(), &connection)
-            .map_err(Answer::NotSent)?;
+        let wire = self.upstream.to_wire(&request, &opened).map_err(Answer::NotSent)?;
+        let Opened { credential, connection, .. } = opened;
         let answer = exchange(connection, wire, self.status.limits.timeout).await.map_err(
             |it| match it {
                 Unanswered::NotSent(error) => Answer::NotSent(error),
@@ -254,7 +249,7 @@ impl Endpoint {
                         return Ok(answer);
                     }
                     Incoming::Request(id, method) => {
-                        drop(timeout(RETRY, self.reply(&id, &method)).await)
+                        drop(timeout(RETRY, self.reply(id, &method)).await)
                     }
                     Incoming::Notification(method, params) => {
                         let is_ours = self
@@ -286,11 +281,9 @@ impl Endpoint {
         }
     }
 
-    async fn reply(&self, id: &Value, method: &str) {
+    async fn reply(&self, id: Value, method: &str) {
         if let Ok(opened) = self.open().await {
-            let _ = self
-                .write(opened, "POST", Vec::new(), Some(&Outgoing::reply(id, method).body))
-                .await;
+            let _ = self.write(opened, "POST", Vec::new(), Some(&response(id, method))).await;
         }
     }
 }

@@ -1,6 +1,7 @@
 //! JSON-RPC messages, as a client writes and reads them.
 
-use effectgate_core::json;
+use effectgate_core::json::Sender;
+use effectgate_core::mcp::jsonrpc::{Malformed, Message};
 use effectgate_core::mcp::{Answer, MODERN_VERSION, code, header, meta};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 /// A request, or with no id a notification.
 pub(super) struct Outgoing {
     pub(super) id: Option<u64>,
-    pub(super) body: Value,
+    pub(super) body: Message,
     /// What goes with it on HTTP.
     pub(super) headers: Vec<(String, String)>,
 }
@@ -21,7 +22,7 @@ impl Outgoing {
         method: &str,
         mut params: Value,
     ) -> Self {
-        let routing = header::routing(method, &params).into_iter();
+        let routing = header::routing(method, &params);
         let headers = version.map(|it| (header::VERSION, it)).into_iter().chain(routing);
         let headers =
             headers.map(|(name, value)| (name.to_owned(), header::encode(value))).collect();
@@ -31,26 +32,23 @@ impl Outgoing {
             about[meta::CAPABILITIES] = json!({"elicitation": {"form": {}}});
             about[meta::CLIENT] = client();
         }
-        let mut body = json!({"jsonrpc": "2.0", "method": method});
-        // `json!` would copy them, and they may be large.
-        body["params"] = params;
-        if let Some(id) = id {
-            body["id"] = id.into();
-        }
+        let body = match id {
+            Some(id) => Message::Request(id.into(), method.to_owned(), params),
+            None => Message::Notification(method.to_owned(), params),
+        };
         Self { id, body, headers }
     }
+}
 
-    /// The answer to a server's own request. The gate offers it nothing but `ping`.
-    pub(super) fn reply(id: &Value, method: &str) -> Self {
-        let body = match method {
-            "ping" => json!({"jsonrpc": "2.0", "id": id, "result": {}}),
-            _ => {
-                let error = json!({"code": code::METHOD_NOT_FOUND, "message": "the gate does not offer this"});
-                json!({"jsonrpc": "2.0", "id": id, "error": error})
-            }
-        };
-        Self { id: None, body, headers: Vec::new() }
-    }
+/// The response to a server's own request. The gate offers it nothing but `ping`.
+pub(super) fn response(id: Value, method: &str) -> Message {
+    let error = json!({"code": code::METHOD_NOT_FOUND, "message": "the gate does not offer this"});
+    Message::Response(id, if method == "ping" { Ok(json!({})) } else { Err(error) })
+}
+
+/// A message as it is written.
+pub(super) fn encode(message: &Message) -> Vec<u8> {
+    serde_json::to_vec(message).unwrap_or_default()
 }
 
 pub(super) fn client() -> Value {
@@ -85,13 +83,16 @@ struct Verdict {
 
 impl Incoming {
     pub(super) fn parse(bytes: &[u8]) -> Self {
-        let mut message = match json::parse_reply(bytes) {
-            Ok(Value::Object(message)) => message,
-            Ok(_) => return Self::Junk,
-            Err(why) => {
-                let Ok(Envelope { id, result }) = serde_json::from_slice(bytes) else {
-                    return Self::Junk;
-                };
+        let number = |id: Value| id.as_u64().or_else(|| id.as_str()?.parse().ok());
+        match Message::parse(bytes, Sender::Service) {
+            Ok(Message::Request(id, method, _)) => Self::Request(id, method),
+            Ok(Message::Notification(method, params)) => Self::Notification(method, params),
+            Ok(Message::Response(id, outcome)) if outcome != Ok(Value::Null) => {
+                Self::Response(number(id), outcome.map_or_else(Answer::Error, Answer::Result))
+            }
+            Err(Malformed::Json(why))
+                if let Ok(Envelope { id, result }) = serde_json::from_slice(bytes) =>
+            {
                 let answer = match result.result_type.as_deref() {
                     None | Some("complete") => {
                         Answer::Unreadable { is_error: result.is_error, why: why.to_string() }
@@ -100,20 +101,8 @@ impl Incoming {
                         Answer::Status(200, format!("the server's result is not final, and {why}"))
                     }
                 };
-                return Self::Response(Some(id), answer);
+                Self::Response(Some(id), answer)
             }
-        };
-        let mut take = |name| message.swap_remove(name).filter(|value| !value.is_null());
-        let number =
-            |id: Option<Value>| id.and_then(|id| id.as_u64().or_else(|| id.as_str()?.parse().ok()));
-        match (take("jsonrpc"), take("id"), take("method"), take("error"), take("result")) {
-            (None, ..) => Self::Junk,
-            (_, Some(id), Some(Value::String(method)), ..) => Self::Request(id, method),
-            (_, None, Some(Value::String(method)), ..) => {
-                Self::Notification(method, take("params").unwrap_or_default())
-            }
-            (_, id, _, Some(error), _) => Self::Response(number(id), Answer::Error(error)),
-            (_, id, _, _, Some(result)) => Self::Response(number(id), Answer::Result(result)),
             _ => Self::Junk,
         }
     }

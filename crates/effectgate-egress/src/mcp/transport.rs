@@ -13,9 +13,10 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::child::Child;
-use super::http::{Endpoint, Opened};
+use super::http::Endpoint;
 use super::message::Outgoing;
 use crate::exchange::Limits;
+use crate::upstream::Opened;
 
 /// Takes the parameters of a request's `notifications/progress`.
 pub(super) type OnProgress = Arc<dyn Fn(Value) + Send + Sync>;

@@ -152,6 +152,13 @@ impl Secrets {
         self.known.lock().scrubber(Timestamp::now())
     }
 
+    /// Whether [`Self::fetch`] would give `value` for `source`, without fetching anything.
+    pub(crate) fn is_current(&self, source: &SecretSource, value: &Secret) -> bool {
+        let fetched = self.fetched.lock();
+        let last = fetched.get(source).and_then(|slot| slot.try_lock().ok());
+        matches!(last.as_deref(), Some(Some(Fetched { at, result: Ok(last) })) if last == value && at.elapsed() < source.lifetime())
+    }
+
     /// An upstream has refused it, so its next use fetches it afresh.
     pub(crate) fn forget(&self, source: &SecretSource) {
         let slot = self.fetched.lock().get(source).cloned();
@@ -184,5 +191,20 @@ impl Secrets {
     fn learn(&self, source: Option<&SecretSource>, secret: &Secret) -> Result<(), String> {
         let learned = self.known.lock().learn(source.cloned(), secret, Timestamp::now());
         learned.map_err(|why| why.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_value_is_current_only_until_it_is_refused() {
+        let (secrets, source) = (Secrets::default(), SecretSource::Env("PATH".into()));
+        let value = secrets.fetch(&source).await.unwrap();
+        assert!(secrets.is_current(&source, &value));
+        assert!(!secrets.is_current(&source, &Secret::new("another".into())));
+        secrets.forget(&source);
+        assert!(!secrets.is_current(&source, &value));
     }
 }

@@ -26,7 +26,7 @@ pub(super) async fn receive(State(gate): State<Gate>, request: Request) -> Respo
 }
 
 async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
-    let knock = Knock::of(&request);
+    let knock = Knock::of(request.headers(), request.extensions().get());
     let (Parts { method, uri, headers, mut extensions, .. }, body) = request.into_parts();
     let target = uri.path().strip_prefix("/proxy/").unwrap_or_default();
     let (source, path) = target.split_once('/').unwrap_or((target, ""));

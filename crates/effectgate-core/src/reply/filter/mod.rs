@@ -47,13 +47,13 @@ enum Read {
 /// All that stands between one reply and the agent.
 pub struct Filter {
     pub(crate) rules: Arc<ReplyRules>,
-    /// Removes all of the next three.
+    /// Removes `secrets` and `copies`.
     pub(crate) scrubber: Scrubber,
-    /// The secrets that the gate has from elsewhere.
-    known: Scrubber,
-    /// Those that this reply has given to be captured.
+    /// The secrets that the gate has from elsewhere, and those in `captured`.
+    secrets: Scrubber,
+    /// The secrets that this reply has given to be captured.
     captured: Scrubber,
-    /// The values that it has had suppressed.
+    /// The values that have been suppressed in this reply.
     copies: Scrubber,
     haul: Haul,
     hidden: Hidden,
@@ -68,7 +68,7 @@ impl Filter {
     pub fn new(rules: Arc<ReplyRules>, scrubber: Scrubber, namer: Option<Namer>) -> Self {
         Self {
             rules,
-            known: scrubber.clone(),
+            secrets: scrubber.clone(),
             scrubber,
             captured: Scrubber::default(),
             copies: Scrubber::default(),
@@ -87,7 +87,7 @@ impl Filter {
 
     /// Takes a newer scrubber, in place of the one that it was made with.
     pub fn learn(&mut self, scrubber: Scrubber) {
-        self.known = scrubber;
+        self.secrets = scrubber.and(&self.captured);
         self.join_scrubbers();
     }
 
@@ -204,6 +204,7 @@ impl Filter {
             let captured = self.haul.secrets[known..].iter().map(|(_, secret)| secret);
             let captured = Scrubber::new(captured).map_err(|why| why.to_string())?;
             self.captured = mem::take(&mut self.captured).and(&captured);
+            self.secrets = mem::take(&mut self.secrets).and(&captured);
             self.join_scrubbers();
         }
         if !self.rules.patterns.is_empty() {
@@ -240,7 +241,7 @@ impl Filter {
     }
 
     fn join_scrubbers(&mut self) {
-        self.scrubber = self.known.clone().and(&self.captured).and(&self.copies);
+        self.scrubber = self.secrets.clone().and(&self.copies);
     }
 
     /// Whether the reply itself has shown the filter anything to remove.
@@ -321,7 +322,7 @@ impl Filter {
                 Value::String(text) if name == "content-type" => *text = self.media_type(text),
                 value => self.scrub(value),
             }
-            (self.secrets().text(&name), value)
+            (self.secrets.text(&name), value)
         };
         headers.into_iter().map(clean).collect()
     }
@@ -341,14 +342,9 @@ impl Filter {
         let parts = text.split(';').enumerate().map(|(number, part)| {
             if number > 0 && charset::label(part).is_none() { self.text(part) } else { part.into() }
         });
-        let mut text = self.secrets().text(&parts.collect::<Vec<_>>().join(";"));
+        let mut text = self.secrets.text(&parts.collect::<Vec<_>>().join(";"));
         self.redact_patterns(&mut text);
         text
-    }
-
-    /// Removes the credentials, and not the copies of suppressed values.
-    fn secrets(&self) -> Scrubber {
-        self.known.clone().and(&self.captured)
     }
 
     /// A write may show its secret only once, so a body in which that was not found is kept under seal.

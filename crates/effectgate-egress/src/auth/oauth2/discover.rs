@@ -15,7 +15,7 @@ use url::Url;
 use super::challenge::Challenge;
 use super::{Authority, Discovery, LIMITS};
 use crate::dial::with_cure;
-use crate::exchange::origin_of;
+use crate::exchange::Target;
 use crate::plain::download;
 
 /// The longest that all of it takes.
@@ -76,7 +76,7 @@ impl Authority {
     pub(super) async fn admit(&self, discovery: &Discovery, text: &str) -> Result<Url, String> {
         let url = as_secure_as(&discovery.resource, text)
             .ok_or_else(|| format!("{} is not a plain HTTPS URL", quoted(text)))?;
-        let origin = origin_of(url.as_str()).map_err(|error| error.message)?;
+        let origin = Target::of(url.as_str()).map_err(|error| error.message)?.origin;
         match self.dialer.addresses(&origin).await {
             Err(error) if error.code == Code::AddressRefused => {
                 Err(format!("{} is refused: {}", quoted(text), with_cure(error)))

@@ -1,0 +1,78 @@
+//! Handing each request to its interface. MCP carries most calls, so it is served ahead of the router, whose
+//! layers would cost each call a dozen allocations.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use effectgate::{Code, Gate, Session, Via};
+use effectgate_load::boxed;
+use futures_util::future::BoxFuture;
+use http::request::Parts;
+use tower::ServiceExt;
+
+use super::body::read_small_body;
+use super::resource::{has_token, with_challenge};
+use super::server::Peer;
+use super::window::Knock;
+use super::{Refusal, accounted, authenticate, uncached_for_browser};
+use crate::mcp;
+use crate::mcp::http::Endpoint;
+
+/// All that one listener serves.
+pub(super) struct Dispatcher {
+    gate: Gate,
+    /// The caller of every request, if the listener is inside a sandbox.
+    sandbox_agent: Option<Session>,
+    mcp: Endpoint,
+    /// Takes every path but `/mcp`.
+    router: Router,
+}
+
+impl Dispatcher {
+    pub(super) fn new(gate: Gate, sandbox_agent: Option<Session>, router: Router) -> Arc<Self> {
+        Arc::new(Self { mcp: Endpoint::new(gate.clone()), gate, sandbox_agent, router })
+    }
+
+    pub(super) fn dispatch(
+        self: &Arc<Self>,
+        mut request: Request,
+        peer: Peer,
+    ) -> BoxFuture<'static, Result<Response, Infallible>> {
+        if request.uri().path() != "/mcp" {
+            request.extensions_mut().insert(peer);
+            return Box::pin(self.router.clone().oneshot(request));
+        }
+        let (this, (head, body)) = (Arc::clone(self), request.into_parts());
+        Box::pin(async move {
+            let response = this.serve_mcp(&head, body, peer).await.into_response();
+            Ok(match this.sandbox_agent {
+                Some(_) => response,
+                None => with_challenge(&this.gate, has_token(&head.headers), response),
+            })
+        })
+    }
+
+    /// The caller is authenticated before any of the body is read.
+    async fn serve_mcp(&self, head: &Parts, body: Body, peer: Peer) -> Result<Response, Refusal> {
+        let knock = Knock::of(&head.headers, Some(&peer));
+        let (session, via) = match (&self.sandbox_agent, &knock.execution) {
+            (Some(agent), _) => (agent.clone(), Via::Rest),
+            (None, None) => authenticate(&self.gate, head).await?,
+            (None, Some(execution)) => match boxed(|| knock.enter(&self.gate, execution)).await {
+                Err(closed) if closed.code == Code::WindowClosed => {
+                    let body = read_small_body(&head.headers, body).await.map_err(|_| closed)?;
+                    return Ok(mcp::window::closed(&body));
+                }
+                session => (session?, Via::Rest),
+            },
+        };
+        let account = session.account();
+        let answering = pin!(async { self.mcp.serve(session, head, body).await.into_response() });
+        Ok(uncached_for_browser(via, accounted(account, answering).await?))
+    }
+}
