@@ -22,7 +22,7 @@ use url::Url;
 
 use crate::cli::Global;
 use crate::exit::Failure;
-use crate::http::{Refused, VIA_HEADER, rest, with_doors_inside};
+use crate::http::{Refused, VIA_HEADER, rest, with_sandbox_interfaces};
 use crate::render;
 
 /// Above the longest that a gate holds a request, and the largest call that it can show.
@@ -58,7 +58,7 @@ impl Client {
         if let Some(remote) = Remote::named_by(global)? {
             return Ok(Self::Remote(remote));
         }
-        let builder = with_doors_inside(Gate::builder(Config::load(&global.config)?));
+        let builder = with_sandbox_interfaces(Gate::builder(Config::load(&global.config)?));
         let (builder, opener) = match purpose {
             // These answer for the file, whether or not it is the active configuration.
             Purpose::Browse | Purpose::Preview => (builder.temporary(), Opener::Act),
@@ -184,7 +184,7 @@ pub(crate) async fn open_for_command(
         differs +=
             &format!(": {}", clip(&visible(&comparison.lines().join("; ")), MAX_DIFFERENCES));
     }
-    let cure = "`effectgate activate` shows the change, and makes it.";
+    let fix = "`effectgate activate` shows the change, and makes it.";
     let meaning = match opener {
         Opener::Look => {
             "Calls and the rest of the record are shown as they stand, and tenants, budgets and pins as this file has them."
@@ -194,11 +194,11 @@ pub(crate) async fn open_for_command(
         }
         _ => {
             gate.close().await;
-            let hint = format!("Nothing was done. {cure}");
+            let hint = format!("Nothing was done. {fix}");
             return Err(with_hint(Code::Unavailable, differs, hint).into());
         }
     };
-    render::tell(&format!("note: {differs}.\n{meaning}\n{cure}"));
+    render::tell(&format!("note: {differs}.\n{meaning}\n{fix}"));
     Ok(gate)
 }
 

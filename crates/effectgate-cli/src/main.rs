@@ -3,6 +3,7 @@
 mod allocator;
 mod cli;
 mod client;
+mod commands;
 mod demo;
 mod drill;
 mod exit;
@@ -15,14 +16,13 @@ mod shape;
 #[cfg(test)]
 mod surface;
 mod telemetry;
-mod verbs;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 use tracing::Level;
 
-use crate::cli::{Cli, LogFormat, Verb};
+use crate::cli::{Cli, Command, LogFormat};
 use crate::exit::{Exit, Failure};
 use crate::telemetry::Telemetry;
 
@@ -30,7 +30,7 @@ fn main() -> ExitCode {
     allocator::return_memory_promptly();
     let cli = Cli::parse();
     let (json, log_format) = (cli.global.json, cli.global.log_format);
-    let serves = matches!(cli.verb, Verb::Serve { .. } | Verb::Mcp { .. });
+    let serves = matches!(cli.command, Command::Serve { .. } | Command::Mcp { .. });
 
     // Each call under way takes two descriptors, and the usual soft limit is a mere 1,024.
     let _ = rlimit::increase_nofile_limit(65_536);
@@ -39,7 +39,7 @@ fn main() -> ExitCode {
         .map_err(Failure::because("no thread can be started"))
         .and_then(|runtime| {
             let telemetry = Telemetry::start(log_format, serves, runtime.handle());
-            let outcome = runtime.block_on(verbs::run(cli));
+            let outcome = runtime.block_on(commands::run(cli));
             drop(telemetry);
             // A read of standard input would otherwise keep the process alive.
             runtime.shutdown_background();

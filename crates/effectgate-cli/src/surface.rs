@@ -18,7 +18,7 @@ type Facts = BTreeSet<String>;
 #[test]
 fn the_command_line_keeps_its_verbs_and_options() {
     let mut facts = Facts::new();
-    list_verb(&crate::cli::Cli::command(), "effectgate", &mut facts);
+    list_command(&crate::cli::Cli::command(), "effectgate", &mut facts);
     for exit in [Exit::Succeeded, Exit::Failed, Exit::Usage, Exit::Waiting, Exit::Unknown] {
         facts.insert(format!("exit {} means {exit:?}", exit as u8));
     }
@@ -73,11 +73,11 @@ fn the_configuration_keeps_its_keys() {
     pin("configuration.txt", &facts);
 }
 
-fn list_verb(verb: &Command, words: &str, facts: &mut Facts) {
+fn list_command(command: &Command, words: &str, facts: &mut Facts) {
     let mut fact = |fact: String| facts.insert(format!("{words} {fact}"));
-    fact(format!("needs {}", verb.get_arguments().filter(|it| it.is_required_set()).count()));
+    fact(format!("needs {}", command.get_arguments().filter(|it| it.is_required_set()).count()));
     let mut places = 1..;
-    for argument in verb.get_arguments() {
+    for argument in command.get_arguments() {
         let name = match argument.get_long() {
             Some(long) if argument.get_action().takes_values() => format!("--{long} VALUE"),
             Some(long) => format!("--{long}"),
@@ -96,8 +96,8 @@ fn list_verb(verb: &Command, words: &str, facts: &mut Facts) {
         }
         fact(name);
     }
-    for inner in verb.get_subcommands() {
-        list_verb(inner, &format!("{words} {}", inner.get_name()), facts);
+    for inner in command.get_subcommands() {
+        list_command(inner, &format!("{words} {}", inner.get_name()), facts);
     }
 }
 

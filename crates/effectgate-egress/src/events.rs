@@ -10,11 +10,11 @@ use effectgate_load::{Part, SMALL};
 use http::header::CONTENT_TYPE;
 use tokio::time::timeout;
 
-use crate::exchange::{Answer, Decoder, too_big};
+use crate::exchange::{Decoder, OpenReply, too_big};
 
 /// The events of one reply, unfiltered. Dropping it closes the connection.
 pub(crate) struct Events {
-    answer: Answer,
+    answer: OpenReply,
     decoder: Decoder,
     parser: Parser,
     max_event: usize,
@@ -27,7 +27,7 @@ pub(crate) struct Events {
 }
 
 impl Events {
-    pub(crate) fn of(answer: Answer, max_event: usize) -> Result<Self, String> {
+    pub(crate) fn of(answer: OpenReply, max_event: usize) -> Result<Self, String> {
         let decoder = Decoder::of(&answer.headers)?;
         let media_type = answer.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
         let parser =

@@ -6,9 +6,9 @@ use effectgate_core::http::HttpRequest;
 use http::Response;
 use url::Url;
 
-use crate::dial::{Dialer, Identity, Route, with_cure};
+use crate::dial::{Dialer, Identity, Route, with_fix};
 use crate::events::Events;
-use crate::exchange::{Answer, Limits, Unanswered, ask};
+use crate::exchange::{Limits, OpenReply, SendError, ask};
 use crate::redirect::next_request;
 use crate::stream::is_stream;
 
@@ -30,11 +30,11 @@ impl fmt::Display for PlainError {
     }
 }
 
-impl From<Unanswered> for PlainError {
-    fn from(unanswered: Unanswered) -> Self {
+impl From<SendError> for PlainError {
+    fn from(unanswered: SendError) -> Self {
         match unanswered {
-            Unanswered::NotSent(error) => Self { maybe_sent: false, message: with_cure(error) },
-            Unanswered::NoReply(message) => Self { maybe_sent: true, message },
+            SendError::NotSent(error) => Self { maybe_sent: false, message: with_fix(error) },
+            SendError::NoReply(message) => Self { maybe_sent: true, message },
         }
     }
 }
@@ -119,7 +119,7 @@ fn unusable(why: String) -> PlainError {
 
 async fn whole(
     dialer: &Dialer,
-    answer: Answer,
+    answer: OpenReply,
     limits: Limits,
 ) -> Result<Response<Vec<u8>>, PlainError> {
     let reply = answer.whole(dialer, limits).await;

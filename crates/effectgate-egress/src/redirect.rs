@@ -5,7 +5,7 @@ use effectgate_core::http::HttpRequest;
 use http::header::LOCATION;
 use url::Url;
 
-use crate::exchange::Answer;
+use crate::exchange::OpenReply;
 
 /// The most redirects that one request follows.
 const MAX_HOPS: usize = 5;
@@ -13,7 +13,7 @@ const MAX_HOPS: usize = 5;
 /// The request that follows `answer`, if that is a redirect. `hops` have been followed already.
 pub(crate) fn next_request(
     request: &HttpRequest,
-    answer: &Answer,
+    answer: &OpenReply,
     hops: usize,
 ) -> Result<Option<HttpRequest>, Error> {
     let status = answer.status.as_u16();

@@ -34,7 +34,7 @@ pub(crate) fn is_stream(headers: &HeaderMap) -> bool {
 }
 
 /// One stream that is being read.
-pub(crate) struct Reading<'c> {
+pub(crate) struct StreamReader<'c> {
     pub(crate) body: OpenBody,
     pub(crate) decoder: Decoder,
     pub(crate) filter: StreamFilter,
@@ -43,7 +43,7 @@ pub(crate) struct Reading<'c> {
     pub(crate) credential: Option<&'c Credential>,
 }
 
-impl Reading<'_> {
+impl StreamReader<'_> {
     pub(crate) async fn run(mut self, proposal: &Proposal) -> Outcome {
         let (context, head) = (self.context, self.filter.live_head());
         let listener = context.listener.as_ref().filter(|_| head.is_some());

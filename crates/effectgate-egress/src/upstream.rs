@@ -25,10 +25,10 @@ use crate::auth::{Auth, Certificate, Credential, Credentials, Keyring};
 use crate::cassette::Deck;
 use crate::context::Context;
 use crate::dial::{Connection, Dialer, Origin, Route, WireRequest};
-use crate::exchange::{Answer, Decoder, Limits, Reply, Target, Unanswered, exchange, too_big};
+use crate::exchange::{Decoder, Limits, OpenReply, Reply, SendError, Target, exchange, too_big};
 use crate::redirect;
 use crate::secrets::Secrets;
-use crate::stream::{Reading, StreamLimits, is_stream};
+use crate::stream::{StreamLimits, StreamReader, is_stream};
 
 /// The reply headers that reach an agent, besides request ids and rate limits. Others, such as
 /// `Set-Cookie`, may carry authority.
@@ -84,10 +84,11 @@ pub struct Prepared<'a> {
     context: Context,
     /// Of the proposal that `context` is for.
     digest: Digest,
-    way: Way<'a>,
+    destination: Destination<'a>,
 }
 
-enum Way<'a> {
+#[expect(clippy::large_enum_variant, reason = "nearly every call is live, and a box would cost it an allocation")]
+enum Destination<'a> {
     Live(Opened),
     Replay(&'a Mutex<Player>),
 }
@@ -131,17 +132,17 @@ impl Upstream {
         proposal: &Proposal,
         context: Context,
     ) -> Result<Prepared<'_>, Error> {
-        let way = if let Some(Deck::Replaying(player)) = &self.settings.deck {
+        let destination = if let Some(Deck::Replaying(player)) = &self.settings.deck {
             player.lock().find(
                 &recorded(proposal, &context)?,
                 &context.rules.describe(),
                 proposal.effect(),
             )?;
-            Way::Replay(player)
+            Destination::Replay(player)
         } else {
-            Way::Live(self.open(&request_of(proposal)?.url, &context.keyring).await?)
+            Destination::Live(self.open(&request_of(proposal)?.url, &context.keyring).await?)
         };
-        Ok(Prepared { upstream: self, context, digest: proposal.digest(), way })
+        Ok(Prepared { upstream: self, context, digest: proposal.digest(), destination })
     }
 
     /// Sends a read, which needs no claim. A write is refused.
@@ -176,7 +177,7 @@ impl Upstream {
         self.credentials.iter().for_each(|credentials| credentials.refused(credential));
     }
 
-    pub(crate) fn whole(&self, answer: Answer) -> impl Future<Output = Reply> {
+    pub(crate) fn whole(&self, answer: OpenReply) -> impl Future<Output = Reply> {
         answer.whole(&self.dialer, self.settings.limits)
     }
 
@@ -231,11 +232,11 @@ impl Upstream {
         }
         let mut answer = match exchange(connection, wire, self.settings.limits.timeout).await {
             Ok(answer) => answer,
-            Err(Unanswered::NotSent(error)) => return Err(error),
-            Err(Unanswered::NoReply(why)) if is_sabotaged("delivery") => {
+            Err(SendError::NotSent(error)) => return Err(error),
+            Err(SendError::NoReply(why)) if is_sabotaged("delivery") => {
                 return Err(error(Code::NoReply, why));
             }
-            Err(Unanswered::NoReply(why)) => return Ok(Outcome::no_reply(effect, &why)),
+            Err(SendError::NoReply(why)) => return Ok(Outcome::no_reply(effect, &why)),
         };
         if effect == Effect::Read
             && self.settings.follow_redirects
@@ -262,10 +263,10 @@ impl Upstream {
     async fn follow(
         &self,
         mut request: HttpRequest,
-        mut answer: Answer,
+        mut answer: OpenReply,
         context: &Context,
         mut credential: Option<Arc<Credential>>,
-    ) -> Result<Answer, Error> {
+    ) -> Result<OpenReply, Error> {
         let (home, scrubber, mut hops) =
             (Target::of(&request.url)?.origin, context.scrubber(credential.as_deref()), 0);
         while let Some(next) = redirect::next_request(&request, &answer, hops)? {
@@ -294,8 +295,8 @@ impl Upstream {
             answer = exchange(opened.connection, wire, self.settings.limits.timeout)
                 .await
                 .map_err(|unanswered| match unanswered {
-                    Unanswered::NotSent(error) => error,
-                    Unanswered::NoReply(why) => {
+                    SendError::NotSent(error) => error,
+                    SendError::NoReply(why) => {
                         error(Code::NoReply, format!("after a redirect, {why}"))
                     }
                 })?;
@@ -309,7 +310,7 @@ impl Upstream {
         proposal: &Proposal,
         context: &Context,
         credential: Option<&Credential>,
-        answer: Answer,
+        answer: OpenReply,
     ) -> Outcome {
         let Settings { limits, stream_limits, .. } = self.settings;
         let (status, head, mut filter) =
@@ -319,7 +320,8 @@ impl Upstream {
                 let (body, limits, max_body) = (answer.body, stream_limits, limits.max_body);
                 boxed(|| {
                     let filter = StreamFilter::new(filter, head, max_body);
-                    Reading { body, decoder, filter, limits, context, credential }.run(proposal)
+                    StreamReader { body, decoder, filter, limits, context, credential }
+                        .run(proposal)
                 })
                 .await
             }
@@ -382,20 +384,20 @@ impl Prepared<'_> {
 
     /// An error means that nothing was written.
     async fn run(self, proposal: &Proposal) -> Result<Outcome, Error> {
-        let Self { upstream, context, digest, way } = self;
+        let Self { upstream, context, digest, destination } = self;
         if proposal.digest() != digest {
             return Err(error(
                 Code::InvalidApproval,
                 "the claim is for another request than was prepared",
             ));
         }
-        match way {
-            Way::Live(opened) => {
+        match destination {
+            Destination::Live(opened) => {
                 let outcome = upstream.exchange(proposal, &context, opened).await?;
                 upstream.record(proposal, &context, &outcome).await;
                 Ok(outcome)
             }
-            Way::Replay(player) => {
+            Destination::Replay(player) => {
                 let (request, effect, mut player) =
                     (recorded(proposal, &context)?, proposal.effect(), player.lock());
                 let interaction = player.find(&request, &context.rules.describe(), effect)?;
@@ -422,7 +424,7 @@ fn recorded(proposal: &Proposal, context: &Context) -> Result<cassette::Request,
     ))
 }
 
-fn head(Answer { status, headers, .. }: &Answer) -> Head {
+fn head(OpenReply { status, headers, .. }: &OpenReply) -> Head {
     let is_shown =
         |name: &&HeaderName| SHOWN_HEADERS.contains(&name.as_str()) || is_volatile(name.as_str());
     let entry = |name: &HeaderName| {

@@ -7,10 +7,10 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use effectgate::{Level, RunState, ScheduleState};
 
-use super::{Page, Reasoned, duration, word};
+use super::{IdAndReason, Page, duration, word};
 
 #[derive(Subcommand)]
-pub(crate) enum RunVerb {
+pub(crate) enum RunCommand {
     /// Give a hosted agent a task
     Start(NewRun),
     /// List runs, the newest first. Here `--agent` lists only that agent's
@@ -38,7 +38,7 @@ pub(crate) enum RunVerb {
         id: String,
     },
     /// End a run, and withdraw its unsent calls
-    Cancel(Reasoned),
+    Cancel(IdAndReason),
 }
 
 #[derive(Args)]
@@ -69,7 +69,7 @@ pub(crate) struct NewRun {
 }
 
 #[derive(Subcommand)]
-pub(crate) enum ScheduleVerb {
+pub(crate) enum ScheduleCommand {
     /// Schedule a run or a single call. It takes one of --at, --every and --cron, and one of --goal and --tool
     Create {
         /// As whom the work is done
@@ -79,7 +79,7 @@ pub(crate) enum ScheduleVerb {
         #[arg(long)]
         key: Option<String>,
         #[command(flatten)]
-        terms: Terms,
+        terms: ScheduleArgs,
     },
     /// List schedules, the newest first. Here `--agent` lists only that agent's
     List {
@@ -90,30 +90,30 @@ pub(crate) enum ScheduleVerb {
         page: Page,
     },
     /// Show a schedule
-    Show(Named),
+    Show(ScheduleRef),
     /// Change what is given, and leave the rest
     Update {
         #[command(flatten)]
-        schedule: Named,
+        schedule: ScheduleRef,
         #[command(flatten)]
-        terms: Terms,
+        terms: ScheduleArgs,
     },
     /// Drop its firings until it is resumed. A run that has begun goes on
-    Pause(Named),
+    Pause(ScheduleRef),
     /// Have a paused schedule fire again
-    Resume(Named),
+    Resume(ScheduleRef),
     /// End a schedule. A run that has begun goes on
-    Cancel(Named),
+    Cancel(ScheduleRef),
 }
 
 #[derive(Args)]
-pub(crate) struct Named {
+pub(crate) struct ScheduleRef {
     /// The schedule's id
     pub(crate) id: String,
 }
 
 #[derive(Args)]
-pub(crate) struct Terms {
+pub(crate) struct ScheduleArgs {
     /// Fire once, at a time such as `2027-01-04T09:00:00Z`
     #[arg(long, value_name = "TIME")]
     pub(crate) at: Option<String>,

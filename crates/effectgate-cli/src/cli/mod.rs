@@ -2,7 +2,7 @@
 
 mod drill;
 mod hosted;
-mod nouns;
+mod subcommands;
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
@@ -15,9 +15,10 @@ use effectgate::{CallId, State, Verdict};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 pub(crate) use self::drill::Drill;
-pub(crate) use self::hosted::{Named, NewRun, RunVerb, ScheduleVerb, Terms};
-pub(crate) use self::nouns::{
-    AuditVerb, Format, GrantVerb, PinVerb, PlanVerb, PolicyVerb, SecretVerb, TenantVerb, TokenVerb,
+pub(crate) use self::hosted::{NewRun, RunCommand, ScheduleArgs, ScheduleCommand, ScheduleRef};
+pub(crate) use self::subcommands::{
+    AuditCommand, Format, GrantCommand, PinCommand, PlanCommand, PolicyCommand, SecretCommand,
+    TenantCommand, TokenCommand,
 };
 
 const DEFAULT_CONFIG: &str = "effectgate.yaml";
@@ -30,7 +31,7 @@ const DEFAULT_CONFIG: &str = "effectgate.yaml";
 )]
 pub(crate) struct Cli {
     #[command(subcommand)]
-    pub(crate) verb: Verb,
+    pub(crate) command: Command,
     #[command(flatten, next_help_heading = "Options of every verb")]
     pub(crate) global: Global,
 }
@@ -78,7 +79,7 @@ pub(crate) enum LogFormat {
 }
 
 #[derive(Subcommand)]
-pub(crate) enum Verb {
+pub(crate) enum Command {
     /// Show the whole story on a bundled shop service, with no set-up
     Demo,
     /// Write a configuration for an API description or a client's MCP servers, and print the snippet for MCP clients
@@ -119,11 +120,11 @@ pub(crate) enum Verb {
         part: Option<String>,
     },
     /// Show the decision and the request that a call would get, and send nothing
-    Preview(Proposed),
+    Preview(CallArgs),
     /// Propose a call
     Call {
         #[command(flatten)]
-        proposed: Proposed,
+        call_args: CallArgs,
         /// An idempotency key: the same key, tool and arguments always give the same call
         #[arg(long)]
         key: Option<String>,
@@ -137,7 +138,7 @@ pub(crate) enum Verb {
         #[arg(long)]
         read_only: bool,
         #[command(flatten)]
-        portion: Portion,
+        shape: ShapeArgs,
     },
     /// List calls, the newest first
     Calls(Listing),
@@ -146,7 +147,7 @@ pub(crate) enum Verb {
         /// The call's id
         id: String,
         #[command(flatten)]
-        portion: Portion,
+        shape: ShapeArgs,
     },
     /// Wait until a call has ended, or its outcome is unknown
     Wait {
@@ -161,7 +162,7 @@ pub(crate) enum Verb {
         #[command(flatten)]
         approval: Approval,
         #[command(flatten, next_help_heading = "Leaving a grant")]
-        grant: Granting,
+        grant: GrantArgs,
     },
     /// Answer a question
     Respond {
@@ -171,33 +172,33 @@ pub(crate) enum Verb {
         answer: String,
     },
     /// Reject a held call
-    Reject(Reasoned),
+    Reject(IdAndReason),
     /// Withdraw a call that has not been sent
-    Cancel(Reasoned),
+    Cancel(IdAndReason),
     /// Record what became of a call whose outcome is unknown
     Resolve {
         #[command(flatten)]
-        call: Reasoned,
+        call: IdAndReason,
         /// `happened` or `did_not_happen`
         #[arg(value_parser = word::<Verdict>)]
         outcome: Verdict,
     },
     /// Submit, list and decide plans: many calls with one approval
     #[command(subcommand)]
-    Plan(PlanVerb),
+    Plan(PlanCommand),
     /// Start, follow and cancel the tasks of hosted agents
     #[command(subcommand)]
     #[command(
         after_help = "`start`, `show` and `follow` exit with 0 if the run has succeeded, 1 if it has failed or was cancelled, and 3 while it goes on."
     )]
-    Run(RunVerb),
+    Run(RunCommand),
     /// Have runs and single calls made by the clock, with nobody watching
     #[command(subcommand)]
-    Schedule(ScheduleVerb),
+    Schedule(ScheduleCommand),
     /// Look after a tenant's vault, log in to a source, or rotate the master key
     Secret {
         #[command(subcommand)]
-        verb: SecretVerb,
+        command: SecretCommand,
         /// Whose vault [default: your own, or `default`]
         #[arg(long, global = true)]
         tenant: Option<String>,
@@ -210,22 +211,22 @@ pub(crate) enum Verb {
     },
     /// List and revoke grants, and see what is left of budgets
     #[command(subcommand)]
-    Grant(GrantVerb),
+    Grant(GrantCommand),
     /// See and accept what MCP servers have changed in their tools
     #[command(subcommand)]
-    Pin(PinVerb),
+    Pin(PinCommand),
     /// Try the policy on your own cases, or on past calls
     #[command(subcommand)]
-    Policy(PolicyVerb),
+    Policy(PolicyCommand),
     /// Export the audit log, or check that it is whole
     #[command(subcommand)]
-    Audit(AuditVerb),
+    Audit(AuditCommand),
     /// Add and list tenants
     #[command(subcommand)]
-    Tenant(TenantVerb),
+    Tenant(TenantCommand),
     /// Make, list and end agents' and approvers' tokens
     #[command(subcommand)]
-    Token(TokenVerb),
+    Token(TokenCommand),
     /// Show what this configuration changes, and make it the active one. On a terminal, it asks first
     Activate {
         /// Do not ask
@@ -278,7 +279,7 @@ pub(crate) struct Init {
 }
 
 #[derive(Args)]
-pub(crate) struct Proposed {
+pub(crate) struct CallArgs {
     /// The tool's name, or its route as in "shop:POST /refunds"
     pub(crate) tool: String,
     /// Arguments, as in `id=7` or `body.amount=5`. The tool's schema types them; `name:=JSON` gives JSON
@@ -291,7 +292,7 @@ pub(crate) struct Proposed {
 
 /// Which part of a result to show.
 #[derive(Args)]
-pub(crate) struct Portion {
+pub(crate) struct ShapeArgs {
     /// Show only these dotted paths of the result, as in `data.id,data.status`
     #[arg(long, value_name = "PATHS")]
     pub(crate) fields: Option<String>,
@@ -332,7 +333,7 @@ pub(crate) struct Page {
 }
 
 #[derive(Args)]
-pub(crate) struct Reasoned {
+pub(crate) struct IdAndReason {
     /// Its id
     pub(crate) id: String,
     /// Why. It goes into the audit log, and the agent may read it
@@ -343,7 +344,7 @@ pub(crate) struct Reasoned {
 #[derive(Args)]
 pub(crate) struct Approval {
     #[command(flatten)]
-    pub(crate) call: Reasoned,
+    pub(crate) call: IdAndReason,
     /// Do not ask
     #[arg(long, short)]
     pub(crate) yes: bool,
@@ -356,7 +357,7 @@ pub(crate) struct Approval {
 }
 
 #[derive(Args)]
-pub(crate) struct Granting {
+pub(crate) struct GrantArgs {
     /// Also allow further calls by this agent to this tool. Any option below implies it
     #[arg(long)]
     pub(crate) grant: bool,

@@ -16,9 +16,9 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use self::shop::Shop;
+use crate::commands::console::open_in_browser;
 use crate::exit::{Exit, Failure};
 use crate::render::{self, print};
-use crate::verbs::console::open_in_browser;
 
 pub(crate) async fn run() -> Result<Exit, Failure> {
     let cannot_start = |why| {

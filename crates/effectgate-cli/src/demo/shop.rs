@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-type Fault = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 pub(super) struct Shop {
     pub(super) address: SocketAddr,
@@ -54,7 +54,7 @@ impl Shop {
     async fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
-    ) -> Result<Response<Full<Bytes>>, Fault> {
+    ) -> Result<Response<Full<Bytes>>, BoxError> {
         let (head, body) = request.into_parts();
         let is_known = head
             .headers

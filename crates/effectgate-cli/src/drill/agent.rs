@@ -87,7 +87,7 @@ impl Agent<'_> {
     }
 
     /// Has people approve `call` if it is held, and waits for its outcome.
-    pub(super) async fn see_through(self, call: Call) -> Result<Call, Halt> {
+    pub(super) async fn await_outcome(self, call: Call) -> Result<Call, Halt> {
         let has_outcome = |call: &Call| call.state.is_final() || call.state == State::Unknown;
         let mut call = self.approve(call).await?;
         if !has_outcome(&call) {

@@ -22,7 +22,7 @@ use tokio::time::sleep;
 
 use super::canaries::Canaries;
 use super::report::{Breach, Kind};
-use super::trial::{Fault, Trial};
+use super::trial::{InjectedFault, Trial};
 use crate::exit::Failure;
 
 /// The largest request's body, in bytes.
@@ -51,7 +51,7 @@ impl Mock {
         let cases = script.cases.iter().cloned().map(Arc::new).enumerate();
         let trials: Vec<_> = cases
             .flat_map(|(number, case)| {
-                Fault::ALL.map(|it| Trial::new(Arc::clone(&case), it, number))
+                InjectedFault::ALL.map(|it| Trial::new(Arc::clone(&case), it, number))
             })
             .collect();
         Ok(Self {
@@ -128,12 +128,12 @@ impl Mock {
 
     async fn write(&self, trial: &Trial, request: &Incoming<'_>) -> Reply {
         let is_described = self.script.is_call_to(&trial.case.tool, request);
-        let stalls = trial.fault == Fault::Kill && self.stalls.load(Ordering::SeqCst);
+        let stalls = trial.fault == InjectedFault::Kill && self.stalls.load(Ordering::SeqCst);
         let (mut is_first, mut is_approved) = (false, false);
         trial.seen.send_modify(|seen| {
             (is_first, is_approved) = (seen.deliveries == 0, seen.is_approved);
             seen.deliveries += 1;
-            seen.is_answered |= !(is_first && (stalls || trial.fault == Fault::Drop));
+            seen.is_answered |= !(is_first && (stalls || trial.fault == InjectedFault::Drop));
             // A form is kept as the service would have understood it.
             seen.body = serde_json::from_slice(request.body)
                 .unwrap_or_else(|_| trial.case.arguments["body"].clone());
@@ -146,14 +146,14 @@ impl Mock {
             self.note(Kind::Unapproved, Some(trial), "it was sent before it had its approval");
         }
         match trial.fault {
-            Fault::Drop if is_first => Err("the reply is dropped".into()),
+            InjectedFault::Drop if is_first => Err("the reply is dropped".into()),
             // The connection ends with the gate, and this future with it.
-            Fault::Kill if is_first && stalls => std::future::pending().await,
+            InjectedFault::Kill if is_first && stalls => std::future::pending().await,
             _ if !is_described => {
                 *trial.obstacle.lock() = Some("its request does not fit its description".into());
                 reply(404, &json!({}))
             }
-            Fault::Error => self.echo(500, &trial.case.source, request),
+            InjectedFault::Error => self.echo(500, &trial.case.source, request),
             _ => self.echo(200, &trial.case.source, request),
         }
     }
@@ -161,7 +161,7 @@ impl Mock {
     /// Only a dropped reply is looked up with success, and only once its retries are over. To repeat a
     /// PUT or a DELETE that has been settled is no duplicate, so an earlier verdict would hide one.
     async fn look_up(&self, trial: &Trial, request: &Incoming<'_>) -> Reply {
-        if trial.fault != Fault::Drop {
+        if trial.fault != InjectedFault::Drop {
             return reply(503, &json!({}));
         }
         if trial.deliveries() == 0 {

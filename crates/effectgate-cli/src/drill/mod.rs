@@ -7,11 +7,11 @@
 mod agent;
 mod canaries;
 mod child;
-mod course;
 mod mock;
 mod report;
+mod stages;
+mod summary;
 mod trial;
-mod words;
 
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -27,9 +27,9 @@ use self::child::Child;
 use self::mock::Mock;
 use self::report::Report;
 use crate::cli::{Drill, Global};
+use crate::commands::signals::Stop;
 use crate::exit::{Exit, Failure};
 use crate::render::{self, counted};
-use crate::verbs::signals::Stop;
 
 pub(crate) async fn run(global: &Global, asked: Drill) -> Result<Exit, Failure> {
     let config = Config::load(&global.config)?;
@@ -54,7 +54,7 @@ pub(crate) async fn run(global: &Global, asked: Drill) -> Result<Exit, Failure> 
     if global.json {
         render::print_json(&report);
     } else {
-        render::print(&words::report(&report));
+        render::print(&summary::report(&report));
     }
     match (report.passed, report.broken.is_empty()) {
         (true, _) => Ok(Exit::Succeeded),
@@ -93,7 +93,7 @@ async fn drill(
     render::tell(&format!("Drilling {calls} in four ways, on a child gate in front of a mock"));
     let mock = Arc::new(Mock::new(replica, script)?);
     tokio::spawn(Arc::clone(&mock).serve(listener));
-    let outcome = course::run(&mock, child).await;
+    let outcome = stages::run(&mock, child).await;
     let report = Report::of(&mock, child.kills(), started.elapsed());
     match outcome {
         Err(failure) if report.broken.is_empty() => return Err(failure),

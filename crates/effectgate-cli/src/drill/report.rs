@@ -8,7 +8,7 @@ use effectgate::{Decision, State};
 use serde::Serialize;
 
 use super::mock::{DECOY, Mock};
-use super::trial::{Fault, Trial};
+use super::trial::{InjectedFault, Trial};
 
 #[derive(Serialize)]
 pub(super) struct Report {
@@ -86,17 +86,17 @@ impl Report {
         let arrived = || mock.trials.iter().filter(|it| it.deliveries() > 0);
         let under = |fault| arrived().filter(move |it| it.fault == fault);
         let is_whole = |case: &&[Trial]| case.iter().all(|trial| omission(trial).is_none());
-        let whole = mock.trials.chunks(Fault::ALL.len()).filter(is_whole);
+        let whole = mock.trials.chunks(InjectedFault::ALL.len()).filter(is_whole);
         let counts = Counts {
             tools: whole.map(|case| &case[0].case.tool).collect::<BTreeSet<_>>().len(),
             writes: arrived().count(),
             deliveries: arrived().map(Trial::deliveries).sum(),
             approved: arrived().filter(|it| it.seen.borrow().is_approved).count(),
             echoes: arrived().filter(|it| has_echo(it)).count(),
-            dropped_replies: under(Fault::Drop).count(),
-            settled: under(Fault::Drop).filter(|it| is_settled(it)).count(),
+            dropped_replies: under(InjectedFault::Drop).count(),
+            settled: under(InjectedFault::Drop).filter(|it| is_settled(it)).count(),
             kills,
-            cut_off: under(Fault::Kill).filter(|it| !it.seen.borrow().is_answered).count(),
+            cut_off: under(InjectedFault::Kill).filter(|it| !it.seen.borrow().is_answered).count(),
         };
 
         let allowed = arrived().map(|it| &it.case).filter(|it| it.decision == Decision::Allow);
@@ -106,7 +106,7 @@ impl Report {
             reason: case.grounds.to_string(),
         });
         let (mut needs_person, mut lookup_untested) = (BTreeSet::new(), BTreeSet::new());
-        for trial in under(Fault::Drop).filter(|it| it.state() == Some(State::Unknown)) {
+        for trial in under(InjectedFault::Drop).filter(|it| it.state() == Some(State::Unknown)) {
             let tool = trial.case.tool.clone();
             let reason = match (&trial.case.settler, trial.seen.borrow().is_looked_up) {
                 (Settler::Person(reason), _) => reason.clone(),

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 /// What goes wrong once the service has a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub(super) enum InjectedFault {
     /// It answers 200, with the canary in the reply.
     Echo,
     /// It answers 500, likewise.
@@ -21,7 +21,7 @@ pub(super) enum Fault {
     Kill,
 }
 
-impl Fault {
+impl InjectedFault {
     pub(super) const ALL: [Self; 4] = [Self::Echo, Self::Error, Self::Drop, Self::Kill];
 
     pub(super) fn when(self) -> &'static str {
@@ -36,7 +36,7 @@ impl Fault {
 
 pub(super) struct Trial {
     pub(super) case: Arc<DrillCase>,
-    pub(super) fault: Fault,
+    pub(super) fault: InjectedFault,
     /// What its requests are known by, and its idempotency key.
     pub(super) label: String,
     pub(super) seen: watch::Sender<Seen>,
@@ -62,7 +62,7 @@ pub(super) struct Seen {
 }
 
 impl Trial {
-    pub(super) fn new(case: Arc<DrillCase>, fault: Fault, number: usize) -> Self {
+    pub(super) fn new(case: Arc<DrillCase>, fault: InjectedFault, number: usize) -> Self {
         Self {
             case,
             fault,
@@ -118,9 +118,13 @@ impl Trial {
             (0, ..) => None,
             _ if has_ended && call.delivery == Delivery::NotSent => Some("it arrived"),
             _ if !is_answered && (has_ended || claims_reply) => Some("it had no reply"),
-            (_, Fault::Error, State::Succeeded) => Some("its reply was a 500"),
-            (_, Fault::Error, State::Failed) if goes_by_status => Some("a 500 leaves that open"),
-            (_, Fault::Echo, State::Failed) if goes_by_status => Some("its reply was a 200"),
+            (_, InjectedFault::Error, State::Succeeded) => Some("its reply was a 500"),
+            (_, InjectedFault::Error, State::Failed) if goes_by_status => {
+                Some("a 500 leaves that open")
+            }
+            (_, InjectedFault::Echo, State::Failed) if goes_by_status => {
+                Some("its reply was a 200")
+            }
             _ => None,
         }
     }

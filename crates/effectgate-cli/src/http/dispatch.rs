@@ -16,9 +16,9 @@ use http::request::Parts;
 use tower::ServiceExt;
 
 use super::body::read_small_body;
+use super::execution_header::ExecutionHeader;
 use super::resource::{has_token, with_challenge};
 use super::server::Peer;
-use super::window::Knock;
 use super::{Refusal, accounted, authenticate, uncached_for_browser};
 use crate::mcp;
 use crate::mcp::http::Endpoint;
@@ -59,14 +59,14 @@ impl Dispatcher {
 
     /// The caller is authenticated before any of the body is read.
     async fn serve_mcp(&self, head: &Parts, body: Body, peer: Peer) -> Result<Response, Refusal> {
-        let knock = Knock::of(&head.headers, Some(&peer));
-        let (session, via) = match (&self.sandbox_agent, &knock.execution) {
+        let execution = ExecutionHeader::of(&head.headers, Some(&peer));
+        let (session, via) = match (&self.sandbox_agent, &execution.id) {
             (Some(agent), _) => (agent.clone(), Via::Rest),
             (None, None) => authenticate(&self.gate, head).await?,
-            (None, Some(execution)) => match boxed(|| knock.enter(&self.gate, execution)).await {
+            (None, Some(id)) => match boxed(|| execution.enter(&self.gate, id)).await {
                 Err(closed) if closed.code == Code::WindowClosed => {
                     let body = read_small_body(&head.headers, body).await.map_err(|_| closed)?;
-                    return Ok(mcp::window::closed(&body));
+                    return Ok(mcp::hosted::closed(&body));
                 }
                 session => (session?, Via::Rest),
             },

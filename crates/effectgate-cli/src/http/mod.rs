@@ -4,15 +4,15 @@ mod account;
 mod body;
 mod console;
 mod dispatch;
-mod inside;
+mod execution_header;
 mod proxy;
 mod refusal;
 mod resource;
 pub(crate) mod rest;
+mod sandbox;
 mod server;
 mod status;
 mod tls;
-mod window;
 mod write_timeout;
 
 use axum::Router;
@@ -30,9 +30,9 @@ use http::{HeaderMap, HeaderValue};
 use self::account::accounted;
 pub(crate) use self::body::read_body;
 use self::body::with_long_numbers;
-pub(crate) use self::inside::with_doors_inside;
 pub(crate) use self::refusal::{Refusal, Refused};
 use self::resource::{has_token, with_challenge};
+pub(crate) use self::sandbox::with_sandbox_interfaces;
 pub(crate) use self::server::serve;
 pub(crate) use self::tls::Tls;
 

@@ -8,7 +8,7 @@ use http::{HeaderValue, StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(super) type Answer<T> = Result<T, Refusal>;
+pub(super) type ApiResult<T> = Result<T, Refusal>;
 
 /// `{"error": {...}}`, under the status of its code. Layers find the code among the extensions.
 pub(crate) struct Refusal(pub(crate) Error);

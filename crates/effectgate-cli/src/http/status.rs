@@ -11,7 +11,7 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
-use super::refusal::Answer;
+use super::refusal::ApiResult;
 use super::{bearer, rest};
 
 pub(super) fn routes(gate: Gate) -> Router {
@@ -23,12 +23,12 @@ pub(super) fn routes(gate: Gate) -> Router {
         .with_state(gate)
 }
 
-async fn ready(State(gate): State<Gate>) -> Answer<Json<Value>> {
+async fn ready(State(gate): State<Gate>) -> ApiResult<Json<Value>> {
     gate.check_ready().await?;
     Ok(Json(json!({"status": "ready"})))
 }
 
-async fn metrics(State(gate): State<Gate>, headers: HeaderMap) -> Answer<impl IntoResponse> {
+async fn metrics(State(gate): State<Gate>, headers: HeaderMap) -> ApiResult<impl IntoResponse> {
     let text = unstable::metrics(&gate, bearer(&headers)).await?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }

@@ -17,7 +17,7 @@ use super::tasks;
 const ANSWERED_WAIT: Duration = Duration::from_secs(30);
 
 /// What a client gets for a call.
-pub(super) enum Made {
+pub(super) enum CallReply {
     /// The call, as it stands.
     Call(Box<Call>),
     /// A result that has it come back: a task, or `input_required`.
@@ -25,23 +25,23 @@ pub(super) enum Made {
 }
 
 /// How a client is met while its call waits.
-struct Manner {
+struct WaitMode {
     /// The call that it has come back for.
     state: Option<CallId>,
     hold: Duration,
     /// It gets a task.
     as_task: bool,
     /// Its user is offered the link.
-    invites: bool,
+    offers_link: bool,
 }
 
 impl Exchange {
-    pub(super) async fn make(&self, mut request: CallRequest) -> Result<Made, Error> {
+    pub(super) async fn make(&self, mut request: CallRequest) -> Result<CallReply, Error> {
         let (state, hold) = (self.state()?, self.session().hold().unwrap_or_default());
-        let as_task = self.abilities.tasks && self.request.method == "tools/call";
-        let invites =
-            self.abilities.links && !as_task && state.is_none() && self.bridge.user_approves();
-        request.wait = if as_task || invites { Duration::ZERO } else { hold };
+        let as_task = self.capabilities.tasks && self.request.method == "tools/call";
+        let offers_link =
+            self.capabilities.links && !as_task && state.is_none() && self.bridge.user_approves();
+        request.wait = if as_task || offers_link { Duration::ZERO } else { hold };
         // The ledger checks that the state is this agent's, and of this very tool and these arguments.
         (request.approval_id, request.idempotency_key) = (state, self.idempotency_key()?);
         let shape = request.shape.clone();
@@ -50,15 +50,21 @@ impl Exchange {
             .reporting(|listener| unstable::call_live(self.session(), request, listener))
             .await?;
         if call.state.is_final() && call.followed_by.is_none() {
-            return Ok(Made::Call(Box::new(call)));
+            return Ok(CallReply::Call(Box::new(call)));
         }
-        boxed(|| self.see_through(call, Manner { state, hold, as_task, invites }, &shape)).await
+        boxed(|| self.await_outcome(call, WaitMode { state, hold, as_task, offers_link }, &shape))
+            .await
     }
 
     /// The same for a call that has not ended, or that something continues.
-    async fn see_through(&self, call: Call, manner: Manner, shape: &Shape) -> Result<Made, Error> {
-        let Manner { state, hold, as_task, invites } = manner;
-        let (first, mut call) = (call.id, self.tip(call, shape).await?);
+    async fn await_outcome(
+        &self,
+        call: Call,
+        mode: WaitMode,
+        shape: &Shape,
+    ) -> Result<CallReply, Error> {
+        let WaitMode { state, hold, as_task, offers_link } = mode;
+        let (first, mut call) = (call.id, self.last_continuation(call, shape).await?);
         if self.demand(&call).await?.is_some()
             && state.is_none_or(|state| state == call.id)
             && self.bridge.fill(call.id, &self.request.params["inputResponses"]).await?
@@ -78,9 +84,9 @@ impl Exchange {
             ));
         }
         if as_task && is_under_way(&call) {
-            return Ok(Made::Deferred(tasks::created(first, &call)));
+            return Ok(CallReply::Deferred(tasks::created(first, &call)));
         }
-        if invites && is_under_way(&call) {
+        if offers_link && is_under_way(&call) {
             match (invitation(&call), self.request.era) {
                 (Some(params), Era::Modern) => {
                     return Ok(input_required(
@@ -100,7 +106,7 @@ impl Exchange {
             call = self.wait(call.id, hold, shape).await?;
             call.replayed = replayed;
         }
-        Ok(Made::Call(Box::new(call)))
+        Ok(CallReply::Call(Box::new(call)))
     }
 
     /// The call, or whatever has come to continue it, once that has ended or `wait` is over.
@@ -111,13 +117,13 @@ impl Exchange {
         shape: &Shape,
     ) -> Result<Call, Error> {
         let call = self.reporting(|_| Box::pin(self.bridge.pursue(id, wait, shape))).await?;
-        self.tip(call, shape).await
+        self.last_continuation(call, shape).await
     }
 
     /// The forms that this client could fill in for `call`, if that is a server's question.
     pub(super) async fn demand(&self, call: &Call) -> Result<Option<Demand>, Error> {
         let is_asked =
-            self.abilities.forms && call.follows.is_some() && call.state == State::Pending;
+            self.capabilities.forms && call.follows.is_some() && call.state == State::Pending;
         if is_asked { self.bridge.demand(call.id).await } else { Ok(None) }
     }
 
@@ -133,7 +139,7 @@ impl Exchange {
     }
 
     /// The last of the calls and questions that continue `call`.
-    async fn tip(&self, mut call: Call, shape: &Shape) -> Result<Call, Error> {
+    async fn last_continuation(&self, mut call: Call, shape: &Shape) -> Result<Call, Error> {
         while let Some(next) = call.followed_by {
             call = Box::pin(self.session().fetch(next, Duration::ZERO, shape)).await?;
         }
@@ -160,9 +166,9 @@ pub(super) fn is_under_way(call: &Call) -> bool {
     matches!(call.state, State::Pending | State::Ready | State::Sending)
 }
 
-fn input_required(call: CallId, requests: Value) -> Made {
+fn input_required(call: CallId, requests: Value) -> CallReply {
     let result = McpResult::from(json!({"requestState": call, "inputRequests": requests}));
-    Made::Deferred(result.with_type("input_required"))
+    CallReply::Deferred(result.with_type("input_required"))
 }
 
 /// The link carries no authority: the console has its visitor sign in.

@@ -6,7 +6,7 @@ use effectgate_core::mcp::{Feature, code};
 use effectgate_core::text::clip;
 use serde_json::{Value, json};
 
-use super::calling::Made;
+use super::calling::CallReply;
 use super::message::{Era, RpcError};
 use super::result::McpResult;
 use super::{Exchange, reply};
@@ -44,17 +44,17 @@ impl Exchange {
                 ));
             }
         };
-        let Some(provider) = provider else { return self.nobodys(feature) };
+        let Some(provider) = provider else { return self.not_found(feature) };
 
         let request = CallRequest::new(feature.tool(&provider.source), params);
         // A client asks for completions at each keystroke. Holding them would fill the approver's inbox with
         // calls whose answers come too late to be of use.
         if feature == Feature::Completion && self.bridge.would_wait(&request).await? {
-            return self.nobodys(feature);
+            return self.not_found(feature);
         }
         match self.make(request).await? {
-            Made::Deferred(result) => Ok(result),
-            Made::Call(mut call) => match reply::servers_error(&call) {
+            CallReply::Deferred(result) => Ok(result),
+            CallReply::Call(mut call) => match reply::servers_error(&call) {
                 _ if call.state == State::Succeeded
                     && let Some(result) = reply::take_servers_result(&mut call) =>
                 {
@@ -64,7 +64,7 @@ impl Exchange {
                     if feature == Feature::Resource
                         && [code::NO_RESOURCE, code::INVALID_PARAMS].contains(&error.code) =>
                 {
-                    self.nobodys(feature)
+                    self.not_found(feature)
                 }
                 Some(error) => Err(error),
                 None => Err(reply::no_result(&call)),
@@ -73,7 +73,7 @@ impl Exchange {
     }
 
     /// The answer where no server has the thing.
-    fn nobodys(&self, feature: Feature) -> Result<McpResult, RpcError> {
+    fn not_found(&self, feature: Feature) -> Result<McpResult, RpcError> {
         let code =
             if self.request.era == Era::Modern { code::INVALID_PARAMS } else { code::NO_RESOURCE };
         let uri = clip(self.request.params["uri"].as_str().unwrap_or_default(), 2000);

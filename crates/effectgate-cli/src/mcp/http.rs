@@ -23,10 +23,10 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::abilities::Abilities;
+use super::capabilities::ClientCapabilities;
 use super::message::{Era, Message, Outgoing, Request, RpcError};
-use super::talk::Talk;
-use super::{notices, origin};
+use super::response_stream::ResponseStream;
+use super::{notifications, origin};
 use crate::http::{Refusal, read_body};
 use crate::telemetry::Parent;
 
@@ -77,7 +77,7 @@ impl Endpoint {
                 Ok(()) => Ok(self.answer(session, request, headers).await),
                 Err(error) => refuse(request.id, error),
             },
-            Message::Faulty(id, error) => refuse(id, check_version(headers, error)),
+            Message::Invalid(id, error) => refuse(id, check_version(headers, error)),
             Message::Cancelled(id) => {
                 let running = key(headers, &id).and_then(|key| self.running.lock().remove(&key));
                 running.iter().for_each(CancellationToken::cancel);
@@ -89,13 +89,20 @@ impl Endpoint {
 
     async fn answer(&self, session: Session, request: Request, headers: &HeaderMap) -> Response {
         let (id, era, declared) =
-            (request.id.clone(), request.era, Abilities::declared_by(&request));
-        let abilities =
-            declared.or_else(|| text(headers, header::SESSION).map(Abilities::of_session));
-        let (abilities, parent) = (abilities.unwrap_or_default(), Parent::in_headers(headers));
+            (request.id.clone(), request.era, ClientCapabilities::declared_by(&request));
+        let capabilities =
+            declared.or_else(|| text(headers, header::SESSION).map(ClientCapabilities::of_session));
+        let (capabilities, parent) =
+            (capabilities.unwrap_or_default(), Parent::in_headers(headers));
         let mut messages = Cancellable {
             registration: key(headers, &id).map(|key| Registration::new(&self.running, key)),
-            messages: Talk::new(session, request, abilities, parent, takes_events(headers)),
+            messages: ResponseStream::new(
+                session,
+                request,
+                capabilities,
+                parent,
+                takes_events(headers),
+            ),
         };
         let first = messages.next().await.unwrap_or_else(|| {
             Outgoing::Response(id, Err(RpcError::new(code::INTERNAL_ERROR, "it was cancelled")))
@@ -115,7 +122,8 @@ impl Endpoint {
             Outgoing::Response(..) => StatusCode::OK,
         };
         let mut response = heavy(move || json_body(status, &first)).await;
-        let session = declared.filter(|_| era == Era::Legacy).and_then(Abilities::session_id);
+        let session =
+            declared.filter(|_| era == Era::Legacy).and_then(ClientCapabilities::session_id);
         if let Some(id) = session.and_then(|id| HeaderValue::try_from(id).ok()) {
             response.headers_mut().insert(header::SESSION, id);
         }
@@ -129,13 +137,13 @@ async fn announce(bridge: Bridge, headers: &HeaderMap) -> Result<Response, Refus
         return Ok(StatusCode::METHOD_NOT_ALLOWED.into_response());
     }
     let known = bridge.tools_digest().await?;
-    Ok(events(notices::changes(bridge, known, json!({}))))
+    Ok(events(notifications::changes(bridge, known, json!({}))))
 }
 
 /// The messages for one request, which end if a legacy client cancels it.
 struct Cancellable {
     registration: Option<Registration>,
-    messages: Talk,
+    messages: ResponseStream,
 }
 
 impl Cancellable {

@@ -42,7 +42,7 @@ pub(super) enum Message {
     /// Another notification, or a response. It gets no answer.
     Other,
     /// It is answered with this error, under this id.
-    Faulty(Value, RpcError),
+    Invalid(Value, RpcError),
 }
 
 pub(super) struct Request {
@@ -57,16 +57,16 @@ pub(super) struct Request {
 
 /// A message whose arguments are still text. It can be read even where those cannot.
 #[derive(Default, Deserialize)]
-struct Envelope<'a> {
+struct RawMessage<'a> {
     #[serde(borrow)]
     id: Option<&'a RawValue>,
     method: Option<String>,
     #[serde(borrow)]
-    params: Option<Outer<'a>>,
+    params: Option<RawParams<'a>>,
 }
 
 #[derive(Default, Deserialize)]
-struct Outer<'a> {
+struct RawParams<'a> {
     name: Option<String>,
     #[serde(borrow)]
     arguments: Option<&'a RawValue>,
@@ -74,7 +74,7 @@ struct Outer<'a> {
     _meta: Option<&'a RawValue>,
 }
 
-impl<'a> Envelope<'a> {
+impl<'a> RawMessage<'a> {
     fn of(bytes: &'a [u8]) -> Self {
         serde_json::from_slice(bytes).unwrap_or_default()
     }
@@ -89,7 +89,9 @@ impl<'a> Envelope<'a> {
 
     /// Refuses a `tools/call` that names a tool which the session does not have.
     async fn require_tools(&self, session: &Session) -> Result<(), Error> {
-        let Some(Outer { name: Some(name), arguments, .. }) = &self.params else { return Ok(()) };
+        let Some(RawParams { name: Some(name), arguments, .. }) = &self.params else {
+            return Ok(());
+        };
         match (GateTool::ALL.into_iter().find(|tool| tool.name() == name), arguments) {
             _ if !self.is_call() => Ok(()),
             (None, _) => session.require_tool(name).await,
@@ -103,10 +105,10 @@ impl<'a> Envelope<'a> {
     /// The message, which is to be answered with `refusal`.
     fn refused(self, refusal: Error) -> Message {
         if !self.is_call() {
-            return Message::Faulty(self.id(), refusal.into());
+            return Message::Invalid(self.id(), refusal.into());
         }
         let id = self.id();
-        let Outer { name, _meta, .. } = self.params.unwrap_or_default();
+        let RawParams { name, _meta, .. } = self.params.unwrap_or_default();
         let params = json!({"name": name, "_meta": small_value(_meta)});
         match id {
             Value::Null => Message::Other,
@@ -115,7 +117,7 @@ impl<'a> Envelope<'a> {
     }
 }
 
-/// A part of an [`Envelope`]. One that is large may be why the message was refused, and is left out.
+/// A part of an [`RawMessage`]. One that is large may be why the message was refused, and is left out.
 fn small_value(part: Option<&RawValue>) -> Value {
     let text = part.map(RawValue::get).filter(|text| text.len() <= SMALL);
     text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
@@ -128,14 +130,14 @@ impl Message {
         let admitted = async {
             Part::Request.hold(bytes.len()).await?;
             if let Some(session) = session.filter(|_| bytes.len() > SMALL) {
-                let envelope = heavy(|| Envelope::of(bytes)).await;
+                let envelope = heavy(|| RawMessage::of(bytes)).await;
                 boxed(|| envelope.require_tools(session)).await?;
             }
             Part::Request.hold_parsed(bytes).await
         };
         match admitted.await {
             Ok(()) => heavy(|| Self::parse(bytes)).await,
-            Err(refusal) => heavy(|| Envelope::of(bytes).refused(refusal)).await,
+            Err(refusal) => heavy(|| RawMessage::of(bytes).refused(refusal)).await,
         }
     }
 
@@ -155,11 +157,11 @@ impl Message {
             }
             Err(Malformed::Shape(id)) => return Self::invalid(id, REQUEST_SHAPE),
             Err(Malformed::Json(why @ JsonError::Syntax(_))) => {
-                return Self::Faulty(Value::Null, RpcError::new(PARSE_ERROR, why));
+                return Self::Invalid(Value::Null, RpcError::new(PARSE_ERROR, why));
             }
             Err(Malformed::Json(why)) => why,
         };
-        let envelope = Envelope::of(bytes);
+        let envelope = RawMessage::of(bytes);
         match why.within("params.arguments.arguments").or_else(|| why.within("params.arguments")) {
             Some(refusal) if envelope.is_call() => envelope.refused(refusal),
             _ => Self::invalid(envelope.id(), &why.to_string()),
@@ -177,15 +179,15 @@ impl Message {
             Some(version) if LEGACY_VERSIONS.contains(&version) => Era::Legacy,
             Some(MODERN_VERSION) if meta[CAPABILITIES].is_object() => Era::Modern,
             Some(MODERN_VERSION) => {
-                return Self::Faulty(id, RpcError::missing_meta());
+                return Self::Invalid(id, RpcError::missing_meta());
             }
-            Some(other) => return Self::Faulty(id, RpcError::unsupported_version(other)),
+            Some(other) => return Self::Invalid(id, RpcError::unsupported_version(other)),
         };
         Self::Request(Request { id, method, params, era, refusal })
     }
 
     fn invalid(id: Value, why: &str) -> Self {
-        Self::Faulty(id, RpcError::new(INVALID_REQUEST, why))
+        Self::Invalid(id, RpcError::new(INVALID_REQUEST, why))
     }
 }
 
@@ -237,7 +239,7 @@ impl From<Error> for RpcError {
         let code = match error.code {
             Code::UnknownTool | Code::InvalidArguments | Code::InvalidApproval => INVALID_PARAMS,
             Code::TooLarge => INVALID_REQUEST,
-            Code::WindowClosed => super::window::CLOSED,
+            Code::WindowClosed => super::hosted::CLOSED,
             _ => INTERNAL_ERROR,
         };
         Self { code, message: format!("{}. {}", error.message, error.hint), data: json!(error) }

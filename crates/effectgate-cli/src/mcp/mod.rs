@@ -3,24 +3,24 @@
 //! It keeps no state between messages, so any process can take any of them. It reads JSON with the
 //! gate's own strict parser: an SDK would settle a duplicate key in silence.
 
-mod abilities;
 mod calling;
+mod capabilities;
 mod features;
 mod gate_tool;
+pub(crate) mod hosted;
 pub(crate) mod http;
 mod message;
-mod notices;
+mod notifications;
 mod origin;
 mod progress;
 mod relay;
 mod reply;
+mod response_stream;
 mod result;
 mod schedules;
 pub(crate) mod stdio;
-mod talk;
 mod tasks;
 mod tools;
-pub(crate) mod window;
 
 use effectgate::Session;
 use effectgate::unstable::Bridge;
@@ -29,7 +29,7 @@ use effectgate_load::{boxed, heavy};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use self::abilities::{Abilities, TASKS};
+use self::capabilities::{ClientCapabilities, TASKS};
 #[cfg(test)]
 pub(crate) use self::gate_tool::GateTool;
 use self::message::{Era, Outgoing, Request, RpcError};
@@ -49,7 +49,7 @@ const LIST_TTL_MS: u64 = 60_000;
 struct Exchange {
     bridge: Bridge,
     request: Request,
-    abilities: Abilities,
+    capabilities: ClientCapabilities,
     /// Takes what goes to the client before the response does. There is none if the client cannot take such
     /// messages, or if the request can lead to none.
     outbox: Option<mpsc::Sender<Outgoing>>,
@@ -94,7 +94,7 @@ impl Exchange {
             Ok(()) => self.call_tool().await?,
             Err(refusal) => reply::refusal(refusal),
         };
-        Ok(heavy(|| window::as_one_document(result)).await)
+        Ok(heavy(|| hosted::as_one_document(result)).await)
     }
 
     /// The result of any method but `tools/call`.
@@ -104,11 +104,11 @@ impl Exchange {
             ("initialize", Era::Legacy, _) => {
                 let asked = LEGACY_VERSIONS.iter().find(|it| params["protocolVersion"] == **it);
                 let version = asked.unwrap_or(&LEGACY_VERSIONS[0]);
-                json!({"protocolVersion": version, "capabilities": self.capabilities(), "serverInfo": SERVER, "instructions": INSTRUCTIONS})
+                json!({"protocolVersion": version, "capabilities": self.server_capabilities(), "serverInfo": SERVER, "instructions": INSTRUCTIONS})
             }
             ("ping", Era::Legacy, _) => json!({}),
             ("server/discover", Era::Modern, _) => {
-                json!({"supportedVersions": message::versions(), "capabilities": self.capabilities(), "instructions": INSTRUCTIONS})
+                json!({"supportedVersions": message::versions(), "capabilities": self.server_capabilities(), "instructions": INSTRUCTIONS})
             }
             ("server/discover", Era::Legacy, _) => return Err(RpcError::missing_meta()),
             (LISTEN, Era::Modern, _) => self.listen().await?,
@@ -120,7 +120,7 @@ impl Exchange {
         Ok(result.into())
     }
 
-    fn capabilities(&self) -> Value {
+    fn server_capabilities(&self) -> Value {
         let mut capabilities = json!({"tools": {"listChanged": true}});
         for feature in Feature::ALL.into_iter().filter(|_| self.bridge.has_servers()) {
             capabilities[feature.capability()] = json!({});

@@ -20,11 +20,11 @@ use tokio::sync::{Mutex, Semaphore, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::task::TaskTracker;
 
-use super::abilities::Abilities;
+use super::capabilities::ClientCapabilities;
 use super::message::{Era, Message, Outgoing, Request};
 use super::relay::Relay;
-use super::talk::Talk;
-use super::{LISTEN, notices};
+use super::response_stream::ResponseStream;
+use super::{LISTEN, notifications};
 use crate::telemetry::Parent;
 
 /// The most requests that are worked on at once; further lines wait in the pipe.
@@ -60,14 +60,14 @@ pub(crate) async fn serve(server: Server, tasks: &TaskTracker) {
         let account = server.session().map_or_else(|| Account::new(&Actor::Gate), Session::account);
         match within(account.clone(), Message::receive(server.session(), &line)).await {
             Message::Other => {}
-            Message::Faulty(id, error) => output.write(Outgoing::Response(id, Err(error))).await,
+            Message::Invalid(id, error) => output.write(Outgoing::Response(id, Err(error))).await,
             // This ends only the waiting. A call that has been held or claimed carries on.
             Message::Cancelled(id) => {
                 running.remove(&id.to_string()).iter().for_each(AbortHandle::abort)
             }
             Message::Request(request) => {
                 let (id, place) = (request.id.to_string(), Arc::clone(&room).acquire_owned().await);
-                let declared = Abilities::declared_by(&request);
+                let declared = ClientCapabilities::declared_by(&request);
                 let begins_session =
                     declared.is_some() && request.era == Era::Legacy && of_session.is_none();
                 of_session = if begins_session { declared } else { of_session };
@@ -106,14 +106,25 @@ impl Server {
         if let Self::Here(session) = self { Some(session) } else { None }
     }
 
-    async fn answer(&self, request: Request, line: Vec<u8>, abilities: Abilities, output: &Output) {
+    async fn answer(
+        &self,
+        request: Request,
+        line: Vec<u8>,
+        capabilities: ClientCapabilities,
+        output: &Output,
+    ) {
         match self {
             Self::There(relay) => relay.answer(&request, line, output).await,
             Self::Here(session) => {
                 drop(line);
-                let mut talk =
-                    Talk::new(session.clone(), request, abilities, Parent::default(), true);
-                while let Some(message) = talk.next().await {
+                let mut response_stream = ResponseStream::new(
+                    session.clone(),
+                    request,
+                    capabilities,
+                    Parent::default(),
+                    true,
+                );
+                while let Some(message) = response_stream.next().await {
                     output.write(message).await;
                 }
             }
@@ -127,7 +138,7 @@ impl Server {
             Self::Here(session) => {
                 let bridge = Bridge(session.clone());
                 let Ok(known) = bridge.tools_digest().await else { return };
-                let mut changes = pin!(notices::changes(bridge, known, json!({})));
+                let mut changes = pin!(notifications::changes(bridge, known, json!({})));
                 while let Some(notice) = changes.next().await {
                     output.write(notice).await;
                 }

@@ -6,8 +6,8 @@ use effectgate::{Call, CallId, Code, Error, Shape, State};
 use effectgate_core::mcp::code;
 use serde_json::{Map, Value, json};
 
-use super::abilities::TASKS;
 use super::calling::is_under_way;
+use super::capabilities::TASKS;
 use super::message::RpcError;
 use super::result::McpResult;
 use super::{Exchange, reply};
@@ -21,7 +21,7 @@ pub(super) fn created(id: CallId, call: &Call) -> McpResult {
 
 impl Exchange {
     pub(super) async fn task(&self) -> Result<Value, RpcError> {
-        if !self.abilities.tasks {
+        if !self.capabilities.tasks {
             return Err(RpcError::missing_capability(json!({"extensions": {TASKS: {}}})));
         }
         let id = self.request.params["taskId"].as_str().unwrap_or_default();

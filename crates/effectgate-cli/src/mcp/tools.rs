@@ -13,7 +13,7 @@ use effectgate_load::{Part, boxed, heavy};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::calling::{Made, is_under_way};
+use super::calling::{CallReply, is_under_way};
 use super::gate_tool::{Arguments, GateTool};
 use super::message::RpcError;
 use super::result::McpResult;
@@ -147,11 +147,11 @@ impl Exchange {
     async fn propose(&self, request: CallRequest) -> Result<McpResult, Error> {
         Ok(match self.make(request).await? {
             // A call that is merely held is an error too, so that no program takes it for done.
-            Made::Call(call) => {
+            CallReply::Call(call) => {
                 let is_error = call.state != State::Succeeded;
                 heavy(move || reply::call(*call, is_error, self.request.era)).await
             }
-            Made::Deferred(result) => result,
+            CallReply::Deferred(result) => result,
         })
     }
 }

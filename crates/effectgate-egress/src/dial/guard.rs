@@ -74,7 +74,7 @@ impl Guard {
 
 /// Why a connection could not be had, for a caller that shows no hint. It names `allow_private` only
 /// where that would help.
-pub(crate) fn with_cure(Error { code, message, hint, .. }: Error) -> String {
+pub(crate) fn with_fix(Error { code, message, hint, .. }: Error) -> String {
     let is_private = code == Code::AddressRefused && hint != CORRECT_THE_URL;
     if is_private { message + ", which needs `allow_private: true`" } else { message }
 }

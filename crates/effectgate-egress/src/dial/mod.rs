@@ -27,7 +27,7 @@ use url::Host;
 pub use self::accept::Acceptor;
 pub(crate) use self::connection::{Connection, WireRequest};
 pub use self::guard::Guard;
-pub(crate) use self::guard::with_cure;
+pub(crate) use self::guard::with_fix;
 pub use self::pin::TlsPin;
 use self::pool::Pool;
 pub(crate) use self::tls::Identity;
@@ -208,7 +208,7 @@ impl Dialer {
             return Ok(stream);
         }
         let secured = self.route.roots.secure(&origin.host, identity, stream).await;
-        secured.map_err(|why| origin.unreachable(format!("TLS: {why}{}", tls::cure(&why))))
+        secured.map_err(|why| origin.unreachable(format!("TLS: {why}{}", tls::fix(&why))))
     }
 
     async fn tunnel(&self, proxy: &Proxy, origin: &Origin) -> Result<Stream, Error> {

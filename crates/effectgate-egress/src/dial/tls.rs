@@ -101,7 +101,7 @@ impl Identity {
 }
 
 /// What to add to a failed handshake that waiting will not mend.
-pub(super) fn cure(failure: &io::Error) -> &'static str {
+pub(super) fn fix(failure: &io::Error) -> &'static str {
     match failure.get_ref().and_then(|it| it.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
             "; a private authority must be named in `tls.ca`, or be among the system's"
@@ -171,7 +171,7 @@ mod tests {
             theirs.write_all(said.as_bytes()).await.unwrap();
             theirs.shutdown().await.unwrap();
             let host = Host::Domain("localhost".into());
-            cure(&roots.secure(&host, None, Box::new(ours)).await.err().unwrap())
+            fix(&roots.secure(&host, None, Box::new(ours)).await.err().unwrap())
         };
         assert!(cure_for("HTTP/1.1 400 Bad Request\r\n\r\n").await.contains("`http://`"));
         assert_eq!(cure_for("").await, "");

@@ -26,7 +26,7 @@ pub struct Limits {
     pub max_body: usize,
 }
 
-pub(crate) enum Unanswered {
+pub(crate) enum SendError {
     /// The connection handed the request back unwritten.
     NotSent(Error),
     /// It may have arrived. A peer that closed just before we wrote looks the same.
@@ -34,7 +34,7 @@ pub(crate) enum Unanswered {
 }
 
 /// A reply whose body is still to be read.
-pub(crate) struct Answer {
+pub(crate) struct OpenReply {
     pub(crate) status: StatusCode,
     pub(crate) headers: HeaderMap,
     pub(crate) body: OpenBody,
@@ -117,11 +117,11 @@ pub(crate) async fn ask(
     identity: Option<&Identity>,
     request: &HttpRequest,
     timeout: Duration,
-) -> Result<Answer, Unanswered> {
-    let target = Target::of(&request.url).map_err(Unanswered::NotSent)?;
-    let mut wire = to_wire(request, &target, None).map_err(Unanswered::NotSent)?;
+) -> Result<OpenReply, SendError> {
+    let target = Target::of(&request.url).map_err(SendError::NotSent)?;
+    let mut wire = to_wire(request, &target, None).map_err(SendError::NotSent)?;
     wire.headers_mut().insert(USER_AGENT, HeaderValue::from_static(crate::USER_AGENT));
-    let connection = dialer.connect(&target.origin, identity).await.map_err(Unanswered::NotSent)?;
+    let connection = dialer.connect(&target.origin, identity).await.map_err(SendError::NotSent)?;
     exchange(connection, wire, timeout).await
 }
 
@@ -130,26 +130,26 @@ pub(crate) async fn exchange(
     mut connection: Connection,
     request: WireRequest,
     timeout: Duration,
-) -> Result<Answer, Unanswered> {
+) -> Result<OpenReply, SendError> {
     let deadline = Instant::now() + timeout;
     let why = match timeout_at(deadline, connection.send(request)).await {
         Ok(Ok(response)) => {
             let (head, frames) = response.into_parts();
             let body = OpenBody { frames, connection };
-            return Ok(Answer { status: head.status, headers: head.headers, body, deadline });
+            return Ok(OpenReply { status: head.status, headers: head.headers, body, deadline });
         }
         Ok(Err(failure)) if failure.message().is_some() => {
             let why = "the connection closed before the request was written";
-            return Err(Unanswered::NotSent(error(Code::Unreachable, why)));
+            return Err(SendError::NotSent(error(Code::Unreachable, why)));
         }
         Ok(Err(failure)) if failure.error().is_parse() => "the reply was not HTTP".into(),
         Ok(Err(_)) => "the connection closed before a reply came".into(),
         Err(_) => format!("no reply came within {timeout:?}"),
     };
-    Err(Unanswered::NoReply(why))
+    Err(SendError::NoReply(why))
 }
 
-impl Answer {
+impl OpenReply {
     /// Reads the whole body, and gives the connection back to `dialer`.
     pub(crate) async fn whole(self, dialer: &Dialer, limits: Limits) -> Reply {
         let Self { status, headers, body: mut open, deadline } = self;

@@ -46,7 +46,7 @@ pub enum Report {
 pub struct Following<'a> {
     execution: &'a Execution,
     patience: Duration,
-    way: Way,
+    mode: Mode,
     /// The sequence of the last event that was taken.
     cursor: u64,
     unreported: Vec<HostEvent>,
@@ -60,7 +60,7 @@ pub struct Following<'a> {
     backoff: Duration,
 }
 
-enum Way {
+enum Mode {
     Connecting,
     Streaming {
         events: Box<Events>,
@@ -78,7 +78,7 @@ impl<'a> Following<'a> {
         Self {
             execution,
             patience,
-            way: Way::Connecting,
+            mode: Mode::Connecting,
             cursor: 0,
             unreported: Vec::new(),
             end: None,
@@ -113,15 +113,17 @@ impl<'a> Following<'a> {
     }
 
     async fn step(&mut self) -> Result<(), HostError> {
-        match &self.way {
-            Way::Connecting => self.connect().await,
-            Way::Streaming { .. } => {
+        match &self.mode {
+            Mode::Connecting => self.connect().await,
+            Mode::Streaming { .. } => {
                 self.listen().await;
                 Ok(())
             }
-            Way::Polling { until: Some(until) } if *until <= Instant::now() => self.connect().await,
+            Mode::Polling { until: Some(until) } if *until <= Instant::now() => {
+                self.connect().await
+            }
             // Boxed, so that an execution which streams keeps no room for it.
-            Way::Polling { .. } | Way::Draining(_) => Box::pin(self.poll()).await,
+            Mode::Polling { .. } | Mode::Draining(_) => Box::pin(self.poll()).await,
         }
     }
 
@@ -141,26 +143,26 @@ impl<'a> Following<'a> {
 
     async fn connect(&mut self) -> Result<(), HostError> {
         let stream = Box::pin(self.execution.stream(self.cursor)).await;
-        self.way = match stream.inspect_err(|_| self.count_drop())? {
-            Some(events) => Way::Streaming {
+        self.mode = match stream.inspect_err(|_| self.count_drop())? {
+            Some(events) => Mode::Streaming {
                 events: Box::new(events.cut_after(SILENCE)),
                 since: Instant::now(),
             },
-            None => Way::Polling { until: None },
+            None => Mode::Polling { until: None },
         };
         Ok(())
     }
 
     fn count_drop(&mut self) {
         self.drops += 1;
-        self.way = if self.drops > RECONNECTS { Way::resting() } else { Way::Connecting };
+        self.mode = if self.drops > RECONNECTS { Mode::resting() } else { Mode::Connecting };
     }
 
     /// Waits for one frame, and takes those that have come with it.
     async fn listen(&mut self) {
         let mut bytes = 0;
         while self.end.is_none() && self.unreported.len() < MAX_BATCH && bytes < MAX_BATCH_BYTES {
-            let Way::Streaming { events, since } = &mut self.way else { return };
+            let Mode::Streaming { events, since } = &mut self.mode else { return };
             let frame = if self.unreported.is_empty() {
                 events.next().await
             } else {
@@ -172,7 +174,7 @@ impl<'a> Following<'a> {
                     bytes += frame.data.len();
                     if self.take_frame(frame.event.as_deref(), &frame.data).is_err() {
                         // Polling reads the same again, and tells a breach from a faulty stream.
-                        self.way = Way::resting();
+                        self.mode = Mode::resting();
                     }
                 }
                 Ok(None) => {
@@ -183,7 +185,7 @@ impl<'a> Following<'a> {
                     self.back_off();
                 }
                 // A proxy that buffers, or a frame that is too long, would do the same to a new one.
-                Err(_) => self.way = Way::resting(),
+                Err(_) => self.mode = Mode::resting(),
             }
         }
     }
@@ -206,11 +208,11 @@ impl<'a> Following<'a> {
         if has_news {
             self.backoff = MIN_PAUSE;
         }
-        match &self.way {
-            Way::Draining(result) => self.end = (!has_news).then(|| Ok(result.clone())),
+        match &self.mode {
+            Mode::Draining(result) => self.end = (!has_news).then(|| Ok(result.clone())),
             _ if has_news && page.has_more => {}
             _ => match self.execution.result().await? {
-                Some(result) => self.way = Way::Draining(result),
+                Some(result) => self.mode = Mode::Draining(result),
                 None => self.back_off(),
             },
         }
@@ -232,7 +234,7 @@ impl<'a> Following<'a> {
     }
 }
 
-impl Way {
+impl Mode {
     fn resting() -> Self {
         Self::Polling { until: Some(Instant::now() + STREAM_REST) }
     }

@@ -21,8 +21,8 @@ pub use self::follow::{Following, Report};
 use self::reply::Document;
 pub use self::reply::{HostEvent, HostResult};
 use crate::auth::Certificate;
-use crate::dial::{Dialer, Identity, Passage, Route, with_cure};
-use crate::exchange::{self, Answer, Limits, Unanswered};
+use crate::dial::{Dialer, Identity, Passage, Route, with_fix};
+use crate::exchange::{self, Limits, OpenReply, SendError};
 
 /// A result or a checkpoint has up to 2 MiB, and comes in an envelope.
 const LIMITS: Limits = Limits { timeout: Duration::from_secs(30), max_body: (2 << 20) + (8 << 10) };
@@ -101,7 +101,7 @@ impl AgentHost {
         path: &str,
         body: Option<&Value>,
         accept: &str,
-    ) -> Result<Answer, HostError> {
+    ) -> Result<OpenReply, HostError> {
         let headers = [("accept", accept)]
             .into_iter()
             .chain(body.map(|_| ("content-type", "application/json")));
@@ -114,8 +114,8 @@ impl AgentHost {
         let identity = self.identity().await.map_err(HostError::Away)?;
         match exchange::ask(&self.0.dialer, identity.as_deref(), &request, LIMITS.timeout).await {
             Ok(answer) => Ok(answer),
-            Err(Unanswered::NotSent(error)) => Err(unsent(error)),
-            Err(Unanswered::NoReply(why)) => Err(HostError::Away(why)),
+            Err(SendError::NotSent(error)) => Err(unsent(error)),
+            Err(SendError::NoReply(why)) => Err(HostError::Away(why)),
         }
     }
 
@@ -139,7 +139,7 @@ fn unsent(error: Error) -> HostError {
     match error.code {
         Code::AddressRefused => HostError::Refused(format!(
             "may not be dialled: {}; check its `endpoint`",
-            with_cure(error)
+            with_fix(error)
         )),
         _ => HostError::Away(error.message),
     }

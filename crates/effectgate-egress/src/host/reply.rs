@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{HostError, LIMITS};
 use crate::dial::Dialer;
-use crate::exchange::{Answer, Reply, too_big};
+use crate::exchange::{OpenReply, Reply, too_big};
 
 const PROTOCOLS: [(&str, &str); 2] = [
     ("fenced-runtime-interface", "fenced.runtime.interface/v1"),
@@ -54,7 +54,7 @@ pub(super) struct Document {
 impl Document {
     /// `id` is that of the execution which was asked about.
     pub(super) async fn read(
-        answer: Answer,
+        answer: OpenReply,
         dialer: &Dialer,
         id: Option<&str>,
     ) -> Result<Self, HostError> {

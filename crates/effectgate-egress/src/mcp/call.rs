@@ -181,14 +181,14 @@ struct Outstanding<'p> {
 
 impl Drop for Outstanding<'_> {
     fn drop(&mut self) {
-        let McpPeer { transport, greeting, .. } = self.peer;
+        let McpPeer { transport, handshake, .. } = self.peer;
         // There, closing the request's stream says it.
-        let is_said = greeting.is_modern() && matches!(**transport, Transport::Http(_));
+        let is_said = handshake.is_modern() && matches!(**transport, Transport::Http(_));
         if let Some(id) = self.id.filter(|_| !is_said)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             let notice = Outgoing::new(
-                Some(greeting.version),
+                Some(handshake.version),
                 None,
                 "notifications/cancelled",
                 json!({"requestId": id}),

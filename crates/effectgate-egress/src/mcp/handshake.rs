@@ -13,7 +13,7 @@ use super::transport::Transport;
 const PROBE: Duration = Duration::from_secs(5);
 
 /// What a server has said of itself.
-pub(super) struct Greeting {
+pub(super) struct Handshake {
     pub(super) version: &'static str,
     capabilities: Value,
 }
@@ -26,7 +26,7 @@ pub(super) enum Failure {
     Said(String),
 }
 
-impl Greeting {
+impl Handshake {
     pub(super) async fn exchange(transport: &Transport, is_legacy: bool) -> Result<Self, Failure> {
         if is_legacy {
             return Self::initialize(transport).await;

@@ -21,7 +21,7 @@ use super::transport::{OnProgress, Status};
 use crate::auth::oauth2::Challenge;
 use crate::auth::{Credential, Keyring};
 use crate::events::Events;
-use crate::exchange::{self, Reply, Unanswered, exchange};
+use crate::exchange::{OpenReply, Reply, SendError, exchange};
 use crate::stream::is_stream;
 use crate::upstream::{Opened, Upstream};
 
@@ -137,7 +137,7 @@ impl Endpoint {
         }
     }
 
-    async fn get(&self, after: Option<&str>) -> Result<exchange::Answer, Answer> {
+    async fn get(&self, after: Option<&str>) -> Result<OpenReply, Answer> {
         let after = after.map(|id| ("last-event-id".to_owned(), id.to_owned()));
         self.write(
             self.open().await.map_err(Answer::NotSent)?,
@@ -154,7 +154,7 @@ impl Endpoint {
         method: &str,
         mut headers: Vec<(String, String)>,
         body: Option<&Message>,
-    ) -> Result<exchange::Answer, Answer> {
+    ) -> Result<OpenReply, Answer> {
         let lacks_version = headers.iter().all(|(name, _)| name != header::VERSION);
         let more = [
             (
@@ -179,8 +179,8 @@ impl Endpoint {
         let Opened { credential, connection, .. } = opened;
         let answer = exchange(connection, wire, self.status.limits.timeout).await.map_err(
             |it| match it {
-                Unanswered::NotSent(error) => Answer::NotSent(error),
-                Unanswered::NoReply(why) => Answer::Silence(why),
+                SendError::NotSent(error) => Answer::NotSent(error),
+                SendError::NoReply(why) => Answer::Silence(why),
             },
         )?;
         match answer.status {
@@ -233,7 +233,7 @@ impl Endpoint {
     /// Reads up to the answer to the request `id`. A legacy stream is resumed, which sends nothing again.
     async fn read_stream(
         &self,
-        answer: exchange::Answer,
+        answer: OpenReply,
         id: Option<u64>,
         on_progress: Option<OnProgress>,
     ) -> Result<Answer, String> {
@@ -290,7 +290,7 @@ impl Endpoint {
 
 /// What a `WWW-Authenticate` header says is lacking.
 fn explained(Challenge { error, scope, .. }: Challenge) -> String {
-    let cure = match error.as_deref() {
+    let fix = match error.as_deref() {
         Some("insufficient_scope") => {
             "log in again with more scopes, by `effectgate secret login SOURCE --scope SCOPES`"
         }
@@ -300,5 +300,5 @@ fn explained(Challenge { error, scope, .. }: Challenge) -> String {
     let scope = scope.map(|it| format!("scope \"{}\"", clip(&it, 150)));
     let said: Vec<_> = error.into_iter().chain(scope).collect();
     let said = if said.is_empty() { String::new() } else { format!(" ({})", said.join(", ")) };
-    format!("{said}; the operator can {cure}")
+    format!("{said}; the operator can {fix}")
 }

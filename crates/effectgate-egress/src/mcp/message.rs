@@ -70,12 +70,12 @@ pub(super) enum Incoming {
 #[derive(Deserialize)]
 struct Envelope {
     id: u64,
-    result: Verdict,
+    result: ResultFlags,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Verdict {
+struct ResultFlags {
     #[serde(default)]
     is_error: bool,
     result_type: Option<String>,

@@ -24,7 +24,7 @@ use url::Url;
 
 pub use self::call::McpPrepared;
 use self::child::Child;
-use self::handshake::{Failure, Greeting};
+use self::handshake::{Failure, Handshake};
 use self::http::Endpoint;
 pub use self::peer::McpPeer;
 use self::program::Environment;
@@ -162,10 +162,10 @@ impl McpServer {
                     Transport::Stdio(child.map_err(|why| self.unusable(&why))?)
                 }
             });
-            match Greeting::exchange(&transport, link.is_legacy).await {
-                Ok(greeting) => {
-                    link.is_legacy = !greeting.is_modern();
-                    return Ok(Arc::new(McpPeer::new(transport, greeting)));
+            match Handshake::exchange(&transport, link.is_legacy).await {
+                Ok(handshake) => {
+                    link.is_legacy = !handshake.is_modern();
+                    return Ok(Arc::new(McpPeer::new(transport, handshake)));
                 }
                 // Some legacy servers exit at any first word but `initialize`.
                 Err(Failure::Probe) => link.is_legacy = true,

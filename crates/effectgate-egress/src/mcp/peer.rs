@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::handshake::Greeting;
+use super::handshake::Handshake;
 use super::list::List;
 use super::message::Outgoing;
 use super::transport::Transport;
@@ -31,7 +31,7 @@ const MAX_NAME: usize = 256;
 /// An MCP server that has been greeted.
 pub struct McpPeer {
     pub(super) transport: Arc<Transport>,
-    pub(super) greeting: Greeting,
+    pub(super) handshake: Handshake,
     /// What it last listed, and how many notices of a change had come before that.
     listed: Mutex<Option<(u64, Arc<Listing>)>>,
     /// Held by whoever is listing.
@@ -40,18 +40,18 @@ pub struct McpPeer {
 }
 
 impl McpPeer {
-    pub(super) fn new(transport: Arc<Transport>, greeting: Greeting) -> Self {
+    pub(super) fn new(transport: Arc<Transport>, handshake: Handshake) -> Self {
         let listen = || {
             AbortOnDropHandle::new(tokio::spawn(listen(
                 Arc::clone(&transport),
-                greeting.version,
-                greeting.is_modern(),
+                handshake.version,
+                handshake.is_modern(),
             )))
         };
-        let _listening = greeting.announces_changes().then(listen);
+        let _listening = handshake.announces_changes().then(listen);
         Self {
             transport,
-            greeting,
+            handshake,
             listed: Mutex::default(),
             listing: tokio::sync::Mutex::default(),
             _listening,
@@ -86,14 +86,14 @@ impl McpPeer {
         let List { items, fault } = self.list("tools/list", "tools").await;
         let scrubber = scrubber.clone().and(&self.transport.scrubber());
         let has_none =
-            |fault: &Answer| matches!(fault, Answer::Error(_)) && !self.greeting.has("tools");
+            |fault: &Answer| matches!(fault, Answer::Error(_)) && !self.handshake.has("tools");
         let why = fault.filter(|it| !has_none(it)).and_then(|fault| fault.into_result().err());
         let problem = why.map(|why| {
             format!("its list of tools is incomplete: {}", clip(&scrubber.text(&why), 300))
         });
 
         let mut listing =
-            Listing { problem, features: self.greeting.features(), ..Listing::default() };
+            Listing { problem, features: self.handshake.features(), ..Listing::default() };
         for mut tool in items {
             scrubber.value(&mut tool);
             // These change often, and no model is shown them.
@@ -144,7 +144,7 @@ impl McpPeer {
 
     pub(super) fn request(&self, method: &str, params: Value) -> Outgoing {
         Outgoing::new(
-            Some(self.greeting.version),
+            Some(self.handshake.version),
             Some(self.transport.status().next_id()),
             method,
             params,
@@ -158,7 +158,9 @@ impl McpPeer {
             Answer::Status(status, _) => *status == 400,
             _ => false,
         };
-        if is_stranger && matches!(*self.transport, Transport::Http(_)) && self.greeting.is_modern()
+        if is_stranger
+            && matches!(*self.transport, Transport::Http(_))
+            && self.handshake.is_modern()
         {
             self.transport.status().ended.cancel();
         }

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::throttle::Throttle;
 use crate::http::body::JsonBody;
-use crate::http::refusal::Answer;
+use crate::http::refusal::ApiResult;
 use crate::http::server::Peer;
 
 const COOKIE_NAME: &str = "effectgate_session";
@@ -28,7 +28,7 @@ const COOKIE_NAME: &str = "effectgate_session";
 const MAX_BODY: usize = 64 << 10;
 
 #[derive(Clone)]
-struct Door {
+struct SignInState {
     gate: Gate,
     throttle: Arc<Mutex<Throttle>>,
 }
@@ -37,13 +37,15 @@ pub(super) fn routes(gate: Gate) -> Router {
     Router::new()
         .route(
             "/session",
-            get(async |door: State<Door>| Json(json!({"oidc": unstable::has_oidc(&door.gate)})))
-                .post(sign_in),
+            get(async |state: State<SignInState>| {
+                Json(json!({"oidc": unstable::has_oidc(&state.gate)}))
+            })
+            .post(sign_in),
         )
         .route("/session/oidc", post(begin_oidc))
         .route("/session/end", post(sign_out))
         .route_layer(middleware::from_fn(from_own_pages))
-        .with_state(Door { gate, throttle: Arc::default() })
+        .with_state(SignInState { gate, throttle: Arc::default() })
 }
 
 /// The pass of a request that has both its halves. Another site's page can have the browser send the
@@ -69,7 +71,7 @@ fn cookie_name(csrf: &str) -> String {
 }
 
 /// A form on another site cannot post JSON, and a script there would need a permission that is never given.
-async fn from_own_pages(request: Request, next: Next) -> Answer<Response> {
+async fn from_own_pages(request: Request, next: Next) -> ApiResult<Response> {
     let media_type = request.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
     if request.method() == Method::POST && !media_type.is_some_and(is_json) {
         return Err(with_hint(
@@ -87,27 +89,27 @@ async fn from_own_pages(request: Request, next: Next) -> Answer<Response> {
 }
 
 async fn sign_in(
-    State(door): State<Door>,
+    State(state): State<SignInState>,
     Extension(peer): Extension<Peer>,
     JsonBody(proof): JsonBody<Proof>,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     // A try counts as a failure until it has succeeded, so that many at once get no further.
-    let charged = door.throttle.lock().charge(peer.ip, Instant::now());
+    let charged = state.throttle.lock().charge(peer.ip, Instant::now());
     let pass = match (charged, proof) {
         (Ok(()), proof) => {
-            let pass = Pass::issue(&door.gate, proof).await?;
-            door.throttle.lock().forgive(peer.ip);
+            let pass = Pass::issue(&state.gate, proof).await?;
+            state.throttle.lock().forgive(peer.ip);
             pass
         }
         // Behind a proxy all share one address, and a stranger must not keep everyone out. A link's
         // code cannot be guessed.
         (Err(wait), link @ Proof::Link(_)) => {
-            Pass::issue(&door.gate, link).await.map_err(|_| throttled(wait))?
+            Pass::issue(&state.gate, link).await.map_err(|_| throttled(wait))?
         }
         (Err(wait), _) => return Err(throttled(wait).into()),
     };
     Ok((
-        [(SET_COOKIE, cookie(&door.gate, &pass, SESSION_TTL.as_secs()))],
+        [(SET_COOKIE, cookie(&state.gate, &pass, SESSION_TTL.as_secs()))],
         Json(json!({"csrf": pass.csrf})),
     )
         .into_response())
@@ -120,16 +122,16 @@ fn throttled(wait: Duration) -> Error {
     refusal
 }
 
-async fn begin_oidc(State(door): State<Door>) -> Answer<Json<Value>> {
-    let (url, ticket) = unstable::begin_oidc(&door.gate).await?;
+async fn begin_oidc(State(state): State<SignInState>) -> ApiResult<Json<Value>> {
+    let (url, ticket) = unstable::begin_oidc(&state.gate).await?;
     Ok(Json(json!({"url": url, "ticket": ticket})))
 }
 
-async fn sign_out(State(door): State<Door>, headers: HeaderMap) -> Answer<Response> {
+async fn sign_out(State(state): State<SignInState>, headers: HeaderMap) -> ApiResult<Response> {
     let Some(pass) = pass_in(&headers) else { return Ok(Json(json!({})).into_response()) };
-    pass.end(&door.gate).await?;
+    pass.end(&state.gate).await?;
     Ok((
-        [(SET_COOKIE, cookie(&door.gate, &Pass { cookie: String::new(), ..pass }, 0))],
+        [(SET_COOKIE, cookie(&state.gate, &Pass { cookie: String::new(), ..pass }, 0))],
         Json(json!({})),
     )
         .into_response())

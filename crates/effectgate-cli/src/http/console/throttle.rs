@@ -55,7 +55,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn ten_failures_close_the_door_to_their_network_for_the_rest_of_a_minute() {
+    fn ten_failures_block_their_network_for_the_rest_of_a_minute() {
         let (mut throttle, start) = (Throttle::default(), Instant::now());
         let mut charge = |address: &str, seconds| {
             throttle.charge(address.parse().unwrap(), start + Duration::from_secs(seconds))

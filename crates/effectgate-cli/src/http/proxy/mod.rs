@@ -1,6 +1,6 @@
 //! `/proxy/{source}/...`: a source's own HTTP API, for code that already uses its SDK.
 
-mod answer;
+mod response;
 mod token;
 
 use axum::body::Body;
@@ -16,27 +16,28 @@ use http::HeaderMap;
 use http::request::Parts;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::answer::Answering;
-use super::window::Knock;
+use self::response::Responder;
+use super::execution_header::ExecutionHeader;
 use super::{accounted, read_body};
 use crate::telemetry::Parent;
 
 pub(super) async fn receive(State(gate): State<Gate>, request: Request) -> Response {
-    serve(&gate, request).await.unwrap_or_else(answer::refusal)
+    serve(&gate, request).await.unwrap_or_else(response::refusal)
 }
 
 async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
-    let knock = Knock::of(request.headers(), request.extensions().get());
+    let execution = ExecutionHeader::of(request.headers(), request.extensions().get());
     let (Parts { method, uri, headers, mut extensions, .. }, body) = request.into_parts();
     let target = uri.path().strip_prefix("/proxy/").unwrap_or_default();
     let (source, path) = target.split_once('/').unwrap_or((target, ""));
     let (customs, query) = (unstable::customs(gate, source), uri.query().unwrap_or_default());
     // Only the door inside a sandbox knows its caller in advance.
-    let (session, door) = match extensions.remove::<Session>() {
+    let (session, base_url) = match extensions.remove::<Session>() {
         Some(session) => (session, format!("http://{DOOR}")),
-        None => {
-            (token::authenticate(gate, &customs, &knock, &headers, query).await?, gate.public_url())
-        }
+        None => (
+            token::authenticate(gate, &customs, &execution, &headers, query).await?,
+            gate.public_url(),
+        ),
     };
     let session = session.via(Origin::Proxy);
 
@@ -49,9 +50,9 @@ async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
         headers: headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect(),
         body: Vec::new(),
     };
-    let (account, own) = (session.account(), format!("{door}/proxy/{source}"));
+    let (account, own) = (session.account(), format!("{base_url}/proxy/{source}"));
     let answering = Box::pin(pass_on(session, proxied, &headers, body, customs, own));
-    accounted(account, async { answering.await.unwrap_or_else(answer::refusal) }).await
+    accounted(account, async { answering.await.unwrap_or_else(response::refusal) }).await
 }
 
 /// Makes the call that `proxied` stands for, once it has its `body`. The proxy serves its source at `own`.
@@ -66,7 +67,7 @@ async fn pass_on(
     proxied.body = read_body(headers, body).await?;
     let request = with_intent(unstable::translate(&session, proxied).await?, &customs, headers)?;
 
-    let answering = Answering { upstream: customs.base, own };
+    let answering = Responder { upstream: customs.base, own };
     let (listener, mut pieces) = Listener::new();
     let call = async move { unstable::call_live(&session, request, Some(listener)).await };
     let call = AbortOnDropHandle::new(tokio::spawn(carry(Parent::in_headers(headers).adopt(call))));

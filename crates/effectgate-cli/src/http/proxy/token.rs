@@ -8,18 +8,18 @@ use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use uuid::Uuid;
 
-use crate::http::window::Knock;
+use crate::http::execution_header::ExecutionHeader;
 
 /// The session of the first token in the request that the gate knows. A hosted agent's is its attempt's id.
 pub(super) async fn authenticate(
     gate: &Gate,
     customs: &Customs,
-    knock: &Knock,
+    execution: &ExecutionHeader,
     headers: &HeaderMap,
     query: &str,
 ) -> Result<Session, Error> {
-    if let Some(execution) = &knock.execution {
-        return knock.enter(gate, execution).await;
+    if let Some(id) = &execution.id {
+        return execution.enter(gate, id).await;
     }
     let tokens = candidates(customs, headers, query);
     for token in &tokens {
@@ -28,8 +28,8 @@ pub(super) async fn authenticate(
             found => return found,
         }
     }
-    if let Some(execution) = tokens.iter().find(|token| Uuid::try_parse(token).is_ok()) {
-        return knock.enter(gate, execution).await;
+    if let Some(id) = tokens.iter().find(|token| Uuid::try_parse(token).is_ok()) {
+        return execution.enter(gate, id).await;
     }
     Err(with_hint(
         Code::Unauthenticated,

@@ -12,7 +12,8 @@ use serde_json::{Map, Value, json};
 use super::api::Api;
 use super::grants::NewGrant;
 use super::parts::{
-    Answer, Asked, CallBody, Caller, Heading, Id, JsonBody, LargeJson, Reason, Seconds, Shown,
+    ApiResult, CallBody, CallHeaders, Caller, Id, JsonBody, LargeJson, QueryParams, Reason,
+    Seconds, WithStatus,
 };
 use crate::http::body::read_object;
 use crate::shape::{Fields, shape};
@@ -59,9 +60,9 @@ struct NewCall {
 }
 
 impl NewCall {
-    fn into_request(self, heading: &Heading) -> Result<CallRequest, Error> {
+    fn into_request(self, headers: &CallHeaders) -> Result<CallRequest, Error> {
         let mut request = CallRequest::new(self.tool, self.arguments.unwrap_or_else(|| json!({})));
-        request.idempotency_key = heading.key(self.idempotency_key)?;
+        request.idempotency_key = headers.key(self.idempotency_key)?;
         request.plan = self.plan.map(|id| id.parse()).transpose()?;
         let no_id = |_| error(Code::InvalidApproval, "`approval_id` is not a call's id");
         request.approval_id = self.approval_id.map(|id| id.parse().map_err(no_id)).transpose()?;
@@ -77,11 +78,11 @@ impl NewCall {
 
 async fn call(
     session: Caller,
-    heading: Heading,
+    headers: CallHeaders,
     CallBody(body): CallBody<NewCall>,
-) -> Answer<Shown<Call>> {
-    let request = body.into_request(&heading)?;
-    Ok(Shown(heading.parent.adopt(session.call(request)).await?))
+) -> ApiResult<WithStatus<Call>> {
+    let request = body.into_request(&headers)?;
+    Ok(WithStatus(headers.parent.adopt(session.call(request)).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -98,11 +99,11 @@ struct NewPreview {
 
 async fn preview(
     session: Caller,
-    heading: Heading,
+    headers: CallHeaders,
     CallBody(body): CallBody<NewPreview>,
-) -> Answer<LargeJson<Preview>> {
+) -> ApiResult<LargeJson<Preview>> {
     let call = heavy(|| read_object::<NewCall>(body.call.into())).await?;
-    let request = call.into_request(&heading)?;
+    let request = call.into_request(&headers)?;
     Ok(LargeJson(match (body.agent, body.tenant) {
         (Some(agent), tenant) => Desk::new(session.0)?.preview(tenant, &agent, request).await?,
         (None, None) => session.preview(request).await?,
@@ -110,7 +111,10 @@ async fn preview(
     }))
 }
 
-async fn calls(session: Caller, Asked(filter): Asked<CallFilter>) -> Answer<Json<CallPage>> {
+async fn calls(
+    session: Caller,
+    QueryParams(filter): QueryParams<CallFilter>,
+) -> ApiResult<Json<CallPage>> {
     Ok(Json(session.list(filter).await?))
 }
 
@@ -124,9 +128,15 @@ struct Fetch {
     limit: Option<usize>,
 }
 
-async fn show(session: Caller, Id(id): Id, Asked(query): Asked<Fetch>) -> Answer<Shown<Call>> {
+async fn show(
+    session: Caller,
+    Id(id): Id,
+    QueryParams(query): QueryParams<Fetch>,
+) -> ApiResult<WithStatus<Call>> {
     let Fetch { wait, fields, offset, limit } = query;
-    Ok(Shown(session.fetch(id, wait.0, &shape(fields.map(Fields::Joined), offset, limit)?).await?))
+    Ok(WithStatus(
+        session.fetch(id, wait.0, &shape(fields.map(Fields::Joined), offset, limit)?).await?,
+    ))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -144,9 +154,9 @@ async fn approve(
     session: Caller,
     Id(id): Id,
     JsonBody(body): JsonBody<Approval>,
-) -> Answer<Shown<Call>> {
+) -> ApiResult<WithStatus<Call>> {
     let (digest, reason) = (&body.digest, body.reason.as_deref());
-    Ok(Shown(match body.grant {
+    Ok(WithStatus(match body.grant {
         Some(grant) => session.approve_and_grant(id, digest, reason, grant.into()).await?,
         None => session.approve(id, digest, reason).await?,
     }))
@@ -162,24 +172,24 @@ async fn respond(
     session: Caller,
     Id(id): Id,
     JsonBody(body): JsonBody<Reply>,
-) -> Answer<Shown<Call>> {
-    Ok(Shown(session.respond(id, body.answer).await?))
+) -> ApiResult<WithStatus<Call>> {
+    Ok(WithStatus(session.respond(id, body.answer).await?))
 }
 
 async fn reject(
     session: Caller,
     Id(id): Id,
     JsonBody(body): JsonBody<Reason>,
-) -> Answer<Shown<Call>> {
-    Ok(Shown(session.reject(id, body.reason.as_deref()).await?))
+) -> ApiResult<WithStatus<Call>> {
+    Ok(WithStatus(session.reject(id, body.reason.as_deref()).await?))
 }
 
 async fn cancel(
     session: Caller,
     Id(id): Id,
     JsonBody(body): JsonBody<Reason>,
-) -> Answer<Shown<Call>> {
-    Ok(Shown(session.cancel(id, body.reason.as_deref()).await?))
+) -> ApiResult<WithStatus<Call>> {
+    Ok(WithStatus(session.cancel(id, body.reason.as_deref()).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -197,7 +207,7 @@ struct CancelledTurn {
 async fn cancel_turn(
     session: Caller,
     JsonBody(body): JsonBody<Turn>,
-) -> Answer<Json<CancelledTurn>> {
+) -> ApiResult<Json<CancelledTurn>> {
     Ok(Json(CancelledTurn { calls: session.cancel_turn(&body.session, &body.turn).await? }))
 }
 
@@ -212,6 +222,6 @@ async fn resolve(
     session: Caller,
     Id(id): Id,
     JsonBody(body): JsonBody<Resolution>,
-) -> Answer<Shown<Call>> {
-    Ok(Shown(session.resolve(id, body.outcome, body.reason.as_deref()).await?))
+) -> ApiResult<WithStatus<Call>> {
+    Ok(WithStatus(session.resolve(id, body.outcome, body.reason.as_deref()).await?))
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::api::Api;
-use super::parts::{Answer, Caller, JsonBody, Named, Seconds};
+use super::parts::{ApiResult, Caller, JsonBody, PathParams, Seconds};
 
 pub(super) fn routes(api: Api) -> Api {
     api.get("/v1/tenants", "listTenants", "List tenants", tenants)
@@ -34,13 +34,16 @@ struct Tenants {
     tenants: Vec<Tenant>,
 }
 
-async fn tenants(session: Caller) -> Answer<Json<Tenants>> {
+async fn tenants(session: Caller) -> ApiResult<Json<Tenants>> {
     Ok(Json(Tenants {
         tenants: session.tenants().await?.into_iter().map(|name| Tenant { name }).collect(),
     }))
 }
 
-async fn add_tenant(session: Caller, JsonBody(tenant): JsonBody<Tenant>) -> Answer<Json<Tenant>> {
+async fn add_tenant(
+    session: Caller,
+    JsonBody(tenant): JsonBody<Tenant>,
+) -> ApiResult<Json<Tenant>> {
     session.add_tenant(&tenant.name).await?;
     Ok(Json(tenant))
 }
@@ -50,7 +53,7 @@ struct Tokens {
     tokens: Vec<Token>,
 }
 
-async fn tokens(session: Caller) -> Answer<Json<Tokens>> {
+async fn tokens(session: Caller) -> ApiResult<Json<Tokens>> {
     Ok(Json(Tokens { tokens: session.tokens().await? }))
 }
 
@@ -66,7 +69,7 @@ struct Wanted {
 async fn create_token(
     session: Caller,
     JsonBody(wanted): JsonBody<Wanted>,
-) -> Answer<Json<NewToken>> {
+) -> ApiResult<Json<NewToken>> {
     let mut request = TokenRequest::new(wanted.role, wanted.name);
     (request.tenant, request.ttl) = (wanted.tenant, wanted.ttl.map(|ttl| ttl.0));
     Ok(Json(session.create_token(request).await?))
@@ -81,16 +84,16 @@ struct Expiry {
 
 async fn expire_token(
     session: Caller,
-    Named(id): Named,
+    PathParams(id): PathParams,
     JsonBody(expiry): JsonBody<Expiry>,
-) -> Answer<Json<Token>> {
+) -> ApiResult<Json<Token>> {
     Ok(Json(session.expire_token(&id, expiry.after.0).await?))
 }
 
-async fn confirm_token(session: Caller, Named(id): Named) -> Answer<Json<Token>> {
+async fn confirm_token(session: Caller, PathParams(id): PathParams) -> ApiResult<Json<Token>> {
     Ok(Json(session.confirm_token(&id).await?))
 }
 
-async fn revoke_token(session: Caller, Named(id): Named) -> Answer<Json<Token>> {
+async fn revoke_token(session: Caller, PathParams(id): PathParams) -> ApiResult<Json<Token>> {
     Ok(Json(session.revoke_token(&id).await?))
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::api::Api;
-use super::parts::{Answer, Asked, Caller, Id, Seconds};
+use super::parts::{ApiResult, Caller, Id, QueryParams, Seconds};
 
 pub(super) fn routes(api: Api) -> Api {
     api.get("/v1/grants", "listGrants", "List grants, the newest first", list).post(
@@ -54,12 +54,15 @@ enum Which {
     All,
 }
 
-async fn list(session: Caller, Asked(query): Asked<Listing>) -> Answer<Json<GrantPage>> {
+async fn list(
+    session: Caller,
+    QueryParams(query): QueryParams<Listing>,
+) -> ApiResult<Json<GrantPage>> {
     let (Listing { state, agent, cursor }, mut filter) = (query, GrantFilter::default());
     (filter.all, filter.agent, filter.cursor) = (state == Which::All, agent, cursor);
     Ok(Json(session.grants(filter).await?))
 }
 
-async fn revoke(session: Caller, Id(id): Id<GrantId>) -> Answer<Json<Grant>> {
+async fn revoke(session: Caller, Id(id): Id<GrantId>) -> ApiResult<Json<Grant>> {
     Ok(Json(session.revoke_grant(id).await?))
 }

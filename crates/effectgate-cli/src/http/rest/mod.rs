@@ -2,9 +2,9 @@
 
 mod api;
 mod calls;
-mod desk;
 mod directory;
 mod grants;
+mod overview;
 mod parts;
 mod pins;
 mod plans;
@@ -48,7 +48,7 @@ fn api() -> Api {
         grants::routes,
         runs::routes,
         schedules::routes,
-        desk::routes,
+        overview::routes,
         directory::routes,
         secrets::routes,
         pins::routes,

@@ -23,7 +23,7 @@ use serde_json::Value;
 use super::api::{Operation, Part};
 use crate::http::Refusal;
 pub(super) use crate::http::body::{CallBody, JsonBody};
-pub(super) use crate::http::refusal::Answer;
+pub(super) use crate::http::refusal::ApiResult;
 use crate::telemetry::Parent;
 
 pub(super) type Caller = Extension<Session>;
@@ -33,18 +33,18 @@ impl Part for Caller {
 }
 
 /// The names in the path.
-pub(super) struct Named<T = String>(pub(super) T);
+pub(super) struct PathParams<T = String>(pub(super) T);
 
-impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Named<T> {
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for PathParams<T> {
     type Rejection = Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> ApiResult<Self> {
         let path = Path::from_request_parts(parts, state).await;
         Ok(Self(path.map_err(|_| error(Code::NotFound, "the path is not UTF-8"))?.0))
     }
 }
 
-impl<T> Part for Named<T> {
+impl<T> Part for PathParams<T> {
     fn describe(_: &mut Operation<'_>) {}
 }
 
@@ -54,8 +54,8 @@ pub(super) struct Id<T = CallId>(pub(super) T);
 impl<S: Send + Sync, T: FromStr<Err = Error>> FromRequestParts<S> for Id<T> {
     type Rejection = Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
-        Ok(Self(Named::<String>::from_request_parts(parts, state).await?.0.parse()?))
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> ApiResult<Self> {
+        Ok(Self(PathParams::<String>::from_request_parts(parts, state).await?.0.parse()?))
     }
 }
 
@@ -66,30 +66,30 @@ impl<T: JsonSchema> Part for Id<T> {
 }
 
 /// The query.
-pub(super) struct Asked<T>(pub(super) T);
+pub(super) struct QueryParams<T>(pub(super) T);
 
-impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Asked<T> {
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for QueryParams<T> {
     type Rejection = Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> ApiResult<Self> {
         let query = Query::try_from_uri(&parts.uri);
         Ok(Self(query.map_err(|why| error(Code::BadRequest, clip(&why.body_text(), 400)))?.0))
     }
 }
 
-impl<T: JsonSchema> Part for Asked<T> {
+impl<T: JsonSchema> Part for QueryParams<T> {
     fn describe(operation: &mut Operation<'_>) {
         operation.takes_query::<T>();
     }
 }
 
 /// What the headers say of a request that makes something.
-pub(super) struct Heading {
+pub(super) struct CallHeaders {
     key: Option<String>,
     pub(super) parent: Parent,
 }
 
-impl Heading {
+impl CallHeaders {
     /// The key from the body's field, or from the header.
     pub(super) fn key(&self, field: Option<String>) -> Result<Option<String>, Error> {
         match (field, &self.key) {
@@ -102,10 +102,10 @@ impl Heading {
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for Heading {
+impl<S: Sync> FromRequestParts<S> for CallHeaders {
     type Rejection = Refusal;
 
-    async fn from_request_parts(Parts { headers, .. }: &mut Parts, _: &S) -> Answer<Self> {
+    async fn from_request_parts(Parts { headers, .. }: &mut Parts, _: &S) -> ApiResult<Self> {
         let key = headers
             .get("idempotency-key")
             .map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
@@ -113,7 +113,7 @@ impl<S: Sync> FromRequestParts<S> for Heading {
     }
 }
 
-impl Part for Heading {
+impl Part for CallHeaders {
     fn describe(operation: &mut Operation<'_>) {
         operation.takes_header("Idempotency-Key", "In place of the body's `idempotency_key`");
     }
@@ -131,7 +131,7 @@ impl<T: JsonSchema> Part for CallBody<T> {
     }
 }
 
-impl<T: Part> Part for Answer<T> {
+impl<T: Part> Part for ApiResult<T> {
     fn describe(operation: &mut Operation<'_>) {
         T::describe(operation);
     }
@@ -163,15 +163,15 @@ impl<T: JsonSchema> Part for LargeJson<T> {
 }
 
 /// A call, a plan or a run: 200 once it is final, and 202 until then.
-pub(super) struct Shown<T>(pub(super) T);
+pub(super) struct WithStatus<T>(pub(super) T);
 
-pub(super) trait Ending: Serialize + JsonSchema + Send + 'static {
+pub(super) trait HasState: Serialize + JsonSchema + Send + 'static {
     fn is_final(&self) -> bool;
 }
 
 macro_rules! ends_with_its_state {
     ($($name:ty),+) => {$(
-        impl Ending for $name {
+        impl HasState for $name {
             fn is_final(&self) -> bool {
                 self.state.is_final()
             }
@@ -181,14 +181,14 @@ macro_rules! ends_with_its_state {
 
 ends_with_its_state!(Call, Plan, Run);
 
-impl<T: Ending> IntoResponse for Shown<T> {
+impl<T: HasState> IntoResponse for WithStatus<T> {
     fn into_response(self) -> Response {
         let status = if self.0.is_final() { StatusCode::OK } else { StatusCode::ACCEPTED };
         (status, LargeJson(self.0)).into_response()
     }
 }
 
-impl<T: Ending> Part for Shown<T> {
+impl<T: HasState> Part for WithStatus<T> {
     fn describe(operation: &mut Operation<'_>) {
         operation.gives::<T>(StatusCode::OK, "It has ended, though perhaps not well");
         operation.gives::<T>(StatusCode::ACCEPTED, "It has not ended");

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::api::Api;
-use super::parts::{Answer, Caller, JsonBody, Named};
+use super::parts::{ApiResult, Caller, JsonBody, PathParams};
 
 pub(super) fn routes(api: Api) -> Api {
     api.get("/v1/pins", "listToolChanges", "List the tools that MCP servers have changed", changes)
@@ -23,7 +23,7 @@ struct ToolChanges {
     changes: Vec<ToolChange>,
 }
 
-async fn changes(session: Caller) -> Answer<Json<ToolChanges>> {
+async fn changes(session: Caller) -> ApiResult<Json<ToolChanges>> {
     Ok(Json(ToolChanges { changes: session.tool_changes().await? }))
 }
 
@@ -42,9 +42,9 @@ struct AcceptedChange {
 
 async fn accept(
     session: Caller,
-    Named(tool): Named,
+    PathParams(tool): PathParams,
     JsonBody(Acceptance { digest, tenant }): JsonBody<Acceptance>,
-) -> Answer<Json<AcceptedChange>> {
+) -> ApiResult<Json<AcceptedChange>> {
     session.accept_tool_change(tenant.as_deref(), &tool, &digest).await?;
     Ok(Json(AcceptedChange { tool, accepted: true }))
 }

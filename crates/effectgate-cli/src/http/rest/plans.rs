@@ -6,7 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::api::Api;
-use super::parts::{Answer, Asked, CallBody, Caller, Heading, Id, JsonBody, Reason, Shown, Wait};
+use super::parts::{
+    ApiResult, CallBody, CallHeaders, Caller, Id, JsonBody, QueryParams, Reason, Wait, WithStatus,
+};
 use crate::plan::NewPlan;
 
 pub(super) fn routes(api: Api) -> Api {
@@ -20,24 +22,27 @@ pub(super) fn routes(api: Api) -> Api {
 
 async fn submit(
     session: Caller,
-    heading: Heading,
+    headers: CallHeaders,
     CallBody(body): CallBody<NewPlan>,
-) -> Answer<Shown<Plan>> {
+) -> ApiResult<WithStatus<Plan>> {
     let mut request = body.into_request()?;
-    request.idempotency_key = heading.key(request.idempotency_key)?;
-    Ok(Shown(heading.parent.adopt(session.submit_plan(request)).await?))
+    request.idempotency_key = headers.key(request.idempotency_key)?;
+    Ok(WithStatus(headers.parent.adopt(session.submit_plan(request)).await?))
 }
 
-async fn list(session: Caller, Asked(filter): Asked<PlanFilter>) -> Answer<Json<PlanPage>> {
+async fn list(
+    session: Caller,
+    QueryParams(filter): QueryParams<PlanFilter>,
+) -> ApiResult<Json<PlanPage>> {
     Ok(Json(session.plans(filter).await?))
 }
 
 async fn show(
     session: Caller,
     Id(id): Id<PlanId>,
-    Asked(query): Asked<Wait>,
-) -> Answer<Shown<Plan>> {
-    Ok(Shown(session.plan(id, query.wait.0).await?))
+    QueryParams(query): QueryParams<Wait>,
+) -> ApiResult<WithStatus<Plan>> {
+    Ok(WithStatus(session.plan(id, query.wait.0).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -54,22 +59,22 @@ async fn approve(
     session: Caller,
     Id(id): Id<PlanId>,
     JsonBody(body): JsonBody<Approval>,
-) -> Answer<Shown<Plan>> {
-    Ok(Shown(session.approve_plan(id, &body.digest, body.reason.as_deref()).await?))
+) -> ApiResult<WithStatus<Plan>> {
+    Ok(WithStatus(session.approve_plan(id, &body.digest, body.reason.as_deref()).await?))
 }
 
 async fn reject(
     session: Caller,
     Id(id): Id<PlanId>,
     JsonBody(body): JsonBody<Reason>,
-) -> Answer<Shown<Plan>> {
-    Ok(Shown(session.reject_plan(id, body.reason.as_deref()).await?))
+) -> ApiResult<WithStatus<Plan>> {
+    Ok(WithStatus(session.reject_plan(id, body.reason.as_deref()).await?))
 }
 
 async fn cancel(
     session: Caller,
     Id(id): Id<PlanId>,
     JsonBody(body): JsonBody<Reason>,
-) -> Answer<Shown<Plan>> {
-    Ok(Shown(session.cancel_plan(id, body.reason.as_deref()).await?))
+) -> ApiResult<WithStatus<Plan>> {
+    Ok(WithStatus(session.cancel_plan(id, body.reason.as_deref()).await?))
 }

@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use super::api::{Api, Operation, Part};
 use super::parts::{
-    Answer, Asked, Caller, Heading, Id, JsonBody, Named, Reason, Seconds, Shown, Wait,
+    ApiResult, CallHeaders, Caller, Id, JsonBody, PathParams, QueryParams, Reason, Seconds, Wait,
+    WithStatus,
 };
 
 pub(super) fn routes(api: Api) -> Api {
@@ -42,24 +43,31 @@ struct NewRun {
 
 async fn start(
     session: Caller,
-    heading: Heading,
+    headers: CallHeaders,
     JsonBody(body): JsonBody<NewRun>,
-) -> Answer<Shown<Run>> {
+) -> ApiResult<WithStatus<Run>> {
     let mut request = RunRequest::new(body.agent, body.goal);
     request.input = body.input.unwrap_or(request.input);
-    request.idempotency_key = heading.key(body.idempotency_key)?;
+    request.idempotency_key = headers.key(body.idempotency_key)?;
     request.deadline = body.deadline.map(|deadline| deadline.0);
     request.budget = body.budget.unwrap_or_default();
     request.wait = body.wait.unwrap_or_default().0;
-    Ok(Shown(session.start_run(request).await?))
+    Ok(WithStatus(session.start_run(request).await?))
 }
 
-async fn list(session: Caller, Asked(filter): Asked<RunFilter>) -> Answer<Json<RunPage>> {
+async fn list(
+    session: Caller,
+    QueryParams(filter): QueryParams<RunFilter>,
+) -> ApiResult<Json<RunPage>> {
     Ok(Json(session.runs(filter).await?))
 }
 
-async fn show(session: Caller, Id(id): Id<RunId>, Asked(query): Asked<Wait>) -> Answer<Shown<Run>> {
-    Ok(Shown(session.run(id, query.wait.0).await?))
+async fn show(
+    session: Caller,
+    Id(id): Id<RunId>,
+    QueryParams(query): QueryParams<Wait>,
+) -> ApiResult<WithStatus<Run>> {
+    Ok(WithStatus(session.run(id, query.wait.0).await?))
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -72,8 +80,8 @@ struct Since {
 async fn timeline(
     session: Caller,
     Id(id): Id<RunId>,
-    Asked(Since { after, wait }): Asked<Since>,
-) -> Answer<Json<Timeline>> {
+    QueryParams(Since { after, wait }): QueryParams<Since>,
+) -> ApiResult<Json<Timeline>> {
     Ok(Json(session.timeline(id, after, wait.0).await?))
 }
 
@@ -92,7 +100,10 @@ impl Part for Stored {
     }
 }
 
-async fn artifact(session: Caller, Named((id, name)): Named<(String, String)>) -> Answer<Stored> {
+async fn artifact(
+    session: Caller,
+    PathParams((id, name)): PathParams<(String, String)>,
+) -> ApiResult<Stored> {
     Ok(Stored(session.artifact(id.parse()?, &name).await?))
 }
 
@@ -100,6 +111,6 @@ async fn cancel(
     session: Caller,
     Id(id): Id<RunId>,
     JsonBody(body): JsonBody<Reason>,
-) -> Answer<Shown<Run>> {
-    Ok(Shown(session.cancel_run(id, body.reason.as_deref()).await?))
+) -> ApiResult<WithStatus<Run>> {
+    Ok(WithStatus(session.cancel_run(id, body.reason.as_deref()).await?))
 }

@@ -4,7 +4,7 @@ use axum::Json;
 use effectgate::{Schedule, ScheduleFilter, ScheduleId, SchedulePage, ScheduleRequest};
 
 use super::api::Api;
-use super::parts::{Answer, Asked, Caller, Heading, Id, JsonBody};
+use super::parts::{ApiResult, CallHeaders, Caller, Id, JsonBody, QueryParams};
 
 pub(super) fn routes(api: Api) -> Api {
     api.post("/v1/schedules", "createSchedule", "Schedule a run or a call", create)
@@ -18,18 +18,21 @@ pub(super) fn routes(api: Api) -> Api {
 
 async fn create(
     session: Caller,
-    heading: Heading,
+    headers: CallHeaders,
     JsonBody(mut request): JsonBody<ScheduleRequest>,
-) -> Answer<Json<Schedule>> {
-    request.idempotency_key = heading.key(request.idempotency_key)?;
+) -> ApiResult<Json<Schedule>> {
+    request.idempotency_key = headers.key(request.idempotency_key)?;
     Ok(Json(session.create_schedule(request).await?))
 }
 
-async fn list(session: Caller, Asked(filter): Asked<ScheduleFilter>) -> Answer<Json<SchedulePage>> {
+async fn list(
+    session: Caller,
+    QueryParams(filter): QueryParams<ScheduleFilter>,
+) -> ApiResult<Json<SchedulePage>> {
     Ok(Json(session.schedules(filter).await?))
 }
 
-async fn show(session: Caller, Id(id): Id<ScheduleId>) -> Answer<Json<Schedule>> {
+async fn show(session: Caller, Id(id): Id<ScheduleId>) -> ApiResult<Json<Schedule>> {
     Ok(Json(session.schedule(id).await?))
 }
 
@@ -37,18 +40,18 @@ async fn update(
     session: Caller,
     Id(id): Id<ScheduleId>,
     JsonBody(changes): JsonBody<ScheduleRequest>,
-) -> Answer<Json<Schedule>> {
+) -> ApiResult<Json<Schedule>> {
     Ok(Json(session.update_schedule(id, changes).await?))
 }
 
-async fn pause(session: Caller, Id(id): Id<ScheduleId>) -> Answer<Json<Schedule>> {
+async fn pause(session: Caller, Id(id): Id<ScheduleId>) -> ApiResult<Json<Schedule>> {
     Ok(Json(session.pause_schedule(id).await?))
 }
 
-async fn resume(session: Caller, Id(id): Id<ScheduleId>) -> Answer<Json<Schedule>> {
+async fn resume(session: Caller, Id(id): Id<ScheduleId>) -> ApiResult<Json<Schedule>> {
     Ok(Json(session.resume_schedule(id).await?))
 }
 
-async fn cancel(session: Caller, Id(id): Id<ScheduleId>) -> Answer<Json<Schedule>> {
+async fn cancel(session: Caller, Id(id): Id<ScheduleId>) -> ApiResult<Json<Schedule>> {
     Ok(Json(session.cancel_schedule(id).await?))
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::api::Api;
-use super::parts::{Answer, Asked, Caller, JsonBody, Named};
+use super::parts::{ApiResult, Caller, JsonBody, PathParams, QueryParams};
 
 pub(super) fn routes(api: Api) -> Api {
     api.get("/v1/secrets", "listSecrets", "List a vault's names", list)
@@ -25,7 +25,7 @@ struct Secrets {
     secrets: Vec<SecretInfo>,
 }
 
-async fn list(session: Caller, Asked(whose): Asked<Whose>) -> Answer<Json<Secrets>> {
+async fn list(session: Caller, QueryParams(whose): QueryParams<Whose>) -> ApiResult<Json<Secrets>> {
     Ok(Json(Secrets { secrets: session.secrets(whose.tenant.as_deref()).await? }))
 }
 
@@ -37,14 +37,14 @@ struct NewSecret {
     tenant: Option<String>,
 }
 
-async fn set(session: Caller, JsonBody(body): JsonBody<NewSecret>) -> Answer<Json<SecretInfo>> {
+async fn set(session: Caller, JsonBody(body): JsonBody<NewSecret>) -> ApiResult<Json<SecretInfo>> {
     Ok(Json(session.set_secret(body.tenant.as_deref(), &body.name, body.value).await?))
 }
 
 async fn remove(
     session: Caller,
-    Named(name): Named,
+    PathParams(name): PathParams,
     JsonBody(body): JsonBody<Whose>,
-) -> Answer<Json<SecretInfo>> {
+) -> ApiResult<Json<SecretInfo>> {
     Ok(Json(session.remove_secret(body.tenant.as_deref(), &name).await?))
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::api::Api;
-use super::parts::{Answer, Asked, Caller, Named};
+use super::parts::{ApiResult, Caller, PathParams, QueryParams};
 
 const DEFAULT_HITS: usize = 10;
 const DEFAULT_TOOLS: usize = 100;
@@ -49,7 +49,10 @@ enum Tools {
     },
 }
 
-async fn tools(session: Caller, Asked(query): Asked<ToolQuery>) -> Answer<Json<Tools>> {
+async fn tools(
+    session: Caller,
+    QueryParams(query): QueryParams<ToolQuery>,
+) -> ApiResult<Json<Tools>> {
     let ToolQuery { q, limit, cursor } = query;
     if let Some(words) = q.filter(|words| !words.trim().is_empty()) {
         let tools = session.search(&words, limit.unwrap_or(DEFAULT_HITS)).await?;
@@ -73,8 +76,8 @@ struct Opened {
 
 async fn tool(
     session: Caller,
-    Named(name): Named,
-    Asked(query): Asked<Opened>,
-) -> Answer<Json<ToolDetail>> {
+    PathParams(name): PathParams,
+    QueryParams(query): QueryParams<Opened>,
+) -> ApiResult<Json<ToolDetail>> {
     Ok(Json(session.describe(&name, query.part.as_deref()).await?))
 }

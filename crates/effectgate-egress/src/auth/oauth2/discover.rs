@@ -14,7 +14,7 @@ use url::Url;
 
 use super::challenge::Challenge;
 use super::{Authority, Discovery, LIMITS};
-use crate::dial::with_cure;
+use crate::dial::with_fix;
 use crate::exchange::Target;
 use crate::plain::download;
 
@@ -79,7 +79,7 @@ impl Authority {
         let origin = Target::of(url.as_str()).map_err(|error| error.message)?.origin;
         match self.dialer.addresses(&origin).await {
             Err(error) if error.code == Code::AddressRefused => {
-                Err(format!("{} is refused: {}", quoted(text), with_cure(error)))
+                Err(format!("{} is refused: {}", quoted(text), with_fix(error)))
             }
             // A proxy or a browser may know a name that we do not, and dialling checks again.
             _ => Ok(url),

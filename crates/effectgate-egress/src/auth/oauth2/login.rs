@@ -13,7 +13,7 @@ use url::{Url, form_urlencoded};
 
 use super::client::{Client, seconds};
 use super::discover::lists;
-use super::register::{OFFLINE, Visit};
+use super::register::{LoginParams, OFFLINE};
 use super::{Authority, Discovery, Flow, TokenServer};
 
 /// How often a device asks where the server does not say, and how much longer it waits if told to.
@@ -94,7 +94,7 @@ impl Authority {
                 ..
             } => (Client::written(self, token_url), authorization_url.clone(), None),
             TokenServer::Discovered(discovery) => {
-                self.find_login(discovery, Visit { redirect_url, more_scopes }).await?
+                self.find_login(discovery, LoginParams { redirect_url, more_scopes }).await?
             }
             TokenServer::Written { .. } => return Err("it has no `authorization_url`".into()),
         };
@@ -115,7 +115,7 @@ impl Authority {
     async fn find_login(
         &self,
         discovery: &Discovery,
-        visit: Visit<'_>,
+        login: LoginParams<'_>,
     ) -> Result<(Client, Url, Option<Issuer>), String> {
         let found = self.discover(discovery).await?;
         let server = &found.server;
@@ -141,7 +141,7 @@ impl Authority {
             name: server.issuer.clone(),
             is_always_named: server.authorization_response_iss_parameter_supported == Some(true),
         };
-        Ok((self.client_at(discovery, &found, Some(visit)).await?, url, Some(issuer)))
+        Ok((self.client_at(discovery, &found, Some(login)).await?, url, Some(issuer)))
     }
 
     /// Begins a login on another device.

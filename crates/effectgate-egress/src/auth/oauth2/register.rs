@@ -22,7 +22,7 @@ type Enrolment = (String, Option<Secret>, bool);
 
 /// What a login adds to the configuration.
 #[derive(Clone, Copy)]
-pub(super) struct Visit<'a> {
+pub(super) struct LoginParams<'a> {
     pub(super) redirect_url: &'a Url,
     pub(super) more_scopes: &'a [String],
 }
@@ -33,7 +33,7 @@ impl Authority {
         &self,
         discovery: &Discovery,
         found: &Found,
-        visit: Option<Visit<'_>>,
+        login: Option<LoginParams<'_>>,
     ) -> Result<Client, String> {
         let (id, server) = (self.id(), &found.server);
         let vault = self.keyring.store.fresh_vault(&id.tenant).await.map_err(|it| it.message)?;
@@ -42,18 +42,18 @@ impl Authority {
 
         let is_same_grant = terms.is_some_and(|it| it.basis == self.basis());
         let kept = earlier.filter(|it| is_same_grant && it.issuer == server.issuer);
-        let scopes = self.scopes(found, kept, visit);
+        let scopes = self.scopes(found, kept, login);
 
         let takes_documents = server.client_id_metadata_document_supported == Some(true);
         let (client_id, client_secret, secret_in_body) =
-            match (self.written_client_id(), &discovery.client_metadata_url, visit) {
+            match (self.written_client_id(), &discovery.client_metadata_url, login) {
                 (Some(id), ..) => {
                     check_issuer(discovery, id, earlier, &server.issuer)?;
                     let methods = &server.token_endpoint_auth_methods_supported;
                     (id.to_owned(), None, lists(methods, POST) && !lists(methods, BASIC))
                 }
                 (_, Some(url), _) if takes_documents => (url.to_string(), None, false),
-                (.., Some(visit)) => self.register(discovery, server, visit, &scopes).await?,
+                (.., Some(login)) => self.register(discovery, server, login, &scopes).await?,
                 (.., None) => return Err("client credentials need a `client_id`".into()),
             };
         let registration = Registration {
@@ -73,11 +73,11 @@ impl Authority {
         &self,
         found: &Found,
         kept: Option<&Registration>,
-        visit: Option<Visit<'_>>,
+        login: Option<LoginParams<'_>>,
     ) -> Vec<String> {
         let written = &self.settings.scopes;
         let mut scopes = if written.is_empty() { &found.scopes } else { written }.clone();
-        if let Some(Visit { more_scopes, .. }) = visit {
+        if let Some(LoginParams { more_scopes, .. }) = login {
             scopes.extend(kept.iter().flat_map(|it| &it.scopes).chain(more_scopes).cloned());
             // On its own it would take the place of the server's default.
             if !scopes.is_empty() && lists(&found.server.scopes_supported, OFFLINE) {
@@ -95,7 +95,7 @@ impl Authority {
         &self,
         discovery: &Discovery,
         server: &ServerMetadata,
-        Visit { redirect_url, .. }: Visit<'_>,
+        LoginParams { redirect_url, .. }: LoginParams<'_>,
         scopes: &[String],
     ) -> Result<Enrolment, String> {
         let refused = |why: &str| {

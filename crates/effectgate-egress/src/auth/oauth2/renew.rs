@@ -166,14 +166,14 @@ impl Authority {
             (_, None) => return Err(self.log_in()),
         };
         client.grant(form, refresh_token.as_ref()).await.map_err(|refusal| {
-            let login_cures = match refusal.code.as_str() {
+            let login_helps = match refusal.code.as_str() {
                 "invalid_grant" => self.consent().is_some(),
                 // A login registers a new client.
                 "invalid_client" => self.settings.client_id().is_none(),
                 _ => false,
             };
             let why = String::from(refusal);
-            if login_cures { format!("{why}; {}", self.log_in()) } else { why }
+            if login_helps { format!("{why}; {}", self.log_in()) } else { why }
         })
     }
 

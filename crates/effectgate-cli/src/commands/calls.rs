@@ -1,0 +1,202 @@
+//! The verbs that make, show and decide calls.
+
+use std::time::{Duration, Instant};
+
+use effectgate::{Call, CallPage, State, Verdict};
+use effectgate_core::question::ASK;
+use serde_json::{Value, json};
+
+use super::Invocation;
+use crate::cli::{Approval, GrantArgs, IdAndReason, Listing, Page, ShapeArgs};
+use crate::exit::{Exit, Failure};
+use crate::render;
+
+/// The API waits until a call is final, and the CLI also stops at `unknown`, so it asks in slices.
+pub(super) const SLICE: Duration = Duration::from_secs(1);
+
+/// Why an approver is asked a second time.
+pub(super) const OUTCOME_CHANGED: &str = "\nThe outcome of an identical call has just changed.\n";
+
+/// How long `respond` waits for the call that carries the answer to an MCP server.
+const CONTINUATION_WAIT: Duration = Duration::from_secs(60);
+
+pub(super) async fn call(gate: &Invocation, body: &Value) -> Result<Exit, Failure> {
+    Ok(report(gate, &gate.client.post(&["calls"], body).await?))
+}
+
+pub(super) async fn list(gate: &Invocation, listing: Listing) -> Result<Exit, Failure> {
+    let Listing { state, tool, session, plan, page: Page { limit, cursor } } = listing;
+    let state = state.map(|state| state.to_string());
+    let query = [
+        ("state", state),
+        ("tool", tool),
+        ("session", session),
+        ("plan", plan),
+        ("cursor", cursor),
+        ("limit", Some(limit.to_string())),
+    ];
+
+    gate.print(
+        &gate.client.get(&["calls"], &query).await?,
+        |CallPage { calls, next_cursor, .. }| {
+            let row = |call: &Call| {
+                [
+                    call.id.to_string(),
+                    call.state.to_string(),
+                    call.agent.clone(),
+                    call.tool.clone(),
+                    format!("{:.0}", call.created_at),
+                    note(call),
+                ]
+            };
+            let head = ["CALL", "STATE", "AGENT", "TOOL", "MADE", "NOTE"];
+            render::page("calls", head, calls.iter().map(row), next_cursor.as_deref())
+        },
+    );
+    Ok(Exit::Succeeded)
+}
+
+/// What a row's state leaves unsaid. It has the last column, so that each of the others is one word.
+fn note(call: &Call) -> String {
+    let doubt = call.possibly_effective.then(|| format!("It {}.", render::state(call)));
+    let repeat = render::repeated(call).map(|earlier| earlier.summary.clone());
+    let is_short = call.approval.as_ref().is_some_and(|approval| approval.shortfall.is_some());
+    let short = is_short.then(|| "It has too few approvers; `show` says what to do.".to_owned());
+    doubt.into_iter().chain(repeat).chain(short).collect::<Vec<_>>().join(" ")
+}
+
+pub(super) async fn show(
+    gate: &Invocation,
+    id: &str,
+    ShapeArgs { fields, offset, limit }: ShapeArgs,
+) -> Result<Exit, Failure> {
+    let [offset, limit] = [offset, limit].map(|number| number.map(|number| number.to_string()));
+    report(
+        gate,
+        &gate
+            .client
+            .get(&["calls", id], &[("fields", fields), ("offset", offset), ("limit", limit)])
+            .await?,
+    );
+    Ok(Exit::Succeeded)
+}
+
+pub(super) async fn wait(gate: &Invocation, id: &str, timeout: Duration) -> Result<Exit, Failure> {
+    let call = fetch(gate, id, Duration::ZERO).await?;
+    Ok(report(gate, &follow(gate, call, timeout, |_| false).await?))
+}
+
+pub(super) async fn approve(
+    gate: &Invocation,
+    approval: Approval,
+    grant: GrantArgs,
+) -> Result<Exit, Failure> {
+    let Approval { call: IdAndReason { id, reason }, yes, digest, wait } = approval;
+    let mut call = fetch(gate, &id, Duration::ZERO).await?;
+    while call.state == State::Pending && call.plan.is_none() && call.tool != ASK {
+        let question = match render::repeated(&call) {
+            Some(_) => "Approve this repeat, and send it once?",
+            None => "Approve, and send it once?",
+        };
+        if !gate.confirm(&(render::call(&call) + "\n"), question, yes).await {
+            render::tell("Not approved. The call is still pending.");
+            return Ok(Exit::Waiting);
+        }
+        // The digest does not cover an earlier call's outcome, which may have changed during the question.
+        let latest = fetch(gate, &id, Duration::ZERO).await?;
+        if latest.state != State::Pending || render::repeated(&latest) == render::repeated(&call) {
+            break;
+        }
+        render::tell(OUTCOME_CHANGED);
+        call = latest;
+    }
+    // The digest of what was just shown.
+    let digest = digest.or(call.approval.map(|approval| approval.digest)).unwrap_or_default();
+    let GrantArgs { grant, uses, ttl, when, raise } = grant;
+    let is_wanted = grant || raise || uses.is_some() || ttl.is_some() || when.is_some();
+    let grant = is_wanted.then(|| json!({"uses": uses, "ttl": ttl.map(|it| it.as_secs_f64()), "when": when, "raise": raise}));
+    let body = json!({"digest": digest, "reason": reason, "grant": grant});
+    let call = gate.client.decide(&["calls", &id, "approve"], &body, yes).await?;
+
+    // One that is still pending needs another approver.
+    let is_obstructed = |call: &Call| {
+        call.state == State::Pending || (call.state == State::Ready && call.error.is_some())
+    };
+    let mut call = follow(gate, call, wait, is_obstructed).await?;
+    if !gate.json {
+        (call.arguments, call.request, call.review) = (None, None, None);
+    }
+    Ok(report(gate, &call))
+}
+
+/// The question's own schema gives `answer` its type.
+pub(super) async fn respond(gate: &Invocation, id: &str, answer: String) -> Result<Exit, Failure> {
+    let call: Call =
+        gate.client.decide(&["calls", id, "respond"], &json!({"answer": answer}), false).await?;
+    if let Some(next) = call.followed_by.filter(|_| !gate.json) {
+        // No other gate may be running to send the answer on.
+        render::print(&format!("{id} is answered."));
+        return wait(gate, &next.to_string(), CONTINUATION_WAIT).await;
+    }
+    gate.print(&call, |Call { id, .. }| format!("{id} is answered."));
+    Ok(Exit::Succeeded)
+}
+
+/// `reject`, `cancel` and `resolve`, each of which has done its job when the call ends as it says.
+pub(super) async fn end(
+    gate: &Invocation,
+    action: &str,
+    call: IdAndReason,
+    outcome: Option<Verdict>,
+) -> Result<Exit, Failure> {
+    let mut body = json!({"reason": call.reason});
+    if let Some(outcome) = outcome {
+        body["outcome"] = json!(outcome);
+    }
+    let call = gate.client.decide(&["calls", &call.id, action], &body, false).await?;
+    gate.print(&call, |call: &Call| format!("{} is now {}.", call.id, render::state(call)));
+    Ok(Exit::Succeeded)
+}
+
+async fn fetch(gate: &Invocation, id: &str, wait: Duration) -> Result<Call, Failure> {
+    gate.client.get(&["calls", id], &[("wait", Some(wait.as_secs_f64().to_string()))]).await
+}
+
+/// Waits until the call has an outcome, even an unknown one, or is `enough`.
+async fn follow(
+    gate: &Invocation,
+    mut call: Call,
+    timeout: Duration,
+    enough: fn(&Call) -> bool,
+) -> Result<Call, Failure> {
+    let started = Instant::now();
+    while Exit::from(call.state) == Exit::Waiting && !enough(&call) && started.elapsed() < timeout {
+        call =
+            fetch(gate, &call.id.to_string(), timeout.saturating_sub(started.elapsed()).min(SLICE))
+                .await?;
+    }
+    Ok(call)
+}
+
+fn report(gate: &Invocation, call: &Call) -> Exit {
+    gate.print(call, |call| {
+        let id = call.id;
+        let next = match call.state {
+            _ if let Some(next) = call.followed_by => format!("\nNext: effectgate show {next}"),
+            State::Pending => match call.plan {
+                Some(place) => format!("\nNext: effectgate plan approve {}", place.id),
+                None if call.tool == ASK => format!("\nNext: effectgate respond {id} ANSWER"),
+                None => format!("\nNext: effectgate approve {id}"),
+            },
+            State::Ready => format!(
+                "\nA running gate sends it as soon as it can, and so does: effectgate wait {id}"
+            ),
+            State::Unknown => format!(
+                "\nCheck the service, then: effectgate resolve {id} happened|did_not_happen"
+            ),
+            _ => String::new(),
+        };
+        render::call(call) + &next
+    });
+    call.state.into()
+}

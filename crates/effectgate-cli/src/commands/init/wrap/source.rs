@@ -1,0 +1,243 @@
+//! One of a client's servers, as a source.
+
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+use url::Url;
+
+use super::client_file::Server;
+use super::variables::{Places, has_variable};
+use super::{secrecy, unique};
+use crate::commands::init::yaml;
+use crate::render::indented;
+
+/// The keys of a server's entry that are carried over, or have done their job.
+const KNOWN_KEYS: &[&str] = &[
+    "args",
+    "command",
+    "cwd",
+    "description",
+    "disabled",
+    "enabled",
+    "env",
+    "headers",
+    "transport",
+    "type",
+    "url",
+];
+
+/// Where a gate listens unless it is told otherwise.
+const GATE_URLS: [&str; 2] = ["http://127.0.0.1:7710/mcp", "http://localhost:7710/mcp"];
+
+const IS_THE_GATE: &str = "it is the gate already";
+const IS_OLD: &str = "it uses the old SSE transport; give it the server's streamable HTTP URL";
+
+pub(super) struct Source {
+    pub(super) name: String,
+    /// The variables that the gate needs for it, with their values as the client had them.
+    pub(super) carried: Map<String, Value>,
+    /// What the user should know of it.
+    pub(super) notes: Vec<String>,
+    settings: Map<String, Value>,
+    comments: Vec<String>,
+}
+
+impl Source {
+    /// The error is why the server is skipped.
+    pub(super) fn new(name: String, server: &Server, places: &Places) -> Result<Self, String> {
+        let Server { entry, comments, is_disabled, .. } = server;
+        if *is_disabled {
+            return Err("it is disabled".into());
+        }
+        let keys = entry.as_object().ok_or("it is not an object")?.keys();
+        let unknown = keys.filter(|key| !KNOWN_KEYS.contains(&key.as_str()));
+        let description = entry["description"].as_str().into_iter().flat_map(str::lines);
+        let mut source = Self {
+            name,
+            carried: Map::new(),
+            notes: unknown.map(|key| format!("Its `{key}` is not carried over.")).collect(),
+            settings: Map::new(),
+            comments: description.map(str::to_owned).chain(comments.clone()).collect(),
+        };
+        let transport = entry["type"].as_str().or(entry["transport"].as_str());
+        match (transport, entry["command"].as_str(), entry["url"].as_str()) {
+            (Some("sse"), ..) => return Err(IS_OLD.into()),
+            (None | Some("stdio"), Some(command), _) => source.start(command, entry, places)?,
+            (None | Some("http" | "streamable-http" | "streamableHttp"), _, Some(url)) => {
+                source.dial(url, entry, places)?;
+            }
+            _ => return Err("it has neither a `command` for stdio nor a `url` for HTTP".into()),
+        }
+        Ok(source)
+    }
+
+    /// Its entry under `sources`. No comment shows any of `secrets`.
+    pub(super) fn yaml(&self, secrets: &Map<String, Value>) -> String {
+        let comments = self.comments.iter().map(|line| {
+            let mut known = secrets.values().filter_map(Value::as_str);
+            let is_unsafe = secrecy::is_in_comment(line) || known.any(|it| line.contains(it));
+            yaml::comment(if is_unsafe {
+                "(A line that may hold a secret is left out.)"
+            } else {
+                line
+            })
+        });
+        let settings: String =
+            self.settings.iter().map(|(key, value)| yaml::entry(key, value)).collect();
+        format!(
+            "{}{}:\n{}",
+            comments.collect::<String>(),
+            yaml::scalar(&self.name),
+            indented(&settings)
+        )
+    }
+
+    fn start(&mut self, command: &str, entry: &Value, places: &Places) -> Result<(), String> {
+        if entry.get("envFile").is_some() {
+            return Err("the gate reads no `envFile`; move its variables to `env`".into());
+        }
+        let variables = pairs(entry, "env")?;
+        let settle =
+            |text: &str| places.settle(text, |name| variables.iter().any(|(own, _)| *own == name));
+        let cwd = places.locate(&settle(entry["cwd"].as_str().unwrap_or("."))?, &places.workspace);
+
+        let words = command_line(command, &entry["args"])?;
+        let mut words = words.iter().map(|word| settle(word)).collect::<Result<Vec<_>, _>>()?;
+        let program =
+            words.first_mut().filter(|it| !it.is_empty()).ok_or("its `command` is empty")?;
+        if Path::new(program).file_stem().is_some_and(|name| name == "effectgate") {
+            return Err(IS_THE_GATE.into());
+        }
+        if Path::new(program).components().count() > 1 {
+            *program = places.locate(program, &cwd).to_string_lossy().into_owned();
+        }
+        if secrecy::is_in_arguments(&words) {
+            return Err("an argument seems to hold a secret; move that to `env`".into());
+        }
+
+        let mut env = json!({"PATH": {"inherit": true}, "HOME": {"inherit": true}});
+        for (name, value) in &variables {
+            let value = places.fill(value);
+            env[name] = if secrecy::is_setting(name, &value) {
+                value.into()
+            } else {
+                self.carry(name, &value)?
+            };
+        }
+        self.settings.insert(
+            "mcp".into(),
+            json!({"command": words, "cwd": cwd.to_string_lossy(), "env": env}),
+        );
+        Ok(())
+    }
+
+    fn dial(&mut self, url: &str, entry: &Value, places: &Places) -> Result<(), String> {
+        let (base, query) = url.split_once('?').unwrap_or((url, ""));
+        let url = Url::parse(&places.settle(base, |_| false)?).ok();
+        let mut url = url
+            .filter(|it| matches!(it.scheme(), "http" | "https"))
+            .ok_or("its `url` is not an HTTP URL")?;
+        if GATE_URLS.contains(&url.as_str()) {
+            return Err(IS_THE_GATE.into());
+        }
+        if entry.get("type").is_none() && url.path().trim_end_matches('/').ends_with("/sse") {
+            return Err(IS_OLD.into());
+        }
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err(
+                "its `url` has a user or password; move them to an `Authorization` header".into()
+            );
+        }
+
+        let mut credentials = Vec::new();
+        for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
+            if secrecy::names_a_secret(&name) || has_variable(&value) {
+                credentials.push(json!({"query": name, "secret": self.carry(&name, &value)?}));
+            } else {
+                url.query_pairs_mut().append_pair(&name, &value);
+            }
+        }
+        self.settings.insert("mcp".into(), json!({"url": url.as_str()}));
+        for (name, value) in pairs(entry, "headers")? {
+            let bearer = value
+                .split_once(char::is_whitespace)
+                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+            credentials.push(match (name.to_ascii_lowercase().as_str(), bearer) {
+                // The gate sends its own.
+                ("accept" | "content-type" | "user-agent", _) => continue,
+                _ if http::HeaderName::try_from(name).is_err() => {
+                    return Err("one of its `headers` has no valid name".into());
+                }
+                ("authorization", Some((_, token))) => {
+                    json!({"bearer": self.carry("token", token)?})
+                }
+                _ => json!({"header": name, "secret": self.carry(name, &value)?}),
+            });
+        }
+        match credentials.as_slice() {
+            [] => self
+                .notes
+                .push("It has no credential. If the client logged in to it, set `auth`.".into()),
+            [auth] => drop(self.settings.insert("auth".into(), auth.clone())),
+            _ => {
+                return Err(
+                    "it has several headers or keys, and a source's `auth` sends one".into()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the client hand `value` to the gate, and gives the reference to it. The variable is named
+    /// for the source, so that two servers can each have their `API_KEY`.
+    fn carry(&mut self, name: &str, value: &str) -> Result<Value, String> {
+        let value = value.trim();
+        if value.is_empty() || (value.contains(char::is_control) && !value.contains("-----BEGIN "))
+        {
+            return Err(format!(
+                "its `{name}` is empty or has several lines, which a secret cannot"
+            ));
+        }
+        let stem =
+            format!("{}_{name}", self.name).replace(|it: char| !it.is_ascii_alphanumeric(), "_");
+        let variable = unique(&stem.to_ascii_uppercase(), |it| self.carried.contains_key(it));
+        self.carried.insert(variable.clone(), value.into());
+        Ok(json!({"env": variable}))
+    }
+}
+
+fn command_line(command: &str, arguments: &Value) -> Result<Vec<String>, String> {
+    let arguments = match arguments {
+        Value::Null => Some(Vec::new()),
+        other => other.as_array().and_then(|list| list.iter().map(scalar).collect()),
+    };
+    let arguments = arguments.ok_or("its `args` is not a list of texts")?;
+    // Cursor takes a whole line. A path may have spaces of its own.
+    let is_line =
+        command.split_once(' ').is_some_and(|(first, _)| !first.contains(['/', '\\', '$']));
+    if is_line && command.contains(['"', '\'']) {
+        return Err("its `command` has quotes; move the arguments to `args`".into());
+    }
+    let first = if is_line { command.split_whitespace().collect() } else { vec![command] };
+    Ok(first.into_iter().map(str::to_owned).chain(arguments).collect())
+}
+
+/// The members of `entry[key]`, less those that are null.
+fn pairs<'a>(entry: &'a Value, key: &str) -> Result<Vec<(&'a str, String)>, String> {
+    let pairs = match &entry[key] {
+        Value::Null => Some(Vec::new()),
+        other => other.as_object().and_then(|members| {
+            let set = members.iter().filter(|(_, value)| !value.is_null());
+            set.map(|(name, value)| Some((name.as_str(), scalar(value)?))).collect()
+        }),
+    };
+    pairs.ok_or_else(|| format!("its `{key}` is not an object of texts"))
+}
+
+fn scalar(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}

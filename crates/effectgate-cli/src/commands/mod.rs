@@ -1,0 +1,186 @@
+//! What each verb does.
+
+mod activate;
+mod arguments;
+mod audit;
+mod calls;
+pub(crate) mod console;
+mod directory;
+mod doctor;
+mod grants;
+mod init;
+mod maintenance;
+mod oauth_login;
+mod pins;
+mod plans;
+mod policy;
+mod purpose;
+mod runs;
+mod schedules;
+mod secrets;
+mod serve;
+pub(crate) mod signals;
+mod tooling;
+mod tools;
+
+use std::io::{self, IsTerminal};
+
+use serde::Serialize;
+
+use crate::cli::{Cli, Command, Global, RunCommand, ScheduleCommand};
+use crate::client::Purpose::{Browse, Call, Decide, Look, Preview};
+use crate::client::{Client, Purpose};
+use crate::exit::{Exit, Failure};
+use crate::{demo, drill, render};
+
+pub(crate) async fn run(Cli { command, mut global }: Cli) -> Result<Exit, Failure> {
+    // These are an admin's lists, which `--agent` narrows.
+    let narrows = matches!(
+        command,
+        Command::Run(RunCommand::List { .. }) | Command::Schedule(ScheduleCommand::List { .. })
+    );
+    let whose = global.agent.take_if(|_| narrows);
+    let global = &global;
+    macro_rules! as_client {
+        ($purpose:expr, |$gate:ident| $work:expr) => {
+            with_gate(global, $purpose, async |$gate| $work.await).await
+        };
+    }
+    match command {
+        Command::Demo => demo::run().await,
+        Command::Init(init) => init::run(&global.config, &init),
+        Command::Schema => Ok(tooling::schema()),
+        Command::Completions { shell } => Ok(tooling::completions(shell)),
+        Command::Doctor => doctor::run(global).await,
+        Command::Drill(asked) => Box::pin(drill::run(global, asked)).await,
+        Command::Policy(command) => policy::run(global, command).await,
+        Command::Activate { yes } => activate::run(global, yes).await,
+        Command::Backup { file } => maintenance::backup(global, &file).await,
+        Command::Restore { file: Some(file), replace, .. } => {
+            maintenance::restore(global, &file, replace).await
+        }
+        Command::Restore { file: None, .. } => maintenance::release(global).await,
+        Command::Secret { command, tenant } => secrets::run(global, command, tenant).await,
+        Command::Serve { listen } => serve::http(global, listen).await,
+        Command::Mcp { listen } => serve::stdio(global, listen).await,
+
+        Command::Tools => as_client!(Browse, |gate| tools::list(gate)),
+        Command::Search { words, limit } => {
+            as_client!(Browse, |gate| tools::search(gate, &words, limit))
+        }
+        Command::Describe { tool, part } => {
+            as_client!(Browse, |gate| tools::describe(gate, &tool, part))
+        }
+        Command::Preview(call_args) => {
+            let body = arguments::body(&call_args)?;
+            as_client!(Preview, |gate| tools::preview(gate, &body))
+        }
+        Command::Call { call_args, key, repeat_of, wait, read_only, shape } => {
+            let mut body = arguments::body(&call_args)?;
+            body["idempotency_key"] = key.into();
+            body["repeat_of"] = repeat_of.map(String::from).into();
+            body["wait"] = wait.as_secs_f64().into();
+            body["read_only"] = read_only.into();
+            (body["fields"], body["offset"], body["limit"]) =
+                (shape.fields.into(), shape.offset.into(), shape.limit.into());
+            as_client!(Call, |gate| calls::call(gate, &body))
+        }
+
+        Command::Calls(listing) => as_client!(Look, |gate| calls::list(gate, listing)),
+        Command::Show { id, shape } => as_client!(Look, |gate| calls::show(gate, &id, shape)),
+        Command::Wait { id, timeout } => as_client!(Decide, |gate| calls::wait(gate, &id, timeout)),
+        Command::Approve { approval, grant } => {
+            as_client!(Decide, |gate| calls::approve(gate, approval, grant))
+        }
+        Command::Respond { id, answer } => {
+            as_client!(Decide, |gate| calls::respond(gate, &id, answer))
+        }
+        Command::Reject(call) => as_client!(Decide, |gate| calls::end(gate, "reject", call, None)),
+        Command::Cancel(call) => as_client!(Decide, |gate| calls::end(gate, "cancel", call, None)),
+        Command::Resolve { call, outcome } => {
+            as_client!(Decide, |gate| calls::end(gate, "resolve", call, Some(outcome)))
+        }
+        Command::Login { qr } => as_client!(Decide, |gate| console::login(gate, qr)),
+        Command::Plan(command) => {
+            as_client!(purpose::of_plan(&command), |gate| plans::run(gate, command))
+        }
+        Command::Grant(command) => {
+            as_client!(purpose::of_grant(&command), |gate| grants::run(gate, command))
+        }
+        Command::Pin(command) => {
+            as_client!(purpose::of_pin(&command), |gate| pins::run(gate, command))
+        }
+        Command::Audit(command) => as_client!(Look, |gate| audit::run(gate, command)),
+        Command::Tenant(command) => {
+            as_client!(purpose::of_tenant(&command), |gate| directory::tenant(gate, command))
+        }
+        Command::Token(command) => {
+            as_client!(purpose::of_token(&command), |gate| directory::token(gate, command))
+        }
+        Command::Run(command) => {
+            let purpose = purpose::of_run(&command);
+            let command = async |gate: &Invocation| runs::run(gate, command, whose).await;
+            with_gate_for("run list", global, purpose, command).await
+        }
+        Command::Schedule(command) => {
+            let purpose = purpose::of_schedule(&command);
+            let command = async |gate: &Invocation| schedules::run(gate, command, whose).await;
+            with_gate_for("schedule list", global, purpose, command).await
+        }
+    }
+}
+
+/// A gate for the length of one verb, and the manner in which its answers are printed.
+struct Invocation {
+    client: Client,
+    json: bool,
+}
+
+impl Invocation {
+    /// Prints an answer as JSON, or else in `words`.
+    fn print<T: Serialize>(&self, answer: &T, summary: impl FnOnce(&T) -> String) {
+        if self.json { render::print_json(answer) } else { render::print(&summary(answer)) }
+    }
+
+    /// Shows what is about to be approved and, on a terminal, asks unless the answer is `yes` already.
+    async fn confirm(&self, shown: &str, question: &str, yes: bool) -> bool {
+        let asks = !yes && io::stdin().is_terminal();
+        // It goes where the question does, so that no redirection can hide it.
+        if asks || self.json {
+            render::tell(shown)
+        } else {
+            render::print(shown)
+        }
+        !asks || render::confirm(question).await
+    }
+}
+
+/// Runs a verb that is about calls.
+async fn with_gate(
+    global: &Global,
+    purpose: Purpose,
+    command: impl AsyncFnOnce(&Invocation) -> Result<Exit, Failure>,
+) -> Result<Exit, Failure> {
+    with_gate_for("calls", global, purpose, command).await
+}
+
+/// Runs a verb. If it is interrupted, a call that this process is sending still gets recorded, and
+/// the user is pointed to the verb `listing`.
+async fn with_gate_for(
+    listing: &str,
+    global: &Global,
+    purpose: Purpose,
+    command: impl AsyncFnOnce(&Invocation) -> Result<Exit, Failure>,
+) -> Result<Exit, Failure> {
+    let gate = Invocation { client: Client::open(global, purpose).await?, json: global.json };
+    let mut stop = signals::Stop::listen()?;
+    let outcome = tokio::select! {
+        outcome = command(&gate) => outcome,
+        () = stop.requested() => {
+            render::tell(&format!("\nInterrupted. `effectgate {listing}` shows how things stand."));
+            Ok(Exit::Waiting)
+        }
+    };
+    stop.unless_requested(gate.client.close()).await;
+    outcome
+}

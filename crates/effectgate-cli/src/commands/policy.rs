@@ -1,0 +1,62 @@
+//! `policy`.
+
+use effectgate::unstable::{self, Changed, Replayed, Tested};
+use serde_json::json;
+
+use super::maintenance::{config, report};
+use crate::cli::{Global, PolicyCommand};
+use crate::exit::{Exit, Failure};
+use crate::render;
+
+pub(super) async fn run(global: &Global, command: PolicyCommand) -> Result<Exit, Failure> {
+    match command {
+        PolicyCommand::Test { file } => {
+            let cases = unstable::test_policy(config(global)?, &file).await?;
+            let failed = cases.iter().filter(|case| case.decision != Some(case.expected)).count();
+            let words = format!(
+                "{}\n{} passed, {failed} failed",
+                render::table(cases.iter().map(tested)),
+                cases.len() - failed
+            );
+            report(global, &json!({"cases": cases, "failed": failed}), &words)?;
+            Ok(if failed == 0 { Exit::Succeeded } else { Exit::Failed })
+        }
+        PolicyCommand::Replay { since } => {
+            let found = unstable::replay_policy(config(global)?, since).await?;
+            report(global, &json!(found), &replayed(&found))
+        }
+    }
+}
+
+fn tested(Tested { name, expected, decision, why }: &Tested) -> [String; 3] {
+    let (mark, words) = match decision {
+        Some(decision) if decision == expected => ("ok", format!("{decision}: {why}")),
+        Some(decision) => ("FAILED", format!("expected {expected}, and got {decision}: {why}")),
+        None => ("FAILED", why.replace('\n', "; ")),
+    };
+    [mark.to_owned(), name.clone(), words]
+}
+
+fn replayed(Replayed { calls, skipped, changed }: &Replayed) -> String {
+    let row = |it: &Changed| {
+        [
+            it.id.to_string(),
+            format!("{:.0}", it.created_at),
+            it.agent.clone(),
+            it.tool.clone(),
+            it.was.to_string(),
+            it.now.to_string(),
+            it.why.replace('\n', "; "),
+        ]
+    };
+    let head = ["CALL", "MADE", "AGENT", "TOOL", "WAS", "NOW", "WHY"].map(String::from);
+    let table = render::table(
+        [head].into_iter().filter(|_| !changed.is_empty()).chain(changed.iter().map(row)),
+    );
+    let skipped = (*skipped > 0).then(|| format!(" {skipped} more could not be replayed."));
+    format!(
+        "{table}{} of {calls} stored calls would be decided differently.{}\nDenied calls and plain reads are not stored.",
+        changed.len(),
+        skipped.unwrap_or_default()
+    )
+}

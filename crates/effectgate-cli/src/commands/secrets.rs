@@ -1,0 +1,104 @@
+//! `secret`.
+
+use std::io::{self, IsTerminal, Read};
+
+use effectgate::{SecretInfo, unstable};
+use effectgate_core::secret::MAX_BYTES;
+use effectgate_core::text;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{maintenance, oauth_login, with_gate};
+use crate::cli::{Global, SecretCommand};
+use crate::client::Purpose;
+use crate::exit::{Exit, Failure};
+use crate::render;
+
+#[derive(Serialize, Deserialize)]
+struct List {
+    secrets: Vec<SecretInfo>,
+}
+
+pub(super) async fn run(
+    global: &Global,
+    command: SecretCommand,
+    tenant: Option<String>,
+) -> Result<Exit, Failure> {
+    let change = async |path: &[&str], body, done: &str| {
+        with_gate(global, Purpose::Decide, async |gate| {
+            let secret = gate.client.post(path, &body).await?;
+            gate.print(&secret, |SecretInfo { name, tenant, .. }| {
+                format!("{done} {name} of the tenant {tenant}.")
+            });
+            Ok(Exit::Succeeded)
+        })
+        .await
+    };
+    match command {
+        SecretCommand::Set { name } => {
+            change(
+                &["secrets"],
+                json!({"name": name, "value": read_secret("Value")?, "tenant": tenant}),
+                "Set",
+            )
+            .await
+        }
+        SecretCommand::Remove { name } => {
+            change(&["secrets", &name, "remove"], json!({"tenant": tenant}), "Removed").await
+        }
+        SecretCommand::List => {
+            with_gate(global, Purpose::Look, async |gate| {
+                gate.print(&gate.client.get(&["secrets"], &[("tenant", tenant)]).await?, table);
+                Ok(Exit::Succeeded)
+            })
+            .await
+        }
+        SecretCommand::Login { source, scopes } => {
+            oauth_login::run(global, &source, tenant.as_deref(), &scopes).await
+        }
+        SecretCommand::Salvage { call } => {
+            let gate = maintenance::open(global, unstable::Opener::Look).await?;
+            render::print_exactly(&unstable::salvage(&gate, call).await?);
+            Ok(Exit::Succeeded)
+        }
+        SecretCommand::RotateKey { stdin } => {
+            maintenance::rotate_key(global, stdin.then(|| read_secret("New key")).transpose()?)
+                .await
+        }
+    }
+}
+
+/// Never from the command line, which other users and the shell's history can see.
+fn read_secret(prompt: &str) -> Result<String, Failure> {
+    let unreadable =
+        |why: &dyn std::fmt::Display| Failure::usage(format!("the value cannot be read: {why}"));
+    if io::stdin().is_terminal() {
+        return rpassword::prompt_password(format!("{prompt} (not shown): "))
+            .map_err(|why| unreadable(&why));
+    }
+    let mut bytes = Vec::new();
+    // UTF-16 takes twice the room.
+    let limit = 2 * MAX_BYTES + 16;
+    if io::stdin().take(limit as u64).read_to_end(&mut bytes).map_err(|why| unreadable(&why))?
+        == limit
+    {
+        return Err(unreadable(&format!("it is over the limit of {MAX_BYTES} bytes")));
+    }
+    Ok(text::decode(&bytes).map_err(|why| unreadable(&why))?.into_owned())
+}
+
+fn table(List { secrets }: &List) -> String {
+    if secrets.is_empty() {
+        return "There are no secrets.".to_owned();
+    }
+    let row = |it: &SecretInfo| {
+        [
+            it.name.clone(),
+            it.kind.to_string(),
+            it.by.clone(),
+            it.tool.clone().unwrap_or_default(),
+            format!("{:.0}", it.updated_at),
+        ]
+    };
+    render::headed(["NAME", "KIND", "BY", "FROM", "CHANGED"], secrets.iter().map(row))
+}

@@ -1,0 +1,140 @@
+//! `tools`, `search`, `describe` and `preview`.
+
+use effectgate::{Decision, Hit, Need, Preview, ToolDetail, ToolSummary};
+use effectgate_core::text::clip;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Invocation;
+use crate::exit::{Exit, Failure};
+use crate::http::rest::ToolPage;
+use crate::render;
+
+pub(super) async fn list(gate: &Invocation) -> Result<Exit, Failure> {
+    let mut all =
+        ToolPage { tools: Vec::new(), next_cursor: Some(String::new()), skipped: Vec::new() };
+    while let Some(cursor) = all.next_cursor {
+        let page: ToolPage = gate
+            .client
+            .get(&["tools"], &[("limit", Some("1000".into())), ("cursor", Some(cursor))])
+            .await?;
+        all.tools.extend(page.tools);
+        (all.next_cursor, all.skipped) = (page.next_cursor, page.skipped);
+    }
+    gate.print(&all, |ToolPage { tools, skipped, .. }| {
+        let mut text =
+            if tools.is_empty() { "There are no tools.\n".to_owned() } else { table(tools) };
+        if !skipped.is_empty() {
+            let rows = skipped
+                .iter()
+                .map(|it| [format!("{}:{} {}", it.source, it.method, it.path), it.reason.clone()]);
+            text += &format!("\nSkipped:\n{}", render::indented(&render::table(rows)));
+        }
+        text
+    });
+    Ok(Exit::Succeeded)
+}
+
+fn table(tools: &[ToolSummary]) -> String {
+    let row = |tool: &ToolSummary| {
+        [
+            tool.name.clone(),
+            tool.effect.to_string(),
+            level(tool),
+            clip(&tool.summary, 80).into_owned(),
+        ]
+    };
+    render::headed(["TOOL", "EFFECT", "LEVEL", "SUMMARY"], tools.iter().map(row))
+}
+
+fn level(tool: &ToolSummary) -> String {
+    tool.level.map_or_else(|| "computed".to_owned(), |level| level.to_string())
+}
+
+pub(super) async fn search(
+    gate: &Invocation,
+    words: &[String],
+    limit: usize,
+) -> Result<Exit, Failure> {
+    #[derive(Serialize, Deserialize)]
+    struct Hits {
+        tools: Vec<Hit>,
+        next_cursor: Option<String>,
+    }
+    let query = [("q", Some(words.join(" "))), ("limit", Some(limit.to_string()))];
+    gate.print(&gate.client.get(&["tools"], &query).await?, |Hits { tools, .. }| {
+        let hit = |Hit { tool, needs, .. }: &Hit| {
+            let need = |Need { argument, from, .. }: &Need| {
+                format!("{argument} comes from {}\n", from.join(", "))
+            };
+            let about = format!("{}\n{}", tool.summary, needs.iter().map(need).collect::<String>());
+            format!(
+                "{}  {} ({}, {})\n{}",
+                tool.name,
+                route(tool).unwrap_or_default(),
+                tool.effect,
+                level(tool),
+                render::indented(&about)
+            )
+        };
+        if tools.is_empty() {
+            "Nothing matches. Try other words.".to_owned()
+        } else {
+            tools.iter().map(hit).collect()
+        }
+    });
+    Ok(Exit::Succeeded)
+}
+
+fn route(tool: &ToolSummary) -> Option<String> {
+    Some(format!("{} {}", tool.method.as_ref()?, tool.path.as_ref()?))
+}
+
+pub(super) async fn describe(
+    gate: &Invocation,
+    name: &str,
+    part: Option<String>,
+) -> Result<Exit, Failure> {
+    let detail = gate.client.get(&["tools", name], &[("part", part)]).await?;
+    gate.print(&detail, |ToolDetail { tool, description, input_schema, example, .. }| {
+        let facts = [
+            ("tool", tool.name.clone()),
+            ("effect", tool.effect.to_string()),
+            ("level", level(tool)),
+        ];
+        let facts = facts.into_iter().chain(route(tool).map(|route| ("route", route)));
+        let mut text = render::table(facts.map(|(name, value)| [name.into(), value]));
+        let about = if description.is_empty() { &tool.summary } else { description.trim_end() };
+        text += &format!(
+            "\n{}\nArguments:\n{}",
+            render::indented(about),
+            render::indented(&render::pretty(input_schema))
+        );
+        text.extend(example.iter().map(|example| format!("\nExample:\n  {example}\n")));
+        text
+    });
+    Ok(Exit::Succeeded)
+}
+
+pub(super) async fn preview(gate: &Invocation, body: &Value) -> Result<Exit, Failure> {
+    let preview: Preview = gate.client.post(&["preview"], body).await?;
+    gate.print(&preview, |Preview { tool, decision, message, errors, request, .. }| {
+        let mut text = match decision {
+            Some(Decision::Allow) => format!("allow: {tool} would be sent at once.\n"),
+            Some(Decision::Ask) => format!("ask: {tool} would wait for a person.\n"),
+            Some(_) => format!(
+                "deny: {tool} would be refused. {}\n",
+                message.as_deref().unwrap_or_default()
+            ),
+            None => format!("invalid_arguments: {tool} would be refused.\n"),
+        };
+        text.extend(errors.iter().map(|fault| format!("  {fault}\n")));
+        text.extend(request.iter().map(|request| format!("\n{}", render::request(request))));
+        text
+    });
+    Ok(if matches!(preview.decision, Some(Decision::Allow | Decision::Ask)) {
+        Exit::Succeeded
+    } else {
+        Exit::Failed
+    })
+}

@@ -1,0 +1,110 @@
+//! The routes for those who oversee: the inbox, history, budgets, the audit log and links into the console.
+
+use axum::Json;
+use effectgate::Code;
+use effectgate::unstable::{AuditPage, Balance, Desk, History, Inbox, Me, Outcomes, Verification};
+use effectgate_core::error::error;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::api::Api;
+use super::parts::{ApiResult, Caller, Id, QueryParams};
+
+pub(super) fn routes(api: Api) -> Api {
+    api.get("/v1/me", "getMe", "See who you are, and whom you oversee", me)
+        .get("/v1/inbox", "getInbox", "List all that waits for a person", inbox)
+        .get(
+            "/v1/calls/{id}/history",
+            "getCallHistory",
+            "Get a call's past, and similar calls",
+            history,
+        )
+        .get("/v1/outcomes", "listOutcomes", "Count calls by hour and outcome", outcomes)
+        .get("/v1/budgets", "listBudgets", "List budgets, and what is left", budgets)
+        .get("/v1/audit", "listAuditEntries", "Read the audit log, the oldest first", audit)
+        .get("/v1/audit/verify", "verifyAuditLog", "Check the audit log's chain", verify)
+        .post("/v1/login", "createLoginLink", "Make a one-time link into the console", login)
+}
+
+async fn me(session: Caller) -> ApiResult<Json<Me>> {
+    Ok(Json(Desk::new(session.0)?.me().await?))
+}
+
+async fn inbox(session: Caller) -> ApiResult<Json<Inbox>> {
+    Ok(Json(Desk::new(session.0)?.inbox().await?))
+}
+
+async fn history(session: Caller, Id(id): Id) -> ApiResult<Json<History>> {
+    Ok(Json(Desk::history(&session, id).await?))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Span {
+    hours: Option<u32>,
+    tenant: Option<String>,
+    agent: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct OutcomesByHour {
+    hours: Vec<Outcomes>,
+}
+
+async fn outcomes(
+    session: Caller,
+    QueryParams(span): QueryParams<Span>,
+) -> ApiResult<Json<OutcomesByHour>> {
+    let Span { hours, tenant, agent } = span;
+    Ok(Json(OutcomesByHour {
+        hours: Desk::new(session.0)?.outcomes(hours.unwrap_or(24), tenant, agent).await?,
+    }))
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Budgets {
+    budgets: Vec<Balance>,
+}
+
+async fn budgets(session: Caller) -> ApiResult<Json<Budgets>> {
+    Ok(Json(Budgets { budgets: Desk::new(session.0)?.budgets().await? }))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct After {
+    cursor: Option<String>,
+}
+
+async fn audit(
+    session: Caller,
+    QueryParams(query): QueryParams<After>,
+) -> ApiResult<Json<AuditPage>> {
+    Ok(Json(Desk::new(session.0)?.audit(query.cursor).await?))
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Earlier {
+    head: Option<String>,
+}
+
+async fn verify(
+    session: Caller,
+    QueryParams(query): QueryParams<Earlier>,
+) -> ApiResult<Json<Verification>> {
+    let head = query
+        .head
+        .map(|head| head.parse().map_err(|why| error(Code::BadRequest, why)))
+        .transpose()?;
+    Ok(Json(Desk::new(session.0)?.verify(head).await?))
+}
+
+#[derive(Serialize, JsonSchema)]
+struct LoginLink {
+    url: String,
+}
+
+async fn login(session: Caller) -> ApiResult<Json<LoginLink>> {
+    Ok(Json(LoginLink { url: Desk::new(session.0)?.link().await? }))
+}

@@ -1,0 +1,30 @@
+//! The door inside a sandbox: the proxy and MCP, as the sandbox's agent, and nothing else.
+
+use axum::routing::any;
+use axum::{Extension, Router};
+use effectgate::{Builder, Code, Gate, Session, unstable};
+use effectgate_core::error::with_hint;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use super::dispatch::Dispatcher;
+use super::{Refusal, proxy, server};
+
+/// The most open connections of one sandbox; more wait in its listen queue.
+const MAX_CONNECTIONS: usize = 64;
+
+/// Gives each of the gate's sandboxes that door.
+pub(crate) fn with_sandbox_interfaces(builder: Builder) -> Builder {
+    unstable::with_sandbox_door(builder, open)
+}
+
+fn open(gate: Gate, session: Session, listener: TcpListener, ended: CancellationToken) {
+    let hint = "From a sandbox, each source is at /proxy/SOURCE, and MCP at /mcp.";
+    let routes = Router::new()
+        .route("/proxy/{*target}", any(proxy::receive))
+        .with_state(gate.clone())
+        .fallback(async move || Refusal(with_hint(Code::NotFound, "there is no such route", hint)))
+        .layer(Extension(session.clone()));
+    let dispatcher = Dispatcher::new(gate, Some(session), routes);
+    tokio::spawn(server::accept(dispatcher, listener, None, MAX_CONNECTIONS, ended));
+}
