@@ -19,6 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tower::ServiceExt;
 use url::Url;
+use url::form_urlencoded::byte_serialize;
 
 use crate::cli::Global;
 use crate::exit::Failure;
@@ -88,9 +89,7 @@ impl Client {
         path: &[&str],
         body: &Value,
     ) -> Result<T, Failure> {
-        decode(
-            &self.exchange(Method::POST, target(path, &[]), body.to_string().into(), None).await?,
-        )
+        self.send(Method::POST, path, body).await
     }
 
     /// Posts a person's decision. With `--yes` nobody was asked, so it is a script's even on a terminal.
@@ -105,14 +104,13 @@ impl Client {
         decode(&self.exchange(Method::POST, target, body, Some(via)).await?)
     }
 
-    pub(crate) async fn patch<T: DeserializeOwned>(
+    pub(crate) async fn send<T: DeserializeOwned>(
         &self,
+        method: Method,
         path: &[&str],
         body: &Value,
     ) -> Result<T, Failure> {
-        decode(
-            &self.exchange(Method::PATCH, target(path, &[]), body.to_string().into(), None).await?,
-        )
+        decode(&self.exchange(method, target(path, &[]), body.to_string().into(), None).await?)
     }
 
     /// The answer's own bytes.
@@ -141,25 +139,14 @@ impl Client {
                 remote.stream(&method, &target, headers, body, |_| async {}).await?.into_parts()
             }
             Self::Local(_, session) => {
-                let request = Request::builder()
-                    .method(method)
-                    .uri(target)
-                    .extension(Session::clone(session).deciding_via(via.unwrap_or(Via::Script)));
-                let Ok(response) = rest::routes()
-                    .oneshot(
-                        request
-                            .body(Body::from(body))
-                            .map_err(Failure::because("the request cannot be made"))?,
-                    )
-                    .await;
+                let session = Session::clone(session).deciding_via(via.unwrap_or(Via::Script));
+                let request = Request::builder().method(method).uri(target).extension(session);
+                let request = request.body(Body::from(body));
+                let request = request.map_err(Failure::because("the request cannot be made"))?;
+                let Ok(response) = rest::routes().oneshot(request).await;
                 let (head, body) = response.into_parts();
-                (
-                    head,
-                    to_bytes(body, LIMITS.max_body)
-                        .await
-                        .map_err(Failure::because("the answer cannot be read"))?
-                        .into(),
-                )
+                let body = to_bytes(body, LIMITS.max_body).await;
+                (head, body.map_err(Failure::because("the answer cannot be read"))?.into())
             }
         };
         let answer = (head.status, body);
@@ -208,25 +195,18 @@ fn decode<T: DeserializeOwned>((status, body): &(StatusCode, Vec<u8>)) -> Result
 
 /// The agent that `--agent` names, or else the default one.
 pub(crate) fn agent(gate: &Gate, global: &Global) -> Result<Session, Failure> {
-    global
-        .agent
-        .as_deref()
-        .map_or_else(|| gate.default_agent(), |name| gate.agent(name))
-        .map_err(Failure::usage)
+    let name = global.agent.as_deref();
+    name.map_or_else(|| gate.default_agent(), |name| gate.agent(name)).map_err(Failure::usage)
 }
 
 /// `/v1/` and the escaped segments and query.
 fn target(path: &[&str], query: &[(&str, Option<String>)]) -> String {
-    let escape = |text: &str| {
-        url::form_urlencoded::byte_serialize(text.as_bytes())
-            .collect::<String>()
-            .replace('+', "%20")
-    };
+    let escape =
+        |text: &str| byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20");
     let path: Vec<_> = path.iter().copied().map(escape).collect();
-    let query: Vec<_> = query
-        .iter()
-        .filter_map(|(name, value)| Some(format!("{name}={}", escape(value.as_ref()?))))
-        .collect();
+    let pair =
+        |(name, value): &(_, Option<_>)| Some(format!("{name}={}", escape(value.as_deref()?)));
+    let query: Vec<_> = query.iter().filter_map(pair).collect();
     format!("/v1/{}?{}", path.join("/"), query.join("&"))
 }
 
@@ -277,12 +257,8 @@ impl Remote {
     ) -> Result<Response<Vec<u8>>, Failure> {
         headers.push(("authorization".into(), format!("Bearer {}", self.token)));
         headers.push(("content-type".into(), "application/json".into()));
-        let request = HttpRequest {
-            method: method.to_string(),
-            url: format!("{}{target}", self.base),
-            headers,
-            body,
-        };
+        let url = format!("{}{target}", self.base);
+        let request = HttpRequest { method: method.to_string(), url, headers, body };
         self.client.stream(&request, LIMITS, on_event).await.map_err(|error| {
             if error.maybe_sent && matches!(*method, Method::POST | Method::PATCH) {
                 let hint = "The gate may have acted on it. Repeating the same request is safe, and tells you.";

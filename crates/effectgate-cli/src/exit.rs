@@ -71,6 +71,9 @@ impl From<Exit> for ExitCode {
     }
 }
 
+/// How a command has ended, or why it could not run.
+pub(crate) type Outcome = Result<Exit, Failure>;
+
 /// Why a verb could not do its job.
 #[derive(Debug)]
 pub(crate) enum Failure {

@@ -86,6 +86,12 @@ pub(crate) fn indented(text: &str) -> String {
         .collect()
 }
 
+/// One row of a [`table`], of values that can be displayed.
+macro_rules! cells {
+    ($($cell:expr),+) => { [$($cell.to_string()),+] };
+}
+pub(crate) use cells;
+
 /// Rows with their columns aligned.
 pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<_> =
@@ -94,10 +100,9 @@ pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>)
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
     });
     let line = |row: &[String; N]| {
-        let cells = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count() + 2));
+        let cells = row.iter().zip(widths);
+        let cells =
+            cells.map(|(it, width)| it.clone() + &" ".repeat(width - it.chars().count() + 2));
         cells.collect::<String>().trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()
@@ -213,17 +218,11 @@ pub(crate) fn call(call: &Call) -> String {
         Some(approval) => facts.extend(votes("decided by", approval)),
         None => {}
     }
-    facts.extend(call.resolution.iter().map(|it| {
-        (
-            "resolved",
-            format!(
-                "{} by {}: {}",
-                it.outcome,
-                person(&it.by, it.via),
-                it.reason.as_deref().unwrap_or("no reason given")
-            ),
-        )
-    }));
+    if let Some(it) = &call.resolution {
+        let (by, reason) =
+            (person(&it.by, it.via), it.reason.as_deref().unwrap_or("no reason given"));
+        facts.push(("resolved", format!("{} by {by}: {reason}", it.outcome)));
+    }
     facts.extend(error_facts("error", call.error.as_ref()));
     let mut text = self::facts(facts);
 
@@ -235,12 +234,9 @@ pub(crate) fn call(call: &Call) -> String {
         let status = result.status.map(|status| format!(" ({status})")).unwrap_or_default();
         let _ = write!(text, "\nResult{status}:\n{}", indented(&pretty(&result.body)));
         text.extend(result.note.as_deref().map(indented));
-        text.extend(
-            result
-                .next_calls
-                .iter()
-                .map(|next| format!("\nCan be followed by: {} {}", next.tool, next.arguments)),
-        );
+        for next in &result.next_calls {
+            let _ = write!(text, "\nCan be followed by: {} {}", next.tool, next.arguments);
+        }
     }
     // Last, so that no request is long enough to push it off the screen.
     text.extend(repeated(call).map(|earlier| format!("\nWARNING: {}\n", earlier.summary)));
@@ -289,10 +285,8 @@ pub(crate) fn plan(plan: &Plan) -> String {
 }
 
 fn awaited(approval: &Approval) -> Vec<(&'static str, String)> {
-    let mut facts = vec![
-        ("expires", format!("{:.0}", approval.expires_at)),
-        ("digest", approval.digest.clone()),
-    ];
+    let expires = format!("{:.0}", approval.expires_at);
+    let mut facts = vec![("expires", expires), ("digest", approval.digest.clone())];
     for quorum in &approval.quorums {
         let from =
             quorum.from.as_ref().map_or("any approvers".to_owned(), |names| names.join(", "));
@@ -317,20 +311,12 @@ fn person(name: &str, via: Option<Via>) -> String {
 
 fn confirmed(call: &Call) -> String {
     let confirmation = call.review.as_ref().and_then(|review| review.confirmation.as_ref());
-    confirmation
-        .map(|it| {
-            format!("\nWhat it is about, as read when it was made:\n{}", indented(&pretty(it)))
-        })
-        .unwrap_or_default()
+    section("What it is about, as read when it was made", confirmation.map(pretty).as_deref())
 }
 
 fn asked_for(arguments: &Value, view: Option<&RequestView>) -> String {
     let whole = view.map_or_else(|| pretty(arguments), request);
-    let mut text = format!(
-        "\n{}:\n{}",
-        if view.is_some() { "Request" } else { "Arguments" },
-        indented(&whole)
-    );
+    let mut text = section(if view.is_some() { "Request" } else { "Arguments" }, Some(&whole));
     if whole.lines().count() > SCREEN_LINES || whole.lines().any(|line| line.len() > SCREEN_WIDTH) {
         text += "\nIn short, with long values cut:\n";
         recap(arguments, "", &mut text);

@@ -87,10 +87,8 @@ fn list_command(command: &Command, words: &str, facts: &mut Facts) {
         let variable = argument.get_env().map(|name| format!("reads {}", name.display()));
         let defaults =
             argument.get_default_values().iter().map(|it| format!("defaults to {}", it.display()));
-        let choices = argument
-            .get_possible_values()
-            .into_iter()
-            .map(|it| format!("may be {}", it.get_name()));
+        let choices = argument.get_possible_values().into_iter();
+        let choices = choices.map(|it| format!("may be {}", it.get_name()));
         for detail in short.into_iter().chain(variable).chain(defaults).chain(choices) {
             fact(format!("{name} {detail}"));
         }
@@ -120,12 +118,8 @@ fn list_schema(schema: &Value, place: &str, side: Side, facts: &mut Facts) {
         facts.insert(format!("{place}: any"));
     }
     facts.extend(shapes.iter().map(|shape| format!("{place}: {shape}")));
-    facts.extend(
-        schema
-            .get("default")
-            .filter(|it| !it.is_null())
-            .map(|it| format!("{place} defaults to {it}")),
-    );
+    let default = schema.get("default").filter(|it| !it.is_null());
+    facts.extend(default.map(|it| format!("{place} defaults to {it}")));
     choices.for_each(|choice| list_schema(choice, place, side, facts));
 
     let mut required: Vec<_> = items(&schema["required"]).map(word).collect();

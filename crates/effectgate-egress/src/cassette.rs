@@ -78,10 +78,8 @@ fn append(path: &Path, interaction: &Interaction) -> io::Result<bool> {
     let (mut end, appendix) = ([0; TRAILER.len()], interaction.appendix());
     let Ok(start) = file.seek(SeekFrom::End(-(TRAILER.len() as i64))) else { return Ok(false) };
     if start + appendix.len() as u64 > MAX_BYTES {
-        return Err(io::Error::other(format!(
-            "it would be over the limit of {} MiB; record to a new file",
-            MAX_BYTES >> 20
-        )));
+        let why = format!("it would be over the limit of {} MiB", MAX_BYTES >> 20);
+        return Err(io::Error::other(why + "; record to a new file"));
     }
     file.read_exact(&mut end)?;
     if end != TRAILER.as_bytes() {

@@ -126,16 +126,9 @@ impl Channel {
             Self::Webhook { url, secret } => {
                 let (now, body) = (Timestamp::now().as_second().to_string(), message.payload());
                 let signature = sign(&secrets.fetch(secret).await?, &format!("{id}.{now}.{body}"))?;
-                (
-                    url,
-                    vec![
-                        as_json,
-                        ("webhook-id", id.clone()),
-                        ("webhook-timestamp", now),
-                        ("webhook-signature", signature),
-                    ],
-                    body,
-                )
+                let mut headers = vec![as_json, ("webhook-id", id.clone())];
+                headers.extend([("webhook-timestamp", now), ("webhook-signature", signature)]);
+                (url, headers, body)
             }
             Self::Slack(url) => {
                 let [summary, link] = [summary, link]
@@ -146,20 +139,15 @@ impl Channel {
             Self::Ntfy { url, token } => {
                 let mut headers = vec![("title", (*title).to_owned()), ("click", link.clone())];
                 if let Some(token) = token {
-                    headers.push((
-                        "authorization",
-                        format!("Bearer {}", secrets.fetch(token).await?.expose()),
-                    ));
+                    let token = secrets.fetch(token).await?;
+                    headers.push(("authorization", format!("Bearer {}", token.expose())));
                 }
                 (url, headers, format!("{summary}\n{link}"))
             }
             Self::Command { program, arguments, folder, env } => {
                 let mut command = Command::new(program);
-                command
-                    .args(arguments)
-                    .current_dir(folder)
-                    .env_clear()
-                    .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+                command.args(arguments).current_dir(folder).env_clear();
+                command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
                 for (name, value) in env {
                     command.env(name, secrets.fetch(value).await?.expose());
                 }
@@ -169,12 +157,10 @@ impl Channel {
 
         let url = match address {
             Address::Plain(url) => url.clone(),
-            Address::Secret(source) => secrets
-                .fetch(source)
-                .await?
-                .expose()
-                .parse()
-                .map_err(|_| format!("{source} is not a URL"))?,
+            Address::Secret(source) => {
+                let url = secrets.fetch(source).await?;
+                url.expose().parse().map_err(|_| format!("{source} is not a URL"))?
+            }
         };
         let headers = headers.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
         let request =

@@ -45,9 +45,6 @@ pub(crate) fn next_request(
 }
 
 pub(crate) fn refusal(how: &str) -> Error {
-    with_hint(
-        Code::AddressRefused,
-        format!("the service redirected {how}"),
-        "The redirect was not followed. Tell the operator.",
-    )
+    let hint = "The redirect was not followed. Tell the operator.";
+    with_hint(Code::AddressRefused, format!("the service redirected {how}"), hint)
 }

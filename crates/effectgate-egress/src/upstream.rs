@@ -87,7 +87,10 @@ pub struct Prepared<'a> {
     destination: Destination<'a>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly every call is live, and a box would cost it an allocation")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every call is live, and a box would cost it an allocation"
+)]
 enum Destination<'a> {
     Live(Opened),
     Replay(&'a Mutex<Player>),
@@ -133,11 +136,8 @@ impl Upstream {
         context: Context,
     ) -> Result<Prepared<'_>, Error> {
         let destination = if let Some(Deck::Replaying(player)) = &self.settings.deck {
-            player.lock().find(
-                &recorded(proposal, &context)?,
-                &context.rules.describe(),
-                proposal.effect(),
-            )?;
+            let request = recorded(proposal, &context)?;
+            player.lock().find(&request, &context.rules.describe(), proposal.effect())?;
             Destination::Replay(player)
         } else {
             Destination::Live(self.open(&request_of(proposal)?.url, &context.keyring).await?)
@@ -148,10 +148,7 @@ impl Upstream {
     /// Sends a read, which needs no claim. A write is refused.
     pub async fn read(&self, proposal: &Proposal, context: Context) -> Outcome {
         if proposal.effect() != Effect::Read {
-            return Outcome::not_sent(error(
-                Code::Denied,
-                "a write cannot be sent without a claim",
-            ));
+            return unclaimed_write();
         }
         let prepared = match self.prepare(proposal, context).await {
             Ok(prepared) => prepared,
@@ -202,10 +199,8 @@ impl Upstream {
         Opened { target, credential, connection }: &Opened,
     ) -> Result<WireRequest, Error> {
         if target.origin != *connection.origin() {
-            return Err(error(
-                Code::AddressRefused,
-                "the request is for another origin than its connection",
-            ));
+            let why = "the request is for another origin than its connection";
+            return Err(error(Code::AddressRefused, why));
         }
         let mut wire =
             credential.as_deref().unwrap_or(&Credential::default()).apply(request, target)?;
@@ -273,13 +268,10 @@ impl Upstream {
             let target = Target::of(&next.url)?;
             if target.origin != home {
                 credential = None;
-                if [next.url.as_bytes(), &next.body]
-                    .iter()
-                    .any(|part| !scrubber.find(part).is_empty())
-                {
-                    return Err(redirect::refusal(
-                        "to another origin, with the credential in the URL or the body",
-                    ));
+                let has_secret = |part| !scrubber.find(part).is_empty();
+                if has_secret(next.url.as_bytes()) || has_secret(&next.body) {
+                    let how = "to another origin, with the credential in the URL or the body";
+                    return Err(redirect::refusal(how));
                 }
             }
             let opened =
@@ -357,15 +349,8 @@ impl Upstream {
 
     async fn record(&self, proposal: &Proposal, context: &Context, outcome: &Outcome) {
         let Some(Deck::Recording(recorder)) = self.settings.deck.clone() else { return };
-        let record = |request| {
-            Interaction::record(
-                request,
-                context.rules.describe(),
-                proposal.effect(),
-                proposal.key(),
-                outcome,
-            )
-        };
+        let (rules, effect) = (context.rules.describe(), proposal.effect());
+        let record = |request| Interaction::record(request, rules, effect, proposal.key(), outcome);
         let Some(interaction) = recorded(proposal, context).ok().and_then(record) else { return };
         if let Ok(Err(why)) =
             tokio::task::spawn_blocking(move || recorder.lock().add(interaction)).await
@@ -386,10 +371,7 @@ impl Prepared<'_> {
     async fn run(self, proposal: &Proposal) -> Result<Outcome, Error> {
         let Self { upstream, context, digest, destination } = self;
         if proposal.digest() != digest {
-            return Err(error(
-                Code::InvalidApproval,
-                "the claim is for another request than was prepared",
-            ));
+            return Err(unprepared());
         }
         match destination {
             Destination::Live(opened) => {
@@ -409,6 +391,14 @@ impl Prepared<'_> {
     }
 }
 
+pub(crate) fn unclaimed_write() -> Outcome {
+    Outcome::not_sent(error(Code::Denied, "a write cannot be sent without a claim"))
+}
+
+pub(crate) fn unprepared() -> Error {
+    error(Code::InvalidApproval, "the claim is for another request than was prepared")
+}
+
 fn request_of(proposal: &Proposal) -> Result<&HttpRequest, Error> {
     proposal
         .request()
@@ -416,23 +406,16 @@ fn request_of(proposal: &Proposal) -> Result<&HttpRequest, Error> {
 }
 
 fn recorded(proposal: &Proposal, context: &Context) -> Result<cassette::Request, Error> {
-    Ok(cassette::Request::of(
-        proposal.tenant(),
-        request_of(proposal)?,
-        proposal.key(),
-        &context.scrubber,
-    ))
+    let request = request_of(proposal)?;
+    Ok(cassette::Request::of(proposal.tenant(), request, proposal.key(), &context.scrubber))
 }
 
 fn head(OpenReply { status, headers, .. }: &OpenReply) -> Head {
     let is_shown =
         |name: &&HeaderName| SHOWN_HEADERS.contains(&name.as_str()) || is_volatile(name.as_str());
     let entry = |name: &HeaderName| {
-        let values: Vec<_> = headers
-            .get_all(name)
-            .iter()
-            .map(|value| String::from_utf8_lossy(value.as_bytes()))
-            .collect();
+        let values = headers.get_all(name).iter();
+        let values: Vec<_> = values.map(|it| String::from_utf8_lossy(it.as_bytes())).collect();
         (name.to_string(), Value::String(values.join(", ")))
     };
     Head { status: status.as_u16(), headers: headers.keys().filter(is_shown).map(entry).collect() }

@@ -332,6 +332,16 @@ pub(crate) struct Page {
     pub(crate) cursor: Option<String>,
 }
 
+impl Page {
+    /// The query that asks for this page of a list with these `filters`.
+    pub(crate) fn query<const N: usize>(self, filters: [Parameter; N]) -> Vec<Parameter> {
+        [&filters[..], &[("cursor", self.cursor), ("limit", Some(self.limit.to_string()))]].concat()
+    }
+}
+
+/// A parameter of a query. It is left out if it has no value.
+type Parameter = (&'static str, Option<String>);
+
 #[derive(Args)]
 pub(crate) struct IdAndReason {
     /// Its id

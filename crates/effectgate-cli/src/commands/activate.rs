@@ -9,10 +9,10 @@ use serde_json::json;
 
 use super::maintenance;
 use crate::cli::Global;
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Outcome};
 use crate::render::{self, counted};
 
-pub(super) async fn run(global: &Global, yes: bool) -> Result<Exit, Failure> {
+pub(super) async fn run(global: &Global, yes: bool) -> Outcome {
     // Until the answer is yes, this only looks.
     let gate = opened_by(Gate::builder(maintenance::config(global)?), Opener::Look).open().await?;
     let outcome = activate(global, &gate, yes).await;
@@ -20,7 +20,7 @@ pub(super) async fn run(global: &Global, yes: bool) -> Result<Exit, Failure> {
     outcome
 }
 
-async fn activate(global: &Global, gate: &Gate, yes: bool) -> Result<Exit, Failure> {
+async fn activate(global: &Global, gate: &Gate, yes: bool) -> Outcome {
     let mut activation = Activation::preview(gate).await?;
     loop {
         let has_effect = activation.comparison.is_some() || !activation.cancellations.is_empty();
@@ -67,7 +67,7 @@ fn words(Activation { comparison, cancellations, .. }: &Activation) -> String {
     format!("{text}It cancels {count}, for good:\n{}", render::indented(&table))
 }
 
-fn report(global: &Global, activation: &Activation) -> Result<Exit, Failure> {
+fn report(global: &Global, activation: &Activation) -> Outcome {
     let Activation { comparison, cancellations, .. } = activation;
     let value = json!({
         "active": true,

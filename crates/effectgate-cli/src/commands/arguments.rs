@@ -23,11 +23,8 @@ pub(super) fn body(CallArgs { tool, pairs, args }: &CallArgs) -> Result<Value, F
         ));
     }
     for pair in pairs {
-        let misshapen = || {
-            Failure::usage(format!(
-                "`{pair}` is not an argument; write `name=value`, or use --args for JSON"
-            ))
-        };
+        let how = "write `name=value`, or use --args for JSON";
+        let misshapen = || Failure::usage(format!("`{pair}` is not an argument; {how}"));
         let (name, text) = pair.split_once('=').ok_or_else(misshapen)?;
         let (name, value) = match name.strip_suffix(':') {
             Some(name) => (name, parse(name, text)?),
@@ -36,11 +33,9 @@ pub(super) fn body(CallArgs { tool, pairs, args }: &CallArgs) -> Result<Value, F
         if name.split('.').any(str::is_empty) || name.split('.').count() > MAX_DEPTH {
             return Err(misshapen());
         }
-        set(&mut arguments, name, value).ok_or_else(|| {
-            Failure::usage(format!(
-                "`{name}` is given twice, or within a value that is no object; give it once"
-            ))
-        })?;
+        let why = "is given twice, or within a value that is no object; give it once";
+        set(&mut arguments, name, value)
+            .ok_or_else(|| Failure::usage(format!("`{name}` {why}")))?;
     }
     Ok(json!({"tool": tool, "arguments": arguments}))
 }
@@ -99,10 +94,8 @@ mod tests {
     fn pairs_nest_by_dots_and_add_to_the_json() {
         let arguments =
             arguments(Some(r#"{"body": {"a": 1}}"#), &["id=007", "body.b=x=y", "body.c:=[null]"]);
-        assert_eq!(
-            arguments.unwrap(),
-            json!({"body": {"a": 1, "b": "x=y", "c": [null]}, "id": "007"})
-        );
+        let expected = json!({"body": {"a": 1, "b": "x=y", "c": [null]}, "id": "007"});
+        assert_eq!(arguments.unwrap(), expected);
     }
 
     #[test]

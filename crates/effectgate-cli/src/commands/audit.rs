@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Invocation;
 use crate::cli::{AuditCommand, Format};
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Outcome};
 use crate::render;
 
 const COLUMNS: [&str; 13] = [
@@ -16,7 +16,7 @@ const COLUMNS: [&str; 13] = [
     "via", "token",
 ];
 
-pub(super) async fn run(gate: &Invocation, command: AuditCommand) -> Result<Exit, Failure> {
+pub(super) async fn run(gate: &Invocation, command: AuditCommand) -> Outcome {
     match command {
         AuditCommand::Export { format, after } => {
             export(gate, format, after.map(|it| it.to_string())).await
@@ -44,11 +44,7 @@ fn verdict(Verification { head, fault, keyed_after, keyed_at }: &Verification) -
     )
 }
 
-async fn export(
-    gate: &Invocation,
-    format: Format,
-    mut cursor: Option<String>,
-) -> Result<Exit, Failure> {
+async fn export(gate: &Invocation, format: Format, mut cursor: Option<String>) -> Outcome {
     let mut is_first = true;
     loop {
         let AuditPage { entries, next_cursor } =

@@ -7,9 +7,9 @@ use effectgate_core::question::ASK;
 use serde_json::{Value, json};
 
 use super::Invocation;
-use crate::cli::{Approval, GrantArgs, IdAndReason, Listing, Page, ShapeArgs};
-use crate::exit::{Exit, Failure};
-use crate::render;
+use crate::cli::{Approval, GrantArgs, IdAndReason, Listing, ShapeArgs};
+use crate::exit::{Exit, Failure, Outcome};
+use crate::render::{self, cells};
 
 /// The API waits until a call is final, and the CLI also stops at `unknown`, so it asks in slices.
 pub(super) const SLICE: Duration = Duration::from_secs(1);
@@ -20,34 +20,21 @@ pub(super) const OUTCOME_CHANGED: &str = "\nThe outcome of an identical call has
 /// How long `respond` waits for the call that carries the answer to an MCP server.
 const CONTINUATION_WAIT: Duration = Duration::from_secs(60);
 
-pub(super) async fn call(gate: &Invocation, body: &Value) -> Result<Exit, Failure> {
+pub(super) async fn call(gate: &Invocation, body: &Value) -> Outcome {
     Ok(report(gate, &gate.client.post(&["calls"], body).await?))
 }
 
-pub(super) async fn list(gate: &Invocation, listing: Listing) -> Result<Exit, Failure> {
-    let Listing { state, tool, session, plan, page: Page { limit, cursor } } = listing;
+pub(super) async fn list(gate: &Invocation, listing: Listing) -> Outcome {
+    let Listing { state, tool, session, plan, page } = listing;
     let state = state.map(|state| state.to_string());
-    let query = [
-        ("state", state),
-        ("tool", tool),
-        ("session", session),
-        ("plan", plan),
-        ("cursor", cursor),
-        ("limit", Some(limit.to_string())),
-    ];
+    let query =
+        page.query([("state", state), ("tool", tool), ("session", session), ("plan", plan)]);
 
     gate.print(
         &gate.client.get(&["calls"], &query).await?,
         |CallPage { calls, next_cursor, .. }| {
-            let row = |call: &Call| {
-                [
-                    call.id.to_string(),
-                    call.state.to_string(),
-                    call.agent.clone(),
-                    call.tool.clone(),
-                    format!("{:.0}", call.created_at),
-                    note(call),
-                ]
+            let row = |call @ Call { id, state, agent, tool, created_at, .. }: &Call| {
+                cells![id, state, agent, tool, format!("{created_at:.0}"), note(call)]
             };
             let head = ["CALL", "STATE", "AGENT", "TOOL", "MADE", "NOTE"];
             render::page("calls", head, calls.iter().map(row), next_cursor.as_deref())
@@ -69,28 +56,19 @@ pub(super) async fn show(
     gate: &Invocation,
     id: &str,
     ShapeArgs { fields, offset, limit }: ShapeArgs,
-) -> Result<Exit, Failure> {
+) -> Outcome {
     let [offset, limit] = [offset, limit].map(|number| number.map(|number| number.to_string()));
-    report(
-        gate,
-        &gate
-            .client
-            .get(&["calls", id], &[("fields", fields), ("offset", offset), ("limit", limit)])
-            .await?,
-    );
+    let query = [("fields", fields), ("offset", offset), ("limit", limit)];
+    report(gate, &gate.client.get(&["calls", id], &query).await?);
     Ok(Exit::Succeeded)
 }
 
-pub(super) async fn wait(gate: &Invocation, id: &str, timeout: Duration) -> Result<Exit, Failure> {
+pub(super) async fn wait(gate: &Invocation, id: &str, timeout: Duration) -> Outcome {
     let call = fetch(gate, id, Duration::ZERO).await?;
     Ok(report(gate, &follow(gate, call, timeout, |_| false).await?))
 }
 
-pub(super) async fn approve(
-    gate: &Invocation,
-    approval: Approval,
-    grant: GrantArgs,
-) -> Result<Exit, Failure> {
+pub(super) async fn approve(gate: &Invocation, approval: Approval, grant: GrantArgs) -> Outcome {
     let Approval { call: IdAndReason { id, reason }, yes, digest, wait } = approval;
     let mut call = fetch(gate, &id, Duration::ZERO).await?;
     while call.state == State::Pending && call.plan.is_none() && call.tool != ASK {
@@ -130,7 +108,7 @@ pub(super) async fn approve(
 }
 
 /// The question's own schema gives `answer` its type.
-pub(super) async fn respond(gate: &Invocation, id: &str, answer: String) -> Result<Exit, Failure> {
+pub(super) async fn respond(gate: &Invocation, id: &str, answer: String) -> Outcome {
     let call: Call =
         gate.client.decide(&["calls", id, "respond"], &json!({"answer": answer}), false).await?;
     if let Some(next) = call.followed_by.filter(|_| !gate.json) {
@@ -148,7 +126,7 @@ pub(super) async fn end(
     action: &str,
     call: IdAndReason,
     outcome: Option<Verdict>,
-) -> Result<Exit, Failure> {
+) -> Outcome {
     let mut body = json!({"reason": call.reason});
     if let Some(outcome) = outcome {
         body["outcome"] = json!(outcome);

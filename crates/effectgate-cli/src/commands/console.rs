@@ -7,10 +7,10 @@ use qrcode::render::unicode::Dense1x2;
 use serde_json::{Value, json};
 
 use super::Invocation;
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Outcome};
 use crate::render;
 
-pub(super) async fn login(gate: &Invocation, qr: bool) -> Result<Exit, Failure> {
+pub(super) async fn login(gate: &Invocation, qr: bool) -> Outcome {
     gate.print(&gate.client.post(&["login"], &json!({})).await?, |link: &Value| {
         let url = link["url"].as_str().unwrap_or_default();
         // Light on dark, as most terminals are.
@@ -21,9 +21,9 @@ pub(super) async fn login(gate: &Invocation, qr: bool) -> Result<Exit, Failure> 
                 .build()
         });
         // The link is alone on standard output, for a script to take.
+        let code = code.unwrap_or_default();
         render::tell(&format!(
-            "{}\nThis link signs in to the console once, within ten minutes:",
-            code.unwrap_or_default()
+            "{code}\nThis link signs in to the console once, within ten minutes:"
         ));
         url.to_owned()
     });
@@ -38,11 +38,7 @@ pub(crate) fn open_in_browser(url: &str) {
         if cfg!(target_os = "macos") { Some("open") } else { has_display.then_some("xdg-open") };
     if let Some(opener) = opener {
         // The link is printed too.
-        let _ = Command::new(opener)
-            .arg(url)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn();
+        let (mut opener, null) = (Command::new(opener), Stdio::null);
+        let _ = opener.arg(url).stdin(null()).stdout(null()).stderr(null()).spawn();
     }
 }

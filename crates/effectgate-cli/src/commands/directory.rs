@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::Invocation;
 use crate::cli::{TenantCommand, TokenCommand};
-use crate::exit::{Exit, Failure};
-use crate::render;
+use crate::exit::{Exit, Outcome};
+use crate::render::{self, cells};
 
-pub(super) async fn tenant(gate: &Invocation, command: TenantCommand) -> Result<Exit, Failure> {
+pub(super) async fn tenant(gate: &Invocation, command: TenantCommand) -> Outcome {
     match command {
         TenantCommand::Add { name } => {
             let added: Value = gate.client.post(&["tenants"], &json!({"name": name})).await?;
@@ -19,11 +19,8 @@ pub(super) async fn tenant(gate: &Invocation, command: TenantCommand) -> Result<
         }
         TenantCommand::List => {
             gate.print(&gate.client.get(&["tenants"], &[]).await?, |list: &Value| {
-                let names = list["tenants"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|tenant| tenant["name"].as_str());
+                let tenants = list["tenants"].as_array().into_iter().flatten();
+                let names = tenants.filter_map(|tenant| tenant["name"].as_str());
                 names.collect::<Vec<_>>().join("\n")
             })
         }
@@ -31,7 +28,7 @@ pub(super) async fn tenant(gate: &Invocation, command: TenantCommand) -> Result<
     Ok(Exit::Succeeded)
 }
 
-pub(super) async fn token(gate: &Invocation, command: TokenCommand) -> Result<Exit, Failure> {
+pub(super) async fn token(gate: &Invocation, command: TokenCommand) -> Outcome {
     #[derive(Serialize, Deserialize)]
     struct List {
         tokens: Vec<Token>,
@@ -44,10 +41,7 @@ pub(super) async fn token(gate: &Invocation, command: TokenCommand) -> Result<Ex
                 &gate.client.post(&["tokens"], &wanted).await?,
                 |NewToken { about, token, .. }| {
                     // The token is alone on standard output, for a script to take.
-                    render::tell(&format!(
-                        "{}\nThe token itself is shown only this once.",
-                        one(about)
-                    ));
+                    let row = one(about); render::tell(&format!("{row}\nThe token itself is shown only this once."));
                     if !about.counts_as.is_empty() {
                         render::tell(&format!(
                             "Where a rule wants several approvers, it counts as you until another admin or the operator runs: effectgate token confirm {}",
@@ -65,13 +59,8 @@ pub(super) async fn token(gate: &Invocation, command: TokenCommand) -> Result<Ex
             gate.print(&gate.client.post(&["tokens", &id, "confirm"], &json!({})).await?, one)
         }
         TokenCommand::Expire { id, after } => {
-            gate.print(
-                &gate
-                    .client
-                    .post(&["tokens", &id, "expire"], &json!({"after": after.as_secs_f64()}))
-                    .await?,
-                one,
-            );
+            let body = json!({"after": after.as_secs_f64()});
+            gate.print(&gate.client.post(&["tokens", &id, "expire"], &body).await?, one);
         }
         TokenCommand::Revoke { id } => {
             gate.print(&gate.client.post(&["tokens", &id, "revoke"], &json!({})).await?, one)
@@ -92,14 +81,7 @@ fn table(tokens: &[Token]) -> String {
         let unconfirmed = (!token.counts_as.is_empty())
             .then(|| format!("counts as {} until confirmed", token.counts_as.join(", ")));
         let note = suspended.into_iter().chain(unconfirmed).collect::<Vec<_>>().join("; ");
-        [
-            token.id.clone(),
-            token.tenant.clone(),
-            token.role.to_string(),
-            token.name.clone(),
-            ends,
-            note,
-        ]
+        cells![token.id, token.tenant, token.role, token.name, ends, note]
     };
     render::headed(["ID", "TENANT", "ROLE", "NAME", "ENDS", "NOTE"], tokens.iter().map(row))
 }

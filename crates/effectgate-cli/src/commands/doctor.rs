@@ -6,14 +6,14 @@ use serde_json::json;
 
 use super::{init, maintenance};
 use crate::cli::Global;
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Outcome};
 use crate::render::{self, counted};
 
 /// The most items that a finding shows on a terminal, and their length in characters.
 const MAX_ITEMS: usize = 10;
 const MAX_ITEM_LENGTH: usize = 240;
 
-pub(super) async fn run(global: &Global) -> Result<Exit, Failure> {
+pub(super) async fn run(global: &Global) -> Outcome {
     let findings = examine(maintenance::config(global)?, init::review).await?;
     let [errors, warnings] = [Severity::Error, Severity::Warning]
         .map(|severity| findings.iter().filter(|it| it.severity == severity).count());

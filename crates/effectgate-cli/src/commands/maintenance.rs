@@ -8,19 +8,17 @@ use serde_json::{Value, json};
 
 use crate::cli::Global;
 use crate::client::open_for_command;
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Outcome};
 use crate::render;
 
-pub(super) async fn backup(global: &Global, file: &Path) -> Result<Exit, Failure> {
+pub(super) async fn backup(global: &Global, file: &Path) -> Outcome {
     effectgate::backup(&config(global)?, file).await?;
-    let words = format!(
-        "Wrote {}. A restore also needs the master key, which is no part of it.",
-        file.display()
-    );
+    let note = "A restore also needs the master key, which is no part of it.";
+    let words = format!("Wrote {}. {note}", file.display());
     report(global, &json!({"file": file.to_string_lossy()}), &words)
 }
 
-pub(super) async fn restore(global: &Global, file: &Path, replace: bool) -> Result<Exit, Failure> {
+pub(super) async fn restore(global: &Global, file: &Path, replace: bool) -> Outcome {
     let unfinished = effectgate::restore(&config(global)?, file, replace).await?;
     let words = format!(
         "Restored. {unfinished} calls were unfinished, and may have been sent since: `effectgate calls --state unknown`.\n\
@@ -31,14 +29,14 @@ pub(super) async fn restore(global: &Global, file: &Path, replace: bool) -> Resu
     report(global, &json!({"unfinished": unfinished, "writes_held": true}), &words)
 }
 
-pub(super) async fn release(global: &Global) -> Result<Exit, Failure> {
+pub(super) async fn release(global: &Global) -> Outcome {
     let gate = open(global, Opener::Decide).await?;
     gate.release_writes().await?;
     gate.close().await;
     report(global, &json!({"writes_held": false}), "Writes go out and issued tokens work again.")
 }
 
-pub(super) async fn rotate_key(global: &Global, new: Option<String>) -> Result<Exit, Failure> {
+pub(super) async fn rotate_key(global: &Global, new: Option<String>) -> Outcome {
     let retired = effectgate::rotate_key(&config(global)?, new).await?;
     let next = match &retired {
         Some(file) => format!(
@@ -50,11 +48,8 @@ pub(super) async fn rotate_key(global: &Global, new: Option<String>) -> Result<E
         }
     };
     let words = format!("Everything is sealed with the new key. {next}");
-    report(
-        global,
-        &json!({"rotated": true, "old_key_file": retired.map(|it| it.to_string_lossy().into_owned())}),
-        &words,
-    )
+    let old_key_file = retired.map(|it| it.to_string_lossy().into_owned());
+    report(global, &json!({"rotated": true, "old_key_file": old_key_file}), &words)
 }
 
 pub(super) fn config(global: &Global) -> Result<Config, Failure> {
@@ -70,7 +65,7 @@ pub(super) async fn open(global: &Global, opener: Opener) -> Result<Gate, Failur
     open_for_command(global, Gate::builder(config(global)?), opener).await
 }
 
-pub(super) fn report(global: &Global, value: &Value, words: &str) -> Result<Exit, Failure> {
+pub(super) fn report(global: &Global, value: &Value, words: &str) -> Outcome {
     if global.json {
         render::print_json(value)
     } else {

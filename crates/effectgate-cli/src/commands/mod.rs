@@ -30,20 +30,18 @@ use serde::Serialize;
 use crate::cli::{Cli, Command, Global, RunCommand, ScheduleCommand};
 use crate::client::Purpose::{Browse, Call, Decide, Look, Preview};
 use crate::client::{Client, Purpose};
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Outcome};
 use crate::{demo, drill, render};
 
-pub(crate) async fn run(Cli { command, mut global }: Cli) -> Result<Exit, Failure> {
+pub(crate) async fn run(Cli { command, mut global }: Cli) -> Outcome {
     // These are an admin's lists, which `--agent` narrows.
-    let narrows = matches!(
-        command,
-        Command::Run(RunCommand::List { .. }) | Command::Schedule(ScheduleCommand::List { .. })
-    );
+    let narrows = matches!(command, Command::Run(RunCommand::List { .. }))
+        || matches!(command, Command::Schedule(ScheduleCommand::List { .. }));
     let whose = global.agent.take_if(|_| narrows);
     let global = &global;
     macro_rules! as_client {
         ($purpose:expr, |$gate:ident| $work:expr) => {
-            with_gate(global, $purpose, async |$gate| $work.await).await
+            with_gate("calls", global, $purpose, async |$gate| $work.await).await
         };
     }
     match command {
@@ -120,12 +118,12 @@ pub(crate) async fn run(Cli { command, mut global }: Cli) -> Result<Exit, Failur
         Command::Run(command) => {
             let purpose = purpose::of_run(&command);
             let command = async |gate: &Invocation| runs::run(gate, command, whose).await;
-            with_gate_for("run list", global, purpose, command).await
+            with_gate("run list", global, purpose, command).await
         }
         Command::Schedule(command) => {
             let purpose = purpose::of_schedule(&command);
             let command = async |gate: &Invocation| schedules::run(gate, command, whose).await;
-            with_gate_for("schedule list", global, purpose, command).await
+            with_gate("schedule list", global, purpose, command).await
         }
     }
 }
@@ -146,32 +144,20 @@ impl Invocation {
     async fn confirm(&self, shown: &str, question: &str, yes: bool) -> bool {
         let asks = !yes && io::stdin().is_terminal();
         // It goes where the question does, so that no redirection can hide it.
-        if asks || self.json {
-            render::tell(shown)
-        } else {
-            render::print(shown)
-        }
+        let show = if asks || self.json { render::tell } else { render::print };
+        show(shown);
         !asks || render::confirm(question).await
     }
 }
 
-/// Runs a verb that is about calls.
-async fn with_gate(
-    global: &Global,
-    purpose: Purpose,
-    command: impl AsyncFnOnce(&Invocation) -> Result<Exit, Failure>,
-) -> Result<Exit, Failure> {
-    with_gate_for("calls", global, purpose, command).await
-}
-
 /// Runs a verb. If it is interrupted, a call that this process is sending still gets recorded, and
 /// the user is pointed to the verb `listing`.
-async fn with_gate_for(
+async fn with_gate(
     listing: &str,
     global: &Global,
     purpose: Purpose,
-    command: impl AsyncFnOnce(&Invocation) -> Result<Exit, Failure>,
-) -> Result<Exit, Failure> {
+    command: impl AsyncFnOnce(&Invocation) -> Outcome,
+) -> Outcome {
     let gate = Invocation { client: Client::open(global, purpose).await?, json: global.json };
     let mut stop = signals::Stop::listen()?;
     let outcome = tokio::select! {

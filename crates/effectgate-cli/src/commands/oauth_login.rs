@@ -20,7 +20,7 @@ use url::Url;
 
 use super::maintenance;
 use crate::cli::Global;
-use crate::exit::{Exit, Failure};
+use crate::exit::{Failure, Outcome};
 use crate::render;
 
 /// How long a person has to give their consent in a browser.
@@ -31,7 +31,7 @@ pub(super) async fn run(
     source: &str,
     tenant: Option<&str>,
     more_scopes: &[String],
-) -> Result<Exit, Failure> {
+) -> Outcome {
     let gate = maintenance::open(global, unstable::Opener::Act).await?;
     let authority = unstable::authority(&gate, source, tenant).await?;
     if !more_scopes.is_empty() && !authority.takes_more_scopes() {
@@ -51,26 +51,16 @@ pub(super) async fn run(
         }
     };
     gate.close().await;
-    outcome.map_err(|why| {
-        with_hint(
-            Code::CredentialUnavailable,
-            why,
-            "Nothing has changed. Check the source's `oauth2`, and try again.",
-        )
-    })?;
-    maintenance::report(
-        global,
-        &json!({"source": source, "logged_in": true}),
-        "Logged in. The tokens are in the vault, and the gate renews them.",
-    )
+    let hint = "Nothing has changed. Check the source's `oauth2`, and try again.";
+    outcome.map_err(|why| with_hint(Code::CredentialUnavailable, why, hint))?;
+    let summary = "Logged in. The tokens are in the vault, and the gate renews them.";
+    maintenance::report(global, &json!({"source": source, "logged_in": true}), summary)
 }
 
 async fn on_device(authority: &Authority) -> Result<(), String> {
     let login = authority.on_device().await?;
-    render::tell(&format!(
-        "On any device, open\n\n  {}\n\nand enter the code {}",
-        login.url, login.user_code
-    ));
+    let (url, code) = (&login.url, &login.user_code);
+    render::tell(&format!("On any device, open\n\n  {url}\n\nand enter the code {code}"));
     login.finish().await
 }
 
@@ -81,10 +71,8 @@ async fn in_browser(
 ) -> Result<(), String> {
     let (listener, redirect_url) = listen(redirect_url).await?;
     let login = authority.in_browser(&redirect_url, more_scopes).await?;
-    render::tell(&format!(
-        "In a browser, open\n\n  {}\n\nIf it is on another machine, paste here the address that it ends up at.",
-        login.url
-    ));
+    let elsewhere = "If it is on another machine, paste here the address that it ends up at.";
+    render::tell(&format!("In a browser, open\n\n  {}\n\n{elsewhere}", login.url));
 
     let (queries, mut answers) = mpsc::channel(16);
     let _receiving = listener
@@ -117,10 +105,8 @@ async fn in_browser(
 
 /// Listens for the redirect if it comes to this machine, as it does unless the operator has named another.
 async fn listen(redirect_url: Option<&Url>) -> Result<(Option<TcpListener>, Url), String> {
-    let mut url = redirect_url
-        .cloned()
-        .map_or_else(|| "http://127.0.0.1:0/callback".parse(), Ok)
-        .map_err(|why: url::ParseError| why.to_string())?;
+    let url = redirect_url.cloned().map_or_else(|| Url::parse("http://127.0.0.1:0/callback"), Ok);
+    let mut url = url.map_err(|why| why.to_string())?;
     if url.scheme() != "http" || !matches!(url.host_str(), Some("127.0.0.1" | "localhost")) {
         return Ok((None, url));
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Invocation;
 use crate::cli::PinCommand;
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Outcome};
 use crate::render;
 
 #[derive(Serialize, Deserialize)]
@@ -16,7 +16,7 @@ struct List {
     changes: Vec<ToolChange>,
 }
 
-pub(super) async fn run(gate: &Invocation, command: PinCommand) -> Result<Exit, Failure> {
+pub(super) async fn run(gate: &Invocation, command: PinCommand) -> Outcome {
     let list: List = gate.client.get(&["pins"], &[]).await?;
     let PinCommand::Accept { tool, tenant, digest, yes } = command else {
         gate.print(&list, |List { changes }| match changes.as_slice() {
@@ -56,8 +56,6 @@ fn shown(ToolChange { tenant, tool, digest, since, differences, .. }: &ToolChang
     let lines = differences.iter().map(|Difference { path, pinned, offered, .. }| {
         format!("  {}\n    - {pinned}\n    + {offered}\n", visible(path))
     });
-    format!(
-        "{tool}, in the tenant {tenant}, changed at {since:.0}\n  digest {digest}\n{}",
-        lines.collect::<String>()
-    )
+    let lines: String = lines.collect();
+    format!("{tool}, in the tenant {tenant}, changed at {since:.0}\n  digest {digest}\n{lines}")
 }

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::calls::{OUTCOME_CHANGED, SLICE};
 use super::{Invocation, arguments};
-use crate::cli::{Approval, IdAndReason, Page, PlanCommand};
-use crate::exit::{Exit, Failure};
+use crate::cli::{Approval, IdAndReason, PlanCommand};
+use crate::exit::{Exit, Failure, Outcome};
 use crate::render;
 
-pub(super) async fn run(gate: &Invocation, command: PlanCommand) -> Result<Exit, Failure> {
+pub(super) async fn run(gate: &Invocation, command: PlanCommand) -> Outcome {
     match command {
         PlanCommand::Submit { file, wait } => {
             let body = match arguments::json_file(&file)? {
@@ -21,12 +21,8 @@ pub(super) async fn run(gate: &Invocation, command: PlanCommand) -> Result<Exit,
             let plan = gate.client.post(&["plans"], &body).await?;
             Ok(report(gate, &follow(gate, plan, wait).await?))
         }
-        PlanCommand::List { state, page: Page { limit, cursor } } => {
-            let query = [
-                ("state", state.map(|state| state.to_string())),
-                ("cursor", cursor),
-                ("limit", Some(limit.to_string())),
-            ];
+        PlanCommand::List { state, page } => {
+            let query = page.query([("state", state.map(|state| state.to_string()))]);
             gate.print(&gate.client.get(&["plans"], &query).await?, list);
             Ok(Exit::Succeeded)
         }
@@ -44,7 +40,7 @@ pub(super) async fn run(gate: &Invocation, command: PlanCommand) -> Result<Exit,
     }
 }
 
-async fn approve(gate: &Invocation, approval: Approval) -> Result<Exit, Failure> {
+async fn approve(gate: &Invocation, approval: Approval) -> Outcome {
     let Approval { call: IdAndReason { id, reason }, yes, digest, wait } = approval;
     let mut plan = fetch(gate, &id, Duration::ZERO).await?;
     let question =
@@ -69,11 +65,8 @@ async fn approve(gate: &Invocation, approval: Approval) -> Result<Exit, Failure>
     let body = json!({"digest": digest.unwrap_or(plan.approval.digest), "reason": reason});
     let plan: Plan = gate.client.decide(&["plans", &id, "approve"], &body, yes).await?;
     let is_the_agents = plan.run == Runner::Agent;
-    let mut plan = if is_the_agents || plan.state == PlanState::Pending {
-        plan
-    } else {
-        follow(gate, plan, wait).await?
-    };
+    let is_being_sent = !is_the_agents && plan.state != PlanState::Pending;
+    let mut plan = if is_being_sent { follow(gate, plan, wait).await? } else { plan };
     if !gate.json {
         plan.calls.iter_mut().for_each(|call| call.arguments = None);
     }
@@ -81,11 +74,7 @@ async fn approve(gate: &Invocation, approval: Approval) -> Result<Exit, Failure>
     Ok(if is_the_agents && plan.state == PlanState::Running { Exit::Succeeded } else { exit })
 }
 
-async fn end(
-    gate: &Invocation,
-    action: &str,
-    IdAndReason { id, reason }: IdAndReason,
-) -> Result<Exit, Failure> {
+async fn end(gate: &Invocation, action: &str, IdAndReason { id, reason }: IdAndReason) -> Outcome {
     let plan =
         gate.client.decide(&["plans", &id, action], &json!({"reason": reason}), false).await?;
     gate.print(&plan, |Plan { id, state, .. }| format!("{id} is now {state}."));

@@ -5,19 +5,16 @@ use serde_json::json;
 
 use super::maintenance::{config, report};
 use crate::cli::{Global, PolicyCommand};
-use crate::exit::{Exit, Failure};
-use crate::render;
+use crate::exit::{Exit, Outcome};
+use crate::render::{self, cells};
 
-pub(super) async fn run(global: &Global, command: PolicyCommand) -> Result<Exit, Failure> {
+pub(super) async fn run(global: &Global, command: PolicyCommand) -> Outcome {
     match command {
         PolicyCommand::Test { file } => {
             let cases = unstable::test_policy(config(global)?, &file).await?;
             let failed = cases.iter().filter(|case| case.decision != Some(case.expected)).count();
-            let words = format!(
-                "{}\n{} passed, {failed} failed",
-                render::table(cases.iter().map(tested)),
-                cases.len() - failed
-            );
+            let table = render::table(cases.iter().map(tested));
+            let words = format!("{table}\n{} passed, {failed} failed", cases.len() - failed);
             report(global, &json!({"cases": cases, "failed": failed}), &words)?;
             Ok(if failed == 0 { Exit::Succeeded } else { Exit::Failed })
         }
@@ -39,15 +36,8 @@ fn tested(Tested { name, expected, decision, why }: &Tested) -> [String; 3] {
 
 fn replayed(Replayed { calls, skipped, changed }: &Replayed) -> String {
     let row = |it: &Changed| {
-        [
-            it.id.to_string(),
-            format!("{:.0}", it.created_at),
-            it.agent.clone(),
-            it.tool.clone(),
-            it.was.to_string(),
-            it.now.to_string(),
-            it.why.replace('\n', "; "),
-        ]
+        let made = format!("{:.0}", it.created_at);
+        cells![it.id, made, it.agent, it.tool, it.was, it.now, it.why.replace('\n', "; ")]
     };
     let head = ["CALL", "MADE", "AGENT", "TOOL", "WAS", "NOW", "WHY"].map(String::from);
     let table = render::table(

@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{Invocation, arguments};
-use crate::cli::{IdAndReason, NewRun, Page, RunCommand};
-use crate::exit::{Exit, Failure, not_a_gate};
-use crate::render;
+use crate::cli::{IdAndReason, NewRun, RunCommand};
+use crate::exit::{Exit, Failure, Outcome, not_a_gate};
+use crate::render::{self, cells};
 
 /// How long one request waits for the next moment.
 const POLL: Duration = Duration::from_secs(10);
@@ -27,21 +27,12 @@ const OUTAGE: Duration = Duration::from_secs(5 * 60);
 const PAYLOAD_WIDTH: usize = 200;
 
 /// `agent` narrows a list.
-pub(super) async fn run(
-    gate: &Invocation,
-    command: RunCommand,
-    agent: Option<String>,
-) -> Result<Exit, Failure> {
+pub(super) async fn run(gate: &Invocation, command: RunCommand, agent: Option<String>) -> Outcome {
     match command {
         RunCommand::Start(new) => start(gate, new).await,
-        RunCommand::List { state, schedule, page: Page { limit, cursor } } => {
-            let query = [
-                ("state", state.map(|state| state.to_string())),
-                ("agent", agent),
-                ("schedule", schedule),
-                ("cursor", cursor),
-                ("limit", Some(limit.to_string())),
-            ];
+        RunCommand::List { state, schedule, page } => {
+            let state = state.map(|state| state.to_string());
+            let query = page.query([("state", state), ("agent", agent), ("schedule", schedule)]);
             gate.print(&gate.client.get(&["runs"], &query).await?, list);
             Ok(Exit::Succeeded)
         }
@@ -61,7 +52,7 @@ pub(super) async fn run(
     }
 }
 
-async fn start(gate: &Invocation, new: NewRun) -> Result<Exit, Failure> {
+async fn start(gate: &Invocation, new: NewRun) -> Outcome {
     let body = json!({
         "agent": new.doer,
         "goal": new.goal,
@@ -83,7 +74,7 @@ async fn fetch(gate: &Invocation, id: &str) -> Result<Run, Failure> {
 }
 
 /// Prints each moment once, from the first to the run's end. Its deadline bounds the wait.
-async fn follow(gate: &Invocation, run: &Run) -> Result<Exit, Failure> {
+async fn follow(gate: &Invocation, run: &Run) -> Outcome {
     let (id, mut after) = (run.id.to_string(), 0);
     loop {
         let query =
@@ -166,11 +157,8 @@ fn report(gate: &Invocation, run: &Run) -> Exit {
 }
 
 fn whole(run: &Run) -> String {
-    let mut facts = vec![
-        ("run", run.id.to_string()),
-        ("agent", run.agent.clone()),
-        ("state", run.state.to_string()),
-    ];
+    let mut facts = vec![("run", run.id.to_string()), ("agent", run.agent.clone())];
+    facts.push(("state", run.state.to_string()));
     facts.extend(run.tool.clone().map(|tool| ("tool", tool)));
     facts.extend(run.schedule.map(|id| ("schedule", id.to_string())));
     facts.extend(run.ceiling.map(|level| ("ceiling", level.to_string())));
@@ -201,15 +189,9 @@ fn whole(run: &Run) -> String {
 
 fn list(RunPage { runs, next_cursor, .. }: &RunPage) -> String {
     let row = |run: &Run| {
-        [
-            run.id.to_string(),
-            run.state.to_string(),
-            run.agent.clone(),
-            run.attempts.to_string(),
-            run.used.calls.to_string(),
-            format!("{:.0}", run.created_at),
-            run.error.as_ref().map(|error| error.code.to_string()).unwrap_or_default(),
-        ]
+        let made = format!("{:.0}", run.created_at);
+        let error = run.error.as_ref().map(|error| error.code.to_string()).unwrap_or_default();
+        cells![run.id, run.state, run.agent, run.attempts, run.used.calls, made, error]
     };
     let head = ["RUN", "STATE", "AGENT", "ATTEMPTS", "CALLS", "MADE", "ERROR"];
     render::page("runs", head, runs.iter().map(row), next_cursor.as_deref())

@@ -1,32 +1,28 @@
 //! `schedule`.
 
 use effectgate::{Schedule, SchedulePage, ScheduleRequest};
+use http::Method;
 use serde_json::json;
 
 use super::{Invocation, arguments};
-use crate::cli::{Page, ScheduleArgs, ScheduleCommand, ScheduleRef};
-use crate::exit::{Exit, Failure};
-use crate::render;
+use crate::cli::{ScheduleArgs, ScheduleCommand, ScheduleRef};
+use crate::exit::{Exit, Failure, Outcome};
+use crate::render::{self, cells};
 
 /// `agent` narrows a list.
 pub(super) async fn run(
     gate: &Invocation,
     command: ScheduleCommand,
     agent: Option<String>,
-) -> Result<Exit, Failure> {
+) -> Outcome {
     match command {
         ScheduleCommand::Create { doer, key, terms } => {
             let mut request = request(terms)?;
             (request.agent, request.idempotency_key) = (Some(doer), key);
             gate.print(&gate.client.post(&["schedules"], &json!(request)).await?, whole);
         }
-        ScheduleCommand::List { state, page: Page { limit, cursor } } => {
-            let query = [
-                ("state", state.map(|state| state.to_string())),
-                ("agent", agent),
-                ("cursor", cursor),
-                ("limit", Some(limit.to_string())),
-            ];
+        ScheduleCommand::List { state, page } => {
+            let query = page.query([("state", state.map(|it| it.to_string())), ("agent", agent)]);
             gate.print(&gate.client.get(&["schedules"], &query).await?, list);
         }
         ScheduleCommand::Show(ScheduleRef { id }) => {
@@ -34,7 +30,10 @@ pub(super) async fn run(
         }
         ScheduleCommand::Update { schedule: ScheduleRef { id }, terms } => {
             let changes = json!(request(terms)?);
-            gate.print(&gate.client.patch(&["schedules", &id], &changes).await?, whole);
+            gate.print(
+                &gate.client.send(Method::PATCH, &["schedules", &id], &changes).await?,
+                whole,
+            );
         }
         ScheduleCommand::Pause(schedule) => steer(gate, "pause", schedule).await?,
         ScheduleCommand::Resume(schedule) => steer(gate, "resume", schedule).await?,
@@ -83,10 +82,8 @@ fn whole(schedule: &Schedule) -> String {
     ]);
     facts.extend(schedule.next_at.map(|at| ("next", format!("{at:.0}"))));
     facts.extend(schedule.tool.clone().map(|tool| ("tool", tool)));
-    facts.extend([
-        ("ceiling", schedule.ceiling.to_string()),
-        ("firings", format!("{}, and {} skipped", schedule.fired, schedule.skipped)),
-    ]);
+    facts.push(("ceiling", schedule.ceiling.to_string()));
+    facts.push(("firings", format!("{}, and {} skipped", schedule.fired, schedule.skipped)));
     facts.extend(schedule.last_run.map(|id| ("last run", id.to_string())));
     facts.push(("made", format!("{:.0} by {}", schedule.created_at, schedule.created_by)));
     if schedule.replayed {
@@ -99,17 +96,11 @@ fn whole(schedule: &Schedule) -> String {
 }
 
 fn list(SchedulePage { schedules, next_cursor, .. }: &SchedulePage) -> String {
-    let row = |schedule: &Schedule| {
-        [
-            schedule.id.to_string(),
-            schedule.state.to_string(),
-            schedule.agent.clone(),
-            timing(schedule),
-            schedule.next_at.map(|at| format!("{at:.0}")).unwrap_or_default(),
-            schedule.ceiling.to_string(),
-            schedule.tool.clone().unwrap_or_else(|| "a run".into()),
-            schedule.name.clone().unwrap_or_default(),
-        ]
+    let row = |schedule @ Schedule { id, state, agent, ceiling, .. }: &Schedule| {
+        let next = schedule.next_at.map(|at| format!("{at:.0}")).unwrap_or_default();
+        let what = schedule.tool.as_deref().unwrap_or("a run");
+        let name = schedule.name.as_deref().unwrap_or_default();
+        cells![id, state, agent, timing(schedule), next, ceiling, what, name]
     };
     let head = ["SCHEDULE", "STATE", "AGENT", "WHEN", "NEXT", "CEILING", "WHAT", "NAME"];
     render::page("schedules", head, schedules.iter().map(row), next_cursor.as_deref())

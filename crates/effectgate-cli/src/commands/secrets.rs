@@ -11,8 +11,8 @@ use serde_json::json;
 use super::{maintenance, oauth_login, with_gate};
 use crate::cli::{Global, SecretCommand};
 use crate::client::Purpose;
-use crate::exit::{Exit, Failure};
-use crate::render;
+use crate::exit::{Exit, Failure, Outcome};
+use crate::render::{self, cells};
 
 #[derive(Serialize, Deserialize)]
 struct List {
@@ -23,9 +23,9 @@ pub(super) async fn run(
     global: &Global,
     command: SecretCommand,
     tenant: Option<String>,
-) -> Result<Exit, Failure> {
+) -> Outcome {
     let change = async |path: &[&str], body, done: &str| {
-        with_gate(global, Purpose::Decide, async |gate| {
+        with_gate("calls", global, Purpose::Decide, async |gate| {
             let secret = gate.client.post(path, &body).await?;
             gate.print(&secret, |SecretInfo { name, tenant, .. }| {
                 format!("{done} {name} of the tenant {tenant}.")
@@ -36,18 +36,14 @@ pub(super) async fn run(
     };
     match command {
         SecretCommand::Set { name } => {
-            change(
-                &["secrets"],
-                json!({"name": name, "value": read_secret("Value")?, "tenant": tenant}),
-                "Set",
-            )
-            .await
+            let body = json!({"name": name, "value": read_secret("Value")?, "tenant": tenant});
+            change(&["secrets"], body, "Set").await
         }
         SecretCommand::Remove { name } => {
             change(&["secrets", &name, "remove"], json!({"tenant": tenant}), "Removed").await
         }
         SecretCommand::List => {
-            with_gate(global, Purpose::Look, async |gate| {
+            with_gate("calls", global, Purpose::Look, async |gate| {
                 gate.print(&gate.client.get(&["secrets"], &[("tenant", tenant)]).await?, table);
                 Ok(Exit::Succeeded)
             })
@@ -91,14 +87,8 @@ fn table(List { secrets }: &List) -> String {
     if secrets.is_empty() {
         return "There are no secrets.".to_owned();
     }
-    let row = |it: &SecretInfo| {
-        [
-            it.name.clone(),
-            it.kind.to_string(),
-            it.by.clone(),
-            it.tool.clone().unwrap_or_default(),
-            format!("{:.0}", it.updated_at),
-        ]
+    let row = |SecretInfo { name, kind, by, tool, updated_at, .. }: &SecretInfo| {
+        cells![name, kind, by, tool.as_deref().unwrap_or_default(), format!("{updated_at:.0}")]
     };
     render::headed(["NAME", "KIND", "BY", "FROM", "CHANGED"], secrets.iter().map(row))
 }

@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 use super::signals::{Stop, reloading_on_hangup};
 use crate::cli::Global;
 use crate::client::{self, Remote};
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Outcome};
 use crate::http::{Tls, with_sandbox_interfaces};
 use crate::mcp::Relay;
 use crate::mcp::stdio::{self, Server};
@@ -26,14 +26,11 @@ const GRACE: Duration = Duration::from_secs(2);
 /// How often `mcp` looks whether `listen` has become free.
 const BIND_PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) async fn http(global: &Global, listen: Option<SocketAddr>) -> Result<Exit, Failure> {
+pub(super) async fn http(global: &Global, listen: Option<SocketAddr>) -> Outcome {
     let config = Config::load(&global.config)?;
     let wanted = listen.unwrap_or(config.listen());
-    let in_use = |why| {
-        Failure::usage(format!(
-            "cannot listen on {wanted}: {why}; change `listen`, or pass --listen"
-        ))
-    };
+    let fix = "change `listen`, or pass --listen";
+    let in_use = |why| Failure::usage(format!("cannot listen on {wanted}: {why}; {fix}"));
     let listener = TcpListener::bind(wanted).await.map_err(in_use)?;
     let address = listener.local_addr().map_err(in_use)?;
 
@@ -51,7 +48,7 @@ pub(super) async fn http(global: &Global, listen: Option<SocketAddr>) -> Result<
     Ok(Exit::Succeeded)
 }
 
-pub(super) async fn stdio(global: &Global, listen: Option<SocketAddr>) -> Result<Exit, Failure> {
+pub(super) async fn stdio(global: &Global, listen: Option<SocketAddr>) -> Outcome {
     let requests = TaskTracker::new();
     if let Some(remote) = Remote::named_by(global)? {
         stdio::serve(Server::There(Relay::new(remote)), &requests).await;

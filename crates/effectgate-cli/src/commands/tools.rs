@@ -6,18 +6,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Invocation;
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Outcome};
 use crate::http::rest::ToolPage;
-use crate::render;
+use crate::render::{self, cells};
 
-pub(super) async fn list(gate: &Invocation) -> Result<Exit, Failure> {
+pub(super) async fn list(gate: &Invocation) -> Outcome {
     let mut all =
         ToolPage { tools: Vec::new(), next_cursor: Some(String::new()), skipped: Vec::new() };
     while let Some(cursor) = all.next_cursor {
-        let page: ToolPage = gate
-            .client
-            .get(&["tools"], &[("limit", Some("1000".into())), ("cursor", Some(cursor))])
-            .await?;
+        let query = [("limit", Some("1000".into())), ("cursor", Some(cursor))];
+        let page: ToolPage = gate.client.get(&["tools"], &query).await?;
         all.tools.extend(page.tools);
         (all.next_cursor, all.skipped) = (page.next_cursor, page.skipped);
     }
@@ -36,14 +34,7 @@ pub(super) async fn list(gate: &Invocation) -> Result<Exit, Failure> {
 }
 
 fn table(tools: &[ToolSummary]) -> String {
-    let row = |tool: &ToolSummary| {
-        [
-            tool.name.clone(),
-            tool.effect.to_string(),
-            level(tool),
-            clip(&tool.summary, 80).into_owned(),
-        ]
-    };
+    let row = |it: &ToolSummary| cells![it.name, it.effect, level(it), clip(&it.summary, 80)];
     render::headed(["TOOL", "EFFECT", "LEVEL", "SUMMARY"], tools.iter().map(row))
 }
 
@@ -51,11 +42,7 @@ fn level(tool: &ToolSummary) -> String {
     tool.level.map_or_else(|| "computed".to_owned(), |level| level.to_string())
 }
 
-pub(super) async fn search(
-    gate: &Invocation,
-    words: &[String],
-    limit: usize,
-) -> Result<Exit, Failure> {
+pub(super) async fn search(gate: &Invocation, words: &[String], limit: usize) -> Outcome {
     #[derive(Serialize, Deserialize)]
     struct Hits {
         tools: Vec<Hit>,
@@ -68,14 +55,8 @@ pub(super) async fn search(
                 format!("{argument} comes from {}\n", from.join(", "))
             };
             let about = format!("{}\n{}", tool.summary, needs.iter().map(need).collect::<String>());
-            format!(
-                "{}  {} ({}, {})\n{}",
-                tool.name,
-                route(tool).unwrap_or_default(),
-                tool.effect,
-                level(tool),
-                render::indented(&about)
-            )
+            let (route, about) = (route(tool).unwrap_or_default(), render::indented(&about));
+            format!("{}  {route} ({}, {})\n{about}", tool.name, tool.effect, level(tool))
         };
         if tools.is_empty() {
             "Nothing matches. Try other words.".to_owned()
@@ -90,11 +71,7 @@ fn route(tool: &ToolSummary) -> Option<String> {
     Some(format!("{} {}", tool.method.as_ref()?, tool.path.as_ref()?))
 }
 
-pub(super) async fn describe(
-    gate: &Invocation,
-    name: &str,
-    part: Option<String>,
-) -> Result<Exit, Failure> {
+pub(super) async fn describe(gate: &Invocation, name: &str, part: Option<String>) -> Outcome {
     let detail = gate.client.get(&["tools", name], &[("part", part)]).await?;
     gate.print(&detail, |ToolDetail { tool, description, input_schema, example, .. }| {
         let facts = [
@@ -105,18 +82,15 @@ pub(super) async fn describe(
         let facts = facts.into_iter().chain(route(tool).map(|route| ("route", route)));
         let mut text = render::table(facts.map(|(name, value)| [name.into(), value]));
         let about = if description.is_empty() { &tool.summary } else { description.trim_end() };
-        text += &format!(
-            "\n{}\nArguments:\n{}",
-            render::indented(about),
-            render::indented(&render::pretty(input_schema))
-        );
+        let arguments = render::indented(&render::pretty(input_schema));
+        text += &format!("\n{}\nArguments:\n{arguments}", render::indented(about));
         text.extend(example.iter().map(|example| format!("\nExample:\n  {example}\n")));
         text
     });
     Ok(Exit::Succeeded)
 }
 
-pub(super) async fn preview(gate: &Invocation, body: &Value) -> Result<Exit, Failure> {
+pub(super) async fn preview(gate: &Invocation, body: &Value) -> Outcome {
     let preview: Preview = gate.client.post(&["preview"], body).await?;
     gate.print(&preview, |Preview { tool, decision, message, errors, request, .. }| {
         let mut text = match decision {
@@ -132,9 +106,6 @@ pub(super) async fn preview(gate: &Invocation, body: &Value) -> Result<Exit, Fai
         text.extend(request.iter().map(|request| format!("\n{}", render::request(request))));
         text
     });
-    Ok(if matches!(preview.decision, Some(Decision::Allow | Decision::Ask)) {
-        Exit::Succeeded
-    } else {
-        Exit::Failed
-    })
+    let may_be_sent = matches!(preview.decision, Some(Decision::Allow | Decision::Ask));
+    Ok(if may_be_sent { Exit::Succeeded } else { Exit::Failed })
 }

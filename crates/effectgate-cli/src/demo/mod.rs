@@ -54,10 +54,8 @@ pub(crate) async fn run() -> Result<Exit, Failure> {
 fn configure(folder: &Path, shop: &Shop) -> io::Result<PathBuf> {
     let source = json!({"openapi": "shop.yaml", "url": format!("http://{}", shop.address), "auth": {"bearer": {"file": "token"}}});
     let config = folder.join("effectgate.yaml");
-    fs::write(
-        &config,
-        json!({"sources": {"shop": source}, "agents": {"support": {}}}).to_string(),
-    )?;
+    let settings = json!({"sources": {"shop": source}, "agents": {"support": {}}});
+    fs::write(&config, settings.to_string())?;
     fs::write(folder.join("shop.yaml"), include_str!("shop.yaml"))?;
     fs::write(folder.join("token"), &shop.token)?;
     Ok(config)
@@ -96,9 +94,8 @@ async fn tell(
     };
     let decided = match is_approved {
         Some(true) => {
-            person
-                .approve(held.id, &shown.approval.map(|it| it.digest).unwrap_or_default(), None)
-                .await?
+            let digest = shown.approval.map(|it| it.digest).unwrap_or_default();
+            person.approve(held.id, &digest, None).await?
         }
         Some(false) => person.reject(held.id, Some("not today")).await?,
         None => person.get(held.id).await?,
@@ -127,15 +124,8 @@ async fn tell(
     let is_paid =
         refunds.result.is_some_and(|result| result.body.get(0).is_some_and(Value::is_object));
     if sent.state == State::Unknown {
-        observe(
-            &person
-                .resolve(
-                    held.id,
-                    if is_paid { Verdict::Happened } else { Verdict::DidNotHappen },
-                    None,
-                )
-                .await?,
-        );
+        let verdict = if is_paid { Verdict::Happened } else { Verdict::DidNotHappen };
+        observe(&person.resolve(held.id, verdict, None).await?);
     }
     Ok(())
 }

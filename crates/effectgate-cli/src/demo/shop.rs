@@ -29,11 +29,9 @@ impl Shop {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let mut random = [0; 16];
         getrandom::fill(&mut random).map_err(|why| io::Error::other(why.to_string()))?;
-        let shop = Arc::new(Self {
-            address: listener.local_addr()?,
-            token: hex::encode(random),
-            refunds: Mutex::default(),
-        });
+        let address = listener.local_addr()?;
+        let shop =
+            Arc::new(Self { address, token: hex::encode(random), refunds: Mutex::default() });
 
         let serving = Arc::clone(&shop);
         tokio::spawn(async move {
@@ -56,10 +54,8 @@ impl Shop {
         request: Request<Incoming>,
     ) -> Result<Response<Full<Bytes>>, BoxError> {
         let (head, body) = request.into_parts();
-        let is_known = head
-            .headers
-            .get(AUTHORIZATION)
-            .is_some_and(|value| *value == format!("Bearer {}", self.token));
+        let given = head.headers.get(AUTHORIZATION);
+        let is_known = given.is_some_and(|value| *value == format!("Bearer {}", self.token));
         let (status, answer) = match (head.method.as_str(), head.uri.path()) {
             _ if !is_known => (401, json!({"error": "who are you?"})),
             // Careless of it to echo the token, but it happens.
@@ -76,9 +72,7 @@ impl Shop {
             }
             _ => (404, json!({"error": "no such thing"})),
         };
-        Ok(Response::builder()
-            .status(status)
-            .header(CONTENT_TYPE, "application/json")
-            .body(answer.to_string().into())?)
+        let head = Response::builder().status(status).header(CONTENT_TYPE, "application/json");
+        Ok(head.body(answer.to_string().into())?)
     }
 }

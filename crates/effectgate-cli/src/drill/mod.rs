@@ -33,12 +33,9 @@ use crate::render::{self, counted};
 
 pub(crate) async fn run(global: &Global, asked: Drill) -> Result<Exit, Failure> {
     let config = Config::load(&global.config)?;
-    let scope = Scope {
-        tools: asked.tools,
-        agent: global.agent.clone(),
-        calls: asked.calls,
-        descriptions: asked.description.into_iter().collect(),
-    };
+    let descriptions = asked.description.into_iter().collect();
+    let agent = global.agent.clone();
+    let scope = Scope { tools: asked.tools, agent, calls: asked.calls, descriptions };
     // From here on there is something to clear away, so no signal may just end the process.
     let mut stop = Stop::listen()?.or_hangup()?;
     let folder = tempfile::Builder::new().prefix("effectgate-drill-").tempdir().map_err(no_room)?;

@@ -37,10 +37,8 @@ pub(super) fn report(report: &Report) -> String {
     let rules = rules
         .iter()
         .map(|rule| ("no call met it; give one that does with --calls", Some(&**rule), None));
-    let reads = report
-        .taken_for_reads
-        .iter()
-        .map(|tool| ("it has `effect: read`, though its method is no read", Some(&**tool), None));
+    let remark = "it has `effect: read`, though its method is no read";
+    let reads = report.taken_for_reads.iter().map(|tool| (remark, Some(&**tool), None));
 
     let mut parts = vec![
         section("Writes that go out with no approval", remarks(&report.without_approval)),

@@ -76,8 +76,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
         let (head, body) = request.into_parts();
-        let bytes = read_body(&head.headers, body).await?;
-        Ok(Self(parse_object(bytes).await?))
+        Ok(Self(parse_object(read_body(&head.headers, body).await?).await?))
     }
 }
 

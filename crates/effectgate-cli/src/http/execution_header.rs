@@ -41,11 +41,8 @@ impl ExecutionHeader {
             return Ok(());
         }
         let hint = "Give the gate `tls`, or an `https` `public_url` and a proxy that sends `X-Forwarded-Proto`.";
-        Err(with_hint(
-            Code::Denied,
-            "from another host, an attempt's id is taken only over TLS",
-            hint,
-        ))
+        let message = "from another host, an attempt's id is taken only over TLS";
+        Err(with_hint(Code::Denied, message, hint))
     }
 }
 

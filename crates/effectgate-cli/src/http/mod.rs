@@ -46,6 +46,7 @@ fn routes(gate: Gate) -> Router {
         let has_token = has_token(request.headers());
         with_challenge(&gate, has_token, proxy::receive(State(gate.clone()), request).await)
     });
+    let hint = "The API is under /v1, MCP at /mcp, and each source at /proxy/SOURCE.";
     Router::new()
         .route("/proxy/{*target}", proxy)
         .with_state(gate.clone())
@@ -53,13 +54,7 @@ fn routes(gate: Gate) -> Router {
         .merge(status::routes(gate.clone()))
         .merge(resource::routes(gate.clone()))
         .merge(console::routes(gate))
-        .fallback(async || {
-            Refusal(with_hint(
-                Code::NotFound,
-                "there is no such route",
-                "The API is under /v1, MCP at /mcp, and each source at /proxy/SOURCE.",
-            ))
-        })
+        .fallback(async move || Refusal(with_hint(Code::NotFound, "there is no such route", hint)))
 }
 
 /// Hands a REST request to its handler, with its caller's session and on that caller's account. It is one
@@ -79,14 +74,11 @@ async fn guard(State(gate): State<Gate>, request: Request, next: Next) -> Respon
 }
 
 /// The session of a request's bearer token or console cookie, and how its caller has come.
-async fn authenticate(
-    gate: &Gate,
-    Parts { headers, uri, .. }: &Parts,
-) -> Result<(Session, Via), Error> {
+async fn authenticate(gate: &Gate, head: &Parts) -> Result<(Session, Via), Error> {
+    let (headers, path) = (&head.headers, head.uri.path());
     let (session, via) = if let Some(token) = bearer(headers) {
         (gate.authenticate(token).await?, stated_via(headers)?)
-    } else if let Some(pass) = console::pass_in(headers).filter(|_| !outlives_a_session(uri.path()))
-    {
+    } else if let Some(pass) = console::pass_in(headers).filter(|_| !outlives_a_session(path)) {
         (boxed(|| pass.session(gate)).await?, Via::Console)
     } else {
         return Err(error(Code::Unauthenticated, "the request has no bearer token"));

@@ -69,19 +69,12 @@ impl Exchange {
             && state.is_none_or(|state| state == call.id)
             && self.bridge.fill(call.id, &self.request.params["inputResponses"]).await?
         {
-            call = self
-                .wait(
-                    call.id,
-                    if as_task { Duration::ZERO } else { hold.max(ANSWERED_WAIT) },
-                    shape,
-                )
-                .await?;
+            let wait = if as_task { Duration::ZERO } else { hold.max(ANSWERED_WAIT) };
+            call = self.wait(call.id, wait, shape).await?;
         }
         if let Some(demand) = self.demand(&call).await? {
-            return Ok(input_required(
-                call.id,
-                demand.open_forms().map(|(key, form)| (key, form.clone())).collect(),
-            ));
+            let forms = demand.open_forms().map(|(key, form)| (key, form.clone()));
+            return Ok(input_required(call.id, forms.collect()));
         }
         if as_task && is_under_way(&call) {
             return Ok(CallReply::Deferred(tasks::created(first, &call)));
@@ -89,10 +82,8 @@ impl Exchange {
         if offers_link && is_under_way(&call) {
             match (invitation(&call), self.request.era) {
                 (Some(params), Era::Modern) => {
-                    return Ok(input_required(
-                        call.id,
-                        json!({"review": {"method": "elicitation/create", "params": params}}),
-                    ));
+                    let review = json!({"method": "elicitation/create", "params": params});
+                    return Ok(input_required(call.id, json!({"review": review})));
                 }
                 (Some(mut params), Era::Legacy) => {
                     // Its answer may reach another node, and says only that the link was opened. Nothing waits for it.
@@ -149,13 +140,8 @@ impl Exchange {
     /// The call that the client comes back for. Its id is all the state there is.
     fn state(&self) -> Result<Option<CallId>, Error> {
         let state = Some(&self.request.params["requestState"]).filter(|it| !it.is_null());
-        let foreign = || {
-            with_hint(
-                Code::InvalidApproval,
-                "`requestState` is not one that the gate gave",
-                "Send it back unchanged.",
-            )
-        };
+        let message = "`requestState` is not one that the gate gave";
+        let foreign = || with_hint(Code::InvalidApproval, message, "Send it back unchanged.");
         state
             .map(|state| state.as_str().and_then(|it| it.parse().ok()).ok_or_else(foreign))
             .transpose()

@@ -38,10 +38,8 @@ impl Exchange {
             Some((Some(uri), _)) => self.owner_of_resource(feature, &uri).await?,
             Some((None, Some(Value::String(name)))) => self.owner_of_prompt(feature, name).await?,
             _ => {
-                return Err(RpcError::new(
-                    code::INVALID_PARAMS,
-                    "it needs a resource's `uri` or a prompt's `name`",
-                ));
+                let why = "it needs a resource's `uri` or a prompt's `name`";
+                return Err(RpcError::new(code::INVALID_PARAMS, why));
             }
         };
         let Some(provider) = provider else { return self.not_found(feature) };
@@ -131,11 +129,8 @@ impl Exchange {
         }
         if unprefixed.len() > 1 {
             let prompts = self.items(Feature::Prompts).await?;
-            unprefixed.retain(|it| {
-                prompts
-                    .iter()
-                    .any(|(owner, prompt)| owner.source == it.source && prompt["name"] == *name)
-            });
+            let owners: Vec<_> = prompts.iter().filter(|(_, it)| it["name"] == *name).collect();
+            unprefixed.retain(|it| owners.iter().any(|(owner, _)| owner.source == it.source));
         }
         Ok(unprefixed.into_iter().next())
     }

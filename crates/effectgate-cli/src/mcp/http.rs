@@ -94,16 +94,10 @@ impl Endpoint {
             declared.or_else(|| text(headers, header::SESSION).map(ClientCapabilities::of_session));
         let (capabilities, parent) =
             (capabilities.unwrap_or_default(), Parent::in_headers(headers));
-        let mut messages = Cancellable {
-            registration: key(headers, &id).map(|key| Registration::new(&self.running, key)),
-            messages: ResponseStream::new(
-                session,
-                request,
-                capabilities,
-                parent,
-                takes_events(headers),
-            ),
-        };
+        let registration = key(headers, &id).map(|key| Registration::new(&self.running, key));
+        let streams = takes_events(headers);
+        let messages = ResponseStream::new(session, request, capabilities, parent, streams);
+        let mut messages = Cancellable { registration, messages };
         let first = messages.next().await.unwrap_or_else(|| {
             Outgoing::Response(id, Err(RpcError::new(code::INTERNAL_ERROR, "it was cancelled")))
         });
@@ -204,11 +198,8 @@ fn events(messages: impl Stream<Item = Outgoing> + Send + 'static) -> Response {
         };
         Some((Ok::<_, Infallible>(text), (messages, account)))
     });
-    let headers = [
-        (CONTENT_TYPE, EVENTS),
-        (CACHE_CONTROL, "no-store"),
-        (HeaderName::from_static("x-accel-buffering"), "no"),
-    ];
+    let unbuffered = (HeaderName::from_static("x-accel-buffering"), "no");
+    let headers = [(CONTENT_TYPE, EVENTS), (CACHE_CONTROL, "no-store"), unbuffered];
     (headers, Body::from_stream(text)).into_response()
 }
 
@@ -223,10 +214,8 @@ fn takes_events(headers: &HeaderMap) -> bool {
 /// The headers in which a modern request repeats its body.
 pub(super) fn mirrored(request: &Request) -> impl Iterator<Item = (&'static str, &str)> {
     let routing = header::routing(&request.method, &request.params);
-    [(header::VERSION, MODERN_VERSION)]
-        .into_iter()
-        .chain(routing)
-        .filter(|_| request.era == Era::Modern)
+    let all = [(header::VERSION, MODERN_VERSION)].into_iter().chain(routing);
+    all.filter(|_| request.era == Era::Modern)
 }
 
 fn check_headers(headers: &HeaderMap, request: &Request) -> Result<(), RpcError> {
@@ -253,8 +242,6 @@ fn check_version(headers: &HeaderMap, error: RpcError) -> RpcError {
 }
 
 fn mismatch(name: &str) -> RpcError {
-    RpcError::new(
-        code::HEADER_MISMATCH,
-        format!("the {name} header is missing, or differs from the body"),
-    )
+    let why = format!("the {name} header is missing, or differs from the body");
+    RpcError::new(code::HEADER_MISMATCH, why)
 }

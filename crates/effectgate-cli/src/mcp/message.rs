@@ -222,10 +222,9 @@ impl RpcError {
     }
 
     pub(super) fn missing_meta() -> Self {
-        Self::new(
-            INVALID_PARAMS,
-            format!("in {MODERN_VERSION}, `_meta` must hold `{VERSION}` and `{CAPABILITIES}`"),
-        )
+        let why =
+            format!("in {MODERN_VERSION}, `_meta` must hold `{VERSION}` and `{CAPABILITIES}`");
+        Self::new(INVALID_PARAMS, why)
     }
 
     pub(super) fn unsupported_version(requested: &str) -> Self {

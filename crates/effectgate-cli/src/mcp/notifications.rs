@@ -9,25 +9,19 @@ use serde_json::{Value, json};
 use super::Exchange;
 use super::message::{Outgoing, RpcError, notification};
 
-/// A notification with these parameters for each change since `known`, until the gate or the session ends.
-pub(super) fn changes(
-    bridge: Bridge,
-    known: Digest,
-    params: Value,
-) -> impl Stream<Item = Outgoing> {
+/// A notification with these parameters for each change since `seen`, until the gate or the session ends.
+pub(super) fn changes(bridge: Bridge, seen: Digest, params: Value) -> impl Stream<Item = Outgoing> {
     let next = |(bridge, known): (Bridge, Digest)| async move {
         bridge.tools_change(known).await.map(|now| ((), (bridge, now)))
     };
-    stream::unfold((bridge, known), next).map(move |()| notification(TOOLS_CHANGED, params.clone()))
+    stream::unfold((bridge, seen), next).map(move |()| notification(TOOLS_CHANGED, params.clone()))
 }
 
 impl Exchange {
     /// `subscriptions/listen`.
     pub(super) async fn listen(&self) -> Result<Value, RpcError> {
-        let (known, tag) = (
-            self.bridge.tools_digest().await?,
-            json!({"_meta": {meta::SUBSCRIPTION: self.request.id}}),
-        );
+        let known = self.bridge.tools_digest().await?;
+        let tag = json!({"_meta": {meta::SUBSCRIPTION: self.request.id}});
         let is_wanted = self.request.params["notifications"]["toolsListChanged"] == true;
         let mut honoured = tag.clone();
         honoured["notifications"] =

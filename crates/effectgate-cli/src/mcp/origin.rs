@@ -16,19 +16,14 @@ pub(super) fn check(gate: &Gate, headers: &HeaderMap) -> Result<(), Error> {
         is_loopback(&origin) || own().is_some_and(|own| own.origin() == origin.origin())
     };
     if text(ORIGIN).is_some_and(|origin| !Url::parse(origin).is_ok_and(is_own_origin)) {
-        return Err(with_hint(
-            Code::Denied,
-            "pages of this Origin may not use the gate",
-            "Use the gate's `public_url`.",
-        ));
+        let hint = "Use the gate's `public_url`.";
+        return Err(with_hint(Code::Denied, "pages of this Origin may not use the gate", hint));
     }
     // Only a name can be rebound.
     let is_own_host = |url: Url| match url.host() {
         Some(Host::Domain(name)) if !is_loopback(&url) => {
             own().is_some_and(|own| own.host_str() == Some(name))
-                || unstable::allowed_hosts(gate)
-                    .iter()
-                    .any(|allowed| allowed.eq_ignore_ascii_case(name))
+                || unstable::allowed_hosts(gate).iter().any(|it| it.eq_ignore_ascii_case(name))
         }
         host => host.is_some(),
     };

@@ -84,11 +84,9 @@ impl Meter {
         let number = |it: f64| {
             if it.fract() == 0.0 && it.abs() < 1e15 { json!(it as i64) } else { json!(it) }
         };
-        let known = [
-            ("progress", Some(number(progress))),
-            ("total", total.map(number)),
-            ("message", message.map(Value::from)),
-        ];
+        let (progress, total) = (Some(number(progress)), total.map(number));
+        let known =
+            [("progress", progress), ("total", total), ("message", message.map(Value::from))];
         Some(known.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
     }
 }

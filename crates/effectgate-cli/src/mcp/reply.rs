@@ -112,22 +112,17 @@ pub(super) fn plan(plan: &Plan, is_new: bool) -> McpResult {
             format!("{it}. {}", it.hint)
         }),
     };
-    let replayed = if plan.replayed {
-        " This is the identical earlier plan; to do it once more on purpose, set repeat_of."
-    } else {
-        ""
-    };
-    let advice = format!(
-        "{}. Plan {id}: {done} of {steps} steps have succeeded. {next}{replayed}",
-        state.to_string().to_uppercase()
-    );
+    let replay =
+        " This is the identical earlier plan; to do it once more on purpose, set repeat_of.";
+    let replayed = if plan.replayed { replay } else { "" };
+    let label = state.to_string().to_uppercase();
+    let advice =
+        format!("{label}. Plan {id}: {done} of {steps} steps have succeeded. {next}{replayed}");
     let calls: Vec<_> =
         plan.calls.iter().map(|call| json!({"id": call.id, "state": call.state})).collect();
     let is_error = *state != PlanState::Succeeded && (is_new || state.is_final());
-    let mut result = McpResult::of_tool(
-        vec![advice_block(advice), text_block(json!({"calls": calls}).to_string())],
-        is_error,
-    );
+    let blocks = vec![advice_block(advice), text_block(json!({"calls": calls}).to_string())];
+    let mut result = McpResult::of_tool(blocks, is_error);
     let status = json!({"id": id, "state": state, "replayed": plan.replayed});
     result.meta().members.insert(meta::PLAN.into(), status);
     result
@@ -169,11 +164,8 @@ fn advice(call: &Call) -> Option<String> {
     }
     let id = call.id;
     let wait = format!(r#"call gate_wait with {{"call_id":"{id}"}}"#);
-    let cause = call
-        .error
-        .as_ref()
-        .map(|error| format!("{}. {}", error.message, error.hint))
-        .unwrap_or_default();
+    let cause = call.error.as_ref().map(|error| format!("{}. {}", error.message, error.hint));
+    let cause = cause.unwrap_or_default();
     let advice = match (call.state, &call.approval) {
         (State::Pending, Some(approval)) if call.tool == ASK => format!(
             "PENDING ANSWER. Question {id} awaits a person at {}. Tell the user, then {wait}.",

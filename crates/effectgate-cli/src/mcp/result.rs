@@ -90,9 +90,8 @@ impl From<Value> for McpResult {
 }
 
 impl CallStatus {
-    pub(super) fn of(
-        &Call { id, state, delivery, replayed, possibly_effective, .. }: &Call,
-    ) -> Self {
+    pub(super) fn of(call: &Call) -> Self {
+        let Call { id, state, delivery, replayed, possibly_effective, .. } = *call;
         Self { id, state, delivery, replayed, possibly_effective }
     }
 }

@@ -117,14 +117,10 @@ impl Server {
             Self::There(relay) => relay.answer(&request, line, output).await,
             Self::Here(session) => {
                 drop(line);
-                let mut response_stream = ResponseStream::new(
-                    session.clone(),
-                    request,
-                    capabilities,
-                    Parent::default(),
-                    true,
-                );
-                while let Some(message) = response_stream.next().await {
+                let (session, parent) = (session.clone(), Parent::default());
+                let mut messages =
+                    ResponseStream::new(session, request, capabilities, parent, true);
+                while let Some(message) = messages.next().await {
                     output.write(message).await;
                 }
             }
@@ -158,10 +154,8 @@ async fn next_line(
         if length > MAX_BYTES && !line.ends_with(b"\n") {
             too_long = true;
         } else if too_long {
-            return Ok(Some(Err(error(
-                Code::TooLarge,
-                format!("the message is over the limit of {} MiB", MAX_BYTES >> 20),
-            ))));
+            let why = format!("the message is over the limit of {} MiB", MAX_BYTES >> 20);
+            return Ok(Some(Err(error(Code::TooLarge, why))));
         } else {
             return Ok((length > 0).then_some(Ok(line)));
         }

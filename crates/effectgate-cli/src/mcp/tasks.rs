@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use effectgate::{Call, CallId, Code, Error, Shape, State};
 use effectgate_core::mcp::code;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::calling::is_under_way;
 use super::capabilities::TASKS;
@@ -53,11 +53,8 @@ impl Exchange {
                 let mut task = outline(id, first, &call);
                 let (status, detail) = match (demand, reply::servers_error(&call)) {
                     (Some(demand), _) => {
-                        let forms: Map<_, _> = demand
-                            .open_forms()
-                            .map(|(own, form)| (key(own), form.clone()))
-                            .collect();
-                        ("input_required", Some(("inputRequests", forms.into())))
+                        let forms = demand.open_forms().map(|(own, it)| (key(own), it.clone()));
+                        ("input_required", Some(("inputRequests", forms.collect())))
                     }
                     _ if is_under_way(&call) => ("working", None),
                     _ if call.state == State::Cancelled => ("cancelled", None),

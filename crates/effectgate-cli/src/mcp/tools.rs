@@ -61,13 +61,8 @@ fn read_arguments(which: GateTool, arguments: Value) -> Result<(Value, Arguments
 impl Exchange {
     pub(super) async fn call_tool(&mut self) -> Result<McpResult, RpcError> {
         let refusal = self.request.refusal.take();
-        let arguments = self
-            .request
-            .params
-            .get_mut("arguments")
-            .map(Value::take)
-            .filter(|it| !it.is_null())
-            .unwrap_or_else(|| json!({}));
+        let given = self.request.params.get_mut("arguments").map(Value::take);
+        let arguments = given.filter(|it| !it.is_null()).unwrap_or_else(|| json!({}));
         let params = &self.request.params;
         let name = params["name"]
             .as_str()
@@ -115,10 +110,8 @@ impl Exchange {
                 Ok(reply::data(&schedules::act(session, &given, self.idempotency_key()?).await?))
             }
             (GateTool::Plan, _) => {
-                let mut request = heavy(|| NewPlan::deserialize(given))
-                    .await
-                    .map_err(|why| invalid_arguments(&[why]))?
-                    .into_request()?;
+                let plan = heavy(|| NewPlan::deserialize(given)).await;
+                let mut request = plan.map_err(|why| invalid_arguments(&[why]))?.into_request()?;
                 request.idempotency_key = self.idempotency_key()?;
                 // An agent that is to make the calls itself has nothing to wait for here.
                 request.wait = if request.run == Runner::Gate { hold } else { Duration::ZERO };

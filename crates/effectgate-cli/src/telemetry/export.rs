@@ -36,11 +36,8 @@ pub(super) fn provider(runtime: &Handle) -> Result<Option<SdkTracerProvider>, St
         );
     }
 
-    let client = Collector {
-        client: Arc::new(PlainClient::new(Guard { allow_private: true, ..Guard::default() })),
-        runtime: runtime.clone(),
-        is_failing: AtomicBool::new(false),
-    };
+    let client = Arc::new(PlainClient::new(Guard { allow_private: true, ..Guard::default() }));
+    let client = Collector { client, runtime: runtime.clone(), is_failing: AtomicBool::new(false) };
     let exporter = SpanExporter::builder().with_http().with_http_client(client).build();
     let mut resource = Resource::builder()
         .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
@@ -76,16 +73,10 @@ impl HttpClient for Collector {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let text =
             |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
-        let request = HttpRequest {
-            method: request.method().to_string(),
-            url: request.uri().to_string(),
-            headers: request
-                .headers()
-                .iter()
-                .map(|(name, it)| (name.to_string(), text(it)))
-                .collect(),
-            body: request.into_body().into(),
-        };
+        let (head, body) = request.into_parts();
+        let headers = head.headers.iter().map(|(name, it)| (name.to_string(), text(it))).collect();
+        let (method, url) = (head.method.to_string(), head.uri.to_string());
+        let request = HttpRequest { method, url, headers, body: body.into() };
         let client = Arc::clone(&self.client);
         let reply = self.runtime.spawn(async move { client.send(&request, LIMITS).await }).await?;
         let fault = match &reply {
@@ -93,12 +84,10 @@ impl HttpClient for Collector {
             Ok(reply) => Some(format!("it answered {}", reply.status())),
             Err(why) => Some(why.to_string()),
         };
-        if let (false, Some(fault)) =
-            (self.is_failing.swap(fault.is_some(), Ordering::Relaxed), fault)
-        {
-            tracing::warn!(
-                "the collector takes no traces: {fault}; check OTEL_EXPORTER_OTLP_ENDPOINT"
-            );
+        let was_failing = self.is_failing.swap(fault.is_some(), Ordering::Relaxed);
+        if let Some(fault) = fault.filter(|_| !was_failing) {
+            let fix = "check OTEL_EXPORTER_OTLP_ENDPOINT";
+            tracing::warn!("the collector takes no traces: {fault}; {fix}");
         }
         Ok(reply.map_err(|why| why.message)?.map(Bytes::from))
     }

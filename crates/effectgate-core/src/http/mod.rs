@@ -133,9 +133,7 @@ mod tests {
         assert_eq!(value("Application/Problem+JSON; charset=utf-8", b"[1]"), json!([1]));
         assert_eq!(value("application/json", b"{oops"), json!("{oops"));
         assert_eq!(value("text/plain", b"[1]"), json!("[1]"));
-        assert_eq!(
-            value("image/png", b"\0\xff"),
-            json!({"base64": "AP8=", "media_type": "image/png"})
-        );
+        let bytes = json!({"base64": "AP8=", "media_type": "image/png"});
+        assert_eq!(value("image/png", b"\0\xff"), bytes);
     }
 }

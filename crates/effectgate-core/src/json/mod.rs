@@ -423,10 +423,8 @@ mod tests {
 
     #[test]
     fn a_duplicate_key_is_refused_with_its_path() {
-        assert_eq!(
-            refused_at(r#"{"body": {"items": [{"a": 1, "\u0061": 2}]}}"#),
-            "body.items[0].a"
-        );
+        let text = r#"{"body": {"items": [{"a": 1, "\u0061": 2}]}}"#;
+        assert_eq!(refused_at(text), "body.items[0].a");
     }
 
     #[test]
@@ -455,10 +453,8 @@ mod tests {
     fn nesting_stops_at_the_limit() {
         let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
         let deepest = parse(nested(MAX_DEPTH).as_bytes()).unwrap();
-        assert_eq!(
-            (check(&deepest), check(&Value::Array(vec![deepest]))),
-            (Ok(()), Err(JsonError::TooDeep))
-        );
+        assert_eq!(check(&deepest), Ok(()));
+        assert_eq!(check(&Value::Array(vec![deepest])), Err(JsonError::TooDeep));
         assert_eq!(parse(nested(MAX_DEPTH + 1).as_bytes()), Err(JsonError::TooDeep));
         assert_eq!(parse(nested(200_000).as_bytes()), Err(JsonError::TooDeep));
         assert_eq!(parse(nested(1_000_000).as_bytes()), Err(JsonError::TooMany(MAX_VALUES)));

@@ -58,11 +58,10 @@ impl Answer {
     pub fn into_result(self) -> Result<Value, String> {
         match self {
             Self::Result(result) => Ok(result),
-            Self::Error(error) => Err(format!(
-                "it answered with the error {}: {}",
-                error["code"],
-                error["message"].as_str().unwrap_or_default()
-            )),
+            Self::Error(error) => {
+                let message = error["message"].as_str().unwrap_or_default();
+                Err(format!("it answered with the error {}: {message}", error["code"]))
+            }
             Self::Unreadable { why, .. } | Self::Status(_, why) | Self::Silence(why) => Err(why),
             Self::NotSent(error) => Err(error.message),
         }
@@ -251,10 +250,8 @@ mod tests {
         });
         let paths = ["$.structuredContent.email", "$..pin"];
         let body = outcome(&paths, Answer::Result(result)).result.unwrap().body;
-        assert!(
-            !body.to_string().contains("a@b.c") && !body.to_string().contains("4711"),
-            "{body}"
-        );
+        let text = body.to_string();
+        assert!(!text.contains("a@b.c") && !text.contains("4711"), "{text}");
         assert_eq!(body["content"][0]["text"], body["structuredContent"].to_string());
         assert_eq!(body["content"][2]["text"], "prose");
     }

@@ -43,11 +43,8 @@ impl Demand {
         if !forms.values().all(is_form) {
             return Err("it asks for more than forms".into());
         }
-        let demand = Self {
-            forms,
-            state: result["requestState"].as_str().map(str::to_owned),
-            given: Map::new(),
-        };
+        let state = result["requestState"].as_str().map(str::to_owned);
+        let demand = Self { forms, state, given: Map::new() };
         match demand.question("it") {
             Some(asked) => question::read(&json!(asked)).map(|_| demand).map_err(|why| why.message),
             None if demand.state.is_some() => Ok(demand),

@@ -57,11 +57,8 @@ pub(crate) fn only_what_the_policy_allows_is_passed_on(bytes: &[u8]) {
         let is_captured = is_in(&case.capture);
         let passes =
             !is_captured && !is_in(&case.suppress) && case.forward.as_deref().is_none_or(is_in);
-        assert_eq!(
-            shown.contains(leaf),
-            passes && !result.truncated,
-            "{leaf} in {shown} of {case:?}"
-        );
+        let is_due = passes && !result.truncated;
+        assert_eq!(shown.contains(leaf), is_due, "{leaf} in {shown} of {case:?}");
         // A header repeats each of them.
         let is_hidden = is_captured || (is_in(&case.suppress) && leaf.starts_with("leaf"));
         assert!(!is_hidden || !all.contains(leaf), "{leaf} in {all} of {case:?}");
@@ -272,10 +269,8 @@ impl Case {
         let rules = Arc::new(ReplyRules { response, ..CONDITIONS.clone() });
         let filter = Filter::new(rules, Scrubber::default(), self.is_stored.then_some(namer));
         let echo: String = self.leaves.iter().map(|(_, leaf)| format!("/{leaf}")).collect();
-        let head = Head {
-            status: self.status,
-            headers: Map::from_iter([("location".into(), echo.into())]),
-        };
+        let headers = Map::from_iter([("location".into(), echo.into())]);
+        let head = Head { status: self.status, headers };
         if !self.is_stream {
             return filter.reply(self.effect, &json!({}), head, Ok(body.to_vec()));
         }

@@ -14,12 +14,8 @@ fn paths(texts: &[&str]) -> Vec<JsonPath> {
 fn filtered(rules: ReplyRules, effect: Effect, status: u16, body: impl ToString) -> Outcome {
     let namer: Namer = Box::new(|secret| format!("ref{}", secret.expose().len()));
     let (head, body) = (Head { status, headers: Map::new() }, body.to_string().into_bytes());
-    Filter::new(Arc::new(rules), Scrubber::default(), Some(namer)).reply(
-        effect,
-        &json!({}),
-        head,
-        Ok(body),
-    )
+    let filter = Filter::new(Arc::new(rules), Scrubber::default(), Some(namer));
+    filter.reply(effect, &json!({}), head, Ok(body))
 }
 
 fn judged(effect: Effect, status: u16, body: impl ToString) -> Outcome {
@@ -60,29 +56,23 @@ fn the_operators_conditions_overrule_the_status_and_doubt_wins() {
 fn secret_fields_are_redacted_in_any_reply() {
     let outcome =
         judged(Effect::Write, 400, json!({"a/b": [{"token": "t", "id": 1}], "token": null}));
-    assert_eq!(
-        outcome.result.unwrap().body,
-        json!({"a/b": [{"token": "[redacted]", "id": 1}], "token": null})
-    );
+    let expected = json!({"a/b": [{"token": "[redacted]", "id": 1}], "token": null});
+    assert_eq!(outcome.result.unwrap().body, expected);
 }
 
 #[test]
 fn a_body_in_which_they_cannot_be_found_is_withheld_and_the_call_still_succeeds() {
     let outcome = judged(Effect::Write, 201, r#"{"token": "a", "token": "b"}"#);
-    assert_eq!(
-        (outcome.ending.state, outcome.result.unwrap().body),
-        (State::Succeeded, Value::Null)
-    );
+    assert_eq!(outcome.ending.state, State::Succeeded);
+    assert_eq!(outcome.result.unwrap().body, Value::Null);
 }
 
 #[test]
 fn a_child_is_captured_before_its_parent_is_forwarded() {
     let body = json!({"app": {"secret": "s3cr3t-value", "url": "/?s=s3cr3t-value"}, "owner": 1});
     let outcome = captured(Some(&["$.app"]), 201, body);
-    assert_eq!(
-        outcome.result.unwrap().body,
-        json!({"app": {"secret": "ref12", "url": "/?s=[redacted]"}})
-    );
+    let expected = json!({"app": {"secret": "ref12", "url": "/?s=[redacted]"}});
+    assert_eq!(outcome.result.unwrap().body, expected);
     assert_eq!(outcome.captured[0].1.expose(), "s3cr3t-value");
 }
 

@@ -178,10 +178,8 @@ impl Scrubber {
                 found.extend(hidden.map(|it| Beginning { start: plain.start(it.start), ..it }));
             }
         }
-        found.into_iter().reduce(|a, b| Beginning {
-            start: a.start.min(b.start),
-            matched: a.matched.max(b.matched),
-        })
+        let start = found.iter().map(|it| it.start).min()?;
+        Some(Beginning { start, matched: found.iter().map(|it| it.matched).max()? })
     }
 }
 

@@ -43,10 +43,8 @@ pub struct Aws {
 
 impl Aws {
     pub(super) fn secrets(&self) -> Vec<&SecretSource> {
-        [&self.access_key_id, &self.secret_access_key]
-            .into_iter()
-            .chain(&self.session_token)
-            .collect()
+        let keys = [&self.access_key_id, &self.secret_access_key];
+        keys.into_iter().chain(&self.session_token).collect()
     }
 }
 
@@ -64,10 +62,8 @@ impl Signer {
         }
         let session_token = aws.session_token.as_ref().map(|token| values.of(token).to_owned());
         let (id, secret) = (values.of(&aws.access_key_id), values.of(&aws.secret_access_key));
-        Ok(Self {
-            settings: Arc::clone(aws),
-            keys: Credentials::new(id, secret, session_token, None, "effectgate"),
-        })
+        let keys = Credentials::new(id, secret, session_token, None, "effectgate");
+        Ok(Self { settings: Arc::clone(aws), keys })
     }
 
     /// Signs `request`, and adds the signature to `wire`, which was made of it.
@@ -88,12 +84,8 @@ impl Signer {
             let parameters = scope.time(SystemTime::now()).settings(settings).build().ok()?.into();
             let headers =
                 request.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-            let signable = SignableRequest::new(
-                &request.method,
-                &url,
-                headers,
-                SignableBody::Bytes(&request.body),
-            );
+            let body = SignableBody::Bytes(&request.body);
+            let signable = SignableRequest::new(&request.method, &url, headers, body);
             Some(sign(signable.ok()?, &parameters).ok()?.into_parts().0)
         };
         // The cause could quote the request.

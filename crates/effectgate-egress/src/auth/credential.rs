@@ -59,18 +59,10 @@ impl Credentials {
     /// None if there is nothing to authenticate with.
     pub(crate) fn new(settings: &Settings, dialer: Arc<Dialer>) -> Option<Self> {
         let (auth, certificate) = (settings.auth.clone(), settings.certificate.clone());
-        let audience = settings
-            .credential_origins
-            .iter()
-            .map(|url| url.origin().ascii_serialization())
-            .collect();
-        (auth.is_some() || certificate.is_some()).then(|| Self {
-            auth,
-            certificate,
-            audience,
-            dialer,
-            by_tenant: Mutex::default(),
-        })
+        let origins = settings.credential_origins.iter();
+        let audience = origins.map(|url| url.origin().ascii_serialization()).collect();
+        let is_needed = auth.is_some() || certificate.is_some();
+        is_needed.then(|| Self { auth, certificate, audience, dialer, by_tenant: Mutex::default() })
     }
 
     pub(crate) async fn get(&self, keyring: &Keyring) -> Result<Arc<Credential>, Error> {
@@ -130,14 +122,8 @@ impl Credentials {
         let placement = placement.transpose()?;
         let scrubber =
             Scrubber::new(values.secrets().chain(&derived)).map_err(|why| why.to_string())?;
-        Ok(Arc::new(Credential {
-            placement,
-            identity,
-            scrubber,
-            values,
-            version,
-            is_refused: false.into(),
-        }))
+        let is_refused = AtomicBool::new(false);
+        Ok(Arc::new(Credential { placement, identity, scrubber, values, version, is_refused }))
     }
 
     fn sources(&self) -> impl Iterator<Item = &SecretSource> {
@@ -181,16 +167,12 @@ impl Credentials {
 
 impl Credential {
     /// The request as it is written, with this in it.
-    pub(crate) fn apply(
-        &self,
-        request: &HttpRequest,
-        target: &Target,
-    ) -> Result<WireRequest, Error> {
+    pub(crate) fn apply(&self, request: &HttpRequest, url: &Target) -> Result<WireRequest, Error> {
         let query = match &self.placement {
             Some(Placement::Query(pair)) => Some(pair.expose()),
             _ => None,
         };
-        let mut wire = to_wire(request, target, query)?;
+        let mut wire = to_wire(request, url, query)?;
         match &self.placement {
             Some(Placement::Header(name, value)) => {
                 drop(wire.headers_mut().insert(name, value.clone()))

@@ -127,11 +127,8 @@ impl Keyring {
             // Another process may have set it just now.
             vault = store.fresh_vault(tenant).await.map_err(|error| error.message)?;
         }
-        let missing = || {
-            format!(
-                "{source} is not set; an admin sets it with `effectgate secret set {name} --tenant {tenant}`"
-            )
-        };
+        let fix = format_args!("effectgate secret set {name} --tenant {tenant}");
+        let missing = || format!("{source} is not set; an admin sets it with `{fix}`");
         vault.get(name).map(|(_, contents)| contents.value.clone()).ok_or_else(missing)
     }
 }

@@ -62,11 +62,8 @@ impl Guard {
                     || (gate.ip().is_unspecified() && local))
         });
         if is_gate {
-            return Err(with_hint(
-                Code::AddressRefused,
-                "the address is the gate's own",
-                CORRECT_THE_URL,
-            ));
+            let message = "the address is the gate's own";
+            return Err(with_hint(Code::AddressRefused, message, CORRECT_THE_URL));
         }
         Ok(())
     }

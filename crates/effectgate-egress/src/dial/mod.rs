@@ -83,11 +83,8 @@ impl Origin {
             _ => return None,
         };
         // This parser knows every spelling of an address, the decimal and octal ones too.
-        Some(Self {
-            tls,
-            host: Host::parse(uri.host()?).ok()?,
-            port: uri.port_u16().unwrap_or(usual_port),
-        })
+        let host = Host::parse(uri.host()?).ok()?;
+        Some(Self { tls, host, port: uri.port_u16().unwrap_or(usual_port) })
     }
 
     fn unreachable(&self, why: impl std::fmt::Display) -> Error {
@@ -281,10 +278,8 @@ mod tests {
     #[tokio::test]
     async fn only_checked_addresses_are_offered_for_dialling() {
         assert_eq!(addresses("https://api.example/", &["8.8.8.8"]).await.unwrap(), ["8.8.8.8:443"]);
-        assert_eq!(
-            addresses("https://api.example/", &["8.8.8.8", "10.0.0.1"]).await,
-            Err(Code::AddressRefused)
-        );
+        let mixed = addresses("https://api.example/", &["8.8.8.8", "10.0.0.1"]).await;
+        assert_eq!(mixed, Err(Code::AddressRefused));
     }
 
     #[tokio::test]
@@ -293,10 +288,8 @@ mod tests {
             let guard =
                 Guard { written: vec!["https://api.example".parse().unwrap()], ..Guard::default() };
             let dialer = Dialer { resolver: Box::new(answer), ..Dialer::new(guard) };
-            dialer
-                .target(&Origin::of(&url.parse().unwrap()).unwrap())
-                .await
-                .map_err(|error| error.code)
+            let origin = Origin::of(&url.parse().unwrap()).unwrap();
+            dialer.target(&origin).await.map_err(|error| error.code)
         };
         assert_eq!(target("https://api.example/", &[]).await.unwrap(), "api.example:443");
         assert_eq!(target("https://cdn.example/", &["8.8.8.8"]).await.unwrap(), "8.8.8.8:443");

@@ -41,11 +41,10 @@ impl Pinned {
         };
         let chain = pin.authorities.as_deref().map(verifier).transpose();
         let chain = chain.map_err(|why| format!("`ca`: {why}"))?;
-        Ok((chain.is_some() || pin.key_sha256.is_some()).then(|| Self {
-            chain,
-            key_sha256: pin.key_sha256,
-            algorithms: provider().signature_verification_algorithms,
-        }))
+        let (key_sha256, algorithms) =
+            (pin.key_sha256, provider().signature_verification_algorithms);
+        let is_pinned = chain.is_some() || key_sha256.is_some();
+        Ok(is_pinned.then_some(Self { chain, key_sha256, algorithms }))
     }
 }
 

@@ -105,10 +105,8 @@ pub(crate) fn to_wire(
 
 /// The cause is left out, because it could quote a credential.
 fn unsendable() -> Error {
-    error(
-        Code::InvalidArguments,
-        "the request cannot be written as HTTP: its URL or a header is too long or malformed",
-    )
+    let why = "the request cannot be written as HTTP: its URL or a header is too long or malformed";
+    error(Code::InvalidArguments, why)
 }
 
 /// Connects, and writes once a request that is the gate's own and no agent's.
@@ -172,19 +170,15 @@ impl OpenReply {
     }
 }
 
-async fn collect(
-    body: &mut OpenBody,
-    limit: usize,
-    is_compressed: bool,
-) -> Result<Vec<u8>, String> {
+async fn collect(body: &mut OpenBody, max: usize, is_compressed: bool) -> Result<Vec<u8>, String> {
     let announced = body.frames.size_hint().exact().filter(|_| !is_compressed);
     let (mut bytes, mut has_room) = (Vec::new(), false);
     while let least = bytes.len() as u64 + body.frames.size_hint().lower()
-        && least <= limit as u64
+        && least <= max as u64
     {
         // Room for all of it is taken at once, so that no two replies wait for each other's.
         if !has_room && (least > SMALL as u64 || is_compressed) {
-            let most = announced.map_or(limit, |_| least as usize);
+            let most = announced.map_or(max, |_| least as usize);
             Part::Reply.hold(most).await.map_err(|shortage| shortage.message)?;
             bytes.reserve_exact(least as usize - bytes.len());
             has_room = true;
@@ -193,7 +187,7 @@ async fn collect(
         let frame = frame.map_err(|_| "the connection closed before its end")?;
         bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
     }
-    Err(too_big(limit))
+    Err(too_big(max))
 }
 
 pub(crate) fn too_big(limit: usize) -> String {

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use effectgate_core::digest::Digest;
-use effectgate_core::error::{Code, Error, error};
+use effectgate_core::error::Error;
 use effectgate_core::json::weight_of;
 use effectgate_core::mcp::jsonrpc::Message;
 use effectgate_core::mcp::{Answer, Feature, meta};
@@ -23,6 +23,7 @@ use super::message::Outgoing;
 use super::peer::{GRACE, McpPeer};
 use super::transport::{OnProgress, Opening, Transport, silence};
 use crate::context::{Context, Piece, Progress};
+use crate::upstream::{unclaimed_write, unprepared};
 
 /// A call that lacks only its claim.
 pub struct McpPrepared {
@@ -55,14 +56,8 @@ impl McpPeer {
         let body = heavy(|| serde_json::from_slice(&request?.body).ok()).await;
         let opening = self.transport.open().await?;
         context.scrubber = context.scrubber.and(&self.transport.scrubber());
-        Ok(McpPrepared {
-            peer: self,
-            opening,
-            context,
-            continuation,
-            body,
-            digest: proposal.digest(),
-        })
+        let digest = proposal.digest();
+        Ok(McpPrepared { peer: self, opening, context, continuation, body, digest })
     }
 }
 
@@ -77,7 +72,7 @@ impl McpPrepared {
     pub async fn read(self, proposal: &Proposal) -> Outcome {
         match proposal.effect() {
             Effect::Read => self.run(proposal).await.unwrap_or_else(Outcome::not_sent),
-            _ => Outcome::not_sent(error(Code::Denied, "a write cannot be sent without a claim")),
+            _ => unclaimed_write(),
         }
     }
 
@@ -86,8 +81,6 @@ impl McpPrepared {
         let Self { peer, opening, context, continuation, body, digest } = self;
         let request =
             context.filled.as_ref().or(proposal.request()).filter(|_| proposal.digest() == digest);
-        let unprepared =
-            || error(Code::InvalidApproval, "the claim is for another request than was prepared");
         let request = request.ok_or_else(unprepared)?;
         let Body { method, mut params } = body.ok_or_else(unprepared)?;
 
@@ -165,11 +158,8 @@ fn on_progress(proposal: &Proposal, context: &Context) -> Option<OnProgress> {
         let Some(progress) = params["progress"].as_f64() else { return };
         let message =
             params["message"].as_str().and_then(|message| filter.lock().progress(message));
-        listener.offer(Piece::Progress(Progress {
-            progress,
-            total: params["total"].as_f64(),
-            message,
-        }));
+        let total = params["total"].as_f64();
+        listener.offer(Piece::Progress(Progress { progress, total, message }));
     }))
 }
 
@@ -187,12 +177,8 @@ impl Drop for Outstanding<'_> {
         if let Some(id) = self.id.filter(|_| !is_said)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let notice = Outgoing::new(
-                Some(handshake.version),
-                None,
-                "notifications/cancelled",
-                json!({"requestId": id}),
-            );
+            let (version, params) = (Some(handshake.version), json!({"requestId": id}));
+            let notice = Outgoing::new(version, None, "notifications/cancelled", params);
             let transport = Arc::clone(transport);
             runtime.spawn(async move { transport.ask(notice, GRACE).await });
         }

@@ -75,22 +75,16 @@ impl Child {
             format!("{program} cannot be started: {why}; check `command` and `cwd`")
         })?;
         let mut process = Process { group: child.id(), child };
-        let (output, errors) = process
-            .child
-            .stdout
-            .take()
-            .zip(process.child.stderr.take())
-            .ok_or("it has no output")?;
+        let pipes = process.child.stdout.take().zip(process.child.stderr.take());
+        let (output, errors) = pipes.ok_or("it has no output")?;
         let shared = Arc::new(Shared {
             status: Status::new(limits),
             input: process.child.stdin.take().into(),
             waiting: Mutex::default(),
             cause: OnceLock::new(),
         });
-        let (log, gone) = (
-            Log { source: source.to_owned(), scrubber: known.clone().and(&scrubber) },
-            CancellationToken::new(),
-        );
+        let log = Log { source: source.to_owned(), scrubber: known.clone().and(&scrubber) };
+        let gone = CancellationToken::new();
         let (supervised, done) = (Arc::clone(&shared), gone.clone().drop_guard());
         tokio::spawn(async move {
             let _done = done;

@@ -139,13 +139,8 @@ impl Endpoint {
 
     async fn get(&self, after: Option<&str>) -> Result<OpenReply, Answer> {
         let after = after.map(|id| ("last-event-id".to_owned(), id.to_owned()));
-        self.write(
-            self.open().await.map_err(Answer::NotSent)?,
-            "GET",
-            after.into_iter().collect(),
-            None,
-        )
-        .await
+        let opened = self.open().await.map_err(Answer::NotSent)?;
+        self.write(opened, "GET", after.into_iter().collect(), None).await
     }
 
     async fn write(
@@ -156,15 +151,9 @@ impl Endpoint {
         body: Option<&Message>,
     ) -> Result<OpenReply, Answer> {
         let lacks_version = headers.iter().all(|(name, _)| name != header::VERSION);
+        let accept = body.map_or("text/event-stream", |_| "application/json, text/event-stream");
         let more = [
-            (
-                "accept",
-                Some(if body.is_some() {
-                    "application/json, text/event-stream"
-                } else {
-                    "text/event-stream"
-                }),
-            ),
+            ("accept", Some(accept)),
             ("content-type", body.map(|_| "application/json")),
             (header::SESSION, self.session.get().map(String::as_str)),
             (header::VERSION, self.version.get().copied().filter(|_| lacks_version)),
@@ -197,12 +186,8 @@ impl Endpoint {
     }
 
     fn judge(&self, Reply { status, headers, body }: Reply, id: Option<u64>) -> Answer {
-        let said = |what: &str| {
-            Answer::Status(
-                status.as_u16(),
-                format!("the server answered {}{what}", status.as_u16()),
-            )
-        };
+        let code = status.as_u16();
+        let said = |what: &str| Answer::Status(code, format!("the server answered {code}{what}"));
         let message = body.as_deref().map(Incoming::parse);
         match (status, message) {
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
@@ -252,14 +237,12 @@ impl Endpoint {
                         drop(timeout(RETRY, self.reply(id, &method)).await)
                     }
                     Incoming::Notification(method, params) => {
-                        let is_ours = self
-                            .status
-                            .hear(&method, &params)
-                            .is_some_and(|about| id == Some(about));
-                        on_progress
-                            .iter()
-                            .filter(|_| is_ours)
-                            .for_each(|tell| tell(params.clone()));
+                        let about = self.status.hear(&method, &params);
+                        if let Some(tell) =
+                            on_progress.as_ref().filter(|_| id.is_some() && about == id)
+                        {
+                            tell(params);
+                        }
                     }
                     Incoming::Response(..) | Incoming::Junk => {}
                 }

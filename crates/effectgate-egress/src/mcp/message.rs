@@ -114,14 +114,8 @@ mod tests {
 
     #[test]
     fn an_ambiguous_result_counts_as_one_only_if_it_is_final() {
-        let parse = |kind: &str| {
-            Incoming::parse(
-                format!(
-                    r#"{{"jsonrpc":"2.0","id":1,"result":{{"resultType":"{kind}","a":1,"a":2}}}}"#
-                )
-                .as_bytes(),
-            )
-        };
+        let text = r#"{"jsonrpc":"2.0","id":1,"result":{"resultType":"KIND","a":1,"a":2}}"#;
+        let parse = |kind: &str| Incoming::parse(text.replace("KIND", kind).as_bytes());
         assert!(matches!(parse("complete"), Incoming::Response(_, Answer::Unreadable { .. })));
         assert!(matches!(parse("input_required"), Incoming::Response(_, Answer::Status(200, _))));
     }

@@ -182,9 +182,7 @@ impl McpServer {
 
     fn unusable(&self, why: &str) -> Error {
         let why = effectgate_core::text::clip(why, 400);
-        error(
-            Code::Unreachable,
-            format!("the MCP server of `{}` cannot be used: {why}", self.source),
-        )
+        let why = format!("the MCP server of `{}` cannot be used: {why}", self.source);
+        error(Code::Unreachable, why)
     }
 }

@@ -41,12 +41,9 @@ pub struct McpPeer {
 
 impl McpPeer {
     pub(super) fn new(transport: Arc<Transport>, handshake: Handshake) -> Self {
+        let (version, is_modern) = (handshake.version, handshake.is_modern());
         let listen = || {
-            AbortOnDropHandle::new(tokio::spawn(listen(
-                Arc::clone(&transport),
-                handshake.version,
-                handshake.is_modern(),
-            )))
+            AbortOnDropHandle::new(tokio::spawn(listen(Arc::clone(&transport), version, is_modern)))
         };
         let _listening = handshake.announces_changes().then(listen);
         Self {
@@ -66,11 +63,8 @@ impl McpPeer {
     /// What it last listed, unless it has announced a change since.
     pub fn listed(&self) -> Option<Arc<Listing>> {
         let changes = *self.transport.status().changes.borrow();
-        self.listed
-            .lock()
-            .clone()
-            .filter(|(known, _)| *known == changes)
-            .map(|(_, listing)| listing)
+        let (known, listing) = self.listed.lock().clone()?;
+        (known == changes).then_some(listing)
     }
 
     /// Has it list its tools, unless it has done so for someone else while this waited.
@@ -143,12 +137,8 @@ impl McpPeer {
     }
 
     pub(super) fn request(&self, method: &str, params: Value) -> Outgoing {
-        Outgoing::new(
-            Some(self.handshake.version),
-            Some(self.transport.status().next_id()),
-            method,
-            params,
-        )
+        let id = self.transport.status().next_id();
+        Outgoing::new(Some(self.handshake.version), Some(id), method, params)
     }
 
     /// A server of another era may have taken its place, and must then be greeted anew.
@@ -158,10 +148,8 @@ impl McpPeer {
             Answer::Status(status, _) => *status == 400,
             _ => false,
         };
-        if is_stranger
-            && matches!(*self.transport, Transport::Http(_))
-            && self.handshake.is_modern()
-        {
+        let is_http = matches!(*self.transport, Transport::Http(_));
+        if is_stranger && is_http && self.handshake.is_modern() {
             self.transport.status().ended.cancel();
         }
         answer
@@ -173,10 +161,8 @@ async fn listen(transport: Arc<Transport>, version: &'static str, is_modern: boo
     loop {
         let is_offered = match &*transport {
             _ if is_modern => {
-                let (id, params) = (
-                    Some(transport.status().next_id()),
-                    json!({"notifications": {"toolsListChanged": true}}),
-                );
+                let id = Some(transport.status().next_id());
+                let params = json!({"notifications": {"toolsListChanged": true}});
                 let request = Outgoing::new(Some(version), id, "subscriptions/listen", params);
                 !matches!(transport.ask(request, Duration::MAX).await, Answer::Error(_))
             }

@@ -64,10 +64,8 @@ impl Program {
         for (name, variable) in &self.env {
             if let Variable::Secret(source) = variable {
                 let value = keyring.fetch(source, secrets).await;
-                values.push((
-                    name.clone(),
-                    value.map_err(|why| error(Code::CredentialUnavailable, why))?,
-                ));
+                let value = value.map_err(|why| error(Code::CredentialUnavailable, why))?;
+                values.push((name.clone(), value));
             }
         }
         Ok(Environment(values))
@@ -82,11 +80,8 @@ impl Program {
         let mut command = Command::new(self.located());
         command.args(&self.arguments).current_dir(&self.folder).env_clear().envs(plain);
         command.envs(secrets.iter().map(|(name, value)| (name, value.expose())));
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.kill_on_drop(true);
         // Ctrl-C is for the gate, which lets the calls under way finish first.
         #[cfg(unix)]
         command.process_group(0);

@@ -107,10 +107,8 @@ mod tests {
         }
         let mut shown = |now| known.scrubber(now).text("secret-10 secret-11 secret-27");
         let end = start + RETIRED_FOR;
-        assert_eq!(
-            shown(end - std::time::Duration::from_secs(1)),
-            "secret-10 [redacted] [redacted]"
-        );
+        let last_second = end - std::time::Duration::from_secs(1);
+        assert_eq!(shown(last_second), "secret-10 [redacted] [redacted]");
         assert_eq!(shown(end), "secret-10 secret-11 [redacted]");
     }
 }

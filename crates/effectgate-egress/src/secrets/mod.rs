@@ -128,10 +128,8 @@ impl Secrets {
         if let Some(fetched) = last.as_ref().filter(is_fresh) {
             return fetched.result.clone();
         }
-        let result = source
-            .fetch()
-            .await
-            .and_then(|secret| self.learn(Some(source), &secret).map(|()| secret));
+        let learn = |secret| self.learn(Some(source), &secret).map(|()| secret);
+        let result = source.fetch().await.and_then(learn);
         *last = Some(Fetched { at: Instant::now(), result: result.clone() });
         result
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use effectgate_core::secret::{MAX_BYTES, Secret};
 use effectgate_core::text;
+use tokio::fs::File;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
@@ -63,14 +64,7 @@ impl SecretSource {
                 Err("belongs to a tenant, so only a source's `auth` and `tls` can use it".into())
             }
             Self::Env(name) => Ok(std::env::var_os(name).ok_or("is not set")?.into_encoded_bytes()),
-            Self::File(path) => {
-                read_bounded(
-                    tokio::fs::File::open(path)
-                        .await
-                        .map_err(|why| format!("cannot be read: {why}"))?,
-                )
-                .await
-            }
+            Self::File(path) => read_bounded(File::open(path).await.map_err(unreadable)?).await,
             Self::Command { program, arguments, folder } => {
                 let mut child = Command::new(program)
                     .args(arguments)
@@ -95,12 +89,12 @@ impl SecretSource {
 
 async fn read_bounded(reader: impl AsyncRead + Unpin) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
-    reader
-        .take(MAX_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)
-        .await
-        .map_err(|why| format!("cannot be read: {why}"))?;
+    reader.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).await.map_err(unreadable)?;
     if bytes.len() > MAX_BYTES { Err(too_large()) } else { Ok(bytes) }
+}
+
+fn unreadable(why: std::io::Error) -> String {
+    format!("cannot be read: {why}")
 }
 
 fn too_large() -> String {

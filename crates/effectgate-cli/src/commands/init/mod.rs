@@ -21,13 +21,13 @@ use self::preset::Preset;
 pub(super) use self::review::review;
 use self::suppression::{INCOMPLETE, Suppression};
 use crate::cli::Init;
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Outcome};
 use crate::render;
 
 /// The configuration's schema, which is written beside it for editors.
 const SCHEMA_FILE: &str = "effectgate.schema.json";
 
-pub(super) fn run(config: &Path, init: &Init) -> Result<Exit, Failure> {
+pub(super) fn run(config: &Path, init: &Init) -> Outcome {
     let config = path::absolute(config).map_err(Failure::because("--config names no file"))?;
     match (&init.from, &init.spec) {
         (Some(file), _) => wrap::run(&config, file),
@@ -36,7 +36,7 @@ pub(super) fn run(config: &Path, init: &Init) -> Result<Exit, Failure> {
     }
 }
 
-fn describe(config: &Path, spec: &str, init: &Init) -> Result<Exit, Failure> {
+fn describe(config: &Path, spec: &str, init: &Init) -> Outcome {
     // A draft uses no tool's name, so any name for the source serves until the title is known.
     let name = init.name.as_deref().unwrap_or("api");
     let description = survey(spec, name, init.base_url.as_deref()).map_err(Failure::Usage)?;

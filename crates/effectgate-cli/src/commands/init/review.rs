@@ -30,11 +30,9 @@ pub(in crate::commands) fn review(source: Surveyed) -> Vec<Finding> {
             "these secrets in the replies of `{name}` reach agents; add the lines below to its \
              `tools`, and where it has such a key already, add to that key's list"
         );
-        findings.push(Finding {
-            items: open.into_iter().map(str::to_owned).collect(),
-            lines: lacking.iter().map(Group::yaml).collect::<String>() + &suppression.yaml,
-            ..Finding::new(Check::OpenSecret, message)
-        });
+        let items = open.into_iter().map(str::to_owned).collect();
+        let lines = lacking.iter().map(Group::yaml).collect::<String>() + &suppression.yaml;
+        findings.push(Finding { items, lines, ..Finding::new(Check::OpenSecret, message) });
     }
     if description.secrets.is_incomplete {
         findings.push(Finding::new(Check::OpenSecret, format!("in `{name}`, {INCOMPLETE}")));
@@ -64,11 +62,8 @@ fn acting_reads(
          replace their entries with the lines below",
         preset.name
     );
-    (!items.is_empty()).then(|| Finding {
-        items,
-        lines,
-        ..Finding::new(Check::ActingRead, message)
-    })
+    let finding = Finding { items, lines, ..Finding::new(Check::ActingRead, message) };
+    (!finding.items.is_empty()).then_some(finding)
 }
 
 /// The preset's entries for replies, cut down to the paths and patterns that some tool lacks.

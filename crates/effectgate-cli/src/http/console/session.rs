@@ -34,14 +34,10 @@ struct SignInState {
 }
 
 pub(super) fn routes(gate: Gate) -> Router {
+    let ways =
+        async |State(SignInState { gate, .. })| Json(json!({"oidc": unstable::has_oidc(&gate)}));
     Router::new()
-        .route(
-            "/session",
-            get(async |state: State<SignInState>| {
-                Json(json!({"oidc": unstable::has_oidc(&state.gate)}))
-            })
-            .post(sign_in),
-        )
+        .route("/session", get(ways).post(sign_in))
         .route("/session/oidc", post(begin_oidc))
         .route("/session/end", post(sign_out))
         .route_layer(middleware::from_fn(from_own_pages))
@@ -51,11 +47,8 @@ pub(super) fn routes(gate: Gate) -> Router {
 /// The pass of a request that has both its halves. Another site's page can have the browser send the
 /// cookie at most.
 pub(in crate::http) fn pass_in(headers: &HeaderMap) -> Option<Pass> {
-    let mut cookies = headers
-        .get_all(COOKIE)
-        .iter()
-        .filter_map(|it| it.to_str().ok())
-        .flat_map(|it| it.split(';'));
+    let lines = headers.get_all(COOKIE).iter().filter_map(|it| it.to_str().ok());
+    let mut cookies = lines.flat_map(|it| it.split(';'));
     let csrf = headers.get("effectgate-csrf")?.to_str().ok()?;
     let name = cookie_name(csrf);
     let cookie = cookies.find_map(|it| it.trim().strip_prefix(&name)?.strip_prefix('='))?;
@@ -64,28 +57,19 @@ pub(in crate::http) fn pass_in(headers: &HeaderMap) -> Option<Pass> {
 
 /// Gates on different ports of one host share their cookies, so each session's has a name of its own.
 fn cookie_name(csrf: &str) -> String {
-    format!(
-        "{COOKIE_NAME}_{}",
-        csrf.chars().filter(char::is_ascii_hexdigit).take(6).collect::<String>()
-    )
+    let suffix: String = csrf.chars().filter(char::is_ascii_hexdigit).take(6).collect();
+    format!("{COOKIE_NAME}_{suffix}")
 }
 
 /// A form on another site cannot post JSON, and a script there would need a permission that is never given.
 async fn from_own_pages(request: Request, next: Next) -> ApiResult<Response> {
     let media_type = request.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
     if request.method() == Method::POST && !media_type.is_some_and(is_json) {
-        return Err(with_hint(
-            Code::BadRequest,
-            "the body must be JSON",
-            "Send `Content-Type: application/json`.",
-        )
-        .into());
+        let hint = "Send `Content-Type: application/json`.";
+        return Err(with_hint(Code::BadRequest, "the body must be JSON", hint).into());
     }
-    Ok(next
-        .run(
-            request.map(|body| axum::body::Body::new(http_body_util::Limited::new(body, MAX_BODY))),
-        )
-        .await)
+    let limited = |body| axum::body::Body::new(http_body_util::Limited::new(body, MAX_BODY));
+    Ok(next.run(request.map(limited)).await)
 }
 
 async fn sign_in(
@@ -108,11 +92,8 @@ async fn sign_in(
         }
         (Err(wait), _) => return Err(throttled(wait).into()),
     };
-    Ok((
-        [(SET_COOKIE, cookie(&state.gate, &pass, SESSION_TTL.as_secs()))],
-        Json(json!({"csrf": pass.csrf})),
-    )
-        .into_response())
+    let cookie = cookie(&state.gate, &pass, SESSION_TTL.as_secs());
+    Ok(([(SET_COOKIE, cookie)], Json(json!({"csrf": pass.csrf}))).into_response())
 }
 
 fn throttled(wait: Duration) -> Error {
@@ -130,18 +111,12 @@ async fn begin_oidc(State(state): State<SignInState>) -> ApiResult<Json<Value>> 
 async fn sign_out(State(state): State<SignInState>, headers: HeaderMap) -> ApiResult<Response> {
     let Some(pass) = pass_in(&headers) else { return Ok(Json(json!({})).into_response()) };
     pass.end(&state.gate).await?;
-    Ok((
-        [(SET_COOKIE, cookie(&state.gate, &Pass { cookie: String::new(), ..pass }, 0))],
-        Json(json!({})),
-    )
-        .into_response())
+    let cookie = cookie(&state.gate, &Pass { cookie: String::new(), ..pass }, 0);
+    Ok(([(SET_COOKIE, cookie)], Json(json!({}))).into_response())
 }
 
 fn cookie(gate: &Gate, pass: &Pass, seconds: u64) -> String {
     let secure = if gate.public_url().starts_with("https:") { "; Secure" } else { "" };
-    format!(
-        "{}={}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}",
-        cookie_name(&pass.csrf),
-        pass.cookie
-    )
+    let name = cookie_name(&pass.csrf);
+    format!("{name}={}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}", pass.cookie)
 }

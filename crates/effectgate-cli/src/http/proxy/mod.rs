@@ -94,11 +94,8 @@ fn with_intent(
 ) -> Result<CallRequest, Error> {
     let header =
         |name: &str| Some(String::from_utf8_lossy(headers.get(name)?.as_bytes()).into_owned());
-    request.idempotency_key = customs
-        .idempotency_header
-        .as_deref()
-        .and_then(header)
-        .or_else(|| header("idempotency-key"));
+    let own_key = customs.idempotency_header.as_deref().and_then(header);
+    request.idempotency_key = own_key.or_else(|| header("idempotency-key"));
     request.approval_id = header("effectgate-call").map(|id| id.parse()).transpose()?;
     request.repeat_of = header("effectgate-repeat-of").map(|id| id.parse()).transpose()?;
     request.plan = header("effectgate-plan").map(|id| id.parse()).transpose()?;

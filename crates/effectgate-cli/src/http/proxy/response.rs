@@ -133,11 +133,8 @@ impl Responder {
                         Some((before, target)) => format!("{before}<{}", self.led_back(target)),
                         None => part.to_owned(),
                     };
-                    set(
-                        &mut response,
-                        name,
-                        &value.split_inclusive('>').map(link).collect::<String>(),
-                    );
+                    let links: String = value.split_inclusive('>').map(link).collect();
+                    set(&mut response, name, &links);
                 }
                 _ => set(&mut response, name, value),
             }
@@ -157,10 +154,8 @@ impl Responder {
                 .find_map(|it| text.strip_prefix(it.trim_end_matches('/')));
             rest.filter(|rest| rest.starts_with('/') && !text.starts_with("//"))
         };
-        self.upstream
-            .as_ref()
-            .and_then(under)
-            .map_or_else(|| text.to_owned(), |rest| format!("{}{rest}", self.own))
+        let rest = self.upstream.as_ref().and_then(under);
+        rest.map_or_else(|| text.to_owned(), |rest| format!("{}{rest}", self.own))
     }
 }
 

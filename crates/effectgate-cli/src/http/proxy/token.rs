@@ -31,11 +31,8 @@ pub(super) async fn authenticate(
     if let Some(id) = tokens.iter().find(|token| Uuid::try_parse(token).is_ok()) {
         return execution.enter(gate, id).await;
     }
-    Err(with_hint(
-        Code::Unauthenticated,
-        "the request has no token that the gate knows",
-        "Give the SDK an agent's token as its API key.",
-    ))
+    let hint = "Give the SDK an agent's token as its API key.";
+    Err(with_hint(Code::Unauthenticated, "the request has no token that the gate knows", hint))
 }
 
 fn candidates(customs: &Customs, headers: &HeaderMap, query: &str) -> Vec<String> {

@@ -12,11 +12,13 @@ use serde_json::{Map, Value, json};
 use super::api::Api;
 use super::grants::NewGrant;
 use super::parts::{
-    ApiResult, CallBody, CallHeaders, Caller, Id, JsonBody, LargeJson, QueryParams, Reason,
-    Seconds, WithStatus,
+    ApiResult, CallBody, Caller, Headers, Id, JsonBody, LargeJson, Query, Reason, Seconds,
+    WithStatus,
 };
 use crate::http::body::read_object;
 use crate::shape::{Fields, shape};
+
+type Response = ApiResult<WithStatus<Call>>;
 
 pub(super) fn routes(api: Api) -> Api {
     api.post("/v1/calls", "createCall", "Propose a call", call)
@@ -60,7 +62,7 @@ struct NewCall {
 }
 
 impl NewCall {
-    fn into_request(self, headers: &CallHeaders) -> Result<CallRequest, Error> {
+    fn into_request(self, headers: &Headers) -> Result<CallRequest, Error> {
         let mut request = CallRequest::new(self.tool, self.arguments.unwrap_or_else(|| json!({})));
         request.idempotency_key = headers.key(self.idempotency_key)?;
         request.plan = self.plan.map(|id| id.parse()).transpose()?;
@@ -76,11 +78,7 @@ impl NewCall {
     }
 }
 
-async fn call(
-    session: Caller,
-    headers: CallHeaders,
-    CallBody(body): CallBody<NewCall>,
-) -> ApiResult<WithStatus<Call>> {
+async fn call(session: Caller, headers: Headers, CallBody(body): CallBody<NewCall>) -> Response {
     let request = body.into_request(&headers)?;
     Ok(WithStatus(headers.parent.adopt(session.call(request)).await?))
 }
@@ -99,7 +97,7 @@ struct NewPreview {
 
 async fn preview(
     session: Caller,
-    headers: CallHeaders,
+    headers: Headers,
     CallBody(body): CallBody<NewPreview>,
 ) -> ApiResult<LargeJson<Preview>> {
     let call = heavy(|| read_object::<NewCall>(body.call.into())).await?;
@@ -111,10 +109,7 @@ async fn preview(
     }))
 }
 
-async fn calls(
-    session: Caller,
-    QueryParams(filter): QueryParams<CallFilter>,
-) -> ApiResult<Json<CallPage>> {
+async fn calls(session: Caller, Query(filter): Query<CallFilter>) -> ApiResult<Json<CallPage>> {
     Ok(Json(session.list(filter).await?))
 }
 
@@ -128,11 +123,7 @@ struct Fetch {
     limit: Option<usize>,
 }
 
-async fn show(
-    session: Caller,
-    Id(id): Id,
-    QueryParams(query): QueryParams<Fetch>,
-) -> ApiResult<WithStatus<Call>> {
+async fn show(session: Caller, Id(id): Id, Query(query): Query<Fetch>) -> Response {
     let Fetch { wait, fields, offset, limit } = query;
     Ok(WithStatus(
         session.fetch(id, wait.0, &shape(fields.map(Fields::Joined), offset, limit)?).await?,
@@ -150,11 +141,7 @@ struct Approval {
     grant: Option<NewGrant>,
 }
 
-async fn approve(
-    session: Caller,
-    Id(id): Id,
-    JsonBody(body): JsonBody<Approval>,
-) -> ApiResult<WithStatus<Call>> {
+async fn approve(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Approval>) -> Response {
     let (digest, reason) = (&body.digest, body.reason.as_deref());
     Ok(WithStatus(match body.grant {
         Some(grant) => session.approve_and_grant(id, digest, reason, grant.into()).await?,
@@ -168,27 +155,15 @@ struct Reply {
     answer: Value,
 }
 
-async fn respond(
-    session: Caller,
-    Id(id): Id,
-    JsonBody(body): JsonBody<Reply>,
-) -> ApiResult<WithStatus<Call>> {
+async fn respond(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Reply>) -> Response {
     Ok(WithStatus(session.respond(id, body.answer).await?))
 }
 
-async fn reject(
-    session: Caller,
-    Id(id): Id,
-    JsonBody(body): JsonBody<Reason>,
-) -> ApiResult<WithStatus<Call>> {
+async fn reject(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Reason>) -> Response {
     Ok(WithStatus(session.reject(id, body.reason.as_deref()).await?))
 }
 
-async fn cancel(
-    session: Caller,
-    Id(id): Id,
-    JsonBody(body): JsonBody<Reason>,
-) -> ApiResult<WithStatus<Call>> {
+async fn cancel(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Reason>) -> Response {
     Ok(WithStatus(session.cancel(id, body.reason.as_deref()).await?))
 }
 
@@ -218,10 +193,6 @@ struct Resolution {
     reason: Option<String>,
 }
 
-async fn resolve(
-    session: Caller,
-    Id(id): Id,
-    JsonBody(body): JsonBody<Resolution>,
-) -> ApiResult<WithStatus<Call>> {
+async fn resolve(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Resolution>) -> Response {
     Ok(WithStatus(session.resolve(id, body.outcome, body.reason.as_deref()).await?))
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::api::Api;
-use super::parts::{ApiResult, Caller, JsonBody, PathParams, Seconds};
+use super::parts::{ApiResult, Caller, JsonBody, Path, Seconds};
 
 pub(super) fn routes(api: Api) -> Api {
     api.get("/v1/tenants", "listTenants", "List tenants", tenants)
@@ -40,12 +40,9 @@ async fn tenants(session: Caller) -> ApiResult<Json<Tenants>> {
     }))
 }
 
-async fn add_tenant(
-    session: Caller,
-    JsonBody(tenant): JsonBody<Tenant>,
-) -> ApiResult<Json<Tenant>> {
-    session.add_tenant(&tenant.name).await?;
-    Ok(Json(tenant))
+async fn add_tenant(session: Caller, JsonBody(new): JsonBody<Tenant>) -> ApiResult<Json<Tenant>> {
+    session.add_tenant(&new.name).await?;
+    Ok(Json(new))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -68,10 +65,10 @@ struct Wanted {
 
 async fn create_token(
     session: Caller,
-    JsonBody(wanted): JsonBody<Wanted>,
+    JsonBody(body): JsonBody<Wanted>,
 ) -> ApiResult<Json<NewToken>> {
-    let mut request = TokenRequest::new(wanted.role, wanted.name);
-    (request.tenant, request.ttl) = (wanted.tenant, wanted.ttl.map(|ttl| ttl.0));
+    let mut request = TokenRequest::new(body.role, body.name);
+    (request.tenant, request.ttl) = (body.tenant, body.ttl.map(|ttl| ttl.0));
     Ok(Json(session.create_token(request).await?))
 }
 
@@ -84,16 +81,16 @@ struct Expiry {
 
 async fn expire_token(
     session: Caller,
-    PathParams(id): PathParams,
+    Path(id): Path,
     JsonBody(expiry): JsonBody<Expiry>,
 ) -> ApiResult<Json<Token>> {
     Ok(Json(session.expire_token(&id, expiry.after.0).await?))
 }
 
-async fn confirm_token(session: Caller, PathParams(id): PathParams) -> ApiResult<Json<Token>> {
+async fn confirm_token(session: Caller, Path(id): Path) -> ApiResult<Json<Token>> {
     Ok(Json(session.confirm_token(&id).await?))
 }
 
-async fn revoke_token(session: Caller, PathParams(id): PathParams) -> ApiResult<Json<Token>> {
+async fn revoke_token(session: Caller, Path(id): Path) -> ApiResult<Json<Token>> {
     Ok(Json(session.revoke_token(&id).await?))
 }

@@ -6,15 +6,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::api::Api;
-use super::parts::{ApiResult, Caller, Id, QueryParams, Seconds};
+use super::parts::{ApiResult, Caller, Id, Query, Seconds};
 
 pub(super) fn routes(api: Api) -> Api {
-    api.get("/v1/grants", "listGrants", "List grants, the newest first", list).post(
-        "/v1/grants/{id}/revoke",
-        "revokeGrant",
-        "Revoke a grant",
-        revoke,
-    )
+    let api = api.get("/v1/grants", "listGrants", "List grants, the newest first", list);
+    api.post("/v1/grants/{id}/revoke", "revokeGrant", "Revoke a grant", revoke)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -54,10 +50,7 @@ enum Which {
     All,
 }
 
-async fn list(
-    session: Caller,
-    QueryParams(query): QueryParams<Listing>,
-) -> ApiResult<Json<GrantPage>> {
+async fn list(session: Caller, Query(query): Query<Listing>) -> ApiResult<Json<GrantPage>> {
     let (Listing { state, agent, cursor }, mut filter) = (query, GrantFilter::default());
     (filter.all, filter.agent, filter.cursor) = (state == Which::All, agent, cursor);
     Ok(Json(session.grants(filter).await?))

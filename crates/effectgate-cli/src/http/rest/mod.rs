@@ -26,11 +26,8 @@ use super::Refusal;
 
 pub(crate) fn routes() -> Router {
     api().into_router().method_not_allowed_fallback(async |method: Method| {
-        let wrong = with_hint(
-            Code::BadRequest,
-            format!("this route does not take {method}"),
-            "See the Allow header.",
-        );
+        let message = format!("this route does not take {method}");
+        let wrong = with_hint(Code::BadRequest, message, "See the Allow header.");
         (StatusCode::METHOD_NOT_ALLOWED, Refusal(wrong))
     })
 }

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::api::Api;
-use super::parts::{ApiResult, Caller, Id, QueryParams};
+use super::parts::{ApiResult, Caller, Id, Query};
 
 pub(super) fn routes(api: Api) -> Api {
     api.get("/v1/me", "getMe", "See who you are, and whom you oversee", me)
@@ -51,10 +51,7 @@ struct OutcomesByHour {
     hours: Vec<Outcomes>,
 }
 
-async fn outcomes(
-    session: Caller,
-    QueryParams(span): QueryParams<Span>,
-) -> ApiResult<Json<OutcomesByHour>> {
+async fn outcomes(session: Caller, Query(span): Query<Span>) -> ApiResult<Json<OutcomesByHour>> {
     let Span { hours, tenant, agent } = span;
     Ok(Json(OutcomesByHour {
         hours: Desk::new(session.0)?.outcomes(hours.unwrap_or(24), tenant, agent).await?,
@@ -76,10 +73,7 @@ struct After {
     cursor: Option<String>,
 }
 
-async fn audit(
-    session: Caller,
-    QueryParams(query): QueryParams<After>,
-) -> ApiResult<Json<AuditPage>> {
+async fn audit(session: Caller, Query(query): Query<After>) -> ApiResult<Json<AuditPage>> {
     Ok(Json(Desk::new(session.0)?.audit(query.cursor).await?))
 }
 
@@ -89,14 +83,9 @@ struct Earlier {
     head: Option<String>,
 }
 
-async fn verify(
-    session: Caller,
-    QueryParams(query): QueryParams<Earlier>,
-) -> ApiResult<Json<Verification>> {
-    let head = query
-        .head
-        .map(|head| head.parse().map_err(|why| error(Code::BadRequest, why)))
-        .transpose()?;
+async fn verify(session: Caller, Query(query): Query<Earlier>) -> ApiResult<Json<Verification>> {
+    let head = query.head.map(|head| head.parse()).transpose();
+    let head = head.map_err(|why| error(Code::BadRequest, why))?;
     Ok(Json(Desk::new(session.0)?.verify(head).await?))
 }
 

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::{FromRequestParts, Path, Query};
+use axum::extract::{self, FromRequestParts};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use effectgate::{Call, CallId, Code, Error, Plan, Run, Session};
@@ -33,18 +33,18 @@ impl Part for Caller {
 }
 
 /// The names in the path.
-pub(super) struct PathParams<T = String>(pub(super) T);
+pub(super) struct Path<T = String>(pub(super) T);
 
-impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for PathParams<T> {
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> ApiResult<Self> {
-        let path = Path::from_request_parts(parts, state).await;
+        let path = extract::Path::from_request_parts(parts, state).await;
         Ok(Self(path.map_err(|_| error(Code::NotFound, "the path is not UTF-8"))?.0))
     }
 }
 
-impl<T> Part for PathParams<T> {
+impl<T> Part for Path<T> {
     fn describe(_: &mut Operation<'_>) {}
 }
 
@@ -55,7 +55,7 @@ impl<S: Send + Sync, T: FromStr<Err = Error>> FromRequestParts<S> for Id<T> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> ApiResult<Self> {
-        Ok(Self(PathParams::<String>::from_request_parts(parts, state).await?.0.parse()?))
+        Ok(Self(Path::<String>::from_request_parts(parts, state).await?.0.parse()?))
     }
 }
 
@@ -66,30 +66,30 @@ impl<T: JsonSchema> Part for Id<T> {
 }
 
 /// The query.
-pub(super) struct QueryParams<T>(pub(super) T);
+pub(super) struct Query<T>(pub(super) T);
 
-impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for QueryParams<T> {
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> ApiResult<Self> {
-        let query = Query::try_from_uri(&parts.uri);
+        let query = extract::Query::try_from_uri(&parts.uri);
         Ok(Self(query.map_err(|why| error(Code::BadRequest, clip(&why.body_text(), 400)))?.0))
     }
 }
 
-impl<T: JsonSchema> Part for QueryParams<T> {
+impl<T: JsonSchema> Part for Query<T> {
     fn describe(operation: &mut Operation<'_>) {
         operation.takes_query::<T>();
     }
 }
 
 /// What the headers say of a request that makes something.
-pub(super) struct CallHeaders {
+pub(super) struct Headers {
     key: Option<String>,
     pub(super) parent: Parent,
 }
 
-impl CallHeaders {
+impl Headers {
     /// The key from the body's field, or from the header.
     pub(super) fn key(&self, field: Option<String>) -> Result<Option<String>, Error> {
         match (field, &self.key) {
@@ -102,7 +102,7 @@ impl CallHeaders {
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for CallHeaders {
+impl<S: Sync> FromRequestParts<S> for Headers {
     type Rejection = Refusal;
 
     async fn from_request_parts(Parts { headers, .. }: &mut Parts, _: &S) -> ApiResult<Self> {
@@ -113,7 +113,7 @@ impl<S: Sync> FromRequestParts<S> for CallHeaders {
     }
 }
 
-impl Part for CallHeaders {
+impl Part for Headers {
     fn describe(operation: &mut Operation<'_>) {
         operation.takes_header("Idempotency-Key", "In place of the body's `idempotency_key`");
     }

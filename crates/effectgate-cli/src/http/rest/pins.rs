@@ -6,16 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::api::Api;
-use super::parts::{ApiResult, Caller, JsonBody, PathParams};
+use super::parts::{ApiResult, Caller, JsonBody, Path};
 
 pub(super) fn routes(api: Api) -> Api {
-    api.get("/v1/pins", "listToolChanges", "List the tools that MCP servers have changed", changes)
-        .post(
-            "/v1/pins/{tool}/accept",
-            "acceptToolChange",
-            "Accept a tool's new definition",
-            accept,
-        )
+    let summary = "List the tools that MCP servers have changed";
+    let api = api.get("/v1/pins", "listToolChanges", summary, changes);
+    api.post("/v1/pins/{tool}/accept", "acceptToolChange", "Accept a tool's new definition", accept)
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -42,7 +38,7 @@ struct AcceptedChange {
 
 async fn accept(
     session: Caller,
-    PathParams(tool): PathParams,
+    Path(tool): Path,
     JsonBody(Acceptance { digest, tenant }): JsonBody<Acceptance>,
 ) -> ApiResult<Json<AcceptedChange>> {
     session.accept_tool_change(tenant.as_deref(), &tool, &digest).await?;

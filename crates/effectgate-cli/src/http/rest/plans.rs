@@ -7,9 +7,11 @@ use serde::Deserialize;
 
 use super::api::Api;
 use super::parts::{
-    ApiResult, CallBody, CallHeaders, Caller, Id, JsonBody, QueryParams, Reason, Wait, WithStatus,
+    ApiResult, CallBody, Caller, Headers, Id, JsonBody, Query, Reason, Wait, WithStatus,
 };
 use crate::plan::NewPlan;
+
+type Response = ApiResult<WithStatus<Plan>>;
 
 pub(super) fn routes(api: Api) -> Api {
     api.post("/v1/plans", "createPlan", "Submit many calls for one approval", submit)
@@ -20,28 +22,17 @@ pub(super) fn routes(api: Api) -> Api {
         .post("/v1/plans/{id}/cancel", "cancelPlan", "Withdraw a plan's unsent calls", cancel)
 }
 
-async fn submit(
-    session: Caller,
-    headers: CallHeaders,
-    CallBody(body): CallBody<NewPlan>,
-) -> ApiResult<WithStatus<Plan>> {
+async fn submit(session: Caller, headers: Headers, CallBody(body): CallBody<NewPlan>) -> Response {
     let mut request = body.into_request()?;
     request.idempotency_key = headers.key(request.idempotency_key)?;
     Ok(WithStatus(headers.parent.adopt(session.submit_plan(request)).await?))
 }
 
-async fn list(
-    session: Caller,
-    QueryParams(filter): QueryParams<PlanFilter>,
-) -> ApiResult<Json<PlanPage>> {
+async fn list(session: Caller, Query(filter): Query<PlanFilter>) -> ApiResult<Json<PlanPage>> {
     Ok(Json(session.plans(filter).await?))
 }
 
-async fn show(
-    session: Caller,
-    Id(id): Id<PlanId>,
-    QueryParams(query): QueryParams<Wait>,
-) -> ApiResult<WithStatus<Plan>> {
+async fn show(session: Caller, Id(id): Id<PlanId>, Query(query): Query<Wait>) -> Response {
     Ok(WithStatus(session.plan(id, query.wait.0).await?))
 }
 
@@ -59,22 +50,14 @@ async fn approve(
     session: Caller,
     Id(id): Id<PlanId>,
     JsonBody(body): JsonBody<Approval>,
-) -> ApiResult<WithStatus<Plan>> {
+) -> Response {
     Ok(WithStatus(session.approve_plan(id, &body.digest, body.reason.as_deref()).await?))
 }
 
-async fn reject(
-    session: Caller,
-    Id(id): Id<PlanId>,
-    JsonBody(body): JsonBody<Reason>,
-) -> ApiResult<WithStatus<Plan>> {
+async fn reject(session: Caller, Id(id): Id<PlanId>, JsonBody(body): JsonBody<Reason>) -> Response {
     Ok(WithStatus(session.reject_plan(id, body.reason.as_deref()).await?))
 }
 
-async fn cancel(
-    session: Caller,
-    Id(id): Id<PlanId>,
-    JsonBody(body): JsonBody<Reason>,
-) -> ApiResult<WithStatus<Plan>> {
+async fn cancel(session: Caller, Id(id): Id<PlanId>, JsonBody(body): JsonBody<Reason>) -> Response {
     Ok(WithStatus(session.cancel_plan(id, body.reason.as_deref()).await?))
 }

@@ -11,8 +11,7 @@ use serde_json::Value;
 
 use super::api::{Api, Operation, Part};
 use super::parts::{
-    ApiResult, CallHeaders, Caller, Id, JsonBody, PathParams, QueryParams, Reason, Seconds, Wait,
-    WithStatus,
+    ApiResult, Caller, Headers, Id, JsonBody, Path, Query, Reason, Seconds, Wait, WithStatus,
 };
 
 pub(super) fn routes(api: Api) -> Api {
@@ -43,7 +42,7 @@ struct NewRun {
 
 async fn start(
     session: Caller,
-    headers: CallHeaders,
+    headers: Headers,
     JsonBody(body): JsonBody<NewRun>,
 ) -> ApiResult<WithStatus<Run>> {
     let mut request = RunRequest::new(body.agent, body.goal);
@@ -55,17 +54,14 @@ async fn start(
     Ok(WithStatus(session.start_run(request).await?))
 }
 
-async fn list(
-    session: Caller,
-    QueryParams(filter): QueryParams<RunFilter>,
-) -> ApiResult<Json<RunPage>> {
+async fn list(session: Caller, Query(filter): Query<RunFilter>) -> ApiResult<Json<RunPage>> {
     Ok(Json(session.runs(filter).await?))
 }
 
 async fn show(
     session: Caller,
     Id(id): Id<RunId>,
-    QueryParams(query): QueryParams<Wait>,
+    Query(query): Query<Wait>,
 ) -> ApiResult<WithStatus<Run>> {
     Ok(WithStatus(session.run(id, query.wait.0).await?))
 }
@@ -80,7 +76,7 @@ struct Since {
 async fn timeline(
     session: Caller,
     Id(id): Id<RunId>,
-    QueryParams(Since { after, wait }): QueryParams<Since>,
+    Query(Since { after, wait }): Query<Since>,
 ) -> ApiResult<Json<Timeline>> {
     Ok(Json(session.timeline(id, after, wait.0).await?))
 }
@@ -100,10 +96,7 @@ impl Part for Stored {
     }
 }
 
-async fn artifact(
-    session: Caller,
-    PathParams((id, name)): PathParams<(String, String)>,
-) -> ApiResult<Stored> {
+async fn artifact(session: Caller, Path((id, name)): Path<(String, String)>) -> ApiResult<Stored> {
     Ok(Stored(session.artifact(id.parse()?, &name).await?))
 }
 

@@ -4,7 +4,7 @@ use axum::Json;
 use effectgate::{Schedule, ScheduleFilter, ScheduleId, SchedulePage, ScheduleRequest};
 
 use super::api::Api;
-use super::parts::{ApiResult, CallHeaders, Caller, Id, JsonBody, QueryParams};
+use super::parts::{ApiResult, Caller, Headers, Id, JsonBody, Query};
 
 pub(super) fn routes(api: Api) -> Api {
     api.post("/v1/schedules", "createSchedule", "Schedule a run or a call", create)
@@ -18,7 +18,7 @@ pub(super) fn routes(api: Api) -> Api {
 
 async fn create(
     session: Caller,
-    headers: CallHeaders,
+    headers: Headers,
     JsonBody(mut request): JsonBody<ScheduleRequest>,
 ) -> ApiResult<Json<Schedule>> {
     request.idempotency_key = headers.key(request.idempotency_key)?;
@@ -27,7 +27,7 @@ async fn create(
 
 async fn list(
     session: Caller,
-    QueryParams(filter): QueryParams<ScheduleFilter>,
+    Query(filter): Query<ScheduleFilter>,
 ) -> ApiResult<Json<SchedulePage>> {
     Ok(Json(session.schedules(filter).await?))
 }

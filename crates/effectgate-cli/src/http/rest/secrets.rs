@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::api::Api;
-use super::parts::{ApiResult, Caller, JsonBody, PathParams, QueryParams};
+use super::parts::{ApiResult, Caller, JsonBody, Path, Query};
 
 pub(super) fn routes(api: Api) -> Api {
     api.get("/v1/secrets", "listSecrets", "List a vault's names", list)
@@ -25,7 +25,7 @@ struct Secrets {
     secrets: Vec<SecretInfo>,
 }
 
-async fn list(session: Caller, QueryParams(whose): QueryParams<Whose>) -> ApiResult<Json<Secrets>> {
+async fn list(session: Caller, Query(whose): Query<Whose>) -> ApiResult<Json<Secrets>> {
     Ok(Json(Secrets { secrets: session.secrets(whose.tenant.as_deref()).await? }))
 }
 
@@ -43,7 +43,7 @@ async fn set(session: Caller, JsonBody(body): JsonBody<NewSecret>) -> ApiResult<
 
 async fn remove(
     session: Caller,
-    PathParams(name): PathParams,
+    Path(name): Path,
     JsonBody(body): JsonBody<Whose>,
 ) -> ApiResult<Json<SecretInfo>> {
     Ok(Json(session.remove_secret(body.tenant.as_deref(), &name).await?))

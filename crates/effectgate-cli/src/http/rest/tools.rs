@@ -6,19 +6,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::api::Api;
-use super::parts::{ApiResult, Caller, PathParams, QueryParams};
+use super::parts::{ApiResult, Caller, Path, Query};
 
 const DEFAULT_HITS: usize = 10;
 const DEFAULT_TOOLS: usize = 100;
 const MAX_TOOLS: usize = 1000;
 
 pub(super) fn routes(api: Api) -> Api {
-    api.get("/v1/tools", "listTools", "List or search the tools", tools).get(
-        "/v1/tools/{*name}",
-        "getTool",
-        "Get a tool's arguments and an example",
-        tool,
-    )
+    let api = api.get("/v1/tools", "listTools", "List or search the tools", tools);
+    api.get("/v1/tools/{*name}", "getTool", "Get a tool's arguments and an example", tool)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -49,10 +45,7 @@ enum Tools {
     },
 }
 
-async fn tools(
-    session: Caller,
-    QueryParams(query): QueryParams<ToolQuery>,
-) -> ApiResult<Json<Tools>> {
+async fn tools(session: Caller, Query(query): Query<ToolQuery>) -> ApiResult<Json<Tools>> {
     let ToolQuery { q, limit, cursor } = query;
     if let Some(words) = q.filter(|words| !words.trim().is_empty()) {
         let tools = session.search(&words, limit.unwrap_or(DEFAULT_HITS)).await?;
@@ -76,8 +69,8 @@ struct Opened {
 
 async fn tool(
     session: Caller,
-    PathParams(name): PathParams,
-    QueryParams(query): QueryParams<Opened>,
+    Path(name): Path,
+    Query(query): Query<Opened>,
 ) -> ApiResult<Json<ToolDetail>> {
     Ok(Json(session.describe(&name, query.part.as_deref()).await?))
 }

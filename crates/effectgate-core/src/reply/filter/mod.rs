@@ -363,10 +363,7 @@ impl Filter {
             && !body.is_empty()
         {
             outcome.original = Some(Secret::new(BASE64_STANDARD.encode(body)));
-            outcome
-                .result
-                .iter_mut()
-                .for_each(|result| result.add_note("The operator can still get it."));
+            outcome.result.iter_mut().for_each(|it| it.add_note("The operator can still get it."));
         }
         outcome
     }

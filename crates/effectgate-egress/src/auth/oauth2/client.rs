@@ -107,10 +107,8 @@ impl Client {
         mut form: Form<'a>,
     ) -> Result<Value, Refusal> {
         form.extend(self.resource());
-        let mut headers = vec![
-            ("content-type", "application/x-www-form-urlencoded"),
-            ("accept", "application/json"),
-        ];
+        let media_type = "application/x-www-form-urlencoded";
+        let mut headers = vec![("content-type", media_type), ("accept", "application/json")];
         let basic;
         match self.secret() {
             Some(secret) if !self.has_secret_in_body() => {
@@ -138,12 +136,9 @@ impl Client {
         // Agents read this, so of the server's words it has only the code, and that without what we sent.
         let is_secret =
             |name: &str| ["refresh_token", "code", "code_verifier", "device_code"].contains(&name);
-        let sent: Vec<_> = form
-            .iter()
-            .filter(|(name, _)| is_secret(name))
-            .map(|(_, it)| Secret::new((*it).to_owned()))
-            .chain(self.registered_secret().cloned())
-            .collect();
+        let sent = form.iter().filter(|(name, _)| is_secret(name));
+        let mut sent: Vec<_> = sent.map(|(_, it)| Secret::new((*it).to_owned())).collect();
+        sent.extend(self.registered_secret().cloned());
         let code = answer["error"]
             .as_str()
             .filter(|it| it.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_'));
@@ -151,12 +146,8 @@ impl Client {
             .zip(Scrubber::new(self.authority.values.secrets().chain(&sent)).ok())
             .map(|(code, it)| clip(&it.text(code), 40).into_owned());
         let code = code.unwrap_or_default();
-        Err(Refusal {
-            message: format!("it answered {} {code}", reply.status().as_u16())
-                .trim_end()
-                .to_owned(),
-            code,
-        })
+        let message = format!("it answered {} {code}", reply.status().as_u16());
+        Err(Refusal { message: message.trim_end().to_owned(), code })
     }
 }
 

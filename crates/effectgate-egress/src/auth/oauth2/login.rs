@@ -120,10 +120,8 @@ impl Authority {
         let found = self.discover(discovery).await?;
         let server = &found.server;
         let Some(url) = &server.authorization_endpoint else {
-            return Err(
-                "the OAuth 2 server has no login for people; try `grant: client_credentials`"
-                    .into(),
-            );
+            let why = "the OAuth 2 server has no login for people; try `grant: client_credentials`";
+            return Err(why.into());
         };
         if !lists(&server.code_challenge_methods_supported, "S256") {
             return Err(
@@ -137,10 +135,8 @@ impl Authority {
         {
             url.query_pairs_mut().append_pair("prompt", "consent");
         }
-        let issuer = Issuer {
-            name: server.issuer.clone(),
-            is_always_named: server.authorization_response_iss_parameter_supported == Some(true),
-        };
+        let is_always_named = server.authorization_response_iss_parameter_supported == Some(true);
+        let issuer = Issuer { name: server.issuer.clone(), is_always_named };
         Ok((self.client_at(discovery, &found, Some(login)).await?, url, Some(issuer)))
     }
 
@@ -156,10 +152,8 @@ impl Authority {
         };
         let client = Client::written(self, token_url);
         let wishes = client.wishes();
-        let form = wishes
-            .iter()
-            .map(|(name, value)| (*name, value.as_str()))
-            .chain([("client_id", client.id())]);
+        let form = wishes.iter().map(|(name, value)| (*name, value.as_str()));
+        let form = form.chain([("client_id", client.id())]);
         let answer = client.post(device_authorization_url.as_str(), form.collect()).await?;
         let text = |names: &[&str]| {
             let found = names.iter().find_map(|name| answer[name].as_str());
@@ -180,13 +174,8 @@ impl Authority {
     }
 
     async fn keep(&self, contents: &Contents) -> Result<(), String> {
-        let put = self.keyring.store.put_secret(
-            self.id(),
-            SecretKind::Token,
-            Actor::Operator.name(),
-            contents,
-            None,
-        );
+        let (store, by) = (&self.keyring.store, Actor::Operator);
+        let put = store.put_secret(self.id(), SecretKind::Token, by.name(), contents, None);
         put.await.map(drop).map_err(|error| error.message)
     }
 }
@@ -210,10 +199,8 @@ impl BrowserLogin {
             }
             (Some(code), None) => code,
             (_, error) => {
-                return Err(format!(
-                    "the login was refused: {}",
-                    clip(error.map_or("it has no code", |it| it), 80)
-                ));
+                let why = clip(error.map_or("it has no code", |it| it), 80);
+                return Err(format!("the login was refused: {why}"));
             }
         };
         let form = vec![
@@ -238,10 +225,8 @@ impl DeviceLogin {
         let started = Instant::now();
         while started.elapsed() < self.lifetime {
             tokio::time::sleep(self.interval).await;
-            let form = vec![
-                ("grant_type", "urn:ietf:params:oauth:grant-type:device_code"),
-                ("device_code", self.device_code.expose()),
-            ];
+            let grant = "urn:ietf:params:oauth:grant-type:device_code";
+            let form = vec![("grant_type", grant), ("device_code", self.device_code.expose())];
             match self.client.grant(form, None).await {
                 Ok(contents) => return self.client.authority.keep(&contents).await,
                 Err(refusal) if refusal.code == "authorization_pending" => {}

@@ -98,11 +98,8 @@ impl Authority {
         LoginParams { redirect_url, .. }: LoginParams<'_>,
         scopes: &[String],
     ) -> Result<Enrolment, String> {
-        let refused = |why: &str| {
-            format!(
-                "the OAuth 2 server registered no client: {why}; register one there, and give its `client_id`"
-            )
-        };
+        let fix = "register one there, and give its `client_id`";
+        let refused = |why: &str| format!("the OAuth 2 server registered no client: {why}; {fix}");
         let url = server.registration_endpoint.as_ref();
         let url = url.ok_or_else(|| refused("it has no endpoint for that"))?;
         let url = self.admit(discovery, url).await?;

@@ -97,13 +97,9 @@ impl ClientFile {
             server.is_disabled |=
                 disabled.as_array().is_some_and(|it| it.contains(&json!(server.name)));
         }
-        Ok(Self {
-            servers,
-            places: Places::new(path, here),
-            notes,
-            location: location.iter().map(|key| (*key).to_owned()).collect(),
-            inputs: beside("inputs"),
-        })
+        let location = location.iter().map(|key| (*key).to_owned()).collect();
+        let places = Places::new(path, here);
+        Ok(Self { servers, places, notes, location, inputs: beside("inputs") })
     }
 
     /// The part of the file that has the servers, with the gate in place of all but those `left`.
@@ -162,12 +158,9 @@ fn servers(list: &Object<'_>, text: &str, tokens: &[TokenAndRange<'_>]) -> Vec<S
         let lines = lines.map(|line| line.trim().trim_start_matches('*').trim().to_owned());
         let (name, entry) = (member.name.as_str().to_owned(), Value::from(member.value.clone()));
         servers.retain(|earlier| earlier.name != name);
-        servers.push(Server {
-            comments: lines.filter(|line| !line.is_empty()).collect(),
-            is_disabled: entry["disabled"] == true || entry["enabled"] == false,
-            name,
-            entry,
-        });
+        let comments = lines.filter(|line| !line.is_empty()).collect();
+        let is_disabled = entry["disabled"] == true || entry["enabled"] == false;
+        servers.push(Server { comments, is_disabled, name, entry });
     }
     servers
 }

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use self::client_file::ClientFile;
 use self::source::Source;
 use super::{gate_entry, numbered, write_config};
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, Failure, Outcome};
 use crate::render::{self, indented};
 
 /// `gate` is the gate's own, and a source `effectgate` would have variables such as `EFFECTGATE_TOKEN`.
@@ -21,7 +21,7 @@ const RESERVED_NAMES: [&str; 2] = ["gate", "effectgate"];
 /// It leaves room for a number within the 24 characters of a source's name.
 const MAX_STEM: usize = 20;
 
-pub(super) fn run(config: &Path, path: &Path) -> Result<Exit, Failure> {
+pub(super) fn run(config: &Path, path: &Path) -> Outcome {
     let fail = |why: String| Failure::usage(format!("{}: {why}", path.display()));
     let file = ClientFile::read(path).map_err(fail)?;
 
@@ -49,11 +49,8 @@ pub(super) fn run(config: &Path, path: &Path) -> Result<Exit, Failure> {
     let mut gate = gate_entry(config)?;
     let carried: Map<String, Value> = sources.iter().flat_map(|it| it.carried.clone()).collect();
     let yaml: Vec<_> = sources.iter().map(|source| source.yaml(&carried)).collect();
-    let yaml = format!(
-        include_str!("effectgate.yaml.in"),
-        sources = indented(&yaml.join("\n")),
-        name = name
-    );
+    let sources = indented(&yaml.join("\n"));
+    let yaml = format!(include_str!("effectgate.yaml.in"), sources = sources, name = name);
     write_config(config, &yaml)?;
     let steps = next_steps(config, path, !carried.is_empty(), !left.is_empty());
     render::tell(&format!("Wrote {}.\n{report}{steps}", config.display()));

@@ -52,13 +52,9 @@ impl Source {
         let keys = entry.as_object().ok_or("it is not an object")?.keys();
         let unknown = keys.filter(|key| !KNOWN_KEYS.contains(&key.as_str()));
         let description = entry["description"].as_str().into_iter().flat_map(str::lines);
-        let mut source = Self {
-            name,
-            carried: Map::new(),
-            notes: unknown.map(|key| format!("Its `{key}` is not carried over.")).collect(),
-            settings: Map::new(),
-            comments: description.map(str::to_owned).chain(comments.clone()).collect(),
-        };
+        let notes = unknown.map(|key| format!("Its `{key}` is not carried over.")).collect();
+        let comments = description.map(str::to_owned).chain(comments.clone()).collect();
+        let mut source = Self { name, carried: Map::new(), notes, settings: Map::new(), comments };
         let transport = entry["type"].as_str().or(entry["transport"].as_str());
         match (transport, entry["command"].as_str(), entry["url"].as_str()) {
             (Some("sse"), ..) => return Err(IS_OLD.into()),
@@ -76,20 +72,13 @@ impl Source {
         let comments = self.comments.iter().map(|line| {
             let mut known = secrets.values().filter_map(Value::as_str);
             let is_unsafe = secrecy::is_in_comment(line) || known.any(|it| line.contains(it));
-            yaml::comment(if is_unsafe {
-                "(A line that may hold a secret is left out.)"
-            } else {
-                line
-            })
+            let left_out = "(A line that may hold a secret is left out.)";
+            yaml::comment(if is_unsafe { left_out } else { line })
         });
         let settings: String =
             self.settings.iter().map(|(key, value)| yaml::entry(key, value)).collect();
-        format!(
-            "{}{}:\n{}",
-            comments.collect::<String>(),
-            yaml::scalar(&self.name),
-            indented(&settings)
-        )
+        let comments: String = comments.collect();
+        format!("{comments}{}:\n{}", yaml::scalar(&self.name), indented(&settings))
     }
 
     fn start(&mut self, command: &str, entry: &Value, places: &Places) -> Result<(), String> {
@@ -118,16 +107,11 @@ impl Source {
         let mut env = json!({"PATH": {"inherit": true}, "HOME": {"inherit": true}});
         for (name, value) in &variables {
             let value = places.fill(value);
-            env[name] = if secrecy::is_setting(name, &value) {
-                value.into()
-            } else {
-                self.carry(name, &value)?
-            };
+            let is_setting = secrecy::is_setting(name, &value);
+            env[name] = if is_setting { value.into() } else { self.carry(name, &value)? };
         }
-        self.settings.insert(
-            "mcp".into(),
-            json!({"command": words, "cwd": cwd.to_string_lossy(), "env": env}),
-        );
+        let server = json!({"command": words, "cwd": cwd.to_string_lossy(), "env": env});
+        self.settings.insert("mcp".into(), server);
         Ok(())
     }
 

@@ -53,10 +53,8 @@ impl Places {
     /// An absolute path for one that starts from `folder`, or from `~`.
     pub(super) fn locate(&self, path: &str, folder: &Path) -> PathBuf {
         let in_home = Path::new(path).strip_prefix("~").ok().zip(self.home.as_ref());
-        in_home
-            .map_or_else(|| folder.join(path), |(rest, home)| home.join(rest))
-            .components()
-            .collect()
+        let path = in_home.map_or_else(|| folder.join(path), |(rest, home)| home.join(rest));
+        path.components().collect()
     }
 
     fn folder(&self, variable: &str) -> Option<String> {
