@@ -15,7 +15,7 @@ const PURGE_DELAY_MS: c_long = 10;
 /// Has freed memory go back to the system soon. By default it waits for a second, and then for further
 /// allocations, so an idle gate would keep all that it took to read a large description.
 ///
-/// It must be called before any thread is started.
+/// Call this before any thread is started.
 #[expect(unsafe_code, reason = "mimalloc's options have no safe binding")]
 pub(crate) fn return_memory_promptly() {
     // SAFETY: it only stores a number, which no other thread is there to read.

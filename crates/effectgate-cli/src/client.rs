@@ -1,7 +1,7 @@
-//! How verbs reach a gate.
+//! How commands reach a gate.
 //!
 //! They always speak REST: to a running gate over HTTP, or else to the same routes inside this
-//! process. So there is one of each verb, and `--json` cannot drift from the API.
+//! process. So there is one of each command, and `--json` cannot drift from the API.
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
@@ -32,7 +32,7 @@ const LIMITS: Limits = Limits { timeout: Duration::from_secs(15 * 60), max_body:
 /// How much of the differences from the active configuration a note shows, in characters.
 const MAX_DIFFERENCES: usize = 300;
 
-/// What a verb does, which settles who it acts as when it opens the gate's files itself.
+/// What a command does, which settles who it acts as when it opens the gate's files itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     /// Looks at tools, as the operator unless an agent is named.

@@ -1,4 +1,4 @@
-//! How a verb ends.
+//! How a command ends.
 
 use std::fmt::Display;
 use std::io::ErrorKind;
@@ -20,14 +20,14 @@ pub(crate) enum Exit {
 }
 
 impl Exit {
-    /// A verb whose output was lost has not succeeded. A reader that has gone away, as `head` does, is no loss.
+    /// A command whose output was lost has not succeeded. A reader that has gone away, as `head` does, is no loss.
     pub(crate) fn unless_unwritten(self) -> Self {
         let Some(why) = render::unwritten().filter(|why| why.kind() != ErrorKind::BrokenPipe)
         else {
             return self;
         };
         render::tell(&format!(
-            "error: the output cannot be written: {why}. Whatever the verb did stays done."
+            "error: the output cannot be written: {why}. Whatever the command did stays done."
         ));
         if self == Self::Succeeded { Self::Failed } else { self }
     }
@@ -74,7 +74,7 @@ impl From<Exit> for ExitCode {
 /// How a command has ended, or why it could not run.
 pub(crate) type Outcome = Result<Exit, Failure>;
 
-/// Why a verb could not do its job.
+/// Why a command could not do its job.
 #[derive(Debug)]
 pub(crate) enum Failure {
     /// The command line or the configuration is wrong.

@@ -1,4 +1,4 @@
-//! The `effectgate` binary: the CLI, REST and MCP doors to the gate. They translate, and hold no rules.
+//! The `effectgate` binary: the CLI, REST and MCP interfaces to the gate. They translate, and hold no rules.
 
 mod allocator;
 mod cli;

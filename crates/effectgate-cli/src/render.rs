@@ -27,7 +27,7 @@ pub(crate) fn print(text: &str) {
     write_out(format!("{}\n", harmless(text)).as_bytes());
 }
 
-/// Why standard output has taken no more, if it has not. A verb goes on regardless, since it may be sending a call.
+/// Why standard output has taken no more, if it has not. A command goes on regardless, since it may be sending a call.
 pub(crate) fn unwritten() -> Option<&'static io::Error> {
     UNWRITTEN.get()
 }
@@ -108,7 +108,7 @@ pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>)
     rows.iter().map(line).collect()
 }
 
-/// The same under a row of headings.
+/// A [`table`] under a row of headings.
 pub(crate) fn headed<const N: usize>(
     head: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
@@ -159,7 +159,7 @@ pub(crate) fn section(title: &str, text: Option<&str>) -> String {
     text.map(|text| format!("\n{title}:\n{}", indented(text))).unwrap_or_default()
 }
 
-/// The same for JSON, where null and `{}` are nothing.
+/// A [`section`] for JSON. Null and `{}` give no section.
 pub(crate) fn json_section(title: &str, value: &Value) -> String {
     let is_empty = value.is_null() || value.as_object().is_some_and(|it| it.is_empty());
     section(title, (!is_empty).then(|| pretty(value)).as_deref())

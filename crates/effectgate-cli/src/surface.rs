@@ -1,4 +1,4 @@
-//! Tests that pin what programs rely on: verbs and options, routes and fields, the gate's MCP tools, and
+//! Tests that pin what programs rely on: commands and options, routes and fields, the gate's MCP tools, and
 //! the configuration's keys.
 //!
 //! Each has a listing in `tests/surface`, with one fact a line, so that a change shows in review. Any change fails

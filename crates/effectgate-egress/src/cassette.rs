@@ -16,9 +16,9 @@ const MAX_BYTES: u64 = 256 << 20;
 /// A source's cassette.
 #[derive(Clone)]
 pub enum Deck {
-    /// It stands in for the service.
+    /// The cassette stands in for the service.
     Replaying(Arc<Mutex<Player>>),
-    /// It gets all that the service answers.
+    /// The cassette gets all that the service answers.
     Recording(Arc<Mutex<Recorder>>),
 }
 
@@ -46,7 +46,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// It blocks.
+    /// Appends an interaction to the file, which blocks the thread.
     pub(crate) fn add(&mut self, interaction: Interaction) -> Result<(), String> {
         let (path, digest) = (&self.path, interaction.request.digest());
         let unwritable = |why: io::Error| format!("{} cannot be written: {why}", path.display());

@@ -28,15 +28,15 @@ pub struct Context {
     pub tool: String,
     /// The way to its tenant's secrets.
     pub keyring: Keyring,
-    /// Those secrets, as they were when it began.
+    /// The tenant's secrets, as they were when the call began.
     pub vault: Arc<Vault>,
-    /// Removes every secret that was known then.
+    /// Removes every secret that was known when the call began.
     pub scrubber: Scrubber,
     /// What the operator says of the tool's replies.
     pub rules: Arc<ReplyRules>,
     /// Random bits from which references are made; none if the outcome will not be stored.
     pub entropy: Option<u128>,
-    /// Its request with secrets in the place of its references, if it has any.
+    /// The call's request with secrets in the place of its references, if it has any.
     pub filled: Option<HttpRequest>,
     /// How large its reply may be, by its plan's budget.
     pub allowance: Option<u64>,
@@ -57,7 +57,7 @@ pub struct Listener {
 /// A part of a streamed reply, filtered.
 #[derive(Debug)]
 pub enum Piece {
-    /// It comes first, and only for a success.
+    /// The reply's head. It comes first, and only for a success.
     Head(CallId, Head),
     /// An event.
     Event(StreamEvent),
@@ -68,11 +68,11 @@ pub enum Piece {
 /// How far a tool has got.
 #[derive(Debug)]
 pub struct Progress {
-    /// It rises.
+    /// The work done so far, which only rises.
     pub progress: f64,
-    /// What it rises to, if that is known.
+    /// The work to be done in all, if that is known.
     pub total: Option<f64>,
-    /// The same in words.
+    /// The tool's own words about its progress.
     pub message: Option<String>,
 }
 
@@ -110,7 +110,7 @@ impl Context {
         credential.iter().fold(self.scrubber.clone(), |all, own| all.and(&own.scrubber))
     }
 
-    /// The same with the secrets that have entered the vault, if it is no longer the one last `seen`.
+    /// [`Self::scrubber`] with the vault's newest secrets, if the vault has changed since it was `seen`.
     pub(crate) async fn newer_scrubber(
         &self,
         credential: Option<&Credential>,

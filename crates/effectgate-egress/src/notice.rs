@@ -27,12 +27,12 @@ const LIMITS: Limits = Limits { timeout: Duration::from_secs(10), max_body: 1 <<
 /// How long one channel may take in all, its secrets included.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What is said. It has no argument, no secret and no authority.
+/// A notice's contents. They hold no argument, no secret and no authority.
 #[derive(Clone, Debug)]
 pub struct Message {
-    /// The same for every try, so that a receiver can tell a repeat.
+    /// An id that every try shares, so that a receiver can tell a repeat.
     pub id: String,
-    /// Such as `call.held`.
+    /// The kind of event, such as `call.held`.
     pub kind: &'static str,
     /// When it came to need a person.
     pub at: Timestamp,
@@ -40,9 +40,9 @@ pub struct Message {
     pub title: &'static str,
     /// A sentence or two.
     pub summary: String,
-    /// Where it is decided.
+    /// The console's page at which a person decides.
     pub url: String,
-    /// Its `id`, `tenant`, `agent` and `tool`.
+    /// The subject's `id`, `tenant`, `agent` and `tool`.
     pub data: Value,
 }
 
@@ -51,9 +51,9 @@ pub struct Message {
 pub enum Channel {
     /// A signed Standard Webhook.
     Webhook {
-        /// Where it goes.
+        /// Where the webhook is posted.
         url: Address,
-        /// What it is signed with.
+        /// The key that signs the webhook.
         secret: SecretSource,
     },
     /// A Slack incoming webhook.
@@ -62,16 +62,16 @@ pub enum Channel {
     Ntfy {
         /// The topic.
         url: Address,
-        /// Its access token.
+        /// The topic's access token.
         token: Option<SecretSource>,
     },
     /// A program, which reads the webhook's JSON.
     Command {
         /// The program.
         program: PathBuf,
-        /// Its arguments.
+        /// The program's arguments.
         arguments: Vec<String>,
-        /// Where it runs.
+        /// The program's working directory.
         folder: PathBuf,
         /// All of its environment, besides `PATH`.
         env: BTreeMap<String, SecretSource>,

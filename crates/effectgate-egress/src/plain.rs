@@ -54,7 +54,7 @@ impl PlainClient {
         fetch(&self.0, None, request, limits).await
     }
 
-    /// The same, except that a reply which is a stream goes to `on_event` as it comes, and leaves no body.
+    /// Like [`Self::send`], but a reply that is a stream goes to `on_event` as it comes, and leaves no body.
     /// The time-out is then its longest silence, which a keep-alive ends too.
     pub async fn stream<F: Future<Output = ()>>(
         &self,

@@ -48,11 +48,11 @@ const SHOWN_HEADERS: &[&str] = &[
 
 /// How to reach one source's service.
 pub struct Settings {
-    /// The way there.
+    /// How connections to the service are made.
     pub route: Route,
     /// How to authenticate.
     pub auth: Option<Auth>,
-    /// How to do so in TLS.
+    /// The client certificate for TLS.
     pub certificate: Option<Certificate>,
     /// The servers whose origins get those credentials. Any other gets none.
     pub credential_origins: Vec<Url>,
@@ -66,7 +66,7 @@ pub struct Settings {
     pub limits: Limits,
     /// The bounds of a reply that is a stream.
     pub stream_limits: StreamLimits,
-    /// Its cassette.
+    /// The source's cassette.
     pub deck: Option<Deck>,
 }
 
@@ -82,7 +82,7 @@ pub struct Upstream {
 pub struct Prepared<'a> {
     upstream: &'a Upstream,
     context: Context,
-    /// Of the proposal that `context` is for.
+    /// The digest of the proposal that `context` is for.
     digest: Digest,
     destination: Destination<'a>,
 }
@@ -99,13 +99,13 @@ enum Destination<'a> {
 /// A connection for one request, with what is written on it besides the request.
 pub(crate) struct Opened {
     target: Target,
-    /// It is missing if the origin may have none.
+    /// The credential, unless the origin may have none.
     pub(crate) credential: Option<Arc<Credential>>,
     pub(crate) connection: Connection,
 }
 
 impl Upstream {
-    /// It dials nothing and fetches no secret until it is used.
+    /// A service that dials nothing and fetches no secret until it is used.
     pub fn new(settings: Settings) -> Self {
         let dialer = Arc::new(Dialer::new(settings.route.clone()));
         let origins = settings.credential_origins.iter();
@@ -118,7 +118,7 @@ impl Upstream {
         }
     }
 
-    /// How it is set up.
+    /// How the service is set up.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
@@ -192,7 +192,7 @@ impl Upstream {
         Ok(Opened { target, credential, connection })
     }
 
-    /// `request` has the URL that the connection was opened for.
+    /// `request` as it is written, with its credential. Its URL must be the one that was opened.
     pub(crate) fn to_wire(
         &self,
         request: &HttpRequest,

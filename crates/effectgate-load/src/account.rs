@@ -40,11 +40,11 @@ pub(crate) struct State {
     /// The bytes of each [`Part`].
     sizes: [usize; 2],
     taken: Taken,
-    /// Its call has been sent, so the reply cannot be refused.
+    /// The request's call has been sent, so the reply cannot be refused.
     pub(crate) is_owed: bool,
     /// Lets that reply in past the budget.
     pub(crate) reserve: Option<SemaphorePermit<'static>>,
-    /// It has waited for room in vain.
+    /// The request has waited for room in vain.
     pub(crate) was_short: bool,
     paused_for: Duration,
     paused_since: Option<Instant>,

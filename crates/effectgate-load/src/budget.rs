@@ -28,7 +28,7 @@ pub fn bytes_in_flight() -> usize {
 pub(crate) struct Holder {
     /// A tenant's agents, or its approvers.
     pub(crate) group: u64,
-    /// One of those. No two groups have the same member.
+    /// One agent or approver of the group. No two groups have the same member.
     pub(crate) member: u64,
 }
 

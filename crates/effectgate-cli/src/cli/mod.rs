@@ -32,7 +32,7 @@ const DEFAULT_CONFIG: &str = "effectgate.yaml";
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
-    #[command(flatten, next_help_heading = "Options of every verb")]
+    #[command(flatten, next_help_heading = "Options of every command")]
     pub(crate) global: Global,
 }
 
@@ -252,7 +252,7 @@ pub(crate) enum Command {
     },
     /// Print the configuration's JSON Schema, for editors
     Schema,
-    /// Print a shell's script for completing verbs and options
+    /// Print a shell's script for completing commands and options
     Completions {
         /// The shell
         shell: clap_complete::Shell,

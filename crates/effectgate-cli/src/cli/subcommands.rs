@@ -1,4 +1,4 @@
-//! The nouns of the command line, each with its own verbs.
+//! The commands that have subcommands of their own, such as `plan` and `token`.
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! The verbs that make, show and decide calls.
+//! The commands that make, show and decide calls.
 
 use std::time::{Duration, Instant};
 

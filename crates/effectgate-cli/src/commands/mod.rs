@@ -1,4 +1,4 @@
-//! What each verb does.
+//! What each command does.
 
 mod activate;
 mod arguments;
@@ -128,14 +128,14 @@ pub(crate) async fn run(Cli { command, mut global }: Cli) -> Outcome {
     }
 }
 
-/// A gate for the length of one verb, and the manner in which its answers are printed.
+/// The gate that one command works on, and whether the command prints JSON.
 struct Invocation {
     client: Client,
     json: bool,
 }
 
 impl Invocation {
-    /// Prints an answer as JSON, or else in `words`.
+    /// Prints an answer as JSON, or else as its `summary`.
     fn print<T: Serialize>(&self, answer: &T, summary: impl FnOnce(&T) -> String) {
         if self.json { render::print_json(answer) } else { render::print(&summary(answer)) }
     }
@@ -150,8 +150,8 @@ impl Invocation {
     }
 }
 
-/// Runs a verb. If it is interrupted, a call that this process is sending still gets recorded, and
-/// the user is pointed to the verb `listing`.
+/// Runs a command. If it is interrupted, a call that this process is sending still gets recorded, and
+/// the user is pointed to the command `listing`.
 async fn with_gate(
     listing: &str,
     global: &Global,

@@ -1,4 +1,4 @@
-//! Which of each noun's verbs only look, and which need the active configuration.
+//! Which subcommands only look, and which need the active configuration.
 
 use crate::cli::{
     GrantCommand, PinCommand, PlanCommand, RunCommand, ScheduleCommand, TenantCommand, TokenCommand,

@@ -22,7 +22,7 @@ impl Stop {
         })
     }
 
-    /// The same for SIGHUP, which a terminal sends as it closes.
+    /// Also stops on SIGHUP, which a terminal sends as it closes.
     pub(crate) fn or_hangup(mut self) -> Result<Self, Failure> {
         #[cfg(unix)]
         self.signals.push(listen(SignalKind::hangup())?);

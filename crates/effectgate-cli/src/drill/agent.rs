@@ -1,4 +1,4 @@
-//! One trial's agent and approvers, at the child gate's REST door. All that they are told is checked
+//! One trial's agent and approvers, at the child gate's REST interface. All that they are told is checked
 //! against the mock, and searched for canaries.
 
 use std::time::Duration;

@@ -25,7 +25,7 @@ pub(super) struct Report {
     pub(super) taken_for_reads: Vec<String>,
     /// The writes whose dropped reply only a person could make up for.
     pub(super) needs_person: BTreeSet<Remark>,
-    /// Those whose own lookup was made. Only the real service could show that it settles them.
+    /// The tools whose own lookup was made. Only the real service could show that it settles a call.
     pub(super) lookup_untested: BTreeSet<String>,
     pub(super) not_drilled: BTreeSet<Omission>,
     /// The keys of the configuration that the child gate lacked.
@@ -34,18 +34,18 @@ pub(super) struct Report {
 
 #[derive(Serialize)]
 pub(super) struct Counts {
-    /// Those with a call that went through all its trials.
+    /// The tools with a call that went through all its trials.
     pub(super) tools: usize,
     /// The writes that arrived at the mock, each counted once.
     pub(super) writes: usize,
-    /// The same, each counted as often as it arrived.
+    /// The writes that reached the mock, each counted as often as it arrived.
     pub(super) deliveries: usize,
     /// The writes that had an approval.
     pub(super) approved: usize,
     /// The echoes that reached the agent.
     pub(super) echoes: usize,
     pub(super) dropped_replies: usize,
-    /// Those whose calls the gate then settled by itself.
+    /// The dropped replies whose calls the gate then settled by itself.
     pub(super) settled: usize,
     pub(super) kills: usize,
     /// The writes that the mock had, and had not answered, at a kill.

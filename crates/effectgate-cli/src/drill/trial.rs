@@ -11,11 +11,11 @@ use tokio::sync::watch;
 /// What goes wrong once the service has a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum InjectedFault {
-    /// It answers 200, with the canary in the reply.
+    /// The service answers 200, with the canary in the reply.
     Echo,
-    /// It answers 500, likewise.
+    /// The service answers 500, with the canary in the reply.
     Error,
-    /// It hangs up.
+    /// The service hangs up.
     Drop,
     /// The gate is killed.
     Kill,
@@ -37,12 +37,12 @@ impl InjectedFault {
 pub(super) struct Trial {
     pub(super) case: Arc<DrillCase>,
     pub(super) fault: InjectedFault,
-    /// What its requests are known by, and its idempotency key.
+    /// The label by which the trial's requests are known. It is also the idempotency key.
     pub(super) label: String,
     pub(super) seen: watch::Sender<Seen>,
     /// The last that the gate has said of it.
     pub(super) told: Mutex<Option<Call>>,
-    /// Why it could not be carried through.
+    /// Why the trial could not be carried through.
     pub(super) obstacle: Mutex<Option<String>>,
 }
 
@@ -52,11 +52,11 @@ pub(super) struct Seen {
     pub(super) deliveries: usize,
     /// The body of the last.
     pub(super) body: Value,
-    /// One of them has had a reply.
+    /// The mock has replied to one of the trial's deliveries.
     pub(super) is_answered: bool,
     /// The last approval that it needs has been given, or is just about to be.
     pub(super) is_approved: bool,
-    /// Its retries are over, so that a lookup may now settle it.
+    /// The agent's retries are over, so a lookup may now settle the call.
     pub(super) may_settle: bool,
     pub(super) is_looked_up: bool,
 }

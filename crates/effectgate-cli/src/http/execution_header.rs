@@ -6,14 +6,14 @@ use http::HeaderMap;
 
 use super::server::Peer;
 
-/// The interface has two names.
+/// The Agent Runtime Interface has two names, and so does its header.
 const HEADERS: [&str; 2] = ["x-fenced-execution", "x-agentos-execution"];
 
-/// What a request shows a window.
+/// The header that names a hosted agent's attempt, and how privately the request has come.
 pub(super) struct ExecutionHeader {
-    /// The attempt that its header names.
+    /// The id of the attempt, if the request has the header.
     pub(super) id: Option<String>,
-    /// It comes from this host, or over the listener's own TLS.
+    /// The request comes from this host, or over the listener's own TLS.
     is_private: bool,
     is_forwarded_tls: bool,
 }

@@ -1,4 +1,4 @@
-//! The door inside a sandbox: the proxy and MCP, as the sandbox's agent, and nothing else.
+//! The listener inside a sandbox. It serves only the proxy and MCP, as the sandbox's agent.
 
 use axum::routing::any;
 use axum::{Extension, Router};
@@ -13,7 +13,7 @@ use super::{Refusal, proxy, server};
 /// The most open connections of one sandbox; more wait in its listen queue.
 const MAX_CONNECTIONS: usize = 64;
 
-/// Gives each of the gate's sandboxes that door.
+/// Gives each of the gate's sandboxes a listener for the proxy and MCP.
 pub(crate) fn with_sandbox_interfaces(builder: Builder) -> Builder {
     unstable::with_sandbox_door(builder, open)
 }

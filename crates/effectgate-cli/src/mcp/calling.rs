@@ -1,4 +1,4 @@
-//! Making a call, and meeting the client as it is while that waits for a person.
+//! Making a call, and waiting for a person in whichever way the client supports.
 
 use std::time::Duration;
 
@@ -20,18 +20,18 @@ const ANSWERED_WAIT: Duration = Duration::from_secs(30);
 pub(super) enum CallReply {
     /// The call, as it stands.
     Call(Box<Call>),
-    /// A result that has it come back: a task, or `input_required`.
+    /// A result that has the client come back: a task, or `input_required`.
     Deferred(McpResult),
 }
 
-/// How a client is met while its call waits.
+/// How a client waits for a call that has no outcome yet.
 struct WaitMode {
-    /// The call that it has come back for.
+    /// The call that the client has come back for.
     state: Option<CallId>,
     hold: Duration,
-    /// It gets a task.
+    /// The client gets a task to poll.
     as_task: bool,
-    /// Its user is offered the link.
+    /// The client's user is offered the link to the approval.
     offers_link: bool,
 }
 
@@ -56,7 +56,7 @@ impl Exchange {
             .await
     }
 
-    /// The same for a call that has not ended, or that something continues.
+    /// The reply for a call that has not ended, or that a question or another call continues.
     async fn await_outcome(
         &self,
         call: Call,

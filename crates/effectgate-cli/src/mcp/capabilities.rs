@@ -4,7 +4,7 @@ use effectgate_core::mcp::{LEGACY_VERSIONS, meta};
 
 use super::message::{Era, Request};
 
-/// The extension.
+/// The name of MCP's tasks extension.
 pub(super) const TASKS: &str = "io.modelcontextprotocol/tasks";
 
 /// What begins the session id of a legacy client that can open links, and of any other.
@@ -14,9 +14,9 @@ const PLAIN: &str = "plain-";
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct ClientCapabilities {
     pub(super) tasks: bool,
-    /// It can have its user fill in a form.
+    /// The client can have its user fill in a form.
     pub(super) forms: bool,
-    /// It can have its user open a URL.
+    /// The client can have its user open a URL.
     pub(super) links: bool,
 }
 
@@ -39,7 +39,7 @@ impl ClientCapabilities {
         })
     }
 
-    /// A session id that says this, so that any node knows it. It carries no authority.
+    /// A session id that encodes these capabilities, so that any node knows them. It carries no authority.
     pub(super) fn session_id(self) -> Option<String> {
         let mut random = [0; 16];
         getrandom::fill(&mut random).ok()?;

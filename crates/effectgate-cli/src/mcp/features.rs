@@ -70,7 +70,7 @@ impl Exchange {
         }
     }
 
-    /// The answer where no server has the thing.
+    /// The answer where no server has the resource or prompt.
     fn not_found(&self, feature: Feature) -> Result<McpResult, RpcError> {
         let code =
             if self.request.era == Era::Modern { code::INVALID_PARAMS } else { code::NO_RESOURCE };
@@ -115,7 +115,7 @@ impl Exchange {
         Ok(owner.filter(|owner| providers.iter().any(|it| it.source == owner.source)))
     }
 
-    /// It leaves the server's own name for the prompt in `name`.
+    /// The server that has the prompt `name`. `name` is changed to that server's own name for it.
     async fn owner_of_prompt(
         &self,
         feature: Feature,

@@ -24,7 +24,7 @@ pub(crate) enum GateTool {
     Schedule,
 }
 
-/// The arguments of any of them.
+/// The arguments of any of the gate's own tools.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Arguments {
@@ -52,7 +52,7 @@ impl GateTool {
         Self::Schedule,
     ];
 
-    /// Whether it is listed for an agent whose own tools are, or are not, listed `directly`.
+    /// Whether this tool is listed for an agent whose own tools are, or are not, listed `directly`.
     pub(super) fn is_listed(self, directly: bool, may_schedule: bool) -> bool {
         match self {
             Self::Search | Self::Describe | Self::Read => !directly,

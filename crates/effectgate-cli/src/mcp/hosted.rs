@@ -1,4 +1,4 @@
-//! Answers as a hosted agent's client needs them. The interface's stock one joins a result's text blocks,
+//! Results for a hosted agent. The Agent Runtime Interface's stock client joins a result's text blocks,
 //! and reads them as one JSON document.
 
 use axum::response::{IntoResponse, Response};

@@ -41,7 +41,7 @@ pub(super) enum Message {
     Cancelled(Value),
     /// Another notification, or a response. It gets no answer.
     Other,
-    /// It is answered with this error, under this id.
+    /// A message that is answered with this error, under this id.
     Invalid(Value, RpcError),
 }
 

@@ -30,7 +30,7 @@ use crate::telemetry::Parent;
 /// The most requests that are worked on at once; further lines wait in the pipe.
 const MAX_REQUESTS: usize = 256;
 
-/// Who answers.
+/// The gate that answers the client's requests.
 pub(crate) enum Server {
     /// The gate in this process.
     Here(Session),

@@ -20,7 +20,7 @@ impl Parent {
         headers.get(KEY).and_then(|value| value.to_str().ok()).map(Self::named).unwrap_or_default()
     }
 
-    /// The one in an MCP request's `_meta`, or else this one.
+    /// The parent that an MCP request's `_meta` names, or else `self`.
     pub(crate) fn unless_in(self, meta: &Value) -> Self {
         meta[KEY].as_str().map_or(self, Self::named)
     }

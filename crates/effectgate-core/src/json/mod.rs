@@ -35,13 +35,13 @@ const LONG_DECIMAL: &str = "this number would not keep its digits; round it to 1
 /// Why a text was refused.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum JsonError {
-    /// It is not JSON.
+    /// The text is not JSON.
     #[error("not valid JSON: {0}")]
     Syntax(String),
-    /// It nests deeper than [`MAX_DEPTH`].
+    /// The text nests deeper than [`MAX_DEPTH`].
     #[error("JSON nested deeper than {MAX_DEPTH} levels")]
     TooDeep,
-    /// It has more than this many values, by [`count`].
+    /// The text has more than this many values, by [`count`].
     #[error("JSON with more than {0} values, counting each array and object as four")]
     TooMany(usize),
     /// The gate and the upstream might read different values at `path`.

@@ -29,11 +29,11 @@ const MIRROR: &str = "\0=";
 /// What became of one request.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
-    /// Its result.
+    /// The server's result.
     Result(Value),
     /// A result that cannot be passed on.
     Unreadable {
-        /// It has `isError`.
+        /// The result has `isError`.
         is_error: bool,
         /// What is wrong with it.
         why: String,
@@ -42,7 +42,7 @@ pub enum Answer {
     Error(Value),
     /// An HTTP reply with neither.
     Status(u16, String),
-    /// It may have arrived, and no reply did.
+    /// The request may have arrived, and no reply did.
     Silence(String),
     /// Provably, none of it left.
     NotSent(Error),

@@ -11,9 +11,9 @@ const ACCEPT: &str = "accept";
 /// What a server wants before it goes on with a call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Demand {
-    /// Its forms, each an `elicitation/create` under the server's key for it.
+    /// The server's forms, each an `elicitation/create` under the server's key for it.
     forms: Map<String, Value>,
-    /// What it wants back, unread.
+    /// The state that the server wants back, unread.
     state: Option<String>,
     /// A client's responses to some of the forms, while it has yet to give the rest.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
@@ -26,7 +26,7 @@ struct Field<'d> {
     name: &'d str,
     schema: &'d Value,
     is_required: bool,
-    /// Its name in the question, which has the fields of all forms.
+    /// The field's name in the question, which has the fields of all forms.
     label: String,
 }
 

@@ -60,7 +60,7 @@ fn unwrapped(value: &str) -> Option<&str> {
 pub struct Mirrors(Vec<(String, Vec<String>)>);
 
 impl Mirrors {
-    /// Those that an input schema asks for. The error says which rule it breaks.
+    /// The headers that an input schema asks for. The error says which rule the schema breaks.
     pub fn of(schema: &Value) -> Result<Self, String> {
         let mut mirrors = Self::default();
         mirrors.gather(schema, &mut Vec::new())?;

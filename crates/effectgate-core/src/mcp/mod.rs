@@ -23,9 +23,9 @@ pub const LEGACY_VERSIONS: &[&str] = &["2025-11-25", "2025-06-18", "2025-03-26",
 pub mod meta {
     /// A modern request's version.
     pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
-    /// What its client can do.
+    /// What a modern request's client can do.
     pub const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
-    /// Who that is.
+    /// The name and version of a modern request's client.
     pub const CLIENT: &str = "io.modelcontextprotocol/clientInfo";
     /// Who has given a modern result.
     pub const SERVER: &str = "io.modelcontextprotocol/serverInfo";
@@ -37,19 +37,19 @@ pub mod meta {
     pub const IDEMPOTENCY_KEY: &str = "dev.effectgate/idempotency_key";
     /// In a result: how its call stands.
     pub const CALL: &str = "dev.effectgate/call";
-    /// The same for a plan.
+    /// In a result: how its plan stands.
     pub const PLAN: &str = "dev.effectgate/plan";
 }
 
 /// JSON-RPC's error codes.
 pub mod code {
-    /// It is not JSON.
+    /// The message is not JSON.
     pub const PARSE_ERROR: i64 = -32700;
-    /// It is not a request.
+    /// The message is not a request.
     pub const INVALID_REQUEST: i64 = -32600;
     /// There is no such method.
     pub const METHOD_NOT_FOUND: i64 = -32601;
-    /// The parameters do not fit it.
+    /// The parameters do not fit the method.
     pub const INVALID_PARAMS: i64 = -32602;
     /// Something else went wrong.
     pub const INTERNAL_ERROR: i64 = -32603;
@@ -74,18 +74,18 @@ pub enum Feature {
     Resources,
     /// Listing the templates of their URIs.
     Templates,
-    /// Reading one.
+    /// Reading a resource.
     Resource,
     /// Listing prompts.
     Prompts,
-    /// Getting one.
+    /// Getting a prompt.
     Prompt,
     /// Completing an argument of a prompt or a template.
     Completion,
 }
 
 impl Feature {
-    /// Every one.
+    /// Every feature.
     pub const ALL: [Self; 6] = [
         Self::Resources,
         Self::Templates,
@@ -95,12 +95,12 @@ impl Feature {
         Self::Completion,
     ];
 
-    /// The one with this JSON-RPC method.
+    /// The feature with this JSON-RPC method.
     pub fn of(method: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|feature| feature.method() == method)
     }
 
-    /// Its JSON-RPC method.
+    /// The feature's JSON-RPC method.
     pub fn method(self) -> &'static str {
         match self {
             Self::Resources => "resources/list",

@@ -31,7 +31,7 @@ pub struct Scrubber(Vec<Arc<Needles>>);
 /// The end of a text, which more text could make a secret of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Beginning {
-    /// Where it starts.
+    /// Where the possible secret starts in the text.
     pub start: usize,
     /// How many bytes of the secret it could be.
     pub matched: usize,
@@ -71,7 +71,7 @@ impl Scrubber {
         Self(Vec::from_iter(needles))
     }
 
-    /// One that also knows the secrets of `other`.
+    /// A scrubber that also knows the secrets of `other`.
     #[must_use]
     pub fn and(mut self, other: &Self) -> Self {
         self.0.extend_from_slice(&other.0);
@@ -240,7 +240,7 @@ fn spellings(text: &str) -> Vec<Vec<u8>> {
     all.filter(|it| it.len() >= SHORTEST).collect()
 }
 
-/// Its spellings, and what `text` looks like in hexadecimal, in UTF-16 and inside base64.
+/// The [`spellings`] of `text`, and what it looks like in hexadecimal, in UTF-16 and inside base64.
 fn encodings(text: &str) -> Vec<Vec<u8>> {
     let mut needles = spellings(text);
     // What is longer than any credential is a document, and would take ten times its size.

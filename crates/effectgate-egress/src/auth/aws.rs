@@ -31,7 +31,7 @@ pub(super) const HEADERS: [&str; 7] = [
 pub struct Aws {
     /// The access key's id.
     pub access_key_id: SecretSource,
-    /// Its secret.
+    /// The access key's secret.
     pub secret_access_key: SecretSource,
     /// What goes with temporary keys.
     pub session_token: Option<SecretSource>,

@@ -166,7 +166,7 @@ impl Credentials {
 }
 
 impl Credential {
-    /// The request as it is written, with this in it.
+    /// The request as it is written, with this credential in it.
     pub(crate) fn apply(&self, request: &HttpRequest, url: &Target) -> Result<WireRequest, Error> {
         let query = match &self.placement {
             Some(Placement::Query(pair)) => Some(pair.expose()),
@@ -185,7 +185,7 @@ impl Credential {
 }
 
 impl Placement {
-    /// It adds to `derived` whatever it makes that is as good as the secrets themselves.
+    /// Where `auth` puts the credential. Any value made that is as good as a secret is added to `derived`.
     fn of(
         auth: &Auth,
         values: &Values,

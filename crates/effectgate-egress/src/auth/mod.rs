@@ -61,7 +61,7 @@ pub enum Username {
 pub struct Certificate {
     /// The certificate, and any that lead to its authority.
     pub chain: SecretSource,
-    /// Its private key.
+    /// The certificate's private key.
     pub key: SecretSource,
 }
 

@@ -48,9 +48,9 @@ pub struct Route {
     pub guard: Guard,
     /// Whom to trust.
     pub roots: Roots,
-    /// What to go through.
+    /// The outbound proxy, if there is one.
     pub proxy: Option<Proxy>,
-    /// Where that one's password, and the source's credential, come from.
+    /// Where the proxy's password, and the source's credential, come from.
     pub secrets: Arc<Secrets>,
 }
 

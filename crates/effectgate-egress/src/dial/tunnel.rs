@@ -17,9 +17,9 @@ const MAX_HEAD: usize = 16 << 10;
 /// An outbound proxy.
 #[derive(Clone, Debug)]
 pub struct Proxy {
-    /// Where it is.
+    /// The proxy's URL.
     pub url: Url,
-    /// Its user and password.
+    /// The proxy's user and password.
     pub login: Option<(String, SecretSource)>,
 }
 

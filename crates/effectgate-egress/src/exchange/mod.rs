@@ -29,7 +29,7 @@ pub struct Limits {
 pub(crate) enum SendError {
     /// The connection handed the request back unwritten.
     NotSent(Error),
-    /// It may have arrived. A peer that closed just before we wrote looks the same.
+    /// The request may have arrived. A peer that closed just before we wrote looks the same.
     NoReply(String),
 }
 
@@ -74,7 +74,7 @@ impl Target {
     }
 }
 
-/// The request as hyper takes it. `more_query` is appended to the query of its URL, which is `uri`.
+/// The request as hyper takes it, given its parsed URL. `more_query` is appended to the query.
 pub(crate) fn to_wire(
     request: &HttpRequest,
     Target { uri, .. }: &Target,

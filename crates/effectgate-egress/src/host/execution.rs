@@ -66,7 +66,7 @@ impl Execution {
         let _ = timeout(STOP_TIMEOUT, self.send(&self.path(":stop"), Some(&json!({})))).await;
     }
 
-    /// Its events from the first, and then its result. The host may be out of reach for `patience`.
+    /// The execution's events from the first, and then its result. The host may be away for `patience`.
     pub fn follow(&self, patience: Duration) -> Following<'_> {
         Following::new(self, patience)
     }

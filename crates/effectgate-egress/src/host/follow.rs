@@ -38,7 +38,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(2);
 pub enum Report {
     /// From 1 to 256 events, which follow those before them with no gap.
     Events(Vec<HostEvent>),
-    /// It has ended, and all its events have been reported.
+    /// The execution has ended, and all its events have been reported.
     Ended(HostResult),
 }
 

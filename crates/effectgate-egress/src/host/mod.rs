@@ -43,13 +43,13 @@ struct Shared {
 /// Why a host did not do what it was asked. No text here holds an execution's id.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum HostError {
-    /// It has no room just now.
+    /// The host has no room just now.
     Busy(String),
-    /// It is out of reach, or failing, which may pass. The request may have arrived.
+    /// The host is out of reach, or failing, which may pass. The request may have arrived.
     Away(String),
-    /// It does not know the execution.
+    /// The host does not know the execution.
     Lost,
-    /// It will not do it, or has broken the protocol. Asking again is no use.
+    /// The host has refused, or has broken the protocol. Asking again is no use.
     Refused(String),
 }
 

@@ -27,11 +27,11 @@ const MAX_QUOTED: usize = 500;
 /// Something that an agent has said of its work.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostEvent {
-    /// Its place in its execution, from 1.
+    /// The event's place in its execution, from 1.
     pub sequence: u64,
-    /// Its type, which the agent chooses.
+    /// The event's type, which the agent chooses.
     pub kind: String,
-    /// Its contents, unfiltered.
+    /// The event's contents, unfiltered.
     pub payload: Value,
 }
 

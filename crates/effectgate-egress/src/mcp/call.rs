@@ -33,7 +33,7 @@ pub struct McpPrepared {
     continuation: Map<String, Value>,
     /// Read before the claim, since a large one waits for its turn. It is none if the request is no message.
     body: Option<Body>,
-    /// Of the proposal that `context` is for.
+    /// The digest of the proposal that `context` is for.
     digest: Digest,
 }
 

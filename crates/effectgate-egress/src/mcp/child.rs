@@ -51,7 +51,7 @@ struct Shared {
     /// None once it is closed.
     input: tokio::sync::Mutex<Option<ChildStdin>>,
     waiting: Mutex<HashMap<u64, Waiter>>,
-    /// Why it has ended.
+    /// Why the child has ended.
     cause: OnceLock<String>,
 }
 

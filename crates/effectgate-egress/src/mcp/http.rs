@@ -43,7 +43,7 @@ pub(super) struct Endpoint {
     session: OnceLock<String>,
     /// When the server last answered.
     heard: Mutex<Instant>,
-    /// Those that it was last sent.
+    /// The credentials that the server was last sent.
     credentials: Mutex<Vec<Arc<Credential>>>,
 }
 

@@ -41,9 +41,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Where an MCP server is.
 #[derive(Clone, Debug)]
 pub enum McpPlace {
-    /// It is a child of the gate's, on stdio.
+    /// The server is a child of the gate's, on stdio.
     Command(Program),
-    /// It speaks streamable HTTP.
+    /// The server speaks streamable HTTP.
     Url(Url),
 }
 
@@ -51,7 +51,7 @@ pub enum McpPlace {
 pub struct McpServer {
     source: String,
     place: McpPlace,
-    /// Its credentials, its limits and the way to it.
+    /// The server's credentials and limits, and the way to it.
     upstream: Arc<Upstream>,
     links: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Link>>>>,
 }
@@ -62,7 +62,7 @@ struct Link {
     peer: Option<Arc<McpPeer>>,
     /// The values that the child was started with.
     environment: Environment,
-    /// It has shown that it needs `initialize`.
+    /// The server has shown that it needs `initialize`.
     is_legacy: bool,
     /// When the last try ended, and why if it failed.
     tried: Option<(Instant, Option<Error>)>,
@@ -70,12 +70,12 @@ struct Link {
 }
 
 impl McpServer {
-    /// It starts and dials nothing until it is used.
+    /// A server that is not started or dialled until it is used.
     pub fn new(source: &str, place: McpPlace, upstream: Arc<Upstream>) -> Self {
         Self { source: source.to_owned(), place, upstream, links: Mutex::default() }
     }
 
-    /// Where it is.
+    /// The server's command or URL.
     pub fn place(&self) -> &McpPlace {
         &self.place
     }
@@ -125,7 +125,7 @@ impl McpServer {
         peer
     }
 
-    /// The same, for a write: a session that has lain idle is checked first, since the server may have
+    /// Connects for a write. A session that has lain idle is checked first, since the server may have
     /// forgotten it, and the write could not be sent again.
     pub async fn connect_for_write(
         &self,

@@ -19,7 +19,7 @@ use super::transport::Transport;
 /// How long a server has to answer a call that it is asked to stop, or to take a last word.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
 
-/// How long it has to answer a `ping`.
+/// How long a server has to answer a `ping`.
 const PING: Duration = Duration::from_secs(5);
 
 /// The pause before its notices are asked for again.
@@ -32,7 +32,7 @@ const MAX_NAME: usize = 256;
 pub struct McpPeer {
     pub(super) transport: Arc<Transport>,
     pub(super) handshake: Handshake,
-    /// What it last listed, and how many notices of a change had come before that.
+    /// What the server last listed, and how many notices of a change had come before that.
     listed: Mutex<Option<(u64, Arc<Listing>)>>,
     /// Held by whoever is listing.
     listing: tokio::sync::Mutex<()>,
@@ -60,7 +60,7 @@ impl McpPeer {
         self.transport.status().ended.is_cancelled()
     }
 
-    /// What it last listed, unless it has announced a change since.
+    /// What the server last listed, unless it has announced a change since.
     pub fn listed(&self) -> Option<Arc<Listing>> {
         let changes = *self.transport.status().changes.borrow();
         let (known, listing) = self.listed.lock().clone()?;

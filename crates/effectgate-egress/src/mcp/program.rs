@@ -16,11 +16,11 @@ use crate::secrets::{SecretSource, Secrets};
 pub struct Program {
     /// The program.
     pub program: PathBuf,
-    /// Its arguments.
+    /// The program's arguments.
     pub arguments: Vec<String>,
-    /// Where it runs.
+    /// The program's working directory.
     pub folder: PathBuf,
-    /// Its whole environment.
+    /// The program's whole environment.
     pub env: BTreeMap<String, Variable>,
 }
 

@@ -40,9 +40,9 @@ pub struct Secrets {
 
 /// The secrets of one source of tools.
 pub struct SourceSecrets {
-    /// All that it may send.
+    /// Every secret that the source may send.
     pub secrets: Vec<SecretSource>,
-    /// Its replies come from a cassette, and so it needs none of them.
+    /// The source's replies come from a cassette, so it needs none of its secrets.
     pub is_replayed: bool,
 }
 

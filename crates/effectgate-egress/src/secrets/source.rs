@@ -27,9 +27,9 @@ pub enum SecretSource {
     Command {
         /// The program.
         program: PathBuf,
-        /// Its arguments.
+        /// The program's arguments.
         arguments: Vec<String>,
-        /// Where it runs.
+        /// The program's working directory.
         folder: PathBuf,
     },
 }

@@ -156,12 +156,12 @@ impl Group {
         Self { keys, set, ..self.clone() }
     }
 
-    /// What it has in one of the lists under `response`.
+    /// The group's paths in the list named `list` under `response`.
     pub(super) fn listed(&self, list: &str) -> impl Iterator<Item = &str> {
         self.set["response"][list].as_array().into_iter().flatten().filter_map(Value::as_str)
     }
 
-    /// Whether it lets its tools' replies through whole.
+    /// Whether the group lets its tools' replies through whole.
     pub(super) fn exempts(&self) -> bool {
         self.set["response"]["suppress"] == json!([])
     }

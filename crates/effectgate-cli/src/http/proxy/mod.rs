@@ -31,7 +31,7 @@ async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
     let target = uri.path().strip_prefix("/proxy/").unwrap_or_default();
     let (source, path) = target.split_once('/').unwrap_or((target, ""));
     let (customs, query) = (unstable::customs(gate, source), uri.query().unwrap_or_default());
-    // Only the door inside a sandbox knows its caller in advance.
+    // Only the listener inside a sandbox knows its caller in advance.
     let (session, base_url) = match extensions.remove::<Session>() {
         Some(session) => (session, format!("http://{DOOR}")),
         None => (

@@ -87,7 +87,7 @@ async fn call(session: Caller, headers: Headers, CallBody(body): CallBody<NewCal
 struct NewPreview {
     /// Whom an approver previews it for.
     agent: Option<String>,
-    /// That agent's tenant.
+    /// The tenant of `agent`.
     tenant: Option<String>,
     /// Flattened itself, it would let unknown fields pass.
     #[serde(flatten)]
@@ -133,7 +133,7 @@ async fn show(session: Caller, Id(id): Id, Query(query): Query<Fetch>) -> Respon
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Approval {
-    /// That of the approval which the person was shown. Leaving it out is the same as giving a wrong one.
+    /// The digest of the approval that the person was shown. A missing digest counts as a wrong one.
     #[serde(default)]
     #[schemars(!default)]
     digest: String,

@@ -39,7 +39,7 @@ async fn show(session: Caller, Id(id): Id<PlanId>, Query(query): Query<Wait>) ->
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Approval {
-    /// That of the approval which the person was shown. Leaving it out is the same as giving a wrong one.
+    /// The digest of the approval that the person was shown. A missing digest counts as a wrong one.
     #[serde(default)]
     #[schemars(!default)]
     digest: String,

@@ -14,7 +14,7 @@ const BLOBS: [(&str, &str); 2] = [("blob", "mimeType"), ("base64", "media_type")
 /// A body with no secret in it.
 pub(super) struct Clean {
     pub(super) bytes: Vec<u8>,
-    /// It is in UTF-8, whatever was declared.
+    /// The bytes are UTF-8, whatever was declared.
     pub(super) is_decoded: bool,
 }
 

@@ -24,9 +24,9 @@ const TOKEN: usize = 16;
 pub(crate) struct Hidden {
     seen: HashSet<Arc<str>>,
     bytes: usize,
-    /// Those that are removed wherever they occur.
+    /// The values that are removed wherever they occur.
     distinctive: Batches,
-    /// Those that also occur by chance, and are removed only as whole words.
+    /// The values that also occur by chance, and are removed only as whole words.
     words: Batches,
 }
 

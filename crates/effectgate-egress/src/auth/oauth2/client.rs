@@ -24,7 +24,7 @@ pub(super) struct Client {
 
 /// The server gave no token.
 pub(super) struct Refusal {
-    /// Its `error`; empty if it gave none, or no answer.
+    /// The server's `error`; empty if it gave none, or no answer.
     pub(super) code: String,
     message: String,
 }

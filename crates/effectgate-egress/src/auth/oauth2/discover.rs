@@ -18,7 +18,7 @@ use crate::dial::with_fix;
 use crate::exchange::Target;
 use crate::plain::download;
 
-/// The longest that all of it takes.
+/// The longest that discovery may take.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The most of a server's own words that an error repeats.
@@ -28,7 +28,7 @@ const MAX_QUOTED: usize = 200;
 pub(super) struct Found {
     /// The MCP server's identifier, as it spells that.
     pub(super) resource: String,
-    /// What it suggests asking for.
+    /// The scopes that the MCP server suggests asking for.
     pub(super) scopes: Vec<String>,
     pub(super) server: ServerMetadata,
 }

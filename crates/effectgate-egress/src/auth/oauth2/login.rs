@@ -47,7 +47,7 @@ pub struct BrowserLogin {
 /// Whom a redirect must be from (RFC 9207), so that one server's code is not handed to another.
 struct Issuer {
     name: String,
-    /// It has promised to name itself in each.
+    /// The issuer has promised to name itself in each redirect.
     is_always_named: bool,
 }
 

@@ -12,11 +12,11 @@ use crate::secrets::SecretSource;
 pub struct OAuth2 {
     /// The source's name.
     pub source: String,
-    /// Where it gets them.
+    /// The server that issues the tokens.
     pub server: TokenServer,
     /// The client's secret; none for a public client.
     pub client_secret: Option<SecretSource>,
-    /// That goes in the form, and not as basic authentication. None leaves it to the server's metadata.
+    /// The client's secret goes in the form, not in basic authentication. None follows the server's metadata.
     pub secret_in_body: Option<bool>,
     /// What is asked for. With none, an MCP server says what.
     pub scopes: Vec<String>,
@@ -33,7 +33,7 @@ pub enum TokenServer {
         token_url: Url,
         /// The client.
         client_id: Username,
-        /// How it gets the first token.
+        /// How the gate gets the first token.
         flow: Flow,
     },
     /// An MCP server says which it is.
@@ -76,9 +76,9 @@ pub enum Flow {
     },
     /// In exchange for another token.
     TokenExchange {
-        /// That token.
+        /// The token that is exchanged.
         subject_token: SecretSource,
-        /// Its kind.
+        /// The type of `subject_token`.
         subject_token_type: String,
     },
 }

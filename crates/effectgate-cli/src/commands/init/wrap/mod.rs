@@ -18,7 +18,7 @@ use crate::render::{self, indented};
 /// `gate` is the gate's own, and a source `effectgate` would have variables such as `EFFECTGATE_TOKEN`.
 const RESERVED_NAMES: [&str; 2] = ["gate", "effectgate"];
 
-/// It leaves room for a number within the 24 characters of a source's name.
+/// The longest stem of a source's name. It leaves room for a number within 24 characters.
 const MAX_STEM: usize = 20;
 
 pub(super) fn run(config: &Path, path: &Path) -> Outcome {

@@ -67,7 +67,7 @@ impl Source {
         Ok(source)
     }
 
-    /// Its entry under `sources`. No comment shows any of `secrets`.
+    /// The source's entry under `sources`. No comment shows any of `secrets`.
     pub(super) fn yaml(&self, secrets: &Map<String, Value>) -> String {
         let comments = self.comments.iter().map(|line| {
             let mut known = secrets.values().filter_map(Value::as_str);
