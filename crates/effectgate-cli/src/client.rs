@@ -1,7 +1,7 @@
-//! How verbs reach a gate.
+//! How commands reach a gate.
 //!
 //! They always speak REST: to a running gate over HTTP, or else to the same routes inside this
-//! process. So there is one of each verb, and `--json` cannot drift from the API.
+//! process. So there is one of each command, and `--json` cannot drift from the API.
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
@@ -19,10 +19,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tower::ServiceExt;
 use url::Url;
+use url::form_urlencoded::byte_serialize;
 
 use crate::cli::Global;
 use crate::exit::Failure;
-use crate::http::{Refused, VIA_HEADER, rest, with_doors_inside};
+use crate::http::{Refused, VIA_HEADER, rest, with_sandbox_interfaces};
 use crate::render;
 
 /// Above the longest that a gate holds a request, and the largest call that it can show.
@@ -31,7 +32,7 @@ const LIMITS: Limits = Limits { timeout: Duration::from_secs(15 * 60), max_body:
 /// How much of the differences from the active configuration a note shows, in characters.
 const MAX_DIFFERENCES: usize = 300;
 
-/// What a verb does, which settles who it acts as when it opens the gate's files itself.
+/// What a command does, which settles who it acts as when it opens the gate's files itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     /// Looks at tools, as the operator unless an agent is named.
@@ -58,7 +59,7 @@ impl Client {
         if let Some(remote) = Remote::named_by(global)? {
             return Ok(Self::Remote(remote));
         }
-        let builder = with_doors_inside(Gate::builder(Config::load(&global.config)?));
+        let builder = with_sandbox_interfaces(Gate::builder(Config::load(&global.config)?));
         let (builder, opener) = match purpose {
             // These answer for the file, whether or not it is the active configuration.
             Purpose::Browse | Purpose::Preview => (builder.temporary(), Opener::Act),
@@ -88,9 +89,7 @@ impl Client {
         path: &[&str],
         body: &Value,
     ) -> Result<T, Failure> {
-        decode(
-            &self.exchange(Method::POST, target(path, &[]), body.to_string().into(), None).await?,
-        )
+        self.send(Method::POST, path, body).await
     }
 
     /// Posts a person's decision. With `--yes` nobody was asked, so it is a script's even on a terminal.
@@ -105,14 +104,13 @@ impl Client {
         decode(&self.exchange(Method::POST, target, body, Some(via)).await?)
     }
 
-    pub(crate) async fn patch<T: DeserializeOwned>(
+    pub(crate) async fn send<T: DeserializeOwned>(
         &self,
+        method: Method,
         path: &[&str],
         body: &Value,
     ) -> Result<T, Failure> {
-        decode(
-            &self.exchange(Method::PATCH, target(path, &[]), body.to_string().into(), None).await?,
-        )
+        decode(&self.exchange(method, target(path, &[]), body.to_string().into(), None).await?)
     }
 
     /// The answer's own bytes.
@@ -141,25 +139,14 @@ impl Client {
                 remote.stream(&method, &target, headers, body, |_| async {}).await?.into_parts()
             }
             Self::Local(_, session) => {
-                let request = Request::builder()
-                    .method(method)
-                    .uri(target)
-                    .extension(Session::clone(session).deciding_via(via.unwrap_or(Via::Script)));
-                let Ok(response) = rest::routes()
-                    .oneshot(
-                        request
-                            .body(Body::from(body))
-                            .map_err(Failure::because("the request cannot be made"))?,
-                    )
-                    .await;
+                let session = Session::clone(session).deciding_via(via.unwrap_or(Via::Script));
+                let request = Request::builder().method(method).uri(target).extension(session);
+                let request = request.body(Body::from(body));
+                let request = request.map_err(Failure::because("the request cannot be made"))?;
+                let Ok(response) = rest::routes().oneshot(request).await;
                 let (head, body) = response.into_parts();
-                (
-                    head,
-                    to_bytes(body, LIMITS.max_body)
-                        .await
-                        .map_err(Failure::because("the answer cannot be read"))?
-                        .into(),
-                )
+                let body = to_bytes(body, LIMITS.max_body).await;
+                (head, body.map_err(Failure::because("the answer cannot be read"))?.into())
             }
         };
         let answer = (head.status, body);
@@ -184,7 +171,7 @@ pub(crate) async fn open_for_command(
         differs +=
             &format!(": {}", clip(&visible(&comparison.lines().join("; ")), MAX_DIFFERENCES));
     }
-    let cure = "`effectgate activate` shows the change, and makes it.";
+    let fix = "`effectgate activate` shows the change, and makes it.";
     let meaning = match opener {
         Opener::Look => {
             "Calls and the rest of the record are shown as they stand, and tenants, budgets and pins as this file has them."
@@ -194,11 +181,11 @@ pub(crate) async fn open_for_command(
         }
         _ => {
             gate.close().await;
-            let hint = format!("Nothing was done. {cure}");
+            let hint = format!("Nothing was done. {fix}");
             return Err(with_hint(Code::Unavailable, differs, hint).into());
         }
     };
-    render::tell(&format!("note: {differs}.\n{meaning}\n{cure}"));
+    render::tell(&format!("note: {differs}.\n{meaning}\n{fix}"));
     Ok(gate)
 }
 
@@ -208,25 +195,18 @@ fn decode<T: DeserializeOwned>((status, body): &(StatusCode, Vec<u8>)) -> Result
 
 /// The agent that `--agent` names, or else the default one.
 pub(crate) fn agent(gate: &Gate, global: &Global) -> Result<Session, Failure> {
-    global
-        .agent
-        .as_deref()
-        .map_or_else(|| gate.default_agent(), |name| gate.agent(name))
-        .map_err(Failure::usage)
+    let name = global.agent.as_deref();
+    name.map_or_else(|| gate.default_agent(), |name| gate.agent(name)).map_err(Failure::usage)
 }
 
 /// `/v1/` and the escaped segments and query.
 fn target(path: &[&str], query: &[(&str, Option<String>)]) -> String {
-    let escape = |text: &str| {
-        url::form_urlencoded::byte_serialize(text.as_bytes())
-            .collect::<String>()
-            .replace('+', "%20")
-    };
+    let escape =
+        |text: &str| byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20");
     let path: Vec<_> = path.iter().copied().map(escape).collect();
-    let query: Vec<_> = query
-        .iter()
-        .filter_map(|(name, value)| Some(format!("{name}={}", escape(value.as_ref()?))))
-        .collect();
+    let pair =
+        |(name, value): &(_, Option<_>)| Some(format!("{name}={}", escape(value.as_deref()?)));
+    let query: Vec<_> = query.iter().filter_map(pair).collect();
     format!("/v1/{}?{}", path.join("/"), query.join("&"))
 }
 
@@ -277,12 +257,8 @@ impl Remote {
     ) -> Result<Response<Vec<u8>>, Failure> {
         headers.push(("authorization".into(), format!("Bearer {}", self.token)));
         headers.push(("content-type".into(), "application/json".into()));
-        let request = HttpRequest {
-            method: method.to_string(),
-            url: format!("{}{target}", self.base),
-            headers,
-            body,
-        };
+        let url = format!("{}{target}", self.base);
+        let request = HttpRequest { method: method.to_string(), url, headers, body };
         self.client.stream(&request, LIMITS, on_event).await.map_err(|error| {
             if error.maybe_sent && matches!(*method, Method::POST | Method::PATCH) {
                 let hint = "The gate may have acted on it. Repeating the same request is safe, and tells you.";

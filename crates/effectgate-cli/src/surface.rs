@@ -1,4 +1,4 @@
-//! Tests that pin what programs rely on: verbs and options, routes and fields, the gate's MCP tools, and
+//! Tests that pin what programs rely on: commands and options, routes and fields, the gate's MCP tools, and
 //! the configuration's keys.
 //!
 //! Each has a listing in `tests/surface`, with one fact a line, so that a change shows in review. Any change fails
@@ -18,7 +18,7 @@ type Facts = BTreeSet<String>;
 #[test]
 fn the_command_line_keeps_its_verbs_and_options() {
     let mut facts = Facts::new();
-    list_verb(&crate::cli::Cli::command(), "effectgate", &mut facts);
+    list_command(&crate::cli::Cli::command(), "effectgate", &mut facts);
     for exit in [Exit::Succeeded, Exit::Failed, Exit::Usage, Exit::Waiting, Exit::Unknown] {
         facts.insert(format!("exit {} means {exit:?}", exit as u8));
     }
@@ -73,11 +73,11 @@ fn the_configuration_keeps_its_keys() {
     pin("configuration.txt", &facts);
 }
 
-fn list_verb(verb: &Command, words: &str, facts: &mut Facts) {
+fn list_command(command: &Command, words: &str, facts: &mut Facts) {
     let mut fact = |fact: String| facts.insert(format!("{words} {fact}"));
-    fact(format!("needs {}", verb.get_arguments().filter(|it| it.is_required_set()).count()));
+    fact(format!("needs {}", command.get_arguments().filter(|it| it.is_required_set()).count()));
     let mut places = 1..;
-    for argument in verb.get_arguments() {
+    for argument in command.get_arguments() {
         let name = match argument.get_long() {
             Some(long) if argument.get_action().takes_values() => format!("--{long} VALUE"),
             Some(long) => format!("--{long}"),
@@ -87,17 +87,15 @@ fn list_verb(verb: &Command, words: &str, facts: &mut Facts) {
         let variable = argument.get_env().map(|name| format!("reads {}", name.display()));
         let defaults =
             argument.get_default_values().iter().map(|it| format!("defaults to {}", it.display()));
-        let choices = argument
-            .get_possible_values()
-            .into_iter()
-            .map(|it| format!("may be {}", it.get_name()));
+        let choices = argument.get_possible_values().into_iter();
+        let choices = choices.map(|it| format!("may be {}", it.get_name()));
         for detail in short.into_iter().chain(variable).chain(defaults).chain(choices) {
             fact(format!("{name} {detail}"));
         }
         fact(name);
     }
-    for inner in verb.get_subcommands() {
-        list_verb(inner, &format!("{words} {}", inner.get_name()), facts);
+    for inner in command.get_subcommands() {
+        list_command(inner, &format!("{words} {}", inner.get_name()), facts);
     }
 }
 
@@ -120,12 +118,8 @@ fn list_schema(schema: &Value, place: &str, side: Side, facts: &mut Facts) {
         facts.insert(format!("{place}: any"));
     }
     facts.extend(shapes.iter().map(|shape| format!("{place}: {shape}")));
-    facts.extend(
-        schema
-            .get("default")
-            .filter(|it| !it.is_null())
-            .map(|it| format!("{place} defaults to {it}")),
-    );
+    let default = schema.get("default").filter(|it| !it.is_null());
+    facts.extend(default.map(|it| format!("{place} defaults to {it}")));
     choices.for_each(|choice| list_schema(choice, place, side, facts));
 
     let mut required: Vec<_> = items(&schema["required"]).map(word).collect();

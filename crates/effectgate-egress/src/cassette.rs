@@ -16,9 +16,9 @@ const MAX_BYTES: u64 = 256 << 20;
 /// A source's cassette.
 #[derive(Clone)]
 pub enum Deck {
-    /// It stands in for the service.
+    /// The cassette stands in for the service.
     Replaying(Arc<Mutex<Player>>),
-    /// It gets all that the service answers.
+    /// The cassette gets all that the service answers.
     Recording(Arc<Mutex<Recorder>>),
 }
 
@@ -46,7 +46,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// It blocks.
+    /// Appends an interaction to the file, which blocks the thread.
     pub(crate) fn add(&mut self, interaction: Interaction) -> Result<(), String> {
         let (path, digest) = (&self.path, interaction.request.digest());
         let unwritable = |why: io::Error| format!("{} cannot be written: {why}", path.display());
@@ -78,10 +78,8 @@ fn append(path: &Path, interaction: &Interaction) -> io::Result<bool> {
     let (mut end, appendix) = ([0; TRAILER.len()], interaction.appendix());
     let Ok(start) = file.seek(SeekFrom::End(-(TRAILER.len() as i64))) else { return Ok(false) };
     if start + appendix.len() as u64 > MAX_BYTES {
-        return Err(io::Error::other(format!(
-            "it would be over the limit of {} MiB; record to a new file",
-            MAX_BYTES >> 20
-        )));
+        let why = format!("it would be over the limit of {} MiB", MAX_BYTES >> 20);
+        return Err(io::Error::other(why + "; record to a new file"));
     }
     file.read_exact(&mut end)?;
     if end != TRAILER.as_bytes() {

@@ -8,14 +8,13 @@ use effectgate_core::http::charset::Charset;
 use effectgate_core::stream::{Parser, RawEvent};
 use effectgate_load::{Part, SMALL};
 use http::header::CONTENT_TYPE;
-use http_body_util::BodyExt;
 use tokio::time::timeout;
 
-use crate::exchange::{Answer, Decoder, too_big};
+use crate::exchange::{Decoder, OpenReply, too_big};
 
 /// The events of one reply, unfiltered. Dropping it closes the connection.
 pub(crate) struct Events {
-    answer: Answer,
+    answer: OpenReply,
     decoder: Decoder,
     parser: Parser,
     max_event: usize,
@@ -28,7 +27,7 @@ pub(crate) struct Events {
 }
 
 impl Events {
-    pub(crate) fn of(answer: Answer, max_event: usize) -> Result<Self, String> {
+    pub(crate) fn of(answer: OpenReply, max_event: usize) -> Result<Self, String> {
         let decoder = Decoder::of(&answer.headers)?;
         let media_type = answer.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
         let parser =

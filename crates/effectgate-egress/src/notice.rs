@@ -27,12 +27,12 @@ const LIMITS: Limits = Limits { timeout: Duration::from_secs(10), max_body: 1 <<
 /// How long one channel may take in all, its secrets included.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What is said. It has no argument, no secret and no authority.
+/// A notice's contents. They hold no argument, no secret and no authority.
 #[derive(Clone, Debug)]
 pub struct Message {
-    /// The same for every try, so that a receiver can tell a repeat.
+    /// An id that every try shares, so that a receiver can tell a repeat.
     pub id: String,
-    /// Such as `call.held`.
+    /// The kind of event, such as `call.held`.
     pub kind: &'static str,
     /// When it came to need a person.
     pub at: Timestamp,
@@ -40,9 +40,9 @@ pub struct Message {
     pub title: &'static str,
     /// A sentence or two.
     pub summary: String,
-    /// Where it is decided.
+    /// The console's page at which a person decides.
     pub url: String,
-    /// Its `id`, `tenant`, `agent` and `tool`.
+    /// The subject's `id`, `tenant`, `agent` and `tool`.
     pub data: Value,
 }
 
@@ -51,9 +51,9 @@ pub struct Message {
 pub enum Channel {
     /// A signed Standard Webhook.
     Webhook {
-        /// Where it goes.
+        /// Where the webhook is posted.
         url: Address,
-        /// What it is signed with.
+        /// The key that signs the webhook.
         secret: SecretSource,
     },
     /// A Slack incoming webhook.
@@ -62,16 +62,16 @@ pub enum Channel {
     Ntfy {
         /// The topic.
         url: Address,
-        /// Its access token.
+        /// The topic's access token.
         token: Option<SecretSource>,
     },
     /// A program, which reads the webhook's JSON.
     Command {
         /// The program.
         program: PathBuf,
-        /// Its arguments.
+        /// The program's arguments.
         arguments: Vec<String>,
-        /// Where it runs.
+        /// The program's working directory.
         folder: PathBuf,
         /// All of its environment, besides `PATH`.
         env: BTreeMap<String, SecretSource>,
@@ -126,16 +126,9 @@ impl Channel {
             Self::Webhook { url, secret } => {
                 let (now, body) = (Timestamp::now().as_second().to_string(), message.payload());
                 let signature = sign(&secrets.fetch(secret).await?, &format!("{id}.{now}.{body}"))?;
-                (
-                    url,
-                    vec![
-                        as_json,
-                        ("webhook-id", id.clone()),
-                        ("webhook-timestamp", now),
-                        ("webhook-signature", signature),
-                    ],
-                    body,
-                )
+                let mut headers = vec![as_json, ("webhook-id", id.clone())];
+                headers.extend([("webhook-timestamp", now), ("webhook-signature", signature)]);
+                (url, headers, body)
             }
             Self::Slack(url) => {
                 let [summary, link] = [summary, link]
@@ -146,20 +139,15 @@ impl Channel {
             Self::Ntfy { url, token } => {
                 let mut headers = vec![("title", (*title).to_owned()), ("click", link.clone())];
                 if let Some(token) = token {
-                    headers.push((
-                        "authorization",
-                        format!("Bearer {}", secrets.fetch(token).await?.expose()),
-                    ));
+                    let token = secrets.fetch(token).await?;
+                    headers.push(("authorization", format!("Bearer {}", token.expose())));
                 }
                 (url, headers, format!("{summary}\n{link}"))
             }
             Self::Command { program, arguments, folder, env } => {
                 let mut command = Command::new(program);
-                command
-                    .args(arguments)
-                    .current_dir(folder)
-                    .env_clear()
-                    .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+                command.args(arguments).current_dir(folder).env_clear();
+                command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
                 for (name, value) in env {
                     command.env(name, secrets.fetch(value).await?.expose());
                 }
@@ -169,12 +157,10 @@ impl Channel {
 
         let url = match address {
             Address::Plain(url) => url.clone(),
-            Address::Secret(source) => secrets
-                .fetch(source)
-                .await?
-                .expose()
-                .parse()
-                .map_err(|_| format!("{source} is not a URL"))?,
+            Address::Secret(source) => {
+                let url = secrets.fetch(source).await?;
+                url.expose().parse().map_err(|_| format!("{source} is not a URL"))?
+            }
         };
         let headers = headers.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
         let request =

@@ -12,7 +12,7 @@ use effectgate_core::proposal::Proposal;
 use effectgate_core::reply::Head;
 use effectgate_core::stream::StreamFilter;
 use effectgate_core::tool::Effect;
-use effectgate_load::heavy;
+use effectgate_load::{boxed, heavy};
 use effectgate_store::{Claim, is_sabotaged};
 use http::header::USER_AGENT;
 use http::{HeaderName, HeaderValue, StatusCode};
@@ -24,14 +24,11 @@ use crate::auth::oauth2::Authority;
 use crate::auth::{Auth, Certificate, Credential, Credentials, Keyring};
 use crate::cassette::Deck;
 use crate::context::Context;
-use crate::dial::{Connection, Dialer, Origin, Route};
-use crate::exchange::Reply;
-use crate::exchange::{
-    Answer, Decoder, Limits, Unanswered, WireRequest, exchange, origin_of, too_big,
-};
+use crate::dial::{Connection, Dialer, Origin, Route, WireRequest};
+use crate::exchange::{Decoder, Limits, OpenReply, Reply, SendError, Target, exchange, too_big};
 use crate::redirect;
 use crate::secrets::Secrets;
-use crate::stream::{Reading, StreamLimits, is_stream};
+use crate::stream::{StreamLimits, StreamReader, is_stream};
 
 /// The reply headers that reach an agent, besides request ids and rate limits. Others, such as
 /// `Set-Cookie`, may carry authority.
@@ -51,11 +48,11 @@ const SHOWN_HEADERS: &[&str] = &[
 
 /// How to reach one source's service.
 pub struct Settings {
-    /// The way there.
+    /// How connections to the service are made.
     pub route: Route,
     /// How to authenticate.
     pub auth: Option<Auth>,
-    /// How to do so in TLS.
+    /// The client certificate for TLS.
     pub certificate: Option<Certificate>,
     /// The servers whose origins get those credentials. Any other gets none.
     pub credential_origins: Vec<Url>,
@@ -69,7 +66,7 @@ pub struct Settings {
     pub limits: Limits,
     /// The bounds of a reply that is a stream.
     pub stream_limits: StreamLimits,
-    /// Its cassette.
+    /// The source's cassette.
     pub deck: Option<Deck>,
 }
 
@@ -85,23 +82,34 @@ pub struct Upstream {
 pub struct Prepared<'a> {
     upstream: &'a Upstream,
     context: Context,
-    /// Of the proposal that `context` is for.
+    /// The digest of the proposal that `context` is for.
     digest: Digest,
-    way: Way<'a>,
+    destination: Destination<'a>,
 }
 
-enum Way<'a> {
-    /// The credential is missing if the origin may have none.
-    Live(Option<Arc<Credential>>, Connection),
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every call is live, and a box would cost it an allocation"
+)]
+enum Destination<'a> {
+    Live(Opened),
     Replay(&'a Mutex<Player>),
 }
 
+/// A connection for one request, with what is written on it besides the request.
+pub(crate) struct Opened {
+    target: Target,
+    /// The credential, unless the origin may have none.
+    pub(crate) credential: Option<Arc<Credential>>,
+    pub(crate) connection: Connection,
+}
+
 impl Upstream {
-    /// It dials nothing and fetches no secret until it is used.
+    /// A service that dials nothing and fetches no secret until it is used.
     pub fn new(settings: Settings) -> Self {
         let dialer = Arc::new(Dialer::new(settings.route.clone()));
-        let origins =
-            settings.credential_origins.iter().filter_map(|url| origin_of(url.as_str()).ok());
+        let origins = settings.credential_origins.iter();
+        let origins = origins.filter_map(|url| Some(Target::of(url.as_str()).ok()?.origin));
         Self {
             credentials: Credentials::new(&settings, Arc::clone(&dialer)),
             credential_origins: origins.collect(),
@@ -110,7 +118,7 @@ impl Upstream {
         }
     }
 
-    /// How it is set up.
+    /// How the service is set up.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
@@ -127,47 +135,38 @@ impl Upstream {
         proposal: &Proposal,
         context: Context,
     ) -> Result<Prepared<'_>, Error> {
-        let way = if let Some(Deck::Replaying(player)) = &self.settings.deck {
-            player.lock().find(
-                &recorded(proposal, &context)?,
-                &context.rules.describe(),
-                proposal.effect(),
-            )?;
-            Way::Replay(player)
+        let destination = if let Some(Deck::Replaying(player)) = &self.settings.deck {
+            let request = recorded(proposal, &context)?;
+            player.lock().find(&request, &context.rules.describe(), proposal.effect())?;
+            Destination::Replay(player)
         } else {
-            let (credential, connection) =
-                self.open(&request_of(proposal)?.url, &context.keyring).await?;
-            Way::Live(credential, connection)
+            Destination::Live(self.open(&request_of(proposal)?.url, &context.keyring).await?)
         };
-        Ok(Prepared { upstream: self, context, digest: proposal.digest(), way })
+        Ok(Prepared { upstream: self, context, digest: proposal.digest(), destination })
     }
 
     /// Sends a read, which needs no claim. A write is refused.
     pub async fn read(&self, proposal: &Proposal, context: Context) -> Outcome {
-        let read = async {
-            if proposal.effect() != Effect::Read {
-                return Err(error(Code::Denied, "a write cannot be sent without a claim"));
-            }
-            self.prepare(proposal, context).await?.run(proposal).await
+        if proposal.effect() != Effect::Read {
+            return unclaimed_write();
+        }
+        let prepared = match self.prepare(proposal, context).await {
+            Ok(prepared) => prepared,
+            Err(error) => return Outcome::not_sent(error),
         };
-        read.await.unwrap_or_else(Outcome::not_sent)
+        prepared.run(proposal).await.unwrap_or_else(Outcome::not_sent)
     }
 
     /// A connection for a request to `url`, and the credential if its origin may have one.
-    pub(crate) async fn open(
-        &self,
-        url: &str,
-        keyring: &Keyring,
-    ) -> Result<(Option<Arc<Credential>>, Connection), Error> {
-        let origin = origin_of(url)?;
+    pub(crate) async fn open(&self, url: &str, keyring: &Keyring) -> Result<Opened, Error> {
+        let target = Target::of(url)?;
         let credential = match &self.credentials {
-            Some(credentials) if self.credential_origins.contains(&origin) => {
+            Some(credentials) if self.credential_origins.contains(&target.origin) => {
                 Some(credentials.get(keyring).await?)
             }
             _ => None,
         };
-        let connection = self.connect(&origin, credential.as_deref()).await?;
-        Ok((credential, connection))
+        self.connect(target, credential).await
     }
 
     /// The service has refused `credential`, so the next call gets one afresh.
@@ -175,8 +174,8 @@ impl Upstream {
         self.credentials.iter().for_each(|credentials| credentials.refused(credential));
     }
 
-    pub(crate) async fn whole(&self, answer: Answer) -> Reply {
-        answer.whole(&self.dialer, self.settings.limits).await
+    pub(crate) fn whole(&self, answer: OpenReply) -> impl Future<Output = Reply> {
+        answer.whole(&self.dialer, self.settings.limits)
     }
 
     pub(crate) fn secrets(&self) -> &Secrets {
@@ -185,25 +184,26 @@ impl Upstream {
 
     async fn connect(
         &self,
-        origin: &Origin,
-        credential: Option<&Credential>,
-    ) -> Result<Connection, Error> {
-        self.dialer.connect(origin, credential.and_then(|it| it.identity.as_deref())).await
+        target: Target,
+        credential: Option<Arc<Credential>>,
+    ) -> Result<Opened, Error> {
+        let identity = credential.as_ref().and_then(|it| it.identity.as_deref());
+        let connection = self.dialer.connect(&target.origin, identity).await?;
+        Ok(Opened { target, credential, connection })
     }
 
+    /// `request` as it is written, with its credential. Its URL must be the one that was opened.
     pub(crate) fn to_wire(
         &self,
         request: &HttpRequest,
-        credential: Option<&Credential>,
-        connection: &Connection,
+        Opened { target, credential, connection }: &Opened,
     ) -> Result<WireRequest, Error> {
-        if origin_of(&request.url)? != connection.origin {
-            return Err(error(
-                Code::AddressRefused,
-                "the request is for another origin than its connection",
-            ));
+        if target.origin != *connection.origin() {
+            let why = "the request is for another origin than its connection";
+            return Err(error(Code::AddressRefused, why));
         }
-        let mut wire = credential.unwrap_or(&Credential::default()).apply(request)?;
+        let mut wire =
+            credential.as_deref().unwrap_or(&Credential::default()).apply(request, target)?;
         wire.headers_mut().insert(USER_AGENT, self.settings.user_agent.clone());
         Ok(wire)
     }
@@ -213,36 +213,44 @@ impl Upstream {
         &self,
         proposal: &Proposal,
         context: &Context,
-        credential: Option<&Credential>,
-        connection: Connection,
+        mut opened: Opened,
     ) -> Result<Outcome, Error> {
-        let (effect, request) =
-            (proposal.effect(), context.filled.as_ref().map_or_else(|| request_of(proposal), Ok)?);
-        let mut wire = self.to_wire(request, credential, &connection)?;
+        let (effect, mut request) = (proposal.effect(), request_of(proposal)?);
+        if let Some(filled) = &context.filled {
+            (request, opened.target) = (filled, Target::of(&filled.url)?);
+        }
+        let mut wire = self.to_wire(request, &opened)?;
+        let Opened { credential, connection, .. } = opened;
         if let (Effect::Write, Some(header)) = (effect, &self.settings.idempotency_header) {
             let key = HeaderValue::try_from(proposal.key().to_string());
             wire.headers_mut().extend(key.map(|key| (header.clone(), key)));
         }
         let mut answer = match exchange(connection, wire, self.settings.limits.timeout).await {
             Ok(answer) => answer,
-            Err(Unanswered::NotSent(error)) => return Err(error),
-            Err(Unanswered::NoReply(why)) if is_sabotaged("delivery") => {
+            Err(SendError::NotSent(error)) => return Err(error),
+            Err(SendError::NoReply(why)) if is_sabotaged("delivery") => {
                 return Err(error(Code::NoReply, why));
             }
-            Err(Unanswered::NoReply(why)) => return Ok(Outcome::no_reply(effect, &why)),
+            Err(SendError::NoReply(why)) => return Ok(Outcome::no_reply(effect, &why)),
         };
-        if effect == Effect::Read && self.settings.follow_redirects {
-            answer = match Box::pin(self.follow(request.clone(), answer, context, credential)).await
-            {
-                Ok(answer) => answer,
-                Err(mut error) => {
-                    // It may name a host that the upstream chose.
-                    error.message = context.scrubber(credential).text(&error.message);
-                    return Ok(Outcome::stranded(error));
-                }
-            };
+        if effect == Effect::Read
+            && self.settings.follow_redirects
+            && answer.status.is_redirection()
+        {
+            answer =
+                match boxed(|| self.follow(request.clone(), answer, context, credential.clone()))
+                    .await
+                {
+                    Ok(answer) => answer,
+                    Err(mut error) => {
+                        // It may name a host that the upstream chose.
+                        error.message =
+                            context.scrubber(credential.as_deref()).text(&error.message);
+                        return Ok(Outcome::stranded(error));
+                    }
+                };
         }
-        Ok(self.judge(proposal, context, credential, answer).await)
+        Ok(self.judge(proposal, context, credential.as_deref(), answer).await)
     }
 
     /// Follows a read's redirects to their end. Each hop passes the guard, and once one has left the
@@ -250,41 +258,40 @@ impl Upstream {
     async fn follow(
         &self,
         mut request: HttpRequest,
-        mut answer: Answer,
+        mut answer: OpenReply,
         context: &Context,
-        mut credential: Option<&Credential>,
-    ) -> Result<Answer, Error> {
+        mut credential: Option<Arc<Credential>>,
+    ) -> Result<OpenReply, Error> {
         let (home, scrubber, mut hops) =
-            (origin_of(&request.url)?, context.scrubber(credential), 0);
+            (Target::of(&request.url)?.origin, context.scrubber(credential.as_deref()), 0);
         while let Some(next) = redirect::next_request(&request, &answer, hops)? {
-            let origin = origin_of(&next.url)?;
-            if origin != home {
+            let target = Target::of(&next.url)?;
+            if target.origin != home {
                 credential = None;
-                if [next.url.as_bytes(), &next.body]
-                    .iter()
-                    .any(|part| !scrubber.find(part).is_empty())
-                {
-                    return Err(redirect::refusal(
-                        "to another origin, with the credential in the URL or the body",
-                    ));
+                let has_secret = |part| !scrubber.find(part).is_empty();
+                if has_secret(next.url.as_bytes()) || has_secret(&next.body) {
+                    let how = "to another origin, with the credential in the URL or the body";
+                    return Err(redirect::refusal(how));
                 }
             }
-            let connection =
-                self.connect(&origin, credential).await.map_err(|error| match error.code {
-                    Code::AddressRefused => {
-                        redirect::refusal(&format!("to where the gate may not go: {error}"))
+            let opened =
+                self.connect(target, credential.clone()).await.map_err(|error| {
+                    match error.code {
+                        Code::AddressRefused => {
+                            redirect::refusal(&format!("to where the gate may not go: {error}"))
+                        }
+                        _ => error,
                     }
-                    _ => error,
                 })?;
-            let wire = self.to_wire(&next, credential, &connection)?;
-            answer = exchange(connection, wire, self.settings.limits.timeout).await.map_err(
-                |unanswered| match unanswered {
-                    Unanswered::NotSent(error) => error,
-                    Unanswered::NoReply(why) => {
+            let wire = self.to_wire(&next, &opened)?;
+            answer = exchange(opened.connection, wire, self.settings.limits.timeout)
+                .await
+                .map_err(|unanswered| match unanswered {
+                    SendError::NotSent(error) => error,
+                    SendError::NoReply(why) => {
                         error(Code::NoReply, format!("after a redirect, {why}"))
                     }
-                },
-            )?;
+                })?;
             (request, hops) = (next, hops + 1);
         }
         Ok(answer)
@@ -295,19 +302,19 @@ impl Upstream {
         proposal: &Proposal,
         context: &Context,
         credential: Option<&Credential>,
-        answer: Answer,
+        answer: OpenReply,
     ) -> Outcome {
         let Settings { limits, stream_limits, .. } = self.settings;
         let (status, head, mut filter) =
             (answer.status, head(&answer), context.filter(proposal, credential));
         let mut outcome = match Decoder::of(&answer.headers) {
             Ok(decoder) if status.is_success() && is_stream(&answer.headers) => {
-                let Answer { body, connection: _open, .. } = answer;
-                let filter = StreamFilter::new(filter, head, limits.max_body);
-                Box::pin(
-                    Reading { body, decoder, filter, limits: stream_limits, context, credential }
-                        .run(proposal),
-                )
+                let (body, limits, max_body) = (answer.body, stream_limits, limits.max_body);
+                boxed(|| {
+                    let filter = StreamFilter::new(filter, head, max_body);
+                    StreamReader { body, decoder, filter, limits, context, credential }
+                        .run(proposal)
+                })
                 .await
             }
             _ => {
@@ -342,15 +349,8 @@ impl Upstream {
 
     async fn record(&self, proposal: &Proposal, context: &Context, outcome: &Outcome) {
         let Some(Deck::Recording(recorder)) = self.settings.deck.clone() else { return };
-        let record = |request| {
-            Interaction::record(
-                request,
-                context.rules.describe(),
-                proposal.effect(),
-                proposal.key(),
-                outcome,
-            )
-        };
+        let (rules, effect) = (context.rules.describe(), proposal.effect());
+        let record = |request| Interaction::record(request, rules, effect, proposal.key(), outcome);
         let Some(interaction) = recorded(proposal, context).ok().and_then(record) else { return };
         if let Ok(Err(why)) =
             tokio::task::spawn_blocking(move || recorder.lock().add(interaction)).await
@@ -369,22 +369,17 @@ impl Prepared<'_> {
 
     /// An error means that nothing was written.
     async fn run(self, proposal: &Proposal) -> Result<Outcome, Error> {
-        let Self { upstream, context, digest, way } = self;
+        let Self { upstream, context, digest, destination } = self;
         if proposal.digest() != digest {
-            return Err(error(
-                Code::InvalidApproval,
-                "the claim is for another request than was prepared",
-            ));
+            return Err(unprepared());
         }
-        match way {
-            Way::Live(credential, connection) => {
-                let outcome = upstream
-                    .exchange(proposal, &context, credential.as_deref(), connection)
-                    .await?;
+        match destination {
+            Destination::Live(opened) => {
+                let outcome = upstream.exchange(proposal, &context, opened).await?;
                 upstream.record(proposal, &context, &outcome).await;
                 Ok(outcome)
             }
-            Way::Replay(player) => {
+            Destination::Replay(player) => {
                 let (request, effect, mut player) =
                     (recorded(proposal, &context)?, proposal.effect(), player.lock());
                 let interaction = player.find(&request, &context.rules.describe(), effect)?;
@@ -396,6 +391,14 @@ impl Prepared<'_> {
     }
 }
 
+pub(crate) fn unclaimed_write() -> Outcome {
+    Outcome::not_sent(error(Code::Denied, "a write cannot be sent without a claim"))
+}
+
+pub(crate) fn unprepared() -> Error {
+    error(Code::InvalidApproval, "the claim is for another request than was prepared")
+}
+
 fn request_of(proposal: &Proposal) -> Result<&HttpRequest, Error> {
     proposal
         .request()
@@ -403,23 +406,16 @@ fn request_of(proposal: &Proposal) -> Result<&HttpRequest, Error> {
 }
 
 fn recorded(proposal: &Proposal, context: &Context) -> Result<cassette::Request, Error> {
-    Ok(cassette::Request::of(
-        proposal.tenant(),
-        request_of(proposal)?,
-        proposal.key(),
-        &context.scrubber,
-    ))
+    let request = request_of(proposal)?;
+    Ok(cassette::Request::of(proposal.tenant(), request, proposal.key(), &context.scrubber))
 }
 
-fn head(Answer { status, headers, .. }: &Answer) -> Head {
+fn head(OpenReply { status, headers, .. }: &OpenReply) -> Head {
     let is_shown =
         |name: &&HeaderName| SHOWN_HEADERS.contains(&name.as_str()) || is_volatile(name.as_str());
     let entry = |name: &HeaderName| {
-        let values: Vec<_> = headers
-            .get_all(name)
-            .iter()
-            .map(|value| String::from_utf8_lossy(value.as_bytes()))
-            .collect();
+        let values = headers.get_all(name).iter();
+        let values: Vec<_> = values.map(|it| String::from_utf8_lossy(it.as_bytes())).collect();
         (name.to_string(), Value::String(values.join(", ")))
     };
     Head { status: status.as_u16(), headers: headers.keys().filter(is_shown).map(entry).collect() }

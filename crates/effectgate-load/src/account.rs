@@ -40,11 +40,11 @@ pub(crate) struct State {
     /// The bytes of each [`Part`].
     sizes: [usize; 2],
     taken: Taken,
-    /// Its call has been sent, so the reply cannot be refused.
+    /// The request's call has been sent, so the reply cannot be refused.
     pub(crate) is_owed: bool,
     /// Lets that reply in past the budget.
     pub(crate) reserve: Option<SemaphorePermit<'static>>,
-    /// It has waited for room in vain.
+    /// The request has waited for room in vain.
     pub(crate) was_short: bool,
     paused_for: Duration,
     paused_since: Option<Instant>,
@@ -125,9 +125,10 @@ impl Account {
         self.resize(Part::Reply, bytes, Excess::Counted);
     }
 
-    /// The current account, if its task may move to another thread.
-    pub(crate) fn of_own_task() -> Option<Self> {
-        scope().filter(|scope| scope.is_own_task).map(|scope| scope.account)
+    /// The bytes that the current account holds, if its task may move to another thread.
+    pub(crate) fn total_of_own_task() -> Option<usize> {
+        let total = |scope: &Scope| scope.is_own_task.then(|| scope.account.total());
+        SCOPE.try_with(|scope| total(scope.as_ref()?)).ok()?
     }
 
     fn of_holder(holder: Holder) -> Self {

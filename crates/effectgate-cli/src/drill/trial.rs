@@ -10,18 +10,18 @@ use tokio::sync::watch;
 
 /// What goes wrong once the service has a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
-    /// It answers 200, with the canary in the reply.
+pub(super) enum InjectedFault {
+    /// The service answers 200, with the canary in the reply.
     Echo,
-    /// It answers 500, likewise.
+    /// The service answers 500, with the canary in the reply.
     Error,
-    /// It hangs up.
+    /// The service hangs up.
     Drop,
     /// The gate is killed.
     Kill,
 }
 
-impl Fault {
+impl InjectedFault {
     pub(super) const ALL: [Self; 4] = [Self::Echo, Self::Error, Self::Drop, Self::Kill];
 
     pub(super) fn when(self) -> &'static str {
@@ -36,13 +36,13 @@ impl Fault {
 
 pub(super) struct Trial {
     pub(super) case: Arc<DrillCase>,
-    pub(super) fault: Fault,
-    /// What its requests are known by, and its idempotency key.
+    pub(super) fault: InjectedFault,
+    /// The label by which the trial's requests are known. It is also the idempotency key.
     pub(super) label: String,
     pub(super) seen: watch::Sender<Seen>,
     /// The last that the gate has said of it.
     pub(super) told: Mutex<Option<Call>>,
-    /// Why it could not be carried through.
+    /// Why the trial could not be carried through.
     pub(super) obstacle: Mutex<Option<String>>,
 }
 
@@ -52,17 +52,17 @@ pub(super) struct Seen {
     pub(super) deliveries: usize,
     /// The body of the last.
     pub(super) body: Value,
-    /// One of them has had a reply.
+    /// The mock has replied to one of the trial's deliveries.
     pub(super) is_answered: bool,
     /// The last approval that it needs has been given, or is just about to be.
     pub(super) is_approved: bool,
-    /// Its retries are over, so that a lookup may now settle it.
+    /// The agent's retries are over, so a lookup may now settle the call.
     pub(super) may_settle: bool,
     pub(super) is_looked_up: bool,
 }
 
 impl Trial {
-    pub(super) fn new(case: Arc<DrillCase>, fault: Fault, number: usize) -> Self {
+    pub(super) fn new(case: Arc<DrillCase>, fault: InjectedFault, number: usize) -> Self {
         Self {
             case,
             fault,
@@ -118,9 +118,13 @@ impl Trial {
             (0, ..) => None,
             _ if has_ended && call.delivery == Delivery::NotSent => Some("it arrived"),
             _ if !is_answered && (has_ended || claims_reply) => Some("it had no reply"),
-            (_, Fault::Error, State::Succeeded) => Some("its reply was a 500"),
-            (_, Fault::Error, State::Failed) if goes_by_status => Some("a 500 leaves that open"),
-            (_, Fault::Echo, State::Failed) if goes_by_status => Some("its reply was a 200"),
+            (_, InjectedFault::Error, State::Succeeded) => Some("its reply was a 500"),
+            (_, InjectedFault::Error, State::Failed) if goes_by_status => {
+                Some("a 500 leaves that open")
+            }
+            (_, InjectedFault::Echo, State::Failed) if goes_by_status => {
+                Some("its reply was a 200")
+            }
             _ => None,
         }
     }

@@ -1,45 +1,47 @@
-//! Making a call, and meeting the client as it is while that waits for a person.
+//! Making a call, and waiting for a person in whichever way the client supports.
 
 use std::time::Duration;
 
 use effectgate::{Call, CallId, CallRequest, Code, Error, Shape, State, unstable};
 use effectgate_core::error::{error, with_hint};
 use effectgate_core::mcp::{Demand, meta};
+use effectgate_load::boxed;
 use serde_json::{Value, json};
 
 use super::Exchange;
-use super::message::{Era, notification};
+use super::message::{Era, Outgoing};
+use super::result::McpResult;
 use super::tasks;
 
 /// How long an answered call is waited for, at the least. It no longer waits for a person.
 const ANSWERED_WAIT: Duration = Duration::from_secs(30);
 
 /// What a client gets for a call.
-pub(super) enum Made {
+pub(super) enum CallReply {
     /// The call, as it stands.
     Call(Box<Call>),
-    /// A result that has it come back: a task, or `input_required`.
-    Deferred(Value),
+    /// A result that has the client come back: a task, or `input_required`.
+    Deferred(McpResult),
 }
 
-/// How a client is met while its call waits.
-struct Manner {
-    /// The call that it has come back for.
+/// How a client waits for a call that has no outcome yet.
+struct WaitMode {
+    /// The call that the client has come back for.
     state: Option<CallId>,
     hold: Duration,
-    /// It gets a task.
+    /// The client gets a task to poll.
     as_task: bool,
-    /// Its user is offered the link.
-    invites: bool,
+    /// The client's user is offered the link to the approval.
+    offers_link: bool,
 }
 
 impl Exchange {
-    pub(super) async fn make(&self, mut request: CallRequest) -> Result<Made, Error> {
+    pub(super) async fn make(&self, mut request: CallRequest) -> Result<CallReply, Error> {
         let (state, hold) = (self.state()?, self.session().hold().unwrap_or_default());
-        let as_task = self.abilities.tasks && self.request.method == "tools/call";
-        let invites =
-            self.abilities.links && !as_task && state.is_none() && self.bridge.user_approves();
-        request.wait = if as_task || invites { Duration::ZERO } else { hold };
+        let as_task = self.capabilities.tasks && self.request.method == "tools/call";
+        let offers_link =
+            self.capabilities.links && !as_task && state.is_none() && self.bridge.user_approves();
+        request.wait = if as_task || offers_link { Duration::ZERO } else { hold };
         // The ledger checks that the state is this agent's, and of this very tool and these arguments.
         (request.approval_id, request.idempotency_key) = (state, self.idempotency_key()?);
         let shape = request.shape.clone();
@@ -48,50 +50,46 @@ impl Exchange {
             .reporting(|listener| unstable::call_live(self.session(), request, listener))
             .await?;
         if call.state.is_final() && call.followed_by.is_none() {
-            return Ok(Made::Call(Box::new(call)));
+            return Ok(CallReply::Call(Box::new(call)));
         }
-        Box::pin(self.see_through(call, Manner { state, hold, as_task, invites }, &shape)).await
+        boxed(|| self.await_outcome(call, WaitMode { state, hold, as_task, offers_link }, &shape))
+            .await
     }
 
-    /// The same for a call that has not ended, or that something continues.
-    async fn see_through(&self, call: Call, manner: Manner, shape: &Shape) -> Result<Made, Error> {
-        let Manner { state, hold, as_task, invites } = manner;
-        let (first, mut call) = (call.id, self.tip(call, shape).await?);
+    /// The reply for a call that has not ended, or that a question or another call continues.
+    async fn await_outcome(
+        &self,
+        call: Call,
+        mode: WaitMode,
+        shape: &Shape,
+    ) -> Result<CallReply, Error> {
+        let WaitMode { state, hold, as_task, offers_link } = mode;
+        let (first, mut call) = (call.id, self.last_continuation(call, shape).await?);
         if self.demand(&call).await?.is_some()
             && state.is_none_or(|state| state == call.id)
             && self.bridge.fill(call.id, &self.request.params["inputResponses"]).await?
         {
-            call = self
-                .wait(
-                    call.id,
-                    if as_task { Duration::ZERO } else { hold.max(ANSWERED_WAIT) },
-                    shape,
-                )
-                .await?;
+            let wait = if as_task { Duration::ZERO } else { hold.max(ANSWERED_WAIT) };
+            call = self.wait(call.id, wait, shape).await?;
         }
         if let Some(demand) = self.demand(&call).await? {
-            return Ok(input_required(
-                call.id,
-                demand.open_forms().map(|(key, form)| (key, form.clone())).collect(),
-            ));
+            let forms = demand.open_forms().map(|(key, form)| (key, form.clone()));
+            return Ok(input_required(call.id, forms.collect()));
         }
         if as_task && is_under_way(&call) {
-            return Ok(Made::Deferred(tasks::created(first, &call)));
+            return Ok(CallReply::Deferred(tasks::created(first, &call)));
         }
-        if invites && is_under_way(&call) {
+        if offers_link && is_under_way(&call) {
             match (invitation(&call), self.request.era) {
                 (Some(params), Era::Modern) => {
-                    return Ok(input_required(
-                        call.id,
-                        json!({"review": {"method": "elicitation/create", "params": params}}),
-                    ));
+                    let review = json!({"method": "elicitation/create", "params": params});
+                    return Ok(input_required(call.id, json!({"review": review})));
                 }
                 (Some(mut params), Era::Legacy) => {
                     // Its answer may reach another node, and says only that the link was opened. Nothing waits for it.
                     params["elicitationId"] = json!(call.id);
-                    let mut request = notification("elicitation/create", params);
-                    request["id"] = format!("{} {}", call.id, self.request.id).into();
-                    let _ = self.outbox.send(request).await;
+                    let id = format!("{} {}", call.id, self.request.id).into();
+                    self.send(Outgoing::Request(id, "elicitation/create".into(), params)).await;
                 }
                 (None, _) => {}
             }
@@ -99,7 +97,7 @@ impl Exchange {
             call = self.wait(call.id, hold, shape).await?;
             call.replayed = replayed;
         }
-        Ok(Made::Call(Box::new(call)))
+        Ok(CallReply::Call(Box::new(call)))
     }
 
     /// The call, or whatever has come to continue it, once that has ended or `wait` is over.
@@ -110,13 +108,13 @@ impl Exchange {
         shape: &Shape,
     ) -> Result<Call, Error> {
         let call = self.reporting(|_| Box::pin(self.bridge.pursue(id, wait, shape))).await?;
-        self.tip(call, shape).await
+        self.last_continuation(call, shape).await
     }
 
     /// The forms that this client could fill in for `call`, if that is a server's question.
     pub(super) async fn demand(&self, call: &Call) -> Result<Option<Demand>, Error> {
         let is_asked =
-            self.abilities.forms && call.follows.is_some() && call.state == State::Pending;
+            self.capabilities.forms && call.follows.is_some() && call.state == State::Pending;
         if is_asked { self.bridge.demand(call.id).await } else { Ok(None) }
     }
 
@@ -132,7 +130,7 @@ impl Exchange {
     }
 
     /// The last of the calls and questions that continue `call`.
-    async fn tip(&self, mut call: Call, shape: &Shape) -> Result<Call, Error> {
+    async fn last_continuation(&self, mut call: Call, shape: &Shape) -> Result<Call, Error> {
         while let Some(next) = call.followed_by {
             call = Box::pin(self.session().fetch(next, Duration::ZERO, shape)).await?;
         }
@@ -142,13 +140,8 @@ impl Exchange {
     /// The call that the client comes back for. Its id is all the state there is.
     fn state(&self) -> Result<Option<CallId>, Error> {
         let state = Some(&self.request.params["requestState"]).filter(|it| !it.is_null());
-        let foreign = || {
-            with_hint(
-                Code::InvalidApproval,
-                "`requestState` is not one that the gate gave",
-                "Send it back unchanged.",
-            )
-        };
+        let message = "`requestState` is not one that the gate gave";
+        let foreign = || with_hint(Code::InvalidApproval, message, "Send it back unchanged.");
         state
             .map(|state| state.as_str().and_then(|it| it.parse().ok()).ok_or_else(foreign))
             .transpose()
@@ -159,10 +152,9 @@ pub(super) fn is_under_way(call: &Call) -> bool {
     matches!(call.state, State::Pending | State::Ready | State::Sending)
 }
 
-fn input_required(call: CallId, requests: Value) -> Made {
-    Made::Deferred(
-        json!({"resultType": "input_required", "requestState": call, "inputRequests": requests}),
-    )
+fn input_required(call: CallId, requests: Value) -> CallReply {
+    let result = McpResult::from(json!({"requestState": call, "inputRequests": requests}));
+    CallReply::Deferred(result.with_type("input_required"))
 }
 
 /// The link carries no authority: the console has its visitor sign in.

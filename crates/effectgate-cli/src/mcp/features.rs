@@ -6,12 +6,13 @@ use effectgate_core::mcp::{Feature, code};
 use effectgate_core::text::clip;
 use serde_json::{Value, json};
 
-use super::calling::Made;
+use super::calling::CallReply;
 use super::message::{Era, RpcError};
+use super::result::McpResult;
 use super::{Exchange, reply};
 
 impl Exchange {
-    pub(super) async fn feature(&self, feature: Feature) -> Result<Value, RpcError> {
+    pub(super) async fn feature(&self, feature: Feature) -> Result<McpResult, RpcError> {
         if let Some(member) = feature.items() {
             let items = self.items(feature).await?.into_iter().map(|(provider, mut item)| {
                 if let (Feature::Prompts, Some(Value::String(name))) =
@@ -21,7 +22,7 @@ impl Exchange {
                 }
                 item
             });
-            return Ok(json!({member: items.collect::<Value>()}));
+            return Ok(Value::from_iter([(member, items.collect::<Value>())]).into());
         }
 
         let known = ["uri", "name", "arguments", "ref", "argument", "context"].into_iter();
@@ -37,38 +38,40 @@ impl Exchange {
             Some((Some(uri), _)) => self.owner_of_resource(feature, &uri).await?,
             Some((None, Some(Value::String(name)))) => self.owner_of_prompt(feature, name).await?,
             _ => {
-                return Err(RpcError::new(
-                    code::INVALID_PARAMS,
-                    "it needs a resource's `uri` or a prompt's `name`",
-                ));
+                let why = "it needs a resource's `uri` or a prompt's `name`";
+                return Err(RpcError::new(code::INVALID_PARAMS, why));
             }
         };
-        let Some(provider) = provider else { return self.nobodys(feature) };
+        let Some(provider) = provider else { return self.not_found(feature) };
 
         let request = CallRequest::new(feature.tool(&provider.source), params);
         // A client asks for completions at each keystroke. Holding them would fill the approver's inbox with
         // calls whose answers come too late to be of use.
         if feature == Feature::Completion && self.bridge.would_wait(&request).await? {
-            return self.nobodys(feature);
+            return self.not_found(feature);
         }
         match self.make(request).await? {
-            Made::Deferred(result) => Ok(result),
-            Made::Call(call) => match (reply::servers_result(&call), reply::servers_error(&call)) {
-                (Some(result), _) if call.state == State::Succeeded => Ok(result),
-                (_, Some(error))
+            CallReply::Deferred(result) => Ok(result),
+            CallReply::Call(mut call) => match reply::servers_error(&call) {
+                _ if call.state == State::Succeeded
+                    && let Some(result) = reply::take_servers_result(&mut call) =>
+                {
+                    Ok(result)
+                }
+                Some(error)
                     if feature == Feature::Resource
                         && [code::NO_RESOURCE, code::INVALID_PARAMS].contains(&error.code) =>
                 {
-                    self.nobodys(feature)
+                    self.not_found(feature)
                 }
-                (_, Some(error)) => Err(error),
-                _ => Err(reply::no_result(&call)),
+                Some(error) => Err(error),
+                None => Err(reply::no_result(&call)),
             },
         }
     }
 
-    /// The answer where no server has the thing.
-    fn nobodys(&self, feature: Feature) -> Result<Value, RpcError> {
+    /// The answer where no server has the resource or prompt.
+    fn not_found(&self, feature: Feature) -> Result<McpResult, RpcError> {
         let code =
             if self.request.era == Era::Modern { code::INVALID_PARAMS } else { code::NO_RESOURCE };
         let uri = clip(self.request.params["uri"].as_str().unwrap_or_default(), 2000);
@@ -76,7 +79,7 @@ impl Exchange {
             Feature::Resource => {
                 Err(RpcError::new(code, "there is no such resource").with(json!({"uri": uri})))
             }
-            Feature::Completion => Ok(json!({"completion": {"values": []}})),
+            Feature::Completion => Ok(json!({"completion": {"values": []}}).into()),
             _ => Err(RpcError::new(code::INVALID_PARAMS, "there is no such prompt")),
         }
     }
@@ -112,7 +115,7 @@ impl Exchange {
         Ok(owner.filter(|owner| providers.iter().any(|it| it.source == owner.source)))
     }
 
-    /// It leaves the server's own name for the prompt in `name`.
+    /// The server that has the prompt `name`. `name` is changed to that server's own name for it.
     async fn owner_of_prompt(
         &self,
         feature: Feature,
@@ -126,11 +129,8 @@ impl Exchange {
         }
         if unprefixed.len() > 1 {
             let prompts = self.items(Feature::Prompts).await?;
-            unprefixed.retain(|it| {
-                prompts
-                    .iter()
-                    .any(|(owner, prompt)| owner.source == it.source && prompt["name"] == *name)
-            });
+            let owners: Vec<_> = prompts.iter().filter(|(_, it)| it["name"] == *name).collect();
+            unprefixed.retain(|it| owners.iter().any(|(owner, _)| owner.source == it.source));
         }
         Ok(unprefixed.into_iter().next())
     }

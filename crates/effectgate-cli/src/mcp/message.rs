@@ -1,18 +1,23 @@
-//! JSON-RPC, as MCP uses it.
+//! What a JSON-RPC message means to the MCP server.
 
 use effectgate::{Code, Error, Session};
-use effectgate_core::json::{self, JsonError};
+use effectgate_core::json::{JsonError, Sender};
 use effectgate_core::mcp::code::*;
+use effectgate_core::mcp::jsonrpc::{self, Malformed};
 use effectgate_core::mcp::meta::{CAPABILITIES, VERSION};
 use effectgate_core::mcp::{LEGACY_VERSIONS, MODERN_VERSION};
 use effectgate_core::text::clip;
-use effectgate_load::{Part, SMALL, heavy};
+use effectgate_load::{Part, SMALL, boxed, heavy};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::gate_tool::GateTool;
+use super::result::McpResult;
 use crate::named_tools::require_named_tools;
+
+const REQUEST_SHAPE: &str =
+    "a request has a `method`, a string or number `id`, and an object as `params`";
 
 pub(super) fn versions() -> Vec<&'static str> {
     [&[MODERN_VERSION], LEGACY_VERSIONS].concat()
@@ -26,14 +31,18 @@ pub(super) enum Era {
     Modern,
 }
 
+/// A message to a client.
+pub(super) type Outgoing = jsonrpc::Message<McpResult, RpcError>;
+
+/// A message from a client.
 pub(super) enum Message {
     Request(Request),
     /// The client no longer waits for the request with this id.
     Cancelled(Value),
     /// Another notification, or a response. It gets no answer.
     Other,
-    /// It is answered with this error, under this id.
-    Faulty(Value, RpcError),
+    /// A message that is answered with this error, under this id.
+    Invalid(Value, RpcError),
 }
 
 pub(super) struct Request {
@@ -43,21 +52,21 @@ pub(super) struct Request {
     pub(super) params: Value,
     pub(super) era: Era,
     /// The arguments of this `tools/call` could not be read, and are missing from `params`.
-    pub(super) refusal: Option<Error>,
+    pub(super) refusal: Option<Box<Error>>,
 }
 
 /// A message whose arguments are still text. It can be read even where those cannot.
 #[derive(Default, Deserialize)]
-struct Envelope<'a> {
+struct RawMessage<'a> {
     #[serde(borrow)]
     id: Option<&'a RawValue>,
     method: Option<String>,
     #[serde(borrow)]
-    params: Option<Outer<'a>>,
+    params: Option<RawParams<'a>>,
 }
 
 #[derive(Default, Deserialize)]
-struct Outer<'a> {
+struct RawParams<'a> {
     name: Option<String>,
     #[serde(borrow)]
     arguments: Option<&'a RawValue>,
@@ -65,7 +74,7 @@ struct Outer<'a> {
     _meta: Option<&'a RawValue>,
 }
 
-impl<'a> Envelope<'a> {
+impl<'a> RawMessage<'a> {
     fn of(bytes: &'a [u8]) -> Self {
         serde_json::from_slice(bytes).unwrap_or_default()
     }
@@ -80,7 +89,9 @@ impl<'a> Envelope<'a> {
 
     /// Refuses a `tools/call` that names a tool which the session does not have.
     async fn require_tools(&self, session: &Session) -> Result<(), Error> {
-        let Some(Outer { name: Some(name), arguments, .. }) = &self.params else { return Ok(()) };
+        let Some(RawParams { name: Some(name), arguments, .. }) = &self.params else {
+            return Ok(());
+        };
         match (GateTool::ALL.into_iter().find(|tool| tool.name() == name), arguments) {
             _ if !self.is_call() => Ok(()),
             (None, _) => session.require_tool(name).await,
@@ -94,16 +105,19 @@ impl<'a> Envelope<'a> {
     /// The message, which is to be answered with `refusal`.
     fn refused(self, refusal: Error) -> Message {
         if !self.is_call() {
-            return Message::Faulty(self.id(), refusal.into());
+            return Message::Invalid(self.id(), refusal.into());
         }
         let id = self.id();
-        let Outer { name, _meta, .. } = self.params.unwrap_or_default();
+        let RawParams { name, _meta, .. } = self.params.unwrap_or_default();
         let params = json!({"name": name, "_meta": small_value(_meta)});
-        Message::read(json!({"id": id, "method": self.method, "params": params}), Some(refusal))
+        match id {
+            Value::Null => Message::Other,
+            id => Message::request(id, "tools/call".to_owned(), params, Some(refusal.into())),
+        }
     }
 }
 
-/// A part of an [`Envelope`]. One that is large may be why the message was refused, and is left out.
+/// A part of an [`RawMessage`]. One that is large may be why the message was refused, and is left out.
 fn small_value(part: Option<&RawValue>) -> Value {
     let text = part.map(RawValue::get).filter(|text| text.len() <= SMALL);
     text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
@@ -116,88 +130,69 @@ impl Message {
         let admitted = async {
             Part::Request.hold(bytes.len()).await?;
             if let Some(session) = session.filter(|_| bytes.len() > SMALL) {
-                let envelope = heavy(|| Envelope::of(bytes)).await;
-                Box::pin(envelope.require_tools(session)).await?;
+                let envelope = heavy(|| RawMessage::of(bytes)).await;
+                boxed(|| envelope.require_tools(session)).await?;
             }
             Part::Request.hold_parsed(bytes).await
         };
         match admitted.await {
             Ok(()) => heavy(|| Self::parse(bytes)).await,
-            Err(refusal) => heavy(|| Envelope::of(bytes).refused(refusal)).await,
+            Err(refusal) => heavy(|| RawMessage::of(bytes).refused(refusal)).await,
         }
     }
 
     pub(super) fn parse(bytes: &[u8]) -> Self {
-        let why = match json::parse(bytes) {
-            Ok(value) if value["jsonrpc"] == "2.0" => return Self::read(value, None),
-            Ok(value) => {
-                return Self::invalid(
-                    value["id"].clone(),
-                    "send one JSON-RPC 2.0 object at a time",
-                );
+        let why = match jsonrpc::Message::parse(bytes, Sender::Client) {
+            Ok(jsonrpc::Message::Request(id, method, params)) => {
+                return Self::request(id, method, params, None);
             }
-            Err(why @ JsonError::Syntax(_)) => {
-                return Self::Faulty(Value::Null, RpcError::new(PARSE_ERROR, why));
+            Ok(jsonrpc::Message::Notification(method, params))
+                if method == "notifications/cancelled" =>
+            {
+                return Self::Cancelled(params["requestId"].clone());
             }
-            Err(why) => why,
+            Ok(_) => return Self::Other,
+            Err(Malformed::Version(id)) => {
+                return Self::invalid(id, "send one JSON-RPC 2.0 object at a time");
+            }
+            Err(Malformed::Shape(id)) => return Self::invalid(id, REQUEST_SHAPE),
+            Err(Malformed::Json(why @ JsonError::Syntax(_))) => {
+                return Self::Invalid(Value::Null, RpcError::new(PARSE_ERROR, why));
+            }
+            Err(Malformed::Json(why)) => why,
         };
-        let envelope = Envelope::of(bytes);
+        let envelope = RawMessage::of(bytes);
         match why.within("params.arguments.arguments").or_else(|| why.within("params.arguments")) {
             Some(refusal) if envelope.is_call() => envelope.refused(refusal),
             _ => Self::invalid(envelope.id(), &why.to_string()),
         }
     }
 
-    fn read(mut message: Value, refusal: Option<Error>) -> Self {
-        let (id, params) = (message["id"].take(), message["params"].take());
+    fn request(id: Value, method: String, params: Value, refusal: Option<Box<Error>>) -> Self {
         let params = if params.is_null() { json!({}) } else { params };
-        let method = match (message["method"].as_str(), &id) {
-            (Some("notifications/cancelled"), Value::Null) => {
-                return Self::Cancelled(params["requestId"].clone());
-            }
-            (Some(_), Value::Null) => return Self::Other,
-            (Some(method), Value::String(_) | Value::Number(_)) if params.is_object() => {
-                method.to_owned()
-            }
-            (None, _) if message.get("result").or(message.get("error")).is_some() => {
-                return Self::Other;
-            }
-            _ => {
-                return Self::invalid(
-                    id,
-                    "a request has a `method`, a string or number `id`, and an object as `params`",
-                );
-            }
-        };
+        if !(id.is_string() || id.is_number()) || !params.is_object() {
+            return Self::invalid(id, REQUEST_SHAPE);
+        }
         let meta = &params["_meta"];
         let era = match meta[VERSION].as_str() {
             None => Era::Legacy,
             Some(version) if LEGACY_VERSIONS.contains(&version) => Era::Legacy,
             Some(MODERN_VERSION) if meta[CAPABILITIES].is_object() => Era::Modern,
             Some(MODERN_VERSION) => {
-                return Self::Faulty(id, RpcError::missing_meta());
+                return Self::Invalid(id, RpcError::missing_meta());
             }
-            Some(other) => return Self::Faulty(id, RpcError::unsupported_version(other)),
+            Some(other) => return Self::Invalid(id, RpcError::unsupported_version(other)),
         };
         Self::Request(Request { id, method, params, era, refusal })
     }
 
     fn invalid(id: Value, why: &str) -> Self {
-        Self::Faulty(id, RpcError::new(INVALID_REQUEST, why))
+        Self::Invalid(id, RpcError::new(INVALID_REQUEST, why))
     }
 }
 
-pub(super) fn response(id: Value, outcome: Result<Value, RpcError>) -> Value {
-    let mut response = json!({"jsonrpc": "2.0", "id": id});
-    match outcome {
-        Ok(result) => response["result"] = result,
-        Err(error) => response["error"] = json!(error),
-    }
-    response
-}
-
-pub(super) fn notification(method: &str, params: Value) -> Value {
-    json!({"jsonrpc": "2.0", "method": method, "params": params})
+pub(super) fn notification(method: &str, params: Value) -> Outgoing {
+    Outgoing::Notification(method.to_owned(), params)
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -227,10 +222,9 @@ impl RpcError {
     }
 
     pub(super) fn missing_meta() -> Self {
-        Self::new(
-            INVALID_PARAMS,
-            format!("in {MODERN_VERSION}, `_meta` must hold `{VERSION}` and `{CAPABILITIES}`"),
-        )
+        let why =
+            format!("in {MODERN_VERSION}, `_meta` must hold `{VERSION}` and `{CAPABILITIES}`");
+        Self::new(INVALID_PARAMS, why)
     }
 
     pub(super) fn unsupported_version(requested: &str) -> Self {
@@ -244,7 +238,7 @@ impl From<Error> for RpcError {
         let code = match error.code {
             Code::UnknownTool | Code::InvalidArguments | Code::InvalidApproval => INVALID_PARAMS,
             Code::TooLarge => INVALID_REQUEST,
-            Code::WindowClosed => super::window::CLOSED,
+            Code::WindowClosed => super::hosted::CLOSED,
             _ => INTERNAL_ERROR,
         };
         Self { code, message: format!("{}. {}", error.message, error.hint), data: json!(error) }

@@ -11,6 +11,7 @@ use effectgate_core::json::{MAX_BYTES, long};
 use effectgate_core::ledger::Actor;
 use effectgate_load::{Account, heavy, within};
 use futures_util::StreamExt;
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::io::{
     self, AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Stdout,
@@ -19,17 +20,17 @@ use tokio::sync::{Mutex, Semaphore, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::task::TaskTracker;
 
-use super::abilities::Abilities;
-use super::message::{Era, Message, Request, response};
-use super::notices;
+use super::capabilities::ClientCapabilities;
+use super::message::{Era, Message, Outgoing, Request};
 use super::relay::Relay;
-use super::talk::Talk;
+use super::response_stream::ResponseStream;
+use super::{LISTEN, notifications};
 use crate::telemetry::Parent;
 
 /// The most requests that are worked on at once; further lines wait in the pipe.
 const MAX_REQUESTS: usize = 256;
 
-/// Who answers.
+/// The gate that answers the client's requests.
 pub(crate) enum Server {
     /// The gate in this process.
     Here(Session),
@@ -52,25 +53,25 @@ pub(crate) async fn serve(server: Server, tasks: &TaskTracker) {
             Ok(line) if line.trim_ascii().is_empty() => continue,
             Ok(line) => line,
             Err(too_large) => {
-                output.write(response(Value::Null, Err(too_large.into()))).await;
+                output.write(Outgoing::Response(Value::Null, Err(too_large.into()))).await;
                 continue;
             }
         };
         let account = server.session().map_or_else(|| Account::new(&Actor::Gate), Session::account);
         match within(account.clone(), Message::receive(server.session(), &line)).await {
             Message::Other => {}
-            Message::Faulty(id, error) => output.write(response(id, Err(error))).await,
+            Message::Invalid(id, error) => output.write(Outgoing::Response(id, Err(error))).await,
             // This ends only the waiting. A call that has been held or claimed carries on.
             Message::Cancelled(id) => {
                 running.remove(&id.to_string()).iter().for_each(AbortHandle::abort)
             }
             Message::Request(request) => {
                 let (id, place) = (request.id.to_string(), Arc::clone(&room).acquire_owned().await);
-                let declared = Abilities::declared_by(&request);
+                let declared = ClientCapabilities::declared_by(&request);
                 let begins_session =
                     declared.is_some() && request.era == Era::Legacy && of_session.is_none();
                 of_session = if begins_session { declared } else { of_session };
-                let only_listens = request.method == "subscriptions/listen";
+                let only_listens = request.method == LISTEN;
                 let (server, output) = (Arc::clone(&server), output.clone());
                 let (answered, is_answered) = oneshot::channel::<()>();
                 if begins_session {
@@ -105,13 +106,21 @@ impl Server {
         if let Self::Here(session) = self { Some(session) } else { None }
     }
 
-    async fn answer(&self, request: Request, line: Vec<u8>, abilities: Abilities, output: &Output) {
+    async fn answer(
+        &self,
+        request: Request,
+        line: Vec<u8>,
+        capabilities: ClientCapabilities,
+        output: &Output,
+    ) {
         match self {
             Self::There(relay) => relay.answer(&request, line, output).await,
             Self::Here(session) => {
                 drop(line);
-                let mut talk = Talk::new(session.clone(), request, abilities, Parent::default());
-                while let Some(message) = talk.next().await {
+                let (session, parent) = (session.clone(), Parent::default());
+                let mut messages =
+                    ResponseStream::new(session, request, capabilities, parent, true);
+                while let Some(message) = messages.next().await {
                     output.write(message).await;
                 }
             }
@@ -125,7 +134,7 @@ impl Server {
             Self::Here(session) => {
                 let bridge = Bridge(session.clone());
                 let Ok(known) = bridge.tools_digest().await else { return };
-                let mut changes = pin!(notices::changes(bridge, known, json!({})));
+                let mut changes = pin!(notifications::changes(bridge, known, json!({})));
                 while let Some(notice) = changes.next().await {
                     output.write(notice).await;
                 }
@@ -145,10 +154,8 @@ async fn next_line(
         if length > MAX_BYTES && !line.ends_with(b"\n") {
             too_long = true;
         } else if too_long {
-            return Ok(Some(Err(error(
-                Code::TooLarge,
-                format!("the message is over the limit of {} MiB", MAX_BYTES >> 20),
-            ))));
+            let why = format!("the message is over the limit of {} MiB", MAX_BYTES >> 20);
+            return Ok(Some(Err(error(Code::TooLarge, why))));
         } else {
             return Ok((length > 0).then_some(Ok(line)));
         }
@@ -162,7 +169,7 @@ pub(super) struct Output(Arc<Mutex<Stdout>>, TaskTracker);
 impl Output {
     /// In a task of its own, so that a cancellation cannot leave half a line. If the client has gone, its
     /// input ends too, and so does the server.
-    pub(super) async fn write(&self, message: Value) {
+    pub(super) async fn write(&self, message: impl Serialize + Send) {
         let line = heavy(move || long::to_string(&message) + "\n").await;
         let output = Arc::clone(&self.0);
         let writing = self.1.spawn(async move {

@@ -4,25 +4,24 @@ use std::time::Duration;
 
 use effectgate::{Call, CallId, Code, Error, Shape, State};
 use effectgate_core::mcp::code;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::abilities::TASKS;
 use super::calling::is_under_way;
+use super::capabilities::TASKS;
 use super::message::RpcError;
+use super::result::McpResult;
 use super::{Exchange, reply};
 
 const POLL_INTERVAL_MS: u64 = 1000;
 
 /// The result that makes a task of the call `id`, which has got as far as `call`.
-pub(super) fn created(id: CallId, call: &Call) -> Value {
-    let mut task = outline(id, call, call);
-    task["resultType"] = "task".into();
-    task
+pub(super) fn created(id: CallId, call: &Call) -> McpResult {
+    McpResult::from(outline(id, call, call)).with_type("task")
 }
 
 impl Exchange {
     pub(super) async fn task(&self) -> Result<Value, RpcError> {
-        if !self.abilities.tasks {
+        if !self.capabilities.tasks {
             return Err(RpcError::missing_capability(json!({"extensions": {TASKS: {}}})));
         }
         let id = self.request.params["taskId"].as_str().unwrap_or_default();
@@ -54,20 +53,16 @@ impl Exchange {
                 let mut task = outline(id, first, &call);
                 let (status, detail) = match (demand, reply::servers_error(&call)) {
                     (Some(demand), _) => {
-                        let forms: Map<_, _> = demand
-                            .open_forms()
-                            .map(|(own, form)| (key(own), form.clone()))
-                            .collect();
-                        ("input_required", Some(("inputRequests", forms.into())))
+                        let forms = demand.open_forms().map(|(own, it)| (key(own), it.clone()));
+                        ("input_required", Some(("inputRequests", forms.collect())))
                     }
                     _ if is_under_way(&call) => ("working", None),
                     _ if call.state == State::Cancelled => ("cancelled", None),
                     (_, Some(error)) => ("failed", Some(("error", json!(error)))),
                     _ => {
-                        let mut result =
-                            reply::call(&call, call.state != State::Succeeded, self.request.era);
-                        result["resultType"] = "complete".into();
-                        ("completed", Some(("result", result)))
+                        let is_error = call.state != State::Succeeded;
+                        let result = reply::call(call, is_error, self.request.era);
+                        ("completed", Some(("result", json!(result.with_type("complete")))))
                     }
                 };
                 task["status"] = status.into();

@@ -29,11 +29,11 @@ const MIRROR: &str = "\0=";
 /// What became of one request.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
-    /// Its result.
+    /// The server's result.
     Result(Value),
     /// A result that cannot be passed on.
     Unreadable {
-        /// It has `isError`.
+        /// The result has `isError`.
         is_error: bool,
         /// What is wrong with it.
         why: String,
@@ -42,7 +42,7 @@ pub enum Answer {
     Error(Value),
     /// An HTTP reply with neither.
     Status(u16, String),
-    /// It may have arrived, and no reply did.
+    /// The request may have arrived, and no reply did.
     Silence(String),
     /// Provably, none of it left.
     NotSent(Error),
@@ -58,11 +58,10 @@ impl Answer {
     pub fn into_result(self) -> Result<Value, String> {
         match self {
             Self::Result(result) => Ok(result),
-            Self::Error(error) => Err(format!(
-                "it answered with the error {}: {}",
-                error["code"],
-                error["message"].as_str().unwrap_or_default()
-            )),
+            Self::Error(error) => {
+                let message = error["message"].as_str().unwrap_or_default();
+                Err(format!("it answered with the error {}: {message}", error["code"]))
+            }
             Self::Unreadable { why, .. } | Self::Status(_, why) | Self::Silence(why) => Err(why),
             Self::NotSent(error) => Err(error.message),
         }
@@ -251,10 +250,8 @@ mod tests {
         });
         let paths = ["$.structuredContent.email", "$..pin"];
         let body = outcome(&paths, Answer::Result(result)).result.unwrap().body;
-        assert!(
-            !body.to_string().contains("a@b.c") && !body.to_string().contains("4711"),
-            "{body}"
-        );
+        let text = body.to_string();
+        assert!(!text.contains("a@b.c") && !text.contains("4711"), "{text}");
         assert_eq!(body["content"][0]["text"], body["structuredContent"].to_string());
         assert_eq!(body["content"][2]["text"], "prose");
     }

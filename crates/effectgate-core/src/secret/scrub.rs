@@ -31,7 +31,7 @@ pub struct Scrubber(Vec<Arc<Needles>>);
 /// The end of a text, which more text could make a secret of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Beginning {
-    /// Where it starts.
+    /// Where the possible secret starts in the text.
     pub start: usize,
     /// How many bytes of the secret it could be.
     pub matched: usize,
@@ -71,7 +71,7 @@ impl Scrubber {
         Self(Vec::from_iter(needles))
     }
 
-    /// One that also knows the secrets of `other`.
+    /// A scrubber that also knows the secrets of `other`.
     #[must_use]
     pub fn and(mut self, other: &Self) -> Self {
         self.0.extend_from_slice(&other.0);
@@ -98,8 +98,10 @@ impl Scrubber {
     /// secret only by chance.
     pub(crate) fn value_but(&self, value: &mut Value, ours: &impl Fn(&str) -> bool) {
         let is_firm = |needles: &&Arc<Needles>| needles.reach != Reach::Word;
-        if !self.0.is_empty() {
+        if !self.0.iter().all(|needles| is_firm(&needles)) {
             self.walk(value, &Self(self.0.iter().filter(is_firm).cloned().collect()), ours);
+        } else if !self.0.is_empty() {
+            self.walk(value, self, ours);
         }
     }
 
@@ -176,10 +178,8 @@ impl Scrubber {
                 found.extend(hidden.map(|it| Beginning { start: plain.start(it.start), ..it }));
             }
         }
-        found.into_iter().reduce(|a, b| Beginning {
-            start: a.start.min(b.start),
-            matched: a.matched.max(b.matched),
-        })
+        let start = found.iter().map(|it| it.start).min()?;
+        Some(Beginning { start, matched: found.iter().map(|it| it.matched).max()? })
     }
 }
 
@@ -240,7 +240,7 @@ fn spellings(text: &str) -> Vec<Vec<u8>> {
     all.filter(|it| it.len() >= SHORTEST).collect()
 }
 
-/// Its spellings, and what `text` looks like in hexadecimal, in UTF-16 and inside base64.
+/// The [`spellings`] of `text`, and what it looks like in hexadecimal, in UTF-16 and inside base64.
 fn encodings(text: &str) -> Vec<Vec<u8>> {
     let mut needles = spellings(text);
     // What is longer than any credential is a document, and would take ten times its size.

@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::secret::{Scrubber, Secret};
+use effectgate_load::boxed;
 use http::header::AUTHORIZATION;
 use http::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
@@ -16,8 +17,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use super::aws::Signer;
 use super::oauth2::{Authority, Token};
 use super::{Auth, Certificate, Keyring, Values};
-use crate::dial::{Dialer, Identity};
-use crate::exchange::{WireRequest, to_wire};
+use crate::dial::{Dialer, Identity, WireRequest};
+use crate::exchange::{Target, to_wire};
 use crate::secrets::SecretSource;
 use crate::upstream::Settings;
 
@@ -58,25 +59,28 @@ impl Credentials {
     /// None if there is nothing to authenticate with.
     pub(crate) fn new(settings: &Settings, dialer: Arc<Dialer>) -> Option<Self> {
         let (auth, certificate) = (settings.auth.clone(), settings.certificate.clone());
-        let audience = settings
-            .credential_origins
-            .iter()
-            .map(|url| url.origin().ascii_serialization())
-            .collect();
-        (auth.is_some() || certificate.is_some()).then(|| Self {
-            auth,
-            certificate,
-            audience,
-            dialer,
-            by_tenant: Mutex::default(),
-        })
+        let origins = settings.credential_origins.iter();
+        let audience = origins.map(|url| url.origin().ascii_serialization()).collect();
+        let is_needed = auth.is_some() || certificate.is_some();
+        is_needed.then(|| Self { auth, certificate, audience, dialer, by_tenant: Mutex::default() })
     }
 
     pub(crate) async fn get(&self, keyring: &Keyring) -> Result<Arc<Credential>, Error> {
+        if let Some(current) = self.current(&keyring.tenant) {
+            return Ok(current);
+        }
         let slot = Arc::clone(self.by_tenant.lock().entry(keyring.tenant.clone()).or_default());
         let mut last = slot.lock().await;
-        let made = self.make(keyring, last.as_ref()).await;
+        let made = boxed(|| self.make(keyring, last.as_ref())).await;
         Ok(Arc::clone(last.insert(made.map_err(|why| error(Code::CredentialUnavailable, why))?)))
+    }
+
+    /// The tenant's last credential, if it has no token to renew and none of its secrets is due to be fetched.
+    /// Calls then need not queue for the slot.
+    fn current(&self, tenant: &str) -> Option<Arc<Credential>> {
+        let last = self.by_tenant.lock().get(tenant)?.try_lock().ok()?.clone()?;
+        let is_current = |(source, value): &_| self.dialer.route.secrets.is_current(source, value);
+        (last.version.is_none() && last.values.0.iter().all(is_current)).then_some(last)
     }
 
     /// The upstream has refused `credential`, so the next call gets one afresh.
@@ -118,14 +122,8 @@ impl Credentials {
         let placement = placement.transpose()?;
         let scrubber =
             Scrubber::new(values.secrets().chain(&derived)).map_err(|why| why.to_string())?;
-        Ok(Arc::new(Credential {
-            placement,
-            identity,
-            scrubber,
-            values,
-            version,
-            is_refused: false.into(),
-        }))
+        let is_refused = AtomicBool::new(false);
+        Ok(Arc::new(Credential { placement, identity, scrubber, values, version, is_refused }))
     }
 
     fn sources(&self) -> impl Iterator<Item = &SecretSource> {
@@ -168,13 +166,13 @@ impl Credentials {
 }
 
 impl Credential {
-    /// The request as it is written, with this in it.
-    pub(crate) fn apply(&self, request: &HttpRequest) -> Result<WireRequest, Error> {
+    /// The request as it is written, with this credential in it.
+    pub(crate) fn apply(&self, request: &HttpRequest, url: &Target) -> Result<WireRequest, Error> {
         let query = match &self.placement {
             Some(Placement::Query(pair)) => Some(pair.expose()),
             _ => None,
         };
-        let mut wire = to_wire(request, query)?;
+        let mut wire = to_wire(request, url, query)?;
         match &self.placement {
             Some(Placement::Header(name, value)) => {
                 drop(wire.headers_mut().insert(name, value.clone()))
@@ -187,7 +185,7 @@ impl Credential {
 }
 
 impl Placement {
-    /// It adds to `derived` whatever it makes that is as good as the secrets themselves.
+    /// Where `auth` puts the credential. Any value made that is as good as a secret is added to `derived`.
     fn of(
         auth: &Auth,
         values: &Values,

@@ -3,6 +3,7 @@
 //! Whatever fails here has provably sent nothing.
 
 mod accept;
+mod connection;
 mod guard;
 mod pin;
 mod pool;
@@ -15,22 +16,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error};
+use effectgate_load::boxed;
 use http::Uri;
-use http_body_util::Full;
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_util::task::AbortOnDropHandle;
 use url::Host;
 
 pub use self::accept::Acceptor;
+pub(crate) use self::connection::{Connection, WireRequest};
 pub use self::guard::Guard;
-pub(crate) use self::guard::with_cure;
+pub(crate) use self::guard::with_fix;
 pub use self::pin::TlsPin;
 use self::pool::Pool;
 pub(crate) use self::tls::Identity;
@@ -51,9 +48,9 @@ pub struct Route {
     pub guard: Guard,
     /// Whom to trust.
     pub roots: Roots,
-    /// What to go through.
+    /// The outbound proxy, if there is one.
     pub proxy: Option<Proxy>,
-    /// Where that one's password, and the source's credential, come from.
+    /// Where the proxy's password, and the source's credential, come from.
     pub secrets: Arc<Secrets>,
 }
 
@@ -86,25 +83,13 @@ impl Origin {
             _ => return None,
         };
         // This parser knows every spelling of an address, the decimal and octal ones too.
-        Some(Self {
-            tls,
-            host: Host::parse(uri.host()?).ok()?,
-            port: uri.port_u16().unwrap_or(usual_port),
-        })
+        let host = Host::parse(uri.host()?).ok()?;
+        Some(Self { tls, host, port: uri.port_u16().unwrap_or(usual_port) })
     }
 
     fn unreachable(&self, why: impl std::fmt::Display) -> Error {
         error(Code::Unreachable, format!("could not connect to {}:{}: {why}", self.host, self.port))
     }
-}
-
-/// An open HTTP/1.1 connection that is ready for a request. Dropping it closes it.
-pub(crate) struct Connection {
-    pub(crate) origin: Origin,
-    /// Of the client certificate that it was made with.
-    identity: Option<Digest>,
-    pub(crate) sender: SendRequest<Full<Bytes>>,
-    _driver: AbortOnDropHandle<()>,
 }
 
 #[async_trait]
@@ -121,9 +106,9 @@ impl Resolver for SystemResolver {
     }
 }
 
-trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
+trait Io: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Io for T {}
 
 type Stream = Box<dyn Io>;
 
@@ -154,16 +139,10 @@ impl Dialer {
         origin: &Origin,
         identity: Option<&Identity>,
     ) -> Result<Connection, Error> {
-        let hot_or_new = async {
-            let key = (origin.clone(), identity.map(|identity| identity.digest));
-            while let Some(mut connection) = self.pool.take_hot(&key) {
-                if connection.sender.ready().await.is_ok() {
-                    return Ok(connection);
-                }
-            }
-            Box::pin(self.dial(origin, identity)).await
-        };
-        timeout(CONNECT_TIMEOUT, hot_or_new)
+        if let Some(hot) = self.pool.take_hot(&(origin.clone(), identity.map(|it| it.digest))) {
+            return Ok(hot);
+        }
+        boxed(|| timeout(CONNECT_TIMEOUT, self.dial(origin, identity)))
             .await
             .unwrap_or_else(|_| Err(origin.unreachable("it timed out")))
     }
@@ -204,17 +183,8 @@ impl Dialer {
             (None, None) => self.open(origin, &self.addresses(origin).await?).await?,
         };
         let stream = self.secure(origin, identity, stream).await?;
-        let (mut sender, driver) =
-            http1::handshake(TokioIo::new(stream)).await.map_err(|why| origin.unreachable(why))?;
-        // The driver's errors also reach whoever is using the connection.
-        let _driver = AbortOnDropHandle::new(tokio::spawn(async move { drop(driver.await) }));
-        sender.ready().await.map_err(|why| origin.unreachable(why))?;
-        Ok(Connection {
-            origin: origin.clone(),
-            identity: identity.map(|it| it.digest),
-            sender,
-            _driver,
-        })
+        let key = (origin.clone(), identity.map(|it| it.digest));
+        Connection::over(stream, key).await.map_err(|why| origin.unreachable(why))
     }
 
     async fn open(&self, origin: &Origin, addresses: &[SocketAddr]) -> Result<Stream, Error> {
@@ -235,7 +205,7 @@ impl Dialer {
             return Ok(stream);
         }
         let secured = self.route.roots.secure(&origin.host, identity, stream).await;
-        secured.map_err(|why| origin.unreachable(format!("TLS: {why}{}", tls::cure(&why))))
+        secured.map_err(|why| origin.unreachable(format!("TLS: {why}{}", tls::fix(&why))))
     }
 
     async fn tunnel(&self, proxy: &Proxy, origin: &Origin) -> Result<Stream, Error> {
@@ -308,10 +278,8 @@ mod tests {
     #[tokio::test]
     async fn only_checked_addresses_are_offered_for_dialling() {
         assert_eq!(addresses("https://api.example/", &["8.8.8.8"]).await.unwrap(), ["8.8.8.8:443"]);
-        assert_eq!(
-            addresses("https://api.example/", &["8.8.8.8", "10.0.0.1"]).await,
-            Err(Code::AddressRefused)
-        );
+        let mixed = addresses("https://api.example/", &["8.8.8.8", "10.0.0.1"]).await;
+        assert_eq!(mixed, Err(Code::AddressRefused));
     }
 
     #[tokio::test]
@@ -320,10 +288,8 @@ mod tests {
             let guard =
                 Guard { written: vec!["https://api.example".parse().unwrap()], ..Guard::default() };
             let dialer = Dialer { resolver: Box::new(answer), ..Dialer::new(guard) };
-            dialer
-                .target(&Origin::of(&url.parse().unwrap()).unwrap())
-                .await
-                .map_err(|error| error.code)
+            let origin = Origin::of(&url.parse().unwrap()).unwrap();
+            dialer.target(&origin).await.map_err(|error| error.code)
         };
         assert_eq!(target("https://api.example/", &[]).await.unwrap(), "api.example:443");
         assert_eq!(target("https://cdn.example/", &["8.8.8.8"]).await.unwrap(), "8.8.8.8:443");

@@ -11,11 +11,11 @@ use effectgate_load::{self as load, Part, SMALL, heavy};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
-use hyper::body::{Body, Incoming};
+use hyper::body::{Body, Frame, Incoming};
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::decoder::Decoder;
-use crate::dial::{Connection, Dialer, Identity, Origin};
+use crate::dial::{Connection, Dialer, Identity, Origin, WireRequest};
 
 /// The bounds of one exchange.
 #[derive(Clone, Copy, Debug)]
@@ -26,22 +26,32 @@ pub struct Limits {
     pub max_body: usize,
 }
 
-pub(crate) type WireRequest = Request<Full<Bytes>>;
-
-pub(crate) enum Unanswered {
+pub(crate) enum SendError {
     /// The connection handed the request back unwritten.
     NotSent(Error),
-    /// It may have arrived. A peer that closed just before we wrote looks the same.
+    /// The request may have arrived. A peer that closed just before we wrote looks the same.
     NoReply(String),
 }
 
 /// A reply whose body is still to be read.
-pub(crate) struct Answer {
+pub(crate) struct OpenReply {
     pub(crate) status: StatusCode,
     pub(crate) headers: HeaderMap,
-    pub(crate) body: Incoming,
-    pub(crate) connection: Connection,
+    pub(crate) body: OpenBody,
     deadline: Instant,
+}
+
+/// The unread body of a reply. Dropping it closes its connection.
+pub(crate) struct OpenBody {
+    frames: Incoming,
+    connection: Connection,
+}
+
+impl OpenBody {
+    /// The next frame, or none at the end. It is cancel-safe.
+    pub(crate) async fn frame(&mut self) -> Option<hyper::Result<Frame<Bytes>>> {
+        self.connection.drive(self.frames.frame()).await
+    }
 }
 
 pub(crate) struct Reply {
@@ -51,23 +61,30 @@ pub(crate) struct Reply {
     pub(crate) body: Result<Vec<u8>, String>,
 }
 
-/// Where a request goes.
-pub(crate) fn origin_of(url: &str) -> Result<Origin, Error> {
-    url.parse().ok().as_ref().and_then(Origin::of).ok_or_else(unsendable)
+/// A request's URL, parsed.
+pub(crate) struct Target {
+    uri: Uri,
+    pub(crate) origin: Origin,
 }
 
-/// The request as hyper takes it. `more_query` is appended to its query.
+impl Target {
+    pub(crate) fn of(url: &str) -> Result<Self, Error> {
+        let uri = url.parse().map_err(|_| unsendable())?;
+        Ok(Self { origin: Origin::of(&uri).ok_or_else(unsendable)?, uri })
+    }
+}
+
+/// The request as hyper takes it, given its parsed URL. `more_query` is appended to the query.
 pub(crate) fn to_wire(
     request: &HttpRequest,
+    Target { uri, .. }: &Target,
     more_query: Option<&str>,
 ) -> Result<WireRequest, Error> {
     let build = || -> Option<WireRequest> {
-        let uri: Uri = request.url.parse().ok()?;
-        let query = uri.query().into_iter().chain(more_query).collect::<Vec<_>>().join("&");
-        let target = if query.is_empty() {
-            uri.path().to_owned()
-        } else {
-            format!("{}?{query}", uri.path())
+        let target = match (uri.query(), more_query) {
+            (None | Some(""), None) => uri.path().to_owned(),
+            (Some(query), None) | (None, Some(query)) => [uri.path(), "?", query].concat(),
+            (Some(query), Some(more)) => [uri.path(), "?", query, "&", more].concat(),
         };
         let method: Method = request.method.parse().ok()?;
 
@@ -88,10 +105,8 @@ pub(crate) fn to_wire(
 
 /// The cause is left out, because it could quote a credential.
 fn unsendable() -> Error {
-    error(
-        Code::InvalidArguments,
-        "the request cannot be written as HTTP: its URL or a header is too long or malformed",
-    )
+    let why = "the request cannot be written as HTTP: its URL or a header is too long or malformed";
+    error(Code::InvalidArguments, why)
 }
 
 /// Connects, and writes once a request that is the gate's own and no agent's.
@@ -100,11 +115,11 @@ pub(crate) async fn ask(
     identity: Option<&Identity>,
     request: &HttpRequest,
     timeout: Duration,
-) -> Result<Answer, Unanswered> {
-    let mut wire = to_wire(request, None).map_err(Unanswered::NotSent)?;
+) -> Result<OpenReply, SendError> {
+    let target = Target::of(&request.url).map_err(SendError::NotSent)?;
+    let mut wire = to_wire(request, &target, None).map_err(SendError::NotSent)?;
     wire.headers_mut().insert(USER_AGENT, HeaderValue::from_static(crate::USER_AGENT));
-    let origin = origin_of(&request.url).map_err(Unanswered::NotSent)?;
-    let connection = dialer.connect(&origin, identity).await.map_err(Unanswered::NotSent)?;
+    let connection = dialer.connect(&target.origin, identity).await.map_err(SendError::NotSent)?;
     exchange(connection, wire, timeout).await
 }
 
@@ -113,41 +128,38 @@ pub(crate) async fn exchange(
     mut connection: Connection,
     request: WireRequest,
     timeout: Duration,
-) -> Result<Answer, Unanswered> {
+) -> Result<OpenReply, SendError> {
     let deadline = Instant::now() + timeout;
-    let why = match timeout_at(deadline, connection.sender.try_send_request(request)).await {
+    let why = match timeout_at(deadline, connection.send(request)).await {
         Ok(Ok(response)) => {
-            let (head, body) = response.into_parts();
-            return Ok(Answer {
-                status: head.status,
-                headers: head.headers,
-                body,
-                connection,
-                deadline,
-            });
+            let (head, frames) = response.into_parts();
+            let body = OpenBody { frames, connection };
+            return Ok(OpenReply { status: head.status, headers: head.headers, body, deadline });
         }
         Ok(Err(failure)) if failure.message().is_some() => {
             let why = "the connection closed before the request was written";
-            return Err(Unanswered::NotSent(error(Code::Unreachable, why)));
+            return Err(SendError::NotSent(error(Code::Unreachable, why)));
         }
         Ok(Err(failure)) if failure.error().is_parse() => "the reply was not HTTP".into(),
         Ok(Err(_)) => "the connection closed before a reply came".into(),
         Err(_) => format!("no reply came within {timeout:?}"),
     };
-    Err(Unanswered::NoReply(why))
+    Err(SendError::NoReply(why))
 }
 
-impl Answer {
+impl OpenReply {
     /// Reads the whole body, and gives the connection back to `dialer`.
     pub(crate) async fn whole(self, dialer: &Dialer, limits: Limits) -> Reply {
-        let Self { status, headers, body, connection, deadline } = self;
+        let Self { status, headers, body: mut open, deadline } = self;
         let is_compressed = headers.contains_key(CONTENT_ENCODING);
-        let reading = collect(body, limits.max_body, is_compressed);
+        let reading = collect(&mut open, limits.max_body, is_compressed);
         let body = load::timeout(deadline.saturating_duration_since(Instant::now()), reading).await;
         let body =
             body.unwrap_or_else(|| Err(format!("it did not end within {:?}", limits.timeout)));
         if body.is_ok() {
-            dialer.keep(connection);
+            dialer.keep(open.connection);
+        } else {
+            drop(open);
         }
         let decode = || body.and_then(|body| decoder::whole(&headers, body, limits.max_body));
         let mut body = if is_compressed { heavy(decode).await } else { decode() };
@@ -158,15 +170,15 @@ impl Answer {
     }
 }
 
-async fn collect(mut body: Incoming, limit: usize, is_compressed: bool) -> Result<Vec<u8>, String> {
-    let announced = body.size_hint().exact().filter(|_| !is_compressed);
+async fn collect(body: &mut OpenBody, max: usize, is_compressed: bool) -> Result<Vec<u8>, String> {
+    let announced = body.frames.size_hint().exact().filter(|_| !is_compressed);
     let (mut bytes, mut has_room) = (Vec::new(), false);
-    while let least = bytes.len() as u64 + body.size_hint().lower()
-        && least <= limit as u64
+    while let least = bytes.len() as u64 + body.frames.size_hint().lower()
+        && least <= max as u64
     {
         // Room for all of it is taken at once, so that no two replies wait for each other's.
         if !has_room && (least > SMALL as u64 || is_compressed) {
-            let most = announced.map_or(limit, |_| least as usize);
+            let most = announced.map_or(max, |_| least as usize);
             Part::Reply.hold(most).await.map_err(|shortage| shortage.message)?;
             bytes.reserve_exact(least as usize - bytes.len());
             has_room = true;
@@ -175,7 +187,7 @@ async fn collect(mut body: Incoming, limit: usize, is_compressed: bool) -> Resul
         let frame = frame.map_err(|_| "the connection closed before its end")?;
         bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
     }
-    Err(too_big(limit))
+    Err(too_big(max))
 }
 
 pub(crate) fn too_big(limit: usize) -> String {

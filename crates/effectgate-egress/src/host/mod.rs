@@ -21,8 +21,8 @@ pub use self::follow::{Following, Report};
 use self::reply::Document;
 pub use self::reply::{HostEvent, HostResult};
 use crate::auth::Certificate;
-use crate::dial::{Dialer, Identity, Passage, Route, with_cure};
-use crate::exchange::{self, Answer, Limits, Unanswered};
+use crate::dial::{Dialer, Identity, Passage, Route, with_fix};
+use crate::exchange::{self, Limits, OpenReply, SendError};
 
 /// A result or a checkpoint has up to 2 MiB, and comes in an envelope.
 const LIMITS: Limits = Limits { timeout: Duration::from_secs(30), max_body: (2 << 20) + (8 << 10) };
@@ -43,13 +43,13 @@ struct Shared {
 /// Why a host did not do what it was asked. No text here holds an execution's id.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum HostError {
-    /// It has no room just now.
+    /// The host has no room just now.
     Busy(String),
-    /// It is out of reach, or failing, which may pass. The request may have arrived.
+    /// The host is out of reach, or failing, which may pass. The request may have arrived.
     Away(String),
-    /// It does not know the execution.
+    /// The host does not know the execution.
     Lost,
-    /// It will not do it, or has broken the protocol. Asking again is no use.
+    /// The host has refused, or has broken the protocol. Asking again is no use.
     Refused(String),
 }
 
@@ -101,7 +101,7 @@ impl AgentHost {
         path: &str,
         body: Option<&Value>,
         accept: &str,
-    ) -> Result<Answer, HostError> {
+    ) -> Result<OpenReply, HostError> {
         let headers = [("accept", accept)]
             .into_iter()
             .chain(body.map(|_| ("content-type", "application/json")));
@@ -114,8 +114,8 @@ impl AgentHost {
         let identity = self.identity().await.map_err(HostError::Away)?;
         match exchange::ask(&self.0.dialer, identity.as_deref(), &request, LIMITS.timeout).await {
             Ok(answer) => Ok(answer),
-            Err(Unanswered::NotSent(error)) => Err(unsent(error)),
-            Err(Unanswered::NoReply(why)) => Err(HostError::Away(why)),
+            Err(SendError::NotSent(error)) => Err(unsent(error)),
+            Err(SendError::NoReply(why)) => Err(HostError::Away(why)),
         }
     }
 
@@ -139,7 +139,7 @@ fn unsent(error: Error) -> HostError {
     match error.code {
         Code::AddressRefused => HostError::Refused(format!(
             "may not be dialled: {}; check its `endpoint`",
-            with_cure(error)
+            with_fix(error)
         )),
         _ => HostError::Away(error.message),
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{HostError, LIMITS};
 use crate::dial::Dialer;
-use crate::exchange::{Answer, Reply, too_big};
+use crate::exchange::{OpenReply, Reply, too_big};
 
 const PROTOCOLS: [(&str, &str); 2] = [
     ("fenced-runtime-interface", "fenced.runtime.interface/v1"),
@@ -27,11 +27,11 @@ const MAX_QUOTED: usize = 500;
 /// Something that an agent has said of its work.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostEvent {
-    /// Its place in its execution, from 1.
+    /// The event's place in its execution, from 1.
     pub sequence: u64,
-    /// Its type, which the agent chooses.
+    /// The event's type, which the agent chooses.
     pub kind: String,
-    /// Its contents, unfiltered.
+    /// The event's contents, unfiltered.
     pub payload: Value,
 }
 
@@ -54,7 +54,7 @@ pub(super) struct Document {
 impl Document {
     /// `id` is that of the execution which was asked about.
     pub(super) async fn read(
-        answer: Answer,
+        answer: OpenReply,
         dialer: &Dialer,
         id: Option<&str>,
     ) -> Result<Self, HostError> {

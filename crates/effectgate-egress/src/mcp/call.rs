@@ -4,8 +4,9 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use effectgate_core::digest::Digest;
-use effectgate_core::error::{Code, Error, error};
+use effectgate_core::error::Error;
 use effectgate_core::json::weight_of;
+use effectgate_core::mcp::jsonrpc::Message;
 use effectgate_core::mcp::{Answer, Feature, meta};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
@@ -22,6 +23,7 @@ use super::message::Outgoing;
 use super::peer::{GRACE, McpPeer};
 use super::transport::{OnProgress, Opening, Transport, silence};
 use crate::context::{Context, Piece, Progress};
+use crate::upstream::{unclaimed_write, unprepared};
 
 /// A call that lacks only its claim.
 pub struct McpPrepared {
@@ -31,7 +33,7 @@ pub struct McpPrepared {
     continuation: Map<String, Value>,
     /// Read before the claim, since a large one waits for its turn. It is none if the request is no message.
     body: Option<Body>,
-    /// Of the proposal that `context` is for.
+    /// The digest of the proposal that `context` is for.
     digest: Digest,
 }
 
@@ -54,14 +56,8 @@ impl McpPeer {
         let body = heavy(|| serde_json::from_slice(&request?.body).ok()).await;
         let opening = self.transport.open().await?;
         context.scrubber = context.scrubber.and(&self.transport.scrubber());
-        Ok(McpPrepared {
-            peer: self,
-            opening,
-            context,
-            continuation,
-            body,
-            digest: proposal.digest(),
-        })
+        let digest = proposal.digest();
+        Ok(McpPrepared { peer: self, opening, context, continuation, body, digest })
     }
 }
 
@@ -76,7 +72,7 @@ impl McpPrepared {
     pub async fn read(self, proposal: &Proposal) -> Outcome {
         match proposal.effect() {
             Effect::Read => self.run(proposal).await.unwrap_or_else(Outcome::not_sent),
-            _ => Outcome::not_sent(error(Code::Denied, "a write cannot be sent without a claim")),
+            _ => unclaimed_write(),
         }
     }
 
@@ -85,8 +81,6 @@ impl McpPrepared {
         let Self { peer, opening, context, continuation, body, digest } = self;
         let request =
             context.filled.as_ref().or(proposal.request()).filter(|_| proposal.digest() == digest);
-        let unprepared =
-            || error(Code::InvalidApproval, "the claim is for another request than was prepared");
         let request = request.ok_or_else(unprepared)?;
         let Body { method, mut params } = body.ok_or_else(unprepared)?;
 
@@ -136,8 +130,8 @@ async fn exchange(
     context: &Context,
 ) -> Answer {
     let on_progress = on_progress(proposal, context);
-    if on_progress.is_some() {
-        message.body["params"]["_meta"]["progressToken"] = message.id.into();
+    if let (Some(_), Message::Request(id, _, params)) = (&on_progress, &mut message.body) {
+        params["_meta"]["progressToken"] = id.clone();
     }
     let mut outstanding = Outstanding { peer, id: message.id };
     let mut answer = pin!(peer.transport.send(opening, message, on_progress));
@@ -164,11 +158,8 @@ fn on_progress(proposal: &Proposal, context: &Context) -> Option<OnProgress> {
         let Some(progress) = params["progress"].as_f64() else { return };
         let message =
             params["message"].as_str().and_then(|message| filter.lock().progress(message));
-        listener.offer(Piece::Progress(Progress {
-            progress,
-            total: params["total"].as_f64(),
-            message,
-        }));
+        let total = params["total"].as_f64();
+        listener.offer(Piece::Progress(Progress { progress, total, message }));
     }))
 }
 
@@ -180,18 +171,14 @@ struct Outstanding<'p> {
 
 impl Drop for Outstanding<'_> {
     fn drop(&mut self) {
-        let McpPeer { transport, greeting, .. } = self.peer;
+        let McpPeer { transport, handshake, .. } = self.peer;
         // There, closing the request's stream says it.
-        let is_said = greeting.is_modern() && matches!(**transport, Transport::Http(_));
+        let is_said = handshake.is_modern() && matches!(**transport, Transport::Http(_));
         if let Some(id) = self.id.filter(|_| !is_said)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let notice = Outgoing::new(
-                Some(greeting.version),
-                None,
-                "notifications/cancelled",
-                json!({"requestId": id}),
-            );
+            let (version, params) = (Some(handshake.version), json!({"requestId": id}));
+            let notice = Outgoing::new(version, None, "notifications/cancelled", params);
             let transport = Arc::clone(transport);
             runtime.spawn(async move { transport.ask(notice, GRACE).await });
         }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use effectgate_core::error::Error;
 use effectgate_core::http::HttpRequest;
+use effectgate_core::mcp::jsonrpc::Message;
 use effectgate_core::mcp::{Answer, header};
 use effectgate_core::secret::Scrubber;
 use effectgate_core::text::clip;
@@ -15,15 +16,14 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use super::message::{Incoming, Outgoing};
+use super::message::{Incoming, Outgoing, encode, response};
 use super::transport::{OnProgress, Status};
 use crate::auth::oauth2::Challenge;
 use crate::auth::{Credential, Keyring};
-use crate::dial::Connection;
 use crate::events::Events;
-use crate::exchange::{self, Reply, Unanswered, exchange};
+use crate::exchange::{OpenReply, Reply, SendError, exchange};
 use crate::stream::is_stream;
-use crate::upstream::Upstream;
+use crate::upstream::{Opened, Upstream};
 
 /// The pause before a cut stream is resumed, where the server names none, and the least that it may name.
 const RETRY: Duration = Duration::from_secs(1);
@@ -43,12 +43,9 @@ pub(super) struct Endpoint {
     session: OnceLock<String>,
     /// When the server last answered.
     heard: Mutex<Instant>,
-    /// Those that it was last sent.
+    /// The credentials that the server was last sent.
     credentials: Mutex<Vec<Arc<Credential>>>,
 }
-
-/// A connection, and the credential that goes on it.
-pub(super) struct Opened(Option<Arc<Credential>>, Connection);
 
 impl Endpoint {
     pub(super) fn new(upstream: &Arc<Upstream>, url: &Url, keyring: &Keyring) -> Self {
@@ -77,16 +74,16 @@ impl Endpoint {
     }
 
     pub(super) async fn open(&self) -> Result<Opened, Error> {
-        let (credential, connection) = self.upstream.open(self.url.as_str(), &self.keyring).await?;
+        let opened = self.upstream.open(self.url.as_str(), &self.keyring).await?;
         let mut known = self.credentials.lock();
         if let Some(new) =
-            credential.as_ref().filter(|new| !known.iter().any(|it| Arc::ptr_eq(it, new)))
+            opened.credential.as_ref().filter(|new| !known.iter().any(|it| Arc::ptr_eq(it, new)))
         {
             // The one before it may still be in a request that is under way.
             known.insert(0, Arc::clone(new));
             known.truncate(2);
         }
-        Ok(Opened(credential, connection))
+        Ok(opened)
     }
 
     pub(super) async fn send(
@@ -95,7 +92,7 @@ impl Endpoint {
         message: Outgoing,
         on_progress: Option<OnProgress>,
     ) -> Answer {
-        let is_first = message.body["method"] == "initialize";
+        let is_first = matches!(&message.body, Message::Request(_, it, _) if it == "initialize");
         let answer = match self.write(opened, "POST", message.headers, Some(&message.body)).await {
             Ok(answer) => answer,
             Err(unanswered) => return unanswered,
@@ -140,34 +137,23 @@ impl Endpoint {
         }
     }
 
-    async fn get(&self, after: Option<&str>) -> Result<exchange::Answer, Answer> {
+    async fn get(&self, after: Option<&str>) -> Result<OpenReply, Answer> {
         let after = after.map(|id| ("last-event-id".to_owned(), id.to_owned()));
-        self.write(
-            self.open().await.map_err(Answer::NotSent)?,
-            "GET",
-            after.into_iter().collect(),
-            None,
-        )
-        .await
+        let opened = self.open().await.map_err(Answer::NotSent)?;
+        self.write(opened, "GET", after.into_iter().collect(), None).await
     }
 
     async fn write(
         &self,
-        Opened(credential, connection): Opened,
+        opened: Opened,
         method: &str,
         mut headers: Vec<(String, String)>,
-        body: Option<&Value>,
-    ) -> Result<exchange::Answer, Answer> {
+        body: Option<&Message>,
+    ) -> Result<OpenReply, Answer> {
         let lacks_version = headers.iter().all(|(name, _)| name != header::VERSION);
+        let accept = body.map_or("text/event-stream", |_| "application/json, text/event-stream");
         let more = [
-            (
-                "accept",
-                Some(if body.is_some() {
-                    "application/json, text/event-stream"
-                } else {
-                    "text/event-stream"
-                }),
-            ),
+            ("accept", Some(accept)),
             ("content-type", body.map(|_| "application/json")),
             (header::SESSION, self.session.get().map(String::as_str)),
             (header::VERSION, self.version.get().copied().filter(|_| lacks_version)),
@@ -175,17 +161,15 @@ impl Endpoint {
         headers.extend(
             more.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))),
         );
-        let body = body.map(Value::to_string).unwrap_or_default().into();
+        let body = body.map(encode).unwrap_or_default();
         let request =
             HttpRequest { method: method.to_owned(), url: self.url.to_string(), headers, body };
-        let wire = self
-            .upstream
-            .to_wire(&request, credential.as_deref(), &connection)
-            .map_err(Answer::NotSent)?;
+        let wire = self.upstream.to_wire(&request, &opened).map_err(Answer::NotSent)?;
+        let Opened { credential, connection, .. } = opened;
         let answer = exchange(connection, wire, self.status.limits.timeout).await.map_err(
             |it| match it {
-                Unanswered::NotSent(error) => Answer::NotSent(error),
-                Unanswered::NoReply(why) => Answer::Silence(why),
+                SendError::NotSent(error) => Answer::NotSent(error),
+                SendError::NoReply(why) => Answer::Silence(why),
             },
         )?;
         match answer.status {
@@ -202,12 +186,8 @@ impl Endpoint {
     }
 
     fn judge(&self, Reply { status, headers, body }: Reply, id: Option<u64>) -> Answer {
-        let said = |what: &str| {
-            Answer::Status(
-                status.as_u16(),
-                format!("the server answered {}{what}", status.as_u16()),
-            )
-        };
+        let code = status.as_u16();
+        let said = |what: &str| Answer::Status(code, format!("the server answered {code}{what}"));
         let message = body.as_deref().map(Incoming::parse);
         match (status, message) {
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
@@ -238,7 +218,7 @@ impl Endpoint {
     /// Reads up to the answer to the request `id`. A legacy stream is resumed, which sends nothing again.
     async fn read_stream(
         &self,
-        answer: exchange::Answer,
+        answer: OpenReply,
         id: Option<u64>,
         on_progress: Option<OnProgress>,
     ) -> Result<Answer, String> {
@@ -254,17 +234,15 @@ impl Endpoint {
                         return Ok(answer);
                     }
                     Incoming::Request(id, method) => {
-                        drop(timeout(RETRY, self.reply(&id, &method)).await)
+                        drop(timeout(RETRY, self.reply(id, &method)).await)
                     }
                     Incoming::Notification(method, params) => {
-                        let is_ours = self
-                            .status
-                            .hear(&method, &params)
-                            .is_some_and(|about| id == Some(about));
-                        on_progress
-                            .iter()
-                            .filter(|_| is_ours)
-                            .for_each(|tell| tell(params.clone()));
+                        let about = self.status.hear(&method, &params);
+                        if let Some(tell) =
+                            on_progress.as_ref().filter(|_| id.is_some() && about == id)
+                        {
+                            tell(params);
+                        }
                     }
                     Incoming::Response(..) | Incoming::Junk => {}
                 }
@@ -286,18 +264,16 @@ impl Endpoint {
         }
     }
 
-    async fn reply(&self, id: &Value, method: &str) {
+    async fn reply(&self, id: Value, method: &str) {
         if let Ok(opened) = self.open().await {
-            let _ = self
-                .write(opened, "POST", Vec::new(), Some(&Outgoing::reply(id, method).body))
-                .await;
+            let _ = self.write(opened, "POST", Vec::new(), Some(&response(id, method))).await;
         }
     }
 }
 
 /// What a `WWW-Authenticate` header says is lacking.
 fn explained(Challenge { error, scope, .. }: Challenge) -> String {
-    let cure = match error.as_deref() {
+    let fix = match error.as_deref() {
         Some("insufficient_scope") => {
             "log in again with more scopes, by `effectgate secret login SOURCE --scope SCOPES`"
         }
@@ -307,5 +283,5 @@ fn explained(Challenge { error, scope, .. }: Challenge) -> String {
     let scope = scope.map(|it| format!("scope \"{}\"", clip(&it, 150)));
     let said: Vec<_> = error.into_iter().chain(scope).collect();
     let said = if said.is_empty() { String::new() } else { format!(" ({})", said.join(", ")) };
-    format!("{said}; the operator can {cure}")
+    format!("{said}; the operator can {fix}")
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::handshake::Greeting;
+use super::handshake::Handshake;
 use super::list::List;
 use super::message::Outgoing;
 use super::transport::Transport;
@@ -19,7 +19,7 @@ use super::transport::Transport;
 /// How long a server has to answer a call that it is asked to stop, or to take a last word.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
 
-/// How long it has to answer a `ping`.
+/// How long a server has to answer a `ping`.
 const PING: Duration = Duration::from_secs(5);
 
 /// The pause before its notices are asked for again.
@@ -31,8 +31,8 @@ const MAX_NAME: usize = 256;
 /// An MCP server that has been greeted.
 pub struct McpPeer {
     pub(super) transport: Arc<Transport>,
-    pub(super) greeting: Greeting,
-    /// What it last listed, and how many notices of a change had come before that.
+    pub(super) handshake: Handshake,
+    /// What the server last listed, and how many notices of a change had come before that.
     listed: Mutex<Option<(u64, Arc<Listing>)>>,
     /// Held by whoever is listing.
     listing: tokio::sync::Mutex<()>,
@@ -40,18 +40,15 @@ pub struct McpPeer {
 }
 
 impl McpPeer {
-    pub(super) fn new(transport: Arc<Transport>, greeting: Greeting) -> Self {
+    pub(super) fn new(transport: Arc<Transport>, handshake: Handshake) -> Self {
+        let (version, is_modern) = (handshake.version, handshake.is_modern());
         let listen = || {
-            AbortOnDropHandle::new(tokio::spawn(listen(
-                Arc::clone(&transport),
-                greeting.version,
-                greeting.is_modern(),
-            )))
+            AbortOnDropHandle::new(tokio::spawn(listen(Arc::clone(&transport), version, is_modern)))
         };
-        let _listening = greeting.announces_changes().then(listen);
+        let _listening = handshake.announces_changes().then(listen);
         Self {
             transport,
-            greeting,
+            handshake,
             listed: Mutex::default(),
             listing: tokio::sync::Mutex::default(),
             _listening,
@@ -63,14 +60,11 @@ impl McpPeer {
         self.transport.status().ended.is_cancelled()
     }
 
-    /// What it last listed, unless it has announced a change since.
+    /// What the server last listed, unless it has announced a change since.
     pub fn listed(&self) -> Option<Arc<Listing>> {
         let changes = *self.transport.status().changes.borrow();
-        self.listed
-            .lock()
-            .clone()
-            .filter(|(known, _)| *known == changes)
-            .map(|(_, listing)| listing)
+        let (known, listing) = self.listed.lock().clone()?;
+        (known == changes).then_some(listing)
     }
 
     /// Has it list its tools, unless it has done so for someone else while this waited.
@@ -86,14 +80,14 @@ impl McpPeer {
         let List { items, fault } = self.list("tools/list", "tools").await;
         let scrubber = scrubber.clone().and(&self.transport.scrubber());
         let has_none =
-            |fault: &Answer| matches!(fault, Answer::Error(_)) && !self.greeting.has("tools");
+            |fault: &Answer| matches!(fault, Answer::Error(_)) && !self.handshake.has("tools");
         let why = fault.filter(|it| !has_none(it)).and_then(|fault| fault.into_result().err());
         let problem = why.map(|why| {
             format!("its list of tools is incomplete: {}", clip(&scrubber.text(&why), 300))
         });
 
         let mut listing =
-            Listing { problem, features: self.greeting.features(), ..Listing::default() };
+            Listing { problem, features: self.handshake.features(), ..Listing::default() };
         for mut tool in items {
             scrubber.value(&mut tool);
             // These change often, and no model is shown them.
@@ -143,12 +137,8 @@ impl McpPeer {
     }
 
     pub(super) fn request(&self, method: &str, params: Value) -> Outgoing {
-        Outgoing::new(
-            Some(self.greeting.version),
-            Some(self.transport.status().next_id()),
-            method,
-            params,
-        )
+        let id = self.transport.status().next_id();
+        Outgoing::new(Some(self.handshake.version), Some(id), method, params)
     }
 
     /// A server of another era may have taken its place, and must then be greeted anew.
@@ -158,8 +148,8 @@ impl McpPeer {
             Answer::Status(status, _) => *status == 400,
             _ => false,
         };
-        if is_stranger && matches!(*self.transport, Transport::Http(_)) && self.greeting.is_modern()
-        {
+        let is_http = matches!(*self.transport, Transport::Http(_));
+        if is_stranger && is_http && self.handshake.is_modern() {
             self.transport.status().ended.cancel();
         }
         answer
@@ -171,10 +161,8 @@ async fn listen(transport: Arc<Transport>, version: &'static str, is_modern: boo
     loop {
         let is_offered = match &*transport {
             _ if is_modern => {
-                let (id, params) = (
-                    Some(transport.status().next_id()),
-                    json!({"notifications": {"toolsListChanged": true}}),
-                );
+                let id = Some(transport.status().next_id());
+                let params = json!({"notifications": {"toolsListChanged": true}});
                 let request = Outgoing::new(Some(version), id, "subscriptions/listen", params);
                 !matches!(transport.ask(request, Duration::MAX).await, Answer::Error(_))
             }

@@ -40,9 +40,9 @@ pub struct Secrets {
 
 /// The secrets of one source of tools.
 pub struct SourceSecrets {
-    /// All that it may send.
+    /// Every secret that the source may send.
     pub secrets: Vec<SecretSource>,
-    /// Its replies come from a cassette, and so it needs none of them.
+    /// The source's replies come from a cassette, so it needs none of its secrets.
     pub is_replayed: bool,
 }
 
@@ -128,10 +128,8 @@ impl Secrets {
         if let Some(fetched) = last.as_ref().filter(is_fresh) {
             return fetched.result.clone();
         }
-        let result = source
-            .fetch()
-            .await
-            .and_then(|secret| self.learn(Some(source), &secret).map(|()| secret));
+        let learn = |secret| self.learn(Some(source), &secret).map(|()| secret);
+        let result = source.fetch().await.and_then(learn);
         *last = Some(Fetched { at: Instant::now(), result: result.clone() });
         result
     }
@@ -150,6 +148,13 @@ impl Secrets {
         };
         self.surveyed.get_or_init(survey).await;
         self.known.lock().scrubber(Timestamp::now())
+    }
+
+    /// Whether [`Self::fetch`] would give `value` for `source`, without fetching anything.
+    pub(crate) fn is_current(&self, source: &SecretSource, value: &Secret) -> bool {
+        let fetched = self.fetched.lock();
+        let last = fetched.get(source).and_then(|slot| slot.try_lock().ok());
+        matches!(last.as_deref(), Some(Some(Fetched { at, result: Ok(last) })) if last == value && at.elapsed() < source.lifetime())
     }
 
     /// An upstream has refused it, so its next use fetches it afresh.
@@ -184,5 +189,20 @@ impl Secrets {
     fn learn(&self, source: Option<&SecretSource>, secret: &Secret) -> Result<(), String> {
         let learned = self.known.lock().learn(source.cloned(), secret, Timestamp::now());
         learned.map_err(|why| why.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_value_is_current_only_until_it_is_refused() {
+        let (secrets, source) = (Secrets::default(), SecretSource::Env("PATH".into()));
+        let value = secrets.fetch(&source).await.unwrap();
+        assert!(secrets.is_current(&source, &value));
+        assert!(!secrets.is_current(&source, &Secret::new("another".into())));
+        secrets.forget(&source);
+        assert!(!secrets.is_current(&source, &value));
     }
 }

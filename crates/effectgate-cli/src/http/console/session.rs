@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::throttle::Throttle;
 use crate::http::body::JsonBody;
-use crate::http::refusal::Answer;
+use crate::http::refusal::ApiResult;
 use crate::http::server::Peer;
 
 const COOKIE_NAME: &str = "effectgate_session";
@@ -28,32 +28,27 @@ const COOKIE_NAME: &str = "effectgate_session";
 const MAX_BODY: usize = 64 << 10;
 
 #[derive(Clone)]
-struct Door {
+struct SignInState {
     gate: Gate,
     throttle: Arc<Mutex<Throttle>>,
 }
 
 pub(super) fn routes(gate: Gate) -> Router {
+    let ways =
+        async |State(SignInState { gate, .. })| Json(json!({"oidc": unstable::has_oidc(&gate)}));
     Router::new()
-        .route(
-            "/session",
-            get(async |door: State<Door>| Json(json!({"oidc": unstable::has_oidc(&door.gate)})))
-                .post(sign_in),
-        )
+        .route("/session", get(ways).post(sign_in))
         .route("/session/oidc", post(begin_oidc))
         .route("/session/end", post(sign_out))
         .route_layer(middleware::from_fn(from_own_pages))
-        .with_state(Door { gate, throttle: Arc::default() })
+        .with_state(SignInState { gate, throttle: Arc::default() })
 }
 
 /// The pass of a request that has both its halves. Another site's page can have the browser send the
 /// cookie at most.
 pub(in crate::http) fn pass_in(headers: &HeaderMap) -> Option<Pass> {
-    let mut cookies = headers
-        .get_all(COOKIE)
-        .iter()
-        .filter_map(|it| it.to_str().ok())
-        .flat_map(|it| it.split(';'));
+    let lines = headers.get_all(COOKIE).iter().filter_map(|it| it.to_str().ok());
+    let mut cookies = lines.flat_map(|it| it.split(';'));
     let csrf = headers.get("effectgate-csrf")?.to_str().ok()?;
     let name = cookie_name(csrf);
     let cookie = cookies.find_map(|it| it.trim().strip_prefix(&name)?.strip_prefix('='))?;
@@ -62,55 +57,43 @@ pub(in crate::http) fn pass_in(headers: &HeaderMap) -> Option<Pass> {
 
 /// Gates on different ports of one host share their cookies, so each session's has a name of its own.
 fn cookie_name(csrf: &str) -> String {
-    format!(
-        "{COOKIE_NAME}_{}",
-        csrf.chars().filter(char::is_ascii_hexdigit).take(6).collect::<String>()
-    )
+    let suffix: String = csrf.chars().filter(char::is_ascii_hexdigit).take(6).collect();
+    format!("{COOKIE_NAME}_{suffix}")
 }
 
 /// A form on another site cannot post JSON, and a script there would need a permission that is never given.
-async fn from_own_pages(request: Request, next: Next) -> Answer<Response> {
+async fn from_own_pages(request: Request, next: Next) -> ApiResult<Response> {
     let media_type = request.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
     if request.method() == Method::POST && !media_type.is_some_and(is_json) {
-        return Err(with_hint(
-            Code::BadRequest,
-            "the body must be JSON",
-            "Send `Content-Type: application/json`.",
-        )
-        .into());
+        let hint = "Send `Content-Type: application/json`.";
+        return Err(with_hint(Code::BadRequest, "the body must be JSON", hint).into());
     }
-    Ok(next
-        .run(
-            request.map(|body| axum::body::Body::new(http_body_util::Limited::new(body, MAX_BODY))),
-        )
-        .await)
+    let limited = |body| axum::body::Body::new(http_body_util::Limited::new(body, MAX_BODY));
+    Ok(next.run(request.map(limited)).await)
 }
 
 async fn sign_in(
-    State(door): State<Door>,
+    State(state): State<SignInState>,
     Extension(peer): Extension<Peer>,
     JsonBody(proof): JsonBody<Proof>,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     // A try counts as a failure until it has succeeded, so that many at once get no further.
-    let charged = door.throttle.lock().charge(peer.ip, Instant::now());
+    let charged = state.throttle.lock().charge(peer.ip, Instant::now());
     let pass = match (charged, proof) {
         (Ok(()), proof) => {
-            let pass = Pass::issue(&door.gate, proof).await?;
-            door.throttle.lock().forgive(peer.ip);
+            let pass = Pass::issue(&state.gate, proof).await?;
+            state.throttle.lock().forgive(peer.ip);
             pass
         }
         // Behind a proxy all share one address, and a stranger must not keep everyone out. A link's
         // code cannot be guessed.
         (Err(wait), link @ Proof::Link(_)) => {
-            Pass::issue(&door.gate, link).await.map_err(|_| throttled(wait))?
+            Pass::issue(&state.gate, link).await.map_err(|_| throttled(wait))?
         }
         (Err(wait), _) => return Err(throttled(wait).into()),
     };
-    Ok((
-        [(SET_COOKIE, cookie(&door.gate, &pass, SESSION_TTL.as_secs()))],
-        Json(json!({"csrf": pass.csrf})),
-    )
-        .into_response())
+    let cookie = cookie(&state.gate, &pass, SESSION_TTL.as_secs());
+    Ok(([(SET_COOKIE, cookie)], Json(json!({"csrf": pass.csrf}))).into_response())
 }
 
 fn throttled(wait: Duration) -> Error {
@@ -120,26 +103,20 @@ fn throttled(wait: Duration) -> Error {
     refusal
 }
 
-async fn begin_oidc(State(door): State<Door>) -> Answer<Json<Value>> {
-    let (url, ticket) = unstable::begin_oidc(&door.gate).await?;
+async fn begin_oidc(State(state): State<SignInState>) -> ApiResult<Json<Value>> {
+    let (url, ticket) = unstable::begin_oidc(&state.gate).await?;
     Ok(Json(json!({"url": url, "ticket": ticket})))
 }
 
-async fn sign_out(State(door): State<Door>, headers: HeaderMap) -> Answer<Response> {
+async fn sign_out(State(state): State<SignInState>, headers: HeaderMap) -> ApiResult<Response> {
     let Some(pass) = pass_in(&headers) else { return Ok(Json(json!({})).into_response()) };
-    pass.end(&door.gate).await?;
-    Ok((
-        [(SET_COOKIE, cookie(&door.gate, &Pass { cookie: String::new(), ..pass }, 0))],
-        Json(json!({})),
-    )
-        .into_response())
+    pass.end(&state.gate).await?;
+    let cookie = cookie(&state.gate, &Pass { cookie: String::new(), ..pass }, 0);
+    Ok(([(SET_COOKIE, cookie)], Json(json!({}))).into_response())
 }
 
 fn cookie(gate: &Gate, pass: &Pass, seconds: u64) -> String {
     let secure = if gate.public_url().starts_with("https:") { "; Secure" } else { "" };
-    format!(
-        "{}={}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}",
-        cookie_name(&pass.csrf),
-        pass.cookie
-    )
+    let name = cookie_name(&pass.csrf);
+    format!("{name}={}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}", pass.cookie)
 }

@@ -2,9 +2,9 @@
 
 mod api;
 mod calls;
-mod desk;
 mod directory;
 mod grants;
+mod overview;
 mod parts;
 mod pins;
 mod plans;
@@ -26,11 +26,8 @@ use super::Refusal;
 
 pub(crate) fn routes() -> Router {
     api().into_router().method_not_allowed_fallback(async |method: Method| {
-        let wrong = with_hint(
-            Code::BadRequest,
-            format!("this route does not take {method}"),
-            "See the Allow header.",
-        );
+        let message = format!("this route does not take {method}");
+        let wrong = with_hint(Code::BadRequest, message, "See the Allow header.");
         (StatusCode::METHOD_NOT_ALLOWED, Refusal(wrong))
     })
 }
@@ -48,7 +45,7 @@ fn api() -> Api {
         grants::routes,
         runs::routes,
         schedules::routes,
-        desk::routes,
+        overview::routes,
         directory::routes,
         secrets::routes,
         pins::routes,

@@ -6,16 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::api::Api;
-use super::parts::{Answer, Caller, JsonBody, Named};
+use super::parts::{ApiResult, Caller, JsonBody, Path};
 
 pub(super) fn routes(api: Api) -> Api {
-    api.get("/v1/pins", "listToolChanges", "List the tools that MCP servers have changed", changes)
-        .post(
-            "/v1/pins/{tool}/accept",
-            "acceptToolChange",
-            "Accept a tool's new definition",
-            accept,
-        )
+    let summary = "List the tools that MCP servers have changed";
+    let api = api.get("/v1/pins", "listToolChanges", summary, changes);
+    api.post("/v1/pins/{tool}/accept", "acceptToolChange", "Accept a tool's new definition", accept)
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -23,7 +19,7 @@ struct ToolChanges {
     changes: Vec<ToolChange>,
 }
 
-async fn changes(session: Caller) -> Answer<Json<ToolChanges>> {
+async fn changes(session: Caller) -> ApiResult<Json<ToolChanges>> {
     Ok(Json(ToolChanges { changes: session.tool_changes().await? }))
 }
 
@@ -42,9 +38,9 @@ struct AcceptedChange {
 
 async fn accept(
     session: Caller,
-    Named(tool): Named,
+    Path(tool): Path,
     JsonBody(Acceptance { digest, tenant }): JsonBody<Acceptance>,
-) -> Answer<Json<AcceptedChange>> {
+) -> ApiResult<Json<AcceptedChange>> {
     session.accept_tool_change(tenant.as_deref(), &tool, &digest).await?;
     Ok(Json(AcceptedChange { tool, accepted: true }))
 }

@@ -6,8 +6,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::api::Api;
-use super::parts::{Answer, Asked, CallBody, Caller, Heading, Id, JsonBody, Reason, Shown, Wait};
+use super::parts::{
+    ApiResult, CallBody, Caller, Headers, Id, JsonBody, Query, Reason, Wait, WithStatus,
+};
 use crate::plan::NewPlan;
+
+type Response = ApiResult<WithStatus<Plan>>;
 
 pub(super) fn routes(api: Api) -> Api {
     api.post("/v1/plans", "createPlan", "Submit many calls for one approval", submit)
@@ -18,32 +22,24 @@ pub(super) fn routes(api: Api) -> Api {
         .post("/v1/plans/{id}/cancel", "cancelPlan", "Withdraw a plan's unsent calls", cancel)
 }
 
-async fn submit(
-    session: Caller,
-    heading: Heading,
-    CallBody(body): CallBody<NewPlan>,
-) -> Answer<Shown<Plan>> {
+async fn submit(session: Caller, headers: Headers, CallBody(body): CallBody<NewPlan>) -> Response {
     let mut request = body.into_request()?;
-    request.idempotency_key = heading.key(request.idempotency_key)?;
-    Ok(Shown(heading.parent.adopt(session.submit_plan(request)).await?))
+    request.idempotency_key = headers.key(request.idempotency_key)?;
+    Ok(WithStatus(headers.parent.adopt(session.submit_plan(request)).await?))
 }
 
-async fn list(session: Caller, Asked(filter): Asked<PlanFilter>) -> Answer<Json<PlanPage>> {
+async fn list(session: Caller, Query(filter): Query<PlanFilter>) -> ApiResult<Json<PlanPage>> {
     Ok(Json(session.plans(filter).await?))
 }
 
-async fn show(
-    session: Caller,
-    Id(id): Id<PlanId>,
-    Asked(query): Asked<Wait>,
-) -> Answer<Shown<Plan>> {
-    Ok(Shown(session.plan(id, query.wait.0).await?))
+async fn show(session: Caller, Id(id): Id<PlanId>, Query(query): Query<Wait>) -> Response {
+    Ok(WithStatus(session.plan(id, query.wait.0).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Approval {
-    /// That of the approval which the person was shown. Leaving it out is the same as giving a wrong one.
+    /// The digest of the approval that the person was shown. A missing digest counts as a wrong one.
     #[serde(default)]
     #[schemars(!default)]
     digest: String,
@@ -54,22 +50,14 @@ async fn approve(
     session: Caller,
     Id(id): Id<PlanId>,
     JsonBody(body): JsonBody<Approval>,
-) -> Answer<Shown<Plan>> {
-    Ok(Shown(session.approve_plan(id, &body.digest, body.reason.as_deref()).await?))
+) -> Response {
+    Ok(WithStatus(session.approve_plan(id, &body.digest, body.reason.as_deref()).await?))
 }
 
-async fn reject(
-    session: Caller,
-    Id(id): Id<PlanId>,
-    JsonBody(body): JsonBody<Reason>,
-) -> Answer<Shown<Plan>> {
-    Ok(Shown(session.reject_plan(id, body.reason.as_deref()).await?))
+async fn reject(session: Caller, Id(id): Id<PlanId>, JsonBody(body): JsonBody<Reason>) -> Response {
+    Ok(WithStatus(session.reject_plan(id, body.reason.as_deref()).await?))
 }
 
-async fn cancel(
-    session: Caller,
-    Id(id): Id<PlanId>,
-    JsonBody(body): JsonBody<Reason>,
-) -> Answer<Shown<Plan>> {
-    Ok(Shown(session.cancel_plan(id, body.reason.as_deref()).await?))
+async fn cancel(session: Caller, Id(id): Id<PlanId>, JsonBody(body): JsonBody<Reason>) -> Response {
+    Ok(WithStatus(session.cancel_plan(id, body.reason.as_deref()).await?))
 }

@@ -14,11 +14,11 @@ use url::Url;
 
 use super::challenge::Challenge;
 use super::{Authority, Discovery, LIMITS};
-use crate::dial::with_cure;
-use crate::exchange::origin_of;
+use crate::dial::with_fix;
+use crate::exchange::Target;
 use crate::plain::download;
 
-/// The longest that all of it takes.
+/// The longest that discovery may take.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The most of a server's own words that an error repeats.
@@ -28,7 +28,7 @@ const MAX_QUOTED: usize = 200;
 pub(super) struct Found {
     /// The MCP server's identifier, as it spells that.
     pub(super) resource: String,
-    /// What it suggests asking for.
+    /// The scopes that the MCP server suggests asking for.
     pub(super) scopes: Vec<String>,
     pub(super) server: ServerMetadata,
 }
@@ -76,10 +76,10 @@ impl Authority {
     pub(super) async fn admit(&self, discovery: &Discovery, text: &str) -> Result<Url, String> {
         let url = as_secure_as(&discovery.resource, text)
             .ok_or_else(|| format!("{} is not a plain HTTPS URL", quoted(text)))?;
-        let origin = origin_of(url.as_str()).map_err(|error| error.message)?;
+        let origin = Target::of(url.as_str()).map_err(|error| error.message)?.origin;
         match self.dialer.addresses(&origin).await {
             Err(error) if error.code == Code::AddressRefused => {
-                Err(format!("{} is refused: {}", quoted(text), with_cure(error)))
+                Err(format!("{} is refused: {}", quoted(text), with_fix(error)))
             }
             // A proxy or a browser may know a name that we do not, and dialling checks again.
             _ => Ok(url),
