@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
-use effectgate::unstable::{self, Opener};
+use effectgate::internal::{self, Opener};
 use effectgate::{Builder, Code, Config, Gate, Origin, Session, Via};
 use effectgate_core::error::{try_later, with_hint};
 use effectgate_core::http::HttpRequest;
@@ -164,8 +164,8 @@ pub(crate) async fn open_for_command(
     builder: Builder,
     opener: Opener,
 ) -> Result<Gate, Failure> {
-    let gate = unstable::opened_by(builder, opener).open().await?;
-    let Some(comparison) = unstable::compare_with_active(&gate).await? else { return Ok(gate) };
+    let gate = internal::opened_by(builder, opener).open().await?;
+    let Some(comparison) = internal::compare_with_active(&gate).await? else { return Ok(gate) };
     let mut differs = format!("{} is not the active configuration", global.config.display());
     if comparison.has_outline {
         differs +=

@@ -65,7 +65,7 @@ fn the_gates_own_tools_keep_their_arguments() {
 
 #[test]
 fn the_configuration_keeps_its_keys() {
-    let (schema, mut facts) = (effectgate::unstable::config_schema(), Facts::new());
+    let (schema, mut facts) = (effectgate::internal::config_schema(), Facts::new());
     list_schema(&schema, "file", Side::Read, &mut facts);
     for (name, schema) in members(&schema["definitions"]) {
         list_schema(schema, name, Side::Read, &mut facts);

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use crate::call::{CallResult, Delivery, ResultKind, State};
 use crate::error::{Code, Error, error, with_hint};
 use crate::json;
-use crate::mcp::Demand;
+use crate::mcp::InputRequest;
 use crate::secret::Secret;
 use crate::shape::size;
 use crate::tool::Effect;
@@ -22,7 +22,7 @@ pub struct Outcome {
     /// The body as it came, in base64, if a secret could not be captured from it.
     pub original: Option<Secret>,
     /// What an MCP server wants before it goes on.
-    pub demand: Option<Demand>,
+    pub input_request: Option<InputRequest>,
 }
 
 /// A state that follows `sending`, with its delivery. Only an [`Outcome`] makes one.
@@ -220,7 +220,7 @@ impl Outcome {
             is_unheard: false,
             has_baseline: false,
         };
-        Self { ending, result, captured: Vec::new(), original: None, demand: None }
+        Self { ending, result, captured: Vec::new(), original: None, input_request: None }
     }
 }
 

@@ -25,7 +25,7 @@ pub struct Proposal {
 }
 
 /// What a [`Proposal`] is made of.
-pub struct Contents<'a> {
+pub struct ProposalParts<'a> {
     /// Covers all else that an approval is bound to: the tool's schema, and its credential's reference.
     pub definition: Digest,
     /// See [`Proposal::key`].
@@ -40,8 +40,8 @@ pub struct Contents<'a> {
 
 impl Proposal {
     /// Freezes what `agent` asks of `tool`.
-    pub fn new(agent: &Agent, tool: &ToolPolicy, contents: Contents<'_>) -> Self {
-        let Contents { definition, key, given, arguments, request } = contents;
+    pub fn new(agent: &Agent, tool: &ToolPolicy, contents: ProposalParts<'_>) -> Self {
+        let ProposalParts { definition, key, given, arguments, request } = contents;
         let intent =
             Hasher::new("fingerprint").text(&agent.tenant).text(&agent.name).text(&tool.name);
         let fingerprint = intent.json(given.unwrap_or(&arguments)).finish();

@@ -15,14 +15,14 @@ const MAX_BYTES: u64 = 256 << 20;
 
 /// A source's cassette.
 #[derive(Clone)]
-pub enum Deck {
+pub enum OpenCassette {
     /// The cassette stands in for the service.
     Replaying(Arc<Mutex<Player>>),
     /// The cassette gets all that the service answers.
     Recording(Arc<Mutex<Recorder>>),
 }
 
-impl Deck {
+impl OpenCassette {
     /// Loads the file to replay. It blocks.
     pub fn replay(path: &Path) -> Result<Self, String> {
         let cassette =

@@ -23,9 +23,9 @@ pub use auth::oauth2::{
     Authority, BrowserLogin, Consent, DeviceLogin, Discovery, Flow, OAuth2, TokenServer,
 };
 pub use auth::{Auth, Aws, Certificate, Keyring, Username};
-pub use cassette::Deck;
+pub use cassette::OpenCassette;
 pub use context::{Context, Listener, Piece, Progress};
-pub use dial::{Acceptor, Guard, Passage, Proxy, Roots, Route, TlsPin};
+pub use dial::{Acceptor, Connector, Guard, Proxy, Roots, Route, TlsPin};
 pub use exchange::Limits;
 pub use host::{AgentHost, Execution, Following, HostError, HostEvent, HostResult, Report};
 pub use mcp::{McpPeer, McpPlace, McpPrepared, McpServer, Program, Variable};
@@ -33,7 +33,7 @@ pub use notice::{Address, Channel, Message};
 pub use plain::{PlainClient, PlainError};
 pub use secrets::{SecretSource, Secrets, SourceSecrets};
 pub use stream::StreamLimits;
-pub use upstream::{Prepared, Settings, Upstream};
+pub use upstream::{Prepared, Upstream, UpstreamSettings};
 
 /// The `User-Agent` of a source that sets no other.
 pub const USER_AGENT: &str = concat!("effectgate/", env!("CARGO_PKG_VERSION"));

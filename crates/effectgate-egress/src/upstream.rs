@@ -22,7 +22,7 @@ use url::Url;
 
 use crate::auth::oauth2::Authority;
 use crate::auth::{Auth, Certificate, Credential, Credentials, Keyring};
-use crate::cassette::Deck;
+use crate::cassette::OpenCassette;
 use crate::context::Context;
 use crate::dial::{Connection, Dialer, Origin, Route, WireRequest};
 use crate::exchange::{Decoder, Limits, OpenReply, Reply, SendError, Target, exchange, too_big};
@@ -47,7 +47,7 @@ const SHOWN_HEADERS: &[&str] = &[
 ];
 
 /// How to reach one source's service.
-pub struct Settings {
+pub struct UpstreamSettings {
     /// How connections to the service are made.
     pub route: Route,
     /// How to authenticate.
@@ -67,12 +67,12 @@ pub struct Settings {
     /// The bounds of a reply that is a stream.
     pub stream_limits: StreamLimits,
     /// The source's cassette.
-    pub deck: Option<Deck>,
+    pub cassette: Option<OpenCassette>,
 }
 
 /// One source's service.
 pub struct Upstream {
-    settings: Settings,
+    settings: UpstreamSettings,
     dialer: Arc<Dialer>,
     credentials: Option<Credentials>,
     credential_origins: Vec<Origin>,
@@ -106,7 +106,7 @@ pub(crate) struct Opened {
 
 impl Upstream {
     /// A service that dials nothing and fetches no secret until it is used.
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: UpstreamSettings) -> Self {
         let dialer = Arc::new(Dialer::new(settings.route.clone()));
         let origins = settings.credential_origins.iter();
         let origins = origins.filter_map(|url| Some(Target::of(url.as_str()).ok()?.origin));
@@ -119,7 +119,7 @@ impl Upstream {
     }
 
     /// How the service is set up.
-    pub fn settings(&self) -> &Settings {
+    pub fn settings(&self) -> &UpstreamSettings {
         &self.settings
     }
 
@@ -135,7 +135,7 @@ impl Upstream {
         proposal: &Proposal,
         context: Context,
     ) -> Result<Prepared<'_>, Error> {
-        let destination = if let Some(Deck::Replaying(player)) = &self.settings.deck {
+        let destination = if let Some(OpenCassette::Replaying(player)) = &self.settings.cassette {
             let request = recorded(proposal, &context)?;
             player.lock().find(&request, &context.rules.describe(), proposal.effect())?;
             Destination::Replay(player)
@@ -304,7 +304,7 @@ impl Upstream {
         credential: Option<&Credential>,
         answer: OpenReply,
     ) -> Outcome {
-        let Settings { limits, stream_limits, .. } = self.settings;
+        let UpstreamSettings { limits, stream_limits, .. } = self.settings;
         let (status, head, mut filter) =
             (answer.status, head(&answer), context.filter(proposal, credential));
         let mut outcome = match Decoder::of(&answer.headers) {
@@ -348,7 +348,9 @@ impl Upstream {
     }
 
     async fn record(&self, proposal: &Proposal, context: &Context, outcome: &Outcome) {
-        let Some(Deck::Recording(recorder)) = self.settings.deck.clone() else { return };
+        let Some(OpenCassette::Recording(recorder)) = self.settings.cassette.clone() else {
+            return;
+        };
         let (rules, effect) = (context.rules.describe(), proposal.effect());
         let record = |request| Interaction::record(request, rules, effect, proposal.key(), outcome);
         let Some(interaction) = recorded(proposal, context).ok().and_then(record) else { return };

@@ -28,7 +28,7 @@ pub use self::path::{SHARED, WORKSPACE};
 pub use self::process::{Cursor, Launch, Output, Process, Status};
 pub use self::publish::{Changes, Published};
 pub use self::sandbox::Sandbox;
-pub use self::spec::{DOOR, Limits, Spec, System};
+pub use self::spec::{GATE_ADDRESS, Limits, Spec, System};
 pub use self::workspace::{Quota, Workspace};
 
 /// Runs work on files off the runtime's threads.

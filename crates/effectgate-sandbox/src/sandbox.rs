@@ -49,9 +49,9 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Makes one with a copy of `workspace`, and gives the listener at its [`DOOR`](crate::DOOR).
+    /// Makes one with a copy of `workspace`, and gives the listener at its [`GATE_ADDRESS`](crate::GATE_ADDRESS).
     pub async fn create(spec: &Spec, workspace: Workspace) -> Result<(Self, TcpListener), Error> {
-        let ((enclosure, door), limits) = (Enclosure::new(spec).await?, spec.limits);
+        let ((enclosure, listener), limits) = (Enclosure::new(spec).await?, spec.limits);
         let furnish = move || {
             let copy = enclosure.workspace().map_err(unavailable)?;
             let baseline = enclosure.as_owner(|owner| copy_in(&workspace, &copy, owner))?.into();
@@ -63,7 +63,7 @@ impl Sandbox {
             let origin = Origin { copied_at: SystemTime::now(), lost: None };
             Ok(Self { enclosure, limits, copy, workspace, baseline, origin, room, started, ended })
         };
-        Ok((blocking(furnish).await?, door))
+        Ok((blocking(furnish).await?, listener))
     }
 
     /// Notes what the sandbox before this one had not published, so that publishing does not skip that in silence.

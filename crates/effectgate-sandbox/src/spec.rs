@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::PathBuf;
 
 /// Where the gate listens inside every sandbox.
-pub const DOOR: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 7710);
+pub const GATE_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 7710);
 
 /// How a source's sandboxes are made.
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use effectgate_core::ledger::{ChainKeys, Epoch};
+use effectgate_core::ledger::{ChainKeys, KeyEpoch};
 use zeroize::Zeroizing;
 
 use crate::driver::Transaction;
@@ -90,11 +90,11 @@ pub(crate) fn rotate(
     save(transaction, new, &keys)
 }
 
-fn new_epoch(transaction: &mut Transaction<'_>) -> DbResult<Epoch> {
+fn new_epoch(transaction: &mut Transaction<'_>) -> DbResult<KeyEpoch> {
     let mut key = [0; 32];
     getrandom::fill(&mut key).map_err(DbError::other)?;
     let after = audit::tip(transaction)?;
-    Ok(Epoch { key: key.into(), after, since: tables::now(transaction)? })
+    Ok(KeyEpoch { key: key.into(), after, since: tables::now(transaction)? })
 }
 
 /// Saves keys whose current epoch has just begun.

@@ -7,8 +7,8 @@ use effectgate_core::call::{CallId, State};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error, try_later};
 use effectgate_core::ledger::{
-    Actor, Admit, Admitted, Advance, Approvers, Draft, Entrance, Event, Fence, Mark, Part, Record,
-    SecretId, SecretKind, Sequel, Settle, Take,
+    Actor, Admit, Admitted, Advance, Approvers, ClaimApproved, Continuation, DedupeKey, Draft,
+    Event, Fence, InitialState, Part, Record, SecretId, SecretKind, Settle,
 };
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::Charge;
@@ -84,9 +84,9 @@ impl Store {
         &self,
         draft: Draft,
         proposal: Arc<Proposal>,
-        entrance: Entrance,
+        initial_state: InitialState,
     ) -> Result<Admission, Error> {
-        self.admit_confirmed(draft, proposal, None, entrance).await
+        self.admit_confirmed(draft, proposal, None, initial_state).await
     }
 
     /// Stores a new call with what its tool's `confirm` has read, unless the call is a retry.
@@ -95,13 +95,14 @@ impl Store {
         draft: Draft,
         proposal: Arc<Proposal>,
         confirmation: Option<&Value>,
-        entrance: Entrance,
+        initial_state: InitialState,
     ) -> Result<Admission, Error> {
         let _turn = load::Part::Request.turn_to_store().await;
         let input =
             heavy(|| self.seal(draft.id, Part::Input, &Input::of(&proposal, confirmation))).await?;
-        let lease = if let Entrance::Claimed(lease) = entrance { Some(lease) } else { None };
-        let admit = Admit::new(draft, proposal.digest(), proposal.key(), input, entrance);
+        let lease =
+            if let InitialState::Claimed(lease) = initial_state { Some(lease) } else { None };
+        let admit = Admit::new(draft, proposal.digest(), proposal.key(), input, initial_state);
         let Committed { reply, began } = self.writer().submit(admit).await?;
         match (reply?, lease) {
             (Admitted::New(record), Some(lease)) if record.state == State::Sending => {
@@ -125,7 +126,7 @@ impl Store {
         charges: Vec<Charge>,
     ) -> Result<(Claim, Lease), Error> {
         let (tenant, agent) = (proposal.tenant().to_owned(), proposal.agent().to_owned());
-        let take = Take {
+        let take = ClaimApproved {
             id,
             key: proposal.key(),
             tenant,
@@ -153,7 +154,7 @@ impl Store {
         &self,
         &Lease { id, ref tenant, ref agent, fence, .. }: &Lease,
         outcome: &Outcome,
-        sequel: Option<Sequel>,
+        continuation: Option<Continuation>,
     ) -> Result<Record, Error> {
         let _turn = load::Part::Reply.turn_to_store().await;
         let result = self.seal_result(id, outcome.result.as_ref()).await?;
@@ -168,8 +169,9 @@ impl Store {
             Contents::from(secret.clone()).seal(self.key(), &id).map(|sealed| (id, kind, sealed))
         });
         let secrets = secrets.collect::<Result<_, _>>()?;
-        let (latest_write, ending) = (Mark::latest_write(tenant, agent), outcome.ending.clone());
-        let settle = Settle { id, latest_write, fence, ending, result, secrets, sequel };
+        let (latest_write, ending) =
+            (DedupeKey::latest_write(tenant, agent), outcome.ending.clone());
+        let settle = Settle { id, latest_write, fence, ending, result, secrets, continuation };
         self.execute(settle).await?.map(Arc::unwrap_or_clone)
     }
 }

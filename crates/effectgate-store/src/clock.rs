@@ -14,7 +14,7 @@ const PAGE: usize = 256;
 impl Store {
     /// Runs [`RestartTimers`] on all that it could apply to. It commits nothing unless the clock was set back.
     pub async fn restart_timers(&self, lease: Duration) -> Result<(), Error> {
-        let FutureTimers { calls, runs, berths } =
+        let FutureTimers { calls, runs, sandbox_leases } =
             self.read(move |it| future_timers(it, lease)).await?;
         let none = || RestartTimers { lease, ..RestartTimers::default() };
         for page in calls.chunks(PAGE) {
@@ -23,8 +23,8 @@ impl Store {
         for page in runs.chunks(PAGE) {
             self.query(RestartTimers { runs: page.to_vec(), ..none() }).await?;
         }
-        for page in berths.chunks(PAGE) {
-            self.query(RestartTimers { berths: page.to_vec(), ..none() }).await?;
+        for page in sandbox_leases.chunks(PAGE) {
+            self.query(RestartTimers { sandbox_leases: page.to_vec(), ..none() }).await?;
         }
         Ok(())
     }

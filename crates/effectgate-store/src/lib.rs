@@ -39,7 +39,7 @@ pub use rotate::rotate_key;
 pub use runs::Task;
 pub use sabotage::{is_sabotaged, sabotage};
 pub use store::Store;
+pub use tables::due_work::DueWork;
 pub use tables::list::{Filter, GrantFilter, Outcomes, PlanFilter, RunFilter, ScheduleFilter};
-pub use tables::pulse::Pulse;
 pub use vault::{Contents, MAX_SECRETS, Registration, TokenTerms, Vault, reply_name};
 pub use watch::Watch;

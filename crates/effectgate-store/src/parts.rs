@@ -5,9 +5,10 @@ use effectgate_core::error::Error;
 use effectgate_core::http::{HttpRequest, RequestView};
 use effectgate_core::json;
 use effectgate_core::ledger::{
-    Conclude, Decider, Draft, Found, Keep, Part, PlannedCall, Record, Respond, Sealed, Sequel,
+    Conclude, Continuation, Decider, Draft, Found, Part, PlannedCall, Record, Respond, Sealed,
+    StoreRead,
 };
-use effectgate_core::mcp::Demand;
+use effectgate_core::mcp::InputRequest;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::shape::size;
 use effectgate_load::{self as load, heavy};
@@ -34,11 +35,11 @@ pub struct Input<Arguments = Value, Request = RequestView> {
     #[serde(deserialize_with = "even_null")]
     pub confirmation: Option<Arguments>,
     /// For a server's question, all that the server has asked. Nobody is shown it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub demand: Option<Demand>,
+    #[serde(rename = "demand", default, skip_serializing_if = "Option::is_none")]
+    pub input_request: Option<InputRequest>,
     /// For a call that continues another, the parameters that it gains. Nobody is shown them.
-    #[serde(default, skip_serializing_if = "Map::is_empty")]
-    pub continuation: Map<String, Value>,
+    #[serde(rename = "continuation", default, skip_serializing_if = "Map::is_empty")]
+    pub extra_params: Map<String, Value>,
 }
 
 impl Default for Input {
@@ -47,8 +48,8 @@ impl Default for Input {
             arguments: Value::Null,
             request: None,
             confirmation: None,
-            demand: None,
-            continuation: Map::new(),
+            input_request: None,
+            extra_params: Map::new(),
         }
     }
 }
@@ -90,8 +91,8 @@ impl<'a> Input<&'a Value, StoredRequest<'a>> {
             arguments: proposal.arguments(),
             request: proposal.request().map(StoredRequest::of),
             confirmation,
-            demand: None,
-            continuation: Map::new(),
+            input_request: None,
+            extra_params: Map::new(),
         }
     }
 }
@@ -103,12 +104,12 @@ impl Store {
         record: Record,
         proposal: &Proposal,
         result: Option<&CallResult>,
-        sequel: Option<Sequel>,
+        continuation: Option<Continuation>,
     ) -> Result<Record, Error> {
         let _turn = load::Part::Reply.turn_to_store().await;
         let input = heavy(|| self.seal(record.id, Part::Input, &Input::of(proposal, None))).await?;
         let result = self.seal_result(record.id, result).await?;
-        self.execute(Keep { record, input, result, sequel }).await
+        self.execute(StoreRead { record, input, result, continuation }).await
     }
 
     /// The input of the call `id`, which is about to follow another.
@@ -116,15 +117,15 @@ impl Store {
         Ok(self.seal(id, Part::Input, input)?)
     }
 
-    /// Answers a question with `result`. See [`Respond::sequel`].
+    /// Answers a question with `result`. See [`Respond::continuation`].
     pub async fn respond(
         &self,
         id: CallId,
         by: Decider,
         result: &CallResult,
-        sequel: Option<(CallId, Sequel)>,
+        continuation: Option<(CallId, Continuation)>,
     ) -> Result<Record, Error> {
-        self.execute(Respond { id, by, result: self.seal(id, Part::Result, result)?, sequel })
+        self.execute(Respond { id, by, result: self.seal(id, Part::Result, result)?, continuation })
             .await?
     }
 

@@ -22,8 +22,8 @@ use crate::driver::{Access, Database, Location, Transaction};
 use crate::error::{DbError, DbResult, OpenError};
 use crate::open::{self, Opened, Place};
 use crate::seal::MasterKey;
+use crate::tables::due_work::{self, DueWork};
 use crate::tables::list::{self, Filter, GrantFilter, Outcomes, PlanFilter};
-use crate::tables::pulse::{self, Pulse};
 use crate::tables::{self, Loaded, audit, find};
 use crate::vault::Vaults;
 use crate::watch::{Watch, Watchers};
@@ -208,13 +208,14 @@ impl Store {
     }
 
     /// What there is for a worker to do, if arguments and results are kept for `retention`.
-    pub async fn pulse(&self, retention: Duration) -> Result<Pulse, Error> {
-        let pulse = self.read(move |transaction| pulse::pulse(transaction, retention)).await?;
-        if pulse.settings.key_id != Some(self.0.key.id()) {
+    pub async fn due_work(&self, retention: Duration) -> Result<DueWork, Error> {
+        let due_work =
+            self.read(move |transaction| due_work::due_work(transaction, retention)).await?;
+        if due_work.settings.key_id != Some(self.0.key.id()) {
             return Err(DbError::Rekeyed.into());
         }
-        self.0.vaults.note_version(pulse.settings.vault_version);
-        Ok(pulse)
+        self.0.vaults.note_version(due_work.settings.vault_version);
+        Ok(due_work)
     }
 
     /// The tenants and tokens that were made at run time.

@@ -61,7 +61,7 @@
 
 // The layers, from the top. Each imports only those below it, which `tests/it/layers.rs` holds them to.
 #[doc(hidden)]
-pub mod unstable;
+pub mod internal;
 
 mod api;
 

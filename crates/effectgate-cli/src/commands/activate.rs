@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use effectgate::Gate;
-use effectgate::unstable::{Activation, Cancellation, Opener, opened_by};
+use effectgate::internal::{Activation, Cancellation, Opener, opened_by};
 use effectgate_core::text::visible;
 use serde_json::json;
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use effectgate::unstable::{AuditPage, Verification};
+use effectgate::internal::{AuditPage, Verification};
 use effectgate_core::text::visible;
 use serde_json::Value;
 

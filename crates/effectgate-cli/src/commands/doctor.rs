@@ -1,6 +1,6 @@
 //! `doctor`: what is wrong, or unwise, in the configuration.
 
-use effectgate::unstable::{Finding, Severity, examine};
+use effectgate::internal::{Finding, Severity, examine};
 use effectgate_core::text::{clip, visible};
 use serde_json::json;
 

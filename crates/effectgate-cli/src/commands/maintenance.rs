@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use effectgate::unstable::Opener;
+use effectgate::internal::Opener;
 use effectgate::{Config, Gate};
 use serde_json::{Value, json};
 

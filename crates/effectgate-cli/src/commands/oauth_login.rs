@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::RawQuery;
-use effectgate::{Code, unstable};
+use effectgate::{Code, internal};
 use effectgate_core::error::with_hint;
 use effectgate_egress::{Authority, Consent};
 use hyper::server::conn::http1;
@@ -32,8 +32,8 @@ pub(super) async fn run(
     tenant: Option<&str>,
     more_scopes: &[String],
 ) -> Outcome {
-    let gate = maintenance::open(global, unstable::Opener::Act).await?;
-    let authority = unstable::authority(&gate, source, tenant).await?;
+    let gate = maintenance::open(global, internal::Opener::Act).await?;
+    let authority = internal::authority(&gate, source, tenant).await?;
     if !more_scopes.is_empty() && !authority.takes_more_scopes() {
         return Err(Failure::usage(format!(
             "--scope is for a login whose server is discovered; add to the `scopes` of `{source}` instead"

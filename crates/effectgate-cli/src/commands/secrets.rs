@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Read};
 
-use effectgate::{SecretInfo, unstable};
+use effectgate::{SecretInfo, internal};
 use effectgate_core::secret::MAX_BYTES;
 use effectgate_core::text;
 use serde::{Deserialize, Serialize};
@@ -53,8 +53,8 @@ pub(super) async fn run(
             oauth_login::run(global, &source, tenant.as_deref(), &scopes).await
         }
         SecretCommand::Salvage { call } => {
-            let gate = maintenance::open(global, unstable::Opener::Look).await?;
-            render::print_exactly(&unstable::salvage(&gate, call).await?);
+            let gate = maintenance::open(global, internal::Opener::Look).await?;
+            render::print_exactly(&internal::salvage(&gate, call).await?);
             Ok(Exit::Succeeded)
         }
         SecretCommand::RotateKey { stdin } => {

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use effectgate::unstable::{Opener, opened_by};
+use effectgate::internal::{Opener, opened_by};
 use effectgate::{Builder, Call, Config, Gate, Notifier, Origin, State};
 use effectgate_core::question::ASK;
 use tokio::net::TcpListener;

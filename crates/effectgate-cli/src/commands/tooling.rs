@@ -2,7 +2,7 @@
 
 use clap::CommandFactory;
 use clap_complete::Shell;
-use effectgate::unstable::config_schema;
+use effectgate::internal::config_schema;
 
 use crate::cli::Cli;
 use crate::exit::Exit;

@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use effectgate::unstable::Desk;
+use effectgate::internal::Overview;
 use effectgate::{Call, CallId, CallRequest, Config, Gate, Session, State, Verdict};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -136,7 +136,7 @@ async fn ask(
     id: CallId,
     terminal: &mut Option<JoinHandle<bool>>,
 ) -> Result<Option<bool>, Failure> {
-    let link = Desk::new(person.clone())?.link().await?;
+    let link = Overview::new(person.clone())?.link().await?;
     print(&format!("    Decide here, or in the console: {link}"));
     open_in_browser(&link);
     let mut answer = tokio::spawn(render::confirm("    Approve this refund?"));

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use effectgate::unstable::Settler;
+use effectgate::internal::Settler;
 use effectgate::{Call, Code, Error, State};
 use effectgate_core::resource;
 use http::Method;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use aho_corasick::{AhoCorasick, BuildError};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use effectgate::unstable::Canary;
+use effectgate::internal::Canary;
 
 pub(super) struct Canaries {
     all: Vec<Canary>,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use effectgate::Decision;
-use effectgate::unstable::{Incoming, LABEL, LOOKUP_PREFIX, Replica, Script, Settler, TOKEN_PATH};
+use effectgate::internal::{Incoming, LABEL, LOOKUP_PREFIX, Replica, Script, Settler, TOKEN_PATH};
 use http::header::{CONTENT_TYPE, LOCATION};
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, Limited};

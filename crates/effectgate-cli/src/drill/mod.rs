@@ -18,7 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use effectgate::unstable::{Replica, Scope};
+use effectgate::internal::{Replica, Scope};
 use effectgate::{Config, SetupError};
 use tokio::net::TcpListener;
 use tokio::task::spawn_blocking;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use effectgate::unstable::{Omission, Settler};
+use effectgate::internal::{Omission, Settler};
 use effectgate::{Decision, State};
 use serde::Serialize;
 

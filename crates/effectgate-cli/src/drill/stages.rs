@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use effectgate::State;
-use effectgate::unstable::Settler;
+use effectgate::internal::Settler;
 use futures_util::future::select_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, timeout, timeout_at};

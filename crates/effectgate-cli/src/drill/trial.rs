@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use effectgate::unstable::{DrillCase, LABEL};
+use effectgate::internal::{DrillCase, LABEL};
 use effectgate::{Call, Delivery, State};
 use parking_lot::Mutex;
 use serde_json::Value;

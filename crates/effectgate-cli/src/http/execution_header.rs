@@ -1,6 +1,6 @@
 //! Letting a hosted agent in by its attempt's id.
 
-use effectgate::{Code, Error, Gate, Session, unstable};
+use effectgate::{Code, Error, Gate, Session, internal};
 use effectgate_core::error::with_hint;
 use http::HeaderMap;
 
@@ -32,7 +32,7 @@ impl ExecutionHeader {
 
     /// The session of the attempt with this id.
     pub(super) async fn enter(&self, gate: &Gate, id: &str) -> Result<Session, Error> {
-        let session = unstable::window(gate, id).await?;
+        let session = internal::window(gate, id).await?;
         self.require_privacy(&gate.public_url()).map(|()| session)
     }
 

@@ -4,7 +4,7 @@ use axum::extract::State;
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
-use effectgate::unstable::protected_resource;
+use effectgate::internal::protected_resource;
 use effectgate::{Code, Gate};
 use effectgate_core::error::with_hint;
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};

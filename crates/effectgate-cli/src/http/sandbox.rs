@@ -2,7 +2,7 @@
 
 use axum::routing::any;
 use axum::{Extension, Router};
-use effectgate::{Builder, Code, Gate, Session, unstable};
+use effectgate::{Builder, Code, Gate, Session, internal};
 use effectgate_core::error::with_hint;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -15,7 +15,7 @@ const MAX_CONNECTIONS: usize = 64;
 
 /// Gives each of the gate's sandboxes a listener for the proxy and MCP.
 pub(crate) fn with_sandbox_interfaces(builder: Builder) -> Builder {
-    unstable::with_sandbox_door(builder, open)
+    internal::with_sandbox_server(builder, open)
 }
 
 fn open(gate: Gate, session: Session, listener: TcpListener, ended: CancellationToken) {

@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
-use effectgate::{Gate, unstable};
+use effectgate::{Gate, internal};
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
@@ -29,7 +29,7 @@ async fn ready(State(gate): State<Gate>) -> ApiResult<Json<Value>> {
 }
 
 async fn metrics(State(gate): State<Gate>, headers: HeaderMap) -> ApiResult<impl IntoResponse> {
-    let text = unstable::metrics(&gate, bearer(&headers)).await?;
+    let text = internal::metrics(&gate, bearer(&headers)).await?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 

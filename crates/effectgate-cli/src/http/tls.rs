@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use effectgate::Config;
-use effectgate::unstable::listener_certificate;
+use effectgate::internal::listener_certificate;
 use effectgate_egress::Acceptor;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, sink};
 use tokio::net::TcpStream;

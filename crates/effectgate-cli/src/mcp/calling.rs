@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use effectgate::{Call, CallId, CallRequest, Code, Error, Shape, State, unstable};
+use effectgate::{Call, CallId, CallRequest, Code, Error, Shape, State, internal};
 use effectgate_core::error::{error, with_hint};
-use effectgate_core::mcp::{Demand, meta};
+use effectgate_core::mcp::{InputRequest, meta};
 use effectgate_load::boxed;
 use serde_json::{Value, json};
 
@@ -47,7 +47,7 @@ impl Exchange {
         let shape = request.shape.clone();
 
         let call = self
-            .reporting(|listener| unstable::call_live(self.session(), request, listener))
+            .reporting(|listener| internal::call_live(self.session(), request, listener))
             .await?;
         if call.state.is_final() && call.followed_by.is_none() {
             return Ok(CallReply::Call(Box::new(call)));
@@ -65,15 +65,15 @@ impl Exchange {
     ) -> Result<CallReply, Error> {
         let WaitMode { state, hold, as_task, offers_link } = mode;
         let (first, mut call) = (call.id, self.last_continuation(call, shape).await?);
-        if self.demand(&call).await?.is_some()
+        if self.input_request(&call).await?.is_some()
             && state.is_none_or(|state| state == call.id)
             && self.bridge.fill(call.id, &self.request.params["inputResponses"]).await?
         {
             let wait = if as_task { Duration::ZERO } else { hold.max(ANSWERED_WAIT) };
             call = self.wait(call.id, wait, shape).await?;
         }
-        if let Some(demand) = self.demand(&call).await? {
-            let forms = demand.open_forms().map(|(key, form)| (key, form.clone()));
+        if let Some(input_request) = self.input_request(&call).await? {
+            let forms = input_request.open_forms().map(|(key, form)| (key, form.clone()));
             return Ok(input_required(call.id, forms.collect()));
         }
         if as_task && is_under_way(&call) {
@@ -112,10 +112,10 @@ impl Exchange {
     }
 
     /// The forms that this client could fill in for `call`, if that is a server's question.
-    pub(super) async fn demand(&self, call: &Call) -> Result<Option<Demand>, Error> {
+    pub(super) async fn input_request(&self, call: &Call) -> Result<Option<InputRequest>, Error> {
         let is_asked =
             self.capabilities.forms && call.follows.is_some() && call.state == State::Pending;
-        if is_asked { self.bridge.demand(call.id).await } else { Ok(None) }
+        if is_asked { self.bridge.input_request(call.id).await } else { Ok(None) }
     }
 
     pub(super) fn idempotency_key(&self) -> Result<Option<String>, Error> {

@@ -1,6 +1,6 @@
 //! Resources, prompts and completions. Each request is a read of the server that has the thing.
 
-use effectgate::unstable::Provider;
+use effectgate::internal::Provider;
 use effectgate::{CallRequest, State};
 use effectgate_core::mcp::{Feature, code};
 use effectgate_core::text::clip;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use effectgate::unstable::Bridge;
+use effectgate::internal::McpAgent;
 use effectgate::{Code, Gate, Origin, Session};
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::with_hint;
@@ -67,7 +67,7 @@ impl Endpoint {
         }
         let session = session.via(Origin::Mcp);
         if method != Method::POST {
-            return boxed(|| announce(Bridge(session), headers)).await;
+            return boxed(|| announce(McpAgent(session), headers)).await;
         }
         let refuse =
             |id, error| Ok(json_body(StatusCode::BAD_REQUEST, &Outgoing::Response(id, Err(error))));
@@ -126,7 +126,7 @@ impl Endpoint {
 }
 
 /// A legacy client's stream of notices.
-async fn announce(bridge: Bridge, headers: &HeaderMap) -> Result<Response, Refusal> {
+async fn announce(bridge: McpAgent, headers: &HeaderMap) -> Result<Response, Refusal> {
     if !takes_events(headers) || text(headers, header::VERSION) == Some(MODERN_VERSION) {
         return Ok(StatusCode::METHOD_NOT_ALLOWED.into_response());
     }

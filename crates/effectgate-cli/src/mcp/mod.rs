@@ -23,7 +23,7 @@ mod tasks;
 mod tools;
 
 use effectgate::Session;
-use effectgate::unstable::Bridge;
+use effectgate::internal::McpAgent;
 use effectgate_core::mcp::{Feature, LEGACY_VERSIONS};
 use effectgate_load::{boxed, heavy};
 use serde_json::{Value, json};
@@ -47,7 +47,7 @@ const LIST_TTL_MS: u64 = 60_000;
 
 /// One request, while it is being answered.
 struct Exchange {
-    bridge: Bridge,
+    bridge: McpAgent,
     request: Request,
     capabilities: ClientCapabilities,
     /// Takes what goes to the client before the response does. There is none if the client cannot take such

@@ -1,6 +1,6 @@
 //! Telling a client that its tools have changed.
 
-use effectgate::unstable::Bridge;
+use effectgate::internal::McpAgent;
 use effectgate_core::digest::Digest;
 use effectgate_core::mcp::{TOOLS_CHANGED, code, meta};
 use futures_util::stream::{self, Stream, StreamExt};
@@ -10,8 +10,12 @@ use super::Exchange;
 use super::message::{Outgoing, RpcError, notification};
 
 /// A notification with these parameters for each change since `seen`, until the gate or the session ends.
-pub(super) fn changes(bridge: Bridge, seen: Digest, params: Value) -> impl Stream<Item = Outgoing> {
-    let next = |(bridge, known): (Bridge, Digest)| async move {
+pub(super) fn changes(
+    bridge: McpAgent,
+    seen: Digest,
+    params: Value,
+) -> impl Stream<Item = Outgoing> {
+    let next = |(bridge, known): (McpAgent, Digest)| async move {
         bridge.tools_change(known).await.map(|now| ((), (bridge, now)))
     };
     stream::unfold((bridge, seen), next).map(move |()| notification(TOOLS_CHANGED, params.clone()))

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use effectgate::{Code, Error, Gate, unstable};
+use effectgate::{Code, Error, Gate, internal};
 use effectgate_core::error::with_hint;
 use effectgate_core::http::is_loopback;
 use http::HeaderMap;
@@ -23,7 +23,7 @@ pub(super) fn check(gate: &Gate, headers: &HeaderMap) -> Result<(), Error> {
     let is_own_host = |url: Url| match url.host() {
         Some(Host::Domain(name)) if !is_loopback(&url) => {
             own().is_some_and(|own| own.host_str() == Some(name))
-                || unstable::allowed_hosts(gate).iter().any(|it| it.eq_ignore_ascii_case(name))
+                || internal::allowed_hosts(gate).iter().any(|it| it.eq_ignore_ascii_case(name))
         }
         host => host.is_some(),
     };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
 
-use effectgate::unstable::Bridge;
+use effectgate::internal::McpAgent;
 use effectgate::{Code, Error, Session};
 use effectgate_core::error::error;
 use effectgate_core::json::{MAX_BYTES, long};
@@ -132,7 +132,7 @@ impl Server {
         match self {
             Self::There(relay) => relay.announce(output).await,
             Self::Here(session) => {
-                let bridge = Bridge(session.clone());
+                let bridge = McpAgent(session.clone());
                 let Ok(known) = bridge.tools_digest().await else { return };
                 let mut changes = pin!(notifications::changes(bridge, known, json!({})));
                 while let Some(notice) = changes.next().await {

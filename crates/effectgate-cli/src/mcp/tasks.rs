@@ -36,24 +36,27 @@ impl Exchange {
         let call = self.wait(id, Duration::ZERO, &Shape::default()).await?;
         // No key may come twice in one task, though a server may use its own again.
         let key = |own: &String| format!("{}/{own}", call.id);
-        match (self.request.method.as_str(), self.demand(&call).await?) {
+        match (self.request.method.as_str(), self.input_request(&call).await?) {
             ("tasks/cancel", _) => match self.session().cancel(call.id, None).await {
                 Err(error) if error.code != Code::AlreadyDecided => Err(error),
                 _ => Ok(json!({})),
             },
-            ("tasks/update", Some(demand)) => {
+            ("tasks/update", Some(input_request)) => {
                 let given = &self.request.params["inputResponses"];
-                let responses =
-                    demand.open_forms().map(|(own, _)| (own, given[key(own)].clone())).collect();
+                let responses = input_request
+                    .open_forms()
+                    .map(|(own, _)| (own, given[key(own)].clone()))
+                    .collect();
                 self.bridge.fill(call.id, &responses).await.map(|_| json!({}))
             }
             ("tasks/update", None) => Ok(json!({})),
-            (_, demand) => {
+            (_, input_request) => {
                 let first = if call.id == id { &call } else { &self.session().get(id).await? };
                 let mut task = outline(id, first, &call);
-                let (status, detail) = match (demand, reply::servers_error(&call)) {
-                    (Some(demand), _) => {
-                        let forms = demand.open_forms().map(|(own, it)| (key(own), it.clone()));
+                let (status, detail) = match (input_request, reply::servers_error(&call)) {
+                    (Some(input_request), _) => {
+                        let forms =
+                            input_request.open_forms().map(|(own, it)| (key(own), it.clone()));
                         ("input_required", Some(("inputRequests", forms.collect())))
                     }
                     _ if is_under_way(&call) => ("working", None),

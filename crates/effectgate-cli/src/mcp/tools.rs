@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use effectgate::unstable::Bridge;
+use effectgate::internal::McpAgent;
 use effectgate::{
     CallRequest, Code, Effect, Error, Level, PlanId, Runner, Session, Shape, State, ToolDetail,
 };
@@ -25,7 +25,7 @@ const DEFAULT_HITS: usize = 8;
 
 pub(super) async fn list(session: &Session) -> Result<Vec<Value>, Error> {
     let direct = session.direct_tools().await?;
-    let (directly, may_schedule) = (direct.is_some(), Bridge(session.clone()).may_schedule());
+    let (directly, may_schedule) = (direct.is_some(), McpAgent(session.clone()).may_schedule());
     let own = GateTool::ALL.into_iter().filter(|tool| tool.is_listed(directly, may_schedule));
     Ok(direct.into_iter().flatten().map(listing).chain(own.map(GateTool::listing)).collect())
 }

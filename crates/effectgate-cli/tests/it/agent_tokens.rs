@@ -111,7 +111,7 @@ fn list(client: &Client) -> Answer {
 }
 
 #[test]
-fn a_jwt_opens_every_door_and_goes_no_further() {
+fn a_jwt_opens_every_interface_and_goes_no_further() {
     let provider = Provider::up(OIDC);
     let site = provider.site(json!({"agent": "trusted"}));
     let gate = site.serve();

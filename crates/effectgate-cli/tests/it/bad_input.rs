@@ -9,13 +9,13 @@ use crate::harness::{REFUND, Site, refund};
 const LIMIT: usize = 8 << 20;
 
 #[test]
-fn a_wrong_configuration_names_file_line_and_cure_and_exits_2() {
+fn a_wrong_configuration_names_file_line_and_fix_and_exits_2() {
     let site = Site::new();
     let start = format!(
         "listen: 127.0.0.1:0\nsources:\n  shop:\n    openapi: shop.yaml\n    url: {}\n",
         site.shop.url()
     );
-    for (mistake, line, cure) in [
+    for (mistake, line, fix) in [
         ("    timeot: 5s", 6, "did you mean `timeout`?"),
         ("    auth: {bearer: hunter2}", 6, "{env: NAME}"),
         ("    tools:\n      createRefnd: {level: low}", 7, "did you mean `createRefund`?"),
@@ -23,10 +23,10 @@ fn a_wrong_configuration_names_file_line_and_cure_and_exits_2() {
         ("  other:\n    openapi: absent.yaml", 7, "absent.yaml"),
     ] {
         site.write("effectgate.yaml", &format!("{start}{mistake}\n"));
-        for verb in ["serve", "mcp", "tools"] {
-            let run = site.cli(verb).exits(2);
+        for command in ["serve", "mcp", "tools"] {
+            let run = site.cli(command).exits(2);
             let place = format!("{}:{line}: ", site.path("effectgate.yaml").display());
-            assert!(run.stderr.contains(&place) && run.stderr.contains(cure), "{run:#?}");
+            assert!(run.stderr.contains(&place) && run.stderr.contains(fix), "{run:#?}");
             assert!(run.stdout.is_empty() && !run.stderr.contains("hunter2"), "{run:#?}");
         }
     }

@@ -98,7 +98,7 @@ fn on_the_wire(gate: &Server, line: &str, body: &str) -> String {
 }
 
 /// What each door gives for the shop's present reply.
-fn through_every_door(gate: &Server, amount: u64) -> [(&'static str, String); 7] {
+fn through_every_interface(gate: &Server, amount: u64) -> [(&'static str, String); 7] {
     let (agent, order) = (gate.client("trusted"), json!({"id": amount.to_string()}));
     let write = agent.call(REFUND, refund(amount));
     let params =
@@ -165,13 +165,13 @@ fn no_secret_of_any_kind_reaches_a_reply_a_log_a_cassette_or_the_disk() {
 
     for (amount, (echo, reply)) in (1..).zip(echoes(&secrets)) {
         site.shop.always(reply);
-        for (door, answer) in through_every_door(&gate, amount) {
-            search(&format!("{door}, from {echo}"), &answer, true);
+        for (interface, answer) in through_every_interface(&gate, amount) {
+            search(&format!("{interface}, from {echo}"), &answer, true);
         }
     }
     site.shop.always(Reply::hang_up());
-    for (door, answer) in through_every_door(&gate, 0) {
-        search(&format!("{door}, from a hang-up"), &answer, false);
+    for (interface, answer) in through_every_interface(&gate, 0) {
+        search(&format!("{interface}, from a hang-up"), &answer, false);
     }
     search("the vault's list", &ops.get("/v1/secrets").to_string(), false);
 

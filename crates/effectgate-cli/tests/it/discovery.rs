@@ -102,7 +102,7 @@ fn an_agent_gets_from_words_to_a_result_by_search_describe_and_read() {
 }
 
 #[test]
-fn every_door_gives_the_same_hits_with_the_reads_that_supply_their_ids() {
+fn every_interface_gives_the_same_hits_with_the_reads_that_supply_their_ids() {
     let site = billing();
     let gate = site.serve();
     let agent = gate.client("support");
@@ -140,8 +140,8 @@ fn a_hidden_tool_is_neither_found_nor_named_as_a_supplier_nor_described() {
 
     let [hidden, absent] = ["shop_list_invoices", "shop_list_invoicez"].map(|tool| {
         let rest = agent.get(&format!("/v1/tools/{tool}")).refused(404, "unknown_tool");
-        let [described, read] =
-            ["gate_describe", "gate_read"].map(|verb| text(&mcp.call(verb, json!({"tool": tool}))));
+        let [described, read] = ["gate_describe", "gate_read"]
+            .map(|command| text(&mcp.call(command, json!({"tool": tool}))));
         (rest.clone(), described, read)
     });
     assert_eq!(hidden, absent);
@@ -149,7 +149,7 @@ fn a_hidden_tool_is_neither_found_nor_named_as_a_supplier_nor_described() {
 }
 
 #[test]
-fn a_call_that_is_meant_as_a_read_refuses_a_write_on_every_door() {
+fn a_call_that_is_meant_as_a_read_refuses_a_write_on_every_interface() {
     let site = Site::new();
     let gate = site.serve();
     let rest = |tool, arguments| json!({"tool": tool, "arguments": arguments, "read_only": true});
@@ -182,7 +182,7 @@ fn describe_gives_an_example_that_can_be_called() {
 }
 
 #[test]
-fn describe_opens_one_part_on_every_door() {
+fn describe_opens_one_part_on_every_interface() {
     let site = billing();
     let gate = site.serve();
     let agent = gate.client("support");

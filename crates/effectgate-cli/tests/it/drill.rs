@@ -378,22 +378,22 @@ mod sabotaged {
 fn drill_vendor(file: &str, undrilled: &[&str], with_lookup: &str) {
     let description = corpus(file);
     let (folder, service) = (TempDir::new().unwrap(), Upstream::up());
-    let verb = |line: &str| {
+    let command = |line: &str| {
         let mut command = effectgate();
         command.current_dir(&folder).args(line.split(' '));
         command
     };
     let init = format!("init --name it --base-url {}", service.url());
-    Process::run(verb(&init).arg(description)).exits(0);
+    Process::run(command(&init).arg(description)).exits(0);
     let config = folder.path().join("effectgate.yaml");
     let written = fs::read_to_string(&config).unwrap();
     fs::write(&config, written.replace("level: safe", "level: medium")).unwrap();
-    let tools = Process::run(&mut verb("tools --json")).exits(0).json();
+    let tools = Process::run(&mut command("tools --json")).exits(0).json();
     let writes = tools["tools"].as_array().unwrap().iter().filter(|it| it["effect"] == "write");
     let (writes, deletes) =
         (writes.clone().count(), writes.filter(|it| it["level"] == "high").count());
 
-    let report = run(&mut verb("drill --json")).exits(0).json();
+    let report = run(&mut command("drill --json")).exits(0).json();
     let counts = &report["counts"];
     println!("{file}: {counts} in {} s", report["seconds"]);
     assert_eq!(column(&report["not_drilled"], "name"), undrilled, "{:#}", report["not_drilled"]);

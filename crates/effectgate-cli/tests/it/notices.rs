@@ -233,14 +233,14 @@ fn each_failure_is_logged_without_its_secret_and_no_redirect_is_followed() {
 }
 
 #[test]
-fn a_faulty_channel_is_refused_with_the_cure() {
+fn a_faulty_channel_is_refused_with_the_fix() {
     let receiver = Upstream::down();
-    for (channel, cure) in [
+    for (channel, fix) in [
         (json!({"webhook": receiver.url()}), "a channel is one of"),
         (json!({"command": []}), "a channel is one of"),
         (json!({"slack": {"vault": "slack"}}), "cannot use a tenant's vault"),
     ] {
         let run = Site::with(json!({"notify": [channel]})).cli("serve").exits(2);
-        assert!(run.stderr.contains(cure), "{run:?}");
+        assert!(run.stderr.contains(fix), "{run:?}");
     }
 }

@@ -33,8 +33,8 @@ pub(crate) fn amounts(site: &Site) -> Vec<u64> {
     site.shop.deliveries().iter().filter_map(|it| it.json()["amount"].as_u64()).collect()
 }
 
-fn end(by: &Client, verb: &str, plan: &Answer) -> Answer {
-    by.post(&format!("/v1/plans/{}/{verb}", plan.id()), json!({"reason": "Not now"}))
+fn end(by: &Client, command: &str, plan: &Answer) -> Answer {
+    by.post(&format!("/v1/plans/{}/{command}", plan.id()), json!({"reason": "Not now"}))
 }
 
 on_both_databases!(
@@ -222,8 +222,9 @@ fn gate_plan_submits_and_gate_wait_follows() {
     let site = Site::new();
     let gate = site.serve();
     let ops = gate.client("ops");
-    let doors = [site.mcp("support", Era::Legacy), Mcp::http(&gate.client("support"), Era::Modern)];
-    for (first, mut mcp) in [1, 3].into_iter().zip(doors) {
+    let interfaces =
+        [site.mcp("support", Era::Legacy), Mcp::http(&gate.client("support"), Era::Modern)];
+    for (first, mut mcp) in [1, 3].into_iter().zip(interfaces) {
         let held = mcp.call("gate_plan", refunds([first, first + 1], json!({})));
         let id = held["_meta"]["dev.effectgate/plan"]["id"].as_str().unwrap();
         assert!(held["isError"] == true && text(&held).contains("gate_wait"), "{held}");

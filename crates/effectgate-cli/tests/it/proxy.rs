@@ -294,10 +294,10 @@ fn a_held_call_is_428_until_a_repeat_fetches_its_reply() {
 fn a_rejected_cancelled_or_expired_call_is_403() {
     let mut site = site();
     let gate = site.serve();
-    for (amount, verb, state) in [(1, "reject", "rejected"), (2, "cancel", "cancelled")] {
-        let agent = gate.client("support").with("idempotency-key", verb);
+    for (amount, command, state) in [(1, "reject", "rejected"), (2, "cancel", "cancelled")] {
+        let agent = gate.client("support").with("idempotency-key", command);
         gate.client("ops").act(
-            verb,
+            command,
             call_id(&refund(&agent, amount)),
             json!({"reason": "Not now"}),
         );

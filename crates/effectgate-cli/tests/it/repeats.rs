@@ -78,8 +78,8 @@ fn a_repeat_of_an_unknown_a_rejected_or_a_paid_call_shows_that_call_everywhere(s
             let row = list["calls"].as_array().unwrap().iter().find(|it| it["id"] == held.id());
             says(repeats(row.unwrap(), &earlier, state), &words);
         }
-        for verb in ["calls --state pending".to_owned(), format!("show {}", held.id())] {
-            says(&gate.cli("ops", &verb).exits(0).stdout, &words);
+        for command in ["calls --state pending".to_owned(), format!("show {}", held.id())] {
+            says(&gate.cli("ops", &command).exits(0).stdout, &words);
         }
         let screen = gate.cli("ops", &format!("approve {}", held.id())).exits(0).stdout;
         says(screen.split("Result").next().unwrap(), &format!("WARNING: {words}"));

@@ -10,8 +10,8 @@ use crate::harness::*;
 use crate::harness::{Site, on_both_databases};
 
 on_both_databases!(
-    every_verb_works_over_rest,
-    every_verb_works_on_the_command_line_with_and_without_a_gate,
+    every_command_works_over_rest,
+    every_command_works_on_the_command_line_with_and_without_a_gate,
     a_firing_is_a_run_that_can_be_listed_shown_and_followed,
     bad_input_is_refused_and_makes_or_changes_nothing,
     they_are_for_admins_and_another_tenants_read_as_missing,
@@ -24,7 +24,7 @@ on_both_databases!(
     a_gate_that_dies_in_a_firing_sends_it_once,
     following_outlasts_a_gate_that_is_killed_and_repeats_nothing,
     an_agent_schedules_only_itself_within_its_level_and_sees_only_its_own,
-    the_tool_is_for_agents_that_may_schedule_and_has_every_verb,
+    the_tool_is_for_agents_that_may_schedule_and_has_every_command,
     a_restore_pauses_every_schedule_and_fails_every_unfinished_run,
     a_new_master_key_opens_runs_and_schedules,
     an_artifact_matches_its_checksum_until_retention_removes_it
@@ -49,7 +49,7 @@ fn assert_shows(run: Run, words: &[&str]) {
     assert!(words.iter().all(|word| run.stdout.contains(word)), "not all of {words:?}: {run:#?}");
 }
 
-fn every_verb_works_over_rest(site: Site) {
+fn every_command_works_over_rest(site: Site) {
     let site = with_admins(site);
     let gate = site.serve();
     let ops = gate.client("ops");
@@ -85,7 +85,7 @@ fn every_verb_works_over_rest(site: Site) {
     assert_eq!(site.shop.count(), 0);
 }
 
-fn every_verb_works_on_the_command_line_with_and_without_a_gate(site: Site) {
+fn every_command_works_on_the_command_line_with_and_without_a_gate(site: Site) {
     fn tour(cli: impl Fn(&str) -> Run, name: &str) {
         let create = format!("--json schedule create {REFUNDING} --every 1h --name {name}");
         let made = cli(&create).exits(0).json();
@@ -424,7 +424,7 @@ fn an_agent_schedules_only_itself_within_its_level_and_sees_only_its_own(site: S
     assert_eq!(ids(&ops.get("/v1/schedules")["schedules"]), [own.id(), admins.id()]);
 }
 
-fn the_tool_is_for_agents_that_may_schedule_and_has_every_verb(site: Site) {
+fn the_tool_is_for_agents_that_may_schedule_and_has_every_command(site: Site) {
     const TOOL: &str = "gate_schedule";
     let code = |result: Value| result["_meta"]["dev.effectgate/error"]["code"].clone();
     let mut site = with_admins(site);

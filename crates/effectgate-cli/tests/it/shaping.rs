@@ -28,7 +28,7 @@ fn read(mut options: Value) -> Value {
 }
 
 #[test]
-fn every_door_takes_fields_offset_and_limit() {
+fn every_interface_takes_fields_offset_and_limit() {
     let site = Site::new();
     site.shop.always(list(5));
     let gate = site.serve();
@@ -118,7 +118,7 @@ fn a_big_read_over_mcp_is_cut_at_an_element_and_paged_from_one_request() {
 }
 
 #[test]
-fn max_result_bytes_sets_an_agents_limit_on_every_door() {
+fn max_result_bytes_sets_an_agents_limit_on_every_interface() {
     let limit = |bytes: Value| json!({"max_result_bytes": bytes});
     let agents = json!({"support": limit(4000.into()), "trusted": limit("off".into())});
     let site = Site::with(json!({"agents": agents}));

@@ -97,10 +97,10 @@ fn a_link_signs_in_once_however_many_try_and_neither_it_nor_a_session_outlives_i
     let gates = [site.serve(), site.serve()];
     let link = link_in(site.cli("login"));
     let mut tries = thread::scope(|scope| {
-        let doors = [0, 1, 0, 1].map(|node| stranger(&gates[node]));
+        let interfaces = [0, 1, 0, 1].map(|node| stranger(&gates[node]));
         let link = &link;
-        doors
-            .map(|door| scope.spawn(move || door.post("/session", link)))
+        interfaces
+            .map(|interface| scope.spawn(move || interface.post("/session", link)))
             .map(|it| it.join().unwrap())
     });
     tries.sort_by_key(|answer| answer.status);
@@ -168,8 +168,8 @@ fn pages_cannot_be_framed_or_run_foreign_code_and_a_get_changes_nothing() {
     for path in ["/console/missing.js", "/console/..%2FCargo.toml"] {
         assert_eq!(ops.get(path).status, 404);
     }
-    for verb in ["approve", "reject", "cancel", "resolve", "respond"] {
-        assert_eq!(ops.get(&format!("/v1/calls/{id}/{verb}?digest={digest}")).status, 405);
+    for command in ["approve", "reject", "cancel", "resolve", "respond"] {
+        assert_eq!(ops.get(&format!("/v1/calls/{id}/{command}?digest={digest}")).status, 405);
     }
     assert_eq!(ops.get("/session/end").status, 405);
     assert_eq!(gate.client("ops").get("/v1/login").status, 405);

@@ -58,8 +58,9 @@ fn the_proxy_passes_an_event_on_before_the_next_is_sent() {
 fn mcp_reports_an_event_as_progress_before_the_next_is_sent() {
     let site = Site::new();
     let gate = site.serve();
-    let doors = |era| [site.mcp("trusted", era), Mcp::http(&gate.client("trusted"), era)];
-    for (amount, mut mcp) in (1..).zip([Era::Legacy, Era::Modern].into_iter().flat_map(doors)) {
+    let interfaces = |era| [site.mcp("trusted", era), Mcp::http(&gate.client("trusted"), era)];
+    for (amount, mut mcp) in (1..).zip([Era::Legacy, Era::Modern].into_iter().flat_map(interfaces))
+    {
         let (latch, mut told) = (site.shop.stream(FIRST, LAST), Vec::new());
         let result = mcp.call_with_progress(REFUND, refund(amount), |progress| {
             told.push(progress.clone());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Action, AuditEntry, Command, Edit, Need, Outline, Rows};
+use super::{AuditAction, AuditEntry, Command, Edit, Need, Outline, Rows};
 use crate::digest::Digest;
 
 /// Makes a revision the active one, and logs who did that and what it changes.
@@ -67,7 +67,7 @@ impl Command for Activate {
         });
         let why = format!("{}: {}", self.how, comparison.lines().join("; "));
         // No one tenant's admin may read the names of all tenants' agents.
-        rows.log(AuditEntry::of_tenant(Action::Activated, "*", "operator", Some(&why), now));
+        rows.log(AuditEntry::of_tenant(AuditAction::Activated, "*", "operator", Some(&why), now));
     }
 }
 
@@ -138,7 +138,7 @@ impl Command for Reviewed {
     type Reply = ();
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Settings]
+        vec![Need::DbSettings]
     }
 
     fn decide(&self, rows: &mut Rows, _: Timestamp) {

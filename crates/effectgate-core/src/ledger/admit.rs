@@ -6,11 +6,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::guard::{require_release, require_revision};
-use super::retry::{Intent, Marks, Recognition, Repeat};
+use super::retry::{DedupeKeys, Intent, Recognition, Repeat};
 use super::time::after;
 use super::{
-    Action, Actor, Command, Event, Hold, Need, Part, Record, Rows, Sealed, Standing, Thread,
-    Weighed,
+    Actor, AuditAction, Command, Event, Hold, Need, Part, Record, Requirements, Rows, Sealed,
+    Thread, Weighed,
 };
 use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
@@ -41,7 +41,7 @@ pub struct Draft {
     /// Why the call was decided so.
     pub grounds: String,
     /// What else may let it through, or stop it.
-    pub standing: Standing,
+    pub requirements: Requirements,
     /// How long its approval would last.
     pub approval_ttl: Duration,
 }
@@ -54,9 +54,9 @@ impl Draft {
         repeat: Option<Repeat>,
         rows: &mut Rows,
     ) -> Result<Arc<Record>, Error> {
-        let Standing { conditions, definition, is_unconfirmed, .. } = &self.standing;
-        if let Some(tie) = record.run {
-            tie.may_wait(&record.tool, rows, record.since)?;
+        let Requirements { conditions, definition, is_unconfirmed, .. } = &self.requirements;
+        if let Some(run_ref) = record.run {
+            run_ref.may_wait(&record.tool, rows, record.since)?;
         }
         if *is_unconfirmed {
             return Err(error(Code::NotConfirmed, "the call needs a person after all"));
@@ -91,8 +91,8 @@ impl Draft {
             turn: self.turn,
             digest,
             fingerprint: self.intent.fingerprint,
-            level: self.standing.conditions.level,
-            decision: if self.standing.conditions.asks.is_empty() {
+            level: self.requirements.conditions.level,
+            decision: if self.requirements.conditions.asks.is_empty() {
                 Decision::Allow
             } else {
                 Decision::Ask
@@ -124,7 +124,7 @@ impl Draft {
 
 /// The state in which a call begins.
 #[derive(Clone, Debug)]
-pub enum Entrance {
+pub enum InitialState {
     /// The call waits for a person.
     Held,
     /// The call is allowed and connected, and is claimed under a lease of this length.
@@ -139,11 +139,11 @@ pub enum Entrance {
 #[derive(Clone, Debug)]
 pub struct Admit {
     draft: Draft,
-    marks: Marks,
+    dedupe_keys: DedupeKeys,
     digest: Digest,
     key: CallId,
     input: Sealed,
-    entrance: Entrance,
+    initial_state: InitialState,
 }
 
 /// What became of a draft.
@@ -162,16 +162,16 @@ impl Admit {
         digest: Digest,
         key: CallId,
         input: Sealed,
-        entrance: Entrance,
+        initial_state: InitialState,
     ) -> Self {
-        Self { marks: draft.intent.marks(), draft, digest, key, input, entrance }
+        Self { dedupe_keys: draft.intent.dedupe_keys(), draft, digest, key, input, initial_state }
     }
 
     /// What the call needs in order to go, given the call that it would repeat.
     fn weigh(&self, repeat: Option<Repeat>, rows: &Rows, now: Timestamp) -> Result<Weighed, Error> {
         let weighed = self.draft.weigh(rows, now)?;
-        let is_held =
-            matches!(weighed, Weighed::Asks { .. }) || matches!(self.entrance, Entrance::Held);
+        let is_held = matches!(weighed, Weighed::Asks { .. })
+            || matches!(self.initial_state, InitialState::Held);
         match repeat {
             Some(repeat) if repeat.needs_a_person() => {
                 let why = format!("it repeats {}", repeat.of);
@@ -187,14 +187,14 @@ impl Command for Admit {
     type Reply = Result<Admitted, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        let mut needs = self.draft.intent.needs(&self.marks);
+        let mut needs = self.draft.intent.needs(&self.dedupe_keys);
         needs.extend(self.draft.accounts_and_grants());
         needs
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let Self { draft, marks, .. } = self;
-        let repeat = match draft.intent.recognise(marks, rows, now)? {
+        let Self { draft, dedupe_keys, .. } = self;
+        let repeat = match draft.intent.recognise(dedupe_keys, rows, now)? {
             Recognition::Known(call) => return Ok(Admitted::Known(call.into())),
             Recognition::New { key, .. } if key.unwrap_or(draft.id) != self.key => {
                 return Err(try_later(
@@ -208,44 +208,47 @@ impl Command for Admit {
         require_revision(rows, draft.revision)?;
         require_release(rows, draft.intent.effect)?;
 
-        let run = draft.intent.tie(rows, now)?;
+        let run = draft.intent.run_ref(rows, now)?;
         let mut record =
             Record { key: self.key, run, ..draft.clone().into_record(self.digest, now) };
         let weighed = self.weigh(repeat, rows, now)?;
-        if let Some(tie) = run {
-            tie.admit(&record, rows, now)?;
-            tie.afford(1, (record.effect == Effect::Write).into(), rows, now)?;
+        if let Some(run_ref) = run {
+            run_ref.admit(&record, rows, now)?;
+            run_ref.afford(1, (record.effect == Effect::Write).into(), rows, now)?;
         }
         let begin = |record: Record, event, why: Option<&str>, rows: &mut Rows| {
             rows.put(record);
             rows.advance(draft.id, &event, &Actor::Gate, why, now)
         };
-        let record = match (&self.entrance, weighed) {
+        let record = match (&self.initial_state, weighed) {
             (_, Weighed::Asks { asks, why }) => {
                 draft.hold(Record { grounds: why, ..record }, asks, repeat, rows)?
             }
-            (Entrance::Held, _) => {
-                draft.hold(record, draft.standing.conditions.asks.clone(), repeat, rows)?
+            (InitialState::Held, _) => {
+                draft.hold(record, draft.requirements.conditions.asks.clone(), repeat, rows)?
             }
-            (Entrance::Failed(cause), _) => {
+            (InitialState::Failed(cause), _) => {
                 begin(record, Event::GiveUp(cause.clone()), None, rows)?
             }
-            (entrance @ (Entrance::Claimed(time) | Entrance::HandedOver(time)), weighed) => {
+            (
+                initial_state @ (InitialState::Claimed(time) | InitialState::HandedOver(time)),
+                weighed,
+            ) => {
                 let grant = if let Weighed::Granted(id) = weighed { Some(id) } else { None };
                 let why =
                     grant.map_or_else(|| draft.grounds.clone(), |id| format!("{id} covers it"));
                 (record.spends, record.grounds) = (draft.pay(grant, rows, now), why.clone());
-                if matches!(entrance, Entrance::Claimed(_)) {
+                if matches!(initial_state, InitialState::Claimed(_)) {
                     begin(record, Event::Claim(*time), Some(&why), rows)?
                 } else {
                     (record.is_handed_over, record.due) = (true, Some(after(now, *time)));
-                    rows.audit_as(Action::HandedOver, &record, None, Some(&why), now);
+                    rows.audit_as(AuditAction::HandedOver, &record, None, Some(&why), now);
                     rows.put(record)
                 }
             }
         };
         rows.attach(&record, Part::Input, &self.input);
-        draft.intent.remember(marks, &record, rows);
+        draft.intent.remember(dedupe_keys, &record, rows);
         Ok(Admitted::New(record))
     }
 }

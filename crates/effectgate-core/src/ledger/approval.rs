@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::vote::{Decider, Vote, names, read_votes};
 use super::{
-    Advance, Approvers, Command, Event, GrantRecord, Need, Part, Record, Rows, Sealed, Sequel,
-    for_people_only,
+    Advance, Approvers, Command, Continuation, Event, GrantRecord, Need, Part, Record, Rows,
+    Sealed, for_people_only,
 };
 use crate::call::{CallId, State};
 use crate::digest::Digest;
@@ -77,9 +77,9 @@ impl Hold {
 
     /// How many of the approvals that complete its `own` quorum can count for `wanted` too.
     fn most_towards(&self, wanted: &Quorum, own: &Quorum, approvers: &Approvers) -> usize {
-        let standing =
+        let requirements =
             self.decided_by.iter().filter(|it| it.token.is_some() || approvers.has(&it.by));
-        let wasted = standing.filter(|it| own.counts(&it.by) && !wanted.counts(&it.by)).count();
+        let wasted = requirements.filter(|it| own.counts(&it.by) && !wanted.counts(&it.by)).count();
         own.most_among(|name| wanted.counts(name)).min(own.count.saturating_sub(wasted))
     }
 
@@ -156,7 +156,7 @@ pub struct Respond {
     /// The answer, as the call's result.
     pub result: Sealed,
     /// For a server's question: the call that the server asked about, and that call's continuation.
-    pub sequel: Option<(CallId, Sequel)>,
+    pub continuation: Option<(CallId, Continuation)>,
 }
 
 impl Command for Respond {
@@ -165,7 +165,7 @@ impl Command for Respond {
     fn needs(&self) -> Vec<Need> {
         [self.id]
             .into_iter()
-            .chain(self.sequel.as_ref().map(|(call, _)| *call))
+            .chain(self.continuation.as_ref().map(|(call, _)| *call))
             .map(Need::Call)
             .collect()
     }
@@ -177,12 +177,12 @@ impl Command for Respond {
         let answer =
             Advance { id: self.id, event: Event::Answer, by: self.by.clone(), reason: None };
         let mut record = answer.apply(rows, now)?;
-        if let Some((call, sequel)) = &self.sequel
+        if let Some((call, continuation)) = &self.continuation
             && let Some(call) = rows.call(*call, now)
         {
-            record.thread.followed_by = Some(sequel.id);
+            record.thread.followed_by = Some(continuation.id);
             rows.put(record.clone());
-            sequel.begin(&call, record.id, rows, now);
+            continuation.begin(&call, record.id, rows, now);
         }
         rows.attach(&record, Part::Result, &self.result);
         Ok(record)

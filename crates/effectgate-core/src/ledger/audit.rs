@@ -19,7 +19,7 @@ pub struct AuditEntry {
     #[schemars(with = "Rfc3339")]
     pub at: Timestamp,
     /// What.
-    pub action: Action,
+    pub action: AuditAction,
     /// In which tenant.
     pub tenant: String,
     /// Whose call it is about.
@@ -46,7 +46,7 @@ pub struct AuditEntry {
 impl AuditEntry {
     /// An entry `about` one of an agent's runs or schedules.
     pub(super) fn of_agent(
-        action: Action,
+        action: AuditAction,
         owner: &Owner,
         by: &str,
         about: impl fmt::Display,
@@ -58,7 +58,7 @@ impl AuditEntry {
 
     /// An entry about a tenant, or one of its tokens or secrets.
     pub(super) fn of_tenant(
-        action: Action,
+        action: AuditAction,
         tenant: &str,
         by: &str,
         why: Option<&str>,
@@ -84,7 +84,7 @@ impl AuditEntry {
 /// The things that are audited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Action {
+pub enum AuditAction {
     /// A call was denied.
     Denied,
     /// A read was allowed, and not stored.
@@ -153,4 +153,4 @@ pub enum Action {
     Activated,
 }
 
-display_as_serialized!(Action);
+display_as_serialized!(AuditAction);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Account, Directory, Mark, Outline, Record, SecretId, ServerId};
+use super::{BudgetAccount, DedupeKey, Directory, Outline, Record, SecretId, ServerId};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::grant::GrantId;
@@ -14,7 +14,7 @@ use crate::plan::PlanId;
 use crate::run::{Moment, RunId};
 use crate::schedule::ScheduleId;
 
-/// What a command needs. [`Settings`] are always loaded.
+/// What a command needs. [`DbSettings`] are always loaded.
 ///
 /// All rows of one agent are under one lock, which a call or a mark of that agent's takes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,9 +22,9 @@ pub enum Need {
     /// This call.
     Call(CallId),
     /// This mark, and the call that it points to.
-    Mark(Mark),
+    DedupeKey(DedupeKey),
     /// The open calls with this fingerprint: all of them or, of very many, the unknown ones first.
-    Twins(Digest),
+    Identical(Digest),
     /// This plan, and so many of its calls from the current one on.
     Plan {
         /// The plan.
@@ -33,35 +33,35 @@ pub enum Need {
         steps: usize,
     },
     /// The latest plan with this name.
-    PlanNamed(Mark),
+    PlanNamed(DedupeKey),
     /// This run. A call's run is loaded with it anyway.
     Run(RunId),
     /// This run's open calls.
     CallsOf(RunId),
     /// The run with this name.
-    RunNamed(Mark),
+    RunNamed(DedupeKey),
     /// The run whose window has this digest. It takes no lock.
     Window(Digest),
-    /// The earliest calls with this [`Record::echo`].
-    Echoes(Digest),
+    /// The earliest calls with this [`Record::replay_key`].
+    Replays(Digest),
     /// This schedule, and its last run.
     Schedule(ScheduleId),
     /// The schedule with this name, and all of its agent's that have not ended.
-    Schedules(Mark),
+    Schedules(DedupeKey),
     /// This grant.
     Grant(GrantId),
     /// What has been spent of this budget, which has a lock of its own.
-    Account(Account),
+    BudgetAccount(BudgetAccount),
     /// This ticket. All tickets share a lock of their own.
     Ticket(Digest),
     /// This sandbox's lease. All such leases share a lock of their own.
-    Berth(Digest),
+    SandboxLease(Digest),
     /// This tenant's tokens, to be read. Any lock keeps them as they are.
     Tokens(String),
     /// The right to extend the audit log's chain.
     Chain,
     /// The right to change the settings, which keeps every other command out.
-    Settings,
+    DbSettings,
     /// The right to change the settings, and the active revision's outline.
     Outline,
     /// The right to change the settings, and this tenant with its tokens.
@@ -76,7 +76,7 @@ pub enum Need {
 
 /// What holds for the database as a whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Settings {
+pub struct DbSettings {
     /// The active revision of the configuration.
     pub revision: Option<Digest>,
     /// Every unsent call has been checked against it.
@@ -112,9 +112,9 @@ pub type Sealed = Arc<[u8]>;
 #[derive(Debug, Default)]
 pub struct Stored {
     /// What has been spent of budgets, by when it leaves their window.
-    pub spends: BTreeMap<Account, BTreeMap<Timestamp, i64>>,
+    pub spends: BTreeMap<BudgetAccount, BTreeMap<Timestamp, i64>>,
     /// The settings.
-    pub settings: Settings,
+    pub settings: DbSettings,
     /// The active revision's outline.
     pub outline: Option<Arc<Outline>>,
     /// Tenants and tokens.
@@ -148,7 +148,7 @@ impl Tally {
 
 /// A new moment of a run's timeline.
 #[derive(Debug)]
-pub struct Told {
+pub struct NewMoment {
     /// The run.
     pub run: RunId,
     /// The run's tenant.

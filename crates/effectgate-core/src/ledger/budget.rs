@@ -20,7 +20,7 @@ const SLICES: u128 = 200;
 
 /// One tenant's count for one budget.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Account {
+pub struct BudgetAccount {
     /// The tenant.
     pub tenant: String,
     /// The budget.
@@ -37,8 +37,8 @@ pub struct Spend {
 }
 
 impl Charge {
-    pub(super) fn account(&self, tenant: &str) -> Account {
-        Account { tenant: tenant.to_owned(), budget: self.limit.id }
+    pub(super) fn account(&self, tenant: &str) -> BudgetAccount {
+        BudgetAccount { tenant: tenant.to_owned(), budget: self.limit.id }
     }
 
     /// Fails if the budget does not cover it, with the time at which it would.
@@ -78,7 +78,7 @@ impl Record {
     /// Gives back what it has spent if it provably had no effect, and takes that again if a late report
     /// says otherwise. A tool's error is no proof, nor is a lookup that found no trace, and a read costs by
     /// being sent. It gives the amounts that must be added to the budgets.
-    pub(super) fn adjust_spends(&mut self) -> Vec<(Account, Timestamp, i64)> {
+    pub(super) fn adjust_spends(&mut self) -> Vec<(BudgetAccount, Timestamp, i64)> {
         let is_sent_read = self.effect == Effect::Read && self.delivery != Delivery::NotSent;
         let may_yet_count = self.possibly_effective
             || self.is_presumed_absent()
@@ -87,7 +87,7 @@ impl Record {
         let wrong = self.spends.iter_mut().filter(|spend| spend.is_given_back != had_no_effect);
         let correct = |spend: &mut Spend| {
             spend.is_given_back = had_no_effect;
-            let account = Account { tenant: self.tenant.clone(), budget: spend.budget };
+            let account = BudgetAccount { tenant: self.tenant.clone(), budget: spend.budget };
             (account, spend.until, if had_no_effect { -spend.amount.0 } else { spend.amount.0 })
         };
         wrong.map(correct).collect()
@@ -96,13 +96,13 @@ impl Record {
 
 /// Says how much of each of these is used.
 #[derive(Clone, Debug)]
-pub struct Balances(pub Vec<Account>);
+pub struct Balances(pub Vec<BudgetAccount>);
 
 impl Command for Balances {
     type Reply = Vec<Amount>;
 
     fn needs(&self) -> Vec<Need> {
-        self.0.iter().cloned().map(Need::Account).collect()
+        self.0.iter().cloned().map(Need::BudgetAccount).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {

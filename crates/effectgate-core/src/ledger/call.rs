@@ -5,7 +5,9 @@ use jiff::Timestamp;
 use super::guard::{changing, for_people_only, require_revision};
 use super::recount::recount_call;
 use super::vote::{Decider, endorse};
-use super::{Action, Actor, Command, Event, Need, Part, Record, Rows, Sealed, Sequel, Step};
+use super::{
+    Actor, AuditAction, Command, Continuation, Event, Need, Part, Record, Rows, Sealed, Step,
+};
 use crate::call::CallId;
 use crate::digest::Digest;
 use crate::error::{Code, Error, no_such_call, with_hint};
@@ -113,7 +115,13 @@ impl Advance {
         if is_enough {
             return Ok(None);
         }
-        rows.audit_as(Action::Endorsed, &call, Some(actor.name()), self.reason.as_deref(), now);
+        rows.audit_as(
+            AuditAction::Endorsed,
+            &call,
+            Some(actor.name()),
+            self.reason.as_deref(),
+            now,
+        );
         Ok(Some(call))
     }
 }
@@ -121,7 +129,7 @@ impl Advance {
 /// Cancels an unsent call that no longer stands under the active revision. One that has moved on
 /// meanwhile is left as it is.
 #[derive(Clone, Debug)]
-pub struct Void {
+pub struct CancelStale {
     /// The call.
     pub id: CallId,
     /// The revision that it was checked against.
@@ -132,7 +140,7 @@ pub struct Void {
     pub reason: &'static str,
 }
 
-impl Command for Void {
+impl Command for CancelStale {
     type Reply = Result<(), Error>;
 
     fn needs(&self) -> Vec<Need> {
@@ -151,7 +159,7 @@ impl Command for Void {
 
 /// Stores a read that has ended, so that the rest of its result can be had, or that it can be continued.
 #[derive(Clone, Debug)]
-pub struct Keep {
+pub struct StoreRead {
     /// The read.
     pub record: Record,
     /// The read's arguments and request.
@@ -159,10 +167,10 @@ pub struct Keep {
     /// The read's whole result.
     pub result: Option<Sealed>,
     /// What follows it.
-    pub sequel: Option<Sequel>,
+    pub continuation: Option<Continuation>,
 }
 
-impl Command for Keep {
+impl Command for StoreRead {
     type Reply = Record;
 
     fn needs(&self) -> Vec<Need> {
@@ -177,10 +185,12 @@ impl Command for Keep {
         {
             rows.attach(&record, Part::Input, &self.input);
             self.result.iter().for_each(|result| rows.attach(&record, Part::Result, result));
-            if let Some(sequel) =
-                self.sequel.as_ref().filter(|sequel| sequel.follow(&mut record, rows, now))
+            if let Some(continuation) = self
+                .continuation
+                .as_ref()
+                .filter(|continuation| continuation.follow(&mut record, rows, now))
             {
-                sequel.begin(&record, record.id, rows, now);
+                continuation.begin(&record, record.id, rows, now);
             }
             rows.put(record.clone());
         }

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use super::guard::{require_release, require_revision};
 use super::vault::{SecretId, SecretInfo, SecretKind, deposit};
 use super::{
-    Actor, Approvers, Command, Event, Fence, Mark, Need, Part, Record, Rows, Sealed, Sequel,
+    Actor, Approvers, Command, Continuation, DedupeKey, Event, Fence, Need, Part, Record, Rows,
+    Sealed,
 };
 use crate::call::{CallId, State};
 use crate::digest::Digest;
@@ -20,7 +21,7 @@ use crate::tool::Effect;
 
 /// Claims an approved call. This transaction decides who sends it, and no earlier read does.
 #[derive(Clone, Debug)]
-pub struct Take {
+pub struct ClaimApproved {
     /// The call.
     pub id: CallId,
     /// The key that the claimer is about to send.
@@ -43,13 +44,13 @@ pub struct Take {
     pub charges: Vec<Charge>,
 }
 
-impl Command for Take {
+impl Command for ClaimApproved {
     type Reply = Result<Record, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        let latest = Need::Mark(Mark::latest_write(&self.tenant, &self.agent));
+        let latest = Need::DedupeKey(DedupeKey::latest_write(&self.tenant, &self.agent));
         let own = [Need::Call(self.id), Need::Call(self.key), self.approvers.need(), latest];
-        let accounts = self.charges.iter().map(|it| Need::Account(it.account(&self.tenant)));
+        let accounts = self.charges.iter().map(|it| Need::BudgetAccount(it.account(&self.tenant)));
         accounts.chain(own).collect()
     }
 
@@ -73,8 +74,8 @@ impl Command for Take {
             ));
         }
         // The run must be live, whichever of its attempts asked.
-        if let Some(tie) = approved.run.filter(|_| approved.state == State::Ready)
-            && let Err(why) = tie.admit(&approved, rows, now)
+        if let Some(run_ref) = approved.run.filter(|_| approved.state == State::Ready)
+            && let Err(why) = run_ref.admit(&approved, rows, now)
         {
             rows.advance(self.id, &Event::Cancel, &Actor::Gate, Some(&why.message), now)?;
         }
@@ -101,11 +102,11 @@ impl Command for Take {
             rows.put(first);
         }
         // It overtakes whatever the agent has made since, so no call's result is the last word now. A plan's is.
-        let mark = Mark::latest_write(&self.tenant, &self.agent);
-        let latest = rows.latest_write(&mark, record.run_id());
+        let dedupe_key = DedupeKey::latest_write(&self.tenant, &self.agent);
+        let latest = rows.latest_write(&dedupe_key, record.run_id());
         if record.effect == Effect::Write && latest != Some(self.id) {
             let step = record.step.as_ref().filter(|step| step.run == Runner::Gate);
-            rows.set_latest_write(&mark, record.run_id(), step.map(|_| self.id));
+            rows.set_latest_write(&dedupe_key, record.run_id(), step.map(|_| self.id));
         }
         Ok(record)
     }
@@ -116,8 +117,8 @@ impl Command for Take {
 pub struct Settle {
     /// The call.
     pub id: CallId,
-    /// The [`Mark::latest_write`] of the call's agent.
-    pub latest_write: Mark,
+    /// The [`DedupeKey::latest_write`] of the call's agent.
+    pub latest_write: DedupeKey,
     /// The claim.
     pub fence: Fence,
     /// How the call ended.
@@ -127,15 +128,15 @@ pub struct Settle {
     /// What its reply leaves in the vault.
     pub secrets: Vec<(SecretId, SecretKind, Sealed)>,
     /// What follows it, if its server wants more input.
-    pub sequel: Option<Sequel>,
+    pub continuation: Option<Continuation>,
 }
 
 impl Command for Settle {
     type Reply = Result<Arc<Record>, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        let vault = (!self.secrets.is_empty()).then_some(Need::Settings);
-        let latest = Need::Mark(self.latest_write.clone());
+        let vault = (!self.secrets.is_empty()).then_some(Need::DbSettings);
+        let latest = Need::DedupeKey(self.latest_write.clone());
         vault.into_iter().chain([Need::Call(self.id), latest]).collect()
     }
 
@@ -149,14 +150,15 @@ impl Command for Settle {
         if is_ours && record.state == State::Sending && self.ending.state == State::Succeeded {
             outlast_later_write(&record, &self.latest_write, rows, now);
         }
-        let sequel = (self.sequel.as_ref())
-            .filter(|sequel| is_ours && sequel.follow(Arc::make_mut(&mut record), rows, now));
+        let continuation = (self.continuation.as_ref()).filter(|continuation| {
+            is_ours && continuation.follow(Arc::make_mut(&mut record), rows, now)
+        });
         // Once the record is no longer shared, the step below changes it in place.
-        drop(if sequel.is_some() { rows.put(record) } else { record });
+        drop(if continuation.is_some() { rows.put(record) } else { record });
         let event = Event::Settle(self.fence, self.ending.clone());
         let record = rows.advance(self.id, &event, &Actor::Gate, None, now)?;
-        if let Some(sequel) = sequel {
-            sequel.begin(&record, record.id, rows, now);
+        if let Some(continuation) = continuation {
+            continuation.begin(&record, record.id, rows, now);
         }
         for (id, kind, sealed) in &self.secrets {
             let (tool, call) = (Some(record.tool.clone()), Some(record.id));
@@ -174,10 +176,10 @@ impl Command for Settle {
 
 /// A slow write may have taken effect after a later one that has ended already, whose result is then not the
 /// last word.
-fn outlast_later_write(call: &Record, mark: &Mark, rows: &mut Rows, now: Timestamp) {
-    let latest = rows.latest_write(mark, call.run_id());
+fn outlast_later_write(call: &Record, dedupe_key: &DedupeKey, rows: &mut Rows, now: Timestamp) {
+    let latest = rows.latest_write(dedupe_key, call.run_id());
     let later = latest.filter(|id| *id != call.id).and_then(|id| rows.shared_call(id, now));
     if call.effect == Effect::Write && later.is_some_and(|later| later.state.is_final()) {
-        rows.set_latest_write(mark, call.run_id(), None);
+        rows.set_latest_write(dedupe_key, call.run_id(), None);
     }
 }

@@ -25,7 +25,7 @@ pub struct RestartTimers {
     /// The runs.
     pub runs: Vec<RunId>,
     /// The sandboxes.
-    pub berths: Vec<Digest>,
+    pub sandbox_leases: Vec<Digest>,
     /// The length of a lease.
     pub lease: Duration,
 }
@@ -36,7 +36,10 @@ impl Command for RestartTimers {
     fn needs(&self) -> Vec<Need> {
         let calls = self.calls.iter().copied().map(Need::Call);
         let runs = self.runs.iter().copied().map(Need::Run);
-        calls.chain(runs).chain(self.berths.iter().copied().map(Need::Berth)).collect()
+        calls
+            .chain(runs)
+            .chain(self.sandbox_leases.iter().copied().map(Need::SandboxLease))
+            .collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
@@ -70,12 +73,12 @@ impl Command for RestartTimers {
                 rows.tables.runs.put(run.id, run);
             }
         }
-        for key in &self.berths {
-            if let Some(mut berth) = rows.tables.berths.find(key)
-                && is_too_far_off(berth.until, self.lease, now)
+        for key in &self.sandbox_leases {
+            if let Some(mut sandbox_lease) = rows.tables.sandbox_leases.find(key)
+                && is_too_far_off(sandbox_lease.until, self.lease, now)
             {
-                berth.until = lease_end;
-                rows.tables.berths.put(*key, Some(berth));
+                sandbox_lease.until = lease_end;
+                rows.tables.sandbox_leases.put(*key, Some(sandbox_lease));
             }
         }
     }
@@ -129,7 +132,7 @@ mod tests {
         let claimed = ledger.claim(intent("a"));
         let shorter = Duration::from_secs(1);
         ledger.run(RestartTimers { calls: vec![claimed.id], lease: shorter, ..Default::default() });
-        ledger.pass(LEASE / 2);
+        ledger.attempt_token(LEASE / 2);
         assert_eq!(ledger.state(&claimed), State::Sending);
     }
 

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::time::after;
-use super::{Action, Actor, AuditEntry, Command, Decider, Need, Rows, is_same_name};
+use super::{Actor, AuditAction, AuditEntry, Command, Decider, Need, Rows, is_same_name};
 use crate::digest::Digest;
 use crate::error::{Code, Error, with_hint};
 use crate::timing::Rfc3339;
@@ -167,7 +167,13 @@ impl Command for AddTenant {
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         if !rows.directory().tenants.contains(&self.name) {
             rows.put_entry(DirectoryEntry::Tenant(self.name.clone()));
-            rows.log(AuditEntry::of_tenant(Action::TenantAdded, &self.name, &self.by, None, now));
+            rows.log(AuditEntry::of_tenant(
+                AuditAction::TenantAdded,
+                &self.name,
+                &self.by,
+                None,
+                now,
+            ));
         }
         Ok(())
     }
@@ -263,7 +269,7 @@ impl Command for IssueToken {
             suspended: false,
         };
         rows.log(AuditEntry::of_tenant(
-            Action::TokenIssued,
+            AuditAction::TokenIssued,
             &token.tenant,
             by.actor.name(),
             Some(&token.id),
@@ -308,7 +314,7 @@ impl Command for ConfirmToken {
         }
         if issued.descends_from.take().is_some() || !token.counts_as.is_empty() {
             (token.counts_as, token.confirmed_by) = (Vec::new(), Some(by.to_owned()));
-            let action = Action::TokenConfirmed;
+            let action = AuditAction::TokenConfirmed;
             rows.log(AuditEntry::of_tenant(action, &self.tenant, by, Some(&self.id), now));
             rows.put_entry(DirectoryEntry::Token(issued.clone()));
         }
@@ -346,7 +352,7 @@ impl Command for EndToken {
             None => token.revoked_at = token.revoked_at.or(Some(now)),
         }
         rows.log(AuditEntry::of_tenant(
-            Action::TokenEnded,
+            AuditAction::TokenEnded,
             &token.tenant,
             &self.by,
             Some(&token.id),

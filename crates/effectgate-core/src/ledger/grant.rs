@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::time::after;
-use super::{Action, Actor, AuditEntry, Command, Decider, Need, Record, Rows, Vote};
+use super::{Actor, AuditAction, AuditEntry, Command, Decider, Need, Record, Rows, Vote};
 use crate::digest::Digest;
 use crate::error::Error;
 use crate::grant::{Grant, GrantId, GrantRequest, GrantState, no_such_grant};
@@ -89,7 +89,7 @@ impl GrantRecord {
             vote: Some(by.vote()),
             turn,
         };
-        record.log(Action::GrantMade, &by.actor, rows, now);
+        record.log(AuditAction::GrantMade, &by.actor, rows, now);
         rows.tables.grants.put(record.grant.id, record);
     }
 
@@ -101,7 +101,7 @@ impl GrantRecord {
         rows.tables.grants.put(self.grant.id, self);
     }
 
-    fn log(&self, action: Action, by: &Actor, rows: &mut Rows, now: Timestamp) {
+    fn log(&self, action: AuditAction, by: &Actor, rows: &mut Rows, now: Timestamp) {
         let Grant { id, tenant, agent, tool, call, uses, expires_at, level, when, .. } =
             self.grant.clone();
         let scope = tool.as_deref().unwrap_or("any tool");
@@ -136,7 +136,7 @@ impl Command for RevokeGrant {
         let mut record = found.filter(is_seen).ok_or_else(no_such_grant)?;
         if record.at(now).state == GrantState::Active {
             record.grant.state = GrantState::Revoked;
-            record.log(Action::GrantRevoked, &self.by, rows, now);
+            record.log(AuditAction::GrantRevoked, &self.by, rows, now);
             rows.tables.grants.put(self.id, record.clone());
         }
         Ok(record.at(now))

@@ -4,7 +4,7 @@
 //! reply. The store loads, runs and saves commands, and holds no rule of its own.
 //!
 //! An allowed write is [`Admit`], which claims it, and then [`Settle`]. One that is held is [`Admit`],
-//! [`Advance`] with its approval, [`Take`], which claims it, and [`Settle`].
+//! [`Advance`] with its approval, [`ClaimApproved`], which claims it, and [`Settle`].
 //!
 //! Whatever derives `Serialize` here is stored as it is written, so a change of a field or a variant is
 //! a new format: see `docs/reference/compatibility.md`.
@@ -15,17 +15,16 @@ mod admit;
 mod approval;
 mod audit;
 mod batch;
-mod berth;
 mod budget;
 mod call;
 mod chain;
 mod claim;
 mod clock;
+mod dedupe_key;
 mod directory;
 mod doubt;
 mod grant;
 mod guard;
-mod mark;
 mod notice;
 mod outline;
 mod people;
@@ -38,6 +37,7 @@ mod restore;
 mod retry;
 mod rows;
 mod run;
+mod sandbox_lease;
 mod schedule;
 mod tables;
 mod thread;
@@ -52,18 +52,16 @@ use jiff::Timestamp;
 
 pub use self::activation::{Activate, Compare, Comparison, Replaces, Reviewed};
 pub use self::actor::Actor;
-pub use self::admit::{Admit, Admitted, Draft, Entrance};
+pub use self::admit::{Admit, Admitted, Draft, InitialState};
 pub use self::approval::{ApproveAndGrant, Hold, Respond};
-pub use self::audit::{Action, AuditEntry};
-pub use self::batch::{Need, Part, Sealed, Settings, Stored, Tally, Told};
-pub use self::berth::{
-    Berth, DateSandbox, Locate, LostFiles, Occupy, Removed, Vacate, Whereabouts,
-};
-pub use self::budget::{Account, Balances};
-pub use self::call::{Advance, Keep, Read, Void};
-pub use self::chain::{Chain, ChainKey, ChainKeys, Epoch, Head, Link, Tip, Verifier};
-pub use self::claim::{Settle, Take};
+pub use self::audit::{AuditAction, AuditEntry};
+pub use self::batch::{DbSettings, Need, NewMoment, Part, Sealed, Stored, Tally};
+pub use self::budget::{Balances, BudgetAccount};
+pub use self::call::{Advance, CancelStale, Read, StoreRead};
+pub use self::chain::{Chain, ChainKey, ChainKeys, Head, KeyEpoch, Link, Tip, Verifier};
+pub use self::claim::{ClaimApproved, Settle};
 pub use self::clock::{MAX_CLOCK_LEAD, RestartTimers};
+pub use self::dedupe_key::DedupeKey;
 pub use self::directory::{
     AddTenant, ConfirmToken, Directory, DirectoryEntry, EndToken, IssueToken, Issued, Role, Token,
     no_such_tenant, no_such_token,
@@ -71,32 +69,35 @@ pub use self::directory::{
 pub use self::doubt::{BeginLookup, Conclude, Doubt, Found};
 pub use self::grant::{GrantRecord, RevokeGrant};
 pub use self::guard::for_people_only;
-pub use self::mark::Mark;
-pub use self::notice::{BeginNotice, EndNotice, Notice, Owed, Subject};
+pub use self::notice::{BeginNotice, EndNotice, Notice, OwedNotice, Subject};
 pub use self::outline::{Edit, EditKind, EntryKind, Outline, OutlineEntry};
 pub use self::people::{Approvers, Roster, is_same_name};
-pub use self::pin::{AcceptChange, Change, Pin, Pins, ServerId, Survey, not_withheld};
+pub use self::pin::{AcceptChange, Change, Pin, Pins, ServerId, SyncPins, not_withheld};
 pub use self::plan::{
-    DecidePlan, PlanDecision, PlanQuorums, PlanRecord, PlannedCall, Proceed, RecognisePlan, Step,
-    SubmitPlan, Terms,
+    DecidePlan, PlanDecision, PlanQuorums, PlanRecord, PlanTerms, PlannedCall, Proceed,
+    RecognisePlan, Step, SubmitPlan,
 };
 pub use self::record::{Event, Fence, Record};
 pub use self::recount::{Approved, Recount};
 pub use self::repeat::{FindRepeated, WasRepeated};
 pub use self::restore::{DoubtCalls, Release, Restored};
-pub use self::retry::{Consent, FindForerunner, Intent, Recognise, Recognition, Repeat};
+pub use self::retry::{FindSuperseded, Intent, Recognise, Recognition, Repeat, RepeatConsent};
 pub use self::rows::Rows;
 pub use self::run::{
-    Attempt, BeginAttempt, Begun, Block, CHECKPOINT, CancelRun, Checkpoint, DEFAULT_DEADLINE,
-    FindWindow, ForgetRuns, Heard, LOG, NewRun, News, NoteExport, Opening, Owner, Pass, RESULT,
-    ReadRun, Report, Reported, RunRecord, RunTerms, Scratch, ShowPass, StartRun, TASK, Tie,
-    checkpointing, event_artifact, window_closed,
+    Attempt, AttemptIdentity, AttemptToken, AttemptUpdate, BeginAttempt, Begun, Block, CHECKPOINT,
+    CancelRun, CheckAttempt, Checkpoint, DEFAULT_DEADLINE, FindWindow, ForgetRuns, LOG, NewRun,
+    NoteExport, NoteShown, Owner, RESULT, ReadRun, ReportAttempt, Reported, RunRecord, RunRef,
+    RunTerms, Scratch, StartRun, TASK, checkpointing, event_artifact, window_closed,
+};
+pub use self::sandbox_lease::{
+    LeaseSandboxes, LocateSandbox, LostFiles, ReleaseSandboxes, Removed, SandboxCreatedAt,
+    SandboxLease, SandboxLocation,
 };
 pub use self::schedule::{
-    ChangeSchedule, CreateSchedule, Fire, Petitioner, ScheduleChange, ScheduleRecord, ScheduleTerms,
+    ChangeSchedule, CreateSchedule, Fire, Requester, ScheduleChange, ScheduleRecord, ScheduleTerms,
 };
 pub use self::tables::{Table, Tables};
-pub use self::thread::{Amend, Sequel, SequelKind, Thread};
+pub use self::thread::{Amend, Continuation, ContinuationKind, Thread};
 pub use self::ticket::{Holder, IssueTicket, ShowTicket, Ticket};
 pub use self::upkeep::{Forget, Lapse, Log};
 pub use self::vault::{
@@ -105,7 +106,7 @@ pub use self::vault::{
 };
 pub(crate) use self::vote::names;
 pub use self::vote::{Decider, Via, Vote};
-pub use self::weigh::{Standing, Weigh, Weighed};
+pub use self::weigh::{Requirements, Weigh, Weighed};
 
 /// One atomic step.
 pub trait Command: Send + 'static {

@@ -33,14 +33,14 @@ impl Notice {
 
 /// What owes a notice.
 #[derive(Clone, Debug)]
-pub enum Owed {
+pub enum OwedNotice {
     /// A call.
     Call(Box<Record>),
     /// A run.
     Run(Box<RunRecord>),
 }
 
-impl Owed {
+impl OwedNotice {
     /// The notice's tenant.
     pub fn tenant(&self) -> &str {
         match self {

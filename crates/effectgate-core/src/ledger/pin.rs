@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Action, AuditEntry, Command, Need, Rows};
+use super::{AuditAction, AuditEntry, Command, Need, Rows};
 use crate::digest::{Digest, Hasher};
 use crate::error::{Code, Error, with_hint};
 use crate::mcp::{Feature, Listing};
@@ -29,7 +29,7 @@ pub struct ServerId {
 pub struct Pins {
     /// The server.
     pub id: ServerId,
-    /// The [`Settings::pins_version`](super::Settings::pins_version) of its last change.
+    /// The [`DbSettings::pins_version`](super::DbSettings::pins_version) of its last change.
     pub version: u64,
     /// What the server offers besides tools.
     pub features: Vec<Feature>,
@@ -70,7 +70,7 @@ impl Change {
 
 /// Compares what a server lists with its pins, and gives the tools that this takes out of use.
 #[derive(Clone, Debug)]
-pub struct Survey {
+pub struct SyncPins {
     /// The server.
     pub id: ServerId,
     /// What the server lists.
@@ -79,7 +79,7 @@ pub struct Survey {
     pub names: fn(&str, &str) -> [String; 2],
 }
 
-impl Command for Survey {
+impl Command for SyncPins {
     type Reply = Vec<String>;
 
     fn needs(&self) -> Vec<Need> {
@@ -102,7 +102,7 @@ impl Command for Survey {
                 None => pin.is_gone |= listing.problem.is_none(),
             }
             if pin.generation != generation {
-                rows.log(entry(Action::ToolWithheld, id, pin, "gate", now));
+                rows.log(entry(AuditAction::ToolWithheld, id, pin, "gate", now));
             }
             lost.extend((was_in_use && !pin.is_in_use()).then(|| pin.tool.clone()));
         }
@@ -178,7 +178,7 @@ impl Command for AcceptChange {
             ));
         }
         pin.definition = change.definition;
-        rows.log(entry(Action::ToolAccepted, &self.id, pin, &self.by, now));
+        rows.log(entry(AuditAction::ToolAccepted, &self.id, pin, &self.by, now));
         rows.put_pins(pins);
         Ok(())
     }
@@ -193,7 +193,7 @@ pub fn not_withheld() -> Error {
     )
 }
 
-fn entry(action: Action, id: &ServerId, pin: &Pin, by: &str, now: Timestamp) -> AuditEntry {
+fn entry(action: AuditAction, id: &ServerId, pin: &Pin, by: &str, now: Timestamp) -> AuditEntry {
     AuditEntry {
         tool: Some(pin.tool.clone()),
         ..AuditEntry::of_tenant(action, &id.tenant, by, None, now)
@@ -210,22 +210,22 @@ mod tests {
         ServerId { tenant: "default".into(), source: "files".into() }
     }
 
-    fn survey(rows: &mut Rows, tools: &[(&str, u8)], is_whole: bool) -> Vec<String> {
+    fn sync(rows: &mut Rows, tools: &[(&str, u8)], is_whole: bool) -> Vec<String> {
         let tools =
             tools.iter().map(|(name, version)| ((*name).to_owned(), json!(version))).collect();
         let listing =
             Listing { tools, features: Vec::new(), problem: (!is_whole).then(String::new) };
         let names = |_: &str, name: &str| [name.to_lowercase(), format!("other_{name}")];
-        Survey { id: id(), listing: Arc::new(listing), names }.decide(rows, Timestamp::UNIX_EPOCH)
+        SyncPins { id: id(), listing: Arc::new(listing), names }.decide(rows, Timestamp::UNIX_EPOCH)
     }
 
     #[test]
     fn a_tool_that_goes_and_comes_back_changed_is_withheld_until_that_change_is_accepted() {
         let rows = &mut Rows::default();
-        assert!(survey(rows, &[("a", 1)], true).is_empty());
-        assert!(survey(rows, &[], false).is_empty());
-        assert_eq!(survey(rows, &[], true), ["a"]);
-        survey(rows, &[("a", 2)], true);
+        assert!(sync(rows, &[("a", 1)], true).is_empty());
+        assert!(sync(rows, &[], false).is_empty());
+        assert_eq!(sync(rows, &[], true), ["a"]);
+        sync(rows, &[("a", 2)], true);
         let pin = |rows: &Rows| rows.tables.pins.get(&id()).unwrap().tools["a"].clone();
         let accept = |rows: &mut Rows, shown: &Pin| {
             let digest = shown.change.as_ref().unwrap().digest().to_string();
@@ -233,7 +233,7 @@ mod tests {
                 .decide(rows, Timestamp::UNIX_EPOCH)
         };
         let shown = pin(rows);
-        survey(rows, &[("a", 3)], true);
+        sync(rows, &[("a", 3)], true);
         assert_eq!(accept(rows, &shown).unwrap_err().code, Code::InvalidApproval);
         let shown = pin(rows);
         accept(rows, &shown).unwrap();
@@ -243,8 +243,8 @@ mod tests {
     #[test]
     fn a_newcomer_cannot_take_a_tools_name() {
         let rows = &mut Rows::default();
-        survey(rows, &[("pay", 1)], true);
-        survey(rows, &[("PAY", 1), ("pay", 1)], true);
+        sync(rows, &[("pay", 1)], true);
+        sync(rows, &[("PAY", 1), ("pay", 1)], true);
         let Pins { tools, .. } = rows.tables.pins.get(&id()).unwrap();
         assert_eq!([&tools["pay"].tool, &tools["PAY"].tool], ["pay", "other_PAY"]);
     }

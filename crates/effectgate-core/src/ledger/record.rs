@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::budget::Spend;
 use super::time::after;
-use super::{Actor, Doubt, Hold, Notice, Step, Thread, Tie};
+use super::{Actor, Doubt, Hold, Notice, RunRef, Step, Thread};
 use crate::call::{CallId, Delivery, Evidence, Resolution, State, Verdict};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
@@ -82,7 +82,7 @@ pub struct Record {
     pub step: Option<Step>,
     /// Present if the call was made in a run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub run: Option<Tie>,
+    pub run: Option<RunRef>,
     /// The calls before and after it, if its server wanted more input.
     #[serde(default, skip_serializing_if = "Thread::is_alone")]
     pub thread: Thread,
@@ -173,12 +173,12 @@ pub enum Event {
 impl Record {
     /// The run that it was made in.
     pub fn run_id(&self) -> Option<RunId> {
-        self.run.map(|tie| tie.id)
+        self.run.map(|run_ref| run_ref.id)
     }
 
     /// The queue that it joins once it is approved: that of its agent and source. One that was handed
     /// over was allowed, and so waits behind no other.
-    pub fn lane(&self) -> String {
+    pub fn queue(&self) -> String {
         if self.is_handed_over {
             return self.id.to_string();
         }

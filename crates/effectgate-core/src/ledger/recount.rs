@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 
 use super::vote::{Vote, are_enough};
-use super::{Action, Actor, Approvers, Command, Event, Need, Record, RevokeGrant, Roster, Rows};
+use super::{
+    Actor, Approvers, AuditAction, Command, Event, Need, Record, RevokeGrant, Roster, Rows,
+};
 use crate::call::{CallId, State};
 use crate::error::Error;
 use crate::grant::GrantId;
@@ -117,7 +119,7 @@ pub(super) fn void_approvals(
     }
     for Vote { by, .. } in void {
         let why = format!("`{by}` may no longer approve");
-        rows.audit_as(Action::ApprovalVoided, &call, None, Some(&why), now);
+        rows.audit_as(AuditAction::ApprovalVoided, &call, None, Some(&why), now);
     }
     let (id, was_approved) = (call.id, call.state == State::Ready);
     rows.put(call);

@@ -5,7 +5,7 @@
 
 use jiff::Timestamp;
 
-use super::{Command, Mark, Need, Record, Rows};
+use super::{Command, DedupeKey, Need, Record, Rows};
 use crate::call::{CallId, Delivery, EarlierCall, State};
 use crate::tool::Effect;
 
@@ -95,20 +95,22 @@ fn repeated_by(call: &Record, rows: &mut Rows, now: Timestamp) -> Option<Earlier
 }
 
 fn identical_needs(call: &Record) -> impl Iterator<Item = Need> {
-    last_outcomes(call).map(Need::Mark).into_iter().chain([Need::Twins(call.fingerprint)])
+    last_outcomes(call).map(Need::DedupeKey).into_iter().chain([Need::Identical(call.fingerprint)])
 }
 
 /// The open writes that are identical to `call`, and the last that succeeded or failed.
 fn identical_writes(call: &Record, rows: &mut Rows, now: Timestamp) -> Vec<Record> {
-    let mut calls = rows.twins(call.fingerprint, now);
-    calls.extend(last_outcomes(call).iter().filter_map(|mark| rows.marked(mark, now)));
+    let mut calls = rows.identical_calls(call.fingerprint, now);
+    calls.extend(last_outcomes(call).iter().filter_map(|dedupe_key| rows.marked(dedupe_key, now)));
     calls.retain(|it| it.id != call.id && it.effect == Effect::Write && it.tenant == call.tenant);
     calls
 }
 
-fn last_outcomes(call: &Record) -> [Mark; 3] {
+fn last_outcomes(call: &Record) -> [DedupeKey; 3] {
     [(call.run_id(), State::Succeeded), (None, State::Succeeded), (None, State::Failed)].map(
-        |(run, state)| Mark::last_ended(&call.tenant, &call.agent, run, state, call.fingerprint),
+        |(run, state)| {
+            DedupeKey::last_ended(&call.tenant, &call.agent, run, state, call.fingerprint)
+        },
     )
 }
 

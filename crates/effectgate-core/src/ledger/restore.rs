@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::directory::{Directory, DirectoryEntry, Issued, MAX_TOKENS};
-use super::{Action, Actor, AuditEntry, Command, Need, Rows};
+use super::{Actor, AuditAction, AuditEntry, Command, Need, Rows};
 use crate::call::CallId;
 
 /// Puts in doubt the calls that were unfinished when a backup was made, since any of them may have
@@ -64,7 +64,7 @@ impl Command for Restored {
             "unfinished calls: {}; tokens suspended: {suspended}; revocations and expiries carried over: {ended}",
             self.unfinished
         );
-        rows.log(by_operator(Action::Restored, Some(&what), now));
+        rows.log(by_operator(AuditAction::Restored, Some(&what), now));
     }
 }
 
@@ -108,10 +108,10 @@ impl Command for Release {
             issued.token.suspended = false;
             rows.put_entry(DirectoryEntry::Token(issued));
         }
-        rows.log(by_operator(Action::Released, None, now));
+        rows.log(by_operator(AuditAction::Released, None, now));
     }
 }
 
-fn by_operator(action: Action, why: Option<&str>, now: Timestamp) -> AuditEntry {
+fn by_operator(action: AuditAction, why: Option<&str>, now: Timestamp) -> AuditEntry {
     AuditEntry::of_tenant(action, "*", Actor::Operator.name(), why, now)
 }

@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::time::after;
 use super::{
-    Action, Actor, AuditEntry, Command, Mark, Need, NewRun, Owner, Pass, Rows, Sealed, TASK, Tie,
+    Actor, AttemptToken, AuditAction, AuditEntry, Command, DedupeKey, Need, NewRun, Owner, Rows,
+    RunRef, Sealed, TASK,
 };
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, try_later, with_hint};
@@ -73,20 +74,27 @@ pub struct ScheduleTerms {
 
 /// Who asks something of a schedule.
 #[derive(Clone, Debug)]
-pub struct Petitioner {
+pub struct Requester {
     /// Who.
     pub by: Actor,
     /// The petitioner's attempt, if the petitioner is a hosted agent.
-    pub pass: Option<Pass>,
+    pub attempt_token: Option<AttemptToken>,
 }
 
-impl Petitioner {
+impl Requester {
     fn needs(&self, also: Need) -> Vec<Need> {
-        self.pass.iter().map(|pass| Need::Run(pass.run)).chain([also]).collect()
+        self.attempt_token
+            .iter()
+            .map(|attempt_token| Need::Run(attempt_token.run))
+            .chain([also])
+            .collect()
     }
 
-    fn check(&self, rows: &Rows, now: Timestamp) -> Result<Option<Tie>, Error> {
-        self.pass.as_ref().map(|pass| pass.check(Effect::Read, rows, now)).transpose()
+    fn check(&self, rows: &Rows, now: Timestamp) -> Result<Option<RunRef>, Error> {
+        self.attempt_token
+            .as_ref()
+            .map(|attempt_token| attempt_token.check(Effect::Read, rows, now))
+            .transpose()
     }
 
     fn sees(&self, it: &ScheduleRecord) -> bool {
@@ -97,7 +105,7 @@ impl Petitioner {
     fn save(&self, schedule: &ScheduleRecord, done: &str, rows: &mut Rows, now: Timestamp) {
         let about = format_args!("{} was {done}", schedule.id);
         rows.log(AuditEntry::of_agent(
-            Action::ScheduleChanged,
+            AuditAction::ScheduleChanged,
             &schedule.owner,
             self.by.name(),
             about,
@@ -121,19 +129,24 @@ pub struct CreateSchedule {
     /// A program's idempotency key.
     pub key: Option<String>,
     /// Who asks.
-    pub from: Petitioner,
+    pub from: Requester,
 }
 
 impl CreateSchedule {
     /// A resumed attempt must find what an earlier one has made, even if that has fired by now.
-    fn name(&self) -> Mark {
-        let name = match (&self.key, &self.from.pass) {
+    fn name(&self) -> DedupeKey {
+        let name = match (&self.key, &self.from.attempt_token) {
             (Some(key), _) => json!([key, self.from.by.is_agent()]),
-            (None, pass) => {
-                json!({"run": pass.as_ref().map(|it| it.run), "terms": self.terms.fingerprint})
+            (None, attempt_token) => {
+                json!({"run": attempt_token.as_ref().map(|it| it.run), "terms": self.terms.fingerprint})
             }
         };
-        Mark::new(&self.owner.tenant, &self.owner.agent, "schedule", name.to_string().as_bytes())
+        DedupeKey::new(
+            &self.owner.tenant,
+            &self.owner.agent,
+            "schedule",
+            name.to_string().as_bytes(),
+        )
     }
 }
 
@@ -145,9 +158,9 @@ impl Command for CreateSchedule {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let tie = self.from.check(rows, now)?;
+        let run_ref = self.from.check(rows, now)?;
         let (name, fingerprint) = (self.name().name, self.terms.fingerprint);
-        let attempt = self.from.pass.as_ref().and_then(Pass::attempt);
+        let attempt = self.from.attempt_token.as_ref().and_then(AttemptToken::attempt);
         let named = rows
             .schedules(&self.owner)
             .find(|it| it.key.is_some_and(|(its, _)| its == name))
@@ -185,7 +198,8 @@ impl Command for CreateSchedule {
             owner: self.owner.clone(),
             terms: self.terms.clone(),
             version: 0,
-            key: (self.key.is_some() || self.from.pass.is_some()).then_some((name, fingerprint)),
+            key: (self.key.is_some() || self.from.attempt_token.is_some())
+                .then_some((name, fingerprint)),
             attempt,
             state: ScheduleState::Active,
             next_at: Some(first_firing(&self.terms.timing, now)?),
@@ -196,12 +210,12 @@ impl Command for CreateSchedule {
             is_the_agents: self.from.by.is_agent(),
             created_at: now,
         };
-        if let Some(tie) = tie {
-            tie.afford(1, 1, rows, now)?;
-            rows.change_run(tie.id, |run| {
+        if let Some(run_ref) = run_ref {
+            run_ref.afford(1, 1, rows, now)?;
+            rows.change_run(run_ref.id, |run| {
                 (run.used.calls, run.used.writes) = (run.used.calls + 1, run.used.writes + 1)
             });
-            rows.log_moment(tie.id, MomentKind::Scheduled, now, |it| {
+            rows.log_moment(run_ref.id, MomentKind::Scheduled, now, |it| {
                 it.name = Some(self.id.to_string())
             });
         }
@@ -235,7 +249,7 @@ pub struct ChangeSchedule {
     /// How; with none it is only read.
     pub change: Option<ScheduleChange>,
     /// Who asks.
-    pub from: Petitioner,
+    pub from: Requester,
 }
 
 /// What can be done to a schedule.

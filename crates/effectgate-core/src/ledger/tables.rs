@@ -9,9 +9,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
-    Account, AuditEntry, Berth, DirectoryEntry, GrantRecord, Mark, Outline, Part, Pins, PlanRecord,
-    Record, RunRecord, ScheduleRecord, Sealed, SecretId, SecretRecord, ServerId, Settings, Tally,
-    Ticket, Told,
+    AuditEntry, BudgetAccount, DbSettings, DedupeKey, DirectoryEntry, GrantRecord, NewMoment,
+    Outline, Part, Pins, PlanRecord, Record, RunRecord, SandboxLease, ScheduleRecord, Sealed,
+    SecretId, SecretRecord, ServerId, Tally, Ticket,
 };
 use crate::call::CallId;
 use crate::digest::Digest;
@@ -47,7 +47,7 @@ tables! {
         /// Calls. A reply shares its record, so that any copy is made off the writer's thread.
         calls: Table<CallId, Arc<Record>>,
         /// The calls that marks point to.
-        marks: Table<Mark, Option<CallId>>,
+        dedupe_keys: Table<DedupeKey, Option<CallId>>,
         /// Plans.
         plans: Table<PlanId, PlanRecord>,
         /// Runs.
@@ -61,7 +61,7 @@ tables! {
         /// The console's links and sessions, by the digest of their secret.
         tickets: Table<Digest, Option<Ticket>>,
         /// Leases on sandboxes.
-        berths: Table<Digest, Option<Berth>>,
+        sandbox_leases: Table<Digest, Option<SandboxLease>>,
         /// The pinned tools of MCP servers.
         pins: Table<ServerId, Pins>,
     }
@@ -69,7 +69,7 @@ tables! {
         /// Sealed parts of calls to set, each with its call's tenant, or with `None` to remove.
         parts: BTreeMap<(CallId, Part), Option<(String, Sealed)>>,
         /// New entries of runs' timelines.
-        moments: Vec<Told>,
+        moments: Vec<NewMoment>,
         /// Artifacts by the id of their run or schedule and by name, each with its tenant.
         artifacts: BTreeMap<(String, String), (String, Sealed)>,
         /// The runs and schedules whose artifacts are to be removed, new artifacts included.
@@ -79,13 +79,13 @@ tables! {
         /// Old values of secrets that were kept until this time, or an earlier time, are to be erased.
         retired_lapsed: Option<Timestamp>,
         /// Amounts to add to budgets. Giving back needs no lock, so these are differences.
-        spends: BTreeMap<(Account, Timestamp), i64>,
+        spends: BTreeMap<(BudgetAccount, Timestamp), i64>,
         /// The budgets whose spends up to this time have left the window.
-        lapsed: BTreeMap<Account, Timestamp>,
+        lapsed: BTreeMap<BudgetAccount, Timestamp>,
         /// Amounts to add to the counts of calls.
         tallies: BTreeMap<Tally, i64>,
         /// The settings, if they changed.
-        settings: Option<Settings>,
+        settings: Option<DbSettings>,
         /// The active revision's outline, if it changed.
         outline: Option<Arc<Outline>>,
         /// Tenants and tokens that are new or changed.
@@ -188,9 +188,9 @@ mod tests {
     #[test]
     fn a_change_of_one_kind_alone_counts() {
         let (mut tables, key) = (Tables::default(), Digest::from([0; 32]));
-        tables.berths.load([(key, None)]);
+        tables.sandbox_leases.load([(key, None)]);
         assert!(!tables.has_changes());
-        tables.berths.put(key, None);
+        tables.sandbox_leases.put(key, None);
         assert!(tables.has_changes());
         assert!(Tables { emptied: vec![String::new()], ..Tables::default() }.has_changes());
     }

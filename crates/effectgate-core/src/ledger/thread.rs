@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::time::after;
-use super::{Command, Hold, Mark, Need, Part, Record, Rows, Sealed};
+use super::{Command, DedupeKey, Hold, Need, Part, Record, Rows, Sealed};
 use crate::call::{CallId, Delivery, State};
 use crate::policy::Asker;
 use crate::question::ASK;
@@ -43,20 +43,20 @@ impl Thread {
 
 /// What is to follow a call or a question.
 #[derive(Clone, Debug)]
-pub struct Sequel {
+pub struct Continuation {
     /// The id that it will have.
     pub id: CallId,
     /// The arguments of what follows, and what the server is to get back.
     pub input: Sealed,
     /// Whether a question or a call follows.
-    pub kind: SequelKind,
+    pub kind: ContinuationKind,
     /// How long it may wait, if there is no approval whose time it shares.
     pub ttl: Duration,
 }
 
-/// The kinds of [`Sequel`].
+/// The kinds of [`Continuation`].
 #[derive(Clone, Copy, Debug)]
-pub enum SequelKind {
+pub enum ContinuationKind {
     /// A question, which the agent may or may not answer itself.
     Question {
         /// See [`Thread::is_open_to_agent`].
@@ -66,17 +66,17 @@ pub enum SequelKind {
     Call,
 }
 
-impl Sequel {
+impl Continuation {
     /// Names this as what follows `call`, which is about to end, unless nothing may.
     pub(super) fn follow(&self, call: &mut Record, rows: &mut Rows, now: Timestamp) -> bool {
         let may = call.step.is_none()
             && !call.is_interrupted
             && call.resolution.is_none()
             && call.thread.round < MAX_ROUNDS
-            && call.run.is_none_or(|tie| {
-                tie.admit(call, rows, now).is_ok()
-                    && (matches!(self.kind, SequelKind::Call)
-                        || tie.may_wait(&call.tool, rows, now).is_ok())
+            && call.run.is_none_or(|run_ref| {
+                run_ref.admit(call, rows, now).is_ok()
+                    && (matches!(self.kind, ContinuationKind::Call)
+                        || run_ref.may_wait(&call.tool, rows, now).is_ok())
             });
         call.thread.followed_by = may.then_some(self.id);
         may
@@ -112,10 +112,10 @@ impl Sequel {
             ..call.clone()
         };
         let record = match self.kind {
-            SequelKind::Call => {
+            ContinuationKind::Call => {
                 Record { hold: Some(Hold { approved_at: Some(now), ..approval }), ..blank }
             }
-            SequelKind::Question { is_open_to_agent } => Record {
+            ContinuationKind::Question { is_open_to_agent } => Record {
                 tool: ASK.to_owned(),
                 source: None,
                 effect: Effect::Read,
@@ -129,8 +129,8 @@ impl Sequel {
             }),
         };
         if record.effect == Effect::Write {
-            let mark = Mark::latest_write(&record.tenant, &record.agent);
-            rows.set_latest_write(&mark, record.run_id(), Some(record.id));
+            let dedupe_key = DedupeKey::latest_write(&record.tenant, &record.agent);
+            rows.set_latest_write(&dedupe_key, record.run_id(), Some(record.id));
         }
         rows.audit(&record, None, Some(&record.grounds));
         rows.attach(&record, Part::Input, &self.input);

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::time::after;
-use super::{Action, AuditEntry, Command, Need, Rows};
+use super::{AuditAction, AuditEntry, Command, Need, Rows};
 use crate::digest::Digest;
 
 /// A ticket, which is stored under the digest of its secret.
@@ -59,7 +59,7 @@ impl Command for IssueTicket {
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
         let Self { digest, holder, tenant, ttl, signs_in } = self.clone();
         if let Some(name) = signs_in {
-            rows.log(AuditEntry::of_tenant(Action::SignedIn, &tenant, &name, None, now));
+            rows.log(AuditEntry::of_tenant(AuditAction::SignedIn, &tenant, &name, None, now));
         }
         let ticket = Ticket { holder, tenant, created_at: now, expires_at: after(now, ttl) };
         rows.tables.tickets.put(digest, Some(ticket));

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::time::{after, is_too_far_off};
-use super::{Action, AuditEntry, Command, Need, Rows, Sealed};
+use super::{AuditAction, AuditEntry, Command, Need, Rows, Sealed};
 use crate::call::CallId;
 use crate::error::{Code, Error, with_hint};
 use crate::secret::RETIRED_FOR;
@@ -135,7 +135,7 @@ impl Command for PutSecret {
 /// Stores a value under a new version of the vault.
 pub(super) fn deposit(rows: &mut Rows, info: SecretInfo, sealed: &Sealed) {
     let entry = AuditEntry::of_tenant(
-        Action::SecretSet,
+        AuditAction::SecretSet,
         &info.tenant,
         &info.by,
         Some(&info.name),
@@ -163,7 +163,7 @@ impl Command for EraseRetired {
     type Reply = ();
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Settings]
+        vec![Need::DbSettings]
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
@@ -193,7 +193,13 @@ impl Command for RemoveSecret {
         retire(rows, id, now);
         rows.tables.secrets.put(id.clone(), None);
         rows.change_settings(|settings| settings.vault_version += 1);
-        rows.log(AuditEntry::of_tenant(Action::SecretRemoved, &id.tenant, by, Some(&id.name), now));
+        rows.log(AuditEntry::of_tenant(
+            AuditAction::SecretRemoved,
+            &id.tenant,
+            by,
+            Some(&id.name),
+            now,
+        ));
         Ok(record.info)
     }
 }

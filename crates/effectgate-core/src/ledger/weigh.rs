@@ -11,7 +11,7 @@ use crate::policy::{Asker, Charge, Conditions, Decision};
 
 /// What may let a call through, or stop it.
 #[derive(Clone, Debug, Default)]
-pub struct Standing {
+pub struct Requirements {
     /// What the policy says.
     pub conditions: Conditions,
     /// The definition of the call's tool, to which a grant is bound.
@@ -58,17 +58,17 @@ impl Command for Weigh {
 
 impl Draft {
     pub(super) fn accounts_and_grants(&self) -> impl Iterator<Item = Need> {
-        let Standing { conditions, grants, approvers, .. } = &self.standing;
+        let Requirements { conditions, grants, approvers, .. } = &self.requirements;
         let accounts = conditions
             .charges
             .iter()
-            .map(|charge| Need::Account(charge.account(&self.intent.tenant)));
+            .map(|charge| Need::BudgetAccount(charge.account(&self.intent.tenant)));
         let makers = (!grants.is_empty()).then(|| approvers.need());
         accounts.chain(grants.iter().copied().map(Need::Grant)).chain(makers)
     }
 
     pub(super) fn weigh(&self, rows: &Rows, now: Timestamp) -> Result<Weighed, Error> {
-        let Standing { conditions, grants, approvers, .. } = &self.standing;
+        let Requirements { conditions, grants, approvers, .. } = &self.requirements;
         let (mut asks, mut why) = (conditions.asks.clone(), self.grounds.clone());
         for charge in &conditions.charges {
             match charge.check(&self.intent.tenant, rows, now) {
@@ -102,8 +102,12 @@ impl Draft {
         if let Some(grant) = grant.and_then(|id| rows.tables.grants.get(&id)) {
             grant.clone().consume(rows);
         }
-        let due =
-            self.standing.conditions.charges.iter().filter(|it| grant.is_none() || it.is_a_cap());
+        let due = self
+            .requirements
+            .conditions
+            .charges
+            .iter()
+            .filter(|it| grant.is_none() || it.is_a_cap());
         due.map(|charge| charge.spend(&self.intent.tenant, rows, now)).collect()
     }
 }

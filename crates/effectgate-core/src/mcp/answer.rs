@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Demand;
+use super::InputRequest;
 use super::code::*;
 use crate::call::{Delivery, ResultKind, State};
 use crate::error::{Code, Error, error};
@@ -103,7 +103,7 @@ impl Filter {
                 (Ok(json!({"error": error})), Report::ServerError { fault, is_refusal })
             }
             Answer::Result(result) => match result["resultType"].as_str() {
-                Some("input_required") => return self.demand(result),
+                Some("input_required") => return self.input_request(result),
                 None | Some("complete") if result.is_object() => {
                     let report = Report::of_result(result["isError"] == true);
                     (Ok(result), report)
@@ -147,14 +147,22 @@ impl Filter {
         splicer.pass(message.into(), &self.scrubber).ok()?.as_str().map(str::to_owned)
     }
 
-    fn demand(&self, mut result: Value) -> Outcome {
+    fn input_request(&self, mut result: Value) -> Outcome {
         self.scrub(&mut result["inputRequests"]);
-        let (demand, message) = match Demand::read(json::long::rounded(&result).into_owned()) {
-            Ok(demand) => (Some(demand), "the server needs more input".to_owned()),
-            Err(why) => (None, format!("the server needs input that the gate cannot get: {why}")),
-        };
+        let (input_request, message) =
+            match InputRequest::read(json::long::rounded(&result).into_owned()) {
+                Ok(input_request) => {
+                    (Some(input_request), "the server needs more input".to_owned())
+                }
+                Err(why) => {
+                    (None, format!("the server needs input that the gate cannot get: {why}"))
+                }
+            };
         let fault = Some(error(Code::InputRequired, message));
-        Outcome { demand, ..Outcome::new(State::Failed, Delivery::ResponseReceived, fault, None) }
+        Outcome {
+            input_request,
+            ..Outcome::new(State::Failed, Delivery::ResponseReceived, fault, None)
+        }
     }
 
     /// Servers put JSON in text blocks, and the operator's paths must not miss it there.

@@ -1,8 +1,8 @@
 //! What the gate knows of MCP, as a client and as a server.
 
 mod answer;
-mod demand;
 pub mod header;
+mod input_request;
 pub mod jsonrpc;
 
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::answer::Answer;
-pub use self::demand::Demand;
+pub use self::input_request::InputRequest;
 
 /// The version in which every request stands alone.
 pub const MODERN_VERSION: &str = "2026-07-28";

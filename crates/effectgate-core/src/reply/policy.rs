@@ -40,7 +40,7 @@ pub struct Capture {
 pub type Namer = Box<dyn FnMut(&Secret) -> String + Send>;
 
 /// The secrets that one reply has given so far.
-pub(crate) struct Haul {
+pub(crate) struct Captured {
     /// Without one, they are only redacted.
     namer: Option<Namer>,
     pub(crate) secrets: Vec<(String, Secret)>,
@@ -48,7 +48,7 @@ pub(crate) struct Haul {
     filled: Vec<usize>,
 }
 
-impl Haul {
+impl Captured {
     pub(crate) fn new(namer: Option<Namer>) -> Self {
         Self { namer, secrets: Vec::new(), filled: Vec::new() }
     }
@@ -86,7 +86,7 @@ impl ResponsePolicy {
     pub(crate) fn apply(
         &self,
         body: &mut Value,
-        haul: &mut Haul,
+        captured: &mut Captured,
         hidden: &mut Hidden,
     ) -> Result<(), String> {
         // A path may compare numbers, and must not look inside a marked one.
@@ -114,10 +114,10 @@ impl ResponsePolicy {
                     Value::String(_) => return Err(format!("`{path}` is too long to capture")),
                     _ => return Err(format!("`{path}` is to be captured, and is not a string")),
                 };
-                references.push((found.location().to_json_pointer(), haul.add(secret)?));
+                references.push((found.location().to_json_pointer(), captured.add(secret)?));
                 forwarded.iter_mut().for_each(|kept| kept.add(found.location()));
-                if !haul.filled.contains(&number) {
-                    haul.filled.push(number);
+                if !captured.filled.contains(&number) {
+                    captured.filled.push(number);
                 }
             }
         }
@@ -137,10 +137,10 @@ impl ResponsePolicy {
     }
 
     /// Fails if a required capture has found nothing.
-    pub(crate) fn check(&self, haul: &Haul) -> Result<(), String> {
+    pub(crate) fn check(&self, captured: &Captured) -> Result<(), String> {
         let mut wanted =
-            self.capture.iter().enumerate().filter(|(_, it)| it.required && haul.keeps());
-        match wanted.find(|(number, _)| !haul.filled.contains(number)) {
+            self.capture.iter().enumerate().filter(|(_, it)| it.required && captured.keeps());
+        match wanted.find(|(number, _)| !captured.filled.contains(number)) {
             Some((_, Capture { path, .. })) => {
                 Err(format!("`{path}` is to be captured, and is not there"))
             }

@@ -13,12 +13,13 @@ use crate::text::clip;
 
 /// What is wrong with `arguments`, which are invalid. There is always something.
 pub(super) fn faults(validator: &Validator<Metered>, arguments: &Value) -> Vec<Fault> {
-    let pass = metered::pass(|| Vec::from_iter(validator.iter_errors(Place::root(arguments))));
+    let traversal =
+        metered::traversal(|| Vec::from_iter(validator.iter_errors(Place::root(arguments))));
     let mut faults = Vec::new();
-    for error in Causes::of_all(&pass.value.unwrap_or_default()).errors {
+    for error in Causes::of_all(&traversal.value.unwrap_or_default()).errors {
         explain(error, arguments, &mut faults);
     }
-    if pass.is_over || faults.is_empty() {
+    if traversal.is_over || faults.is_empty() {
         let message = "they do not fit the tool's schema, and finding every fault takes too many steps; check the rest against the schema too";
         faults.push(Fault::new("", message));
     }

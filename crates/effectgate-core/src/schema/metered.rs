@@ -34,7 +34,7 @@ thread_local! {
 }
 
 /// Runs one pass of the validator. It gives nothing if the pass had to be broken off.
-pub(super) fn pass<T>(work: impl FnOnce() -> T) -> Measured<Option<T>> {
+pub(super) fn traversal<T>(work: impl FnOnce() -> T) -> Measured<Option<T>> {
     STACK_BASE.set(stack_position());
     cost::within(MAX_STEPS, || match panic::catch_unwind(AssertUnwindSafe(work)) {
         Ok(value) => Some(value),

@@ -24,28 +24,28 @@ pub const UNCHECKABLE: &str = "x-uncheckable";
 
 thread_local! {
     /// The validator hands a keyword nothing but the value.
-    static PASS: RefCell<Pass> = RefCell::default();
+    static TRAVERSAL: RefCell<Traversal> = RefCell::default();
 }
 
 /// What the keywords share during one pass over the arguments.
 #[derive(Default)]
-struct Pass {
+struct Traversal {
     budget: Budget,
     /// The address of each value that could not be checked, with the reason.
     unchecked: Vec<(usize, String)>,
 }
 
-impl Pass {
+impl Traversal {
     /// What `work` gives, and a fault for each of the `arguments` that it could not check.
     fn over<T>(arguments: &Value, work: impl FnOnce() -> T) -> (T, Vec<Fault>) {
-        PASS.take();
+        TRAVERSAL.take();
         let outcome = work();
         let fault = |(address, why): (usize, String)| {
             let is_there = |value: &Value| ptr::from_ref(value).addr() == address;
             let found = json::find(arguments, &Path::Root, &is_there);
             Fault::new(found.map(|(path, _)| path).unwrap_or_default(), why)
         };
-        (outcome, PASS.take().unchecked.into_iter().map(fault).collect())
+        (outcome, TRAVERSAL.take().unchecked.into_iter().map(fault).collect())
     }
 
     fn note(&mut self, value: &Value, why: String) {
@@ -99,12 +99,12 @@ impl Validator {
         if let Err(fault) = self.try_keys(arguments, &Path::Root, &mut Budget::default()) {
             return vec![fault];
         }
-        let check = || metered::pass(|| self.schema.is_valid(Place::root(arguments)));
-        let (verdict, mut faults) = Pass::over(arguments, check);
+        let check = || metered::traversal(|| self.schema.is_valid(Place::root(arguments)));
+        let (verdict, mut faults) = Traversal::over(arguments, check);
         let Some(is_valid) = verdict.finished().flatten() else { return vec![Fault::too_costly()] };
         if !is_valid {
             let (wrong, unchecked) =
-                Pass::over(arguments, || explain::faults(&self.schema, arguments));
+                Traversal::over(arguments, || explain::faults(&self.schema, arguments));
             faults.extend(wrong.into_iter().chain(unchecked));
         }
         faults
@@ -203,9 +203,9 @@ impl<'i> Keyword<'i, Metered> for Matches {
         if !cost::spend(4 + value.as_str().map_or(0, str::len) / 4) {
             return true;
         }
-        PASS.with_borrow_mut(|pass| {
-            self.0.accepts(value, &mut pass.budget).unwrap_or_else(|why| {
-                pass.note(value, why);
+        TRAVERSAL.with_borrow_mut(|traversal| {
+            self.0.accepts(value, &mut traversal.budget).unwrap_or_else(|why| {
+                traversal.note(value, why);
                 true
             })
         })
@@ -222,7 +222,7 @@ impl<'i> Keyword<'i, Metered> for Uncheckable {
     }
 
     fn is_valid(&self, Place { value, .. }: Place<'i, Value>) -> bool {
-        PASS.with_borrow_mut(|pass| pass.note(value, self.0.clone()));
+        TRAVERSAL.with_borrow_mut(|traversal| traversal.note(value, self.0.clone()));
         true
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::strand::piece_of;
+use super::substream::piece_of;
 use crate::secret::REDACTED;
 
 /// A part of one piece of one event.

@@ -6,7 +6,7 @@ mod held;
 mod oracle;
 mod splice;
 mod sse;
-mod strand;
+mod substream;
 mod tails;
 mod whole;
 

@@ -83,26 +83,26 @@ pub(crate) fn a_split_secret_leaks_at_most_three_bytes(bytes: &[u8]) {
 
 pub(crate) fn no_interleaving_lets_a_client_join_a_secret(bytes: &[u8]) {
     let (draw, secret) = (&mut Draw(bytes), stranger(bytes));
-    let (shape, strands) = (draw.below(10), 2 + draw.below(3));
-    let texts: Vec<_> = (0..strands)
+    let (shape, substreams) = (draw.below(10), 2 + draw.below(3));
+    let texts: Vec<_> = (0..substreams)
         .map(|_| format!("<{}>", if draw.one_in(3) { &secret[..draw.below(12)] } else { &secret }))
         .collect();
     let mut left: Vec<_> = texts.iter().map(String::as_str).enumerate().collect();
     let (mut events, mut owners) = (Vec::new(), Vec::new());
     while !left.is_empty() {
         let at = draw.below(left.len());
-        let (strand, text) = left[at];
+        let (substream, text) = left[at];
         let (piece, rest) = text.split_at(text.len().min(1 + draw.below(7)));
         left[at].1 = rest;
         left.retain(|(_, text)| !text.is_empty());
-        events.push(piece_event(shape, strand, events.len(), piece).0);
-        owners.push(strand);
+        events.push(piece_event(shape, substream, events.len(), piece).0);
+        owners.push(substream);
     }
 
     let passed = filtered(&secret, &events, StreamEnd::Complete);
-    for (strand, text) in texts.iter().enumerate() {
-        for pointer in piece_event(shape, strand, 0, "").1 {
-            let own = passed.iter().zip(&owners).filter(|(_, owner)| **owner == strand);
+    for (substream, text) in texts.iter().enumerate() {
+        for pointer in piece_event(shape, substream, 0, "").1 {
+            let own = passed.iter().zip(&owners).filter(|(_, owner)| **owner == substream);
             let joined: String = own
                 .map(|(event, _)| match event.data.pointer(pointer).unwrap() {
                     Value::String(text) => text.clone(),
@@ -124,32 +124,33 @@ pub(crate) fn no_interleaving_lets_a_client_join_a_secret(bytes: &[u8]) {
 /// An event with a piece of one strand, as some API sends it, and the places that show the piece.
 fn piece_event(
     shape: usize,
-    strand: usize,
+    substream: usize,
     number: usize,
     piece: &str,
 ) -> (Value, Vec<&'static str>) {
     let token = json!({"token": piece, "bytes": piece.as_bytes()});
     let (data, places) = match shape {
         0 => (
-            json!({"choices": [{"index": strand, "delta": {"content": piece}}]}),
+            json!({"choices": [{"index": substream, "delta": {"content": piece}}]}),
             vec!["/choices/0/delta/content"],
         ),
         1 => {
-            let call = json!({"index": strand / 2, "function": {"arguments": piece}});
-            let data = json!({"choices": [{"delta": {"tool_calls": [call]}, "index": strand % 2}]});
+            let call = json!({"index": substream / 2, "function": {"arguments": piece}});
+            let data =
+                json!({"choices": [{"delta": {"tool_calls": [call]}, "index": substream % 2}]});
             (data, vec!["/choices/0/delta/tool_calls/0/function/arguments"])
         }
         2 => {
-            let data = json!({"output_index": strand / 2, "content_index": strand % 2,
+            let data = json!({"output_index": substream / 2, "content_index": substream % 2,
                 "sequence_number": number, "delta": piece});
             (data, vec!["/delta"])
         }
-        3 => (json!({"item_id": format!("m{strand}"), "delta": piece}), vec!["/delta"]),
-        4 => (json!({"index": strand, "delta": {"text": piece}}), vec!["/delta/text"]),
+        3 => (json!({"item_id": format!("m{substream}"), "delta": piece}), vec!["/delta"]),
+        4 => (json!({"index": substream, "delta": {"text": piece}}), vec!["/delta/text"]),
         5 => {
             let mut candidate = json!({"content": {"parts": [{"text": piece}]}});
-            if strand > 0 || number.is_multiple_of(2) {
-                candidate["index"] = strand.into();
+            if substream > 0 || number.is_multiple_of(2) {
+                candidate["index"] = substream.into();
             }
             (json!({"candidates": [candidate]}), vec!["/candidates/0/content/parts/0/text"])
         }
@@ -157,11 +158,11 @@ fn piece_event(
             let mut chosen = token.clone();
             chosen["top"] = json!([{"token": "!", "bytes": [33]}, token]);
             let places = vec!["/p/0/token", "/p/0/bytes", "/p/0/top/1/token", "/p/0/top/1/bytes"];
-            (json!({"index": strand, "p": [chosen]}), places)
+            (json!({"index": substream, "p": [chosen]}), places)
         }
-        7 => (json!({"type": format!("t{strand}"), "delta": piece}), vec!["/delta"]),
-        8 => return (json!({"event": format!("e{strand}"), "data": piece}), vec![""]),
-        _ => (json!({"lane": strand, "n": number, "t": piece}), vec!["/t"]),
+        7 => (json!({"type": format!("t{substream}"), "delta": piece}), vec!["/delta"]),
+        8 => return (json!({"event": format!("e{substream}"), "data": piece}), vec![""]),
+        _ => (json!({"lane": substream, "n": number, "t": piece}), vec!["/t"]),
     };
     (json!({"data": data}), places)
 }

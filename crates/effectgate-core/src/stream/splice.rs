@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::StreamEvent;
 use super::cuts::{Cuts, Part};
 use super::held::Held;
-use super::strand::{self, Kind, Piece, Strand, Visitor};
+use super::substream::{self, Kind, Piece, Substream, Visitor};
 use super::tails::{Tail, Tails};
 use crate::secret::Scrubber;
 use crate::shape::size;
@@ -34,7 +34,7 @@ const MAX_ENDED: usize = 512;
 
 /// There are more strands than can be followed.
 #[derive(Debug)]
-pub(crate) struct TooManyStrands;
+pub(crate) struct TooManySubstreams;
 
 pub(crate) struct Splicer {
     held: Held,
@@ -80,7 +80,7 @@ impl Splicer {
         &mut self,
         event: StreamEvent,
         scrubber: &Scrubber,
-    ) -> Result<Vec<StreamEvent>, TooManyStrands> {
+    ) -> Result<Vec<StreamEvent>, TooManySubstreams> {
         self.step(self.held.next(), event.event.as_deref(), &event.data, scrubber)?;
         let bytes = if self.holding.is_empty() { 0 } else { EVENT_BYTES + size(&event) };
         self.held.push(event, bytes);
@@ -107,7 +107,7 @@ impl Splicer {
         &mut self,
         data: Value,
         scrubber: &Scrubber,
-    ) -> Result<Value, TooManyStrands> {
+    ) -> Result<Value, TooManySubstreams> {
         let mut ready = self.push(StreamEvent { event: None, id: None, data }, scrubber)?;
         ready.extend(self.flush(false));
         Ok(ready.pop().map(|event| event.data).unwrap_or_default())
@@ -118,7 +118,7 @@ impl Splicer {
         tails: Tails,
         data: impl Iterator<Item: Borrow<Value>>,
         scrubber: &Scrubber,
-    ) -> Result<Cuts, TooManyStrands> {
+    ) -> Result<Cuts, TooManySubstreams> {
         let mut splicer = Self { tails, ..Self::default() };
         for (event, data) in (0..).zip(data) {
             splicer.step(event, None, data.borrow(), scrubber)?;
@@ -134,9 +134,9 @@ impl Splicer {
         event_type: Option<&str>,
         data: &Value,
         scrubber: &Scrubber,
-    ) -> Result<(), TooManyStrands> {
-        strand::walk(event_type, data, &mut Step { splicer: self, scrubber, event, pieces: 0 });
-        if self.tails.is_lost() { Err(TooManyStrands) } else { Ok(()) }
+    ) -> Result<(), TooManySubstreams> {
+        substream::walk(event_type, data, &mut Step { splicer: self, scrubber, event, pieces: 0 });
+        if self.tails.is_lost() { Err(TooManySubstreams) } else { Ok(()) }
     }
 
     /// Says whether anything was held back. The strand is still followed.
@@ -155,20 +155,20 @@ impl Splicer {
         Some(tail)
     }
 
-    fn take(&mut self, strand: Strand) -> Option<Arc<Tail>> {
+    fn take(&mut self, substream: Substream) -> Option<Arc<Tail>> {
         // A strand may hold events back though it has been forgotten.
         if !self.holds.is_empty() {
-            self.let_go(strand.key);
+            self.let_go(substream.key);
         }
-        self.tails.take(strand)
+        self.tails.take(substream)
     }
 
-    fn put(&mut self, strand: Strand, tail: &Arc<Tail>, may_hold: bool) {
+    fn put(&mut self, substream: Substream, tail: &Arc<Tail>, may_hold: bool) {
         if may_hold && tail.is_telling {
-            self.holding.insert((tail.first_event(), strand.key));
-            self.holds.insert(strand.key, (strand.kind, Arc::clone(tail)));
+            self.holding.insert((tail.first_event(), substream.key));
+            self.holds.insert(substream.key, (substream.kind, Arc::clone(tail)));
         }
-        self.tails.put(strand, tail);
+        self.tails.put(substream, tail);
     }
 }
 
@@ -187,13 +187,13 @@ impl Visitor for Step<'_> {
         let alone = self.tail(piece, piece.bytes, std::slice::from_ref(&part));
         // What has become of each tail so far. The guessed strands come last.
         let mut followed: Vec<(Arc<Tail>, Option<Arc<Tail>>, Kind)> = Vec::new();
-        for strand in piece.strands() {
+        for substream in piece.substreams() {
             let (mut next, mut is_only_guessed) = (None, false);
-            if let Some(tail) = self.splicer.take(strand) {
+            if let Some(tail) = self.splicer.take(substream) {
                 let known = followed.iter().position(|(it, ..)| Arc::ptr_eq(it, &tail));
                 let at = known.unwrap_or_else(|| {
                     let next = self.follow(&tail, piece, &part);
-                    followed.push((tail, next, strand.kind));
+                    followed.push((tail, next, substream.kind));
                     followed.len() - 1
                 });
                 next.clone_from(&followed[at].1);
@@ -201,9 +201,9 @@ impl Visitor for Step<'_> {
             }
             // A wrong guess would never get its next piece, and so would stall the stream. So a guess
             // holds nothing back until it has joined two pieces that no other strand has.
-            let may_hold = strand.kind != Kind::Guessed || is_only_guessed;
+            let may_hold = substream.kind != Kind::Guessed || is_only_guessed;
             if let Some(tail) = next.as_ref().or(alone.as_ref()) {
-                self.splicer.put(strand, tail, may_hold);
+                self.splicer.put(substream, tail, may_hold);
             }
         }
     }

@@ -9,11 +9,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::cuts::Part;
-use super::strand::{Kind, Strand};
+use super::substream::{Kind, Substream};
 
 /// The most strands that may end in a beginning at one time, and the size of those beginnings.
-const MAX_STRANDS: usize = 250_000;
-const MAX_STRAND_BYTES: usize = 32 << 20;
+const MAX_SUBSTREAMS: usize = 250_000;
+const MAX_SUBSTREAM_BYTES: usize = 32 << 20;
 
 /// An index may count events, so that no strand gets a second piece. At the limit, all are forgotten
 /// but those whose index is this near to zero or to the latest.
@@ -71,7 +71,7 @@ impl Tails {
         self.is_lost
     }
 
-    pub(super) fn take(&mut self, Strand { key, kind, rank }: Strand) -> Option<Arc<Tail>> {
+    pub(super) fn take(&mut self, Substream { key, kind, rank }: Substream) -> Option<Arc<Tail>> {
         self.is_lost |= self.forgotten.contains(&rank);
         match kind {
             Kind::Guessed => self.guessed.iter_mut().find_map(|table| table.take(key)),
@@ -79,23 +79,23 @@ impl Tails {
         }
     }
 
-    pub(super) fn put(&mut self, strand: Strand, tail: &Arc<Tail>) {
-        let is_left_out = |only: &Vec<u32>| only.binary_search(&strand.short_key()).is_err();
-        match strand.kind {
-            Kind::Guessed => return self.put_guessed(strand, tail),
+    pub(super) fn put(&mut self, substream: Substream, tail: &Arc<Tail>) {
+        let is_left_out = |only: &Vec<u32>| only.binary_search(&substream.short_key()).is_err();
+        match substream.kind {
+            Kind::Guessed => return self.put_guessed(substream, tail),
             Kind::Indexed if self.only.as_ref().is_some_and(is_left_out) => return,
-            Kind::Indexed if strand.rank > 0 => self.latest = strand.rank,
+            Kind::Indexed if substream.rank > 0 => self.latest = substream.rank,
             Kind::Indexed | Kind::Place => {}
         }
-        self.known.put(strand, tail);
-        if !self.is_lost && self.known.exceeds(MAX_STRANDS, MAX_STRAND_BYTES) {
+        self.known.put(substream, tail);
+        if !self.is_lost && self.known.exceeds(MAX_SUBSTREAMS, MAX_SUBSTREAM_BYTES) {
             self.forget_the_counted();
         }
     }
 
-    fn put_guessed(&mut self, strand: Strand, tail: &Arc<Tail>) {
+    fn put_guessed(&mut self, substream: Substream, tail: &Arc<Tail>) {
         let [newer, _] = &mut self.guessed;
-        newer.put(strand, tail);
+        newer.put(substream, tail);
         if newer.exceeds(MAX_GUESSED, MAX_GUESSED_BYTES) {
             self.guessed = [Table::default(), mem::take(newer)];
         }
@@ -107,7 +107,7 @@ impl Tails {
         by_key.retain(|_, (rank, _)| !self.forgotten.contains(rank));
         *bytes = by_key.values().map(|(_, tail)| tail.bytes.len()).sum();
         // With less room than this, the next few pieces would have us look through them all again.
-        self.is_lost = self.known.exceeds(MAX_STRANDS / 2, MAX_STRAND_BYTES / 2);
+        self.is_lost = self.known.exceeds(MAX_SUBSTREAMS / 2, MAX_SUBSTREAM_BYTES / 2);
     }
 }
 
@@ -118,12 +118,12 @@ impl Table {
         Some(tail)
     }
 
-    fn put(&mut self, Strand { key, rank, .. }: Strand, tail: &Arc<Tail>) {
+    fn put(&mut self, Substream { key, rank, .. }: Substream, tail: &Arc<Tail>) {
         self.bytes += tail.bytes.len();
         self.by_key.insert(key, (rank, Arc::clone(tail)));
     }
 
-    fn exceeds(&self, strands: usize, bytes: usize) -> bool {
-        self.by_key.len() > strands || self.bytes > bytes
+    fn exceeds(&self, substreams: usize, bytes: usize) -> bool {
+        self.by_key.len() > substreams || self.bytes > bytes
     }
 }

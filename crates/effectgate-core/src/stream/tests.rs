@@ -95,7 +95,7 @@ fn a_secret_is_removed_however_long_another_choice_goes_on_inside_it() {
 }
 
 #[test]
-fn a_stream_with_too_many_strands_is_ended_and_none_is_forgotten() {
+fn a_stream_with_too_many_substreams_is_ended_and_none_is_forgotten() {
     let (mut crowded, mut flooded) = (filter(), filter());
     (0..10_000).for_each(|index| drop(choice(&mut crowded, index, "tk", None).unwrap()));
     assert_eq!(choice(&mut crowded, 0, &KEY[2..], None).unwrap(), "[redacted]");

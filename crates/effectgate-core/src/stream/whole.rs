@@ -5,8 +5,8 @@ use std::borrow::Borrow;
 use serde_json::Value;
 
 use super::cuts::Cuts;
-use super::splice::{Splicer, TooManyStrands};
-use super::strand::{self, Kind, Piece, Visitor};
+use super::splice::{Splicer, TooManySubstreams};
+use super::substream::{self, Kind, Piece, Visitor};
 use super::tails::Tails;
 use crate::secret::Scrubber;
 
@@ -14,7 +14,7 @@ use crate::secret::Scrubber;
 pub(crate) fn cuts_in(
     data: impl Iterator<Item: Borrow<Value>> + Clone,
     scrubber: &Scrubber,
-) -> Result<Cuts, TooManyStrands> {
+) -> Result<Cuts, TooManySubstreams> {
     // An export may have an id in each row, and so very many strands, of one piece each.
     Splicer::cuts(Tails::default(), data.clone(), scrubber)
         .or_else(|_| Splicer::cuts(Tails::only(recurring(data.clone())), data, scrubber))
@@ -23,7 +23,7 @@ pub(crate) fn cuts_in(
 /// The short keys of the indexed strands that have more than one piece, in order.
 fn recurring(data: impl Iterator<Item: Borrow<Value>>) -> Vec<u32> {
     let mut keys = ShortKeys(Vec::new());
-    data.for_each(|data| strand::walk(None, data.borrow(), &mut keys));
+    data.for_each(|data| substream::walk(None, data.borrow(), &mut keys));
     keys.0.sort_unstable();
     keys.0.chunk_by(u32::eq).filter(|same| same.len() > 1).map(|same| same[0]).collect()
 }
@@ -32,8 +32,8 @@ struct ShortKeys(Vec<u32>);
 
 impl Visitor for ShortKeys {
     fn piece(&mut self, piece: &Piece<'_>) {
-        let indexed = piece.strands().filter(|strand| strand.kind == Kind::Indexed);
-        self.0.extend(indexed.map(|strand| strand.short_key()));
+        let indexed = piece.substreams().filter(|substream| substream.kind == Kind::Indexed);
+        self.0.extend(indexed.map(|substream| substream.short_key()));
     }
 
     fn end(&mut self, _: &[u64]) {}

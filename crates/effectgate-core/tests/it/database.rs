@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use effectgate_core::call::{CallId, State};
 use effectgate_core::digest::Digest;
 use effectgate_core::ledger::{
-    Account, Command, Mark, Need, Part, Record, Rows, RunRecord, ScheduleRecord, Sealed, Settings,
-    Stored, Tables,
+    BudgetAccount, Command, DbSettings, DedupeKey, Need, Part, Record, Rows, RunRecord,
+    ScheduleRecord, Sealed, Stored, Tables,
 };
 use effectgate_core::run::RunId;
 use effectgate_core::schedule::ScheduleId;
@@ -18,12 +18,12 @@ use serde::de::DeserializeOwned;
 pub(crate) struct Database {
     pub(crate) calls: BTreeMap<CallId, Record>,
     pub(crate) parts: BTreeSet<(CallId, Part)>,
-    pub(crate) settings: Settings,
+    pub(crate) settings: DbSettings,
     pub(crate) runs: BTreeMap<RunId, RunRecord>,
     pub(crate) schedules: BTreeMap<ScheduleId, ScheduleRecord>,
-    marks: BTreeMap<Mark, CallId>,
-    spends: BTreeMap<Account, BTreeMap<Timestamp, i64>>,
-    echoes: BTreeMap<CallId, Option<Digest>>,
+    dedupe_keys: BTreeMap<DedupeKey, CallId>,
+    spends: BTreeMap<BudgetAccount, BTreeMap<Timestamp, i64>>,
+    replays: BTreeMap<CallId, Option<Digest>>,
     artifacts: BTreeMap<(String, String), Sealed>,
 }
 
@@ -42,25 +42,28 @@ impl Database {
         for need in needs {
             match need {
                 Need::Call(id) => ids.push(id),
-                Need::Mark(mark) => {
-                    if let Some(&id) = self.marks.get(&mark) {
+                Need::DedupeKey(dedupe_key) => {
+                    if let Some(&id) = self.dedupe_keys.get(&dedupe_key) {
                         ids.push(id);
-                        tables.marks.load([(mark, Some(id))]);
+                        tables.dedupe_keys.load([(dedupe_key, Some(id))]);
                     }
                 }
-                Need::Twins(fingerprint) => ids.extend(
+                Need::Identical(fingerprint) => ids.extend(
                     self.open().filter(|call| call.fingerprint == fingerprint).map(|call| call.id),
                 ),
-                Need::Echoes(echo) => ids.extend(
-                    self.echoes.iter().filter(|(_, its)| **its == Some(echo)).map(|(id, _)| *id),
+                Need::Replays(replay_key) => ids.extend(
+                    self.replays
+                        .iter()
+                        .filter(|(_, its)| **its == Some(replay_key))
+                        .map(|(id, _)| *id),
                 ),
                 Need::CallsOf(run) => ids.extend(
                     self.open().filter(|call| call.run_id() == Some(run)).map(|call| call.id),
                 ),
                 Need::Run(id) => runs.push(id),
-                Need::RunNamed(mark) => {
+                Need::RunNamed(dedupe_key) => {
                     let is_named =
-                        |run: &&RunRecord| run.key.is_some_and(|(name, _)| name == mark.name);
+                        |run: &&RunRecord| run.key.is_some_and(|(name, _)| name == dedupe_key.name);
                     runs.extend(self.runs.values().filter(is_named).map(|run| run.id));
                 }
                 Need::Schedule(id) => {
@@ -69,7 +72,7 @@ impl Database {
                     tables.schedules.load(found.map(|it| (id, it.clone())));
                 }
                 Need::Schedules(_) => tables.schedules.load(self.schedules.clone()),
-                Need::Account(account) => {
+                Need::BudgetAccount(account) => {
                     spends.extend(self.spends.get(&account).map(|it| (account, it.clone())))
                 }
                 // Settings are always loaded, and no schedule touches the directory.
@@ -88,16 +91,16 @@ impl Database {
 
     pub(crate) fn save(&mut self, changes: &Tables) {
         self.calls.extend(changes.calls.changed().map(|call| (call.id, Record::clone(call))));
-        self.echoes.extend(changes.calls.changed().map(|call| (call.id, call.echo())));
+        self.replays.extend(changes.calls.changed().map(|call| (call.id, call.replay_key())));
         self.runs.extend(changes.runs.changed().map(|run| (run.id, run.clone())));
         self.schedules.extend(changes.schedules.changed().map(|it| (it.id, it.clone())));
         self.artifacts.extend(
             changes.artifacts.iter().map(|(name, (_, sealed))| (name.clone(), sealed.clone())),
         );
-        for (mark, id) in changes.marks.changes() {
+        for (dedupe_key, id) in changes.dedupe_keys.changes() {
             match id {
-                Some(id) => self.marks.insert(mark.clone(), *id),
-                None => self.marks.remove(mark),
+                Some(id) => self.dedupe_keys.insert(dedupe_key.clone(), *id),
+                None => self.dedupe_keys.remove(dedupe_key),
             };
         }
         for (part, contents) in &changes.parts {

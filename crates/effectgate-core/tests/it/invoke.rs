@@ -5,7 +5,7 @@ use std::sync::Arc;
 use effectgate_core::call::State;
 use effectgate_core::error::{Code, Error};
 use effectgate_core::ledger::{
-    Admit, Admitted, Entrance, Heard, Intent, Recognise, Recognition, Record, Repeat,
+    Admit, Admitted, InitialState, Intent, NoteShown, Recognise, Recognition, Record, Repeat,
 };
 use effectgate_core::tool::Dedupe;
 
@@ -35,15 +35,18 @@ impl World {
             }
             Ok(Recognition::New { repeat, key }) => (repeat, key.unwrap_or(id)),
         };
-        let entrance = if request.tool == HELD_TOOL || repeat.is_some_and(Repeat::needs_a_person) {
-            Entrance::Held
-        } else {
-            self.connect().await.map_or_else(Entrance::Failed, |()| Entrance::Claimed(LEASE))
-        };
+        let initial_state =
+            if request.tool == HELD_TOOL || repeat.is_some_and(Repeat::needs_a_person) {
+                InitialState::Held
+            } else {
+                self.connect()
+                    .await
+                    .map_or_else(InitialState::Failed, |()| InitialState::Claimed(LEASE))
+            };
 
         let digest = call_digest(intent.fingerprint, key, revision);
         let draft = request.draft(id, intent, revision, &self.terms);
-        let admit = Admit::new(draft, digest, key, Arc::new([]), entrance);
+        let admit = Admit::new(draft, digest, key, Arc::new([]), initial_state);
         let Committed { reply, began } = self.submit(node, Watched::new(admit, caller)).await?;
         match self.judge(reply) {
             Err(refusal) => Some(Err(self.refused(&request, refusal))),
@@ -61,13 +64,13 @@ impl World {
     /// Records that an agent is about to be shown how `call` has ended. `None` does not say whether it was.
     pub(crate) async fn note_heard(&self, node: usize, call: &Record) -> Option<()> {
         if call.is_unheard && self.flaw != Some(Flaw::AnswersAreNotNoted) {
-            self.execute(node, Heard(call.id)).await?;
+            self.execute(node, NoteShown(call.id)).await?;
         }
         Some(())
     }
 
     fn intent_of(&self, request: &Request, caller: Option<&Caller>) -> Intent {
-        let intent = request.intent(self.terms.dedupe, caller.map(|it| it.pass.clone()));
+        let intent = request.intent(self.terms.dedupe, caller.map(|it| it.attempt_token.clone()));
         match self.flaw {
             Some(Flaw::SessionsAreIgnored) => Intent { session: None, ..intent },
             Some(Flaw::EveryToolIsWindowed) => Intent { dedupe: Dedupe::Window, ..intent },

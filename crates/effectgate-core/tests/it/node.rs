@@ -9,7 +9,8 @@ use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::ledger::{
-    Actor, Advance, Approvers, Decider, Event, Mark, Record, Settle, Take, Void,
+    Actor, Advance, Approvers, CancelStale, ClaimApproved, Decider, DedupeKey, Event, Record,
+    Settle,
 };
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::Charge;
@@ -58,7 +59,7 @@ impl World {
             return self.advance(node, call.id, event(cause), Actor::Gate).await;
         }
         let digest = call_digest(call.fingerprint, call.key, revision);
-        let take = Take {
+        let take = ClaimApproved {
             charges: self.terms.charges().filter(Charge::is_a_cap).collect(),
             id: call.id,
             key: call.key,
@@ -94,7 +95,7 @@ impl World {
         if call_digest(call.fingerprint, call.key, revision) == call.digest {
             return true;
         }
-        let void = Void {
+        let void = CancelStale {
             pins_version: 0,
             id: call.id,
             revision: revision_digest(revision),
@@ -149,9 +150,9 @@ impl World {
         };
         let settle = Settle {
             secrets: Vec::new(),
-            sequel: None,
+            continuation: None,
             id,
-            latest_write: Mark::latest_write(&call.tenant, &call.agent),
+            latest_write: DedupeKey::latest_write(&call.tenant, &call.agent),
             fence,
             ending,
             result: result.map(|_| Arc::from([])),

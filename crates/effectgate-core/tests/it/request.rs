@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
-use effectgate_core::ledger::{Draft, Intent, Pass, Standing};
+use effectgate_core::ledger::{AttemptToken, Draft, Intent, Requirements};
 use effectgate_core::policy::{Conditions, Origin};
 use effectgate_core::run::RunId;
 use effectgate_core::tool::{Dedupe, Effect};
@@ -47,7 +47,7 @@ impl Request {
         Hasher::new(self.agent).text(self.tool).text(&arguments).finish()
     }
 
-    pub(crate) fn intent(&self, dedupe: Dedupe, pass: Option<Pass>) -> Intent {
+    pub(crate) fn intent(&self, dedupe: Dedupe, attempt_token: Option<AttemptToken>) -> Intent {
         Intent {
             tenant: TENANT.into(),
             agent: self.agent.into(),
@@ -59,7 +59,7 @@ impl Request {
             repeat_of: self.repeat_of,
             approval_id: None,
             plan: None,
-            pass,
+            attempt_token,
         }
     }
 
@@ -81,7 +81,7 @@ impl Request {
             turn: None,
             revision: revision_digest(revision),
             grounds: String::new(),
-            standing: Standing { conditions, ..Standing::default() },
+            requirements: Requirements { conditions, ..Requirements::default() },
             approval_ttl: APPROVAL_TTL,
         }
     }

@@ -120,8 +120,8 @@ impl World {
 
     fn load(&self, mut needs: Vec<Need>) -> Rows {
         needs.retain(|need| match need {
-            Need::Echoes(_) => self.flaw != Some(Flaw::ResumedAttemptIsOwedNothing),
-            Need::Twins(_) => self.flaw != Some(Flaw::OpenCallsAreOverlooked),
+            Need::Replays(_) => self.flaw != Some(Flaw::ResumedAttemptIsOwedNothing),
+            Need::Identical(_) => self.flaw != Some(Flaw::OpenCallsAreOverlooked),
             _ => true,
         });
         let run = needs.iter().find_map(|need| match need {
@@ -130,8 +130,8 @@ impl World {
         });
         self.database.borrow().load(needs, |call| {
             self.tamper(call);
-            if let Some((tie, id)) = call.run.as_mut().zip(run) {
-                tie.id = id;
+            if let Some((run_ref, id)) = call.run.as_mut().zip(run) {
+                run_ref.id = id;
             }
         })
     }

@@ -20,7 +20,7 @@ use super::{Auth, Certificate, Keyring, Values};
 use crate::dial::{Dialer, Identity, WireRequest};
 use crate::exchange::{Target, to_wire};
 use crate::secrets::SecretSource;
-use crate::upstream::Settings;
+use crate::upstream::UpstreamSettings;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -57,7 +57,7 @@ enum Placement {
 
 impl Credentials {
     /// None if there is nothing to authenticate with.
-    pub(crate) fn new(settings: &Settings, dialer: Arc<Dialer>) -> Option<Self> {
+    pub(crate) fn new(settings: &UpstreamSettings, dialer: Arc<Dialer>) -> Option<Self> {
         let (auth, certificate) = (settings.auth.clone(), settings.certificate.clone());
         let origins = settings.credential_origins.iter();
         let audience = origins.map(|url| url.origin().ascii_serialization()).collect();

@@ -62,7 +62,7 @@ impl From<Guard> for Route {
 
 /// Gives connections to a server that no address of this machine leads to, such as one in a sandbox.
 #[async_trait]
-pub trait Passage: Send + Sync {
+pub trait Connector: Send + Sync {
     /// A new connection.
     async fn open(&self) -> io::Result<TcpStream>;
 }
@@ -116,7 +116,7 @@ pub(crate) struct Dialer {
     pub(crate) route: Route,
     resolver: Box<dyn Resolver>,
     /// Used in place of the network.
-    passage: Option<Box<dyn Passage>>,
+    connector: Option<Box<dyn Connector>>,
     pool: Pool,
 }
 
@@ -125,13 +125,13 @@ impl Dialer {
         Self {
             route: route.into(),
             resolver: Box::new(SystemResolver),
-            passage: None,
+            connector: None,
             pool: Pool::default(),
         }
     }
 
-    pub(crate) fn through(passage: impl Passage + 'static) -> Self {
-        Self { passage: Some(Box::new(passage)), ..Self::new(Route::default()) }
+    pub(crate) fn through(connector: impl Connector + 'static) -> Self {
+        Self { connector: Some(Box::new(connector)), ..Self::new(Route::default()) }
     }
 
     pub(crate) async fn connect(
@@ -175,9 +175,9 @@ impl Dialer {
         origin: &Origin,
         identity: Option<&Identity>,
     ) -> Result<Connection, Error> {
-        let stream = match (&self.passage, &self.route.proxy) {
-            (Some(passage), _) => {
-                Box::new(passage.open().await.map_err(|why| origin.unreachable(why))?)
+        let stream = match (&self.connector, &self.route.proxy) {
+            (Some(connector), _) => {
+                Box::new(connector.open().await.map_err(|why| origin.unreachable(why))?)
             }
             (None, Some(proxy)) => self.tunnel(proxy, origin).await?,
             (None, None) => self.open(origin, &self.addresses(origin).await?).await?,

@@ -166,14 +166,14 @@ mod tests {
     async fn a_server_that_speaks_plain_http_is_told_from_one_that_is_down() {
         let roots =
             Roots::pinned(TlsPin { key_sha256: Some([0; 32]), ..TlsPin::default() }).unwrap();
-        let cure_for = async |said: &str| {
+        let fix_for = async |said: &str| {
             let (ours, mut theirs) = tokio::io::duplex(64 << 10);
             theirs.write_all(said.as_bytes()).await.unwrap();
             theirs.shutdown().await.unwrap();
             let host = Host::Domain("localhost".into());
             fix(&roots.secure(&host, None, Box::new(ours)).await.err().unwrap())
         };
-        assert!(cure_for("HTTP/1.1 400 Bad Request\r\n\r\n").await.contains("`http://`"));
-        assert_eq!(cure_for("").await, "");
+        assert!(fix_for("HTTP/1.1 400 Bad Request\r\n\r\n").await.contains("`http://`"));
+        assert_eq!(fix_for("").await, "");
     }
 }

@@ -21,7 +21,7 @@ pub use self::follow::{Following, Report};
 use self::reply::Document;
 pub use self::reply::{HostEvent, HostResult};
 use crate::auth::Certificate;
-use crate::dial::{Dialer, Identity, Passage, Route, with_fix};
+use crate::dial::{Connector, Dialer, Identity, Route, with_fix};
 use crate::exchange::{self, Limits, OpenReply, SendError};
 
 /// A result or a checkpoint has up to 2 MiB, and comes in an envelope.
@@ -73,8 +73,8 @@ impl AgentHost {
     }
 
     /// The host at the far end of `passage`, which knows itself as this port of loopback.
-    pub fn through(passage: impl Passage + 'static, port: u16) -> Self {
-        Self::of(format!("http://127.0.0.1:{port}"), Dialer::through(passage), None)
+    pub fn through(connector: impl Connector + 'static, port: u16) -> Self {
+        Self::of(format!("http://127.0.0.1:{port}"), Dialer::through(connector), None)
     }
 
     /// The execution with this id, which need not exist yet.

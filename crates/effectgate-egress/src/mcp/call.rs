@@ -30,7 +30,7 @@ pub struct McpPrepared {
     peer: Arc<McpPeer>,
     opening: Opening,
     context: Context,
-    continuation: Map<String, Value>,
+    extra_params: Map<String, Value>,
     /// Read before the claim, since a large one waits for its turn. It is none if the request is no message.
     body: Option<Body>,
     /// The digest of the proposal that `context` is for.
@@ -50,14 +50,14 @@ impl McpPeer {
         self: Arc<Self>,
         proposal: &Proposal,
         mut context: Context,
-        continuation: Map<String, Value>,
+        extra_params: Map<String, Value>,
     ) -> Result<McpPrepared, Error> {
         let request = context.filled.as_ref().or(proposal.request());
         let body = heavy(|| serde_json::from_slice(&request?.body).ok()).await;
         let opening = self.transport.open().await?;
         context.scrubber = context.scrubber.and(&self.transport.scrubber());
         let digest = proposal.digest();
-        Ok(McpPrepared { peer: self, opening, context, continuation, body, digest })
+        Ok(McpPrepared { peer: self, opening, context, extra_params, body, digest })
     }
 }
 
@@ -78,7 +78,7 @@ impl McpPrepared {
 
     /// An error means that nothing was written.
     async fn run(self, proposal: &Proposal) -> Result<Outcome, Error> {
-        let Self { peer, opening, context, continuation, body, digest } = self;
+        let Self { peer, opening, context, extra_params, body, digest } = self;
         let request =
             context.filled.as_ref().or(proposal.request()).filter(|_| proposal.digest() == digest);
         let request = request.ok_or_else(unprepared)?;
@@ -99,9 +99,9 @@ impl McpPrepared {
             if proposal.effect() == Effect::Write {
                 // A server that honours keys must not take a continuation for a repeat.
                 about[meta::IDEMPOTENCY_KEY] =
-                    json!(if continuation.is_empty() { proposal.key() } else { context.id });
+                    json!(if extra_params.is_empty() { proposal.key() } else { context.id });
             }
-            params.extend(continuation.into_iter().chain([("_meta".to_owned(), about)]));
+            params.extend(extra_params.into_iter().chain([("_meta".to_owned(), about)]));
             let mut message = peer.request(&method, params.into());
             let mirrors = request.headers.iter().filter(|(name, _)| name.starts_with("mcp-param-"));
             message.headers.extend(mirrors.cloned());

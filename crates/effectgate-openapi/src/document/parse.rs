@@ -54,8 +54,8 @@ fn parse_text(text: &str) -> Result<Tree, ImportError> {
     let syntax = |format, error: &dyn fmt::Display| {
         let mut cause = clip(&error.to_string(), 300).into_owned();
         // Prose in a description may hold a fence or such a space by right, so both are told.
-        if let Some((line, cure)) = pasting_accident(text) {
-            cause = format!("at line {line} {cure} ({cause})");
+        if let Some((line, fix)) = pasting_accident(text) {
+            cause = format!("at line {line} {fix} ({cause})");
         }
         ImportError::Syntax { format, cause }
     };

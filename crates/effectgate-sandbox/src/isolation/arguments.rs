@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use crate::path::{SHARED, WORKSPACE};
-use crate::spec::{DOOR, Spec, System};
+use crate::spec::{GATE_ADDRESS, Spec, System};
 
 /// Where a sandbox's file system is mounted, out of every command's sight. Any Linux has this folder, and
 /// nothing that a command is given lies under it.
@@ -73,13 +73,13 @@ pub(super) fn for_command(spec: &Spec) -> Result<Vec<OsString>, String> {
     // The first two would take files without limit. Through the last, a command could rewrite its first process.
     all.words("--remount-ro / --remount-ro /dev --remount-ro /proc");
 
-    let door = format!("http://{DOOR}");
+    let listener = format!("http://{GATE_ADDRESS}");
     let own = [
         ("PATH", PATH),
         ("HOME", HOME),
         ("USER", "agent"),
         ("LANG", "C.UTF-8"),
-        ("EFFECTGATE_URL", &door),
+        ("EFFECTGATE_URL", &listener),
     ];
     for (name, value) in
         own.into_iter().chain(spec.env.iter().map(|(name, value)| (&**name, &**value)))

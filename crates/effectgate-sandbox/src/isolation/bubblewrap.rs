@@ -97,7 +97,7 @@ pub(super) async fn report(stream: impl AsyncRead + Unpin) -> String {
 
 /// Its complaint, with the likely cure.
 pub(super) fn refused(said: &str) -> Error {
-    let cure = if said.contains("Unknown option") {
+    let fix = if said.contains("Unknown option") {
         "install bubblewrap 0.8 or later"
     } else if ["source path", "execvp", "Can't mkdir", "Can't create"]
         .iter()
@@ -107,7 +107,7 @@ pub(super) fn refused(said: &str) -> Error {
     } else {
         "allow unprivileged user namespaces: in Docker by `--security-opt seccomp=unconfined --security-opt systempaths=unconfined`, under systemd by packaging/sandbox.conf, on Ubuntu by an AppArmor profile for bwrap"
     };
-    unavailable(format!("{}; {cure}", clip(said, 300)))
+    unavailable(format!("{}; {fix}", clip(said, 300)))
 }
 
 pub(super) fn stalled() -> Error {

@@ -23,7 +23,7 @@ use tokio::net::TcpListener;
 use tokio::process::Command;
 
 use super::arguments::STAGE;
-use crate::spec::{DOOR, Limits};
+use crate::spec::{GATE_ADDRESS, Limits};
 
 const MAX_OPEN_FILES: u64 = 4096;
 
@@ -94,7 +94,7 @@ pub(super) async fn fit_out(
     let mut sockets = bring_out(bubblewrap, namespaces, move |outside| {
         mount_remount(&*stage, MountFlags::NOSUID | MountFlags::NODEV, &*files)?;
         let socket = tcp_socket()?;
-        net::bind(&socket, &DOOR)?;
+        net::bind(&socket, &GATE_ADDRESS)?;
         net::listen(&socket, BACKLOG)?;
         send(outside, &socket)
     })

@@ -74,9 +74,10 @@ impl Enclosure {
         let bubblewrap = Bubblewrap::find(spec)?;
         let (namespaces, stage) =
             timeout(PATIENCE, bubblewrap.namespaces(spec)).await.map_err(|_| stalled())??;
-        let door = enter::fit_out(bubblewrap.command(), &namespaces, spec.limits).await.map_err(
-            |why| unavailable(format!("its namespaces cannot be entered: {why}; {KERNEL}")),
-        )?;
+        let listener =
+            enter::fit_out(bubblewrap.command(), &namespaces, spec.limits).await.map_err(
+                |why| unavailable(format!("its namespaces cannot be entered: {why}; {KERNEL}")),
+            )?;
         let arguments = arguments::for_command(spec).map_err(unavailable)?;
         let memory_limit = match Cgroup::make(spec).map_err(unavailable)? {
             Some(cgroup) => MemoryLimit::Cgroup(cgroup),
@@ -101,7 +102,7 @@ impl Enclosure {
             };
             as_owner(&mut || enclosure.furnish()).map_err(unmade)
         })?;
-        Ok((enclosure, door))
+        Ok((enclosure, listener))
     }
 
     /// Where commands have the workspace.

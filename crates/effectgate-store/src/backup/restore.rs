@@ -9,7 +9,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use effectgate_core::ledger::{
-    Actor, CancelRun, ChainKey, ChangeSchedule, Command, Directory, DoubtCalls, Petitioner,
+    Actor, CancelRun, ChainKey, ChangeSchedule, Command, Directory, DoubtCalls, Requester,
     Restored, RevokeGrant, ScheduleChange,
 };
 use tempfile::TempDir;
@@ -215,7 +215,7 @@ fn end_open_work(rows: &mut Transaction<'_>, key: &ChainKey) -> DbResult<usize> 
         apply(rows, key, &CancelRun { id, by: Actor::Gate, reason: None, is_restored: true })?;
     }
     for id in runs::active_schedules(rows)? {
-        let from = Petitioner { by: Actor::Gate, pass: None };
+        let from = Requester { by: Actor::Gate, attempt_token: None };
         apply(rows, key, &ChangeSchedule { id, change: Some(ScheduleChange::Pause), from })?;
     }
     // Their uses since the backup are forgotten.

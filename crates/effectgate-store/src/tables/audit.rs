@@ -1,7 +1,7 @@
 //! Adding to the audit log, chaining it, and reading it.
 
 use effectgate_core::call::CallId;
-use effectgate_core::ledger::{Action, AuditEntry, ChainKey, Link, Tip};
+use effectgate_core::ledger::{AuditAction, AuditEntry, ChainKey, Link, Tip};
 
 use super::bulk::{Bulk, cells};
 use super::{records, save_setting, setting, to_json};
@@ -43,7 +43,7 @@ pub(super) fn save(
         let head = tip.as_mut().map(|tip| tip.extend(Some(key), tenant, &json));
         let hash = head.map_or_else(|| key.tag(tenant, &json), |head| head.hash);
         // A plain read has no stored call to be found from.
-        let call = entry.call.filter(|_| entry.action != Action::Read);
+        let call = entry.call.filter(|_| entry.action != AuditAction::Read);
         rows.push(cells![tenant, call, json, head.map(|it| it.position as i64), hash.to_string()]);
     }
     Ok(ENTRIES.of(rows).into_iter().chain(tip.map(save_tip)).collect())

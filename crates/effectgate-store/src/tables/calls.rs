@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use effectgate_core::call::CallId;
-use effectgate_core::ledger::{Mark, Part, Record, Sealed, Table};
+use effectgate_core::ledger::{DedupeKey, Part, Record, Sealed, Table};
 
 use super::bulk::{Bulk, cells};
 use super::{part_name, to_json};
@@ -20,7 +20,7 @@ static CALLS: Bulk = Bulk::new(
      run = excluded.run, echo = excluded.echo, record = excluded.record",
 );
 
-static MARKS: Bulk = Bulk::new(
+static DEDUPE_KEYS: Bulk = Bulk::new(
     "INSERT INTO marks VALUES",
     "(?, ?, ?)",
     "ON CONFLICT (tenant, name) DO UPDATE SET call = excluded.call",
@@ -45,15 +45,18 @@ pub(super) fn save(
     Ok(statements)
 }
 
-pub(super) fn save_marks(marks: &Table<Mark, Option<CallId>>, statements: &mut Vec<Statement>) {
+pub(super) fn save_dedupe_keys(
+    dedupe_keys: &Table<DedupeKey, Option<CallId>>,
+    statements: &mut Vec<Statement>,
+) {
     let (mut rows, delete) = (Vec::new(), "DELETE FROM marks WHERE tenant = ?1 AND name = ?2");
-    for (Mark { tenant, name, .. }, id) in marks.changes() {
+    for (DedupeKey { tenant, name, .. }, id) in dedupe_keys.changes() {
         match id {
             Some(id) => rows.push(cells![tenant, *name, *id]),
             None => statements.push(statement!(delete, tenant, *name)),
         }
     }
-    statements.extend(MARKS.of(rows));
+    statements.extend(DEDUPE_KEYS.of(rows));
 }
 
 pub(super) fn save_parts(
@@ -81,7 +84,7 @@ fn row(call: &Arc<Record>) -> DbResult<[Cell; 18]> {
         call.state.to_string(),
         is_open,
         call.due,
-        call.place().map(|_| call.lane()),
+        call.place().map(|_| call.queue()),
         call.place(),
         is_open.then_some(call.fingerprint),
         call.next_lookup(),
@@ -89,7 +92,7 @@ fn row(call: &Arc<Record>) -> DbResult<[Cell; 18]> {
         call.notice.as_ref().map(|notice| notice.due),
         call.step.as_ref().map(|step| step.place.id),
         call.run_id().filter(|_| is_open),
-        call.echo(),
+        call.replay_key(),
         to_json(call)?,
     ])
 }

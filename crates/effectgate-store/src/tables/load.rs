@@ -7,7 +7,7 @@ use std::time::Instant;
 use effectgate_core::call::CallId;
 use effectgate_core::digest::Digest;
 use effectgate_core::ledger::{
-    Mark, Need, PlanRecord, Record, Rows, RunRecord, ScheduleRecord, Stored, Tables,
+    DedupeKey, Need, PlanRecord, Record, Rows, RunRecord, ScheduleRecord, Stored, Tables,
 };
 use effectgate_core::run::RunId;
 use jiff::Timestamp;
@@ -22,10 +22,10 @@ use crate::driver::{Cell, Lock, Statement, Transaction, statement};
 use crate::error::{DbError, DbResult};
 
 /// The most identical open calls that are loaded. Only distinct keys can make more than a few.
-const MAX_TWINS: i64 = 32;
+const MAX_IDENTICAL: i64 = 32;
 
 /// The most identical calls that are loaded as owed to a resumed attempt. Only as many in one commit could need more.
-const MAX_ECHOES: i64 = 128;
+const MAX_REPLAYS: i64 = 128;
 
 /// The most open calls of a run that are loaded, which is above how many it can have unsent.
 const MAX_OF_RUN: i64 = 4096;
@@ -33,9 +33,9 @@ const MAX_OF_RUN: i64 = 4096;
 static OWNERS: InList = InList::new("SELECT id, tenant, agent FROM calls WHERE id IN (", ")");
 static CALLS: InList = InList::new("SELECT record FROM calls WHERE id IN (", ")");
 static RUNS: InList = InList::new("SELECT record FROM runs WHERE id IN (", ")");
-static MARKS: InList =
+static DEDUPE_KEYS: InList =
     InList::new("SELECT call, name FROM marks WHERE tenant = ?1 AND name IN (", ")");
-static TWINS: InList = InList::new("SELECT id FROM calls WHERE twin IN (", ") LIMIT ?1");
+static IDENTICAL: InList = InList::new("SELECT id FROM calls WHERE twin IN (", ") LIMIT ?1");
 
 pub(crate) struct Loaded {
     pub(crate) rows: Rows,
@@ -58,17 +58,17 @@ pub(crate) fn lock_for(
             owned.push((need.clone(), statement!(sql, id)));
         };
         match need {
-            Need::Settings
+            Need::DbSettings
             | Need::Outline
             | Need::Directory(_)
             | Need::AllTokens
             | Need::Secret(_)
             | Need::Pins(_) => return Ok(Lock::Everything),
-            Need::Mark(mark)
-            | Need::PlanNamed(mark)
-            | Need::RunNamed(mark)
-            | Need::Schedules(mark) => {
-                agents.insert((mark.tenant.clone(), mark.agent.clone()));
+            Need::DedupeKey(dedupe_key)
+            | Need::PlanNamed(dedupe_key)
+            | Need::RunNamed(dedupe_key)
+            | Need::Schedules(dedupe_key) => {
+                agents.insert((dedupe_key.tenant.clone(), dedupe_key.agent.clone()));
             }
             Need::Call(id) => calls.extend([*id]),
             Need::Plan { id, .. } => owned_by("plans", (*id).into()),
@@ -76,14 +76,14 @@ pub(crate) fn lock_for(
             Need::Run(id) => owned_by("runs", (*id).into()),
             Need::Schedule(id) => owned_by("schedules", (*id).into()),
             // No agent has such a name.
-            Need::Account(account) => {
+            Need::BudgetAccount(account) => {
                 agents.insert((account.tenant.clone(), account.budget.to_string()));
             }
             Need::Ticket(_) => agents.extend([(String::new(), "tickets".into())]),
-            Need::Berth(_) => agents.extend([(String::new(), "berths".into())]),
+            Need::SandboxLease(_) => agents.extend([(String::new(), "berths".into())]),
             Need::Chain => agents.extend([(String::new(), "chain".into())]),
-            Need::Twins(_)
-            | Need::Echoes(_)
+            Need::Identical(_)
+            | Need::Replays(_)
             | Need::CallsOf(_)
             | Need::Window(_)
             | Need::Tokens(_) => {}
@@ -131,7 +131,7 @@ struct Loader {
     calls: BTreeSet<CallId>,
     runs: BTreeSet<RunId>,
     /// Each tenant's marks, by name.
-    marks: BTreeMap<String, BTreeMap<Digest, Mark>>,
+    dedupe_keys: BTreeMap<String, BTreeMap<Digest, DedupeKey>>,
     fingerprints: Vec<Digest>,
     /// What selects the ids of more calls.
     pointers: Vec<Statement>,
@@ -139,25 +139,28 @@ struct Loader {
 
 impl Loader {
     fn add(&mut self, transaction: &mut Transaction<'_>, need: Need) -> DbResult<()> {
-        let Self { tables, stored, calls, runs, marks, fingerprints, pointers } = self;
+        let Self { tables, stored, calls, runs, dedupe_keys, fingerprints, pointers } = self;
         match need {
             Need::Call(id) => calls.extend([id]),
             Need::Run(id) => runs.extend([id]),
-            Need::Mark(mark) => {
-                marks.entry(mark.tenant.clone()).or_default().insert(mark.name, mark);
+            Need::DedupeKey(dedupe_key) => {
+                dedupe_keys
+                    .entry(dedupe_key.tenant.clone())
+                    .or_default()
+                    .insert(dedupe_key.name, dedupe_key);
             }
-            Need::Twins(fingerprint) => fingerprints.push(fingerprint),
-            Need::Echoes(echo) => {
+            Need::Identical(fingerprint) => fingerprints.push(fingerprint),
+            Need::Replays(replay_key) => {
                 let sql = "SELECT id FROM calls WHERE echo = ?1 ORDER BY id LIMIT ?2";
-                pointers.push(statement!(sql, echo, MAX_ECHOES));
+                pointers.push(statement!(sql, replay_key, MAX_REPLAYS));
             }
             Need::CallsOf(run) => {
                 let sql = "SELECT id FROM calls WHERE run = ?1 ORDER BY state LIMIT ?2";
                 pointers.push(statement!(sql, run, MAX_OF_RUN));
             }
-            Need::RunNamed(mark) => {
+            Need::RunNamed(dedupe_key) => {
                 let sql = "SELECT record FROM runs WHERE name = ?1 AND tenant = ?2";
-                let run = one(transaction, statement!(sql, mark.name, mark.tenant))?;
+                let run = one(transaction, statement!(sql, dedupe_key.name, dedupe_key.tenant))?;
                 tables.runs.load(run.map(|run: RunRecord| (run.id, run)));
             }
             Need::Window(digest) => {
@@ -172,7 +175,7 @@ impl Loader {
                     tables.schedules.load([(id, schedule)]);
                 }
             }
-            Need::Schedules(Mark { tenant, agent, name }) => {
+            Need::Schedules(DedupeKey { tenant, agent, name }) => {
                 let sql =
                     "SELECT record FROM schedules WHERE tenant = ?1 AND agent = ?2 AND open = 1
                            UNION ALL SELECT record FROM schedules WHERE name = ?3 AND tenant = ?1";
@@ -195,9 +198,9 @@ impl Loader {
                     tables.plans.load([(id, plan)]);
                 }
             }
-            Need::PlanNamed(mark) => {
+            Need::PlanNamed(dedupe_key) => {
                 let sql = "SELECT record FROM plans WHERE name = ?1 AND tenant = ?2 ORDER BY id DESC LIMIT 1";
-                let plan = one(transaction, statement!(sql, mark.name, mark.tenant))?;
+                let plan = one(transaction, statement!(sql, dedupe_key.name, dedupe_key.tenant))?;
                 tables.plans.load(plan.map(|plan: PlanRecord| (plan.id, plan)));
             }
             Need::Secret(id) => {
@@ -209,7 +212,7 @@ impl Loader {
                 let select = statement!("SELECT record FROM grants WHERE id = ?1", id);
                 tables.grants.load(one(transaction, select)?.map(|grant| (id, grant)));
             }
-            Need::Account(account) => {
+            Need::BudgetAccount(account) => {
                 let sql = "SELECT until, amount FROM spends WHERE tenant = ?1 AND budget = ?2";
                 let found = transaction.query(statement!(sql, &account.tenant, account.budget))?;
                 let spends = found.iter().map(|row| Ok((row.time()?, row.integer(1)?)));
@@ -219,9 +222,9 @@ impl Loader {
                 let select = statement!("SELECT record FROM tickets WHERE digest = ?1", digest);
                 tables.tickets.load([(digest, one(transaction, select)?)]);
             }
-            Need::Berth(key) => {
+            Need::SandboxLease(key) => {
                 let select = statement!("SELECT record FROM berths WHERE digest = ?1", key);
-                tables.berths.load([(key, one(transaction, select)?)]);
+                tables.sandbox_leases.load([(key, one(transaction, select)?)]);
             }
             Need::Pins(id) => {
                 let sql = "SELECT record FROM pins WHERE tenant = ?1 AND source = ?2";
@@ -229,7 +232,7 @@ impl Loader {
                 tables.pins.load(pins.map(|pins| (id, pins)));
             }
             Need::Outline => stored.outline = one(transaction, select_setting(OUTLINE))?,
-            Need::Settings | Need::Chain => {}
+            Need::DbSettings | Need::Chain => {}
         }
         Ok(())
     }
@@ -237,27 +240,29 @@ impl Loader {
     /// Adds the calls that marks, fingerprints and the other pointers lead to.
     fn follow_pointers(&mut self, transaction: &mut Transaction<'_>) -> DbResult<()> {
         let mut statements = mem::take(&mut self.pointers);
-        let first_of_twins = statements.len();
-        statements.extend(TWINS.of(&cells![MAX_TWINS], self.fingerprints.iter().copied()));
-        let (first_of_marks, mut tenants) = (statements.len(), Vec::new());
-        for (tenant, marks) in &self.marks {
-            statements.extend(MARKS.of(&cells![tenant], marks.keys().copied()));
-            tenants.resize(statements.len() - first_of_marks, marks);
+        let first_of_identical = statements.len();
+        statements.extend(IDENTICAL.of(&cells![MAX_IDENTICAL], self.fingerprints.iter().copied()));
+        let (first_of_dedupe_keys, mut tenants) = (statements.len(), Vec::new());
+        for (tenant, dedupe_keys) in &self.dedupe_keys {
+            statements.extend(DEDUPE_KEYS.of(&cells![tenant], dedupe_keys.keys().copied()));
+            tenants.resize(statements.len() - first_of_dedupe_keys, dedupe_keys);
         }
         let mut found = transaction.run(&statements)?;
-        for (marks, rows) in tenants.into_iter().zip(found.split_off(first_of_marks)) {
+        for (dedupe_keys, rows) in tenants.into_iter().zip(found.split_off(first_of_dedupe_keys)) {
             for row in rows {
                 let id = read_id(&row)?;
-                self.tables.marks.load(marks.get(&row.digest(1)?).map(|it| (it.clone(), Some(id))));
+                self.tables
+                    .dedupe_keys
+                    .load(dedupe_keys.get(&row.digest(1)?).map(|it| (it.clone(), Some(id))));
                 self.calls.insert(id);
             }
         }
         // Few calls have twins, so one look nearly always finds them all.
-        if found[first_of_twins..].iter().any(|rows| rows.len() as i64 == MAX_TWINS) {
+        if found[first_of_identical..].iter().any(|rows| rows.len() as i64 == MAX_IDENTICAL) {
             // Descending, the states happen to run from `unknown` to `pending`.
             let sql = "SELECT id FROM calls WHERE twin = ?1 ORDER BY state DESC, id DESC LIMIT ?2";
-            let each = self.fingerprints.iter().map(|it| statement!(sql, *it, MAX_TWINS));
-            found.truncate(first_of_twins);
+            let each = self.fingerprints.iter().map(|it| statement!(sql, *it, MAX_IDENTICAL));
+            found.truncate(first_of_identical);
             found.extend(transaction.run(&Vec::from_iter(each))?);
         }
         for row in found.iter().flatten() {

@@ -4,16 +4,16 @@ pub(crate) mod audit;
 mod bulk;
 mod calls;
 pub(crate) mod copy;
+pub(crate) mod due_work;
 pub(crate) mod find;
 pub(crate) mod list;
 mod load;
-pub(crate) mod pulse;
 pub(crate) mod retired;
 pub(crate) mod runs;
 mod save;
 pub(crate) mod timers;
 
-use effectgate_core::ledger::{Part, Settings};
+use effectgate_core::ledger::{DbSettings, Part};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,7 +23,7 @@ pub(crate) use self::save::{save, save_settings};
 use crate::driver::{Row, Statement, Transaction, statement};
 use crate::error::{DbError, DbResult};
 
-/// The row of `settings` that holds [`Settings`].
+/// The row of `settings` that holds [`DbSettings`].
 const SETTINGS: &str = "settings";
 
 /// The row of `settings` that holds the active revision's outline.
@@ -36,7 +36,7 @@ pub(crate) fn part_name(part: Part) -> &'static str {
     }
 }
 
-pub(crate) fn settings(transaction: &mut Transaction<'_>) -> DbResult<Settings> {
+pub(crate) fn settings(transaction: &mut Transaction<'_>) -> DbResult<DbSettings> {
     read_settings(&transaction.query(select_settings())?)
 }
 
@@ -84,8 +84,8 @@ fn select_settings() -> Statement {
     select_setting(SETTINGS)
 }
 
-fn read_settings(rows: &[Row]) -> DbResult<Settings> {
-    rows.first().map_or(Ok(Settings::default()), read_json)
+fn read_settings(rows: &[Row]) -> DbResult<DbSettings> {
+    rows.first().map_or(Ok(DbSettings::default()), read_json)
 }
 
 fn read_id<T: TryFrom<String, Error = &'static str>>(row: &Row) -> DbResult<T> {

@@ -1,6 +1,6 @@
 //! The rows of runs and schedules, their timelines and their artifacts.
 
-use effectgate_core::ledger::{RunRecord, ScheduleRecord, Sealed, Told};
+use effectgate_core::ledger::{NewMoment, RunRecord, ScheduleRecord, Sealed};
 use effectgate_core::run::{Artifact, Moment, RunId};
 use effectgate_core::schedule::ScheduleId;
 
@@ -42,7 +42,9 @@ pub(super) fn save_schedule(schedule: &ScheduleRecord) -> DbResult<Statement> {
     ))
 }
 
-pub(super) fn save_moment(Told { run, tenant, moment, payload }: &Told) -> DbResult<Statement> {
+pub(super) fn save_moment(
+    NewMoment { run, tenant, moment, payload }: &NewMoment,
+) -> DbResult<Statement> {
     let sql = "INSERT INTO moments VALUES (?1, ?2, ?3, ?4, ?5)";
     Ok(statement!(
         sql,

@@ -5,8 +5,8 @@ use std::time::Duration;
 use effectgate_core::digest::Digest;
 use effectgate_core::grant::GrantState;
 use effectgate_core::ledger::{
-    Account, Berth, ChainKey, DirectoryEntry, GrantRecord, Pins, PlanRecord, Sealed, SecretId,
-    SecretRecord, ServerId, Settings, Tables, Tally, Ticket,
+    BudgetAccount, ChainKey, DbSettings, DirectoryEntry, GrantRecord, Pins, PlanRecord,
+    SandboxLease, Sealed, SecretId, SecretRecord, ServerId, Tables, Tally, Ticket,
 };
 
 use super::{OUTLINE, SETTINGS, audit, calls, retired, runs, save_setting, to_json};
@@ -26,12 +26,12 @@ pub(crate) fn save(
 ) -> DbResult<()> {
     #[rustfmt::skip]
     let Tables {
-        calls, marks, parts, plans, retired, retired_lapsed, secrets, runs, schedules, moments,
+        calls, dedupe_keys, parts, plans, retired, retired_lapsed, secrets, runs, schedules, moments,
         artifacts, emptied, grants, lapsed, spends, tallies, tickets, pins, directory,
-        removed_tokens, berths, audit, outline, settings,
+        removed_tokens, sandbox_leases, audit, outline, settings,
     } = tables;
     let mut all = calls::save(transaction, calls)?;
-    calls::save_marks(marks, &mut all);
+    calls::save_dedupe_keys(dedupe_keys, &mut all);
     calls::save_parts(parts, &mut all);
     add(&mut all, plans.changed().map(save_plan))?;
 
@@ -46,11 +46,11 @@ pub(crate) fn save(
     all.extend(emptied.iter().map(|owner| runs::remove_artifacts(owner)));
 
     add(&mut all, grants.changed().map(save_grant))?;
-    for (Account { tenant, budget }, until) in lapsed {
+    for (BudgetAccount { tenant, budget }, until) in lapsed {
         let sql = "DELETE FROM spends WHERE tenant = ?1 AND budget = ?2 AND until <= ?3";
         all.push(statement!(sql, tenant, *budget, *until));
     }
-    for ((Account { tenant, budget }, until), amount) in spends {
+    for ((BudgetAccount { tenant, budget }, until), amount) in spends {
         let sql = "INSERT INTO spends VALUES (?1, ?2, ?3, ?4) ON CONFLICT (tenant, budget, until) DO UPDATE SET amount = spends.amount + ?4";
         all.push(statement!(sql, tenant, *budget, *until, *amount));
     }
@@ -66,8 +66,14 @@ pub(crate) fn save(
     for id in removed_tokens {
         all.push(statement!("DELETE FROM directory WHERE name = ?1", format!("token {id}")));
     }
-    add(&mut all, berths.changes().map(|(key, berth)| save_berth(*key, berth.as_ref())))?;
-    let long_ago = berths.changed().flatten().find_map(|it| it.until.checked_sub(LOSS_KEPT).ok());
+    add(
+        &mut all,
+        sandbox_leases
+            .changes()
+            .map(|(key, sandbox_lease)| save_sandbox_lease(*key, sandbox_lease.as_ref())),
+    )?;
+    let long_ago =
+        sandbox_leases.changed().flatten().find_map(|it| it.until.checked_sub(LOSS_KEPT).ok());
     all.extend(long_ago.map(|time| statement!("DELETE FROM berths WHERE until <= ?1", time)));
 
     all.extend(audit::save(transaction, key, audit)?);
@@ -131,15 +137,21 @@ fn save_directory_entry(entry: &DirectoryEntry) -> DbResult<Statement> {
     Ok(statement!(sql, name, tenant, to_json(entry)?))
 }
 
-fn save_berth(key: Digest, berth: Option<&Berth>) -> DbResult<Statement> {
+fn save_sandbox_lease(key: Digest, sandbox_lease: Option<&SandboxLease>) -> DbResult<Statement> {
     let sql = "INSERT INTO berths VALUES (?1, ?2, ?3, ?4) ON CONFLICT (digest) DO UPDATE SET until = ?3, record = ?4";
-    Ok(match berth {
-        Some(berth) => statement!(sql, key, &berth.tenant, berth.until, to_json(berth)?),
+    Ok(match sandbox_lease {
+        Some(sandbox_lease) => statement!(
+            sql,
+            key,
+            &sandbox_lease.tenant,
+            sandbox_lease.until,
+            to_json(sandbox_lease)?
+        ),
         None => statement!("DELETE FROM berths WHERE digest = ?1", key),
     })
 }
 
-pub(crate) fn save_settings(settings: &Settings) -> DbResult<Statement> {
+pub(crate) fn save_settings(settings: &DbSettings) -> DbResult<Statement> {
     Ok(save_setting(SETTINGS, to_json(settings)?))
 }
 

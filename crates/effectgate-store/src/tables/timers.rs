@@ -16,7 +16,7 @@ pub(crate) struct FutureTimers {
     /// Queued calls come first, in the order of their places. A call may be here twice.
     pub(crate) calls: Vec<CallId>,
     pub(crate) runs: Vec<RunId>,
-    pub(crate) berths: Vec<Digest>,
+    pub(crate) sandbox_leases: Vec<Digest>,
 }
 
 pub(crate) fn future_timers(
@@ -37,11 +37,11 @@ pub(crate) fn future_timers(
         statement!("SELECT id FROM runs WHERE due > ?1", lease_end),
         statement!("SELECT id FROM runs WHERE notice > ?1", now),
     ])?;
-    let berths =
+    let sandbox_leases =
         transaction.query(statement!("SELECT digest FROM berths WHERE until > ?1", lease_end))?;
     Ok(FutureTimers {
         calls: ids(&calls.into_iter().flatten().collect::<Vec<_>>())?,
         runs: ids(&runs.into_iter().flatten().collect::<Vec<_>>())?,
-        berths: berths.iter().map(|row| row.digest(0)).collect::<Result<_, _>>()?,
+        sandbox_leases: sandbox_leases.iter().map(|row| row.digest(0)).collect::<Result<_, _>>()?,
     })
 }

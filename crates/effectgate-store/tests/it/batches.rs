@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Barrier};
 
-use effectgate_core::ledger::{Command, Mark, Need, Rows};
+use effectgate_core::ledger::{Command, DedupeKey, Need, Rows};
 use jiff::Timestamp;
 
 use crate::support::on_postgres;
@@ -26,7 +26,7 @@ impl Command for Probe {
             pause.wait();
             pause.wait();
         }
-        vec![Need::Mark(Mark {
+        vec![Need::DedupeKey(DedupeKey {
             tenant: "default".into(),
             agent: self.agent.into(),
             name: revision(),

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use effectgate_core::call::State;
 use effectgate_core::error::Code;
-use effectgate_core::ledger::{Approvers, Draft, Entrance};
+use effectgate_core::ledger::{Approvers, Draft, InitialState};
 use effectgate_core::outcome::Outcome;
 use effectgate_store::Admission;
 use serde_json::json;
@@ -41,7 +41,7 @@ async fn identical_calls_through_two_writers_make_one_claim(db: TestDb) {
     for store in stores.iter().cycle().take(20) {
         let (store, proposal) = (store.clone(), proposal(json!(1)));
         admissions.spawn(async move {
-            store.admit(draft(&proposal), proposal, Entrance::Claimed(LEASE)).await
+            store.admit(draft(&proposal), proposal, InitialState::Claimed(LEASE)).await
         });
     }
     let admissions = admissions.join_all().await;
@@ -56,7 +56,7 @@ async fn a_worker_that_read_a_call_as_ready_cannot_claim_it_after_another_has(db
     let proposal = proposal(json!(1));
     let call = hold(&other, draft(&proposal), &proposal).await;
     approve(&other, &call).await;
-    assert_eq!(stalled.pulse(Duration::MAX).await.unwrap().heads[0].state, State::Ready);
+    assert_eq!(stalled.due_work(Duration::MAX).await.unwrap().heads[0].state, State::Ready);
 
     // The other worker claims it and dies, and its lease lapses.
     drop(
@@ -83,20 +83,21 @@ async fn a_worker_that_read_a_call_as_ready_cannot_claim_it_after_another_has(db
 
 async fn a_crowd_of_held_twins_does_not_hide_an_unknown_call(db: TestDb) {
     let store = db.open().await;
-    let admit = async |key: u32, entrance| {
+    let admit = async |key: u32, initial_state| {
         let proposal = proposal(json!(1));
         let mut draft = draft(&proposal);
         draft.intent.key = Some(key.to_string());
-        store.admit(draft, proposal, entrance).await.unwrap()
+        store.admit(draft, proposal, initial_state).await.unwrap()
     };
     for key in 0..40 {
-        assert!(matches!(admit(key, Entrance::Held).await, Admission::Stored(_)));
+        assert!(matches!(admit(key, InitialState::Held).await, Admission::Stored(_)));
     }
-    let Admission::Claimed(lost, ..) = admit(40, Entrance::Claimed(Duration::ZERO)).await else {
+    let Admission::Claimed(lost, ..) = admit(40, InitialState::Claimed(Duration::ZERO)).await
+    else {
         panic!("a new key is a new call");
     };
     assert_eq!(read(&store, &lost).await.state, State::Unknown);
-    let retry = admit(41, Entrance::Claimed(LEASE)).await;
+    let retry = admit(41, InitialState::Claimed(LEASE)).await;
     assert!(matches!(&retry, Admission::Known(call) if call.id == lost.id), "{retry:?}");
 }
 
@@ -127,8 +128,11 @@ async fn only_the_approved_request_can_be_claimed(db: TestDb) {
 
 async fn a_claim_cannot_be_spent_past_its_lease(db: TestDb) {
     let proposal = proposal(json!(1));
-    let admission =
-        db.open().await.admit(draft(&proposal), proposal, Entrance::Claimed(Duration::ZERO)).await;
+    let admission = db
+        .open()
+        .await
+        .admit(draft(&proposal), proposal, InitialState::Claimed(Duration::ZERO))
+        .await;
     let Ok(Admission::Claimed(_, claim, _)) = admission else { panic!("{admission:?}") };
     assert!(claim.spend().is_err());
 }
@@ -146,7 +150,7 @@ async fn each_lane_offers_its_earliest_approval_until_that_has_settled(db: TestD
     }
     let heads = async || {
         store
-            .pulse(Duration::MAX)
+            .due_work(Duration::MAX)
             .await
             .unwrap()
             .heads
@@ -176,7 +180,7 @@ async fn writers_that_race_over_several_agents_do_not_deadlock(db: TestDb) {
             for agent in agents {
                 let (store, proposal) = (store.clone(), proposal_by(agent, json!(round)));
                 admissions.spawn(async move {
-                    store.admit(draft(&proposal), proposal, Entrance::Claimed(LEASE)).await
+                    store.admit(draft(&proposal), proposal, InitialState::Claimed(LEASE)).await
                 });
             }
         }

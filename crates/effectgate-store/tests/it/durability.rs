@@ -2,7 +2,7 @@ use std::fs;
 
 use effectgate_core::call::State;
 use effectgate_core::error::Code;
-use effectgate_core::ledger::{Actor, Advance, Entrance, Event};
+use effectgate_core::ledger::{Actor, Advance, Event, InitialState};
 use effectgate_core::outcome::Outcome;
 use effectgate_store::{Admission, Filter, OpenError};
 use serde_json::json;
@@ -23,7 +23,8 @@ on_both_databases!(
 async fn arguments_and_results_come_back_whole_and_are_never_in_the_clear(db: TestDb) {
     let store = db.open().await;
     let proposal = proposal(json!({"note": "private-argument", "id": 9007199254740993_u64}));
-    let admission = store.admit(draft(&proposal), proposal.clone(), Entrance::Claimed(LEASE)).await;
+    let admission =
+        store.admit(draft(&proposal), proposal.clone(), InitialState::Claimed(LEASE)).await;
     let Ok(Admission::Claimed(call, _claim, lease)) = admission else { panic!("{admission:?}") };
     let outcome = Outcome::value(json!("private-result"));
     store.settle(&lease, &outcome, None).await.unwrap();
@@ -50,7 +51,7 @@ async fn a_commit_that_fails_makes_no_claim_and_fails_alone(db: TestDb) {
         let mut draft = draft(&proposal);
         draft.intent.session = Some(n.to_string());
         admissions.spawn(async move {
-            (n, store.admit(draft, proposal, Entrance::Claimed(LEASE)).await)
+            (n, store.admit(draft, proposal, InitialState::Claimed(LEASE)).await)
         });
     }
     for (n, admission) in admissions.join_all().await {
@@ -78,7 +79,7 @@ async fn a_watcher_is_woken_by_another_process(db: TestDb) {
 
 async fn a_claimer_keeps_what_another_process_has_changed_of_its_call(db: TestDb) {
     let (here, there, proposal) = (db.open().await, db.open().await, proposal(json!(1)));
-    let admission = here.admit(draft(&proposal), proposal, Entrance::Claimed(LEASE)).await;
+    let admission = here.admit(draft(&proposal), proposal, InitialState::Claimed(LEASE)).await;
     let Ok(Admission::Claimed(call, _claim, lease)) = admission else { panic!("{admission:?}") };
     here.renew(&lease).await.unwrap();
     let (event, by) = (Event::Interrupt, Actor::Operator.into());
@@ -98,11 +99,11 @@ async fn a_newer_database_is_refused(db: TestDb) {
 
 async fn a_store_that_is_open_stops_once_a_later_release_has_migrated_its_database(db: TestDb) {
     let (store, proposal) = (db.open().await, proposal(json!(1)));
-    store.pulse(LEASE).await.unwrap();
+    store.due_work(LEASE).await.unwrap();
     db.tamper("PRAGMA user_version = 99", "INSERT INTO format VALUES (99)");
 
-    let admission = store.admit(draft(&proposal), proposal, Entrance::Claimed(LEASE)).await;
-    for refusal in [admission.unwrap_err(), store.pulse(LEASE).await.unwrap_err()] {
+    let admission = store.admit(draft(&proposal), proposal, InitialState::Claimed(LEASE)).await;
+    for refusal in [admission.unwrap_err(), store.due_work(LEASE).await.unwrap_err()] {
         assert_eq!(refusal.code, Code::Unavailable);
         assert!(refusal.message.contains("migrated") && refusal.hint.contains("upgrade"));
     }

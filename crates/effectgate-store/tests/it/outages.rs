@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use effectgate_core::call::State;
 use effectgate_core::error::{Code, Error};
-use effectgate_core::ledger::Entrance;
+use effectgate_core::ledger::InitialState;
 use effectgate_store::{Admission, Store};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// Always the same call.
 async fn claim(store: &Store) -> Result<Admission, Error> {
     let proposal = proposal(json!(1));
-    store.admit(draft(&proposal), proposal, Entrance::Claimed(LEASE)).await
+    store.admit(draft(&proposal), proposal, InitialState::Claimed(LEASE)).await
 }
 
 async fn a_writer_that_pauses_in_its_transaction_loses_its_locks_and_its_claim(db: TestDb) {

@@ -7,10 +7,10 @@ use std::{fs, thread};
 use effectgate_core::call::id_from_bits;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::ledger::{
-    Activate, Actor, Advance, Draft, Entrance, Event, Intent, Read, Record,
+    Activate, Actor, Advance, Draft, Event, InitialState, Intent, Read, Record,
 };
 use effectgate_core::policy::{Agent, LevelRule, Origin, Selector, ToolPolicy};
-use effectgate_core::proposal::{Contents, Proposal};
+use effectgate_core::proposal::{Proposal, ProposalParts};
 use effectgate_core::secret::Secret;
 use effectgate_core::tool::{Dedupe, Effect, Level};
 use effectgate_store::{Admission, OpenError, Place, Store};
@@ -154,7 +154,7 @@ pub(crate) fn proposal_by(agent: &str, arguments: Value) -> Arc<Proposal> {
     Arc::new(Proposal::new(
         &agent,
         &tool,
-        Contents { definition: revision(), key, given: None, arguments, request: None },
+        ProposalParts { definition: revision(), key, given: None, arguments, request: None },
     ))
 }
 
@@ -173,7 +173,7 @@ pub(crate) fn draft(proposal: &Proposal) -> Draft {
             approval_id: None,
             plan: None,
             effect: Effect::Write,
-            pass: None,
+            attempt_token: None,
         },
         tool: "shop_refund".into(),
         source: Some("shop".into()),
@@ -182,13 +182,13 @@ pub(crate) fn draft(proposal: &Proposal) -> Draft {
         turn: None,
         revision: revision(),
         grounds: "a test".into(),
-        standing: Default::default(),
+        requirements: Default::default(),
         approval_ttl: Duration::from_secs(3600),
     }
 }
 
 pub(crate) async fn hold(store: &Store, draft: Draft, proposal: &Arc<Proposal>) -> Record {
-    match store.admit(draft, Arc::clone(proposal), Entrance::Held).await.unwrap() {
+    match store.admit(draft, Arc::clone(proposal), InitialState::Held).await.unwrap() {
         Admission::Stored(record) => record,
         other => panic!("{other:?}"),
     }

@@ -7,7 +7,7 @@ use effectgate_store::{Place, Store, is_sabotaged};
 use tokio::task::spawn_blocking;
 
 use super::gate::Gate;
-use super::instance::{Door, Instance};
+use super::instance::{Instance, SandboxServer};
 use crate::config::{Config, SetupError};
 use crate::features::worker::signals;
 use crate::hooks::{AnyNotifier, Hook, Notifier, Proposed};
@@ -22,7 +22,7 @@ pub struct Builder {
     setup: Setup,
     notifier: Option<AnyNotifier>,
     /// None in a program that has no HTTP interfaces.
-    door: Option<Door>,
+    server: Option<SandboxServer>,
 }
 
 impl Builder {
@@ -39,7 +39,7 @@ impl Builder {
             temporary: false,
             clustered: false,
         };
-        Self { config, setup, notifier: None, door: None }
+        Self { config, setup, notifier: None, server: None }
     }
 
     /// Adds a tool written in Rust. A faulty name or schema is an error of [`Builder::open`].
@@ -119,8 +119,8 @@ impl Builder {
         self
     }
 
-    pub(crate) fn door(mut self, door: Door) -> Self {
-        self.door = Some(door);
+    pub(crate) fn server(mut self, server: SandboxServer) -> Self {
+        self.server = Some(server);
         self
     }
 
@@ -130,7 +130,7 @@ impl Builder {
     /// The audit log records what that changes. Held calls that the configuration now changes or denies
     /// are cancelled. Those that were approved while no gate was running are sent.
     pub async fn open(self) -> Result<Gate, SetupError> {
-        let Self { config, mut setup, notifier, door } = self;
+        let Self { config, mut setup, notifier, server } = self;
         setup.temporary |= is_sabotaged("storage");
         let scratch =
             setup.temporary.then(tempfile::tempdir).transpose().map_err(no_temporary_folder)?;
@@ -148,7 +148,7 @@ impl Builder {
         let open = move || Store::open(&place, listener);
         let store =
             spawn_blocking(open).await.map_err(SetupError::new)?.map_err(SetupError::new)?;
-        let instance = Instance::start(store, revision, setup, door, signals).await;
+        let instance = Instance::start(store, revision, setup, server, signals).await;
         Ok(Gate::new(instance.map_err(SetupError::new)?, scratch))
     }
 }

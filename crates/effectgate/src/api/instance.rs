@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
-use effectgate_core::ledger::{Owner, Pass};
+use effectgate_core::ledger::{AttemptToken, Owner};
 use effectgate_core::question::Question;
 use effectgate_core::secret::Scrubber;
 use effectgate_store::Store;
@@ -34,7 +34,7 @@ use crate::source::rust::call::ToolCall;
 use crate::source::sandbox::pool::Sandboxes;
 
 /// Starts serving the listener inside a sandbox, as its agent, until the token is cancelled.
-pub type Door = fn(Gate, Session, TcpListener, CancellationToken);
+pub type SandboxServer = fn(Gate, Session, TcpListener, CancellationToken);
 
 /// The parts of one process's gate, behind every [`Gate`] and [`Session`].
 pub(crate) struct Instance {
@@ -52,7 +52,7 @@ impl Instance {
         store: Store,
         revision: Arc<Revision>,
         setup: Setup,
-        door: Option<Door>,
+        server: Option<SandboxServer>,
         Signals { metrics, work_is_due, notifier }: Signals,
     ) -> Result<Arc<Self>, Error> {
         let instance = Arc::new_cyclic(|me: &Weak<Self>| {
@@ -60,7 +60,7 @@ impl Instance {
             let node =
                 Arc::new(Node::new(store, revision, setup, metrics, work_is_due, me.clone()));
             let pipeline = Arc::new(Pipeline::new(Arc::clone(&node)));
-            let serve = door.map(|door| serving(door, me.clone()));
+            let serve = server.map(|server| serving(server, me.clone()));
             Self {
                 runs: Arc::new(Runs::new(Arc::clone(&pipeline), serve.clone())),
                 notices: Arc::new(Notices::new(Arc::clone(&node))),
@@ -99,10 +99,10 @@ impl Instance {
     }
 }
 
-fn serving(door: Door, instance: Weak<Instance>) -> Serve {
+fn serving(server: SandboxServer, instance: Weak<Instance>) -> Serve {
     Arc::new(move |identity, listener, ended| {
         if let Some(gate) = instance.upgrade().map(Gate::within) {
-            door(gate.clone(), Session::new(gate, identity), listener, ended);
+            server(gate.clone(), Session::new(gate, identity), listener, ended);
         }
     })
 }
@@ -152,7 +152,7 @@ impl Host for Instance {
     fn serve(
         &self,
         agent: Owner,
-        attempt: Option<Pass>,
+        attempt: Option<AttemptToken>,
         listener: TcpListener,
         ended: CancellationToken,
     ) {

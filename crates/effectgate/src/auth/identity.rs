@@ -5,7 +5,8 @@ use std::sync::{Arc, Weak};
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::ledger::{
-    Actor, FindWindow, Holder, Issued, Owner, Pass, RunRecord, ShowPass, Via, window_closed,
+    Actor, AttemptToken, CheckAttempt, FindWindow, Holder, Issued, Owner, RunRecord, Via,
+    window_closed,
 };
 use effectgate_core::policy::Origin;
 use effectgate_core::question::ASK;
@@ -27,7 +28,7 @@ pub(crate) struct Identity {
     pub(crate) actor: Actor,
     pub(super) basis: Basis,
     /// The run and attempt that it works for.
-    pub(crate) attempt: Option<Pass>,
+    pub(crate) attempt: Option<AttemptToken>,
     /// The attempt's id, which hosts know as the `executionId`.
     execution_id: Option<Secret>,
     /// What a console session or a link is issued to.
@@ -71,7 +72,10 @@ impl Identity {
     }
 
     /// The identity of what works on an agent's behalf, such as a sandbox.
-    pub(crate) fn of_owner(Owner { tenant, agent, profile }: Owner, attempt: Option<Pass>) -> Self {
+    pub(crate) fn of_owner(
+        Owner { tenant, agent, profile }: Owner,
+        attempt: Option<AttemptToken>,
+    ) -> Self {
         let basis = profile.map_or(Basis::Configured, Basis::Delegated);
         Self { basis, attempt, ..Self::new(Actor::Agent { tenant, name: agent }) }
     }
@@ -80,7 +84,7 @@ impl Identity {
     pub(crate) fn of_attempt(node: &Node, run: &RunRecord) -> Self {
         let execution_id =
             run.attempt.as_ref().map(|it| execution_id(&node.store, it.opening.seed));
-        Self { execution_id, ..Self::of_owner(run.terms.owner.clone(), Some(run.pass())) }
+        Self { execution_id, ..Self::of_owner(run.terms.owner.clone(), Some(run.attempt_token())) }
     }
 
     /// The identity of the attempt with this `executionId`.
@@ -96,7 +100,7 @@ impl Identity {
     }
 
     /// Its attempt, if nobody is watching that run.
-    pub(crate) fn unattended(&self) -> Option<&Pass> {
+    pub(crate) fn unattended(&self) -> Option<&AttemptToken> {
         self.attempt.as_ref().filter(|attempt| attempt.ceiling.is_some())
     }
 
@@ -189,7 +193,7 @@ impl Identity {
         revision: &Revision,
     ) -> Result<Option<RunRecord>, Error> {
         let Some(attempt) = self.attempt.clone() else { return Ok(None) };
-        let run = Box::pin(node.store.query(ShowPass(attempt))).await??;
+        let run = Box::pin(node.store.query(CheckAttempt(attempt))).await??;
         require_version(revision, &run).map(|()| Some(run))
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use effectgate_core::ledger::{Pass, Record, Tie};
+use effectgate_core::ledger::{AttemptToken, Record, RunRef};
 use effectgate_core::policy::Origin;
 
 use crate::revision::{AgentProfile, Revision};
@@ -17,7 +17,7 @@ pub(crate) struct Principal {
     /// The `origin` that rules see. A run's is the same through every interface.
     pub(crate) origin: Origin,
     /// The run and attempt that make the call.
-    pub(crate) attempt: Option<Pass>,
+    pub(crate) attempt: Option<AttemptToken>,
 }
 
 impl Principal {
@@ -25,10 +25,10 @@ impl Principal {
         revision: Arc<Revision>,
         agent: Arc<AgentProfile>,
         interface: Origin,
-        attempt: Option<Pass>,
+        attempt: Option<AttemptToken>,
     ) -> Self {
         let origin = match attempt {
-            Some(Pass { ceiling: Some(_), .. }) => Origin::Schedule,
+            Some(AttemptToken { ceiling: Some(_), .. }) => Origin::Schedule,
             Some(_) => Origin::Run,
             None => interface,
         };
@@ -42,7 +42,7 @@ impl Principal {
             agent: revision.agent(&call.tenant, &call.agent, call.profile.as_deref())?,
             interface: call.origin,
             origin: call.origin,
-            attempt: call.run.map(Tie::pass),
+            attempt: call.run.map(RunRef::attempt_token),
         })
     }
 

@@ -9,7 +9,7 @@ fn refusal(text: &str) -> String {
 }
 
 #[test]
-fn a_mistake_is_named_with_its_line_and_cure() {
+fn a_mistake_is_named_with_its_line_and_fix() {
     let source = "sources:\n  shop:\n    openapi: shop.yaml\n";
     for (more, expected) in [
         ("    timeot: 5s", "4: unknown key `timeot`; did you mean `timeout`?"),

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use effectgate_core::error::{Code, Error, error, in_step, with_hint};
 use effectgate_core::ledger::{
-    Actor, PlanRecord, PlannedCall, RecognisePlan, Record, SubmitPlan, Terms,
+    Actor, PlanRecord, PlanTerms, PlannedCall, RecognisePlan, Record, SubmitPlan,
 };
 use effectgate_core::plan::{
     Plan, PlanId, PlanState, {self},
@@ -96,7 +96,7 @@ async fn store_plan(
         agent: agent.name.clone(),
         key,
         repeat_of,
-        terms: Terms { run, read_only, budget },
+        terms: PlanTerms { run, read_only, budget },
         calls: planned,
     };
     // A retry reads nothing again: what its steps are about may be gone, by their own doing.

@@ -7,13 +7,14 @@ use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::digest::Hasher;
 use effectgate_core::error::{Code, Error, error, try_later};
 use effectgate_core::ledger::{
-    Actor, Decider, Draft, Entrance, Intent, Pass, Read, Record, Standing, Tie, for_people_only,
+    Actor, AttemptToken, Decider, Draft, InitialState, Intent, Read, Record, Requirements, RunRef,
+    for_people_only,
 };
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{
     Agent, LevelRule, Origin, Selector, ToolPolicy, {self},
 };
-use effectgate_core::proposal::{Contents, Proposal};
+use effectgate_core::proposal::{Proposal, ProposalParts};
 use effectgate_core::question::{
     ASK, Question, {self},
 };
@@ -24,7 +25,7 @@ use serde_json::{Value, json};
 use crate::auth::principal::Principal;
 use crate::ids;
 use crate::node::Node;
-use crate::pipeline::continuation::sequel_to_question;
+use crate::pipeline::continuation::continuation_to_question;
 use crate::pipeline::internal_read::bare_agent;
 use crate::pipeline::wait::{
     MAX_WAIT, {self},
@@ -38,7 +39,7 @@ use crate::source::rust::call::ToolCall;
 struct Questioner<'a> {
     agent: &'a Agent,
     origin: Origin,
-    attempt: Option<Pass>,
+    attempt: Option<AttemptToken>,
     /// The call whose tool asks; none if the agent itself does.
     call: Option<&'a ToolCall>,
 }
@@ -71,9 +72,13 @@ pub(crate) async fn ask_for_tool(
         Some(format!("{} {}", call.key, Hasher::new("question").json(&request.arguments).finish()));
     let agent = bare_agent(&call.tenant, &call.agent);
     let stored = node.store.query(Read { id: call.id, by: Actor::Gate }).await?.ok();
-    let pass = stored.and_then(|call| call.run).map(Tie::pass);
-    let questioner =
-        Questioner { agent: &agent, origin: Origin::Library, attempt: pass, call: Some(call) };
+    let attempt_token = stored.and_then(|call| call.run).map(RunRef::attempt_token);
+    let questioner = Questioner {
+        agent: &agent,
+        origin: Origin::Library,
+        attempt: attempt_token,
+        call: Some(call),
+    };
     let (mut record, _) = put(pipeline, &*node.current().await?, questioner, &request).await?;
     while !record.state.is_final() {
         if node.closing.is_cancelled() {
@@ -119,16 +124,18 @@ pub(crate) async fn respond(
     };
     let input = input.ok_or_else(not_one)?;
     let answered = question::accept(&question::read(&input.arguments)?, answer)?;
-    let sequel = sequel_to_question(node, &record, input.demand, &answered["answer"]).await?;
+    let continuation =
+        continuation_to_question(node, &record, input.input_request, &answered["answer"]).await?;
     let result = Outcome::value(answered).result.ok_or_else(not_one)?;
-    view::show(node, node.store.respond(id, decider.clone(), &result, sequel).await?, by).await
+    view::show(node, node.store.respond(id, decider.clone(), &result, continuation).await?, by)
+        .await
 }
 
 /// Stores a question, unless it is a retry, and says whether it was.
 async fn put(
     pipeline: &Pipeline,
     revision: &Revision,
-    Questioner { agent, origin, attempt: pass, call }: Questioner<'_>,
+    Questioner { agent, origin, attempt: attempt_token, call }: Questioner<'_>,
     request: &CallRequest,
 ) -> Result<(Record, bool), Error> {
     let (_permit, question) =
@@ -148,7 +155,7 @@ async fn put(
     let (id, definition) = (ids::call(), Hasher::new("question").finish());
     // The same words from another call or conversation are another question, with its own answer.
     let given = json!([question, call.map(|call| call.key), request.session]);
-    let contents = Contents {
+    let contents = ProposalParts {
         definition,
         key: id,
         given: Some(&given),
@@ -156,8 +163,8 @@ async fn put(
         request: None,
     };
     let proposal = Arc::new(Proposal::new(agent, &tool, contents));
-    let mut standing = Standing::default();
-    standing.conditions.asks.push(policy::Asker::Always);
+    let mut requirements = Requirements::default();
+    requirements.conditions.asks.push(policy::Asker::Always);
     let draft = Draft {
         id,
         intent: Intent {
@@ -172,7 +179,7 @@ async fn put(
             approval_id: request.approval_id,
             plan: None,
             effect: Effect::Read,
-            pass,
+            attempt_token,
         },
         profile: None,
         tool: tool.name,
@@ -181,7 +188,7 @@ async fn put(
         turn: request.turn.clone(),
         revision: revision.digest,
         grounds: call.map_or("the agent asks".into(), |it| format!("the tool of {} asks", it.id)),
-        standing,
+        requirements,
         approval_ttl: revision
             .config
             .file
@@ -189,7 +196,7 @@ async fn put(
             .0
             .min(question.ttl.map_or(Duration::MAX, Duration::from_secs)),
     };
-    Ok(match pipeline.node.store.admit(draft, proposal, Entrance::Held).await? {
+    Ok(match pipeline.node.store.admit(draft, proposal, InitialState::Held).await? {
         Admission::Known(record) => (record, true),
         Admission::Stored(record) | Admission::Claimed(record, ..) => (record, false),
     })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use effectgate_core::call::id_from_bits;
 use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::ledger::{
-    Actor, ChangeSchedule, Fire, NewRun, Owner, Petitioner, RunTerms, ScheduleChange,
+    Actor, ChangeSchedule, Fire, NewRun, Owner, Requester, RunTerms, ScheduleChange,
     ScheduleRecord, TASK,
 };
 use effectgate_core::policy::Origin;
@@ -24,7 +24,7 @@ pub(super) async fn fire(node: Arc<Node>, schedule: ScheduleRecord) -> Result<()
     let owner = Identity::of_owner(schedule.owner.clone(), None);
     if schedule.is_the_agents && !owner.may_schedule(&node) {
         tracing::warn!(schedule = %schedule.id, "it is paused, since its agent may no longer use schedules");
-        let from = Petitioner { by: Actor::Gate, pass: None };
+        let from = Requester { by: Actor::Gate, attempt_token: None };
         let pause = ChangeSchedule { id: schedule.id, change: Some(ScheduleChange::Pause), from };
         return node.store.execute(pause).await?.map(drop);
     }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use effectgate_core::call::{CallId, State};
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{
-    Action, Actor, AuditEntry, Chain, Command, Forget, ForgetRuns, Lapse, Record,
+    Actor, AuditAction, AuditEntry, Chain, Command, Forget, ForgetRuns, Lapse, Record,
 };
-use effectgate_store::Pulse;
+use effectgate_store::DueWork;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
@@ -66,8 +66,8 @@ pub(crate) fn signals(
     let listener = move |entry: &AuditEntry| {
         metrics.count_event(entry.action);
         match (entry.action, entry.call) {
-            (Action::Approved | Action::RunStarted, _) => work_is_due.notify_one(),
-            (Action::Held | Action::Unknown, Some(id)) => {
+            (AuditAction::Approved | AuditAction::RunStarted, _) => work_is_due.notify_one(),
+            (AuditAction::Held | AuditAction::Unknown, Some(id)) => {
                 if let Err(mpsc::error::TrySendError::Full(_)) = sender.try_send(id) {
                     tracing::warn!(call = %id, "the notifier is too far behind, and misses this call");
                 }
@@ -165,7 +165,7 @@ impl Worker {
 
     fn start_chores(
         &self,
-        Pulse {
+        DueWork {
             now,
             due,
             old,
@@ -177,7 +177,7 @@ impl Worker {
             old_runs,
             schedules,
             ..
-        }: Pulse,
+        }: DueWork,
         chores: &mut JoinSet<()>,
     ) {
         // A turn that nobody takes is passed, or such calls would crowd all others out of the due work.

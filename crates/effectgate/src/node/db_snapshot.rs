@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, try_later};
-use effectgate_core::ledger::{Directory, Issued, ServerId, Settings};
+use effectgate_core::ledger::{DbSettings, Directory, Issued, ServerId};
 use effectgate_core::policy::Agent;
 use effectgate_core::text::visible;
-use effectgate_store::Pulse;
+use effectgate_store::DueWork;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 
@@ -38,14 +38,14 @@ pub(crate) struct DbSnapshot {
     pub(crate) time: Timestamp,
     /// Why the last try failed.
     failure: Option<Error>,
-    pub(crate) settings: Settings,
+    pub(crate) settings: DbSettings,
     /// The loaded revision is the active one, or has been. Otherwise it is a mere draft.
     pub(crate) was_active: bool,
     pub(crate) directory: Arc<Directory>,
     pub(crate) pins: Arc<AllPins>,
     /// The ids of the directory's tokens, by their digests.
     token_ids: Arc<HashMap<Digest, String>>,
-    /// See [`Pulse::planners`].
+    /// See [`DueWork::planners`].
     planners: HashSet<(String, String)>,
 }
 
@@ -56,7 +56,7 @@ impl DbSnapshot {
             heard: Instant::now(),
             time: Timestamp::now(),
             failure: None,
-            settings: Settings::default(),
+            settings: DbSettings::default(),
             was_active: false,
             directory: Arc::default(),
             pins: Arc::default(),
@@ -137,7 +137,7 @@ impl Node {
     }
 
     /// Asks the database what there is to do. If it names another revision, the file is read again.
-    pub(crate) async fn check_in(&self) -> Result<Pulse, Error> {
+    pub(crate) async fn check_in(&self) -> Result<DueWork, Error> {
         let mut rereading = self.revising.lock().await;
         let mut snapshot =
             DbSnapshot { tried: Instant::now(), ..DbSnapshot::clone(&self.db_snapshot()) };
@@ -160,8 +160,8 @@ impl Node {
         due
     }
 
-    async fn read_due_work(&self, snapshot: &mut DbSnapshot) -> Result<Pulse, Error> {
-        let mut due = self.store.pulse(self.revision().config.file.retention.0).await?;
+    async fn read_due_work(&self, snapshot: &mut DbSnapshot) -> Result<DueWork, Error> {
+        let mut due = self.store.due_work(self.revision().config.file.retention.0).await?;
         if due.settings.directory_version != snapshot.settings.directory_version {
             let directory = self.store.directory().await?;
             snapshot.token_ids = Arc::new(

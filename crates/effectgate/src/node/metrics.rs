@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use effectgate_core::call::{Call, State};
 use effectgate_core::error::{Code, Error};
-use effectgate_core::ledger::Action;
+use effectgate_core::ledger::AuditAction;
 use effectgate_core::policy::Origin;
 use effectgate_core::tool::Effect;
 use prometheus_client::encoding::prometheus_text::encode;
@@ -38,7 +38,7 @@ pub(crate) struct Metrics {
     registry: Registry,
     calls: Family<Answered, Counter>,
     refusals: Family<One<Code>, Counter>,
-    events: Family<One<Action>, Counter>,
+    events: Family<One<AuditAction>, Counter>,
     upstream: Family<One<Effect>, Histogram>,
     open_calls: Family<One<State>, Gauge>,
     ready: Gauge,
@@ -147,7 +147,7 @@ impl Metrics {
         self.refusals.get_or_create(&[("code", Label(refusal.code))]).inc();
     }
 
-    pub(crate) fn count_event(&self, action: Action) {
+    pub(crate) fn count_event(&self, action: AuditAction) {
         self.events.get_or_create(&[("action", Label(action))]).inc();
     }
 

@@ -154,7 +154,7 @@ impl Node {
             call.source.is_some() || self.revision.load().catalog.get(None, &call.tool).is_some();
         let is_awaited = || {
             let mut names =
-                call.step.iter().map(|step| step.place.id.to_string()).chain([call.lane()]);
+                call.step.iter().map(|step| step.place.id.to_string()).chain([call.queue()]);
             names.any(|name| self.awaited.lock().contains(&name))
         };
         has_tool && self.may_act() && (!self.setup.short_lived || is_awaited())

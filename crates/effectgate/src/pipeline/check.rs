@@ -5,7 +5,7 @@ use std::sync::Arc;
 use effectgate_core::call::CallId;
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
 use effectgate_core::json::weight_of;
-use effectgate_core::ledger::{Intent, Pass};
+use effectgate_core::ledger::{AttemptToken, Intent};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fault;
 use effectgate_core::tool::{Dedupe, Effect};
@@ -120,7 +120,7 @@ pub(super) fn intent(
     tool: &CatalogTool,
     proposal: &Proposal,
     request: &CallRequest,
-    attempt: Option<&Pass>,
+    attempt: Option<&AttemptToken>,
 ) -> Result<Intent, Error> {
     require_effect(request, proposal.effect())?;
     Ok(Intent {
@@ -139,7 +139,7 @@ pub(super) fn intent(
         repeat_of: request.repeat_of,
         approval_id: request.approval_id,
         plan: request.plan,
-        pass: attempt.cloned(),
+        attempt_token: attempt.cloned(),
     })
 }
 

@@ -7,7 +7,7 @@ use effectgate_core::call::{Call, State};
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::expression::Bindings;
 use effectgate_core::json;
-use effectgate_core::ledger::{Actor, Draft, Entrance, Intent, Standing};
+use effectgate_core::ledger::{Actor, Draft, InitialState, Intent, Requirements};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_store::Admission;
@@ -100,10 +100,10 @@ async fn read_elsewhere(
         },
         tool: request.tool,
         grounds: WHY.to_owned(),
-        standing: Standing::default(),
+        requirements: Requirements::default(),
         ..about.clone()
     };
     let (Admission::Stored(record) | Admission::Known(record) | Admission::Claimed(record, ..)) =
-        node.store.admit(draft, Arc::new(asked), Entrance::HandedOver(time)).await?;
+        node.store.admit(draft, Arc::new(asked), InitialState::HandedOver(time)).await?;
     view::show(node, wait::for_call(node, record, time, State::is_final).await, &Actor::Gate).await
 }

@@ -91,7 +91,7 @@ pub(super) fn job(node: &Node, context: Context) -> Job {
     Job {
         context,
         confirmation: None,
-        continuation: Map::new(),
+        extra_params: Map::new(),
         profile: None,
         attempt: None,
         host: node.host.clone(),

@@ -3,8 +3,8 @@
 use effectgate_core::call::CallId;
 use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::HttpRequest;
-use effectgate_core::ledger::{Record, Sequel, SequelKind};
-use effectgate_core::mcp::Demand;
+use effectgate_core::ledger::{Continuation, ContinuationKind, Record};
+use effectgate_core::mcp::InputRequest;
 use effectgate_core::proposal::Proposal;
 use effectgate_store::Input;
 use serde_json::{Value, json};
@@ -14,53 +14,55 @@ use crate::node::Node;
 use crate::source::tool::CatalogTool;
 
 /// What follows a call whose server has made this `demand`.
-pub(super) fn sequel_to_call(
+pub(super) fn continuation_to_call(
     node: &Node,
     tool: &CatalogTool,
     proposal: &Proposal,
-    demand: Option<&Demand>,
-) -> Option<Sequel> {
-    let demand = demand?;
-    let sequel = match demand.question(&tool.policy.name) {
+    input_request: Option<&InputRequest>,
+) -> Option<Continuation> {
+    let input_request = input_request?;
+    let continuation = match input_request.question(&tool.policy.name) {
         Some(question) => {
             let is_open_to_agent = tool.traits.agent_answers;
             let input = Input {
                 arguments: json!(question),
-                demand: Some(demand.clone()),
+                input_request: Some(input_request.clone()),
                 ..Input::default()
             };
-            sequel(node, SequelKind::Question { is_open_to_agent }, &input)
+            continuation(node, ContinuationKind::Question { is_open_to_agent }, &input)
         }
         None => {
             let (arguments, request) =
                 (proposal.arguments().clone(), proposal.request().map(HttpRequest::view));
-            let continuation = demand.continuation(&Value::Null);
-            sequel(
+            let extra_params = input_request.extra_params(&Value::Null);
+            continuation(
                 node,
-                SequelKind::Call,
-                &Input { arguments, request, continuation, ..Input::default() },
+                ContinuationKind::Call,
+                &Input { arguments, request, extra_params, ..Input::default() },
             )
         }
     };
-    sequel.ok()
+    continuation.ok()
 }
 
 /// The call that a server's `question` is about, and what continues that once it has this `answer`.
-pub(crate) async fn sequel_to_question(
+pub(crate) async fn continuation_to_question(
     node: &Node,
     question: &Record,
-    demand: Option<Demand>,
+    input_request: Option<InputRequest>,
     answer: &Value,
-) -> Result<Option<(CallId, Sequel)>, Error> {
-    let Some((call, demand)) = question.thread.follows.zip(demand) else { return Ok(None) };
+) -> Result<Option<(CallId, Continuation)>, Error> {
+    let Some((call, input_request)) = question.thread.follows.zip(input_request) else {
+        return Ok(None);
+    };
     let forgotten =
         || error(Code::Expired, "the call that it is about is older than the gate's retention");
     let input = node.store.input(call).await?.ok_or_else(forgotten)?;
-    let input = Input { continuation: demand.continuation(answer), ..input };
-    Ok(Some((call, sequel(node, SequelKind::Call, &input)?)))
+    let input = Input { extra_params: input_request.extra_params(answer), ..input };
+    Ok(Some((call, continuation(node, ContinuationKind::Call, &input)?)))
 }
 
-fn sequel(node: &Node, kind: SequelKind, input: &Input) -> Result<Sequel, Error> {
+fn continuation(node: &Node, kind: ContinuationKind, input: &Input) -> Result<Continuation, Error> {
     let (id, ttl) = (ids::call(), node.revision().config.file.approval_ttl.0);
-    Ok(Sequel { id, input: node.store.seal_input(id, input)?, kind, ttl })
+    Ok(Continuation { id, input: node.store.seal_input(id, input)?, kind, ttl })
 }

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use effectgate_core::error::{Code, Error};
-use effectgate_core::ledger::{Action, AuditEntry, Block, Draft, Intent, Log, Pass, Standing};
+use effectgate_core::ledger::{
+    AttemptToken, AuditAction, AuditEntry, Block, Draft, Intent, Log, Requirements,
+};
 use effectgate_core::policy::{
     Case, Decision, Grounds, Ruling, {self},
 };
@@ -96,10 +98,10 @@ impl<'a> Decided<'a> {
         let conditions = self.ruling.conditions.clone();
         let may_be_held = !conditions.asks.is_empty() || !conditions.charges.is_empty();
         Draft {
-            standing: Standing {
+            requirements: Requirements {
                 conditions,
                 definition: may_be_held.then(|| tool.identity()),
-                ..Standing::default()
+                ..Requirements::default()
             },
             id,
             intent,
@@ -130,21 +132,23 @@ fn case<'c>(
 
 /// Logs a denial. Unattended work is blocked by it, and is not told of it unless that is on record.
 pub(super) async fn refuse(node: &Node, draft: &Draft, why: String, refusal: Error) -> Error {
-    let entry = AuditEntry { why: Some(why), ..audit_entry(draft, Action::Denied) };
+    let entry = AuditEntry { why: Some(why), ..audit_entry(draft, AuditAction::Denied) };
     if let Err(error) = node.store.execute(Log(vec![entry])).await {
         tracing::warn!(%error, "a denial is missing from the audit log");
     }
     match unattended(draft).cloned() {
-        Some(pass) => node.store.execute(Block { pass, refusal }).await.unwrap_or_else(|away| away),
+        Some(attempt_token) => {
+            node.store.execute(Block { attempt_token, refusal }).await.unwrap_or_else(|away| away)
+        }
         None => refusal,
     }
 }
 
-pub(super) fn unattended(draft: &Draft) -> Option<&Pass> {
-    draft.intent.pass.as_ref().filter(|pass| pass.ceiling.is_some())
+pub(super) fn unattended(draft: &Draft) -> Option<&AttemptToken> {
+    draft.intent.attempt_token.as_ref().filter(|attempt_token| attempt_token.ceiling.is_some())
 }
 
-pub(super) fn audit_entry(draft: &Draft, action: Action) -> AuditEntry {
+pub(super) fn audit_entry(draft: &Draft, action: AuditAction) -> AuditEntry {
     AuditEntry {
         at: Timestamp::now(),
         action,

@@ -1,7 +1,7 @@
 //! The reads that the gate makes for itself, to confirm a call or to settle one.
 
 use effectgate_core::call::CallId;
-use effectgate_core::ledger::{Action, AuditEntry};
+use effectgate_core::ledger::{AuditAction, AuditEntry};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::Agent;
 use effectgate_core::proposal::Proposal;
@@ -26,7 +26,7 @@ pub(crate) async fn internal_read(
 ) -> Outcome {
     let entry = AuditEntry {
         at: Timestamp::now(),
-        action: Action::Read,
+        action: AuditAction::Read,
         tenant: proposal.tenant().to_owned(),
         agent: Some(proposal.agent().to_owned()),
         tool: Some(tool.policy.name.clone()),

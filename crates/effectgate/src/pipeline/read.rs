@@ -2,7 +2,7 @@
 
 use effectgate_core::call::Call;
 use effectgate_core::error::Error;
-use effectgate_core::ledger::{Action, AuditEntry, Draft, Record};
+use effectgate_core::ledger::{AuditAction, AuditEntry, Draft, Record};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::shape;
 use effectgate_egress::{Context, Listener};
@@ -13,7 +13,7 @@ use jiff::Timestamp;
 
 use super::check::Checked;
 use super::context::{context, job};
-use super::continuation::sequel_to_call;
+use super::continuation::continuation_to_call;
 use super::decide::audit_entry;
 use super::{Pipeline, observe, view};
 use crate::request::CallRequest;
@@ -28,8 +28,10 @@ impl Pipeline {
         listener: Option<Listener>,
     ) -> Result<Call, Error> {
         let (node, shape) = (&*self.node, &request.shape);
-        node.store
-            .log_later(AuditEntry { call: Some(draft.id), ..audit_entry(&draft, Action::Read) })?;
+        node.store.log_later(AuditEntry {
+            call: Some(draft.id),
+            ..audit_entry(&draft, AuditAction::Read)
+        })?;
         let record = draft.into_record(proposal.digest(), Timestamp::now());
         let outcome = match context(node, &principal.revision, tool, record.id, proposal).await {
             Ok(context) => {
@@ -44,7 +46,7 @@ impl Pipeline {
         }
         let finish =
             || principal.revision.catalog.finish(tool, &principal.agent.policy, proposal, outcome);
-        let Outcome { ending, result, demand, .. } = heavy(finish).await;
+        let Outcome { ending, result, input_request, .. } = heavy(finish).await;
         let record = Record {
             state: ending.state,
             delivery: ending.delivery,
@@ -52,8 +54,11 @@ impl Pipeline {
             ..record
         };
 
-        if let Some(sequel) = sequel_to_call(node, tool, proposal, demand.as_ref()) {
-            let record = Box::pin(node.store.keep(record, proposal, None, Some(sequel))).await?;
+        if let Some(continuation) =
+            continuation_to_call(node, tool, proposal, input_request.as_ref())
+        {
+            let record =
+                Box::pin(node.store.keep(record, proposal, None, Some(continuation))).await?;
             node.wake_worker();
             return Box::pin(self.answer(principal, record, false, request, None)).await;
         }

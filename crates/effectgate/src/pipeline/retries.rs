@@ -6,7 +6,7 @@ use std::time::Duration;
 use effectgate_core::call::{CallId, State};
 use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::ledger::{
-    Actor, Advance, Event, FindForerunner, Intent, Recognise, Recognition, Record, Repeat,
+    Actor, Advance, Event, FindSuperseded, Intent, Recognise, Recognition, Record, Repeat,
 };
 use effectgate_core::policy::Decision;
 use effectgate_core::tool::Effect;
@@ -39,7 +39,7 @@ pub(super) fn when_to_look(
     NewCall { decided, intent, request, .. }: &NewCall<'_>,
 ) -> Look {
     let Checked { principal, tool, proposal, .. } = &decided.checked;
-    let names_a_call = intent.approval_id.is_some() || intent.pass.is_some();
+    let names_a_call = intent.approval_id.is_some() || intent.attempt_token.is_some();
     if intent.effect == Effect::Read {
         let may_be_step =
             intent.plan.is_some() || node.db_snapshot().has_plan(&principal.agent.policy);
@@ -70,7 +70,7 @@ pub(super) async fn intent(
     if let Some(attempt) = resumed.filter(|_| tool.traits.is_stateful)
         && let Some(scratch) = tool.adapter.scratch(&*node.host()?, proposal, attempt.run).await?
     {
-        intent.pass = Some(attempt.using(scratch));
+        intent.attempt_token = Some(attempt.using(scratch));
     }
     if tool.traits.confirms_with_diff {
         Box::pin(supersede(node, checked, request, &mut intent)).await?;
@@ -145,7 +145,7 @@ async fn supersede(
     intent: &mut Intent,
 ) -> Result<(), Error> {
     let Checked { principal, tool, proposal, .. } = checked;
-    let Some(Record { id, state, .. }) = node.store.query(FindForerunner(intent.clone())).await?
+    let Some(Record { id, state, .. }) = node.store.query(FindSuperseded(intent.clone())).await?
     else {
         return Ok(());
     };

@@ -6,7 +6,7 @@ use effectgate_core::call::{
     Approval, Call, CallResult, Delivery, EarlierCall, ResultKind, State, {self},
 };
 use effectgate_core::error::Error;
-use effectgate_core::ledger::{Actor, FindRepeated, Heard, Record};
+use effectgate_core::ledger::{Actor, FindRepeated, NoteShown, Record};
 use effectgate_core::outcome::forgotten_result;
 use effectgate_core::plan::PlanId;
 use effectgate_core::policy::Origin;
@@ -27,7 +27,7 @@ pub(crate) async fn show(node: &Node, record: Record, viewer: &Actor) -> Result<
         Box::pin(wait::advance_plan(node, step.place.id, &Actor::Gate)).await?;
     }
     if record.is_unheard && viewer.is_agent() {
-        let noted = node.store.execute(Heard(record.id)).await;
+        let noted = node.store.execute(NoteShown(record.id)).await;
         // A run's checkpoints rest on that note. Elsewhere a full disk must not hide a result.
         if record.run.is_some() {
             noted?;

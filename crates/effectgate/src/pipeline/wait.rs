@@ -25,7 +25,7 @@ pub(crate) async fn for_call(
     if wait.is_zero() || enough(record.state) {
         return record;
     }
-    node.note_awaited(|| record.lane());
+    node.note_awaited(|| record.queue());
     Box::pin(watch_call(node, record, wait, enough)).await
 }
 

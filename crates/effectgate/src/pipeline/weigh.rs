@@ -45,7 +45,7 @@ impl Pipeline {
     ) -> Result<bool, Error> {
         let node = &self.node;
         let weigh = async |draft: &Draft| node.store.query(Weigh(draft.clone())).await?;
-        let conditions = &draft.standing.conditions;
+        let conditions = &draft.requirements.conditions;
         let asks = match conditions.charges.is_empty() {
             true => conditions.asks.clone(),
             false => match weigh(draft).await? {
@@ -73,9 +73,9 @@ impl Pipeline {
             ids.reverse();
             ids
         };
-        draft.standing.grants = metered(covering).await;
-        draft.standing.approvers = node.revision().approvers_of(&draft.intent.tenant);
-        Ok(!draft.standing.grants.is_empty()
+        draft.requirements.grants = metered(covering).await;
+        draft.requirements.approvers = node.revision().approvers_of(&draft.intent.tenant);
+        Ok(!draft.requirements.grants.is_empty()
             && !matches!(weigh(draft).await?, Weighed::Asks { .. }))
     }
 }
@@ -106,7 +106,7 @@ impl BudgetAudit {
     pub(super) fn of(draft: &Draft) -> Self {
         Self(
             draft
-                .standing
+                .requirements
                 .conditions
                 .charges
                 .iter()
@@ -119,7 +119,7 @@ impl BudgetAudit {
     pub(super) async fn note<T>(&self, node: &Node, result: Result<T, Error>) -> Result<T, Error> {
         match (result, &self.0) {
             (Err(refusal), Some(draft)) if refusal.code == Code::BudgetExhausted => {
-                let caps = draft.standing.conditions.charges.iter().filter(|it| it.is_a_cap());
+                let caps = draft.requirements.conditions.charges.iter().filter(|it| it.is_a_cap());
                 let rules: Vec<_> = caps.map(|charge| charge.rule.to_string()).collect();
                 let why = format!("it is over the budget of rule {}", rules.join(" or "));
                 Err(Box::pin(refuse(node, draft, why, refusal)).await)

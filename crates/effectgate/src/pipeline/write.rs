@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use effectgate_core::call::{CallId, CallResult};
 use effectgate_core::error::{Code, Error, with_hint};
-use effectgate_core::ledger::{Actor, Draft, Entrance, Pass, Read, Record, Sequel};
+use effectgate_core::ledger::{
+    Actor, AttemptToken, Continuation, Draft, InitialState, Read, Record,
+};
 use effectgate_core::outcome::{Outcome, postponed_result};
 use effectgate_core::policy::Charge;
 use effectgate_core::proposal::Proposal;
@@ -24,7 +26,7 @@ use tracing::Instrument;
 use super::check::Checked;
 use super::confirm::confirm;
 use super::context::{context, entropy, job, locate};
-use super::continuation::sequel_to_call;
+use super::continuation::continuation_to_call;
 use super::route::History;
 use super::{Pipeline, observe, retries};
 use crate::auth::principal::Principal;
@@ -47,8 +49,8 @@ pub(crate) struct Dispatch {
     pub(crate) proposal: Arc<Proposal>,
     /// What its tool's `confirm` has read.
     pub(crate) confirmation: Option<Value>,
-    /// See [`Job::continuation`].
-    pub(crate) continuation: Map<String, Value>,
+    /// See [`Job::extra_params`].
+    pub(crate) extra_params: Map<String, Value>,
     /// What it takes from budgets even though it is approved.
     pub(crate) caps: Vec<Charge>,
     pub(crate) history: History,
@@ -63,7 +65,7 @@ impl Dispatch {
             tool: Arc::clone(tool),
             proposal,
             confirmation: None,
-            continuation: Map::new(),
+            extra_params: Map::new(),
             caps: Vec::new(),
             history: History::Clear,
             listener: None,
@@ -91,9 +93,9 @@ impl Dispatch {
         context.cutoff = stop.clone();
         let job = Job {
             confirmation: self.confirmation.clone(),
-            continuation: self.continuation.clone(),
+            extra_params: self.extra_params.clone(),
             profile: principal.agent.profile.clone(),
-            attempt: principal.attempt.as_ref().map(Pass::of_run),
+            attempt: principal.attempt.as_ref().map(AttemptToken::of_run),
             ..job(node, context)
         };
         let prepared = tool.adapter.prepare(proposal, job).await?;
@@ -133,11 +135,11 @@ impl Pipeline {
         }
         // Under the lock it may lose a race for a grant or a budget. A person then needs its confirmation.
         let to_hold = dispatch.tool.confirm().map(|_| Box::new((dispatch.clone(), draft.clone())));
-        draft.standing.is_unconfirmed = to_hold.is_some();
+        draft.requirements.is_unconfirmed = to_hold.is_some();
         let sent = match elsewhere {
             Some(time) => node
                 .store
-                .admit(draft, dispatch.proposal, Entrance::HandedOver(time))
+                .admit(draft, dispatch.proposal, InitialState::HandedOver(time))
                 .await
                 .map(Sent::Not),
             None => send_in_own_task(node, dispatch, draft, permit).await,
@@ -188,7 +190,7 @@ pub(super) async fn hold(
 ) -> Result<Sent, Error> {
     let confirmation = dispatch.confirm(node, &draft).await?;
     node.store
-        .admit_confirmed(draft, dispatch.proposal, confirmation.as_ref(), Entrance::Held)
+        .admit_confirmed(draft, dispatch.proposal, confirmation.as_ref(), InitialState::Held)
         .await
         .map(Sent::Not)
 }
@@ -229,17 +231,17 @@ async fn claim_and_send(
             return Ok(Sent::Not(Admission::Known(earlier)));
         }
     };
-    let (entrance, ready) = match ready {
-        Ok(ready) => (Entrance::Claimed(node.lease()), Some(ready)),
+    let (initial_state, ready) = match ready {
+        Ok(ready) => (InitialState::Claimed(node.lease()), Some(ready)),
         Err(cause) => {
             // Another node may have won a race to make the session's state.
             let elsewhere = locate(node, tool, proposal).await.ok().flatten();
-            (elsewhere.map_or(Entrance::Failed(cause), Entrance::HandedOver), None)
+            (elsewhere.map_or(InitialState::Failed(cause), InitialState::HandedOver), None)
         }
     };
     let admission = node
         .store
-        .admit_confirmed(draft, Arc::clone(proposal), confirmation.as_ref(), entrance)
+        .admit_confirmed(draft, Arc::clone(proposal), confirmation.as_ref(), initial_state)
         .await?;
     Ok(match (admission, ready) {
         (Admission::Claimed(sending, claim, lease), Some(ready)) => {
@@ -288,14 +290,14 @@ async fn send_claimed(
     crash_point("after sending");
     let is_write = proposal.effect() == Effect::Write;
     outcome.ending.is_unheard = is_write && has_hung_up();
-    let sequel = sequel_to_call(node, tool, proposal, outcome.demand.as_ref());
-    match node.store.settle(&lease, &outcome, sequel.clone()).await {
+    let continuation = continuation_to_call(node, tool, proposal, outcome.input_request.as_ref());
+    match node.store.settle(&lease, &outcome, continuation.clone()).await {
         Ok(record) if load::was_short() => Some((record, outcome.result.map(postponed))),
         Ok(record) => Some((record, outcome.result)),
         Err(error) => {
             tracing::warn!(%error, "an outcome cannot be recorded yet");
             outcome.ending.is_unheard = is_write;
-            node.tasks.spawn(carry(keep_settling(Arc::clone(node), lease, outcome, sequel)));
+            node.tasks.spawn(carry(keep_settling(Arc::clone(node), lease, outcome, continuation)));
             None
         }
     }
@@ -323,10 +325,15 @@ async fn interruption(node: &Node, id: CallId) {
 }
 
 /// Nobody else knows this outcome, so it is offered until it lands.
-async fn keep_settling(node: Arc<Node>, lease: Lease, outcome: Outcome, sequel: Option<Sequel>) {
+async fn keep_settling(
+    node: Arc<Node>,
+    lease: Lease,
+    outcome: Outcome,
+    continuation: Option<Continuation>,
+) {
     while node
         .store
-        .settle(&lease, &outcome, sequel.clone())
+        .settle(&lease, &outcome, continuation.clone())
         .await
         .is_err_and(|error| error.code == Code::Unavailable)
     {

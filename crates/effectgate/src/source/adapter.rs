@@ -8,7 +8,7 @@ use effectgate_core::call::{CallId, CallResult, NextCall, ResultKind};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
 use effectgate_core::http::HttpRequest;
-use effectgate_core::ledger::{Pass, Record, Scratch};
+use effectgate_core::ledger::{AttemptToken, Record, Scratch};
 use effectgate_core::mcp::Feature;
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
@@ -186,11 +186,11 @@ pub(crate) struct Job {
     /// What the tool's `confirm` read when the call was made.
     pub(crate) confirmation: Option<Value>,
     /// What its parameters gain, if it continues a call whose MCP server wanted more input.
-    pub(crate) continuation: Map<String, Value>,
+    pub(crate) extra_params: Map<String, Value>,
     /// The configured agent whose settings the caller has, if it came with an issued token or a JWT.
     pub(crate) profile: Option<String>,
     /// The run that it is part of, as are the calls from a sandbox that it makes.
-    pub(crate) attempt: Option<Pass>,
+    pub(crate) attempt: Option<AttemptToken>,
     pub(crate) host: Weak<dyn Host>,
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, with_hint};
-use effectgate_core::ledger::{Owner, Pass};
+use effectgate_core::ledger::{AttemptToken, Owner};
 use effectgate_core::question::Question;
 use effectgate_core::secret::Scrubber;
 use effectgate_store::Store;
@@ -46,7 +46,7 @@ pub(crate) trait Host: Send + Sync {
     fn serve(
         &self,
         agent: Owner,
-        attempt: Option<Pass>,
+        attempt: Option<AttemptToken>,
         listener: TcpListener,
         ended: CancellationToken,
     );

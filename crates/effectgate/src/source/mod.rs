@@ -43,7 +43,7 @@ pub(crate) trait Source: Send + Sync {
     }
 
     /// How the proxy serves the source, if it does.
-    fn proxy_route(&self) -> Option<Customs> {
+    fn proxy_route(&self) -> Option<ProxyRoute> {
         None
     }
 
@@ -157,7 +157,7 @@ impl SkippedOperation {
 
 /// How a source's own clients speak to its API, which the proxy imitates.
 #[derive(Default)]
-pub struct Customs {
+pub struct ProxyRoute {
     /// Where its clients put their key, besides `Authorization`.
     pub schemes: Vec<Scheme>,
     /// Where they put an idempotency key, besides `Idempotency-Key`.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_egress::{
-    Auth, Deck, Guard, Limits, Roots, Route, Settings, StreamLimits, USER_AGENT,
+    Auth, Guard, Limits, OpenCassette, Roots, Route, StreamLimits, USER_AGENT, UpstreamSettings,
 };
 use http::{HeaderName, HeaderValue};
 use serde_json::Value;
@@ -20,7 +20,7 @@ use crate::config::{
 pub(super) fn settings(
     Loader { config, name, entry, gate, secrets }: Loader<'_>,
     own: Option<Url>,
-) -> Result<Settings, SetupError> {
+) -> Result<UpstreamSettings, SetupError> {
     let folder = &config.folder;
     let auth = resolved(config, &entry.auth, |auth| auth.resolve(name, entry.mcp_url(), folder))?;
     let credential_origins: Vec<_> =
@@ -45,12 +45,13 @@ pub(super) fn settings(
         secrets: Arc::clone(secrets),
     };
 
-    let deck = resolved(config, &entry.cassette, |CassetteEntry { file, mode }| {
-        let open = if *mode == CassetteMode::Replay { Deck::replay } else { Deck::record };
+    let cassette = resolved(config, &entry.cassette, |CassetteEntry { file, mode }| {
+        let open =
+            if *mode == CassetteMode::Replay { OpenCassette::replay } else { OpenCassette::record };
         open(&folder.join(file)).map_err(|why| format!("{}: {why}", file.display()))
     })?;
     let StreamEntry { max_bytes, idle_timeout, timeout } = entry.stream;
-    Ok(Settings {
+    Ok(UpstreamSettings {
         route,
         auth,
         certificate: resolved(config, &entry.tls, |tls| tls.certificate(folder))?.flatten(),
@@ -66,13 +67,13 @@ pub(super) fn settings(
         follow_redirects: entry.follow_redirects,
         limits: Limits { timeout: entry.timeout.0, max_body: entry.max_response_bytes },
         stream_limits: StreamLimits { max_bytes, idle_timeout: idle_timeout.0, timeout: timeout.0 },
-        deck,
+        cassette,
     })
 }
 
 /// What an approval is bound to besides the request. One that was given for a replay is not one to send for real.
-pub(super) fn binding(written: &Value, settings: &Settings) -> Digest {
-    let is_replay = matches!(settings.deck, Some(Deck::Replaying(_)));
+pub(super) fn binding(written: &Value, settings: &UpstreamSettings) -> Digest {
+    let is_replay = matches!(settings.cassette, Some(OpenCassette::Replaying(_)));
     let of_keys = ["auth", "credential_origins", "idempotency_header"].map(|key| &written[key]);
     let parts = of_keys.into_iter().chain([&written["tls"]["certificate"]]);
     parts.fold(Hasher::new("service").json(&is_replay.into()), Hasher::json).finish()

@@ -7,7 +7,7 @@ use proc_macro2::{TokenStream, TokenTree};
 
 /// The top-level modules, from the top. Each may name only those after it.
 const LAYERS: &[&str] = &[
-    "unstable", "api", "tooling", "features", "pipeline", "auth", "node", "revision", "source",
+    "internal", "api", "tooling", "features", "pipeline", "auth", "node", "revision", "source",
     "config", "hooks", "request", "tokens", "ids",
 ];
 

@@ -1,6 +1,6 @@
 //! The text of a first configuration.
 
-use effectgate::unstable::{Description, Scheme};
+use effectgate::internal::{Description, Scheme};
 
 use super::preset::{Group, Preset};
 use super::suppression::Suppression;

@@ -11,7 +11,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::{self, Path};
 
-use effectgate::unstable::{Protection, config_schema, survey};
+use effectgate::internal::{Protection, config_schema, inspect};
 use effectgate_core::text::clip;
 use serde_json::{Value, json};
 use url::Url;
@@ -39,7 +39,7 @@ pub(super) fn run(config: &Path, init: &Init) -> Outcome {
 fn describe(config: &Path, spec: &str, init: &Init) -> Outcome {
     // A draft uses no tool's name, so any name for the source serves until the title is known.
     let name = init.name.as_deref().unwrap_or("api");
-    let description = survey(spec, name, init.base_url.as_deref()).map_err(Failure::Usage)?;
+    let description = inspect(spec, name, init.base_url.as_deref()).map_err(Failure::Usage)?;
     let name = init.name.clone().unwrap_or_else(|| name_for(&description.title));
 
     let mut preset = if init.no_preset { None } else { Preset::recognise(&description)? };

@@ -1,6 +1,6 @@
 //! What is known of a vendor's API that its description does not say. It is all data, in `presets/`.
 
-use effectgate::unstable::{Description, Protection};
+use effectgate::internal::{Description, Protection};
 use effectgate_core::policy::Selector;
 use effectgate_core::reply::parse_path;
 use serde::Deserialize;

@@ -4,15 +4,15 @@
 
 use std::collections::BTreeSet;
 
-use effectgate::unstable::{Check, Description, Finding, Protection, Surveyed};
+use effectgate::internal::{Check, Description, Finding, Inspected, Protection};
 use effectgate_core::reply::parse_path;
 use serde_json::{Map, json};
 
 use super::preset::{Group, Preset, selected};
 use super::suppression::{INCOMPLETE, Suppression};
 
-pub(in crate::commands) fn review(source: Surveyed) -> Vec<Finding> {
-    let Surveyed { name, description, mut keys, mut tools } = source;
+pub(in crate::commands) fn review(source: Inspected) -> Vec<Finding> {
+    let Inspected { name, description, mut keys, mut tools } = source;
     let (mut findings, mut lacking) = (Vec::new(), Vec::new());
     if let Ok(Some(mut preset)) = Preset::recognise(&description) {
         preset.fit(&description);

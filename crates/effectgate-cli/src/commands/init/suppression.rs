@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use effectgate::unstable::{Description, Protection};
+use effectgate::internal::{Description, Protection};
 use effectgate_core::reply::{JsonPath, ResponsePolicy};
 use serde_json::{Value, json};
 

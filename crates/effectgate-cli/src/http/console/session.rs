@@ -8,7 +8,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
-use effectgate::unstable::{self, Pass, Proof, SESSION_TTL};
+use effectgate::internal::{self, ConsoleLogin, Proof, SESSION_TTL};
 use effectgate::{Code, Error, Gate};
 use effectgate_core::error::{try_later, with_hint};
 use effectgate_core::http::is_json;
@@ -35,7 +35,7 @@ struct SignInState {
 
 pub(super) fn routes(gate: Gate) -> Router {
     let ways =
-        async |State(SignInState { gate, .. })| Json(json!({"oidc": unstable::has_oidc(&gate)}));
+        async |State(SignInState { gate, .. })| Json(json!({"oidc": internal::has_oidc(&gate)}));
     Router::new()
         .route("/session", get(ways).post(sign_in))
         .route("/session/oidc", post(begin_oidc))
@@ -46,13 +46,13 @@ pub(super) fn routes(gate: Gate) -> Router {
 
 /// The pass of a request that has both its halves. Another site's page can have the browser send the
 /// cookie at most.
-pub(in crate::http) fn pass_in(headers: &HeaderMap) -> Option<Pass> {
+pub(in crate::http) fn pass_in(headers: &HeaderMap) -> Option<ConsoleLogin> {
     let lines = headers.get_all(COOKIE).iter().filter_map(|it| it.to_str().ok());
     let mut cookies = lines.flat_map(|it| it.split(';'));
     let csrf = headers.get("effectgate-csrf")?.to_str().ok()?;
     let name = cookie_name(csrf);
     let cookie = cookies.find_map(|it| it.trim().strip_prefix(&name)?.strip_prefix('='))?;
-    Some(Pass { cookie: cookie.to_owned(), csrf: csrf.to_owned() })
+    Some(ConsoleLogin { cookie: cookie.to_owned(), csrf: csrf.to_owned() })
 }
 
 /// Gates on different ports of one host share their cookies, so each session's has a name of its own.
@@ -79,21 +79,21 @@ async fn sign_in(
 ) -> ApiResult<Response> {
     // A try counts as a failure until it has succeeded, so that many at once get no further.
     let charged = state.throttle.lock().charge(peer.ip, Instant::now());
-    let pass = match (charged, proof) {
+    let login = match (charged, proof) {
         (Ok(()), proof) => {
-            let pass = Pass::issue(&state.gate, proof).await?;
+            let login = ConsoleLogin::issue(&state.gate, proof).await?;
             state.throttle.lock().forgive(peer.ip);
-            pass
+            login
         }
         // Behind a proxy all share one address, and a stranger must not keep everyone out. A link's
         // code cannot be guessed.
         (Err(wait), link @ Proof::Link(_)) => {
-            Pass::issue(&state.gate, link).await.map_err(|_| throttled(wait))?
+            ConsoleLogin::issue(&state.gate, link).await.map_err(|_| throttled(wait))?
         }
         (Err(wait), _) => return Err(throttled(wait).into()),
     };
-    let cookie = cookie(&state.gate, &pass, SESSION_TTL.as_secs());
-    Ok(([(SET_COOKIE, cookie)], Json(json!({"csrf": pass.csrf}))).into_response())
+    let cookie = cookie(&state.gate, &login, SESSION_TTL.as_secs());
+    Ok(([(SET_COOKIE, cookie)], Json(json!({"csrf": login.csrf}))).into_response())
 }
 
 fn throttled(wait: Duration) -> Error {
@@ -104,19 +104,19 @@ fn throttled(wait: Duration) -> Error {
 }
 
 async fn begin_oidc(State(state): State<SignInState>) -> ApiResult<Json<Value>> {
-    let (url, ticket) = unstable::begin_oidc(&state.gate).await?;
+    let (url, ticket) = internal::begin_oidc(&state.gate).await?;
     Ok(Json(json!({"url": url, "ticket": ticket})))
 }
 
 async fn sign_out(State(state): State<SignInState>, headers: HeaderMap) -> ApiResult<Response> {
-    let Some(pass) = pass_in(&headers) else { return Ok(Json(json!({})).into_response()) };
-    pass.end(&state.gate).await?;
-    let cookie = cookie(&state.gate, &Pass { cookie: String::new(), ..pass }, 0);
+    let Some(login) = pass_in(&headers) else { return Ok(Json(json!({})).into_response()) };
+    login.end(&state.gate).await?;
+    let cookie = cookie(&state.gate, &ConsoleLogin { cookie: String::new(), ..login }, 0);
     Ok(([(SET_COOKIE, cookie)], Json(json!({}))).into_response())
 }
 
-fn cookie(gate: &Gate, pass: &Pass, seconds: u64) -> String {
+fn cookie(gate: &Gate, login: &ConsoleLogin, seconds: u64) -> String {
     let secure = if gate.public_url().starts_with("https:") { "; Secure" } else { "" };
-    let name = cookie_name(&pass.csrf);
-    format!("{name}={}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}", pass.cookie)
+    let name = cookie_name(&login.csrf);
+    format!("{name}={}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}", login.cookie)
 }

@@ -6,12 +6,12 @@ mod token;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::Response;
-use effectgate::unstable::{self, Customs, Proxied};
+use effectgate::internal::{self, Proxied, ProxyRoute};
 use effectgate::{CallRequest, Code, Error, Gate, Origin, Session};
 use effectgate_core::error::error;
 use effectgate_egress::{Listener, Piece};
 use effectgate_load::{carry, heavy};
-use effectgate_sandbox::DOOR;
+use effectgate_sandbox::GATE_ADDRESS;
 use http::HeaderMap;
 use http::request::Parts;
 use tokio_util::task::AbortOnDropHandle;
@@ -30,12 +30,13 @@ async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
     let (Parts { method, uri, headers, mut extensions, .. }, body) = request.into_parts();
     let target = uri.path().strip_prefix("/proxy/").unwrap_or_default();
     let (source, path) = target.split_once('/').unwrap_or((target, ""));
-    let (customs, query) = (unstable::customs(gate, source), uri.query().unwrap_or_default());
+    let (proxy_route, query) =
+        (internal::proxy_route(gate, source), uri.query().unwrap_or_default());
     // Only the listener inside a sandbox knows its caller in advance.
     let (session, base_url) = match extensions.remove::<Session>() {
-        Some(session) => (session, format!("http://{DOOR}")),
+        Some(session) => (session, format!("http://{GATE_ADDRESS}")),
         None => (
-            token::authenticate(gate, &customs, &execution, &headers, query).await?,
+            token::authenticate(gate, &proxy_route, &execution, &headers, query).await?,
             gate.public_url(),
         ),
     };
@@ -51,7 +52,7 @@ async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
         body: Vec::new(),
     };
     let (account, own) = (session.account(), format!("{base_url}/proxy/{source}"));
-    let answering = Box::pin(pass_on(session, proxied, &headers, body, customs, own));
+    let answering = Box::pin(pass_on(session, proxied, &headers, body, proxy_route, own));
     accounted(account, async { answering.await.unwrap_or_else(response::refusal) }).await
 }
 
@@ -61,15 +62,16 @@ async fn pass_on(
     mut proxied: Proxied,
     headers: &HeaderMap,
     body: Body,
-    customs: Customs,
+    proxy_route: ProxyRoute,
     own: String,
 ) -> Result<Response, Error> {
     proxied.body = read_body(headers, body).await?;
-    let request = with_intent(unstable::translate(&session, proxied).await?, &customs, headers)?;
+    let request =
+        with_intent(internal::translate(&session, proxied).await?, &proxy_route, headers)?;
 
-    let answering = Responder { upstream: customs.base, own };
+    let answering = Responder { upstream: proxy_route.base, own };
     let (listener, mut pieces) = Listener::new();
-    let call = async move { unstable::call_live(&session, request, Some(listener)).await };
+    let call = async move { internal::call_live(&session, request, Some(listener)).await };
     let call = AbortOnDropHandle::new(tokio::spawn(carry(Parent::in_headers(headers).adopt(call))));
     let mut call = Box::pin(async {
         call.await.unwrap_or_else(|_| Err(error(Code::OutcomeUnknown, "the gate was interrupted")))
@@ -89,12 +91,12 @@ async fn pass_on(
 /// Adds what the headers say of the request as a call.
 fn with_intent(
     mut request: CallRequest,
-    customs: &Customs,
+    proxy_route: &ProxyRoute,
     headers: &HeaderMap,
 ) -> Result<CallRequest, Error> {
     let header =
         |name: &str| Some(String::from_utf8_lossy(headers.get(name)?.as_bytes()).into_owned());
-    let own_key = customs.idempotency_header.as_deref().and_then(header);
+    let own_key = proxy_route.idempotency_header.as_deref().and_then(header);
     request.idempotency_key = own_key.or_else(|| header("idempotency-key"));
     request.approval_id = header("effectgate-call").map(|id| id.parse()).transpose()?;
     request.repeat_of = header("effectgate-repeat-of").map(|id| id.parse()).transpose()?;

@@ -1,7 +1,7 @@
 //! Finding the agent's token where an SDK puts its API key.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use effectgate::unstable::{Customs, Scheme};
+use effectgate::internal::{ProxyRoute, Scheme};
 use effectgate::{Code, Error, Gate, Session};
 use effectgate_core::error::with_hint;
 use http::HeaderMap;
@@ -13,7 +13,7 @@ use crate::http::execution_header::ExecutionHeader;
 /// The session of the first token in the request that the gate knows. A hosted agent's is its attempt's id.
 pub(super) async fn authenticate(
     gate: &Gate,
-    customs: &Customs,
+    proxy_route: &ProxyRoute,
     execution: &ExecutionHeader,
     headers: &HeaderMap,
     query: &str,
@@ -21,7 +21,7 @@ pub(super) async fn authenticate(
     if let Some(id) = &execution.id {
         return execution.enter(gate, id).await;
     }
-    let tokens = candidates(customs, headers, query);
+    let tokens = candidates(proxy_route, headers, query);
     for token in &tokens {
         match gate.authenticate(token).await {
             Err(error) if error.code == Code::Unauthenticated => {}
@@ -35,10 +35,10 @@ pub(super) async fn authenticate(
     Err(with_hint(Code::Unauthenticated, "the request has no token that the gate knows", hint))
 }
 
-fn candidates(customs: &Customs, headers: &HeaderMap, query: &str) -> Vec<String> {
+fn candidates(proxy_route: &ProxyRoute, headers: &HeaderMap, query: &str) -> Vec<String> {
     let header = |name: &str| str::from_utf8(headers.get(name)?.as_bytes()).ok();
     let mut found = header(AUTHORIZATION.as_str()).map(in_header).unwrap_or_default();
-    for scheme in &customs.schemes {
+    for scheme in &proxy_route.schemes {
         match scheme {
             Scheme::Header(name) => found.extend(header(name).into_iter().flat_map(in_header)),
             Scheme::Query(name) => {

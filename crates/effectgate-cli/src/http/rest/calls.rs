@@ -1,7 +1,7 @@
 //! `/v1/calls` and `/v1/preview`.
 
 use axum::Json;
-use effectgate::unstable::Desk;
+use effectgate::internal::Overview;
 use effectgate::{Call, CallFilter, CallPage, CallRequest, Code, Error, Preview, Verdict};
 use effectgate_core::error::error;
 use effectgate_load::heavy;
@@ -103,7 +103,7 @@ async fn preview(
     let call = heavy(|| read_object::<NewCall>(body.call.into())).await?;
     let request = call.into_request(&headers)?;
     Ok(LargeJson(match (body.agent, body.tenant) {
-        (Some(agent), tenant) => Desk::new(session.0)?.preview(tenant, &agent, request).await?,
+        (Some(agent), tenant) => Overview::new(session.0)?.preview(tenant, &agent, request).await?,
         (None, None) => session.preview(request).await?,
         (None, Some(_)) => return Err(error(Code::BadRequest, "`tenant` goes with `agent`").into()),
     }))

@@ -2,7 +2,9 @@
 
 use axum::Json;
 use effectgate::Code;
-use effectgate::unstable::{AuditPage, Balance, Desk, History, Inbox, Me, Outcomes, Verification};
+use effectgate::internal::{
+    AuditPage, Balance, History, Inbox, Me, Outcomes, Overview, Verification,
+};
 use effectgate_core::error::error;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -27,15 +29,15 @@ pub(super) fn routes(api: Api) -> Api {
 }
 
 async fn me(session: Caller) -> ApiResult<Json<Me>> {
-    Ok(Json(Desk::new(session.0)?.me().await?))
+    Ok(Json(Overview::new(session.0)?.me().await?))
 }
 
 async fn inbox(session: Caller) -> ApiResult<Json<Inbox>> {
-    Ok(Json(Desk::new(session.0)?.inbox().await?))
+    Ok(Json(Overview::new(session.0)?.inbox().await?))
 }
 
 async fn history(session: Caller, Id(id): Id) -> ApiResult<Json<History>> {
-    Ok(Json(Desk::history(&session, id).await?))
+    Ok(Json(Overview::history(&session, id).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -54,7 +56,7 @@ struct OutcomesByHour {
 async fn outcomes(session: Caller, Query(span): Query<Span>) -> ApiResult<Json<OutcomesByHour>> {
     let Span { hours, tenant, agent } = span;
     Ok(Json(OutcomesByHour {
-        hours: Desk::new(session.0)?.outcomes(hours.unwrap_or(24), tenant, agent).await?,
+        hours: Overview::new(session.0)?.outcomes(hours.unwrap_or(24), tenant, agent).await?,
     }))
 }
 
@@ -64,7 +66,7 @@ struct Budgets {
 }
 
 async fn budgets(session: Caller) -> ApiResult<Json<Budgets>> {
-    Ok(Json(Budgets { budgets: Desk::new(session.0)?.budgets().await? }))
+    Ok(Json(Budgets { budgets: Overview::new(session.0)?.budgets().await? }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -74,7 +76,7 @@ struct After {
 }
 
 async fn audit(session: Caller, Query(query): Query<After>) -> ApiResult<Json<AuditPage>> {
-    Ok(Json(Desk::new(session.0)?.audit(query.cursor).await?))
+    Ok(Json(Overview::new(session.0)?.audit(query.cursor).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -86,7 +88,7 @@ struct Earlier {
 async fn verify(session: Caller, Query(query): Query<Earlier>) -> ApiResult<Json<Verification>> {
     let head = query.head.map(|head| head.parse()).transpose();
     let head = head.map_err(|why| error(Code::BadRequest, why))?;
-    Ok(Json(Desk::new(session.0)?.verify(head).await?))
+    Ok(Json(Overview::new(session.0)?.verify(head).await?))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -95,5 +97,5 @@ struct LoginLink {
 }
 
 async fn login(session: Caller) -> ApiResult<Json<LoginLink>> {
-    Ok(Json(LoginLink { url: Desk::new(session.0)?.link().await? }))
+    Ok(Json(LoginLink { url: Overview::new(session.0)?.link().await? }))
 }

@@ -135,9 +135,9 @@ fn memory_does_not_grow_with_a_workspaces_files() {
     let large = File::create(old.path(WORKSPACE).join("large")).unwrap();
     large.write_all_at(b"end", BYTES - 3).unwrap();
     let ((new, _), file) = (new_machine("sqlite", &old), backup_path(&old));
-    for (site, verb) in [(&old, "backup"), (&new, "restore")] {
-        let peak = peak_memory(&mut site.command(&format!("{verb} {}", file.display())));
-        eprintln!("{verb} took {peak} bytes");
+    for (site, command) in [(&old, "backup"), (&new, "restore")] {
+        let peak = peak_memory(&mut site.command(&format!("{command} {}", file.display())));
+        eprintln!("{command} took {peak} bytes");
         assert!((1..BYTES).contains(&peak));
     }
     let restored = fs::read(new.path(WORKSPACE).join("large")).unwrap();

@@ -52,8 +52,8 @@ impl Holder {
         bearer(gate, &self.secret)
     }
 
-    fn route(&self, verb: &str) -> String {
-        format!("/v1/tokens/{}/{verb}", self.id)
+    fn route(&self, command: &str) -> String {
+        format!("/v1/tokens/{}/{command}", self.id)
     }
 
     #[track_caller]

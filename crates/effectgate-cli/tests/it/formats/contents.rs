@@ -8,8 +8,9 @@ use effectgate_core::call::{Delivery, Evidence, ResultKind, State, Verdict};
 use effectgate_core::error::Code;
 use effectgate_core::grant::GrantState;
 use effectgate_core::ledger::{
-    Action, AuditEntry, Berth, DirectoryEntry, GrantRecord, Holder, Pins, PlanRecord, Record, Role,
-    RunRecord, ScheduleRecord, SecretId, SecretKind, SecretRecord, Settings, Ticket,
+    AuditAction, AuditEntry, DbSettings, DirectoryEntry, GrantRecord, Holder, Pins, PlanRecord,
+    Record, Role, RunRecord, SandboxLease, ScheduleRecord, SecretId, SecretKind, SecretRecord,
+    Ticket,
 };
 use effectgate_core::mcp::Feature;
 use effectgate_core::plan::{PlanState, Runner};
@@ -54,10 +55,10 @@ const RECORDS: [(&str, Rewrite); 13] = [
     ("secrets", rewrite::<SecretRecord>),
     ("grants", rewrite::<GrantRecord>),
     ("pins", rewrite::<Pins>),
-    ("berths", rewrite::<Berth>),
+    ("berths", rewrite::<SandboxLease>),
     ("tickets", rewrite::<Ticket>),
     ("audit", rewrite::<AuditEntry>),
-    ("settings", rewrite::<Settings>),
+    ("settings", rewrite::<DbSettings>),
 ];
 
 fn rewrite<T: Serialize + DeserializeOwned>(stored: &Value) -> Value {
@@ -166,7 +167,7 @@ fn the_latest_fixture_has_every_table_field_and_kind(kind: &str) {
         ("schedules", names::<ScheduleRecord>()),
         ("grants", names::<GrantRecord>()),
         ("audit", names::<AuditEntry>()),
-        ("settings", names::<Settings>()),
+        ("settings", names::<DbSettings>()),
     ] {
         let records = records(&copy, table);
         for field in fields {
@@ -204,7 +205,7 @@ fn kinds() -> Vec<(&'static str, &'static str, Names)> {
         ("secrets", "/info/kind", names::<SecretKind>()),
         ("grants", "/grant/state", names::<GrantState>()),
         ("tickets", "/holder", names::<Holder>()),
-        ("audit", "/action", names::<Action>()),
+        ("audit", "/action", names::<AuditAction>()),
         ("journal", "/stage", names::<Stage>()),
     ]
 }

@@ -175,9 +175,9 @@ impl<'w> Scenario<'w> {
 
         let endorsed = self.note("endorsed", self.trusted.call(REFUND, refund(200_000)).held());
         self.ops.approve(&endorsed).held();
-        for (amount, verb) in [(201, "reject"), (202, "cancel")] {
+        for (amount, command) in [(201, "reject"), (202, "cancel")] {
             let held = self.support.call(REFUND, refund(amount)).held();
-            assert_eq!(self.ops.act(verb, held.id(), json!({"reason": "No"})).status, 200);
+            assert_eq!(self.ops.act(command, held.id(), json!({"reason": "No"})).status, 200);
         }
 
         let rejected = self.support.call(REFUND, refund(203)).held();
@@ -279,10 +279,10 @@ impl<'w> Scenario<'w> {
             self.ops.approve_plan(plan);
             self.await_state("plans", plan, state);
         }
-        for (amount, verb) in [(1008, "reject"), (1009, "cancel")] {
+        for (amount, command) in [(1008, "reject"), (1009, "cancel")] {
             let ended = submit(plan(&[amount], json!({})));
             assert_eq!(
-                self.ops.post(&format!("/v1/plans/{}/{verb}", ended.id()), "{}").status,
+                self.ops.post(&format!("/v1/plans/{}/{command}", ended.id()), "{}").status,
                 200
             );
             self.support.plan(&ended);

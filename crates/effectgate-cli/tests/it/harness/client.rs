@@ -64,8 +64,8 @@ impl Client {
     }
 
     /// `approve`, `reject`, `cancel` or `resolve`.
-    pub(crate) fn act(&self, verb: &str, id: &str, body: Value) -> Answer {
-        self.post(&format!("/v1/calls/{id}/{verb}"), body)
+    pub(crate) fn act(&self, command: &str, id: &str, body: Value) -> Answer {
+        self.post(&format!("/v1/calls/{id}/{command}"), body)
     }
 
     pub(crate) fn approve(&self, held: &Answer) -> Answer {

@@ -51,8 +51,8 @@ impl Client {
     }
 
     /// `pause`, `resume` or `cancel`.
-    pub(crate) fn steer(&self, verb: &str, schedule: &Answer) -> Answer {
-        self.post(&format!("/v1/schedules/{}/{verb}", schedule.id()), "")
+    pub(crate) fn steer(&self, command: &str, schedule: &Answer) -> Answer {
+        self.post(&format!("/v1/schedules/{}/{command}", schedule.id()), "")
     }
 
     /// The schedule once `counter`, which is `fired` or `skipped`, has reached `least`.

@@ -50,10 +50,10 @@ impl TlsServer {
         server
     }
 
-    fn script(&self, verb: &str) -> Command {
+    fn script(&self, action: &str) -> Command {
         let mut command =
             Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/postgres"));
-        command.arg(verb).arg(self.folder.path());
+        command.arg(action).arg(self.folder.path());
         command
     }
 }

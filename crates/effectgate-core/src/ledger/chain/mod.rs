@@ -129,7 +129,7 @@ impl ChainKey {
 
 /// The part of the chain that one key covers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Epoch {
+pub struct KeyEpoch {
     /// The key of the entries that follow `after`.
     pub key: ChainKey,
     /// The chain as it was when the key was made. Whoever has only an earlier key cannot rewrite that.
@@ -138,7 +138,7 @@ pub struct Epoch {
     pub since: Timestamp,
 }
 
-impl Epoch {
+impl KeyEpoch {
     /// The tip before this epoch's first entry. No row shows it, so the epoch cannot be cut off whole.
     pub fn start(&self) -> Tip {
         let Head { position, hash } = self.after.0;
@@ -151,16 +151,16 @@ impl Epoch {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ChainKeys {
     /// The earlier ones, the oldest first.
-    pub retired: Vec<Epoch>,
+    pub retired: Vec<KeyEpoch>,
     /// The one under which entries are added.
-    pub current: Epoch,
+    pub current: KeyEpoch,
     /// The chain's own keys were found to be missing or altered, and these took their place.
     pub is_replacement: bool,
 }
 
 impl ChainKeys {
     /// The epoch in which the chain was first keyed.
-    pub fn first(&self) -> &Epoch {
+    pub fn first(&self) -> &KeyEpoch {
         self.retired.first().unwrap_or(&self.current)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde_json::Value;
 
-use super::{ChainKey, ChainKeys, Epoch, Head, Tip};
+use super::{ChainKey, ChainKeys, Head, KeyEpoch, Tip};
 
 /// An entry as it is stored. Nothing in it is trusted.
 #[derive(Clone, Debug)]
@@ -26,7 +26,7 @@ pub struct Link {
 pub struct Verifier<'k> {
     keys: &'k ChainKeys,
     /// The epochs that it has yet to enter.
-    ahead: VecDeque<&'k Epoch>,
+    ahead: VecDeque<&'k KeyEpoch>,
     /// There is none among the entries that format 1 wrote.
     key: Option<&'k ChainKey>,
     tip: Tip,
@@ -128,11 +128,11 @@ mod tests {
     /// Two entries with no key, two under the key of ones, and two under the key of twos.
     /// `second` is the text of the second entry under the key of ones.
     fn chain(second: &str) -> (ChainKeys, Vec<Link>, Tip) {
-        let (mut tip, mut links, mut epochs) = (Tip::default(), Vec::new(), Vec::<Epoch>::new());
+        let (mut tip, mut links, mut epochs) = (Tip::default(), Vec::new(), Vec::<KeyEpoch>::new());
         for (index, entry) in ["a", "b", "c", second, "e", "f"].into_iter().enumerate() {
             if matches!(index, 2 | 4) {
                 let key = [index as u8 / 2; 32].into();
-                epochs.push(Epoch { key, after: tip, since: Timestamp::UNIX_EPOCH });
+                epochs.push(KeyEpoch { key, after: tip, since: Timestamp::UNIX_EPOCH });
                 tip = epochs[epochs.len() - 1].start();
             }
             let Head { position, hash } = tip.extend(epochs.last().map(|it| &it.key), "t", entry);

@@ -12,7 +12,7 @@ use crate::ledger::recount::{remove_void, void_approvals};
 use crate::ledger::time::after;
 use crate::ledger::vote::{are_enough, endorse};
 use crate::ledger::{
-    Action, Advance, Approvers, Command, Decider, Event, Need, Record, Rows, for_people_only,
+    Advance, Approvers, AuditAction, Command, Decider, Event, Need, Record, Rows, for_people_only,
 };
 use crate::plan::{PlanId, PlanState, no_such_plan};
 use crate::policy::Quorum;
@@ -130,7 +130,13 @@ impl DecidePlan {
         let (by, roster) = (&self.by.actor, self.by.approvers.roster_in(rows, now));
         if !endorse(&mut plan.decided_by, &plan.quorums, self.by.vote(), roster)? {
             calls.first().into_iter().for_each(|first| {
-                rows.audit_as(Action::Endorsed, first, Some(by.name()), self.reason.as_deref(), now)
+                rows.audit_as(
+                    AuditAction::Endorsed,
+                    first,
+                    Some(by.name()),
+                    self.reason.as_deref(),
+                    now,
+                )
             });
             return Ok(());
         }

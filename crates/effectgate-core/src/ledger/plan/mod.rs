@@ -35,7 +35,7 @@ pub struct PlanRecord {
     /// Covers its terms, and its calls' digests.
     pub digest: Digest,
     /// What was asked for besides the calls.
-    pub terms: Terms,
+    pub terms: PlanTerms,
     /// The plan's steps.
     pub calls: Vec<CallId>,
     /// Where the plan stands.
@@ -71,7 +71,7 @@ pub struct PlanRecord {
 
 /// What is asked for besides a plan's calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct PlanTerms {
     /// Who makes the plan's calls.
     pub run: Runner,
     /// None of them may be a write.

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{PlanRecord, Step, Terms};
+use super::{PlanRecord, PlanTerms, Step};
 use crate::call::{CallId, State};
 use crate::digest::{Digest, Hasher};
 use crate::error::{Code, Error, error, in_step, with_hint};
 use crate::ledger::guard::{require_release, require_revision};
 use crate::ledger::retry::{LONG_WINDOW, WINDOW};
 use crate::ledger::time::after;
-use crate::ledger::{Command, Draft, Hold, Mark, Need, Part, Record, Rows, Sealed};
+use crate::ledger::{Command, DedupeKey, Draft, Hold, Need, Part, Record, Rows, Sealed};
 use crate::plan::{PlanId, PlanState, PlanStep, PlanUsage};
 use crate::run::RunId;
 use crate::tool::{Dedupe, Effect};
@@ -47,7 +47,7 @@ pub struct SubmitPlan {
     /// The plan that is to be repeated on purpose.
     pub repeat_of: Option<PlanId>,
     /// What is asked for besides the calls.
-    pub terms: Terms,
+    pub terms: PlanTerms,
     /// The steps.
     pub calls: Vec<PlannedCall>,
 }
@@ -56,8 +56,10 @@ impl Command for SubmitPlan {
     type Reply = Result<(PlanRecord, bool), Error>;
 
     fn needs(&self) -> Vec<Need> {
-        let of_calls =
-            self.calls.iter().flat_map(|call| call.draft.intent.needs(&call.draft.intent.marks()));
+        let of_calls = self
+            .calls
+            .iter()
+            .flat_map(|call| call.draft.intent.needs(&call.draft.intent.dedupe_keys()));
         of_calls.chain([Need::PlanNamed(self.name())]).collect()
     }
 
@@ -74,18 +76,19 @@ impl Command for SubmitPlan {
                     format!("step {step}: a plan has at most {MAX_IDENTICAL} identical calls");
                 return Err(with_hint(Code::TooLarge, message, "Split the plan."));
             }
-            let twin =
+            let identical =
                 earlier.last().copied().filter(|_| call.draft.intent.effect == Effect::Write);
-            records.push(self.hold(call, step, twin, rows, now)?);
+            records.push(self.hold(call, step, identical, rows, now)?);
             earlier.push(call.draft.id);
         }
-        if let Some(tie) = records.first().and_then(|first| first.run) {
+        if let Some(run_ref) = records.first().and_then(|first| first.run) {
             let writes = records.iter().filter(|call| call.effect == Effect::Write).count();
-            tie.may_wait("a plan", rows, now)?;
-            tie.afford(records.len() as u64, writes as u64, rows, now)?;
+            run_ref.may_wait("a plan", rows, now)?;
+            run_ref.afford(records.len() as u64, writes as u64, rows, now)?;
         }
         let mut quorums = Vec::new();
-        for quorum in self.calls.iter().flat_map(|call| &call.draft.standing.conditions.quorums) {
+        for quorum in self.calls.iter().flat_map(|call| &call.draft.requirements.conditions.quorums)
+        {
             if !quorums.contains(quorum) {
                 quorums.push(quorum.clone());
             }
@@ -134,7 +137,10 @@ impl Command for RecognisePlan {
 
     fn needs(&self) -> Vec<Need> {
         let SubmitPlan { tenant, agent, .. } = &self.0;
-        let named = [Need::PlanNamed(self.0.name()), Need::Mark(Mark::latest_write(tenant, agent))];
+        let named = [
+            Need::PlanNamed(self.0.name()),
+            Need::DedupeKey(DedupeKey::latest_write(tenant, agent)),
+        ];
         named.into_iter().chain(self.0.run().map(Need::Run)).collect()
     }
 
@@ -171,7 +177,8 @@ impl SubmitPlan {
         let is_forgotten = run.is_some_and(|run| earlier.created_at < run.resumed_at());
         let sets_state = (self.calls.iter().map(|call| &call.draft.intent))
             .any(|step| step.effect == Effect::Write && step.dedupe != Dedupe::Window);
-        let latest = rows.latest_write(&Mark::latest_write(&self.tenant, &self.agent), self.run());
+        let latest =
+            rows.latest_write(&DedupeKey::latest_write(&self.tenant, &self.agent), self.run());
         let is_overtaken = latest.is_none_or(|id| !earlier.calls.contains(&id));
         earlier.is_answered && earlier.done > 0 && !is_forgotten && (sets_state || is_overtaken)
     }
@@ -185,7 +192,7 @@ impl SubmitPlan {
         &self,
         call: &PlannedCall,
         step: usize,
-        twin: Option<CallId>,
+        identical: Option<CallId>,
         rows: &mut Rows,
         now: Timestamp,
     ) -> Result<Record, Error> {
@@ -205,23 +212,23 @@ impl SubmitPlan {
                 bytes_in: 0,
                 lacks_body: false,
             }),
-            run: draft.intent.tie(rows, now)?,
+            run: draft.intent.run_ref(rows, now)?,
             ..draft.clone().into_record(*digest, now)
         };
         Ok(record.held(Hold {
             expires_at,
-            asks: draft.standing.conditions.asks.clone(),
-            repeats: repeats.or(twin),
+            asks: draft.requirements.conditions.asks.clone(),
+            repeats: repeats.or(identical),
             ..Hold::default()
         }))
     }
 
-    fn name(&self) -> Mark {
+    fn name(&self) -> DedupeKey {
         let name = match &self.key {
             Some(key) => json!([key]),
             None => json!([self.fingerprint(), self.repeat_of, self.run()]),
         };
-        Mark::new(&self.tenant, &self.agent, "plan", name.to_string().as_bytes())
+        DedupeKey::new(&self.tenant, &self.agent, "plan", name.to_string().as_bytes())
     }
 
     fn fingerprint(&self) -> Digest {

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::Intent;
 use crate::call::{CallId, State};
 use crate::ledger::run::ScratchHistory;
-use crate::ledger::{Mark, Need, Record, Rows};
+use crate::ledger::{DedupeKey, Need, Record, Rows};
 
 /// All that the [rules](super::rules) know of the agent's earlier calls.
 #[derive(Clone, Debug, Default)]
@@ -46,55 +46,69 @@ pub(super) struct AttemptHistory {
 
 /// The marks under which a request looks for earlier calls. Each takes a hash, so they are made once.
 #[derive(Clone, Debug)]
-pub(in crate::ledger) struct Marks {
+pub(in crate::ledger) struct DedupeKeys {
     /// The marks that identical calls left as they ended.
-    ending: Vec<Mark>,
-    pub(super) latest_write: Mark,
-    pub(super) key: Option<Mark>,
-    repeat: Option<Mark>,
+    ending: Vec<DedupeKey>,
+    pub(super) latest_write: DedupeKey,
+    pub(super) key: Option<DedupeKey>,
+    repeat: Option<DedupeKey>,
     /// The last identical call that the request's run has asked for.
-    pub(super) last_asked: Option<Mark>,
+    pub(super) last_asked: Option<DedupeKey>,
     /// See [`AttemptHistory::passed_over`].
-    pub(super) passed_over: Option<Mark>,
+    pub(super) passed_over: Option<DedupeKey>,
 }
 
-impl Marks {
+impl DedupeKeys {
     /// The marks that a request leaves by asking for a call.
-    pub(super) fn asking(&self) -> impl Iterator<Item = &Mark> {
+    pub(super) fn asking(&self) -> impl Iterator<Item = &DedupeKey> {
         [&self.key, &self.repeat, &self.last_asked].into_iter().flatten()
     }
 }
 
 impl History {
-    pub(super) fn load(intent: &Intent, marks: &Marks, rows: &mut Rows, now: Timestamp) -> Self {
-        let mut identical = rows.twins(intent.fingerprint, now);
-        identical.extend(marks.ending.iter().filter_map(|mark| rows.marked(mark, now)));
+    pub(super) fn load(
+        intent: &Intent,
+        dedupe_keys: &DedupeKeys,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Self {
+        let mut identical = rows.identical_calls(intent.fingerprint, now);
+        identical.extend(
+            dedupe_keys.ending.iter().filter_map(|dedupe_key| rows.marked(dedupe_key, now)),
+        );
         identical.retain(|call| intent.is_from_agent_of(call));
         let named = intent.named().and_then(|id| rows.call(id, now));
         Self {
-            keyed: marks.key.as_ref().and_then(|mark| rows.marked(mark, now)),
+            keyed: dedupe_keys.key.as_ref().and_then(|dedupe_key| rows.marked(dedupe_key, now)),
             named: named.filter(|call| intent.is_from_agent_of(call)),
-            repeat: marks.repeat.as_ref().and_then(|mark| rows.marked(mark, now)),
+            repeat: dedupe_keys.repeat.as_ref().and_then(|dedupe_key| rows.marked(dedupe_key, now)),
             identical,
-            latest_write: rows.latest_write(&marks.latest_write, intent.run()),
-            attempt: AttemptHistory::load(intent, marks, rows, now).unwrap_or_default(),
+            latest_write: rows.latest_write(&dedupe_keys.latest_write, intent.run()),
+            attempt: AttemptHistory::load(intent, dedupe_keys, rows, now).unwrap_or_default(),
         }
     }
 }
 
 impl AttemptHistory {
-    fn load(intent: &Intent, marks: &Marks, rows: &mut Rows, now: Timestamp) -> Option<Self> {
-        let pass = intent.pass.as_ref()?;
-        let last_asked = rows.marked(marks.last_asked.as_ref()?, now);
-        let owed = pass.owed(intent.fingerprint, rows, now);
-        let before_checkpoint = pass.before_checkpoint(intent.fingerprint, rows, now);
-        let passed_over = rows.marked(marks.passed_over.as_ref()?, now);
-        let run = rows.run(pass.run)?;
+    fn load(
+        intent: &Intent,
+        dedupe_keys: &DedupeKeys,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Option<Self> {
+        let attempt_token = intent.attempt_token.as_ref()?;
+        let last_asked = rows.marked(dedupe_keys.last_asked.as_ref()?, now);
+        let owed = attempt_token.owed(intent.fingerprint, rows, now);
+        let before_checkpoint = attempt_token.before_checkpoint(intent.fingerprint, rows, now);
+        let passed_over = rows.marked(dedupe_keys.passed_over.as_ref()?, now);
+        let run = rows.run(attempt_token.run)?;
         Some(Self {
             began: Some(run.resumed_at()),
             last_asked,
-            has_diverged: owed.as_ref().is_some_and(|call| pass.has_diverged(run, &call.tool)),
-            scratch: pass.scratch_history(run),
+            has_diverged: owed
+                .as_ref()
+                .is_some_and(|call| attempt_token.has_diverged(run, &call.tool)),
+            scratch: attempt_token.scratch_history(run),
             owed,
             before_checkpoint,
             passed_over,
@@ -103,29 +117,37 @@ impl AttemptHistory {
 }
 
 impl Intent {
-    pub(in crate::ledger) fn marks(&self) -> Marks {
+    pub(in crate::ledger) fn dedupe_keys(&self) -> DedupeKeys {
         let Self { tenant, agent, fingerprint, .. } = self;
-        let mark = |kind: &str, value: &[u8]| Mark::new(tenant, agent, kind, value);
-        let ending = |state| Mark::of_ending(tenant, agent, self.run(), state, *fingerprint);
+        let dedupe_key = |kind: &str, value: &[u8]| DedupeKey::new(tenant, agent, kind, value);
+        let ending = |state| DedupeKey::of_ending(tenant, agent, self.run(), state, *fingerprint);
         let endings = [State::Succeeded, State::Rejected, State::Failed];
-        let passed_over = |run| mark(&format!("passed over in {run}"), fingerprint.as_bytes());
-        Marks {
+        let passed_over =
+            |run| dedupe_key(&format!("passed over in {run}"), fingerprint.as_bytes());
+        DedupeKeys {
             ending: endings.into_iter().flat_map(ending).collect(),
-            latest_write: Mark::latest_write(tenant, agent),
-            key: self.key.as_ref().map(|key| mark("key", key.as_bytes())),
-            repeat: self.repeat_of.map(|id| mark("repeat", id.to_string().as_bytes())),
+            latest_write: DedupeKey::latest_write(tenant, agent),
+            key: self.key.as_ref().map(|key| dedupe_key("key", key.as_bytes())),
+            repeat: self.repeat_of.map(|id| dedupe_key("repeat", id.to_string().as_bytes())),
             last_asked: self.run().map(|_| self.last(State::Pending)),
             passed_over: self.run().map(passed_over),
         }
     }
 
     /// The rows that [`History::load`] reads.
-    pub(in crate::ledger) fn needs(&self, marks: &Marks) -> Vec<Need> {
-        let all = marks.ending.iter().chain([&marks.latest_write]).chain(marks.asking());
-        let marks = all.chain(&marks.passed_over).cloned().map(Need::Mark);
+    pub(in crate::ledger) fn needs(&self, dedupe_keys: &DedupeKeys) -> Vec<Need> {
+        let all = dedupe_keys
+            .ending
+            .iter()
+            .chain([&dedupe_keys.latest_write])
+            .chain(dedupe_keys.asking());
+        let dedupe_keys = all.chain(&dedupe_keys.passed_over).cloned().map(Need::DedupeKey);
         let named = self.named().map(Need::Call);
-        let of_run = self.pass.iter().flat_map(|pass| pass.needs(self.fingerprint));
-        marks.chain(named).chain(of_run).chain([Need::Twins(self.fingerprint)]).collect()
+        let of_run = self
+            .attempt_token
+            .iter()
+            .flat_map(|attempt_token| attempt_token.needs(self.fingerprint));
+        dedupe_keys.chain(named).chain(of_run).chain([Need::Identical(self.fingerprint)]).collect()
     }
 
     fn named(&self) -> Option<CallId> {
@@ -136,7 +158,7 @@ impl Intent {
         call.tenant == self.tenant && call.agent == self.agent
     }
 
-    pub(super) fn last(&self, state: State) -> Mark {
-        Mark::last_ended(&self.tenant, &self.agent, self.run(), state, self.fingerprint)
+    pub(super) fn last(&self, state: State) -> DedupeKey {
+        DedupeKey::last_ended(&self.tenant, &self.agent, self.run(), state, self.fingerprint)
     }
 }

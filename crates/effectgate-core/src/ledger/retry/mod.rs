@@ -8,11 +8,11 @@ mod rules;
 
 use jiff::Timestamp;
 
+pub(super) use self::history::DedupeKeys;
 use self::history::History;
-pub(super) use self::history::Marks;
 pub(super) use self::rules::{LONG_WINDOW, WINDOW};
 use self::rules::{Reason, Verdict};
-use super::{Command, Need, Pass, Record, Rows, Tie};
+use super::{AttemptToken, Command, Need, Record, Rows, RunRef};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
@@ -44,7 +44,7 @@ pub struct Intent {
     /// The plan that it must be a step of.
     pub plan: Option<PlanId>,
     /// The attempt that makes it.
-    pub pass: Option<Pass>,
+    pub attempt_token: Option<AttemptToken>,
 }
 
 /// What a request turned out to be.
@@ -67,12 +67,12 @@ pub struct Repeat {
     /// The earlier call, which an approver is shown.
     pub of: CallId,
     /// Who must agree to the repeat.
-    pub consent: Consent,
+    pub consent: RepeatConsent,
 }
 
 /// Who must agree before a call is repeated, from the most lenient to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Consent {
+pub enum RepeatConsent {
     /// The agent has said that it means a new call, so the policy decides as it does for any other.
     Policy,
     /// A person, if the policy asks for one anyway. If it does not, the request is `possible_duplicate`.
@@ -84,13 +84,13 @@ pub enum Consent {
 impl Repeat {
     /// Whether the new call is held even if the policy allows it.
     pub fn needs_a_person(self) -> bool {
-        self.consent == Consent::Person
+        self.consent == RepeatConsent::Person
     }
 
     /// Refuses the new call if it must not go out with nobody asked.
     pub(super) fn may_go_unasked(self) -> Result<(), Error> {
         match self.consent {
-            Consent::Policy => Ok(()),
+            RepeatConsent::Policy => Ok(()),
             _ => Err(possible_duplicate(self.of, State::Succeeded, Reason::Answered)),
         }
     }
@@ -104,28 +104,28 @@ impl Command for Recognise {
     type Reply = Result<Recognition, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        self.0.needs(&self.0.marks())
+        self.0.needs(&self.0.dedupe_keys())
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        self.0.recognise(&self.0.marks(), rows, now)
+        self.0.recognise(&self.0.dedupe_keys(), rows, now)
     }
 }
 
 /// Finds the pending or rejected call that would answer a request for being identical, and leaves no mark.
 #[derive(Clone, Debug)]
-pub struct FindForerunner(pub Intent);
+pub struct FindSuperseded(pub Intent);
 
-impl Command for FindForerunner {
+impl Command for FindSuperseded {
     type Reply = Option<Record>;
 
     fn needs(&self) -> Vec<Need> {
-        self.0.needs(&self.0.marks())
+        self.0.needs(&self.0.dedupe_keys())
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         let Self(intent) = self;
-        let history = History::load(intent, &intent.marks(), rows, now);
+        let history = History::load(intent, &intent.dedupe_keys(), rows, now);
         let Ok(Verdict::Replay(call)) = rules::judge(intent, &history, now) else { return None };
         let is_named = history.named.is_some() || history.keyed.as_ref() == Some(call);
         let is_unsent = matches!(call.state, State::Pending | State::Rejected);
@@ -135,22 +135,25 @@ impl Command for FindForerunner {
 
 impl Intent {
     /// Refuses an attempt that may not make the request, and gives what ties a new call to its run.
-    pub(super) fn tie(&self, rows: &Rows, now: Timestamp) -> Result<Option<Tie>, Error> {
-        self.pass.as_ref().map(|pass| pass.check(self.effect, rows, now)).transpose()
+    pub(super) fn run_ref(&self, rows: &Rows, now: Timestamp) -> Result<Option<RunRef>, Error> {
+        self.attempt_token
+            .as_ref()
+            .map(|attempt_token| attempt_token.check(self.effect, rows, now))
+            .transpose()
     }
 
     pub(super) fn run(&self) -> Option<RunId> {
-        self.pass.as_ref().map(|pass| pass.run)
+        self.attempt_token.as_ref().map(|attempt_token| attempt_token.run)
     }
 
     pub(super) fn recognise(
         &self,
-        marks: &Marks,
+        dedupe_keys: &DedupeKeys,
         rows: &mut Rows,
         now: Timestamp,
     ) -> Result<Recognition, Error> {
-        let tie = self.tie(rows, now)?;
-        let history = History::load(self, marks, rows, now);
+        let run_ref = self.run_ref(rows, now)?;
+        let history = History::load(self, dedupe_keys, rows, now);
         match rules::judge(self, &history, now)? {
             Verdict::New(repeat) => {
                 Ok(Recognition::New { repeat, key: rules::key_to_reuse(self, &history, now) })
@@ -158,7 +161,7 @@ impl Intent {
             Verdict::Refuse(call, reason) => {
                 // The attempt has now been told of that call, which is no longer owed to it.
                 if matches!(reason, Reason::Diverged | Reason::Undone) {
-                    rows.put(Record { run: tie, ..call.clone() });
+                    rows.put(Record { run: run_ref, ..call.clone() });
                 }
                 Err(possible_duplicate(call.id, call.state, reason))
             }
@@ -166,14 +169,14 @@ impl Intent {
                 let mut call = call.clone();
                 if self.start_step(&mut call, now)? {
                     rows.put(call.clone());
-                    self.remember(marks, &call, rows);
+                    self.remember(dedupe_keys, &call, rows);
                 }
-                if let Some(tie) = tie {
-                    self.adopt(&mut call, tie, marks, &history, rows, now)?;
+                if let Some(run_ref) = run_ref {
+                    self.adopt(&mut call, run_ref, dedupe_keys, &history, rows, now)?;
                 }
                 // A key that was answered with a call must keep giving that call, whatever becomes of it.
-                if let Some(key) = &marks.key {
-                    rows.set_mark(key, Some(call.id));
+                if let Some(key) = &dedupe_keys.key {
+                    rows.set_dedupe_key(key, Some(call.id));
                 }
                 Ok(Recognition::Known(Box::new(call)))
             }
@@ -181,17 +184,19 @@ impl Intent {
     }
 
     /// Leaves the marks by which retries will find a new call.
-    pub(super) fn remember(&self, marks: &Marks, call: &Record, rows: &mut Rows) {
-        for mark in marks.asking() {
-            rows.set_mark(mark, Some(call.id));
+    pub(super) fn remember(&self, dedupe_keys: &DedupeKeys, call: &Record, rows: &mut Rows) {
+        for dedupe_key in dedupe_keys.asking() {
+            rows.set_dedupe_key(dedupe_key, Some(call.id));
         }
         // The rules let a new call through only if it repeats the one that was passed over.
-        if let Some(mark) = self.repeat_of.and(marks.passed_over.as_ref()) {
-            rows.set_mark(mark, None);
+        if let Some(dedupe_key) = self.repeat_of.and(dedupe_keys.passed_over.as_ref()) {
+            rows.set_dedupe_key(dedupe_key, None);
         }
         if call.effect == Effect::Write && !call.state.is_final() {
-            rows.set_latest_write(&marks.latest_write, self.run(), Some(call.id));
-            self.pass.iter().for_each(|pass| pass.note_write(call.since, rows));
+            rows.set_latest_write(&dedupe_keys.latest_write, self.run(), Some(call.id));
+            self.attempt_token
+                .iter()
+                .for_each(|attempt_token| attempt_token.note_write(call.since, rows));
         }
     }
 
@@ -202,7 +207,7 @@ impl Intent {
         rows: &mut Rows,
         now: Timestamp,
     ) -> Result<Option<CallId>, Error> {
-        let history = History::load(self, &self.marks(), rows, now);
+        let history = History::load(self, &self.dedupe_keys(), rows, now);
         let is_open_write = |call: &&Record| call.effect == Effect::Write && !call.state.is_final();
         if let Some(Record { id, state, .. }) = history.identical.iter().find(is_open_write) {
             let refusal = with_hint(
@@ -233,43 +238,52 @@ impl Intent {
     fn adopt(
         &self,
         call: &mut Record,
-        tie: Tie,
-        marks: &Marks,
+        run_ref: RunRef,
+        dedupe_keys: &DedupeKeys,
         history: &History,
         rows: &mut Rows,
         now: Timestamp,
     ) -> Result<(), Error> {
-        let is_own = call.run_id() == Some(tie.id);
+        let is_own = call.run_id() == Some(run_ref.id);
         if is_own {
             call.hear(rows, now);
         } else if call.state == State::Pending {
-            tie.may_wait(&call.tool, rows, now)?;
+            run_ref.may_wait(&call.tool, rows, now)?;
         }
-        if call.run == Some(tie) {
+        if call.run == Some(run_ref) {
             return Ok(());
         }
-        self.pass_over(call, marks, history, rows);
-        rows.change_run(tie.id, |run| run.note_call(call));
+        self.pass_over(call, dedupe_keys, history, rows);
+        rows.change_run(run_ref.id, |run| run.note_call(call));
         let succeeded = self.last(State::Succeeded);
         if is_own || rows.marked(&succeeded, now).is_none_or(|marked| marked.id != call.id) {
-            rows.log_call_moment(tie.id, call, "replayed", now);
+            rows.log_call_moment(run_ref.id, call, "replayed", now);
         }
         if is_own {
-            call.run = Some(tie);
+            call.run = Some(run_ref);
             rows.put(call.clone());
-            marks.last_asked.iter().for_each(|mark| rows.set_mark(mark, Some(call.id)));
+            dedupe_keys
+                .last_asked
+                .iter()
+                .for_each(|dedupe_key| rows.set_dedupe_key(dedupe_key, Some(call.id)));
         }
         if call.state == State::Succeeded || !call.state.is_final() {
-            rows.set_mark(&succeeded, Some(call.id));
+            rows.set_dedupe_key(&succeeded, Some(call.id));
             if call.effect == Effect::Write {
-                rows.set_latest_write(&marks.latest_write, Some(tie.id), Some(call.id));
+                rows.set_latest_write(&dedupe_keys.latest_write, Some(run_ref.id), Some(call.id));
             }
         }
         Ok(())
     }
 
     /// Notes the success from just before the checkpoint that the request may have meant in place of `given`.
-    fn pass_over(&self, given: &Record, marks: &Marks, history: &History, rows: &mut Rows) {
+    fn pass_over(
+        &self,
+        given: &Record,
+        dedupe_keys: &DedupeKeys,
+        history: &History,
+        rows: &mut Rows,
+    ) {
         // An `in_flight` tool's identical writes are meant, and count from the checkpoint.
         let is_ambiguous = self.dedupe != Dedupe::InFlight
             && self.repeat_of.is_none()
@@ -277,9 +291,9 @@ impl Intent {
         if is_ambiguous
             && let Some(call) = &history.attempt.before_checkpoint
             && (call.state == State::Succeeded && call.id != given.id)
-            && let Some(mark) = &marks.passed_over
+            && let Some(dedupe_key) = &dedupe_keys.passed_over
         {
-            rows.set_mark(mark, Some(call.id));
+            rows.set_dedupe_key(dedupe_key, Some(call.id));
         }
     }
 }

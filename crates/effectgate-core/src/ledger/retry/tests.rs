@@ -6,19 +6,19 @@ use jiff::Timestamp;
 
 use super::history::{AttemptHistory, History};
 use super::rules::{Reason, Verdict, judge};
-use super::{Consent, Intent};
+use super::{Intent, RepeatConsent};
 use crate::call::{Delivery, Evidence, Resolution, State, Verdict as Finding, id_from_bits};
 use crate::ledger::run::{Exports, ScratchHistory};
 use crate::ledger::tests::{draft, intent};
 use crate::ledger::time::after;
-use crate::ledger::{Hold, Record, Tie};
+use crate::ledger::{Hold, Record, RunRef};
 use crate::run;
 use crate::tool::{Dedupe, Effect};
 
-use Consent::{Person, PersonIfAsked, Policy};
 use Dedupe::{InFlight, UntilAnswered, Window};
 use Gets::*;
 use Reason::*;
+use RepeatConsent::{Person, PersonIfAsked, Policy};
 use State::*;
 use Twist::*;
 use When::*;
@@ -28,7 +28,7 @@ use When::*;
 enum Gets {
     Replay,
     Refusal(Reason),
-    Repeat(Consent),
+    Repeat(RepeatConsent),
     Fresh,
 }
 
@@ -53,7 +53,7 @@ enum Twist {
     ToolError,
     FoundAbsent,
     // Its place in a resumed run.
-    Owed,
+    OwedNotice,
     OwedButDiverged,
     JustBeforeCheckpoint,
     PassedOver,
@@ -153,8 +153,8 @@ const TABLE: &[(State, &[Twist], Gets)] = &[
     (Failed,    &[ToolError, MinutesLater(1440)],                  Fresh),
 
     // A resumed attempt.
-    (Succeeded, &[Owed, NewKey, Tool(InFlight), WritesSince],      Replay),
-    (Failed,    &[Owed],                                           Replay),
+    (Succeeded, &[OwedNotice, NewKey, Tool(InFlight), WritesSince],      Replay),
+    (Failed,    &[OwedNotice],                                           Replay),
     (Succeeded, &[OwedButDiverged],                                Replay),
     (Succeeded, &[OwedButDiverged, Tool(InFlight)],                Refusal(Diverged)),
     (Succeeded, &[JustBeforeCheckpoint],                           Replay),
@@ -163,14 +163,14 @@ const TABLE: &[(State, &[Twist], Gets)] = &[
     (Succeeded, &[JustBeforeCheckpoint, Tool(UntilAnswered)],      Refusal(BeforeCheckpoint)),
     (Succeeded, &[JustBeforeCheckpoint, Tool(InFlight), RepeatOf], Repeat(Policy)),
     (Succeeded, &[JustBeforeCheckpoint, RetriedRepeatOf, NewKey],  Refusal(Answered)),
-    (Succeeded, &[Owed, RetriedRepeatOf, NewKey, WritesSince],     Replay),
-    (Failed,    &[Owed, RetriedRepeatOf, ToolError, Tool(InFlight)], Replay),
+    (Succeeded, &[OwedNotice, RetriedRepeatOf, NewKey, WritesSince],     Replay),
+    (Failed,    &[OwedNotice, RetriedRepeatOf, ToolError, Tool(InFlight)], Replay),
     (Succeeded, &[PassedOver, NewKey],                             Refusal(BeforeCheckpoint)),
     (Succeeded, &[PassedOver, MinutesLater(10)],                   Refusal(BeforeCheckpoint)),
     (Succeeded, &[PassedOver, RetriedRepeatOf],                    Repeat(Policy)),
 
     // A call to scratch state is made again once that has gone, unless some of its effects may stand.
-    (Succeeded, &[Owed, ScratchKept, WriteFromInside(During)],     Replay),
+    (Succeeded, &[OwedNotice, ScratchKept, WriteFromInside(During)],     Replay),
     (Succeeded, &[SameKey, ScratchKept],                           Replay),
     (Pending,   &[Held, NotSent, ScratchGone],                     Replay),
     (Succeeded, &[ScratchGone],                                    Fresh),
@@ -184,7 +184,7 @@ const TABLE: &[(State, &[Twist], Gets)] = &[
     (Succeeded, &[SameKey, ScratchGone, WriteFromInside(After), KeepsRunning], Refusal(Undone)),
     (Succeeded, &[SameKey, ScratchGone, CopiedOut(Before)],        Fresh),
     (Succeeded, &[SameKey, ScratchGone, CopiedOut(After)],         Refusal(Undone)),
-    (Succeeded, &[Owed, ScratchGone, CopiedOut(After)],            Refusal(Undone)),
+    (Succeeded, &[OwedNotice, ScratchGone, CopiedOut(After)],            Refusal(Undone)),
     (Succeeded, &[RetriedRepeatOf, ScratchGone, CopiedOut(After)], Refusal(Undone)),
 ];
 
@@ -204,7 +204,7 @@ fn earlier_call(state: State, twists: &[Twist]) -> Record {
             NoReply => call.delivery = Delivery::SentOutcomeUnknown,
             ToolError => call.possibly_effective = true,
             ScratchKept | ScratchGone => {
-                call.run = Some(Tie::of_first_attempt(run::id_from_bits(1)))
+                call.run = Some(RunRef::of_first_attempt(run::id_from_bits(1)))
             }
             FoundAbsent => {
                 let (outcome, evidence) = (Finding::DidNotHappen, Evidence::Absence);
@@ -259,7 +259,7 @@ fn verdict_on(call: &Record, twists: &[Twist]) -> Gets {
         dedupe,
         key: (has(SameKey) || has(NewKey)).then(|| "key".into()),
         repeat_of: names_it.then_some(call.id),
-        pass: call.run.map(Tie::pass),
+        attempt_token: call.run.map(RunRef::attempt_token),
         ..intent("pay")
     };
     let history = History {
@@ -269,7 +269,7 @@ fn verdict_on(call: &Record, twists: &[Twist]) -> Gets {
         identical: vec![call.clone()],
         latest_write: (!has(WritesSince)).then_some(call.id),
         attempt: AttemptHistory {
-            owed: call_if(has(Owed) || has(OwedButDiverged)),
+            owed: call_if(has(OwedNotice) || has(OwedButDiverged)),
             has_diverged: has(OwedButDiverged),
             before_checkpoint: call_if(has(JustBeforeCheckpoint)),
             passed_over: call_if(has(PassedOver)),

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{
-    Account, Action, Actor, AuditEntry, Decider, Directory, DirectoryEntry, Event, Mark, Outline,
-    Part, Pins, PlanRecord, Record, Sealed, SecretId, SecretRecord, Settings, Stored, Tables,
-    Tally,
+    Actor, AuditAction, AuditEntry, BudgetAccount, DbSettings, Decider, DedupeKey, Directory,
+    DirectoryEntry, Event, Outline, Part, Pins, PlanRecord, Record, Sealed, SecretId, SecretRecord,
+    Stored, Tables, Tally,
 };
 use crate::call::{CallId, State, id_from_bits};
 use crate::digest::Digest;
@@ -58,8 +58,8 @@ impl Rows {
     }
 
     /// The call that `mark` points to.
-    pub(super) fn marked(&mut self, mark: &Mark, now: Timestamp) -> Option<Record> {
-        self.call(self.tables.marks.find(mark)?, now)
+    pub(super) fn marked(&mut self, dedupe_key: &DedupeKey, now: Timestamp) -> Option<Record> {
+        self.call(self.tables.dedupe_keys.find(dedupe_key)?, now)
     }
 
     /// The calls with this fingerprint that have been loaded, the newest first.
@@ -70,7 +70,7 @@ impl Rows {
     }
 
     /// The loaded calls with this fingerprint that are still open, the newest first.
-    pub(super) fn twins(&mut self, fingerprint: Digest, now: Timestamp) -> Vec<Record> {
+    pub(super) fn identical_calls(&mut self, fingerprint: Digest, now: Timestamp) -> Vec<Record> {
         let mut calls = self.with_fingerprint(fingerprint, now);
         calls.retain(|call| !call.state.is_final());
         calls
@@ -98,7 +98,7 @@ impl Rows {
             self.audit(&record, (*by != Actor::Gate).then(|| by.name()), reason.or(cause));
         }
         if matches!(event, Event::Interrupt) {
-            self.audit_as(Action::Interrupted, &record, Some(by.name()), reason, now);
+            self.audit_as(AuditAction::Interrupted, &record, Some(by.name()), reason, now);
         }
         for (account, until, amount) in corrections {
             self.spend(account, until, amount, now);
@@ -111,8 +111,10 @@ impl Rows {
         // A late report that changes nothing must not put its call ahead of a later one.
         if is_marked && record.state != before {
             let Record { tenant, agent, state, fingerprint, .. } = &*record;
-            for mark in Mark::of_ending(tenant, agent, record.run_id(), *state, *fingerprint) {
-                self.set_mark(&mark, Some(id));
+            for dedupe_key in
+                DedupeKey::of_ending(tenant, agent, record.run_id(), *state, *fingerprint)
+            {
+                self.set_dedupe_key(&dedupe_key, Some(id));
             }
         }
         self.count(&record, Some(before), tally);
@@ -139,26 +141,35 @@ impl Rows {
     }
 
     /// The write that an agent both made last and sent last: in this `run` or, with none, outside any.
-    /// `mark` is the agent's [`Mark::latest_write`].
-    pub(super) fn latest_write(&self, mark: &Mark, run: Option<RunId>) -> Option<CallId> {
+    /// `mark` is the agent's [`DedupeKey::latest_write`].
+    pub(super) fn latest_write(
+        &self,
+        dedupe_key: &DedupeKey,
+        run: Option<RunId>,
+    ) -> Option<CallId> {
         match run {
             Some(run) => self.run(run)?.latest_write,
-            None => self.tables.marks.find(mark),
+            None => self.tables.dedupe_keys.find(dedupe_key),
         }
     }
 
     /// Sets what [`Rows::latest_write`] gives.
-    pub(super) fn set_latest_write(&mut self, mark: &Mark, run: Option<RunId>, id: Option<CallId>) {
+    pub(super) fn set_latest_write(
+        &mut self,
+        dedupe_key: &DedupeKey,
+        run: Option<RunId>,
+        id: Option<CallId>,
+    ) {
         match run {
-            Some(_) if self.latest_write(mark, run) == id => {}
+            Some(_) if self.latest_write(dedupe_key, run) == id => {}
             Some(run) => drop(self.change_run(run, |run| run.latest_write = id)),
-            None => self.set_mark(mark, id),
+            None => self.set_dedupe_key(dedupe_key, id),
         }
     }
 
-    pub(super) fn set_mark(&mut self, mark: &Mark, id: Option<CallId>) {
-        if self.tables.marks.find(mark) != id {
-            self.tables.marks.put(mark.clone(), id);
+    pub(super) fn set_dedupe_key(&mut self, dedupe_key: &DedupeKey, id: Option<CallId>) {
+        if self.tables.dedupe_keys.find(dedupe_key) != id {
+            self.tables.dedupe_keys.put(dedupe_key.clone(), id);
         }
     }
 
@@ -185,11 +196,11 @@ impl Rows {
     }
 
     /// The settings as they now stand.
-    pub fn settings(&self) -> Settings {
+    pub fn settings(&self) -> DbSettings {
         self.stored.settings
     }
 
-    pub(super) fn change_settings(&mut self, change: impl FnOnce(&mut Settings)) {
+    pub(super) fn change_settings(&mut self, change: impl FnOnce(&mut DbSettings)) {
         let before = self.stored.settings;
         change(&mut self.stored.settings);
         if self.stored.settings != before {
@@ -227,8 +238,9 @@ impl Rows {
         self.tables.plans.get(&id).cloned()
     }
 
-    pub(super) fn plan_named(&self, mark: &Mark) -> Option<PlanRecord> {
-        let is_named = |plan: &&PlanRecord| plan.tenant == mark.tenant && plan.name == mark.name;
+    pub(super) fn plan_named(&self, dedupe_key: &DedupeKey) -> Option<PlanRecord> {
+        let is_named =
+            |plan: &&PlanRecord| plan.tenant == dedupe_key.tenant && plan.name == dedupe_key.name;
         self.tables.plans.values().filter(is_named).max_by_key(|plan| plan.created_at).cloned()
     }
 
@@ -250,14 +262,14 @@ impl Rows {
     }
 
     /// What is in a budget's window, in the order in which it leaves.
-    pub(super) fn spent(&self, account: &Account, now: Timestamp) -> Vec<(Timestamp, i64)> {
+    pub(super) fn spent(&self, account: &BudgetAccount, now: Timestamp) -> Vec<(Timestamp, i64)> {
         let all = self.stored.spends.get(account).into_iter().flatten();
         all.filter(|(until, _)| now < **until).map(|(until, amount)| (*until, *amount)).collect()
     }
 
     pub(super) fn spend(
         &mut self,
-        account: Account,
+        account: BudgetAccount,
         until: Timestamp,
         amount: i64,
         now: Timestamp,
@@ -300,22 +312,22 @@ impl Rows {
     /// Logs that `record` has taken its state.
     pub(super) fn audit(&mut self, record: &Record, by: Option<&str>, why: Option<&str>) {
         let action = match record.state {
-            State::Pending => Action::Held,
-            State::Ready => Action::Approved,
-            State::Sending => Action::Claimed,
-            State::Unknown => Action::Unknown,
-            State::Succeeded => Action::Succeeded,
-            State::Failed => Action::Failed,
-            State::Rejected => Action::Rejected,
-            State::Expired => Action::Expired,
-            State::Cancelled => Action::Cancelled,
+            State::Pending => AuditAction::Held,
+            State::Ready => AuditAction::Approved,
+            State::Sending => AuditAction::Claimed,
+            State::Unknown => AuditAction::Unknown,
+            State::Succeeded => AuditAction::Succeeded,
+            State::Failed => AuditAction::Failed,
+            State::Rejected => AuditAction::Rejected,
+            State::Expired => AuditAction::Expired,
+            State::Cancelled => AuditAction::Cancelled,
         };
         self.audit_as(action, record, by, why, record.since);
     }
 
     pub(super) fn audit_as(
         &mut self,
-        action: Action,
+        action: AuditAction,
         record: &Record,
         by: Option<&str>,
         why: Option<&str>,

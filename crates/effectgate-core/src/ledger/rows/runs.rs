@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Rows;
 use crate::call::{CallId, State};
-use crate::ledger::{Mark, Owner, Record, RunRecord, ScheduleRecord, Sealed, Told};
+use crate::ledger::{DedupeKey, NewMoment, Owner, Record, RunRecord, ScheduleRecord, Sealed};
 use crate::run::{Moment, MomentKind, RunId};
 
 impl Rows {
@@ -16,10 +16,10 @@ impl Rows {
         self.tables.runs.get(&id)
     }
 
-    pub(in crate::ledger) fn run_named(&self, mark: &Mark) -> Option<&RunRecord> {
+    pub(in crate::ledger) fn run_named(&self, dedupe_key: &DedupeKey) -> Option<&RunRecord> {
         self.tables.runs.values().find(|run| {
-            run.terms.owner.tenant == mark.tenant
-                && run.key.is_some_and(|(name, _)| name == mark.name)
+            run.terms.owner.tenant == dedupe_key.tenant
+                && run.key.is_some_and(|(name, _)| name == dedupe_key.name)
         })
     }
 
@@ -42,11 +42,11 @@ impl Rows {
 
     /// Has a call's run, if it has one, follow its change from the state `before`.
     pub(super) fn update_run(&mut self, call: &Record, before: Option<State>) {
-        let Some(tie) = call.run.filter(|_| before != Some(call.state)) else { return };
-        self.change_run(tie.id, |run| run.count(call, before));
+        let Some(run_ref) = call.run.filter(|_| before != Some(call.state)) else { return };
+        self.change_run(run_ref.id, |run| run.count(call, before));
         // An allowed call only passes through `ready`.
         if before.is_some() || call.state != State::Ready {
-            self.log_call_moment(tie.id, call, call.state, call.since);
+            self.log_call_moment(run_ref.id, call, call.state, call.since);
         }
     }
 
@@ -99,7 +99,7 @@ impl Rows {
                 payload: Value::Null,
             };
             fill(&mut moment);
-            Told { run: id, tenant: run.terms.owner.tenant.clone(), moment, payload }
+            NewMoment { run: id, tenant: run.terms.owner.tenant.clone(), moment, payload }
         });
         self.tables.moments.extend(told);
     }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::attempt_token::window_closed;
 use super::left_open::{conclude, finish};
 use super::life::fail;
-use super::pass::window_closed;
 use super::{Attempt, Checkpoint, Phase, RunRecord, event_artifact};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
@@ -31,7 +31,7 @@ const QUEUE_PAUSE: Duration = Duration::from_secs(2);
 
 /// Who an attempt is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Opening {
+pub struct AttemptIdentity {
     /// Together with the master key, it gives the attempt's id, which is stored nowhere.
     pub seed: Digest,
     /// The digest of that id.
@@ -46,7 +46,7 @@ pub struct BeginAttempt {
     /// The run.
     pub id: RunId,
     /// The attempt; none if the node has no room for it.
-    pub opening: Option<Opening>,
+    pub opening: Option<AttemptIdentity>,
     /// The revision that the node has.
     pub revision: Digest,
     /// The length of the lease.
@@ -59,7 +59,7 @@ pub struct Begun {
     /// The run, if this node now has it.
     pub run: Option<RunRecord>,
     /// The attempt that had it until now, whose agent may still be at work.
-    pub ousted: Option<Opening>,
+    pub superseded: Option<AttemptIdentity>,
 }
 
 impl Command for BeginAttempt {
@@ -73,8 +73,8 @@ impl Command for BeginAttempt {
         let id = self.id;
         let is_due = |run: &&RunRecord| run.due().is_some_and(|due| due <= now);
         let Some(run) = rows.run(id).filter(is_due) else { return Begun::default() };
-        let ousted = run.attempt.as_ref().filter(|it| it.phase != Phase::Ended);
-        let ousted = ousted.map(|attempt| attempt.opening.clone());
+        let superseded = run.attempt.as_ref().filter(|it| it.phase != Phase::Ended);
+        let superseded = superseded.map(|attempt| attempt.opening.clone());
         let (is_live, has_agent) = (run.is_live(now), run.has_agent());
         if !has_agent {
             // Loading the calls lets those expire whose time has run out.
@@ -86,7 +86,7 @@ impl Command for BeginAttempt {
         }
         if !is_live {
             fail(id, error(Code::DeadlineExceeded, "the run's deadline has passed"), rows, now);
-        } else if ousted.is_some() {
+        } else if superseded.is_some() {
             leave(id, "its lease ran out", true, rows, now);
         }
         let run = match &self.opening {
@@ -96,12 +96,17 @@ impl Command for BeginAttempt {
             }
             _ => rows.change_run(id, |run| run.until = after(now, QUEUE_PAUSE)).and(None),
         };
-        Begun { run, ousted }
+        Begun { run, superseded }
     }
 }
 
 impl BeginAttempt {
-    fn claim(&self, opening: &Opening, rows: &mut Rows, now: Timestamp) -> Option<RunRecord> {
+    fn claim(
+        &self,
+        opening: &AttemptIdentity,
+        rows: &mut Rows,
+        now: Timestamp,
+    ) -> Option<RunRecord> {
         let has_checkpoint = rows.change_run(self.id, |run| {
             run.attempt = Some(Attempt {
                 number: run.attempts() + 1,
@@ -111,7 +116,7 @@ impl BeginAttempt {
                 phase: Phase::Starting,
                 paused_until: None,
                 new_writes: BTreeSet::new(),
-                behind: run.checkpoint.as_ref().map(|it| it.stretch),
+                behind: run.checkpoint.as_ref().map(|it| it.epoch),
                 events: 0,
             });
             run.until = after(now, self.lease);
@@ -128,18 +133,18 @@ impl BeginAttempt {
 
 /// Records what an attempt's worker has to say. One that no longer has the run is `window_closed`.
 #[derive(Clone, Debug)]
-pub struct Report {
+pub struct ReportAttempt {
     /// The run.
     pub id: RunId,
     /// The attempt's fencing token.
     pub attempt: u32,
     /// What the worker reports.
-    pub news: News,
+    pub update: AttemptUpdate,
 }
 
 /// What a worker can say. Saying it twice does no harm.
 #[derive(Clone, Debug)]
-pub enum News {
+pub enum AttemptUpdate {
     /// The worker is still at work, and extends the lease by this much.
     Renew(Duration),
     /// The agent is about to be started, and may use tools.
@@ -192,12 +197,16 @@ pub struct Reported {
     pub payload: (Artifact, Sealed),
 }
 
-impl Command for Report {
+impl Command for ReportAttempt {
     type Reply = Result<RunRecord, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        let touches_calls =
-            matches!(self.news, News::Checkpoint { .. } | News::Leave { .. } | News::End { .. });
+        let touches_calls = matches!(
+            self.update,
+            AttemptUpdate::Checkpoint { .. }
+                | AttemptUpdate::Leave { .. }
+                | AttemptUpdate::End { .. }
+        );
         touches_calls
             .then_some(Need::CallsOf(self.id))
             .into_iter()
@@ -209,23 +218,29 @@ impl Command for Report {
         let id = self.id;
         let run = rows.run(id).filter(|run| run.held_by(self.attempt, now).is_some());
         let refusal = run.ok_or_else(window_closed)?.refusal.clone();
-        match &self.news {
-            News::Renew(lease) => drop(rows.change_run(id, |run| run.until = after(now, *lease))),
-            News::Open => self.change(rows, |it| it.phase = Phase::Open),
-            News::Shut => self.change(rows, |it| it.phase = Phase::Starting),
-            News::Events(events) => events.iter().try_for_each(|it| self.add(it, rows, now))?,
-            News::Pause(most) => self.change(rows, |it| it.paused_until = Some(after(now, *most))),
-            News::Resume => self.change(rows, |it| it.paused_until = None),
-            News::Checkpoint { schema, state, document, is_last } => {
+        match &self.update {
+            AttemptUpdate::Renew(lease) => {
+                rows.change_run(id, |run| run.until = after(now, *lease));
+            }
+            AttemptUpdate::Open => self.change(rows, |it| it.phase = Phase::Open),
+            AttemptUpdate::Shut => self.change(rows, |it| it.phase = Phase::Starting),
+            AttemptUpdate::Events(events) => {
+                events.iter().try_for_each(|it| self.add(it, rows, now))?
+            }
+            AttemptUpdate::Pause(most) => {
+                self.change(rows, |it| it.paused_until = Some(after(now, *most)))
+            }
+            AttemptUpdate::Resume => self.change(rows, |it| it.paused_until = None),
+            AttemptUpdate::Checkpoint { schema, state, document, is_last } => {
                 // An agent may learn of an approval's outcome long after it. Until then its state lacks that write.
                 if *is_last || rows.run(id).is_some_and(|run| !run.has_unheard) {
                     self.checkpoint(schema, *state, document, rows, now);
                 }
                 self.change(rows, |it| it.paused_until = None);
             }
-            News::Artifact(artifact, sealed) => keep(id, artifact, sealed, rows),
-            News::Leave { why, is_loss } => leave(id, why, *is_loss, rows, now),
-            News::End { result, error } => {
+            AttemptUpdate::Artifact(artifact, sealed) => keep(id, artifact, sealed, rows),
+            AttemptUpdate::Leave { why, is_loss } => leave(id, why, *is_loss, rows, now),
+            AttemptUpdate::End { result, error } => {
                 result.iter().for_each(|(artifact, sealed)| keep(id, artifact, sealed, rows));
                 match refusal.or(error.clone()) {
                     Some(cause) => fail(id, cause, rows, now),
@@ -237,7 +252,7 @@ impl Command for Report {
     }
 }
 
-impl Report {
+impl ReportAttempt {
     fn change(&self, rows: &mut Rows, change: impl FnOnce(&mut Attempt)) {
         rows.change_run(self.id, |run| {
             run.attempt.as_mut().map(change);
@@ -273,7 +288,7 @@ impl Report {
         rows: &mut Rows,
         now: Timestamp,
     ) {
-        let stretch = rows.change_run(self.id, |run| {
+        let epoch = rows.change_run(self.id, |run| {
             let attempt = run.attempt.as_ref().filter(|it| it.is_paused(now))?;
             if run.checkpoint.as_ref().is_some_and(|last| last.state == state) {
                 return None;
@@ -284,19 +299,19 @@ impl Report {
                 taken_at: now,
                 state,
                 latest_write: run.latest_write,
-                stretch: run.stretch,
+                epoch: run.epoch,
                 next_write: None,
             });
-            run.stretch += 1;
-            Some(run.stretch)
+            run.epoch += 1;
+            Some(run.epoch)
         });
-        let Some(stretch) = stretch.flatten() else { return };
+        let Some(epoch) = epoch.flatten() else { return };
         // The agent has yet to hear how these end.
         for mut call in rows.calls_of(self.id, now) {
-            if let Some(tie) = &mut call.run
-                && tie.stretch + 1 == stretch
+            if let Some(run_ref) = &mut call.run
+                && run_ref.epoch + 1 == epoch
             {
-                tie.stretch = stretch;
+                run_ref.epoch = epoch;
                 rows.put(call);
             }
         }
@@ -328,9 +343,8 @@ fn leave(id: RunId, why: &str, is_loss: bool, rows: &mut Rows, now: Timestamp) {
         let attempt = run.attempt.as_mut()?;
         attempt.phase = Phase::Ended;
         let number = attempt.number;
-        run.lost.push(run.stretch);
-        (run.stretch, run.losses, run.until) =
-            (run.stretch + 1, run.losses + u32::from(is_loss), now);
+        run.lost.push(run.epoch);
+        (run.epoch, run.losses, run.until) = (run.epoch + 1, run.losses + u32::from(is_loss), now);
         run.restate();
         (run.losses >= MAX_LOSSES || number >= MAX_ATTEMPTS).then_some(number)
     });

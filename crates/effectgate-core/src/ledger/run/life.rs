@@ -11,7 +11,9 @@ use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
 use crate::ledger::record::explained;
 use crate::ledger::time::after;
-use crate::ledger::{Action, Actor, AuditEntry, Command, Event, Mark, Need, Rows, Sealed};
+use crate::ledger::{
+    Actor, AuditAction, AuditEntry, Command, DedupeKey, Event, Need, Rows, Sealed,
+};
 use crate::run::{MomentKind, RunId, RunState, RunUsage, no_such_run};
 
 /// A run that is not stored yet.
@@ -42,7 +44,7 @@ impl NewRun {
             until: now,
             attempt: None,
             losses: 0,
-            stretch: 0,
+            epoch: 0,
             lost: Vec::new(),
             checkpoint: None,
             latest_write: None,
@@ -56,7 +58,7 @@ impl NewRun {
             artifacts: Vec::new(),
             forgotten: false,
         };
-        rows.log(AuditEntry::of_agent(Action::RunStarted, &run.terms.owner, by, run.id, now));
+        rows.log(AuditEntry::of_agent(AuditAction::RunStarted, &run.terms.owner, by, run.id, now));
         rows.store_artifact(run.id, &run.terms.owner, TASK, &self.task);
         rows.tables.runs.put(run.id, run.clone());
         run
@@ -77,9 +79,9 @@ pub struct StartRun {
 }
 
 impl StartRun {
-    fn name(&self) -> Option<Mark> {
+    fn name(&self) -> Option<DedupeKey> {
         let (owner, key) = (&self.run.terms.owner, self.key.as_ref()?);
-        Some(Mark::new(&owner.tenant, &owner.agent, "run", key.as_bytes()))
+        Some(DedupeKey::new(&owner.tenant, &owner.agent, "run", key.as_bytes()))
     }
 }
 
@@ -91,8 +93,8 @@ impl Command for StartRun {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let key = self.name().map(|mark| (mark.name, self.fingerprint));
-        match self.name().and_then(|mark| rows.run_named(&mark)) {
+        let key = self.name().map(|dedupe_key| (dedupe_key.name, self.fingerprint));
+        match self.name().and_then(|dedupe_key| rows.run_named(&dedupe_key)) {
             Some(earlier) if earlier.key == key => Ok((earlier.clone(), true)),
             Some(_) => Err(error(
                 Code::IdempotencyConflict,
@@ -233,6 +235,6 @@ pub(super) fn end(
     });
     if let Some(owner) = owner {
         let about = format_args!("{id} as {state}");
-        rows.log(AuditEntry::of_agent(Action::RunEnded, &owner, by.name(), about, now));
+        rows.log(AuditEntry::of_agent(AuditAction::RunEnded, &owner, by.name(), about, now));
     }
 }

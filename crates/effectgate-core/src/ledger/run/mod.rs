@@ -1,13 +1,13 @@
 //! Runs. A run owns its calls, and one attempt at a time may add to them.
 //!
-//! [`attempt`] has what a worker does to a run, [`pass`] what its agent's calls must show, and
+//! [`attempt`] has what a worker does to a run, [`attempt_token`] what its agent's calls must show, and
 //! [`life`] how it begins and ends. [`left_open`] has the calls that outlast its agent, and [`scratch`]
 //! those whose effects can be lost. A run is under its agent's lock, as that agent's calls are.
 
 mod attempt;
+mod attempt_token;
 mod left_open;
 mod life;
-mod pass;
 mod scratch;
 
 use std::collections::BTreeSet;
@@ -16,10 +16,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::attempt::{BeginAttempt, Begun, News, Opening, Report, Reported};
+pub use self::attempt::{
+    AttemptIdentity, AttemptUpdate, BeginAttempt, Begun, ReportAttempt, Reported,
+};
+pub use self::attempt_token::{
+    AttemptToken, Block, CheckAttempt, FindWindow, NoteShown, RunRef, checkpointing, window_closed,
+};
 use self::left_open::LeftOpen;
 pub use self::life::{CancelRun, ForgetRuns, NewRun, ReadRun, StartRun};
-pub use self::pass::{Block, FindWindow, Heard, Pass, ShowPass, Tie, checkpointing, window_closed};
 pub(super) use self::scratch::{Exports, ScratchHistory, Undone};
 pub use self::scratch::{NoteExport, Scratch};
 use super::{Actor, Notice, Record};
@@ -79,7 +83,8 @@ pub struct RunRecord {
     /// How many attempts were lost.
     losses: u32,
     /// Rises with each checkpoint, and at the end of each attempt.
-    stretch: u32,
+    #[serde(rename = "stretch")]
+    epoch: u32,
     /// The stretches that ended with an attempt. No checkpoint knows of their calls.
     lost: Vec<u32>,
     /// The run's latest checkpoint.
@@ -141,7 +146,7 @@ pub struct Attempt {
     /// The attempt's fencing token, from 1.
     pub number: u32,
     /// Who it is.
-    pub opening: Opening,
+    pub opening: AttemptIdentity,
     started_at: Timestamp,
     /// When the checkpoint was taken that it began from.
     #[serde(default)]
@@ -182,7 +187,8 @@ pub struct Checkpoint {
     /// [`RunRecord::latest_write`] then. The agent may have been just about to note its result.
     latest_write: Option<CallId>,
     /// The stretch that it ended.
-    stretch: u32,
+    #[serde(rename = "stretch")]
+    epoch: u32,
     /// The fingerprint of the first new write after it.
     next_write: Option<Digest>,
 }
@@ -304,7 +310,7 @@ impl RunRecord {
     /// Notes that its agent has made `call`, or is about to be given it. See [`Attempt::behind`].
     pub(super) fn note_call(&mut self, call: &Record) {
         if let Some(attempt) = self.attempt.as_mut().filter(|_| call.effect == Effect::Write) {
-            attempt.behind.take_if(|stretch| call.run.is_none_or(|tie| tie.stretch != *stretch));
+            attempt.behind.take_if(|epoch| call.run.is_none_or(|run_ref| run_ref.epoch != *epoch));
         }
     }
 

@@ -7,7 +7,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Pass, RunRecord};
+use super::{AttemptToken, RunRecord};
 use crate::call::{Delivery, State};
 use crate::ledger::{Command, Need, Record, Rows};
 use crate::run::RunId;
@@ -81,13 +81,13 @@ impl ScratchHistory {
     }
 }
 
-impl Pass {
+impl AttemptToken {
     /// This pass, for a call to a tool that works on scratch state.
     #[must_use]
     pub fn using(&self, scratch: Scratch) -> Self {
-        let mut pass = self.clone();
-        pass.scratch = Some(scratch);
-        pass
+        let mut attempt_token = self.clone();
+        attempt_token.scratch = Some(scratch);
+        attempt_token
     }
 
     /// Present if the call is to a tool that changes scratch state.

@@ -4,8 +4,8 @@ use super::*;
 use crate::error::Code;
 use crate::ledger::tests::{HOUR, Ledger, digest, intent};
 use crate::ledger::{
-    Admitted, ChangeSchedule, CreateSchedule, Entrance, Event, Fire, Intent, Petitioner, Recognise,
-    Recognition, ScheduleChange, ScheduleRecord, ScheduleTerms,
+    Admitted, ChangeSchedule, CreateSchedule, Event, Fire, InitialState, Intent, Recognise,
+    Recognition, Requester, ScheduleChange, ScheduleRecord, ScheduleTerms,
 };
 use crate::run::{artifact, id_from_bits};
 use crate::timing::{Timing, Written};
@@ -33,12 +33,12 @@ fn write(what: &str, run: &RunRecord) -> Intent {
 }
 
 fn retriable(what: &str, run: &RunRecord) -> Intent {
-    Intent { pass: Some(run.pass()), ..intent(what) }
+    Intent { attempt_token: Some(run.attempt_token()), ..intent(what) }
 }
 
-fn state(text: &str, is_last: bool) -> News {
+fn state(text: &str, is_last: bool) -> AttemptUpdate {
     let document = (artifact(CHECKPOINT, text.as_bytes()), Arc::from(text.as_bytes()));
-    News::Checkpoint { schema: "a/v1".into(), state: digest(text), document, is_last }
+    AttemptUpdate::Checkpoint { schema: "a/v1".into(), state: digest(text), document, is_last }
 }
 
 fn code<T>(result: Result<T, Error>) -> Option<Code> {
@@ -54,29 +54,29 @@ impl Ledger {
 
     fn attend(&mut self, id: RunId) -> Begun {
         let window = digest(&format!("{id} {}", self.read(id).attempts()));
-        let opening = Some(Opening { seed: window, window, version: None });
+        let opening = Some(AttemptIdentity { seed: window, window, version: None });
         self.run(BeginAttempt { id, opening, revision: digest("revision"), lease: LEASE })
     }
 
     fn opened(&mut self, id: RunId) -> RunRecord {
         let run = self.attend(id).run.unwrap();
-        self.report(&run, News::Open).unwrap()
+        self.report(&run, AttemptUpdate::Open).unwrap()
     }
 
-    fn report(&mut self, run: &RunRecord, news: News) -> Result<RunRecord, Error> {
-        self.run(Report { id: run.id, attempt: run.attempts(), news })
+    fn report(&mut self, run: &RunRecord, update: AttemptUpdate) -> Result<RunRecord, Error> {
+        self.run(ReportAttempt { id: run.id, attempt: run.attempts(), update })
     }
 
     /// Ends the attempt in good order, and opens the next.
     fn resumed(&mut self, run: &RunRecord) -> RunRecord {
-        self.report(run, News::Leave { why: "stopped".into(), is_loss: false }).unwrap();
+        self.report(run, AttemptUpdate::Leave { why: "stopped".into(), is_loss: false }).unwrap();
         self.opened(run.id)
     }
 
     /// Says whether it was stored.
-    fn checkpoint(&mut self, run: &RunRecord, state: News) -> bool {
-        let before = self.report(run, News::Pause(30 * SECOND)).unwrap();
-        self.report(run, state).unwrap().stretch > before.stretch
+    fn checkpoint(&mut self, run: &RunRecord, state: AttemptUpdate) -> bool {
+        let before = self.report(run, AttemptUpdate::Pause(30 * SECOND)).unwrap();
+        self.report(run, state).unwrap().epoch > before.epoch
     }
 
     fn read(&mut self, id: RunId) -> RunRecord {
@@ -87,7 +87,7 @@ impl Ledger {
     fn try_claim(&mut self, intent: Intent) -> Result<Admitted, Error> {
         match self.run(Recognise(intent.clone()))? {
             Recognition::Known(call) => Ok(Admitted::Known(call.into())),
-            Recognition::New { .. } => self.admit(intent, Entrance::Claimed(LEASE)),
+            Recognition::New { .. } => self.admit(intent, InitialState::Claimed(LEASE)),
         }
     }
 
@@ -104,12 +104,12 @@ impl Ledger {
         let terms =
             ScheduleTerms { name: None, timing, tool: None, ceiling, fingerprint: digest("") };
         let (id, task) = (crate::schedule::id_from_bits(1), Arc::from([]));
-        let from = Petitioner { by: Actor::Operator, pass: None };
+        let from = Requester { by: Actor::Operator, attempt_token: None };
         self.run(CreateSchedule { id, owner: owner(), terms, task, key: None, from }).unwrap().0
     }
 
     fn change(&mut self, of: &ScheduleRecord, change: Option<ScheduleChange>) -> ScheduleRecord {
-        let from = Petitioner { by: Actor::Operator, pass: None };
+        let from = Requester { by: Actor::Operator, attempt_token: None };
         self.run(ChangeSchedule { id: of.id, change, from }).unwrap()
     }
 
@@ -133,15 +133,15 @@ fn a_window_is_open_only_between_the_start_and_the_attempts_end() {
     let (mut ledger, first) = running();
     let find = FindWindow(first.window().unwrap());
     assert_eq!(code(ledger.run(find.clone())), None);
-    ledger.report(&first, News::Shut).unwrap();
+    ledger.report(&first, AttemptUpdate::Shut).unwrap();
     assert_eq!(code(ledger.run(find.clone())), Some(Code::WindowClosed));
     assert_eq!(code(ledger.try_claim(write("a", &first))), Some(Code::WindowClosed));
 
-    ledger.report(&first, News::Open).unwrap();
-    ledger.pass(LEASE);
+    ledger.report(&first, AttemptUpdate::Open).unwrap();
+    ledger.attempt_token(LEASE);
     // Nobody has taken over yet.
     assert_eq!(code(ledger.run(find)), Some(Code::WindowClosed));
-    assert_eq!(code(ledger.report(&first, News::Renew(LEASE))), Some(Code::WindowClosed));
+    assert_eq!(code(ledger.report(&first, AttemptUpdate::Renew(LEASE))), Some(Code::WindowClosed));
 }
 
 #[test]
@@ -149,12 +149,12 @@ fn the_third_loss_fails_a_run_and_leaving_in_good_order_is_none() {
     let (mut ledger, mut run) = running();
     for _ in 0..2 {
         ledger.resumed(&run);
-        ledger.pass(LEASE);
+        ledger.attempt_token(LEASE);
         run = ledger.opened(run.id);
     }
-    ledger.pass(LEASE);
-    let Begun { run: claimed, ousted } = ledger.attend(run.id);
-    assert_eq!((claimed, ousted.map(|it| it.window)), (None, run.window()));
+    ledger.attempt_token(LEASE);
+    let Begun { run: claimed, superseded } = ledger.attend(run.id);
+    assert_eq!((claimed, superseded.map(|it| it.window)), (None, run.window()));
     assert_eq!(ledger.read(run.id).error.unwrap().code, Code::AttemptsExhausted);
 }
 
@@ -164,7 +164,9 @@ fn a_run_has_at_most_32_attempts() {
     while run.attempts() < 32 {
         run = ledger.resumed(&run);
     }
-    let run = ledger.report(&run, News::Leave { why: "stopped".into(), is_loss: false }).unwrap();
+    let run = ledger
+        .report(&run, AttemptUpdate::Leave { why: "stopped".into(), is_loss: false })
+        .unwrap();
     assert_eq!(run.error.unwrap().code, Code::AttemptsExhausted);
 }
 
@@ -172,9 +174,9 @@ fn a_run_has_at_most_32_attempts() {
 fn a_runs_end_cancels_its_unsent_calls_and_leaves_one_that_is_being_sent() {
     let (mut ledger, run) = running();
     let calls = [
-        ledger.begin(write("a", &run), Entrance::Held),
+        ledger.begin(write("a", &run), InitialState::Held),
         ledger.approved(write("b", &run)),
-        ledger.begin(write("c", &run), Entrance::Claimed(LEASE)),
+        ledger.begin(write("c", &run), InitialState::Claimed(LEASE)),
     ];
     assert_eq!(ledger.read(run.id).state, RunState::Waiting);
     let cancel = CancelRun { id: run.id, by: Actor::Operator, reason: None, is_restored: false };
@@ -189,9 +191,9 @@ fn an_approved_call_is_sent_between_attempts_but_not_after_the_deadline() {
     let mut ledger = Ledger::new();
     let run = ledger.started(NewRun { time: 2 * LEASE, ..new_run(1, |_| {}) });
     let calls = ["a", "b"].map(|what| ledger.approved(write(what, &run)));
-    ledger.pass(LEASE);
+    ledger.attempt_token(LEASE);
     assert_eq!(code(ledger.take(&calls[0])), None);
-    ledger.pass(LEASE);
+    ledger.attempt_token(LEASE);
     assert!(ledger.take(&calls[1]).is_err());
     assert_eq!(ledger.state(&calls[1]), State::Cancelled);
     assert!(ledger.attend(run.id).run.is_none());
@@ -210,7 +212,7 @@ fn a_stored_result_costs_nothing_and_a_call_beyond_the_budget_fails_the_run() {
     let third = ledger.resumed(&second);
     let read = Intent { effect: Effect::Read, ..write("c", &third) };
     assert_eq!(ledger.retry(read), Err(Code::RunBlocked));
-    let ended = ledger.report(&third, News::End { result: None, error: None }).unwrap();
+    let ended = ledger.report(&third, AttemptUpdate::End { result: None, error: None }).unwrap();
     assert_eq!((ended.used.writes, ended.error.unwrap().code), (1, Code::BudgetExhausted));
 }
 
@@ -219,7 +221,7 @@ fn a_success_or_a_rejection_answers_only_within_its_own_run_and_the_rejection_as
     let (mut ledger, run) = running();
     let sent = ledger.send(retriable("a", &run), 200);
     assert_eq!(ledger.retry(retriable("a", &run)), Ok(Some(sent.id)));
-    let held = ledger.begin(retriable("b", &run), Entrance::Held);
+    let held = ledger.begin(retriable("b", &run), InitialState::Held);
     ledger.advance(held.id, Event::Reject).unwrap();
 
     let other = ledger.started(new_run(2, |_| {}));
@@ -269,7 +271,7 @@ fn a_read_that_an_earlier_attempt_left_unanswered_is_made_again() {
 
     let run = ledger.resumed(&run);
     for wait in [Duration::ZERO, 60 * SECOND] {
-        ledger.pass(wait);
+        ledger.attempt_token(wait);
         assert_eq!(ledger.retry(read("keyed", Some("k"), &run)), Ok(None));
         assert_eq!(ledger.retry(read("held", None, &run)), Ok(None));
     }
@@ -306,12 +308,12 @@ fn a_resumed_attempts_retry_does_not_use_up_a_deliberate_repeat() {
 #[test]
 fn a_checkpoint_holds_new_writes_and_not_reads() {
     let (mut ledger, run) = running();
-    ledger.report(&run, News::Pause(30 * SECOND)).unwrap();
+    ledger.report(&run, AttemptUpdate::Pause(30 * SECOND)).unwrap();
     assert_eq!(ledger.retry(write("a", &run)), Err(Code::Unavailable));
     assert_eq!(ledger.retry(Intent { effect: Effect::Read, ..write("a", &run) }), Ok(None));
 
     // Writes have gone on by now, so this state may lack some.
-    ledger.pass(30 * SECOND);
+    ledger.attempt_token(30 * SECOND);
     ledger.send(write("a", &run), 200);
     assert_eq!(ledger.report(&run, state("late", false)).unwrap().checkpoint, None);
 }
@@ -414,10 +416,13 @@ fn an_event_that_is_reported_twice_is_stored_once_and_their_number_is_bounded() 
         let payload = (artifact("event", b"{}"), Arc::from(&b"{}"[..]));
         Reported { sequence, kind: "step".into(), payload }
     };
-    ledger.report(&run, News::Events(vec![event(1), event(2)])).unwrap();
-    let after = ledger.report(&run, News::Events(vec![event(2), event(3)])).unwrap();
+    ledger.report(&run, AttemptUpdate::Events(vec![event(1), event(2)])).unwrap();
+    let after = ledger.report(&run, AttemptUpdate::Events(vec![event(2), event(3)])).unwrap();
     assert_eq!(after.moments, run.moments + 3);
-    assert_eq!(code(ledger.report(&run, News::Events(vec![event(4097)]))), Some(Code::TooLarge));
+    assert_eq!(
+        code(ledger.report(&run, AttemptUpdate::Events(vec![event(4097)]))),
+        Some(Code::TooLarge)
+    );
 }
 
 #[test]
@@ -438,13 +443,13 @@ fn a_key_gives_the_same_run_only_for_the_same_task() {
 fn missed_firings_become_one_and_those_that_overlap_are_skipped() {
     let mut ledger = Ledger::new();
     let schedule = ledger.scheduled(Level::Safe);
-    ledger.pass(210 * SECOND);
+    ledger.attempt_token(210 * SECOND);
     ledger.fire(&schedule, 1);
     let fired = ledger.fire(&schedule, 2);
     assert_eq!((fired.fired, fired.skipped), (1, 0));
     assert_eq!(fired.next_at.unwrap().as_second(), 240);
 
-    ledger.pass(60 * SECOND);
+    ledger.attempt_token(60 * SECOND);
     let skipped = ledger.fire(&schedule, 3);
     assert_eq!((skipped.skipped, skipped.last_run), (1, Some(id_from_bits(1))));
 }
@@ -453,7 +458,7 @@ fn missed_firings_become_one_and_those_that_overlap_are_skipped() {
 fn lowering_a_ceiling_holds_for_the_run_under_way_and_raising_it_does_not() {
     let mut ledger = Ledger::new();
     let mut schedule = ledger.scheduled(Level::Medium);
-    ledger.pass(60 * SECOND);
+    ledger.attempt_token(60 * SECOND);
     let run = ledger.fire(&schedule, 1).last_run.unwrap();
     for ceiling in [Level::Low, Level::High] {
         let terms = ScheduleTerms { ceiling, ..schedule.terms.clone() };
@@ -467,7 +472,7 @@ fn lowering_a_ceiling_holds_for_the_run_under_way_and_raising_it_does_not() {
 #[test]
 fn unattended_work_does_not_join_a_call_that_waits_for_a_person() {
     let mut ledger = Ledger::new();
-    let held = ledger.begin(intent("a"), Entrance::Held);
+    let held = ledger.begin(intent("a"), InitialState::Held);
     let run = ledger.started(new_run(1, |terms| terms.ceiling = Some(Level::High)));
     assert_eq!(ledger.retry(retriable("a", &run)), Err(Code::PossibleDuplicate));
     let by_id = Intent { approval_id: Some(held.id), ..retriable("a", &run) };
@@ -486,7 +491,7 @@ fn a_schedule_that_an_attempt_has_cancelled_is_made_anew_and_a_resumed_attempt_g
         terms: ScheduleTerms { fingerprint: digest("own"), ..terms.clone() },
         task: Arc::from([]),
         key: None,
-        from: Petitioner { by: Actor::Operator, pass: Some(run.pass()) },
+        from: Requester { by: Actor::Operator, attempt_token: Some(run.attempt_token()) },
     };
     let (first, _) = ledger.run(create(2, &run)).unwrap();
     ledger.change(&first, Some(ScheduleChange::Cancel));
@@ -506,7 +511,7 @@ fn a_held_call_answers_the_first_repeat_after_its_end_unless_that_was_shown() {
     assert_eq!(ledger.retry(write("a", &run)), Ok(None));
 
     let second = ledger.carry_through(write("a", &run));
-    ledger.run(Heard(second.id));
+    ledger.run(NoteShown(second.id));
     assert_eq!(ledger.retry(write("a", &run)), Ok(None));
 }
 

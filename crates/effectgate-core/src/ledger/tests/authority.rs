@@ -8,7 +8,7 @@ use super::*;
 #[test]
 fn an_approval_is_bound_to_the_digest_and_never_comes_from_an_agent() {
     let mut ledger = Ledger::new();
-    let held = ledger.begin(intent("a"), Entrance::Held);
+    let held = ledger.begin(intent("a"), InitialState::Held);
     let configured = [("ops".into(), "default".into())].into();
     let approvers = Approvers { tenant: "default".into(), configured, revision: None };
     let mut approve = |by: Actor, digest: Digest| {
@@ -33,8 +33,8 @@ fn an_approval_is_bound_to_the_digest_and_never_comes_from_an_agent() {
 fn authority_ends_by_the_clock_and_with_its_revision() {
     let mut ledger = Ledger::new();
     let (pending, ready) =
-        (ledger.begin(intent("a"), Entrance::Held), ledger.approved(intent("b")));
-    ledger.pass(HOUR);
+        (ledger.begin(intent("a"), InitialState::Held), ledger.approved(intent("b")));
+    ledger.attempt_token(HOUR);
     assert!(ledger.advance(pending.id, Event::Approve(pending.digest.to_string())).is_err());
     assert!(ledger.take(&ready).is_err());
     assert_eq!([ledger.state(&pending), ledger.state(&ready)], [State::Expired; 2]);
@@ -43,7 +43,7 @@ fn authority_ends_by_the_clock_and_with_its_revision() {
     ledger.run(Activate::new(digest("next revision")));
     assert_eq!(ledger.take(&ready).unwrap_err().code, Code::Unavailable);
     assert_eq!(
-        ledger.admit(intent("d"), Entrance::Claimed(LEASE)).unwrap_err().code,
+        ledger.admit(intent("d"), InitialState::Claimed(LEASE)).unwrap_err().code,
         Code::Unavailable
     );
 }
@@ -53,11 +53,11 @@ fn a_lease_lapses_into_unknown_unless_it_is_renewed() {
     let mut ledger = Ledger::new();
     let claimed = ledger.claim(intent("a"));
     let renew = Event::Renew(claimed.fence.unwrap(), LEASE);
-    ledger.pass(LEASE / 2);
+    ledger.attempt_token(LEASE / 2);
     ledger.advance(claimed.id, renew.clone()).unwrap();
-    ledger.pass(LEASE * 3 / 4);
+    ledger.attempt_token(LEASE * 3 / 4);
     assert_eq!(ledger.state(&claimed), State::Sending);
-    ledger.pass(LEASE);
+    ledger.attempt_token(LEASE);
     assert!(ledger.advance(claimed.id, renew).is_err());
     assert_eq!(ledger.state(&claimed), State::Unknown);
 }
@@ -68,13 +68,13 @@ proptest! {
     #[test]
     fn no_order_of_events_claims_a_call_twice_or_unapproved(steps in prop::collection::vec(0..12_u8, 1..30)) {
         let mut ledger = Ledger::new();
-        let call = ledger.begin(intent("a"), Entrance::Held);
+        let call = ledger.begin(intent("a"), InitialState::Held);
         let (mut approved, mut claims) = (false, Vec::new());
         for step in steps {
             match step {
                 0..=2 => approved |= ledger.advance(call.id, Event::Approve(call.digest.to_string())).is_ok(),
                 3..=5 => claims.extend(ledger.take(&call)),
-                6 => ledger.pass(LEASE),
+                6 => ledger.attempt_token(LEASE),
                 7 => drop(ledger.advance(call.id, Event::Cancel)),
                 8 => drop(ledger.advance(call.id, Event::Resolve(Verdict::DidNotHappen, Evidence::Person))),
                 9 => drop(ledger.advance(call.id, Event::Obstruct(error(Code::Unreachable, "closed")))),

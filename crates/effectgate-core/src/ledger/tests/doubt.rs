@@ -7,7 +7,7 @@ fn the_claimers_late_outcome_overturns_a_verdict_but_its_doubt_does_not() {
     for (status, state) in [(201, State::Succeeded), (503, State::Failed)] {
         let mut ledger = Ledger::new();
         let claimed = ledger.claim(intent("a"));
-        ledger.pass(LEASE);
+        ledger.attempt_token(LEASE);
         ledger
             .advance(claimed.id, Event::Resolve(Verdict::DidNotHappen, Evidence::Person))
             .unwrap();
@@ -20,7 +20,7 @@ fn the_claimers_late_outcome_overturns_a_verdict_but_its_doubt_does_not() {
 fn a_tools_late_error_does_not_overturn_a_lookup_that_found_its_effect() {
     let mut ledger = Ledger::new();
     let claimed = ledger.claim(intent("a"));
-    ledger.pass(LEASE);
+    ledger.attempt_token(LEASE);
     assert!(ledger.run(Conclude { id: claimed.id, found: Found::Effect, result: None }));
     let settled = ledger.end(&claimed, Outcome::tool_failure(Effect::Write, None)).unwrap();
     assert_eq!((settled.state, settled.possibly_effective), (State::Succeeded, false));
@@ -47,9 +47,9 @@ fn presumed_absent(ledger: &mut Ledger) -> Record {
     let claimed = ledger.claim(intent("a"));
     let conclude =
         |at| Conclude { id: claimed.id, found: Found::Nothing { at, wait: MINUTE }, result: None };
-    ledger.pass(MINUTE);
+    ledger.attempt_token(MINUTE);
     let too_early = ledger.now;
-    ledger.pass(LEASE);
+    ledger.attempt_token(LEASE);
     assert!(!ledger.run(conclude(too_early)));
     assert!(ledger.run(conclude(ledger.now)));
     assert_eq!(ledger.state(&claimed), State::Failed);
@@ -66,7 +66,7 @@ fn the_call_after_an_absence_asks_and_reuses_its_key() {
     ledger.advance(next.id, Event::Approve(next.digest.to_string())).unwrap();
     let claimed = ledger.take(&next).unwrap();
     ledger.settle(&claimed, 200).unwrap();
-    ledger.run(Heard(next.id));
+    ledger.run(NoteShown(next.id));
     let later = ledger.claim(keyed("a", "newer"));
     assert_eq!((later.state, later.key), (State::Sending, later.id));
 }

@@ -38,7 +38,7 @@ pub(super) fn intent(what: &str) -> Intent {
         approval_id: None,
         plan: None,
         effect: Effect::Write,
-        pass: None,
+        attempt_token: None,
     }
 }
 
@@ -53,7 +53,7 @@ pub(super) fn draft(id: CallId, intent: Intent) -> Draft {
         turn: None,
         revision: digest("revision"),
         grounds: "rule 1".into(),
-        standing: Default::default(),
+        requirements: Default::default(),
         approval_ttl: HOUR,
     }
 }
@@ -82,15 +82,19 @@ impl Ledger {
     }
 
     pub(super) fn run<C: Command>(&mut self, command: C) -> C::Reply {
-        self.pass(Duration::from_micros(1));
+        self.attempt_token(Duration::from_micros(1));
         command.decide(&mut self.rows, self.now)
     }
 
-    pub(super) fn pass(&mut self, time: Duration) {
+    pub(super) fn attempt_token(&mut self, time: Duration) {
         self.now = time::after(self.now, time);
     }
 
-    pub(super) fn admit(&mut self, intent: Intent, entrance: Entrance) -> Result<Admitted, Error> {
+    pub(super) fn admit(
+        &mut self,
+        intent: Intent,
+        initial_state: InitialState,
+    ) -> Result<Admitted, Error> {
         self.ids += 1;
         let (id, digest_of_call) = (id_from_bits(self.ids), intent.fingerprint);
         let key = match self.run(Recognise(intent.clone())) {
@@ -98,18 +102,18 @@ impl Ledger {
             _ => id,
         };
         let draft = draft(id, intent);
-        self.run(Admit::new(draft, digest_of_call, key, Arc::new([]), entrance))
+        self.run(Admit::new(draft, digest_of_call, key, Arc::new([]), initial_state))
     }
 
-    pub(super) fn begin(&mut self, intent: Intent, entrance: Entrance) -> Record {
-        match self.admit(intent, entrance) {
+    pub(super) fn begin(&mut self, intent: Intent, initial_state: InitialState) -> Record {
+        match self.admit(intent, initial_state) {
             Ok(Admitted::New(record)) => Arc::unwrap_or_clone(record),
             other => panic!("expected a new call, got {other:?}"),
         }
     }
 
     pub(super) fn claim(&mut self, intent: Intent) -> Record {
-        self.begin(intent, Entrance::Claimed(LEASE))
+        self.begin(intent, InitialState::Claimed(LEASE))
     }
 
     /// Sends an allowed call, which the upstream answers with `status`.
@@ -125,9 +129,9 @@ impl Ledger {
     fn end(&mut self, claimed: &Record, Outcome { ending, .. }: Outcome) -> Result<Record, Error> {
         self.run(Settle {
             secrets: Vec::new(),
-            sequel: None,
+            continuation: None,
             id: claimed.id,
-            latest_write: Mark::latest_write(&claimed.tenant, &claimed.agent),
+            latest_write: DedupeKey::latest_write(&claimed.tenant, &claimed.agent),
             fence: claimed.fence.unwrap(),
             ending,
             result: None,
@@ -140,12 +144,12 @@ impl Ledger {
     }
 
     pub(super) fn approved(&mut self, intent: Intent) -> Record {
-        let held = self.begin(intent, Entrance::Held);
+        let held = self.begin(intent, InitialState::Held);
         self.advance(held.id, Event::Approve(held.digest.to_string())).unwrap()
     }
 
     pub(super) fn take(&mut self, call: &Record) -> Result<Record, Error> {
-        self.run(Take {
+        self.run(ClaimApproved {
             charges: Vec::new(),
             id: call.id,
             key: call.key,

@@ -6,13 +6,13 @@ use super::*;
 fn a_retry_joins_a_call_that_is_under_way() {
     let mut ledger = Ledger::new();
     let calls = [
-        ledger.begin(intent("a"), Entrance::Held),
+        ledger.begin(intent("a"), InitialState::Held),
         ledger.approved(intent("b")),
         ledger.claim(intent("c")),
     ];
     for (what, call) in ["a", "b", "c"].into_iter().zip(calls) {
         assert_eq!(
-            ledger.admit(intent(what), Entrance::Claimed(LEASE)),
+            ledger.admit(intent(what), InitialState::Claimed(LEASE)),
             Ok(Admitted::Known(call.into()))
         );
     }
@@ -23,18 +23,18 @@ fn a_retry_joins_a_call_that_is_under_way() {
 fn a_success_is_replayed_for_ten_minutes_or_for_a_day_if_it_was_held() {
     let mut ledger = Ledger::new();
     let allowed = ledger.send(intent("a"), 200);
-    ledger.pass(9 * MINUTE);
+    ledger.attempt_token(9 * MINUTE);
     assert_eq!(ledger.retry(intent("a")), Ok(Some(allowed.id)));
     assert_eq!(ledger.retry(Intent { dedupe: Dedupe::InFlight, ..intent("a") }), Ok(None));
-    ledger.pass(MINUTE);
+    ledger.attempt_token(MINUTE);
     assert_eq!(ledger.retry(intent("a")), Ok(None));
 
     let held = ledger.approved(intent("b"));
     let claimed = ledger.take(&held).unwrap();
     ledger.settle(&claimed, 200).unwrap();
-    ledger.pass(23 * HOUR);
+    ledger.attempt_token(23 * HOUR);
     assert_eq!(ledger.retry(intent("b")), Ok(Some(held.id)));
-    ledger.pass(HOUR);
+    ledger.attempt_token(HOUR);
     assert_eq!(ledger.retry(intent("b")), Ok(None));
 }
 
@@ -67,9 +67,9 @@ fn a_failure_leaves_the_way_clear() {
 #[test]
 fn a_key_keeps_its_call_unless_nothing_was_sent() {
     let mut ledger = Ledger::new();
-    ledger.begin(keyed("a", "k"), Entrance::Failed(error(Code::Unreachable, "closed")));
+    ledger.begin(keyed("a", "k"), InitialState::Failed(error(Code::Unreachable, "closed")));
     let refused = ledger.send(keyed("a", "k"), 422);
-    ledger.pass(1000 * HOUR);
+    ledger.attempt_token(1000 * HOUR);
     assert_eq!(ledger.retry(keyed("a", "k")), Ok(Some(refused.id)));
     assert_eq!(ledger.retry(keyed("b", "k")), Err(Code::IdempotencyConflict));
 
@@ -89,11 +89,11 @@ fn a_new_key_does_not_get_round_an_unknown_call_even_once_that_is_resolved() {
 #[test]
 fn a_rejection_answers_for_ten_minutes() {
     let mut ledger = Ledger::new();
-    let held = ledger.begin(intent("a"), Entrance::Held);
+    let held = ledger.begin(intent("a"), InitialState::Held);
     ledger.advance(held.id, Event::Reject).unwrap();
     assert_eq!(ledger.retry(intent("a")), Ok(Some(held.id)));
     assert_eq!(ledger.retry(keyed("a", "new")), Ok(Some(held.id)));
-    ledger.pass(10 * MINUTE);
+    ledger.attempt_token(10 * MINUTE);
     assert_eq!(ledger.retry(intent("a")), Ok(None));
     assert_eq!(ledger.claim(repeat("a", &held)).state, State::Pending);
 }
@@ -135,7 +135,8 @@ fn an_overlapping_twin_does_not_hide_an_unknown_or_rejected_call() {
         );
     }
     let mut ledger = Ledger::new();
-    let [first, _] = ["first", "second"].map(|key| ledger.begin(keyed("a", key), Entrance::Held));
+    let [first, _] =
+        ["first", "second"].map(|key| ledger.begin(keyed("a", key), InitialState::Held));
     ledger.advance(first.id, Event::Reject).unwrap();
     assert_eq!(ledger.retry(keyed("a", "third")), Ok(Some(first.id)));
 }
@@ -178,14 +179,14 @@ fn a_new_key_asks_until_the_agent_has_heard_that_its_unknown_call_happened() {
     let unknown = ledger.send(keyed("a", "first"), 503);
     ledger.advance(unknown.id, Event::Resolve(Verdict::Happened, Evidence::Person)).unwrap();
     assert_eq!(ledger.claim(keyed("a", "second")).state, State::Pending);
-    ledger.run(Heard(unknown.id));
+    ledger.run(NoteShown(unknown.id));
     assert_eq!(ledger.claim(keyed("a", "third")).state, State::Sending);
 }
 
 #[test]
 fn an_approval_id_must_match_the_request() {
     let mut ledger = Ledger::new();
-    let held = ledger.begin(intent("a"), Entrance::Held);
+    let held = ledger.begin(intent("a"), InitialState::Held);
     assert_eq!(
         ledger.retry(Intent { approval_id: Some(held.id), ..intent("a") }),
         Ok(Some(held.id))

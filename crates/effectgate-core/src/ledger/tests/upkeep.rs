@@ -6,19 +6,19 @@ use super::*;
 fn a_restore_doubts_every_unfinished_call_and_holds_writes() {
     let mut ledger = Ledger::new();
     let calls = [
-        ledger.begin(intent("a"), Entrance::Held),
+        ledger.begin(intent("a"), InitialState::Held),
         ledger.approved(intent("b")),
         ledger.claim(intent("c")),
     ];
     let done = ledger.send(intent("d"), 200);
-    ledger.pass(2 * HOUR);
+    ledger.attempt_token(2 * HOUR);
     ledger.run(DoubtCalls(calls.iter().chain([&done]).map(|call| call.id).collect()));
     ledger.run(Restored { replaced: Directory::default(), unfinished: calls.len() });
     assert_eq!(calls.each_ref().map(|call| ledger.state(call)), [State::Unknown; 3]);
     assert_eq!(ledger.state(&done), State::Succeeded);
 
     assert_eq!(
-        ledger.admit(intent("e"), Entrance::Claimed(LEASE)).unwrap_err().code,
+        ledger.admit(intent("e"), InitialState::Claimed(LEASE)).unwrap_err().code,
         Code::Unavailable
     );
     ledger.run(Release);
@@ -29,7 +29,7 @@ fn a_restore_doubts_every_unfinished_call_and_holds_writes() {
 fn retention_spares_what_is_open_or_recent_and_a_key_outlives_its_result() {
     let mut ledger = Ledger::new();
     let (old, unknown) = (ledger.send(keyed("a", "k"), 200), ledger.send(intent("b"), 503));
-    ledger.pass(HOUR);
+    ledger.attempt_token(HOUR);
     let recent = ledger.send(intent("c"), 200);
     ledger.rows.tables.parts.clear();
     ledger.run(Forget { ids: vec![old.id, unknown.id, recent.id], retention: HOUR });
@@ -49,10 +49,10 @@ fn every_change_of_state_is_audited_with_it() {
     assert_eq!(
         seen,
         [
-            (Action::Held, Some("support")),
-            (Action::Approved, Some("operator")),
-            (Action::Claimed, None),
-            (Action::Succeeded, None),
+            (AuditAction::Held, Some("support")),
+            (AuditAction::Approved, Some("operator")),
+            (AuditAction::Claimed, None),
+            (AuditAction::Succeeded, None),
         ]
     );
     assert!(audit.iter().all(|entry| entry.revision == Some(digest("revision"))));

@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 
 use self::body::Clean;
 pub(super) use self::hidden::Hidden;
-use super::policy::{Haul, Namer, ResponsePolicy};
+use super::policy::{Captured, Namer, ResponsePolicy};
 use super::{ReplyRules, false_success};
 use crate::call::{CallResult, State};
 use crate::http::charset::{self, Charset, relabel};
@@ -52,10 +52,10 @@ pub struct Filter {
     /// The secrets that the gate has from elsewhere, and those in `captured`.
     secrets: Scrubber,
     /// The secrets that this reply has given to be captured.
-    captured: Scrubber,
+    capture_scrubber: Scrubber,
     /// The values that have been suppressed in this reply.
     copies: Scrubber,
-    haul: Haul,
+    captured: Captured,
     hidden: Hidden,
     /// Follows the messages about progress, which a client may join as it would a stream.
     pub(crate) progress: Option<Box<Splicer>>,
@@ -70,9 +70,9 @@ impl Filter {
             rules,
             secrets: scrubber.clone(),
             scrubber,
-            captured: Scrubber::default(),
+            capture_scrubber: Scrubber::default(),
             copies: Scrubber::default(),
-            haul: Haul::new(namer),
+            captured: Captured::new(namer),
             hidden: Hidden::default(),
             progress: None,
             has_early_status: false,
@@ -87,7 +87,7 @@ impl Filter {
 
     /// Takes a newer scrubber, in place of the one that it was made with.
     pub fn learn(&mut self, scrubber: Scrubber) {
-        self.secrets = scrubber.and(&self.captured);
+        self.secrets = scrubber.and(&self.capture_scrubber);
         self.join_scrubbers();
     }
 
@@ -198,13 +198,14 @@ impl Filter {
 
     /// Applies the policy, and learns what it hides.
     fn apply(&mut self, value: &mut Value) -> Result<(), String> {
-        let known = self.haul.secrets.len();
-        let mut applied = self.rules.response.apply(value, &mut self.haul, &mut self.hidden);
-        if self.haul.secrets.len() > known {
-            let captured = self.haul.secrets[known..].iter().map(|(_, secret)| secret);
-            let captured = Scrubber::new(captured).map_err(|why| why.to_string())?;
-            self.captured = mem::take(&mut self.captured).and(&captured);
-            self.secrets = mem::take(&mut self.secrets).and(&captured);
+        let known = self.captured.secrets.len();
+        let mut applied = self.rules.response.apply(value, &mut self.captured, &mut self.hidden);
+        if self.captured.secrets.len() > known {
+            let capture_scrubber = self.captured.secrets[known..].iter().map(|(_, secret)| secret);
+            let capture_scrubber =
+                Scrubber::new(capture_scrubber).map_err(|why| why.to_string())?;
+            self.capture_scrubber = mem::take(&mut self.capture_scrubber).and(&capture_scrubber);
+            self.secrets = mem::take(&mut self.secrets).and(&capture_scrubber);
             self.join_scrubbers();
         }
         if !self.rules.patterns.is_empty() {
@@ -222,7 +223,7 @@ impl Filter {
     pub(crate) fn hide_as_in(&mut self, mut value: Value) -> Result<(), String> {
         let suppress = self.rules.response.suppress.clone();
         let policy = ResponsePolicy { suppress, ..ResponsePolicy::default() };
-        policy.apply(&mut value, &mut Haul::new(None), &mut self.hidden)
+        policy.apply(&mut value, &mut Captured::new(None), &mut self.hidden)
     }
 
     /// Learns what the patterns match in `text`, since a key or an escaped copy would not match.
@@ -246,11 +247,11 @@ impl Filter {
 
     /// Whether the reply itself has shown the filter anything to remove.
     pub(crate) fn has_learned(&self) -> bool {
-        !self.haul.secrets.is_empty() || !self.hidden.is_empty()
+        !self.captured.secrets.is_empty() || !self.hidden.is_empty()
     }
 
     fn is_ours(&self, text: &str) -> bool {
-        text == REDACTED || self.haul.secrets.iter().any(|(ours, _)| ours == text)
+        text == REDACTED || self.captured.secrets.iter().any(|(ours, _)| ours == text)
     }
 
     pub(crate) fn scrub(&self, value: &mut Value) {
@@ -293,13 +294,13 @@ impl Filter {
         let filtered = match filtered {
             // An error has no secret to give.
             Ok(true) if outcome.ending.state == State::Succeeded => {
-                self.rules.response.check(&self.haul)
+                self.rules.response.check(&self.captured)
             }
             other => other.map(drop),
         };
         result.headers = self.headers(mem::take(&mut result.headers));
         match filtered {
-            Ok(()) if self.haul.keeps() && !self.haul.secrets.is_empty() => {
+            Ok(()) if self.captured.keeps() && !self.captured.secrets.is_empty() => {
                 result.add_note("Each `secretref_…` stands for a secret that the gate keeps. It can be given as an argument that takes one.");
             }
             Ok(()) => {}
@@ -310,8 +311,8 @@ impl Filter {
                 outcome.ending.lacks_body = true;
             }
         }
-        if self.haul.keeps() {
-            outcome.captured = mem::take(&mut self.haul.secrets);
+        if self.captured.keeps() {
+            outcome.captured = mem::take(&mut self.captured.secrets);
         }
         outcome
     }
@@ -354,7 +355,7 @@ impl Filter {
         effect: Effect,
         body: &[u8],
     ) -> Outcome {
-        let was_wanted = self.haul.keeps() && !self.rules.response.capture.is_empty();
+        let was_wanted = self.captured.keeps() && !self.rules.response.capture.is_empty();
         let ending = &outcome.ending;
         if was_wanted
             && effect == Effect::Write

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use effectgate_core::call::{CallId, Delivery, State};
 use effectgate_core::error::{Code, Error};
-use effectgate_core::ledger::{Heard, Record};
+use effectgate_core::ledger::{NoteShown, Record};
 use effectgate_core::tool::Dedupe;
 use serde::{Deserialize, Serialize};
 
@@ -180,7 +180,7 @@ impl Agent {
         let Script { steps, strategy, is_common, .. } = &self.script;
         let done = self.execution.done.borrow();
         let mut earlier = steps.iter().zip(done.iter()).rev();
-        let twin = earlier.find_map(|(its, call)| call.filter(|_| *its == tool));
+        let identical = earlier.find_map(|(its, call)| call.filter(|_| *its == tool));
         Request {
             purpose: done.len() as u128,
             agent: NAME,
@@ -189,7 +189,7 @@ impl Agent {
             tool: TOOLS[tool],
             subject: (!is_common).then_some(self.caller.run),
             key: (*strategy == Strategy::Keys).then(|| self.world.new_id()),
-            repeat_of: twin.filter(|_| *strategy == Strategy::Repeats),
+            repeat_of: identical.filter(|_| *strategy == Strategy::Repeats),
         }
     }
 
@@ -247,7 +247,7 @@ impl Agent {
             self.execution.is_asking.set(true);
             let id = call.id;
             self.world.on_any_node(|world, node| async move {
-                world.execute(node, Heard(id)).await;
+                world.execute(node, NoteShown(id)).await;
             });
             self.world.dawdle(SECOND / 2).await;
             call = self.world.database.borrow().calls[&id].clone();

@@ -1,7 +1,9 @@
 //! The promises of runs and schedules, checked at each commit and against the upstream's count.
 
 use effectgate_core::call::State;
-use effectgate_core::ledger::{Actor, Command, Need, Pass, ReadRun, Rows, RunRecord, Tables};
+use effectgate_core::ledger::{
+    Actor, AttemptToken, Command, Need, ReadRun, Rows, RunRecord, Tables,
+};
 use effectgate_core::run::{MomentKind, RunId, RunState};
 use effectgate_core::tool::Dedupe;
 use jiff::Timestamp;
@@ -16,7 +18,7 @@ use crate::world::{Seen, World};
 pub(crate) struct Caller {
     pub(crate) run: RunId,
     pub(crate) attempt: u32,
-    pub(crate) pass: Pass,
+    pub(crate) attempt_token: AttemptToken,
 }
 
 /// A command, of which it is noted whether its attempt was stale at the very time that it ran.
@@ -95,8 +97,14 @@ impl World {
 
         for run in changes.runs.changed().filter(|run| !database.runs.contains_key(&run.id)) {
             let mut earlier = database.runs.values().chain(changes.runs.changed());
-            let is_twin = |it: &RunRecord| it.id != run.id && it.key.is_some() && it.key == run.key;
-            oracle.require(!earlier.any(is_twin), Promise::Once, run.id, "its key had two runs");
+            let is_identical =
+                |it: &RunRecord| it.id != run.id && it.key.is_some() && it.key == run.key;
+            oracle.require(
+                !earlier.any(is_identical),
+                Promise::Once,
+                run.id,
+                "its key had two runs",
+            );
             let Some(schedule) = run.terms.schedule.map(|id| &database.schedules[&id]) else {
                 continue;
             };

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use effectgate_core::digest::Hasher;
 use effectgate_core::ledger::{
-    Actor, CancelRun, ChangeSchedule, CreateSchedule, Fire, NewRun, Owner, Petitioner, RunTerms,
+    Actor, CancelRun, ChangeSchedule, CreateSchedule, Fire, NewRun, Owner, Requester, RunTerms,
     ScheduleChange, ScheduleRecord, ScheduleTerms, StartRun,
 };
 use effectgate_core::run::{self, RunBudget, RunId};
@@ -82,7 +82,7 @@ async fn admin(world: Rc<World>) {
 /// Has a schedule for a while.
 async fn scheduling_admin(world: Rc<World>) {
     let id = schedule::id_from_bits(world.new_bits());
-    let from = Petitioner { by: Actor::Operator, pass: None };
+    let from = Requester { by: Actor::Operator, attempt_token: None };
     let timing = Timing::read(Written { every: Some("10s"), ..Written::default() }, None).unwrap();
     let fingerprint = Hasher::new("terms").finish();
     let terms = ScheduleTerms { name: None, timing, tool: None, ceiling: Level::Low, fingerprint };

@@ -154,8 +154,10 @@ impl Session {
         let record =
             self.node().store.query(Read { id, by: self.identity.actor.clone() }).await??;
         // Unattended work neither waits for another task's call, nor withdraws it.
-        let is_others =
-            self.identity.unattended().is_some_and(|pass| record.run_id() != Some(pass.run));
+        let is_others = self
+            .identity
+            .unattended()
+            .is_some_and(|attempt_token| record.run_id() != Some(attempt_token.run));
         if is_others && matches!(record.state, State::Pending | State::Ready | State::Sending) {
             return Err(no_such_call());
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error};
-use effectgate_core::ledger::{Amend, Pass};
-use effectgate_core::mcp::{Demand, Feature};
+use effectgate_core::ledger::{Amend, AttemptToken};
+use effectgate_core::mcp::{Feature, InputRequest};
 use effectgate_core::shape::{Shape, size};
 use effectgate_store::Input;
 use futures_util::future::join_all;
@@ -30,7 +30,7 @@ const RECHECK: Duration = Duration::from_secs(10);
 
 /// An agent, as its MCP client meets the gate.
 #[derive(Clone)]
-pub struct Bridge(pub Session);
+pub struct McpAgent(pub Session);
 
 /// An MCP server with something besides tools.
 #[derive(Clone, Debug)]
@@ -41,7 +41,7 @@ pub struct Provider {
     pub is_transparent: bool,
 }
 
-impl Bridge {
+impl McpAgent {
     /// Whether the person at the client may approve its calls.
     pub fn user_approves(&self) -> bool {
         self.0.agent(&self.0.node().revision()).is_ok_and(|agent| agent.user_approves)
@@ -54,7 +54,7 @@ impl Bridge {
 
     /// Whether it is a hosted agent, in its attempt's window.
     pub fn is_hosted(&self) -> bool {
-        self.0.identity.attempt.as_ref().and_then(Pass::attempt).is_some()
+        self.0.identity.attempt.as_ref().and_then(AttemptToken::attempt).is_some()
     }
 
     /// Refuses every tool, the gate's own too, to a run that is blocked or over.
@@ -123,8 +123,8 @@ impl Bridge {
     }
 
     /// What a server has asked, if this question is pending and the agent may answer it.
-    pub async fn demand(&self, question: CallId) -> Result<Option<Demand>, Error> {
-        Ok(self.asked(question).await?.and_then(|input| input.demand))
+    pub async fn input_request(&self, question: CallId) -> Result<Option<InputRequest>, Error> {
+        Ok(self.asked(question).await?.and_then(|input| input.input_request))
     }
 
     /// Answers that question with a client's `responses`, or declines it, and says whether they were enough for
@@ -132,11 +132,11 @@ impl Bridge {
     pub async fn fill(&self, question: CallId, responses: &Value) -> Result<bool, Error> {
         let (Self(session), store) = (self, &self.0.node().store);
         let Some(mut input) = self.asked(question).await? else { return Ok(true) };
-        let Some(demand) = &mut input.demand else { return Ok(false) };
-        let is_declined = demand.open_forms().any(|(key, _)| {
+        let Some(input_request) = &mut input.input_request else { return Ok(false) };
+        let is_declined = input_request.open_forms().any(|(key, _)| {
             matches!(responses[key]["action"].as_str(), Some("decline" | "cancel"))
         });
-        let done = match (demand.take(responses), demand.answer()) {
+        let done = match (input_request.take(responses), input_request.answer()) {
             _ if is_declined => session.cancel(question, Some("its user declined")).await,
             (_, Some(answer)) => session.respond(question, answer).await,
             (true, None) if size(responses) <= MAX_RESPONSES => {
@@ -148,7 +148,7 @@ impl Bridge {
         match done {
             // All of its forms are put again, since any of them may hold the fault.
             Err(error) if error.code == Code::InvalidArguments => {
-                input.demand.iter_mut().for_each(Demand::reopen);
+                input.input_request.iter_mut().for_each(InputRequest::reopen);
                 let amend = Amend { id: question, input: store.seal_input(question, &input)? };
                 store.execute(amend).await.map(|()| false)
             }

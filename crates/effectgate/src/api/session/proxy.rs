@@ -9,7 +9,7 @@ use super::Session;
 use crate::api::gate::Gate;
 use crate::request::CallRequest;
 use crate::revision::Revision;
-use crate::source::Customs;
+use crate::source::ProxyRoute;
 
 /// A request to a source's own API, as a client wrote it.
 pub struct Proxied {
@@ -28,7 +28,7 @@ pub struct Proxied {
 }
 
 /// How the source with this name is proxied. For a source that does not exist, that is by the defaults.
-pub fn customs(gate: &Gate, source: &str) -> Customs {
+pub fn proxy_route(gate: &Gate, source: &str) -> ProxyRoute {
     let revision = gate.node().revision();
     revision.catalog.sources.get(source).and_then(|it| it.source.proxy_route()).unwrap_or_default()
 }

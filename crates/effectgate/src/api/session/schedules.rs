@@ -5,7 +5,7 @@ use std::sync::Arc;
 use effectgate_core::digest::Hasher;
 use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::ledger::{
-    Block, ChangeSchedule, CreateSchedule, Owner, Petitioner, ScheduleChange, ScheduleRecord,
+    Block, ChangeSchedule, CreateSchedule, Owner, Requester, ScheduleChange, ScheduleRecord,
     ScheduleTerms, Sealed, TASK,
 };
 use effectgate_core::schedule::{
@@ -60,7 +60,7 @@ impl Session {
         };
         let id = ids::schedule();
         let (terms, task) = self.blocking(scheduler.terms(id, &owner, request, None).await).await?;
-        let create = CreateSchedule { id, owner, terms, task, key, from: self.petitioner() };
+        let create = CreateSchedule { id, owner, terms, task, key, from: self.requester() };
         let (record, replayed) = self.node().store.execute(create).await??;
         let mut schedule = self.show_schedule(record).await?;
         schedule.replayed = replayed;
@@ -163,15 +163,15 @@ impl Session {
     /// Passes `result` on. A denial blocks unattended work, as that of any tool does.
     async fn blocking<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
         match (result, self.identity.unattended().cloned()) {
-            (Err(refusal), Some(pass)) if refusal.code == Code::Denied => {
-                Err(self.node().store.execute(Block { pass, refusal }).await?)
+            (Err(refusal), Some(attempt_token)) if refusal.code == Code::Denied => {
+                Err(self.node().store.execute(Block { attempt_token, refusal }).await?)
             }
             (result, _) => result,
         }
     }
 
-    fn petitioner(&self) -> Petitioner {
-        Petitioner { by: self.identity.actor.clone(), pass: self.identity.attempt.clone() }
+    fn requester(&self) -> Requester {
+        Requester { by: self.identity.actor.clone(), attempt_token: self.identity.attempt.clone() }
     }
 
     async fn change_schedule(
@@ -179,7 +179,7 @@ impl Session {
         id: ScheduleId,
         change: Option<ScheduleChange>,
     ) -> Result<ScheduleRecord, Error> {
-        self.node().store.query(ChangeSchedule { id, change, from: self.petitioner() }).await?
+        self.node().store.query(ChangeSchedule { id, change, from: self.requester() }).await?
     }
 
     async fn show_schedule(&self, record: ScheduleRecord) -> Result<Schedule, Error> {

@@ -66,7 +66,7 @@ pub(crate) async fn activate(
     let digest = revision.digest;
     {
         let _revising = node.revising.lock().await;
-        let settings = node.store.pulse(revision.config.file.retention.0).await?.settings;
+        let settings = node.store.due_work(revision.config.file.retention.0).await?.settings;
         // It keeps every other node from committing, so a mere start does it only where it must.
         let is_needed = match settings.revision == Some(digest) {
             true => !settings.has_outline,

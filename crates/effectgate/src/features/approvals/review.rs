@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use effectgate_core::call::{CallId, State};
 use effectgate_core::error::Error;
-use effectgate_core::ledger::{Hold, PlanQuorums, Record, Void};
+use effectgate_core::ledger::{CancelStale, Hold, PlanQuorums, Record};
 use effectgate_core::plan::PlanId;
 use effectgate_core::policy::Charge;
 use effectgate_load::metered;
@@ -35,7 +35,7 @@ pub(super) async fn review(
         Some(Ok(dispatch)) => return Ok(Some(dispatch)),
         Some(Err(reason)) => reason,
     };
-    let cancel = Void {
+    let cancel = CancelStale {
         id: record.id,
         revision: revision.digest,
         pins_version: revision.catalog.pins_version,
@@ -103,9 +103,9 @@ async fn rebuild_stored(
     if record.source.is_none() && revision.catalog.get(None, &record.tool).is_none() {
         return Ok(None);
     }
-    let Input { mut arguments, confirmation, continuation, .. } =
+    let Input { mut arguments, confirmation, extra_params, .. } =
         node.store.input(record.id).await?.unwrap_or_default();
-    let whole = |dispatch| Box::new(Dispatch { confirmation, continuation, ..dispatch });
+    let whole = |dispatch| Box::new(Dispatch { confirmation, extra_params, ..dispatch });
     let rebuilt = metered(|is_trial| {
         rebuild(revision, record, if is_trial { arguments.clone() } else { arguments.take() })
     });

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use effectgate_core::call::State;
 use effectgate_core::error::{Code, Error};
 use effectgate_core::ledger::{
-    Actor, BeginNotice, EndNotice, Notice, Owed, Owner, Record, RunRecord, Subject,
+    Actor, BeginNotice, EndNotice, Notice, OwedNotice, Owner, Record, RunRecord, Subject,
 };
 use effectgate_core::question::ASK;
 use effectgate_egress::Message;
@@ -49,7 +49,7 @@ impl Notices {
     }
 
     /// Takes a notice's turn, and starts on sending it.
-    pub(super) async fn begin(self: Arc<Self>, owed: Owed) {
+    pub(super) async fn begin(self: Arc<Self>, owed: OwedNotice) {
         let (revision, Some(subject)) = (self.node.revision(), owed.subject()) else { return };
         if !revision.channels.iter().any(|channel| channel.tenants.selects(owed.tenant())) {
             return drop(
@@ -69,10 +69,16 @@ impl Notices {
         }
     }
 
-    async fn send(&self, revision: Arc<Revision>, owed: &Owed, subject: Subject, notice: &Notice) {
+    async fn send(
+        &self,
+        revision: Arc<Revision>,
+        owed: &OwedNotice,
+        subject: Subject,
+        notice: &Notice,
+    ) {
         let message = match owed {
-            Owed::Call(call) => self.message_of_call(&revision, call).await,
-            Owed::Run(run) => Ok(self.message_of_run(run, notice)),
+            OwedNotice::Call(call) => self.message_of_call(&revision, call).await,
+            OwedNotice::Run(run) => Ok(self.message_of_run(run, notice)),
         };
         // The database is away. The notice stays owed, and is tried again when this turn has run out.
         let Ok(message) = message else { return };

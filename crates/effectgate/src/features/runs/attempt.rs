@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use effectgate_core::error::{Code, Error, error, with_hint};
-use effectgate_core::ledger::{News, RESULT, Report, RunRecord, Sealed};
+use effectgate_core::ledger::{AttemptUpdate, RESULT, ReportAttempt, RunRecord, Sealed};
 use effectgate_core::run::Artifact;
 use effectgate_core::secret::{Scrubber, Secret};
 use effectgate_core::text::clip;
@@ -97,8 +97,8 @@ impl AttemptLease {
     }
 
     /// Offers `news` until the database takes it, or refuses it.
-    pub(super) async fn report(&self, news: News) -> Result<RunRecord, Error> {
-        let report = Report { id: self.run.id, attempt: self.run.attempts(), news };
+    pub(super) async fn report(&self, update: AttemptUpdate) -> Result<RunRecord, Error> {
+        let report = ReportAttempt { id: self.run.id, attempt: self.run.attempts(), update };
         loop {
             match self.node().store.execute(report.clone()).await {
                 Ok(reply) => return reply,
@@ -154,7 +154,8 @@ impl AttemptLease {
         loop {
             let lease = self.node().lease();
             let _ = timeout((lease / 3).min(MAX_RENEWAL), self.alarm.notified()).await;
-            if !matches!(timeout(lease, self.report(News::Renew(lease))).await, Ok(Ok(_))) {
+            if !matches!(timeout(lease, self.report(AttemptUpdate::Renew(lease))).await, Ok(Ok(_)))
+            {
                 return AttemptEnd::Superseded;
             }
             let current = self.node().revision().runtime(&self.run.terms.owner);
@@ -169,19 +170,23 @@ impl AttemptLease {
     async fn finish(&self, end: AttemptEnd) -> Result<(), Error> {
         let scrubber = self.scrubber().await?;
         let clean = |text: &str| clip(&scrubber.text(text), MAX_CAUSE).into_owned();
-        let ended = |output: Option<Value>, mut error: Option<Error>| -> Result<News, Error> {
+        let ended = |output: Option<Value>,
+                     mut error: Option<Error>|
+         -> Result<AttemptUpdate, Error> {
             error.iter_mut().for_each(|error| error.message = clean(&error.message));
             let result = output.map(|output| self.seal(&scrubber, RESULT, output)).transpose()?;
-            Ok(News::End { result, error })
+            Ok(AttemptUpdate::End { result, error })
         };
-        let news = match end {
+        let update = match end {
             AttemptEnd::Done(output, error) => ended(output, error)?,
             AttemptEnd::Failed(error) => ended(None, Some(error))?,
-            AttemptEnd::Lost(why) => News::Leave { why: clean(&why), is_loss: true },
-            AttemptEnd::Yielded(why) => News::Leave { why: why.to_owned(), is_loss: false },
+            AttemptEnd::Lost(why) => AttemptUpdate::Leave { why: clean(&why), is_loss: true },
+            AttemptEnd::Yielded(why) => {
+                AttemptUpdate::Leave { why: why.to_owned(), is_loss: false }
+            }
             AttemptEnd::Superseded => return Ok(()),
         };
-        self.report(news).await.map(drop)
+        self.report(update).await.map(drop)
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use effectgate_core::call::State;
 use effectgate_core::error::{Code, error};
-use effectgate_core::ledger::News;
+use effectgate_core::ledger::AttemptUpdate;
 use effectgate_core::policy::Origin;
 use effectgate_core::shape::size;
 use effectgate_store::Task;
@@ -23,7 +23,7 @@ const PAUSE: Duration = Duration::from_secs(1);
 
 impl AttemptLease {
     pub(super) async fn make_call(&self, tool: &str, task: Task) -> Result<AttemptEnd, AttemptEnd> {
-        self.report(News::Open).await?;
+        self.report(AttemptUpdate::Open).await?;
         let mut identity = Identity::of_attempt(self.node(), &self.run);
         identity.interface = Origin::Schedule;
         let mut request = CallRequest::new(tool, task.input);

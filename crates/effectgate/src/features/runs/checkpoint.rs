@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use effectgate_core::digest::Hasher;
 use effectgate_core::error::{Code, Error, error};
-use effectgate_core::ledger::{Actor, CHECKPOINT, News, RunRecord};
+use effectgate_core::ledger::{Actor, AttemptUpdate, CHECKPOINT, RunRecord};
 use effectgate_core::text::clip;
 use effectgate_egress::Execution;
 use serde_json::{Value, json};
@@ -76,11 +76,12 @@ impl AttemptLease {
         is_last: bool,
     ) {
         let Some(policy) = &runtime.checkpoint else { return };
-        let Ok(run) = self.report(News::Pause(MAX_PAUSE)).await else { return };
-        let news = Box::pin(self.fetch_checkpoint(&run, &policy.schema, execution, is_last)).await;
-        let news = news
+        let Ok(run) = self.report(AttemptUpdate::Pause(MAX_PAUSE)).await else { return };
+        let update =
+            Box::pin(self.fetch_checkpoint(&run, &policy.schema, execution, is_last)).await;
+        let update = update
             .inspect_err(|why| tracing::warn!(run = %run.id, "a checkpoint was not taken: {why}"));
-        let _ = self.report(news.unwrap_or(News::Resume)).await;
+        let _ = self.report(update.unwrap_or(AttemptUpdate::Resume)).await;
     }
 
     async fn fetch_checkpoint(
@@ -89,7 +90,7 @@ impl AttemptLease {
         schema: &str,
         execution: &Execution,
         is_last: bool,
-    ) -> Result<News, Box<dyn std::error::Error + Send + Sync>> {
+    ) -> Result<AttemptUpdate, Box<dyn std::error::Error + Send + Sync>> {
         let is_quiet = |run: &RunRecord| !run.is_writing();
         if !is_quiet(run)
             && !is_quiet(&wait_for(self.node(), run.id, &Actor::Gate, DRAIN, is_quiet).await?)
@@ -111,10 +112,10 @@ impl AttemptLease {
         }
         // Some agents hand their state out once, and this from then on.
         if checkpoint["state"] == json!({}) {
-            return Ok(News::Resume);
+            return Ok(AttemptUpdate::Resume);
         }
         let state = Hasher::new("state").json(&checkpoint["state"]).finish();
-        Ok(News::Checkpoint {
+        Ok(AttemptUpdate::Checkpoint {
             schema: schema.to_owned(),
             state,
             document: self.seal(&scrubber, CHECKPOINT, checkpoint)?,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use effectgate_core::error::{Code, error, with_hint};
 use effectgate_core::json;
-use effectgate_core::ledger::{LOG, News};
+use effectgate_core::ledger::{AttemptUpdate, LOG};
 use effectgate_egress::AgentHost;
 use effectgate_sandbox::Cursor;
 use serde_json::{Value, json};
@@ -35,7 +35,7 @@ impl AttemptLease {
         };
         let serve = self.runs.serve.as_ref().ok_or_else(cannot_serve)?;
         let (isolated, listener) = program.prepare(&owner.tenant, &owner.agent).await?;
-        self.report(News::Open).await?;
+        self.report(AttemptUpdate::Open).await?;
         serve(Identity::of_attempt(self.node(), &self.run), listener, isolated.ended());
 
         let (started, is_host) = (isolated.start(&format!("{start}\n")), AtomicBool::new(false));
@@ -54,7 +54,7 @@ impl AttemptLease {
         };
         let (_, output, _) = started.process.output(Cursor::default());
         let (log, sealed) = self.seal(&self.scrubber().await?, LOG, json!(output))?;
-        self.report(News::Artifact(log, sealed)).await?;
+        self.report(AttemptUpdate::Artifact(log, sealed)).await?;
 
         if let Some(end) = driven {
             return end;

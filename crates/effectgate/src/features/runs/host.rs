@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use effectgate_core::error::{Code, error};
-use effectgate_core::ledger::{News, Reported, event_artifact};
+use effectgate_core::ledger::{AttemptUpdate, Reported, event_artifact};
 use effectgate_core::text::clip;
 use effectgate_egress::{AgentHost, Execution, HostError, HostEvent, HostResult, Report};
 use effectgate_store::Task;
@@ -97,7 +97,7 @@ impl AttemptLease {
             };
             let started = match restored {
                 Ok(()) => {
-                    let run = self.report(News::Open).await?;
+                    let run = self.report(AttemptUpdate::Open).await?;
                     let has_worked =
                         run.has_moments_after(*asked_at.get_or_insert(run.last_moment()));
                     match if has_worked { execution.is_known().await } else { Ok(true) } {
@@ -120,7 +120,7 @@ impl AttemptLease {
             match started {
                 Ok(()) => return Ok(()),
                 Err(HostError::Busy(_)) => {
-                    self.report(News::Shut).await?;
+                    self.report(AttemptUpdate::Shut).await?;
                     (heard, asked_at) = (Instant::now(), None);
                 }
                 Err(HostError::Away(_)) if heard.elapsed() < runtime.patience => {}
@@ -149,7 +149,7 @@ impl AttemptLease {
                     self.seal(&scrubber, &event_artifact(self.run.attempts(), sequence), payload);
                 payload.map(|payload| Reported { sequence, kind, payload })
             });
-            self.report(News::Events(reported.collect::<Result<_, _>>()?)).await?;
+            self.report(AttemptUpdate::Events(reported.collect::<Result<_, _>>()?)).await?;
         }
     }
 }

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use effectgate_core::digest::Hasher;
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{
-    Actor, BeginAttempt, Begun, Opening, Pass, ReadRun, RunRecord, checkpointing,
+    Actor, AttemptIdentity, AttemptToken, BeginAttempt, Begun, ReadRun, RunRecord, checkpointing,
 };
 use effectgate_core::run::RunId;
 use jiff::Timestamp;
@@ -76,17 +76,17 @@ impl Runs {
         let id = execution_id(&node.store, seed);
         let permit =
             run.has_agent().then(|| self.permits.take(&run.terms.owner.tenant).ok()).flatten();
-        let opening = permit.as_ref().map(|_| Opening {
+        let opening = permit.as_ref().map(|_| AttemptIdentity {
             seed,
             window: tokens::digest(id.expose()),
             version: runtime.as_ref().map(|runtime| runtime.version.clone()),
         });
         let begin =
             BeginAttempt { id: run.id, opening, revision: revision.digest, lease: node.lease() };
-        let Ok(Begun { run, ousted }) = node.store.execute(begin).await else { return };
+        let Ok(Begun { run, superseded }) = node.store.execute(begin).await else { return };
 
-        if let Some(ousted) = ousted {
-            self.stop_execution(runtime.as_deref(), &ousted);
+        if let Some(superseded) = superseded {
+            self.stop_execution(runtime.as_deref(), &superseded);
         }
         if let Some(run) = run {
             let lease = AttemptLease::new(Arc::clone(&self), run, runtime, id);
@@ -109,7 +109,7 @@ impl Runs {
         }
     }
 
-    fn stop_execution(&self, runtime: Option<&Runtime>, attempt: &Opening) {
+    fn stop_execution(&self, runtime: Option<&Runtime>, attempt: &AttemptIdentity) {
         if let Some(Runtime { place: Place::Endpoint(host), .. }) = runtime {
             let node = &self.pipeline.node;
             let execution = host.execution(execution_id(&node.store, attempt.seed).expose());
@@ -146,7 +146,7 @@ pub(crate) async fn wait_for(
 /// Makes a request of an attempt's, again and again for as long as a checkpoint holds it up.
 pub(super) async fn between_checkpoints<T, F: Future<Output = Result<T, Error>>>(
     node: &Node,
-    attempt: &Pass,
+    attempt: &AttemptToken,
     request: impl Fn() -> F,
 ) -> Result<T, Error> {
     let deadline = Instant::now() + 2 * checkpoint::MAX_PAUSE;

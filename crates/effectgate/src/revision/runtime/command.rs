@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use effectgate_core::error::Error;
-use effectgate_egress::{AgentHost, Passage};
-use effectgate_sandbox::{DOOR, Launch, Process, Sandbox};
+use effectgate_egress::{AgentHost, Connector};
+use effectgate_sandbox::{GATE_ADDRESS, Launch, Process, Sandbox};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -46,7 +46,7 @@ pub(crate) struct Started {
 impl Program {
     pub(crate) fn new(arguments: &[String], port: u16, mut source: SandboxSource) -> Self {
         for name in ["FENCED_MCP_URL", "AGENTOS_MCP_URL"] {
-            source.spec.env.insert(name.into(), format!("http://{DOOR}/mcp"));
+            source.spec.env.insert(name.into(), format!("http://{GATE_ADDRESS}/mcp"));
         }
         let slots = source.max_of_agent.min(source.max_sandboxes).min(Semaphore::MAX_PERMITS);
         Self {
@@ -116,7 +116,7 @@ struct SandboxPort {
 }
 
 #[async_trait]
-impl Passage for SandboxPort {
+impl Connector for SandboxPort {
     async fn open(&self) -> io::Result<TcpStream> {
         let sandbox =
             self.sandbox.upgrade().ok_or_else(|| io::Error::other("its sandbox has ended"));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use effectgate_core::http::is_loopback;
 use effectgate_core::text::clip;
 use effectgate_egress::{AgentHost, Guard, Roots, Route, Secrets};
-use effectgate_sandbox::DOOR;
+use effectgate_sandbox::GATE_ADDRESS;
 use url::Url;
 
 use super::command::Program;
@@ -154,7 +154,9 @@ impl<'a> Hosts<'a> {
                 config.error(command, "write a command as `[PROGRAM, ARGUMENT]`, with no NUL")
             );
         }
-        if let Some(port) = entry.port.as_ref().filter(|it| [0, DOOR.port()].contains(&it.value)) {
+        if let Some(port) =
+            entry.port.as_ref().filter(|it| [0, GATE_ADDRESS.port()].contains(&it.value))
+        {
             let message = format!("a command cannot serve on port {}; choose another", port.value);
             return Err(config.error(port, message));
         }

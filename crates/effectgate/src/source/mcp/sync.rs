@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use effectgate_core::error::Error;
-use effectgate_core::ledger::{ServerId, Survey};
+use effectgate_core::ledger::{ServerId, SyncPins};
 use effectgate_core::mcp::Listing;
 use effectgate_core::secret::Scrubber;
 use effectgate_core::text::visible;
@@ -85,9 +85,9 @@ impl McpSource {
             return Ok(listing);
         }
         let id = ServerId { tenant: tenant.to_owned(), source: self.name.clone() };
-        let survey =
-            Survey { id, listing: Arc::clone(&listing), names: effectgate_openapi::tool_names };
-        host.pins_changed(tenant, host.store().query(survey).await?).await;
+        let sync =
+            SyncPins { id, listing: Arc::clone(&listing), names: effectgate_openapi::tool_names };
+        host.pins_changed(tenant, host.store().query(sync).await?).await;
         Ok(listing)
     }
 

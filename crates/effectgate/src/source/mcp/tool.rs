@@ -277,7 +277,7 @@ impl Adapter for McpTool {
         job: Job,
     ) -> Result<Box<dyn Prepared + 'a>, Error> {
         let peer = self.connect(proposal, &job).await?;
-        Ok(Box::new(peer.prepare(proposal, job.context, job.continuation).await?))
+        Ok(Box::new(peer.prepare(proposal, job.context, job.extra_params).await?))
     }
 
     /// A read has no effect, so it is tried once more where the server has only forgotten the session.
@@ -285,7 +285,7 @@ impl Adapter for McpTool {
         let read = async || {
             let peer = self.connect(proposal, &job).await?;
             let prepared =
-                Arc::clone(&peer).prepare(proposal, job.context.clone(), job.continuation.clone());
+                Arc::clone(&peer).prepare(proposal, job.context.clone(), job.extra_params.clone());
             let outcome = prepared.await?.read(proposal).await;
             let is_http = matches!(self.source.server.place(), McpPlace::Url(_));
             Ok((is_http && peer.has_ended() && outcome.ending.state == State::Failed, outcome))

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use effectgate_core::digest::Digest;
 use effectgate_core::tool::Effect;
-use effectgate_egress::{Auth, Deck, Settings, Upstream};
+use effectgate_egress::{Auth, OpenCassette, Upstream, UpstreamSettings};
 use effectgate_openapi::{Description, Operation, Options, Scheme};
 use parking_lot::Mutex;
 use url::Url;
@@ -22,7 +22,7 @@ use super::tool::offer::Offer;
 use super::tool::overrides::Overrides;
 use super::tool::recovery::RecoveryMethod;
 use super::upstream::{binding, forwarded_headers, settings};
-use super::{Customs, Loaded, Loader, SkippedOperation, Source};
+use super::{Loaded, Loader, ProxyRoute, SkippedOperation, Source};
 use crate::config::{SetupError, Spanned, as_url};
 
 /// What the tools of one description share.
@@ -52,14 +52,14 @@ impl Source for OpenApiSource {
         Some(&self.upstream)
     }
 
-    fn proxy_route(&self) -> Option<Customs> {
+    fn proxy_route(&self) -> Option<ProxyRoute> {
         let settings = self.upstream.settings();
         let own = match &settings.auth {
             Some(Auth::Header { name, .. }) => Some(Scheme::Header(name.to_string())),
             Some(Auth::Query { name, .. }) => Some(Scheme::Query(name.clone())),
             _ => None,
         };
-        Some(Customs {
+        Some(ProxyRoute {
             schemes: own.into_iter().chain(self.schemes.clone()).collect(),
             idempotency_header: settings.idempotency_header.as_ref().map(ToString::to_string),
             base: self.base.clone(),
@@ -175,7 +175,7 @@ fn snapshot_sizes(
 fn import(
     Loader { config, name, entry, .. }: Loader<'_>,
     file: &Spanned<String>,
-    settings: &Settings,
+    settings: &UpstreamSettings,
     options: Options,
 ) -> Result<Imported, SetupError> {
     // A URL's query or user part may hold a secret.
@@ -202,7 +202,7 @@ fn import(
     let reach = Reach {
         remote: entry.references.remote,
         route: settings.route.clone(),
-        offline: matches!(settings.deck, Some(Deck::Replaying(_))),
+        offline: matches!(settings.cassette, Some(OpenCassette::Replaying(_))),
         copies: Some(config.data().join("descriptions")),
         ..Reach::files_of(config, entry)
     };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use effectgate_core::call::CallId;
 use effectgate_core::error::{Code, Error, with_hint};
-use effectgate_core::ledger::{Actor, Locate, Read, Record, Whereabouts};
+use effectgate_core::ledger::{Actor, LocateSandbox, Read, Record, SandboxLocation};
 use effectgate_sandbox::{Entry, Journal, Stage, blocking};
 use parking_lot::Mutex;
 
@@ -65,12 +65,13 @@ impl Sandboxes {
     /// How far an unknown call got. That is not known while the process that had it may still be at work.
     pub(super) async fn last_stage(&self, source: &SandboxSource, call: &Record) -> Option<Stage> {
         let key = key(&source.name, (&call.tenant, &call.agent), call.session.as_deref());
-        let locate = Locate { key, reports_loss: false, run: None };
-        let whereabouts = self.store.query(locate).await.ok()?;
+        let locate = LocateSandbox { key, reports_loss: false, run: None };
+        let sandbox_location = self.store.query(locate).await.ok()?;
         let is_ours = self.noted.lock().contains(&call.id);
         // Without the claimer's note, which may be on another machine, nothing is known either way.
         let entry = self.journal.last(call.id, |noter| call.is_claimed_by(noter))?;
-        let is_theirs = entry.node != self.node && whereabouts == Whereabouts::At(entry.node);
+        let is_theirs =
+            entry.node != self.node && sandbox_location == SandboxLocation::At(entry.node);
         (!is_ours && !is_theirs).then_some(entry.stage)
     }
 

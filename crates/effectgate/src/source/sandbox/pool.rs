@@ -9,7 +9,8 @@ use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, error, try_later};
 use effectgate_core::ledger::{
-    DateSandbox, Locate, LostFiles, NoteExport, Occupy, Owner, Pass, ShowPass, Whereabouts,
+    AttemptToken, CheckAttempt, LeaseSandboxes, LocateSandbox, LostFiles, NoteExport, Owner,
+    SandboxCreatedAt, SandboxLocation,
 };
 use effectgate_core::proposal::Proposal;
 use effectgate_core::run::RunId;
@@ -71,7 +72,7 @@ pub(super) struct Live {
     pub(super) owner: SandboxOwner,
     pub(super) used: Mutex<Instant>,
     /// The run that it ends with.
-    pub(super) attempt: Option<Pass>,
+    pub(super) attempt: Option<AttemptToken>,
     /// No command's result has said so yet.
     is_new: AtomicBool,
 }
@@ -208,11 +209,12 @@ impl Sandboxes {
         if self.get(key, source).is_some() {
             return Ok(false);
         }
-        let whereabouts = self.store.query(Locate { key, reports_loss: false, run: None }).await?;
-        Ok(matches!(whereabouts, Whereabouts::At(node) if node != self.node))
+        let sandbox_location =
+            self.store.query(LocateSandbox { key, reports_loss: false, run: None }).await?;
+        Ok(matches!(sandbox_location, SandboxLocation::At(node) if node != self.node))
     }
 
-    /// See [`DateSandbox`]. It waits for a lease at most, by when that has been renewed or has run out.
+    /// See [`SandboxCreatedAt`]. It waits for a lease at most, by when that has been renewed or has run out.
     pub(super) async fn made_at(
         &self,
         host: &dyn Host,
@@ -220,7 +222,7 @@ impl Sandboxes {
         run: RunId,
     ) -> Result<Timestamp, Error> {
         while !host.closing().is_cancelled() {
-            if let Some(since) = self.store.query(DateSandbox { key, run }).await? {
+            if let Some(since) = self.store.query(SandboxCreatedAt { key, run }).await? {
                 return Ok(since);
             }
             if self.live.lock().contains_key(&key) {
@@ -247,7 +249,7 @@ impl Sandboxes {
         source: &Arc<SandboxSource>,
         proposal: &Proposal,
         profile: Option<String>,
-        attempt: Option<Pass>,
+        attempt: Option<AttemptToken>,
         may_create: bool,
     ) -> Result<SandboxGuard, Error> {
         let (Sandboxes { node, live, .. }, key) = (self, key_of(source, proposal));
@@ -260,9 +262,9 @@ impl Sandboxes {
         }
         let elsewhere = || try_later(Code::Unavailable, "another node has the sandbox", 1);
         let run = attempt.as_ref().map(|attempt| attempt.run);
-        let lost = match self.store.query(Locate { key, reports_loss: true, run }).await? {
-            Whereabouts::At(other) if other != *node => return Err(elsewhere()),
-            Whereabouts::Lost => {
+        let lost = match self.store.query(LocateSandbox { key, reports_loss: true, run }).await? {
+            SandboxLocation::At(other) if other != *node => return Err(elsewhere()),
+            SandboxLocation::Lost => {
                 return Err(error(
                     Code::SandboxLost,
                     "the sandbox has gone, as it does with the gate that has it, and so have its processes and unpublished files",
@@ -275,13 +277,13 @@ impl Sandboxes {
                 ));
             }
             // This process has one with outdated settings.
-            Whereabouts::At(_) => Some(LostFiles::Unknown),
-            Whereabouts::Gone(lost) => Some(lost),
-            Whereabouts::Nowhere => None,
+            SandboxLocation::At(_) => Some(LostFiles::Unknown),
+            SandboxLocation::Gone(lost) => Some(lost),
+            SandboxLocation::Nowhere => None,
         };
         let nested_attempt = match attempt.clone() {
             Some(attempt) => {
-                Some(self.store.query(ShowPass(attempt)).await??.pass_for_nested_calls())
+                Some(self.store.query(CheckAttempt(attempt)).await??.token_for_nested_calls())
             }
             None => None,
         };
@@ -297,7 +299,7 @@ impl Sandboxes {
         let (mut sandbox, listener) =
             Sandbox::create(&source.spec, source.workspace(&tenant, proposal.agent())).await?;
         lost.into_iter().for_each(|lost| sandbox.replace(lost));
-        let occupy = Occupy {
+        let occupy = LeaseSandboxes {
             node: node.clone(),
             sandboxes: vec![(key, tenant.clone())],
             are_new: true,

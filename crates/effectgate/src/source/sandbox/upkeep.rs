@@ -6,7 +6,9 @@ use std::time::Instant;
 
 use effectgate_core::call::State;
 use effectgate_core::digest::Digest;
-use effectgate_core::ledger::{LostFiles, Occupy, Record, Removed, ShowPass, Vacate};
+use effectgate_core::ledger::{
+    CheckAttempt, LeaseSandboxes, LostFiles, Record, ReleaseSandboxes, Removed,
+};
 use effectgate_sandbox::blocking;
 use effectgate_store::Filter;
 use tokio::time::sleep;
@@ -65,7 +67,8 @@ impl Sandboxes {
             return;
         }
         let sandboxes = held.iter().map(|(key, tenant, _)| (*key, tenant.clone())).collect();
-        let renew = Occupy { node: node.clone(), sandboxes, are_new: false, lease: host.lease() };
+        let renew =
+            LeaseSandboxes { node: node.clone(), sandboxes, are_new: false, lease: host.lease() };
         let refused = self.store.execute(renew).await.unwrap_or_default();
         for lost in held
             .iter()
@@ -106,7 +109,7 @@ impl Sandboxes {
             .collect();
         let mut orphans = HashSet::new();
         for (key, attempt) in of_runs {
-            if let Ok(Err(_)) = self.store.query(ShowPass(attempt)).await {
+            if let Ok(Err(_)) = self.store.query(CheckAttempt(attempt)).await {
                 orphans.insert(key);
             }
         }
@@ -159,7 +162,7 @@ impl Sandboxes {
         }
         if !sandboxes.is_empty() {
             // If this is lost, the lease runs out, and the agent is told of a loss.
-            let _ = self.store.execute(Vacate { node: node.clone(), sandboxes }).await;
+            let _ = self.store.execute(ReleaseSandboxes { node: node.clone(), sandboxes }).await;
         }
         changes.into_iter().for_each(|(_, live)| live.discard());
     }
@@ -167,7 +170,7 @@ impl Sandboxes {
     /// The unpublished files of a sandbox that is being removed, unless its run has ended.
     async fn lost_with(&self, live: &Live) -> Option<LostFiles> {
         if let Some(attempt) = live.attempt.clone()
-            && let Ok(Err(_)) = self.store.query(ShowPass(attempt)).await
+            && let Ok(Err(_)) = self.store.query(CheckAttempt(attempt)).await
         {
             return None;
         }

@@ -14,7 +14,7 @@ use effectgate_core::expression::Expression;
 use effectgate_core::http::HttpRequest;
 use effectgate_core::lookup::Template;
 use effectgate_core::policy::{Agent, ToolPolicy};
-use effectgate_core::proposal::{Contents, Proposal};
+use effectgate_core::proposal::{Proposal, ProposalParts};
 use effectgate_core::reply::{
     ReplyRules, {self},
 };
@@ -124,7 +124,7 @@ impl CatalogTool {
         let proposal = Proposal::new(
             agent,
             &self.policy,
-            Contents { definition: *digest, key, given: given.as_ref(), arguments, request },
+            ProposalParts { definition: *digest, key, given: given.as_ref(), arguments, request },
         );
         Ok(match session.filter(|_| self.traits.is_stateful) {
             Some(session) => proposal.within(session),

@@ -1,17 +1,17 @@
 //! Finding what is wrong, or unwise, in a configuration that loads.
 
 mod exposure;
+mod inspect;
 mod names;
 mod quorums;
 mod secrets;
-mod survey;
 mod writes;
 
 use effectgate_core::policy::Selector;
 use effectgate_core::tool::Effect;
 use serde::Serialize;
 
-pub use self::survey::{Protection, Surveyed};
+pub use self::inspect::{Inspected, Protection};
 use crate::config::{Config, Name, SetupError};
 use crate::revision::Revision;
 use crate::revision::catalog::{Catalog, CatalogSource};
@@ -80,12 +80,13 @@ pub enum Severity {
 /// `review` adds the caller's findings on each `openapi` source.
 pub async fn examine(
     config: Config,
-    review: fn(Surveyed) -> Vec<Finding>,
+    review: fn(Inspected) -> Vec<Finding>,
 ) -> Result<Vec<Finding>, SetupError> {
     let gate = config.listen();
     let compile = move || {
         let revision = Revision::compile(config, &[], gate)?;
-        let reviewed: Vec<_> = survey::surveys(&revision)?.into_iter().flat_map(review).collect();
+        let reviewed: Vec<_> =
+            inspect::inspections(&revision)?.into_iter().flat_map(review).collect();
         Ok::<_, SetupError>((revision, reviewed))
     };
     let (revision, reviewed) =

@@ -174,7 +174,7 @@ fn a_long_history_is_still_a_read() {
 }
 
 #[test]
-fn doctor_reports_the_entry_of_an_earlier_preset_and_its_lines_cure_that() {
+fn doctor_reports_the_entry_of_an_earlier_preset_and_its_lines_fix_that() {
     let openai = openai();
     assert_eq!(openai.finding("acting_read"), Value::Null);
     openai.set_tools(

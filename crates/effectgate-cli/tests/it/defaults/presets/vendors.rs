@@ -125,7 +125,7 @@ fn github_hides_the_token_in_a_private_files_address() {
 }
 
 #[test]
-fn doctor_names_what_a_file_lacks_of_its_preset_and_its_lines_cure_that() {
+fn doctor_names_what_a_file_lacks_of_its_preset_and_its_lines_fix_that() {
     let stripe = stripe();
     assert_eq!(stripe.finding("open_secret"), Value::Null);
     stripe.set_tools("{'* /*': {response: {suppress: [$..client_secret]}}, GetQuotesQuotePdf: {response: {suppress: []}}}");

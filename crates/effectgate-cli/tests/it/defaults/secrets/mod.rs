@@ -94,7 +94,7 @@ fn a_suppressed_string_is_removed_from_a_streams_head_its_later_events_and_all_t
 }
 
 #[test]
-fn no_client_can_join_a_credential_from_interleaved_strands() {
+fn no_client_can_join_a_credential_from_interleaved_substreams() {
     type Event = fn(usize, &str) -> Value;
     let shapes: [(Event, &str); 6] = [
         (
@@ -128,8 +128,8 @@ fn no_client_can_join_a_credential_from_interleaved_strands() {
         let pieces = ["It is sk-l", "ive-4f", "9Qz7L", "m2Xw8."];
         site.shop.always(events(pieces.iter().flat_map(|it| [event(0, it), event(1, "la ")])));
         let passed = streamed(&gate);
-        let joined = |strand: usize| -> String {
-            let own = passed.iter().skip(strand).step_by(2);
+        let joined = |substream: usize| -> String {
+            let own = passed.iter().skip(substream).step_by(2);
             own.map(|it| it.pointer(place).unwrap().as_str().unwrap()).collect()
         };
         assert_eq!([joined(0), joined(1)], ["It is [redacted].", "la la la la "], "{place}");

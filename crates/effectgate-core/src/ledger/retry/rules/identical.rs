@@ -3,7 +3,7 @@
 use super::{Case, LONG_WINDOW, Reason, Verdict, WINDOW, is_later_read, window_of};
 use crate::call::State;
 use crate::ledger::run::Undone;
-use crate::ledger::{Consent, Record, Repeat};
+use crate::ledger::{Record, Repeat, RepeatConsent};
 use crate::plan::Runner;
 use crate::tool::{Dedupe, Effect};
 
@@ -66,25 +66,25 @@ impl<'h> Case<'_, 'h> {
         let is_uncollected = call.is_unheard && !is_the_gates_step(call);
 
         match (kind, signal) {
-            (Succeeded, RepeatOf) => new(Consent::Policy),
-            (_, RepeatOf) => new(Consent::Person),
+            (Succeeded, RepeatOf) => new(RepeatConsent::Policy),
+            (_, RepeatOf) => new(RepeatConsent::Person),
 
             (Planned, NewKey) => refuse(Reason::Planned),
             (UnderWay, NewKey) if self.request.effect == Effect::Read => Verdict::New(None),
-            (UnderWay, NewKey) => new(Consent::Policy),
+            (UnderWay, NewKey) => new(RepeatConsent::Policy),
             (Planned | UnderWay | Unknown | Rejected, _) if is_own => Verdict::Replay(call),
             (Planned | UnderWay | Unknown, _) => refuse(Reason::Elsewhere),
-            (Rejected, _) => new(Consent::Person),
+            (Rejected, _) => new(RepeatConsent::Person),
 
             (Succeeded, Nothing) if self.collects_a_read() => Verdict::Replay(call),
-            (Succeeded, _) if self.request.dedupe == Dedupe::InFlight => new(Consent::Policy),
+            (Succeeded, _) if self.request.dedupe == Dedupe::InFlight => new(RepeatConsent::Policy),
             // An SDK makes up a new key when its program runs again, unaware that the first went through.
             (Succeeded, NewKey)
                 if is_uncollected && (call.hold.is_some() || call.doubt.is_some()) =>
             {
-                new(Consent::Person)
+                new(RepeatConsent::Person)
             }
-            (Succeeded, NewKey) => new(Consent::Policy),
+            (Succeeded, NewKey) => new(RepeatConsent::Policy),
             (Succeeded, Nothing) => {
                 let is_last_word = is_own && self.is_latest(call) && !is_the_gates_step(call);
                 match self.request.dedupe {
@@ -92,14 +92,14 @@ impl<'h> Case<'_, 'h> {
                     Dedupe::Window if is_own => refuse(Reason::Overtaken),
                     Dedupe::Window => refuse(Reason::Elsewhere),
                     _ if is_last_word && is_uncollected => Verdict::Replay(call),
-                    _ => new(Consent::PersonIfAsked),
+                    _ => new(RepeatConsent::PersonIfAsked),
                 }
             }
 
             (Doubtful, Nothing) if is_own && is_uncollected && call.possibly_effective => {
                 Verdict::Replay(call)
             }
-            (Doubtful, _) => new(Consent::Person),
+            (Doubtful, _) => new(RepeatConsent::Person),
         }
     }
 

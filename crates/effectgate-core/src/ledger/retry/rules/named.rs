@@ -56,8 +56,8 @@ impl<'h> Case<'_, 'h> {
 
     /// A request with `repeat_of` can be retried too, and then finds the `repeat` that it made.
     fn retried_repeat(&self, repeat: &'h Record) -> Option<Verdict<'h>> {
-        let is_news = repeat.is_unheard || self.is_owed(repeat);
-        if is_news && repeat.possibly_effective && self.is_own(repeat) {
+        let is_new = repeat.is_unheard || self.is_owed(repeat);
+        if is_new && repeat.possibly_effective && self.is_own(repeat) {
             return Some(self.replay(repeat));
         }
         let kind = self.kind_of(repeat).filter(|_| !self.is_lost_read(repeat))?;
@@ -69,7 +69,7 @@ impl<'h> Case<'_, 'h> {
             Precedent::Doubtful => None,
             Precedent::Rejected if !self.is_within(WINDOW, repeat.since) => None,
             _ if !self.is_own(repeat) => Some(Verdict::Refuse(repeat, Reason::Elsewhere)),
-            Precedent::Succeeded if is_news => Some(Verdict::Replay(repeat)),
+            Precedent::Succeeded if is_new => Some(Verdict::Replay(repeat)),
             // Having had that result, the agent may mean one more, and have named the same call again.
             Precedent::Succeeded if !is_plain => Some(Verdict::Refuse(repeat, Reason::Answered)),
             Precedent::Succeeded if !self.is_latest(repeat) => {

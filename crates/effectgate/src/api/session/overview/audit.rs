@@ -1,14 +1,14 @@
 //! Reading the audit log, and checking its chain.
 
 use effectgate_core::error::{Code, Error, with_hint};
-use effectgate_core::ledger::{AuditEntry, Epoch, Head, Link, Tip, Verifier};
+use effectgate_core::ledger::{AuditEntry, Head, KeyEpoch, Link, Tip, Verifier};
 use effectgate_core::timing::Rfc3339;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Desk;
+use super::Overview;
 use crate::api::session::paging::parse_cursor;
 
 /// How many entries are read at a time.
@@ -49,7 +49,7 @@ pub struct Verification {
     pub keyed_at: Timestamp,
 }
 
-impl Desk {
+impl Overview {
     /// The entries of the tenants that they manage, after the position `cursor`.
     pub async fn audit(&self, cursor: Option<String>) -> Result<AuditPage, Error> {
         let only = self.0.manages(&*self.0.check().await?).map_err(|denial| {
@@ -72,7 +72,7 @@ impl Desk {
         let (links, recorded) = self.page(0).await?;
         let mut verifier = Verifier::new(keys, recorded, earlier);
         let fault = self.follow(&mut verifier, links).await?;
-        let Epoch { after: Tip(unkeyed), since, .. } = keys.first();
+        let KeyEpoch { after: Tip(unkeyed), since, .. } = keys.first();
         let (keyed_after, keyed_at) = (unkeyed.position, *since);
         Ok(Verification { head: verifier.sound(), fault, keyed_after, keyed_at })
     }

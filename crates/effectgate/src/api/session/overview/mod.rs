@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::error::{Code, Error, error, with_hint};
-use effectgate_core::ledger::{Account, AuditEntry, Balances, Read, Role};
+use effectgate_core::ledger::{AuditEntry, Balances, BudgetAccount, Read, Role};
 use effectgate_core::plan::{Plan, PlanState};
 use effectgate_core::policy::{Amount, Decision};
 use effectgate_store::{Filter, Outcomes};
@@ -38,7 +38,7 @@ const MAX_HOURS: u32 = 90 * 24;
 
 /// A person's session.
 #[derive(Clone, Debug)]
-pub struct Desk(Session);
+pub struct Overview(Session);
 
 /// Who a person is, and whom they oversee.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -92,7 +92,7 @@ pub struct History {
     similar: Vec<Call>,
 }
 
-impl Desk {
+impl Overview {
     /// Refuses an agent.
     pub fn new(session: Session) -> Result<Self, Error> {
         match session.identity.actor.is_agent() {
@@ -210,8 +210,9 @@ impl Desk {
             let Some(budget) = &rule.budget else { continue };
             let (limit, written) = (budget.limit, &revision.config.plain["policy"][index]);
             let own = tenants.iter().filter(|tenant| rule.tenants.selects(tenant));
-            let accounts: Vec<_> =
-                own.map(|tenant| Account { tenant: tenant.clone(), budget: limit.id }).collect();
+            let accounts: Vec<_> = own
+                .map(|tenant| BudgetAccount { tenant: tenant.clone(), budget: limit.id })
+                .collect();
             let balances = self.0.node().store.query(Balances(accounts.clone())).await?;
             budgets.extend(accounts.iter().zip(balances).map(|(account, used)| Balance {
                 rule: index + 1,

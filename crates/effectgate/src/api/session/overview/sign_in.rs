@@ -7,7 +7,7 @@ use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::ledger::{Actor, Holder, IssueTicket, ShowTicket};
 use serde::Deserialize;
 
-use super::Desk;
+use super::Overview;
 use super::oidc::Provider;
 use crate::api::gate::Gate;
 use crate::api::session::Session;
@@ -40,14 +40,14 @@ pub enum Proof {
 
 /// The two halves of a session's secret. Scripts cannot read the first, and browsers do not send the
 /// second by themselves, nor to another port of the same host.
-pub struct Pass {
+pub struct ConsoleLogin {
     /// For the cookie.
     pub cookie: String,
     /// For the header.
     pub csrf: String,
 }
 
-impl Pass {
+impl ConsoleLogin {
     fn digest(&self) -> Digest {
         Hasher::new("session").text(&self.cookie).text(&self.csrf).finish()
     }
@@ -76,8 +76,8 @@ impl Pass {
                 session_of(gate, Holder::Email(email)).await?
             }
         };
-        let pass = Self { cookie: secret()?, csrf: secret()? };
-        Desk::new(session)?.issue(pass.digest(), true).await.map(|()| pass)
+        let login = Self { cookie: secret()?, csrf: secret()? };
+        Overview::new(session)?.issue(login.digest(), true).await.map(|()| login)
     }
 
     /// The session that it stands for.
@@ -105,7 +105,7 @@ pub async fn begin_oidc(gate: &Gate) -> Result<(String, String), Error> {
     Ok((Provider::of(gate).await?.authorization_url(&ticket), ticket))
 }
 
-impl Desk {
+impl Overview {
     /// A link that signs in as this person, once, within ten minutes.
     pub async fn link(&self) -> Result<String, Error> {
         let code = secret()?;

@@ -10,7 +10,7 @@ const ACCEPT: &str = "accept";
 
 /// What a server wants before it goes on with a call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Demand {
+pub struct InputRequest {
     /// The server's forms, each an `elicitation/create` under the server's key for it.
     forms: Map<String, Value>,
     /// The state that the server wants back, unread.
@@ -30,7 +30,7 @@ struct Field<'d> {
     label: String,
 }
 
-impl Demand {
+impl InputRequest {
     /// Reads an `input_required` result. The error says why no person could answer it.
     pub(super) fn read(mut result: Value) -> Result<Self, String> {
         let forms = match result["inputRequests"].take() {
@@ -44,10 +44,12 @@ impl Demand {
             return Err("it asks for more than forms".into());
         }
         let state = result["requestState"].as_str().map(str::to_owned);
-        let demand = Self { forms, state, given: Map::new() };
-        match demand.question("it") {
-            Some(asked) => question::read(&json!(asked)).map(|_| demand).map_err(|why| why.message),
-            None if demand.state.is_some() => Ok(demand),
+        let input_request = Self { forms, state, given: Map::new() };
+        match input_request.question("it") {
+            Some(asked) => {
+                question::read(&json!(asked)).map(|_| input_request).map_err(|why| why.message)
+            }
+            None if input_request.state.is_some() => Ok(input_request),
             None => Err("it does not say what".into()),
         }
     }
@@ -70,7 +72,7 @@ impl Demand {
     }
 
     /// What a call's parameters gain from the `answer` to that question.
-    pub fn continuation(&self, answer: &Value) -> Map<String, Value> {
+    pub fn extra_params(&self, answer: &Value) -> Map<String, Value> {
         let mut responses: Value =
             self.forms.keys().map(|key| (key, json!({"action": ACCEPT, "content": {}}))).collect();
         for Field { form, name, schema, label, .. } in self.fields() {
@@ -171,20 +173,25 @@ mod tests {
             "a": form(json!({"size": {"type": "string", "oneOf": [{"const": "s"}, {"const": "m"}]}})),
             "b": form(json!({"tags": {"type": "array", "items": {"enum": ["x", "y"]}}})),
         });
-        let mut demand =
-            Demand::read(json!({"inputRequests": forms, "requestState": "s1"})).unwrap();
-        let asked = demand.question("shop_buy").unwrap();
+        let mut input_request =
+            InputRequest::read(json!({"inputRequests": forms, "requestState": "s1"})).unwrap();
+        let asked = input_request.question("shop_buy").unwrap();
         assert!(question::accept(&asked, json!({"a.size": "l"})).is_err());
 
-        let sent = Value::Object(demand.continuation(&json!({"a.size": "m", "b.tags": "x, y"})));
+        let sent =
+            Value::Object(input_request.extra_params(&json!({"a.size": "m", "b.tags": "x, y"})));
         assert_eq!(sent["inputResponses"]["b"]["content"], json!({"tags": ["x", "y"]}));
         assert_eq!(sent["requestState"], "s1");
         assert!(
-            demand.take(&json!({"a": sent["inputResponses"]["a"]})) && demand.answer().is_none()
+            input_request.take(&json!({"a": sent["inputResponses"]["a"]}))
+                && input_request.answer().is_none()
         );
         let second = json!({"action": ACCEPT, "content": {"tags": ["Paris, TX"]}});
-        assert!(demand.take(&json!({"b": second})));
-        assert_eq!(demand.continuation(&demand.answer().unwrap())["inputResponses"]["b"], second);
+        assert!(input_request.take(&json!({"b": second})));
+        assert_eq!(
+            input_request.extra_params(&input_request.answer().unwrap())["inputResponses"]["b"],
+            second
+        );
     }
 
     #[test]
@@ -194,7 +201,7 @@ mod tests {
             json!({"a": {"method": "sampling/createMessage"}}),
             json!({"a": form(json!({"deep": {"type": "object"}}))}),
         ] {
-            assert!(Demand::read(json!({"inputRequests": requests})).is_err(), "{requests}");
+            assert!(InputRequest::read(json!({"inputRequests": requests})).is_err(), "{requests}");
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::run::RunId;
 
 /// A name under which one of an agent's calls is found again: its key, say, or its fingerprint.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Mark {
+pub struct DedupeKey {
     /// Covers the agent, the kind of mark and its value. It comes first, because it is quickest to compare.
     pub name: Digest,
     /// The tenant that the row belongs to.
@@ -15,7 +15,7 @@ pub struct Mark {
     pub agent: String,
 }
 
-impl Mark {
+impl DedupeKey {
     pub(super) fn new(tenant: &str, agent: &str, kind: &str, value: &[u8]) -> Self {
         Self {
             tenant: tenant.to_owned(),

@@ -20,7 +20,7 @@ const MAX_POSITION: usize = 128;
 
 /// One series of pieces.
 #[derive(Clone, Copy)]
-pub(super) struct Strand {
+pub(super) struct Substream {
     pub(super) key: u64,
     pub(super) kind: Kind,
     /// The greatest of the indexes that tell it from others, or zero.
@@ -82,7 +82,7 @@ struct Labels {
     others: Vec<(u64, u64)>,
 }
 
-impl Strand {
+impl Substream {
     /// Half of its key, which a few others may share.
     pub(super) fn short_key(&self) -> u32 {
         (self.key >> 32) as u32
@@ -91,7 +91,7 @@ impl Strand {
 
 impl Piece<'_> {
     /// Every strand that it is in.
-    pub(super) fn strands(&self) -> impl Iterator<Item = Strand> {
+    pub(super) fn substreams(&self) -> impl Iterator<Item = Substream> {
         let Place { names, last_name, positions, last_position, indexes, types, .. } = self.place;
         let is_near = !self.place.is_far_down_a_list;
         let ways = [
@@ -108,11 +108,11 @@ impl Piece<'_> {
         let known = ways.into_iter().zip(1..).filter_map(|(way, number)| {
             let (kind, parts) = way.filter(|(kind, _)| *kind == Kind::Place || !self.is_index)?;
             let rank = if kind == Kind::Indexed { self.place.rank } else { 0 };
-            Some(Strand { key: parts.into_iter().fold(number, mix), kind, rank })
+            Some(Substream { key: parts.into_iter().fold(number, mix), kind, rank })
         });
         let others = self.labels.others.iter().rev().take(MAX_GUESSES);
         let guessed = others.filter(move |(name, _)| *name != last_name).map(move |(_, label)| {
-            Strand { key: mix(names, *label), kind: Kind::Guessed, rank: 0 }
+            Substream { key: mix(names, *label), kind: Kind::Guessed, rank: 0 }
         });
         known.chain(guessed)
     }

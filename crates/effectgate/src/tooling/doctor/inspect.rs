@@ -13,7 +13,7 @@ use crate::source::Loader;
 use crate::source::openapi::inspect;
 
 /// An `openapi` source, as it is configured.
-pub struct Surveyed {
+pub struct Inspected {
     /// The source's name.
     pub name: String,
     /// Its description, with the secrets of its replies.
@@ -36,9 +36,9 @@ pub struct Protection {
 }
 
 /// Reads each description again, since a gate does not look at the schemas of replies. It blocks.
-pub(super) fn surveys(revision: &Revision) -> Result<Vec<Surveyed>, SetupError> {
+pub(super) fn inspections(revision: &Revision) -> Result<Vec<Inspected>, SetupError> {
     let Revision { config, secrets, .. } = revision;
-    let mut surveys = Vec::new();
+    let mut inspections = Vec::new();
     for (name, entry) in &config.file.sources {
         let (name, Some(file)) = (&name.value.0, &entry.openapi) else { continue };
         let description =
@@ -53,14 +53,14 @@ pub(super) fn surveys(revision: &Revision) -> Result<Vec<Surveyed>, SetupError> 
             })
         };
         let operations = description.operations.iter();
-        surveys.push(Surveyed {
+        inspections.push(Inspected {
             name: name.clone(),
             keys: entry.tools.keys().map(|key| key.value.clone()).collect(),
             tools: operations.map(|it| protection(it.name()).unwrap_or_default()).collect(),
             description,
         });
     }
-    Ok(surveys)
+    Ok(inspections)
 }
 
 fn exempt(source: &SourceEntry) -> Selector {

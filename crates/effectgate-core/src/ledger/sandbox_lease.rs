@@ -15,7 +15,7 @@ use crate::run::RunId;
 
 /// A process's lease on a sandbox, which is stored under the digest of its source, agent and session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Berth {
+pub struct SandboxLease {
     /// The sandbox's tenant.
     pub tenant: String,
     /// The process.
@@ -49,7 +49,7 @@ pub enum LostFiles {
 
 /// Where a sandbox is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Whereabouts {
+pub enum SandboxLocation {
     /// There is none.
     Nowhere,
     /// This process has it.
@@ -60,18 +60,20 @@ pub enum Whereabouts {
     Gone(LostFiles),
 }
 
-fn whereabouts(berth: Option<Berth>, now: Timestamp) -> Whereabouts {
-    match berth {
-        None => Whereabouts::Nowhere,
-        Some(berth) if berth.is_replaceable => Whereabouts::Gone(berth.lost),
-        Some(berth) if now < berth.until => Whereabouts::At(berth.node),
-        Some(_) => Whereabouts::Lost,
+fn sandbox_location(sandbox_lease: Option<SandboxLease>, now: Timestamp) -> SandboxLocation {
+    match sandbox_lease {
+        None => SandboxLocation::Nowhere,
+        Some(sandbox_lease) if sandbox_lease.is_replaceable => {
+            SandboxLocation::Gone(sandbox_lease.lost)
+        }
+        Some(sandbox_lease) if now < sandbox_lease.until => SandboxLocation::At(sandbox_lease.node),
+        Some(_) => SandboxLocation::Lost,
     }
 }
 
 /// Finds a sandbox.
 #[derive(Clone, Debug)]
-pub struct Locate {
+pub struct LocateSandbox {
     /// The sandbox.
     pub key: Digest,
     /// The agent is about to be told if it is lost, which it then no longer is.
@@ -80,24 +82,29 @@ pub struct Locate {
     pub run: Option<RunId>,
 }
 
-impl Command for Locate {
-    type Reply = Whereabouts;
+impl Command for LocateSandbox {
+    type Reply = SandboxLocation;
 
     fn needs(&self) -> Vec<Need> {
-        self.run.map(Need::Run).into_iter().chain([Need::Berth(self.key)]).collect()
+        self.run.map(Need::Run).into_iter().chain([Need::SandboxLease(self.key)]).collect()
     }
 
-    fn decide(&self, rows: &mut Rows, now: Timestamp) -> Whereabouts {
-        let found = whereabouts(rows.tables.berths.find(&self.key), now);
-        let is_news = found == Whereabouts::Lost && self.reports_loss;
-        let Some(berth) = rows.tables.berths.find(&self.key).filter(|_| is_news) else {
+    fn decide(&self, rows: &mut Rows, now: Timestamp) -> SandboxLocation {
+        let found = sandbox_location(rows.tables.sandbox_leases.find(&self.key), now);
+        let is_new = found == SandboxLocation::Lost && self.reports_loss;
+        let Some(sandbox_lease) = rows.tables.sandbox_leases.find(&self.key).filter(|_| is_new)
+        else {
             return found;
         };
-        rows.tables.berths.put(self.key, Some(Berth { is_replaceable: true, ..berth.clone() }));
+        rows.tables
+            .sandbox_leases
+            .put(self.key, Some(SandboxLease { is_replaceable: true, ..sandbox_lease.clone() }));
         let run = self.run.and_then(|id| rows.run(id));
-        match run.is_some_and(|run| run.starts_over(berth.made_at, berth.renewed_at)) {
-            true => Whereabouts::Gone(berth.lost),
-            false => Whereabouts::Lost,
+        match run
+            .is_some_and(|run| run.starts_over(sandbox_lease.made_at, sandbox_lease.renewed_at))
+        {
+            true => SandboxLocation::Gone(sandbox_lease.lost),
+            false => SandboxLocation::Lost,
         }
     }
 }
@@ -107,31 +114,32 @@ impl Command for Locate {
 /// An attempt is often resumed because its node has died, whose lease on the sandbox can last a little longer.
 /// So there is no answer while a lease holds that has not been renewed since the attempt began.
 #[derive(Clone, Debug)]
-pub struct DateSandbox {
+pub struct SandboxCreatedAt {
     /// The sandbox.
     pub key: Digest,
     /// The sandbox's run.
     pub run: RunId,
 }
 
-impl Command for DateSandbox {
+impl Command for SandboxCreatedAt {
     type Reply = Option<Timestamp>;
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Run(self.run), Need::Berth(self.key)]
+        vec![Need::Run(self.run), Need::SandboxLease(self.key)]
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let berth = rows.tables.berths.find(&self.key);
-        let held = berth.filter(|berth| !berth.is_replaceable && now < berth.until);
-        let (Some(berth), Some(run)) = (held, rows.run(self.run)) else { return Some(now) };
-        (berth.renewed_at >= run.resumed_at()).then_some(berth.made_at)
+        let sandbox_lease = rows.tables.sandbox_leases.find(&self.key);
+        let held = sandbox_lease
+            .filter(|sandbox_lease| !sandbox_lease.is_replaceable && now < sandbox_lease.until);
+        let (Some(sandbox_lease), Some(run)) = (held, rows.run(self.run)) else { return Some(now) };
+        (sandbox_lease.renewed_at >= run.resumed_at()).then_some(sandbox_lease.made_at)
     }
 }
 
 /// Takes or renews a process's leases, and gives the sandboxes that are not its to have.
 #[derive(Clone, Debug)]
-pub struct Occupy {
+pub struct LeaseSandboxes {
     /// The process.
     pub node: String,
     /// The sandboxes, each with its tenant.
@@ -142,31 +150,38 @@ pub struct Occupy {
     pub lease: Duration,
 }
 
-impl Command for Occupy {
+impl Command for LeaseSandboxes {
     type Reply = Vec<Digest>;
 
     fn needs(&self) -> Vec<Need> {
-        self.sandboxes.iter().map(|(key, _)| Need::Berth(*key)).collect()
+        self.sandboxes.iter().map(|(key, _)| Need::SandboxLease(*key)).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Vec<Digest> {
         let mut refused = Vec::new();
         for (key, tenant) in self.sandboxes.iter().cloned() {
-            let held = rows.tables.berths.find(&key).filter(|berth| !berth.is_replaceable);
-            if !held.as_ref().map_or(self.are_new, |berth| berth.node == self.node) {
+            let held = rows
+                .tables
+                .sandbox_leases
+                .find(&key)
+                .filter(|sandbox_lease| !sandbox_lease.is_replaceable);
+            if !held.as_ref().map_or(self.are_new, |sandbox_lease| sandbox_lease.node == self.node)
+            {
                 refused.push(key);
                 continue;
             }
-            let berth = Berth {
+            let sandbox_lease = SandboxLease {
                 tenant,
                 node: self.node.clone(),
                 until: after(now, self.lease),
-                made_at: held.filter(|_| !self.are_new).map_or(now, |berth| berth.made_at),
+                made_at: held
+                    .filter(|_| !self.are_new)
+                    .map_or(now, |sandbox_lease| sandbox_lease.made_at),
                 renewed_at: now,
                 lost: LostFiles::Unknown,
                 is_replaceable: false,
             };
-            rows.tables.berths.put(key, Some(berth));
+            rows.tables.sandbox_leases.put(key, Some(sandbox_lease));
         }
         refused
     }
@@ -174,7 +189,7 @@ impl Command for Occupy {
 
 /// Gives up a process's leases on sandboxes that it has removed.
 #[derive(Clone, Debug)]
-pub struct Vacate {
+pub struct ReleaseSandboxes {
     /// The process.
     pub node: String,
     /// The sandboxes.
@@ -192,21 +207,29 @@ pub struct Removed {
     pub refuses_next_call: bool,
 }
 
-impl Command for Vacate {
+impl Command for ReleaseSandboxes {
     type Reply = ();
 
     fn needs(&self) -> Vec<Need> {
-        self.sandboxes.iter().map(|it| Need::Berth(it.key)).collect()
+        self.sandboxes.iter().map(|it| Need::SandboxLease(it.key)).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
         for Removed { key, lost, refuses_next_call } in self.sandboxes.iter().cloned() {
-            if let Some(berth) =
-                rows.tables.berths.find(&key).filter(|berth| berth.node == self.node)
+            if let Some(sandbox_lease) = rows
+                .tables
+                .sandbox_leases
+                .find(&key)
+                .filter(|sandbox_lease| sandbox_lease.node == self.node)
             {
-                let is_replaceable = berth.is_replaceable || !refuses_next_call;
-                let ended = lost.map(|lost| Berth { until: now, lost, is_replaceable, ..berth });
-                rows.tables.berths.put(key, ended);
+                let is_replaceable = sandbox_lease.is_replaceable || !refuses_next_call;
+                let ended = lost.map(|lost| SandboxLease {
+                    until: now,
+                    lost,
+                    is_replaceable,
+                    ..sandbox_lease
+                });
+                rows.tables.sandbox_leases.put(key, ended);
             }
         }
     }
@@ -221,22 +244,22 @@ mod tests {
     fn a_node_that_wakes_after_its_loss_was_reported_does_not_get_its_sandbox_back() {
         let (rows, key, lease) =
             (&mut Rows::default(), Hasher::new("box").finish(), Duration::from_secs(10));
-        let occupy = |node: &str, are_new| Occupy {
+        let occupy = |node: &str, are_new| LeaseSandboxes {
             node: node.into(),
             sandboxes: vec![(key, "default".into())],
             are_new,
             lease,
         };
         let (start, locate) =
-            (Timestamp::UNIX_EPOCH, Locate { key, reports_loss: true, run: None });
+            (Timestamp::UNIX_EPOCH, LocateSandbox { key, reports_loss: true, run: None });
         assert_eq!(occupy("a", true).decide(rows, start), []);
         assert_eq!(occupy("b", true).decide(rows, start), [key]);
-        assert_eq!(locate.decide(rows, start), Whereabouts::At("a".into()));
+        assert_eq!(locate.decide(rows, start), SandboxLocation::At("a".into()));
 
         let later = start + lease;
-        assert_eq!(locate.decide(rows, later), Whereabouts::Lost);
+        assert_eq!(locate.decide(rows, later), SandboxLocation::Lost);
         assert_eq!(occupy("a", false).decide(rows, later), [key]);
-        assert_eq!(locate.decide(rows, later), Whereabouts::Gone(LostFiles::Unknown));
+        assert_eq!(locate.decide(rows, later), SandboxLocation::Gone(LostFiles::Unknown));
         assert_eq!(occupy("b", true).decide(rows, later), []);
     }
 }

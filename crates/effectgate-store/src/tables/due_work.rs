@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use effectgate_core::call::CallId;
-use effectgate_core::ledger::{Owed, Record, RunRecord, ScheduleRecord, Settings};
+use effectgate_core::ledger::{DbSettings, OwedNotice, Record, RunRecord, ScheduleRecord};
 use effectgate_core::plan::{PlanId, Runner};
 use effectgate_core::run::RunId;
 use jiff::Timestamp;
@@ -14,19 +14,19 @@ use super::{ids, read_settings, records, select_settings};
 use crate::driver::{Row, Transaction, statement};
 use crate::error::{DbError, DbResult};
 
-/// The most calls in each list of a [`Pulse`].
+/// The most calls in each list of a [`DueWork`].
 const MAX_DUE: i64 = 256;
 
-/// The most old runs in a [`Pulse`]. Each can have thousands of events to remove.
+/// The most old runs in a [`DueWork`]. Each can have thousands of events to remove.
 const MAX_OLD_RUNS: i64 = 16;
 
 /// All that a worker needs to know, as of one moment.
 #[derive(Debug)]
-pub struct Pulse {
+pub struct DueWork {
     /// When the lists were read, by the database's clock.
     pub now: Timestamp,
     /// What holds for the database as a whole.
-    pub settings: Settings,
+    pub settings: DbSettings,
     /// Some of the calls whose time has run out.
     pub due: Vec<CallId>,
     /// Some of the calls that ended longer ago than they are kept.
@@ -34,7 +34,7 @@ pub struct Pulse {
     /// Some of the calls that it is time to look up.
     pub lookups: Vec<Record>,
     /// Some of the calls and runs whose notice it is time to send.
-    pub notices: Vec<Owed>,
+    pub notices: Vec<OwedNotice>,
     /// Some of the runs that need a worker.
     pub runs: Vec<RunRecord>,
     /// Some of the runs that ended longer ago than they are kept.
@@ -53,7 +53,10 @@ pub struct Pulse {
     pub planners: HashSet<(String, String)>,
 }
 
-pub(crate) fn pulse(transaction: &mut Transaction<'_>, retention: Duration) -> DbResult<Pulse> {
+pub(crate) fn due_work(
+    transaction: &mut Transaction<'_>,
+    retention: Duration,
+) -> DbResult<DueWork> {
     let now = super::now(transaction)?;
     let cutoff = now.checked_sub(retention).unwrap_or(Timestamp::MIN);
     // It hops from lane to lane, so its cost does not depend on how long they are.
@@ -113,15 +116,15 @@ pub(crate) fn pulse(transaction: &mut Transaction<'_>, retention: Duration) -> D
         return Err(DbError::other("a reply is missing"));
     };
     let unchained = unchained.first().map_or(Ok(0), |row| row.integer(0))?;
-    let notices = records(notices)?.into_iter().map(Owed::Call);
+    let notices = records(notices)?.into_iter().map(OwedNotice::Call);
     let planner = |row: &Row| Ok((row.text(0)?.to_owned(), row.text(1)?.to_owned()));
-    Ok(Pulse {
+    Ok(DueWork {
         now,
         settings: read_settings(settings)?,
         due: ids(due)?,
         old: ids(old)?,
         lookups: records(lookups)?,
-        notices: notices.chain(records(blocked)?.into_iter().map(Owed::Run)).collect(),
+        notices: notices.chain(records(blocked)?.into_iter().map(OwedNotice::Run)).collect(),
         runs: records(runs)?,
         old_runs: ids(old_runs)?,
         schedules: records(schedules)?,

@@ -11,32 +11,39 @@ pub use effectgate_store::Outcomes;
 use effectgate_store::reply_name;
 
 pub use crate::api::activation::{Activation, compare_with_active};
-pub use crate::api::instance::Door;
+use crate::api::builder::Builder;
+use crate::api::gate::Gate;
+pub use crate::api::instance::SandboxServer;
 pub use crate::api::resource::{ProtectedResource, protected_resource};
-pub use crate::api::session::mcp::{Bridge, Provider};
-pub use crate::api::session::overview::sign_in::{Pass, Proof, SESSION_TTL, begin_oidc, has_oidc};
-pub use crate::api::session::overview::{
-    AuditPage, Balance, Desk, History, Inbox, Me, Verification,
+use crate::api::session::Session;
+pub use crate::api::session::mcp::{McpAgent, Provider};
+pub use crate::api::session::overview::sign_in::{
+    ConsoleLogin, Proof, SESSION_TTL, begin_oidc, has_oidc,
 };
-pub use crate::api::session::proxy::{Proxied, customs, translate};
+pub use crate::api::session::overview::{
+    AuditPage, Balance, History, Inbox, Me, Overview, Verification,
+};
+pub use crate::api::session::proxy::{Proxied, proxy_route, translate};
 use crate::auth::identity::Identity;
 use crate::config::{FromText, HttpUrl, SourceName};
 pub use crate::config::{listener_certificate, schema as config_schema};
 pub use crate::features::approvals::review::Cancellation;
 pub use crate::node::opener::Opener;
-pub use crate::source::Customs;
+use crate::request::CallRequest;
+pub use crate::source::ProxyRoute;
 use crate::source::openapi::documents::{
     Reach, {self},
 };
-pub use crate::tooling::doctor::{Check, Finding, Protection, Severity, Surveyed, examine};
+pub use crate::tooling::doctor::{Check, Finding, Inspected, Protection, Severity, examine};
 pub use crate::tooling::drill::{
     Canary, DrillCase, LABEL, LOOKUP_PREFIX, Omission, Replica, Scope, Script, Settler, TOKEN_PATH,
 };
 pub use crate::tooling::policy_test::{Changed, Replayed, Tested, replay_policy, test_policy};
-use crate::{Builder, Call, CallId, CallRequest, Error, Gate, Session};
+use effectgate_core::call::{Call, CallId};
+use effectgate_core::error::Error;
 
 /// Reads a description as the source `name` would, before there is a configuration.
-pub fn survey(location: &str, name: &str, url: Option<&str>) -> Result<Description, String> {
+pub fn inspect(location: &str, name: &str, url: Option<&str>) -> Result<Description, String> {
     let SourceName(source) = SourceName::from_text(name)?;
     let url = url.map(HttpUrl::from_text).transpose()?.map(|url| url.0);
     let options =
@@ -51,8 +58,8 @@ pub fn opened_by(builder: Builder, opener: Opener) -> Builder {
 }
 
 /// Has `door` serve the listener inside each sandbox.
-pub fn with_sandbox_door(builder: Builder, door: Door) -> Builder {
-    builder.door(door)
+pub fn with_sandbox_server(builder: Builder, server: SandboxServer) -> Builder {
+    builder.server(server)
 }
 
 /// The names under which the gate may be reached, besides its `public_url`'s.

@@ -7,9 +7,9 @@ use tokio::runtime::Runtime;
 use crate::harness::{Era, Mcp, REFUND, Reply, Server, Site, meta, refund, text};
 
 /// Asks `support`'s refund of this amount, and gives the call's `id`, `state` and `delivery`.
-type Door<'a> = (String, Box<dyn FnMut(u64) -> Value + 'a>);
+type SandboxServer<'a> = (String, Box<dyn FnMut(u64) -> Value + 'a>);
 
-fn every_door<'a>(site: &'a Site, gate: &'a Server) -> Vec<Door<'a>> {
+fn every_interface<'a>(site: &'a Site, gate: &'a Server) -> Vec<SandboxServer<'a>> {
     let line = |amount| format!("--json call {REFUND} body.amount={amount}");
     let local =
         move |amount| site.cli(&format!("--agent support {}", line(amount))).exits(3).json();
@@ -23,7 +23,7 @@ fn every_door<'a>(site: &'a Site, gate: &'a Server) -> Vec<Door<'a>> {
     let proxy = |amount| {
         gate.client("support").post("/proxy/shop/refunds", &refund(amount)["body"])["call"].clone()
     };
-    let mut doors: Vec<Door<'a>> = vec![
+    let mut interfaces: Vec<SandboxServer<'a>> = vec![
         ("proxy".into(), Box::new(proxy)),
         ("library".into(), Box::new(library)),
         ("REST".into(), Box::new(|n| gate.client("support").call(REFUND, refund(n)).clone())),
@@ -32,14 +32,14 @@ fn every_door<'a>(site: &'a Site, gate: &'a Server) -> Vec<Door<'a>> {
     ];
     for (name, mut mcp) in mcp_clients(site, gate, "support") {
         let direct = move |amount| meta(&mcp.call(REFUND, refund(amount))).clone();
-        doors.push((name, Box::new(direct)));
+        interfaces.push((name, Box::new(direct)));
     }
     for (name, mut mcp) in mcp_clients(site, gate, "support") {
         let wrapped = |amount| json!({"tool": REFUND, "arguments": refund(amount)});
         let indirect = move |amount| meta(&mcp.call("gate_call", wrapped(amount))).clone();
-        doors.push((format!("{name}, by gate_call"), Box::new(indirect)));
+        interfaces.push((format!("{name}, by gate_call"), Box::new(indirect)));
     }
-    doors
+    interfaces
 }
 
 fn mcp_clients(site: &Site, gate: &Server, agent: &str) -> Vec<(String, Mcp)> {
@@ -62,20 +62,20 @@ fn in_library<T>(site: &Site, work: impl AsyncFnOnce(&Gate) -> T) -> T {
 }
 
 #[test]
-fn one_held_tool_is_held_through_every_door() {
+fn one_held_tool_is_held_through_every_interface() {
     let site = Site::new();
     let gate = site.serve();
     let ops = gate.client("ops");
     let shared = gate.client("support").call(REFUND, refund(1000)).held();
 
-    let mut doors = every_door(&site, &gate);
-    for (amount, (door, call)) in (1..).zip(&mut doors) {
+    let mut interfaces = every_interface(&site, &gate);
+    for (amount, (interface, call)) in (1..).zip(&mut interfaces) {
         let own = call(amount);
-        assert_eq!([&own["state"], &own["delivery"]], ["pending", "not_sent"], "{door}");
+        assert_eq!([&own["state"], &own["delivery"]], ["pending", "not_sent"], "{interface}");
         assert_eq!(ops.show(own["id"].as_str().unwrap()).held()["arguments"], refund(amount));
-        assert_eq!(call(1000)["id"], shared.id(), "a retry by {door}");
+        assert_eq!(call(1000)["id"], shared.id(), "a retry by {interface}");
     }
-    assert_eq!((ops.calls().len(), site.shop.connections()), (doors.len() + 1, 0));
+    assert_eq!((ops.calls().len(), site.shop.connections()), (interfaces.len() + 1, 0));
 
     // Every process that stands behind a door now races to send it.
     ops.approve(&shared);
@@ -118,17 +118,20 @@ fn gate_wait_gives_the_result_once_a_person_has_approved() {
     let site = Site::with(json!({"agents": {"support": {"hold": "200ms"}}}));
     let gate = site.serve();
     let ops = gate.client("ops");
-    for (amount, (door, mut mcp)) in (1..).zip(mcp_clients(&site, &gate, "support")) {
+    for (amount, (interface, mut mcp)) in (1..).zip(mcp_clients(&site, &gate, "support")) {
         let held = mcp.call(REFUND, refund(amount));
         let id = meta(&held)["id"].as_str().unwrap();
-        assert!(text(&held).contains("gate_wait") && text(&held).contains(id), "{door}: {held}");
+        assert!(
+            text(&held).contains("gate_wait") && text(&held).contains(id),
+            "{interface}: {held}"
+        );
         assert_eq!(meta(&mcp.call("gate_wait", json!({"call_id": id})))["state"], "pending");
 
         ops.approve(&ops.show(id));
         ops.outcome(id).succeeded();
         let done = mcp.call("gate_wait", json!({"call_id": id}));
-        assert_eq!(meta(&done)["state"], "succeeded", "{door}: {done}");
-        assert!(done["isError"] != true && text(&done).contains("delivery"), "{door}: {done}");
+        assert_eq!(meta(&done)["state"], "succeeded", "{interface}: {done}");
+        assert!(done["isError"] != true && text(&done).contains("delivery"), "{interface}: {done}");
     }
     assert_eq!(site.shop.count(), 4);
 }
@@ -138,7 +141,7 @@ fn gate_cancel_withdraws_the_agents_own_call_and_no_other() {
     let site = Site::new();
     let gate = site.serve();
     let (ops, mut stranger) = (gate.client("ops"), Mcp::http(&gate.client("trusted"), Era::Modern));
-    for (amount, (door, mut mcp)) in (1..).zip(mcp_clients(&site, &gate, "support")) {
+    for (amount, (interface, mut mcp)) in (1..).zip(mcp_clients(&site, &gate, "support")) {
         let held = ops.show(meta(&mcp.call(REFUND, refund(amount)))["id"].as_str().unwrap());
         let (this, missing) = (json!({"call_id": held.id()}), json!({"call_id": "call_0"}));
         for tool in ["gate_cancel", "gate_wait"] {
@@ -146,7 +149,7 @@ fn gate_cancel_withdraws_the_agents_own_call_and_no_other() {
         }
         ops.show(held.id()).held();
 
-        assert_eq!(meta(&mcp.call("gate_cancel", this))["state"], "cancelled", "{door}");
+        assert_eq!(meta(&mcp.call("gate_cancel", this))["state"], "cancelled", "{interface}");
         ops.approve(&held).refused(409, "already_decided");
     }
     assert_eq!(site.shop.connections(), 0);

@@ -12,7 +12,7 @@ use super::{Owner, Phase, RunRecord, Scratch, Undone};
 use crate::call::{CallId, Delivery, State};
 use crate::digest::{Digest, Hasher};
 use crate::error::{Code, Error, error, try_later, with_hint};
-use crate::ledger::{Action, AuditEntry, Command, Need, Notice, Record, Rows};
+use crate::ledger::{AuditAction, AuditEntry, Command, Need, Notice, Record, Rows};
 use crate::plan::Runner;
 use crate::policy::{level_exceeded, needs_interaction};
 use crate::run::{MomentKind, RunBudget, RunId};
@@ -23,7 +23,7 @@ const MAX_UNSENT: u64 = 2048;
 
 /// An attempt's proof that it may make a call. The commit that stores the call checks the proof.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pass {
+pub struct AttemptToken {
     /// The run.
     pub run: RunId,
     /// The highest level that the run may use, if the run is unattended.
@@ -40,18 +40,19 @@ pub struct Pass {
 
 /// The run that made a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tie {
+pub struct RunRef {
     /// The run.
     pub id: RunId,
     /// The highest level that the run may use, if the run is unattended.
     pub ceiling: Option<Level>,
-    pub(super) stretch: u32,
+    #[serde(rename = "stretch")]
+    pub(super) epoch: u32,
 }
 
 impl RunRecord {
     /// The pass of its latest attempt.
-    pub fn pass(&self) -> Pass {
-        Pass {
+    pub fn attempt_token(&self) -> AttemptToken {
+        AttemptToken {
             run: self.id,
             ceiling: self.terms.ceiling,
             attempt: Some(self.attempts()),
@@ -63,8 +64,8 @@ impl RunRecord {
 
     /// The pass for the calls from inside a sandbox that is made now. Its commands may be ones that an
     /// earlier attempt ran in a sandbox that has gone, so the writes of earlier attempts are owed to them.
-    pub fn pass_for_nested_calls(&self) -> Pass {
-        Pass { attempt: None, behind: None, ..self.pass() }
+    pub fn token_for_nested_calls(&self) -> AttemptToken {
+        AttemptToken { attempt: None, behind: None, ..self.attempt_token() }
     }
 
     /// Refuses every tool once one has been.
@@ -78,15 +79,15 @@ impl RunRecord {
     }
 }
 
-impl Tie {
+impl RunRef {
     #[cfg(test)]
     pub(in crate::ledger) fn of_first_attempt(id: RunId) -> Self {
-        Self { id, ceiling: None, stretch: 0 }
+        Self { id, ceiling: None, epoch: 0 }
     }
 
     /// The pass for what the call gives rise to: its tool's questions, and the calls from its sandbox.
-    pub fn pass(self) -> Pass {
-        Pass {
+    pub fn attempt_token(self) -> AttemptToken {
+        AttemptToken {
             run: self.id,
             ceiling: self.ceiling,
             attempt: None,
@@ -166,7 +167,7 @@ impl Tie {
             Some(Ok(owner)) => {
                 let about = format_args!("{} as {}", self.id, refusal.code);
                 rows.log(AuditEntry::of_agent(
-                    Action::RunBlocked,
+                    AuditAction::RunBlocked,
                     &owner,
                     &owner.agent,
                     about,
@@ -184,23 +185,23 @@ impl Tie {
     }
 }
 
-impl Pass {
-    /// See [`Tie::pass`].
+impl AttemptToken {
+    /// See [`RunRef::attempt_token`].
     #[must_use]
     pub fn of_run(&self) -> Self {
         Self { attempt: None, lost: Vec::new(), behind: None, scratch: None, ..*self }
     }
 
-    /// The attempt's fencing token. A pass from [`Pass::of_run`] or [`Tie::pass`] has none.
+    /// The attempt's fencing token. A pass from [`AttemptToken::of_run`] or [`RunRef::attempt_token`] has none.
     pub fn attempt(&self) -> Option<u32> {
         self.attempt
     }
 
     /// The rows needed to check the pass, and to find what is owed for this fingerprint.
     pub(in crate::ledger) fn needs(&self, fingerprint: Digest) -> impl Iterator<Item = Need> {
-        let stretches = self.lost.iter().chain(&self.behind);
-        stretches
-            .map(move |stretch| Need::Echoes(echo(self.run, *stretch, fingerprint)))
+        let epochs = self.lost.iter().chain(&self.behind);
+        epochs
+            .map(move |epoch| Need::Replays(replay_key(self.run, *epoch, fingerprint)))
             .chain([Need::Run(self.run)])
     }
 
@@ -219,7 +220,7 @@ impl Pass {
         effect: Effect,
         rows: &Rows,
         now: Timestamp,
-    ) -> Result<Tie, Error> {
+    ) -> Result<RunRef, Error> {
         let run = self.show(rows, now)?;
         run.require_unblocked()?;
         // A checkpoint waits for a command in a sandbox, and so must not hold up that command's own calls.
@@ -227,7 +228,7 @@ impl Pass {
         if may_pause && run.attempt.as_ref().is_some_and(|it| it.is_paused(now)) {
             return Err(checkpointing());
         }
-        Ok(Tie { id: self.run, ceiling: run.terms.ceiling, stretch: run.stretch })
+        Ok(RunRef { id: self.run, ceiling: run.terms.ceiling, epoch: run.epoch })
     }
 
     /// The earliest call with this fingerprint that an earlier attempt made, and this one has not been given.
@@ -243,7 +244,7 @@ impl Pass {
         // Nothing is owed for a call of which nothing is left.
         let is_undone =
             |call: &Record| scratch.and_then(|it| it.undone(call)) == Some(Undone::Wholly);
-        self.echoes(fingerprint, rows, now, |call, _| self.has_lost(call) && !is_undone(call))
+        self.replays(fingerprint, rows, now, |call, _| self.has_lost(call) && !is_undone(call))
             .pop()
             .or_else(|| self.before_checkpoint(fingerprint, rows, now).filter(|_| is_behind))
     }
@@ -259,8 +260,8 @@ impl Pass {
         let run = rows.run(self.run)?;
         let behind = run.attempt.as_ref()?.behind.and(self.behind)?;
         let last_write = run.checkpoint.as_ref()?.latest_write;
-        self.echoes(fingerprint, rows, now, |call, stretch| {
-            stretch == behind || (stretch < behind && last_write == Some(call.id))
+        self.replays(fingerprint, rows, now, |call, epoch| {
+            epoch == behind || (epoch < behind && last_write == Some(call.id))
         })
         .into_iter()
         .max_by_key(|call| (call.state == State::Succeeded, call.id))
@@ -269,16 +270,16 @@ impl Pass {
     /// Whether an earlier attempt made `call`, and this one has not been given it.
     pub(in crate::ledger) fn has_forgotten(&self, call: &Record) -> bool {
         let last_lost = self.lost.last();
-        call.run.is_some_and(|tie| tie.id == self.run && Some(&tie.stretch) <= last_lost)
+        call.run.is_some_and(|run_ref| run_ref.id == self.run && Some(&run_ref.epoch) <= last_lost)
     }
 
     /// Whether `call` is of a stretch that ended with its attempt, so that no checkpoint knows of it.
     pub(in crate::ledger) fn has_lost(&self, call: &Record) -> bool {
-        call.run.is_some_and(|tie| tie.id == self.run && self.lost.contains(&tie.stretch))
+        call.run.is_some_and(|run_ref| run_ref.id == self.run && self.lost.contains(&run_ref.epoch))
     }
 
     /// The run's calls that can be owed, the latest first. A read that got no reply is made again instead.
-    fn echoes(
+    fn replays(
         &self,
         fingerprint: Digest,
         rows: &mut Rows,
@@ -287,9 +288,11 @@ impl Pass {
     ) -> Vec<Record> {
         let mut calls = rows.with_fingerprint(fingerprint, now);
         calls.retain(|call| {
-            call.echo().is_some()
+            call.replay_key().is_some()
                 && !call.is_unanswered_read()
-                && call.run.is_some_and(|tie| tie.id == self.run && is_wanted(call, tie.stretch))
+                && call
+                    .run
+                    .is_some_and(|run_ref| run_ref.id == self.run && is_wanted(call, run_ref.epoch))
         });
         calls
     }
@@ -301,8 +304,8 @@ impl Record {
         if self.state.is_final() || self.is_unheard {
             self.is_unheard = false;
             rows.put(self.clone());
-            if let Some(tie) = self.run {
-                rows.change_run(tie.id, |run| {
+            if let Some(run_ref) = self.run {
+                rows.change_run(run_ref.id, |run| {
                     run.hear(now);
                     run.note_seen(self.id);
                 });
@@ -311,8 +314,8 @@ impl Record {
     }
 
     /// What a resumed attempt finds it by. One that was never sent, and that nobody said no to, is tried anew.
-    pub fn echo(&self) -> Option<Digest> {
-        let tie = self.run?;
+    pub fn replay_key(&self) -> Option<Digest> {
+        let run_ref = self.run?;
         let is_worth_keeping = self.effect == Effect::Write || self.hold.is_some();
         let came_to_nothing = self.state.is_final()
             && self.state != State::Rejected
@@ -324,14 +327,14 @@ impl Record {
                 .as_ref()
                 .is_none_or(|step| step.run == Runner::Agent && !self.awaits_turn());
         (is_worth_keeping && was_asked_for && !came_to_nothing)
-            .then(|| echo(tie.id, tie.stretch, self.fingerprint))
+            .then(|| replay_key(run_ref.id, run_ref.epoch, self.fingerprint))
     }
 }
 
-fn echo(run: RunId, stretch: u32, fingerprint: Digest) -> Digest {
+fn replay_key(run: RunId, epoch: u32, fingerprint: Digest) -> Digest {
     Hasher::new("echo")
         .text(&run.to_string())
-        .bytes(&stretch.to_be_bytes())
+        .bytes(&epoch.to_be_bytes())
         .digest(fingerprint)
         .finish()
 }
@@ -360,15 +363,15 @@ impl Command for FindWindow {
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         let run = rows.tables.runs.values().find(|run| run.window() == Some(self.0));
         let run = run.ok_or_else(window_closed)?;
-        run.pass().show(rows, now).cloned()
+        run.attempt_token().show(rows, now).cloned()
     }
 }
 
 /// Gives a pass's run, provided that its window is still open.
 #[derive(Clone, Debug)]
-pub struct ShowPass(pub Pass);
+pub struct CheckAttempt(pub AttemptToken);
 
-impl Command for ShowPass {
+impl Command for CheckAttempt {
     type Reply = Result<RunRecord, Error>;
 
     fn needs(&self) -> Vec<Need> {
@@ -382,9 +385,9 @@ impl Command for ShowPass {
 
 /// Notes that an agent is being shown how a call has ended. See [`Record::is_unheard`].
 #[derive(Clone, Debug)]
-pub struct Heard(pub CallId);
+pub struct NoteShown(pub CallId);
 
-impl Command for Heard {
+impl Command for NoteShown {
     type Reply = ();
 
     fn needs(&self) -> Vec<Need> {
@@ -402,7 +405,7 @@ impl Command for Heard {
 #[derive(Clone, Debug)]
 pub struct Block {
     /// The attempt.
-    pub pass: Pass,
+    pub attempt_token: AttemptToken,
     /// The refusal.
     pub refusal: Error,
 }
@@ -411,12 +414,12 @@ impl Command for Block {
     type Reply = Error;
 
     fn needs(&self) -> Vec<Need> {
-        vec![Need::Run(self.pass.run)]
+        vec![Need::Run(self.attempt_token.run)]
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Error {
-        match self.pass.check(Effect::Read, rows, now) {
-            Ok(tie) => tie.block(self.refusal.clone(), rows, now),
+        match self.attempt_token.check(Effect::Read, rows, now) {
+            Ok(run_ref) => run_ref.block(self.refusal.clone(), rows, now),
             Err(closed) => closed,
         }
     }
