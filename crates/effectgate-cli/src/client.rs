@@ -7,13 +7,12 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
-use effectgate::internal::{self, Opener};
+use effectgate::internal::json::long;
+use effectgate::internal::text::{clip, visible};
+use effectgate::internal::{
+    self, Guard, HttpRequest, Limits, Opener, PlainClient, try_later, with_hint,
+};
 use effectgate::{Builder, Code, Config, Gate, Origin, Session, Via};
-use effectgate_core::error::{try_later, with_hint};
-use effectgate_core::http::HttpRequest;
-use effectgate_core::json::long;
-use effectgate_core::text::{clip, visible};
-use effectgate_egress::{Guard, Limits, PlainClient};
 use http::{Method, Request, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;

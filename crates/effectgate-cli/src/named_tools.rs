@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
+use effectgate::internal::in_step;
+use effectgate::internal::load::heavy;
 use effectgate::{Error, Session};
-use effectgate_core::error::in_step;
-use effectgate_load::heavy;
 use serde::Deserialize;
 
 /// The names in a call or a plan, as REST and the gate's own MCP tools both take them.

@@ -5,9 +5,9 @@ use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
 
+use effectgate::internal::json::long;
+use effectgate::internal::text::{clip, visible};
 use effectgate::{Approval, Call, EarlierCall, Error, Plan, PlanState, RequestView, State, Via};
-use effectgate_core::json::long;
-use effectgate_core::text::{clip, visible};
 use serde::Serialize;
 use serde_json::Value;
 

@@ -1,7 +1,7 @@
 //! `fields`, `offset` and `limit`, as REST and MCP both take them.
 
+use effectgate::internal::error;
 use effectgate::{Code, Error, Shape};
-use effectgate_core::error::error;
 use schemars::JsonSchema;
 use serde::Deserialize;
 

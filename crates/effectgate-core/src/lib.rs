@@ -2,6 +2,7 @@
 //!
 //! This crate is internal. Programs use the `effectgate` crate, whose API is stable.
 
+pub mod action;
 pub mod call;
 pub mod cassette;
 pub mod cost;

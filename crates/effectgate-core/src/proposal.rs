@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
+use crate::action::Action;
 use crate::call::CallId;
 use crate::digest::{Digest, Hasher};
-use crate::http::HttpRequest;
 use crate::policy::{Agent, ToolPolicy};
 use crate::tool::Effect;
 
@@ -19,7 +19,7 @@ pub struct Proposal {
     key: CallId,
     effect: Effect,
     arguments: Value,
-    request: Option<HttpRequest>,
+    action: Action,
     fingerprint: Digest,
     digest: Digest,
 }
@@ -34,14 +34,14 @@ pub struct ProposalParts<'a> {
     pub given: Option<&'a Value>,
     /// The normalised arguments.
     pub arguments: Value,
-    /// The request that was made of them, with its stamp.
-    pub request: Option<HttpRequest>,
+    /// The action that the source has made of the arguments, with its stamp.
+    pub action: Action,
 }
 
 impl Proposal {
     /// Freezes what `agent` asks of `tool`.
     pub fn new(agent: &Agent, tool: &ToolPolicy, contents: ProposalParts<'_>) -> Self {
-        let ProposalParts { definition, key, given, arguments, request } = contents;
+        let ProposalParts { definition, key, given, arguments, action } = contents;
         let intent =
             Hasher::new("fingerprint").text(&agent.tenant).text(&agent.name).text(&tool.name);
         let fingerprint = intent.json(given.unwrap_or(&arguments)).finish();
@@ -50,12 +50,7 @@ impl Proposal {
         if given.is_some() {
             digest = digest.json(&arguments);
         }
-        if let Some(HttpRequest { method, url, headers, body }) = &request {
-            digest = digest.text(method).text(url).bytes(body);
-            for (name, value) in headers {
-                digest = digest.text(name).text(value);
-            }
-        }
+        digest = action.hash(digest);
         let effect = tool.effect_of(&arguments);
         // The definition covers only the tool's effect, and a call that was held as a read must not go as a write.
         if effect != tool.effect {
@@ -69,13 +64,13 @@ impl Proposal {
             key,
             effect,
             arguments,
-            request,
+            action,
             fingerprint,
             digest: digest.finish(),
         }
     }
 
-    /// The same for a tool that has a sandbox for each `session`, where equal arguments are no retry.
+    /// This proposal, for a tool that has its own state for each `session`, where equal arguments are no retry.
     #[must_use]
     pub fn within(self, session: &str) -> Self {
         let [fingerprint, digest] = [self.fingerprint, self.digest]
@@ -83,7 +78,7 @@ impl Proposal {
         Self { session: Some(session.to_owned()), fingerprint, digest, ..self }
     }
 
-    /// That session.
+    /// The session that was given to [`Proposal::within`].
     pub fn session(&self) -> Option<&str> {
         self.session.as_deref()
     }
@@ -114,9 +109,9 @@ impl Proposal {
         &self.arguments
     }
 
-    /// The request, for a tool that is reached over HTTP.
-    pub fn request(&self) -> Option<&HttpRequest> {
-        self.request.as_ref()
+    /// What would be sent.
+    pub fn action(&self) -> &Action {
+        &self.action
     }
 
     /// Covers agent, tool and arguments. Retries have the same one, whatever the operator changes.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use effectgate_core::action::Action;
 use effectgate_core::call::CallId;
-use effectgate_core::http::HttpRequest;
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::reply::{Filter, Head, Namer, ReplyRules};
@@ -37,7 +37,7 @@ pub struct Context {
     /// Random bits from which references are made; none if the outcome will not be stored.
     pub entropy: Option<u128>,
     /// The call's request with secrets in the place of its references, if it has any.
-    pub filled: Option<HttpRequest>,
+    pub filled: Option<Action>,
     /// How large its reply may be, by its plan's budget.
     pub allowance: Option<u64>,
     /// Who gets a streamed reply as it comes.
@@ -124,7 +124,7 @@ impl Context {
     pub(crate) fn filter(&self, proposal: &Proposal, credential: Option<&Credential>) -> Filter {
         let namer = self.entropy.is_some().then(|| self.namer(proposal));
         Filter::new(Arc::clone(&self.rules), self.scrubber(credential), namer)
-            .answering(proposal.request())
+            .answering(proposal.action().http())
     }
 
     /// A secret that is captured again keeps its reference, so that reading it often fills no vault.

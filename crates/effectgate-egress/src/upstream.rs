@@ -1,5 +1,6 @@
 //! One source's service: credential, connection, request, and a reply with no secret in it.
 
+use effectgate_core::action::Action;
 use std::sync::Arc;
 
 use effectgate_core::call::State;
@@ -216,7 +217,7 @@ impl Upstream {
         mut opened: Opened,
     ) -> Result<Outcome, Error> {
         let (effect, mut request) = (proposal.effect(), request_of(proposal)?);
-        if let Some(filled) = &context.filled {
+        if let Some(filled) = context.filled.as_ref().and_then(Action::http) {
             (request, opened.target) = (filled, Target::of(&filled.url)?);
         }
         let mut wire = self.to_wire(request, &opened)?;
@@ -403,7 +404,8 @@ pub(crate) fn unprepared() -> Error {
 
 fn request_of(proposal: &Proposal) -> Result<&HttpRequest, Error> {
     proposal
-        .request()
+        .action()
+        .http()
         .ok_or_else(|| error(Code::InvalidArguments, "the call is not an HTTP request"))
 }
 

@@ -1,8 +1,9 @@
 //! A call's sealed parts, which are its input and its result, and the commands that carry them.
 
+use effectgate_core::action::Action;
 use effectgate_core::call::{CallId, CallResult};
 use effectgate_core::error::Error;
-use effectgate_core::http::{HttpRequest, RequestView};
+use effectgate_core::http::RequestView;
 use effectgate_core::json;
 use effectgate_core::ledger::{
     Conclude, Continuation, Decider, Draft, Found, Part, PlannedCall, Record, Respond, Sealed,
@@ -76,12 +77,13 @@ pub(crate) enum StoredRequest<'a> {
 }
 
 impl<'a> StoredRequest<'a> {
-    fn of(request: &'a HttpRequest) -> Self {
-        let Some(body) = request.json_body().and_then(|it| serde_json::from_slice(it).ok()) else {
-            return Self::Other(request.view());
+    fn of(action: &'a Action) -> Option<Self> {
+        let Some(body) = action.json_payload().and_then(|it| serde_json::from_slice(it).ok())
+        else {
+            return action.view().map(Self::Other);
         };
-        let RequestView { method, url, headers, .. } = request.view_of_head();
-        Self::Json { method, url, headers, body }
+        let RequestView { method, url, headers, .. } = action.view_of_head()?;
+        Some(Self::Json { method, url, headers, body })
     }
 }
 
@@ -89,7 +91,7 @@ impl<'a> Input<&'a Value, StoredRequest<'a>> {
     pub(crate) fn of(proposal: &'a Proposal, confirmation: Option<&'a Value>) -> Self {
         Self {
             arguments: proposal.arguments(),
-            request: proposal.request().map(StoredRequest::of),
+            request: StoredRequest::of(proposal.action()),
             confirmation,
             input_request: None,
             extra_params: Map::new(),
@@ -137,8 +139,7 @@ impl Store {
         confirmation: Option<&Value>,
     ) -> Result<PlannedCall, Error> {
         let input = self.seal(draft.id, Part::Input, &Input::of(proposal, confirmation))?;
-        let bytes_out =
-            proposal.request().map_or_else(|| size(proposal.arguments()), HttpRequest::size);
+        let bytes_out = proposal.action().size().unwrap_or_else(|| size(proposal.arguments()));
         Ok(PlannedCall { draft, digest: proposal.digest(), input, bytes_out: bytes_out as u64 })
     }
 

@@ -60,8 +60,6 @@
 //! its [`Code`].
 
 // The layers, from the top. Each imports only those below it, which `tests/it/layers.rs` holds them to.
-#[doc(hidden)]
-pub mod internal;
 
 mod api;
 
@@ -109,6 +107,8 @@ pub use effectgate_core::tool::{Dedupe, Effect, Level};
 pub use crate::api::backup::{backup, restore, rotate_key};
 pub use crate::api::builder::Builder;
 pub use crate::api::gate::Gate;
+#[doc(hidden)]
+pub use crate::api::internal;
 pub use crate::api::session::{Difference, NewToken, Session, TokenRequest, ToolChange};
 pub use crate::config::{Config, SetupError};
 pub use crate::hooks::{Notifier, Proposed};

@@ -3,8 +3,8 @@
 use std::io::{self, IsTerminal};
 
 use effectgate::Gate;
+use effectgate::internal::text::visible;
 use effectgate::internal::{Activation, Cancellation, Opener, opened_by};
-use effectgate_core::text::visible;
 use serde_json::json;
 
 use super::maintenance;

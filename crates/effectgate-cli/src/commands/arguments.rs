@@ -3,9 +3,8 @@
 use std::fs::File;
 use std::io::Read;
 
-use effectgate_core::error::invalid_arguments;
-use effectgate_core::json::{self, JsonError, MAX_BYTES, MAX_DEPTH};
-use effectgate_core::text;
+use effectgate::internal::json::{self, JsonError, MAX_BYTES, MAX_DEPTH};
+use effectgate::internal::{invalid_arguments, text};
 use serde_json::{Value, json};
 
 use crate::cli::CallArgs;

@@ -2,8 +2,8 @@
 
 use std::io;
 
+use effectgate::internal::text::visible;
 use effectgate::internal::{AuditPage, Verification};
-use effectgate_core::text::visible;
 use serde_json::Value;
 
 use super::Invocation;

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use effectgate::internal::ASK;
 use effectgate::{Call, CallPage, State, Verdict};
-use effectgate_core::question::ASK;
 use serde_json::{Value, json};
 
 use super::Invocation;

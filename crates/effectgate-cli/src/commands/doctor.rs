@@ -1,7 +1,7 @@
 //! `doctor`: what is wrong, or unwise, in the configuration.
 
+use effectgate::internal::text::{clip, visible};
 use effectgate::internal::{Finding, Severity, examine};
-use effectgate_core::text::{clip, visible};
 use serde_json::json;
 
 use super::{init, maintenance};

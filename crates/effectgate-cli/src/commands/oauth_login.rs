@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::RawQuery;
+use effectgate::internal::{Authority, Consent, with_hint};
 use effectgate::{Code, internal};
-use effectgate_core::error::with_hint;
-use effectgate_egress::{Authority, Consent};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;

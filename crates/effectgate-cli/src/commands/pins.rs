@@ -1,8 +1,8 @@
 //! `pin`.
 
+use effectgate::internal::not_withheld;
+use effectgate::internal::text::visible;
 use effectgate::{Difference, ToolChange};
-use effectgate_core::ledger::not_withheld;
-use effectgate_core::text::visible;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

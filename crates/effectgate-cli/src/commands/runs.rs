@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use effectgate::internal::json::long;
+use effectgate::internal::text::{clip, visible};
+use effectgate::internal::with_hint;
 use effectgate::{Code, Moment, Run, RunPage, RunState, Timeline};
-use effectgate_core::error::with_hint;
-use effectgate_core::json::long;
-use effectgate_core::text::{clip, visible};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 

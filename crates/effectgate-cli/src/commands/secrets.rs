@@ -2,9 +2,8 @@
 
 use std::io::{self, IsTerminal, Read};
 
+use effectgate::internal::{MAX_SECRET_BYTES, text};
 use effectgate::{SecretInfo, internal};
-use effectgate_core::secret::MAX_BYTES;
-use effectgate_core::text;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -74,11 +73,11 @@ fn read_secret(prompt: &str) -> Result<String, Failure> {
     }
     let mut bytes = Vec::new();
     // UTF-16 takes twice the room.
-    let limit = 2 * MAX_BYTES + 16;
+    let limit = 2 * MAX_SECRET_BYTES + 16;
     if io::stdin().take(limit as u64).read_to_end(&mut bytes).map_err(|why| unreadable(&why))?
         == limit
     {
-        return Err(unreadable(&format!("it is over the limit of {MAX_BYTES} bytes")));
+        return Err(unreadable(&format!("it is over the limit of {MAX_SECRET_BYTES} bytes")));
     }
     Ok(text::decode(&bytes).map_err(|why| unreadable(&why))?.into_owned())
 }

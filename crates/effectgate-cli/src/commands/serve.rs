@@ -4,9 +4,8 @@ use std::error::Error;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use effectgate::internal::{Opener, opened_by};
+use effectgate::internal::{ASK, Opener, opened_by};
 use effectgate::{Builder, Call, Config, Gate, Notifier, Origin, State};
-use effectgate_core::question::ASK;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;

@@ -1,7 +1,7 @@
 //! `tools`, `search`, `describe` and `preview`.
 
+use effectgate::internal::text::clip;
 use effectgate::{Decision, Hit, Need, Preview, ToolDetail, ToolSummary};
-use effectgate_core::text::clip;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

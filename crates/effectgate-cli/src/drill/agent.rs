@@ -3,9 +3,8 @@
 
 use std::time::Duration;
 
-use effectgate::internal::Settler;
+use effectgate::internal::{Settler, resource};
 use effectgate::{Call, Code, Error, State};
-use effectgate_core::resource;
 use http::Method;
 use serde_json::{Value, json};
 use tokio::time::sleep;

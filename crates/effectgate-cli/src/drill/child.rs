@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use effectgate_core::text::clip;
+use effectgate::internal::text::clip;
 use http::Method;
 use parking_lot::Mutex;
 use tokio::process::Command;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use effectgate_core::text::{clip, visible};
+use effectgate::internal::text::{clip, visible};
 
 use super::report::{Counts, Kind, Remark, Report};
 use crate::render::{self, counted};

@@ -3,7 +3,7 @@
 use axum::body::{Body, Bytes, HttpBody};
 use axum::response::Response;
 use effectgate::Error;
-use effectgate_load::{Account, Part, SMALL, within};
+use effectgate::internal::load::{Account, Part, SMALL, within};
 use http_body_util::BodyExt;
 
 /// The answer that `answering` gives on `account`. An error means that it was not begun.

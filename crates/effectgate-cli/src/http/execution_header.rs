@@ -1,7 +1,7 @@
 //! Letting a hosted agent in by its attempt's id.
 
+use effectgate::internal::with_hint;
 use effectgate::{Code, Error, Gate, Session, internal};
-use effectgate_core::error::with_hint;
 use http::HeaderMap;
 
 use super::server::Peer;

@@ -2,8 +2,8 @@
 
 use axum::routing::any;
 use axum::{Extension, Router};
+use effectgate::internal::with_hint;
 use effectgate::{Builder, Code, Gate, Session, internal};
-use effectgate_core::error::with_hint;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use effectgate::Config;
-use effectgate::internal::listener_certificate;
-use effectgate_egress::Acceptor;
+use effectgate::internal::{Acceptor, listener_certificate};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, sink};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};

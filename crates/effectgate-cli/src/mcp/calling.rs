@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
+use effectgate::internal::load::boxed;
+use effectgate::internal::mcp::{InputRequest, meta};
+use effectgate::internal::{error, with_hint};
 use effectgate::{Call, CallId, CallRequest, Code, Error, Shape, State, internal};
-use effectgate_core::error::{error, with_hint};
-use effectgate_core::mcp::{InputRequest, meta};
-use effectgate_load::boxed;
 use serde_json::{Value, json};
 
-use super::Exchange;
 use super::message::{Era, Outgoing};
 use super::result::McpResult;
-use super::tasks;
+use super::{Exchange, tasks};
 
 /// How long an answered call is waited for, at the least. It no longer waits for a person.
 const ANSWERED_WAIT: Duration = Duration::from_secs(30);

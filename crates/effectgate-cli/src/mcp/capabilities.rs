@@ -1,6 +1,6 @@
 //! What a client has said that it can do.
 
-use effectgate_core::mcp::{LEGACY_VERSIONS, meta};
+use effectgate::internal::mcp::{LEGACY_VERSIONS, meta};
 
 use super::message::{Era, Request};
 

@@ -1,9 +1,9 @@
 //! Resources, prompts and completions. Each request is a read of the server that has the thing.
 
 use effectgate::internal::Provider;
+use effectgate::internal::mcp::{Feature, code};
+use effectgate::internal::text::clip;
 use effectgate::{CallRequest, State};
-use effectgate_core::mcp::{Feature, code};
-use effectgate_core::text::clip;
 use serde_json::{Value, json};
 
 use super::calling::CallReply;

@@ -3,9 +3,7 @@
 use std::sync::LazyLock;
 
 use effectgate::Error;
-use effectgate_core::error::invalid_arguments;
-use effectgate_core::question::ASK;
-use effectgate_core::schema::InputSchema;
+use effectgate::internal::{ASK, InputSchema, invalid_arguments};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 

@@ -2,10 +2,10 @@
 //! and reads them as one JSON document.
 
 use axum::response::{IntoResponse, Response};
+use effectgate::internal::json::{self, MAX_REPLY_VALUES, long};
+use effectgate::internal::mcp::meta;
+use effectgate::internal::window_closed;
 use effectgate::{Code, Error, State};
-use effectgate_core::json::{self, MAX_REPLY_VALUES, long};
-use effectgate_core::ledger::window_closed;
-use effectgate_core::mcp::meta;
 use http::StatusCode;
 use serde_json::{Value, json};
 

@@ -7,13 +7,11 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use effectgate::internal::McpAgent;
+use effectgate::internal::json::long;
+use effectgate::internal::load::{Account, boxed, heavy, within};
+use effectgate::internal::mcp::{LEGACY_VERSIONS, MODERN_VERSION, code, header};
+use effectgate::internal::{Digest, Hasher, McpAgent, with_hint};
 use effectgate::{Code, Gate, Origin, Session};
-use effectgate_core::digest::{Digest, Hasher};
-use effectgate_core::error::with_hint;
-use effectgate_core::json::long;
-use effectgate_core::mcp::{LEGACY_VERSIONS, MODERN_VERSION, code, header};
-use effectgate_load::{Account, boxed, heavy, within};
 use futures_util::stream::{self, Stream, StreamExt};
 use http::header::{ACCEPT, ALLOW, AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE};
 use http::request::Parts;

@@ -1,13 +1,13 @@
 //! What a JSON-RPC message means to the MCP server.
 
+use effectgate::internal::json::{JsonError, Sender};
+use effectgate::internal::load::{Part, SMALL, boxed, heavy};
+use effectgate::internal::mcp::code::*;
+use effectgate::internal::mcp::jsonrpc::{self, Malformed};
+use effectgate::internal::mcp::meta::{CAPABILITIES, VERSION};
+use effectgate::internal::mcp::{LEGACY_VERSIONS, MODERN_VERSION};
+use effectgate::internal::text::clip;
 use effectgate::{Code, Error, Session};
-use effectgate_core::json::{JsonError, Sender};
-use effectgate_core::mcp::code::*;
-use effectgate_core::mcp::jsonrpc::{self, Malformed};
-use effectgate_core::mcp::meta::{CAPABILITIES, VERSION};
-use effectgate_core::mcp::{LEGACY_VERSIONS, MODERN_VERSION};
-use effectgate_core::text::clip;
-use effectgate_load::{Part, SMALL, boxed, heavy};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};

@@ -24,8 +24,8 @@ mod tools;
 
 use effectgate::Session;
 use effectgate::internal::McpAgent;
-use effectgate_core::mcp::{Feature, LEGACY_VERSIONS};
-use effectgate_load::{boxed, heavy};
+use effectgate::internal::load::{boxed, heavy};
+use effectgate::internal::mcp::{Feature, LEGACY_VERSIONS};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 

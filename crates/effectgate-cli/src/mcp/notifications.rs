@@ -1,8 +1,7 @@
 //! Telling a client that its tools have changed.
 
-use effectgate::internal::McpAgent;
-use effectgate_core::digest::Digest;
-use effectgate_core::mcp::{TOOLS_CHANGED, code, meta};
+use effectgate::internal::mcp::{TOOLS_CHANGED, code, meta};
+use effectgate::internal::{Digest, McpAgent};
 use futures_util::stream::{self, Stream, StreamExt};
 use serde_json::{Value, json};
 

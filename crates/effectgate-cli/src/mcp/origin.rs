@@ -2,9 +2,8 @@
 
 use std::net::SocketAddr;
 
+use effectgate::internal::{is_loopback, with_hint};
 use effectgate::{Code, Error, Gate, internal};
-use effectgate_core::error::with_hint;
-use effectgate_core::http::is_loopback;
 use http::HeaderMap;
 use http::header::{HOST, ORIGIN};
 use url::{Host, Url};

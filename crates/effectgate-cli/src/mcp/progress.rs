@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use effectgate_egress::{Listener, Piece, Progress};
-use effectgate_load::boxed;
+use effectgate::internal::load::boxed;
+use effectgate::internal::{Listener, Piece, Progress};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 

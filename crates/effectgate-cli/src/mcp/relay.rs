@@ -4,8 +4,8 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use effectgate::Error;
-use effectgate_core::json::long;
-use effectgate_core::mcp::{code, header};
+use effectgate::internal::json::long;
+use effectgate::internal::mcp::{code, header};
 use http::Method;
 use serde_json::Value;
 

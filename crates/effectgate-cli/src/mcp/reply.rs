@@ -1,12 +1,12 @@
 //! Calls and refusals as tool results, whose text tells a model what to do next.
 
+use effectgate::internal::ASK;
+use effectgate::internal::json::long;
+use effectgate::internal::mcp::{code, meta};
 use effectgate::{
     Call, CallResult, Error, Evidence, NextCall, Plan, PlanState, ResultKind, ResultPage, Runner,
     State, StreamSummary,
 };
-use effectgate_core::json::long;
-use effectgate_core::mcp::{code, meta};
-use effectgate_core::question::ASK;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 

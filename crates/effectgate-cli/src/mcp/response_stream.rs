@@ -2,7 +2,7 @@
 
 use effectgate::Session;
 use effectgate::internal::McpAgent;
-use effectgate_load::carry;
+use effectgate::internal::load::carry;
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 

@@ -1,7 +1,7 @@
 //! `gate_schedule`.
 
+use effectgate::internal::invalid_arguments;
 use effectgate::{Error, ScheduleFilter, ScheduleRequest, Session};
-use effectgate_core::error::invalid_arguments;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};

@@ -4,12 +4,10 @@ use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
 
-use effectgate::internal::McpAgent;
+use effectgate::internal::json::{MAX_BYTES, long};
+use effectgate::internal::load::{Account, heavy, within};
+use effectgate::internal::{Actor, McpAgent, error};
 use effectgate::{Code, Error, Session};
-use effectgate_core::error::error;
-use effectgate_core::json::{MAX_BYTES, long};
-use effectgate_core::ledger::Actor;
-use effectgate_load::{Account, heavy, within};
 use futures_util::StreamExt;
 use serde::Serialize;
 use serde_json::{Value, json};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use effectgate::internal::mcp::code;
 use effectgate::{Call, CallId, Code, Error, Shape, State};
-use effectgate_core::mcp::code;
 use serde_json::{Value, json};
 
 use super::calling::is_under_way;

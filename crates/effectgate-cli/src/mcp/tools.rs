@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use effectgate::internal::McpAgent;
+use effectgate::internal::json::weight_of;
+use effectgate::internal::load::{Part, boxed, heavy};
+use effectgate::internal::mcp::code;
+use effectgate::internal::{McpAgent, invalid_arguments};
 use effectgate::{
     CallRequest, Code, Effect, Error, Level, PlanId, Runner, Session, Shape, State, ToolDetail,
 };
-use effectgate_core::error::invalid_arguments;
-use effectgate_core::json::weight_of;
-use effectgate_core::mcp::code;
-use effectgate_load::{Part, boxed, heavy};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use effectgate_core::http::HttpRequest;
-use effectgate_egress::{Guard, Limits, PlainClient};
+use effectgate::internal::{Guard, HttpRequest, Limits, PlainClient};
 use http::{Request, Response};
 use opentelemetry::KeyValue;
 use opentelemetry_http::{HttpClient, HttpError};

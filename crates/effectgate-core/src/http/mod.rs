@@ -44,13 +44,8 @@ impl HttpRequest {
         }
     }
 
-    /// The text of its body, if [`HttpRequest::view`] shows that as JSON.
-    pub fn json_body(&self) -> Option<&[u8]> {
-        self.header("content-type").is_none_or(is_json).then(|| json::checked(&self.body))?
-    }
-
     /// [`HttpRequest::view`], with null for the body.
-    pub fn view_of_head(&self) -> RequestView {
+    pub(crate) fn view_of_head(&self) -> RequestView {
         RequestView {
             method: self.method.clone(),
             url: self.url.clone(),

@@ -52,8 +52,8 @@ impl McpPeer {
         mut context: Context,
         extra_params: Map<String, Value>,
     ) -> Result<McpPrepared, Error> {
-        let request = context.filled.as_ref().or(proposal.request());
-        let body = heavy(|| serde_json::from_slice(&request?.body).ok()).await;
+        let action = context.filled.as_ref().unwrap_or(proposal.action());
+        let body = heavy(|| serde_json::from_slice(action.payload()?).ok()).await;
         let opening = self.transport.open().await?;
         context.scrubber = context.scrubber.and(&self.transport.scrubber());
         let digest = proposal.digest();
@@ -79,10 +79,8 @@ impl McpPrepared {
     /// An error means that nothing was written.
     async fn run(self, proposal: &Proposal) -> Result<Outcome, Error> {
         let Self { peer, opening, context, extra_params, body, digest } = self;
-        let request =
-            context.filled.as_ref().or(proposal.request()).filter(|_| proposal.digest() == digest);
-        let request = request.ok_or_else(unprepared)?;
-        let Body { method, mut params } = body.ok_or_else(unprepared)?;
+        let Body { method, mut params } =
+            body.filter(|_| proposal.digest() == digest).ok_or_else(unprepared)?;
 
         let answer = if let Some(member) = Feature::of(&method).and_then(Feature::items) {
             match peer.list(&method, member).await {
@@ -103,7 +101,11 @@ impl McpPrepared {
             }
             params.extend(extra_params.into_iter().chain([("_meta".to_owned(), about)]));
             let mut message = peer.request(&method, params.into());
-            let mirrors = request.headers.iter().filter(|(name, _)| name.starts_with("mcp-param-"));
+            let request = context.filled.as_ref().unwrap_or(proposal.action()).http();
+            let mirrors = request
+                .iter()
+                .flat_map(|it| &it.headers)
+                .filter(|(name, _)| name.starts_with("mcp-param-"));
             message.headers.extend(mirrors.cloned());
             peer.note(exchange(&peer, opening, message, proposal, &context).await)
         };

@@ -1,3 +1,4 @@
+use effectgate_core::action::Action;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -154,7 +155,13 @@ pub(crate) fn proposal_by(agent: &str, arguments: Value) -> Arc<Proposal> {
     Arc::new(Proposal::new(
         &agent,
         &tool,
-        ProposalParts { definition: revision(), key, given: None, arguments, request: None },
+        ProposalParts {
+            definition: revision(),
+            key,
+            given: None,
+            arguments,
+            action: Action::Local,
+        },
     ))
 }
 

@@ -4,6 +4,7 @@ pub(crate) mod activation;
 pub(crate) mod backup;
 pub(crate) mod builder;
 pub(crate) mod gate;
-pub(crate) mod instance;
+mod instance;
+pub mod internal;
 pub(crate) mod resource;
 pub(crate) mod session;

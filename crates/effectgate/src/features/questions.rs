@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use effectgate_core::action::Action;
 use effectgate_core::call::{Call, CallId, State};
 use effectgate_core::digest::Hasher;
 use effectgate_core::error::{Code, Error, error, try_later};
@@ -160,7 +161,7 @@ async fn put(
         key: id,
         given: Some(&given),
         arguments: json!(question),
-        request: None,
+        action: Action::Local,
     };
     let proposal = Arc::new(Proposal::new(agent, &tool, contents));
     let mut requirements = Requirements::default();

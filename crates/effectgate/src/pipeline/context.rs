@@ -38,7 +38,7 @@ pub(super) async fn context(
         let misfit = || {
             error(Code::InvalidArguments, "a secret cannot be written where its reference stands")
         };
-        filled = tool.request(&arguments, proposal.key()).map_err(|_| misfit())?;
+        filled = Some(tool.action(&arguments, proposal.key()).map_err(|_| misfit())?);
         scrubber = scrubber.and(&Scrubber::new(&secrets).map_err(|_| misfit())?);
     }
     Ok(Context {

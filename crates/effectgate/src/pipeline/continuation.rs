@@ -2,7 +2,6 @@
 
 use effectgate_core::call::CallId;
 use effectgate_core::error::{Code, Error, error};
-use effectgate_core::http::HttpRequest;
 use effectgate_core::ledger::{Continuation, ContinuationKind, Record};
 use effectgate_core::mcp::InputRequest;
 use effectgate_core::proposal::Proposal;
@@ -32,8 +31,7 @@ pub(super) fn continuation_to_call(
             continuation(node, ContinuationKind::Question { is_open_to_agent }, &input)
         }
         None => {
-            let (arguments, request) =
-                (proposal.arguments().clone(), proposal.request().map(HttpRequest::view));
+            let (arguments, request) = (proposal.arguments().clone(), proposal.action().view());
             let extra_params = input_request.extra_params(&Value::Null);
             continuation(
                 node,

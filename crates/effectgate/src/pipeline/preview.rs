@@ -2,7 +2,6 @@
 
 use effectgate_core::call::id_from_bits;
 use effectgate_core::error::{Code, Error};
-use effectgate_core::http::HttpRequest;
 use effectgate_core::policy::Decision;
 use effectgate_load::heavy;
 
@@ -52,7 +51,7 @@ impl Pipeline {
         preview.decision = Some(decision);
         preview.approval_required = decision == Decision::Ask;
         preview.message = message;
-        preview.request = heavy(|| decided.checked.proposal.request().map(HttpRequest::view)).await;
+        preview.request = heavy(|| decided.checked.proposal.action().view()).await;
         Ok(preview)
     }
 }

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use effectgate_core::action::Action;
 use effectgate_core::call::{CallId, State};
 use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::ledger::{
@@ -50,8 +51,9 @@ pub(super) fn when_to_look(
         };
     }
     // Whatever comes before the commit must be harmless to do for a retry, and must not refuse it.
-    let only_connects =
-        proposal.request().is_some() && tool.confirm().is_none() && !tool.takes_secrets();
+    let only_connects = !matches!(proposal.action(), Action::Local)
+        && tool.confirm().is_none()
+        && !tool.takes_secrets();
     let is_settled = decided.is_unconditional() && node.setup.hook.is_none();
     let means_earlier = names_a_call || intent.repeat_of.is_some() || request.shape.offset > 0;
     if only_connects && is_settled && !means_earlier { Look::AtCommit } else { Look::Now }

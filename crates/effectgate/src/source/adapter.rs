@@ -4,10 +4,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use effectgate_core::action::Action;
 use effectgate_core::call::{CallId, CallResult, NextCall, ResultKind};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
-use effectgate_core::http::HttpRequest;
 use effectgate_core::ledger::{AttemptToken, Record, Scratch};
 use effectgate_core::mcp::Feature;
 use effectgate_core::outcome::Outcome;
@@ -35,14 +35,14 @@ pub(crate) trait Adapter: Send + Sync {
     /// The JSON Schema of the arguments.
     fn input_schema(&self) -> Value;
 
-    /// Covers what a call depends on besides its schema and request, such as the credential's reference.
+    /// Covers what a call depends on besides its schema and action, such as the credential's reference.
     fn binding(&self) -> Digest;
 
     /// The longest that a call may take once it is claimed.
     fn timeout(&self) -> Duration;
 
-    /// The request that these validated arguments make, unless the tool runs in this process.
-    fn request(&self, arguments: &Value) -> Result<Option<HttpRequest>, Vec<Fault>>;
+    /// Describes what a call with these validated arguments sends. The same arguments must give the same action.
+    fn action(&self, arguments: &Value) -> Result<Action, Vec<Fault>>;
 
     /// Does all that can be done without an effect, so that an error here means `not_sent`.
     async fn prepare<'a>(

@@ -11,8 +11,8 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::{self, Path};
 
+use effectgate::internal::text::clip;
 use effectgate::internal::{Protection, config_schema, inspect};
-use effectgate_core::text::clip;
 use serde_json::{Value, json};
 use url::Url;
 

@@ -1,8 +1,6 @@
 //! What is known of a vendor's API that its description does not say. It is all data, in `presets/`.
 
-use effectgate::internal::{Description, Protection};
-use effectgate_core::policy::Selector;
-use effectgate_core::reply::parse_path;
+use effectgate::internal::{Description, Protection, Selector, parse_path};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use url::Url;

@@ -4,8 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use effectgate::internal::{Check, Description, Finding, Inspected, Protection};
-use effectgate_core::reply::parse_path;
+use effectgate::internal::{Check, Description, Finding, Inspected, Protection, parse_path};
 use serde_json::{Map, json};
 
 use super::preset::{Group, Preset, selected};

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use effectgate::internal::{Description, Protection};
-use effectgate_core::reply::{JsonPath, ResponsePolicy};
+use effectgate::internal::{Description, JsonPath, Protection, ResponsePolicy};
 use serde_json::{Value, json};
 
 use super::yaml;

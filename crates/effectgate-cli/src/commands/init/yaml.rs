@@ -1,6 +1,6 @@
 //! Writing YAML that a person will read and edit.
 
-use effectgate_core::text::visible;
+use effectgate::internal::text::visible;
 use serde_json::Value;
 
 use crate::render::indented;

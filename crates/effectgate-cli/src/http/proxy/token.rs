@@ -1,9 +1,8 @@
 //! Finding the agent's token where an SDK puts its API key.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use effectgate::internal::{ProxyRoute, Scheme};
+use effectgate::internal::{ProxyRoute, Scheme, with_hint};
 use effectgate::{Code, Error, Gate, Session};
-use effectgate_core::error::with_hint;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use uuid::Uuid;

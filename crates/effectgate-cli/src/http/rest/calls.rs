@@ -1,10 +1,9 @@
 //! `/v1/calls` and `/v1/preview`.
 
 use axum::Json;
-use effectgate::internal::Overview;
+use effectgate::internal::load::heavy;
+use effectgate::internal::{Overview, error};
 use effectgate::{Call, CallFilter, CallPage, CallRequest, Code, Error, Preview, Verdict};
-use effectgate_core::error::error;
-use effectgate_load::heavy;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};

@@ -15,7 +15,7 @@ mod tools;
 
 use axum::Router;
 use effectgate::Code;
-use effectgate_core::error::with_hint;
+use effectgate::internal::with_hint;
 use http::{Method, StatusCode};
 use serde_json::Value;
 

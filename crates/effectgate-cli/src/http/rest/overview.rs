@@ -3,9 +3,8 @@
 use axum::Json;
 use effectgate::Code;
 use effectgate::internal::{
-    AuditPage, Balance, History, Inbox, Me, Outcomes, Overview, Verification,
+    AuditPage, Balance, History, Inbox, Me, Outcomes, Overview, Verification, error,
 };
-use effectgate_core::error::error;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use effectgate_core::action::Action;
 use effectgate_core::call::{ResultKind, State};
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, error};
@@ -245,7 +246,7 @@ impl Adapter for McpTool {
         Some(schema)
     }
 
-    fn request(&self, arguments: &Value) -> Result<Option<HttpRequest>, Vec<Fault>> {
+    fn action(&self, arguments: &Value) -> Result<Action, Vec<Fault>> {
         let mut arguments = arguments.as_object().cloned().unwrap_or_default();
         for (own, advertised) in self.aliases() {
             // Given in both spellings, policy would see the one and the server the other.
@@ -264,11 +265,18 @@ impl Adapter for McpTool {
                 json!({"method": "tools/call", "params": {"name": self.own_name(), "arguments": arguments}})
             }
         };
-        let (method, url) = match self.source.server.place() {
-            McpPlace::Url(url) => ("POST", url.to_string()),
-            McpPlace::Command(_) => ("STDIO", self.source.name.clone()),
-        };
-        Ok(Some(HttpRequest { method: method.into(), url, headers, body: body.to_string().into() }))
+        let body = body.to_string().into();
+        Ok(match self.source.server.place() {
+            McpPlace::Url(url) => Action::Http(HttpRequest {
+                method: "POST".into(),
+                url: url.to_string(),
+                headers,
+                body,
+            }),
+            McpPlace::Command(_) => {
+                Action::Message { kind: "STDIO", target: self.source.name.clone(), payload: body }
+            }
+        })
     }
 
     async fn prepare<'a>(

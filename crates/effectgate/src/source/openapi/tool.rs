@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use effectgate_core::action::Action;
 use effectgate_core::call::{CallResult, NextCall, ResultKind, State, next_call};
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::Error;
-use effectgate_core::http::HttpRequest;
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::reply::ReplyRules;
@@ -139,8 +139,8 @@ impl Adapter for OpenApiTool {
         self.source.upstream.settings().limits.timeout
     }
 
-    fn request(&self, arguments: &Value) -> Result<Option<HttpRequest>, Vec<Fault>> {
-        self.operation.request(arguments).map(Some)
+    fn action(&self, arguments: &Value) -> Result<Action, Vec<Fault>> {
+        self.operation.request(arguments).map(Action::Http)
     }
 
     async fn prepare<'a>(

@@ -8,10 +8,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use effectgate_core::action::Action;
 use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, with_hint};
-use effectgate_core::http::HttpRequest;
 use effectgate_core::ledger::Record;
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::{LevelRule, Selector, ToolPolicy};
@@ -365,8 +365,8 @@ impl Adapter for Tool {
         self.timeout
     }
 
-    fn request(&self, _: &Value) -> Result<Option<HttpRequest>, Vec<Fault>> {
-        Ok(None)
+    fn action(&self, _: &Value) -> Result<Action, Vec<Fault>> {
+        Ok(Action::Local)
     }
 
     async fn prepare<'a>(

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use effectgate_core::action::Action;
 use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
-use effectgate_core::http::HttpRequest;
 use effectgate_core::ledger::{Record, Scratch};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
@@ -171,12 +171,12 @@ impl Adapter for SandboxTool {
         }
     }
 
-    fn request(&self, arguments: &Value) -> Result<Option<HttpRequest>, Vec<Fault>> {
+    fn action(&self, arguments: &Value) -> Result<Action, Vec<Fault>> {
         let has_nul =
             |name: &&str| arguments[*name].as_str().is_some_and(|text| text.contains('\0'));
         match ["command", "cwd"].into_iter().find(has_nul) {
             Some(name) => Err(vec![Fault::new(name, "a shell can take no NUL")]),
-            None => Ok(None),
+            None => Ok(Action::Local),
         }
     }
 

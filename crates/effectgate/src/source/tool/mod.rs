@@ -8,10 +8,10 @@ mod settings;
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use effectgate_core::action::Action;
 use effectgate_core::call::{CallId, CallResult, NextCall, next_call};
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::expression::Expression;
-use effectgate_core::http::HttpRequest;
 use effectgate_core::lookup::Template;
 use effectgate_core::policy::{Agent, ToolPolicy};
 use effectgate_core::proposal::{Proposal, ProposalParts};
@@ -98,7 +98,7 @@ impl CatalogTool {
         }
     }
 
-    /// Normalises and validates an agent's arguments, and builds their request, stamped with `key`.
+    /// Normalises and validates an agent's arguments, and builds their action, stamped with `key`.
     pub(crate) fn propose(
         &self,
         agent: &Agent,
@@ -117,14 +117,14 @@ impl CatalogTool {
         let Definition { schema, stamp, digest } = self.definition();
         let mut arguments = schema.accept(arguments)?;
         stamp.iter().filter_map(Stamp::placeholder).for_each(|it| it.remove(&mut arguments));
-        let request = self.request(&arguments, key)?;
+        let action = self.action(&arguments, key)?;
         let has_fixed =
             self.overrides.as_ref().is_some_and(|overrides| !overrides.fixed.is_empty());
         let given = has_fixed.then(|| schema.without_fixed(arguments.clone()));
         let proposal = Proposal::new(
             agent,
             &self.policy,
-            ProposalParts { definition: *digest, key, given: given.as_ref(), arguments, request },
+            ProposalParts { definition: *digest, key, given: given.as_ref(), arguments, action },
         );
         Ok(match session.filter(|_| self.traits.is_stateful) {
             Some(session) => proposal.within(session),
@@ -143,17 +143,13 @@ impl CatalogTool {
         self.propose(agent, session, self.definition().schema.without_fixed(stored), key)
     }
 
-    /// The request for accepted arguments. The stamp differs from call to call, so it is in that alone.
-    pub(crate) fn request(
-        &self,
-        arguments: &Value,
-        key: CallId,
-    ) -> Result<Option<HttpRequest>, Vec<Fault>> {
+    /// The action for accepted arguments. The stamp differs from call to call, so it is in that alone.
+    pub(crate) fn action(&self, arguments: &Value, key: CallId) -> Result<Action, Vec<Fault>> {
         match &self.definition().stamp {
-            None => self.adapter.request(arguments),
+            None => self.adapter.action(arguments),
             Some(stamp) => self
                 .adapter
-                .request(&stamp.apply(arguments.clone(), key).map_err(|fault| vec![fault])?),
+                .action(&stamp.apply(arguments.clone(), key).map_err(|fault| vec![fault])?),
         }
     }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{self, Path, PathBuf};
 
-use effectgate_core::text;
+use effectgate::internal::text;
 use jsonc_parser::ast::Object;
 use jsonc_parser::common::Ranged;
 use jsonc_parser::tokens::{Token, TokenAndRange};

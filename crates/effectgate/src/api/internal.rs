@@ -1,12 +1,28 @@
-//! For the `effectgate` binary alone. Anything here may change in any release.
+//! All that the `effectgate` binary needs beyond the public API, since it depends on no other crate of the
+//! workspace. Anything here may change in any release.
 
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use effectgate_core::error::{Code, error, with_hint};
-use effectgate_core::ledger::{Actor, Read, SecretId};
-use effectgate_egress::{Authority, Listener};
+use effectgate_core::call::{Call, CallId};
+pub use effectgate_core::digest::{Digest, Hasher};
+use effectgate_core::error::{Code, Error};
+pub use effectgate_core::error::{error, in_step, invalid_arguments, try_later, with_hint};
+pub use effectgate_core::http::{HttpRequest, is_json, is_loopback};
+pub use effectgate_core::ledger::{Actor, not_withheld, window_closed};
+use effectgate_core::ledger::{Read, SecretId};
+pub use effectgate_core::policy::Selector;
+pub use effectgate_core::question::ASK;
+pub use effectgate_core::reply::{Head, JsonPath, ResponsePolicy, parse_path};
+pub use effectgate_core::schema::InputSchema;
+pub use effectgate_core::secret::MAX_BYTES as MAX_SECRET_BYTES;
+pub use effectgate_core::{json, mcp, resource, stream, text};
+pub use effectgate_egress::{
+    Acceptor, Authority, Consent, Guard, Limits, Listener, Piece, PlainClient, Progress,
+};
+pub use effectgate_load as load;
 pub use effectgate_openapi::{Description, Incoming, Scheme};
+pub use effectgate_sandbox::GATE_ADDRESS;
 pub use effectgate_store::Outcomes;
 use effectgate_store::reply_name;
 
@@ -39,8 +55,6 @@ pub use crate::tooling::drill::{
     Canary, DrillCase, LABEL, LOOKUP_PREFIX, Omission, Replica, Scope, Script, Settler, TOKEN_PATH,
 };
 pub use crate::tooling::policy_test::{Changed, Replayed, Tested, replay_policy, test_policy};
-use effectgate_core::call::{Call, CallId};
-use effectgate_core::error::Error;
 
 /// Reads a description as the source `name` would, before there is a configuration.
 pub fn inspect(location: &str, name: &str, url: Option<&str>) -> Result<Description, String> {
