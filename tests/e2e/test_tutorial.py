@@ -19,6 +19,7 @@ SECTIONS = {
     "Approve it": [FIRST],
     "Retry it": [FIRST],
     "Lose a reply": [FIRST, LOST],
+    "Retry after another write": [FIRST, LOST],
     "Add a policy": [FIRST, LOST, SMALL],
     "Read the audit log": [FIRST, LOST, SMALL],
     "Stop": [FIRST, LOST, SMALL],
