@@ -49,9 +49,9 @@ impl Exchange {
             .reporting(|listener| internal::call_live(self.session(), request, listener))
             .await?;
         if call.state.is_final() && call.followed_by.is_none() {
-            return Ok(CallReply::Call(Box::new(call)));
-        }
-        boxed(|| self.await_outcome(call, WaitMode { state, hold, as_task, offers_link }, &shape))
+            return Ok(CallReply::Call(call));
+}
+boxed(|| self.await_outcome(*call, WaitMode { state, hold, as_task, offers_link }, &shape))
             .await
     }
 

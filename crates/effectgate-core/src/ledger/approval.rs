@@ -77,9 +77,9 @@ impl Hold {
 
     /// How many of the approvals that complete its `own` quorum can count for `wanted` too.
     fn most_towards(&self, wanted: &Quorum, own: &Quorum, approvers: &Approvers) -> usize {
-        let requirements =
+        let valid =
             self.decided_by.iter().filter(|it| it.token.is_some() || approvers.has(&it.by));
-        let wasted = requirements.filter(|it| own.counts(&it.by) && !wanted.counts(&it.by)).count();
+        let wasted = valid.filter(|it| own.counts(&it.by) && !wanted.counts(&it.by)).count();
         own.most_among(|name| wanted.counts(name)).min(own.count.saturating_sub(wasted))
     }
 

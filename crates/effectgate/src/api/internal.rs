@@ -99,12 +99,12 @@ pub async fn metrics(gate: &Gate, token: Option<&str>) -> Result<String, Error> 
 }
 
 /// Makes a call, whose reply goes to `listener` as it comes if it is a stream.
-pub async fn call_live(
+pub fn call_live(
     session: &Session,
     request: CallRequest,
     listener: Option<Listener>,
-) -> Result<Call, Error> {
-    session.call_live(request, listener).await
+) -> impl Future<Output = Result<Box<Call>, Error>> {
+    session.call_live(request, listener)
 }
 
 /// The server that issues a source's OAuth 2 tokens, for a person to log in at.

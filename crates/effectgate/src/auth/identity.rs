@@ -11,6 +11,7 @@ use effectgate_core::ledger::{
 use effectgate_core::policy::Origin;
 use effectgate_core::question::ASK;
 use effectgate_core::secret::Secret;
+use effectgate_load::boxed;
 use effectgate_store::Store;
 use serde::Serialize;
 use serde_json::json;
@@ -129,7 +130,7 @@ impl Identity {
         let tenant = self.actor.tenant().unwrap_or(DEFAULT_TENANT);
         for &tool in tools {
             if tool != ASK && revision.catalog.get(Some(tenant), tool).is_none() {
-                Box::pin(node.discover_tools(&revision, tenant, Some(tool))).await;
+                boxed(|| node.discover_tools(&revision, tenant, Some(tool))).await;
                 revision = self.check(node).await?;
             }
         }
@@ -193,7 +194,7 @@ impl Identity {
         revision: &Revision,
     ) -> Result<Option<RunRecord>, Error> {
         let Some(attempt) = self.attempt.clone() else { return Ok(None) };
-        let run = Box::pin(node.store.query(CheckAttempt(attempt))).await??;
+        let run = boxed(|| node.store.query(CheckAttempt(attempt))).await??;
         require_version(revision, &run).map(|()| Some(run))
     }
 

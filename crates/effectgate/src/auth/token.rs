@@ -5,6 +5,7 @@ use std::sync::Arc;
 use effectgate_core::digest::Digest;
 use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::ledger::{Actor, Holder, Role};
+use effectgate_load::boxed;
 
 use super::identity::{Basis, Identity};
 use crate::node::Node;
@@ -18,7 +19,7 @@ impl Identity {
         let mut identity =
             match Self::of_token_digest(node, tokens::digest(token), may_be_new).await {
                 Err(unknown) if unknown.code == Code::Unauthenticated => {
-                    Box::pin(Self::of_jwt(node, token)).await?.ok_or(unknown)?
+                    boxed(|| Self::of_jwt(node, token)).await?.ok_or(unknown)?
                 }
                 found => found?,
             };

@@ -4,8 +4,7 @@ use effectgate_core::call::Call;
 use effectgate_core::error::Error;
 use effectgate_core::question::ASK;
 use effectgate_egress::Listener;
-use effectgate_load::{heavy, within_callers_task};
-use futures_util::future::BoxFuture;
+use effectgate_load::{boxed, heavy, within_callers_task};
 
 use super::{questions, runs};
 use crate::auth::identity::Identity;
@@ -19,7 +18,7 @@ pub(crate) async fn call(
     identity: &Identity,
     request: CallRequest,
     listener: Option<Listener>,
-) -> Result<Call, Error> {
+) -> Result<Box<Call>, Error> {
     let (node, actor) = (&*pipeline.node, &identity.actor);
     let answering = async {
         let principal = &identity.principal(node, &[&request.tool]).await?;
@@ -39,17 +38,17 @@ pub(crate) async fn call_as(
     principal: &Principal,
     request: CallRequest,
     listener: Option<Listener>,
-) -> Result<Call, Error> {
+) -> Result<Box<Call>, Error> {
     // These futures are large, and would be copied whole at each level above.
-    let once = |request: CallRequest, listener| -> BoxFuture<'_, _> {
-        match request.tool == ASK {
-            true => Box::pin(questions::ask(pipeline, principal, request)),
-            false => Box::pin(pipeline.call(principal, request, listener)),
-        }
+    let once = |request: CallRequest, listener| match request.tool == ASK {
+        true => boxed(|| questions::ask(pipeline, principal, request)),
+        false => boxed(|| pipeline.call(principal, request, listener)),
     };
     let Some(attempt) = &principal.attempt else { return once(request, listener).await };
-    Box::pin(runs::between_checkpoints(&pipeline.node, attempt, || {
-        once(request.clone(), listener.clone())
-    }))
+    boxed(|| {
+        runs::between_checkpoints(&pipeline.node, attempt, || {
+            once(request.clone(), listener.clone())
+        })
+    })
     .await
 }

@@ -50,7 +50,7 @@ pub(super) async fn ask(
     pipeline: &Pipeline,
     principal: &Principal,
     request: CallRequest,
-) -> Result<Call, Error> {
+) -> Result<Box<Call>, Error> {
     let questioner = Questioner {
         agent: &principal.agent.policy,
         origin: principal.origin,

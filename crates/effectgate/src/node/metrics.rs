@@ -132,7 +132,7 @@ impl Metrics {
         metrics
     }
 
-    pub(crate) fn count_answer(&self, origin: Origin, answer: &Result<Call, Error>) {
+    pub(crate) fn count_answer(&self, origin: Origin, answer: Result<&Call, &Error>) {
         match answer {
             Ok(Call { state, replayed, .. }) => {
                 let labels =

@@ -32,7 +32,7 @@ impl Pipeline {
         replayed: bool,
         request: &CallRequest,
         listener: Option<Listener>,
-    ) -> Result<Call, Error> {
+    ) -> Result<Box<Call>, Error> {
         // The arguments are in the store by now, and whoever sends the call needs their room.
         Part::Request.note(0);
         let agent = Actor::Agent { tenant: record.tenant.clone(), name: record.agent.clone() };
@@ -70,7 +70,7 @@ impl Pipeline {
         };
         call.replayed = replayed && !is_asked_for;
         heavy(|| view::shape_for(principal, &mut call, &request.shape)).await;
-        Ok(call)
+        Ok(call.into())
     }
 }
 

@@ -9,7 +9,7 @@ use effectgate_core::ledger::{
 use effectgate_core::policy::{
     Case, Decision, Grounds, Ruling, {self},
 };
-use effectgate_load::metered;
+use effectgate_load::{boxed, metered};
 use effectgate_store::is_sabotaged;
 use jiff::Timestamp;
 
@@ -53,7 +53,7 @@ impl<'a> Decided<'a> {
         if let Some(hook) =
             node.setup.hook.as_ref().filter(|_| self.ruling.decision != Decision::Deny)
         {
-            let decision = Box::pin(hook.review(case(&self.checked, Timestamp::now()))).await;
+            let decision = boxed(|| hook.review(case(&self.checked, Timestamp::now()))).await;
             self.ruling = self.ruling.tightened(decision);
         }
         self
@@ -83,11 +83,11 @@ impl<'a> Decided<'a> {
             if matches!(self.ruling.grounds, Grounds::Unevaluable(..)) {
                 tracing::warn!("a call to {} was denied, because {}", draft.tool, draft.grounds);
             }
-            let why = if refusal.code == Code::Denied { &draft.grounds } else { &refusal.message };
-            return Err(Box::pin(refuse(node, draft, why.clone(), refusal)).await);
+            let why = if refusal.code == Code::Denied { &draft.grounds } else { &refusal.message }.clone();
+            return Err(boxed(|| refuse(node, draft, why, refusal)).await);
         }
         if tool.takes_secrets() {
-            Box::pin(vault_for(node, tool, proposal)).await?;
+            boxed(|| vault_for(node, tool, proposal)).await?;
         }
         locate(node, tool, proposal).await
     }

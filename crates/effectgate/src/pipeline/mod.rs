@@ -31,7 +31,7 @@ use effectgate_core::call::{Call, CallId};
 use effectgate_core::error::{Code, Error, try_later};
 use effectgate_core::ledger::{Intent, Recognise, Recognition};
 use effectgate_egress::Listener;
-use effectgate_load::heavy;
+use effectgate_load::{boxed, heavy};
 use effectgate_store::Admission;
 use parking_lot::Mutex;
 
@@ -113,7 +113,7 @@ impl Pipeline {
         principal: &Principal,
         mut request: CallRequest,
         listener: Option<Listener>,
-    ) -> Result<Call, Error> {
+    ) -> Result<Box<Call>, Error> {
         let node = &*self.node;
         let mut permit = self.permit(principal.tenant())?;
         let checked = check(principal, &mut request, ids::call()).await?;
@@ -123,12 +123,12 @@ impl Pipeline {
 
         let earlier = match retries::when_to_look(node, &call) {
             Look::Never => Recognition::New { repeat: None, key: None },
-            Look::Now => Box::pin(node.store.query(Recognise(call.intent.clone()))).await??,
+            Look::Now => boxed(|| node.store.query(Recognise(call.intent.clone()))).await??,
             Look::AtCommit => {
-                match Box::pin(self.carry_out(call.clone(), History::Unseen, permit)).await {
+                match boxed(|| self.carry_out(call.clone(), History::Unseen, permit)).await {
                     Err(failure) if failure.code == Code::Unavailable => {
                         permit = self.permit(principal.tenant()).map_err(|_| failure.clone())?;
-                        Box::pin(retries::look_after_failure(node, &call, failure)).await?
+                        boxed(|| retries::look_after_failure(node, &call, failure)).await?
                     }
                     answer => return answer,
                 }
@@ -138,7 +138,7 @@ impl Pipeline {
             // A retry gets its call even if the policy would now deny it.
             Recognition::Known(record) => {
                 drop((permit, call.decided));
-                return Box::pin(self.answer(principal, *record, true, &request, call.listener))
+                return boxed(|| self.answer(principal, *record, true, &request, call.listener))
                     .await;
             }
             Recognition::New { repeat, key } => {
@@ -155,7 +155,7 @@ impl Pipeline {
         call: NewCall<'_>,
         history: History,
         permit: Permit,
-    ) -> Result<Call, Error> {
+    ) -> Result<Box<Call>, Error> {
         let (node, NewCall { decided, intent, request, listener }) = (&*self.node, call);
         let Checked { principal, tool, .. } = decided.checked;
         let mut draft = decided.draft(intent, request);
@@ -170,18 +170,18 @@ impl Pipeline {
         let stored = match route(clearance, history, is_stored, elsewhere) {
             Route::Read => return self.read(&decided.checked, draft, request, listener).await,
             Route::Hold => {
-                Box::pin(write::hold(node, dispatch(decided.checked), draft, permit)).await
+                boxed(|| write::hold(node, dispatch(decided.checked), draft, permit)).await
             }
             Route::Send => {
-                Box::pin(self.send(dispatch(decided.checked), draft, None, permit)).await
+                boxed(|| self.send(dispatch(decided.checked), draft, None, permit)).await
             }
             Route::Forward(time) => {
-                Box::pin(self.send(dispatch(decided.checked), draft, Some(time), permit)).await
+                boxed(|| self.send(dispatch(decided.checked), draft, Some(time), permit)).await
             }
         };
         let (record, replayed) = match budget_audit.note(node, stored).await? {
             Sent::Now(record, result) if record.thread.followed_by.is_none() => {
-                let mut call = view::with_result(node, record, result);
+                let mut call = Box::new(view::with_result(node, record, result));
                 heavy(|| view::shape_for(principal, &mut call, &request.shape)).await;
                 return Ok(call);
             }
@@ -191,6 +191,6 @@ impl Pipeline {
                 (record, false)
             }
         };
-        Box::pin(self.answer(principal, record, replayed, request, listener)).await
+        boxed(|| self.answer(principal, record, replayed, request, listener)).await
     }
 }

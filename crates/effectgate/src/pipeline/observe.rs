@@ -22,8 +22,8 @@ pub(crate) fn call<'a>(
     node: &'a Node,
     by: &Actor,
     origin: Origin,
-    answering: impl Future<Output = Result<Call, Error>> + 'a,
-) -> impl Future<Output = Result<Call, Error>> + 'a {
+    answering: impl Future<Output = Result<Box<Call>, Error>> + 'a,
+) -> impl Future<Output = Result<Box<Call>, Error>> + 'a {
     let span = debug_span!(
         "call",
         otel.kind = "server",
@@ -39,7 +39,7 @@ pub(crate) fn call<'a>(
         effectgate.replayed = Empty,
     );
     answering.instrument(span.clone()).inspect(move |answer| {
-        node.metrics.count_answer(origin, answer);
+        node.metrics.count_answer(origin, answer.as_deref());
         if let Ok(call) = answer {
             span.record("effectgate.call", display(call.id))
                 .record("effectgate.state", display(call.state))

@@ -11,7 +11,7 @@ use effectgate_core::ledger::{
 };
 use effectgate_core::policy::Decision;
 use effectgate_core::tool::Effect;
-use effectgate_load::metered;
+use effectgate_load::{boxed, metered};
 use tokio::time::sleep;
 
 use super::NewCall;
@@ -52,8 +52,7 @@ pub(super) fn when_to_look(
     }
     // Whatever comes before the commit must be harmless to do for a retry, and must not refuse it.
     let only_connects = !matches!(proposal.action(), Action::Local)
-        && tool.confirm().is_none()
-        && !tool.takes_secrets();
+        && tool.confirm().is_none() && !tool.traits.needs_confirmation && !tool.traits.is_stateful && !tool.takes_secrets();
     let is_settled = decided.is_unconditional() && node.setup.hook.is_none();
     let means_earlier = names_a_call || intent.repeat_of.is_some() || request.shape.offset > 0;
     if only_connects && is_settled && !means_earlier { Look::AtCommit } else { Look::Now }
@@ -75,7 +74,7 @@ pub(super) async fn intent(
         intent.attempt_token = Some(attempt.using(scratch));
     }
     if tool.traits.confirms_with_diff {
-        Box::pin(supersede(node, checked, request, &mut intent)).await?;
+        boxed(|| supersede(node, checked, request, &mut intent)).await?;
     }
     Ok(intent)
 }
@@ -115,7 +114,7 @@ pub(super) async fn take_as_new(
 /// is left to the commit.
 pub(super) async fn look_if_slow(node: &Node, intent: &Intent) -> Option<Record> {
     sleep(PATIENCE).await;
-    match Box::pin(node.store.query(Recognise(intent.clone()))).await {
+    match boxed(|| node.store.query(Recognise(intent.clone()))).await {
         Ok(Ok(Recognition::Known(record))) => Some(*record),
         _ => None,
     }

@@ -10,7 +10,7 @@ use effectgate_core::expression::{Bindings, Expression};
 use effectgate_core::ledger::{Draft, Weigh, Weighed};
 use effectgate_core::policy::{Asker, Charge};
 use effectgate_core::reply::ARGUMENT_VARIABLES;
-use effectgate_load::metered;
+use effectgate_load::{boxed, metered};
 use effectgate_store::GrantFilter;
 use parking_lot::Mutex;
 
@@ -34,7 +34,7 @@ impl Pipeline {
         if decided.is_unconditional() {
             return Ok(Clearance::Unconditional);
         }
-        let goes = Box::pin(self.would_go(&decided.checked, draft)).await?;
+        let goes = boxed(|| self.would_go(&decided.checked, draft)).await?;
         Ok(if goes { Clearance::Conditional } else { Clearance::NeedsPerson })
     }
 
@@ -122,7 +122,7 @@ impl BudgetAudit {
                 let caps = draft.requirements.conditions.charges.iter().filter(|it| it.is_a_cap());
                 let rules: Vec<_> = caps.map(|charge| charge.rule.to_string()).collect();
                 let why = format!("it is over the budget of rule {}", rules.join(" or "));
-                Err(Box::pin(refuse(node, draft, why, refusal)).await)
+                Err(boxed(|| refuse(node, draft, why, refusal)).await)
             }
             (result, _) => result,
         }

@@ -14,7 +14,7 @@ use effectgate_core::proposal::Proposal;
 use effectgate_core::tool::Effect;
 use effectgate_egress::Listener;
 use effectgate_load::{
-    carry, heavy, {self as load},
+    boxed, carry, heavy, {self as load},
 };
 use effectgate_store::{Admission, Claim, Lease, crash_point};
 use serde_json::{Map, Value};
@@ -73,7 +73,7 @@ impl Dispatch {
     }
 
     async fn confirm(&self, node: &Node, draft: &Draft) -> Result<Option<Value>, Error> {
-        Box::pin(confirm(node, &self.principal.revision, &self.tool, draft, &self.proposal)).await
+        boxed(|| confirm(node, &self.principal.revision, &self.tool, draft, &self.proposal)).await
     }
 
     /// Fetches the credential and connects, which has no effect. `allowance` is how large the reply may be.
@@ -147,7 +147,7 @@ impl Pipeline {
         match (sent, to_hold.map(|it| *it)) {
             (Err(refusal), Some((dispatch, draft))) if refusal.code == Code::NotConfirmed => {
                 let permit = self.permit(&draft.intent.tenant)?;
-                Box::pin(hold(node, dispatch, draft, permit)).await
+                boxed(|| hold(node, dispatch, draft, permit)).await
             }
             (sent, _) => sent,
         }
@@ -204,7 +204,7 @@ async fn send_in_own_task(
 ) -> Result<Sent, Error> {
     let (own, waiting) = (Arc::clone(node), Arc::new(()));
     let caller = Arc::downgrade(&waiting);
-    let sending = Box::pin(async move {
+    let sending = boxed(|| async move {
         let _permit = permit;
         claim_and_send(&own, &dispatch, draft, || caller.strong_count() == 0).await
     });

@@ -92,7 +92,7 @@ impl McpAgent {
                 CallRequest::new(feature.tool(&provider.source), json!({})),
                 None,
             );
-            Some((provider, timeout(LIST_PATIENCE, read).await.ok()?.ok()?))
+            Some((provider, *timeout(LIST_PATIENCE, read).await.ok()?.ok()?))
         });
         Ok(join_all(reads).await.into_iter().flatten().collect())
     }

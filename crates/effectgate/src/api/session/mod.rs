@@ -135,7 +135,7 @@ impl Session {
     /// # }
     /// ```
     pub async fn call(&self, request: CallRequest) -> Result<Call, Error> {
-        self.call_live(request, None).await
+        self.call_live(request, None).await.map(|call| *call)
     }
 
     /// [`Session::call`], which also hands `on_event` each event of a reply that is a stream, filtered,
@@ -165,7 +165,7 @@ impl Session {
             }
         };
         let (call, ()) = tokio::join!(self.call_live(request, Some(listener)), listening);
-        let call = call?;
+        let call = *call?;
         let stored = call
             .result
             .iter()
@@ -187,7 +187,7 @@ impl Session {
         &self,
         request: CallRequest,
         listener: Option<Listener>,
-    ) -> impl Future<Output = Result<Call, Error>> {
+    ) -> impl Future<Output = Result<Box<Call>, Error>> {
         crate::features::calls::call(self.pipeline(), &self.identity, request, listener)
     }
 

@@ -29,7 +29,7 @@ pub(super) async fn deliver(pipeline: Arc<Pipeline>, mut record: Record) {
     let agent = Actor::Agent { tenant: record.tenant.clone(), name: record.agent.clone() };
     while let Err(cause) = within(Account::new(&agent), try_to_send(&pipeline, &record)).await {
         let event = match cause.code {
-            // Nothing is wrong with the call itnode.
+            // Nothing is wrong with the call itself.
             Code::Unavailable | Code::AlreadyDecided => None,
             _ if !cause.retryable || started.elapsed() >= GIVE_UP => Some(Event::GiveUp(cause)),
             _ => record
