@@ -10,22 +10,29 @@ use crate::http::rest::Seconds;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NewPlan {
+    /// The calls, in the order in which they are to be made.
     calls: Vec<Step>,
     #[serde(default)]
     run: Runner,
+    /// Refuses the plan if it has a write.
     #[serde(default)]
     read_only: bool,
     #[serde(default)]
     budget: PlanBudget,
+    /// Makes retries safe: the same key and calls always give the same plan.
     idempotency_key: Option<String>,
+    /// The id of an earlier plan that this one repeats on purpose.
     repeat_of: Option<String>,
+    /// How many seconds to wait for the plan to end.
     wait: Option<Seconds>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Step {
+    /// The tool's name or route.
     tool: String,
+    /// The tool's arguments.
     arguments: Option<Value>,
 }
 

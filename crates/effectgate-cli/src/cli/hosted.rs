@@ -18,7 +18,7 @@ pub(crate) enum RunCommand {
         /// Only runs in this state, such as `running` or `failed`
         #[arg(long, value_parser = word::<RunState>)]
         state: Option<RunState>,
-        /// Only those that this schedule has started
+        /// Only the runs that this schedule has started
         #[arg(long, value_name = "ID")]
         schedule: Option<String>,
         #[command(flatten)]
@@ -32,7 +32,7 @@ pub(crate) enum RunCommand {
         #[arg(long, value_name = "NAME")]
         artifact: Option<String>,
     },
-    /// Print what has happened in a run and what goes on to happen, until it ends
+    /// Print a run's timeline so far, and then each new entry until the run ends
     Follow {
         /// The run's id
         id: String,
@@ -46,24 +46,24 @@ pub(crate) struct NewRun {
     /// The agent, which must have a `runtime`
     #[arg(value_name = "AGENT")]
     pub(crate) doer: String,
-    /// What it is to do
+    /// What the agent is to do
     pub(crate) goal: String,
-    /// What it is given for that: JSON, or `@FILE` for a file that holds it
+    /// The agent's input: JSON, or `@FILE` for a file that holds it
     #[arg(long, value_name = "JSON")]
     pub(crate) input: Option<String>,
     /// An idempotency key: the same key, agent, goal and input always give the same run
     #[arg(long)]
     pub(crate) key: Option<String>,
-    /// Fail it after this long, queueing included [default: the agent's `deadline`]
+    /// Fail the run after this long, queueing included [default: the agent's `deadline`]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub(crate) deadline: Option<Duration>,
-    /// The most calls [default: the agent's `budget`]
+    /// The most calls that the run may make [default: the agent's `budget`]
     #[arg(long, value_name = "N")]
     pub(crate) max_calls: Option<u64>,
-    /// The most writes among them [default: the agent's `budget`]
+    /// The most writes among the run's calls [default: the agent's `budget`]
     #[arg(long, value_name = "N")]
     pub(crate) max_writes: Option<u64>,
-    /// Then follow it until it ends
+    /// Follow the run until it ends
     #[arg(long)]
     pub(crate) follow: bool,
 }
@@ -72,10 +72,10 @@ pub(crate) struct NewRun {
 pub(crate) enum ScheduleCommand {
     /// Schedule a run or a single call. It takes one of --at, --every and --cron, and one of --goal and --tool
     Create {
-        /// As whom the work is done
+        /// The agent that does the work
         #[arg(value_name = "AGENT")]
         doer: String,
-        /// An idempotency key. Without a new one, creating the same schedule again gives the first
+        /// An idempotency key. Creating an identical schedule again returns the first one, unless the key is new
         #[arg(long)]
         key: Option<String>,
         #[command(flatten)]
@@ -91,16 +91,16 @@ pub(crate) enum ScheduleCommand {
     },
     /// Show a schedule
     Show(ScheduleRef),
-    /// Change what is given, and leave the rest
+    /// Change the given settings of a schedule, and leave the others
     Update {
         #[command(flatten)]
         schedule: ScheduleRef,
         #[command(flatten)]
         terms: ScheduleArgs,
     },
-    /// Drop its firings until it is resumed. A run that has begun goes on
+    /// Pause a schedule. It skips its times until it is resumed. A run that has begun goes on
     Pause(ScheduleRef),
-    /// Have a paused schedule fire again
+    /// Resume a paused schedule
     Resume(ScheduleRef),
     /// End a schedule. A run that has begun goes on
     Cancel(ScheduleRef),
@@ -129,13 +129,13 @@ pub(crate) struct ScheduleArgs {
     /// Start a run with this goal
     #[arg(long)]
     pub(crate) goal: Option<String>,
-    /// That run's input: JSON, or `@FILE` for a file that holds it
+    /// The run's input: JSON, or `@FILE` for a file that holds it
     #[arg(long, value_name = "JSON")]
     pub(crate) input: Option<String>,
     /// Make one call to this tool
     #[arg(long)]
     pub(crate) tool: Option<String>,
-    /// That call's arguments: a JSON object, or `@FILE` for a file that holds one
+    /// The call's arguments: a JSON object, or `@FILE` for a file that holds one
     #[arg(long, value_name = "JSON")]
     pub(crate) args: Option<String>,
     /// The highest level that the work may use: `safe`, `low`, `medium` or `high` [at first: safe]

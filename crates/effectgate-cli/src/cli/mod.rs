@@ -32,7 +32,7 @@ const DEFAULT_CONFIG: &str = "effectgate.yaml";
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
-    #[command(flatten, next_help_heading = "Options of every command")]
+    #[command(flatten, next_help_heading = "Global options")]
     pub(crate) global: Global,
 }
 
@@ -49,13 +49,13 @@ pub(crate) struct Global {
         value_hint = ValueHint::FilePath
     )]
     pub(crate) config: PathBuf,
-    /// Use the running gate at this URL, with the token in EFFECTGATE_TOKEN
+    /// Use the running gate at this URL, with the token in `EFFECTGATE_TOKEN`, and do not open the database
     #[arg(long, global = true, env = "EFFECTGATE_URL")]
     pub(crate) url: Option<String>,
     /// Act as this agent [default for calls: the only agent, or `local`]
     #[arg(long, global = true, value_name = "NAME")]
     pub(crate) agent: Option<String>,
-    /// Print the REST API's JSON
+    /// Print JSON, in the shapes of the REST API
     #[arg(long, global = true)]
     pub(crate) json: bool,
     /// How the log is written to standard error
@@ -80,9 +80,10 @@ pub(crate) enum LogFormat {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Show the whole story on a bundled shop service, with no set-up
+    /// Show a read, an approval, a lost reply and a retry on a bundled shop service, with no set-up
     Demo,
-    /// Write a configuration for an API description or a client's MCP servers, and print the snippet for MCP clients
+    /// Write a configuration for an API description or a client's MCP servers, and print the snippet for MCP
+    /// clients. It never overwrites a file
     Init(Init),
     /// Check the configuration for what cannot work or is unsafe, and change nothing
     Doctor,
@@ -90,13 +91,13 @@ pub(crate) enum Command {
     Drill(Drill),
     /// Serve REST, MCP, the proxy and the console over HTTP
     Serve {
-        /// Listen here, and not at the configuration's `listen`
+        /// Listen at this address, in place of the configuration's `listen`
         #[arg(long, value_name = "ADDRESS")]
         listen: Option<SocketAddr>,
     },
     /// Serve MCP on standard input and output, and HTTP whenever `listen` is free
     Mcp {
-        /// Listen here, and not at the configuration's `listen`
+        /// Listen at this address, in place of the configuration's `listen`
         #[arg(long, value_name = "ADDRESS")]
         listen: Option<SocketAddr>,
     },
@@ -113,9 +114,9 @@ pub(crate) enum Command {
     },
     /// Show one tool, its arguments and an example
     Describe {
-        /// Its name, or its route as in "shop:POST /refunds"
+        /// The tool's name, or its route as in "shop:POST /refunds"
         tool: String,
-        /// Open one part of the arguments, such as `body.items`
+        /// Show one part of the arguments in full, such as `body.items`
         #[arg(long)]
         part: Option<String>,
     },
@@ -128,13 +129,13 @@ pub(crate) enum Command {
         /// An idempotency key: the same key, tool and arguments always give the same call
         #[arg(long)]
         key: Option<String>,
-        /// Repeat this call on purpose
+        /// Make the same write again on purpose, as a repeat of this earlier call
         #[arg(long, value_name = "ID", value_parser = call_id)]
         repeat_of: Option<CallId>,
         /// How long to wait for a person, if the call is held
         #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = duration)]
         wait: Duration,
-        /// Refuse it unless the tool is a read
+        /// Refuse the call unless the tool is a read
         #[arg(long)]
         read_only: bool,
         #[command(flatten)]
@@ -179,7 +180,7 @@ pub(crate) enum Command {
     Resolve {
         #[command(flatten)]
         call: IdAndReason,
-        /// `happened` or `did_not_happen`
+        /// What you found at the service: `happened` or `did_not_happen`
         #[arg(value_parser = word::<Verdict>)]
         outcome: Verdict,
     },
@@ -192,20 +193,20 @@ pub(crate) enum Command {
         after_help = "`start`, `show` and `follow` exit with 0 if the run has succeeded, 1 if it has failed or was cancelled, and 3 while it goes on."
     )]
     Run(RunCommand),
-    /// Have runs and single calls made by the clock, with nobody watching
+    /// Start runs and single calls at set times, with nobody there to approve
     #[command(subcommand)]
     Schedule(ScheduleCommand),
-    /// Look after a tenant's vault, log in to a source, or rotate the master key
+    /// Manage a tenant's vault, log in to a source, or rotate the master key
     Secret {
         #[command(subcommand)]
         command: SecretCommand,
-        /// Whose vault [default: your own, or `default`]
+        /// The tenant whose vault to use [default: your own, or `default`]
         #[arg(long, global = true)]
         tenant: Option<String>,
     },
     /// Print a one-time link into the console
     Login {
-        /// As a QR code too, for a phone
+        /// Also print the link as a QR code, for a phone
         #[arg(long)]
         qr: bool,
     },
@@ -218,22 +219,22 @@ pub(crate) enum Command {
     /// Try the policy on your own cases, or on past calls
     #[command(subcommand)]
     Policy(PolicyCommand),
-    /// Export the audit log, or check that it is whole
+    /// Export the audit log, or check that it has not been altered
     #[command(subcommand)]
     Audit(AuditCommand),
     /// Add and list tenants
     #[command(subcommand)]
     Tenant(TenantCommand),
-    /// Make, list and end agents' and approvers' tokens
+    /// Issue, list and end the tokens of agents and approvers
     #[command(subcommand)]
     Token(TokenCommand),
     /// Show what this configuration changes, and make it the active one. On a terminal, it asks first
     Activate {
-        /// Do not ask
+        /// Do not ask for confirmation
         #[arg(long, short)]
         yes: bool,
     },
-    /// Copy the database and the workspaces in `data` to a new file, while gates go on
+    /// Copy the database, and the workspaces in `data`, to a new file. Gates may go on serving
     Backup {
         /// The file to make
         file: PathBuf,
@@ -243,7 +244,7 @@ pub(crate) enum Command {
         /// A file that `backup` wrote
         #[arg(required_unless_present = "release")]
         file: Option<PathBuf>,
-        /// Remove what the database has now, and set the present workspaces aside
+        /// Replace a database that already has data, and set the present workspaces aside
         #[arg(long)]
         replace: bool,
         /// Let writes go out and issued tokens work again, after a restore
@@ -264,7 +265,8 @@ pub(crate) struct Init {
     /// An OpenAPI 3 or Swagger 2 description, in JSON or YAML: a file, which may be gzipped, or a URL
     #[arg(required_unless_present = "from")]
     pub(crate) spec: Option<String>,
-    /// Wrap the MCP servers in this configuration of Claude, Cursor or VS Code, which is only read
+    /// Put the gate in front of the MCP servers in this configuration file of Claude, Cursor or VS Code. The
+    /// file is not changed
     #[arg(long, value_name = "FILE", conflicts_with_all = ["spec", "name", "base_url", "no_preset"])]
     pub(crate) from: Option<PathBuf>,
     /// The source's name, which begins its tools' names [default: from the description's title]
@@ -282,7 +284,7 @@ pub(crate) struct Init {
 pub(crate) struct CallArgs {
     /// The tool's name, or its route as in "shop:POST /refunds"
     pub(crate) tool: String,
-    /// Arguments, as in `id=7` or `body.amount=5`. The tool's schema types them; `name:=JSON` gives JSON
+    /// Arguments, as in `id=7` or `body.amount=5`. The tool's schema decides each value's type; `name:=JSON` gives any JSON
     #[arg(value_name = "NAME=VALUE")]
     pub(crate) pairs: Vec<String>,
     /// Arguments as a JSON object, or `@FILE` for a file that holds one
@@ -299,7 +301,7 @@ pub(crate) struct ShapeArgs {
     /// Skip this many items of the result's list
     #[arg(long)]
     pub(crate) offset: Option<usize>,
-    /// Show at most this many items of it
+    /// Show at most this many items of the result's list
     #[arg(long)]
     pub(crate) limit: Option<usize>,
 }
@@ -324,10 +326,10 @@ pub(crate) struct Listing {
 
 #[derive(Args)]
 pub(crate) struct Page {
-    /// The most to list
+    /// The most rows to list
     #[arg(long, default_value_t = 100)]
     pub(crate) limit: usize,
-    /// Go on from where an earlier list ended
+    /// Continue from the cursor that an earlier list ended with
     #[arg(long)]
     pub(crate) cursor: Option<String>,
 }
@@ -344,9 +346,9 @@ type Parameter = (&'static str, Option<String>);
 
 #[derive(Args)]
 pub(crate) struct IdAndReason {
-    /// Its id
+    /// The id of the call, plan or run
     pub(crate) id: String,
-    /// Why. It goes into the audit log, and the agent may read it
+    /// The reason for the decision. It goes into the audit log, and the agent may read it
     #[arg(long)]
     pub(crate) reason: Option<String>,
 }
@@ -355,10 +357,10 @@ pub(crate) struct IdAndReason {
 pub(crate) struct Approval {
     #[command(flatten)]
     pub(crate) call: IdAndReason,
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(long, short)]
     pub(crate) yes: bool,
-    /// Approve only if it has this digest
+    /// Approve only if the approval still has this digest
     #[arg(long)]
     pub(crate) digest: Option<String>,
     /// How long to wait for the outcome
@@ -371,16 +373,16 @@ pub(crate) struct GrantArgs {
     /// Also allow further calls by this agent to this tool. Any option below implies it
     #[arg(long)]
     pub(crate) grant: bool,
-    /// So many [default: 100]
+    /// How many further calls the grant covers, up to 10,000 [default: 100]
     #[arg(long)]
     pub(crate) uses: Option<u32>,
-    /// For so long [default: 1h]
+    /// How long the grant lasts, up to 30d [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub(crate) ttl: Option<Duration>,
-    /// Where this CEL condition over `args` holds
+    /// Cover only calls for which this CEL condition over `args` holds
     #[arg(long, value_name = "CONDITION")]
     pub(crate) when: Option<String>,
-    /// To any tool: raise the agent to this call's level
+    /// Cover calls to any tool, by raising the agent to this call's level
     #[arg(long)]
     pub(crate) raise: bool,
 }

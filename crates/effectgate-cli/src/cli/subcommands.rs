@@ -14,7 +14,7 @@ pub(crate) enum PlanCommand {
     Submit {
         /// A JSON file: `{"calls": [{"tool": ..., "arguments": {...}}]}`, as the REST API takes it
         file: String,
-        /// How long to wait for it to end
+        /// How long to wait for the plan to end
         #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = duration)]
         wait: Duration,
     },
@@ -39,7 +39,7 @@ pub(crate) enum PlanCommand {
         #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration)]
         timeout: Duration,
     },
-    /// Approve a plan, and wait for it if the gate runs it. On a terminal, it asks first
+    /// Approve a plan and, if the gate makes its calls, wait for it to end. On a terminal, it asks first
     Approve(Approval),
     /// Reject a plan
     Reject(IdAndReason),
@@ -49,7 +49,7 @@ pub(crate) enum PlanCommand {
 
 #[derive(Subcommand)]
 pub(crate) enum SecretCommand {
-    /// Set what `{vault: NAME}` means. The value is asked for, or read from standard input
+    /// Store the secret that `{vault: NAME}` refers to. The value is asked for, or read from standard input
     Set {
         /// The secret's name
         name: String,
@@ -61,7 +61,7 @@ pub(crate) enum SecretCommand {
         /// The secret's name
         name: String,
     },
-    /// Get a source's OAuth 2 tokens, by a person's consent
+    /// Log in to a source with OAuth 2, and store its tokens in the vault
     Login {
         /// The source's name
         source: String,
@@ -75,9 +75,9 @@ pub(crate) enum SecretCommand {
         #[arg(value_parser = call_id)]
         call: CallId,
     },
-    /// Seal everything with a new master key. Stop every gate first
+    /// Encrypt everything with a new master key. Stop every gate first
     RotateKey {
-        /// Read the new key from standard input, as is needed where the configuration has `master_key`
+        /// Read the new key from standard input. This is required if the configuration has `master_key`
         #[arg(long)]
         stdin: bool,
     },
@@ -96,32 +96,32 @@ pub(crate) enum TenantCommand {
 
 #[derive(Subcommand)]
 pub(crate) enum TokenCommand {
-    /// Make a token, and print it this once
+    /// Issue a token, and print it. It is never shown again
     Create {
         /// `agent`, `approver` or `admin`
         #[arg(value_parser = word::<Role>)]
         role: Role,
-        /// Its holder. An agent has the settings of the configured agent of this name, or else of `local`
+        /// The holder's name. An agent has the settings of the configured agent of this name, or else of `local`
         name: String,
         /// The holder's tenant [default: your own, or `default`]
         #[arg(long)]
         tenant: Option<String>,
-        /// For how long it works [default: until it is revoked]
+        /// For how long the token works [default: until it is revoked]
         #[arg(long, value_name = "DURATION", value_parser = duration)]
         ttl: Option<Duration>,
     },
-    /// List the tokens that were made so
+    /// List the issued tokens
     List,
-    /// Vouch that a token's holder is another person than the admin who made it
+    /// Confirm that a token's holder is not the admin who made it, so that the two count as separate approvers
     Confirm {
         /// The token's id
         id: String,
     },
-    /// Have a token stop working, perhaps once its holder has had time to move to a new one
+    /// Make a token stop working, now or after a while
     Expire {
         /// The token's id
         id: String,
-        /// After this long
+        /// How long the token goes on working
         #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = duration)]
         after: Duration,
     },
@@ -136,10 +136,10 @@ pub(crate) enum TokenCommand {
 pub(crate) enum GrantCommand {
     /// List the grants that can still be used
     List {
-        /// Those that have ended too
+        /// Also list the grants that have ended
         #[arg(long)]
         all: bool,
-        /// Go on from where an earlier list ended
+        /// Continue from the cursor that an earlier list ended with
         #[arg(long)]
         cursor: Option<String>,
     },
@@ -154,12 +154,12 @@ pub(crate) enum GrantCommand {
 
 #[derive(Subcommand)]
 pub(crate) enum PolicyCommand {
-    /// Decide each case in a file, and compare that with what it expects
+    /// Decide each case in a file, and compare the decision with what the case expects
     Test {
         /// A YAML list. Each case has `tool`, `arguments` and `expect`, and may have `name`, `agent`, `origin` and `now`
         file: PathBuf,
     },
-    /// Show which past calls this configuration decides differently. It is not activated
+    /// Show which past calls this configuration would decide differently, without activating it
     Replay {
         /// How far back to go
         #[arg(long, default_value = "30d", value_name = "DURATION", value_parser = duration)]
@@ -171,16 +171,16 @@ pub(crate) enum PolicyCommand {
 pub(crate) enum AuditCommand {
     /// Print the entries, the oldest first
     Export {
-        /// JSON, one entry a line, or a table
+        /// JSON Lines or CSV
         #[arg(long, value_enum, default_value_t)]
         format: Format,
-        /// Only those after this position
+        /// Only the entries after this position
         #[arg(long, value_name = "POSITION")]
         after: Option<u64>,
     },
     /// Check the hash chain, and print its head
     Verify {
-        /// A head that it printed earlier, and that you have kept elsewhere
+        /// A head that an earlier check printed. The log must be unchanged up to that head
         #[arg(long)]
         head: Option<String>,
     },
@@ -201,13 +201,13 @@ pub(crate) enum PinCommand {
     Accept {
         /// The tool's name
         tool: String,
-        /// Whose tool, if it is withheld in several tenants
+        /// The tenant, if the tool is withheld in several
         #[arg(long)]
         tenant: Option<String>,
         /// Accept only if the new definition has this digest
         #[arg(long)]
         digest: Option<String>,
-        /// Do not ask
+        /// Do not ask for confirmation
         #[arg(long, short)]
         yes: bool,
     },

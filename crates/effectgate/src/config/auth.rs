@@ -16,54 +16,89 @@ use super::secret::{NameEntry, SecretEntry};
 use super::values::{Endpoint, FromText, Header, HttpUrl, Name, TextOr};
 use super::{CassetteMode, Config, Spanned};
 
+/// A source's credential. Choose one of `bearer`, `header`, `query`, `basic`, `oauth2` and `aws`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AuthEntry {
+    /// A token, sent as `Authorization: Bearer TOKEN`.
     bearer: Option<SecretEntry>,
+    /// The name of a header that carries `secret`.
     header: Option<Header>,
+    /// Text that goes before `secret` in that header, such as `"token "`.
     prefix: Option<String>,
+    /// The name of a query parameter that carries `secret`.
     query: Option<String>,
+    /// The value for `header` or `query`.
     secret: Option<SecretEntry>,
+    /// HTTP Basic authentication.
     basic: Option<BasicEntry>,
+    /// An OAuth 2 token, which the gate gets and renews.
     oauth2: Option<Box<OAuth2Entry>>,
+    /// Signs each request with AWS Signature Version 4.
     aws: Option<Box<AwsEntry>>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct BasicEntry {
+    /// The user's name, as text or as a secret.
     username: NameEntry,
+    /// The password. Leave it out where an API key is the user's name.
     password: Option<SecretEntry>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct AwsEntry {
+    /// The access key's id.
     access_key_id: SecretEntry,
+    /// The access key's secret.
     secret_access_key: SecretEntry,
+    /// The session token, for temporary keys.
     session_token: Option<SecretEntry>,
+    /// The region, such as `eu-west-1`.
     region: Name,
+    /// The service's signing name, such as `s3`.
     service: Name,
 }
 
+/// How the gate gets an OAuth 2 token. The flow is client credentials, unless `authorization_url`,
+/// `device_authorization_url` or `subject_token` chooses another.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct OAuth2Entry {
+    /// The token endpoint. For an MCP server on HTTP, leave it out to use discovery.
     token_url: Option<Endpoint>,
+    /// The client's id, as text or as a secret.
     client_id: Option<NameEntry>,
+    /// The client's secret. Leave it out for a public client.
     client_secret: Option<SecretEntry>,
+    /// Whether the client's id and secret go by HTTP Basic or in the request's body. Default: `basic`, or with
+    /// discovery what the server's metadata offers.
     client_auth: Option<ClientAuth>,
+    /// The scopes to ask for. With discovery, they replace those that the server names.
     #[serde(default)]
     scopes: Vec<String>,
+    /// Further parameters that the server wants, such as `audience`.
     #[serde(default)]
     parameters: BTreeMap<String, String>,
+    /// The authorization endpoint. It chooses the authorization code flow with PKCE, which needs `effectgate secret login`.
     authorization_url: Option<Endpoint>,
+    /// Where the browser returns after a login. Default: `http://127.0.0.1:PORT/callback` on a free port.
     redirect_url: Option<HttpUrl>,
+    /// The device authorization endpoint. It chooses the device flow, which needs `effectgate secret login`.
     device_authorization_url: Option<Endpoint>,
+    /// The token to exchange. It chooses the token exchange flow.
     subject_token: Option<SecretEntry>,
+    /// The type of `subject_token`. Default: an access token.
     subject_token_type: Option<String>,
+    /// With discovery, the only issuer to accept, compared letter for letter. Set it if there is a `client_secret`.
     issuer: Option<Issuer>,
+    /// With discovery, a client ID metadata document that you host, in place of `client_id`. It must list the
+    /// `redirect_url`.
     client_metadata_url: Option<Endpoint>,
+    /// With discovery, the flow to use. `client_credentials` needs a `client_id`, and no login. Default:
+    /// `authorization_code`.
     grant: Option<Grant>,
 }
 
@@ -259,11 +294,15 @@ impl OAuth2Entry {
     }
 }
 
+/// TLS settings for a source and its OAuth 2 server. All are in PEM.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TlsEntry {
+    /// The file of a certificate authority to trust besides the system's roots.
     pub(crate) ca: Option<Spanned<PathBuf>>,
+    /// A client certificate.
     certificate: Option<SecretEntry>,
+    /// The client certificate's private key, with no password.
     key: Option<SecretEntry>,
 }
 
@@ -290,8 +329,11 @@ pub(super) fn client_certificate(
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ProxyEntry {
+    /// The proxy's URL.
     url: String,
+    /// The user's name at the proxy.
     username: Option<String>,
+    /// The password at the proxy.
     password: Option<SecretEntry>,
 }
 

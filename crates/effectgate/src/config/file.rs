@@ -29,30 +29,33 @@ use super::values::{
 #[serde(deny_unknown_fields)]
 #[schemars(title = "Effectgate configuration")]
 pub(crate) struct File {
-    /// The format of this file: 1.
+    /// The format of this file. Default: `1`.
     pub(super) version: Option<Spanned<u32>>,
     /// Where REST, MCP over HTTP, the proxy and the console are served. Default: `127.0.0.1:7710`.
     pub(super) listen: Option<Listen>,
-    /// Serves those over TLS.
+    /// A certificate and its key, with which the listener serves TLS.
     pub(crate) tls: Option<Spanned<ListenerTlsEntry>>,
-    /// Who may read `/metrics` besides admins.
+    /// Who may read `/metrics` besides admins. Default: only admins.
     #[serde(default, deserialize_with = "not_empty")]
     pub(super) metrics: Option<MetricsEntry>,
-    /// Where people reach the gate: the start of every link. Default: from `listen`.
+    /// The address at which people reach the console. Every link starts with it, and so does the redirect URI
+    /// for OpenID Connect. Default: from `listen`.
     pub(crate) public_url: Option<HttpUrl>,
-    /// Further names under which MCP is reached.
+    /// Further host names under which MCP clients reach the gate, such as a container's name.
     #[serde(default, deserialize_with = "section")]
     pub(crate) allowed_hosts: Vec<String>,
-    /// The folder of the database, the master key and workspaces. Default: `.effectgate`.
+    /// The folder for the SQLite database, the master key and sandboxes' workspaces. The gate creates it with
+    /// mode 0700. Default: `.effectgate`.
     pub(super) data: Option<PathBuf>,
-    /// The URL of a PostgreSQL database, in place of SQLite.
+    /// The URL of a PostgreSQL database. Default: SQLite in `data`.
     pub(crate) database: Option<Spanned<SecretEntry>>,
-    /// 32 bytes in base64, which seal arguments, results and the vault. PostgreSQL requires it.
+    /// The key that encrypts arguments, results and the vault: 32 bytes in base64. PostgreSQL requires it.
+    /// Default: the file `master.key` in `data`.
     pub(crate) master_key: Option<Spanned<SecretEntry>>,
     /// How long after a crash a call that was being sent becomes `unknown`. Default: `10s`.
     #[serde(default = "seconds::<10>")]
     pub(crate) lease: Span,
-    /// How long a held call has to be approved and sent. Default: `24h`.
+    /// How long a held call has to be approved and sent, and a question to be answered. Default: `24h`.
     #[serde(default = "seconds::<86_400>")]
     pub(crate) approval_ttl: Span,
     /// How long after a call has ended its arguments and result are kept. Default: `30d`.
@@ -61,16 +64,17 @@ pub(crate) struct File {
     /// The most distinct agents that may call one process within a second.
     #[serde(default = "number::<256>")]
     pub(crate) max_active_agents: usize,
-    /// Where tools come from, by the name that begins each tool's.
+    /// The services whose operations become tools. A source's name begins the name of each of its tools. It has
+    /// up to 24 lower-case letters and digits, starts with a letter, and is not `gate`.
     #[serde(deserialize_with = "section")]
     pub(crate) sources: IndexMap<Spanned<SourceName>, SourceEntry>,
-    /// Who proposes calls.
+    /// The agents that may propose calls, by name. The agent `local` always exists.
     #[serde(default, deserialize_with = "agents")]
     pub(crate) agents: IndexMap<Name, AgentEntry>,
-    /// Who decides on held calls.
+    /// The people who decide held calls, by name. The local CLI is the approver `operator`, and needs no entry.
     #[serde(default, deserialize_with = "section")]
     pub(crate) approvers: IndexMap<Spanned<Name>, ApproverEntry>,
-    /// Rules. Of those that match a call, the strictest holds.
+    /// Rules that allow, hold or deny calls. If several rules match a call, the strictest decides.
     #[serde(default, deserialize_with = "section")]
     pub(crate) policy: Vec<RuleEntry>,
     /// The channels that are told when a call needs a person.
@@ -81,65 +85,70 @@ pub(crate) struct File {
     /// Identity providers whose JWTs agents may present.
     #[serde(default, deserialize_with = "section")]
     pub(crate) agent_issuers: Vec<Spanned<IssuerEntry>>,
-    /// Where this node finds hosted agents.
+    /// Where this node finds hosted agents. It may differ between nodes.
     #[serde(default, deserialize_with = "section")]
     pub(crate) runtimes: RuntimesEntry,
 }
 
+/// A service whose operations become tools. It has one of `openapi`, `mcp` and `sandbox`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SourceEntry {
-    /// The file or URL of an OpenAPI description.
+    /// The file or URL of an OpenAPI description. The gate keeps the last copy from a URL in `data`, and uses
+    /// it while the URL is out of reach.
     pub(crate) openapi: Option<Spanned<String>>,
     /// An MCP server, in place of `openapi`.
     pub(crate) mcp: Option<Spanned<McpEntry>>,
     /// A sandbox for commands, in place of `openapi`.
     pub(crate) sandbox: Option<Spanned<SandboxEntry>>,
-    /// Replaces every server of the description, base path included.
+    /// The API's base URL. It replaces every server of the description, base path included. Default: the
+    /// description's servers.
     pub(crate) url: Option<HttpUrl>,
-    /// The credential that the gate adds.
+    /// The credential that the gate adds to each request.
     pub(crate) auth: Option<Spanned<AuthEntry>>,
-    /// A private authority to trust, and a client certificate.
+    /// A private certificate authority to trust, and a client certificate to present.
     pub(crate) tls: Option<Spanned<TlsEntry>>,
-    /// The HTTP proxy through which it is reached.
+    /// The HTTP proxy through which the gate reaches the service. No proxy is taken from the environment.
     pub(crate) outbound_proxy: Option<Spanned<TextOr<ProxyEntry>>>,
-    /// Headers that every tool takes as optional arguments.
+    /// Headers that every tool takes as optional arguments though the description lacks them, such as `Stripe-Version`.
     #[serde(default, deserialize_with = "section")]
     pub(crate) forward_headers: Vec<Spanned<Header>>,
-    /// The limits of a reply that is a stream.
+    /// The limits of a streamed reply.
     #[serde(default, deserialize_with = "section")]
     pub(crate) stream: StreamEntry,
-    /// Records its replies, or replays them.
+    /// Records the service's replies in a file, or replays them from it.
     pub(crate) cassette: Option<Spanned<CassetteEntry>>,
-    /// The tenants that have its tools, or `["*"]`. Default: `[default]`.
+    /// The tenants that have this source's tools, or `["*"]` for all. Default: `[default]`.
     #[serde(default, deserialize_with = "not_empty")]
     pub(crate) tenants: Option<Vec<String>>,
-    /// From the first byte of a request to the last of its reply. Default: `30s`.
+    /// The time allowed from the first byte of a request to the last byte of its reply. Default: `30s`.
     #[serde(default = "seconds::<30>")]
     pub(crate) timeout: Span,
-    /// A larger body is left out of the result.
+    /// A reply's body over this size is left out of the result. That does not change the call's state.
     #[serde(default = "number::<{ 8 << 20 }>")]
     pub(crate) max_response_bytes: usize,
-    /// Carries the call's id on writes; or `off`. Default: `Idempotency-Key`.
+    /// The header in which a write carries the call's id, or `off`. Default: `Idempotency-Key`.
     pub(crate) idempotency_header: Option<Switch<Header>>,
-    /// The `User-Agent` header.
+    /// The `User-Agent` header. Default: `effectgate/VERSION`.
     pub(crate) user_agent: Option<UserAgent>,
     /// Allows private addresses that come from a description or from DNS.
     #[serde(default)]
     pub(crate) allow_private: bool,
-    /// Reads follow up to five redirects.
+    /// Lets reads follow up to five redirects. Each hop must pass the address guard, and the credential never
+    /// leaves its origin.
     #[serde(default)]
     pub(crate) follow_redirects: bool,
-    /// Sends a form's objects as `a[b]` and its lists as `a[]`.
+    /// Where the description gives a form's field no encoding, sends an object as `a[b]` and a list as `a[]`.
+    /// Otherwise an object goes as JSON, and a list by repeating `a`.
     #[serde(default)]
     pub(crate) form_brackets: bool,
-    /// Further origins that get the credential.
+    /// Further origins that get the credential, such as an API's upload host.
     #[serde(default, deserialize_with = "section")]
     pub(crate) credential_origins: Vec<HttpUrl>,
-    /// Values for the variables of the description's servers.
+    /// Values for the variables of the description's servers. Default: the description's own defaults.
     #[serde(default, deserialize_with = "section")]
     pub(crate) server_variables: BTreeMap<String, String>,
-    /// Where the description's `$ref`s may lead.
+    /// Where the description's `$ref`s may lead. Default: the description's own folder.
     #[serde(default, deserialize_with = "section")]
     pub(crate) references: ReferencesEntry,
     /// Settings of single tools, by `operationId`, route, name or pattern.
@@ -161,8 +170,11 @@ impl SourceEntry {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct StreamEntry {
+    /// The most bytes that one stream may have.
     pub(crate) max_bytes: u64,
+    /// How long a stream may be silent. Default: `2m`.
     pub(crate) idle_timeout: Span,
+    /// How long a stream may last. Default: `10m`.
     pub(crate) timeout: Span,
 }
 
@@ -175,7 +187,9 @@ impl Default for StreamEntry {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct CassetteEntry {
+    /// The cassette's file.
     pub(crate) file: PathBuf,
+    /// `record` sends calls and stores their replies. `replay` answers from the file, and sends nothing.
     pub(crate) mode: CassetteMode,
 }
 
@@ -186,37 +200,46 @@ pub(crate) enum CassetteMode {
     Replay,
 }
 
+/// Settings for the tools that match an `operationId`, a route, a tool's name or a pattern with `*`. For each
+/// setting, an exact name beats a pattern, and a longer pattern beats a shorter one.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ToolEntry {
-    /// Default: `read` for GET, HEAD, OPTIONS and QUERY.
+    /// Whether the tool changes anything. Default: `read` for GET, HEAD, OPTIONS and QUERY, and otherwise `write`.
     pub(crate) effect: Option<Effect>,
     /// In place of `effect`: a condition on `args` under which a call is a read. Any other is a write.
     pub(crate) read_when: Option<Spanned<String>>,
-    /// `safe`, `low`, `medium` or `high`, or an expression that gives one.
+    /// The level that a call needs: `safe`, `low`, `medium`, `high`, or an expression that gives one of those.
+    /// Default: `safe` for a read, `high` for DELETE, and otherwise `medium`.
     pub(crate) level: Option<Spanned<String>>,
-    /// Holds every call, whatever the levels, `allow` rules and grants say.
+    /// Holds every call, whatever the levels, `allow` rules and grants say. Default: `false`.
     pub(crate) always_ask: Option<bool>,
+    /// Whether work that a schedule has started may use the tool. Default: `allowed`.
     pub(crate) unattended: Option<Unattended>,
+    /// For how long a write without an idempotency key is taken for a retry of an identical write. Default: by
+    /// the HTTP method, or by an MCP tool's hints.
     pub(crate) dedupe: Option<Dedupe>,
-    /// Arguments that the gate sets, and hides from the agent.
+    /// Arguments that the gate sets, as in `{body.channel: ops}`. The agent does not see them in the schema,
+    /// and may not give them. They are not secret: rules, approvers and previews see them.
     #[serde(default, deserialize_with = "section")]
     pub(crate) fixed: IndexMap<Spanned<String>, Value>,
     /// A condition on `result` under which the call certainly had no effect.
     pub(crate) failed_when: Option<Spanned<String>>,
-    /// One under which its outcome is unknown.
+    /// A condition on `result` under which the call's outcome is unknown.
     pub(crate) unknown_when: Option<Spanned<String>>,
-    /// What of the reply the agent gets.
+    /// Which parts of the reply are passed on, redacted or captured as secrets.
     pub(crate) response: Option<ResponseEntry>,
     /// Arguments that may be references to captured secrets.
     pub(crate) secret_arguments: Option<Vec<Spanned<TextOr<SecretArgumentEntry>>>>,
     /// Calls to suggest after this one.
     pub(crate) next: Option<Vec<RelationEntry>>,
-    /// A read whose answer is shown to the approver.
+    /// A read that the gate makes before it holds a call, and whose answer it shows to the approver.
     pub(crate) confirm: Option<ConfirmEntry>,
-    /// The argument into which the gate writes the call's id.
+    /// The argument into which the gate writes the call's id, so that a lookup can find the effect. The
+    /// argument is hidden from the agent.
     pub(crate) stamp: Option<Spanned<TextOr<StampEntry>>>,
-    /// The read that settles an unknown outcome.
+    /// The lookup that settles an unknown outcome, or `off`. Default: derived for a PUT or a DELETE whose path
+    /// also has a GET.
     pub(crate) reconcile: Option<Spanned<TextOr<ReconcileEntry>>>,
 }
 
@@ -231,28 +254,43 @@ pub(crate) enum Unattended {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ConfirmEntry {
+    /// A read of the same source.
     pub(crate) tool: Spanned<String>,
+    /// The read's arguments, each an expression over `args`.
     #[serde(default, deserialize_with = "section")]
     pub(crate) arguments: IndexMap<String, Spanned<String>>,
 }
 
+/// Adds the call's id to text that the agent wrote, for an API that has no field for a reference.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct StampEntry {
+    /// The argument to add to, such as `body.body`.
     pub(crate) append_to: String,
+    /// The text to add, in which `{id}` stands for the call's id.
     pub(crate) text: String,
 }
 
+/// A read that finds out whether a write happened. Its expressions are CEL over `args`, `call` and the read's `result`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ReconcileEntry {
+    /// A read of the same source. Policy does not apply to it.
     pub(crate) tool: Spanned<String>,
+    /// The read's arguments, each an expression. One that is null, or reads an argument that the write did not
+    /// have, is left out.
     #[serde(default, deserialize_with = "section")]
     pub(crate) arguments: IndexMap<String, Spanned<String>>,
+    /// A condition under which the reply shows the write's effect.
     pub(crate) happened: Spanned<String>,
+    /// A condition under which the reply shows that the write had no effect. Give it only if the read would
+    /// certainly show the effect. Default: never.
     pub(crate) absent: Option<Spanned<String>>,
+    /// An expression for what the agent gets as the write's body. Default: `null`.
     pub(crate) result: Option<Spanned<String>>,
+    /// How to read further pages, up to 20.
     pub(crate) next_page: Option<NextPageEntry>,
+    /// How long the service may still act on a request after its time-out. Default: `5m`.
     #[serde(default = "five_minutes")]
     pub(crate) absent_after: Wait,
 }
@@ -260,49 +298,68 @@ pub(crate) struct ReconcileEntry {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NextPageEntry {
+    /// A condition under which there is a further page.
     pub(crate) when: Spanned<String>,
+    /// The arguments to change for the next page, each an expression.
     pub(crate) arguments: IndexMap<String, Spanned<String>>,
 }
 
+/// Where a description's `$ref`s may lead. They may never lead to the gate's own configuration, data or secrets.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ReferencesEntry {
+    /// The folder within which `$ref`s may name files. Default: the description's own folder.
     pub(crate) root: Option<PathBuf>,
+    /// Allows `$ref`s to URLs, which must pass the address guard.
     #[serde(default)]
     pub(crate) remote: bool,
 }
 
+/// Filters for a reply's JSON body. Paths are JSONPath.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ResponseEntry {
+    /// The only paths that reach the agent. Everything else is dropped.
     #[serde(default, deserialize_with = "not_empty")]
     pub(crate) forward: Option<Vec<Spanned<String>>>,
+    /// Paths that are redacted.
     pub(crate) suppress: Option<Vec<Spanned<String>>>,
+    /// Regular expressions that are redacted in strings, text bodies and headers.
     pub(crate) patterns: Option<Vec<Spanned<String>>>,
+    /// Paths of secrets that go to the vault. The agent gets a reference in their place.
     pub(crate) capture: Option<Vec<Spanned<TextOr<CaptureEntry>>>>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct CaptureEntry {
+    /// The JSONPath of the secret.
     pub(crate) path: String,
+    /// Withholds the body of a successful reply that lacks the secret. Default: `true`.
     pub(crate) required: Option<bool>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SecretArgumentEntry {
+    /// The argument that may be a reference to a captured secret, such as `body.token`.
     pub(crate) argument: String,
+    /// The tools, in any source, whose captured secrets the argument takes. Names or patterns.
     pub(crate) from: Vec<String>,
 }
 
+/// A call that the gate suggests to the agent after this tool's call. Nothing is sent for it.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RelationEntry {
+    /// A tool of the same source.
     pub(crate) tool: Spanned<String>,
+    /// The suggested call's arguments, each an expression such as `result.body.id`.
     #[serde(default, deserialize_with = "section")]
     pub(crate) arguments: IndexMap<String, Spanned<String>>,
+    /// A condition under which the call is suggested. Default: always.
     pub(crate) when: Option<Spanned<String>>,
+    /// Tells the agent what the suggested call is for.
     #[serde(default)]
     pub(crate) description: String,
 }
@@ -317,84 +374,105 @@ pub(crate) enum CatalogMode {
     Search,
 }
 
+/// Someone who proposes calls.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AgentEntry {
-    /// For REST, MCP over HTTP and the proxy.
+    /// The bearer token for REST, MCP over HTTP and the proxy. An agent on stdio, a hosted agent, and an entry
+    /// that only lends its settings to JWTs need none.
     pub(crate) token: Option<Spanned<SecretEntry>>,
+    /// The agent's tenant. Default: `default`.
     pub(crate) tenant: Option<Name>,
-    /// The level that it holds. A call that needs more waits for a person.
+    /// The level that the agent holds. A call that needs a higher level waits for a person.
     #[serde(default)]
     pub(crate) level: Level,
     /// Denies every write.
     #[serde(default)]
     pub(crate) read_only: bool,
-    /// Names, routes or patterns. Any other tool does not exist for it.
+    /// The tools that the agent has, as names, routes or patterns. Any other tool does not exist for the agent.
+    /// Default: all of its tenant's.
     #[serde(default, deserialize_with = "not_empty")]
     pub(crate) tools: Option<Vec<String>>,
-    /// `N/s`, `N/m`, `N/h` or `off`, in each process. Default: `16/s`.
+    /// The most calls and previews, counted in each process: `N/s`, `N/m`, `N/h` or `off`. Default: `16/s`.
     pub(crate) rate: Option<Switch<Rate>>,
     /// How long MCP and the proxy wait for a person before they answer "pending". Default: `25s`.
     pub(crate) hold: Option<Wait>,
-    /// The person at its MCP client is offered the link to a held call.
+    /// The person at the agent's MCP client is also an approver, and is offered the link to a held call.
     #[serde(default)]
     pub(crate) user_approves: bool,
+    /// How MCP offers the agent's tools. `direct` lists every tool, and `search` lists only the gate's own.
+    /// `auto` is `direct` for up to 40 tools. Default: `auto`.
     #[serde(default)]
     pub(crate) catalog: CatalogMode,
-    /// A larger result is cut into pages; or `off`. Default: 64000 on MCP.
+    /// A result over this size is cut into pages, except on the proxy. It may be `off`. Default: `64000` on
+    /// MCP, and otherwise `off`.
     pub(crate) max_result_bytes: Option<Switch<ResultLimit>>,
-    /// Makes it a hosted agent, which has runs and no `token`.
+    /// Makes the agent a hosted agent, which the gate starts for each run. A hosted agent has no `token`.
     pub(crate) runtime: Option<Spanned<RuntimeEntry>>,
-    /// It may make its own schedules.
+    /// Lets the agent make its own schedules.
     #[serde(default)]
     pub(crate) schedules: bool,
 }
 
+/// A person who decides held calls. An approver needs a `token`, an `email` or both.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ApproverEntry {
+    /// The approver's bearer token. No two agents or approvers may have the same token.
     pub(crate) token: Option<Spanned<SecretEntry>>,
-    /// The address by which they sign in with OIDC.
+    /// The address with which the approver signs in by OpenID Connect. No two approvers may have the same address.
     pub(crate) email: Option<String>,
+    /// The tenant whose calls the approver sees and decides. Default: `default`.
     pub(crate) tenant: Option<Name>,
-    /// Manages the tenant's tokens and vault, and reads its audit log.
+    /// Lets the approver manage the tenant's tokens, vault, pins, runs and schedules, and read its audit log.
     #[serde(default)]
     pub(crate) admin: bool,
-    /// Adds tenants, and manages all of them.
+    /// Makes the approver an admin who also adds tenants, and manages the tokens, vaults and pins of all tenants.
     #[serde(default)]
     pub(crate) manages_tenants: bool,
 }
 
+/// A rule of the policy. It applies to a call that matches all of `tools`, `agents`, `tenants` and `when`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RuleEntry {
+    /// A name for the rule. The count of a named rule's budget outlasts edits of the rule.
     pub(crate) name: Option<String>,
-    /// Names, routes or patterns. Default: all.
+    /// The tools that the rule applies to, as names, routes or patterns. Default: all.
     #[serde(default, deserialize_with = "not_empty")]
     pub(crate) tools: Option<Vec<Spanned<String>>>,
+    /// The agents that the rule applies to, as names or patterns. Default: all.
     #[serde(default, deserialize_with = "not_empty")]
     pub(crate) agents: Option<Vec<Spanned<String>>>,
+    /// The tenants that the rule applies to, as names or patterns. Default: all.
     #[serde(default, deserialize_with = "not_empty")]
     pub(crate) tenants: Option<Vec<Spanned<String>>>,
-    /// A CEL condition over `args`, `tool`, `agent`, `origin` and `now`.
+    /// A CEL condition over `args`, `tool`, `agent`, `origin` and `now`. Default: always.
     #[serde(default, deserialize_with = "not_empty")]
     pub(crate) when: Option<Spanned<String>>,
     pub(crate) decision: Decision,
-    /// The only explanation that an agent gets.
+    /// All that an agent is told when the rule or its budget refuses a call. Default: "this call is not allowed".
     pub(crate) message: Option<String>,
-    /// Who must approve, for `ask`.
+    /// For `ask`: how many people must approve, and who. Default: any one approver.
     pub(crate) approvals: Option<Spanned<Quorum>>,
-    /// How much the rule covers in a period, across its agents.
+    /// For `allow` and `ask`: how much the rule covers in a period, across all of its agents in a tenant.
     pub(crate) budget: Option<Spanned<BudgetEntry>>,
 }
 
+/// A limit on a rule's calls in a rolling period. It has either `count`, or `sum` and `max`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct BudgetEntry {
+    /// The most calls.
     pub(crate) count: Option<u64>,
+    /// An expression that gives each call's amount, such as `args.body.amount`.
     pub(crate) sum: Option<Spanned<String>>,
+    /// The most that the amounts may add up to. It is at most 9,000,000,000,000, and exact to six decimals.
     pub(crate) max: Option<Value>,
+    /// The length of the rolling period.
     pub(crate) per: Span,
+    /// What becomes of a call that does not fit: `ask` or `deny`. Default: `ask` on an `allow` rule, and always
+    /// `deny` on an `ask` rule.
     pub(crate) over: Option<Decision>,
 }
 

@@ -7,15 +7,17 @@ use serde::Deserialize;
 use super::Config;
 use super::secret::SecretEntry;
 
+/// The certificate with which the gate's listener serves TLS. Neither secret may come from the vault.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ListenerTlsEntry {
-    /// In PEM, followed by any that lead to its authority.
+    /// The certificate in PEM, followed by any intermediate certificates.
     certificate: SecretEntry,
-    /// Its private key, in PEM.
+    /// The certificate's private key, in PEM.
     key: SecretEntry,
 }
 
+/// Who may read `/metrics` besides admins.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct MetricsEntry {

@@ -11,18 +11,29 @@ use serde_json::Value;
 use super::secret::{SecretEntry, program};
 use super::values::Endpoint;
 
+/// An MCP server, which the gate starts with `command` or reaches at `url`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct McpEntry {
+    /// The program that serves MCP on stdio, and its arguments. A bare name is looked up on the `PATH` in
+    /// `env`, or else on the gate's.
     command: Option<Vec<String>>,
+    /// The program's whole environment. A value is text, a secret, or `{inherit: true}` for the gate's own
+    /// variable. Nothing else is inherited.
     #[schemars(with = "Option<BTreeMap<String, Value>>")]
     env: Option<BTreeMap<String, VariableEntry>>,
+    /// The folder in which the program runs. Default: the configuration's folder.
     cwd: Option<PathBuf>,
+    /// The server's streamable HTTP endpoint, in place of `command`.
     pub(super) url: Option<Endpoint>,
+    /// Believes the server's annotations: `readOnlyHint` makes a tool a `safe` read, and `destructiveHint:
+    /// false` a `medium` write. Otherwise every tool is a `high` write.
     #[serde(default)]
     pub(crate) trusted: bool,
+    /// Who answers the server's questions. Default: `approver`.
     #[serde(default)]
     pub(crate) answers: Answers,
+    /// Shows MCP clients the server's tools and prompts under their own names, and its schemas as it wrote them.
     #[serde(default)]
     pub(crate) transparent: bool,
 }

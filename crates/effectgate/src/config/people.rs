@@ -10,16 +10,25 @@ use serde::Deserialize;
 use super::secret::{NameEntry, SecretEntry};
 use super::values::{Endpoint, FromText, HttpUrl};
 
+/// A channel for notices. It has one of `webhook`, `slack`, `ntfy` and `command`. Its secrets may not come from the vault.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NotifyEntry {
+    /// A URL that gets each notice as signed JSON.
     webhook: Option<NameEntry>,
+    /// The key that signs a webhook's requests. `webhook` requires it.
     secret: Option<SecretEntry>,
+    /// The URL of a Slack incoming webhook.
     slack: Option<SecretEntry>,
+    /// The URL of an ntfy topic.
     ntfy: Option<NameEntry>,
+    /// The access token for `ntfy`.
     token: Option<SecretEntry>,
+    /// A program and its arguments. It gets the webhook's JSON as one line on standard input.
     command: Option<Vec<String>>,
+    /// The command's environment, besides `PATH`.
     env: Option<BTreeMap<String, SecretEntry>>,
+    /// The tenants that the channel hears of, as names or patterns. Default: all.
     pub(crate) tenants: Option<Vec<String>>,
 }
 
@@ -70,15 +79,20 @@ impl NotifyEntry {
     }
 }
 
+/// The OpenID Connect provider with which approvers sign in. Register `PUBLIC_URL/login` there as the redirect URI.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct OidcEntry {
+    /// The provider's issuer. The gate reads its `/.well-known/openid-configuration`.
     pub(crate) issuer: HttpUrl,
+    /// The gate's client id at the provider.
     pub(crate) client_id: String,
+    /// The client's secret, sent by HTTP Basic. Leave it out for a public client.
     pub(crate) client_secret: Option<SecretEntry>,
-    /// For a provider that vouches for its addresses without saying `email_verified`.
+    /// Accepts an address that comes with no `email_verified`. An address that is said to be unverified is still refused.
     #[serde(default)]
     pub(crate) trust_email: bool,
+    /// Lets the provider have a private address.
     #[serde(default)]
     pub(crate) allow_private: bool,
 }

@@ -16,24 +16,44 @@ use super::{Config, Input, real};
 /// The folder in `data` that has each source's default workspaces, under the source's name.
 const WORKSPACES: &str = "workspaces";
 
+/// An isolated place for commands, with no network.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct SandboxEntry {
+    /// The folder that holds the files between commands. Without `{agent}` all agents share it, and with
+    /// several tenants it must have `{tenant}`. Default: `workspaces/SOURCE/{tenant}/{agent}` in `data`.
     pub(crate) workspace: Option<String>,
+    /// A folder that commands see as `/shared`.
     pub(crate) shared: Option<PathBuf>,
+    /// Folders and files that commands see under their own paths. Default: `/usr`, `/bin`, `/sbin`, `/lib*`,
+    /// `/etc/alternatives` and `/etc/ld.so.cache`.
     pub(crate) system: Option<Vec<PathBuf>>,
+    /// A root file system, in place of `system`. It needs `/bin/sh`.
     pub(crate) root: Option<PathBuf>,
+    /// Variables besides `PATH`, `HOME`, `USER`, `LANG` and `EFFECTGATE_URL`. They are text, and never secrets.
     pub(crate) env: BTreeMap<String, String>,
+    /// The user and group that commands run as, if the gate is root. Default: `65534`.
     pub(crate) user: Option<u32>,
+    /// A cgroup v2 folder that the gate may write, with the `memory` and `pids` controllers. Default: the
+    /// gate's parent cgroup, if systemd has delegated it.
     pub(crate) cgroup: Option<PathBuf>,
+    /// The most that a command's `timeout_ms` may be. Default: `60s`.
     pub(crate) max_timeout: Span,
+    /// How long an unused sandbox is kept. A call that waits for a person counts as use. Default: `30m`.
     pub(crate) idle: Span,
+    /// The most sandboxes on one node. Where the source has several tenants, one tenant can have half.
     pub(crate) max_sandboxes: usize,
+    /// The most of those sandboxes for one agent.
     pub(crate) max_agent_sandboxes: usize,
+    /// The most processes and threads in one sandbox.
     pub(crate) max_processes: u64,
+    /// The most that one sandbox can write. Default: `1GiB`.
     pub(crate) disk: Size,
+    /// The most memory for one sandbox, with all of its commands and files. Default: `2GiB`.
     pub(crate) memory: Size,
+    /// The largest workspace that is copied in or published. Default: `256MiB`.
     pub(crate) max_workspace_bytes: Size,
+    /// The most files in a workspace that is copied in or published.
     pub(crate) max_workspace_files: u32,
 }
 

@@ -16,7 +16,7 @@ const FORMS: &str =
 #[schemars(
     with = "Keys",
     rename = "Secret",
-    description = "Where a secret is: exactly one of these keys."
+    description = "Says where a secret is kept, with exactly one of these keys. The value is one line, or PEM, of up to 16 KiB."
 )]
 pub(crate) enum SecretEntry {
     Env(String),
@@ -65,9 +65,14 @@ struct Reference(SecretEntry);
 #[serde(deny_unknown_fields)]
 #[schemars(inline, extend("minProperties" = 1, "maxProperties" = 1))]
 struct Keys {
+    /// The name of an environment variable. It is read once.
     env: Option<String>,
+    /// The path of a file. It is read at most once a second, so the file can be rotated.
     file: Option<PathBuf>,
+    /// A program and its arguments, which prints the secret. It runs with no shell for up to 20 s, at most once
+    /// a minute and again after a 401.
     command: Option<Vec<String>>,
+    /// A name in the vault of the caller's tenant. Only a source's `auth` and `tls` take this form.
     vault: Option<Name>,
 }
 

@@ -185,19 +185,19 @@ pub struct Preview {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct CallFilter {
-    /// In this state.
+    /// Only calls in this state.
     pub state: Option<State>,
-    /// Of this tenant.
+    /// Only this tenant's calls.
     pub tenant: Option<String>,
-    /// Of this agent.
+    /// Only this agent's calls.
     pub agent: Option<String>,
-    /// To this tool.
+    /// Only calls to this tool.
     pub tool: Option<String>,
-    /// In this session.
+    /// Only calls in this session.
     pub session: Option<String>,
-    /// In this plan. Without it, the steps of a plan that is still pending are left out.
+    /// Only the steps of this plan. Without this filter, the steps of a pending plan are left out.
     pub plan: Option<PlanId>,
-    /// The `next_cursor` of the page before.
+    /// The `next_cursor` of the previous page.
     pub cursor: Option<String>,
     /// The most calls on the page: 100 by default, and 1,000 at most.
     pub limit: Option<usize>,
@@ -209,7 +209,7 @@ pub struct CallFilter {
 pub struct CallPage {
     /// The calls.
     pub calls: Vec<Call>,
-    /// Present if there are more.
+    /// The cursor of the next page, or null on the last page.
     pub next_cursor: Option<String>,
 }
 
@@ -218,11 +218,11 @@ pub struct CallPage {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PlanFilter {
-    /// In this state.
+    /// Only plans in this state.
     pub state: Option<PlanState>,
-    /// Of this agent.
+    /// Only this agent's plans.
     pub agent: Option<String>,
-    /// The `next_cursor` of the page before.
+    /// The `next_cursor` of the previous page.
     pub cursor: Option<String>,
     /// The most plans on the page: 100 by default, and 1,000 at most.
     pub limit: Option<usize>,
@@ -234,7 +234,7 @@ pub struct PlanFilter {
 pub struct PlanPage {
     /// The plans.
     pub plans: Vec<Plan>,
-    /// Present if there are more.
+    /// The cursor of the next page, or null on the last page.
     pub next_cursor: Option<String>,
 }
 
@@ -242,11 +242,11 @@ pub struct PlanPage {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct GrantFilter {
-    /// Those that have ended too.
+    /// Also lists the grants that have ended.
     pub all: bool,
-    /// Of this agent.
+    /// Only this agent's grants.
     pub agent: Option<String>,
-    /// The `next_cursor` of the page before.
+    /// The `next_cursor` of the previous page.
     pub cursor: Option<String>,
 }
 
@@ -256,6 +256,6 @@ pub struct GrantFilter {
 pub struct GrantPage {
     /// The grants.
     pub grants: Vec<Grant>,
-    /// Present if there are more.
+    /// The cursor of the next page, or null on the last page.
     pub next_cursor: Option<String>,
 }

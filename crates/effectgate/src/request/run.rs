@@ -48,13 +48,13 @@ impl RunRequest {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct RunFilter {
-    /// In this state.
+    /// Only runs in this state.
     pub state: Option<RunState>,
-    /// Of this agent.
+    /// Only this agent's runs.
     pub agent: Option<String>,
-    /// Started by this schedule.
+    /// Only runs that this schedule has started.
     pub schedule: Option<ScheduleId>,
-    /// The `next_cursor` of the page before.
+    /// The `next_cursor` of the previous page.
     pub cursor: Option<String>,
     /// The most runs on the page: 100 by default, and 1,000 at most.
     pub limit: Option<usize>,
@@ -66,7 +66,7 @@ pub struct RunFilter {
 pub struct RunPage {
     /// The runs.
     pub runs: Vec<Run>,
-    /// Present if there are more.
+    /// The cursor of the next page, or null on the last page.
     pub next_cursor: Option<String>,
 }
 
@@ -76,7 +76,7 @@ pub struct RunPage {
 pub struct Timeline {
     /// The moments, in order.
     pub moments: Vec<Moment>,
-    /// Where the run stands.
+    /// The run's state.
     pub state: RunState,
     /// There are later moments already.
     pub has_more: bool,

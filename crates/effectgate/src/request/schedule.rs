@@ -6,18 +6,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// A new schedule, or the fields of one that are to change. Start from the default.
+/// A new schedule, or the fields of a schedule that are to change.
 ///
-/// A new one needs one of `at`, `every` and `cron`, and one of `goal` and `tool`.
+/// A new schedule needs one of `at`, `every` and `cron`, and one of `goal` and `tool`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ScheduleRequest {
-    /// As whom the work is done. An agent may leave it out.
+    /// The agent that does the work. An agent may leave it out for itself.
     pub agent: Option<String>,
     /// A label, for people.
     pub name: Option<String>,
-    /// The one time at which it fires, as in `2027-01-04T09:00:00Z`.
+    /// The one time at which the schedule fires, as in `2027-01-04T09:00:00Z`.
     pub at: Option<String>,
     /// An interval, as in `15m`.
     pub every: Option<String>,
@@ -27,15 +27,15 @@ pub struct ScheduleRequest {
     pub timezone: Option<String>,
     /// The goal of the run to start.
     pub goal: Option<String>,
-    /// That run's input.
+    /// The run's input.
     pub input: Option<Value>,
     /// The tool of the single call to make.
     pub tool: Option<String>,
-    /// That call's arguments.
+    /// The call's arguments.
     pub arguments: Option<Value>,
     /// The highest level that the work may use. `safe` by default.
     pub ceiling: Option<Level>,
-    /// The same key and request always give the same schedule.
+    /// Makes retries safe: the same key and request always give the same schedule.
     pub idempotency_key: Option<String>,
 }
 
@@ -44,11 +44,11 @@ pub struct ScheduleRequest {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ScheduleFilter {
-    /// In this state.
+    /// Only schedules in this state.
     pub state: Option<ScheduleState>,
-    /// Of this agent.
+    /// Only this agent's schedules.
     pub agent: Option<String>,
-    /// The `next_cursor` of the page before.
+    /// The `next_cursor` of the previous page.
     pub cursor: Option<String>,
     /// The most schedules on the page: 100 by default, and 1,000 at most.
     pub limit: Option<usize>,
@@ -60,6 +60,6 @@ pub struct ScheduleFilter {
 pub struct SchedulePage {
     /// The schedules.
     pub schedules: Vec<Schedule>,
-    /// Present if there are more.
+    /// The cursor of the next page, or null on the last page.
     pub next_cursor: Option<String>,
 }

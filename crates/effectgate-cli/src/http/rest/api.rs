@@ -137,8 +137,11 @@ impl Operation<'_> {
     }
 
     fn finish(mut self) -> Value {
-        self.described["responses"]["4XX"] = self.reply::<Refused>("A refusal");
-        self.described["responses"]["503"] = self.reply::<Refused>("The gate cannot take it now");
+        self.described["responses"]["4XX"] = self.reply::<Refused>("The request was refused");
+        self.gives::<Refused>(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "The gate cannot take the request now",
+        );
         self.described["parameters"] = self.parameters.into();
         self.described
     }

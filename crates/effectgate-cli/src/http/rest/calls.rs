@@ -35,25 +35,32 @@ pub(super) fn routes(api: Api) -> Api {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct NewCall {
-    /// A name, or a route such as `shop:POST /refunds`.
+    /// The tool's name, or its route such as `shop:POST /refunds`.
     tool: String,
+    /// The tool's arguments, as an object.
     arguments: Option<Value>,
-    /// The same key, tool and arguments always give the same call.
+    /// Makes retries safe: the same key, tool and arguments always give the same call.
     idempotency_key: Option<String>,
-    /// Repeats that call on purpose.
+    /// The id of an earlier call that this one repeats on purpose.
     repeat_of: Option<String>,
-    /// Gives that call, if it has this agent, tool and arguments.
+    /// The id of an earlier call, which is returned if it has this agent, tool and arguments. Otherwise the
+    /// request is refused as `invalid_approval`.
     approval_id: Option<String>,
-    /// Refuses the call unless it is a step of that plan.
+    /// Refuses the call unless it is a step of the plan with this id.
     plan: Option<String>,
-    /// With `turn` and `tool_call_id`, it acts as a key.
+    /// Your label for the conversation. With `turn` and `tool_call_id`, it acts as an idempotency key.
     session: Option<String>,
+    /// Your label for the turn within `session`.
     turn: Option<String>,
+    /// Your label for the model's tool call.
     tool_call_id: Option<String>,
-    /// How long to wait for a person, up to ten minutes.
+    /// How many seconds to wait for a person: 0 by default, and 600 at most. An allowed call is always answered
+    /// once it has an outcome.
     wait: Option<Seconds>,
     fields: Option<Fields>,
+    /// How many items of the result's largest list to skip.
     offset: Option<usize>,
+    /// The most items of the result's largest list to return.
     limit: Option<usize>,
     /// Refuses the call unless its tool is a read.
     #[serde(default)]
@@ -84,9 +91,9 @@ async fn call(session: Caller, headers: Headers, CallBody(body): CallBody<NewCal
 
 #[derive(Deserialize, JsonSchema)]
 struct NewPreview {
-    /// Whom an approver previews it for.
+    /// The agent for which an approver previews the call.
     agent: Option<String>,
-    /// The tenant of `agent`.
+    /// The tenant of `agent`, which the operator may name.
     tenant: Option<String>,
     /// Flattened itself, it would let unknown fields pass.
     #[serde(flatten)]
@@ -115,10 +122,14 @@ async fn calls(session: Caller, Query(filter): Query<CallFilter>) -> ApiResult<J
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Fetch {
+    /// How many seconds to wait for the call to end, up to 600.
     #[serde(default)]
     wait: Seconds,
+    /// The parts of the result to return, as dotted paths with commas between them.
     fields: Option<String>,
+    /// How many items of the result's largest list to skip.
     offset: Option<usize>,
+    /// The most items of the result's largest list to return.
     limit: Option<usize>,
 }
 
@@ -132,11 +143,13 @@ async fn show(session: Caller, Id(id): Id, Query(query): Query<Fetch>) -> Respon
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Approval {
-    /// The digest of the approval that the person was shown. A missing digest counts as a wrong one.
+    /// The `approval.digest` that the person was shown. A missing digest counts as a wrong one.
     #[serde(default)]
     #[schemars(!default)]
     digest: String,
+    /// The reason, for the agent and the audit log.
     reason: Option<String>,
+    /// Also allows further calls by this agent to this tool.
     grant: Option<NewGrant>,
 }
 
@@ -151,6 +164,7 @@ async fn approve(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Approval>
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Reply {
+    /// One of the question's choices, free text, or an object for its form.
     answer: Value,
 }
 
@@ -169,12 +183,16 @@ async fn cancel(session: Caller, Id(id): Id, JsonBody(body): JsonBody<Reason>) -
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Turn {
+    /// The `session` of the calls to withdraw.
     session: String,
+    /// The `turn` of the calls to withdraw.
     turn: String,
 }
 
+/// What cancelling a turn has withdrawn.
 #[derive(Serialize, JsonSchema)]
 struct CancelledTurn {
+    /// The turn's unsent calls and questions.
     calls: Vec<Call>,
 }
 
@@ -188,7 +206,9 @@ async fn cancel_turn(
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Resolution {
+    /// What you found at the service.
     outcome: Verdict,
+    /// How you know the outcome.
     reason: Option<String>,
 }
 

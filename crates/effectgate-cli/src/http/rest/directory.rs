@@ -16,7 +16,7 @@ pub(super) fn routes(api: Api) -> Api {
         .post(
             "/v1/tokens/{id}/confirm",
             "confirmToken",
-            "Count a token as its own holder",
+            "Confirm that a token's holder is not the admin who made it",
             confirm_token,
         )
         .post("/v1/tokens/{id}/expire", "expireToken", "End a token after a while", expire_token)
@@ -26,11 +26,13 @@ pub(super) fn routes(api: Api) -> Api {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Tenant {
+    /// The tenant's name, in lower case.
     name: String,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Tenants {
+    /// The tenants.
     tenants: Vec<Tenant>,
 }
 
@@ -47,6 +49,7 @@ async fn add_tenant(session: Caller, JsonBody(new): JsonBody<Tenant>) -> ApiResu
 
 #[derive(Serialize, JsonSchema)]
 struct Tokens {
+    /// The issued tokens.
     tokens: Vec<Token>,
 }
 
@@ -58,8 +61,11 @@ async fn tokens(session: Caller) -> ApiResult<Json<Tokens>> {
 #[serde(deny_unknown_fields)]
 struct Wanted {
     role: Role,
+    /// The holder's name.
     name: String,
+    /// The holder's tenant. The default is your own.
     tenant: Option<String>,
+    /// For how many seconds the token works. Without `ttl`, the token works until it is revoked.
     ttl: Option<Seconds>,
 }
 
@@ -75,6 +81,7 @@ async fn create_token(
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Expiry {
+    /// For how many seconds the token goes on working. The default is 0.
     #[serde(default)]
     after: Seconds,
 }

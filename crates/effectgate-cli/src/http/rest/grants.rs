@@ -16,9 +16,13 @@ pub(super) fn routes(api: Api) -> Api {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewGrant {
+    /// How many further calls the grant covers: 100 by default, and 10,000 at most.
     uses: Option<u32>,
+    /// How long the grant lasts, in seconds or as text such as `8h`: one hour by default, and 30 days at most.
     ttl: Option<Seconds>,
+    /// A CEL condition over `args` that a covered call must meet.
     when: Option<String>,
+    /// Covers calls to any tool, by raising the agent to this call's level.
     #[serde(default)]
     raise: bool,
 }
@@ -36,9 +40,12 @@ impl From<NewGrant> for GrantRequest {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Listing {
+    /// `active`, the default, or `all` to include grants that have ended.
     #[serde(default)]
     state: Which,
+    /// Only this agent's grants.
     agent: Option<String>,
+    /// The `next_cursor` of the previous page. A page has 100 grants.
     cursor: Option<String>,
 }
 

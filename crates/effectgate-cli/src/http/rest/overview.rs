@@ -17,7 +17,7 @@ pub(super) fn routes(api: Api) -> Api {
         .get(
             "/v1/calls/{id}/history",
             "getCallHistory",
-            "Get a call's past, and similar calls",
+            "Get a call's audit entries, and similar calls",
             history,
         )
         .get("/v1/outcomes", "listOutcomes", "Count calls by hour and outcome", outcomes)
@@ -42,13 +42,17 @@ async fn history(session: Caller, Id(id): Id) -> ApiResult<Json<History>> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Span {
+    /// How many hours to go back: 24 by default, and 2,160 at most.
     hours: Option<u32>,
+    /// Only this tenant's calls.
     tenant: Option<String>,
+    /// Only this agent's calls.
     agent: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct OutcomesByHour {
+    /// One count for each hour and state.
     hours: Vec<Outcomes>,
 }
 
@@ -61,6 +65,7 @@ async fn outcomes(session: Caller, Query(span): Query<Span>) -> ApiResult<Json<O
 
 #[derive(Serialize, JsonSchema)]
 struct Budgets {
+    /// One entry for each rule with a budget, and each tenant.
     budgets: Vec<Balance>,
 }
 
@@ -71,6 +76,7 @@ async fn budgets(session: Caller) -> ApiResult<Json<Budgets>> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct After {
+    /// The position after which to continue.
     cursor: Option<String>,
 }
 
@@ -81,6 +87,7 @@ async fn audit(session: Caller, Query(query): Query<After>) -> ApiResult<Json<Au
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Earlier {
+    /// A head from an earlier check. The log must be unchanged up to that head.
     head: Option<String>,
 }
 
@@ -92,6 +99,7 @@ async fn verify(session: Caller, Query(query): Query<Earlier>) -> ApiResult<Json
 
 #[derive(Serialize, JsonSchema)]
 struct LoginLink {
+    /// A link into the console, which works once.
     url: String,
 }
 

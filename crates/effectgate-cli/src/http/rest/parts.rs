@@ -139,7 +139,7 @@ impl<T: Part> Part for ApiResult<T> {
 
 impl<T: JsonSchema> Part for Json<T> {
     fn describe(operation: &mut Operation<'_>) {
-        operation.gives::<T>(StatusCode::OK, "The answer");
+        operation.gives::<T>(StatusCode::OK, "Success");
     }
 }
 
@@ -190,8 +190,9 @@ impl<T: HasState> IntoResponse for WithStatus<T> {
 
 impl<T: HasState> Part for WithStatus<T> {
     fn describe(operation: &mut Operation<'_>) {
-        operation.gives::<T>(StatusCode::OK, "It has ended, though perhaps not well");
-        operation.gives::<T>(StatusCode::ACCEPTED, "It has not ended");
+        let ended = "The call, plan or run has ended. Read `state` to see whether it succeeded";
+        operation.gives::<T>(StatusCode::OK, ended);
+        operation.gives::<T>(StatusCode::ACCEPTED, "The call, plan or run has not ended yet");
     }
 }
 
@@ -216,6 +217,7 @@ impl TryFrom<Value> for Seconds {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Wait {
+    /// How many seconds to wait for the plan or run to end.
     #[serde(default)]
     pub(super) wait: Seconds,
 }
@@ -223,6 +225,6 @@ pub(super) struct Wait {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Reason {
-    /// For the agent, and for the audit log.
+    /// The reason, for the agent and the audit log.
     pub(super) reason: Option<String>,
 }

@@ -16,6 +16,7 @@ pub(super) fn routes(api: Api) -> Api {
 
 #[derive(Serialize, JsonSchema)]
 struct ToolChanges {
+    /// The withheld tools.
     changes: Vec<ToolChange>,
 }
 
@@ -26,13 +27,17 @@ async fn changes(session: Caller) -> ApiResult<Json<ToolChanges>> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Acceptance {
+    /// The `digest` of the change that the person was shown.
     digest: String,
+    /// The tenant, if the tool is withheld in several.
     tenant: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct AcceptedChange {
+    /// The tool's name.
     tool: String,
+    /// Always true.
     accepted: bool,
 }
 

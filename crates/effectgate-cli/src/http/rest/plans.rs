@@ -39,10 +39,11 @@ async fn show(session: Caller, Id(id): Id<PlanId>, Query(query): Query<Wait>) ->
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Approval {
-    /// The digest of the approval that the person was shown. A missing digest counts as a wrong one.
+    /// The `approval.digest` that the person was shown. A missing digest counts as a wrong one.
     #[serde(default)]
     #[schemars(!default)]
     digest: String,
+    /// The reason, for the agent and the audit log.
     reason: Option<String>,
 }
 

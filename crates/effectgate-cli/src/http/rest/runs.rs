@@ -18,11 +18,11 @@ pub(super) fn routes(api: Api) -> Api {
     api.post("/v1/runs", "createRun", "Give a hosted agent a task", start)
         .get("/v1/runs", "listRuns", "List runs, the newest first", list)
         .get("/v1/runs/{id}", "getRun", "Get a run, or wait for it to end", show)
-        .get("/v1/runs/{id}/timeline", "getRunTimeline", "Get what has happened in a run", timeline)
+        .get("/v1/runs/{id}/timeline", "getRunTimeline", "Get a run's timeline", timeline)
         .get(
             "/v1/runs/{id}/artifacts/{name}",
             "getRunArtifact",
-            "Get one of a run's documents",
+            "Get a run's result, checkpoint or log",
             artifact,
         )
         .post("/v1/runs/{id}/cancel", "cancelRun", "Cancel a run", cancel)
@@ -31,12 +31,18 @@ pub(super) fn routes(api: Api) -> Api {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct NewRun {
+    /// The hosted agent.
     agent: String,
+    /// What the agent is to do.
     goal: String,
+    /// Any JSON, which the agent gets with its goal.
     input: Option<Value>,
+    /// Makes retries safe: the same key, agent, goal and input always give the same run.
     idempotency_key: Option<String>,
+    /// After how many seconds the run fails, queueing included. The default is the agent's `deadline`.
     deadline: Option<Seconds>,
     budget: Option<RunBudget>,
+    /// How many seconds to wait for the run to end.
     wait: Option<Seconds>,
 }
 
@@ -69,7 +75,9 @@ async fn show(
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Since {
+    /// Only the moments after this `number`.
     after: u64,
+    /// How many seconds to wait for a new moment.
     wait: Seconds,
 }
 
@@ -92,7 +100,7 @@ impl IntoResponse for Stored {
 
 impl Part for Stored {
     fn describe(operation: &mut Operation<'_>) {
-        operation.gives::<Value>(StatusCode::OK, "The bytes that its checksum covers");
+        operation.gives::<Value>(StatusCode::OK, "The artifact's JSON, as its `sha256` covers it");
     }
 }
 

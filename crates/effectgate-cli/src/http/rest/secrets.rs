@@ -9,7 +9,7 @@ use super::api::Api;
 use super::parts::{ApiResult, Caller, JsonBody, Path, Query};
 
 pub(super) fn routes(api: Api) -> Api {
-    api.get("/v1/secrets", "listSecrets", "List a vault's names", list)
+    api.get("/v1/secrets", "listSecrets", "List a vault's secrets, without their values", list)
         .post("/v1/secrets", "setSecret", "Put a secret into a vault", set)
         .post("/v1/secrets/{name}/remove", "removeSecret", "Remove a secret", remove)
 }
@@ -17,11 +17,13 @@ pub(super) fn routes(api: Api) -> Api {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Whose {
+    /// The tenant whose vault to use. The default is your own.
     tenant: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Secrets {
+    /// The secrets, without their values.
     secrets: Vec<SecretInfo>,
 }
 
@@ -32,8 +34,11 @@ async fn list(session: Caller, Query(whose): Query<Whose>) -> ApiResult<Json<Sec
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct NewSecret {
+    /// The name by which `{vault: NAME}` refers to the secret.
     name: String,
+    /// The secret itself.
     value: String,
+    /// The tenant whose vault to use. The default is your own.
     tenant: Option<String>,
 }
 

@@ -22,15 +22,20 @@ pub(super) fn routes(api: Api) -> Api {
 struct ToolQuery {
     /// Words to search for.
     q: Option<String>,
+    /// The most tools to return: 100 by default and 1,000 at most, or with `q` 10 by default and 100 at most.
     limit: Option<usize>,
+    /// The `next_cursor` of the previous page.
     cursor: Option<String>,
 }
 
+/// One page of an agent's tools.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub(crate) struct ToolPage {
+    /// The tools.
     pub(crate) tools: Vec<ToolSummary>,
+    /// The cursor of the next page, or null on the last page.
     pub(crate) next_cursor: Option<String>,
-    /// On the last page alone.
+    /// The operations that did not become tools. Only the last page has them.
     pub(crate) skipped: Vec<SkippedOperation>,
 }
 

@@ -14,18 +14,18 @@ use super::Session;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolChange {
-    /// The tenant to which the server offers it.
+    /// The tenant to which the server offers the tool.
     pub tenant: String,
     /// The tool's source.
     pub source: String,
-    /// Its name.
+    /// The tool's name.
     pub tool: String,
-    /// The digest of the new definition, for [`Session::accept_tool_change`].
+    /// The digest of the new definition, which accepting the change must quote.
     pub digest: String,
-    /// When that was first seen.
+    /// When the new definition was first seen.
     #[schemars(with = "Rfc3339")]
     pub since: Timestamp,
-    /// Every place where the two differ. All of it is the server's text.
+    /// Every place where the two definitions differ. All of it is the server's text.
     pub differences: Vec<Difference>,
 }
 
@@ -33,11 +33,11 @@ pub struct ToolChange {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Difference {
-    /// Where, as in `inputSchema.properties.path.description`.
+    /// The place in the definitions, as in `inputSchema.properties.path.description`.
     pub path: String,
-    /// What the pinned one has there; null for nothing.
+    /// The pinned definition's value at `path`, or null.
     pub pinned: Value,
-    /// What the new one has.
+    /// The new definition's value at `path`, or null.
     pub offered: Value,
 }
 

@@ -19,22 +19,34 @@ use super::{Config, MAX_CA_BYTES, Spanned, read_file};
 /// Under which name commands have their workspaces. No source can have it.
 pub(crate) const HOSTED: &str = "hosted-agents";
 
+/// How the gate runs a hosted agent: at an `endpoint`, or as a `command`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RuntimeEntry {
+    /// The scheme, host and port of the agent's host. A matching entry of `runtimes` takes precedence.
     pub(crate) endpoint: Option<Spanned<HttpUrl>>,
+    /// How the gate and the host authenticate each other. Any host but loopback needs it.
     pub(crate) tls: Option<Spanned<HostTlsEntry>>,
+    /// Lets the endpoint's name resolve to a private address.
     #[serde(default)]
     pub(crate) allow_private: bool,
+    /// A program and its arguments, which the gate starts in a sandbox for each attempt.
     pub(crate) command: Option<Spanned<Vec<String>>>,
+    /// The settings of the command's sandbox.
     pub(crate) sandbox: Option<Spanned<SandboxEntry>>,
+    /// The loopback port on which the command may serve the runtime interface. Default: `8088`.
     pub(crate) port: Option<Spanned<u16>>,
+    /// The agent's version, as `name@version`. It selects a binding, and a checkpoint belongs to it. Default: `AGENT@0`.
     pub(crate) version: Option<Spanned<String>>,
+    /// Has the gate save the agent's state, so that a new attempt resumes from there.
     pub(crate) checkpoint: Option<CheckpointEntry>,
+    /// How long a run may take, queueing included. Default: `24h`.
     #[serde(default = "seconds::<86_400>")]
     pub(crate) deadline: Span,
+    /// How many calls a run may make.
     #[serde(default, deserialize_with = "section")]
     pub(crate) budget: RunBudgetEntry,
+    /// For how long the host may be out of reach before the attempt is lost. Default: `1m`.
     #[serde(default = "seconds::<60>")]
     pub(crate) patience: Span,
 }
@@ -42,24 +54,32 @@ pub(crate) struct RuntimeEntry {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct CheckpointEntry {
+    /// The `schemaVersion` of the agent's checkpoints.
     pub(crate) schema: Spanned<String>,
+    /// How often the gate takes a checkpoint. With `0s` it takes only the final one. Default: `30s`.
     pub(crate) interval: Option<Wait>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RunBudgetEntry {
+    /// The most calls in one run. Default: `10000`.
     pub(crate) calls: Option<u64>,
+    /// The most writes among those calls.
     pub(crate) writes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct RuntimesEntry {
+    /// The endpoint for each version of a hosted agent. An exact version beats `name@*`.
     #[serde(deserialize_with = "section")]
     pub(crate) bindings: Vec<Spanned<BindingEntry>>,
+    /// One endpoint for every agent and version. It has no `version`.
     pub(crate) r#override: Option<Spanned<BindingEntry>>,
+    /// Allows `override` beside `bindings`, which is otherwise refused.
     pub(crate) dedicated: bool,
+    /// How many runs this node works on at once.
     #[serde(deserialize_with = "at_least_one")]
     pub(crate) max_runs: usize,
 }
@@ -70,24 +90,34 @@ impl Default for RuntimesEntry {
     }
 }
 
-/// The override is one for every version, and so names none.
+/// Says at which endpoint this node finds a hosted agent.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct BindingEntry {
+    /// The agent version that the binding is for, as `billing@1.2.0` or `billing@*`. `override` has none.
     pub(crate) version: Option<Spanned<String>>,
+    /// The scheme, host and port of the agent's host. Plain `http` goes only to loopback.
     pub(crate) endpoint: Spanned<HttpUrl>,
+    /// How the gate and the host authenticate each other.
     pub(crate) tls: Option<Spanned<HostTlsEntry>>,
+    /// Lets the endpoint's name resolve to a private address.
     #[serde(default)]
     pub(crate) allow_private: bool,
 }
 
+/// TLS to an agent's host. It needs a client certificate, and `ca`, `key_sha256` or both.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct HostTlsEntry {
+    /// The file of the authority that must have signed the host's certificate. It replaces the system's roots.
     pub(crate) ca: Option<PathBuf>,
+    /// The SHA-256 of the host's public key (its SubjectPublicKeyInfo), in hexadecimal or base64.
     pub(crate) key_sha256: Option<String>,
+    /// The name to ask for and check. Default: the endpoint's host.
     pub(crate) server_name: Option<String>,
+    /// The gate's client certificate. It may not come from the vault.
     pub(crate) certificate: Option<SecretEntry>,
+    /// The client certificate's private key. It may not come from the vault.
     pub(crate) key: Option<SecretEntry>,
 }
 

@@ -20,7 +20,7 @@ pub struct AuditPage {
     /// The entries, each with its `position` and `hash`.
     #[schemars(with = "Vec<ChainedEntry>")]
     pub entries: Vec<Value>,
-    /// Present if there may be more, even after a page with none.
+    /// The cursor of the next page, or null on the last page. Even an empty page may have a next page.
     pub next_cursor: Option<String>,
 }
 
@@ -28,23 +28,26 @@ pub struct AuditPage {
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "it describes what `shown` makes of an entry that is whole")]
 struct ChainedEntry {
+    /// The entry's place in the chain, from 1.
     position: u64,
     #[serde(flatten)]
     entry: AuditEntry,
+    /// The hash of this entry and all before it.
     hash: String,
 }
 
 /// What a check of the chain found.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Verification {
-    /// As far as it is sound. Keep it elsewhere, and a later check can show that nothing up to it has changed.
+    /// The position and hash of the last sound entry. Keep it elsewhere, and a later check can show that
+    /// nothing up to it has changed.
     #[schemars(with = "String")]
     pub head: Head,
-    /// What is wrong after that.
+    /// What is wrong with the entry after `head`, or null.
     pub fault: Option<String>,
     /// How many entries the log had when its chain was given a key. It is 0 unless the database began in format 1.
     pub keyed_after: u64,
-    /// When that was. The key vouches for those entries as they were then.
+    /// When the chain was given its key. The key vouches for earlier entries as they were then.
     #[schemars(with = "Rfc3339")]
     pub keyed_at: Timestamp,
 }

@@ -40,21 +40,27 @@ const MAX_HOURS: u32 = 90 * 24;
 #[derive(Clone, Debug)]
 pub struct Overview(Session);
 
-/// Who a person is, and whom they oversee.
+/// An approver, and the tenants and agents that the approver oversees.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Me {
+    /// The approver's name.
     name: String,
-    /// None for the operator.
+    /// The approver's tenant, or null for the operator.
     tenant: Option<String>,
+    /// Whether the approver is an admin.
     admin: bool,
+    /// The tenants that the approver oversees.
     tenants: BTreeSet<String>,
+    /// The agents that the approver oversees.
     agents: Vec<Agent>,
 }
 
 /// An agent.
 #[derive(Debug, Serialize, JsonSchema)]
 struct Agent {
+    /// The agent's name.
     name: String,
+    /// The agent's tenant.
     tenant: String,
 }
 
@@ -63,32 +69,46 @@ struct Agent {
 pub struct Balance {
     /// The rule's place in the policy, from 1.
     rule: usize,
+    /// The rule's name, or null.
     name: Value,
+    /// The tenant.
     tenant: String,
+    /// The rule's `tools`, as configured.
     tools: Value,
+    /// The rule's `agents`, as configured.
     agents: Value,
-    /// What is added up, unless calls are counted.
+    /// The expression that is added up, or null if calls are counted.
     sum: Value,
+    /// The budget's limit.
     max: Value,
+    /// How much is used in the current period.
     used: Value,
+    /// How much is left.
     left: Value,
-    /// In seconds.
+    /// The length of the period, in seconds.
     per: f64,
+    /// What becomes of a call that does not fit.
     over: Decision,
 }
 
 /// All that waits for a person.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Inbox {
+    /// The newest 100 each of pending and unknown calls. A call has `arguments` and `review.confirmation` only
+    /// if those and its request take under 9 kB.
     calls: Vec<Call>,
+    /// The newest 100 each of pending and paused plans.
     plans: Vec<Plan>,
+    /// There are further calls or plans.
     more: bool,
 }
 
-/// A call's past, and its neighbours.
+/// A call's audit entries, and similar calls.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct History {
+    /// Up to 1,000 audit entries about the call.
     timeline: Vec<AuditEntry>,
+    /// Up to 10 other calls to the same tool.
     similar: Vec<Call>,
 }
 
