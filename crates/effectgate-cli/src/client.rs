@@ -67,11 +67,9 @@ impl Client {
             Purpose::Look => (builder, Opener::Look),
         };
         let gate = open_for_command(global, builder, opener).await?;
-        let session =
-            match global.agent.is_some() || matches!(purpose, Purpose::Preview | Purpose::Call) {
-                true => agent(&gate, global)?,
-                false => gate.operator(),
-            };
+        let is_agent =
+            global.agent.is_some() || matches!(purpose, Purpose::Preview | Purpose::Call);
+        let session = if is_agent { agent(&gate, global)? } else { gate.operator() };
         Ok(Self::Local(gate, Box::new(session.via(Origin::Cli))))
     }
 

@@ -203,18 +203,16 @@ pub(crate) fn call(call: &Call) -> String {
     ];
     facts.extend(call.plan.map(|place| ("plan", format!("step {} of {}", place.step, place.id))));
     facts.extend(call.run.map(|id| ("run", id.to_string())));
-    facts.extend(
-        call.review.iter().flat_map(|it| [("what", it.summary.clone()), ("why", it.why.clone())]),
-    );
+    if let Some(review) = &call.review {
+        facts.extend([("what", review.summary.clone()), ("why", review.why.clone())]);
+    }
     facts.extend(call.follows.map(|id| ("follows", id.to_string())));
     facts.extend(call.followed_by.map(|id| ("followed by", id.to_string())));
     if call.replayed {
         facts.push(("replayed", "this is an earlier call; nothing new was sent".into()));
     }
     match &call.approval {
-        Some(approval) if call.state == State::Pending => {
-            facts.extend(awaited(approval));
-        }
+        Some(approval) if call.state == State::Pending => facts.extend(awaited(approval)),
         Some(approval) => facts.extend(votes("decided by", approval)),
         None => {}
     }
@@ -265,9 +263,8 @@ pub(crate) fn plan(plan: &Plan) -> String {
         ("bytes out", used(plan.used.bytes_out, budget.bytes_out)),
         ("bytes in", used(plan.used.bytes_in, budget.bytes_in)),
     ];
-    facts.extend(
-        budget.deadline.map(|seconds| ("deadline", format!("{seconds} s after the approval"))),
-    );
+    let deadline = budget.deadline.map(|seconds| format!("{seconds} s after the approval"));
+    facts.extend(deadline.map(|deadline| ("deadline", deadline)));
     facts.extend(tools.iter().map(|(tool, count)| ("calls", format!("{count} to {tool}"))));
     for (call, step) in plan.calls.iter().zip(1..) {
         facts.extend(repeated(call).map(|it| ("WARNING", format!("step {step}: {}", it.summary))));

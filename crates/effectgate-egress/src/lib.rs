@@ -21,6 +21,7 @@ mod upstream;
 
 pub use auth::oauth2::{
     Authority, BrowserLogin, Consent, DeviceLogin, Discovery, Flow, OAuth2, TokenServer,
+    basic_authorization, pkce_parameters,
 };
 pub use auth::{Auth, Aws, Certificate, Keyring, Username};
 pub use cassette::OpenCassette;

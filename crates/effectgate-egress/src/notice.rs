@@ -109,9 +109,8 @@ impl Channel {
         gate: SocketAddr,
     ) -> Result<(), String> {
         let late = |_| Err(format!("it took more than {TIMEOUT:?}"));
-        tokio::time::timeout(TIMEOUT, self.deliver(message, secrets, gate))
-            .await
-            .unwrap_or_else(late)
+        let delivery = self.deliver(message, secrets, gate);
+        tokio::time::timeout(TIMEOUT, delivery).await.unwrap_or_else(late)
     }
 
     async fn deliver(
@@ -196,9 +195,8 @@ fn sign(secret: &Secret, content: &str) -> Result<String, &'static str> {
 async fn run(mut command: Command, input: &str) -> Result<(), String> {
     // The gate's own output may be an MCP stream.
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
-    let mut child = command
-        .spawn()
-        .map_err(|why| format!("it cannot be started: {why}; check its `command`"))?;
+    let unstartable = |why| format!("it cannot be started: {why}; check its `command`");
+    let mut child = command.spawn().map_err(unstartable)?;
     if let Some(mut stdin) = child.stdin.take() {
         // It need not read that.
         let _ = stdin.write_all(format!("{input}\n").as_bytes()).await;

@@ -404,7 +404,6 @@ fn call_id(text: &str) -> Result<CallId, &'static str> {
 /// A bare number is seconds, as in the REST API.
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds
-        .or_else(|| humantime::parse_duration(text).ok())
-        .ok_or("write a duration as `500ms`, `10s` or `5m`")
+    let duration = seconds.or_else(|| humantime::parse_duration(text).ok());
+    duration.ok_or("write a duration as `500ms`, `10s` or `5m`")
 }

@@ -45,15 +45,13 @@ fn verdict(Verification { head, fault, keyed_after, keyed_at }: &Verification) -
 }
 
 async fn export(gate: &Invocation, format: Format, mut cursor: Option<String>) -> Outcome {
+    let line = |entry: &Value| format!("{}\n", visible(&entry.to_string())).into_bytes();
     let mut is_first = true;
     loop {
         let AuditPage { entries, next_cursor } =
             gate.client.get(&["audit"], &[("cursor", cursor)]).await?;
         let page = match format {
-            Format::Jsonl => Ok(entries
-                .iter()
-                .flat_map(|entry| format!("{}\n", visible(&entry.to_string())).into_bytes())
-                .collect()),
+            Format::Jsonl => Ok(entries.iter().flat_map(line).collect()),
             Format::Csv => rows(&entries, std::mem::take(&mut is_first)),
         };
         render::print_exactly(&page.map_err(Failure::because("the entries do not fit a table"))?);

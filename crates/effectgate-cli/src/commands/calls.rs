@@ -30,16 +30,14 @@ pub(super) async fn list(gate: &Invocation, listing: Listing) -> Outcome {
     let query =
         page.query([("state", state), ("tool", tool), ("session", session), ("plan", plan)]);
 
-    gate.print(
-        &gate.client.get(&["calls"], &query).await?,
-        |CallPage { calls, next_cursor, .. }| {
-            let row = |call @ Call { id, state, agent, tool, created_at, .. }: &Call| {
-                cells![id, state, agent, tool, format!("{created_at:.0}"), note(call)]
-            };
-            let head = ["CALL", "STATE", "AGENT", "TOOL", "MADE", "NOTE"];
-            render::page("calls", head, calls.iter().map(row), next_cursor.as_deref())
-        },
-    );
+    let page = gate.client.get(&["calls"], &query).await?;
+    gate.print(&page, |CallPage { calls, next_cursor, .. }| {
+        let row = |call @ Call { id, state, agent, tool, created_at, .. }: &Call| {
+            cells![id, state, agent, tool, format!("{created_at:.0}"), note(call)]
+        };
+        let head = ["CALL", "STATE", "AGENT", "TOOL", "MADE", "NOTE"];
+        render::page("calls", head, calls.iter().map(row), next_cursor.as_deref())
+    });
     Ok(Exit::Succeeded)
 }
 
@@ -149,9 +147,8 @@ async fn follow(
 ) -> Result<Call, Failure> {
     let started = Instant::now();
     while Exit::from(call.state) == Exit::Waiting && !enough(&call) && started.elapsed() < timeout {
-        call =
-            fetch(gate, &call.id.to_string(), timeout.saturating_sub(started.elapsed()).min(SLICE))
-                .await?;
+        let wait = timeout.saturating_sub(started.elapsed()).min(SLICE);
+        call = fetch(gate, &call.id.to_string(), wait).await?;
     }
     Ok(call)
 }

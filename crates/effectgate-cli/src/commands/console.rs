@@ -15,10 +15,8 @@ pub(super) async fn login(gate: &Invocation, qr: bool) -> Outcome {
         let url = link["url"].as_str().unwrap_or_default();
         // Light on dark, as most terminals are.
         let code = QrCode::new(url).ok().filter(|_| qr).map(|code| {
-            code.render::<Dense1x2>()
-                .dark_color(Dense1x2::Light)
-                .light_color(Dense1x2::Dark)
-                .build()
+            let mut image = code.render::<Dense1x2>();
+            image.dark_color(Dense1x2::Light).light_color(Dense1x2::Dark).build()
         });
         // The link is alone on standard output, for a script to take.
         let code = code.unwrap_or_default();

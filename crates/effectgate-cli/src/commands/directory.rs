@@ -37,9 +37,8 @@ pub(super) async fn token(gate: &Invocation, command: TokenCommand) -> Outcome {
     match command {
         TokenCommand::Create { role, name, tenant, ttl } => {
             let wanted = json!({"role": role, "name": name, "tenant": tenant, "ttl": ttl.map(|ttl| ttl.as_secs_f64())});
-            gate.print(
-                &gate.client.post(&["tokens"], &wanted).await?,
-                |NewToken { about, token, .. }| {
+            let new = gate.client.post(&["tokens"], &wanted).await?;
+            gate.print(&new, |NewToken { about, token, .. }| {
                     // The token is alone on standard output, for a script to take.
                     let row = one(about); render::tell(&format!("{row}\nThe token itself is shown only this once."));
                     if !about.counts_as.is_empty() {
@@ -47,10 +46,7 @@ pub(super) async fn token(gate: &Invocation, command: TokenCommand) -> Outcome {
                             "Where a rule wants several approvers, it counts as you until another admin or the operator runs: effectgate token confirm {}",
                             about.id
                         ));
-                    }
-                    token.clone()
-                },
-            );
+                    } token.clone() });
         }
         TokenCommand::List => {
             gate.print(&gate.client.get(&["tokens"], &[]).await?, |List { tokens }| table(tokens))

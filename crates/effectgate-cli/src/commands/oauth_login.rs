@@ -78,9 +78,8 @@ async fn in_browser(
         .map(|listener| AbortOnDropHandle::new(tokio::spawn(receive(listener, queries.clone()))));
     std::thread::spawn(move || {
         for line in io::stdin().lines().map_while(Result::ok) {
-            let _ = queries.blocking_send(
-                line.trim().split_once('?').map_or("", |(_, query)| query).to_owned(),
-            );
+            let query = line.trim().split_once('?').map_or("", |(_, query)| query);
+            let _ = queries.blocking_send(query.to_owned());
         }
     });
     let answered = async {
@@ -97,9 +96,8 @@ async fn in_browser(
         }
         Err("no address was pasted".to_owned())
     };
-    tokio::time::timeout(PATIENCE, answered)
-        .await
-        .unwrap_or_else(|_| Err("nobody logged in within 15 minutes".into()))
+    let late = |_| Err("nobody logged in within 15 minutes".into());
+    tokio::time::timeout(PATIENCE, answered).await.unwrap_or_else(late)
 }
 
 /// Listens for the redirect if it comes to this machine, as it does unless the operator has named another.

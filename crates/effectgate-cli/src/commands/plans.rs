@@ -89,9 +89,8 @@ async fn fetch(gate: &Invocation, id: &str, wait: Duration) -> Result<Plan, Fail
 async fn follow(gate: &Invocation, mut plan: Plan, timeout: Duration) -> Result<Plan, Failure> {
     let (started, replayed) = (Instant::now(), plan.replayed);
     while Exit::from(plan.state) == Exit::Waiting && started.elapsed() < timeout {
-        plan =
-            fetch(gate, &plan.id.to_string(), timeout.saturating_sub(started.elapsed()).min(SLICE))
-                .await?;
+        let wait = timeout.saturating_sub(started.elapsed()).min(SLICE);
+        plan = fetch(gate, &plan.id.to_string(), wait).await?;
     }
     plan.replayed = replayed;
     Ok(plan)

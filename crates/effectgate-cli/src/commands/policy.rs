@@ -39,10 +39,9 @@ fn replayed(Replayed { calls, skipped, changed }: &Replayed) -> String {
         let made = format!("{:.0}", it.created_at);
         cells![it.id, made, it.agent, it.tool, it.was, it.now, it.why.replace('\n', "; ")]
     };
-    let head = ["CALL", "MADE", "AGENT", "TOOL", "WAS", "NOW", "WHY"].map(String::from);
-    let table = render::table(
-        [head].into_iter().filter(|_| !changed.is_empty()).chain(changed.iter().map(row)),
-    );
+    let head = ["CALL", "MADE", "AGENT", "TOOL", "WAS", "NOW", "WHY"];
+    let table = (!changed.is_empty()).then(|| render::headed(head, changed.iter().map(row)));
+    let table = table.unwrap_or_default();
     let skipped = (*skipped > 0).then(|| format!(" {skipped} more could not be replayed."));
     format!(
         "{table}{} of {calls} stored calls would be decided differently.{}\nDenied calls and plain reads are not stored.",

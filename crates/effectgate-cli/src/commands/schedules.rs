@@ -30,10 +30,8 @@ pub(super) async fn run(
         }
         ScheduleCommand::Update { schedule: ScheduleRef { id }, terms } => {
             let changes = json!(request(terms)?);
-            gate.print(
-                &gate.client.send(Method::PATCH, &["schedules", &id], &changes).await?,
-                whole,
-            );
+            let schedule = gate.client.send(Method::PATCH, &["schedules", &id], &changes).await?;
+            gate.print(&schedule, whole);
         }
         ScheduleCommand::Pause(schedule) => steer(gate, "pause", schedule).await?,
         ScheduleCommand::Resume(schedule) => steer(gate, "resume", schedule).await?,

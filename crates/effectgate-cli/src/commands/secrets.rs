@@ -57,8 +57,8 @@ pub(super) async fn run(
             Ok(Exit::Succeeded)
         }
         SecretCommand::RotateKey { stdin } => {
-            maintenance::rotate_key(global, stdin.then(|| read_secret("New key")).transpose()?)
-                .await
+            let new = stdin.then(|| read_secret("New key")).transpose()?;
+            maintenance::rotate_key(global, new).await
         }
     }
 }
@@ -74,9 +74,8 @@ fn read_secret(prompt: &str) -> Result<String, Failure> {
     let mut bytes = Vec::new();
     // UTF-16 takes twice the room.
     let limit = 2 * MAX_SECRET_BYTES + 16;
-    if io::stdin().take(limit as u64).read_to_end(&mut bytes).map_err(|why| unreadable(&why))?
-        == limit
-    {
+    let read = io::stdin().take(limit as u64).read_to_end(&mut bytes);
+    if read.map_err(|why| unreadable(&why))? == limit {
         return Err(unreadable(&format!("it is over the limit of {MAX_SECRET_BYTES} bytes")));
     }
     Ok(text::decode(&bytes).map_err(|why| unreadable(&why))?.into_owned())

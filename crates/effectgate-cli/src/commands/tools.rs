@@ -74,13 +74,10 @@ fn route(tool: &ToolSummary) -> Option<String> {
 pub(super) async fn describe(gate: &Invocation, name: &str, part: Option<String>) -> Outcome {
     let detail = gate.client.get(&["tools", name], &[("part", part)]).await?;
     gate.print(&detail, |ToolDetail { tool, description, input_schema, example, .. }| {
-        let facts = [
-            ("tool", tool.name.clone()),
-            ("effect", tool.effect.to_string()),
-            ("level", level(tool)),
-        ];
-        let facts = facts.into_iter().chain(route(tool).map(|route| ("route", route)));
-        let mut text = render::table(facts.map(|(name, value)| [name.into(), value]));
+        let mut facts = vec![("tool", tool.name.clone()), ("effect", tool.effect.to_string())];
+        facts.push(("level", level(tool)));
+        facts.extend(route(tool).map(|route| ("route", route)));
+        let mut text = render::facts(facts);
         let about = if description.is_empty() { &tool.summary } else { description.trim_end() };
         let arguments = render::indented(&render::pretty(input_schema));
         text += &format!("\n{}\nArguments:\n{arguments}", render::indented(about));

@@ -82,9 +82,8 @@ async fn tell(
 
     print("\n3. A person sees exactly what would be sent.\n\n");
     let shown = person.get(held.id).await?;
-    print(&render::indented(&render::indented(
-        &shown.request.as_ref().map(render::request).unwrap_or_default(),
-    )));
+    let request = shown.request.as_ref().map(render::request).unwrap_or_default();
+    print(&render::indented(&render::indented(&request)));
     print("");
     let is_approved = if io::stdin().is_terminal() {
         ask(person, held.id, terminal).await?

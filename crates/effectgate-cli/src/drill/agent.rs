@@ -49,21 +49,18 @@ impl Agent<'_> {
         let Trial { case, .. } = self.trial;
         let Settler::Resource { read } = &case.settler else { return Ok(()) };
         let body = json!({"tool": read, "arguments": resource::address(&self.trial.arguments())});
-        let post = async |token: &str, target: &str, body: &Value| {
-            self.request(token, Method::POST, target, body.to_string().into()).await
-        };
         let read = async {
-            let mut call = post(&case.token, "/v1/calls", &body).await?;
+            let mut call = self.request(&case.token, "/v1/calls", Some(&body)).await?;
             let target = format!("/v1/calls/{}/approve", call.id);
             let approval = json!({"digest": call.approval.as_ref().map(|it| &it.digest)});
             for approver in &case.approvers {
                 if call.state == State::Pending {
-                    call = post(approver, &target, &approval).await?;
+                    call = self.request(approver, &target, Some(&approval)).await?;
                 }
             }
             if matches!(call.state, State::Ready | State::Sending) {
                 let target = format!("/v1/calls/{}?wait={OUTCOME_WAIT}", call.id);
-                self.request(&case.token, Method::GET, &target, Vec::new()).await?;
+                self.request(&case.token, &target, None).await?;
             }
             Ok(())
         };
@@ -134,7 +131,7 @@ impl Agent<'_> {
         let Some(before) = self.trial.told.lock().clone() else { return Ok(()) };
         let Some(approver) = self.trial.case.approvers.first() else { return Ok(()) };
         let target = format!("/v1/calls/{}?wait={wait}", before.id);
-        let now = match self.ask(approver, Method::GET, &target, Vec::new()).await {
+        let now = match self.ask(approver, &target, None).await {
             Err(Halt::Refused(refusal)) if refusal.code == Code::NotFound => {
                 self.note(Kind::Lost, format!("a call that was {} is gone", before.state));
                 *self.trial.told.lock() = None;
@@ -154,34 +151,25 @@ impl Agent<'_> {
     }
 
     async fn approve_as(self, token: &str, call: &Call) -> Result<Call, Halt> {
-        let body = json!({"digest": call.approval.as_ref().map(|it| &it.digest)}).to_string();
-        self.ask(token, Method::POST, &format!("/v1/calls/{}/approve", call.id), body.into()).await
+        let body = json!({"digest": call.approval.as_ref().map(|it| &it.digest)});
+        self.ask(token, &format!("/v1/calls/{}/approve", call.id), Some(&body)).await
     }
 
     async fn post_call(self, mut body: Value) -> Result<Call, Halt> {
         let Trial { case, .. } = self.trial;
         (body["tool"], body["arguments"]) = (case.tool.as_str().into(), self.trial.arguments());
-        self.ask(&case.token, Method::POST, "/v1/calls", body.to_string().into()).await
+        self.ask(&case.token, "/v1/calls", Some(&body)).await
     }
 
     /// Makes a request about the trial's write, and checks what the gate says of that.
-    async fn ask(
-        self,
-        token: &str,
-        method: Method,
-        target: &str,
-        body: Vec<u8>,
-    ) -> Result<Call, Halt> {
-        self.request(token, method, target, body).await.inspect(|call| self.hear(call))
+    async fn ask(self, token: &str, target: &str, body: Option<&Value>) -> Result<Call, Halt> {
+        self.request(token, target, body).await.inspect(|call| self.hear(call))
     }
 
-    async fn request(
-        self,
-        token: &str,
-        method: Method,
-        target: &str,
-        body: Vec<u8>,
-    ) -> Result<Call, Halt> {
+    /// Posts `body` to `target` or, with no body, gets `target`.
+    async fn request(self, token: &str, target: &str, body: Option<&Value>) -> Result<Call, Halt> {
+        let method = if body.is_some() { Method::POST } else { Method::GET };
+        let body = body.map(Value::to_string).unwrap_or_default().into_bytes();
         for _ in 0..MAX_TRIES {
             let answer = self.child.ask(token, &method, target, body.clone()).await;
             let answer = answer.map_err(Halt::Fatal)?;

@@ -1,6 +1,6 @@
 //! `drill`: the gate's promises, checked on the user's own configuration.
 //!
-//! A `child` gate runs on a replica of that configuration, in front of a `mock`. The `course` gives each
+//! A `child` gate runs on a replica of that configuration, in front of a `mock`. The `stages` give each
 //! write one `trial` for each fault, in which an `agent` retries whatever happens. What was sent is
 //! counted at the mock, and never taken from the gate.
 

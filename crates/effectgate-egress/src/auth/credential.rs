@@ -208,10 +208,10 @@ impl Placement {
                 derived.push(Secret::new(encoded.clone()));
                 Self::header(AUTHORIZATION, format!("Basic {encoded}"))
             }
-            Auth::OAuth2(_) => Self::header(
-                AUTHORIZATION,
-                format!("Bearer {}", token.ok_or("there is no token")?.contents.value.expose()),
-            ),
+            Auth::OAuth2(_) => {
+                let token = token.ok_or("there is no token")?;
+                Self::header(AUTHORIZATION, format!("Bearer {}", token.contents.value.expose()))
+            }
             Auth::Aws(aws) => Signer::new(aws, values).map(|signer| Self::Signature(signer.into())),
         }
     }

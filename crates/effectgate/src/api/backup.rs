@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use effectgate_core::secret::Secret;
 use effectgate_sandbox::{Unpacked, pack};
 use effectgate_store::{OpenError, Place, Restore};
-use tokio::task::spawn_blocking;
 
-use crate::config::{Config, SetupError};
+use crate::config::{Config, SetupError, blocking};
 
 /// Writes all that the database holds, and the workspaces that lie in `data`, to a new file, while gates
 /// go on using them.
@@ -69,5 +68,5 @@ async fn on_database<T: Send + 'static>(
     work: impl FnOnce(&Place) -> Result<T, OpenError> + Send + 'static,
 ) -> Result<T, SetupError> {
     let place = config.place().await?;
-    spawn_blocking(move || work(&place)).await.map_err(SetupError::new)?.map_err(SetupError::new)
+    blocking(move || work(&place)).await
 }

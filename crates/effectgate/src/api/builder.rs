@@ -4,11 +4,10 @@ use std::net::SocketAddr;
 
 use effectgate_core::policy::Decision;
 use effectgate_store::{Place, Store, is_sabotaged};
-use tokio::task::spawn_blocking;
 
 use super::gate::Gate;
 use super::instance::{Instance, SandboxServer};
-use crate::config::{Config, SetupError};
+use crate::config::{Config, SetupError, blocking};
 use crate::features::worker::signals;
 use crate::hooks::{AnyNotifier, Hook, Notifier, Proposed};
 use crate::node::opener::Opener;
@@ -146,8 +145,7 @@ impl Builder {
         let revision = setup.compile(config).await?;
         let (listener, signals) = signals(notifier);
         let open = move || Store::open(&place, listener);
-        let store =
-            spawn_blocking(open).await.map_err(SetupError::new)?.map_err(SetupError::new)?;
+        let store = blocking(open).await?;
         let instance = Instance::start(store, revision, setup, server, signals).await;
         Ok(Gate::new(instance.map_err(SetupError::new)?, scratch))
     }

@@ -59,10 +59,8 @@ impl Gate {
     }
 
     pub(crate) fn new(instance: Arc<Instance>, scratch: Option<TempDir>) -> Self {
-        Self {
-            _lifetime: Arc::new((instance.node.closing.clone().drop_guard(), scratch)),
-            instance,
-        }
+        let closes = instance.node.closing.clone().drop_guard();
+        Self { _lifetime: Arc::new((closes, scratch)), instance }
     }
 
     /// A handle for the gate's own use, which does not keep it running.
@@ -128,7 +126,8 @@ impl Gate {
     /// The audit log records what that changes, and held calls that it changes or denies are cancelled.
     /// Every other gate on the database refuses calls until its own file matches.
     pub async fn activate(&self) -> Result<(), Error> {
-        activation::activate(self.node(), self.node().revision(), Replaces::Any, "library activate")
+        let node = self.node();
+        activation::activate(node, node.revision(), Replaces::Any, "library activate")
             .await
             .map(drop)
     }

@@ -47,9 +47,7 @@ pub use crate::features::approvals::review::Cancellation;
 pub use crate::node::opener::Opener;
 use crate::request::CallRequest;
 pub use crate::source::ProxyRoute;
-use crate::source::openapi::documents::{
-    Reach, {self},
-};
+use crate::source::openapi::documents::{self, Reach};
 pub use crate::tooling::doctor::{Check, Finding, Inspected, Protection, Severity, examine};
 pub use crate::tooling::drill::{
     Canary, DrillCase, LABEL, LOOKUP_PREFIX, Omission, Replica, Scope, Script, Settler, TOKEN_PATH,
@@ -71,7 +69,7 @@ pub fn opened_by(builder: Builder, opener: Opener) -> Builder {
     builder.opened_by(opener)
 }
 
-/// Has `door` serve the listener inside each sandbox.
+/// Has `server` serve the listener inside each sandbox.
 pub fn with_sandbox_server(builder: Builder, server: SandboxServer) -> Builder {
     builder.server(server)
 }
@@ -115,21 +113,11 @@ pub async fn authority(
 ) -> Result<Authority, Error> {
     let (revision, tenant) =
         (gate.node().revision(), gate.operator().managed_tenant(tenant).await?);
-    let none = || {
-        with_hint(
-            Code::NotFound,
-            "the tenant has no source of this name with `auth: {oauth2: ...}`",
-            "Check the name, and --tenant.",
-        )
-    };
-    let source = revision
-        .catalog
-        .sources
-        .get(source)
-        .filter(|it| it.tenants.selects(&tenant))
-        .ok_or_else(none)?;
-    let found =
-        source.source.upstream().ok_or_else(none)?.authority(&gate.node().keyring(&tenant)).await;
+    let message = "the tenant has no source of this name with `auth: {oauth2: ...}`";
+    let none = || with_hint(Code::NotFound, message, "Check the name, and --tenant.");
+    let source = revision.catalog.sources.get(source).filter(|it| it.tenants.selects(&tenant));
+    let upstream = source.and_then(|it| it.source.upstream()).ok_or_else(none)?;
+    let found = upstream.authority(&gate.node().keyring(&tenant)).await;
     found.map_err(|why| error(Code::CredentialUnavailable, why))?.ok_or_else(none)
 }
 
@@ -138,13 +126,8 @@ pub async fn salvage(gate: &Gate, id: CallId) -> Result<Vec<u8>, Error> {
     let store = &gate.node().store;
     let tenant = store.query(Read { id, by: Actor::Operator }).await??.tenant;
     let kept = store.secret(SecretId { tenant, name: reply_name(id) }).await?;
-    let none = || {
-        with_hint(
-            Code::NotFound,
-            "no reply is kept for this call",
-            "`effectgate secret list` shows those that are.",
-        )
-    };
+    let hint = "`effectgate secret list` shows those that are.";
+    let none = || with_hint(Code::NotFound, "no reply is kept for this call", hint);
     kept.and_then(|kept| BASE64_STANDARD.decode(kept.value.expose()).ok()).ok_or_else(none)
 }
 

@@ -14,7 +14,7 @@ use url::Url;
 
 use super::secret::{NameEntry, SecretEntry};
 use super::values::{Endpoint, FromText, Header, HttpUrl, Name, TextOr};
-use super::{CassetteMode, Config, Spanned};
+use super::{CassetteMode, Config, SourceEntry, Spanned};
 
 /// A source's credential. Choose one of `bearer`, `header`, `query`, `basic`, `oauth2` and `aws`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -142,32 +142,19 @@ impl AuthEntry {
         let is_spare = (prefix.is_some() && header.is_none())
             || (secret.is_some() && header.is_none() && query.is_none());
         let secret = secret.map(find);
+        let in_header = |name, prefix, secret| Auth::Header { name, prefix, secret };
+        let oauth2 = oauth2.map(|it| it.resolve(source, mcp, folder)).transpose()?;
         let given = [
-            bearer.map(|it| {
-                Some(Auth::Header {
-                    name: AUTHORIZATION,
-                    prefix: "Bearer ".into(),
-                    secret: find(it),
-                })
-            }),
-            header.map(|Header(name)| {
-                Some(Auth::Header {
-                    name,
-                    prefix: prefix.unwrap_or_default(),
-                    secret: secret.clone()?,
-                })
-            }),
+            bearer.map(|it| Some(in_header(AUTHORIZATION, "Bearer ".into(), find(it)))),
+            header.map(|it| Some(in_header(it.0, prefix.unwrap_or_default(), secret.clone()?))),
             query.map(|name| Some(Auth::Query { name, secret: secret? })),
-            basic.map(|it| {
+            basic.map(|BasicEntry { username, password }| {
                 Some(Auth::Basic {
-                    username: it.username.resolve(folder),
-                    password: it.password.map(find),
+                    username: username.resolve(folder),
+                    password: password.map(find),
                 })
             }),
-            oauth2
-                .map(|it| it.resolve(source, mcp, folder))
-                .transpose()?
-                .map(|it| Some(Auth::OAuth2(Arc::new(it)))),
+            oauth2.map(|it| Some(Auth::OAuth2(Arc::new(it)))),
             aws.map(|it| Some(Auth::Aws(Arc::new(it.resolve(folder))))),
         ];
         match given.into_iter().flatten().collect::<Vec<_>>().as_slice() {
@@ -178,6 +165,13 @@ impl AuthEntry {
                       `{oauth2: {...}}` and `{aws: {...}}`",
             ),
         }
+    }
+}
+
+impl SourceEntry {
+    /// The `auth` of the source `name`, if it has one of the right shape.
+    pub(super) fn resolved_auth(&self, name: &str, folder: &Path) -> Option<Auth> {
+        self.auth.as_ref()?.value.resolve(name, self.mcp_url(), folder).ok()
     }
 }
 
@@ -362,10 +356,8 @@ impl Config {
             let name = &name.value.0;
             let is_replayed =
                 source.cassette.as_ref().is_some_and(|it| it.value.mode == CassetteMode::Replay);
-            let auth = source.auth.as_ref();
-            let auth =
-                auth.and_then(|it| it.value.resolve(name, source.mcp_url(), &self.folder).ok());
-            let token = auth.and_then(|auth| auth.stored_token());
+            let token =
+                source.resolved_auth(name, &self.folder).and_then(|auth| auth.stored_token());
             let secrets = self.secrets_of(name, source).into_iter().chain(token).collect();
             (name.clone(), SourceSecrets { secrets, is_replayed })
         });

@@ -31,18 +31,12 @@ impl SetupError {
         }
         let message = match error.original_error() {
             Yaml::SerdeUnknownField { field, expected, .. } => {
-                format!(
-                    "unknown key `{}`; {}",
-                    clip(field, 60),
-                    suggest(field, expected.iter().copied())
-                )
+                let fix = suggest(field, expected.iter().copied());
+                format!("unknown key `{}`; {fix}", clip(field, 60))
             }
             Yaml::SerdeUnknownVariant { variant, expected, .. } => {
-                format!(
-                    "unknown value `{}`; {}",
-                    clip(variant, 60),
-                    suggest(variant, expected.iter().copied())
-                )
+                let fix = suggest(variant, expected.iter().copied());
+                format!("unknown value `{}`; {fix}", clip(variant, 60))
             }
             Yaml::SerdeMissingField { field, .. } => format!("`{field}` is missing; add it"),
             Yaml::DuplicateMappingKey { key: Some(key), .. } => {
@@ -62,12 +56,8 @@ impl SetupError {
                 let text = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
                 let cause = text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause);
                 // Our own messages come with their fix.
-                let fix = if matches!(other, Yaml::Message { .. }) {
-                    ""
-                } else {
-                    "; correct the YAML there"
-                };
-                format!("{cause}{fix}")
+                let has_fix = matches!(other, Yaml::Message { .. });
+                if has_fix { cause.to_owned() } else { format!("{cause}; correct the YAML there") }
             }
         };
         Self::in_file(path, error.location().map(|location| location.line()), message)

@@ -23,13 +23,12 @@ impl Config {
         let written = &self.plain["sources"][&name.value.0];
         let only = |own: &str, more: &[&str], what: &str| {
             let mut keys = written.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
-            match keys.find(|key| *key != own && !COMMON.contains(key) && !more.contains(key)) {
-                Some(key) => {
-                    Err(self.error(name, format!("`{key}` does nothing for {what}; remove it")))
-                }
-                None => Ok(()),
-            }
+            let idle = keys.find(|key| *key != own && !COMMON.contains(key) && !more.contains(key));
+            let Some(key) = idle else { return Ok(()) };
+            Err(self.error(name, format!("`{key}` does nothing for {what}; remove it")))
         };
+        let one_kind =
+            "a source has exactly one of `openapi: FILE`, `mcp: {...}` and `sandbox: {}`";
         match (&entry.openapi, &entry.mcp, &entry.sandbox) {
             (Some(description), None, None) => Ok(Kind::OpenApi(description)),
             (None, Some(server), None) if written["mcp"]["url"].is_null() => {
@@ -44,10 +43,7 @@ impl Config {
                 only("sandbox", &[], "a sandbox, which is set up under `sandbox`")
                     .map(|()| Kind::Sandbox(sandbox))
             }
-            _ => Err(self.error(
-                name,
-                "a source has exactly one of `openapi: FILE`, `mcp: {...}` and `sandbox: {}`",
-            )),
+            _ => Err(self.error(name, one_kind)),
         }
     }
 }

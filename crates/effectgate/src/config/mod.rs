@@ -20,6 +20,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use effectgate_core::expression::{Expression, Variable};
 use effectgate_core::text;
 use effectgate_egress::{McpPlace, SecretSource};
 use effectgate_store::Place;
@@ -94,22 +95,17 @@ impl Config {
 
     /// Where the database is, with the secrets that it takes.
     pub(crate) async fn place(&self) -> Result<Place, SetupError> {
-        let mut secrets = [None, None];
-        for (secret, (entry, what)) in secrets
-            .iter_mut()
-            .zip([(&self.file.database, "database's URL"), (&self.file.master_key, "master key")])
-        {
-            if let Some(entry) = entry {
-                // These are fetched before the sources are loaded and checked.
-                let source = entry.value.resolve(&self.folder);
-                self.check_workspaces(|| Ok(inputs::of_secret(&source)))?;
-                let fetched = source.fetch().await;
-                *secret = Some(fetched.map_err(|why| {
-                    self.error(entry, format!("the {what} is missing: {why}; supply it"))
-                })?);
-            }
-        }
-        let [database, master_key] = secrets;
+        let fetch = async |entry: &Option<Spanned<secret::SecretEntry>>, what: &str| {
+            let Some(entry) = entry else { return Ok::<_, SetupError>(None) };
+            // These are fetched before the sources are loaded and checked.
+            let source = entry.value.resolve(&self.folder);
+            self.check_workspaces(|| Ok(inputs::of_secret(&source)))?;
+            let missing =
+                |why| self.error(entry, format!("the {what} is missing: {why}; supply it"));
+            source.fetch().await.map(Some).map_err(missing)
+        };
+        let database = fetch(&self.file.database, "database's URL").await?;
+        let master_key = fetch(&self.file.master_key, "master key").await?;
         Ok(Place { folder: self.data(), database, master_key })
     }
 
@@ -121,10 +117,7 @@ impl Config {
     /// Every secret that the source with this name needs. An entry of the wrong shape has none.
     pub(crate) fn secrets_of(&self, name: &str, source: &SourceEntry) -> Vec<SecretSource> {
         let folder = &self.folder;
-        let auth = source
-            .auth
-            .as_ref()
-            .and_then(|auth| auth.value.resolve(name, source.mcp_url(), folder).ok());
+        let auth = source.resolved_auth(name, folder);
         let certificate = source.tls.as_ref().and_then(|tls| tls.value.certificate(folder).ok()?);
         let login =
             source.outbound_proxy.as_ref().and_then(|it| it.value.resolve(folder).ok()?.login);
@@ -133,11 +126,8 @@ impl Config {
             Some(Ok(McpPlace::Command(program))) => program.secrets().cloned().collect(),
             _ => Vec::new(),
         };
-        of_auth
-            .chain(of_child)
-            .chain(certificate.map(|it| it.key))
-            .chain(login.map(|(_, password)| password))
-            .collect()
+        let of_route = certificate.map(|it| it.key).into_iter().chain(login.map(|it| it.1));
+        of_auth.chain(of_child).chain(of_route).collect()
     }
 
     /// Every secret that it names.
@@ -160,12 +150,8 @@ impl Config {
     pub(crate) fn secrets_for_people(&self) -> Vec<SecretSource> {
         let channels: Vec<_> =
             self.file.notify.iter().flat_map(|it| it.value.resolve(&self.folder)).collect();
-        let of_oidc = self
-            .file
-            .oidc
-            .iter()
-            .flat_map(|oidc| &oidc.client_secret)
-            .map(|it| it.resolve(&self.folder));
+        let client_secret = self.file.oidc.as_ref().and_then(|oidc| oidc.client_secret.as_ref());
+        let of_oidc = client_secret.map(|it| it.resolve(&self.folder));
         channels.iter().flat_map(|channel| channel.secrets()).cloned().chain(of_oidc).collect()
     }
 
@@ -192,6 +178,15 @@ impl Config {
         SetupError::in_file(self.path.as_deref(), Some(value.line), message.into())
     }
 
+    /// Compiles `text` as an expression over `variables`. An error is at the line of `text`.
+    pub(crate) fn expression(
+        &self,
+        text: &Spanned<String>,
+        variables: &[Variable],
+    ) -> Result<Expression, SetupError> {
+        Expression::compile(&text.value, variables).map_err(|why| self.error(text, why))
+    }
+
     fn read(text: &str, path: Option<&Path>) -> Result<Self, SetupError> {
         let fail = |message: &str| SetupError::in_file(path, None, message.to_owned());
         let (file, plain) = match from_yaml::<Value>(text, path)? {
@@ -208,20 +203,26 @@ impl Config {
         let folder = std::path::absolute(beside.unwrap_or(".".as_ref()))
             .map_err(|why| fail(&why.to_string()))?;
         let config = Self { path: path.map(Path::to_owned), folder, file, plain };
-        match &config.file.version {
-            Some(version) if version.value != 1 => {
-                Err(config
-                    .error(version, "this release reads only `version: 1`; upgrade Effectgate"))
-            }
-            _ => match (&config.file.database, &config.file.master_key) {
-                (Some(database), None) => Err(config.error(database, "PostgreSQL needs `master_key` too, the same on every node; `openssl rand -base64 32` makes one")),
-                _ => Ok(config),
-            },
+        if let Some(version) = config.file.version.as_ref().filter(|it| it.value != 1) {
+            let message = "this release reads only `version: 1`; upgrade Effectgate";
+            return Err(config.error(version, message));
         }
+        if let (Some(database), None) = (&config.file.database, &config.file.master_key) {
+            let message = "PostgreSQL needs `master_key` too, the same on every node; `openssl rand -base64 32` makes one";
+            return Err(config.error(database, message));
+        }
+        Ok(config)
     }
 }
 
-/// Reads another file of the operator's, with the same messages.
+/// Runs set-up `work` that blocks, off the runtime's threads.
+pub(crate) async fn blocking<T: Send + 'static, E: ToString + Send + 'static>(
+    work: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Result<T, SetupError> {
+    tokio::task::spawn_blocking(work).await.map_err(SetupError::new)?.map_err(SetupError::new)
+}
+
+/// Reads another YAML file of the operator's, with the same messages as the configuration's.
 pub(crate) fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T, SetupError> {
     let fail = |why: String| SetupError::in_file(Some(path), None, why);
     let bytes =

@@ -30,10 +30,9 @@ pub(super) fn first_changed<'n>(
             let fix = fix(keys, written.trim(), read)?;
             // The number is not quoted, since it may be a secret.
             let key = keys.last()?;
-            Some((
-                node.referenced.line(),
-                format!("`{key}` is read as a number, and would not keep its digits; {fix}"),
-            ))
+            let message =
+                format!("`{key}` is read as a number, and would not keep its digits; {fix}");
+            Some((node.referenced.line(), message))
         }
         Node::Items(items) => items.iter().find_map(|item| first_changed(item, keys, text)),
         Node::Members(members) => members.iter().find_map(|(key, member)| {

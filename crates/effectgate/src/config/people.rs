@@ -51,15 +51,12 @@ impl NotifyEntry {
                 Channel::Ntfy { url: address(url)?, token: token.as_ref().map(find) }
             }
             ((None, None), None, (None, None), (Some([program, arguments @ ..]), env)) => {
+                let env = env.iter().flatten().map(|(name, value)| (name.clone(), find(value)));
                 Channel::Command {
                     program: super::secret::program(program.as_ref(), folder),
                     arguments: arguments.to_vec(),
                     folder: folder.to_owned(),
-                    env: env
-                        .iter()
-                        .flatten()
-                        .map(|(name, value)| (name.clone(), find(value)))
-                        .collect(),
+                    env: env.collect(),
                 }
             }
             _ => {

@@ -98,9 +98,8 @@ impl SandboxEntry {
         let search = std::env::var_os("PATH").unwrap_or_default();
         let folders = std::env::split_paths(&search).filter(|folder| folder.is_absolute());
         let bubblewrap = until_found(folders.map(|folder| folder.join("bwrap")));
-        let bubblewrap = bubblewrap
-            .into_iter()
-            .map(|place| Input::file(place, "where the gate looks for bubblewrap on its `PATH`"));
+        let role = "where the gate looks for bubblewrap on its `PATH`";
+        let bubblewrap = bubblewrap.into_iter().map(|place| Input::file(place, role));
         let system = self.system.iter().flatten().chain(&self.root).map(|folder| {
             Input::folder(config.folder.join(folder), format!("the `system` or `root` of {owner}"))
         });
@@ -156,9 +155,7 @@ impl TryFrom<Value> for Size {
         let factor = units.iter().find(|(name, _)| *name == unit.trim()).map(|(_, factor)| *factor);
         let bytes =
             factor.zip(digits.parse().ok()).and_then(|(factor, count)| factor.checked_mul(count));
-        bytes
-            .filter(|bytes| (1..1 << 60).contains(bytes))
-            .map(Self)
-            .ok_or("write a size as `512MiB`, `2GiB` or a number of bytes")
+        let size = bytes.filter(|bytes| (1..1 << 60).contains(bytes)).map(Self);
+        size.ok_or("write a size as `512MiB`, `2GiB` or a number of bytes")
     }
 }

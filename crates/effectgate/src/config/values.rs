@@ -268,14 +268,13 @@ pub(crate) struct Endpoint(pub(crate) Url);
 
 impl FromText for Endpoint {
     fn from_text(text: &str) -> Result<Self, String> {
-        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        match url.ok_or("this is not an HTTP URL; write it as `https://api.example.com/v1`")? {
-            url if !url.username().is_empty() || url.password().is_some() => {
-                Err("a URL must not hold a user or password; move them to `auth: {basic: ...}`"
-                    .into())
-            }
-            url => Ok(Self(url)),
+        let not_http = "this is not an HTTP URL; write it as `https://api.example.com/v1`";
+        let url = as_url(text).ok_or(not_http)?;
+        if !url.username().is_empty() || url.password().is_some() {
+            let why = "a URL must not hold a user or password; move them to `auth: {basic: ...}`";
+            return Err(why.into());
         }
+        Ok(Self(url))
     }
 }
 
@@ -299,9 +298,8 @@ pub(crate) struct Header(pub(crate) HeaderName);
 
 impl FromText for Header {
     fn from_text(text: &str) -> Result<Self, String> {
-        text.parse()
-            .map(Self)
-            .map_err(|_| "this is not a header's name; write one such as `X-Api-Key`".into())
+        let why = "this is not a header's name; write one such as `X-Api-Key`";
+        text.parse().map(Self).map_err(|_| why.into())
     }
 }
 
@@ -310,9 +308,8 @@ pub(crate) struct UserAgent(pub(crate) HeaderValue);
 
 impl FromText for UserAgent {
     fn from_text(text: &str) -> Result<Self, String> {
-        text.parse()
-            .map(Self)
-            .map_err(|_| "a user agent is one line of text, such as `acme/1.0`".into())
+        let why = "a user agent is one line of text, such as `acme/1.0`";
+        text.parse().map(Self).map_err(|_| why.into())
     }
 }
 

@@ -103,9 +103,9 @@ impl CallRequest {
 }
 
 pub(crate) fn check_label(name: &str, label: Option<&str>) -> Result<(), Error> {
-    if label
-        .is_some_and(|label| label.is_empty() || label.len() > MAX_LABEL || label.contains('\0'))
-    {
+    let is_faulty =
+        |label: &str| label.is_empty() || label.len() > MAX_LABEL || label.contains('\0');
+    if label.is_some_and(is_faulty) {
         return Err(error(
             Code::BadRequest,
             format!("`{name}` must have 1 to {MAX_LABEL} bytes, and no NUL"),

@@ -29,7 +29,8 @@ use self::runtime::Runtime;
 use self::runtime::hosts::Hosts;
 use self::tokens::Tokens;
 use crate::config::{
-    AgentEntry, CatalogMode, Config, DEFAULT_TENANT, Name, Rate, ResultLimit, SetupError, Switch,
+    AgentEntry, ApproverEntry, CatalogMode, Config, DEFAULT_TENANT, Name, Rate, ResultLimit,
+    SetupError, Switch,
 };
 use crate::source::rust::Tool;
 
@@ -152,34 +153,26 @@ impl Revision {
                     config.error(name, "`token` is missing; add it, or an `email` to sign in with")
                 );
             }
-            if email.is_some()
-                && approvers.values().any(|other: &ApproverProfile| other.email == email)
-            {
-                return Err(config
-                    .error(name, "another approver has the same `email`; give each their own"));
+            let is_same = |other: &ApproverProfile| other.email == email;
+            if email.is_some() && approvers.values().any(is_same) {
+                let message = "another approver has the same `email`; give each their own";
+                return Err(config.error(name, message));
             }
-            approvers.insert(
-                text.clone(),
-                ApproverProfile {
-                    email,
-                    tenant: tenant(entry.tenant.as_ref()),
-                    admin: entry.admin,
-                    manages_tenants: entry.manages_tenants,
-                },
-            );
+            let ApproverEntry { admin, manages_tenants, .. } = *entry;
+            let tenant = tenant(entry.tenant.as_ref());
+            let profile = ApproverProfile { email, tenant, admin, manages_tenants };
+            approvers.insert(text.clone(), profile);
         }
 
         let issuers = Issuers::compile(&config, &agents)?;
         let rules =
             rules::compile(&config, &agents.keys().map(String::as_str).collect::<Vec<_>>())?;
         let channels = config.file.notify.iter().enumerate().map(|(index, entry)| {
+            let channel = entry.value.resolve(&config.folder);
             Ok(NoticeChannel {
                 id: Hasher::new("channel").json(&config.plain["notify"][index]).finish(),
                 tenants: entry.value.tenants.as_ref().map(Selector::new).unwrap_or_default(),
-                channel: entry
-                    .value
-                    .resolve(&config.folder)
-                    .map_err(|why| config.error(entry, why))?,
+                channel: channel.map_err(|why| config.error(entry, why))?,
             })
         });
         let channels = channels.collect::<Result<_, SetupError>>()?;
@@ -310,20 +303,13 @@ impl<'c> Sections<'c> {
                     entry.insert(key.into(), contents.to_string().into());
                 }
                 entry.shift_remove("references");
-                for (key, path) in [("cassette", "file"), ("tls", "ca")] {
-                    entry
-                        .get_mut(key)
-                        .and_then(Value::as_object_mut)
-                        .map(|it| it.shift_remove(path));
-                }
+                remove_key(entry.get_mut("cassette"), "file");
+                remove_key(entry.get_mut("tls"), "ca");
             }
         }
         let mut agents = config.plain["agents"].clone();
         for agent in agents.as_object_mut().into_iter().flat_map(|all| all.values_mut()) {
-            agent
-                .pointer_mut("/runtime/tls")
-                .and_then(Value::as_object_mut)
-                .map(|it| it.shift_remove("ca"));
+            remove_key(agent.pointer_mut("/runtime/tls"), "ca");
         }
         Self {
             sources,
@@ -336,10 +322,11 @@ impl<'c> Sections<'c> {
 
     fn digest(&self) -> Digest {
         let sections = [&self.sources, &self.agents, self.approvers, self.policy];
-        sections
-            .into_iter()
-            .chain(self.issuers)
-            .fold(Hasher::new("revision"), Hasher::json)
-            .finish()
+        let sections = sections.into_iter().chain(self.issuers);
+        sections.fold(Hasher::new("revision"), Hasher::json).finish()
     }
+}
+
+fn remove_key(section: Option<&mut Value>, key: &str) {
+    section.and_then(Value::as_object_mut).map(|members| members.shift_remove(key));
 }

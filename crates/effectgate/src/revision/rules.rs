@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 
 use effectgate_core::digest::Hasher;
-use effectgate_core::expression::Expression;
 use effectgate_core::policy::{
     Amount, BudgetRule, Decision, Limit, Quorum, RULE_VARIABLES, Rule, Selector,
 };
@@ -50,10 +49,8 @@ fn rule(
         }
     }
     let selector = |names: &Option<Vec<Spanned<String>>>| {
-        names
-            .as_ref()
-            .map(|names| Selector::new(names.iter().map(|name| &name.value)))
-            .unwrap_or_default()
+        let Some(names) = names else { return Selector::default() };
+        Selector::new(names.iter().map(|name| &name.value))
     };
     let about = json!(["tools", "agents", "tenants", "when"].map(|key| &written[key]));
     // A budget with a name keeps its count when its rule is edited.
@@ -61,29 +58,18 @@ fn rule(
         entry.name.as_ref().map_or(about.clone(), |name| json!(name)),
         written["budget"]["sum"]
     ]);
+    let RuleEntry { when, approvals, budget: limit, decision, .. } = entry;
     Ok(Rule {
         id: Hasher::new("rule").json(&about).json(&written["approvals"]).finish(),
         tools: selector(&entry.tools),
         agents: selector(&entry.agents),
         tenants: selector(&entry.tenants),
-        when: entry.when.as_ref().map(|when| expression(config, when)).transpose()?,
-        decision: entry.decision,
+        when: when.as_ref().map(|when| config.expression(when, RULE_VARIABLES)).transpose()?,
+        decision: *decision,
         message: entry.message.clone(),
-        approvals: entry
-            .approvals
-            .as_ref()
-            .map(|it| quorum(config, it, entry.decision))
-            .transpose()?,
-        budget: entry
-            .budget
-            .as_ref()
-            .map(|it| budget(config, it, entry.decision, &counted))
-            .transpose()?,
+        approvals: approvals.as_ref().map(|it| quorum(config, it, *decision)).transpose()?,
+        budget: limit.as_ref().map(|it| budget(config, it, *decision, &counted)).transpose()?,
     })
-}
-
-fn expression(config: &Config, text: &Spanned<String>) -> Result<Expression, SetupError> {
-    Expression::compile(&text.value, RULE_VARIABLES).map_err(|why| config.error(text, why))
 }
 
 fn quorum(
@@ -92,13 +78,8 @@ fn quorum(
     decision: Decision,
 ) -> Result<Quorum, SetupError> {
     let Quorum { count, from, .. } = &written.value;
-    let known: Vec<&str> = config
-        .file
-        .approvers
-        .keys()
-        .map(|name| name.value.0.as_str())
-        .chain(["operator"])
-        .collect();
+    let configured = config.file.approvers.keys().map(|name| name.value.0.as_str());
+    let known: Vec<&str> = configured.chain(["operator"]).collect();
     let names: HashSet<&str> = from.iter().flatten().map(String::as_str).collect();
     let fault = match names.iter().find(|name| !known.contains(name)) {
         _ if decision != Decision::Ask => "only a rule that asks takes `approvals`".to_owned(),
@@ -142,5 +123,6 @@ fn budget(
         per: per.0,
         over,
     };
-    Ok(BudgetRule { sum: sum.as_ref().map(|sum| expression(config, sum)).transpose()?, limit })
+    let sum = sum.as_ref().map(|sum| config.expression(sum, RULE_VARIABLES)).transpose()?;
+    Ok(BudgetRule { sum, limit })
 }

@@ -30,10 +30,8 @@ impl Tokens {
             principals.extend(agent.token.as_ref().map(|token| (actor, token)));
         }
         for (name, approver) in &config.file.approvers {
-            let actor = Actor::Approver {
-                tenant: tenant(approver.tenant.as_ref()),
-                name: name.value.0.clone(),
-            };
+            let tenant = tenant(approver.tenant.as_ref());
+            let actor = Actor::Approver { tenant, name: name.value.0.clone() };
             principals.extend(approver.token.as_ref().map(|token| (actor, token)));
         }
 
@@ -46,11 +44,8 @@ impl Tokens {
                     "is missing: {why}; supply a long random one, as from `openssl rand -hex 24`"
                 )),
             };
-            tokens
-                .problems
-                .extend(problem.map(|problem| {
-                    config.error(token, format!("the token of `{name}` {problem}"))
-                }));
+            let message = problem.map(|problem| format!("the token of `{name}` {problem}"));
+            tokens.problems.extend(message.map(|message| config.error(token, message)));
         }
         tokens
     }
@@ -66,9 +61,8 @@ impl Tokens {
                 Ok(())
             }
             Entry::Occupied(mut taken) => {
-                let other = taken
-                    .insert(None)
-                    .map_or("another".into(), |other| format!("`{}`", other.name()));
+                let other = taken.insert(None);
+                let other = other.map_or("another".into(), |other| format!("`{}`", other.name()));
                 Err(format!("is also that of {other}; give each agent and approver their own"))
             }
         }

@@ -46,11 +46,14 @@ pub(super) fn settings(
     };
 
     let cassette = resolved(config, &entry.cassette, |CassetteEntry { file, mode }| {
-        let open =
-            if *mode == CassetteMode::Replay { OpenCassette::replay } else { OpenCassette::record };
+        let open = match mode {
+            CassetteMode::Replay => OpenCassette::replay,
+            CassetteMode::Record => OpenCassette::record,
+        };
         open(&folder.join(file)).map_err(|why| format!("{}: {why}", file.display()))
     })?;
     let StreamEntry { max_bytes, idle_timeout, timeout } = entry.stream;
+    let user_agent = entry.user_agent.clone().map(|UserAgent(value)| value);
     Ok(UpstreamSettings {
         route,
         auth,
@@ -60,10 +63,7 @@ pub(super) fn settings(
             Some(Switch(header)) => header.map(|Header(name)| name),
             None => Some(HeaderName::from_static("idempotency-key")),
         },
-        user_agent: entry
-            .user_agent
-            .clone()
-            .map_or(HeaderValue::from_static(USER_AGENT), |UserAgent(value)| value),
+        user_agent: user_agent.unwrap_or(HeaderValue::from_static(USER_AGENT)),
         follow_redirects: entry.follow_redirects,
         limits: Limits { timeout: entry.timeout.0, max_body: entry.max_response_bytes },
         stream_limits: StreamLimits { max_bytes, idle_timeout: idle_timeout.0, timeout: timeout.0 },
@@ -102,8 +102,6 @@ fn resolved<T, U, E: Into<String>>(
     entry: &Option<Spanned<T>>,
     resolve: impl FnOnce(&T) -> Result<U, E>,
 ) -> Result<Option<U>, SetupError> {
-    entry
-        .as_ref()
-        .map(|entry| resolve(&entry.value).map_err(|why| config.error(entry, why)))
-        .transpose()
+    let Some(entry) = entry else { return Ok(None) };
+    resolve(&entry.value).map(Some).map_err(|why| config.error(entry, why))
 }

@@ -14,10 +14,9 @@ use effectgate_store::{Filter, Store};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::task::spawn_blocking;
 
 use crate::auth::principal::Principal;
-use crate::config::{Config, SetupError, read_yaml};
+use crate::config::{Config, SetupError, blocking, read_yaml};
 use crate::pipeline::check::{Checked, resolve};
 use crate::pipeline::decide::Decided;
 use crate::revision::{Revision, no_such_agent};
@@ -87,10 +86,8 @@ pub async fn test_policy(config: Config, file: &Path) -> Result<Vec<Tested>, Set
     let has_servers = revision.catalog.discovered(None).next().is_some();
     let revision = if has_servers { with_store(revision).await?.0 } else { Arc::new(revision) };
     if cases.is_empty() {
-        return Err(SetupError::new(format!(
-            "{}: it has no cases; each has `tool`, `arguments` and `expect`",
-            file.display()
-        )));
+        let why = "it has no cases; each has `tool`, `arguments` and `expect`";
+        return Err(SetupError::new(format!("{}: {why}", file.display())));
     }
     let run = |(case, number): (TestCase, usize)| {
         let name = case.agent.as_deref().unwrap_or(revision.default_agent());
@@ -108,12 +105,8 @@ pub async fn test_policy(config: Config, file: &Path) -> Result<Vec<Tested>, Set
         });
         let (decision, why) =
             decided.map_or_else(|why| (None, why), |(decision, why)| (Some(decision), why));
-        Tested {
-            name: case.name.unwrap_or(format!("case {number}, {}", case.tool)),
-            expected: case.expect,
-            decision,
-            why,
-        }
+        let name = case.name.unwrap_or(format!("case {number}, {}", case.tool));
+        Tested { name, expected: case.expect, decision, why }
     };
     Ok(cases.into_iter().zip(1..).map(run).collect())
 }
@@ -129,10 +122,8 @@ pub async fn replay_policy(config: Config, span: Duration) -> Result<Replayed, S
         let Some(last) = page.last() else { return Ok(replayed) };
         filter.before = Some(last.id);
         page.retain(|call| call.tool != ASK);
-        let inputs = store
-            .inputs(page.iter().map(|call| call.id).collect(), u32::MAX)
-            .await
-            .map_err(SetupError::new)?;
+        let ids = page.iter().map(|call| call.id).collect();
+        let inputs = store.inputs(ids, u32::MAX).await.map_err(SetupError::new)?;
         for (call, input) in page.into_iter().zip(inputs) {
             match input.filter(|_| call.source.is_some()) {
                 Some(input) => replayed.add(&revision, call, input.arguments),
@@ -160,10 +151,7 @@ impl Replayed {
 /// Opens the database without activating `revision`, which gains the tools that are pinned there.
 async fn with_store(revision: Revision) -> Result<(Arc<Revision>, Store), SetupError> {
     let place = revision.config.place().await?;
-    let store = spawn_blocking(move || Store::open(&place, |_| {}))
-        .await
-        .map_err(SetupError::new)?
-        .map_err(SetupError::new)?;
+    let store = blocking(move || Store::open(&place, |_| {})).await?;
     let pins = store.pins(0).await.map_err(SetupError::new)?;
     let pins = pins.into_iter().map(|pins| (pins.id.clone(), pins.into())).collect();
     Ok((Arc::new(revision.with_pins(&pins, 0)), store))
@@ -190,5 +178,5 @@ fn decide(
 
 async fn compile(config: Config) -> Result<Revision, SetupError> {
     let gate = config.listen();
-    spawn_blocking(move || Revision::compile(config, &[], gate)).await.map_err(SetupError::new)?
+    blocking(move || Revision::compile(config, &[], gate)).await
 }

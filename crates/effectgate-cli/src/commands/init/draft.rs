@@ -60,25 +60,20 @@ impl Draft<'_> {
     }
 
     fn url(&self) -> String {
-        match &self.description.server {
-            // An address on this machine or network is dialled only if the operator has written it.
-            Some(server)
-                if self.url_is_chosen || server.domain().is_none_or(|name| name == "localhost") =>
-            {
-                format!("url: {}", quoted(server.as_str()))
+        let Some(server) = &self.description.server else {
+            if self.knows_server() {
+                return "# url: https://api.example.com    # replaces the description's servers"
+                    .into();
             }
-            Some(server) => format!(
-                "# url: {}    # replaces the description's servers",
-                quoted(server.as_str())
-            ),
-            None if self.knows_server() => {
-                "# url: https://api.example.com    # replaces the description's servers".into()
-            }
-            None => format!(
-                "url: {}    # CHANGE THIS",
-                quoted(&format!("https://change-me.invalid{}", self.description.base_path))
-            ),
+            let placeholder = format!("https://change-me.invalid{}", self.description.base_path);
+            return format!("url: {}    # CHANGE THIS", quoted(&placeholder));
+        };
+        let url = quoted(server.as_str());
+        // An address on this machine or network is dialled only if the operator has written it.
+        if self.url_is_chosen || server.domain().is_none_or(|name| name == "localhost") {
+            return format!("url: {url}");
         }
+        format!("# url: {url}    # replaces the description's servers")
     }
 
     fn auth(&self) -> String {

@@ -4,6 +4,7 @@ mod session;
 mod throttle;
 
 use std::borrow::Cow;
+use std::path::PathBuf;
 
 use axum::Router;
 use axum::extract::Path;
@@ -41,9 +42,8 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     require-trusted-types-for 'script'";
 
 pub(super) fn routes(gate: Gate) -> Router {
-    let pages = PAGES
-        .iter()
-        .fold(Router::new(), |pages, path| pages.route(path, get(async || file("index.html"))));
+    let add_page = |pages: Router, path: &&str| pages.route(path, get(async || file("index.html")));
+    let pages = PAGES.iter().fold(Router::new(), add_page);
     pages
         .route("/console/{name}", get(async |Path(name): Path<String>| file(&name)))
         .merge(session::routes(gate))
@@ -73,12 +73,9 @@ fn file(name: &str) -> Response {
 
 /// A debug build takes them from `EFFECTGATE_CONSOLE_DIR` if that is set, so that an edit needs no rebuild.
 fn contents(name: &str) -> Option<Cow<'static, [u8]>> {
-    match std::env::var_os("EFFECTGATE_CONSOLE_DIR")
-        .filter(|_| cfg!(debug_assertions) && !name.contains(['/', '\\']))
-    {
-        Some(folder) => {
-            std::fs::read(std::path::Path::new(&folder).join(name)).ok().map(Cow::Owned)
-        }
+    let may_override = cfg!(debug_assertions) && !name.contains(['/', '\\']);
+    match std::env::var_os("EFFECTGATE_CONSOLE_DIR").filter(|_| may_override) {
+        Some(folder) => std::fs::read(PathBuf::from(folder).join(name)).ok().map(Cow::Owned),
         None => FILES.get_file(name).map(|file| file.contents().into()),
     }
 }

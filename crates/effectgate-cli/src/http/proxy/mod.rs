@@ -30,12 +30,12 @@ async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
     let (proxy_route, query) =
         (internal::proxy_route(gate, source), uri.query().unwrap_or_default());
     // Only the listener inside a sandbox knows its caller in advance.
-    let (session, base_url) = match extensions.remove::<Session>() {
-        Some(session) => (session, format!("http://{GATE_ADDRESS}")),
-        None => (
-            token::authenticate(gate, &proxy_route, &execution, &headers, query).await?,
-            gate.public_url(),
-        ),
+    let inside = extensions.remove::<Session>();
+    let base_url =
+        if inside.is_some() { format!("http://{GATE_ADDRESS}") } else { gate.public_url() };
+    let session = match inside {
+        Some(session) => session,
+        None => token::authenticate(gate, &proxy_route, &execution, &headers, query).await?,
     };
     let session = session.via(Origin::Proxy);
 

@@ -145,9 +145,9 @@ impl Responder {
     /// `text`, which begins with a URL or an absolute path, with the proxy in the place of the source.
     fn led_back(&self, text: &str) -> String {
         let under = |base: &Url| {
-            let rest = [base.as_str(), base.path()]
-                .into_iter()
-                .find_map(|it| text.strip_prefix(it.trim_end_matches('/')));
+            let starts = [base.as_str(), base.path()];
+            let rest =
+                starts.into_iter().find_map(|it| text.strip_prefix(it.trim_end_matches('/')));
             rest.filter(|rest| rest.starts_with('/') && !text.starts_with("//"))
         };
         let rest = self.upstream.as_ref().and_then(under);
@@ -203,9 +203,8 @@ fn without_retries(mut response: Response) -> Response {
 }
 
 fn cut_short(result: Option<&CallResult>) -> Error {
-    let why = result
-        .and_then(|result| result.note.as_deref())
-        .unwrap_or("The stream's end could not be recorded.");
+    let note = result.and_then(|result| result.note.as_deref());
+    let why = note.unwrap_or("The stream's end could not be recorded.");
     with_hint(Code::ResultMissing, why, "The events so far are all that there are.")
 }
 

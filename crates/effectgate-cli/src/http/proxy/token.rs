@@ -42,9 +42,8 @@ fn candidates(proxy_route: &ProxyRoute, headers: &HeaderMap, query: &str) -> Vec
             Scheme::Header(name) => found.extend(header(name).into_iter().flat_map(in_header)),
             Scheme::Query(name) => {
                 let mut pairs = url::form_urlencoded::parse(query.as_bytes());
-                found.extend(
-                    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned()),
-                );
+                let pair = pairs.find(|(key, _)| key == name);
+                found.extend(pair.map(|(_, value)| value.into_owned()));
             }
             Scheme::Bearer | Scheme::Basic => {}
         }

@@ -8,7 +8,7 @@ use http::StatusCode;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::http::refusal::Refused;
 
@@ -106,19 +106,18 @@ impl Operation<'_> {
 
     pub(super) fn takes_header(&mut self, name: &str, description: &str) {
         let schema = json!({"type": "string"});
-        self.parameters.push(
-            json!({"name": name, "in": "header", "description": description, "schema": schema}),
-        );
+        let header =
+            json!({"name": name, "in": "header", "description": description, "schema": schema});
+        self.parameters.push(header);
     }
 
     /// Each field of `T` is an optional parameter of its query.
     pub(super) fn takes_query<T: JsonSchema>(&mut self) {
         let whole = self.requests.subschema_for::<T>();
-        for (name, field) in
-            whole.get("properties").and_then(Value::as_object).unwrap_or(&Map::new())
-        {
-            self.parameters
-                .push(json!({"name": name, "in": "query", "schema": without_null(field.clone())}));
+        let fields = whole.get("properties").and_then(Value::as_object);
+        for (name, field) in fields.into_iter().flatten() {
+            let schema = without_null(field.clone());
+            self.parameters.push(json!({"name": name, "in": "query", "schema": schema}));
         }
     }
 

@@ -135,9 +135,8 @@ struct Fetch {
 
 async fn show(session: Caller, Id(id): Id, Query(query): Query<Fetch>) -> Response {
     let Fetch { wait, fields, offset, limit } = query;
-    Ok(WithStatus(
-        session.fetch(id, wait.0, &shape(fields.map(Fields::Joined), offset, limit)?).await?,
-    ))
+    let shape = shape(fields.map(Fields::Joined), offset, limit)?;
+    Ok(WithStatus(session.fetch(id, wait.0, &shape).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -9,16 +9,12 @@ use super::api::Api;
 use super::parts::{ApiResult, Caller, JsonBody, Path, Seconds};
 
 pub(super) fn routes(api: Api) -> Api {
+    let confirm = "Confirm that a token's holder is not the admin who made it";
     api.get("/v1/tenants", "listTenants", "List tenants", tenants)
         .post("/v1/tenants", "createTenant", "Add a tenant", add_tenant)
         .get("/v1/tokens", "listTokens", "List issued tokens", tokens)
         .post("/v1/tokens", "createToken", "Issue a token", create_token)
-        .post(
-            "/v1/tokens/{id}/confirm",
-            "confirmToken",
-            "Confirm that a token's holder is not the admin who made it",
-            confirm_token,
-        )
+        .post("/v1/tokens/{id}/confirm", "confirmToken", confirm, confirm_token)
         .post("/v1/tokens/{id}/expire", "expireToken", "End a token after a while", expire_token)
         .post("/v1/tokens/{id}/revoke", "revokeToken", "End a token now", revoke_token)
 }
@@ -37,9 +33,8 @@ struct Tenants {
 }
 
 async fn tenants(session: Caller) -> ApiResult<Json<Tenants>> {
-    Ok(Json(Tenants {
-        tenants: session.tenants().await?.into_iter().map(|name| Tenant { name }).collect(),
-    }))
+    let tenants = session.tenants().await?.into_iter().map(|name| Tenant { name }).collect();
+    Ok(Json(Tenants { tenants }))
 }
 
 async fn add_tenant(session: Caller, JsonBody(new): JsonBody<Tenant>) -> ApiResult<Json<Tenant>> {

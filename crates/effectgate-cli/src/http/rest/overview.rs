@@ -12,14 +12,10 @@ use super::api::Api;
 use super::parts::{ApiResult, Caller, Id, Query};
 
 pub(super) fn routes(api: Api) -> Api {
+    let history_summary = "Get a call's audit entries, and similar calls";
     api.get("/v1/me", "getMe", "See who you are, and whom you oversee", me)
         .get("/v1/inbox", "getInbox", "List all that waits for a person", inbox)
-        .get(
-            "/v1/calls/{id}/history",
-            "getCallHistory",
-            "Get a call's audit entries, and similar calls",
-            history,
-        )
+        .get("/v1/calls/{id}/history", "getCallHistory", history_summary, history)
         .get("/v1/outcomes", "listOutcomes", "Count calls by hour and outcome", outcomes)
         .get("/v1/budgets", "listBudgets", "List budgets, and what is left", budgets)
         .get("/v1/audit", "listAuditEntries", "Read the audit log, the oldest first", audit)
@@ -58,9 +54,8 @@ struct OutcomesByHour {
 
 async fn outcomes(session: Caller, Query(span): Query<Span>) -> ApiResult<Json<OutcomesByHour>> {
     let Span { hours, tenant, agent } = span;
-    Ok(Json(OutcomesByHour {
-        hours: Overview::new(session.0)?.outcomes(hours.unwrap_or(24), tenant, agent).await?,
-    }))
+    let hours = Overview::new(session.0)?.outcomes(hours.unwrap_or(24), tenant, agent).await?;
+    Ok(Json(OutcomesByHour { hours }))
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -106,9 +106,8 @@ impl<S: Sync> FromRequestParts<S> for Headers {
     type Rejection = Refusal;
 
     async fn from_request_parts(Parts { headers, .. }: &mut Parts, _: &S) -> ApiResult<Self> {
-        let key = headers
-            .get("idempotency-key")
-            .map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
+        let header = headers.get("idempotency-key");
+        let key = header.map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
         Ok(Self { key, parent: Parent::in_headers(headers) })
     }
 }

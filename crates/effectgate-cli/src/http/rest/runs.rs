@@ -14,17 +14,15 @@ use super::parts::{
     ApiResult, Caller, Headers, Id, JsonBody, Path, Query, Reason, Seconds, Wait, WithStatus,
 };
 
+type RunResponse = ApiResult<WithStatus<Run>>;
+
 pub(super) fn routes(api: Api) -> Api {
+    let artifact_summary = "Get a run's result, checkpoint or log";
     api.post("/v1/runs", "createRun", "Give a hosted agent a task", start)
         .get("/v1/runs", "listRuns", "List runs, the newest first", list)
         .get("/v1/runs/{id}", "getRun", "Get a run, or wait for it to end", show)
         .get("/v1/runs/{id}/timeline", "getRunTimeline", "Get a run's timeline", timeline)
-        .get(
-            "/v1/runs/{id}/artifacts/{name}",
-            "getRunArtifact",
-            "Get a run's result, checkpoint or log",
-            artifact,
-        )
+        .get("/v1/runs/{id}/artifacts/{name}", "getRunArtifact", artifact_summary, artifact)
         .post("/v1/runs/{id}/cancel", "cancelRun", "Cancel a run", cancel)
 }
 
@@ -46,11 +44,7 @@ struct NewRun {
     wait: Option<Seconds>,
 }
 
-async fn start(
-    session: Caller,
-    headers: Headers,
-    JsonBody(body): JsonBody<NewRun>,
-) -> ApiResult<WithStatus<Run>> {
+async fn start(session: Caller, headers: Headers, JsonBody(body): JsonBody<NewRun>) -> RunResponse {
     let mut request = RunRequest::new(body.agent, body.goal);
     request.input = body.input.unwrap_or(request.input);
     request.idempotency_key = headers.key(body.idempotency_key)?;
@@ -64,11 +58,7 @@ async fn list(session: Caller, Query(filter): Query<RunFilter>) -> ApiResult<Jso
     Ok(Json(session.runs(filter).await?))
 }
 
-async fn show(
-    session: Caller,
-    Id(id): Id<RunId>,
-    Query(query): Query<Wait>,
-) -> ApiResult<WithStatus<Run>> {
+async fn show(session: Caller, Id(id): Id<RunId>, Query(query): Query<Wait>) -> RunResponse {
     Ok(WithStatus(session.run(id, query.wait.0).await?))
 }
 
@@ -112,6 +102,6 @@ async fn cancel(
     session: Caller,
     Id(id): Id<RunId>,
     JsonBody(body): JsonBody<Reason>,
-) -> ApiResult<WithStatus<Run>> {
+) -> RunResponse {
     Ok(WithStatus(session.cancel_run(id, body.reason.as_deref()).await?))
 }

@@ -37,11 +37,8 @@ impl Client {
     }
 
     pub(super) fn registered(authority: &Authority, registration: Registration) -> Self {
-        Self {
-            authority: authority.clone(),
-            token_url: registration.token_url.clone(),
-            registration: Some(registration),
-        }
+        let token_url = registration.token_url.clone();
+        Self { authority: authority.clone(), token_url, registration: Some(registration) }
     }
 
     pub(super) fn id(&self) -> &str {
@@ -112,9 +109,7 @@ impl Client {
         let basic;
         match self.secret() {
             Some(secret) if !self.has_secret_in_body() => {
-                let [id, secret] = [self.id(), secret]
-                    .map(|it| form_urlencoded::byte_serialize(it.as_bytes()).collect::<String>());
-                basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{id}:{secret}")));
+                basic = basic_authorization(self.id(), secret);
                 headers.push(("authorization", &basic));
             }
             secret => {
@@ -139,13 +134,10 @@ impl Client {
         let sent = form.iter().filter(|(name, _)| is_secret(name));
         let mut sent: Vec<_> = sent.map(|(_, it)| Secret::new((*it).to_owned())).collect();
         sent.extend(self.registered_secret().cloned());
-        let code = answer["error"]
-            .as_str()
-            .filter(|it| it.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_'));
-        let code = code
-            .zip(Scrubber::new(self.authority.values.secrets().chain(&sent)).ok())
-            .map(|(code, it)| clip(&it.text(code), 40).into_owned());
-        let code = code.unwrap_or_default();
+        let is_code = |it: &&str| it.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
+        let scrubber = Scrubber::new(self.authority.values.secrets().chain(&sent)).ok();
+        let code = answer["error"].as_str().filter(is_code).zip(scrubber);
+        let code = code.map(|(code, it)| clip(&it.text(code), 40).into_owned()).unwrap_or_default();
         let message = format!("it answered {} {code}", reply.status().as_u16());
         Err(Refusal { message: message.trim_end().to_owned(), code })
     }
@@ -155,6 +147,12 @@ impl From<Refusal> for String {
     fn from(refusal: Refusal) -> Self {
         format!("the OAuth 2 server gave no token: {}", refusal.message)
     }
+}
+
+/// The `Authorization` header with which an OAuth 2 client authenticates (RFC 6749, section 2.3.1).
+pub fn basic_authorization(client_id: &str, secret: &str) -> String {
+    let escape = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", escape(client_id), escape(secret))))
 }
 
 /// Some servers give a number as a string.

@@ -105,9 +105,8 @@ impl Authority {
             ("client_id", client.id()),
             ("redirect_uri", redirect_url.as_str()),
             ("state", &state),
-            ("code_challenge", &BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(verifier.expose()))),
-            ("code_challenge_method", "S256"),
         ]);
+        url.query_pairs_mut().extend_pairs(pkce_parameters(verifier.expose()));
         let redirect_url = redirect_url.to_string();
         Ok(BrowserLogin { url, client, issuer, redirect_url, state, verifier })
     }
@@ -156,19 +155,16 @@ impl Authority {
         let form = form.chain([("client_id", client.id())]);
         let answer = client.post(device_authorization_url.as_str(), form.collect()).await?;
         let text = |names: &[&str]| {
-            let found = names.iter().find_map(|name| answer[name].as_str());
-            found
-                .map(str::to_owned)
-                .ok_or_else(|| format!("the OAuth 2 server's answer has no `{}`", names[0]))
+            let found = names.iter().find_map(|name| answer[name].as_str()).map(str::to_owned);
+            found.ok_or_else(|| format!("the OAuth 2 server's answer has no `{}`", names[0]))
         };
+        let interval = seconds(&answer["interval"]).unwrap_or(INTERVAL);
         Ok(DeviceLogin {
             url: text(&["verification_uri_complete", "verification_uri", "verification_url"])?,
             user_code: text(&["user_code"])?,
             client,
             device_code: Secret::new(text(&["device_code"])?),
-            interval: seconds(&answer["interval"])
-                .unwrap_or(INTERVAL)
-                .clamp(INTERVAL / 5, PATIENCE),
+            interval: interval.clamp(INTERVAL / 5, PATIENCE),
             lifetime: seconds(&answer["expires_in"]).unwrap_or(PATIENCE).min(PATIENCE),
         })
     }
@@ -213,9 +209,8 @@ impl BrowserLogin {
     }
 
     fn may_be_from(&self, named: Option<&str>) -> bool {
-        self.issuer
-            .as_ref()
-            .is_none_or(|it| named.map_or(!it.is_always_named, |iss| iss == it.name))
+        let Some(issuer) = &self.issuer else { return true };
+        named.map_or(!issuer.is_always_named, |iss| iss == issuer.name)
     }
 }
 
@@ -238,6 +233,12 @@ impl DeviceLogin {
         }
         Err("the code expired before anyone had entered it; log in again".into())
     }
+}
+
+/// The query parameters that commit a login to `verifier` (RFC 7636).
+pub fn pkce_parameters(verifier: &str) -> [(&'static str, String); 2] {
+    let challenge = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(verifier));
+    [("code_challenge", challenge), ("code_challenge_method", "S256".to_owned())]
 }
 
 fn random() -> Result<String, &'static str> {

@@ -19,7 +19,8 @@ use serde_json::json;
 use url::Url;
 
 pub(crate) use self::challenge::Challenge;
-pub use self::login::{BrowserLogin, Consent, DeviceLogin};
+pub use self::client::basic_authorization;
+pub use self::login::{BrowserLogin, Consent, DeviceLogin, pkce_parameters};
 pub(super) use self::renew::Token;
 pub use self::settings::{Discovery, Flow, OAuth2, TokenServer};
 use super::{Keyring, Values};

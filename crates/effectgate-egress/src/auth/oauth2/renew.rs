@@ -40,9 +40,8 @@ impl Authority {
         let message = |error: Error| error.message;
         let is_fresh =
             |token: &Token| !token.has_passed(|it| it.renew_at) && refused != Some(token.version);
-        if let Some(token) =
-            self.stored(&*store.vault(&id.tenant).await.map_err(message)?).filter(is_fresh)
-        {
+        let cached = self.stored(&*store.vault(&id.tenant).await.map_err(message)?);
+        if let Some(token) = cached.filter(is_fresh) {
             return Ok(token);
         }
 
@@ -63,10 +62,9 @@ impl Authority {
                 // In a task of its own: a caller that goes away must neither lose a refresh token, nor leave a
                 // lease that nobody uses.
                 let old = old.as_ref().map(|it| it.contents.clone());
-                tokio::spawn(self.clone().renew_if_ours(version, old))
-                    .await
-                    .unwrap_or_else(|_| Ok(Renewal::Failed("the gate was interrupted".into())))
-                    .map_err(message)?
+                let renewal = tokio::spawn(self.clone().renew_if_ours(version, old)).await;
+                let interrupted = |_| Ok(Renewal::Failed("the gate was interrupted".into()));
+                renewal.unwrap_or_else(interrupted).map_err(message)?
             } else {
                 Renewal::Failed(self.log_in())
             };
@@ -117,10 +115,8 @@ impl Authority {
             }
         };
         let put = async move || {
-            self.keyring
-                .store
-                .put_secret(id.clone(), SecretKind::Token, "gate", &contents, Some(version))
-                .await
+            let store = &self.keyring.store;
+            store.put_secret(id.clone(), SecretKind::Token, "gate", &contents, Some(version)).await
         };
         let Err(error) = put().await else { return Ok(()) };
         tokio::spawn(tokio::time::timeout(PERSISTENCE, async move {
@@ -132,9 +128,9 @@ impl Authority {
     }
 
     async fn ask(&self, old: Option<Contents>) -> Result<Contents, String> {
-        let (refresh_token, registration) = old
-            .and_then(|it| it.token)
-            .map_or((None, None), |it| (it.refresh_token, it.registration));
+        let terms = old.and_then(|it| it.token);
+        let (refresh_token, registration) =
+            terms.map_or((None, None), |it| (it.refresh_token, it.registration));
         let (client, flow) = match (&self.settings.server, registration) {
             (TokenServer::Written { token_url, flow, .. }, _) => {
                 (Client::written(self, token_url), Some(flow))

@@ -87,12 +87,12 @@ impl OAuth2 {
     /// The URLs that the operator has written, and that the gate itself asks.
     pub fn endpoints(&self) -> Vec<Url> {
         match &self.server {
-            TokenServer::Written { token_url, flow, .. } => match flow {
-                Flow::DeviceCode { device_authorization_url: url } => {
-                    vec![token_url.clone(), url.clone()]
-                }
-                _ => vec![token_url.clone()],
-            },
+            TokenServer::Written {
+                token_url,
+                flow: Flow::DeviceCode { device_authorization_url },
+                ..
+            } => vec![token_url.clone(), device_authorization_url.clone()],
+            TokenServer::Written { token_url, .. } => vec![token_url.clone()],
             TokenServer::Discovered(it) => it.issuer.iter().flat_map(|it| it.parse()).collect(),
         }
     }

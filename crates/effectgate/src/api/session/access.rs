@@ -19,15 +19,10 @@ impl Session {
     /// [`Session::check`], once all of the tenant's MCP servers have listed their tools.
     pub(super) async fn check_for_all(&self) -> Result<Arc<Revision>, Error> {
         let revision = self.check().await?;
-        let tenants: Vec<_> = self
-            .identity
-            .actor
-            .tenant()
-            .map_or_else(|| revision.tenants().collect(), |own| vec![own]);
-        join_all(
-            tenants.into_iter().map(|tenant| self.node().discover_tools(&revision, tenant, None)),
-        )
-        .await;
+        let own = self.actor().tenant();
+        let tenants: Vec<_> = own.map_or_else(|| revision.tenants().collect(), |own| vec![own]);
+        let discover = |tenant| self.node().discover_tools(&revision, tenant, None);
+        join_all(tenants.into_iter().map(discover)).await;
         self.check().await
     }
 
@@ -41,14 +36,14 @@ impl Session {
         tenant: Option<String>,
         agent: Option<String>,
     ) -> Option<(Option<String>, Option<String>)> {
-        let agent = match &self.identity.actor {
+        let agent = match self.actor() {
             Actor::Agent { name, .. } if agent.as_ref().is_some_and(|it| it != name) => {
                 return None;
             }
             Actor::Agent { name, .. } => Some(name.clone()),
             _ => agent,
         };
-        match (self.identity.actor.tenant(), tenant) {
+        match (self.actor().tenant(), tenant) {
             (Some(own), Some(asked)) if own != asked => None,
             (own, asked) => Some((own.map(str::to_owned).or(asked), agent)),
         }
@@ -56,8 +51,8 @@ impl Session {
 
     /// The one tenant that this session manages, or none if it manages them all.
     pub(super) fn manages(&self, revision: &Revision) -> Result<Option<&str>, Error> {
-        let configured = revision.approvers.get(self.identity.actor.name());
-        match (&self.identity.actor, self.identity.issued()) {
+        let configured = revision.approvers.get(self.actor().name());
+        match (self.actor(), self.identity.issued()) {
             (Actor::Operator | Actor::Gate, _) => Ok(None),
             (Actor::Approver { .. }, None) if configured.is_some_and(|it| it.manages_tenants) => {
                 Ok(None)
@@ -78,7 +73,7 @@ impl Session {
 
     /// Managing tenants shows nobody another tenant's work, so an admin is held to their own.
     pub(super) fn as_admin(&self, revision: &Revision) -> Result<&Actor, Error> {
-        self.manages(revision).map(|_| &self.identity.actor).map_err(|mut refusal| {
+        self.manages(revision).map(|_| self.actor()).map_err(|mut refusal| {
             refusal.message = "runs and schedules are for admins".to_owned();
             refusal
         })
@@ -87,11 +82,8 @@ impl Session {
     /// The configured agent with this name, provided that this session is an admin of its tenant.
     pub(super) fn managed_agent(&self, revision: &Revision, name: &str) -> Result<Owner, Error> {
         let own = self.as_admin(revision)?.tenant();
-        let mut agents = revision
-            .agents
-            .values()
-            .map(|it| &it.policy)
-            .filter(|it| own.is_none_or(|own| own == it.tenant));
+        let all = revision.agents.values().map(|it| &it.policy);
+        let mut agents = all.filter(|it| own.is_none_or(|own| own == it.tenant));
         let names = agents.clone().map(|agent| agent.name.as_str());
         let agent = agents.find(|agent| agent.name == name).ok_or_else(|| {
             let message = no_such_agent(name, names);
@@ -102,7 +94,7 @@ impl Session {
 
     pub(crate) async fn managed_tenant(&self, tenant: Option<&str>) -> Result<String, Error> {
         let known = self.tenants().await?;
-        let tenant = tenant.or(self.identity.actor.tenant()).unwrap_or(DEFAULT_TENANT);
+        let tenant = tenant.or(self.actor().tenant()).unwrap_or(DEFAULT_TENANT);
         known.into_iter().find(|it| it == tenant).ok_or_else(no_such_tenant)
     }
 }

@@ -36,12 +36,8 @@ impl Session {
     /// sent again.
     pub async fn fetch(&self, id: CallId, timeout: Duration, shape: &Shape) -> Result<Call, Error> {
         let (revision, record) = (self.check().await?, self.record(id).await?);
-        self.show(
-            &revision,
-            wait::for_call(self.node(), record, timeout, State::is_final).await,
-            shape,
-        )
-        .await
+        let record = wait::for_call(self.node(), record, timeout, State::is_final).await;
+        self.show(&revision, record, shape).await
     }
 
     /// A page of calls, the newest first.
@@ -49,7 +45,7 @@ impl Session {
         let limit = page_size(filter.limit);
         let mut records = self.records(filter, limit + 1).await?;
         let next_cursor = cut_page(&mut records, limit, |record| record.id.to_string());
-        let calls = view::outline_all(self.node(), records, &self.identity.actor).await?;
+        let calls = view::outline_all(self.node(), records, self.actor()).await?;
         Ok(CallPage { calls, next_cursor })
     }
 
@@ -118,6 +114,7 @@ impl Session {
     /// grants that the turn's approvals have left are revoked.
     pub async fn cancel_turn(&self, session: &str, turn: &str) -> Result<Vec<Call>, Error> {
         let mut cancelled = Vec::new();
+        let reason = Some("its turn was cancelled");
         for state in [State::Pending, State::Ready] {
             let mut filter = CallFilter {
                 state: Some(state),
@@ -126,10 +123,7 @@ impl Session {
             };
             while let page @ [.., last] = self.records(filter.clone(), MAX_PAGE).await?.as_slice() {
                 for record in page.iter().filter(|record| record.turn.as_deref() == Some(turn)) {
-                    match self
-                        .advance(record.id, Event::Cancel, Some("its turn was cancelled"))
-                        .await
-                    {
+                    match self.advance(record.id, Event::Cancel, reason).await {
                         Err(error) if error.code == Code::AlreadyDecided => {}
                         call => cancelled.push(call?),
                     }
@@ -151,13 +145,10 @@ impl Session {
     }
 
     pub(super) async fn record(&self, id: CallId) -> Result<Record, Error> {
-        let record =
-            self.node().store.query(Read { id, by: self.identity.actor.clone() }).await??;
+        let record = self.store().query(Read { id, by: self.actor().clone() }).await??;
         // Unattended work neither waits for another task's call, nor withdraws it.
-        let is_others = self
-            .identity
-            .unattended()
-            .is_some_and(|attempt_token| record.run_id() != Some(attempt_token.run));
+        let unattended = self.identity.unattended();
+        let is_others = unattended.is_some_and(|attempt| record.run_id() != Some(attempt.run));
         if is_others && matches!(record.state, State::Pending | State::Ready | State::Sending) {
             return Err(no_such_call());
         }
@@ -170,7 +161,7 @@ impl Session {
         record: Record,
         shape: &Shape,
     ) -> Result<Call, Error> {
-        let mut call = view::show(self.node(), record, &self.identity.actor).await?;
+        let mut call = view::show(self.node(), record, self.actor()).await?;
         self.identity.check_token(self.node())?;
         let agent = self.agent(revision).ok();
         heavy(|| view::shape(&mut call, shape, agent.as_deref(), self.identity.interface)).await;
@@ -180,7 +171,7 @@ impl Session {
     /// Who this session is to the ledger, when it acts on the call `id`.
     pub(super) async fn decider_of(&self, id: CallId) -> Result<Decider, Error> {
         let revision = self.check().await?;
-        Ok(match self.identity.actor.tenant() {
+        Ok(match self.actor().tenant() {
             Some(own) => self.decider(&revision, own),
             None => self.decider(&revision, &self.record(id).await?.tenant),
         })
@@ -189,7 +180,7 @@ impl Session {
     async fn advance(&self, id: CallId, event: Event, reason: Option<&str>) -> Result<Call, Error> {
         let (node, by) = (self.node(), self.decider_of(id).await?);
         let advance = Advance { id, event, by, reason: checked_reason(reason)? };
-        view::show(node, node.store.execute(advance).await??, &self.identity.actor).await
+        view::show(node, node.store.execute(advance).await??, self.actor()).await
     }
 
     pub(super) async fn records(
@@ -201,15 +192,13 @@ impl Session {
         let CallFilter { state, tenant, agent, tool, session, plan, cursor, .. } = filter;
         let Some((tenant, agent)) = self.scope(tenant, agent) else { return Ok(Vec::new()) };
         let tool = tool.map(|name| {
-            revision
-                .catalog
-                .get(self.identity.actor.tenant(), &name)
-                .map_or(name, |tool| tool.policy.name.clone())
+            let tool = revision.catalog.get(self.actor().tenant(), &name);
+            tool.map_or(name, |tool| tool.policy.name.clone())
         });
         let (before, without_held_steps) = (parse_cursor(cursor)?, plan.is_none());
         let filter =
             Filter { tenant, agent, tool, session, state, before, plan, without_held_steps };
-        let store = &self.node().store;
+        let store = self.store();
         let is_narrow =
             filter.agent.is_some() || filter.tool.is_some() || state.is_some_and(State::is_final);
         if filter.tenant.is_some() || !is_narrow {
@@ -218,9 +207,8 @@ impl Session {
         // The indexes for these begin with the tenant.
         let mut records = Vec::new();
         for tenant in store.tenants_with_calls().await? {
-            records.extend(
-                store.list(Filter { tenant: Some(tenant), ..filter.clone() }, limit).await?,
-            );
+            let of_tenant = Filter { tenant: Some(tenant), ..filter.clone() };
+            records.extend(store.list(of_tenant, limit).await?);
             records.sort_by_key(|record| std::cmp::Reverse(record.id));
             records.truncate(limit);
         }

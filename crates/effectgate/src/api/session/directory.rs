@@ -67,14 +67,9 @@ impl Session {
         if let Some(own) = self.manages(&revision)? {
             return Ok(vec![own.to_owned()]);
         }
-        let added = self.node().store.directory().await?.tenants;
-        Ok(revision
-            .tenants()
-            .map(str::to_owned)
-            .chain(added)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect())
+        let added = self.store().directory().await?.tenants;
+        let all: BTreeSet<_> = revision.tenants().map(str::to_owned).chain(added).collect();
+        Ok(all.into_iter().collect())
     }
 
     /// Adds a tenant, which then has every source whose `tenants` match its name.
@@ -83,22 +78,19 @@ impl Session {
             let hint = "Ask the operator, or an approver with `manages_tenants`.";
             return Err(with_hint(Code::Denied, "an admin manages only their own tenant", hint));
         }
-        let add = AddTenant {
-            name: valid_name(name)?.to_lowercase(),
-            by: self.identity.actor.name().to_owned(),
-        };
+        let by = self.actor().name().to_owned();
+        let add = AddTenant { name: valid_name(name)?.to_lowercase(), by };
         if add.name != name {
             // Patterns match in any letter case, so `Acme` would have the sources of `acme`.
             return Err(error(Code::BadRequest, "a tenant's name is in lower case"));
         }
-        self.node().store.execute(add).await?
+        self.store().execute(add).await?
     }
 
     /// The tokens that were made at run time, for the tenants that this session manages.
     pub async fn tokens(&self) -> Result<Vec<Token>, Error> {
         let only = self.manages(&*self.check().await?)?;
-        let all =
-            self.node().store.directory().await?.tokens.into_values().map(|issued| issued.token);
+        let all = self.store().directory().await?.tokens.into_values().map(|issued| issued.token);
         let mut tokens: Vec<_> =
             all.filter(|token| only.is_none_or(|own| own == token.tenant)).collect();
         tokens.sort_by_key(|token| token.created_at);
@@ -128,8 +120,8 @@ impl Session {
     pub async fn create_token(&self, request: TokenRequest) -> Result<NewToken, Error> {
         let (revision, TokenRequest { role, name, tenant, ttl }) = (self.check().await?, request);
         let only = self.manages(&revision)?;
-        let tenant = tenant
-            .unwrap_or_else(|| self.identity.actor.tenant().unwrap_or(DEFAULT_TENANT).to_owned());
+        let tenant =
+            tenant.unwrap_or_else(|| self.actor().tenant().unwrap_or(DEFAULT_TENANT).to_owned());
         if only.is_some_and(|own| own != tenant) || valid_name(&tenant).is_err() {
             return Err(no_such_tenant());
         }
@@ -161,7 +153,7 @@ impl Session {
             name,
             ttl,
         };
-        Ok(NewToken { about: self.node().store.execute(issue).await??, token })
+        Ok(NewToken { about: self.store().execute(issue).await??, token })
     }
 
     /// Vouches that the holder of a token which an admin made is another person than that admin, so that
@@ -187,12 +179,8 @@ impl Session {
 
     async fn end_token(&self, id: &str, after: Option<Duration>) -> Result<Token, Error> {
         let (tenant, node) = (self.tenant_of_token(id).await?, self.node());
-        let end = EndToken {
-            id: id.to_owned(),
-            after,
-            tenant,
-            by: self.identity.actor.name().to_owned(),
-        };
+        let by = self.actor().name().to_owned();
+        let end = EndToken { id: id.to_owned(), after, tenant, by };
         let token = node.store.execute(end).await??;
         node.refresh().await;
         if token.role != Role::Agent {

@@ -50,25 +50,18 @@ impl Session {
         request: GrantRequest,
     ) -> Result<Call, Error> {
         let by = self.decider_of(id).await?;
-        for_people_only(&self.identity.actor)?;
+        for_people_only(self.actor())?;
         let node = self.node();
         let hint =
             "Nothing was approved. Write a CEL condition, such as `args.body.amount <= 5000`.";
         let faulty = |why| with_hint(Code::BadRequest, format!("the grant's `when`: {why}"), hint);
-        request
-            .when
-            .as_deref()
-            .map(|when| self.pipeline().grant_conditions.compile(when))
-            .transpose()
-            .map_err(faulty)?;
-        let approval = Advance {
-            id,
-            event: Event::Approve(digest.to_owned()),
-            by,
-            reason: checked_reason(reason)?,
-        };
+        if let Some(when) = &request.when {
+            self.pipeline().grant_conditions.compile(when).map_err(faulty)?;
+        }
+        let event = Event::Approve(digest.to_owned());
+        let approval = Advance { id, event, by, reason: checked_reason(reason)? };
         let command = ApproveAndGrant { approval, id: ids::grant(), request };
-        view::show(node, node.store.execute(command).await??, &self.identity.actor).await
+        view::show(node, node.store.execute(command).await??, self.actor()).await
     }
 
     /// A page of grants, the newest first.
@@ -83,7 +76,7 @@ impl Session {
     /// Revokes a grant. No call that is claimed after this returns can use it.
     pub async fn revoke_grant(&self, id: GrantId) -> Result<Grant, Error> {
         self.check().await?;
-        self.node().store.execute(RevokeGrant { id, by: self.identity.actor.clone() }).await?
+        self.store().execute(RevokeGrant { id, by: self.actor().clone() }).await?
     }
 
     pub(super) async fn revoke_turn(&self, session: &str, turn: &str) -> Result<(), Error> {
@@ -108,8 +101,7 @@ impl Session {
         let (node, before) = (self.node(), parse_cursor(cursor)?);
         let Some((tenant, agent)) = self.scope(None, agent) else { return Ok(Vec::new()) };
         let active_at = (!all).then(|| node.db_snapshot().time);
-        node.store
-            .grants(effectgate_store::GrantFilter { tenant, agent, active_at, before }, limit)
-            .await
+        let filter = effectgate_store::GrantFilter { tenant, agent, active_at, before };
+        node.store.grants(filter, limit).await
     }
 }

@@ -11,13 +11,13 @@ impl Session {
     /// An empty account in the budget of bytes in flight, for one of this session's requests.
     #[doc(hidden)]
     pub fn account(&self) -> Account {
-        Account::new(&self.identity.actor)
+        Account::new(self.actor())
     }
 
     /// Refuses an agent a tool that it does not have, as a call would, with no need of the arguments.
     #[doc(hidden)]
     pub async fn require_tool(&self, tool: &str) -> Result<(), Error> {
-        if !self.identity.actor.is_agent() || tool == ASK {
+        if !self.actor().is_agent() || tool == ASK {
             return Ok(());
         }
         let principal = self.identity.principal(self.node(), &[tool]).await?;

@@ -65,7 +65,7 @@ impl McpAgent {
 
     /// Whether its tenant has any MCP server.
     pub fn has_servers(&self) -> bool {
-        self.0.node().revision().catalog.discovered(self.0.identity.actor.tenant()).next().is_some()
+        self.0.node().revision().catalog.discovered(self.0.actor().tenant()).next().is_some()
     }
 
     /// The servers that offer it `feature`.
@@ -86,12 +86,8 @@ impl McpAgent {
         let principal = &session.identity.principal(session.node(), &[]).await?;
         session.pipeline().admit_rate(principal)?;
         let reads = providers.into_iter().map(async |provider| {
-            let read = call_as(
-                session.pipeline(),
-                principal,
-                CallRequest::new(feature.tool(&provider.source), json!({})),
-                None,
-            );
+            let request = CallRequest::new(feature.tool(&provider.source), json!({}));
+            let read = call_as(session.pipeline(), principal, request, None);
             Some((provider, timeout(LIST_PATIENCE, read).await.ok()?.ok()?))
         });
         Ok(join_all(reads).await.into_iter().flatten().collect())
@@ -113,13 +109,8 @@ impl McpAgent {
     pub async fn pursue(&self, id: CallId, wait: Duration, shape: &Shape) -> Result<Call, Error> {
         let Self(session) = self;
         let (revision, record) = (session.check().await?, session.record(id).await?);
-        session
-            .show(
-                &revision,
-                wait::for_thread(session.node(), record, wait, State::is_final).await?,
-                shape,
-            )
-            .await
+        let record = wait::for_thread(session.node(), record, wait, State::is_final).await?;
+        session.show(&revision, record, shape).await
     }
 
     /// What a server has asked, if this question is pending and the agent may answer it.
@@ -130,7 +121,7 @@ impl McpAgent {
     /// Answers that question with a client's `responses`, or declines it, and says whether they were enough for
     /// either. Those that fill in only some of its forms are kept. This approves nothing.
     pub async fn fill(&self, question: CallId, responses: &Value) -> Result<bool, Error> {
-        let (Self(session), store) = (self, &self.0.node().store);
+        let (Self(session), store) = (self, self.0.store());
         let Some(mut input) = self.asked(question).await? else { return Ok(true) };
         let Some(input_request) = &mut input.input_request else { return Ok(false) };
         let is_declined = input_request.open_forms().any(|(key, _)| {
@@ -162,9 +153,10 @@ impl McpAgent {
         let revision = self.0.check().await?;
         let of_servers = self.0.visible(&revision).filter(|tool| tool.tenant.is_some());
         let start = Hasher::new("tools").digest(revision.digest);
-        Ok(of_servers
-            .fold(start, |all, tool| all.text(&tool.policy.name).digest(tool.adapter.binding()))
-            .finish())
+        let add = |all: Hasher, tool: &CatalogTool| {
+            all.text(&tool.policy.name).digest(tool.adapter.binding())
+        };
+        Ok(of_servers.fold(start, add).finish())
     }
 
     /// Waits for that digest to differ from `known`. There is none once the gate closes, or the session ends.
@@ -175,15 +167,14 @@ impl McpAgent {
             match self.tools_digest().await {
                 Ok(digest) if digest != known => return Some(digest),
                 Err(error) if !error.retryable => return None,
-                _ => drop(
-                    node.closing.run_until_cancelled(timeout(RECHECK, revised.changed())).await?,
-                ),
+                _ => {}
             }
+            let _ = node.closing.run_until_cancelled(timeout(RECHECK, revised.changed())).await?;
         }
     }
 
     async fn asked(&self, question: CallId) -> Result<Option<Input>, Error> {
         let record = self.0.record(question).await?;
-        if record.awaits_agent() { self.0.node().store.input(question).await } else { Ok(None) }
+        if record.awaits_agent() { self.0.store().input(question).await } else { Ok(None) }
     }
 }

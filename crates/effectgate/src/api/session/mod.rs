@@ -24,10 +24,11 @@ use std::time::Duration;
 
 use effectgate_core::call::{Call, State};
 use effectgate_core::error::Error;
-use effectgate_core::ledger::{Decider, Via};
+use effectgate_core::ledger::{Actor, Decider, Via};
 use effectgate_core::policy::Origin;
 use effectgate_core::stream::StreamEvent;
 use effectgate_egress::{Listener, Piece};
+use effectgate_store::Store;
 use serde::Deserialize;
 
 pub use self::directory::{NewToken, TokenRequest};
@@ -56,7 +57,7 @@ pub struct Session {
 
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Session").field("actor", &self.identity.actor).finish_non_exhaustive()
+        f.debug_struct("Session").field("actor", self.actor()).finish_non_exhaustive()
     }
 }
 
@@ -68,6 +69,14 @@ impl Session {
 
     fn node(&self) -> &Node {
         self.gate.node()
+    }
+
+    fn store(&self) -> &Store {
+        &self.node().store
+    }
+
+    fn actor(&self) -> &Actor {
+        &self.identity.actor
     }
 
     fn pipeline(&self) -> &Pipeline {
@@ -93,8 +102,8 @@ impl Session {
     /// Who this session is to the ledger, when it acts on something of `tenant`'s.
     fn decider(&self, revision: &Revision, tenant: &str) -> Decider {
         Decider {
-            actor: self.identity.actor.clone(),
-            via: (!self.identity.actor.is_agent()).then_some(self.identity.via),
+            actor: self.actor().clone(),
+            via: (!self.actor().is_agent()).then_some(self.identity.via),
             token: self.identity.issued().map(|issued| issued.token.id.clone()),
             approvers: revision.approvers_of(tenant),
         }
@@ -166,15 +175,10 @@ impl Session {
         };
         let (call, ()) = tokio::join!(self.call_live(request, Some(listener)), listening);
         let call = call?;
-        let stored = call
-            .result
-            .iter()
-            .filter(|it| it.stream.is_some() && !was_live && call.state == State::Succeeded);
-        let stored: Vec<_> = stored
-            .filter_map(|it| Vec::<StreamEvent>::deserialize(&it.body).ok())
-            .flatten()
-            .collect();
-        for event in stored {
+        let replays = !was_live && call.state == State::Succeeded;
+        let result = call.result.as_ref().filter(|it| replays && it.stream.is_some());
+        let stored = result.and_then(|it| Vec::<StreamEvent>::deserialize(&it.body).ok());
+        for event in stored.unwrap_or_default() {
             if on_event(event).await.is_break() {
                 break;
             }

@@ -78,10 +78,9 @@ impl Session {
         let (tenant, node) = (self.managed_tenant(tenant).await?, self.node());
         let (source, _) = tool.split_once('_').ok_or_else(not_withheld)?;
         let id = ServerId { tenant, source: source.to_owned() };
-        let by = self.identity.actor.name().to_owned();
-        node.store
-            .execute(AcceptChange { id, tool: tool.to_owned(), digest: digest.to_owned(), by })
-            .await??;
+        let by = self.actor().name().to_owned();
+        let accept = AcceptChange { id, tool: tool.to_owned(), digest: digest.to_owned(), by };
+        node.store.execute(accept).await??;
         node.refresh().await;
         Ok(())
     }

@@ -40,13 +40,13 @@ impl Session {
     /// ```
     pub async fn submit_plan(&self, request: PlanRequest) -> Result<Plan, Error> {
         let submitting = plans::submit(self.pipeline(), &self.identity, request);
-        observe::plan(self.node(), &self.identity.actor, self.identity.interface, submitting).await
+        observe::plan(self.node(), self.actor(), self.identity.interface, submitting).await
     }
 
     /// A plan as it stands once it is final, or after `timeout`, which is ten minutes at most.
     pub async fn plan(&self, id: PlanId, timeout: Duration) -> Result<Plan, Error> {
         self.check_for_plans().await?;
-        let plan = plans::wait_for(self.node(), id, &self.identity.actor, timeout).await?;
+        let plan = plans::wait_for(self.node(), id, self.actor(), timeout).await?;
         self.identity.check_token(self.node()).map(|()| plan)
     }
 
@@ -55,19 +55,14 @@ impl Session {
         self.check().await?;
         let (node, PlanFilter { state, agent, cursor, limit }) = (self.node(), filter);
         let (limit, before) = (page_size(limit), parse_cursor(cursor)?);
-        let mut records = match self.scope(None, agent) {
-            Some((tenant, agent)) => {
-                node.store
-                    .plans(effectgate_store::PlanFilter { tenant, agent, state, before }, limit + 1)
-                    .await?
-            }
-            None => Vec::new(),
+        let Some((tenant, agent)) = self.scope(None, agent) else {
+            return Ok(PlanPage { plans: Vec::new(), next_cursor: None });
         };
+        let filter = effectgate_store::PlanFilter { tenant, agent, state, before };
+        let mut records = node.store.plans(filter, limit + 1).await?;
         let next_cursor = cut_page(&mut records, limit, |record| record.id.to_string());
-        Ok(PlanPage {
-            plans: records.into_iter().map(|it| plans::outline(node, it)).collect(),
-            next_cursor,
-        })
+        let plans = records.into_iter().map(|it| plans::outline(node, it)).collect();
+        Ok(PlanPage { plans, next_cursor })
     }
 
     /// Approves a plan. `digest` is the one from the plan that the person was shown.
@@ -104,14 +99,14 @@ impl Session {
     ) -> Result<Plan, Error> {
         self.check_for_plans().await?;
         let node = self.node();
-        let by = match self.identity.actor.tenant() {
+        let by = match self.actor().tenant() {
             Some(own) => self.decider(&node.revision(), own),
             None => {
-                let plan = wait::advance_plan(node, id, &self.identity.actor).await?;
+                let plan = wait::advance_plan(node, id, self.actor()).await?;
                 self.decider(&node.revision(), &plan.tenant)
             }
         };
         let decide = DecidePlan { id, decision, by, reason: checked_reason(reason)? };
-        plans::show(node, node.store.execute(decide).await??, &self.identity.actor).await
+        plans::show(node, node.store.execute(decide).await??, self.actor()).await
     }
 }

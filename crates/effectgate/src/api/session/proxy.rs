@@ -43,10 +43,8 @@ pub async fn translate(session: &Session, request: Proxied) -> Result<CallReques
             (session.agent(revision)?, Incoming { method, path, query, headers, body });
         let (tool, arguments) = revision.catalog.translate(&agent.policy, source, &incoming)?;
         let bytes = weight_of(&arguments);
-        Ok((
-            CallRequest { wait: agent.hold, ..CallRequest::new(&tool.policy.name, arguments) },
-            bytes,
-        ))
+        let request = CallRequest::new(&tool.policy.name, arguments);
+        Ok((CallRequest { wait: agent.hold, ..request }, bytes))
     };
     let revision = session.check().await?;
     let _turn = turn().await;

@@ -38,7 +38,7 @@ impl Session {
     pub async fn start_run(&self, request: RunRequest) -> Result<Run, Error> {
         let RunRequest { agent, goal, input, idempotency_key: key, deadline, mut budget, wait } =
             request;
-        let (revision, store) = (self.check().await?, &self.node().store);
+        let (revision, store) = (self.check().await?, self.store());
         let (owner, task) =
             (self.managed_agent(&revision, &agent)?, Task { goal: Some(goal), input });
         check_task(&revision, &owner, &task)?;
@@ -60,9 +60,8 @@ impl Session {
             time: deadline.unwrap_or(time),
         };
         let fingerprint = Hasher::new("task").json(&json!(task)).finish();
-        let (record, replayed) = store
-            .execute(StartRun { run, key, fingerprint, by: self.identity.actor.clone() })
-            .await??;
+        let start = StartRun { run, key, fingerprint, by: self.actor().clone() };
+        let (record, replayed) = store.execute(start).await??;
         let mut run = self.run(record.id, wait).await?;
         run.replayed = replayed;
         Ok(run)
@@ -71,7 +70,7 @@ impl Session {
     /// A run as it stands once it is final, or after `timeout`, which is ten minutes at most.
     pub async fn run(&self, id: RunId, timeout: Duration) -> Result<Run, Error> {
         let record = self.await_run(id, timeout, |_| false).await?;
-        let (store, mut run) = (&self.node().store, run::from_record(record));
+        let (store, mut run) = (self.store(), run::from_record(record));
         let task = store.task(id).await?.unwrap_or_default();
         (run.goal, run.input) = (task.goal, task.input);
         if run.state.is_final() {
@@ -86,7 +85,7 @@ impl Session {
         let tenant = self.as_admin(&*self.check().await?)?.tenant().map(str::to_owned);
         let (limit, before) = (page_size(limit), parse_cursor(cursor)?);
         let filter = effectgate_store::RunFilter { tenant, agent, state, schedule, before };
-        let mut records = self.node().store.runs(filter, limit + 1).await?;
+        let mut records = self.store().runs(filter, limit + 1).await?;
         let next_cursor = cut_page(&mut records, limit, |record| record.id.to_string());
         let mut runs: Vec<_> = records.into_iter().map(run::from_record).collect();
         runs.iter_mut().for_each(|run| run.left_open.clear());
@@ -97,7 +96,7 @@ impl Session {
     pub async fn cancel_run(&self, id: RunId, reason: Option<&str>) -> Result<Run, Error> {
         let by = self.as_admin(&*self.check().await?)?.clone();
         let cancel = CancelRun { id, by, reason: checked_reason(reason)?, is_restored: false };
-        self.gate.instance.runs.halt(&self.node().store.execute(cancel).await??);
+        self.gate.instance.runs.halt(&self.store().execute(cancel).await??);
         self.run(id, Duration::ZERO).await
     }
 
@@ -110,7 +109,7 @@ impl Session {
         timeout: Duration,
     ) -> Result<Timeline, Error> {
         let run = self.await_run(id, timeout, |run| run.has_moments_after(after)).await?;
-        let moments = self.node().store.moments(id, after, MAX_MOMENTS).await?;
+        let moments = self.store().moments(id, after, MAX_MOMENTS).await?;
         let has_more = moments.last().is_some_and(|last| run.has_moments_after(last.number));
         Ok(Timeline { moments, state: run.state, has_more })
     }
@@ -118,13 +117,9 @@ impl Session {
     /// The bytes of one of a run's `artifacts`.
     pub async fn artifact(&self, id: RunId, name: &str) -> Result<Vec<u8>, Error> {
         self.await_run(id, Duration::ZERO, |_| true).await?;
-        self.node().store.artifact(id, name).await?.ok_or_else(|| {
-            with_hint(
-                Code::NotFound,
-                "the run has no such artifact",
-                "Its `artifacts` names those that it has.",
-            )
-        })
+        let hint = "Its `artifacts` names those that it has.";
+        let none = || with_hint(Code::NotFound, "the run has no such artifact", hint);
+        self.store().artifact(id, name).await?.ok_or_else(none)
     }
 
     async fn await_run(

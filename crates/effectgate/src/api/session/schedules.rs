@@ -8,9 +8,7 @@ use effectgate_core::ledger::{
     Block, ChangeSchedule, CreateSchedule, Owner, Requester, ScheduleChange, ScheduleRecord,
     ScheduleTerms, Sealed, TASK,
 };
-use effectgate_core::schedule::{
-    Schedule, ScheduleId, {self},
-};
+use effectgate_core::schedule::{self, Schedule, ScheduleId};
 use effectgate_core::timing::{Timing, Written};
 use effectgate_core::tool::Level;
 use effectgate_store::Task;
@@ -61,7 +59,7 @@ impl Session {
         let id = ids::schedule();
         let (terms, task) = self.blocking(scheduler.terms(id, &owner, request, None).await).await?;
         let create = CreateSchedule { id, owner, terms, task, key, from: self.requester() };
-        let (record, replayed) = self.node().store.execute(create).await??;
+        let (record, replayed) = self.store().execute(create).await??;
         let mut schedule = self.show_schedule(record).await?;
         schedule.replayed = replayed;
         Ok(schedule)
@@ -82,9 +80,8 @@ impl Session {
             ));
         }
         earlier.require_open()?;
-        let (terms, task) = self
-            .blocking(scheduler.terms(id, &earlier.owner, request, Some(&earlier.terms)).await)
-            .await?;
+        let terms = scheduler.terms(id, &earlier.owner, request, Some(&earlier.terms)).await;
+        let (terms, task) = self.blocking(terms).await?;
         let update = ScheduleChange::Update { version: earlier.version, terms, task };
         self.show_schedule(self.change_schedule(id, Some(update)).await?).await
     }
@@ -114,48 +111,36 @@ impl Session {
 
     /// A page of schedules, the newest first.
     pub async fn schedules(&self, filter: ScheduleFilter) -> Result<SchedulePage, Error> {
-        let (only_own, ScheduleFilter { state, agent, cursor, limit }) =
-            (self.scheduler().await?.own.is_some(), filter);
+        let only_own = self.scheduler().await?.own.is_some();
+        let ScheduleFilter { state, agent, cursor, limit } = filter;
         let (limit, before) = (page_size(limit), parse_cursor(cursor)?);
-        let mut records = match self.scope(None, agent) {
-            Some((tenant, agent)) => {
-                let filter =
-                    effectgate_store::ScheduleFilter { tenant, agent, only_own, state, before };
-                self.node().store.schedules(filter, limit + 1).await?
-            }
-            None => Vec::new(),
+        let Some((tenant, agent)) = self.scope(None, agent) else {
+            return Ok(SchedulePage { schedules: Vec::new(), next_cursor: None });
         };
+        let filter = effectgate_store::ScheduleFilter { tenant, agent, only_own, state, before };
+        let mut records = self.store().schedules(filter, limit + 1).await?;
         let next_cursor = cut_page(&mut records, limit, |record| record.id.to_string());
-        Ok(SchedulePage {
-            schedules: records.into_iter().map(schedule::from_record).collect(),
-            next_cursor,
-        })
+        let schedules = records.into_iter().map(schedule::from_record).collect();
+        Ok(SchedulePage { schedules, next_cursor })
     }
 
     async fn scheduler(&self) -> Result<Scheduler<'_>, Error> {
         let revision = self.check().await?;
-        if !self.identity.actor.is_agent() {
+        if !self.actor().is_agent() {
             self.as_admin(&revision)?;
             return Ok(Scheduler { session: self, revision, own: None });
         }
         let agent = self.agent(&revision)?;
         if !agent.may_schedule {
             let hint = "Tell the user. The operator can give the agent `schedules: true`.";
-            return self
-                .blocking(Err(with_hint(Code::Denied, "this agent may not use schedules", hint)))
-                .await;
+            let denial = with_hint(Code::Denied, "this agent may not use schedules", hint);
+            return self.blocking(Err(denial)).await;
         }
-        self.pipeline().admit_rate(&Principal::new(
-            Arc::clone(&revision),
-            Arc::clone(&agent),
-            self.identity.interface,
-            None,
-        ))?;
-        let ceiling = self
-            .identity
-            .check_window(self.node(), &revision)
-            .await?
-            .and_then(|run| run.terms.ceiling);
+        let interface = self.identity.interface;
+        let principal = Principal::new(Arc::clone(&revision), Arc::clone(&agent), interface, None);
+        self.pipeline().admit_rate(&principal)?;
+        let run = self.identity.check_window(self.node(), &revision).await?;
+        let ceiling = run.and_then(|run| run.terms.ceiling);
         let own = Some((agent.owner(), ceiling.unwrap_or(Level::High).min(agent.policy.level)));
         Ok(Scheduler { session: self, revision: Arc::clone(&revision), own })
     }
@@ -164,14 +149,14 @@ impl Session {
     async fn blocking<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
         match (result, self.identity.unattended().cloned()) {
             (Err(refusal), Some(attempt_token)) if refusal.code == Code::Denied => {
-                Err(self.node().store.execute(Block { attempt_token, refusal }).await?)
+                Err(self.store().execute(Block { attempt_token, refusal }).await?)
             }
             (result, _) => result,
         }
     }
 
     fn requester(&self) -> Requester {
-        Requester { by: self.identity.actor.clone(), attempt_token: self.identity.attempt.clone() }
+        Requester { by: self.actor().clone(), attempt_token: self.identity.attempt.clone() }
     }
 
     async fn change_schedule(
@@ -179,11 +164,11 @@ impl Session {
         id: ScheduleId,
         change: Option<ScheduleChange>,
     ) -> Result<ScheduleRecord, Error> {
-        self.node().store.query(ChangeSchedule { id, change, from: self.requester() }).await?
+        self.store().query(ChangeSchedule { id, change, from: self.requester() }).await?
     }
 
     async fn show_schedule(&self, record: ScheduleRecord) -> Result<Schedule, Error> {
-        let Task { goal, input } = self.node().store.task(record.id).await?.unwrap_or_default();
+        let Task { goal, input } = self.store().task(record.id).await?.unwrap_or_default();
         let mut schedule = schedule::from_record(record);
         match goal {
             Some(_) => (schedule.goal, schedule.input) = (goal, input),
@@ -215,25 +200,13 @@ impl Scheduler<'_> {
         earlier: Option<&ScheduleTerms>,
     ) -> Result<(ScheduleTerms, Sealed), Error> {
         self.session.identity.keep_id_out(&request)?;
-        let ScheduleRequest {
-            name,
-            at,
-            every,
-            cron,
-            timezone,
-            goal,
-            input,
-            tool,
-            arguments,
-            ceiling,
-            ..
-        } = request;
-        let store = &self.session.node().store;
+        let ScheduleRequest { name, goal, input, tool, arguments, ceiling, .. } = request;
+        let store = self.session.store();
         let written = Written {
-            at: at.as_deref(),
-            every: every.as_deref(),
-            cron: cron.as_deref(),
-            timezone: timezone.as_deref(),
+            at: request.at.as_deref(),
+            every: request.every.as_deref(),
+            cron: request.cron.as_deref(),
+            timezone: request.timezone.as_deref(),
         };
         let timing = Timing::read(written, earlier.map(|it| &it.timing))
             .map_err(|why| error(Code::BadRequest, why))?;
@@ -270,9 +243,7 @@ impl Scheduler<'_> {
         };
         let fingerprint =
             Hasher::new("schedule").json(&json!([name, timing, tool, ceiling, task])).finish();
-        Ok((
-            ScheduleTerms { name, timing, tool, ceiling, fingerprint },
-            store.seal_artifact(id, TASK, &task)?.1,
-        ))
+        let terms = ScheduleTerms { name, timing, tool, ceiling, fingerprint };
+        Ok((terms, store.seal_artifact(id, TASK, &task)?.1))
     }
 }

@@ -16,7 +16,7 @@ impl Session {
     /// The secrets of `tenant`, in order of name. The default is the session's own, and for the operator
     /// `default`.
     pub async fn secrets(&self, tenant: Option<&str>) -> Result<Vec<SecretInfo>, Error> {
-        let vault = self.node().store.fresh_vault(&self.managed_tenant(tenant).await?).await?;
+        let vault = self.store().fresh_vault(&self.managed_tenant(tenant).await?).await?;
         Ok(vault.list().cloned().collect())
     }
 
@@ -27,7 +27,7 @@ impl Session {
         name: &str,
         value: String,
     ) -> Result<SecretInfo, Error> {
-        let (store, value) = (&self.node().store, Secret::new(value));
+        let (store, value) = (self.store(), Secret::new(value));
         let id = SecretId { tenant: self.managed_tenant(tenant).await?, name: valid_name(name)? };
         if name.starts_with(REFERENCE_PREFIX) {
             return Err(error(
@@ -41,10 +41,9 @@ impl Session {
         if vault.is_full() && vault.get(name).is_none() {
             return Err(vault_full());
         }
-        store
-            .put_secret(id, SecretKind::Set, self.identity.actor.name(), &value.into(), None)
-            .await?
-            .ok_or_else(no_such_secret)
+        let by = self.actor().name();
+        let stored = store.put_secret(id, SecretKind::Set, by, &value.into(), None).await?;
+        stored.ok_or_else(no_such_secret)
     }
 
     /// Removes a secret of any kind. Nothing can use it from then on, and it is redacted for seven more days.
@@ -57,9 +56,6 @@ impl Session {
         if name.contains('\0') {
             return Err(no_such_secret());
         }
-        self.node()
-            .store
-            .execute(RemoveSecret { id, by: self.identity.actor.name().to_owned() })
-            .await?
+        self.store().execute(RemoveSecret { id, by: self.actor().name().to_owned() }).await?
     }
 }

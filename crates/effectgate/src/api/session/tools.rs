@@ -39,16 +39,12 @@ impl Session {
     pub async fn describe(&self, name: &str, part: Option<&str>) -> Result<ToolDetail, Error> {
         let (name, part) =
             (name.to_owned(), part.filter(|part| !part.is_empty()).map(str::to_owned));
-        self.off_thread(
-            self.identity.check_for(self.node(), &[&name]).await?,
-            move |session, revision| {
-                let tool = revision
-                    .catalog
-                    .get(session.identity.actor.tenant(), &name)
-                    .filter(|tool| session.visibility(revision)(tool));
-                tool.ok_or_else(unknown_tool)?.describe(part.as_deref())
-            },
-        )
+        let revision = self.identity.check_for(self.node(), &[&name]).await?;
+        self.off_thread(revision, move |session, revision| {
+            let tool = revision.catalog.get(session.actor().tenant(), &name);
+            let tool = tool.filter(|tool| session.visibility(revision)(tool));
+            tool.ok_or_else(unknown_tool)?.describe(part.as_deref())
+        })
         .await
     }
 
@@ -75,13 +71,8 @@ impl Session {
         let revision = self.check().await?;
         let Ok(only) = self.manages(&revision) else { return Ok(Vec::new()) };
         let is_told = |skipped: &&SkippedOperation| {
-            only.is_none_or(|tenant| {
-                revision
-                    .catalog
-                    .sources
-                    .get(&skipped.source)
-                    .is_some_and(|it| it.tenants.selects(tenant))
-            })
+            let source = revision.catalog.sources.get(&skipped.source);
+            only.is_none_or(|tenant| source.is_some_and(|it| it.tenants.selects(tenant)))
         };
         let mut all: Vec<_> = revision.catalog.skipped.iter().filter(is_told).cloned().collect();
         let is_theirs = |tenant: &str| only.is_none_or(|own| own == tenant);
@@ -122,7 +113,7 @@ impl Session {
     /// Says of any tool whether it exists for this session.
     fn visibility(&self, revision: &Revision) -> impl Fn(&CatalogTool) -> bool {
         let agent = self.agent(revision).ok();
-        move |tool| match &self.identity.actor {
+        move |tool| match self.actor() {
             _ if tool.policy.is_withheld => false,
             Actor::Agent { .. } => {
                 agent.as_ref().is_some_and(|agent| agent.policy.sees(&tool.policy))

@@ -129,11 +129,8 @@ impl Command<'_> {
         // Opening a pipe would wait for its writer.
         let file = script.is_file().then(|| File::open(script))?.ok()?;
         file.take(MAX_SHEBANG).read_to_end(&mut start).ok()?;
-        Some(
-            self.path(
-                String::from_utf8_lossy(start.strip_prefix(b"#!")?).split_whitespace().next()?,
-            ),
-        )
+        let line = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
+        Some(self.path(line.split_whitespace().next()?))
     }
 
     /// The program and its arguments, with the words of any line that a shell is given.
@@ -224,9 +221,8 @@ fn code_of(words: &[String]) -> Vec<String> {
     match operand {
         Some(module) if is_module => code.push(module.replace('.', "/")),
         Some(package) if is_runner => {
-            code.extend(
-                ["", "node_modules/", "node_modules/.bin/"].map(|it| format!("{it}{package}")),
-            );
+            let folders = ["", "node_modules/", "node_modules/.bin/"];
+            code.extend(folders.map(|it| format!("{it}{package}")));
         }
         Some(script) => code.push(script.to_owned()),
         None => {}

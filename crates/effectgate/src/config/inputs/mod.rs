@@ -40,11 +40,8 @@ impl Config {
     /// Every input that the file itself names. Only loading a description shows which files that refers to,
     /// so the catalog adds those. It blocks.
     pub(crate) fn inputs(&self) -> Result<Vec<Input>, SetupError> {
-        let mut inputs: Vec<_> = self
-            .file_path()
-            .map(|path| Input::file(path, "the configuration"))
-            .into_iter()
-            .collect();
+        let own = self.file_path().map(|path| Input::file(path, "the configuration"));
+        let mut inputs = Vec::from_iter(own);
         for folder in ["", "descriptions", "sandboxes"] {
             inputs.push(Input::folder(self.data().join(folder), "the gate's own data"));
         }
@@ -57,9 +54,8 @@ impl Config {
         for (name, entry) in &self.file.sources {
             let owner = format!("the source `{}`", name.value.0);
             inputs.extend(self.inputs_of_source(&owner, self.kind_of(name, entry)?, entry));
-            certificates.extend(
-                entry.tls.iter().flat_map(|tls| tls.value.certificate(&self.folder)).flatten(),
-            );
+            let tls = entry.tls.as_ref();
+            certificates.extend(tls.and_then(|tls| tls.value.certificate(&self.folder).ok()?));
         }
         inputs.extend(self.inputs_of_runtimes());
         let chains = certificates.into_iter().map(|certificate| certificate.chain);

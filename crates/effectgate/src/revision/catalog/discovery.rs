@@ -88,15 +88,16 @@ impl Catalog {
         let visible = |number: usize| visible(&self.tools[number]);
         let hit = |number: usize| {
             let tool = &self.tools[number];
+            let name = |number: usize| self.tools[number].policy.name.clone();
+            let is_fixed = |argument: &str| tool.fixed().iter().any(|it| it.path == [argument]);
             let needs = index
                 .needs(number, &visible)
                 .into_iter()
-                .filter(|(argument, from)| !from.is_empty() && !tool.fixes(argument));
-            let name = |number: usize| self.tools[number].policy.name.clone();
-            let needs = needs.map(|(argument, from)| Need {
-                argument,
-                from: from.into_iter().map(name).collect(),
-            });
+                .filter(|(argument, from)| !from.is_empty() && !is_fixed(argument))
+                .map(|(argument, from)| Need {
+                    argument,
+                    from: from.into_iter().map(name).collect(),
+                });
             Hit { tool: tool.summary(), needs: needs.collect() }
         };
         index.search(query, limit, &visible).into_iter().map(hit).collect()
@@ -145,9 +146,8 @@ impl CatalogTool {
         let unknown = |why| {
             with_hint(Code::NotFound, why, "Describe the tool without `part` to see its arguments.")
         };
-        detail.input_schema =
-            describe::compact(&schema, part, DETAIL_BYTES.saturating_sub(size(&detail)))
-                .map_err(unknown)?;
+        let max_bytes = DETAIL_BYTES.saturating_sub(size(&detail));
+        detail.input_schema = describe::compact(&schema, part, max_bytes).map_err(unknown)?;
         Ok(detail)
     }
 
@@ -170,10 +170,8 @@ impl CatalogTool {
         let mut description =
             if end < prose.len() { format!("{}…", &prose[..end]) } else { prose.to_owned() };
         for argument in self.secret_arguments() {
-            description += &format!(
-                "\n`{}` takes a `secretref_…` in place of the secret.",
-                argument.path.join(".")
-            );
+            let path = argument.path.join(".");
+            description += &format!("\n`{path}` takes a `secretref_…` in place of the secret.");
         }
         ToolDetail { tool: self.summary(), description, input_schema: Value::Null, example: None }
     }
@@ -193,12 +191,5 @@ impl CatalogTool {
             is_read: self.policy.effect == Effect::Read,
             deprecated: terms.deprecated,
         }
-    }
-
-    fn fixes(&self, argument: &str) -> bool {
-        self.overrides
-            .iter()
-            .flat_map(|overrides| &overrides.fixed)
-            .any(|fixed| fixed.path == [argument])
     }
 }

@@ -3,9 +3,7 @@
 use effectgate_core::cost;
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
 use effectgate_core::policy::Agent;
-use effectgate_core::schema::{
-    Fault, {self},
-};
+use effectgate_core::schema::{self, Fault};
 use effectgate_openapi::Incoming;
 use serde_json::Value;
 
@@ -34,10 +32,8 @@ impl Catalog {
             of_source.filter_map(|tool| Some((tool.adapter.fit(incoming)?, &**tool))).collect();
         // A hidden tool's path must not be taken for a looser one that is not hidden.
         let best = fitting.iter().map(|(fit, _)| fit).max();
-        let closest: Vec<_> = fitting
-            .iter()
-            .filter(|(fit, tool)| Some(fit) == best && agent.sees(&tool.policy))
-            .collect();
+        let closest = fitting.iter().filter(|(fit, _)| Some(fit) == best);
+        let closest: Vec<_> = closest.filter(|(_, tool)| agent.sees(&tool.policy)).collect();
 
         let mut readings = closest
             .iter()
@@ -64,7 +60,7 @@ impl CatalogTool {
     fn read(&self, incoming: &Incoming<'_>) -> Result<Value, Vec<Fault>> {
         let mut arguments = self.adapter.arguments_of(incoming, self.full_schema().document())?;
         // An SDK sends its API version, say, whatever the operator has fixed. In the body, it means what it says.
-        for fixed in self.overrides.iter().flat_map(|overrides| &overrides.fixed) {
+        for fixed in self.fixed() {
             let given = fixed.path.iter().try_fold(&arguments, |within, name| within.get(name));
             let agrees = |given: &Value| {
                 *given == fixed.value || given.as_str() == Some(&fixed.value.to_string())

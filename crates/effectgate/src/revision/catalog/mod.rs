@@ -71,9 +71,8 @@ impl Catalog {
             let Loaded { source, tools, skipped } = loader.load(config.kind_of(key, entry)?)?;
             catalog.tools.extend(tools.into_iter().map(Arc::new));
             catalog.skipped.extend(skipped);
-            catalog
-                .sources
-                .insert(name.clone(), CatalogSource { tenants: entry.tenants(), source });
+            let tenants = entry.tenants();
+            catalog.sources.insert(name.clone(), CatalogSource { tenants, source });
         }
         config.check_workspaces(|| catalog.inputs(config))?;
         for tool in rust_tools {
@@ -84,10 +83,8 @@ impl Catalog {
         if let Some([duplicate, _]) =
             catalog.tools.array_windows().find(|[a, b]| a.policy.name == b.policy.name)
         {
-            return Err(SetupError::new(format!(
-                "two tools are named `{}`; rename one",
-                duplicate.policy.name
-            )));
+            let name = &duplicate.policy.name;
+            return Err(SetupError::new(format!("two tools are named `{name}`; rename one")));
         }
         Ok(catalog)
     }
@@ -150,10 +147,8 @@ impl Catalog {
         &self,
         tenant: Option<&str>,
     ) -> impl Iterator<Item = (&str, Arc<dyn Discovery>)> {
-        let theirs = self
-            .sources
-            .iter()
-            .filter(move |(_, it)| tenant.is_none_or(|tenant| it.tenants.selects(tenant)));
+        let has = move |it: &CatalogSource| tenant.is_none_or(|tenant| it.tenants.selects(tenant));
+        let theirs = self.sources.iter().filter(move |(_, it)| has(it));
         theirs.filter_map(|(name, it)| Some((name.as_str(), Arc::clone(&it.source).discovery()?)))
     }
 
@@ -204,18 +199,12 @@ impl Catalog {
         mut outcome: Outcome,
     ) -> Outcome {
         if let (State::Succeeded, Some(result)) = (outcome.ending.state, &mut outcome.result) {
-            let usable =
-                tool.next_calls(proposal.arguments(), result).into_iter().filter_map(|mut next| {
-                    let target = self
-                        .get(Some(&agent.tenant), &next.tool)
-                        .filter(|target| agent.sees(&target.policy))?;
-                    target
-                        .overrides
-                        .iter()
-                        .flat_map(|overrides| &overrides.fixed)
-                        .for_each(|fixed| fixed.remove(&mut next.arguments));
-                    (size(&next) <= MAX_NEXT_CALL_BYTES).then_some(next)
-                });
+            let suggested = tool.next_calls(proposal.arguments(), result);
+            let usable = suggested.into_iter().filter_map(|mut next| {
+                let target = self.get(Some(&agent.tenant), &next.tool)?;
+                target.fixed().iter().for_each(|fixed| fixed.remove(&mut next.arguments));
+                (agent.sees(&target.policy) && size(&next) <= MAX_NEXT_CALL_BYTES).then_some(next)
+            });
             result.next_calls = usable.take(MAX_NEXT_CALLS).collect();
         }
         outcome

@@ -85,9 +85,8 @@ impl Issuers {
             return Ok(None);
         };
         let issuer = self.0.iter().find(|it| claims["iss"] == it.entry.issuer.value);
-        issuer
-            .map(Some)
-            .ok_or_else(|| refused("its `iss` is not exactly one of the gate's `agent_issuers`"))
+        let why = "its `iss` is not exactly one of the gate's `agent_issuers`";
+        issuer.map(Some).ok_or_else(|| refused(why))
     }
 }
 
@@ -190,12 +189,8 @@ impl Issuer {
         // Providers differ in the claim's name, and in whether it is text or a list.
         let lists = [&claims["scope"], &claims["scp"]]
             .map(|claim| claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice));
-        let granted: Vec<_> = lists
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-            .flat_map(|it| it.split(' '))
-            .collect();
+        let texts = lists.into_iter().flatten().filter_map(Value::as_str);
+        let granted: Vec<_> = texts.flat_map(|it| it.split(' ')).collect();
         let required = &self.entry.scopes;
         if required.iter().all(|scope| granted.contains(&scope.as_str())) {
             return Ok(());

@@ -41,15 +41,8 @@ pub(crate) enum Invalid {
 impl Keys {
     /// The signing keys of a JWK set. Any that cannot be used is left out.
     pub(crate) fn read(set: &Value) -> Self {
-        Self(
-            set["keys"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(Key::read)
-                .take(MAX_KEYS)
-                .collect(),
-        )
+        let keys = set["keys"].as_array().into_iter().flatten();
+        Self(keys.filter_map(Key::read).take(MAX_KEYS).collect())
     }
 
     /// The claims of a token that is in force, from `issuer` and for `audience`.

@@ -22,22 +22,18 @@ impl ProviderClient {
         let (origin, path) =
             (issuer.origin().ascii_serialization(), issuer.path().trim_end_matches('/'));
         let issuer = format!("{origin}{path}");
-        let discovered = match self.get(&format!("{issuer}/.well-known/openid-configuration")).await
-        {
+        let by_oidc = format!("{issuer}/.well-known/openid-configuration");
+        let by_oauth = format!("{origin}/.well-known/oauth-authorization-server{path}");
+        let discovered = match self.get(&by_oidc).await {
             Ok(discovered) => discovered,
-            Err(why) => self
-                .get(&format!("{origin}/.well-known/oauth-authorization-server{path}"))
-                .await
-                .map_err(|_| why)?,
+            Err(why) => self.get(&by_oauth).await.map_err(|_| why)?,
         };
         if discovered["issuer"].as_str().map(|it| it.trim_end_matches('/')) != Some(&issuer) {
             return Err("it names another `issuer`".into());
         }
         let is_http = |name: &str| {
-            discovered[name]
-                .as_str()
-                .and_then(|it| Url::parse(it).ok())
-                .is_some_and(|it| it.scheme().starts_with("http"))
+            let url = discovered[name].as_str().and_then(|it| Url::parse(it).ok());
+            url.is_some_and(|it| it.scheme().starts_with("http"))
         };
         match endpoints.iter().find(|name| !is_http(name)) {
             Some(name) => Err(format!("it has no `{name}`")),
@@ -56,19 +52,15 @@ impl ProviderClient {
         authorization: Option<String>,
         form: Option<String>,
     ) -> Result<Value, String> {
-        let is_form = form.as_ref().map(|_| "application/x-www-form-urlencoded".to_owned());
-        let headers = [
-            ("accept", Some("application/json".to_owned())),
-            ("authorization", authorization),
-            ("content-type", is_form),
-        ];
+        let mut headers = vec![("accept".to_owned(), "application/json".to_owned())];
+        headers.extend(authorization.map(|value| ("authorization".into(), value)));
+        if form.is_some() {
+            headers.push(("content-type".into(), "application/x-www-form-urlencoded".into()));
+        }
         let request = HttpRequest {
             method: if form.is_some() { "POST" } else { "GET" }.to_owned(),
             url: url.to_owned(),
-            headers: headers
-                .into_iter()
-                .filter_map(|(name, value)| Some((name.to_owned(), value?)))
-                .collect(),
+            headers,
             body: form.unwrap_or_default().into(),
         };
         let reply = self.0.send(&request, LIMITS).await.map_err(|error| error.message)?;

@@ -49,15 +49,11 @@ impl Program {
             source.spec.env.insert(name.into(), format!("http://{GATE_ADDRESS}/mcp"));
         }
         let slots = source.max_of_agent.min(source.max_sandboxes).min(Semaphore::MAX_PERMITS);
-        Self {
-            line: line(arguments),
-            port,
-            source: source.into(),
-            slots: Semaphore::new(slots).into(),
-        }
+        let slots = Semaphore::new(slots).into();
+        Self { line: line(arguments), port, source: source.into(), slots }
     }
 
-    /// Waits for room, makes a sandbox and isolates the command, short of running it. It gives the
+    /// Waits for a free slot, makes a sandbox and isolates the command, short of running it. It gives the
     /// sandbox's listener too, and is cancel-safe.
     pub(crate) async fn prepare(
         &self,
@@ -87,15 +83,12 @@ impl IsolatedCommand {
     pub(crate) fn start(self, stdin: &str) -> Started {
         let Self { launch, inner_port, slot, .. } = self;
         let port = inner_port.port;
-        Started {
-            host: AgentHost::through(inner_port, port),
-            process: launch.start(stdin),
-            _slot: slot,
-        }
+        let host = AgentHost::through(inner_port, port);
+        Started { host, process: launch.start(stdin), _slot: slot }
     }
 }
 
-/// A sandbox, and the room that it takes until it is gone.
+/// A sandbox, and the slot that it takes until it is gone.
 struct SandboxSlot(Option<(Arc<Sandbox>, OwnedSemaphorePermit)>);
 
 impl Drop for SandboxSlot {

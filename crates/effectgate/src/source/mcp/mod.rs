@@ -135,32 +135,23 @@ impl Discovery for McpSource {
                 return (Vec::new(), vec![SkippedOperation::of_server(name, "*", why.to_string())]);
             }
         };
+        let tenants = Selector::new([tenant]);
         let present = tools.into_iter().filter(|(_, pin)| pin.is_none_or(|pin| !pin.is_gone));
         let entries = present.map(|(tool, pin)| {
-            let mut entry = overrides.of(&tool).into_catalog_tool(
-                name,
-                &Selector::new([tenant]),
-                tool,
-                None,
-                |it| Box::new(it),
-            );
+            let settings = overrides.of(&tool);
+            let mut entry =
+                settings.into_catalog_tool(name, &tenants, tool, None, |it| Box::new(it));
             entry.tenant = Some(tenant.clone());
             entry.policy.is_withheld = pin.is_some_and(|pin| pin.change.is_some());
             entry
         });
-        let withheld =
-            pins.tools.iter().filter(|(_, pin)| pin.change.is_some() && !pin.is_gone).map(
-                |(own, pin)| {
-                    SkippedOperation::of_server(
-                        name,
-                        own,
-                        format!(
-                            "it has changed, and is withheld as {}; see `effectgate pin list`",
-                            pin.tool
-                        ),
-                    )
-                },
-            );
-        (entries.collect(), skipped.into_iter().chain(withheld).collect())
+        for (own, pin) in pins.tools.iter().filter(|(_, pin)| pin.change.is_some() && !pin.is_gone)
+        {
+            let tool = &pin.tool;
+            let why =
+                format!("it has changed, and is withheld as {tool}; see `effectgate pin list`");
+            skipped.push(SkippedOperation::of_server(name, own, why));
+        }
+        (entries.collect(), skipped)
     }
 }

@@ -11,9 +11,7 @@ use effectgate_core::error::{Code, Error, error};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::ledger::Pin;
 use effectgate_core::mcp::Feature;
-use effectgate_core::mcp::header::{
-    Mirrors, {self},
-};
+use effectgate_core::mcp::header::{self, Mirrors};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fault;
@@ -190,11 +188,8 @@ impl Adapter for McpTool {
         let description = self.definition["description"].as_str().unwrap_or_default().trim();
         let first = description.lines().next().and_then(|line| line.split_inclusive(". ").next());
         let summary = self.definition["title"].as_str().or(first).unwrap_or(&self.name).trim();
-        ToolInfo {
-            summary: &summary[..summary.floor_char_boundary(MAX_SUMMARY)],
-            description,
-            ..ToolInfo::default()
-        }
+        let summary = &summary[..summary.floor_char_boundary(MAX_SUMMARY)];
+        ToolInfo { summary, description, ..ToolInfo::default() }
     }
 
     fn search_terms(&self) -> SearchTerms<'_> {
@@ -215,10 +210,8 @@ impl Adapter for McpTool {
     }
 
     fn binding(&self) -> Digest {
-        Hasher::new("mcp tool")
-            .digest(self.source.binding)
-            .json(&json!([self.definition, self.generation]))
-            .finish()
+        let pinned = json!([self.definition, self.generation]);
+        Hasher::new("mcp tool").digest(self.source.binding).json(&pinned).finish()
     }
 
     fn timeout(&self) -> Duration {
@@ -267,12 +260,10 @@ impl Adapter for McpTool {
         };
         let body = body.to_string().into();
         Ok(match self.source.server.place() {
-            McpPlace::Url(url) => Action::Http(HttpRequest {
-                method: "POST".into(),
-                url: url.to_string(),
-                headers,
-                body,
-            }),
+            McpPlace::Url(url) => {
+                let url = url.to_string();
+                Action::Http(HttpRequest { method: "POST".into(), url, headers, body })
+            }
             McpPlace::Command(_) => {
                 Action::Message { kind: "STDIO", target: self.source.name.clone(), payload: body }
             }

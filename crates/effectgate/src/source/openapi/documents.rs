@@ -75,7 +75,7 @@ pub(crate) fn import(
     import_showing(location, folder, reach, options, |_, _| {})
 }
 
-/// The same, and shows each document that it reads to `observer`, the description itself first.
+/// [`import`], which also shows each document that it reads to `observer`, the description itself first.
 pub(crate) fn import_showing(
     location: &str,
     folder: &Path,
@@ -137,20 +137,12 @@ impl Reach {
         match (url.scheme(), url.to_file_path()) {
             ("file", Ok(path)) => {
                 let outside = "it is outside the description's folder; name a wider one as `references: {root: FOLDER}`";
-                let root = self
-                    .root
-                    .as_ref()
-                    .ok_or(outside)?
-                    .canonicalize()
-                    .map_err(|why| format!("`references.root`: {why}"))?;
+                let root = self.root.as_ref().ok_or(outside)?.canonicalize();
+                let root = root.map_err(|why| format!("`references.root`: {why}"))?;
+                let mut private = self.private.iter().flat_map(|own| own.canonicalize());
                 match path.canonicalize().map_err(|why| why.to_string())? {
                     path if !path.starts_with(root) => Err(outside.into()),
-                    path if self
-                        .private
-                        .iter()
-                        .flat_map(|own| own.canonicalize())
-                        .any(|own| path.starts_with(own)) =>
-                    {
+                    path if private.any(|own| path.starts_with(own)) => {
                         Err("it is the gate's own configuration, data or secret".into())
                     }
                     path if !path.is_file() => Err("it is not a file".into()),
@@ -176,10 +168,8 @@ impl Reach {
                 let kept = kept.ok_or_else(|| {
                     format!("it cannot be fetched: {why}; check the URL, or save it to a file")
                 })?;
-                tracing::warn!(
-                    "using the last copy of a description from {}: {why}",
-                    url.host_str().unwrap_or_default()
-                );
+                let host = url.host_str().unwrap_or_default();
+                tracing::warn!("using the last copy of a description from {host}: {why}");
                 Ok(kept)
             }
         }
@@ -191,10 +181,8 @@ impl Reach {
             return Err("a source that replays a cassette does not use the network".into());
         }
         let download = || {
-            let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()
-                .map_err(|why| why.to_string())?;
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let runtime = runtime.map_err(|why| why.to_string())?;
             runtime.block_on(PlainClient::new(self.route.clone()).download(url, LIMITS))
         };
         thread::scope(|scope| scope.spawn(download).join())

@@ -89,10 +89,8 @@ pub(super) fn load(loader: Loader<'_>, file: &Spanned<String>) -> Result<Loaded,
     let Imported { description, digest, fetched, referred } =
         import(loader, file, &settings, Options::default())?;
     let offers: Vec<_> = description.operations.iter().map(|it| it as &dyn Offer).collect();
-    let skipped_names = description
-        .skipped
-        .iter()
-        .flat_map(|it| it.id.clone().into_iter().chain([format!("{} {}", it.method, it.path)]));
+    let routes = description.skipped.iter().map(|it| (it, format!("{} {}", it.method, it.path)));
+    let skipped_names = routes.flat_map(|(it, route)| it.id.clone().into_iter().chain([route]));
     let overrides = Overrides::compile(config, entry, &offers, &skipped_names.collect::<Vec<_>>())?;
 
     let first_server =
@@ -111,25 +109,18 @@ pub(super) fn load(loader: Loader<'_>, file: &Spanned<String>) -> Result<Loaded,
     });
 
     let tenants = entry.tenants();
-    let gets = description
-        .operations
-        .iter()
-        .filter(|it| it.method() == "GET" && overrides.effect(*it) == Effect::Read);
+    let is_read = |it: &&Operation| it.method() == "GET" && overrides.effect(*it) == Effect::Read;
+    let gets = description.operations.iter().filter(is_read);
     let reads: HashMap<_, _> =
         gets.map(|get| (get.path().to_owned(), get.name().to_owned())).collect();
     let snapshots = snapshot_sizes(&description.operations, &reads);
     let tools = description.operations.into_iter().map(|operation| {
         let derived = default_recovery(&operation, &reads);
         let snapshot_bytes = snapshots.get(operation.path()).copied();
-        overrides.of(&operation).into_catalog_tool(
-            name,
-            &tenants,
-            operation,
-            derived,
-            |operation| {
-                Box::new(OpenApiTool { source: Arc::clone(&source), operation, snapshot_bytes })
-            },
-        )
+        let settings = overrides.of(&operation);
+        settings.into_catalog_tool(name, &tenants, operation, derived, |operation| {
+            Box::new(OpenApiTool { source: Arc::clone(&source), operation, snapshot_bytes })
+        })
     });
     let skipped = description.skipped.into_iter().map(|it| SkippedOperation {
         source: name.to_owned(),
@@ -207,14 +198,10 @@ fn import(
         ..Reach::files_of(config, entry)
     };
     let imported = documents::import(&file.value, &config.folder, reach, options).map_err(fail)?;
-    let Imported { description, .. } = &imported;
-    if !description.operations.is_empty()
-        && description.operations.iter().all(|it| it.server().is_none())
-    {
-        return Err(fail(format!(
-            "it names no server; add `url: https://HOST{}` to the source",
-            description.base_path
-        )));
+    let Description { operations, base_path, .. } = &imported.description;
+    if !operations.is_empty() && operations.iter().all(|it| it.server().is_none()) {
+        let why = format!("it names no server; add `url: https://HOST{base_path}` to the source");
+        return Err(fail(why));
     }
     Ok(imported)
 }

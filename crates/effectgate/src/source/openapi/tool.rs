@@ -12,9 +12,7 @@ use effectgate_core::error::Error;
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::reply::ReplyRules;
-use effectgate_core::resource::{
-    Goal, Snapshot, {self},
-};
+use effectgate_core::resource::{self, Goal, Snapshot};
 use effectgate_core::schema::Fault;
 use effectgate_core::tool::{Dedupe, Effect, Level, default_dedupe, default_effect, default_level};
 use effectgate_openapi::{Fit, Incoming, Operation};
@@ -115,16 +113,9 @@ impl Adapter for OpenApiTool {
     }
 
     fn links(&self, arguments: &Value, result: &CallResult) -> Vec<NextCall> {
-        let links = self.operation.next_calls(
-            arguments,
-            result.status.unwrap_or_default(),
-            &result.headers,
-            &result.body,
-        );
-        links
-            .into_iter()
-            .map(|link| next_call(link.tool, link.arguments, link.description))
-            .collect()
+        let CallResult { status, headers, body, .. } = result;
+        let links = self.operation.next_calls(arguments, status.unwrap_or_default(), headers, body);
+        links.into_iter().map(|it| next_call(it.tool, it.arguments, it.description)).collect()
     }
 
     fn input_schema(&self) -> Value {

@@ -97,11 +97,8 @@ impl Tool {
     where
         F: Future<Output = Result<Value, ToolError>> + Send + 'static,
     {
-        Self {
-            effect: Effect::Read,
-            level: Level::Safe,
-            ..Self::write(name, schema, Recovery::by_person(), run)
-        }
+        let write = Self::write(name, schema, Recovery::by_person(), run);
+        Self { effect: Effect::Read, level: Level::Safe, ..write }
     }
 
     /// A tool that may change something. Its level is `medium`. It must say how an unknown outcome is
@@ -188,14 +185,10 @@ impl Tool {
             ));
         };
         let SourceName(source) = SourceName::from_text(source).map_err(|why| fail(&why))?;
-        match self.schema.as_object_mut().map(|root| root.entry("type").or_insert("object".into()))
-        {
-            Some(kind) if kind == "object" => {}
-            _ => {
-                return Err(fail(
-                    r#"its schema must be that of an object; write `{"type": "object", "properties": ...}`"#,
-                ));
-            }
+        let root = self.schema.as_object_mut();
+        if root.is_none_or(|root| *root.entry("type").or_insert("object".into()) != "object") {
+            let why = r#"its schema must be that of an object; write `{"type": "object", "properties": ...}`"#;
+            return Err(fail(why));
         }
         let schema = InputSchema::new(self.schema.clone());
         schema.check().map_err(|why| fail(&format!("its schema is faulty: {why}")))?;
@@ -338,11 +331,8 @@ impl Recovery {
 
 impl fmt::Debug for Recovery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.lookup.is_some() {
-            "Recovery::by_lookup(..)"
-        } else {
-            "Recovery::by_person()"
-        })
+        let has_lookup = self.lookup.is_some();
+        f.write_str(if has_lookup { "Recovery::by_lookup(..)" } else { "Recovery::by_person()" })
     }
 }
 
@@ -401,18 +391,11 @@ impl Adapter for Tool {
     async fn reconcile(&self, host: &Arc<dyn Host>, call: &Record, input: &Input) -> Finding {
         let Some(lookup) = self.recovery.lookup.clone() else { return Finding::Unclear };
         let Record { id, key, tenant, agent, .. } = call;
-        let mut call = ToolCall::new(
-            *id,
-            *key,
-            (tenant, agent),
-            input.arguments.clone(),
-            Arc::downgrade(host),
-        );
+        let arguments = input.arguments.clone();
+        let mut call = ToolCall::new(*id, *key, (tenant, agent), arguments, Arc::downgrade(host));
         call.confirmation.clone_from(&input.confirmation);
-        contained(self.timeout, async move { lookup(call).await })
-            .await
-            .and_then(Result::ok)
-            .unwrap_or(Finding::Unclear)
+        let found = contained(self.timeout, async move { lookup(call).await }).await;
+        found.and_then(Result::ok).unwrap_or(Finding::Unclear)
     }
 }
 

@@ -29,11 +29,9 @@ impl JournalGuard {
         let (id, journal, entry) =
             (self.id, self.journal.clone(), Entry { node: self.node.clone(), stage });
         let failed = |why| {
-            with_hint(
-                Code::SandboxUnavailable,
-                format!("the call cannot be noted in `data`: {why}"),
-                "Nothing was run. The operator must make room there.",
-            )
+            let message = format!("the call cannot be noted in `data`: {why}");
+            let hint = "Nothing was run. The operator must make room there.";
+            with_hint(Code::SandboxUnavailable, message, hint)
         };
         blocking(move || journal.note(id, &entry).map_err(failed)).await
     }
@@ -50,12 +48,8 @@ impl Sandboxes {
     pub(super) async fn note(&self, id: CallId) -> Result<JournalGuard, Error> {
         let Sandboxes { node, journal, noted, .. } = self;
         noted.lock().insert(id);
-        let noted = JournalGuard {
-            id,
-            node: node.clone(),
-            journal: journal.clone(),
-            all: Arc::clone(noted),
-        };
+        let all = Arc::clone(noted);
+        let noted = JournalGuard { id, node: node.clone(), journal: journal.clone(), all };
         if journal.last(id, |noter| noter == node).is_none() {
             noted.advance(Stage::Prepared).await?;
         }

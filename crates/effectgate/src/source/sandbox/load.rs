@@ -35,10 +35,8 @@ pub(crate) fn load(
     Loader { config, name, entry, .. }: Loader<'_>,
     sandbox: &Spanned<SandboxEntry>,
 ) -> Result<Loaded, SetupError> {
-    let has_tenants = entry
-        .tenants
-        .as_ref()
-        .is_some_and(|all| all.len() > 1 || all.iter().any(|it| it.contains(['*', '?'])));
+    let tenants = entry.tenants.as_deref().unwrap_or_default();
+    let has_tenants = tenants.len() > 1 || tenants.iter().any(|it| it.contains(['*', '?']));
     let written = &config.plain["sources"][name]["sandbox"];
     let source = configure(config, name, &sandbox.value, written, has_tenants);
     let source = Arc::new(source.map_err(|why| config.error(sandbox, why))?);
@@ -142,11 +140,7 @@ pub(crate) fn configure(
         max_timeout: entry.max_timeout.0,
         idle: entry.idle.0,
         max_sandboxes: entry.max_sandboxes,
-        max_of_tenant: if has_tenants {
-            entry.max_sandboxes.div_ceil(2)
-        } else {
-            entry.max_sandboxes
-        },
+        max_of_tenant: entry.max_sandboxes.div_ceil(if has_tenants { 2 } else { 1 }),
         max_of_agent: entry.max_agent_sandboxes,
         probed: Default::default(),
     })

@@ -61,10 +61,9 @@ impl SandboxSource {
 
     pub(crate) fn workspace(&self, tenant: &str, agent: &str) -> Workspace {
         let (base, layout) = &self.workspaces;
-        let path = base.join(
-            layout.replace("{tenant}", &as_folder(tenant)).replace("{agent}", &as_folder(agent)),
-        );
-        Workspace { path, quota: self.quota }
+        let path =
+            layout.replace("{tenant}", &as_folder(tenant)).replace("{agent}", &as_folder(agent));
+        Workspace { path: base.join(path), quota: self.quota }
     }
 }
 

@@ -127,11 +127,8 @@ impl Operation {
             Self::ListFiles => (&[], &["path"]),
             Self::SearchFiles => (&["pattern"], &["path"]),
         };
-        let properties: Value = required
-            .iter()
-            .chain(optional)
-            .map(|name| (*name, property(name, max_timeout)))
-            .collect();
+        let names = required.iter().chain(optional);
+        let properties: Value = names.map(|name| (*name, property(name, max_timeout))).collect();
         json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
     }
 }
@@ -143,10 +140,8 @@ fn property(name: &str, max_timeout: Duration) -> Value {
         "cwd" => text(0, 4096, "Where to run it; by default /workspace."),
         "stdin" => text(0, 65_536, "Its standard input."),
         "timeout_ms" => {
-            let about = format!(
-                "It is ended after this long; by default {}.",
-                DEFAULT_TIMEOUT.min(max_timeout).as_millis()
-            );
+            let default = DEFAULT_TIMEOUT.min(max_timeout).as_millis();
+            let about = format!("It is ended after this long; by default {default}.");
             json!({"type": "integer", "minimum": 1, "maximum": max_timeout.as_millis() as u64, "description": about})
         }
         "id" => text(1, 100, "The id that starting it gave."),

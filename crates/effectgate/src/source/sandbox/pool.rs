@@ -47,7 +47,7 @@ pub(crate) struct Sandboxes {
 
 #[derive(Default)]
 struct Changing {
-    /// Whose it is, once it has been given room.
+    /// The sandbox's owner, once the sandbox counts against the limits.
     owner: Option<SandboxOwner>,
     done: CancellationToken,
 }
@@ -110,9 +110,8 @@ impl Sandboxes {
     }
 
     fn get(&self, key: Digest, source: &SandboxSource) -> Option<SandboxGuard> {
-        self.live
-            .lock()
-            .get(&key)
+        let all = self.live.lock();
+        all.get(&key)
             .filter(|live| live.source.binding == source.binding)
             .cloned()
             .map(SandboxGuard)
@@ -140,7 +139,7 @@ impl Sandboxes {
 }
 
 impl Change<'_> {
-    /// Takes room for the sandbox, in place of one with outdated settings.
+    /// Counts the sandbox against the limits, in place of one with outdated settings.
     fn reserve(&self, source: &SandboxSource, owner: &SandboxOwner) -> Result<(), Error> {
         let (mut changing, mut live) = (self.sandboxes.changing.lock(), self.sandboxes.live.lock());
         live.remove(&self.key).into_iter().for_each(Live::discard);

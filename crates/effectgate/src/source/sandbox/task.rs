@@ -61,11 +61,8 @@ impl<'t> Task<'t> {
         source.probe().await?;
         if !operation.needs_sandbox() {
             let workspace = source.workspace(proposal.tenant(), proposal.agent());
-            return Ok(Self {
-                tool,
-                context,
-                step: Step::Seen(blocking(move || look(&workspace, operation, &given)).await?),
-            });
+            let seen = blocking(move || look(&workspace, operation, &given)).await?;
+            return Ok(Self { tool, context, step: Step::Seen(seen) });
         }
 
         let sandboxes = host.sandboxes();
@@ -117,10 +114,8 @@ impl<'t> Task<'t> {
         let (body, notes) = match step {
             Step::Seen(body) => (body, Vec::new()),
             Step::Exec(guard, journal, launch, given) => {
-                let limit = given
-                    .timeout_ms
-                    .map_or(DEFAULT_TIMEOUT, Duration::from_millis)
-                    .min(tool.source.max_timeout);
+                let asked = given.timeout_ms.map_or(DEFAULT_TIMEOUT, Duration::from_millis);
+                let limit = asked.min(tool.source.max_timeout);
                 journal.advance(Stage::Started).await?;
                 let process = launch.start(&given.stdin);
                 let cause = supervise(&process, limit, &context).await;
@@ -201,10 +196,8 @@ async fn supervise(process: &Process, limit: Duration, context: &Context) -> &'s
     let reporting = async {
         while timeout(PROGRESS_PERIOD, process.ended()).await.is_err() {
             let seconds = began.elapsed().as_secs();
-            let message = Some(format!(
-                "Running for {seconds} s, with {} bytes of output",
-                process.written()
-            ));
+            let bytes = process.written();
+            let message = Some(format!("Running for {seconds} s, with {bytes} bytes of output"));
             let progress = Progress { progress: seconds as f64, total: None, message };
             context.listener.as_ref().inspect(|listener| listener.offer(Piece::Progress(progress)));
         }

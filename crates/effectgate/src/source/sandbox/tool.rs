@@ -58,12 +58,8 @@ impl Offer for SandboxTool {
     }
 
     fn spellings(&self) -> Vec<(&str, &str)> {
-        self.schema["properties"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(name, _)| (&**name, &**name))
-            .collect()
+        let properties = self.schema["properties"].as_object().into_iter().flatten();
+        properties.map(|(name, _)| (&**name, &**name)).collect()
     }
 
     fn input_schema(&self) -> Value {
@@ -88,11 +84,8 @@ impl Offer for SandboxTool {
 impl Adapter for SandboxTool {
     fn info(&self) -> ToolInfo<'_> {
         let description = self.operation.description();
-        ToolInfo {
-            summary: description.lines().next().unwrap_or_default(),
-            description,
-            ..ToolInfo::default()
-        }
+        let summary = description.lines().next().unwrap_or_default();
+        ToolInfo { summary, description, ..ToolInfo::default() }
     }
 
     fn search_terms(&self) -> SearchTerms<'_> {

@@ -70,11 +70,8 @@ impl Sandboxes {
         let renew =
             LeaseSandboxes { node: node.clone(), sandboxes, are_new: false, lease: host.lease() };
         let refused = self.store.execute(renew).await.unwrap_or_default();
-        for lost in held
-            .iter()
-            .filter(|(key, ..)| refused.contains(key))
-            .filter_map(|(.., it)| it.upgrade())
-        {
+        let refused = held.iter().filter(|(key, ..)| refused.contains(key));
+        for lost in refused.filter_map(|(.., it)| it.upgrade()) {
             live.lock().retain(|_, it| !Arc::ptr_eq(it, &lost));
             lost.discard();
         }
@@ -101,12 +98,8 @@ impl Sandboxes {
 
     /// The sandboxes whose runs have ended.
     async fn orphaned(&self) -> HashSet<Digest> {
-        let of_runs: Vec<_> = self
-            .live
-            .lock()
-            .iter()
-            .filter_map(|(key, it)| Some((*key, it.attempt.clone()?)))
-            .collect();
+        let attempt_of = |(key, it): (&Digest, &Arc<Live>)| Some((*key, it.attempt.clone()?));
+        let of_runs: Vec<_> = self.live.lock().iter().filter_map(attempt_of).collect();
         let mut orphans = HashSet::new();
         for (key, attempt) in of_runs {
             if let Ok(Err(_)) = self.store.query(CheckAttempt(attempt)).await {

@@ -15,9 +15,7 @@ use effectgate_core::expression::Expression;
 use effectgate_core::lookup::Template;
 use effectgate_core::policy::{Agent, ToolPolicy};
 use effectgate_core::proposal::{Proposal, ProposalParts};
-use effectgate_core::reply::{
-    ReplyRules, {self},
-};
+use effectgate_core::reply::{self, ReplyRules};
 use effectgate_core::schema::{Fault, Fixed, InputSchema};
 use effectgate_core::tool::Dedupe;
 use serde_json::{Value, json};
@@ -72,6 +70,14 @@ pub(crate) struct Confirm {
     pub(crate) arguments: Template,
 }
 
+/// The keys that lead to the argument `name`. Only within `body` does a dot separate keys.
+fn argument_path(name: &str) -> Vec<String> {
+    match name.starts_with("body.") {
+        true => name.split('.').map(str::to_owned).collect(),
+        false => vec![name.to_owned()],
+    }
+}
+
 struct Definition {
     schema: InputSchema,
     stamp: Option<Stamp>,
@@ -118,14 +124,10 @@ impl CatalogTool {
         let mut arguments = schema.accept(arguments)?;
         stamp.iter().filter_map(Stamp::placeholder).for_each(|it| it.remove(&mut arguments));
         let action = self.action(&arguments, key)?;
-        let has_fixed =
-            self.overrides.as_ref().is_some_and(|overrides| !overrides.fixed.is_empty());
-        let given = has_fixed.then(|| schema.without_fixed(arguments.clone()));
-        let proposal = Proposal::new(
-            agent,
-            &self.policy,
-            ProposalParts { definition: *digest, key, given: given.as_ref(), arguments, action },
-        );
+        let given = (!self.fixed().is_empty()).then(|| schema.without_fixed(arguments.clone()));
+        let given = given.as_ref();
+        let parts = ProposalParts { definition: *digest, key, given, arguments, action };
+        let proposal = Proposal::new(agent, &self.policy, parts);
         Ok(match session.filter(|_| self.traits.is_stateful) {
             Some(session) => proposal.within(session),
             None => proposal,
@@ -145,12 +147,13 @@ impl CatalogTool {
 
     /// The action for accepted arguments. The stamp differs from call to call, so it is in that alone.
     pub(crate) fn action(&self, arguments: &Value, key: CallId) -> Result<Action, Vec<Fault>> {
-        match &self.definition().stamp {
-            None => self.adapter.action(arguments),
-            Some(stamp) => self
-                .adapter
-                .action(&stamp.apply(arguments.clone(), key).map_err(|fault| vec![fault])?),
-        }
+        let Some(stamp) = &self.definition().stamp else { return self.adapter.action(arguments) };
+        self.adapter.action(&stamp.apply(arguments.clone(), key).map_err(|fault| vec![fault])?)
+    }
+
+    /// The arguments that the operator has fixed.
+    pub(crate) fn fixed(&self) -> &[Fixed] {
+        self.overrides.as_ref().map_or(&[], |overrides| &overrides.fixed)
     }
 
     /// The whole schema, with the fixed arguments.
@@ -161,12 +164,7 @@ impl CatalogTool {
     /// What a grant is bound to: all that an approval is, short of the agent's own arguments.
     pub(crate) fn identity(&self) -> Digest {
         let server = self.adapter.info().server.map(Url::as_str);
-        let fixed: Vec<_> = self
-            .overrides
-            .iter()
-            .flat_map(|it| &it.fixed)
-            .map(|it| (&it.path, &it.value))
-            .collect();
+        let fixed: Vec<_> = self.fixed().iter().map(|it| (&it.path, &it.value)).collect();
         let rest = json!([self.policy.name, self.policy.route, server, fixed]);
         Hasher::new("tool identity").digest(self.definition().digest).json(&rest).finish()
     }
@@ -220,11 +218,9 @@ impl CatalogTool {
         let bindings = (!relations.is_empty()).then(|| reply::bindings(arguments, result));
         let declared = relations.iter().filter_map(|relation| {
             let bindings = bindings.as_ref()?;
-            relation
-                .when
-                .as_ref()
-                .is_none_or(|when| when.holds(bindings) == Ok(true))
-                .then_some(())?;
+            if relation.when.as_ref().is_some_and(|when| when.holds(bindings) != Ok(true)) {
+                return None;
+            }
             let filled = relation.arguments.fill(json!({}), bindings).ok()?;
             Some(next_call(relation.tool.clone(), filled, relation.description.clone()))
         });
@@ -240,13 +236,8 @@ impl CatalogTool {
         let fixed = overrides.fixed.iter().filter(|fixed| fixed.is_declared_by(&document)).cloned();
         let fixed = fixed.chain(stamp.as_ref().and_then(Stamp::placeholder)).collect();
         let places = overrides.secret_arguments.iter().map(|it| it.path.clone()).collect();
-        (
-            InputSchema::new(document)
-                .with_fixed(fixed)
-                .guarding(&overrides.fixed)
-                .with_secrets(places),
-            stamp,
-        )
+        let schema = InputSchema::new(document).with_fixed(fixed).guarding(&overrides.fixed);
+        (schema.with_secrets(places), stamp)
     }
 
     fn definition(&self) -> &Definition {

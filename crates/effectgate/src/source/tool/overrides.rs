@@ -30,19 +30,19 @@ impl Overrides {
             // A slip here would leave a tool without the protection that was meant for it.
             let matching =
                 || offers.iter().copied().filter(|offer| offer.is_selected_by(&selector));
+            let has_match = matching().next().is_some();
             let is_skipped = || skipped.iter().any(|name| selector.selects(name));
-            if !is_pattern(&key.value) && matching().next().is_none() && !is_skipped() {
+            if !is_pattern(&key.value) && !has_match && !is_skipped() {
                 return Err(no_such_operation(config, key, offers));
             }
             for (name, value) in &entry.fixed {
                 let declares = |operation: &dyn Offer| {
                     let schema = operation.input_schema();
-                    fixed(name, value)
-                        .into_iter()
-                        .flat_map(|fixed| respelled(fixed, operation))
-                        .all(|fixed| fixed.is_declared_by(&schema))
+                    let mut meant =
+                        fixed(name, value).into_iter().flat_map(|it| respelled(it, operation));
+                    meant.all(|fixed| fixed.is_declared_by(&schema))
                 };
-                if matching().next().is_some() && !matching().any(declares) {
+                if has_match && !matching().any(declares) {
                     let fix = "`effectgate describe` shows the arguments, and one inside the body is `body.NAME`";
                     return Err(config.error(
                         name,
@@ -51,7 +51,7 @@ impl Overrides {
                 }
             }
             if let (Some(stamp), Some(written)) = (&chosen.stamp, &entry.stamp)
-                && matching().next().is_some()
+                && has_match
                 && !matching().any(|operation| stamp.fits(&operation.input_schema()))
             {
                 let message = format!(
@@ -60,9 +60,7 @@ impl Overrides {
                 );
                 return Err(config.error(written, message));
             }
-            for written in
-                entry.secret_arguments.iter().flatten().filter(|_| matching().next().is_some())
-            {
+            for written in entry.secret_arguments.iter().flatten().filter(|_| has_match) {
                 let argument = SecretArgument::new(&written.value);
                 if !matching().any(|operation| argument.within(operation).is_some()) {
                     let message = format!(
@@ -96,10 +94,8 @@ impl Overrides {
 
     /// Checks all that does not depend on what the source offers.
     pub(crate) fn check(config: &Config, source: &SourceEntry) -> Result<(), SetupError> {
-        source
-            .tools
-            .values()
-            .try_for_each(|entry| ToolSettings::compile(config, entry, &[&Unseen]).map(drop))
+        let check = |entry| ToolSettings::compile(config, entry, &[&Unseen]).map(drop);
+        source.tools.values().try_for_each(check)
     }
 
     pub(crate) fn effect(&self, operation: &dyn Offer) -> Effect {
@@ -133,12 +129,8 @@ impl Overrides {
                 capture: added_up(won.capture, next.capture),
                 patterns: added_up(won.patterns, next.patterns),
                 secret_arguments: won.secret_arguments.or_else(|| {
-                    Some(
-                        next.secret_arguments?
-                            .iter()
-                            .filter_map(|it| it.within(operation))
-                            .collect(),
-                    )
+                    let arguments = next.secret_arguments?;
+                    Some(arguments.iter().filter_map(|it| it.within(operation)).collect())
                 }),
                 next: won.next.or(next.next),
                 confirm: won.confirm.or(next.confirm),
@@ -160,9 +152,8 @@ fn added_up<T: Clone>(own: Option<Vec<T>>, more: Option<Vec<T>>) -> Option<Vec<T
 /// The operator may name a parameter as the description does, which means it in every place.
 fn respelled(fixed: Fixed, operation: &dyn Offer) -> Vec<Fixed> {
     let meant = operation.spellings().into_iter().filter(|(own, _)| fixed.path == [*own]);
-    let meant: Vec<_> = meant
-        .map(|(_, advertised)| Fixed { path: vec![advertised.to_owned()], ..fixed.clone() })
-        .collect();
+    let at = |name: &str| Fixed { path: vec![name.to_owned()], ..fixed.clone() };
+    let meant: Vec<_> = meant.map(|(_, advertised)| at(advertised)).collect();
     if meant.is_empty() { vec![fixed] } else { meant }
 }
 

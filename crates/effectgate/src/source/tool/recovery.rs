@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use effectgate_core::call::{CallId, id_from_bits};
-use effectgate_core::expression::{Expression, Variable};
+use effectgate_core::expression::Variable;
 use effectgate_core::lookup::{LOOKUP_VARIABLES, Lookup, Template};
 use effectgate_core::schema::{Fault, Fixed};
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use super::argument_path;
 use super::offer::Offer;
 use crate::config::{Config, ReconcileEntry, SetupError, Spanned, StampEntry, TextOr};
 
@@ -36,15 +37,10 @@ impl RecoveryMethod {
         entry: &ReconcileEntry,
         read: &dyn Offer,
     ) -> Result<Self, SetupError> {
-        let expression = |text: &Spanned<String>| {
-            Expression::compile(&text.value, LOOKUP_VARIABLES)
-                .map_err(|why| config.error(text, why))
-        };
+        let expression = |text: &Spanned<String>| config.expression(text, LOOKUP_VARIABLES);
         let template = |arguments| template(config, arguments, read, LOOKUP_VARIABLES);
-        let next_page = entry
-            .next_page
-            .as_ref()
-            .map(|next| Ok((expression(&next.when)?, template(&next.arguments)?)));
+        let next_page = entry.next_page.as_ref();
+        let next_page = next_page.map(|it| Ok((expression(&it.when)?, template(&it.arguments)?)));
         Ok(Self::Lookup(Box::new(Lookup {
             tool: read.name().to_owned(),
             is_single: read.reads_one(),
@@ -67,16 +63,12 @@ pub(super) fn template(
 ) -> Result<Template, SetupError> {
     let argument = |(name, value): (&String, &Spanned<String>)| {
         if !read.takes(name) {
-            let message = format!(
-                "{} has no argument `{name}`; `effectgate describe` shows them",
-                read.name()
-            );
+            let tool = read.name();
+            let message =
+                format!("{tool} has no argument `{name}`; `effectgate describe` shows them");
             return Err(config.error(value, message));
         }
-        Ok((
-            name.clone(),
-            Expression::compile(&value.value, variables).map_err(|why| config.error(value, why))?,
-        ))
+        Ok((name.clone(), config.expression(value, variables)?))
     };
     arguments.iter().map(argument).collect::<Result<_, _>>().map(Template)
 }
@@ -102,12 +94,7 @@ impl Stamp {
             }
             TextOr::Map(StampEntry { append_to, text }) => (append_to, Some(text.clone())),
         };
-        let path = if path.starts_with("body.") {
-            path.split('.').map(str::to_owned).collect()
-        } else {
-            vec![path.clone()]
-        };
-        Ok(Self { path, suffix })
+        Ok(Self { path: argument_path(path), suffix })
     }
 
     /// Whether `schema` declares its place or, for one in a map such as `body.metadata`, that map.

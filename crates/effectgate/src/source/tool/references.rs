@@ -10,8 +10,8 @@ use effectgate_core::secret::{REFERENCE_PREFIX, Secret, is_reference};
 use effectgate_store::Vault;
 use serde_json::Value;
 
-use super::CatalogTool;
 use super::offer::Offer;
+use super::{CatalogTool, argument_path};
 use crate::config::{SecretArgumentEntry, TextOr};
 
 /// An argument that the operator has marked as taking one.
@@ -30,13 +30,7 @@ impl SecretArgument {
                 (argument, Some(Selector::new(from)))
             }
         };
-        let is_nested = name.starts_with("body.");
-        let path = if is_nested {
-            name.split('.').map(str::to_owned).collect()
-        } else {
-            vec![name.clone()]
-        };
-        Self { path, from }
+        Self { path: argument_path(name), from }
     }
 
     /// It as `operation` advertises it, if that has it. One in a map or a list needs only that to be declared.
@@ -48,9 +42,8 @@ impl SecretArgument {
         let path =
             alias.map_or_else(|| self.path.clone(), |(_, advertised)| vec![advertised.to_owned()]);
         let place = Fixed { path: path.iter().take(2).cloned().collect(), value: Value::Null };
-        place
-            .is_declared_by(&operation.input_schema())
-            .then(|| Self { path, from: self.from.clone() })
+        let is_declared = place.is_declared_by(&operation.input_schema());
+        is_declared.then(|| Self { path, from: self.from.clone() })
     }
 }
 
@@ -70,17 +63,14 @@ impl CatalogTool {
             (proposal.arguments().clone(), Vec::new(), None);
         each_string(&mut arguments, &Path::Root, &mut |path, reference| {
             // As part of a longer text, it would go out as it is, and the service would take it for the secret.
-            let is_amid_text = reference.contains(REFERENCE_PREFIX)
-                && places.iter().any(|it| it.path == path.names());
+            let here = || places.iter().filter(|it| it.path == path.names());
+            let is_amid_text = reference.contains(REFERENCE_PREFIX) && here().next().is_some();
             if !is_reference(reference) && !is_amid_text {
                 return;
             }
             let takes = |tool: &str| {
                 let is_own = tool.split('_').next() == Some(&self.policy.source);
-                places
-                    .iter()
-                    .filter(|it| it.path == path.names())
-                    .any(|it| it.from.as_ref().map_or(is_own, |from| from.selects(tool)))
+                here().any(|it| it.from.as_ref().map_or(is_own, |from| from.selects(tool)))
             };
             let is_usable = |SecretInfo { kind, by, tool, .. }: &SecretInfo| {
                 *kind == SecretKind::Captured

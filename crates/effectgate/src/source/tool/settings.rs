@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use super::offer::Offer;
 use super::recovery::{RecoveryMethod, Stamp, template};
 use super::references::SecretArgument;
-use super::{CatalogTool, Confirm, Relation, ToolOverrides};
+use super::{CatalogTool, Confirm, Relation, ToolOverrides, argument_path};
 use crate::config::{
     CaptureEntry, Config, ConfirmEntry, ReconcileEntry, RelationEntry, SetupError, Spanned, TextOr,
     ToolEntry, Unattended, is_off,
@@ -107,22 +107,17 @@ impl ToolSettings {
         entry: &ToolEntry,
         offers: &[&dyn Offer],
     ) -> Result<Self, SetupError> {
-        let about_reply = |text: &Spanned<String>| {
-            Expression::compile(&text.value, REPLY_VARIABLES).map_err(|why| config.error(text, why))
-        };
+        let about_reply = |text: &Spanned<String>| config.expression(text, REPLY_VARIABLES);
         let read_when = |text: &Spanned<String>| match entry.effect {
             Some(_) => {
                 Err(config.error(text, "`read_when` gives each call its effect; remove `effect`"))
             }
-            None => Expression::compile(&text.value, ARGUMENT_VARIABLES)
-                .map_err(|why| config.error(text, why)),
+            None => config.expression(text, ARGUMENT_VARIABLES),
         };
         let level =
             |text: &Spanned<String>| level_rule(&text.value).map_err(|why| config.error(text, why));
         let path =
             |text: &Spanned<String>| parse_path(&text.value).map_err(|why| config.error(text, why));
-        let paths =
-            |texts: Option<Vec<_>>| texts.map(|all| all.iter().map(path).collect()).transpose();
         let pattern = |text: &Spanned<String>| {
             parse_pattern(&text.value).map_err(|why| config.error(text, why))
         };
@@ -131,12 +126,11 @@ impl ToolSettings {
                 TextOr::Text(path) => (path, true),
                 TextOr::Map(CaptureEntry { path, required }) => (path, required.unwrap_or(true)),
             };
-            Ok(Capture {
-                path: parse_path(text).map_err(|why| config.error(written, why))?,
-                required,
-            })
+            let path = parse_path(text).map_err(|why| config.error(written, why))?;
+            Ok(Capture { path, required })
         };
         let response = entry.response.clone().unwrap_or_default();
+        let secret_argument = |written: &Spanned<_>| Ok(SecretArgument::new(&written.value));
         let relation = |entry: &RelationEntry| {
             let arguments =
                 entry.arguments.iter().map(|(path, value)| Ok((path.clone(), about_reply(value)?)));
@@ -149,10 +143,8 @@ impl ToolSettings {
         };
         let confirm = |ConfirmEntry { tool, arguments }: &ConfirmEntry| {
             let read = named(config, tool, offers)?;
-            Ok(Confirm {
-                tool: read.name().to_owned(),
-                arguments: template(config, arguments, read, ARGUMENT_VARIABLES)?,
-            })
+            let arguments = template(config, arguments, read, ARGUMENT_VARIABLES)?;
+            Ok(Confirm { tool: read.name().to_owned(), arguments })
         };
         let method = |written: &Spanned<TextOr<ReconcileEntry>>| match &written.value {
             TextOr::Map(lookup) => {
@@ -178,38 +170,32 @@ impl ToolSettings {
             fixed: entry.fixed.iter().flat_map(|(name, value)| fixed(name, value)).collect(),
             failed_when: entry.failed_when.as_ref().map(about_reply).transpose()?,
             unknown_when: entry.unknown_when.as_ref().map(about_reply).transpose()?,
-            forward: paths(response.forward)?,
-            suppress: paths(response.suppress)?,
-            patterns: response.patterns.map(|all| all.iter().map(pattern).collect()).transpose()?,
-            capture: response
-                .capture
-                .map(|all| all.iter().map(capture).collect::<Result<_, SetupError>>())
-                .transpose()?,
-            secret_arguments: entry
-                .secret_arguments
-                .as_ref()
-                .map(|all| all.iter().map(|it| SecretArgument::new(&it.value)).collect()),
-            next: entry
-                .next
-                .as_ref()
-                .map(|all| all.iter().map(relation).collect::<Result<_, SetupError>>())
-                .transpose()?,
+            forward: each(&response.forward, path)?,
+            suppress: each(&response.suppress, path)?,
+            patterns: each(&response.patterns, pattern)?,
+            capture: each(&response.capture, capture)?,
+            secret_arguments: each(&entry.secret_arguments, secret_argument)?,
+            next: each(&entry.next, relation)?,
         })
     }
 }
 
+/// Compiles each item of a list that may be absent.
+fn each<T, U>(
+    list: &Option<Vec<T>>,
+    compile: impl Fn(&T) -> Result<U, SetupError>,
+) -> Result<Option<Vec<U>>, SetupError> {
+    list.as_ref().map(|items| items.iter().map(compile).collect()).transpose()
+}
+
 /// `body.channel: x` and `body: {channel: x}` are the same. Any other name may itself hold dots.
 pub(super) fn fixed(name: &Spanned<String>, value: &Value) -> Vec<Fixed> {
-    let at = |path: Vec<&str>, value: &Value| Fixed {
-        path: path.into_iter().map(str::to_owned).collect(),
-        value: value.clone(),
-    };
+    let at = |path, value: &Value| Fixed { path, value: value.clone() };
     match (name.value.as_str(), value) {
         ("body", Value::Object(members)) => {
-            members.iter().map(|(key, member)| at(vec!["body", key], member)).collect()
+            members.iter().map(|(key, it)| at(vec!["body".to_owned(), key.clone()], it)).collect()
         }
-        (name, _) if name.starts_with("body.") => vec![at(name.split('.').collect(), value)],
-        (name, _) => vec![at(vec![name], value)],
+        (name, _) => vec![at(argument_path(name), value)],
     }
 }
 

@@ -12,7 +12,7 @@ use effectgate_core::tool::Effect;
 use serde::Serialize;
 
 pub use self::inspect::{Inspected, Protection};
-use crate::config::{Config, Name, SetupError};
+use crate::config::{Config, Name, SetupError, blocking};
 use crate::revision::Revision;
 use crate::revision::catalog::{Catalog, CatalogSource};
 use crate::revision::runtime::Place;
@@ -89,15 +89,14 @@ pub async fn examine(
             inspect::inspections(&revision)?.into_iter().flat_map(review).collect();
         Ok::<_, SetupError>((revision, reviewed))
     };
-    let (revision, reviewed) =
-        tokio::task::spawn_blocking(compile).await.map_err(SetupError::new)??;
+    let (revision, reviewed) = blocking(compile).await?;
     let Revision { config, catalog, .. } = &revision;
 
     let mut findings = secrets::missing(&revision).await;
     findings.extend(reviewed);
     findings.extend(skipped(catalog));
-    findings
-        .extend(catalog.unmatched_in_rules(config).map(|it| Finding::new(Check::NoSuchTool, it)));
+    let unmatched = catalog.unmatched_in_rules(config);
+    findings.extend(unmatched.map(|it| Finding::new(Check::NoSuchTool, it)));
     findings.extend(names::in_agents(config, catalog));
     findings.extend(names::in_sources(config, catalog));
     findings.extend(writes::by_get(config, catalog));
@@ -113,10 +112,8 @@ pub async fn examine(
     for Name(name) in config.file.agents.keys() {
         let runtime = revision.agents.get(name).and_then(|agent| agent.runtime.as_ref());
         if let Some(Place::Command(program)) = runtime.map(|it| &it.place) {
-            let (works, fails) = (
-                format!("the sandbox of the agent `{name}`"),
-                format!("the runs of `{name}` fail"),
-            );
+            let works = format!("the sandbox of the agent `{name}`");
+            let fails = format!("the runs of `{name}` fail");
             findings.extend(self_test(&*program.source, &works, &fails).await);
         }
     }
@@ -129,13 +126,8 @@ impl Finding {
     pub fn new(check: Check, message: impl ToString) -> Self {
         let severity =
             if check == Check::MissingSecret { Severity::Error } else { Severity::Warning };
-        Self {
-            check,
-            severity,
-            message: message.to_string(),
-            items: Vec::new(),
-            lines: String::new(),
-        }
+        let message = message.to_string();
+        Self { check, severity, message, items: Vec::new(), lines: String::new() }
     }
 
     /// One finding for all the `items`, if there are any.

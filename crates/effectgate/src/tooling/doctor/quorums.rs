@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 use effectgate_core::ledger::{Directory, Role};
 use effectgate_core::policy::Rule;
 use jiff::Timestamp;
-use tokio::task::spawn_blocking;
 
 use super::{Check, Finding};
-use crate::config::{Config, SetupError};
+use crate::config::{Config, SetupError, blocking};
 use crate::revision::{LOCAL_AGENT, Revision};
 
 pub(super) async fn unmet(revision: &Revision) -> Vec<Finding> {
@@ -36,8 +35,7 @@ pub(super) async fn unmet(revision: &Revision) -> Vec<Finding> {
 
 async fn directory(config: &Config) -> Result<Directory, SetupError> {
     let place = config.place().await?;
-    let read = spawn_blocking(move || effectgate_store::peek_at_directory(&place));
-    read.await.map_err(SetupError::new)?.map_err(SetupError::new)
+    blocking(move || effectgate_store::peek_at_directory(&place)).await
 }
 
 /// The tenants in which some agent's call could meet `rule`.

@@ -29,13 +29,8 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
         }
     }
     for secret in config.secrets_for_people() {
-        problems.extend(
-            secret
-                .fetch()
-                .await
-                .err()
-                .map(|why| format!("a secret of `notify` or `oidc` is missing: {why}; supply it")),
-        );
+        let missing = |why| format!("a secret of `notify` or `oidc` is missing: {why}; supply it");
+        problems.extend(secret.fetch().await.err().map(missing));
     }
     for secret in config.certificates_for_hosts().flat_map(|it| [it.chain, it.key]) {
         let missing = |why| {

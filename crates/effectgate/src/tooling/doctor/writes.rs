@@ -23,10 +23,8 @@ const READING: &str = "check count describe download fetch find get info list lo
 pub(super) fn by_get(config: &Config, catalog: &Catalog) -> Option<Finding> {
     let mut suspects = Vec::new();
     for (source, entry) in &config.file.sources {
-        let with_effect = entry
-            .tools
-            .iter()
-            .filter(|(_, tool)| tool.effect.is_some() || tool.read_when.is_some());
+        let with_effect =
+            entry.tools.iter().filter(|(_, it)| it.effect.is_some() || it.read_when.is_some());
         let settled = Selector::new(with_effect.map(|(key, _)| &key.value));
         let tools = tools_of(catalog, &source.value.0);
         suspects.extend(tools.filter(|tool| is_suspect(tool) && !applies(&settled, tool)));

@@ -95,9 +95,10 @@ impl Script {
             Omission::of(format!("{}:{} {}", it.source, it.method, it.path), reason)
         });
         let mut omissions: Vec<_> = skipped.filter(|it| chosen.selects(&it.name)).collect();
+        let is_chosen = |tool: &&CatalogTool| chosen.selects_tool(&tool.policy);
+        let selected_writes = || writes(catalog).filter(is_chosen);
         let mut cases = Vec::new();
-
-        for tool in writes(catalog).filter(|tool| chosen.selects_tool(&tool.policy)) {
+        for tool in selected_writes() {
             let name = &tool.policy.name;
             let callers: Vec<_> =
                 agents.iter().filter(|it| it.agent.policy.sees(&tool.policy)).collect();
@@ -126,12 +127,9 @@ impl Script {
                 }
             }
         }
-        let is_chosen = |tool: &&CatalogTool| chosen.selects_tool(&tool.policy);
         let untried_rules = revision.rules.iter().zip(1..).filter(|(rule, number)| {
             rule.decision == Decision::Allow
-                && writes(catalog)
-                    .filter(is_chosen)
-                    .any(|tool| rule.tools.selects_tool(&tool.policy))
+                && selected_writes().any(|tool| rule.tools.selects_tool(&tool.policy))
                 && scope.agent.as_ref().is_none_or(|agent| rule.agents.selects(agent))
                 && !cases.iter().any(|case| case.grounds == Grounds::Rule(*number))
         });
@@ -259,10 +257,8 @@ fn given(revision: &Revision, scope: &Scope) -> Result<Vec<Given>, SetupError> {
         let anyone = &revision.agents[LOCAL_AGENT].policy;
         if let Err(faults) = found.propose(anyone, None, arguments.clone().into(), id_from_bits(0))
         {
-            return Err(fail(format!(
-                "the arguments of entry {number} are refused: {}",
-                in_one_line(&faults)
-            )));
+            let faults = in_one_line(&faults);
+            return Err(fail(format!("the arguments of entry {number} are refused: {faults}")));
         }
         Ok(Given { tool: found.policy.name.clone(), arguments })
     };

@@ -9,9 +9,7 @@ use effectgate_openapi::Options;
 use url::Url;
 
 use crate::config::{Config, SourceEntry};
-use crate::source::openapi::documents::{
-    Reach, {self},
-};
+use crate::source::openapi::documents::{self, Reach};
 
 /// A description's copy. Its paths are from the replica's folder.
 pub(super) struct Copied {

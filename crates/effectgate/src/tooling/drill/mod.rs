@@ -109,10 +109,10 @@ impl Replica {
                         }
                         Some(file) => Some(copy(file).map_err(SetupError::new)?),
                         None if as_url(&at.value).is_some() => None,
-                        None => Some(
-                            copy(&config.folder.join(&at.value))
-                                .map_err(|why| config.error(at, why))?,
-                        ),
+                        None => {
+                            let file = config.folder.join(&at.value);
+                            Some(copy(&file).map_err(|why| config.error(at, why))?)
+                        }
                     };
                     if let Some(copied) = copied {
                         described.push((name, copied));

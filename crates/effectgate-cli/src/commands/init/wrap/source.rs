@@ -118,9 +118,8 @@ impl Source {
     fn dial(&mut self, url: &str, entry: &Value, places: &Places) -> Result<(), String> {
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
         let url = Url::parse(&places.settle(base, |_| false)?).ok();
-        let mut url = url
-            .filter(|it| matches!(it.scheme(), "http" | "https"))
-            .ok_or("its `url` is not an HTTP URL")?;
+        let url = url.filter(|it| matches!(it.scheme(), "http" | "https"));
+        let mut url = url.ok_or("its `url` is not an HTTP URL")?;
         if GATE_URLS.contains(&url.as_str()) {
             return Err(IS_THE_GATE.into());
         }
@@ -143,9 +142,8 @@ impl Source {
         }
         self.settings.insert("mcp".into(), json!({"url": url.as_str()}));
         for (name, value) in pairs(entry, "headers")? {
-            let bearer = value
-                .split_once(char::is_whitespace)
-                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+            let parts = value.split_once(char::is_whitespace);
+            let bearer = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
             credentials.push(match (name.to_ascii_lowercase().as_str(), bearer) {
                 // The gate sends its own.
                 ("accept" | "content-type" | "user-agent", _) => continue,

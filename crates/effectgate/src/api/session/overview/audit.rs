@@ -71,7 +71,7 @@ impl Overview {
             let hint = "Ask the operator, or an approver with `manages_tenants`.";
             return Err(with_hint(Code::Denied, "the chain runs through every tenant", hint));
         }
-        let keys = self.0.node().store.chain_keys();
+        let keys = self.0.store().chain_keys();
         let (links, recorded) = self.page(0).await?;
         let mut verifier = Verifier::new(keys, recorded, earlier);
         let fault = self.follow(&mut verifier, links).await?;
@@ -96,14 +96,14 @@ impl Overview {
             (links, _) = self.page(verifier.position()).await?;
         }
         let length = verifier.position();
-        let has_strays = self.0.node().store.count_links(length).await? > length;
+        let has_strays = self.0.store().count_links(length).await? > length;
         let strays = has_strays.then(|| "an entry has been slipped in beside the chain".into());
         Ok(verifier.finish().err().or(strays))
     }
 
     /// The entries after `position`, and the recorded tip. Only the log's very end gives a short page.
     async fn page(&self, position: u64) -> Result<(Vec<Link>, Tip), Error> {
-        let store = &self.0.node().store;
+        let store = self.0.store();
         let page = store.links(position, PAGE).await?;
         if page.0.len() == PAGE {
             return Ok(page);

@@ -115,12 +115,14 @@ pub struct History {
 impl Overview {
     /// Refuses an agent.
     pub fn new(session: Session) -> Result<Self, Error> {
-        match session.identity.actor.is_agent() {
-            true => {
-                Err(with_hint(Code::Denied, "this is for approvers", "Use an approver's token."))
-            }
-            false => Ok(Self(session)),
+        if session.actor().is_agent() {
+            return Err(with_hint(
+                Code::Denied,
+                "this is for approvers",
+                "Use an approver's token.",
+            ));
         }
+        Ok(Self(session))
     }
 
     /// Who they are, and whom they oversee.
@@ -128,53 +130,39 @@ impl Overview {
         let (Self(session), revision) = (self, self.0.check().await?);
         let snapshot = session.node().db_snapshot();
         let configured = revision.agents.values().map(|it| (&it.policy.tenant, &it.policy.name));
-        let issued = snapshot
-            .directory
-            .tokens
-            .values()
-            .map(|it| &it.token)
-            .filter(|it| it.role == Role::Agent);
+        let tokens = snapshot.directory.tokens.values().map(|it| &it.token);
+        let issued = tokens.filter(|it| it.role == Role::Agent);
         let all: BTreeSet<_> = configured.chain(issued.map(|it| (&it.tenant, &it.name))).collect();
-        let own = all
-            .into_iter()
-            .filter(|(tenant, _)| session.identity.actor.tenant().is_none_or(|own| own == *tenant));
-        let overseen = |(tenant, name): (&String, &String)| Agent {
-            name: name.clone(),
-            tenant: tenant.clone(),
-        };
+        let only = session.actor().tenant();
+        let own = all.into_iter().filter(|(tenant, _)| only.is_none_or(|own| own == *tenant));
+        let agents = own.map(|(tenant, name)| Agent { name: name.clone(), tenant: tenant.clone() });
         Ok(Me {
-            name: session.identity.actor.name().to_owned(),
-            tenant: session.identity.actor.tenant().map(str::to_owned),
+            name: session.actor().name().to_owned(),
+            tenant: only.map(str::to_owned),
             admin: session.manages(&revision).is_ok(),
             tenants: self.tenants(&revision),
-            agents: own.map(overseen).collect(),
+            agents: agents.collect(),
         })
     }
 
     /// The newest hundred of each kind.
     pub async fn inbox(&self) -> Result<Inbox, Error> {
-        let (Self(session), mut inbox) =
-            (self, Inbox { calls: Vec::new(), plans: Vec::new(), more: false });
+        let Self(session) = self;
+        let mut inbox = Inbox { calls: Vec::new(), plans: Vec::new(), more: false };
         let mut records = Vec::new();
         for (state, plan_state) in
             [(State::Pending, PlanState::Pending), (State::Unknown, PlanState::Paused)]
         {
-            let calls = session
-                .records(
-                    CallFilter { state: Some(state), ..CallFilter::default() },
-                    DEFAULT_PAGE + 1,
-                )
-                .await?;
-            let plans = session
-                .plans(PlanFilter { state: Some(plan_state), ..PlanFilter::default() })
-                .await?;
+            let filter = CallFilter { state: Some(state), ..CallFilter::default() };
+            let calls = session.records(filter, DEFAULT_PAGE + 1).await?;
+            let filter = PlanFilter { state: Some(plan_state), ..PlanFilter::default() };
+            let plans = session.plans(filter).await?;
             inbox.more |= calls.len() > DEFAULT_PAGE || plans.next_cursor.is_some();
             records.extend(calls.into_iter().take(DEFAULT_PAGE));
             inbox.plans.extend(plans.plans);
         }
         inbox.calls =
-            view::show_all(session.node(), records, &session.identity.actor, MAX_LISTED_INPUT)
-                .await?;
+            view::show_all(session.node(), records, session.actor(), MAX_LISTED_INPUT).await?;
         Ok(inbox)
     }
 
@@ -182,7 +170,7 @@ impl Overview {
     pub async fn history(session: &Session, id: CallId) -> Result<History, Error> {
         session.check().await?;
         let node = session.node();
-        let record = node.store.query(Read { id, by: session.identity.actor.clone() }).await??;
+        let record = node.store.query(Read { id, by: session.actor().clone() }).await??;
         Self::new(session.clone())?;
         let filter = Filter {
             tenant: Some(record.tenant),
@@ -190,16 +178,9 @@ impl Overview {
             without_held_steps: true,
             ..Filter::default()
         };
-        let similar = node
-            .store
-            .list(filter, SIMILAR + 1)
-            .await?
-            .into_iter()
-            .filter(|other| other.id != id)
-            .take(SIMILAR);
-        let similar =
-            view::show_all(node, similar.collect(), &session.identity.actor, MAX_LISTED_INPUT)
-                .await?;
+        let latest = node.store.list(filter, SIMILAR + 1).await?;
+        let others = latest.into_iter().filter(|other| other.id != id).take(SIMILAR).collect();
+        let similar = view::show_all(node, others, session.actor(), MAX_LISTED_INPUT).await?;
         Ok(History { timeline: node.store.timeline(id).await?, similar })
     }
 
@@ -216,10 +197,9 @@ impl Overview {
             return Err(error(Code::BadRequest, format!("`hours` is from 1 to {MAX_HOURS}")));
         }
         let Some((tenant, agent)) = session.scope(tenant, agent) else { return Ok(Vec::new()) };
-        let since = Timestamp::now()
-            .checked_sub(Duration::from_hours(hours.into()))
-            .unwrap_or(Timestamp::MIN);
-        session.node().store.outcomes(tenant, agent, since).await
+        let span = Duration::from_hours(hours.into());
+        let since = Timestamp::now().checked_sub(span).unwrap_or(Timestamp::MIN);
+        session.store().outcomes(tenant, agent, since).await
     }
 
     /// Each budget of each of their tenants, with what is left of it.
@@ -230,10 +210,10 @@ impl Overview {
             let Some(budget) = &rule.budget else { continue };
             let (limit, written) = (budget.limit, &revision.config.plain["policy"][index]);
             let own = tenants.iter().filter(|tenant| rule.tenants.selects(tenant));
-            let accounts: Vec<_> = own
-                .map(|tenant| BudgetAccount { tenant: tenant.clone(), budget: limit.id })
-                .collect();
-            let balances = self.0.node().store.query(Balances(accounts.clone())).await?;
+            let account =
+                |tenant: &String| BudgetAccount { tenant: tenant.clone(), budget: limit.id };
+            let accounts: Vec<_> = own.map(account).collect();
+            let balances = self.0.store().query(Balances(accounts.clone())).await?;
             budgets.extend(accounts.iter().zip(balances).map(|(account, used)| Balance {
                 rule: index + 1,
                 name: written["name"].clone(),
@@ -263,9 +243,8 @@ impl Overview {
         let no_such =
             || with_hint(Code::NotFound, "there is no such agent", "Check its name and tenant.");
         let (tenant, _) = session.scope(tenant, None).ok_or_else(no_such)?;
-        let tenant = tenant
-            .or_else(|| Some(revision.agents.get(name)?.policy.tenant.clone()))
-            .ok_or_else(no_such)?;
+        let configured = || Some(revision.agents.get(name)?.policy.tenant.clone());
+        let tenant = tenant.or_else(configured).ok_or_else(no_such)?;
         let issued = || {
             let mut tokens = snapshot.directory.tokens.values();
             let issued = tokens.find(|it| {
@@ -280,13 +259,10 @@ impl Overview {
     }
 
     fn tenants(&self, revision: &Revision) -> BTreeSet<String> {
-        match self.0.identity.actor.tenant() {
-            Some(own) => [own.to_owned()].into(),
-            None => revision
-                .tenants()
-                .map(str::to_owned)
-                .chain(self.0.node().db_snapshot().directory.tenants.clone())
-                .collect(),
+        if let Some(own) = self.0.actor().tenant() {
+            return [own.to_owned()].into();
         }
+        let added = self.0.node().db_snapshot().directory.tenants.clone();
+        revision.tenants().map(str::to_owned).chain(added).collect()
     }
 }

@@ -6,11 +6,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use effectgate_core::digest::Hasher;
 use effectgate_core::error::{Code, Error, with_hint};
+use effectgate_egress::{basic_authorization, pkce_parameters};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 use url::form_urlencoded;
 
 use crate::api::gate::Gate;
@@ -34,13 +33,8 @@ pub(super) struct Provider {
 impl Provider {
     pub(super) async fn of(gate: &Gate) -> Result<Self, Error> {
         let revision = gate.node().current().await?;
-        let none = || {
-            with_hint(
-                Code::NotFound,
-                "the gate has no `oidc`",
-                "Sign in with a token, or `effectgate login`.",
-            )
-        };
+        let hint = "Sign in with a token, or `effectgate login`.";
+        let none = || with_hint(Code::NotFound, "the gate has no `oidc`", hint);
         let settings = revision.config.file.oidc.clone().ok_or_else(none)?;
         let issuer = &settings.issuer.0;
         let client = ProviderClient::new(vec![issuer.clone()], settings.allow_private);
@@ -59,7 +53,6 @@ impl Provider {
     }
 
     pub(super) fn authorization_url(&self, ticket: &str) -> String {
-        let challenge = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(derived("verifier", ticket)));
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs([
                 ("response_type", "code"),
@@ -68,9 +61,8 @@ impl Provider {
                 ("redirect_uri", &self.redirect_url),
                 ("state", &derived("state", ticket)),
                 ("nonce", &derived("nonce", ticket)),
-                ("code_challenge", &challenge),
-                ("code_challenge_method", "S256"),
             ])
+            .extend_pairs(pkce_parameters(&derived("verifier", ticket)))
             .finish();
         let endpoint = self.endpoint("authorization_endpoint");
         format!("{endpoint}{}{query}", if endpoint.contains('?') { '&' } else { '?' })
@@ -83,39 +75,28 @@ impl Provider {
         code: &str,
         state: &str,
     ) -> Result<String, Error> {
-        let refused = |why: String| {
-            with_hint(
-                Code::Unauthenticated,
-                format!("signing in failed: {why}"),
-                "Try again, or ask the operator.",
-            )
-        };
+        let hint = "Try again, or ask the operator.";
+        let refused =
+            |why: &str| with_hint(Code::Unauthenticated, format!("signing in failed: {why}"), hint);
         if state != derived("state", ticket) {
-            return Err(refused("the answer is not to this browser's request".into()));
+            return Err(refused("the answer is not to this browser's request"));
         }
-        let claims = self.claims(ticket, code).await.map_err(refused)?;
+        let claims = self.claims(ticket, code).await.map_err(|why| refused(&why))?;
         let is_verified = match &claims["email_verified"] {
             Value::Null => self.settings.trust_email,
             said => said == true || said == "true",
         };
-        let email = claims["email"].as_str().filter(|_| is_verified);
-        email
-            .map(str::to_ascii_lowercase)
-            .ok_or_else(|| refused("the provider gave no verified address".into()))
+        let email = claims["email"].as_str().filter(|_| is_verified).map(str::to_ascii_lowercase);
+        email.ok_or_else(|| refused("the provider gave no verified address"))
     }
 
     async fn claims(&self, ticket: &str, code: &str) -> Result<Value, String> {
         let OidcEntry { client_id, client_secret, .. } = &self.settings;
         let authorization = match client_secret {
             Some(secret) => {
-                let secret = self
-                    .revision
-                    .secrets
-                    .fetch(&secret.resolve(&self.revision.config.folder))
-                    .await?;
-                let [id, secret] = [client_id, secret.expose()]
-                    .map(|it| form_urlencoded::byte_serialize(it.as_bytes()).collect::<String>());
-                Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{id}:{secret}"))))
+                let source = secret.resolve(&self.revision.config.folder);
+                let secret = self.revision.secrets.fetch(&source).await?;
+                Some(basic_authorization(client_id, secret.expose()))
             }
             None => None,
         };
@@ -125,15 +106,14 @@ impl Provider {
                 ("code", code),
                 ("client_id", client_id),
                 ("redirect_uri", &self.redirect_url),
+                ("code_verifier", &derived("verifier", ticket)),
             ])
-            .append_pair("code_verifier", &derived("verifier", ticket))
             .finish();
         let tokens =
             self.client.fetch(self.endpoint("token_endpoint"), authorization, Some(form)).await?;
         let keys = self.client.get(self.endpoint("jwks_uri")).await?;
-        let claims = self
-            .verified(tokens["id_token"].as_str().unwrap_or_default(), &keys)
-            .ok_or("its ID token is not valid")?;
+        let id_token = tokens["id_token"].as_str().unwrap_or_default();
+        let claims = self.verified(id_token, &keys).ok_or("its ID token is not valid")?;
         if claims["nonce"] != derived("nonce", ticket) {
             return Err("its ID token is for another sign-in".into());
         }
@@ -147,9 +127,8 @@ impl Provider {
     }
 
     fn verified(&self, token: &str, keys: &Value) -> Option<Value> {
-        let claims = Keys::read(keys)
-            .verify(token, self.endpoint("issuer"), &self.settings.client_id)
-            .ok()?;
+        let (issuer, client_id) = (self.endpoint("issuer"), &self.settings.client_id);
+        let claims = Keys::read(keys).verify(token, issuer, client_id).ok()?;
         claims["sub"].as_str()?;
         (claims["azp"].is_null() || claims["azp"] == self.settings.client_id).then_some(claims)
     }

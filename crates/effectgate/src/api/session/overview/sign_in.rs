@@ -57,18 +57,11 @@ impl ConsoleLogin {
         let session = match proof {
             Proof::Token(token) => gate.authenticate(token.trim()).await?,
             Proof::Link(code) => {
-                let holder = gate
-                    .node()
-                    .store
-                    .query(ShowTicket { digest: link_digest(&code), spend: true })
-                    .await?;
-                let used = || {
-                    with_hint(
-                        Code::Unauthenticated,
-                        "the link has been used, or has expired",
-                        "`effectgate login` makes another.",
-                    )
-                };
+                let ticket = ShowTicket { digest: link_digest(&code), spend: true };
+                let holder = gate.node().store.query(ticket).await?;
+                let message = "the link has been used, or has expired";
+                let hint = "`effectgate login` makes another.";
+                let used = || with_hint(Code::Unauthenticated, message, hint);
                 session_of(gate, holder.ok_or_else(used)?).await?
             }
             Proof::Oidc { ticket, code, state } => {
@@ -128,23 +121,18 @@ impl Overview {
 }
 
 async fn session_of(gate: &Gate, holder: Holder) -> Result<Session, Error> {
-    match holder {
-        Holder::Operator => Ok(gate.operator()),
-        Holder::Token(digest) => Ok(Session::new(
-            gate.clone(),
-            Identity::of_token_digest(gate.node(), digest, true).await?,
-        )),
+    let identity = match holder {
+        Holder::Operator => return Ok(gate.operator()),
+        Holder::Token(digest) => Identity::of_token_digest(gate.node(), digest, true).await?,
         Holder::Email(email) => {
             let revision = gate.node().current().await?;
-            let (name, approver) = revision
-                .approvers
-                .iter()
-                .find(|(_, it)| it.email.as_ref() == Some(&email))
-                .ok_or_else(unknown)?;
+            let found = revision.approvers.iter().find(|(_, it)| it.email.as_ref() == Some(&email));
+            let (name, approver) = found.ok_or_else(unknown)?;
             let actor = Actor::Approver { tenant: approver.tenant.clone(), name: name.clone() };
-            Ok(Session::new(gate.clone(), Identity::new(actor).held_by(Holder::Email(email))))
+            Identity::new(actor).held_by(Holder::Email(email))
         }
-    }
+    };
+    Ok(Session::new(gate.clone(), identity))
 }
 
 fn unknown() -> Error {
