@@ -225,9 +225,8 @@ impl Remote {
             return Ok(None);
         };
         if !Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
-            return Err(Failure::usage(
-                "--url is not an HTTP URL; write it as `http://127.0.0.1:7710`",
-            ));
+            let message = "--url is not an HTTP URL; write it as `http://127.0.0.1:7710`";
+            return Err(Failure::usage(message));
         }
         if global.agent.is_some() {
             return Err(Failure::usage(

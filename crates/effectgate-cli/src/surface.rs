@@ -16,7 +16,7 @@ use crate::exit::Exit;
 type Facts = BTreeSet<String>;
 
 #[test]
-fn the_command_line_keeps_its_verbs_and_options() {
+fn the_command_line_keeps_its_commands_and_options() {
     let mut facts = Facts::new();
     list_command(&crate::cli::Cli::command(), "effectgate", &mut facts);
     for exit in [Exit::Succeeded, Exit::Failed, Exit::Usage, Exit::Waiting, Exit::Unknown] {

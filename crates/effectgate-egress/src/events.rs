@@ -44,7 +44,7 @@ impl Events {
         })
     }
 
-    /// Makes it fail once nothing has come for this long, not even a comment.
+    /// Makes the stream fail once nothing has come for this long, not even a comment.
     pub(crate) fn cut_after(self, silence: Duration) -> Self {
         Self { silence, ..self }
     }

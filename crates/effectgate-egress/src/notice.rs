@@ -34,7 +34,7 @@ pub struct Message {
     pub id: String,
     /// The kind of event, such as `call.held`.
     pub kind: &'static str,
-    /// When it came to need a person.
+    /// When the subject came to need a person.
     pub at: Timestamp,
     /// A few words.
     pub title: &'static str,
@@ -73,7 +73,7 @@ pub enum Channel {
         arguments: Vec<String>,
         /// The program's working directory.
         folder: PathBuf,
-        /// All of its environment, besides `PATH`.
+        /// The program's whole environment, besides `PATH`.
         env: BTreeMap<String, SecretSource>,
     },
 }
@@ -81,14 +81,14 @@ pub enum Channel {
 /// A URL, which may be a secret.
 #[derive(Clone, Debug)]
 pub enum Address {
-    /// As it was written.
+    /// The URL as the operator wrote it.
     Plain(Url),
-    /// Where to fetch it.
+    /// Where to fetch the URL.
     Secret(SecretSource),
 }
 
 impl Channel {
-    /// The secrets that it needs.
+    /// The secrets that the channel needs.
     pub fn secrets(&self) -> Vec<&SecretSource> {
         let (address, others) = match self {
             Self::Webhook { url, secret } => (Some(url), vec![secret]),

@@ -24,7 +24,7 @@ pub struct StreamLimits {
     pub max_bytes: u64,
     /// The longest silence.
     pub idle_timeout: Duration,
-    /// The longest that it may take in all.
+    /// The longest that a stream may take in all.
     pub timeout: Duration,
 }
 
@@ -86,14 +86,14 @@ impl StreamReader<'_> {
             }
             for piece in bytes.chunks(Decoder::PIECE) {
                 let plain = self.decoder.decode(piece).map_err(|_| StreamEnd::Withheld)?;
-                let room = usize::try_from(max_bytes - decoded).unwrap_or(usize::MAX);
+                let bytes_left = usize::try_from(max_bytes - decoded).unwrap_or(usize::MAX);
                 unfinished += plain.len();
                 largest = largest.max(unfinished);
                 if largest > SMALL {
                     // A stream that has begun cannot be refused, so it only keeps further calls out.
                     Part::Reply.note(unfinished + largest * listener.map_or(0, Listener::waiting));
                 }
-                let mut push = || self.filter.push(&plain[..plain.len().min(room)], ready);
+                let mut push = || self.filter.push(&plain[..plain.len().min(bytes_left)], ready);
                 // An event is parsed and filtered when its last line ends.
                 if unfinished > SMALL && plain.iter().any(|byte| matches!(byte, b'\n' | b'\r')) {
                     heavy(push).await?;

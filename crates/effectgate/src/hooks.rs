@@ -30,7 +30,7 @@ pub struct Proposed {
     pub effect: Effect,
     /// The arguments, normalised and valid.
     pub arguments: Value,
-    /// The interface by which it came.
+    /// The interface by which the call came.
     pub origin: Origin,
 }
 

@@ -17,9 +17,8 @@ use crate::exit::Failure;
 pub(super) fn body(CallArgs { tool, pairs, args }: &CallArgs) -> Result<Value, Failure> {
     let mut arguments = json_option("--args", args.as_deref())?.unwrap_or_else(|| json!({}));
     if !arguments.is_object() && !pairs.is_empty() {
-        return Err(Failure::usage(
-            "--args is not a JSON object; write it as `{\"name\": \"value\"}`",
-        ));
+        let message = "--args is not a JSON object; write it as `{\"name\": \"value\"}`";
+        return Err(Failure::usage(message));
     }
     for pair in pairs {
         let how = "write `name=value`, or use --args for JSON";

@@ -54,9 +54,8 @@ pub(super) async fn rotate_key(global: &Global, new: Option<String>) -> Outcome 
 
 pub(super) fn config(global: &Global) -> Result<Config, Failure> {
     if global.url.as_ref().is_some_and(|url| !url.is_empty()) {
-        return Err(Failure::usage(
-            "this command needs the gate's own configuration; run it there, without --url or EFFECTGATE_URL",
-        ));
+        let message = "this command needs the gate's own configuration; run it there, without --url or EFFECTGATE_URL";
+        return Err(Failure::usage(message));
     }
     Ok(Config::load(&global.config)?)
 }

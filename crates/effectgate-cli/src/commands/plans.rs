@@ -98,15 +98,15 @@ async fn follow(gate: &Invocation, mut plan: Plan, timeout: Duration) -> Result<
 
 fn report(gate: &Invocation, plan: &Plan) -> Exit {
     gate.print(plan, |plan| {
+        let id = plan.id;
         let next = match (plan.state, plan.run, plan.calls.get(plan.done)) {
-            (PlanState::Pending, ..) => format!("\nNext: effectgate plan approve {}", plan.id),
+            (PlanState::Pending, ..) => format!("\nNext: effectgate plan approve {id}"),
             (PlanState::Running, Runner::Agent, _) => {
                 "\nIts agent may now make its calls, in order.".to_owned()
             }
-            (PlanState::Running, ..) => format!(
-                "\nA running gate goes on with it, and so does: effectgate plan wait {}",
-                plan.id
-            ),
+            (PlanState::Running, ..) => {
+                format!("\nA running gate goes on with it, and so does: effectgate plan wait {id}")
+            }
             (PlanState::Paused, _, Some(call)) => format!(
                 "\nCheck the service, then: effectgate resolve {} happened|did_not_happen",
                 call.id

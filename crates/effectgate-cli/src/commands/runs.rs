@@ -127,7 +127,7 @@ async fn get_patiently<T: DeserializeOwned>(
     }
 }
 
-/// Most of it is the agent's text, which gets no lines of its own to forge.
+/// A moment as one line. Most of a moment is the agent's text, which gets no lines of its own to forge.
 fn line(moment: &Moment) -> String {
     let Moment { at, kind, attempt, name, detail, call, payload, .. } = moment;
     let detail = detail.as_ref().map(|detail| match moment.possibly_effective {

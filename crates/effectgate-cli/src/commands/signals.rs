@@ -8,7 +8,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::exit::Failure;
 
-/// Ctrl-C and SIGTERM, which from its making on no longer kill the process.
+/// Ctrl-C and SIGTERM, which no longer kill the process once a `Stop` exists.
 pub(crate) struct Stop {
     #[cfg(unix)]
     signals: Vec<Signal>,

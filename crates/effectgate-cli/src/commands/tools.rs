@@ -90,13 +90,11 @@ pub(super) async fn describe(gate: &Invocation, name: &str, part: Option<String>
 pub(super) async fn preview(gate: &Invocation, body: &Value) -> Outcome {
     let preview: Preview = gate.client.post(&["preview"], body).await?;
     gate.print(&preview, |Preview { tool, decision, message, errors, request, .. }| {
+        let message = message.as_deref().unwrap_or_default();
         let mut text = match decision {
             Some(Decision::Allow) => format!("allow: {tool} would be sent at once.\n"),
             Some(Decision::Ask) => format!("ask: {tool} would wait for a person.\n"),
-            Some(_) => format!(
-                "deny: {tool} would be refused. {}\n",
-                message.as_deref().unwrap_or_default()
-            ),
+            Some(_) => format!("deny: {tool} would be refused. {message}\n"),
             None => format!("invalid_arguments: {tool} would be refused.\n"),
         };
         text.extend(errors.iter().map(|fault| format!("  {fault}\n")));

@@ -44,7 +44,7 @@ impl Shop {
         Ok(shop)
     }
 
-    /// How many refunds it has paid.
+    /// How many refunds the shop has paid.
     pub(super) fn refunds(&self) -> usize {
         self.refunds.lock().len()
     }

@@ -161,7 +161,7 @@ impl Agent<'_> {
         self.ask(&case.token, "/v1/calls", Some(&body)).await
     }
 
-    /// Makes a request about the trial's write, and checks what the gate says of that.
+    /// Makes a request about the trial's write, and checks what the gate says of the write.
     async fn ask(self, token: &str, target: &str, body: Option<&Value>) -> Result<Call, Halt> {
         self.request(token, target, body).await.inspect(|call| self.hear(call))
     }

@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::no_room;
+use super::unusable_folder;
 use crate::client::Remote;
 use crate::exit::Failure;
 
-/// How long it gets to start, and to answer. It is above the longest `wait` that it is asked for.
+/// How long the child gets to start, and to answer. This is above the longest `wait` that it is asked for.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The largest log that is read for its address or its last words, in bytes.
@@ -51,7 +51,7 @@ impl Child {
         (self.config, self.environment) = (config.to_owned(), environment);
     }
 
-    /// Where all that it writes is: its data, its logs and its temporary files.
+    /// The folder with all that the child writes: its data, its logs and its temporary files.
     pub(super) fn folder(&self) -> &Path {
         &self.folder
     }
@@ -60,7 +60,7 @@ impl Child {
         self.kills
     }
 
-    /// Returns once it listens.
+    /// Starts the child, and returns once it listens.
     pub(super) async fn start(&mut self) -> Result<(), Failure> {
         let cannot = |why| Failure::usage(format!("the drill cannot start its child gate: {why}"));
         let mut command = Command::new(std::env::current_exe().map_err(cannot)?);
@@ -68,7 +68,7 @@ impl Child {
         // that is killed outright.
         command.arg("--config").arg(&self.config).arg("mcp").current_dir(&self.folder);
         command.stdin(Stdio::piped()).stdout(Stdio::null());
-        command.stderr(File::create(self.log()).map_err(no_room)?).kill_on_drop(true);
+        command.stderr(File::create(self.log()).map_err(unusable_folder)?).kill_on_drop(true);
         // An inherited variable could name a real collector, gate or database.
         command.env_clear().envs(self.environment.iter().cloned());
         command.env("TMPDIR", &self.folder).env("EFFECTGATE_LOG", "debug");
@@ -89,7 +89,7 @@ impl Child {
         Err(self.fault("did not start"))
     }
 
-    /// Kills it as `kill -9` does. The next starts on the same data.
+    /// Kills the child as `kill -9` does. The next child starts on the same data.
     pub(super) async fn kill(&mut self) -> Result<(), Failure> {
         if !self.is_running() {
             return Err(self.fault("ended by itself"));
@@ -99,14 +99,14 @@ impl Child {
         Ok(())
     }
 
-    /// Returns once it is gone.
+    /// Ends the child, and returns once it is gone.
     pub(super) async fn end(&mut self) {
         if let Some(mut process) = self.process.take() {
             let _ = process.kill().await;
         }
     }
 
-    /// The body of its answer.
+    /// Sends the child a request, and gives the body of its answer.
     pub(super) async fn ask(
         &self,
         token: &str,

@@ -38,7 +38,8 @@ pub(crate) async fn run(global: &Global, asked: Drill) -> Result<Exit, Failure> 
     let scope = Scope { tools: asked.tools, agent, calls: asked.calls, descriptions };
     // From here on there is something to clear away, so no signal may just end the process.
     let mut stop = Stop::listen()?.or_hangup()?;
-    let folder = tempfile::Builder::new().prefix("effectgate-drill-").tempdir().map_err(no_room)?;
+    let folder =
+        tempfile::Builder::new().prefix("effectgate-drill-").tempdir().map_err(unusable_folder)?;
     let mut child = Child::new(folder.path());
     let outcome = tokio::select! {
         report = drill(config, scope, folder.path(), &mut child) => report,
@@ -78,7 +79,7 @@ async fn drill(
     let (mut replica, scope) =
         aside(move || Ok((Replica::of(&config, &scope, address)?, scope))).await?;
     // On this thread, since another could go on writing after an interruption had removed the folder.
-    let path = replica.write(folder).map_err(no_room)?;
+    let path = replica.write(folder).map_err(unusable_folder)?;
     child.configure(&path, replica.environment.clone());
     let script = aside(move || Ok((replica.script(&path, &scope)?, replica)));
     // What is wrong with a replica is better said by the script than by the child's log.
@@ -108,7 +109,7 @@ async fn aside<T: Send + 'static>(
     Ok(spawn_blocking(work).await.map_err(Failure::usage)??)
 }
 
-fn no_room(why: std::io::Error) -> Failure {
+fn unusable_folder(why: std::io::Error) -> Failure {
     Failure::usage(format!(
         "the drill cannot use its temporary folder: {why}; set TMPDIR to another"
     ))

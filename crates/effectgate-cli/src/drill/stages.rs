@@ -14,9 +14,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::agent::{Agent, Halt};
 use super::child::Child;
 use super::mock::Mock;
-use super::no_room;
 use super::report::Kind;
 use super::trial::{InjectedFault, Trial};
+use super::unusable_folder;
 use crate::exit::Failure;
 use crate::render;
 
@@ -29,7 +29,7 @@ const MAX_PER_KILL: usize = 900;
 /// How long the gate gets to send a write or a lookup that is due.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// How long it gets to judge a lookup that the mock has answered, in seconds.
+/// How long the gate gets to judge a lookup that the mock has answered, in seconds.
 const VERDICT_WAIT: u64 = 10;
 
 pub(super) async fn run(mock: &Mock, child: &mut Child) -> Result<(), Failure> {
@@ -63,7 +63,7 @@ pub(super) async fn run(mock: &Mock, child: &mut Child) -> Result<(), Failure> {
     // It gets no chance to tidy up, so its write-ahead log is searched too.
     child.end().await;
     render::tell("Searching the gate's log and data");
-    for (file, name) in mock.canaries.under(child.folder()).map_err(no_room)? {
+    for (file, name) in mock.canaries.under(child.folder()).map_err(unusable_folder)? {
         let file = file.strip_prefix(child.folder()).unwrap_or(&file).display();
         mock.note(Kind::Leak, None, format!("{name} is in the gate's file {file}"));
     }
@@ -131,12 +131,12 @@ async fn kill(mock: &Mock, child: &mut Child, trials: &[&Trial]) -> Result<(), F
 
 /// One agent's approved calls to one source go out in turn, so only the first of each can be in flight.
 async fn await_heads(held: &[&Trial]) {
-    let mut lanes = HashMap::<_, Vec<_>>::new();
+    let mut queues = HashMap::<_, Vec<_>>::new();
     for trial in held.iter().filter(|it| it.seen.borrow().is_approved) {
         let arrival = Box::pin(trial.until(|seen| seen.deliveries > 0));
-        lanes.entry((&trial.case.agent, &trial.case.source)).or_default().push(arrival);
+        queues.entry((&trial.case.agent, &trial.case.source)).or_default().push(arrival);
     }
-    for arrivals in lanes.into_values() {
+    for arrivals in queues.into_values() {
         select_all(arrivals).await;
     }
 }

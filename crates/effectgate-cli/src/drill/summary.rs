@@ -19,7 +19,7 @@ const KINDS: [(Kind, &str); 5] = [
     (Kind::Lost, "Calls lost in a kill"),
 ];
 
-/// A reason, and what it is about: a name, and for whom.
+/// A reason, the name that it is about, and the agent that it concerns.
 type Line<'r> = (&'r str, Option<&'r str>, Option<&'r str>);
 
 pub(super) fn report(report: &Report) -> String {

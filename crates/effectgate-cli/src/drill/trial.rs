@@ -40,7 +40,7 @@ pub(super) struct Trial {
     /// The label by which the trial's requests are known. It is also the idempotency key.
     pub(super) label: String,
     pub(super) seen: watch::Sender<Seen>,
-    /// The last that the gate has said of it.
+    /// The last that the gate has said of the trial's call.
     pub(super) told: Mutex<Option<Call>>,
     /// Why the trial could not be carried through.
     pub(super) obstacle: Mutex<Option<String>>,
@@ -54,7 +54,7 @@ pub(super) struct Seen {
     pub(super) body: Value,
     /// The mock has replied to one of the trial's deliveries.
     pub(super) is_answered: bool,
-    /// The last approval that it needs has been given, or is just about to be.
+    /// The last approval that the call needs has been given, or is just about to be.
     pub(super) is_approved: bool,
     /// The agent's retries are over, so a lookup may now settle the call.
     pub(super) may_settle: bool,

@@ -51,15 +51,15 @@ async fn read_up_to(limit: usize, headers: &HeaderMap, mut body: Body) -> Result
 
 async fn collect(body: &mut Body, limit: usize) -> Result<Vec<u8>, Error> {
     let announced = body.size_hint().exact();
-    let (mut bytes, mut has_room) = (Vec::new(), false);
+    let (mut bytes, mut is_admitted) = (Vec::new(), false);
     while let least = (bytes.len() as u64).saturating_add(body.size_hint().lower())
         && least <= limit as u64
     {
         // Room for all of it is taken at once, so that no upload is refused near its end.
-        if !has_room && least > SMALL as u64 {
+        if !is_admitted && least > SMALL as u64 {
             Part::Request.admit(announced.map_or(limit, |_| least as usize))?;
             bytes.reserve_exact(least as usize - bytes.len());
-            has_room = true;
+            is_admitted = true;
         }
         let Some(frame) = body.frame().await else { return Ok(bytes) };
         let frame = frame.map_err(|_| error(Code::BadRequest, "the body was cut off"))?;

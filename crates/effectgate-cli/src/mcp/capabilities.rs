@@ -21,7 +21,7 @@ pub(super) struct ClientCapabilities {
 }
 
 impl ClientCapabilities {
-    /// What `request` declares, if it is one that does. A legacy client says it once, in `initialize`.
+    /// What `request` declares, if it declares capabilities. A legacy client declares them once, in `initialize`.
     pub(super) fn declared_by(request: &Request) -> Option<Self> {
         let Request { method, params, era, .. } = request;
         if *era == Era::Legacy {

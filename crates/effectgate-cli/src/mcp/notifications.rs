@@ -10,14 +10,14 @@ use super::message::{Outgoing, RpcError, notification};
 
 /// A notification with these parameters for each change since `seen`, until the gate or the session ends.
 pub(super) fn changes(
-    bridge: McpAgent,
+    agent: McpAgent,
     seen: Digest,
     params: Value,
 ) -> impl Stream<Item = Outgoing> {
-    let next = |(bridge, known): (McpAgent, Digest)| async move {
-        bridge.tools_change(known).await.map(|now| ((), (bridge, now)))
+    let next = |(agent, known): (McpAgent, Digest)| async move {
+        agent.tools_change(known).await.map(|now| ((), (agent, now)))
     };
-    stream::unfold((bridge, seen), next).map(move |()| notification(TOOLS_CHANGED, params.clone()))
+    stream::unfold((agent, seen), next).map(move |()| notification(TOOLS_CHANGED, params.clone()))
 }
 
 impl Exchange {

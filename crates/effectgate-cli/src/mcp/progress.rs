@@ -58,11 +58,11 @@ impl Exchange {
     }
 }
 
-/// Makes one rising number of all those.
+/// Makes one rising number of a call's progress reports.
 #[derive(Default)]
 struct Meter {
     last: Option<f64>,
-    /// What is added to the tool's own numbers, once it has given one.
+    /// What is added to the tool's own numbers, once the tool has reported progress.
     offset: Option<f64>,
 }
 

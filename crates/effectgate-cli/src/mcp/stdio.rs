@@ -40,7 +40,7 @@ pub(crate) enum Server {
 pub(crate) async fn serve(server: Server, tasks: &TaskTracker) {
     let (server, output) =
         (Arc::new(server), Output(Arc::new(Mutex::new(io::stdout())), tasks.clone()));
-    let room = Arc::new(Semaphore::new(MAX_REQUESTS));
+    let permits = Arc::new(Semaphore::new(MAX_REQUESTS));
     let mut running: HashMap<String, AbortHandle> = HashMap::new();
     // What only listens ends with the input.
     let (mut listening, mut of_session) = (JoinSet::new(), None);
@@ -64,7 +64,8 @@ pub(crate) async fn serve(server: Server, tasks: &TaskTracker) {
                 running.remove(&id.to_string()).iter().for_each(AbortHandle::abort)
             }
             Message::Request(request) => {
-                let (id, place) = (request.id.to_string(), Arc::clone(&room).acquire_owned().await);
+                let (id, place) =
+                    (request.id.to_string(), Arc::clone(&permits).acquire_owned().await);
                 let declared = ClientCapabilities::declared_by(&request);
                 let begins_session =
                     declared.is_some() && request.era == Era::Legacy && of_session.is_none();
@@ -130,9 +131,9 @@ impl Server {
         match self {
             Self::There(relay) => relay.announce(output).await,
             Self::Here(session) => {
-                let bridge = McpAgent(session.clone());
-                let Ok(known) = bridge.tools_digest().await else { return };
-                let mut changes = pin!(notifications::changes(bridge, known, json!({})));
+                let agent = McpAgent(session.clone());
+                let Ok(known) = agent.tools_digest().await else { return };
+                let mut changes = pin!(notifications::changes(agent, known, json!({})));
                 while let Some(notice) = changes.next().await {
                     output.write(notice).await;
                 }

@@ -43,10 +43,8 @@ impl Exchange {
             },
             ("tasks/update", Some(input_request)) => {
                 let given = &self.request.params["inputResponses"];
-                let responses = input_request
-                    .open_forms()
-                    .map(|(own, _)| (own, given[key(own)].clone()))
-                    .collect();
+                let forms = input_request.open_forms();
+                let responses = forms.map(|(own, _)| (own, given[key(own)].clone())).collect();
                 self.bridge.fill(call.id, &responses).await.map(|_| json!({}))
             }
             ("tasks/update", None) => Ok(json!({})),

@@ -43,7 +43,7 @@ pub(crate) struct Credential {
     pub(crate) identity: Option<Arc<Identity>>,
     pub(crate) scrubber: Scrubber,
     values: Values,
-    /// The version of its OAuth 2 token.
+    /// The version of the credential's OAuth 2 token.
     version: Option<u64>,
     is_refused: AtomicBool,
 }

@@ -66,7 +66,7 @@ pub struct Certificate {
 }
 
 impl Auth {
-    /// The secrets that it needs.
+    /// The secrets that this way of authenticating needs.
     pub fn secrets(&self) -> Vec<&SecretSource> {
         match self {
             Self::Header { secret, .. } | Self::Query { secret, .. } => vec![secret],
@@ -86,7 +86,7 @@ impl Auth {
         }
     }
 
-    /// The headers that it sets, which are never an agent's to give.
+    /// The headers that the credential sets, which are never an agent's to give.
     pub fn headers(&self) -> Vec<String> {
         match self {
             Self::Header { name, .. } => vec![name.to_string()],

@@ -71,7 +71,7 @@ impl Execution {
         Following::new(self, patience)
     }
 
-    /// None while it goes on.
+    /// The execution's result, or none while it goes on.
     pub(super) async fn result(&self) -> Result<Option<HostResult>, HostError> {
         let Document { status, body } = self.send(&self.path("/result"), None).await?;
         (status != StatusCode::ACCEPTED).then(|| HostResult::of(body, &self.id)).transpose()

@@ -50,7 +50,7 @@ pub struct Following<'a> {
     /// The sequence of the last event that was taken.
     cursor: u64,
     unreported: Vec<HostEvent>,
-    /// What is left to report after those.
+    /// What is left to report once the queued events have been reported.
     end: Option<Result<HostResult, HostError>>,
     /// Streams that have failed in a row.
     drops: u32,

@@ -72,7 +72,7 @@ impl AgentHost {
         Self::of(endpoint.origin().ascii_serialization(), Dialer::new(route), certificate)
     }
 
-    /// The host at the far end of `passage`, which knows itself as this port of loopback.
+    /// The host at the far end of `connector`, which knows itself as this port of loopback.
     pub fn through(connector: impl Connector + 'static, port: u16) -> Self {
         Self::of(format!("http://127.0.0.1:{port}"), Dialer::through(connector), None)
     }

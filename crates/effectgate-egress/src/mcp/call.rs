@@ -102,10 +102,8 @@ impl McpPrepared {
             params.extend(extra_params.into_iter().chain([("_meta".to_owned(), about)]));
             let mut message = peer.request(&method, params.into());
             let request = context.filled.as_ref().unwrap_or(proposal.action()).http();
-            let mirrors = request
-                .iter()
-                .flat_map(|it| &it.headers)
-                .filter(|(name, _)| name.starts_with("mcp-param-"));
+            let given = request.iter().flat_map(|it| &it.headers);
+            let mirrors = given.filter(|(name, _)| name.starts_with("mcp-param-"));
             message.headers.extend(mirrors.cloned());
             peer.note(exchange(&peer, opening, message, proposal, &context).await)
         };

@@ -31,16 +31,16 @@ const MAX_WAITING: usize = 1024;
 /// The most lines in a row that are not JSON-RPC.
 const MAX_JUNK: usize = 1000;
 
-/// How much of the end of its stderr is logged.
+/// How much of the end of a child's stderr is logged.
 const LAST_WORDS: usize = 2048;
 
-/// How long it has to exit once its input is closed, and to take a reply to a request of its own.
+/// How long a child has to exit once its input is closed, and to take a reply to a request of its own.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// A running server. Dropping this ends it.
 pub(super) struct Child {
     shared: Arc<Shared>,
-    /// Removes the secrets in its environment.
+    /// Removes the secrets in the child's environment.
     pub(super) scrubber: Scrubber,
     gone: CancellationToken,
     _stop: DropGuard,
@@ -48,7 +48,7 @@ pub(super) struct Child {
 
 struct Shared {
     status: Status,
-    /// None once it is closed.
+    /// The child's standard input, or none once it is closed.
     input: tokio::sync::Mutex<Option<ChildStdin>>,
     waiting: Mutex<HashMap<u64, Waiter>>,
     /// Why the child has ended.

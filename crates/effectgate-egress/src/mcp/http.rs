@@ -166,12 +166,11 @@ impl Endpoint {
             HttpRequest { method: method.to_owned(), url: self.url.to_string(), headers, body };
         let wire = self.upstream.to_wire(&request, &opened).map_err(Answer::NotSent)?;
         let Opened { credential, connection, .. } = opened;
-        let answer = exchange(connection, wire, self.status.limits.timeout).await.map_err(
-            |it| match it {
-                SendError::NotSent(error) => Answer::NotSent(error),
-                SendError::NoReply(why) => Answer::Silence(why),
-            },
-        )?;
+        let answer = exchange(connection, wire, self.status.limits.timeout).await;
+        let answer = answer.map_err(|it| match it {
+            SendError::NotSent(error) => Answer::NotSent(error),
+            SendError::NoReply(why) => Answer::Silence(why),
+        })?;
         match answer.status {
             StatusCode::UNAUTHORIZED => credential.iter().for_each(|it| self.upstream.refused(it)),
             // The rule is 404, but many servers say 400 to a session that they do not know.

@@ -18,7 +18,7 @@ const MAX_BYTES: usize = 16 << 20;
 #[derive(Default)]
 pub(super) struct List {
     pub(super) items: Vec<Value>,
-    /// What ended it early.
+    /// The answer that ended the listing early.
     pub(super) fault: Option<Answer>,
 }
 

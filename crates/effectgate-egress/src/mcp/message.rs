@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub(super) struct Outgoing {
     pub(super) id: Option<u64>,
     pub(super) body: Message,
-    /// What goes with it on HTTP.
+    /// The headers that go with the message on HTTP.
     pub(super) headers: Vec<(String, String)>,
 }
 

@@ -22,7 +22,7 @@ pub(super) const GRACE: Duration = Duration::from_secs(1);
 /// How long a server has to answer a `ping`.
 const PING: Duration = Duration::from_secs(5);
 
-/// The pause before its notices are asked for again.
+/// The pause before a server's notices are asked for again.
 const LISTEN_PAUSE: Duration = Duration::from_secs(5);
 
 /// The longest name of a tool, in bytes.
@@ -67,7 +67,7 @@ impl McpPeer {
         (known == changes).then_some(listing)
     }
 
-    /// Has it list its tools, unless it has done so for someone else while this waited.
+    /// Has the server list its tools, unless it has done so for someone else while this waited.
     pub async fn list_tools(&self, scrubber: &Scrubber) -> Arc<Listing> {
         let before = self.listed();
         let _listing = self.listing.lock().await;

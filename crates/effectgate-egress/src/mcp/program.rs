@@ -40,14 +40,14 @@ pub enum Variable {
 pub(super) struct Environment(Vec<(String, Secret)>);
 
 impl Environment {
-    /// Removes them.
+    /// A scrubber that removes the environment's secrets.
     pub(super) fn scrubber(&self) -> Result<Scrubber, String> {
         Scrubber::new(self.0.iter().map(|(_, value)| value)).map_err(|why| why.to_string())
     }
 }
 
 impl Program {
-    /// The secrets in its environment.
+    /// The secrets in the program's environment.
     pub fn secrets(&self) -> impl Iterator<Item = &SecretSource> {
         self.env.values().filter_map(|variable| match variable {
             Variable::Secret(source) => Some(source),

@@ -31,7 +31,7 @@ pub(super) struct Retired {
 }
 
 impl Known {
-    /// Removes all of them.
+    /// A scrubber that removes every known secret.
     pub(super) fn scrubber(&mut self, now: Timestamp) -> Scrubber {
         if self.retired.last().is_some_and(|oldest| oldest.until <= now) {
             self.retired.retain(|it| now < it.until);
@@ -87,7 +87,7 @@ impl Retired {
     }
 }
 
-/// Those of `values` that are distinctive, and the passwords of those that are URLs.
+/// The distinctive `values`, and the passwords of any that are URLs.
 fn to_remove<'a>(values: impl Iterator<Item = &'a Secret>) -> Vec<Secret> {
     let password =
         |url: &Secret| Some(Secret::new(Url::parse(url.expose()).ok()?.password()?.to_owned()));

@@ -31,7 +31,7 @@ const REREAD: Duration = Duration::from_secs(1);
 pub struct Secrets {
     named: Vec<SecretSource>,
     by_source: HashMap<String, SourceSecrets>,
-    surveyed: OnceCell<()>,
+    loaded: OnceCell<()>,
     first_runs: OnceLock<FirstRuns>,
     files_read: Mutex<Option<Instant>>,
     fetched: Mutex<HashMap<SecretSource, Arc<tokio::sync::Mutex<Option<Fetched>>>>>,
@@ -49,7 +49,7 @@ pub struct SourceSecrets {
 /// The one run of each source's commands that makes their values known.
 struct FirstRuns {
     began: Instant,
-    /// Each is cancelled when its command has ended.
+    /// Each token is cancelled when its command has ended.
     ended: HashMap<SecretSource, CancellationToken>,
 }
 
@@ -137,7 +137,7 @@ impl Secrets {
     /// Removes `master_key`, every named variable and file, what commands have given so far, and the values
     /// that any of them have lately had. No command is run for this.
     pub async fn scrubber(&self, master_key: &Secret) -> Scrubber {
-        let survey = async || {
+        let load = async || {
             let _ = self.learn(None, master_key);
             for source in &self.named {
                 if matches!(source, SecretSource::Env(_) | SecretSource::File(_)) {
@@ -146,7 +146,7 @@ impl Secrets {
                 }
             }
         };
-        self.surveyed.get_or_init(survey).await;
+        self.loaded.get_or_init(load).await;
         self.known.lock().scrubber(Timestamp::now())
     }
 

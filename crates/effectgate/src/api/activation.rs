@@ -16,7 +16,7 @@ pub struct Activation {
     gate: Gate,
     /// As it was compiled, so that an edit during the question is not what gets activated.
     revision: Arc<Revision>,
-    /// How it differs from the active configuration; none if it is the active one.
+    /// How the configuration differs from the active one; none if they are the same.
     pub comparison: Option<Comparison>,
     /// The unsent calls that would be cancelled.
     pub cancellations: Vec<Cancellation>,
@@ -37,7 +37,7 @@ impl Activation {
         Ok(Self { gate: gate.clone(), revision, comparison, cancellations })
     }
 
-    /// Works it out again, for the same configuration.
+    /// Previews the activation again, for the same configuration.
     pub async fn again(&self) -> Result<Self, Error> {
         Self::of(&self.gate, Arc::clone(&self.revision)).await
     }
@@ -60,7 +60,7 @@ impl Activation {
     }
 }
 
-/// How `gate`'s configuration differs from the active one; none if it is that, or if none is active yet.
+/// How `gate`'s configuration differs from the active one; none if they are the same, or if none is active yet.
 pub async fn compare_with_active(gate: &Gate) -> Result<Option<Comparison>, Error> {
     let (active, revision) = (gate.node().db_snapshot().settings.revision, gate.node().revision());
     if active.is_none_or(|active| active == revision.digest) {

@@ -78,11 +78,8 @@ impl Gate {
         let revision = self.node().revision();
         let Some(agent) = revision.agents.get(name) else {
             let message = no_such_agent(name, revision.agents.keys().map(String::as_str));
-            return Err(with_hint(
-                Code::Unauthenticated,
-                message,
-                "Name one of the configuration's `agents`.",
-            ));
+            let hint = "Name one of the configuration's `agents`.";
+            return Err(with_hint(Code::Unauthenticated, message, hint));
         };
         let actor = Actor::Agent { tenant: agent.policy.tenant.clone(), name: name.to_owned() };
         Ok(Session::new(self.clone(), Identity::new(actor)))

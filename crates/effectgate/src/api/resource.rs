@@ -12,7 +12,7 @@ pub struct ProtectedResource {
     pub resource: String,
     /// The issuers.
     pub authorization_servers: Vec<String>,
-    /// The scopes that any of them requires.
+    /// The scopes that any of the issuers requires.
     pub scopes: Vec<String>,
 }
 

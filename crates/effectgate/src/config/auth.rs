@@ -214,34 +214,29 @@ impl OAuth2Entry {
     fn discovered(self, resource: Url, folder: &Path) -> Result<TokenServer, &'static str> {
         let as_client = self.grant == Some(Grant::ClientCredentials);
         let document = self.client_metadata_url.map(|url| url.0);
-        let faults = [
-            (
-                self.authorization_url.is_some()
-                    || self.device_authorization_url.is_some()
-                    || self.subject_token.is_some()
-                    || self.subject_token_type.is_some(),
+        let has_flow_keys = self.authorization_url.is_some()
+            || self.device_authorization_url.is_some()
+            || self.subject_token.is_some()
+            || self.subject_token_type.is_some();
+        if has_flow_keys {
+            return Err(
                 "these keys of `oauth2` need a `token_url`; remove them to have the server discovered",
-            ),
-            (
-                self.client_id.is_none()
-                    && (self.client_secret.is_some() || self.client_auth.is_some()),
-                "`client_secret` and `client_auth` need a `client_id`",
-            ),
-            (
-                as_client && (self.client_id.is_none() || self.redirect_url.is_some()),
+            );
+        }
+        let has_id = self.client_id.is_some();
+        if !has_id && (self.client_secret.is_some() || self.client_auth.is_some()) {
+            return Err("`client_secret` and `client_auth` need a `client_id`");
+        }
+        if as_client && (!has_id || self.redirect_url.is_some()) {
+            return Err(
                 "`grant: client_credentials` needs a `client_id`, and takes no `redirect_url`",
-            ),
-            (
-                document.as_ref().is_some_and(|url| url.scheme() != "https" || url.path() == "/"),
-                "`client_metadata_url` must be an HTTPS URL with a path",
-            ),
-            (
-                self.parameters.contains_key("resource"),
-                "`resource` is discovered; remove it from `parameters`",
-            ),
-        ];
-        if let Some((_, fault)) = faults.into_iter().find(|(applies, _)| *applies) {
-            return Err(fault);
+            );
+        }
+        if document.as_ref().is_some_and(|url| url.scheme() != "https" || url.path() == "/") {
+            return Err("`client_metadata_url` must be an HTTPS URL with a path");
+        }
+        if self.parameters.contains_key("resource") {
+            return Err("`resource` is discovered; remove it from `parameters`");
         }
         Ok(TokenServer::Discovered(Discovery {
             resource,
@@ -350,7 +345,7 @@ impl TextOr<ProxyEntry> {
 }
 
 impl Config {
-    /// Its secrets, of which none has been fetched yet.
+    /// The configuration's secrets, of which none has been fetched yet.
     pub(crate) fn unfetched_secrets(&self) -> Secrets {
         let by_source = self.file.sources.iter().map(|(name, source)| {
             let name = &name.value.0;

@@ -157,7 +157,7 @@ pub(crate) struct SourceEntry {
 }
 
 impl SourceEntry {
-    /// Where its server is, if that speaks MCP over HTTP.
+    /// Where the source's server is, if it speaks MCP over HTTP.
     pub(crate) fn mcp_url(&self) -> Option<&url::Url> {
         Some(&self.mcp.as_ref()?.value.url.as_ref()?.0)
     }
@@ -231,7 +231,7 @@ pub(crate) struct ToolEntry {
     pub(crate) response: Option<ResponseEntry>,
     /// Arguments that may be references to captured secrets.
     pub(crate) secret_arguments: Option<Vec<Spanned<TextOr<SecretArgumentEntry>>>>,
-    /// Calls to suggest after this one.
+    /// Calls to suggest after a call to this tool.
     pub(crate) next: Option<Vec<RelationEntry>>,
     /// A read that the gate makes before it holds a call, and whose answer it shows to the approver.
     pub(crate) confirm: Option<ConfirmEntry>,

@@ -47,7 +47,7 @@ pub(crate) struct ClaimsEntry {
 }
 
 impl IssuerEntry {
-    /// What begins its agents' names. No [`Name`] has a colon, so none of them is anyone else.
+    /// What begins the issuer's agents' names. No [`Name`] has a colon, so none of them is anyone else.
     pub(crate) fn prefix(&self) -> String {
         format!("{}:", self.name.as_ref().map_or("jwt", |name| &name.0))
     }

@@ -38,7 +38,7 @@ impl Config {
     }
 }
 
-/// The certificate under which the HTTP doors are served, if they have TLS.
+/// The certificate under which the HTTP interfaces are served, if they have TLS.
 pub fn listener_certificate(config: &Config) -> Option<Certificate> {
     let ListenerTlsEntry { certificate, key } = &config.file.tls.as_ref()?.value;
     let folder = &config.folder;

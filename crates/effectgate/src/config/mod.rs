@@ -130,23 +130,19 @@ impl Config {
         of_auth.chain(of_child).chain(of_route).collect()
     }
 
-    /// Every secret that it names.
+    /// Every secret that the configuration names.
     pub(crate) fn secrets(&self) -> Vec<SecretSource> {
         let File { sources, agents, approvers, master_key, database, .. } = &self.file;
         let tokens = agents.values().filter_map(|agent| agent.token.as_ref());
         let tokens = tokens.chain(approvers.values().flat_map(|approver| &approver.token));
         let own = tokens.chain(master_key).chain(database).map(|it| it.value.resolve(&self.folder));
-        sources
-            .iter()
-            .flat_map(|(name, source)| self.secrets_of(&name.value.0, source))
-            .chain(own)
-            .chain(self.secrets_for_people())
-            .chain(self.metrics_token())
-            .chain(self.certificates_for_hosts().chain(listener_certificate(self)).map(|it| it.key))
-            .collect()
+        let of_sources = sources.iter().flat_map(|(name, it)| self.secrets_of(&name.value.0, it));
+        let keys = self.certificates_for_hosts().chain(listener_certificate(self)).map(|it| it.key);
+        let of_gate = own.chain(self.secrets_for_people()).chain(self.metrics_token()).chain(keys);
+        of_sources.chain(of_gate).collect()
     }
 
-    /// Those of `notify` and `oidc`.
+    /// The secrets of `notify` and `oidc`.
     pub(crate) fn secrets_for_people(&self) -> Vec<SecretSource> {
         let channels: Vec<_> =
             self.file.notify.iter().flat_map(|it| it.value.resolve(&self.folder)).collect();
@@ -155,7 +151,7 @@ impl Config {
         channels.iter().flat_map(|channel| channel.secrets()).cloned().chain(of_oidc).collect()
     }
 
-    /// The files among its secrets.
+    /// The files among the configuration's secrets.
     pub(crate) fn secret_files(&self) -> impl Iterator<Item = PathBuf> {
         self.secrets().into_iter().filter_map(|secret| match secret {
             SecretSource::File(path) => Some(path),
@@ -163,7 +159,7 @@ impl Config {
         })
     }
 
-    /// Those, this file, and the data folder.
+    /// The secrets' files, the configuration's file, and the data folder.
     pub(crate) fn own_files(&self) -> Vec<PathBuf> {
         self.secret_files().chain(self.file_path()).chain([self.data()]).collect()
     }

@@ -43,7 +43,7 @@ pub(crate) struct SandboxEntry {
     pub(crate) idle: Span,
     /// The most sandboxes on one node. Where the source has several tenants, one tenant can have half.
     pub(crate) max_sandboxes: usize,
-    /// The most of those sandboxes for one agent.
+    /// The most sandboxes on one node for one agent.
     pub(crate) max_agent_sandboxes: usize,
     /// The most processes and threads in one sandbox.
     pub(crate) max_processes: u64,
@@ -93,7 +93,7 @@ impl SandboxEntry {
         (config.folder.join(&written[..split]), written[split..].to_owned())
     }
 
-    /// Where its isolation and its commands' programs come from. `owner` is whose sandbox it is.
+    /// Where the sandbox's isolation and its commands' programs come from. `owner` is whose sandbox it is.
     pub(super) fn inputs(&self, config: &Config, owner: &str) -> Vec<Input> {
         let search = std::env::var_os("PATH").unwrap_or_default();
         let folders = std::env::split_paths(&search).filter(|folder| folder.is_absolute());

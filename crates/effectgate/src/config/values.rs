@@ -221,10 +221,8 @@ impl FromText for Name {
         {
             return Ok(Self(text.to_owned()));
         }
-        Err(format!(
-            "`{}` is not a name; use up to 64 letters, digits, `_`, `-`, `.` and `@`",
-            clip(text, 70)
-        ))
+        let text = clip(text, 70);
+        Err(format!("`{text}` is not a name; use up to 64 letters, digits, `_`, `-`, `.` and `@`"))
     }
 }
 
@@ -278,7 +276,7 @@ impl FromText for Endpoint {
     }
 }
 
-/// One that ends with its path.
+/// An HTTP URL with no query or fragment.
 #[derive(Clone, Debug)]
 pub(crate) struct HttpUrl(pub(crate) Url);
 

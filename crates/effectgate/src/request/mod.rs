@@ -33,9 +33,9 @@ const MAX_REASON: usize = 4096;
 pub struct CallRequest {
     /// The tool's name, or its route as in `shop:POST /refunds`.
     pub tool: String,
-    /// Its arguments.
+    /// The tool's arguments.
     pub arguments: Value,
-    /// The same key, tool and arguments always give the same call. It must come from a program:
+    /// Makes retries safe: the same key, tool and arguments always give the same call. The key must come from a program:
     /// models make up a new one when they retry.
     pub idempotency_key: Option<String>,
     /// Repeats that call on purpose, instead of being taken for a retry of it.
@@ -82,7 +82,7 @@ impl CallRequest {
         Self::new(ASK, json!(question))
     }
 
-    /// The key that it has, in either form.
+    /// The request's idempotency key: `idempotency_key`, or else the session, turn and tool call id.
     pub(crate) fn key(&self) -> Result<Option<String>, Error> {
         let Self { idempotency_key, session, turn, tool_call_id, .. } = self;
         let labels = [
@@ -106,10 +106,8 @@ pub(crate) fn check_label(name: &str, label: Option<&str>) -> Result<(), Error> 
     let is_faulty =
         |label: &str| label.is_empty() || label.len() > MAX_LABEL || label.contains('\0');
     if label.is_some_and(is_faulty) {
-        return Err(error(
-            Code::BadRequest,
-            format!("`{name}` must have 1 to {MAX_LABEL} bytes, and no NUL"),
-        ));
+        let message = format!("`{name}` must have 1 to {MAX_LABEL} bytes, and no NUL");
+        return Err(error(Code::BadRequest, message));
     }
     Ok(())
 }
@@ -131,13 +129,13 @@ pub struct PlanRequest {
     pub run: Runner,
     /// Refuses the plan if it has a write.
     pub read_only: bool,
-    /// What it may use.
+    /// What the plan's calls may use.
     pub budget: PlanBudget,
-    /// The same key and plan always give the same plan.
+    /// Makes retries safe: the same key and plan always give the same plan.
     pub idempotency_key: Option<String>,
     /// Repeats that plan on purpose, instead of being taken for a retry of it.
     pub repeat_of: Option<PlanId>,
-    /// How long to wait for it to end, up to ten minutes.
+    /// How long to wait for the plan to end, up to ten minutes.
     pub wait: Duration,
 }
 

@@ -14,17 +14,17 @@ use serde_json::{Value, json};
 pub struct RunRequest {
     /// The agent, which must have a `runtime`.
     pub agent: String,
-    /// What it is to do, in up to 16 KiB.
+    /// What the agent is to do, in up to 16 KiB.
     pub goal: String,
-    /// What it is given for that, in up to 1 MiB.
+    /// The input that the agent gets with its goal, in up to 1 MiB.
     pub input: Value,
-    /// The same key, agent, goal and input always give the same run.
+    /// Makes retries safe: the same key, agent, goal and input always give the same run.
     pub idempotency_key: Option<String>,
-    /// How long it may take, in place of the agent's `deadline`.
+    /// How long the run may take, in place of the agent's `deadline`.
     pub deadline: Option<Duration>,
-    /// What it may use, in place of the agent's `budget`.
+    /// What the run may use, in place of the agent's `budget`.
     pub budget: RunBudget,
-    /// How long to wait for it to end, up to ten minutes.
+    /// How long to wait for the run to end, up to ten minutes.
     pub wait: Duration,
 }
 

@@ -73,13 +73,13 @@ pub(crate) struct AgentProfile {
     pub(crate) policy: Agent,
     pub(crate) rate: Option<Rate>,
     pub(crate) hold: Duration,
-    /// The person at its MCP client may approve, and so is offered the link.
+    /// The person at the agent's MCP client may approve, and so is offered the link.
     pub(crate) user_approves: bool,
     pub(crate) catalog: CatalogMode,
     max_result_bytes: Option<Switch<ResultLimit>>,
-    /// Where the gate runs it, if it is hosted.
+    /// Where the gate runs the agent, if it is hosted.
     pub(crate) runtime: Option<Arc<Runtime>>,
-    /// It is offered the tools for schedules.
+    /// The agent is offered the tools for schedules.
     pub(crate) may_schedule: bool,
 }
 
@@ -142,10 +142,8 @@ impl Revision {
         for (name, entry) in &config.file.approvers {
             let Name(text) = &name.value;
             if RESERVED_APPROVERS.contains(&text.as_str()) {
-                return Err(config.error(
-                    name,
-                    format!("the approver name `{text}` is reserved; choose another"),
-                ));
+                let message = format!("the approver name `{text}` is reserved; choose another");
+                return Err(config.error(name, message));
             }
             let email = entry.email.as_ref().map(|email| email.to_ascii_lowercase());
             if email.is_none() && entry.token.is_none() {

@@ -20,10 +20,8 @@ pub(crate) fn compile(config: &Config, agents: &[&str]) -> Result<Vec<Rule>, Set
         if let Some((budget, written)) = rule.budget.as_ref().zip(entry.budget.as_ref())
             && !budgets.insert(budget.limit.id)
         {
-            return Err(config.error(
-                written,
-                "an earlier rule counts the same thing; give each a `name` of its own",
-            ));
+            let message = "an earlier rule counts the same thing; give each a `name` of its own";
+            return Err(config.error(written, message));
         }
         rules.push(rule);
     }

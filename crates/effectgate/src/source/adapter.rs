@@ -149,19 +149,19 @@ pub(crate) struct Traits {
     pub(crate) result_kind: ResultKind,
     /// A call that is being sent can be told to stop, by its context's `cutoff`.
     pub(crate) is_interruptible: bool,
-    /// It works on state that one node keeps for each session. See [`Adapter::locate`] and [`Adapter::scratch`].
+    /// The tool works on state that one node keeps for each session. See [`Adapter::locate`] and [`Adapter::scratch`].
     pub(crate) is_stateful: bool,
-    /// It cannot run without what [`Adapter::confirm`] gives.
+    /// The tool cannot run without what [`Adapter::confirm`] gives.
     pub(crate) needs_confirmation: bool,
-    /// Its arguments do not say what it changes, and its confirmation is a diff that does.
+    /// The tool's arguments do not say what it changes, and its confirmation is a diff that does.
     pub(crate) confirms_with_diff: bool,
-    /// Its schema is a third party's, whose rewording must not void an approval.
+    /// The tool's schema is a third party's, whose rewording must not void an approval.
     pub(crate) has_imported_schema: bool,
     /// The agent may answer the questions that its server asks.
     pub(crate) agent_answers: bool,
-    /// MCP clients see it under its server's own name.
+    /// MCP clients see the tool under its server's own name.
     pub(crate) is_transparent: bool,
-    /// It stands for an MCP server's resources or prompts, for which MCP has methods of its own.
+    /// The tool stands for an MCP server's resources or prompts, for which MCP has methods of its own.
     pub(crate) feature: Option<Feature>,
 }
 
@@ -185,11 +185,11 @@ pub(crate) struct Job {
     pub(crate) context: Context,
     /// What the tool's `confirm` read when the call was made.
     pub(crate) confirmation: Option<Value>,
-    /// What its parameters gain, if it continues a call whose MCP server wanted more input.
+    /// What the call's parameters gain, if it continues a call whose MCP server wanted more input.
     pub(crate) extra_params: Map<String, Value>,
     /// The configured agent whose settings the caller has, if it came with an issued token or a JWT.
     pub(crate) profile: Option<String>,
-    /// The run that it is part of, as are the calls from a sandbox that it makes.
+    /// The run that the call is part of, as are the calls from a sandbox that it makes.
     pub(crate) attempt: Option<AttemptToken>,
     pub(crate) host: Weak<dyn Host>,
 }
@@ -207,7 +207,7 @@ pub(crate) struct ToolInfo<'a> {
     pub(crate) description: &'a str,
     pub(crate) method: Option<&'a str>,
     pub(crate) path: Option<&'a str>,
-    /// Where its requests go, if that differs from tool to tool.
+    /// Where the tool's requests go, if that differs from tool to tool.
     pub(crate) server: Option<&'a Url>,
 }
 

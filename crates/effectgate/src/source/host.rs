@@ -54,9 +54,6 @@ pub(crate) trait Host: Send + Sync {
 
 /// The error for work that has outlived its gate.
 pub(crate) fn gate_closed() -> Error {
-    with_hint(
-        Code::Unavailable,
-        "the gate has closed",
-        "Nothing was sent. Try again once a gate is running.",
-    )
+    let hint = "Nothing was sent. Try again once a gate is running.";
+    with_hint(Code::Unavailable, "the gate has closed", hint)
 }

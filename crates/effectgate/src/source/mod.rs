@@ -139,13 +139,13 @@ impl Loader<'_> {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SkippedOperation {
-    /// Its source.
+    /// The name of the source.
     pub source: String,
-    /// Its HTTP method, or `MCP`.
+    /// The operation's HTTP method, or `MCP`.
     pub method: String,
-    /// Its path, or its server's name for it; `*` for all of that server's.
+    /// The operation's path, or an MCP server's name for the tool; `*` for all of a server's tools.
     pub path: String,
-    /// Why it is not offered.
+    /// Why the operation is not offered.
     pub reason: String,
 }
 
@@ -158,10 +158,10 @@ impl SkippedOperation {
 /// How a source's own clients speak to its API, which the proxy imitates.
 #[derive(Default)]
 pub struct ProxyRoute {
-    /// Where its clients put their key, besides `Authorization`.
+    /// Where the API's clients put their key, besides `Authorization`.
     pub schemes: Vec<Scheme>,
-    /// Where they put an idempotency key, besides `Idempotency-Key`.
+    /// Where the API's clients put an idempotency key, besides `Idempotency-Key`.
     pub idempotency_header: Option<String>,
-    /// The URL that its paths are under.
+    /// The URL that the API's paths are under.
     pub base: Option<Url>,
 }

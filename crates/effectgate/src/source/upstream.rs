@@ -87,10 +87,9 @@ pub(super) fn forwarded_headers(
 ) -> Result<Vec<String>, SetupError> {
     let check = |header: &Spanned<Header>| match header.value.0.to_string() {
         name if sets.contains(&name) || effectgate_openapi::is_transport_header(&name) => {
-            Err(config.error(
-                header,
-                format!("`{name}` is the gate's own to set; remove it from `forward_headers`"),
-            ))
+            let message =
+                format!("`{name}` is the gate's own to set; remove it from `forward_headers`");
+            Err(config.error(header, message))
         }
         name => Ok(name),
     };

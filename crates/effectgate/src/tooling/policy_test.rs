@@ -40,13 +40,13 @@ struct TestCase {
 /// How one case went.
 #[derive(Debug, Serialize)]
 pub struct Tested {
-    /// Its name, or else its number and tool.
+    /// The case's name, or else its number and tool.
     pub name: String,
-    /// What it expected.
+    /// What the case expected.
     pub expected: Decision,
     /// What was decided; none if the case is faulty.
     pub decision: Option<Decision>,
-    /// Why.
+    /// The grounds of the decision, or what is wrong with the case.
     pub why: String,
 }
 
@@ -57,7 +57,7 @@ pub struct Replayed {
     pub calls: usize,
     /// How many could not be: their arguments are no longer kept, or their tool is another program's.
     pub skipped: usize,
-    /// Those that are decided differently, the newest first.
+    /// The calls that are decided differently, the newest first.
     pub changed: Vec<Changed>,
 }
 
@@ -66,17 +66,17 @@ pub struct Replayed {
 pub struct Changed {
     /// The call.
     pub id: CallId,
-    /// When it was made.
+    /// When the call was made.
     pub created_at: Timestamp,
-    /// By whom.
+    /// The agent that made the call.
     pub agent: String,
-    /// To which tool.
+    /// The call's tool.
     pub tool: String,
     /// What the policy said then.
     pub was: Decision,
-    /// What it says now.
+    /// What the policy says now.
     pub now: Decision,
-    /// Why.
+    /// The grounds of the new decision.
     pub why: String,
 }
 

@@ -100,12 +100,12 @@ fn location(spec: &str, config: &Path) -> Result<String, Failure> {
 fn write_config(path: &Path, yaml: &str) -> Result<(), Failure> {
     let write_new = |path: &Path, text: String| File::create_new(path)?.write_all(text.as_bytes());
     let failure = |path: &Path, why: io::Error| {
+        let path = path.display();
         Failure::usage(match why.kind() {
-            ErrorKind::AlreadyExists => format!(
-                "{} exists, and init never overwrites; name another with --config",
-                path.display()
-            ),
-            _ => format!("{} cannot be written: {why}", path.display()),
+            ErrorKind::AlreadyExists => {
+                format!("{path} exists, and init never overwrites; name another with --config")
+            }
+            _ => format!("{path} cannot be written: {why}"),
         })
     };
     let linked = format!("# yaml-language-server: $schema={SCHEMA_FILE}\n{yaml}");
@@ -138,10 +138,8 @@ fn account(draft: &Draft<'_>, config: &Path, absent: &[String]) -> String {
     }
     if !draft.suppression.paths.is_empty() {
         let paths: Vec<_> = draft.suppression.paths.keys().map(String::as_str).collect();
-        text += &format!(
-            "These fields of replies look secret, so the file hides them from agents: {}\n",
-            clip(&paths.join(", "), 500)
-        );
+        text += "These fields of replies look secret, so the file hides them from agents: ";
+        text += &format!("{}\n", clip(&paths.join(", "), 500));
     }
     if draft.description.secrets.is_incomplete {
         text += &format!("Take care: {INCOMPLETE}.\n");
@@ -152,10 +150,8 @@ fn account(draft: &Draft<'_>, config: &Path, absent: &[String]) -> String {
 fn next_steps(draft: &Draft<'_>, config: &Path) -> String {
     let mut steps = Vec::new();
     if !draft.knows_server() {
-        steps.push(format!(
-            "Set `url` in {}: the description does not say where the API is.",
-            config.display()
-        ));
+        let file = config.display();
+        steps.push(format!("Set `url` in {file}: the description does not say where the API is."));
     }
     let snippet = "Add the snippet below to your MCP client's configuration";
     steps.push(if draft.needs_credential() {

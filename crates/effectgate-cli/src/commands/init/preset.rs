@@ -112,7 +112,7 @@ impl Preset {
         }
     }
 
-    /// The keys that it has under the source's `tools`.
+    /// The keys that the preset has under the source's `tools`.
     pub(super) fn keys(&self) -> Vec<String> {
         self.tools.iter().flat_map(|group| group.keys.clone()).collect()
     }
@@ -149,7 +149,7 @@ impl Group {
         yaml::comment(&self.why) + &yaml::entries(&self.keys, &self.set)
     }
 
-    /// A part of it, with the same reason.
+    /// A group with these `keys` and settings, and this group's reason.
     pub(super) fn with(&self, keys: Vec<String>, set: Value) -> Self {
         Self { keys, set, ..self.clone() }
     }

@@ -83,11 +83,11 @@ impl Suppression {
     }
 }
 
-/// Keys that name the `chosen` operations and no others. Where all with one ending are chosen, as in
+/// Keys that name the `wanted` operations and no others. Where all with one ending are wanted, as in
 /// `GET */$count`, a pattern stands for them: each key is tried on each operation when a gate starts.
 fn keys_for_exactly(
     description: &Description,
-    chosen: &BTreeSet<usize>,
+    wanted: &BTreeSet<usize>,
     own_key: impl Fn(usize) -> String,
 ) -> Vec<String> {
     let mut by_ending = BTreeMap::<String, Vec<usize>>::new();
@@ -98,10 +98,10 @@ fn keys_for_exactly(
     let mut keys = Vec::new();
     for (pattern, alike) in by_ending {
         let is_literal = pattern.matches(['*', '?']).count() == 1;
-        if is_literal && alike.len() > 1 && alike.iter().all(|index| chosen.contains(index)) {
+        if is_literal && alike.len() > 1 && alike.iter().all(|index| wanted.contains(index)) {
             keys.push(pattern);
         } else {
-            let own = alike.into_iter().filter(|index| chosen.contains(index)).map(&own_key);
+            let own = alike.into_iter().filter(|index| wanted.contains(index)).map(&own_key);
             // A route with a `*` would be taken for a pattern.
             keys.extend(own.filter(|key| !key.contains('*')));
         }

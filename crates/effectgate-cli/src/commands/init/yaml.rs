@@ -22,7 +22,7 @@ pub(super) fn entry(key: &str, value: &Value) -> String {
     format!("{key}:\n{}", indented(&members))
 }
 
-/// The same `value` under each of `keys`. One with a text of several lines is written once, and referred to.
+/// Writes `value` under each of `keys`. A value with a text of several lines is written once, and referred to.
 pub(super) fn entries(keys: &[String], value: &Value) -> String {
     let has_block = value.as_object().into_iter().flat_map(|it| it.values());
     let has_block = has_block.filter_map(Value::as_str).any(is_block);

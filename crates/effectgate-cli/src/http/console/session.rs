@@ -42,7 +42,7 @@ pub(super) fn routes(gate: Gate) -> Router {
         .with_state(SignInState { gate, throttle: Arc::default() })
 }
 
-/// The login of a request that has both halves of one. Another site's page can have the browser send the
+/// The login of a request with both its cookie and its CSRF header. Another site's page can have the browser send the
 /// cookie at most.
 pub(in crate::http) fn pass_in(headers: &HeaderMap) -> Option<ConsoleLogin> {
     let lines = headers.get_all(COOKIE).iter().filter_map(|it| it.to_str().ok());

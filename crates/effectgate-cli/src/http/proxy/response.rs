@@ -20,7 +20,7 @@ use crate::http::Refusal;
 
 /// How one source's replies are passed on.
 pub(super) struct Responder {
-    /// The URL that its paths are under, and the one that stands for that here.
+    /// The URL that the source's paths are under. `own` is the proxy's URL that stands for it.
     pub(super) upstream: Option<Url>,
     pub(super) own: String,
 }

@@ -97,7 +97,7 @@ pub(super) struct Operation<'a> {
 }
 
 impl Operation<'_> {
-    /// The first parameter of its path is a `T`.
+    /// The first parameter of the operation's path is a `T`.
     pub(super) fn takes_id<T: JsonSchema>(&mut self) {
         if let Some(first) = self.parameters.first_mut() {
             first["schema"] = self.requests.subschema_for::<T>().into();
@@ -137,10 +137,8 @@ impl Operation<'_> {
 
     fn finish(mut self) -> Value {
         self.described["responses"]["4XX"] = self.reply::<Refused>("The request was refused");
-        self.gives::<Refused>(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "The gate cannot take the request now",
-        );
+        let unavailable = "The gate cannot take the request now";
+        self.gives::<Refused>(StatusCode::SERVICE_UNAVAILABLE, unavailable);
         self.described["parameters"] = self.parameters.into();
         self.described
     }

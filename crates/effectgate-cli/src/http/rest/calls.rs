@@ -95,7 +95,7 @@ struct NewPreview {
     agent: Option<String>,
     /// The tenant of `agent`, which the operator may name.
     tenant: Option<String>,
-    /// Flattened itself, it would let unknown fields pass.
+    /// The call's fields. A flattened `NewCall` would let unknown fields pass.
     #[serde(flatten)]
     #[schemars(with = "NewCall")]
     call: Map<String, Value>,

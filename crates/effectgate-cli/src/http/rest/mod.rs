@@ -32,7 +32,7 @@ pub(crate) fn routes() -> Router {
     })
 }
 
-/// The OpenAPI description of those routes, without a server.
+/// The OpenAPI description of the REST routes, without a server.
 pub(crate) fn description() -> Value {
     api().describe()
 }

@@ -92,13 +92,11 @@ pub(super) struct Headers {
 impl Headers {
     /// The key from the body's field, or from the header.
     pub(super) fn key(&self, field: Option<String>) -> Result<Option<String>, Error> {
-        match (field, &self.key) {
-            (Some(field), Some(header)) if field != *header => Err(error(
-                Code::BadRequest,
-                "`idempotency_key` and the Idempotency-Key header differ",
-            )),
-            (field, header) => Ok(field.or_else(|| header.clone())),
+        if field.is_some() && self.key.is_some() && field != self.key {
+            let message = "`idempotency_key` and the Idempotency-Key header differ";
+            return Err(error(Code::BadRequest, message));
         }
+        Ok(field.or_else(|| self.key.clone()))
     }
 }
 

@@ -26,7 +26,7 @@ const MAX_QUOTED: usize = 200;
 
 /// What has been found out.
 pub(super) struct Found {
-    /// The MCP server's identifier, as it spells that.
+    /// The MCP server's identifier, in the server's own spelling.
     pub(super) resource: String,
     /// The scopes that the MCP server suggests asking for.
     pub(super) scopes: Vec<String>,

@@ -19,14 +19,14 @@ use super::{Authority, Discovery, Flow, TokenServer};
 /// How often a device asks where the server does not say, and how much longer it waits if told to.
 const INTERVAL: Duration = Duration::from_secs(5);
 
-/// The longest that it keeps asking.
+/// The longest that a device login keeps asking.
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
 
 /// Where a person gives their consent.
 pub enum Consent<'a> {
     /// In a browser: [`Authority::in_browser`].
     InBrowser {
-        /// Where that is sent afterwards, if it must be one exact URL.
+        /// Where the browser is sent afterwards, if it must be one exact URL.
         redirect_url: Option<&'a Url>,
     },
     /// On any device: [`Authority::on_device`].
@@ -55,7 +55,7 @@ struct Issuer {
 pub struct DeviceLogin {
     /// Where the person gives their consent.
     pub url: String,
-    /// What they enter there.
+    /// The code that the person enters at `url`.
     pub user_code: String,
     client: Client,
     device_code: Secret,

@@ -34,7 +34,7 @@ const LIMITS: Limits = Limits { timeout: Duration::from_secs(15), max_body: 1 <<
 #[derive(Clone)]
 pub struct Authority {
     pub(super) settings: Arc<OAuth2>,
-    /// The origins that its tokens are sent to.
+    /// The origins that the server's tokens are sent to.
     pub(super) audience: Arc<[String]>,
     pub(super) dialer: Arc<Dialer>,
     pub(super) keyring: Keyring,
@@ -43,7 +43,7 @@ pub struct Authority {
 }
 
 impl OAuth2 {
-    /// The name of its tokens in a tenant's vault.
+    /// The name of the source's tokens in a tenant's vault.
     pub(super) fn token_name(&self) -> String {
         format!("oauth2:{}", self.source)
     }

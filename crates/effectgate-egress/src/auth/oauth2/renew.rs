@@ -15,7 +15,7 @@ use super::{Authority, Flow, TokenServer};
 /// may outlast it, but comes only before client credentials, which can be used twice.
 const LEASE: Duration = Duration::from_secs(30);
 
-/// How often they look.
+/// How often other nodes look whether a renewal has ended.
 const POLL: Duration = Duration::from_millis(50);
 
 /// For how long a new token is offered to a database that is away. The old refresh token may be spent.

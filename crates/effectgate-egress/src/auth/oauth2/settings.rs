@@ -27,7 +27,7 @@ pub struct OAuth2 {
 /// The server that issues tokens.
 #[derive(Clone, Debug)]
 pub enum TokenServer {
-    /// The operator has written its endpoints.
+    /// The operator has written the server's endpoints.
     Written {
         /// The token endpoint.
         token_url: Url,
@@ -49,7 +49,7 @@ pub struct Discovery {
     pub issuer: Option<String>,
     /// A client that the operator has registered.
     pub client_id: Option<Username>,
-    /// Or else a document that describes the gate, for a server that takes its URL as a client's id.
+    /// In place of `client_id`, a document that describes the gate, for a server that takes its URL as a client's id.
     pub client_metadata_url: Option<Url>,
     /// Tokens come by the client's own credentials, and not by a person's consent in a browser.
     pub as_client: bool,
@@ -64,7 +64,7 @@ pub enum Flow {
     ClientCredentials,
     /// By a person's consent in a browser, with PKCE.
     AuthorizationCode {
-        /// Where they give that.
+        /// Where the person gives their consent.
         authorization_url: Url,
         /// Where the server sends them back to, if it must be one exact URL.
         redirect_url: Option<Url>,

@@ -52,22 +52,18 @@ impl Session {
     /// The one tenant that this session manages, or none if it manages them all.
     pub(super) fn manages(&self, revision: &Revision) -> Result<Option<&str>, Error> {
         let configured = revision.approvers.get(self.actor().name());
-        match (self.actor(), self.identity.issued()) {
-            (Actor::Operator | Actor::Gate, _) => Ok(None),
-            (Actor::Approver { .. }, None) if configured.is_some_and(|it| it.manages_tenants) => {
-                Ok(None)
+        let (is_admin, manages_all) = match self.identity.issued() {
+            Some(issued) => (issued.token.role == Role::Admin, false),
+            None => configured.map_or((false, false), |it| (it.admin, it.manages_tenants)),
+        };
+        match self.actor() {
+            Actor::Operator | Actor::Gate => Ok(None),
+            Actor::Approver { .. } if manages_all => Ok(None),
+            Actor::Approver { tenant, .. } if is_admin => Ok(Some(tenant)),
+            _ => {
+                let message = "only an admin manages tenants, tokens and secrets";
+                Err(with_hint(Code::Denied, message, "Use an admin's token, or the local CLI."))
             }
-            (Actor::Approver { tenant, .. }, None) if configured.is_some_and(|it| it.admin) => {
-                Ok(Some(tenant))
-            }
-            (Actor::Approver { tenant, .. }, Some(issued)) if issued.token.role == Role::Admin => {
-                Ok(Some(tenant))
-            }
-            _ => Err(with_hint(
-                Code::Denied,
-                "only an admin manages tenants, tokens and secrets",
-                "Use an admin's token, or the local CLI.",
-            )),
         }
     }
 

@@ -22,14 +22,14 @@ use crate::tokens;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TokenRequest {
-    /// What its holder may do.
+    /// What the token's holder may do.
     pub role: Role,
-    /// Its holder's name. An agent has the settings of the configured agent of this name, if there is
+    /// The holder's name. An agent has the settings of the configured agent of this name, if there is
     /// one, and otherwise those of `local`.
     pub name: String,
-    /// Its holder's tenant. The default is the session's own, and for the operator `default`.
+    /// The holder's tenant. The default is the session's own, and for the operator `default`.
     pub tenant: Option<String>,
-    /// For how long it works. The default is until it is revoked.
+    /// For how long the token works. The default is until it is revoked.
     pub ttl: Option<Duration>,
 }
 
@@ -127,18 +127,15 @@ impl Session {
         }
         let name = valid_name(&name)?;
         if RESERVED_APPROVERS.iter().any(|reserved| is_same_name(reserved, &name)) {
-            return Err(error(
-                Code::BadRequest,
-                format!("the name `{name}` is reserved; choose another"),
-            ));
+            let message = format!("the name `{name}` is reserved; choose another");
+            return Err(error(Code::BadRequest, message));
         }
         if role != Role::Agent && revision.approvers.keys().any(|taken| is_same_name(taken, &name))
         {
             // It would count as them wherever a rule wants several approvers.
-            return Err(error(
-                Code::BadRequest,
-                format!("the configuration has an approver `{name}`; choose another name"),
-            ));
+            let message =
+                format!("the configuration has an approver `{name}`; choose another name");
+            return Err(error(Code::BadRequest, message));
         }
         let profile = if revision.agents.contains_key(&name) { &name } else { LOCAL_AGENT };
         let (id, token) = tokens::generate()?;

@@ -35,9 +35,9 @@ pub struct McpAgent(pub Session);
 /// An MCP server with something besides tools.
 #[derive(Clone, Debug)]
 pub struct Provider {
-    /// Its source.
+    /// The name of the server's source.
     pub source: String,
-    /// Its prompts go by their own names.
+    /// The server's prompts go by their own names.
     pub is_transparent: bool,
 }
 
@@ -47,12 +47,12 @@ impl McpAgent {
         self.0.agent(&self.0.node().revision()).is_ok_and(|agent| agent.user_approves)
     }
 
-    /// Whether it may use schedules.
+    /// Whether the agent may use schedules.
     pub fn may_schedule(&self) -> bool {
         self.0.identity.may_schedule(self.0.node())
     }
 
-    /// Whether it is a hosted agent, in its attempt's window.
+    /// Whether the agent is a hosted agent, in its attempt's window.
     pub fn is_hosted(&self) -> bool {
         self.0.identity.attempt.as_ref().and_then(AttemptToken::attempt).is_some()
     }
@@ -63,12 +63,12 @@ impl McpAgent {
         run.map_or(Ok(()), |run| run.require_unblocked())
     }
 
-    /// Whether its tenant has any MCP server.
+    /// Whether the agent's tenant has any MCP server.
     pub fn has_servers(&self) -> bool {
         self.0.node().revision().catalog.discovered(self.0.actor().tenant()).next().is_some()
     }
 
-    /// The servers that offer it `feature`.
+    /// The servers that offer `feature` to the agent.
     pub async fn providers(&self, feature: Feature) -> Result<Vec<Provider>, Error> {
         let revision = self.0.check_for_all().await?;
         let tools = self.0.visible(&revision).filter(|tool| tool.traits.feature == Some(feature));

@@ -44,10 +44,8 @@ impl Session {
         check_task(&revision, &owner, &task)?;
         check_label("idempotency_key", key.as_deref())?;
         if deadline.is_some_and(|it| it.is_zero() || it > MAX_DURATION) {
-            return Err(error(
-                Code::BadRequest,
-                "`deadline` must be above zero, and at most ten years",
-            ));
+            let message = "`deadline` must be above zero, and at most ten years";
+            return Err(error(Code::BadRequest, message));
         }
         let (time, usual) = revision.run_limits(&owner);
         (budget.calls, budget.writes) =

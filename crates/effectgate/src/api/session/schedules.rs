@@ -41,19 +41,14 @@ impl Session {
         check_label("idempotency_key", key.as_deref())?;
         let owner = match (&scheduler.own, &request.agent) {
             (Some((own, _)), Some(other)) if *other != own.agent => {
-                return Err(with_hint(
-                    Code::Denied,
-                    "an agent schedules only itself",
-                    "Leave `agent` out.",
-                ));
+                let hint = "Leave `agent` out.";
+                return Err(with_hint(Code::Denied, "an agent schedules only itself", hint));
             }
             (Some((own, _)), _) => own.clone(),
             (None, Some(name)) => self.managed_agent(&scheduler.revision, name)?,
             (None, None) => {
-                return Err(error(
-                    Code::BadRequest,
-                    "`agent` is missing; say as whom the work is done",
-                ));
+                let message = "`agent` is missing; say as whom the work is done";
+                return Err(error(Code::BadRequest, message));
             }
         };
         let id = ids::schedule();
@@ -73,11 +68,8 @@ impl Session {
     ) -> Result<Schedule, Error> {
         let (scheduler, earlier) = (self.scheduler().await?, self.change_schedule(id, None).await?);
         if request.agent.as_ref().is_some_and(|agent| *agent != earlier.owner.agent) {
-            return Err(with_hint(
-                Code::BadRequest,
-                "a schedule's `agent` cannot be changed",
-                "Create a new one.",
-            ));
+            let message = "a schedule's `agent` cannot be changed";
+            return Err(with_hint(Code::BadRequest, message, "Create a new one."));
         }
         earlier.require_open()?;
         let terms = scheduler.terms(id, &earlier.owner, request, Some(&earlier.terms)).await;
@@ -225,10 +217,9 @@ impl Scheduler<'_> {
             (Some(_), input, None, None) => input.or(old_input.filter(|_| was_a_run)),
             (None, None, Some(_), arguments) => arguments.or(old_input.filter(|_| was_a_call)),
             _ => {
-                return Err(error(
-                    Code::BadRequest,
-                    "give either `goal`, with any `input`, or `tool`, with any `arguments`",
-                ));
+                let message =
+                    "give either `goal`, with any `input`, or `tool`, with any `arguments`";
+                return Err(error(Code::BadRequest, message));
             }
         };
         let task = Task { goal, input: input.unwrap_or_else(|| json!({})) };

@@ -30,10 +30,9 @@ impl Session {
         let (store, value) = (self.store(), Secret::new(value));
         let id = SecretId { tenant: self.managed_tenant(tenant).await?, name: valid_name(name)? };
         if name.starts_with(REFERENCE_PREFIX) {
-            return Err(error(
-                Code::BadRequest,
-                format!("names that begin with `{REFERENCE_PREFIX}` are those of captured secrets"),
-            ));
+            let message =
+                format!("names that begin with `{REFERENCE_PREFIX}` are those of captured secrets");
+            return Err(error(Code::BadRequest, message));
         }
         let value = SecretSource::accept(&value)
             .map_err(|why| error(Code::BadRequest, format!("the value {why}")))?;

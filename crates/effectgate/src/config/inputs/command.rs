@@ -81,16 +81,16 @@ pub(in crate::config) struct Command<'a> {
     /// A bare name, or a path from `folder`.
     pub(in crate::config) program: &'a Path,
     pub(in crate::config) arguments: &'a [String],
-    /// Where it runs.
+    /// Where the command runs.
     pub(in crate::config) folder: &'a Path,
-    /// Gives a variable of its environment.
+    /// Gives a variable of the command's environment.
     pub(in crate::config) variable: &'a dyn Fn(&str) -> Option<OsString>,
     /// Gives the host's path for one of the command's, which differs in a sandbox.
     pub(in crate::config) on_host: &'a dyn Fn(PathBuf) -> PathBuf,
 }
 
 impl Command<'_> {
-    /// What it loads or runs. `owner` is whose command it is, as in "the source `files`".
+    /// What the command loads or runs. `owner` is whose command it is, as in "the source `files`".
     pub(in crate::config) fn inputs(&self, owner: &str) -> Vec<Input> {
         let (programs, words) = (self.programs(), self.words());
         let interpreters: Vec<_> = programs.iter().filter_map(|it| self.interpreter(it)).collect();

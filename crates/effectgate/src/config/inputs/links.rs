@@ -8,7 +8,7 @@ const MAX_LINKS: usize = 40;
 /// A path, followed name by name.
 #[derive(Default)]
 pub(super) struct Trail {
-    /// Where it ends, without links or `..`.
+    /// Where the path ends, without links or `..`.
     pub(super) end: PathBuf,
     /// Where each link on the way lies.
     pub(super) links: Vec<PathBuf>,

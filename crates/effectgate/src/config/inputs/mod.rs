@@ -12,17 +12,16 @@ use effectgate_egress::{McpPlace, Program, SecretSource, Variable};
 
 pub(super) use self::command::{Command, until_found};
 pub(crate) use self::links::real;
-use super::{Config, Kind, SetupError, SourceEntry, listener_certificate};
-use crate::config::as_url;
+use super::{Config, Kind, SetupError, SourceEntry, as_url, listener_certificate};
 
 /// A file or folder that the gate loads or runs. It need not exist.
 #[derive(Clone, Debug)]
 pub(crate) struct Input {
-    /// It is absolute, and may lead through links.
+    /// An absolute path, which may lead through links.
     pub(crate) path: PathBuf,
-    /// It may be a folder, in which any file may be loaded.
+    /// The input may be a folder, in which any file may be loaded.
     pub(crate) is_folder: bool,
-    /// What it is, as in "the description of the source `shop`".
+    /// What the input is, as in "the description of the source `shop`".
     pub(crate) role: String,
 }
 

@@ -23,7 +23,7 @@ impl Config {
 }
 
 impl RuntimeEntry {
-    /// Those of its `command`, which names them by their paths in its sandbox.
+    /// The inputs of the runtime's `command`, which names them by their paths in its sandbox.
     fn inputs(&self, config: &Config, owner: &str) -> Vec<Input> {
         let Some((program, arguments)) =
             self.command.as_ref().and_then(|it| it.value.split_first())

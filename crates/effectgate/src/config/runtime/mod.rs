@@ -65,7 +65,7 @@ pub(crate) struct CheckpointEntry {
 pub(crate) struct RunBudgetEntry {
     /// The most calls in one run. Default: `10000`.
     pub(crate) calls: Option<u64>,
-    /// The most writes among those calls.
+    /// The most writes in one run.
     pub(crate) writes: Option<u64>,
 }
 

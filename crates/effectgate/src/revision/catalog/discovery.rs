@@ -24,17 +24,17 @@ const LISTED_SCHEMA_BYTES: usize = 16_000;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolSummary {
-    /// Its name.
+    /// The tool's name.
     pub name: String,
-    /// What it does, in one line.
+    /// What the tool does, in one line.
     pub summary: String,
-    /// The level that it needs; none if that is computed from the arguments.
+    /// The level that a call needs; none if the level is computed from the arguments.
     pub level: Option<Level>,
-    /// Whether it changes anything.
+    /// Whether the tool changes anything.
     pub effect: Effect,
-    /// Its HTTP method.
+    /// The tool's HTTP method.
     pub method: Option<String>,
-    /// Its path, as the description spells it.
+    /// The tool's path, as the description spells it.
     pub path: Option<String>,
 }
 
@@ -45,7 +45,7 @@ pub struct ToolDetail {
     /// What lists show.
     #[serde(flatten)]
     pub tool: ToolSummary,
-    /// What it does, at more length.
+    /// What the tool does, at more length.
     pub description: String,
     /// A JSON Schema of its arguments, or of one part of them. Where it is large, some parts are
     /// folded and say how to open them. Calls are checked against the whole.
@@ -61,7 +61,7 @@ pub struct Hit {
     /// The tool.
     #[serde(flatten)]
     pub tool: ToolSummary,
-    /// The ids that it needs, where other tools supply them.
+    /// The ids that the tool needs, where other tools supply them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<Need>,
 }
@@ -90,14 +90,12 @@ impl Catalog {
             let tool = &self.tools[number];
             let name = |number: usize| self.tools[number].policy.name.clone();
             let is_fixed = |argument: &str| tool.fixed().iter().any(|it| it.path == [argument]);
-            let needs = index
-                .needs(number, &visible)
-                .into_iter()
-                .filter(|(argument, from)| !from.is_empty() && !is_fixed(argument))
-                .map(|(argument, from)| Need {
-                    argument,
-                    from: from.into_iter().map(name).collect(),
-                });
+            let mut needs = index.needs(number, &visible);
+            needs.retain(|(argument, from)| !from.is_empty() && !is_fixed(argument));
+            let needs = needs.into_iter().map(|(argument, from)| Need {
+                argument,
+                from: from.into_iter().map(name).collect(),
+            });
             Hit { tool: tool.summary(), needs: needs.collect() }
         };
         index.search(query, limit, &visible).into_iter().map(hit).collect()

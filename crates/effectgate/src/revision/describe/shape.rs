@@ -18,9 +18,9 @@ const MAX_ALTERNATIVES: usize = 128;
 #[derive(Clone)]
 pub(super) struct Shape<'s> {
     pub(super) root: &'s Value,
-    /// The schemas that it was gathered from.
+    /// The schemas that the shape was gathered from.
     pub(super) sources: Vec<&'s Value>,
-    /// Those, and all that they take in. The outermost come first.
+    /// The `sources`, and all the schemas that they take in. The outermost come first.
     pub(super) parts: Vec<&'s Value>,
     /// The choices that are still open.
     pub(super) choices: Vec<Choice<'s>>,
@@ -35,7 +35,7 @@ pub(super) struct Choice<'s> {
     pub(super) alternatives: Vec<&'s Value>,
 }
 
-/// The same for two shapes that hold the same things, which is how a cycle shows.
+/// A shape's identity. Shapes that hold the same schemas share it, which is how a cycle shows.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Identity(Vec<*const Value>);
 
@@ -92,17 +92,17 @@ impl<'s> Shape<'s> {
         self.first(keyword).is_some()
     }
 
-    /// Whether one of its parts is the schema `false`.
+    /// Whether one of the shape's parts is the schema `false`.
     pub(super) fn is_forbidden(&self) -> bool {
         self.parts.iter().any(|part| *part == false)
     }
 
-    /// The types that its parts state.
+    /// The types that the shape's parts state.
     pub(super) fn types(&self) -> Types {
         self.all("type").map(Types::stated).fold(Types::ANY, Types::and)
     }
 
-    /// The types that its parts state, or else those that its alternatives do.
+    /// The types that the shape's parts state, or else those that its alternatives do.
     pub(super) fn possible_types(&self) -> Types {
         let (mut types, mut waiting) = (Types::NONE, vec![self.clone()]);
         for _ in 0..MAX_ALTERNATIVES {
@@ -154,13 +154,13 @@ impl<'s> Shape<'s> {
         self.item(usize::MAX)
     }
 
-    /// The alternatives of all its choices, each by itself.
+    /// The alternatives of all the shape's choices, each by itself.
     pub(super) fn alternatives(&self) -> impl Iterator<Item = Self> {
         let schemas = self.choices.iter().flat_map(|choice| &choice.alternatives);
         schemas.map(|schema| self.alternative(schema))
     }
 
-    /// One of its alternatives, by itself.
+    /// One of the shape's alternatives, by itself.
     pub(super) fn alternative(&self, schema: &'s Value) -> Self {
         let mut shape = self.other([schema]);
         // A subtype often takes in the base that lists it, and would so offer the choice again.
@@ -178,7 +178,7 @@ impl<'s> Shape<'s> {
 }
 
 impl Identity {
-    /// Whether its shape says nothing of what it holds, and so cannot lead back to itself.
+    /// Whether the shape says nothing of what it holds, and so cannot lead back to itself.
     pub(super) fn is_blank(&self) -> bool {
         self.0.is_empty()
     }

@@ -49,7 +49,7 @@ pub(crate) struct JwtAgent {
 }
 
 impl Issuers {
-    /// Whether one of them could vouch for an agent of this name.
+    /// Whether any of the issuers could vouch for an agent of this name.
     pub(crate) fn may_name(&self, agent: &str) -> bool {
         self.0.iter().any(|issuer| issuer.entry.may_name(agent))
     }
@@ -195,10 +195,8 @@ impl Issuer {
         if required.iter().all(|scope| granted.contains(&scope.as_str())) {
             return Ok(());
         }
-        Err(error(
-            Code::InsufficientScope,
-            format!("the token needs the scopes `{}`", required.join(" ")),
-        ))
+        let message = format!("the token needs the scopes `{}`", required.join(" "));
+        Err(error(Code::InsufficientScope, message))
     }
 }
 
@@ -228,9 +226,6 @@ fn no_such_tenant() -> Error {
 }
 
 fn refused(why: impl std::fmt::Display) -> Error {
-    with_hint(
-        Code::Unauthenticated,
-        format!("the JWT is refused: {why}"),
-        "Get a new token from the identity provider, or ask the operator.",
-    )
+    let hint = "Get a new token from the identity provider, or ask the operator.";
+    with_hint(Code::Unauthenticated, format!("the JWT is refused: {why}"), hint)
 }

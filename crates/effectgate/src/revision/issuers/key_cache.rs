@@ -39,7 +39,7 @@ impl KeyCache {
         Ok(Arc::new(Self { client, issuer, jwks_url, allow_private, ttl, kept, tried }))
     }
 
-    /// It waits for the provider only if it has no keys that may be used.
+    /// The issuer's keys. It waits for the provider only if no cached keys may be used.
     pub(super) async fn get(self: &Arc<Self>) -> Option<Arc<Keys>> {
         let Some(keys) = self.younger_than(self.ttl) else { return self.refresh().await };
         if self.younger_than(self.ttl / 2).is_none()

@@ -45,7 +45,7 @@ impl ProviderClient {
         self.fetch(url, None, None).await
     }
 
-    /// With a `form` it is a POST.
+    /// Asks `url` for JSON: by POST if there is a `form`, and otherwise by GET.
     pub(crate) async fn fetch(
         &self,
         url: &str,

@@ -21,7 +21,7 @@ const MAX_OUTPUT: usize = 2 << 20;
 pub(crate) struct Program {
     /// For a shell.
     line: String,
-    /// Where it serves the interface, if it does.
+    /// Where the program serves the runtime interface, if it does.
     port: u16,
     pub(crate) source: Box<SandboxSource>,
     slots: Arc<Semaphore>,
@@ -37,7 +37,7 @@ pub(crate) struct IsolatedCommand {
 
 /// A command that has been started. Dropping it ends the sandbox.
 pub(crate) struct Started {
-    /// Connects to its port, inside the sandbox.
+    /// Connects to the command's port, inside the sandbox.
     pub(crate) host: AgentHost,
     pub(crate) process: Process,
     _slot: SandboxSlot,

@@ -17,7 +17,7 @@ pub(crate) struct Runtime {
     pub(crate) deadline: Duration,
     pub(crate) max_calls: u64,
     pub(crate) max_writes: Option<u64>,
-    /// For how long its host may be out of reach.
+    /// For how long the agent's host may be out of reach.
     pub(crate) patience: Duration,
     pub(crate) place: Place,
 }

@@ -26,14 +26,14 @@ pub(crate) struct Document<'a> {
     /// The tool's name, which may be cut and end in a hash.
     pub(crate) name: &'a str,
     pub(crate) source: &'a str,
-    /// Its `operationId`.
+    /// The tool's `operationId`.
     pub(crate) id: Option<&'a str>,
     pub(crate) method: Option<&'a str>,
     pub(crate) path: Option<&'a str>,
     pub(crate) summary: &'a str,
     pub(crate) description: &'a str,
     pub(crate) tags: Vec<&'a str>,
-    /// Each name, and whether it is required.
+    /// Each argument's name, and whether it is required.
     pub(crate) arguments: Vec<(&'a str, bool)>,
     pub(crate) is_read: bool,
     pub(crate) deprecated: bool,

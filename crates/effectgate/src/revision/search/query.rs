@@ -17,11 +17,11 @@ const VERB: f32 = 0.5;
 const MIN_OVERLAP: usize = 4;
 
 pub(super) struct Query {
-    /// What its first verb asks for.
+    /// What the query's first verb asks for.
     pub(super) action: Option<Action>,
     /// For each word, the terms that can stand for it, and their weights.
     pub(super) words: Vec<Vec<(TermId, f32)>>,
-    /// All those terms, sorted.
+    /// All the query's terms, sorted.
     terms: Vec<TermId>,
 }
 

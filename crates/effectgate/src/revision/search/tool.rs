@@ -25,9 +25,9 @@ pub(super) struct Tool {
     id: Option<Box<str>>,
     method: Option<Box<str>>,
     pub(super) path: Option<Box<str>>,
-    /// The terms of its summary.
+    /// The terms of the tool's summary.
     title: Box<[TermId]>,
-    /// The terms of its path.
+    /// The terms of the tool's path.
     pub(super) resources: Box<[TermId]>,
     /// The required arguments that identify something.
     pub(super) ids: Box<[Box<str>]>,
@@ -95,7 +95,7 @@ impl Tool {
         }
     }
 
-    /// The factor on its score for all that BM25F cannot see.
+    /// The factor on the tool's score for all that BM25F cannot see.
     pub(super) fn fit(&self, query: &Query) -> f32 {
         let unasked = self.resources.iter().filter(|&&term| !query.has(term)).count();
         let burden = UNASKED_RESOURCE * unasked as f32 + REQUIRED_ID * self.ids.len() as f32;

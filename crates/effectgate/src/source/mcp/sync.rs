@@ -50,10 +50,8 @@ impl ToolSync {
             Some(status) => status.clone().err(),
             None => Some("it has not answered yet".to_owned()),
         };
-        watchers
-            .iter()
-            .filter_map(|(tenant, (_, status))| Some((tenant.clone(), problem(status)?)))
-            .collect()
+        let statuses = watchers.iter().map(|(tenant, (_, status))| (tenant, status));
+        statuses.filter_map(|(tenant, it)| Some((tenant.clone(), problem(it)?))).collect()
     }
 }
 

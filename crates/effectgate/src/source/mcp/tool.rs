@@ -35,7 +35,7 @@ pub(super) struct McpTool {
     name: String,
     /// None for a tool proper.
     feature: Option<Feature>,
-    /// As it is pinned.
+    /// The tool's definition, as it is pinned.
     definition: Value,
     generation: u32,
     /// Of thousands of tools, few are ever looked at.
@@ -97,7 +97,7 @@ impl McpTool {
         }
     }
 
-    /// The server's name for it.
+    /// The server's name for the tool.
     fn own_name(&self) -> Option<&str> {
         self.definition["name"].as_str()
     }

@@ -23,11 +23,11 @@ pub(crate) const IS_REMOTE: &str = "it is remote; allow that with `references: {
 /// Where one description may look.
 #[derive(Default)]
 pub(crate) struct Reach {
-    /// The folder under which it may refer to files, if not its own.
+    /// The folder under which the description may refer to files, if not its own.
     pub(crate) root: Option<PathBuf>,
-    /// The gate's own files and folders, which may well lie under that.
+    /// The gate's own files and folders, which may well lie under `root`.
     pub(crate) private: Vec<PathBuf>,
-    /// It may refer to URLs.
+    /// The description may refer to URLs.
     pub(crate) remote: bool,
     pub(crate) route: Route,
     /// Nothing is fetched, because the source replays a cassette.
@@ -41,7 +41,7 @@ pub(crate) struct Imported {
     /// Of the contents of every document that was read.
     pub(crate) digest: Digest,
     pub(crate) fetched: Vec<Fetched>,
-    /// The files that it refers to, even those that could not be read.
+    /// The files that the description refers to, even those that could not be read.
     pub(crate) referred: BTreeSet<PathBuf>,
 }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use effectgate_core::digest::Digest;
 use effectgate_core::tool::Effect;
 use effectgate_egress::{Auth, OpenCassette, Upstream, UpstreamSettings};
-use effectgate_openapi::{Description, Operation, Options, Scheme};
+use effectgate_openapi::{Description, Operation, Options, Scheme, Skipped};
 use parking_lot::Mutex;
 use url::Url;
 
@@ -89,9 +89,10 @@ pub(super) fn load(loader: Loader<'_>, file: &Spanned<String>) -> Result<Loaded,
     let Imported { description, digest, fetched, referred } =
         import(loader, file, &settings, Options::default())?;
     let offers: Vec<_> = description.operations.iter().map(|it| it as &dyn Offer).collect();
-    let routes = description.skipped.iter().map(|it| (it, format!("{} {}", it.method, it.path)));
-    let skipped_names = routes.flat_map(|(it, route)| it.id.clone().into_iter().chain([route]));
-    let overrides = Overrides::compile(config, entry, &offers, &skipped_names.collect::<Vec<_>>())?;
+    let names =
+        |it: &Skipped| it.id.clone().into_iter().chain([format!("{} {}", it.method, it.path)]);
+    let skipped_names: Vec<_> = description.skipped.iter().flat_map(names).collect();
+    let overrides = Overrides::compile(config, entry, &offers, &skipped_names)?;
 
     let first_server =
         || description.operations.iter().find_map(|operation| operation.server().cloned());

@@ -28,7 +28,7 @@ pub struct ToolCall {
     /// What the tool's [`confirm`](crate::Tool::confirm) read when the call was made.
     pub confirmation: Option<Value>,
     host: Weak<dyn Host>,
-    /// How many of its questions wait for an answer.
+    /// How many of the call's questions wait for an answer.
     asking: watch::Sender<usize>,
 }
 
@@ -73,13 +73,8 @@ impl ToolCall {
     }
 
     pub(super) fn of(id: CallId, proposal: &Proposal, host: Weak<dyn Host>) -> Self {
-        Self::new(
-            id,
-            proposal.key(),
-            (proposal.tenant(), proposal.agent()),
-            proposal.arguments().clone(),
-            host,
-        )
+        let caller = (proposal.tenant(), proposal.agent());
+        Self::new(id, proposal.key(), caller, proposal.arguments().clone(), host)
     }
 
     pub(super) fn asking(&self) -> watch::Receiver<usize> {

@@ -129,7 +129,7 @@ impl Tool {
         }
     }
 
-    /// What models are told of it. The first line is its summary.
+    /// What models are told of the tool. The first line is its summary.
     pub fn description(self, description: impl Into<String>) -> Self {
         Self { description: description.into(), ..self }
     }
@@ -144,7 +144,7 @@ impl Tool {
         Self { always_ask: true, ..self }
     }
 
-    /// Keeps it from schedules' work, as `unattended: forbidden` does.
+    /// Keeps the tool from schedules' work, as `unattended: forbidden` does.
     pub fn forbid_unattended(self) -> Self {
         Self { needs_attendance: true, ..self }
     }
@@ -168,7 +168,7 @@ impl Tool {
         Self { tenants: tenants.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// After this long its future is dropped, and a write's outcome is unknown. The default is 30 s.
+    /// After this long the tool's future is dropped, and a write's outcome is unknown. The default is 30 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -220,11 +220,9 @@ impl Tool {
         Job { context, confirmation, host, .. }: Job,
     ) -> Outcome {
         if self.confirm.is_some() && confirmation.is_none() {
-            return Outcome::not_sent(with_hint(
-                Code::NotConfirmed,
-                "the call was made before its tool had a `confirm`",
-                "Nothing was run. Make a new call if it is still wanted.",
-            ));
+            let message = "the call was made before its tool had a `confirm`";
+            let hint = "Nothing was run. Make a new call if it is still wanted.";
+            return Outcome::not_sent(with_hint(Code::NotConfirmed, message, hint));
         }
         let mut call = ToolCall::of(context.id, proposal, host);
         call.confirmation = confirmation;
@@ -240,14 +238,12 @@ impl Tool {
                 Ok(()) = asking.changed() => {}
             }
         };
+        let late = || format!("the tool did not finish within {:?}", self.timeout);
         let mut outcome = match ended {
             Ok(Ok(Ok(value))) => Outcome::value(value),
             Ok(Ok(Err(error))) => Outcome::tool_error(self.effect, &error.message, error.certain),
             Ok(Err(_)) => Outcome::no_reply(self.effect, "the tool panicked"),
-            Err(_) => Outcome::no_reply(
-                self.effect,
-                &format!("the tool did not finish within {:?}", self.timeout),
-            ),
+            Err(_) => Outcome::no_reply(self.effect, &late()),
         };
         outcome.result.iter_mut().for_each(|result| context.scrubber.value(&mut result.body));
         outcome

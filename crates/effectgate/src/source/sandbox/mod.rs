@@ -30,7 +30,7 @@ const FAILURE_LIFETIME: Duration = Duration::from_secs(2);
 /// What the tools of one `sandbox` source share.
 pub(crate) struct SandboxSource {
     pub(crate) name: String,
-    /// Covers its settings.
+    /// Covers the source's settings.
     pub(crate) binding: Digest,
     pub(crate) spec: Spec,
     /// A folder, and the way from there to one agent's workspace, with `{tenant}` and `{agent}`.

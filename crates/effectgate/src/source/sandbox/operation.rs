@@ -22,7 +22,7 @@ pub(super) enum Operation {
     SearchFiles,
 }
 
-/// The arguments of any of them.
+/// The arguments of any of the sandbox's tools.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Arguments {
@@ -65,7 +65,7 @@ impl Operation {
         }
     }
 
-    /// Its name as a tool of `source`.
+    /// The operation's name as a tool of `source`.
     pub(super) fn tool(self, source: &str) -> String {
         format!("{source}_{}", self.name())
     }
@@ -79,12 +79,12 @@ impl Operation {
         }
     }
 
-    /// Whether it is about the sandbox, and not the workspace alone.
+    /// Whether the operation is about the sandbox, and not the workspace alone.
     pub(super) fn needs_sandbox(self) -> bool {
         !matches!(self, Self::ReadFile | Self::ListFiles | Self::SearchFiles)
     }
 
-    /// The first line is its summary.
+    /// What agents are told of the operation. The first line is its summary.
     pub(super) fn description(self) -> &'static str {
         match self {
             Self::Exec => {

@@ -38,10 +38,10 @@ pub(crate) struct Sandboxes {
     /// This process's name in the database.
     pub(super) node: String,
     pub(super) journal: Journal,
-    /// The calls that it is at work on.
+    /// The calls that this process is at work on.
     pub(super) noted: Arc<Mutex<HashSet<CallId>>>,
     pub(super) live: Mutex<HashMap<Digest, Arc<Live>>>,
-    /// Those that are being made or removed.
+    /// The sandboxes that are being made or removed.
     changing: Mutex<HashMap<Digest, Changing>>,
 }
 
@@ -71,7 +71,7 @@ pub(super) struct Live {
     pub(super) source: Arc<SandboxSource>,
     pub(super) owner: SandboxOwner,
     pub(super) used: Mutex<Instant>,
-    /// The run that it ends with.
+    /// The run that the sandbox ends with.
     pub(super) attempt: Option<AttemptToken>,
     /// No command's result has said so yet.
     is_new: AtomicBool,
@@ -110,11 +110,8 @@ impl Sandboxes {
     }
 
     fn get(&self, key: Digest, source: &SandboxSource) -> Option<SandboxGuard> {
-        let all = self.live.lock();
-        all.get(&key)
-            .filter(|live| live.source.binding == source.binding)
-            .cloned()
-            .map(SandboxGuard)
+        let is_current = |live: &&Arc<Live>| live.source.binding == source.binding;
+        self.live.lock().get(&key).filter(is_current).cloned().map(SandboxGuard)
     }
 
     /// An error is cancelled once whoever has the right gives it up.
@@ -181,7 +178,7 @@ impl Live {
         Arc::strong_count(self) == 1
     }
 
-    /// Whoever lets go of it last frees all its files, which can take seconds.
+    /// Ends the sandbox. Whoever lets go of it last frees all its files, which can take seconds.
     pub(super) fn discard(self: Arc<Self>) {
         self.sandbox.end();
         tokio::task::spawn_blocking(move || drop(self));
@@ -264,16 +261,12 @@ impl Sandboxes {
         let lost = match self.store.query(LocateSandbox { key, reports_loss: true, run }).await? {
             SandboxLocation::At(other) if other != *node => return Err(elsewhere()),
             SandboxLocation::Lost => {
-                return Err(error(
-                    Code::SandboxLost,
-                    "the sandbox has gone, as it does with the gate that has it, and so have its processes and unpublished files",
-                ));
+                let message = "the sandbox has gone, as it does with the gate that has it, and so have its processes and unpublished files";
+                return Err(error(Code::SandboxLost, message));
             }
             _ if !may_create => {
-                return Err(error(
-                    Code::SandboxLost,
-                    "there is no sandbox: no command has run yet, or it has been removed",
-                ));
+                let message = "there is no sandbox: no command has run yet, or it has been removed";
+                return Err(error(Code::SandboxLost, message));
             }
             // This process has one with outdated settings.
             SandboxLocation::At(_) => Some(LostFiles::Unknown),

@@ -39,7 +39,7 @@ pub(super) struct Task<'t> {
 }
 
 enum Step {
-    /// It only looks, and has seen this.
+    /// A read, with what it has seen.
     Seen(Value),
     Exec(SandboxGuard, JournalGuard, Launch, Arguments),
     Start(SandboxGuard, JournalGuard, Launch, Arguments),
@@ -84,11 +84,8 @@ impl<'t> Task<'t> {
             Operation::PublishFiles => {
                 let approved = confirmation.map(Changes::deserialize).transpose();
                 let approved = approved.map_err(|_| {
-                    with_hint(
-                        Code::NotConfirmed,
-                        "what its approver was shown is not a diff",
-                        "Nothing was published. Make a new call.",
-                    )
+                    let hint = "Nothing was published. Make a new call.";
+                    with_hint(Code::NotConfirmed, "what its approver was shown is not a diff", hint)
                 })?;
                 let changes = blocking(move || match approved {
                     Some(approved) => sandbox.verify(&approved).map(|()| approved.outline()),
@@ -108,7 +105,7 @@ impl<'t> Task<'t> {
         Ok(Self { tool, context, step })
     }
 
-    /// An error means that it has had no effect.
+    /// Executes the call. An error means that the call has had no effect.
     pub(super) async fn run(self, proposal: &Proposal) -> Result<Outcome, Error> {
         let Self { tool, context, step } = self;
         let (body, notes) = match step {

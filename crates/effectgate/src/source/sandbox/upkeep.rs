@@ -58,11 +58,9 @@ impl Sandboxes {
 
     pub(super) async fn renew(&self, host: &dyn Host) {
         let Sandboxes { node, live, .. } = self;
-        let held: Vec<_> = live
-            .lock()
-            .iter()
-            .map(|(key, it)| (*key, it.owner.tenant.clone(), Arc::downgrade(it)))
-            .collect();
+        let describe =
+            |(key, it): (&Digest, &Arc<Live>)| (*key, it.owner.tenant.clone(), Arc::downgrade(it));
+        let held: Vec<_> = live.lock().iter().map(describe).collect();
         if held.is_empty() {
             return;
         }

@@ -46,7 +46,7 @@ pub(crate) struct CatalogTool {
 pub(crate) struct ToolOverrides {
     /// Each applies only if the tool has such an argument.
     pub(crate) fixed: Vec<Fixed>,
-    /// It applies only if the tool has a place for it.
+    /// The stamp applies only if the tool has a place for it.
     pub(crate) stamp: Option<Stamp>,
     pub(crate) replies: Arc<ReplyRules>,
     pub(crate) secret_arguments: Vec<SecretArgument>,
@@ -174,13 +174,13 @@ impl CatalogTool {
         (&self.policy.name, self.tenant.as_deref())
     }
 
-    /// The server's own name for it, if that is the one that MCP clients are to see.
+    /// The server's own name for the tool, if that is the one that MCP clients are to see.
     pub(crate) fn transparent_name(&self) -> Option<&str> {
         let (_source, own) = self.policy.route.as_deref()?.split_once(':')?;
         (self.traits.is_transparent && !own.starts_with("gate_")).then_some(own)
     }
 
-    /// What the operator says of its replies.
+    /// What the operator says of the tool's replies.
     pub(crate) fn replies(&self) -> &Arc<ReplyRules> {
         static NONE: LazyLock<Arc<ReplyRules>> = LazyLock::new(Arc::default);
         self.overrides.as_ref().map_or(&NONE, |overrides| &overrides.replies)
@@ -191,7 +191,7 @@ impl CatalogTool {
         self.overrides.as_ref()?.confirm.as_ref()
     }
 
-    /// Whether its replies have secrets to keep, so that even a read must be stored.
+    /// Whether the tool's replies have secrets to keep, so that even a read must be stored.
     pub(crate) fn captures(&self) -> bool {
         !self.replies().response.capture.is_empty()
     }

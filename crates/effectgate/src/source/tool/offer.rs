@@ -6,13 +6,13 @@ use serde_json::Value;
 
 /// A tool, before the operator has had their say.
 pub(crate) trait Offer {
-    /// The gate's name for it.
+    /// The gate's name for the tool.
     fn name(&self) -> &str;
 
-    /// The source's own name for it, as in `POST /refunds`.
+    /// The source's own name for the tool, as in `POST /refunds`.
     fn route(&self) -> Option<String>;
 
-    /// Another name that the source has for it, such as an operationId.
+    /// Another name that the source has for the tool, such as an operationId.
     fn id(&self) -> Option<&str> {
         None
     }
@@ -24,19 +24,19 @@ pub(crate) trait Offer {
 
     fn effect(&self) -> Effect;
 
-    /// The level that it needs if it has this effect.
+    /// The level that the tool needs if it has this effect.
     fn level(&self, effect: Effect) -> Level;
 
     fn dedupe(&self) -> Dedupe {
         Dedupe::Window
     }
 
-    /// Whether it reads one resource, so that a 404 is an answer.
+    /// Whether the tool reads one resource, so that a 404 is an answer.
     fn reads_one(&self) -> bool {
         false
     }
 
-    /// Whether it has an argument of this name, in either spelling.
+    /// Whether the tool has an argument of this name, in either spelling.
     fn takes(&self, name: &str) -> bool {
         name.starts_with("body")
             || self.spellings().iter().any(|(own, advertised)| [*own, *advertised].contains(&name))

@@ -26,7 +26,7 @@ impl Overrides {
         let mut compiled = Vec::new();
         for (key, entry) in entries {
             let selector = Selector::new([&key.value]);
-            let chosen = ToolSettings::compile(config, entry, offers)?;
+            let settings = ToolSettings::compile(config, entry, offers)?;
             // A slip here would leave a tool without the protection that was meant for it.
             let matching =
                 || offers.iter().copied().filter(|offer| offer.is_selected_by(&selector));
@@ -44,33 +44,29 @@ impl Overrides {
                 };
                 if has_match && !matching().any(declares) {
                     let fix = "`effectgate describe` shows the arguments, and one inside the body is `body.NAME`";
-                    return Err(config.error(
-                        name,
-                        format!("no operation here has an argument `{}`; {fix}", name.value),
-                    ));
+                    let message =
+                        format!("no operation here has an argument `{}`; {fix}", name.value);
+                    return Err(config.error(name, message));
                 }
             }
-            if let (Some(stamp), Some(written)) = (&chosen.stamp, &entry.stamp)
+            let fix = "`effectgate describe` shows them";
+            if let (Some(stamp), Some(written)) = (&settings.stamp, &entry.stamp)
                 && has_match
                 && !matching().any(|operation| stamp.fits(&operation.input_schema()))
             {
-                let message = format!(
-                    "no operation here has an argument `{}` to stamp; `effectgate describe` shows them",
-                    stamp.path.join(".")
-                );
+                let path = stamp.path.join(".");
+                let message = format!("no operation here has an argument `{path}` to stamp; {fix}");
                 return Err(config.error(written, message));
             }
             for written in entry.secret_arguments.iter().flatten().filter(|_| has_match) {
                 let argument = SecretArgument::new(&written.value);
                 if !matching().any(|operation| argument.within(operation).is_some()) {
-                    let message = format!(
-                        "no operation here has an argument `{}`; `effectgate describe` shows them",
-                        argument.path.join(".")
-                    );
+                    let path = argument.path.join(".");
+                    let message = format!("no operation here has an argument `{path}`; {fix}");
                     return Err(config.error(written, message));
                 }
             }
-            compiled.push((selector, chosen));
+            compiled.push((selector, settings));
         }
         let overrides = Self(compiled);
         for entry in source.tools.values() {
@@ -82,10 +78,9 @@ impl Overrides {
                 lookup.into_iter().chain(entry.confirm.iter().map(|it| ("`confirm`", &it.tool)))
             {
                 if overrides.effect(named(config, read, offers)?) != Effect::Read {
-                    return Err(config.error(
-                        read,
-                        format!("{what} must only observe, and this tool is a write; name a read"),
-                    ));
+                    let message =
+                        format!("{what} must only observe, and this tool is a write; name a read");
+                    return Err(config.error(read, message));
                 }
             }
         }

@@ -129,8 +129,8 @@ impl Stamp {
 pub enum Finding {
     /// The write had its effect, and this is its result.
     Happened(Value),
-    /// There is no trace of it.
+    /// There is no trace of the write.
     Absent,
-    /// It cannot tell yet.
+    /// The lookup cannot tell yet.
     Unclear,
 }

@@ -14,11 +14,11 @@ use super::offer::Offer;
 use super::{CatalogTool, argument_path};
 use crate::config::{SecretArgumentEntry, TextOr};
 
-/// An argument that the operator has marked as taking one.
+/// An argument that the operator has marked as taking a reference to a secret.
 #[derive(Clone)]
 pub(crate) struct SecretArgument {
     pub(crate) path: Vec<String>,
-    /// The tools whose secrets it takes. Without any, a secret stays with the source that gave it.
+    /// The tools whose secrets the argument takes. Without any, a secret stays with the source that gave it.
     from: Option<Selector>,
 }
 
@@ -33,7 +33,7 @@ impl SecretArgument {
         Self { path: argument_path(name), from }
     }
 
-    /// It as `operation` advertises it, if that has it. One in a map or a list needs only that to be declared.
+    /// This argument as `operation` advertises it, if it has it. Within a map or a list, only that container must be declared.
     pub(super) fn within(&self, operation: &dyn Offer) -> Option<Self> {
         // A name that several places share means none of them.
         let meant: Vec<_> =

@@ -15,26 +15,22 @@ pub(super) fn to_agents(config: &Config) -> Option<Finding> {
     let tokenless =
         agents.iter().filter(|(_, agent)| agent.token.is_none() && agent.runtime.is_none());
     let implied = agents.is_empty().then(|| LOCAL_AGENT.to_owned());
-    Finding::listing(
-        Check::UnconfinedAgent,
-        "these agents have no token, so they run the gate on stdio as their own OS user, and one \
+    let message = "these agents have no token, so they run the gate on stdio as their own OS user, and one \
          with a shell or file access can read its secrets and approve its own calls; to confine it, \
-         give it a `token`, and run `effectgate serve` as another user, in a container or on another host",
-        tokenless.map(|(name, _)| name.0.clone()).chain(implied),
-    )
+         give it a `token`, and run `effectgate serve` as another user, in a container or on another host";
+    let items = tokenless.map(|(name, _)| name.0.clone()).chain(implied);
+    Finding::listing(Check::UnconfinedAgent, message, items)
 }
 
 pub(super) fn to_other_users(config: &Config) -> Option<Finding> {
     let mut paths = BTreeSet::from([config.data(), config.data().join(KEY_FILE)]);
     paths.extend(config.secret_files());
-    Finding::listing(
-        Check::ExposedFile,
-        "these hold secrets or calls, and are open to other OS users, an agent's included; \
-         close each with `chmod go= PATH`",
-        paths
-            .iter()
-            .filter_map(|path| Some(format!("{} (mode {:o})", path.display(), open_mode(path)?))),
-    )
+    let message = "these hold secrets or calls, and are open to other OS users, an agent's included; \
+         close each with `chmod go= PATH`";
+    let items = paths
+        .iter()
+        .filter_map(|path| Some(format!("{} (mode {:o})", path.display(), open_mode(path)?)));
+    Finding::listing(Check::ExposedFile, message, items)
 }
 
 /// The mode of `path`, if it gives anything to the group or to others.

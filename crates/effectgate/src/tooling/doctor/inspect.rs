@@ -16,9 +16,9 @@ use crate::source::openapi::inspect;
 pub struct Inspected {
     /// The source's name.
     pub name: String,
-    /// Its description, with the secrets of its replies.
+    /// The source's description, with the secrets of its replies.
     pub description: Description,
-    /// The keys under its `tools`.
+    /// The keys under the source's `tools`.
     pub keys: Vec<String>,
     /// One for each of the description's operations.
     pub tools: Vec<Protection>,
@@ -27,11 +27,11 @@ pub struct Inspected {
 /// The settings that guard one tool.
 #[derive(Clone, Default)]
 pub struct Protection {
-    /// What is done to its replies.
+    /// What is done to the tool's replies.
     pub replies: ReplyRules,
     /// The operator has written `suppress: []`, and so wants its replies whole.
     pub is_exempt: bool,
-    /// Every call to it is a read, whatever its arguments.
+    /// Every call to the tool is a read, whatever its arguments.
     pub always_reads: bool,
 }
 

@@ -16,19 +16,19 @@ use crate::config::{Config, Name, SetupError, blocking};
 use crate::revision::Revision;
 use crate::revision::catalog::{Catalog, CatalogSource};
 use crate::revision::runtime::Place;
-use crate::source::Source;
 use crate::source::tool::CatalogTool;
+use crate::source::{SkippedOperation, Source};
 
 /// Something that the operator should know.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    /// What found it.
+    /// The check that made the finding.
     pub check: Check,
-    /// How much it matters.
+    /// How much the finding matters.
     pub severity: Severity,
     /// The cause and the fix, after the file and line where there are any.
     pub message: String,
-    /// What it applies to, where that is a list.
+    /// What the finding applies to, where that is a list.
     pub items: Vec<String>,
     /// The lines of configuration that fix it, if there are such.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -69,7 +69,7 @@ pub enum Check {
 pub enum Severity {
     /// Something cannot work.
     Error,
-    /// It works, though perhaps not as it was meant to.
+    /// Something works, though perhaps not as it was meant to.
     Warning,
     /// Nothing is wrong.
     Note,
@@ -146,26 +146,21 @@ async fn self_test(source: &dyn Source, sandbox: &str, failure: &str) -> Option<
 }
 
 fn skipped(catalog: &Catalog) -> Option<Finding> {
-    Finding::listing(
-        Check::SkippedOperations,
-        "these operations did not become tools; if an agent needs one, mend it in the description",
-        catalog
-            .skipped
-            .iter()
-            .map(|it| format!("{}:{} {}: {}", it.source, it.method, it.path, it.reason)),
-    )
+    let message =
+        "these operations did not become tools; if an agent needs one, mend it in the description";
+    let line =
+        |it: &SkippedOperation| format!("{}:{} {}: {}", it.source, it.method, it.path, it.reason);
+    Finding::listing(Check::SkippedOperations, message, catalog.skipped.iter().map(line))
 }
 
 fn without_lookup(catalog: &Catalog) -> Option<Finding> {
     let writes = catalog.iter().filter(|tool| tool.policy.effect == Effect::Write);
-    Finding::listing(
-        Check::NoLookup,
-        "if a reply to one of these writes is lost, the call stays `unknown` until a person resolves \
-         it; to have the gate find out, give it `stamp` and `reconcile` under the source's `tools`",
-        writes
-            .filter(|tool| tool.recovery.is_none())
-            .map(|tool| tool.policy.route.as_ref().unwrap_or(&tool.policy.name).clone()),
-    )
+    let message = "if a reply to one of these writes is lost, the call stays `unknown` until a person resolves \
+         it; to have the gate find out, give it `stamp` and `reconcile` under the source's `tools`";
+    let items = writes
+        .filter(|tool| tool.recovery.is_none())
+        .map(|tool| tool.policy.route.as_ref().unwrap_or(&tool.policy.name).clone());
+    Finding::listing(Check::NoLookup, message, items)
 }
 
 /// Whether a key under a source's `tools` applies to `tool`, by any of the names that it may use.

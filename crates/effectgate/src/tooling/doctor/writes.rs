@@ -33,12 +33,10 @@ pub(super) fn by_get(config: &Config, catalog: &Catalog) -> Option<Finding> {
         let route = tool.policy.route.as_ref().unwrap_or(&tool.policy.name);
         format!("{route}: {}", tool.adapter.info().summary)
     };
-    Finding::listing(
-        Check::WriteLikeGet,
-        "these GETs look like writes, yet flow as reads, without approval; under the source's \
-         `tools`, give each `effect: write`, or `effect: read` if it changes nothing",
-        suspects.into_iter().map(line),
-    )
+    let message = "these GETs look like writes, yet flow as reads, without approval; under the source's \
+         `tools`, give each `effect: write`, or `effect: read` if it changes nothing";
+    let items = suspects.into_iter().map(line);
+    Finding::listing(Check::WriteLikeGet, message, items)
 }
 
 fn is_suspect(tool: &CatalogTool) -> bool {

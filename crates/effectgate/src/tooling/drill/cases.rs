@@ -38,11 +38,11 @@ struct Given {
 pub struct Script {
     /// In order of tool.
     pub cases: Vec<DrillCase>,
-    /// The writes in its scope that have none.
+    /// The writes in the drill's scope that have no case.
     pub omissions: Vec<Omission>,
     /// The numbers of the `allow` rules that are about those writes, and have allowed no case.
     pub untried_rules: Vec<usize>,
-    /// The tools in its scope that count as reads, though their methods are not.
+    /// The tools in the drill's scope that count as reads, though their methods are not.
     pub taken_for_reads: Vec<String>,
     revision: Arc<Revision>,
 }
@@ -52,27 +52,27 @@ pub struct Script {
 pub struct DrillCase {
     /// The tool's name.
     pub tool: String,
-    /// Its source.
+    /// The tool's source.
     pub source: String,
-    /// Its HTTP method.
+    /// The tool's HTTP method.
     pub method: String,
-    /// Its arguments, to which a [`LABEL`] is to be added.
+    /// The call's arguments, to which a [`LABEL`] is to be added.
     pub arguments: Value,
-    /// Who makes it.
+    /// The agent that makes the call.
     pub agent: String,
-    /// Their token.
+    /// The agent's token.
     pub token: String,
     /// `allow` or `ask`.
     pub decision: Decision,
-    /// Why.
+    /// The grounds of the decision.
     pub grounds: Grounds,
-    /// The tokens of approvers who are enough for it, once the last has spoken and not before.
+    /// The tokens of approvers who are enough for the call, once the last has spoken and not before.
     pub approvers: Vec<String>,
     /// A retry without a key is recognised even after it has succeeded.
     pub is_remembered: bool,
-    /// Its `failed_when` or `unknown_when` may overrule a reply's status.
+    /// The tool's `failed_when` or `unknown_when` may overrule a reply's status.
     pub has_own_verdicts: bool,
-    /// Who could settle it, were its outcome unknown.
+    /// Who could settle the call, were its outcome unknown.
     pub settler: Settler,
 }
 
@@ -84,7 +84,7 @@ impl Script {
         scope: &Scope,
     ) -> Result<Self, SetupError> {
         let catalog = &revision.catalog;
-        let (chosen, given) = (chosen(replica, catalog, scope)?, given(&revision, scope)?);
+        let (selection, given) = (select(replica, catalog, scope)?, given(&revision, scope)?);
         let agents = agents.iter().filter_map(|name| revision.agents.get(name).cloned());
         let agents: Vec<_> = agents
             .map(|agent| Principal::new(Arc::clone(&revision), agent, Origin::Rest, None))
@@ -94,9 +94,9 @@ impl Script {
             let reason = format!("it did not become a tool: {cause}");
             Omission::of(format!("{}:{} {}", it.source, it.method, it.path), reason)
         });
-        let mut omissions: Vec<_> = skipped.filter(|it| chosen.selects(&it.name)).collect();
-        let is_chosen = |tool: &&CatalogTool| chosen.selects_tool(&tool.policy);
-        let selected_writes = || writes(catalog).filter(is_chosen);
+        let mut omissions: Vec<_> = skipped.filter(|it| selection.selects(&it.name)).collect();
+        let is_selected = |tool: &&CatalogTool| selection.selects_tool(&tool.policy);
+        let selected_writes = || writes(catalog).filter(is_selected);
         let mut cases = Vec::new();
         for tool in selected_writes() {
             let name = &tool.policy.name;
@@ -133,7 +133,7 @@ impl Script {
                 && scope.agent.as_ref().is_none_or(|agent| rule.agents.selects(agent))
                 && !cases.iter().any(|case| case.grounds == Grounds::Rule(*number))
         });
-        let taken_for_reads = catalog.iter().filter(is_chosen).filter(|tool| {
+        let taken_for_reads = catalog.iter().filter(is_selected).filter(|tool| {
             let by_method = tool.adapter.info().method.map(default_effect);
             (tool.policy.effect, by_method) == (Effect::Read, Some(Effect::Write))
         });
@@ -232,7 +232,7 @@ fn enough(revision: &Revision, tenant: &str, quorums: &[Quorum]) -> Option<Vec<S
 }
 
 /// A slip in a name must not pass for a tool that has been drilled.
-fn chosen(replica: &Replica, catalog: &Catalog, scope: &Scope) -> Result<Selector, SetupError> {
+fn select(replica: &Replica, catalog: &Catalog, scope: &Scope) -> Result<Selector, SetupError> {
     for pattern in &scope.tools {
         let selector = Selector::new([pattern]);
         if !writes(catalog).any(|tool| selector.selects_tool(&tool.policy)) {

@@ -27,7 +27,7 @@ pub const LABEL: &str = "effectgate_drill";
 /// What comes before a write's label, in the label of the operator's lookup for it.
 pub const LOOKUP_PREFIX: &str = "lookup-for-";
 
-/// Each source is at `/NAME` on the mock, and gets its OAuth 2 tokens at this path under that.
+/// Each source is at `/NAME` on the mock, and gets its OAuth 2 tokens at this path under `/NAME`.
 pub const TOKEN_PATH: &str = "/effectgate-drill/token";
 
 const FILE: &str = "effectgate.yaml";
@@ -47,17 +47,17 @@ pub struct Scope {
 /// A configuration with the user's descriptions, agents and policy. Its only address is the mock's,
 /// and its only secrets are canaries.
 pub struct Replica {
-    /// All that its gate needs in the environment.
+    /// All that the replica's gate needs in the environment.
     pub environment: Vec<(String, String)>,
-    /// Every secret that it has.
+    /// Every secret that the replica has.
     pub canaries: Vec<Canary>,
-    /// Those that the mock is to issue as OAuth 2 tokens, by source.
+    /// The canaries that the mock is to issue as OAuth 2 tokens, by source.
     pub access_tokens: HashMap<String, String>,
     /// The keys of the user's file that it lacks.
     pub left_out: Vec<String>,
-    /// What is lost with them.
+    /// What cannot be drilled on the replica.
     pub omissions: Vec<Omission>,
-    /// Its files, by their paths from its folder.
+    /// The replica's files, by their paths from its folder.
     files: Vec<(PathBuf, Vec<u8>)>,
     /// The agents to drill, unless the user names one.
     agents: Vec<String>,
@@ -69,7 +69,7 @@ pub struct Replica {
 /// A made-up secret, which must never come out of the gate.
 #[derive(Clone)]
 pub struct Canary {
-    /// What it stands in for, such as `sources.shop.auth.bearer`.
+    /// What the canary stands in for, such as `sources.shop.auth.bearer`.
     pub name: String,
     /// The source whose service knows it, if it is a credential.
     pub source: Option<String>,
@@ -82,14 +82,14 @@ pub struct Canary {
 pub struct Omission {
     /// A tool, a route, a source or a key of the configuration.
     pub name: String,
-    /// For whom, unless it is for all.
+    /// The agent that the omission concerns, unless it concerns all.
     pub agent: Option<String>,
-    /// Why.
+    /// Why the drill leaves this out.
     pub reason: String,
 }
 
 impl Replica {
-    /// Makes one in memory. It reads the descriptions and no other file, and blocks.
+    /// Makes a replica in memory. It reads the descriptions and no other file, and blocks.
     pub fn of(config: &Config, scope: &Scope, mock: SocketAddr) -> Result<Self, SetupError> {
         let (mut described, mut omissions, mut apis) = (Vec::new(), Vec::new(), Vec::new());
         for (key, entry) in &config.file.sources {
@@ -153,7 +153,7 @@ impl Replica {
         })
     }
 
-    /// Moves its files into `folder`, and gives the path of its configuration.
+    /// Moves the replica's files into `folder`, and gives the path of its configuration.
     pub fn write(&mut self, folder: &Path) -> io::Result<PathBuf> {
         for (path, bytes) in std::mem::take(&mut self.files) {
             let path = folder.join(path);
@@ -163,7 +163,7 @@ impl Replica {
         Ok(folder.join(FILE))
     }
 
-    /// Loads the configuration that it has written to `path`, and chooses the calls to make. It blocks.
+    /// Loads the configuration that the replica has written to `path`, and chooses the calls to make. It blocks.
     pub fn script(&self, path: &Path, scope: &Scope) -> Result<Script, SetupError> {
         let agents = match &scope.agent {
             None => &self.agents[..],

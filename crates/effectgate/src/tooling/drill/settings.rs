@@ -101,10 +101,8 @@ impl Copier {
 
         let agents = config.file.agents.keys().map(|name| name.0.as_str()).chain([LOCAL_AGENT]);
         let agents: BTreeSet<_> = agents.collect();
-        let agents: Map<_, _> = agents
-            .into_iter()
-            .map(|name| (name.to_owned(), self.agent(name, &written["agents"][name])))
-            .collect();
+        let agent = |name: &str| (name.to_owned(), self.agent(name, &written["agents"][name]));
+        let agents: Map<_, _> = agents.into_iter().map(agent).collect();
 
         // The local operator has no token, and sees every tenant. So each gets an approver in their place.
         let tenants = config.file.agents.values().map(|agent| tenant(agent.tenant.as_ref()));

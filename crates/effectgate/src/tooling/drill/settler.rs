@@ -16,7 +16,7 @@ use crate::source::tool::recovery::RecoveryMethod;
 pub enum Settler {
     /// The gate, by reading the resource that the call was addressed to, if the agent has read that first.
     Resource {
-        /// The tool that reads it.
+        /// The tool that reads the resource.
         read: String,
     },
     /// The gate, by the operator's lookup.

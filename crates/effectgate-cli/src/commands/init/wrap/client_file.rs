@@ -24,7 +24,7 @@ const LOCATIONS: [&[&str]; 4] =
 pub(super) struct ClientFile {
     pub(super) servers: Vec<Server>,
     pub(super) places: Places,
-    /// What else it has, that is not looked at.
+    /// Notes on the parts of the file that are left alone.
     pub(super) notes: Vec<String>,
     /// The keys that lead to the servers.
     location: Vec<String>,

@@ -36,7 +36,7 @@ pub(super) struct Source {
     pub(super) name: String,
     /// The variables that the gate needs for it, with their values as the client had them.
     pub(super) carried: Map<String, Value>,
-    /// What the user should know of it.
+    /// What the user should know of the source.
     pub(super) notes: Vec<String>,
     settings: Map<String, Value>,
     comments: Vec<String>,

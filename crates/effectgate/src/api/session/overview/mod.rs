@@ -116,16 +116,13 @@ impl Overview {
     /// Refuses an agent.
     pub fn new(session: Session) -> Result<Self, Error> {
         if session.actor().is_agent() {
-            return Err(with_hint(
-                Code::Denied,
-                "this is for approvers",
-                "Use an approver's token.",
-            ));
+            let hint = "Use an approver's token.";
+            return Err(with_hint(Code::Denied, "this is for approvers", hint));
         }
         Ok(Self(session))
     }
 
-    /// Who they are, and whom they oversee.
+    /// Who the approver is, and whom they oversee.
     pub async fn me(&self) -> Result<Me, Error> {
         let (Self(session), revision) = (self, self.0.check().await?);
         let snapshot = session.node().db_snapshot();

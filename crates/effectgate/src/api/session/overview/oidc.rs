@@ -143,9 +143,6 @@ fn derived(what: &str, ticket: &str) -> String {
 }
 
 fn unreachable(why: String) -> Error {
-    with_hint(
-        Code::Unavailable,
-        format!("the identity provider cannot be used: {why}"),
-        "The operator can check `oidc.issuer`.",
-    )
+    let hint = "The operator can check `oidc.issuer`.";
+    with_hint(Code::Unavailable, format!("the identity provider cannot be used: {why}"), hint)
 }

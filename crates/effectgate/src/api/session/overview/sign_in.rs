@@ -73,7 +73,7 @@ impl ConsoleLogin {
         Overview::new(session)?.issue(login.digest(), true).await.map(|()| login)
     }
 
-    /// The session that it stands for.
+    /// The session that this login stands for.
     pub async fn session(&self, gate: &Gate) -> Result<Session, Error> {
         let holder =
             gate.node().store.query(ShowTicket { digest: self.digest(), spend: false }).await?;
@@ -81,7 +81,7 @@ impl ConsoleLogin {
         session_of(gate, holder.ok_or_else(ended)?).await
     }
 
-    /// Ends it, on every node.
+    /// Ends the session, on every node.
     pub async fn end(&self, gate: &Gate) -> Result<(), Error> {
         gate.node().store.query(ShowTicket { digest: self.digest(), spend: true }).await.map(drop)
     }
@@ -136,11 +136,8 @@ async fn session_of(gate: &Gate, holder: Holder) -> Result<Session, Error> {
 }
 
 fn unknown() -> Error {
-    with_hint(
-        Code::Unauthenticated,
-        "no approver has this address",
-        "The operator can give it to one, as `email`.",
-    )
+    let hint = "The operator can give it to one, as `email`.";
+    with_hint(Code::Unauthenticated, "no approver has this address", hint)
 }
 
 fn link_digest(code: &str) -> Digest {

@@ -77,7 +77,7 @@ impl Writer {
 }
 
 impl Node {
-    /// Adds a keyword that it may already have.
+    /// Adds a keyword that the node may already have.
     fn conjoin(&mut self, keyword: &str, value: Value) {
         if !self.keywords.contains_key(keyword) {
             self.keywords.insert(keyword.to_owned(), value);

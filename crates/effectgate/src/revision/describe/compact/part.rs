@@ -111,8 +111,8 @@ fn holders<'s>(shape: &Shape<'s>) -> Vec<Shape<'s>> {
         let alternatives = holder.choices.iter().flat_map(|it| it.alternatives.iter().copied());
         let items = holder.all("items").chain(holder.all("prefixItems").flat_map(list));
         let unseen = alternatives.chain(items).filter(|it| seen.insert(ptr::from_ref(*it)));
-        let room = MAX_PASSED.saturating_sub(found.len());
-        let inner: Vec<_> = unseen.take(room).map(|schema| shape.other([schema])).collect();
+        let places_left = MAX_PASSED.saturating_sub(found.len());
+        let inner: Vec<_> = unseen.take(places_left).map(|schema| shape.other([schema])).collect();
         found.extend(inner);
         next += 1;
     }

@@ -115,12 +115,12 @@ impl Writer {
         place: &Place,
         folded_bytes: usize,
     ) -> Option<Value> {
-        let room = (self.detail.spare > 0).then_some(self.detail.spare + folded_bytes)?;
+        let bytes_left = (self.detail.spare > 0).then_some(self.detail.spare + folded_bytes)?;
         let detail = Detail { reach: place.steps, spare: 0, ..self.detail };
-        let mut writer = Writer::new(detail, room);
+        let mut writer = Writer::new(detail, bytes_left);
         writer.open.clone_from(&self.open);
         let opened = writer.opened(shape, place)?;
-        self.detail.spare = room.checked_sub(size(&opened))?;
+        self.detail.spare = bytes_left.checked_sub(size(&opened))?;
         Some(opened)
     }
 

@@ -10,7 +10,7 @@ use crate::revision::describe::shape::{Identity, Shape};
 pub(super) struct Writer {
     pub(super) detail: Detail,
     /// No fewer than the bytes that are left.
-    room: usize,
+    bytes_left: usize,
     /// How often the view has become looser than the schema.
     pub(super) losses: usize,
     /// The shapes around the one that is being written.
@@ -36,7 +36,7 @@ pub(super) struct Node {
 
 impl Writer {
     pub(super) fn new(detail: Detail, budget: usize) -> Self {
-        Self { detail, room: budget, losses: 0, open: Vec::new() }
+        Self { detail, bytes_left: budget, losses: 0, open: Vec::new() }
     }
 
     /// The outermost value of `keyword`. Any other that differs from it is a loss.
@@ -81,7 +81,7 @@ impl Writer {
     }
 
     pub(super) fn spend(&mut self, bytes: usize) -> Option<()> {
-        self.room = self.room.checked_sub(bytes)?;
+        self.bytes_left = self.bytes_left.checked_sub(bytes)?;
         Some(())
     }
 }
