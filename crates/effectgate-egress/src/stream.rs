@@ -74,10 +74,9 @@ impl StreamReader<'_> {
         let (mut received, mut decoded, mut vault) = (0, 0, self.context.vault.clone());
         // The bytes since an event was last ready, and the most that those have been.
         let (mut unfinished, mut largest) = (0_usize, 0_usize);
-        while let Some(frame) = timeout(self.limits.idle_timeout, self.body.frame())
-            .await
-            .map_err(|_| StreamEnd::Stalled)?
-        {
+        let idle = self.limits.idle_timeout;
+        let stalled = |_| StreamEnd::Stalled;
+        while let Some(frame) = timeout(idle, self.body.frame()).await.map_err(stalled)? {
             let Ok(bytes) = frame.map_err(|_| StreamEnd::ClosedEarly)?.into_data() else {
                 continue;
             };

@@ -118,9 +118,8 @@ impl AnyNotifier {
     }
 
     pub(crate) async fn notify(&self, call: Call) -> Result<(), String> {
-        contained(TIMEOUT, self.0(call))
-            .await
-            .unwrap_or_else(|| Err("it panicked, or took too long".into()))
+        let notified = contained(TIMEOUT, self.0(call)).await;
+        notified.unwrap_or_else(|| Err("it panicked, or took too long".into()))
     }
 }
 

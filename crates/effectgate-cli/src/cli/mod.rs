@@ -265,8 +265,7 @@ pub(crate) struct Init {
     /// An OpenAPI 3 or Swagger 2 description, in JSON or YAML: a file, which may be gzipped, or a URL
     #[arg(required_unless_present = "from")]
     pub(crate) spec: Option<String>,
-    /// Put the gate in front of the MCP servers in this configuration file of Claude, Cursor or VS Code. The
-    /// file is not changed
+    /// Put the gate in front of the MCP servers in this configuration file of Claude, Cursor or VS Code. The file is not changed
     #[arg(long, value_name = "FILE", conflicts_with_all = ["spec", "name", "base_url", "no_preset"])]
     pub(crate) from: Option<PathBuf>,
     /// The source's name, which begins its tools' names [default: from the description's title]

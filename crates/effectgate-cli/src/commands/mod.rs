@@ -28,7 +28,6 @@ use std::io::{self, IsTerminal};
 use serde::Serialize;
 
 use crate::cli::{Cli, Command, Global, RunCommand, ScheduleCommand};
-use crate::client::Purpose::{Browse, Call, Decide, Look, Preview};
 use crate::client::{Client, Purpose};
 use crate::exit::{Exit, Outcome};
 use crate::{demo, drill, render};
@@ -39,9 +38,15 @@ pub(crate) async fn run(Cli { command, mut global }: Cli) -> Outcome {
         || matches!(command, Command::Schedule(ScheduleCommand::List { .. }));
     let whose = global.agent.take_if(|_| narrows);
     let global = &global;
+    let purpose = purpose::of(&command);
+    let listing = match command {
+        Command::Run(_) => "run list",
+        Command::Schedule(_) => "schedule list",
+        _ => "calls",
+    };
     macro_rules! as_client {
-        ($purpose:expr, |$gate:ident| $work:expr) => {
-            with_gate("calls", global, $purpose, async |$gate| $work.await).await
+        (|$gate:ident| $work:expr) => {
+            with_gate(listing, global, purpose, async |$gate| $work.await).await
         };
     }
     match command {
@@ -62,16 +67,12 @@ pub(crate) async fn run(Cli { command, mut global }: Cli) -> Outcome {
         Command::Serve { listen } => serve::http(global, listen).await,
         Command::Mcp { listen } => serve::stdio(global, listen).await,
 
-        Command::Tools => as_client!(Browse, |gate| tools::list(gate)),
-        Command::Search { words, limit } => {
-            as_client!(Browse, |gate| tools::search(gate, &words, limit))
-        }
-        Command::Describe { tool, part } => {
-            as_client!(Browse, |gate| tools::describe(gate, &tool, part))
-        }
+        Command::Tools => as_client!(|gate| tools::list(gate)),
+        Command::Search { words, limit } => as_client!(|gate| tools::search(gate, &words, limit)),
+        Command::Describe { tool, part } => as_client!(|gate| tools::describe(gate, &tool, part)),
         Command::Preview(call_args) => {
             let body = arguments::body(&call_args)?;
-            as_client!(Preview, |gate| tools::preview(gate, &body))
+            as_client!(|gate| tools::preview(gate, &body))
         }
         Command::Call { call_args, key, repeat_of, wait, read_only, shape } => {
             let mut body = arguments::body(&call_args)?;
@@ -81,50 +82,30 @@ pub(crate) async fn run(Cli { command, mut global }: Cli) -> Outcome {
             body["read_only"] = read_only.into();
             (body["fields"], body["offset"], body["limit"]) =
                 (shape.fields.into(), shape.offset.into(), shape.limit.into());
-            as_client!(Call, |gate| calls::call(gate, &body))
+            as_client!(|gate| calls::call(gate, &body))
         }
 
-        Command::Calls(listing) => as_client!(Look, |gate| calls::list(gate, listing)),
-        Command::Show { id, shape } => as_client!(Look, |gate| calls::show(gate, &id, shape)),
-        Command::Wait { id, timeout } => as_client!(Decide, |gate| calls::wait(gate, &id, timeout)),
+        Command::Calls(listing) => as_client!(|gate| calls::list(gate, listing)),
+        Command::Show { id, shape } => as_client!(|gate| calls::show(gate, &id, shape)),
+        Command::Wait { id, timeout } => as_client!(|gate| calls::wait(gate, &id, timeout)),
         Command::Approve { approval, grant } => {
-            as_client!(Decide, |gate| calls::approve(gate, approval, grant))
+            as_client!(|gate| calls::approve(gate, approval, grant))
         }
-        Command::Respond { id, answer } => {
-            as_client!(Decide, |gate| calls::respond(gate, &id, answer))
-        }
-        Command::Reject(call) => as_client!(Decide, |gate| calls::end(gate, "reject", call, None)),
-        Command::Cancel(call) => as_client!(Decide, |gate| calls::end(gate, "cancel", call, None)),
+        Command::Respond { id, answer } => as_client!(|gate| calls::respond(gate, &id, answer)),
+        Command::Reject(call) => as_client!(|gate| calls::end(gate, "reject", call, None)),
+        Command::Cancel(call) => as_client!(|gate| calls::end(gate, "cancel", call, None)),
         Command::Resolve { call, outcome } => {
-            as_client!(Decide, |gate| calls::end(gate, "resolve", call, Some(outcome)))
+            as_client!(|gate| calls::end(gate, "resolve", call, Some(outcome)))
         }
-        Command::Login { qr } => as_client!(Decide, |gate| console::login(gate, qr)),
-        Command::Plan(command) => {
-            as_client!(purpose::of_plan(&command), |gate| plans::run(gate, command))
-        }
-        Command::Grant(command) => {
-            as_client!(purpose::of_grant(&command), |gate| grants::run(gate, command))
-        }
-        Command::Pin(command) => {
-            as_client!(purpose::of_pin(&command), |gate| pins::run(gate, command))
-        }
-        Command::Audit(command) => as_client!(Look, |gate| audit::run(gate, command)),
-        Command::Tenant(command) => {
-            as_client!(purpose::of_tenant(&command), |gate| directory::tenant(gate, command))
-        }
-        Command::Token(command) => {
-            as_client!(purpose::of_token(&command), |gate| directory::token(gate, command))
-        }
-        Command::Run(command) => {
-            let purpose = purpose::of_run(&command);
-            let command = async |gate: &Invocation| runs::run(gate, command, whose).await;
-            with_gate("run list", global, purpose, command).await
-        }
-        Command::Schedule(command) => {
-            let purpose = purpose::of_schedule(&command);
-            let command = async |gate: &Invocation| schedules::run(gate, command, whose).await;
-            with_gate("schedule list", global, purpose, command).await
-        }
+        Command::Login { qr } => as_client!(|gate| console::login(gate, qr)),
+        Command::Plan(command) => as_client!(|gate| plans::run(gate, command)),
+        Command::Grant(command) => as_client!(|gate| grants::run(gate, command)),
+        Command::Pin(command) => as_client!(|gate| pins::run(gate, command)),
+        Command::Audit(command) => as_client!(|gate| audit::run(gate, command)),
+        Command::Tenant(command) => as_client!(|gate| directory::tenant(gate, command)),
+        Command::Token(command) => as_client!(|gate| directory::token(gate, command)),
+        Command::Run(command) => as_client!(|gate| runs::run(gate, command, whose)),
+        Command::Schedule(command) => as_client!(|gate| schedules::run(gate, command, whose)),
     }
 }
 

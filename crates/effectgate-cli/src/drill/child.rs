@@ -23,6 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// The largest log that is read for its address or its last words, in bytes.
 const MAX_LOG_BYTES: u64 = 64 << 20;
 
+#[derive(Default)]
 pub(super) struct Child {
     folder: PathBuf,
     config: PathBuf,
@@ -36,15 +37,7 @@ pub(super) struct Child {
 
 impl Child {
     pub(super) fn new(folder: &Path) -> Self {
-        Self {
-            folder: folder.to_owned(),
-            config: PathBuf::new(),
-            environment: Vec::new(),
-            process: None,
-            url: String::new(),
-            clients: Mutex::default(),
-            kills: 0,
-        }
+        Self { folder: folder.to_owned(), ..Self::default() }
     }
 
     pub(super) fn configure(&mut self, config: &Path, environment: Vec<(String, String)>) {

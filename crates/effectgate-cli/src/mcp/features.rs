@@ -15,9 +15,8 @@ impl Exchange {
     pub(super) async fn feature(&self, feature: Feature) -> Result<McpResult, RpcError> {
         if let Some(member) = feature.items() {
             let items = self.items(feature).await?.into_iter().map(|(provider, mut item)| {
-                if let (Feature::Prompts, Some(Value::String(name))) =
-                    (feature, item.get_mut("name"))
-                {
+                let name = item.get_mut("name").filter(|_| feature == Feature::Prompts);
+                if let Some(Value::String(name)) = name {
                     name.insert_str(0, &prefix(&provider));
                 }
                 item
@@ -32,9 +31,8 @@ impl Exchange {
         let mut params: Value = given.collect();
         let about =
             if feature == Feature::Completion { params.get_mut("ref") } else { Some(&mut params) };
-        let provider = match about
-            .map(|it| (it["uri"].as_str().map(str::to_owned), it.get_mut("name")))
-        {
+        let names = about.map(|it| (it["uri"].as_str().map(str::to_owned), it.get_mut("name")));
+        let provider = match names {
             Some((Some(uri), _)) => self.owner_of_resource(feature, &uri).await?,
             Some((None, Some(Value::String(name)))) => self.owner_of_prompt(feature, name).await?,
             _ => {

@@ -166,6 +166,8 @@ impl GateTool {
 
 fn property(name: &str) -> Value {
     let text = |description: &str| json!({"type": "string", "description": description});
+    let object = |description: &str| json!({"type": "object", "additionalProperties": true, "description": description});
+    let number = |least: u8, description: &str| json!({"type": "integer", "minimum": least, "description": description});
     let word = |words: &[&str], description: &str| json!({"type": "string", "enum": words, "description": description});
     match name {
         "query" => text("What you want to do, in a few words; or an operation's id or path."),
@@ -193,9 +195,7 @@ fn property(name: &str) -> Value {
         "cron" => text("Fire by a pattern of five fields, such as 0 3 * * *."),
         "timezone" => text("For cron, and an at with no offset: an IANA name; by default UTC."),
         "goal" => text("The task to start you on."),
-        "input" => {
-            json!({"type": "object", "additionalProperties": true, "description": "What you are given with the goal."})
-        }
+        "input" => object("What you are given with the goal."),
         "ceiling" => word(
             &["safe", "low", "medium", "high"],
             "The highest level that the work may use, up to your own; by default safe.",
@@ -205,29 +205,21 @@ fn property(name: &str) -> Value {
         "cursor" => text("The next_cursor of the list before."),
         "question" => text("What you want to know."),
         "choices" => json!({"type": "array", "items": {"type": "string"}}),
-        "schema" => {
-            json!({"type": "object", "additionalProperties": true, "description": "For a form: the JSON Schema of a flat object."})
-        }
+        "schema" => object("For a form: the JSON Schema of a flat object."),
         "read_only" => json!({"type": "boolean"}),
         "budget" => {
             let limits = ["requests", "bytes_out", "bytes_in", "deadline"]
                 .map(|name| (name, json!({"type": "integer"})));
             json!({"type": "object", "properties": Value::from_iter(limits), "description": "Optional limits. deadline is in seconds."})
         }
-        "arguments" => {
-            json!({"type": "object", "additionalProperties": true, "description": "The tool's arguments."})
-        }
+        "arguments" => object("The tool's arguments."),
         "fields" => json!({
             "type": "array",
             "items": {"type": "string"},
             "description": "Give only these dotted paths of the result's body, such as items.id. They pass through lists.",
         }),
-        "offset" => {
-            json!({"type": "integer", "minimum": 0, "description": "How many items of the result's list to skip."})
-        }
-        "limit" => {
-            json!({"type": "integer", "minimum": 1, "description": "The most items to give."})
-        }
+        "offset" => number(0, "How many items of the result's list to skip."),
+        "limit" => number(1, "The most items to give."),
         // A name that is missing here takes no value at all, which the first test of its tool shows.
         _ => false.into(),
     }

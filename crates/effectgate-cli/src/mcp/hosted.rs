@@ -84,18 +84,15 @@ struct Blocks {
 
 impl Blocks {
     fn of(blocks: Vec<Value>) -> Self {
+        let parse = |text: &str| {
+            let marked = long::mark(text.as_bytes());
+            (json::count(&marked) <= MAX_REPLY_VALUES)
+                .then(|| serde_json::from_slice(&marked).ok())?
+        };
         let (advice, own): (Vec<_>, Vec<_>) = blocks.into_iter().partition(reply::is_advice);
         let data = match own.as_slice() {
             [] => None,
-            [only]
-                if let Some(Ok(data)) = only["text"]
-                    .as_str()
-                    .map(|it| long::mark(it.as_bytes()))
-                    .filter(|it| json::count(it) <= MAX_REPLY_VALUES)
-                    .map(|it| serde_json::from_slice(&it)) =>
-            {
-                Some(data)
-            }
+            [only] if let Some(data) = only["text"].as_str().and_then(parse) => Some(data),
             _ => Some(json!({"content": own})),
         };
         Self { data, advice: advice.iter().filter_map(|it| it["text"].as_str()).collect() }

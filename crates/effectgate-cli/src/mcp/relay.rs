@@ -65,33 +65,29 @@ impl Relay {
                 }
             }
         };
-        let reply = self.remote.stream(&method, "/mcp", headers, body, pass_on).await.map_err(
-            |failure| match failure {
-                Failure::Refused(error) | Failure::NoAnswer(error) => error.into(),
-                Failure::NotAGate(status) => {
-                    RpcError::new(code::INTERNAL_ERROR, not_a_gate(status))
-                }
-                Failure::Usage(message) => RpcError::new(code::INTERNAL_ERROR, message),
-            },
-        )?;
+        let reply = self.remote.stream(&method, "/mcp", headers, body, pass_on).await;
+        let reply = reply.map_err(|failure| match failure {
+            Failure::Refused(error) | Failure::NoAnswer(error) => error.into(),
+            Failure::NotAGate(status) => RpcError::new(code::INTERNAL_ERROR, not_a_gate(status)),
+            Failure::Usage(message) => RpcError::new(code::INTERNAL_ERROR, message),
+        })?;
         if let Some(id) = reply.headers().get(header::SESSION).and_then(|id| id.to_str().ok()) {
             let _ = self.session.set(id.to_owned());
         }
-        let why = match serde_json::from_slice::<Value>(&long::mark(reply.body()))
-            .unwrap_or_default()
-        {
-            _ if is_answered => return Ok(()),
-            answer if answer["jsonrpc"] == "2.0" => {
-                output.write(answer).await;
-                return Ok(());
+        if is_answered {
+            return Ok(());
+        }
+        let answer: Value = serde_json::from_slice(&long::mark(reply.body())).unwrap_or_default();
+        if answer["jsonrpc"] == "2.0" {
+            output.write(answer).await;
+            return Ok(());
+        }
+        let why = match serde_json::from_value::<Error>(answer["error"].clone()) {
+            Ok(refusal) => return Err(refusal.into()),
+            Err(_) if reply.status().is_success() && reply.body().is_empty() => {
+                "the gate's answer was cut off; repeating the same request is safe".to_owned()
             }
-            other => match serde_json::from_value::<Error>(other["error"].clone()) {
-                Ok(refusal) => return Err(refusal.into()),
-                Err(_) if reply.status().is_success() && reply.body().is_empty() => {
-                    "the gate's answer was cut off; repeating the same request is safe".to_owned()
-                }
-                Err(_) => not_a_gate(reply.status()),
-            },
+            Err(_) => not_a_gate(reply.status()),
         };
         Err(RpcError::new(code::INTERNAL_ERROR, why))
     }

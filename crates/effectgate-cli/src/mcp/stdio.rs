@@ -82,15 +82,13 @@ pub(crate) async fn serve(server: Server, tasks: &TaskTracker) {
                 }
                 let answer = async move {
                     let _until_answered = (place, answered);
-                    server
-                        .answer(request, line, declared.or(of_session).unwrap_or_default(), &output)
-                        .await;
+                    let capabilities = declared.or(of_session).unwrap_or_default();
+                    server.answer(request, line, capabilities, &output).await;
                 };
                 let answer = within(account, answer);
-                let task = if only_listens {
-                    listening.spawn(answer)
-                } else {
-                    tasks.spawn(answer).abort_handle()
+                let task = match only_listens {
+                    true => listening.spawn(answer),
+                    false => tasks.spawn(answer).abort_handle(),
                 };
                 while listening.try_join_next().is_some() {}
                 running.retain(|_, task| !task.is_finished());

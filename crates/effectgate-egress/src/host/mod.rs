@@ -102,9 +102,8 @@ impl AgentHost {
         body: Option<&Value>,
         accept: &str,
     ) -> Result<OpenReply, HostError> {
-        let headers = [("accept", accept)]
-            .into_iter()
-            .chain(body.map(|_| ("content-type", "application/json")));
+        let content_type = body.map(|_| ("content-type", "application/json"));
+        let headers = [("accept", accept)].into_iter().chain(content_type);
         let request = HttpRequest {
             method: if body.is_some() { "POST" } else { "GET" }.into(),
             url: format!("{}/v1/{path}", self.0.base),
@@ -136,13 +135,10 @@ impl AgentHost {
 }
 
 fn unsent(error: Error) -> HostError {
-    match error.code {
-        Code::AddressRefused => HostError::Refused(format!(
-            "may not be dialled: {}; check its `endpoint`",
-            with_fix(error)
-        )),
-        _ => HostError::Away(error.message),
+    if error.code != Code::AddressRefused {
+        return HostError::Away(error.message);
     }
+    HostError::Refused(format!("may not be dialled: {}; check its `endpoint`", with_fix(error)))
 }
 
 #[cfg(test)]

@@ -98,9 +98,8 @@ impl HostEvent {
     pub(super) fn of(mut event: Value) -> Result<Self, HostError> {
         let sequence = event["sequence"].as_u64().filter(|it| *it > 0);
         let sequence = sequence.ok_or_else(|| breach("an event has no `sequence` from 1"))?;
-        let kind = word(&event["type"], MAX_KIND)
-            .ok_or_else(|| breach("an event has no `type` of up to 128 bytes"))?
-            .to_owned();
+        let kind = word(&event["type"], MAX_KIND).map(str::to_owned);
+        let kind = kind.ok_or_else(|| breach("an event has no `type` of up to 128 bytes"))?;
         let payload = take(&mut event, "payload");
         if payload.to_string().len() > MAX_PAYLOAD {
             return Err(breach("an event is over 256 KiB"));

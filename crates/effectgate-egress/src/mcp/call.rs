@@ -86,9 +86,8 @@ impl McpPrepared {
             match peer.list(&method, member).await {
                 List { items, fault: Some(fault) } if items.is_empty() => fault,
                 List { items, fault } => {
-                    let cut = fault
-                        .and_then(|fault| fault.into_result().err())
-                        .map(|why| ("incomplete", why.into()));
+                    let why = fault.and_then(|fault| fault.into_result().err());
+                    let cut = why.map(|why| ("incomplete", why.into()));
                     Answer::Result([(member, Value::from(items))].into_iter().chain(cut).collect())
                 }
             }

@@ -209,9 +209,8 @@ impl Shared {
             match (&mut *output).take(limit as u64 + 1).read_until(b'\n', &mut line).await {
                 Ok(0) | Err(_) => return None,
                 Ok(length) if length > limit => {
-                    return Some(format!(
-                        "wrote a line of over {limit} bytes (`max_response_bytes`)"
-                    ));
+                    let why = format!("wrote a line of over {limit} bytes (`max_response_bytes`)");
+                    return Some(why);
                 }
                 Ok(_) => {}
             }
@@ -227,9 +226,9 @@ impl Shared {
                 }
                 Incoming::Notification(method, params) => {
                     let about = self.status.hear(&method, &params);
-                    if let Some(tell) =
-                        about.and_then(|id| self.waiting.lock().get(&id)?.on_progress.clone())
-                    {
+                    let tell =
+                        about.and_then(|id| self.waiting.lock().get(&id)?.on_progress.clone());
+                    if let Some(tell) = tell {
                         tell(params);
                     }
                 }

@@ -111,9 +111,8 @@ impl Handshake {
 
 async fn discover(transport: &Transport, patience: Duration) -> Answer {
     let id = Some(transport.status().next_id());
-    transport
-        .ask(Outgoing::new(Some(MODERN_VERSION), id, "server/discover", json!({})), patience)
-        .await
+    let request = Outgoing::new(Some(MODERN_VERSION), id, "server/discover", json!({}));
+    transport.ask(request, patience).await
 }
 
 fn names_ours(versions: &Value) -> bool {

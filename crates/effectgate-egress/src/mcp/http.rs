@@ -76,9 +76,8 @@ impl Endpoint {
     pub(super) async fn open(&self) -> Result<Opened, Error> {
         let opened = self.upstream.open(self.url.as_str(), &self.keyring).await?;
         let mut known = self.credentials.lock();
-        if let Some(new) =
-            opened.credential.as_ref().filter(|new| !known.iter().any(|it| Arc::ptr_eq(it, new)))
-        {
+        let is_new = |new: &&Arc<Credential>| !known.iter().any(|it| Arc::ptr_eq(it, new));
+        if let Some(new) = opened.credential.as_ref().filter(is_new) {
             // The one before it may still be in a request that is under way.
             known.insert(0, Arc::clone(new));
             known.truncate(2);
@@ -97,17 +96,15 @@ impl Endpoint {
             Ok(answer) => answer,
             Err(unanswered) => return unanswered,
         };
-        if let Some(id) =
-            answer.headers.get(header::SESSION).and_then(|it| it.to_str().ok()).filter(|_| is_first)
-        {
+        let session = answer.headers.get(header::SESSION).and_then(|it| it.to_str().ok());
+        if let Some(id) = session.filter(|_| is_first) {
             let _ = self.session.set(id.to_owned());
         }
         match message.id {
             Some(id) if answer.status.is_success() && is_stream(&answer.headers) => {
                 let answer = self.read_stream(answer, Some(id), on_progress).await;
-                answer.unwrap_or_else(|why| {
-                    Answer::Silence(format!("the reply's stream is unusable: {why}"))
-                })
+                let unusable = |why| format!("the reply's stream is unusable: {why}");
+                answer.map_err(unusable).unwrap_or_else(Answer::Silence)
             }
             None if answer.status.is_success() => Answer::Result(Value::Null),
             id => {
@@ -237,9 +234,8 @@ impl Endpoint {
                     }
                     Incoming::Notification(method, params) => {
                         let about = self.status.hear(&method, &params);
-                        if let Some(tell) =
-                            on_progress.as_ref().filter(|_| id.is_some() && about == id)
-                        {
+                        let is_ours = id.is_some() && about == id;
+                        if let Some(tell) = on_progress.as_ref().filter(|_| is_ours) {
                             tell(params);
                         }
                     }
@@ -247,11 +243,8 @@ impl Endpoint {
                 }
             }
             let cut = || Ok(Answer::Silence("the stream ended before the reply came".into()));
-            let Some(after) =
-                last_event.as_deref().filter(|_| id.and(self.version.get()).is_some())
-            else {
-                return cut();
-            };
+            let may_resume = id.is_some() && self.version.get().is_some();
+            let Some(after) = last_event.as_deref().filter(|_| may_resume) else { return cut() };
             pause = events.retry().unwrap_or(pause).max(MIN_RETRY);
             sleep(pause).await;
             match self.get(Some(after)).await {

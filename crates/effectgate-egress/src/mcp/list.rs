@@ -28,10 +28,8 @@ impl McpPeer {
         let (mut list, mut cursors, mut bytes) = (List::default(), HashSet::new(), 0);
         let (mut params, deadline) = (json!({}), Instant::now() + self.timeout());
         let why = loop {
-            let mut page = match self
-                .ask(method, params, deadline.saturating_duration_since(Instant::now()))
-                .await
-            {
+            let patience = deadline.saturating_duration_since(Instant::now());
+            let mut page = match self.ask(method, params, patience).await {
                 // Numbers in a tool's schema are bounds, which are compared and not passed on.
                 Answer::Result(page) if member == "tools" => long::rounded(&page).into_owned(),
                 Answer::Result(page) => page,
@@ -45,15 +43,13 @@ impl McpPeer {
                 break format!("a page has no `{member}`");
             };
             list.items.extend(items);
+            if list.items.len() > MAX_ITEMS {
+                break format!("it has over {MAX_ITEMS} items");
+            }
             params = match page["nextCursor"].as_str().filter(|cursor| !cursor.is_empty()) {
-                _ if list.items.len() > MAX_ITEMS => {
-                    break format!("it has over {MAX_ITEMS} items");
-                }
                 None => return list,
                 Some(_) if bytes > MAX_BYTES => break format!("it has over {MAX_BYTES} bytes"),
-                Some(cursor) if !cursors.insert(cursor.to_owned()) => {
-                    break "its cursor repeats".into();
-                }
+                Some(it) if !cursors.insert(it.to_owned()) => break "its cursor repeats".into(),
                 Some(_) if cursors.len() >= MAX_PAGES => {
                     break format!("it has over {MAX_PAGES} pages");
                 }

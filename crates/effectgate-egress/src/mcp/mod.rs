@@ -172,9 +172,8 @@ impl McpServer {
                 Err(Failure::NotSent(error)) => return Err(error),
                 Err(Failure::Said(why)) => {
                     link.is_legacy = false;
-                    return Err(
-                        self.unusable(&scrubber.clone().and(&transport.scrubber()).text(&why))
-                    );
+                    let scrubber = scrubber.clone().and(&transport.scrubber());
+                    return Err(self.unusable(&scrubber.text(&why)));
                 }
             }
         }

@@ -46,13 +46,8 @@ impl McpPeer {
             AbortOnDropHandle::new(tokio::spawn(listen(Arc::clone(&transport), version, is_modern)))
         };
         let _listening = handshake.announces_changes().then(listen);
-        Self {
-            transport,
-            handshake,
-            listed: Mutex::default(),
-            listing: tokio::sync::Mutex::default(),
-            _listening,
-        }
+        let listing = tokio::sync::Mutex::default();
+        Self { transport, handshake, listed: Mutex::default(), listing, _listening }
     }
 
     /// Whether the child has gone, or the server has forgotten the session.
@@ -71,9 +66,8 @@ impl McpPeer {
     pub async fn list_tools(&self, scrubber: &Scrubber) -> Arc<Listing> {
         let before = self.listed();
         let _listing = self.listing.lock().await;
-        if let Some(newer) =
-            self.listed().filter(|now| before.is_none_or(|it| !Arc::ptr_eq(&it, now)))
-        {
+        let is_newer = |now: &Arc<Listing>| before.is_none_or(|it| !Arc::ptr_eq(&it, now));
+        if let Some(newer) = self.listed().filter(is_newer) {
             return newer;
         }
         let changes = *self.transport.status().changes.borrow();
@@ -94,9 +88,8 @@ impl McpPeer {
             tool.as_object_mut()
                 .into_iter()
                 .for_each(|it| it.retain(|key, _| key != "_meta" && key != "icons"));
-            if let Some(name) =
-                tool["name"].as_str().filter(|name| (1..=MAX_NAME).contains(&name.len()))
-            {
+            let name = tool["name"].as_str().unwrap_or_default();
+            if (1..=MAX_NAME).contains(&name.len()) {
                 listing.tools.entry(name.to_owned()).or_insert(tool);
             }
         }

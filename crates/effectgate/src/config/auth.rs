@@ -94,11 +94,9 @@ struct OAuth2Entry {
     subject_token_type: Option<String>,
     /// With discovery, the only issuer to accept, compared letter for letter. Set it if there is a `client_secret`.
     issuer: Option<Issuer>,
-    /// With discovery, a client ID metadata document that you host, in place of `client_id`. It must list the
-    /// `redirect_url`.
+    /// With discovery, a client ID metadata document that you host, in place of `client_id`. It must list the `redirect_url`.
     client_metadata_url: Option<Endpoint>,
-    /// With discovery, the flow to use. `client_credentials` needs a `client_id`, and no login. Default:
-    /// `authorization_code`.
+    /// With discovery, the flow to use. `client_credentials` needs a `client_id`, and no login. Default: `authorization_code`.
     grant: Option<Grant>,
 }
 

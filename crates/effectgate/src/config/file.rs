@@ -101,8 +101,7 @@ pub(crate) struct SourceEntry {
     pub(crate) mcp: Option<Spanned<McpEntry>>,
     /// A sandbox for commands, in place of `openapi`.
     pub(crate) sandbox: Option<Spanned<SandboxEntry>>,
-    /// The API's base URL. It replaces every server of the description, base path included. Default: the
-    /// description's servers.
+    /// The API's base URL. It replaces every server of the description, base path included. Default: the description's servers.
     pub(crate) url: Option<HttpUrl>,
     /// The credential that the gate adds to each request.
     pub(crate) auth: Option<Spanned<AuthEntry>>,
@@ -134,8 +133,7 @@ pub(crate) struct SourceEntry {
     /// Allows private addresses that come from a description or from DNS.
     #[serde(default)]
     pub(crate) allow_private: bool,
-    /// Lets reads follow up to five redirects. Each hop must pass the address guard, and the credential never
-    /// leaves its origin.
+    /// Lets reads follow up to five redirects. Each hop must pass the address guard, and the credential never leaves its origin.
     #[serde(default)]
     pub(crate) follow_redirects: bool,
     /// Where the description gives a form's field no encoding, sends an object as `a[b]` and a list as `a[]`.
@@ -235,11 +233,9 @@ pub(crate) struct ToolEntry {
     pub(crate) next: Option<Vec<RelationEntry>>,
     /// A read that the gate makes before it holds a call, and whose answer it shows to the approver.
     pub(crate) confirm: Option<ConfirmEntry>,
-    /// The argument into which the gate writes the call's id, so that a lookup can find the effect. The
-    /// argument is hidden from the agent.
+    /// The argument into which the gate writes the call's id, so that a lookup can find the effect. The argument is hidden from the agent.
     pub(crate) stamp: Option<Spanned<TextOr<StampEntry>>>,
-    /// The lookup that settles an unknown outcome, or `off`. Default: derived for a PUT or a DELETE whose path
-    /// also has a GET.
+    /// The lookup that settles an unknown outcome, or `off`. Default: derived for a PUT or a DELETE whose path also has a GET.
     pub(crate) reconcile: Option<Spanned<TextOr<ReconcileEntry>>>,
 }
 
@@ -277,8 +273,7 @@ pub(crate) struct StampEntry {
 pub(crate) struct ReconcileEntry {
     /// A read of the same source. Policy does not apply to it.
     pub(crate) tool: Spanned<String>,
-    /// The read's arguments, each an expression. One that is null, or reads an argument that the write did not
-    /// have, is left out.
+    /// The read's arguments, each an expression. One that is null, or reads an argument that the write did not have, is left out.
     #[serde(default, deserialize_with = "section")]
     pub(crate) arguments: IndexMap<String, Spanned<String>>,
     /// A condition under which the reply shows the write's effect.
@@ -404,8 +399,7 @@ pub(crate) struct AgentEntry {
     /// `auto` is `direct` for up to 40 tools. Default: `auto`.
     #[serde(default)]
     pub(crate) catalog: CatalogMode,
-    /// A result over this size is cut into pages, except on the proxy. It may be `off`. Default: `64000` on
-    /// MCP, and otherwise `off`.
+    /// A result over this size is cut into pages, except on the proxy. It may be `off`. Default: `64000` on MCP, and otherwise `off`.
     pub(crate) max_result_bytes: Option<Switch<ResultLimit>>,
     /// Makes the agent a hosted agent, which the gate starts for each run. A hosted agent has no `token`.
     pub(crate) runtime: Option<Spanned<RuntimeEntry>>,
@@ -471,8 +465,7 @@ pub(crate) struct BudgetEntry {
     pub(crate) max: Option<Value>,
     /// The length of the rolling period.
     pub(crate) per: Span,
-    /// What becomes of a call that does not fit: `ask` or `deny`. Default: `ask` on an `allow` rule, and always
-    /// `deny` on an `ask` rule.
+    /// What becomes of a call that does not fit: `ask` or `deny`. Default: `ask` on an `allow` rule, and always `deny` on an `ask` rule.
     pub(crate) over: Option<Decision>,
 }
 

@@ -15,8 +15,7 @@ use super::values::Endpoint;
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct McpEntry {
-    /// The program that serves MCP on stdio, and its arguments. A bare name is looked up on the `PATH` in
-    /// `env`, or else on the gate's.
+    /// The program that serves MCP on stdio, and its arguments. A bare name is looked up on the `PATH` in `env`, or else on the gate's.
     command: Option<Vec<String>>,
     /// The program's whole environment. A value is text, a secret, or `{inherit: true}` for the gate's own
     /// variable. Nothing else is inherited.

@@ -54,8 +54,7 @@ struct NewCall {
     turn: Option<String>,
     /// Your label for the model's tool call.
     tool_call_id: Option<String>,
-    /// How many seconds to wait for a person: 0 by default, and 600 at most. An allowed call is always answered
-    /// once it has an outcome.
+    /// How many seconds to wait for a person: 0 by default, and 600 at most. An allowed call is always answered once it has an outcome.
     wait: Option<Seconds>,
     fields: Option<Fields>,
     /// How many items of the result's largest list to skip.

@@ -80,9 +80,8 @@ impl Catalog {
         }
 
         catalog.arrange();
-        if let Some([duplicate, _]) =
-            catalog.tools.array_windows().find(|[a, b]| a.policy.name == b.policy.name)
-        {
+        let mut pairs = catalog.tools.array_windows();
+        if let Some([duplicate, _]) = pairs.find(|[a, b]| a.policy.name == b.policy.name) {
             let name = &duplicate.policy.name;
             return Err(SetupError::new(format!("two tools are named `{name}`; rename one")));
         }

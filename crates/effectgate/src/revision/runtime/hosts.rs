@@ -154,9 +154,8 @@ impl<'a> Hosts<'a> {
                 config.error(command, "write a command as `[PROGRAM, ARGUMENT]`, with no NUL")
             );
         }
-        if let Some(port) =
-            entry.port.as_ref().filter(|it| [0, GATE_ADDRESS.port()].contains(&it.value))
-        {
+        let unusable = [0, GATE_ADDRESS.port()];
+        if let Some(port) = entry.port.as_ref().filter(|it| unusable.contains(&it.value)) {
             let message = format!("a command cannot serve on port {}; choose another", port.value);
             return Err(config.error(port, message));
         }

@@ -60,16 +60,8 @@ impl ToolCall {
         host: Weak<dyn Host>,
     ) -> Self {
         let (tenant, agent) = (tenant.to_owned(), agent.to_owned());
-        Self {
-            id,
-            key,
-            tenant,
-            agent,
-            arguments,
-            confirmation: None,
-            host,
-            asking: watch::Sender::new(0),
-        }
+        let asking = watch::Sender::new(0);
+        Self { id, key, tenant, agent, arguments, confirmation: None, host, asking }
     }
 
     pub(super) fn of(id: CallId, proposal: &Proposal, host: Weak<dyn Host>) -> Self {

@@ -74,9 +74,8 @@ impl Sandboxes {
         loop {
             tokio::time::sleep(SWEEP).await;
             let listed = journal.clone();
-            for id in
-                blocking(move || Ok(listed.older_than(SWEEP.as_secs()))).await.unwrap_or_default()
-            {
+            let old = blocking(move || Ok(listed.older_than(SWEEP.as_secs()))).await;
+            for id in old.unwrap_or_default() {
                 let call = self.store.query(Read { id, by: Actor::Gate }).await;
                 if call.is_ok_and(|call| call.map_or(true, |call| call.state.is_final())) {
                     journal.remove(id);

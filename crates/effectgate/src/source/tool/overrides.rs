@@ -74,9 +74,8 @@ impl Overrides {
                 Some(TextOr::Map(lookup)) => Some(("a lookup", &lookup.tool)),
                 _ => None,
             };
-            for (what, read) in
-                lookup.into_iter().chain(entry.confirm.iter().map(|it| ("`confirm`", &it.tool)))
-            {
+            let confirm = entry.confirm.as_ref().map(|it| ("`confirm`", &it.tool));
+            for (what, read) in lookup.into_iter().chain(confirm) {
                 if overrides.effect(named(config, read, offers)?) != Effect::Read {
                     let message =
                         format!("{what} must only observe, and this tool is a write; name a read");

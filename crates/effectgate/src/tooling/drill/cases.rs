@@ -115,9 +115,8 @@ impl Script {
                 let reason = "no arguments could be made up for it; give some with --calls";
                 omissions.push(Omission::of(name, reason));
             }
-            for (arguments, principal) in
-                calls.iter().flat_map(|a| callers.iter().map(move |b| (a, b)))
-            {
+            let pairs = calls.iter().flat_map(|call| callers.iter().map(move |by| (call, by)));
+            for (arguments, principal) in pairs {
                 match DrillCase::new(replica, principal, name, arguments) {
                     Ok(case) => cases.push(case),
                     Err(reason) => omissions.push(Omission {

@@ -46,6 +46,7 @@ pub struct Scope {
 
 /// A configuration with the user's descriptions, agents and policy. Its only address is the mock's,
 /// and its only secrets are canaries.
+#[derive(Default)]
 pub struct Replica {
     /// All that the replica's gate needs in the environment.
     pub environment: Vec<(String, String)>,
@@ -131,26 +132,18 @@ impl Replica {
             omissions.push(Omission::of("agent_issuers", "a JWT takes a real identity provider"));
         }
 
-        let mut copier = Copier::new(mock)?;
-        let settings = (FILE.into(), as_yaml(&copier.file(config, &described)).into());
-        let documents = described.into_iter().flat_map(|(_, copied)| copied.documents);
         let mut agents: Vec<_> = config.file.agents.keys().map(|name| name.0.clone()).collect();
-        // `call` and `mcp` act as it, unless there is exactly one other.
+        // `call` and `mcp` act as `local`, unless there is exactly one other agent.
         if agents.len() != 1 && !agents.iter().any(|name| name == LOCAL_AGENT) {
             agents.push(LOCAL_AGENT.to_owned());
         }
+        let mut replica = Self { omissions, agents, ..Self::default() };
+        let settings = Copier::new(&mut replica, mock)?.file(config, &described);
+        replica.files.extend(described.into_iter().flat_map(|(_, copied)| copied.documents));
+        replica.files.push((FILE.into(), as_yaml(&settings).into()));
         let sabotage = effectgate_store::sabotage().map(|(name, it)| (name.into(), it.into()));
-        Ok(Self {
-            environment: copier.environment.into_iter().chain(sabotage).collect(),
-            canaries: copier.canaries,
-            access_tokens: copier.access_tokens,
-            left_out: copier.left_out,
-            omissions,
-            files: documents.chain([settings]).collect(),
-            agents,
-            agent_tokens: copier.agent_tokens,
-            approver_tokens: copier.approver_tokens,
-        })
+        replica.environment.extend(sabotage);
+        Ok(replica)
     }
 
     /// Moves the replica's files into `folder`, and gives the path of its configuration.

@@ -4,14 +4,14 @@
 //! address, a command, a file or a secret, and a key that is added to the configuration later stays
 //! out until someone lists it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use effectgate_core::digest::Hasher;
 use serde_json::{Map, Value, json};
 
 use super::descriptions::Copied;
-use super::{Canary, LABEL, LOOKUP_PREFIX, TOKEN_PATH};
+use super::{Canary, LABEL, LOOKUP_PREFIX, Replica, TOKEN_PATH};
 use crate::config::{Config, DEFAULT_TENANT, SetupError};
 use crate::revision::{LOCAL_AGENT, tenant};
 use crate::tokens::random;
@@ -65,30 +65,16 @@ const LEASE: &str = "3s";
 /// Long enough that a call which the mock keeps waiting is still in flight at the kill.
 const TIMEOUT: &str = "10m";
 
-/// Makes the settings, and notes what goes with them. See [`Replica`](super::Replica).
-pub(super) struct Copier {
-    pub(super) environment: Vec<(String, String)>,
-    pub(super) canaries: Vec<Canary>,
-    pub(super) access_tokens: HashMap<String, String>,
-    pub(super) left_out: Vec<String>,
-    pub(super) agent_tokens: HashMap<String, String>,
-    pub(super) approver_tokens: HashMap<String, String>,
+/// Makes a replica's settings, and gives the replica the canaries and tokens that go with them.
+pub(super) struct Copier<'r> {
+    replica: &'r mut Replica,
     mock: SocketAddr,
     seed: [u8; 32],
 }
 
-impl Copier {
-    pub(super) fn new(mock: SocketAddr) -> Result<Self, SetupError> {
-        Ok(Self {
-            environment: Vec::new(),
-            canaries: Vec::new(),
-            access_tokens: HashMap::new(),
-            left_out: Vec::new(),
-            agent_tokens: HashMap::new(),
-            approver_tokens: HashMap::new(),
-            mock,
-            seed: random().map_err(SetupError::new)?,
-        })
+impl<'r> Copier<'r> {
+    pub(super) fn new(replica: &'r mut Replica, mock: SocketAddr) -> Result<Self, SetupError> {
+        Ok(Self { replica, mock, seed: random().map_err(SetupError::new)? })
     }
 
     /// The whole file, with the sources that are `described`.
@@ -170,7 +156,7 @@ impl Copier {
                 "oauth2" => self.auth(source, &within, value, OF_OAUTH2),
                 "token_url" => {
                     let token = self.canary(&format!("the token from {name}"), Some(source));
-                    self.access_tokens.insert(source.to_owned(), token);
+                    self.replica.access_tokens.insert(source.to_owned(), token);
                     format!("http://{}/{source}{TOKEN_PATH}", self.mock).into()
                 }
                 key if NAMES.contains(&key) && !value.is_object() => value.clone(),
@@ -185,14 +171,14 @@ impl Copier {
 
     fn agent(&mut self, name: &str, written: &Value) -> Value {
         let (reference, token) = self.secret(&format!("agents.{name}.token"), None);
-        self.agent_tokens.insert(name.to_owned(), token);
+        self.replica.agent_tokens.insert(name.to_owned(), token);
         let own = json!({"token": reference, "rate": "off"});
         self.entry(&format!("agents.{name}."), written, OF_AGENT, own)
     }
 
     fn approver(&mut self, name: &str, written: &Value) -> Value {
         let (reference, token) = self.secret(&format!("approvers.{name}.token"), None);
-        self.approver_tokens.insert(name.to_owned(), token);
+        self.replica.approver_tokens.insert(name.to_owned(), token);
         self.entry(&format!("approvers.{name}."), written, OF_APPROVER, json!({"token": reference}))
     }
 
@@ -216,7 +202,7 @@ impl Copier {
             if kept.contains(&key.as_str()) {
                 own[key] = value.clone();
             } else if own.get(key).is_none() && !value.is_null() {
-                self.left_out.push(format!("{at}{key}"));
+                self.replica.left_out.push(format!("{at}{key}"));
             }
         }
         own
@@ -224,9 +210,9 @@ impl Copier {
 
     /// A reference to a new canary, and its value. It is in no file, so no file may come to hold it.
     fn secret(&mut self, name: &str, source: Option<&str>) -> (Value, String) {
-        let (variable, value) =
-            (format!("CANARY_{}", self.canaries.len()), self.canary(name, source));
-        self.environment.push((variable.clone(), value.clone()));
+        let variable = format!("CANARY_{}", self.replica.canaries.len());
+        let value = self.canary(name, source);
+        self.replica.environment.push((variable.clone(), value.clone()));
         (json!({"env": variable}), value)
     }
 
@@ -234,7 +220,7 @@ impl Copier {
         let mut value = Hasher::new("canary").bytes(&self.seed).text(name).finish().to_string();
         value.retain(|it| it.is_ascii_alphanumeric());
         let (name, source) = (name.to_owned(), source.map(str::to_owned));
-        self.canaries.push(Canary { name, source, value: value.clone() });
+        self.replica.canaries.push(Canary { name, source, value: value.clone() });
         value
     }
 }

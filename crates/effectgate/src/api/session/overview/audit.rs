@@ -39,8 +39,7 @@ struct ChainedEntry {
 /// What a check of the chain found.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Verification {
-    /// The position and hash of the last sound entry. Keep it elsewhere, and a later check can show that
-    /// nothing up to it has changed.
+    /// The position and hash of the last sound entry. Keep it elsewhere, and a later check can show that nothing up to it has changed.
     #[schemars(with = "String")]
     pub head: Head,
     /// What is wrong with the entry after `head`, or null.

@@ -147,9 +147,8 @@ impl Overview {
         let Self(session) = self;
         let mut inbox = Inbox { calls: Vec::new(), plans: Vec::new(), more: false };
         let mut records = Vec::new();
-        for (state, plan_state) in
-            [(State::Pending, PlanState::Pending), (State::Unknown, PlanState::Paused)]
-        {
+        let waiting = [(State::Pending, PlanState::Pending), (State::Unknown, PlanState::Paused)];
+        for (state, plan_state) in waiting {
             let filter = CallFilter { state: Some(state), ..CallFilter::default() };
             let calls = session.records(filter, DEFAULT_PAGE + 1).await?;
             let filter = PlanFilter { state: Some(plan_state), ..PlanFilter::default() };
