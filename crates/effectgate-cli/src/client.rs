@@ -67,11 +67,9 @@ impl Client {
             Purpose::Look => (builder, Opener::Look),
         };
         let gate = open_for_command(global, builder, opener).await?;
-        let session =
-            match global.agent.is_some() || matches!(purpose, Purpose::Preview | Purpose::Call) {
-                true => agent(&gate, global)?,
-                false => gate.operator(),
-            };
+        let is_agent =
+            global.agent.is_some() || matches!(purpose, Purpose::Preview | Purpose::Call);
+        let session = if is_agent { agent(&gate, global)? } else { gate.operator() };
         Ok(Self::Local(gate, Box::new(session.via(Origin::Cli))))
     }
 
@@ -227,9 +225,8 @@ impl Remote {
             return Ok(None);
         };
         if !Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
-            return Err(Failure::usage(
-                "--url is not an HTTP URL; write it as `http://127.0.0.1:7710`",
-            ));
+            let message = "--url is not an HTTP URL; write it as `http://127.0.0.1:7710`";
+            return Err(Failure::usage(message));
         }
         if global.agent.is_some() {
             return Err(Failure::usage(

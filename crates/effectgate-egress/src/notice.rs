@@ -34,7 +34,7 @@ pub struct Message {
     pub id: String,
     /// The kind of event, such as `call.held`.
     pub kind: &'static str,
-    /// When it came to need a person.
+    /// When the subject came to need a person.
     pub at: Timestamp,
     /// A few words.
     pub title: &'static str,
@@ -73,7 +73,7 @@ pub enum Channel {
         arguments: Vec<String>,
         /// The program's working directory.
         folder: PathBuf,
-        /// All of its environment, besides `PATH`.
+        /// The program's whole environment, besides `PATH`.
         env: BTreeMap<String, SecretSource>,
     },
 }
@@ -81,14 +81,14 @@ pub enum Channel {
 /// A URL, which may be a secret.
 #[derive(Clone, Debug)]
 pub enum Address {
-    /// As it was written.
+    /// The URL as the operator wrote it.
     Plain(Url),
-    /// Where to fetch it.
+    /// Where to fetch the URL.
     Secret(SecretSource),
 }
 
 impl Channel {
-    /// The secrets that it needs.
+    /// The secrets that the channel needs.
     pub fn secrets(&self) -> Vec<&SecretSource> {
         let (address, others) = match self {
             Self::Webhook { url, secret } => (Some(url), vec![secret]),
@@ -109,9 +109,8 @@ impl Channel {
         gate: SocketAddr,
     ) -> Result<(), String> {
         let late = |_| Err(format!("it took more than {TIMEOUT:?}"));
-        tokio::time::timeout(TIMEOUT, self.deliver(message, secrets, gate))
-            .await
-            .unwrap_or_else(late)
+        let delivery = self.deliver(message, secrets, gate);
+        tokio::time::timeout(TIMEOUT, delivery).await.unwrap_or_else(late)
     }
 
     async fn deliver(
@@ -196,9 +195,8 @@ fn sign(secret: &Secret, content: &str) -> Result<String, &'static str> {
 async fn run(mut command: Command, input: &str) -> Result<(), String> {
     // The gate's own output may be an MCP stream.
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
-    let mut child = command
-        .spawn()
-        .map_err(|why| format!("it cannot be started: {why}; check its `command`"))?;
+    let unstartable = |why| format!("it cannot be started: {why}; check its `command`");
+    let mut child = command.spawn().map_err(unstartable)?;
     if let Some(mut stdin) = child.stdin.take() {
         // It need not read that.
         let _ = stdin.write_all(format!("{input}\n").as_bytes()).await;

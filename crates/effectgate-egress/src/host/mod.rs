@@ -72,7 +72,7 @@ impl AgentHost {
         Self::of(endpoint.origin().ascii_serialization(), Dialer::new(route), certificate)
     }
 
-    /// The host at the far end of `passage`, which knows itself as this port of loopback.
+    /// The host at the far end of `connector`, which knows itself as this port of loopback.
     pub fn through(connector: impl Connector + 'static, port: u16) -> Self {
         Self::of(format!("http://127.0.0.1:{port}"), Dialer::through(connector), None)
     }
@@ -102,9 +102,8 @@ impl AgentHost {
         body: Option<&Value>,
         accept: &str,
     ) -> Result<OpenReply, HostError> {
-        let headers = [("accept", accept)]
-            .into_iter()
-            .chain(body.map(|_| ("content-type", "application/json")));
+        let content_type = body.map(|_| ("content-type", "application/json"));
+        let headers = [("accept", accept)].into_iter().chain(content_type);
         let request = HttpRequest {
             method: if body.is_some() { "POST" } else { "GET" }.into(),
             url: format!("{}/v1/{path}", self.0.base),
@@ -136,13 +135,10 @@ impl AgentHost {
 }
 
 fn unsent(error: Error) -> HostError {
-    match error.code {
-        Code::AddressRefused => HostError::Refused(format!(
-            "may not be dialled: {}; check its `endpoint`",
-            with_fix(error)
-        )),
-        _ => HostError::Away(error.message),
+    if error.code != Code::AddressRefused {
+        return HostError::Away(error.message);
     }
+    HostError::Refused(format!("may not be dialled: {}; check its `endpoint`", with_fix(error)))
 }
 
 #[cfg(test)]

@@ -86,9 +86,8 @@ impl McpPrepared {
             match peer.list(&method, member).await {
                 List { items, fault: Some(fault) } if items.is_empty() => fault,
                 List { items, fault } => {
-                    let cut = fault
-                        .and_then(|fault| fault.into_result().err())
-                        .map(|why| ("incomplete", why.into()));
+                    let why = fault.and_then(|fault| fault.into_result().err());
+                    let cut = why.map(|why| ("incomplete", why.into()));
                     Answer::Result([(member, Value::from(items))].into_iter().chain(cut).collect())
                 }
             }
@@ -102,10 +101,8 @@ impl McpPrepared {
             params.extend(extra_params.into_iter().chain([("_meta".to_owned(), about)]));
             let mut message = peer.request(&method, params.into());
             let request = context.filled.as_ref().unwrap_or(proposal.action()).http();
-            let mirrors = request
-                .iter()
-                .flat_map(|it| &it.headers)
-                .filter(|(name, _)| name.starts_with("mcp-param-"));
+            let given = request.iter().flat_map(|it| &it.headers);
+            let mirrors = given.filter(|(name, _)| name.starts_with("mcp-param-"));
             message.headers.extend(mirrors.cloned());
             peer.note(exchange(&peer, opening, message, proposal, &context).await)
         };

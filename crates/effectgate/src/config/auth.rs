@@ -14,56 +14,89 @@ use url::Url;
 
 use super::secret::{NameEntry, SecretEntry};
 use super::values::{Endpoint, FromText, Header, HttpUrl, Name, TextOr};
-use super::{CassetteMode, Config, Spanned};
+use super::{CassetteMode, Config, SourceEntry, Spanned};
 
+/// A source's credential. Choose one of `bearer`, `header`, `query`, `basic`, `oauth2` and `aws`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AuthEntry {
+    /// A token, sent as `Authorization: Bearer TOKEN`.
     bearer: Option<SecretEntry>,
+    /// The name of a header that carries `secret`.
     header: Option<Header>,
+    /// Text that goes before `secret` in that header, such as `"token "`.
     prefix: Option<String>,
+    /// The name of a query parameter that carries `secret`.
     query: Option<String>,
+    /// The value for `header` or `query`.
     secret: Option<SecretEntry>,
+    /// HTTP Basic authentication.
     basic: Option<BasicEntry>,
+    /// An OAuth 2 token, which the gate gets and renews.
     oauth2: Option<Box<OAuth2Entry>>,
+    /// Signs each request with AWS Signature Version 4.
     aws: Option<Box<AwsEntry>>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct BasicEntry {
+    /// The user's name, as text or as a secret.
     username: NameEntry,
+    /// The password. Leave it out where an API key is the user's name.
     password: Option<SecretEntry>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct AwsEntry {
+    /// The access key's id.
     access_key_id: SecretEntry,
+    /// The access key's secret.
     secret_access_key: SecretEntry,
+    /// The session token, for temporary keys.
     session_token: Option<SecretEntry>,
+    /// The region, such as `eu-west-1`.
     region: Name,
+    /// The service's signing name, such as `s3`.
     service: Name,
 }
 
+/// How the gate gets an OAuth 2 token. The flow is client credentials, unless `authorization_url`,
+/// `device_authorization_url` or `subject_token` chooses another.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct OAuth2Entry {
+    /// The token endpoint. For an MCP server on HTTP, leave it out to use discovery.
     token_url: Option<Endpoint>,
+    /// The client's id, as text or as a secret.
     client_id: Option<NameEntry>,
+    /// The client's secret. Leave it out for a public client.
     client_secret: Option<SecretEntry>,
+    /// Whether the client's id and secret go by HTTP Basic or in the request's body. Default: `basic`, or with
+    /// discovery what the server's metadata offers.
     client_auth: Option<ClientAuth>,
+    /// The scopes to ask for. With discovery, they replace those that the server names.
     #[serde(default)]
     scopes: Vec<String>,
+    /// Further parameters that the server wants, such as `audience`.
     #[serde(default)]
     parameters: BTreeMap<String, String>,
+    /// The authorization endpoint. It chooses the authorization code flow with PKCE, which needs `effectgate secret login`.
     authorization_url: Option<Endpoint>,
+    /// Where the browser returns after a login. Default: `http://127.0.0.1:PORT/callback` on a free port.
     redirect_url: Option<HttpUrl>,
+    /// The device authorization endpoint. It chooses the device flow, which needs `effectgate secret login`.
     device_authorization_url: Option<Endpoint>,
+    /// The token to exchange. It chooses the token exchange flow.
     subject_token: Option<SecretEntry>,
+    /// The type of `subject_token`. Default: an access token.
     subject_token_type: Option<String>,
+    /// With discovery, the only issuer to accept, compared letter for letter. Set it if there is a `client_secret`.
     issuer: Option<Issuer>,
+    /// With discovery, a client ID metadata document that you host, in place of `client_id`. It must list the `redirect_url`.
     client_metadata_url: Option<Endpoint>,
+    /// With discovery, the flow to use. `client_credentials` needs a `client_id`, and no login. Default: `authorization_code`.
     grant: Option<Grant>,
 }
 
@@ -107,32 +140,19 @@ impl AuthEntry {
         let is_spare = (prefix.is_some() && header.is_none())
             || (secret.is_some() && header.is_none() && query.is_none());
         let secret = secret.map(find);
+        let in_header = |name, prefix, secret| Auth::Header { name, prefix, secret };
+        let oauth2 = oauth2.map(|it| it.resolve(source, mcp, folder)).transpose()?;
         let given = [
-            bearer.map(|it| {
-                Some(Auth::Header {
-                    name: AUTHORIZATION,
-                    prefix: "Bearer ".into(),
-                    secret: find(it),
-                })
-            }),
-            header.map(|Header(name)| {
-                Some(Auth::Header {
-                    name,
-                    prefix: prefix.unwrap_or_default(),
-                    secret: secret.clone()?,
-                })
-            }),
+            bearer.map(|it| Some(in_header(AUTHORIZATION, "Bearer ".into(), find(it)))),
+            header.map(|it| Some(in_header(it.0, prefix.unwrap_or_default(), secret.clone()?))),
             query.map(|name| Some(Auth::Query { name, secret: secret? })),
-            basic.map(|it| {
+            basic.map(|BasicEntry { username, password }| {
                 Some(Auth::Basic {
-                    username: it.username.resolve(folder),
-                    password: it.password.map(find),
+                    username: username.resolve(folder),
+                    password: password.map(find),
                 })
             }),
-            oauth2
-                .map(|it| it.resolve(source, mcp, folder))
-                .transpose()?
-                .map(|it| Some(Auth::OAuth2(Arc::new(it)))),
+            oauth2.map(|it| Some(Auth::OAuth2(Arc::new(it)))),
             aws.map(|it| Some(Auth::Aws(Arc::new(it.resolve(folder))))),
         ];
         match given.into_iter().flatten().collect::<Vec<_>>().as_slice() {
@@ -143,6 +163,13 @@ impl AuthEntry {
                       `{oauth2: {...}}` and `{aws: {...}}`",
             ),
         }
+    }
+}
+
+impl SourceEntry {
+    /// The `auth` of the source `name`, if it has one of the right shape.
+    pub(super) fn resolved_auth(&self, name: &str, folder: &Path) -> Option<Auth> {
+        self.auth.as_ref()?.value.resolve(name, self.mcp_url(), folder).ok()
     }
 }
 
@@ -185,34 +212,29 @@ impl OAuth2Entry {
     fn discovered(self, resource: Url, folder: &Path) -> Result<TokenServer, &'static str> {
         let as_client = self.grant == Some(Grant::ClientCredentials);
         let document = self.client_metadata_url.map(|url| url.0);
-        let faults = [
-            (
-                self.authorization_url.is_some()
-                    || self.device_authorization_url.is_some()
-                    || self.subject_token.is_some()
-                    || self.subject_token_type.is_some(),
+        let has_flow_keys = self.authorization_url.is_some()
+            || self.device_authorization_url.is_some()
+            || self.subject_token.is_some()
+            || self.subject_token_type.is_some();
+        if has_flow_keys {
+            return Err(
                 "these keys of `oauth2` need a `token_url`; remove them to have the server discovered",
-            ),
-            (
-                self.client_id.is_none()
-                    && (self.client_secret.is_some() || self.client_auth.is_some()),
-                "`client_secret` and `client_auth` need a `client_id`",
-            ),
-            (
-                as_client && (self.client_id.is_none() || self.redirect_url.is_some()),
+            );
+        }
+        let has_id = self.client_id.is_some();
+        if !has_id && (self.client_secret.is_some() || self.client_auth.is_some()) {
+            return Err("`client_secret` and `client_auth` need a `client_id`");
+        }
+        if as_client && (!has_id || self.redirect_url.is_some()) {
+            return Err(
                 "`grant: client_credentials` needs a `client_id`, and takes no `redirect_url`",
-            ),
-            (
-                document.as_ref().is_some_and(|url| url.scheme() != "https" || url.path() == "/"),
-                "`client_metadata_url` must be an HTTPS URL with a path",
-            ),
-            (
-                self.parameters.contains_key("resource"),
-                "`resource` is discovered; remove it from `parameters`",
-            ),
-        ];
-        if let Some((_, fault)) = faults.into_iter().find(|(applies, _)| *applies) {
-            return Err(fault);
+            );
+        }
+        if document.as_ref().is_some_and(|url| url.scheme() != "https" || url.path() == "/") {
+            return Err("`client_metadata_url` must be an HTTPS URL with a path");
+        }
+        if self.parameters.contains_key("resource") {
+            return Err("`resource` is discovered; remove it from `parameters`");
         }
         Ok(TokenServer::Discovered(Discovery {
             resource,
@@ -259,11 +281,15 @@ impl OAuth2Entry {
     }
 }
 
+/// TLS settings for a source and its OAuth 2 server. All are in PEM.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TlsEntry {
+    /// The file of a certificate authority to trust besides the system's roots.
     pub(crate) ca: Option<Spanned<PathBuf>>,
+    /// A client certificate.
     certificate: Option<SecretEntry>,
+    /// The client certificate's private key, with no password.
     key: Option<SecretEntry>,
 }
 
@@ -290,8 +316,11 @@ pub(super) fn client_certificate(
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ProxyEntry {
+    /// The proxy's URL.
     url: String,
+    /// The user's name at the proxy.
     username: Option<String>,
+    /// The password at the proxy.
     password: Option<SecretEntry>,
 }
 
@@ -314,16 +343,14 @@ impl TextOr<ProxyEntry> {
 }
 
 impl Config {
-    /// Its secrets, of which none has been fetched yet.
+    /// The configuration's secrets, of which none has been fetched yet.
     pub(crate) fn unfetched_secrets(&self) -> Secrets {
         let by_source = self.file.sources.iter().map(|(name, source)| {
             let name = &name.value.0;
             let is_replayed =
                 source.cassette.as_ref().is_some_and(|it| it.value.mode == CassetteMode::Replay);
-            let auth = source.auth.as_ref();
-            let auth =
-                auth.and_then(|it| it.value.resolve(name, source.mcp_url(), &self.folder).ok());
-            let token = auth.and_then(|auth| auth.stored_token());
+            let token =
+                source.resolved_auth(name, &self.folder).and_then(|auth| auth.stored_token());
             let secrets = self.secrets_of(name, source).into_iter().chain(token).collect();
             (name.clone(), SourceSecrets { secrets, is_replayed })
         });

@@ -33,9 +33,9 @@ const MAX_REASON: usize = 4096;
 pub struct CallRequest {
     /// The tool's name, or its route as in `shop:POST /refunds`.
     pub tool: String,
-    /// Its arguments.
+    /// The tool's arguments.
     pub arguments: Value,
-    /// The same key, tool and arguments always give the same call. It must come from a program:
+    /// Makes retries safe: the same key, tool and arguments always give the same call. The key must come from a program:
     /// models make up a new one when they retry.
     pub idempotency_key: Option<String>,
     /// Repeats that call on purpose, instead of being taken for a retry of it.
@@ -82,7 +82,7 @@ impl CallRequest {
         Self::new(ASK, json!(question))
     }
 
-    /// The key that it has, in either form.
+    /// The request's idempotency key: `idempotency_key`, or else the session, turn and tool call id.
     pub(crate) fn key(&self) -> Result<Option<String>, Error> {
         let Self { idempotency_key, session, turn, tool_call_id, .. } = self;
         let labels = [
@@ -103,13 +103,11 @@ impl CallRequest {
 }
 
 pub(crate) fn check_label(name: &str, label: Option<&str>) -> Result<(), Error> {
-    if label
-        .is_some_and(|label| label.is_empty() || label.len() > MAX_LABEL || label.contains('\0'))
-    {
-        return Err(error(
-            Code::BadRequest,
-            format!("`{name}` must have 1 to {MAX_LABEL} bytes, and no NUL"),
-        ));
+    let is_faulty =
+        |label: &str| label.is_empty() || label.len() > MAX_LABEL || label.contains('\0');
+    if label.is_some_and(is_faulty) {
+        let message = format!("`{name}` must have 1 to {MAX_LABEL} bytes, and no NUL");
+        return Err(error(Code::BadRequest, message));
     }
     Ok(())
 }
@@ -131,13 +129,13 @@ pub struct PlanRequest {
     pub run: Runner,
     /// Refuses the plan if it has a write.
     pub read_only: bool,
-    /// What it may use.
+    /// What the plan's calls may use.
     pub budget: PlanBudget,
-    /// The same key and plan always give the same plan.
+    /// Makes retries safe: the same key and plan always give the same plan.
     pub idempotency_key: Option<String>,
     /// Repeats that plan on purpose, instead of being taken for a retry of it.
     pub repeat_of: Option<PlanId>,
-    /// How long to wait for it to end, up to ten minutes.
+    /// How long to wait for the plan to end, up to ten minutes.
     pub wait: Duration,
 }
 
@@ -185,19 +183,19 @@ pub struct Preview {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct CallFilter {
-    /// In this state.
+    /// Only calls in this state.
     pub state: Option<State>,
-    /// Of this tenant.
+    /// Only this tenant's calls.
     pub tenant: Option<String>,
-    /// Of this agent.
+    /// Only this agent's calls.
     pub agent: Option<String>,
-    /// To this tool.
+    /// Only calls to this tool.
     pub tool: Option<String>,
-    /// In this session.
+    /// Only calls in this session.
     pub session: Option<String>,
-    /// In this plan. Without it, the steps of a plan that is still pending are left out.
+    /// Only the steps of this plan. Without this filter, the steps of a pending plan are left out.
     pub plan: Option<PlanId>,
-    /// The `next_cursor` of the page before.
+    /// The `next_cursor` of the previous page.
     pub cursor: Option<String>,
     /// The most calls on the page: 100 by default, and 1,000 at most.
     pub limit: Option<usize>,
@@ -209,7 +207,7 @@ pub struct CallFilter {
 pub struct CallPage {
     /// The calls.
     pub calls: Vec<Call>,
-    /// Present if there are more.
+    /// The cursor of the next page, or null on the last page.
     pub next_cursor: Option<String>,
 }
 
@@ -218,11 +216,11 @@ pub struct CallPage {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PlanFilter {
-    /// In this state.
+    /// Only plans in this state.
     pub state: Option<PlanState>,
-    /// Of this agent.
+    /// Only this agent's plans.
     pub agent: Option<String>,
-    /// The `next_cursor` of the page before.
+    /// The `next_cursor` of the previous page.
     pub cursor: Option<String>,
     /// The most plans on the page: 100 by default, and 1,000 at most.
     pub limit: Option<usize>,
@@ -234,7 +232,7 @@ pub struct PlanFilter {
 pub struct PlanPage {
     /// The plans.
     pub plans: Vec<Plan>,
-    /// Present if there are more.
+    /// The cursor of the next page, or null on the last page.
     pub next_cursor: Option<String>,
 }
 
@@ -242,11 +240,11 @@ pub struct PlanPage {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct GrantFilter {
-    /// Those that have ended too.
+    /// Also lists the grants that have ended.
     pub all: bool,
-    /// Of this agent.
+    /// Only this agent's grants.
     pub agent: Option<String>,
-    /// The `next_cursor` of the page before.
+    /// The `next_cursor` of the previous page.
     pub cursor: Option<String>,
 }
 
@@ -256,6 +254,6 @@ pub struct GrantFilter {
 pub struct GrantPage {
     /// The grants.
     pub grants: Vec<Grant>,
-    /// Present if there are more.
+    /// The cursor of the next page, or null on the last page.
     pub next_cursor: Option<String>,
 }

@@ -14,17 +14,17 @@ use serde_json::{Value, json};
 pub struct RunRequest {
     /// The agent, which must have a `runtime`.
     pub agent: String,
-    /// What it is to do, in up to 16 KiB.
+    /// What the agent is to do, in up to 16 KiB.
     pub goal: String,
-    /// What it is given for that, in up to 1 MiB.
+    /// The input that the agent gets with its goal, in up to 1 MiB.
     pub input: Value,
-    /// The same key, agent, goal and input always give the same run.
+    /// Makes retries safe: the same key, agent, goal and input always give the same run.
     pub idempotency_key: Option<String>,
-    /// How long it may take, in place of the agent's `deadline`.
+    /// How long the run may take, in place of the agent's `deadline`.
     pub deadline: Option<Duration>,
-    /// What it may use, in place of the agent's `budget`.
+    /// What the run may use, in place of the agent's `budget`.
     pub budget: RunBudget,
-    /// How long to wait for it to end, up to ten minutes.
+    /// How long to wait for the run to end, up to ten minutes.
     pub wait: Duration,
 }
 
@@ -48,13 +48,13 @@ impl RunRequest {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct RunFilter {
-    /// In this state.
+    /// Only runs in this state.
     pub state: Option<RunState>,
-    /// Of this agent.
+    /// Only this agent's runs.
     pub agent: Option<String>,
-    /// Started by this schedule.
+    /// Only runs that this schedule has started.
     pub schedule: Option<ScheduleId>,
-    /// The `next_cursor` of the page before.
+    /// The `next_cursor` of the previous page.
     pub cursor: Option<String>,
     /// The most runs on the page: 100 by default, and 1,000 at most.
     pub limit: Option<usize>,
@@ -66,7 +66,7 @@ pub struct RunFilter {
 pub struct RunPage {
     /// The runs.
     pub runs: Vec<Run>,
-    /// Present if there are more.
+    /// The cursor of the next page, or null on the last page.
     pub next_cursor: Option<String>,
 }
 
@@ -76,7 +76,7 @@ pub struct RunPage {
 pub struct Timeline {
     /// The moments, in order.
     pub moments: Vec<Moment>,
-    /// Where the run stands.
+    /// The run's state.
     pub state: RunState,
     /// There are later moments already.
     pub has_more: bool,

@@ -9,16 +9,12 @@ use super::api::Api;
 use super::parts::{ApiResult, Caller, JsonBody, Path, Seconds};
 
 pub(super) fn routes(api: Api) -> Api {
+    let confirm = "Confirm that a token's holder is not the admin who made it";
     api.get("/v1/tenants", "listTenants", "List tenants", tenants)
         .post("/v1/tenants", "createTenant", "Add a tenant", add_tenant)
         .get("/v1/tokens", "listTokens", "List issued tokens", tokens)
         .post("/v1/tokens", "createToken", "Issue a token", create_token)
-        .post(
-            "/v1/tokens/{id}/confirm",
-            "confirmToken",
-            "Count a token as its own holder",
-            confirm_token,
-        )
+        .post("/v1/tokens/{id}/confirm", "confirmToken", confirm, confirm_token)
         .post("/v1/tokens/{id}/expire", "expireToken", "End a token after a while", expire_token)
         .post("/v1/tokens/{id}/revoke", "revokeToken", "End a token now", revoke_token)
 }
@@ -26,18 +22,19 @@ pub(super) fn routes(api: Api) -> Api {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Tenant {
+    /// The tenant's name, in lower case.
     name: String,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Tenants {
+    /// The tenants.
     tenants: Vec<Tenant>,
 }
 
 async fn tenants(session: Caller) -> ApiResult<Json<Tenants>> {
-    Ok(Json(Tenants {
-        tenants: session.tenants().await?.into_iter().map(|name| Tenant { name }).collect(),
-    }))
+    let tenants = session.tenants().await?.into_iter().map(|name| Tenant { name }).collect();
+    Ok(Json(Tenants { tenants }))
 }
 
 async fn add_tenant(session: Caller, JsonBody(new): JsonBody<Tenant>) -> ApiResult<Json<Tenant>> {
@@ -47,6 +44,7 @@ async fn add_tenant(session: Caller, JsonBody(new): JsonBody<Tenant>) -> ApiResu
 
 #[derive(Serialize, JsonSchema)]
 struct Tokens {
+    /// The issued tokens.
     tokens: Vec<Token>,
 }
 
@@ -58,8 +56,11 @@ async fn tokens(session: Caller) -> ApiResult<Json<Tokens>> {
 #[serde(deny_unknown_fields)]
 struct Wanted {
     role: Role,
+    /// The holder's name.
     name: String,
+    /// The holder's tenant. The default is your own.
     tenant: Option<String>,
+    /// For how many seconds the token works. Without `ttl`, the token works until it is revoked.
     ttl: Option<Seconds>,
 }
 
@@ -75,6 +76,7 @@ async fn create_token(
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Expiry {
+    /// For how many seconds the token goes on working. The default is 0.
     #[serde(default)]
     after: Seconds,
 }

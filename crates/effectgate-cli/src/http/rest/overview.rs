@@ -12,14 +12,10 @@ use super::api::Api;
 use super::parts::{ApiResult, Caller, Id, Query};
 
 pub(super) fn routes(api: Api) -> Api {
+    let history_summary = "Get a call's audit entries, and similar calls";
     api.get("/v1/me", "getMe", "See who you are, and whom you oversee", me)
         .get("/v1/inbox", "getInbox", "List all that waits for a person", inbox)
-        .get(
-            "/v1/calls/{id}/history",
-            "getCallHistory",
-            "Get a call's past, and similar calls",
-            history,
-        )
+        .get("/v1/calls/{id}/history", "getCallHistory", history_summary, history)
         .get("/v1/outcomes", "listOutcomes", "Count calls by hour and outcome", outcomes)
         .get("/v1/budgets", "listBudgets", "List budgets, and what is left", budgets)
         .get("/v1/audit", "listAuditEntries", "Read the audit log, the oldest first", audit)
@@ -42,25 +38,29 @@ async fn history(session: Caller, Id(id): Id) -> ApiResult<Json<History>> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Span {
+    /// How many hours to go back: 24 by default, and 2,160 at most.
     hours: Option<u32>,
+    /// Only this tenant's calls.
     tenant: Option<String>,
+    /// Only this agent's calls.
     agent: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct OutcomesByHour {
+    /// One count for each hour and state.
     hours: Vec<Outcomes>,
 }
 
 async fn outcomes(session: Caller, Query(span): Query<Span>) -> ApiResult<Json<OutcomesByHour>> {
     let Span { hours, tenant, agent } = span;
-    Ok(Json(OutcomesByHour {
-        hours: Overview::new(session.0)?.outcomes(hours.unwrap_or(24), tenant, agent).await?,
-    }))
+    let hours = Overview::new(session.0)?.outcomes(hours.unwrap_or(24), tenant, agent).await?;
+    Ok(Json(OutcomesByHour { hours }))
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Budgets {
+    /// One entry for each rule with a budget, and each tenant.
     budgets: Vec<Balance>,
 }
 
@@ -71,6 +71,7 @@ async fn budgets(session: Caller) -> ApiResult<Json<Budgets>> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct After {
+    /// The position after which to continue.
     cursor: Option<String>,
 }
 
@@ -81,6 +82,7 @@ async fn audit(session: Caller, Query(query): Query<After>) -> ApiResult<Json<Au
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Earlier {
+    /// A head from an earlier check. The log must be unchanged up to that head.
     head: Option<String>,
 }
 
@@ -92,6 +94,7 @@ async fn verify(session: Caller, Query(query): Query<Earlier>) -> ApiResult<Json
 
 #[derive(Serialize, JsonSchema)]
 struct LoginLink {
+    /// A link into the console, which works once.
     url: String,
 }
 

@@ -92,13 +92,11 @@ pub(super) struct Headers {
 impl Headers {
     /// The key from the body's field, or from the header.
     pub(super) fn key(&self, field: Option<String>) -> Result<Option<String>, Error> {
-        match (field, &self.key) {
-            (Some(field), Some(header)) if field != *header => Err(error(
-                Code::BadRequest,
-                "`idempotency_key` and the Idempotency-Key header differ",
-            )),
-            (field, header) => Ok(field.or_else(|| header.clone())),
+        if field.is_some() && self.key.is_some() && field != self.key {
+            let message = "`idempotency_key` and the Idempotency-Key header differ";
+            return Err(error(Code::BadRequest, message));
         }
+        Ok(field.or_else(|| self.key.clone()))
     }
 }
 
@@ -106,9 +104,8 @@ impl<S: Sync> FromRequestParts<S> for Headers {
     type Rejection = Refusal;
 
     async fn from_request_parts(Parts { headers, .. }: &mut Parts, _: &S) -> ApiResult<Self> {
-        let key = headers
-            .get("idempotency-key")
-            .map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
+        let header = headers.get("idempotency-key");
+        let key = header.map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
         Ok(Self { key, parent: Parent::in_headers(headers) })
     }
 }
@@ -139,7 +136,7 @@ impl<T: Part> Part for ApiResult<T> {
 
 impl<T: JsonSchema> Part for Json<T> {
     fn describe(operation: &mut Operation<'_>) {
-        operation.gives::<T>(StatusCode::OK, "The answer");
+        operation.gives::<T>(StatusCode::OK, "Success");
     }
 }
 
@@ -190,8 +187,9 @@ impl<T: HasState> IntoResponse for WithStatus<T> {
 
 impl<T: HasState> Part for WithStatus<T> {
     fn describe(operation: &mut Operation<'_>) {
-        operation.gives::<T>(StatusCode::OK, "It has ended, though perhaps not well");
-        operation.gives::<T>(StatusCode::ACCEPTED, "It has not ended");
+        let ended = "The call, plan or run has ended. Read `state` to see whether it succeeded";
+        operation.gives::<T>(StatusCode::OK, ended);
+        operation.gives::<T>(StatusCode::ACCEPTED, "The call, plan or run has not ended yet");
     }
 }
 
@@ -216,6 +214,7 @@ impl TryFrom<Value> for Seconds {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Wait {
+    /// How many seconds to wait for the plan or run to end.
     #[serde(default)]
     pub(super) wait: Seconds,
 }
@@ -223,6 +222,6 @@ pub(super) struct Wait {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Reason {
-    /// For the agent, and for the audit log.
+    /// The reason, for the agent and the audit log.
     pub(super) reason: Option<String>,
 }

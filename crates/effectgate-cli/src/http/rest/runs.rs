@@ -14,37 +14,37 @@ use super::parts::{
     ApiResult, Caller, Headers, Id, JsonBody, Path, Query, Reason, Seconds, Wait, WithStatus,
 };
 
+type RunResponse = ApiResult<WithStatus<Run>>;
+
 pub(super) fn routes(api: Api) -> Api {
+    let artifact_summary = "Get a run's result, checkpoint or log";
     api.post("/v1/runs", "createRun", "Give a hosted agent a task", start)
         .get("/v1/runs", "listRuns", "List runs, the newest first", list)
         .get("/v1/runs/{id}", "getRun", "Get a run, or wait for it to end", show)
-        .get("/v1/runs/{id}/timeline", "getRunTimeline", "Get what has happened in a run", timeline)
-        .get(
-            "/v1/runs/{id}/artifacts/{name}",
-            "getRunArtifact",
-            "Get one of a run's documents",
-            artifact,
-        )
+        .get("/v1/runs/{id}/timeline", "getRunTimeline", "Get a run's timeline", timeline)
+        .get("/v1/runs/{id}/artifacts/{name}", "getRunArtifact", artifact_summary, artifact)
         .post("/v1/runs/{id}/cancel", "cancelRun", "Cancel a run", cancel)
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct NewRun {
+    /// The hosted agent.
     agent: String,
+    /// What the agent is to do.
     goal: String,
+    /// Any JSON, which the agent gets with its goal.
     input: Option<Value>,
+    /// Makes retries safe: the same key, agent, goal and input always give the same run.
     idempotency_key: Option<String>,
+    /// After how many seconds the run fails, queueing included. The default is the agent's `deadline`.
     deadline: Option<Seconds>,
     budget: Option<RunBudget>,
+    /// How many seconds to wait for the run to end.
     wait: Option<Seconds>,
 }
 
-async fn start(
-    session: Caller,
-    headers: Headers,
-    JsonBody(body): JsonBody<NewRun>,
-) -> ApiResult<WithStatus<Run>> {
+async fn start(session: Caller, headers: Headers, JsonBody(body): JsonBody<NewRun>) -> RunResponse {
     let mut request = RunRequest::new(body.agent, body.goal);
     request.input = body.input.unwrap_or(request.input);
     request.idempotency_key = headers.key(body.idempotency_key)?;
@@ -58,18 +58,16 @@ async fn list(session: Caller, Query(filter): Query<RunFilter>) -> ApiResult<Jso
     Ok(Json(session.runs(filter).await?))
 }
 
-async fn show(
-    session: Caller,
-    Id(id): Id<RunId>,
-    Query(query): Query<Wait>,
-) -> ApiResult<WithStatus<Run>> {
+async fn show(session: Caller, Id(id): Id<RunId>, Query(query): Query<Wait>) -> RunResponse {
     Ok(WithStatus(session.run(id, query.wait.0).await?))
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Since {
+    /// Only the moments after this `number`.
     after: u64,
+    /// How many seconds to wait for a new moment.
     wait: Seconds,
 }
 
@@ -92,7 +90,7 @@ impl IntoResponse for Stored {
 
 impl Part for Stored {
     fn describe(operation: &mut Operation<'_>) {
-        operation.gives::<Value>(StatusCode::OK, "The bytes that its checksum covers");
+        operation.gives::<Value>(StatusCode::OK, "The artifact's JSON, as its `sha256` covers it");
     }
 }
 
@@ -104,6 +102,6 @@ async fn cancel(
     session: Caller,
     Id(id): Id<RunId>,
     JsonBody(body): JsonBody<Reason>,
-) -> ApiResult<WithStatus<Run>> {
+) -> RunResponse {
     Ok(WithStatus(session.cancel_run(id, body.reason.as_deref()).await?))
 }

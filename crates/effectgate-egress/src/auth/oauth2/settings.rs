@@ -27,7 +27,7 @@ pub struct OAuth2 {
 /// The server that issues tokens.
 #[derive(Clone, Debug)]
 pub enum TokenServer {
-    /// The operator has written its endpoints.
+    /// The operator has written the server's endpoints.
     Written {
         /// The token endpoint.
         token_url: Url,
@@ -49,7 +49,7 @@ pub struct Discovery {
     pub issuer: Option<String>,
     /// A client that the operator has registered.
     pub client_id: Option<Username>,
-    /// Or else a document that describes the gate, for a server that takes its URL as a client's id.
+    /// In place of `client_id`, a document that describes the gate, for a server that takes its URL as a client's id.
     pub client_metadata_url: Option<Url>,
     /// Tokens come by the client's own credentials, and not by a person's consent in a browser.
     pub as_client: bool,
@@ -64,7 +64,7 @@ pub enum Flow {
     ClientCredentials,
     /// By a person's consent in a browser, with PKCE.
     AuthorizationCode {
-        /// Where they give that.
+        /// Where the person gives their consent.
         authorization_url: Url,
         /// Where the server sends them back to, if it must be one exact URL.
         redirect_url: Option<Url>,
@@ -87,12 +87,12 @@ impl OAuth2 {
     /// The URLs that the operator has written, and that the gate itself asks.
     pub fn endpoints(&self) -> Vec<Url> {
         match &self.server {
-            TokenServer::Written { token_url, flow, .. } => match flow {
-                Flow::DeviceCode { device_authorization_url: url } => {
-                    vec![token_url.clone(), url.clone()]
-                }
-                _ => vec![token_url.clone()],
-            },
+            TokenServer::Written {
+                token_url,
+                flow: Flow::DeviceCode { device_authorization_url },
+                ..
+            } => vec![token_url.clone(), device_authorization_url.clone()],
+            TokenServer::Written { token_url, .. } => vec![token_url.clone()],
             TokenServer::Discovered(it) => it.issuer.iter().flat_map(|it| it.parse()).collect(),
         }
     }

@@ -22,14 +22,14 @@ use crate::tokens;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TokenRequest {
-    /// What its holder may do.
+    /// What the token's holder may do.
     pub role: Role,
-    /// Its holder's name. An agent has the settings of the configured agent of this name, if there is
+    /// The holder's name. An agent has the settings of the configured agent of this name, if there is
     /// one, and otherwise those of `local`.
     pub name: String,
-    /// Its holder's tenant. The default is the session's own, and for the operator `default`.
+    /// The holder's tenant. The default is the session's own, and for the operator `default`.
     pub tenant: Option<String>,
-    /// For how long it works. The default is until it is revoked.
+    /// For how long the token works. The default is until it is revoked.
     pub ttl: Option<Duration>,
 }
 
@@ -67,14 +67,9 @@ impl Session {
         if let Some(own) = self.manages(&revision)? {
             return Ok(vec![own.to_owned()]);
         }
-        let added = self.node().store.directory().await?.tenants;
-        Ok(revision
-            .tenants()
-            .map(str::to_owned)
-            .chain(added)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect())
+        let added = self.store().directory().await?.tenants;
+        let all: BTreeSet<_> = revision.tenants().map(str::to_owned).chain(added).collect();
+        Ok(all.into_iter().collect())
     }
 
     /// Adds a tenant, which then has every source whose `tenants` match its name.
@@ -83,22 +78,19 @@ impl Session {
             let hint = "Ask the operator, or an approver with `manages_tenants`.";
             return Err(with_hint(Code::Denied, "an admin manages only their own tenant", hint));
         }
-        let add = AddTenant {
-            name: valid_name(name)?.to_lowercase(),
-            by: self.identity.actor.name().to_owned(),
-        };
+        let by = self.actor().name().to_owned();
+        let add = AddTenant { name: valid_name(name)?.to_lowercase(), by };
         if add.name != name {
             // Patterns match in any letter case, so `Acme` would have the sources of `acme`.
             return Err(error(Code::BadRequest, "a tenant's name is in lower case"));
         }
-        self.node().store.execute(add).await?
+        self.store().execute(add).await?
     }
 
     /// The tokens that were made at run time, for the tenants that this session manages.
     pub async fn tokens(&self) -> Result<Vec<Token>, Error> {
         let only = self.manages(&*self.check().await?)?;
-        let all =
-            self.node().store.directory().await?.tokens.into_values().map(|issued| issued.token);
+        let all = self.store().directory().await?.tokens.into_values().map(|issued| issued.token);
         let mut tokens: Vec<_> =
             all.filter(|token| only.is_none_or(|own| own == token.tenant)).collect();
         tokens.sort_by_key(|token| token.created_at);
@@ -128,25 +120,22 @@ impl Session {
     pub async fn create_token(&self, request: TokenRequest) -> Result<NewToken, Error> {
         let (revision, TokenRequest { role, name, tenant, ttl }) = (self.check().await?, request);
         let only = self.manages(&revision)?;
-        let tenant = tenant
-            .unwrap_or_else(|| self.identity.actor.tenant().unwrap_or(DEFAULT_TENANT).to_owned());
+        let tenant =
+            tenant.unwrap_or_else(|| self.actor().tenant().unwrap_or(DEFAULT_TENANT).to_owned());
         if only.is_some_and(|own| own != tenant) || valid_name(&tenant).is_err() {
             return Err(no_such_tenant());
         }
         let name = valid_name(&name)?;
         if RESERVED_APPROVERS.iter().any(|reserved| is_same_name(reserved, &name)) {
-            return Err(error(
-                Code::BadRequest,
-                format!("the name `{name}` is reserved; choose another"),
-            ));
+            let message = format!("the name `{name}` is reserved; choose another");
+            return Err(error(Code::BadRequest, message));
         }
         if role != Role::Agent && revision.approvers.keys().any(|taken| is_same_name(taken, &name))
         {
             // It would count as them wherever a rule wants several approvers.
-            return Err(error(
-                Code::BadRequest,
-                format!("the configuration has an approver `{name}`; choose another name"),
-            ));
+            let message =
+                format!("the configuration has an approver `{name}`; choose another name");
+            return Err(error(Code::BadRequest, message));
         }
         let profile = if revision.agents.contains_key(&name) { &name } else { LOCAL_AGENT };
         let (id, token) = tokens::generate()?;
@@ -161,7 +150,7 @@ impl Session {
             name,
             ttl,
         };
-        Ok(NewToken { about: self.node().store.execute(issue).await??, token })
+        Ok(NewToken { about: self.store().execute(issue).await??, token })
     }
 
     /// Vouches that the holder of a token which an admin made is another person than that admin, so that
@@ -187,12 +176,8 @@ impl Session {
 
     async fn end_token(&self, id: &str, after: Option<Duration>) -> Result<Token, Error> {
         let (tenant, node) = (self.tenant_of_token(id).await?, self.node());
-        let end = EndToken {
-            id: id.to_owned(),
-            after,
-            tenant,
-            by: self.identity.actor.name().to_owned(),
-        };
+        let by = self.actor().name().to_owned();
+        let end = EndToken { id: id.to_owned(), after, tenant, by };
         let token = node.store.execute(end).await??;
         node.refresh().await;
         if token.role != Role::Agent {

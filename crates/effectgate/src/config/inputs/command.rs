@@ -81,16 +81,16 @@ pub(in crate::config) struct Command<'a> {
     /// A bare name, or a path from `folder`.
     pub(in crate::config) program: &'a Path,
     pub(in crate::config) arguments: &'a [String],
-    /// Where it runs.
+    /// Where the command runs.
     pub(in crate::config) folder: &'a Path,
-    /// Gives a variable of its environment.
+    /// Gives a variable of the command's environment.
     pub(in crate::config) variable: &'a dyn Fn(&str) -> Option<OsString>,
     /// Gives the host's path for one of the command's, which differs in a sandbox.
     pub(in crate::config) on_host: &'a dyn Fn(PathBuf) -> PathBuf,
 }
 
 impl Command<'_> {
-    /// What it loads or runs. `owner` is whose command it is, as in "the source `files`".
+    /// What the command loads or runs. `owner` is whose command it is, as in "the source `files`".
     pub(in crate::config) fn inputs(&self, owner: &str) -> Vec<Input> {
         let (programs, words) = (self.programs(), self.words());
         let interpreters: Vec<_> = programs.iter().filter_map(|it| self.interpreter(it)).collect();
@@ -129,11 +129,8 @@ impl Command<'_> {
         // Opening a pipe would wait for its writer.
         let file = script.is_file().then(|| File::open(script))?.ok()?;
         file.take(MAX_SHEBANG).read_to_end(&mut start).ok()?;
-        Some(
-            self.path(
-                String::from_utf8_lossy(start.strip_prefix(b"#!")?).split_whitespace().next()?,
-            ),
-        )
+        let line = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
+        Some(self.path(line.split_whitespace().next()?))
     }
 
     /// The program and its arguments, with the words of any line that a shell is given.
@@ -224,9 +221,8 @@ fn code_of(words: &[String]) -> Vec<String> {
     match operand {
         Some(module) if is_module => code.push(module.replace('.', "/")),
         Some(package) if is_runner => {
-            code.extend(
-                ["", "node_modules/", "node_modules/.bin/"].map(|it| format!("{it}{package}")),
-            );
+            let folders = ["", "node_modules/", "node_modules/.bin/"];
+            code.extend(folders.map(|it| format!("{it}{package}")));
         }
         Some(script) => code.push(script.to_owned()),
         None => {}

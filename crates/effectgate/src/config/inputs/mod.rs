@@ -12,17 +12,16 @@ use effectgate_egress::{McpPlace, Program, SecretSource, Variable};
 
 pub(super) use self::command::{Command, until_found};
 pub(crate) use self::links::real;
-use super::{Config, Kind, SetupError, SourceEntry, listener_certificate};
-use crate::config::as_url;
+use super::{Config, Kind, SetupError, SourceEntry, as_url, listener_certificate};
 
 /// A file or folder that the gate loads or runs. It need not exist.
 #[derive(Clone, Debug)]
 pub(crate) struct Input {
-    /// It is absolute, and may lead through links.
+    /// An absolute path, which may lead through links.
     pub(crate) path: PathBuf,
-    /// It may be a folder, in which any file may be loaded.
+    /// The input may be a folder, in which any file may be loaded.
     pub(crate) is_folder: bool,
-    /// What it is, as in "the description of the source `shop`".
+    /// What the input is, as in "the description of the source `shop`".
     pub(crate) role: String,
 }
 
@@ -40,11 +39,8 @@ impl Config {
     /// Every input that the file itself names. Only loading a description shows which files that refers to,
     /// so the catalog adds those. It blocks.
     pub(crate) fn inputs(&self) -> Result<Vec<Input>, SetupError> {
-        let mut inputs: Vec<_> = self
-            .file_path()
-            .map(|path| Input::file(path, "the configuration"))
-            .into_iter()
-            .collect();
+        let own = self.file_path().map(|path| Input::file(path, "the configuration"));
+        let mut inputs = Vec::from_iter(own);
         for folder in ["", "descriptions", "sandboxes"] {
             inputs.push(Input::folder(self.data().join(folder), "the gate's own data"));
         }
@@ -57,9 +53,8 @@ impl Config {
         for (name, entry) in &self.file.sources {
             let owner = format!("the source `{}`", name.value.0);
             inputs.extend(self.inputs_of_source(&owner, self.kind_of(name, entry)?, entry));
-            certificates.extend(
-                entry.tls.iter().flat_map(|tls| tls.value.certificate(&self.folder)).flatten(),
-            );
+            let tls = entry.tls.as_ref();
+            certificates.extend(tls.and_then(|tls| tls.value.certificate(&self.folder).ok()?));
         }
         inputs.extend(self.inputs_of_runtimes());
         let chains = certificates.into_iter().map(|certificate| certificate.chain);

@@ -49,7 +49,7 @@ pub(crate) struct JwtAgent {
 }
 
 impl Issuers {
-    /// Whether one of them could vouch for an agent of this name.
+    /// Whether any of the issuers could vouch for an agent of this name.
     pub(crate) fn may_name(&self, agent: &str) -> bool {
         self.0.iter().any(|issuer| issuer.entry.may_name(agent))
     }
@@ -85,9 +85,8 @@ impl Issuers {
             return Ok(None);
         };
         let issuer = self.0.iter().find(|it| claims["iss"] == it.entry.issuer.value);
-        issuer
-            .map(Some)
-            .ok_or_else(|| refused("its `iss` is not exactly one of the gate's `agent_issuers`"))
+        let why = "its `iss` is not exactly one of the gate's `agent_issuers`";
+        issuer.map(Some).ok_or_else(|| refused(why))
     }
 }
 
@@ -190,20 +189,14 @@ impl Issuer {
         // Providers differ in the claim's name, and in whether it is text or a list.
         let lists = [&claims["scope"], &claims["scp"]]
             .map(|claim| claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice));
-        let granted: Vec<_> = lists
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-            .flat_map(|it| it.split(' '))
-            .collect();
+        let texts = lists.into_iter().flatten().filter_map(Value::as_str);
+        let granted: Vec<_> = texts.flat_map(|it| it.split(' ')).collect();
         let required = &self.entry.scopes;
         if required.iter().all(|scope| granted.contains(&scope.as_str())) {
             return Ok(());
         }
-        Err(error(
-            Code::InsufficientScope,
-            format!("the token needs the scopes `{}`", required.join(" ")),
-        ))
+        let message = format!("the token needs the scopes `{}`", required.join(" "));
+        Err(error(Code::InsufficientScope, message))
     }
 }
 
@@ -233,9 +226,6 @@ fn no_such_tenant() -> Error {
 }
 
 fn refused(why: impl std::fmt::Display) -> Error {
-    with_hint(
-        Code::Unauthenticated,
-        format!("the JWT is refused: {why}"),
-        "Get a new token from the identity provider, or ask the operator.",
-    )
+    let hint = "Get a new token from the identity provider, or ask the operator.";
+    with_hint(Code::Unauthenticated, format!("the JWT is refused: {why}"), hint)
 }

@@ -97,11 +97,8 @@ impl Tool {
     where
         F: Future<Output = Result<Value, ToolError>> + Send + 'static,
     {
-        Self {
-            effect: Effect::Read,
-            level: Level::Safe,
-            ..Self::write(name, schema, Recovery::by_person(), run)
-        }
+        let write = Self::write(name, schema, Recovery::by_person(), run);
+        Self { effect: Effect::Read, level: Level::Safe, ..write }
     }
 
     /// A tool that may change something. Its level is `medium`. It must say how an unknown outcome is
@@ -132,7 +129,7 @@ impl Tool {
         }
     }
 
-    /// What models are told of it. The first line is its summary.
+    /// What models are told of the tool. The first line is its summary.
     pub fn description(self, description: impl Into<String>) -> Self {
         Self { description: description.into(), ..self }
     }
@@ -147,7 +144,7 @@ impl Tool {
         Self { always_ask: true, ..self }
     }
 
-    /// Keeps it from schedules' work, as `unattended: forbidden` does.
+    /// Keeps the tool from schedules' work, as `unattended: forbidden` does.
     pub fn forbid_unattended(self) -> Self {
         Self { needs_attendance: true, ..self }
     }
@@ -171,7 +168,7 @@ impl Tool {
         Self { tenants: tenants.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// After this long its future is dropped, and a write's outcome is unknown. The default is 30 s.
+    /// After this long the tool's future is dropped, and a write's outcome is unknown. The default is 30 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -188,14 +185,10 @@ impl Tool {
             ));
         };
         let SourceName(source) = SourceName::from_text(source).map_err(|why| fail(&why))?;
-        match self.schema.as_object_mut().map(|root| root.entry("type").or_insert("object".into()))
-        {
-            Some(kind) if kind == "object" => {}
-            _ => {
-                return Err(fail(
-                    r#"its schema must be that of an object; write `{"type": "object", "properties": ...}`"#,
-                ));
-            }
+        let root = self.schema.as_object_mut();
+        if root.is_none_or(|root| *root.entry("type").or_insert("object".into()) != "object") {
+            let why = r#"its schema must be that of an object; write `{"type": "object", "properties": ...}`"#;
+            return Err(fail(why));
         }
         let schema = InputSchema::new(self.schema.clone());
         schema.check().map_err(|why| fail(&format!("its schema is faulty: {why}")))?;
@@ -227,11 +220,9 @@ impl Tool {
         Job { context, confirmation, host, .. }: Job,
     ) -> Outcome {
         if self.confirm.is_some() && confirmation.is_none() {
-            return Outcome::not_sent(with_hint(
-                Code::NotConfirmed,
-                "the call was made before its tool had a `confirm`",
-                "Nothing was run. Make a new call if it is still wanted.",
-            ));
+            let message = "the call was made before its tool had a `confirm`";
+            let hint = "Nothing was run. Make a new call if it is still wanted.";
+            return Outcome::not_sent(with_hint(Code::NotConfirmed, message, hint));
         }
         let mut call = ToolCall::of(context.id, proposal, host);
         call.confirmation = confirmation;
@@ -247,14 +238,12 @@ impl Tool {
                 Ok(()) = asking.changed() => {}
             }
         };
+        let late = || format!("the tool did not finish within {:?}", self.timeout);
         let mut outcome = match ended {
             Ok(Ok(Ok(value))) => Outcome::value(value),
             Ok(Ok(Err(error))) => Outcome::tool_error(self.effect, &error.message, error.certain),
             Ok(Err(_)) => Outcome::no_reply(self.effect, "the tool panicked"),
-            Err(_) => Outcome::no_reply(
-                self.effect,
-                &format!("the tool did not finish within {:?}", self.timeout),
-            ),
+            Err(_) => Outcome::no_reply(self.effect, &late()),
         };
         outcome.result.iter_mut().for_each(|result| context.scrubber.value(&mut result.body));
         outcome
@@ -338,11 +327,8 @@ impl Recovery {
 
 impl fmt::Debug for Recovery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.lookup.is_some() {
-            "Recovery::by_lookup(..)"
-        } else {
-            "Recovery::by_person()"
-        })
+        let has_lookup = self.lookup.is_some();
+        f.write_str(if has_lookup { "Recovery::by_lookup(..)" } else { "Recovery::by_person()" })
     }
 }
 
@@ -401,18 +387,11 @@ impl Adapter for Tool {
     async fn reconcile(&self, host: &Arc<dyn Host>, call: &Record, input: &Input) -> Finding {
         let Some(lookup) = self.recovery.lookup.clone() else { return Finding::Unclear };
         let Record { id, key, tenant, agent, .. } = call;
-        let mut call = ToolCall::new(
-            *id,
-            *key,
-            (tenant, agent),
-            input.arguments.clone(),
-            Arc::downgrade(host),
-        );
+        let arguments = input.arguments.clone();
+        let mut call = ToolCall::new(*id, *key, (tenant, agent), arguments, Arc::downgrade(host));
         call.confirmation.clone_from(&input.confirmation);
-        contained(self.timeout, async move { lookup(call).await })
-            .await
-            .and_then(Result::ok)
-            .unwrap_or(Finding::Unclear)
+        let found = contained(self.timeout, async move { lookup(call).await }).await;
+        found.and_then(Result::ok).unwrap_or(Finding::Unclear)
     }
 }
 

@@ -12,23 +12,23 @@ use effectgate_core::tool::Effect;
 use serde::Serialize;
 
 pub use self::inspect::{Inspected, Protection};
-use crate::config::{Config, Name, SetupError};
+use crate::config::{Config, Name, SetupError, blocking};
 use crate::revision::Revision;
 use crate::revision::catalog::{Catalog, CatalogSource};
 use crate::revision::runtime::Place;
-use crate::source::Source;
 use crate::source::tool::CatalogTool;
+use crate::source::{SkippedOperation, Source};
 
 /// Something that the operator should know.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    /// What found it.
+    /// The check that made the finding.
     pub check: Check,
-    /// How much it matters.
+    /// How much the finding matters.
     pub severity: Severity,
     /// The cause and the fix, after the file and line where there are any.
     pub message: String,
-    /// What it applies to, where that is a list.
+    /// What the finding applies to, where that is a list.
     pub items: Vec<String>,
     /// The lines of configuration that fix it, if there are such.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -69,7 +69,7 @@ pub enum Check {
 pub enum Severity {
     /// Something cannot work.
     Error,
-    /// It works, though perhaps not as it was meant to.
+    /// Something works, though perhaps not as it was meant to.
     Warning,
     /// Nothing is wrong.
     Note,
@@ -89,15 +89,14 @@ pub async fn examine(
             inspect::inspections(&revision)?.into_iter().flat_map(review).collect();
         Ok::<_, SetupError>((revision, reviewed))
     };
-    let (revision, reviewed) =
-        tokio::task::spawn_blocking(compile).await.map_err(SetupError::new)??;
+    let (revision, reviewed) = blocking(compile).await?;
     let Revision { config, catalog, .. } = &revision;
 
     let mut findings = secrets::missing(&revision).await;
     findings.extend(reviewed);
     findings.extend(skipped(catalog));
-    findings
-        .extend(catalog.unmatched_in_rules(config).map(|it| Finding::new(Check::NoSuchTool, it)));
+    let unmatched = catalog.unmatched_in_rules(config);
+    findings.extend(unmatched.map(|it| Finding::new(Check::NoSuchTool, it)));
     findings.extend(names::in_agents(config, catalog));
     findings.extend(names::in_sources(config, catalog));
     findings.extend(writes::by_get(config, catalog));
@@ -113,10 +112,8 @@ pub async fn examine(
     for Name(name) in config.file.agents.keys() {
         let runtime = revision.agents.get(name).and_then(|agent| agent.runtime.as_ref());
         if let Some(Place::Command(program)) = runtime.map(|it| &it.place) {
-            let (works, fails) = (
-                format!("the sandbox of the agent `{name}`"),
-                format!("the runs of `{name}` fail"),
-            );
+            let works = format!("the sandbox of the agent `{name}`");
+            let fails = format!("the runs of `{name}` fail");
             findings.extend(self_test(&*program.source, &works, &fails).await);
         }
     }
@@ -129,13 +126,8 @@ impl Finding {
     pub fn new(check: Check, message: impl ToString) -> Self {
         let severity =
             if check == Check::MissingSecret { Severity::Error } else { Severity::Warning };
-        Self {
-            check,
-            severity,
-            message: message.to_string(),
-            items: Vec::new(),
-            lines: String::new(),
-        }
+        let message = message.to_string();
+        Self { check, severity, message, items: Vec::new(), lines: String::new() }
     }
 
     /// One finding for all the `items`, if there are any.
@@ -154,26 +146,21 @@ async fn self_test(source: &dyn Source, sandbox: &str, failure: &str) -> Option<
 }
 
 fn skipped(catalog: &Catalog) -> Option<Finding> {
-    Finding::listing(
-        Check::SkippedOperations,
-        "these operations did not become tools; if an agent needs one, mend it in the description",
-        catalog
-            .skipped
-            .iter()
-            .map(|it| format!("{}:{} {}: {}", it.source, it.method, it.path, it.reason)),
-    )
+    let message =
+        "these operations did not become tools; if an agent needs one, mend it in the description";
+    let line =
+        |it: &SkippedOperation| format!("{}:{} {}: {}", it.source, it.method, it.path, it.reason);
+    Finding::listing(Check::SkippedOperations, message, catalog.skipped.iter().map(line))
 }
 
 fn without_lookup(catalog: &Catalog) -> Option<Finding> {
     let writes = catalog.iter().filter(|tool| tool.policy.effect == Effect::Write);
-    Finding::listing(
-        Check::NoLookup,
-        "if a reply to one of these writes is lost, the call stays `unknown` until a person resolves \
-         it; to have the gate find out, give it `stamp` and `reconcile` under the source's `tools`",
-        writes
-            .filter(|tool| tool.recovery.is_none())
-            .map(|tool| tool.policy.route.as_ref().unwrap_or(&tool.policy.name).clone()),
-    )
+    let message = "if a reply to one of these writes is lost, the call stays `unknown` until a person resolves \
+         it; to have the gate find out, give it `stamp` and `reconcile` under the source's `tools`";
+    let items = writes
+        .filter(|tool| tool.recovery.is_none())
+        .map(|tool| tool.policy.route.as_ref().unwrap_or(&tool.policy.name).clone());
+    Finding::listing(Check::NoLookup, message, items)
 }
 
 /// Whether a key under a source's `tools` applies to `tool`, by any of the names that it may use.

@@ -38,11 +38,11 @@ struct Given {
 pub struct Script {
     /// In order of tool.
     pub cases: Vec<DrillCase>,
-    /// The writes in its scope that have none.
+    /// The writes in the drill's scope that have no case.
     pub omissions: Vec<Omission>,
     /// The numbers of the `allow` rules that are about those writes, and have allowed no case.
     pub untried_rules: Vec<usize>,
-    /// The tools in its scope that count as reads, though their methods are not.
+    /// The tools in the drill's scope that count as reads, though their methods are not.
     pub taken_for_reads: Vec<String>,
     revision: Arc<Revision>,
 }
@@ -52,27 +52,27 @@ pub struct Script {
 pub struct DrillCase {
     /// The tool's name.
     pub tool: String,
-    /// Its source.
+    /// The tool's source.
     pub source: String,
-    /// Its HTTP method.
+    /// The tool's HTTP method.
     pub method: String,
-    /// Its arguments, to which a [`LABEL`] is to be added.
+    /// The call's arguments, to which a [`LABEL`] is to be added.
     pub arguments: Value,
-    /// Who makes it.
+    /// The agent that makes the call.
     pub agent: String,
-    /// Their token.
+    /// The agent's token.
     pub token: String,
     /// `allow` or `ask`.
     pub decision: Decision,
-    /// Why.
+    /// The grounds of the decision.
     pub grounds: Grounds,
-    /// The tokens of approvers who are enough for it, once the last has spoken and not before.
+    /// The tokens of approvers who are enough for the call, once the last has spoken and not before.
     pub approvers: Vec<String>,
     /// A retry without a key is recognised even after it has succeeded.
     pub is_remembered: bool,
-    /// Its `failed_when` or `unknown_when` may overrule a reply's status.
+    /// The tool's `failed_when` or `unknown_when` may overrule a reply's status.
     pub has_own_verdicts: bool,
-    /// Who could settle it, were its outcome unknown.
+    /// Who could settle the call, were its outcome unknown.
     pub settler: Settler,
 }
 
@@ -84,7 +84,7 @@ impl Script {
         scope: &Scope,
     ) -> Result<Self, SetupError> {
         let catalog = &revision.catalog;
-        let (chosen, given) = (chosen(replica, catalog, scope)?, given(&revision, scope)?);
+        let (selection, given) = (select(replica, catalog, scope)?, given(&revision, scope)?);
         let agents = agents.iter().filter_map(|name| revision.agents.get(name).cloned());
         let agents: Vec<_> = agents
             .map(|agent| Principal::new(Arc::clone(&revision), agent, Origin::Rest, None))
@@ -94,10 +94,11 @@ impl Script {
             let reason = format!("it did not become a tool: {cause}");
             Omission::of(format!("{}:{} {}", it.source, it.method, it.path), reason)
         });
-        let mut omissions: Vec<_> = skipped.filter(|it| chosen.selects(&it.name)).collect();
+        let mut omissions: Vec<_> = skipped.filter(|it| selection.selects(&it.name)).collect();
+        let is_selected = |tool: &&CatalogTool| selection.selects_tool(&tool.policy);
+        let selected_writes = || writes(catalog).filter(is_selected);
         let mut cases = Vec::new();
-
-        for tool in writes(catalog).filter(|tool| chosen.selects_tool(&tool.policy)) {
+        for tool in selected_writes() {
             let name = &tool.policy.name;
             let callers: Vec<_> =
                 agents.iter().filter(|it| it.agent.policy.sees(&tool.policy)).collect();
@@ -114,9 +115,8 @@ impl Script {
                 let reason = "no arguments could be made up for it; give some with --calls";
                 omissions.push(Omission::of(name, reason));
             }
-            for (arguments, principal) in
-                calls.iter().flat_map(|a| callers.iter().map(move |b| (a, b)))
-            {
+            let pairs = calls.iter().flat_map(|call| callers.iter().map(move |by| (call, by)));
+            for (arguments, principal) in pairs {
                 match DrillCase::new(replica, principal, name, arguments) {
                     Ok(case) => cases.push(case),
                     Err(reason) => omissions.push(Omission {
@@ -126,16 +126,13 @@ impl Script {
                 }
             }
         }
-        let is_chosen = |tool: &&CatalogTool| chosen.selects_tool(&tool.policy);
         let untried_rules = revision.rules.iter().zip(1..).filter(|(rule, number)| {
             rule.decision == Decision::Allow
-                && writes(catalog)
-                    .filter(is_chosen)
-                    .any(|tool| rule.tools.selects_tool(&tool.policy))
+                && selected_writes().any(|tool| rule.tools.selects_tool(&tool.policy))
                 && scope.agent.as_ref().is_none_or(|agent| rule.agents.selects(agent))
                 && !cases.iter().any(|case| case.grounds == Grounds::Rule(*number))
         });
-        let taken_for_reads = catalog.iter().filter(is_chosen).filter(|tool| {
+        let taken_for_reads = catalog.iter().filter(is_selected).filter(|tool| {
             let by_method = tool.adapter.info().method.map(default_effect);
             (tool.policy.effect, by_method) == (Effect::Read, Some(Effect::Write))
         });
@@ -234,7 +231,7 @@ fn enough(revision: &Revision, tenant: &str, quorums: &[Quorum]) -> Option<Vec<S
 }
 
 /// A slip in a name must not pass for a tool that has been drilled.
-fn chosen(replica: &Replica, catalog: &Catalog, scope: &Scope) -> Result<Selector, SetupError> {
+fn select(replica: &Replica, catalog: &Catalog, scope: &Scope) -> Result<Selector, SetupError> {
     for pattern in &scope.tools {
         let selector = Selector::new([pattern]);
         if !writes(catalog).any(|tool| selector.selects_tool(&tool.policy)) {
@@ -259,10 +256,8 @@ fn given(revision: &Revision, scope: &Scope) -> Result<Vec<Given>, SetupError> {
         let anyone = &revision.agents[LOCAL_AGENT].policy;
         if let Err(faults) = found.propose(anyone, None, arguments.clone().into(), id_from_bits(0))
         {
-            return Err(fail(format!(
-                "the arguments of entry {number} are refused: {}",
-                in_one_line(&faults)
-            )));
+            let faults = in_one_line(&faults);
+            return Err(fail(format!("the arguments of entry {number} are refused: {faults}")));
         }
         Ok(Given { tool: found.policy.name.clone(), arguments })
     };

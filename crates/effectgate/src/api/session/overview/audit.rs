@@ -20,7 +20,7 @@ pub struct AuditPage {
     /// The entries, each with its `position` and `hash`.
     #[schemars(with = "Vec<ChainedEntry>")]
     pub entries: Vec<Value>,
-    /// Present if there may be more, even after a page with none.
+    /// The cursor of the next page, or null on the last page. Even an empty page may have a next page.
     pub next_cursor: Option<String>,
 }
 
@@ -28,23 +28,25 @@ pub struct AuditPage {
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "it describes what `shown` makes of an entry that is whole")]
 struct ChainedEntry {
+    /// The entry's place in the chain, from 1.
     position: u64,
     #[serde(flatten)]
     entry: AuditEntry,
+    /// The hash of this entry and all before it.
     hash: String,
 }
 
 /// What a check of the chain found.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Verification {
-    /// As far as it is sound. Keep it elsewhere, and a later check can show that nothing up to it has changed.
+    /// The position and hash of the last sound entry. Keep it elsewhere, and a later check can show that nothing up to it has changed.
     #[schemars(with = "String")]
     pub head: Head,
-    /// What is wrong after that.
+    /// What is wrong with the entry after `head`, or null.
     pub fault: Option<String>,
     /// How many entries the log had when its chain was given a key. It is 0 unless the database began in format 1.
     pub keyed_after: u64,
-    /// When that was. The key vouches for those entries as they were then.
+    /// When the chain was given its key. The key vouches for earlier entries as they were then.
     #[schemars(with = "Rfc3339")]
     pub keyed_at: Timestamp,
 }
@@ -68,7 +70,7 @@ impl Overview {
             let hint = "Ask the operator, or an approver with `manages_tenants`.";
             return Err(with_hint(Code::Denied, "the chain runs through every tenant", hint));
         }
-        let keys = self.0.node().store.chain_keys();
+        let keys = self.0.store().chain_keys();
         let (links, recorded) = self.page(0).await?;
         let mut verifier = Verifier::new(keys, recorded, earlier);
         let fault = self.follow(&mut verifier, links).await?;
@@ -93,14 +95,14 @@ impl Overview {
             (links, _) = self.page(verifier.position()).await?;
         }
         let length = verifier.position();
-        let has_strays = self.0.node().store.count_links(length).await? > length;
+        let has_strays = self.0.store().count_links(length).await? > length;
         let strays = has_strays.then(|| "an entry has been slipped in beside the chain".into());
         Ok(verifier.finish().err().or(strays))
     }
 
     /// The entries after `position`, and the recorded tip. Only the log's very end gives a short page.
     async fn page(&self, position: u64) -> Result<(Vec<Link>, Tip), Error> {
-        let store = &self.0.node().store;
+        let store = self.0.store();
         let page = store.links(position, PAGE).await?;
         if page.0.len() == PAGE {
             return Ok(page);
