@@ -78,7 +78,7 @@ async fn authenticate(gate: &Gate, head: &Parts) -> Result<(Session, Via), Error
     let (headers, path) = (&head.headers, head.uri.path());
     let (session, via) = if let Some(token) = bearer(headers) {
         (gate.authenticate(token).await?, stated_via(headers)?)
-    } else if let Some(pass) = console::pass_in(headers).filter(|_| !outlives_a_session(path)) {
+    } else if let Some(pass) = console::login_in(headers).filter(|_| !outlives_a_session(path)) {
         (boxed(|| pass.session(gate)).await?, Via::Console)
     } else {
         return Err(error(Code::Unauthenticated, "the request has no bearer token"));

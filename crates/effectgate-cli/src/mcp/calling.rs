@@ -39,7 +39,7 @@ impl Exchange {
         let (state, hold) = (self.state()?, self.session().hold().unwrap_or_default());
         let as_task = self.capabilities.tasks && self.request.method == "tools/call";
         let offers_link =
-            self.capabilities.links && !as_task && state.is_none() && self.bridge.user_approves();
+            self.capabilities.links && !as_task && state.is_none() && self.agent.user_approves();
         request.wait = if as_task || offers_link { Duration::ZERO } else { hold };
         // The ledger checks that the state is this agent's, and of this very tool and these arguments.
         (request.approval_id, request.idempotency_key) = (state, self.idempotency_key()?);
@@ -66,7 +66,7 @@ boxed(|| self.await_outcome(*call, WaitMode { state, hold, as_task, offers_link 
         let (first, mut call) = (call.id, self.last_continuation(call, shape).await?);
         if self.input_request(&call).await?.is_some()
             && state.is_none_or(|state| state == call.id)
-            && self.bridge.fill(call.id, &self.request.params["inputResponses"]).await?
+            && self.agent.fill(call.id, &self.request.params["inputResponses"]).await?
         {
             let wait = if as_task { Duration::ZERO } else { hold.max(ANSWERED_WAIT) };
             call = self.wait(call.id, wait, shape).await?;
@@ -106,7 +106,7 @@ boxed(|| self.await_outcome(*call, WaitMode { state, hold, as_task, offers_link 
         wait: Duration,
         shape: &Shape,
     ) -> Result<Call, Error> {
-        let call = self.reporting(|_| Box::pin(self.bridge.pursue(id, wait, shape))).await?;
+        let call = self.reporting(|_| Box::pin(self.agent.pursue(id, wait, shape))).await?;
         self.last_continuation(call, shape).await
     }
 
@@ -114,7 +114,7 @@ boxed(|| self.await_outcome(*call, WaitMode { state, hold, as_task, offers_link 
     pub(super) async fn input_request(&self, call: &Call) -> Result<Option<InputRequest>, Error> {
         let is_asked =
             self.capabilities.forms && call.follows.is_some() && call.state == State::Pending;
-        if is_asked { self.bridge.input_request(call.id).await } else { Ok(None) }
+        if is_asked { self.agent.input_request(call.id).await } else { Ok(None) }
     }
 
     pub(super) fn idempotency_key(&self) -> Result<Option<String>, Error> {

@@ -45,7 +45,7 @@ impl Exchange {
         let request = CallRequest::new(feature.tool(&provider.source), params);
         // A client asks for completions at each keystroke. Holding them would fill the approver's inbox with
         // calls whose answers come too late to be of use.
-        if feature == Feature::Completion && self.bridge.would_wait(&request).await? {
+        if feature == Feature::Completion && self.agent.would_wait(&request).await? {
             return self.not_found(feature);
         }
         match self.make(request).await? {
@@ -83,7 +83,7 @@ impl Exchange {
     }
 
     async fn items(&self, list: Feature) -> Result<Vec<(Provider, Value)>, RpcError> {
-        let lists = self.bridge.gather(list).await?.into_iter().filter_map(|(provider, call)| {
+        let lists = self.agent.gather(list).await?.into_iter().filter_map(|(provider, call)| {
             let Value::Array(items) = call.result?.body.get_mut(list.items()?)?.take() else {
                 return None;
             };
@@ -98,8 +98,8 @@ impl Exchange {
         feature: Feature,
         uri: &str,
     ) -> Result<Option<Provider>, RpcError> {
-        let mut providers = self.bridge.providers(feature).await?;
-        if self.bridge.providers(Feature::Resource).await?.len() <= 1 {
+        let mut providers = self.agent.providers(feature).await?;
+        if self.agent.providers(Feature::Resource).await?.len() <= 1 {
             return Ok(providers.pop());
         }
         let (resources, templates) =
@@ -120,7 +120,7 @@ impl Exchange {
         name: &mut String,
     ) -> Result<Option<Provider>, RpcError> {
         let (mut unprefixed, prefixed): (Vec<_>, _) =
-            self.bridge.providers(feature).await?.into_iter().partition(|it| it.is_transparent);
+            self.agent.providers(feature).await?.into_iter().partition(|it| it.is_transparent);
         if let Some(provider) = prefixed.into_iter().find(|it| name.starts_with(&prefix(it))) {
             name.drain(..prefix(&provider).len());
             return Ok(Some(provider));

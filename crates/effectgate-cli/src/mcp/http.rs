@@ -124,12 +124,12 @@ impl Endpoint {
 }
 
 /// A legacy client's stream of notices.
-async fn announce(bridge: McpAgent, headers: &HeaderMap) -> Result<Response, Refusal> {
+async fn announce(agent: McpAgent, headers: &HeaderMap) -> Result<Response, Refusal> {
     if !takes_events(headers) || text(headers, header::VERSION) == Some(MODERN_VERSION) {
         return Ok(StatusCode::METHOD_NOT_ALLOWED.into_response());
     }
-    let known = bridge.tools_digest().await?;
-    Ok(events(notifications::changes(bridge, known, json!({}))))
+    let known = agent.tools_digest().await?;
+    Ok(events(notifications::changes(agent, known, json!({}))))
 }
 
 /// The messages for one request, which end if a legacy client cancels it.

@@ -47,7 +47,7 @@ const LIST_TTL_MS: u64 = 60_000;
 
 /// One request, while it is being answered.
 struct Exchange {
-    bridge: McpAgent,
+    agent: McpAgent,
     request: Request,
     capabilities: ClientCapabilities,
     /// Takes what goes to the client before the response does. There is none if the client cannot take such
@@ -57,7 +57,7 @@ struct Exchange {
 
 impl Exchange {
     fn session(&self) -> &Session {
-        &self.bridge.0
+        &self.agent.0
     }
 
     /// Sends `message` ahead of the response, and says whether the client can get it.
@@ -68,7 +68,7 @@ impl Exchange {
 
     async fn respond(&mut self) -> Result<McpResult, RpcError> {
         let mut result = match self.request.method.as_str() {
-            "tools/call" if self.bridge.is_hosted() => boxed(|| self.call_hosted_tool()).await?,
+            "tools/call" if self.agent.is_hosted() => boxed(|| self.call_hosted_tool()).await?,
             "tools/call" => self.call_tool().await?,
             _ => boxed(|| self.respond_otherwise()).await?,
         };
@@ -90,7 +90,7 @@ impl Exchange {
     }
 
     async fn call_hosted_tool(&mut self) -> Result<McpResult, RpcError> {
-        let result = match self.bridge.require_unblocked().await {
+        let result = match self.agent.require_unblocked().await {
             Ok(()) => self.call_tool().await?,
             Err(refusal) => reply::refusal(refusal),
         };
@@ -114,7 +114,7 @@ impl Exchange {
             (LISTEN, Era::Modern, _) => self.listen().await?,
             ("tools/list", ..) => Value::from_iter([("tools", tools::list(self.session()).await?)]),
             ("tasks/get" | "tasks/update" | "tasks/cancel", Era::Modern, _) => self.task().await?,
-            (.., Some(feature)) if self.bridge.has_servers() => return self.feature(feature).await,
+            (.., Some(feature)) if self.agent.has_servers() => return self.feature(feature).await,
             _ => return Err(RpcError::unknown_method(method)),
         };
         Ok(result.into())
@@ -122,7 +122,7 @@ impl Exchange {
 
     fn server_capabilities(&self) -> Value {
         let mut capabilities = json!({"tools": {"listChanged": true}});
-        for feature in Feature::ALL.into_iter().filter(|_| self.bridge.has_servers()) {
+        for feature in Feature::ALL.into_iter().filter(|_| self.agent.has_servers()) {
             capabilities[feature.capability()] = json!({});
         }
         if self.request.era == Era::Modern {

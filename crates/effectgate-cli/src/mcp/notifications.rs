@@ -23,14 +23,14 @@ pub(super) fn changes(
 impl Exchange {
     /// `subscriptions/listen`.
     pub(super) async fn listen(&self) -> Result<Value, RpcError> {
-        let known = self.bridge.tools_digest().await?;
+        let known = self.agent.tools_digest().await?;
         let tag = json!({"_meta": {meta::SUBSCRIPTION: self.request.id}});
         let is_wanted = self.request.params["notifications"]["toolsListChanged"] == true;
         let mut honoured = tag.clone();
         honoured["notifications"] =
             if is_wanted { json!({"toolsListChanged": true}) } else { json!({}) };
         let first = notification("notifications/subscriptions/acknowledged", honoured);
-        let changes = changes(self.bridge.clone(), known, tag.clone())
+        let changes = changes(self.agent.clone(), known, tag.clone())
             .filter(|_| std::future::ready(is_wanted));
 
         let mut messages = std::pin::pin!(stream::iter([first]).chain(changes));

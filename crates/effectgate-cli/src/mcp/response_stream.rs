@@ -37,7 +37,7 @@ impl ResponseStream {
             capabilities.links || request.method == LISTEN || progress::token(&request).is_some();
         let (outbox, messages) =
             (takes_notifications && may_notify).then(|| mpsc::channel(MAX_WAITING)).unzip();
-        let mut exchange = Exchange { bridge: McpAgent(session), request, capabilities, outbox };
+        let mut exchange = Exchange { agent: McpAgent(session), request, capabilities, outbox };
         // It is boxed before it is wrapped, since each wrapper would copy it.
         let work = Box::pin(async move {
             let outcome = exchange.respond().await;

@@ -45,7 +45,7 @@ impl Exchange {
                 let given = &self.request.params["inputResponses"];
                 let forms = input_request.open_forms();
                 let responses = forms.map(|(own, _)| (own, given[key(own)].clone())).collect();
-                self.bridge.fill(call.id, &responses).await.map(|_| json!({}))
+                self.agent.fill(call.id, &responses).await.map(|_| json!({}))
             }
             ("tasks/update", None) => Ok(json!({})),
             (_, input_request) => {

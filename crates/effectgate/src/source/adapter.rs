@@ -51,7 +51,7 @@ pub(crate) trait Adapter: Send + Sync {
         job: Job,
     ) -> Result<Box<dyn Prepared + 'a>, Error>;
 
-    /// Executes a read, which needs no claim.
+    /// Executes a read, which needs no claim. The outcome must have passed the filter of the job's context.
     async fn read(&self, proposal: &Proposal, job: Job) -> Outcome;
 
     // How agents and people meet the tool.
@@ -197,7 +197,8 @@ pub(crate) struct Job {
 /// A call that lacks only its claim.
 #[async_trait]
 pub(crate) trait Prepared: Send {
-    async fn execute(self: Box<Self>, claim: Claim) -> Outcome;
+    /// Sends the call once. The outcome must have passed the filter of the job's context.
+async fn execute(self: Box<Self>, claim: Claim) -> Outcome;
 }
 
 /// What lists say of a tool.

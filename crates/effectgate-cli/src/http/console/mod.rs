@@ -18,7 +18,7 @@ use http::header::{
 };
 use include_dir::{Dir, include_dir};
 
-pub(super) use self::session::pass_in;
+pub(super) use self::session::login_in;
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/console");
 

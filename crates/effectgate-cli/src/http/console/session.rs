@@ -44,7 +44,7 @@ pub(super) fn routes(gate: Gate) -> Router {
 
 /// The login of a request with both its cookie and its CSRF header. Another site's page can have the browser send the
 /// cookie at most.
-pub(in crate::http) fn pass_in(headers: &HeaderMap) -> Option<ConsoleLogin> {
+pub(in crate::http) fn login_in(headers: &HeaderMap) -> Option<ConsoleLogin> {
     let lines = headers.get_all(COOKIE).iter().filter_map(|it| it.to_str().ok());
     let mut cookies = lines.flat_map(|it| it.split(';'));
     let csrf = headers.get("effectgate-csrf")?.to_str().ok()?;
@@ -107,7 +107,7 @@ async fn begin_oidc(State(state): State<SignInState>) -> ApiResult<Json<Value>> 
 }
 
 async fn sign_out(State(state): State<SignInState>, headers: HeaderMap) -> ApiResult<Response> {
-    let Some(login) = pass_in(&headers) else { return Ok(Json(json!({})).into_response()) };
+    let Some(login) = login_in(&headers) else { return Ok(Json(json!({})).into_response()) };
     login.end(&state.gate).await?;
     let cookie = cookie(&state.gate, &ConsoleLogin { cookie: String::new(), ..login }, 0);
     Ok(([(SET_COOKIE, cookie)], Json(json!({}))).into_response())
