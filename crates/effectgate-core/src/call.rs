@@ -332,8 +332,8 @@ pub struct CallResult {
 
 impl CallResult {
     pub(crate) fn add_note(&mut self, note: &str) {
-        self.note =
-            Some(self.note.take().map_or(note.to_owned(), |earlier| format!("{earlier} {note}")));
+        let earlier = self.note.take();
+        self.note = Some(earlier.map_or(note.to_owned(), |earlier| format!("{earlier} {note}")));
     }
 
     pub(crate) fn withhold(&mut self, why: &str) {

@@ -251,11 +251,8 @@ pub fn in_step(error: Error, step: usize) -> Error {
 
 /// The answer for a call that does not exist, and word for word for one that is someone else's.
 pub fn no_such_call() -> Error {
-    with_hint(
-        Code::NotFound,
-        "there is no such call",
-        "Check the id. Reads that needed no approval are not stored.",
-    )
+    let hint = "Check the id. Reads that needed no approval are not stored.";
+    with_hint(Code::NotFound, "there is no such call", hint)
 }
 
 /// The refusal of arguments with these faults.

@@ -25,11 +25,8 @@ impl Template {
     /// Sets these arguments in `arguments`. One that is null, or reads something absent, is left out.
     pub fn fill(&self, mut arguments: Value, bindings: &Bindings) -> Result<Value, String> {
         for (path, expression) in &self.0 {
-            let Some(value) =
-                expression.json(bindings).map_err(|why| format!("`{path}`: {why}"))?
-            else {
-                continue;
-            };
+            let value = expression.json(bindings).map_err(|why| format!("`{path}`: {why}"))?;
+            let Some(value) = value else { continue };
             let path = if path.starts_with("body.") {
                 path.split('.').map(str::to_owned).collect()
             } else {

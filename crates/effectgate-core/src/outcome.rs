@@ -64,10 +64,9 @@ impl Outcome {
     /// The same, with a word from the gate beside its result.
     #[must_use]
     pub fn with_note(mut self, note: &str) -> Self {
-        self.result
-            .iter_mut()
-            .filter(|_| !note.is_empty())
-            .for_each(|result| result.add_note(note));
+        if let Some(result) = self.result.as_mut().filter(|_| !note.is_empty()) {
+            result.add_note(note);
+        }
         self
     }
 
@@ -127,12 +126,8 @@ impl Outcome {
     pub fn tool_error(effect: Effect, message: &str, certain: bool) -> Self {
         // The message may quote the arguments, so it goes where they do: under seal.
         let result = Some(result_of(ResultKind::Value, Ok(message.into())));
-        Self::answered_with(
-            effect,
-            error(Code::UpstreamError, "the tool reported an error"),
-            result,
-            certain,
-        )
+        let fault = error(Code::UpstreamError, "the tool reported an error");
+        Self::answered_with(effect, fault, result, certain)
     }
 
     /// An MCP tool answered with `isError`. That settles the call, but the SDKs turn any exception into it,
@@ -186,21 +181,18 @@ impl Outcome {
         cause: Error,
         result: Option<CallResult>,
     ) -> Self {
-        match effect {
-            Effect::Read => {
-                Self::new(State::Failed, delivery, Some(Error { retryable: true, ..cause }), result)
-            }
-            Effect::Write => {
-                let hint = "It may or may not have happened. Do not repeat it. Wait for the call: the gate \
-                            looks it up where it can, and otherwise a person must check and resolve it.";
-                Self::new(
-                    State::Unknown,
-                    delivery,
-                    Some(with_hint(cause.code, cause.message, hint)),
-                    result,
-                )
-            }
+        if effect == Effect::Read {
+            let fault = Error { retryable: true, ..cause };
+            return Self::new(State::Failed, delivery, Some(fault), result);
         }
+        let hint = "It may or may not have happened. Do not repeat it. Wait for the call: the gate \
+                    looks it up where it can, and otherwise a person must check and resolve it.";
+        Self::new(
+            State::Unknown,
+            delivery,
+            Some(with_hint(cause.code, cause.message, hint)),
+            result,
+        )
     }
 
     pub(crate) fn new(

@@ -159,10 +159,8 @@ pub struct PlanBudget {
 /// Takes `600.0` too, as JSON Schema's `integer` does.
 fn whole<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
     let whole = |given: Value| {
-        given
-            .as_u64()
-            .or_else(|| as_integer(given.as_number()?)?.as_u64())
-            .ok_or_else(|| de::Error::custom("each part of `budget` is a whole number, from 0"))
+        let number = given.as_u64().or_else(|| as_integer(given.as_number()?)?.as_u64());
+        number.ok_or_else(|| de::Error::custom("each part of `budget` is a whole number, from 0"))
     };
     Option::deserialize(from)?.map(whole).transpose()
 }

@@ -57,17 +57,8 @@ impl Proposal {
             digest = digest.text(&effect.to_string());
         }
         let (tenant, agent) = (agent.tenant.clone(), agent.name.clone());
-        Self {
-            tenant,
-            agent,
-            session: None,
-            key,
-            effect,
-            arguments,
-            action,
-            fingerprint,
-            digest: digest.finish(),
-        }
+        let digest = digest.finish();
+        Self { tenant, agent, session: None, key, effect, arguments, action, fingerprint, digest }
     }
 
     /// This proposal, for a tool that has its own state for each `session`, where equal arguments are no retry.

@@ -16,6 +16,10 @@ const MAX_BYTES: usize = 64 << 10;
 /// The most choices, or fields.
 const MAX_OPTIONS: usize = 100;
 
+/// What the schema of a whole answer may say.
+const FORM_KEYWORDS: [&str; 7] =
+    ["$schema", "type", "title", "description", "properties", "required", "additionalProperties"];
+
 /// What a field's schema may say. A form can show all of it, and checking it takes no time.
 pub(crate) const FIELD_KEYWORDS: [&str; 10] = [
     "type",
@@ -90,12 +94,10 @@ pub fn read(arguments: &Value) -> Result<Question, Error> {
             if !is_flat(schema) || answer_schema(&question).check().is_err() =>
         {
             let keywords = FIELD_KEYWORDS.join(", ");
-            Err(refuse(
-                "schema",
-                &format!(
-                    "must be an object with 1 to 100 `properties` of the type string, number, integer or boolean, which use only: {keywords}"
-                ),
-            ))
+            let why = format!(
+                "must be an object with 1 to 100 `properties` of the type string, number, integer or boolean, which use only: {keywords}"
+            );
+            Err(refuse("schema", &why))
         }
         _ => Ok(question),
     }
@@ -127,9 +129,9 @@ fn answer_schema(Question { choices, schema, .. }: &Question) -> InputSchema {
         }),
         _ => json!({"type": "string", "minLength": 1}),
     };
-    InputSchema::new(
-        json!({"type": "object", "properties": {"answer": answer}, "required": ["answer"]}),
-    )
+    let schema =
+        json!({"type": "object", "properties": {"answer": answer}, "required": ["answer"]});
+    InputSchema::new(schema)
 }
 
 fn is_flat(schema: &Value) -> bool {
@@ -147,26 +149,16 @@ fn is_flat(schema: &Value) -> bool {
         let are_choices = |list: &Value| {
             list.as_array().is_some_and(|all| !all.is_empty() && all.iter().all(is_typed))
         };
+        let is_text = |key| field.get(key).is_none_or(Value::is_string);
         uses_only(field, &FIELD_KEYWORDS)
             && field.get("enum").is_none_or(are_choices)
-            && ["title", "description"]
-                .iter()
-                .all(|key| field.get(key).is_none_or(Value::is_string))
+            && is_text("title")
+            && is_text("description")
     };
     let Some(fields) = schema["properties"].as_object() else { return false };
     let mut required = schema["required"].as_array().into_iter().flatten();
-    uses_only(
-        schema,
-        &[
-            "$schema",
-            "type",
-            "title",
-            "description",
-            "properties",
-            "required",
-            "additionalProperties",
-        ],
-    ) && (1..=MAX_OPTIONS).contains(&fields.len())
+    uses_only(schema, &FORM_KEYWORDS)
+        && (1..=MAX_OPTIONS).contains(&fields.len())
         && schema.get("type").is_none_or(|it| it == "object")
         && fields.values().all(is_field)
         && required.all(|name| name.as_str().is_some_and(|name| fields.contains_key(name)))

@@ -84,12 +84,9 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = clip(name, 128).to_lowercase();
     let likeness = |other: &str| strsim::jaro_winkler(&name, &other.to_lowercase());
-    known
-        .into_iter()
-        .map(|other| (likeness(other), other))
-        .filter(|(likeness, _)| *likeness >= 0.7)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, other)| other)
+    let scored = known.into_iter().map(|other| (likeness(other), other));
+    let close = scored.filter(|(likeness, _)| *likeness >= 0.7);
+    close.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, other)| other)
 }
 
 /// What to write in place of the unknown `name`: the nearest known name, or else the first few.

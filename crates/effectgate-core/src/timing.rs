@@ -95,9 +95,8 @@ impl Timing {
                 last.checked_add(every.checked_mul(steps)?).ok()
             }
             Rhythm::Cron(cron) => {
-                let now = Timestamp::from_second(now.as_second())
-                    .ok()?
-                    .to_zoned_datetime(zone(&self.timezone).ok()?);
+                let now = Timestamp::from_second(now.as_second()).ok()?;
+                let now = now.to_zoned_datetime(zone(&self.timezone).ok()?);
                 Some(pattern(cron).ok()?.find_next_occurrence(&now, false).ok()?.timestamp())
             }
         }
@@ -107,10 +106,8 @@ impl Timing {
 fn zone(name: &str) -> Result<TimeZone, String> {
     TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
         let known: Vec<_> = tz::db().available().map(|name| name.to_string()).collect();
-        let (names, city) = (
-            known.iter().map(String::as_str),
-            format!("/{}", name.to_lowercase().replace(' ', "_")),
-        );
+        let names = known.iter().map(String::as_str);
+        let city = format!("/{}", name.to_lowercase().replace(' ', "_"));
         let of_city = names.clone().find(|known| known.to_lowercase().ends_with(&city));
         let like = of_city.or_else(|| nearest(name, names)).unwrap_or("Europe/Berlin");
         format!("`{}` is not a time zone; give an IANA name, such as `{like}`", clip(name, 60))
@@ -120,10 +117,8 @@ fn zone(name: &str) -> Result<TimeZone, String> {
 fn time(text: &str, zone: &TimeZone) -> Result<Timestamp, String> {
     let local = |_| zone.to_timestamp(text.parse::<civil::DateTime>()?);
     text.parse().or_else(local).map_err(|_| {
-        format!(
-            "`{}` is not a time; write `2027-01-04T09:00:00Z`, or `2027-01-04 09:00`",
-            clip(text, 60)
-        )
+        let text = clip(text, 60);
+        format!("`{text}` is not a time; write `2027-01-04T09:00:00Z`, or `2027-01-04 09:00`")
     })
 }
 

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use effectgate_core::http::is_token;
 use serde::Serialize;
 use url::Url;
 
@@ -225,7 +226,7 @@ impl<'d> Reader<'d> {
         let Self { document, servers, reserved, options, ref mut library } = *self;
         let method = &*entry.identity.method;
         // `CONNECT` would open a tunnel rather than make a call.
-        if !parameter::is_token(method) || method == "CONNECT" {
+        if !is_token(method) || method == "CONNECT" {
             return Err(Unusable::Needs(format!("the method `{method}`")));
         }
         let operation = document.resolve(entry.operation)?;
@@ -237,14 +238,9 @@ impl<'d> Reader<'d> {
             declared.into_iter().partition(|parameter| reserved.covers(parameter));
         let mut withheld = covered.into_iter().map(|it| (it.place, it.name)).collect();
         let mut template = Template::parse(&entry.identity.path)?;
-        let body = BodyReader {
-            document,
-            reserved,
-            library,
-            method,
-            brackets: options.form_brackets,
-            withheld: &mut withheld,
-        };
+        let brackets = options.form_brackets;
+        let body =
+            BodyReader { document, reserved, library, method, brackets, withheld: &mut withheld };
         let mut blueprint = Blueprint {
             server: servers.of(entry.servers, operation),
             body: body.read(operation, &declared)?,
@@ -254,7 +250,7 @@ impl<'d> Reader<'d> {
             withheld,
         };
         for name in &options.extra_headers {
-            if parameter::is_token(name)
+            if is_token(name)
                 && !reserved.covers_header(name)
                 && blueprint.parameter(Some(Place::Header), name).is_none()
             {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use effectgate_core::http::is_token;
 use indexmap::{IndexMap, IndexSet};
 
 use crate::argument;
@@ -140,7 +141,7 @@ impl<'d> Declared<'d> {
             None => (Writer::Style(style), library.add(self.schema(), Role::Data, object)?),
             Some(offer) => {
                 let media = document.resolve(content.get(offer))?;
-                let source = media.get("schema");
+                let (source, about) = (media.get("schema"), object.get("description").text());
                 let mut described = || library.add(source, Role::Data, object);
                 match Kind::of(offer) {
                     Kind::Json => (Writer::Style(style.of_json()), described()?),
@@ -150,10 +151,7 @@ impl<'d> Declared<'d> {
                     _ if offer == "text/plain" || Shape::of(document, source).is_string() => {
                         (Writer::Style(style), described()?)
                     }
-                    _ => (
-                        Writer::Style(style),
-                        Schema::text(offer, object.get("description").text()),
-                    ),
+                    _ => (Writer::Style(style), Schema::text(offer, about)),
                 }
             }
         };
@@ -203,12 +201,4 @@ pub(crate) fn read<'d>(
     }));
     argument::assign(&mut parameters);
     Ok(parameters)
-}
-
-/// Whether HTTP allows this as a method or as the name of a header.
-pub(crate) fn is_token(name: &str) -> bool {
-    !name.is_empty()
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
 }

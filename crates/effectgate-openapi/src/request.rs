@@ -72,12 +72,8 @@ impl Blueprint {
         let written = self.write(arguments, reserved)?;
         let url = self.url(server, &written).map_err(|fault| vec![fault])?;
 
-        let mut request = HttpRequest {
-            method: method.to_owned(),
-            url: url.into(),
-            headers: written.headers,
-            body: Vec::new(),
-        };
+        let (method, headers) = (method.to_owned(), written.headers);
+        let mut request = HttpRequest { method, url: url.into(), headers, body: Vec::new() };
         if !written.cookies.is_empty() {
             request.headers.push(("cookie".to_owned(), written.cookies.join("; ")));
         }
@@ -111,13 +107,13 @@ impl Blueprint {
                 continue;
             }
             let fault = |why: String| Fault::new(argument, why);
-            let text =
-                self.check(parameter, value, reserved).map_err(fault).and_then(|()| match writer {
-                    Writer::Style(style) => {
-                        style.write(name, value).map_err(|why| fault(why.to_string()))
-                    }
-                    Writer::Form(fields) => fields.urlencode(argument, value),
-                });
+            let checked = self.check(parameter, value, reserved).map_err(fault);
+            let text = checked.and_then(|()| match writer {
+                Writer::Style(style) => {
+                    style.write(name, value).map_err(|it| fault(it.to_string()))
+                }
+                Writer::Form(fields) => fields.urlencode(argument, value),
+            });
             match (text, place) {
                 (Err(fault), _) => faults.push(fault),
                 (Ok(text), Place::Path) => drop(written.path.insert(name, text)),
@@ -176,11 +172,8 @@ impl Blueprint {
             Fault::new(filling.map_or(variable, |it| &it.argument), ANOTHER_PATH)
         })?;
         let own = server.query().filter(|query| !query.is_empty()).map(str::to_owned);
-        let query: Vec<_> = own
-            .into_iter()
-            .chain(self.template.query(&written.path))
-            .chain(written.query.iter().cloned())
-            .collect();
+        let described = own.into_iter().chain(self.template.query(&written.path));
+        let query: Vec<_> = described.chain(written.query.iter().cloned()).collect();
 
         let mut url = server.clone();
         url.set_path(&format!("{}{path}", server.path().trim_end_matches('/')));

@@ -33,11 +33,8 @@ impl Signature {
         let load = |_: &Url| Err("nothing is fetched".to_owned());
         let Ok(document) = Document::new(Value::Object(whole).to_string().as_bytes(), None, &load)
         else {
-            return Self {
-                schema: json!({"type": "object"}),
-                together: None,
-                spellings: Vec::new(),
-            };
+            let schema = json!({"type": "object"});
+            return Self { schema, together: None, spellings: Vec::new() };
         };
         let (shape, reserved) = (Shape::of(&document, document.root()), Reserved::default());
 
@@ -45,15 +42,13 @@ impl Signature {
         shape.properties().for_each(|(name, node)| declared.entry(name).or_default().push(node));
         let mut library = Library::new(&document, &reserved);
         let own = |name: &str| document.root().get("properties").find(name);
-        let schemas: Vec<_> = declared
-            .iter()
-            .map(|(name, nodes)| {
-                // Where alternatives each declare it, no one of them may decide.
-                let node = own(name).or(nodes.first().copied().filter(|_| nodes.len() == 1));
-                node.and_then(|node| library.add(node, Role::Data, node).ok())
-                    .unwrap_or_else(Schema::any)
-            })
-            .collect();
+        let convert = |(name, nodes): (&&str, &Vec<_>)| {
+            // Where alternatives each declare it, no one of them may decide.
+            let node = own(name).or(nodes.first().copied().filter(|_| nodes.len() == 1));
+            node.and_then(|node| library.add(node, Role::Data, node).ok())
+                .unwrap_or_else(Schema::any)
+        };
+        let schemas: Vec<_> = declared.iter().map(convert).collect();
 
         let spellings = argument::spellings(declared.keys().copied());
         let required: HashSet<_> =

@@ -95,8 +95,8 @@ struct Staged {
 impl Unpacked {
     /// Unpacks what [`pack`] wrote. The workspaces that `data` has stay as they are.
     pub fn read(data: &Path, input: &mut dyn Read) -> io::Result<Self> {
-        let (mut input, mut list, mut unpacked) =
-            (BufReader::new(input), String::new(), Self(Vec::new()));
+        let (mut input, mut list) = (BufReader::new(input), String::new());
+        let mut unpacked = Self(Vec::new());
         input.read_line(&mut list)?;
         let names: Vec<PathBuf> = serde_json::from_str(&list)?;
         for name in names {

@@ -73,10 +73,8 @@ impl Folder {
 
     pub(crate) fn item(&self, path: &Path) -> Result<Item, Flaw> {
         let (folder, name) = self.parent(path)?;
-        Ok(Item {
-            path: path.to_owned(),
-            stat: fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?,
-        })
+        let stat = fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        Ok(Item { path: path.to_owned(), stat })
     }
 
     pub(crate) fn file(&self, path: &Path) -> Result<File, Flaw> {
@@ -143,13 +141,12 @@ impl Folder {
     }
 
     fn entry(&self, name: &OsStr, flags: OFlags) -> Result<OwnedFd, Flaw> {
-        fs::openat(self, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).map_err(
-            |error| {
-                let stat = fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW);
-                let is_link = stat.is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_symlink());
-                if is_link { Flaw::Symlink } else { error.into() }
-            },
-        )
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        fs::openat(self, name, flags, Mode::empty()).map_err(|error| {
+            let stat = fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW);
+            let is_link = stat.is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_symlink());
+            if is_link { Flaw::Symlink } else { error.into() }
+        })
     }
 }
 

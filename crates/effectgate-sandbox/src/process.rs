@@ -127,12 +127,8 @@ impl Launch {
 
     /// Lets the command run, with this input.
     pub fn start(self, input: &str) -> Process {
-        let Self {
-            waiting: Waiting { mut child, mut stdin, stdout, stderr, kill, is_over_memory },
-            stop,
-            place,
-            output,
-        } = self;
+        let Self { waiting, stop, place, output } = self;
+        let Waiting { mut child, mut stdin, stdout, stderr, kill, is_over_memory } = waiting;
         let (ended, end) = watch::channel(None);
         let streams = Arc::new([output.into(), Mutex::default()]);
         let process = Process { streams, end, stop: stop.clone() };

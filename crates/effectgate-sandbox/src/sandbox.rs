@@ -55,11 +55,8 @@ impl Sandbox {
         let furnish = move || {
             let copy = enclosure.workspace().map_err(unavailable)?;
             let baseline = enclosure.as_owner(|owner| copy_in(&workspace, &copy, owner))?.into();
-            let (room, started, ended) = (
-                Arc::new(Semaphore::new(MAX_COMMANDS)),
-                Mutex::default(),
-                CancellationToken::new(),
-            );
+            let room = Arc::new(Semaphore::new(MAX_COMMANDS));
+            let (started, ended) = (Mutex::default(), CancellationToken::new());
             let origin = Origin { copied_at: SystemTime::now(), lost: None };
             Ok(Self { enclosure, limits, copy, workspace, baseline, origin, room, started, ended })
         };
@@ -101,18 +98,12 @@ impl Sandbox {
     /// Isolates a command, short of running it.
     pub async fn launch(&self, command: &str, cwd: &str) -> Result<Launch, Error> {
         let place = Arc::clone(&self.room).try_acquire_owned().map_err(|_| {
-            with_hint(
-                Code::SandboxLimit,
-                format!("the sandbox has its limit of {MAX_COMMANDS} commands running"),
-                "Nothing was run. Stop a process first.",
-            )
+            let message = format!("the sandbox has its limit of {MAX_COMMANDS} commands running");
+            let hint = "Nothing was run. Stop a process first.";
+            with_hint(Code::SandboxLimit, message, hint)
         })?;
-        Ok(Launch {
-            waiting: self.enclosure.prepare(command, cwd).await?,
-            stop: self.ended(),
-            place,
-            output: Capture::default(),
-        })
+        let waiting = self.enclosure.prepare(command, cwd).await?;
+        Ok(Launch { waiting, stop: self.ended(), place, output: Capture::default() })
     }
 
     /// Connects to a command that listens on this port of the sandbox's own loopback.
@@ -125,28 +116,19 @@ impl Sandbox {
     /// Keeps a process under `id`, in place of the oldest that has ended if there are too many.
     pub fn remember(&self, id: String, process: Process) {
         let mut started = self.started.lock();
-        let spare = started
-            .iter()
-            .position(|(_, it)| it.status() != Status::Running)
-            .filter(|_| started.len() >= MAX_REMEMBERED);
-        spare.and_then(|index| started.remove(index));
+        let ended = started.iter().position(|(_, it)| it.status() != Status::Running);
+        if let Some(oldest) = ended.filter(|_| started.len() >= MAX_REMEMBERED) {
+            started.remove(oldest);
+        }
         started.push_back((id, process));
     }
 
     /// The process that is kept under `id`.
     pub fn process(&self, id: &str) -> Result<Process, Error> {
-        self.started
-            .lock()
-            .iter()
-            .find(|(it, _)| it == id)
-            .map(|(_, process)| process.clone())
-            .ok_or_else(|| {
-                with_hint(
-                    Code::NotFound,
-                    "this sandbox has no such process",
-                    "Give the `id` that starting it gave, in the same session.",
-                )
-            })
+        let started = self.started.lock();
+        let found = started.iter().find(|(it, _)| it == id).map(|(_, process)| process.clone());
+        let hint = "Give the `id` that starting it gave, in the same session.";
+        found.ok_or_else(|| with_hint(Code::NotFound, "this sandbox has no such process", hint))
     }
 
     /// The limit that a command which has failed seems to have met.
@@ -154,29 +136,20 @@ impl Sandbox {
         let (Limits { memory, processes, .. }, disk) = (self.limits, self.limits.file_bytes());
         let says = |words: &[&str]| words.iter().any(|it| output.stderr.contains(it));
         let is_full = fs::fstatvfs(&self.copy).is_ok_and(|it| it.f_bavail * it.f_frsize < NO_SPACE);
+        let no_space = ["No space left on device", "File too large", "File size limit"];
+        let no_fork = ["Resource temporarily unavailable", "Cannot fork", "can't start new thread"];
         match output.exit_code {
             None if output.stopped_by.is_some() => Some(format!(
                 "It was ended for going over the sandbox's limit of {memory} bytes of memory, which all of its processes and files share. Use less, stop a process, or remove files."
             )),
             None | Some(0) => None,
-            _ if is_full
-                || says(&["No space left on device", "File too large", "File size limit"]) =>
-            {
-                Some(format!(
-                    "The sandbox's files have a limit of {disk} bytes in all, and of {} in number. Remove some.",
-                    self.limits.files()
-                ))
-            }
-            _ if says(&[
-                "Resource temporarily unavailable",
-                "Cannot fork",
-                "can't start new thread",
-            ]) =>
-            {
-                Some(format!(
-                    "The sandbox has a limit of {processes} processes and threads. Run fewer at once."
-                ))
-            }
+            _ if is_full || says(&no_space) => Some(format!(
+                "The sandbox's files have a limit of {disk} bytes in all, and of {} in number. Remove some.",
+                self.limits.files()
+            )),
+            _ if says(&no_fork) => Some(format!(
+                "The sandbox has a limit of {processes} processes and threads. Run fewer at once."
+            )),
             _ if says(&["MemoryError", "annot allocate", "ut of memory", "memory exhausted"]) => {
                 Some(format!("The sandbox has a limit of {memory} bytes of memory."))
             }

@@ -134,11 +134,9 @@ impl Workspace {
 
     pub(crate) fn open(&self) -> Result<Folder, Error> {
         std::fs::create_dir_all(&self.path).and_then(|()| Folder::open(&self.path)).map_err(|why| {
-            with_hint(
-                Code::SandboxUnavailable,
-                format!("the workspace cannot be opened: {why}"),
-                "The operator can check the source's `workspace`.",
-            )
+            let message = format!("the workspace cannot be opened: {why}");
+            let hint = "The operator can check the source's `workspace`.";
+            with_hint(Code::SandboxUnavailable, message, hint)
         })
     }
 

@@ -125,12 +125,11 @@ impl Store {
         lease: Duration,
         charges: Vec<Charge>,
     ) -> Result<(Claim, Lease), Error> {
-        let (tenant, agent) = (proposal.tenant().to_owned(), proposal.agent().to_owned());
         let take = ClaimApproved {
             id,
             key: proposal.key(),
-            tenant,
-            agent,
+            tenant: proposal.tenant().to_owned(),
+            agent: proposal.agent().to_owned(),
             digest: proposal.digest(),
             revision,
             approvers,
@@ -158,10 +157,8 @@ impl Store {
     ) -> Result<Record, Error> {
         let _turn = load::Part::Reply.turn_to_store().await;
         let result = self.seal_result(id, outcome.result.as_ref()).await?;
-        let captured = outcome
-            .captured
-            .iter()
-            .map(|(name, secret)| (name.clone(), SecretKind::Captured, secret));
+        let captured = outcome.captured.iter();
+        let captured = captured.map(|(name, secret)| (name.clone(), SecretKind::Captured, secret));
         let original =
             outcome.original.iter().map(|body| (reply_name(id), SecretKind::Reply, body));
         let secrets = captured.chain(original).map(|(name, kind, secret)| {
@@ -169,8 +166,8 @@ impl Store {
             Contents::from(secret.clone()).seal(self.key(), &id).map(|sealed| (id, kind, sealed))
         });
         let secrets = secrets.collect::<Result<_, _>>()?;
-        let (latest_write, ending) =
-            (DedupeKey::latest_write(tenant, agent), outcome.ending.clone());
+        let latest_write = DedupeKey::latest_write(tenant, agent);
+        let ending = outcome.ending.clone();
         let settle = Settle { id, latest_write, fence, ending, result, secrets, continuation };
         self.execute(settle).await?.map(Arc::unwrap_or_clone)
     }

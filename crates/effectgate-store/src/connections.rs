@@ -45,11 +45,7 @@ impl Connections {
         // The log and its index go with the last connection.
         let lasting = if self.keeps_idle() { self.files.len() } else { 1 };
         let is_in_place = |file: &OpenFile| identity(&file.path) == Some(file.identity);
-        if self.files.iter().take(lasting).all(is_in_place) {
-            Ok(())
-        } else {
-            Err(DbError::Replaced)
-        }
+        self.files.iter().take(lasting).all(is_in_place).then_some(()).ok_or(DbError::Replaced)
     }
 
     /// A new connection. Call [`Connections::check`] first, or SQLite may make an empty database.

@@ -93,11 +93,8 @@ pub(crate) fn begin_migrated<'d>(
     location: &Location,
 ) -> Result<(Transaction<'d>, usize), OpenError> {
     let mut transaction = database.begin(Access::Write).map_err(location.context())?;
-    let driver = &mut *transaction.driver;
-    let found = driver
-        .lock(&Lock::Everything)
-        .and_then(|()| driver.format())
-        .map_err(location.context())?;
+    transaction.driver.lock(&Lock::Everything).map_err(location.context())?;
+    let found = transaction.driver.format().map_err(location.context())?;
     let known = transaction.formats();
     if found > known {
         return Err(OpenError::Newer { found, known });

@@ -28,7 +28,7 @@ pub struct Task {
 impl Store {
     /// Up to `limit` runs, the newest first.
     pub async fn runs(&self, filter: RunFilter, limit: usize) -> Result<Vec<RunRecord>, Error> {
-        Ok(self.read(move |transaction| list::runs(transaction, filter, limit)).await?)
+        Ok(self.read(move |transaction| list::runs(filter).newest(transaction, limit)).await?)
     }
 
     /// Up to `limit` schedules, the newest first.
@@ -37,7 +37,7 @@ impl Store {
         filter: ScheduleFilter,
         limit: usize,
     ) -> Result<Vec<ScheduleRecord>, Error> {
-        Ok(self.read(move |transaction| list::schedules(transaction, filter, limit)).await?)
+        Ok(self.read(move |transaction| list::schedules(filter).newest(transaction, limit)).await?)
     }
 
     /// Up to `limit` moments of a run, from the one after `after`.

@@ -69,16 +69,16 @@ impl Store {
             changes.audit.iter().for_each(&listener);
         };
         let connections = Arc::new(Connections::to(location.clone()).map_err(location.context())?);
+        let chain_key = chain_keys.current.key.clone();
         let writer = Writer::start(
             database,
             Arc::clone(&connections),
             key.id(),
-            chain_keys.current.key.clone(),
+            chain_key,
             watchers.clone(),
             Box::new(listener),
-        )
-        .map_err(DbError::other)
-        .map_err(location.context())?;
+        );
+        let writer = writer.map_err(DbError::other).map_err(location.context())?;
         let random = getrandom::u64().map_err(DbError::other).map_err(location.context())?;
         let node = Hasher::new("node").bytes(&random.to_be_bytes()).finish();
         let shared = Arc::new(Shared {
@@ -94,9 +94,8 @@ impl Store {
         });
         if let Location::Server(server) = location.clone() {
             let store = Arc::downgrade(&shared);
-            server
-                .listen(shared.watchers.clone(), move || store.strong_count() > 0)
-                .map_err(location.context())?;
+            let is_wanted = move || store.strong_count() > 0;
+            server.listen(shared.watchers.clone(), is_wanted).map_err(location.context())?;
         }
         Ok(Self(shared))
     }
@@ -149,7 +148,7 @@ impl Store {
 
     /// Up to `limit` calls, the newest first.
     pub async fn list(&self, filter: Filter, limit: usize) -> Result<Vec<Record>, Error> {
-        Ok(self.read(move |transaction| list::calls(transaction, filter, limit)).await?)
+        Ok(self.read(move |transaction| list::calls(filter).newest(transaction, limit)).await?)
     }
 
     /// Every tenant that has a call.
@@ -159,7 +158,7 @@ impl Store {
 
     /// Up to `limit` plans, the newest first.
     pub async fn plans(&self, filter: PlanFilter, limit: usize) -> Result<Vec<PlanRecord>, Error> {
-        Ok(self.read(move |transaction| list::plans(transaction, filter, limit)).await?)
+        Ok(self.read(move |transaction| list::plans(filter).newest(transaction, limit)).await?)
     }
 
     /// Up to `limit` grants, the newest first.
@@ -168,7 +167,7 @@ impl Store {
         filter: GrantFilter,
         limit: usize,
     ) -> Result<Vec<GrantRecord>, Error> {
-        Ok(self.read(move |transaction| list::grants(transaction, filter, limit)).await?)
+        Ok(self.read(move |transaction| list::grants(filter).newest(transaction, limit)).await?)
     }
 
     /// How many calls have not ended, by the name of their state.

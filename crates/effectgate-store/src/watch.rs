@@ -18,9 +18,8 @@ impl Watchers {
 
     pub(crate) fn wake(&self, ids: impl IntoIterator<Item = CallId>) {
         let senders = self.0.lock();
-        ids.into_iter()
-            .filter_map(|id| senders.get(&id))
-            .for_each(|sender| sender.send_replace(()));
+        let watched = ids.into_iter().filter_map(|id| senders.get(&id));
+        watched.for_each(|sender| sender.send_replace(()));
     }
 
     pub(crate) fn wake_all(&self) {

@@ -86,13 +86,12 @@ impl Writer {
     /// Runs a command. Dropping the future does not withdraw it.
     pub(crate) async fn submit<C: Command>(&self, command: C) -> DbResult<Committed<C::Reply>> {
         let (sender, receiver) = oneshot::channel();
-        self.queue.try_send(Box::new(Queued { command, reply: None, sender })).map_err(
-            |error| match error {
-                TrySendError::Full(_) => DbError::Overloaded,
-                TrySendError::Disconnected(_) => DbError::Closed,
-            },
-        )?;
-        receiver.await.unwrap_or(Err(DbError::Closed))
+        let job = Box::new(Queued { command, reply: None, sender });
+        match self.queue.try_send(job) {
+            Ok(()) => receiver.await.unwrap_or(Err(DbError::Closed)),
+            Err(TrySendError::Full(_)) => Err(DbError::Overloaded),
+            Err(TrySendError::Disconnected(_)) => Err(DbError::Closed),
+        }
     }
 
     pub(crate) fn defer(&self, entry: AuditEntry) -> DbResult<()> {
@@ -307,10 +306,9 @@ impl Thread {
             tables::audit::chain(&mut transaction, Some(&self.chain_key))?;
         }
         let may_crash = |when: &str| {
-            changes
-                .audit
-                .iter()
-                .for_each(|entry| crash_point(format_args!("{when} {}", entry.action)))
+            for entry in &changes.audit {
+                crash_point(format_args!("{when} {}", entry.action));
+            }
         };
         may_crash("before committing");
         transaction.commit()?;

@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 pub use self::player::Player;
 use crate::call::{CallId, CallResult, Delivery, State};
 use crate::digest::{Digest, Hasher};
-use crate::http::{HttpRequest, is_volatile};
+use crate::http::{HttpRequest, RequestView, is_volatile};
 use crate::json::{Path, each_string};
 use crate::outcome::Outcome;
 use crate::secret::{Scrubber, Secret};
@@ -118,13 +118,11 @@ impl Cassette {
                 clip(&why.to_string(), 200)
             ),
         };
-        match serde_json::from_str(&text).map_err(faulty)? {
-            Versioned { version: VERSION } => {}
-            Versioned { version } => {
-                return Err(format!(
-                    "it has version {version}, and this release reads {VERSION}; upgrade Effectgate"
-                ));
-            }
+        let Versioned { version } = serde_json::from_str(&text).map_err(faulty)?;
+        if version != VERSION {
+            return Err(format!(
+                "it has version {version}, and this release reads {VERSION}; upgrade Effectgate"
+            ));
         }
         let cassette: Self = serde_json::from_str(&text).map_err(faulty)?;
         match cassette.interactions.iter().position(|it| !it.is_well_formed()) {
@@ -166,13 +164,8 @@ impl Request {
             body: scrubber.bytes(&without_ids(&unbounded(&request.body), key)).into_owned(),
         }
         .view();
-        Self {
-            tenant: tenant.to_owned(),
-            method: view.method,
-            path: view.url,
-            headers: view.headers,
-            body: view.body,
-        }
+        let RequestView { method, url, headers, body } = view;
+        Self { tenant: tenant.to_owned(), method, path: url, headers, body }
     }
 
     /// The same for two requests that a replay cannot tell apart.
@@ -182,10 +175,8 @@ impl Request {
 
     fn words(&self) -> Vec<String> {
         let text = json!(self).to_string();
-        text.split(|it: char| !it.is_alphanumeric())
-            .filter(|it| !it.is_empty())
-            .map(str::to_owned)
-            .collect()
+        let words = text.split(|it: char| !it.is_alphanumeric());
+        words.filter(|it| !it.is_empty()).map(str::to_owned).collect()
     }
 }
 
@@ -232,19 +223,10 @@ impl Interaction {
         key: CallId,
         mut name: impl FnMut(&Secret) -> String,
     ) -> Outcome {
-        let Some(Reply {
-            status,
-            mut headers,
-            mut body,
-            judged,
-            stream,
-            truncated,
-            unparsed,
-            note,
-        }) = self.reply.clone()
-        else {
+        let Some(reply) = self.reply.clone() else {
             return Outcome::no_reply(effect, self.lost.as_deref().unwrap_or_default());
         };
+        let Reply { status, mut headers, mut body, judged, truncated, .. } = reply;
         let mut captured = Vec::new();
         for value in headers.values_mut().chain([&mut body]) {
             each_string(value, &Path::Root, &mut |_, text| match text.as_str() {
@@ -261,7 +243,7 @@ impl Interaction {
         let mut outcome = judge(effect, status, headers, body, judged);
         if let Some(result) = &mut outcome.result {
             (result.stream, result.truncated, result.unparsed, result.note) =
-                (stream, truncated, unparsed, note);
+                (reply.stream, truncated, reply.unparsed, reply.note);
         }
         (outcome.ending.bytes_in, outcome.ending.lacks_body) = (bytes_in, truncated);
         Outcome { captured, ..outcome }

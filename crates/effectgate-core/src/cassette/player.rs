@@ -38,13 +38,14 @@ impl Player {
         let (track, played) =
             self.tracks.get(&request.digest()).ok_or_else(|| miss(self.nearest(request)))?;
         let index = track.get(*played).or(track.last().filter(|_| effect == Effect::Read));
-        let used_up = || {
-            miss(format!(
-                "this write is made more often than the {} times that it was recorded",
-                track.len()
-            ))
+        let Some(&index) = index else {
+            let times = track.len();
+            let why = format!(
+                "this write is made more often than the {times} times that it was recorded"
+            );
+            return Err(miss(why));
         };
-        let interaction = &self.interactions[*index.ok_or_else(used_up)?];
+        let interaction = &self.interactions[index];
         if interaction.response_policy != *response_policy {
             return Err(miss("the cassette has this request, but the tool's response policy has changed since it was recorded".into()));
         }
@@ -61,19 +62,16 @@ impl Player {
         let closeness = |other: &&Request| {
             let (shared, own): (Vec<_>, Vec<_>) =
                 other.words().into_iter().partition(|it| words.contains(it));
-            (
-                other.method == request.method && other.path == request.path,
-                shared.len() as isize - own.len() as isize,
-            )
+            let is_same_route = other.method == request.method && other.path == request.path;
+            (is_same_route, shared.len() as isize - own.len() as isize)
         };
         let recorded = self.interactions.iter().rev().map(|it| &it.request);
         let show = |request: &Request| clip(&json!(request).to_string(), 1000).into_owned();
         match recorded.filter(|other| other.tenant == request.tenant).max_by_key(closeness) {
-            Some(nearest) => format!(
-                "the cassette has no request {}\nthe nearest is {}",
-                show(request),
-                show(nearest)
-            ),
+            Some(nearest) => {
+                let [wanted, nearest] = [request, nearest].map(show);
+                format!("the cassette has no request {wanted}\nthe nearest is {nearest}")
+            }
             None => format!("the cassette has no requests of the tenant `{}`", request.tenant),
         }
     }

@@ -132,10 +132,8 @@ fn weight(value: &dyn Val) -> usize {
 }
 
 fn is_scalar(value: &dyn Val) -> bool {
-    !matches!(
-        value.get_type().kind(),
-        Kind::String | Kind::Bytes | Kind::List | Kind::Map | Kind::Opaque
-    )
+    let kind = value.get_type().kind();
+    !matches!(kind, Kind::String | Kind::Bytes | Kind::List | Kind::Map | Kind::Opaque)
 }
 
 /// The bytes of a string, or the size of anything else that has one, in constant time.

@@ -237,13 +237,10 @@ fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, String>
 }
 
 fn parse(source: &str) -> Result<IdedExpr, String> {
-    ENVIRONMENT.parser().max_recursion_depth(MAX_NESTING).parse(source).map_err(|errors| {
-        match errors.errors.first() {
-            Some(first) => {
-                format!("not valid CEL, at character {}: {}", first.pos.1, clip(&first.msg, 120))
-            }
-            None => "not valid CEL".to_owned(),
-        }
+    let parsed = ENVIRONMENT.parser().max_recursion_depth(MAX_NESTING).parse(source);
+    parsed.map_err(|errors| match errors.errors.first() {
+        Some(it) => format!("not valid CEL, at character {}: {}", it.pos.1, clip(&it.msg, 120)),
+        None => "not valid CEL".to_owned(),
     })
 }
 
@@ -259,13 +256,9 @@ fn check_numbers(source: &str) -> Result<(), String> {
     });
     let mut doubles =
         TOKEN.iter().flat_map(|it| it.captures_iter(source)).filter_map(|it| it.get(1));
-    match doubles.find(|it| !json::is_kept(it.as_str())) {
-        Some(double) => Err(format!(
-            "`{}` would not keep its digits; round it to 15 significant digits",
-            clip(double.as_str(), 40)
-        )),
-        None => Ok(()),
-    }
+    let Some(rounded) = doubles.find(|it| !json::is_kept(it.as_str())) else { return Ok(()) };
+    let rounded = clip(rounded.as_str(), 40);
+    Err(format!("`{rounded}` would not keep its digits; round it to 15 significant digits"))
 }
 
 /// Catches at load what would otherwise deny every call (`arg.amount`) or, worse, never match
@@ -276,60 +269,45 @@ fn check_names<'e>(
     local: &mut Vec<&'e str>,
 ) -> Result<(), String> {
     let record = |name: &str| {
-        variables
-            .iter()
-            .find(|it| it.name == name && !it.fields.is_empty() && !local.contains(&name))
+        let mut records = variables.iter().filter(|it| !it.fields.is_empty());
+        records.find(|it| it.name == name && !local.contains(&name))
     };
-    let rest: Vec<&IdedExpr> = match &node.expr {
-        Expr::Ident(name) => {
-            if let Some(Variable { name, fields }) = record(name) {
-                return Err(format!(
-                    "`{name}` needs a field: `{name}.{}`",
-                    fields.join(&format!("`, `{name}."))
-                ));
-            }
-            let names = || variables.iter().map(|variable| variable.name);
-            if !names()
-                .chain(BUILT_IN.iter().chain(local.iter()).copied())
-                .any(|known| known == name)
-            {
-                return Err(format!("unknown variable `{name}`; {}", suggest(name, names())));
-            }
-            Vec::new()
+    match &node.expr {
+        Expr::Ident(name) if let Some(Variable { fields, .. }) = record(name) => {
+            let fields = fields.join(&format!("`, `{name}."));
+            Err(format!("`{name}` needs a field: `{name}.{fields}`"))
         }
-        Expr::Select(select) => {
-            if let Expr::Ident(name) = &select.operand.expr
-                && let Some(Variable { fields, .. }) = record(name)
-            {
-                let field = select.field.as_str();
-                if !fields.contains(&field) {
-                    return Err(format!(
-                        "`{name}` has no `{field}`; {}",
-                        suggest(field, fields.iter().copied())
-                    ));
-                }
+        Expr::Ident(name) => {
+            let names = || variables.iter().map(|variable| variable.name);
+            let mut known = names().chain(BUILT_IN.iter().chain(local.iter()).copied());
+            if known.any(|known| known == name) {
                 return Ok(());
             }
-            vec![&select.operand]
+            Err(format!("unknown variable `{name}`; {}", suggest(name, names())))
+        }
+        Expr::Select(select)
+            if let Expr::Ident(name) = &select.operand.expr
+                && let Some(Variable { fields, .. }) = record(name) =>
+        {
+            let field = select.field.as_str();
+            if fields.contains(&field) {
+                return Ok(());
+            }
+            Err(format!("`{name}` has no `{field}`; {}", suggest(field, fields.iter().copied())))
         }
         Expr::Comprehension(each) => {
             check_names(&each.iter_range, variables, local)?;
             let outer = local.len();
-            local.extend(
-                [&each.iter_var, &each.accu_var]
-                    .into_iter()
-                    .chain(&each.iter_var2)
-                    .map(String::as_str),
-            );
+            let bound = [&each.iter_var, &each.accu_var].into_iter().chain(&each.iter_var2);
+            local.extend(bound.map(String::as_str));
             for part in [&each.accu_init, &each.loop_cond, &each.loop_step, &each.result] {
                 check_names(part, variables, local)?;
             }
             local.truncate(outer);
-            Vec::new()
+            Ok(())
         }
-        _ => children(node),
-    };
-    rest.into_iter().try_for_each(|child| check_names(child, variables, local))
+        _ => children(node).into_iter().try_for_each(|child| check_names(child, variables, local)),
+    }
 }
 
 fn reads(node: &IdedExpr, variable: &str, field: &str) -> bool {

@@ -38,24 +38,15 @@ impl HttpRequest {
 
     /// The request as previews and approvers show it.
     pub fn view(&self) -> RequestView {
-        RequestView {
-            body: body_value(self.header("content-type"), &self.body),
-            ..self.view_of_head()
-        }
+        let body = body_value(self.header("content-type"), &self.body);
+        RequestView { body, ..self.view_of_head() }
     }
 
     /// [`HttpRequest::view`], with null for the body.
     pub(crate) fn view_of_head(&self) -> RequestView {
-        RequestView {
-            method: self.method.clone(),
-            url: self.url.clone(),
-            headers: self
-                .headers
-                .iter()
-                .map(|(name, value)| (name.clone(), json!(value)))
-                .collect(),
-            body: Value::Null,
-        }
+        let headers = self.headers.iter().map(|(name, value)| (name.clone(), json!(value)));
+        let (method, url) = (self.method.clone(), self.url.clone());
+        RequestView { method, url, headers: headers.collect(), body: Value::Null }
     }
 }
 
@@ -77,6 +68,12 @@ pub struct RequestView {
 pub fn is_json(media_type: &str) -> bool {
     let essence = media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
     essence.ends_with("/json") || essence.ends_with("+json")
+}
+
+/// Whether HTTP allows `text` as a method or as the name of a header.
+pub fn is_token(text: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    !text.is_empty() && text.bytes().all(is_allowed)
 }
 
 /// Whether a reply's header is a request id or a rate limit, which differ from one reply to the next.

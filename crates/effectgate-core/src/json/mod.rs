@@ -177,11 +177,8 @@ fn check_at(value: &Value, path: &Path<'_>, depth: usize) -> Result<(), JsonErro
 
 /// Serde gives such keys a meaning of their own, so a value with one would not read back as itself.
 fn check_key(key: &str, path: &Path<'_>) -> Result<(), JsonError> {
-    if key.starts_with("$serde_json::") {
-        Err(JsonError::at(path, "this key is reserved"))
-    } else {
-        Ok(())
-    }
+    let is_reserved = key.starts_with("$serde_json::");
+    if is_reserved { Err(JsonError::at(path, "this key is reserved")) } else { Ok(()) }
 }
 
 /// Whether `value` nests at most `levels` deep.
@@ -323,11 +320,9 @@ impl Node<'_> {
     }
 
     fn child_depth<E: de::Error>(self) -> Result<usize, E> {
-        if self.depth < MAX_DEPTH {
-            Ok(self.depth + 1)
-        } else {
-            Err(self.refuse(JsonError::TooDeep))
-        }
+        (self.depth < MAX_DEPTH)
+            .then_some(self.depth + 1)
+            .ok_or_else(|| self.refuse(JsonError::TooDeep))
     }
 }
 

@@ -62,9 +62,7 @@ impl Command for Activate {
             return;
         }
         rows.put_outline(&self.outline);
-        rows.change_settings(|settings| {
-            (settings.revision, settings.reviewed) = (Some(self.revision), false)
-        });
+        rows.change_settings(|it| (it.revision, it.reviewed) = (Some(self.revision), false));
         let why = format!("{}: {}", self.how, comparison.lines().join("; "));
         // No one tenant's admin may read the names of all tenants' agents.
         rows.log(AuditEntry::of_tenant(AuditAction::Activated, "*", "operator", Some(&why), now));

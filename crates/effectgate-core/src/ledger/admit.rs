@@ -15,7 +15,7 @@ use super::{
 use crate::call::{CallId, Delivery, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, try_later};
-use crate::policy::{Asker, Decision, Origin};
+use crate::policy::{Asker, Conditions, Decision, Origin};
 use crate::tool::Effect;
 
 /// A call that has been decided, and is not stored yet.
@@ -61,22 +61,22 @@ impl Draft {
         if *is_unconfirmed {
             return Err(error(Code::NotConfirmed, "the call needs a person after all"));
         }
-        let (expires_at, quorums) =
-            (after(record.since, self.approval_ttl), conditions.quorums.clone());
-        let record = record.held(Hold {
-            expires_at,
+        let hold = Hold {
+            expires_at: after(record.since, self.approval_ttl),
             asks,
-            quorums,
+            quorums: conditions.quorums.clone(),
             definition: *definition,
             repeats: repeat.map(|repeat| repeat.of),
             ..Hold::default()
-        });
+        };
+        let record = record.held(hold);
         rows.audit(&record, Some(&record.agent), Some(&record.grounds));
         Ok(rows.put(record))
     }
 
     /// The record of this call, allowed and about to be sent.
     pub fn into_record(self, digest: Digest, now: Timestamp) -> Record {
+        let Conditions { level, asks, .. } = self.requirements.conditions;
         Record {
             id: self.id,
             key: self.id,
@@ -91,12 +91,8 @@ impl Draft {
             turn: self.turn,
             digest,
             fingerprint: self.intent.fingerprint,
-            level: self.requirements.conditions.level,
-            decision: if self.requirements.conditions.asks.is_empty() {
-                Decision::Allow
-            } else {
-                Decision::Ask
-            },
+            level,
+            decision: if asks.is_empty() { Decision::Allow } else { Decision::Ask },
             grounds: self.grounds,
             spends: Vec::new(),
             notice: None,
@@ -197,11 +193,8 @@ impl Command for Admit {
         let repeat = match draft.intent.recognise(dedupe_keys, rows, now)? {
             Recognition::Known(call) => return Ok(Admitted::Known(call.into())),
             Recognition::New { key, .. } if key.unwrap_or(draft.id) != self.key => {
-                return Err(try_later(
-                    Code::Unavailable,
-                    "an identical call was being settled just now",
-                    1,
-                ));
+                let message = "an identical call was being settled just now";
+                return Err(try_later(Code::Unavailable, message, 1));
             }
             Recognition::New { repeat, .. } => repeat,
         };
@@ -230,15 +223,12 @@ impl Command for Admit {
             (InitialState::Failed(cause), _) => {
                 begin(record, Event::GiveUp(cause.clone()), None, rows)?
             }
-            (
-                initial_state @ (InitialState::Claimed(time) | InitialState::HandedOver(time)),
-                weighed,
-            ) => {
+            (InitialState::Claimed(time) | InitialState::HandedOver(time), weighed) => {
                 let grant = if let Weighed::Granted(id) = weighed { Some(id) } else { None };
                 let why =
                     grant.map_or_else(|| draft.grounds.clone(), |id| format!("{id} covers it"));
                 (record.spends, record.grounds) = (draft.pay(grant, rows, now), why.clone());
-                if matches!(initial_state, InitialState::Claimed(_)) {
+                if matches!(self.initial_state, InitialState::Claimed(_)) {
                     begin(record, Event::Claim(*time), Some(&why), rows)?
                 } else {
                     (record.is_handed_over, record.due) = (true, Some(after(now, *time)));

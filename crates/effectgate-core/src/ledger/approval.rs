@@ -41,15 +41,13 @@ pub struct Hold {
 impl Hold {
     /// Whether approving can leave a grant, or one that would `raise` the agent's level.
     pub(crate) fn may_grant(&self, raise: bool) -> bool {
-        match raise {
-            true => self.asks == [Asker::Level],
-            false => {
-                self.definition.is_some()
-                    && !self.asks.is_empty()
-                    && !self.asks.contains(&Asker::Always)
-                    && self.named().next().is_none_or(|_| self.named().any(|it| self.suffices(it)))
-            }
+        if raise {
+            return self.asks == [Asker::Level];
         }
+        self.definition.is_some()
+            && !self.asks.is_empty()
+            && !self.asks.contains(&Asker::Always)
+            && self.named().next().is_none_or(|_| self.named().any(|it| self.suffices(it)))
     }
 
     /// Whether those who have approved it are all that `quorums` ask for.
@@ -77,9 +75,8 @@ impl Hold {
 
     /// How many of the approvals that complete its `own` quorum can count for `wanted` too.
     fn most_towards(&self, wanted: &Quorum, own: &Quorum, approvers: &Approvers) -> usize {
-        let requirements =
-            self.decided_by.iter().filter(|it| it.token.is_some() || approvers.has(&it.by));
-        let wasted = requirements.filter(|it| own.counts(&it.by) && !wanted.counts(&it.by)).count();
+        let valid = self.decided_by.iter().filter(|it| it.token.is_some() || approvers.has(&it.by));
+        let wasted = valid.filter(|it| own.counts(&it.by) && !wanted.counts(&it.by)).count();
         own.most_among(|name| wanted.counts(name)).min(own.count.saturating_sub(wasted))
     }
 
@@ -121,20 +118,15 @@ impl Command for ApproveAndGrant {
         if let Some(hold) = pending.and_then(|call| call.hold)
             && !(hold.may_grant(request.raise) && hold.suffices(by.name()))
         {
-            let why = match request.raise {
-                _ if !hold.suffices(by.name()) => {
-                    "your approval alone is not enough for this call, so it cannot leave a grant"
-                }
-                true => {
-                    "more than the agent's level asks for this call, so raising that would not help"
-                }
-                false => "this call asks every time, so no grant can cover it",
+            let why = if !hold.suffices(by.name()) {
+                "your approval alone is not enough for this call, so it cannot leave a grant"
+            } else if request.raise {
+                "more than the agent's level asks for this call, so raising that would not help"
+            } else {
+                "this call asks every time, so no grant can cover it"
             };
-            return Err(with_hint(
-                Code::InvalidApproval,
-                why,
-                "Nothing was approved. Approve it without that.",
-            ));
+            let hint = "Nothing was approved. Approve it without that.";
+            return Err(with_hint(Code::InvalidApproval, why, hint));
         }
         let call = approval.decide(rows, now)?;
         if call.state == State::Ready {
@@ -163,11 +155,8 @@ impl Command for Respond {
     type Reply = Result<Record, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        [self.id]
-            .into_iter()
-            .chain(self.continuation.as_ref().map(|(call, _)| *call))
-            .map(Need::Call)
-            .collect()
+        let continued = self.continuation.as_ref().map(|(call, _)| Need::Call(*call));
+        [Need::Call(self.id)].into_iter().chain(continued).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {

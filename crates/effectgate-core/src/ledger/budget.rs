@@ -43,10 +43,9 @@ impl Charge {
 
     /// Fails if the budget does not cover it, with the time at which it would.
     pub(super) fn check(&self, tenant: &str, rows: &Rows, now: Timestamp) -> Result<(), Error> {
-        let (spent, room) =
-            (rows.spent(&self.account(tenant), now), self.limit.max.0 - self.amount.0);
-        let mut total =
-            spent.iter().fold(0_i64, |total, (_, amount)| total.saturating_add(*amount));
+        let spent = rows.spent(&self.account(tenant), now);
+        let room = self.limit.max.0 - self.amount.0;
+        let mut total = total_of(&spent);
         if total <= room {
             return Ok(());
         }
@@ -57,11 +56,8 @@ impl Charge {
         let retry_after = fits_at.map(|(until, _)| until.as_second().abs_diff(now.as_second()) + 1);
         let message =
             self.message.clone().unwrap_or_else(|| "a budget does not cover this call".into());
-        Err(Error {
-            retryable: retry_after.is_some(),
-            retry_after,
-            ..error(Code::BudgetExhausted, message)
-        })
+        let refusal = error(Code::BudgetExhausted, message);
+        Err(Error { retryable: retry_after.is_some(), retry_after, ..refusal })
     }
 
     pub(super) fn spend(&self, tenant: &str, rows: &mut Rows, now: Timestamp) -> Spend {
@@ -106,9 +102,10 @@ impl Command for Balances {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let used = |account| {
-            rows.spent(account, now).iter().fold(0_i64, |total, (_, it)| total.saturating_add(*it))
-        };
-        self.0.iter().map(used).map(Amount).collect()
+        self.0.iter().map(|account| Amount(total_of(&rows.spent(account, now)))).collect()
     }
+}
+
+fn total_of(spent: &[(Timestamp, i64)]) -> i64 {
+    spent.iter().fold(0, |total, (_, amount)| total.saturating_add(*amount))
 }

@@ -65,11 +65,8 @@ impl Command for Advance {
                 rows.call(self.id, now).filter(|call| by.sees(call)).and_then(|call| call.step)
         {
             let hint = format!("Decide the plan: `effectgate plan show {}`.", place.id);
-            return Err(with_hint(
-                Code::InvalidApproval,
-                "the call is a step of a plan, which is decided as one",
-                hint,
-            ));
+            let message = "the call is a step of a plan, which is decided as one";
+            return Err(with_hint(Code::InvalidApproval, message, hint));
         }
         self.apply(rows, now)
     }
@@ -115,13 +112,8 @@ impl Advance {
         if is_enough {
             return Ok(None);
         }
-        rows.audit_as(
-            AuditAction::Endorsed,
-            &call,
-            Some(actor.name()),
-            self.reason.as_deref(),
-            now,
-        );
+        let reason = self.reason.as_deref();
+        rows.audit_as(AuditAction::Endorsed, &call, Some(actor.name()), reason, now);
         Ok(Some(call))
     }
 }
@@ -152,7 +144,7 @@ impl Command for CancelStale {
         if rows.settings().pins_version != self.pins_version {
             return Err(changing());
         }
-        let _ = rows.advance(self.id, &Event::Cancel, &Actor::Gate, Some(self.reason), now);
+        rows.cancel_if_unsent(self.id, self.reason, now);
         Ok(())
     }
 }
@@ -185,10 +177,8 @@ impl Command for StoreRead {
         {
             rows.attach(&record, Part::Input, &self.input);
             self.result.iter().for_each(|result| rows.attach(&record, Part::Result, result));
-            if let Some(continuation) = self
-                .continuation
-                .as_ref()
-                .filter(|continuation| continuation.follow(&mut record, rows, now))
+            if let Some(continuation) = &self.continuation
+                && continuation.follow(&mut record, rows, now)
             {
                 continuation.begin(&record, record.id, rows, now);
             }

@@ -59,19 +59,14 @@ impl Command for ClaimApproved {
         let approved = rows.call(self.id, now).ok_or_else(no_such_call)?;
         require_release(rows, approved.effect)?;
         if (approved.digest, approved.key) != (self.digest, self.key) {
-            return Err(error(
-                Code::InvalidApproval,
-                "the request is not the one that was approved",
-            ));
+            let message = "the request is not the one that was approved";
+            return Err(error(Code::InvalidApproval, message));
         }
         let roster = self.approvers.roster_in(rows, now);
         if approved.state == State::Ready && !roster.counts_all(approved.votes()) {
             // The claimer's next try finds that out too, and has the call recounted.
-            return Err(try_later(
-                Code::Unavailable,
-                "one of its approvers may no longer approve",
-                1,
-            ));
+            let message = "one of its approvers may no longer approve";
+            return Err(try_later(Code::Unavailable, message, 1));
         }
         // The run must be live, whichever of its attempts asked.
         if let Some(run_ref) = approved.run.filter(|_| approved.state == State::Ready)
@@ -86,16 +81,14 @@ impl Command for ClaimApproved {
         }
         for charge in self.charges.iter().filter(|_| approved.state == State::Ready) {
             // Waiting for room would hold up the agent's other approved calls.
-            charge
-                .check(&self.tenant, rows, now)
-                .map_err(|refusal| Error { retryable: false, ..refusal })?;
+            let checked = charge.check(&self.tenant, rows, now);
+            checked.map_err(|refusal| Error { retryable: false, ..refusal })?;
         }
         let claimed = rows.advance(self.id, &Event::Claim(self.lease), &Actor::Gate, None, now)?;
         let mut record = Record::clone(&claimed);
         record.fence.iter_mut().for_each(|fence| fence.node = Some(self.node));
-        record
-            .spends
-            .extend(self.charges.iter().map(|charge| charge.spend(&self.tenant, rows, now)));
+        let spends = self.charges.iter().map(|charge| charge.spend(&self.tenant, rows, now));
+        record.spends.extend(spends);
         rows.put(record.clone());
         if let Some(mut first) = first {
             first.doubt.iter_mut().for_each(|doubt| doubt.made_up_for = true);
@@ -165,8 +158,9 @@ impl Command for Settle {
             deposit(rows, SecretInfo { tool, call, ..id.info(*kind, &record.agent, now) }, sealed);
         }
         // A verdict that still stands keeps the result that came with it.
-        if let Some(result) =
-            self.result.as_ref().filter(|_| record.resolution.is_none() && !record.forgotten)
+        if let Some(result) = &self.result
+            && record.resolution.is_none()
+            && !record.forgotten
         {
             rows.attach(&record, Part::Result, result);
         }

@@ -36,10 +36,8 @@ impl Command for RestartTimers {
     fn needs(&self) -> Vec<Need> {
         let calls = self.calls.iter().copied().map(Need::Call);
         let runs = self.runs.iter().copied().map(Need::Run);
-        calls
-            .chain(runs)
-            .chain(self.sandbox_leases.iter().copied().map(Need::SandboxLease))
-            .collect()
+        let leases = self.sandbox_leases.iter().copied().map(Need::SandboxLease);
+        calls.chain(runs).chain(leases).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {

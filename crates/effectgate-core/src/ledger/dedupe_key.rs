@@ -17,11 +17,8 @@ pub struct DedupeKey {
 
 impl DedupeKey {
     pub(super) fn new(tenant: &str, agent: &str, kind: &str, value: &[u8]) -> Self {
-        Self {
-            tenant: tenant.to_owned(),
-            agent: agent.to_owned(),
-            name: Hasher::new(kind).text(agent).bytes(value).finish(),
-        }
+        let name = Hasher::new(kind).text(agent).bytes(value).finish();
+        Self { name, tenant: tenant.to_owned(), agent: agent.to_owned() }
     }
 
     /// The last call with this fingerprint that ended in `state`: in this `run` or, with none, outside any.
@@ -32,10 +29,7 @@ impl DedupeKey {
         state: State,
         fingerprint: Digest,
     ) -> Self {
-        let kind = match run {
-            Some(run) => format!("{state} in {run}"),
-            None => state.to_string(),
-        };
+        let kind = run.map_or_else(|| state.to_string(), |run| format!("{state} in {run}"));
         Self::new(tenant, agent, &kind, fingerprint.as_bytes())
     }
 

@@ -134,11 +134,8 @@ impl Directory {
         let Some(id) = &admin.token else { return Ok(None) };
         let token = self.tokens.get(id).map(|it| &it.token).filter(|it| it.is_in_force(now));
         token.map(Some).ok_or_else(|| {
-            with_hint(
-                Code::Unauthenticated,
-                "your token has ended",
-                "Ask the operator for a new one.",
-            )
+            let hint = "Ask the operator for a new one.";
+            with_hint(Code::Unauthenticated, "your token has ended", hint)
         })
     }
 
@@ -167,13 +164,8 @@ impl Command for AddTenant {
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         if !rows.directory().tenants.contains(&self.name) {
             rows.put_entry(DirectoryEntry::Tenant(self.name.clone()));
-            rows.log(AuditEntry::of_tenant(
-                AuditAction::TenantAdded,
-                &self.name,
-                &self.by,
-                None,
-                now,
-            ));
+            let action = AuditAction::TenantAdded;
+            rows.log(AuditEntry::of_tenant(action, &self.name, &self.by, None, now));
         }
         Ok(())
     }
@@ -233,26 +225,15 @@ impl Command for IssueToken {
             ));
         }
 
-        let own = || {
-            directory
-                .tokens
-                .values()
-                .map(|issued| &issued.token)
-                .filter(|token| token.tenant == tenant)
-        };
-        if own().count() >= MAX_TOKENS {
-            let full = || {
-                with_hint(
-                    Code::TooLarge,
-                    format!("the tenant has its limit of {MAX_TOKENS} tokens"),
-                    "Revoke some.",
-                )
+        let all = directory.tokens.values().map(|issued| &issued.token);
+        let own = all.filter(|token| token.tenant == tenant);
+        if own.clone().count() >= MAX_TOKENS {
+            let ended = own.filter(|token| token.has_ended(now));
+            let Some(oldest) = ended.min_by_key(|token| token.created_at) else {
+                let message = format!("the tenant has its limit of {MAX_TOKENS} tokens");
+                return Err(with_hint(Code::TooLarge, message, "Revoke some."));
             };
-            let ended = own()
-                .filter(|token| token.has_ended(now))
-                .min_by_key(|token| token.created_at)
-                .ok_or_else(full)?;
-            rows.remove_token(ended.id.clone());
+            rows.remove_token(oldest.id.clone());
         }
         let expires_at = ttl.map(|ttl| after(now, ttl));
         let token = Token {
@@ -268,8 +249,9 @@ impl Command for IssueToken {
             confirmed_by: None,
             suspended: false,
         };
+        let action = AuditAction::TokenIssued;
         rows.log(AuditEntry::of_tenant(
-            AuditAction::TokenIssued,
+            action,
             &token.tenant,
             by.actor.name(),
             Some(&token.id),
@@ -306,11 +288,10 @@ impl Command for ConfirmToken {
         let roster = self.by.approvers.roster(directory, now);
         let person = roster.holder(by, directory.token_of(&self.by, now)?);
         if let Some(maker) = roster.makers(token).find(|maker| person.may_be(maker)) {
-            return Err(with_hint(
-                Code::Denied,
-                format!("both you and this token count as `{maker}`, so you cannot confirm it"),
-                "Ask another admin, or the operator.",
-            ));
+            let message =
+                format!("both you and this token count as `{maker}`, so you cannot confirm it");
+            let hint = "Ask another admin, or the operator.";
+            return Err(with_hint(Code::Denied, message, hint));
         }
         if issued.descends_from.take().is_some() || !token.counts_as.is_empty() {
             (token.counts_as, token.confirmed_by) = (Vec::new(), Some(by.to_owned()));
@@ -346,18 +327,11 @@ impl Command for EndToken {
         let mut issued = rows.directory().issued(&self.tenant, &self.id)?;
         let token = &mut issued.token;
         match self.after.map(|wait| after(now, wait)) {
-            Some(end) => {
-                token.expires_at = Some(token.expires_at.map_or(end, |sooner| sooner.min(end)))
-            }
+            Some(end) => token.expires_at = Some(token.expires_at.unwrap_or(end).min(end)),
             None => token.revoked_at = token.revoked_at.or(Some(now)),
         }
-        rows.log(AuditEntry::of_tenant(
-            AuditAction::TokenEnded,
-            &token.tenant,
-            &self.by,
-            Some(&token.id),
-            now,
-        ));
+        let action = AuditAction::TokenEnded;
+        rows.log(AuditEntry::of_tenant(action, &token.tenant, &self.by, Some(&token.id), now));
         rows.put_entry(DirectoryEntry::Token(issued.clone()));
         Ok(issued.token)
     }
@@ -365,18 +339,12 @@ impl Command for EndToken {
 
 /// The answer for a tenant that does not exist, and word for word for someone else's.
 pub fn no_such_tenant() -> Error {
-    with_hint(
-        Code::NotFound,
-        "there is no such tenant",
-        "Check the name, or add it first: `effectgate tenant add NAME`.",
-    )
+    let hint = "Check the name, or add it first: `effectgate tenant add NAME`.";
+    with_hint(Code::NotFound, "there is no such tenant", hint)
 }
 
 /// The error for an id that names no token.
 pub fn no_such_token() -> Error {
-    with_hint(
-        Code::NotFound,
-        "there is no such token",
-        "Give its id, and not the token itself: `effectgate token list` shows them.",
-    )
+    let hint = "Give its id, and not the token itself: `effectgate token list` shows them.";
+    with_hint(Code::NotFound, "there is no such token", hint)
 }

@@ -29,13 +29,14 @@ pub struct Doubt {
 
 impl Doubt {
     pub(super) fn new(lease_end: Timestamp, now: Timestamp) -> Self {
+        let next_lookup = Some(next_try(now, 0));
         Self {
             since: now,
             lease_end,
             lookups: 0,
+            next_lookup,
             made_up_for: false,
             has_baseline: false,
-            next_lookup: Some(next_try(now, 0)),
         }
     }
 }
@@ -55,10 +56,8 @@ impl Command for BeginLookup {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         let mut record = rows.call(self.0, now)?;
-        let doubt = record
-            .doubt
-            .as_mut()
-            .filter(|doubt| doubt.next_lookup.is_some_and(|due| due <= now))?;
+        let doubt = record.doubt.as_mut()?;
+        doubt.next_lookup.filter(|due| *due <= now)?;
         doubt.lookups += 1;
         doubt.next_lookup = Some(next_try(now, doubt.lookups))
             .filter(|next| *next < after(doubt.since, GIVE_UP_AFTER));
@@ -102,13 +101,8 @@ impl Command for Conclude {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> bool {
-        let Some(doubt) = rows
-            .call(self.id, now)
-            .filter(|call| call.state == State::Unknown)
-            .and_then(|call| call.doubt)
-        else {
-            return false;
-        };
+        let unknown = rows.call(self.id, now).filter(|call| call.state == State::Unknown);
+        let Some(doubt) = unknown.and_then(|call| call.doubt) else { return false };
         let (verdict, evidence, reason) = match self.found {
             Found::Effect => {
                 (Verdict::Happened, Evidence::Lookup, "a lookup found its effect".to_owned())
@@ -118,19 +112,12 @@ impl Command for Conclude {
             }
             // It may yet be on its way.
             Found::Nothing { at, wait } if at < after(doubt.lease_end, wait) => return false,
-            Found::Nothing { .. } => (
-                Verdict::DidNotHappen,
-                Evidence::Absence,
-                "a lookup found no trace of it".to_owned(),
-            ),
+            Found::Nothing { .. } => {
+                (Verdict::DidNotHappen, Evidence::Absence, "a lookup found no trace of it".into())
+            }
         };
-        let settled = rows.advance(
-            self.id,
-            &Event::Resolve(verdict, evidence),
-            &Actor::Gate,
-            Some(&reason),
-            now,
-        );
+        let event = Event::Resolve(verdict, evidence);
+        let settled = rows.advance(self.id, &event, &Actor::Gate, Some(&reason), now);
         if let (Ok(record), Some(result)) = (&settled, &self.result) {
             rows.attach(record, Part::Result, result);
         }

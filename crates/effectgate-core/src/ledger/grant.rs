@@ -30,10 +30,8 @@ impl GrantRecord {
     /// The grant as it stands at `now`.
     pub fn at(&self, now: Timestamp) -> Grant {
         let has_expired = self.grant.state == GrantState::Active && self.grant.expires_at <= now;
-        Grant {
-            state: if has_expired { GrantState::Expired } else { self.grant.state },
-            ..self.grant.clone()
-        }
+        let state = if has_expired { GrantState::Expired } else { self.grant.state };
+        Grant { state, ..self.grant.clone() }
     }
 
     /// The grant, with its state as it was last saved.
@@ -81,13 +79,12 @@ impl GrantRecord {
             by: by.actor.name().to_owned(),
             call: call.id,
         };
-        let turn = call.session.clone().zip(call.turn.clone());
         let record = Self {
             grant,
             definition: hold.definition.filter(|_| !request.raise),
             lifts: hold.asks.clone(),
             vote: Some(by.vote()),
-            turn,
+            turn: call.session.clone().zip(call.turn.clone()),
         };
         record.log(AuditAction::GrantMade, &by.actor, rows, now);
         rows.tables.grants.put(record.grant.id, record);

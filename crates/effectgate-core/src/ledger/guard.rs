@@ -31,11 +31,8 @@ pub(super) fn require_release(rows: &Rows, effect: Effect) -> Result<(), Error> 
     if effect == Effect::Write && rows.settings().writes_held {
         let hint =
             "Nothing was sent. The operator releases them with `effectgate restore --release`.";
-        return Err(with_hint(
-            Code::Unavailable,
-            "the gate was restored from a backup, and writes are held",
-            hint,
-        ));
+        let message = "the gate was restored from a backup, and writes are held";
+        return Err(with_hint(Code::Unavailable, message, hint));
     }
     Ok(())
 }

@@ -51,12 +51,11 @@ impl OwedNotice {
 
     /// What names its notice.
     pub fn subject(&self) -> Option<Subject> {
-        Some(match self {
-            Self::Call(call) => {
-                Subject { of: Need::Call(call.id), since: call.notice.as_ref()?.since }
-            }
-            Self::Run(run) => Subject { of: Need::Run(run.id), since: run.notice.as_ref()?.since },
-        })
+        let (of, notice) = match self {
+            Self::Call(call) => (Need::Call(call.id), &call.notice),
+            Self::Run(run) => (Need::Run(run.id), &run.notice),
+        };
+        Some(Subject { of, since: notice.as_ref()?.since })
     }
 }
 

@@ -171,11 +171,8 @@ impl Command for AcceptChange {
         let change = pin.change.take().ok_or_else(not_withheld)?;
         if change.digest().to_string() != self.digest {
             let hint = "Nothing was accepted. Look at the difference again: `effectgate pin list`.";
-            return Err(with_hint(
-                Code::InvalidApproval,
-                "the digest is not that of the tool's latest definition",
-                hint,
-            ));
+            let message = "the digest is not that of the tool's latest definition";
+            return Err(with_hint(Code::InvalidApproval, message, hint));
         }
         pin.definition = change.definition;
         rows.log(entry(AuditAction::ToolAccepted, &self.id, pin, &self.by, now));
@@ -186,18 +183,13 @@ impl Command for AcceptChange {
 
 /// The answer for a tool that has no change to accept.
 pub fn not_withheld() -> Error {
-    with_hint(
-        Code::NotFound,
-        "no such tool is withheld",
-        "`effectgate pin list` shows those that are.",
-    )
+    let hint = "`effectgate pin list` shows those that are.";
+    with_hint(Code::NotFound, "no such tool is withheld", hint)
 }
 
 fn entry(action: AuditAction, id: &ServerId, pin: &Pin, by: &str, now: Timestamp) -> AuditEntry {
-    AuditEntry {
-        tool: Some(pin.tool.clone()),
-        ..AuditEntry::of_tenant(action, &id.tenant, by, None, now)
-    }
+    let entry = AuditEntry::of_tenant(action, &id.tenant, by, None, now);
+    AuditEntry { tool: Some(pin.tool.clone()), ..entry }
 }
 
 #[cfg(test)]

@@ -190,10 +190,8 @@ impl Record {
         if self.is_handed_over {
             return (self.state == State::Ready).then_some(self.created_at);
         }
-        self.hold
-            .as_ref()?
-            .approved_at
-            .filter(|_| matches!(self.state, State::Ready | State::Sending))
+        let approved_at = self.hold.as_ref()?.approved_at;
+        approved_at.filter(|_| matches!(self.state, State::Ready | State::Sending))
     }
 
     /// When the call ended, for as long as it has sealed parts to remove.
@@ -241,11 +239,8 @@ impl Record {
             }
             (Pending, Event::Approve(_)) if self.tool == ASK => {
                 let hint = format!("Answer it: `effectgate respond {} ANSWER`.", self.id);
-                return Err(with_hint(
-                    Code::InvalidApproval,
-                    "this is a question, and not a call to approve",
-                    hint,
-                ));
+                let message = "this is a question, and not a call to approve";
+                return Err(with_hint(Code::InvalidApproval, message, hint));
             }
             (Pending, Event::Approve(_)) => {
                 self.hold.iter_mut().for_each(|hold| hold.approved_at = Some(now));
@@ -307,28 +302,16 @@ impl Record {
                     doubt.has_baseline |= ending.has_baseline;
                 }
             }
-            (Unknown, Event::Resolve(outcome, evidence)) => {
+            (Unknown, &Event::Resolve(outcome, evidence)) => {
                 match outcome {
                     Verdict::Happened => self.enter(Succeeded, None, now),
                     Verdict::DidNotHappen => {
-                        self.enter(
-                            Failed,
-                            Some(error(
-                                Code::DidNotHappen,
-                                explained("found to have had no effect"),
-                            )),
-                            now,
-                        );
+                        let message = explained("found to have had no effect");
+                        self.enter(Failed, Some(error(Code::DidNotHappen, message)), now);
                     }
                 }
                 let (by, reason) = (by.name().to_owned(), reason.map(str::to_owned));
-                self.resolution = Some(Resolution {
-                    outcome: *outcome,
-                    evidence: *evidence,
-                    by,
-                    via: None,
-                    reason,
-                });
+                self.resolution = Some(Resolution { outcome, evidence, by, via: None, reason });
             }
             (state, event) => {
                 let rule = match event {
@@ -352,10 +335,8 @@ impl Record {
     /// Ends the state of a call that [is due](Record::is_due).
     pub(super) fn lapse(&mut self, now: Timestamp) {
         if self.state == State::Sending {
-            let silence = Outcome::no_reply(
-                self.effect,
-                "the gate was interrupted while it was sending the call",
-            );
+            let why = "the gate was interrupted while it was sending the call";
+            let silence = Outcome::no_reply(self.effect, why);
             self.enter(silence.ending.state, silence.ending.error, now);
         } else {
             let why = if self.is_handed_over {
@@ -372,10 +353,8 @@ impl Record {
         if self.state.is_final() || self.state == State::Unknown {
             return false;
         }
-        let silence = Outcome::no_reply(
-            self.effect,
-            "it was unfinished in the backup that was restored, and may have been sent since",
-        );
+        let why = "it was unfinished in the backup that was restored, and may have been sent since";
+        let silence = Outcome::no_reply(self.effect, why);
         (self.delivery, self.fence, self.due) = (silence.ending.delivery, None, None);
         self.enter(silence.ending.state, silence.ending.error, now);
         true

@@ -107,11 +107,9 @@ fn identical_writes(call: &Record, rows: &mut Rows, now: Timestamp) -> Vec<Recor
 }
 
 fn last_outcomes(call: &Record) -> [DedupeKey; 3] {
-    [(call.run_id(), State::Succeeded), (None, State::Succeeded), (None, State::Failed)].map(
-        |(run, state)| {
-            DedupeKey::last_ended(&call.tenant, &call.agent, run, state, call.fingerprint)
-        },
-    )
+    let Record { tenant, agent, fingerprint, .. } = call;
+    [(call.run_id(), State::Succeeded), (None, State::Succeeded), (None, State::Failed)]
+        .map(|(run, state)| DedupeKey::last_ended(tenant, agent, run, state, *fingerprint))
 }
 
 /// Orders calls by how surely they have had their effect. It is none for a call that has had no

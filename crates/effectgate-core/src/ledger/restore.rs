@@ -71,15 +71,14 @@ impl Command for Restored {
 impl Restored {
     fn carry_over(&self, Issued { token, .. }: &mut Issued, now: Timestamp) {
         let later = &self.replaced.tokens;
+        let of_tenant = later.values().filter(|it| it.token.tenant == token.tenant);
         match later.get(&token.id) {
             Some(Issued { token: later, .. }) => {
                 token.revoked_at = token.revoked_at.or(later.revoked_at);
                 token.expires_at = token.expires_at.into_iter().chain(later.expires_at).min();
             }
             // A tenant that is full forgets its ended tokens, and no others.
-            None if later.values().filter(|it| it.token.tenant == token.tenant).count()
-                >= MAX_TOKENS =>
-            {
+            None if of_tenant.count() >= MAX_TOKENS => {
                 token.revoked_at = token.revoked_at.or(Some(now));
             }
             None => {}

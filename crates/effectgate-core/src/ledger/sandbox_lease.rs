@@ -60,17 +60,6 @@ pub enum SandboxLocation {
     Gone(LostFiles),
 }
 
-fn sandbox_location(sandbox_lease: Option<SandboxLease>, now: Timestamp) -> SandboxLocation {
-    match sandbox_lease {
-        None => SandboxLocation::Nowhere,
-        Some(sandbox_lease) if sandbox_lease.is_replaceable => {
-            SandboxLocation::Gone(sandbox_lease.lost)
-        }
-        Some(sandbox_lease) if now < sandbox_lease.until => SandboxLocation::At(sandbox_lease.node),
-        Some(_) => SandboxLocation::Lost,
-    }
-}
-
 /// Finds a sandbox.
 #[derive(Clone, Debug)]
 pub struct LocateSandbox {
@@ -90,22 +79,18 @@ impl Command for LocateSandbox {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> SandboxLocation {
-        let found = sandbox_location(rows.tables.sandbox_leases.find(&self.key), now);
-        let is_new = found == SandboxLocation::Lost && self.reports_loss;
-        let Some(sandbox_lease) = rows.tables.sandbox_leases.find(&self.key).filter(|_| is_new)
-        else {
-            return found;
+        let leases = &mut rows.tables.sandbox_leases;
+        let lease = match leases.find(&self.key) {
+            None => return SandboxLocation::Nowhere,
+            Some(lease) if lease.is_replaceable => return SandboxLocation::Gone(lease.lost),
+            Some(lease) if now < lease.until => return SandboxLocation::At(lease.node),
+            Some(_) if !self.reports_loss => return SandboxLocation::Lost,
+            Some(lease) => lease,
         };
-        rows.tables
-            .sandbox_leases
-            .put(self.key, Some(SandboxLease { is_replaceable: true, ..sandbox_lease.clone() }));
+        leases.put(self.key, Some(SandboxLease { is_replaceable: true, ..lease.clone() }));
         let run = self.run.and_then(|id| rows.run(id));
-        match run
-            .is_some_and(|run| run.starts_over(sandbox_lease.made_at, sandbox_lease.renewed_at))
-        {
-            true => SandboxLocation::Gone(sandbox_lease.lost),
-            false => SandboxLocation::Lost,
-        }
+        let starts_over = run.is_some_and(|run| run.starts_over(lease.made_at, lease.renewed_at));
+        if starts_over { SandboxLocation::Gone(lease.lost) } else { SandboxLocation::Lost }
     }
 }
 
@@ -129,11 +114,10 @@ impl Command for SandboxCreatedAt {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
-        let sandbox_lease = rows.tables.sandbox_leases.find(&self.key);
-        let held = sandbox_lease
-            .filter(|sandbox_lease| !sandbox_lease.is_replaceable && now < sandbox_lease.until);
-        let (Some(sandbox_lease), Some(run)) = (held, rows.run(self.run)) else { return Some(now) };
-        (sandbox_lease.renewed_at >= run.resumed_at()).then_some(sandbox_lease.made_at)
+        let lease = rows.tables.sandbox_leases.find(&self.key);
+        let held = lease.filter(|lease| !lease.is_replaceable && now < lease.until);
+        let (Some(lease), Some(run)) = (held, rows.run(self.run)) else { return Some(now) };
+        (lease.renewed_at >= run.resumed_at()).then_some(lease.made_at)
     }
 }
 
@@ -160,13 +144,8 @@ impl Command for LeaseSandboxes {
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Vec<Digest> {
         let mut refused = Vec::new();
         for (key, tenant) in self.sandboxes.iter().cloned() {
-            let held = rows
-                .tables
-                .sandbox_leases
-                .find(&key)
-                .filter(|sandbox_lease| !sandbox_lease.is_replaceable);
-            if !held.as_ref().map_or(self.are_new, |sandbox_lease| sandbox_lease.node == self.node)
-            {
+            let held = rows.tables.sandbox_leases.find(&key).filter(|lease| !lease.is_replaceable);
+            if !held.as_ref().map_or(self.are_new, |lease| lease.node == self.node) {
                 refused.push(key);
                 continue;
             }
@@ -174,9 +153,7 @@ impl Command for LeaseSandboxes {
                 tenant,
                 node: self.node.clone(),
                 until: after(now, self.lease),
-                made_at: held
-                    .filter(|_| !self.are_new)
-                    .map_or(now, |sandbox_lease| sandbox_lease.made_at),
+                made_at: held.filter(|_| !self.are_new).map_or(now, |lease| lease.made_at),
                 renewed_at: now,
                 lost: LostFiles::Unknown,
                 is_replaceable: false,
@@ -216,21 +193,11 @@ impl Command for ReleaseSandboxes {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
         for Removed { key, lost, refuses_next_call } in self.sandboxes.iter().cloned() {
-            if let Some(sandbox_lease) = rows
-                .tables
-                .sandbox_leases
-                .find(&key)
-                .filter(|sandbox_lease| sandbox_lease.node == self.node)
-            {
-                let is_replaceable = sandbox_lease.is_replaceable || !refuses_next_call;
-                let ended = lost.map(|lost| SandboxLease {
-                    until: now,
-                    lost,
-                    is_replaceable,
-                    ..sandbox_lease
-                });
-                rows.tables.sandbox_leases.put(key, ended);
-            }
+            let held = rows.tables.sandbox_leases.find(&key);
+            let Some(lease) = held.filter(|lease| lease.node == self.node) else { continue };
+            let is_replaceable = lease.is_replaceable || !refuses_next_call;
+            let ended = lost.map(|lost| SandboxLease { until: now, lost, is_replaceable, ..lease });
+            rows.tables.sandbox_leases.put(key, ended);
         }
     }
 }

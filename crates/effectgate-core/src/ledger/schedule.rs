@@ -83,18 +83,11 @@ pub struct Requester {
 
 impl Requester {
     fn needs(&self, also: Need) -> Vec<Need> {
-        self.attempt_token
-            .iter()
-            .map(|attempt_token| Need::Run(attempt_token.run))
-            .chain([also])
-            .collect()
+        self.attempt_token.iter().map(|token| Need::Run(token.run)).chain([also]).collect()
     }
 
     fn check(&self, rows: &Rows, now: Timestamp) -> Result<Option<RunRef>, Error> {
-        self.attempt_token
-            .as_ref()
-            .map(|attempt_token| attempt_token.check(Effect::Read, rows, now))
-            .transpose()
+        self.attempt_token.as_ref().map(|token| token.check(Effect::Read, rows, now)).transpose()
     }
 
     fn sees(&self, it: &ScheduleRecord) -> bool {
@@ -104,13 +97,8 @@ impl Requester {
 
     fn save(&self, schedule: &ScheduleRecord, done: &str, rows: &mut Rows, now: Timestamp) {
         let about = format_args!("{} was {done}", schedule.id);
-        rows.log(AuditEntry::of_agent(
-            AuditAction::ScheduleChanged,
-            &schedule.owner,
-            self.by.name(),
-            about,
-            now,
-        ));
+        let action = AuditAction::ScheduleChanged;
+        rows.log(AuditEntry::of_agent(action, &schedule.owner, self.by.name(), about, now));
         rows.tables.schedules.put(schedule.id, schedule.clone());
     }
 }
@@ -135,18 +123,13 @@ pub struct CreateSchedule {
 impl CreateSchedule {
     /// A resumed attempt must find what an earlier one has made, even if that has fired by now.
     fn name(&self) -> DedupeKey {
-        let name = match (&self.key, &self.from.attempt_token) {
-            (Some(key), _) => json!([key, self.from.by.is_agent()]),
-            (None, attempt_token) => {
-                json!({"run": attempt_token.as_ref().map(|it| it.run), "terms": self.terms.fingerprint})
-            }
+        let run = self.from.attempt_token.as_ref().map(|token| token.run);
+        let name = match &self.key {
+            Some(key) => json!([key, self.from.by.is_agent()]),
+            None => json!({"run": run, "terms": self.terms.fingerprint}),
         };
-        DedupeKey::new(
-            &self.owner.tenant,
-            &self.owner.agent,
-            "schedule",
-            name.to_string().as_bytes(),
-        )
+        let Owner { tenant, agent, .. } = &self.owner;
+        DedupeKey::new(tenant, agent, "schedule", name.to_string().as_bytes())
     }
 }
 
@@ -161,16 +144,12 @@ impl Command for CreateSchedule {
         let run_ref = self.from.check(rows, now)?;
         let (name, fingerprint) = (self.name().name, self.terms.fingerprint);
         let attempt = self.from.attempt_token.as_ref().and_then(AttemptToken::attempt);
-        let named = rows
-            .schedules(&self.owner)
-            .find(|it| it.key.is_some_and(|(its, _)| its == name))
-            .cloned();
+        let is_named = |it: &&ScheduleRecord| it.key.is_some_and(|(its, _)| its == name);
+        let named = rows.schedules(&self.owner).find(is_named).cloned();
         if let Some(mut named) = named {
             if named.key != Some((name, fingerprint)) {
-                return Err(error(
-                    Code::IdempotencyConflict,
-                    "this key was used before, for another schedule",
-                ));
+                let message = "this key was used before, for another schedule";
+                return Err(error(Code::IdempotencyConflict, message));
             }
             // Within one attempt, asking again for what it has changed or cancelled is no retry.
             let is_retry = self.key.is_some()
@@ -226,19 +205,17 @@ impl Command for CreateSchedule {
 }
 
 fn first_firing(timing: &Timing, now: Timestamp) -> Result<Timestamp, Error> {
-    match timing.first(now) {
-        Some(first) if now <= after(first, GRACE) => Ok(first),
-        Some(first) => Err(with_hint(
-            Code::BadRequest,
-            format!("{first} has passed; it is {now:.0}"),
-            "Give a time that is still to come. One with no offset is read in `timezone`.",
-        )),
-        None => Err(with_hint(
-            Code::BadRequest,
-            "no day has this pattern, so it would never fire",
-            "Check its day and month: the fields are minute, hour, day, month and weekday.",
-        )),
+    let Some(first) = timing.first(now) else {
+        let message = "no day has this pattern, so it would never fire";
+        let hint = "Check its day and month: the fields are minute, hour, day, month and weekday.";
+        return Err(with_hint(Code::BadRequest, message, hint));
+    };
+    if now > after(first, GRACE) {
+        let message = format!("{first} has passed; it is {now:.0}");
+        let hint = "Give a time that is still to come. One with no offset is read in `timezone`.";
+        return Err(with_hint(Code::BadRequest, message, hint));
     }
+    Ok(first)
 }
 
 /// Reads a schedule, or changes it.
@@ -292,11 +269,8 @@ impl Command for ChangeSchedule {
             | (Some(Cancel), Cancelled) => return Ok(it),
             _ if let Err(ended) = it.require_open() => return Err(ended),
             (Some(Update { version, .. }), _) if *version != it.version => {
-                return Err(try_later(
-                    Code::Unavailable,
-                    "the schedule was being changed just now",
-                    1,
-                ));
+                let message = "the schedule was being changed just now";
+                return Err(try_later(Code::Unavailable, message, 1));
             }
             (Some(Update { terms, task, .. }), state) => {
                 if terms.timing != it.terms.timing {
@@ -305,9 +279,8 @@ impl Command for ChangeSchedule {
                 }
                 (it.terms, it.version) = (terms.clone(), it.version + 1);
                 rows.store_artifact(it.id, &it.owner, TASK, task);
-                if let Some(run) =
-                    it.last_run.filter(|id| rows.run(*id).is_some_and(|run| run.is_live(now)))
-                {
+                let is_live = |id: &RunId| rows.run(*id).is_some_and(|run| run.is_live(now));
+                if let Some(run) = it.last_run.filter(is_live) {
                     rows.change_run(run, |run| {
                         run.terms.ceiling = run.terms.ceiling.min(Some(terms.ceiling))
                     });
@@ -353,9 +326,7 @@ impl Command for Fire {
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
         let found = rows.tables.schedules.get(&self.id).cloned();
-        let Some(mut it) = found.filter(|it| it.version == self.version) else {
-            return;
-        };
+        let Some(mut it) = found.filter(|it| it.version == self.version) else { return };
         let Some(due) = it.next_at.filter(|due| *due <= now) else { return };
         if it.last_run.and_then(|id| rows.run(id)).is_some_and(|run| !run.state.is_final()) {
             it.skipped += 1;
@@ -375,11 +346,9 @@ impl ScheduleRecord {
     /// Refuses a change of one that has ended.
     pub fn require_open(&self) -> Result<(), Error> {
         if self.state.is_final() {
-            return Err(with_hint(
-                Code::AlreadyDecided,
-                format!("the schedule is {}", self.state),
-                "Create a new one.",
-            ));
+            let message = format!("the schedule is {}", self.state);
+            let hint = "Create a new one.";
+            return Err(with_hint(Code::AlreadyDecided, message, hint));
         }
         Ok(())
     }

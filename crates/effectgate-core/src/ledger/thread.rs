@@ -87,20 +87,18 @@ impl Continuation {
         let approval = call.hold.clone();
         let approval =
             approval.unwrap_or(Hold { expires_at: after(now, self.ttl), ..Hold::default() });
+        let expires_at = approval.expires_at;
+        let round = call.thread.round + 1;
         let blank = Record {
             id: self.id,
-            thread: Thread {
-                follows: Some(last),
-                round: call.thread.round + 1,
-                ..Thread::default()
-            },
+            thread: Thread { follows: Some(last), round, ..Thread::default() },
             grounds: format!("it continues {}", call.id),
             state: State::Ready,
             delivery: Delivery::NotSent,
             error: None,
             created_at: now,
             since: now,
-            due: Some(approval.expires_at),
+            due: Some(expires_at),
             spends: Vec::new(),
             notice: None,
             fence: None,
@@ -122,11 +120,7 @@ impl Continuation {
                 thread: Thread { is_open_to_agent, ..blank.thread.clone() },
                 ..blank
             }
-            .held(Hold {
-                expires_at: approval.expires_at,
-                asks: vec![Asker::Always],
-                ..Hold::default()
-            }),
+            .held(Hold { expires_at, asks: vec![Asker::Always], ..Hold::default() }),
         };
         if record.effect == Effect::Write {
             let dedupe_key = DedupeKey::latest_write(&record.tenant, &record.agent);

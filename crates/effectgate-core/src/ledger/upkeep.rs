@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::time::after;
-use super::{AuditEntry, Command, Need, Rows};
+use super::{AuditEntry, Command, Need, Record, Rows};
 use crate::call::CallId;
 
 /// Lets time pass for calls that are due, so that they expire with nobody asking.
@@ -44,11 +44,10 @@ impl Command for Forget {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
+        let is_old =
+            |call: &Record| call.ended().is_some_and(|at| after(at, self.retention) <= now);
         for id in &self.ids {
-            if let Some(call) = rows
-                .call(*id, now)
-                .filter(|call| call.ended().is_some_and(|at| after(at, self.retention) <= now))
-            {
+            if let Some(call) = rows.call(*id, now).filter(is_old) {
                 rows.forget(call);
             }
         }

@@ -87,15 +87,8 @@ pub struct SecretId {
 impl SecretId {
     pub(super) fn info(&self, kind: SecretKind, by: &str, now: Timestamp) -> SecretInfo {
         let Self { tenant, name } = self.clone();
-        SecretInfo {
-            tenant,
-            name,
-            kind,
-            by: by.to_owned(),
-            tool: None,
-            call: None,
-            updated_at: now,
-        }
+        let by = by.to_owned();
+        SecretInfo { tenant, name, kind, by, tool: None, call: None, updated_at: now }
     }
 }
 
@@ -134,13 +127,8 @@ impl Command for PutSecret {
 
 /// Stores a value under a new version of the vault.
 pub(super) fn deposit(rows: &mut Rows, info: SecretInfo, sealed: &Sealed) {
-    let entry = AuditEntry::of_tenant(
-        AuditAction::SecretSet,
-        &info.tenant,
-        &info.by,
-        Some(&info.name),
-        info.updated_at,
-    );
+    let SecretInfo { tenant, name, by, updated_at, .. } = &info;
+    let entry = AuditEntry::of_tenant(AuditAction::SecretSet, tenant, by, Some(name), *updated_at);
     rows.log(AuditEntry { tool: info.tool.clone(), call: info.call, ..entry });
     rows.change_settings(|settings| settings.vault_version += 1);
     let version = rows.settings().vault_version;
@@ -193,24 +181,16 @@ impl Command for RemoveSecret {
         retire(rows, id, now);
         rows.tables.secrets.put(id.clone(), None);
         rows.change_settings(|settings| settings.vault_version += 1);
-        rows.log(AuditEntry::of_tenant(
-            AuditAction::SecretRemoved,
-            &id.tenant,
-            by,
-            Some(&id.name),
-            now,
-        ));
+        let action = AuditAction::SecretRemoved;
+        rows.log(AuditEntry::of_tenant(action, &id.tenant, by, Some(&id.name), now));
         Ok(record.info)
     }
 }
 
 /// The answer for a secret that does not exist, and word for word for someone else's.
 pub fn no_such_secret() -> Error {
-    with_hint(
-        Code::NotFound,
-        "there is no such secret",
-        "Check the name and the tenant: `effectgate secret list` shows them.",
-    )
+    let hint = "Check the name and the tenant: `effectgate secret list` shows them.";
+    with_hint(Code::NotFound, "there is no such secret", hint)
 }
 
 /// Asks for the right to renew a token. A refresh token may work only once, so one process has that at a time.
@@ -245,12 +225,9 @@ impl Command for BeginRenewal {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Renewal {
-        let first = || SecretRecord {
-            info: self.id.info(SecretKind::Token, "gate", now),
-            version: 0,
-            renewal: None,
-        };
-        let mut record = rows.secret(&self.id).unwrap_or_else(first);
+        let info = self.id.info(SecretKind::Token, "gate", now);
+        let first = SecretRecord { info, version: 0, renewal: None };
+        let mut record = rows.secret(&self.id).unwrap_or(first);
         match record.renewal.take().filter(|renewal| now < renewal.until) {
             _ if record.version != self.version => Renewal::Done,
             // The clock has been set back. Whoever is renewing gets one more lease.
@@ -290,8 +267,7 @@ impl Command for FailRenewal {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
-        if let Some(record) = rows.secret(&self.id).filter(|record| record.version == self.version)
-        {
+        if let Some(record) = rows.secret(&self.id).filter(|it| it.version == self.version) {
             let failed =
                 Renewing { until: after(now, FAILURE_LIFETIME), failure: Some(self.why.clone()) };
             rows.put_secret(SecretRecord { renewal: Some(failed), ..record }, None);

@@ -128,9 +128,8 @@ pub(super) fn endorse(
                 return Err(with_hint(Code::AlreadyDecided, message, hint));
             }
             Some(_) if earlier.by == *name => {
-                let (message, hint) =
-                    ("you have approved it already", "It waits for another approver.");
-                return Err(with_hint(Code::AlreadyDecided, message, hint));
+                let hint = "It waits for another approver.";
+                return Err(with_hint(Code::AlreadyDecided, "you have approved it already", hint));
             }
             // A token that an admin has made must not shut out that admin, whom a rule asks for by name.
             Some(_) if is_named && earlier.token.is_some() => {}
@@ -149,13 +148,10 @@ pub(super) fn endorse(
 }
 
 fn one_person(earlier: &Vote, name: &str, shared: &str) -> Error {
-    with_hint(
-        Code::AlreadyDecided,
-        format!(
-            "`{}` has approved it already, and both they and `{name}` count as `{shared}`",
-            earlier.by
-        ),
-        "It waits for another person. A token that an admin made counts as that admin until another \
-         admin or the operator confirms it: see `effectgate token list`, then `effectgate token confirm ID`.",
-    )
+    let by = &earlier.by;
+    let message =
+        format!("`{by}` has approved it already, and both they and `{name}` count as `{shared}`");
+    let hint = "It waits for another person. A token that an admin made counts as that admin until another \
+         admin or the operator confirms it: see `effectgate token list`, then `effectgate token confirm ID`.";
+    with_hint(Code::AlreadyDecided, message, hint)
 }

@@ -59,10 +59,8 @@ impl Command for Weigh {
 impl Draft {
     pub(super) fn accounts_and_grants(&self) -> impl Iterator<Item = Need> {
         let Requirements { conditions, grants, approvers, .. } = &self.requirements;
-        let accounts = conditions
-            .charges
-            .iter()
-            .map(|charge| Need::BudgetAccount(charge.account(&self.intent.tenant)));
+        let accounts = conditions.charges.iter().map(|charge| charge.account(&self.intent.tenant));
+        let accounts = accounts.map(Need::BudgetAccount);
         let makers = (!grants.is_empty()).then(|| approvers.need());
         accounts.chain(grants.iter().copied().map(Need::Grant)).chain(makers)
     }
@@ -102,12 +100,8 @@ impl Draft {
         if let Some(grant) = grant.and_then(|id| rows.tables.grants.get(&id)) {
             grant.clone().consume(rows);
         }
-        let due = self
-            .requirements
-            .conditions
-            .charges
-            .iter()
-            .filter(|it| grant.is_none() || it.is_a_cap());
+        let charges = self.requirements.conditions.charges.iter();
+        let due = charges.filter(|it| grant.is_none() || it.is_a_cap());
         due.map(|charge| charge.spend(&self.intent.tenant, rows, now)).collect()
     }
 }

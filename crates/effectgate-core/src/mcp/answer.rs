@@ -6,7 +6,7 @@ use super::InputRequest;
 use super::code::*;
 use crate::call::{Delivery, ResultKind, State};
 use crate::error::{Code, Error, error};
-use crate::json;
+use crate::json::{self, JsonError};
 use crate::outcome::{Outcome, result_of};
 use crate::reply::Filter;
 use crate::shape::size;
@@ -149,20 +149,14 @@ impl Filter {
 
     fn input_request(&self, mut result: Value) -> Outcome {
         self.scrub(&mut result["inputRequests"]);
-        let (input_request, message) =
-            match InputRequest::read(json::long::rounded(&result).into_owned()) {
-                Ok(input_request) => {
-                    (Some(input_request), "the server needs more input".to_owned())
-                }
-                Err(why) => {
-                    (None, format!("the server needs input that the gate cannot get: {why}"))
-                }
-            };
+        let read = InputRequest::read(json::long::rounded(&result).into_owned());
+        let message = match &read {
+            Ok(_) => "the server needs more input".to_owned(),
+            Err(why) => format!("the server needs input that the gate cannot get: {why}"),
+        };
         let fault = Some(error(Code::InputRequired, message));
-        Outcome {
-            input_request,
-            ..Outcome::new(State::Failed, Delivery::ResponseReceived, fault, None)
-        }
+        let outcome = Outcome::new(State::Failed, Delivery::ResponseReceived, fault, None);
+        Outcome { input_request: read.ok(), ..outcome }
     }
 
     /// Servers put JSON in text blocks, and the operator's paths must not miss it there.
@@ -174,14 +168,14 @@ impl Filter {
         for text in texts(result) {
             *text = match text.as_str().map(|it| json::parse_reply(it.as_bytes())) {
                 Some(Ok(parsed @ (Value::Object(_) | Value::Array(_)))) => parsed,
-                Some(Err(
-                    why @ (json::JsonError::Ambiguous { .. } | json::JsonError::TooMany(_)),
-                )) => return Err(why.to_string()),
+                Some(Err(why @ (JsonError::Ambiguous { .. } | JsonError::TooMany(_)))) => {
+                    return Err(why.to_string());
+                }
                 _ => continue,
             };
             values += json::count_in(text);
             if values > json::MAX_REPLY_VALUES {
-                return Err(json::JsonError::TooMany(json::MAX_REPLY_VALUES).to_string());
+                return Err(JsonError::TooMany(json::MAX_REPLY_VALUES).to_string());
             }
         }
         if let Some(structured) = result.get("structuredContent").cloned()

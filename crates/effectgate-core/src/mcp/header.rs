@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use crate::http::is_token;
 use crate::text::clip;
 
 /// The version that a request speaks.
@@ -43,12 +44,8 @@ pub fn encode(text: &str) -> String {
 
 /// The text that a header's value stands for.
 pub fn decode(value: &str) -> Option<Cow<'_, str>> {
-    match unwrapped(value) {
-        Some(encoded) => {
-            String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok().map(Cow::from)
-        }
-        None => Some(value.into()),
-    }
+    let Some(encoded) = unwrapped(value) else { return Some(value.into()) };
+    String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok().map(Cow::from)
 }
 
 fn unwrapped(value: &str) -> Option<&str> {
@@ -116,11 +113,6 @@ pub fn strip(schema: &mut Value) -> usize {
         Value::Array(items) => items.iter_mut().map(strip).sum(),
         _ => 0,
     }
-}
-
-fn is_token(text: &str) -> bool {
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
-    !text.is_empty() && text.bytes().all(is_allowed)
 }
 
 #[cfg(test)]

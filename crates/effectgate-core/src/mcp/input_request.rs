@@ -128,13 +128,12 @@ impl InputRequest {
         let is_alone = self.forms.len() == 1;
         self.forms.iter().flat_map(move |(form, request)| {
             let whole = &request["params"]["requestedSchema"];
+            let required = whole["required"].as_array();
             whole["properties"].as_object().into_iter().flatten().map(move |(name, schema)| Field {
                 form,
                 name,
                 schema,
-                is_required: whole["required"]
-                    .as_array()
-                    .is_some_and(|all| all.contains(&json!(name))),
+                is_required: required.is_some_and(|all| all.contains(&json!(name))),
                 label: if is_alone { name.clone() } else { format!("{form}.{name}") },
             })
         })

@@ -119,21 +119,18 @@ impl Amount {
 
     /// None for what is no number, or is below zero: that would fill a budget up.
     pub fn of(value: &serde_json::Value) -> Option<Self> {
-        match value.as_i64() {
-            Some(whole) => (whole >= 0).then(|| Self(whole.saturating_mul(SCALE))),
-            None => {
-                let amount = value.as_f64().filter(|it| *it >= 0.0)?;
-                // Apart, since the product of a large amount has more digits than a double holds.
-                let text = crate::json::plain(value.as_number()?);
-                let fraction = text.find('.').filter(|_| !text.contains('e')).map(|at| &text[at..]);
-                let fraction: f64 = fraction.and_then(|it| it.parse().ok()).unwrap_or_default();
-                let millionths = (amount as i64)
-                    .saturating_mul(SCALE)
-                    .saturating_add((fraction * SCALE as f64).round() as i64);
-                // However small, it is not free.
-                Some(Self(millionths.max((amount > 0.0).into())))
-            }
+        if let Some(whole) = value.as_i64() {
+            return (whole >= 0).then(|| Self(whole.saturating_mul(SCALE)));
         }
+        let amount = value.as_f64().filter(|it| *it >= 0.0)?;
+        // Apart, since the product of a large amount has more digits than a double holds.
+        let text = crate::json::plain(value.as_number()?);
+        let fraction = text.find('.').filter(|_| !text.contains('e')).map(|at| &text[at..]);
+        let fraction: f64 = fraction.and_then(|it| it.parse().ok()).unwrap_or_default();
+        let whole = (amount as i64).saturating_mul(SCALE);
+        let millionths = whole.saturating_add((fraction * SCALE as f64).round() as i64);
+        // However small, it is not free.
+        Some(Self(millionths.max((amount > 0.0).into())))
     }
 
     /// As a JSON number.

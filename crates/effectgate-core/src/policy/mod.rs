@@ -83,9 +83,8 @@ pub struct Selector(Option<Vec<WildMatch>>);
 impl Selector {
     /// Selects what matches any of `patterns`, in any letter case. The default selects everything.
     pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self(Some(
-            patterns.into_iter().map(|it| WildMatch::new_case_insensitive(it.as_ref())).collect(),
-        ))
+        let patterns = patterns.into_iter().map(|it| WildMatch::new_case_insensitive(it.as_ref()));
+        Self(Some(patterns.collect()))
     }
 
     /// Whether it selects `name`.
@@ -326,13 +325,11 @@ pub fn decide(rules: &[Rule], case: Case<'_>) -> Ruling {
     let mut conditions = Conditions { level, ..Conditions::default() };
     let (mut strictest, mut broken) = (None::<(Decision, usize)>, None);
     for (rule, number) in rules.iter().zip(1..).filter(|(rule, _)| rule.is_about(agent, tool)) {
-        let matched =
-            rule.when.as_ref().map_or(Ok(true), |when| when.holds(scope.of(when))).and_then(
-                |holds| {
-                    let budget = rule.budget.as_ref().filter(|_| holds);
-                    Ok((holds, budget.map(|budget| budget.amount(&mut scope)).transpose()?))
-                },
-            );
+        let holds = rule.when.as_ref().map_or(Ok(true), |when| when.holds(scope.of(when)));
+        let matched = holds.and_then(|holds| {
+            let budget = rule.budget.as_ref().filter(|_| holds);
+            Ok((holds, budget.map(|budget| budget.amount(&mut scope)).transpose()?))
+        });
         match matched {
             Ok((false, _)) => {}
             Ok(_) if rule.decision == Decision::Deny => {
@@ -382,9 +379,8 @@ impl Rule {
     fn add_to(&self, conditions: &mut Conditions, rule: usize, amount: Option<Amount>) {
         if self.decision == Decision::Ask {
             conditions.asks.push(Asker::Rule(self.id));
-            conditions
-                .asks
-                .extend(self.approvals.iter().filter(|it| it.count > 1).map(|_| Asker::Always));
+            let needs_several = self.approvals.as_ref().is_some_and(|quorum| quorum.count > 1);
+            conditions.asks.extend(needs_several.then_some(Asker::Always));
             conditions.quorums.extend(self.approvals.clone());
         }
         let charge = |(budget, amount): (&BudgetRule, _)| Charge {

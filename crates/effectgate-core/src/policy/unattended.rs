@@ -32,10 +32,8 @@ pub(super) fn check(
 }
 
 pub(crate) fn level_exceeded(tool: &str, needed: Level, held: Level) -> Error {
-    error(
-        Code::LevelExceeded,
-        format!("{tool} needs the level {needed}, and the unattended work holds {held}"),
-    )
+    let message = format!("{tool} needs the level {needed}, and the unattended work holds {held}");
+    error(Code::LevelExceeded, message)
 }
 
 /// The refusal of something that would have unattended work wait.

@@ -140,12 +140,9 @@ impl ResponsePolicy {
     pub(crate) fn check(&self, captured: &Captured) -> Result<(), String> {
         let mut wanted =
             self.capture.iter().enumerate().filter(|(_, it)| it.required && captured.keeps());
-        match wanted.find(|(number, _)| !captured.filled.contains(number)) {
-            Some((_, Capture { path, .. })) => {
-                Err(format!("`{path}` is to be captured, and is not there"))
-            }
-            None => Ok(()),
-        }
+        let missing = wanted.find(|(number, _)| !captured.filled.contains(number));
+        let Some((_, Capture { path, .. })) = missing else { return Ok(()) };
+        Err(format!("`{path}` is to be captured, and is not there"))
     }
 }
 
@@ -173,11 +170,11 @@ impl Selection {
             Value::Object(members) => members
                 .retain(|name, member| self.members.get(name).map(|it| it.trim(member)).is_some()),
             Value::Array(items) => {
-                let kept =
-                    mem::take(items).into_iter().enumerate().filter_map(|(index, mut item)| {
-                        self.items.get(&index)?.trim(&mut item);
-                        Some(item)
-                    });
+                let all = mem::take(items).into_iter().enumerate();
+                let kept = all.filter_map(|(index, mut item)| {
+                    self.items.get(&index)?.trim(&mut item);
+                    Some(item)
+                });
                 *items = kept.collect();
             }
             Value::String(text) if text == REDACTED => {}

@@ -86,11 +86,11 @@ fn depth(error: &ValidationError<'_>) -> usize {
 }
 
 fn explain(error: &ValidationError<'_>, arguments: &Value, faults: &mut Vec<Fault>) {
-    let path =
-        error.instance_path().segments().fold(String::new(), |path, segment| match segment {
-            LocationSegment::Property(key) => member(&path, &key),
-            LocationSegment::Index(index) => format!("{path}[{index}]"),
-        });
+    let segments = error.instance_path().segments();
+    let path = segments.fold(String::new(), |path, segment| match segment {
+        LocationSegment::Property(key) => member(&path, &key),
+        LocationSegment::Index(index) => format!("{path}[{index}]"),
+    });
     match error.kind() {
         Kind::Required { property } => {
             let path = member(&path, property.as_str().unwrap_or_default());

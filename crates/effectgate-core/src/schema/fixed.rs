@@ -19,23 +19,18 @@ pub struct Fixed {
 impl Fixed {
     /// Whether `schema` has such an argument.
     pub fn is_declared_by(&self, schema: &Value) -> bool {
-        let mut keys = self.path.iter();
-        keys.try_fold(Outline::of(schema), |outline, key| {
+        let found = self.path.iter().try_fold(Outline::of(schema), |outline, key| {
             outline.declares(key).then(|| outline.member(key))
-        })
-        .is_some()
+        });
+        found.is_some()
     }
 
     /// Refuses what an agent gave here, in any letter case.
     pub(super) fn refuse(&self, arguments: &Value) -> Option<Fault> {
         let is_given = self.path.iter().try_fold(arguments, |within, name| {
-            within
-                .as_object()?
-                .iter()
-                .find(|(key, _)| {
-                    key.split('[').next().is_some_and(|stem| stem.eq_ignore_ascii_case(name))
-                })
-                .map(|(_, member)| member)
+            let is_named =
+                |key: &str| key.split('[').next().is_some_and(|it| it.eq_ignore_ascii_case(name));
+            within.as_object()?.iter().find(|(key, _)| is_named(key)).map(|(_, member)| member)
         });
         is_given.map(|_| Fault::new(self.path.join("."), "unknown argument; leave it out"))
     }
@@ -46,11 +41,8 @@ impl Fixed {
         let misfit = || Fault::new(parents.join("."), "must be an object");
         let mut members = arguments.as_object_mut().ok_or_else(misfit)?;
         for key in parents {
-            members = members
-                .entry(key)
-                .or_insert(Map::new().into())
-                .as_object_mut()
-                .ok_or_else(misfit)?;
+            let inner = members.entry(key).or_insert(Map::new().into());
+            members = inner.as_object_mut().ok_or_else(misfit)?;
         }
         match members.insert(last.clone(), self.value.clone()) {
             Some(_) => Err(Fault::new(self.path.join("."), "unknown argument; leave it out")),
@@ -61,9 +53,8 @@ impl Fixed {
     /// Takes whatever is in its place out of `arguments`.
     pub fn remove(&self, arguments: &mut Value) {
         let Some((last, parents)) = self.path.split_last() else { return };
-        if let Some(Value::Object(members)) =
-            parents.iter().try_fold(arguments, |within, key| within.get_mut(key))
-        {
+        let parent = parents.iter().try_fold(arguments, |within, key| within.get_mut(key));
+        if let Some(Value::Object(members)) = parent {
             members.shift_remove(last);
         }
     }
@@ -79,7 +70,7 @@ fn hide(schema: &mut Value, path: &[String], root: &Value, copied: &mut HashSet<
     let (Some(keywords), Some((key, rest))) = (schema.as_object_mut(), path.split_first()) else {
         return;
     };
-    if let Some(pointer) = keywords.get("$ref").and_then(|it| it.as_str()?.strip_prefix('#'))
+    if let Some(pointer) = super::outline::local_reference(keywords)
         && let Some(target) = root.pointer(pointer)
         && Outline::within(root, target).declares(key)
         && copied.insert((pointer.to_owned(), path.len()))

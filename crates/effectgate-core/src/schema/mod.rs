@@ -53,13 +53,8 @@ pub struct InputSchema {
 impl InputSchema {
     /// Wraps a schema, without compiling it.
     pub fn new(document: Value) -> Self {
-        Self {
-            document,
-            fixed: Vec::new(),
-            barred: Vec::new(),
-            secret_places: None,
-            validator: OnceLock::new(),
-        }
+        let validator = OnceLock::new();
+        Self { document, fixed: Vec::new(), barred: Vec::new(), secret_places: None, validator }
     }
 
     /// Has these arguments set by the gate, and refused from an agent.
@@ -82,11 +77,8 @@ impl InputSchema {
             path: [&["body".to_owned()], &it.path[..]].concat(),
             value: Value::Null,
         });
-        let barred = fixed
-            .iter()
-            .cloned()
-            .chain(in_body)
-            .filter(|place| !place.is_declared_by(&self.document));
+        let all = fixed.iter().cloned().chain(in_body);
+        let barred = all.filter(|place| !place.is_declared_by(&self.document));
         Self { barred: barred.collect(), ..self }
     }
 
@@ -173,9 +165,8 @@ impl InputSchema {
 
     /// The places where `arguments` rightly have a reference. Any other is a fault.
     fn references(&self, arguments: &mut Value, faults: &mut Vec<Fault>) -> Vec<String> {
-        let (Some(marked), mut places) = (&self.secret_places, Vec::new()) else {
-            return Vec::new();
-        };
+        let Some(marked) = &self.secret_places else { return Vec::new() };
+        let mut places = Vec::new();
         each_reference(arguments, &mut |path, _| {
             if marked.iter().any(|place| *place == path.names()) {
                 places.push(path.to_string());
@@ -217,12 +208,10 @@ impl Fault {
     #[doc(hidden)]
     pub fn too_costly() -> Self {
         let millions = MAX_STEPS / 1_000_000;
-        Self::new(
-            "",
-            format!(
-                "checking them against the tool's schema takes more than {millions} million steps; send fewer values, or nest them less deeply"
-            ),
-        )
+        let message = format!(
+            "checking them against the tool's schema takes more than {millions} million steps; send fewer values, or nest them less deeply"
+        );
+        Self::new("", message)
     }
 }
 

@@ -133,10 +133,8 @@ impl Walk {
         let number = meant.as_number().filter(|_| outline.expects(&0.into()))?;
         let integer = json::as_integer(number);
         if integer.is_none() && number.as_f64().is_some_and(|float| float.fract() == 0.0) {
-            self.faults.push(Fault::new(
-                path,
-                "written so, it has lost digits; write the integer without `.` or `e`",
-            ));
+            let message = "written so, it has lost digits; write the integer without `.` or `e`";
+            self.faults.push(Fault::new(path, message));
         }
         integer.map(Value::Number)
     }
@@ -169,7 +167,7 @@ fn kind_of(text: &str) -> Value {
 /// `amount` that policy has just judged.
 fn is_unknown(outline: &Outline<'_>, members: &Map<String, Value>, key: &str) -> bool {
     let folded = LazyCell::new(|| fold(key).collect::<String>());
-    let is_twin = |name: &str| cost::spend(3) && fold(name).eq(folded.chars());
+    let is_respelling = |name: &str| cost::spend(3) && fold(name).eq(folded.chars());
     let is_slip = |name: &str| {
         name.len() > 3
             && name.len().abs_diff(key.len()) <= 1
@@ -179,8 +177,8 @@ fn is_unknown(outline: &Outline<'_>, members: &Map<String, Value>, key: &str) ->
     };
     match outline.takes_other_members() {
         Some(false) => true,
-        Some(true) => outline.names().any(is_twin),
-        None => outline.names().any(|name| is_twin(name) || is_slip(name)),
+        Some(true) => outline.names().any(is_respelling),
+        None => outline.names().any(|name| is_respelling(name) || is_slip(name)),
     }
 }
 

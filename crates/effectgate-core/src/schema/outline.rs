@@ -60,10 +60,8 @@ impl<'s> Outline<'s> {
 
     /// The names of the declared members.
     pub fn names(&self) -> impl Iterator<Item = &'s str> {
-        self.keyword("properties")
-            .filter_map(Value::as_object)
-            .flat_map(Map::keys)
-            .map(String::as_str)
+        let declared = self.keyword("properties").filter_map(Value::as_object);
+        declared.flat_map(Map::keys).map(String::as_str)
     }
 
     /// Whether `key` is one of those names.
@@ -93,13 +91,10 @@ impl<'s> Outline<'s> {
             cost::spend(1);
             type_name(other) == type_name(value)
         };
+        let mut options = self.keyword("enum").flat_map(one_or_many).chain(self.keyword("const"));
         self.accepts_anything
             || self.keyword("type").flat_map(one_or_many).any(names_it)
-            || self
-                .keyword("enum")
-                .flat_map(one_or_many)
-                .chain(self.keyword("const"))
-                .any(same_type)
+            || options.any(same_type)
     }
 
     /// Whether the schema speaks of an array here.
@@ -144,10 +139,7 @@ impl<'s> Outline<'s> {
             outline.accepts_anything |=
                 alternatives().any(|it| it == true || it.as_object().is_some_and(Map::is_empty));
             waiting.extend(list("allOf").chain(alternatives()));
-            if let Some(pointer) =
-                keywords.get("$ref").and_then(|it| it.as_str()?.strip_prefix('#'))
-                && followed.insert(pointer)
-            {
+            if let Some(pointer) = local_reference(keywords).filter(|it| followed.insert(*it)) {
                 waiting.extend(root.pointer(pointer));
             }
             outline.parts.push(keywords);
@@ -206,6 +198,11 @@ impl<'t> Trial<'t> {
         self.verdicts.insert(reference, verdict);
         verdict
     }
+}
+
+/// The JSON Pointer of a schema's `$ref`, if the reference stays within the document.
+pub(super) fn local_reference(keywords: &Keywords) -> Option<&str> {
+    keywords.get("$ref")?.as_str()?.strip_prefix('#')
 }
 
 fn one_or_many(value: &Value) -> &[Value] {

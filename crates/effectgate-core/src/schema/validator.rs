@@ -85,8 +85,8 @@ impl Validator {
         let options = if key_patterns.is_empty() {
             options.with_pattern_options(PatternOptions::regex())
         } else {
-            options
-                .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKS))
+            let engine = PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKS);
+            options.with_pattern_options(engine)
         };
         let schema = options.build(&document).map_err(|error| {
             format!("{} at `{}`", clip(&error.to_string(), 200), error.instance_path())

@@ -262,10 +262,8 @@ fn encodings(text: &str) -> Vec<Vec<u8>> {
         let shifted = [&[0; 2][..lead], text.as_bytes()].concat();
         // The digits at either end share their bits with whatever surrounds the secret.
         let own_digits = (lead * 8).div_ceil(6)..shifted.len() * 8 / 6;
-        for encoded in
-            [&BASE64_STANDARD_NO_PAD, &BASE64_URL_SAFE_NO_PAD].map(|it| it.encode(&shifted))
-        {
-            needles.push(encoded[own_digits.clone()].into());
+        for engine in [&BASE64_STANDARD_NO_PAD, &BASE64_URL_SAFE_NO_PAD] {
+            needles.push(engine.encode(&shifted)[own_digits.clone()].into());
         }
     }
     needles.dedup();

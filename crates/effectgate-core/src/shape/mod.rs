@@ -68,10 +68,9 @@ pub fn apply(
             "`fields` that name a value that was cut short, as in `items.3.text`".to_owned()
         });
         let ways: Vec<_> = by_offset.into_iter().chain(by_fields).collect();
+        let (how, ways) = (how(), ways.join(", or with "));
         notes.push(format!(
-            "This is a part. To get the rest, {} with {}. Nothing is sent again.",
-            how(),
-            ways.join(", or with ")
+            "This is a part. To get the rest, {how} with {ways}. Nothing is sent again."
         ));
     } else if cut.page.is_none() && (shape.offset > 0 || shape.limit.is_some()) {
         notes.push("The body has no list to take a page of.".to_owned());

@@ -23,9 +23,8 @@ pub(super) struct Cut {
 pub(super) fn cut(body: &mut Value, shape: &Shape, budget: usize) -> Cut {
     let too_big = budget != usize::MAX && size(body) > budget;
     let main_list = || {
-        longest_list(body, MAX_DEPTH)
-            .map(|(_, path)| path)
-            .or_else(|| body.is_string().then(Vec::new))
+        let list = longest_list(body, MAX_DEPTH).map(|(_, path)| path);
+        list.or_else(|| body.is_string().then(Vec::new))
     };
     let path = match too_big {
         true => Some(bulk(body)),
@@ -45,44 +44,26 @@ pub(super) fn cut(body: &mut Value, shape: &Shape, budget: usize) -> Cut {
         }
         Value::Array(items) => {
             let total = items.len();
-            let part = fill(
-                items.into_iter().skip(offset).take(limit).map(|item| (None, item)),
-                budget,
-                &mut pruned,
-            );
+            let wanted = items.into_iter().skip(offset).take(limit);
+            let part = fill(wanted.map(|item| (None, item)), budget, &mut pruned);
             let count = part.len();
             (part.into_iter().map(|(_, item)| item).collect(), count, total)
         }
         Value::Object(members) => {
             let total = members.len();
-            let wanted = members
-                .into_iter()
-                .skip(offset)
-                .take(limit)
-                .map(|(key, member)| (Some(key), member));
-            let part = fill(wanted, budget, &mut pruned);
+            let wanted = members.into_iter().skip(offset).take(limit);
+            let part = fill(wanted.map(|(key, member)| (Some(key), member)), budget, &mut pruned);
             let count = part.len();
-            (
-                part.into_iter().map(|(key, member)| (key.unwrap_or_default(), member)).collect(),
-                count,
-                total,
-            )
+            let members = part.into_iter().map(|(key, member)| (key.unwrap_or_default(), member));
+            (members.collect(), count, total)
         }
         scalar => (scalar, 1, 1),
     };
     *place(body, &path) = part;
 
     let next_offset = offset.checked_add(count).filter(|next| *next < total);
-    Cut {
-        page: Some(ResultPage {
-            path: clip(&path.join("."), 100).into_owned(),
-            offset,
-            count,
-            total,
-            next_offset,
-        }),
-        pruned,
-    }
+    let path = clip(&path.join("."), 100).into_owned();
+    Cut { page: Some(ResultPage { path, offset, count, total, next_offset }), pruned }
 }
 
 /// As many whole elements as fit. If not even one does, it is cut down, so that paging always moves on.
@@ -91,17 +72,14 @@ fn fill(
     mut budget: usize,
     pruned: &mut bool,
 ) -> Vec<(Option<String>, Value)> {
+    let frame = |key: &Option<String>| key.as_ref().map_or(1, |key| size(key) + 2);
     let mut part = Vec::new();
     for (key, mut element) in elements {
-        let frame = key.as_ref().map_or(1, |key| size(key) + 2);
-        match budget.checked_sub(frame + size(&element)) {
+        match budget.checked_sub(frame(&key) + size(&element)) {
             Some(left) => budget = left,
             None if part.is_empty() => {
                 let key = key.map(|key| clip(&key, 32).into_owned());
-                prune(
-                    &mut element,
-                    budget.saturating_sub(key.as_ref().map_or(1, |key| size(key) + 2)),
-                );
+                prune(&mut element, budget.saturating_sub(frame(&key)));
                 *pruned = true;
                 return vec![(key, element)];
             }

@@ -16,23 +16,15 @@ pub(super) fn project(body: &mut Value, fields: &[String]) -> Option<String> {
         return Some("The body is not JSON with fields, so `fields` was ignored.".to_owned());
     }
     let members = body.as_object().or_else(|| body.get(0)?.as_object());
-    let names: Vec<String> = members
-        .into_iter()
-        .flatten()
-        .take(100)
-        .map(|(name, _)| clip(name, 30).into_owned())
-        .collect();
+    let names = members.into_iter().flat_map(|members| members.keys()).take(100);
+    let names: Vec<String> = names.map(|name| clip(name, 30).into_owned()).collect();
 
     let paths: Vec<String> = fields.iter().take(MAX_FIELDS).map(|field| dotted(field)).collect();
     let mut matched = vec![false; fields.len()];
     keep(body, &paths.iter().map(String::as_str).zip(0..).collect::<Vec<_>>(), &mut matched);
 
-    let mut missed = fields
-        .iter()
-        .zip(matched)
-        .filter(|(_, matched)| !matched)
-        .map(|(field, _)| clip(field, 60));
-    let first = missed.next()?;
+    let mut missed = fields.iter().zip(matched).filter(|(_, matched)| !matched);
+    let first = clip(missed.next()?.0, 60);
     let others = match missed.count() {
         0 => String::new(),
         count => format!(" or {count} more of `fields`"),
@@ -46,13 +38,8 @@ pub(super) fn project(body: &mut Value, fields: &[String]) -> Option<String> {
 /// Models also write `$.items[*].id` and `items[3].id`.
 fn dotted(field: &str) -> String {
     let field = field.trim().strip_prefix("$.").unwrap_or(field.trim());
-    field
-        .replace("[*]", "")
-        .replace("[]", "")
-        .replace('[', ".")
-        .replace(']', "")
-        .trim_start_matches('.')
-        .to_owned()
+    let without_wildcards = field.replace("[*]", "").replace("[]", "");
+    without_wildcards.replace('[', ".").replace(']', "").trim_start_matches('.').to_owned()
 }
 
 /// Keeps what is wanted of `value`, and says whether that is anything at all.

@@ -35,12 +35,13 @@ impl Fields {
     /// The fields of an OpenAPI 3 media type object.
     pub(crate) fn read(version: Version, media: Node<'_>) -> Self {
         let encodings = media.get("encoding").members().filter_map(|(name, it)| {
-            let encoding =
-                if ["style", "explode", "allowReserved"].iter().any(|key| it.find(key).is_some()) {
-                    Encoding::Styled(Style::read(version, Place::Query, it))
-                } else {
-                    Encoding::Typed(it.get("contentType").as_str()?.to_owned())
-                };
+            let has_style =
+                ["style", "explode", "allowReserved"].iter().any(|key| it.find(key).is_some());
+            let encoding = if has_style {
+                Encoding::Styled(Style::read(version, Place::Query, it))
+            } else {
+                Encoding::Typed(it.get("contentType").as_str()?.to_owned())
+            };
             Some((name.to_owned(), encoding))
         });
         Self { encodings: encodings.collect(), ..Self::default() }
@@ -102,9 +103,8 @@ impl Fields {
             Some(Encoding::Styled(style)) => return style.write(name, value),
             Some(Encoding::Typed(media_type)) => is_json(media_type),
             None if self.brackets => {
-                let pairs = leaves(name.to_owned(), value)?
-                    .into_iter()
-                    .map(|(name, leaf)| Style::FORM.write(&name, leaf));
+                let leaves = leaves(name.to_owned(), value)?;
+                let pairs = leaves.iter().map(|(name, leaf)| Style::FORM.write(name, leaf));
                 return Ok(pairs.collect::<Result<Vec<_>, _>>()?.join("&"));
             }
             None => false,

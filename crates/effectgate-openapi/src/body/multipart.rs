@@ -72,16 +72,13 @@ fn parts(name: &str, value: &Value, fields: &Fields) -> Result<Vec<Part>, BadPar
         Some(Encoding::Styled(style)) if !holds_file(value) => {
             let pairs = style.write(name, value)?;
             let pairs = pairs.split('&').filter_map(|pair| pair.split_once('='));
-            return pairs
-                .map(|(name, text)| Part::new(&unescape(name), None, None, &*unescape(text)))
-                .collect();
+            let plain = |(name, text)| Part::new(&unescape(name), None, None, &*unescape(text));
+            return pairs.map(plain).collect();
         }
         Some(Encoding::Typed(offered)) => offered.split(',').next().unwrap_or_default(),
         None if fields.brackets => {
-            return leaves(name.to_owned(), value)?
-                .iter()
-                .map(|(name, leaf)| part(name, leaf, ""))
-                .collect();
+            let leaves = leaves(name.to_owned(), value)?;
+            return leaves.iter().map(|(name, leaf)| part(name, leaf, "")).collect();
         }
         _ => "",
     };

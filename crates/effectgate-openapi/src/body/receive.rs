@@ -42,10 +42,9 @@ pub(crate) fn receive(
         Format::Text if sent.is_text_for(own) => return Ok(Some(sent.text()?.into())),
         Format::Multipart { without_files: Some(json), .. } if sent.is_json_for(json) => {
             let mut value = sent.json()?;
-            value
-                .as_object_mut()
-                .into_iter()
-                .for_each(|it| it.retain(|key, _| !is_credential(key)));
+            if let Value::Object(members) = &mut value {
+                members.retain(|key, _| !is_credential(key));
+            }
             return Ok(Some(value));
         }
         Format::Form(fields) if sent.kind() != Kind::Multipart => sent.form(fields, outline),

@@ -100,7 +100,7 @@ impl<'l> Document<'l> {
 
     fn follow<'d>(&'d self, mut node: Node<'d>, reach: Reach) -> Result<Node<'d>, Unusable> {
         let mut hops = 0;
-        while let Some(reference) = node.find("$ref").filter(|it| it.as_str().is_some()) {
+        while let Some(reference) = node.reference() {
             hops += 1;
             if hops > MAX_HOPS {
                 return Err(Unusable::Endless(quote(reference)));

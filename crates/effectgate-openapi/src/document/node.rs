@@ -36,6 +36,11 @@ impl<'d> Node<'d> {
         self.tree.member(members, key).map(|slot| self.at(slot))
     }
 
+    /// The node's `$ref`, if it has one that is a string.
+    pub(crate) fn reference(self) -> Option<Self> {
+        self.find("$ref").filter(|it| it.as_str().is_some())
+    }
+
     pub(crate) fn items(self) -> impl Iterator<Item = Self> + Clone {
         let span = if let Slot::Array(span) = *self.slot { span } else { Span::default() };
         self.tree.children(span).iter().map(move |child| self.at(&child.slot))

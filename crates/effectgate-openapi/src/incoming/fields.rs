@@ -141,11 +141,8 @@ impl<'r> Pair<'r> {
                 return Err(Unreadable::TooMany);
             }
             let (name, value) = raw.split_once('=').unwrap_or((raw, ""));
-            Ok(Self {
-                name: Text::form(name).decode()?,
-                given: Given::Text(Text::form(value)),
-                raw,
-            })
+            let given = Given::Text(Text::form(value));
+            Ok(Self { name: Text::form(name).decode()?, given, raw })
         });
         pairs.collect()
     }

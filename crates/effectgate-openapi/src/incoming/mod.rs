@@ -69,12 +69,8 @@ impl Blueprint {
 
         let reader = Reader { blueprint: self, outline: Outline::of(schema), reserved };
         let is_credential = |name: &str| reader.is_credential(Place::Form, name);
-        let body = body::receive(
-            self.body.as_ref(),
-            incoming,
-            &reader.outline.member(BODY),
-            &is_credential,
-        );
+        let of_body = reader.outline.member(BODY);
+        let body = body::receive(self.body.as_ref(), incoming, &of_body, &is_credential);
         let (mut arguments, mut faults) = (Map::new(), Vec::new());
         for parameter in &self.parameters {
             let value = match parameter.place {
@@ -112,15 +108,10 @@ impl Blueprint {
     /// A fault for each condition on a write that has no place among the arguments. Sent without it,
     /// the write would replace what the client meant to spare.
     fn lost_conditions(&self, method: &str, incoming: &Incoming<'_>) -> Vec<Fault> {
-        let is_described = |name: &str| {
-            let mut headers = self.parameters.iter().filter(|it| it.place == Place::Header);
-            headers.any(|it| it.name.eq_ignore_ascii_case(name))
-        };
-        let is_lost = |name: &&str| {
-            !matches!(method, "GET" | "HEAD")
-                && incoming.header(name).next().is_some()
-                && !is_described(name)
-        };
+        let is_write = !matches!(method, "GET" | "HEAD");
+        let is_described = |name: &str| self.parameter(Some(Place::Header), name).is_some();
+        let is_lost =
+            |name: &&str| is_write && incoming.header(name).next().is_some() && !is_described(name);
         let why = "the description does not have this header, and the write would be sent without its condition; have the operator add it to the source's `forward_headers`";
         let lost = ["If-Match", "If-None-Match", "If-Unmodified-Since"].into_iter().filter(is_lost);
         lost.map(|name| Fault::new(name, why)).collect()
@@ -164,9 +155,8 @@ impl Reader<'_> {
         let (Writer::Style(style), [_, ..]) = (writer, &*given) else { return Ok(None) };
         let (outline, path) = (self.outline.member(argument), Path::Key(&Path::Root, argument));
         let entries = given.iter().map(Entry::bare).collect();
-        Slot::new(&outline, &path, &json::Allowance::default())
-            .styled(name, *style, entries)
-            .map(Some)
+        let allowance = json::Allowance::default();
+        Slot::new(&outline, &path, &allowance).styled(name, *style, entries).map(Some)
     }
 
     /// The arguments in the pairs that the template has left. Those of `moved` are the body's.

@@ -66,9 +66,8 @@ impl<'a> Slot<'a> {
     /// The value that is sent as `a=1`, `a=1&a=2`, `a[]=1` or `a[key]=1`, to any depth.
     pub(super) fn read(self, entries: Vec<Entry<'_>>) -> Result<Value, Fault> {
         if self.depth >= MAX_DEPTH {
-            return Err(
-                self.fault(format_args!("is nested deeper than {MAX_DEPTH} levels; flatten it"))
-            );
+            let why = format!("is nested deeper than {MAX_DEPTH} levels; flatten it");
+            return Err(self.fault(why));
         }
         let (mut bare, mut appended) = (Vec::new(), Vec::new());
         let mut keyed = IndexMap::<_, Vec<_>>::new();
@@ -133,12 +132,10 @@ impl<'a> Slot<'a> {
             Given::Text(text) => {
                 text.decode().map(|it| scalar(self.outline, it)).map_err(|why| self.fault(why))
             }
-            Given::Part(part) => {
-                part.value(self.outline, self.path, self.allowance).map(|value| match value {
-                    Value::String(text) => scalar(self.outline, text),
-                    other => other,
-                })
-            }
+            Given::Part(part) => match part.value(self.outline, self.path, self.allowance)? {
+                Value::String(text) => Ok(scalar(self.outline, text)),
+                other => Ok(other),
+            },
         }
     }
 

@@ -61,17 +61,10 @@ impl Links {
 impl Link {
     fn follow(&self, exchange: &Exchange<'_>) -> NextCall {
         let arguments = self.bindings.iter().filter_map(|binding| {
-            let value = match exchange.evaluate(&binding.value)? {
-                Value::Null => return None,
-                Value::Number(number) if binding.wants_string => number.to_string().into(),
-                ref value
-                    if binding.wants_string
-                        && let Some(digits) = long::digits(value) =>
-                {
-                    digits.into()
-                }
-                value => value,
-            };
+            let value = exchange.evaluate(&binding.value).filter(|it| !it.is_null())?;
+            let digits = value.as_number().map(ToString::to_string);
+            let digits = digits.or_else(|| long::digits(&value).map(str::to_owned));
+            let value = digits.filter(|_| binding.wants_string).map_or(value, Value::from);
             Some((binding.argument.clone(), value))
         });
         NextCall {
@@ -140,13 +133,12 @@ impl<'t> Targets<'t> {
             Some((&*parameter.argument, value, &parameter.schema))
         });
         let body = link.find("requestBody").zip(blueprint.body.as_ref());
-        let bindings = parameters.chain(body.map(|(value, body)| (BODY, value, &body.schema))).map(
-            |(argument, value, schema)| Binding {
-                argument: argument.to_owned(),
-                value: value.to_value(),
-                wants_string: schema.is_string(),
-            },
-        );
+        let body = body.map(|(value, body)| (BODY, value, &body.schema));
+        let bindings = parameters.chain(body).map(|(argument, value, schema)| Binding {
+            argument: argument.to_owned(),
+            value: value.to_value(),
+            wants_string: schema.is_string(),
+        });
         Some(Link {
             tool: tool.to_owned(),
             description: link.get("description").text().to_owned(),

@@ -94,7 +94,7 @@ impl<'d> Converter<'d, '_> {
             }
             return Ok(schema.into());
         }
-        let reference = source.find("$ref").filter(|it| it.as_str().is_some());
+        let reference = source.reference();
         if let Some(reference) = reference {
             schema.insert("$ref".to_owned(), (self.refer)(reference, at.role)?.into());
         }
@@ -129,10 +129,8 @@ impl<'d> Converter<'d, '_> {
     ) -> Result<Option<Value>, Unusable> {
         let mut subschema = |source| {
             let whole = if applies_in_place(keyword) { at.whole } else { source };
-            self.schema(
-                source,
-                Position { whole, role: at.role.under(keyword), depth: at.depth + 1 },
-            )
+            let role = at.role.under(keyword);
+            self.schema(source, Position { whole, role, depth: at.depth + 1 })
         };
         Ok(match keyword::holds(keyword) {
             Holds::Data => keyword::data(keyword, value),
@@ -184,12 +182,10 @@ impl<'d> Converter<'d, '_> {
         let is_closed = schema.get("additionalProperties") == Some(&Value::Bool(false))
             && !schema.contains_key("patternProperties");
         let is_impossible = |name: &str| is_closed && source.get("properties").find(name).is_none();
+        let is_needed =
+            |it: &str| !is_withheld(it) && !shape.is_read_only(it) && !is_impossible(it);
         if let Some(Value::Array(required)) = schema.get_mut("required") {
-            required.retain(|it| {
-                it.as_str().is_some_and(|it| {
-                    !is_withheld(it) && !shape.is_read_only(it) && !is_impossible(it)
-                })
-            });
+            required.retain(|it| it.as_str().is_some_and(is_needed));
             if required.is_empty() {
                 schema.shift_remove("required");
             }

@@ -26,38 +26,20 @@ pub(super) enum Holds {
 
 pub(super) fn holds(keyword: &str) -> Holds {
     match keyword {
-        "items"
-        | "contains"
-        | "additionalProperties"
-        | "propertyNames"
-        | "unevaluatedItems"
-        | "unevaluatedProperties"
-        | "not"
-        | "if"
-        | "then"
-        | "else" => Holds::Schema,
+        "items" | "contains" | "unevaluatedItems" => Holds::Schema,
+        "additionalProperties" | "propertyNames" | "unevaluatedProperties" => Holds::Schema,
+        "not" | "if" | "then" | "else" => Holds::Schema,
         "allOf" | "anyOf" | "oneOf" | "prefixItems" => Holds::SchemaList,
-        "properties" | "patternProperties" | "dependentSchemas" | "dependencies" => {
-            Holds::SchemaMap
-        }
+        "properties" | "patternProperties" => Holds::SchemaMap,
+        "dependentSchemas" | "dependencies" => Holds::SchemaMap,
         _ => Holds::Data,
     }
 }
 
 /// Whether a keyword's schemas apply to the same value as the schema that holds them.
 pub(super) fn applies_in_place(keyword: &str) -> bool {
-    matches!(
-        keyword,
-        "allOf"
-            | "anyOf"
-            | "oneOf"
-            | "not"
-            | "if"
-            | "then"
-            | "else"
-            | "dependentSchemas"
-            | "dependencies"
-    )
+    let is_combinator = matches!(keyword, "allOf" | "anyOf" | "oneOf" | "not");
+    is_combinator || matches!(keyword, "if" | "then" | "else" | "dependentSchemas" | "dependencies")
 }
 
 /// Whether a keyword only describes, and so cannot make a value invalid.

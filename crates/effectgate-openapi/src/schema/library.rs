@@ -111,14 +111,8 @@ impl<'d> Library<'d> {
             while !self.names.insert(name.clone()) {
                 name = format!("{name}_{index}");
             }
-            self.slots.push(Slot {
-                name,
-                source,
-                role,
-                schema: None,
-                used_by: Vec::new(),
-                flaw: None,
-            });
+            let slot = Slot { name, source, role, schema: None, used_by: Vec::new(), flaw: None };
+            self.slots.push(slot);
         }
         Ok(index)
     }

@@ -32,8 +32,7 @@ impl<'d> Shape<'d> {
     fn gather(document: &'d Document<'d>, mut relatives: Vec<Node<'d>>, by: &[&str]) -> Self {
         let mut next = 0;
         while let Some(&schema) = relatives.get(next) {
-            let reference = schema.find("$ref").filter(|it| it.as_str().is_some());
-            let target = reference.and_then(|it| document.target(it).ok());
+            let target = schema.reference().and_then(|it| document.target(it).ok());
             let combined = by.iter().flat_map(|keyword| schema.get(keyword).items());
             let room = MAX_RELATIVES.saturating_sub(relatives.len());
             relatives.extend(target.into_iter().chain(combined).take(room));

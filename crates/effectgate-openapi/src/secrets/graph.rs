@@ -132,12 +132,8 @@ impl<'d> Graph<'d> {
 
     fn vertex(&mut self, schema: Node<'d>, name: &'d str) -> usize {
         *self.by_node.entry(schema.id()).or_insert_with(|| {
-            self.vertices.push(Vertex {
-                schema,
-                name,
-                parents: Vec::new(),
-                operations: Vec::new(),
-            });
+            let vertex = Vertex { schema, name, parents: Vec::new(), operations: Vec::new() };
+            self.vertices.push(vertex);
             self.vertices.len() - 1
         })
     }

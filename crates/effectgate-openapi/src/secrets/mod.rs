@@ -110,10 +110,8 @@ fn bodies<'d>(document: &'d Document<'d>, operation: Node<'d>) -> Vec<Body<'d>> 
             response.find("schema").into_iter().for_each(|schema| add(schema, produces_json));
         }
         for (media_type, content) in response.get("content").members() {
-            add(
-                content.find("itemSchema").unwrap_or(content.get("schema")),
-                names_json(media_type),
-            );
+            let schema = content.find("itemSchema").unwrap_or(content.get("schema"));
+            add(schema, names_json(media_type));
         }
     }
     bodies

@@ -123,12 +123,10 @@ impl Style {
             _ => (",", ","),
         };
         let explodes_unasked = if swagger { name == "multi" } else { plain == "," };
+        let explodes = matches!(layout, Layout::Form | Layout::Cookie) && explodes_unasked;
         Self {
             layout,
-            explode: parameter
-                .get("explode")
-                .flag()
-                .unwrap_or(matches!(layout, Layout::Form | Layout::Cookie) && explodes_unasked),
+            explode: parameter.get("explode").flag().unwrap_or(explodes),
             delimiter: if place == Place::Header { plain } else { escaped },
             escaping: match place {
                 Place::Header => Escaping::None,

@@ -100,10 +100,10 @@ impl Part {
         let mut pieces = Vec::new();
         while !rest.is_empty() {
             if let Some(opened) = rest.strip_prefix('{') {
-                let (name, after) = opened
-                    .split_once('}')
-                    .filter(|(name, _)| !name.is_empty() && !name.contains('{'))
-                    .ok_or_else(unbalanced)?;
+                let (name, after) = opened.split_once('}').ok_or_else(unbalanced)?;
+                if name.is_empty() || name.contains('{') {
+                    return Err(unbalanced());
+                }
                 pieces.push(Piece::Variable(name.to_owned()));
                 rest = after;
             } else {

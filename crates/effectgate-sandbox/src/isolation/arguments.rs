@@ -81,9 +81,8 @@ pub(super) fn for_command(spec: &Spec) -> Result<Vec<OsString>, String> {
         ("LANG", "C.UTF-8"),
         ("EFFECTGATE_URL", &listener),
     ];
-    for (name, value) in
-        own.into_iter().chain(spec.env.iter().map(|(name, value)| (&**name, &**value)))
-    {
+    let configured = spec.env.iter().map(|(name, value)| (&**name, &**value));
+    for (name, value) in own.into_iter().chain(configured) {
         all.pair("--setenv", name, value);
     }
     all.0.extend(["/bin/sh", "-c", FIRST_PROCESS, "sh"].map(OsString::from));

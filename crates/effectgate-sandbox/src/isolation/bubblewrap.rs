@@ -62,11 +62,8 @@ impl Bubblewrap {
     /// Has it make a sandbox's namespaces and file system, and opens those before it ends.
     pub(super) async fn namespaces(&self, spec: &Spec) -> Result<(Arc<Namespaces>, Folder), Error> {
         let mut command = self.command();
-        command
-            .args(arguments::for_namespaces(spec))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.args(arguments::for_namespaces(spec));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let cannot_run = |why| {
             unavailable(format!(
                 "{} cannot be run: {why}; the sandbox's user must be able to run it",
@@ -97,12 +94,10 @@ pub(super) async fn report(stream: impl AsyncRead + Unpin) -> String {
 
 /// Its complaint, with the likely cure.
 pub(super) fn refused(said: &str) -> Error {
+    let missing_file = ["source path", "execvp", "Can't mkdir", "Can't create"];
     let fix = if said.contains("Unknown option") {
         "install bubblewrap 0.8 or later"
-    } else if ["source path", "execvp", "Can't mkdir", "Can't create"]
-        .iter()
-        .any(|it| said.contains(it))
-    {
+    } else if missing_file.iter().any(|it| said.contains(it)) {
         "`system` or `root` must have /bin/sh and its libraries, and the sandbox's user must be able to read those and `shared`"
     } else {
         "allow unprivileged user namespaces: in Docker by `--security-opt seccomp=unconfined --security-opt systempaths=unconfined`, under systemd by packaging/sandbox.conf, on Ubuntu by an AppArmor profile for bwrap"

@@ -31,19 +31,14 @@ impl Cgroup {
     fn within(parent: &Path, limits: Limits) -> io::Result<Self> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let controllers = fs::read_to_string(parent.join("cgroup.controllers"))?;
-        if !["memory", "pids"]
-            .iter()
-            .all(|wanted| controllers.split_whitespace().any(|it| it == *wanted))
-        {
+        let has = |wanted| controllers.split_whitespace().any(|it| it == wanted);
+        if !has("memory") || !has("pids") {
             return Err(io::Error::other("it lacks a controller"));
         }
         fs::write(parent.join("cgroup.subtree_control"), "+memory +pids")?;
         sweep(parent);
-        let cgroup = Self(parent.join(format!(
-            "{PREFIX}{}-{}",
-            std::process::id(),
-            COUNT.fetch_add(1, Ordering::Relaxed)
-        )));
+        let number = COUNT.fetch_add(1, Ordering::Relaxed);
+        let cgroup = Self(parent.join(format!("{PREFIX}{}-{number}", std::process::id())));
         fs::create_dir_all(&cgroup.0)?;
         fs::write(cgroup.0.join("memory.max"), limits.memory.to_string())?;
         fs::write(cgroup.0.join("pids.max"), limits.processes.to_string())?;

@@ -74,10 +74,10 @@ impl Enclosure {
         let bubblewrap = Bubblewrap::find(spec)?;
         let (namespaces, stage) =
             timeout(PATIENCE, bubblewrap.namespaces(spec)).await.map_err(|_| stalled())??;
-        let listener =
-            enter::fit_out(bubblewrap.command(), &namespaces, spec.limits).await.map_err(
-                |why| unavailable(format!("its namespaces cannot be entered: {why}; {KERNEL}")),
-            )?;
+        let listener = enter::fit_out(bubblewrap.command(), &namespaces, spec.limits).await;
+        let listener = listener.map_err(|why| {
+            unavailable(format!("its namespaces cannot be entered: {why}; {KERNEL}"))
+        })?;
         let arguments = arguments::for_command(spec).map_err(unavailable)?;
         let memory_limit = match Cgroup::make(spec).map_err(unavailable)? {
             Some(cgroup) => MemoryLimit::Cgroup(cgroup),
@@ -134,33 +134,23 @@ impl Enclosure {
 
     /// Isolates a shell for `command`, in `cwd`.
     pub(crate) async fn prepare(&self, command: &str, cwd: &str) -> Result<Waiting, Error> {
+        let invalid = |argument, why| invalid_arguments(&[Fault::new(argument, why)]);
         let (mut waiting, info) = self.spawn(command, cwd).map_err(|why| match why.kind() {
-            io::ErrorKind::InvalidInput => {
-                invalid_arguments(&[Fault::new("command", "it and `cwd` may hold no NUL")])
+            io::ErrorKind::InvalidInput => invalid("command", "it and `cwd` may hold no NUL"),
+            io::ErrorKind::ArgumentListTooLong => {
+                invalid("command", "it is over the kernel's limit of 128 KiB")
             }
-            io::ErrorKind::ArgumentListTooLong => invalid_arguments(&[Fault::new(
-                "command",
-                "it is over the kernel's limit of 128 KiB",
-            )]),
             io::ErrorKind::WouldBlock => self.crowded(),
             _ => unavailable(format!("bubblewrap cannot be started: {why}")),
         })?;
         let ready = async {
             match waiting.stdout.read_u8().await {
                 Ok(READY) => {}
-                Ok(_) => {
-                    return Err(invalid_arguments(&[Fault::new(
-                        "cwd",
-                        "it is not a folder in the sandbox",
-                    )]));
-                }
+                Ok(_) => return Err(invalid("cwd", "it is not a folder in the sandbox")),
                 Err(_) => {
                     let said = report(&mut waiting.stderr).await;
-                    return Err(if said.contains("temporarily unavailable") {
-                        self.crowded()
-                    } else {
-                        refused(&said)
-                    });
+                    let is_crowded = said.contains("temporarily unavailable");
+                    return Err(if is_crowded { self.crowded() } else { refused(&said) });
                 }
             }
             let info: serde_json::Value =
@@ -169,10 +159,9 @@ impl Enclosure {
                 info["child-pid"].as_i64().and_then(|id| Pid::from_raw(id.try_into().ok()?));
             let shell = shell.ok_or_else(|| unavailable("bubblewrap did not name its child"))?;
             // It is waiting for us, so the id is still its own.
-            let opened = pidfd_open(shell, PidfdFlags::empty());
-            opened
-                .map(|pidfd| (shell, pidfd))
-                .map_err(|why| unavailable(format!("its shell cannot be watched: {why}; {KERNEL}")))
+            let unwatched =
+                |why| unavailable(format!("its shell cannot be watched: {why}; {KERNEL}"));
+            Ok((shell, pidfd_open(shell, PidfdFlags::empty()).map_err(unwatched)?))
         };
         let (id, shell) = timeout(PATIENCE, ready).await.map_err(|_| stalled())??;
         // Should the host run out of memory all the same, the kernel then ends commands before anything else.
@@ -199,11 +188,9 @@ impl Enclosure {
     pub(crate) fn protections(&self) -> Vec<String> {
         let (Limits { memory, processes, .. }, disk) = (self.limits, self.limits.file_bytes());
         let user = self.bubblewrap.user.unwrap_or(geteuid().as_raw());
+        let program = self.bubblewrap.program.display();
         vec![
-            format!(
-                "namespaces and seccomp, by {}, as the user {user}",
-                self.bubblewrap.program.display()
-            ),
+            format!("namespaces and seccomp, by {program}, as the user {user}"),
             format!("files: {disk} bytes in all, in at most {} files", self.limits.files()),
             format!("processes and threads: {processes}"),
             match self.memory_limit {
@@ -222,25 +209,17 @@ impl Enclosure {
         // It is far smaller than a pipe holds.
         File::from(filter.1).write_all(seccomp::program()?)?;
         let mut command = self.bubblewrap.command();
-        command.args([
-            "--info-fd",
-            &info.1.as_raw_fd().to_string(),
-            "--seccomp",
-            &filter.0.as_raw_fd().to_string(),
-        ]);
+        command.arg("--info-fd").arg(info.1.as_raw_fd().to_string());
+        command.arg("--seccomp").arg(filter.0.as_raw_fd().to_string());
         command.args(&self.arguments).arg(Path::new(WORKSPACE).join(cwd)).arg(line);
         command.stdin(stdin.0).stdout(stdout.1).stderr(stderr.1);
         let (cgroup, memory) = match &self.memory_limit {
             MemoryLimit::Cgroup(cgroup) => (Some(cgroup.entrance()?), self.limits.memory),
             MemoryLimit::Watchdog(_) => (None, self.limits.memory + RESERVABLE),
         };
-        enter::confine(
-            &mut command,
-            Arc::clone(&self.namespaces),
-            Limits { memory, ..self.limits },
-            cgroup,
-            [info.1, filter.0],
-        );
+        let limits = Limits { memory, ..self.limits };
+        let inherited = [info.1, filter.0];
+        enter::confine(&mut command, Arc::clone(&self.namespaces), limits, cgroup, inherited);
         let waiting = Waiting {
             child: command.spawn()?,
             stdin: pipe::Sender::from_owned_fd(stdin.1)?,
@@ -257,12 +236,8 @@ impl Enclosure {
             fs::mkdirat(&self.stage, name, Mode::from_raw_mode(0o755))?;
         }
         for (name, contents) in FILES {
-            let file = fs::openat(
-                &self.stage,
-                name,
-                OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC,
-                Mode::from_raw_mode(0o644),
-            )?;
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::CLOEXEC;
+            let file = fs::openat(&self.stage, name, flags, Mode::from_raw_mode(0o644))?;
             rustix::io::write(file, contents.as_bytes())?;
         }
         Ok(())

@@ -71,17 +71,11 @@ fn compile() -> Result<Vec<u8>, BackendError> {
     };
     let other_socket =
         SeccompRule::new(SOCKETS.into_iter().map(is_not).collect::<Result<_, _>>()?)?;
-    let rules: BTreeMap<_, _> = REFUSED
-        .iter()
-        .map(|call| (*call, Vec::new()))
-        .chain([(SYS_socket, vec![other_socket])])
-        .collect();
-    let filter = SeccompFilter::new(
-        rules,
-        SeccompAction::Allow,
-        SeccompAction::Errno(EPERM as u32),
-        std::env::consts::ARCH.try_into()?,
-    )?;
+    let mut rules: BTreeMap<_, _> = REFUSED.iter().map(|call| (*call, Vec::new())).collect();
+    rules.insert(SYS_socket, vec![other_socket]);
+    let refuse = SeccompAction::Errno(EPERM as u32);
+    let machine = std::env::consts::ARCH.try_into()?;
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refuse, machine)?;
 
     let refuse_x32 = [
         ((BPF_LD | BPF_W | BPF_ABS) as u16, 0, 0, 0),

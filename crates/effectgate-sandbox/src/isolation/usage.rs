@@ -96,12 +96,8 @@ impl ProcFs {
         let mut found = SharedMemory::default();
         for Process { folder, .. } in processes {
             let maps = self.read(&format!("{folder}/maps"));
-            for line in maps.lines() {
-                let Some(Mapping { inode, start, end, offset }) =
-                    Mapping::parse(line, &shared_fs.device_name)
-                else {
-                    continue;
-                };
+            let mappings = maps.lines().filter_map(|it| Mapping::parse(it, &shared_fs.device_name));
+            for Mapping { inode, start, end, offset } in mappings {
                 let link = format!("{folder}/map_files/{start:x}-{end:x}");
                 if let Ok(file) = fs::statat(&self.0, &link, AtFlags::empty()) {
                     found.filled.insert(inode, file.st_blocks as u64 * 512);

@@ -55,41 +55,30 @@ impl Publisher<'_> {
             file.and_then(|file| folder::copy(file.take(change.bytes + 1), io::sink()).ok())
                 .is_some_and(|(digest, _)| digest == change.sha256)
         };
-        changes.files.iter().find(|change| !is_same(change)).map_or(
-            Ok(()),
-            |Change { path, .. }| {
-                let message =
-                    format!("`{}` has changed since its publishing was asked for", clip(path, 200));
-                Err(with_hint(
-                    Code::InvalidApproval,
-                    message,
-                    "Nothing was published. Publish it again, as it is now.",
-                ))
-            },
-        )
+        let Some(Change { path, .. }) = changes.files.iter().find(|it| !is_same(it)) else {
+            return Ok(());
+        };
+        let message =
+            format!("`{}` has changed since its publishing was asked for", clip(path, 200));
+        let hint = "Nothing was published. Publish it again, as it is now.";
+        Err(with_hint(Code::InvalidApproval, message, hint))
     }
 
     /// The files that `paths` stand for, each once.
     fn expand(&self, paths: &[String], failed: &mut Vec<Failure>) -> Vec<Item> {
         let (mut seen, mut items) = (BTreeSet::new(), Vec::new());
         for written in paths {
-            let found =
-                relative(written).and_then(|path| self.copy.item(&path)).and_then(|start| {
-                    let all: Vec<_> = match start.kind().is_dir() {
-                        true => self.copy.walk(&start.path).take(MAX_WALKED + 1).collect(),
-                        false => vec![Ok(start)],
-                    };
-                    let is_whole = all.len() <= MAX_WALKED;
-                    let all: Vec<_> = all
-                        .into_iter()
-                        .filter(|it| !it.as_ref().is_ok_and(|it| it.kind().is_dir()))
-                        .collect();
-                    if is_whole && seen.len() + all.len() <= MAX_FILES {
-                        Ok(all)
-                    } else {
-                        Err(Flaw::TooManyFiles)
-                    }
-                });
+            let found = relative(written).and_then(|path| self.copy.item(&path));
+            let found = found.and_then(|start| {
+                let mut all: Vec<_> = match start.kind().is_dir() {
+                    true => self.copy.walk(&start.path).take(MAX_WALKED + 1).collect(),
+                    false => vec![Ok(start)],
+                };
+                let is_whole = all.len() <= MAX_WALKED;
+                all.retain(|it| !it.as_ref().is_ok_and(|it| it.kind().is_dir()));
+                let fits = is_whole && seen.len() + all.len() <= MAX_FILES;
+                if fits { Ok(all) } else { Err(Flaw::TooManyFiles) }
+            });
             for found in found.unwrap_or_else(|flaw| vec![Err((written.into(), flaw))]) {
                 match found {
                     Ok(item) => items.extend(seen.insert(item.path.clone()).then_some(item)),
@@ -110,11 +99,8 @@ impl Publisher<'_> {
         item: &Item,
         diff_room: &mut usize,
     ) -> Result<Option<Change>, Flaw> {
-        let path = item
-            .path
-            .to_str()
-            .filter(|_| item.path.iter().all(|name| name != UNFINISHED))
-            .ok_or(Flaw::NotAFile)?;
+        let is_reserved = item.path.iter().any(|name| name == UNFINISHED);
+        let path = item.path.to_str().filter(|_| !is_reserved).ok_or(Flaw::NotAFile)?;
         if path.len() > MAX_PATH || item.path.iter().count() > MAX_DEPTH {
             return Err(Flaw::PathTooLong);
         }
@@ -149,24 +135,16 @@ impl Publisher<'_> {
             Some(diff)
         };
         let status = if current.is_some() { Kind::Modified } else { Kind::Added };
-        let diff = diff();
-        Ok(Some(Change {
-            path: path.to_owned(),
-            status,
-            bytes,
-            sha256,
-            replaces: current,
-            is_executable,
-            diff,
-        }))
+        let (diff, path) = (diff(), path.to_owned());
+        Ok(Some(Change { path, status, bytes, sha256, replaces: current, is_executable, diff }))
     }
 }
 
 /// Only a line feed ends a line. Otherwise added text could pass for the end of an unchanged one.
 fn unified_diff(old: &str, new: &str) -> Vec<String> {
     let [old, new] = [old, new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-    let (diff, mut lines) =
-        (TextDiff::configure().timeout(DIFF_PATIENCE).diff_slices(&old, &new), Vec::new());
+    let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_slices(&old, &new);
+    let mut lines = Vec::new();
     for hunk in diff.unified_diff().iter_hunks() {
         lines.push(hunk.header().to_string());
         for change in hunk.iter_changes() {

@@ -29,11 +29,9 @@ impl Publisher<'_> {
             is_free
         });
         if !is_locked {
-            return Err(with_hint(
-                Code::Unavailable,
-                "another call is publishing to the workspace",
-                "Nothing was published. Try again.",
-            ));
+            let message = "another call is publishing to the workspace";
+            let hint = "Nothing was published. Try again.";
+            return Err(with_hint(Code::Unavailable, message, hint));
         }
         let mut used = self.workspace.usage(&top);
         Ok(changes.tally(|change| self.replace(&top, change, &mut used)))

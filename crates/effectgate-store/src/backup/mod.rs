@@ -40,10 +40,9 @@ pub fn backup(
         return Err(is_empty());
     }
     if file.exists() {
-        return Err(OpenError::Upkeep(format!(
-            "{} exists, and a backup never overwrites; name a new file",
-            file.display()
-        )));
+        let file = file.display();
+        let why = format!("{file} exists, and a backup never overwrites; name a new file");
+        return Err(OpenError::Upkeep(why));
     }
 
     let mut source = location.connect().map_err(location.context())?;

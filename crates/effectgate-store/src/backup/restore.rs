@@ -55,9 +55,8 @@ impl Restore {
             }
         }
         let replaced = tokens_of(&mut database, &location)?;
-        backup
-            .finish(&mut rows, &Restored { replaced, unfinished })
-            .map_err(|it| no_scratch(it.cause()))?;
+        let restored = Restored { replaced, unfinished };
+        backup.finish(&mut rows, &restored).map_err(|it| no_scratch(it.cause()))?;
         Ok(Self { backup, rows, unfinished, database, location, _scratch: scratch })
     }
 
@@ -184,8 +183,8 @@ fn seekable(file: &Path, scratch: &Path) -> Result<PathBuf, OpenError> {
     if kind.is_file() || kind.is_dir() {
         return Ok(file.to_owned());
     }
-    let (mut pipe, copy) =
-        (File::open(file).map_err(|why| damaged(file, why))?, scratch.join("backup.db"));
+    let mut pipe = File::open(file).map_err(|why| damaged(file, why))?;
+    let copy = scratch.join("backup.db");
     File::create(&copy).and_then(|mut copy| io::copy(&mut pipe, &mut copy)).map_err(no_scratch)?;
     Ok(copy)
 }

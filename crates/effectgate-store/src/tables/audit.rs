@@ -86,13 +86,12 @@ pub(crate) fn links(
 ) -> DbResult<Vec<Link>> {
     let sql = "SELECT position, COALESCE(hash, ''), tenant, entry, COALESCE(call, '') FROM audit WHERE position > ?1 ORDER BY position, sequence LIMIT ?2";
     let link = |row: &Row| {
-        let [hash, tenant, entry] = [1, 2, 3].map(|column| row.text(column).map(str::to_owned));
         Ok(Link {
             position: row.integer(0)?.unsigned_abs(),
-            hash: hash?,
-            tenant: tenant?,
+            hash: row.text(1)?.to_owned(),
+            tenant: row.text(2)?.to_owned(),
+            entry: row.text(3)?.to_owned(),
             call: Some(row.text(4)?).filter(|it| !it.is_empty()).map(str::to_owned),
-            entry: entry?,
         })
     };
     let position = i64::try_from(position).unwrap_or(i64::MAX);

@@ -94,17 +94,13 @@ pub(crate) fn each_page<E: From<DbError>>(
 ) -> Result<(), E> {
     let order = key.join(", ");
     let mut next = statement!(format!("SELECT * FROM {name} ORDER BY {order} LIMIT {page}"));
+    let after = format!("({order}) > ({})", slots(key.len()));
     loop {
         let rows = transaction.query(next)?;
         let Some(Row(last)) = rows.last() else { return Ok(()) };
-        let sql = format!(
-            "SELECT * FROM {name} WHERE ({order}) > ({}) ORDER BY {order} LIMIT {page}",
-            slots(key.len())
-        );
-        next = Statement {
-            sql: sql.into(),
-            parameters: last.iter().take(key.len()).cloned().collect(),
-        };
+        let sql = format!("SELECT * FROM {name} WHERE {after} ORDER BY {order} LIMIT {page}");
+        let parameters = last.iter().take(key.len()).cloned().collect();
+        next = Statement { sql: sql.into(), parameters };
         visit(transaction, rows)?;
     }
 }
@@ -114,10 +110,8 @@ fn insert(table: &str, Row(cells): Row) -> Statement {
     let (columns, skipped) =
         if table == "audit" { ("(tenant, call, entry, position, hash)", 1) } else { ("", 0) };
     let parameters: Vec<_> = cells.into_iter().skip(skipped).collect();
-    Statement {
-        sql: format!("INSERT INTO {table} {columns} VALUES ({})", slots(parameters.len())).into(),
-        parameters,
-    }
+    let sql = format!("INSERT INTO {table} {columns} VALUES ({})", slots(parameters.len()));
+    Statement { sql: sql.into(), parameters }
 }
 
 fn slots(count: usize) -> String {

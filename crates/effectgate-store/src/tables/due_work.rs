@@ -72,49 +72,29 @@ pub(crate) fn due_work(
         let sql = format!("SELECT {what} WHERE {column} <= ?1 ORDER BY {column} LIMIT ?2");
         statement!(sql, time, limit)
     };
+    let loose = "SELECT COUNT(*) FROM (SELECT sequence FROM audit WHERE position IS NULL ORDER BY position, sequence LIMIT ?1) AS loose";
+    let moved_on = "SELECT plans.id FROM plans JOIN calls ON calls.id = plans.step
+             WHERE plans.open = 1 AND (seen IS NULL OR seen <> calls.state) LIMIT ?1";
+    let planning = "SELECT tenant, agent FROM plans WHERE open = 1 AND runner = ?1";
     let found = transaction.run(&[
         select_settings(),
         earliest("id FROM calls", "due", now, MAX_DUE),
         earliest("id FROM calls", "ended", cutoff, MAX_DUE),
         earliest("record FROM calls", "lookup", now, MAX_DUE),
         earliest("record FROM calls", "notice", now, MAX_DUE),
-        statement!(
-            "SELECT COUNT(*) FROM (SELECT sequence FROM audit WHERE position IS NULL ORDER BY position, sequence LIMIT ?1) AS loose",
-            MAX_CHAINED
-        ),
+        statement!(loose, MAX_CHAINED),
         statement!(heads),
-        statement!(
-            "SELECT plans.id FROM plans JOIN calls ON calls.id = plans.step
-             WHERE plans.open = 1 AND (seen IS NULL OR seen <> calls.state) LIMIT ?1",
-            MAX_DUE
-        ),
-        statement!(
-            "SELECT tenant, agent FROM plans WHERE open = 1 AND runner = ?1",
-            Runner::Agent.to_string()
-        ),
+        statement!(moved_on, MAX_DUE),
+        statement!(planning, Runner::Agent.to_string()),
         earliest("record FROM runs", "due", now, MAX_DUE),
         earliest("id FROM runs", "ended", cutoff, MAX_OLD_RUNS),
         earliest("record FROM runs", "notice", now, MAX_DUE),
         earliest("record FROM schedules", "due", now, MAX_DUE),
     ])?;
-    let [
-        settings,
-        due,
-        old,
-        lookups,
-        notices,
-        unchained,
-        heads,
-        plans,
-        planners,
-        runs,
-        old_runs,
-        blocked,
-        schedules,
-    ] = found.as_slice()
-    else {
-        return Err(DbError::other("a reply is missing"));
-    };
+    let missing = || DbError::other("a reply is missing");
+    let ([settings, due, old, lookups, notices, unchained, heads], rest) =
+        found.split_first_chunk().ok_or_else(missing)?;
+    let [plans, planners, runs, old_runs, blocked, schedules] = rest else { return Err(missing()) };
     let unchained = unchained.first().map_or(Ok(0), |row| row.integer(0))?;
     let notices = records(notices)?.into_iter().map(OwedNotice::Call);
     let planner = |row: &Row| Ok((row.text(0)?.to_owned(), row.text(1)?.to_owned()));

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use effectgate_core::call::{CallId, State};
 use effectgate_core::grant::GrantId;
-use effectgate_core::ledger::{GrantRecord, PlanRecord, Record, RunRecord, ScheduleRecord};
 use effectgate_core::plan::{PlanId, PlanState};
 use effectgate_core::run::{RunId, RunState};
 use effectgate_core::schedule::{ScheduleId, ScheduleState};
@@ -104,12 +103,8 @@ pub struct Outcomes {
     count: i64,
 }
 
-/// Up to `limit` calls, the newest first.
-pub(crate) fn calls(
-    transaction: &mut Transaction<'_>,
-    filter: Filter,
-    limit: usize,
-) -> DbResult<Vec<Record>> {
+/// A query for calls.
+pub(crate) fn calls(filter: Filter) -> Query {
     // Spelled out, so that the planner can use the partial indexes.
     let open = match filter.state {
         None | Some(State::Succeeded) => "TRUE",
@@ -122,80 +117,54 @@ pub(crate) fn calls(
     let has_session = filter.session.is_some();
     let is_few = has_session || filter.state.is_some_and(|state| !state.is_final());
     let state_is = if has_session { "state || '' =" } else { "state =" };
-    let conditions = [
-        (if is_few { "tenant || '' =" } else { "tenant =" }, filter.tenant),
-        ("agent =", filter.agent),
-        ("tool =", filter.tool),
-        ("session =", filter.session),
-        ("plan =", filter.plan.map(String::from)),
-        (state_is, filter.state.map(|state| state.to_string())),
-        ("id <", filter.before.map(String::from)),
-    ];
-    newest(transaction, format!("SELECT record FROM calls WHERE {open} {steps}"), conditions, limit)
+    Query::new(format!("SELECT record FROM calls WHERE {open} {steps}"))
+        .and(if is_few { "tenant || '' =" } else { "tenant =" }, filter.tenant)
+        .and("agent =", filter.agent)
+        .and("tool =", filter.tool)
+        .and("session =", filter.session)
+        .and("plan =", filter.plan)
+        .and(state_is, filter.state.map(|state| state.to_string()))
+        .and("id <", filter.before)
 }
 
-/// Up to `limit` plans, the newest first.
-pub(crate) fn plans(
-    transaction: &mut Transaction<'_>,
-    filter: PlanFilter,
-    limit: usize,
-) -> DbResult<Vec<PlanRecord>> {
+/// A query for plans.
+pub(crate) fn plans(filter: PlanFilter) -> Query {
     let open =
         if filter.state.is_some_and(|state| !state.is_final()) { "open = 1" } else { "TRUE" };
-    let conditions = [
-        ("tenant =", filter.tenant),
-        ("agent =", filter.agent),
-        ("state =", filter.state.map(|state| state.to_string())),
-        ("id <", filter.before.map(String::from)),
-    ];
-    newest(transaction, format!("SELECT record FROM plans WHERE {open}"), conditions, limit)
+    Query::new(format!("SELECT record FROM plans WHERE {open}"))
+        .and("tenant =", filter.tenant)
+        .and("agent =", filter.agent)
+        .and("state =", filter.state.map(|state| state.to_string()))
+        .and("id <", filter.before)
 }
 
-/// Up to `limit` runs, the newest first.
-pub(crate) fn runs(
-    transaction: &mut Transaction<'_>,
-    filter: RunFilter,
-    limit: usize,
-) -> DbResult<Vec<RunRecord>> {
-    let conditions = [
-        ("tenant =", filter.tenant),
-        ("agent =", filter.agent),
-        ("state =", filter.state.map(|state| state.to_string())),
-        ("schedule =", filter.schedule.map(String::from)),
-        ("id <", filter.before.map(String::from)),
-    ];
-    newest(transaction, "SELECT record FROM runs WHERE TRUE".into(), conditions, limit)
+/// A query for runs.
+pub(crate) fn runs(filter: RunFilter) -> Query {
+    Query::new("SELECT record FROM runs WHERE TRUE")
+        .and("tenant =", filter.tenant)
+        .and("agent =", filter.agent)
+        .and("state =", filter.state.map(|state| state.to_string()))
+        .and("schedule =", filter.schedule)
+        .and("id <", filter.before)
 }
 
-/// Up to `limit` schedules, the newest first.
-pub(crate) fn schedules(
-    transaction: &mut Transaction<'_>,
-    filter: ScheduleFilter,
-    limit: usize,
-) -> DbResult<Vec<ScheduleRecord>> {
+/// A query for schedules.
+pub(crate) fn schedules(filter: ScheduleFilter) -> Query {
     let own = if filter.only_own { "own = 1" } else { "TRUE" };
-    let conditions = [
-        ("tenant =", filter.tenant),
-        ("agent =", filter.agent),
-        ("state =", filter.state.map(|state| state.to_string())),
-        ("id <", filter.before.map(String::from)),
-    ];
-    newest(transaction, format!("SELECT record FROM schedules WHERE {own}"), conditions, limit)
+    Query::new(format!("SELECT record FROM schedules WHERE {own}"))
+        .and("tenant =", filter.tenant)
+        .and("agent =", filter.agent)
+        .and("state =", filter.state.map(|state| state.to_string()))
+        .and("id <", filter.before)
 }
 
-/// Up to `limit` grants, the newest first.
-pub(crate) fn grants(
-    transaction: &mut Transaction<'_>,
-    filter: GrantFilter,
-    limit: usize,
-) -> DbResult<Vec<GrantRecord>> {
-    let conditions = [
-        ("tenant =", filter.tenant.map(Cell::from)),
-        ("agent =", filter.agent.map(Cell::from)),
-        ("until >", filter.active_at.map(Cell::from)),
-        ("id <", filter.before.map(Cell::from)),
-    ];
-    newest(transaction, "SELECT record FROM grants WHERE TRUE".into(), conditions, limit)
+/// A query for grants.
+pub(crate) fn grants(filter: GrantFilter) -> Query {
+    Query::new("SELECT record FROM grants WHERE TRUE")
+        .and("tenant =", filter.tenant)
+        .and("agent =", filter.agent)
+        .and("until >", filter.active_at)
+        .and("id <", filter.before)
 }
 
 /// The counts of calls from the hour `since` on.
@@ -205,55 +174,61 @@ pub(crate) fn outcomes(
     agent: Option<String>,
     since: Timestamp,
 ) -> DbResult<Vec<Outcomes>> {
-    let conditions = [
-        ("hour >=", Some(since.into())),
-        ("tenant =", tenant.map(Cell::from)),
-        ("agent =", agent.map(Cell::from)),
-    ];
-    let select =
-        "SELECT hour, state, CAST(SUM(count) AS BIGINT) FROM tallies WHERE count > 0".into();
+    let select = "SELECT hour, state, CAST(SUM(count) AS BIGINT) FROM tallies WHERE count > 0";
+    let query = Query::new(select)
+        .and("hour >=", Some(since))
+        .and("tenant =", tenant)
+        .and("agent =", agent);
     let read = |row: &Row| {
         Ok(Outcomes { hour: row.time()?, state: row.text(1)?.to_owned(), count: row.integer(2)? })
     };
-    let ending = "GROUP BY hour, state ORDER BY hour, state";
-    narrowed(transaction, select, conditions, ending)?.iter().map(read).collect()
+    query.rows(transaction, "GROUP BY hour, state ORDER BY hour, state")?.iter().map(read).collect()
 }
 
 /// How many calls have not ended, by the name of their state.
 pub(crate) fn open_calls(transaction: &mut Transaction<'_>) -> DbResult<HashMap<String, i64>> {
-    let rows = transaction
-        .query(statement!("SELECT state, COUNT(*) FROM calls WHERE open = 1 GROUP BY state"))?;
+    let sql = "SELECT state, COUNT(*) FROM calls WHERE open = 1 GROUP BY state";
+    let rows = transaction.query(statement!(sql))?;
     rows.iter().map(|row| Ok((row.text(0)?.to_owned(), row.integer(1)?))).collect()
 }
 
-fn newest<T: DeserializeOwned>(
-    transaction: &mut Transaction<'_>,
-    select: String,
-    conditions: impl IntoIterator<Item = (&'static str, Option<impl Into<Cell>>)>,
-    limit: usize,
-) -> DbResult<Vec<T>> {
-    // Few limits are in use, and a planner that knows this one picks the index that gives the order.
-    let ending = format!("ORDER BY id DESC LIMIT {}", limit.next_power_of_two());
-    narrowed(transaction, select, conditions, &ending)?.iter().take(limit).map(read_json).collect()
+/// A `SELECT` that ends in a `WHERE` clause, to which conditions are added.
+pub(crate) struct Query {
+    sql: String,
+    parameters: Vec<Cell>,
 }
 
-/// The rows of `select` that pass each test whose value is given.
-fn narrowed(
-    transaction: &mut Transaction<'_>,
-    mut sql: String,
-    conditions: impl IntoIterator<Item = (&'static str, Option<impl Into<Cell>>)>,
-    ending: &str,
-) -> DbResult<Vec<Row>> {
-    let mut parameters = Vec::new();
-    for (test, value) in
-        conditions.into_iter().filter_map(|(test, value)| Some((test, value?.into())))
-    {
-        if matches!(&value, Cell::Text(text) if text.contains('\0')) {
-            // No name has one, and PostgreSQL cannot even be asked.
+impl Query {
+    fn new(select: impl Into<String>) -> Self {
+        Self { sql: select.into(), parameters: Vec::new() }
+    }
+
+    /// Adds a `test` such as `agent =`, if there is a `value` to test for.
+    fn and(mut self, test: &str, value: Option<impl Into<Cell>>) -> Self {
+        if let Some(value) = value {
+            self.parameters.push(value.into());
+            self.sql += &format!(" AND {test} ?{}", self.parameters.len());
+        }
+        self
+    }
+
+    /// Up to `limit` of the selected records, the newest first.
+    pub(crate) fn newest<T: DeserializeOwned>(
+        self,
+        transaction: &mut Transaction<'_>,
+        limit: usize,
+    ) -> DbResult<Vec<T>> {
+        // Few limits are in use, and a planner that knows the limit picks the index that gives the order.
+        let ending = format!("ORDER BY id DESC LIMIT {}", limit.next_power_of_two());
+        self.rows(transaction, &ending)?.iter().take(limit).map(read_json).collect()
+    }
+
+    fn rows(self, transaction: &mut Transaction<'_>, ending: &str) -> DbResult<Vec<Row>> {
+        let Self { sql, parameters } = self;
+        // No name has a NUL, and PostgreSQL cannot even be asked for such text.
+        if parameters.iter().any(|it| matches!(it, Cell::Text(text) if text.contains('\0'))) {
             return Ok(Vec::new());
         }
-        parameters.push(value);
-        sql += &format!(" AND {test} ?{}", parameters.len());
+        transaction.query(Statement { sql: format!("{sql} {ending}").into(), parameters })
     }
-    transaction.query(Statement { sql: format!("{sql} {ending}").into(), parameters })
 }

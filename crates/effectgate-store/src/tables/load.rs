@@ -143,11 +143,8 @@ impl Loader {
         match need {
             Need::Call(id) => calls.extend([id]),
             Need::Run(id) => runs.extend([id]),
-            Need::DedupeKey(dedupe_key) => {
-                dedupe_keys
-                    .entry(dedupe_key.tenant.clone())
-                    .or_default()
-                    .insert(dedupe_key.name, dedupe_key);
+            Need::DedupeKey(key) => {
+                dedupe_keys.entry(key.tenant.clone()).or_default().insert(key.name, key);
             }
             Need::Identical(fingerprint) => fingerprints.push(fingerprint),
             Need::Replays(replay_key) => {
@@ -251,9 +248,8 @@ impl Loader {
         for (dedupe_keys, rows) in tenants.into_iter().zip(found.split_off(first_of_dedupe_keys)) {
             for row in rows {
                 let id = read_id(&row)?;
-                self.tables
-                    .dedupe_keys
-                    .load(dedupe_keys.get(&row.digest(1)?).map(|it| (it.clone(), Some(id))));
+                let key = dedupe_keys.get(&row.digest(1)?);
+                self.tables.dedupe_keys.load(key.map(|key| (key.clone(), Some(id))));
                 self.calls.insert(id);
             }
         }

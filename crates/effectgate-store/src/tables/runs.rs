@@ -46,14 +46,8 @@ pub(super) fn save_moment(
     NewMoment { run, tenant, moment, payload }: &NewMoment,
 ) -> DbResult<Statement> {
     let sql = "INSERT INTO moments VALUES (?1, ?2, ?3, ?4, ?5)";
-    Ok(statement!(
-        sql,
-        *run,
-        moment.number.cast_signed(),
-        tenant,
-        payload.as_ref(),
-        to_json(moment)?
-    ))
+    let number = moment.number.cast_signed();
+    Ok(statement!(sql, *run, number, tenant, payload.as_ref(), to_json(moment)?))
 }
 
 pub(super) fn save_artifact(
@@ -86,10 +80,8 @@ pub(crate) fn listed_artifact(
 ) -> DbResult<Option<(Artifact, Vec<u8>)>> {
     let run: Option<RunRecord> =
         one(transaction, statement!("SELECT record FROM runs WHERE id = ?1", id))?;
-    let Some(listed) = run.into_iter().flat_map(|run| run.artifacts).find(|it| it.name == name)
-    else {
-        return Ok(None);
-    };
+    let listed = run.into_iter().flat_map(|run| run.artifacts).find(|it| it.name == name);
+    let Some(listed) = listed else { return Ok(None) };
     Ok(artifact(transaction, &id.to_string(), name)?.map(|sealed| (listed, sealed)))
 }
 

@@ -66,12 +66,8 @@ pub(crate) fn save(
     for id in removed_tokens {
         all.push(statement!("DELETE FROM directory WHERE name = ?1", format!("token {id}")));
     }
-    add(
-        &mut all,
-        sandbox_leases
-            .changes()
-            .map(|(key, sandbox_lease)| save_sandbox_lease(*key, sandbox_lease.as_ref())),
-    )?;
+    let leases = sandbox_leases.changes();
+    add(&mut all, leases.map(|(key, lease)| save_sandbox_lease(*key, lease.as_ref())))?;
     let long_ago =
         sandbox_leases.changed().flatten().find_map(|it| it.until.checked_sub(LOSS_KEPT).ok());
     all.extend(long_ago.map(|time| statement!("DELETE FROM berths WHERE until <= ?1", time)));
@@ -137,16 +133,11 @@ fn save_directory_entry(entry: &DirectoryEntry) -> DbResult<Statement> {
     Ok(statement!(sql, name, tenant, to_json(entry)?))
 }
 
-fn save_sandbox_lease(key: Digest, sandbox_lease: Option<&SandboxLease>) -> DbResult<Statement> {
+/// The table `berths` holds the leases on sandboxes.
+fn save_sandbox_lease(key: Digest, lease: Option<&SandboxLease>) -> DbResult<Statement> {
     let sql = "INSERT INTO berths VALUES (?1, ?2, ?3, ?4) ON CONFLICT (digest) DO UPDATE SET until = ?3, record = ?4";
-    Ok(match sandbox_lease {
-        Some(sandbox_lease) => statement!(
-            sql,
-            key,
-            &sandbox_lease.tenant,
-            sandbox_lease.until,
-            to_json(sandbox_lease)?
-        ),
+    Ok(match lease {
+        Some(lease) => statement!(sql, key, &lease.tenant, lease.until, to_json(lease)?),
         None => statement!("DELETE FROM berths WHERE digest = ?1", key),
     })
 }

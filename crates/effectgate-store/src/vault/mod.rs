@@ -124,9 +124,8 @@ impl Vault {
     ) -> DbResult<Self> {
         let mut vault =
             Self { as_of: tables::settings(transaction)?.vault_version, ..Self::default() };
-        for (record, sealed) in
-            find::vault(transaction, tenant)?.into_iter().filter(|(it, _)| it.version > 0)
-        {
+        let stored = find::vault(transaction, tenant)?;
+        for (record, sealed) in stored.into_iter().filter(|(it, _)| it.version > 0) {
             let name = record.info.name.clone();
             let contents =
                 sealed.map(|sealed| Contents::unseal(key, &secret_row(tenant, &name), &sealed));
@@ -218,13 +217,8 @@ impl Contents {
 
     pub(crate) fn seal(&self, key: &MasterKey, id: &SecretId) -> DbResult<Sealed> {
         let (value, token) = (self.value.expose().to_owned(), self.token.as_ref().map(Into::into));
-        let plain = serde_json::to_vec(&Written { value, token });
-        Ok(key
-            .seal(
-                &secret_row(&id.tenant, &id.name),
-                &Zeroizing::new(plain.map_err(DbError::other)?),
-            )?
-            .into())
+        let plain = serde_json::to_vec(&Written { value, token }).map_err(DbError::other)?;
+        Ok(key.seal(&secret_row(&id.tenant, &id.name), &Zeroizing::new(plain))?.into())
     }
 
     fn unseal(key: &MasterKey, row: &str, sealed: &[u8]) -> DbResult<Self> {
@@ -256,9 +250,8 @@ impl Store {
         let mut vault = slot.lock().await;
         if vault.as_of < version.load(Ordering::Relaxed) || vault.retired.has_lapsed() {
             let (store, tenant, earlier) = (self.clone(), tenant.to_owned(), Arc::clone(&vault));
-            *vault = Arc::new(
-                self.read(move |it| Vault::load(it, &tenant, store.key(), &earlier)).await?,
-            );
+            let loaded = self.read(move |it| Vault::load(it, &tenant, store.key(), &earlier));
+            *vault = Arc::new(loaded.await?);
         }
         Ok(Arc::clone(&vault))
     }

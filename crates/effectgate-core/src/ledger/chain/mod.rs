@@ -40,10 +40,8 @@ impl Default for Head {
 impl Head {
     /// The head once this entry has been added, with no key.
     fn then(self, tenant: &str, entry: &str) -> Self {
-        Self {
-            position: self.position + 1,
-            hash: Hasher::new("audit").digest(self.hash).text(tenant).text(entry).finish(),
-        }
+        let hash = Hasher::new("audit").digest(self.hash).text(tenant).text(entry).finish();
+        Self { position: self.position + 1, hash }
     }
 }
 

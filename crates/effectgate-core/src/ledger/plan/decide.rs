@@ -76,10 +76,11 @@ impl DecidePlan {
             plan.calls[plan.done..].iter().filter_map(|id| rows.call(*id, now)).collect();
         let (event, state, code) = match (&self.decision, plan.state) {
             (PlanDecision::Approve(digest), _) if *digest != plan.digest.to_string() => {
+                let hint = "Read the plan again, and use its own `approval.digest`.";
                 return Err(with_hint(
                     Code::InvalidApproval,
                     "the digest is not this plan's",
-                    "Read the plan again, and use its own `approval.digest`.",
+                    hint,
                 ));
             }
             (PlanDecision::Approve(_), PlanState::Pending) => {
@@ -100,11 +101,8 @@ impl DecidePlan {
             let _ = Advance { id: call.id, event, by: self.by.clone(), reason }.apply(rows, now);
         }
         let hint = "No more of its calls are sent. Tell the user, and do not try another route.";
-        plan.enter(
-            state,
-            Some(with_hint(code, explained(&state.to_string(), by, reason), hint)),
-            now,
-        );
+        let message = explained(&state.to_string(), by, reason);
+        plan.enter(state, Some(with_hint(code, message, hint)), now);
         Ok(())
     }
 
@@ -116,28 +114,19 @@ impl DecidePlan {
         now: Timestamp,
     ) -> Result<(), Error> {
         // What the person was shown can no longer happen as a whole.
-        if let Some((gone, step)) =
-            calls.iter().zip(plan.done + 1..).find(|(call, _)| call.state != State::Pending)
-        {
+        let mut steps = calls.iter().zip(plan.done + 1..);
+        if let Some((gone, step)) = steps.find(|(call, _)| call.state != State::Pending) {
             let cause = gone.error.as_ref().map_or("", |error| &error.message);
-            plan.enter(
-                PlanState::Cancelled,
-                Some(error(Code::Cancelled, format!("step {step}: {cause}"))),
-                now,
-            );
+            let cause = error(Code::Cancelled, format!("step {step}: {cause}"));
+            plan.enter(PlanState::Cancelled, Some(cause), now);
             return Err(already(plan.state));
         }
-        let (by, roster) = (&self.by.actor, self.by.approvers.roster_in(rows, now));
+        let (by, reason) = (&self.by.actor, self.reason.as_deref());
+        let roster = self.by.approvers.roster_in(rows, now);
         if !endorse(&mut plan.decided_by, &plan.quorums, self.by.vote(), roster)? {
-            calls.first().into_iter().for_each(|first| {
-                rows.audit_as(
-                    AuditAction::Endorsed,
-                    first,
-                    Some(by.name()),
-                    self.reason.as_deref(),
-                    now,
-                )
-            });
+            if let Some(first) = calls.first() {
+                rows.audit_as(AuditAction::Endorsed, first, Some(by.name()), reason, now);
+            }
             return Ok(());
         }
         if let Some(seconds) = plan.terms.budget.deadline {
@@ -148,7 +137,7 @@ impl DecidePlan {
             // Only a step that was held again has been queued, and its agent is not asked to do that twice.
             let was_queued = !call.awaits_turn();
             let approve = Event::Approve(call.digest.to_string());
-            let call = rows.advance(call.id, &approve, by, self.reason.as_deref(), now)?;
+            let call = rows.advance(call.id, &approve, by, reason, now)?;
             let mut call = Record::clone(&call);
             call.due = Some(plan.expires_at);
             if let Some(hold) = &mut call.hold {
@@ -200,9 +189,6 @@ impl PlanRecord {
 }
 
 fn already(state: PlanState) -> Error {
-    with_hint(
-        Code::AlreadyDecided,
-        format!("the plan is {state}"),
-        "Read the plan to see how it stands.",
-    )
+    let hint = "Read the plan to see how it stands.";
+    with_hint(Code::AlreadyDecided, format!("the plan is {state}"), hint)
 }

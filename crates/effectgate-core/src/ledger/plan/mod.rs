@@ -136,7 +136,7 @@ impl Record {
     /// Whether the call is a step that has not been queued for sending, and may never be.
     pub(super) fn awaits_turn(&self) -> bool {
         self.step.is_some()
-            && matches!(self.state, State::Pending | State::Ready)
+            && self.is_unsent()
             && self.hold.as_ref().is_some_and(|hold| hold.approved_at.is_none())
     }
 
@@ -149,9 +149,8 @@ impl Record {
                     State::Pending => "which is not approved yet",
                     _ => "and the steps before it have not all succeeded",
                 };
-                let refusal =
-                    error(Code::OutOfTurn, format!("this call is step {step} of {id}, {why}"));
-                return Err(refusal);
+                let message = format!("this call is step {step} of {id}, {why}");
+                return Err(error(Code::OutOfTurn, message));
             }
             (None, _) => {}
         }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::PlanRecord;
 use crate::call::State;
 use crate::error::{Code, Error, error, in_step, with_hint};
-use crate::ledger::{Actor, Command, Event, Need, Notice, Record, Rows};
+use crate::ledger::{Actor, Command, Need, Notice, Record, Rows};
 use crate::plan::{PlanId, PlanState, Runner, no_such_plan};
 
 /// Gives a plan as it stands now. Running it again, or from several nodes, changes nothing more.
@@ -50,16 +50,12 @@ impl PlanRecord {
             }
             (self.spent, self.done) = (self.used, self.done + 1);
             if call.step.is_some_and(|step| step.lacks_body) {
-                let message = format!(
-                    "step {} succeeded, but its reply could not be passed on whole",
-                    self.done
-                );
+                let step = self.done;
+                let message =
+                    format!("step {step} succeeded, but its reply could not be passed on whole");
                 let hint = "That call's result says why. The steps after it were not sent.";
-                let code = if self.allowance() == Some(0) {
-                    Code::BudgetExhausted
-                } else {
-                    Code::ResultMissing
-                };
+                let is_spent = self.allowance() == Some(0);
+                let code = if is_spent { Code::BudgetExhausted } else { Code::ResultMissing };
                 self.enter(PlanState::Failed, Some(with_hint(code, message, hint)), now);
             }
         }
@@ -67,11 +63,8 @@ impl PlanRecord {
             self.enter(PlanState::Succeeded, None, now);
         }
         let is_complete = !self.state.is_final() || is_wound_up || self.cancel_the_rest(rows, now);
-        self.seen = self
-            .current()
-            .filter(|_| is_complete)
-            .and_then(|id| rows.call(id, now))
-            .map(|call| call.state);
+        let current = self.current().filter(|_| is_complete);
+        self.seen = current.and_then(|id| rows.call(id, now)).map(|call| call.state);
     }
 
     /// Notes that the plan's agent, if that is the `viewer`, learns how the plan and so its steps have ended.
@@ -146,7 +139,7 @@ impl PlanRecord {
     fn cancel_the_rest(&self, rows: &mut Rows, now: Timestamp) -> bool {
         let reason = format!("its plan ended as {}", self.state);
         self.calls[self.done..].iter().all(|id| {
-            let _ = rows.advance(*id, &Event::Cancel, &Actor::Gate, Some(&reason), now);
+            rows.cancel_if_unsent(*id, &reason, now);
             rows.call(*id, now).is_some()
         })
     }

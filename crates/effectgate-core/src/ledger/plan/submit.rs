@@ -56,10 +56,8 @@ impl Command for SubmitPlan {
     type Reply = Result<(PlanRecord, bool), Error>;
 
     fn needs(&self) -> Vec<Need> {
-        let of_calls = self
-            .calls
-            .iter()
-            .flat_map(|call| call.draft.intent.needs(&call.draft.intent.dedupe_keys()));
+        let intents = self.calls.iter().map(|call| &call.draft.intent);
+        let of_calls = intents.flat_map(|intent| intent.needs(&intent.dedupe_keys()));
         of_calls.chain([Need::PlanNamed(self.name())]).collect()
     }
 
@@ -137,11 +135,9 @@ impl Command for RecognisePlan {
 
     fn needs(&self) -> Vec<Need> {
         let SubmitPlan { tenant, agent, .. } = &self.0;
-        let named = [
-            Need::PlanNamed(self.0.name()),
-            Need::DedupeKey(DedupeKey::latest_write(tenant, agent)),
-        ];
-        named.into_iter().chain(self.0.run().map(Need::Run)).collect()
+        let latest = Need::DedupeKey(DedupeKey::latest_write(tenant, agent));
+        let run = self.0.run().map(Need::Run);
+        [Need::PlanNamed(self.0.name()), latest].into_iter().chain(run).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {

@@ -68,47 +68,38 @@ impl DedupeKeys {
 impl History {
     pub(super) fn load(
         intent: &Intent,
-        dedupe_keys: &DedupeKeys,
+        keys: &DedupeKeys,
         rows: &mut Rows,
         now: Timestamp,
     ) -> Self {
         let mut identical = rows.identical_calls(intent.fingerprint, now);
-        identical.extend(
-            dedupe_keys.ending.iter().filter_map(|dedupe_key| rows.marked(dedupe_key, now)),
-        );
+        identical.extend(keys.ending.iter().filter_map(|key| rows.marked(key, now)));
         identical.retain(|call| intent.is_from_agent_of(call));
         let named = intent.named().and_then(|id| rows.call(id, now));
         Self {
-            keyed: dedupe_keys.key.as_ref().and_then(|dedupe_key| rows.marked(dedupe_key, now)),
+            keyed: keys.key.as_ref().and_then(|key| rows.marked(key, now)),
             named: named.filter(|call| intent.is_from_agent_of(call)),
-            repeat: dedupe_keys.repeat.as_ref().and_then(|dedupe_key| rows.marked(dedupe_key, now)),
+            repeat: keys.repeat.as_ref().and_then(|key| rows.marked(key, now)),
             identical,
-            latest_write: rows.latest_write(&dedupe_keys.latest_write, intent.run()),
-            attempt: AttemptHistory::load(intent, dedupe_keys, rows, now).unwrap_or_default(),
+            latest_write: rows.latest_write(&keys.latest_write, intent.run()),
+            attempt: AttemptHistory::load(intent, keys, rows, now).unwrap_or_default(),
         }
     }
 }
 
 impl AttemptHistory {
-    fn load(
-        intent: &Intent,
-        dedupe_keys: &DedupeKeys,
-        rows: &mut Rows,
-        now: Timestamp,
-    ) -> Option<Self> {
-        let attempt_token = intent.attempt_token.as_ref()?;
-        let last_asked = rows.marked(dedupe_keys.last_asked.as_ref()?, now);
-        let owed = attempt_token.owed(intent.fingerprint, rows, now);
-        let before_checkpoint = attempt_token.before_checkpoint(intent.fingerprint, rows, now);
-        let passed_over = rows.marked(dedupe_keys.passed_over.as_ref()?, now);
+    fn load(intent: &Intent, keys: &DedupeKeys, rows: &mut Rows, now: Timestamp) -> Option<Self> {
+        let token = intent.attempt_token.as_ref()?;
+        let last_asked = rows.marked(keys.last_asked.as_ref()?, now);
+        let owed = token.owed(intent.fingerprint, rows, now);
+        let before_checkpoint = token.before_checkpoint(intent.fingerprint, rows, now);
+        let passed_over = rows.marked(keys.passed_over.as_ref()?, now);
         let run = rows.run(attempt_token.run)?;
         Some(Self {
             began: Some(run.resumed_at()),
             last_asked,
-            has_diverged: owed
-                .as_ref()
-                .is_some_and(|call| attempt_token.has_diverged(run, &call.tool)),
-            scratch: attempt_token.scratch_history(run),
+            has_diverged: owed.as_ref().is_some_and(|call| token.has_diverged(run, &call.tool)),
+            scratch: token.scratch_history(run),
             owed,
             before_checkpoint,
             passed_over,
@@ -135,19 +126,12 @@ impl Intent {
     }
 
     /// The rows that [`History::load`] reads.
-    pub(in crate::ledger) fn needs(&self, dedupe_keys: &DedupeKeys) -> Vec<Need> {
-        let all = dedupe_keys
-            .ending
-            .iter()
-            .chain([&dedupe_keys.latest_write])
-            .chain(dedupe_keys.asking());
-        let dedupe_keys = all.chain(&dedupe_keys.passed_over).cloned().map(Need::DedupeKey);
+    pub(in crate::ledger) fn needs(&self, keys: &DedupeKeys) -> Vec<Need> {
+        let all = keys.ending.iter().chain([&keys.latest_write]).chain(keys.asking());
+        let keys = all.chain(&keys.passed_over).cloned().map(Need::DedupeKey);
         let named = self.named().map(Need::Call);
-        let of_run = self
-            .attempt_token
-            .iter()
-            .flat_map(|attempt_token| attempt_token.needs(self.fingerprint));
-        dedupe_keys.chain(named).chain(of_run).chain([Need::Identical(self.fingerprint)]).collect()
+        let of_run = self.attempt_token.iter().flat_map(|token| token.needs(self.fingerprint));
+        keys.chain(named).chain(of_run).chain([Need::Identical(self.fingerprint)]).collect()
     }
 
     fn named(&self) -> Option<CallId> {

@@ -136,24 +136,21 @@ impl Command for FindSuperseded {
 impl Intent {
     /// Refuses an attempt that may not make the request, and gives what ties a new call to its run.
     pub(super) fn run_ref(&self, rows: &Rows, now: Timestamp) -> Result<Option<RunRef>, Error> {
-        self.attempt_token
-            .as_ref()
-            .map(|attempt_token| attempt_token.check(self.effect, rows, now))
-            .transpose()
+        self.attempt_token.as_ref().map(|token| token.check(self.effect, rows, now)).transpose()
     }
 
     pub(super) fn run(&self) -> Option<RunId> {
-        self.attempt_token.as_ref().map(|attempt_token| attempt_token.run)
+        self.attempt_token.as_ref().map(|token| token.run)
     }
 
     pub(super) fn recognise(
         &self,
-        dedupe_keys: &DedupeKeys,
+        keys: &DedupeKeys,
         rows: &mut Rows,
         now: Timestamp,
     ) -> Result<Recognition, Error> {
         let run_ref = self.run_ref(rows, now)?;
-        let history = History::load(self, dedupe_keys, rows, now);
+        let history = History::load(self, keys, rows, now);
         match rules::judge(self, &history, now)? {
             Verdict::New(repeat) => {
                 Ok(Recognition::New { repeat, key: rules::key_to_reuse(self, &history, now) })
@@ -169,13 +166,13 @@ impl Intent {
                 let mut call = call.clone();
                 if self.start_step(&mut call, now)? {
                     rows.put(call.clone());
-                    self.remember(dedupe_keys, &call, rows);
+                    self.remember(keys, &call, rows);
                 }
                 if let Some(run_ref) = run_ref {
-                    self.adopt(&mut call, run_ref, dedupe_keys, &history, rows, now)?;
+                    self.adopt(&mut call, run_ref, keys, &history, rows, now)?;
                 }
                 // A key that was answered with a call must keep giving that call, whatever becomes of it.
-                if let Some(key) = &dedupe_keys.key {
+                if let Some(key) = &keys.key {
                     rows.set_dedupe_key(key, Some(call.id));
                 }
                 Ok(Recognition::Known(Box::new(call)))
@@ -184,19 +181,17 @@ impl Intent {
     }
 
     /// Leaves the marks by which retries will find a new call.
-    pub(super) fn remember(&self, dedupe_keys: &DedupeKeys, call: &Record, rows: &mut Rows) {
-        for dedupe_key in dedupe_keys.asking() {
+    pub(super) fn remember(&self, keys: &DedupeKeys, call: &Record, rows: &mut Rows) {
+        for dedupe_key in keys.asking() {
             rows.set_dedupe_key(dedupe_key, Some(call.id));
         }
         // The rules let a new call through only if it repeats the one that was passed over.
-        if let Some(dedupe_key) = self.repeat_of.and(dedupe_keys.passed_over.as_ref()) {
+        if let Some(dedupe_key) = self.repeat_of.and(keys.passed_over.as_ref()) {
             rows.set_dedupe_key(dedupe_key, None);
         }
         if call.effect == Effect::Write && !call.state.is_final() {
-            rows.set_latest_write(&dedupe_keys.latest_write, self.run(), Some(call.id));
-            self.attempt_token
-                .iter()
-                .for_each(|attempt_token| attempt_token.note_write(call.since, rows));
+            rows.set_latest_write(&keys.latest_write, self.run(), Some(call.id));
+            self.attempt_token.iter().for_each(|token| token.note_write(call.since, rows));
         }
     }
 
@@ -210,11 +205,9 @@ impl Intent {
         let history = History::load(self, &self.dedupe_keys(), rows, now);
         let is_open_write = |call: &&Record| call.effect == Effect::Write && !call.state.is_final();
         if let Some(Record { id, state, .. }) = history.identical.iter().find(is_open_write) {
-            let refusal = with_hint(
-                Code::PossibleDuplicate,
-                format!("the same write is {state} as {id}"),
-                "Nothing was sent. Wait for that call or cancel it, or leave this step out.",
-            );
+            let message = format!("the same write is {state} as {id}");
+            let hint = "Nothing was sent. Wait for that call or cancel it, or leave this step out.";
+            let refusal = with_hint(Code::PossibleDuplicate, message, hint);
             return Err(Error { call_id: Some(*id), ..refusal });
         }
         Ok(rules::last_precedent(self, &history, now))
@@ -239,7 +232,7 @@ impl Intent {
         &self,
         call: &mut Record,
         run_ref: RunRef,
-        dedupe_keys: &DedupeKeys,
+        keys: &DedupeKeys,
         history: &History,
         rows: &mut Rows,
         now: Timestamp,
@@ -253,7 +246,7 @@ impl Intent {
         if call.run == Some(run_ref) {
             return Ok(());
         }
-        self.pass_over(call, dedupe_keys, history, rows);
+        self.pass_over(call, keys, history, rows);
         rows.change_run(run_ref.id, |run| run.note_call(call));
         let succeeded = self.last(State::Succeeded);
         if is_own || rows.marked(&succeeded, now).is_none_or(|marked| marked.id != call.id) {
@@ -262,28 +255,21 @@ impl Intent {
         if is_own {
             call.run = Some(run_ref);
             rows.put(call.clone());
-            dedupe_keys
-                .last_asked
-                .iter()
-                .for_each(|dedupe_key| rows.set_dedupe_key(dedupe_key, Some(call.id)));
+            if let Some(key) = &keys.last_asked {
+                rows.set_dedupe_key(key, Some(call.id));
+            }
         }
         if call.state == State::Succeeded || !call.state.is_final() {
             rows.set_dedupe_key(&succeeded, Some(call.id));
             if call.effect == Effect::Write {
-                rows.set_latest_write(&dedupe_keys.latest_write, Some(run_ref.id), Some(call.id));
+                rows.set_latest_write(&keys.latest_write, Some(run_ref.id), Some(call.id));
             }
         }
         Ok(())
     }
 
     /// Notes the success from just before the checkpoint that the request may have meant in place of `given`.
-    fn pass_over(
-        &self,
-        given: &Record,
-        dedupe_keys: &DedupeKeys,
-        history: &History,
-        rows: &mut Rows,
-    ) {
+    fn pass_over(&self, given: &Record, keys: &DedupeKeys, history: &History, rows: &mut Rows) {
         // An `in_flight` tool's identical writes are meant, and count from the checkpoint.
         let is_ambiguous = self.dedupe != Dedupe::InFlight
             && self.repeat_of.is_none()
@@ -291,7 +277,7 @@ impl Intent {
         if is_ambiguous
             && let Some(call) = &history.attempt.before_checkpoint
             && (call.state == State::Succeeded && call.id != given.id)
-            && let Some(dedupe_key) = &dedupe_keys.passed_over
+            && let Some(dedupe_key) = &keys.passed_over
         {
             rows.set_dedupe_key(dedupe_key, Some(call.id));
         }
@@ -322,10 +308,8 @@ fn possible_duplicate(id: CallId, state: State, reason: Reason) -> Error {
                  what it published, or sent through the gate, stands"
             );
             let hint = "Nothing was run. See what the workspace holds. If the call is still needed, make it again, with a new key if it had one.";
-            return Error {
-                call_id: Some(id),
-                ..with_hint(Code::PossibleDuplicate, message, hint)
-            };
+            let refusal = with_hint(Code::PossibleDuplicate, message, hint);
+            return Error { call_id: Some(id), ..refusal };
         }
     };
     Error { call_id: Some(id), ..error(Code::PossibleDuplicate, message) }

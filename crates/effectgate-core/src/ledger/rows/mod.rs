@@ -52,12 +52,17 @@ impl Rows {
         Some(self.put(call))
     }
 
+    /// Cancels a call in the gate's own name, unless the call has been sent or has ended.
+    pub(super) fn cancel_if_unsent(&mut self, id: CallId, reason: &str, now: Timestamp) {
+        let _ = self.advance(id, &Event::Cancel, &Actor::Gate, Some(reason), now);
+    }
+
     /// A copy of a call as it stands at `now`, to be changed and then given to [`Rows::put`].
     pub(super) fn call(&mut self, id: CallId, now: Timestamp) -> Option<Record> {
         self.shared_call(id, now).map(Arc::unwrap_or_clone)
     }
 
-    /// The call that `mark` points to.
+    /// The call that `dedupe_key` points to.
     pub(super) fn marked(&mut self, dedupe_key: &DedupeKey, now: Timestamp) -> Option<Record> {
         self.call(self.tables.dedupe_keys.find(dedupe_key)?, now)
     }
@@ -104,17 +109,15 @@ impl Rows {
             self.spend(account, until, amount, now);
         }
         // An answer to a server's question is no success of the write whose fingerprint it has.
-        let is_marked = (record.state == State::Succeeded && !record.is_servers_question())
+        let is_precedent = (record.state == State::Succeeded && !record.is_servers_question())
             || record.state == State::Rejected
             || record.is_presumed_absent()
             || record.possibly_effective;
         // A late report that changes nothing must not put its call ahead of a later one.
-        if is_marked && record.state != before {
+        if is_precedent && record.state != before {
             let Record { tenant, agent, state, fingerprint, .. } = &*record;
-            for dedupe_key in
-                DedupeKey::of_ending(tenant, agent, record.run_id(), *state, *fingerprint)
-            {
-                self.set_dedupe_key(&dedupe_key, Some(id));
+            for key in DedupeKey::of_ending(tenant, agent, record.run_id(), *state, *fingerprint) {
+                self.set_dedupe_key(&key, Some(id));
             }
         }
         self.count(&record, Some(before), tally);
@@ -141,29 +144,25 @@ impl Rows {
     }
 
     /// The write that an agent both made last and sent last: in this `run` or, with none, outside any.
-    /// `mark` is the agent's [`DedupeKey::latest_write`].
-    pub(super) fn latest_write(
-        &self,
-        dedupe_key: &DedupeKey,
-        run: Option<RunId>,
-    ) -> Option<CallId> {
+    /// `key` is the agent's [`DedupeKey::latest_write`].
+    pub(super) fn latest_write(&self, key: &DedupeKey, run: Option<RunId>) -> Option<CallId> {
         match run {
             Some(run) => self.run(run)?.latest_write,
-            None => self.tables.dedupe_keys.find(dedupe_key),
+            None => self.tables.dedupe_keys.find(key),
         }
     }
 
     /// Sets what [`Rows::latest_write`] gives.
     pub(super) fn set_latest_write(
         &mut self,
-        dedupe_key: &DedupeKey,
+        key: &DedupeKey,
         run: Option<RunId>,
         id: Option<CallId>,
     ) {
         match run {
-            Some(_) if self.latest_write(dedupe_key, run) == id => {}
+            Some(_) if self.latest_write(key, run) == id => {}
             Some(run) => drop(self.change_run(run, |run| run.latest_write = id)),
-            None => self.set_dedupe_key(dedupe_key, id),
+            None => self.set_dedupe_key(key, id),
         }
     }
 
@@ -238,9 +237,8 @@ impl Rows {
         self.tables.plans.get(&id).cloned()
     }
 
-    pub(super) fn plan_named(&self, dedupe_key: &DedupeKey) -> Option<PlanRecord> {
-        let is_named =
-            |plan: &&PlanRecord| plan.tenant == dedupe_key.tenant && plan.name == dedupe_key.name;
+    pub(super) fn plan_named(&self, key: &DedupeKey) -> Option<PlanRecord> {
+        let is_named = |plan: &&PlanRecord| plan.tenant == key.tenant && plan.name == key.name;
         self.tables.plans.values().filter(is_named).max_by_key(|plan| plan.created_at).cloned()
     }
 

@@ -16,11 +16,10 @@ impl Rows {
         self.tables.runs.get(&id)
     }
 
-    pub(in crate::ledger) fn run_named(&self, dedupe_key: &DedupeKey) -> Option<&RunRecord> {
-        self.tables.runs.values().find(|run| {
-            run.terms.owner.tenant == dedupe_key.tenant
-                && run.key.is_some_and(|(name, _)| name == dedupe_key.name)
-        })
+    pub(in crate::ledger) fn run_named(&self, key: &DedupeKey) -> Option<&RunRecord> {
+        let mut of_tenant =
+            self.tables.runs.values().filter(|run| run.terms.owner.tenant == key.tenant);
+        of_tenant.find(|run| run.key.is_some_and(|(name, _)| name == key.name))
     }
 
     /// A run is changed in place, since any change of one of its calls changes it too.
@@ -84,7 +83,7 @@ impl Rows {
         at: Timestamp,
         fill: impl FnOnce(&mut Moment),
     ) {
-        let told = self.change_run(id, |run| {
+        let added = self.change_run(id, |run| {
             run.moments += 1;
             let mut moment = Moment {
                 number: run.moments,
@@ -101,7 +100,7 @@ impl Rows {
             fill(&mut moment);
             NewMoment { run: id, tenant: run.terms.owner.tenant.clone(), moment, payload }
         });
-        self.tables.moments.extend(told);
+        self.tables.moments.extend(added);
     }
 
     /// `of` is the id of a run or a schedule.

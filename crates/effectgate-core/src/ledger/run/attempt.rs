@@ -201,17 +201,12 @@ impl Command for ReportAttempt {
     type Reply = Result<RunRecord, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        let touches_calls = matches!(
-            self.update,
+        match self.update {
             AttemptUpdate::Checkpoint { .. }
-                | AttemptUpdate::Leave { .. }
-                | AttemptUpdate::End { .. }
-        );
-        touches_calls
-            .then_some(Need::CallsOf(self.id))
-            .into_iter()
-            .chain([Need::Run(self.id)])
-            .collect()
+            | AttemptUpdate::Leave { .. }
+            | AttemptUpdate::End { .. } => vec![Need::CallsOf(self.id), Need::Run(self.id)],
+            _ => vec![Need::Run(self.id)],
+        }
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {

@@ -12,7 +12,7 @@ use super::{Owner, Phase, RunRecord, Scratch, Undone};
 use crate::call::{CallId, Delivery, State};
 use crate::digest::{Digest, Hasher};
 use crate::error::{Code, Error, error, try_later, with_hint};
-use crate::ledger::{AuditAction, AuditEntry, Command, Need, Notice, Record, Rows};
+use crate::ledger::{AuditAction, AuditEntry, Command, Need, Notice, Record, Rows, Step};
 use crate::plan::Runner;
 use crate::policy::{level_exceeded, needs_interaction};
 use crate::run::{MomentKind, RunBudget, RunId};
@@ -70,12 +70,9 @@ impl RunRecord {
 
     /// Refuses every tool once one has been.
     pub fn require_unblocked(&self) -> Result<(), Error> {
-        self.refusal.as_ref().map_or(Ok(()), |Error { code, message, .. }| {
-            Err(error(
-                Code::RunBlocked,
-                format!("this run has been refused a tool, as {code}: {message}"),
-            ))
-        })
+        let Some(Error { code, message, .. }) = &self.refusal else { return Ok(()) };
+        let message = format!("this run has been refused a tool, as {code}: {message}");
+        Err(error(Code::RunBlocked, message))
     }
 }
 
@@ -87,14 +84,8 @@ impl RunRef {
 
     /// The pass for what the call gives rise to: its tool's questions, and the calls from its sandbox.
     pub fn attempt_token(self) -> AttemptToken {
-        AttemptToken {
-            run: self.id,
-            ceiling: self.ceiling,
-            attempt: None,
-            lost: Vec::new(),
-            behind: None,
-            scratch: None,
-        }
+        let Self { id: run, ceiling, .. } = self;
+        AttemptToken { run, ceiling, attempt: None, lost: Vec::new(), behind: None, scratch: None }
     }
 
     /// Refuses a call that the run can no longer make.
@@ -107,12 +98,10 @@ impl RunRef {
         let run = rows.run(self.id).filter(|run| run.is_live(now));
         let run = run.ok_or_else(|| error(Code::Cancelled, "its run has ended"))?;
         run.require_unblocked()?;
-        match run.terms.ceiling.filter(|ceiling| call.level > *ceiling) {
-            Some(ceiling) => {
-                Err(self.block(level_exceeded(&call.tool, call.level, ceiling), rows, now))
-            }
-            None => Ok(()),
+        if let Some(ceiling) = run.terms.ceiling.filter(|ceiling| call.level > *ceiling) {
+            return Err(self.block(level_exceeded(&call.tool, call.level, ceiling), rows, now));
         }
+        Ok(())
     }
 
     /// Refuses to have unattended work wait for a person.
@@ -146,13 +135,13 @@ impl RunRef {
             ("calls", used.calls + calls, max_calls),
             ("writes", used.writes + writes, max_writes),
         ];
-        let over = wanted
-            .into_iter()
-            .find_map(|(what, count, max)| Some((what, max.filter(|max| count > *max)?)));
-        over.map_or(Ok(()), |(what, max)| {
-            let message = format!("it is beyond the run's budget of {max} {what}");
-            Err(self.block(error(Code::BudgetExhausted, message), rows, now))
-        })
+        for (what, count, max) in wanted {
+            if let Some(max) = max.filter(|max| count > *max) {
+                let message = format!("it is beyond the run's budget of {max} {what}");
+                return Err(self.block(error(Code::BudgetExhausted, message), rows, now));
+            }
+        }
+        Ok(())
     }
 
     /// Records the run's first refusal, and gives what its agent is to be told.
@@ -163,25 +152,17 @@ impl RunRef {
             (run.refusal, run.notice) = (Some(refusal.clone()), Some(Notice::new(now)));
             Ok(run.terms.owner.clone())
         });
-        match first {
-            Some(Ok(owner)) => {
-                let about = format_args!("{} as {}", self.id, refusal.code);
-                rows.log(AuditEntry::of_agent(
-                    AuditAction::RunBlocked,
-                    &owner,
-                    &owner.agent,
-                    about,
-                    now,
-                ));
-                rows.log_moment(self.id, MomentKind::Refusal, now, |it| {
-                    (it.name, it.detail) =
-                        (Some(refusal.code.to_string()), Some(refusal.message.clone()));
-                });
-                refusal
-            }
-            Some(Err(blocked)) => blocked,
-            None => refusal,
-        }
+        let owner = match first {
+            Some(Ok(owner)) => owner,
+            Some(Err(blocked)) => return blocked,
+            None => return refusal,
+        };
+        let about = format_args!("{} as {}", self.id, refusal.code);
+        rows.log(AuditEntry::of_agent(AuditAction::RunBlocked, &owner, &owner.agent, about, now));
+        rows.log_moment(self.id, MomentKind::Refusal, now, |it| {
+            (it.name, it.detail) = (Some(refusal.code.to_string()), Some(refusal.message.clone()));
+        });
+        refusal
     }
 }
 
@@ -200,9 +181,8 @@ impl AttemptToken {
     /// The rows needed to check the pass, and to find what is owed for this fingerprint.
     pub(in crate::ledger) fn needs(&self, fingerprint: Digest) -> impl Iterator<Item = Need> {
         let epochs = self.lost.iter().chain(&self.behind);
-        epochs
-            .map(move |epoch| Need::Replays(replay_key(self.run, *epoch, fingerprint)))
-            .chain([Need::Run(self.run)])
+        let replays = epochs.map(move |epoch| replay_key(self.run, *epoch, fingerprint));
+        replays.map(Need::Replays).chain([Need::Run(self.run)])
     }
 
     /// The run, provided that this attempt's window is open.
@@ -239,8 +219,8 @@ impl AttemptToken {
         now: Timestamp,
     ) -> Option<Record> {
         let run = rows.run(self.run)?;
-        let (is_behind, scratch) =
-            (run.shows_itself_behind(fingerprint), self.scratch_history(run));
+        let is_behind = run.shows_itself_behind(fingerprint);
+        let scratch = self.scratch_history(run);
         // Nothing is owed for a call of which nothing is left.
         let is_undone =
             |call: &Record| scratch.and_then(|it| it.undone(call)) == Some(Undone::Wholly);
@@ -290,9 +270,7 @@ impl AttemptToken {
         calls.retain(|call| {
             call.replay_key().is_some()
                 && !call.is_unanswered_read()
-                && call
-                    .run
-                    .is_some_and(|run_ref| run_ref.id == self.run && is_wanted(call, run_ref.epoch))
+                && call.run.is_some_and(|run| run.id == self.run && is_wanted(call, run.epoch))
         });
         calls
     }
@@ -321,22 +299,18 @@ impl Record {
             && self.state != State::Rejected
             && (self.delivery == Delivery::NotSent
                 || (self.state == State::Failed && self.resolution.is_some()));
-        let was_asked_for = self.thread.follows.is_none()
-            && self
-                .step
-                .as_ref()
-                .is_none_or(|step| step.run == Runner::Agent && !self.awaits_turn());
+        let is_asked_step = |step: &Step| step.run == Runner::Agent && !self.awaits_turn();
+        let was_asked_for =
+            self.thread.follows.is_none() && self.step.as_ref().is_none_or(is_asked_step);
         (is_worth_keeping && was_asked_for && !came_to_nothing)
             .then(|| replay_key(run_ref.id, run_ref.epoch, self.fingerprint))
     }
 }
 
 fn replay_key(run: RunId, epoch: u32, fingerprint: Digest) -> Digest {
-    Hasher::new("echo")
-        .text(&run.to_string())
-        .bytes(&epoch.to_be_bytes())
-        .digest(fingerprint)
-        .finish()
+    // Replay keys are stored, so the purpose `echo` is part of the format.
+    let of_run = Hasher::new("echo").text(&run.to_string());
+    of_run.bytes(&epoch.to_be_bytes()).digest(fingerprint).finish()
 }
 
 /// The refusal of whatever comes from an attempt that is not running.

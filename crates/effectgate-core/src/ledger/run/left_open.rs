@@ -11,7 +11,7 @@ use super::{Phase, RunRecord};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, with_hint};
-use crate::ledger::{Actor, Event, Record, Rows};
+use crate::ledger::{Actor, Record, Rows};
 use crate::plan::Runner;
 use crate::question::ASK;
 use crate::run::{MomentKind, OpenCall, RunId, RunState};
@@ -144,13 +144,7 @@ pub(super) fn finish(id: RunId, rows: &mut Rows, now: Timestamp) {
         run.restate();
     });
     for call in calls.iter().filter(|call| needs_its_agent(call)) {
-        let _ = rows.advance(
-            call.id,
-            &Event::Cancel,
-            &Actor::Gate,
-            Some("its agent has finished"),
-            now,
-        );
+        rows.cancel_if_unsent(call.id, "its agent has finished", now);
     }
     conclude(id, rows, now);
     if let Some(run) = rows.run(id).filter(|run| !run.state.is_final()) {

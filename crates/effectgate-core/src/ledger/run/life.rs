@@ -6,14 +6,11 @@ use jiff::Timestamp;
 
 use super::left_open::{LeftOpen, list_open_calls};
 use super::{Exports, Open, Phase, RunRecord, RunTerms, TASK};
-use crate::call::State;
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
 use crate::ledger::record::explained;
 use crate::ledger::time::after;
-use crate::ledger::{
-    Actor, AuditAction, AuditEntry, Command, DedupeKey, Event, Need, Rows, Sealed,
-};
+use crate::ledger::{Actor, AuditAction, AuditEntry, Command, DedupeKey, Need, Rows, Sealed};
 use crate::run::{MomentKind, RunId, RunState, RunUsage, no_such_run};
 
 /// A run that is not stored yet.
@@ -217,9 +214,7 @@ pub(super) fn end(
 ) {
     let reason = format!("its run ended as {state}");
     for call in list_open_calls(id, rows, now) {
-        if matches!(call.state, State::Pending | State::Ready) {
-            let _ = rows.advance(call.id, &Event::Cancel, &Actor::Gate, Some(&reason), now);
-        }
+        rows.cancel_if_unsent(call.id, &reason, now);
     }
     let left_open = rows.run(id).map(|run| &run.left_open).filter(|it| !it.is_empty());
     let left_open = left_open.map(|it| format!("calls left open: {}", it.summary()));

@@ -85,9 +85,9 @@ impl AttemptToken {
     /// This pass, for a call to a tool that works on scratch state.
     #[must_use]
     pub fn using(&self, scratch: Scratch) -> Self {
-        let mut attempt_token = self.clone();
-        attempt_token.scratch = Some(scratch);
-        attempt_token
+        let mut token = self.clone();
+        token.scratch = Some(scratch);
+        token
     }
 
     /// Present if the call is to a tool that changes scratch state.

@@ -100,12 +100,9 @@ impl Filter {
         body: Result<Vec<u8>, String>,
     ) -> Outcome {
         // A read may well fetch a file that is an error document.
-        let doubt = match effect {
-            Effect::Write => {
-                false_success::reason(&head, body.as_deref().ok(), self.has_early_status)
-            }
-            Effect::Read => None,
-        };
+        let doubt = (effect == Effect::Write)
+            .then(|| false_success::reason(&head, body.as_deref().ok(), self.has_early_status))
+            .flatten();
         let Head { status, mut headers } = head;
         let bytes = body.as_deref().unwrap_or_default();
         let media_type = headers.get("content-type").and_then(Value::as_str);
@@ -201,11 +198,10 @@ impl Filter {
         let known = self.captured.secrets.len();
         let mut applied = self.rules.response.apply(value, &mut self.captured, &mut self.hidden);
         if self.captured.secrets.len() > known {
-            let capture_scrubber = self.captured.secrets[known..].iter().map(|(_, secret)| secret);
-            let capture_scrubber =
-                Scrubber::new(capture_scrubber).map_err(|why| why.to_string())?;
-            self.capture_scrubber = mem::take(&mut self.capture_scrubber).and(&capture_scrubber);
-            self.secrets = mem::take(&mut self.secrets).and(&capture_scrubber);
+            let new = self.captured.secrets[known..].iter().map(|(_, secret)| secret);
+            let new = Scrubber::new(new).map_err(|why| why.to_string())?;
+            self.capture_scrubber = mem::take(&mut self.capture_scrubber).and(&new);
+            self.secrets = mem::take(&mut self.secrets).and(&new);
             self.join_scrubbers();
         }
         if !self.rules.patterns.is_empty() {

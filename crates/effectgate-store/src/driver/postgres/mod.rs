@@ -79,9 +79,8 @@ impl Postgres {
         self.link = Some(Link { client, prepared: HashMap::new(), _connection });
         let lock =
             if self.is_alone { "pg_try_advisory_lock" } else { "pg_try_advisory_lock_shared" };
-        let refusal = match self
-            .texts(&format!("{SESSION_SETTINGS}; SELECT {lock}({PRESENCE_LOCK})"))
-        {
+        let sql = format!("{SESSION_SETTINGS}; SELECT {lock}({PRESENCE_LOCK})");
+        let refusal = match self.texts(&sql) {
             Ok(answers) if answers.last().is_some_and(|is_taken| is_taken == "t") => return Ok(()),
             Ok(_) if self.is_alone => DbError::InUse,
             Ok(_) => DbError::Locked,
@@ -105,9 +104,8 @@ impl Postgres {
             return Err(DbError::Away("the connection was lost".into()));
         };
         let answer = runtime.block_on(async { tokio::time::timeout(ROUND_TRIP, work(link)).await });
-        let answer = answer
-            .map_err(|_| DbError::Away("it stopped answering".into()))
-            .and_then(|answer| Ok(answer?));
+        let silence = |_| DbError::Away("it stopped answering".into());
+        let answer = answer.map_err(silence).and_then(|answer| Ok(answer?));
         if matches!(answer, Err(DbError::Away(_))) {
             self.disconnect();
         }

@@ -50,9 +50,9 @@ impl Server {
         if !base.starts_with("postgres") || !base.contains("://") {
             return Err(malformed());
         }
-        let (ours, others): (Vec<_>, Vec<_>) = query
-            .split('&')
-            .partition(|pair| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert="));
+        let is_ours =
+            |pair: &&str| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert=");
+        let (ours, others): (Vec<_>, Vec<_>) = query.split('&').partition(is_ours);
         let option = |name: &str| ours.iter().find_map(|pair| pair.strip_prefix(name));
         let mut config: Config =
             format!("{base}?{}", others.join("&")).parse().map_err(|_| malformed())?;
@@ -114,24 +114,20 @@ impl Server {
         let listen = async move {
             while is_wanted() {
                 let woken = watchers.clone();
-                if let Ok((client, _connection)) =
-                    self.connect(move |id| woken.wake(id.parse().ok())).await
-                {
-                    let ask = async |sql: &str| {
-                        matches!(
-                            timeout(CONNECT_TIMEOUT, client.batch_execute(sql)).await,
-                            Ok(Ok(()))
-                        )
-                    };
-                    let mut is_up = ask(&format!("LISTEN {CHANNEL}")).await;
-                    // Whatever was announced while nobody listened is lost.
-                    watchers.wake_all();
-                    while is_up && is_wanted() {
-                        sleep(LISTEN_CHECK).await;
-                        is_up = ask("").await;
-                    }
-                } else {
+                let connected = self.connect(move |id| woken.wake(id.parse().ok())).await;
+                let Ok((client, _connection)) = connected else {
                     sleep(LISTEN_CHECK).await;
+                    continue;
+                };
+                let ask = async |sql: &str| {
+                    matches!(timeout(CONNECT_TIMEOUT, client.batch_execute(sql)).await, Ok(Ok(())))
+                };
+                let mut is_up = ask(&format!("LISTEN {CHANNEL}")).await;
+                // Whatever was announced while nobody listened is lost.
+                watchers.wake_all();
+                while is_up && is_wanted() {
+                    sleep(LISTEN_CHECK).await;
+                    is_up = ask("").await;
                 }
             }
         };

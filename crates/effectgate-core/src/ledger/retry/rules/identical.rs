@@ -64,6 +64,7 @@ impl<'h> Case<'_, 'h> {
         let refuse = |reason| Verdict::Refuse(call, reason);
         let is_own = self.is_own(call);
         let is_uncollected = call.is_unheard && !is_the_gates_step(call);
+        let was_awaited = call.hold.is_some() || call.doubt.is_some();
 
         match (kind, signal) {
             (Succeeded, RepeatOf) => new(RepeatConsent::Policy),
@@ -79,11 +80,7 @@ impl<'h> Case<'_, 'h> {
             (Succeeded, Nothing) if self.collects_a_read() => Verdict::Replay(call),
             (Succeeded, _) if self.request.dedupe == Dedupe::InFlight => new(RepeatConsent::Policy),
             // An SDK makes up a new key when its program runs again, unaware that the first went through.
-            (Succeeded, NewKey)
-                if is_uncollected && (call.hold.is_some() || call.doubt.is_some()) =>
-            {
-                new(RepeatConsent::Person)
-            }
+            (Succeeded, NewKey) if is_uncollected && was_awaited => new(RepeatConsent::Person),
             (Succeeded, NewKey) => new(RepeatConsent::Policy),
             (Succeeded, Nothing) => {
                 let is_last_word = is_own && self.is_latest(call) && !is_the_gates_step(call);
@@ -106,18 +103,15 @@ impl<'h> Case<'_, 'h> {
     /// The identical calls that still matter.
     pub(super) fn precedents(&self) -> impl Iterator<Item = (&'h Record, Precedent)> {
         let identical = self.history.identical.iter();
-        identical
-            .filter_map(|call| Some((call, self.kind_of(call)?)))
-            .filter(|(call, kind)| self.still_matters(call, *kind))
+        let all = identical.filter_map(|call| Some((call, self.kind_of(call)?)));
+        all.filter(|(call, kind)| self.still_matters(call, *kind))
     }
 
     pub(super) fn kind_of(&self, call: &Record) -> Option<Precedent> {
+        let is_planned = call.awaits_turn() || is_the_gates_step(call);
         Some(match call.state {
             _ if self.undone(call) == Some(Undone::Wholly) => return None,
-            State::Pending | State::Ready
-                if call.effect == Effect::Write
-                    && (call.awaits_turn() || is_the_gates_step(call)) =>
-            {
+            _ if call.is_unsent() && call.effect == Effect::Write && is_planned => {
                 Precedent::Planned
             }
             State::Pending | State::Ready | State::Sending => Precedent::UnderWay,

@@ -26,22 +26,18 @@ impl<'h> Case<'_, 'h> {
         let call = self.history.named.as_ref();
         let call = call.filter(|call| call.fingerprint == self.request.fingerprint);
         call.map(Verdict::Replay).ok_or_else(|| {
-            with_hint(
-                Code::InvalidApproval,
-                "`approval_id` names no call of yours with this tool and these arguments",
-                "Nothing was sent. Repeat the held call's tool and arguments exactly, or leave `approval_id` out.",
-            )
+            let message = "`approval_id` names no call of yours with this tool and these arguments";
+            let hint = "Nothing was sent. Repeat the held call's tool and arguments exactly, or leave `approval_id` out.";
+            with_hint(Code::InvalidApproval, message, hint)
         })
     }
 
     pub(super) fn by_repeat_of(&self) -> Result<Verdict<'h>, Error> {
         let original = self.history.named.as_ref().ok_or_else(no_such_call)?;
         if original.fingerprint != self.request.fingerprint {
-            return Err(with_hint(
-                Code::BadRequest,
-                "`repeat_of` names a call with another tool or other arguments",
-                "Repeat that call's tool and arguments exactly, or leave `repeat_of` out.",
-            ));
+            let message = "`repeat_of` names a call with another tool or other arguments";
+            let hint = "Repeat that call's tool and arguments exactly, or leave `repeat_of` out.";
+            return Err(with_hint(Code::BadRequest, message, hint));
         }
         // The agent has had the repeats that earlier attempts made of a call that was passed over.
         let is_passed_over = self.history.attempt.passed_over.as_ref() == Some(original);
@@ -98,11 +94,9 @@ impl<'h> Case<'_, 'h> {
         }
         let retried = steps().find(|call| key.is_none() && call.state == State::Succeeded);
         retried.map(Some).ok_or_else(|| {
-            with_hint(
-                Code::InvalidApproval,
-                "`plan` names no plan of yours that has this call still to make",
-                "Nothing was sent. Make the plan's next call exactly, or leave `plan` out.",
-            )
+            let message = "`plan` names no plan of yours that has this call still to make";
+            let hint = "Nothing was sent. Make the plan's next call exactly, or leave `plan` out.";
+            with_hint(Code::InvalidApproval, message, hint)
         })
     }
 }

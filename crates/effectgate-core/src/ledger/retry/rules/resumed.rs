@@ -62,11 +62,7 @@ impl<'h> Case<'_, 'h> {
     /// Whether an earlier attempt made `call`, and this attempt's state cannot know of it.
     pub(super) fn is_owed(&self, call: &Record) -> bool {
         self.history.attempt.owed.as_ref() == Some(call)
-            || self
-                .request
-                .attempt_token
-                .as_ref()
-                .is_some_and(|attempt_token| attempt_token.has_lost(call))
+            || self.request.attempt_token.as_ref().is_some_and(|token| token.has_lost(call))
     }
 
     pub(super) fn undone(&self, call: &Record) -> Option<Undone> {
@@ -75,10 +71,6 @@ impl<'h> Case<'_, 'h> {
 
     pub(super) fn is_lost_read(&self, call: &Record) -> bool {
         call.is_unanswered_read()
-            && self
-                .request
-                .attempt_token
-                .as_ref()
-                .is_some_and(|attempt_token| attempt_token.has_forgotten(call))
+            && self.request.attempt_token.as_ref().is_some_and(|token| token.has_forgotten(call))
     }
 }
