@@ -1,4 +1,4 @@
-//! A call, as every door shows it.
+//! A call, as every interface shows it.
 
 use std::fmt;
 
@@ -18,59 +18,59 @@ use crate::stream::StreamSummary;
 use crate::timing::Rfc3339;
 use crate::tool::{Effect, Level, display_as_serialized};
 
-/// The record of one intent, and of what became of it.
+/// One proposed use of a tool, and what became of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Call {
-    /// Also the id of its approval, and the idempotency key that goes upstream.
+    /// The call's id. It is also the idempotency key that goes to the service.
     pub id: CallId,
     /// The tool's name.
     pub tool: String,
-    /// The agent that proposed it.
+    /// The agent that proposed the call.
     pub agent: String,
-    /// That agent's tenant.
+    /// The agent's tenant.
     pub tenant: String,
-    /// Where it stands.
+    /// The call's state.
     pub state: State,
-    /// How far its request got.
+    /// How far the call's request got.
     pub delivery: Delivery,
     /// The call is `failed`, but its tool may have done the work before it reported the error.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub possibly_effective: bool,
     /// The request was taken for a retry, and this is the earlier call. Nothing new was sent.
     pub replayed: bool,
-    /// When it was proposed.
+    /// When the call was proposed.
     #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
-    /// Present if it was held for a person.
+    /// Present if the call was held for a person.
     pub approval: Option<Approval>,
-    /// Present if it is a step of a plan.
+    /// Present if the call is a step of a plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<PlanStep>,
-    /// Present if it was made in a run.
+    /// Present if the call was made in a run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<RunId>,
-    /// The call or question that it continues, because an MCP server wanted more input.
+    /// The call or question that this call continues, because an MCP server wanted more input.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows: Option<CallId>,
-    /// The one that continues it.
+    /// The call or question that continues this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub followed_by: Option<CallId>,
-    /// Present if its outcome was unknown, and has been settled.
+    /// Present if the call's outcome was unknown, and has been settled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resolution: Option<Resolution>,
     /// The normalised arguments. Only approvers are shown them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arguments: Option<Value>,
-    /// The HTTP request, without its credential. Only approvers are shown it.
+    /// The HTTP request, without its credential. Only approvers get it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub request: Option<RequestView>,
-    /// What a person needs in order to judge it. Only approvers are shown that.
+    /// What a person needs in order to judge the call. Only approvers get it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub review: Option<Review>,
     /// What the tool answered, whether or not that was a success.
     pub result: Option<CallResult>,
-    /// Why it did not succeed or, while it is `ready`, what is in its way.
+    /// Why the call did not succeed or, while it is `ready`, why it cannot be sent yet.
     pub error: Option<Error>,
 }
 
@@ -121,23 +121,23 @@ identifier! {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum State {
-    /// It waits for a person.
+    /// The call waits for a person.
     Pending,
-    /// It is approved, and waits to be sent.
+    /// The call is approved, and waits to be sent.
     Ready,
-    /// It is being sent.
+    /// The call is being sent.
     Sending,
-    /// It was sent, and may or may not have had its effect. It will never be sent again.
+    /// The call was sent, and may or may not have had its effect. It will never be sent again.
     Unknown,
-    /// It had its effect.
+    /// The call had its effect.
     Succeeded,
-    /// It did not succeed, and had no effect unless the call is marked `possibly_effective`.
+    /// The call did not succeed, and had no effect unless it is marked `possibly_effective`.
     Failed,
     /// A person said no.
     Rejected,
-    /// Its approval's time ran out before it was sent.
+    /// The approval expired before the call was sent.
     Expired,
-    /// It was withdrawn before it was sent.
+    /// The call was withdrawn before it was sent.
     Cancelled,
 }
 
@@ -153,9 +153,9 @@ impl State {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Delivery {
-    /// Not one byte of it left.
+    /// No byte of the request was sent.
     NotSent,
-    /// It may have arrived, and no reply did.
+    /// The request may have arrived, and no reply came.
     SentOutcomeUnknown,
     /// A reply arrived, whatever it said.
     ResponseReceived,
@@ -165,29 +165,30 @@ pub enum Delivery {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Approval {
-    /// A link for a person. It carries no authority.
+    /// The call's page in the console. The link carries no authority.
     pub url: String,
-    /// Covers the agent, the tool's definition, the credential's reference and the whole request.
+    /// Identifies exactly what is approved: the agent, the tool's definition, the credential's reference and the whole
+    /// request.
     pub digest: String,
     /// If the call has not been sent by then, it never is.
     #[schemars(with = "Rfc3339")]
     pub expires_at: Timestamp,
-    /// Who approved or rejected it.
+    /// Who approved or rejected the call.
     pub decided_by: Vec<String>,
-    /// The decision of each of `decided_by`, with how it came.
+    /// The decision of each of `decided_by`, with how the decision reached the gate.
     #[serde(default)]
     pub votes: Vec<Vote>,
     /// How many approvals have stopped counting, because their approvers may no longer approve.
     #[serde(default)]
     pub voided: usize,
-    /// Present while it is pending and its tenant has too few approvers: why, and what to do.
+    /// Why the tenant has too few approvers for this pending call, and what to do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shortfall: Option<String>,
-    /// Who must approve it, unless any one approver will do.
+    /// Who must approve the call, unless any one approver will do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub quorums: Vec<Quorum>,
-    /// Present if approving would repeat an identical call. Show it to whoever decides, and leave
-    /// such a call out of any bulk approval. A plan has that of its first step that is a repeat.
+    /// Present if approving would repeat an identical call. Show it to whoever decides, and leave such a call out of
+    /// any bulk approval. For a plan, this is the value of its first step that is a repeat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeats: Option<EarlierCall>,
 }
@@ -219,23 +220,23 @@ pub struct Review {
     pub title: String,
     /// What the call does, in plain words.
     pub summary: String,
-    /// Why it was held, or allowed.
+    /// Why the call was held, or allowed.
     pub why: String,
-    /// The rule that asked, as it is configured.
+    /// The rule that asked for a person, as it is configured.
     pub rule: Option<Value>,
-    /// The level that it needs.
+    /// The level that the call needs.
     pub level: Level,
-    /// Whether it may change anything.
+    /// Whether the call may change anything.
     pub effect: Effect,
     /// What the tool's `confirm` read when the call was made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confirmation: Option<Value>,
-    /// That is the difference which publishing would make to a workspace.
+    /// `confirmation` is the diff that publishing would apply to a workspace.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_diff: bool,
-    /// Its approval can leave a grant for this tool.
+    /// The call's approval can leave a grant for this tool.
     pub may_grant: bool,
-    /// Its approval can raise the agent's level.
+    /// The call's approval can raise the agent's level.
     pub may_raise: bool,
 }
 
@@ -262,9 +263,9 @@ pub fn review(record: &Record, title: String, summary: String) -> Review {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Verdict {
-    /// It had its effect.
+    /// The call had its effect.
     Happened,
-    /// It had none.
+    /// The call had no effect.
     DidNotHappen,
 }
 
@@ -289,14 +290,14 @@ pub enum Evidence {
 pub struct Resolution {
     /// The verdict.
     pub outcome: Verdict,
-    /// What it rests on.
+    /// What the verdict rests on.
     pub evidence: Evidence,
-    /// Who gave it: an approver, or `gate`.
+    /// Who gave the verdict: an approver, or `gate`.
     pub by: String,
     /// How a person's verdict came.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub via: Option<Via>,
-    /// How they know.
+    /// The reason that was given for the verdict.
     pub reason: Option<String>,
 }
 
@@ -304,7 +305,7 @@ pub struct Resolution {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct CallResult {
-    /// What kind of tool it came from.
+    /// What kind of tool gave the result.
     pub kind: ResultKind,
     /// The HTTP status.
     pub status: Option<u16>,
@@ -325,7 +326,7 @@ pub struct CallResult {
     /// Present if the reply was a stream. The body is then a list of its events.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stream: Option<StreamSummary>,
-    /// Calls that may follow, by the description's links and the operator's relations.
+    /// Calls that may follow, from the description's links and the tool's `next` setting.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub next_calls: Vec<NextCall>,
 }
@@ -346,11 +347,11 @@ impl CallResult {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ResultPage {
-    /// Where that is in the body; empty for the body itself.
+    /// Where the paged list, text or map is in the body. Empty for the body itself.
     pub path: String,
     /// How many items, characters or members were skipped.
     pub offset: usize,
-    /// How many are here.
+    /// How many are on this page.
     pub count: usize,
     /// How many there are in the stored result. The service may have further pages of its own.
     pub total: usize,
@@ -364,9 +365,9 @@ pub struct ResultPage {
 pub struct NextCall {
     /// The tool's name.
     pub tool: String,
-    /// Its arguments.
+    /// The suggested call's arguments.
     pub arguments: Value,
-    /// What it is for.
+    /// What the suggested call is for.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub description: String,
 }

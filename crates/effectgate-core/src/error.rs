@@ -1,4 +1,4 @@
-//! The one shape of error that every door shows.
+//! The one shape of error that every interface shows.
 
 use std::fmt;
 
@@ -43,7 +43,7 @@ pub enum Code {
     Unauthenticated,
     /// The agent's JWT lacks a scope that the gate requires.
     InsufficientScope,
-    /// Policy, or the caller's role, forbids it.
+    /// The policy, or the caller's role, forbids the request.
     Denied,
     /// There is no such tool, for this caller.
     UnknownTool,
@@ -51,17 +51,17 @@ pub enum Code {
     NotFound,
     /// The key was used before, for another tool or other arguments.
     IdempotencyConflict,
-    /// The same write succeeded a short while ago, and other writes have followed it.
+    /// An identical write exists, and cannot answer this request. See `call_id`.
     PossibleDuplicate,
     /// The approval is for something other than this call.
     InvalidApproval,
-    /// The call is past the point where this could change it.
+    /// The call is past the point where this request could change it.
     AlreadyDecided,
     /// The call is a step of a plan, and it is not that step's turn.
     OutOfTurn,
-    /// A budget does not cover it.
+    /// A budget does not cover the call.
     BudgetExhausted,
-    /// What the tool needs read before it is approved or run could not be read.
+    /// The read that the tool's `confirm` names has failed.
     NotConfirmed,
     /// Too many calls.
     RateLimited,
@@ -73,11 +73,11 @@ pub enum Code {
     LevelExceeded,
     /// Unattended work cannot use a tool whose level cannot be computed.
     LevelUnknown,
-    /// Nor one that always asks a person.
+    /// Unattended work cannot use a tool with `always_ask`.
     AlwaysAsks,
-    /// Nor do anything else that would need one.
+    /// Unattended work cannot do anything that needs a person.
     NeedsInteraction,
-    /// Nor use a tool that is `unattended: forbidden`.
+    /// Unattended work cannot use a tool with `unattended: forbidden`.
     UnattendedForbidden,
     /// The gate cannot safely take the request now.
     Unavailable,
@@ -92,7 +92,7 @@ pub enum Code {
     NoReply,
     /// The upstream, or a Rust tool, answered with something other than success.
     UpstreamError,
-    /// The MCP server wants more input, and has not done it yet. See the call's `followed_by`.
+    /// The MCP server needs more input, and has not acted yet. See the call's `followed_by`.
     InputRequired,
     /// The tool is no longer what it was pinned as. Nothing was sent.
     ToolChanged,

@@ -17,37 +17,37 @@ use crate::tool::{Level, display_as_serialized};
 const MAX_USES: u32 = 10_000;
 const MAX_TTL: Duration = Duration::from_secs(30 * 86_400);
 
-/// Lets an agent make some calls for which a person would be asked.
+/// Lets an agent make a limited number of calls that would otherwise wait for a person.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Grant {
-    /// Its id.
+    /// The grant's id.
     pub id: GrantId,
     /// The agent's tenant.
     pub tenant: String,
     /// The agent.
     pub agent: String,
-    /// The tool; none if it raises the agent's level.
+    /// The tool; none if the grant raises the agent's level.
     pub tool: Option<String>,
-    /// It covers no call that needs more than this.
+    /// The highest level that a covered call may need.
     pub level: Level,
     /// A condition on the arguments.
     pub when: Option<String>,
-    /// How many calls it was for.
+    /// How many calls the grant covered when it was made.
     pub uses: u32,
-    /// How many of those are left.
+    /// How many more calls the grant covers.
     pub uses_left: u32,
-    /// Where it stands.
+    /// The grant's state.
     pub state: GrantState,
-    /// When it was made.
+    /// When the grant was made.
     #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
-    /// When it ends.
+    /// When the grant ends.
     #[schemars(with = "Rfc3339")]
     pub expires_at: Timestamp,
-    /// Who made it.
+    /// Who made the grant.
     pub by: String,
-    /// The call whose approval made it.
+    /// The call whose approval made the grant.
     pub call: CallId,
 }
 
@@ -66,13 +66,13 @@ pub fn no_such_grant() -> Error {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum GrantState {
-    /// It can be used.
+    /// The grant can be used.
     Active,
-    /// It has no uses left.
+    /// The grant has no uses left.
     UsedUp,
-    /// Its time has run out.
+    /// The grant's time has run out.
     Expired,
-    /// It was withdrawn.
+    /// The grant was withdrawn.
     Revoked,
 }
 
@@ -82,13 +82,13 @@ display_as_serialized!(GrantState);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GrantRequest {
-    /// How many further calls it covers, up to 10,000.
+    /// How many further calls the grant covers, up to 10,000.
     pub uses: u32,
-    /// For how long, up to 30 days.
+    /// How long the grant lasts, up to 30 days.
     pub ttl: Duration,
-    /// A CEL condition over `args` that they must meet.
+    /// A CEL condition over `args` that a covered call must meet.
     pub when: Option<String>,
-    /// It raises the agent to the call's level, for any tool.
+    /// The grant raises the agent to the call's level, for any tool.
     pub raise: bool,
 }
 

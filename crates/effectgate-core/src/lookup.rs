@@ -45,15 +45,15 @@ impl Template {
 pub struct Lookup {
     /// The read's name.
     pub tool: String,
-    /// It reads one resource, so a 404 or 410 is an answer.
+    /// The read is of one resource, so a 404 or 410 is an answer.
     pub is_single: bool,
-    /// Its arguments.
+    /// The read's arguments.
     pub arguments: Template,
     /// The reply shows the write's effect.
     pub happened: Expression,
-    /// The reply shows that there is none.
+    /// Holds if the reply shows that the write had no effect.
     pub absent: Option<Expression>,
-    /// What the agent then gets.
+    /// The result that the agent gets if the write happened.
     pub result: Option<Expression>,
     /// While this holds there is a further page, whose arguments differ by these.
     pub next_page: Option<(Expression, Template)>,
@@ -66,7 +66,7 @@ pub struct Lookup {
 pub enum Reading {
     /// The write happened, and this is its result.
     Happened(Value),
-    /// There is no trace of it.
+    /// There is no trace of the write.
     Absent,
     /// Read again, with these arguments.
     NextPage(Value),

@@ -33,13 +33,13 @@ pub struct Ending {
     pub state: State,
     /// How far the request got.
     pub delivery: Delivery,
-    /// Why it did not succeed.
+    /// Why the call did not succeed.
     pub error: Option<Error>,
     /// The size of the reply's body.
     pub bytes_in: u64,
     /// A reply came, and its body could not be passed on whole.
     pub lacks_body: bool,
-    /// It has failed with an error that does not show that it had no effect.
+    /// The call has failed with an error that does not show that it had no effect.
     pub possibly_effective: bool,
     /// The request that made the call will not get this ending.
     pub is_unheard: bool,
@@ -61,7 +61,7 @@ impl Outcome {
         self
     }
 
-    /// The same, with a word from the gate beside its result.
+    /// Adds a `note` from the gate to the result, if there is a result.
     #[must_use]
     pub fn with_note(mut self, note: &str) -> Self {
         if let Some(result) = self.result.as_mut().filter(|_| !note.is_empty()) {
@@ -145,7 +145,7 @@ impl Outcome {
         outcome
     }
 
-    /// A read was redirected, and could not get to the end of that.
+    /// The outcome of a read that was redirected, and could not follow the redirects to their end.
     pub fn stranded(error: Error) -> Self {
         Self::new(State::Failed, Delivery::ResponseReceived, Some(error), None)
     }

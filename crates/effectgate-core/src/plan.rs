@@ -1,4 +1,4 @@
-//! A plan, as every door shows it.
+//! A plan, as every interface shows it.
 
 use std::fmt;
 
@@ -19,37 +19,37 @@ use crate::tool::display_as_serialized;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Plan {
-    /// Its id.
+    /// The plan's id.
     pub id: PlanId,
-    /// The agent that submitted it.
+    /// The agent that submitted the plan.
     pub agent: String,
-    /// That agent's tenant.
+    /// The agent's tenant.
     pub tenant: String,
-    /// Where it stands.
+    /// The plan's state.
     pub state: PlanState,
     /// The request was taken for a retry, and this is the earlier plan.
     pub replayed: bool,
-    /// When it was submitted.
+    /// When the plan was submitted.
     #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
-    /// Who makes its calls.
+    /// Who makes the plan's calls.
     pub run: Runner,
-    /// It has no writes.
+    /// The plan has no writes.
     pub read_only: bool,
-    /// Its approval, whose digest covers every call, their order and the budget.
+    /// The plan's approval, whose digest covers every call, their order and the budget.
     pub approval: Approval,
-    /// What it may use.
+    /// What the plan may use.
     pub budget: PlanBudget,
-    /// What it has used.
+    /// What the plan has used.
     pub used: PlanUsage,
-    /// How many steps it has.
+    /// How many steps the plan has.
     pub steps: usize,
-    /// How many of them have succeeded.
+    /// How many steps have succeeded.
     pub done: usize,
-    /// Its steps, in order and without their results. A list of plans leaves them out.
+    /// The plan's steps, in order and without their results. A list of plans leaves them out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<Call>,
-    /// Why it did not succeed.
+    /// Why the plan did not succeed.
     pub error: Option<Error>,
 }
 
@@ -100,9 +100,9 @@ pub fn no_such_plan() -> Error {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum PlanState {
-    /// It waits for a person.
+    /// The plan waits for a person.
     Pending,
-    /// It is approved, and has steps to go.
+    /// The plan is approved, and has steps to go.
     Running,
     /// A step's outcome is unknown, and the rest wait until that is settled.
     Paused,
@@ -112,9 +112,9 @@ pub enum PlanState {
     Failed,
     /// A person said no.
     Rejected,
-    /// Its approval's time, or its deadline, ran out.
+    /// The plan's approval expired, or its deadline passed.
     Expired,
-    /// It, or one of its steps, was withdrawn.
+    /// The plan, or one of its steps, was withdrawn.
     Cancelled,
 }
 
@@ -133,11 +133,11 @@ pub enum Runner {
     /// The gate, with no further request.
     #[default]
     Gate,
-    /// The agent, by any door, as it would make any call.
+    /// The agent, through any interface, as it would make any call.
     Agent,
 }
 
-/// What a plan may use. What is not set is not limited.
+/// The limits of a plan. A field that is not set means no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -145,10 +145,10 @@ pub struct PlanBudget {
     /// How many calls may be sent.
     #[serde(default, deserialize_with = "whole")]
     pub requests: Option<u64>,
-    /// How many bytes their URLs, headers and bodies may have.
+    /// How many bytes the calls' URLs, headers and bodies may have.
     #[serde(default, deserialize_with = "whole")]
     pub bytes_out: Option<u64>,
-    /// How many bytes their replies' bodies may have.
+    /// How many bytes the replies' bodies may have.
     #[serde(default, deserialize_with = "whole")]
     pub bytes_in: Option<u64>,
     /// For how many seconds after the approval a call may be sent.
@@ -165,15 +165,15 @@ fn whole<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
     Option::deserialize(from)?.map(whole).transpose()
 }
 
-/// What calls have used.
+/// What a plan's calls have used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct PlanUsage {
-    /// How many were sent, or may have been.
+    /// How many calls were sent, or may have been.
     pub requests: u64,
-    /// See [`PlanBudget::bytes_out`].
+    /// The bytes of the calls' URLs, headers and bodies.
     pub bytes_out: u64,
-    /// See [`PlanBudget::bytes_in`].
+    /// The bytes of the replies' bodies.
     pub bytes_in: u64,
 }
 

@@ -90,7 +90,7 @@ impl Proposal {
         self.key
     }
 
-    /// Whether it may change anything.
+    /// Whether the call may change anything.
     pub fn effect(&self) -> Effect {
         self.effect
     }

@@ -41,19 +41,19 @@ pub(crate) const FIELD_KEYWORDS: [&str; 10] = [
 pub struct Question {
     /// What is asked.
     pub question: String,
-    /// The answer is one of these.
+    /// The answer must be one of these choices.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub choices: Option<Vec<String>>,
     /// The answer is an object of strings, numbers and booleans, which has this JSON Schema.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<Value>,
-    /// It expires after this many seconds, if that is sooner than an approval would.
+    /// The question expires after this many seconds, if that is sooner than an approval would.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ttl: Option<u64>,
 }
 
 impl Question {
-    /// One whose answer is free text.
+    /// A question whose answer is free text.
     pub fn new(question: impl Into<String>) -> Self {
         Self { question: question.into(), choices: None, schema: None, ttl: None }
     }

@@ -1,4 +1,4 @@
-//! A run, as every door shows it: one task of a hosted agent.
+//! A run, as every interface shows it: one task of a hosted agent.
 
 use std::fmt;
 
@@ -20,49 +20,48 @@ use crate::tool::{Level, display_as_serialized};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Run {
-    /// Its id.
+    /// The run's id.
     pub id: RunId,
     /// The agent.
     pub agent: String,
-    /// That agent's tenant.
+    /// The agent's tenant.
     pub tenant: String,
-    /// Where it stands.
+    /// The run's state.
     pub state: RunState,
     /// The request was a retry, and this is the earlier run.
     pub replayed: bool,
     /// What the agent is to do. Lists leave it out.
     pub goal: Option<String>,
-    /// What it is given for that, or the arguments of `tool`. Likewise.
+    /// The agent's input, or the arguments of `tool`. Lists leave it out.
     pub input: Value,
-    /// The tool, if it is a schedule's single call.
+    /// The tool, if the run is a schedule's single call.
     pub tool: Option<String>,
-    /// The schedule that started it.
+    /// The schedule that started the run.
     pub schedule: Option<ScheduleId>,
-    /// The highest level that it may use, if it is unattended.
+    /// The highest level that the run may use, if it is unattended.
     pub ceiling: Option<Level>,
-    /// When it was asked for.
+    /// When the run was asked for.
     #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
-    /// When it fails, unless it has ended.
+    /// When the run fails, unless it has ended.
     #[schemars(with = "Rfc3339")]
     pub deadline: Timestamp,
     /// How many attempts have begun.
     pub attempts: u32,
-    /// What it may use.
+    /// What the run may use.
     pub budget: RunBudget,
-    /// What it has used.
+    /// What the run has used.
     pub used: RunUsage,
-    /// The calls whose outcome its agent had not been given when it ended, as they stand now. Lists leave
-    /// them out.
+    /// The calls that were still open when the agent finished, in their present states. Lists leave them out.
     #[serde(default)]
     pub left_open: Vec<OpenCall>,
-    /// What is stored for it.
+    /// What is stored for the run.
     pub artifacts: Vec<Artifact>,
-    /// What the agent gave at its end. Lists leave it out.
+    /// What the agent gave when it finished. Lists leave it out.
     pub output: Value,
-    /// The refusal that blocks its tools.
+    /// The refusal that blocks the run's tools.
     pub refusal: Option<Error>,
-    /// Why it did not succeed.
+    /// Why the run did not succeed.
     pub error: Option<Error>,
 }
 
@@ -111,17 +110,17 @@ pub fn no_such_run() -> Error {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RunState {
-    /// Its agent is still to be started, for the first time or anew.
+    /// The run's agent is still to be started, for the first time or anew.
     Queued,
-    /// Its agent is at work.
+    /// The run's agent is at work.
     Running,
-    /// One of its calls or questions waits for a person, or its agent has finished and left calls open.
+    /// One of the run's calls or questions waits for a person, or its agent has finished and left calls open.
     Waiting,
-    /// Its agent has succeeded, and so has every call that the agent left open.
+    /// The run's agent has succeeded, and so has every call that the agent left open.
     Succeeded,
-    /// It has ended otherwise.
+    /// The run has ended without success, and was not withdrawn.
     Failed,
-    /// It was withdrawn.
+    /// The run was withdrawn.
     Cancelled,
 }
 
@@ -132,14 +131,14 @@ impl RunState {
     }
 }
 
-/// What a run may use. What is not set is as its agent's configuration says.
+/// The limits of a run. A field that is not set comes from the agent's configuration.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct RunBudget {
-    /// The most calls.
+    /// The most calls that the run may make.
     pub calls: Option<u64>,
-    /// The most writes among them.
+    /// The most writes among those calls.
     pub writes: Option<u64>,
 }
 
@@ -147,21 +146,21 @@ pub struct RunBudget {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RunUsage {
-    /// Its calls.
+    /// The run's calls.
     pub calls: u64,
-    /// The writes among them that have been sent.
+    /// How many of the run's calls are writes that have been sent.
     pub writes: u64,
 }
 
-/// A call whose outcome a run's agent did not stay for.
+/// A call that was still open when its run's agent finished.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct OpenCall {
     /// The call's id.
     pub id: CallId,
-    /// Its tool.
+    /// The call's tool.
     pub tool: String,
-    /// Where it stands.
+    /// The call's state.
     pub state: State,
 }
 
@@ -171,11 +170,11 @@ pub struct OpenCall {
 pub struct Artifact {
     /// `result`, `checkpoint` or `log`.
     pub name: String,
-    /// The checksum of its bytes, in hexadecimal.
+    /// The checksum of the artifact's bytes, in hexadecimal.
     pub sha256: String,
-    /// How many bytes it has.
+    /// How many bytes the artifact has.
     pub size_bytes: usize,
-    /// What they are.
+    /// The media type of the artifact.
     pub media_type: String,
 }
 
@@ -193,27 +192,27 @@ pub fn artifact(name: &str, bytes: &[u8]) -> Artifact {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Moment {
-    /// Its place, from 1 and without gaps.
+    /// The moment's place, from 1 and without gaps.
     pub number: u64,
-    /// When it was committed.
+    /// When the moment was committed.
     #[schemars(with = "Rfc3339")]
     pub at: Timestamp,
     /// What happened.
     pub kind: MomentKind,
     /// The latest attempt by then; 0 before the first.
     pub attempt: u32,
-    /// What it is about: a version, an event's type, a schema, a tool, a code or a state.
+    /// What the moment is about: a version, an event's type, a schema, a tool, a code or a state.
     pub name: Option<String>,
-    /// More, in words.
+    /// Further details, in words.
     pub detail: Option<String>,
-    /// The call that it is about.
+    /// The call that the moment is about.
     pub call: Option<CallId>,
-    /// That call has failed, but its tool may have done the work.
+    /// The moment's call has failed, but its tool may have done the work.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub possibly_effective: bool,
     /// The checksum of an event's payload, or of a checkpoint.
     pub sha256: Option<String>,
-    /// An event's payload, for as long as it is kept.
+    /// An event's payload, for as long as the gate keeps it.
     pub payload: Value,
 }
 
@@ -224,11 +223,11 @@ pub struct Moment {
 pub enum MomentKind {
     /// A node has claimed the run.
     AttemptStarted,
-    /// That attempt is over, and the run may go on.
+    /// An attempt is over, and the run may go on.
     AttemptEnded,
     /// The agent has reported something.
     Event,
-    /// Its state was stored.
+    /// The agent's state was stored.
     Checkpoint,
     /// A call has taken a state, or was replayed.
     Call,

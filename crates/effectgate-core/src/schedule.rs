@@ -1,4 +1,4 @@
-//! A schedule, as every door shows it.
+//! A schedule, as every interface shows it.
 
 use std::fmt;
 
@@ -18,49 +18,49 @@ use crate::tool::{Level, display_as_serialized};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Schedule {
-    /// Its id.
+    /// The schedule's id.
     pub id: ScheduleId,
     /// A label, for people.
     pub name: Option<String>,
-    /// As whom the work is done.
+    /// The agent that does the work.
     pub agent: String,
-    /// That agent's tenant.
+    /// The agent's tenant.
     pub tenant: String,
-    /// Where it stands.
+    /// The schedule's state.
     pub state: ScheduleState,
     /// The request was taken for a retry, and this is the earlier schedule.
     pub replayed: bool,
-    /// When it fires, if it does so once.
+    /// When the schedule fires, if it does so once.
     #[schemars(with = "Option<Rfc3339>")]
     pub at: Option<Timestamp>,
-    /// Its interval, if it has one.
+    /// The schedule's interval, if it has one.
     pub every: Option<String>,
-    /// Its pattern, if it has one.
+    /// The schedule's pattern, if it has one.
     pub cron: Option<String>,
     /// The zone that times of day are read in.
     pub timezone: String,
-    /// The goal of the run that it starts. Lists leave it out.
+    /// The goal of the run that the schedule starts. Lists leave it out.
     pub goal: Option<String>,
-    /// That run's input. Likewise.
+    /// The input of the run that the schedule starts. Lists leave it out.
     pub input: Value,
-    /// The tool, if it makes a single call instead.
+    /// The tool, if the schedule makes a single call instead.
     pub tool: Option<String>,
-    /// That call's arguments. Lists leave them out.
+    /// The arguments of the call to `tool`. Lists leave them out.
     pub arguments: Value,
     /// The highest level that the work may use.
     pub ceiling: Level,
-    /// When it fires next.
+    /// When the schedule fires next.
     #[schemars(with = "Option<Rfc3339>")]
     pub next_at: Option<Timestamp>,
-    /// The run of its latest firing.
+    /// The run of the schedule's latest firing.
     pub last_run: Option<RunId>,
-    /// How often it has fired.
+    /// How often the schedule has fired.
     pub fired: u64,
-    /// How often it has not, because its last run had not ended.
+    /// How many firings were skipped because the previous run had not ended.
     pub skipped: u64,
-    /// Who made it.
+    /// Who made the schedule.
     pub created_by: String,
-    /// When.
+    /// When the schedule was made.
     #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
 }
@@ -108,13 +108,13 @@ pub fn no_such_schedule() -> Error {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ScheduleState {
-    /// It fires when its time comes.
+    /// The schedule fires when its time comes.
     Active,
-    /// It does not, until it is resumed.
+    /// The schedule does not fire until it is resumed.
     Paused,
-    /// It has no firing left.
+    /// The schedule has no firing left.
     Finished,
-    /// It was withdrawn.
+    /// The schedule was withdrawn.
     Cancelled,
 }
 

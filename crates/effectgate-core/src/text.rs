@@ -18,7 +18,7 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
 }
 
 /// What a chat window or a web page has left in YAML or JSON that will not parse: the line, and the
-/// cure. Parsers trip over these some way after them, and blame something else.
+/// fix. Parsers trip over these some way after them, and blame something else.
 pub fn pasting_accident(text: &str) -> Option<(u64, &'static str)> {
     text.lines().zip(1..).find_map(|(line, number)| {
         let what = if line.starts_with("```") {

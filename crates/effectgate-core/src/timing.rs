@@ -66,7 +66,7 @@ impl Timing {
         Ok(Self { rhythm, timezone: zone.iana_name().unwrap_or("UTC").to_owned() })
     }
 
-    /// Its time, its interval and its pattern, of which it has one.
+    /// The timing's `at`, `every` and `cron`, of which exactly one is set.
     pub fn fields(&self) -> (Option<Timestamp>, Option<String>, Option<String>) {
         match &self.rhythm {
             Rhythm::At(at) => (Some(*at), None, None),
@@ -77,7 +77,7 @@ impl Timing {
         }
     }
 
-    /// Its first firing, if it begins `now`. A single time is given even if it has passed.
+    /// The first firing of a schedule that begins `now`. A single time is given even if it has passed.
     pub fn first(&self, now: Timestamp) -> Option<Timestamp> {
         match self.rhythm {
             Rhythm::At(at) => Some(at),

@@ -15,7 +15,7 @@ pub enum Level {
     /// The default for reads, and for agents.
     #[default]
     Safe,
-    /// Above `safe`; nothing has it by default.
+    /// Between `safe` and `medium`. No tool needs it by default.
     Low,
     /// The default for POST, PUT, PATCH and Rust writes.
     Medium,
@@ -28,9 +28,9 @@ pub enum Level {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Effect {
-    /// It changes nothing, so it may be repeated.
+    /// The tool changes nothing, so a call may be repeated.
     Read,
-    /// It may change something, so it is recorded first and sent at most once.
+    /// The tool may change something, so a call is recorded first and sent at most once.
     Write,
 }
 
@@ -39,12 +39,14 @@ pub enum Effect {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Dedupe {
-    /// Until the first call has ended, and for a while after it succeeded. For writes that create something.
+    /// An identical write is a retry until the first call has ended, and for a while after it succeeded. For writes
+    /// that create something.
     Window,
-    /// Only until the first call has ended. For writes that are safe to repeat, or meant to be repeated.
+    /// An identical write is a retry only until the first call has ended. For writes that are safe to repeat, or meant
+    /// to be repeated.
     InFlight,
-    /// Until the agent has received the first call's result. For a while after that, an identical write is
-    /// neither replayed nor sent unasked. For writes whose effect someone else may undo.
+    /// An identical write is a retry until the agent has received the first call's result. For a while after that, it
+    /// is neither replayed nor sent unasked. For writes whose effect someone else may undo.
     UntilAnswered,
 }
 

@@ -95,10 +95,9 @@ pub fn import(document: &[u8], options: &Options) -> Result<Description, ImportE
     import_with(document, options, &mut |_| Err("bundle the description into one".to_owned()))
 }
 
-/// As [`import`], for a description that may refer to other files.
-///
-/// `load` gets an absolute URL without a fragment, at most once for each file and only if it
-/// is needed. Its error becomes the reason why operations are skipped.
+/// Reads a description that may refer to other files, as [`import`] reads one that does not. `load` gets an absolute
+/// URL without a fragment, at most once for each file and only if it is needed. Its error becomes the reason why
+/// operations are skipped.
 pub fn import_with(
     document: &[u8],
     options: &Options,

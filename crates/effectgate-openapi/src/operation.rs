@@ -39,11 +39,11 @@ pub struct Operation {
 /// A parameter, without its schema.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ParameterInfo<'o> {
-    /// Its name among the arguments.
+    /// The parameter's name among the arguments.
     pub argument: &'o str,
-    /// Its name as the description spells it.
+    /// The parameter's name as the description spells it.
     pub name: &'o str,
-    /// Whether every call needs it.
+    /// Whether every call needs the parameter.
     pub required: bool,
 }
 
@@ -95,7 +95,7 @@ impl Operation {
         &self.identity.method
     }
 
-    /// The path, as the description spells it.
+    /// The path, as the description spells the operation.
     pub fn path(&self) -> &str {
         &self.identity.path
     }
@@ -110,17 +110,17 @@ impl Operation {
         &self.description
     }
 
-    /// The groups that the description puts it in.
+    /// The groups that the description puts the operation in.
     pub fn tags(&self) -> impl Iterator<Item = &str> {
         self.tags.iter().map(AsRef::as_ref)
     }
 
-    /// Whether the description advises against it.
+    /// Whether the description advises against the operation.
     pub fn deprecated(&self) -> bool {
         self.deprecated
     }
 
-    /// Whether it is described as answering `201 Created`.
+    /// Whether the operation is described as answering `201 Created`.
     pub fn creates(&self) -> bool {
         self.creates
     }

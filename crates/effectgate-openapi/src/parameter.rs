@@ -16,9 +16,9 @@ use crate::template::Template;
 
 /// A parameter that an agent may set.
 pub(crate) struct Parameter {
-    /// Its name among the arguments.
+    /// The parameter's name among the arguments.
     pub(crate) argument: String,
-    /// Its name in the request.
+    /// The parameter's name in the request.
     pub(crate) name: String,
     pub(crate) place: Place,
     pub(crate) required: bool,

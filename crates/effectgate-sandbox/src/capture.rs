@@ -17,14 +17,14 @@ pub(crate) struct Capture {
 /// A part of a stream.
 pub(crate) struct Excerpt {
     pub(crate) text: String,
-    /// Some of it was not kept.
+    /// Some of the stream was not kept.
     pub(crate) is_cut: bool,
     /// Where the next part begins.
     pub(crate) end: u64,
 }
 
 impl Capture {
-    /// One that is whole up to at least this length.
+    /// A capture that keeps a stream whole up to at least this length.
     pub(crate) fn keeping(bytes: usize) -> Self {
         Self { more: bytes.saturating_sub(2 * END), ..Self::default() }
     }

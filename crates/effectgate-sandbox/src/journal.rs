@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::publish::Changes;
 
-/// The folder of those files. Every method blocks.
+/// The folder that has one file for each operation. Every method blocks.
 #[derive(Clone, Debug)]
 pub struct Journal(pub PathBuf);
 
@@ -30,13 +30,13 @@ pub struct Entry {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
-    /// It has had no effect.
+    /// The operation has had no effect.
     Prepared,
-    /// It may have.
+    /// The operation may have had its effect.
     Started,
-    /// So may the publishing of these.
+    /// The operation may have published some of these changes.
     Publishing(Changes),
-    /// Its command has ended, with this exit code if it did so by itself.
+    /// The operation's command has ended, with this exit code if it did so by itself.
     Ended(Option<i32>),
 }
 

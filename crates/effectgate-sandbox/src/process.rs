@@ -20,7 +20,7 @@ use crate::capture::Capture;
 const FLOOD: u64 = 16 << 20;
 const FLOOD_PAUSE: Duration = Duration::from_millis(1);
 
-/// How long its streams may stay open once it has ended. It may have handed them to another command.
+/// How long a command's streams may stay open once it has ended. It may have handed them to another command.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// An isolated shell that waits for a line on its input before it runs its command.
@@ -73,33 +73,33 @@ impl Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
-    /// It has not ended.
+    /// The command has not ended.
     Running,
-    /// It has ended by itself.
+    /// The command has ended by itself.
     Exited,
-    /// It was ended.
+    /// The command was ended.
     Stopped,
 }
 
 /// What a command has written.
 #[derive(Debug, Default, Serialize)]
 pub struct Output {
-    /// Its exit code, if it has ended by itself.
+    /// The command's exit code, if it has ended by itself.
     pub exit_code: Option<i32>,
-    /// Its standard output.
+    /// The command's standard output.
     pub stdout: String,
-    /// Its standard error.
+    /// The command's standard error.
     pub stderr: String,
-    /// Some of its standard output is missing.
+    /// Some of the command's standard output is missing.
     pub stdout_truncated: bool,
-    /// Likewise.
+    /// Some of the command's standard error is missing.
     pub stderr_truncated: bool,
-    /// The limit at which its sandbox ended it, which can only be `memory`.
+    /// The limit at which the command's sandbox ended it, which can only be `memory`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped_by: Option<&'static str>,
 }
 
-/// How far each of its streams has been read.
+/// How far each of a command's streams has been read.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cursor([u64; 2]);
 
@@ -119,7 +119,7 @@ impl FromStr for Cursor {
 }
 
 impl Launch {
-    /// Has its standard output kept whole up to this length, if that is more than usual.
+    /// Has the command's standard output kept whole up to this length, if that is more than usual.
     #[must_use]
     pub fn keeping(self, bytes: usize) -> Self {
         Self { output: Capture::keeping(bytes), ..self }
@@ -157,17 +157,17 @@ impl Launch {
 }
 
 impl Process {
-    /// Where it stands.
+    /// Where the command stands.
     pub fn status(&self) -> Status {
         Status::after(*self.end.borrow())
     }
 
-    /// Returns once it has ended, with all that it has started.
+    /// Returns once the command has ended, with all that it has started.
     pub async fn ended(&self) {
         let _ = self.end.clone().wait_for(Option::is_some).await;
     }
 
-    /// Ends it with all that it has started, and says whether it was still running.
+    /// Ends the command with all that it has started, and says whether it was still running.
     pub async fn stop(&self) -> bool {
         let was_running = self.status() == Status::Running;
         self.stop.cancel();
@@ -175,12 +175,12 @@ impl Process {
         was_running && self.status() == Status::Stopped
     }
 
-    /// How many bytes it has written.
+    /// How many bytes the command has written.
     pub fn written(&self) -> u64 {
         self.streams.iter().map(|stream| stream.lock().total()).sum()
     }
 
-    /// Where it stands, what it has written since `cursor`, and where to read on from.
+    /// Where the command stands, what it has written since `cursor`, and where to read on from.
     pub fn output(&self, Cursor(from): Cursor) -> (Status, Output, Cursor) {
         let end = *self.end.borrow();
         let status = Status::after(end);

@@ -49,7 +49,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Makes one with a copy of `workspace`, and gives the listener at its [`GATE_ADDRESS`](crate::GATE_ADDRESS).
+    /// Makes a sandbox with a copy of `workspace`, and gives the listener at its [`GATE_ADDRESS`](crate::GATE_ADDRESS).
     pub async fn create(spec: &Spec, workspace: Workspace) -> Result<(Self, TcpListener), Error> {
         let ((enclosure, listener), limits) = (Enclosure::new(spec).await?, spec.limits);
         let furnish = move || {
@@ -73,7 +73,7 @@ impl Sandbox {
         self.origin.lost.is_some()
     }
 
-    /// What would be lost with it; none if the workspace has all its files. It blocks.
+    /// What would be lost with the sandbox; none if the workspace has all its files. It blocks.
     pub fn unpublished(&self) -> Option<LostFiles> {
         self.publishing(|publisher| publisher.unpublished())
     }
@@ -90,7 +90,7 @@ impl Sandbox {
         self.ended.child_token()
     }
 
-    /// Ends its commands now, whoever still holds it.
+    /// Ends the sandbox's commands now, whoever still holds it.
     pub fn end(&self) {
         self.ended.cancel();
     }
@@ -162,12 +162,12 @@ impl Sandbox {
         self.publishing(|publisher| publisher.changes(paths, with_diffs))
     }
 
-    /// Refuses `changes` unless every file still has those contents. It blocks.
+    /// Refuses `changes` unless every file still has the contents that they name. It blocks.
     pub fn verify(&self, changes: &Changes) -> Result<(), Error> {
         self.publishing(|publisher| publisher.verify(changes))
     }
 
-    /// Makes those changes, each atomically. An error means that none was made. It blocks.
+    /// Makes `changes`, each atomically. An error means that none was made. It blocks.
     pub fn publish(&self, changes: Changes) -> Result<Published, Error> {
         self.publishing(|publisher| publisher.publish(changes))
     }

@@ -34,9 +34,9 @@ const MAX_PATTERN: usize = 1 << 20;
 /// How large a workspace may be.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Quota {
-    /// The bytes of its files.
+    /// The bytes of the workspace's files.
     pub bytes: u64,
-    /// Its files, folders and links.
+    /// The workspace's files, folders and links.
     pub files: u64,
 }
 
@@ -53,9 +53,9 @@ impl Quota {
 /// One agent's workspace. Every method blocks.
 #[derive(Clone, Debug)]
 pub struct Workspace {
-    /// Its folder, which is made when it is first needed.
+    /// The workspace's folder, which is made when it is first needed.
     pub path: PathBuf,
-    /// How large it may be.
+    /// How large the workspace may be.
     pub quota: Quota,
 }
 

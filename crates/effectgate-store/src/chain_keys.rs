@@ -12,7 +12,7 @@ use crate::error::{DbError, DbResult, OpenError};
 use crate::seal::{MasterKey, parse};
 use crate::tables::{self, audit};
 
-/// The row of `settings` that holds them. They are sealed under this name too.
+/// The row of `settings` that holds the chain's keys. They are sealed under this name too.
 const ROW: &str = "audit keys";
 
 /// A file in the data folder, with the id of the master key under which a chain of format 1 was keyed.

@@ -147,8 +147,8 @@ impl Store {
         self.execute(Advance { id, event, by, reason: None }).await?.map(drop)
     }
 
-    /// Records how a claimed call ended, and in the same commit the secrets that it gave and its `sequel`.
-    /// Trying again after a failure is safe.
+    /// Records how a claimed call ended, and in the same commit the secrets that it gave and its `continuation`. Trying
+    /// again after a failure is safe.
     pub async fn settle(
         &self,
         &Lease { id, ref tenant, ref agent, fence, .. }: &Lease,

@@ -36,7 +36,8 @@ pub(crate) fn create_next(folder: &Path) -> Result<MasterKey, OpenError> {
     create(folder, NEXT)
 }
 
-/// Puts that key in the place of `current`, which earlier backups still need. It gives where that now is.
+/// Puts the key from [`create_next`] in the place of `current`, which earlier backups still need. It gives the file
+/// that now holds `current`.
 pub(crate) fn adopt_next(folder: &Path, current: &MasterKey) -> Result<PathBuf, OpenError> {
     let retired = format!("{KEY_FILE}.{:016x}", current.id());
     write(folder, &retired, &current.text)?;

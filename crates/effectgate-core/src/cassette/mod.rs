@@ -39,7 +39,7 @@ pub const TRAILER: &str = "\n  ]\n}\n";
 #[serde(deny_unknown_fields)]
 pub struct Cassette {
     version: u64,
-    /// In the order in which they ended.
+    /// The interactions, in the order in which they ended.
     pub interactions: Vec<Interaction>,
 }
 
@@ -65,7 +65,7 @@ pub struct Interaction {
 pub struct Request {
     tenant: String,
     method: String,
-    /// With the query.
+    /// The path, with the query.
     path: String,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     headers: Map<String, Value>,
@@ -168,7 +168,7 @@ impl Request {
         Self { tenant: tenant.to_owned(), method, path: url, headers, body }
     }
 
-    /// The same for two requests that a replay cannot tell apart.
+    /// A digest that two requests share if a replay cannot tell them apart.
     pub fn digest(&self) -> Digest {
         Hasher::new("recorded request").json(&json!(self)).finish()
     }

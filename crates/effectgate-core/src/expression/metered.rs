@@ -239,7 +239,7 @@ fn is_among<'a>(
     Ok(false)
 }
 
-/// The extension's own compares every pair.
+/// The list's different items. The extension's own `distinct` compares every pair.
 fn distinct<'b, 'v>(operands: Operands<'b, 'v>) -> Evaluated<'b, 'v> {
     let Some(items) = operands[0].downcast_ref::<CelList>() else {
         return Err(ExecutionError::no_such_member_overload("distinct", type_names(&operands)));
@@ -257,7 +257,7 @@ fn distinct<'b, 'v>(operands: Operands<'b, 'v>) -> Evaluated<'b, 'v> {
     Ok(CowVal::owned(CelList::from(kept)))
 }
 
-/// The same for values that CEL holds equal, such as `1`, `1u` and `1.0`.
+/// A hash that is equal for values that CEL holds equal, such as `1`, `1u` and `1.0`.
 fn hash(value: &dyn Val) -> u64 {
     let mut hasher = DefaultHasher::new();
     let number = None

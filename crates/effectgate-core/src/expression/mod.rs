@@ -67,9 +67,9 @@ static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
 /// A variable that an expression may use.
 #[derive(Clone, Copy, Debug)]
 pub struct Variable {
-    /// Its name.
+    /// The variable's name.
     pub name: &'static str,
-    /// All its fields; empty if they are not known beforehand.
+    /// All the variable's fields; empty if they are not known beforehand.
     pub fields: &'static [&'static str],
 }
 
@@ -80,7 +80,7 @@ pub struct Expression {
     tree: Arc<IdedExpr>,
     /// The tree that is run, which counts its steps.
     metered: Arc<IdedExpr>,
-    /// Counting has made that tree too deep for an ordinary thread's stack.
+    /// Counting has made `metered` too deep for an ordinary thread's stack.
     is_deep: bool,
     literals: Arc<Literals>,
 }
@@ -111,7 +111,7 @@ impl Expression {
         &self.source
     }
 
-    /// Whether it reads `variable.field` anywhere.
+    /// Whether the expression reads `variable.field` anywhere.
     pub fn reads(&self, variable: &str, field: &str) -> bool {
         reads(&self.tree, variable, field)
     }

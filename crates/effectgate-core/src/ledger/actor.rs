@@ -39,7 +39,7 @@ impl Actor {
         }
     }
 
-    /// Whether it is an agent.
+    /// Whether the actor is an agent.
     pub fn is_agent(&self) -> bool {
         matches!(self, Self::Agent { .. })
     }

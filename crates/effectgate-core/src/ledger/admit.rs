@@ -21,9 +21,9 @@ use crate::tool::Effect;
 /// A call that has been decided, and is not stored yet.
 #[derive(Clone, Debug)]
 pub struct Draft {
-    /// The id that it will have.
+    /// The id that the call will have.
     pub id: CallId,
-    /// What tells it from a retry.
+    /// What tells the call from a retry.
     pub intent: Intent,
     /// See [`Record::profile`].
     pub profile: Option<String>,
@@ -32,17 +32,17 @@ pub struct Draft {
     /// The tool's source in the configuration; none for a Rust tool.
     pub source: Option<String>,
 
-    /// The door by which it came.
+    /// The interface through which the call came in.
     pub origin: Origin,
     /// The agent's own name for the turn.
     pub turn: Option<String>,
-    /// The revision that decided it.
+    /// The revision that decided the call.
     pub revision: Digest,
     /// Why the call was decided so.
     pub grounds: String,
-    /// What else may let it through, or stop it.
+    /// What else may let the call through, or stop it.
     pub requirements: Requirements,
-    /// How long its approval would last.
+    /// How long the call's approval would last.
     pub approval_ttl: Duration,
 }
 

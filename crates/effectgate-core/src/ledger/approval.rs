@@ -19,7 +19,7 @@ use crate::policy::{Asker, Quorum, Rule};
 pub struct Hold {
     /// When the authority to send ends.
     pub expires_at: Timestamp,
-    /// Who approved or rejected it.
+    /// Who approved or rejected the call.
     #[serde(deserialize_with = "read_votes")]
     pub decided_by: Vec<Vote>,
     /// How many approvals have stopped counting.
@@ -27,11 +27,11 @@ pub struct Hold {
     pub voided: usize,
     /// When the call was approved, which is its place in the queue.
     pub approved_at: Option<Timestamp>,
-    /// What asked for it.
+    /// What asked for a person.
     pub asks: Vec<Asker>,
-    /// Who must give it.
+    /// Who must approve the call.
     pub quorums: Vec<Quorum>,
-    /// What a grant for its tool would be bound to.
+    /// What a grant for the call's tool would be bound to.
     pub definition: Option<Digest>,
     /// The earlier, identical call that the held call would repeat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -50,7 +50,7 @@ impl Hold {
             && self.named().next().is_none_or(|_| self.named().any(|it| self.suffices(it)))
     }
 
-    /// Whether those who have approved it are all that `quorums` ask for.
+    /// Whether the people who have approved the call meet all of `quorums`.
     pub fn meets(&self, quorums: &[Quorum]) -> bool {
         let names = names(&self.decided_by);
         quorums.iter().all(|quorum| quorum.is_met_by(&names))
@@ -80,7 +80,7 @@ impl Hold {
         own.most_among(|name| wanted.counts(name)).min(own.count.saturating_sub(wasted))
     }
 
-    /// The approvers whom its rules name.
+    /// The approvers whom the call's rules name.
     fn named(&self) -> impl Iterator<Item = &String> {
         self.quorums.iter().filter_map(|quorum| quorum.from.as_ref()).flatten()
     }

@@ -15,28 +15,28 @@ use crate::tool::display_as_serialized;
 /// One line of the audit log. It holds no arguments, results or secrets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AuditEntry {
-    /// When.
+    /// When it happened.
     #[schemars(with = "Rfc3339")]
     pub at: Timestamp,
-    /// What.
+    /// What happened.
     pub action: AuditAction,
-    /// In which tenant.
+    /// The tenant, or `*` for the whole gate.
     pub tenant: String,
-    /// Whose call it is about.
+    /// The agent whose call the entry is about.
     pub agent: Option<String>,
-    /// To which tool.
+    /// The call's tool.
     pub tool: Option<String>,
     /// The call; a denial makes none.
     pub call: Option<CallId>,
     /// Who acted, if a person or the agent did.
     pub by: Option<String>,
-    /// How that person's decision came.
+    /// How a person's decision reached the gate.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub via: Option<Via>,
     /// The id of the issued token that the decision came with. Several tokens may have one name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
-    /// On what grounds.
+    /// The rule, level, budget or grant that decided, or the reason that was given.
     pub why: Option<String>,
     /// The revision of the configuration that was active.
     #[schemars(with = "Option<String>")]
@@ -87,29 +87,29 @@ impl AuditEntry {
 pub enum AuditAction {
     /// A call was denied.
     Denied,
-    /// A read was allowed, and not stored.
+    /// A read was allowed, or the gate made one of its own.
     Read,
     /// A call was held for a person.
     Held,
     /// One of several approvals was given.
     Endorsed,
-    /// It was approved.
+    /// A call was approved.
     Approved,
     /// An approval stopped counting, because its approver may no longer approve.
     ApprovalVoided,
-    /// It was rejected.
+    /// A call was rejected.
     Rejected,
-    /// Its time ran out.
+    /// A call's time ran out before it was sent.
     Expired,
-    /// It was withdrawn.
+    /// A call was withdrawn.
     Cancelled,
-    /// It was claimed for sending.
+    /// A call was claimed for sending.
     Claimed,
-    /// It had its effect.
+    /// A call had its effect.
     Succeeded,
-    /// It had none.
+    /// A call failed.
     Failed,
-    /// Its outcome became unknown.
+    /// A call's outcome became unknown.
     Unknown,
     /// A tenant was added.
     TenantAdded,
@@ -131,7 +131,7 @@ pub enum AuditAction {
     SignedIn,
     /// An MCP server changed a tool.
     ToolWithheld,
-    /// That change was accepted.
+    /// The change to a withheld tool was accepted.
     ToolAccepted,
     /// A call that was being sent was asked to stop.
     Interrupted,
@@ -139,9 +139,9 @@ pub enum AuditAction {
     HandedOver,
     /// A run was queued.
     RunStarted,
-    /// It was refused a tool, and so all others.
+    /// A run was refused a tool, which blocks all of its further calls.
     RunBlocked,
-    /// It has ended.
+    /// A run has ended.
     RunEnded,
     /// A schedule was created, updated, paused, resumed or cancelled.
     ScheduleChanged,

@@ -14,14 +14,13 @@ use crate::plan::PlanId;
 use crate::run::{Moment, RunId};
 use crate::schedule::ScheduleId;
 
-/// What a command needs. [`DbSettings`] are always loaded.
-///
-/// All rows of one agent are under one lock, which a call or a mark of that agent's takes.
+/// What a command needs. [`DbSettings`] are always loaded. All rows of one agent are under one lock, which any need for
+/// a call or a dedupe key of that agent takes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     /// This call.
     Call(CallId),
-    /// This mark, and the call that it points to.
+    /// This dedupe key, and the call that it points to.
     DedupeKey(DedupeKey),
     /// The open calls with this fingerprint: all of them or, of very many, the unknown ones first.
     Identical(Digest),
@@ -79,7 +78,7 @@ pub enum Need {
 pub struct DbSettings {
     /// The active revision of the configuration.
     pub revision: Option<Digest>,
-    /// Every unsent call has been checked against it.
+    /// Every unsent call has been checked against the active revision.
     pub reviewed: bool,
     /// The active revision's [`Outline`] is stored. Format 1 stored no outlines.
     #[serde(default)]

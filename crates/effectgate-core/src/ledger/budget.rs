@@ -41,7 +41,7 @@ impl Charge {
         BudgetAccount { tenant: tenant.to_owned(), budget: self.limit.id }
     }
 
-    /// Fails if the budget does not cover it, with the time at which it would.
+    /// Fails if the budget does not cover this charge, and says when it would.
     pub(super) fn check(&self, tenant: &str, rows: &Rows, now: Timestamp) -> Result<(), Error> {
         let spent = rows.spent(&self.account(tenant), now);
         let room = self.limit.max.0 - self.amount.0;
@@ -90,7 +90,7 @@ impl Record {
     }
 }
 
-/// Says how much of each of these is used.
+/// Says how much of each of these budgets is used.
 #[derive(Clone, Debug)]
 pub struct Balances(pub Vec<BudgetAccount>);
 

@@ -1,4 +1,4 @@
-//! What a clock that is set back would strand.
+//! What a clock that is set back would stall.
 //!
 //! A lease that ends ten seconds after noon would last an hour if the clock went back to eleven. No lease or
 //! pause is ever set further off than its own length, so one that is has seen such a step, and is begun again.

@@ -7,7 +7,7 @@ use crate::run::RunId;
 /// A name under which one of an agent's calls is found again: its key, say, or its fingerprint.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DedupeKey {
-    /// Covers the agent, the kind of mark and its value. It comes first, because it is quickest to compare.
+    /// A digest of the agent, the kind of key and its value. It comes first, because it is quickest to compare.
     pub name: Digest,
     /// The tenant that the row belongs to.
     pub tenant: String,
@@ -33,8 +33,8 @@ impl DedupeKey {
         Self::new(tenant, agent, &kind, fingerprint.as_bytes())
     }
 
-    /// The marks of a call that has ended in `state`. A success matters only within its run, but a rejection
-    /// or a doubtful failure is found from all of the agent's work.
+    /// The keys of a call that has ended in `state`. A success matters only within its run, but a rejection or a
+    /// doubtful failure is found from all of the agent's work.
     pub(super) fn of_ending(
         tenant: &str,
         agent: &str,

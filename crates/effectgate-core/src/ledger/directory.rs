@@ -50,7 +50,7 @@ pub struct Issued {
     pub digest: Digest,
     /// The configured agent whose settings an agent's token has.
     pub profile: Option<String>,
-    /// The configured admin whom it descends from, until it is confirmed. The name alone would not tell,
+    /// The configured admin whom the token descends from, until it is confirmed. The name alone would not tell,
     /// since a token may bear it too once that admin has been renamed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub descends_from: Option<String>,
@@ -60,39 +60,40 @@ pub struct Issued {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Token {
-    /// Names it in lists, and for revoking. It is no secret.
+    /// Identifies the token in lists and commands. It is not a secret.
     pub id: String,
-    /// Its holder's tenant.
+    /// The tenant of the token's holder.
     pub tenant: String,
-    /// What its holder may do.
+    /// What the token's holder may do.
     pub role: Role,
-    /// Its holder's name.
+    /// The name of the token's holder.
     pub name: String,
-    /// When it was made.
+    /// When the token was made.
     #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
-    /// When it stops working.
+    /// When the token stops working.
     #[schemars(with = "Option<Rfc3339>")]
     pub expires_at: Option<Timestamp>,
-    /// When it was revoked.
+    /// When the token was revoked.
     #[schemars(with = "Option<Rfc3339>")]
     pub revoked_at: Option<Timestamp>,
-    /// The admin who made it; none if the operator did.
+    /// The admin who made the token; none if the operator did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub made_by: Option<String>,
-    /// The admins who may have its secret. A quorum takes its holder for any of them until it is confirmed.
+    /// The admins who may know the token's secret. Until the token is confirmed, its holder counts as the same person
+    /// as each of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub counts_as: Vec<String>,
-    /// Who has confirmed that its holder is another person than those admins.
+    /// Who has confirmed that the token's holder is not one of the admins who may know its secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confirmed_by: Option<String>,
-    /// It came from a backup, and does not work until the operator releases the restore.
+    /// The token came from a backup, and does not work until the operator releases the restore.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub suspended: bool,
 }
 
 impl Token {
-    /// Whether it works at `now`.
+    /// Whether the token works at `now`.
     #[doc(hidden)]
     pub fn is_in_force(&self, now: Timestamp) -> bool {
         !self.suspended && !self.has_ended(now)
@@ -112,7 +113,7 @@ pub enum Role {
     Agent,
     /// Decides the tenant's calls.
     Approver,
-    /// Decides them, and manages the tenant's tokens.
+    /// Decides the tenant's calls, and manages its tokens, vault, pins, runs and schedules.
     Admin,
 }
 
@@ -150,7 +151,7 @@ impl Directory {
 pub struct AddTenant {
     /// The tenant's name.
     pub name: String,
-    /// Who adds it.
+    /// Who adds the tenant.
     pub by: String,
 }
 
@@ -180,17 +181,17 @@ pub struct IssueToken {
     pub digest: Digest,
     /// The tenant of the token's holder.
     pub tenant: String,
-    /// The configuration names that tenant, so it exists without having been added.
+    /// The configuration names the tenant, which therefore exists without having been added.
     pub is_configured: bool,
-    /// What its holder may do.
+    /// What the token's holder may do.
     pub role: Role,
     /// The name of the token's holder.
     pub name: String,
-    /// The configured agent whose settings it has.
+    /// The configured agent whose settings the token has.
     pub profile: Option<String>,
-    /// For how long it works.
+    /// For how long the token works.
     pub ttl: Option<Duration>,
-    /// Who makes it.
+    /// Who makes the token.
     pub by: Decider,
 }
 
@@ -270,7 +271,7 @@ pub struct ConfirmToken {
     pub id: String,
     /// The token's tenant.
     pub tenant: String,
-    /// Who vouches for its holder.
+    /// Who vouches for the token's holder.
     pub by: Decider,
 }
 
@@ -312,7 +313,7 @@ pub struct EndToken {
     pub after: Option<Duration>,
     /// The token's tenant.
     pub tenant: String,
-    /// Who ends it.
+    /// Who ends the token.
     pub by: String,
 }
 

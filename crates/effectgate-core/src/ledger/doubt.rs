@@ -14,11 +14,11 @@ use crate::call::{CallId, Evidence, State, Verdict};
 pub struct Doubt {
     /// When the call's outcome became unknown.
     pub since: Timestamp,
-    /// The end of its last lease, after which no claimer began to write it.
+    /// The end of the call's last lease, after which no claimer began to write it.
     pub lease_end: Timestamp,
     /// How many lookups have begun.
     pub lookups: u32,
-    /// When the next is due; none once it is settled, or left to a person.
+    /// When the next lookup is due; none once the call is settled, or left to a person.
     pub next_lookup: Option<Timestamp>,
     /// Another call has been claimed under its key, so a lookup can no longer tell the two apart.
     pub made_up_for: bool,
@@ -73,7 +73,7 @@ pub enum Found {
     Effect,
     /// A change to the state that the call was to bring about, which does not prove that it did. The text says which.
     State(&'static str),
-    /// No trace of it.
+    /// No trace of the call.
     Nothing {
         /// When the lookup began.
         at: Timestamp,

@@ -15,14 +15,14 @@ use crate::tool::Level;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GrantRecord {
     grant: Grant,
-    /// Of its tool, as that was when it was made; none if it raises the level.
+    /// The digest of the tool's definition when the grant was made; none if the grant raises the level.
     definition: Option<Digest>,
-    /// What asked the first time. It lifts nothing else.
+    /// What asked for a person the first time. The grant lifts nothing else.
     lifts: Vec<Asker>,
-    /// The approval that made it. Format 1 has only the name, in `grant`.
+    /// The approval that made the grant. Format 1 has only the name, in `grant`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     vote: Option<Vote>,
-    /// The session and turn of the call that made it.
+    /// The session and turn of the call that made the grant.
     pub turn: Option<(String, String)>,
 }
 
@@ -44,7 +44,7 @@ impl GrantRecord {
         self.vote.clone().unwrap_or_else(|| Vote::named(self.grant.by.clone()))
     }
 
-    /// Whether it is for the tool with this definition. Its condition is for the caller to evaluate.
+    /// Whether the grant is for the tool with this definition. The grant's condition is for the caller to evaluate.
     pub fn is_for(&self, definition: Digest) -> bool {
         self.definition.is_none_or(|own| own == definition)
     }

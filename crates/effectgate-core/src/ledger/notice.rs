@@ -15,13 +15,13 @@ const NOTICE_LEASE: Duration = Duration::from_secs(45);
 /// A notice that has yet to reach some channel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {
-    /// Since when it is owed. That tells it from a later notice about the same thing.
+    /// Since when the notice is owed. That tells it from a later notice about the same thing.
     pub since: Timestamp,
     /// When the notice is next to be tried.
     pub due: Timestamp,
     /// How many tries have failed.
     pub failures: u32,
-    /// The channels that it has reached.
+    /// The channels that the notice has reached.
     pub reached: Vec<Digest>,
 }
 
@@ -120,7 +120,7 @@ pub struct EndNotice {
     pub subject: Subject,
     /// The channels that it has reached in this try.
     pub reached: Vec<Digest>,
-    /// No other is left.
+    /// The notice has no channel left to reach.
     pub is_done: bool,
 }
 

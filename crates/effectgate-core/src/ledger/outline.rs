@@ -62,13 +62,13 @@ pub struct Edit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EditKind {
-    /// Only the later outline has it.
+    /// Only the later outline has the entry.
     Added,
-    /// Both have it, with different settings.
+    /// Both outlines have the entry, with different settings.
     Changed,
-    /// Only the earlier outline has it.
+    /// Only the earlier outline has the entry.
     Removed,
-    /// The later outline has it, and there is no earlier one to compare with.
+    /// The later outline has the entry, and there is no earlier outline to compare with.
     Has,
 }
 

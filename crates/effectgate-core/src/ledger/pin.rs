@@ -24,12 +24,12 @@ pub struct ServerId {
     pub source: String,
 }
 
-/// All that has been seen of it.
+/// The pinned tools and the features of one MCP server.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pins {
     /// The server.
     pub id: ServerId,
-    /// The [`DbSettings::pins_version`](super::DbSettings::pins_version) of its last change.
+    /// The [`DbSettings::pins_version`](super::DbSettings::pins_version) of the last change to these pins.
     pub version: u64,
     /// What the server offers besides tools.
     pub features: Vec<Feature>,
@@ -44,11 +44,11 @@ pub struct Pin {
     pub tool: String,
     /// The definition that was first seen, or last accepted.
     pub definition: Value,
-    /// How often it has been withheld. Approvals cover this, so that none from before comes back to life.
+    /// How often the tool has been withheld. Approvals cover this, so that none from before comes back to life.
     pub generation: u32,
     /// Present while the server offers another definition.
     pub change: Option<Change>,
-    /// The server no longer lists it.
+    /// The server no longer lists the tool.
     pub is_gone: bool,
 }
 

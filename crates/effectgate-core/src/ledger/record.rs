@@ -27,9 +27,9 @@ pub struct Record {
     pub key: CallId,
     /// The call's tenant.
     pub tenant: String,
-    /// The agent that proposed it.
+    /// The agent that proposed the call.
     pub agent: String,
-    /// The configured agent whose settings it had, if it came with a token that was issued at run time.
+    /// The configured agent whose settings the call had, if it came with a token that was issued at run time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<String>,
     /// The tool's name.
@@ -37,9 +37,9 @@ pub struct Record {
     /// The tool's source in the configuration; none for a Rust tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
-    /// Whether it may change anything.
+    /// Whether the call may change anything.
     pub effect: Effect,
-    /// The door by which it came.
+    /// The interface through which the call came in.
     pub origin: Origin,
     /// The agent's own name for the conversation.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,15 +51,15 @@ pub struct Record {
     pub digest: Digest,
     /// See [`Proposal::fingerprint`](crate::proposal::Proposal::fingerprint).
     pub fingerprint: Digest,
-    /// The level that it needed.
+    /// The level that the call needed.
     pub level: Level,
-    /// What the policy alone said of it, before budgets and grants.
+    /// What the policy alone said of the call, before budgets and grants.
     pub decision: Decision,
     /// Why the call was held, or allowed.
     pub grounds: String,
     /// Where the call stands.
     pub state: State,
-    /// How far its request got.
+    /// How far the call's request got.
     pub delivery: Delivery,
     /// The call has failed with an error that does not show that it had no effect.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -83,10 +83,10 @@ pub struct Record {
     /// Present if the call was made in a run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<RunRef>,
-    /// The calls before and after it, if its server wanted more input.
+    /// The calls before and after this call, if its server wanted more input.
     #[serde(default, skip_serializing_if = "Thread::is_alone")]
     pub thread: Thread,
-    /// What its claim took from budgets.
+    /// What the call's claim took from budgets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spends: Vec<Spend>,
     /// Present until every channel has been told that the call needs a person.
@@ -95,7 +95,7 @@ pub struct Record {
     /// The claim whose outcome has yet to be reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fence: Option<Fence>,
-    /// Present if its outcome is, or once was, unknown.
+    /// Present if the call's outcome is, or once was, unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub doubt: Option<Doubt>,
     /// The verdict on an outcome that was unknown.
@@ -156,7 +156,7 @@ pub enum Event {
     Cancel,
     /// The call is being sent, and its claimer is asked to have that stopped.
     Interrupt,
-    /// A person, or a lookup, says what became of it.
+    /// A person, or a lookup, says what became of the call.
     Resolve(Verdict, Evidence),
     /// The call cannot be sent just now, and will be tried again.
     Obstruct(Error),
@@ -171,13 +171,13 @@ pub enum Event {
 }
 
 impl Record {
-    /// The run that it was made in.
+    /// The run that the call was made in.
     pub fn run_id(&self) -> Option<RunId> {
         self.run.map(|run_ref| run_ref.id)
     }
 
-    /// The queue that it joins once it is approved: that of its agent and source. One that was handed
-    /// over was allowed, and so waits behind no other.
+    /// The queue that the call joins once it is approved, of which each agent has one for each source. A call that was
+    /// handed over was allowed, and so waits behind no other.
     pub fn queue(&self) -> String {
         if self.is_handed_over {
             return self.id.to_string();
@@ -185,7 +185,7 @@ impl Record {
         serde_json::json!([self.tenant, self.agent, self.source]).to_string()
     }
 
-    /// The call's place in its lane, from its approval until it has an outcome.
+    /// The call's place in its queue, from its approval until it has an outcome.
     pub fn place(&self) -> Option<Timestamp> {
         if self.is_handed_over {
             return (self.state == State::Ready).then_some(self.created_at);

@@ -62,7 +62,7 @@ impl Record {
         self.hold.as_ref()?.repeats.or_else(of_step)
     }
 
-    /// Whether it is a write that waits for a person. Such a call becomes a repeat if an identical
+    /// Whether the call is a write that waits for a person. Such a call becomes a repeat if an identical
     /// call is sent first.
     pub fn is_pending_write(&self) -> bool {
         self.state == State::Pending && self.effect == Effect::Write

@@ -40,19 +40,19 @@ pub struct SandboxLease {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LostFiles {
-    /// Any may have been.
+    /// Any of the sandbox's files may have been lost.
     #[default]
     Unknown,
-    /// The digests of their paths, and of the folders above them.
+    /// The digests of the lost files' paths, and of the folders above them.
     Paths(BTreeSet<Digest>),
 }
 
 /// Where a sandbox is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SandboxLocation {
-    /// There is none.
+    /// There is no such sandbox.
     Nowhere,
-    /// This process has it.
+    /// This process has the sandbox.
     At(String),
     /// The sandbox has gone, and its agent must be told before anything more is run.
     Lost,

@@ -35,21 +35,21 @@ pub struct ScheduleRecord {
     pub terms: ScheduleTerms,
     /// Rises with every change of the schedule's terms.
     pub version: u64,
-    /// What a retry finds it by, if it has a key or was made in a run, and what that retry must ask for.
+    /// What a retry finds the schedule by, if it has a key or was made in a run, and what that retry must ask for.
     pub key: Option<(Digest, Digest)>,
-    /// The attempt that last asked for it, if it was made in a run.
+    /// The attempt that last asked for the schedule, if it was made in a run.
     attempt: Option<u32>,
     /// Where the schedule stands.
     pub state: ScheduleState,
     /// When the schedule fires next.
     pub next_at: Option<Timestamp>,
-    /// The run of its latest firing.
+    /// The run of the schedule's latest firing.
     pub last_run: Option<RunId>,
-    /// How often it has fired.
+    /// How often the schedule has fired.
     pub fired: u64,
-    /// How often it has not, because its last run had not ended.
+    /// How many firings were skipped because the previous run had not ended.
     pub skipped: u64,
-    /// Who made it.
+    /// Who made the schedule.
     pub created_by: String,
     /// The schedule's own agent made it. An agent sees only such schedules.
     pub is_the_agents: bool,
@@ -64,7 +64,7 @@ pub struct ScheduleTerms {
     pub name: Option<String>,
     /// When the schedule fires.
     pub timing: Timing,
-    /// The tool, if it makes a single call.
+    /// The tool, if the schedule makes a single call.
     pub tool: Option<String>,
     /// The highest level that the work may use.
     pub ceiling: Level,
@@ -75,9 +75,9 @@ pub struct ScheduleTerms {
 /// Who asks something of a schedule.
 #[derive(Clone, Debug)]
 pub struct Requester {
-    /// Who.
+    /// Who asks.
     pub by: Actor,
-    /// The petitioner's attempt, if the petitioner is a hosted agent.
+    /// The requester's attempt, if the requester is a hosted agent.
     pub attempt_token: Option<AttemptToken>,
 }
 
@@ -106,7 +106,7 @@ impl Requester {
 /// Stores a schedule, unless it is a retry. It replies with the schedule, and whether it was.
 #[derive(Clone, Debug)]
 pub struct CreateSchedule {
-    /// The id that it will have.
+    /// The id that the schedule will have.
     pub id: ScheduleId,
     /// As whom the work is done.
     pub owner: Owner,
@@ -223,7 +223,7 @@ fn first_firing(timing: &Timing, now: Timestamp) -> Result<Timestamp, Error> {
 pub struct ChangeSchedule {
     /// The schedule.
     pub id: ScheduleId,
-    /// How; with none it is only read.
+    /// The change. With none, the schedule is only read.
     pub change: Option<ScheduleChange>,
     /// Who asks.
     pub from: Requester,
@@ -343,7 +343,7 @@ impl Command for Fire {
 }
 
 impl ScheduleRecord {
-    /// Refuses a change of one that has ended.
+    /// Refuses a change to a schedule that has ended.
     pub fn require_open(&self) -> Result<(), Error> {
         if self.state.is_final() {
             let message = format!("the schedule is {}", self.state);

@@ -46,7 +46,7 @@ tables! {
     read_and_written {
         /// Calls. A reply shares its record, so that any copy is made off the writer's thread.
         calls: Table<CallId, Arc<Record>>,
-        /// The calls that marks point to.
+        /// The calls that dedupe keys point to.
         dedupe_keys: Table<DedupeKey, Option<CallId>>,
         /// Plans.
         plans: Table<PlanId, PlanRecord>,

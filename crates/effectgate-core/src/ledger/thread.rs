@@ -44,13 +44,13 @@ impl Thread {
 /// What is to follow a call or a question.
 #[derive(Clone, Debug)]
 pub struct Continuation {
-    /// The id that it will have.
+    /// The id that the continuation will have.
     pub id: CallId,
     /// The arguments of what follows, and what the server is to get back.
     pub input: Sealed,
     /// Whether a question or a call follows.
     pub kind: ContinuationKind,
-    /// How long it may wait, if there is no approval whose time it shares.
+    /// How long the continuation may wait, if there is no approval whose time it shares.
     pub ttl: Duration,
 }
 
@@ -82,7 +82,7 @@ impl Continuation {
         may
     }
 
-    /// Stores it after `last`. `call` is the one that it continues.
+    /// Stores this continuation as what follows `last`. `call` is the call that it continues.
     pub(super) fn begin(&self, call: &Record, last: CallId, rows: &mut Rows, now: Timestamp) {
         let approval = call.hold.clone();
         let approval =
@@ -156,12 +156,12 @@ impl Command for Amend {
 }
 
 impl Record {
-    /// Whether it is a pending question that its agent may answer.
+    /// Whether the call is a pending question that its agent may answer.
     pub fn awaits_agent(&self) -> bool {
         self.thread.is_open_to_agent && self.state == State::Pending
     }
 
-    /// Whether it is a question from the server of an earlier call.
+    /// Whether the call is a question from the server of an earlier call.
     pub fn is_servers_question(&self) -> bool {
         self.tool == ASK && self.thread.follows.is_some()
     }

@@ -22,21 +22,21 @@ const FAILURE_LIFETIME: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SecretInfo {
-    /// Its tenant.
+    /// The secret's tenant.
     pub tenant: String,
-    /// Its name, which for a captured one is its reference.
+    /// The secret's name. For a captured secret, this is its reference.
     pub name: String,
-    /// Where it came from.
+    /// Where the secret came from.
     pub kind: SecretKind,
-    /// Who set it, or the agent whose call gave it.
+    /// Who set the secret, or the agent whose call gave it.
     pub by: String,
-    /// The tool of that call.
+    /// The tool whose reply held a captured secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
-    /// That call.
+    /// The call whose reply held a captured secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<CallId>,
-    /// When it got its value.
+    /// When the secret got its value.
     #[schemars(with = "Rfc3339")]
     pub updated_at: Timestamp,
 }
@@ -46,13 +46,13 @@ pub struct SecretInfo {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum SecretKind {
-    /// An admin set it.
+    /// An admin set the secret.
     Set,
-    /// It was captured from a reply.
+    /// The secret was captured from a reply.
     Captured,
-    /// It is a source's OAuth 2 tokens.
+    /// The secret is a source's OAuth 2 tokens.
     Token,
-    /// It is a whole reply, from which a secret could not be captured.
+    /// The secret is a whole reply, from which a secret could not be captured.
     Reply,
 }
 
@@ -63,9 +63,9 @@ display_as_serialized!(SecretKind);
 pub struct SecretRecord {
     /// What lists show.
     pub info: SecretInfo,
-    /// The vault's version when it got its value; 0 while its first is being fetched.
+    /// The vault's version when the secret got its value; 0 while its first is being fetched.
     pub version: u64,
-    /// Present while it is being renewed, and just after that has failed.
+    /// Present while the secret is being renewed, and just after that has failed.
     renewal: Option<Renewing>,
 }
 
@@ -99,7 +99,7 @@ pub struct PutSecret {
     pub id: SecretId,
     /// Where the secret comes from.
     pub kind: SecretKind,
-    /// Who sets it.
+    /// Who sets the secret.
     pub by: String,
     /// The secret's value.
     pub sealed: Sealed,
@@ -164,7 +164,7 @@ impl Command for EraseRetired {
 pub struct RemoveSecret {
     /// The secret.
     pub id: SecretId,
-    /// Who removes it.
+    /// Who removes the secret.
     pub by: String,
 }
 
@@ -207,13 +207,13 @@ pub struct BeginRenewal {
 /// Whose turn it is to renew a token.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Renewal {
-    /// The asker's.
+    /// The asker is to renew the token.
     Ours,
-    /// Someone else is at it.
+    /// Another process is renewing the token.
     Theirs,
-    /// Nobody's: it has changed meanwhile.
+    /// The token has changed meanwhile, so nobody need renew it.
     Done,
-    /// Nobody's: it has just failed, for this reason.
+    /// A renewal has just failed, for this reason.
     Failed(String),
 }
 

@@ -14,11 +14,11 @@ use crate::tool::display_as_serialized;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Vote {
-    /// Who gave it.
+    /// Who decided.
     pub by: String,
-    /// How it came. An agent's answer has none, and nor has a decision that was stored in format 1.
+    /// How the decision reached the gate. It is null for an agent's answer, and for a decision stored in format 1.
     pub via: Option<Via>,
-    /// The id of the issued token that it came with.
+    /// The id of the issued token with which the decision came.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
 }

@@ -107,7 +107,7 @@ impl Draft {
 }
 
 impl Charge {
-    /// Whether its budget holds even for what a person has approved.
+    /// Whether the charge's budget holds even for what a person has approved.
     pub fn is_a_cap(&self) -> bool {
         self.limit.over == Decision::Deny
     }

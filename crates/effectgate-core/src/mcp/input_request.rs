@@ -106,12 +106,12 @@ impl InputRequest {
         is_any
     }
 
-    /// Forgets them.
+    /// Forgets the responses that a client has given so far.
     pub fn reopen(&mut self) {
         self.given.clear();
     }
 
-    /// The answer that those give, once no form is open.
+    /// The answer that the client's responses give, once no form is open.
     pub fn answer(&self) -> Option<Value> {
         self.open_forms().next().is_none().then_some(())?;
         let given = self.fields().filter_map(|Field { form, name, label, .. }| {

@@ -20,9 +20,9 @@ pub struct Conditions {
     pub level: Level,
     /// All that asks for a person; nothing if the call is allowed.
     pub asks: Vec<Asker>,
-    /// Who must approve it, if it is held.
+    /// Who must approve the call, if it is held.
     pub quorums: Vec<Quorum>,
-    /// What it would take from budgets.
+    /// What the call would take from budgets.
     pub charges: Vec<Charge>,
 }
 
@@ -45,10 +45,10 @@ pub enum Asker {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Quorum {
-    /// How many.
+    /// How many different people must approve.
     #[serde(default = "one")]
     pub count: usize,
-    /// Who counts; none if any of the tenant's approvers does.
+    /// The approvers whose approvals count. Without it, any approver of the tenant counts, and so does `operator`.
     pub from: Option<Vec<String>>,
 }
 
@@ -77,7 +77,7 @@ fn one() -> usize {
 pub struct BudgetRule {
     /// What is added up; none if calls are counted.
     pub sum: Option<Expression>,
-    /// All else.
+    /// The budget's limit and period.
     pub limit: Limit,
 }
 
@@ -86,7 +86,7 @@ pub struct BudgetRule {
 pub struct Limit {
     /// Names what is counted, for each tenant.
     pub id: Digest,
-    /// How much.
+    /// The most that may be spent within one period.
     pub max: Amount,
     /// The period.
     pub per: Duration,
@@ -99,11 +99,11 @@ pub struct Limit {
 pub struct Charge {
     /// The budget.
     pub limit: Limit,
-    /// How much.
+    /// How much the call takes.
     pub amount: Amount,
-    /// The number of its rule.
+    /// The number of the budget's rule.
     pub rule: usize,
-    /// The id of that, to which a grant is bound.
+    /// The id of the budget's rule, to which a grant is bound.
     pub rule_id: Digest,
     /// What the operator wrote for an agent that is refused.
     pub message: Option<String>,

@@ -29,7 +29,7 @@ pub const RULE_VARIABLES: &[Variable] = &[
     Variable { name: "now", fields: &[] },
 ];
 
-/// What a computed `level` may name: the same, but for the level itself.
+/// What a computed `level` may name: all of [`RULE_VARIABLES`] but the tool's level.
 pub const LEVEL_VARIABLES: &[Variable] = &[
     RULE_VARIABLES[0],
     Variable { name: "tool", fields: &["name", "source", "effect"] },
@@ -38,22 +38,22 @@ pub const LEVEL_VARIABLES: &[Variable] = &[
     RULE_VARIABLES[4],
 ];
 
-/// What becomes of a proposed call. Each is stricter than the one before.
+/// What becomes of a proposed call. `ask` is stricter than `allow`, and `deny` is stricter than both.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Decision {
-    /// It is sent.
+    /// The call is sent.
     Allow,
-    /// It is held for a person.
+    /// The call is held for a person.
     Ask,
-    /// It is refused.
+    /// The call is refused.
     Deny,
 }
 
-/// The door by which a call came in.
+/// The interface through which a call came in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -68,9 +68,9 @@ pub enum Origin {
     Mcp,
     /// The proxy.
     Proxy,
-    /// A hosted agent, by whichever door, in a run that a person started.
+    /// A hosted agent, through any interface, in a run that a person started.
     Run,
-    /// Unattended work, likewise.
+    /// Unattended work that a schedule started, through any interface.
     Schedule,
 }
 
@@ -87,12 +87,12 @@ impl Selector {
         Self(Some(patterns.collect()))
     }
 
-    /// Whether it selects `name`.
+    /// Whether `name` is in the set.
     pub fn selects(&self, name: &str) -> bool {
         self.0.as_ref().is_none_or(|patterns| patterns.iter().any(|pattern| pattern.matches(name)))
     }
 
-    /// Whether it selects `tool`, by either of its names.
+    /// Whether `tool` is in the set, by its name or by its route.
     pub fn selects_tool(&self, tool: &ToolPolicy) -> bool {
         self.selects(&tool.name) || tool.route.as_deref().is_some_and(|route| self.selects(route))
     }
@@ -101,15 +101,15 @@ impl Selector {
 /// An agent, as policy sees it.
 #[derive(Clone, Debug, Default)]
 pub struct Agent {
-    /// Its name.
+    /// The agent's name.
     pub name: String,
-    /// Its tenant.
+    /// The agent's tenant.
     pub tenant: String,
-    /// The level that it holds.
+    /// The level that the agent holds.
     pub level: Level,
-    /// It may not write at all.
+    /// The agent may not write at all.
     pub read_only: bool,
-    /// The tools that exist for it, among its tenant's.
+    /// The tools that exist for the agent, among its tenant's.
     pub tools: Selector,
 }
 
@@ -123,25 +123,25 @@ impl Agent {
 /// A tool, as policy sees it.
 #[derive(Clone, Debug)]
 pub struct ToolPolicy {
-    /// Its name.
+    /// The tool's name.
     pub name: String,
-    /// Its other name, as in `shop:POST /refunds`.
+    /// The tool's other name, as in `shop:POST /refunds`.
     pub route: Option<String>,
-    /// Its source.
+    /// The tool's source.
     pub source: String,
-    /// The tenants that have it.
+    /// The tenants that have the tool.
     pub tenants: Selector,
-    /// Whether a call to it may change anything.
+    /// Whether a call to the tool may change anything.
     pub effect: Effect,
     /// A condition on the arguments under which a call to this write is only a read.
     pub read_when: Option<Expression>,
-    /// The level that it needs.
+    /// The level that the tool needs.
     pub level: LevelRule,
-    /// It asks a person whatever the levels and `allow` rules say.
+    /// The tool asks a person whatever the levels and `allow` rules say.
     pub always_ask: bool,
-    /// Unattended work may not use it.
+    /// Unattended work may not use the tool.
     pub needs_attendance: bool,
-    /// Its server has changed it, and the operator has not accepted that.
+    /// The tool's server has changed it, and the operator has not accepted that.
     pub is_withheld: bool,
 }
 
@@ -159,54 +159,54 @@ impl ToolPolicy {
 /// The level that a tool needs.
 #[derive(Clone, Debug)]
 pub enum LevelRule {
-    /// Always this one.
+    /// Every call needs this level.
     Fixed(Level),
-    /// One for the calls that are reads, and one for those that are writes.
+    /// One level for the calls that are reads, and one for the calls that are writes.
     ByEffect {
         /// What a read needs.
         read: Level,
         /// What a write needs.
         write: Level,
     },
-    /// The one that this expression names.
+    /// A call needs the level that this expression names.
     Computed(Expression),
 }
 
 /// One entry of the operator's policy.
 #[derive(Clone, Debug)]
 pub struct Rule {
-    /// Covers what it is about, wherever it stands in the list.
+    /// Covers what the rule is about, wherever it stands in the list.
     pub id: Digest,
-    /// The tools that it is about.
+    /// The tools that the rule is about.
     pub tools: Selector,
-    /// The agents that it is about.
+    /// The agents that the rule is about.
     pub agents: Selector,
-    /// The tenants that it is about.
+    /// The tenants that the rule is about.
     pub tenants: Selector,
     /// A further condition.
     pub when: Option<Expression>,
-    /// What it asks for.
+    /// What the rule asks for.
     pub decision: Decision,
     /// The only explanation of a denial that an agent gets.
     pub message: Option<String>,
-    /// Who must approve what it asks for.
+    /// Who must approve the calls that the rule holds.
     pub approvals: Option<Quorum>,
-    /// How much the calls that it matches may add up to.
+    /// How much the calls that the rule matches may add up to.
     pub budget: Option<BudgetRule>,
 }
 
 /// A call that is to be decided.
 #[derive(Clone, Copy)]
 pub struct Case<'a> {
-    /// Who proposes it.
+    /// The agent that proposes the call.
     pub agent: &'a Agent,
-    /// What they would call.
+    /// The tool that would be called.
     pub tool: &'a ToolPolicy,
-    /// With which normalised arguments.
+    /// The call's normalised arguments.
     pub arguments: &'a Value,
-    /// By which door.
+    /// The interface through which the call came in.
     pub origin: Origin,
-    /// When.
+    /// The time of the decision.
     pub now: Timestamp,
 }
 
@@ -224,7 +224,7 @@ pub struct Ruling {
 }
 
 impl Ruling {
-    /// Refuses a call that it denies or, under a `ceiling`, that may not be made unattended.
+    /// Refuses a call that this ruling denies or, under a `ceiling`, that may not be made unattended.
     pub fn check(
         &self,
         agent: &Agent,
@@ -242,7 +242,7 @@ impl Ruling {
         error(Code::Denied, self.message.as_deref().unwrap_or("this call is not allowed"))
     }
 
-    /// The same, unless the embedding program's hook has come to a stricter `decision`.
+    /// This ruling, made stricter if the embedding program's hook has come to a stricter `decision`.
     #[must_use]
     pub fn tightened(mut self, decision: Decision) -> Self {
         if decision == Decision::Ask {
@@ -375,7 +375,7 @@ impl Rule {
             && self.tenants.selects(&agent.tenant)
     }
 
-    /// `amount` is what the call would take from its budget.
+    /// Adds what this rule requires to `conditions`. `amount` is what the call would take from the rule's budget.
     fn add_to(&self, conditions: &mut Conditions, rule: usize, amount: Option<Amount>) {
         if self.decision == Decision::Ask {
             conditions.asks.push(Asker::Rule(self.id));

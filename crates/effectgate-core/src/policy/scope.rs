@@ -9,7 +9,7 @@ use crate::tool::{Effect, Level};
 pub(super) struct Scope<'a> {
     case: Case<'a>,
     effect: Effect,
-    /// None while that is being computed.
+    /// The call's level; none while the level itself is being computed.
     level: Option<Level>,
     bindings: Option<Bindings>,
     is_bound: [bool; RULE_VARIABLES.len()],

@@ -24,7 +24,7 @@ pub const REPLY_VARIABLES: &[Variable] = &[
     Variable { name: "result", fields: &["status", "headers", "body"] },
 ];
 
-/// What one about the arguments alone may name.
+/// What an expression about the arguments alone may name.
 pub const ARGUMENT_VARIABLES: &[Variable] = &[REPLY_VARIABLES[0]];
 
 /// The values of [`REPLY_VARIABLES`].
@@ -54,7 +54,7 @@ pub struct ReplyRules {
 }
 
 impl ReplyRules {
-    /// Whether they may overrule a reply's status.
+    /// Whether these rules may overrule a reply's status.
     pub fn has_conditions(&self) -> bool {
         self.failed_when.is_some() || self.unknown_when.is_some()
     }

@@ -19,7 +19,7 @@ const MAX_CAPTURED_BYTES: usize = 256 << 10;
 /// What agents get of one tool's replies. The default is everything.
 #[derive(Clone, Debug, Default)]
 pub struct ResponsePolicy {
-    /// All that they get, besides the references of what is captured.
+    /// All that agents get, besides the references of what is captured.
     pub forward: Option<Vec<JsonPath>>,
     /// What is redacted.
     pub suppress: Vec<JsonPath>,
@@ -32,7 +32,7 @@ pub struct ResponsePolicy {
 pub struct Capture {
     /// The place.
     pub path: JsonPath,
-    /// A success without it is not the reply that the operator had in mind.
+    /// A success without this secret is not the reply that the operator had in mind.
     pub required: bool,
 }
 
@@ -41,7 +41,7 @@ pub type Namer = Box<dyn FnMut(&Secret) -> String + Send>;
 
 /// The secrets that one reply has given so far.
 pub(crate) struct Captured {
-    /// Without one, they are only redacted.
+    /// Without a namer, the secrets are only redacted.
     namer: Option<Namer>,
     pub(crate) secrets: Vec<(String, Secret)>,
     /// The captures that have found something, by their place in the policy.
@@ -76,7 +76,7 @@ impl Captured {
 }
 
 impl ResponsePolicy {
-    /// Whether it leaves every body as it is.
+    /// Whether the policy leaves every body as it is.
     pub fn is_empty(&self) -> bool {
         self.forward.is_none() && self.suppress.is_empty() && self.capture.is_empty()
     }

@@ -223,7 +223,7 @@ impl<'a> Array<'a, Metered> for Place<'a, Vec<Value>> {
     }
 }
 
-/// The same for values that JSON Schema holds equal; none once the steps are used up.
+/// A hash that is equal for values that JSON Schema holds equal; none once the steps are used up.
 fn hash(value: &Value, keys: &RandomState) -> Option<u64> {
     spend(8 + value.as_str().map_or(0, str::len) / BYTES_PER_STEP).then_some(())?;
     let mut hasher = keys.build_hasher();

@@ -92,7 +92,7 @@ fn unknown_and_missing_arguments_are_named_with_the_nearest() {
 }
 
 #[test]
-fn an_open_object_takes_new_names_but_no_twin_of_a_declared_one() {
+fn an_open_object_takes_new_names_but_no_respelling_of_a_declared_one() {
     assert!(refund().accept(json!({"body": {"amount": 1, "colour": "red"}})).is_ok());
     assert_eq!(
         faults(json!({"body": {"amount": 1, "Amount": 900000}})),

@@ -58,7 +58,7 @@ impl Traversal {
 
 pub(super) struct Validator {
     schema: jsonschema::Validator<Metered>,
-    /// Those of `patternProperties` that backtrack.
+    /// The patterns of `patternProperties` that backtrack.
     key_patterns: Vec<Pattern>,
 }
 

@@ -84,7 +84,7 @@ fn step<'a>(wanted: &[Wanted<'a>], key: &str) -> Vec<Wanted<'a>> {
     wanted.iter().filter_map(|(path, field)| Some((below(path)?, *field))).collect()
 }
 
-/// The one item that all the paths pick, if they do.
+/// The index of the list item that all the paths pick, if they agree on one.
 fn picked(wanted: &[Wanted<'_>]) -> Option<usize> {
     let mut indices = wanted.iter().map(|(path, _)| path.split('.').next()?.parse::<usize>().ok());
     let first = indices.next()??;

@@ -18,7 +18,7 @@ pub(super) struct Part {
     pub(super) range: Range<usize>,
 }
 
-/// By the number of their event.
+/// What to cut out of each event, by the event's number.
 #[derive(Default)]
 pub(crate) struct Cuts(HashMap<u64, InEvent>);
 

@@ -7,10 +7,10 @@ use super::cuts::{Cuts, Part};
 
 #[derive(Default)]
 pub(super) struct Held {
-    /// Events stay as they came until they go, so that every strand's ranges in them stay true.
+    /// Events stay as they came until they go, so that every substream's ranges in them stay true.
     events: VecDeque<(StreamEvent, usize)>,
     pub(super) cuts: Cuts,
-    /// The number of the first.
+    /// The number of the first event that is held.
     first: u64,
     bytes: usize,
 }

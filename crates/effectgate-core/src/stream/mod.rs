@@ -35,10 +35,10 @@ const DONE: &str = "[DONE]";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StreamEvent {
-    /// Its type.
+    /// The event's type.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub event: Option<String>,
-    /// Its id.
+    /// The event's id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     /// A JSON object or array as itself, and anything else as a string.
@@ -58,7 +58,7 @@ impl StreamEvent {
 pub struct StreamSummary {
     /// How many events passed the filter.
     pub events: u64,
-    /// Why there were no more.
+    /// Why the stream ended.
     pub end: StreamEnd,
 }
 
@@ -67,17 +67,17 @@ pub struct StreamSummary {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StreamEnd {
-    /// The upstream ended it.
+    /// The upstream ended the stream.
     Complete,
-    /// The connection closed before its end.
+    /// The connection closed before the end of the stream.
     ClosedEarly,
     /// Nothing came within the idle time-out.
     Stalled,
-    /// It went on for longer than it may.
+    /// The stream went on for longer than it may.
     TimedOut,
-    /// It, or one event, was over its limit.
+    /// The stream, or one event, was over its limit.
     TooLarge,
-    /// The caller, or a gate that was closing, ended it.
+    /// The caller, or a gate that was closing, ended the stream.
     Aborted,
     /// The next event could not be filtered.
     Withheld,

@@ -121,7 +121,7 @@ pub(crate) fn no_interleaving_lets_a_client_join_a_secret(bytes: &[u8]) {
     }
 }
 
-/// An event with a piece of one strand, as some API sends it, and the places that show the piece.
+/// An event with a piece of one substream, as some API sends it, and the places that show the piece.
 fn piece_event(
     shape: usize,
     substream: usize,

@@ -1,6 +1,6 @@
 //! Removing a secret that is split across events, as a model's output would split it.
 //!
-//! Clients join the pieces of a [strand](super::strand). So do we, as far as they could be the beginning
+//! Clients join the pieces of a [substream](super::substream). So do we, as far as they could be the beginning
 //! of a secret, and hold their events back until the next piece tells.
 
 use std::borrow::Borrow;
@@ -29,10 +29,10 @@ const MAX_HELD_BYTES: usize = 8 << 20;
 /// What a held event counts for besides its text.
 const EVENT_BYTES: usize = 128;
 
-/// How many of the strands that hold events back are checked when the stream says that something has ended.
+/// How many of the substreams that hold events back are checked when the stream says that something has ended.
 const MAX_ENDED: usize = 512;
 
-/// There are more strands than can be followed.
+/// There are more substreams than can be followed.
 #[derive(Debug)]
 pub(crate) struct TooManySubstreams;
 
@@ -41,9 +41,9 @@ pub(crate) struct Splicer {
     /// Beyond this many bytes, the oldest beginning that is held back is redacted and let go.
     max_held: usize,
     tails: Tails,
-    /// The strands that hold events back, each after the number of the first of those.
+    /// The substreams that hold events back, each after the number of the first of those.
     holding: BTreeSet<(u64, u64)>,
-    /// Their tails, by their keys.
+    /// The tails of the substreams that hold events back, by the substreams' keys.
     holds: HashMap<u64, (Kind, Arc<Tail>)>,
 }
 
@@ -63,7 +63,7 @@ impl Default for Splicer {
 }
 
 impl Splicer {
-    /// One that holds back events of about this many bytes.
+    /// A splicer that holds back events of about this many bytes.
     pub(crate) fn holding(bytes: usize) -> Self {
         Self {
             held: Held::default(),
@@ -139,7 +139,7 @@ impl Splicer {
         if self.tails.is_lost() { Err(TooManySubstreams) } else { Ok(()) }
     }
 
-    /// Says whether anything was held back. The strand is still followed.
+    /// Says whether anything was held back. The substream is still followed.
     fn redact_oldest(&mut self) -> bool {
         self.let_go_oldest().inspect(|tail| self.held.cut(&tail.parts)).is_some()
     }
@@ -156,7 +156,7 @@ impl Splicer {
     }
 
     fn take(&mut self, substream: Substream) -> Option<Arc<Tail>> {
-        // A strand may hold events back though it has been forgotten.
+        // A substream may hold events back though it has been forgotten.
         if !self.holds.is_empty() {
             self.let_go(substream.key);
         }
@@ -185,7 +185,7 @@ impl Visitor for Step<'_> {
             }
         }
         let alone = self.tail(piece, piece.bytes, std::slice::from_ref(&part));
-        // What has become of each tail so far. The guessed strands come last.
+        // What has become of each tail so far. The guessed substreams come last.
         let mut followed: Vec<(Arc<Tail>, Option<Arc<Tail>>, Kind)> = Vec::new();
         for substream in piece.substreams() {
             let (mut next, mut is_only_guessed) = (None, false);
@@ -200,7 +200,7 @@ impl Visitor for Step<'_> {
                 is_only_guessed = next.is_some() && followed[at].2 == Kind::Guessed;
             }
             // A wrong guess would never get its next piece, and so would stall the stream. So a guess
-            // holds nothing back until it has joined two pieces that no other strand has.
+            // holds nothing back until it has joined two pieces that no other substream has.
             let may_hold = substream.kind != Kind::Guessed || is_only_guessed;
             if let Some(tail) = next.as_ref().or(alone.as_ref()) {
                 self.splicer.put(substream, tail, may_hold);
@@ -212,7 +212,7 @@ impl Visitor for Step<'_> {
         let has_ended = |(kind, tail): &(Kind, Arc<Tail>)| {
             *kind != Kind::Place && indexes.iter().all(|index| tail.indexes.contains(index))
         };
-        // One event may end very many strands, and must not have each look at all the others.
+        // One event may end very many substreams, and must not have each look at all the others.
         let oldest = self.splicer.holding.iter().take(MAX_ENDED).map(|(_, key)| *key);
         let ended = oldest.filter(|key| self.splicer.holds.get(key).is_some_and(has_ended));
         for key in ended.collect::<Vec<_>>() {

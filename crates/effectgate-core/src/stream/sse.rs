@@ -12,11 +12,11 @@ const KEPT_BYTES: usize = 4 << 10;
 /// An event as it came.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RawEvent {
-    /// Its type.
+    /// The event's type.
     pub event: Option<String>,
-    /// Its id.
+    /// The event's id.
     pub id: Option<String>,
-    /// Its lines of data, joined by line feeds.
+    /// The event's lines of data, joined by line feeds.
     pub data: String,
 }
 

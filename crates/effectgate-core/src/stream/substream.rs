@@ -1,7 +1,7 @@
 //! The ways in which a client may join the pieces of a stream.
 //!
-//! A strand is a series of pieces that belong together, such as the text of one choice. The gate does
-//! not know the API, so each piece is in several strands: one for each likely way to tell them apart.
+//! A substream is a series of pieces that belong together, such as the text of one choice. The gate does
+//! not know the API, so each piece is in several substreams: one for each likely way to tell them apart.
 
 use std::borrow::Cow;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -15,7 +15,7 @@ const COUNTERS: [&str; 6] = ["chunk", "token", "event", "sequence", "start", "en
 const MAX_GUESSES: usize = 16;
 const MAX_LABEL: usize = 128;
 
-/// A position in a list tells strands apart only below this.
+/// A position in a list tells substreams apart only below this.
 const MAX_POSITION: usize = 128;
 
 /// One series of pieces.
@@ -41,7 +41,7 @@ pub(super) enum Kind {
 pub(super) struct Piece<'a> {
     pub(super) bytes: &'a [u8],
     pub(super) is_text: bool,
-    /// Whether it is itself an index, and so the same in all of a strand that has that index.
+    /// Whether the piece is itself an index, and so the same in all of a substream that has that index.
     is_index: bool,
     place: Place,
     labels: &'a Labels,
@@ -90,7 +90,7 @@ impl Substream {
 }
 
 impl Piece<'_> {
-    /// Every strand that it is in.
+    /// Every substream that the piece is in.
     pub(super) fn substreams(&self) -> impl Iterator<Item = Substream> {
         let Place { names, last_name, positions, last_position, indexes, types, .. } = self.place;
         let is_near = !self.place.is_far_down_a_list;
@@ -117,7 +117,7 @@ impl Piece<'_> {
         known.chain(guessed)
     }
 
-    /// The indexes of the objects around it.
+    /// The indexes of the objects around the piece.
     pub(super) fn indexes(&self) -> &[u64] {
         &self.labels.indexes
     }

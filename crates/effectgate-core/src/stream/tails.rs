@@ -1,7 +1,7 @@
-//! The strands that end in a possible beginning of a secret, in bounded memory.
+//! The substreams that end in a possible beginning of a secret, in bounded memory.
 //!
-//! To forget a strand and then meet it again would let the rest of its secret pass. So the stream is
-//! lost, and must end, where that could happen to a strand that is more than a guess.
+//! To forget a substream and then meet it again would let the rest of its secret pass. So the stream is
+//! lost, and must end, where that could happen to a substream that is more than a guess.
 
 use std::collections::HashMap;
 use std::mem;
@@ -11,23 +11,23 @@ use std::sync::Arc;
 use super::cuts::Part;
 use super::substream::{Kind, Substream};
 
-/// The most strands that may end in a beginning at one time, and the size of those beginnings.
+/// The most substreams that may end in a beginning at one time, and the size of those beginnings.
 const MAX_SUBSTREAMS: usize = 250_000;
 const MAX_SUBSTREAM_BYTES: usize = 32 << 20;
 
-/// An index may count events, so that no strand gets a second piece. At the limit, all are forgotten
+/// An index may count events, so that no substream gets a second piece. At the limit, all are forgotten
 /// but those whose index is this near to zero or to the latest.
 const NEAR: u64 = 1024;
 
-/// Most guessed strands never get a second piece, so only the latest are followed: between this many
+/// Most guessed substreams never get a second piece, so only the latest are followed: between this many
 /// and twice as many.
 const MAX_GUESSED: usize = 4096;
 const MAX_GUESSED_BYTES: usize = 8 << 20;
 
-/// The end of a strand, which a secret begins with. Strands that end in the same pieces share one.
+/// The end of a substream, which a secret begins with. Substreams that end in the same pieces share one.
 pub(super) struct Tail {
     pub(super) bytes: Vec<u8>,
-    /// Where those came from, oldest first.
+    /// Where `bytes` came from, oldest first.
     pub(super) parts: Vec<Part>,
     pub(super) is_telling: bool,
     /// The indexes of the last piece, if it is telling.
@@ -37,20 +37,20 @@ pub(super) struct Tail {
 #[derive(Default)]
 pub(super) struct Tails {
     known: Table,
-    /// The newer guessed strands, and the older.
+    /// The newer guessed substreams, and the older.
     guessed: [Table; 2],
-    /// The ranks of the known strands that have been forgotten.
+    /// The ranks of the known substreams that have been forgotten.
     forgotten: Range<u64>,
     /// The latest rank other than zero.
     latest: u64,
-    /// The short keys of the indexed strands that are worth following, in order, if those are known.
+    /// The short keys of the indexed substreams that are worth following, in order, if those are known.
     only: Option<Vec<u32>>,
     is_lost: bool,
 }
 
 #[derive(Default)]
 struct Table {
-    /// Each after its strand's rank.
+    /// Each substream's rank and tail, by the substream's key.
     by_key: HashMap<u64, (u64, Arc<Tail>)>,
     bytes: usize,
 }
@@ -62,7 +62,7 @@ impl Tail {
 }
 
 impl Tails {
-    /// One that follows only the indexed strands with these short keys, which are in order.
+    /// Tails that follow only the indexed substreams with these short keys, which are in order.
     pub(super) fn only(short_keys: Vec<u32>) -> Self {
         Self { only: Some(short_keys), ..Self::default() }
     }

@@ -15,12 +15,12 @@ pub(crate) fn cuts_in(
     data: impl Iterator<Item: Borrow<Value>> + Clone,
     scrubber: &Scrubber,
 ) -> Result<Cuts, TooManySubstreams> {
-    // An export may have an id in each row, and so very many strands, of one piece each.
+    // An export may have an id in each row, and so very many substreams, of one piece each.
     Splicer::cuts(Tails::default(), data.clone(), scrubber)
         .or_else(|_| Splicer::cuts(Tails::only(recurring(data.clone())), data, scrubber))
 }
 
-/// The short keys of the indexed strands that have more than one piece, in order.
+/// The short keys of the indexed substreams that have more than one piece, in order.
 fn recurring(data: impl Iterator<Item: Borrow<Value>>) -> Vec<u32> {
     let mut keys = ShortKeys(Vec::new());
     data.for_each(|data| substream::walk(None, data.borrow(), &mut keys));

@@ -109,7 +109,7 @@ fn ends_delimiter(rest: &[u8]) -> bool {
     rest.starts_with(b"--") || rest[padding..].starts_with(b"\r\n")
 }
 
-/// What stands before and after the first `mark` whose sequel passes.
+/// What stands before and after the first `mark` that is followed by bytes which `passes` accepts.
 fn until<'r>(
     bytes: &'r [u8],
     mark: &[u8],

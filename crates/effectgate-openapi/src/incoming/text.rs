@@ -16,10 +16,10 @@ pub(crate) struct Text<'r> {
 #[derive(Clone, Copy)]
 enum Escapes {
     None,
-    /// None either, but space may stand around a delimiter.
+    /// No escapes, but space may stand around a delimiter.
     Header,
     Percent,
-    /// `+` for a space as well.
+    /// Percent escapes, and `+` for a space.
     Form,
 }
 

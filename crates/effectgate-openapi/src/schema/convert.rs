@@ -31,9 +31,9 @@ pub(crate) enum Role {
     Data,
     /// A form, which loses any field that restates the credential.
     Fields,
-    /// A multipart form, likewise.
+    /// A multipart form, which also loses any field that restates the credential.
     Parts,
-    /// One field of that, which may be a file or an array of them.
+    /// One field of a multipart form, which may be a file or an array of files.
     Part,
 }
 

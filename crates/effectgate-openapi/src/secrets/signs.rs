@@ -12,7 +12,7 @@ use crate::schema::Shape;
 const SECRETS: &str = "apikey clientsecret connectionstring cvc cvv kubeconfig passphrase passwd \
     password privatekey psk pwd secret";
 
-/// Their last two words, where the last alone says nothing.
+/// The last two words of secrets' names, where the last alone says nothing.
 const PAIRS: &str = "authorization_header backup_codes bind_credential connection_string \
     recovery_codes";
 

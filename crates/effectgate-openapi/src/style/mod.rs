@@ -57,7 +57,7 @@ enum Escaping {
     Lax,
     /// Headers have no escapes.
     None,
-    /// Nor has the `cookie` style, which allows fewer characters still.
+    /// The `cookie` style has no escapes either, and allows fewer characters than a header.
     Cookie,
 }
 

@@ -22,7 +22,7 @@ use crate::unavailable;
 /// How long bubblewrap may take to set up.
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 
-/// The most that is read of what it says.
+/// The most that is read of what bubblewrap says.
 const MAX_REPORT: u64 = 4096;
 
 pub(super) struct Bubblewrap {
@@ -59,7 +59,7 @@ impl Bubblewrap {
         Ok((reader.into(), writer.into()))
     }
 
-    /// Has it make a sandbox's namespaces and file system, and opens those before it ends.
+    /// Has bubblewrap make a sandbox's namespaces and file system, and opens them before it ends.
     pub(super) async fn namespaces(&self, spec: &Spec) -> Result<(Arc<Namespaces>, Folder), Error> {
         let mut command = self.command();
         command.args(arguments::for_namespaces(spec));
@@ -85,14 +85,14 @@ impl Bubblewrap {
     }
 }
 
-/// The beginning of what it has written to `stream`.
+/// The beginning of what bubblewrap has written to `stream`.
 pub(super) async fn report(stream: impl AsyncRead + Unpin) -> String {
     let mut said = Vec::new();
     let _ = stream.take(MAX_REPORT).read_to_end(&mut said).await;
     String::from_utf8_lossy(&said).trim().to_owned()
 }
 
-/// Its complaint, with the likely cure.
+/// Bubblewrap's complaint, with the likely fix.
 pub(super) fn refused(said: &str) -> Error {
     let missing_file = ["source path", "execvp", "Can't mkdir", "Can't create"];
     let fix = if said.contains("Unknown option") {

@@ -13,7 +13,8 @@ const PREFIX: &str = "effectgate-";
 pub(super) struct Cgroup(PathBuf);
 
 impl Cgroup {
-    /// None if the operator has named none, and none is delegated. One that they have named must work.
+    /// Makes a sandbox's cgroup; none if the operator has named no parent, and none is delegated. A parent that the
+    /// operator has named must work.
     pub(super) fn make(spec: &Spec) -> Result<Option<Self>, String> {
         let Some(named) = &spec.cgroup else {
             return Ok(delegated().and_then(|parent| Self::within(&parent, spec.limits).ok()));
@@ -66,7 +67,7 @@ fn delegated() -> Option<PathBuf> {
         .then_some(parent)
 }
 
-/// Removes those that a gate which has ended left behind.
+/// Removes the cgroups that a gate which has ended left behind.
 fn sweep(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let name = entry.file_name();

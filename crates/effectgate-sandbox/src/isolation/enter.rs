@@ -39,7 +39,7 @@ const SOCKETS: usize = 16;
 pub(super) struct Namespaces([File; 4]);
 
 impl Namespaces {
-    /// Those of the process with this folder in `/proc`.
+    /// The namespaces of the process with this folder in `/proc`.
     pub(super) fn of(process: &Path) -> io::Result<Self> {
         let open = |name| File::open(process.join("ns").join(name));
         Ok(Self([open("user")?, open("net")?, open("ipc")?, open("mnt")?]))
@@ -82,8 +82,7 @@ pub(super) fn confine(
     });
 }
 
-/// Limits the number of files in new namespaces, which bubblewrap cannot, and gives a listener at their
-/// door.
+/// Limits the number of files in new namespaces, which bubblewrap cannot, and gives the gate's listener inside them.
 pub(super) async fn fit_out(
     bubblewrap: Command,
     namespaces: &Arc<Namespaces>,

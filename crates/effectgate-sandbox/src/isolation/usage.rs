@@ -63,7 +63,7 @@ impl SharedMemoryFs {
 }
 
 impl ProcFs {
-    /// That of the command whose first process is `shell`. The command must not have started.
+    /// The `/proc` of the command whose first process is `shell`. The command must not have started.
     pub(super) fn of(shell: Pid) -> io::Result<Self> {
         Ok(Self(File::open(format!("/proc/{}/root/proc", shell.as_raw_nonzero()))?.into()))
     }

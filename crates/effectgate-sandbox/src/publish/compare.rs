@@ -92,7 +92,7 @@ impl Publisher<'_> {
         items
     }
 
-    /// None if the workspace has the same.
+    /// The change that publishing `item` would make; none if the workspace has the same file.
     pub(super) fn compare(
         &self,
         top: &Folder,

@@ -88,7 +88,7 @@ pub(crate) struct Publisher<'s> {
 }
 
 impl Changes {
-    /// The same without its diffs, which are the agent's text.
+    /// These changes without their diffs, which are the agent's text.
     #[must_use]
     pub fn outline(mut self) -> Self {
         self.files.iter_mut().for_each(|change| change.diff = None);
@@ -100,7 +100,7 @@ impl Changes {
         !self.skipped.is_empty()
     }
 
-    /// What they would put where.
+    /// Each changed file's path and digest, and whether the file is executable.
     pub fn contents(&self) -> impl Iterator<Item = (&str, &str, bool)> {
         self.files.iter().map(|it| (&*it.path, &*it.sha256, it.is_executable))
     }

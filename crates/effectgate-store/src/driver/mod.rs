@@ -104,7 +104,7 @@ pub(crate) trait Driver: Send {
     /// The schema's scripts, numbered from 1 and only ever added to.
     fn migrations(&self) -> &'static [&'static str];
 
-    /// How many of them have been applied.
+    /// How many of the schema's scripts have been applied.
     fn format(&mut self) -> DbResult<usize>;
 
     fn migrate(&mut self, script: &str, format: usize) -> DbResult<()>;

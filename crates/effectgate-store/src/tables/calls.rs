@@ -1,4 +1,4 @@
-//! Saving calls, with their marks and sealed parts. Every write passes through here twice.
+//! Saving calls, with their dedupe keys and sealed parts. Every write passes through here twice.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,6 +20,7 @@ static CALLS: Bulk = Bulk::new(
      run = excluded.run, echo = excluded.echo, record = excluded.record",
 );
 
+/// The table `marks` holds the dedupe keys.
 static DEDUPE_KEYS: Bulk = Bulk::new(
     "INSERT INTO marks VALUES",
     "(?, ?, ?)",
@@ -73,6 +74,8 @@ pub(super) fn save_parts(
     statements.extend(PARTS.of(rows));
 }
 
+/// A call's row. Three columns keep older names: `lane` holds the call's queue, `twin` the fingerprint of an open call,
+/// by which identical calls are found, and `echo` the call's replay key.
 fn row(call: &Arc<Record>) -> DbResult<[Cell; 18]> {
     let is_open = !call.state.is_final();
     Ok(cells![

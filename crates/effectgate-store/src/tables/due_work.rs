@@ -59,7 +59,7 @@ pub(crate) fn due_work(
 ) -> DbResult<DueWork> {
     let now = super::now(transaction)?;
     let cutoff = now.checked_sub(retention).unwrap_or(Timestamp::MIN);
-    // It hops from lane to lane, so its cost does not depend on how long they are.
+    // The query hops from queue to queue, so its cost does not depend on how long the queues are.
     let heads = "
         WITH RECURSIVE lanes (name) AS (
             SELECT MIN(lane) FROM calls WHERE lane IS NOT NULL

@@ -80,6 +80,7 @@ pub(crate) fn lock_for(
                 agents.insert((account.tenant.clone(), account.budget.to_string()));
             }
             Need::Ticket(_) => agents.extend([(String::new(), "tickets".into())]),
+            // The lock keeps the name of the leases' table, since nodes of earlier releases take it too.
             Need::SandboxLease(_) => agents.extend([(String::new(), "berths".into())]),
             Need::Chain => agents.extend([(String::new(), "chain".into())]),
             Need::Identical(_)
@@ -130,7 +131,7 @@ struct Loader {
     stored: Stored,
     calls: BTreeSet<CallId>,
     runs: BTreeSet<RunId>,
-    /// Each tenant's marks, by name.
+    /// Each tenant's dedupe keys, by name.
     dedupe_keys: BTreeMap<String, BTreeMap<Digest, DedupeKey>>,
     fingerprints: Vec<Digest>,
     /// What selects the ids of more calls.
@@ -234,7 +235,7 @@ impl Loader {
         Ok(())
     }
 
-    /// Adds the calls that marks, fingerprints and the other pointers lead to.
+    /// Adds the calls that dedupe keys, fingerprints and the other pointers lead to.
     fn follow_pointers(&mut self, transaction: &mut Transaction<'_>) -> DbResult<()> {
         let mut statements = mem::take(&mut self.pointers);
         let first_of_identical = statements.len();
@@ -253,7 +254,7 @@ impl Loader {
                 self.calls.insert(id);
             }
         }
-        // Few calls have twins, so one look nearly always finds them all.
+        // Few calls are identical to another, so one look nearly always finds them all.
         if found[first_of_identical..].iter().any(|rows| rows.len() as i64 == MAX_IDENTICAL) {
             // Descending, the states happen to run from `unknown` to `pending`.
             let sql = "SELECT id FROM calls WHERE twin = ?1 ORDER BY state DESC, id DESC LIMIT ?2";

@@ -8,6 +8,7 @@ use super::{ids, one, read_json, sealed, to_json};
 use crate::driver::{Row, Statement, Transaction, statement};
 use crate::error::DbResult;
 
+/// The column `opening` holds the digest of the run's open window.
 pub(super) fn save_run(run: &RunRecord) -> DbResult<Statement> {
     Ok(statement!(
         "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)

@@ -96,7 +96,7 @@ impl Vault {
         self.secrets.values().map(|(record, _)| &record.info)
     }
 
-    /// Whether it has no room for more.
+    /// Whether the vault has no room for more secrets.
     pub fn is_full(&self) -> bool {
         self.secrets.len() >= MAX_SECRETS
     }
@@ -111,7 +111,7 @@ impl Vault {
         self.secrets.values().find(is_it).map(|(record, _)| record.info.name.as_str())
     }
 
-    /// Removes every one that is distinctive, and the values that they have lately had.
+    /// Removes every secret that is distinctive, and the values that the secrets have lately had.
     pub fn scrubber(&self) -> Scrubber {
         self.chunks.iter().fold(self.retired.scrubber.clone(), |all, (_, chunk)| all.and(chunk))
     }
@@ -208,7 +208,7 @@ impl From<Secret> for Contents {
 }
 
 impl Contents {
-    /// All that is secret in it.
+    /// The secret itself, and any refresh token and client secret that go with it.
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
         let others =
             self.token.iter().flat_map(|it| [it.refresh_token.as_ref(), it.client_secret()]);
@@ -230,7 +230,7 @@ impl Contents {
 /// The vaults that this process has loaded.
 #[derive(Default)]
 pub(crate) struct Vaults {
-    /// The latest version that it has heard of.
+    /// The latest version of the vault that this process has heard of.
     version: AtomicU64,
     by_tenant: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Arc<Vault>>>>>,
     by_name: Mutex<HashMap<String, Arc<tokio::sync::Mutex<NamedSecrets>>>>,
@@ -243,7 +243,7 @@ impl Vaults {
 }
 
 impl Store {
-    /// A tenant's secrets, with every change that this process has made or has seen in a pulse.
+    /// A tenant's secrets, with every change that this process has made or has seen in [`Store::due_work`].
     pub async fn vault(&self, tenant: &str) -> Result<Arc<Vault>, Error> {
         let Vaults { version, by_tenant, .. } = self.vaults();
         let slot = Arc::clone(by_tenant.lock().entry(tenant.to_owned()).or_default());

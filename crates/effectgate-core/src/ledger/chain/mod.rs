@@ -27,7 +27,7 @@ use crate::digest::{Digest, Hasher};
 pub struct Head {
     /// How many entries there were.
     pub position: u64,
-    /// The last one's hash.
+    /// The last entry's hash.
     pub hash: Digest,
 }
 
@@ -148,9 +148,9 @@ impl KeyEpoch {
 /// Every key that a chain has had. Each rotation of the master key adds one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ChainKeys {
-    /// The earlier ones, the oldest first.
+    /// The earlier epochs, the oldest first.
     pub retired: Vec<KeyEpoch>,
-    /// The one under which entries are added.
+    /// The epoch under whose key entries are added.
     pub current: KeyEpoch,
     /// The chain's own keys were found to be missing or altered, and these took their place.
     pub is_replacement: bool,

@@ -11,11 +11,11 @@ use super::{ChainKey, ChainKeys, Head, KeyEpoch, Tip};
 pub struct Link {
     /// The entry's place in the chain, from 1.
     pub position: u64,
-    /// The hash that it claims.
+    /// The hash that the entry claims.
     pub hash: String,
     /// The entry's tenant.
     pub tenant: String,
-    /// The call in whose timeline it is shown.
+    /// The call in whose timeline the entry is shown.
     pub call: Option<String>,
     /// The entry's JSON.
     pub entry: String,
@@ -27,7 +27,7 @@ pub struct Verifier<'k> {
     keys: &'k ChainKeys,
     /// The epochs that it has yet to enter.
     ahead: VecDeque<&'k KeyEpoch>,
-    /// There is none among the entries that format 1 wrote.
+    /// The key of the present epoch. The entries that format 1 wrote have none.
     key: Option<&'k ChainKey>,
     tip: Tip,
     head: Head,
@@ -46,7 +46,7 @@ impl<'k> Verifier<'k> {
         Self { keys, ahead, key: None, tip: Tip::default(), head, sound: head, recorded, kept }
     }
 
-    /// How many entries it has taken.
+    /// How many entries have been checked.
     pub fn position(&self) -> u64 {
         self.head.position
     }

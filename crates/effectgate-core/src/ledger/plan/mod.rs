@@ -26,13 +26,13 @@ pub struct PlanRecord {
     pub id: PlanId,
     /// The plan's tenant.
     pub tenant: String,
-    /// The agent that submitted it.
+    /// The agent that submitted the plan.
     pub agent: String,
-    /// What a retry finds it by: its key, or else its fingerprint.
+    /// What a retry finds the plan by: its key, or else its fingerprint.
     pub name: Digest,
-    /// Covers its terms, and its calls' fingerprints.
+    /// Covers the plan's terms, and its calls' fingerprints.
     pub fingerprint: Digest,
-    /// Covers its terms, and its calls' digests.
+    /// Covers the plan's terms, and its calls' digests.
     pub digest: Digest,
     /// What was asked for besides the calls.
     pub terms: PlanTerms,
@@ -46,15 +46,15 @@ pub struct PlanRecord {
     pub created_at: Timestamp,
     /// When the plan took its state.
     pub since: Timestamp,
-    /// When its unsent steps expire.
+    /// When the plan's unsent steps expire.
     pub expires_at: Timestamp,
-    /// Who approved or rejected it.
+    /// Who approved or rejected the plan.
     #[serde(deserialize_with = "read_votes")]
     pub decided_by: Vec<Vote>,
     /// How many approvals have stopped counting.
     #[serde(default)]
     pub voided: usize,
-    /// Who must approve it: whoever any of its calls needs.
+    /// Who must approve the plan: whoever any of its calls needs.
     pub quorums: Vec<Quorum>,
     /// How many steps have succeeded, and so which is the current one.
     pub done: usize,
@@ -74,38 +74,38 @@ pub struct PlanRecord {
 pub struct PlanTerms {
     /// Who makes the plan's calls.
     pub run: Runner,
-    /// None of them may be a write.
+    /// None of the plan's calls may be a write.
     pub read_only: bool,
-    /// What they may use.
+    /// What the plan's calls may use.
     pub budget: PlanBudget,
 }
 
-/// What a call has for being a step.
+/// A call's place in its plan, and its share of the plan's budget.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     /// Which step, of which plan.
     pub place: PlanStep,
-    /// Who makes it.
+    /// Who makes the step.
     pub run: Runner,
     /// Every step before it has succeeded, and the budget covers it.
     pub has_turn: bool,
-    /// The size of its request.
+    /// The size of the step's request.
     pub bytes_out: u64,
-    /// How large its reply may be, from when it has its turn.
+    /// How large the step's reply may be, from when it has its turn.
     pub allowance: Option<u64>,
-    /// How large that was.
+    /// The size of the step's reply.
     pub bytes_in: u64,
     /// See [`Ending::lacks_body`](crate::outcome::Ending::lacks_body).
     pub lacks_body: bool,
 }
 
 impl PlanRecord {
-    /// The step that it has got to.
+    /// The step that the plan has got to.
     pub fn current(&self) -> Option<CallId> {
         self.calls.get(self.done).copied()
     }
 
-    /// Whether a change of its current step could still change it.
+    /// Whether a change of the plan's current step could still change it.
     pub fn is_open(&self) -> bool {
         !self.state.is_final()
             || (self.current().is_some() && !self.seen.is_some_and(State::is_final))

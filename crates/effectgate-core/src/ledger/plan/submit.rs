@@ -17,7 +17,7 @@ use crate::plan::{PlanId, PlanState, PlanStep, PlanUsage};
 use crate::run::RunId;
 use crate::tool::{Dedupe, Effect};
 
-/// The most identical steps. An agent's request must find the earliest among the twins that are loaded.
+/// The most identical steps. An agent's request must find the earliest among the identical calls that are loaded.
 const MAX_IDENTICAL: usize = 16;
 
 /// One step of a plan that is being submitted.
@@ -36,7 +36,7 @@ pub struct PlannedCall {
 /// Stores a plan and holds its calls, unless it is a retry. It replies with the plan, and whether it was.
 #[derive(Clone, Debug)]
 pub struct SubmitPlan {
-    /// The id that it will have.
+    /// The id that the plan will have.
     pub id: PlanId,
     /// The agent's tenant.
     pub tenant: String,
@@ -183,7 +183,8 @@ impl SubmitPlan {
         self.calls.first()?.draft.intent.run()
     }
 
-    /// `twin` is an earlier step of this plan that makes the same write.
+    /// The record of one step, held for a person. `identical` is an earlier step of this plan that makes the same
+    /// write.
     fn hold(
         &self,
         call: &PlannedCall,

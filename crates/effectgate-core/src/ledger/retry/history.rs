@@ -44,10 +44,10 @@ pub(super) struct AttemptHistory {
     pub(super) scratch: Option<ScratchHistory>,
 }
 
-/// The marks under which a request looks for earlier calls. Each takes a hash, so they are made once.
+/// The dedupe keys under which a request looks for earlier calls. Each takes a hash, so they are made once.
 #[derive(Clone, Debug)]
 pub(in crate::ledger) struct DedupeKeys {
-    /// The marks that identical calls left as they ended.
+    /// The keys that identical calls set as they ended.
     ending: Vec<DedupeKey>,
     pub(super) latest_write: DedupeKey,
     pub(super) key: Option<DedupeKey>,
@@ -59,7 +59,7 @@ pub(in crate::ledger) struct DedupeKeys {
 }
 
 impl DedupeKeys {
-    /// The marks that a request leaves by asking for a call.
+    /// The keys that a request sets by asking for a call.
     pub(super) fn asking(&self) -> impl Iterator<Item = &DedupeKey> {
         [&self.key, &self.repeat, &self.last_asked].into_iter().flatten()
     }

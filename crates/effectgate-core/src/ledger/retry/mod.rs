@@ -1,6 +1,6 @@
 //! Telling a retry from a new intent.
 //!
-//! [`history`] reads the earlier calls, [`rules::judge`] decides, and this module leaves the marks by which
+//! [`history`] reads the earlier calls, [`rules::judge`] decides, and this module sets the dedupe keys by which
 //! the next request will find the call.
 
 mod history;
@@ -41,9 +41,9 @@ pub struct Intent {
     pub repeat_of: Option<CallId>,
     /// The call that the agent takes this one to be.
     pub approval_id: Option<CallId>,
-    /// The plan that it must be a step of.
+    /// The plan that the request must be a step of.
     pub plan: Option<PlanId>,
-    /// The attempt that makes it.
+    /// The attempt that makes the request.
     pub attempt_token: Option<AttemptToken>,
 }
 
@@ -112,7 +112,7 @@ impl Command for Recognise {
     }
 }
 
-/// Finds the pending or rejected call that would answer a request for being identical, and leaves no mark.
+/// Finds the pending or rejected call that would answer a request for being identical. It sets no dedupe key.
 #[derive(Clone, Debug)]
 pub struct FindSuperseded(pub Intent);
 
@@ -134,7 +134,7 @@ impl Command for FindSuperseded {
 }
 
 impl Intent {
-    /// Refuses an attempt that may not make the request, and gives what ties a new call to its run.
+    /// Refuses an attempt that may not make the request, and gives the [`RunRef`] for a new call.
     pub(super) fn run_ref(&self, rows: &Rows, now: Timestamp) -> Result<Option<RunRef>, Error> {
         self.attempt_token.as_ref().map(|token| token.check(self.effect, rows, now)).transpose()
     }
@@ -180,7 +180,7 @@ impl Intent {
         }
     }
 
-    /// Leaves the marks by which retries will find a new call.
+    /// Sets the dedupe keys by which retries will find a new call.
     pub(super) fn remember(&self, keys: &DedupeKeys, call: &Record, rows: &mut Rows) {
         for dedupe_key in keys.asking() {
             rows.set_dedupe_key(dedupe_key, Some(call.id));

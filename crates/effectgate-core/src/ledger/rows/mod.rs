@@ -252,7 +252,7 @@ impl Rows {
         self.tables.secrets.find(id).map(|(record, _)| record)
     }
 
-    /// Without `sealed`, its value stays as it is.
+    /// Saves a secret's record. Without `sealed`, the secret's value stays as it is.
     pub(super) fn put_secret(&mut self, record: SecretRecord, sealed: Option<&Sealed>) {
         let id = SecretId { tenant: record.info.tenant.clone(), name: record.info.name.clone() };
         let unsaved = self.tables.secrets.find(&id).and_then(|(_, sealed)| sealed);

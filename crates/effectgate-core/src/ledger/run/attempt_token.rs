@@ -1,9 +1,9 @@
 //! What a call needs in order to be part of a run, and how a resumed attempt finds the calls of the ones before.
 //!
-//! Each call notes the stretch of its run in which the agent last asked for it. A stretch that ends with a
-//! checkpoint is accounted for by that. One that ends with its attempt is lost, and its calls are owed to
-//! whichever attempt asks for them again: in order, and each once, since asking moves a call to the
-//! current stretch.
+//! Each call notes the epoch of its run in which the agent last asked for it. An epoch that ends with a
+//! checkpoint is accounted for by that checkpoint. An epoch that ends with its attempt is lost, and its calls
+//! are owed to whichever attempt asks for them again: in order, and each once, since asking moves a call to
+//! the current epoch.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,7 @@ pub struct AttemptToken {
     pub(super) scratch: Option<Scratch>,
 }
 
-/// The run that made a call.
+/// The run that made a call, and the epoch in which its agent last asked for the call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunRef {
     /// The run.
@@ -50,7 +50,7 @@ pub struct RunRef {
 }
 
 impl RunRecord {
-    /// The pass of its latest attempt.
+    /// The token of the run's latest attempt.
     pub fn attempt_token(&self) -> AttemptToken {
         AttemptToken {
             run: self.id,
@@ -62,13 +62,13 @@ impl RunRecord {
         }
     }
 
-    /// The pass for the calls from inside a sandbox that is made now. Its commands may be ones that an
-    /// earlier attempt ran in a sandbox that has gone, so the writes of earlier attempts are owed to them.
+    /// The token for the calls from inside a sandbox that is made now. Its commands may be ones that an earlier attempt
+    /// ran in a sandbox that has gone, so the writes of earlier attempts are owed to them.
     pub fn token_for_nested_calls(&self) -> AttemptToken {
         AttemptToken { attempt: None, behind: None, ..self.attempt_token() }
     }
 
-    /// Refuses every tool once one has been.
+    /// Refuses every tool once the run has been refused any tool.
     pub fn require_unblocked(&self) -> Result<(), Error> {
         let Some(Error { code, message, .. }) = &self.refusal else { return Ok(()) };
         let message = format!("this run has been refused a tool, as {code}: {message}");
@@ -82,7 +82,7 @@ impl RunRef {
         Self { id, ceiling: None, epoch: 0 }
     }
 
-    /// The pass for what the call gives rise to: its tool's questions, and the calls from its sandbox.
+    /// The token for what the call gives rise to: its tool's questions, and the calls from its sandbox.
     pub fn attempt_token(self) -> AttemptToken {
         let Self { id: run, ceiling, .. } = self;
         AttemptToken { run, ceiling, attempt: None, lost: Vec::new(), behind: None, scratch: None }
@@ -173,12 +173,12 @@ impl AttemptToken {
         Self { attempt: None, lost: Vec::new(), behind: None, scratch: None, ..*self }
     }
 
-    /// The attempt's fencing token. A pass from [`AttemptToken::of_run`] or [`RunRef::attempt_token`] has none.
+    /// The attempt's fencing token. A token from [`AttemptToken::of_run`] or [`RunRef::attempt_token`] has none.
     pub fn attempt(&self) -> Option<u32> {
         self.attempt
     }
 
-    /// The rows needed to check the pass, and to find what is owed for this fingerprint.
+    /// The rows needed to check the token, and to find what is owed for this fingerprint.
     pub(in crate::ledger) fn needs(&self, fingerprint: Digest) -> impl Iterator<Item = Need> {
         let epochs = self.lost.iter().chain(&self.behind);
         let replays = epochs.map(move |epoch| replay_key(self.run, *epoch, fingerprint));
@@ -194,7 +194,7 @@ impl AttemptToken {
         rows.run(self.run).filter(is_open).ok_or_else(window_closed)
     }
 
-    /// The fence. It gives the tie for a call that is made now.
+    /// Refuses an attempt that may no longer make calls. Otherwise it gives the [`RunRef`] for a call that is made now.
     pub(in crate::ledger) fn check(
         &self,
         effect: Effect,
@@ -253,7 +253,7 @@ impl AttemptToken {
         call.run.is_some_and(|run_ref| run_ref.id == self.run && Some(&run_ref.epoch) <= last_lost)
     }
 
-    /// Whether `call` is of a stretch that ended with its attempt, so that no checkpoint knows of it.
+    /// Whether `call` is of an epoch that ended with its attempt, so that no checkpoint knows of it.
     pub(in crate::ledger) fn has_lost(&self, call: &Record) -> bool {
         call.run.is_some_and(|run_ref| run_ref.id == self.run && self.lost.contains(&run_ref.epoch))
     }
@@ -277,7 +277,7 @@ impl AttemptToken {
 }
 
 impl Record {
-    /// Notes that its agent is being shown its outcome, if it has one.
+    /// Notes that the agent is being shown the call's outcome, if the call has one.
     pub(in crate::ledger) fn hear(&mut self, rows: &mut Rows, now: Timestamp) {
         if self.state.is_final() || self.is_unheard {
             self.is_unheard = false;
@@ -291,7 +291,8 @@ impl Record {
         }
     }
 
-    /// What a resumed attempt finds it by. One that was never sent, and that nobody said no to, is tried anew.
+    /// The key by which a resumed attempt finds this call. A call that was never sent, and that nobody rejected, has
+    /// none and is tried anew.
     pub fn replay_key(&self) -> Option<Digest> {
         let run_ref = self.run?;
         let is_worth_keeping = self.effect == Effect::Write || self.hold.is_some();
@@ -341,7 +342,7 @@ impl Command for FindWindow {
     }
 }
 
-/// Gives a pass's run, provided that its window is still open.
+/// Gives the run of an attempt's token, provided that the attempt's window is still open.
 #[derive(Clone, Debug)]
 pub struct CheckAttempt(pub AttemptToken);
 

@@ -80,13 +80,13 @@ impl LeftOpen {
 }
 
 impl RunRecord {
-    /// The calls whose outcome its agent had not been given when it ended, as they stand now.
+    /// The calls whose outcome the run's agent had not been given when it ended, as they stand now.
     pub fn left_open(&self) -> Vec<OpenCall> {
         let entries = self.left_open.0.iter().filter(|_| !self.has_agent());
         entries.map(|entry| entry.call.clone()).collect()
     }
 
-    /// Whether its agent is at work, or is yet to be started or resumed.
+    /// Whether the run's agent is at work, or is yet to be started or resumed.
     pub fn has_agent(&self) -> bool {
         !self.has_agent_finished && !self.state.is_final()
     }
@@ -167,7 +167,7 @@ pub(super) fn conclude(id: RunId, rows: &mut Rows, now: Timestamp) {
     }
 }
 
-/// An unknown call is not, since it may stay unknown for good.
+/// Whether a call in this state has yet to end. An unknown call does not count, since it may stay unknown for good.
 fn is_under_way(state: State) -> bool {
     matches!(state, State::Pending | State::Ready | State::Sending)
 }

@@ -37,16 +37,16 @@ use crate::tool::{Effect, Level};
 /// The artifact that says what a run or a schedule is to do.
 pub const TASK: &str = "task";
 
-/// The one with a run's output.
+/// The artifact with a run's output.
 pub const RESULT: &str = "result";
 
-/// The one with its latest checkpoint.
+/// The artifact with a run's latest checkpoint.
 pub const CHECKPOINT: &str = "checkpoint";
 
-/// The one with what its command wrote.
+/// The artifact with what a run's command wrote.
 pub const LOG: &str = "log";
 
-/// The one with an event's payload.
+/// The name of the artifact with an event's payload.
 pub fn event_artifact(attempt: u32, sequence: u64) -> String {
     format!("event {attempt} {sequence}")
 }
@@ -61,13 +61,13 @@ pub struct RunRecord {
     pub id: RunId,
     /// What the run was asked for with.
     pub terms: RunTerms,
-    /// What a retry finds it by, if it has a key, and what that retry must ask for.
+    /// What a retry finds the run by, if it has a key, and what that retry must ask for.
     pub key: Option<(Digest, Digest)>,
     /// Where the run stands.
     pub state: RunState,
     /// Why the run did not succeed.
     pub error: Option<Error>,
-    /// The refusal that blocks its tools.
+    /// The refusal that blocks the run's tools.
     pub refusal: Option<Error>,
     /// Present until every channel has been told of the run's refusal.
     pub notice: Option<Notice>,
@@ -75,40 +75,40 @@ pub struct RunRecord {
     pub created_at: Timestamp,
     /// When the run fails, unless it has ended.
     pub deadline: Timestamp,
-    /// Until when nobody need attend to it: the end of a lease, or of a pause in the queue. Once it has
+    /// Until when nobody need attend to the run: the end of a lease, or of a pause in the queue. Once it has
     /// ended, when that was.
     pub until: Timestamp,
     /// The run's latest attempt.
     pub attempt: Option<Attempt>,
     /// How many attempts were lost.
     losses: u32,
-    /// Rises with each checkpoint, and at the end of each attempt.
+    /// The run's present epoch, which rises with each checkpoint and at the end of each attempt.
     #[serde(rename = "stretch")]
     epoch: u32,
-    /// The stretches that ended with an attempt. No checkpoint knows of their calls.
+    /// The epochs that ended with an attempt. No checkpoint knows of their calls.
     lost: Vec<u32>,
     /// The run's latest checkpoint.
     pub checkpoint: Option<Checkpoint>,
-    /// The write that it both made last and sent last, if there is one.
+    /// The write that the run both made last and sent last, if there is one.
     pub(super) latest_write: Option<CallId>,
-    /// A call that was held or unknown has ended, and its agent has shown no sign of having heard.
+    /// A call that was held or unknown has ended, and the run's agent has shown no sign of having heard.
     has_unheard: bool,
     /// The run's agent has succeeded, so it has no more attempts, and only waits for the calls that were left open.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_agent_finished: bool,
-    /// The calls whose outcome its agent has not been given.
+    /// The calls whose outcome the run's agent has not been given.
     #[serde(default, skip_serializing_if = "LeftOpen::is_empty")]
     left_open: LeftOpen,
-    /// When effects have left its scratch state.
+    /// When effects have left the run's scratch state.
     #[serde(default)]
     exports: Exports,
     /// What the run has taken from its budget, including the writes that wait to be sent.
     pub used: RunUsage,
     /// The run's calls that have no outcome yet.
     open: Open,
-    /// How long its timeline is.
+    /// How long the run's timeline is.
     pub(super) moments: u64,
-    /// What is stored for it, besides its task and its events.
+    /// What is stored for the run, besides its task and its events.
     pub artifacts: Vec<Artifact>,
     /// All that is sealed has been removed.
     pub forgotten: bool,
@@ -130,9 +130,9 @@ pub struct Owner {
 pub struct RunTerms {
     /// The run's agent.
     pub owner: Owner,
-    /// The tool, if it is a single call.
+    /// The tool, if the run is a single call.
     pub tool: Option<String>,
-    /// The schedule that started it.
+    /// The schedule that started the run.
     pub schedule: Option<ScheduleId>,
     /// The highest level that the run may use, if the run is unattended.
     pub ceiling: Option<Level>,
@@ -145,28 +145,28 @@ pub struct RunTerms {
 pub struct Attempt {
     /// The attempt's fencing token, from 1.
     pub number: u32,
-    /// Who it is.
+    /// The attempt's identity.
     pub opening: AttemptIdentity,
     started_at: Timestamp,
-    /// When the checkpoint was taken that it began from.
+    /// When the checkpoint from which the attempt began was taken.
     #[serde(default)]
     restored: Option<Timestamp>,
     phase: Phase,
     /// Until when new writes wait for a checkpoint, at the most.
     paused_until: Option<Timestamp>,
-    /// The checkpoint's stretch, until the agent makes or is given a write that is not of that stretch.
+    /// The checkpoint's epoch, until the agent makes or is given a write that is not of that epoch.
     /// Until then, its state may turn out to have been behind when the checkpoint was taken.
     behind: Option<u32>,
-    /// The tools to which it has made new writes, if it is a resumed one.
+    /// The tools to which the attempt has made new writes, if it is a resumed one.
     new_writes: BTreeSet<String>,
-    /// The sequence number of its last event.
+    /// The sequence number of the attempt's last event.
     events: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Phase {
-    /// A worker has it, and its agent may not use tools yet.
+    /// A worker has the attempt, and the agent may not use tools yet.
     Starting,
     Open,
     Ended,
@@ -182,14 +182,14 @@ pub struct Checkpoint {
     /// When the checkpoint was taken.
     #[serde(default)]
     taken_at: Timestamp,
-    /// Covers its state alone.
+    /// Covers the checkpoint's state alone.
     state: Digest,
-    /// [`RunRecord::latest_write`] then. The agent may have been just about to note its result.
+    /// [`RunRecord::latest_write`] then. The agent may have been just about to note the checkpoint's result.
     latest_write: Option<CallId>,
-    /// The stretch that it ended.
+    /// The epoch that the checkpoint ended.
     #[serde(rename = "stretch")]
     epoch: u32,
-    /// The fingerprint of the first new write after it.
+    /// The fingerprint of the first new write after the checkpoint.
     next_write: Option<Digest>,
 }
 
@@ -210,7 +210,7 @@ impl RunRecord {
         self.attempt.as_ref().map_or(0, |attempt| attempt.number)
     }
 
-    /// When a worker is next to attend to it.
+    /// When a worker is next to attend to the run.
     pub fn due(&self) -> Option<Timestamp> {
         (!self.state.is_final()).then(|| self.until.min(self.deadline))
     }
@@ -220,7 +220,7 @@ impl RunRecord {
         (self.state.is_final() && !self.forgotten).then_some(self.until)
     }
 
-    /// The digest of the id by which its agent may use tools just now.
+    /// The digest of the id by which the run's agent may use tools just now.
     pub fn window(&self) -> Option<Digest> {
         self.attempt.as_ref().filter(|it| it.phase == Phase::Open).map(|it| it.opening.window)
     }
@@ -230,17 +230,17 @@ impl RunRecord {
         self.attempt.as_ref().is_some_and(|attempt| attempt.paused_until.is_some())
     }
 
-    /// The number of the last moment of its timeline.
+    /// The number of the last moment of the run's timeline.
     pub fn last_moment(&self) -> u64 {
         self.moments
     }
 
-    /// Whether its timeline goes on after the moment with this number.
+    /// Whether the run's timeline goes on after the moment with this number.
     pub fn has_moments_after(&self, number: u64) -> bool {
         self.moments > number
     }
 
-    /// Whether one of its writes is being sent.
+    /// Whether one of the run's writes is being sent.
     pub fn is_writing(&self) -> bool {
         self.open.writing > 0
     }
@@ -251,17 +251,17 @@ impl RunRecord {
         RunUsage { writes, ..self.used }
     }
 
-    /// Whether its calls may still be sent.
+    /// Whether the run's calls may still be sent.
     pub(super) fn is_live(&self, now: Timestamp) -> bool {
         !self.state.is_final() && now < self.deadline
     }
 
-    /// Since when its agent can have been at work without a break.
+    /// Since when the run's agent can have been at work without a break.
     pub(super) fn resumed_at(&self) -> Timestamp {
         self.attempt.as_ref().map_or(self.created_at, |attempt| attempt.started_at)
     }
 
-    /// Accounts for one of its calls, which was in the state `before` or is new.
+    /// Accounts for one of the run's calls, which was in the state `before` or is new.
     pub(super) fn count(&mut self, call: &Record, before: Option<State>) {
         let is_write = call.effect == Effect::Write;
         if before.is_none() && call.thread.follows.is_none() {
@@ -307,7 +307,7 @@ impl RunRecord {
         self.attempt.as_ref().is_some_and(|attempt| attempt.new_writes.contains(tool))
     }
 
-    /// Notes that its agent has made `call`, or is about to be given it. See [`Attempt::behind`].
+    /// Notes that the run's agent has made `call`, or is about to be given it. See [`Attempt::behind`].
     pub(super) fn note_call(&mut self, call: &Record) {
         if let Some(attempt) = self.attempt.as_mut().filter(|_| call.effect == Effect::Write) {
             attempt.behind.take_if(|epoch| call.run.is_none_or(|run_ref| run_ref.epoch != *epoch));

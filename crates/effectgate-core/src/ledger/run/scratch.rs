@@ -32,7 +32,7 @@ pub enum Scratch {
 /// How much of a call's effect was lost with its scratch state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::ledger) enum Undone {
-    /// Nothing is left of it.
+    /// Nothing is left of the call's effect.
     Wholly,
     /// The call may have made writes through the gate, or its work may have been exported. Those effects stand.
     InPart,
@@ -53,7 +53,7 @@ pub(in crate::ledger) struct ScratchHistory {
     pub(in crate::ledger) run: RunId,
     /// When the present attempt began.
     pub(in crate::ledger) resumed_at: Timestamp,
-    /// When the present scratch state did.
+    /// When the present scratch state began.
     pub(in crate::ledger) since: Timestamp,
     pub(in crate::ledger) keeps_running: bool,
     pub(in crate::ledger) exports: Exports,
@@ -82,7 +82,7 @@ impl ScratchHistory {
 }
 
 impl AttemptToken {
-    /// This pass, for a call to a tool that works on scratch state.
+    /// This token, for a call to a tool that works on scratch state.
     #[must_use]
     pub fn using(&self, scratch: Scratch) -> Self {
         let mut token = self.clone();
@@ -106,7 +106,7 @@ impl AttemptToken {
         run.has_diverged(tool) || changed_by.iter().any(|tool| run.has_diverged(tool))
     }
 
-    /// Notes a write that is made with this pass, if that comes from inside one of the run's own calls.
+    /// Notes a write that is made with this token, if the write comes from inside one of the run's own calls.
     pub(in crate::ledger) fn note_write(&self, at: Timestamp, rows: &mut Rows) {
         if self.attempt().is_none() {
             rows.change_run(self.run, |run| {

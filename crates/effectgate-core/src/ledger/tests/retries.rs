@@ -123,7 +123,7 @@ fn a_cancelled_repeat_does_not_hide_the_call_that_is_still_under_way() {
 }
 
 #[test]
-fn an_overlapping_twin_does_not_hide_an_unknown_or_rejected_call() {
+fn an_overlapping_identical_call_does_not_hide_an_unknown_or_rejected_call() {
     for status in [200, 409] {
         let mut ledger = Ledger::new();
         let first = ledger.claim(keyed("a", "first"));

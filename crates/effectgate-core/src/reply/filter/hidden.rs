@@ -12,7 +12,7 @@ use crate::secret::{DISTINCTIVE, REDACTED, SHORTEST, Scrubber};
 const MAX_VALUES: usize = 100_000;
 const MAX_BYTES: usize = 16 << 20;
 
-/// These tell nothing, and JSON, MCP or the gate itself needs them elsewhere.
+/// Words that are never hidden. They tell nothing, and JSON, MCP or the gate itself needs them elsewhere.
 const COMMON: &str = "true false null none done text image audio resource resource_link user \
                       assistant complete redacted";
 

@@ -22,7 +22,8 @@ use crate::tool::Effect;
 /// For how long a success or a rejection bears on an identical request.
 pub(in crate::ledger) const WINDOW: Duration = Duration::from_secs(10 * 60);
 
-/// For how long a held call's success does, or a doubtful failure: the agent may come back much later.
+/// For how long a held call's success, or a doubtful failure, bears on an identical request. The agent may come back
+/// much later.
 pub(in crate::ledger) const LONG_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// What a request gets.
@@ -41,17 +42,17 @@ pub(super) enum Verdict<'h> {
 pub(super) enum Reason {
     /// The identical call belongs to another run or session.
     Elsewhere,
-    /// A plan is going to make it.
+    /// A plan is going to make the call.
     Planned,
-    /// Other writes have followed it, so its result may no longer hold.
+    /// Other writes have followed the call, so its result may no longer hold.
     Overtaken,
-    /// The agent has had its result already.
+    /// The agent has had the call's result already.
     Answered,
-    /// An earlier attempt made it, and this attempt has since used the tool differently.
+    /// An earlier attempt made the call, and this attempt has since used the tool differently.
     Diverged,
-    /// An earlier attempt made it so close to the checkpoint that the agent may not know.
+    /// An earlier attempt made the call so close to the checkpoint that the agent may not know.
     BeforeCheckpoint,
-    /// An earlier attempt made it in scratch state that has gone, and making it again may not be harmless.
+    /// An earlier attempt made the call in scratch state that has gone, and making it again may not be harmless.
     Undone,
 }
 
