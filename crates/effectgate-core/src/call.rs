@@ -100,7 +100,7 @@ pub fn from_record(record: Record, url: impl FnOnce(&Record) -> String) -> Call 
             repeats: None,
         }),
         plan: record.step.map(|step| step.place),
-        run: record.run.map(|tie| tie.id),
+        run: record.run.map(|run| run.id),
         follows: record.thread.follows,
         followed_by: record.thread.followed_by,
         resolution: record.resolution,

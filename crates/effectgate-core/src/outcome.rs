@@ -187,12 +187,8 @@ impl Outcome {
         }
         let hint = "It may or may not have happened. Do not repeat it. Wait for the call: the gate \
                     looks it up where it can, and otherwise a person must check and resolve it.";
-        Self::new(
-            State::Unknown,
-            delivery,
-            Some(with_hint(cause.code, cause.message, hint)),
-            result,
-        )
+        let fault = with_hint(cause.code, cause.message, hint);
+        Self::new(State::Unknown, delivery, Some(fault), result)
     }
 
     pub(crate) fn new(

@@ -95,7 +95,7 @@ impl Operation {
         &self.identity.method
     }
 
-    /// The path, as the description spells the operation.
+    /// The path, as the description spells it.
     pub fn path(&self) -> &str {
         &self.identity.path
     }

@@ -69,16 +69,16 @@ impl Store {
             changes.audit.iter().for_each(&listener);
         };
         let connections = Arc::new(Connections::to(location.clone()).map_err(location.context())?);
-        let chain_key = chain_keys.current.key.clone();
         let writer = Writer::start(
             database,
             Arc::clone(&connections),
             key.id(),
-            chain_key,
+            chain_keys.current.key.clone(),
             watchers.clone(),
             Box::new(listener),
-        );
-        let writer = writer.map_err(DbError::other).map_err(location.context())?;
+        )
+        .map_err(DbError::other)
+        .map_err(location.context())?;
         let random = getrandom::u64().map_err(DbError::other).map_err(location.context())?;
         let node = Hasher::new("node").bytes(&random.to_be_bytes()).finish();
         let shared = Arc::new(Shared {

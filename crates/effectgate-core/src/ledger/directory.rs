@@ -251,13 +251,8 @@ impl Command for IssueToken {
             suspended: false,
         };
         let action = AuditAction::TokenIssued;
-        rows.log(AuditEntry::of_tenant(
-            action,
-            &token.tenant,
-            by.actor.name(),
-            Some(&token.id),
-            now,
-        ));
+        let maker = by.actor.name();
+        rows.log(AuditEntry::of_tenant(action, &token.tenant, maker, Some(&token.id), now));
         let issued = Issued { token: token.clone(), digest, profile, descends_from };
         rows.put_entry(DirectoryEntry::Token(issued));
         Ok(token)

@@ -183,10 +183,8 @@ impl Fields {
         let names: HashSet<_> = others.iter().map(|pair| pair.name.as_str()).collect();
         let clashes = others.iter().map(|pair| (&pair.name, stem(&pair.name)));
         let clashes = clashes.filter(|(name, stem)| name != stem && names.contains(stem));
-        let faults: Vec<_> = clashes
-            .take(MAX_FAULTS)
-            .map(|(_, stem)| Fault::new(Path::Key(path, stem), Unreadable::Conflict.to_string()))
-            .collect();
+        let conflict = |stem| Fault::new(Path::Key(path, stem), Unreadable::Conflict.to_string());
+        let faults: Vec<_> = clashes.take(MAX_FAULTS).map(|(_, stem)| conflict(stem)).collect();
         if !faults.is_empty() {
             return Err(faults);
         }

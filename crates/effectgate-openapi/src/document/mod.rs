@@ -59,10 +59,8 @@ impl<'l> Document<'l> {
     ) -> Result<Self, ImportError> {
         let mut root = parse::parse_root(&parse::unpack(bytes)?)?;
         root.location = location.cloned().map(without_fragment);
-        let stated = ["openapi", "swagger"]
-            .iter()
-            .find_map(|key| root.root().get(key).scalar())
-            .ok_or(ImportError::NotADescription)?;
+        let stated = ["openapi", "swagger"].iter().find_map(|key| root.root().get(key).scalar());
+        let stated = stated.ok_or(ImportError::NotADescription)?;
         let mut numbers = stated.trim().split('.');
         let version = match (numbers.next(), numbers.next()) {
             (Some("2"), _) => Version::Swagger,

@@ -77,11 +77,8 @@ impl DecidePlan {
         let (event, state, code) = match (&self.decision, plan.state) {
             (PlanDecision::Approve(digest), _) if *digest != plan.digest.to_string() => {
                 let hint = "Read the plan again, and use its own `approval.digest`.";
-                return Err(with_hint(
-                    Code::InvalidApproval,
-                    "the digest is not this plan's",
-                    hint,
-                ));
+                let message = "the digest is not this plan's";
+                return Err(with_hint(Code::InvalidApproval, message, hint));
             }
             (PlanDecision::Approve(_), PlanState::Pending) => {
                 return self.approve(plan, calls, rows, now);

@@ -94,7 +94,7 @@ impl AttemptHistory {
         let owed = token.owed(intent.fingerprint, rows, now);
         let before_checkpoint = token.before_checkpoint(intent.fingerprint, rows, now);
         let passed_over = rows.marked(keys.passed_over.as_ref()?, now);
-        let run = rows.run(attempt_token.run)?;
+        let run = rows.run(token.run)?;
         Some(Self {
             began: Some(run.resumed_at()),
             last_asked,
