@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use effectgate_core::http::is_token;
 use serde::Serialize;
 use url::Url;
 
@@ -94,10 +95,9 @@ pub fn import(document: &[u8], options: &Options) -> Result<Description, ImportE
     import_with(document, options, &mut |_| Err("bundle the description into one".to_owned()))
 }
 
-/// As [`import`], for a description that may refer to other files.
-///
-/// `load` gets an absolute URL without a fragment, at most once for each file and only if it
-/// is needed. Its error becomes the reason why operations are skipped.
+/// Reads a description that may refer to other files, as [`import`] reads one that does not. `load` gets an absolute
+/// URL without a fragment, at most once for each file and only if it is needed. Its error becomes the reason why
+/// operations are skipped.
 pub fn import_with(
     document: &[u8],
     options: &Options,
@@ -225,7 +225,7 @@ impl<'d> Reader<'d> {
         let Self { document, servers, reserved, options, ref mut library } = *self;
         let method = &*entry.identity.method;
         // `CONNECT` would open a tunnel rather than make a call.
-        if !parameter::is_token(method) || method == "CONNECT" {
+        if !is_token(method) || method == "CONNECT" {
             return Err(Unusable::Needs(format!("the method `{method}`")));
         }
         let operation = document.resolve(entry.operation)?;
@@ -237,14 +237,9 @@ impl<'d> Reader<'d> {
             declared.into_iter().partition(|parameter| reserved.covers(parameter));
         let mut withheld = covered.into_iter().map(|it| (it.place, it.name)).collect();
         let mut template = Template::parse(&entry.identity.path)?;
-        let body = BodyReader {
-            document,
-            reserved,
-            library,
-            method,
-            brackets: options.form_brackets,
-            withheld: &mut withheld,
-        };
+        let brackets = options.form_brackets;
+        let body =
+            BodyReader { document, reserved, library, method, brackets, withheld: &mut withheld };
         let mut blueprint = Blueprint {
             server: servers.of(entry.servers, operation),
             body: body.read(operation, &declared)?,
@@ -254,7 +249,7 @@ impl<'d> Reader<'d> {
             withheld,
         };
         for name in &options.extra_headers {
-            if parameter::is_token(name)
+            if is_token(name)
                 && !reserved.covers_header(name)
                 && blueprint.parameter(Some(Place::Header), name).is_none()
             {

@@ -49,17 +49,14 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Makes one with a copy of `workspace`, and gives the listener at its [`GATE_ADDRESS`](crate::GATE_ADDRESS).
+    /// Makes a sandbox with a copy of `workspace`, and gives the listener at its [`GATE_ADDRESS`](crate::GATE_ADDRESS).
     pub async fn create(spec: &Spec, workspace: Workspace) -> Result<(Self, TcpListener), Error> {
         let ((enclosure, listener), limits) = (Enclosure::new(spec).await?, spec.limits);
         let furnish = move || {
             let copy = enclosure.workspace().map_err(unavailable)?;
             let baseline = enclosure.as_owner(|owner| copy_in(&workspace, &copy, owner))?.into();
-            let (room, started, ended) = (
-                Arc::new(Semaphore::new(MAX_COMMANDS)),
-                Mutex::default(),
-                CancellationToken::new(),
-            );
+            let room = Arc::new(Semaphore::new(MAX_COMMANDS));
+            let (started, ended) = (Mutex::default(), CancellationToken::new());
             let origin = Origin { copied_at: SystemTime::now(), lost: None };
             Ok(Self { enclosure, limits, copy, workspace, baseline, origin, room, started, ended })
         };
@@ -76,7 +73,7 @@ impl Sandbox {
         self.origin.lost.is_some()
     }
 
-    /// What would be lost with it; none if the workspace has all its files. It blocks.
+    /// What would be lost with the sandbox; none if the workspace has all its files. It blocks.
     pub fn unpublished(&self) -> Option<LostFiles> {
         self.publishing(|publisher| publisher.unpublished())
     }
@@ -93,7 +90,7 @@ impl Sandbox {
         self.ended.child_token()
     }
 
-    /// Ends its commands now, whoever still holds it.
+    /// Ends the sandbox's commands now, whoever still holds it.
     pub fn end(&self) {
         self.ended.cancel();
     }
@@ -101,18 +98,12 @@ impl Sandbox {
     /// Isolates a command, short of running it.
     pub async fn launch(&self, command: &str, cwd: &str) -> Result<Launch, Error> {
         let place = Arc::clone(&self.room).try_acquire_owned().map_err(|_| {
-            with_hint(
-                Code::SandboxLimit,
-                format!("the sandbox has its limit of {MAX_COMMANDS} commands running"),
-                "Nothing was run. Stop a process first.",
-            )
+            let message = format!("the sandbox has its limit of {MAX_COMMANDS} commands running");
+            let hint = "Nothing was run. Stop a process first.";
+            with_hint(Code::SandboxLimit, message, hint)
         })?;
-        Ok(Launch {
-            waiting: self.enclosure.prepare(command, cwd).await?,
-            stop: self.ended(),
-            place,
-            output: Capture::default(),
-        })
+        let waiting = self.enclosure.prepare(command, cwd).await?;
+        Ok(Launch { waiting, stop: self.ended(), place, output: Capture::default() })
     }
 
     /// Connects to a command that listens on this port of the sandbox's own loopback.
@@ -125,28 +116,19 @@ impl Sandbox {
     /// Keeps a process under `id`, in place of the oldest that has ended if there are too many.
     pub fn remember(&self, id: String, process: Process) {
         let mut started = self.started.lock();
-        let spare = started
-            .iter()
-            .position(|(_, it)| it.status() != Status::Running)
-            .filter(|_| started.len() >= MAX_REMEMBERED);
-        spare.and_then(|index| started.remove(index));
+        let ended = started.iter().position(|(_, it)| it.status() != Status::Running);
+        if let Some(oldest) = ended.filter(|_| started.len() >= MAX_REMEMBERED) {
+            started.remove(oldest);
+        }
         started.push_back((id, process));
     }
 
     /// The process that is kept under `id`.
     pub fn process(&self, id: &str) -> Result<Process, Error> {
-        self.started
-            .lock()
-            .iter()
-            .find(|(it, _)| it == id)
-            .map(|(_, process)| process.clone())
-            .ok_or_else(|| {
-                with_hint(
-                    Code::NotFound,
-                    "this sandbox has no such process",
-                    "Give the `id` that starting it gave, in the same session.",
-                )
-            })
+        let started = self.started.lock();
+        let found = started.iter().find(|(it, _)| it == id).map(|(_, process)| process.clone());
+        let hint = "Give the `id` that starting it gave, in the same session.";
+        found.ok_or_else(|| with_hint(Code::NotFound, "this sandbox has no such process", hint))
     }
 
     /// The limit that a command which has failed seems to have met.
@@ -154,29 +136,20 @@ impl Sandbox {
         let (Limits { memory, processes, .. }, disk) = (self.limits, self.limits.file_bytes());
         let says = |words: &[&str]| words.iter().any(|it| output.stderr.contains(it));
         let is_full = fs::fstatvfs(&self.copy).is_ok_and(|it| it.f_bavail * it.f_frsize < NO_SPACE);
+        let no_space = ["No space left on device", "File too large", "File size limit"];
+        let no_fork = ["Resource temporarily unavailable", "Cannot fork", "can't start new thread"];
         match output.exit_code {
             None if output.stopped_by.is_some() => Some(format!(
                 "It was ended for going over the sandbox's limit of {memory} bytes of memory, which all of its processes and files share. Use less, stop a process, or remove files."
             )),
             None | Some(0) => None,
-            _ if is_full
-                || says(&["No space left on device", "File too large", "File size limit"]) =>
-            {
-                Some(format!(
-                    "The sandbox's files have a limit of {disk} bytes in all, and of {} in number. Remove some.",
-                    self.limits.files()
-                ))
-            }
-            _ if says(&[
-                "Resource temporarily unavailable",
-                "Cannot fork",
-                "can't start new thread",
-            ]) =>
-            {
-                Some(format!(
-                    "The sandbox has a limit of {processes} processes and threads. Run fewer at once."
-                ))
-            }
+            _ if is_full || says(&no_space) => Some(format!(
+                "The sandbox's files have a limit of {disk} bytes in all, and of {} in number. Remove some.",
+                self.limits.files()
+            )),
+            _ if says(&no_fork) => Some(format!(
+                "The sandbox has a limit of {processes} processes and threads. Run fewer at once."
+            )),
             _ if says(&["MemoryError", "annot allocate", "ut of memory", "memory exhausted"]) => {
                 Some(format!("The sandbox has a limit of {memory} bytes of memory."))
             }
@@ -189,12 +162,12 @@ impl Sandbox {
         self.publishing(|publisher| publisher.changes(paths, with_diffs))
     }
 
-    /// Refuses `changes` unless every file still has those contents. It blocks.
+    /// Refuses `changes` unless every file still has the contents that they name. It blocks.
     pub fn verify(&self, changes: &Changes) -> Result<(), Error> {
         self.publishing(|publisher| publisher.verify(changes))
     }
 
-    /// Makes those changes, each atomically. An error means that none was made. It blocks.
+    /// Makes `changes`, each atomically. An error means that none was made. It blocks.
     pub fn publish(&self, changes: Changes) -> Result<Published, Error> {
         self.publishing(|publisher| publisher.publish(changes))
     }

@@ -19,7 +19,7 @@ use crate::policy::{Asker, Quorum, Rule};
 pub struct Hold {
     /// When the authority to send ends.
     pub expires_at: Timestamp,
-    /// Who approved or rejected it.
+    /// Who approved or rejected the call.
     #[serde(deserialize_with = "read_votes")]
     pub decided_by: Vec<Vote>,
     /// How many approvals have stopped counting.
@@ -27,11 +27,11 @@ pub struct Hold {
     pub voided: usize,
     /// When the call was approved, which is its place in the queue.
     pub approved_at: Option<Timestamp>,
-    /// What asked for it.
+    /// What asked for a person.
     pub asks: Vec<Asker>,
-    /// Who must give it.
+    /// Who must approve the call.
     pub quorums: Vec<Quorum>,
-    /// What a grant for its tool would be bound to.
+    /// What a grant for the call's tool would be bound to.
     pub definition: Option<Digest>,
     /// The earlier, identical call that the held call would repeat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -41,18 +41,16 @@ pub struct Hold {
 impl Hold {
     /// Whether approving can leave a grant, or one that would `raise` the agent's level.
     pub(crate) fn may_grant(&self, raise: bool) -> bool {
-        match raise {
-            true => self.asks == [Asker::Level],
-            false => {
-                self.definition.is_some()
-                    && !self.asks.is_empty()
-                    && !self.asks.contains(&Asker::Always)
-                    && self.named().next().is_none_or(|_| self.named().any(|it| self.suffices(it)))
-            }
+        if raise {
+            return self.asks == [Asker::Level];
         }
+        self.definition.is_some()
+            && !self.asks.is_empty()
+            && !self.asks.contains(&Asker::Always)
+            && self.named().next().is_none_or(|_| self.named().any(|it| self.suffices(it)))
     }
 
-    /// Whether those who have approved it are all that `quorums` ask for.
+    /// Whether the people who have approved the call meet all of `quorums`.
     pub fn meets(&self, quorums: &[Quorum]) -> bool {
         let names = names(&self.decided_by);
         quorums.iter().all(|quorum| quorum.is_met_by(&names))
@@ -77,13 +75,12 @@ impl Hold {
 
     /// How many of the approvals that complete its `own` quorum can count for `wanted` too.
     fn most_towards(&self, wanted: &Quorum, own: &Quorum, approvers: &Approvers) -> usize {
-        let valid =
-            self.decided_by.iter().filter(|it| it.token.is_some() || approvers.has(&it.by));
+        let valid = self.decided_by.iter().filter(|it| it.token.is_some() || approvers.has(&it.by));
         let wasted = valid.filter(|it| own.counts(&it.by) && !wanted.counts(&it.by)).count();
         own.most_among(|name| wanted.counts(name)).min(own.count.saturating_sub(wasted))
     }
 
-    /// The approvers whom its rules name.
+    /// The approvers whom the call's rules name.
     fn named(&self) -> impl Iterator<Item = &String> {
         self.quorums.iter().filter_map(|quorum| quorum.from.as_ref()).flatten()
     }
@@ -121,20 +118,15 @@ impl Command for ApproveAndGrant {
         if let Some(hold) = pending.and_then(|call| call.hold)
             && !(hold.may_grant(request.raise) && hold.suffices(by.name()))
         {
-            let why = match request.raise {
-                _ if !hold.suffices(by.name()) => {
-                    "your approval alone is not enough for this call, so it cannot leave a grant"
-                }
-                true => {
-                    "more than the agent's level asks for this call, so raising that would not help"
-                }
-                false => "this call asks every time, so no grant can cover it",
+            let why = if !hold.suffices(by.name()) {
+                "your approval alone is not enough for this call, so it cannot leave a grant"
+            } else if request.raise {
+                "more than the agent's level asks for this call, so raising that would not help"
+            } else {
+                "this call asks every time, so no grant can cover it"
             };
-            return Err(with_hint(
-                Code::InvalidApproval,
-                why,
-                "Nothing was approved. Approve it without that.",
-            ));
+            let hint = "Nothing was approved. Approve it without that.";
+            return Err(with_hint(Code::InvalidApproval, why, hint));
         }
         let call = approval.decide(rows, now)?;
         if call.state == State::Ready {
@@ -163,11 +155,8 @@ impl Command for Respond {
     type Reply = Result<Record, Error>;
 
     fn needs(&self) -> Vec<Need> {
-        [self.id]
-            .into_iter()
-            .chain(self.continuation.as_ref().map(|(call, _)| *call))
-            .map(Need::Call)
-            .collect()
+        let continued = self.continuation.as_ref().map(|(call, _)| Need::Call(*call));
+        [Need::Call(self.id)].into_iter().chain(continued).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {

@@ -1,4 +1,4 @@
-//! What a clock that is set back would strand.
+//! What a clock that is set back would stall.
 //!
 //! A lease that ends ten seconds after noon would last an hour if the clock went back to eleven. No lease or
 //! pause is ever set further off than its own length, so one that is has seen such a step, and is begun again.
@@ -36,10 +36,8 @@ impl Command for RestartTimers {
     fn needs(&self) -> Vec<Need> {
         let calls = self.calls.iter().copied().map(Need::Call);
         let runs = self.runs.iter().copied().map(Need::Run);
-        calls
-            .chain(runs)
-            .chain(self.sandbox_leases.iter().copied().map(Need::SandboxLease))
-            .collect()
+        let leases = self.sandbox_leases.iter().copied().map(Need::SandboxLease);
+        calls.chain(runs).chain(leases).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {

@@ -7,7 +7,7 @@ use crate::run::RunId;
 /// A name under which one of an agent's calls is found again: its key, say, or its fingerprint.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DedupeKey {
-    /// Covers the agent, the kind of mark and its value. It comes first, because it is quickest to compare.
+    /// A digest of the agent, the kind of key and its value. It comes first, because it is quickest to compare.
     pub name: Digest,
     /// The tenant that the row belongs to.
     pub tenant: String,
@@ -17,11 +17,8 @@ pub struct DedupeKey {
 
 impl DedupeKey {
     pub(super) fn new(tenant: &str, agent: &str, kind: &str, value: &[u8]) -> Self {
-        Self {
-            tenant: tenant.to_owned(),
-            agent: agent.to_owned(),
-            name: Hasher::new(kind).text(agent).bytes(value).finish(),
-        }
+        let name = Hasher::new(kind).text(agent).bytes(value).finish();
+        Self { name, tenant: tenant.to_owned(), agent: agent.to_owned() }
     }
 
     /// The last call with this fingerprint that ended in `state`: in this `run` or, with none, outside any.
@@ -32,15 +29,12 @@ impl DedupeKey {
         state: State,
         fingerprint: Digest,
     ) -> Self {
-        let kind = match run {
-            Some(run) => format!("{state} in {run}"),
-            None => state.to_string(),
-        };
+        let kind = run.map_or_else(|| state.to_string(), |run| format!("{state} in {run}"));
         Self::new(tenant, agent, &kind, fingerprint.as_bytes())
     }
 
-    /// The marks of a call that has ended in `state`. A success matters only within its run, but a rejection
-    /// or a doubtful failure is found from all of the agent's work.
+    /// The keys of a call that has ended in `state`. A success matters only within its run, but a rejection or a
+    /// doubtful failure is found from all of the agent's work.
     pub(super) fn of_ending(
         tenant: &str,
         agent: &str,

@@ -50,7 +50,7 @@ pub struct Issued {
     pub digest: Digest,
     /// The configured agent whose settings an agent's token has.
     pub profile: Option<String>,
-    /// The configured admin whom it descends from, until it is confirmed. The name alone would not tell,
+    /// The configured admin whom the token descends from, until it is confirmed. The name alone would not tell,
     /// since a token may bear it too once that admin has been renamed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub descends_from: Option<String>,
@@ -60,39 +60,40 @@ pub struct Issued {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Token {
-    /// Names it in lists, and for revoking. It is no secret.
+    /// Identifies the token in lists and commands. It is not a secret.
     pub id: String,
-    /// Its holder's tenant.
+    /// The tenant of the token's holder.
     pub tenant: String,
-    /// What its holder may do.
+    /// What the token's holder may do.
     pub role: Role,
-    /// Its holder's name.
+    /// The name of the token's holder.
     pub name: String,
-    /// When it was made.
+    /// When the token was made.
     #[schemars(with = "Rfc3339")]
     pub created_at: Timestamp,
-    /// When it stops working.
+    /// When the token stops working.
     #[schemars(with = "Option<Rfc3339>")]
     pub expires_at: Option<Timestamp>,
-    /// When it was revoked.
+    /// When the token was revoked.
     #[schemars(with = "Option<Rfc3339>")]
     pub revoked_at: Option<Timestamp>,
-    /// The admin who made it; none if the operator did.
+    /// The admin who made the token; none if the operator did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub made_by: Option<String>,
-    /// The admins who may have its secret. A quorum takes its holder for any of them until it is confirmed.
+    /// The admins who may know the token's secret. Until the token is confirmed, its holder counts as the same person
+    /// as each of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub counts_as: Vec<String>,
-    /// Who has confirmed that its holder is another person than those admins.
+    /// Who has confirmed that the token's holder is not one of the admins who may know its secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confirmed_by: Option<String>,
-    /// It came from a backup, and does not work until the operator releases the restore.
+    /// The token came from a backup, and does not work until the operator releases the restore.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub suspended: bool,
 }
 
 impl Token {
-    /// Whether it works at `now`.
+    /// Whether the token works at `now`.
     #[doc(hidden)]
     pub fn is_in_force(&self, now: Timestamp) -> bool {
         !self.suspended && !self.has_ended(now)
@@ -112,7 +113,7 @@ pub enum Role {
     Agent,
     /// Decides the tenant's calls.
     Approver,
-    /// Decides them, and manages the tenant's tokens.
+    /// Decides the tenant's calls, and manages its tokens, vault, pins, runs and schedules.
     Admin,
 }
 
@@ -134,11 +135,8 @@ impl Directory {
         let Some(id) = &admin.token else { return Ok(None) };
         let token = self.tokens.get(id).map(|it| &it.token).filter(|it| it.is_in_force(now));
         token.map(Some).ok_or_else(|| {
-            with_hint(
-                Code::Unauthenticated,
-                "your token has ended",
-                "Ask the operator for a new one.",
-            )
+            let hint = "Ask the operator for a new one.";
+            with_hint(Code::Unauthenticated, "your token has ended", hint)
         })
     }
 
@@ -153,7 +151,7 @@ impl Directory {
 pub struct AddTenant {
     /// The tenant's name.
     pub name: String,
-    /// Who adds it.
+    /// Who adds the tenant.
     pub by: String,
 }
 
@@ -167,13 +165,8 @@ impl Command for AddTenant {
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
         if !rows.directory().tenants.contains(&self.name) {
             rows.put_entry(DirectoryEntry::Tenant(self.name.clone()));
-            rows.log(AuditEntry::of_tenant(
-                AuditAction::TenantAdded,
-                &self.name,
-                &self.by,
-                None,
-                now,
-            ));
+            let action = AuditAction::TenantAdded;
+            rows.log(AuditEntry::of_tenant(action, &self.name, &self.by, None, now));
         }
         Ok(())
     }
@@ -188,17 +181,17 @@ pub struct IssueToken {
     pub digest: Digest,
     /// The tenant of the token's holder.
     pub tenant: String,
-    /// The configuration names that tenant, so it exists without having been added.
+    /// The configuration names the tenant, which therefore exists without having been added.
     pub is_configured: bool,
-    /// What its holder may do.
+    /// What the token's holder may do.
     pub role: Role,
     /// The name of the token's holder.
     pub name: String,
-    /// The configured agent whose settings it has.
+    /// The configured agent whose settings the token has.
     pub profile: Option<String>,
-    /// For how long it works.
+    /// For how long the token works.
     pub ttl: Option<Duration>,
-    /// Who makes it.
+    /// Who makes the token.
     pub by: Decider,
 }
 
@@ -233,26 +226,15 @@ impl Command for IssueToken {
             ));
         }
 
-        let own = || {
-            directory
-                .tokens
-                .values()
-                .map(|issued| &issued.token)
-                .filter(|token| token.tenant == tenant)
-        };
-        if own().count() >= MAX_TOKENS {
-            let full = || {
-                with_hint(
-                    Code::TooLarge,
-                    format!("the tenant has its limit of {MAX_TOKENS} tokens"),
-                    "Revoke some.",
-                )
+        let all = directory.tokens.values().map(|issued| &issued.token);
+        let own = all.filter(|token| token.tenant == tenant);
+        if own.clone().count() >= MAX_TOKENS {
+            let ended = own.filter(|token| token.has_ended(now));
+            let Some(oldest) = ended.min_by_key(|token| token.created_at) else {
+                let message = format!("the tenant has its limit of {MAX_TOKENS} tokens");
+                return Err(with_hint(Code::TooLarge, message, "Revoke some."));
             };
-            let ended = own()
-                .filter(|token| token.has_ended(now))
-                .min_by_key(|token| token.created_at)
-                .ok_or_else(full)?;
-            rows.remove_token(ended.id.clone());
+            rows.remove_token(oldest.id.clone());
         }
         let expires_at = ttl.map(|ttl| after(now, ttl));
         let token = Token {
@@ -268,13 +250,9 @@ impl Command for IssueToken {
             confirmed_by: None,
             suspended: false,
         };
-        rows.log(AuditEntry::of_tenant(
-            AuditAction::TokenIssued,
-            &token.tenant,
-            by.actor.name(),
-            Some(&token.id),
-            now,
-        ));
+        let action = AuditAction::TokenIssued;
+        let maker = by.actor.name();
+        rows.log(AuditEntry::of_tenant(action, &token.tenant, maker, Some(&token.id), now));
         let issued = Issued { token: token.clone(), digest, profile, descends_from };
         rows.put_entry(DirectoryEntry::Token(issued));
         Ok(token)
@@ -288,7 +266,7 @@ pub struct ConfirmToken {
     pub id: String,
     /// The token's tenant.
     pub tenant: String,
-    /// Who vouches for its holder.
+    /// Who vouches for the token's holder.
     pub by: Decider,
 }
 
@@ -306,11 +284,10 @@ impl Command for ConfirmToken {
         let roster = self.by.approvers.roster(directory, now);
         let person = roster.holder(by, directory.token_of(&self.by, now)?);
         if let Some(maker) = roster.makers(token).find(|maker| person.may_be(maker)) {
-            return Err(with_hint(
-                Code::Denied,
-                format!("both you and this token count as `{maker}`, so you cannot confirm it"),
-                "Ask another admin, or the operator.",
-            ));
+            let message =
+                format!("both you and this token count as `{maker}`, so you cannot confirm it");
+            let hint = "Ask another admin, or the operator.";
+            return Err(with_hint(Code::Denied, message, hint));
         }
         if issued.descends_from.take().is_some() || !token.counts_as.is_empty() {
             (token.counts_as, token.confirmed_by) = (Vec::new(), Some(by.to_owned()));
@@ -331,7 +308,7 @@ pub struct EndToken {
     pub after: Option<Duration>,
     /// The token's tenant.
     pub tenant: String,
-    /// Who ends it.
+    /// Who ends the token.
     pub by: String,
 }
 
@@ -346,18 +323,11 @@ impl Command for EndToken {
         let mut issued = rows.directory().issued(&self.tenant, &self.id)?;
         let token = &mut issued.token;
         match self.after.map(|wait| after(now, wait)) {
-            Some(end) => {
-                token.expires_at = Some(token.expires_at.map_or(end, |sooner| sooner.min(end)))
-            }
+            Some(end) => token.expires_at = Some(token.expires_at.unwrap_or(end).min(end)),
             None => token.revoked_at = token.revoked_at.or(Some(now)),
         }
-        rows.log(AuditEntry::of_tenant(
-            AuditAction::TokenEnded,
-            &token.tenant,
-            &self.by,
-            Some(&token.id),
-            now,
-        ));
+        let action = AuditAction::TokenEnded;
+        rows.log(AuditEntry::of_tenant(action, &token.tenant, &self.by, Some(&token.id), now));
         rows.put_entry(DirectoryEntry::Token(issued.clone()));
         Ok(issued.token)
     }
@@ -365,18 +335,12 @@ impl Command for EndToken {
 
 /// The answer for a tenant that does not exist, and word for word for someone else's.
 pub fn no_such_tenant() -> Error {
-    with_hint(
-        Code::NotFound,
-        "there is no such tenant",
-        "Check the name, or add it first: `effectgate tenant add NAME`.",
-    )
+    let hint = "Check the name, or add it first: `effectgate tenant add NAME`.";
+    with_hint(Code::NotFound, "there is no such tenant", hint)
 }
 
 /// The error for an id that names no token.
 pub fn no_such_token() -> Error {
-    with_hint(
-        Code::NotFound,
-        "there is no such token",
-        "Give its id, and not the token itself: `effectgate token list` shows them.",
-    )
+    let hint = "Give its id, and not the token itself: `effectgate token list` shows them.";
+    with_hint(Code::NotFound, "there is no such token", hint)
 }

@@ -15,14 +15,14 @@ use crate::tool::Level;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GrantRecord {
     grant: Grant,
-    /// Of its tool, as that was when it was made; none if it raises the level.
+    /// The digest of the tool's definition when the grant was made; none if the grant raises the level.
     definition: Option<Digest>,
-    /// What asked the first time. It lifts nothing else.
+    /// What asked for a person the first time. The grant lifts nothing else.
     lifts: Vec<Asker>,
-    /// The approval that made it. Format 1 has only the name, in `grant`.
+    /// The approval that made the grant. Format 1 has only the name, in `grant`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     vote: Option<Vote>,
-    /// The session and turn of the call that made it.
+    /// The session and turn of the call that made the grant.
     pub turn: Option<(String, String)>,
 }
 
@@ -30,10 +30,8 @@ impl GrantRecord {
     /// The grant as it stands at `now`.
     pub fn at(&self, now: Timestamp) -> Grant {
         let has_expired = self.grant.state == GrantState::Active && self.grant.expires_at <= now;
-        Grant {
-            state: if has_expired { GrantState::Expired } else { self.grant.state },
-            ..self.grant.clone()
-        }
+        let state = if has_expired { GrantState::Expired } else { self.grant.state };
+        Grant { state, ..self.grant.clone() }
     }
 
     /// The grant, with its state as it was last saved.
@@ -46,7 +44,7 @@ impl GrantRecord {
         self.vote.clone().unwrap_or_else(|| Vote::named(self.grant.by.clone()))
     }
 
-    /// Whether it is for the tool with this definition. Its condition is for the caller to evaluate.
+    /// Whether the grant is for the tool with this definition. The grant's condition is for the caller to evaluate.
     pub fn is_for(&self, definition: Digest) -> bool {
         self.definition.is_none_or(|own| own == definition)
     }
@@ -81,13 +79,12 @@ impl GrantRecord {
             by: by.actor.name().to_owned(),
             call: call.id,
         };
-        let turn = call.session.clone().zip(call.turn.clone());
         let record = Self {
             grant,
             definition: hold.definition.filter(|_| !request.raise),
             lifts: hold.asks.clone(),
             vote: Some(by.vote()),
-            turn,
+            turn: call.session.clone().zip(call.turn.clone()),
         };
         record.log(AuditAction::GrantMade, &by.actor, rows, now);
         rows.tables.grants.put(record.grant.id, record);

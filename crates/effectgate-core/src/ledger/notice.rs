@@ -15,13 +15,13 @@ const NOTICE_LEASE: Duration = Duration::from_secs(45);
 /// A notice that has yet to reach some channel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {
-    /// Since when it is owed. That tells it from a later notice about the same thing.
+    /// Since when the notice is owed. That tells it from a later notice about the same thing.
     pub since: Timestamp,
     /// When the notice is next to be tried.
     pub due: Timestamp,
     /// How many tries have failed.
     pub failures: u32,
-    /// The channels that it has reached.
+    /// The channels that the notice has reached.
     pub reached: Vec<Digest>,
 }
 
@@ -51,12 +51,11 @@ impl OwedNotice {
 
     /// What names its notice.
     pub fn subject(&self) -> Option<Subject> {
-        Some(match self {
-            Self::Call(call) => {
-                Subject { of: Need::Call(call.id), since: call.notice.as_ref()?.since }
-            }
-            Self::Run(run) => Subject { of: Need::Run(run.id), since: run.notice.as_ref()?.since },
-        })
+        let (of, notice) = match self {
+            Self::Call(call) => (Need::Call(call.id), &call.notice),
+            Self::Run(run) => (Need::Run(run.id), &run.notice),
+        };
+        Some(Subject { of, since: notice.as_ref()?.since })
     }
 }
 
@@ -121,7 +120,7 @@ pub struct EndNotice {
     pub subject: Subject,
     /// The channels that it has reached in this try.
     pub reached: Vec<Digest>,
-    /// No other is left.
+    /// The notice has no channel left to reach.
     pub is_done: bool,
 }
 

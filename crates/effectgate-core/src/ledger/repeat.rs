@@ -62,7 +62,7 @@ impl Record {
         self.hold.as_ref()?.repeats.or_else(of_step)
     }
 
-    /// Whether it is a write that waits for a person. Such a call becomes a repeat if an identical
+    /// Whether the call is a write that waits for a person. Such a call becomes a repeat if an identical
     /// call is sent first.
     pub fn is_pending_write(&self) -> bool {
         self.state == State::Pending && self.effect == Effect::Write
@@ -107,11 +107,9 @@ fn identical_writes(call: &Record, rows: &mut Rows, now: Timestamp) -> Vec<Recor
 }
 
 fn last_outcomes(call: &Record) -> [DedupeKey; 3] {
-    [(call.run_id(), State::Succeeded), (None, State::Succeeded), (None, State::Failed)].map(
-        |(run, state)| {
-            DedupeKey::last_ended(&call.tenant, &call.agent, run, state, call.fingerprint)
-        },
-    )
+    let Record { tenant, agent, fingerprint, .. } = call;
+    [(call.run_id(), State::Succeeded), (None, State::Succeeded), (None, State::Failed)]
+        .map(|(run, state)| DedupeKey::last_ended(tenant, agent, run, state, *fingerprint))
 }
 
 /// Orders calls by how surely they have had their effect. It is none for a call that has had no

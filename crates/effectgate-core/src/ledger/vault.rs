@@ -22,21 +22,21 @@ const FAILURE_LIFETIME: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SecretInfo {
-    /// Its tenant.
+    /// The secret's tenant.
     pub tenant: String,
-    /// Its name, which for a captured one is its reference.
+    /// The secret's name. For a captured secret, this is its reference.
     pub name: String,
-    /// Where it came from.
+    /// Where the secret came from.
     pub kind: SecretKind,
-    /// Who set it, or the agent whose call gave it.
+    /// Who set the secret, or the agent whose call gave it.
     pub by: String,
-    /// The tool of that call.
+    /// The tool whose reply held a captured secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<String>,
-    /// That call.
+    /// The call whose reply held a captured secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<CallId>,
-    /// When it got its value.
+    /// When the secret got its value.
     #[schemars(with = "Rfc3339")]
     pub updated_at: Timestamp,
 }
@@ -46,13 +46,13 @@ pub struct SecretInfo {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum SecretKind {
-    /// An admin set it.
+    /// An admin set the secret.
     Set,
-    /// It was captured from a reply.
+    /// The secret was captured from a reply.
     Captured,
-    /// It is a source's OAuth 2 tokens.
+    /// The secret is a source's OAuth 2 tokens.
     Token,
-    /// It is a whole reply, from which a secret could not be captured.
+    /// The secret is a whole reply, from which a secret could not be captured.
     Reply,
 }
 
@@ -63,9 +63,9 @@ display_as_serialized!(SecretKind);
 pub struct SecretRecord {
     /// What lists show.
     pub info: SecretInfo,
-    /// The vault's version when it got its value; 0 while its first is being fetched.
+    /// The vault's version when the secret got its value; 0 while its first is being fetched.
     pub version: u64,
-    /// Present while it is being renewed, and just after that has failed.
+    /// Present while the secret is being renewed, and just after that has failed.
     renewal: Option<Renewing>,
 }
 
@@ -87,15 +87,8 @@ pub struct SecretId {
 impl SecretId {
     pub(super) fn info(&self, kind: SecretKind, by: &str, now: Timestamp) -> SecretInfo {
         let Self { tenant, name } = self.clone();
-        SecretInfo {
-            tenant,
-            name,
-            kind,
-            by: by.to_owned(),
-            tool: None,
-            call: None,
-            updated_at: now,
-        }
+        let by = by.to_owned();
+        SecretInfo { tenant, name, kind, by, tool: None, call: None, updated_at: now }
     }
 }
 
@@ -106,7 +99,7 @@ pub struct PutSecret {
     pub id: SecretId,
     /// Where the secret comes from.
     pub kind: SecretKind,
-    /// Who sets it.
+    /// Who sets the secret.
     pub by: String,
     /// The secret's value.
     pub sealed: Sealed,
@@ -134,13 +127,8 @@ impl Command for PutSecret {
 
 /// Stores a value under a new version of the vault.
 pub(super) fn deposit(rows: &mut Rows, info: SecretInfo, sealed: &Sealed) {
-    let entry = AuditEntry::of_tenant(
-        AuditAction::SecretSet,
-        &info.tenant,
-        &info.by,
-        Some(&info.name),
-        info.updated_at,
-    );
+    let SecretInfo { tenant, name, by, updated_at, .. } = &info;
+    let entry = AuditEntry::of_tenant(AuditAction::SecretSet, tenant, by, Some(name), *updated_at);
     rows.log(AuditEntry { tool: info.tool.clone(), call: info.call, ..entry });
     rows.change_settings(|settings| settings.vault_version += 1);
     let version = rows.settings().vault_version;
@@ -176,7 +164,7 @@ impl Command for EraseRetired {
 pub struct RemoveSecret {
     /// The secret.
     pub id: SecretId,
-    /// Who removes it.
+    /// Who removes the secret.
     pub by: String,
 }
 
@@ -193,24 +181,16 @@ impl Command for RemoveSecret {
         retire(rows, id, now);
         rows.tables.secrets.put(id.clone(), None);
         rows.change_settings(|settings| settings.vault_version += 1);
-        rows.log(AuditEntry::of_tenant(
-            AuditAction::SecretRemoved,
-            &id.tenant,
-            by,
-            Some(&id.name),
-            now,
-        ));
+        let action = AuditAction::SecretRemoved;
+        rows.log(AuditEntry::of_tenant(action, &id.tenant, by, Some(&id.name), now));
         Ok(record.info)
     }
 }
 
 /// The answer for a secret that does not exist, and word for word for someone else's.
 pub fn no_such_secret() -> Error {
-    with_hint(
-        Code::NotFound,
-        "there is no such secret",
-        "Check the name and the tenant: `effectgate secret list` shows them.",
-    )
+    let hint = "Check the name and the tenant: `effectgate secret list` shows them.";
+    with_hint(Code::NotFound, "there is no such secret", hint)
 }
 
 /// Asks for the right to renew a token. A refresh token may work only once, so one process has that at a time.
@@ -227,13 +207,13 @@ pub struct BeginRenewal {
 /// Whose turn it is to renew a token.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Renewal {
-    /// The asker's.
+    /// The asker is to renew the token.
     Ours,
-    /// Someone else is at it.
+    /// Another process is renewing the token.
     Theirs,
-    /// Nobody's: it has changed meanwhile.
+    /// The token has changed meanwhile, so nobody need renew it.
     Done,
-    /// Nobody's: it has just failed, for this reason.
+    /// A renewal has just failed, for this reason.
     Failed(String),
 }
 
@@ -245,12 +225,9 @@ impl Command for BeginRenewal {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Renewal {
-        let first = || SecretRecord {
-            info: self.id.info(SecretKind::Token, "gate", now),
-            version: 0,
-            renewal: None,
-        };
-        let mut record = rows.secret(&self.id).unwrap_or_else(first);
+        let info = self.id.info(SecretKind::Token, "gate", now);
+        let first = SecretRecord { info, version: 0, renewal: None };
+        let mut record = rows.secret(&self.id).unwrap_or(first);
         match record.renewal.take().filter(|renewal| now < renewal.until) {
             _ if record.version != self.version => Renewal::Done,
             // The clock has been set back. Whoever is renewing gets one more lease.
@@ -290,8 +267,7 @@ impl Command for FailRenewal {
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) {
-        if let Some(record) = rows.secret(&self.id).filter(|record| record.version == self.version)
-        {
+        if let Some(record) = rows.secret(&self.id).filter(|it| it.version == self.version) {
             let failed =
                 Renewing { until: after(now, FAILURE_LIFETIME), failure: Some(self.why.clone()) };
             rows.put_secret(SecretRecord { renewal: Some(failed), ..record }, None);

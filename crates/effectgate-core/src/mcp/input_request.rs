@@ -106,12 +106,12 @@ impl InputRequest {
         is_any
     }
 
-    /// Forgets them.
+    /// Forgets the responses that a client has given so far.
     pub fn reopen(&mut self) {
         self.given.clear();
     }
 
-    /// The answer that those give, once no form is open.
+    /// The answer that the client's responses give, once no form is open.
     pub fn answer(&self) -> Option<Value> {
         self.open_forms().next().is_none().then_some(())?;
         let given = self.fields().filter_map(|Field { form, name, label, .. }| {
@@ -128,13 +128,12 @@ impl InputRequest {
         let is_alone = self.forms.len() == 1;
         self.forms.iter().flat_map(move |(form, request)| {
             let whole = &request["params"]["requestedSchema"];
+            let required = whole["required"].as_array();
             whole["properties"].as_object().into_iter().flatten().map(move |(name, schema)| Field {
                 form,
                 name,
                 schema,
-                is_required: whole["required"]
-                    .as_array()
-                    .is_some_and(|all| all.contains(&json!(name))),
+                is_required: required.is_some_and(|all| all.contains(&json!(name))),
                 label: if is_alone { name.clone() } else { format!("{form}.{name}") },
             })
         })

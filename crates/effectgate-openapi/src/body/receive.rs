@@ -42,10 +42,9 @@ pub(crate) fn receive(
         Format::Text if sent.is_text_for(own) => return Ok(Some(sent.text()?.into())),
         Format::Multipart { without_files: Some(json), .. } if sent.is_json_for(json) => {
             let mut value = sent.json()?;
-            value
-                .as_object_mut()
-                .into_iter()
-                .for_each(|it| it.retain(|key, _| !is_credential(key)));
+            if let Value::Object(members) = &mut value {
+                members.retain(|key, _| !is_credential(key));
+            }
             return Ok(Some(value));
         }
         Format::Form(fields) if sent.kind() != Kind::Multipart => sent.form(fields, outline),
@@ -184,10 +183,8 @@ impl Fields {
         let names: HashSet<_> = others.iter().map(|pair| pair.name.as_str()).collect();
         let clashes = others.iter().map(|pair| (&pair.name, stem(&pair.name)));
         let clashes = clashes.filter(|(name, stem)| name != stem && names.contains(stem));
-        let faults: Vec<_> = clashes
-            .take(MAX_FAULTS)
-            .map(|(_, stem)| Fault::new(Path::Key(path, stem), Unreadable::Conflict.to_string()))
-            .collect();
+        let conflict = |stem| Fault::new(Path::Key(path, stem), Unreadable::Conflict.to_string());
+        let faults: Vec<_> = clashes.take(MAX_FAULTS).map(|(_, stem)| conflict(stem)).collect();
         if !faults.is_empty() {
             return Err(faults);
         }

@@ -59,10 +59,8 @@ impl<'l> Document<'l> {
     ) -> Result<Self, ImportError> {
         let mut root = parse::parse_root(&parse::unpack(bytes)?)?;
         root.location = location.cloned().map(without_fragment);
-        let stated = ["openapi", "swagger"]
-            .iter()
-            .find_map(|key| root.root().get(key).scalar())
-            .ok_or(ImportError::NotADescription)?;
+        let stated = ["openapi", "swagger"].iter().find_map(|key| root.root().get(key).scalar());
+        let stated = stated.ok_or(ImportError::NotADescription)?;
         let mut numbers = stated.trim().split('.');
         let version = match (numbers.next(), numbers.next()) {
             (Some("2"), _) => Version::Swagger,
@@ -100,7 +98,7 @@ impl<'l> Document<'l> {
 
     fn follow<'d>(&'d self, mut node: Node<'d>, reach: Reach) -> Result<Node<'d>, Unusable> {
         let mut hops = 0;
-        while let Some(reference) = node.find("$ref").filter(|it| it.as_str().is_some()) {
+        while let Some(reference) = node.reference() {
             hops += 1;
             if hops > MAX_HOPS {
                 return Err(Unusable::Endless(quote(reference)));

@@ -57,7 +57,7 @@ enum Escaping {
     Lax,
     /// Headers have no escapes.
     None,
-    /// Nor has the `cookie` style, which allows fewer characters still.
+    /// The `cookie` style has no escapes either, and allows fewer characters than a header.
     Cookie,
 }
 
@@ -123,12 +123,10 @@ impl Style {
             _ => (",", ","),
         };
         let explodes_unasked = if swagger { name == "multi" } else { plain == "," };
+        let explodes = matches!(layout, Layout::Form | Layout::Cookie) && explodes_unasked;
         Self {
             layout,
-            explode: parameter
-                .get("explode")
-                .flag()
-                .unwrap_or(matches!(layout, Layout::Form | Layout::Cookie) && explodes_unasked),
+            explode: parameter.get("explode").flag().unwrap_or(explodes),
             delimiter: if place == Place::Header { plain } else { escaped },
             escaping: match place {
                 Place::Header => Escaping::None,

@@ -13,7 +13,8 @@ const PREFIX: &str = "effectgate-";
 pub(super) struct Cgroup(PathBuf);
 
 impl Cgroup {
-    /// None if the operator has named none, and none is delegated. One that they have named must work.
+    /// Makes a sandbox's cgroup; none if the operator has named no parent, and none is delegated. A parent that the
+    /// operator has named must work.
     pub(super) fn make(spec: &Spec) -> Result<Option<Self>, String> {
         let Some(named) = &spec.cgroup else {
             return Ok(delegated().and_then(|parent| Self::within(&parent, spec.limits).ok()));
@@ -31,19 +32,14 @@ impl Cgroup {
     fn within(parent: &Path, limits: Limits) -> io::Result<Self> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let controllers = fs::read_to_string(parent.join("cgroup.controllers"))?;
-        if !["memory", "pids"]
-            .iter()
-            .all(|wanted| controllers.split_whitespace().any(|it| it == *wanted))
-        {
+        let has = |wanted| controllers.split_whitespace().any(|it| it == wanted);
+        if !has("memory") || !has("pids") {
             return Err(io::Error::other("it lacks a controller"));
         }
         fs::write(parent.join("cgroup.subtree_control"), "+memory +pids")?;
         sweep(parent);
-        let cgroup = Self(parent.join(format!(
-            "{PREFIX}{}-{}",
-            std::process::id(),
-            COUNT.fetch_add(1, Ordering::Relaxed)
-        )));
+        let number = COUNT.fetch_add(1, Ordering::Relaxed);
+        let cgroup = Self(parent.join(format!("{PREFIX}{}-{number}", std::process::id())));
         fs::create_dir_all(&cgroup.0)?;
         fs::write(cgroup.0.join("memory.max"), limits.memory.to_string())?;
         fs::write(cgroup.0.join("pids.max"), limits.processes.to_string())?;
@@ -71,7 +67,7 @@ fn delegated() -> Option<PathBuf> {
         .then_some(parent)
 }
 
-/// Removes those that a gate which has ended left behind.
+/// Removes the cgroups that a gate which has ended left behind.
 fn sweep(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let name = entry.file_name();

@@ -80,6 +80,7 @@ pub(crate) fn lock_for(
                 agents.insert((account.tenant.clone(), account.budget.to_string()));
             }
             Need::Ticket(_) => agents.extend([(String::new(), "tickets".into())]),
+            // The lock keeps the name of the leases' table, since nodes of earlier releases take it too.
             Need::SandboxLease(_) => agents.extend([(String::new(), "berths".into())]),
             Need::Chain => agents.extend([(String::new(), "chain".into())]),
             Need::Identical(_)
@@ -130,7 +131,7 @@ struct Loader {
     stored: Stored,
     calls: BTreeSet<CallId>,
     runs: BTreeSet<RunId>,
-    /// Each tenant's marks, by name.
+    /// Each tenant's dedupe keys, by name.
     dedupe_keys: BTreeMap<String, BTreeMap<Digest, DedupeKey>>,
     fingerprints: Vec<Digest>,
     /// What selects the ids of more calls.
@@ -143,11 +144,8 @@ impl Loader {
         match need {
             Need::Call(id) => calls.extend([id]),
             Need::Run(id) => runs.extend([id]),
-            Need::DedupeKey(dedupe_key) => {
-                dedupe_keys
-                    .entry(dedupe_key.tenant.clone())
-                    .or_default()
-                    .insert(dedupe_key.name, dedupe_key);
+            Need::DedupeKey(key) => {
+                dedupe_keys.entry(key.tenant.clone()).or_default().insert(key.name, key);
             }
             Need::Identical(fingerprint) => fingerprints.push(fingerprint),
             Need::Replays(replay_key) => {
@@ -237,7 +235,7 @@ impl Loader {
         Ok(())
     }
 
-    /// Adds the calls that marks, fingerprints and the other pointers lead to.
+    /// Adds the calls that dedupe keys, fingerprints and the other pointers lead to.
     fn follow_pointers(&mut self, transaction: &mut Transaction<'_>) -> DbResult<()> {
         let mut statements = mem::take(&mut self.pointers);
         let first_of_identical = statements.len();
@@ -251,13 +249,12 @@ impl Loader {
         for (dedupe_keys, rows) in tenants.into_iter().zip(found.split_off(first_of_dedupe_keys)) {
             for row in rows {
                 let id = read_id(&row)?;
-                self.tables
-                    .dedupe_keys
-                    .load(dedupe_keys.get(&row.digest(1)?).map(|it| (it.clone(), Some(id))));
+                let key = dedupe_keys.get(&row.digest(1)?);
+                self.tables.dedupe_keys.load(key.map(|key| (key.clone(), Some(id))));
                 self.calls.insert(id);
             }
         }
-        // Few calls have twins, so one look nearly always finds them all.
+        // Few calls are identical to another, so one look nearly always finds them all.
         if found[first_of_identical..].iter().any(|rows| rows.len() as i64 == MAX_IDENTICAL) {
             // Descending, the states happen to run from `unknown` to `pending`.
             let sql = "SELECT id FROM calls WHERE twin = ?1 ORDER BY state DESC, id DESC LIMIT ?2";

@@ -8,6 +8,7 @@ use super::{ids, one, read_json, sealed, to_json};
 use crate::driver::{Row, Statement, Transaction, statement};
 use crate::error::DbResult;
 
+/// The column `opening` holds the digest of the run's open window.
 pub(super) fn save_run(run: &RunRecord) -> DbResult<Statement> {
     Ok(statement!(
         "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
@@ -46,14 +47,8 @@ pub(super) fn save_moment(
     NewMoment { run, tenant, moment, payload }: &NewMoment,
 ) -> DbResult<Statement> {
     let sql = "INSERT INTO moments VALUES (?1, ?2, ?3, ?4, ?5)";
-    Ok(statement!(
-        sql,
-        *run,
-        moment.number.cast_signed(),
-        tenant,
-        payload.as_ref(),
-        to_json(moment)?
-    ))
+    let number = moment.number.cast_signed();
+    Ok(statement!(sql, *run, number, tenant, payload.as_ref(), to_json(moment)?))
 }
 
 pub(super) fn save_artifact(
@@ -86,10 +81,8 @@ pub(crate) fn listed_artifact(
 ) -> DbResult<Option<(Artifact, Vec<u8>)>> {
     let run: Option<RunRecord> =
         one(transaction, statement!("SELECT record FROM runs WHERE id = ?1", id))?;
-    let Some(listed) = run.into_iter().flat_map(|run| run.artifacts).find(|it| it.name == name)
-    else {
-        return Ok(None);
-    };
+    let listed = run.into_iter().flat_map(|run| run.artifacts).find(|it| it.name == name);
+    let Some(listed) = listed else { return Ok(None) };
     Ok(artifact(transaction, &id.to_string(), name)?.map(|sealed| (listed, sealed)))
 }
 

@@ -96,7 +96,7 @@ impl Vault {
         self.secrets.values().map(|(record, _)| &record.info)
     }
 
-    /// Whether it has no room for more.
+    /// Whether the vault has no room for more secrets.
     pub fn is_full(&self) -> bool {
         self.secrets.len() >= MAX_SECRETS
     }
@@ -111,7 +111,7 @@ impl Vault {
         self.secrets.values().find(is_it).map(|(record, _)| record.info.name.as_str())
     }
 
-    /// Removes every one that is distinctive, and the values that they have lately had.
+    /// Removes every secret that is distinctive, and the values that the secrets have lately had.
     pub fn scrubber(&self) -> Scrubber {
         self.chunks.iter().fold(self.retired.scrubber.clone(), |all, (_, chunk)| all.and(chunk))
     }
@@ -124,9 +124,8 @@ impl Vault {
     ) -> DbResult<Self> {
         let mut vault =
             Self { as_of: tables::settings(transaction)?.vault_version, ..Self::default() };
-        for (record, sealed) in
-            find::vault(transaction, tenant)?.into_iter().filter(|(it, _)| it.version > 0)
-        {
+        let stored = find::vault(transaction, tenant)?;
+        for (record, sealed) in stored.into_iter().filter(|(it, _)| it.version > 0) {
             let name = record.info.name.clone();
             let contents =
                 sealed.map(|sealed| Contents::unseal(key, &secret_row(tenant, &name), &sealed));
@@ -209,7 +208,7 @@ impl From<Secret> for Contents {
 }
 
 impl Contents {
-    /// All that is secret in it.
+    /// The secret itself, and any refresh token and client secret that go with it.
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
         let others =
             self.token.iter().flat_map(|it| [it.refresh_token.as_ref(), it.client_secret()]);
@@ -218,13 +217,8 @@ impl Contents {
 
     pub(crate) fn seal(&self, key: &MasterKey, id: &SecretId) -> DbResult<Sealed> {
         let (value, token) = (self.value.expose().to_owned(), self.token.as_ref().map(Into::into));
-        let plain = serde_json::to_vec(&Written { value, token });
-        Ok(key
-            .seal(
-                &secret_row(&id.tenant, &id.name),
-                &Zeroizing::new(plain.map_err(DbError::other)?),
-            )?
-            .into())
+        let plain = serde_json::to_vec(&Written { value, token }).map_err(DbError::other)?;
+        Ok(key.seal(&secret_row(&id.tenant, &id.name), &Zeroizing::new(plain))?.into())
     }
 
     fn unseal(key: &MasterKey, row: &str, sealed: &[u8]) -> DbResult<Self> {
@@ -236,7 +230,7 @@ impl Contents {
 /// The vaults that this process has loaded.
 #[derive(Default)]
 pub(crate) struct Vaults {
-    /// The latest version that it has heard of.
+    /// The latest version of the vault that this process has heard of.
     version: AtomicU64,
     by_tenant: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Arc<Vault>>>>>,
     by_name: Mutex<HashMap<String, Arc<tokio::sync::Mutex<NamedSecrets>>>>,
@@ -249,16 +243,15 @@ impl Vaults {
 }
 
 impl Store {
-    /// A tenant's secrets, with every change that this process has made or has seen in a pulse.
+    /// A tenant's secrets, with every change that this process has made or has seen in [`Store::due_work`].
     pub async fn vault(&self, tenant: &str) -> Result<Arc<Vault>, Error> {
         let Vaults { version, by_tenant, .. } = self.vaults();
         let slot = Arc::clone(by_tenant.lock().entry(tenant.to_owned()).or_default());
         let mut vault = slot.lock().await;
         if vault.as_of < version.load(Ordering::Relaxed) || vault.retired.has_lapsed() {
             let (store, tenant, earlier) = (self.clone(), tenant.to_owned(), Arc::clone(&vault));
-            *vault = Arc::new(
-                self.read(move |it| Vault::load(it, &tenant, store.key(), &earlier)).await?,
-            );
+            let loaded = self.read(move |it| Vault::load(it, &tenant, store.key(), &earlier));
+            *vault = Arc::new(loaded.await?);
         }
         Ok(Arc::clone(&vault))
     }

@@ -27,7 +27,7 @@ use crate::digest::{Digest, Hasher};
 pub struct Head {
     /// How many entries there were.
     pub position: u64,
-    /// The last one's hash.
+    /// The last entry's hash.
     pub hash: Digest,
 }
 
@@ -40,10 +40,8 @@ impl Default for Head {
 impl Head {
     /// The head once this entry has been added, with no key.
     fn then(self, tenant: &str, entry: &str) -> Self {
-        Self {
-            position: self.position + 1,
-            hash: Hasher::new("audit").digest(self.hash).text(tenant).text(entry).finish(),
-        }
+        let hash = Hasher::new("audit").digest(self.hash).text(tenant).text(entry).finish();
+        Self { position: self.position + 1, hash }
     }
 }
 
@@ -150,9 +148,9 @@ impl KeyEpoch {
 /// Every key that a chain has had. Each rotation of the master key adds one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ChainKeys {
-    /// The earlier ones, the oldest first.
+    /// The earlier epochs, the oldest first.
     pub retired: Vec<KeyEpoch>,
-    /// The one under which entries are added.
+    /// The epoch under whose key entries are added.
     pub current: KeyEpoch,
     /// The chain's own keys were found to be missing or altered, and these took their place.
     pub is_replacement: bool,

@@ -17,7 +17,7 @@ use crate::plan::{PlanId, PlanState, PlanStep, PlanUsage};
 use crate::run::RunId;
 use crate::tool::{Dedupe, Effect};
 
-/// The most identical steps. An agent's request must find the earliest among the twins that are loaded.
+/// The most identical steps. An agent's request must find the earliest among the identical calls that are loaded.
 const MAX_IDENTICAL: usize = 16;
 
 /// One step of a plan that is being submitted.
@@ -36,7 +36,7 @@ pub struct PlannedCall {
 /// Stores a plan and holds its calls, unless it is a retry. It replies with the plan, and whether it was.
 #[derive(Clone, Debug)]
 pub struct SubmitPlan {
-    /// The id that it will have.
+    /// The id that the plan will have.
     pub id: PlanId,
     /// The agent's tenant.
     pub tenant: String,
@@ -56,10 +56,8 @@ impl Command for SubmitPlan {
     type Reply = Result<(PlanRecord, bool), Error>;
 
     fn needs(&self) -> Vec<Need> {
-        let of_calls = self
-            .calls
-            .iter()
-            .flat_map(|call| call.draft.intent.needs(&call.draft.intent.dedupe_keys()));
+        let intents = self.calls.iter().map(|call| &call.draft.intent);
+        let of_calls = intents.flat_map(|intent| intent.needs(&intent.dedupe_keys()));
         of_calls.chain([Need::PlanNamed(self.name())]).collect()
     }
 
@@ -137,11 +135,9 @@ impl Command for RecognisePlan {
 
     fn needs(&self) -> Vec<Need> {
         let SubmitPlan { tenant, agent, .. } = &self.0;
-        let named = [
-            Need::PlanNamed(self.0.name()),
-            Need::DedupeKey(DedupeKey::latest_write(tenant, agent)),
-        ];
-        named.into_iter().chain(self.0.run().map(Need::Run)).collect()
+        let latest = Need::DedupeKey(DedupeKey::latest_write(tenant, agent));
+        let run = self.0.run().map(Need::Run);
+        [Need::PlanNamed(self.0.name()), latest].into_iter().chain(run).collect()
     }
 
     fn decide(&self, rows: &mut Rows, now: Timestamp) -> Self::Reply {
@@ -187,7 +183,8 @@ impl SubmitPlan {
         self.calls.first()?.draft.intent.run()
     }
 
-    /// `twin` is an earlier step of this plan that makes the same write.
+    /// The record of one step, held for a person. `identical` is an earlier step of this plan that makes the same
+    /// write.
     fn hold(
         &self,
         call: &PlannedCall,

@@ -1,9 +1,9 @@
 //! What a call needs in order to be part of a run, and how a resumed attempt finds the calls of the ones before.
 //!
-//! Each call notes the stretch of its run in which the agent last asked for it. A stretch that ends with a
-//! checkpoint is accounted for by that. One that ends with its attempt is lost, and its calls are owed to
-//! whichever attempt asks for them again: in order, and each once, since asking moves a call to the
-//! current stretch.
+//! Each call notes the epoch of its run in which the agent last asked for it. An epoch that ends with a
+//! checkpoint is accounted for by that checkpoint. An epoch that ends with its attempt is lost, and its calls
+//! are owed to whichever attempt asks for them again: in order, and each once, since asking moves a call to
+//! the current epoch.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use super::{Owner, Phase, RunRecord, Scratch, Undone};
 use crate::call::{CallId, Delivery, State};
 use crate::digest::{Digest, Hasher};
 use crate::error::{Code, Error, error, try_later, with_hint};
-use crate::ledger::{AuditAction, AuditEntry, Command, Need, Notice, Record, Rows};
+use crate::ledger::{AuditAction, AuditEntry, Command, Need, Notice, Record, Rows, Step};
 use crate::plan::Runner;
 use crate::policy::{level_exceeded, needs_interaction};
 use crate::run::{MomentKind, RunBudget, RunId};
@@ -38,7 +38,7 @@ pub struct AttemptToken {
     pub(super) scratch: Option<Scratch>,
 }
 
-/// The run that made a call.
+/// The run that made a call, and the epoch in which its agent last asked for the call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunRef {
     /// The run.
@@ -50,7 +50,7 @@ pub struct RunRef {
 }
 
 impl RunRecord {
-    /// The pass of its latest attempt.
+    /// The token of the run's latest attempt.
     pub fn attempt_token(&self) -> AttemptToken {
         AttemptToken {
             run: self.id,
@@ -62,20 +62,17 @@ impl RunRecord {
         }
     }
 
-    /// The pass for the calls from inside a sandbox that is made now. Its commands may be ones that an
-    /// earlier attempt ran in a sandbox that has gone, so the writes of earlier attempts are owed to them.
+    /// The token for the calls from inside a sandbox that is made now. Its commands may be ones that an earlier attempt
+    /// ran in a sandbox that has gone, so the writes of earlier attempts are owed to them.
     pub fn token_for_nested_calls(&self) -> AttemptToken {
         AttemptToken { attempt: None, behind: None, ..self.attempt_token() }
     }
 
-    /// Refuses every tool once one has been.
+    /// Refuses every tool once the run has been refused any tool.
     pub fn require_unblocked(&self) -> Result<(), Error> {
-        self.refusal.as_ref().map_or(Ok(()), |Error { code, message, .. }| {
-            Err(error(
-                Code::RunBlocked,
-                format!("this run has been refused a tool, as {code}: {message}"),
-            ))
-        })
+        let Some(Error { code, message, .. }) = &self.refusal else { return Ok(()) };
+        let message = format!("this run has been refused a tool, as {code}: {message}");
+        Err(error(Code::RunBlocked, message))
     }
 }
 
@@ -85,16 +82,10 @@ impl RunRef {
         Self { id, ceiling: None, epoch: 0 }
     }
 
-    /// The pass for what the call gives rise to: its tool's questions, and the calls from its sandbox.
+    /// The token for what the call gives rise to: its tool's questions, and the calls from its sandbox.
     pub fn attempt_token(self) -> AttemptToken {
-        AttemptToken {
-            run: self.id,
-            ceiling: self.ceiling,
-            attempt: None,
-            lost: Vec::new(),
-            behind: None,
-            scratch: None,
-        }
+        let Self { id: run, ceiling, .. } = self;
+        AttemptToken { run, ceiling, attempt: None, lost: Vec::new(), behind: None, scratch: None }
     }
 
     /// Refuses a call that the run can no longer make.
@@ -107,12 +98,10 @@ impl RunRef {
         let run = rows.run(self.id).filter(|run| run.is_live(now));
         let run = run.ok_or_else(|| error(Code::Cancelled, "its run has ended"))?;
         run.require_unblocked()?;
-        match run.terms.ceiling.filter(|ceiling| call.level > *ceiling) {
-            Some(ceiling) => {
-                Err(self.block(level_exceeded(&call.tool, call.level, ceiling), rows, now))
-            }
-            None => Ok(()),
+        if let Some(ceiling) = run.terms.ceiling.filter(|ceiling| call.level > *ceiling) {
+            return Err(self.block(level_exceeded(&call.tool, call.level, ceiling), rows, now));
         }
+        Ok(())
     }
 
     /// Refuses to have unattended work wait for a person.
@@ -146,13 +135,13 @@ impl RunRef {
             ("calls", used.calls + calls, max_calls),
             ("writes", used.writes + writes, max_writes),
         ];
-        let over = wanted
-            .into_iter()
-            .find_map(|(what, count, max)| Some((what, max.filter(|max| count > *max)?)));
-        over.map_or(Ok(()), |(what, max)| {
-            let message = format!("it is beyond the run's budget of {max} {what}");
-            Err(self.block(error(Code::BudgetExhausted, message), rows, now))
-        })
+        for (what, count, max) in wanted {
+            if let Some(max) = max.filter(|max| count > *max) {
+                let message = format!("it is beyond the run's budget of {max} {what}");
+                return Err(self.block(error(Code::BudgetExhausted, message), rows, now));
+            }
+        }
+        Ok(())
     }
 
     /// Records the run's first refusal, and gives what its agent is to be told.
@@ -163,25 +152,17 @@ impl RunRef {
             (run.refusal, run.notice) = (Some(refusal.clone()), Some(Notice::new(now)));
             Ok(run.terms.owner.clone())
         });
-        match first {
-            Some(Ok(owner)) => {
-                let about = format_args!("{} as {}", self.id, refusal.code);
-                rows.log(AuditEntry::of_agent(
-                    AuditAction::RunBlocked,
-                    &owner,
-                    &owner.agent,
-                    about,
-                    now,
-                ));
-                rows.log_moment(self.id, MomentKind::Refusal, now, |it| {
-                    (it.name, it.detail) =
-                        (Some(refusal.code.to_string()), Some(refusal.message.clone()));
-                });
-                refusal
-            }
-            Some(Err(blocked)) => blocked,
-            None => refusal,
-        }
+        let owner = match first {
+            Some(Ok(owner)) => owner,
+            Some(Err(blocked)) => return blocked,
+            None => return refusal,
+        };
+        let about = format_args!("{} as {}", self.id, refusal.code);
+        rows.log(AuditEntry::of_agent(AuditAction::RunBlocked, &owner, &owner.agent, about, now));
+        rows.log_moment(self.id, MomentKind::Refusal, now, |it| {
+            (it.name, it.detail) = (Some(refusal.code.to_string()), Some(refusal.message.clone()));
+        });
+        refusal
     }
 }
 
@@ -192,17 +173,16 @@ impl AttemptToken {
         Self { attempt: None, lost: Vec::new(), behind: None, scratch: None, ..*self }
     }
 
-    /// The attempt's fencing token. A pass from [`AttemptToken::of_run`] or [`RunRef::attempt_token`] has none.
+    /// The attempt's fencing token. A token from [`AttemptToken::of_run`] or [`RunRef::attempt_token`] has none.
     pub fn attempt(&self) -> Option<u32> {
         self.attempt
     }
 
-    /// The rows needed to check the pass, and to find what is owed for this fingerprint.
+    /// The rows needed to check the token, and to find what is owed for this fingerprint.
     pub(in crate::ledger) fn needs(&self, fingerprint: Digest) -> impl Iterator<Item = Need> {
         let epochs = self.lost.iter().chain(&self.behind);
-        epochs
-            .map(move |epoch| Need::Replays(replay_key(self.run, *epoch, fingerprint)))
-            .chain([Need::Run(self.run)])
+        let replays = epochs.map(move |epoch| replay_key(self.run, *epoch, fingerprint));
+        replays.map(Need::Replays).chain([Need::Run(self.run)])
     }
 
     /// The run, provided that this attempt's window is open.
@@ -214,7 +194,7 @@ impl AttemptToken {
         rows.run(self.run).filter(is_open).ok_or_else(window_closed)
     }
 
-    /// The fence. It gives the tie for a call that is made now.
+    /// Refuses an attempt that may no longer make calls. Otherwise it gives the [`RunRef`] for a call that is made now.
     pub(in crate::ledger) fn check(
         &self,
         effect: Effect,
@@ -239,8 +219,8 @@ impl AttemptToken {
         now: Timestamp,
     ) -> Option<Record> {
         let run = rows.run(self.run)?;
-        let (is_behind, scratch) =
-            (run.shows_itself_behind(fingerprint), self.scratch_history(run));
+        let is_behind = run.shows_itself_behind(fingerprint);
+        let scratch = self.scratch_history(run);
         // Nothing is owed for a call of which nothing is left.
         let is_undone =
             |call: &Record| scratch.and_then(|it| it.undone(call)) == Some(Undone::Wholly);
@@ -273,7 +253,7 @@ impl AttemptToken {
         call.run.is_some_and(|run_ref| run_ref.id == self.run && Some(&run_ref.epoch) <= last_lost)
     }
 
-    /// Whether `call` is of a stretch that ended with its attempt, so that no checkpoint knows of it.
+    /// Whether `call` is of an epoch that ended with its attempt, so that no checkpoint knows of it.
     pub(in crate::ledger) fn has_lost(&self, call: &Record) -> bool {
         call.run.is_some_and(|run_ref| run_ref.id == self.run && self.lost.contains(&run_ref.epoch))
     }
@@ -290,16 +270,14 @@ impl AttemptToken {
         calls.retain(|call| {
             call.replay_key().is_some()
                 && !call.is_unanswered_read()
-                && call
-                    .run
-                    .is_some_and(|run_ref| run_ref.id == self.run && is_wanted(call, run_ref.epoch))
+                && call.run.is_some_and(|run| run.id == self.run && is_wanted(call, run.epoch))
         });
         calls
     }
 }
 
 impl Record {
-    /// Notes that its agent is being shown its outcome, if it has one.
+    /// Notes that the agent is being shown the call's outcome, if the call has one.
     pub(in crate::ledger) fn hear(&mut self, rows: &mut Rows, now: Timestamp) {
         if self.state.is_final() || self.is_unheard {
             self.is_unheard = false;
@@ -313,7 +291,8 @@ impl Record {
         }
     }
 
-    /// What a resumed attempt finds it by. One that was never sent, and that nobody said no to, is tried anew.
+    /// The key by which a resumed attempt finds this call. A call that was never sent, and that nobody rejected, has
+    /// none and is tried anew.
     pub fn replay_key(&self) -> Option<Digest> {
         let run_ref = self.run?;
         let is_worth_keeping = self.effect == Effect::Write || self.hold.is_some();
@@ -321,22 +300,18 @@ impl Record {
             && self.state != State::Rejected
             && (self.delivery == Delivery::NotSent
                 || (self.state == State::Failed && self.resolution.is_some()));
-        let was_asked_for = self.thread.follows.is_none()
-            && self
-                .step
-                .as_ref()
-                .is_none_or(|step| step.run == Runner::Agent && !self.awaits_turn());
+        let is_asked_step = |step: &Step| step.run == Runner::Agent && !self.awaits_turn();
+        let was_asked_for =
+            self.thread.follows.is_none() && self.step.as_ref().is_none_or(is_asked_step);
         (is_worth_keeping && was_asked_for && !came_to_nothing)
             .then(|| replay_key(run_ref.id, run_ref.epoch, self.fingerprint))
     }
 }
 
 fn replay_key(run: RunId, epoch: u32, fingerprint: Digest) -> Digest {
-    Hasher::new("echo")
-        .text(&run.to_string())
-        .bytes(&epoch.to_be_bytes())
-        .digest(fingerprint)
-        .finish()
+    // Replay keys are stored, so the purpose `echo` is part of the format.
+    let of_run = Hasher::new("echo").text(&run.to_string());
+    of_run.bytes(&epoch.to_be_bytes()).digest(fingerprint).finish()
 }
 
 /// The refusal of whatever comes from an attempt that is not running.
@@ -367,7 +342,7 @@ impl Command for FindWindow {
     }
 }
 
-/// Gives a pass's run, provided that its window is still open.
+/// Gives the run of an attempt's token, provided that the attempt's window is still open.
 #[derive(Clone, Debug)]
 pub struct CheckAttempt(pub AttemptToken);
 

@@ -11,7 +11,7 @@ use super::{Phase, RunRecord};
 use crate::call::{CallId, State};
 use crate::digest::Digest;
 use crate::error::{Code, Error, with_hint};
-use crate::ledger::{Actor, Event, Record, Rows};
+use crate::ledger::{Actor, Record, Rows};
 use crate::plan::Runner;
 use crate::question::ASK;
 use crate::run::{MomentKind, OpenCall, RunId, RunState};
@@ -80,13 +80,13 @@ impl LeftOpen {
 }
 
 impl RunRecord {
-    /// The calls whose outcome its agent had not been given when it ended, as they stand now.
+    /// The calls whose outcome the run's agent had not been given when it ended, as they stand now.
     pub fn left_open(&self) -> Vec<OpenCall> {
         let entries = self.left_open.0.iter().filter(|_| !self.has_agent());
         entries.map(|entry| entry.call.clone()).collect()
     }
 
-    /// Whether its agent is at work, or is yet to be started or resumed.
+    /// Whether the run's agent is at work, or is yet to be started or resumed.
     pub fn has_agent(&self) -> bool {
         !self.has_agent_finished && !self.state.is_final()
     }
@@ -144,13 +144,7 @@ pub(super) fn finish(id: RunId, rows: &mut Rows, now: Timestamp) {
         run.restate();
     });
     for call in calls.iter().filter(|call| needs_its_agent(call)) {
-        let _ = rows.advance(
-            call.id,
-            &Event::Cancel,
-            &Actor::Gate,
-            Some("its agent has finished"),
-            now,
-        );
+        rows.cancel_if_unsent(call.id, "its agent has finished", now);
     }
     conclude(id, rows, now);
     if let Some(run) = rows.run(id).filter(|run| !run.state.is_final()) {
@@ -173,7 +167,7 @@ pub(super) fn conclude(id: RunId, rows: &mut Rows, now: Timestamp) {
     }
 }
 
-/// An unknown call is not, since it may stay unknown for good.
+/// Whether a call in this state has yet to end. An unknown call does not count, since it may stay unknown for good.
 fn is_under_way(state: State) -> bool {
     matches!(state, State::Pending | State::Ready | State::Sending)
 }
