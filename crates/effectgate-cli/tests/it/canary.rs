@@ -97,7 +97,7 @@ fn on_the_wire(gate: &Server, line: &str, body: &str) -> String {
     String::from_utf8_lossy(&answer).into_owned()
 }
 
-/// What each door gives for the shop's present reply.
+/// What each interface gives for the shop's present reply.
 fn through_every_interface(gate: &Server, amount: u64) -> [(&'static str, String); 7] {
     let (agent, order) = (gate.client("trusted"), json!({"id": amount.to_string()}));
     let write = agent.call(REFUND, refund(amount));

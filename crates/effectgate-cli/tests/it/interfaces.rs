@@ -1,4 +1,4 @@
-//! Every door leads to the same decision.
+//! Every interface leads to the same decision.
 
 use effectgate::{CallRequest, Config, Gate};
 use serde_json::{Value, json};
@@ -77,7 +77,7 @@ fn one_held_tool_is_held_through_every_interface() {
     }
     assert_eq!((ops.calls().len(), site.shop.connections()), (interfaces.len() + 1, 0));
 
-    // Every process that stands behind a door now races to send it.
+    // Every process that stands behind an interface now races to send it.
     ops.approve(&shared);
     ops.outcome(shared.id()).succeeded();
     assert_eq!(site.shop.delivered_calls(), [shared.id()]);

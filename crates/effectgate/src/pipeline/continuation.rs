@@ -12,7 +12,7 @@ use crate::ids;
 use crate::node::Node;
 use crate::source::tool::CatalogTool;
 
-/// What follows a call whose server has made this `demand`.
+/// What follows a call whose server has made this `input_request`.
 pub(super) fn continuation_to_call(
     node: &Node,
     tool: &CatalogTool,

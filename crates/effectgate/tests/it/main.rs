@@ -1,4 +1,4 @@
-//! The gate as a program embeds it. The doors of the binary are tested in `effectgate-cli`.
+//! The gate as a program embeds it. The interfaces of the binary are tested in `effectgate-cli`.
 #![allow(
     clippy::unwrap_used,
     clippy::panic,
