@@ -16,11 +16,11 @@ use crate::part::Part;
 const PAUSED_POLL: Duration = Duration::from_millis(20);
 
 tokio::task_local! {
-    static SCOPE: Option<Scope>;
+    static SCOPE: Option<TaskScope>;
 }
 
 #[derive(Clone)]
-struct Scope {
+struct TaskScope {
     account: Account,
     /// The gate started this task. An embedding program's may be of a kind that cannot leave its thread.
     is_own_task: bool,
@@ -28,15 +28,15 @@ struct Scope {
 
 /// What one request holds of the budget of bytes in flight. Dropping the last clone gives that back.
 #[derive(Clone)]
-pub struct Account(Arc<Shared>);
+pub struct Account(Arc<AccountInner>);
 
-struct Shared {
+struct AccountInner {
     holder: Holder,
-    state: Mutex<State>,
+    state: Mutex<AccountState>,
 }
 
 #[derive(Default)]
-pub(crate) struct State {
+pub(crate) struct AccountState {
     /// The bytes of each [`Part`].
     sizes: [usize; 2],
     taken: Taken,
@@ -55,7 +55,7 @@ pub fn within<F: Future, A: Into<Option<Account>>>(
     account: A,
     work: F,
 ) -> impl Future<Output = F::Output> + use<F, A> {
-    SCOPE.scope(account.into().map(|account| Scope { account, is_own_task: true }), work)
+    SCOPE.scope(account.into().map(|account| TaskScope { account, is_own_task: true }), work)
 }
 
 /// Runs `work` on the account that is open for `actor`. An embedding program has opened none, and gets one.
@@ -65,7 +65,7 @@ pub fn within_callers_task<F: Future>(
 ) -> impl Future<Output = F::Output> + use<F> {
     let holder = holder(actor);
     let open = scope().filter(|scope| scope.account.holder() == holder);
-    let new = || Scope { account: Account::of_holder(holder), is_own_task: false };
+    let new = || TaskScope { account: Account::of_holder(holder), is_own_task: false };
     SCOPE.scope(Some(open.unwrap_or_else(new)), work)
 }
 
@@ -97,7 +97,7 @@ pub async fn timeout<T>(duration: Duration, work: impl Future<Output = T>) -> Op
     }
 }
 
-fn scope() -> Option<Scope> {
+fn scope() -> Option<TaskScope> {
     SCOPE.try_with(Clone::clone).ok().flatten()
 }
 
@@ -127,19 +127,19 @@ impl Account {
 
     /// The bytes that the current account holds, if its task may move to another thread.
     pub(crate) fn total_of_own_task() -> Option<usize> {
-        let total = |scope: &Scope| scope.is_own_task.then(|| scope.account.total());
+        let total = |scope: &TaskScope| scope.is_own_task.then(|| scope.account.total());
         SCOPE.try_with(|scope| total(scope.as_ref()?)).ok()?
     }
 
     fn of_holder(holder: Holder) -> Self {
-        Self(Arc::new(Shared { holder, state: Mutex::default() }))
+        Self(Arc::new(AccountInner { holder, state: Mutex::default() }))
     }
 
     pub(crate) fn holder(&self) -> Holder {
         self.0.holder
     }
 
-    pub(crate) fn state(&self) -> parking_lot::MutexGuard<'_, State> {
+    pub(crate) fn state(&self) -> parking_lot::MutexGuard<'_, AccountState> {
         self.0.state.lock()
     }
 
@@ -181,7 +181,7 @@ impl Account {
     }
 }
 
-impl Drop for Shared {
+impl Drop for AccountInner {
     fn drop(&mut self) {
         BUDGET.resize(self.holder, &mut self.state.get_mut().taken, 0, Excess::Refused);
     }

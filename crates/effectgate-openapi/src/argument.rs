@@ -4,7 +4,7 @@ use effectgate_core::digest::Hasher;
 
 use crate::body::BODY;
 use crate::name::{count, with_hash};
-use crate::parameter::{Parameter, Place};
+use crate::parameter::{Location, Parameter};
 
 /// The longest name that model providers take.
 const MAX_LENGTH: usize = 64;
@@ -19,7 +19,7 @@ pub(crate) fn assign(parameters: &mut [Parameter]) {
 }
 
 /// A name for one more parameter. The others keep theirs, since policy may speak of them.
-pub(crate) fn beside(others: &[Parameter], place: Place, name: &str) -> String {
+pub(crate) fn beside(others: &[Parameter], place: Location, name: &str) -> String {
     let is_taken = |name: &str| name == BODY || others.iter().any(|it| it.argument == name);
     let mut spelling = safe(name);
     if is_taken(&spelling) {

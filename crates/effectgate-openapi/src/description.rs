@@ -14,8 +14,8 @@ use crate::error::{ImportError, Unusable};
 use crate::link::Targets;
 use crate::media;
 use crate::name::{self, Identity};
-use crate::operation::{Operation, Shared};
-use crate::parameter::{self, Declared, Parameter, Place};
+use crate::operation::{ApiCommon, Operation};
+use crate::parameter::{self, Declared, Location, Parameter};
 use crate::request::Blueprint;
 use crate::schema::Library;
 use crate::secrets::ReplySecrets;
@@ -110,8 +110,13 @@ pub fn import_with(
     let (servers, reserved) = (Servers::new(&document, options), Reserved::new(&document, options));
     let library = Library::new(&document, &reserved);
 
-    let mut reader =
-        Reader { document: &document, servers: &servers, reserved: &reserved, options, library };
+    let mut reader = OperationReader {
+        document: &document,
+        servers: &servers,
+        reserved: &reserved,
+        options,
+        library,
+    };
 
     // Operations that are skipped still hold their names, so that mending one renames no other.
     let names = name::assign(&options.source, entries.iter().map(|entry| &entry.identity));
@@ -130,7 +135,7 @@ pub fn import_with(
     let definitions = reader.library.finish();
     let searched = tools.iter().filter(|_| options.find_secrets).map(|(entry, ..)| entry);
     let secrets = ReplySecrets::find(&document, searched);
-    let shared = Arc::new(Shared { definitions, reserved: reserved.clone() });
+    let shared = Arc::new(ApiCommon { definitions, reserved: reserved.clone() });
     let operations = tools.into_iter().zip(links).map(|((entry, name, blueprint), links)| {
         Operation::new(name, entry, blueprint, links, Arc::clone(&shared))
     });
@@ -152,7 +157,7 @@ impl Skipped {
 }
 
 /// An operation as it stands in the document.
-pub(crate) struct Entry<'d> {
+pub(crate) struct RawOperation<'d> {
     pub(crate) identity: Identity,
     pub(crate) operation: Node<'d>,
     /// Its path item's `parameters`.
@@ -162,7 +167,9 @@ pub(crate) struct Entry<'d> {
 }
 
 /// Every operation, and what is skipped before it can be read as one.
-fn entries<'d>(document: &'d Document<'d>) -> Result<(Vec<Entry<'d>>, Vec<Skipped>), ImportError> {
+fn entries<'d>(
+    document: &'d Document<'d>,
+) -> Result<(Vec<RawOperation<'d>>, Vec<Skipped>), ImportError> {
     let unreadable = |why: Unusable| ImportError::Paths(why.to_string());
     let paths = document.resolve(document.root().get("paths")).map_err(unreadable)?;
     if !paths.is_object() && !paths.is_null() {
@@ -193,7 +200,7 @@ fn entries<'d>(document: &'d Document<'d>) -> Result<(Vec<Entry<'d>>, Vec<Skippe
             // reader meets it again and says so.
             let operation = document.resolve(operation).unwrap_or(operation);
             let identity = identity(method, operation);
-            entries.push(Entry { identity, operation, parameters, servers });
+            entries.push(RawOperation { identity, operation, parameters, servers });
         }
     }
     Ok((entries, skipped))
@@ -212,7 +219,7 @@ fn path_item<'d>(
 }
 
 /// What all operations are read against.
-struct Reader<'d> {
+struct OperationReader<'d> {
     document: &'d Document<'d>,
     servers: &'d Servers<'d>,
     reserved: &'d Reserved,
@@ -220,8 +227,8 @@ struct Reader<'d> {
     library: Library<'d>,
 }
 
-impl<'d> Reader<'d> {
-    fn blueprint(&mut self, entry: &Entry<'d>) -> Result<Blueprint, Unusable> {
+impl<'d> OperationReader<'d> {
+    fn blueprint(&mut self, entry: &RawOperation<'d>) -> Result<Blueprint, Unusable> {
         let Self { document, servers, reserved, options, ref mut library } = *self;
         let method = &*entry.identity.method;
         // `CONNECT` would open a tunnel rather than make a call.
@@ -251,7 +258,7 @@ impl<'d> Reader<'d> {
         for name in &options.extra_headers {
             if is_token(name)
                 && !reserved.covers_header(name)
-                && blueprint.parameter(Some(Place::Header), name).is_none()
+                && blueprint.parameter(Some(Location::Header), name).is_none()
             {
                 blueprint.parameters.push(Parameter::extra_header(name, &blueprint.parameters));
             }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use crate::body::BODY;
-use crate::description::Entry;
+use crate::description::RawOperation;
 use crate::document::Node;
 use crate::incoming::{Fit, Incoming};
 use crate::link::{Exchange, Links, NextCall};
@@ -33,7 +33,7 @@ pub struct Operation {
     creates: bool,
     pub(crate) blueprint: Blueprint,
     links: Links,
-    shared: Arc<Shared>,
+    shared: Arc<ApiCommon>,
 }
 
 /// A parameter, without its schema.
@@ -48,7 +48,7 @@ pub struct ParameterInfo<'o> {
 }
 
 /// What the operations of one description hold in common.
-pub(crate) struct Shared {
+pub(crate) struct ApiCommon {
     pub(crate) definitions: Definitions,
     pub(crate) reserved: Reserved,
 }
@@ -56,12 +56,12 @@ pub(crate) struct Shared {
 impl Operation {
     pub(crate) fn new(
         name: String,
-        entry: Entry<'_>,
+        entry: RawOperation<'_>,
         blueprint: Blueprint,
         links: Links,
-        shared: Arc<Shared>,
+        shared: Arc<ApiCommon>,
     ) -> Self {
-        let Entry { identity, operation, .. } = entry;
+        let RawOperation { identity, operation, .. } = entry;
         let description = operation.get("description").text();
         let summary = one_line(operation.get("summary").text())
             .or_else(|| one_line(first_sentence(description)))

@@ -20,7 +20,7 @@ pub(crate) struct Parameter {
     pub(crate) argument: String,
     /// The parameter's name in the request.
     pub(crate) name: String,
-    pub(crate) place: Place,
+    pub(crate) place: Location,
     pub(crate) required: bool,
     pub(crate) writer: Writer,
     pub(crate) schema: Schema,
@@ -30,9 +30,9 @@ impl Parameter {
     /// A header that the operator lets through, beside the parameters that there are.
     pub(crate) fn extra_header(name: &str, others: &[Self]) -> Self {
         Self {
-            argument: argument::beside(others, Place::Header, name),
+            argument: argument::beside(others, Location::Header, name),
             name: name.to_owned(),
-            place: Place::Header,
+            place: Location::Header,
             required: false,
             writer: Writer::Style(Style::HEADER),
             schema: Schema::string(),
@@ -49,7 +49,7 @@ pub(crate) enum Writer {
 
 /// The values of a parameter's `in`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Place {
+pub(crate) enum Location {
     Path,
     Query,
     Header,
@@ -59,9 +59,9 @@ pub(crate) enum Place {
     Body,
 }
 
-impl Place {
+impl Location {
     pub(crate) fn named(name: &str) -> Option<Self> {
-        use Place::*;
+        use Location::*;
         [Path, Query, Header, Cookie, QueryString, Form, Body]
             .into_iter()
             .find(|place| place.name().eq_ignore_ascii_case(name))
@@ -83,7 +83,7 @@ impl Place {
 /// A parameter as it stands in the document.
 pub(crate) struct Declared<'d> {
     pub(crate) name: String,
-    pub(crate) place: Place,
+    pub(crate) place: Location,
     pub(crate) object: Node<'d>,
 }
 
@@ -100,16 +100,16 @@ impl<'d> Declared<'d> {
         let mut merged = IndexMap::new();
         for object in inherited.items().chain(own.items()) {
             let object = document.resolve(object)?;
-            let place = Place::named(object.get("in").text())
+            let place = Location::named(object.get("in").text())
                 .ok_or(Unusable::Malformed("a parameter has no valid `in`"))?;
             let name = object.get("name").scalar().unwrap_or_else(|| match place {
-                Place::QueryString => place.name().to_owned(),
+                Location::QueryString => place.name().to_owned(),
                 _ => String::new(),
             });
             let key = match place {
-                Place::Body => String::new(),
+                Location::Body => String::new(),
                 _ if name.is_empty() => return Err(Unusable::Malformed("a parameter has no name")),
-                Place::Header => name.to_ascii_lowercase(),
+                Location::Header => name.to_ascii_lowercase(),
                 _ => name.clone(),
             };
             merged.insert((place, key), Self { name, place, object });
@@ -118,7 +118,7 @@ impl<'d> Declared<'d> {
     }
 
     pub(crate) fn required(&self) -> bool {
-        self.place == Place::Path || self.object.get("required").is_set()
+        self.place == Location::Path || self.object.get("required").is_set()
     }
 
     /// Its schema. Swagger writes a schema's keywords on the parameter itself.
@@ -135,7 +135,7 @@ impl<'d> Declared<'d> {
         let style = Style::read(document.version, place, object);
         let content = object.get("content");
         let (writer, schema) = match preferred(content.members().map(|(offer, _)| offer)) {
-            None if place == Place::QueryString => {
+            None if place == Location::QueryString => {
                 (Writer::Style(Style::FORM), library.add(self.schema(), Role::Data, object)?)
             }
             None => (Writer::Style(style), library.add(self.schema(), Role::Data, object)?),
@@ -145,7 +145,7 @@ impl<'d> Declared<'d> {
                 let mut described = || library.add(source, Role::Data, object);
                 match Kind::of(offer) {
                     Kind::Json => (Writer::Style(style.of_json()), described()?),
-                    Kind::Form if place == Place::QueryString => {
+                    Kind::Form if place == Location::QueryString => {
                         (Writer::Form(Fields::read(document.version, media).into()), described()?)
                     }
                     _ if offer == "text/plain" || Shape::of(document, source).is_string() => {
@@ -167,8 +167,8 @@ pub(crate) fn read<'d>(
     template: &mut Template,
     library: &mut Library<'d>,
 ) -> Result<Vec<Parameter>, Unusable> {
-    declared.iter().filter(|it| it.place == Place::Path).for_each(|it| template.adopt(&it.name));
-    let in_query = declared.iter().filter(|it| it.place == Place::Query);
+    declared.iter().filter(|it| it.place == Location::Path).for_each(|it| template.adopt(&it.name));
+    let in_query = declared.iter().filter(|it| it.place == Location::Query);
     template.leave_to_parameters(&in_query.map(|it| it.name.as_str()).collect());
     let fixed: HashSet<_> = template.query_names().collect();
     let mut unfilled: IndexSet<_> = template.variables().collect();
@@ -177,14 +177,14 @@ pub(crate) fn read<'d>(
     for parameter in declared {
         let Declared { name, place, .. } = parameter;
         let is_offered = match place {
-            Place::Path => unfilled.shift_remove(name.as_str()),
-            Place::Query => !fixed.contains(name.as_str()),
-            Place::Header if !is_token(name) && parameter.required() => {
+            Location::Path => unfilled.shift_remove(name.as_str()),
+            Location::Query => !fixed.contains(name.as_str()),
+            Location::Header if !is_token(name) && parameter.required() => {
                 return Err(Unusable::Needs(format!("a header `{name}`")));
             }
-            Place::Header => is_token(name),
-            Place::Cookie | Place::QueryString => true,
-            Place::Form | Place::Body => false,
+            Location::Header => is_token(name),
+            Location::Cookie | Location::QueryString => true,
+            Location::Form | Location::Body => false,
         };
         if is_offered {
             parameters.push(parameter.read(document, library)?);
@@ -194,7 +194,7 @@ pub(crate) fn read<'d>(
     parameters.extend(unfilled.into_iter().map(|name| Parameter {
         argument: name.to_owned(),
         name: name.to_owned(),
-        place: Place::Path,
+        place: Location::Path,
         required: true,
         writer: Writer::Style(Style::SIMPLE),
         schema: Schema::string(),

@@ -9,7 +9,7 @@ use url::Url;
 
 use crate::body::{BODY, Body, stem};
 use crate::growth;
-use crate::parameter::{Parameter, Place, Writer};
+use crate::parameter::{Location, Parameter, Writer};
 use crate::security::Reserved;
 use crate::style::Style;
 use crate::template::{Template, Values};
@@ -27,12 +27,12 @@ pub(crate) struct Blueprint {
     pub(crate) body: Option<Body>,
     pub(crate) accept: Option<String>,
     /// The parameters and form fields that the description declares and agents are not offered.
-    pub(crate) withheld: Vec<(Place, String)>,
+    pub(crate) withheld: Vec<(Location, String)>,
 }
 
 /// The parameters' values, as they are sent.
 #[derive(Default)]
-struct Written<'b> {
+struct EncodedValues<'b> {
     path: Values<'b>,
     query: Vec<String>,
     cookies: Vec<String>,
@@ -41,9 +41,9 @@ struct Written<'b> {
 
 impl Blueprint {
     /// The parameter that the description calls `name`, in this place or else in any.
-    pub(crate) fn parameter(&self, place: Option<Place>, name: &str) -> Option<&Parameter> {
+    pub(crate) fn parameter(&self, place: Option<Location>, name: &str) -> Option<&Parameter> {
         let is_named = |it: &&Parameter| match it.place {
-            Place::Header => it.name.eq_ignore_ascii_case(name),
+            Location::Header => it.name.eq_ignore_ascii_case(name),
             _ => it.name == name,
         };
         self.parameters.iter().filter(is_named).find(|it| place.is_none_or(|at| at == it.place))
@@ -95,15 +95,15 @@ impl Blueprint {
         &self,
         arguments: &Map<String, Value>,
         reserved: &Reserved,
-    ) -> Result<Written<'_>, Vec<Fault>> {
+    ) -> Result<EncodedValues<'_>, Vec<Fault>> {
         let unknown = arguments.keys().filter(|key| !self.takes(key)).take(MAX_FAULTS);
         let mut faults: Vec<_> =
             unknown.map(|key| Fault::new(key, "unknown argument; leave it out")).collect();
-        let mut written = Written::default();
+        let mut written = EncodedValues::default();
         for parameter in &self.parameters {
             let Parameter { argument, name, place, writer, .. } = parameter;
             let value = arguments.get(argument).unwrap_or(&Value::Null);
-            if value.is_null() && *place != Place::Path {
+            if value.is_null() && *place != Location::Path {
                 continue;
             }
             let fault = |why: String| Fault::new(argument, why);
@@ -116,10 +116,10 @@ impl Blueprint {
             });
             match (text, place) {
                 (Err(fault), _) => faults.push(fault),
-                (Ok(text), Place::Path) => drop(written.path.insert(name, text)),
-                (Ok(text), Place::QueryString) if text.is_empty() => {}
-                (Ok(text), Place::Query | Place::QueryString) => written.query.push(text),
-                (Ok(text), Place::Cookie) => written.cookies.push(text),
+                (Ok(text), Location::Path) => drop(written.path.insert(name, text)),
+                (Ok(text), Location::QueryString) if text.is_empty() => {}
+                (Ok(text), Location::Query | Location::QueryString) => written.query.push(text),
+                (Ok(text), Location::Cookie) => written.cookies.push(text),
                 (Ok(text), _) => written.headers.push((name.to_ascii_lowercase(), text)),
             }
         }
@@ -139,15 +139,16 @@ impl Blueprint {
         value: &Value,
         reserved: &Reserved,
     ) -> Result<(), String> {
-        if parameter.place == Place::Path && is_blank_or_dots(value) {
+        if parameter.place == Location::Path && is_blank_or_dots(value) {
             return Err(ANOTHER_PATH.to_owned());
         }
         // An exploded object could pose as the credential, or as a parameter that policy has judged.
-        let place = if parameter.place == Place::Cookie { Place::Cookie } else { Place::Query };
+        let place =
+            if parameter.place == Location::Cookie { Location::Cookie } else { Location::Query };
         let others = || {
             let neighbours = self.parameters.iter().filter(|other| other.place == place);
             let declared = neighbours.map(|other| &*other.name).filter(|it| *it != parameter.name);
-            declared.chain(self.template.query_names().filter(move |_| place == Place::Query))
+            declared.chain(self.template.query_names().filter(move |_| place == Location::Query))
         };
         let is_taken = |key: &&String| {
             [key.as_str(), stem(key)].into_iter().any(|name| {
@@ -166,9 +167,9 @@ impl Blueprint {
     }
 
     /// Sets only the path and the query of the server's URL, so no argument can touch its origin.
-    fn url(&self, server: &Url, written: &Written<'_>) -> Result<Url, Fault> {
+    fn url(&self, server: &Url, written: &EncodedValues<'_>) -> Result<Url, Fault> {
         let path = self.template.path(&written.path).map_err(|variable| {
-            let filling = self.parameter(Some(Place::Path), variable);
+            let filling = self.parameter(Some(Location::Path), variable);
             Fault::new(filling.map_or(variable, |it| &it.argument), ANOTHER_PATH)
         })?;
         let own = server.query().filter(|query| !query.is_empty()).map(str::to_owned);

@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use crate::Options;
 use crate::document::{Document, Node, Version};
 use crate::name::count;
-use crate::parameter::{Declared, Place};
+use crate::parameter::{Declared, Location};
 
 /// Headers that frame a message, steer its connection or carry a credential.
 const TRANSPORT_HEADERS: [&str; 16] = [
@@ -97,36 +97,36 @@ fn declarations<'d>(document: &'d Document<'d>) -> impl Iterator<Item = (&'d str
 /// a query too.
 #[derive(Clone, Default)]
 pub(crate) struct Reserved {
-    names: HashSet<(Place, String)>,
+    names: HashSet<(Location, String)>,
     takes_bearer: bool,
 }
 
 impl Reserved {
     pub(crate) fn new(document: &Document, options: &Options) -> Self {
         let mut reserved = Self::default();
-        reserved.add(Place::Header, TRANSPORT_HEADERS);
-        reserved.add(Place::Header, &options.gate_headers);
-        reserved.add(Place::Query, &options.gate_query);
+        reserved.add(Location::Header, TRANSPORT_HEADERS);
+        reserved.add(Location::Header, &options.gate_headers);
+        reserved.add(Location::Query, &options.gate_query);
         if document.version != Version::Swagger {
             // OpenAPI 3 says to ignore a parameter of this name.
-            reserved.add(Place::Header, ["accept"]);
+            reserved.add(Location::Header, ["accept"]);
         }
         for (_, declaration) in declarations(document) {
             reserved.takes_bearer |= Scheme::read(declaration) == Some(Scheme::Bearer);
             if declaration.get("type").text().eq_ignore_ascii_case("apikey")
-                && let Some(place) = Place::named(declaration.get("in").text())
+                && let Some(place) = Location::named(declaration.get("in").text())
             {
                 reserved.add(place, [declaration.get("name").text()]);
             }
         }
         if reserved.takes_bearer {
             // RFC 6750's other place for the token.
-            reserved.add(Place::Query, ["access_token"]);
+            reserved.add(Location::Query, ["access_token"]);
         }
         reserved
     }
 
-    pub(crate) fn contains(&self, place: Place, name: &str) -> bool {
+    pub(crate) fn contains(&self, place: Location, name: &str) -> bool {
         self.names.contains(&(place, name.to_ascii_lowercase()))
     }
 
@@ -134,9 +134,9 @@ impl Reserved {
     pub(crate) fn covers(&self, parameter: &Declared<'_>) -> bool {
         let Declared { name, place, object } = parameter;
         match place {
-            Place::Form => self.covers_field(name, *object, || parameter.required()),
-            Place::Path | Place::Body | Place::QueryString => false,
-            Place::Header if self.covers_header(name) => true,
+            Location::Form => self.covers_field(name, *object, || parameter.required()),
+            Location::Path | Location::Body | Location::QueryString => false,
+            Location::Header if self.covers_header(name) => true,
             _ => {
                 self.contains(*place, name)
                     || self.restates_credential(name, *object, || parameter.required())
@@ -146,7 +146,7 @@ impl Reserved {
 
     /// Whether a header of this name is withheld, whatever a description says of it.
     pub(crate) fn covers_header(&self, name: &str) -> bool {
-        name.eq_ignore_ascii_case("token") || self.contains(Place::Header, name)
+        name.eq_ignore_ascii_case("token") || self.contains(Location::Header, name)
     }
 
     /// Whether this field of a form is withheld. Many servers read a form and a query as one.
@@ -156,7 +156,7 @@ impl Reserved {
         field: Node<'_>,
         required: impl Fn() -> bool,
     ) -> bool {
-        self.contains(Place::Query, name) || self.restates_credential(name, field, required)
+        self.contains(Location::Query, name) || self.restates_credential(name, field, required)
     }
 
     /// Some descriptions list their credential as a parameter called `token`, with nothing to tie it
@@ -174,7 +174,7 @@ impl Reserved {
             }
     }
 
-    fn add(&mut self, place: Place, names: impl IntoIterator<Item = impl AsRef<str>>) {
+    fn add(&mut self, place: Location, names: impl IntoIterator<Item = impl AsRef<str>>) {
         self.names
             .extend(names.into_iter().map(|name| (place, name.as_ref().to_ascii_lowercase())));
     }

@@ -12,7 +12,7 @@ use rustix::fs::Mode;
 use tar::{Archive, Builder, EntryType, Header};
 
 use crate::folder::{Folder, Item, MAX_DEPTH};
-use crate::path::Flaw;
+use crate::path::PathError;
 
 /// An agent can publish down to `MAX_DEPTH` in its workspace, which is itself some way down.
 const MAX_PACKED_DEPTH: usize = 2 * MAX_DEPTH;
@@ -39,8 +39,10 @@ pub fn pack(data: &Path, mut folders: Vec<PathBuf>, out: &mut dyn Write) -> io::
         for item in top.walk_to_depth(folder, MAX_PACKED_DEPTH) {
             match item.and_then(|item| add(&top, &item, &mut archive).map_err(|it| (item.path, it)))
             {
-                Ok(()) | Err((_, Flaw::NotFound)) => {}
-                Err((path, Flaw::Changed)) => return Err(unreadable(&path, &"it is changing")),
+                Ok(()) | Err((_, PathError::NotFound)) => {}
+                Err((path, PathError::Changed)) => {
+                    return Err(unreadable(&path, &"it is changing"));
+                }
                 Err((path, flaw)) => return Err(unreadable(&path, &format!("it {}", flaw.why()))),
             }
         }
@@ -48,7 +50,7 @@ pub fn pack(data: &Path, mut folders: Vec<PathBuf>, out: &mut dyn Write) -> io::
     archive.finish()
 }
 
-fn add(top: &Folder, item: &Item, archive: &mut Builder<&mut dyn Write>) -> Result<(), Flaw> {
+fn add(top: &Folder, item: &Item, archive: &mut Builder<&mut dyn Write>) -> Result<(), PathError> {
     let (path, kind, mut header) = (&item.path, item.kind(), Header::new_gnu());
     header.set_mtime(item.stat.st_mtime.try_into().unwrap_or_default());
     header.set_size(0);
@@ -71,7 +73,7 @@ fn add(top: &Folder, item: &Item, archive: &mut Builder<&mut dyn Write>) -> Resu
         let mut contents = file.take(bytes);
         archive.append_data(&mut header, path, &mut contents)?;
         if contents.limit() > 0 {
-            return Err(Flaw::Changed);
+            return Err(PathError::Changed);
         }
     }
     Ok(())

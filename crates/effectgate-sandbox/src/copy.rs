@@ -8,7 +8,7 @@ use effectgate_core::text::clip;
 use rustix::fs::{self, Mode, OFlags};
 
 use crate::folder::{self, Folder, Item};
-use crate::path::Flaw;
+use crate::path::PathError;
 use crate::publish::Baseline;
 use crate::workspace::{Quota, Workspace};
 
@@ -39,7 +39,7 @@ pub(crate) fn copy_in(
                 fs::openat(copy, path, flags, item.mode() | Mode::RUSR | Mode::WUSR)
                     .map(|it| made = Some(File::from(it)))
             })?;
-            let made = made.ok_or(Flaw::IoError)?;
+            let made = made.ok_or(PathError::IoError)?;
             baseline.insert(path.clone(), folder::copy(&source, &made)?.0);
             made.set_modified(source.metadata()?.modified()?)?;
         }
@@ -49,19 +49,22 @@ pub(crate) fn copy_in(
     for item in top.walk(Path::new("")) {
         let item = item.map_err(|(path, flaw)| refusal(&path, flaw))?;
         used = used.with(&item);
-        match if workspace.quota.covers(used) { copy_one(&item) } else { Err(Flaw::QuotaExceeded) }
-        {
-            Ok(()) | Err(Flaw::NotFound) => {}
+        match if workspace.quota.covers(used) {
+            copy_one(&item)
+        } else {
+            Err(PathError::QuotaExceeded)
+        } {
+            Ok(()) | Err(PathError::NotFound) => {}
             Err(flaw) => return Err(refusal(&item.path, flaw)),
         }
     }
     Ok(baseline)
 }
 
-fn refusal(Quota { bytes, files }: Quota, path: &Path, flaw: Flaw) -> Error {
+fn refusal(Quota { bytes, files }: Quota, path: &Path, flaw: PathError) -> Error {
     let hint =
         "Nothing was run. The operator can mend the workspace, or raise the source's limits.";
-    if flaw == Flaw::QuotaExceeded {
+    if flaw == PathError::QuotaExceeded {
         let message = format!(
             "the workspace is over {bytes} bytes, {files} files, or the sandbox's `disk` or `memory`"
         );

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use sha2::{Digest, Sha256};
 
-use crate::path::Flaw;
+use crate::path::PathError;
 
 /// The most entries that are read of one folder.
 const MAX_ENTRIES: usize = 1_000_000;
@@ -58,7 +58,7 @@ impl Folder {
         Ok(Self(fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
     }
 
-    pub(crate) fn folder(&self, path: &Path) -> Result<Self, Flaw> {
+    pub(crate) fn folder(&self, path: &Path) -> Result<Self, PathError> {
         let mut folder = Self(self.entry(".".as_ref(), OFlags::DIRECTORY)?);
         for name in path {
             folder = Self(folder.entry(name, OFlags::DIRECTORY)?);
@@ -67,27 +67,27 @@ impl Folder {
     }
 
     /// The folder that holds `path`, and its name there.
-    pub(crate) fn parent<'p>(&self, path: &'p Path) -> Result<(Self, &'p OsStr), Flaw> {
+    pub(crate) fn parent<'p>(&self, path: &'p Path) -> Result<(Self, &'p OsStr), PathError> {
         Ok((self.folder(path.parent().unwrap_or(path))?, path.file_name().unwrap_or(".".as_ref())))
     }
 
-    pub(crate) fn item(&self, path: &Path) -> Result<Item, Flaw> {
+    pub(crate) fn item(&self, path: &Path) -> Result<Item, PathError> {
         let (folder, name) = self.parent(path)?;
         let stat = fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
         Ok(Item { path: path.to_owned(), stat })
     }
 
-    pub(crate) fn file(&self, path: &Path) -> Result<File, Flaw> {
+    pub(crate) fn file(&self, path: &Path) -> Result<File, PathError> {
         let (folder, name) = self.parent(path)?;
         // Opening a pipe would otherwise wait for a writer.
         let file = File::from(folder.entry(name, OFlags::NONBLOCK)?);
-        if file.metadata()?.is_file() { Ok(file) } else { Err(Flaw::NotAFile) }
+        if file.metadata()?.is_file() { Ok(file) } else { Err(PathError::NotAFile) }
     }
 
     /// The digest of a file; none if there is no such file.
-    pub(crate) fn digest(&self, path: &Path) -> Result<Option<String>, Flaw> {
+    pub(crate) fn digest(&self, path: &Path) -> Result<Option<String>, PathError> {
         match self.file(path) {
-            Err(Flaw::NotFound) => Ok(None),
+            Err(PathError::NotFound) => Ok(None),
             file => Ok(Some(copy(file?, io::sink())?.0)),
         }
     }
@@ -96,7 +96,7 @@ impl Folder {
     pub(crate) fn walk(
         &self,
         start: &Path,
-    ) -> impl Iterator<Item = Result<Item, (PathBuf, Flaw)>> + use<'_> {
+    ) -> impl Iterator<Item = Result<Item, (PathBuf, PathError)>> + use<'_> {
         self.walk_to_depth(start, MAX_DEPTH)
     }
 
@@ -105,7 +105,7 @@ impl Folder {
         &self,
         start: &Path,
         max_depth: usize,
-    ) -> impl Iterator<Item = Result<Item, (PathBuf, Flaw)>> + use<'_> {
+    ) -> impl Iterator<Item = Result<Item, (PathBuf, PathError)>> + use<'_> {
         let (mut folders, mut ready) = (VecDeque::from([start.to_owned()]), VecDeque::new());
         std::iter::from_fn(move || {
             while ready.is_empty() {
@@ -121,9 +121,9 @@ impl Folder {
         })
     }
 
-    fn items(&self, path: &Path, max_depth: usize) -> Result<Vec<Item>, Flaw> {
+    fn items(&self, path: &Path, max_depth: usize) -> Result<Vec<Item>, PathError> {
         if path.iter().count() > max_depth {
-            return Err(Flaw::TooManyFiles);
+            return Err(PathError::TooManyFiles);
         }
         let folder = self.folder(path)?;
         let names = Dir::read_from(&folder)?
@@ -140,12 +140,12 @@ impl Folder {
         Ok(names.into_iter().filter_map(item).collect())
     }
 
-    fn entry(&self, name: &OsStr, flags: OFlags) -> Result<OwnedFd, Flaw> {
+    fn entry(&self, name: &OsStr, flags: OFlags) -> Result<OwnedFd, PathError> {
         let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         fs::openat(self, name, flags, Mode::empty()).map_err(|error| {
             let stat = fs::statat(self, name, AtFlags::SYMLINK_NOFOLLOW);
             let is_link = stat.is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_symlink());
-            if is_link { Flaw::Symlink } else { error.into() }
+            if is_link { PathError::Symlink } else { error.into() }
         })
     }
 }

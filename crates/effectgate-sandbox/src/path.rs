@@ -16,7 +16,7 @@ pub const SHARED: &str = "/shared";
 /// Why one path cannot be read or published.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Flaw {
+pub(crate) enum PathError {
     OutsideWorkspace,
     ReadOnly,
     Symlink,
@@ -32,7 +32,7 @@ pub(crate) enum Flaw {
     IoError,
 }
 
-impl From<io::Error> for Flaw {
+impl From<io::Error> for PathError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::NotFound => Self::NotFound,
@@ -43,13 +43,13 @@ impl From<io::Error> for Flaw {
     }
 }
 
-impl From<rustix::io::Errno> for Flaw {
+impl From<rustix::io::Errno> for PathError {
     fn from(error: rustix::io::Errno) -> Self {
         io::Error::from(error).into()
     }
 }
 
-impl Flaw {
+impl PathError {
     /// The refusal of a read of `path`.
     pub(crate) fn refusal(self, path: &str) -> Error {
         let code = if self == Self::NotFound { Code::NotFound } else { Code::InvalidArguments };
@@ -72,15 +72,15 @@ impl Flaw {
 }
 
 /// `written` from the top of the workspace, as plain names alone. It is empty for the top itself.
-pub(crate) fn relative(written: &str) -> Result<PathBuf, Flaw> {
+pub(crate) fn relative(written: &str) -> Result<PathBuf, PathError> {
     let path = Path::new(written);
     if path.starts_with(SHARED) {
-        return Err(Flaw::ReadOnly);
+        return Err(PathError::ReadOnly);
     }
     let components = path.strip_prefix(WORKSPACE).unwrap_or(path).components();
     let names = components.filter(|it| *it != Component::CurDir).map(|component| match component {
         Component::Normal(name) => Ok(name),
-        _ => Err(Flaw::OutsideWorkspace),
+        _ => Err(PathError::OutsideWorkspace),
     });
     names.collect()
 }
@@ -95,8 +95,8 @@ mod tests {
             assert_eq!(relative(inside).unwrap(), Path::new("a/b"));
         }
         for outside in ["../x", "a/../../x", "/etc/passwd", "/workspace/../x", "/workspaces/x"] {
-            assert_eq!(relative(outside), Err(Flaw::OutsideWorkspace), "{outside}");
+            assert_eq!(relative(outside), Err(PathError::OutsideWorkspace), "{outside}");
         }
-        assert_eq!(relative("/shared/x"), Err(Flaw::ReadOnly));
+        assert_eq!(relative("/shared/x"), Err(PathError::ReadOnly));
     }
 }

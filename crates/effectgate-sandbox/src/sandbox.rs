@@ -17,9 +17,9 @@ use tokio_util::sync::CancellationToken;
 use crate::capture::Capture;
 use crate::copy::copy_in;
 use crate::folder::Folder;
-use crate::isolation::Enclosure;
+use crate::isolation::Isolation;
 use crate::process::{Launch, Output, Process, Status};
-use crate::publish::{Baseline, Changes, Origin, Published, Publisher};
+use crate::publish::{Baseline, Changes, Published, Publisher, SandboxStart};
 use crate::spec::{Limits, Spec};
 use crate::workspace::Workspace;
 use crate::{blocking, unavailable};
@@ -35,14 +35,14 @@ const NO_SPACE: u64 = 64 << 10;
 
 /// A sandbox. Dropping it ends its commands, and its files go with them.
 pub struct Sandbox {
-    enclosure: Enclosure,
+    isolation: Isolation,
     limits: Limits,
     /// Its copy of the workspace.
     copy: Folder,
     workspace: Workspace,
     /// Held by whoever is comparing or publishing.
     baseline: Mutex<Baseline>,
-    origin: Origin,
+    origin: SandboxStart,
     room: Arc<Semaphore>,
     started: Mutex<VecDeque<(String, Process)>>,
     ended: CancellationToken,
@@ -51,16 +51,16 @@ pub struct Sandbox {
 impl Sandbox {
     /// Makes a sandbox with a copy of `workspace`, and gives the listener at its [`GATE_ADDRESS`](crate::GATE_ADDRESS).
     pub async fn create(spec: &Spec, workspace: Workspace) -> Result<(Self, TcpListener), Error> {
-        let ((enclosure, listener), limits) = (Enclosure::new(spec).await?, spec.limits);
-        let furnish = move || {
-            let copy = enclosure.workspace().map_err(unavailable)?;
-            let baseline = enclosure.as_owner(|owner| copy_in(&workspace, &copy, owner))?.into();
+        let ((isolation, listener), limits) = (Isolation::new(spec).await?, spec.limits);
+        let populate = move || {
+            let copy = isolation.workspace().map_err(unavailable)?;
+            let baseline = isolation.as_owner(|owner| copy_in(&workspace, &copy, owner))?.into();
             let room = Arc::new(Semaphore::new(MAX_COMMANDS));
             let (started, ended) = (Mutex::default(), CancellationToken::new());
-            let origin = Origin { copied_at: SystemTime::now(), lost: None };
-            Ok(Self { enclosure, limits, copy, workspace, baseline, origin, room, started, ended })
+            let origin = SandboxStart { copied_at: SystemTime::now(), lost: None };
+            Ok(Self { isolation, limits, copy, workspace, baseline, origin, room, started, ended })
         };
-        Ok((blocking(furnish).await?, listener))
+        Ok((blocking(populate).await?, listener))
     }
 
     /// Notes what the sandbox before this one had not published, so that publishing does not skip that in silence.
@@ -80,9 +80,9 @@ impl Sandbox {
 
     /// Runs nothing in a sandbox of its own, and says which limits were in force for that.
     pub async fn probe(spec: &Spec) -> Result<Vec<String>, Error> {
-        let (enclosure, _) = Enclosure::new(spec).await?;
-        enclosure.prepare("true", "").await?;
-        Ok(enclosure.protections())
+        let (isolation, _) = Isolation::new(spec).await?;
+        isolation.prepare("true", "").await?;
+        Ok(isolation.protections())
     }
 
     /// Cancelled when the sandbox ends.
@@ -102,13 +102,13 @@ impl Sandbox {
             let hint = "Nothing was run. Stop a process first.";
             with_hint(Code::SandboxLimit, message, hint)
         })?;
-        let waiting = self.enclosure.prepare(command, cwd).await?;
+        let waiting = self.isolation.prepare(command, cwd).await?;
         Ok(Launch { waiting, stop: self.ended(), place, output: Capture::default() })
     }
 
     /// Connects to a command that listens on this port of the sandbox's own loopback.
     pub async fn connect(&self, port: u16) -> io::Result<TcpStream> {
-        let socket = self.enclosure.socket().await?;
+        let socket = self.isolation.socket().await?;
         socket.set_nodelay(true)?;
         socket.connect((Ipv4Addr::LOCALHOST, port).into()).await
     }

@@ -12,7 +12,7 @@ use regex::RegexBuilder;
 use serde_json::{Value, json};
 
 use crate::folder::{self, Folder, Item};
-use crate::path::{Flaw, relative};
+use crate::path::{PathError, relative};
 
 /// The most of a file that one read gives.
 const PAGE: u64 = 48 << 10;
@@ -70,7 +70,7 @@ impl Workspace {
             file.take(PAGE).read_to_end(&mut page)?;
             Ok((page, bytes))
         };
-        let (page, bytes) = read().map_err(|flaw: Flaw| flaw.refusal(path))?;
+        let (page, bytes) = read().map_err(|flaw: PathError| flaw.refusal(path))?;
         // A page may end within a character.
         let whole = match str::from_utf8(&page) {
             Err(cut) if cut.error_len().is_none() && page.len() as u64 == PAGE => {

@@ -39,9 +39,9 @@ const READ_TIMEOUT: Duration = Duration::from_secs(10);
 ///
 /// Every method's error is `unavailable`, unless it says otherwise.
 #[derive(Clone)]
-pub struct Store(Arc<Shared>);
+pub struct Store(Arc<StoreInner>);
 
-struct Shared {
+struct StoreInner {
     node: Digest,
     connections: Arc<Connections>,
     key: MasterKey,
@@ -81,7 +81,7 @@ impl Store {
         .map_err(location.context())?;
         let random = getrandom::u64().map_err(DbError::other).map_err(location.context())?;
         let node = Hasher::new("node").bytes(&random.to_be_bytes()).finish();
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(StoreInner {
             node,
             connections,
             key,

@@ -66,8 +66,8 @@ impl Writer {
     ) -> io::Result<Self> {
         let (queue, jobs) = mpsc::sync_channel(MAX_QUEUE);
         let deferred = Arc::default();
-        let thread = Thread {
-            inbox: Inbox { jobs, taken: Vec::new() },
+        let thread = WriterThread {
+            inbox: JobQueue { jobs, taken: Vec::new() },
             database: Some(database),
             cache: None,
             checkpointer: Checkpointer::default(),
@@ -158,13 +158,13 @@ impl Job for Deferred {
 }
 
 /// The writer's end of the queue.
-struct Inbox {
+struct JobQueue {
     jobs: Receiver<Box<dyn Job>>,
     /// Off the queue, and in no batch yet.
     taken: Vec<Box<dyn Job>>,
 }
 
-impl Inbox {
+impl JobQueue {
     /// All that is queued, after up to a tick's wait for the first. There is none once the queue has closed.
     fn next_batch(&mut self) -> Option<Vec<Box<dyn Job>>> {
         if self.taken.is_empty() {
@@ -191,8 +191,8 @@ enum Growth {
     Closed,
 }
 
-struct Thread {
-    inbox: Inbox,
+struct WriterThread {
+    inbox: JobQueue,
     /// Always present until the gate has closed.
     database: Option<Database>,
     /// Valid only for `database`'s connection. A batch takes the cache, and puts it back only if it commits.
@@ -209,7 +209,7 @@ struct Thread {
     clock: Timestamp,
 }
 
-impl Thread {
+impl WriterThread {
     fn run(mut self) {
         let (mut flushed, mut looked, mut foreign_commits) = (Instant::now(), Instant::now(), None);
         while let Some(mut batch) = self.inbox.next_batch() {

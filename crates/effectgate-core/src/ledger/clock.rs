@@ -130,7 +130,7 @@ mod tests {
         let claimed = ledger.claim(intent("a"));
         let shorter = Duration::from_secs(1);
         ledger.run(RestartTimers { calls: vec![claimed.id], lease: shorter, ..Default::default() });
-        ledger.attempt_token(LEASE / 2);
+        ledger.wait(LEASE / 2);
         assert_eq!(ledger.state(&claimed), State::Sending);
     }
 

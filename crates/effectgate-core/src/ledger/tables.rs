@@ -101,10 +101,10 @@ tables! {
 ///
 /// A kind whose rows can be deleted has an `Option` for `V`, so that its SQL cannot overlook a deletion.
 #[derive(Debug)]
-pub struct Table<K, V>(BTreeMap<K, Slot<V>>);
+pub struct Table<K, V>(BTreeMap<K, Tracked<V>>);
 
 #[derive(Debug)]
-struct Slot<V> {
+struct Tracked<V> {
     row: V,
     is_changed: bool,
 }
@@ -118,7 +118,7 @@ impl<K, V> Default for Table<K, V> {
 impl<K: Ord, V> Table<K, V> {
     /// Adds rows as the database has them.
     pub fn load(&mut self, rows: impl IntoIterator<Item = (K, V)>) {
-        self.0.extend(rows.into_iter().map(|(key, row)| (key, Slot { row, is_changed: false })));
+        self.0.extend(rows.into_iter().map(|(key, row)| (key, Tracked { row, is_changed: false })));
     }
 
     /// Every row, changed or not.
@@ -158,7 +158,7 @@ impl<K: Ord, V> Table<K, V> {
     }
 
     pub(super) fn put(&mut self, key: K, row: V) {
-        self.0.insert(key, Slot { row, is_changed: true });
+        self.0.insert(key, Tracked { row, is_changed: true });
     }
 }
 

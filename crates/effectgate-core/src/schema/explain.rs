@@ -7,14 +7,14 @@ use jsonschema::paths::LocationSegment;
 use jsonschema::{ValidationError, Validator};
 use serde_json::Value;
 
-use super::metered::{self, Metered, Place};
+use super::metered::{self, Metered, MeteredValue};
 use super::{Fault, MAX_FAULTS, SHOWN_CHARACTERS};
 use crate::text::clip;
 
 /// What is wrong with `arguments`, which are invalid. There is always something.
 pub(super) fn faults(validator: &Validator<Metered>, arguments: &Value) -> Vec<Fault> {
     let traversal =
-        metered::traversal(|| Vec::from_iter(validator.iter_errors(Place::root(arguments))));
+        metered::traversal(|| Vec::from_iter(validator.iter_errors(MeteredValue::root(arguments))));
     let mut faults = Vec::new();
     for error in Causes::of_all(&traversal.value.unwrap_or_default()).errors {
         explain(error, arguments, &mut faults);

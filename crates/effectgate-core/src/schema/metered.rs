@@ -69,7 +69,7 @@ fn spend(steps: usize) -> bool {
 pub(super) struct Metered;
 
 impl Json for Metered {
-    type Node<'a> = Place<'a, Value>;
+    type Node<'a> = MeteredValue<'a, Value>;
     type PreparedKey = String;
     type StringBuffer = ();
 
@@ -80,32 +80,36 @@ impl Json for Metered {
         key.to_owned()
     }
 
-    fn with_string_node<T>(_: &mut (), text: &str, f: impl FnOnce(Place<'_, Value>) -> T) -> T {
-        SerdeJson::with_string_node(&mut (), text, |name| f(Place::root(name)))
+    fn with_string_node<T>(
+        _: &mut (),
+        text: &str,
+        f: impl FnOnce(MeteredValue<'_, Value>) -> T,
+    ) -> T {
+        SerdeJson::with_string_node(&mut (), text, |name| f(MeteredValue::root(name)))
     }
 }
 
 /// A part of the arguments.
-pub(super) struct Place<'a, T> {
+pub(super) struct MeteredValue<'a, T> {
     pub(super) value: &'a T,
     /// The length of the keys that lead here, which each error copies.
     path_bytes: usize,
 }
 
-impl<T> Clone for Place<'_, T> {
+impl<T> Clone for MeteredValue<'_, T> {
     fn clone(&self) -> Self {
         Self { ..*self }
     }
 }
 
-impl<'a, T> Place<'a, T> {
+impl<'a, T> MeteredValue<'a, T> {
     pub(super) fn root(value: &'a T) -> Self {
         Self { value, path_bytes: 0 }
     }
 
     #[inline]
-    fn inner<U>(&self, value: &'a U, key: &str) -> Place<'a, U> {
-        Place { value, path_bytes: self.path_bytes + key.len() }
+    fn inner<U>(&self, value: &'a U, key: &str) -> MeteredValue<'a, U> {
+        MeteredValue { value, path_bytes: self.path_bytes + key.len() }
     }
 
     #[inline]
@@ -115,9 +119,9 @@ impl<'a, T> Place<'a, T> {
     }
 }
 
-impl<'a> Node<'a, Metered> for Place<'a, Value> {
-    type Object = Place<'a, Map<String, Value>>;
-    type Array = Place<'a, Vec<Value>>;
+impl<'a> Node<'a, Metered> for MeteredValue<'a, Value> {
+    type Object = MeteredValue<'a, Map<String, Value>>;
+    type Array = MeteredValue<'a, Vec<Value>>;
     type Number = &'a Number;
 
     fn as_object(&self) -> Option<Self::Object> {
@@ -180,10 +184,10 @@ impl<'a> Node<'a, Metered> for Place<'a, Value> {
     }
 }
 
-impl<'a> Object<'a, Metered> for Place<'a, Map<String, Value>> {
-    type Node = Place<'a, Value>;
+impl<'a> Object<'a, Metered> for MeteredValue<'a, Map<String, Value>> {
+    type Node = MeteredValue<'a, Value>;
     type MemberName = &'a str;
-    type MembersIter = Walk<map::Iter<'a>>;
+    type MembersIter = MeteredIter<map::Iter<'a>>;
 
     fn len(&self) -> usize {
         self.value.len()
@@ -195,20 +199,20 @@ impl<'a> Object<'a, Metered> for Place<'a, Map<String, Value>> {
     }
 
     fn members(&self) -> Self::MembersIter {
-        Walk::new(self.value.iter(), self.path_bytes)
+        MeteredIter::new(self.value.iter(), self.path_bytes)
     }
 }
 
-impl<'a> Array<'a, Metered> for Place<'a, Vec<Value>> {
-    type Node = Place<'a, Value>;
-    type ElementsIter = Walk<slice::Iter<'a, Value>>;
+impl<'a> Array<'a, Metered> for MeteredValue<'a, Vec<Value>> {
+    type Node = MeteredValue<'a, Value>;
+    type ElementsIter = MeteredIter<slice::Iter<'a, Value>>;
 
     fn len(&self) -> usize {
         self.value.len()
     }
 
     fn elements(&self) -> Self::ElementsIter {
-        Walk::new(self.value.iter(), self.path_bytes)
+        MeteredIter::new(self.value.iter(), self.path_bytes)
     }
 
     /// The validator's own hash is the same for `[[], [1]]` and `[[1], []]`, and for neighbouring
@@ -257,7 +261,7 @@ fn hash(value: &Value, keys: &RandomState) -> Option<u64> {
 
 /// The items of a list or the members of an object. While errors are collected, it ends once more of
 /// them were faulty than will be reported.
-pub(super) struct Walk<I> {
+pub(super) struct MeteredIter<I> {
     parts: I,
     path_bytes: usize,
     /// [`ERRORS`] when the last part was handed out.
@@ -265,7 +269,7 @@ pub(super) struct Walk<I> {
     faulty: usize,
 }
 
-impl<I: Iterator> Walk<I> {
+impl<I: Iterator> MeteredIter<I> {
     fn new(parts: I, path_bytes: usize) -> Self {
         Self { parts, path_bytes, errors: ERRORS.get(), faulty: 0 }
     }
@@ -279,21 +283,21 @@ impl<I: Iterator> Walk<I> {
     }
 }
 
-impl<'a> Iterator for Walk<slice::Iter<'a, Value>> {
-    type Item = Place<'a, Value>;
+impl<'a> Iterator for MeteredIter<slice::Iter<'a, Value>> {
+    type Item = MeteredValue<'a, Value>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_part().map(|value| Place { value, path_bytes: self.path_bytes })
+        self.next_part().map(|value| MeteredValue { value, path_bytes: self.path_bytes })
     }
 }
 
-impl<'a> Iterator for Walk<map::Iter<'a>> {
-    type Item = (&'a str, Place<'a, Value>);
+impl<'a> Iterator for MeteredIter<map::Iter<'a>> {
+    type Item = (&'a str, MeteredValue<'a, Value>);
 
     fn next(&mut self) -> Option<Self::Item> {
         let (key, value) = self.next_part()?;
         // A key may be matched against patterns, or copied into an error.
         spend(key.len() / 4);
-        Some((key, Place { value, path_bytes: self.path_bytes + key.len() }))
+        Some((key, MeteredValue { value, path_bytes: self.path_bytes + key.len() }))
     }
 }

@@ -13,20 +13,20 @@ use crate::text::suggest;
 
 /// Mends `arguments` in place, and returns the faults that a validator would miss or word poorly.
 pub(super) fn normalise(schema: &Value, arguments: &mut Value) -> Vec<Fault> {
-    let mut walk = Walk { faults: Vec::new(), allowance: Allowance::beside(arguments) };
-    walk.visit(&mut Place::new(Outline::of(schema)), arguments, &Path::Root, 0);
+    let mut walk = Normaliser { faults: Vec::new(), allowance: Allowance::beside(arguments) };
+    walk.visit(&mut OutlineCache::new(Outline::of(schema)), arguments, &Path::Root, 0);
     walk.faults
 }
 
 /// An outline, and those within it that were needed so far. The items of a list share them.
-struct Place<'s> {
+struct OutlineCache<'s> {
     outline: Outline<'s>,
     item: Option<Box<Self>>,
     declared: BTreeMap<String, Self>,
     undeclared: Option<Box<Self>>,
 }
 
-impl<'s> Place<'s> {
+impl<'s> OutlineCache<'s> {
     fn new(outline: Outline<'s>) -> Self {
         Self { outline, item: None, declared: BTreeMap::new(), undeclared: None }
     }
@@ -53,14 +53,20 @@ impl<'s> Place<'s> {
     }
 }
 
-struct Walk {
+struct Normaliser {
     faults: Vec<Fault>,
     /// How many values may still be read from JSON text in strings.
     allowance: Allowance,
 }
 
-impl Walk {
-    fn visit(&mut self, place: &mut Place<'_>, value: &mut Value, path: &Path<'_>, depth: usize) {
+impl Normaliser {
+    fn visit(
+        &mut self,
+        place: &mut OutlineCache<'_>,
+        value: &mut Value,
+        path: &Path<'_>,
+        depth: usize,
+    ) {
         if place.outline.is_empty() || depth > MAX_DEPTH {
             return;
         }

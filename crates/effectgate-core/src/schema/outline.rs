@@ -111,7 +111,7 @@ impl<'s> Outline<'s> {
     ///
     /// Only `false` is certain. Items and members are not looked at.
     pub fn allows(&self, value: &Value) -> bool {
-        let mut trial = Trial { root: self.root, value, verdicts: HashMap::new() };
+        let mut trial = QuickCheck { root: self.root, value, verdicts: HashMap::new() };
         self.starts.is_empty() || self.starts.iter().any(|schema| trial.passes(schema, 0))
     }
 
@@ -149,14 +149,14 @@ impl<'s> Outline<'s> {
 }
 
 /// One value, held against the keywords that rule it out at a glance.
-struct Trial<'t> {
+struct QuickCheck<'t> {
     root: &'t Value,
     value: &'t Value,
     /// By reference, so that each definition is looked at once.
     verdicts: HashMap<&'t str, bool>,
 }
 
-impl<'t> Trial<'t> {
+impl<'t> QuickCheck<'t> {
     fn passes(&mut self, schema: &'t Value, steps: usize) -> bool {
         let Some(keywords) = schema.as_object().filter(|_| steps < MAX_STEPS) else {
             return schema != false;

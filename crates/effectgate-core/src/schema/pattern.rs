@@ -1,7 +1,7 @@
 //! Matching a schema's patterns within a bounded cost.
 //!
 //! Most patterns take linear time. One with look-around or a back-reference needs backtracking,
-//! which a chosen value can make exponential, so all such matches of one call share a [`Budget`].
+//! which a chosen value can make exponential, so all such matches of one call share a [`MatchBudget`].
 //! The budget counts steps and not time, so that the same arguments always get the same answer.
 
 use std::sync::OnceLock;
@@ -31,15 +31,15 @@ const MAX_STEPS: usize = 1 << 29;
 const MIN_STEPS: usize = 64;
 
 /// The steps that are left for one call's arguments.
-pub(super) struct Budget(usize);
+pub(super) struct MatchBudget(usize);
 
-impl Default for Budget {
+impl Default for MatchBudget {
     fn default() -> Self {
         Self(MAX_STEPS)
     }
 }
 
-impl Budget {
+impl MatchBudget {
     /// Pays for the worst case, in which the engine reads all of the text at each position and
     /// after each backtrack.
     fn spend(&mut self, backtracks: usize, length: usize) -> Option<()> {
@@ -53,11 +53,11 @@ impl Budget {
 /// A regular expression of a schema, compiled when it is first used.
 pub(super) struct Pattern {
     source: String,
-    engine: OnceLock<Option<Engine>>,
+    engine: OnceLock<Option<Compiled>>,
 }
 
 /// Each engine is the validator's own, which reads a pattern as ECMAScript does.
-struct Engine {
+struct Compiled {
     /// The spelling of the pattern that compiles.
     spelling: String,
     matcher: Matcher,
@@ -88,9 +88,9 @@ impl Pattern {
     }
 
     /// Whether `value` fits, as any value but a string does. The error says why that is not known.
-    pub(super) fn accepts(&self, value: &Value, budget: &mut Budget) -> Result<bool, String> {
+    pub(super) fn accepts(&self, value: &Value, budget: &mut MatchBudget) -> Result<bool, String> {
         let Some(text) = value.as_str() else { return Ok(true) };
-        let Engine { spelling, matcher } = self.engine().ok_or_else(|| self.why_unusable())?;
+        let Compiled { spelling, matcher } = self.engine().ok_or_else(|| self.why_unusable())?;
         let tries = match matcher {
             Matcher::Linear(validator) => return Ok(validator.is_valid(value)),
             Matcher::Backtracking(tries) => tries,
@@ -127,20 +127,20 @@ impl Pattern {
         )
     }
 
-    fn engine(&self) -> Option<&Engine> {
+    fn engine(&self) -> Option<&Compiled> {
         let compile = || {
             let mut spellings = vec![self.source.clone(), dialect::respelled(&self.source)];
             spellings.dedup();
             let linear = spellings.iter().find_map(|spelling| {
                 let matcher = Matcher::Linear(linear(spelling)?);
-                Some(Engine { spelling: spelling.clone(), matcher })
+                Some(Compiled { spelling: spelling.clone(), matcher })
             });
             linear.or_else(|| {
                 spellings.push(dialect::counted(&self.source));
                 spellings.into_iter().find_map(|spelling| {
                     let mut tries: [OnceLock<_>; LIMITS.len()] = Default::default();
                     tries[0] = Some(backtracking(&spelling, LIMITS[0])?).into();
-                    Some(Engine { spelling, matcher: Matcher::Backtracking(Box::new(tries)) })
+                    Some(Compiled { spelling, matcher: Matcher::Backtracking(Box::new(tries)) })
                 })
             })
         };

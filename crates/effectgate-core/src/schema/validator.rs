@@ -11,8 +11,8 @@ use std::{fmt, mem, ptr};
 use jsonschema::{Draft, Keyword, PatternOptions, ValidationError};
 use serde_json::{Map, Value};
 
-use super::metered::{self, Metered, Place};
-use super::pattern::{Budget, MAX_BACKTRACKS, Pattern};
+use super::metered::{self, Metered, MeteredValue};
+use super::pattern::{MAX_BACKTRACKS, MatchBudget, Pattern};
 use super::{Fault, MAX_FAULTS, SHOWN_CHARACTERS, explain};
 use crate::cost;
 use crate::json::{self, Path};
@@ -30,7 +30,7 @@ thread_local! {
 /// What the keywords share during one pass over the arguments.
 #[derive(Default)]
 struct Traversal {
-    budget: Budget,
+    budget: MatchBudget,
     /// The address of each value that could not be checked, with the reason.
     unchecked: Vec<(usize, String)>,
 }
@@ -96,10 +96,10 @@ impl Validator {
 
     /// What is wrong with `arguments`; nothing if they are known to be valid.
     pub(super) fn faults(&self, arguments: &Value) -> Vec<Fault> {
-        if let Err(fault) = self.try_keys(arguments, &Path::Root, &mut Budget::default()) {
+        if let Err(fault) = self.try_keys(arguments, &Path::Root, &mut MatchBudget::default()) {
             return vec![fault];
         }
-        let check = || metered::traversal(|| self.schema.is_valid(Place::root(arguments)));
+        let check = || metered::traversal(|| self.schema.is_valid(MeteredValue::root(arguments)));
         let (verdict, mut faults) = Traversal::over(arguments, check);
         let Some(is_valid) = verdict.finished().flatten() else { return vec![Fault::too_costly()] };
         if !is_valid {
@@ -112,7 +112,12 @@ impl Validator {
 
     /// The validator matches keys by itself, outside any budget. So every key is first shown to be
     /// cheap to match.
-    fn try_keys(&self, value: &Value, path: &Path<'_>, budget: &mut Budget) -> Result<(), Fault> {
+    fn try_keys(
+        &self,
+        value: &Value,
+        path: &Path<'_>,
+        budget: &mut MatchBudget,
+    ) -> Result<(), Fault> {
         match value {
             _ if self.key_patterns.is_empty() => Ok(()),
             Value::Array(items) => (items.iter().enumerate())
@@ -190,7 +195,7 @@ fn each_schema(schema: &mut Value, visit: &mut impl FnMut(&mut Map<String, Value
 struct Matches(Arc<Pattern>);
 
 impl<'i> Keyword<'i, Metered> for Matches {
-    fn validate(&self, place: Place<'i, Value>) -> Result<(), ValidationError<'i>> {
+    fn validate(&self, place: MeteredValue<'i, Value>) -> Result<(), ValidationError<'i>> {
         if self.is_valid(place.clone()) {
             return Ok(());
         }
@@ -199,7 +204,7 @@ impl<'i> Keyword<'i, Metered> for Matches {
         Err(ValidationError::custom(format!("{value} does not match \"{pattern}\"")))
     }
 
-    fn is_valid(&self, Place { value, .. }: Place<'i, Value>) -> bool {
+    fn is_valid(&self, MeteredValue { value, .. }: MeteredValue<'i, Value>) -> bool {
         if !cost::spend(4 + value.as_str().map_or(0, str::len) / 4) {
             return true;
         }
@@ -216,12 +221,12 @@ impl<'i> Keyword<'i, Metered> for Matches {
 struct Uncheckable(String);
 
 impl<'i> Keyword<'i, Metered> for Uncheckable {
-    fn validate(&self, place: Place<'i, Value>) -> Result<(), ValidationError<'i>> {
+    fn validate(&self, place: MeteredValue<'i, Value>) -> Result<(), ValidationError<'i>> {
         self.is_valid(place);
         Ok(())
     }
 
-    fn is_valid(&self, Place { value, .. }: Place<'i, Value>) -> bool {
+    fn is_valid(&self, MeteredValue { value, .. }: MeteredValue<'i, Value>) -> bool {
         TRAVERSAL.with_borrow_mut(|traversal| traversal.note(value, self.0.clone()));
         true
     }

@@ -30,7 +30,7 @@ const MAX_BEGINNING: usize = 2 * MAX_BYTES;
 
 /// Where a needle counts as found.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reach {
+pub(super) enum MatchScope {
     /// In any text, and split over several.
     Anywhere,
     /// Only where it is not part of a longer word.
@@ -46,7 +46,7 @@ pub(super) struct Needles {
     is_first: [bool; 256],
     /// Only streams need them.
     heads: OnceLock<HashMap<Box<[u8]>, Longest>>,
-    pub(super) reach: Reach,
+    pub(super) reach: MatchScope,
     pub(super) shortest: usize,
     /// The most bytes that [`Self::beginning`] looks at.
     pub(super) look_back: usize,
@@ -75,7 +75,7 @@ struct Starts {
 impl Needles {
     /// For a few needles that many texts are searched for.
     pub(super) fn compiled(needles: Vec<Vec<u8>>) -> Result<Self, TooLong> {
-        let listed = Self::listed(needles, Reach::Anywhere);
+        let listed = Self::listed(needles, MatchScope::Anywhere);
         // A DFA would take megabytes for one long token.
         let kind = Some(AhoCorasickKind::ContiguousNFA);
         let automaton = AhoCorasick::builder().kind(kind).build(&listed.sorted);
@@ -83,14 +83,14 @@ impl Needles {
     }
 
     /// For any number of needles. It is quick to make, and hardly larger than they are.
-    pub(super) fn listed(needles: Vec<Vec<u8>>, reach: Reach) -> Self {
+    pub(super) fn listed(needles: Vec<Vec<u8>>, reach: MatchScope) -> Self {
         let mut sorted: Vec<_> = needles.into_iter().map(Vec::into_boxed_slice).collect();
         sorted.sort_unstable();
         sorted.dedup();
         let lengths = || sorted.iter().map(|needle| needle.len());
         let shortest = lengths().min().unwrap_or_default().min(ENOUGH);
         let look_back = match reach {
-            Reach::Unsplit => 0,
+            MatchScope::Unsplit => 0,
             _ => lengths().max().unwrap_or_default().min(MAX_BEGINNING),
         };
         let search = Search::Sorted(Starts::of(&sorted, shortest.min(8)));
@@ -141,7 +141,7 @@ impl Needles {
         if self.starting_with(end).take(2).any(is_longer) {
             return true;
         }
-        if self.reach == Reach::Word {
+        if self.reach == MatchScope::Word {
             return false;
         }
         // Few secrets have a space, and so prose is let go at the end of its word.
@@ -201,7 +201,8 @@ impl Needles {
     fn may_cut(&self, text: &[u8], at: usize) -> bool {
         let is_in_word =
             |byte: Option<&u8>| byte.is_some_and(|it| it.is_ascii_alphanumeric() || *it == b'_');
-        self.reach != Reach::Word || !(is_in_word(text[..at].last()) && is_in_word(text.get(at)))
+        self.reach != MatchScope::Word
+            || !(is_in_word(text[..at].last()) && is_in_word(text.get(at)))
     }
 }
 

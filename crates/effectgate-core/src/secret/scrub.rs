@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::Value;
 
 use super::escape::{self, Unescaped};
-use super::needles::{Needles, Reach};
+use super::needles::{MatchScope, Needles};
 use super::{MAX_BYTES, REDACTED, SHORTEST, Secret};
 
 /// How many times over a secret may have been escaped: a URL in a URL in JSON text, say.
@@ -50,22 +50,22 @@ impl Scrubber {
     /// A scrubber for secrets that are many, or change often. It is far cheaper to make than with
     /// [`Self::new`], and also removes a long secret of which only the first 288 bytes or more are there.
     pub fn listing<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
-        Self::of(secrets.into_iter().flat_map(encodings), Reach::Anywhere)
+        Self::of(secrets.into_iter().flat_map(encodings), MatchScope::Anywhere)
     }
 
     /// A scrubber for someone else's secrets. They have no [beginning](Self::beginning), so no stream
     /// pauses at one, and nobody can guess them a byte at a time.
     pub fn unsplit<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
-        Self::of(secrets.into_iter().flat_map(encodings), Reach::Unsplit)
+        Self::of(secrets.into_iter().flat_map(encodings), MatchScope::Unsplit)
     }
 
     /// A scrubber for values that may also occur by chance. It removes them only as whole words, and
     /// neither from numbers nor from keys that are plain names.
     pub(crate) fn of_words<'a>(words: impl IntoIterator<Item = &'a str>) -> Self {
-        Self::of(words.into_iter().flat_map(spellings), Reach::Word)
+        Self::of(words.into_iter().flat_map(spellings), MatchScope::Word)
     }
 
-    fn of(needles: impl Iterator<Item = Vec<u8>>, reach: Reach) -> Self {
+    fn of(needles: impl Iterator<Item = Vec<u8>>, reach: MatchScope) -> Self {
         let needles: Vec<_> = needles.collect();
         let needles = (!needles.is_empty()).then(|| Arc::new(Needles::listed(needles, reach)));
         Self(Vec::from_iter(needles))
@@ -97,7 +97,7 @@ impl Scrubber {
     /// Removes them as [`Self::value`] does, but not from the strings that are `ours`, and so hold a
     /// secret only by chance.
     pub(crate) fn value_but(&self, value: &mut Value, ours: &impl Fn(&str) -> bool) {
-        let is_firm = |needles: &&Arc<Needles>| needles.reach != Reach::Word;
+        let is_firm = |needles: &&Arc<Needles>| needles.reach != MatchScope::Word;
         if !self.0.iter().all(|needles| is_firm(&needles)) {
             self.walk(value, &Self(self.0.iter().filter(is_firm).cloned().collect()), ours);
         } else if !self.0.is_empty() {

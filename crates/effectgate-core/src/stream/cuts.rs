@@ -10,7 +10,7 @@ use crate::secret::REDACTED;
 
 /// A part of one piece of one event.
 #[derive(Clone)]
-pub(super) struct Part {
+pub(super) struct PieceSpan {
     /// The number of the event, counting all of them.
     pub(super) event: u64,
     /// The number of the piece in the event.
@@ -27,9 +27,9 @@ type InEvent = BTreeMap<usize, Vec<(Range<usize>, bool)>>;
 
 impl Cuts {
     /// Notes those of `parts` that are in the event `first` or later, with a mark in place of the last.
-    pub(super) fn add(&mut self, parts: &[Part], first: u64) {
+    pub(super) fn add(&mut self, parts: &[PieceSpan], first: u64) {
         let in_reach = parts.iter().rev().take_while(|part| part.event >= first);
-        for (from_end, Part { event, piece, range }) in in_reach.enumerate() {
+        for (from_end, PieceSpan { event, piece, range }) in in_reach.enumerate() {
             let cuts = self.0.entry(*event).or_default().entry(*piece).or_default();
             cuts.push((range.clone(), from_end == 0));
         }

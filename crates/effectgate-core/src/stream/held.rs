@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::StreamEvent;
-use super::cuts::{Cuts, Part};
+use super::cuts::{Cuts, PieceSpan};
 
 #[derive(Default)]
 pub(super) struct Held {
@@ -31,7 +31,7 @@ impl Held {
     }
 
     /// Cuts those of `parts` that have not gone yet, and leaves a mark in place of the last.
-    pub(super) fn cut(&mut self, parts: &[Part]) {
+    pub(super) fn cut(&mut self, parts: &[PieceSpan]) {
         self.cuts.add(parts, self.first);
     }
 

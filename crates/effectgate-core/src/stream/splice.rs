@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::StreamEvent;
-use super::cuts::{Cuts, Part};
+use super::cuts::{Cuts, PieceSpan};
 use super::held::Held;
 use super::substream::{self, Kind, Piece, Substream, Visitor};
 use super::tails::{Tail, Tails};
@@ -48,7 +48,7 @@ pub(crate) struct Splicer {
 }
 
 /// One event on its way through the splicer.
-struct Step<'a> {
+struct EventScan<'a> {
     splicer: &'a mut Splicer,
     scrubber: &'a Scrubber,
     /// The number of the event.
@@ -135,7 +135,11 @@ impl Splicer {
         data: &Value,
         scrubber: &Scrubber,
     ) -> Result<(), TooManySubstreams> {
-        substream::walk(event_type, data, &mut Step { splicer: self, scrubber, event, pieces: 0 });
+        substream::walk(
+            event_type,
+            data,
+            &mut EventScan { splicer: self, scrubber, event, pieces: 0 },
+        );
         if self.tails.is_lost() { Err(TooManySubstreams) } else { Ok(()) }
     }
 
@@ -172,16 +176,16 @@ impl Splicer {
     }
 }
 
-impl Visitor for Step<'_> {
+impl Visitor for EventScan<'_> {
     fn piece(&mut self, piece: &Piece<'_>) {
-        let part = Part { event: self.event, piece: self.pieces, range: 0..piece.bytes.len() };
+        let part = PieceSpan { event: self.event, piece: self.pieces, range: 0..piece.bytes.len() };
         self.pieces += 1;
         if piece.bytes.is_empty() || self.splicer.tails.is_lost() {
             return;
         }
         if !piece.is_text {
             for range in self.scrubber.find(piece.bytes) {
-                self.splicer.held.cut(&[Part { range, ..part.clone() }]);
+                self.splicer.held.cut(&[PieceSpan { range, ..part.clone() }]);
             }
         }
         let alone = self.tail(piece, piece.bytes, std::slice::from_ref(&part));
@@ -221,9 +225,9 @@ impl Visitor for Step<'_> {
     }
 }
 
-impl Step<'_> {
+impl EventScan<'_> {
     /// Cuts out the secrets that `piece` completes. It gives the new tail, if that has any of the old.
-    fn follow(&mut self, tail: &Tail, piece: &Piece<'_>, part: &Part) -> Option<Arc<Tail>> {
+    fn follow(&mut self, tail: &Tail, piece: &Piece<'_>, part: &PieceSpan) -> Option<Arc<Tail>> {
         let (before, joined) = (tail.bytes.len(), [&tail.bytes, piece.bytes].concat());
         let parts = [&tail.parts, std::slice::from_ref(part)].concat();
         for secret in self.scrubber.find(&joined) {
@@ -236,7 +240,7 @@ impl Step<'_> {
     }
 
     /// The tail of `bytes`, which are made of `parts` and end in `piece`.
-    fn tail(&self, piece: &Piece<'_>, bytes: &[u8], parts: &[Part]) -> Option<Arc<Tail>> {
+    fn tail(&self, piece: &Piece<'_>, bytes: &[u8], parts: &[PieceSpan]) -> Option<Arc<Tail>> {
         let beginning = self.scrubber.beginning(bytes)?;
         let range = whole_characters(piece, bytes, beginning.start..bytes.len());
         let is_telling = beginning.matched >= TELLING;
@@ -250,14 +254,14 @@ impl Step<'_> {
 }
 
 /// What `range` covers of `parts`, which lie end to end.
-fn within(parts: &[Part], range: Range<usize>) -> Vec<Part> {
+fn within(parts: &[PieceSpan], range: Range<usize>) -> Vec<PieceSpan> {
     let mut at = 0;
     let covered = parts.iter().filter_map(|part| {
         let (from, length) = (at, part.range.len());
         at += length;
         let [start, end] =
             [range.start, range.end].map(|it| part.range.start + it.clamp(from, at) - from);
-        (start < end).then_some(Part { range: start..end, ..*part })
+        (start < end).then_some(PieceSpan { range: start..end, ..*part })
     });
     covered.collect()
 }

@@ -43,7 +43,7 @@ pub(super) struct Piece<'a> {
     pub(super) is_text: bool,
     /// Whether the piece is itself an index, and so the same in all of a substream that has that index.
     is_index: bool,
-    place: Place,
+    place: PiecePath,
     labels: &'a Labels,
 }
 
@@ -58,7 +58,7 @@ pub(super) trait Visitor {
 
 /// The way to a value, in digests.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct PiecePath {
     /// The names that lead here, whatever lists lie between them.
     names: u64,
     last_name: u64,
@@ -92,7 +92,8 @@ impl Substream {
 impl Piece<'_> {
     /// Every substream that the piece is in.
     pub(super) fn substreams(&self) -> impl Iterator<Item = Substream> {
-        let Place { names, last_name, positions, last_position, indexes, types, .. } = self.place;
+        let PiecePath { names, last_name, positions, last_position, indexes, types, .. } =
+            self.place;
         let is_near = !self.place.is_far_down_a_list;
         let ways = [
             Some((Kind::Place, [names, 0, 0])),
@@ -125,7 +126,7 @@ impl Piece<'_> {
 
 /// Walks through the data of an event of the type `event`.
 pub(super) fn walk(event: Option<&str>, data: &Value, visitor: &mut impl Visitor) {
-    let place = Place { types: digest(event), ..Place::default() };
+    let place = PiecePath { types: digest(event), ..PiecePath::default() };
     walk_at(place, "", data, &mut Labels::default(), visitor);
 }
 
@@ -140,7 +141,13 @@ pub(super) fn piece_of<'v>(name: &str, value: &'v Value) -> Option<Cow<'v, [u8]>
     }
 }
 
-fn walk_at(place: Place, name: &str, value: &Value, labels: &mut Labels, to: &mut impl Visitor) {
+fn walk_at(
+    place: PiecePath,
+    name: &str,
+    value: &Value,
+    labels: &mut Labels,
+    to: &mut impl Visitor,
+) {
     if let Some(bytes) = piece_of(name, value) {
         let is_text = value.is_string();
         let is_index = is_index(name) && bytes.len() <= MAX_LABEL;
@@ -149,7 +156,7 @@ fn walk_at(place: Place, name: &str, value: &Value, labels: &mut Labels, to: &mu
     match value {
         Value::Array(items) => {
             for (position, item) in items.iter().enumerate() {
-                let place = Place {
+                let place = PiecePath {
                     positions: mix(place.positions, position as u64 + 1),
                     last_position: position as u64,
                     is_far_down_a_list: place.is_far_down_a_list || position >= MAX_POSITION,
@@ -163,7 +170,7 @@ fn walk_at(place: Place, name: &str, value: &Value, labels: &mut Labels, to: &mu
             let place = labels.enter(place, members);
             for (name, member) in members {
                 let last_name = digest(name);
-                let place = Place { names: mix(place.names, last_name), last_name, ..place };
+                let place = PiecePath { names: mix(place.names, last_name), last_name, ..place };
                 walk_at(place, name, member, labels, to);
             }
             if !labels.indexes.is_empty() && members.iter().any(is_an_end) {
@@ -178,7 +185,7 @@ fn walk_at(place: Place, name: &str, value: &Value, labels: &mut Labels, to: &mu
 
 impl Labels {
     /// Takes the labels among `members`, and gives the place inside their object.
-    fn enter(&mut self, mut place: Place, members: &Map<String, Value>) -> Place {
+    fn enter(&mut self, mut place: PiecePath, members: &Map<String, Value>) -> PiecePath {
         place.depth += 1;
         for (name, value) in members {
             let own = match value {

@@ -8,7 +8,7 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::cuts::Part;
+use super::cuts::PieceSpan;
 use super::substream::{Kind, Substream};
 
 /// The most substreams that may end in a beginning at one time, and the size of those beginnings.
@@ -28,7 +28,7 @@ const MAX_GUESSED_BYTES: usize = 8 << 20;
 pub(super) struct Tail {
     pub(super) bytes: Vec<u8>,
     /// Where `bytes` came from, oldest first.
-    pub(super) parts: Vec<Part>,
+    pub(super) parts: Vec<PieceSpan>,
     pub(super) is_telling: bool,
     /// The indexes of the last piece, if it is telling.
     pub(super) indexes: Vec<u64>,
@@ -36,9 +36,9 @@ pub(super) struct Tail {
 
 #[derive(Default)]
 pub(super) struct Tails {
-    known: Table,
+    known: TailTable,
     /// The newer guessed substreams, and the older.
-    guessed: [Table; 2],
+    guessed: [TailTable; 2],
     /// The ranks of the known substreams that have been forgotten.
     forgotten: Range<u64>,
     /// The latest rank other than zero.
@@ -49,7 +49,7 @@ pub(super) struct Tails {
 }
 
 #[derive(Default)]
-struct Table {
+struct TailTable {
     /// Each substream's rank and tail, by the substream's key.
     by_key: HashMap<u64, (u64, Arc<Tail>)>,
     bytes: usize,
@@ -97,12 +97,12 @@ impl Tails {
         let [newer, _] = &mut self.guessed;
         newer.put(substream, tail);
         if newer.exceeds(MAX_GUESSED, MAX_GUESSED_BYTES) {
-            self.guessed = [Table::default(), mem::take(newer)];
+            self.guessed = [TailTable::default(), mem::take(newer)];
         }
     }
 
     fn forget_the_counted(&mut self) {
-        let Table { by_key, bytes } = &mut self.known;
+        let TailTable { by_key, bytes } = &mut self.known;
         self.forgotten = NEAR..self.latest.saturating_sub(NEAR).max(self.forgotten.end);
         by_key.retain(|_, (rank, _)| !self.forgotten.contains(rank));
         *bytes = by_key.values().map(|(_, tail)| tail.bytes.len()).sum();
@@ -111,7 +111,7 @@ impl Tails {
     }
 }
 
-impl Table {
+impl TailTable {
     fn take(&mut self, key: u64) -> Option<Arc<Tail>> {
         let (_, tail) = self.by_key.remove(&key)?;
         self.bytes -= tail.bytes.len();

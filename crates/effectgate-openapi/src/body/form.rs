@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::file::File;
 use crate::document::{Node, Version};
 use crate::growth;
-use crate::parameter::Place;
+use crate::parameter::Location;
 use crate::style::{Style, Unwritable};
 
 /// What a description says about sending the fields of a form.
@@ -38,7 +38,7 @@ impl Fields {
             let has_style =
                 ["style", "explode", "allowReserved"].iter().any(|key| it.find(key).is_some());
             let encoding = if has_style {
-                Encoding::Styled(Style::read(version, Place::Query, it))
+                Encoding::Styled(Style::read(version, Location::Query, it))
             } else {
                 Encoding::Typed(it.get("contentType").as_str()?.to_owned())
             };

@@ -14,7 +14,7 @@ use crate::media::{self, BYTES};
 use crate::schema::Schema;
 use file::File;
 pub(crate) use form::{Fields, stem};
-pub(crate) use parts::Part;
+pub(crate) use parts::IncomingPart;
 pub(crate) use read::BodyReader;
 pub(crate) use receive::receive;
 

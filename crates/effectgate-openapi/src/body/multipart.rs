@@ -19,7 +19,7 @@ use crate::style::{Unwritable, spell};
 /// How many bytes of a digest make a boundary, as two hexadecimal digits each.
 const BOUNDARY_BYTES: usize = 20;
 
-struct Part {
+struct OutgoingPart {
     head: String,
     content: Vec<u8>,
 }
@@ -46,7 +46,7 @@ pub(super) fn write(media_type: &str, fields: &Fields, form: &Value) -> Result<C
     }
     let boundary = boundary(&all);
     let mut bytes = Vec::new();
-    for Part { head, content } in all {
+    for OutgoingPart { head, content } in all {
         bytes.extend(format!("--{boundary}\r\n{head}\r\n").into_bytes());
         bytes.extend(content);
         bytes.extend(b"\r\n");
@@ -57,8 +57,8 @@ pub(super) fn write(media_type: &str, fields: &Fields, form: &Value) -> Result<C
 }
 
 /// A digest of the parts: one call always gives one request, and no part can contain its boundary.
-fn boundary(parts: &[Part]) -> String {
-    let add = |hasher: Hasher, part: &Part| hasher.text(&part.head).bytes(&part.content);
+fn boundary(parts: &[OutgoingPart]) -> String {
+    let add = |hasher: Hasher, part: &OutgoingPart| hasher.text(&part.head).bytes(&part.content);
     hex_prefix(parts.iter().fold(Hasher::new("multipart boundary"), add), BOUNDARY_BYTES)
 }
 
@@ -66,13 +66,14 @@ fn holds_file(value: &Value) -> bool {
     occurrences(value).is_ok_and(|values| values.iter().any(File::is_one))
 }
 
-fn parts(name: &str, value: &Value, fields: &Fields) -> Result<Vec<Part>, BadPart> {
+fn parts(name: &str, value: &Value, fields: &Fields) -> Result<Vec<OutgoingPart>, BadPart> {
     let declared = match fields.encodings.get(name) {
         // A style gives the same pairs as in a query, each as a part and without its escapes.
         Some(Encoding::Styled(style)) if !holds_file(value) => {
             let pairs = style.write(name, value)?;
             let pairs = pairs.split('&').filter_map(|pair| pair.split_once('='));
-            let plain = |(name, text)| Part::new(&unescape(name), None, None, &*unescape(text));
+            let plain =
+                |(name, text)| OutgoingPart::new(&unescape(name), None, None, &*unescape(text));
             return pairs.map(plain).collect();
         }
         Some(Encoding::Typed(offered)) => offered.split(',').next().unwrap_or_default(),
@@ -85,24 +86,31 @@ fn parts(name: &str, value: &Value, fields: &Fields) -> Result<Vec<Part>, BadPar
     occurrences(value)?.iter().map(|value| part(name, value, declared)).collect()
 }
 
-fn part(name: &str, value: &Value, declared: &str) -> Result<Part, BadPart> {
+fn part(name: &str, value: &Value, declared: &str) -> Result<OutgoingPart, BadPart> {
     if File::is_one(value) {
         let File { bytes, filename, media_type } = File::read(value)?;
         // Without a filename, most servers take the part for a plain field.
         let filename = filename.filter(|it| !it.is_empty()).unwrap_or(name);
-        return Part::new(name, Some(filename), media_type.or(Some(file_label(declared))), bytes);
+        return OutgoingPart::new(
+            name,
+            Some(filename),
+            media_type.or(Some(file_label(declared))),
+            bytes,
+        );
     }
     let declared = media::is_concrete(declared).then(|| declared.trim());
     match (value, declared) {
-        (_, Some(json)) if is_json(json) => Part::new(name, None, declared, value.to_string()),
-        (Value::Array(_) | Value::Object(_), _) => {
-            Part::new(name, None, Some(JSON), value.to_string())
+        (_, Some(json)) if is_json(json) => {
+            OutgoingPart::new(name, None, declared, value.to_string())
         }
-        _ => Part::new(name, None, declared, &*spell(value)?),
+        (Value::Array(_) | Value::Object(_), _) => {
+            OutgoingPart::new(name, None, Some(JSON), value.to_string())
+        }
+        _ => OutgoingPart::new(name, None, declared, &*spell(value)?),
     }
 }
 
-impl Part {
+impl OutgoingPart {
     fn new(
         name: &str,
         filename: Option<&str>,

@@ -13,7 +13,7 @@ use crate::media;
 const MAX_BOUNDARY_BYTES: usize = 200;
 
 /// One part, as a client sent it.
-pub(crate) struct Part<'r> {
+pub(crate) struct IncomingPart<'r> {
     filename: Option<String>,
     media_type: Option<&'r str>,
     content: &'r [u8],
@@ -41,7 +41,7 @@ pub(super) enum Malformed {
     TooMany,
 }
 
-impl<'r> Part<'r> {
+impl<'r> IncomingPart<'r> {
     /// Its content, if it is a plain field.
     pub(crate) fn text(&self) -> Option<&'r str> {
         str::from_utf8(self.content).ok().filter(|_| self.filename.is_none() && !self.is_json())
@@ -148,7 +148,7 @@ fn pair(part: &[u8]) -> Result<Pair<'_>, Malformed> {
         (Some(extended), plain) => Some(extended_name(&extended).or(plain).ok_or(Malformed::Head)?),
         (None, plain) => plain,
     };
-    let given = Given::Part(Part { filename, media_type, content });
+    let given = Given::Part(IncomingPart { filename, media_type, content });
     Ok(Pair { name: named("name").ok_or(Malformed::Unnamed)?, given, raw: "" })
 }
 

@@ -7,7 +7,7 @@ use super::{Body, Format, file_label};
 use crate::document::{Document, Node, Version};
 use crate::error::Unusable;
 use crate::media::{self, FORM, JSON, Kind, MAX_OFFERS, MULTIPART};
-use crate::parameter::{Declared, Place};
+use crate::parameter::{Declared, Location};
 use crate::schema::{Argument, Library, Role, Schema, Shape};
 use crate::security::Reserved;
 use crate::style::Style;
@@ -21,7 +21,7 @@ pub(crate) struct BodyReader<'r, 'd> {
     /// See [`Fields::brackets`].
     pub(crate) brackets: bool,
     /// Gains the fields that restate the credential, even of a form that has no others.
-    pub(crate) withheld: &'r mut Vec<(Place, String)>,
+    pub(crate) withheld: &'r mut Vec<(Location, String)>,
 }
 
 /// Each media type or range that is taken, and the object that holds its `schema` and `encoding`.
@@ -35,9 +35,9 @@ impl<'d> BodyReader<'_, 'd> {
         parameters: &[Declared<'d>],
     ) -> Result<Option<Body>, Unusable> {
         let consumes = || media::listed(self.document, operation, "consumes");
-        let fields: Vec<_> = parameters.iter().filter(|it| it.place == Place::Form).collect();
+        let fields: Vec<_> = parameters.iter().filter(|it| it.place == Location::Form).collect();
         // Swagger makes the body a parameter, or one for each field of a form.
-        match parameters.iter().find(|it| it.place == Place::Body) {
+        match parameters.iter().find(|it| it.place == Location::Body) {
             Some(_) if fields.iter().any(|field| field.required()) => {
                 Err(Unusable::Malformed("it has both a `body` and `formData`"))
             }
@@ -118,7 +118,7 @@ impl<'d> BodyReader<'_, 'd> {
         let expects_body = !matches!(self.method, "GET" | "HEAD" | "DELETE");
         let takes_others =
             shape.takes_other_members().unwrap_or(expects_body && withheld.is_empty());
-        self.withheld.extend(withheld.iter().map(|(name, _)| (Place::Form, (*name).to_owned())));
+        self.withheld.extend(withheld.iter().map(|(name, _)| (Location::Form, (*name).to_owned())));
         let withheld = withheld.into_iter().map(|(name, _)| name.to_owned()).collect();
         (takes_others || !offered.is_empty()).then(|| Fields {
             withheld,
@@ -146,7 +146,7 @@ impl<'d> BodyReader<'_, 'd> {
         }));
         let arrays = declared.iter().filter(|it| it.schema().get("type").text() == "array");
         let encodings = arrays.map(|it| {
-            let style = Style::read(Version::Swagger, Place::Query, it.object);
+            let style = Style::read(Version::Swagger, Location::Query, it.object);
             (it.name.clone(), Encoding::Styled(style))
         });
         let fields = Fields { encodings: encodings.collect(), ..Fields::default() };

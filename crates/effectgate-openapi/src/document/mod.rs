@@ -45,7 +45,7 @@ pub(crate) enum Version {
 
 /// How far a reference is followed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Reach {
+enum RefScope {
     AnyFile,
     /// The file that it stands in, and the root.
     Nearby,
@@ -78,25 +78,25 @@ impl<'l> Document<'l> {
 
     /// What a reference, which is the string at `reference`, points at.
     pub(crate) fn target<'d>(&'d self, reference: Node<'d>) -> Result<Node<'d>, Unusable> {
-        self.step(reference, Reach::AnyFile)
+        self.step(reference, RefScope::AnyFile)
     }
 
     /// As [`target`](Self::target), for what no request needs: nothing is loaded, and nothing fails.
     pub(crate) fn target_nearby<'d>(&'d self, reference: Node<'d>) -> Option<Node<'d>> {
-        self.step(reference, Reach::Nearby).ok()
+        self.step(reference, RefScope::Nearby).ok()
     }
 
     /// The object that `node` is or refers to. Not for schemas, which are shared instead.
     pub(crate) fn resolve<'d>(&'d self, node: Node<'d>) -> Result<Node<'d>, Unusable> {
-        self.follow(node, Reach::AnyFile)
+        self.follow(node, RefScope::AnyFile)
     }
 
     /// As [`resolve`](Self::resolve), for what no request needs.
     pub(crate) fn resolve_nearby<'d>(&'d self, node: Node<'d>) -> Option<Node<'d>> {
-        self.follow(node, Reach::Nearby).ok()
+        self.follow(node, RefScope::Nearby).ok()
     }
 
-    fn follow<'d>(&'d self, mut node: Node<'d>, reach: Reach) -> Result<Node<'d>, Unusable> {
+    fn follow<'d>(&'d self, mut node: Node<'d>, reach: RefScope) -> Result<Node<'d>, Unusable> {
         let mut hops = 0;
         while let Some(reference) = node.reference() {
             hops += 1;
@@ -112,7 +112,7 @@ impl<'l> Document<'l> {
         Ok(node)
     }
 
-    fn step<'d>(&'d self, reference: Node<'d>, reach: Reach) -> Result<Node<'d>, Unusable> {
+    fn step<'d>(&'d self, reference: Node<'d>, reach: RefScope) -> Result<Node<'d>, Unusable> {
         let (address, fragment) =
             reference.text().split_once('#').unwrap_or((reference.text(), ""));
         let file = self.file(reference.tree, address, reach).map_err(|why| Unusable::External {
@@ -130,7 +130,12 @@ impl<'l> Document<'l> {
     }
 
     /// The file at `address`, as seen from the file `from`.
-    fn file<'d>(&'d self, from: &'d Tree, address: &str, reach: Reach) -> Result<&'d Tree, String> {
+    fn file<'d>(
+        &'d self,
+        from: &'d Tree,
+        address: &str,
+        reach: RefScope,
+    ) -> Result<&'d Tree, String> {
         if address.is_empty() {
             return Ok(from);
         }
@@ -141,7 +146,7 @@ impl<'l> Document<'l> {
         })?;
         match [from, &self.root].into_iter().find(|file| file.location.as_ref() == Some(&url)) {
             Some(file) => Ok(file),
-            None if reach == Reach::Nearby => Err("no request needs it".to_owned()),
+            None if reach == RefScope::Nearby => Err("no request needs it".to_owned()),
             // Whoever serves a description has no say over what is read from this machine.
             None if url.scheme() == "file" && base.is_some_and(|it| it.scheme() != "file") => {
                 Err("a remote file cannot refer to a local one; download the description, and name its file".to_owned())

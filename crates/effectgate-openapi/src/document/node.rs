@@ -4,7 +4,7 @@ use std::ptr;
 
 use serde_json::{Number, Value};
 
-use super::tree::{Slot, Span, Tree};
+use super::tree::{Span, Tree, TreeValue};
 
 /// A value in one of a description's files.
 ///
@@ -13,7 +13,7 @@ use super::tree::{Slot, Span, Tree};
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'d> {
     pub(super) tree: &'d Tree,
-    pub(super) slot: &'d Slot,
+    pub(super) slot: &'d TreeValue,
 }
 
 /// Tells one place from another, however references spell them.
@@ -27,12 +27,12 @@ impl<'d> Node<'d> {
 
     /// The member of this name, or null.
     pub(crate) fn get(self, key: &str) -> Self {
-        self.find(key).unwrap_or(self.at(&Slot::Null))
+        self.find(key).unwrap_or(self.at(&TreeValue::Null))
     }
 
     /// The member of this name, if there is one.
     pub(crate) fn find(self, key: &str) -> Option<Self> {
-        let Slot::Object(members) = *self.slot else { return None };
+        let TreeValue::Object(members) = *self.slot else { return None };
         self.tree.member(members, key).map(|slot| self.at(slot))
     }
 
@@ -42,12 +42,12 @@ impl<'d> Node<'d> {
     }
 
     pub(crate) fn items(self) -> impl Iterator<Item = Self> + Clone {
-        let span = if let Slot::Array(span) = *self.slot { span } else { Span::default() };
+        let span = if let TreeValue::Array(span) = *self.slot { span } else { Span::default() };
         self.tree.children(span).iter().map(move |child| self.at(&child.slot))
     }
 
     pub(crate) fn members(self) -> impl Iterator<Item = (&'d str, Self)> + Clone {
-        let span = if let Slot::Object(span) = *self.slot { span } else { Span::default() };
+        let span = if let TreeValue::Object(span) = *self.slot { span } else { Span::default() };
         self.tree.children(span).iter().map(move |it| (self.tree.text(it.key), self.at(&it.slot)))
     }
 
@@ -56,7 +56,7 @@ impl<'d> Node<'d> {
         // `#components/...` lacks a slash, and can mean nothing else.
         let steps = pointer.strip_prefix('/').unwrap_or(pointer);
         steps.split_terminator('/').try_fold(self, |node, step| match *node.slot {
-            Slot::Array(items) => {
+            TreeValue::Array(items) => {
                 let item = self.tree.children(items).get(step.parse::<usize>().ok()?)?;
                 Some(self.at(&item.slot))
             }
@@ -65,15 +65,15 @@ impl<'d> Node<'d> {
     }
 
     pub(crate) fn is_null(self) -> bool {
-        matches!(self.slot, Slot::Null)
+        matches!(self.slot, TreeValue::Null)
     }
 
     pub(crate) fn is_array(self) -> bool {
-        matches!(self.slot, Slot::Array(_))
+        matches!(self.slot, TreeValue::Array(_))
     }
 
     pub(crate) fn is_object(self) -> bool {
-        matches!(self.slot, Slot::Object(_))
+        matches!(self.slot, TreeValue::Object(_))
     }
 
     /// Whether it has neither items nor members.
@@ -82,11 +82,11 @@ impl<'d> Node<'d> {
     }
 
     pub(crate) fn as_bool(self) -> Option<bool> {
-        if let Slot::Bool(flag) = *self.slot { Some(flag) } else { None }
+        if let TreeValue::Bool(flag) = *self.slot { Some(flag) } else { None }
     }
 
     pub(crate) fn as_str(self) -> Option<&'d str> {
-        if let Slot::String(span) = *self.slot { Some(self.tree.text(span)) } else { None }
+        if let TreeValue::String(span) = *self.slot { Some(self.tree.text(span)) } else { None }
     }
 
     /// A string without the space around it; empty for anything else.
@@ -97,8 +97,8 @@ impl<'d> Node<'d> {
     /// A string, or a number or boolean that stands where a string was meant.
     pub(crate) fn scalar(self) -> Option<String> {
         match *self.slot {
-            Slot::Null | Slot::Array(_) | Slot::Object(_) => None,
-            Slot::String(span) => Some(self.tree.text(span).to_owned()),
+            TreeValue::Null | TreeValue::Array(_) | TreeValue::Object(_) => None,
+            TreeValue::String(span) => Some(self.tree.text(span).to_owned()),
             _ => Some(self.to_value().to_string()),
         }
     }
@@ -120,14 +120,14 @@ impl<'d> Node<'d> {
 
     pub(crate) fn to_value(self) -> Value {
         match *self.slot {
-            Slot::Null => Value::Null,
-            Slot::Bool(flag) => flag.into(),
-            Slot::Unsigned(number) => number.into(),
-            Slot::Signed(number) => number.into(),
-            Slot::Float(number) => number.into(),
-            Slot::String(span) => self.tree.text(span).into(),
-            Slot::Array(_) => self.items().map(Self::to_value).collect(),
-            Slot::Object(_) => self.members().map(|(key, it)| (key, it.to_value())).collect(),
+            TreeValue::Null => Value::Null,
+            TreeValue::Bool(flag) => flag.into(),
+            TreeValue::Unsigned(number) => number.into(),
+            TreeValue::Signed(number) => number.into(),
+            TreeValue::Float(number) => number.into(),
+            TreeValue::String(span) => self.tree.text(span).into(),
+            TreeValue::Array(_) => self.items().map(Self::to_value).collect(),
+            TreeValue::Object(_) => self.members().map(|(key, it)| (key, it.to_value())).collect(),
         }
     }
 
@@ -140,7 +140,7 @@ impl<'d> Node<'d> {
             + self.members().map(|(key, member)| key.len() + member.weight()).sum::<usize>()
     }
 
-    fn at(self, slot: &'d Slot) -> Self {
+    fn at(self, slot: &'d TreeValue) -> Self {
         Self { slot, ..self }
     }
 }

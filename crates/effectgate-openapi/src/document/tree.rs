@@ -19,7 +19,7 @@ pub(super) const MAX_NODES: usize = 10_000_000;
 pub(super) struct Tree {
     /// Where the file is, if that is known.
     pub(super) location: Option<Url>,
-    root: Slot,
+    root: TreeValue,
     /// The children of each array and object, side by side.
     children: Vec<Child>,
     /// Every key and string.
@@ -27,7 +27,7 @@ pub(super) struct Tree {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) enum Slot {
+pub(super) enum TreeValue {
     #[default]
     Null,
     Bool(bool),
@@ -42,7 +42,7 @@ pub(super) enum Slot {
 #[derive(Clone, Copy)]
 pub(super) struct Child {
     pub(super) key: Span,
-    pub(super) slot: Slot,
+    pub(super) slot: TreeValue,
     /// In an object's `n`th child, the position of the child whose key sorts `n`th.
     by_key: u32,
 }
@@ -70,7 +70,7 @@ impl Tree {
         &self.children[span.range()]
     }
 
-    pub(super) fn member(&self, object: Span, key: &str) -> Option<&Slot> {
+    pub(super) fn member(&self, object: Span, key: &str) -> Option<&TreeValue> {
         let members = self.children(object);
         let sorted = |child: &Child| &members[child.by_key as usize];
         let rank = members.binary_search_by_key(&key, |it| self.text(sorted(it).key)).ok()?;
@@ -115,7 +115,7 @@ impl Builder {
         Ok(Span::new(start, self.tree.text.len()))
     }
 
-    fn push<E: Error>(&mut self, key: Span, slot: Slot) -> Result<(), E> {
+    fn push<E: Error>(&mut self, key: Span, slot: TreeValue) -> Result<(), E> {
         if self.tree.children.len() + self.open.len() >= MAX_NODES {
             return Err(E::custom(format_args!("it holds more than {MAX_NODES} values")));
         }
@@ -152,62 +152,62 @@ impl Builder {
 }
 
 impl<'de> DeserializeSeed<'de> for &mut Builder {
-    type Value = Slot;
+    type Value = TreeValue;
 
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Slot, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<TreeValue, D::Error> {
         deserializer.deserialize_any(self)
     }
 }
 
 impl<'de> Visitor<'de> for &mut Builder {
-    type Value = Slot;
+    type Value = TreeValue;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a value that JSON can hold")
     }
 
-    fn visit_unit<E>(self) -> Result<Slot, E> {
-        Ok(Slot::Null)
+    fn visit_unit<E>(self) -> Result<TreeValue, E> {
+        Ok(TreeValue::Null)
     }
 
-    fn visit_bool<E>(self, flag: bool) -> Result<Slot, E> {
-        Ok(Slot::Bool(flag))
+    fn visit_bool<E>(self, flag: bool) -> Result<TreeValue, E> {
+        Ok(TreeValue::Bool(flag))
     }
 
-    fn visit_i64<E>(self, number: i64) -> Result<Slot, E> {
-        Ok(Slot::Signed(number))
+    fn visit_i64<E>(self, number: i64) -> Result<TreeValue, E> {
+        Ok(TreeValue::Signed(number))
     }
 
-    fn visit_u64<E>(self, number: u64) -> Result<Slot, E> {
-        Ok(Slot::Unsigned(number))
+    fn visit_u64<E>(self, number: u64) -> Result<TreeValue, E> {
+        Ok(TreeValue::Unsigned(number))
     }
 
     // An integer beyond 64 bits becomes a double, as it does in JSON.
-    fn visit_i128<E>(self, number: i128) -> Result<Slot, E> {
-        Ok(Slot::Float(number as f64))
+    fn visit_i128<E>(self, number: i128) -> Result<TreeValue, E> {
+        Ok(TreeValue::Float(number as f64))
     }
 
-    fn visit_u128<E>(self, number: u128) -> Result<Slot, E> {
-        Ok(Slot::Float(number as f64))
+    fn visit_u128<E>(self, number: u128) -> Result<TreeValue, E> {
+        Ok(TreeValue::Float(number as f64))
     }
 
-    fn visit_f64<E>(self, number: f64) -> Result<Slot, E> {
-        Ok(Slot::Float(number))
+    fn visit_f64<E>(self, number: f64) -> Result<TreeValue, E> {
+        Ok(TreeValue::Float(number))
     }
 
-    fn visit_str<E: Error>(self, text: &str) -> Result<Slot, E> {
-        self.store(text).map(Slot::String)
+    fn visit_str<E: Error>(self, text: &str) -> Result<TreeValue, E> {
+        self.store(text).map(TreeValue::String)
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<Slot, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<TreeValue, A::Error> {
         let first = self.open.len();
         while let Some(slot) = sequence.next_element_seed(&mut *self)? {
             self.push(Span::default(), slot)?;
         }
-        Ok(Slot::Array(self.close(first)))
+        Ok(TreeValue::Array(self.close(first)))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut mapping: A) -> Result<Slot, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut mapping: A) -> Result<TreeValue, A::Error> {
         let first = self.open.len();
         while let Some(key) = mapping.next_key::<String>()? {
             let key = self.store(&key)?;
@@ -215,6 +215,6 @@ impl<'de> Visitor<'de> for &mut Builder {
             self.push(key, slot)?;
         }
         self.index(first);
-        Ok(Slot::Object(self.close(first)))
+        Ok(TreeValue::Object(self.close(first)))
     }
 }

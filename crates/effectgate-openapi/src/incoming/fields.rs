@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use super::text::{MAX_FIELDS, Text, Unreadable};
-use super::value::{Entry, Given, Slot};
+use super::value::{Given, SentItem, ValueReader};
 use crate::request::MAX_FAULTS;
 use crate::style::Style;
 
@@ -91,11 +91,11 @@ impl<'f> Form<'f> {
     fn value(
         &self,
         field: Field<'_>,
-        entries: Vec<Entry<'_>>,
+        entries: Vec<SentItem<'_>>,
         allowance: &Allowance,
     ) -> Result<Value, Fault> {
         let (outline, path) = (self.outline.member(field.key), Path::Key(self.path, field.key));
-        let slot = Slot::new(&outline, &path, allowance);
+        let slot = ValueReader::new(&outline, &path, allowance);
         let Some(style) = field.style else { return slot.read(entries) };
         let is_bracketed = entries.iter().any(|entry| !entry.keys.is_empty());
         let value = slot.styled(field.name, style, entries)?;
@@ -110,7 +110,7 @@ impl<'f> Form<'f> {
     }
 
     /// The name of the field that a pair belongs to, and its place within that.
-    fn place<'p>(&self, Pair { name, given, .. }: &'p Pair<'p>) -> Option<(&'f str, Entry<'p>)> {
+    fn place<'p>(&self, Pair { name, given, .. }: &'p Pair<'p>) -> Option<(&'f str, SentItem<'p>)> {
         let named = |name: &str| self.fields.get(name).map(|field| field.name);
         let brackets = name.match_indices('[').take(MAX_DECLARED_KEYS + 1).map(|(at, _)| at);
         let stems = brackets.chain([name.len()]).map(|at| name.split_at(at));
@@ -125,11 +125,11 @@ impl<'f> Form<'f> {
         if let Some((field, keys)) = declared
             && declaring.is_none_or(|(spread, _)| spread.name != field)
         {
-            return Some((field, Entry { member: None, keys, given }));
+            return Some((field, SentItem { member: None, keys, given }));
         }
         let open = || self.spread.iter().find(|(_, it)| it.takes_other_members() != Some(false));
         let (field, _) = declaring.or_else(open)?;
-        Some((field.name, Entry { member: Some(name), keys: "", given }))
+        Some((field.name, SentItem { member: Some(name), keys: "", given }))
     }
 }
 

@@ -13,14 +13,14 @@ use effectgate_core::text::suggest;
 use serde_json::{Map, Value};
 
 use crate::body::{self, BODY, Body, Fields, stem};
-use crate::parameter::{Parameter, Place, Writer};
+use crate::parameter::{Location, Parameter, Writer};
 use crate::request::{Blueprint, MAX_FAULTS};
 use crate::security::Reserved;
 pub(crate) use fields::{Field, Form, Pair};
 pub use fit::Fit;
 pub(crate) use text::{MAX_FIELDS, Text, Unreadable, raw_pairs};
-use value::{Entry, Slot};
 pub(crate) use value::{Given, parse_json};
+use value::{SentItem, ValueReader};
 
 /// A request as a client of the API wrote it.
 // No `Debug`: it holds the client's credential.
@@ -67,15 +67,15 @@ impl Blueprint {
             .collect();
         let query = raw_pairs(incoming.query).enumerate().filter(|(at, _)| !described.contains(at));
 
-        let reader = Reader { blueprint: self, outline: Outline::of(schema), reserved };
-        let is_credential = |name: &str| reader.is_credential(Place::Form, name);
+        let reader = ParameterReader { blueprint: self, outline: Outline::of(schema), reserved };
+        let is_credential = |name: &str| reader.is_credential(Location::Form, name);
         let of_body = reader.outline.member(BODY);
         let body = body::receive(self.body.as_ref(), incoming, &of_body, &is_credential);
         let (mut arguments, mut faults) = (Map::new(), Vec::new());
         for parameter in &self.parameters {
             let value = match parameter.place {
-                Place::Path => reader.variable(parameter, &variables),
-                Place::Header => {
+                Location::Path => reader.variable(parameter, &variables),
+                Location::Header => {
                     reader.value(parameter, incoming.header(&parameter.name).map(Text::header))
                 }
                 _ => continue,
@@ -109,7 +109,7 @@ impl Blueprint {
     /// the write would replace what the client meant to spare.
     fn lost_conditions(&self, method: &str, incoming: &Incoming<'_>) -> Vec<Fault> {
         let is_write = !matches!(method, "GET" | "HEAD");
-        let is_described = |name: &str| self.parameter(Some(Place::Header), name).is_some();
+        let is_described = |name: &str| self.parameter(Some(Location::Header), name).is_some();
         let is_lost =
             |name: &&str| is_write && incoming.header(name).next().is_some() && !is_described(name);
         let why = "the description does not have this header, and the write would be sent without its condition; have the operator add it to the source's `forward_headers`";
@@ -119,13 +119,13 @@ impl Blueprint {
 }
 
 /// What the parameters of one request are read against.
-struct Reader<'a> {
+struct ParameterReader<'a> {
     blueprint: &'a Blueprint,
     outline: Outline<'a>,
     reserved: &'a Reserved,
 }
 
-impl Reader<'_> {
+impl ParameterReader<'_> {
     /// A variable of the path, where a template may name it more than once.
     fn variable(
         &self,
@@ -154,9 +154,9 @@ impl Reader<'_> {
         let given: Vec<_> = texts.into_iter().map(Given::Text).collect();
         let (Writer::Style(style), [_, ..]) = (writer, &*given) else { return Ok(None) };
         let (outline, path) = (self.outline.member(argument), Path::Key(&Path::Root, argument));
-        let entries = given.iter().map(Entry::bare).collect();
+        let entries = given.iter().map(SentItem::bare).collect();
         let allowance = json::Allowance::default();
-        Slot::new(&outline, &path, &allowance).styled(name, *style, entries).map(Some)
+        ValueReader::new(&outline, &path, &allowance).styled(name, *style, entries).map(Some)
     }
 
     /// The arguments in the pairs that the template has left. Those of `moved` are the body's.
@@ -168,17 +168,19 @@ impl Reader<'_> {
         let (mut fields, mut whole) = (Vec::new(), None);
         for parameter in &self.blueprint.parameters {
             match (parameter.place, &parameter.writer) {
-                (Place::Query | Place::QueryString, Writer::Style(style)) if style.has_pairs() => {
+                (Location::Query | Location::QueryString, Writer::Style(style))
+                    if style.has_pairs() =>
+                {
                     let Parameter { name, argument, .. } = parameter;
                     fields.push(Field { name, key: argument, style: Some(*style) });
                 }
-                (Place::QueryString, _) => whole = Some(parameter),
+                (Location::QueryString, _) => whole = Some(parameter),
                 _ => {}
             }
         }
         let mut pairs =
             Pair::split(raw).map_err(|why| vec![Fault::new("", format!("the query {why}"))])?;
-        pairs.retain(|pair| !self.is_credential(Place::Query, &pair.name));
+        pairs.retain(|pair| !self.is_credential(Location::Query, &pair.name));
         let form = Form::new(fields, &self.outline, &Path::Root);
         // The server's own query is sent in any case.
         let own = self.blueprint.server.as_ref().and_then(|it| it.query()).unwrap_or_default();
@@ -187,7 +189,7 @@ impl Reader<'_> {
         let (mut arguments, mut others) = form.read(&pairs)?;
         if let Some(fields) = moved {
             let outline = self.outline.member(BODY);
-            others.retain(|pair| !self.is_credential(Place::Form, &pair.name));
+            others.retain(|pair| !self.is_credential(Location::Form, &pair.name));
             let own: Vec<_> =
                 others.extract_if(.., |it| outline.declares(stem(&it.name))).collect();
             if !own.is_empty() {
@@ -229,9 +231,10 @@ impl Reader<'_> {
     }
 
     /// Whether a query parameter or a form's field is one that the gate fills, if anyone does.
-    fn is_credential(&self, place: Place, name: &str) -> bool {
-        let is_it =
-            |(at, withheld): &(Place, String)| *at == place && withheld.eq_ignore_ascii_case(name);
-        self.reserved.contains(Place::Query, name) || self.blueprint.withheld.iter().any(is_it)
+    fn is_credential(&self, place: Location, name: &str) -> bool {
+        let is_it = |(at, withheld): &(Location, String)| {
+            *at == place && withheld.eq_ignore_ascii_case(name)
+        };
+        self.reserved.contains(Location::Query, name) || self.blueprint.withheld.iter().any(is_it)
     }
 }

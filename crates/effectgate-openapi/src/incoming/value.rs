@@ -7,12 +7,12 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use super::text::{Text, Unreadable};
-use crate::body::Part;
+use crate::body::IncomingPart;
 use crate::style::Style;
 
 /// A place among the arguments.
 #[derive(Clone, Copy)]
-pub(super) struct Slot<'a> {
+pub(super) struct ValueReader<'a> {
     outline: &'a Outline<'a>,
     path: &'a Path<'a>,
     depth: usize,
@@ -21,7 +21,7 @@ pub(super) struct Slot<'a> {
 
 /// One thing that was sent for a slot, or for a place within it.
 #[derive(Clone, Copy)]
-pub(super) struct Entry<'r> {
+pub(super) struct SentItem<'r> {
     /// The member that it is for, where that is not written in brackets.
     pub(super) member: Option<&'r str>,
     /// The way on from there, as in `[0][price]`.
@@ -31,10 +31,10 @@ pub(super) struct Entry<'r> {
 
 pub(crate) enum Given<'r> {
     Text(Text<'r>),
-    Part(Part<'r>),
+    Part(IncomingPart<'r>),
 }
 
-impl<'a> Slot<'a> {
+impl<'a> ValueReader<'a> {
     pub(super) fn new(
         outline: &'a Outline<'a>,
         path: &'a Path<'a>,
@@ -48,9 +48,9 @@ impl<'a> Slot<'a> {
         self,
         name: &str,
         style: Style,
-        entries: Vec<Entry<'_>>,
+        entries: Vec<SentItem<'_>>,
     ) -> Result<Value, Fault> {
-        let texts: Option<Vec<_>> = entries.iter().map(Entry::text).collect();
+        let texts: Option<Vec<_>> = entries.iter().map(SentItem::text).collect();
         match texts.as_deref() {
             Some([text]) if style.is_json() => {
                 let text = style.whole(name, *text).map_err(|why| self.fault(why))?;
@@ -64,7 +64,7 @@ impl<'a> Slot<'a> {
     }
 
     /// The value that is sent as `a=1`, `a=1&a=2`, `a[]=1` or `a[key]=1`, to any depth.
-    pub(super) fn read(self, entries: Vec<Entry<'_>>) -> Result<Value, Fault> {
+    pub(super) fn read(self, entries: Vec<SentItem<'_>>) -> Result<Value, Fault> {
         if self.depth >= MAX_DEPTH {
             let why = format!("is nested deeper than {MAX_DEPTH} levels; flatten it");
             return Err(self.fault(why));
@@ -88,7 +88,7 @@ impl<'a> Slot<'a> {
         }
     }
 
-    fn keyed(self, keyed: IndexMap<&str, Vec<Entry<'_>>>) -> Result<Value, Fault> {
+    fn keyed(self, keyed: IndexMap<&str, Vec<SentItem<'_>>>) -> Result<Value, Fault> {
         let Self { outline, path, .. } = self;
         let depth = self.depth + 1;
         let spent = self.allowance.spend(CONTAINER_VALUES + keyed.len());
@@ -100,7 +100,8 @@ impl<'a> Slot<'a> {
             items.sort_by_cached_key(|(key, _)| index(key));
             let outline = &outline.item();
             let items = items.into_iter().enumerate().map(|(index, (_, entries))| {
-                Slot { outline, path: &Path::Index(path, index), depth, ..self }.read(entries)
+                ValueReader { outline, path: &Path::Index(path, index), depth, ..self }
+                    .read(entries)
             });
             return items.collect();
         }
@@ -108,8 +109,12 @@ impl<'a> Slot<'a> {
             return Err(self.fault(Unreadable::Gap));
         }
         let members = keyed.into_iter().map(|(key, entries)| {
-            let slot =
-                Slot { outline: &outline.member(key), path: &Path::Key(path, key), depth, ..self };
+            let slot = ValueReader {
+                outline: &outline.member(key),
+                path: &Path::Key(path, key),
+                depth,
+                ..self
+            };
             Ok((key, slot.read(entries)?))
         });
         members.collect()
@@ -122,7 +127,7 @@ impl<'a> Slot<'a> {
         }
         let outline = &self.outline.item();
         let items = items.iter().enumerate().map(|(index, given)| {
-            Slot { outline, path: &Path::Index(self.path, index), ..self }.single(given)
+            ValueReader { outline, path: &Path::Index(self.path, index), ..self }.single(given)
         });
         items.collect()
     }
@@ -148,7 +153,7 @@ impl<'a> Slot<'a> {
         };
         // This is only a trial, whose value is not kept.
         let allowance = &self.allowance.clone();
-        match (Slot { allowance, ..self }).single(given) {
+        match (ValueReader { allowance, ..self }).single(given) {
             Ok(Value::String(text)) => {
                 let is_json_list = || {
                     !takes_text(&items, &text)
@@ -204,7 +209,7 @@ impl<'a> Slot<'a> {
     }
 }
 
-impl<'r> Entry<'r> {
+impl<'r> SentItem<'r> {
     pub(super) fn bare(given: &'r Given<'r>) -> Self {
         Self { member: None, keys: "", given }
     }

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::Operation;
 use crate::body::BODY;
-use crate::parameter::Place;
+use crate::parameter::Location;
 use crate::style::spell;
 
 /// A call and its response.
@@ -54,7 +54,7 @@ impl Exchange<'_> {
             ["$request", "body"] => self.arguments.get(BODY)?,
             ["$request", place, name] => {
                 let parameter =
-                    self.operation.blueprint.parameter(Some(Place::named(place)?), name);
+                    self.operation.blueprint.parameter(Some(Location::named(place)?), name);
                 self.arguments.get(&parameter?.argument)?
             }
             ["$response", "body"] => self.body,

@@ -8,9 +8,9 @@ use effectgate_core::json::long;
 use serde_json::{Map, Value};
 
 use crate::body::BODY;
-use crate::description::Entry;
+use crate::description::RawOperation;
 use crate::document::{Document, Node, NodeId};
-use crate::parameter::Place;
+use crate::parameter::Location;
 use crate::request::Blueprint;
 pub(crate) use expression::Exchange;
 
@@ -89,7 +89,7 @@ pub(crate) struct Targets<'t> {
 impl<'t> Targets<'t> {
     pub(crate) fn new(
         document: &'t Document<'t>,
-        tools: impl Iterator<Item = (&'t Entry<'t>, Target<'t>)>,
+        tools: impl Iterator<Item = (&'t RawOperation<'t>, Target<'t>)>,
     ) -> Self {
         let (mut by_id, mut by_node) = (HashMap::new(), HashMap::new());
         for (entry, target) in tools {
@@ -127,7 +127,7 @@ impl<'t> Targets<'t> {
             // `path.id` tells one `id` from another.
             let qualified = || {
                 let (place, name) = name.split_once('.')?;
-                blueprint.parameter(Some(Place::named(place)?), name)
+                blueprint.parameter(Some(Location::named(place)?), name)
             };
             let parameter = blueprint.parameter(None, name).or_else(qualified)?;
             Some((&*parameter.argument, value, &parameter.schema))

@@ -16,14 +16,14 @@ const MAX_NAME_LENGTH: usize = 100;
 pub(crate) struct Library<'d> {
     document: &'d Document<'d>,
     reserved: &'d Reserved,
-    slots: Vec<Slot<'d>>,
+    slots: Vec<Collected<'d>>,
     /// By place, as several spellings of a reference may lead to one.
     by_source: HashMap<(NodeId, Role), usize>,
     names: HashSet<String>,
     text_bytes: usize,
 }
 
-struct Slot<'d> {
+struct Collected<'d> {
     name: String,
     source: Node<'d>,
     role: Role,
@@ -65,7 +65,7 @@ impl<'d> Library<'d> {
     }
 
     pub(crate) fn finish(self) -> Definitions {
-        let definition = |slot: Slot<'_>| Definition {
+        let definition = |slot: Collected<'_>| Definition {
             name: slot.name.into(),
             // Only skipped operations lead to a slot that is empty.
             schema: slot.schema.unwrap_or(Schema { text: "false".into(), uses: Box::default() }),
@@ -111,14 +111,15 @@ impl<'d> Library<'d> {
             while !self.names.insert(name.clone()) {
                 name = format!("{name}_{index}");
             }
-            let slot = Slot { name, source, role, schema: None, used_by: Vec::new(), flaw: None };
+            let slot =
+                Collected { name, source, role, schema: None, used_by: Vec::new(), flaw: None };
             self.slots.push(slot);
         }
         Ok(index)
     }
 
     fn fill(&mut self, index: usize) {
-        let Slot { source, role, .. } = self.slots[index];
+        let Collected { source, role, .. } = self.slots[index];
         let flaw = match self.convert(source, role, source, Some(index)) {
             Ok(schema) => {
                 for &used in &schema.uses {

@@ -28,7 +28,7 @@ pub(super) fn untangle(definitions: &mut Map<String, Value>) {
     let mut links: Vec<_> = definitions.values_mut().map(|it| links(it, &indices)).collect();
     // Farthest first, so that the cuts fall far from the arguments and spare what leads to them.
     for (index, definition) in definitions.values_mut().enumerate().rev() {
-        let mut walk = Walk { links: &links, chain: Vec::new(), steps: 0 };
+        let mut walk = ChainWalk { links: &links, chain: Vec::new(), steps: 0 };
         if !walk.is_within_limits(index)
             && let Value::Object(keywords) = definition
         {
@@ -56,13 +56,13 @@ fn links(schema: &mut Value, indices: &HashMap<String, usize>) -> Vec<usize> {
 }
 
 /// Follows references as the validator does: all of them, but never round a cycle.
-struct Walk<'l> {
+struct ChainWalk<'l> {
     links: &'l [Vec<usize>],
     chain: Vec<usize>,
     steps: usize,
 }
 
-impl Walk<'_> {
+impl ChainWalk<'_> {
     fn is_within_limits(&mut self, from: usize) -> bool {
         self.steps += 1;
         if self.steps > MAX_STEPS || self.chain.len() > MAX_CHAIN {

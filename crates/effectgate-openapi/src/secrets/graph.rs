@@ -24,7 +24,7 @@ const MAX_NAME_BYTES: usize = 200;
 
 /// One step down into a value.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Step<'d> {
+pub(super) enum Segment<'d> {
     Member(&'d str),
     AnyMember,
     Item,
@@ -32,14 +32,14 @@ pub(super) enum Step<'d> {
 
 /// Where a field lies in a reply.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place<'d> {
+pub(super) struct FieldPath<'d> {
     /// The steps start anywhere, and not only at the root.
     pub(super) at_any_depth: bool,
-    pub(super) steps: Vec<Step<'d>>,
+    pub(super) steps: Vec<Segment<'d>>,
 }
 
 /// Places, each with the operations whose replies have it.
-type Places<'d> = BTreeMap<Place<'d>, BTreeSet<usize>>;
+type FieldPaths<'d> = BTreeMap<FieldPath<'d>, BTreeSet<usize>>;
 
 /// A named member of a schema.
 pub(super) struct Property<'d> {
@@ -63,7 +63,7 @@ struct Vertex<'d> {
     schema: Node<'d>,
     name: &'d str,
     /// The schemas that contain it, each with the step between them, if they describe different values.
-    parents: Vec<(usize, Option<Step<'d>>)>,
+    parents: Vec<(usize, Option<Segment<'d>>)>,
     /// The operations whose whole reply it describes.
     operations: Vec<usize>,
 }
@@ -104,28 +104,28 @@ impl<'d> Graph<'d> {
         &self,
         properties: &[Property<'d>],
         is_telling: impl Fn(&str) -> bool,
-        places: &mut Places<'d>,
+        places: &mut FieldPaths<'d>,
         max_places: usize,
     ) -> Option<()> {
         // The last steps to fields that lie in too many places, and the schemas where those steps start.
-        let mut endings = BTreeMap::<Vec<Step<'d>>, Vec<usize>>::new();
+        let mut endings = BTreeMap::<Vec<Segment<'d>>, Vec<usize>>::new();
         for &Property { name, vertex, .. } in properties {
-            let (mut exact, mut work) = (Places::new(), MAX_EXACT_WORK);
-            let is_exact = self.climb(vertex, &[Step::Member(name)], 0, &mut work, &mut exact);
+            let (mut exact, mut work) = (FieldPaths::new(), MAX_EXACT_WORK);
+            let is_exact = self.climb(vertex, &[Segment::Member(name)], 0, &mut work, &mut exact);
             self.spend(MAX_EXACT_WORK - work)?;
             match is_exact {
                 Some(()) => exact.into_iter().for_each(|(place, operations)| {
                     places.entry(place).or_default().extend(operations);
                 }),
                 None if is_telling(name) => {
-                    endings.entry(vec![Step::Member(name)]).or_default().push(vertex);
+                    endings.entry(vec![Segment::Member(name)]).or_default().push(vertex);
                 }
                 None => self.climb_to_names(vertex, name, places, &mut endings)?,
             }
             (places.len() + endings.len() <= max_places).then_some(())?;
         }
         for (steps, starts) in endings {
-            places.insert(Place { at_any_depth: true, steps }, self.operations_above(starts)?);
+            places.insert(FieldPath { at_any_depth: true, steps }, self.operations_above(starts)?);
         }
         Some(())
     }
@@ -142,10 +142,10 @@ impl<'d> Graph<'d> {
     fn climb(
         &self,
         vertex: usize,
-        below: &[Step<'d>],
+        below: &[Segment<'d>],
         depth: usize,
         work: &mut usize,
-        places: &mut Places<'d>,
+        places: &mut FieldPaths<'d>,
     ) -> Option<()> {
         let Vertex { parents, operations, .. } = &self.vertices[vertex];
         *work = work.checked_sub(1 + operations.len())?;
@@ -161,10 +161,10 @@ impl<'d> Graph<'d> {
         &self,
         vertex: usize,
         name: &'d str,
-        places: &mut Places<'d>,
-        endings: &mut BTreeMap<Vec<Step<'d>>, Vec<usize>>,
+        places: &mut FieldPaths<'d>,
+        endings: &mut BTreeMap<Vec<Segment<'d>>, Vec<usize>>,
     ) -> Option<()> {
-        let (mut open, mut seen) = (vec![(vertex, vec![Step::Member(name)])], HashSet::new());
+        let (mut open, mut seen) = (vec![(vertex, vec![Segment::Member(name)])], HashSet::new());
         while let Some((vertex, below)) = open.pop() {
             let Vertex { parents, operations, .. } = &self.vertices[vertex];
             // Each of these links costs an allocation, and may be kept.
@@ -172,7 +172,7 @@ impl<'d> Graph<'d> {
             self.note_replies(vertex, &below, places);
             for &(parent, step) in parents {
                 let steps = [step.as_slice(), &below].concat();
-                if matches!(step, Some(Step::Member(_))) || steps.len() > 1 + MAX_UNNAMED_STEPS {
+                if matches!(step, Some(Segment::Member(_))) || steps.len() > 1 + MAX_UNNAMED_STEPS {
                     endings.entry(steps).or_default().push(parent);
                 } else if seen.insert((parent, steps.clone())) {
                     open.push((parent, steps));
@@ -182,10 +182,10 @@ impl<'d> Graph<'d> {
         Some(())
     }
 
-    fn note_replies(&self, vertex: usize, steps: &[Step<'d>], places: &mut Places<'d>) {
+    fn note_replies(&self, vertex: usize, steps: &[Segment<'d>], places: &mut FieldPaths<'d>) {
         let operations = &self.vertices[vertex].operations;
         if !operations.is_empty() {
-            let place = Place { at_any_depth: false, steps: steps.to_vec() };
+            let place = FieldPath { at_any_depth: false, steps: steps.to_vec() };
             places.entry(place).or_default().extend(operations);
         }
     }
@@ -215,7 +215,7 @@ fn children<'d>(
     document: &'d Document<'d>,
     schema: Node<'d>,
     name: &'d str,
-) -> Vec<(Node<'d>, &'d str, Option<Step<'d>>)> {
+) -> Vec<(Node<'d>, &'d str, Option<Segment<'d>>)> {
     let mut children = Vec::new();
     for (keyword, value) in schema.members() {
         let one_or_many = || value.items().chain([value]);
@@ -230,15 +230,16 @@ fn children<'d>(
                 children.extend(one_or_many().map(|it| (it, name, None)));
             }
             "items" | "prefixItems" => {
-                children.extend(one_or_many().map(|it| (it, name, Some(Step::Item))));
+                children.extend(one_or_many().map(|it| (it, name, Some(Segment::Item))));
             }
-            "additionalProperties" => children.push((value, name, Some(Step::AnyMember))),
+            "additionalProperties" => children.push((value, name, Some(Segment::AnyMember))),
             "patternProperties" => {
-                children.extend(value.members().map(|(_, it)| (it, name, Some(Step::AnyMember))));
+                children
+                    .extend(value.members().map(|(_, it)| (it, name, Some(Segment::AnyMember))));
             }
             "properties" => children.extend(value.members().map(|(name, it)| match name.len() {
-                ..=MAX_NAME_BYTES => (it, name, Some(Step::Member(name))),
-                _ => (it, "", Some(Step::AnyMember)),
+                ..=MAX_NAME_BYTES => (it, name, Some(Segment::Member(name))),
+                _ => (it, "", Some(Segment::AnyMember)),
             })),
             _ => {}
         }

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::{Value, json};
 
-use self::graph::{Graph, Place, Step};
-use crate::description::Entry;
+use self::graph::{FieldPath, Graph, Segment};
+use crate::description::RawOperation;
 use crate::document::{Document, Node, Version};
 use crate::media::{self, Kind};
 use crate::schema::Shape;
@@ -41,10 +41,10 @@ pub struct SecretField {
 impl ReplySecrets {
     pub(crate) fn find<'e, 'd: 'e>(
         document: &'d Document<'d>,
-        operations: impl Iterator<Item = &'e Entry<'d>>,
+        operations: impl Iterator<Item = &'e RawOperation<'d>>,
     ) -> Self {
         let (mut graph, mut not_json) = (Graph::new(document), Vec::new());
-        for (index, Entry { identity, operation, .. }) in operations.enumerate() {
+        for (index, RawOperation { identity, operation, .. }) in operations.enumerate() {
             let bodies = bodies(document, *operation);
             let successes = || bodies.iter().filter(|body| body.is_success);
             // A GET gives something, even if its description does not say what.
@@ -60,15 +60,15 @@ impl ReplySecrets {
         let (secret, plain): (Vec<_>, Vec<_>) =
             graph.properties().partition(|property| signs::is_secret(document, property));
         let plain: HashSet<_> = plain.iter().map(|property| property.name).collect();
-        let mut places = BTreeMap::<Place<'_>, BTreeSet<usize>>::new();
+        let mut places = BTreeMap::<FieldPath<'_>, BTreeSet<usize>>::new();
         // Descriptions are often wrong about nesting, so a name that can only be a secret's is
         // looked for at every depth.
         let is_telling = |name: &str| signs::is_telling(name) && !plain.contains(name);
         let is_whole = graph.locate(&secret, is_telling, &mut places, MAX_PLACES).is_some();
 
-        let field = |(place, operations): (Place<'_>, BTreeSet<usize>)| SecretField {
+        let field = |(place, operations): (FieldPath<'_>, BTreeSet<usize>)| SecretField {
             path: match place.steps.last() {
-                Some(last @ Step::Member(name)) if is_telling(name) => path(true, &[*last]),
+                Some(last @ Segment::Member(name)) if is_telling(name) => path(true, &[*last]),
                 _ => path(place.at_any_depth, &place.steps),
             },
             example: example(&place),
@@ -79,14 +79,14 @@ impl ReplySecrets {
 }
 
 /// One body that an operation may answer with.
-struct Body<'d> {
+struct ReplyBody<'d> {
     schema: Node<'d>,
     is_success: bool,
     /// It is JSON, or a stream of JSON events.
     is_json: bool,
 }
 
-fn bodies<'d>(document: &'d Document<'d>, operation: Node<'d>) -> Vec<Body<'d>> {
+fn bodies<'d>(document: &'d Document<'d>, operation: Node<'d>) -> Vec<ReplyBody<'d>> {
     let names_json = |media_type: &str| {
         Kind::of(media_type) == Kind::Json || media::essence(media_type) == "text/event-stream"
     };
@@ -104,7 +104,7 @@ fn bodies<'d>(document: &'d Document<'d>, operation: Node<'d>) -> Vec<Body<'d>> 
             // Descriptions call files and plain text JSON, where that is their default.
             let is_raw =
                 (shape.is_file() || shape.is_string()) && shape.properties().next().is_none();
-            bodies.push(Body { schema, is_success, is_json: is_json && !is_raw });
+            bodies.push(ReplyBody { schema, is_success, is_json: is_json && !is_raw });
         };
         if document.version == Version::Swagger {
             response.find("schema").into_iter().for_each(|schema| add(schema, produces_json));
@@ -117,15 +117,15 @@ fn bodies<'d>(document: &'d Document<'d>, operation: Node<'d>) -> Vec<Body<'d>> 
     bodies
 }
 
-fn path(at_any_depth: bool, steps: &[Step<'_>]) -> String {
+fn path(at_any_depth: bool, steps: &[Segment<'_>]) -> String {
     let is_bare = |name: &str| {
         name.starts_with(|it: char| it.is_ascii_alphabetic() || it == '_')
             && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
     };
-    let segment = |step: &Step<'_>| match step {
-        Step::Member(name) if is_bare(name) => format!(".{name}"),
-        Step::Member(name) => format!("[{}]", Value::from(*name)),
-        Step::Item | Step::AnyMember => "[*]".to_owned(),
+    let segment = |step: &Segment<'_>| match step {
+        Segment::Member(name) if is_bare(name) => format!(".{name}"),
+        Segment::Member(name) => format!("[{}]", Value::from(*name)),
+        Segment::Item | Segment::AnyMember => "[*]".to_owned(),
     };
     let segments: String = steps.iter().map(segment).collect();
     match at_any_depth {
@@ -134,13 +134,13 @@ fn path(at_any_depth: bool, steps: &[Step<'_>]) -> String {
     }
 }
 
-fn example(Place { at_any_depth, steps }: &Place<'_>) -> Value {
-    let wrap = |inner: Value, step: &Step<'_>| match *step {
-        Step::Member(name) => json!({name: inner}),
-        Step::AnyMember => json!({"": inner}),
-        Step::Item => json!([inner]),
+fn example(FieldPath { at_any_depth, steps }: &FieldPath<'_>) -> Value {
+    let wrap = |inner: Value, step: &Segment<'_>| match *step {
+        Segment::Member(name) => json!({name: inner}),
+        Segment::AnyMember => json!({"": inner}),
+        Segment::Item => json!([inner]),
     };
     // Only a path that looks at every depth gets past these.
-    let above = if *at_any_depth { &[Step::AnyMember; 8][..] } else { &[] };
+    let above = if *at_any_depth { &[Segment::AnyMember; 8][..] } else { &[] };
     above.iter().chain(steps).rev().fold(json!("secret"), wrap)
 }

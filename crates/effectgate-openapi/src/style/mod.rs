@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::document::{Node, Version};
 use crate::growth;
-use crate::parameter::Place;
+use crate::parameter::Location;
 
 /// Everything but RFC 3986's unreserved characters.
 const STRICT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -103,17 +103,17 @@ impl Style {
     pub(crate) const FORM: Self = Self { layout: Layout::Form, explode: true, ..Self::SIMPLE };
 
     /// The style that a parameter declares. One that is not allowed in its place counts as none.
-    pub(crate) fn read(version: Version, place: Place, parameter: Node<'_>) -> Self {
+    pub(crate) fn read(version: Version, place: Location, parameter: Node<'_>) -> Self {
         // Descriptions that were converted by hand keep Swagger's word for it.
         let swagger = version == Version::Swagger
             || (parameter.find("collectionFormat").is_some() && parameter.find("style").is_none());
         let name = parameter.get(if swagger { "collectionFormat" } else { "style" }).text();
         let layout = match (place, name) {
-            (Place::Path, "label") => Layout::Label,
-            (Place::Path, "matrix") => Layout::Matrix,
-            (Place::Query, "deepObject") => Layout::DeepObject,
-            (Place::Query, _) => Layout::Form,
-            (Place::Cookie, _) => Layout::Cookie,
+            (Location::Path, "label") => Layout::Label,
+            (Location::Path, "matrix") => Layout::Matrix,
+            (Location::Query, "deepObject") => Layout::DeepObject,
+            (Location::Query, _) => Layout::Form,
+            (Location::Cookie, _) => Layout::Cookie,
             _ => Layout::Simple,
         };
         let (plain, escaped) = match name {
@@ -127,11 +127,11 @@ impl Style {
         Self {
             layout,
             explode: parameter.get("explode").flag().unwrap_or(explodes),
-            delimiter: if place == Place::Header { plain } else { escaped },
+            delimiter: if place == Location::Header { plain } else { escaped },
             escaping: match place {
-                Place::Header => Escaping::None,
-                Place::Cookie if name == "cookie" => Escaping::Cookie,
-                Place::Query if parameter.get("allowReserved").is_set() => Escaping::Lax,
+                Location::Header => Escaping::None,
+                Location::Cookie if name == "cookie" => Escaping::Cookie,
+                Location::Query if parameter.get("allowReserved").is_set() => Escaping::Lax,
                 _ => Escaping::Strict,
             },
             json: false,

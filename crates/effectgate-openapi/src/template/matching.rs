@@ -2,7 +2,7 @@
 //!
 //! Nothing here allocates or backtracks: every operation of a source is tried for each request.
 
-use super::{Part, Piece, Template};
+use super::{Component, Piece, Template};
 
 /// The weight of a segment without a variable.
 pub(crate) const LITERAL: usize = usize::MAX;
@@ -62,9 +62,9 @@ impl Template {
         })
     }
 
-    fn without_trailing_slash(&self) -> &[Part] {
+    fn without_trailing_slash(&self) -> &[Component] {
         match self.segments.split_last() {
-            Some((Part(last), others)) if last.is_empty() => others,
+            Some((Component(last), others)) if last.is_empty() => others,
             _ => &self.segments,
         }
     }
@@ -76,7 +76,7 @@ pub(crate) fn after_base<'r>(path: &'r str, base: &str) -> Option<(&'r str, usiz
     segments.try_fold((path, 0), |(rest, count), it| Some((strip_segment(rest, it)?, count + 1)))
 }
 
-impl Part {
+impl Component {
     fn matches<'t, 'r>(&'t self, raw: &'r str, found: Found<'_, 't, 'r>) -> bool {
         // The template's own spelling is tried first: in `x:y%3Az`, only one colon separates.
         let ways: [Strip; 2] = [|raw, text| raw.strip_prefix(text), strip_decoded];

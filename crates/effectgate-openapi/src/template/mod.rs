@@ -17,12 +17,12 @@ const ESCAPED: &AsciiSet =
 pub(crate) type Values<'v> = HashMap<&'v str, String>;
 
 pub(crate) struct Template {
-    segments: Vec<Part>,
-    query: Vec<Part>,
+    segments: Vec<Component>,
+    query: Vec<Component>,
 }
 
 /// A segment of the path, or one `name=value` of the query.
-struct Part(Vec<Piece>);
+struct Component(Vec<Piece>);
 
 enum Piece {
     /// Escaped text.
@@ -41,14 +41,14 @@ impl Template {
         }
         let pairs = query.split('&').filter(|pair| !pair.is_empty());
         Ok(Self {
-            segments: path.split('/').map(Part::parse).collect::<Result<_, _>>()?,
-            query: pairs.map(Part::parse).collect::<Result<_, _>>()?,
+            segments: path.split('/').map(Component::parse).collect::<Result<_, _>>()?,
+            query: pairs.map(Component::parse).collect::<Result<_, _>>()?,
         })
     }
 
     /// Takes a segment `:name`, as web frameworks write it, for the variable of that name.
     pub(crate) fn adopt(&mut self, name: &str) {
-        for Part(pieces) in &mut self.segments {
+        for Component(pieces) in &mut self.segments {
             if matches!(pieces.as_slice(), [Piece::Text(text)] if text.strip_prefix(':') == Some(name))
             {
                 *pieces = vec![Piece::Variable(name.to_owned())];
@@ -57,12 +57,12 @@ impl Template {
     }
 
     pub(crate) fn variables(&self) -> impl Iterator<Item = &str> {
-        self.segments.iter().chain(&self.query).flat_map(Part::variables)
+        self.segments.iter().chain(&self.query).flat_map(Component::variables)
     }
 
     /// The names in the query.
     pub(crate) fn query_names(&self) -> impl Iterator<Item = &str> {
-        self.query.iter().filter_map(Part::name)
+        self.query.iter().filter_map(Component::name)
     }
 
     /// Drops each `name={variable}` from the query that only repeats a declared query parameter.
@@ -94,7 +94,7 @@ impl Template {
     }
 }
 
-impl Part {
+impl Component {
     fn parse(mut rest: &str) -> Result<Self, Unusable> {
         let unbalanced = || Unusable::Malformed("its path has a brace without a variable");
         let mut pieces = Vec::new();

@@ -25,7 +25,7 @@ impl Cgroup {
     }
 
     /// The file to which a process writes in order to join.
-    pub(super) fn entrance(&self) -> io::Result<File> {
+    pub(super) fn procs_file(&self) -> io::Result<File> {
         File::options().write(true).open(self.0.join("cgroup.procs"))
     }
 

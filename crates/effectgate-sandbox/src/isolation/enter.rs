@@ -83,14 +83,14 @@ pub(super) fn confine(
 }
 
 /// Limits the number of files in new namespaces, which bubblewrap cannot, and gives the gate's listener inside them.
-pub(super) async fn fit_out(
+pub(super) async fn set_up(
     bubblewrap: Command,
     namespaces: &Arc<Namespaces>,
     limits: Limits,
 ) -> io::Result<TcpListener> {
     let (stage, files) =
         (CString::new(STAGE)?, CString::new(format!("nr_inodes={}", limits.files()))?);
-    let mut sockets = bring_out(bubblewrap, namespaces, move |outside| {
+    let mut sockets = sockets_from(bubblewrap, namespaces, move |outside| {
         mount_remount(&*stage, MountFlags::NOSUID | MountFlags::NODEV, &*files)?;
         let socket = tcp_socket()?;
         net::bind(&socket, &GATE_ADDRESS)?;
@@ -108,11 +108,11 @@ pub(super) async fn sockets(
 ) -> io::Result<Vec<OwnedFd>> {
     let make =
         |outside: &UnixDatagram| (0..SOCKETS).try_for_each(|_| send(outside, &tcp_socket()?));
-    bring_out(bubblewrap, namespaces, make).await
+    sockets_from(bubblewrap, namespaces, make).await
 }
 
 /// Gives the sockets that `make` sends from inside. A child runs it, and then has `bubblewrap` do nothing.
-async fn bring_out(
+async fn sockets_from(
     mut bubblewrap: Command,
     namespaces: &Arc<Namespaces>,
     make: impl Fn(&UnixDatagram) -> rustix::io::Result<()> + Send + Sync + 'static,

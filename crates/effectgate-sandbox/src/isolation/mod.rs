@@ -56,7 +56,7 @@ enum MemoryLimit {
     Watchdog(Arc<Watchdog>),
 }
 
-pub(crate) struct Enclosure {
+pub(crate) struct Isolation {
     bubblewrap: Bubblewrap,
     namespaces: Arc<Namespaces>,
     /// The file system in memory.
@@ -69,12 +69,12 @@ pub(crate) struct Enclosure {
     sockets: Mutex<Vec<OwnedFd>>,
 }
 
-impl Enclosure {
+impl Isolation {
     pub(crate) async fn new(spec: &Spec) -> Result<(Self, TcpListener), Error> {
         let bubblewrap = Bubblewrap::find(spec)?;
         let (namespaces, stage) =
             timeout(PATIENCE, bubblewrap.namespaces(spec)).await.map_err(|_| stalled())??;
-        let listener = enter::fit_out(bubblewrap.command(), &namespaces, spec.limits).await;
+        let listener = enter::set_up(bubblewrap.command(), &namespaces, spec.limits).await;
         let listener = listener.map_err(|why| {
             unavailable(format!("its namespaces cannot be entered: {why}; {KERNEL}"))
         })?;
@@ -87,7 +87,7 @@ impl Enclosure {
                 MemoryLimit::Watchdog(watchdog.map_err(unmeasurable)?)
             }
         };
-        let enclosure = Self {
+        let isolation = Self {
             bubblewrap,
             namespaces,
             stage,
@@ -96,13 +96,13 @@ impl Enclosure {
             memory_limit,
             sockets: Mutex::default(),
         };
-        enclosure.as_owner(|as_owner| {
+        isolation.as_owner(|as_owner| {
             let unmade = |why| {
                 unavailable(format!("its files cannot be made: {why}; check `disk` and `user`"))
             };
-            as_owner(&mut || enclosure.furnish()).map_err(unmade)
+            as_owner(&mut || isolation.populate()).map_err(unmade)
         })?;
-        Ok((enclosure, listener))
+        Ok((isolation, listener))
     }
 
     /// Where commands have the workspace.
@@ -214,7 +214,7 @@ impl Enclosure {
         command.args(&self.arguments).arg(Path::new(WORKSPACE).join(cwd)).arg(line);
         command.stdin(stdin.0).stdout(stdout.1).stderr(stderr.1);
         let (cgroup, memory) = match &self.memory_limit {
-            MemoryLimit::Cgroup(cgroup) => (Some(cgroup.entrance()?), self.limits.memory),
+            MemoryLimit::Cgroup(cgroup) => (Some(cgroup.procs_file()?), self.limits.memory),
             MemoryLimit::Watchdog(_) => (None, self.limits.memory + RESERVABLE),
         };
         let limits = Limits { memory, ..self.limits };
@@ -231,7 +231,7 @@ impl Enclosure {
         Ok((waiting, pipe::Receiver::from_owned_fd(info.0)?))
     }
 
-    fn furnish(&self) -> rustix::io::Result<()> {
+    fn populate(&self) -> rustix::io::Result<()> {
         for (name, _) in arguments::FOLDERS {
             fs::mkdirat(&self.stage, name, Mode::from_raw_mode(0o755))?;
         }

@@ -10,9 +10,9 @@ use crate::folder::Folder;
 use crate::process::Waiting;
 use crate::spec::Spec;
 
-pub(crate) enum Enclosure {}
+pub(crate) enum Isolation {}
 
-impl Enclosure {
+impl Isolation {
     pub(crate) async fn new(_: &Spec) -> Result<(Self, TcpListener), Error> {
         Err(crate::unavailable("that needs Linux; run the gate there"))
     }

@@ -11,7 +11,7 @@ use similar::TextDiff;
 
 use super::{Change, Changes, Failure, Kind, MAX_PATH, Publisher};
 use crate::folder::{self, Folder, Item, MAX_DEPTH, UNFINISHED};
-use crate::path::{Flaw, relative};
+use crate::path::{PathError, relative};
 
 /// The most files of one call, and the most folders that it looks into for them.
 const MAX_FILES: usize = 1000;
@@ -34,7 +34,7 @@ impl Publisher<'_> {
             let path = item.path.to_string_lossy().into_owned();
             // Hashing is bounded too: a sparse file costs the sandbox nothing.
             let compared =
-                room.checked_sub(item.bytes()).ok_or(Flaw::QuotaExceeded).and_then(|left| {
+                room.checked_sub(item.bytes()).ok_or(PathError::QuotaExceeded).and_then(|left| {
                     room = left;
                     self.compare(&top, item, &mut diff_room)
                 });
@@ -77,7 +77,7 @@ impl Publisher<'_> {
                 let is_whole = all.len() <= MAX_WALKED;
                 all.retain(|it| !it.as_ref().is_ok_and(|it| it.kind().is_dir()));
                 let fits = is_whole && seen.len() + all.len() <= MAX_FILES;
-                if fits { Ok(all) } else { Err(Flaw::TooManyFiles) }
+                if fits { Ok(all) } else { Err(PathError::TooManyFiles) }
             });
             for found in found.unwrap_or_else(|flaw| vec![Err((written.into(), flaw))]) {
                 match found {
@@ -98,11 +98,11 @@ impl Publisher<'_> {
         top: &Folder,
         item: &Item,
         diff_room: &mut usize,
-    ) -> Result<Option<Change>, Flaw> {
+    ) -> Result<Option<Change>, PathError> {
         let is_reserved = item.path.iter().any(|name| name == UNFINISHED);
-        let path = item.path.to_str().filter(|_| !is_reserved).ok_or(Flaw::NotAFile)?;
+        let path = item.path.to_str().filter(|_| !is_reserved).ok_or(PathError::NotAFile)?;
         if path.len() > MAX_PATH || item.path.iter().count() > MAX_DEPTH {
-            return Err(Flaw::PathTooLong);
+            return Err(PathError::PathTooLong);
         }
 
         // The diff and the digest are of one reading, so that what is shown is what is covered.
@@ -120,7 +120,7 @@ impl Publisher<'_> {
             return Ok(None);
         }
         if current.as_ref() != self.baseline.get(&item.path) {
-            return Err(Flaw::Conflict);
+            return Err(PathError::Conflict);
         }
         let mut diff = || {
             let new =

@@ -13,7 +13,7 @@ use effectgate_core::ledger::LostFiles;
 
 use super::{Changes, Failure, Publisher};
 use crate::folder::Item;
-use crate::path::{Flaw, relative};
+use crate::path::{PathError, relative};
 
 /// The most paths that are remembered of a sandbox. With more, any file may have been lost.
 const MAX_PATHS: usize = 1000;
@@ -22,7 +22,7 @@ const MAX_PATHS: usize = 1000;
 const CLOCK_TICK: Duration = Duration::from_millis(50);
 
 /// How a sandbox began.
-pub(crate) struct Origin {
+pub(crate) struct SandboxStart {
     /// When its copy of the workspace was complete.
     pub(crate) copied_at: SystemTime,
     /// What the sandbox before it had not published.
@@ -68,7 +68,7 @@ impl Publisher<'_> {
             if !changes.failed.iter().any(is_told) {
                 changes.skipped.retain(|skipped| Path::new(skipped) != path);
                 let name = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-                changes.failed.push(Failure::new(&name.to_string_lossy(), Flaw::SandboxLost));
+                changes.failed.push(Failure::new(&name.to_string_lossy(), PathError::SandboxLost));
             }
         };
         let is_published =

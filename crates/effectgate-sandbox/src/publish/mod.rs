@@ -12,9 +12,9 @@ use effectgate_core::text::clip;
 use rustix::fs::Mode;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::lost::Origin;
+pub(crate) use self::lost::SandboxStart;
 use crate::folder::Folder;
-use crate::path::Flaw;
+use crate::path::PathError;
 use crate::workspace::Workspace;
 
 /// The most bytes of a path.
@@ -54,11 +54,11 @@ enum Kind {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Failure {
     path: String,
-    error_code: Flaw,
+    error_code: PathError,
 }
 
 impl Failure {
-    fn new(path: &str, error_code: Flaw) -> Self {
+    fn new(path: &str, error_code: PathError) -> Self {
         Self { path: clip(path, MAX_PATH).to_string(), error_code }
     }
 }
@@ -84,7 +84,7 @@ pub(crate) struct Publisher<'s> {
     pub(crate) copy: &'s Folder,
     pub(crate) workspace: &'s Workspace,
     pub(crate) baseline: &'s mut Baseline,
-    pub(crate) origin: &'s Origin,
+    pub(crate) origin: &'s SandboxStart,
 }
 
 impl Changes {
@@ -113,11 +113,11 @@ impl Changes {
             let is_there = top.digest(path)?.as_ref() == Some(&change.sha256)
                 && top.item(path)?.mode().contains(Mode::XUSR) == change.is_executable;
 
-            if is_there { Ok(()) } else { Err(Flaw::Interrupted) }
+            if is_there { Ok(()) } else { Err(PathError::Interrupted) }
         }))
     }
 
-    fn tally(self, mut each: impl FnMut(&Change) -> Result<(), Flaw>) -> Published {
+    fn tally(self, mut each: impl FnMut(&Change) -> Result<(), PathError>) -> Published {
         let mut published =
             Published { files: Vec::new(), skipped: self.skipped, failed: self.failed, bytes: 0 };
         for change in self.files {
@@ -153,7 +153,7 @@ mod tests {
         let workspace =
             Workspace { path: lasting.path().into(), quota: Quota { bytes: 1000, files: 10 } };
         let (copy, baseline) = (&Folder::open(inside.path()).unwrap(), &mut Baseline::new());
-        let origin = &Origin { copied_at: std::time::SystemTime::now(), lost: None };
+        let origin = &SandboxStart { copied_at: std::time::SystemTime::now(), lost: None };
         let mut publisher = Publisher { copy, workspace: &workspace, baseline, origin };
         let changes = publisher.changes(&paths, true).unwrap();
 
@@ -164,7 +164,7 @@ mod tests {
         let published = publisher.publish(changes).unwrap();
 
         let codes: Vec<_> = published.failed.iter().map(|it| it.error_code).collect();
-        assert_eq!(codes, [Flaw::Changed, Flaw::Conflict, Flaw::Symlink]);
+        assert_eq!(codes, [PathError::Changed, PathError::Conflict, PathError::Symlink]);
         assert_eq!(json!(published.files), json!(["kept"]));
         assert_eq!(read_to_string(lasting.path().join("raced")).unwrap(), "a person's");
         assert_eq!([&lasting, &outside].map(|it| it.path().read_dir().unwrap().count()), [3, 0]);

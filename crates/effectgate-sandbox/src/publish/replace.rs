@@ -10,7 +10,7 @@ use rustix::fs::{self, AtFlags, FlockOperation, Gid, Mode, OFlags, Uid};
 
 use super::{Change, Changes, Published, Publisher};
 use crate::folder::{self, Folder, Item, UNFINISHED};
-use crate::path::Flaw;
+use crate::path::PathError;
 use crate::workspace::Quota;
 
 /// How long publishing waits for another that holds the workspace, in steps of this.
@@ -37,17 +37,22 @@ impl Publisher<'_> {
         Ok(changes.tally(|change| self.replace(&top, change, &mut used)))
     }
 
-    fn replace(&mut self, top: &Folder, change: &Change, used: &mut Quota) -> Result<(), Flaw> {
+    fn replace(
+        &mut self,
+        top: &Folder,
+        change: &Change,
+        used: &mut Quota,
+    ) -> Result<(), PathError> {
         let path = Path::new(&change.path);
         let old = top.item(path).ok();
         let missing = path.ancestors().take_while(|it| top.item(it).is_err()).count() as u64;
         let bytes = used.bytes.saturating_sub(old.as_ref().map_or(0, Item::bytes)) + change.bytes;
         let after = Quota { bytes, files: used.files + missing };
         if !self.workspace.quota.covers(after) {
-            return Err(Flaw::QuotaExceeded);
+            return Err(PathError::QuotaExceeded);
         }
         let folder = make_folders(top, path.parent().unwrap_or(path))?;
-        let name = path.file_name().ok_or(Flaw::NotAFile)?;
+        let name = path.file_name().ok_or(PathError::NotAFile)?;
 
         let _ = fs::unlinkat(&folder, UNFINISHED, AtFlags::empty());
         let write = || {
@@ -55,7 +60,7 @@ impl Publisher<'_> {
             let file = File::from(fs::openat(&folder, UNFINISHED, flags, Mode::RUSR | Mode::WUSR)?);
             if folder::copy(self.copy.file(path)?.take(change.bytes + 1), &file)?.0 != change.sha256
             {
-                return Err(Flaw::Changed);
+                return Err(PathError::Changed);
             }
             let owner = old.as_ref().map_or_else(|| fs::fstat(&folder), |old| Ok(old.stat))?;
             give(&file, &owner);
@@ -64,7 +69,7 @@ impl Publisher<'_> {
             // As late as can be, since a person's editor takes no lock.
             let current = top.digest(path)?;
             if ![Some(&change.sha256), change.replaces.as_ref()].contains(&current.as_ref()) {
-                return Err(Flaw::Conflict);
+                return Err(PathError::Conflict);
             }
             Ok(fs::renameat(&folder, UNFINISHED, &folder, name)?)
         };
@@ -78,7 +83,7 @@ impl Publisher<'_> {
     }
 }
 
-fn make_folders(top: &Folder, path: &Path) -> Result<Folder, Flaw> {
+fn make_folders(top: &Folder, path: &Path) -> Result<Folder, PathError> {
     let mut folder = top.folder(Path::new(""))?;
     for name in path {
         let is_new = fs::mkdirat(&folder, name, Mode::from_raw_mode(0o755)).is_ok();

@@ -39,7 +39,7 @@ pub(super) fn read<T>(
     take: impl FnOnce(&mut dyn Read) -> io::Result<T>,
 ) -> DbResult<io::Result<T>> {
     let chunks = Chunks { backup, key, next: 0, error: None };
-    let mut reader = Reader { chunks, current: Cursor::default(), has_ended: false };
+    let mut reader = ChunkReader { chunks, current: Cursor::default(), has_ended: false };
     let taken =
         take(&mut reader).and_then(|taken| io::copy(&mut reader, &mut io::sink()).map(|_| taken));
     reader.chunks.error.map_or(Ok(taken), Err)
@@ -95,13 +95,13 @@ impl Write for Chunks<'_, '_> {
     }
 }
 
-struct Reader<'a, 't> {
+struct ChunkReader<'a, 't> {
     chunks: Chunks<'a, 't>,
     current: Cursor<Vec<u8>>,
     has_ended: bool,
 }
 
-impl Read for Reader<'_, '_> {
+impl Read for ChunkReader<'_, '_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if !self.has_ended && self.current.position() == self.current.get_ref().len() as u64 {
             let chunk = self.chunks.get().map_err(|error| self.chunks.fail(error))?;

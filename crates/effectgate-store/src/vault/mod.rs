@@ -153,13 +153,13 @@ impl Vault {
 
 /// [`Contents`] as it is written, since a [`Secret`] cannot be.
 #[derive(Serialize, Deserialize)]
-struct Written {
+struct StoredContents {
     value: String,
-    token: Option<WrittenTerms>,
+    token: Option<StoredTerms>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct WrittenTerms {
+struct StoredTerms {
     basis: Digest,
     refresh_token: Option<String>,
     renew_at: Option<Timestamp>,
@@ -174,7 +174,7 @@ impl TokenTerms {
     }
 }
 
-impl From<&TokenTerms> for WrittenTerms {
+impl From<&TokenTerms> for StoredTerms {
     fn from(terms: &TokenTerms) -> Self {
         let text = |secret: &Secret| secret.expose().to_owned();
         Self {
@@ -188,8 +188,8 @@ impl From<&TokenTerms> for WrittenTerms {
     }
 }
 
-impl From<WrittenTerms> for TokenTerms {
-    fn from(terms: WrittenTerms) -> Self {
+impl From<StoredTerms> for TokenTerms {
+    fn from(terms: StoredTerms) -> Self {
         let client_secret = terms.client_secret.map(Secret::new);
         Self {
             basis: terms.basis,
@@ -217,12 +217,13 @@ impl Contents {
 
     pub(crate) fn seal(&self, key: &MasterKey, id: &SecretId) -> DbResult<Sealed> {
         let (value, token) = (self.value.expose().to_owned(), self.token.as_ref().map(Into::into));
-        let plain = serde_json::to_vec(&Written { value, token }).map_err(DbError::other)?;
+        let plain = serde_json::to_vec(&StoredContents { value, token }).map_err(DbError::other)?;
         Ok(key.seal(&secret_row(&id.tenant, &id.name), &Zeroizing::new(plain))?.into())
     }
 
     fn unseal(key: &MasterKey, row: &str, sealed: &[u8]) -> DbResult<Self> {
-        let Written { value, token } = parse(row, &Zeroizing::new(key.unseal(row, sealed)?))?;
+        let StoredContents { value, token } =
+            parse(row, &Zeroizing::new(key.unseal(row, sealed)?))?;
         Ok(Self { value: Secret::new(value), token: token.map(Into::into) })
     }
 }

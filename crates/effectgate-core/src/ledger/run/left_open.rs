@@ -22,10 +22,10 @@ use crate::tool::Effect;
 /// While the agent is at work, these are only the held calls that have come to nothing unnoticed. The calls
 /// that are still open are added when the agent or the run ends.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct LeftOpen(Vec<Entry>);
+pub(super) struct LeftOpen(Vec<LeftCall>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Entry {
+struct LeftCall {
     call: OpenCall,
     fingerprint: Digest,
     /// The code of the call's error.
@@ -40,7 +40,7 @@ impl LeftOpen {
     /// How many calls are in each state, such as `2 succeeded, 1 rejected`.
     pub(super) fn summary(&self) -> String {
         let mut counts: Vec<(State, usize)> = Vec::new();
-        for Entry { call, .. } in &self.0 {
+        for LeftCall { call, .. } in &self.0 {
             match counts.iter_mut().find(|(state, _)| *state == call.state) {
                 Some((_, count)) => *count += 1,
                 None => counts.push((call.state, 1)),
@@ -51,7 +51,7 @@ impl LeftOpen {
 
     fn add(&mut self, call: &Record) {
         if self.0.iter().all(|entry| entry.call.id != call.id) {
-            self.0.push(Entry {
+            self.0.push(LeftCall {
                 call: OpenCall { id: call.id, tool: call.tool.clone(), state: call.state },
                 fingerprint: call.fingerprint,
                 code: call.error.as_ref().map(|error| error.code),
@@ -67,7 +67,8 @@ impl LeftOpen {
     fn failure(&self) -> Option<Error> {
         let misses = self.0.iter().filter(|entry| entry.call.state != State::Succeeded);
         // A cancelled call is often just a later step of a plan that stopped for a better reason.
-        let Entry { call, code, .. } = misses.min_by_key(|it| it.call.state == State::Cancelled)?;
+        let LeftCall { call, code, .. } =
+            misses.min_by_key(|it| it.call.state == State::Cancelled)?;
         let code = code.filter(|_| call.state != State::Unknown).unwrap_or(Code::OutcomeUnknown);
         let message = format!(
             "the agent finished without the outcome of its call to {}, which is {}",

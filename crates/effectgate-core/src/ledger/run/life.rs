@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::left_open::{LeftOpen, list_open_calls};
-use super::{Exports, Open, Phase, RunRecord, RunTerms, TASK};
+use super::{Exports, OpenCounts, Phase, RunRecord, RunTerms, TASK};
 use crate::digest::Digest;
 use crate::error::{Code, Error, error, with_hint};
 use crate::ledger::record::explained;
@@ -50,7 +50,7 @@ impl NewRun {
             left_open: LeftOpen::default(),
             exports: Exports::default(),
             used: RunUsage::default(),
-            open: Open::default(),
+            open: OpenCounts::default(),
             moments: 0,
             artifacts: Vec::new(),
             forgotten: false,

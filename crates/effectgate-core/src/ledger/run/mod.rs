@@ -105,7 +105,7 @@ pub struct RunRecord {
     /// What the run has taken from its budget, including the writes that wait to be sent.
     pub used: RunUsage,
     /// The run's calls that have no outcome yet.
-    open: Open,
+    open: OpenCounts,
     /// How long the run's timeline is.
     pub(super) moments: u64,
     /// What is stored for the run, besides its task and its events.
@@ -194,7 +194,7 @@ pub struct Checkpoint {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Open {
+struct OpenCounts {
     pending: u32,
     ready: u32,
     /// The writes that are being sent.

@@ -138,7 +138,7 @@ fn a_window_is_open_only_between_the_start_and_the_attempts_end() {
     assert_eq!(code(ledger.try_claim(write("a", &first))), Some(Code::WindowClosed));
 
     ledger.report(&first, AttemptUpdate::Open).unwrap();
-    ledger.attempt_token(LEASE);
+    ledger.wait(LEASE);
     // Nobody has taken over yet.
     assert_eq!(code(ledger.run(find)), Some(Code::WindowClosed));
     assert_eq!(code(ledger.report(&first, AttemptUpdate::Renew(LEASE))), Some(Code::WindowClosed));
@@ -149,10 +149,10 @@ fn the_third_loss_fails_a_run_and_leaving_in_good_order_is_none() {
     let (mut ledger, mut run) = running();
     for _ in 0..2 {
         ledger.resumed(&run);
-        ledger.attempt_token(LEASE);
+        ledger.wait(LEASE);
         run = ledger.opened(run.id);
     }
-    ledger.attempt_token(LEASE);
+    ledger.wait(LEASE);
     let Begun { run: claimed, superseded } = ledger.attend(run.id);
     assert_eq!((claimed, superseded.map(|it| it.window)), (None, run.window()));
     assert_eq!(ledger.read(run.id).error.unwrap().code, Code::AttemptsExhausted);
@@ -191,9 +191,9 @@ fn an_approved_call_is_sent_between_attempts_but_not_after_the_deadline() {
     let mut ledger = Ledger::new();
     let run = ledger.started(NewRun { time: 2 * LEASE, ..new_run(1, |_| {}) });
     let calls = ["a", "b"].map(|what| ledger.approved(write(what, &run)));
-    ledger.attempt_token(LEASE);
+    ledger.wait(LEASE);
     assert_eq!(code(ledger.take(&calls[0])), None);
-    ledger.attempt_token(LEASE);
+    ledger.wait(LEASE);
     assert!(ledger.take(&calls[1]).is_err());
     assert_eq!(ledger.state(&calls[1]), State::Cancelled);
     assert!(ledger.attend(run.id).run.is_none());
@@ -271,7 +271,7 @@ fn a_read_that_an_earlier_attempt_left_unanswered_is_made_again() {
 
     let run = ledger.resumed(&run);
     for wait in [Duration::ZERO, 60 * SECOND] {
-        ledger.attempt_token(wait);
+        ledger.wait(wait);
         assert_eq!(ledger.retry(read("keyed", Some("k"), &run)), Ok(None));
         assert_eq!(ledger.retry(read("held", None, &run)), Ok(None));
     }
@@ -313,7 +313,7 @@ fn a_checkpoint_holds_new_writes_and_not_reads() {
     assert_eq!(ledger.retry(Intent { effect: Effect::Read, ..write("a", &run) }), Ok(None));
 
     // Writes have gone on by now, so this state may lack some.
-    ledger.attempt_token(30 * SECOND);
+    ledger.wait(30 * SECOND);
     ledger.send(write("a", &run), 200);
     assert_eq!(ledger.report(&run, state("late", false)).unwrap().checkpoint, None);
 }
@@ -443,13 +443,13 @@ fn a_key_gives_the_same_run_only_for_the_same_task() {
 fn missed_firings_become_one_and_those_that_overlap_are_skipped() {
     let mut ledger = Ledger::new();
     let schedule = ledger.scheduled(Level::Safe);
-    ledger.attempt_token(210 * SECOND);
+    ledger.wait(210 * SECOND);
     ledger.fire(&schedule, 1);
     let fired = ledger.fire(&schedule, 2);
     assert_eq!((fired.fired, fired.skipped), (1, 0));
     assert_eq!(fired.next_at.unwrap().as_second(), 240);
 
-    ledger.attempt_token(60 * SECOND);
+    ledger.wait(60 * SECOND);
     let skipped = ledger.fire(&schedule, 3);
     assert_eq!((skipped.skipped, skipped.last_run), (1, Some(id_from_bits(1))));
 }
@@ -458,7 +458,7 @@ fn missed_firings_become_one_and_those_that_overlap_are_skipped() {
 fn lowering_a_ceiling_holds_for_the_run_under_way_and_raising_it_does_not() {
     let mut ledger = Ledger::new();
     let mut schedule = ledger.scheduled(Level::Medium);
-    ledger.attempt_token(60 * SECOND);
+    ledger.wait(60 * SECOND);
     let run = ledger.fire(&schedule, 1).last_run.unwrap();
     for ceiling in [Level::Low, Level::High] {
         let terms = ScheduleTerms { ceiling, ..schedule.terms.clone() };

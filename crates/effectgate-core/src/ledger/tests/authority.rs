@@ -34,7 +34,7 @@ fn authority_ends_by_the_clock_and_with_its_revision() {
     let mut ledger = Ledger::new();
     let (pending, ready) =
         (ledger.begin(intent("a"), InitialState::Held), ledger.approved(intent("b")));
-    ledger.attempt_token(HOUR);
+    ledger.wait(HOUR);
     assert!(ledger.advance(pending.id, Event::Approve(pending.digest.to_string())).is_err());
     assert!(ledger.take(&ready).is_err());
     assert_eq!([ledger.state(&pending), ledger.state(&ready)], [State::Expired; 2]);
@@ -53,11 +53,11 @@ fn a_lease_lapses_into_unknown_unless_it_is_renewed() {
     let mut ledger = Ledger::new();
     let claimed = ledger.claim(intent("a"));
     let renew = Event::Renew(claimed.fence.unwrap(), LEASE);
-    ledger.attempt_token(LEASE / 2);
+    ledger.wait(LEASE / 2);
     ledger.advance(claimed.id, renew.clone()).unwrap();
-    ledger.attempt_token(LEASE * 3 / 4);
+    ledger.wait(LEASE * 3 / 4);
     assert_eq!(ledger.state(&claimed), State::Sending);
-    ledger.attempt_token(LEASE);
+    ledger.wait(LEASE);
     assert!(ledger.advance(claimed.id, renew).is_err());
     assert_eq!(ledger.state(&claimed), State::Unknown);
 }
@@ -74,7 +74,7 @@ proptest! {
             match step {
                 0..=2 => approved |= ledger.advance(call.id, Event::Approve(call.digest.to_string())).is_ok(),
                 3..=5 => claims.extend(ledger.take(&call)),
-                6 => ledger.attempt_token(LEASE),
+                6 => ledger.wait(LEASE),
                 7 => drop(ledger.advance(call.id, Event::Cancel)),
                 8 => drop(ledger.advance(call.id, Event::Resolve(Verdict::DidNotHappen, Evidence::Person))),
                 9 => drop(ledger.advance(call.id, Event::Obstruct(error(Code::Unreachable, "closed")))),

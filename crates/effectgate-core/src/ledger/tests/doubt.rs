@@ -7,7 +7,7 @@ fn the_claimers_late_outcome_overturns_a_verdict_but_its_doubt_does_not() {
     for (status, state) in [(201, State::Succeeded), (503, State::Failed)] {
         let mut ledger = Ledger::new();
         let claimed = ledger.claim(intent("a"));
-        ledger.attempt_token(LEASE);
+        ledger.wait(LEASE);
         ledger
             .advance(claimed.id, Event::Resolve(Verdict::DidNotHappen, Evidence::Person))
             .unwrap();
@@ -20,7 +20,7 @@ fn the_claimers_late_outcome_overturns_a_verdict_but_its_doubt_does_not() {
 fn a_tools_late_error_does_not_overturn_a_lookup_that_found_its_effect() {
     let mut ledger = Ledger::new();
     let claimed = ledger.claim(intent("a"));
-    ledger.attempt_token(LEASE);
+    ledger.wait(LEASE);
     assert!(ledger.run(Conclude { id: claimed.id, found: Found::Effect, result: None }));
     let settled = ledger.end(&claimed, Outcome::tool_failure(Effect::Write, None)).unwrap();
     assert_eq!((settled.state, settled.possibly_effective), (State::Succeeded, false));
@@ -47,9 +47,9 @@ fn presumed_absent(ledger: &mut Ledger) -> Record {
     let claimed = ledger.claim(intent("a"));
     let conclude =
         |at| Conclude { id: claimed.id, found: Found::Nothing { at, wait: MINUTE }, result: None };
-    ledger.attempt_token(MINUTE);
+    ledger.wait(MINUTE);
     let too_early = ledger.now;
-    ledger.attempt_token(LEASE);
+    ledger.wait(LEASE);
     assert!(!ledger.run(conclude(too_early)));
     assert!(ledger.run(conclude(ledger.now)));
     assert_eq!(ledger.state(&claimed), State::Failed);

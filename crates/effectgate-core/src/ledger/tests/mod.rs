@@ -82,11 +82,11 @@ impl Ledger {
     }
 
     pub(super) fn run<C: Command>(&mut self, command: C) -> C::Reply {
-        self.attempt_token(Duration::from_micros(1));
+        self.wait(Duration::from_micros(1));
         command.decide(&mut self.rows, self.now)
     }
 
-    pub(super) fn attempt_token(&mut self, time: Duration) {
+    pub(super) fn wait(&mut self, time: Duration) {
         self.now = time::after(self.now, time);
     }
 

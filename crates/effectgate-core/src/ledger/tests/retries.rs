@@ -23,18 +23,18 @@ fn a_retry_joins_a_call_that_is_under_way() {
 fn a_success_is_replayed_for_ten_minutes_or_for_a_day_if_it_was_held() {
     let mut ledger = Ledger::new();
     let allowed = ledger.send(intent("a"), 200);
-    ledger.attempt_token(9 * MINUTE);
+    ledger.wait(9 * MINUTE);
     assert_eq!(ledger.retry(intent("a")), Ok(Some(allowed.id)));
     assert_eq!(ledger.retry(Intent { dedupe: Dedupe::InFlight, ..intent("a") }), Ok(None));
-    ledger.attempt_token(MINUTE);
+    ledger.wait(MINUTE);
     assert_eq!(ledger.retry(intent("a")), Ok(None));
 
     let held = ledger.approved(intent("b"));
     let claimed = ledger.take(&held).unwrap();
     ledger.settle(&claimed, 200).unwrap();
-    ledger.attempt_token(23 * HOUR);
+    ledger.wait(23 * HOUR);
     assert_eq!(ledger.retry(intent("b")), Ok(Some(held.id)));
-    ledger.attempt_token(HOUR);
+    ledger.wait(HOUR);
     assert_eq!(ledger.retry(intent("b")), Ok(None));
 }
 
@@ -69,7 +69,7 @@ fn a_key_keeps_its_call_unless_nothing_was_sent() {
     let mut ledger = Ledger::new();
     ledger.begin(keyed("a", "k"), InitialState::Failed(error(Code::Unreachable, "closed")));
     let refused = ledger.send(keyed("a", "k"), 422);
-    ledger.attempt_token(1000 * HOUR);
+    ledger.wait(1000 * HOUR);
     assert_eq!(ledger.retry(keyed("a", "k")), Ok(Some(refused.id)));
     assert_eq!(ledger.retry(keyed("b", "k")), Err(Code::IdempotencyConflict));
 
@@ -93,7 +93,7 @@ fn a_rejection_answers_for_ten_minutes() {
     ledger.advance(held.id, Event::Reject).unwrap();
     assert_eq!(ledger.retry(intent("a")), Ok(Some(held.id)));
     assert_eq!(ledger.retry(keyed("a", "new")), Ok(Some(held.id)));
-    ledger.attempt_token(10 * MINUTE);
+    ledger.wait(10 * MINUTE);
     assert_eq!(ledger.retry(intent("a")), Ok(None));
     assert_eq!(ledger.claim(repeat("a", &held)).state, State::Pending);
 }

@@ -11,7 +11,7 @@ fn a_restore_doubts_every_unfinished_call_and_holds_writes() {
         ledger.claim(intent("c")),
     ];
     let done = ledger.send(intent("d"), 200);
-    ledger.attempt_token(2 * HOUR);
+    ledger.wait(2 * HOUR);
     ledger.run(DoubtCalls(calls.iter().chain([&done]).map(|call| call.id).collect()));
     ledger.run(Restored { replaced: Directory::default(), unfinished: calls.len() });
     assert_eq!(calls.each_ref().map(|call| ledger.state(call)), [State::Unknown; 3]);
@@ -29,7 +29,7 @@ fn a_restore_doubts_every_unfinished_call_and_holds_writes() {
 fn retention_spares_what_is_open_or_recent_and_a_key_outlives_its_result() {
     let mut ledger = Ledger::new();
     let (old, unknown) = (ledger.send(keyed("a", "k"), 200), ledger.send(intent("b"), 503));
-    ledger.attempt_token(HOUR);
+    ledger.wait(HOUR);
     let recent = ledger.send(intent("c"), 200);
     ledger.rows.tables.parts.clear();
     ledger.run(Forget { ids: vec![old.id, unknown.id, recent.id], retention: HOUR });

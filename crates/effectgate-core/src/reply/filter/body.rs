@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
 use super::Filter;
-use super::reading::Reading;
+use super::reading::Decoding;
 use crate::http::charset::{Charset, relabel};
 use crate::secret::{apart, redacted};
 
@@ -41,12 +41,12 @@ impl Filter {
     /// Filters text that is UTF-8, but perhaps for some bytes, which stay as they are.
     fn text_bytes(&mut self, text: &[u8]) -> Result<Vec<u8>, String> {
         if !self.rules.patterns.is_empty() {
-            Reading::all(text).try_for_each(|reading| self.hide_matches(&reading.text))?;
+            Decoding::all(text).try_for_each(|reading| self.hide_matches(&reading.text))?;
             self.update_scrubber();
         }
         let mut clean = self.scrubber.bytes(text).into_owned();
         for pattern in &self.rules.patterns {
-            let matches = Reading::all(&clean).flat_map(|reading| reading.matches(pattern));
+            let matches = Decoding::all(&clean).flat_map(|reading| reading.matches(pattern));
             clean = redacted(&clean, apart(matches.collect()));
         }
         self.lines(clean)

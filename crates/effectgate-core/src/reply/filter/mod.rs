@@ -37,7 +37,7 @@ pub struct Head {
 }
 
 /// A whole body, as a value.
-enum Read {
+enum ReadBody {
     /// JSON, which is still to be filtered.
     Json(Value),
     /// Text or bytes, with no secret in them.
@@ -108,11 +108,11 @@ impl Filter {
         let media_type = headers.get("content-type").and_then(Value::as_str);
         let (claims_json, is_labelled) = (media_type.is_none_or(is_json), media_type.is_some());
         let read = body.as_ref().map_err(Clone::clone).and_then(|it| self.read(&mut headers, it));
-        let is_parsed = !matches!(read, Ok(Read::Other(_)));
+        let is_parsed = !matches!(read, Ok(ReadBody::Other(_)));
         let (unparsed, is_whole) = (!is_parsed && claims_json, read.is_ok());
         let is_unread = !is_whole || (unparsed && is_labelled);
 
-        let value = read.map(|(Read::Json(value) | Read::Other(value))| value);
+        let value = read.map(|(ReadBody::Json(value) | ReadBody::Other(value))| value);
         let mut outcome = Outcome::http(effect, status, headers, value);
         outcome.ending.bytes_in = bytes.len() as u64;
         outcome.result.iter_mut().for_each(|result| result.unparsed = unparsed);
@@ -131,9 +131,9 @@ impl Filter {
     }
 
     /// A whole body as a value. If that is in another charset than `headers` say, they are changed.
-    fn read(&mut self, headers: &mut Map<String, Value>, body: &[u8]) -> Result<Read, String> {
+    fn read(&mut self, headers: &mut Map<String, Value>, body: &[u8]) -> Result<ReadBody, String> {
         if body.is_empty() {
-            return Ok(Read::Json(Value::Null));
+            return Ok(ReadBody::Json(Value::Null));
         }
         let media_type = headers.get("content-type").and_then(Value::as_str);
         let charset = Charset::of_body(media_type, body)?;
@@ -143,7 +143,7 @@ impl Filter {
             let text = text.and_then(|charset| charset.decode_exactly(body));
             if let Ok(value) = json::parse_reply(text.as_deref().map_or(body, str::as_bytes)) {
                 relabel(headers, "content-type");
-                return Ok(Read::Json(value));
+                return Ok(ReadBody::Json(value));
             }
         }
         let Clean { bytes, is_decoded } = self.bytes(charset, body)?;
@@ -152,7 +152,7 @@ impl Filter {
         }
         let media_type = headers.get("content-type").and_then(Value::as_str);
         let media_type = media_type.map(|it| self.media_type(it));
-        Ok(Read::Other(text_or_bytes(media_type.as_deref(), &bytes)))
+        Ok(ReadBody::Other(text_or_bytes(media_type.as_deref(), &bytes)))
     }
 
     /// Judges what a tool of the gate's own has given, and filters it.

@@ -10,12 +10,12 @@ use regex::Regex;
 const STAND_INS: [fn(u8) -> char; 2] = [char::from, |_| '¤'];
 
 /// One way to read some bytes as text.
-pub(super) struct Reading<'a> {
+pub(super) struct Decoding<'a> {
     source: &'a [u8],
     pub(super) text: Cow<'a, str>,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> Decoding<'a> {
     pub(super) fn all(source: &'a [u8]) -> impl Iterator<Item = Self> {
         let valid = str::from_utf8(source).ok();
         let stand_ins = STAND_INS.into_iter().filter(move |_| valid.is_none());

@@ -55,14 +55,14 @@ type AnyError = Box<dyn std::error::Error + Send + Sync>;
 /// One connection, which is made again by the next transaction whenever it has failed.
 pub(super) struct Postgres {
     server: Server,
-    link: Option<Link>,
+    link: Option<Connected>,
     /// See [`Driver::take_alone`]. A new connection must then be alone too.
     is_alone: bool,
     /// Always present until the drop.
     runtime: Option<Runtime>,
 }
 
-struct Link {
+struct Connected {
     client: Client,
     prepared: HashMap<String, tokio_postgres::Statement>,
     _connection: tokio_util::task::AbortOnDropHandle<()>,
@@ -76,7 +76,7 @@ impl Postgres {
     fn connect(&mut self) -> DbResult<()> {
         let (client, _connection) =
             self.runtime.as_ref().ok_or(DbError::Closed)?.block_on(self.server.connect(|_| {}))?;
-        self.link = Some(Link { client, prepared: HashMap::new(), _connection });
+        self.link = Some(Connected { client, prepared: HashMap::new(), _connection });
         let lock =
             if self.is_alone { "pg_try_advisory_lock" } else { "pg_try_advisory_lock_shared" };
         let sql = format!("{SESSION_SETTINGS}; SELECT {lock}({PRESENCE_LOCK})");
@@ -98,7 +98,7 @@ impl Postgres {
 
     fn talk<T>(
         &mut self,
-        work: impl AsyncFnOnce(&mut Link) -> Result<T, tokio_postgres::Error>,
+        work: impl AsyncFnOnce(&mut Connected) -> Result<T, tokio_postgres::Error>,
     ) -> DbResult<T> {
         let (Some(runtime), Some(link)) = (&self.runtime, &mut self.link) else {
             return Err(DbError::Away("the connection was lost".into()));
@@ -160,7 +160,7 @@ impl Driver for Postgres {
     }
 
     fn run(&mut self, statements: &[Statement]) -> DbResult<Vec<Vec<Row>>> {
-        self.talk(async |Link { client, prepared, .. }| {
+        self.talk(async |Connected { client, prepared, .. }| {
             for Statement { sql, .. } in statements {
                 if !prepared.contains_key(sql.as_ref()) {
                     prepared.insert(sql.to_string(), client.prepare(&sql.replace('?', "$")).await?);

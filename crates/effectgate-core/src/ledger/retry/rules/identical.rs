@@ -1,6 +1,6 @@
-//! What the agent's identical calls make of a request. `Case::rule` is the table in `docs/concepts/retries.md`.
+//! What the agent's identical calls make of a request. `RetryCase::rule` is the table in `docs/concepts/retries.md`.
 
-use super::{Case, LONG_WINDOW, Reason, Verdict, WINDOW, is_later_read, window_of};
+use super::{LONG_WINDOW, Reason, RetryCase, Verdict, WINDOW, is_later_read, window_of};
 use crate::call::State;
 use crate::ledger::run::Undone;
 use crate::ledger::{Record, Repeat, RepeatConsent};
@@ -28,7 +28,7 @@ pub(super) enum Signal {
     RepeatOf,
 }
 
-impl<'h> Case<'_, 'h> {
+impl<'h> RetryCase<'_, 'h> {
     pub(super) fn by_likeness(&self) -> Verdict<'h> {
         let signal = if self.request.key.is_some() { Signal::NewKey } else { Signal::Nothing };
         self.weigh(self.precedents(), signal)

@@ -62,7 +62,7 @@ pub(super) fn judge<'h>(
     history: &'h History,
     now: Timestamp,
 ) -> Result<Verdict<'h>, Error> {
-    let case = Case { request, history, now };
+    let case = RetryCase { request, history, now };
     let verdict = if let Some(call) = case.by_key()? {
         case.replay(call)
     } else if request.approval_id.is_some() {
@@ -89,7 +89,7 @@ pub(super) fn judge<'h>(
 /// The upstream key that a new call must reuse: that of an identical call which a lookup did not find. Absence
 /// is an inference, and a service that honours keys can still tell.
 pub(super) fn key_to_reuse(request: &Intent, history: &History, now: Timestamp) -> Option<CallId> {
-    let case = Case { request, history, now };
+    let case = RetryCase { request, history, now };
     let (absent, _) = case.precedents().find(|(call, _)| call.is_presumed_absent())?;
     // Two calls under one stamp would each be taken for the other.
     let is_in_use = |call: &Record| !call.state.is_final() && call.key == absent.key;
@@ -102,19 +102,19 @@ pub(super) fn last_precedent(
     history: &History,
     now: Timestamp,
 ) -> Option<CallId> {
-    let case = Case { request, history, now };
+    let case = RetryCase { request, history, now };
     let ended = case.precedents().map(|(call, _)| call).filter(|call| call.state.is_final());
     ended.max_by_key(|call| call.since).map(|call| call.id)
 }
 
 /// One request, with all that is known when it comes.
-struct Case<'r, 'h> {
+struct RetryCase<'r, 'h> {
     request: &'r Intent,
     history: &'h History,
     now: Timestamp,
 }
 
-impl Case<'_, '_> {
+impl RetryCase<'_, '_> {
     /// Whether `call` was made in the request's run and session.
     fn is_own(&self, call: &Record) -> bool {
         // A plan names no session, and a resumed attempt may have given its own a new name.

@@ -1,7 +1,7 @@
 //! Requests that name their call: by a key, an id or a plan.
 
 use super::identical::{Precedent, Signal};
-use super::{Case, Reason, Verdict, WINDOW, is_later_read};
+use super::{Reason, RetryCase, Verdict, WINDOW, is_later_read};
 use crate::call::{Delivery, State};
 use crate::error::{Code, Error, error, no_such_call, with_hint};
 use crate::ledger::run::Undone;
@@ -9,7 +9,7 @@ use crate::ledger::{Intent, Record};
 use crate::plan::Runner;
 use crate::tool::Dedupe;
 
-impl<'h> Case<'_, 'h> {
+impl<'h> RetryCase<'_, 'h> {
     pub(super) fn by_key(&self) -> Result<Option<&'h Record>, Error> {
         match &self.history.keyed {
             Some(call) if call.fingerprint != self.request.fingerprint => Err(error(

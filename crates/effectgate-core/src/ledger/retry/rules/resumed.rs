@@ -1,13 +1,13 @@
 //! Requests of an attempt that has resumed a run, and may have forgotten what earlier attempts did.
 
-use super::{Case, Reason, Verdict, window_of};
+use super::{Reason, RetryCase, Verdict, window_of};
 use crate::call::State;
 use crate::ledger::Record;
 use crate::ledger::run::Undone;
 use crate::ledger::time::after;
 use crate::tool::{Dedupe, Effect};
 
-impl<'h> Case<'_, 'h> {
+impl<'h> RetryCase<'_, 'h> {
     /// A resumed attempt makes its requests again, and gets the calls that they made before. Its keys may
     /// well be new, as an SDK's are.
     pub(super) fn by_earlier_attempts(&self) -> Option<Verdict<'h>> {
