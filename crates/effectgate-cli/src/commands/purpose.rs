@@ -25,12 +25,25 @@ pub(super) fn of(command: &Command) -> Purpose {
         | Command::Schedule(ScheduleCommand::List { .. } | ScheduleCommand::Show(_)) => {
             Purpose::Look
         }
-        Command::Wait { .. } | Command::Approve { .. } | Command::Respond { .. } | Command::Reject(_) | Command::Cancel(_) | Command::Resolve { .. } | Command::Login { .. }
-| Command::Plan(_) | Command::Grant(_) | Command::Pin(_) | Command::Tenant(_) | Command::Run(RunCommand::Cancel(_)) | Command::Schedule(ScheduleCommand::Pause(_) | ScheduleCommand::Cancel(_)) => Purpose::Decide,
-// A new token takes its settings, and the names that it may not have, from the configuration.
-Command::Token(TokenCommand::Create { .. }) => Purpose::Manage,
-Command::Token(_) => Purpose::Decide,
-// Starting a run, changing a schedule, and any command that is added need the active configuration.
-_ => Purpose::Manage,
+        Command::Wait { .. }
+        | Command::Approve { .. }
+        | Command::Respond { .. }
+        | Command::Reject(_)
+        | Command::Cancel(_)
+        | Command::Resolve { .. }
+        | Command::Login { .. }
+        | Command::Plan(_)
+        | Command::Grant(_)
+        | Command::Pin(_)
+        | Command::Tenant(_)
+        | Command::Run(RunCommand::Cancel(_))
+        | Command::Schedule(ScheduleCommand::Pause(_) | ScheduleCommand::Cancel(_)) => {
+            Purpose::Decide
+        }
+        // A new token takes its settings, and the names that it may not have, from the configuration.
+        Command::Token(TokenCommand::Create { .. }) => Purpose::Manage,
+        Command::Token(_) => Purpose::Decide,
+        // Starting a run, changing a schedule, and any command that is added need the active configuration.
+        _ => Purpose::Manage,
     }
 }

@@ -50,8 +50,8 @@ impl Exchange {
             .await?;
         if call.state.is_final() && call.followed_by.is_none() {
             return Ok(CallReply::Call(call));
-}
-boxed(|| self.await_outcome(*call, WaitMode { state, hold, as_task, offers_link }, &shape))
+        }
+        boxed(|| self.await_outcome(*call, WaitMode { state, hold, as_task, offers_link }, &shape))
             .await
     }
 

@@ -84,6 +84,7 @@ impl AuditEntry {
 /// The things that are audited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "Action")]
 pub enum AuditAction {
     /// A call was denied.
     Denied,

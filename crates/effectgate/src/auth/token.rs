@@ -9,9 +9,7 @@ use effectgate_load::boxed;
 
 use super::identity::{Basis, Identity};
 use crate::node::Node;
-use crate::tokens::{
-    ISSUED_PREFIX, {self},
-};
+use crate::tokens::{self, ISSUED_PREFIX};
 
 impl Identity {
     pub(crate) async fn of_token(node: &Node, token: &str) -> Result<Self, Error> {

@@ -6,9 +6,7 @@ use effectgate_core::error::{Code, Error, error, in_step, with_hint};
 use effectgate_core::ledger::{
     Actor, PlanRecord, PlanTerms, PlannedCall, RecognisePlan, Record, SubmitPlan,
 };
-use effectgate_core::plan::{
-    Plan, PlanId, PlanState, {self},
-};
+use effectgate_core::plan::{self, Plan, PlanId, PlanState};
 use effectgate_core::shape::size;
 use effectgate_load::{Part, heavy};
 use effectgate_store::Filter;
@@ -21,9 +19,7 @@ use crate::node::Node;
 use crate::pipeline::check::{Checked, check};
 use crate::pipeline::confirm::confirm;
 use crate::pipeline::decide::decide;
-use crate::pipeline::wait::{
-    MAX_WAIT, {self},
-};
+use crate::pipeline::wait::{self, MAX_WAIT};
 use crate::pipeline::{Pipeline, view};
 use crate::request::{CallRequest, PlanRequest};
 

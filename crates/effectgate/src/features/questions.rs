@@ -12,13 +12,9 @@ use effectgate_core::ledger::{
     for_people_only,
 };
 use effectgate_core::outcome::Outcome;
-use effectgate_core::policy::{
-    Agent, LevelRule, Origin, Selector, ToolPolicy, {self},
-};
+use effectgate_core::policy::{self, Agent, LevelRule, Origin, Selector, ToolPolicy};
 use effectgate_core::proposal::{Proposal, ProposalParts};
-use effectgate_core::question::{
-    ASK, Question, {self},
-};
+use effectgate_core::question::{self, ASK, Question};
 use effectgate_core::tool::{Dedupe, Effect, Level};
 use effectgate_store::Admission;
 use serde_json::{Value, json};
@@ -28,9 +24,7 @@ use crate::ids;
 use crate::node::Node;
 use crate::pipeline::continuation::continuation_to_question;
 use crate::pipeline::internal_read::bare_agent;
-use crate::pipeline::wait::{
-    MAX_WAIT, {self},
-};
+use crate::pipeline::wait::{self, MAX_WAIT};
 use crate::pipeline::{Pipeline, view};
 use crate::request::CallRequest;
 use crate::revision::Revision;

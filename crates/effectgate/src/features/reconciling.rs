@@ -12,9 +12,7 @@ use effectgate_core::lookup::{Lookup, Reading};
 use effectgate_core::outcome::{Outcome, found_result};
 use effectgate_core::policy::Agent;
 use effectgate_core::reply::Filter;
-use effectgate_core::resource::{
-    Goal, Snapshot, {self},
-};
+use effectgate_core::resource::{self, Goal, Snapshot};
 use effectgate_store::Input;
 use jiff::Timestamp;
 use parking_lot::Mutex;

@@ -2,9 +2,7 @@
 //!
 //! Every tenant's admin can read it, so no label names a tenant, an agent, a source or a tool.
 
-use std::fmt::{
-    Write, {self},
-};
+use std::fmt::{self, Write};
 use std::time::{Duration, Instant};
 
 use effectgate_core::call::{Call, State};

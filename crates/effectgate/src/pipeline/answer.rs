@@ -8,13 +8,9 @@ use effectgate_core::ledger::{Actor, Record};
 use effectgate_core::outcome::postponed_result;
 use effectgate_core::plan::Runner;
 use effectgate_egress::Listener;
-use effectgate_load::{
-    Part, heavy, {self as load},
-};
+use effectgate_load::{self as load, Part, heavy};
 
-use super::wait::{
-    MAX_WAIT, {self},
-};
+use super::wait::{self, MAX_WAIT};
 use super::{Pipeline, view};
 use crate::auth::principal::Principal;
 use crate::request::CallRequest;

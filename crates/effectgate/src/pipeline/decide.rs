@@ -6,9 +6,7 @@ use effectgate_core::error::{Code, Error};
 use effectgate_core::ledger::{
     AttemptToken, AuditAction, AuditEntry, Block, Draft, Intent, Log, Requirements,
 };
-use effectgate_core::policy::{
-    Case, Decision, Grounds, Ruling, {self},
-};
+use effectgate_core::policy::{self, Case, Decision, Grounds, Ruling};
 use effectgate_load::{boxed, metered};
 use effectgate_store::is_sabotaged;
 use jiff::Timestamp;
@@ -83,7 +81,8 @@ impl<'a> Decided<'a> {
             if matches!(self.ruling.grounds, Grounds::Unevaluable(..)) {
                 tracing::warn!("a call to {} was denied, because {}", draft.tool, draft.grounds);
             }
-            let why = if refusal.code == Code::Denied { &draft.grounds } else { &refusal.message }.clone();
+            let why = if refusal.code == Code::Denied { &draft.grounds } else { &refusal.message }
+                .clone();
             return Err(boxed(|| refuse(node, draft, why, refusal)).await);
         }
         if tool.takes_secrets() {

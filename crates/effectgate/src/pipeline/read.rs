@@ -4,9 +4,7 @@ use effectgate_core::call::{Call, CallResult};
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{AuditAction, AuditEntry, Draft, Record};
 use effectgate_core::outcome::Outcome;
-use effectgate_core::shape::{
-    Shape, {self},
-};
+use effectgate_core::shape::{self, Shape};
 use effectgate_egress::{Context, Listener};
 use effectgate_load::{self as load, boxed, heavy};
 

@@ -52,7 +52,10 @@ pub(super) fn when_to_look(
     }
     // Whatever comes before the commit must be harmless to do for a retry, and must not refuse it.
     let only_connects = !matches!(proposal.action(), Action::Local)
-        && tool.confirm().is_none() && !tool.traits.needs_confirmation && !tool.traits.is_stateful && !tool.takes_secrets();
+        && tool.confirm().is_none()
+        && !tool.traits.needs_confirmation
+        && !tool.traits.is_stateful
+        && !tool.takes_secrets();
     let is_settled = decided.is_unconditional() && node.setup.hook.is_none();
     let means_earlier = names_a_call || intent.repeat_of.is_some() || request.shape.offset > 0;
     if only_connects && is_settled && !means_earlier { Look::AtCommit } else { Look::Now }

@@ -1,9 +1,7 @@
 //! What the gate says of a call in plain words. They come from the tool's description and the call's
 //! state, and never from anything that the agent gave.
 
-use effectgate_core::call::{
-    EarlierCall, Review, State, {self},
-};
+use effectgate_core::call::{self, EarlierCall, Review, State};
 use effectgate_core::ledger::Record;
 use effectgate_core::policy::{Asker, Rule};
 use effectgate_core::question::ASK;

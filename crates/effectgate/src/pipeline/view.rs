@@ -3,16 +3,14 @@
 use std::slice;
 
 use effectgate_core::call::{
-    Approval, Call, CallResult, Delivery, EarlierCall, ResultKind, State, {self},
+    self, Approval, Call, CallResult, Delivery, EarlierCall, ResultKind, State,
 };
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{Actor, FindRepeated, NoteShown, Record};
 use effectgate_core::outcome::forgotten_result;
 use effectgate_core::plan::PlanId;
 use effectgate_core::policy::Origin;
-use effectgate_core::shape::{
-    Shape, {self},
-};
+use effectgate_core::shape::{self, Shape};
 use effectgate_store::Input;
 
 use super::{summary, wait};

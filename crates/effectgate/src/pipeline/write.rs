@@ -13,9 +13,7 @@ use effectgate_core::policy::Charge;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::tool::Effect;
 use effectgate_egress::Listener;
-use effectgate_load::{
-    boxed, carry, heavy, {self as load},
-};
+use effectgate_load::{self as load, boxed, carry, heavy};
 use effectgate_store::{Admission, Claim, Lease, crash_point};
 use serde_json::{Map, Value};
 use tokio::time::{sleep, timeout};

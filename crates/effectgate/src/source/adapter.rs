@@ -198,7 +198,7 @@ pub(crate) struct Job {
 #[async_trait]
 pub(crate) trait Prepared: Send {
     /// Sends the call once. The outcome must have passed the filter of the job's context.
-async fn execute(self: Box<Self>, claim: Claim) -> Outcome;
+    async fn execute(self: Box<Self>, claim: Claim) -> Outcome;
 }
 
 /// What lists say of a tool.

@@ -68,7 +68,8 @@ async fn pass_on(
 
     let answering = Responder { upstream: proxy_route.base, own };
     let (listener, mut pieces) = Listener::new();
-    let call = async move { internal::call_live(&session, request, Some(listener)).await.map(|it| *it) };
+    let call =
+        async move { internal::call_live(&session, request, Some(listener)).await.map(|it| *it) };
     let call = AbortOnDropHandle::new(tokio::spawn(carry(Parent::in_headers(headers).adopt(call))));
     let mut call = Box::pin(async {
         call.await.unwrap_or_else(|_| Err(error(Code::OutcomeUnknown, "the gate was interrupted")))
