@@ -158,11 +158,8 @@ impl Identity {
         revision: &Revision,
     ) -> Result<Arc<AgentProfile>, Error> {
         let Actor::Agent { tenant, name } = &self.actor else {
-            return Err(with_hint(
-                Code::Denied,
-                "an approver cannot make calls",
-                "Use an agent's token.",
-            ));
+            let hint = "Use an agent's token.";
+            return Err(with_hint(Code::Denied, "an approver cannot make calls", hint));
         };
         let profile = match &self.basis {
             Basis::Configured => None,
@@ -236,9 +233,6 @@ fn require_version(revision: &Revision, run: &RunRecord) -> Result<(), Error> {
 }
 
 fn removed() -> Error {
-    with_hint(
-        Code::Unauthenticated,
-        "this agent, approver or token no longer exists",
-        "Ask the operator for a new token.",
-    )
+    let message = "this agent, approver or token no longer exists";
+    with_hint(Code::Unauthenticated, message, "Ask the operator for a new token.")
 }

@@ -46,11 +46,9 @@ impl Identity {
         }
         let issued = snapshot.token(digest);
         if issued.is_some_and(|it| it.token.suspended && it.token.revoked_at.is_none()) {
-            return Err(with_hint(
-                Code::Unauthenticated,
-                "the gate was restored from a backup, and issued tokens are suspended",
-                "The operator releases them with `effectgate restore --release`.",
-            ));
+            let message = "the gate was restored from a backup, and issued tokens are suspended";
+            let hint = "The operator releases them with `effectgate restore --release`.";
+            return Err(with_hint(Code::Unauthenticated, message, hint));
         }
         let issued =
             issued.filter(|issued| snapshot.is_in_force(&issued.token.id)).ok_or_else(|| {

@@ -64,11 +64,8 @@ async fn store_plan(
     let _permit = pipeline.permit(&agent.tenant)?;
     let PlanRequest { calls, run, read_only, budget, repeat_of, .. } = request;
     if calls.len() > MAX_STEPS {
-        return Err(with_hint(
-            Code::TooLarge,
-            format!("a plan has at most {MAX_STEPS} calls"),
-            "Split the plan.",
-        ));
+        let message = format!("a plan has at most {MAX_STEPS} calls");
+        return Err(with_hint(Code::TooLarge, message, "Split the plan."));
     }
     if budget.deadline == Some(0) {
         return Err(error(Code::BadRequest, "`deadline` is a number of seconds, from 1"));

@@ -67,21 +67,14 @@ pub(crate) async fn ask_for_tool(
         Some(format!("{} {}", call.key, Hasher::new("question").json(&request.arguments).finish()));
     let agent = bare_agent(&call.tenant, &call.agent);
     let stored = node.store.query(Read { id: call.id, by: Actor::Gate }).await?.ok();
-    let attempt_token = stored.and_then(|call| call.run).map(RunRef::attempt_token);
-    let questioner = Questioner {
-        agent: &agent,
-        origin: Origin::Library,
-        attempt: attempt_token,
-        call: Some(call),
-    };
+    let attempt = stored.and_then(|call| call.run).map(RunRef::attempt_token);
+    let questioner =
+        Questioner { agent: &agent, origin: Origin::Library, attempt, call: Some(call) };
     let (mut record, _) = put(pipeline, &*node.current().await?, questioner, &request).await?;
     while !record.state.is_final() {
         if node.closing.is_cancelled() {
-            return Err(try_later(
-                Code::Unavailable,
-                "the gate closed before the question was answered",
-                1,
-            ));
+            let message = "the gate closed before the question was answered";
+            return Err(try_later(Code::Unavailable, message, 1));
         }
         record = wait::watch_call(node, record, MAX_WAIT, State::is_final).await;
     }
@@ -106,11 +99,8 @@ pub(crate) async fn respond(
         for_people_only(by)?;
     }
     let record = record?;
-    let input = node
-        .store
-        .input(id)
-        .await?
-        .filter(|_| record.tool == ASK && record.state == State::Pending);
+    let is_open_question = record.tool == ASK && record.state == State::Pending;
+    let input = node.store.input(id).await?.filter(|_| is_open_question);
     let not_one = || {
         error(
             Code::AlreadyDecided,
@@ -160,6 +150,7 @@ async fn put(
     let proposal = Arc::new(Proposal::new(agent, &tool, contents));
     let mut requirements = Requirements::default();
     requirements.conditions.asks.push(policy::Asker::Always);
+    let own_ttl = question.ttl.map_or(Duration::MAX, Duration::from_secs);
     let draft = Draft {
         id,
         intent: Intent {
@@ -184,12 +175,7 @@ async fn put(
         revision: revision.digest,
         grounds: call.map_or("the agent asks".into(), |it| format!("the tool of {} asks", it.id)),
         requirements,
-        approval_ttl: revision
-            .config
-            .file
-            .approval_ttl
-            .0
-            .min(question.ttl.map_or(Duration::MAX, Duration::from_secs)),
+        approval_ttl: revision.config.file.approval_ttl.0.min(own_ttl),
     };
     Ok(match pipeline.node.store.admit(draft, proposal, InitialState::Held).await? {
         Admission::Known(record) => (record, true),

@@ -148,11 +148,8 @@ impl Investigation<'_> {
     async fn by_lookup(&self, lookup: &Lookup) -> Conclusion {
         let call = json!({"id": self.call.key, "created_at": self.call.created_at});
         let about = || Bindings::default().with("call", &call).with("args", &self.input.arguments);
-        let mut asked = lookup
-            .arguments
-            .fill(json!({}), &about())
-            .inspect_err(|why| self.complain(why))
-            .ok()?;
+        let asked = lookup.arguments.fill(json!({}), &about());
+        let mut asked = asked.inspect_err(|why| self.complain(why)).ok()?;
         for _ in 0..MAX_PAGES {
             let outcome = self.read(&lookup.tool, asked.clone()).await?;
             match lookup.read(&outcome, asked, about()) {
@@ -208,27 +205,12 @@ impl Investigation<'_> {
     }
 
     async fn read(&self, name: &str, arguments: Value) -> Option<Outcome> {
-        let Record { id, session, .. } = self.call;
-        let read = propose_internal_read(
-            self.revision,
-            &self.agent(),
-            session.as_deref(),
-            *id,
-            name,
-            arguments,
-        );
+        let Self { node, revision, call, .. } = *self;
+        let (agent, session) = (self.agent(), call.session.as_deref());
+        let read = propose_internal_read(revision, &agent, session, call.id, name, arguments);
         let (tool, proposal) = read.inspect_err(|why| self.complain(why)).ok()?;
-        Some(
-            internal_read(
-                self.node,
-                self.revision,
-                tool,
-                &proposal,
-                *id,
-                "to settle an unknown outcome",
-            )
-            .await,
-        )
+        let why = "to settle an unknown outcome";
+        Some(internal_read(node, revision, tool, &proposal, call.id, why).await)
     }
 
     /// What `forward` has dropped from a read's reply would look absent.
@@ -242,12 +224,8 @@ impl Investigation<'_> {
     /// Whether the write would still be made just as it was. If its `url`, credential or stamp has changed
     /// since, then that a read finds nothing says nothing.
     fn is_unchanged(&self) -> bool {
-        let again = self.tool.propose_again(
-            &self.agent(),
-            self.call.session.as_deref(),
-            self.input.arguments.clone(),
-            self.call.key,
-        );
+        let (session, stored) = (self.call.session.as_deref(), self.input.arguments.clone());
+        let again = self.tool.propose_again(&self.agent(), session, stored, self.call.key);
         again.is_ok_and(|write| write.digest() == self.call.digest)
     }
 

@@ -67,11 +67,8 @@ pub(crate) async fn check_call(
 pub(crate) fn within_reach(what: &str, level: Level, reach: Level) -> Result<(), Error> {
     if level > reach {
         let message = format!("{what} is at the level {level}, and the agent holds {reach}");
-        return Err(with_hint(
-            Code::Denied,
-            message,
-            "Nothing was scheduled. An admin can schedule it.",
-        ));
+        let hint = "Nothing was scheduled. An admin can schedule it.";
+        return Err(with_hint(Code::Denied, message, hint));
     }
     Ok(())
 }

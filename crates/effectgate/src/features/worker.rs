@@ -163,23 +163,9 @@ impl Worker {
         }
     }
 
-    fn start_chores(
-        &self,
-        DueWork {
-            now,
-            due,
-            old,
-            lookups,
-            plans,
-            notices,
-            is_unchained,
-            runs,
-            old_runs,
-            schedules,
-            ..
-        }: DueWork,
-        chores: &mut JoinSet<()>,
-    ) {
+    fn start_chores(&self, work: DueWork, chores: &mut JoinSet<()>) {
+        let DueWork { now, due, old, lookups, plans, notices, runs, old_runs, schedules, .. } =
+            work;
         // A turn that nobody takes is passed, or such calls would crowd all others out of the due work.
         let is_abandoned =
             |call: &Record| call.next_lookup().is_some_and(|due| due + ABANDONED <= now);
@@ -189,7 +175,7 @@ impl Worker {
             chores.spawn(Arc::clone(&self.reconciler).begin_lookup(call.id));
         }
         // What fails from here on is still due at the next turn.
-        if is_unchained {
+        if work.is_unchained {
             chores.spawn(self.chore(Chain));
         }
         if !due.is_empty() {

@@ -203,20 +203,13 @@ impl Node {
             })
         {
             for SkippedOperation { source, path, reason, .. } in skipped {
-                tracing::warn!(
-                    tenant = id.tenant,
-                    "{source}:{} is not offered: {}",
-                    visible(path),
-                    visible(reason)
-                );
+                let (path, reason) = (visible(path), visible(reason));
+                tracing::warn!(tenant = id.tenant, "{source}:{path} is not offered: {reason}");
             }
         }
         let stays = |old| revision.catalog.sources.values().any(|it| Arc::ptr_eq(&it.source, old));
-        old.catalog
-            .sources
-            .values()
-            .filter(|it| !stays(&it.source))
-            .for_each(|it| it.source.retire());
+        let sources = old.catalog.sources.values().map(|it| &it.source);
+        sources.filter(|it| !stays(it)).for_each(|it| it.retire());
         self.revised.send_replace(());
     }
 

@@ -17,7 +17,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::metrics::info::Info;
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 use serde::Serialize;
 use tokio::sync::Mutex;
 
@@ -41,7 +41,7 @@ pub(crate) struct Metrics {
     open_calls: Family<One<State>, Gauge>,
     ready: Gauge,
     writes_held: Gauge,
-    /// When those three were last set.
+    /// When the three gauges above were last set.
     counted_at: Mutex<Option<Instant>>,
     bytes_in_flight: Gauge,
 }
@@ -74,60 +74,29 @@ impl<T: Serialize> EncodeLabelValue for Label<T> {
 
 impl Metrics {
     pub(crate) fn new() -> Self {
-        let mut metrics = Self {
-            registry: Registry::with_prefix("effectgate"),
-            calls: Family::default(),
-            refusals: Family::default(),
-            events: Family::default(),
-            upstream: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
-            open_calls: Family::default(),
-            ready: Gauge::default(),
-            writes_held: Gauge::default(),
-            counted_at: Mutex::default(),
-            bytes_in_flight: Gauge::default(),
-        };
-        let Self {
-            registry,
-            calls,
-            refusals,
-            events,
-            upstream,
-            open_calls,
-            ready,
-            writes_held,
-            bytes_in_flight,
-            ..
-        } = &mut metrics;
-        registry.register("calls", "Proposals that were answered with a call", calls.clone());
-        registry.register("refusals", "Proposals and tokens that were refused", refusals.clone());
-        registry.register("events", "Audit entries that this process committed", events.clone());
+        let mut registry = Registry::with_prefix("effectgate");
+        let upstream = Family::<_, _>::new_with_constructor(|| Histogram::new(BUCKETS));
         registry.register(
             "upstream_seconds",
             "How long upstreams took to answer",
             upstream.clone(),
         );
-        registry.register(
-            "open_calls",
-            "Calls in the database that have not ended",
-            open_calls.clone(),
-        );
-        registry.register("ready", "Whether calls would be taken", ready.clone());
-        registry.register(
-            "writes_held",
-            "Whether writes are held after a restore",
-            writes_held.clone(),
-        );
-        registry.register(
-            "bytes_in_flight",
-            "Bytes of large requests and replies that this process holds",
-            bytes_in_flight.clone(),
-        );
-        registry.register(
-            "build",
-            "The program",
-            Info::new([("version", env!("CARGO_PKG_VERSION"))]),
-        );
-        metrics
+        let build = Info::new([("version", env!("CARGO_PKG_VERSION"))]);
+        registry.register("build", "The program", build);
+        let all = &mut registry;
+        let in_flight = "Bytes of large requests and replies that this process holds";
+        Self {
+            calls: add(all, "calls", "Proposals that were answered with a call"),
+            refusals: add(all, "refusals", "Proposals and tokens that were refused"),
+            events: add(all, "events", "Audit entries that this process committed"),
+            open_calls: add(all, "open_calls", "Calls in the database that have not ended"),
+            ready: add(all, "ready", "Whether calls would be taken"),
+            writes_held: add(all, "writes_held", "Whether writes are held after a restore"),
+            bytes_in_flight: add(all, "bytes_in_flight", in_flight),
+            upstream,
+            counted_at: Mutex::default(),
+            registry,
+        }
     }
 
     pub(crate) fn count_answer(&self, origin: Origin, answer: Result<&Call, &Error>) {
@@ -152,6 +121,12 @@ impl Metrics {
     pub(crate) fn time_upstream(&self, effect: Effect, time: Duration) {
         self.upstream.get_or_create(&[("effect", Label(effect))]).observe(time.as_secs_f64());
     }
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
 }
 
 impl Node {

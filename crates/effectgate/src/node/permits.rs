@@ -30,11 +30,8 @@ impl Permits {
     pub(crate) fn take(&self, tenant: &str) -> Result<Permit, Error> {
         let Taken { free, by_tenant } = &mut *self.0.lock();
         if by_tenant.get(tenant).copied().unwrap_or_default() >= *free {
-            return Err(try_later(
-                Code::Unavailable,
-                "the gate has too many of this tenant's calls under way",
-                1,
-            ));
+            let message = "the gate has too many of this tenant's calls under way";
+            return Err(try_later(Code::Unavailable, message, 1));
         }
         *by_tenant.entry(tenant.to_owned()).or_default() += 1;
         *free -= 1;

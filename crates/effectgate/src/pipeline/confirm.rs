@@ -49,16 +49,9 @@ pub(crate) async fn confirm(
         arguments.fill(json!({}), &Bindings::default().with("args", proposal.arguments()));
     let arguments = arguments.map_err(|_| fail("an argument that it needs is missing"))?;
     let agent = bare_agent(proposal.tenant(), proposal.agent());
-    let id = ids::call();
-    let (read, asked) = propose_internal_read(
-        revision,
-        &agent,
-        draft.intent.session.as_deref(),
-        id,
-        read,
-        arguments,
-    )
-    .map_err(|why| fail(&why))?;
+    let session = draft.intent.session.as_deref();
+    let proposed = propose_internal_read(revision, &agent, session, ids::call(), read, arguments);
+    let (read, asked) = proposed.map_err(|why| fail(&why))?;
     let (state, result, error) = match locate(node, read, &asked).await? {
         Some(time) => read_elsewhere(node, draft, read, asked, time)
             .await

@@ -33,11 +33,8 @@ pub(super) fn continuation_to_call(
         None => {
             let (arguments, request) = (proposal.arguments().clone(), proposal.action().view());
             let extra_params = input_request.extra_params(&Value::Null);
-            continuation(
-                node,
-                ContinuationKind::Call,
-                &Input { arguments, request, extra_params, ..Input::default() },
-            )
+            let input = Input { arguments, request, extra_params, ..Input::default() };
+            continuation(node, ContinuationKind::Call, &input)
         }
     };
     continuation.ok()

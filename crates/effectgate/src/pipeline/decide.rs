@@ -96,12 +96,9 @@ impl<'a> Decided<'a> {
         let Checked { principal, tool, id, .. } = self.checked;
         let conditions = self.ruling.conditions.clone();
         let may_be_held = !conditions.asks.is_empty() || !conditions.charges.is_empty();
+        let definition = may_be_held.then(|| tool.identity());
         Draft {
-            requirements: Requirements {
-                conditions,
-                definition: may_be_held.then(|| tool.identity()),
-                ..Requirements::default()
-            },
+            requirements: Requirements { conditions, definition, ..Requirements::default() },
             id,
             intent,
             profile: principal.agent.profile.clone(),

@@ -89,12 +89,8 @@ impl Pipeline {
         Principal { revision, agent, .. }: &Principal,
     ) -> Result<(), Error> {
         let name = (&*agent.policy.tenant, &*agent.policy.name);
-        self.rate.lock().admit(
-            name,
-            agent.rate,
-            revision.config.file.max_active_agents,
-            Instant::now(),
-        )
+        let max_active = revision.config.file.max_active_agents;
+        self.rate.lock().admit(name, agent.rate, max_active, Instant::now())
     }
 
     /// A place for one more of this tenant's calls.

@@ -100,11 +100,8 @@ pub(super) async fn take_as_new(
     if proposal.effect() == Effect::Write && call.request.shape.offset > 0 {
         let hint =
             "Nothing was sent. Get further pages by the earlier call's id: on MCP, with gate_wait.";
-        return Err(with_hint(
-            Code::BadRequest,
-            "`offset` asks for a later page, but this would be a new write",
-            hint,
-        ));
+        let message = "`offset` asks for a later page, but this would be a new write";
+        return Err(with_hint(Code::BadRequest, message, hint));
     }
     Ok(if repeat.is_some_and(Repeat::needs_a_person) {
         History::NeedsPerson

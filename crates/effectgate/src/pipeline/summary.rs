@@ -82,11 +82,8 @@ fn action(tool: Option<&CatalogTool>, record: &Record) -> String {
     let host = tool
         .and_then(|tool| tool.adapter.info().server?.host_str())
         .map(|host| format!(" ({host})"));
-    let place = format!(
-        "{}{}",
-        record.tool.split('_').next().unwrap_or_default(),
-        host.unwrap_or_default()
-    );
+    let source = record.tool.split('_').next().unwrap_or_default();
+    let place = format!("{source}{}", host.unwrap_or_default());
     let does = match record.effect {
         Effect::Read => "read from",
         _ => tool.map_or("make a change in", |tool| tool.adapter.change_phrase()),

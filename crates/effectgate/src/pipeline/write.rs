@@ -163,17 +163,10 @@ impl Pipeline {
         let allowance = call.step.as_ref().and_then(|step| step.allowance);
         let ready = dispatch.prepare(node, call.id, allowance).await?;
         let approvers = revision.approvers_of(&call.tenant);
-        let (claim, lease) = node
-            .store
-            .take(
-                call.id,
-                Arc::clone(proposal),
-                revision.digest,
-                approvers,
-                node.lease(),
-                caps.clone(),
-            )
-            .await?;
+        let (proposal, caps) = (Arc::clone(proposal), caps.clone());
+        let claiming =
+            node.store.take(call.id, proposal, revision.digest, approvers, node.lease(), caps);
+        let (claim, lease) = claiming.await?;
         send_claimed(node, ready, claim, lease, || false).await;
         Ok(())
     }

@@ -6,7 +6,6 @@ use effectgate_core::call::{CallId, State};
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{CancelStale, Hold, PlanQuorums, Record};
 use effectgate_core::plan::PlanId;
-use effectgate_core::policy::Charge;
 use effectgate_load::metered;
 use effectgate_store::{Filter, Input};
 use jiff::Timestamp;
@@ -167,12 +166,9 @@ fn rebuild(
         return Err("the call now needs other approvers than it was held for");
     }
     // One that was handed over has paid already, and one that continues another has been paid for by that.
-    let charges = ruling
-        .conditions
-        .charges
-        .into_iter()
-        .filter(|_| record.thread.follows.is_none() && !record.is_handed_over);
-    let caps = charges.filter(Charge::is_a_cap).collect();
+    let is_unpaid = record.thread.follows.is_none() && !record.is_handed_over;
+    let caps =
+        ruling.conditions.charges.into_iter().filter(|it| is_unpaid && it.is_a_cap()).collect();
     Ok(Dispatch { caps, ..Dispatch::new(checked) })
 }
 

@@ -36,12 +36,9 @@ impl AttemptLease {
     pub(super) fn start_request(&self, runtime: &Runtime, Task { goal, input }: Task) -> Value {
         let (revision, owner) = (self.node().revision(), &self.run.terms.owner);
         let agent = revision.agent(&owner.tenant, &owner.agent, owner.profile.as_deref());
-        let mut tools: Vec<_> = revision
-            .catalog
-            .iter()
-            .filter(|tool| agent.as_ref().is_some_and(|agent| agent.policy.sees(&tool.policy)))
-            .map(|tool| &tool.policy.name)
-            .collect();
+        let tools = revision.catalog.iter().map(|tool| &tool.policy);
+        let seen = tools.filter(|tool| agent.as_ref().is_some_and(|it| it.policy.sees(tool)));
+        let mut tools: Vec<_> = seen.map(|tool| &tool.name).collect();
         tools.dedup();
         tools.truncate(MAX_CAPABILITIES);
         json!({
