@@ -1,6 +1,6 @@
 """The official conformance runner, against the gate as a server.
 
-What does not apply is listed in one place, the table in docs/internals/mcp-conformance.md, and read here.
+What does not apply is listed only in docs/internals/mcp-conformance.md, whose table is read here.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Each page of docs/guides/recipes works as it is written, and its vendor gets what the page says."""
+"""Each recipe of the manual works as it is written, and its vendor gets what the page says."""
 
 import json
 import secrets
