@@ -42,7 +42,7 @@ KILLED = {
     "kills-postgres": LOADED["postgres-1"],
 }
 PARTS = [NGINX.name, *LOADED, "start", *KILLED]
-CHART = HERE.parent / "docs" / "performance.svg"
+CHART = HERE.parent / "docs" / "internals" / "performance.svg"
 
 
 def parts(word: str) -> set[str]:
