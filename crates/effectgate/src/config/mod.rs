@@ -14,6 +14,7 @@ mod runtime;
 mod sandbox;
 mod schema;
 mod secret;
+mod tool;
 mod values;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -40,6 +41,7 @@ pub(crate) use self::runtime::{
 };
 pub(crate) use self::sandbox::SandboxEntry;
 pub use self::schema::schema;
+pub(crate) use self::tool::*;
 pub(crate) use self::values::*;
 
 /// The largest configuration file, in bytes.
