@@ -51,8 +51,8 @@ impl Action {
 
     /// The action as previews and approvers show it.
     pub fn view(&self) -> Option<RequestView> {
-        let media_type = self.http().and_then(|request| request.header("content-type"));
-        Some(RequestView { body: body_value(media_type, self.payload()?), ..self.view_of_head()? })
+        let body = body_value(self.media_type(), self.payload()?);
+        Some(RequestView { body, ..self.view_of_head()? })
     }
 
     /// [`Action::view`], with null for the body.
@@ -71,8 +71,11 @@ impl Action {
 
     /// The text of its payload, if [`Action::view`] shows that as JSON.
     pub fn json_payload(&self) -> Option<&[u8]> {
-        let media_type = self.http().and_then(|request| request.header("content-type"));
-        json::checked(self.payload().filter(|_| media_type.is_none_or(is_json))?)
+        json::checked(self.payload().filter(|_| self.media_type().is_none_or(is_json))?)
+    }
+
+    fn media_type(&self) -> Option<&str> {
+        self.http()?.header("content-type")
     }
 
     /// Adds every byte of the action to a digest. Digests are stored, so this is part of the format.

@@ -92,7 +92,8 @@ impl<'a> Checked<'a> {
         stored: Value,
         key: CallId,
     ) -> Result<Self, Vec<Fault>> {
-        Self::new(principal, tool, session, tool.full_schema().without_fixed(stored), key)
+        let proposal = tool.propose_again(&principal.agent.policy, session, stored, key)?;
+        Ok(Self { principal, tool, id: key, proposal: Arc::new(proposal) })
     }
 
     /// What tells this call from a retry.

@@ -137,8 +137,8 @@ pub(super) async fn look_after_failure(
     }
 }
 
-/// The same arguments are no retry once the diff that they stand for has changed. So the call that is pending
-/// with the old contents is cancelled, and one that was rejected is repeated, which asks a person again.
+/// For a tool whose confirmation is a diff, a request with an earlier call's arguments is no retry if the diff has
+/// changed since. A pending earlier call is then cancelled. A rejected one is repeated, which asks a person again.
 async fn supersede(
     node: &Node,
     checked: &Checked<'_>,

@@ -9,6 +9,7 @@ use effectgate_core::text::clip;
 use effectgate_core::tool::Effect;
 
 use crate::revision::Revision;
+use crate::source::adapter::ANY_CHANGE;
 use crate::source::tool::CatalogTool;
 
 /// Without a `revision`, it says only what the record does.
@@ -86,7 +87,7 @@ fn action(tool: Option<&CatalogTool>, record: &Record) -> String {
     let place = format!("{source}{}", host.unwrap_or_default());
     let does = match record.effect {
         Effect::Read => "read from",
-        _ => tool.map_or("make a change in", |tool| tool.adapter.change_phrase()),
+        _ => tool.map_or(ANY_CHANGE, |tool| tool.adapter.change_phrase()),
     };
     let (asks, then) = match (record.state, record.effect) {
         (State::Pending, Effect::Read) => {

@@ -24,6 +24,9 @@ use url::Url;
 use super::host::Host;
 use super::tool::recovery::Finding;
 
+/// The [`Adapter::change_phrase`] of a write about which nothing more is known.
+pub(crate) const ANY_CHANGE: &str = "make a change in";
+
 /// One tool's way to its service. It decides nothing.
 #[async_trait]
 pub(crate) trait Adapter: Send + Sync {
@@ -73,7 +76,7 @@ pub(crate) trait Adapter: Send + Sync {
 
     /// Completes "the agent asks to ... the source", for a write.
     fn change_phrase(&self) -> &'static str {
-        "make a change in"
+        ANY_CHANGE
     }
 
     /// The calls that the source itself says may follow this result.

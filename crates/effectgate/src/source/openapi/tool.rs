@@ -20,7 +20,7 @@ use effectgate_store::Claim;
 use serde_json::Value;
 
 use super::OpenApiSource;
-use crate::source::adapter::{Adapter, Job, Prepared, SearchTerms, ToolInfo, Traits};
+use crate::source::adapter::{ANY_CHANGE, Adapter, Job, Prepared, SearchTerms, ToolInfo, Traits};
 use crate::source::tool::offer::Offer;
 
 pub(super) struct OpenApiTool {
@@ -92,7 +92,7 @@ impl Adapter for OpenApiTool {
     }
 
     fn change_phrase(&self) -> &'static str {
-        if self.operation.method() == "DELETE" { "delete something in" } else { "make a change in" }
+        if self.operation.method() == "DELETE" { "delete something in" } else { ANY_CHANGE }
     }
 
     fn fit(&self, incoming: &Incoming<'_>) -> Option<Fit> {
