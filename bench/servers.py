@@ -110,6 +110,7 @@ def listening(
     command: list[str], port: int, log: Path, env: dict[str, str] | None = None
 ) -> Iterator[int]:
     """Gives its process id."""
+    env = {**(os.environ if env is None else env), "XDG_STATE_HOME": str(log.parent / "state")}
     with log.open("wb") as output:
         process = subprocess.Popen(
             command, cwd=log.parent, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output

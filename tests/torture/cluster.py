@@ -31,6 +31,7 @@ async def cluster(
         stack.callback(postgres.close)
         await postgres.create()
         env = configure(folder, await listen(upstream.serve))
+        env["XDG_STATE_HOME"] = str(folder / "state")
         nodes = []
         for number in range(NODES):
             relay = Relay(postgres.socket)

@@ -11,6 +11,11 @@ from .process import PATIENCE, running, wait_for_start
 ANY_PORT = ["--listen", "127.0.0.1:0"]
 
 
+def state_home(folder):
+    """The `XDG_STATE_HOME` of the gate in `folder`. As a user's does, it lies outside."""
+    return folder.with_name(f"{folder.name}.state")
+
+
 class Gate:
     def __init__(self, binary, folder):
         self.binary = binary
@@ -20,6 +25,7 @@ class Gate:
         self.agent_token = secrets.token_hex(24)
         # The whole environment, so that the developer's own EFFECTGATE_URL cannot redirect a test.
         self.env = {"AGENT_TOKEN": self.agent_token, "TMPDIR": str(folder)}
+        self.env["XDG_STATE_HOME"] = str(state_home(folder))
         # More arguments of `Popen`, such as the user to run as.
         self.options = {}
 

@@ -242,7 +242,8 @@ def following(page, binary, folder, mocks, env):
         addresses = Addresses({it: ports.enter_context(reserved()) for it in own}, mocks)
         blocks = [addresses.move(block) for block in blocks]
         proxies = {"http_proxy": outside.url, "https_proxy": outside.url, "no_proxy": "127.0.0.1"}
-        shell = Shell(home, scratch, {"PATH": path, "HOME": str(home), **proxies, **env})
+        places = {"PATH": path, "HOME": str(home), "XDG_STATE_HOME": str(folder / "state")}
+        shell = Shell(home, scratch, {**places, **proxies, **env})
         recipe = Recipe(blocks, addresses, shell)
         try:
             yield recipe

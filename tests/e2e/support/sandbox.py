@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .gate import Gate
+from .gate import Gate, state_home
 from .mcp_rig import HELD, NOT_SENT, SUCCEEDED, Rig, outcome
 from .process import PATIENCE, eventually
 from .upstream import run_upstream
@@ -63,7 +63,10 @@ def open_folder():
     """Not in TMPDIR, which another user may be unable to enter."""
     with tempfile.TemporaryDirectory(prefix="effectgate-test.", dir="/tmp") as name:
         os.chmod(name, 0o755)
-        yield Path(name)
+        try:
+            yield Path(name)
+        finally:
+            shutil.rmtree(state_home(Path(name)), ignore_errors=True)
 
 
 def fill(folder, files):

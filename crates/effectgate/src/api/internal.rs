@@ -26,7 +26,7 @@ pub use effectgate_sandbox::GATE_ADDRESS;
 pub use effectgate_store::Outcomes;
 use effectgate_store::reply_name;
 
-pub use crate::api::activation::{Activation, compare_with_active};
+pub use crate::api::activation::{Activation, accept, compare_with_active};
 use crate::api::builder::Builder;
 use crate::api::gate::Gate;
 pub use crate::api::instance::SandboxServer;
@@ -41,8 +41,10 @@ pub use crate::api::session::overview::{
 };
 pub use crate::api::session::proxy::{Proxied, proxy_route, translate};
 use crate::auth::identity::Identity;
+pub use crate::config::{
+    Acceptance, acceptance, listener_certificate, schema as config_schema, state_folder,
+};
 use crate::config::{FromText, HttpUrl, SourceName};
-pub use crate::config::{listener_certificate, schema as config_schema};
 pub use crate::features::approvals::review::Cancellation;
 pub use crate::node::opener::Opener;
 use crate::request::CallRequest;

@@ -1,5 +1,6 @@
 //! Reading the configuration file.
 
+mod accepted;
 mod auth;
 mod error;
 mod file;
@@ -14,6 +15,7 @@ mod runtime;
 mod sandbox;
 mod schema;
 mod secret;
+mod state;
 mod tool;
 mod values;
 
@@ -28,6 +30,7 @@ use effectgate_store::Place;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use self::accepted::{Acceptance, acceptance};
 pub use self::error::SetupError;
 pub(crate) use self::file::*;
 pub(crate) use self::inputs::{Input, real};
@@ -41,6 +44,7 @@ pub(crate) use self::runtime::{
 };
 pub(crate) use self::sandbox::SandboxEntry;
 pub use self::schema::schema;
+pub use self::state::state_folder;
 pub(crate) use self::tool::*;
 pub(crate) use self::values::*;
 

@@ -23,7 +23,7 @@ pub(crate) use self::databases::{DatabaseTest, Sql, on_both_databases, on_postgr
 pub(crate) use self::issuer::Issuer;
 pub(crate) use self::mcp::{Era, Mcp, data, meta, text};
 pub(crate) use self::postgres::{Line, Relay, TlsServer};
-pub(crate) use self::process::{Process, Run, effectgate};
+pub(crate) use self::process::{Process, Run, effectgate, state_home};
 pub(crate) use self::site::{REFUND, Server, Site, description, merge, refund, token};
 pub(crate) use self::upstream::{Reply, Upstream};
 pub(crate) use self::wait::eventually;

@@ -8,16 +8,27 @@ use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 use serde_json::Value;
+use tempfile::TempDir;
 
 use super::wait::eventually;
 
-/// The binary, with none of the developer's environment but `PATH`.
+thread_local! {
+    static STATE_HOME: Arc<TempDir> = Arc::new(TempDir::new().unwrap());
+}
+
+/// The `XDG_STATE_HOME` that the commands of this test share. Each test has a thread of its own.
+pub(crate) fn state_home() -> Arc<TempDir> {
+    STATE_HOME.with(Arc::clone)
+}
+
+/// The binary, with this test's [`state_home`] and none of the developer's environment but `PATH`.
 ///
 /// `EFFECTGATE_TEST_BINARY` names another build, to show that a new test fails on a release.
 pub(crate) fn effectgate() -> Command {
     let binary = std::env::var_os("EFFECTGATE_TEST_BINARY");
     let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_effectgate").into()));
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command.env("XDG_STATE_HOME", state_home().path());
     command
 }
 

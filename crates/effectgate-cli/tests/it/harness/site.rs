@@ -4,13 +4,14 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::client::Client;
 use super::mcp::{Era, Mcp};
-use super::process::{Process, Run, effectgate};
+use super::process::{Process, Run, effectgate, state_home};
 use super::upstream::Upstream;
 
 pub(crate) const REFUND: &str = "shop_create_refund";
@@ -36,6 +37,8 @@ pub(crate) struct Site {
     pub(crate) env: Vec<(String, String)>,
     config: Value,
     folder: TempDir,
+    /// Kept here for the commands that other threads start.
+    state_home: Arc<TempDir>,
 }
 
 impl Site {
@@ -69,7 +72,8 @@ impl Site {
             },
             "approvers": {"ops": approver("ops", "default"), "outsider": approver("outsider", "other")},
         });
-        let mut site = Self { shop, env, config: json!({}), folder: TempDir::new().unwrap() };
+        let folder = TempDir::new().unwrap();
+        let mut site = Self { shop, env, config: json!({}), folder, state_home: state_home() };
         site.write("shop.yaml", include_str!("shop.yaml"));
         site.edit(config);
         site
@@ -137,6 +141,7 @@ impl Site {
     /// The binary on this site's own files, with arguments that are split at spaces.
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = effectgate();
+        command.env("XDG_STATE_HOME", self.state_home.path());
         command.envs(self.env.clone()).arg("--config").arg(self.path("effectgate.yaml"));
         command.args(line.split(' '));
         command
