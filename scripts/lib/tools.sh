@@ -99,6 +99,18 @@ provide_mcp() {
     fi
 }
 
+# Claude Code, Codex and Gemini CLI. Installing them runs none of their code.
+provide_agents() {
+    if [[ -z ${AGENTS:-} ]] && install_from_npm agents; then
+        export AGENTS=$tools/agents
+    fi
+}
+
+# For the tests that make a network of their own.
+provide_network() {
+    has ip || [[ -x /usr/sbin/ip ]] || install_from_debian iproute2
+}
+
 # ESLint, TypeScript and axe-core.
 provide_console() {
     if install_from_npm console; then

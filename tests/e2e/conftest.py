@@ -11,6 +11,7 @@ from support.browser import run_chromium
 from support.gate import Gate
 from support.gitea import run_gitea
 from support.mcp_rig import KINDS, Rig
+from support.network import private_network, why_no_network
 from support.oauth import run_oauth
 from support.postgres import new_database
 from support.recorder import run_recorder
@@ -215,6 +216,15 @@ def cluster_box(open_binary):
     """The same on PostgreSQL."""
     with postgres() as database, Box(open_binary, database=database) as box:
         yield box
+
+
+@pytest.fixture(scope="module")
+def network():
+    """From here to the end of the file, tests run in a network that has only loopback."""
+    if why := why_no_network():
+        pytest.skip(why)
+    with private_network() as network:
+        yield network
 
 
 @pytest.fixture(scope="session")
