@@ -383,7 +383,7 @@ def test_each_tenant_has_its_own_child_or_session(rig, kind):
         assert outcome(door.call("bank_pay", {})) == SUCCEEDED
     ours, theirs = server.received("tools/call")
     if kind.transport == "stdio":
-        assert ours["pid"] != theirs["pid"]
+        assert ours["child"] != theirs["child"]
     elif kind == LEGACY_HTTP:
         assert ours["headers"]["mcp-session-id"] != theirs["headers"]["mcp-session-id"]
 

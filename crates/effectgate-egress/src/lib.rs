@@ -29,7 +29,7 @@ pub use context::{Context, Listener, Piece, Progress};
 pub use dial::{Acceptor, Connector, Guard, Proxy, Roots, Route, TlsPin};
 pub use exchange::Limits;
 pub use host::{AgentHost, Execution, Following, HostError, HostEvent, HostResult, Report};
-pub use mcp::{McpPeer, McpPlace, McpPrepared, McpServer, Program, Variable};
+pub use mcp::{McpPeer, McpPlace, McpPrepared, McpServer, Program, Variable, Wrap, Wrapper};
 pub use notice::{Address, Channel, Message};
 pub use plain::{PlainClient, PlainError};
 pub use secrets::{SecretSource, Secrets, SourceSecrets};

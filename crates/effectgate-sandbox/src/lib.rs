@@ -9,6 +9,7 @@
 mod archive;
 mod capture;
 mod copy;
+mod cover;
 mod folder;
 #[cfg_attr(not(target_os = "linux"), path = "isolation/unsupported.rs")]
 mod isolation;
@@ -23,6 +24,7 @@ mod workspace;
 use effectgate_core::error::{Code, Error, error};
 
 pub use self::archive::{Unpacked, pack};
+pub use self::cover::{Cover, Covering};
 pub use self::journal::{Entry, Journal, Stage};
 pub use self::path::{SHARED, WORKSPACE};
 pub use self::process::{Cursor, Launch, Output, Process, Status};

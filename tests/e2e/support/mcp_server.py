@@ -29,6 +29,8 @@ LISTS = {
     "prompts/list": "prompts",
 }
 INFO = {"name": "scripted", "version": "1"}
+# Tells children apart, which may have the same process id in namespaces of their own.
+CHILD = os.urandom(8).hex()
 CHANGED = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
 
 
@@ -46,7 +48,7 @@ class Server:
     def log(self, entry):
         if entry.get("method") == "notifications/cancelled":
             self.cancelled.add(entry["params"]["requestId"])
-        line = json.dumps({**entry, "pid": os.getpid(), "at": time.monotonic()}) + "\n"
+        line = json.dumps({**entry, "child": CHILD, "at": time.monotonic()}) + "\n"
         # One write, since several children share the file.
         with open(f"{self.folder}/log.jsonl", "ab", buffering=0) as file:
             file.write(line.encode())

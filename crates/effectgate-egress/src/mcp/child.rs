@@ -1,6 +1,7 @@
 //! The stdio transport: a child process, and one message a line.
 
 use std::collections::{HashMap, VecDeque};
+use std::process::ExitStatus;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::message::{Incoming, Outgoing, encode, response};
 use super::program::{Environment, Program};
 use super::transport::{OnProgress, Status};
+use super::wrapper::complaint;
 use crate::exchange::Limits;
 
 /// The most requests that one child has under way.
@@ -53,6 +55,10 @@ struct Shared {
     waiting: Mutex<HashMap<u64, Waiter>>,
     /// Why the child has ended.
     cause: OnceLock<String>,
+    /// The server's program, if the child is a wrapper around it.
+    wrapped: Option<Program>,
+    /// Why the wrapper could not start the server.
+    failure_to_start: OnceLock<String>,
 }
 
 struct Waiter {
@@ -70,10 +76,8 @@ impl Child {
         known: &Scrubber,
     ) -> Result<Self, String> {
         let scrubber = environment.scrubber()?;
-        let child = program.command(environment).spawn().map_err(|why| {
-            let program = program.program.display();
-            format!("{program} cannot be started: {why}; check `command` and `cwd`")
-        })?;
+        let child =
+            program.command(environment).spawn().map_err(|why| program.cannot_start(why))?;
         let mut process = Process { group: child.id(), child };
         let pipes = process.child.stdout.take().zip(process.child.stderr.take());
         let (output, errors) = pipes.ok_or("it has no output")?;
@@ -82,6 +86,8 @@ impl Child {
             input: process.child.stdin.take().into(),
             waiting: Mutex::default(),
             cause: OnceLock::new(),
+            wrapped: environment.wrapper.as_ref().map(|_| program.clone()),
+            failure_to_start: OnceLock::new(),
         });
         let log = Log { source: source.to_owned(), scrubber: known.clone().and(&scrubber) };
         let gone = CancellationToken::new();
@@ -131,6 +137,14 @@ impl Child {
             answer = answered => answer.unwrap_or_else(|_| ended()),
             () = shared.status.ended.cancelled() => ended(),
         }
+    }
+
+    /// Why the server never ran, if the child has ended and was only its wrapper.
+    pub(super) async fn failure_to_start(&self) -> Option<&str> {
+        if self.shared.wrapped.is_some() && self.shared.status.ended.is_cancelled() {
+            self.gone.cancelled().await;
+        }
+        self.shared.failure_to_start.get().map(String::as_str)
     }
 
     pub(super) async fn close(&self) {
@@ -195,9 +209,22 @@ impl Shared {
         if fault.is_some() || exit.is_some_and(|exit| !exit.success()) {
             let words =
                 timeout(GRACE, last_words).await.ok().and_then(Result::ok).unwrap_or_default();
-            let exit = exit.map(|exit| format!(" ({exit})")).unwrap_or_default();
+            let said = log.scrubber.text(&String::from_utf8_lossy(&words));
+            if let Some((program, why)) = self.wrapped.as_ref().zip(complaint(&said)) {
+                let _ = self.failure_to_start.set(program.cannot_start(why));
+            }
+            let exit = exit.map(|it| format!(" ({})", self.of_server(it))).unwrap_or_default();
             log.warn(&format!("{}{exit}; its stderr ended with", self.cause()), &words);
         }
+    }
+
+    /// How the server ended, given how the child did. A wrapper adds 128 to the number of a signal.
+    fn of_server(&self, exit: ExitStatus) -> ExitStatus {
+        #[cfg(unix)]
+        if let Some(code @ 129..=192) = exit.code().filter(|_| self.wrapped.is_some()) {
+            return std::os::unix::process::ExitStatusExt::from_raw(code - 128);
+        }
+        exit
     }
 
     /// Hands each line to whoever waits for it, until the output ends or has this fault.

@@ -12,6 +12,7 @@ mod message;
 mod peer;
 mod program;
 mod transport;
+mod wrapper;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,6 +31,7 @@ pub use self::peer::McpPeer;
 use self::program::Environment;
 pub use self::program::{Program, Variable};
 use self::transport::Transport;
+pub use self::wrapper::{Wrap, Wrapper};
 use crate::auth::Keyring;
 use crate::upstream::Upstream;
 
@@ -51,6 +53,7 @@ pub enum McpPlace {
 pub struct McpServer {
     source: String,
     place: McpPlace,
+    wrap: Option<Arc<dyn Wrap>>,
     /// The server's credentials and limits, and the way to it.
     upstream: Arc<Upstream>,
     links: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Link>>>>,
@@ -60,7 +63,7 @@ pub struct McpServer {
 #[derive(Default)]
 struct Link {
     peer: Option<Arc<McpPeer>>,
-    /// The values that the child was started with.
+    /// What the child was started with.
     environment: Environment,
     /// The server has shown that it needs `initialize`.
     is_legacy: bool,
@@ -70,9 +73,14 @@ struct Link {
 }
 
 impl McpServer {
-    /// A server that is not started or dialled until it is used.
-    pub fn new(source: &str, place: McpPlace, upstream: Arc<Upstream>) -> Self {
-        Self { source: source.to_owned(), place, upstream, links: Mutex::default() }
+    /// A server that is not started or dialled until it is used. `wrap` applies to a command.
+    pub fn new(
+        source: &str,
+        place: McpPlace,
+        wrap: Option<Arc<dyn Wrap>>,
+        upstream: Arc<Upstream>,
+    ) -> Self {
+        Self { source: source.to_owned(), place, wrap, upstream, links: Mutex::default() }
     }
 
     /// The server's command or URL.
@@ -91,7 +99,13 @@ impl McpServer {
         let (asked, link) = (Instant::now(), &mut *link.lock().await);
         let environment = match &self.place {
             McpPlace::Command(program) => {
-                program.environment(keyring, self.upstream.secrets()).await?
+                let wrapper = match &self.wrap {
+                    Some(wrap) => {
+                        wrap.wrapper().await.map_err(|why| self.unusable(&why.message))?
+                    }
+                    None => None,
+                };
+                program.environment(wrapper, keyring, self.upstream.secrets()).await?
             }
             McpPlace::Url(_) => Environment::default(),
         };
@@ -162,7 +176,13 @@ impl McpServer {
                     Transport::Stdio(child.map_err(|why| self.unusable(&why))?)
                 }
             });
-            match Handshake::exchange(&transport, link.is_legacy).await {
+            let greeted = Handshake::exchange(&transport, link.is_legacy).await;
+            if let (Err(_), Transport::Stdio(child)) = (&greeted, &*transport)
+                && let Some(why) = child.failure_to_start().await
+            {
+                return Err(self.unusable(why));
+            }
+            match greeted {
                 Ok(handshake) => {
                     link.is_legacy = !handshake.is_modern();
                     return Ok(Arc::new(McpPeer::new(transport, handshake)));

@@ -1,6 +1,8 @@
 //! The command that starts an MCP server, and the environment that it gets.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::Stdio;
 
@@ -8,6 +10,7 @@ use effectgate_core::error::{Code, Error, error};
 use effectgate_core::secret::{Scrubber, Secret};
 use tokio::process::Command;
 
+use super::wrapper::{Wrapper, takes_as_word};
 use crate::auth::Keyring;
 use crate::secrets::{SecretSource, Secrets};
 
@@ -35,14 +38,17 @@ pub enum Variable {
     Secret(SecretSource),
 }
 
-/// The values of a child's secrets.
+/// What a child is started with, and that may change while it runs.
 #[derive(Default, PartialEq)]
-pub(super) struct Environment(Vec<(String, Secret)>);
+pub(super) struct Environment {
+    secrets: Vec<(String, Secret)>,
+    pub(super) wrapper: Option<Wrapper>,
+}
 
 impl Environment {
     /// A scrubber that removes the environment's secrets.
     pub(super) fn scrubber(&self) -> Result<Scrubber, String> {
-        Scrubber::new(self.0.iter().map(|(_, value)| value)).map_err(|why| why.to_string())
+        Scrubber::new(self.secrets.iter().map(|(_, value)| value)).map_err(|why| why.to_string())
     }
 }
 
@@ -57,6 +63,7 @@ impl Program {
 
     pub(super) async fn environment(
         &self,
+        wrapper: Option<Wrapper>,
         keyring: &Keyring,
         secrets: &Secrets,
     ) -> Result<Environment, Error> {
@@ -68,16 +75,21 @@ impl Program {
                 values.push((name.clone(), value));
             }
         }
-        Ok(Environment(values))
+        Ok(Environment { secrets: values, wrapper })
     }
 
-    pub(super) fn command(&self, Environment(secrets): &Environment) -> Command {
+    pub(super) fn command(&self, Environment { secrets, wrapper }: &Environment) -> Command {
         let plain = self.env.iter().filter_map(|(name, variable)| match variable {
             Variable::Plain(value) => Some((name, value.into())),
             Variable::Inherited => Some((name, std::env::var_os(name)?)),
             Variable::Secret(_) => None,
         });
-        let mut command = Command::new(self.located());
+        let (words, plain): (Vec<_>, Vec<_>) =
+            plain.partition(|(name, _)| wrapper.is_some() && takes_as_word(name));
+        let mut command = match wrapper {
+            Some(wrapper) => self.through(wrapper, words),
+            None => Command::new(self.located()),
+        };
         command.args(&self.arguments).current_dir(&self.folder).env_clear().envs(plain);
         command.envs(secrets.iter().map(|(name, value)| (name, value.expose())));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -85,6 +97,27 @@ impl Program {
         // Ctrl-C is for the gate, which lets the calls under way finish first.
         #[cfg(unix)]
         command.process_group(0);
+        command
+    }
+
+    /// Says that the program cannot be started, and what to check.
+    pub(super) fn cannot_start(&self, why: impl Display) -> String {
+        format!("{} cannot be started: {why}; check `command` and `cwd`", self.program.display())
+    }
+
+    /// The command that has `wrapper` set `variables` and run the program. Any user can read its arguments.
+    fn through(&self, wrapper: &Wrapper, variables: Vec<(&String, OsString)>) -> Command {
+        let mut command = Command::new(&wrapper.program);
+        command.args(&wrapper.arguments);
+        for (name, value) in variables {
+            command.arg([name.into(), value].join("=".as_ref()));
+        }
+        let program = self.located();
+        // The wrapper would take such a path for one more variable.
+        if program.to_string_lossy().contains('=') {
+            command.args(["/bin/sh", "-c", r#"exec "$0" "$@""#]);
+        }
+        command.arg(program);
         command
     }
 

@@ -23,6 +23,9 @@ pub(crate) struct McpEntry {
     env: Option<BTreeMap<String, VariableEntry>>,
     /// The folder in which the program runs. Default: the configuration's folder.
     cwd: Option<PathBuf>,
+    /// Whether the program runs under bubblewrap, where that works, and so cannot see the gate's data and secret
+    /// files. Turn it off for a program that must gain privileges, as `sudo` does. Default: `true`.
+    pub(crate) isolate: Option<bool>,
     /// The server's streamable HTTP endpoint, in place of `command`.
     pub(super) url: Option<Endpoint>,
     /// Believes the server's annotations: `readOnlyHint` makes a tool a `safe` read, and `destructiveHint:
@@ -93,6 +96,9 @@ impl McpEntry {
                 folder: self.cwd.as_ref().map_or(folder.to_owned(), |cwd| folder.join(cwd)),
                 env: self.env.iter().flatten().map(variable).collect::<Result<_, _>>()?,
             })),
+            (None, Some(_)) if self.isolate.is_some() => {
+                Err("`isolate` does nothing for a server with a `url`; remove it")
+            }
             (None, Some(url)) if self.env.is_none() && self.cwd.is_none() => {
                 Ok(McpPlace::Url(url.0.clone()))
             }

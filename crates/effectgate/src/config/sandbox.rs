@@ -14,7 +14,7 @@ use super::values::Span;
 use super::{Config, Input, real};
 
 /// The folder in `data` that has each source's default workspaces, under the source's name.
-const WORKSPACES: &str = "workspaces";
+pub(super) const WORKSPACES: &str = "workspaces";
 
 /// An isolated place for commands, with no network.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

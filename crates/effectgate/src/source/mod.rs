@@ -62,6 +62,11 @@ pub(crate) trait Source: Send + Sync {
         None
     }
 
+    /// Says how the source's program is kept from the gate's files, if it runs one on the host.
+    async fn isolation(&self) -> Option<String> {
+        None
+    }
+
     /// Called once the source's revision is the active one. It may write to the data folder.
     fn activated(&self) {}
 

@@ -9,3 +9,4 @@ mod people;
 mod presets;
 mod sandbox;
 mod secrets;
+mod servers;

@@ -133,20 +133,9 @@ impl Command<'_> {
         Some(self.path(line.split_whitespace().next()?))
     }
 
-    /// The program and its arguments, with the words of any line that a shell is given.
+    /// The command's words, with the options that Node takes from its environment.
     fn words(&self) -> Vec<String> {
-        let mut words = vec![self.program.to_string_lossy().into_owned()];
-        for argument in self.arguments {
-            let is_line = words.last().is_some_and(|it| has_flag(it, 'c'))
-                && words.iter().any(|it| SHELLS.contains(&launcher(it)));
-            if is_line {
-                let parts =
-                    argument.split(|it: char| it.is_whitespace() || ";&|<>()'\"`".contains(it));
-                words.extend(parts.filter(|it| !it.is_empty()).map(str::to_owned));
-            } else {
-                words.push(argument.clone());
-            }
-        }
+        let mut words = split_lines(self.program, self.arguments);
         let node_options = (self.variable)("NODE_OPTIONS").unwrap_or_default();
         words.extend(node_options.to_string_lossy().split_whitespace().map(str::to_owned));
         words
@@ -173,6 +162,22 @@ impl Command<'_> {
     fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         (self.on_host)(self.folder.join(path))
     }
+}
+
+/// A program and its arguments, with the words of any line that a shell is given.
+pub(super) fn split_lines(program: &Path, arguments: &[String]) -> Vec<String> {
+    let mut words = vec![program.to_string_lossy().into_owned()];
+    for argument in arguments {
+        let is_line = words.last().is_some_and(|it| has_flag(it, 'c'))
+            && words.iter().any(|it| SHELLS.contains(&launcher(it)));
+        if is_line {
+            let parts = argument.split(|it: char| it.is_whitespace() || ";&|<>()'\"`".contains(it));
+            words.extend(parts.filter(|it| !it.is_empty()).map(str::to_owned));
+        } else {
+            words.push(argument.clone());
+        }
+    }
+    words
 }
 
 /// The places that a search for a program tries. A new file at an earlier one would be run in its stead.
@@ -234,7 +239,7 @@ fn code_of(words: &[String]) -> Vec<String> {
 }
 
 /// A program's name without its folder or version: `python` for `/usr/bin/python3.12`.
-fn launcher(word: &str) -> &str {
+pub(super) fn launcher(word: &str) -> &str {
     let name = word.rsplit('/').next().unwrap_or(word);
     name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.')
 }

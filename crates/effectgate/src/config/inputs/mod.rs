@@ -4,6 +4,7 @@
 
 mod command;
 mod links;
+mod servers;
 mod workspaces;
 
 use std::path::PathBuf;

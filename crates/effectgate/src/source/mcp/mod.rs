@@ -1,5 +1,6 @@
 //! The `mcp` source: the tools that an MCP server has been seen to offer, each held to its pin.
 
+mod isolation;
 mod sync;
 mod tool;
 
@@ -10,10 +11,11 @@ use async_trait::async_trait;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::ledger::Pins;
 use effectgate_core::policy::Selector;
-use effectgate_egress::{McpPlace, McpServer, Upstream};
+use effectgate_egress::{McpPlace, McpServer, Upstream, Wrap};
 use futures_util::future::BoxFuture;
 use tokio::time::timeout_at;
 
+use self::isolation::Isolation;
 use self::sync::{FIRST_LISTING, ToolSync};
 use self::tool::McpTool;
 use super::host::Host;
@@ -28,6 +30,8 @@ use crate::config::{Config, McpEntry, SetupError, SourceEntry, Spanned};
 struct McpSource {
     name: String,
     server: McpServer,
+    /// None for a server on HTTP.
+    isolation: Option<Arc<Isolation>>,
     upstream: Arc<Upstream>,
     settings: McpEntry,
     /// Covers the command or the credential's reference.
@@ -44,6 +48,14 @@ pub(super) fn load(loader: Loader<'_>, server: &Spanned<McpEntry>) -> Result<Loa
     let mut settings = settings(loader, url.clone())?;
     settings.credential_origins.extend(url);
     Overrides::check(config, entry)?;
+    let isolation = match &place {
+        McpPlace::Command(program) => {
+            let cover = config.cover_for(program).map_err(|why| config.error(server, why))?;
+            let is_wanted = server.value.isolate.unwrap_or(true);
+            Some(Arc::new(Isolation::new(is_wanted.then_some(cover))))
+        }
+        McpPlace::Url(_) => None,
+    };
 
     let written = &config.plain["sources"][name];
     let of_server = ["command", "env", "cwd", "answers"].map(|key| &written["mcp"][key]);
@@ -51,9 +63,11 @@ pub(super) fn load(loader: Loader<'_>, server: &Spanned<McpEntry>) -> Result<Loa
         .into_iter()
         .fold(Hasher::new("mcp").digest(binding(written, &settings)), Hasher::json);
     let (timeout, upstream) = (settings.limits.timeout, Arc::new(Upstream::new(settings)));
+    let wrap = isolation.clone().map(|it| it as Arc<dyn Wrap>);
     let source = McpSource {
         name: name.to_owned(),
-        server: McpServer::new(name, place, Arc::clone(&upstream)),
+        server: McpServer::new(name, place, wrap, Arc::clone(&upstream)),
+        isolation,
         upstream,
         settings: server.value.clone(),
         binding: binding.finish(),
@@ -71,6 +85,10 @@ impl Source for McpSource {
 
     fn upstream(&self) -> Option<&Upstream> {
         Some(&self.upstream)
+    }
+
+    async fn isolation(&self) -> Option<String> {
+        Some(self.isolation.as_ref()?.describe().await)
     }
 
     fn start(self: Arc<Self>, host: &Arc<dyn Host>, tenants: &[&str]) {

@@ -5,6 +5,7 @@ mod inspect;
 mod names;
 mod quorums;
 mod secrets;
+mod servers;
 mod writes;
 
 use effectgate_core::policy::Selector;
@@ -104,6 +105,7 @@ pub async fn examine(
     findings.extend(quorums::unmet(&revision).await);
     findings.extend(exposure::to_agents(config));
     findings.extend(exposure::to_other_users(config));
+    findings.extend(servers::isolation(catalog).await);
     for (name, CatalogSource { source, .. }) in &catalog.sources {
         let (works, fails) =
             (format!("the sandbox `{name}`"), format!("the tools of `{name}` are refused"));
