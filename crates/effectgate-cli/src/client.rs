@@ -12,7 +12,7 @@ use effectgate::internal::text::{clip, visible};
 use effectgate::internal::{
     self, Guard, HttpRequest, Limits, Opener, PlainClient, try_later, with_hint,
 };
-use effectgate::{Builder, Code, Config, Gate, Origin, Session, Via};
+use effectgate::{Builder, Code, Gate, Origin, Session, Via};
 use http::{Method, Request, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -21,6 +21,7 @@ use url::Url;
 use url::form_urlencoded::byte_serialize;
 
 use crate::cli::Global;
+use crate::commands::accepted;
 use crate::exit::Failure;
 use crate::http::{Refused, VIA_HEADER, rest, with_sandbox_interfaces};
 use crate::render;
@@ -58,9 +59,9 @@ impl Client {
         if let Some(remote) = Remote::named_by(global)? {
             return Ok(Self::Remote(remote));
         }
-        let builder = with_sandbox_interfaces(Gate::builder(Config::load(&global.config)?));
+        let builder = with_sandbox_interfaces(Gate::builder(accepted::load(global)?));
         let (builder, opener) = match purpose {
-            // These answer for the file, whether or not it is the active configuration.
+            // These answer for the file, or its accepted copy, whether or not it is the active configuration.
             Purpose::Browse | Purpose::Preview => (builder.temporary(), Opener::Act),
             Purpose::Call | Purpose::Manage => (builder, Opener::Act),
             Purpose::Decide => (builder, Opener::Decide),

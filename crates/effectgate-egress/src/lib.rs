@@ -18,6 +18,7 @@ mod redirect;
 mod secrets;
 mod stream;
 mod upstream;
+mod vetting;
 
 pub use auth::oauth2::{
     Authority, BrowserLogin, Consent, DeviceLogin, Discovery, Flow, OAuth2, TokenServer,
@@ -35,6 +36,7 @@ pub use plain::{PlainClient, PlainError};
 pub use secrets::{SecretSource, Secrets, SourceSecrets};
 pub use stream::StreamLimits;
 pub use upstream::{Prepared, Upstream, UpstreamSettings};
+pub use vetting::{Use, Vet};
 
 /// The `User-Agent` of a source that sets no other.
 pub const USER_AGENT: &str = concat!("effectgate/", env!("CARGO_PKG_VERSION"));

@@ -21,6 +21,7 @@ use crate::dial::Guard;
 use crate::exchange::Limits;
 use crate::plain::PlainClient;
 use crate::secrets::{SecretSource, Secrets};
+use crate::vetting::Use;
 
 const LIMITS: Limits = Limits { timeout: Duration::from_secs(10), max_body: 1 << 20 };
 
@@ -144,6 +145,7 @@ impl Channel {
                 (url, headers, format!("{summary}\n{link}"))
             }
             Self::Command { program, arguments, folder, env } => {
+                secrets.vet(Use::Notice(self.clone())).await?;
                 let mut command = Command::new(program);
                 command.args(arguments).current_dir(folder).env_clear();
                 command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));

@@ -1,50 +1,171 @@
-//! `activate`: showing what the file changes, and making it the active configuration.
+//! `activate`: showing what the file changes, accepting that, and making it the active configuration.
 
 use std::io::{self, IsTerminal};
 
-use effectgate::Gate;
-use effectgate::internal::text::visible;
-use effectgate::internal::{Activation, Cancellation, Opener, opened_by};
+use effectgate::internal::text::{clip, visible};
+use effectgate::internal::{
+    Activation, Cancellation, ChangedFile, Changes, Draft, Opener, opened_by,
+};
+use effectgate::{Config, Gate};
 use serde_json::json;
 
 use super::maintenance;
 use crate::cli::Global;
-use crate::exit::{Exit, Outcome};
+use crate::exit::{Exit, Failure, Outcome};
 use crate::render::{self, counted};
 
-pub(super) async fn run(global: &Global, yes: bool) -> Outcome {
-    // Until the answer is yes, this only looks.
-    let gate = opened_by(Gate::builder(maintenance::config(global)?), Opener::Look).open().await?;
-    let outcome = activate(global, &gate, yes).await;
-    gate.close().await;
-    outcome
+/// How much of a changed description is shown, in lines and in characters to a line. The configuration's own
+/// lines are never cut.
+const MAX_LINES: usize = 60;
+const MAX_LINE_LENGTH: usize = 200;
+
+/// Whether a person is asked, and where a change is shown.
+#[derive(Clone, Copy)]
+pub(super) struct Asking {
+    asks: bool,
+    /// Standard output is taken by something else.
+    is_aside: bool,
+    /// The person has accepted the file already, and is asked only about calls that it cancels.
+    is_accepted: bool,
 }
 
-async fn activate(global: &Global, gate: &Gate, yes: bool) -> Outcome {
-    let mut activation = Activation::preview(gate).await?;
-    loop {
-        let has_effect = activation.comparison.is_some() || !activation.cancellations.is_empty();
-        // A script goes on even if calls are cancelled, or any agent could block a stricter policy by
-        // leaving a call held.
-        let asks = has_effect && !yes && io::stdin().is_terminal();
+impl Asking {
+    /// For a command that has another job, on a terminal.
+    pub(super) fn in_passing() -> Self {
+        Self { asks: true, is_aside: true, is_accepted: false }
+    }
+
+    /// Shows a change, and says whether to go on with it.
+    async fn agrees(self, shown: &str) -> bool {
         // It goes where the question does, so that no redirection can hide it.
-        let show = if asks || global.json { render::tell } else { render::print };
-        if has_effect {
-            show(&words(&activation));
-        }
-        if asks && !render::confirm("Activate it?").await {
-            render::tell("Not activated. Nothing has changed.");
-            return Ok(Exit::Waiting);
+        let show = if self.asks || self.is_aside { render::tell } else { render::print };
+        show(shown);
+        !self.asks || render::confirm("Activate it?").await
+    }
+}
+
+pub(super) async fn run(global: &Global, yes: bool) -> Outcome {
+    maintenance::refuse_url(global)?;
+    // A script goes on even if calls are cancelled, or any agent could block a stricter policy by
+    // leaving a call held.
+    let asks = !yes && io::stdin().is_terminal();
+    let asking = Asking { asks, is_aside: global.json, is_accepted: false };
+    let (changes, done) = match Draft::read(&global.config).await? {
+        Some(draft) => (Some(draft.changes.clone()), accept(global, draft, asking).await?),
+        None => (None, activate_as_loaded(global, asking).await?),
+    };
+    match done {
+        Some(activation) => report(global, &activation, changes.filter(|it| !it.is_empty())),
+        None => Ok(Exit::Waiting),
+    }
+}
+
+/// Shows a guarded file's draft, accepts it and activates it. It gives none if the person says no.
+pub(super) async fn accept(
+    global: &Global,
+    draft: Draft,
+    asking: Asking,
+) -> Result<Option<Activation>, Failure> {
+    let changes = Some(&draft.changes).filter(|it| !it.is_empty());
+    if let Some(gate) = &draft.gate {
+        let done = activate(gate, asking, Some(&draft), changes).await;
+        close(draft).await;
+        return done;
+    }
+    // Only the draft says how to reach its database, so what that holds is known only after a yes.
+    if !asking.agrees(&changes.map(changed_files).unwrap_or_default()).await {
+        render::tell("Not activated. Nothing has changed.");
+        return Ok(None);
+    }
+    draft.accept().await?;
+    activate_as_loaded(global, Asking { is_accepted: true, ..asking }).await
+}
+
+pub(super) async fn close(draft: Draft) {
+    if let Some(gate) = &draft.gate {
+        gate.close().await;
+    }
+}
+
+async fn activate_as_loaded(
+    global: &Global,
+    asking: Asking,
+) -> Result<Option<Activation>, Failure> {
+    // Until the answer is yes, this only looks.
+    let gate = opened_by(Gate::builder(Config::load(&global.config)?), Opener::Look).open().await?;
+    let done = activate(&gate, asking, None, None).await;
+    gate.close().await;
+    done
+}
+
+/// Shows `changes` and what activating `gate`'s configuration does. Unless the person says no, it accepts `draft`
+/// and activates the configuration.
+pub(super) async fn activate(
+    gate: &Gate,
+    asking: Asking,
+    mut draft: Option<&Draft>,
+    changes: Option<&Changes>,
+) -> Result<Option<Activation>, Failure> {
+    let mut activation = Activation::preview(gate).await?;
+    let mut is_accepted = asking.is_accepted;
+    loop {
+        let files = changes.filter(|_| !is_accepted).map(changed_files);
+        let cancels = !activation.cancellations.is_empty();
+        let has_effect = files.is_some() || activation.comparison.is_some() || cancels;
+        let asks = asking.asks && has_effect && (cancels || !asking.is_accepted);
+        let shown = files.unwrap_or_default() + &words(&activation);
+        if has_effect && !(Asking { asks, ..asking }).agrees(&shown).await {
+            render::tell(match is_accepted {
+                true => {
+                    "Not activated. The file is accepted, so on SQLite the next start of a gate activates it."
+                }
+                false => "Not activated. Nothing has changed.",
+            });
+            return Ok(None);
         }
         if asks && let Some(latest) = activation.outdated_by().await? {
             activation = latest;
-        } else if activation.commit().await? {
-            return report(global, &activation);
         } else {
+            // First, since running gates take up the accepted copy once the database names it.
+            if let Some(draft) = draft.take() {
+                draft.accept().await?;
+                is_accepted = true;
+            }
+            if activation.commit().await? {
+                return Ok(Some(activation));
+            }
             activation = activation.again().await?;
         }
         render::tell("\nThe active configuration or the held calls have just changed.\n");
     }
+}
+
+/// Every name stays on its own line, and every line of a diff has its mark, so neither can forge another.
+fn changed_files(Changes { diff, moved_from, data, files }: &Changes) -> String {
+    let mut text = String::new();
+    if !diff.is_empty() {
+        let lines: Vec<_> = diff.split_terminator('\n').map(visible).collect();
+        text += &format!("The file has changed:\n{}\n", render::indented(&lines.join("\n")));
+    }
+    if let Some(file) = moved_from {
+        text += &format!("This file takes the place of {}.\n\n", visible(file));
+    }
+    if let Some(data) = data {
+        text += &format!("Its data folder becomes {}.\n\n", visible(data));
+    }
+    for ChangedFile { name, role, change, diff } in files {
+        let change =
+            if *change == "changed" { "has changed".into() } else { format!("is {change}") };
+        text += &format!("{} {change}. It is {}.\n", visible(name), visible(role));
+        let mut lines = diff.split_terminator('\n');
+        for line in lines.by_ref().take(MAX_LINES) {
+            text += &format!("  {}\n", visible(&clip(line, MAX_LINE_LENGTH)));
+        }
+        if let rest @ 1.. = lines.count() {
+            text += &format!("  and {}, not shown\n", counted(rest, "more line"));
+        }
+    }
+    if files.is_empty() { text } else { text + "\n" }
 }
 
 fn words(Activation { comparison, cancellations, .. }: &Activation) -> String {
@@ -67,19 +188,26 @@ fn words(Activation { comparison, cancellations, .. }: &Activation) -> String {
     format!("{text}It cancels {count}, for good:\n{}", render::indented(&table))
 }
 
-fn report(global: &Global, activation: &Activation) -> Outcome {
+fn report(global: &Global, activation: &Activation, accepted: Option<Changes>) -> Outcome {
     let Activation { comparison, cancellations, .. } = activation;
-    let value = json!({
+    let mut value = json!({
         "active": true,
-        "changed": comparison.is_some(),
+        "changed": comparison.is_some() || accepted.is_some(),
         "changes": comparison.as_ref().map_or(&[][..], |it| &it.edits),
         "cancelled": cancellations,
     });
-    let words = match comparison {
-        Some(_) => {
+    let words = match (comparison, &accepted) {
+        (Some(_), Some(_)) => "The change is accepted and active. Running gates take it up.",
+        (None, Some(_)) => {
+            "The change is accepted. A running gate uses changed programs from their next start, and other settings after SIGHUP or a restart."
+        }
+        (Some(_), None) => {
             "This configuration is active. Each running gate refuses calls until its own file matches, and then takes it up."
         }
-        None => "This configuration was the active one already.",
+        (None, None) => "This configuration was the active one already.",
     };
+    if let Some(accepted) = accepted {
+        value["accepted"] = json!(accepted);
+    }
     maintenance::report(global, &value, words)
 }

@@ -4,7 +4,7 @@ use effectgate::internal::text::{clip, visible};
 use effectgate::internal::{Finding, Severity, examine};
 use serde_json::json;
 
-use super::{init, maintenance};
+use super::{accepted, init};
 use crate::cli::Global;
 use crate::exit::{Exit, Outcome};
 use crate::render::{self, counted};
@@ -14,7 +14,7 @@ const MAX_ITEMS: usize = 10;
 const MAX_ITEM_LENGTH: usize = 240;
 
 pub(super) async fn run(global: &Global) -> Outcome {
-    let findings = examine(maintenance::config(global)?, init::review).await?;
+    let findings = examine(accepted::draft(global).await?, init::review).await?;
     let [errors, warnings] = [Severity::Error, Severity::Warning]
         .map(|severity| findings.iter().filter(|it| it.severity == severity).count());
     if global.json {

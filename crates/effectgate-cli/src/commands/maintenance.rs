@@ -6,6 +6,7 @@ use effectgate::internal::Opener;
 use effectgate::{Config, Gate};
 use serde_json::{Value, json};
 
+use super::accepted;
 use crate::cli::Global;
 use crate::client::open_for_command;
 use crate::exit::{Exit, Failure, Outcome};
@@ -53,11 +54,15 @@ pub(super) async fn rotate_key(global: &Global, new: Option<String>) -> Outcome 
 }
 
 pub(super) fn config(global: &Global) -> Result<Config, Failure> {
+    refuse_url(global).and_then(|()| accepted::load(global))
+}
+
+pub(super) fn refuse_url(global: &Global) -> Result<(), Failure> {
     if global.url.as_ref().is_some_and(|url| !url.is_empty()) {
         let message = "this command needs the gate's own configuration; run it there, without --url or EFFECTGATE_URL";
         return Err(Failure::usage(message));
     }
-    Ok(Config::load(&global.config)?)
+    Ok(())
 }
 
 pub(super) async fn open(global: &Global, opener: Opener) -> Result<Gate, Failure> {

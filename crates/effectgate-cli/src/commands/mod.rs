@@ -1,5 +1,6 @@
 //! What each command does.
 
+pub(crate) mod accepted;
 mod activate;
 mod arguments;
 mod audit;

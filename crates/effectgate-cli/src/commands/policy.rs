@@ -3,7 +3,8 @@
 use effectgate::internal::{self, Changed, Replayed, Tested};
 use serde_json::json;
 
-use super::maintenance::{config, report};
+use super::accepted::draft;
+use super::maintenance::report;
 use crate::cli::{Global, PolicyCommand};
 use crate::exit::{Exit, Outcome};
 use crate::render::{self, cells};
@@ -11,7 +12,7 @@ use crate::render::{self, cells};
 pub(super) async fn run(global: &Global, command: PolicyCommand) -> Outcome {
     match command {
         PolicyCommand::Test { file } => {
-            let cases = internal::test_policy(config(global)?, &file).await?;
+            let cases = internal::test_policy(draft(global).await?, &file).await?;
             let failed = cases.iter().filter(|case| case.decision != Some(case.expected)).count();
             let table = render::table(cases.iter().map(tested));
             let words = format!("{table}\n{} passed, {failed} failed", cases.len() - failed);
@@ -19,7 +20,7 @@ pub(super) async fn run(global: &Global, command: PolicyCommand) -> Outcome {
             Ok(if failed == 0 { Exit::Succeeded } else { Exit::Failed })
         }
         PolicyCommand::Replay { since } => {
-            let found = internal::replay_policy(config(global)?, since).await?;
+            let found = internal::replay_policy(draft(global).await?, since).await?;
             report(global, &json!(found), &replayed(&found))
         }
     }

@@ -5,12 +5,13 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use effectgate::internal::{ASK, Opener, opened_by};
-use effectgate::{Builder, Call, Config, Gate, Notifier, Origin, State};
+use effectgate::{Builder, Call, Gate, Notifier, Origin, State};
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::accepted;
 use super::signals::{Stop, reloading_on_hangup};
 use crate::cli::Global;
 use crate::client::{self, Remote};
@@ -26,7 +27,7 @@ const GRACE: Duration = Duration::from_secs(2);
 const BIND_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) async fn http(global: &Global, listen: Option<SocketAddr>) -> Outcome {
-    let config = Config::load(&global.config)?;
+    let config = accepted::config(global).await?;
     let wanted = listen.unwrap_or(config.listen());
     let fix = "change `listen`, or pass --listen";
     let in_use = |why| Failure::usage(format!("cannot listen on {wanted}: {why}; {fix}"));
@@ -55,7 +56,7 @@ pub(super) async fn stdio(global: &Global, listen: Option<SocketAddr>) -> Outcom
         return Ok(Exit::Succeeded);
     }
 
-    let config = Config::load(&global.config)?;
+    let config = accepted::load_for_server(global)?;
     let wanted = listen.unwrap_or(config.listen());
     let listener = TcpListener::bind(wanted).await.ok();
     let address =

@@ -27,12 +27,13 @@ use self::child::Child;
 use self::mock::Mock;
 use self::report::Report;
 use crate::cli::{Drill, Global};
+use crate::commands::accepted;
 use crate::commands::signals::Stop;
 use crate::exit::{Exit, Failure};
 use crate::render::{self, counted};
 
 pub(crate) async fn run(global: &Global, asked: Drill) -> Result<Exit, Failure> {
-    let config = Config::load(&global.config)?;
+    let config = accepted::load(global)?;
     let descriptions = asked.description.into_iter().collect();
     let agent = global.agent.clone();
     let scope = Scope { tools: asked.tools, agent, calls: asked.calls, descriptions };

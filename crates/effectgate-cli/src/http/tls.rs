@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use effectgate::Config;
-use effectgate::internal::{Acceptor, listener_certificate};
+use effectgate::internal::{Acceptor, listener_acceptor};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, sink};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
@@ -33,8 +33,8 @@ pub(crate) struct Tls(Arc<Acceptor>);
 impl Tls {
     /// What the configuration asks for. Its certificate is kept up to date from now on.
     pub(crate) async fn of(config: &Config) -> Result<Option<Self>, Failure> {
-        let Some(certificate) = listener_certificate(config) else { return Ok(None) };
-        let tls = Self(Arc::new(Acceptor::open(certificate).await.map_err(Failure::Usage)?));
+        let acceptor = listener_acceptor(config).await.map_err(Failure::Usage)?;
+        let Some(tls) = acceptor.map(Arc::new).map(Self) else { return Ok(None) };
         tokio::spawn(tls.clone().keep_renewing());
         Ok(Some(tls))
     }

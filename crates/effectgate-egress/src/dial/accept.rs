@@ -22,8 +22,7 @@ pub struct Acceptor {
 
 impl Acceptor {
     /// Fetches the certificate and its key, and checks that they go together.
-    pub async fn open(certificate: Certificate) -> Result<Self, String> {
-        let secrets = Secrets::default();
+    pub async fn open(certificate: Certificate, secrets: Secrets) -> Result<Self, String> {
         let identity = fetch(&certificate, &secrets).await?;
         let acceptor = acceptor(&identity)?;
         Ok(Self { certificate, secrets, current: Mutex::new((identity, acceptor)) })

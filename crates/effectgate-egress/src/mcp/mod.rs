@@ -34,6 +34,7 @@ use self::transport::Transport;
 pub use self::wrapper::{Wrap, Wrapper};
 use crate::auth::Keyring;
 use crate::upstream::Upstream;
+use crate::vetting::Use;
 
 /// A server that keeps failing is left alone for ever longer. One that has run for the longest of
 /// these pauses is taken to have recovered.
@@ -172,6 +173,9 @@ impl McpServer {
                     Transport::Http(Endpoint::new(&self.upstream, url, keyring).into())
                 }
                 McpPlace::Command(program) => {
+                    let secrets = &self.upstream.settings().route.secrets;
+                    let vetted = secrets.vet(Use::Server(program.clone())).await;
+                    vetted.map_err(|why| self.unusable(&why))?;
                     let child = Child::start(&self.source, program, environment, limits, scrubber);
                     Transport::Stdio(child.map_err(|why| self.unusable(&why))?)
                 }

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::known::Known;
 pub use self::source::SecretSource;
+use crate::vetting::{Use, Vet};
 
 /// How long a failure answers for the calls that queued up behind it.
 const FAILURE_LIFETIME: Duration = Duration::from_millis(250);
@@ -36,6 +37,7 @@ pub struct Secrets {
     files_read: Mutex<Option<Instant>>,
     fetched: Mutex<HashMap<SecretSource, Arc<tokio::sync::Mutex<Option<Fetched>>>>>,
     known: Mutex<Known>,
+    vet: Option<Vet>,
 }
 
 /// The secrets of one source of tools.
@@ -62,6 +64,17 @@ impl Secrets {
     /// `named` are all of a configuration's secrets. It fetches nothing yet.
     pub fn new(named: Vec<SecretSource>, by_source: HashMap<String, SourceSecrets>) -> Self {
         Self { named, by_source, ..Self::default() }
+    }
+
+    /// Has `vet` asked before a secret is fetched, and before a program that gets these secrets is started.
+    pub fn vetted_by(self, vet: Vet) -> Self {
+        Self { vet: Some(vet), ..self }
+    }
+
+    /// Says why `used` may not go ahead.
+    pub(crate) async fn vet(&self, used: Use) -> Result<(), String> {
+        let Some(vet) = self.vet.clone() else { return Ok(()) };
+        tokio::task::spawn_blocking(move || vet(&used)).await.map_err(|why| why.to_string())?
     }
 
     /// Goes on removing what the `earlier` configuration has fetched, as it would a replaced value.
@@ -129,7 +142,10 @@ impl Secrets {
             return fetched.result.clone();
         }
         let learn = |secret| self.learn(Some(source), &secret).map(|()| secret);
-        let result = source.fetch().await.and_then(learn);
+        let result = match self.vet(Use::Secret(source.clone())).await {
+            Ok(()) => source.fetch().await.and_then(learn),
+            Err(why) => Err(format!("{source} is not used, because {why}")),
+        };
         *last = Some(Fetched { at: Instant::now(), result: result.clone() });
         result
     }

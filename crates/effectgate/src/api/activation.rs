@@ -1,14 +1,12 @@
 //! Which configuration is active: who may change that, and showing a change before it is made.
 
 use std::collections::HashSet;
-use std::path::Path;
 use std::sync::Arc;
 
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{Comparison, Replaces};
 
 use super::gate::Gate;
-use crate::config::{Config, SetupError, blocking};
 use crate::features::activation;
 use crate::features::approvals::review::{Cancellation, cancellations};
 use crate::revision::Revision;
@@ -69,11 +67,4 @@ pub async fn compare_with_active(gate: &Gate) -> Result<Option<Comparison>, Erro
         return Ok(None);
     }
     activation::compare(gate.node(), &revision).await
-}
-
-/// Compiles the file at `path` as it is now, and records it with its descriptions as the accepted copy.
-pub async fn accept(path: &Path) -> Result<(), SetupError> {
-    let config = Config::load(path)?;
-    let address = config.listen();
-    blocking(move || Revision::compile(config, &[], address)?.config.accept()).await
 }

@@ -139,6 +139,8 @@ impl Gate {
     /// Reads the configuration and its descriptions again. On SQLite that activates them, and on
     /// PostgreSQL they must be the active ones. If they are faulty, nothing changes. `listen`, `tls`, `data`,
     /// `database` and `master_key` take a restart.
+    ///
+    /// For a [guarded](Config::load) file, what is read is the accepted copy.
     pub async fn reload(&self) -> Result<(), SetupError> {
         activation::reload(self.node()).await
     }

@@ -26,8 +26,9 @@ pub use effectgate_sandbox::GATE_ADDRESS;
 pub use effectgate_store::Outcomes;
 use effectgate_store::reply_name;
 
-pub use crate::api::activation::{Activation, accept, compare_with_active};
+pub use crate::api::activation::{Activation, compare_with_active};
 use crate::api::builder::Builder;
+pub use crate::api::draft::{Draft, accept, is_unaccepted, read_draft};
 use crate::api::gate::Gate;
 pub use crate::api::instance::SandboxServer;
 pub use crate::api::resource::{ProtectedResource, protected_resource};
@@ -42,7 +43,8 @@ pub use crate::api::session::overview::{
 pub use crate::api::session::proxy::{Proxied, proxy_route, translate};
 use crate::auth::identity::Identity;
 pub use crate::config::{
-    Acceptance, acceptance, listener_certificate, schema as config_schema, state_folder,
+    Acceptance, ChangedFile, Changes, acceptance, acceptance_at_a_glance, listener_acceptor,
+    schema as config_schema, state_folder,
 };
 use crate::config::{FromText, HttpUrl, SourceName};
 pub use crate::features::approvals::review::Cancellation;

@@ -3,6 +3,7 @@
 pub(crate) mod activation;
 pub(crate) mod backup;
 pub(crate) mod builder;
+mod draft;
 pub(crate) mod gate;
 mod instance;
 pub mod internal;

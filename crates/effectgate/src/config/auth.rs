@@ -354,6 +354,6 @@ impl Config {
             let secrets = self.secrets_of(name, source).into_iter().chain(token).collect();
             (name.clone(), SourceSecrets { secrets, is_replayed })
         });
-        Secrets::new(self.secrets(), by_source.collect())
+        Secrets::new(self.secrets(), by_source.collect()).vetted_by(self.vetting().into_vet())
     }
 }

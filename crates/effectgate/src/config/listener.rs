@@ -1,6 +1,6 @@
 //! `tls` and `metrics`: the certificate of the gate's own listener, and who may scrape it.
 
-use effectgate_egress::{Certificate, SecretSource};
+use effectgate_egress::{Acceptor, Certificate, SecretSource};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -39,8 +39,14 @@ impl Config {
 }
 
 /// The certificate under which the HTTP interfaces are served, if they have TLS.
-pub fn listener_certificate(config: &Config) -> Option<Certificate> {
+pub(crate) fn listener_certificate(config: &Config) -> Option<Certificate> {
     let ListenerTlsEntry { certificate, key } = &config.file.tls.as_ref()?.value;
     let folder = &config.folder;
     Some(Certificate { chain: certificate.resolve(folder), key: key.resolve(folder) })
+}
+
+/// What makes the handshakes of the HTTP interfaces, if they have TLS.
+pub async fn listener_acceptor(config: &Config) -> Result<Option<Acceptor>, String> {
+    let Some(certificate) = listener_certificate(config) else { return Ok(None) };
+    Acceptor::open(certificate, config.lone_secrets()).await.map(Some)
 }

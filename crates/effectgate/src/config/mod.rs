@@ -25,18 +25,21 @@ use std::{fs, io};
 
 use effectgate_core::expression::{Expression, Variable};
 use effectgate_core::text;
-use effectgate_egress::{McpPlace, SecretSource};
+use effectgate_egress::{McpPlace, SecretSource, Secrets};
 use effectgate_store::Place;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use self::accepted::{Acceptance, acceptance};
+use self::accepted::Standing;
+pub use self::accepted::{Acceptance, ChangedFile, Changes, acceptance, acceptance_at_a_glance};
+pub(crate) use self::accepted::{Documents, Proposal, Trust, Vetting};
 pub use self::error::SetupError;
 pub(crate) use self::file::*;
 pub(crate) use self::inputs::{Input, real};
 pub(crate) use self::issuer::IssuerEntry;
 pub(crate) use self::kind::Kind;
-pub use self::listener::listener_certificate;
+pub use self::listener::listener_acceptor;
+pub(crate) use self::listener::listener_certificate;
 pub(crate) use self::mcp::{Answers, McpEntry};
 pub(crate) use self::people::OidcEntry;
 pub(crate) use self::runtime::{
@@ -51,8 +54,14 @@ pub(crate) use self::values::*;
 /// The largest configuration file, in bytes.
 const MAX_BYTES: u64 = 16 << 20;
 
+/// The largest description, or document that one refers to, in bytes.
+pub(crate) const MAX_DOCUMENT_BYTES: u64 = 128 << 20;
+
+/// The keys that say which database is opened, and how, besides `data`.
+const DATABASE_KEYS: [&str; 2] = ["database", "master_key"];
+
 /// The largest file of private authorities, in bytes.
-pub(crate) const MAX_CA_BYTES: u64 = 4 << 20;
+const MAX_CA_BYTES: u64 = 4 << 20;
 
 /// The tenant of whatever names none.
 pub(crate) const DEFAULT_TENANT: &str = "default";
@@ -67,20 +76,26 @@ pub struct Config {
     pub(crate) file: File,
     /// The file's contents, untyped, for the revision's digest.
     pub(crate) plain: Value,
+    standing: Standing,
+    /// Where its descriptions and CA files are read from.
+    pub(crate) documents: Documents,
 }
 
 impl Config {
     /// Reads a file. Paths in it are relative to it.
+    ///
+    /// A file that `effectgate init` has written, or that `effectgate exec` has exposed to an agent, is guarded.
+    /// For such a file this gives the copy that a person last accepted, with `effectgate activate`.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, SetupError> {
         let path = path.as_ref();
-        let fail = |message| SetupError::in_file(Some(path), None, message);
-        let bytes = read_file(path, MAX_BYTES).map_err(|why| match why.kind() {
-            io::ErrorKind::NotFound => {
-                fail("there is no such file; `effectgate init DESCRIPTION` writes one".into())
-            }
-            _ => fail(format!("it cannot be read: {why}")),
-        })?;
-        Self::read(&text::decode(&bytes).map_err(|why| fail(why.to_string()))?, Some(path))
+        if let Some(accepted) = Self::load_accepted(path)? {
+            return Ok(accepted);
+        }
+        let bytes = read_file(path, MAX_BYTES).map_err(|why| Self::unreadable(path, &why))?;
+        let text = text::decode(&bytes);
+        let text = text.map_err(|why| SetupError::in_file(Some(path), None, why.to_string()))?;
+        let config = Self::read(&text, Some(path))?;
+        config.check_claim().map(|()| config)
     }
 
     /// Reads YAML or JSON text. Paths in it are relative to the current directory.
@@ -96,26 +111,38 @@ impl Config {
 
     /// The data folder.
     pub(crate) fn data(&self) -> PathBuf {
+        self.accepted_data().map_or_else(|| self.written_data(), Path::to_owned)
+    }
+
+    /// The data folder as the file names it.
+    fn written_data(&self) -> PathBuf {
         self.folder.join(self.file.data.as_deref().unwrap_or(".effectgate".as_ref()))
     }
 
     /// Where the database is, with the secrets that it takes.
     pub(crate) async fn place(&self) -> Result<Place, SetupError> {
+        let config = self.owner_of_database()?;
+        let secrets = config.lone_secrets();
         let fetch = async |entry: &Option<Spanned<secret::SecretEntry>>, what: &str| {
             let Some(entry) = entry else { return Ok::<_, SetupError>(None) };
             // These are fetched before the sources are loaded and checked.
-            let source = entry.value.resolve(&self.folder);
-            self.check_workspaces(|| Ok(inputs::of_secret(&source)))?;
+            let source = entry.value.resolve(&config.folder);
+            config.check_workspaces(|| Ok(inputs::of_secret(&source)))?;
             let missing =
-                |why| self.error(entry, format!("the {what} is missing: {why}; supply it"));
-            source.fetch().await.map(Some).map_err(missing)
+                |why| config.error(entry, format!("the {what} is missing: {why}; supply it"));
+            secrets.fetch(&source).await.map(Some).map_err(missing)
         };
-        let database = fetch(&self.file.database, "database's URL").await?;
-        let master_key = fetch(&self.file.master_key, "master key").await?;
-        Ok(Place { folder: self.data(), database, master_key })
+        let database = fetch(&config.file.database, "database's URL").await?;
+        let master_key = fetch(&config.file.master_key, "master key").await?;
+        Ok(Place { folder: config.data(), database, master_key })
     }
 
-    /// The file as it is now, if this came from one.
+    /// What fetches the secrets that are needed before there is a revision.
+    fn lone_secrets(&self) -> Secrets {
+        Secrets::default().vetted_by(self.vetting().into_vet())
+    }
+
+    /// The file, or its accepted copy, as it is now, if this came from one.
     pub(crate) fn reread(&self) -> Result<Self, SetupError> {
         self.file_path().map_or_else(|| Ok(self.clone()), Self::load)
     }
@@ -189,6 +216,16 @@ impl Config {
         Expression::compile(&text.value, variables).map_err(|why| self.error(text, why))
     }
 
+    fn unreadable(path: &Path, why: &io::Error) -> SetupError {
+        let message = match why.kind() {
+            io::ErrorKind::NotFound => {
+                "there is no such file; `effectgate init DESCRIPTION` writes one".into()
+            }
+            _ => format!("it cannot be read: {why}"),
+        };
+        SetupError::in_file(Some(path), None, message)
+    }
+
     fn read(text: &str, path: Option<&Path>) -> Result<Self, SetupError> {
         let fail = |message: &str| SetupError::in_file(path, None, message.to_owned());
         let (file, plain) = match from_yaml::<Value>(text, path)? {
@@ -204,7 +241,14 @@ impl Config {
         let beside = path.and_then(Path::parent).filter(|parent| !parent.as_os_str().is_empty());
         let folder = std::path::absolute(beside.unwrap_or(".".as_ref()))
             .map_err(|why| fail(&why.to_string()))?;
-        let config = Self { path: path.map(Path::to_owned), folder, file, plain };
+        let config = Self {
+            path: path.map(Path::to_owned),
+            folder,
+            file,
+            plain,
+            standing: Standing::default(),
+            documents: Documents::default(),
+        };
         if let Some(version) = config.file.version.as_ref().filter(|it| it.value != 1) {
             let message = "this release reads only `version: 1`; upgrade Effectgate";
             return Err(config.error(version, message));
@@ -254,15 +298,18 @@ fn from_yaml<T: DeserializeOwned>(text: &str, path: Option<&Path>) -> Result<T, 
 pub(crate) fn read_file(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     use io::Read;
     let file = fs::File::open(path)?;
-    let too_big = || io::Error::other(format!("it is over the limit of {} MiB", limit >> 20));
     let length = file.metadata()?.len();
     if length > limit {
-        return Err(too_big());
+        return Err(too_large(limit));
     }
     // A pipe or a device has no length to go by.
     let mut bytes = Vec::with_capacity(length as usize);
     file.take(limit + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > limit { Err(too_big()) } else { Ok(bytes) }
+    if bytes.len() as u64 > limit { Err(too_large(limit)) } else { Ok(bytes) }
+}
+
+fn too_large(limit: u64) -> io::Error {
+    io::Error::other(format!("it is over the limit of {} MiB", limit >> 20))
 }
 
 #[cfg(test)]

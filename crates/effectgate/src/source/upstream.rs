@@ -12,8 +12,8 @@ use url::Url;
 
 use super::Loader;
 use crate::config::{
-    CassetteEntry, CassetteMode, Config, Header, MAX_CA_BYTES, SetupError, SourceEntry, Spanned,
-    StreamEntry, Switch, UserAgent, read_file,
+    CassetteEntry, CassetteMode, Config, Header, SetupError, SourceEntry, Spanned, StreamEntry,
+    Switch, UserAgent,
 };
 
 /// The settings of a source's HTTP client. `own` is one more URL that the operator has written for the source.
@@ -34,8 +34,9 @@ pub(super) fn settings(
     }
     let roots =
         resolved(config, &entry.tls.as_ref().and_then(|tls| tls.value.ca.clone()), |path| {
-            let file = read_file(&folder.join(path), MAX_CA_BYTES).map_err(|why| why.to_string());
-            file.and_then(|file| Roots::with_private(&file))
+            config
+                .authorities(path)
+                .and_then(|file| Roots::with_private(&file))
                 .map_err(|why| format!("{}: {why}", path.display()))
         })?;
     let route = Route {

@@ -1,6 +1,7 @@
 //! What holds with no setting changed: authority cannot be borrowed, secrets do not leak, and no
 //! request takes the gate down.
 
+mod accepted;
 mod activation;
 mod chain;
 mod cost;

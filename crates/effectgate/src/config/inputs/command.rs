@@ -134,7 +134,7 @@ impl Command<'_> {
     }
 
     /// The command's words, with the options that Node takes from its environment.
-    fn words(&self) -> Vec<String> {
+    pub(super) fn words(&self) -> Vec<String> {
         let mut words = split_lines(self.program, self.arguments);
         let node_options = (self.variable)("NODE_OPTIONS").unwrap_or_default();
         words.extend(node_options.to_string_lossy().split_whitespace().map(str::to_owned));
@@ -159,7 +159,7 @@ impl Command<'_> {
         is_file.then_some(path)
     }
 
-    fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+    pub(super) fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         (self.on_host)(self.folder.join(path))
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Whoever can change one of these can change what the gate allows or does, so no agent may be able to.
 
+mod code;
 mod command;
 mod links;
 mod servers;
@@ -9,8 +10,9 @@ mod workspaces;
 
 use std::path::PathBuf;
 
-use effectgate_egress::{McpPlace, Program, SecretSource, Variable};
+use effectgate_egress::{Channel, McpPlace, Program, SecretSource, Variable};
 
+pub(super) use self::code::{Project, is_written};
 pub(super) use self::command::{Command, until_found};
 pub(crate) use self::links::real;
 use super::{Config, Kind, SetupError, SourceEntry, as_url, listener_certificate};
@@ -49,18 +51,25 @@ impl Config {
             inputs.push(Input::file(program, "the gate's own program"));
         }
 
-        let mut certificates: Vec<_> =
-            self.certificates_for_hosts().chain(listener_certificate(self)).collect();
         for (name, entry) in &self.file.sources {
             let owner = format!("the source `{}`", name.value.0);
             inputs.extend(self.inputs_of_source(&owner, self.kind_of(name, entry)?, entry));
-            let tls = entry.tls.as_ref();
-            certificates.extend(tls.and_then(|tls| tls.value.certificate(&self.folder).ok()?));
         }
         inputs.extend(self.inputs_of_runtimes());
-        let chains = certificates.into_iter().map(|certificate| certificate.chain);
-        inputs.extend(self.secrets().into_iter().chain(chains).flat_map(|it| of_secret(&it)));
+        for channel in self.file.notify.iter().flat_map(|it| it.value.resolve(&self.folder)) {
+            inputs.extend(with_notice(&channel, |command, owner| command.inputs(owner)));
+        }
+        inputs
+            .extend(self.secrets().into_iter().chain(self.chains()).flat_map(|it| of_secret(&it)));
         Ok(inputs)
+    }
+
+    /// Where the certificates come from whose keys are among the secrets.
+    fn chains(&self) -> impl Iterator<Item = SecretSource> {
+        let of_sources = self.file.sources.values().filter_map(|source| source.tls.as_ref());
+        let of_sources = of_sources.filter_map(|tls| tls.value.certificate(&self.folder).ok()?);
+        let all = self.certificates_for_hosts().chain(listener_certificate(self)).chain(of_sources);
+        all.map(|certificate| certificate.chain)
     }
 
     fn inputs_of_source(&self, owner: &str, kind: Kind<'_>, entry: &SourceEntry) -> Vec<Input> {
@@ -72,7 +81,7 @@ impl Config {
             Kind::OpenApi(location) if as_url(&location.value).is_some() => Vec::new(),
             Kind::OpenApi(location) => vec![file(location.value.as_ref(), "the description")],
             Kind::Mcp(server) => match server.value.resolve(&self.folder) {
-                Ok(McpPlace::Command(program)) => of_server(&program, owner),
+                Ok(McpPlace::Command(program)) => with_server(&program, |it| it.inputs(owner)),
                 Ok(McpPlace::Url(_)) | Err(_) => Vec::new(),
             },
             Kind::Sandbox(sandbox) => sandbox.value.inputs(self, owner),
@@ -87,21 +96,44 @@ impl Config {
 /// What fetching a secret loads or runs.
 pub(super) fn of_secret(secret: &SecretSource) -> Vec<Input> {
     match secret {
-        SecretSource::Env(_) | SecretSource::Vault(_) => Vec::new(),
         SecretSource::File(path) => vec![Input::file(path.clone(), "a secret or a certificate")],
-        SecretSource::Command { program, arguments, folder } => {
-            let variable = |name: &str| std::env::var_os(name);
-            Command { program, arguments, folder, variable: &variable, on_host: &|path| path }
-                .inputs("a `{command}` secret")
-        }
+        _ => with_secret(secret, |command, owner| command.inputs(owner)),
     }
 }
 
-fn of_server(Program { program, arguments, folder, env }: &Program, owner: &str) -> Vec<Input> {
+/// What `list` finds in a secret's command, if it has one. `list` is also told whose command it is.
+fn with_secret(
+    secret: &SecretSource,
+    list: impl FnOnce(&Command<'_>, &str) -> Vec<Input>,
+) -> Vec<Input> {
+    let SecretSource::Command { program, arguments, folder } = secret else { return Vec::new() };
+    let variable = |name: &str| std::env::var_os(name);
+    let command =
+        Command { program, arguments, folder, variable: &variable, on_host: &|path| path };
+    list(&command, "a `{command}` secret")
+}
+
+/// What `list` finds in a channel's command, if it has one. `list` is also told whose command it is.
+fn with_notice(
+    channel: &Channel,
+    list: impl FnOnce(&Command<'_>, &str) -> Vec<Input>,
+) -> Vec<Input> {
+    let Channel::Command { program, arguments, folder, .. } = channel else { return Vec::new() };
+    let variable = |name: &str| std::env::var_os(name).filter(|_| name == "PATH");
+    let command =
+        Command { program, arguments, folder, variable: &variable, on_host: &|path| path };
+    list(&command, "a notice's `command`")
+}
+
+/// What `list` finds in an MCP server's command.
+fn with_server(
+    Program { program, arguments, folder, env, .. }: &Program,
+    list: impl FnOnce(&Command<'_>) -> Vec<Input>,
+) -> Vec<Input> {
     let variable = |name: &str| match env.get(name) {
         Some(Variable::Plain(text)) => Some(text.into()),
         Some(Variable::Inherited) => std::env::var_os(name),
         Some(Variable::Secret(_)) | None => None,
     };
-    Command { program, arguments, folder, variable: &variable, on_host: &|path| path }.inputs(owner)
+    list(&Command { program, arguments, folder, variable: &variable, on_host: &|path| path })
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use effectgate_sandbox::{SHARED, WORKSPACE};
 
 use super::{HOSTED, RuntimeEntry};
-use crate::config::inputs::Command;
-use crate::config::{Config, Input};
+use crate::config::inputs::{Command, Project};
+use crate::config::{Config, Input, SandboxEntry};
 
 impl Config {
     pub(in crate::config) fn inputs_of_runtimes(&self) -> Vec<Input> {
@@ -16,15 +16,32 @@ impl Config {
             .collect();
         for (name, agent) in &self.file.agents {
             let owner = format!("the agent `{}`", name.0);
-            inputs.extend(agent.runtime.iter().flat_map(|it| it.value.inputs(self, &owner)));
+            let all = |command: &Command<'_>, sandbox: &SandboxEntry| {
+                [command.inputs(&owner), sandbox.inputs(self, &owner)].concat()
+            };
+            inputs.extend(agent.runtime.iter().flat_map(|it| it.value.with_command(self, all)));
         }
         inputs
+    }
+
+    /// The inputs in the project that the command of the hosted agent `name` loads or runs. It blocks.
+    pub(in crate::config) fn code_of_agent(&self, name: &str, project: &Project) -> Vec<Input> {
+        let agent = self.file.agents.iter().find(|(key, _)| key.0 == name);
+        let Some(runtime) = agent.and_then(|(_, agent)| agent.runtime.as_ref()) else {
+            return Vec::new();
+        };
+        let owner = format!("the agent `{name}`");
+        runtime.value.with_command(self, |command, _| project.code(command, &owner))
     }
 }
 
 impl RuntimeEntry {
-    /// The inputs of the runtime's `command`, which names them by their paths in its sandbox.
-    fn inputs(&self, config: &Config, owner: &str) -> Vec<Input> {
+    /// What `list` finds in the runtime's `command`, which names files by their paths in its sandbox.
+    fn with_command(
+        &self,
+        config: &Config,
+        list: impl FnOnce(&Command<'_>, &SandboxEntry) -> Vec<Input>,
+    ) -> Vec<Input> {
         let Some((program, arguments)) =
             self.command.as_ref().and_then(|it| it.value.split_first())
         else {
@@ -55,6 +72,6 @@ impl RuntimeEntry {
             variable: &variable,
             on_host: &on_host,
         };
-        [command.inputs(owner), sandbox.inputs(config, owner)].concat()
+        list(&command, &sandbox)
     }
 }

@@ -14,7 +14,7 @@ use super::file::{seconds, section};
 use super::sandbox::SandboxEntry;
 use super::secret::SecretEntry;
 use super::values::{HttpUrl, Span, Wait};
-use super::{Config, MAX_CA_BYTES, Spanned, read_file};
+use super::{Config, Spanned};
 
 /// Under which name commands have their workspaces. No source can have it.
 pub(crate) const HOSTED: &str = "hosted-agents";
@@ -145,8 +145,8 @@ impl HostTlsEntry {
         self.ca.is_some() || self.key_sha256.is_some()
     }
 
-    pub(crate) fn resolve(&self, folder: &Path) -> Result<(Roots, Option<Certificate>), String> {
-        let certificate = self.certificate(folder)?;
+    pub(crate) fn resolve(&self, config: &Config) -> Result<(Roots, Option<Certificate>), String> {
+        let certificate = self.certificate(&config.folder)?;
         if certificate.is_none() && !self.is_pinned() && self.server_name.is_none() {
             return Err("`tls` is empty; give it `ca` or `key_sha256`, or remove it".into());
         }
@@ -155,8 +155,7 @@ impl HostTlsEntry {
             return Err("a host cannot use a tenant's vault; use `env`, `file` or `command`".into());
         }
         let read = |path: &PathBuf| {
-            read_file(&folder.join(path), MAX_CA_BYTES)
-                .map_err(|why| format!("{}: {why}", path.display()))
+            config.authorities(path).map_err(|why| format!("{}: {why}", path.display()))
         };
         let pin = TlsPin {
             authorities: self.ca.as_ref().map(read).transpose()?,

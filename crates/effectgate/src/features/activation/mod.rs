@@ -13,7 +13,7 @@ use effectgate_store::Filter;
 use self::outline::outline;
 use super::approvals::recount::recount;
 use super::approvals::review::review_unsent;
-use crate::config::SetupError;
+use crate::config::{Acceptance, SetupError, acceptance_at_a_glance};
 use crate::node::Node;
 use crate::node::opener::by_this_user;
 use crate::revision::Revision;
@@ -26,6 +26,11 @@ pub(crate) async fn reload(node: &Node) -> Result<(), SetupError> {
     let (old, revision) = (node.revision(), node.reread().await?);
     for key in FIXED_KEYS.iter().filter(|key| old.config.plain[key] != revision.config.plain[key]) {
         tracing::warn!("`{key}` has changed, which takes a restart");
+    }
+    if acceptance_at_a_glance(&revision.config) == Acceptance::Changed {
+        tracing::warn!(
+            "the configuration's files have changed, and the accepted copy stays in use; `effectgate activate` shows the change"
+        );
     }
     if node.setup.clustered && node.refresh().await.settings.revision != Some(revision.digest) {
         return Err(SetupError::new(

@@ -170,7 +170,7 @@ impl<'a> Hosts<'a> {
                 }
             })?;
         let port = entry.port.as_ref().map_or(DEFAULT_PORT, |it| it.value);
-        Ok(Program::new(&command.value, port, source))
+        Ok(Program::new(&command.value, port, source, (name.to_owned(), config.vetting())))
     }
 
     fn host(
@@ -181,7 +181,7 @@ impl<'a> Hosts<'a> {
     ) -> Result<AgentHost, SetupError> {
         let (config, HttpUrl(url)) = (self.config, &endpoint.value);
         let (roots, certificate) = match tls {
-            Some(tls) => tls.value.resolve(&config.folder).map_err(|why| config.error(tls, why))?,
+            Some(tls) => tls.value.resolve(config).map_err(|why| config.error(tls, why))?,
             None => (Roots::default(), None),
         };
         check_endpoint(url, tls.map(|it| &it.value)).map_err(|why| config.error(endpoint, why))?;

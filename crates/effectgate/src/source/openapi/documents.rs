@@ -10,12 +10,10 @@ use effectgate_egress::{Limits, PlainClient, Route};
 use effectgate_openapi::{Description, Options};
 use url::Url;
 
-use crate::config::{Config, SourceEntry, as_url, read_file};
+use crate::config::{Config, Documents, MAX_DOCUMENT_BYTES, SourceEntry, as_url, read_file};
 
-/// The largest document, in bytes.
-const MAX_BYTES: usize = 128 << 20;
-
-const LIMITS: Limits = Limits { timeout: Duration::from_secs(60), max_body: MAX_BYTES };
+const LIMITS: Limits =
+    Limits { timeout: Duration::from_secs(60), max_body: MAX_DOCUMENT_BYTES as usize };
 
 /// Why a `$ref` to a URL is not followed.
 pub(crate) const IS_REMOTE: &str = "it is remote; allow that with `references: {remote: true}`";
@@ -34,6 +32,10 @@ pub(crate) struct Reach {
     pub(crate) offline: bool,
     /// Where the last good copies of fetched documents are.
     pub(crate) copies: Option<PathBuf>,
+    /// Stands between the description and its files and URLs, if the configuration is guarded.
+    pub(crate) documents: Documents,
+    /// What the documents are accepted as.
+    pub(crate) role: String,
 }
 
 pub(crate) struct Imported {
@@ -99,7 +101,8 @@ pub(crate) fn import_showing(
                 )
             };
             let path = std::path::absolute(folder.join(location)).map_err(unreadable)?;
-            let bytes = read_file(&path, MAX_BYTES as u64).map_err(unreadable)?;
+            let read = || read_file(&path, MAX_DOCUMENT_BYTES).map_err(unreadable);
+            let bytes = reach.documents.file(&reach.role, &path, read)?;
             reach.root = reach.root.or_else(|| path.parent().map(Path::to_owned));
             (Url::from_file_path(&path).map_err(|()| "its path cannot be written as a URL")?, bytes)
         }
@@ -124,10 +127,12 @@ pub(crate) fn import_showing(
 
 impl Reach {
     /// The files that a source's entry allows, and no URL.
-    pub(crate) fn files_of(config: &Config, source: &SourceEntry) -> Self {
+    pub(crate) fn files_of(config: &Config, name: &str, source: &SourceEntry) -> Self {
         Self {
             root: source.references.root.as_ref().map(|root| config.folder.join(root)),
             private: config.own_files(),
+            documents: config.documents.clone(),
+            role: format!("part of the description of the source `{name}`"),
             ..Self::default()
         }
     }
@@ -135,27 +140,39 @@ impl Reach {
     /// A description is not trusted: unchecked, it could show agents any file on the machine.
     fn follow(&self, url: &Url, fetched: &mut Vec<Fetched>) -> Result<Vec<u8>, String> {
         match (url.scheme(), url.to_file_path()) {
-            ("file", Ok(path)) => {
-                let outside = "it is outside the description's folder; name a wider one as `references: {root: FOLDER}`";
-                let root = self.root.as_ref().ok_or(outside)?.canonicalize();
-                let root = root.map_err(|why| format!("`references.root`: {why}"))?;
-                let mut private = self.private.iter().flat_map(|own| own.canonicalize());
-                match path.canonicalize().map_err(|why| why.to_string())? {
-                    path if !path.starts_with(root) => Err(outside.into()),
-                    path if private.any(|own| path.starts_with(own)) => {
-                        Err("it is the gate's own configuration, data or secret".into())
-                    }
-                    path if !path.is_file() => Err("it is not a file".into()),
-                    path => read_file(&path, MAX_BYTES as u64).map_err(|why| why.to_string()),
-                }
-            }
+            ("file", Ok(path)) => self.documents.file(&self.role, &path, || self.read(&path)),
             ("http" | "https", _) if self.remote => self.fetch(url, fetched),
             ("http" | "https", _) => Err(IS_REMOTE.into()),
             _ => Err("it is neither a file nor an HTTP URL".into()),
         }
     }
 
+    fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
+        let outside = "it is outside the description's folder; name a wider one as `references: {root: FOLDER}`";
+        let root = self.root.as_ref().ok_or(outside)?.canonicalize();
+        let root = root.map_err(|why| format!("`references.root`: {why}"))?;
+        let mut private = self.private.iter().flat_map(|own| own.canonicalize());
+        match path.canonicalize().map_err(|why| why.to_string())? {
+            path if !path.starts_with(root) => Err(outside.into()),
+            path if private.any(|own| path.starts_with(own)) => {
+                Err("it is the gate's own configuration, data or secret".into())
+            }
+            path if !path.is_file() => Err("it is not a file".into()),
+            path => read_file(&path, MAX_DOCUMENT_BYTES).map_err(|why| why.to_string()),
+        }
+    }
+
     fn fetch(&self, url: &Url, fetched: &mut Vec<Fetched>) -> Result<Vec<u8>, String> {
+        self.documents.url(&self.role, url, |accepted| self.fetch_or(url, accepted, fetched))
+    }
+
+    /// If the server is out of reach, this gives the `accepted` document or else the last copy.
+    fn fetch_or(
+        &self,
+        url: &Url,
+        accepted: Option<Vec<u8>>,
+        fetched: &mut Vec<Fetched>,
+    ) -> Result<Vec<u8>, String> {
         let name = Hasher::new("copy").text(url.as_str()).finish().to_string().replace(':', "-");
         let copy = self.copies.as_ref().map(|folder| folder.join(name));
         match self.download(url) {
@@ -164,7 +181,7 @@ impl Reach {
                 Ok(bytes)
             }
             Err(why) => {
-                let kept = copy.and_then(|copy| read_file(&copy, MAX_BYTES as u64).ok());
+                let kept = accepted.or_else(|| read_file(&copy?, MAX_DOCUMENT_BYTES).ok());
                 let kept = kept.ok_or_else(|| {
                     format!("it cannot be fetched: {why}; check the URL, or save it to a file")
                 })?;

@@ -195,8 +195,8 @@ fn import(
         remote: entry.references.remote,
         route: settings.route.clone(),
         offline: matches!(settings.cassette, Some(OpenCassette::Replaying(_))),
-        copies: Some(config.data().join("descriptions")),
-        ..Reach::files_of(config, entry)
+        copies: (!config.is_unaccepted()).then(|| config.data().join("descriptions")),
+        ..Reach::files_of(config, name, entry)
     };
     let imported = documents::import(&file.value, &config.folder, reach, options).map_err(fail)?;
     let Description { operations, base_path, .. } = &imported.description;

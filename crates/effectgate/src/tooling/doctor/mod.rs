@@ -93,7 +93,9 @@ pub async fn examine(
     let (revision, reviewed) = blocking(compile).await?;
     let Revision { config, catalog, .. } = &revision;
 
-    let mut findings = secrets::missing(&revision).await;
+    // Whatever a draft names may be an agent's, so nothing of it is fetched or run.
+    let may_try = !config.is_unaccepted();
+    let mut findings = if may_try { secrets::missing(&revision).await } else { Vec::new() };
     findings.extend(reviewed);
     findings.extend(skipped(catalog));
     let unmatched = catalog.unmatched_in_rules(config);
@@ -106,12 +108,12 @@ pub async fn examine(
     findings.extend(exposure::to_agents(config));
     findings.extend(exposure::to_other_users(config));
     findings.extend(servers::isolation(catalog).await);
-    for (name, CatalogSource { source, .. }) in &catalog.sources {
+    for (name, CatalogSource { source, .. }) in catalog.sources.iter().filter(|_| may_try) {
         let (works, fails) =
             (format!("the sandbox `{name}`"), format!("the tools of `{name}` are refused"));
         findings.extend(self_test(&**source, &works, &fails).await);
     }
-    for Name(name) in config.file.agents.keys() {
+    for Name(name) in config.file.agents.keys().filter(|_| may_try) {
         let runtime = revision.agents.get(name).and_then(|agent| agent.runtime.as_ref());
         if let Some(Place::Command(program)) = runtime.map(|it| &it.place) {
             let works = format!("the sandbox of the agent `{name}`");

@@ -1,11 +1,11 @@
 //! Secrets that cannot be had. Each is fetched as the gate would fetch it, and dropped.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use effectgate_egress::{Acceptor, SecretSource};
+use effectgate_egress::SecretSource;
 use effectgate_store::{DATABASE_FILE, KEY_FILE, OpenError};
 
 use super::{Check, Finding};
-use crate::config::{Config, listener_certificate};
+use crate::config::{Config, listener_acceptor};
 use crate::revision::Revision;
 
 pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
@@ -50,7 +50,7 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
 }
 
 async fn certificate(config: &Config) -> Option<String> {
-    let why = Acceptor::open(listener_certificate(config)?).await.err()?;
+    let why = listener_acceptor(config).await.err()?;
     Some(config.error(config.file.tls.as_ref()?, why).to_string())
 }
 

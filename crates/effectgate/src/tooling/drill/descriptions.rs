@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use effectgate_openapi::Options;
 use url::Url;
 
-use crate::config::{Config, SourceEntry};
+use crate::config::{Config, Documents, SourceEntry};
 use crate::source::openapi::documents::{self, Reach};
 
 /// A description's copy. Its paths are from the replica's folder.
@@ -25,14 +25,15 @@ pub(super) fn copy(
     source: &str,
     entry: &SourceEntry,
     file: &Path,
+    documents: Documents,
 ) -> Result<Copied, String> {
     let fail = |why: String| format!("{}: {why}", file.display());
     // An absolute path cannot be taken for a URL.
     let path = std::path::absolute(file).map_err(|why| fail(why.to_string()))?;
     let options = Options { source: source.to_owned(), ..Options::default() };
+    let reach = Reach { documents, ..Reach::files_of(config, source, entry) };
     let (root, mut documents) = (Path::new("descriptions").join(source), Vec::new());
     let keep = |url: &Url, bytes: &[u8]| documents.push((root.join(place(url)), bytes.to_vec()));
-    let reach = Reach::files_of(config, entry);
     documents::import_showing(&path.to_string_lossy(), &config.folder, reach, options, keep)
         .map_err(fail)?;
     let file = documents.first().map(|(path, _)| path.clone()).unwrap_or_default();

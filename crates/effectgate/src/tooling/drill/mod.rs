@@ -17,7 +17,7 @@ use serde::Serialize;
 pub use self::cases::{DrillCase, Script};
 use self::settings::{Copier, as_yaml};
 pub use self::settler::Settler;
-use crate::config::{Config, Kind, SetupError, as_url};
+use crate::config::{Config, Documents, Kind, SetupError, as_url};
 use crate::revision::{LOCAL_AGENT, Revision};
 
 /// An argument that every tool of a replica takes, and sends as a header. With it the mock can tell
@@ -100,7 +100,8 @@ impl Replica {
                 Kind::Sandbox(_) => "a sandbox would run real commands",
                 Kind::OpenApi(at) => {
                     apis.push(name);
-                    let copy = |file: &Path| descriptions::copy(config, name, entry, file);
+                    let copy =
+                        |file: &Path, from| descriptions::copy(config, name, entry, file, from);
                     let copied = match scope.descriptions.get(name) {
                         Some(file) if !file.is_file() => {
                             let file = file.display();
@@ -108,11 +109,14 @@ impl Replica {
                                 "--description: there is no file {file}; give its path from the current folder"
                             )));
                         }
-                        Some(file) => Some(copy(file).map_err(SetupError::new)?),
+                        Some(file) => Some(copy(file, Documents::Live).map_err(SetupError::new)?),
                         None if as_url(&at.value).is_some() => None,
                         None => {
                             let file = config.folder.join(&at.value);
-                            Some(copy(&file).map_err(|why| config.error(at, why))?)
+                            Some(
+                                copy(&file, config.documents.clone())
+                                    .map_err(|why| config.error(at, why))?,
+                            )
                         }
                     };
                     if let Some(copied) = copied {

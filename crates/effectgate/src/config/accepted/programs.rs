@@ -1,0 +1,166 @@
+//! Starting no program, and reading no secret, from files in the project that a person has not accepted.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use effectgate_core::digest::{Digest, Hasher};
+use effectgate_core::text::visible;
+use effectgate_egress::{SecretSource, Use, Vet};
+
+use super::draft::Trust;
+use super::record::Record;
+use super::{NOT_ACCEPTED, Standing, files};
+use crate::config::inputs::{Project, is_written};
+use crate::config::{Config, Input, real};
+
+/// The most files and folders in one folder of code.
+const MAX_ENTRIES: usize = 200_000;
+
+/// How much of one input is compared by its contents. The rest is compared by the time of its last change.
+const MAX_HASHED: u64 = 4 << 20;
+
+/// Folders that change by themselves as code is run or committed.
+const CACHES: &[&str] = &[".git", ".cache", "__pycache__"];
+
+/// How closely inputs are looked at.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Depth {
+    Files,
+    Folders,
+}
+
+/// Says whether a configuration's programs may run just now.
+///
+/// It reads the record each time. So a running gate needs no reload when a changed script is accepted, or when
+/// its file comes to be guarded.
+#[derive(Clone)]
+pub(crate) struct Vetting(Arc<Config>);
+
+impl Config {
+    pub(crate) fn vetting(&self) -> Vetting {
+        Vetting(Arc::new(self.clone()))
+    }
+}
+
+impl Vetting {
+    pub(crate) fn into_vet(self) -> Vet {
+        Arc::new(move |used| self.check(used))
+    }
+
+    /// It blocks.
+    pub(crate) fn check(&self, used: &Use) -> Result<(), String> {
+        let is_lent = |secret: &SecretSource| self.0.accepted_proxy_logins().contains(secret);
+        let is_lent = matches!(used, Use::Secret(secret) if is_lent(secret));
+        self.check_code(is_lent, |project| project.code_of(used))
+    }
+
+    /// For the command of the hosted agent `name`. It blocks.
+    pub(crate) fn check_agent(&self, name: &str) -> Result<(), String> {
+        self.check_code(false, |project| self.0.code_of_agent(name, project))
+    }
+
+    /// Even a draft may use what `is_lent` to it by the accepted copy.
+    fn check_code(
+        &self,
+        is_lent: bool,
+        code: impl FnOnce(&Project) -> Vec<Input>,
+    ) -> Result<(), String> {
+        let Self(config) = self;
+        let Some(path) = config.file_path() else { return Ok(()) };
+        let found = Record::find(&path).map_err(|why| why.to_string())?.map(|(_, record)| record);
+        let record = match (&config.standing, &found) {
+            (Standing::Draft(draft), _) if draft.trust != Trust::None => return Ok(()),
+            (Standing::Draft(draft), Some(record)) if is_lent || draft.is_in(record) => record,
+            (Standing::Draft(_), _) => return Err(NOT_ACCEPTED.into()),
+            (_, Some(record)) => record,
+            (Standing::Accepted(loaded), None) => loaded,
+            (Standing::Unguarded, None) => return Ok(()),
+        };
+        match record.first_changed(&code(&record.project()), Depth::Folders) {
+            Some(name) => Err(format!(
+                "{} has changed since the configuration was accepted; `effectgate activate` shows the change",
+                visible(&name)
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Record {
+    /// The name of the first of `code` that is not as it was accepted.
+    pub(super) fn first_changed(&self, code: &[Input], depth: Depth) -> Option<String> {
+        let project = self.project();
+        let mut seen = std::collections::HashSet::new();
+        code.iter().find_map(|Input { path, .. }| {
+            let name = name_in(&project, path);
+            let is_skipped = !seen.insert(name.clone()) || (depth == Depth::Files && path.is_dir());
+            let is_same = || fingerprint(&project, path) == Ok(self.code.get(&name).copied());
+            (!is_skipped && !is_same()).then_some(name)
+        })
+    }
+}
+
+/// An input's path from the project's folder, which stays the same if the project is moved.
+pub(super) fn name_in(project: &Project, path: &Path) -> String {
+    let path: PathBuf = path.strip_prefix(&project.folder).unwrap_or(path).components().collect();
+    let path = path.strip_prefix(".").unwrap_or(&path);
+    if path.as_os_str().is_empty() { ".".into() } else { path.to_string_lossy().into_owned() }
+}
+
+/// Changes whenever the file or folder at `path` does; none if nothing is there. It blocks.
+pub(super) fn fingerprint(project: &Project, path: &Path) -> Result<Option<Digest>, String> {
+    if path.symlink_metadata().is_err() {
+        return Ok(None);
+    }
+    let mut hasher = Hasher::new("code");
+    let (mut to_hash, mut entries) = (MAX_HASHED, 0);
+    let mut visited = std::collections::HashSet::new();
+    let mut pending = vec![(path.to_owned(), real(path))];
+    while let Some((path, end)) = pending.pop() {
+        hasher = hasher.text(&name_in(project, &path)).text(&name_in(project, &end));
+        // A link out of the project counts by where it leads, so that upgrading an interpreter changes nothing.
+        let leads_out = !end.starts_with(&project.folder) && path.is_symlink();
+        let is_own = project.own.iter().any(|own| end.starts_with(own));
+        let Some(found) = end.metadata().ok().filter(|_| !leads_out && !is_own) else { continue };
+        if !found.is_dir() {
+            let contents = (found.len() <= to_hash).then(|| files::read(&end, to_hash).ok());
+            hasher = hasher.bytes(&(found.permissions().mode() & 0o111).to_be_bytes());
+            hasher = match contents.flatten() {
+                Some(contents) => {
+                    to_hash -= contents.len() as u64;
+                    hasher.text("contents").bytes(&contents)
+                }
+                None => hasher.text("stamp").text(&files::stamp(&found)),
+            };
+        } else if visited.insert(end.clone()) {
+            let Ok(listed) = fs::read_dir(&end) else {
+                // Its files may still be opened by name.
+                return Err(format!("{} cannot be listed; check its permissions", end.display()));
+            };
+            let listed = listed.flatten().inspect(|_| entries += 1).take(MAX_ENTRIES + 1);
+            let mut inner: Vec<_> = listed.filter_map(followed).collect();
+            if entries > MAX_ENTRIES {
+                return Err(format!(
+                    "it has over {MAX_ENTRIES} files, which is too many to watch for changes; move it out of the project"
+                ));
+            }
+            inner.sort_by(|(a, _), (b, _)| a.as_os_str().as_bytes().cmp(b.as_os_str().as_bytes()));
+            pending.extend(inner);
+        }
+    }
+    Ok(Some(hasher.finish()))
+}
+
+/// Where an entry of a folder of code lies, and where it leads; none for a cache or a log.
+fn followed(entry: fs::DirEntry) -> Option<(PathBuf, PathBuf)> {
+    let (path, kind) = (entry.path(), entry.file_type().ok()?);
+    let is_cache = kind.is_dir() && CACHES.iter().any(|name| entry.file_name() == *name);
+    if is_cache || (kind.is_file() && is_written(&path)) {
+        return None;
+    }
+    let end = if kind.is_symlink() { real(&path) } else { path.clone() };
+    Some((path, end))
+}
