@@ -144,3 +144,23 @@ def test_a_command_ends_with_its_worker_and_with_its_run(runs):
     assert run.cancel()["attempts"] == 2
     sleeper.ended()
     assert runs.effects() == ["a"]
+
+
+def test_a_guarded_agents_script_is_not_started_once_it_has_changed(runs):
+    fill(runs.gate.folder / "agent", {"main.sh": "echo accepted"})
+    runs.runtime["command"] = ["sh", "/shared/main.sh"]
+    runs.start()
+    # `activate` guards a file whose data folder has this note.
+    fill(runs.gate.folder / ".effectgate", {"guarded-by": ""})
+    runs.gate.run("activate")
+    assert "accepted" in json.dumps(runs.begin().succeeded())
+
+    fill(runs.gate.folder / "agent", {"main.sh": REFUND})
+    run = runs.begin()
+    run.once("failed")
+    assert "agent/main.sh has changed" in json.dumps(run.moments())
+    assert runs.effects() == []
+
+    runs.gate.run("activate")
+    runs.begin().succeeded()
+    assert runs.effects() == ["a"]

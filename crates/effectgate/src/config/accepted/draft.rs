@@ -1,6 +1,7 @@
 //! The project's files as a person is asked to accept them.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use serde_json::Value;
 use similar::TextDiff;
 
 use super::documents::{Document, Documents, Reading};
-use super::programs::{fingerprint, name_in};
+use super::programs::fingerprint;
 use super::record::{self, Record};
 use super::{Standing, claim, files};
 use crate::config::inputs::Project;
@@ -124,12 +125,9 @@ impl Config {
 
         let (project, mut code) = (Project::new(&config.folder, &data), BTreeMap::new());
         for input in config.code(&project) {
-            let name = name_in(&project, &input.path);
-            if !code.contains_key(&name) {
-                let found = fingerprint(&project, &input.path);
-                let found =
-                    found.map_err(|why| fail(format!("{name} is {}: {why}", input.role)))?;
-                code.insert(name, (found, input.role));
+            if let Entry::Vacant(entry) = code.entry(input.name.clone()) {
+                let unwatchable = |why| fail(format!("{} is {}: {why}", input.name, input.role));
+                entry.insert((fingerprint(&project, &input).map_err(unwatchable)?, input.role));
             }
         }
         // A user who adds to the file has not seen what its other sources' servers have changed meanwhile.

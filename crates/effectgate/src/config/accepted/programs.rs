@@ -1,9 +1,10 @@
 //! Starting no program, and reading no secret, from files in the project that a person has not accepted.
 
+use std::collections::HashSet;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use effectgate_core::digest::{Digest, Hasher};
@@ -13,8 +14,8 @@ use effectgate_egress::{SecretSource, Use, Vet};
 use super::draft::Trust;
 use super::record::Record;
 use super::{NOT_ACCEPTED, Standing, files};
-use crate::config::inputs::{Project, is_written};
-use crate::config::{Config, Input, real};
+use crate::config::inputs::{Code, Project, is_written};
+use crate::config::{Config, real};
 
 /// The most files and folders in one folder of code.
 const MAX_ENTRIES: usize = 200_000;
@@ -57,16 +58,24 @@ impl Vetting {
         self.check_code(is_lent, |project| project.code_of(used))
     }
 
-    /// For the command of the hosted agent `name`. It blocks.
-    pub(crate) fn check_agent(&self, name: &str) -> Result<(), String> {
-        self.check_code(false, |project| self.0.code_of_agent(name, project))
+    /// For a sandbox that is shown `folders`, and that runs the command of the `hosted` agent if there is one.
+    /// It blocks.
+    pub(crate) fn check_sandbox(
+        &self,
+        folders: Vec<PathBuf>,
+        hosted: Option<&str>,
+    ) -> Result<(), String> {
+        self.check_code(false, |project| {
+            let code = hosted.into_iter().flat_map(|name| self.0.code_of_agent(name, project));
+            code.chain(project.links_to(folders, "a sandbox")).collect()
+        })
     }
 
     /// Even a draft may use what `is_lent` to it by the accepted copy.
     fn check_code(
         &self,
         is_lent: bool,
-        code: impl FnOnce(&Project) -> Vec<Input>,
+        code: impl FnOnce(&Project) -> Vec<Code>,
     ) -> Result<(), String> {
         let Self(config) = self;
         let Some(path) = config.file_path() else { return Ok(()) };
@@ -91,40 +100,34 @@ impl Vetting {
 
 impl Record {
     /// The name of the first of `code` that is not as it was accepted.
-    pub(super) fn first_changed(&self, code: &[Input], depth: Depth) -> Option<String> {
-        let project = self.project();
-        let mut seen = std::collections::HashSet::new();
-        code.iter().find_map(|Input { path, .. }| {
-            let name = name_in(&project, path);
-            let is_skipped = !seen.insert(name.clone()) || (depth == Depth::Files && path.is_dir());
-            let is_same = || fingerprint(&project, path) == Ok(self.code.get(&name).copied());
-            (!is_skipped && !is_same()).then_some(name)
-        })
+    pub(super) fn first_changed(&self, code: &[Code], depth: Depth) -> Option<String> {
+        let (project, mut seen) = (self.project(), HashSet::new());
+        let is_looked_at = |it: &&Code| depth == Depth::Folders || it.is_link || !it.path.is_dir();
+        let mut code = code.iter().filter(|it| seen.insert(&it.name)).filter(is_looked_at);
+        let changed =
+            code.find(|it| fingerprint(&project, it) != Ok(self.code.get(&it.name).copied()));
+        changed.map(|it| it.name.clone())
     }
 }
 
-/// An input's path from the project's folder, which stays the same if the project is moved.
-pub(super) fn name_in(project: &Project, path: &Path) -> String {
-    let path: PathBuf = path.strip_prefix(&project.folder).unwrap_or(path).components().collect();
-    let path = path.strip_prefix(".").unwrap_or(&path);
-    if path.as_os_str().is_empty() { ".".into() } else { path.to_string_lossy().into_owned() }
-}
-
-/// Changes whenever the file or folder at `path` does; none if nothing is there. It blocks.
-pub(super) fn fingerprint(project: &Project, path: &Path) -> Result<Option<Digest>, String> {
+/// Changes whenever the file or folder does; none if nothing is there. It blocks.
+pub(super) fn fingerprint(
+    project: &Project,
+    Code { path, is_link, .. }: &Code,
+) -> Result<Option<Digest>, String> {
     if path.symlink_metadata().is_err() {
         return Ok(None);
     }
     let mut hasher = Hasher::new("code");
     let (mut to_hash, mut entries) = (MAX_HASHED, 0);
-    let mut visited = std::collections::HashSet::new();
+    let mut visited = HashSet::new();
     let mut pending = vec![(path.to_owned(), real(path))];
     while let Some((path, end)) = pending.pop() {
-        hasher = hasher.text(&name_in(project, &path)).text(&name_in(project, &end));
+        hasher = hasher.text(&project.name_of(&path)).text(&project.name_of(&end));
         // A link out of the project counts by where it leads, so that upgrading an interpreter changes nothing.
         let leads_out = !end.starts_with(&project.folder) && path.is_symlink();
-        let is_own = project.own.iter().any(|own| end.starts_with(own));
-        let Some(found) = end.metadata().ok().filter(|_| !leads_out && !is_own) else { continue };
+        let has_contents = !is_link && !leads_out && !project.is_own(&end);
+        let Some(found) = end.metadata().ok().filter(|_| has_contents) else { continue };
         if !found.is_dir() {
             let contents = (found.len() <= to_hash).then(|| files::read(&end, to_hash).ok());
             hasher = hasher.bytes(&(found.permissions().mode() & 0o111).to_be_bytes());

@@ -6,11 +6,13 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use effectgate_egress::{McpPlace, SecretSource, Use};
+
 use super::command::{Command, launcher};
 use super::links::{Trail, real};
+use super::workspaces::existing;
 use super::{Input, with_notice, with_secret, with_server};
-use crate::config::{Config, state_folder};
-use effectgate_egress::{McpPlace, SecretSource, Use};
+use crate::config::{Config, SandboxEntry, state_folder};
 
 /// The extensions of files that programs write as they work.
 const WRITTEN: &[&str] =
@@ -52,19 +54,29 @@ pub(crate) struct Project {
     /// Without links.
     pub(crate) folder: PathBuf,
     /// What the gate itself changes, though it may lie in `folder`.
-    pub(crate) own: Vec<PathBuf>,
+    own: Vec<PathBuf>,
+}
+
+/// Something in the project that must stay as it was accepted.
+pub(crate) struct Code {
+    /// What a person, and the record, know it by. It stays the same if the project is moved.
+    pub(crate) name: String,
+    pub(crate) path: PathBuf,
+    /// What it is, as in "the program of an MCP server".
+    pub(crate) role: String,
+    /// It is a link to something that a program works on, so only where it leads counts.
+    pub(crate) is_link: bool,
 }
 
 impl Project {
     pub(crate) fn new(folder: &Path, data: &Path) -> Self {
-        let mut own: Vec<_> = state_folder().iter().map(|it| real(it)).collect();
-        own.extend([data.to_owned()].into_iter().filter(|data| !folder.starts_with(data)));
-        own.retain(|it| !folder.starts_with(it));
+        let own = state_folder().map(|it| real(&it)).into_iter().chain([data.to_owned()]);
+        let own = own.filter(|it| !folder.starts_with(it)).collect();
         Self { folder: folder.to_owned(), own }
     }
 
     /// The inputs in the project that `used` loads or runs. It blocks.
-    pub(crate) fn code_of(&self, used: &Use) -> Vec<Input> {
+    pub(crate) fn code_of(&self, used: &Use) -> Vec<Code> {
         match used {
             Use::Secret(SecretSource::File(path)) => {
                 self.within(vec![Input::file(path.clone(), "a secret or a certificate")])
@@ -76,7 +88,7 @@ impl Project {
     }
 
     /// The inputs in the project that `command` loads or runs. It blocks.
-    pub(in crate::config) fn code(&self, command: &Command<'_>, owner: &str) -> Vec<Input> {
+    pub(in crate::config) fn code(&self, command: &Command<'_>, owner: &str) -> Vec<Code> {
         let words = command.words();
         let runs = |names: &[&str]| words.iter().any(|word| names.contains(&launcher(word)));
         let working = real(&command.path("."));
@@ -104,7 +116,39 @@ impl Project {
         }
         let role = format!("loaded by the program of {owner}");
         code.extend(found.into_iter().map(|path| Input::file(path, &role)));
-        self.within(code)
+
+        let values = words.iter().skip(1).map(|it| it.split_once('=').map_or(&**it, |(_, it)| it));
+        let given = values.chain(["."]).map(|it| command.path(it));
+        self.within(code).into_iter().chain(self.links_to(given, owner)).collect()
+    }
+
+    /// The links in the project by which `paths` lead elsewhere. `owner` is who is given those paths.
+    pub(crate) fn links_to(
+        &self,
+        paths: impl IntoIterator<Item = PathBuf>,
+        owner: &str,
+    ) -> Vec<Code> {
+        let links = paths.into_iter().flat_map(|path| Trail::of(&path).links);
+        let links = links.filter(|link| link.starts_with(&self.folder) && !self.is_own(link));
+        let code = |path: PathBuf| Code {
+            name: format!("the link {}", self.name_of(&path)),
+            role: format!("a way for {owner} to {}", real(&path).display()),
+            path,
+            is_link: true,
+        };
+        links.map(code).collect()
+    }
+
+    /// `path` from the project's folder, if it is named from there.
+    pub(crate) fn name_of(&self, path: &Path) -> String {
+        let path: PathBuf = path.strip_prefix(&self.folder).unwrap_or(path).components().collect();
+        let path = path.strip_prefix(".").unwrap_or(&path);
+        if path.as_os_str().is_empty() { ".".into() } else { path.to_string_lossy().into_owned() }
+    }
+
+    /// Whether the gate itself changes what is at `path`, which has no links.
+    pub(crate) fn is_own(&self, path: &Path) -> bool {
+        self.own.iter().any(|own| path.starts_with(own))
     }
 
     /// What a script, an installed package or a virtual environment's program at `path` brings with it.
@@ -157,19 +201,25 @@ impl Project {
     }
 
     /// Those of `inputs` that are named from the project's folder, lie in it, or are reached through a link in it.
-    fn within(&self, mut inputs: Vec<Input>) -> Vec<Input> {
+    fn within(&self, mut inputs: Vec<Input>) -> Vec<Code> {
         inputs.retain(|Input { path, .. }| {
             let Trail { end, links } = Trail::of(path);
-            let is_own = links.is_empty() && self.own.iter().any(|own| end.starts_with(own));
+            let is_own = links.is_empty() && self.is_own(&end);
             !is_own && links.iter().chain([path, &end]).any(|it| it.starts_with(&self.folder))
         });
-        inputs
+        let code = |Input { path, role, .. }| Code {
+            name: self.name_of(&path),
+            path,
+            role,
+            is_link: false,
+        };
+        inputs.into_iter().map(code).collect()
     }
 }
 
 impl Config {
     /// The inputs in the project that any of the configuration's programs or secrets depends on. It blocks.
-    pub(crate) fn code(&self, project: &Project) -> Vec<Input> {
+    pub(crate) fn code(&self, project: &Project) -> Vec<Code> {
         let servers = self.file.sources.values().filter_map(|source| {
             match source.mcp.as_ref()?.value.resolve(&self.folder).ok()? {
                 McpPlace::Command(program) => Some(Use::Server(program)),
@@ -180,7 +230,29 @@ impl Config {
         let secrets = self.secrets().into_iter().chain(self.chains()).map(Use::Secret);
         let uses = servers.chain(channels.map(Use::Notice)).chain(secrets);
         let hosted = self.file.agents.keys().flat_map(|it| self.code_of_agent(&it.0, project));
-        uses.flat_map(|it| project.code_of(&it)).chain(hosted).collect()
+        let links = project.links_to(self.folders_of_sandboxes(project), "a sandbox");
+        uses.flat_map(|it| project.code_of(&it)).chain(hosted).chain(links).collect()
+    }
+
+    /// The folders that sandboxes are shown, with each workspace that there is in the project.
+    fn folders_of_sandboxes(&self, project: &Project) -> Vec<PathBuf> {
+        let of_sources = self.file.sources.values().filter_map(|source| source.sandbox.as_ref());
+        let runtimes = self.file.agents.values().filter_map(|agent| agent.runtime.as_ref());
+        let mut folders = Vec::new();
+        for sandbox in of_sources.chain(runtimes.filter_map(|it| it.value.sandbox.as_ref())) {
+            let SandboxEntry { workspace, shared, root, system, .. } = &sandbox.value;
+            let shown = shared.iter().chain(root).chain(system.iter().flatten());
+            folders.extend(shown.map(|it| self.folder.join(it)));
+            let pattern = workspace.as_ref().map(|it| self.folder.join(it));
+            folders.extend(pattern.iter().flat_map(
+                |it| match real(it).starts_with(&project.folder) || it.starts_with(&project.folder)
+                {
+                    true => existing(it),
+                    false => vec![it.clone()],
+                },
+            ));
+        }
+        folders
     }
 }
 

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 use effectgate_egress::{Channel, McpPlace, Program, SecretSource, Variable};
 
-pub(super) use self::code::{Project, is_written};
+pub(super) use self::code::{Code, Project, is_written};
 pub(super) use self::command::{Command, until_found};
 pub(crate) use self::links::real;
 use super::{Config, Kind, SetupError, SourceEntry, as_url, listener_certificate};
@@ -102,10 +102,10 @@ pub(super) fn of_secret(secret: &SecretSource) -> Vec<Input> {
 }
 
 /// What `list` finds in a secret's command, if it has one. `list` is also told whose command it is.
-fn with_secret(
+fn with_secret<T>(
     secret: &SecretSource,
-    list: impl FnOnce(&Command<'_>, &str) -> Vec<Input>,
-) -> Vec<Input> {
+    list: impl FnOnce(&Command<'_>, &str) -> Vec<T>,
+) -> Vec<T> {
     let SecretSource::Command { program, arguments, folder } = secret else { return Vec::new() };
     let variable = |name: &str| std::env::var_os(name);
     let command =
@@ -114,10 +114,7 @@ fn with_secret(
 }
 
 /// What `list` finds in a channel's command, if it has one. `list` is also told whose command it is.
-fn with_notice(
-    channel: &Channel,
-    list: impl FnOnce(&Command<'_>, &str) -> Vec<Input>,
-) -> Vec<Input> {
+fn with_notice<T>(channel: &Channel, list: impl FnOnce(&Command<'_>, &str) -> Vec<T>) -> Vec<T> {
     let Channel::Command { program, arguments, folder, .. } = channel else { return Vec::new() };
     let variable = |name: &str| std::env::var_os(name).filter(|_| name == "PATH");
     let command =
@@ -126,10 +123,10 @@ fn with_notice(
 }
 
 /// What `list` finds in an MCP server's command.
-fn with_server(
+fn with_server<T>(
     Program { program, arguments, folder, env, .. }: &Program,
-    list: impl FnOnce(&Command<'_>) -> Vec<Input>,
-) -> Vec<Input> {
+    list: impl FnOnce(&Command<'_>) -> Vec<T>,
+) -> Vec<T> {
     let variable = |name: &str| match env.get(name) {
         Some(Variable::Plain(text)) => Some(text.into()),
         Some(Variable::Inherited) => std::env::var_os(name),

@@ -75,20 +75,26 @@ fn holds(workspace: &Path, path: &Path, is_folder: bool) -> bool {
 /// Where the workspaces of `pattern` really are: the pattern itself, and wherever one tenant's or agent's folder
 /// is a link to.
 fn places(pattern: &Path) -> Vec<PathBuf> {
+    let general = real(pattern);
+    let found = existing(pattern);
+    let linked = found.iter().map(|it| real(it)).filter(|it| !holds(&general, it, true));
+    let linked: Vec<_> = linked.collect();
+    [general].into_iter().chain(linked).collect()
+}
+
+/// `pattern` itself, and each path that it stands for as far as that exists.
+pub(super) fn existing(pattern: &Path) -> Vec<PathBuf> {
     let mut found = vec![PathBuf::new()];
     for name in pattern {
-        let existing = |folder: &PathBuf| {
+        let matching = |folder: &PathBuf| {
             let entries = fixed_ends(name).and_then(|_| folder.read_dir().ok());
             let paths = entries.into_iter().flatten().flatten();
             paths.filter(|it| may_be_same(name, &it.file_name())).map(|it| it.path())
         };
         let named = found.iter().map(|folder| folder.join(name));
-        found = named.chain(found.iter().flat_map(existing)).collect();
+        found = named.chain(found.iter().flat_map(matching)).collect();
     }
-    let general = real(pattern);
-    let linked = found.iter().map(|it| real(it)).filter(|it| !holds(&general, it, true));
-    let linked: Vec<_> = linked.collect();
-    [general].into_iter().chain(linked).collect()
+    found
 }
 
 /// Whether two names, which may have placeholders, can stand for the same folder.

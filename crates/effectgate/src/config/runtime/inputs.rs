@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use effectgate_sandbox::{SHARED, WORKSPACE};
 
 use super::{HOSTED, RuntimeEntry};
-use crate::config::inputs::{Command, Project};
+use crate::config::inputs::{Code, Command, Project};
 use crate::config::{Config, Input, SandboxEntry};
 
 impl Config {
@@ -25,7 +25,7 @@ impl Config {
     }
 
     /// The inputs in the project that the command of the hosted agent `name` loads or runs. It blocks.
-    pub(in crate::config) fn code_of_agent(&self, name: &str, project: &Project) -> Vec<Input> {
+    pub(in crate::config) fn code_of_agent(&self, name: &str, project: &Project) -> Vec<Code> {
         let agent = self.file.agents.iter().find(|(key, _)| key.0 == name);
         let Some(runtime) = agent.and_then(|(_, agent)| agent.runtime.as_ref()) else {
             return Vec::new();
@@ -37,11 +37,11 @@ impl Config {
 
 impl RuntimeEntry {
     /// What `list` finds in the runtime's `command`, which names files by their paths in its sandbox.
-    fn with_command(
+    fn with_command<T>(
         &self,
         config: &Config,
-        list: impl FnOnce(&Command<'_>, &SandboxEntry) -> Vec<Input>,
-    ) -> Vec<Input> {
+        list: impl FnOnce(&Command<'_>, &SandboxEntry) -> Vec<T>,
+    ) -> Vec<T> {
         let Some((program, arguments)) =
             self.command.as_ref().and_then(|it| it.value.split_first())
         else {

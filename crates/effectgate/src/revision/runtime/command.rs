@@ -4,7 +4,7 @@ use std::io;
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
-use effectgate_core::error::{Code, Error, error};
+use effectgate_core::error::Error;
 use effectgate_egress::{AgentHost, Connector};
 use effectgate_sandbox::{GATE_ADDRESS, Launch, Process, Sandbox};
 use tokio::net::{TcpListener, TcpStream};
@@ -12,7 +12,6 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{Vetting, blocking};
 use crate::source::host::gate_closed;
 use crate::source::sandbox::SandboxSource;
 
@@ -26,8 +25,8 @@ pub(crate) struct Program {
     port: u16,
     pub(crate) source: Box<SandboxSource>,
     slots: Arc<Semaphore>,
-    /// The agent that the configuration gives this command, and what says whether its code is accepted.
-    vetting: (String, Vetting),
+    /// The configured agent whose command this is.
+    agent: String,
 }
 
 /// A command that is isolated in its sandbox, and has not run. Dropping it ends the sandbox.
@@ -51,14 +50,14 @@ impl Program {
         arguments: &[String],
         port: u16,
         mut source: SandboxSource,
-        vetting: (String, Vetting),
+        agent: &str,
     ) -> Self {
         for name in ["FENCED_MCP_URL", "AGENTOS_MCP_URL"] {
             source.spec.env.insert(name.into(), format!("http://{GATE_ADDRESS}/mcp"));
         }
         let slots = source.max_of_agent.min(source.max_sandboxes).min(Semaphore::MAX_PERMITS);
         let slots = Semaphore::new(slots).into();
-        Self { line: line(arguments), port, source: source.into(), slots, vetting }
+        Self { line: line(arguments), port, source: source.into(), slots, agent: agent.to_owned() }
     }
 
     /// Waits for a free slot, makes a sandbox and isolates the command, short of running it. It gives the
@@ -70,9 +69,7 @@ impl Program {
     ) -> Result<(IsolatedCommand, TcpListener), Error> {
         let place = Arc::clone(&self.slots).acquire_owned().await;
         let place = place.map_err(|_| gate_closed())?;
-        let (name, vetting) = self.vetting.clone();
-        let vetted = blocking(move || vetting.check_agent(&name)).await;
-        vetted.map_err(|why| error(Code::Unavailable, why.to_string()))?;
+        self.source.vet(tenant, agent, Some(&self.agent)).await?;
         let (sandbox, listener) =
             Sandbox::create(&self.source.spec, self.source.workspace(tenant, agent)).await?;
         let held = Arc::new(sandbox);

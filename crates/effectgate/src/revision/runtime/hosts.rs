@@ -170,7 +170,7 @@ impl<'a> Hosts<'a> {
                 }
             })?;
         let port = entry.port.as_ref().map_or(DEFAULT_PORT, |it| it.value);
-        Ok(Program::new(&command.value, port, source, (name.to_owned(), config.vetting())))
+        Ok(Program::new(&command.value, port, source, name))
     }
 
     fn host(

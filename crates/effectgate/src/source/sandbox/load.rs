@@ -143,5 +143,6 @@ pub(crate) fn configure(
         max_of_tenant: entry.max_sandboxes.div_ceil(if has_tenants { 2 } else { 1 }),
         max_of_agent: entry.max_agent_sandboxes,
         probed: Default::default(),
+        vetting: config.vetting(),
     })
 }

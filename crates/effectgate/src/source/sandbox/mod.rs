@@ -17,12 +17,13 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use effectgate_core::digest::Digest;
-use effectgate_core::error::Error;
+use effectgate_core::error::{Code, Error, error};
 use effectgate_sandbox::{Quota, Sandbox, Spec, Workspace};
 use tokio::sync::Mutex;
 
 use super::Source;
 use super::host::Host;
+use crate::config::{self, Vetting};
 
 /// For how long it is believed that isolation cannot be had. The operator may be mending that.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(2);
@@ -42,6 +43,7 @@ pub(crate) struct SandboxSource {
     pub(crate) max_of_tenant: usize,
     pub(crate) max_of_agent: usize,
     pub(crate) probed: Mutex<Option<(Instant, Probe)>>,
+    pub(crate) vetting: Vetting,
 }
 
 /// The limits that are in force, or why commands cannot be isolated.
@@ -57,6 +59,22 @@ impl SandboxSource {
                 probed.insert((Instant::now(), probe)).1.clone()
             }
         }
+    }
+
+    /// Refuses a sandbox whose folders have come to lead elsewhere since the configuration was accepted, or whose
+    /// `hosted` agent's code has changed.
+    pub(crate) async fn vet(
+        &self,
+        tenant: &str,
+        agent: &str,
+        hosted: Option<&str>,
+    ) -> Result<(), Error> {
+        let folders =
+            self.spec.visible().cloned().chain([self.workspace(tenant, agent).path]).collect();
+        let (vetting, hosted) = (self.vetting.clone(), hosted.map(str::to_owned));
+        let vetted =
+            config::blocking(move || vetting.check_sandbox(folders, hosted.as_deref())).await;
+        vetted.map_err(|why| error(Code::Unavailable, why.to_string()))
     }
 
     pub(crate) fn workspace(&self, tenant: &str, agent: &str) -> Workspace {

@@ -58,6 +58,7 @@ impl<'t> Task<'t> {
         let given = Arguments::deserialize(proposal.arguments())
             .map_err(|why| invalid_arguments(&[why]))?;
         let (source, operation) = (&tool.source, tool.operation);
+        source.vet(proposal.tenant(), proposal.agent(), None).await?;
         source.probe().await?;
         if !operation.needs_sandbox() {
             let workspace = source.workspace(proposal.tenant(), proposal.agent());

@@ -1,7 +1,7 @@
 //! No program runs that only a changed file names, and none whose own files have changed.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::{Value, json};
 
@@ -181,4 +181,31 @@ fn of_the_project_as_a_whole_only_what_the_runner_would_load_counts() {
         }
         assert_eq!(site.shop.count(), 4, "{command}");
     }
+}
+
+#[test]
+fn a_link_cannot_lead_a_program_or_a_sandbox_to_another_folder() {
+    let mut site = with_credential(json!(["echo", "--in=docs"]));
+    site.edit(json!({"sources": {"box": {"sandbox": {"workspace": "work/{agent}"}}}}));
+    ["docs/page.md", "work/support/page.md"].iter().for_each(|it| site.write(it, ""));
+    guard(&site);
+    site.write("docs/more.md", "");
+    site.cli(READ).exits(0);
+
+    let outside = tempfile::TempDir::new().unwrap();
+    for folder in ["docs", "work/support"] {
+        fs::remove_dir_all(site.path(folder)).unwrap();
+        symlink(outside.path(), site.path(folder)).unwrap();
+    }
+    says(&site.cli(READ).exits(1), &["the link docs has changed"]);
+    let listing = site.cli("--agent support call box_read_file path=page.md").exits(1);
+    says(&listing, &["the link work/support has changed"]);
+
+    let target = outside.path().canonicalize().unwrap().display().to_string();
+    says(
+        &site.cli("activate").exits(0),
+        &["the link docs is new", "the link work/support is new", &target],
+    );
+    assert_eq!(site.cli(READ).exits(0).stderr, "");
+    assert_eq!(site.shop.count(), 2);
 }
