@@ -14,6 +14,7 @@ from support.mcp_rig import KINDS, Rig
 from support.network import private_network, why_no_network
 from support.oauth import run_oauth
 from support.postgres import new_database
+from support.project import run_project
 from support.recorder import run_recorder
 from support.runs import HOSTS, Runs
 from support.sandbox import Box, open_folder, why_no_sandbox
@@ -209,6 +210,22 @@ def either_box(request, open_binary):
         pytest.skip("only root can run the gate as root")
     with Box(open_binary, as_user=request.param == "user") as box:
         yield box
+
+
+@pytest.fixture
+def project(open_binary):
+    """A project in a home folder, where `exec` runs as pytest's own user."""
+    with run_project(open_binary) as project:
+        yield project
+
+
+@pytest.fixture(params=["root", "user"])
+def either_project(request, open_binary):
+    """A project where `exec` runs once as root, and once as an ordinary user."""
+    if request.param == "root" and os.geteuid() != 0:
+        pytest.skip("only root can run the gate as root")
+    with run_project(open_binary, as_user=request.param == "user") as project:
+        yield project
 
 
 @pytest.fixture

@@ -12,11 +12,13 @@ use crate::render;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
-    Succeeded = 0,
-    Failed = 1,
-    Usage = 2,
-    Waiting = 3,
-    Unknown = 4,
+    Succeeded,
+    Failed,
+    Usage,
+    Waiting,
+    Unknown,
+    /// The code of the command that `exec` has run.
+    Command(u8),
 }
 
 impl Exit {
@@ -65,9 +67,22 @@ impl From<RunState> for Exit {
     }
 }
 
+impl From<Exit> for u8 {
+    fn from(exit: Exit) -> Self {
+        match exit {
+            Exit::Succeeded => 0,
+            Exit::Failed => 1,
+            Exit::Usage => 2,
+            Exit::Waiting => 3,
+            Exit::Unknown => 4,
+            Exit::Command(code) => code,
+        }
+    }
+}
+
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
+        u8::from(exit).into()
     }
 }
 

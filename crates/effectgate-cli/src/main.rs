@@ -27,6 +27,10 @@ use crate::exit::{Exit, Failure};
 use crate::telemetry::Telemetry;
 
 fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    if let Some(failure) = effectgate::internal::confine::start_if_confined() {
+        return failure;
+    }
     allocator::return_memory_promptly();
     let cli = Cli::parse();
     let (json, log_format) = (cli.global.json, cli.global.log_format);

@@ -20,7 +20,7 @@ fn the_command_line_keeps_its_commands_and_options() {
     let mut facts = Facts::new();
     list_command(&crate::cli::Cli::command(), "effectgate", &mut facts);
     for exit in [Exit::Succeeded, Exit::Failed, Exit::Usage, Exit::Waiting, Exit::Unknown] {
-        facts.insert(format!("exit {} means {exit:?}", exit as u8));
+        facts.insert(format!("exit {} means {exit:?}", u8::from(exit)));
     }
     pin("cli.txt", &facts);
 }

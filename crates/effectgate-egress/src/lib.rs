@@ -27,7 +27,10 @@ pub use auth::oauth2::{
 pub use auth::{Auth, Aws, Certificate, Keyring, Username};
 pub use cassette::OpenCassette;
 pub use context::{Context, Listener, Piece, Progress};
-pub use dial::{Acceptor, Connector, Guard, Proxy, Roots, Route, TlsPin};
+pub use dial::{
+    Acceptor, CertificateAuthority, Connector, Guard, HostPort, PassThrough, Proxy, Roots, Route,
+    TlsPin,
+};
 pub use exchange::Limits;
 pub use host::{AgentHost, Execution, Following, HostError, HostEvent, HostResult, Report};
 pub use mcp::{McpPeer, McpPlace, McpPrepared, McpServer, Program, Variable, Wrap, Wrapper};

@@ -25,6 +25,8 @@ use effectgate_core::error::{Code, Error, error};
 
 pub use self::archive::{Unpacked, pack};
 pub use self::cover::{Cover, Covering};
+#[cfg(target_os = "linux")]
+pub use self::isolation::exec;
 pub use self::journal::{Entry, Journal, Stage};
 pub use self::path::{SHARED, WORKSPACE};
 pub use self::process::{Cursor, Launch, Output, Process, Status};

@@ -63,6 +63,8 @@
 
 mod api;
 
+mod exec;
+
 mod tooling;
 
 mod features;

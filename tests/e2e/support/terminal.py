@@ -1,10 +1,12 @@
 """A program on a real pseudo-terminal, and the person at it."""
 
 import errno
+import fcntl
 import os
 import re
 import select
 import subprocess
+import termios
 import time
 from contextlib import contextmanager
 
@@ -17,12 +19,12 @@ class Terminal:
     def __init__(self, process, device):
         self._process = process
         self._device = device
-        self._output = b""
+        self.output = b""
 
     @property
     def screen(self):
         """All that has been shown so far, without colours."""
-        return STYLE.sub("", self._output.decode(errors="replace")).replace("\r\n", "\n")
+        return STYLE.sub("", self.output.decode(errors="replace")).replace("\r\n", "\n")
 
     def read_until(self, text):
         """What was shown before `text`."""
@@ -32,7 +34,13 @@ class Terminal:
         return self.screen.partition(text)[0]
 
     def type_line(self, line):
-        os.write(self._device, f"{line}\n".encode())
+        self.type(f"{line}\n")
+
+    def type(self, keys):
+        os.write(self._device, keys.encode())
+
+    def resize(self, columns, rows):
+        termios.tcsetwinsize(self._device, (rows, columns))
 
     def finish(self):
         """Reads to the end, and returns the exit code."""
@@ -52,13 +60,15 @@ class Terminal:
             if error.errno != errno.EIO:
                 raise
             return False
-        self._output += chunk
+        self.output += chunk
         return bool(chunk)
 
 
 @contextmanager
 def on_terminal(command, **options):
     ours, theirs = os.openpty()
+    termios.tcsetwinsize(ours, (24, 80))
+    options["preexec_fn"] = lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)
     process = subprocess.Popen(
         command, stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True, **options
     )

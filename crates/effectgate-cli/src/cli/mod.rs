@@ -1,6 +1,7 @@
 //! The command line.
 
 mod drill;
+mod exec;
 mod hosted;
 mod subcommands;
 
@@ -15,6 +16,7 @@ use effectgate::{CallId, State, Verdict};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 pub(crate) use self::drill::Drill;
+pub(crate) use self::exec::{EnvArgs, ExecArgs};
 pub(crate) use self::hosted::{NewRun, RunCommand, ScheduleArgs, ScheduleCommand, ScheduleRef};
 pub(crate) use self::subcommands::{
     AuditCommand, Format, GrantCommand, PinCommand, PlanCommand, PolicyCommand, SecretCommand,
@@ -89,6 +91,10 @@ pub(crate) enum Command {
     Doctor,
     /// Check the gate's promises on this configuration, with a mock in place of every API
     Drill(Drill),
+    /// Run a command, such as a coding agent, in this folder and with the gate as its only way out. It exits with the command's code
+    Exec(ExecArgs),
+    /// Print the variables that make `serve` the proxy of an agent in a container or on another machine
+    Env(EnvArgs),
     /// Serve REST, MCP, the proxy and the console over HTTP
     Serve {
         /// Listen at this address, in place of the configuration's `listen`

@@ -58,7 +58,6 @@ pub(crate) async fn config(global: &Global) -> Result<Config, Failure> {
 }
 
 /// [`config`], for a command that lets an agent into the project. A file that is not guarded yet is from now on.
-#[expect(dead_code, reason = "`exec` is its one caller")]
 pub(crate) async fn guard(global: &Global) -> Result<Config, Failure> {
     let config = config(global).await?;
     if acceptance_at_a_glance(&config) != Acceptance::Unguarded {

@@ -8,6 +8,9 @@ mod calls;
 pub(crate) mod console;
 mod directory;
 mod doctor;
+mod env;
+#[cfg(target_os = "linux")]
+mod exec;
 mod grants;
 mod init;
 mod maintenance;
@@ -65,6 +68,13 @@ pub(crate) async fn run(Cli { command, mut global }: Cli) -> Outcome {
         }
         Command::Restore { file: None, .. } => maintenance::release(global).await,
         Command::Secret { command, tenant } => secrets::run(global, command, tenant).await,
+        #[cfg(target_os = "linux")]
+        Command::Exec(asked) => Box::pin(exec::run(global, asked)).await,
+        #[cfg(not(target_os = "linux"))]
+        Command::Exec(_) => Err(crate::exit::Failure::usage(
+            "commands cannot be isolated: that needs Linux. Run the agent in a container, with what `effectgate env` prints",
+        )),
+        Command::Env(asked) => env::run(global, asked).await,
         Command::Serve { listen } => serve::http(global, listen).await,
         Command::Mcp { listen } => serve::stdio(global, listen).await,
 

@@ -4,7 +4,10 @@ mod account;
 mod body;
 mod console;
 mod dispatch;
+#[cfg(target_os = "linux")]
+pub(crate) mod exec;
 mod execution_header;
+mod forward;
 mod proxy;
 mod refusal;
 mod resource;
@@ -41,7 +44,7 @@ pub(crate) const VIA_HEADER: &str = "effectgate-via";
 
 /// Every route but `/mcp`.
 fn routes(gate: Gate) -> Router {
-    let guarded = rest::routes().route_layer(middleware::from_fn_with_state(gate.clone(), guard));
+    let guarded = guarded_rest(&gate);
     let proxy = any(async |State(gate): State<Gate>, request: Request| {
         let has_token = has_token(request.headers());
         with_challenge(&gate, has_token, proxy::receive(State(gate.clone()), request).await)
@@ -55,6 +58,10 @@ fn routes(gate: Gate) -> Router {
         .merge(resource::routes(gate.clone()))
         .merge(console::routes(gate))
         .fallback(async move || Refusal(with_hint(Code::NotFound, "there is no such route", hint)))
+}
+
+fn guarded_rest(gate: &Gate) -> Router {
+    rest::routes().route_layer(middleware::from_fn_with_state(gate.clone(), guard))
 }
 
 /// Hands a REST request to its handler, with its caller's session and on that caller's account. It is one
@@ -76,7 +83,10 @@ async fn guard(State(gate): State<Gate>, request: Request, next: Next) -> Respon
 /// The session of a request's bearer token or console cookie, and how its caller has come.
 async fn authenticate(gate: &Gate, head: &Parts) -> Result<(Session, Via), Error> {
     let (headers, path) = (&head.headers, head.uri.path());
-    let (session, via) = if let Some(token) = bearer(headers) {
+    // Only a listener inside a sandbox knows its caller in advance.
+    let (session, via) = if let Some(inside) = head.extensions.get::<Session>() {
+        (inside.clone(), Via::Rest)
+    } else if let Some(token) = bearer(headers) {
         (gate.authenticate(token).await?, stated_via(headers)?)
     } else if let Some(pass) = console::login_in(headers).filter(|_| !outlives_a_session(path)) {
         (boxed(|| pass.session(gate)).await?, Via::Console)

@@ -56,6 +56,7 @@ fn status(code: Code) -> StatusCode {
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::InvalidArguments => StatusCode::UNPROCESSABLE_ENTITY,
         Code::RateLimited | Code::BudgetExhausted => StatusCode::TOO_MANY_REQUESTS,
+        Code::Pending => StatusCode::PRECONDITION_REQUIRED,
         Code::NotConfirmed => StatusCode::FAILED_DEPENDENCY,
         _ => StatusCode::SERVICE_UNAVAILABLE,
     }

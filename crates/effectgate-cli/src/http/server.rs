@@ -1,5 +1,6 @@
 //! Accepting connections, within bounds.
 
+use std::convert::Infallible;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -7,19 +8,21 @@ use std::time::Duration;
 
 use axum::body::Body;
 use effectgate::Gate;
-use http::Request;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Tls;
-use super::dispatch::Dispatcher;
+use super::dispatch::{Caller, Dispatcher};
 use super::write_timeout::WriteTimeout;
 
 /// The most open connections; more wait in the listen queue.
@@ -56,18 +59,43 @@ pub(crate) async fn serve(
     tls: Option<Tls>,
     stop: CancellationToken,
 ) {
-    let dispatcher = Dispatcher::new(gate.clone(), None, super::routes(gate));
-    accept(dispatcher, listener, tls, MAX_CONNECTIONS, stop).await;
+    let dispatcher = Dispatcher::new(gate.clone(), Caller::Any, super::routes(gate), stop);
+    serve_interfaces(dispatcher, listener, tls, Arc::new(Semaphore::new(MAX_CONNECTIONS))).await;
 }
 
-pub(super) async fn accept(
+/// Serves what `dispatcher` has, until its `stop`. Each connection takes a place in `room`.
+pub(super) async fn serve_interfaces(
     dispatcher: Arc<Dispatcher>,
     listener: TcpListener,
     tls: Option<Tls>,
-    max_connections: usize,
-    stop: CancellationToken,
+    room: Arc<Semaphore>,
 ) {
-    let (connections, room) = (TaskTracker::new(), Arc::new(Semaphore::new(max_connections)));
+    let serve = |stream, ip| {
+        let peer = Peer { ip, has_tls: tls.is_some() };
+        let (dispatcher, tls) = (Arc::clone(&dispatcher), tls.clone());
+        // Every poll of a connection locks its token, so each has its own.
+        let stop = dispatcher.stop.child_token();
+        async move {
+            let stream = match tls {
+                Some(tls) => stop.run_until_cancelled(Box::pin(tls.secure(stream))).await.flatten(),
+                None => Some(Box::new(stream) as _),
+            };
+            if let Some(stream) = stream {
+                converse(stream, stop, |request| dispatcher.dispatch(request, peer)).await;
+            }
+        }
+    };
+    accept(listener, room, dispatcher.stop.clone(), serve).await;
+}
+
+/// Has `serve` take each connection until `stop`, and then waits for those that are open.
+pub(super) async fn accept<F: Future<Output = ()> + Send + 'static>(
+    listener: TcpListener,
+    room: Arc<Semaphore>,
+    stop: CancellationToken,
+    serve: impl Fn(TcpStream, IpAddr) -> F,
+) {
+    let connections = TaskTracker::new();
     let accept = async || (Arc::clone(&room).acquire_owned().await, listener.accept().await);
 
     while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {
@@ -81,42 +109,32 @@ pub(super) async fn accept(
             }
         };
         let _ = stream.set_nodelay(true);
-        let peer = Peer { ip: address.ip(), has_tls: tls.is_some() };
-        let (dispatcher, tls) = (Arc::clone(&dispatcher), tls.clone());
-        // Every poll of a connection locks its token, so each has its own.
-        let stop = stop.child_token();
-        connections.spawn(async move {
-            let _place = place;
-            let stream = match tls {
-                Some(tls) => stop.run_until_cancelled(Box::pin(tls.secure(stream))).await.flatten(),
-                None => Some(Box::new(stream) as _),
-            };
-            if let Some(stream) = stream {
-                converse(stream, peer, dispatcher, stop).await;
-            }
-        });
+        connections.spawn(serve(stream, address.ip()).map(|()| drop(place)));
     }
     drop(listener);
     connections.close();
     connections.wait().await;
 }
 
-async fn converse(
-    stream: Box<dyn Io>,
-    peer: Peer,
-    dispatcher: Arc<Dispatcher>,
+/// Speaks HTTP on `stream`, with each request answered by `answer`.
+pub(super) fn converse<'a>(
+    stream: impl Io + 'static,
     stop: CancellationToken,
-) {
+    answer: impl Fn(Request<Body>) -> BoxFuture<'static, Response<Body>> + Send + 'a,
+) -> BoxFuture<'a, ()> {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     http.max_header_size(MAX_HEAD_BYTES).max_buf_size(MAX_BUFFER_BYTES);
     let stream = WriteTimeout::new(stream, WRITE_TIMEOUT);
     let service = service_fn(move |request: Request<Incoming>| {
-        dispatcher.dispatch(request.map(Body::new), peer)
+        answer(request.map(Body::new)).map(Ok::<_, Infallible>)
     });
-    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
-    if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
-    }
+    let connection = http.serve_connection(TokioIo::new(stream), service).with_upgrades();
+    Box::pin(async move {
+        let mut connection = pin!(connection);
+        if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    })
 }

@@ -38,6 +38,8 @@ pub struct Draft {
     pub turn: Option<String>,
     /// The revision that decided the call.
     pub revision: Digest,
+    /// See [`Record::inferred_session`].
+    pub inferred_session: Option<String>,
     /// Why the call was decided so.
     pub grounds: String,
     /// What else may let the call through, or stop it.
@@ -88,6 +90,7 @@ impl Draft {
             effect: self.intent.effect,
             origin: self.origin,
             session: self.intent.session,
+            inferred_session: self.inferred_session,
             turn: self.turn,
             digest,
             fingerprint: self.intent.fingerprint,

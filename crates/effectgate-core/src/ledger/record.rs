@@ -44,6 +44,9 @@ pub struct Record {
     /// The agent's own name for the conversation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
+    /// The session that the gate knew of by itself, such as an `exec`. It only groups the record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inferred_session: Option<String>,
     /// The agent's own name for the turn of that conversation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn: Option<String>,

@@ -20,6 +20,9 @@ use crate::error::{Code, Error, error};
 use crate::expression::{Bindings, Expression, Variable};
 use crate::tool::{Effect, Level, display_as_serialized};
 
+/// The source of the gate's own tools, which every agent has.
+pub const GATE: &str = "gate";
+
 /// What a rule's `when` may name.
 pub const RULE_VARIABLES: &[Variable] = &[
     Variable { name: "args", fields: &[] },
@@ -116,7 +119,7 @@ pub struct Agent {
 impl Agent {
     /// Whether `tool` exists for this agent, in calls and lists alike.
     pub fn sees(&self, tool: &ToolPolicy) -> bool {
-        tool.tenants.selects(&self.tenant) && self.tools.selects_tool(tool)
+        tool.tenants.selects(&self.tenant) && (self.tools.selects_tool(tool) || tool.source == GATE)
     }
 }
 

@@ -78,6 +78,7 @@ impl Request {
             tool: self.tool.into(),
             source: None,
             origin: Origin::Rest,
+            inferred_session: None,
             turn: None,
             revision: revision_digest(revision),
             grounds: String::new(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustls::ServerConfig;
+use rustls::sign::SingleCertAndKey;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -24,7 +25,7 @@ impl Acceptor {
     /// Fetches the certificate and its key, and checks that they go together.
     pub async fn open(certificate: Certificate, secrets: Secrets) -> Result<Self, String> {
         let identity = fetch(&certificate, &secrets).await?;
-        let acceptor = acceptor(&identity)?;
+        let acceptor = acceptor(Arc::clone(&identity.key))?;
         Ok(Self { certificate, secrets, current: Mutex::new((identity, acceptor)) })
     }
 
@@ -34,7 +35,7 @@ impl Acceptor {
         let mut current = self.current.lock();
         let is_new = identity.digest != current.0.digest;
         if is_new {
-            let acceptor = acceptor(&identity)?;
+            let acceptor = acceptor(Arc::clone(&identity.key))?;
             *current = (identity, acceptor);
         }
         Ok(is_new)
@@ -54,12 +55,12 @@ async fn fetch(certificate: &Certificate, secrets: &Secrets) -> Result<Identity,
     Identity::new(chain.expose(), key.expose())
 }
 
-fn acceptor(identity: &Identity) -> Result<TlsAcceptor, String> {
+pub(super) fn acceptor(key: Arc<SingleCertAndKey>) -> Result<TlsAcceptor, String> {
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(|why| why.to_string())?
         .with_no_client_auth()
-        .with_cert_resolver(Arc::clone(&identity.key) as _);
+        .with_cert_resolver(key);
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(Arc::new(config).into())
 }

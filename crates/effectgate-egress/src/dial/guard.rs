@@ -18,6 +18,11 @@ pub struct Guard {
 }
 
 impl Guard {
+    /// Whether the internet routes to `ip`.
+    pub fn is_public(ip: IpAddr) -> bool {
+        reach(ip) == Reach::Public
+    }
+
     /// Judges every address that `host` has. One bad address refuses them all, since an honest name
     /// does not mix them.
     pub(crate) fn check(&self, host: &Host, addresses: &[SocketAddr]) -> Result<(), Error> {

@@ -3,8 +3,11 @@
 //! Whatever fails here has provably sent nothing.
 
 mod accept;
+mod certificate_authority;
 mod connection;
 mod guard;
+mod host_port;
+mod pass;
 mod pin;
 mod pool;
 mod tls;
@@ -25,9 +28,12 @@ use tokio::time::timeout;
 use url::Host;
 
 pub use self::accept::Acceptor;
+pub use self::certificate_authority::CertificateAuthority;
 pub(crate) use self::connection::{Connection, WireRequest};
 pub use self::guard::Guard;
 pub(crate) use self::guard::with_fix;
+pub use self::host_port::HostPort;
+pub use self::pass::PassThrough;
 pub use self::pin::TlsPin;
 use self::pool::Pool;
 pub(crate) use self::tls::Identity;
@@ -175,24 +181,24 @@ impl Dialer {
         origin: &Origin,
         identity: Option<&Identity>,
     ) -> Result<Connection, Error> {
-        let stream = match (&self.connector, &self.route.proxy) {
+        let stream: Stream = match (&self.connector, &self.route.proxy) {
             (Some(connector), _) => {
                 Box::new(connector.open().await.map_err(|why| origin.unreachable(why))?)
             }
             (None, Some(proxy)) => self.tunnel(proxy, origin).await?,
-            (None, None) => self.open(origin, &self.addresses(origin).await?).await?,
+            (None, None) => Box::new(self.open(origin, &self.addresses(origin).await?).await?),
         };
         let stream = self.secure(origin, identity, stream).await?;
         let key = (origin.clone(), identity.map(|it| it.digest));
         Connection::over(stream, key).await.map_err(|why| origin.unreachable(why))
     }
 
-    async fn open(&self, origin: &Origin, addresses: &[SocketAddr]) -> Result<Stream, Error> {
+    async fn open(&self, origin: &Origin, addresses: &[SocketAddr]) -> Result<TcpStream, Error> {
         let stream = connect_to_any(addresses).await.map_err(|why| origin.unreachable(why))?;
         if let (Ok(ours), Ok(theirs)) = (stream.local_addr(), stream.peer_addr()) {
             self.route.guard.check_not_gate(theirs, ours.ip() == theirs.ip())?;
         }
-        Ok(Box::new(stream))
+        Ok(stream)
     }
 
     async fn secure(
@@ -218,7 +224,7 @@ impl Dialer {
             let addresses = self.resolve(&there).await?;
             Guard { allow_private: true, ..self.route.guard.clone() }
                 .check(&there.host, &addresses)?;
-            self.secure(&there, None, self.open(&there, &addresses).await?).await
+            self.secure(&there, None, Box::new(self.open(&there, &addresses).await?)).await
         };
         let mut stream = reach.await.map_err(|error| fail(&error.message))?;
         proxy.tunnel(&mut stream, &target, &self.route.secrets).await.map_err(|why| fail(&why))?;

@@ -36,11 +36,12 @@ const FIRST_PROCESS: &str = r#"cd "$1" 2>/dev/null || { printf C; exit; }
 printf R; read -r go || exit
 if command -v bash >/dev/null; then bash -c -- "$2"; else /bin/sh -c -- "$2"; fi; exit $?"#;
 
-/// For the run that makes a sandbox's namespaces. It says its process id, and waits for its input to end.
-pub(super) fn for_namespaces(spec: &Spec) -> Vec<String> {
-    let size = spec.limits.file_bytes();
+/// For the run that makes the namespaces, and a file system of this `size` or else of half the machine's memory. It
+/// says its process id, and waits for its input to end.
+pub(super) fn for_namespaces(size: Option<u64>) -> Vec<String> {
+    let size = size.map(|bytes| format!("--size {bytes} ")).unwrap_or_default();
     let options = format!(
-        "--unshare-user --unshare-net --unshare-ipc --die-with-parent --dev-bind / / --size {size} --tmpfs {STAGE}"
+        "--unshare-user --unshare-net --unshare-ipc --die-with-parent --dev-bind / / {size}--tmpfs {STAGE}"
     );
     options.split(' ').chain(["/bin/sh", "-c", "echo $$; read -r end"]).map(str::to_owned).collect()
 }
@@ -106,14 +107,19 @@ fn system(system: &System) -> Result<Vec<(PathBuf, PathBuf)>, String> {
 }
 
 #[derive(Default)]
-struct Arguments(Vec<OsString>);
+pub(super) struct Arguments(pub(super) Vec<OsString>);
 
 impl Arguments {
-    fn words(&mut self, words: &str) {
+    pub(super) fn words(&mut self, words: &str) {
         self.0.extend(words.split(' ').map(OsString::from));
     }
 
-    fn pair(&mut self, option: &str, first: impl AsRef<OsStr>, second: impl AsRef<OsStr>) {
+    pub(super) fn pair(
+        &mut self,
+        option: &str,
+        first: impl AsRef<OsStr>,
+        second: impl AsRef<OsStr>,
+    ) {
         self.0.extend([option.as_ref(), first.as_ref(), second.as_ref()].map(OsString::from));
     }
 }

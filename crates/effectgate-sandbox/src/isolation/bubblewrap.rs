@@ -2,18 +2,18 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
 use effectgate_core::error::Error;
 use effectgate_core::text::clip;
-use rustix::process::geteuid;
+use rustix::process::{Pid, geteuid};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::Command;
 
-use super::arguments::{self, STAGE};
+use super::arguments::STAGE;
 use super::enter::Namespaces;
 use crate::folder::Folder;
 use crate::spec::Spec;
@@ -33,13 +33,26 @@ pub(super) struct Bubblewrap {
 
 impl Bubblewrap {
     pub(super) fn find(spec: &Spec) -> Result<Self, Error> {
+        Ok(Self {
+            user: geteuid().is_root().then_some(spec.user),
+            ..Self::for_this_user(|_| true)?
+        })
+    }
+
+    /// The first on the `PATH` whose folder `is_trusted`, with links and without.
+    pub(super) fn for_this_user(is_trusted: impl Fn(&Path) -> bool) -> Result<Self, Error> {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let folders = std::env::split_paths(&path)
             .filter(|it| it.is_absolute())
             .chain(["/usr/bin".into()].into_iter().filter(|_| path.is_empty()));
-        let program = folders.map(|folder| folder.join("bwrap")).find(|file| file.is_file());
+        let is_usable = |file: &PathBuf| {
+            file.is_file()
+                && is_trusted(file)
+                && file.canonicalize().is_ok_and(|it| is_trusted(&it))
+        };
+        let program = folders.map(|folder| folder.join("bwrap")).find(is_usable);
         let program = program.ok_or_else(|| unavailable("`bwrap` is not on the gate's PATH; install bubblewrap, as with `apt-get install bubblewrap`"))?;
-        Ok(Self { program, user: geteuid().is_root().then_some(spec.user) })
+        Ok(Self { program, user: None })
     }
 
     pub(super) fn command(&self) -> Command {
@@ -60,9 +73,12 @@ impl Bubblewrap {
     }
 
     /// Has bubblewrap make a sandbox's namespaces and file system, and opens them before it ends.
-    pub(super) async fn namespaces(&self, spec: &Spec) -> Result<(Arc<Namespaces>, Folder), Error> {
+    pub(super) async fn namespaces(
+        &self,
+        arguments: Vec<String>,
+    ) -> Result<(Arc<Namespaces>, Folder), Error> {
         let mut command = self.command();
-        command.args(arguments::for_namespaces(spec));
+        command.args(arguments);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let cannot_run = |why| {
             unavailable(format!(
@@ -90,6 +106,12 @@ pub(super) async fn report(stream: impl AsyncRead + Unpin) -> String {
     let mut said = Vec::new();
     let _ = stream.take(MAX_REPORT).read_to_end(&mut said).await;
     String::from_utf8_lossy(&said).trim().to_owned()
+}
+
+/// The first process of a command's namespace, from what bubblewrap has written to its `--info-fd`.
+pub(super) async fn first_process(info: impl AsyncRead + Unpin) -> Option<Pid> {
+    let info: serde_json::Value = serde_json::from_str(&report(info).await).ok()?;
+    Pid::from_raw(info["child-pid"].as_i64()?.try_into().ok()?)
 }
 
 /// Bubblewrap's complaint, with the likely fix.

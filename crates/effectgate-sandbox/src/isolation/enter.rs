@@ -5,14 +5,20 @@ use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixDatagram;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 
-use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::mount::{MountFlags, mount_remount};
+use rustix::fs::CWD;
+use rustix::io::{Errno, FdFlags, fcntl_setfd};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount_change, mount_remount,
+    move_mount, open_tree,
+};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
@@ -48,6 +54,13 @@ impl Namespaces {
     fn enter(&self) -> rustix::io::Result<()> {
         self.0.iter().try_for_each(|namespace| move_into_link_name_space(namespace.as_fd(), None))
     }
+}
+
+/// A folder or file that is to be mounted, with all that is mounted under it.
+pub(super) struct Mount {
+    pub(super) source: PathBuf,
+    pub(super) target: PathBuf,
+    pub(super) is_read_only: bool,
 }
 
 /// Has `command` run in these namespaces, under these limits, and with `inherited` left open.
@@ -92,13 +105,83 @@ pub(super) async fn set_up(
         (CString::new(STAGE)?, CString::new(format!("nr_inodes={}", limits.files()))?);
     let mut sockets = sockets_from(bubblewrap, namespaces, move |outside| {
         mount_remount(&*stage, MountFlags::NOSUID | MountFlags::NODEV, &*files)?;
-        let socket = tcp_socket()?;
-        net::bind(&socket, &GATE_ADDRESS)?;
-        net::listen(&socket, BACKLOG)?;
-        send(outside, &socket)
+        send(outside, &listener(GATE_ADDRESS.into())?)
     })
     .await?;
     TcpListener::from_std(sockets.pop().ok_or(io::ErrorKind::NotFound)?.into())
+}
+
+/// Has `command` run in these namespaces, with `inherited` left open.
+pub(super) fn join(command: &mut Command, namespaces: Arc<Namespaces>, inherited: [OwnedFd; 2]) {
+    before_exec(command, move || {
+        namespaces.enter()?;
+        inherited.iter().try_for_each(|it| fcntl_setfd(it, FdFlags::empty()))
+    });
+}
+
+/// Makes `mounts` in new namespaces, and gives a listener at each of `addresses` inside them.
+pub(super) async fn set_up_exec(
+    bubblewrap: Command,
+    namespaces: &Arc<Namespaces>,
+    mounts: Vec<Mount>,
+    addresses: &[SocketAddr],
+) -> io::Result<Vec<std::net::TcpListener>> {
+    let (make_mounts, addresses) = (mounter(mounts)?, addresses.to_vec());
+    let sockets = sockets_from(bubblewrap, namespaces, move |outside| {
+        make_mounts()?;
+        // From now on, a mount that is made here reaches the command's own namespace too.
+        mount_change(c"/", MountPropagationFlags::SHARED | MountPropagationFlags::REC)?;
+        addresses.iter().try_for_each(|address| send(outside, &listener(*address)?))
+    });
+    Ok(sockets.await?.into_iter().map(Into::into).collect())
+}
+
+/// Makes `mounts` in namespaces that [`set_up_exec`] has set up.
+pub(super) async fn mount(
+    bubblewrap: Command,
+    namespaces: &Arc<Namespaces>,
+    mounts: Vec<Mount>,
+) -> io::Result<()> {
+    let make_mounts = mounter(mounts)?;
+    sockets_from(bubblewrap, namespaces, move |_| make_mounts()).await.map(drop)
+}
+
+/// What makes `mounts`. Unlike bubblewrap, it mounts a link itself, and not what the link leads to.
+fn mounter(mounts: Vec<Mount>) -> io::Result<impl Fn() -> rustix::io::Result<()>> {
+    let text = |path: PathBuf| CString::new(path.into_os_string().into_vec());
+    let mounts =
+        mounts.into_iter().map(|it| Ok((text(it.source)?, text(it.target)?, it.is_read_only)));
+    let mounts: Vec<_> = mounts.collect::<io::Result<_>>()?;
+    let copy = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_RECURSIVE
+        | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
+    Ok(move || {
+        mounts.iter().try_for_each(|(source, target, is_read_only)| {
+            let tree = open_tree(CWD, source.as_c_str(), copy)?;
+            restrict(&tree, *is_read_only)?;
+            move_mount(&tree, c"", CWD, target.as_c_str(), MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+        })
+    })
+}
+
+/// Gives a copy of a tree the flags that bubblewrap would otherwise set by its path, which may be a link's.
+#[expect(unsafe_code, reason = "rustix has no `mount_setattr`")]
+fn restrict(tree: &OwnedFd, is_read_only: bool) -> rustix::io::Result<()> {
+    let read_only = if is_read_only { libc::MOUNT_ATTR_RDONLY } else { 0 };
+    let attributes = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV | read_only,
+        attr_clr: 0,
+        propagation: libc::MS_PRIVATE,
+        userns_fd: 0,
+    };
+    let (path, flags) = (c"".as_ptr(), libc::AT_EMPTY_PATH | libc::AT_RECURSIVE);
+    let size = size_of_val(&attributes);
+    // SAFETY: the call only reads the path and the attributes, which outlive it, and it is given their true size.
+    let result = unsafe {
+        libc::syscall(libc::SYS_mount_setattr, tree.as_raw_fd(), path, flags, &attributes, size)
+    };
+    Errno::from_io_error(&io::Error::last_os_error()).filter(|_| result != 0).map_or(Ok(()), Err)
 }
 
 /// Some unconnected sockets of the network in these namespaces.
@@ -106,8 +189,9 @@ pub(super) async fn sockets(
     bubblewrap: Command,
     namespaces: &Arc<Namespaces>,
 ) -> io::Result<Vec<OwnedFd>> {
-    let make =
-        |outside: &UnixDatagram| (0..SOCKETS).try_for_each(|_| send(outside, &tcp_socket()?));
+    let make = |outside: &UnixDatagram| {
+        (0..SOCKETS).try_for_each(|_| send(outside, &tcp_socket(AddressFamily::INET)?))
+    };
     sockets_from(bubblewrap, namespaces, make).await
 }
 
@@ -124,9 +208,16 @@ async fn sockets_from(
     Ok(std::iter::from_fn(|| receive(&ours)).collect())
 }
 
-fn tcp_socket() -> rustix::io::Result<OwnedFd> {
+fn listener(address: SocketAddr) -> rustix::io::Result<OwnedFd> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = tcp_socket(family)?;
+    net::bind(&socket, &address)?;
+    net::listen(&socket, BACKLOG).map(|()| socket)
+}
+
+fn tcp_socket(family: AddressFamily) -> rustix::io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    net::socket_with(AddressFamily::INET, SocketType::STREAM, flags, None)
+    net::socket_with(family, SocketType::STREAM, flags, None)
 }
 
 /// It never waits, since nobody receives until the child has ended.
@@ -154,7 +245,7 @@ fn before_exec(
     command: &mut Command,
     act: impl Fn() -> rustix::io::Result<()> + Send + Sync + 'static,
 ) {
-    // SAFETY: both callers above, and what they are given, make only
+    // SAFETY: the callers above, and what they are given, make only
     // direct system calls, on values that were built before the fork.
     // They allocate nothing and take no lock, and neither does making an `io::Error` of a number.
     // `close_range` takes no pointer and, with this flag, closes nothing before `exec`.

@@ -9,6 +9,7 @@ mod arguments;
 mod bubblewrap;
 mod cgroup;
 mod enter;
+pub mod exec;
 mod seccomp;
 mod usage;
 mod watchdog;
@@ -23,7 +24,7 @@ use std::sync::Arc;
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
 use effectgate_core::schema::Fault;
 use rustix::fs::{self, Gid, Mode, OFlags, Uid};
-use rustix::process::{Pid, PidfdFlags, Signal, geteuid, pidfd_open, pidfd_send_signal};
+use rustix::process::{PidfdFlags, Signal, geteuid, pidfd_open, pidfd_send_signal};
 use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -32,7 +33,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use self::arguments::{FILES, READY};
-use self::bubblewrap::{Bubblewrap, PATIENCE, refused, report, stalled};
+use self::bubblewrap::{Bubblewrap, PATIENCE, first_process, refused, report, stalled};
 use self::cgroup::Cgroup;
 use self::enter::Namespaces;
 use self::watchdog::Watchdog;
@@ -72,8 +73,9 @@ pub(crate) struct Isolation {
 impl Isolation {
     pub(crate) async fn new(spec: &Spec) -> Result<(Self, TcpListener), Error> {
         let bubblewrap = Bubblewrap::find(spec)?;
+        let making = arguments::for_namespaces(Some(spec.limits.file_bytes()));
         let (namespaces, stage) =
-            timeout(PATIENCE, bubblewrap.namespaces(spec)).await.map_err(|_| stalled())??;
+            timeout(PATIENCE, bubblewrap.namespaces(making)).await.map_err(|_| stalled())??;
         let listener = enter::set_up(bubblewrap.command(), &namespaces, spec.limits).await;
         let listener = listener.map_err(|why| {
             unavailable(format!("its namespaces cannot be entered: {why}; {KERNEL}"))
@@ -153,11 +155,9 @@ impl Isolation {
                     return Err(if is_crowded { self.crowded() } else { refused(&said) });
                 }
             }
-            let info: serde_json::Value =
-                serde_json::from_str(&report(info).await).unwrap_or_default();
-            let shell =
-                info["child-pid"].as_i64().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-            let shell = shell.ok_or_else(|| unavailable("bubblewrap did not name its child"))?;
+            let shell = first_process(info)
+                .await
+                .ok_or_else(|| unavailable("bubblewrap did not name its child"))?;
             // It is waiting for us, so the id is still its own.
             let unwatched =
                 |why| unavailable(format!("its shell cannot be watched: {why}; {KERNEL}"));

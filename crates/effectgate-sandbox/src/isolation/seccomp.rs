@@ -65,6 +65,31 @@ pub(super) fn program() -> io::Result<&'static [u8]> {
     })
 }
 
+/// Keeps this thread, and all that it starts, from having a Unix socket that could reach another by its path. Pairs
+/// that are connected for good remain.
+pub(super) fn refuse_unix_sockets() -> io::Result<()> {
+    /// The bits of a socket's type that are not flags.
+    const TYPE: u64 = 0xf;
+    let rule = |index, comparison, value: c_int| {
+        let is = SeccompCondition::new(index, SeccompCmpArgLen::Dword, comparison, value as u64);
+        SeccompRule::new(vec![is?])
+    };
+    let pair_of = |kind| rule(1, SeccompCmpOp::MaskedEq(TYPE), kind);
+    let compile = || {
+        refusing(BTreeMap::from([
+            (SYS_socket, vec![rule(0, SeccompCmpOp::Eq, AF_UNIX)?]),
+            (SYS_socketpair, vec![pair_of(SOCK_DGRAM)?, pair_of(SOCK_RAW)?]),
+        ]))
+    };
+    seccompiler::apply_filter(&compile().map_err(io::Error::other)?).map_err(io::Error::other)
+}
+
+fn refusing(rules: BTreeMap<c_long, Vec<SeccompRule>>) -> Result<BpfProgram, BackendError> {
+    let refuse = SeccompAction::Errno(EPERM as u32);
+    let machine = std::env::consts::ARCH.try_into()?;
+    SeccompFilter::new(rules, SeccompAction::Allow, refuse, machine)?.try_into()
+}
+
 fn compile() -> Result<Vec<u8>, BackendError> {
     let is_not = |family: c_int| {
         SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Ne, family as u64)
@@ -73,18 +98,37 @@ fn compile() -> Result<Vec<u8>, BackendError> {
         SeccompRule::new(SOCKETS.into_iter().map(is_not).collect::<Result<_, _>>()?)?;
     let mut rules: BTreeMap<_, _> = REFUSED.iter().map(|call| (*call, Vec::new())).collect();
     rules.insert(SYS_socket, vec![other_socket]);
-    let refuse = SeccompAction::Errno(EPERM as u32);
-    let machine = std::env::consts::ARCH.try_into()?;
-    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refuse, machine)?;
 
     let refuse_x32 = [
         ((BPF_LD | BPF_W | BPF_ABS) as u16, 0, 0, 0),
         ((BPF_JMP | BPF_JGE | BPF_K) as u16, 0, 1, X32),
         ((BPF_RET | BPF_K) as u16, 0, 0, SECCOMP_RET_ERRNO | ENOSYS as u32),
     ];
-    let rest = BpfProgram::try_from(filter)?.into_iter().map(|it| (it.code, it.jt, it.jf, it.k));
+    let rest = refusing(rules)?.into_iter().map(|it| (it.code, it.jt, it.jf, it.k));
     let bytes = |(code, jt, jf, k): (u16, u8, u8, u32)| {
         [&code.to_ne_bytes()[..], &[jt, jf], &k.to_ne_bytes()].concat()
     };
     Ok(refuse_x32.into_iter().chain(rest).flat_map(bytes).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+
+    use super::*;
+
+    #[test]
+    fn without_landlock_no_unix_socket_can_reach_one_outside() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("outside");
+        let _outside = UnixListener::bind(&path).unwrap();
+        UnixStream::connect(&path).unwrap();
+        let confined = std::thread::spawn(move || {
+            refuse_unix_sockets().unwrap();
+            assert_eq!(UnixStream::connect(&path).unwrap_err().raw_os_error(), Some(EPERM));
+            assert_eq!(UnixDatagram::pair().unwrap_err().raw_os_error(), Some(EPERM));
+            UnixStream::pair().unwrap();
+        });
+        confined.join().unwrap();
+    }
 }

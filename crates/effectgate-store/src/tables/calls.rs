@@ -83,7 +83,7 @@ fn row(call: &Arc<Record>) -> DbResult<[Cell; 18]> {
         call.tenant.as_str(),
         call.agent.as_str(),
         call.tool.as_str(),
-        call.session.as_deref(),
+        call.session.as_deref().or(call.inferred_session.as_deref()),
         call.state.to_string(),
         is_open,
         call.due,

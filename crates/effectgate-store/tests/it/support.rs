@@ -186,6 +186,7 @@ pub(crate) fn draft(proposal: &Proposal) -> Draft {
         source: Some("shop".into()),
 
         origin: Origin::Library,
+        inferred_session: None,
         turn: None,
         revision: revision(),
         grounds: "a test".into(),

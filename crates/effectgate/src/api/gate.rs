@@ -15,7 +15,7 @@ use crate::auth::identity::Identity;
 use crate::config::{Config, SetupError};
 use crate::features::activation;
 use crate::node::Node;
-use crate::revision::no_such_agent;
+use crate::revision::{default_agent, no_such_agent};
 
 /// A running gate. Clones share it, and it stops with the last of them and of its sessions.
 ///
@@ -88,7 +88,7 @@ impl Gate {
     /// Acts as the configuration's only agent or, if it has none or several, as `local`.
     #[doc(hidden)]
     pub fn default_agent(&self) -> Result<Session, Error> {
-        self.agent(self.node().revision().default_agent())
+        self.agent(default_agent(&self.node().revision().config))
     }
 
     /// Acts as the approver `operator`, who sees every tenant.

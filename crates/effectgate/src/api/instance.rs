@@ -19,6 +19,7 @@ use super::session::Session;
 use crate::auth::identity::Identity;
 use crate::features::activation::activate_at_start;
 use crate::features::approvals::withdraw_tools;
+use crate::features::hosts::Hosts;
 use crate::features::notices::Notices;
 use crate::features::notices::notifier::keep_notifying;
 use crate::features::questions;
@@ -41,6 +42,7 @@ pub(crate) struct Instance {
     pub(super) node: Arc<Node>,
     pub(super) pipeline: Arc<Pipeline>,
     pub(super) runs: Arc<Runs>,
+    pub(super) hosts: Hosts,
     notices: Arc<Notices>,
     sandboxes: Sandboxes,
     serve: Option<Serve>,
@@ -63,6 +65,7 @@ impl Instance {
             let serve = server.map(|server| serving(server, me.clone()));
             Self {
                 runs: Arc::new(Runs::new(Arc::clone(&pipeline), serve.clone())),
+                hosts: Hosts::new(Arc::clone(&pipeline)),
                 notices: Arc::new(Notices::new(Arc::clone(&node))),
                 node,
                 pipeline,

@@ -18,11 +18,14 @@ pub use effectgate_core::schema::InputSchema;
 pub use effectgate_core::secret::MAX_BYTES as MAX_SECRET_BYTES;
 pub use effectgate_core::{json, mcp, resource, stream, text};
 pub use effectgate_egress::{
-    Acceptor, Authority, Consent, Guard, Limits, Listener, Piece, PlainClient, Progress,
+    Acceptor, Authority, Consent, Guard, HostPort, Limits, Listener, PassThrough, Piece,
+    PlainClient, Progress,
 };
 pub use effectgate_load as load;
 pub use effectgate_openapi::{Description, Incoming, Scheme};
 pub use effectgate_sandbox::GATE_ADDRESS;
+#[cfg(target_os = "linux")]
+pub use effectgate_sandbox::exec as confine;
 pub use effectgate_store::Outcomes;
 use effectgate_store::reply_name;
 
@@ -33,7 +36,9 @@ use crate::api::gate::Gate;
 pub use crate::api::instance::SandboxServer;
 pub use crate::api::resource::{ProtectedResource, protected_resource};
 use crate::api::session::Session;
+pub use crate::api::session::exec::{AccountedCall, ExecAccount, ExecSession};
 pub use crate::api::session::mcp::{McpAgent, Provider};
+pub use crate::api::session::network::{ConnectionRoute, Network, RequestRoute, proxy_certificate};
 pub use crate::api::session::overview::sign_in::{
     ConsoleLogin, Proof, SESSION_TTL, begin_oidc, has_oidc,
 };
@@ -42,15 +47,20 @@ pub use crate::api::session::overview::{
 };
 pub use crate::api::session::proxy::{Proxied, proxy_route, translate};
 use crate::auth::identity::Identity;
+pub use crate::auth::inferred_session::Refused;
 pub use crate::config::{
     Acceptance, ChangedFile, Changes, acceptance, acceptance_at_a_glance, listener_acceptor,
     schema as config_schema, state_folder,
 };
 use crate::config::{FromText, HttpUrl, SourceName};
+pub use crate::exec::trust::{certificate_files, proxy_variables};
+pub use crate::exec::{Addresses, Exec};
 pub use crate::features::approvals::review::Cancellation;
+pub use crate::features::hosts::ClientHosts;
 pub use crate::node::opener::Opener;
 use crate::request::CallRequest;
 pub use crate::source::ProxyRoute;
+pub use crate::source::connect::CONNECT;
 use crate::source::openapi::documents::{self, Reach};
 pub use crate::tooling::doctor::{Check, Finding, Inspected, Protection, Severity, examine};
 pub use crate::tooling::drill::{
@@ -76,6 +86,16 @@ pub fn opened_by(builder: Builder, opener: Opener) -> Builder {
 /// Has `server` serve the listener inside each sandbox.
 pub fn with_sandbox_server(builder: Builder, server: SandboxServer) -> Builder {
     builder.server(server)
+}
+
+/// The folder that has the gate's data.
+pub fn data_folder(config: &crate::config::Config) -> std::path::PathBuf {
+    config.data()
+}
+
+/// The tenant and the name of a session's agent or approver.
+pub fn tenant_of(session: &Session) -> (Option<String>, String) {
+    (session.actor().tenant().map(str::to_owned), session.actor().name().to_owned())
 }
 
 /// The names under which the gate may be reached, besides its `public_url`'s.

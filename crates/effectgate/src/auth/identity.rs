@@ -16,6 +16,7 @@ use effectgate_store::Store;
 use serde::Serialize;
 use serde_json::json;
 
+use super::inferred_session::InferredSession;
 use super::principal::Principal;
 use crate::config::DEFAULT_TENANT;
 use crate::node::Node;
@@ -32,6 +33,7 @@ pub(crate) struct Identity {
     pub(crate) attempt: Option<AttemptToken>,
     /// The attempt's id, which hosts know as the `executionId`.
     execution_id: Option<Secret>,
+    pub(crate) inferred_session: Option<Arc<InferredSession>>,
     /// What a console session or a link is issued to.
     pub(crate) holder: Option<Holder>,
     /// The interface by which its calls come.
@@ -61,6 +63,7 @@ impl Identity {
             basis: Basis::Configured,
             attempt: None,
             execution_id: None,
+            inferred_session: None,
             holder: None,
             interface: Origin::Library,
             via: Via::Library,
@@ -141,7 +144,8 @@ impl Identity {
     pub(crate) async fn principal(&self, node: &Node, tools: &[&str]) -> Result<Principal, Error> {
         let revision = self.check_for(node, tools).await?;
         let agent = self.agent(node, &revision)?;
-        Ok(Principal::new(revision, agent, self.interface, self.attempt.clone()))
+        let principal = Principal::new(revision, agent, self.interface, self.attempt.clone());
+        Ok(Principal { inferred_session: self.inferred_session.clone(), ..principal })
     }
 
     /// Refuses an issued token that has ended. A token can end during a wait, so this is also asked after one.

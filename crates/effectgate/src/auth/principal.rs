@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use effectgate_core::error::Error;
 use effectgate_core::ledger::{AttemptToken, Record, RunRef};
 use effectgate_core::policy::Origin;
 
+use super::inferred_session::InferredSession;
 use crate::revision::{AgentProfile, Revision};
 
 /// An authenticated agent, under the revision that will decide its call.
@@ -18,6 +20,7 @@ pub(crate) struct Principal {
     pub(crate) origin: Origin,
     /// The run and attempt that make the call.
     pub(crate) attempt: Option<AttemptToken>,
+    pub(crate) inferred_session: Option<Arc<InferredSession>>,
 }
 
 impl Principal {
@@ -32,7 +35,7 @@ impl Principal {
             Some(_) => Origin::Run,
             None => interface,
         };
-        Self { revision, agent, interface, origin, attempt }
+        Self { revision, agent, interface, origin, attempt, inferred_session: None }
     }
 
     /// The agent that made a stored call, if `revision` still has it.
@@ -43,7 +46,18 @@ impl Principal {
             interface: call.origin,
             origin: call.origin,
             attempt: call.run.map(RunRef::attempt_token),
+            inferred_session: None,
         })
+    }
+
+    /// The name of the inferred session, if there is one.
+    pub(crate) fn session_name(&self) -> Option<&str> {
+        self.inferred_session.as_ref().map(|session| session.name.as_str())
+    }
+
+    /// Adds a refusal of `what` to the inferred session's account.
+    pub(crate) fn note_refusal(&self, what: &str, refusal: &Error) {
+        self.inferred_session.iter().for_each(|session| session.note_refusal(what, refusal));
     }
 
     pub(crate) fn tenant(&self) -> &str {

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::DEFAULT_TENANT;
 use super::auth::{AuthEntry, ProxyEntry, TlsEntry};
+use super::exec::ExecEntry;
 use super::issuer::IssuerEntry;
 use super::listener::{ListenerTlsEntry, MetricsEntry};
 use super::mcp::McpEntry;
@@ -257,6 +258,9 @@ pub(crate) struct AgentEntry {
     /// Lets the agent make its own schedules.
     #[serde(default)]
     pub(crate) schedules: bool,
+    /// What the agent has under `effectgate exec`, besides the current folder and the gate.
+    #[serde(default, deserialize_with = "section")]
+    pub(crate) exec: ExecEntry,
 }
 
 /// A person who decides held calls. An approver needs a `token`, an `email` or both.

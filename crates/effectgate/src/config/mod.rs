@@ -3,6 +3,7 @@
 mod accepted;
 mod auth;
 mod error;
+mod exec;
 mod file;
 mod inputs;
 mod issuer;
@@ -34,8 +35,9 @@ use self::accepted::Standing;
 pub use self::accepted::{Acceptance, ChangedFile, Changes, acceptance, acceptance_at_a_glance};
 pub(crate) use self::accepted::{Documents, Proposal, Trust, Vetting};
 pub use self::error::SetupError;
+pub(crate) use self::exec::{ExecEntry, HostPattern};
 pub(crate) use self::file::*;
-pub(crate) use self::inputs::{Input, real};
+pub(crate) use self::inputs::{Input, Trail, interpreter_of, real};
 pub(crate) use self::issuer::IssuerEntry;
 pub(crate) use self::kind::Kind;
 pub use self::listener::listener_acceptor;
@@ -61,7 +63,7 @@ pub(crate) const MAX_DOCUMENT_BYTES: u64 = 128 << 20;
 const DATABASE_KEYS: [&str; 2] = ["database", "master_key"];
 
 /// The largest file of private authorities, in bytes.
-const MAX_CA_BYTES: u64 = 4 << 20;
+pub(crate) const MAX_CA_BYTES: u64 = 4 << 20;
 
 /// The tenant of whatever names none.
 pub(crate) const DEFAULT_TENANT: &str = "default";
@@ -117,6 +119,14 @@ impl Config {
     /// The data folder as the file names it.
     fn written_data(&self) -> PathBuf {
         self.folder.join(self.file.data.as_deref().unwrap_or(".effectgate".as_ref()))
+    }
+
+    /// Where a path that is written in the file leads. `~` is the home folder.
+    pub(crate) fn path_of(&self, written: &Path) -> PathBuf {
+        match written.strip_prefix("~").ok().zip(std::env::home_dir()) {
+            Some((rest, home)) => home.join(rest),
+            None => self.folder.join(written),
+        }
     }
 
     /// Where the database is, with the secrets that it takes.
@@ -198,7 +208,7 @@ impl Config {
     }
 
     /// The absolute path of the file, if this came from one.
-    fn file_path(&self) -> Option<PathBuf> {
+    pub(crate) fn file_path(&self) -> Option<PathBuf> {
         self.path.as_deref().and_then(Path::file_name).map(|name| self.folder.join(name))
     }
 

@@ -1,5 +1,6 @@
 //! The file's JSON Schema, for editors. It takes all that the gate does, and some that the gate refuses.
 
+use super::exec::HostPattern;
 use std::borrow::Cow;
 
 use schemars::generate::SchemaSettings;
@@ -60,6 +61,7 @@ described! {
     [] Endpoint => {"type": "string", "pattern": "^[Hh][Tt][Tt][Pp][Ss]?://"},
     [] HttpUrl => {"type": "string", "pattern": "^[Hh][Tt][Tt][Pp][Ss]?://"},
     [] SourceName => {"type": "string", "pattern": "^[a-z][a-z0-9]{0,23}$"},
+    [] HostPattern => {"type": "string"},
     [] Name => {"type": "string"},
     [] Header => {"type": "string"},
     [] UserAgent => {"type": "string"},

@@ -11,6 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use url::Url;
 
+use super::exec::HostPattern;
+
 /// The longest duration: far enough off for any use, and near enough for any clock to add.
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 86_400);
 
@@ -63,6 +65,7 @@ macro_rules! deserialize_from_text {
 deserialize_from_text!(
     Endpoint,
     Header,
+    HostPattern,
     HttpUrl,
     Listen,
     Name,

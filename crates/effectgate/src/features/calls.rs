@@ -20,6 +20,7 @@ pub(crate) async fn call(
     listener: Option<Listener>,
 ) -> Result<Box<Call>, Error> {
     let (node, actor) = (&*pipeline.node, &identity.actor);
+    let noted = identity.inferred_session.as_ref().map(|session| (session, request.tool.clone()));
     let answering = async {
         let principal = &identity.principal(node, &[&request.tool]).await?;
         pipeline.admit_rate(principal)?;
@@ -29,7 +30,9 @@ pub(crate) async fn call(
         let call = call_as(pipeline, principal, request, listener).await?;
         identity.check_token(node).map(|()| call)
     };
-    within_callers_task(actor, observe::call(node, actor, identity.interface, answering)).await
+    let answering = observe::call(node, actor, identity.interface, answering);
+    let answer = within_callers_task(actor, answering).await;
+    answer.inspect_err(|refusal| noted.iter().for_each(|(it, tool)| it.note_refusal(tool, refusal)))
 }
 
 /// Makes a call, or asks a question, for a principal that has passed [`Pipeline::admit_rate`].

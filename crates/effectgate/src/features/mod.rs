@@ -4,6 +4,7 @@
 pub(crate) mod activation;
 pub(crate) mod approvals;
 pub(crate) mod calls;
+pub(crate) mod hosts;
 pub(crate) mod notices;
 pub(crate) mod plans;
 pub(crate) mod questions;

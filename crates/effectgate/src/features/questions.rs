@@ -35,6 +35,7 @@ struct Questioner<'a> {
     agent: &'a Agent,
     origin: Origin,
     attempt: Option<AttemptToken>,
+    inferred_session: Option<&'a str>,
     /// The call whose tool asks; none if the agent itself does.
     call: Option<&'a ToolCall>,
 }
@@ -49,6 +50,7 @@ pub(super) async fn ask(
         agent: &principal.agent.policy,
         origin: principal.origin,
         attempt: principal.attempt.clone(),
+        inferred_session: principal.session_name(),
         call: None,
     };
     let (record, replayed) = put(pipeline, &principal.revision, questioner, &request).await?;
@@ -68,8 +70,13 @@ pub(crate) async fn ask_for_tool(
     let agent = bare_agent(&call.tenant, &call.agent);
     let stored = node.store.query(Read { id: call.id, by: Actor::Gate }).await?.ok();
     let attempt = stored.and_then(|call| call.run).map(RunRef::attempt_token);
-    let questioner =
-        Questioner { agent: &agent, origin: Origin::Library, attempt, call: Some(call) };
+    let questioner = Questioner {
+        agent: &agent,
+        origin: Origin::Library,
+        attempt,
+        inferred_session: None,
+        call: Some(call),
+    };
     let (mut record, _) = put(pipeline, &*node.current().await?, questioner, &request).await?;
     while !record.state.is_final() {
         if node.closing.is_cancelled() {
@@ -120,7 +127,7 @@ pub(crate) async fn respond(
 async fn put(
     pipeline: &Pipeline,
     revision: &Revision,
-    Questioner { agent, origin, attempt: attempt_token, call }: Questioner<'_>,
+    Questioner { agent, origin, attempt: attempt_token, inferred_session, call }: Questioner<'_>,
     request: &CallRequest,
 ) -> Result<(Record, bool), Error> {
     let (_permit, question) =
@@ -128,7 +135,7 @@ async fn put(
     let tool = ToolPolicy {
         name: ASK.to_owned(),
         route: None,
-        source: "gate".to_owned(),
+        source: policy::GATE.to_owned(),
         tenants: Selector::default(),
         effect: Effect::Read,
         read_when: None,
@@ -172,6 +179,7 @@ async fn put(
         source: None,
         origin,
         turn: request.turn.clone(),
+        inferred_session: inferred_session.map(str::to_owned),
         revision: revision.digest,
         grounds: call.map_or("the agent asks".into(), |it| format!("the tool of {} asks", it.id)),
         requirements,

@@ -157,7 +157,7 @@ impl Worker {
     /// Starts each source for the tenants that the configuration names. Other tenants' wait until they are used.
     fn start_sources(&self) {
         let (revision, Ok(host)) = (self.node.revision(), self.node.host()) else { return };
-        for CatalogSource { tenants, source } in revision.catalog.sources.values() {
+        for CatalogSource { tenants, source, .. } in revision.catalog.sources.values() {
             let named: Vec<_> = revision.tenants().filter(|it| tenants.selects(it)).collect();
             Arc::clone(source).start(&host, &named);
         }

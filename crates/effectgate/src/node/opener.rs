@@ -14,6 +14,8 @@ pub enum Opener {
     Serve,
     /// `effectgate mcp`.
     Mcp,
+    /// `effectgate exec`, where no gate is running.
+    Exec,
     /// A command whose result depends on the configuration, such as a call. It needs the active one.
     Act,
     /// A command that changes the record in the same way under any configuration, such as a rejection or a
@@ -36,8 +38,12 @@ impl Opener {
     /// What opening may replace; none if it activates nothing, even in a new database.
     pub(crate) fn replaces(self, clustered: bool) -> Option<Replaces> {
         match self {
-            Self::Library | Self::Serve | Self::Mcp if !clustered => Some(Replaces::Any),
-            Self::Library | Self::Serve | Self::Mcp | Self::Act => Some(Replaces::Only(None)),
+            Self::Library | Self::Serve | Self::Mcp | Self::Exec if !clustered => {
+                Some(Replaces::Any)
+            }
+            Self::Library | Self::Serve | Self::Mcp | Self::Exec | Self::Act => {
+                Some(Replaces::Only(None))
+            }
             Self::Decide | Self::Look => None,
         }
     }
@@ -48,6 +54,7 @@ impl Opener {
             Self::Library => "library",
             Self::Serve => "serve",
             Self::Mcp => "mcp",
+            Self::Exec => "exec",
             Self::Act | Self::Decide | Self::Look => "command",
         }
     }

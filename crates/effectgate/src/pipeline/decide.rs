@@ -106,6 +106,7 @@ impl<'a> Decided<'a> {
             source: tool.overrides.is_some().then(|| tool.policy.source.clone()),
             origin: principal.origin,
             turn: request.turn.clone(),
+            inferred_session: principal.session_name().map(str::to_owned),
             revision: principal.revision.digest,
             grounds: self.ruling.grounds.to_string(),
             approval_ttl: principal.revision.config.file.approval_ttl.0,

@@ -9,7 +9,7 @@ use effectgate_core::text::clip;
 use effectgate_core::tool::Effect;
 
 use crate::revision::Revision;
-use crate::source::adapter::ANY_CHANGE;
+use crate::source::adapter::{ANY_CHANGE, Wording};
 use crate::source::tool::CatalogTool;
 
 /// Without a `revision`, it says only what the record does.
@@ -79,6 +79,14 @@ fn action(tool: Option<&CatalogTool>, record: &Record) -> String {
             "{agent} {} a question.",
             if record.state == State::Pending { "has" } else { "had" }
         );
+    }
+    if let Some(Wording { action, if_approved }) = tool.and_then(|tool| tool.adapter.wording()) {
+        return match record.state {
+            State::Pending => {
+                format!("{agent} asks to {action}. If it is approved, {if_approved}.")
+            }
+            _ => format!("{agent} asked to {action}."),
+        };
     }
     let host = tool
         .and_then(|tool| tool.adapter.info().server?.host_str())

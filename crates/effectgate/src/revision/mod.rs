@@ -29,8 +29,8 @@ use self::runtime::Runtime;
 use self::runtime::hosts::Hosts;
 use self::tokens::Tokens;
 use crate::config::{
-    AgentEntry, ApproverEntry, CatalogMode, Config, DEFAULT_TENANT, Name, Rate, ResultLimit,
-    SetupError, Switch,
+    AgentEntry, ApproverEntry, CatalogMode, Config, DEFAULT_TENANT, ExecEntry, Name, Rate,
+    ResultLimit, SetupError, Switch,
 };
 use crate::source::rust::Tool;
 
@@ -81,6 +81,7 @@ pub(crate) struct AgentProfile {
     pub(crate) runtime: Option<Arc<Runtime>>,
     /// The agent is offered the tools for schedules.
     pub(crate) may_schedule: bool,
+    pub(crate) exec: Arc<ExecEntry>,
 }
 
 impl AgentProfile {
@@ -233,12 +234,6 @@ impl Revision {
         }
     }
 
-    /// The only configured agent or, if there are none or several, `local`.
-    pub(crate) fn default_agent(&self) -> &str {
-        let agents = &self.config.file.agents;
-        agents.keys().next().filter(|_| agents.len() == 1).map_or(LOCAL_AGENT, |only| &only.0)
-    }
-
     /// The tenants that exist by being named here, some more than once.
     pub(crate) fn tenants(&self) -> impl Iterator<Item = &str> {
         let of_agents = self.agents.values().map(|agent| agent.policy.tenant.as_str());
@@ -250,6 +245,12 @@ impl Revision {
     pub(crate) async fn tokens(&self) -> &Tokens {
         self.tokens.get_or_init(|| Tokens::fetch(&self.config, &self.secrets)).await
     }
+}
+
+/// The only configured agent or, if there are none or several, `local`.
+pub(crate) fn default_agent(config: &Config) -> &str {
+    let agents = &config.file.agents;
+    agents.keys().next().filter(|_| agents.len() == 1).map_or(LOCAL_AGENT, |only| &only.0)
 }
 
 /// Says that `name` is none of the `known` agents, and which may be meant.
@@ -278,6 +279,7 @@ fn agent(name: &str, entry: &AgentEntry, runtime: Option<Runtime>) -> (String, A
         max_result_bytes: entry.max_result_bytes,
         runtime: runtime.map(Arc::new),
         may_schedule: entry.schedules,
+        exec: Arc::new(entry.exec.clone()),
     };
     (name.to_owned(), Arc::new(profile))
 }

@@ -79,6 +79,11 @@ pub(crate) trait Adapter: Send + Sync {
         ANY_CHANGE
     }
 
+    /// How a call is put to a person, if it neither reads from a source nor changes one.
+    fn wording(&self) -> Option<Wording> {
+        None
+    }
+
     /// The calls that the source itself says may follow this result.
     fn links(&self, _arguments: &Value, _result: &CallResult) -> Vec<NextCall> {
         Vec::new()
@@ -202,6 +207,12 @@ pub(crate) struct Job {
 pub(crate) trait Prepared: Send {
     /// Sends the call once. The outcome must have passed the filter of the job's context.
     async fn execute(self: Box<Self>, claim: Claim) -> Outcome;
+}
+
+/// The parts of "the agent asks to ... If it is approved, ...".
+pub(crate) struct Wording {
+    pub(crate) action: &'static str,
+    pub(crate) if_approved: &'static str,
 }
 
 /// What lists say of a tool.

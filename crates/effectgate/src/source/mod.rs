@@ -4,6 +4,7 @@
 //! tools. It decides nothing, and reaches the running gate only through [`Host`].
 
 pub(crate) mod adapter;
+pub(crate) mod connect;
 pub(crate) mod host;
 mod mcp;
 pub(crate) mod openapi;

@@ -19,7 +19,7 @@ use crate::auth::principal::Principal;
 use crate::config::{Config, SetupError, blocking, read_yaml};
 use crate::pipeline::check::{Checked, resolve};
 use crate::pipeline::decide::Decided;
-use crate::revision::{Revision, no_such_agent};
+use crate::revision::{Revision, default_agent, no_such_agent};
 use crate::source::tool::CatalogTool;
 
 /// How many calls are replayed at a time.
@@ -90,7 +90,7 @@ pub async fn test_policy(config: Config, file: &Path) -> Result<Vec<Tested>, Set
         return Err(SetupError::new(format!("{}: {why}", file.display())));
     }
     let run = |(case, number): (TestCase, usize)| {
-        let name = case.agent.as_deref().unwrap_or(revision.default_agent());
+        let name = case.agent.as_deref().unwrap_or(default_agent(&revision.config));
         let no_agent = || no_such_agent(name, revision.agents.keys().map(String::as_str));
         let decided = revision.agents.get(name).ok_or_else(no_agent).and_then(|agent| {
             if revision.catalog.get(Some(&agent.policy.tenant), &case.tool).is_none() {

@@ -7,8 +7,8 @@ use proc_macro2::{TokenStream, TokenTree};
 
 /// The top-level modules, from the top. Each may name only those after it.
 const LAYERS: &[&str] = &[
-    "api", "tooling", "features", "pipeline", "auth", "node", "revision", "source", "config",
-    "hooks", "request", "tokens", "ids",
+    "api", "exec", "tooling", "features", "pipeline", "auth", "node", "revision", "source",
+    "config", "hooks", "request", "tokens", "ids",
 ];
 
 /// The names that `code` takes from the crate's root. It is in a module `depth` levels below that root.

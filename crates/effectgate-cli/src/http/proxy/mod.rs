@@ -14,59 +14,88 @@ use http::request::Parts;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::response::Responder;
+pub(super) use self::response::refusal;
+pub(super) use self::token::authenticate_client;
 use super::execution_header::ExecutionHeader;
 use super::{accounted, read_body};
 use crate::telemetry::Parent;
 
 pub(super) async fn receive(State(gate): State<Gate>, request: Request) -> Response {
-    serve(&gate, request).await.unwrap_or_else(response::refusal)
+    serve(&gate, request).await.unwrap_or_else(refusal)
 }
 
-async fn serve(gate: &Gate, request: Request) -> Result<Response, Error> {
+async fn serve(gate: &Gate, mut request: Request) -> Result<Response, Error> {
     let execution = ExecutionHeader::of(request.headers(), request.extensions().get());
-    let (Parts { method, uri, headers, mut extensions, .. }, body) = request.into_parts();
-    let target = uri.path().strip_prefix("/proxy/").unwrap_or_default();
+    // Only the listener inside a sandbox knows its caller in advance.
+    let inside = request.extensions_mut().remove::<Session>();
+    let (head, body) = request.into_parts();
+    let target = head.uri.path().strip_prefix("/proxy/").unwrap_or_default();
     let (source, path) = target.split_once('/').unwrap_or((target, ""));
     let (proxy_route, query) =
-        (internal::proxy_route(gate, source), uri.query().unwrap_or_default());
-    // Only the listener inside a sandbox knows its caller in advance.
-    let inside = extensions.remove::<Session>();
+        (internal::proxy_route(gate, source), head.uri.query().unwrap_or_default());
     let base_url =
         if inside.is_some() { format!("http://{GATE_ADDRESS}") } else { gate.public_url() };
     let session = match inside {
         Some(session) => session,
-        None => token::authenticate(gate, &proxy_route, &execution, &headers, query).await?,
+        None => token::authenticate(gate, &proxy_route, &execution, &head.headers, query).await?,
     };
-    let session = session.via(Origin::Proxy);
-
-    let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
-    let proxied = Proxied {
-        source: source.to_owned(),
-        method: method.to_string(),
-        path: format!("/{path}"),
-        query: query.to_owned(),
-        headers: headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect(),
-        body: Vec::new(),
-    };
-    let (account, own) = (session.account(), format!("{base_url}/proxy/{source}"));
-    let answering = Box::pin(pass_on(session, proxied, &headers, body, proxy_route, own));
-    accounted(account, async { answering.await.unwrap_or_else(response::refusal) }).await
+    let responder =
+        Responder { upstream: proxy_route.base.clone(), own: format!("{base_url}/proxy/{source}") };
+    let proxied = proxied(&head, source.to_owned(), format!("/{path}"));
+    answer(session, proxied, &head.headers, body, &proxy_route, responder).await
 }
 
-/// Makes the call that `proxied` stands for, once it has its `body`. The proxy serves its source at `own`.
+/// Answers a request that a client has sent to `source`'s own URL, where the links in its reply lead already.
+pub(super) async fn at_own_url(
+    gate: &Gate,
+    session: Session,
+    source: String,
+    request: Request,
+) -> Result<Response, Error> {
+    let ((head, body), proxy_route) = (request.into_parts(), internal::proxy_route(gate, &source));
+    let proxied = proxied(&head, source, head.uri.path().to_owned());
+    answer(session, proxied, &head.headers, body, &proxy_route, Responder::default()).await
+}
+
+/// The request with this `head`, still without its body.
+fn proxied(Parts { method, uri, headers, .. }: &Parts, source: String, path: String) -> Proxied {
+    let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+    Proxied {
+        source,
+        method: method.to_string(),
+        path,
+        query: uri.query().unwrap_or_default().to_owned(),
+        headers: headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect(),
+        body: Vec::new(),
+    }
+}
+
+/// [`pass_on`], on the session's account.
+async fn answer(
+    session: Session,
+    proxied: Proxied,
+    headers: &HeaderMap,
+    body: Body,
+    proxy_route: &ProxyRoute,
+    responder: Responder,
+) -> Result<Response, Error> {
+    let (account, session) = (session.account(), session.via(Origin::Proxy));
+    let answering = Box::pin(pass_on(session, proxied, headers, body, proxy_route, responder));
+    accounted(account, async { answering.await.unwrap_or_else(refusal) }).await
+}
+
+/// Makes the call that `proxied` stands for, once it has its `body`.
 async fn pass_on(
     session: Session,
     mut proxied: Proxied,
     headers: &HeaderMap,
     body: Body,
-    proxy_route: ProxyRoute,
-    own: String,
+    proxy_route: &ProxyRoute,
+    answering: Responder,
 ) -> Result<Response, Error> {
     proxied.body = read_body(headers, body).await?;
-    let request =
-        with_intent(internal::translate(&session, proxied).await?, &proxy_route, headers)?;
+    let request = with_intent(internal::translate(&session, proxied).await?, proxy_route, headers)?;
 
-    let answering = Responder { upstream: proxy_route.base, own };
     let (listener, mut pieces) = Listener::new();
     let call =
         async move { internal::call_live(&session, request, Some(listener)).await.map(|it| *it) };

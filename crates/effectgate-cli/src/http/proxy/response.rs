@@ -19,6 +19,7 @@ use url::Url;
 use crate::http::Refusal;
 
 /// How one source's replies are passed on.
+#[derive(Default)]
 pub(super) struct Responder {
     /// The URL that the source's paths are under. `own` is the proxy's URL that stands for it.
     pub(super) upstream: Option<Url>,
@@ -156,7 +157,7 @@ impl Responder {
 }
 
 /// A request that made no call.
-pub(super) fn refusal(error: Error) -> Response {
+pub(in crate::http) fn refusal(error: Error) -> Response {
     let id = error.call_id;
     let mut response = Refusal(told_in_full(error)).into_response();
     if response.status().is_server_error() {

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use effectgate::internal::{ProxyRoute, Scheme, with_hint};
 use effectgate::{Code, Error, Gate, Session};
 use http::HeaderMap;
-use http::header::AUTHORIZATION;
+use http::header::{AUTHORIZATION, PROXY_AUTHORIZATION};
 use uuid::Uuid;
 
 use crate::http::execution_header::ExecutionHeader;
@@ -21,17 +21,38 @@ pub(super) async fn authenticate(
         return execution.enter(gate, id).await;
     }
     let tokens = candidates(proxy_route, headers, query);
-    for token in &tokens {
-        match gate.authenticate(token).await {
-            Err(error) if error.code == Code::Unauthenticated => {}
-            found => return found,
-        }
+    if let Some(found) = first_known(gate, &tokens).await {
+        return found;
     }
     if let Some(id) = tokens.iter().find(|token| Uuid::try_parse(token).is_ok()) {
         return execution.enter(gate, id).await;
     }
     let hint = "Give the SDK an agent's token as its API key.";
     Err(with_hint(Code::Unauthenticated, "the request has no token that the gate knows", hint))
+}
+
+/// The session of the token with which a client has come to the forward proxy.
+pub(in crate::http) async fn authenticate_client(
+    gate: &Gate,
+    headers: &HeaderMap,
+) -> Result<Session, Error> {
+    let given = headers.get(PROXY_AUTHORIZATION).and_then(|it| it.to_str().ok());
+    // A password is likelier to be the token than a user's name is.
+    let tokens: Vec<_> = given.into_iter().flat_map(in_header).rev().collect();
+    first_known(gate, &tokens).await.unwrap_or_else(|| {
+        let hint = "Put an agent's token in the proxy's URL, as `effectgate env` does.";
+        Err(with_hint(Code::Unauthenticated, "the request has no token that the gate knows", hint))
+    })
+}
+
+async fn first_known(gate: &Gate, tokens: &[String]) -> Option<Result<Session, Error>> {
+    for token in tokens {
+        match gate.authenticate(token).await {
+            Err(error) if error.code == Code::Unauthenticated => {}
+            found => return Some(found),
+        }
+    }
+    None
 }
 
 fn candidates(proxy_route: &ProxyRoute, headers: &HeaderMap, query: &str) -> Vec<String> {

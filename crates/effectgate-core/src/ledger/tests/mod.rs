@@ -50,6 +50,7 @@ pub(super) fn draft(id: CallId, intent: Intent) -> Draft {
         tool: "shop_refund".into(),
         source: Some("shop".into()),
         origin: Origin::Rest,
+        inferred_session: None,
         turn: None,
         revision: digest("revision"),
         grounds: "rule 1".into(),

@@ -5,9 +5,11 @@
 mod access;
 mod calls;
 mod directory;
+pub(crate) mod exec;
 mod grants;
 mod load;
 pub(crate) mod mcp;
+pub(crate) mod network;
 pub(crate) mod overview;
 mod paging;
 mod pins;
@@ -75,7 +77,7 @@ impl Session {
         &self.node().store
     }
 
-    fn actor(&self) -> &Actor {
+    pub(super) fn actor(&self) -> &Actor {
         &self.identity.actor
     }
 

@@ -41,7 +41,13 @@ pub async fn translate(session: &Session, request: Proxied) -> Result<CallReques
         let Proxied { source, method, path, query, headers, body } = &request;
         let (agent, incoming) =
             (session.agent(revision)?, Incoming { method, path, query, headers, body });
-        let (tool, arguments) = revision.catalog.translate(&agent.policy, source, &incoming)?;
+        let (tool, arguments) = revision
+            .catalog
+            .translate(&agent.policy, source, &incoming)
+            .inspect_err(|refusal| {
+                let sessions = session.identity.inferred_session.iter();
+                sessions.for_each(|it| it.note_refusal(&format!("{method} {path}"), refusal));
+            })?;
         let bytes = weight_of(&arguments);
         let request = CallRequest::new(&tool.policy.name, arguments);
         Ok((CallRequest { wait: agent.hold, ..request }, bytes))

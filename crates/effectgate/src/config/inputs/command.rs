@@ -93,7 +93,8 @@ impl Command<'_> {
     /// What the command loads or runs. `owner` is whose command it is, as in "the source `files`".
     pub(in crate::config) fn inputs(&self, owner: &str) -> Vec<Input> {
         let (programs, words) = (self.programs(), self.words());
-        let interpreters: Vec<_> = programs.iter().filter_map(|it| self.interpreter(it)).collect();
+        let interpreters: Vec<_> =
+            programs.iter().filter_map(|it| Some(self.path(interpreter_of(it)?))).collect();
         let files = words.iter().skip(1).flat_map(|word| self.file_in(word));
         let code = (0..words.len()).flat_map(|start| code_of(&words[start..]));
 
@@ -121,16 +122,6 @@ impl Command<'_> {
         let search = (self.variable)("PATH").or_else(|| std::env::var_os("PATH"));
         let Some(search) = search else { return Vec::new() };
         until_found(split_paths(&search).map(|folder| self.path(folder.join(self.program))))
-    }
-
-    /// The program that the `#!` line of `script` names.
-    fn interpreter(&self, script: &Path) -> Option<PathBuf> {
-        let mut start = Vec::new();
-        // Opening a pipe would wait for its writer.
-        let file = script.is_file().then(|| File::open(script))?.ok()?;
-        file.take(MAX_SHEBANG).read_to_end(&mut start).ok()?;
-        let line = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
-        Some(self.path(line.split_whitespace().next()?))
     }
 
     /// The command's words, with the options that Node takes from its environment.
@@ -178,6 +169,16 @@ pub(super) fn split_lines(program: &Path, arguments: &[String]) -> Vec<String> {
         }
     }
     words
+}
+
+/// The program that the `#!` line of `script` names.
+pub(crate) fn interpreter_of(script: &Path) -> Option<PathBuf> {
+    let mut start = Vec::new();
+    // Opening a pipe would wait for its writer.
+    let file = script.is_file().then(|| File::open(script))?.ok()?;
+    file.take(MAX_SHEBANG).read_to_end(&mut start).ok()?;
+    let line = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
+    line.split_whitespace().next().map(PathBuf::from)
 }
 
 /// The places that a search for a program tries. A new file at an earlier one would be run in its stead.

@@ -7,16 +7,16 @@ const MAX_LINKS: usize = 40;
 
 /// A path, followed name by name.
 #[derive(Default)]
-pub(super) struct Trail {
+pub(crate) struct Trail {
     /// Where the path ends, without links or `..`.
-    pub(super) end: PathBuf,
+    pub(crate) end: PathBuf,
     /// Where each link on the way lies.
-    pub(super) links: Vec<PathBuf>,
+    pub(crate) links: Vec<PathBuf>,
 }
 
 impl Trail {
     /// Follows an absolute path. Unlike `canonicalize`, it also follows a link whose target is missing.
-    pub(super) fn of(path: &Path) -> Self {
+    pub(crate) fn of(path: &Path) -> Self {
         let mut trail = Self::default();
         trail.follow(path);
         trail

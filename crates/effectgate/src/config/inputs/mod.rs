@@ -13,8 +13,9 @@ use std::path::PathBuf;
 use effectgate_egress::{Channel, McpPlace, Program, SecretSource, Variable};
 
 pub(super) use self::code::{Code, Project, is_written};
+pub(crate) use self::command::interpreter_of;
 pub(super) use self::command::{Command, until_found};
-pub(crate) use self::links::real;
+pub(crate) use self::links::{Trail, real};
 use super::{Config, Kind, SetupError, SourceEntry, as_url, listener_certificate};
 
 /// A file or folder that the gate loads or runs. It need not exist.

@@ -4,7 +4,7 @@ use effectgate_core::cost;
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
 use effectgate_core::policy::Agent;
 use effectgate_core::schema::{self, Fault};
-use effectgate_openapi::Incoming;
+use effectgate_openapi::{Fit, Incoming};
 use serde_json::Value;
 
 use super::{Catalog, unknown_tool};
@@ -24,12 +24,7 @@ impl Catalog {
         source: &str,
         incoming: &Incoming<'_>,
     ) -> Result<(&CatalogTool, Value), Error> {
-        let prefix = format!("{source}_");
-        let first = self.tools.partition_point(|tool| tool.policy.name < prefix);
-        let of_source =
-            self.tools[first..].iter().take_while(|tool| tool.policy.name.starts_with(&prefix));
-        let fitting: Vec<_> =
-            of_source.filter_map(|tool| Some((tool.adapter.fit(incoming)?, &**tool))).collect();
+        let fitting: Vec<_> = self.fitting(source, incoming).collect();
         // A hidden tool's path must not be taken for a looser one that is not hidden.
         let best = fitting.iter().map(|(fit, _)| fit).max();
         let closest = fitting.iter().filter(|(fit, _)| Some(fit) == best);
@@ -53,6 +48,24 @@ impl Catalog {
             .ok_or_else(|| invalid_arguments(&[Fault::too_costly()]))?
             .ok_or_else(|| with_hint(Code::UnknownTool, unknown_tool().message, hint))?;
         Ok((tool, arguments.map_err(|faults| invalid_arguments(&faults))?))
+    }
+
+    /// Whether `source` has a tool that `incoming` could be for.
+    pub(crate) fn fits(&self, source: &str, incoming: &Incoming<'_>) -> bool {
+        self.fitting(source, incoming).next().is_some()
+    }
+
+    fn fitting<'c>(
+        &'c self,
+        source: &str,
+        incoming: &Incoming<'_>,
+    ) -> impl Iterator<Item = (Fit, &'c CatalogTool)> {
+        let prefix = format!("{source}_");
+        let first = self.tools.partition_point(|tool| tool.policy.name < prefix);
+        let of_source = self.tools[first..]
+            .iter()
+            .take_while(move |tool| tool.policy.name.starts_with(&prefix));
+        of_source.filter_map(|tool| Some((tool.adapter.fit(incoming)?, &**tool)))
     }
 }
 

@@ -3,7 +3,7 @@
 mod discovery;
 mod incoming;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
@@ -16,13 +16,14 @@ use effectgate_core::proposal::Proposal;
 use effectgate_core::shape::size;
 use effectgate_core::text::suggest;
 use effectgate_egress::Secrets;
+use url::Url;
 
 pub use self::discovery::{Hit, Need, ToolDetail, ToolSummary};
 use super::search::Index;
 use crate::config::{Config, Input, SetupError};
 use crate::source::rust::Tool;
 use crate::source::tool::CatalogTool;
-use crate::source::{Discovery, Loaded, Loader, SkippedOperation, Source};
+use crate::source::{Discovery, Loaded, Loader, SkippedOperation, Source, connect};
 
 /// The most suggestions in one result, and the largest of them.
 const MAX_NEXT_CALLS: usize = 8;
@@ -52,6 +53,8 @@ pub(crate) struct Catalog {
 pub(crate) struct CatalogSource {
     pub(crate) tenants: Selector,
     pub(crate) source: Arc<dyn Source>,
+    /// The URLs that its requests go under.
+    urls: BTreeSet<Url>,
 }
 
 impl Catalog {
@@ -69,10 +72,13 @@ impl Catalog {
             let name = &key.value.0;
             let loader = Loader { config, name, entry, gate, secrets };
             let Loaded { source, tools, skipped } = loader.load(config.kind_of(key, entry)?)?;
+            let servers = tools.iter().filter_map(|tool| tool.adapter.info().server);
+            let urls: BTreeSet<_> = servers.chain(entry.mcp_url()).collect();
+            let urls = urls.into_iter().cloned().collect();
             catalog.tools.extend(tools.into_iter().map(Arc::new));
             catalog.skipped.extend(skipped);
             let tenants = entry.tenants();
-            catalog.sources.insert(name.clone(), CatalogSource { tenants, source });
+            catalog.sources.insert(name.clone(), CatalogSource { tenants, source, urls });
         }
         config.check_workspaces(|| catalog.inputs(config))?;
         for tool in rust_tools {
@@ -104,7 +110,9 @@ impl Catalog {
         let (mut changed, mut fresh) = (HashSet::new(), Vec::new());
         for (key, entry) in &config.file.sources {
             let name = &key.value.0;
-            let Some(CatalogSource { tenants, source }) = self.sources.get(name) else { continue };
+            let Some(CatalogSource { tenants, source, .. }) = self.sources.get(name) else {
+                continue;
+            };
             let Some(discovery) = Arc::clone(source).discovery() else { continue };
             let is_new = |pins: &&Arc<Pins>| {
                 pins.id.source == *name
@@ -139,6 +147,12 @@ impl Catalog {
         let mut named =
             [None, tenant].into_iter().filter_map(from).filter(|tool| tool.policy.name == name);
         named.find(is_theirs).or_else(|| self.aliases.get(name)?.iter().find(is_theirs))
+    }
+
+    /// The URLs of `tenant`'s sources, each with its source's name.
+    pub(crate) fn urls(&self, tenant: &str) -> impl Iterator<Item = (&str, &Url)> {
+        let theirs = self.sources.iter().filter(move |(_, it)| it.tenants.selects(tenant));
+        theirs.flat_map(|(name, it)| it.urls.iter().map(move |url| (name.as_str(), url)))
     }
 
     /// The sources whose tools are discovered, by name: all of them, or those that `tenant` has.
@@ -177,6 +191,8 @@ impl Catalog {
     fn arrange(&mut self) {
         self.tools.sort_by(|a, b| a.sort_key().cmp(&b.sort_key()));
         (self.aliases, self.index) = Default::default();
+        // It can be called and decided like any other, but is in no list.
+        self.aliases.insert(connect::CONNECT.to_owned(), vec![connect::tool()]);
         for tool in &self.tools {
             for alias in tool.policy.route.as_deref().into_iter().chain(tool.transparent_name()) {
                 self.aliases.entry(alias.to_owned()).or_default().push(Arc::clone(tool));

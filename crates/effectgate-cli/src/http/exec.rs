@@ -1,0 +1,101 @@
+//! The gate's side of `exec`: serving the listeners that lie in a confined command's network.
+//!
+//! `exec` sends an [`ExecSession`], and gets [`Opened`]. It then sends its listeners, each with the host that it
+//! stands for. Its last message asks for the session's account.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use effectgate::internal::confine::{Channel, Entrance};
+use effectgate::internal::{ExecSession, HostPort, Network, Overview};
+use effectgate::{Error, Gate};
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::dispatch::{Caller, Dispatcher};
+use super::forward::Way;
+use super::{sandbox, server};
+
+/// The most open connections of one command, besides its tunnels; more wait in their listen queues.
+const MAX_CONNECTIONS: usize = 1024;
+
+/// The first message. A gate of another release may not understand the rest, and so `exec` then starts its own.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Open {
+    pub(crate) release: String,
+    pub(crate) session: ExecSession,
+    /// A person is there to use a link into the console.
+    pub(crate) wants_link: bool,
+}
+
+/// What the gate answers.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Opened {
+    /// Where the agent's sources are.
+    pub(crate) sources: Vec<HostPort>,
+    pub(crate) link: Option<String>,
+}
+
+/// Serves each `exec` that comes to the data `folder`, until `stop`. Without this, each starts a gate of its own.
+pub(crate) async fn serve_execs(gate: Gate, folder: PathBuf, stop: CancellationToken) {
+    let entrance = match Entrance::open(&folder) {
+        Ok(entrance) => entrance,
+        Err(error) => return tracing::debug!(%error, "cannot listen for `exec`"),
+    };
+    while let Some(Ok(channel)) = stop.run_until_cancelled(entrance.accept()).await {
+        tokio::spawn(stop.clone().run_until_cancelled_owned(serve_exec(gate.clone(), channel)));
+    }
+}
+
+/// Serves one `exec`, for as long as this future lasts.
+pub(crate) async fn serve_exec(gate: Gate, mut channel: Channel) -> io::Result<()> {
+    let (Open { release, session, wants_link }, _) = channel.receive().await?;
+    if release != env!("CARGO_PKG_VERSION") {
+        return Ok(());
+    }
+    let (network, sources) = match session.open(&gate).await {
+        Ok(opened) => opened,
+        Err(refusal) => return channel.send(&Err::<Opened, _>(refusal), &[]).await,
+    };
+    let link = match Overview::new(gate.operator()) {
+        Ok(operator) if wants_link => operator.link().await.ok(),
+        _ => None,
+    };
+    channel.send(&Ok::<_, Error>(Opened { sources, link }), &[]).await?;
+
+    let stop = CancellationToken::new();
+    let listening = stop.clone().drop_guard();
+    let (hosts, listeners): (Vec<_>, _) = channel.receive().await?;
+    let listeners =
+        listeners.into_iter().map(TcpListener::from_std).collect::<io::Result<Vec<_>>>()?;
+    listen(gate, network.clone(), listeners.into_iter().zip(hosts), stop);
+
+    channel.receive::<()>().await?;
+    drop(listening);
+    channel.send(&session.account(&network).await, &[]).await
+}
+
+fn listen(
+    gate: Gate,
+    network: Network,
+    listeners: impl Iterator<Item = (TcpListener, Option<HostPort>)>,
+    stop: CancellationToken,
+) {
+    let routes = sandbox::routes(&gate, network.session(), super::guarded_rest(&gate));
+    let dispatcher = Dispatcher::new(gate, Caller::Exec(network.clone()), routes, stop.clone());
+    let (way, room) = (Way { dispatcher, network }, Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    for (listener, host) in listeners {
+        let (way, room) = (way.clone(), Arc::clone(&room));
+        match host {
+            None => tokio::spawn(server::serve_interfaces(way.dispatcher, listener, None, room)),
+            Some(to) => {
+                tokio::spawn(server::accept(listener, room, stop.clone(), move |stream, _| {
+                    way.clone().serve_directly(to.clone(), Box::new(stream))
+                }))
+            }
+        };
+    }
+}
