@@ -14,7 +14,7 @@ use super::{CONNECT_TIMEOUT, Dialer, Guard, HostPort, Origin};
 
 /// A host whose addresses have passed the guard.
 pub struct PassThrough {
-    dialer: Dialer,
+    dialer: Box<Dialer>,
     origin: Origin,
     addresses: Vec<SocketAddr>,
 }
@@ -22,7 +22,7 @@ pub struct PassThrough {
 impl PassThrough {
     /// Resolves `to`, and checks its addresses.
     pub async fn to(HostPort { host, port }: HostPort, guard: Guard) -> Result<Self, Error> {
-        let (dialer, origin) = (Dialer::new(guard), Origin { tls: true, host, port });
+        let (dialer, origin) = (Box::new(Dialer::new(guard)), Origin { tls: true, host, port });
         let addresses = in_time(&origin, dialer.addresses(&origin)).await?;
         Ok(Self { dialer, origin, addresses })
     }
