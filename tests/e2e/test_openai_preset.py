@@ -24,6 +24,7 @@ def served(binary, corpus, tmp_path_factory):
         file = gate.folder / "effectgate.yaml"
         agent = "  assistant:\n    hold: 100ms\n    token: {env: AGENT_TOKEN}\n"
         file.write_text(file.read_text().replace("  assistant:\n", agent))
+        gate.run("activate", "--yes")
         with (
             gate.serving() as (_, address),
             openai.OpenAI(base_url=f"{address}/proxy/openai", api_key=gate.agent_token) as client,

@@ -78,8 +78,10 @@ async def test_github_desktop(open_page, upstream, tmp_path):
 
     with open_page("github-desktop", {GITHUB: github}, GITHUB_TOKEN=token) as page:
         page.follow("Configure")
-        snippet = page.follow("Connect the client").replace("YOUR-CREDENTIAL-HERE", token)
-        server = StdioServerParameters(**json.loads(snippet)["mcpServers"]["github"], cwd=tmp_path)
+        snippet = page.follow("Connect the client")
+        assert token not in snippet
+        entry = json.loads(snippet)["mcpServers"]["effectgate"]
+        server = StdioServerParameters(**entry, cwd=tmp_path)
         search, read, comment, create = page.take_json()
         repository = {"owner": "acme", "repo": "shop"}
         delete = {"tool": "github_repos_delete", "arguments": repository}

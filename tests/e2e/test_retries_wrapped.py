@@ -26,6 +26,7 @@ class Client:
         with (gate.folder / "effectgate.yaml").open("a") as config:
             for key in rig.config.keys() & {"database", "master_key"}:
                 config.write(f"{key}: {json.dumps(rig.config[key])}\n")
+        gate.run("activate", "--yes")
 
         entry = snippet["mcpServers"]["effectgate"]
         started = [entry["command"], *entry["args"], *ANY_PORT]

@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+
+from support.process import eventually
 from support.terminal import on_terminal
 
 QUESTION = "[y/N]"
@@ -57,3 +60,26 @@ def test_the_demo_refunds_once_when_its_user_approves(gate):
         terminal.type_line("y")
         assert terminal.finish() == 0
         assert "The shop's own count of refunds: 1\n" in terminal.screen
+
+
+@pytest.mark.parametrize(("typed", "sent"), [("hush-typed", "hush-typed"), ("", "hush-variable")])
+def test_init_asks_for_the_credential_without_echo(gate, upstream, typed, sent):
+    description = {
+        "openapi": "3.0.3",
+        "info": {"title": "Shop"},
+        "paths": {"/orders": {"get": {}}},
+        "components": {"securitySchemes": {"only": {"type": "http", "scheme": "bearer"}}},
+    }
+    file = gate.folder / "api.json"
+    file.write_text(json.dumps(description))
+    upstream.answer = lambda _: (200, {})
+    command = gate.command("init", str(file), "--base-url", upstream.url)
+    with on_terminal(command, env={**gate.env, "SHOP_TOKEN": "hush-variable"}) as terminal:
+        terminal.read_until("Enter takes SHOP_TOKEN")
+        eventually(lambda: not terminal.echoes)
+        terminal.type_line(typed)
+        assert terminal.finish() == 0, terminal.screen
+    assert "hush" not in terminal.screen
+
+    gate.run("call", "shop_get_orders")
+    assert [it.headers["Authorization"] for it in upstream.received] == [f"Bearer {sent}"]

@@ -9,6 +9,7 @@ mod drill;
 mod exit;
 mod http;
 mod mcp;
+mod mcp_clients;
 mod named_tools;
 mod plan;
 mod render;

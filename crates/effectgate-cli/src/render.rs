@@ -64,9 +64,14 @@ pub(crate) fn print_exactly(bytes: &[u8]) {
     }
 }
 
+/// Writes to standard error, and leaves the line open for an answer.
+pub(crate) fn prompt(question: &str) {
+    let _ = write!(io::stderr(), "{}", harmless(question));
+}
+
 /// Asks a question to which the answer is no, unless the user types yes.
 pub(crate) async fn confirm(question: &str) -> bool {
-    let _ = write!(io::stderr(), "{question} [y/N] ");
+    prompt(&format!("{question} [y/N] "));
     let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await;
     matches!(answer, Ok(Some(Ok(line))) if matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
 }
@@ -316,30 +321,39 @@ fn asked_for(arguments: &Value, view: Option<&RequestView>) -> String {
     let mut text = section(if view.is_some() { "Request" } else { "Arguments" }, Some(&whole));
     if whole.lines().count() > SCREEN_LINES || whole.lines().any(|line| line.len() > SCREEN_WIDTH) {
         text += "\nIn short, with long values cut:\n";
-        recap(arguments, "", &mut text);
+        for (path, value) in leaves(arguments) {
+            let _ = writeln!(
+                text,
+                "  {} = {}",
+                clip(&path, 200),
+                clip(&visible(&value.to_string()), 70)
+            );
+        }
     }
     text
 }
 
-/// A line for each value, however deep it lies.
-fn recap(value: &Value, path: &str, text: &mut String) {
-    match value {
-        Value::Object(members) if !members.is_empty() => {
-            let dot = if path.is_empty() { "" } else { "." };
-            for (key, member) in members {
-                recap(member, &format!("{path}{dot}{}", visible(&clip(key, 40))), text);
+/// Each value in `value`, however deep it lies, with its path.
+pub(crate) fn leaves(value: &Value) -> Vec<(String, &Value)> {
+    fn collect<'v>(value: &'v Value, path: String, found: &mut Vec<(String, &'v Value)>) {
+        match value {
+            Value::Object(members) if !members.is_empty() => {
+                let dot = if path.is_empty() { "" } else { "." };
+                for (key, member) in members {
+                    collect(member, format!("{path}{dot}{}", visible(&clip(key, 40))), found);
+                }
             }
-        }
-        Value::Array(items) if !items.is_empty() => {
-            for (index, item) in items.iter().enumerate() {
-                recap(item, &format!("{path}[{index}]"), text);
+            Value::Array(items) if !items.is_empty() => {
+                for (index, item) in items.iter().enumerate() {
+                    collect(item, format!("{path}[{index}]"), found);
+                }
             }
-        }
-        _ => {
-            *text +=
-                &format!("  {} = {}\n", clip(path, 200), clip(&visible(&value.to_string()), 70))
+            _ => found.push((path, value)),
         }
     }
+    let mut found = Vec::new();
+    collect(value, String::new(), &mut found);
+    found
 }
 
 #[cfg(test)]

@@ -26,6 +26,10 @@ class Terminal:
         """All that has been shown so far, without colours."""
         return STYLE.sub("", self.output.decode(errors="replace")).replace("\r\n", "\n")
 
+    @property
+    def echoes(self):
+        return bool(termios.tcgetattr(self._device)[3] & termios.ECHO)
+
     def read_until(self, text):
         """What was shown before `text`."""
         deadline = time.monotonic() + PATIENCE

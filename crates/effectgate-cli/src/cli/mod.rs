@@ -1,8 +1,10 @@
 //! The command line.
 
+mod calls;
 mod drill;
 mod exec;
 mod hosted;
+mod setup;
 mod subcommands;
 
 use std::ffi::OsString;
@@ -12,18 +14,22 @@ use std::time::Duration;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
-use effectgate::{CallId, State, Verdict};
+use effectgate::{CallId, Verdict};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
+pub(crate) use self::calls::{
+    Approval, CallArgs, GrantArgs, IdAndReason, Listing, Page, ShapeArgs,
+};
 pub(crate) use self::drill::Drill;
 pub(crate) use self::exec::{EnvArgs, ExecArgs};
 pub(crate) use self::hosted::{NewRun, RunCommand, ScheduleArgs, ScheduleCommand, ScheduleRef};
+pub(crate) use self::setup::{ClientChoice, Import, SecretPlace};
 pub(crate) use self::subcommands::{
     AuditCommand, Format, GrantCommand, PinCommand, PlanCommand, PolicyCommand, SecretCommand,
     TenantCommand, TokenCommand,
 };
 
-const DEFAULT_CONFIG: &str = "effectgate.yaml";
+pub(crate) const DEFAULT_CONFIG: &str = "effectgate.yaml";
 
 /// A gate between AI agents and what they can change.
 #[derive(Parser)]
@@ -84,9 +90,24 @@ pub(crate) enum LogFormat {
 pub(crate) enum Command {
     /// Show a read, an approval, a lost reply and a retry on a bundled shop service, with no set-up
     Demo,
-    /// Write a configuration for an API description or a client's MCP servers, and print the snippet for MCP
-    /// clients. It never overwrites a file
-    Init(Init),
+    /// Write a configuration for an API description or a client's MCP servers, keep their credentials in the
+    /// vault, and print the snippet for an MCP client. It never overwrites a file
+    Init {
+        #[command(flatten)]
+        import: Import,
+        #[command(flatten)]
+        client: ClientChoice,
+    },
+    /// Add an API description or a client's MCP servers to the configuration, and make their tools available
+    Add(Import),
+    /// Print the snippet with which an MCP client starts this gate
+    Snippet(ClientChoice),
+    /// Move the data folder, and set `data` in the configuration. It is refused while a gate is running
+    MoveData {
+        /// The new folder, which must be missing or empty [default: one in your state folder]
+        #[arg(value_hint = ValueHint::DirPath)]
+        folder: Option<PathBuf>,
+    },
     /// Check the configuration for what cannot work or is unsafe, and change nothing
     Doctor,
     /// Check the gate's promises on this configuration, with a mock in place of every API
@@ -151,20 +172,20 @@ pub(crate) enum Command {
     Calls(Listing),
     /// Show a call, with its whole request and its result
     Show {
-        /// The call's id
+        /// The call's id, or a beginning that no other id has
         id: String,
         #[command(flatten)]
         shape: ShapeArgs,
     },
     /// Wait until a call has ended, or its outcome is unknown
     Wait {
-        /// The call's id
+        /// The call's id, or a beginning that no other id has
         id: String,
         /// Give up after this long
         #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = duration)]
         timeout: Duration,
     },
-    /// Approve a held call, and wait for its outcome. On a terminal, it asks first
+    /// Approve a held call, and wait for its outcome. On a terminal, it asks first. With no id, list what waits
     Approve {
         #[command(flatten)]
         approval: Approval,
@@ -173,7 +194,7 @@ pub(crate) enum Command {
     },
     /// Answer a question
     Respond {
-        /// The question's id
+        /// The question's id, or a beginning that no other id has
         id: String,
         /// One of its choices, free text, or a JSON object for its form
         answer: String,
@@ -264,132 +285,6 @@ pub(crate) enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
-}
-
-#[derive(Args)]
-pub(crate) struct Init {
-    /// An OpenAPI 3 or Swagger 2 description, in JSON or YAML: a file, which may be gzipped, or a URL
-    #[arg(required_unless_present = "from")]
-    pub(crate) spec: Option<String>,
-    /// Put the gate in front of the MCP servers in this configuration file of Claude, Cursor or VS Code. The file is not changed
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["spec", "name", "base_url", "no_preset"])]
-    pub(crate) from: Option<PathBuf>,
-    /// The source's name, which begins its tools' names [default: from the description's title]
-    #[arg(long)]
-    pub(crate) name: Option<String>,
-    /// Where the API is, in place of the description's servers
-    #[arg(long, value_name = "URL")]
-    pub(crate) base_url: Option<String>,
-    /// Write no preset, even for an API that has one
-    #[arg(long)]
-    pub(crate) no_preset: bool,
-}
-
-#[derive(Args)]
-pub(crate) struct CallArgs {
-    /// The tool's name, or its route as in "shop:POST /refunds"
-    pub(crate) tool: String,
-    /// Arguments, as in `id=7` or `body.amount=5`. The tool's schema decides each value's type; `name:=JSON` gives any JSON
-    #[arg(value_name = "NAME=VALUE")]
-    pub(crate) pairs: Vec<String>,
-    /// Arguments as a JSON object, or `@FILE` for a file that holds one
-    #[arg(long, value_name = "JSON")]
-    pub(crate) args: Option<String>,
-}
-
-/// Which part of a result to show.
-#[derive(Args)]
-pub(crate) struct ShapeArgs {
-    /// Show only these dotted paths of the result, as in `data.id,data.status`
-    #[arg(long, value_name = "PATHS")]
-    pub(crate) fields: Option<String>,
-    /// Skip this many items of the result's list
-    #[arg(long)]
-    pub(crate) offset: Option<usize>,
-    /// Show at most this many items of the result's list
-    #[arg(long)]
-    pub(crate) limit: Option<usize>,
-}
-
-#[derive(Args)]
-pub(crate) struct Listing {
-    /// Only calls in this state, such as `pending` or `unknown`
-    #[arg(long, value_parser = word::<State>)]
-    pub(crate) state: Option<State>,
-    /// Only calls to this tool
-    #[arg(long)]
-    pub(crate) tool: Option<String>,
-    /// Only calls of this session
-    #[arg(long)]
-    pub(crate) session: Option<String>,
-    /// Only the steps of this plan
-    #[arg(long, value_name = "ID")]
-    pub(crate) plan: Option<String>,
-    #[command(flatten)]
-    pub(crate) page: Page,
-}
-
-#[derive(Args)]
-pub(crate) struct Page {
-    /// The most rows to list
-    #[arg(long, default_value_t = 100)]
-    pub(crate) limit: usize,
-    /// Continue from the cursor that an earlier list ended with
-    #[arg(long)]
-    pub(crate) cursor: Option<String>,
-}
-
-impl Page {
-    /// The query that asks for this page of a list with these `filters`.
-    pub(crate) fn query<const N: usize>(self, filters: [Parameter; N]) -> Vec<Parameter> {
-        [&filters[..], &[("cursor", self.cursor), ("limit", Some(self.limit.to_string()))]].concat()
-    }
-}
-
-/// A parameter of a query. It is left out if it has no value.
-type Parameter = (&'static str, Option<String>);
-
-#[derive(Args)]
-pub(crate) struct IdAndReason {
-    /// The id of the call, plan or run
-    pub(crate) id: String,
-    /// The reason for the decision. It goes into the audit log, and the agent may read it
-    #[arg(long)]
-    pub(crate) reason: Option<String>,
-}
-
-#[derive(Args)]
-pub(crate) struct Approval {
-    #[command(flatten)]
-    pub(crate) call: IdAndReason,
-    /// Do not ask for confirmation
-    #[arg(long, short)]
-    pub(crate) yes: bool,
-    /// Approve only if the approval still has this digest
-    #[arg(long)]
-    pub(crate) digest: Option<String>,
-    /// How long to wait for the outcome
-    #[arg(long, default_value = "1m", value_name = "DURATION", value_parser = duration)]
-    pub(crate) wait: Duration,
-}
-
-#[derive(Args)]
-pub(crate) struct GrantArgs {
-    /// Also allow further calls by this agent to this tool. Any option below implies it
-    #[arg(long)]
-    pub(crate) grant: bool,
-    /// How many further calls the grant covers, up to 10,000 [default: 100]
-    #[arg(long)]
-    pub(crate) uses: Option<u32>,
-    /// How long the grant lasts, up to 30d [default: 1h]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    pub(crate) ttl: Option<Duration>,
-    /// Cover only calls for which this CEL condition over `args` holds
-    #[arg(long, value_name = "CONDITION")]
-    pub(crate) when: Option<String>,
-    /// Cover calls to any tool, by raising the agent to this call's level
-    #[arg(long)]
-    pub(crate) raise: bool,
 }
 
 /// A word of the REST API, with `-` for `_` if that comes more naturally.

@@ -6,7 +6,7 @@ use effectgate::internal::ASK;
 use effectgate::{Call, CallPage, State, Verdict};
 use serde_json::{Value, json};
 
-use super::Invocation;
+use super::{Invocation, ids, waiting};
 use crate::cli::{Approval, GrantArgs, IdAndReason, Listing, ShapeArgs};
 use crate::exit::{Exit, Failure, Outcome};
 use crate::render::{self, cells};
@@ -42,7 +42,7 @@ pub(super) async fn list(gate: &Invocation, listing: Listing) -> Outcome {
 }
 
 /// What a row's state leaves unsaid. It has the last column, so that each of the others is one word.
-fn note(call: &Call) -> String {
+pub(super) fn note(call: &Call) -> String {
     let doubt = call.possibly_effective.then(|| format!("It {}.", render::state(call)));
     let repeat = render::repeated(call).map(|earlier| earlier.summary.clone());
     let is_short = call.approval.as_ref().is_some_and(|approval| approval.shortfall.is_some());
@@ -55,6 +55,7 @@ pub(super) async fn show(
     id: &str,
     ShapeArgs { fields, offset, limit }: ShapeArgs,
 ) -> Outcome {
+    let id = &ids::of_call(gate, id).await?;
     let [offset, limit] = [offset, limit].map(|number| number.map(|number| number.to_string()));
     let query = [("fields", fields), ("offset", offset), ("limit", limit)];
     report(gate, &gate.client.get(&["calls", id], &query).await?);
@@ -62,12 +63,14 @@ pub(super) async fn show(
 }
 
 pub(super) async fn wait(gate: &Invocation, id: &str, timeout: Duration) -> Outcome {
-    let call = fetch(gate, id, Duration::ZERO).await?;
+    let call = fetch(gate, &ids::of_call(gate, id).await?, Duration::ZERO).await?;
     Ok(report(gate, &follow(gate, call, timeout, |_| false).await?))
 }
 
 pub(super) async fn approve(gate: &Invocation, approval: Approval, grant: GrantArgs) -> Outcome {
-    let Approval { call: IdAndReason { id, reason }, yes, digest, wait } = approval;
+    let Approval { id, reason, yes, digest, wait } = approval;
+    let Some(id) = id else { return waiting::list(gate).await };
+    let id = ids::of_call(gate, &id).await?;
     let mut call = fetch(gate, &id, Duration::ZERO).await?;
     while call.state == State::Pending && call.plan.is_none() && call.tool != ASK {
         let question = match render::repeated(&call) {
@@ -107,6 +110,7 @@ pub(super) async fn approve(gate: &Invocation, approval: Approval, grant: GrantA
 
 /// The question's own schema gives `answer` its type.
 pub(super) async fn respond(gate: &Invocation, id: &str, answer: String) -> Outcome {
+    let id = &ids::of_call(gate, id).await?;
     let call: Call =
         gate.client.decide(&["calls", id, "respond"], &json!({"answer": answer}), false).await?;
     if let Some(next) = call.followed_by.filter(|_| !gate.json) {
@@ -129,7 +133,8 @@ pub(super) async fn end(
     if let Some(outcome) = outcome {
         body["outcome"] = json!(outcome);
     }
-    let call = gate.client.decide(&["calls", &call.id, action], &body, false).await?;
+    let id = ids::of_call(gate, &call.id).await?;
+    let call = gate.client.decide(&["calls", &id, action], &body, false).await?;
     gate.print(&call, |call: &Call| format!("{} is now {}.", call.id, render::state(call)));
     Ok(Exit::Succeeded)
 }

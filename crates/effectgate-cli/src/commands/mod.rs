@@ -5,6 +5,7 @@ mod activate;
 mod arguments;
 mod audit;
 mod calls;
+mod config_file;
 pub(crate) mod console;
 mod directory;
 mod doctor;
@@ -12,8 +13,10 @@ mod env;
 #[cfg(target_os = "linux")]
 mod exec;
 mod grants;
+mod ids;
 mod init;
 mod maintenance;
+mod move_data;
 mod oauth_login;
 mod pins;
 mod plans;
@@ -24,8 +27,10 @@ mod schedules;
 mod secrets;
 mod serve;
 pub(crate) mod signals;
+mod snippet;
 mod tooling;
 mod tools;
+mod waiting;
 
 use std::io::{self, IsTerminal};
 
@@ -55,7 +60,10 @@ pub(crate) async fn run(Cli { command, mut global }: Cli) -> Outcome {
     }
     match command {
         Command::Demo => demo::run().await,
-        Command::Init(init) => init::run(&global.config, &init),
+        Command::Init { import, client } => Box::pin(init::run(global, &import, &client)).await,
+        Command::Add(import) => Box::pin(init::add(global, &import)).await,
+        Command::Snippet(client) => snippet::run(global, &client),
+        Command::MoveData { folder } => move_data::run(global, folder).await,
         Command::Schema => Ok(tooling::schema()),
         Command::Completions { shell } => Ok(tooling::completions(shell)),
         Command::Doctor => doctor::run(global).await,

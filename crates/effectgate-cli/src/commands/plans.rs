@@ -6,7 +6,7 @@ use effectgate::{Plan, PlanPage, PlanState, Runner};
 use serde_json::{Value, json};
 
 use super::calls::{OUTCOME_CHANGED, SLICE};
-use super::{Invocation, arguments};
+use super::{Invocation, arguments, ids, waiting};
 use crate::cli::{Approval, IdAndReason, PlanCommand};
 use crate::exit::{Exit, Failure, Outcome};
 use crate::render;
@@ -27,11 +27,11 @@ pub(super) async fn run(gate: &Invocation, command: PlanCommand) -> Outcome {
             Ok(Exit::Succeeded)
         }
         PlanCommand::Show { id } => {
-            report(gate, &fetch(gate, &id, Duration::ZERO).await?);
+            report(gate, &fetch(gate, &ids::of_plan(gate, &id).await?, Duration::ZERO).await?);
             Ok(Exit::Succeeded)
         }
         PlanCommand::Wait { id, timeout } => {
-            let plan = fetch(gate, &id, Duration::ZERO).await?;
+            let plan = fetch(gate, &ids::of_plan(gate, &id).await?, Duration::ZERO).await?;
             Ok(report(gate, &follow(gate, plan, timeout).await?))
         }
         PlanCommand::Approve(approval) => approve(gate, approval).await,
@@ -41,7 +41,9 @@ pub(super) async fn run(gate: &Invocation, command: PlanCommand) -> Outcome {
 }
 
 async fn approve(gate: &Invocation, approval: Approval) -> Outcome {
-    let Approval { call: IdAndReason { id, reason }, yes, digest, wait } = approval;
+    let Approval { id, reason, yes, digest, wait } = approval;
+    let Some(id) = id else { return waiting::list(gate).await };
+    let id = ids::of_plan(gate, &id).await?;
     let mut plan = fetch(gate, &id, Duration::ZERO).await?;
     let question =
         format!("Approve, and send each of these {} calls once?", plan.steps - plan.done);
@@ -75,6 +77,7 @@ async fn approve(gate: &Invocation, approval: Approval) -> Outcome {
 }
 
 async fn end(gate: &Invocation, action: &str, IdAndReason { id, reason }: IdAndReason) -> Outcome {
+    let id = ids::of_plan(gate, &id).await?;
     let plan =
         gate.client.decide(&["plans", &id, action], &json!({"reason": reason}), false).await?;
     gate.print(&plan, |Plan { id, state, .. }| format!("{id} is now {state}."));

@@ -1,8 +1,8 @@
 //! Which commands only look, and which need the active configuration.
 
 use crate::cli::{
-    Command, GrantCommand, PinCommand, PlanCommand, RunCommand, ScheduleCommand, TenantCommand,
-    TokenCommand,
+    Approval, Command, GrantCommand, PinCommand, PlanCommand, RunCommand, ScheduleCommand,
+    TenantCommand, TokenCommand,
 };
 use crate::client::Purpose;
 
@@ -13,6 +13,8 @@ pub(super) fn of(command: &Command) -> Purpose {
         Command::Preview(_) => Purpose::Preview,
         Command::Call { .. } | Command::Plan(PlanCommand::Submit { .. }) => Purpose::Call,
         Command::Calls(_)
+        | Command::Approve { approval: Approval { id: None, .. }, .. }
+        | Command::Plan(PlanCommand::Approve(Approval { id: None, .. }))
         | Command::Show { .. }
         | Command::Audit(_)
         | Command::Plan(PlanCommand::List { .. } | PlanCommand::Show { .. })

@@ -1,5 +1,6 @@
 //! `secret`.
 
+use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 
 use effectgate::internal::{MAX_SECRET_BYTES, text};
@@ -68,8 +69,7 @@ fn read_secret(prompt: &str) -> Result<String, Failure> {
     let unreadable =
         |why: &dyn std::fmt::Display| Failure::usage(format!("the value cannot be read: {why}"));
     if io::stdin().is_terminal() {
-        return rpassword::prompt_password(format!("{prompt} (not shown): "))
-            .map_err(|why| unreadable(&why));
+        return ask_for_secret(&format!("{prompt} (not shown): ")).map_err(|why| unreadable(&why));
     }
     let mut bytes = Vec::new();
     // UTF-16 takes twice the room.
@@ -79,6 +79,16 @@ fn read_secret(prompt: &str) -> Result<String, Failure> {
         return Err(unreadable(&format!("it is over the limit of {MAX_SECRET_BYTES} bytes")));
     }
     Ok(text::decode(&bytes).map_err(|why| unreadable(&why))?.into_owned())
+}
+
+/// Asks on the terminal that standard input is, with no echo.
+pub(super) fn ask_for_secret(prompt: &str) -> io::Result<String> {
+    let terminal = rpassword::ConfigBuilder::new().output_writer(io::stderr());
+    render::prompt(prompt);
+    // After `su`, only the controlling terminal can be opened. Under `setsid` there is none.
+    let has_own = File::open("/dev/tty").is_ok();
+    let terminal = if has_own { terminal } else { terminal.input_file_path("/dev/stdin") };
+    rpassword::read_password_with_config(terminal.build())
 }
 
 fn table(List { secrets }: &List) -> String {

@@ -94,6 +94,12 @@ fn the_writes_that_only_a_person_could_settle_are_listed() {
     }}));
     assert_eq!(listed(&site), json!(["shop:DELETE /a"]));
 
+    // Whoever approves a write sees its outcome.
+    site.edit(json!({"agents": {"trusted": {"level": "safe"}}}));
+    assert_eq!(site.cli("doctor --json").exits(0).json()["findings"], json!([]));
+    site.edit(json!({"policy": [{"tools": ["shop:DELETE /a"], "decision": "allow"}]}));
+    assert_eq!(listed(&site), json!(["shop:DELETE /a"]));
+
     let site = with_paths((0..25).map(|n| (format!("/a{n}"), json!({"post": {}}))).collect());
     assert_eq!(listed(&site).as_array().unwrap().len(), 25);
     assert!(site.cli("doctor").screen().contains("and 15 more"));
@@ -148,7 +154,9 @@ fn an_agent_without_a_token_is_not_confined() {
     let mut site = Site::with(json!({"agents": {"support": {"token": null}}}));
     let (checks, said) = doctor(&site, 0);
     assert_eq!(checks, ["unconfined_agent"]);
-    assert!(said.contains(r#"["support"]"#), "{said}");
+    assert!(said.contains(r#"["support"]"#) && said.contains("move-data"), "{said}");
+    site.cli("move-data").exits(0);
+    assert!(doctor(&site, 0).1.contains("change its own policy"));
 
     site.edit(json!({"agents": null}));
     assert!(doctor(&site, 0).1.contains(r#"["local"]"#));

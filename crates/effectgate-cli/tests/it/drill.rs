@@ -388,6 +388,7 @@ fn drill_vendor(file: &str, undrilled: &[&str], with_lookup: &str) {
     let config = folder.path().join("effectgate.yaml");
     let written = fs::read_to_string(&config).unwrap();
     fs::write(&config, written.replace("level: safe", "level: medium")).unwrap();
+    Process::run(&mut command("activate --yes")).exits(0);
     let tools = Process::run(&mut command("tools --json")).exits(0).json();
     let writes = tools["tools"].as_array().unwrap().iter().filter(|it| it["effect"] == "write");
     let (writes, deletes) =

@@ -36,7 +36,8 @@ fn inits_snippet_starts_a_working_mcp_server_from_any_folder() {
     let mut command = Command::new(server["command"].as_str().unwrap());
     command.args(server["args"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()));
     command.args(["--listen", "127.0.0.1:0"]).env_clear().current_dir(&elsewhere);
-    command.env("XDG_STATE_HOME", crate::harness::state_home().path());
+    let env = server["env"].as_object().unwrap();
+    command.envs(env.iter().map(|(name, value)| (name, value.as_str().unwrap())));
     let mut mcp = Mcp::stdio(Process::spawn(&mut command), Era::Legacy);
 
     assert!(mcp.tool_names().contains(&REFUND.to_owned()));

@@ -33,17 +33,13 @@ impl Project {
         Self::init(folder, "api.json".as_ref(), &[])
     }
 
-    /// The preset is recognised and fits whole, its file loads, and it leaves `doctor` nothing to
-    /// say of the tools.
+    /// The preset is recognised and fits whole, its file loads, and it leaves `doctor` nothing to say.
     pub(crate) fn of_vendor(vendor: &str, file: &str) -> Self {
         let project = Self::init(TempDir::new().unwrap(), &corpus(file), &[]);
         let said = &project.init.stderr;
         assert!(said.contains(&format!("the {vendor} preset")), "{said}");
         assert!(!said.contains("Left out"), "{said}");
-        let report = project.cli(&["doctor"]).exits(0).stdout;
-        for check in ["write_like_get", "no_such_tool", "acting_read", "open_secret"] {
-            assert!(!report.contains(check), "{report}");
-        }
+        assert_eq!(project.cli(&["doctor"]).exits(0).json()["findings"], json!([]));
         project
     }
 
@@ -51,8 +47,11 @@ impl Project {
         fs::read_to_string(self.folder.path().join("effectgate.yaml")).unwrap()
     }
 
+    /// Edits the file, and accepts the edit unless the file no longer loads.
     pub(crate) fn write_config(&self, text: &str) {
         fs::write(self.folder.path().join("effectgate.yaml"), text).unwrap();
+        let run = self.cli(&["activate", "--yes"]);
+        assert!(run.code == Some(0) || self.cli(&["doctor"]).code == Some(2), "{run:#?}");
     }
 
     pub(crate) fn cli(&self, arguments: &[&str]) -> Run {
@@ -356,7 +355,7 @@ fn no_preset_is_written_on_request_or_for_an_imitator() {
 }
 
 #[test]
-fn a_description_at_a_url_is_fetched_once_and_written_as_given() {
+fn a_description_at_a_url_is_fetched_only_by_init_and_written_as_given() {
     let host = Upstream::up();
     host.always(Reply::bytes(200, "application/yaml", include_str!("harness/shop.yaml")));
     let (folder, url) = (TempDir::new().unwrap(), format!("{}/api.yaml?v=1", host.url()));
@@ -364,5 +363,8 @@ fn a_description_at_a_url_is_fetched_once_and_written_as_given() {
         .exits(0);
     let config = fs::read_to_string(folder.path().join("effectgate.yaml")).unwrap();
     assert!(config.contains(&format!("openapi: \"{url}\"")), "{config}");
-    assert_eq!(host.count(), 1);
+    // Once to write the file, and once for its accepted copy.
+    assert_eq!(host.count(), 2);
+    Process::run(effectgate().arg("tools").current_dir(&folder)).exits(0);
+    assert_eq!(host.count(), 2);
 }

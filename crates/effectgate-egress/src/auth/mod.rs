@@ -81,7 +81,9 @@ impl Auth {
     /// Where each tenant's vault has the token that the gate has got for it, if it gets one.
     pub fn stored_token(&self) -> Option<SecretSource> {
         match self {
-            Self::OAuth2(oauth2) => Some(SecretSource::Vault(oauth2.token_name())),
+            Self::OAuth2(oauth2) => {
+                Some(SecretSource::Vault { name: oauth2.token_name(), fallback: None })
+            }
             _ => None,
         }
     }
@@ -120,12 +122,19 @@ impl Keyring {
         source: &SecretSource,
         secrets: &Secrets,
     ) -> Result<Secret, String> {
-        let SecretSource::Vault(name) = source else { return secrets.fetch(source).await };
+        let SecretSource::Vault { name, fallback } = source else {
+            return secrets.fetch(source).await;
+        };
         let Self { store, tenant } = self;
         let mut vault = store.vault(tenant).await.map_err(|error| error.message)?;
         if vault.get(name).is_none() {
             // Another process may have set it just now.
             vault = store.fresh_vault(tenant).await.map_err(|error| error.message)?;
+        }
+        if let (None, Some(fallback)) = (vault.get(name), fallback)
+            && let Ok(value) = secrets.fetch(fallback).await
+        {
+            return Ok(value);
         }
         let fix = format_args!("effectgate secret set {name} --tenant {tenant}");
         let missing = || format!("{source} is not set; an admin sets it with `{fix}`");

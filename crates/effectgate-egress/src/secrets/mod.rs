@@ -126,7 +126,7 @@ impl Secrets {
     pub fn vault_names(&self, name: &str) -> impl Iterator<Item = &str> {
         let secrets = self.by_source.get(name).into_iter().flat_map(|it| &it.secrets);
         secrets.filter_map(|secret| match secret {
-            SecretSource::Vault(name) => Some(name.as_str()),
+            SecretSource::Vault { name, .. } => Some(name.as_str()),
             _ => None,
         })
     }
@@ -155,7 +155,7 @@ impl Secrets {
     pub async fn scrubber(&self, master_key: &Secret) -> Scrubber {
         let load = async || {
             let _ = self.learn(None, master_key);
-            for source in &self.named {
+            for source in self.named.iter().map(|it| it.fallback().unwrap_or(it)) {
                 if matches!(source, SecretSource::Env(_) | SecretSource::File(_)) {
                     // What cannot be had cannot leak.
                     let _ = self.fetch(source).await;

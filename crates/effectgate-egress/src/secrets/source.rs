@@ -17,8 +17,13 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 /// A reference to a secret. Its `Display` never shows the value, nor a command's arguments.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum SecretSource {
-    /// The secret of this name in the vault of the caller's tenant.
-    Vault(String),
+    /// A secret in the vault of the caller's tenant.
+    Vault {
+        /// The secret's name.
+        name: String,
+        /// What stands in while the vault has no such secret.
+        fallback: Option<Box<SecretSource>>,
+    },
     /// An environment variable.
     Env(String),
     /// A file's contents.
@@ -48,10 +53,18 @@ impl SecretSource {
         (secret.expose().len() <= MAX_BYTES).then_some(secret).ok_or_else(too_large)
     }
 
+    /// What stands in for a secret that the vault lacks.
+    pub fn fallback(&self) -> Option<&Self> {
+        match self {
+            Self::Vault { fallback, .. } => fallback.as_deref(),
+            _ => None,
+        }
+    }
+
     /// For how long a fetched value may be used.
     pub(super) fn lifetime(&self) -> Duration {
         match self {
-            Self::Vault(_) => Duration::ZERO,
+            Self::Vault { .. } => Duration::ZERO,
             Self::Env(_) => Duration::MAX,
             Self::File(_) => Duration::from_secs(1),
             Self::Command { .. } => Duration::from_secs(60),
@@ -60,7 +73,7 @@ impl SecretSource {
 
     async fn read(&self) -> Result<Vec<u8>, String> {
         match self {
-            Self::Vault(_) => {
+            Self::Vault { .. } => {
                 Err("belongs to a tenant, so only a source's `auth` and `tls` can use it".into())
             }
             Self::Env(name) => Ok(std::env::var_os(name).ok_or("is not set")?.into_encoded_bytes()),
@@ -114,7 +127,7 @@ fn clean(bytes: &[u8]) -> Result<Secret, String> {
 impl fmt::Display for SecretSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Vault(name) => write!(f, "the vault's secret {name}"),
+            Self::Vault { name, .. } => write!(f, "the vault's secret {name}"),
             Self::Env(name) => write!(f, "the environment variable {name}"),
             Self::File(path) => write!(f, "the file {}", path.display()),
             Self::Command { program, .. } => write!(f, "the command {}", program.display()),

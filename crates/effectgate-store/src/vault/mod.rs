@@ -116,7 +116,7 @@ impl Vault {
         self.chunks.iter().fold(self.retired.scrubber.clone(), |all, (_, chunk)| all.and(chunk))
     }
 
-    fn load(
+    pub(crate) fn load(
         transaction: &mut Transaction<'_>,
         tenant: &str,
         key: &MasterKey,

@@ -1,7 +1,9 @@
 //! Opening a gate.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
+use effectgate_core::ledger::{SecretId, SecretKind};
 use effectgate_core::policy::Decision;
 use effectgate_store::{Place, Store, is_sabotaged};
 
@@ -12,6 +14,7 @@ use crate::features::worker::signals;
 use crate::hooks::{AnyNotifier, Hook, Notifier, Proposed};
 use crate::node::opener::Opener;
 use crate::node::setup::Setup;
+use crate::revision::Revision;
 use crate::source::rust::Tool;
 
 /// What a [`Gate`] has besides its configuration. Start from [`Gate::builder`].
@@ -146,9 +149,37 @@ impl Builder {
         let (listener, signals) = signals(notifier);
         let open = move || Store::open(&place, listener);
         let store = blocking(open).await?;
+        if setup.temporary
+            && setup.opener.is_command()
+            && let Err(why) = lend_secrets(&revision, &store).await
+        {
+            tracing::warn!("the vault cannot be read, so MCP servers lack its secrets: {why}");
+        }
         let instance = Instance::start(store, revision, setup, server, signals).await;
         Ok(Gate::new(instance.map_err(SetupError::new)?, scratch))
     }
+}
+
+/// A command that lists tools has a database of its own, yet an MCP server names its tools only if it has its
+/// credentials. OAuth 2 tokens stay behind, since renewing a copy would end the original.
+async fn lend_secrets(revision: &Revision, store: &Store) -> Result<(), SetupError> {
+    let servers = revision.config.file.sources.iter().filter(|(_, entry)| entry.mcp.is_some());
+    let names: Vec<_> =
+        servers.flat_map(|(name, _)| revision.secrets.vault_names(&name.value.0)).collect();
+    if names.is_empty() {
+        return Ok(());
+    }
+    for tenant in BTreeSet::from_iter(revision.tenants()) {
+        let secrets = revision.config.stored_secrets(tenant).await?;
+        for (name, value) in secrets.into_iter().filter(|(name, _)| names.contains(&name.as_str()))
+        {
+            let id = SecretId { tenant: tenant.to_owned(), name };
+            let contents = value.into();
+            let lent = store.put_secret(id, SecretKind::Set, "operator", &contents, None);
+            lent.await.map_err(SetupError::new)?;
+        }
+    }
+    Ok(())
 }
 
 fn no_temporary_folder(why: std::io::Error) -> SetupError {

@@ -27,9 +27,22 @@ impl Draft {
         Self::of(config, true).await.map(Some)
     }
 
-    /// Reads and compiles a file that is not guarded yet, and so is in use as it stands.
+    /// Reads and compiles a file that is not guarded yet, and so is in use as it stands, or one that a command has
+    /// just edited for the user.
     pub async fn of_unguarded(path: &Path) -> Result<Self, SetupError> {
         Self::of(trusted(path).await?, true).await
+    }
+
+    /// Whether all that the draft changes is the text, from `before` to `after`, and it has new files only for the
+    /// new `sources`.
+    pub fn only_adds(&self, before: &str, after: &str, sources: &[String]) -> bool {
+        let Changes { moved_from, data, files, .. } = &self.changes;
+        let is_theirs =
+            |role: &str| sources.iter().any(|it| role.ends_with(&format!("source `{it}`")));
+        self.proposal.leads(before, after)
+            && moved_from.is_none()
+            && data.is_none()
+            && files.iter().all(|file| file.change == "new" && is_theirs(&file.role))
     }
 
     async fn of(config: Config, wants_gate: bool) -> Result<Self, SetupError> {

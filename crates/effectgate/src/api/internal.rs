@@ -1,6 +1,7 @@
 //! All that the `effectgate` binary needs beyond the public API, since it depends on no other crate of the
 //! workspace. Anything here may change in any release.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,12 +18,13 @@ pub use effectgate_core::reply::{Head, JsonPath, ResponsePolicy, parse_path};
 pub use effectgate_core::schema::InputSchema;
 pub use effectgate_core::secret::MAX_BYTES as MAX_SECRET_BYTES;
 pub use effectgate_core::{json, mcp, resource, stream, text};
+use effectgate_egress::SecretSource;
 pub use effectgate_egress::{
     Acceptor, Authority, Consent, Guard, HostPort, Limits, Listener, PassThrough, Piece,
     PlainClient, Progress,
 };
 pub use effectgate_load as load;
-pub use effectgate_openapi::{Description, Incoming, Scheme};
+pub use effectgate_openapi::{Description, Incoming, Operation, Scheme};
 pub use effectgate_sandbox::GATE_ADDRESS;
 #[cfg(target_os = "linux")]
 pub use effectgate_sandbox::exec as confine;
@@ -31,6 +33,7 @@ use effectgate_store::reply_name;
 
 pub use crate::api::activation::{Activation, compare_with_active};
 use crate::api::builder::Builder;
+pub use crate::api::data_move::DataMove;
 pub use crate::api::draft::{Draft, accept, is_unaccepted, read_draft};
 use crate::api::gate::Gate;
 pub use crate::api::instance::SandboxServer;
@@ -49,10 +52,10 @@ pub use crate::api::session::proxy::{Proxied, proxy_route, translate};
 use crate::auth::identity::Identity;
 pub use crate::auth::inferred_session::Refused;
 pub use crate::config::{
-    Acceptance, ChangedFile, Changes, acceptance, acceptance_at_a_glance, listener_acceptor,
-    schema as config_schema, state_folder,
+    Acceptance, ChangedFile, Changes, acceptance, acceptance_at_a_glance, data_setting,
+    listener_acceptor, new_data_folder, new_server_folder, schema as config_schema, state_folder,
 };
-use crate::config::{FromText, HttpUrl, SourceName};
+use crate::config::{Config, File, FromText, HttpUrl, SourceName};
 pub use crate::exec::trust::{certificate_files, proxy_variables};
 pub use crate::exec::{Addresses, Exec};
 pub use crate::features::approvals::review::Cancellation;
@@ -62,7 +65,9 @@ use crate::request::CallRequest;
 pub use crate::source::ProxyRoute;
 pub use crate::source::connect::CONNECT;
 use crate::source::openapi::documents::{self, Reach};
-pub use crate::tooling::doctor::{Check, Finding, Inspected, Protection, Severity, examine};
+pub use crate::tooling::doctor::{
+    Check, Finding, Inspected, Protection, Severity, examine, is_write_like_get,
+};
 pub use crate::tooling::drill::{
     Canary, DrillCase, LABEL, LOOKUP_PREFIX, Omission, Replica, Scope, Script, Settler, TOKEN_PATH,
 };
@@ -76,6 +81,15 @@ pub fn inspect(location: &str, name: &str, url: Option<&str>) -> Result<Descript
         effectgate_openapi::Options { source, url, find_secrets: true, ..Default::default() };
     let imported = documents::import(location, Path::new("."), Reach::default(), options);
     imported.map(|imported| imported.description).map_err(|why| format!("{location}: {why}"))
+}
+
+/// The variables from which `config` takes the secrets that a gate on stdio needs.
+pub fn secret_variables(config: &Config) -> BTreeSet<String> {
+    let File { sources, database, master_key, .. } = &config.file;
+    let own = database.iter().chain(master_key).map(|it| it.value.resolve(&config.folder));
+    let of_sources = sources.iter().flat_map(|(name, it)| config.secrets_of(&name.value.0, it));
+    let variable = |secret| if let SecretSource::Env(name) = secret { Some(name) } else { None };
+    of_sources.chain(own).chain(config.secrets_for_people()).filter_map(variable).collect()
 }
 
 /// Says which program opens the gate, if not one that embeds it.

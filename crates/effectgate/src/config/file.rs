@@ -47,7 +47,7 @@ pub(crate) struct File {
     #[serde(default, deserialize_with = "section")]
     pub(crate) allowed_hosts: Vec<String>,
     /// The folder for the SQLite database, the master key and sandboxes' workspaces. The gate creates it with
-    /// mode 0700. Default: `.effectgate`.
+    /// mode 0700. It may start with `~/`. `init` writes a folder in the user's state folder. Default: `.effectgate`.
     pub(super) data: Option<PathBuf>,
     /// The URL of a PostgreSQL database. Default: SQLite in `data`.
     pub(crate) database: Option<Spanned<SecretEntry>>,

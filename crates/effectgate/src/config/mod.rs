@@ -2,6 +2,7 @@
 
 mod accepted;
 mod auth;
+mod data;
 mod error;
 mod exec;
 mod file;
@@ -34,6 +35,7 @@ use serde_json::Value;
 use self::accepted::Standing;
 pub use self::accepted::{Acceptance, ChangedFile, Changes, acceptance, acceptance_at_a_glance};
 pub(crate) use self::accepted::{Documents, Proposal, Trust, Vetting};
+pub use self::data::{data_setting, new_data_folder, new_server_folder};
 pub use self::error::SetupError;
 pub(crate) use self::exec::{ExecEntry, HostPattern};
 pub(crate) use self::file::*;
@@ -109,16 +111,6 @@ impl Config {
     #[doc(hidden)]
     pub fn listen(&self) -> SocketAddr {
         self.file.listen.map_or((Ipv4Addr::LOCALHOST, 7710).into(), |Listen(address)| address)
-    }
-
-    /// The data folder.
-    pub(crate) fn data(&self) -> PathBuf {
-        self.accepted_data().map_or_else(|| self.written_data(), Path::to_owned)
-    }
-
-    /// The data folder as the file names it.
-    fn written_data(&self) -> PathBuf {
-        self.folder.join(self.file.data.as_deref().unwrap_or(".effectgate".as_ref()))
     }
 
     /// Where a path that is written in the file leads. `~` is the home folder.

@@ -67,7 +67,7 @@ impl NotifyEntry {
                 );
             }
         };
-        if channel.secrets().iter().any(|secret| matches!(secret, SecretSource::Vault(_))) {
+        if channel.secrets().iter().any(|secret| matches!(secret, SecretSource::Vault { .. })) {
             return Err(
                 "a channel cannot use a tenant's vault; use `env`, `file` or `command`".into()
             );

@@ -108,6 +108,15 @@ impl SandboxEntry {
 }
 
 impl Config {
+    /// The folder of each `workspace` that the file gives, and whose it is.
+    pub(crate) fn written_workspaces(&self) -> impl Iterator<Item = (PathBuf, String)> {
+        self.file.sources.iter().filter_map(|(name, source)| {
+            let (name, sandbox) = (&name.value.0, &source.sandbox.as_ref()?.value);
+            let role = format!("the workspace of the source `{name}`");
+            sandbox.workspace.is_some().then(|| (sandbox.workspaces(self, name).0, role))
+        })
+    }
+
     /// The folders in `data` that hold workspaces, named from there. They include the default ones of
     /// sources that the file no longer has. It blocks.
     pub(crate) fn workspaces_in_data(&self) -> std::io::Result<Vec<PathBuf>> {

@@ -16,20 +16,24 @@ const FORMS: &str =
 #[schemars(
     with = "Keys",
     rename = "Secret",
-    description = "Says where a secret is kept, with exactly one of these keys. The value is one line, or PEM, of up to 16 KiB."
+    description = "Says where a secret is kept, with exactly one of these keys, or with `vault` and `env`. The value is one line, or PEM, of up to 16 KiB."
 )]
 pub(crate) enum SecretEntry {
     Env(String),
     File(PathBuf),
     Command(PathBuf, Vec<String>),
-    Vault(String),
+    /// The name in the vault, and the variable that stands in for it.
+    Vault(String, Option<String>),
 }
 
 impl SecretEntry {
     pub(crate) fn resolve(&self, folder: &Path) -> SecretSource {
         match self {
             Self::Env(name) => SecretSource::Env(name.clone()),
-            Self::Vault(name) => SecretSource::Vault(name.clone()),
+            Self::Vault(name, variable) => SecretSource::Vault {
+                name: name.clone(),
+                fallback: variable.clone().map(SecretSource::Env).map(Box::new),
+            },
             Self::File(path) => SecretSource::File(folder.join(path)),
             Self::Command(name, arguments) => SecretSource::Command {
                 program: program(name, folder),
@@ -63,16 +67,18 @@ struct Reference(SecretEntry);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(inline, extend("minProperties" = 1, "maxProperties" = 1))]
+#[schemars(inline, extend("minProperties" = 1, "maxProperties" = 2))]
+#[schemars(extend("if" = {"required": ["vault", "env"]}, "else" = {"maxProperties": 1}))]
 struct Keys {
-    /// The name of an environment variable. It is read once.
+    /// The name of an environment variable. It is read once. Beside `vault`, it is used only while the vault
+    /// lacks the secret.
     env: Option<String>,
     /// The path of a file. It is read at most once a second, so the file can be rotated.
     file: Option<PathBuf>,
     /// A program and its arguments, which prints the secret. It runs with no shell for up to 20 s, at most once
     /// a minute and again after a 401.
     command: Option<Vec<String>>,
-    /// A name in the vault of the caller's tenant. Only a source's `auth` and `tls` take this form.
+    /// A name in the vault of the caller's tenant. Only a source's `auth`, `tls` and `mcp.env` take this form.
     vault: Option<Name>,
 }
 
@@ -81,9 +87,7 @@ impl TryFrom<Keys> for Reference {
 
     fn try_from(Keys { env, file, command, vault }: Keys) -> Result<Self, String> {
         Ok(Self(match (env, file, command.as_deref(), vault) {
-            (Some(name), None, None, None)
-                if name.is_empty() || name.contains(['$', '=', '\0']) =>
-            {
+            (Some(name), None, None, _) if name.is_empty() || name.contains(['$', '=', '\0']) => {
                 return Err(
                     "`env` takes a variable's bare name; write it as `{env: API_TOKEN}`".into()
                 );
@@ -93,7 +97,7 @@ impl TryFrom<Keys> for Reference {
             (None, None, Some([program, arguments @ ..]), None) => {
                 SecretEntry::Command(program.into(), arguments.to_vec())
             }
-            (None, None, None, Some(Name(name))) => SecretEntry::Vault(name),
+            (variable, None, None, Some(Name(name))) => SecretEntry::Vault(name, variable),
             _ => return Err(format!("a secret is exactly one of {FORMS}")),
         }))
     }

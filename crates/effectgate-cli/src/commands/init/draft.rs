@@ -1,11 +1,19 @@
-//! The text of a first configuration.
+//! The text of the source for a description.
 
-use effectgate::internal::{Description, Scheme};
+use std::collections::BTreeSet;
+
+use effectgate::internal::{Description, is_write_like_get};
+use serde_json::json;
 
 use super::preset::{Group, Preset};
-use super::suppression::Suppression;
-use super::yaml::quoted;
+use super::suppression::{Section, Suppression, key_of};
+use super::yaml::{quoted, scalar};
 use crate::render::indented;
+
+const ABOUT_AUTH: &str = "\
+# The gate adds the credential, and the agent never sees it.
+# A secret is {vault: NAME}, {env: NAME}, {file: PATH} or {command: [PROGRAM, ARGUMENT]}.
+";
 
 pub(super) struct Draft<'a> {
     pub(super) name: &'a str,
@@ -14,27 +22,47 @@ pub(super) struct Draft<'a> {
     pub(super) description: &'a Description,
     pub(super) preset: Option<&'a Preset>,
     pub(super) suppression: &'a Suppression,
+    /// The lines of the source's `auth`.
+    pub(super) auth: &'a str,
     pub(super) url_is_chosen: bool,
 }
 
 impl Draft<'_> {
+    /// The source's entry under `sources`.
     pub(super) fn yaml(&self) -> String {
-        let settings = self.preset.map(|preset| format!("\n{}", preset.settings()));
-        let settings = self.auth() + &settings.unwrap_or_default() + &self.tools();
-        format!(
-            include_str!("effectgate.yaml.in"),
-            name = self.name,
-            location = quoted(self.location),
-            url = self.url(),
-            settings = indented(&indented(&settings)),
-            tool = quoted(&self.example_tool()),
-        )
+        let (location, url, auth) = (quoted(self.location), self.url(), self.auth);
+        let preset = self.preset.map(|preset| format!("\n{}", preset.settings()));
+        let rest = preset.unwrap_or_default() + &self.tools();
+        let settings = format!("openapi: {location}\n{url}\n{ABOUT_AUTH}{auth}{rest}");
+        format!("{}:\n{}", scalar(self.name), indented(&settings))
+    }
+
+    /// The indices of the GETs that seem to change something, and whose effect no preset has settled.
+    pub(super) fn write_like_gets(&self) -> BTreeSet<usize> {
+        let settled = self.preset.map(|preset| preset.with_effect(self.description));
+        let (settled, operations) =
+            (settled.unwrap_or_default(), self.description.operations.iter());
+        let suspects = operations.enumerate().filter(|(_, it)| is_write_like_get(it));
+        suspects.map(|(index, _)| index).filter(|index| !settled.contains(index)).collect()
     }
 
     fn tools(&self) -> String {
+        let taken = self.preset.map(Preset::keys).unwrap_or_default();
+        let mut hidden = self.suppression.sections.clone();
+        let mut writes = Section::new(
+            "These GETs sound like writes, so they wait for a person. If one changes nothing, give it `effect: read`.",
+        );
+        for index in self.write_like_gets() {
+            let key = key_of(&self.description.operations[index], &taken);
+            // YAML allows no key twice.
+            let earlier = hidden.iter_mut().find_map(|section| section.entries.shift_remove(&key));
+            writes.entries.entry(key).or_insert(earlier.unwrap_or_default())["effect"] =
+                json!("write");
+        }
+
         let groups = self.preset.iter().flat_map(|preset| &preset.tools).map(Group::yaml);
-        let mut parts: Vec<_> = groups.chain([self.suppression.yaml.clone()]).collect();
-        parts.retain(|part| !part.is_empty());
+        let sections = [writes.yaml(), hidden.iter().map(Section::yaml).collect()];
+        let parts: Vec<_> = groups.chain(sections).filter(|part| !part.is_empty()).collect();
         match parts.is_empty() {
             true => String::new(),
             false => format!("\ntools:\n{}", indented(&parts.join("\n"))),
@@ -44,19 +72,6 @@ impl Draft<'_> {
     pub(super) fn knows_server(&self) -> bool {
         self.description.server.is_some()
             || self.description.operations.iter().any(|it| it.server().is_some())
-    }
-
-    pub(super) fn needs_credential(&self) -> bool {
-        self.preset.is_some() || !self.description.security.is_empty()
-    }
-
-    /// The environment variable of the credential.
-    pub(super) fn variable(&self) -> String {
-        let kind = match (self.preset, self.description.security.first()) {
-            (None, Some(Scheme::Basic)) => "PASSWORD",
-            _ => "TOKEN",
-        };
-        format!("{}_{kind}", self.name.to_uppercase())
     }
 
     fn url(&self) -> String {
@@ -76,28 +91,8 @@ impl Draft<'_> {
         format!("# url: {url}    # replaces the description's servers")
     }
 
-    fn auth(&self) -> String {
-        if let Some(preset) = self.preset {
-            return preset.auth(&self.variable());
-        }
-        let secret = format!("{{env: {}}}", self.variable());
-        match self.description.security.first() {
-            Some(Scheme::Bearer) => format!("auth: {{bearer: {secret}}}"),
-            Some(Scheme::Basic) => {
-                format!("auth: {{basic: {{username: CHANGE-ME, password: {secret}}}}}")
-            }
-            Some(Scheme::Header(header)) => {
-                format!("auth: {{header: {}, prefix: \"\", secret: {secret}}}", quoted(header))
-            }
-            Some(Scheme::Query(query)) => {
-                format!("auth: {{query: {}, secret: {secret}}}", quoted(query))
-            }
-            None => format!("# auth: {{bearer: {secret}}}"),
-        }
-    }
-
     /// By its route, since the description may have been read before the source had its name.
-    fn example_tool(&self) -> String {
+    pub(super) fn example_tool(&self) -> String {
         let Self { name, description: Description { operations, .. }, .. } = self;
         match operations.iter().find(|it| it.method() == "POST").or(operations.first()) {
             Some(operation) => format!("{name}:{} {}", operation.method(), operation.path()),

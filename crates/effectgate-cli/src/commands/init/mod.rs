@@ -1,171 +1,119 @@
-//! `init`: from a description, or a client's MCP servers, to a configuration, and to the snippet for an MCP client.
+//! `init` and `add`: from a description, or a client's MCP servers, to sources in a configuration.
 
+mod add;
+mod credentials;
+mod describe;
 mod draft;
+mod new_sources;
 mod preset;
 mod review;
+mod rollback;
 mod suppression;
 mod wrap;
 mod yaml;
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Write};
-use std::path::{self, Path};
+use std::io::ErrorKind;
+use std::path::Path;
 
-use effectgate::internal::text::clip;
-use effectgate::internal::{Protection, config_schema, inspect};
-use serde_json::{Value, json};
-use url::Url;
+use effectgate::internal::{
+    Opener, accept, config_schema, data_setting, new_data_folder, opened_by,
+};
+use effectgate::{Config, Gate};
+use serde_json::json;
 
-use self::draft::Draft;
-use self::preset::Preset;
+pub(super) use self::add::add;
+use self::new_sources::{NewSources, numbered};
 pub(super) use self::review::review;
-use self::suppression::{INCOMPLETE, Suppression};
-use crate::cli::Init;
+use self::rollback::{Rollback, unless_interrupted};
+use super::config_file;
+use crate::cli::{ClientChoice, Global, Import};
 use crate::exit::{Exit, Failure, Outcome};
-use crate::render;
+use crate::mcp_clients::{McpClient, SERVER_NAME};
+use crate::render::{self, indented};
 
 /// The configuration's schema, which is written beside it for editors.
 const SCHEMA_FILE: &str = "effectgate.schema.json";
 
-pub(super) fn run(config: &Path, init: &Init) -> Outcome {
-    let config = path::absolute(config).map_err(Failure::because("--config names no file"))?;
-    match (&init.from, &init.spec) {
-        (Some(file), _) => wrap::run(&config, file),
-        (None, Some(spec)) => describe(&config, spec, init),
-        (None, None) => Err(Failure::usage("name a description, or a client's file with --from")),
+/// The agent that the steps name for `exec`, unless the user has named another.
+const USUAL_AGENT: &str = "claude";
+
+pub(super) async fn run(global: &Global, import: &Import, choice: &ClientChoice) -> Outcome {
+    let (config, command) = (config_file::path(global)?, config_file::command(global));
+    // Before any question is asked.
+    if config.symlink_metadata().is_ok() {
+        return Err(exists(&config));
     }
-}
+    let client = McpClient::named(choice.client.as_deref())?;
+    let data = new_data_folder(config.parent().unwrap_or(&config))?;
+    let new = NewSources::of(import, global, &json!({}))?;
+    let entry = client.entry(&config, None, &new.credentials.variables)?;
+    unless_interrupted(create(&config, &data, &new)).await?;
 
-fn describe(config: &Path, spec: &str, init: &Init) -> Outcome {
-    // A draft uses no tool's name, so any name for the source serves until the title is known.
-    let name = init.name.as_deref().unwrap_or("api");
-    let description = inspect(spec, name, init.base_url.as_deref()).map_err(Failure::Usage)?;
-    let name = init.name.clone().unwrap_or_else(|| name_for(&description.title));
-
-    let mut preset = if init.no_preset { None } else { Preset::recognise(&description)? };
-    let absent = preset.as_mut().map(|preset| preset.fit(&description)).unwrap_or_default();
-
-    let mut tools = vec![Protection::default(); description.operations.len()];
-    preset.iter().for_each(|preset| preset.protect(&description, &mut tools));
-    let taken = preset.as_ref().map(Preset::keys).unwrap_or_default();
-    let suppression = Suppression::new(&description, &tools, &taken);
-
-    let draft = Draft {
-        name: &name,
-        location: &location(spec, config)?,
-        description: &description,
-        preset: preset.as_ref(),
-        suppression: &suppression,
-        url_is_chosen: init.base_url.is_some(),
+    let (snippet, paste) = match (&new.wrapped, &choice.client) {
+        (Some(wrapped), None) => (render::pretty(&wrapped.snippet(entry)), wrapped.replacing()),
+        (Some(wrapped), Some(_)) => {
+            (client.snippet(SERVER_NAME, entry), format!("{} {}", client.paste, wrapped.removing()))
+        }
+        (None, None) => (client.snippet(&new.first_name, entry), client.paste),
+        (None, Some(_)) => (client.snippet(SERVER_NAME, entry), client.paste),
     };
-    write_config(config, &draft.yaml())?;
-    render::tell(&(account(&draft, config, &absent) + &next_steps(&draft, config)));
-
-    let mut server = gate_entry(config)?;
-    if draft.needs_credential() {
-        server["env"] = json!({draft.variable(): "YOUR-CREDENTIAL-HERE"});
-    }
-    render::print_json(&json!({"mcpServers": {name.as_str(): server}}));
+    let agent = client.command.as_deref().unwrap_or(USUAL_AGENT);
+    let mut steps = new.steps(&command);
+    steps.extend([
+        format!("Start an agent that has a shell like this, so that the gate is its only way out:\n{command} exec -- {agent}"),
+        format!("Or connect a client by the snippet below, which does not confine it.\n{paste}"),
+        format!("Reads now flow, and every write waits for you. This lists what waits:\n{command} approve"),
+    ]);
+    render::tell(&format!("Wrote {}{}{}", config.display(), new.report, numbered(&steps)));
+    render::print(&snippet);
     Ok(Exit::Succeeded)
 }
 
-/// How an MCP client starts the gate, from any folder.
-fn gate_entry(config: &Path) -> Result<Value, Failure> {
-    let program = std::env::current_exe()
-        .map_err(Failure::because("this program's own path cannot be found"))?;
-    let args = ["mcp", "--config", &config.to_string_lossy()];
-    Ok(json!({"command": program.to_string_lossy(), "args": args}))
-}
-
-/// The first telling word of a title.
-fn name_for(title: &str) -> String {
-    const FILLER: &[&str] = &["a", "an", "api", "gate", "openapi", "rest", "swagger", "the"];
-    let words = title.split(|it: char| !it.is_ascii_alphanumeric()).map(str::to_ascii_lowercase);
-    let mut names = words.filter(|word| word.starts_with(char::is_alphabetic) && word.len() <= 24);
-    names.find(|name| !FILLER.contains(&name.as_str())).unwrap_or_else(|| "api".to_owned())
-}
-
-/// How the configuration at `config` refers to the description.
-fn location(spec: &str, config: &Path) -> Result<String, Failure> {
-    if Url::parse(spec).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
-        return Ok(spec.to_owned());
+/// Does all of it or nothing. The file comes late, so that even a killed process seldom leaves one.
+async fn create(config: &Path, data: &Path, new: &NewSources) -> Result<(), Failure> {
+    let mut made = Rollback::default();
+    new.folders.iter().map(AsRef::as_ref).chain([data]).try_for_each(|it| made.folder(it))?;
+    let data = data_setting(data)?;
+    if new.credentials.has_values() {
+        // The vault needs none of the sources, which may take seconds to load.
+        let bare = Config::parse(&json!({"data": data, "sources": {}}).to_string())?;
+        let gate = opened_by(Gate::builder(bare), Opener::Decide).open().await?;
+        let stored = new.credentials.store(&gate).await;
+        gate.close().await;
+        stored?;
     }
-    let spec =
-        path::absolute(spec).map_err(Failure::because("the description's path is unusable"))?;
-    // Beside the configuration it is named relatively, so that the two can move together.
-    let beside = config.parent().and_then(|folder| spec.strip_prefix(folder).ok());
-    Ok(beside.unwrap_or(&spec).to_string_lossy().into_owned())
-}
 
-fn write_config(path: &Path, yaml: &str) -> Result<(), Failure> {
-    let write_new = |path: &Path, text: String| File::create_new(path)?.write_all(text.as_bytes());
-    let failure = |path: &Path, why: io::Error| {
-        let path = path.display();
-        Failure::usage(match why.kind() {
-            ErrorKind::AlreadyExists => {
-                format!("{path} exists, and init never overwrites; name another with --config")
-            }
-            _ => format!("{path} cannot be written: {why}"),
-        })
-    };
-    let linked = format!("# yaml-language-server: $schema={SCHEMA_FILE}\n{yaml}");
-    write_new(path, linked).map_err(|why| failure(path, why))?;
-
-    // Several configurations in one folder share it.
-    let schema = path.with_file_name(SCHEMA_FILE);
-    match write_new(&schema, format!("{:#}\n", config_schema())) {
-        Err(why) if why.kind() != ErrorKind::AlreadyExists => Err(failure(&schema, why)),
-        _ => Ok(()),
-    }
-}
-
-/// What was written. `absent` are the preset's entries that were not.
-fn account(draft: &Draft<'_>, config: &Path, absent: &[String]) -> String {
-    let mut text = format!(
-        "Wrote {}, with {} tools and {} skipped operations; `effectgate tools` lists them.\n",
-        config.display(),
-        draft.description.operations.len(),
-        draft.description.skipped.len(),
+    let yaml = format!(
+        include_str!("effectgate.yaml.in"),
+        schema = SCHEMA_FILE,
+        data = yaml::quoted(&data),
+        sources = indented(&new.yaml),
+        name = new.first_name,
+        tool = yaml::quoted(&new.example_tool),
     );
-    if let Some(Preset { name, .. }) = draft.preset {
-        text += &format!(
-            "Recognised {name}'s API, and wrote the {name} preset into the file for you to review.\n"
-        );
+    let unwritten =
+        |path: &Path, why| Failure::usage(format!("{} cannot be written: {why}", path.display()));
+    made.file(config, &yaml).map_err(|why| match why.kind() {
+        ErrorKind::AlreadyExists => exists(config),
+        _ => unwritten(config, why),
+    })?;
+    // Several configurations in one folder share it.
+    let schema = config.with_file_name(SCHEMA_FILE);
+    if let Err(why) = made.file(&schema, &format!("{:#}\n", config_schema()))
+        && why.kind() != ErrorKind::AlreadyExists
+    {
+        return Err(unwritten(&schema, why));
     }
-    // An operation that was only renamed now lacks its protection, so this is never silent.
-    if !absent.is_empty() {
-        text += &format!("Left out, as this description lacks them: {}.\n", absent.join(", "));
-    }
-    if !draft.suppression.paths.is_empty() {
-        let paths: Vec<_> = draft.suppression.paths.keys().map(String::as_str).collect();
-        text += "These fields of replies look secret, so the file hides them from agents: ";
-        text += &format!("{}\n", clip(&paths.join(", "), 500));
-    }
-    if draft.description.secrets.is_incomplete {
-        text += &format!("Take care: {INCOMPLETE}.\n");
-    }
-    text
+    accept(config)
+        .await
+        .map_err(Failure::because("nothing was written, since it would not load"))?;
+    made.keep();
+    Ok(())
 }
 
-fn next_steps(draft: &Draft<'_>, config: &Path) -> String {
-    let mut steps = Vec::new();
-    if !draft.knows_server() {
-        let file = config.display();
-        steps.push(format!("Set `url` in {file}: the description does not say where the API is."));
-    }
-    let snippet = "Add the snippet below to your MCP client's configuration";
-    steps.push(if draft.needs_credential() {
-        format!("{snippet}, with your credential as {}.", draft.variable())
-    } else {
-        format!("{snippet}. If the API needs a credential, set `auth` first.")
-    });
-    steps.push("Check the set-up with `effectgate doctor`.".into());
-    steps.push("Reads now flow, and every write waits for you: `effectgate calls`, then `effectgate approve ID`.".into());
-    numbered(&steps)
-}
-
-fn numbered(steps: &[String]) -> String {
-    let steps: String =
-        steps.iter().zip(1..).map(|(step, number)| format!("  {number}. {step}\n")).collect();
-    format!("\n{steps}\n")
+fn exists(config: &Path) -> Failure {
+    Failure::usage(format!(
+        "{} exists, and init never overwrites; `effectgate add` adds to it, and --config names another",
+        config.display()
+    ))
 }

@@ -117,11 +117,22 @@ impl Preset {
         self.tools.iter().flat_map(|group| group.keys.clone()).collect()
     }
 
-    /// The source's `auth`, with its credential in the environment's `variable`.
-    pub(super) fn auth(&self, variable: &str) -> String {
+    /// The indices of the operations whose effect the preset sets.
+    pub(super) fn with_effect(&self, description: &Description) -> Vec<usize> {
+        let sets_effect =
+            |group: &&Group| ["effect", "read_when"].iter().any(|it| group.set.get(it).is_some());
+        self.tools
+            .iter()
+            .filter(sets_effect)
+            .flat_map(|it| selected(description, &it.keys))
+            .collect()
+    }
+
+    /// The source's `auth`, with `secret` as the reference to its credential.
+    pub(super) fn auth(&self, secret: &Value) -> String {
         let mut auth = self.auth.set.clone();
         for value in auth.values_mut().filter(|value| *value == SECRET) {
-            *value = json!({"env": variable});
+            *value = secret.clone();
         }
         yaml::comment(&self.auth.why) + &yaml::entry("auth", &auth.into())
     }

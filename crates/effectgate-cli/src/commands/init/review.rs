@@ -30,7 +30,7 @@ pub(in crate::commands) fn review(source: Inspected) -> Vec<Finding> {
              `tools`, and where it has such a key already, add to that key's list"
         );
         let items = open.into_iter().map(str::to_owned).collect();
-        let lines = lacking.iter().map(Group::yaml).collect::<String>() + &suppression.yaml;
+        let lines = lacking.iter().map(Group::yaml).collect::<String>() + &suppression.yaml();
         findings.push(Finding { items, lines, ..Finding::new(Check::OpenSecret, message) });
     }
     if description.secrets.is_incomplete {

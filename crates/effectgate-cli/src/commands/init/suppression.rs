@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use effectgate::internal::{Description, JsonPath, Protection, ResponsePolicy};
-use serde_json::{Value, json};
+use effectgate::internal::{Description, JsonPath, Operation, Protection, ResponsePolicy};
+use serde_json::{Map, Value, json};
 
 use super::yaml;
 
@@ -20,8 +20,14 @@ const EVERY_TOOL: &str = "* /*";
 pub(super) struct Suppression {
     /// The paths of the fields that were open, each with the indices of its operations.
     pub(super) paths: BTreeMap<String, BTreeSet<usize>>,
-    /// The entries; empty if none is needed.
-    pub(super) yaml: String,
+    pub(super) sections: [Section; 2],
+}
+
+/// Entries under `tools`, and the comment above them.
+#[derive(Clone)]
+pub(super) struct Section {
+    why: &'static str,
+    pub(super) entries: Map<String, Value>,
 }
 
 impl Suppression {
@@ -45,42 +51,53 @@ impl Suppression {
                 false => operations.iter().for_each(|it| own.entry(*it).or_default().push(path)),
             }
         }
-        let entry =
-            |key: &str, paths: &[&str]| yaml::entry(key, &json!({"response": {"suppress": paths}}));
-        let key = |index: usize| {
-            let operation = &description.operations[index];
-            let route = format!("{} {}", operation.method(), operation.path());
-            let id = operation.id().filter(|_| taken.contains(&route));
-            id.map_or(route, str::to_owned)
-        };
+        let entry = |key: String, paths: &[&str]| (key, json!({"response": {"suppress": paths}}));
+        let key = |index: usize| key_of(&description.operations[index], taken);
 
-        let mut text = String::new();
-        if !paths.is_empty() {
-            text += &yaml::comment(
-                "The description marks or names these fields as secret. Remove a path to let agents see its field.",
-            );
-        }
-        text.extend(own.iter().map(|(index, paths)| entry(&key(*index), paths)));
+        let mut fields = Section::new(
+            "The description marks or names these fields as secret. Remove a path to let agents see its field.",
+        );
+        let mut files = Section::new(
+            "Where anything is suppressed, a reply that is not JSON is withheld. These may give files or text.",
+        );
+        fields.entries.extend(own.iter().map(|(index, paths)| entry(key(*index), paths)));
         if !common.is_empty() {
-            text += &entry(EVERY_TOOL, &common);
+            fields.entries.extend([entry(EVERY_TOOL.to_owned(), &common)]);
             let is_unfiltered = |index: &&usize| {
                 let has_secrets = paths.values().any(|operations| operations.contains(index));
                 !has_secrets
                     && !tools[**index].is_exempt
                     && tools[**index].replies.response.is_empty()
             };
-            let files = description.secrets.not_json.iter().filter(is_unfiltered);
-            let keys = keys_for_exactly(description, &files.copied().collect(), key);
-            let files: String = keys.iter().map(|key| entry(key, &[])).collect();
-            if !files.is_empty() {
-                text += &yaml::comment(
-                    "Where anything is suppressed, a reply that is not JSON is withheld. These may give files or text.",
-                );
-                text += &files;
-            }
+            let not_json = description.secrets.not_json.iter().filter(is_unfiltered);
+            let keys = keys_for_exactly(description, &not_json.copied().collect(), key);
+            files.entries.extend(keys.into_iter().map(|key| entry(key, &[])));
         }
-        Self { yaml: text, paths }
+        Self { sections: [fields, files], paths }
     }
+
+    /// The entries; empty if none is needed.
+    pub(super) fn yaml(&self) -> String {
+        self.sections.iter().map(Section::yaml).collect()
+    }
+}
+
+impl Section {
+    pub(super) fn new(why: &'static str) -> Self {
+        Self { why, entries: Map::new() }
+    }
+
+    pub(super) fn yaml(&self) -> String {
+        let entries: String = self.entries.iter().map(|(key, set)| yaml::entry(key, set)).collect();
+        if entries.is_empty() { entries } else { yaml::comment(self.why) + &entries }
+    }
+}
+
+/// A key under `tools` for this operation alone, which is none of those `taken` if that can be helped.
+pub(super) fn key_of(operation: &Operation, taken: &[String]) -> String {
+    let route = format!("{} {}", operation.method(), operation.path());
+    let id = operation.id().filter(|_| taken.contains(&route));
+    id.map_or(route, str::to_owned)
 }
 
 /// Keys that name the `wanted` operations and no others. Where all with one ending are wanted, as in

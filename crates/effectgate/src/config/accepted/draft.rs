@@ -236,6 +236,13 @@ impl Proposal {
         record.write(&self.names, contents)
     }
 
+    /// Whether the accepted copy has the text `before`, and the draft the text `after`.
+    pub(crate) fn leads(&self, before: &str, after: &str) -> bool {
+        let is =
+            |kept: &str, text: &str| files::plain_text(text.as_bytes()).is_ok_and(|it| it == kept);
+        self.earlier.as_ref().is_some_and(|it| is(&it.text, before)) && is(&self.text, after)
+    }
+
     /// Whether `record` has this very text for this very file.
     pub(super) fn is_in(&self, record: &Record) -> bool {
         (&record.file, &record.text, &record.data) == (&self.file, &self.text, &self.data)

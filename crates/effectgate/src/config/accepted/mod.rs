@@ -80,6 +80,21 @@ impl Config {
         }
     }
 
+    /// The text of the accepted copy, if this is one.
+    #[doc(hidden)]
+    pub fn accepted_text(&self) -> Option<&str> {
+        match &self.standing {
+            Standing::Accepted(record) => Some(&record.text),
+            Standing::Unguarded | Standing::Draft(_) => None,
+        }
+    }
+
+    /// Gives the accepted copy the folder `data`, and a `text` that names it. All else in it stays as it is.
+    pub(crate) fn accept_data(&self, data: &Path, text: String) -> Result<(), SetupError> {
+        let Standing::Accepted(record) = &self.standing else { return Ok(()) };
+        Record { text, data: real(data), ..Record::clone(record) }.write(&[], std::iter::empty())
+    }
+
     /// The configuration whose database this one uses. A draft's own is not opened until it has been accepted.
     pub(super) fn owner_of_database(&self) -> Result<&Self, SetupError> {
         let owner = match &self.standing {

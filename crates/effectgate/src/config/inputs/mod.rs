@@ -45,9 +45,7 @@ impl Config {
     pub(crate) fn inputs(&self) -> Result<Vec<Input>, SetupError> {
         let own = self.file_path().map(|path| Input::file(path, "the configuration"));
         let mut inputs = Vec::from_iter(own);
-        for folder in ["", "descriptions", "sandboxes"] {
-            inputs.push(Input::folder(self.data().join(folder), "the gate's own data"));
-        }
+        inputs.extend(self.own_folders().map(|it| Input::folder(it, "the gate's own data")));
         if let Ok(program) = std::env::current_exe() {
             inputs.push(Input::file(program, "the gate's own program"));
         }

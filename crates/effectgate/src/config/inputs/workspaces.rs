@@ -39,8 +39,12 @@ impl Config {
                     true => String::new(),
                     false => format!(", reached as {}", input.path.display()),
                 };
+                let fix = match input.path.starts_with(self.data()) && self.has_data_in_project() {
+                    true => "run `effectgate move-data` to move it out of the project",
+                    false => "move it out of the workspace",
+                };
                 let message = format!(
-                    "a sandbox would see {} in its workspace {}, and could change it by publishing. It is {}{way}; move it out of the workspace, or name another `workspace`",
+                    "a sandbox would see {} in its workspace {}, and could change it by publishing. It is {}{way}; {fix}, or name another `workspace`",
                     held.display(),
                     workspace.display(),
                     input.role

@@ -150,7 +150,7 @@ impl HostTlsEntry {
         if certificate.is_none() && !self.is_pinned() && self.server_name.is_none() {
             return Err("`tls` is empty; give it `ca` or `key_sha256`, or remove it".into());
         }
-        let is_in_vault = |part: &SecretSource| matches!(part, SecretSource::Vault(_));
+        let is_in_vault = |part: &SecretSource| matches!(part, SecretSource::Vault { .. });
         if certificate.as_ref().is_some_and(|it| is_in_vault(&it.chain) || is_in_vault(&it.key)) {
             return Err("a host cannot use a tenant's vault; use `env`, `file` or `command`".into());
         }

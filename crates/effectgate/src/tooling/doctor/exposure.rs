@@ -9,17 +9,29 @@ use super::{Check, Finding};
 use crate::config::Config;
 use crate::revision::LOCAL_AGENT;
 
-/// An agent with neither a token nor a runtime can reach the gate only by starting it, as its own OS user.
+/// An agent with neither a token nor a runtime runs as the gate's own OS user. That is sound once its project
+/// holds none of the gate's data, and no edit there counts until a person accepts it.
 pub(super) fn to_agents(config: &Config) -> Option<Finding> {
+    // A guarded file is examined as a draft.
+    let is_guarded = config.proposal().is_some() || config.accepted_text().is_some();
+    let (reach, fix) = match (config.has_data_in_project(), is_guarded) {
+        (true, _) => {
+            ("read the gate's data and approve its own calls", "run `effectgate move-data`, and ")
+        }
+        (false, false) => ("change its own policy", ""),
+        (false, true) => return None,
+    };
     let agents = &config.file.agents;
     let tokenless =
         agents.iter().filter(|(_, agent)| agent.token.is_none() && agent.runtime.is_none());
     let implied = agents.is_empty().then(|| LOCAL_AGENT.to_owned());
-    let message = "these agents have no token, so they run the gate on stdio as their own OS user, and one \
-         with a shell or file access can read its secrets and approve its own calls; to confine it, \
-         give it a `token`, and run `effectgate serve` as another user, in a container or on another host";
+    let message = format!(
+        "these agents have no token, so they run as the gate's own OS user, and one that can write files \
+         beside the configuration can {reach}; {fix}start it with `effectgate exec -- COMMAND`. Or give it a \
+         `token`, and run `effectgate serve` as another user, in a container or on another host"
+    );
     let items = tokenless.map(|(name, _)| name.0.clone()).chain(implied);
-    Finding::listing(Check::UnconfinedAgent, message, items)
+    Finding::listing(Check::UnconfinedAgent, &message, items)
 }
 
 pub(super) fn to_other_users(config: &Config) -> Option<Finding> {

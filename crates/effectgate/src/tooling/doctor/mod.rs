@@ -2,6 +2,7 @@
 
 mod exposure;
 mod inspect;
+mod lookups;
 mod names;
 mod quorums;
 mod secrets;
@@ -9,10 +10,10 @@ mod servers;
 mod writes;
 
 use effectgate_core::policy::Selector;
-use effectgate_core::tool::Effect;
 use serde::Serialize;
 
 pub use self::inspect::{Inspected, Protection};
+pub use self::writes::is_write_like_get;
 use crate::config::{Config, Name, SetupError, blocking};
 use crate::revision::Revision;
 use crate::revision::catalog::{Catalog, CatalogSource};
@@ -52,11 +53,11 @@ pub enum Check {
     ActingRead,
     /// Secrets in replies reach agents.
     OpenSecret,
-    /// Only a person could settle an unknown outcome of these writes.
+    /// Only a person could settle an unknown outcome of these writes, which go out unasked.
     NoLookup,
     /// A rule wants more approvers than a tenant has.
     UnmetQuorum,
-    /// An agent runs as the gate's OS user.
+    /// An agent runs as the gate's OS user, and its project holds the gate's data or can change its policy.
     UnconfinedAgent,
     /// Other OS users may read a secret or the data.
     ExposedFile,
@@ -96,6 +97,7 @@ pub async fn examine(
     // Whatever a draft names may be an agent's, so nothing of it is fetched or run.
     let may_try = !config.is_unaccepted();
     let mut findings = if may_try { secrets::missing(&revision).await } else { Vec::new() };
+    findings.extend(secrets::unset(config).await);
     findings.extend(reviewed);
     findings.extend(skipped(catalog));
     let unmatched = catalog.unmatched_in_rules(config);
@@ -103,7 +105,7 @@ pub async fn examine(
     findings.extend(names::in_agents(config, catalog));
     findings.extend(names::in_sources(config, catalog));
     findings.extend(writes::by_get(config, catalog));
-    findings.extend(without_lookup(catalog));
+    findings.extend(lookups::lacking(&revision));
     findings.extend(quorums::unmet(&revision).await);
     findings.extend(exposure::to_agents(config));
     findings.extend(exposure::to_other_users(config));
@@ -155,16 +157,6 @@ fn skipped(catalog: &Catalog) -> Option<Finding> {
     let line =
         |it: &SkippedOperation| format!("{}:{} {}: {}", it.source, it.method, it.path, it.reason);
     Finding::listing(Check::SkippedOperations, message, catalog.skipped.iter().map(line))
-}
-
-fn without_lookup(catalog: &Catalog) -> Option<Finding> {
-    let writes = catalog.iter().filter(|tool| tool.policy.effect == Effect::Write);
-    let message = "if a reply to one of these writes is lost, the call stays `unknown` until a person resolves \
-         it; to have the gate find out, give it `stamp` and `reconcile` under the source's `tools`";
-    let items = writes
-        .filter(|tool| tool.recovery.is_none())
-        .map(|tool| tool.policy.route.as_ref().unwrap_or(&tool.policy.name).clone());
-    Finding::listing(Check::NoLookup, message, items)
 }
 
 /// Whether a key under a source's `tools` applies to `tool`, by any of the names that it may use.

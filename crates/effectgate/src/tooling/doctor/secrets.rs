@@ -1,11 +1,13 @@
 //! Secrets that cannot be had. Each is fetched as the gate would fetch it, and dropped.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use effectgate_egress::SecretSource;
 use effectgate_store::{DATABASE_FILE, KEY_FILE, OpenError};
 
-use super::{Check, Finding};
-use crate::config::{Config, listener_acceptor};
+use super::{Check, Finding, Severity};
+use crate::config::{Config, DEFAULT_TENANT, listener_acceptor};
 use crate::revision::Revision;
 
 pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
@@ -14,7 +16,7 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
     for (source, entry) in &config.file.sources {
         // A vault's secrets are in the database, and are each tenant's own affair.
         let secrets = config.secrets_of(&source.value.0, entry).into_iter();
-        for secret in secrets.filter(|secret| !matches!(secret, SecretSource::Vault(_))) {
+        for secret in secrets.filter(|secret| !matches!(secret, SecretSource::Vault { .. })) {
             if let Err(why) = secret.fetch().await {
                 let message = format!(
                     "the credential of `{}` is missing: {why}; supply it wherever the gate runs",
@@ -47,6 +49,25 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
     problems.extend(database(config).await);
     problems.extend(master_key(config).await);
     problems.into_iter().map(|problem| Finding::new(Check::MissingSecret, problem)).collect()
+}
+
+/// The secrets that the default tenant's own sources name, and that its vault lacks. They are only noted, since
+/// a vault is filled after the file is written.
+pub(super) async fn unset(config: &Config) -> Option<Finding> {
+    let own = config.file.sources.iter().filter(|(_, entry)| entry.tenants.is_none());
+    let named = own.flat_map(|(source, entry)| config.secrets_of(&source.value.0, entry));
+    let is_stood_in_for = |it: &SecretSource| matches!(it.fallback(), Some(SecretSource::Env(name)) if std::env::var_os(name).is_some());
+    let names = named.filter(|it| !is_stood_in_for(it)).filter_map(|secret| match secret {
+        SecretSource::Vault { name, .. } => Some(name),
+        _ => None,
+    });
+    let names = Some(names.collect::<BTreeSet<_>>()).filter(|names| !names.is_empty())?;
+    let stored = config.stored_secrets(DEFAULT_TENANT).await.ok()?;
+    let items = names.into_iter().filter(|name| !stored.contains_key(name));
+    let message =
+        "the vault has yet to be given these secrets; `effectgate secret set NAME` asks for one";
+    let finding = Finding::listing(Check::MissingSecret, message, items)?;
+    Some(Finding { severity: Severity::Note, ..finding })
 }
 
 async fn certificate(config: &Config) -> Option<String> {

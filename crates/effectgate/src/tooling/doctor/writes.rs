@@ -1,6 +1,7 @@
 //! GETs that look like writes. As reads they would flow without approval, and might be sent twice.
 
 use effectgate_core::policy::Selector;
+use effectgate_openapi::Operation;
 use heck::ToSnakeCase;
 
 use super::{Check, Finding, applies, tools_of};
@@ -42,13 +43,19 @@ pub(super) fn by_get(config: &Config, catalog: &Catalog) -> Option<Finding> {
 fn is_suspect(tool: &CatalogTool) -> bool {
     let about = tool.adapter.info();
     let (Some("GET"), Some(path)) = (about.method, about.path) else { return false };
-    // An operation without a summary is given its route as one, which would read as "get".
-    let summary = if about.summary.starts_with("GET /") { "" } else { about.summary };
-    sounds_like_a_write(tool.adapter.search_terms().id.unwrap_or_default(), summary, path)
+    sounds_like_a_write(tool.adapter.search_terms().id.unwrap_or_default(), about.summary, path)
+}
+
+/// Whether `operation` is a GET that seems to change something.
+pub fn is_write_like_get(operation: &Operation) -> bool {
+    let id = operation.id().unwrap_or_default();
+    operation.method() == "GET" && sounds_like_a_write(id, operation.summary(), operation.path())
 }
 
 /// The summary's verb decides if it is a known one. Otherwise the names do.
 fn sounds_like_a_write(id: &str, summary: &str, path: &str) -> bool {
+    // An operation without a summary is given its route as one, which would read as "get".
+    let summary = if summary.starts_with("GET /") { "" } else { summary };
     match words(summary).as_slice() {
         [verb, ..] if is_form_of(verb, READING) => return false,
         [verb, _, ..] if is_form_of(verb, WRITING) => return true,

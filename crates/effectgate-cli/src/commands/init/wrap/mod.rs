@@ -1,19 +1,21 @@
-//! `init --from`: putting the gate in front of the MCP servers that a client already has.
+//! `--from`: putting the gate in front of the MCP servers that a client already has.
 
 mod client_file;
 mod secrecy;
 mod source;
 mod variables;
+mod working_folder;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
 use self::client_file::ClientFile;
 use self::source::Source;
-use super::{gate_entry, numbered, write_config};
-use crate::exit::{Exit, Failure, Outcome};
-use crate::render::{self, indented};
+use super::credentials::Credentials;
+use super::new_sources::{NewSources, unique};
+use crate::exit::Failure;
+use crate::mcp_clients::SERVER_NAME;
 
 /// `gate` is the gate's own, and a source `effectgate` would have variables such as `EFFECTGATE_TOKEN`.
 const RESERVED_NAMES: [&str; 2] = ["gate", "effectgate"];
@@ -21,18 +23,50 @@ const RESERVED_NAMES: [&str; 2] = ["gate", "effectgate"];
 /// The longest stem of a source's name. It leaves room for a number within 24 characters.
 const MAX_STEM: usize = 20;
 
-pub(super) fn run(config: &Path, path: &Path) -> Outcome {
+/// A client's file whose servers have become sources.
+pub(super) struct Wrapped {
+    path: PathBuf,
+    file: ClientFile,
+    /// The names of the servers that have.
+    moved: Vec<String>,
+    /// The entries of the others.
+    left: Map<String, Value>,
+}
+
+/// `existing` are the sources that the configuration has already.
+pub(super) fn sources(
+    path: &Path,
+    existing: &Value,
+    mut credentials: Credentials,
+) -> Result<NewSources, Failure> {
     let fail = |why: String| Failure::usage(format!("{}: {why}", path.display()));
     let file = ClientFile::read(path).map_err(fail)?;
 
-    let (mut sources, mut left, mut report) = (Vec::<Source>::new(), Map::new(), String::new());
+    let (mut sources, mut report) = (Vec::<Source>::new(), ".\n".to_owned());
+    let (mut moved, mut left) = (Vec::new(), Map::new());
     for server in &file.servers {
-        let is_taken =
-            |name: &str| RESERVED_NAMES.contains(&name) || sources.iter().any(|it| it.name == name);
-        match Source::new(unique(&stem(&server.name), is_taken), server, &file.places) {
+        let stem = stem(&server.name);
+        let is_taken = |name: &str| {
+            RESERVED_NAMES.contains(&name)
+                || existing.get(name).is_some()
+                || sources.iter().any(|it| it.name == name)
+        };
+        let source =
+            Source::new(unique(&stem, is_taken), server, &file.places, credentials.clone());
+        let is_there = |source: &Source| {
+            let mut entries = existing.as_object().into_iter().flatten();
+            entries.any(|(name, entry)| name.starts_with(&stem) && source.has_the_server_of(entry))
+        };
+        match source {
+            Ok(source) if is_there(&source) => {
+                report += &format!("  {} is a source already.\n", server.name);
+                moved.push(server.name.clone());
+            }
             Ok(source) => {
                 report += &format!("  {} is the source `{}`.\n", server.name, source.name);
                 report.extend(source.notes.iter().map(|note| format!("    {note}\n")));
+                credentials = source.credentials.clone();
+                moved.push(server.name.clone());
                 sources.push(source);
             }
             Err(why) => {
@@ -43,24 +77,46 @@ pub(super) fn run(config: &Path, path: &Path) -> Outcome {
     }
     report.extend(file.notes.iter().map(|note| format!("  {note}\n")));
     let Some(Source { name, .. }) = sources.first() else {
-        return Err(fail(format!("it has no server that can be wrapped\n{report}")));
+        return Err(fail(format!("it has no further server that can be wrapped{report}")));
     };
 
-    let mut gate = gate_entry(config)?;
-    let carried: Map<String, Value> = sources.iter().flat_map(|it| it.carried.clone()).collect();
-    let yaml: Vec<_> = sources.iter().map(|source| source.yaml(&carried)).collect();
-    let sources = indented(&yaml.join("\n"));
-    let yaml = format!(include_str!("effectgate.yaml.in"), sources = sources, name = name);
-    write_config(config, &yaml)?;
-    let steps = next_steps(config, path, !carried.is_empty(), !left.is_empty());
-    render::tell(&format!("Wrote {}.\n{report}{steps}", config.display()));
+    let secrets: Vec<_> = sources.iter().flat_map(|source| source.secrets.clone()).collect();
+    let entries: Vec<_> = sources.iter().map(|source| source.yaml(&secrets)).collect();
+    Ok(NewSources {
+        yaml: format!(include_str!("sources.yaml.in"), name = name, sources = entries.join("\n")),
+        first_name: name.clone(),
+        example_tool: format!("{name}_*"),
+        report: report + &credentials.report(),
+        todo: vec![
+            "Review the new sources. Arguments and URLs are copied as they were. Each of their tools counts as a write, and the file says how to let reads flow.".into(),
+        ],
+        credentials,
+        folders: sources.iter().filter_map(|source| source.folder.clone()).collect(),
+        wrapped: Some(Wrapped { path: path.to_owned(), file, moved, left }),
+    })
+}
 
-    if !carried.is_empty() {
-        gate["env"] = carried.into();
+impl Wrapped {
+    /// The part of the client's file that has the servers, with the `gate`'s entry in place of those that have moved.
+    pub(super) fn snippet(&self, gate: Value) -> Value {
+        let name = unique(SERVER_NAME, |name| self.left.contains_key(name));
+        self.file.snippet(name, gate, self.left.clone())
     }
-    let name = unique("effectgate", |name| left.contains_key(name));
-    render::print_json(&file.snippet(name, gate, left));
-    Ok(Exit::Succeeded)
+
+    /// What to do with [`Self::snippet`].
+    pub(super) fn replacing(&self) -> String {
+        let left = match self.left.is_empty() {
+            true => "",
+            false => " The skipped servers are still in it, and the gate does not see their calls.",
+        };
+        format!("In {}, replace the servers and their secrets with it.{left}", self.path.display())
+    }
+
+    /// What to do where the client has the gate by another way.
+    pub(super) fn removing(&self) -> String {
+        let (path, names) = (self.path.display(), self.moved.join(", "));
+        format!("From {path}, remove these servers and their secrets: {names}.")
+    }
 }
 
 /// As much of a server's name as a source's may have.
@@ -70,31 +126,4 @@ fn stem(server: &str) -> String {
     let letters = last.chars().filter(char::is_ascii_alphanumeric);
     let stem: String = letters.skip_while(char::is_ascii_digit).take(MAX_STEM).collect();
     if stem.is_empty() { "server".into() } else { stem.to_ascii_lowercase() }
-}
-
-/// `stem`, with a number if it needs one.
-fn unique(stem: &str, is_taken: impl Fn(&str) -> bool) -> String {
-    let (mut name, mut number) = (stem.to_owned(), 1);
-    while is_taken(&name) {
-        number += 1;
-        name = format!("{stem}{number}");
-    }
-    name
-}
-
-fn next_steps(config: &Path, file: &Path, has_secrets: bool, has_left: bool) -> String {
-    let mut steps = vec![
-        format!("Review {}. Arguments and URLs are copied as they were.", config.display()),
-        format!("In {}, replace the servers with those of the snippet below.", file.display()),
-    ];
-    if has_left {
-        steps.push(
-            "The skipped servers are still in it, and the gate does not see their calls.".into(),
-        );
-    }
-    if has_secrets {
-        steps.push("Its `env` has the values that may be secrets. `effectgate tools` needs those variables too.".into());
-    }
-    steps.push("Every call now waits for you, and so does reading a resource or a prompt: `effectgate calls`, then `effectgate approve ID`. The file says how to let reads flow.".into());
-    numbered(&steps)
 }

@@ -1,13 +1,17 @@
 //! One of a client's servers, as a source.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use effectgate::internal::new_server_folder;
 use serde_json::{Map, Value, json};
 use url::Url;
 
 use super::client_file::Server;
-use super::variables::{Places, has_variable};
-use super::{secrecy, unique};
+use super::variables::{Places, from_environment, has_variable};
+use super::{secrecy, working_folder};
+use crate::cli::SecretPlace;
+use crate::commands::init::credentials::Credentials;
+use crate::commands::init::new_sources::unique;
 use crate::commands::init::yaml;
 use crate::render::indented;
 
@@ -34,8 +38,12 @@ const IS_OLD: &str = "it uses the old SSE transport; give it the server's stream
 
 pub(super) struct Source {
     pub(super) name: String,
-    /// The variables that the gate needs for it, with their values as the client had them.
-    pub(super) carried: Map<String, Value>,
+    /// Those of the earlier sources, and its own.
+    pub(super) credentials: Credentials,
+    /// Its secrets, as the client had them.
+    pub(super) secrets: Vec<String>,
+    /// The working folder that has to be made for it.
+    pub(super) folder: Option<PathBuf>,
     /// What the user should know of the source.
     pub(super) notes: Vec<String>,
     settings: Map<String, Value>,
@@ -44,7 +52,12 @@ pub(super) struct Source {
 
 impl Source {
     /// The error is why the server is skipped.
-    pub(super) fn new(name: String, server: &Server, places: &Places) -> Result<Self, String> {
+    pub(super) fn new(
+        name: String,
+        server: &Server,
+        places: &Places,
+        credentials: Credentials,
+    ) -> Result<Self, String> {
         let Server { entry, comments, is_disabled, .. } = server;
         if *is_disabled {
             return Err("it is disabled".into());
@@ -54,7 +67,15 @@ impl Source {
         let description = entry["description"].as_str().into_iter().flat_map(str::lines);
         let notes = unknown.map(|key| format!("Its `{key}` is not carried over.")).collect();
         let comments = description.map(str::to_owned).chain(comments.clone()).collect();
-        let mut source = Self { name, carried: Map::new(), notes, settings: Map::new(), comments };
+        let mut source = Self {
+            name,
+            credentials,
+            secrets: Vec::new(),
+            folder: None,
+            notes,
+            settings: Map::new(),
+            comments,
+        };
         let transport = entry["type"].as_str().or(entry["transport"].as_str());
         match (transport, entry["command"].as_str(), entry["url"].as_str()) {
             (Some("sse"), ..) => return Err(IS_OLD.into()),
@@ -68,9 +89,9 @@ impl Source {
     }
 
     /// The source's entry under `sources`. No comment shows any of `secrets`.
-    pub(super) fn yaml(&self, secrets: &Map<String, Value>) -> String {
+    pub(super) fn yaml(&self, secrets: &[String]) -> String {
         let comments = self.comments.iter().map(|line| {
-            let mut known = secrets.values().filter_map(Value::as_str);
+            let mut known = secrets.iter();
             let is_unsafe = secrecy::is_in_comment(line) || known.any(|it| line.contains(it));
             let left_out = "(A line that may hold a secret is left out.)";
             yaml::comment(if is_unsafe { left_out } else { line })
@@ -81,6 +102,13 @@ impl Source {
         format!("{comments}{}:\n{}", yaml::scalar(&self.name), indented(&settings))
     }
 
+    /// Whether `entry`, which is a source of the configuration, starts or reaches the same server.
+    pub(super) fn has_the_server_of(&self, entry: &Value) -> bool {
+        let is_same =
+            |own: &Value| ["command", "url"].iter().all(|key| own[key] == entry["mcp"][key]);
+        self.settings.get("mcp").is_some_and(is_same)
+    }
+
     fn start(&mut self, command: &str, entry: &Value, places: &Places) -> Result<(), String> {
         if entry.get("envFile").is_some() {
             return Err("the gate reads no `envFile`; move its variables to `env`".into());
@@ -88,7 +116,8 @@ impl Source {
         let variables = pairs(entry, "env")?;
         let settle =
             |text: &str| places.settle(text, |name| variables.iter().any(|(own, _)| *own == name));
-        let cwd = places.locate(&settle(entry["cwd"].as_str().unwrap_or("."))?, &places.workspace);
+        let mut cwd =
+            places.locate(&settle(entry["cwd"].as_str().unwrap_or("."))?, &places.workspace);
 
         let words = command_line(command, &entry["args"])?;
         let mut words = words.iter().map(|word| settle(word)).collect::<Result<Vec<_>, _>>()?;
@@ -109,6 +138,13 @@ impl Source {
             let value = places.fill(value);
             let is_setting = secrecy::is_setting(name, &value);
             env[name] = if is_setting { value.into() } else { self.carry(name, &value)? };
+        }
+        // A `cwd` that the entry has is there on purpose.
+        if entry["cwd"].is_null() && working_folder::is_loaded_by_accident(&words, &cwd) {
+            working_folder::make_absolute(&mut words, &mut env, &cwd);
+            cwd = new_server_folder(&self.name).map_err(|why| why.to_string())?;
+            self.folder = Some(cwd.clone());
+            self.notes.push("It runs in a folder of its own, so that nothing in the project can pass for its code. Paths among its arguments are now absolute.".into());
         }
         let server = json!({"command": words, "cwd": cwd.to_string_lossy(), "env": env});
         self.settings.insert("mcp".into(), server);
@@ -170,8 +206,7 @@ impl Source {
         Ok(())
     }
 
-    /// Has the client hand `value` to the gate, and gives the reference to it. The variable is named
-    /// for the source, so that two servers can each have their `API_KEY`.
+    /// Gives the reference to the secret `value`. It is named for the source, so that two servers can each have their `API_KEY`.
     fn carry(&mut self, name: &str, value: &str) -> Result<Value, String> {
         let value = value.trim();
         if value.is_empty() || (value.contains(char::is_control) && !value.contains("-----BEGIN "))
@@ -182,9 +217,20 @@ impl Source {
         }
         let stem =
             format!("{}_{name}", self.name).replace(|it: char| !it.is_ascii_alphanumeric(), "_");
-        let variable = unique(&stem.to_ascii_uppercase(), |it| self.carried.contains_key(it));
-        self.carried.insert(variable.clone(), value.into());
-        Ok(json!({"env": variable}))
+        let variable =
+            unique(&stem.to_ascii_uppercase(), |it| self.credentials.variables.contains_key(it));
+        let (name, filled) = (stem.to_ascii_lowercase(), from_environment(value));
+        self.secrets.push(value.to_owned());
+        Ok(match self.credentials.place {
+            SecretPlace::Env => self.credentials.in_variable(variable, Some(value.into())),
+            SecretPlace::Vault => {
+                if filled.is_none() {
+                    // Only the client can fill it in, and does so until the vault has it.
+                    self.credentials.in_variable(variable.clone(), Some(value.into()));
+                }
+                self.credentials.in_vault(&name, filled, &variable)
+            }
+        })
     }
 }
 

@@ -3,6 +3,8 @@
 use std::env;
 use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
 
+use crate::commands::init::credentials::variable;
+
 /// The folders that a client's configuration speaks of.
 pub(super) struct Places {
     /// Where the client starts a server.
@@ -73,6 +75,18 @@ impl Places {
 
 pub(super) fn has_variable(text: &str) -> bool {
     text.contains("${")
+}
+
+/// `text`, with each `${X}` or `${env:X}` replaced as a client in this environment would. None if one is left.
+pub(super) fn from_environment(text: &str) -> Option<String> {
+    let mut is_whole = true;
+    let filled = replace(text, |name| {
+        let name = name.strip_prefix("env:").unwrap_or(name);
+        let value = variable(name.split_once(":-").map_or(name, |(name, _)| name));
+        is_whole &= value.is_some();
+        value
+    });
+    is_whole.then_some(filled)
 }
 
 /// Replaces each `${name}` that has a value.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::{Process, Run, effectgate};
+use crate::harness::{Process, Run, effectgate, state_home};
 
 const VS_CODE: &str = r#"{
   "editor.tabSize": 2, // not about servers
@@ -56,12 +56,16 @@ impl Project {
     }
 
     fn wrap(&self, name: &str, contents: impl AsRef<[u8]>) -> Run {
+        self.wrap_with(&[], name, contents)
+    }
+
+    fn wrap_with(&self, options: &[&str], name: &str, contents: impl AsRef<[u8]>) -> Run {
         let file = self.root.join(name);
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         fs::write(&file, &contents).unwrap();
         let mut command = effectgate();
         command.args(["init", "--from", name]).env("HOME", "/home/ann").current_dir(&self.root);
-        let run = Process::run(&mut command);
+        let run = Process::run(command.args(options).env("TOKEN", "hush-of-the-shell"));
         assert_eq!(fs::read(file).unwrap(), contents.as_ref());
         run
     }
@@ -93,11 +97,11 @@ fn vs_codes_settings_are_wrapped_comments_and_all_however_they_were_saved() {
         let project = Project::new();
         let snippet = project.wrap(".vscode/settings.json", contents).exits(0).json();
         let inherit = json!({"inherit": true});
-        let env = json!({"PATH": inherit, "HOME": inherit, "LOG_LEVEL": "info", "API_KEY": {"env": "MYFILES_API_KEY"}});
+        let env = json!({"PATH": inherit, "HOME": inherit, "LOG_LEVEL": "info", "API_KEY": {"vault": "myfiles_api_key", "env": "MYFILES_API_KEY"}});
         let command = ["ROOT/work/bin/files", "ROOT/docs", "/home/ann", "7"];
         let sources = json!({
             "myfiles": {"mcp": {"command": command, "cwd": "ROOT/work", "env": env}},
-            "tracker": {"mcp": {"url": "https://mcp.invalid/mcp"}, "auth": {"bearer": {"env": "TRACKER_TOKEN"}}},
+            "tracker": {"mcp": {"url": "https://mcp.invalid/mcp"}, "auth": {"bearer": {"vault": "tracker_token"}}},
         });
         assert_eq!(project.sources(), sources);
 
@@ -113,7 +117,7 @@ fn vs_codes_settings_are_wrapped_comments_and_all_however_they_were_saved() {
         let gate = &snippet["mcp"]["servers"]["effectgate"];
         assert_eq!(
             gate["env"],
-            json!({"MYFILES_API_KEY": "${input:key}", "TRACKER_TOKEN": "${env:TOKEN}"})
+            json!({"XDG_STATE_HOME": state_home().path(), "MYFILES_API_KEY": "${input:key}"})
         );
         assert_eq!(
             (&gate["type"], &snippet["mcp"]["inputs"][0]["id"]),
@@ -123,10 +127,9 @@ fn vs_codes_settings_are_wrapped_comments_and_all_however_they_were_saved() {
 }
 
 #[test]
-fn what_may_be_a_secret_goes_to_the_snippet_and_never_into_the_file() {
-    let project = Project::new();
+fn what_may_be_a_secret_goes_to_the_vault_or_the_snippet_and_never_into_the_file() {
     let env = json!({"API_KEY": "hush1", "ODD": "hush2", "DB_HOST": "u:hush3@db", "HOOK_URL": "https://a.invalid/hush4"});
-    let run = project.wrap_servers(json!({
+    let servers = json!({
         "a": {"command": "a", "env": env, "description": "Log in with hush2"},
         "b": {"command": "b", "env": {"API_KEY": "hush5"}},
         "c": {"url": "https://c.invalid/mcp", "headers": {"X-Api-Key": "hush6"}},
@@ -134,8 +137,15 @@ fn what_may_be_a_secret_goes_to_the_snippet_and_never_into_the_file() {
         "e": {"command": "e", "args": ["--token", "hush8"]},
         "f": {"command": "f", "args": ["postgres://u:hush9@db/x"]},
         "g": {"command": "docker", "args": ["run", "-e", "GITHUB_TOKEN=hush10"]},
-    }));
-    let run = run.exits(0);
+    });
+    let project = Project::new();
+    let run = project.wrap_servers(servers.clone()).exits(0);
+    assert!(!project.yaml().contains("hush") && !run.stderr.contains("hush"), "{}", project.yaml());
+    assert!(!run.json()["mcpServers"]["effectgate"].to_string().contains("hush"));
+    assert_eq!(project.sources()["b"]["mcp"]["env"]["API_KEY"], json!({"vault": "b_api_key"}));
+
+    let (project, file) = (Project::new(), json!({"mcpServers": servers}).to_string());
+    let run = project.wrap_with(&["--secrets", "env"], ".mcp.json", file).exits(0);
     assert!(!project.yaml().contains("hush") && !run.stderr.contains("hush"), "{}", project.yaml());
     assert!((1..=10).all(|number| run.stdout.contains(&format!("hush{number}"))));
     let (sources, env) = (project.sources(), &run.json()["mcpServers"]["effectgate"]["env"]);
@@ -230,7 +240,37 @@ fn a_wrapped_server_starts_from_any_folder_with_its_own_folder_and_secret() {
     let gate = &snippet["mcpServers"]["effectgate"];
     let mut command = effectgate();
     command.args(["tools", "--config", gate["args"][2].as_str().unwrap()]).current_dir(&elsewhere);
-    command.env("MYNOTES_API_KEY", gate["env"]["MYNOTES_API_KEY"].as_str().unwrap());
     let run = Process::run(&mut command).exits(0);
     assert!(run.stdout.contains("mynotes_write_10"), "{run:#?}");
+}
+
+#[test]
+fn a_package_runner_works_outside_the_project_and_its_paths_still_lead_there() {
+    let project = Project::new();
+    for folder in ["docs", "node_modules/own", "files"] {
+        fs::create_dir_all(project.root.join(folder)).unwrap();
+    }
+    let arguments =
+        ["-y", "files", ".", "docs", "--db-path", "new.db", "--log=./log", "fast", "/opt"];
+    project
+        .wrap_servers(json!({
+            "npx": {"command": "npx", "args": arguments, "env": {"NOTES_FILE": "n.json"}},
+            "module": {"command": "python3", "args": ["-m", "far.away"]},
+            "own": {"command": "npx", "args": ["own"]},
+            "placed": {"command": "uvx", "args": ["git"], "cwd": "docs"},
+        }))
+        .exits(0);
+    let sources = project.sources();
+    let server = |name: &str| &sources[name]["mcp"];
+    let command = "npx -y files ROOT ROOT/docs --db-path ROOT/new.db --log=ROOT/log fast /opt";
+    assert_eq!(server("npx")["command"], json!(Vec::from_iter(command.split(' '))));
+    assert_eq!(server("npx")["env"]["NOTES_FILE"], "ROOT/n.json");
+    for name in ["npx", "module"] {
+        let folder = PathBuf::from(server(name)["cwd"].as_str().unwrap());
+        assert!(folder.starts_with(state_home().path()) && folder.is_dir(), "{folder:?}");
+    }
+    assert_eq!(
+        (&server("own")["cwd"], &server("placed")["cwd"]),
+        (&json!("ROOT"), &json!("ROOT/docs"))
+    );
 }

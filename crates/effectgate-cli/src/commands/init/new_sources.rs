@@ -1,0 +1,66 @@
+//! The sources that `init` or `add` is about to write.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::credentials::Credentials;
+use super::describe;
+use super::wrap::{self, Wrapped};
+use crate::cli::{Global, Import};
+use crate::exit::Failure;
+
+pub(super) struct NewSources {
+    /// Their entries under `sources`, not indented.
+    pub(super) yaml: String,
+    pub(super) first_name: String,
+    /// A tool for the example of a rule.
+    pub(super) example_tool: String,
+    /// What was made of the input. It continues a sentence that ends in the file's name.
+    pub(super) report: String,
+    /// What the user has to do before the sources work, besides giving credentials.
+    pub(super) todo: Vec<String>,
+    pub(super) credentials: Credentials,
+    /// The working folders that have to be made for servers.
+    pub(super) folders: Vec<PathBuf>,
+    /// The client's file that the sources came from, if they did.
+    pub(super) wrapped: Option<Wrapped>,
+}
+
+impl NewSources {
+    /// Reads what `import` names, asks for credentials, and writes nothing. `existing` is the configuration so far.
+    pub(super) fn of(import: &Import, global: &Global, existing: &Value) -> Result<Self, Failure> {
+        let (credentials, sources) =
+            (Credentials::new(import.secrets, existing), &existing["sources"]);
+        match (&import.from, &import.spec) {
+            (Some(file), _) => wrap::sources(file, sources, credentials),
+            (None, Some(spec)) => describe::source(spec, import, global, sources, credentials),
+            (None, None) => {
+                Err(Failure::usage("name a description, or a client's file with --from"))
+            }
+        }
+    }
+
+    /// What is left to do. `command` is how a command line for the configuration begins.
+    pub(super) fn steps(&self, command: &str) -> Vec<String> {
+        [self.todo.clone(), self.credentials.steps(command)].concat()
+    }
+}
+
+/// A step may have several lines.
+pub(super) fn numbered(steps: &[String]) -> String {
+    let step =
+        |(step, number): (&String, _)| format!("  {number}. {}\n", step.replace('\n', "\n       "));
+    let lines: String = steps.iter().zip(1_usize..).map(step).collect();
+    if lines.is_empty() { lines } else { format!("\n{lines}\n") }
+}
+
+/// `stem`, with a number if it needs one.
+pub(super) fn unique(stem: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let (mut name, mut number) = (stem.to_owned(), 1);
+    while is_taken(&name) {
+        number += 1;
+        name = format!("{stem}{number}");
+    }
+    name
+}
