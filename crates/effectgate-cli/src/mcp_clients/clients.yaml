@@ -23,7 +23,8 @@ codex:
   paste: Add it to ~/.codex/config.toml.
   format: toml
   servers: mcp_servers
-  server: {default_tools_approval_mode: approve, startup_timeout_sec: 60, tool_timeout_sec: 300}
+  # Unless a server is required, Codex begins its first turn without waiting for that server's tools.
+  server: {default_tools_approval_mode: approve, required: true, startup_timeout_sec: 60, tool_timeout_sec: 300}
   variables: env_vars
 
 gemini:

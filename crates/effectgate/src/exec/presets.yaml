@@ -76,7 +76,7 @@ clients:
           features: {plugins: false, apps: false, daemon_auto_start: false}
           projects: {"{folder}": {trust_level: trusted}}
           mcp_servers:
-            gate: {url: "{gate}/mcp", default_tools_approval_mode: approve}
+            gate: {url: "{gate}/mcp", default_tools_approval_mode: approve, required: true}
 
   gemini:
     routes:
