@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.browser import run_chromium
+from support.coders import Coders
 from support.gate import Gate
 from support.gitea import run_gitea
 from support.mcp_rig import KINDS, Rig
@@ -242,6 +243,25 @@ def network():
         pytest.skip(why)
     with private_network() as network:
         yield network
+
+
+@pytest.fixture(scope="module")
+def private_gitea(network):
+    """A Gitea inside the file's own network."""
+    with run_gitea(program("GITEA", "a micromamba")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def coders(network, open_binary):
+    """Claude Code, Codex and Gemini CLI, installed for any user of the file's own network."""
+    named = os.environ.get("AGENTS")
+    if not named:
+        pytest.skip("no coding agents: name their folder in AGENTS, or give scripts/test an npm")
+    if not (Path(named) / "node_modules" / "@openai" / "codex").is_dir():
+        pytest.fail(f"AGENTS is {named}, where @openai/codex is missing", pytrace=False)
+    with open_folder() as folder:
+        yield Coders(network, Path(named).resolve(), open_binary, folder)
 
 
 @pytest.fixture(scope="session")

@@ -28,9 +28,10 @@ class Authority:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self.file = self._sign(name, self._key, x509.BasicConstraints(ca=True, path_length=0))
 
-    def issue(self, name):
+    def issue(self, name, *other_names):
         key = ec.generate_private_key(ec.SECP256R1())
-        certificate = self._sign(name, key, x509.SubjectAlternativeName([x509.DNSName(name)]))
+        names = x509.SubjectAlternativeName(map(x509.DNSName, [name, *other_names]))
+        certificate = self._sign(name, key, names)
         file = self._folder / f"{self._name}-{name}.key"
         file.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
         file.chmod(0o600)

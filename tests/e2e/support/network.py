@@ -50,9 +50,9 @@ def is_private():
 class Network:
     def __init__(self, folder):
         self._folder = folder
-        self._hosts = self._replace("hosts", "127.0.0.1 localhost\n")
+        self._hosts = self.replace("hosts", "127.0.0.1 localhost\n")
         # A resolver behind a Unix socket, such as systemd's, would still look names up outside.
-        self._replace("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
+        self.replace("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")
 
     def name(self, *hosts, address=PUBLIC_ADDRESS):
         """Makes each host resolve to `address`. No other name resolves, but for `localhost`."""
@@ -66,7 +66,8 @@ class Network:
         _run("mount", "--bind", "--read-only", folder, view)
         return view
 
-    def _replace(self, name, text):
+    def replace(self, name, text):
+        """Puts a file with this text in the place of /etc/NAME, for this network alone."""
         file = self._folder / name
         file.write_text(text)
         file.chmod(0o644)
