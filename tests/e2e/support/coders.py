@@ -7,9 +7,10 @@ environment and a home folder of the test's own, and with keys that are made up.
 import json
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -156,7 +157,7 @@ class Account:
         self._log.write_text("")
         with (
             run_model(self.client.wire, self._authority, self.vendor_routes) as model,
-            running(command, self._log, **self._options()) as process,
+            running(command, self._log, start_new_session=True, **self._options()) as process,
         ):
             model.client = process
             try:
@@ -165,6 +166,9 @@ class Account:
                 assert process.wait(PATIENCE) == 0
                 assert LAST_WORDS in self.printed()
             finally:
+                # Codex and Gemini CLI do their work in a child, which would outlive a failed test.
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
                 # Shown only when the test has failed.
                 print(self.printed())
 
