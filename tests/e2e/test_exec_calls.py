@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 
 import pytest
 
@@ -56,6 +57,26 @@ def test_only_a_loopback_port_in_pass_is_reached_and_a_source_wins(project):
     on_record = [(it["action"], it["why"]) for it in project.audit() if it["tool"]]
     assert any(action == "read" and f"{ports[0]} is passed" in why for action, why in on_record)
     assert any(action == "denied" and str(other.server_port) in why for action, why in on_record)
+
+
+@pytest.mark.parametrize("way", ["", "--noproxy '' --proxytunnel"])
+def test_a_tunnel_carries_large_bodies_whole_in_both_directions(project, upstream, way):
+    upstream.answer = lambda request: (200, request.body[::-1])
+    project.save(**{"pass": [f"localhost:{upstream.server_port}"]})
+    sent = secrets.token_bytes(9_000_001)
+    project.write({"sent": sent})
+    project.exec(f"curl -sf {way} --data-binary @sent -o got {upstream.url}")
+    assert (project.folder / "got").read_bytes() == sent[::-1]
+
+
+def test_bytes_sent_ahead_of_the_tunnels_answer_are_not_lost(project, upstream):
+    project.save(**{"pass": [f"localhost:{upstream.server_port}"]})
+    program = rf"""import socket
+proxy = socket.create_connection(("localhost", 7710))
+proxy.sendall(b"CONNECT localhost:{upstream.server_port} HTTP/1.1\r\n\r\nGET /a HTTP/1.1\r\n\r\n")
+print(proxy.makefile().read().count("200 OK"))"""
+    assert project.exec(f"python3 -c '{program}'").stdout == "2\n"
+    assert [request.route for request in upstream.received] == ["GET /a"]
 
 
 def test_the_agents_own_servers_work(project):

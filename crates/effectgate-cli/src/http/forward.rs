@@ -18,16 +18,14 @@ use http::uri::Scheme;
 use http::{HeaderValue, Method, StatusCode, Uri};
 use hyper::ext::ReasonPhrase;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional_with_sizes};
+use tokio::io::copy_bidirectional;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::dispatch::{Caller, Dispatcher};
 use super::proxy;
 use super::server::{Io, Peer, converse};
-
-/// What a tunnel holds in each direction. It is large for the sake of downloads, and is touched only as it is used.
-const BUFFER_BYTES: usize = 256 << 10;
+use super::tunnel::{join, taken_over};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -98,7 +96,7 @@ impl Way {
         tokio::spawn(async move {
             let _place = place;
             if let Ok(client) = upgraded.await {
-                self.carry(to, Box::new(TokioIo::new(client)), far_end).await;
+                self.carry(to, taken_over(client), far_end).await;
             }
         });
         Ok(StatusCode::OK.into_response())
@@ -183,7 +181,8 @@ impl Way {
             tokio::spawn(self.dispatcher.stop.clone().run_until_cancelled_owned(async move {
                 let _place = place;
                 if let Ok((client, host)) = tokio::try_join!(client, host) {
-                    join(TokioIo::new(client), TokioIo::new(host)).await;
+                    let _ = copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(host))
+                        .await;
                 }
             }));
         }
@@ -195,13 +194,6 @@ impl Way {
         let place = Arc::clone(&self.dispatcher.tunnels).try_acquire_owned();
         place.map_err(|_| try_later(Code::RateLimited, "too many tunnels are open", 1))
     }
-}
-
-async fn join(
-    mut client: impl AsyncRead + AsyncWrite + Unpin,
-    mut host: impl AsyncRead + AsyncWrite + Unpin,
-) {
-    let _ = copy_bidirectional_with_sizes(&mut client, &mut host, BUFFER_BYTES, BUFFER_BYTES).await;
 }
 
 fn target(uri: &Uri) -> Result<HostPort, Error> {

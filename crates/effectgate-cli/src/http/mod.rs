@@ -16,6 +16,7 @@ mod sandbox;
 mod server;
 mod status;
 mod tls;
+mod tunnel;
 mod write_timeout;
 
 use axum::Router;

@@ -1,5 +1,6 @@
 //! Accepting connections, within bounds.
 
+use std::any::Any;
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::pin::pin;
@@ -48,9 +49,9 @@ pub(super) struct Peer {
     pub(super) has_tls: bool,
 }
 
-pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(super) trait Io: Any + AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+impl<T: Any + AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
 /// Serves until `stop`, and then until the requests under way are answered.
 pub(crate) async fn serve(
@@ -118,7 +119,7 @@ pub(super) async fn accept<F: Future<Output = ()> + Send + 'static>(
 
 /// Speaks HTTP on `stream`, with each request answered by `answer`.
 pub(super) fn converse<'a>(
-    stream: impl Io + 'static,
+    stream: impl Io,
     stop: CancellationToken,
     answer: impl Fn(Request<Body>) -> BoxFuture<'static, Response<Body>> + Send + 'a,
 ) -> BoxFuture<'a, ()> {

@@ -21,6 +21,10 @@ impl<S> WriteTimeout<S> {
         Self { stream, limit, timer: None }
     }
 
+    pub(super) fn into_inner(self) -> S {
+        self.stream
+    }
+
     fn timed(
         &mut self,
         context: &mut Context<'_>,

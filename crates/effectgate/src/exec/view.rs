@@ -36,7 +36,7 @@ const IN_ETC: [&str; 20] = [
 ];
 
 /// The beginnings of the names in `/etc` that are a language's own.
-const LANGUAGES_IN_ETC: [&str; 4] = ["java", "perl", "php", "python"];
+const LANGUAGES_IN_ETC: [&str; 3] = ["java", "perl", "python"];
 
 /// The folders that the command has its own of.
 const OWN: [&str; 5] = ["/tmp", "/var/tmp", "/run", "/etc", "/dev/shm"];
@@ -92,11 +92,19 @@ impl<'a> View<'a> {
             return;
         };
         self.show_installation(&folder);
-        let is_system = SYSTEM.iter().any(|system| folder.starts_with(system));
+        let is_system = |path: &Path| {
+            SYSTEM.into_iter().chain(["/etc/alternatives"]).any(|it| path.starts_with(it))
+        };
+        // The system has a thousand links among its own programs, and following them all would double the start.
+        let leaves = |target: PathBuf| target.is_absolute() && !is_system(&target);
         for entry in entries(&folder) {
             if entry.file_type().is_ok_and(|it| it.is_symlink()) {
-                self.show_program(&entry.path());
-            } else if !is_system && let Some(interpreter) = interpreter_of(&entry.path()) {
+                if !is_system(&folder) || entry.path().read_link().is_ok_and(leaves) {
+                    self.show_program(&entry.path());
+                }
+            } else if !is_system(&folder)
+                && let Some(interpreter) = interpreter_of(&entry.path())
+            {
                 self.show_program(&interpreter);
             }
         }
