@@ -38,7 +38,7 @@ impl Place {
 
     /// Makes the data folder, which only its owner can enter, if it is missing.
     pub(crate) fn make_folder(&self) -> Result<(), OpenError> {
-        make_private_folder(&self.folder)
+        make_data_folder(&self.folder)
             .map_err(|cause| OpenError::Io { path: self.folder.clone(), cause })
     }
 
@@ -103,14 +103,19 @@ pub(crate) fn begin_migrated<'d>(
     Ok((transaction, found))
 }
 
-fn make_private_folder(folder: &Path) -> io::Result<()> {
+fn make_data_folder(folder: &Path) -> io::Result<()> {
     if folder.is_dir() {
         return Ok(());
     }
+    make_private_folder(folder)?;
+    // The folder often sits in a checkout, and must never be committed with it.
+    fs::write(folder.join(".gitignore"), "*\n")
+}
+
+/// Makes `folder`, and any that are missing above it, for this user alone.
+pub fn make_private_folder(folder: &Path) -> io::Result<()> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder)?;
-    // The folder often sits in a checkout, and must never be committed with it.
-    fs::write(folder.join(".gitignore"), "*\n")
+    builder.recursive(true).create(folder)
 }

@@ -1,8 +1,8 @@
 //! Moving the data folder, so that at each moment its old path leads to the one copy that is in use.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use crate::crash::crash_point;
 use crate::driver::{Database, Location};
 use crate::error::OpenError;
-use crate::open::Place;
+use crate::open::{Place, make_private_folder};
 
 /// A data folder that has moved, and left a link at its old path. Nobody can open its database meanwhile.
 pub struct Relocation {
@@ -70,7 +70,7 @@ fn take_alone(place: &Place) -> Result<Option<Database>, OpenError> {
 }
 
 fn move_folder(old: &Path, new: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(new)?;
+    make_private_folder(new)?;
     fs::remove_dir(new)?;
     match swap_for_link(old, new, new) {
         Err(why) if why.kind() == ErrorKind::CrossesDevices => copy_folder(old, new),

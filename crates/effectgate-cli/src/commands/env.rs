@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use effectgate::internal::{
-    Hasher, Opener, certificate_files, data_folder, proxy_certificate, proxy_variables,
-    state_folder, tenant_of,
+    Hasher, Opener, certificate_files, data_folder, make_private_folder, proxy_certificate,
+    proxy_variables, state_folder, tenant_of,
 };
 use effectgate::{Gate, Role, TokenRequest};
 use serde_json::{Map, Value};

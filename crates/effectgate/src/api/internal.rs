@@ -29,6 +29,7 @@ pub use effectgate_sandbox::GATE_ADDRESS;
 #[cfg(target_os = "linux")]
 pub use effectgate_sandbox::exec as confine;
 pub use effectgate_store::Outcomes;
+pub use effectgate_store::make_private_folder;
 use effectgate_store::reply_name;
 
 pub use crate::api::activation::{Activation, compare_with_active};
@@ -59,11 +60,11 @@ use crate::config::{Config, File, FromText, HttpUrl, SourceName};
 pub use crate::exec::trust::{certificate_files, proxy_variables};
 pub use crate::exec::{Addresses, Exec};
 pub use crate::features::approvals::review::Cancellation;
-pub use crate::features::hosts::ClientHosts;
+
 pub use crate::node::opener::Opener;
 use crate::request::CallRequest;
 pub use crate::source::ProxyRoute;
-pub use crate::source::connect::CONNECT;
+
 use crate::source::openapi::documents::{self, Reach};
 pub use crate::tooling::doctor::{
     Check, Finding, Inspected, Protection, Severity, examine, is_write_like_get,

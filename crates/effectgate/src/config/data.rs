@@ -9,7 +9,7 @@ use effectgate_core::secret::Secret;
 use super::{Config, SetupError, blocking, real, state_folder};
 
 /// The data folder of a file that names none, from the file's folder.
-const DEFAULT: &str = ".effectgate";
+pub(crate) const DEFAULT_DATA: &str = ".effectgate";
 
 /// How much of a project's name its data folder's has, in characters.
 const MAX_NAME: usize = 40;
@@ -22,7 +22,7 @@ impl Config {
 
     /// The data folder as the file names it.
     pub(crate) fn written_data(&self) -> PathBuf {
-        self.path_of(self.file.data.as_deref().unwrap_or(DEFAULT.as_ref()))
+        self.path_of(self.file.data.as_deref().unwrap_or(DEFAULT_DATA.as_ref()))
     }
 
     /// The secrets that people have set in `tenant`'s vault. It neither makes nor changes a database.

@@ -35,6 +35,7 @@ use serde_json::Value;
 use self::accepted::Standing;
 pub use self::accepted::{Acceptance, ChangedFile, Changes, acceptance, acceptance_at_a_glance};
 pub(crate) use self::accepted::{Documents, Proposal, Trust, Vetting};
+pub(crate) use self::data::DEFAULT_DATA;
 pub use self::data::{data_setting, new_data_folder, new_server_folder};
 pub use self::error::SetupError;
 pub(crate) use self::exec::{ExecEntry, HostPattern};

@@ -1,17 +1,17 @@
 //! The file system of a confined command.
 
 use std::ffi::OsStr;
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self};
 use std::path::{Path, PathBuf};
 
 use effectgate_core::digest::Hasher;
 use effectgate_sandbox::exec::{Access, Layout, OWN_FOLDER, Protected};
+use effectgate_store::make_private_folder;
 
 use super::git::Git;
 use super::view::{View, add_links};
 use super::{Addresses, Exec, trust};
-use crate::config::{Input, SetupError, Spanned, Trail, real, state_folder};
+use crate::config::{DEFAULT_DATA, Input, SetupError, Spanned, Trail, real, state_folder};
 
 /// The extensions of scripts that load other files from beside them.
 const IMPORTING: [&str; 9] = ["py", "js", "mjs", "cjs", "ts", "mts", "rb", "pl", "php"];
@@ -31,11 +31,12 @@ impl Exec {
     /// All that the command sees of the host. It blocks.
     pub fn layout(&self) -> Result<Layout, SetupError> {
         let config = &self.config;
-        let hidden = config.secret_files().chain([config.data()]).chain(state_folder());
+        // Another configuration may have its data at the usual place.
+        let data = [config.data(), self.folder.join(DEFAULT_DATA)];
+        let hidden = config.secret_files().chain(data).chain(state_folder());
         let mut layout =
             Layout { folder: self.folder.clone(), home: real(&self.home), ..Layout::default() };
-        let hidden: Vec<_> = hidden.map(|path| Trail::of(&path)).collect();
-        layout.hidden = hidden.iter().map(|trail| trail.end.clone()).collect();
+        layout.hidden = hidden.map(|path| real(&path)).collect();
         layout.hidden.sort();
 
         grant(&mut layout, &self.folder, Access::Write).map_err(unfit_folder)?;
@@ -176,7 +177,7 @@ impl Exec {
         let project = hex::encode(&project.text(&self.agent).finish().as_bytes()[..16]);
         for path in &client.history {
             let kept = state_folder()?.join("history").join(&project).join(path);
-            DirBuilder::new().recursive(true).mode(0o700).create(&kept).map_err(|why| {
+            make_private_folder(&kept).map_err(|why| {
                 SetupError::new(format!(
                     "{} cannot be made: {why}; set XDG_STATE_HOME to a writable folder",
                     kept.display()

@@ -27,7 +27,7 @@ const MAX_REMEMBERED: usize = 16_384;
 
 /// What a client's preset says of hosts.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct ClientHosts {
+pub(crate) struct ClientHosts {
     /// The URLs of its model and its login. Their hosts are passed, and so are these paths of a source's host.
     pub(crate) routes: Vec<String>,
     /// The hosts of its telemetry, which are refused with nobody asked.

@@ -20,7 +20,7 @@ use super::adapter::{Adapter, Job, Prepared, ToolInfo, Traits, Wording};
 use super::tool::CatalogTool;
 
 /// The tool whose held calls ask whether an agent may reach a host.
-pub const CONNECT: &str = "gate_connect";
+pub(crate) const CONNECT: &str = "gate_connect";
 
 pub(crate) fn tool() -> Arc<CatalogTool> {
     let policy = ToolPolicy {

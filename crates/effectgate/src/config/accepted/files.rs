@@ -2,10 +2,11 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use effectgate_core::text;
+use effectgate_store::make_private_folder;
 use rustix::fs::OFlags;
 use tempfile::NamedTempFile;
 
@@ -39,10 +40,6 @@ pub(super) fn plain_text(bytes: &[u8]) -> io::Result<String> {
 /// Changes whenever the file does. Unlike the time of modification, that of the last change cannot be set.
 pub(super) fn stamp(found: &Metadata) -> String {
     format!("{} {} {}.{}", found.ino(), found.len(), found.ctime(), found.ctime_nsec())
-}
-
-pub(super) fn make_private_folder(folder: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
 /// A file in `folder` that has `bytes`, on the disk, and is yet to be given its name.

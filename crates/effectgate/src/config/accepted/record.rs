@@ -11,6 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use effectgate_core::digest::{Digest, Hasher};
+use effectgate_store::make_private_folder;
 use serde::{Deserialize, Serialize};
 
 use super::documents::Document;
@@ -112,7 +113,7 @@ impl Record {
                 folder.display()
             ))
         };
-        let lock = files::make_private_folder(&folder).and_then(|()| File::open(&folder));
+        let lock = make_private_folder(&folder).and_then(|()| File::open(&folder));
         let _lock = lock.and_then(|it| it.lock().map(|()| it)).map_err(unwritable)?;
         let earlier = Self::of(&self.file).ok().flatten();
 

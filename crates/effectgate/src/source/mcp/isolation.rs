@@ -1,12 +1,10 @@
 //! Starting a server on stdio where it cannot see the gate's files.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
-
 use async_trait::async_trait;
 use effectgate_core::error::Error;
 use effectgate_egress::{Wrap, Wrapper};
 use effectgate_sandbox::{Cover, Covering};
+use effectgate_store::make_private_folder;
 use tokio::sync::OnceCell;
 
 use crate::config::state_folder;
@@ -59,6 +57,6 @@ impl Wrap for Isolation {
 /// Only what exists can be hidden, and a server that made this folder could put an accepted copy in it. If the
 /// gate cannot make the folder, neither can the server.
 async fn make_state_folder() {
-    let make = || DirBuilder::new().recursive(true).mode(0o700).create(state_folder().ok()?).ok();
+    let make = || make_private_folder(&state_folder().ok()?).ok();
     let _ = tokio::task::spawn_blocking(make).await;
 }
