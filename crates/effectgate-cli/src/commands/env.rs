@@ -26,7 +26,10 @@ pub(super) async fn run(global: &Global, EnvArgs { proxy, certificates, ttl }: E
     let certificates = match certificates {
         Some(folder) => folder,
         None => {
-            state_folder()?.join("certificates").join(hex::encode(&own.finish().as_bytes()[..8]))
+            let all = state_folder()?.join("certificates");
+            make_private_folder(&all)
+                .map_err(Failure::because("the state folder cannot be made"))?;
+            all.join(hex::encode(&own.finish().as_bytes()[..8]))
         }
     };
     let builder = Gate::builder(config);

@@ -1,6 +1,6 @@
 //! Reading files in whose place an agent may have put anything, and writing files that nobody sees half of.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
