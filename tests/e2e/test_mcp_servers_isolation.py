@@ -119,15 +119,16 @@ def test_the_gates_process_is_out_of_reach(site):
     assert site.attempt("open", key) in (DENIED, MISSING)
 
 
-def test_all_else_is_as_it_is_for_the_gate(site):
+@pytest.mark.parametrize("name", ["a.b", "SHLVL", "plain"])
+def test_all_else_is_as_it_is_for_the_gate(site, name):
     key = site.box.gate.env["KEY"] = secrets.token_hex(16)
-    site.mcp["env"] = {"KEY": {"env": "KEY"}, "LD_LIBRARY_PATH": "/none", "a.b": "c d"}
+    site.mcp["env"] = {"KEY": {"env": "KEY"}, "LD_LIBRARY_PATH": "/none", name: "c d"}
     site.start()
     user = [USER, USER] if "user" in site.box.gate.options else [os.getuid(), os.getgid()]
     assert site.attempt("ids") == {"gave": user}
     variables = dict(it.split("=", 1) for it in site.attempt("environment")["gave"])
     assert variables.pop("KEY")
-    assert variables == {"LD_LIBRARY_PATH": "/none", "a.b": "c d"}
+    assert variables == {"LD_LIBRARY_PATH": "/none", name: "c d"}
     assert [line for line in site.command_lines() if "bwrap" in line]
     assert key not in "".join(site.command_lines())
 
@@ -187,6 +188,29 @@ def test_a_working_folder_in_the_state_folder_is_all_that_shows_of_it(site):
     assert (site.state / "servers/files/b").read_text() == "changed"
     assert site.attempt("list", "..") == {"gave": ["files"]}
     assert site.attempt("list", "../..") == {"gave": ["servers"]}
+
+
+@pytest.mark.parametrize(("home", "kept"), [("", "homes/files"), ("own", "own")])
+def test_a_home_in_the_data_folder_is_writable_and_shows_nothing_of_the_gates(site, home, kept):
+    data = site.folder / ".effectgate"
+    site.box.gate.env["HOME"] = str(data / home)
+    site.mcp["env"] = {"HOME": {"inherit": True}}
+    site.start()
+    assert site.attempt("run", "/bin/sh", "-c", "mkdir $HOME/.npm") == {"gave": 0}
+    assert site.attempt("list", data / home) == {"gave": [".npm"]}
+    assert (data / kept / ".npm").is_dir()
+    assert (data / "master.key").exists()
+    assert site.attempt("read", data / "master.key") == MISSING
+    assert site.attempt("rename", data, f"{data}.moved") == BUSY
+    assert f"its home folder is {data / kept}" in site.protection()
+
+
+def test_a_server_that_closes_its_output_is_stopped_and_started_again(site):
+    site.box.config["sources"]["files"]["timeout"] = "10s"
+    site.start()
+    assert outcome(site.send("hang_up")) != SUCCEEDED
+    eventually(lambda: "the server ended" in site.box.gate.log())
+    assert site.attempt("list", ".effectgate") == {"gave": []}
 
 
 def test_a_workspace_in_the_data_folder_can_be_given(site):

@@ -47,9 +47,20 @@ pub struct Cover {
     pub read_only: Vec<PathBuf>,
     /// What stays as it is, though it lies in a hidden folder. A path that leads through a link does not count.
     pub shown: Vec<PathBuf>,
+    /// What stands in for the program's home folder, if that is hidden.
+    pub home: Option<Home>,
     /// Folders from which bubblewrap is not taken, because an agent may write there. They are without links.
     pub untrusted: Vec<PathBuf>,
     /// The program's working folder.
+    pub folder: PathBuf,
+}
+
+/// A writable home folder for a program whose own is, or lies in, a hidden folder.
+#[derive(Clone, Debug)]
+pub struct Home {
+    /// Where the program looks for its home folder. It is without links.
+    pub place: PathBuf,
+    /// The folder that the program finds there, once that exists.
     pub folder: PathBuf,
 }
 
@@ -80,11 +91,13 @@ enum Separation {
 }
 
 /// What is mounted on one path.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(PartialEq)]
 enum Mount {
     Shown,
     ReadOnly,
     Hidden,
+    /// Hidden by this other folder.
+    Replaced(PathBuf),
 }
 
 impl Cover {
@@ -132,15 +145,25 @@ impl Cover {
         let wanted: BTreeMap<_, _> = (shown.map(|it| (it, Mount::Shown)))
             .chain(self.read_only.iter().filter_map(real).map(|it| (it, Mount::ReadOnly)))
             .chain(self.hidden.iter().filter_map(real).map(|it| (it, Mount::Hidden)))
+            .chain(self.home.iter().filter_map(|Home { place, folder }| {
+                let folder = real(folder)?;
+                let mount = if folder == *place { Mount::Shown } else { Mount::Replaced(folder) };
+                Some((place.clone(), mount))
+            }))
             .collect();
 
         let mut mounts = Mounts::new();
         for (path, mount) in wanted {
             let around = path.ancestors().find_map(|folder| mounts.get(folder));
-            let is_hidden = around.is_some_and(|(mount, _)| *mount == Mount::Hidden);
+            let is_hidden = matches!(around, Some((Mount::Hidden | Mount::Replaced(_), _)));
+            let (source, is_needed) = match &mount {
+                Mount::Shown => (&path, is_hidden),
+                Mount::ReadOnly | Mount::Hidden => (&path, !is_hidden),
+                Mount::Replaced(folder) => (folder, true),
+            };
             // A secret may be read from a terminal, which is not the gate's to hide.
-            let found = path.metadata().ok().filter(|it| !it.file_type().is_char_device());
-            if let Some(found) = found.filter(|_| is_hidden == (mount == Mount::Shown)) {
+            let found = source.metadata().ok().filter(|it| !it.file_type().is_char_device());
+            if let Some(found) = found.filter(|_| is_needed) {
                 mounts.insert(path, (mount, found));
             }
         }
@@ -182,6 +205,7 @@ fn arguments(separation: Separation, mounts: &Mounts, folder: &Path) -> Vec<OsSt
         let path = path.as_os_str();
         match mount {
             Mount::Shown => add("--bind", &[path, path]),
+            Mount::Replaced(folder) => add("--bind", &[folder.as_os_str(), path]),
             Mount::ReadOnly => add("--ro-bind", &[path, path]),
             // Devices cannot be opened on such a mount.
             Mount::Hidden if !found.is_dir() => add("--ro-bind /dev/null", &[path]),

@@ -24,7 +24,7 @@ mod workspace;
 use effectgate_core::error::{Code, Error, error};
 
 pub use self::archive::{Unpacked, pack};
-pub use self::cover::{Cover, Covering};
+pub use self::cover::{Cover, Covering, Home};
 #[cfg(target_os = "linux")]
 pub use self::isolation::exec;
 pub use self::journal::{Entry, Journal, Stage};

@@ -105,7 +105,8 @@ class Gate:
 
     def stored(self):
         """Every byte of the data folder."""
-        return b"".join(file.read_bytes() for file in (self.folder / ".effectgate").glob("*"))
+        files = (self.folder / ".effectgate").rglob("*")
+        return b"".join(file.read_bytes() for file in files if file.is_file())
 
     def log(self):
         """All that the servers have logged and the verbs have printed."""

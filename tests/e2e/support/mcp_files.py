@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 ACTIONS = {
@@ -19,6 +20,7 @@ ACTIONS = {
     "ids": lambda: [os.getuid(), os.getgid()],
     "parent": os.getppid,
     "environment": lambda: Path("/proc/self/environ").read_text().split("\0")[:-1],
+    "hang_up": lambda: (os.close(1), time.sleep(600)),
     "signal": lambda number: os.kill(os.getpid(), number),
 }
 

@@ -62,6 +62,11 @@ pub(super) async fn short(gate: &Invocation, id: impl ToString) -> Result<String
 /// same beginning stand for a new one.
 async fn complete(gate: &Invocation, kind: &str, given: &str) -> Result<String, Failure> {
     let (text, label) = (given.trim().to_ascii_lowercase(), format!("{kind}_"));
+    // In a request's path, these would lead to another route.
+    if matches!(text.as_str(), "" | "." | "..") {
+        let list = format!("{} approve", gate.command);
+        return Err(Failure::usage(format!("that is no {kind}'s id; `{list}` lists what waits")));
+    }
     let digits = text.strip_prefix(&label).unwrap_or(&text);
     if !(1..=DIGITS).contains(&digits.len()) || !digits.bytes().all(|it| it.is_ascii_hexdigit()) {
         return Ok(given.to_owned());

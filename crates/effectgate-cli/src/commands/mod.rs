@@ -132,6 +132,8 @@ pub(crate) async fn run(Cli { command, mut global }: Cli) -> Outcome {
 struct Invocation {
     client: Client,
     json: bool,
+    /// How a command line for the same gate begins.
+    command: String,
 }
 
 impl Invocation {
@@ -158,12 +160,14 @@ async fn with_gate(
     purpose: Purpose,
     command: impl AsyncFnOnce(&Invocation) -> Outcome,
 ) -> Outcome {
-    let gate = Invocation { client: Client::open(global, purpose).await?, json: global.json };
+    let client = Client::open(global, purpose).await?;
+    let gate =
+        Invocation { client, json: global.json, command: config_file::command_for_gate(global) };
     let mut stop = signals::Stop::listen()?;
     let outcome = tokio::select! {
         outcome = command(&gate) => outcome,
         () = stop.requested() => {
-            render::tell(&format!("\nInterrupted. `effectgate {listing}` shows how things stand."));
+            render::tell(&format!("\nInterrupted. `{} {listing}` shows how things stand.", gate.command));
             Ok(Exit::Waiting)
         }
     };

@@ -39,7 +39,10 @@ pub(super) async fn run(global: &Global, folder: Option<PathBuf>) -> Outcome {
     }
     file.save(text)?;
     moved.finish().await?;
-    let words =
-        format!("The data is in {}, and {} says so.", to.display(), global.config.display());
+    let words = format!(
+        "The data is in {}, and {} says so. Any other configuration that shared the data needs the same `data`.",
+        to.display(),
+        global.config.display()
+    );
     maintenance::report(global, &json!({"data": to.to_string_lossy()}), &words)
 }

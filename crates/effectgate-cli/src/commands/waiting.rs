@@ -32,7 +32,7 @@ pub(super) async fn list(gate: &Invocation) -> Outcome {
     let Inbox { calls, plans, more } =
         serde_json::from_value(inbox).map_err(Failure::because("the answer cannot be read"))?;
 
-    let mut rows = Vec::new();
+    let (mut rows, start) = (Vec::new(), &gate.command);
     for (call, about) in calls.iter().zip(abouts(&calls)) {
         let id = ids::short(gate, call.id).await?;
         let command = match call.state {
@@ -42,11 +42,11 @@ pub(super) async fn list(gate: &Invocation) -> Outcome {
         };
         // The gate's own note comes first, so that no argument can pass for it.
         let about = format!("{} {about}", calls::note(call));
-        rows.push(cells![format!("effectgate {command}"), call.agent, call.tool, about.trim()]);
+        rows.push(cells![format!("{start} {command}"), call.agent, call.tool, about.trim()]);
     }
     // A paused plan waits for one of the unknown calls above.
     for plan in plans.iter().filter(|plan| plan.state == PlanState::Pending) {
-        let command = format!("effectgate plan approve {}", ids::short(gate, plan.id).await?);
+        let command = format!("{start} plan approve {}", ids::short(gate, plan.id).await?);
         let steps: CallPage =
             gate.client.get(&["calls"], &[("plan", Some(plan.id.to_string()))]).await?;
         let tools: BTreeSet<_> = steps.calls.iter().map(|call| call.tool.as_str()).collect();
@@ -55,12 +55,14 @@ pub(super) async fn list(gate: &Invocation) -> Outcome {
         rows.push(cells![command, plan.agent, "(a plan)", clip(&about, MAX_ABOUT)]);
     }
 
-    let rest = "\nMore is waiting; `effectgate calls --state pending` and `effectgate plan list` have it all.";
+    let rest = format!(
+        "\nMore is waiting; `{start} calls --state pending` and `{start} plan list` have it all."
+    );
     render::print(&match rows.is_empty() {
         true => "Nothing is waiting.".to_owned(),
         false => {
             let table = render::headed(["TO DECIDE", "AGENT", "TOOL", "ABOUT"], rows.into_iter());
-            table + if more { rest } else { "" }
+            table + if more { &rest } else { "" }
         }
     });
     Ok(Exit::Succeeded)

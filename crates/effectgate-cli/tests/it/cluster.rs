@@ -14,6 +14,7 @@ on_postgres!(
     an_approval_on_one_node_wakes_a_waiter_on_another,
     twenty_identical_calls_across_nodes_are_one_delivery,
     only_activate_changes_the_revision_and_each_node_follows_once_its_file_matches,
+    adding_a_source_on_one_node_leaves_the_others_in_service,
     a_node_with_a_missing_or_wrong_master_key_does_not_start,
     commits_are_synchronous_even_where_the_database_says_otherwise,
     tls_reaches_only_a_database_with_a_trusted_certificate_for_its_name,
@@ -39,6 +40,22 @@ fn serve_a_copy(site: &Site) -> Server {
     let mut command = effectgate();
     command.envs(site.env.clone()).arg("--config").arg(site.path("own.yaml"));
     Server::start(command.args(SERVE.split(' ')))
+}
+
+fn adding_a_source_on_one_node_leaves_the_others_in_service() {
+    let (site, _database) = Site::on_postgres();
+    let other = serve_a_copy(&site);
+    let description = site.path("shop.yaml");
+    let line = format!("add {} --name till --base-url {}", description.display(), site.shop.url());
+    assert!(site.cli(&line).exits(0).stderr.contains("on every node"));
+    other.client("trusted").call(REFUND, refund(7)).succeeded();
+
+    site.write("own.yaml", &site.read("effectgate.yaml"));
+    assert_eq!(site.cli("activate --yes --json").exits(0).json()["changed"], true);
+    let agent = other.client("trusted");
+    let has_it = || agent.get("/v1/tools/till_get_order")["name"].as_str().map(drop);
+    eventually("the other node to have the new tool", has_it);
+    assert_eq!(site.shop.count(), 1);
 }
 
 fn any_node_takes_any_request_and_none_is_needed() {

@@ -5,11 +5,19 @@ use serde_json::json;
 use crate::harness::{REFUND, Reply, Site, refund};
 use crate::plans::{amounts, refunds, submit};
 
-/// The arguments of the command in the row that has `words`.
+/// The arguments of the command in the row that has `words`, after the option that names the gate.
 #[track_caller]
 fn command_for(list: &str, words: &str) -> String {
     let row = list.lines().find(|row| row.contains(words)).unwrap_or_else(|| panic!("{list}"));
-    row.strip_prefix("effectgate ").unwrap().split("  ").next().unwrap().to_owned()
+    row.strip_prefix("effectgate ")
+        .unwrap()
+        .splitn(3, ' ')
+        .nth(2)
+        .unwrap()
+        .split("  ")
+        .next()
+        .unwrap()
+        .to_owned()
 }
 
 #[test]
@@ -26,7 +34,14 @@ fn each_row_has_the_command_that_decides_it_here_and_from_afar() {
     submit(&gate, &refunds([1, 2], json!({}))).plan_is("pending");
 
     let list = site.cli("approve").exits(0).stdout;
-    assert_eq!(gate.cli("ops", "approve").exits(0).stdout, list);
+    let rows = |list: &str, start: String| -> Vec<String> {
+        list.lines().skip(1).map(|row| row.strip_prefix(&start).unwrap().to_owned()).collect()
+    };
+    let from_afar = gate.cli("ops", "approve").exits(0).stdout;
+    assert_eq!(
+        rows(&from_afar, format!("effectgate --url http://{} ", gate.address)),
+        rows(&list, format!("effectgate --config {} ", site.path("effectgate.yaml").display()))
+    );
     assert!(list.lines().count() == 6 && !list.contains('\u{1b}'), "{list}");
     assert_eq!(gate.cli("outsider", "approve").exits(0).stdout, "Nothing is waiting.\n");
     assert_eq!(site.cli("approve --json").json()["plans"][0]["steps"], 2);
@@ -59,6 +74,9 @@ fn a_beginning_that_several_ids_have_decides_nothing_even_if_only_one_still_wait
     }
     // A script whose variable is empty must not take a list for an approval.
     site.cli("approve --yes").exits(2);
+    for run in [site.cli("approve "), gate.cli("ops", "approve ")] {
+        assert!(run.exits(2).stderr.contains("that is no call's id"));
+    }
     site.cli("approve --uses 3").exits(2);
     gate.client("ops").show(second.id()).held();
     assert_eq!(site.shop.count(), 0);

@@ -10,7 +10,7 @@ use effectgate_core::error::{Code, Error, error};
 use effectgate_core::secret::{Scrubber, Secret};
 use tokio::process::Command;
 
-use super::wrapper::{Wrapper, takes_as_word};
+use super::wrapper::{HIDE_STREAMS, RESTORE_STREAMS, Wrapper, survives_a_shell, takes_as_word};
 use crate::auth::Keyring;
 use crate::secrets::{SecretSource, Secrets};
 
@@ -107,8 +107,19 @@ impl Program {
 
     /// The command that has `wrapper` set `variables` and run the program. Any user can read its arguments.
     fn through(&self, wrapper: &Wrapper, variables: Vec<(&String, OsString)>) -> Command {
-        let mut command = Command::new(&wrapper.program);
-        command.args(&wrapper.arguments);
+        let mut command;
+        if self.env.keys().all(|name| survives_a_shell(name)) {
+            let [shell, script @ ..] = HIDE_STREAMS;
+            command = Command::new(shell);
+            command
+                .args(script)
+                .arg(&wrapper.program)
+                .args(&wrapper.arguments)
+                .args(RESTORE_STREAMS);
+        } else {
+            command = Command::new(&wrapper.program);
+            command.args(&wrapper.arguments);
+        }
         for (name, value) in variables {
             command.arg([name.into(), value].join("=".as_ref()));
         }

@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 
 use effectgate_store::Relocation;
 
-use crate::config::{Config, SetupError, blocking, new_data_folder, real};
+use crate::config::{Config, SetupError, blocking, new_data_folder, note_move, real};
 
 /// A data folder that has moved, and that its old path still leads to. So an interruption before the
 /// configuration names the new path loses nothing.
 pub struct DataMove {
     /// Where the configuration says that the data is.
     from: PathBuf,
+    /// Where the data was, without links.
+    old: PathBuf,
     /// Where the data is now.
     to: PathBuf,
     relocation: Relocation,
@@ -35,7 +37,7 @@ impl DataMove {
             place.folder = real(&place.folder);
             refuse_named_contents(&config, &place.folder)?;
             let relocation = Relocation::start(&place, &real(&to)).map_err(SetupError::new)?;
-            Ok::<_, SetupError>(Self { from, to, relocation })
+            Ok::<_, SetupError>(Self { from, old: place.folder, to, relocation })
         })
         .await
     }
@@ -47,13 +49,18 @@ impl DataMove {
 
     /// Removes the old path, once the configuration names the new one.
     pub async fn finish(self) -> Result<(), SetupError> {
-        let Self { from, to, relocation } = self;
+        let Self { from, old, to, relocation } = self;
         blocking(move || {
             if from.is_symlink() && !to.starts_with(&from) {
                 let failure = |why| format!("the link {} cannot be removed: {why}", from.display());
                 fs::remove_file(&from).map_err(failure)?;
             }
-            relocation.finish().map_err(|why| why.to_string())
+            relocation.finish().map_err(|why| why.to_string())?;
+            for gone in [from, old].iter().filter(|it| !it.exists()) {
+                // A service's user may have no state folder, and the move is done all the same.
+                let _ = note_move(gone, &to);
+            }
+            Ok::<_, String>(())
         })
         .await
     }

@@ -18,11 +18,11 @@ pub use effectgate_core::reply::{Head, JsonPath, ResponsePolicy, parse_path};
 pub use effectgate_core::schema::InputSchema;
 pub use effectgate_core::secret::MAX_BYTES as MAX_SECRET_BYTES;
 pub use effectgate_core::{json, mcp, resource, stream, text};
-use effectgate_egress::SecretSource;
 pub use effectgate_egress::{
     Acceptor, Authority, Consent, Guard, HostPort, Limits, Listener, PassThrough, Piece,
     PlainClient, Progress,
 };
+use effectgate_egress::{McpPlace, SecretSource};
 pub use effectgate_load as load;
 pub use effectgate_openapi::{Description, Incoming, Operation, Scheme};
 pub use effectgate_sandbox::GATE_ADDRESS;
@@ -56,7 +56,7 @@ pub use crate::config::{
     Acceptance, ChangedFile, Changes, acceptance, acceptance_at_a_glance, data_setting,
     listener_acceptor, new_data_folder, new_server_folder, schema as config_schema, state_folder,
 };
-use crate::config::{Config, File, FromText, HttpUrl, SourceName};
+use crate::config::{Config, File, FromText, HttpUrl, McpEntry, SourceName};
 pub use crate::exec::trust::{certificate_files, proxy_variables};
 pub use crate::exec::{Addresses, Exec};
 pub use crate::features::approvals::review::Cancellation;
@@ -82,6 +82,25 @@ pub fn inspect(location: &str, name: &str, url: Option<&str>) -> Result<Descript
         effectgate_openapi::Options { source, url, find_secrets: true, ..Default::default() };
     let imported = documents::import(location, Path::new("."), Reach::default(), options);
     imported.map(|imported| imported.description).map_err(|why| format!("{location}: {why}"))
+}
+
+/// Says why `config` would not load with `mcp` as the server of a new source `name`. It blocks.
+pub fn check_server(config: &Config, name: &str, mcp: serde_json::Value) -> Result<(), String> {
+    let entry: McpEntry = serde_json::from_value(mcp).map_err(|why| why.to_string())?;
+    match entry.resolve(&config.folder)? {
+        McpPlace::Command(program) => config.cover_for(name, &entry, &program).map(drop),
+        McpPlace::Url(_) => Ok(()),
+    }
+}
+
+/// Why `exec` would refuse to run in `config`'s folder, and the fix. It blocks.
+pub fn obstacle_to_exec(config: &Config) -> Option<String> {
+    config.obstacle_to_exec()
+}
+
+/// Whether `config`'s database is PostgreSQL, which other nodes may share.
+pub fn is_clustered(config: &Config) -> bool {
+    config.file.database.is_some()
 }
 
 /// The variables from which `config` takes the secrets that a gate on stdio needs.

@@ -26,6 +26,10 @@ pub(crate) struct McpEntry {
     /// Whether the program runs under bubblewrap, where that works, and so cannot see the gate's data and secret
     /// files. Turn it off for a program that must gain privileges, as `sudo` does. Default: `true`.
     pub(crate) isolate: Option<bool>,
+    /// Arguments that only look like paths, such as the `/` of `--base-path /`, each as it is written in `command`. The gate
+    /// refuses any other argument that names a folder with the gate's files in it.
+    #[serde(default)]
+    pub(super) not_paths: Vec<String>,
     /// The server's streamable HTTP endpoint, in place of `command`.
     pub(super) url: Option<Endpoint>,
     /// Believes the server's annotations: `readOnlyHint` makes a tool a `safe` read, and `destructiveHint:
@@ -98,6 +102,9 @@ impl McpEntry {
             })),
             (None, Some(_)) if self.isolate.is_some() => {
                 Err("`isolate` does nothing for a server with a `url`; remove it")
+            }
+            (None, Some(_)) if !self.not_paths.is_empty() => {
+                Err("`not_paths` does nothing for a server with a `url`; remove it")
             }
             (None, Some(url)) if self.env.is_none() && self.cwd.is_none() => {
                 Ok(McpPlace::Url(url.0.clone()))

@@ -11,6 +11,7 @@ mod issuer;
 mod kind;
 mod listener;
 mod mcp;
+mod moved;
 mod numbers;
 mod people;
 mod runtime;
@@ -46,6 +47,7 @@ pub(crate) use self::kind::Kind;
 pub use self::listener::listener_acceptor;
 pub(crate) use self::listener::listener_certificate;
 pub(crate) use self::mcp::{Answers, McpEntry};
+pub(crate) use self::moved::note_move;
 pub(crate) use self::people::OidcEntry;
 pub(crate) use self::runtime::{
     BindingEntry, CheckpointEntry, HOSTED, HostTlsEntry, RuntimeEntry, RuntimesEntry,
@@ -100,6 +102,7 @@ impl Config {
         let text = text::decode(&bytes);
         let text = text.map_err(|why| SetupError::in_file(Some(path), None, why.to_string()))?;
         let config = Self::read(&text, Some(path))?;
+        config.check_data_is_in_place()?;
         config.check_claim().map(|()| config)
     }
 

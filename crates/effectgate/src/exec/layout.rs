@@ -1,6 +1,5 @@
 //! The file system of a confined command.
 
-use std::ffi::OsStr;
 use std::fs::{self};
 use std::path::{Path, PathBuf};
 
@@ -12,9 +11,6 @@ use super::git::Git;
 use super::view::{View, add_links};
 use super::{Addresses, Exec, trust};
 use crate::config::{DEFAULT_DATA, Input, SetupError, Spanned, Trail, real, state_folder};
-
-/// The extensions of scripts that load other files from beside them.
-const IMPORTING: [&str; 9] = ["py", "js", "mjs", "cjs", "ts", "mts", "rb", "pl", "php"];
 
 /// Where systems have their authorities, for programs that read no variable.
 const SYSTEM_BUNDLES: [&str; 2] =
@@ -123,8 +119,8 @@ impl Exec {
         let (as_folder, git) = (Protected::as_folder, Git::find(layout));
         layout.home_files.insert(".gitconfig".into(), git.identity(&self.folder).into_bytes());
         let mut all = Vec::new();
-        for Input { path, role, .. } in self.config.inputs()? {
-            for place in with_imports(path) {
+        for input @ Input { role, .. } in &self.config.inputs()? {
+            for place in input.with_imports() {
                 if layout.shown.get(&real(&place)) == Some(&Access::Write) {
                     return Err(SetupError::new(format!(
                         "the command could change what the gate runs, since it can write to {}, which is or holds {role}. \
@@ -216,18 +212,4 @@ fn unfit_folder(why: String) -> SetupError {
     SetupError::new(format!(
         "the current folder {why}; run `effectgate exec` in a project's own folder"
     ))
-}
-
-/// `path` and, if it is a script, the folders from which it imports.
-fn with_imports(path: PathBuf) -> Vec<PathBuf> {
-    let script = real(&path);
-    let extension = script.extension().and_then(OsStr::to_str).filter(|it| IMPORTING.contains(it));
-    let mut places = vec![path];
-    if let Some((extension, folder)) = extension.zip(script.parent()) {
-        places.push(folder.to_owned());
-        if extension.ends_with('s') {
-            places.extend(folder.ancestors().map(|above| above.join("node_modules")));
-        }
-    }
-    places
 }

@@ -74,11 +74,23 @@ pub(super) fn path(global: &Global) -> Result<PathBuf, Failure> {
 
 /// How a command line for this configuration begins, in this folder.
 pub(super) fn command(global: &Global) -> String {
-    let config = global.config.to_string_lossy();
-    let is_plain = config.chars().all(|it| it.is_alphanumeric() || "/._-".contains(it));
-    match config.as_ref() {
+    match global.config.to_string_lossy().as_ref() {
         DEFAULT_CONFIG => "effectgate".to_owned(),
-        _ if is_plain => format!("effectgate --config {config}"),
-        _ => format!("effectgate --config '{}'", config.replace('\'', r"'\''")),
+        config => format!("effectgate --config {}", shell_word(config)),
+    }
+}
+
+/// How a command line begins that reaches the same gate, which `--url` may name in place of a configuration.
+pub(super) fn command_for_gate(global: &Global) -> String {
+    match global.url.as_deref().filter(|url| !url.is_empty()) {
+        Some(url) => format!("effectgate --url {}", shell_word(url)),
+        None => command(global),
+    }
+}
+
+fn shell_word(text: &str) -> String {
+    match text.chars().all(|it| it.is_alphanumeric() || "/._-:".contains(it)) {
+        true => text.to_owned(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
     }
 }

@@ -1,14 +1,16 @@
 //! `add`: more sources for a configuration that exists.
 
 use effectgate::internal::{
-    Acceptance, Activation, Draft, Opener, acceptance, compare_with_active, opened_by,
+    Acceptance, Activation, Draft, Opener, acceptance, compare_with_active, is_clustered, opened_by,
 };
 use effectgate::{Config, Gate};
 use serde_json::{Value, json};
 
-use super::new_sources::{NewSources, numbered};
+use super::credentials::stored_names;
+use super::new_sources::{Existing, NewSources, numbered, step_before_exec};
 use super::rollback::{Rollback, unless_interrupted};
 use crate::cli::{Global, Import};
+use crate::commands::activate::close;
 use crate::commands::config_file::{self, ConfigFile, edit};
 use crate::commands::maintenance;
 use crate::exit::{Exit, Failure, Outcome};
@@ -19,11 +21,11 @@ pub(in crate::commands) async fn add(global: &Global, import: &Import) -> Outcom
     let (config, command) = (Config::load(&global.config)?, config_file::command(global));
     let (is_guarded, has_data_in_project) =
         (acceptance(&config) != Acceptance::Unguarded, config.has_data_in_project());
-    refuse_pending_edit(global, config).await?;
+    let secrets = look(global, config.clone()).await?;
 
     let mut file = ConfigFile::open(&global.config)?;
-    let existing = Value::from(edit::parse(&file.text).unwrap_or_default());
-    let new = NewSources::of(import, global, &existing)?;
+    let settings = Value::from(edit::parse(&file.text).unwrap_or_default());
+    let new = NewSources::of(import, global, Existing { config: &config, settings, secrets })?;
     let Some(text) = edit::add_sources(&file.text, &new.yaml) else {
         render::print(&indented(&new.yaml));
         return Err(Failure::usage(format!(
@@ -36,23 +38,37 @@ pub(in crate::commands) async fn add(global: &Global, import: &Import) -> Outcom
     let mut made = Rollback::default();
     new.folders.iter().try_for_each(|folder| made.folder(folder))?;
     file.save(text)?;
-    let draft =
-        match unless_interrupted(prepare(global, &before, &file.text, &new, is_guarded)).await {
-            Ok(draft) => draft,
-            Err(failure) => {
-                render::tell(&format!("Nothing was added to {}.", global.config.display()));
-                return file.save(before).and(Err(failure));
-            }
-        };
+    // A node whose file is not the active configuration refuses every request, and only this one has the new file.
+    let activates = !is_clustered(&config);
+    let prepared = async {
+        let draft = prepare(global, &before, &file.text, &new, is_guarded).await?;
+        if is_guarded && activates {
+            draft.accept().await?;
+        }
+        Ok(draft)
+    };
+    let draft = match unless_interrupted(prepared).await {
+        Ok(draft) => draft,
+        Err(failure) => {
+            render::tell(&format!("Nothing was added to {}.", global.config.display()));
+            return file.save(before).and(Err(failure));
+        }
+    };
     made.keep();
-    let is_active = activate(&draft).await?;
+    let is_active = if activates { activate(&draft).await } else { Ok(false) };
+    close(draft).await;
 
     let mut steps = new.steps(&command);
-    steps.extend((!is_active).then(|| {
-        format!(
+    match (is_active?, activates) {
+        (true, _) => steps.extend(step_before_exec(global)),
+        (false, true) => steps.push(format!(
             "Another configuration has just been activated. To have this one:\n{command} activate"
-        )
-    }));
+        )),
+        (false, false) => steps.extend([
+            "Nothing is active yet, since other nodes may share the database. Put this file, and any description that it names, on every node.".into(),
+            format!("Then run this once, or on each node whose file is guarded:\n{command} activate"),
+        ]),
+    }
     steps.extend(new.wrapped.iter().map(|wrapped| wrapped.removing()));
     let variables = new.credentials.variables.iter().filter(|(_, value)| value.is_some());
     let variables: Value = variables.map(|(name, value)| (name.clone(), json!(value))).collect();
@@ -77,17 +93,16 @@ pub(in crate::commands) async fn add(global: &Global, import: &Import) -> Outcom
     Ok(Exit::Succeeded)
 }
 
-/// Adding accepts and activates the file, and must not take along an edit that nobody has been shown.
-async fn refuse_pending_edit(global: &Global, config: Config) -> Result<(), Failure> {
-    if acceptance(&config) != Acceptance::Changed {
-        let gate = opened_by(Gate::builder(config), Opener::Look).open().await?;
-        let comparison = compare_with_active(&gate).await;
-        gate.close().await;
-        if comparison?.is_none() {
-            return Ok(());
-        }
+/// Gives the names in the vaults. It refuses an edit that nobody has been shown, which adding would accept and
+/// activate too.
+async fn look(global: &Global, config: Config) -> Result<Vec<String>, Failure> {
+    if acceptance(&config) == Acceptance::Changed {
+        return Err(pending_edit(global));
     }
-    Err(pending_edit(global))
+    let gate = opened_by(Gate::builder(config), Opener::Look).open().await?;
+    let (comparison, names) = (compare_with_active(&gate).await, stored_names(&gate).await);
+    gate.close().await;
+    if comparison?.is_some() { Err(pending_edit(global)) } else { names }
 }
 
 fn pending_edit(global: &Global) -> Failure {
@@ -98,7 +113,7 @@ fn pending_edit(global: &Global) -> Failure {
     ))
 }
 
-/// Loads the edited file, stores its credentials and, if it is guarded, accepts it.
+/// Loads the edited file, and stores its credentials.
 async fn prepare(
     global: &Global,
     before: &str,
@@ -114,15 +129,10 @@ async fn prepare(
     }
     let gate = draft.gate.as_ref().ok_or_else(|| pending_edit(global))?;
     new.credentials.store(gate).await?;
-    if is_guarded {
-        draft.accept().await?;
-    }
     Ok(draft)
 }
 
 async fn activate(draft: &Draft) -> Result<bool, Failure> {
     let Some(gate) = &draft.gate else { return Ok(false) };
-    let activated = async { Activation::preview(gate).await?.commit().await }.await;
-    gate.close().await;
-    Ok(activated?)
+    Ok(Activation::preview(gate).await?.commit().await?)
 }

@@ -20,7 +20,7 @@ const MAX_STEM: usize = 60;
 #[derive(Clone)]
 pub(super) struct Credentials {
     pub(super) place: SecretPlace,
-    /// The names in the vault that the configuration uses already.
+    /// The names that a vault has, or that the configuration uses already.
     taken: Vec<String>,
     /// What goes into the vault, by name. The user has yet to give one that has no value.
     vault: BTreeMap<String, Option<String>>,
@@ -28,10 +28,12 @@ pub(super) struct Credentials {
 }
 
 impl Credentials {
-    pub(super) fn new(place: SecretPlace, existing: &Value) -> Self {
+    /// `existing` is the configuration so far, and `stored` are the names that its vaults have.
+    pub(super) fn new(place: SecretPlace, existing: &Value, stored: Vec<String>) -> Self {
         let names =
             render::leaves(existing).into_iter().filter(|(path, _)| path.ends_with(".vault"));
-        let taken = names.filter_map(|(_, name)| name.as_str().map(str::to_owned)).collect();
+        let taken =
+            names.filter_map(|(_, name)| name.as_str().map(str::to_owned)).chain(stored).collect();
         Self { place, taken, vault: BTreeMap::new(), variables: Variables::new() }
     }
 
@@ -126,6 +128,15 @@ impl Credentials {
     fn values(&self) -> impl Iterator<Item = (&String, &String)> {
         self.vault.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)))
     }
+}
+
+/// The names of every tenant's secrets. A new source that took one would send that secret, or replace it.
+pub(super) async fn stored_names(gate: &Gate) -> Result<Vec<String>, Failure> {
+    let (operator, mut names) = (gate.operator(), Vec::new());
+    for tenant in operator.tenants().await? {
+        names.extend(operator.secrets(Some(&tenant)).await?.into_iter().map(|it| it.name));
+    }
+    Ok(names)
 }
 
 /// A variable that is empty is one that is not set.

@@ -13,6 +13,7 @@ use super::draft::Draft;
 use super::new_sources::NewSources;
 use super::preset::Preset;
 use super::suppression::{INCOMPLETE, Suppression};
+use super::wrap::secrecy;
 use super::yaml;
 use crate::cli::{Global, Import};
 use crate::commands::config_file;
@@ -30,6 +31,17 @@ pub(super) fn source(
     existing: &Value,
     mut credentials: Credentials,
 ) -> Result<NewSources, Failure> {
+    // Both URLs would be written into the file, which is likely to be committed.
+    if secrecy::is_in_url(spec) {
+        return Err(Failure::usage(
+            "the description's URL seems to hold a secret, which must not go into the configuration; download the description to a file, and name that file",
+        ));
+    }
+    if import.base_url.as_deref().is_some_and(secrecy::is_in_url) {
+        return Err(Failure::usage(
+            "--base-url seems to hold a secret, which must not go into the configuration; leave it out of the URL, and give it as the source's credential",
+        ));
+    }
     // A draft uses no tool's name, so any name for the source serves until the title is known.
     let name = import.name.as_deref().unwrap_or("api");
     let description = inspect(spec, name, import.base_url.as_deref()).map_err(Failure::Usage)?;

@@ -22,7 +22,7 @@ use effectgate::{Config, Gate};
 use serde_json::json;
 
 pub(super) use self::add::add;
-use self::new_sources::{NewSources, numbered};
+use self::new_sources::{Existing, NewSources, numbered, step_before_exec};
 pub(super) use self::review::review;
 use self::rollback::{Rollback, unless_interrupted};
 use super::config_file;
@@ -45,9 +45,11 @@ pub(super) async fn run(global: &Global, import: &Import, choice: &ClientChoice)
     }
     let client = McpClient::named(choice.client.as_deref())?;
     let data = new_data_folder(config.parent().unwrap_or(&config))?;
-    let new = NewSources::of(import, global, &json!({}))?;
+    let bare = Config::parse(&json!({"data": data_setting(&data)?, "sources": {}}).to_string())?;
+    let existing = Existing { config: &bare, settings: json!({}), secrets: Vec::new() };
+    let new = NewSources::of(import, global, existing)?;
     let entry = client.entry(&config, None, &new.credentials.variables)?;
-    unless_interrupted(create(&config, &data, &new)).await?;
+    unless_interrupted(create(&config, &data, bare, &new)).await?;
 
     let (snippet, paste) = match (&new.wrapped, &choice.client) {
         (Some(wrapped), None) => (render::pretty(&wrapped.snippet(entry)), wrapped.replacing()),
@@ -59,6 +61,7 @@ pub(super) async fn run(global: &Global, import: &Import, choice: &ClientChoice)
     };
     let agent = client.command.as_deref().unwrap_or(USUAL_AGENT);
     let mut steps = new.steps(&command);
+    steps.extend(step_before_exec(global));
     steps.extend([
         format!("Start an agent that has a shell like this, so that the gate is its only way out:\n{command} exec -- {agent}"),
         format!("Or connect a client by the snippet below, which does not confine it.\n{paste}"),
@@ -70,13 +73,14 @@ pub(super) async fn run(global: &Global, import: &Import, choice: &ClientChoice)
 }
 
 /// Does all of it or nothing. The file comes late, so that even a killed process seldom leaves one.
-async fn create(config: &Path, data: &Path, new: &NewSources) -> Result<(), Failure> {
+///
+/// `bare` is the configuration without its sources.
+async fn create(config: &Path, data: &Path, bare: Config, new: &NewSources) -> Result<(), Failure> {
     let mut made = Rollback::default();
     new.folders.iter().map(AsRef::as_ref).chain([data]).try_for_each(|it| made.folder(it))?;
     let data = data_setting(data)?;
     if new.credentials.has_values() {
         // The vault needs none of the sources, which may take seconds to load.
-        let bare = Config::parse(&json!({"data": data, "sources": {}}).to_string())?;
         let gate = opened_by(Gate::builder(bare), Opener::Decide).open().await?;
         let stored = new.credentials.store(&gate).await;
         gate.close().await;

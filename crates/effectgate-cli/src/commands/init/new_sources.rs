@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
+use effectgate::Config;
+use effectgate::internal::obstacle_to_exec;
 use serde_json::Value;
 
 use super::credentials::Credentials;
 use super::describe;
 use super::wrap::{self, Wrapped};
 use crate::cli::{Global, Import};
+use crate::commands::config_file;
 use crate::exit::Failure;
 
 pub(super) struct NewSources {
@@ -27,13 +30,27 @@ pub(super) struct NewSources {
     pub(super) wrapped: Option<Wrapped>,
 }
 
+/// The configuration that new sources join.
+pub(super) struct Existing<'a> {
+    pub(super) config: &'a Config,
+    /// The file's contents, untyped.
+    pub(super) settings: Value,
+    /// The names that its vaults have.
+    pub(super) secrets: Vec<String>,
+}
+
 impl NewSources {
-    /// Reads what `import` names, asks for credentials, and writes nothing. `existing` is the configuration so far.
-    pub(super) fn of(import: &Import, global: &Global, existing: &Value) -> Result<Self, Failure> {
-        let (credentials, sources) =
-            (Credentials::new(import.secrets, existing), &existing["sources"]);
+    /// Reads what `import` names, asks for credentials, and writes nothing.
+    pub(super) fn of(
+        import: &Import,
+        global: &Global,
+        existing: Existing<'_>,
+    ) -> Result<Self, Failure> {
+        let Existing { config, settings, secrets } = existing;
+        let credentials = Credentials::new(import.secrets, &settings, secrets);
+        let sources = &settings["sources"];
         match (&import.from, &import.spec) {
-            (Some(file), _) => wrap::sources(file, sources, credentials),
+            (Some(file), _) => wrap::sources(file, config, sources, credentials),
             (None, Some(spec)) => describe::source(spec, import, global, sources, credentials),
             (None, None) => {
                 Err(Failure::usage("name a description, or a client's file with --from"))
@@ -45,6 +62,12 @@ impl NewSources {
     pub(super) fn steps(&self, command: &str) -> Vec<String> {
         [self.todo.clone(), self.credentials.steps(command)].concat()
     }
+}
+
+/// What the user must do to the written configuration before `exec` runs beside it, if anything.
+pub(super) fn step_before_exec(global: &Global) -> Option<String> {
+    let obstacle = obstacle_to_exec(&Config::load(&global.config).ok()?)?;
+    Some(format!("{obstacle}. Then accept your edit:\n{} activate", config_file::command(global)))
 }
 
 /// A step may have several lines.

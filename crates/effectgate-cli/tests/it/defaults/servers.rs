@@ -105,3 +105,12 @@ fn words_that_name_no_such_folder_are_let_through() {
         site_with(json!({"command": command})).cli("activate").exits(0);
     }
 }
+
+#[test]
+fn an_argument_that_only_looks_like_a_path_can_be_said_to_be_none() {
+    let command = ["server", "--base-path", "/"];
+    refusal(&site_with(json!({"command": command})), &["`mcp.not_paths`"]);
+    site_with(json!({"command": command, "not_paths": ["/"]})).cli("activate").exits(0);
+    let another = json!({"command": ["server", "--base-path", "/", "."], "not_paths": ["/"]});
+    refusal(&site_with(another), &["argument `.`"]);
+}

@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use serde_json::json;
 
 use super::{Folder, TOKEN};
-use crate::harness::{REFUND, Run, Site, eventually, refund};
+use crate::harness::{Process, REFUND, Run, Site, eventually, refund};
 
 fn add_till(folder: &Folder) -> Run {
     folder.import("add --name till", &[("TILL_TOKEN", "hush-of-the-till")])
@@ -127,4 +127,43 @@ fn a_clients_servers_are_added_once_and_no_secret_in_use_is_replaced() {
         json!({"bearer": {"vault": "shop2_token"}})
     );
     assert!(folder.cli("add --from .mcp.json").exits(2).stderr.contains("is a source already"));
+}
+
+#[test]
+fn a_secret_that_is_in_the_vault_is_neither_sent_to_a_new_source_nor_replaced() {
+    let folder = Folder::new();
+    folder.init();
+    for name in ["billing", "till"] {
+        let mut set = Process::spawn(&mut folder.command(&format!("secret set {name}")));
+        set.write_line("hush-of-old");
+        set.finish().exits(0);
+    }
+    let run = folder.import("add --name billing", &[]).exits(0);
+    assert!(run.stderr.contains("secret set billing2"), "{run:#?}");
+    let mut call = folder.command("call");
+    assert!(Process::run(call.arg("billing:GET /orders")).screen().contains("billing2"));
+    assert_eq!(folder.service.count(), 0);
+
+    add_till(&folder).exits(0);
+    assert_eq!(folder.authorization("till", &[]), "Bearer hush-of-the-till");
+    folder.write("effectgate.yaml", folder.text().replace("{vault: till2}", "{vault: till}"));
+    folder.cli("activate --yes").exits(0);
+    assert_eq!(folder.authorization("till", &[]), "Bearer hush-of-old");
+}
+
+#[test]
+fn a_url_with_a_secret_is_neither_fetched_nor_written_nor_shown() {
+    let folder = Folder::new();
+    let address = folder.service.address();
+    for (arguments, step) in [
+        (format!("http://{address}/api.json?token=hush"), "download"),
+        (format!("http://{address}/api.json?code=hush0123456789abcdef"), "download"),
+        (format!("http://hush@{address}/api.json"), "download"),
+        (format!("api.json --base-url http://{address}/?api_key=hush"), "credential"),
+    ] {
+        let said = folder.cli(&format!("init {arguments}")).exits(2).screen();
+        assert!(said.contains(step) && !said.contains("hush"), "{said}");
+    }
+    assert!(!folder.root.join("effectgate.yaml").exists());
+    assert_eq!(folder.service.connections(), 0);
 }

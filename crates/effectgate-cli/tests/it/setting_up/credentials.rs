@@ -7,7 +7,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::{Folder, TOKEN, data_folders, names_in};
-use crate::harness::{Process, Reply, description};
+use crate::harness::{Process, Reply, description, state_home};
 
 const QUIET: &str = "0 errors, 0 warnings.\n";
 
@@ -119,7 +119,13 @@ fn a_failure_half_way_leaves_nothing_in_the_way_of_a_second_try() {
         "mcp.json",
         json!({"mcpServers": {"all": {"command": "a", "args": ["/"]}}}).to_string(),
     );
-    assert!(folder.cli("init --from mcp.json").exits(2).stderr.contains("nothing was written"));
+    assert!(folder.cli("init --from mcp.json").exits(2).stderr.contains("all is skipped"));
+    // The last step, which keeps the accepted copy, finds a file in its way.
+    let obstacle = state_home().path().join("effectgate/accepted");
+    fs::write(&obstacle, "").unwrap();
+    let run = folder.import("init", &[("SHOP_TOKEN", TOKEN)]).exits(2);
+    assert!(run.stderr.contains("nothing was written"), "{run:#?}");
+    fs::remove_file(obstacle).unwrap();
     assert_eq!(names_in(&folder.root), ["api.json", "mcp.json"]);
     assert!(data_folders().is_empty());
 
@@ -145,4 +151,18 @@ fn a_get_that_sounds_like_a_write_is_held_and_its_secret_hidden() {
         folder.cli(&format!("approve --json {}", held["id"].as_str().unwrap())).exits(0).json();
     assert_eq!(sent["result"]["body"], json!({"password": "[redacted]"}));
     folder.cli("call shop_get_orders").exits(0);
+}
+
+#[test]
+fn doctor_names_a_secret_file_in_the_project_though_the_configuration_is_guarded() {
+    let folder = Folder::new();
+    folder.init();
+    folder.write("tok", TOKEN);
+    folder.write("effectgate.yaml", folder.text().replace("{vault: shop}", "{file: tok}"));
+    folder.cli("activate --yes").exits(0);
+    let report = folder.cli("doctor --json").exits(0).json();
+    let mut findings = report["findings"].as_array().unwrap().iter();
+    let finding = findings.find(|it| it["check"] == "unconfined_agent").unwrap();
+    assert_eq!(finding["severity"], "warning");
+    assert_eq!(finding["items"], json!([folder.root.join("tok")]));
 }

@@ -105,3 +105,20 @@ fn a_workspace_that_holds_the_data_is_refused_with_the_command_that_mends_it() {
     site.cli("move-data").exits(0);
     site.cli("tools").exits(0);
 }
+
+#[test]
+fn another_file_that_shared_the_data_is_told_where_it_is() {
+    let ((site, id), elsewhere) = (with_a_held_call(), TempDir::new().unwrap());
+    let (old, new) = (site.read("effectgate.yaml"), elsewhere.path().to_str().unwrap());
+    site.write("other.yaml", &old);
+    let other =
+        |line: &str| site.cli(&format!("{line} --config {}", site.path("other.yaml").display()));
+    other(&format!("show {id}")).exits(0);
+    site.cli("move-data").exits(0);
+    site.cli(&format!("move-data {new}")).exits(0);
+
+    assert!(other("calls").exits(2).stderr.contains(&format!("has been moved to {new}")));
+    is_sent_once(&site, &id);
+    fs::create_dir(site.path(".effectgate")).unwrap();
+    other("calls").exits(0);
+}

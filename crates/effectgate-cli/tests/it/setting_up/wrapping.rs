@@ -140,14 +140,13 @@ fn what_may_be_a_secret_goes_to_the_vault_or_the_snippet_and_never_into_the_file
     });
     let project = Project::new();
     let run = project.wrap_servers(servers.clone()).exits(0);
-    assert!(!project.yaml().contains("hush") && !run.stderr.contains("hush"), "{}", project.yaml());
-    assert!(!run.json()["mcpServers"]["effectgate"].to_string().contains("hush"));
+    assert!(!project.yaml().contains("hush") && !run.screen().contains("hush"), "{run:#?}");
     assert_eq!(project.sources()["b"]["mcp"]["env"]["API_KEY"], json!({"vault": "b_api_key"}));
 
     let (project, file) = (Project::new(), json!({"mcpServers": servers}).to_string());
     let run = project.wrap_with(&["--secrets", "env"], ".mcp.json", file).exits(0);
     assert!(!project.yaml().contains("hush") && !run.stderr.contains("hush"), "{}", project.yaml());
-    assert!((1..=10).all(|number| run.stdout.contains(&format!("hush{number}"))));
+    assert!((1..=10).all(|number| run.stdout.contains(&format!("hush{number}")) == (number < 8)));
     let (sources, env) = (project.sources(), &run.json()["mcpServers"]["effectgate"]["env"]);
     assert_eq!(keys(&sources), ["a", "b", "c", "d"]);
     assert_eq!((&env["A_API_KEY"], &env["B_API_KEY"]), (&json!("hush1"), &json!("hush5")));
@@ -155,7 +154,7 @@ fn what_may_be_a_secret_goes_to_the_vault_or_the_snippet_and_never_into_the_file
 }
 
 #[test]
-fn what_cannot_be_wrapped_is_named_with_its_reason_and_stays_in_the_snippet() {
+fn what_cannot_be_wrapped_is_named_with_its_reason_and_left_to_the_client() {
     let skipped = [
         ("off", json!({"command": "a", "disabled": true}), "it is disabled"),
         ("old", json!({"type": "sse", "url": "https://a.invalid/events"}), "it uses the old SSE"),
@@ -168,6 +167,7 @@ fn what_cannot_be_wrapped_is_named_with_its_reason_and_stays_in_the_snippet() {
             json!({"url": "https://a.invalid", "headers": {"A": "1", "B": "2"}}),
             "it has several",
         ),
+        ("home", json!({"command": "a", "args": ["/"]}), "the server's argument `/` names"),
         ("junk", json!(7), "it is not an object"),
     ];
     let mut servers: Value =
@@ -178,11 +178,11 @@ fn what_cannot_be_wrapped_is_named_with_its_reason_and_stays_in_the_snippet() {
 
     servers["fine"] = json!({"command": "npx -y ${PACKAGE:-remote}", "args": ["Authorization:${AUTH}"], "env": {"AUTH": "x"}});
     let run = project.wrap_servers(servers).exits(0);
-    for (name, entry, why) in skipped {
+    for (name, _, why) in skipped {
         assert!(run.stderr.contains(&format!("{name} is skipped: {why}")), "{}", run.stderr);
-        assert_eq!(run.json()["mcpServers"][name], entry);
     }
-    assert_eq!(keys(&run.json()["mcpServers"])[0], "effectgate2");
+    assert_eq!(keys(&run.json()["mcpServers"]), ["effectgate2"]);
+    assert!(run.stderr.contains("remove these servers and their secrets: fine."), "{run:#?}");
     assert_eq!(
         project.sources()["fine"]["mcp"]["command"],
         json!(["npx", "-y", "remote", "Authorization:${AUTH}"])
@@ -273,4 +273,18 @@ fn a_package_runner_works_outside_the_project_and_its_paths_still_lead_there() {
         (&server("own")["cwd"], &server("placed")["cwd"]),
         (&json!("ROOT"), &json!("ROOT/docs"))
     );
+}
+
+#[test]
+fn code_that_would_keep_exec_from_the_project_is_named_by_init_and_doctor() {
+    for (script, is_named) in [("server.py", true), ("tools/server.py", false)] {
+        let project = Project::new();
+        let run =
+            project.wrap_servers(json!({"own": {"command": "python3", "args": [script]}})).exits(0);
+        let doctor = Process::run(effectgate().arg("doctor").current_dir(&project.root)).exits(0);
+        assert!(doctor.stdout.ends_with("0 errors, 0 warnings.\n"), "{doctor:#?}");
+        for said in [run.stderr, doctor.stdout] {
+            assert_eq!(said.contains("`effectgate exec` will not run in"), is_named, "{said}");
+        }
+    }
 }

@@ -8,6 +8,7 @@ mod links;
 mod servers;
 mod workspaces;
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use effectgate_egress::{Channel, McpPlace, Program, SecretSource, Variable};
@@ -17,6 +18,9 @@ pub(crate) use self::command::interpreter_of;
 pub(super) use self::command::{Command, until_found};
 pub(crate) use self::links::{Trail, real};
 use super::{Config, Kind, SetupError, SourceEntry, as_url, listener_certificate};
+
+/// The extensions of scripts that load other files from beside them.
+const IMPORTING: [&str; 9] = ["py", "js", "mjs", "cjs", "ts", "mts", "rb", "pl", "php"];
 
 /// A file or folder that the gate loads or runs. It need not exist.
 #[derive(Clone, Debug)]
@@ -36,6 +40,21 @@ impl Input {
 
     pub(super) fn folder(path: PathBuf, role: impl Into<String>) -> Self {
         Self { path, is_folder: true, role: role.into() }
+    }
+
+    /// The input's path and, if it is a script, the folders from which it imports.
+    pub(crate) fn with_imports(&self) -> Vec<PathBuf> {
+        let script = real(&self.path);
+        let extension =
+            script.extension().and_then(OsStr::to_str).filter(|it| IMPORTING.contains(it));
+        let mut places = vec![self.path.clone()];
+        if let Some((extension, folder)) = extension.zip(script.parent()) {
+            places.push(folder.to_owned());
+            if extension.ends_with('s') {
+                places.extend(folder.ancestors().map(|above| above.join("node_modules")));
+            }
+        }
+        places
     }
 }
 
@@ -61,6 +80,18 @@ impl Config {
         inputs
             .extend(self.secrets().into_iter().chain(self.chains()).flat_map(|it| of_secret(&it)));
         Ok(inputs)
+    }
+
+    /// Why `exec` would refuse to run in the configuration's folder, if the gate loads code from there. It blocks.
+    pub(crate) fn obstacle_to_exec(&self) -> Option<String> {
+        let folder = real(&self.folder);
+        let is_there = |input: &Input| input.with_imports().iter().any(|it| real(it) == folder);
+        let Input { role, .. } = self.inputs().ok()?.into_iter().find(is_there)?;
+        Some(format!(
+            "`effectgate exec` will not run in {}, which is or holds {role}, since an agent could then change what the gate runs; \
+             move that code into a folder of its own, or give its command a `cwd` outside the project",
+            folder.display()
+        ))
     }
 
     /// Where the certificates come from whose keys are among the secrets.

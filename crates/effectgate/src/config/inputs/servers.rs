@@ -3,19 +3,22 @@
 use std::path::{Path, PathBuf};
 
 use effectgate_egress::{Program, Variable};
-use effectgate_sandbox::Cover;
+use effectgate_sandbox::{Cover, Home};
 use url::Url;
 
 use super::command::{launcher, split_lines};
 use super::links::{Trail, real};
 use crate::config::sandbox::WORKSPACES;
-use crate::config::{Config, state_folder};
+use crate::config::{Config, McpEntry, state_folder};
 
 /// Programs whose arguments name a container's paths, except where they mount one of the host's.
 const CONTAINER_RUNNERS: &[&str] = &["docker", "podman", "nerdctl"];
 
 /// What a shell, or the server itself, takes for the home folder.
 const HOME: &[&str] = &["~", "$HOME", "${HOME}"];
+
+/// The folder in the data folder that has the homes of servers whose own are hidden.
+const HOMES: &str = "homes";
 
 /// A file or folder that no server may see.
 struct Private {
@@ -33,10 +36,17 @@ enum Kind {
 }
 
 impl Config {
-    /// What to hide from the server that `program` starts. The error says which of the gate's files the server
-    /// has been given, and the fix. It blocks.
-    pub(crate) fn cover_for(&self, program: &Program) -> Result<Cover, String> {
-        let (mut private, named) = (self.private_files(), named_paths(program));
+    /// What to hide from the server of the source `name`, whose `entry` starts `program`. The error says which
+    /// of the gate's files the server has been given, and the fix. It blocks.
+    pub(crate) fn cover_for(
+        &self,
+        name: &str,
+        entry: &McpEntry,
+        program: &Program,
+    ) -> Result<Cover, String> {
+        let mut private = self.private_files();
+        let mut named = named_paths(program);
+        named.retain(|(word, _)| !entry.not_paths.contains(word));
         let mut shown = Vec::new();
 
         // A secret's file is the server's to read if its entry has that very path, and not just a link to it.
@@ -56,7 +66,7 @@ impl Config {
                 let (what, fix) = (held.describe(), self.fix_for(held));
                 let is = if held.trail.end == folder { "is" } else { "holds" };
                 return Err(format!(
-                    "the server's argument `{word}` names {}, which {is} {what}, so an agent could read or change that through the server; {fix}",
+                    "the server's argument `{word}` names {}, which {is} {what}, so an agent could read or change that through the server; {fix}. If the argument is no path, list it under the source's `mcp.not_paths`",
                     folder.display()
                 ));
             }
@@ -91,12 +101,26 @@ impl Config {
         }
 
         Ok(Cover {
+            home: self.home_for(name, program, &private),
             hidden: private.into_iter().map(|it| it.path).collect(),
             read_only: self.file_path().into_iter().collect(),
             shown,
             untrusted: workspaces.into_iter().chain([real(&self.folder)]).collect(),
             folder: program.folder.clone(),
         })
+    }
+
+    /// A service's home folder is often its data folder, and runners such as `npx` must write in theirs.
+    fn home_for(&self, name: &str, program: &Program, private: &[Private]) -> Option<Home> {
+        let home = program.folder.join(home_of(program)?);
+        let place = real(&home);
+        let mut folders = private.iter().filter(|it| it.kind != Kind::Secret);
+        folders.find(|it| place.starts_with(&it.trail.end))?;
+        let folder = match private.iter().any(|it| it.can_spare(&home, private)) {
+            true => home,
+            false => self.data().join(HOMES).join(name),
+        };
+        Some(Home { place, folder })
     }
 
     /// The data folder comes last, so that moving it is proposed only where that is enough.
@@ -160,14 +184,18 @@ fn place_of(path: &Path) -> PathBuf {
     path.parent().zip(path.file_name()).map_or(real(path), |(folder, name)| real(folder).join(name))
 }
 
+/// A server with no `HOME` of its own is likely to take the user's.
+fn home_of(program: &Program) -> Option<PathBuf> {
+    match program.env.get("HOME") {
+        Some(Variable::Plain(home)) => Some(home.into()),
+        _ => std::env::home_dir(),
+    }
+}
+
 /// Each of the host's paths that a server's arguments may stand for, with the word that names it.
 fn named_paths(program: &Program) -> Vec<(String, PathBuf)> {
     let words = split_lines(&program.program, &program.arguments);
-    let own_home = match program.env.get("HOME") {
-        Some(Variable::Plain(home)) => Some(PathBuf::from(home)),
-        _ => None,
-    };
-    let home = own_home.or_else(std::env::home_dir);
+    let home = home_of(program);
 
     let (mut named, mut is_container) = (Vec::new(), false);
     for [before, word] in words.array_windows() {

@@ -13,12 +13,12 @@ use crate::config::state_folder;
 pub(super) struct Isolation {
     /// None for a server with `isolate: false`.
     cover: Option<Cover>,
-    has_state_folder: OnceCell<()>,
+    has_folders: OnceCell<()>,
 }
 
 impl Isolation {
     pub(super) fn new(cover: Option<Cover>) -> Self {
-        Self { cover, has_state_folder: OnceCell::new() }
+        Self { cover, has_folders: OnceCell::new() }
     }
 
     /// Says which protection is in force.
@@ -27,10 +27,12 @@ impl Isolation {
             None => "it has `isolate: false`".to_owned(),
             Some(cover) => match cover.covering().await {
                 Ok(Covering::Works { program, .. }) => {
-                    return format!(
-                        "the gate's files are hidden from it, by {}",
-                        program.display()
-                    );
+                    let home = cover
+                        .home
+                        .as_ref()
+                        .map(|it| format!(", and its home folder is {}", it.folder.display()));
+                    let (program, home) = (program.display(), home.unwrap_or_default());
+                    return format!("the gate's files are hidden from it, by {program}{home}");
                 }
                 Ok(Covering::Unavailable(why)) => why,
                 Err(why) => return format!("it cannot start for now, because {}", why.message),
@@ -44,7 +46,7 @@ impl Isolation {
 impl Wrap for Isolation {
     async fn wrapper(&self) -> Result<Option<Wrapper>, Error> {
         let Some(cover) = &self.cover else { return Ok(None) };
-        self.has_state_folder.get_or_init(make_state_folder).await;
+        self.has_folders.get_or_init(|| make_folders(cover)).await;
         Ok(match cover.covering().await? {
             Covering::Works { program, arguments, version } => {
                 Some(Wrapper { program, arguments, version })
@@ -54,9 +56,11 @@ impl Wrap for Isolation {
     }
 }
 
-/// Only what exists can be hidden, and a server that made this folder could put an accepted copy in it. If the
-/// gate cannot make the folder, neither can the server.
-async fn make_state_folder() {
-    let make = || make_private_folder(&state_folder().ok()?).ok();
+/// Makes the server's home, and the state folder. Only what exists can be hidden, and a server that made the state
+/// folder could put an accepted copy in it. If the gate cannot make a folder, neither can the server.
+async fn make_folders(cover: &Cover) {
+    let home = cover.home.as_ref().map(|it| it.folder.clone());
+    let folders = state_folder().into_iter().chain(home);
+    let make = || folders.for_each(|folder| drop(make_private_folder(&folder)));
     let _ = tokio::task::spawn_blocking(make).await;
 }

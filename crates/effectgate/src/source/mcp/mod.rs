@@ -50,7 +50,8 @@ pub(super) fn load(loader: Loader<'_>, server: &Spanned<McpEntry>) -> Result<Loa
     Overrides::check(config, entry)?;
     let isolation = match &place {
         McpPlace::Command(program) => {
-            let cover = config.cover_for(program).map_err(|why| config.error(server, why))?;
+            let cover = config.cover_for(name, &server.value, program);
+            let cover = cover.map_err(|why| config.error(server, why))?;
             let is_wanted = server.value.isolate.unwrap_or(true);
             Some(Arc::new(Isolation::new(is_wanted.then_some(cover))))
         }

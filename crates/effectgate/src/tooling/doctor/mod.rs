@@ -57,7 +57,7 @@ pub enum Check {
     NoLookup,
     /// A rule wants more approvers than a tenant has.
     UnmetQuorum,
-    /// An agent runs as the gate's OS user, and its project holds the gate's data or can change its policy.
+    /// An agent runs as the gate's OS user, and its project holds the gate's data or secrets, or can change its policy.
     UnconfinedAgent,
     /// Other OS users may read a secret or the data.
     ExposedFile,
@@ -108,6 +108,8 @@ pub async fn examine(
     findings.extend(lookups::lacking(&revision));
     findings.extend(quorums::unmet(&revision).await);
     findings.extend(exposure::to_agents(config));
+    findings.extend(exposure::secrets_in_project(config));
+    findings.extend(exposure::code_in_project(config));
     findings.extend(exposure::to_other_users(config));
     findings.extend(servers::isolation(catalog).await);
     for (name, CatalogSource { source, .. }) in catalog.sources.iter().filter(|_| may_try) {

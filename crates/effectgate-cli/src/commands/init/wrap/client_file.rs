@@ -9,7 +9,7 @@ use jsonc_parser::ast::Object;
 use jsonc_parser::common::Ranged;
 use jsonc_parser::tokens::{Token, TokenAndRange};
 use jsonc_parser::{CollectOptions, CommentCollectionStrategy, ParseOptions, parse_to_ast};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::variables::Places;
 
@@ -102,13 +102,13 @@ impl ClientFile {
         Ok(Self { servers, places, notes, location, inputs: beside("inputs") })
     }
 
-    /// The part of the file that has the servers, with the gate in place of all but those `left`.
-    pub(super) fn snippet(&self, name: String, mut gate: Value, left: Map<String, Value>) -> Value {
+    /// The part of the file that has the servers, with only the gate in it.
+    pub(super) fn snippet(&self, name: String, mut gate: Value) -> Value {
         let is_vs_code = self.location.last().is_some_and(|key| key != "mcpServers");
         if is_vs_code {
             gate["type"] = "stdio".into();
         }
-        let mut snippet: Value = [(name, gate)].into_iter().chain(left).collect();
+        let mut snippet = json!({name: gate});
         let mut inputs = self.inputs.clone();
         for key in self.location.iter().rev() {
             snippet = json!({key: snippet});

@@ -1,14 +1,15 @@
 //! `--from`: putting the gate in front of the MCP servers that a client already has.
 
 mod client_file;
-mod secrecy;
+pub(super) mod secrecy;
 mod source;
 mod variables;
 mod working_folder;
 
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
+use effectgate::Config;
+use serde_json::Value;
 
 use self::client_file::ClientFile;
 use self::source::Source;
@@ -29,13 +30,14 @@ pub(super) struct Wrapped {
     file: ClientFile,
     /// The names of the servers that have.
     moved: Vec<String>,
-    /// The entries of the others.
-    left: Map<String, Value>,
+    /// The names of the others. Their entries may hold secrets, and are never printed.
+    left: Vec<String>,
 }
 
-/// `existing` are the sources that the configuration has already.
+/// `existing` are the sources that `config` has already.
 pub(super) fn sources(
     path: &Path,
+    config: &Config,
     existing: &Value,
     mut credentials: Credentials,
 ) -> Result<NewSources, Failure> {
@@ -43,7 +45,7 @@ pub(super) fn sources(
     let file = ClientFile::read(path).map_err(fail)?;
 
     let (mut sources, mut report) = (Vec::<Source>::new(), ".\n".to_owned());
-    let (mut moved, mut left) = (Vec::new(), Map::new());
+    let (mut moved, mut left) = (Vec::new(), Vec::new());
     for server in &file.servers {
         let stem = stem(&server.name);
         let is_taken = |name: &str| {
@@ -57,11 +59,12 @@ pub(super) fn sources(
             let mut entries = existing.as_object().into_iter().flatten();
             entries.any(|(name, entry)| name.starts_with(&stem) && source.has_the_server_of(entry))
         };
-        match source {
-            Ok(source) if is_there(&source) => {
-                report += &format!("  {} is a source already.\n", server.name);
-                moved.push(server.name.clone());
-            }
+        if source.as_ref().is_ok_and(is_there) {
+            report += &format!("  {} is a source already.\n", server.name);
+            moved.push(server.name.clone());
+            continue;
+        }
+        match source.and_then(|source| source.checked(config)) {
             Ok(source) => {
                 report += &format!("  {} is the source `{}`.\n", server.name, source.name);
                 report.extend(source.notes.iter().map(|note| format!("    {note}\n")));
@@ -71,7 +74,7 @@ pub(super) fn sources(
             }
             Err(why) => {
                 report += &format!("  {} is skipped: {why}.\n", server.name);
-                left.insert(server.name.clone(), server.entry.clone());
+                left.push(server.name.clone());
             }
         }
     }
@@ -97,22 +100,22 @@ pub(super) fn sources(
 }
 
 impl Wrapped {
-    /// The part of the client's file that has the servers, with the `gate`'s entry in place of those that have moved.
+    /// The `gate`'s entry, in the shape of the client's file.
     pub(super) fn snippet(&self, gate: Value) -> Value {
-        let name = unique(SERVER_NAME, |name| self.left.contains_key(name));
-        self.file.snippet(name, gate, self.left.clone())
+        let name = unique(SERVER_NAME, |name| self.left.iter().any(|it| it == name));
+        self.file.snippet(name, gate)
     }
 
     /// What to do with [`Self::snippet`].
     pub(super) fn replacing(&self) -> String {
         let left = match self.left.is_empty() {
             true => "",
-            false => " The skipped servers are still in it, and the gate does not see their calls.",
+            false => " Keep the skipped servers, whose calls the gate does not see.",
         };
-        format!("In {}, replace the servers and their secrets with it.{left}", self.path.display())
+        format!("Add its entry to the client's servers. {}{left}", self.removing())
     }
 
-    /// What to do where the client has the gate by another way.
+    /// What the client no longer needs.
     pub(super) fn removing(&self) -> String {
         let (path, names) = (self.path.display(), self.moved.join(", "));
         format!("From {path}, remove these servers and their secrets: {names}.")

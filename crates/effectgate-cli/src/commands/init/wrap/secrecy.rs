@@ -80,6 +80,17 @@ pub(super) fn is_in_arguments(arguments: &[String]) -> bool {
     follows_its_flag || arguments.iter().any(|it| !has_variable(it) && is_assigned_in(it))
 }
 
+/// Whether `text` is a URL with a user, a password, or what may be a key in its query.
+pub(in crate::commands::init) fn is_in_url(text: &str) -> bool {
+    Url::parse(text).is_ok_and(|url| {
+        !url.username().is_empty()
+            || url.password().is_some()
+            || url.query_pairs().any(|(name, value)| {
+                names_a_secret(&name) || has_random_word(&name) || has_random_word(&value)
+            })
+    })
+}
+
 /// Whether a line of comment may hold one, as a setting that was commented out does.
 pub(super) fn is_in_comment(line: &str) -> bool {
     line.contains("\":") || is_assigned_in(line) || has_random_word(line)

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use effectgate::internal::new_server_folder;
+use effectgate::Config;
+use effectgate::internal::{check_server, new_server_folder};
 use serde_json::{Map, Value, json};
 use url::Url;
 
@@ -86,6 +87,12 @@ impl Source {
             _ => return Err("it has neither a `command` for stdio nor a `url` for HTTP".into()),
         }
         Ok(source)
+    }
+
+    /// Gives the source back if `config` would load with it. The error is why the server is skipped.
+    pub(super) fn checked(self, config: &Config) -> Result<Self, String> {
+        let mcp = self.settings.get("mcp").cloned().unwrap_or_default();
+        check_server(config, &self.name, mcp).map(|()| self)
     }
 
     /// The source's entry under `sources`. No comment shows any of `secrets`.
