@@ -96,7 +96,7 @@ def time_downloads(project: Project, url: str, gate: int) -> float:
     }
     before = peak_mib(gate)
     rounds = [[project.speed(command) for command in ways.values()] for _ in range(DOWNLOADS)]
-    medians = [statistics.median(speeds) for speeds in zip(*rounds, strict=True)]
+    medians: list[float] = [statistics.median(speeds) for speeds in zip(*rounds, strict=True)]
     for label, median in zip(ways, medians, strict=True):
         print(f"1 GB, {label}: {median:.0f} MB/s, {median / medians[0]:.2f} of direct")
     print(f"The gate's peak memory: {before:.1f} MiB before, {peak_mib(gate):.1f} MiB after")

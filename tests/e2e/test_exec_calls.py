@@ -124,6 +124,30 @@ def test_a_running_gate_serves_it_and_another_takes_over_when_that_stops(project
     assert len(project.shop.received) == 2
 
 
+def test_taking_over_does_not_bring_back_the_policy_that_it_began_with(project):
+    project.agent["level"] = "high"
+    project.save()
+    with project.serving() as (serve, _), project.shell() as shell:
+        project.agent["read_only"] = True
+        project.save()
+        project.run("activate")
+        serve.kill()
+        serve.wait()
+        assert shell.ask(REFUND) == "403"
+    assert project.shop.received == []
+    assert not project.cli("activate")["changed"]
+
+
+def test_what_env_prints_leads_to_a_loopback_source_and_to_the_gate(project):
+    with project.serving() as (_, url):
+        variables = project.cli("env", "--proxy", url) | {"SHOP": project.shop.url}
+        tools = '-H "Authorization: Bearer $EFFECTGATE_TOKEN" $EFFECTGATE_URL/v1/tools'
+        project.env = variables
+        assert project.outside(f"{STATUS} $SHOP/orders; {STATUS} {tools}") == "200200"
+    assert project.shop.received[0].mentions(project.credential)
+    assert variables["SHOP_KEY"] == "effectgate-adds-the-credential"
+
+
 def test_once_exposed_the_file_changes_nothing_until_it_is_activated(project):
     project.exec("true")
     project.agent["level"] = "high"

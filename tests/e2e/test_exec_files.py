@@ -1,6 +1,7 @@
 """What a command under `exec` can see and change, as root and as an ordinary user."""
 
 import json
+import re
 import socket
 
 import pytest
@@ -76,11 +77,15 @@ def test_what_would_run_later_cannot_be_changed_made_or_replaced(either_project,
 def test_git_works_as_the_person_but_their_own_settings_stay_outside(either_project):
     project = either_project
     project.write({"../../.gitconfig": "[user]\nemail=a@b.c\n[x]\ntoken=hush\n"})
+    project.write({"code": "", "private.env": "", "../../.config/git/ignore": "*.env"})
     project.outside("""git init -q; git config --global user.name 'Ada "A" L'""")
     script = "git add -A && git commit -qm one && git checkout -qb next && git config -l"
     assert "hush" not in project.exec(script).stdout
     assert project.outside("git log --format=%an next") == 'Ada "A" L\n'
-    assert project.outside("git ls-files").split() == ["api.json", "effectgate.yaml"]
+    assert project.outside("git ls-files").split() == ["code"]
+    script = "echo x >> code; touch new; git stash -qu && git status -s"
+    script += " && git stash pop -q && git clean -qfd"
+    assert project.exec(f"{script} && git status -s").stdout == " M code\n"
 
 
 def test_hooks_are_protected_wherever_git_finds_them(project):
@@ -104,14 +109,66 @@ def test_hooks_are_protected_wherever_git_finds_them(project):
     ) == [f"cd vendor/lib && {GIT} commit -m two --allow-empty", "touch tools/other"]
 
 
-def test_a_file_that_the_person_replaces_is_protected_again(either_project):
-    project = either_project
+def test_one_session_cannot_hide_gits_files_from_the_next(project):
+    project.write({".husky/_/h": "", "cfg/claude.json": "{}", "own/hook": ""})
+    project.outside("""
+        git init -q; git init -q --bare .git/modules/a/lib; git config core.hooksPath .husky/_
+        git -C .git/modules/a/lib config core.hooksPath '~/work/app/own'
+        mkdir .claude; ln -s ../cfg/claude.json .claude/settings.json""")
+    project.exec("""
+        mv .git/refs .git/r; rm .git/HEAD .git/modules/a/lib/HEAD; touch .git/modules/config
+        for i in 1 2 3 4 5 6 7 8; do ln -s . .git/modules/$i; done
+        mkfifo .git/modules/pipe; printf '[include]\\npath=pipe' > .git/modules/config""")
+    files = [".husky/_/h", ".git/modules/a/lib/config", "own/hook", ".claude/settings.json"]
+    assert not project.which_work(*(f"echo x >> {file}" for file in files))
+
+
+def test_the_folder_itself_cannot_be_made_the_repository(project):
     project.outside("git init -q")
     with project.shell() as shell:
-        project.outside("git config alias.st status")
-        eventually(lambda: shell.ask("test -w .git/config || echo covered"))
-        assert shell.ask("git config alias.st; git config alias.st x || echo no") == "status\nno"
-        assert ".git/config  it was replaced from outside" in shell.end()
+        shell.ask("cp -r .git/objects .git/refs .; mv .git/HEAD .; printf '[x]\\ny=z' > config")
+        assert project.outside("git config x.y 2>&- || echo none") == "none\n"
+        assert "git would take this folder for a repository" in shell.end()
+    assert project.outside("git config x.y 2>&- || echo none") == "none\n"
+    project.outside("mv HEAD.* HEAD")
+    assert "is itself a git repository" in project.exec("true", exits=2).stderr
+
+
+def test_git_works_in_a_linked_worktree_and_hooks_are_protected_in_a_subfolder(project):
+    project.write({"web/.husky/pre-commit": "", "../private/notes": ""})
+    project.outside(f"""
+        git init -q; git config core.hooksPath web/.husky/_; git add web; {GIT} commit -qm one
+        git worktree add -q ../second; git init -q ../private
+        mkdir ../forged; echo "gitdir: $HOME/work/private/.git" > ../forged/.git""")
+    commit = f"{GIT} commit --allow-empty -m two"
+    project.options["cwd"] = project.home / "work/second"
+    others = ["echo >> ../app/.git/config", "touch ../app/.git/hooks/x", "ls ../app/web"]
+    assert project.which_work(commit, "echo >> web/.husky/pre-commit", *others) == [commit]
+    assert project.outside("git log --format=%s") == "two\none\n"
+
+    project.options["cwd"] = project.folder / "web"
+    assert not project.which_work("echo >> .husky/pre-commit")
+    project.options["cwd"] = project.home / "work/forged"
+    assert not project.which_work("ls ../private/.git")
+
+
+def test_a_file_that_the_person_replaces_is_covered_again(either_project):
+    project = either_project
+    project.config["sources"]["shop"]["auth"] = {"bearer": {"file": "key"}}
+    project.write({"key": "old", ".mcp.json": "{}"})
+    project.save()
+    project.outside("git init -q")
+    with project.shell() as shell:
+        # Each new file is likely to be given the inode of the one before it.
+        project.outside("""
+            git config alias.a a; git config alias.st status
+            rm key; echo new > key; rm .mcp.json; echo [] > .mcp.json""")
+        uncovered = "test -w .git/config || test -w .mcp.json || test -s key"
+        eventually(lambda: shell.ask(f"{uncovered} || echo covered"))
+        assert shell.ask("git config alias.st; cat .mcp.json") == "status\n[]"
+        account = shell.end()
+    assert re.search(r"\.git/config +it was replaced from outside", account)
+    assert re.search(r"/key +.*replace the secret", account)
 
 
 def test_placeholders_stay_until_the_last_command_has_ended_even_after_a_kill(project):
@@ -156,6 +213,14 @@ def test_programs_on_the_path_work_without_what_lies_beside_them(either_project)
 
     assert project.exec("tool; cli; bash -lc app").stdout == "tool package linked\n"
     assert not project.which_work("cat ~/.tool/credentials", "ls ~/.local/share/keyring", "planted")
+
+
+def test_a_virtual_environments_link_shows_only_a_python_and_its_libraries(project):
+    other = {"bin/python3": "#!/bin/sh\n", "lib/os.py": "", "pyvenv.cfg": "", ".env": "k"}
+    project.write({f"../other/{name}": text for name, text in other.items()})
+    project.outside("mkdir -p .venv/bin; ln -s ~/work/other/bin/python3 .venv/bin/python")
+    works = [".venv/bin/python", "cat ../other/lib/os.py"]
+    assert project.which_work(*works, "cat ../other/.env") == works
 
 
 def test_a_bubblewrap_or_a_git_of_the_projects_is_never_run(project):
@@ -264,3 +329,16 @@ def test_a_client_gets_its_login_and_a_copy_of_its_settings(project):
     assert (project.home / ".gemini/settings.json").read_bytes() == settings.encode()
     assert project.exec("cat ~/.gemini/tmp/chat", "--client", "gemini").stdout == "kept\n"
     assert "did you mean" in project.exec("true", "--client", "gemin", exits=2).stderr
+
+
+def test_variables_in_a_clients_settings_stay_outside_unless_they_are_its_own(project):
+    variables = {"SHOP_TOKEN": "hush", "ANTHROPIC_MODEL": "m"}
+    project.write({"../../.claude/settings.json": json.dumps({"env": variables})})
+    copy = project.exec("cat ~/.claude/settings.json", "--client", "claude").stdout
+    assert json.loads(copy)["env"] == {"ANTHROPIC_MODEL": "m"}
+
+
+def test_a_variable_that_stands_in_for_the_vault_is_a_secret_too(project):
+    project.config["sources"]["shop"]["auth"] = {"bearer": {"vault": "shop", "env": "SHOP_KEY"}}
+    project.save(env=["SHOP_KEY"])
+    assert "holds a secret of the gate's" in project.exec("true", exits=2).stderr

@@ -2,7 +2,7 @@
 
 import signal
 
-from support.process import PATIENCE
+from support.process import PATIENCE, eventually
 from support.terminal import on_terminal
 
 REPORTER = """
@@ -15,7 +15,7 @@ say("hello", input("name? "))
 while True: signal.pause()
 """
 
-# It types wherever it can, and has the terminal report its cursor, which a terminal does by typing.
+# It types wherever it can.
 TYPIST = """
 import fcntl, os, termios
 for descriptor in (0, 1, 2, os.open("/dev/tty", os.O_RDWR), os.open("/dev/console", os.O_RDWR)):
@@ -53,6 +53,30 @@ def test_it_cannot_type_into_the_persons_shell_which_gets_its_terminal_back(eith
     [inner] = [line.rpartition(" ")[2] for line in lines if "tried" in line]
     assert inner != lines[-1]
     assert lines[0] == lines[-2]
+
+
+def test_ctrl_z_leaves_nothing_stuck(project):
+    script = "trap 'echo resumed' CONT; kill -TSTP 0; kill -STOP $$; echo on; read line; exit 4"
+    command = project.command("exec", "--", "sh", "-c", script)
+    with on_terminal(command, env=project.env, **project.options) as terminal:
+        terminal.read_until("resumed\nresumed\non")
+        terminal.type("\x1a")
+        terminal.type_line("")
+        assert terminal.finish() == 4
+
+
+def test_input_that_the_command_leaves_unread_neither_holds_it_up_nor_reaches_the_shell(project):
+    project.outside("mkfifo go")
+    script = '"$@"; echo "line?"; read line; echo "read <$line>"'
+    inner = project.command("exec", "--", "sh", "-c", "stty -echo; echo up; read go < go")
+    with on_terminal(["sh", "-c", script, "sh", *inner], env=project.env, **project.options) as it:
+        it.read_until("up\n")
+        # Both terminals are full once typing would have to wait.
+        eventually(lambda: not it.try_typing("unread\n" * 500))
+        project.outside("echo > go")
+        it.read_until("line?")
+        it.type_line("mine")
+        it.read_until("read <mine>")
 
 
 def test_signals_reach_the_command(project):

@@ -8,7 +8,7 @@ import select
 import subprocess
 import termios
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from .process import PATIENCE
 
@@ -42,6 +42,16 @@ class Terminal:
 
     def type(self, keys):
         os.write(self._device, keys.encode())
+
+    def try_typing(self, keys):
+        """Types what fits within a moment, and says whether anything did."""
+        if not select.select([], [self._device], [], 0.5)[1]:
+            return False
+        os.set_blocking(self._device, False)
+        with suppress(BlockingIOError):
+            self.type(keys)
+        os.set_blocking(self._device, True)
+        return True
 
     def resize(self, columns, rows):
         termios.tcsetwinsize(self._device, (rows, columns))

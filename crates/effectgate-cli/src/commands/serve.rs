@@ -4,7 +4,7 @@ use std::error::Error;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use effectgate::internal::{ASK, Opener, data_folder, opened_by};
+use effectgate::internal::{ASK, Opener, opened_by};
 use effectgate::{Builder, Call, Gate, Notifier, Origin, State};
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
@@ -29,17 +29,19 @@ const BIND_PAUSE: Duration = Duration::from_secs(1);
 pub(super) async fn http(global: &Global, listen: Option<SocketAddr>) -> Outcome {
     let config = accepted::config(global).await?;
     let wanted = listen.unwrap_or(config.listen());
-    let fix = "change `listen`, or pass --listen";
+    let fix = "another `serve`, `exec` or `mcp` may have it; change `listen`, or pass --listen";
     let in_use = |why| Failure::usage(format!("cannot listen on {wanted}: {why}; {fix}"));
     let listener = TcpListener::bind(wanted).await.map_err(in_use)?;
     let address = listener.local_addr().map_err(in_use)?;
 
-    let (tls, data) = (Tls::of(&config).await?, data_folder(&config));
+    let tls = Tls::of(&config).await?;
+    #[cfg(target_os = "linux")]
+    let socket = crate::http::exec::socket_of(&config);
     let gate = open(Gate::builder(config).address(address).require_tokens(), Opener::Serve).await?;
     let mut stop = Stop::listen()?;
     let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
     #[cfg(target_os = "linux")]
-    tasks.spawn(crate::http::exec::serve_execs(gate.clone(), data, closing.clone()));
+    tasks.spawn(crate::http::exec::serve_execs(gate.clone(), socket, closing.clone()));
     announce(address, tls.as_ref());
     tasks.spawn(crate::http::serve(gate.clone(), listener, tls, closing.clone()));
 

@@ -65,6 +65,8 @@ impl Child {
         // An inherited variable could name a real collector, gate or database.
         command.env_clear().envs(self.environment.iter().cloned());
         command.env("TMPDIR", &self.folder).env("EFFECTGATE_LOG", "debug");
+        // Nothing can be made there, so it leaves nothing in the user's state folder.
+        command.env("XDG_STATE_HOME", "/dev/null");
         // Ctrl-C is for the drill, which would otherwise take the child's end for a fault.
         #[cfg(unix)]
         command.process_group(0);

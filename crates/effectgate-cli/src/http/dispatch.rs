@@ -77,7 +77,7 @@ impl Dispatcher {
         mut request: Request,
         peer: Peer,
     ) -> BoxFuture<'static, Response> {
-        if forward::is_for_proxy(&request, &self.caller) {
+        if forward::is_for_proxy(&request, self) {
             return Box::pin(forward::receive(Arc::clone(self), request, peer));
         }
         if request.uri().path() != "/mcp" {

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use effectgate::internal::confine::{Channel, Entrance};
-use effectgate::internal::{ExecSession, HostPort, Network, Overview};
-use effectgate::{Error, Gate};
+use effectgate::internal::{ExecSession, HostPort, Network, Overview, in_state_folder};
+use effectgate::{Config, Error, Gate};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -39,9 +39,14 @@ pub(crate) struct Opened {
     pub(crate) link: Option<String>,
 }
 
-/// Serves each `exec` that comes to the data `folder`, until `stop`. Without this, each starts a gate of its own.
-pub(crate) async fn serve_execs(gate: Gate, folder: PathBuf, stop: CancellationToken) {
-    let entrance = match Entrance::open(&folder) {
+/// Where the gate that `config` describes waits for `exec`, if it is running.
+pub(crate) fn socket_of(config: &Config) -> io::Result<PathBuf> {
+    in_state_folder(config, "sockets").map_err(io::Error::other)
+}
+
+/// Serves each `exec` that comes to `socket`, until `stop`. Without this, each starts a gate of its own.
+pub(crate) async fn serve_execs(gate: Gate, socket: io::Result<PathBuf>, stop: CancellationToken) {
+    let entrance = match socket.and_then(|path| Entrance::open(&path)) {
         Ok(entrance) => entrance,
         Err(error) => return tracing::debug!(%error, "cannot listen for `exec`"),
     };

@@ -9,7 +9,7 @@ use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use effectgate::internal::{
     ConnectionRoute, GATE_ADDRESS, HostPort, Incoming, Network, PassThrough, RequestRoute, error,
-    try_later, with_hint,
+    listening_port, try_later, with_hint,
 };
 use effectgate::{Code, Error};
 use futures_util::future::BoxFuture;
@@ -33,14 +33,18 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const PROXY_CONNECTION: &str = "proxy-connection";
 
 /// Whether a request is meant for a proxy. A load balancer may also write the gate's own URL in full.
-pub(super) fn is_for_proxy(request: &Request, caller: &Caller) -> bool {
+pub(super) fn is_for_proxy(request: &Request, dispatcher: &Dispatcher) -> bool {
     let has = |name| request.headers().contains_key(name);
     let is_connect = request.method() == Method::CONNECT;
+    let is_elsewhere = || !target(request.uri()).is_ok_and(|to| is_gate(dispatcher, &to));
     request.uri().authority().is_some()
-        && match caller {
-            Caller::Any => is_connect || has(PROXY_AUTHORIZATION.as_str()) || has(PROXY_CONNECTION),
-            Caller::Exec(_) => is_connect || target(request.uri()).is_ok_and(|to| !is_gate(&to)),
+        && match dispatcher.caller {
             Caller::Sandbox(_) => false,
+            _ if is_connect => true,
+            Caller::Exec(_) => is_elsewhere(),
+            Caller::Any => {
+                (has(PROXY_AUTHORIZATION.as_str()) || has(PROXY_CONNECTION)) && is_elsewhere()
+            }
         }
 }
 
@@ -88,9 +92,11 @@ impl Way {
 
     async fn connect(self, to: HostPort, request: Request, peer: Peer) -> Result<Response, Error> {
         let place = self.place()?;
-        let far_end = match self.dispatcher.caller {
-            Caller::Exec(_) if is_gate(&to) => FarEnd::Gate(peer),
-            _ => self.far_end(&to).await?,
+
+        let far_end = if is_gate(&self.dispatcher, &to) {
+            FarEnd::Gate(peer)
+        } else {
+            self.far_end(&to).await?
         };
         let upgraded = hyper::upgrade::on(request);
         tokio::spawn(async move {
@@ -105,7 +111,9 @@ impl Way {
     async fn far_end(&self, to: &HostPort) -> Result<FarEnd, Error> {
         Ok(match self.network.route_connection(to).await? {
             ConnectionRoute::Opened { has_tls } => FarEnd::Source { has_tls },
-            ConnectionRoute::Passed(host) => FarEnd::Host(host.connect().await?),
+            ConnectionRoute::Passed(host) => FarEnd::Host(
+                host.connect().await.inspect_err(|it| self.network.note_failure(to, it))?,
+            ),
         })
     }
 
@@ -128,7 +136,11 @@ impl Way {
     async fn secure(&self, to: &HostPort, client: Box<dyn Io>) -> Option<Box<dyn Io>> {
         let handshake = async { self.network.authority()?.accept(to, client).await };
         let secured = timeout(HANDSHAKE_TIMEOUT, handshake).await.ok()?;
-        let secured = secured.inspect_err(|why| self.network.note_failed_handshake(to, why));
+        let secured = secured.inspect_err(|why| {
+            let message =
+                format!("TLS failed ({why}); the program may not trust the gate's certificate");
+            self.network.note_failure(to, &error(Code::BadRequest, message));
+        });
         Some(Box::new(secured.ok()?))
     }
 
@@ -214,9 +226,13 @@ fn target(uri: &Uri) -> Result<HostPort, Error> {
     })
 }
 
-/// Whether `to` is where a confined command has the gate's own interfaces.
-fn is_gate(to: &HostPort) -> bool {
-    to.ip().is_some_and(|ip| ip == *GATE_ADDRESS.ip()) && to.port == GATE_ADDRESS.port()
+/// Whether `to` is where the listener's clients have the gate's own interfaces, on their loopback.
+fn is_gate(dispatcher: &Dispatcher, to: &HostPort) -> bool {
+    let port = match dispatcher.caller {
+        Caller::Any => listening_port(&dispatcher.gate),
+        Caller::Sandbox(_) | Caller::Exec(_) => GATE_ADDRESS.port(),
+    };
+    to.ip().is_some_and(|ip| ip == *GATE_ADDRESS.ip()) && to.port == port
 }
 
 fn refusal(error: Error, is_connect: bool) -> Response {

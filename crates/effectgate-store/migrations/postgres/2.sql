@@ -1,4 +1,4 @@
--- Format 2. It may change until it is released: see docs/compatibility.md.
+-- Format 2. It may change until it is released: see docs/reference/compatibility.md.
 
 -- Format 1 said only in its grounds that a held call repeats an earlier one. The record is edited as text,
 -- because `jsonb` refuses a string with \u0000 in it. No string can forge these keys: its quotes are escaped.

@@ -2,7 +2,7 @@
 //! workspace. Anything here may change in any release.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use effectgate_core::call::{Call, CallId};
@@ -29,7 +29,7 @@ pub use effectgate_sandbox::GATE_ADDRESS;
 #[cfg(target_os = "linux")]
 pub use effectgate_sandbox::exec as confine;
 pub use effectgate_store::Outcomes;
-pub use effectgate_store::make_private_folder;
+
 use effectgate_store::reply_name;
 
 pub use crate::api::activation::{Activation, compare_with_active};
@@ -42,7 +42,9 @@ pub use crate::api::resource::{ProtectedResource, protected_resource};
 use crate::api::session::Session;
 pub use crate::api::session::exec::{AccountedCall, ExecAccount, ExecSession};
 pub use crate::api::session::mcp::{McpAgent, Provider};
-pub use crate::api::session::network::{ConnectionRoute, Network, RequestRoute, proxy_certificate};
+pub use crate::api::session::network::{
+    ConnectionRoute, Network, RequestRoute, listening_port, proxy_certificate, proxy_variables,
+};
 pub use crate::api::session::overview::sign_in::{
     ConsoleLogin, Proof, SESSION_TTL, begin_oidc, has_oidc,
 };
@@ -56,8 +58,8 @@ pub use crate::config::{
     Acceptance, ChangedFile, Changes, acceptance, acceptance_at_a_glance, data_setting,
     listener_acceptor, new_data_folder, new_server_folder, schema as config_schema, state_folder,
 };
-use crate::config::{Config, File, FromText, HttpUrl, McpEntry, SourceName};
-pub use crate::exec::trust::{certificate_files, proxy_variables};
+use crate::config::{Config, File, FromText, HttpUrl, McpEntry, SetupError, SourceName};
+pub use crate::exec::trust::certificate_files;
 pub use crate::exec::{Addresses, Exec};
 pub use crate::features::approvals::review::Cancellation;
 
@@ -122,9 +124,9 @@ pub fn with_sandbox_server(builder: Builder, server: SandboxServer) -> Builder {
     builder.server(server)
 }
 
-/// The folder that has the gate's data.
-pub fn data_folder(config: &crate::config::Config) -> std::path::PathBuf {
-    config.data()
+/// This gate's own place in the folder `kind` of the user's state folder. It makes that folder.
+pub fn in_state_folder(config: &Config, kind: &str) -> Result<PathBuf, SetupError> {
+    config.in_state_folder(kind)
 }
 
 /// The tenant and the name of a session's agent or approver.

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
+use effectgate_core::digest::Hasher;
 use effectgate_core::secret::Secret;
+use effectgate_store::make_private_folder;
 
 use super::{Config, SetupError, blocking, real, state_folder};
 
@@ -43,6 +45,19 @@ impl Config {
     #[doc(hidden)]
     pub fn has_data_in_project(&self) -> bool {
         real(&self.data()).starts_with(real(&self.folder)) && !self.has_data_in_state_folder()
+    }
+
+    /// This gate's own place in the folder `kind` of the user's state folder. It makes that folder.
+    pub(crate) fn in_state_folder(&self, kind: &str) -> Result<PathBuf, SetupError> {
+        let folder = state_folder()?.join(kind);
+        make_private_folder(&folder).map_err(|why| {
+            SetupError::new(format!(
+                "{} cannot be made: {why}; set XDG_STATE_HOME to a writable folder",
+                folder.display()
+            ))
+        })?;
+        let gate = Hasher::new("gate").bytes(real(&self.data()).as_os_str().as_encoded_bytes());
+        Ok(folder.join(hex::encode(&gate.finish().as_bytes()[..8])))
     }
 
     pub(crate) fn has_data_in_state_folder(&self) -> bool {

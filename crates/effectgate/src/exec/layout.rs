@@ -1,16 +1,16 @@
 //! The file system of a confined command.
 
-use std::fs::{self};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use effectgate_core::digest::Hasher;
-use effectgate_sandbox::exec::{Access, Layout, OWN_FOLDER, Protected};
+use effectgate_sandbox::exec::{Access, Layout, OWN_FOLDER};
 use effectgate_store::make_private_folder;
 
-use super::git::Git;
+use super::git::shared_repository;
 use super::view::{View, add_links};
 use super::{Addresses, Exec, trust};
-use crate::config::{DEFAULT_DATA, Input, SetupError, Spanned, Trail, real, state_folder};
+use crate::config::{DEFAULT_DATA, SetupError, Spanned, Trail, real, state_folder};
 
 /// Where systems have their authorities, for programs that read no variable.
 const SYSTEM_BUNDLES: [&str; 2] =
@@ -44,6 +44,11 @@ impl Exec {
             for (path, access) in &written {
                 self.grant_written(&mut layout, path, *access, is_final)?;
             }
+        }
+
+        if let Some(repository) = shared_repository(&self.folder) {
+            // Where this is refused, git fails inside and says so.
+            let _ = grant(&mut layout, &repository, Access::Write);
         }
 
         self.show_programs(&mut layout);
@@ -112,45 +117,6 @@ impl Exec {
         if self.program.components().count() > 1 {
             view.show_program(&self.folder.join(&self.program));
         }
-    }
-
-    /// Protects all that the gate loads or runs, and all that other programs would run later.
-    fn protect(&self, layout: &mut Layout) -> Result<(), SetupError> {
-        let (as_folder, git) = (Protected::as_folder, Git::find(layout));
-        layout.home_files.insert(".gitconfig".into(), git.identity(&self.folder).into_bytes());
-        let mut all = Vec::new();
-        for input @ Input { role, .. } in &self.config.inputs()? {
-            for place in input.with_imports() {
-                if layout.shown.get(&real(&place)) == Some(&Access::Write) {
-                    return Err(SetupError::new(format!(
-                        "the command could change what the gate runs, since it can write to {}, which is or holds {role}. \
-                         Move that code into a folder of its own, or give its command a `cwd` outside the project",
-                        place.display()
-                    )));
-                }
-                all.push(as_folder(place));
-            }
-        }
-        let roots = layout.shown.iter().filter(|(_, access)| **access == Access::Write);
-        for root in roots.map(|(root, _)| root).filter(|root| root.is_dir()) {
-            all.extend(self.presets.protected.iter().map(|name| as_folder(root.join(name))));
-            // Tools make repositories of their own in a cache.
-            let is_wanted =
-                *root == self.folder || root.join(".git").exists() || root.join("HEAD").exists();
-            all.extend(is_wanted.then(|| git.protected(root)).into_iter().flatten());
-        }
-        for client in self.presets.clients.values() {
-            all.extend(
-                client.settings.keys().map(|path| as_folder(client.outside(&self.home, path))),
-            );
-        }
-        // Each link on the way could be replaced as well.
-        for Protected { path, placeholder } in all {
-            let Trail { end, links } = Trail::of(&path);
-            layout.protected.extend(links.into_iter().map(as_folder));
-            layout.protected.push(Protected { path: end, placeholder });
-        }
-        Ok(())
     }
 
     /// Gives the client its login, its instructions, its history and a copy of its settings.

@@ -4,9 +4,12 @@
 mod addresses;
 #[cfg(target_os = "linux")]
 mod git;
+pub(crate) mod keys;
 #[cfg(target_os = "linux")]
 mod layout;
-mod preset;
+pub(crate) mod preset;
+#[cfg(target_os = "linux")]
+mod protect;
 pub(crate) mod trust;
 #[cfg(target_os = "linux")]
 mod variables;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
+use effectgate_core::policy::Selector;
 use effectgate_core::text;
 use effectgate_sandbox::GATE_ADDRESS;
 use serde::Deserialize;
@@ -17,8 +18,8 @@ const MAX_SETTINGS_BYTES: u64 = 128 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Presets {
-    pub(super) protected: Vec<PathBuf>,
+pub(crate) struct Presets {
+    pub(super) protected: BTreeMap<PathBuf, Option<String>>,
     pub(super) placeholders: BTreeMap<String, Vec<String>>,
     pub(super) clients: BTreeMap<String, Client>,
 }
@@ -43,11 +44,12 @@ pub(super) struct Client {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Settings {
     drop: Vec<String>,
+    keep: BTreeMap<String, Vec<String>>,
     merge: Value,
 }
 
 impl Presets {
-    pub(super) fn load() -> Result<Self, SetupError> {
+    pub(crate) fn load() -> Result<Self, SetupError> {
         serde_saphyr::from_str(include_str!("presets.yaml")).map_err(SetupError::new)
     }
 }
@@ -99,6 +101,12 @@ impl Settings {
         };
         let mut own = own.unwrap_or_default();
         own.retain(|key, _| !self.drop.contains(key));
+        for (key, patterns) in &self.keep {
+            if let Some(Value::Object(members)) = own.get_mut(key) {
+                let kept = Selector::new(patterns);
+                members.retain(|name, _| kept.selects(name));
+            }
+        }
         let (mut own, folder) = (Value::Object(own), folder.to_string_lossy());
         let gate = format!("http://{GATE_ADDRESS}");
         merge(&mut own, &self.merge, &|text| {

@@ -1,7 +1,16 @@
 # What `effectgate exec` knows of other programs.
 
 # In a writable folder, these name commands that run later, outside. Git's own files are found apart from this list.
-protected: [.claude, .codex, .cursor, .gemini, .mcp.json, .vscode, effectgate.yaml, .effectgate]
+# Each has the contents of its placeholder, or nothing for an empty folder.
+protected:
+  .claude:
+  .codex:
+  .cursor:
+  .effectgate:
+  .gemini:
+  .mcp.json: '{"mcpServers": {}}'
+  .vscode:
+  effectgate.yaml:
 
 # Many programs do not start without a key. If a source is at one of these hosts, its variables get a placeholder.
 placeholders:
@@ -21,8 +30,8 @@ placeholders:
 #   login      Files that it shares with the same client outside, since it renews the tokens in them.
 #   read       Files and folders that it can read.
 #   history    Folders that are kept from one `exec` to the next in the same project, apart from those outside.
-#   settings   Files of which it gets a copy, with the keys in `drop` removed and `merge` added. Other MCP servers are
-#              dropped because their entries hold credentials. {folder} is the project, and {gate} the gate's URL.
+#   settings   Files of which it gets a copy, with the keys in `drop` removed, only the members in `keep` left, and `merge` added.
+#              Other MCP servers and variables go because they hold credentials. {folder} is the project, and {gate} the gate's URL.
 #
 # The gate's server is not named `effectgate`, since a project's own entry of that name would replace it.
 clients:
@@ -50,6 +59,7 @@ clients:
           mcpServers: {gate: {type: http, url: "{gate}/mcp"}}
           projects: {"{folder}": {hasTrustDialogAccepted: true}}
       .claude/settings.json:
+        keep: {env: ["ANTHROPIC_*", "CLAUDE_*", "BASH_*", "DISABLE_*", "MAX_*", "MCP_*_TIMEOUT", MCP_TIMEOUT]}
         merge:
           permissions: {allow: [mcp__gate]}
           sandbox: {enabled: false}
@@ -67,7 +77,7 @@ clients:
     history: [.codex/sessions]
     settings:
       .codex/config.toml:
-        drop: [mcp_servers, projects]
+        drop: [mcp_servers, projects, shell_environment_policy]
         merge:
           sandbox_mode: danger-full-access    # `exec` is its sandbox, and its own would keep its shell from the gate
           check_for_update_on_startup: false

@@ -20,6 +20,8 @@ const REPLACING: [&str; 7] = [
 ];
 const ADDING: &str = "NODE_EXTRA_CA_CERTS";
 
+pub(crate) const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
+
 /// The files of certificates, by name, for an authority with this certificate. Passed hosts need the usual
 /// authorities, so those are in them too.
 pub fn certificate_files(authority: &str) -> [(&'static str, Vec<u8>); 2] {
@@ -33,12 +35,13 @@ pub fn certificate_files(authority: &str) -> [(&'static str, Vec<u8>); 2] {
     ]
 }
 
-/// The variables for the proxy at `url`, which is at the host `own`, and for [`certificate_files`] in `folder`.
-pub fn proxy_variables(url: &str, own: &str, folder: &Path) -> Vec<(&'static str, String)> {
-    let mut direct = vec!["localhost", "127.0.0.1", "::1"];
-    if !direct.contains(&own) {
-        direct.push(own);
-    }
+/// The variables for the proxy at `url`, which is not used for the hosts in `direct`, and for [`certificate_files`] in
+/// `folder`.
+pub(crate) fn proxy_variables(
+    url: &str,
+    direct: &[&str],
+    folder: &Path,
+) -> Vec<(&'static str, String)> {
     let path = |name| folder.join(name).to_string_lossy().into_owned();
     let mut all = Vec::new();
     all.extend(

@@ -1,14 +1,15 @@
 //! The environment of a confined command.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
 use std::path::Path;
 
-use effectgate_egress::{HostPort, SecretSource};
+use effectgate_egress::HostPort;
 use effectgate_sandbox::GATE_ADDRESS;
 use effectgate_sandbox::exec::OWN_FOLDER;
 
+use super::keys::{PLACEHOLDER, in_variables, key_variables};
 use super::{Exec, trust};
 use crate::config::SetupError;
 
@@ -25,9 +26,6 @@ const INHERITED: [&str; 10] = [
     "PYENV_ROOT",
     "RUSTUP_HOME",
 ];
-
-/// What a program is given in place of a key. The gate ignores it, and adds the real one.
-const PLACEHOLDER: &str = "effectgate-adds-the-credential";
 
 impl Exec {
     /// The command's variables, when its sources are at `sources`.
@@ -46,9 +44,14 @@ impl Exec {
         let mut all = BTreeMap::new();
         let mut set = |name: &str, value: OsString| all.insert(name.into(), value);
 
-        self.placeholders(sources).for_each(|name| drop(set(&name, PLACEHOLDER.into())));
+        for name in key_variables(&self.config, &self.presets, sources) {
+            // A client would take a placeholder for its own key, in place of its login.
+            if self.client.inherited().all(|own| own != name) {
+                set(&name, PLACEHOLDER.into());
+            }
+        }
         let (gate, own) = (format!("http://{GATE_ADDRESS}"), Path::new(OWN_FOLDER));
-        for (name, value) in trust::proxy_variables(&gate, "localhost", own) {
+        for (name, value) in trust::proxy_variables(&gate, &trust::LOOPBACK, own) {
             set(name, value.into());
         }
         self.client.env.iter().for_each(|(name, value)| drop(set(name, value.into())));
@@ -78,29 +81,8 @@ impl Exec {
         Ok(all)
     }
 
-    /// The variables in which programs look for the sources' keys.
-    fn placeholders(&self, sources: &[HostPort]) -> impl Iterator<Item = String> {
-        let config = &self.config;
-        let apis = config.file.sources.iter().filter(|(_, entry)| entry.openapi.is_some());
-        let by_source = apis.flat_map(|(name, entry)| {
-            let (name, prefix) = (&name.value.0, name.value.0.to_uppercase());
-            let usual = ["TOKEN", "API_KEY"].map(|ending| format!("{prefix}_{ending}"));
-            in_variables(config.secrets_of(name, entry)).into_iter().chain(usual)
-        });
-        let by_host =
-            sources.iter().filter_map(|it| self.presets.placeholders.get(&it.host.to_string()));
-        // A client would take a placeholder for its own key, in place of its login.
-        let is_clients = |name: &String| self.client.inherited().any(|own| own == name);
-        by_source.chain(by_host.flatten().cloned()).filter(move |name| !is_clients(name))
-    }
-
     pub(super) fn user_name(&self) -> String {
         let is_plain = |name: &String| !name.is_empty() && !name.contains([':', '\n']);
         env::var("USER").ok().filter(is_plain).unwrap_or_else(|| "agent".to_owned())
     }
-}
-
-fn in_variables(secrets: Vec<SecretSource>) -> BTreeSet<String> {
-    let name = |secret| if let SecretSource::Env(name) = secret { Some(name) } else { None };
-    secrets.into_iter().filter_map(name).collect()
 }

@@ -75,18 +75,7 @@ impl<'a> View<'a> {
     /// Shows a folder of the `PATH`, with what its programs need.
     pub(super) fn show_programs(&mut self, folder: &Path) {
         if self.is_the_agents(folder) {
-            // The agent could aim a link there at anything. Only a virtual environment's own is followed.
-            let python = ["python", "python3"].map(|name| folder.join(name).read_link());
-            let is_python = |it: &PathBuf| {
-                real(it)
-                    .file_name()
-                    .is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))
-            };
-            return python
-                .into_iter()
-                .flatten()
-                .filter(is_python)
-                .for_each(|it| self.show_program(&it));
+            return self.show_python_of(folder);
         }
         let Some(folder) = self.show(folder).filter(|it| self.searched.insert(it.clone())) else {
             return;
@@ -113,11 +102,31 @@ impl<'a> View<'a> {
         }
     }
 
+    /// Shows the interpreter of a virtual environment in the project. The agent could aim that link at anything, so
+    /// it leads only to a Python and its libraries.
+    fn show_python_of(&mut self, folder: &Path) {
+        let is_python = |it: &PathBuf| {
+            let name = real(it).file_name().unwrap_or_default().to_owned();
+            is_program(it) && name.as_encoded_bytes().starts_with(b"python")
+        };
+        let targets = ["python", "python3"].map(|name| folder.join(name).read_link());
+        for target in targets.into_iter().flatten().filter(is_python) {
+            let Some(python) = self.show(&target) else { continue };
+            let programs = python.parent().filter(|it| it.ends_with("bin"));
+            for folder in programs
+                .into_iter()
+                .flat_map(|it| ["lib", "include"].map(|name| it.with_file_name(name)))
+            {
+                if folder.parent() != Some(&self.layout.home) {
+                    self.show(&folder);
+                }
+            }
+        }
+    }
+
     /// Shows one program, with the installation that it is a part of.
     pub(super) fn show_program(&mut self, program: &Path) {
-        let is_program =
-            program.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
-        let Some(file) = is_program.then(|| self.show(program)).flatten() else { return };
+        let Some(file) = is_program(program).then(|| self.show(program)).flatten() else { return };
         let packages = file.ancestors().filter(|it| it.ends_with("node_modules")).last();
         match (packages, file.parent()) {
             (Some(packages), _) => drop(self.show(packages)),
@@ -200,6 +209,10 @@ pub(super) fn add_links(layout: &mut Layout, links: &[PathBuf]) {
             layout.links.extend(link.read_link().map(|target| (link.clone(), target)));
         }
     }
+}
+
+fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
 }
 
 /// Where the toolchains are that `cargo` and `rustc` hand over to.

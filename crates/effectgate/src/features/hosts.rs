@@ -109,7 +109,7 @@ impl Hosts {
         let denied = |why: &str| Err(with_hint(Code::Denied, format!("{to} {why}"), ASK_FOR_PASS));
         let mut guard = Guard { gate: Some(self.pipeline.node.setup.address), ..Guard::default() };
         let found = match verdict {
-            Verdict::Telemetry => denied("takes the client's telemetry, which is refused"),
+            Verdict::Telemetry => denied("is refused by the client's preset"),
             Verdict::Private => denied("is not a public address"),
             Verdict::Ask => {
                 self.answer(principal, to).await?;
@@ -121,14 +121,16 @@ impl Hosts {
                 PassThrough::to(to.clone(), guard).await
             }
         };
-        match found.map_err(with_fix) {
+        let found = found.map_err(with_fix);
+        if let Some(refusal) = found.as_ref().err().filter(|_| verdict != Verdict::Telemetry) {
+            principal.note_refusal(&to.to_string(), refusal);
+        }
+        match found {
             Ok(way) if verdict == Verdict::Ask => Ok(way),
-            Err(refusal) if refusal.code == Code::Denied => {
-                principal.note_refusal(&to.to_string(), &refusal);
-                self.record(principal, AuditAction::Denied, &refusal.message)
-                    .await
-                    .and(Err(refusal))
-            }
+            Err(refusal) if refusal.code == Code::Denied => self
+                .record(principal, AuditAction::Denied, &refusal.message)
+                .await
+                .and(Err(refusal)),
             found => self
                 .record(principal, AuditAction::Read, &format!("{to} is passed"))
                 .await

@@ -38,9 +38,8 @@ impl Opener {
     /// What opening may replace; none if it activates nothing, even in a new database.
     pub(crate) fn replaces(self, clustered: bool) -> Option<Replaces> {
         match self {
-            Self::Library | Self::Serve | Self::Mcp | Self::Exec if !clustered => {
-                Some(Replaces::Any)
-            }
+            Self::Library | Self::Serve | Self::Mcp if !clustered => Some(Replaces::Any),
+            // An `exec` may take over long after it has read the file, and must not bring that back.
             Self::Library | Self::Serve | Self::Mcp | Self::Exec | Self::Act => {
                 Some(Replaces::Only(None))
             }

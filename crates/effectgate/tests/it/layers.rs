@@ -47,7 +47,7 @@ fn check(path: &Path, layer: &str, depth: usize, faults: &mut Vec<String>) {
         for entry in fs::read_dir(path).unwrap().map(|it| it.unwrap().path()) {
             check(&entry, layer, depth + usize::from(!entry.ends_with("mod.rs")), faults);
         }
-    } else {
+    } else if path.extension().is_some_and(|it| it == "rs") {
         let names = upward(layer, depth, &fs::read_to_string(path).unwrap());
         faults.extend(names.iter().map(|name| format!("{}: crate::{name}", path.display())));
     }

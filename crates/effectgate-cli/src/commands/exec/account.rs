@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use effectgate::internal::confine::Ending;
 use effectgate::internal::{AccountedCall, ExecAccount, Refused};
 use effectgate::{Effect, State};
 
@@ -21,10 +22,15 @@ enum Heading {
     Held,
     Unsent,
     Refused,
-    Replaced,
+    Warning,
 }
 
-pub(super) fn words(session: &str, account: Option<ExecAccount>, replaced: &[PathBuf]) -> String {
+pub(super) fn words(
+    session: &str,
+    account: Option<ExecAccount>,
+    ending: &Ending,
+    moved: Option<PathBuf>,
+) -> String {
     let summary = match &account {
         None => format!("The gate gave no account. See: effectgate calls --session {session}"),
         Some(it) if it.calls.is_empty() && it.refusals.is_empty() => {
@@ -33,9 +39,21 @@ pub(super) fn words(session: &str, account: Option<ExecAccount>, replaced: &[Pat
         Some(_) => format!("In this session ({session}):"),
     };
     let mut lines = account.map(lines).unwrap_or_default();
-    for path in replaced {
-        let note = "it was replaced from outside, and unprotected for a moment; check it";
-        lines.entry(Heading::Replaced).or_default().push(cells![path.display(), note]);
+    for (paths, note) in [
+        (
+            &ending.exposed,
+            "it was replaced from outside, and could be read for a moment; replace the secret",
+        ),
+        (&ending.replaced, "it was replaced from outside, and unprotected for a moment; check it"),
+        (
+            &Vec::from_iter(moved),
+            "it was `HEAD`, with which git would take this folder for a repository; check `.git`",
+        ),
+    ] {
+        lines
+            .entry(Heading::Warning)
+            .or_default()
+            .extend(paths.iter().map(|it| cells![it.display(), note]));
     }
     let rows = lines.into_iter().flat_map(|(heading, mut lines)| {
         if lines.len() > MAX_LINES {
@@ -82,6 +100,6 @@ fn name(heading: Heading) -> &'static str {
         Heading::Held => "held",
         Heading::Unsent => "under way",
         Heading::Refused => "refused",
-        Heading::Replaced => "warning",
+        Heading::Warning => "warning",
     }
 }

@@ -5,16 +5,14 @@ use std::pin::pin;
 use std::time::Duration;
 
 use effectgate::internal::confine::Channel;
-use effectgate::internal::{
-    Exec, ExecAccount, ExecSession, HostPort, Opener, data_folder, opened_by,
-};
+use effectgate::internal::{Exec, ExecAccount, ExecSession, HostPort, Opener, opened_by};
 use effectgate::{Error, Gate};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::commands::signals::Stop;
 use crate::exit::Failure;
-use crate::http::exec::{Open, Opened, serve_exec};
+use crate::http::exec::{Open, Opened, serve_exec, socket_of};
 use crate::http::{Tls, with_sandbox_interfaces};
 
 /// How long a gate may take to answer.
@@ -123,7 +121,7 @@ const GONE: &str = "the gate has stopped";
 
 /// Opens the session at a running gate, if there is one that takes it.
 async fn attach(exec: &Exec, session: &ExecSession, wants_link: bool) -> Option<(Channel, Opened)> {
-    let mut channel = Channel::connect(&data_folder(exec.config())).await.ok()?;
+    let mut channel = Channel::connect(&socket_of(exec.config()).ok()?).await.ok()?;
     let opened = greet(&mut channel, session, wants_link).await.ok()?;
     Some((channel, opened))
 }

@@ -41,8 +41,9 @@ pub(super) async fn run(global: &Global, ExecArgs { client, command }: ExecArgs)
         }
         let ending =
             link.while_serving(confinement.run(&command, &variables)).await.map_err(not_run)?;
+        let moved = exec.undo_bare_repository();
         let account = link.account().await;
-        render::tell(&account::words(&session.name(), account, &ending.replaced));
+        render::tell(&account::words(&session.name(), account, &ending, moved));
         Ok(Exit::Command(ending.code))
     };
     let outcome = running.await;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::fixture::{Fixture, FixtureCopy, assert_keeps};
 use super::host::QUEUED;
-use super::scenario::{INTERRUPTED, LABEL, keyed, text};
+use super::scenario::{INTERRUPTED, LABEL, ask_for_host, keyed, text};
 use super::services::{ACCESS_TOKEN, ACME_KEY, CAPTURED, LOST, SHOP_KEY, STALLED};
 use crate::harness::{Client, REFUND, Server, eventually, meta, on_both_databases, refund};
 
@@ -20,7 +20,8 @@ on_both_databases!(
     grants_budgets_pins_and_sessions_still_hold,
     questions_can_be_answered_and_a_servers_goes_back_to_it,
     a_notice_goes_only_to_the_channel_that_had_not_heard,
-    a_run_resumes_from_its_checkpoint_and_repeats_no_write
+    a_run_resumes_from_its_checkpoint_and_repeats_no_write,
+    a_question_about_a_host_is_not_asked_again
 );
 
 /// Runs `test` on a young copy of each format's database of this kind.
@@ -93,6 +94,16 @@ fn what_was_held_can_be_approved_and_is_sent_once(kind: &str) {
         let sent = json!({"amount": 200, "currency": "eur", "reference": copy.fact("held")});
         assert_eq!(copy.world.arrived("POST /refunds")[0].json(), sent);
     });
+}
+
+fn a_question_about_a_host_is_not_asked_again(kind: &str) {
+    let copy = Fixture::latest().young(kind);
+    copy.world.site.cli("activate").exits(0);
+    let gate = copy.world.site.serve();
+    let ask = || ask_for_host(&gate, copy.fact("acme's token"));
+    assert_eq!(ask().refused(428, "pending")["error"]["call_id"], copy.fact("host"));
+    copy.world.site.cli(&format!("reject {}", copy.fact("host"))).exits(0);
+    ask().refused(403, "denied");
 }
 
 fn what_was_ready_is_sent_and_what_was_being_sent_is_not(kind: &str) {

@@ -38,6 +38,12 @@ pub(super) fn keyed(name: &str) -> (&'static str, &'static str, Value) {
     (route, by, request)
 }
 
+/// Asks the forward proxy for a host whose name no resolver knows.
+pub(super) fn ask_for_host(gate: &Server, token: &str) -> Answer {
+    let client = Client::anonymous(gate.address);
+    client.with("proxy-authorization", format!("Bearer {token}")).get("http://files.invalid/")
+}
+
 fn plan(amounts: &[u64], budget: Value) -> Value {
     let calls = amounts.iter().map(|amount| json!({"tool": REFUND, "arguments": refund(*amount)}));
     json!({"calls": calls.collect::<Value>(), "budget": budget})
@@ -323,6 +329,9 @@ impl<'w> Scenario<'w> {
         let stranger = Client::anonymous(self.gate.address);
         let acme = stranger.with("authorization", format!("Bearer {}", agent.text("/token")));
         acme.call(LABEL, text("of acme")).succeeded();
+        self.facts["host"] = ask_for_host(&self.gate, agent.text("/token")).refused(428, "pending")
+            ["error"]["call_id"]
+            .clone();
         let session = stranger.post("/session", json!({"token": token("ops")}));
         self.world.site.cli("login").exits(0);
         self.facts["acme's token"] = agent["token"].clone();

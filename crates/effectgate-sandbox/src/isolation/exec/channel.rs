@@ -30,28 +30,28 @@ const MAX_BYTES: u32 = 16 << 20;
 /// One end of a Unix socket. Each message is a byte that carries its listeners, a length, and JSON.
 pub struct Channel(UnixStream);
 
-/// Where a running gate waits for `exec`. It is a socket in the data folder, which confined programs cannot see.
+/// Where a running gate waits for `exec`: a socket in a folder that confined programs cannot see.
 pub struct Entrance {
     listener: UnixListener,
-    folder: Folder,
+    socket: Socket,
     /// Tells the socket from one that a later gate has put in its place.
     inode: u64,
 }
 
 impl Entrance {
-    /// Takes the place of any earlier one in `folder`.
-    pub fn open(folder: &Path) -> io::Result<Self> {
-        let folder = Folder::open(folder)?;
-        let _ = fs::remove_file(socket_in(&folder));
-        let listener = UnixListener::bind(socket_in(&folder))?;
-        Ok(Self { listener, inode: socket_in(&folder).metadata()?.ino(), folder })
+    /// Takes the place of any earlier one at `path`.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let socket = Socket::at(path)?;
+        let _ = fs::remove_file(&socket.path);
+        let listener = UnixListener::bind(&socket.path)?;
+        Ok(Self { listener, inode: socket.path.metadata()?.ino(), socket })
     }
 
-    /// The next channel from this user, or from root.
+    /// The next channel from this user.
     pub async fn accept(&self) -> io::Result<Channel> {
         loop {
             let (stream, _) = self.listener.accept().await?;
-            if stream.peer_cred().is_ok_and(|it| [0, geteuid().as_raw()].contains(&it.uid())) {
+            if stream.peer_cred().is_ok_and(|it| it.uid() == geteuid().as_raw()) {
                 return Ok(Channel(stream));
             }
         }
@@ -60,23 +60,31 @@ impl Entrance {
 
 impl Drop for Entrance {
     fn drop(&mut self) {
-        let socket = socket_in(&self.folder);
-        if socket.metadata().is_ok_and(|it| it.ino() == self.inode) {
-            let _ = fs::remove_file(socket);
+        if self.socket.path.metadata().is_ok_and(|it| it.ino() == self.inode) {
+            let _ = fs::remove_file(&self.socket.path);
         }
     }
 }
 
-/// A socket's path has at most 107 bytes, which the folder's own may not leave room for.
-fn socket_in(folder: &Folder) -> PathBuf {
-    path_of(folder).join("exec.sock")
+/// A socket's path has at most 107 bytes, so it goes by way of the open folder.
+struct Socket {
+    path: PathBuf,
+    _folder: Folder,
+}
+
+impl Socket {
+    fn at(path: &Path) -> io::Result<Self> {
+        let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::NotFound)?;
+        let folder = Folder::open(folder)?;
+        Ok(Self { path: path_of(&folder).join(name), _folder: folder })
+    }
 }
 
 impl Channel {
-    /// A channel to the [`Entrance`] in `folder`.
-    pub async fn connect(folder: &Path) -> io::Result<Self> {
-        let folder = Folder::open(folder)?;
-        UnixStream::connect(socket_in(&folder)).await.map(Self)
+    /// A channel to the [`Entrance`] at `path`.
+    pub async fn connect(path: &Path) -> io::Result<Self> {
+        let socket = Socket::at(path)?;
+        UnixStream::connect(&socket.path).await.map(Self)
     }
 
     /// Both ends of a new channel.

@@ -62,7 +62,7 @@ pub struct Protected {
     /// The path. Nothing need be there.
     pub path: PathBuf,
     /// The contents of a harmless file to put there if it is missing, where an empty folder would not do.
-    pub placeholder: Option<&'static str>,
+    pub placeholder: Option<String>,
 }
 
 impl Protected {

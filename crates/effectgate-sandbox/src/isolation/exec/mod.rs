@@ -69,6 +69,8 @@ pub struct Ending {
     pub code: u8,
     /// The protected files that something outside replaced meanwhile, which leaves each uncovered for a moment.
     pub replaced: Vec<PathBuf>,
+    /// The hidden files that were uncovered in that way.
+    pub exposed: Vec<PathBuf>,
 }
 
 impl Confinement {
@@ -154,7 +156,9 @@ impl Confinement {
         let _ = tokio::task::spawn_blocking(ended).await;
         self.sync_shared();
         let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
-        Ok(Ending { code: code as u8, replaced: self.mounts.replaced() })
+        let is_hidden = |path: &PathBuf| self.layout.hidden.contains(path);
+        let (exposed, replaced) = self.mounts.replaced().into_iter().partition(is_hidden);
+        Ok(Ending { code: code as u8, replaced, exposed })
     }
 
     /// Gives bubblewrap, and where it says which process is the first inside.

@@ -4,8 +4,10 @@
 //! folder on the way to it is mounted on itself too, which keeps it from being moved aside.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags, fstat, open};
 
 use super::layout::{Access, EMPTY_FILE, EMPTY_FOLDER, HOME, Layout, Protected};
 use super::placeholder::Placeholders;
@@ -20,8 +22,11 @@ enum Cover {
     Hidden,
 }
 
-/// A device and an inode.
-type Identity = (u64, u64);
+/// What is at a path. It is held open, or a file that takes its place could be given the same inode.
+struct Identity {
+    inode: (u64, u64),
+    _open: OwnedFd,
+}
 
 /// One mount, with the file of the host that it stands or falls with.
 struct Watched {
@@ -52,7 +57,7 @@ impl Mounts {
         let mut covers = BTreeMap::<PathBuf, Cover>::new();
         let hidden = layout.hidden.iter().map(|path| (path, None, Cover::Hidden));
         let protected = (layout.protected.iter())
-            .map(|Protected { path, placeholder }| (path, *placeholder, Cover::ReadOnly));
+            .map(|Protected { path, placeholder }| (path, placeholder.as_deref(), Cover::ReadOnly));
 
         for (path, placeholder, cover) in hidden.chain(protected) {
             let is_in_hidden = |it: &Path| covers.get(it) == Some(&Cover::Hidden);
@@ -101,7 +106,8 @@ impl Mounts {
                 self.placeholders.put_back(&watched.path)?;
             }
             let before = std::mem::replace(&mut watched.identity, identity_of(&watched.path));
-            if watched.identity.is_some() && watched.identity != before {
+            let is_new = |now: &Identity| before.as_ref().is_none_or(|it| it.inode != now.inode);
+            if watched.identity.as_ref().is_some_and(is_new) {
                 due.push(watched.mount());
                 if matches!(watched.purpose, Purpose::Cover(Cover::ReadOnly | Cover::Hidden)) {
                     self.replaced.insert(watched.path.clone());
@@ -134,5 +140,7 @@ impl Watched {
 }
 
 fn identity_of(path: &Path) -> Option<Identity> {
-    path.symlink_metadata().ok().map(|found| (found.dev(), found.ino()))
+    let open = open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let found = fstat(&open).ok()?;
+    Some(Identity { inode: (found.st_dev, found.st_ino), _open: open })
 }

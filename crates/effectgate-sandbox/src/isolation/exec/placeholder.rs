@@ -21,7 +21,7 @@ pub(super) struct Placeholders {
     /// The writable folders, each locked.
     folders: Vec<(PathBuf, File)>,
     /// Every path that is a placeholder, or would get one if it went, with the contents of a file's.
-    paths: BTreeMap<PathBuf, Option<&'static str>>,
+    paths: BTreeMap<PathBuf, Option<String>>,
 }
 
 impl Placeholders {
@@ -45,13 +45,13 @@ impl Placeholders {
         &mut self,
         root: &Path,
         path: &Path,
-        contents: Option<&'static str>,
+        contents: Option<&str>,
     ) -> Result<PathBuf, String> {
         let mut end = root.to_owned();
         for name in path.strip_prefix(root).into_iter().flatten() {
             end.push(name);
             let contents = contents.filter(|_| end == path);
-            self.paths.entry(end.clone()).or_insert(contents);
+            self.paths.entry(end.clone()).or_insert(contents.map(str::to_owned));
             match make(&end, contents) {
                 Err(why) if is_refused(&why) => {
                     // Its owner could make the folder writable, so the folder is covered.
@@ -69,7 +69,9 @@ impl Placeholders {
 
     /// Puts a placeholder where a covered path has been removed.
     pub(super) fn put_back(&self, path: &Path) -> Result<(), String> {
-        self.paths.get(path).map_or(Ok(()), |it| make(path, *it).map_err(|why| unmade(path, &why)))
+        self.paths
+            .get(path)
+            .map_or(Ok(()), |it| make(path, it.as_deref()).map_err(|why| unmade(path, &why)))
     }
 }
 
@@ -77,8 +79,12 @@ impl Drop for Placeholders {
     fn drop(&mut self) {
         for (folder, _) in self.folders.iter().filter(|(_, lock)| lock.try_lock().is_ok()) {
             let within = self.paths.iter().rev().filter(|(path, _)| path.starts_with(folder));
-            for (path, contents) in within.filter(|(path, contents)| is_unused(path, **contents)) {
-                let _ = contents.map_or_else(|| fs::remove_dir(path), |_| fs::remove_file(path));
+            for (path, contents) in
+                within.filter(|(path, contents)| is_unused(path, contents.as_deref()))
+            {
+                let _ = contents
+                    .as_ref()
+                    .map_or_else(|| fs::remove_dir(path), |_| fs::remove_file(path));
             }
         }
     }

@@ -27,7 +27,8 @@ pub(super) struct Terminal {
     saved: Option<Termios>,
     /// Closing this ends the relay of input.
     stop: Option<io::PipeWriter>,
-    relays: Vec<JoinHandle<()>>,
+    /// The relay of output, which ends once nothing has the command's end open.
+    output: Option<JoinHandle<()>>,
 }
 
 impl Terminal {
@@ -58,7 +59,7 @@ impl Terminal {
             slave: Some(slave),
             saved,
             stop: None,
-            relays: Vec::new(),
+            output: None,
         };
         terminal.resize();
         Ok(Some(terminal))
@@ -77,13 +78,14 @@ impl Terminal {
             command.stderr(slave);
         }
         let (mut from, mut to) = (self.master.try_clone()?, self.outer.try_clone()?);
-        self.relay(move || {
+        let relay = thread::Builder::new().spawn(move || {
             let mut buffer = [0; 16 << 10];
             // It reads on when the outer terminal has gone, so that the command can still end.
             while let Ok(length @ 1..) = from.read(&mut buffer) {
                 let _ = to.write_all(&buffer[..length]);
             }
-        })
+        });
+        relay.map(|relay| self.output = Some(relay))
     }
 
     /// Begins to hand the command every key, Ctrl-C too.
@@ -99,27 +101,25 @@ impl Terminal {
         let (stopped, stop) = io::pipe()?;
         self.stop = Some(stop);
         let mut to = self.master.try_clone()?;
-        self.relay(move || {
+        // Nobody waits for this thread, which stays blocked if the command has left much unread.
+        let relay = thread::Builder::new().spawn(move || {
             let (input, mut buffer) = (io::stdin(), [0; 4096]);
             while let Ok(length @ 1..) = read_unless(input.as_fd(), &stopped, &mut buffer)
                 && to.write_all(&buffer[..length]).is_ok()
             {}
-        })
+        });
+        relay.map(drop)
     }
 
     pub(super) fn resize(&self) {
         let _ = tcgetwinsize(&self.outer).and_then(|size| tcsetwinsize(&self.master, size));
-    }
-
-    fn relay(&mut self, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-        thread::Builder::new().spawn(work).map(|relay| self.relays.push(relay))
     }
 }
 
 impl Drop for Terminal {
     fn drop(&mut self) {
         self.stop = None;
-        self.relays.drain(..).for_each(|relay| drop(relay.join()));
+        let _ = self.output.take().map(JoinHandle::join);
         if let Some(saved) = &self.saved {
             let _ = tcsetattr(io::stdin(), OptionalActions::Drain, saved);
             // A terminal answers some output as if it were typed, and the person's shell must not read that.

@@ -1,6 +1,7 @@
 //! The network as a confined agent has it: a source's own URL leads to a call, and any other host is passed, held
 //! or refused.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use effectgate_core::digest::{Digest, Hasher};
@@ -15,6 +16,10 @@ use super::Session;
 use crate::api::gate::Gate;
 use crate::auth::inferred_session::InferredSession;
 use crate::auth::principal::Principal;
+use crate::config::SetupError;
+use crate::exec::keys::{PLACEHOLDER, key_variables};
+use crate::exec::preset::Presets;
+use crate::exec::trust;
 use crate::features::hosts::{ClientHosts, is_under};
 
 /// One agent's way out, for one session. It is cheap to clone.
@@ -115,16 +120,10 @@ impl Network {
         })
     }
 
-    /// Notes that a client has left during the TLS handshake for `to`, which most often means that it has its own authorities.
-    pub fn note_failed_handshake(&self, to: &HostPort, why: &std::io::Error) {
-        let message =
-            format!("TLS failed ({why}); the program may not trust the gate's certificate");
-        let refusal = error(Code::BadRequest, message);
-        self.session
-            .identity
-            .inferred_session
-            .iter()
-            .for_each(|it| it.note_refusal(&to.to_string(), &refusal));
+    /// Adds to the session's account that a connection to `to` has failed, which its client may not say.
+    pub fn note_failure(&self, to: &HostPort, failure: &Error) {
+        let sessions = self.session.identity.inferred_session.iter();
+        sessions.for_each(|it| it.note_refusal(&to.to_string(), failure));
     }
 
     pub(super) async fn principal(&self) -> Result<Principal, Error> {
@@ -140,6 +139,43 @@ impl Network {
 pub fn proxy_certificate(gate: &Gate) -> Result<String, Error> {
     let authority = CertificateAuthority::of(authority_of(gate));
     authority.map(|it| it.certificate()).map_err(|why| error(Code::Unavailable, why.to_string()))
+}
+
+/// The variables that have `session`'s agent use the gate at `url` as its proxy, with `token`. The certificates are
+/// in `folder`.
+pub fn proxy_variables(
+    session: &Session,
+    url: &Url,
+    token: &str,
+    folder: &Path,
+) -> Result<Vec<(String, String)>, SetupError> {
+    let (revision, tenant) =
+        (session.node().revision(), session.actor().tenant().unwrap_or_default());
+    let sources: Vec<_> =
+        revision.catalog.urls(tenant).filter_map(|(_, url)| HostPort::of(url)).collect();
+    let (host, port) =
+        (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+    // A client cannot skip the proxy for only some ports of a host.
+    let has_source = |host: &str| {
+        sources
+            .iter()
+            .any(|source| HostPort::new(host, source.port).is_some_and(|it| it.is_same(source)))
+    };
+    let mut direct = if has_source("localhost") { Vec::new() } else { trust::LOOPBACK.to_vec() };
+    direct.extend(Some(host).filter(|host| !has_source(host) && !direct.contains(host)));
+
+    let proxy = format!("{}://agent:{token}@{host}:{port}", url.scheme());
+    let mut all = trust::proxy_variables(&proxy, &direct, folder);
+    all.push(("EFFECTGATE_URL", url.as_str().trim_end_matches('/').to_owned()));
+    all.push(("EFFECTGATE_TOKEN", token.to_owned()));
+    let keys = key_variables(&revision.config, &Presets::load()?, &sources);
+    let keys = keys.into_iter().map(|name| (name, PLACEHOLDER.to_owned()));
+    Ok(keys.chain(all.into_iter().map(|(name, value)| (name.to_owned(), value))).collect())
+}
+
+/// The port on which `gate` listens.
+pub fn listening_port(gate: &Gate) -> u16 {
+    gate.node().setup.address.port()
 }
 
 /// It is the same on every node, and across restarts, until the master key is rotated.
