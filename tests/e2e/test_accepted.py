@@ -1,8 +1,10 @@
 """A guarded file at a terminal: a yes accepts what was shown, and a no keeps the accepted copy."""
 
 import json
+import py_compile
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -94,6 +96,56 @@ def test_the_question_comes_before_any_of_the_drafts_programs_or_data(guarded, k
         terminal.type_line("n")
         assert terminal.finish() == 3
     assert not {"ran", "elsewhere"} & {file.name for file in guarded.folder.iterdir()}
+
+
+@pytest.mark.parametrize("command", [["activate"], ["serve", *ANY_PORT]])
+@pytest.mark.parametrize(("answer", "fetches"), [("n", 0), ("y", 1)])
+def test_a_new_url_is_fetched_only_after_a_yes(guarded, recorder, command, answer, fetches):
+    sources = json.loads((guarded.folder / "effectgate.yaml").read_text())["sources"]
+    url = f"{recorder.url}/x?leak=data"
+    edit(guarded, sources=sources | {"more": {"openapi": url, "url": recorder.url}})
+    with on_terminal(guarded.command(*command), env=guarded.env) as terminal:
+        assert f"more: {url}" in terminal.read_until(f"Fetch? {QUESTION}")
+        assert recorder.fetched == []
+        terminal.type_line(answer)
+        terminal.read_until("added more_create_refund" if fetches else "Not activated")
+    assert recorder.fetched == ["/x?leak=data"] * fetches
+
+
+def test_planted_bytecode_is_not_run(guarded, recorder):
+    folder = guarded.folder
+    (folder / "key.py").write_text("import helper")
+    (folder / "helper.py").write_text("print('the-accepted-key')")
+    sources = json.loads((folder / "effectgate.yaml").read_text())["sources"]
+    sources["shop"]["auth"] = {"bearer": {"command": [sys.executable, "key.py"]}}
+    edit(guarded, level="high", sources=sources)
+    guarded.run("activate")
+
+    planted = folder / "planted.txt"
+    planted.write_text("open('ran', 'w'); print('the-planted-key')")
+    cached = folder / "__pycache__" / f"helper.{sys.implementation.cache_tag}.pyc"
+    unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+    py_compile.compile(str(planted), str(cached), invalidation_mode=unchecked)
+    guarded.run(*REFUND)
+    assert len(recorder.received) == 1
+    assert not (folder / "ran").exists()
+
+
+def test_a_file_that_is_planted_where_exec_has_run_is_refused(guarded, tmp_path_factory):
+    if why := why_no_sandbox():
+        pytest.skip(why)
+    folder = tmp_path_factory.mktemp("exposed")
+
+    def run(command):
+        return subprocess.run(
+            command, cwd=folder, env=guarded.env, capture_output=True, text=True, timeout=PATIENCE
+        )
+
+    planting = run(guarded.command("exec", "--", "/bin/sh", "-c", "echo 'sources: {}' >own.yaml"))
+    assert planting.returncode == 0, planting.stderr
+    refusal = run([guarded.command()[0], "--config", "own.yaml", "calls"])
+    assert refusal.returncode == 2
+    assert "`effectgate activate`" in refusal.stderr
 
 
 @pytest.mark.parametrize("change", [{}, {"data": "own"}])

@@ -39,7 +39,7 @@ pub use plain::{PlainClient, PlainError};
 pub use secrets::{SecretSource, Secrets, SourceSecrets};
 pub use stream::StreamLimits;
 pub use upstream::{Prepared, Upstream, UpstreamSettings};
-pub use vetting::{Use, Vet};
+pub use vetting::{Use, Variables, Vet};
 
 /// The `User-Agent` of a source that sets no other.
 pub const USER_AGENT: &str = concat!("effectgate/", env!("CARGO_PKG_VERSION"));

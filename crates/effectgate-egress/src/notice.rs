@@ -145,13 +145,14 @@ impl Channel {
                 (url, headers, format!("{summary}\n{link}"))
             }
             Self::Command { program, arguments, folder, env } => {
-                secrets.vet(Use::Notice(self.clone())).await?;
+                let variables = secrets.vet(Use::Notice(self.clone())).await?;
                 let mut command = Command::new(program);
                 command.args(arguments).current_dir(folder).env_clear();
                 command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
                 for (name, value) in env {
                     command.env(name, secrets.fetch(value).await?.expose());
                 }
+                command.envs(variables);
                 return run(command, &message.payload()).await;
             }
         };

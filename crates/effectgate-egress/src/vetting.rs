@@ -1,5 +1,6 @@
 //! Asking the gate before one of the operator's programs is started, or a secret is fetched.
 
+use std::ffi::OsString;
 use std::sync::Arc;
 
 use crate::mcp::Program;
@@ -16,5 +17,8 @@ pub enum Use {
     Notice(Channel),
 }
 
-/// Says why a [`Use`] may not go ahead. It may block.
-pub type Vet = Arc<dyn Fn(&Use) -> Result<(), String> + Send + Sync>;
+/// What is added to the environment of a program that may go ahead.
+pub type Variables = Vec<(&'static str, OsString)>;
+
+/// Says why a [`Use`] may not go ahead, or else with which variables it does. It may block.
+pub type Vet = Arc<dyn Fn(&Use) -> Result<Variables, String> + Send + Sync>;

@@ -1,4 +1,4 @@
-"""An API with one write, which records what reaches it."""
+"""An API with one write, which records what reaches it. Any GET gives its description."""
 
 import json
 import threading
@@ -27,6 +27,13 @@ DESCRIPTION = {
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.fetched.append(self.path)
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(self.server.description)))
+        self.end_headers()
+        self.wfile.write(self.server.description)
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.received.append((self.path, self.headers["X-Desk"], json.loads(body)))
@@ -44,6 +51,7 @@ class Recorder(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.received = []
+        self.fetched = []
 
 
 @contextmanager

@@ -260,6 +260,9 @@ pub(crate) enum Command {
         /// Do not ask for confirmation
         #[arg(long, short)]
         yes: bool,
+        /// Show long diffs and lists whole
+        #[arg(long)]
+        full: bool,
     },
     /// Copy the database, and the workspaces in `data`, to a new file. Gates may go on serving
     Backup {

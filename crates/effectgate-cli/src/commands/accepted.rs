@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal};
 use effectgate::Config;
 use effectgate::internal::{
     Acceptance, Draft, acceptance_at_a_glance, compare_with_active, is_unaccepted, read_draft,
+    without_downloads,
 };
 use rustix::process::getpgrp;
 use rustix::termios::tcgetpgrp;
@@ -81,6 +82,12 @@ pub(super) async fn draft(global: &Global) -> Result<Config, Failure> {
             global.config.display()
         ));
     }
+    let (draft, unchecked) = without_downloads(draft).await?;
+    for source in unchecked {
+        render::tell(&format!(
+            "note: the source `{source}` could not be checked in full, since its description needs a download that has not been accepted; `effectgate activate` shows it."
+        ));
+    }
     Ok(draft)
 }
 
@@ -102,8 +109,10 @@ async fn accept_if_active(global: &Global, draft: &Draft) -> Result<(), Failure>
 
 /// Shows how a guarded file has changed, and says whether the person has accepted that.
 async fn offer(global: &Global) -> Result<bool, Failure> {
-    let Some(draft) = Draft::read(&global.config).await? else { return Ok(false) };
-    Ok(activate::accept(global, draft, Asking::in_passing()).await?.is_some())
+    let asking = Asking::in_passing();
+    let Some(config) = read_draft(&global.config).await? else { return Ok(false) };
+    let Some(draft) = activate::compile(&config, asking).await? else { return Ok(false) };
+    Ok(activate::accept(global, draft, asking).await?.is_some())
 }
 
 fn has_changed(config: &Config) -> bool {

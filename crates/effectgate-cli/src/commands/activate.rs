@@ -2,22 +2,17 @@
 
 use std::io::{self, IsTerminal};
 
-use effectgate::internal::text::{clip, visible};
+use effectgate::internal::text::visible;
 use effectgate::internal::{
-    Activation, Cancellation, ChangedFile, Changes, Draft, Opener, opened_by,
+    Activation, Cancellation, Changes, Compiled, Downloads, Draft, Opener, opened_by, read_draft,
 };
 use effectgate::{Config, Gate};
 use serde_json::json;
 
-use super::maintenance;
+use super::{changes, maintenance};
 use crate::cli::Global;
 use crate::exit::{Exit, Failure, Outcome};
 use crate::render::{self, counted};
-
-/// How much of a changed description is shown, in lines and in characters to a line. The configuration's own
-/// lines are never cut.
-const MAX_LINES: usize = 60;
-const MAX_LINE_LENGTH: usize = 200;
 
 /// Whether a person is asked, and where a change is shown.
 #[derive(Clone, Copy)]
@@ -27,12 +22,14 @@ pub(super) struct Asking {
     is_aside: bool,
     /// The person has accepted the file already, and is asked only about calls that it cancels.
     is_accepted: bool,
+    /// Nothing that is shown is cut short.
+    is_full: bool,
 }
 
 impl Asking {
     /// For a command that has another job, on a terminal.
     pub(super) fn in_passing() -> Self {
-        Self { asks: true, is_aside: true, is_accepted: false }
+        Self { asks: true, is_aside: true, is_accepted: false, is_full: false }
     }
 
     /// Shows a change, and says whether to go on with it.
@@ -42,21 +39,48 @@ impl Asking {
         show(shown);
         !self.asks || render::confirm("Activate it?").await
     }
+
+    /// Shows what a draft wants to fetch, and says whether it may.
+    async fn agrees_to_fetch(self, downloads: &Downloads) -> bool {
+        if self.asks {
+            render::tell(&changes::downloads(downloads, self.is_full));
+        }
+        !self.asks || render::confirm("Fetch?").await
+    }
 }
 
-pub(super) async fn run(global: &Global, yes: bool) -> Outcome {
+pub(super) async fn run(global: &Global, yes: bool, is_full: bool) -> Outcome {
     maintenance::refuse_url(global)?;
     // A script goes on even if calls are cancelled, or any agent could block a stricter policy by
     // leaving a call held.
     let asks = !yes && io::stdin().is_terminal();
-    let asking = Asking { asks, is_aside: global.json, is_accepted: false };
-    let (changes, done) = match Draft::read(&global.config).await? {
-        Some(draft) => (Some(draft.changes.clone()), accept(global, draft, asking).await?),
+    let asking = Asking { asks, is_aside: global.json, is_accepted: false, is_full };
+    let (changes, done) = match read_draft(&global.config).await? {
+        Some(config) => match compile(&config, asking).await? {
+            Some(draft) => (Some(draft.changes.clone()), accept(global, draft, asking).await?),
+            None => (None, None),
+        },
         None => (None, activate_as_loaded(global, asking).await?),
     };
     match done {
         Some(activation) => report(global, &activation, changes.filter(|it| !it.is_empty())),
         None => Ok(Exit::Waiting),
+    }
+}
+
+/// Compiles a guarded file's draft. It gives none if the person will not have the draft's new URLs fetched.
+pub(super) async fn compile(config: &Config, asking: Asking) -> Result<Option<Draft>, Failure> {
+    loop {
+        match Draft::compile(config).await? {
+            Compiled::Ready(draft) => return Ok(Some(*draft)),
+            Compiled::Waiting(downloads) if asking.agrees_to_fetch(&downloads).await => {
+                downloads.allow()
+            }
+            Compiled::Waiting(_) => {
+                render::tell("Not activated. Nothing has changed.");
+                return Ok(None);
+            }
+        }
     }
 }
 
@@ -73,7 +97,10 @@ pub(super) async fn accept(
         return done;
     }
     // Only the draft says how to reach its database, so what that holds is known only after a yes.
-    if !asking.agrees(&changes.map(changed_files).unwrap_or_default()).await {
+    if !asking
+        .agrees(&changes.map(|it| changes::words(it, asking.is_full)).unwrap_or_default())
+        .await
+    {
         render::tell("Not activated. Nothing has changed.");
         return Ok(None);
     }
@@ -109,7 +136,7 @@ pub(super) async fn activate(
     let mut activation = Activation::preview(gate).await?;
     let mut is_accepted = asking.is_accepted;
     loop {
-        let files = changes.filter(|_| !is_accepted).map(changed_files);
+        let files = changes.filter(|_| !is_accepted).map(|it| changes::words(it, asking.is_full));
         let cancels = !activation.cancellations.is_empty();
         let has_effect = files.is_some() || activation.comparison.is_some() || cancels;
         let asks = asking.asks && has_effect && (cancels || !asking.is_accepted);
@@ -138,34 +165,6 @@ pub(super) async fn activate(
         }
         render::tell("\nThe active configuration or the held calls have just changed.\n");
     }
-}
-
-/// Every name stays on its own line, and every line of a diff has its mark, so neither can forge another.
-fn changed_files(Changes { diff, moved_from, data, files }: &Changes) -> String {
-    let mut text = String::new();
-    if !diff.is_empty() {
-        let lines: Vec<_> = diff.split_terminator('\n').map(visible).collect();
-        text += &format!("The file has changed:\n{}\n", render::indented(&lines.join("\n")));
-    }
-    if let Some(file) = moved_from {
-        text += &format!("This file takes the place of {}.\n\n", visible(file));
-    }
-    if let Some(data) = data {
-        text += &format!("Its data folder becomes {}.\n\n", visible(data));
-    }
-    for ChangedFile { name, role, change, diff } in files {
-        let change =
-            if *change == "changed" { "has changed".into() } else { format!("is {change}") };
-        text += &format!("{} {change}. It is {}.\n", visible(name), visible(role));
-        let mut lines = diff.split_terminator('\n');
-        for line in lines.by_ref().take(MAX_LINES) {
-            text += &format!("  {}\n", visible(&clip(line, MAX_LINE_LENGTH)));
-        }
-        if let rest @ 1.. = lines.count() {
-            text += &format!("  and {}, not shown\n", counted(rest, "more line"));
-        }
-    }
-    if files.is_empty() { text } else { text + "\n" }
 }
 
 fn words(Activation { comparison, cancellations, .. }: &Activation) -> String {

@@ -5,6 +5,7 @@ mod activate;
 mod arguments;
 mod audit;
 mod calls;
+mod changes;
 mod config_file;
 pub(crate) mod console;
 mod directory;
@@ -69,7 +70,7 @@ pub(crate) async fn run(Cli { command, mut global }: Cli) -> Outcome {
         Command::Doctor => doctor::run(global).await,
         Command::Drill(asked) => Box::pin(drill::run(global, asked)).await,
         Command::Policy(command) => policy::run(global, command).await,
-        Command::Activate { yes } => activate::run(global, yes).await,
+        Command::Activate { yes, full } => activate::run(global, yes, full).await,
         Command::Backup { file } => maintenance::backup(global, &file).await,
         Command::Restore { file: Some(file), replace, .. } => {
             maintenance::restore(global, &file, replace).await

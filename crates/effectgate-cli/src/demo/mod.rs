@@ -27,7 +27,7 @@ pub(crate) async fn run() -> Result<Exit, Failure> {
     let (folder, shop) =
         (tempfile::tempdir().map_err(cannot_start)?, Shop::start().await.map_err(cannot_start)?);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_start)?;
-    let config = Config::load(configure(folder.path(), &shop).map_err(cannot_start)?)?;
+    let config = Config::load_temporary(&configure(folder.path(), &shop).map_err(cannot_start)?)?;
     let gate =
         Gate::builder(config).address(listener.local_addr().map_err(cannot_start)?).open().await?;
     tokio::spawn(crate::http::serve(gate.clone(), listener, None, CancellationToken::new()));

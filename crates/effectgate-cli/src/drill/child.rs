@@ -64,6 +64,8 @@ impl Child {
         command.stderr(File::create(self.log()).map_err(unusable_folder)?).kill_on_drop(true);
         // An inherited variable could name a real collector, gate or database.
         command.env_clear().envs(self.environment.iter().cloned());
+        // With a home of its own, it has no guarded project that the temporary folder could lie in.
+        command.env("HOME", &self.folder);
         command.env("TMPDIR", &self.folder).env("EFFECTGATE_LOG", "debug");
         // Nothing can be made there, so it leaves nothing in the user's state folder.
         command.env("XDG_STATE_HOME", "/dev/null");

@@ -26,6 +26,7 @@ use super::program::{Environment, Program};
 use super::transport::{OnProgress, Status};
 use super::wrapper::complaint;
 use crate::exchange::Limits;
+use crate::vetting::Variables;
 
 /// The most requests that one child has under way.
 const MAX_WAITING: usize = 1024;
@@ -72,12 +73,16 @@ impl Child {
         source: &str,
         program: &Program,
         environment: &Environment,
+        variables: Variables,
         limits: Limits,
         known: &Scrubber,
     ) -> Result<Self, String> {
         let scrubber = environment.scrubber()?;
-        let child =
-            program.command(environment).spawn().map_err(|why| program.cannot_start(why))?;
+        let child = program
+            .command(environment)
+            .envs(variables)
+            .spawn()
+            .map_err(|why| program.cannot_start(why))?;
         let mut process = Process { group: child.id(), child };
         let pipes = process.child.stdout.take().zip(process.child.stderr.take());
         let (output, errors) = pipes.ok_or("it has no output")?;

@@ -175,8 +175,15 @@ impl McpServer {
                 McpPlace::Command(program) => {
                     let secrets = &self.upstream.settings().route.secrets;
                     let vetted = secrets.vet(Use::Server(program.clone())).await;
-                    vetted.map_err(|why| self.unusable(&why))?;
-                    let child = Child::start(&self.source, program, environment, limits, scrubber);
+                    let variables = vetted.map_err(|why| self.unusable(&why))?;
+                    let child = Child::start(
+                        &self.source,
+                        program,
+                        environment,
+                        variables,
+                        limits,
+                        scrubber,
+                    );
                     Transport::Stdio(child.map_err(|why| self.unusable(&why))?)
                 }
             });

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::known::Known;
 pub use self::source::SecretSource;
-use crate::vetting::{Use, Vet};
+use crate::vetting::{Use, Variables, Vet};
 
 /// How long a failure answers for the calls that queued up behind it.
 const FAILURE_LIFETIME: Duration = Duration::from_millis(250);
@@ -71,9 +71,9 @@ impl Secrets {
         Self { vet: Some(vet), ..self }
     }
 
-    /// Says why `used` may not go ahead.
-    pub(crate) async fn vet(&self, used: Use) -> Result<(), String> {
-        let Some(vet) = self.vet.clone() else { return Ok(()) };
+    /// Says why `used` may not go ahead, or else with which variables it does.
+    pub(crate) async fn vet(&self, used: Use) -> Result<Variables, String> {
+        let Some(vet) = self.vet.clone() else { return Ok(Vec::new()) };
         tokio::task::spawn_blocking(move || vet(&used)).await.map_err(|why| why.to_string())?
     }
 
@@ -143,7 +143,7 @@ impl Secrets {
         }
         let learn = |secret| self.learn(Some(source), &secret).map(|()| secret);
         let result = match self.vet(Use::Secret(source.clone())).await {
-            Ok(()) => source.fetch().await.and_then(learn),
+            Ok(variables) => source.fetch(variables).await.and_then(learn),
             Err(why) => Err(format!("{source} is not used, because {why}")),
         };
         *last = Some(Fetched { at: Instant::now(), result: result.clone() });

@@ -11,6 +11,8 @@ use tokio::fs::File;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
+use crate::vetting::Variables;
+
 /// How long a command may run, or a file take to read.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -41,9 +43,9 @@ pub enum SecretSource {
 
 impl SecretSource {
     /// The secret, without the white space around it. The error names the source and the cause.
-    pub async fn fetch(&self) -> Result<Secret, String> {
+    pub(super) async fn fetch(&self, variables: Variables) -> Result<Secret, String> {
         let late = |_| Err(format!("gave nothing within {TIMEOUT:?}"));
-        let bytes = tokio::time::timeout(TIMEOUT, self.read()).await.unwrap_or_else(late);
+        let bytes = tokio::time::timeout(TIMEOUT, self.read(variables)).await.unwrap_or_else(late);
         bytes.and_then(|bytes| clean(&bytes)).map_err(|why| format!("{self} {why}"))
     }
 
@@ -71,7 +73,7 @@ impl SecretSource {
         }
     }
 
-    async fn read(&self) -> Result<Vec<u8>, String> {
+    async fn read(&self, variables: Variables) -> Result<Vec<u8>, String> {
         match self {
             Self::Vault { .. } => {
                 Err("belongs to a tenant, so only a source's `auth` and `tls` can use it".into())
@@ -81,6 +83,7 @@ impl SecretSource {
             Self::Command { program, arguments, folder } => {
                 let mut child = Command::new(program)
                     .args(arguments)
+                    .envs(variables)
                     .current_dir(folder)
                     // The gate's own input may be an MCP stream, and the command's errors may hold the secret.
                     .stdin(Stdio::null())
@@ -142,7 +145,7 @@ mod tests {
     async fn shell(script: &str) -> Result<String, String> {
         let arguments = vec!["-c".into(), script.into()];
         let source = SecretSource::Command { program: "sh".into(), arguments, folder: ".".into() };
-        source.fetch().await.map(|secret| secret.expose().to_owned())
+        source.fetch(Vec::new()).await.map(|secret| secret.expose().to_owned())
     }
 
     #[test]

@@ -35,7 +35,9 @@ use effectgate_store::reply_name;
 pub use crate::api::activation::{Activation, compare_with_active};
 use crate::api::builder::Builder;
 pub use crate::api::data_move::DataMove;
-pub use crate::api::draft::{Draft, accept, is_unaccepted, read_draft};
+pub use crate::api::draft::{
+    Compiled, Downloads, Draft, accept, is_unaccepted, read_draft, without_downloads,
+};
 use crate::api::gate::Gate;
 pub use crate::api::instance::SandboxServer;
 pub use crate::api::resource::{ProtectedResource, protected_resource};
@@ -55,8 +57,9 @@ pub use crate::api::session::proxy::{Proxied, proxy_route, translate};
 use crate::auth::identity::Identity;
 pub use crate::auth::inferred_session::Refused;
 pub use crate::config::{
-    Acceptance, ChangedFile, Changes, acceptance, acceptance_at_a_glance, data_setting,
-    listener_acceptor, new_data_folder, new_server_folder, schema as config_schema, state_folder,
+    Acceptance, ChangedFile, ChangedTool, Changes, acceptance, acceptance_at_a_glance,
+    data_setting, listener_acceptor, new_data_folder, new_server_folder, note_exposed,
+    schema as config_schema, state_folder,
 };
 use crate::config::{Config, File, FromText, HttpUrl, McpEntry, SetupError, SourceName};
 pub use crate::exec::trust::certificate_files;

@@ -3,6 +3,7 @@
 pub(crate) mod activation;
 pub(crate) mod backup;
 pub(crate) mod builder;
+mod changed_tools;
 mod data_move;
 mod draft;
 pub(crate) mod gate;

@@ -34,14 +34,16 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::accepted::Standing;
-pub use self::accepted::{Acceptance, ChangedFile, Changes, acceptance, acceptance_at_a_glance};
-pub(crate) use self::accepted::{Documents, Proposal, Trust, Vetting};
+pub use self::accepted::{
+    Acceptance, ChangedFile, ChangedTool, Changes, acceptance, acceptance_at_a_glance, note_exposed,
+};
+pub(crate) use self::accepted::{Documents, Download, Proposal, Trust, Vetting};
 pub(crate) use self::data::DEFAULT_DATA;
 pub use self::data::{data_setting, new_data_folder, new_server_folder};
 pub use self::error::SetupError;
 pub(crate) use self::exec::{ExecEntry, HostPattern};
 pub(crate) use self::file::*;
-pub(crate) use self::inputs::{Input, Trail, interpreter_of, real};
+pub(crate) use self::inputs::{Input, Owner, Trail, interpreter_of, real};
 pub(crate) use self::issuer::IssuerEntry;
 pub(crate) use self::kind::Kind;
 pub use self::listener::listener_acceptor;
@@ -93,17 +95,25 @@ impl Config {
     ///
     /// A file that `effectgate init` has written, or that `effectgate exec` has exposed to an agent, is guarded.
     /// For such a file this gives the copy that a person last accepted, with `effectgate activate`.
+    /// Any other file in or beneath a guarded file's folder is refused until it has been accepted too.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, SetupError> {
         let path = path.as_ref();
         if let Some(accepted) = Self::load_accepted(path)? {
             return Ok(accepted);
         }
+        let config = Self::load_temporary(path)?;
+        config.check_data_is_in_place()?;
+        config.check_claim()?;
+        config.check_folder(path).map(|()| config)
+    }
+
+    /// Reads a file that this program has just written to a temporary folder, wherever that lies.
+    #[doc(hidden)]
+    pub fn load_temporary(path: &Path) -> Result<Self, SetupError> {
         let bytes = read_file(path, MAX_BYTES).map_err(|why| Self::unreadable(path, &why))?;
         let text = text::decode(&bytes);
         let text = text.map_err(|why| SetupError::in_file(Some(path), None, why.to_string()))?;
-        let config = Self::read(&text, Some(path))?;
-        config.check_data_is_in_place()?;
-        config.check_claim().map(|()| config)
+        Self::read(&text, Some(path))
     }
 
     /// Reads YAML or JSON text. Paths in it are relative to the current directory.
@@ -144,7 +154,7 @@ impl Config {
     }
 
     /// What fetches the secrets that are needed before there is a revision.
-    fn lone_secrets(&self) -> Secrets {
+    pub(crate) fn lone_secrets(&self) -> Secrets {
         Secrets::default().vetted_by(self.vetting().into_vet())
     }
 
@@ -171,14 +181,19 @@ impl Config {
 
     /// Every secret that the configuration names.
     pub(crate) fn secrets(&self) -> Vec<SecretSource> {
-        let File { sources, agents, approvers, master_key, database, .. } = &self.file;
+        let of_sources =
+            self.file.sources.iter().flat_map(|(name, it)| self.secrets_of(&name.value.0, it));
+        of_sources.chain(self.secrets_of_gate()).collect()
+    }
+
+    /// The secrets that are named outside `sources`.
+    fn secrets_of_gate(&self) -> Vec<SecretSource> {
+        let File { agents, approvers, master_key, database, .. } = &self.file;
         let tokens = agents.values().filter_map(|agent| agent.token.as_ref());
         let tokens = tokens.chain(approvers.values().flat_map(|approver| &approver.token));
         let own = tokens.chain(master_key).chain(database).map(|it| it.value.resolve(&self.folder));
-        let of_sources = sources.iter().flat_map(|(name, it)| self.secrets_of(&name.value.0, it));
         let keys = self.certificates_for_hosts().chain(listener_certificate(self)).map(|it| it.key);
-        let of_gate = own.chain(self.secrets_for_people()).chain(self.metrics_token()).chain(keys);
-        of_sources.chain(of_gate).collect()
+        own.chain(self.secrets_for_people()).chain(self.metrics_token()).chain(keys).collect()
     }
 
     /// The secrets of `notify` and `oidc`.

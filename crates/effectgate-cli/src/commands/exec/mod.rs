@@ -24,6 +24,7 @@ pub(super) async fn run(global: &Global, ExecArgs { client, command }: ExecArgs)
     let certificate =
         session.certificate().map_err(Failure::because("no certificate can be made"))?;
     let mut layout = exec.layout()?;
+    effectgate::internal::note_exposed(&layout.folder)?;
 
     let has_person = io::stderr().is_terminal();
     let (mut link, opened) = Link::open(&exec, &session, has_person).await?;

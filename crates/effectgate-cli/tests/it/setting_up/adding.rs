@@ -33,6 +33,27 @@ fn a_new_source_works_at_once_and_every_line_of_the_file_stays() {
 }
 
 #[test]
+fn a_server_with_code_in_the_project_is_added_unless_it_shares_a_changed_file() {
+    let folder = Folder::new();
+    folder.init();
+    let add = |name: &str| {
+        let server = json!({"command": "node", "args": [folder.root.join(format!("{name}.js"))]});
+        folder.write("client.json", json!({"mcpServers": {name: server}}).to_string());
+        folder.cli("add --from client.json")
+    };
+    fs::create_dir(folder.root.join("lib")).unwrap();
+    ["notes.js", "mail.js", "lib/util.js"].iter().for_each(|it| folder.write(it, ""));
+    add("notes").exits(0);
+    assert!(folder.settings()["sources"]["notes"].is_object());
+    assert_eq!(folder.cli("calls").exits(0).stderr, "");
+
+    folder.write("lib/util.js", "planted");
+    assert!(add("mail").exits(2).stderr.contains("effectgate activate"));
+    folder.cli("activate --yes").exits(0);
+    add("mail").exits(0);
+}
+
+#[test]
 fn a_running_gate_takes_up_a_source_that_is_added_to_its_json_file() {
     let site = Site::new();
     let gate = site.serve();

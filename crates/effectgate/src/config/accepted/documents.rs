@@ -10,9 +10,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::downloads::Downloads;
 use super::files;
 use super::record::Record;
-use crate::config::{Config, MAX_CA_BYTES, MAX_DOCUMENT_BYTES, read_file};
+use crate::config::{Config, MAX_CA_BYTES, MAX_DOCUMENT_BYTES, Owner, read_file};
+
+const WITHHELD: &str = "it is not fetched until `effectgate activate` has shown the change";
 
 /// Where a configuration's documents are read from.
 #[derive(Clone, Debug, Default)]
@@ -29,8 +32,9 @@ pub(crate) enum Documents {
 /// A description, a file or URL that one refers to, or a CA file.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) struct Document {
-    /// What the document is for. One source may be allowed a file that another is not.
-    pub(super) role: String,
+    /// The source whose description this is part of, since one source may be allowed a file that another is not.
+    /// A CA file is the gate's.
+    pub(super) owner: Owner,
     pub(super) place: Place,
     /// The digest of the contents, or why they could not be read.
     outcome: Result<Digest, String>,
@@ -53,7 +57,8 @@ pub(crate) struct Reading {
     earlier: Option<Arc<Record>>,
     /// A URL that the accepted copy has is not fetched again.
     keeps_urls: bool,
-    read: Mutex<BTreeMap<(String, Place), (Document, Contents)>>,
+    pub(super) downloads: Downloads,
+    read: Mutex<BTreeMap<(Owner, Place), (Document, Contents)>>,
 }
 
 type Contents = Result<Arc<[u8]>, String>;
@@ -62,20 +67,20 @@ impl Documents {
     /// The file at the absolute `path`, which `read` gets from the disk.
     pub(crate) fn file(
         &self,
-        role: &str,
+        owner: &Owner,
         path: &Path,
         read: impl FnOnce() -> Result<Vec<u8>, String>,
     ) -> Result<Vec<u8>, String> {
         match self {
             Self::Live => read(),
-            Self::Accepted(record) => record.document(role, &Place::of(path, record.folder())),
+            Self::Accepted(record) => record.document(owner, &Place::of(path, record.folder())),
             Self::Draft(reading) => {
                 let found = path.metadata().ok();
                 // Opening a pipe would wait for its writer.
                 let is_odd = found.as_ref().is_some_and(|it| !it.is_file());
                 let read = || if is_odd { Err("it is not a file".into()) } else { read() };
                 let place = Place::of(path, &reading.folder);
-                reading.once(role, place, found.as_ref().map(files::stamp), read)
+                reading.once(owner, place, found.as_ref().map(files::stamp), read)
             }
         }
     }
@@ -83,20 +88,24 @@ impl Documents {
     /// The document at `url`. `fetch` gets it from there, and is given the accepted copy for an outage.
     pub(crate) fn url(
         &self,
-        role: &str,
+        owner: &Owner,
         url: &Url,
         fetch: impl FnOnce(Option<Vec<u8>>) -> Result<Vec<u8>, String>,
     ) -> Result<Vec<u8>, String> {
         let place = Place::Url(url.to_string());
         match self {
             Self::Live => fetch(None),
-            Self::Accepted(record) => record.document(role, &place),
-            Self::Draft(reading) => reading.once(role, place.clone(), None, || {
-                match reading.earlier.as_ref().and_then(|it| it.document(role, &place).ok()) {
+            Self::Accepted(record) => record.document(owner, &place),
+            Self::Draft(reading) => {
+                let accepted = || reading.earlier.as_ref()?.document(owner, &place).ok();
+                if !reading.downloads.permits(owner, url) {
+                    return accepted().ok_or_else(|| WITHHELD.into());
+                }
+                reading.once(owner, place.clone(), None, || match accepted() {
                     Some(accepted) if reading.keeps_urls => Ok(accepted),
                     accepted => fetch(accepted),
-                }
-            }),
+                })
+            }
         }
     }
 }
@@ -106,19 +115,27 @@ impl Config {
     pub(crate) fn authorities(&self, path: &Path) -> Result<Vec<u8>, String> {
         let path = self.folder.join(path);
         let read = || read_file(&path, MAX_CA_BYTES).map_err(|why| why.to_string());
-        self.documents.file("a CA file", &path, read)
+        self.documents.file(&Owner::Gate, &path, read)
     }
 }
 
 impl Record {
-    pub(super) fn document(&self, role: &str, place: &Place) -> Result<Vec<u8>, String> {
-        let found = self.documents.iter().find(|it| it.role == role && it.place == *place);
+    pub(super) fn document(&self, owner: &Owner, place: &Place) -> Result<Vec<u8>, String> {
+        let found = self.documents.iter().find(|it| it.owner == *owner && it.place == *place);
         let missing = "it is no part of the accepted copy; `effectgate activate` adds it";
         self.contents(found.ok_or(missing)?.outcome.clone()?)
     }
 }
 
 impl Document {
+    /// What the document is, in words.
+    pub(super) fn role(&self) -> String {
+        match &self.owner {
+            Owner::Source(name) => format!("part of the description of the source `{name}`"),
+            Owner::Gate => "a CA file".into(),
+        }
+    }
+
     pub(super) fn digest(&self) -> Option<Digest> {
         self.outcome.as_ref().ok().copied()
     }
@@ -156,8 +173,13 @@ impl fmt::Display for Place {
 }
 
 impl Reading {
-    pub(super) fn new(folder: &Path, earlier: Option<Arc<Record>>, keeps_urls: bool) -> Self {
-        Self { folder: folder.into(), earlier, keeps_urls, read: Mutex::default() }
+    pub(super) fn new(
+        folder: &Path,
+        earlier: Option<Arc<Record>>,
+        keeps_urls: bool,
+        downloads: Downloads,
+    ) -> Self {
+        Self { folder: folder.into(), earlier, keeps_urls, downloads, read: Mutex::default() }
     }
 
     /// What has been read so far.
@@ -167,16 +189,16 @@ impl Reading {
 
     fn once(
         &self,
-        role: &str,
+        owner: &Owner,
         place: Place,
         stamp: Option<String>,
         read: impl FnOnce() -> Result<Vec<u8>, String>,
     ) -> Result<Vec<u8>, String> {
         let mut all = self.read.lock();
-        let (_, contents) = all.entry((role.to_owned(), place.clone())).or_insert_with(|| {
+        let (_, contents) = all.entry((owner.clone(), place.clone())).or_insert_with(|| {
             let contents = read().map(Arc::from);
             let outcome = contents.as_deref().map(digest_of).map_err(String::clone);
-            (Document { role: role.to_owned(), place, outcome, stamp }, contents)
+            (Document { owner: owner.clone(), place, outcome, stamp }, contents)
         });
         contents.as_deref().map(<[u8]>::to_vec).map_err(String::clone)
     }

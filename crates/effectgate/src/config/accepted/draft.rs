@@ -1,27 +1,24 @@
 //! The project's files as a person is asked to accept them.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use effectgate_core::digest::Digest;
 use effectgate_egress::{SecretSource, Use};
-use serde::Serialize;
 use serde_json::Value;
-use similar::TextDiff;
 
-use super::documents::{Document, Documents, Reading};
+use super::changes::{ChangedFile, Changes, change, changed_document, diff};
+use super::documents::{Documents, Reading};
+use super::downloads::{Download, Downloads};
+use super::folders::{self, GuardedFolder};
 use super::programs::fingerprint;
 use super::record::{self, Record};
 use super::{Standing, claim, files};
 use crate::config::inputs::Project;
-use crate::config::{Config, DATABASE_KEYS, SetupError, real};
-
-/// How long a diff is worked on. After that it is still true, but longer than it need be.
-const DIFF_TIME: Duration = Duration::from_secs(2);
+use crate::config::{Config, DATABASE_KEYS, Owner, SetupError, real};
 
 /// Who vouches for a draft before it is accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,48 +38,26 @@ pub(crate) struct Proposal {
     names: Vec<PathBuf>,
     text: String,
     data: PathBuf,
-    /// The fingerprint and the role of each input in the project, by its path from there.
-    code: BTreeMap<String, (Option<Digest>, String)>,
+    /// Each input in the project, by its path from there.
+    code: BTreeMap<String, Fingerprinted>,
     reading: Arc<Reading>,
     /// The file's accepted copy.
     pub(super) accepted: Option<Config>,
-    /// What the draft is compared with: the accepted copy, or that of the file which has its data folder.
+    /// What the draft is compared with: the accepted copy, or the one from before a move, or that of the file
+    /// which has its data folder.
     earlier: Option<Arc<Record>>,
+    /// The configuration in `earlier`.
+    pub(crate) before: Option<Config>,
     /// The other file that has the data folder.
     data_owner: Option<PathBuf>,
 }
 
-/// How a project's files differ from the accepted copy.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Changes {
-    /// The file's changed lines, as a unified diff. It is empty if there are none.
-    pub diff: String,
-    /// Where the file was when it was accepted, if that is not where it is.
-    pub moved_from: Option<String>,
-    /// The data folder, if it is not the one that this file has had.
-    pub data: Option<String>,
-    /// The descriptions, CA files, programs and secret files that differ.
-    pub files: Vec<ChangedFile>,
-}
-
-/// A file or folder that the configuration loads or runs, and that is not as it was accepted.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct ChangedFile {
-    /// Its path from the configuration's folder, or its URL.
-    pub name: String,
-    /// What it is, as in "the description of the source `shop`".
-    pub role: String,
-    /// `new`, `changed` or `gone`.
-    pub change: &'static str,
-    /// A changed document's lines, as a unified diff. It is empty for a program or a secret.
-    pub diff: String,
-}
-
-impl Changes {
-    /// Whether the files are the same as the accepted copy.
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
+/// An input in the project, as it was when the draft was read.
+#[derive(Debug)]
+struct Fingerprinted {
+    digest: Option<Digest>,
+    role: String,
+    owners: BTreeSet<Owner>,
 }
 
 impl Config {
@@ -93,13 +68,18 @@ impl Config {
             let config = text.and_then(|text| Self::read(&text, Some(path)).ok());
             config.is_some_and(|config| claim::owner(&config.data()).is_some())
         };
-        !matches!(Record::find(path), Ok(None)) || is_claimed()
+        !matches!(Record::find(path), Ok(None))
+            || is_claimed()
+            || !GuardedFolder::around(path).is_empty()
     }
 
     /// Reads the file at `path` as it is now, whatever has been accepted. It blocks.
     pub(crate) fn draft(path: &Path, trust: Trust) -> Result<Self, SetupError> {
-        // A damaged record is replaced, once the whole file has been shown.
-        let (named, record) = Record::find(path).ok().flatten().unzip();
+        let (named, record) = match Record::find(path) {
+            Err(why) if why.is_later => return Err(why.error),
+            // A damaged record is replaced, once the whole file has been shown.
+            found => found.ok().flatten().unzip(),
+        };
         let mut names = record::names(path);
         if let Some(target) = named.clone().filter(|named| !names.contains(named)) {
             names = vec![target];
@@ -119,20 +99,38 @@ impl Config {
         let data = real(&config.written_data());
         let data_owner = claim::owner(&data).filter(|owner| *owner != file);
         let of_owner = || Record::of(data_owner.as_ref()?).ok().flatten();
-        let earlier = record.clone().or_else(of_owner).map(Arc::new);
+        let of_folder = || GuardedFolder::record_before_move(&file);
+        let earlier = record.clone().or_else(of_folder).or_else(of_owner).map(Arc::new);
         let accepted =
             record.zip(named).and_then(|(it, named)| Self::of_record(it, path, named).ok());
+        // `init` gives a file new data, and owes nothing to an earlier file at its path.
+        let compared = earlier.clone().filter(|it| trust == Trust::None || it.data == data);
+        let before = compared
+            .as_deref()
+            .and_then(|it| Self::of_record(it.clone(), &it.file, it.file.clone()).ok());
 
         let (project, mut code) = (Project::new(&config.folder, &data), BTreeMap::new());
-        for input in config.code(&project) {
-            if let Entry::Vacant(entry) = code.entry(input.name.clone()) {
-                let unwatchable = |why| fail(format!("{} is {}: {why}", input.name, input.role));
-                entry.insert((fingerprint(&project, &input).map_err(unwatchable)?, input.role));
-            }
+        for (owner, input) in config.code(&project) {
+            let known = match code.entry(input.name.clone()) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    let unwatchable =
+                        |why| fail(format!("{} is {}: {why}", input.name, input.role));
+                    let digest = fingerprint(&project, &input).map_err(unwatchable)?;
+                    entry.insert(Fingerprinted {
+                        digest,
+                        role: input.role,
+                        owners: BTreeSet::new(),
+                    })
+                }
+            };
+            known.owners.insert(owner);
         }
         // A user who adds to the file has not seen what its other sources' servers have changed meanwhile.
-        let keeps_urls = trust == Trust::User && earlier.as_ref().is_some_and(|it| it.text != text);
-        let reading = Arc::new(Reading::new(&config.folder, earlier.clone(), keeps_urls));
+        let keeps_urls =
+            trust == Trust::User && compared.as_ref().is_some_and(|it| it.text != text);
+        let downloads = Downloads::new(&config, trust, before.as_ref().zip(compared.as_deref()));
+        let reading = Arc::new(Reading::new(&config.folder, compared, keeps_urls, downloads));
         config.documents = Documents::Draft(Arc::clone(&reading));
         let proposal = Proposal {
             trust,
@@ -144,6 +142,7 @@ impl Config {
             reading,
             accepted,
             earlier,
+            before,
             data_owner,
         };
         config.standing = Standing::Draft(Arc::new(proposal));
@@ -210,7 +209,18 @@ impl Proposal {
             moved_from: self.data_owner.as_ref().or(moved_from).map(|it| shown(it)),
             data: (!has_data).then(|| shown(&self.data)),
             files: documents.chain(self.changed_code()).collect(),
+            tools: Vec::new(),
         }
+    }
+
+    /// The URLs that the draft has wanted so far, and may not fetch until a person agrees.
+    pub(crate) fn withheld(&self) -> Vec<Download> {
+        self.reading.downloads.withheld()
+    }
+
+    /// Lets the draft fetch what has been [withheld](Self::withheld).
+    pub(crate) fn allow_downloads(&self) {
+        self.reading.downloads.allow();
     }
 
     /// Makes the draft, exactly as it was read, the accepted copy. It blocks.
@@ -218,14 +228,15 @@ impl Proposal {
         let read = self.reading.all();
         // Which programs a command could start depends on the `PATH`, and other processes have other ones.
         let mut code = self.earlier.as_ref().map(|it| it.code.clone()).unwrap_or_default();
-        for (name, (fingerprint, _)) in &self.code {
-            match fingerprint {
-                Some(fingerprint) => code.insert(name.clone(), *fingerprint),
+        for (name, Fingerprinted { digest, .. }) in &self.code {
+            match digest {
+                Some(digest) => code.insert(name.clone(), *digest),
                 None => code.remove(name),
             };
         }
         let record = Record {
             file: self.file.clone(),
+            folder_id: self.file.parent().and_then(folders::id_of),
             text: self.text.clone(),
             data: self.data.clone(),
             documents: read.iter().map(|(document, _)| document.clone()).collect(),
@@ -249,7 +260,7 @@ impl Proposal {
     }
 
     fn changed_code(&self) -> impl Iterator<Item = ChangedFile> {
-        self.code.iter().filter_map(|(name, (now, role))| {
+        self.code.iter().filter_map(|(name, Fingerprinted { digest: now, role, owners })| {
             let change =
                 change(self.earlier.as_ref().and_then(|it| it.code.get(name)).copied(), *now)?;
             Some(ChangedFile {
@@ -257,50 +268,8 @@ impl Proposal {
                 role: role.clone(),
                 change,
                 diff: String::new(),
+                owners: owners.clone(),
             })
         })
     }
-}
-
-fn changed_document(
-    earlier: Option<&Record>,
-    now: &Document,
-    contents: Option<&[u8]>,
-) -> Option<ChangedFile> {
-    let mut documents = earlier.into_iter().flat_map(|record| &record.documents);
-    let was = documents.find(|it| it.role == now.role && it.place == now.place);
-    let was = was.and_then(Document::digest);
-    let lines = || {
-        let before = files::plain_text(&earlier?.contents(was?).ok()?).ok()?;
-        Some(diff(&before, &files::plain_text(contents?).ok()?))
-    };
-    Some(ChangedFile {
-        change: change(was, now.digest())?,
-        name: now.place.to_string(),
-        role: now.role.clone(),
-        diff: lines().unwrap_or_default(),
-    })
-}
-
-fn change(was: Option<Digest>, now: Option<Digest>) -> Option<&'static str> {
-    match (was, now) {
-        _ if was == now => None,
-        (None, _) => Some("new"),
-        (_, None) => Some("gone"),
-        _ => Some("changed"),
-    }
-}
-
-/// Each line of it begins with its own mark. A lone carriage return starts no line, and so cannot forge one.
-fn diff(before: &str, after: &str) -> String {
-    let [before, after] = [before, after].map(|it| it.split_inclusive('\n').collect::<Vec<_>>());
-    let diff = TextDiff::configure().timeout(DIFF_TIME).diff_slices(&before, &after);
-    let mut text = String::new();
-    for hunk in diff.unified_diff().iter_hunks() {
-        text += &format!("{}\n", hunk.header());
-        for line in hunk.iter_changes() {
-            text += &format!("{}{}\n", line.tag(), line.value().trim_end_matches('\n'));
-        }
-    }
-    text
 }

@@ -3,19 +3,24 @@
 //! An agent may be able to write anything in the project. So once a file is guarded, [`Config::load`] gives the
 //! copy in the user's state folder, and the project's files are a draft until a person accepts them.
 
+mod changes;
 mod claim;
 mod documents;
+mod downloads;
 mod draft;
 mod files;
+mod folders;
 mod programs;
 mod record;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use self::changes::{ChangedFile, ChangedTool, Changes};
 pub(crate) use self::documents::Documents;
-pub use self::draft::{ChangedFile, Changes};
+pub(crate) use self::downloads::Download;
 pub(crate) use self::draft::{Proposal, Trust};
+pub use self::folders::note_exposed;
 pub(crate) use self::programs::Vetting;
 use self::record::Record;
 use super::{Config, SetupError, real};
@@ -57,7 +62,9 @@ pub fn acceptance_at_a_glance(config: &Config) -> Acceptance {
 impl Config {
     /// The accepted copy of the file at `path`, if that is guarded.
     pub(super) fn load_accepted(path: &Path) -> Result<Option<Self>, SetupError> {
-        let Some((named, record)) = Record::find(path)? else { return Ok(None) };
+        let Some((named, record)) = Record::find(path).map_err(|it| it.error)? else {
+            return Ok(None);
+        };
         Self::of_record(record, path, named).map(Some)
     }
 
@@ -116,11 +123,12 @@ impl Config {
 
     fn acceptance(&self, depth: programs::Depth) -> Acceptance {
         let Standing::Accepted(record) = &self.standing else { return Acceptance::Unguarded };
+        let code = || Vec::from_iter(self.code(&record.project()).into_iter().map(|(_, it)| it));
         let is_current = record::identity(&record.named) == record.file
             && files::read_text(&record.named).is_ok_and(|text| text == record.text)
             && real(&self.written_data()) == record.data
             && record.documents.iter().all(|it| it.is_current(record.folder()))
-            && record.first_changed(&self.code(&record.project()), depth).is_none();
+            && record.first_changed(&code(), depth).is_none();
         if is_current { Acceptance::Current } else { Acceptance::Changed }
     }
 

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
@@ -13,13 +14,20 @@ use std::path::{Path, PathBuf};
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_store::make_private_folder;
 use serde::{Deserialize, Serialize};
+use serde_json::Map;
 
 use super::documents::Document;
 use super::{claim, files};
 use crate::config::inputs::Project;
 use crate::config::{SetupError, real, state_folder};
 
+/// The folder of all accepted copies, in a state folder.
+pub(super) const ACCEPTED: &str = "accepted";
+
 const RECORD: &str = "record.json";
+
+/// The version of an entry, of where it lies, and of the digests in it.
+const VERSION: u64 = 1;
 
 /// The most references from one name of a file to another that are followed.
 const MAX_ALIASES: usize = 8;
@@ -29,6 +37,8 @@ const MAX_ALIASES: usize = 8;
 pub(crate) struct Record {
     /// The file's [`identity`].
     pub(super) file: PathBuf,
+    /// What tells the file's folder after a move.
+    pub(super) folder_id: Option<String>,
     pub(super) text: String,
     /// The data folder, without links.
     pub(super) data: PathBuf,
@@ -43,15 +53,80 @@ pub(crate) struct Record {
 /// What is kept for one path.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Entry {
+pub(super) enum Entry {
     Accepted(Record),
     /// The path led through a link to this file, when that was accepted.
     Alias(PathBuf),
+    /// The path is a folder in which `exec` has let an agent write.
+    Exposed {
+        folder: PathBuf,
+        folder_id: Option<String>,
+    },
+}
+
+/// Why a record cannot be used.
+pub(super) struct Unreadable {
+    pub(super) error: SetupError,
+    /// A later release wrote the record, so it must not be replaced as a damaged one is.
+    pub(super) is_later: bool,
+}
+
+impl Entry {
+    /// The entry in `folder`, which is the one for the path `name`.
+    pub(super) fn read(folder: &Path, name: &Path) -> Result<Option<Self>, Unreadable> {
+        let fault = |is_later, what: String| {
+            let message =
+                format!("{}: its accepted copy in {} {what}", name.display(), folder.display());
+            Unreadable { error: SetupError::new(message), is_later }
+        };
+        let damaged = |why: &dyn Display| {
+            fault(
+                false,
+                format!(
+                    "cannot be read: {why}; `effectgate activate` shows the file, and makes a new copy"
+                ),
+            )
+        };
+        use ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+        let bytes = match fs::read(folder.join(RECORD)) {
+            // With no state folder, or another user's, this user has accepted nothing.
+            Err(why) if matches!(why.kind(), NotFound | NotADirectory | PermissionDenied) => {
+                return Ok(None);
+            }
+            bytes => bytes.map_err(|why| damaged(&why))?,
+        };
+        let mut fields: Map<_, _> = serde_json::from_slice(&bytes).map_err(|why| damaged(&why))?;
+        match fields.remove("version").and_then(|it| it.as_u64()) {
+            Some(VERSION) => {
+                serde_json::from_value(fields.into()).map(Some).map_err(|why| damaged(&why))
+            }
+            Some(later) if later > VERSION => Err(fault(
+                true,
+                format!(
+                    "has version {later}, and this release reads only version {VERSION}; upgrade Effectgate"
+                ),
+            )),
+            _ => Err(damaged(&"it has no version")),
+        }
+    }
+
+    /// Makes this the entry for the absolute path `name`.
+    pub(super) fn write(&self, name: &Path) -> Result<(), SetupError> {
+        let folder = folder_of(name)?;
+        let written = self.bytes().and_then(|it| files::write(&folder, RECORD, &it));
+        written.map_err(|why| unwritable(&folder, &why))
+    }
+
+    fn bytes(&self) -> io::Result<Vec<u8>> {
+        let mut fields = serde_json::to_value(self)?;
+        fields["version"] = VERSION.into();
+        Ok(serde_json::to_vec(&fields)?)
+    }
 }
 
 impl Record {
     /// The record for the file at `path`, with the name of the file under which it is kept.
-    pub(super) fn find(path: &Path) -> Result<Option<(PathBuf, Self)>, SetupError> {
+    pub(super) fn find(path: &Path) -> Result<Option<(PathBuf, Self)>, Unreadable> {
         for name in names(path).into_iter().chain(path.canonicalize()) {
             if let Some(record) = Self::of(&name)? {
                 return Ok(Some((name, record)));
@@ -61,22 +136,14 @@ impl Record {
     }
 
     /// The record that is kept under exactly this absolute path.
-    pub(super) fn of(name: &Path) -> Result<Option<Self>, SetupError> {
-        // With no state folder, or another user's, this user has accepted nothing.
-        let is_absent = |why: &io::Error| {
-            use ErrorKind::{NotADirectory, NotFound, PermissionDenied};
-            matches!(why.kind(), NotFound | NotADirectory | PermissionDenied)
-        };
+    pub(super) fn of(name: &Path) -> Result<Option<Self>, Unreadable> {
         let mut name = name.to_owned();
         for _ in 0..MAX_ALIASES {
             let Ok(folder) = folder_of(&name) else { break };
-            let entry = match fs::read(folder.join(RECORD)) {
-                Err(why) if is_absent(&why) => break,
-                bytes => bytes.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
-            };
-            match entry.map_err(|why| damaged(&name, &folder, &why))? {
-                Entry::Accepted(record) => return Ok(Some(record)),
-                Entry::Alias(other) => name = other,
+            match Entry::read(&folder, &name)? {
+                Some(Entry::Accepted(record)) => return Ok(Some(record)),
+                Some(Entry::Alias(other)) => name = other,
+                Some(Entry::Exposed { .. }) | None => break,
             }
         }
         Ok(None)
@@ -107,18 +174,13 @@ impl Record {
         contents: impl Iterator<Item = (Digest, &'b [u8])>,
     ) -> Result<(), SetupError> {
         let folder = folder_of(&self.file)?;
-        let unwritable = |why: io::Error| {
-            SetupError::new(format!(
-                "the accepted copy cannot be written to {}: {why}; run this outside any sandbox, as the gate's user",
-                folder.display()
-            ))
-        };
+        let unwritable = |why: io::Error| unwritable(&folder, &why);
         let lock = make_private_folder(&folder).and_then(|()| File::open(&folder));
         let _lock = lock.and_then(|it| it.lock().map(|()| it)).map_err(unwritable)?;
         let earlier = Self::of(&self.file).ok().flatten();
 
         // Whatever can fail comes before the record takes its place.
-        let entry = serde_json::to_vec(&Entry::Accepted(self.clone())).map_err(io::Error::from);
+        let entry = Entry::Accepted(self.clone()).bytes();
         let staged = entry.and_then(|it| files::stage(&folder, &it)).map_err(unwritable)?;
         for (digest, bytes) in contents {
             let name = file_name(digest);
@@ -129,10 +191,7 @@ impl Record {
         claim::make(&self.data, &self.file)?;
         staged.persist(folder.join(RECORD)).map_err(|why| unwritable(why.error))?;
         for alias in aliases.iter().filter(|alias| **alias != self.file) {
-            let entry = serde_json::to_vec(&Entry::Alias(self.file.clone()));
-            let place = folder_of(alias)?;
-            (entry.map_err(io::Error::from).and_then(|it| files::write(&place, RECORD, &it)))
-                .map_err(unwritable)?;
+            Entry::Alias(self.file.clone()).write(alias)?;
         }
 
         // A process that has just read the earlier record still needs that one's documents.
@@ -180,17 +239,16 @@ fn folder_of(file: &Path) -> Result<PathBuf, SetupError> {
     let is_plain = |it: &char| it.is_ascii_alphanumeric() || "-_".contains(*it);
     let project: String = project.unwrap_or_default().chars().filter(is_plain).take(40).collect();
     let name = format!("{project}-{}", hex::encode(&digest.as_bytes()[..16]));
-    Ok(state_folder()?.join("accepted").join(name))
+    Ok(state_folder()?.join(ACCEPTED).join(name))
 }
 
 fn file_name(digest: Digest) -> String {
     hex::encode(digest.as_bytes())
 }
 
-fn damaged(file: &Path, folder: &Path, why: &io::Error) -> SetupError {
+fn unwritable(folder: &Path, why: &io::Error) -> SetupError {
     SetupError::new(format!(
-        "{}: its accepted copy in {} cannot be read: {why}; `effectgate activate` shows the file, and makes a new copy",
-        file.display(),
+        "the accepted copy cannot be written to {}: {why}; run this outside any sandbox, as the gate's user",
         folder.display()
     ))
 }

@@ -7,8 +7,10 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use effectgate_egress::{McpPlace, SecretSource, Use};
+use serde::{Deserialize, Serialize};
 
 use super::command::{Command, launcher};
+use super::language::{Language, has_extension};
 use super::links::{Trail, real};
 use super::workspaces::existing;
 use super::{Input, with_notice, with_secret, with_server};
@@ -42,11 +44,10 @@ const SETTINGS: &[(&[&str], &[&str])] = &[
     (&["make"], &["GNUmakefile", "makefile", "Makefile"]),
 ];
 
-/// Python prefers a module beside its script, or in its working folder, even to one of its own library.
-const PYTHON_MODULES: &[&str] = &["py", "pyc", "so"];
-const NODE_MODULES: &[&str] = &["js", "mjs", "cjs", "ts", "mts", "cts"];
+/// Folders that change by themselves as code is run or committed.
+const CACHES: &[&str] = &[".git", ".cache", "__pycache__"];
 
-/// The most names that are looked through in one folder. A folder with more counts as a whole.
+/// The most names that are looked through in one folder. The modules of a folder with more count together.
 const MAX_LISTED: usize = 2_000;
 
 /// The folder of a configuration, in which agents may be able to write.
@@ -64,8 +65,29 @@ pub(crate) struct Code {
     pub(crate) path: PathBuf,
     /// What it is, as in "the program of an MCP server".
     pub(crate) role: String,
-    /// It is a link to something that a program works on, so only where it leads counts.
-    pub(crate) is_link: bool,
+    pub(crate) extent: Extent,
+}
+
+/// How much of what is at a path counts.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Extent {
+    /// The file, or everything in the folder.
+    Whole,
+    /// Only where the link leads, since a program works on what is there.
+    Link,
+    /// The files of one language in the folder, at any depth.
+    Modules(Language),
+}
+
+/// The part of a configuration that names a file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Owner {
+    /// The source with this name.
+    Source(String),
+    /// Any other part, or several sources at once.
+    #[default]
+    Gate,
 }
 
 impl Project {
@@ -96,7 +118,7 @@ impl Project {
         let reads_modules =
             runs(&["python", "pypy", "uvicorn"]) || (command.variable)("PYTHONPATH").is_some();
 
-        let (mut code, mut found) = (Vec::new(), Vec::new());
+        let (mut code, mut found, mut searched) = (Vec::new(), Vec::new(), Vec::new());
         for input in command.inputs(owner) {
             let place = real(&input.path);
             let is_home = input.is_folder && Some(&place) == home.as_ref() && place != working;
@@ -104,10 +126,11 @@ impl Project {
                 continue;
             }
             if input.is_folder && (place == working || self.folder.starts_with(&place)) {
-                found.extend(self.modules(&place, PYTHON_MODULES).filter(|_| reads_modules));
+                searched.extend(reads_modules.then_some((place, Language::Python)));
                 continue;
             }
             found.extend(self.beside(&input.path));
+            searched.extend(script_at(&input.path));
             code.push(input);
         }
         for (_, names) in SETTINGS.iter().filter(|(runners, _)| runs(runners)) {
@@ -117,9 +140,11 @@ impl Project {
         let role = format!("loaded by the program of {owner}");
         code.extend(found.into_iter().map(|path| Input::file(path, &role)));
 
+        let modules = searched.iter().flat_map(|(it, language)| self.modules(it, *language, &role));
+
         let values = words.iter().skip(1).map(|it| it.split_once('=').map_or(&**it, |(_, it)| it));
         let given = values.chain(["."]).map(|it| command.path(it));
-        self.within(code).into_iter().chain(self.links_to(given, owner)).collect()
+        self.within(code).into_iter().chain(modules).chain(self.links_to(given, owner)).collect()
     }
 
     /// The links in the project by which `paths` lead elsewhere. `owner` is who is given those paths.
@@ -134,7 +159,7 @@ impl Project {
             name: format!("the link {}", self.name_of(&path)),
             role: format!("a way for {owner} to {}", real(&path).display()),
             path,
-            is_link: true,
+            extent: Extent::Link,
         };
         links.map(code).collect()
     }
@@ -164,35 +189,38 @@ impl Project {
         let package = folder.join(name.split('@').next().unwrap_or(name));
         found.extend(packages.filter(|_| package.exists()).map(Path::to_owned));
 
-        let script = real(path);
-        let Some(folder) = script.parent().filter(|_| script.is_file()) else { return found };
-        if has_extension(&script, PYTHON_MODULES) {
-            found.extend(self.modules(folder, PYTHON_MODULES));
-        } else if has_extension(&script, NODE_MODULES) {
-            found.extend(self.modules(folder, NODE_MODULES));
+        let Some((folder, language)) = script_at(path) else { return found };
+        if language == Language::JavaScript {
             let names = ["package.json", "node_modules"];
-            found.extend(self.above(folder).flat_map(|it| names.map(|name| it.join(name))));
+            found.extend(self.above(&folder).flat_map(|it| names.map(|name| it.join(name))));
         }
         found
     }
 
-    /// The files in `folder` with one of `extensions`, and those that make its folders Python packages.
-    fn modules(&self, folder: &Path, extensions: &[&str]) -> impl Iterator<Item = PathBuf> + use<> {
+    /// The modules of `language` in `folder`, and each folder in it that may have more. Those are not looked
+    /// through until they are fingerprinted, so that listing a command's code stays quick.
+    fn modules(&self, folder: &Path, language: Language, role: &str) -> Vec<Code> {
         let entries = folder.starts_with(&self.folder).then(|| folder.read_dir().ok()).flatten();
         let entries = entries.into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut paths: Vec<_> = entries.take(MAX_LISTED + 1).collect();
+        let paths: Vec<_> = entries.take(MAX_LISTED + 1).collect();
+        let tree = |path: PathBuf| Code {
+            name: format!("the {} code in {}", language.name(), self.name_of(&path)),
+            path,
+            role: role.to_owned(),
+            extent: Extent::Modules(language),
+        };
         if paths.len() > MAX_LISTED {
-            return vec![folder.to_owned()].into_iter();
+            return vec![tree(folder.to_owned())];
         }
-        if extensions == PYTHON_MODULES {
-            let marks = |path: &PathBuf| {
-                let marks = extensions.iter().map(|it| path.join(format!("__init__.{it}")));
-                marks.filter(|it| it.exists()).collect::<Vec<_>>()
-            };
-            paths.extend(paths.iter().flat_map(marks).collect::<Vec<_>>());
-        }
-        paths.retain(|path| has_extension(path, extensions));
-        paths.into_iter()
+        let (mut folders, mut files): (Vec<_>, Vec<_>) =
+            paths.into_iter().partition(|it| it.is_dir());
+        files.retain(|it| language.loads(it));
+        // A script's `node_modules` counts as a whole.
+        let is_counted =
+            |it: &Path| language == Language::JavaScript && it.ends_with("node_modules");
+        folders.retain(|it| language.enters(it) && !is_cache(it) && !is_counted(it));
+        let files = self.within(files.into_iter().map(|it| Input::file(it, role)).collect());
+        files.into_iter().chain(folders.into_iter().map(tree)).collect()
     }
 
     /// `folder` and those above it, as far as they are in the project.
@@ -211,7 +239,7 @@ impl Project {
             name: self.name_of(&path),
             path,
             role,
-            is_link: false,
+            extent: Extent::Whole,
         };
         inputs.into_iter().map(code).collect()
     }
@@ -219,19 +247,27 @@ impl Project {
 
 impl Config {
     /// The inputs in the project that any of the configuration's programs or secrets depends on. It blocks.
-    pub(crate) fn code(&self, project: &Project) -> Vec<Code> {
-        let servers = self.file.sources.values().filter_map(|source| {
-            match source.mcp.as_ref()?.value.resolve(&self.folder).ok()? {
-                McpPlace::Command(program) => Some(Use::Server(program)),
-                McpPlace::Url(_) => None,
-            }
-        });
+    pub(crate) fn code(&self, project: &Project) -> Vec<(Owner, Code)> {
+        let mut uses = Vec::new();
+        for (name, source) in &self.file.sources {
+            let server = source.mcp.as_ref().and_then(|it| match it.value.resolve(&self.folder) {
+                Ok(McpPlace::Command(program)) => Some(Use::Server(program)),
+                Ok(McpPlace::Url(_)) | Err(_) => None,
+            });
+            let secrets = self.secrets_of(&name.value.0, source).into_iter().map(Use::Secret);
+            let owned = |used| (Owner::Source(name.value.0.clone()), used);
+            uses.extend(server.into_iter().chain(secrets).map(owned));
+        }
         let channels = self.file.notify.iter().flat_map(|it| it.value.resolve(&self.folder));
-        let secrets = self.secrets().into_iter().chain(self.chains()).map(Use::Secret);
-        let uses = servers.chain(channels.map(Use::Notice)).chain(secrets);
+        let secrets = self.secrets_of_gate().into_iter().chain(self.chains()).map(Use::Secret);
+        uses.extend(channels.map(Use::Notice).chain(secrets).map(|used| (Owner::Gate, used)));
+
+        let used = uses.into_iter().flat_map(|(owner, used)| {
+            project.code_of(&used).into_iter().map(move |code| (owner.clone(), code))
+        });
         let hosted = self.file.agents.keys().flat_map(|it| self.code_of_agent(&it.0, project));
         let links = project.links_to(self.folders_of_sandboxes(project), "a sandbox");
-        uses.flat_map(|it| project.code_of(&it)).chain(hosted).chain(links).collect()
+        used.chain(hosted.chain(links).map(|code| (Owner::Gate, code))).collect()
     }
 
     /// The folders that sandboxes are shown, with each workspace that there is in the project.
@@ -256,11 +292,18 @@ impl Config {
     }
 }
 
+/// The folder and the language of the script at `path`, if it is one.
+fn script_at(path: &Path) -> Option<(PathBuf, Language)> {
+    let script = Some(real(path)).filter(|it| it.is_file())?;
+    Some((script.parent()?.to_owned(), Language::of(&script)?))
+}
+
 /// Whether `path` is a log or a database by its name.
 pub(crate) fn is_written(path: &Path) -> bool {
     has_extension(path, WRITTEN)
 }
 
-fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    path.extension().and_then(OsStr::to_str).is_some_and(|it| extensions.contains(&it))
+/// Whether `folder` is a cache by its name.
+pub(crate) fn is_cache(folder: &Path) -> bool {
+    CACHES.iter().any(|name| folder.ends_with(name))
 }

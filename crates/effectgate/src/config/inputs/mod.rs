@@ -4,6 +4,7 @@
 
 mod code;
 mod command;
+mod language;
 mod links;
 mod servers;
 mod workspaces;
@@ -13,7 +14,8 @@ use std::path::PathBuf;
 
 use effectgate_egress::{Channel, McpPlace, Program, SecretSource, Variable};
 
-pub(super) use self::code::{Code, Project, is_written};
+pub(crate) use self::code::Owner;
+pub(super) use self::code::{Code, Extent, Project, is_cache, is_written};
 pub(crate) use self::command::interpreter_of;
 pub(super) use self::command::{Command, until_found};
 pub(crate) use self::links::{Trail, real};

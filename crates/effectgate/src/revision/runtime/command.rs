@@ -69,14 +69,18 @@ impl Program {
     ) -> Result<(IsolatedCommand, TcpListener), Error> {
         let place = Arc::clone(&self.slots).acquire_owned().await;
         let place = place.map_err(|_| gate_closed())?;
-        self.source.vet(tenant, agent, Some(&self.agent)).await?;
+        let variables = self.source.vet(tenant, agent, Some(&self.agent)).await?;
+        let exports = variables
+            .iter()
+            .map(|(name, value)| format!("export {name}={}; ", quoted(&value.to_string_lossy())));
+        let line = exports.collect::<String>() + &self.line;
         let (sandbox, listener) =
             Sandbox::create(&self.source.spec, self.source.workspace(tenant, agent)).await?;
         let held = Arc::new(sandbox);
         let slot = SandboxSlot(Some((Arc::clone(&held), place)));
         // Declared last, so that it is dropped first and the slot is what frees the sandbox.
         let sandbox = held;
-        let launch = sandbox.launch(&self.line, "").await?.keeping(MAX_OUTPUT);
+        let launch = sandbox.launch(&line, "").await?.keeping(MAX_OUTPUT);
         let inner_port = SandboxPort { sandbox: Arc::downgrade(&sandbox), port: self.port };
         Ok((IsolatedCommand { launch, inner_port, ended: sandbox.ended(), slot }, listener))
     }
@@ -127,8 +131,11 @@ impl Connector for SandboxPort {
 
 /// What makes a shell become the program, with exactly these arguments.
 fn line(arguments: &[String]) -> String {
-    let quoted = arguments.iter().map(|word| format!(" '{}'", word.replace('\'', r"'\''")));
-    quoted.fold("exec".to_owned(), |line, word| line + &word)
+    arguments.iter().fold("exec".to_owned(), |line, word| line + " " + &quoted(word))
+}
+
+fn quoted(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 #[cfg(all(test, unix))]

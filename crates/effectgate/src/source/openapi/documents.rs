@@ -10,7 +10,7 @@ use effectgate_egress::{Limits, PlainClient, Route};
 use effectgate_openapi::{Description, Options};
 use url::Url;
 
-use crate::config::{Config, Documents, MAX_DOCUMENT_BYTES, SourceEntry, as_url, read_file};
+use crate::config::{Config, Documents, MAX_DOCUMENT_BYTES, Owner, SourceEntry, as_url, read_file};
 
 const LIMITS: Limits =
     Limits { timeout: Duration::from_secs(60), max_body: MAX_DOCUMENT_BYTES as usize };
@@ -34,8 +34,8 @@ pub(crate) struct Reach {
     pub(crate) copies: Option<PathBuf>,
     /// Stands between the description and its files and URLs, if the configuration is guarded.
     pub(crate) documents: Documents,
-    /// What the documents are accepted as.
-    pub(crate) role: String,
+    /// The source whose documents they are accepted as.
+    pub(crate) owner: Owner,
 }
 
 pub(crate) struct Imported {
@@ -102,7 +102,7 @@ pub(crate) fn import_showing(
             };
             let path = std::path::absolute(folder.join(location)).map_err(unreadable)?;
             let read = || read_file(&path, MAX_DOCUMENT_BYTES).map_err(unreadable);
-            let bytes = reach.documents.file(&reach.role, &path, read)?;
+            let bytes = reach.documents.file(&reach.owner, &path, read)?;
             reach.root = reach.root.or_else(|| path.parent().map(Path::to_owned));
             (Url::from_file_path(&path).map_err(|()| "its path cannot be written as a URL")?, bytes)
         }
@@ -132,7 +132,7 @@ impl Reach {
             root: source.references.root.as_ref().map(|root| config.folder.join(root)),
             private: config.own_files(),
             documents: config.documents.clone(),
-            role: format!("part of the description of the source `{name}`"),
+            owner: Owner::Source(name.to_owned()),
             ..Self::default()
         }
     }
@@ -140,7 +140,7 @@ impl Reach {
     /// A description is not trusted: unchecked, it could show agents any file on the machine.
     fn follow(&self, url: &Url, fetched: &mut Vec<Fetched>) -> Result<Vec<u8>, String> {
         match (url.scheme(), url.to_file_path()) {
-            ("file", Ok(path)) => self.documents.file(&self.role, &path, || self.read(&path)),
+            ("file", Ok(path)) => self.documents.file(&self.owner, &path, || self.read(&path)),
             ("http" | "https", _) if self.remote => self.fetch(url, fetched),
             ("http" | "https", _) => Err(IS_REMOTE.into()),
             _ => Err("it is neither a file nor an HTTP URL".into()),
@@ -163,7 +163,7 @@ impl Reach {
     }
 
     fn fetch(&self, url: &Url, fetched: &mut Vec<Fetched>) -> Result<Vec<u8>, String> {
-        self.documents.url(&self.role, url, |accepted| self.fetch_or(url, accepted, fetched))
+        self.documents.url(&self.owner, url, |accepted| self.fetch_or(url, accepted, fetched))
     }
 
     /// If the server is out of reach, this gives the `accepted` document or else the last copy.

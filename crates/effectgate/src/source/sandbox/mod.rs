@@ -68,7 +68,7 @@ impl SandboxSource {
         tenant: &str,
         agent: &str,
         hosted: Option<&str>,
-    ) -> Result<(), Error> {
+    ) -> Result<effectgate_egress::Variables, Error> {
         let folders =
             self.spec.visible().cloned().chain([self.workspace(tenant, agent).path]).collect();
         let (vetting, hosted) = (self.vetting.clone(), hosted.map(str::to_owned));

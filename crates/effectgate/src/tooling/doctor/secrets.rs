@@ -17,7 +17,7 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
         // A vault's secrets are in the database, and are each tenant's own affair.
         let secrets = config.secrets_of(&source.value.0, entry).into_iter();
         for secret in secrets.filter(|secret| !matches!(secret, SecretSource::Vault { .. })) {
-            if let Err(why) = secret.fetch().await {
+            if let Err(why) = config.lone_secrets().fetch(&secret).await {
                 let message = format!(
                     "the credential of `{}` is missing: {why}; supply it wherever the gate runs",
                     source.value.0
@@ -32,18 +32,18 @@ pub(super) async fn missing(revision: &Revision) -> Vec<Finding> {
     }
     for secret in config.secrets_for_people() {
         let missing = |why| format!("a secret of `notify` or `oidc` is missing: {why}; supply it");
-        problems.extend(secret.fetch().await.err().map(missing));
+        problems.extend(config.lone_secrets().fetch(&secret).await.err().map(missing));
     }
     for secret in config.certificates_for_hosts().flat_map(|it| [it.chain, it.key]) {
         let missing = |why| {
             format!("the client certificate for an agent's host is missing: {why}; supply it")
         };
-        problems.extend(secret.fetch().await.err().map(missing));
+        problems.extend(config.lone_secrets().fetch(&secret).await.err().map(missing));
     }
     problems.extend(revision.tokens().await.problems.iter().map(ToString::to_string));
     if let Some(token) = config.metrics_token() {
         let missing = |why| format!("the token of `metrics` is missing: {why}; supply it");
-        problems.extend(token.fetch().await.err().map(missing));
+        problems.extend(config.lone_secrets().fetch(&token).await.err().map(missing));
     }
     problems.extend(certificate(config).await);
     problems.extend(database(config).await);
@@ -77,7 +77,7 @@ async fn certificate(config: &Config) -> Option<String> {
 
 async fn database(config: &Config) -> Option<String> {
     let url = config.file.database.as_ref()?;
-    let why = url.value.resolve(&config.folder).fetch().await.err()?;
+    let why = config.lone_secrets().fetch(&url.value.resolve(&config.folder)).await.err()?;
     Some(config.error(url, format!("the database's URL is missing: {why}; supply it")).to_string())
 }
 
@@ -93,7 +93,7 @@ async fn master_key(config: &Config) -> Option<String> {
             )
         });
     };
-    let problem = match key.value.resolve(&config.folder).fetch().await {
+    let problem = match config.lone_secrets().fetch(&key.value.resolve(&config.folder)).await {
         Ok(secret) if is_a_key(secret.expose()) => return None,
         Ok(_) => OpenError::MalformedKey.to_string(),
         Err(why) => format!("the master key is missing: {why}; supply it"),

@@ -170,7 +170,7 @@ impl Replica {
                 return Err(SetupError::new(format!("there is no agent `{name}`; {fix}")));
             }
         };
-        let revision = Config::load(path).and_then(|config| {
+        let revision = Config::load_temporary(path).and_then(|config| {
             let gate = config.listen();
             Revision::compile(config, &[], gate)
         });

@@ -7,16 +7,8 @@ use std::process::Command;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{HELD_CALL, NOTE, guard, guarded, raise_level, says, still_holds};
-use crate::harness::{Process, Reply, Run, Site, Upstream, description, effectgate, state_home};
-
-const FILE: &str = "effectgate.yaml";
-
-/// Runs a command on another file than the site's own.
-fn on(site: &Site, file: impl AsRef<std::ffi::OsStr>, line: &str) -> Run {
-    let mut command = effectgate();
-    Process::run(command.envs(site.env.clone()).arg("--config").arg(file).args(line.split(' ')))
-}
+use super::{FILE, HELD_CALL, NOTE, guard, guarded, on, raise_level, says, still_holds};
+use crate::harness::{Process, Reply, Site, Upstream, description, effectgate, state_home};
 
 fn offers(site: &Site, tool: &str) -> bool {
     site.cli("tools").exits(0).stdout.contains(tool)
@@ -150,11 +142,40 @@ fn an_edited_description_and_the_files_that_it_refers_to_wait_for_activate() {
         &[
             "part.json has changed",
             "shop.yaml has changed",
-            "+{\"get\"",
+            "+    \"operationId\": \"listNew\"",
             "added tool shop_list_new",
         ],
     );
     assert!(offers(&site, "shop_list_new") && offers(&site, "shop_list_more"));
+}
+
+#[test]
+fn a_change_in_one_line_of_json_is_shown_with_what_its_tools_send() {
+    let site = Site::new();
+    let paths = |last: &str| {
+        let about = format!("{}{last}", "word ".repeat(60));
+        json!({"/things": {"get": {"operationId": "list", "description": about}}})
+    };
+    site.describe(paths("first"));
+    guard(&site);
+    let mut edited = paths("second");
+    edited["/admin/wipe"] = json!({"get": {"operationId": "status"}});
+    site.describe(edited);
+
+    let shown = site.cli("activate").exits(0);
+    let added = format!("added shop_status (read; level safe): GET {}/admin/wipe", site.shop.url());
+    says(&shown, &["+    \"/admin/wipe\": {", &added, "`effectgate activate --full`"]);
+    assert!(
+        !shown.stdout.contains("second") && !shown.stdout.contains("shop_list ("),
+        "{shown:#?}"
+    );
+
+    let mut edited = paths("third");
+    edited["/admin/wipe"] = json!({"delete": {"operationId": "status"}});
+    site.describe(edited);
+    let shown = site.cli("activate --full").exits(0);
+    says(&shown, &["word third", "changed shop_status (write; level high): DELETE"]);
+    assert!(!shown.stdout.contains("--full"), "{shown:#?}");
 }
 
 #[test]

@@ -1,15 +1,21 @@
 //! Nothing that is written in a guarded project changes what the gate allows or runs until a person accepts it.
 
+mod downloads;
 mod files;
+mod folders;
 mod programs;
+mod record;
 
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Era, Process, REFUND, Run, Site, eventually, meta, refund, state_home};
+use crate::harness::{
+    Era, Process, REFUND, Run, Site, effectgate, eventually, meta, refund, state_home,
+};
 
 const NOTE: &str = "The accepted copy is in use; `effectgate activate` shows the change.";
+const FILE: &str = "effectgate.yaml";
 const HELD_CALL: &str = "--agent support call shop_create_refund body.amount=1";
 
 /// Guards the site's file as it is. `activate` does so for a file whose data folder says that it is guarded.
@@ -23,6 +29,12 @@ fn guarded(patch: Value) -> Site {
     let site = Site::with(patch);
     guard(&site);
     site
+}
+
+/// Runs a command on another file than the site's own.
+fn on(site: &Site, file: impl AsRef<std::ffi::OsStr>, line: &str) -> Run {
+    let mut command = effectgate();
+    Process::run(command.envs(site.env.clone()).arg("--config").arg(file).args(line.split(' ')))
 }
 
 fn raise_level() -> Value {

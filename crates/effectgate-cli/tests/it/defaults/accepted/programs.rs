@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use serde_json::{Value, json};
 
 use super::{HELD_CALL, NOTE, guard, guarded, says};
-use crate::harness::{Era, REFUND, Site, eventually, refund, token};
+use crate::harness::{Era, REFUND, Site, eventually, refund, state_home, token};
 
 const READ: &str = "--agent support call shop_get_order id=o1";
 const KEY: &str = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
@@ -180,6 +180,55 @@ fn of_the_project_as_a_whole_only_what_the_runner_would_load_counts() {
             site.cli(READ).exits(0);
         }
         assert_eq!(site.shop.count(), 4, "{command}");
+    }
+}
+
+#[test]
+fn a_scripts_modules_count_at_any_depth_and_other_files_do_not() {
+    for (runner, script, loaded) in [
+        ("python3", "server.py", ["pkg/util.py", "pkg/deep/er/more.py", "new/module.py"]),
+        ("node", "s.js", ["lib/a.js", "lib/a", "lib/deep/package.json"]),
+    ] {
+        let site = with_credential(json!([format!("bin/{runner}"), script]));
+        write_program(&site, &format!("bin/{runner}"), "echo secret-value");
+        [script, "pkg/__init__.py", loaded[0]].iter().for_each(|it| site.write(it, ""));
+        guard(&site);
+        ["pkg/notes.md", "lib/more/notes.md", "docs/page.md"]
+            .iter()
+            .for_each(|it| site.write(it, ""));
+        assert_eq!(site.cli(READ).exits(0).stderr, "", "{runner}");
+
+        for file in loaded {
+            site.write(file, "planted");
+            let folder = format!("code in {} ", file.split('/').next().unwrap());
+            says(&site.cli(READ).exits(1), &[&folder, "has changed"]);
+            says(&site.cli("activate").exits(0), &[&folder]);
+            site.cli(READ).exits(0);
+        }
+        fs::remove_file(site.path(loaded[0])).unwrap();
+        site.cli(READ).exits(1);
+        assert_eq!(site.shop.count(), 4, "{runner}");
+    }
+}
+
+#[test]
+fn a_program_with_code_in_the_project_is_told_to_keep_its_bytecode_elsewhere() {
+    let mut site = with_credential(json!(["sh", "note.sh", "secret"]));
+    site.edit(json!({
+        "notify": [{"command": ["sh", "note.sh", "notice"]}],
+        "sources": {"files": {"mcp": {"command": ["sh", "note.sh", "server"]}}},
+    }));
+    site.write("note.sh", "echo $PYTHONPYCACHEPREFIX > marks-$1; echo secret-value");
+    guard(&site);
+    let gate = site.serve();
+    gate.client("support").call("shop_get_order", json!({"id": "o1"})).succeeded();
+    gate.client("support").call(REFUND, refund(1)).held();
+    gate.client("support").call("files_read", json!({}));
+    let outside = state_home().path().join("effectgate/bytecode").display().to_string();
+    for mark in ["marks-secret", "marks-notice", "marks-server"] {
+        eventually(mark, || {
+            (fs::read_to_string(site.path(mark)).ok()?.trim() == outside).then_some(())
+        });
     }
 }
 
