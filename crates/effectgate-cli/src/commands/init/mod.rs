@@ -54,7 +54,7 @@ pub(super) async fn run(global: &Global, import: &Import, choice: &ClientChoice)
     let (snippet, paste) = match (&new.wrapped, &choice.client) {
         (Some(wrapped), None) => (render::pretty(&wrapped.snippet(entry)), wrapped.replacing()),
         (Some(wrapped), Some(_)) => {
-            (client.snippet(SERVER_NAME, entry), format!("{} {}", client.paste, wrapped.removing()))
+            (client.snippet(SERVER_NAME, entry), client.paste)
         }
         (None, None) => (client.snippet(&new.first_name, entry), client.paste),
         (None, Some(_)) => (client.snippet(SERVER_NAME, entry), client.paste),
@@ -65,7 +65,7 @@ pub(super) async fn run(global: &Global, import: &Import, choice: &ClientChoice)
     steps.extend([
         format!("Start an agent that has a shell like this, so that the gate is its only way out:\n{command} exec -- {agent}"),
         format!("Or connect a client by the snippet below, which does not confine it.\n{paste}"),
-        format!("Reads now flow, and every write waits for you. This lists what waits:\n{command} approve"),
+        format!("Whatever counts as a write now waits for you. This lists what waits:\n{command} approve"),
     ]);
     render::tell(&format!("Wrote {}{}{}", config.display(), new.report, numbered(&steps)));
     render::print(&snippet);

@@ -112,13 +112,13 @@ impl Wrapped {
             true => "",
             false => " Keep the skipped servers, whose calls the gate does not see.",
         };
-        format!("Add its entry to the client's servers. {}{left}", self.removing())
+        format!("Add its entry to the client's servers.{left}")
     }
 
     /// What the client no longer needs.
     pub(super) fn removing(&self) -> String {
         let (path, names) = (self.path.display(), self.moved.join(", "));
-        format!("From {path}, remove these servers and their secrets: {names}.")
+        format!("From {path}, remove these servers and their secrets: {names}. Until then an agent can read those secrets, and go round the gate.")
     }
 }
 
