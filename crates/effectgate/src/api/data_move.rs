@@ -56,6 +56,8 @@ impl DataMove {
                 fs::remove_file(&from).map_err(failure)?;
             }
             relocation.finish().map_err(|why| why.to_string())?;
+            // The new place may lie in a checkout.
+            let _ = fs::write(to.join(".gitignore"), "*\n");
             for gone in [from, old].iter().filter(|it| !it.exists()) {
                 // A service's user may have no state folder, and the move is done all the same.
                 let _ = note_move(gone, &to);

@@ -240,8 +240,8 @@ impl Config {
     fn unreadable(path: &Path, why: &io::Error) -> SetupError {
         let message = match why.kind() {
             io::ErrorKind::NotFound => {
-                "there is no such file; `effectgate init DESCRIPTION` writes one".into()
-            }
+"there is no such file; `effectgate init DESCRIPTION` writes one, and --config names one in another folder".into()
+}
             _ => format!("it cannot be read: {why}"),
         };
         SetupError::in_file(Some(path), None, message)

@@ -69,7 +69,7 @@ pub(in crate::commands) async fn add(global: &Global, import: &Import) -> Outcom
             format!("Then run this once, or on each node whose file is guarded:\n{command} activate"),
         ]),
     }
-    
+
     let variables = new.credentials.variables.iter().filter(|(_, value)| value.is_some());
     let variables: Value = variables.map(|(name, value)| (name.clone(), json!(value))).collect();
     let has_variables = variables != json!({});

@@ -61,7 +61,7 @@ impl NewSources {
     /// What is left to do. `command` is how a command line for the configuration begins.
     pub(super) fn steps(&self, command: &str) -> Vec<String> {
         let removing = self.wrapped.iter().map(Wrapped::removing).collect();
-[self.todo.clone(), self.credentials.steps(command), removing].concat()
+        [self.todo.clone(), self.credentials.steps(command), removing].concat()
     }
 }
 

@@ -122,3 +122,11 @@ fn another_file_that_shared_the_data_is_told_where_it_is() {
     fs::create_dir(site.path(".effectgate")).unwrap();
     other("calls").exits(0);
 }
+
+#[test]
+fn data_that_is_moved_into_the_project_is_kept_out_of_git() {
+    let (site, _) = with_a_held_call();
+    fs::remove_file(site.path(".effectgate/.gitignore")).unwrap();
+    site.cli(&format!("move-data {}", site.path("data").display())).exits(0);
+    assert_eq!(site.read("data/.gitignore"), "*\n");
+}

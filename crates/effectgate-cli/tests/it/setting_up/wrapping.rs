@@ -183,8 +183,8 @@ fn what_cannot_be_wrapped_is_named_with_its_reason_and_left_to_the_client() {
     }
     assert_eq!(keys(&run.json()["mcpServers"]), ["effectgate2"]);
     // Whoever goes on to `exec` must have met this step.
-let before_exec = run.stderr.split("exec --").next().unwrap();
-assert!(before_exec.contains("remove these servers and their secrets: fine."), "{run:#?}");
+    let before_exec = run.stderr.split("exec --").next().unwrap();
+    assert!(before_exec.contains("remove these servers and their secrets: fine."), "{run:#?}");
     assert_eq!(
         project.sources()["fine"]["mcp"]["command"],
         json!(["npx", "-y", "remote", "Authorization:${AUTH}"])

@@ -118,7 +118,9 @@ impl Wrapped {
     /// What the client no longer needs.
     pub(super) fn removing(&self) -> String {
         let (path, names) = (self.path.display(), self.moved.join(", "));
-        format!("From {path}, remove these servers and their secrets: {names}. Until then an agent can read those secrets, and go round the gate.")
+        format!(
+            "From {path}, remove these servers and their secrets: {names}. Until then an agent can read those secrets, and go round the gate."
+        )
     }
 }
 
