@@ -1,5 +1,6 @@
 """Calls from under `exec`, and the gate that serves them."""
 
+import base64
 import json
 import re
 import secrets
@@ -29,6 +30,17 @@ def test_a_request_to_the_sources_own_url_is_held_and_sent_once(project, how):
     assert (write.route, write.json, read.route) == ("POST /refunds", {"amount": 7}, "GET /orders")
     assert write.headers["Authorization"] == f"Bearer {project.credential}"
     assert re.search(r"changed +shop_create_refund", account)
+
+
+def test_on_postgres_the_databases_secrets_stay_outside(project, database):
+    project.env |= {"DATABASE": database, "KEY": base64.b64encode(secrets.token_bytes(32)).decode()}
+    project.config |= {"database": {"env": "DATABASE"}, "master_key": {"env": "KEY"}}
+    project.save()
+    with project.shell() as shell:
+        assert shell.ask(f"echo $DATABASE$KEY; {REFUND}") == "428"
+        project.cli("approve", project.pending()[0]["id"])
+        assert re.search(r"changed +shop_create_refund", shell.end())
+    assert len(project.shop.received) == 1
 
 
 def test_the_agent_has_the_gates_interfaces_but_cannot_decide(project):

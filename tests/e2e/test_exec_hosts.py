@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -154,6 +155,29 @@ def test_a_clients_model_routes_pass_a_source_and_its_telemetry_is_refused(host,
     assert request.headers["Host"] == "api.openai.com"
     assert project.cli("calls")["calls"] == []
     assert project.exec(f"{own} $SHOP/responses").stdout == "200 404"
+
+
+def test_a_websocket_to_the_model_passes_a_source(host, project):
+    move_shop(project, host, "https://api.openai.com/v1")
+
+    class Echo(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(
+                b"HTTP/1.1 101 Go\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n"
+            )
+            self.wfile.write(self.rfile.readline().upper())
+
+    project.shop.RequestHandlerClass = Echo
+    program = r"""import socket, ssl
+host = "api.openai.com"
+plain = socket.create_connection((host, 443))
+link = ssl.create_default_context().wrap_socket(plain, server_hostname=host).makefile("rw")
+link.write("GET /v1/responses HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")
+link.flush()
+while link.readline().strip(): pass
+print("frame", file=link, flush=True)
+print(link.readline(), end="")"""
+    assert project.exec(f"python3 -c '{program}'", "--client", "codex").stdout == "FRAME\n"
 
 
 def use_vendor(project, corpus, name):

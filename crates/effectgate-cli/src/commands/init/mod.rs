@@ -53,7 +53,6 @@ pub(super) async fn run(global: &Global, import: &Import, choice: &ClientChoice)
 
     let (snippet, paste) = match (&new.wrapped, &choice.client) {
         (Some(wrapped), None) => (render::pretty(&wrapped.snippet(entry)), wrapped.replacing()),
-        (Some(wrapped), Some(_)) => (client.snippet(SERVER_NAME, entry), client.paste),
         (None, None) => (client.snippet(&new.first_name, entry), client.paste),
         (_, Some(_)) => (client.snippet(SERVER_NAME, entry), client.paste),
     };
