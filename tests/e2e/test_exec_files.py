@@ -171,6 +171,13 @@ def test_a_file_that_the_person_replaces_is_covered_again(either_project):
     assert re.search(r"/key +.*replace the secret", account)
 
 
+def test_the_command_goes_on_while_the_person_replaces_a_file_again_and_again(project):
+    project.write({".mcp.json": "{}"})
+    with project.shell() as shell:
+        project.outside("for i in $(seq 500); do rm .mcp.json; sleep 0; echo [] > .mcp.json; done")
+        eventually(lambda: shell.ask("test -w .mcp.json || echo covered"))
+
+
 def test_placeholders_stay_until_the_last_command_has_ended_even_after_a_kill(project):
     with project.shell() as first:
         project.exec("true")

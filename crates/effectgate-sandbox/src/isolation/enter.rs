@@ -156,13 +156,14 @@ fn mounter(mounts: Vec<Mount>) -> io::Result<impl Fn() -> rustix::io::Result<()>
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_RECURSIVE
         | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
-    Ok(move || {
-        mounts.iter().try_for_each(|(source, target, is_read_only)| {
-            let tree = open_tree(CWD, source.as_c_str(), copy)?;
-            restrict(&tree, *is_read_only)?;
-            move_mount(&tree, c"", CWD, target.as_c_str(), MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
-        })
-    })
+    let make = move |(source, target, is_read_only): &(CString, CString, bool)| {
+        let tree = open_tree(CWD, source.as_c_str(), copy)?;
+        restrict(&tree, *is_read_only)?;
+        move_mount(&tree, c"", CWD, target.as_c_str(), MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+    };
+    // A file that has just gone is being replaced once more, which the next look at it shows.
+    let unless_gone = |why| if why == Errno::NOENT { Ok(()) } else { Err(why) };
+    Ok(move || mounts.iter().try_for_each(|mount| make(mount).or_else(unless_gone)))
 }
 
 /// Gives a copy of a tree the flags that bubblewrap would otherwise set by its path, which may be a link's.
