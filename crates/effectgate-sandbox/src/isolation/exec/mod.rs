@@ -2,7 +2,7 @@
 //!
 //! It takes the same two steps as a sandbox. One short run of bubblewrap makes the namespaces, in which this
 //! process opens listeners and covers the files that must not change. A second bubblewrap then shows the command
-//! only the folders of its [`Layout`]. That one starts this program again, for the last steps in [`start`].
+//! only the folders of its [`Layout`]. That one starts this program again, for the last steps in `start`.
 
 mod channel;
 mod layout;

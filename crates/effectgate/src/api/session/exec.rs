@@ -17,8 +17,8 @@ use crate::api::gate::Gate;
 use crate::auth::inferred_session::Refused;
 use crate::exec::Exec;
 use crate::features::hosts::ClientHosts;
+use crate::ids;
 use crate::source::connect::CONNECT;
-use crate::{ids, tokens};
 
 /// The most calls that an account has, which are the latest.
 const MAX_CALLS: usize = 10_000;
@@ -61,7 +61,7 @@ pub struct AccountedCall {
 impl ExecSession {
     /// A new session for `exec`.
     pub fn new(exec: &Exec) -> Result<Self, Error> {
-        let (_, secret) = tokens::generate()?;
+        let (_, secret) = crate::tokens::generate()?;
         Ok(Self {
             file: exec.config.file_path(),
             agent: exec.agent.clone(),
