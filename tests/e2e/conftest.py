@@ -205,11 +205,17 @@ def box(open_binary):
 
 
 @pytest.fixture(params=["root", "user"])
-def either_box(request, open_binary):
-    """The same, once with the gate as root and once as an ordinary user."""
+def as_user(request):
+    """Whether the gate runs as an ordinary user. A test runs once as root, and once so."""
     if request.param == "root" and os.geteuid() != 0:
         pytest.skip("only root can run the gate as root")
-    with Box(open_binary, as_user=request.param == "user") as box:
+    return request.param == "user"
+
+
+@pytest.fixture
+def either_box(as_user, open_binary):
+    """The same, once with the gate as root and once as an ordinary user."""
+    with Box(open_binary, as_user=as_user) as box:
         yield box
 
 
@@ -220,12 +226,10 @@ def project(open_binary):
         yield project
 
 
-@pytest.fixture(params=["root", "user"])
-def either_project(request, open_binary):
+@pytest.fixture
+def either_project(as_user, open_binary):
     """A project where `exec` runs once as root, and once as an ordinary user."""
-    if request.param == "root" and os.geteuid() != 0:
-        pytest.skip("only root can run the gate as root")
-    with run_project(open_binary, as_user=request.param == "user") as project:
+    with run_project(open_binary, as_user=as_user) as project:
         yield project
 
 

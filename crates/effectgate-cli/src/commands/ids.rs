@@ -21,6 +21,7 @@ const MAX_NEIGHBOURS: usize = 100;
 
 #[derive(Deserialize)]
 struct Page {
+    /// The listing of calls and that of plans each name their rows after their kind.
     #[serde(alias = "calls", alias = "plans")]
     rows: Vec<Row>,
 }

@@ -103,6 +103,11 @@ impl Identity {
         if let Basis::Issued(issued) = &self.basis { Some(issued) } else { None }
     }
 
+    /// Adds a refusal of `what` to the inferred session's account.
+    pub(crate) fn note_refusal(&self, what: &str, refusal: &Error) {
+        self.inferred_session.iter().for_each(|session| session.note_refusal(what, refusal));
+    }
+
     /// Its attempt, if nobody is watching that run.
     pub(crate) fn unattended(&self) -> Option<&AttemptToken> {
         self.attempt.as_ref().filter(|attempt| attempt.ceiling.is_some())

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 use effectgate_core::digest::Hasher;
 use effectgate_core::secret::Secret;
-use effectgate_store::make_private_folder;
 
-use super::{Config, SetupError, blocking, real, state_folder};
+use super::{Config, SetupError, blocking, make_in_state_folder, real, state_folder};
 
 /// The data folder of a file that names none, from the file's folder.
 pub(crate) const DEFAULT_DATA: &str = ".effectgate";
@@ -49,13 +48,7 @@ impl Config {
 
     /// This gate's own place in the folder `kind` of the user's state folder. It makes that folder.
     pub(crate) fn in_state_folder(&self, kind: &str) -> Result<PathBuf, SetupError> {
-        let folder = state_folder()?.join(kind);
-        make_private_folder(&folder).map_err(|why| {
-            SetupError::new(format!(
-                "{} cannot be made: {why}; set XDG_STATE_HOME to a writable folder",
-                folder.display()
-            ))
-        })?;
+        let folder = make_in_state_folder(kind.as_ref())?;
         let gate = Hasher::new("gate").bytes(real(&self.data()).as_os_str().as_encoded_bytes());
         Ok(folder.join(hex::encode(&gate.finish().as_bytes()[..8])))
     }

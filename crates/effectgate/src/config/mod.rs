@@ -56,6 +56,7 @@ pub(crate) use self::runtime::{
 };
 pub(crate) use self::sandbox::SandboxEntry;
 pub use self::schema::schema;
+pub(crate) use self::state::make_in_state_folder;
 pub use self::state::state_folder;
 pub(crate) use self::tool::*;
 pub(crate) use self::values::*;

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use effectgate_core::digest::Hasher;
 use effectgate_sandbox::exec::{Access, Layout, OWN_FOLDER};
-use effectgate_store::make_private_folder;
 
 use super::git::shared_repository;
 use super::view::{View, add_links};
 use super::{Addresses, Exec, trust};
-use crate::config::{DEFAULT_DATA, SetupError, Spanned, Trail, real, state_folder};
+use crate::config::{
+    DEFAULT_DATA, SetupError, Spanned, Trail, make_in_state_folder, real, state_folder,
+};
 
 /// Where systems have their authorities, for programs that read no variable.
 const SYSTEM_BUNDLES: [&str; 2] =
@@ -138,13 +139,7 @@ impl Exec {
         let project = Hasher::new("project").bytes(self.folder.as_os_str().as_encoded_bytes());
         let project = hex::encode(&project.text(&self.agent).finish().as_bytes()[..16]);
         for path in &client.history {
-            let kept = state_folder()?.join("history").join(&project).join(path);
-            make_private_folder(&kept).map_err(|why| {
-                SetupError::new(format!(
-                    "{} cannot be made: {why}; set XDG_STATE_HOME to a writable folder",
-                    kept.display()
-                ))
-            })?;
+            let kept = make_in_state_folder(&Path::new("history").join(&project).join(path))?;
             layout.home_mounts.insert(path.clone(), (real(&kept), Access::Write));
         }
         Ok(())

@@ -81,7 +81,7 @@ impl ExecSession {
         CertificateAuthority::of(self.authority).map(|it| it.certificate())
     }
 
-    /// The session's network at `gate`, and the URLs of the sources that it has.
+    /// The session's network at `gate`, and where its sources are.
     pub async fn open(&self, gate: &Gate) -> Result<(Network, Vec<HostPort>), Error> {
         let real = |file: Option<PathBuf>| file.as_deref().map(crate::config::real);
         if real(gate.node().revision().config.file_path()) != real(self.file.clone()) {
@@ -92,9 +92,7 @@ impl ExecSession {
         let session = gate.agent(&self.agent)?;
         let network = Network::new(session, self.name(), self.client.clone(), self.authority);
         let principal = network.principal().await?;
-        let urls = principal.revision.catalog.urls(principal.tenant());
-        let addresses = urls.filter_map(|(_, url)| HostPort::of(url)).collect();
-        Ok((network, addresses))
+        Ok((network, principal.revision.catalog.addresses(principal.tenant())))
     }
 
     /// What the session has done so far. The calls come from the database, so those that another gate took count too.

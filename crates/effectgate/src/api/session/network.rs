@@ -122,8 +122,7 @@ impl Network {
 
     /// Adds to the session's account that a connection to `to` has failed, which its client may not say.
     pub fn note_failure(&self, to: &HostPort, failure: &Error) {
-        let sessions = self.session.identity.inferred_session.iter();
-        sessions.for_each(|it| it.note_refusal(&to.to_string(), failure));
+        self.session.identity.note_refusal(&to.to_string(), failure);
     }
 
     pub(super) async fn principal(&self) -> Result<Principal, Error> {
@@ -151,8 +150,7 @@ pub fn proxy_variables(
 ) -> Result<Vec<(String, String)>, SetupError> {
     let (revision, tenant) =
         (session.node().revision(), session.actor().tenant().unwrap_or_default());
-    let sources: Vec<_> =
-        revision.catalog.urls(tenant).filter_map(|(_, url)| HostPort::of(url)).collect();
+    let sources = revision.catalog.addresses(tenant);
     let (host, port) =
         (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
     // A client cannot skip the proxy for only some ports of a host.

@@ -45,8 +45,7 @@ pub async fn translate(session: &Session, request: Proxied) -> Result<CallReques
             .catalog
             .translate(&agent.policy, source, &incoming)
             .inspect_err(|refusal| {
-                let sessions = session.identity.inferred_session.iter();
-                sessions.for_each(|it| it.note_refusal(&format!("{method} {path}"), refusal));
+                session.identity.note_refusal(&format!("{method} {path}"), refusal);
             })?;
         let bytes = weight_of(&arguments);
         let request = CallRequest::new(&tool.policy.name, arguments);

@@ -52,17 +52,16 @@ impl Config {
             (None, _) => return Ok(()),
         };
         let data = data.display();
+        let shown = visible(&clip(&owner.to_string_lossy(), 300)).into_owned();
         Err(self.fault(match self.file_path().map(|it| super::record::identity(&it)) {
             Some(file) if file == owner => format!(
                 "it is guarded, but its accepted copy is not in this user's state folder, so {data} stays closed; give this process the same HOME and XDG_STATE_HOME as your shell, or accept the file with `effectgate activate`"
             ),
             _ if owner.exists() => format!(
-    "its data folder {data} belongs to {}, which still exists. In a worktree or a copy, name that file with --config; `effectgate activate` would take the folder from it",
-    visible(&clip(&owner.to_string_lossy(), 300))
-),
-_ => format!(
-"its data folder {data} belongs to {}; if the project has moved, `effectgate activate` shows how this file differs, and hands the folder over",
-                visible(&clip(&owner.to_string_lossy(), 300))
+                "its data folder {data} belongs to {shown}, which still exists. In a worktree or a copy, name that file with --config; `effectgate activate` would take the folder from it"
+            ),
+            _ => format!(
+                "its data folder {data} belongs to {shown}; if the project has moved, `effectgate activate` shows how this file differs, and hands the folder over"
             ),
         }))
     }

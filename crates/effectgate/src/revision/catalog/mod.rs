@@ -15,7 +15,7 @@ use effectgate_core::policy::{Agent, Selector};
 use effectgate_core::proposal::Proposal;
 use effectgate_core::shape::size;
 use effectgate_core::text::suggest;
-use effectgate_egress::Secrets;
+use effectgate_egress::{HostPort, Secrets};
 use url::Url;
 
 pub use self::discovery::{Hit, Need, ToolDetail, ToolSummary};
@@ -153,6 +153,11 @@ impl Catalog {
     pub(crate) fn urls(&self, tenant: &str) -> impl Iterator<Item = (&str, &Url)> {
         let theirs = self.sources.iter().filter(move |(_, it)| it.tenants.selects(tenant));
         theirs.flat_map(|(name, it)| it.urls.iter().map(move |url| (name.as_str(), url)))
+    }
+
+    /// The hosts and ports of `tenant`'s sources.
+    pub(crate) fn addresses(&self, tenant: &str) -> Vec<HostPort> {
+        self.urls(tenant).filter_map(|(_, url)| HostPort::of(url)).collect()
     }
 
     /// The sources whose tools are discovered, by name: all of them, or those that `tenant` has.
