@@ -5,14 +5,16 @@ import signal
 from support.process import PATIENCE, eventually
 from support.terminal import on_terminal
 
+# A signal may come while it still writes the line before, and `print` fails if it is re-entered.
+# `signal.pause` would miss one that comes just before it.
 REPORTER = """
-import os, signal, sys
-def say(*words): print(*words, flush=True)
+import os, signal, sys, time
+def say(*words): os.write(1, (" ".join(map(str, words)) + "\\n").encode())
 signal.signal(signal.SIGWINCH, lambda *_: say("size", *os.get_terminal_size()))
 signal.signal(signal.SIGINT, lambda *_: (say("interrupted"), sys.exit(5)))
 say("\\x1b[31mred\\x1b[0m", os.environ["TERM"], *os.get_terminal_size(), open("/dev/tty").isatty())
 say("hello", input("name? "))
-while True: signal.pause()
+while True: time.sleep(0.05)
 """
 
 # It types wherever it can.
