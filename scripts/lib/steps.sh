@@ -3,8 +3,9 @@
 
 # start_steps FOLDER: results are kept in a file there, since a background job cannot set variables.
 start_steps() {
-    readonly results=$1/results
+    readonly results=$1/results printed=$1/printed
     : >"$results"
+    : >"$printed"
     background=
 }
 
@@ -20,6 +21,17 @@ step() {
     fi
     printf '%-28s %5d s  %s%s\n' "$name" $((SECONDS - start)) "$outcome" "${why_not:+: $why_not}" |
         tee -a "$results" | sed 's/^/-- /'
+}
+
+# recorded COMMAND...: keeps what a test runner prints, so that the report can name what failed.
+# Unlike a pipeline, it does not wait for a process that a failed test has left behind.
+recorded() {
+    "$@" > >(tee -a "$printed")
+}
+
+# The lines in which pytest and Rust's harness name a failure.
+failed_tests() {
+    grep -aE '^(FAILED|ERROR) tests/|^test .* FAILED$' "$printed" | cut -c -200 | head -n 20 || true
 }
 
 has_passed() {
@@ -46,13 +58,15 @@ stop_background() {
     wait "$background" || true
 }
 
-# Prints the table. Its status is that of the whole run.
+# Prints the table, and last what failed, since a CI service may show only the end of a log.
+# Its status is that of the whole run.
 report() {
     printf '\n== results\n'
     cat "$results"
     printf '%-28s %5d s\n\n' "in all (steps overlap)" "$SECONDS"
     if grep -q ' s  FAILED$' "$results"; then
         echo "FAILED: see above for the output of each step that failed."
+        failed_tests
         return 1
     elif [[ ${CI:-} == true ]] && grep -q ' s  SKIPPED: ' "$results"; then
         echo "FAILED because nothing may be skipped under CI=true."
