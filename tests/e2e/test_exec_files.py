@@ -171,6 +171,37 @@ def test_a_file_that_the_person_replaces_is_covered_again(either_project):
     assert re.search(r"/key +.*replace the secret", account)
 
 
+def test_a_secret_that_the_person_removes_can_be_written_again_later(project):
+    project.config["sources"]["shop"]["auth"] = {"bearer": {"file": "key"}}
+    project.write({"key": "old"})
+    project.save()
+    key = project.folder / "key"
+    with project.shell() as shell:
+        project.outside("rm key")
+        eventually(key.exists)
+        eventually(lambda: shell.ask("test -w key || echo covered"))
+        project.outside("echo new > key")
+        assert shell.ask("cat key") == ""
+        shell.end()
+    assert (key.read_text(), key.stat().st_mode & 0o077) == ("new\n", 0)
+
+    with project.shell() as shell:
+        project.outside("rm key")
+        eventually(key.exists)
+        shell.end()
+    assert not key.exists()
+
+
+def test_the_person_can_go_to_a_branch_without_a_protected_file_and_back(project):
+    project.outside(f"""
+        git init -qb bare; {GIT} commit -qm one --allow-empty
+        git checkout -qb full; git add api.json; {GIT} commit -qm two""")
+    with project.shell():
+        project.outside("git checkout -q bare")
+        eventually((project.folder / "api.json").exists)
+        assert "openapi" in project.outside("git checkout -q full; cat api.json")
+
+
 def test_the_command_goes_on_while_the_person_replaces_a_file_again_and_again(project):
     project.write({".mcp.json": "{}"})
     with project.shell() as shell:

@@ -161,9 +161,13 @@ fn mounter(mounts: Vec<Mount>) -> io::Result<impl Fn() -> rustix::io::Result<()>
         restrict(&tree, *is_read_only)?;
         move_mount(&tree, c"", CWD, target.as_c_str(), MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
     };
+    // The path may have led through an earlier cover, which a replacement from outside has just taken off.
+    let make_twice = move |mount: &_| {
+        make(mount).or_else(|why| if why == Errno::INVAL { make(mount) } else { Err(why) })
+    };
     // A file that has just gone is being replaced once more, which the next look at it shows.
     let unless_gone = |why| if why == Errno::NOENT { Ok(()) } else { Err(why) };
-    Ok(move || mounts.iter().try_for_each(|mount| make(mount).or_else(unless_gone)))
+    Ok(move || mounts.iter().try_for_each(|mount| make_twice(mount).or_else(unless_gone)))
 }
 
 /// Gives a copy of a tree the flags that bubblewrap would otherwise set by its path, which may be a link's.

@@ -32,7 +32,7 @@ use tokio::net::UnixListener;
 use tokio::net::unix::pipe;
 use tokio::process::Child;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{interval, sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 pub use self::channel::{Channel, Entrance};
 pub use self::layout::{Access, Layout, OWN_FOLDER, Protected};
@@ -124,6 +124,8 @@ impl Confinement {
         terminal.as_mut().map(Terminal::relay_input).transpose().map_err(failed)?;
         let forward = |signal| kill_process_group(group, signal).unwrap_or_default();
         let (mut watch, mut is_told_to_end) = (interval(WATCH_PAUSE), false);
+        // A removed file has from one look to the next to come back, so a late look is not made up for.
+        watch.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut grace = Box::pin(sleep(GRACE));
         let status = loop {
             let end_by = tokio::select! {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags, fstat, open};
 
 use super::layout::{Access, EMPTY_FILE, EMPTY_FOLDER, HOME, Layout, Protected};
-use super::placeholder::Placeholders;
+use super::placeholder::{Placeholder, Placeholders};
 use super::staged;
 use crate::isolation::enter::Mount;
 
@@ -55,9 +55,18 @@ impl Mounts {
         let writable = layout.shown.iter().filter(|(_, access)| **access == Access::Write);
         let mut placeholders = Placeholders::within(writable.map(|(folder, _)| folder));
         let mut covers = BTreeMap::<PathBuf, Cover>::new();
-        let hidden = layout.hidden.iter().map(|path| (path, None, Cover::Hidden));
-        let protected = (layout.protected.iter())
-            .map(|Protected { path, placeholder }| (path, placeholder.as_deref(), Cover::ReadOnly));
+        let hidden = layout.hidden.iter().map(|path| {
+            let placeholder =
+                if path.is_file() { Placeholder::Secret } else { Placeholder::Folder };
+            (path, placeholder, Cover::Hidden)
+        });
+        let protected = layout.protected.iter().map(|Protected { path, placeholder }| {
+            (
+                path,
+                placeholder.clone().map_or(Placeholder::Folder, Placeholder::File),
+                Cover::ReadOnly,
+            )
+        });
 
         for (path, placeholder, cover) in hidden.chain(protected) {
             let is_in_hidden = |it: &Path| covers.get(it) == Some(&Cover::Hidden);
@@ -66,7 +75,7 @@ impl Mounts {
                 continue;
             }
             let end = match access {
-                Access::Write => placeholders.reach(root, path, placeholder)?,
+                Access::Write => placeholders.reach(root, path, &placeholder)?,
                 Access::Read if cover == Cover::Hidden && path.exists() => path.clone(),
                 Access::Read => continue,
             };

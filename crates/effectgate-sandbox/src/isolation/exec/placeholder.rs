@@ -17,11 +17,21 @@ const STICKY: u32 = 0o1000;
 const LOCK_TRIES: usize = 200;
 const LOCK_PAUSE: Duration = Duration::from_millis(5);
 
+/// What stands at a missing path.
+#[derive(Clone)]
+pub(super) enum Placeholder {
+    /// It is the usual kind, since git neither commits an empty folder nor stops at one.
+    Folder,
+    File(String),
+    /// An empty file that only its owner can read, into which the person may write a new secret.
+    Secret,
+}
+
 pub(super) struct Placeholders {
     /// The writable folders, each locked.
     folders: Vec<(PathBuf, File)>,
-    /// Every path that is a placeholder, or would get one if it went, with the contents of a file's.
-    paths: BTreeMap<PathBuf, Option<String>>,
+    /// Every path that is a placeholder, or would get one if it went.
+    paths: BTreeMap<PathBuf, Placeholder>,
 }
 
 impl Placeholders {
@@ -45,14 +55,14 @@ impl Placeholders {
         &mut self,
         root: &Path,
         path: &Path,
-        contents: Option<&str>,
+        placeholder: &Placeholder,
     ) -> Result<PathBuf, String> {
         let mut end = root.to_owned();
         for name in path.strip_prefix(root).into_iter().flatten() {
             end.push(name);
-            let contents = contents.filter(|_| end == path);
-            self.paths.entry(end.clone()).or_insert(contents.map(str::to_owned));
-            match make(&end, contents) {
+            let placeholder = if end == path { placeholder } else { &Placeholder::Folder };
+            self.paths.entry(end.clone()).or_insert_with(|| placeholder.clone());
+            match placeholder.make(&end) {
                 Err(why) if is_refused(&why) => {
                     // Its owner could make the folder writable, so the folder is covered.
                     end.pop();
@@ -60,7 +70,9 @@ impl Placeholders {
                 }
                 made => made.map_err(|why| unmade(&end, &why))?,
             }
-            if !end.symlink_metadata().is_ok_and(|it| it.is_dir()) || is_unused(&end, None) {
+            if !end.symlink_metadata().is_ok_and(|it| it.is_dir())
+                || Placeholder::Folder.is_at(&end)
+            {
                 break;
             }
         }
@@ -69,9 +81,7 @@ impl Placeholders {
 
     /// Puts a placeholder where a covered path has been removed.
     pub(super) fn put_back(&self, path: &Path) -> Result<(), String> {
-        self.paths
-            .get(path)
-            .map_or(Ok(()), |it| make(path, it.as_deref()).map_err(|why| unmade(path, &why)))
+        self.paths.get(path).map_or(Ok(()), |it| it.make(path).map_err(|why| unmade(path, &why)))
     }
 }
 
@@ -79,37 +89,39 @@ impl Drop for Placeholders {
     fn drop(&mut self) {
         for (folder, _) in self.folders.iter().filter(|(_, lock)| lock.try_lock().is_ok()) {
             let within = self.paths.iter().rev().filter(|(path, _)| path.starts_with(folder));
-            for (path, contents) in
-                within.filter(|(path, contents)| is_unused(path, contents.as_deref()))
-            {
-                let _ = contents
-                    .as_ref()
-                    .map_or_else(|| fs::remove_dir(path), |_| fs::remove_file(path));
+            for (path, placeholder) in within.filter(|(path, it)| it.is_at(path)) {
+                let _ = match placeholder {
+                    Placeholder::Folder => fs::remove_dir(path),
+                    Placeholder::File(_) | Placeholder::Secret => fs::remove_file(path),
+                };
             }
         }
     }
 }
 
-/// Makes a placeholder, unless something is at `path`.
-fn make(path: &Path, contents: Option<&str>) -> io::Result<()> {
-    let made = match contents {
-        Some(text) => {
-            (File::options().write(true).create_new(true).mode(STICKY | 0o644).open(path))
-                .and_then(|mut file| file.write_all(text.as_bytes()))
-        }
-        None => DirBuilder::new().mode(STICKY | 0o755).create(path),
-    };
-    made.or_else(|why| if why.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(why) })
-}
+impl Placeholder {
+    /// Makes this at `path`, unless something is there.
+    fn make(&self, path: &Path) -> io::Result<()> {
+        let file =
+            |mode| File::options().write(true).create_new(true).mode(STICKY | mode).open(path);
+        let made = match self {
+            Self::Folder => DirBuilder::new().mode(STICKY | 0o755).create(path),
+            Self::File(text) => file(0o644).and_then(|mut file| file.write_all(text.as_bytes())),
+            Self::Secret => file(0o600).map(drop),
+        };
+        made.or_else(|why| if why.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(why) })
+    }
 
-/// Whether `path` is a placeholder in which nobody outside has put anything.
-fn is_unused(path: &Path, contents: Option<&str>) -> bool {
-    let is_marked = path.symlink_metadata().is_ok_and(|it| it.mode() & (STICKY | 0o002) == STICKY);
-    is_marked
-        && match contents {
-            Some(text) => fs::read(path).is_ok_and(|found| found == text.as_bytes()),
-            None => path.read_dir().is_ok_and(|mut entries| entries.next().is_none()),
-        }
+    /// Whether this is at `path`, and nobody outside has put anything in it.
+    fn is_at(&self, path: &Path) -> bool {
+        let Ok(found) = path.symlink_metadata() else { return false };
+        found.mode() & (STICKY | 0o002) == STICKY
+            && match self {
+                Self::Folder => path.read_dir().is_ok_and(|mut entries| entries.next().is_none()),
+                Self::File(text) => fs::read(path).is_ok_and(|found| found == text.as_bytes()),
+                Self::Secret => found.is_file() && found.len() == 0,
+            }
+    }
 }
 
 fn is_refused(why: &io::Error) -> bool {
