@@ -40,8 +40,11 @@ pub(super) async fn http(global: &Global, listen: Option<SocketAddr>) -> Outcome
     let gate = open(Gate::builder(config).address(address).require_tokens(), Opener::Serve).await?;
     let mut stop = Stop::listen()?;
     let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
+    // Before the announcement, upon which a script may run `exec` at once.
     #[cfg(target_os = "linux")]
-    tasks.spawn(crate::http::exec::serve_execs(gate.clone(), socket, closing.clone()));
+    if let Some(entrance) = crate::http::exec::open_entrance(socket) {
+        tasks.spawn(crate::http::exec::serve_execs(gate.clone(), entrance, closing.clone()));
+    }
     announce(address, tls.as_ref());
     tasks.spawn(crate::http::serve(gate.clone(), listener, tls, closing.clone()));
 

@@ -27,7 +27,7 @@ use crate::mcp;
 use crate::mcp::http::Endpoint;
 
 /// The most open tunnels of one listener.
-const MAX_TUNNELS: usize = 1024;
+const MAX_TUNNELS: u32 = 1024;
 
 /// All that one listener serves.
 pub(super) struct Dispatcher {
@@ -68,8 +68,13 @@ impl Dispatcher {
         router: Router,
         stop: CancellationToken,
     ) -> Arc<Self> {
-        let tunnels = Arc::new(Semaphore::new(MAX_TUNNELS));
+        let tunnels = Arc::new(Semaphore::new(MAX_TUNNELS as usize));
         Arc::new(Self { mcp: Endpoint::new(gate.clone()), gate, caller, tunnels, stop, router })
+    }
+
+    /// Waits until no tunnel is open.
+    pub(super) async fn tunnels_closed(&self) {
+        let _ = self.tunnels.acquire_many(MAX_TUNNELS).await;
     }
 
     pub(super) fn dispatch(

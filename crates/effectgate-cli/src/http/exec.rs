@@ -6,6 +6,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use effectgate::internal::confine::{Channel, Entrance};
 use effectgate::internal::{ExecSession, HostPort, Network, Overview, in_state_folder};
@@ -13,7 +14,9 @@ use effectgate::{Config, Error, Gate};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::dispatch::{Caller, Dispatcher};
 use super::forward::Way;
@@ -21,6 +24,9 @@ use super::{sandbox, server};
 
 /// The most open connections of one command, besides its tunnels; more wait in their listen queues.
 const MAX_CONNECTIONS: usize = 1024;
+
+/// How long the account waits for the connections of a command that has ended, since each may have a refusal to add.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
 
 /// The first message. A gate of another release may not understand the rest, and so `exec` then starts its own.
 #[derive(Serialize, Deserialize)]
@@ -44,12 +50,14 @@ pub(crate) fn socket_of(config: &Config) -> io::Result<PathBuf> {
     in_state_folder(config, "sockets").map_err(io::Error::other)
 }
 
-/// Serves each `exec` that comes to `socket`, until `stop`. Without this, each starts a gate of its own.
-pub(crate) async fn serve_execs(gate: Gate, socket: io::Result<PathBuf>, stop: CancellationToken) {
-    let entrance = match socket.and_then(|path| Entrance::open(&path)) {
-        Ok(entrance) => entrance,
-        Err(error) => return tracing::debug!(%error, "cannot listen for `exec`"),
-    };
+/// Opens the socket at which each `exec` finds this gate. Without it, each starts a gate of its own.
+pub(crate) fn open_entrance(socket: io::Result<PathBuf>) -> Option<Entrance> {
+    let opened = socket.and_then(|path| Entrance::open(&path));
+    opened.inspect_err(|error| tracing::debug!(%error, "cannot listen for `exec`")).ok()
+}
+
+/// Serves each `exec` that comes to `entrance`, until `stop`.
+pub(crate) async fn serve_execs(gate: Gate, entrance: Entrance, stop: CancellationToken) {
     while let Some(Ok(channel)) = stop.run_until_cancelled(entrance.accept()).await {
         tokio::spawn(stop.clone().run_until_cancelled_owned(serve_exec(gate.clone(), channel)));
     }
@@ -76,31 +84,39 @@ pub(crate) async fn serve_exec(gate: Gate, mut channel: Channel) -> io::Result<(
     let (hosts, listeners): (Vec<_>, _) = channel.receive().await?;
     let listeners =
         listeners.into_iter().map(TcpListener::from_std).collect::<io::Result<Vec<_>>>()?;
-    listen(gate, network.clone(), listeners.into_iter().zip(hosts), stop);
+    let closed = listen(gate, network.clone(), listeners.into_iter().zip(hosts), stop);
 
     channel.receive::<()>().await?;
     drop(listening);
+    let _ = timeout(CLOSING_TIME, closed).await;
     channel.send(&session.account(&network).await, &[]).await
 }
 
+/// Serves `listeners` until `stop`. The future that it gives ends once their last connection has.
 fn listen(
     gate: Gate,
     network: Network,
     listeners: impl Iterator<Item = (TcpListener, Option<HostPort>)>,
     stop: CancellationToken,
-) {
+) -> impl Future<Output = ()> {
     let routes = sandbox::routes(&gate, network.session(), super::guarded_rest(&gate));
     let dispatcher = Dispatcher::new(gate, Caller::Exec(network.clone()), routes, stop.clone());
     let (way, room) = (Way { dispatcher, network }, Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let tasks = TaskTracker::new();
     for (listener, host) in listeners {
         let (way, room) = (way.clone(), Arc::clone(&room));
         match host {
-            None => tokio::spawn(server::serve_interfaces(way.dispatcher, listener, None, room)),
+            None => tasks.spawn(server::serve_interfaces(way.dispatcher, listener, None, room)),
             Some(to) => {
-                tokio::spawn(server::accept(listener, room, stop.clone(), move |stream, _| {
+                tasks.spawn(server::accept(listener, room, stop.clone(), move |stream, _| {
                     way.clone().serve_directly(to.clone(), Box::new(stream))
                 }))
             }
         };
+    }
+    tasks.close();
+    async move {
+        tasks.wait().await;
+        way.dispatcher.tunnels_closed().await;
     }
 }
