@@ -60,3 +60,13 @@ fn init_never_overwrites() {
     assert!(run.stderr.contains("effectgate.yaml") && run.stdout.is_empty(), "{run:#?}");
     assert_eq!(fs::read_to_string(config).unwrap(), "# mine\n");
 }
+
+#[test]
+fn init_counts_one_tool_in_the_singular() {
+    let (folder, shop) = (TempDir::new().unwrap(), Upstream::up());
+    let description = json!({"openapi": "3.1.0", "paths": {"/orders": {"get": {}}}});
+    fs::write(folder.path().join("api.json"), description.to_string()).unwrap();
+    let arguments = ["init", "api.json", "--name", "shop", "--base-url", &shop.url()];
+    let run = Process::run(effectgate().args(arguments).current_dir(&folder)).exits(0);
+    assert!(run.stderr.contains("with 1 tool and 0 skipped operations;"), "{run:#?}");
+}

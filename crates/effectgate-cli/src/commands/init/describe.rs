@@ -146,9 +146,9 @@ fn location(spec: &str, config: &Path) -> Result<String, Failure> {
 /// What was written. `absent` are the preset's entries that were not.
 fn report(draft: &Draft<'_>, absent: &[String]) -> String {
     let mut text = format!(
-        ", with {} tools and {} skipped operations; `effectgate tools` lists them.\n",
-        draft.description.operations.len(),
-        draft.description.skipped.len(),
+        ", with {} and {}; `effectgate tools` lists them.\n",
+        render::counted(draft.description.operations.len(), "tool"),
+        render::counted(draft.description.skipped.len(), "skipped operation"),
     );
     if let Some(Preset { name, .. }) = draft.preset {
         text += &format!(
