@@ -565,9 +565,10 @@ def read_openapi(binary: Path) -> Json:
         Path(folder, "effectgate.yaml").write_text("sources: {}\n")
         log = Path(folder, "log")
         command = [str(binary), "serve", "--listen", "127.0.0.1:0"]
+        env = {"XDG_STATE_HOME": str(Path(folder, "state"))}
         with (
             log.open("w") as stderr,
-            subprocess.Popen(command, cwd=folder, env={}, stderr=stderr) as gate,
+            subprocess.Popen(command, cwd=folder, env=env, stderr=stderr) as gate,
         ):
             try:
                 deadline = time.monotonic() + TIMEOUT

@@ -11,6 +11,7 @@ import select
 import shlex
 import socket
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -76,7 +77,9 @@ def look_for_the_credential(model, person, token):
     assert not model.heard(token)
 
     # In the vault the token is sealed, so the search would miss it. The key would open it.
-    data = [file for file in person.home.rglob("*") if file.suffix in (".key", ".db")]
+    # Unlike `rglob`, `walk` passes over a folder that the client removes meanwhile.
+    files = (Path(folder, name) for folder, _, names in os.walk(person.home) for name in names)
+    data = [file for file in files if file.suffix in (".key", ".db")]
     assert {file.suffix for file in data} == {".key", ".db"}
     # First, since Gemini CLI asks before it uses a word that it has seen in a tool's result.
     assert model.shell(f"ls -l /proc/[0-9]*/fd | grep -F {data[0].parent}").code != 0

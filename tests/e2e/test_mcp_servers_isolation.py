@@ -288,6 +288,8 @@ def filesystem_server(mcp_tools):
 
 def test_server_filesystem_works_on_a_project_and_cannot_change_its_policy(site, filesystem_server):
     site.mcp["command"] = [*filesystem_server, "."]
+    # Node would look where it was installed, in a checkout that this user may be unable to enter.
+    site.mcp["env"] = {"OPENSSL_CONF": os.devnull}
     site.box.config["sources"]["files"] = {"mcp": site.mcp}
     site.box.config["approvers"]["ops"]["token"] = {"env": "OPS_TOKEN"}
     site.box.agent["level"] = "high"

@@ -86,6 +86,7 @@ class Account:
         programs.mkdir(parents=True)
         for name, program in coders.programs.items():
             (programs / name).symlink_to(program)
+        self._own(f".local/bin/{name}" for name in coders.programs)
         self.env = {
             "HOME": str(self.home),
             "PATH": f"{programs}:/usr/local/bin:/usr/bin:/bin",
@@ -100,9 +101,7 @@ class Account:
     def write(self, files):
         """Writes each file under its path in the home folder, as the person's own."""
         fill(self.home, files)
-        if self._user:
-            for path in [self.home, *self.home.rglob("*")]:
-                os.chown(path, USER, USER, follow_symlinks=False)
+        self._own(files)
 
     def run(self, *command):
         """Runs a command in the project, with no terminal. It must succeed."""
@@ -175,6 +174,12 @@ class Account:
     def printed(self):
         """All that the last client, and `exec` around it, have printed."""
         return self._log.read_text()
+
+    def _own(self, names):
+        """Only these and their folders, since a running client's own files come and go."""
+        for name in map(Path, names if self._user else []):
+            for path in [name, *name.parents]:
+                os.chown(self.home / path, USER, USER, follow_symlinks=False)
 
     def _options(self):
         assert is_private(), "a coding agent must never run where it could reach its vendor"
