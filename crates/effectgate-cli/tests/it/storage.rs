@@ -1,7 +1,6 @@
 //! Nothing is sent unrecorded, and recording costs what the design says.
 
 use std::fs;
-use std::process::Command;
 use std::time::Instant;
 
 use serde_json::json;
@@ -45,11 +44,8 @@ fn an_outcome_is_not_reported_until_it_is_recorded_and_is_not_lost_meanwhile() {
 fn a_full_disk_refuses_the_write_and_nothing_is_sent_unrecorded() {
     let site = Site::new();
     // With the signal ignored, a write beyond the limit fails as it would on a full disk.
-    let mut cramped = Command::new("sh");
-    cramped.args(["-c", r#"trap "" XFSZ; ulimit -f 1024; exec "$@""#, "sh"]);
-    let serve = site.command("serve --listen 127.0.0.1:0");
-    cramped.envs(site.env.clone()).arg(serve.get_program()).args(serve.get_args());
-    let gate = Server::start(&mut cramped);
+    let cramped = r#"trap "" XFSZ; ulimit -f 1024; exec "$@""#;
+    let gate = Server::start(&mut site.in_shell(cramped, "serve --listen 127.0.0.1:0"));
 
     let mut acknowledged = Vec::new();
     let mut answers = (1..200).map(|amount| gate.client("trusted").call(REFUND, refund(amount)));

@@ -1,7 +1,6 @@
 //! A backup is whole or is not there, and each error names the file that is at fault.
 
 use std::fs;
-use std::process::Command;
 
 use rusqlite::Connection;
 use serde_json::json;
@@ -81,10 +80,7 @@ fn a_backup_that_fails_or_is_killed_leaves_nothing_behind(site: Site) {
     };
     // Beyond this size a write raises a signal or, if that is ignored, fails as on a full disk.
     let cramped = |first: &str| {
-        let (backup, mut shell) = (site.command(&line), Command::new("sh"));
-        shell.args(["-c", &format!(r#"{first}; ulimit -f 1024; exec "$@""#), "sh"]);
-        shell.envs(site.env.clone()).arg(backup.get_program()).args(backup.get_args());
-        Process::run(&mut shell)
+        Process::run(&mut site.in_shell(&format!(r#"{first}; ulimit -f 1024; exec "$@""#), &line))
     };
 
     let refusal = cramped(r#"trap "" XFSZ"#).exits(2);
@@ -109,9 +105,8 @@ fn a_restore_removes_no_secret_unless_it_is_told_to_replace(site: Site) {
 fn a_backup_can_be_restored_from_a_pipe() {
     let site = Site::new();
     site.cli("--agent support call shop_create_refund body.amount=7").exits(3);
-    let (file, restore) = (back_up(&site), site.command("--json restore /dev/stdin --replace"));
-    let mut shell = Command::new("sh");
-    shell.args(["-c", r#"cat "$0" | "$@""#]).arg(file).envs(site.env.clone());
-    let restored = Process::run(shell.arg(restore.get_program()).args(restore.get_args()));
+    let mut restore =
+        site.in_shell(r#"cat "$BACKUP" | "$@""#, "--json restore /dev/stdin --replace");
+    let restored = Process::run(restore.env("BACKUP", back_up(&site)));
     assert_eq!(restored.exits(0).json()["unfinished"], 1);
 }

@@ -13,16 +13,20 @@ const MAX_DATA_KIB: u64 = 1000 << 10;
 const MAX_SECONDS: u64 = 120;
 
 impl Site {
+    /// [`Site::command`], run by a shell's `script`, in which it is `"$@"`.
+    pub(crate) fn in_shell(&self, script: &str, line: &str) -> Command {
+        let (command, mut shell) = (self.command(line), Command::new("sh"));
+        shell.args(["-c", script, "sh"]).arg(command.get_program()).args(command.get_args());
+        shell.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        shell
+    }
+
     /// [`Site::serve`], for a gate that dies before it can exhaust the machine.
     pub(crate) fn serve_capped(&self) -> Server {
-        let serve = self.command("serve --listen 127.0.0.1:0");
         let script = format!(
             "ulimit -c 0 && ulimit -d {MAX_DATA_KIB} && ulimit -t {MAX_SECONDS} && exec \"$@\""
         );
-        let mut capped = Command::new("sh");
-        capped.args(["-c", &script, "sh"]).arg(serve.get_program()).args(serve.get_args());
-        capped.env_clear().envs(serve.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        Server::start(&mut capped)
+        Server::start(&mut self.in_shell(&script, "serve --listen 127.0.0.1:0"))
     }
 }
 

@@ -6,8 +6,6 @@ mod folders;
 mod programs;
 mod record;
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::harness::{
@@ -141,11 +139,7 @@ fn activate_changes_nothing_if_it_cannot_write_the_accepted_copy() {
     let mut site = guarded(json!({}));
     site.edit(json!({"agents": {"support": {"level": "high"}}, "data": "elsewhere"}));
     // As in a sandbox, nothing can be written in the state folder. A limit on the size of files holds for root too.
-    let activate = site.command("activate --yes");
-    let mut limited = Command::new("sh");
-    limited.args(["-c", "trap '' XFSZ; ulimit -f 0; exec \"$@\"", "sh"]);
-    limited.arg(activate.get_program()).args(activate.get_args()).env_clear();
-    limited.envs(activate.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut limited = site.in_shell("trap '' XFSZ; ulimit -f 0; exec \"$@\"", "activate --yes");
     says(&Process::run(&mut limited).exits(2), &["the accepted copy cannot be written"]);
     assert!(!site.path("elsewhere").exists());
     still_holds(&site);
