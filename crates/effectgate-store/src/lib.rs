@@ -33,7 +33,7 @@ pub use claim::{Admission, Claim, Lease};
 pub use crash::crash_point;
 pub use error::OpenError;
 pub use key_file::KEY_FILE;
-pub use open::{DATABASE_FILE, Place, make_private_folder};
+pub use open::{DATABASE_FILE, Place, keep_out_of_git, make_private_folder};
 pub use parts::Input;
 pub use peek::{peek_at_directory, peek_at_secrets};
 pub use relocate::Relocation;

@@ -108,7 +108,11 @@ fn make_data_folder(folder: &Path) -> io::Result<()> {
         return Ok(());
     }
     make_private_folder(folder)?;
-    // The folder often sits in a checkout, and must never be committed with it.
+    keep_out_of_git(folder)
+}
+
+/// Has git ignore all of a data `folder`, which often sits in a checkout and must never be committed with it.
+pub fn keep_out_of_git(folder: &Path) -> io::Result<()> {
     fs::write(folder.join(".gitignore"), "*\n")
 }
 

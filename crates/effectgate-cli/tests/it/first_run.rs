@@ -20,8 +20,10 @@ fn the_demo_plays_through_without_a_terminal_and_the_shop_counts_one_refund() {
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
 }
 
-fn init(folder: &TempDir, shop: &Upstream) -> Run {
-    fs::write(folder.path().join("api.yaml"), include_str!("harness/shop.yaml")).unwrap();
+const SHOP: &str = include_str!("harness/shop.yaml");
+
+fn init(folder: &TempDir, description: &str, shop: &Upstream) -> Run {
+    fs::write(folder.path().join("api.yaml"), description).unwrap();
     let arguments = ["init", "api.yaml", "--name", "shop", "--base-url", &shop.url()];
     Process::run(effectgate().args(arguments).current_dir(folder))
 }
@@ -30,7 +32,7 @@ fn init(folder: &TempDir, shop: &Upstream) -> Run {
 fn inits_snippet_starts_a_working_mcp_server_from_any_folder() {
     let (folder, elsewhere, shop) =
         (TempDir::new().unwrap(), TempDir::new().unwrap(), Upstream::up());
-    let snippet = init(&folder, &shop).exits(0).json();
+    let snippet = init(&folder, SHOP, &shop).exits(0).json();
     let server = snippet["mcpServers"].as_object().unwrap().values().next().unwrap();
 
     let mut command = Command::new(server["command"].as_str().unwrap());
@@ -56,7 +58,7 @@ fn init_never_overwrites() {
     let (folder, shop) = (TempDir::new().unwrap(), Upstream::up());
     let config = folder.path().join("effectgate.yaml");
     fs::write(&config, "# mine\n").unwrap();
-    let run = init(&folder, &shop).exits(2);
+    let run = init(&folder, SHOP, &shop).exits(2);
     assert!(run.stderr.contains("effectgate.yaml") && run.stdout.is_empty(), "{run:#?}");
     assert_eq!(fs::read_to_string(config).unwrap(), "# mine\n");
 }
@@ -65,8 +67,6 @@ fn init_never_overwrites() {
 fn init_counts_one_tool_in_the_singular() {
     let (folder, shop) = (TempDir::new().unwrap(), Upstream::up());
     let description = json!({"openapi": "3.1.0", "paths": {"/orders": {"get": {}}}});
-    fs::write(folder.path().join("api.json"), description.to_string()).unwrap();
-    let arguments = ["init", "api.json", "--name", "shop", "--base-url", &shop.url()];
-    let run = Process::run(effectgate().args(arguments).current_dir(&folder)).exits(0);
+    let run = init(&folder, &description.to_string(), &shop).exits(0);
     assert!(run.stderr.contains("with 1 tool and 0 skipped operations;"), "{run:#?}");
 }

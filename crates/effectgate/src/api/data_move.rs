@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use effectgate_store::Relocation;
+use effectgate_store::{Relocation, keep_out_of_git};
 
 use crate::config::{Config, SetupError, blocking, new_data_folder, note_move, real};
 
@@ -56,8 +56,7 @@ impl DataMove {
                 fs::remove_file(&from).map_err(failure)?;
             }
             relocation.finish().map_err(|why| why.to_string())?;
-            // The new place may lie in a checkout.
-            let _ = fs::write(to.join(".gitignore"), "*\n");
+            let _ = keep_out_of_git(&to);
             for gone in [from, old].iter().filter(|it| !it.exists()) {
                 // A service's user may have no state folder, and the move is done all the same.
                 let _ = note_move(gone, &to);

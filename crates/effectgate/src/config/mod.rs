@@ -240,9 +240,9 @@ impl Config {
 
     fn unreadable(path: &Path, why: &io::Error) -> SetupError {
         let message = match why.kind() {
-            io::ErrorKind::NotFound => {
-"there is no such file; `effectgate init DESCRIPTION` writes one, and --config names one in another folder".into()
-}
+            io::ErrorKind::NotFound => String::from(
+                "there is no such file; `effectgate init DESCRIPTION` writes one, and --config names one in another folder",
+            ),
             _ => format!("it cannot be read: {why}"),
         };
         SetupError::in_file(Some(path), None, message)

@@ -1,7 +1,6 @@
 //! A gate under caps on memory and processor time, for requests that might blow up.
 
 use std::fs;
-use std::process::Command;
 
 use super::site::{Server, Site};
 
@@ -13,14 +12,6 @@ const MAX_DATA_KIB: u64 = 1000 << 10;
 const MAX_SECONDS: u64 = 120;
 
 impl Site {
-    /// [`Site::command`], run by a shell's `script`, in which it is `"$@"`.
-    pub(crate) fn in_shell(&self, script: &str, line: &str) -> Command {
-        let (command, mut shell) = (self.command(line), Command::new("sh"));
-        shell.args(["-c", script, "sh"]).arg(command.get_program()).args(command.get_args());
-        shell.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        shell
-    }
-
     /// [`Site::serve`], for a gate that dies before it can exhaust the machine.
     pub(crate) fn serve_capped(&self) -> Server {
         let script = format!(

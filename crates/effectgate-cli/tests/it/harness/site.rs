@@ -147,6 +147,14 @@ impl Site {
         command
     }
 
+    /// [`Site::command`], run by a shell's `script`, in which it is `"$@"`.
+    pub(crate) fn in_shell(&self, script: &str, line: &str) -> Command {
+        let (command, mut shell) = (self.command(line), Command::new("sh"));
+        shell.args(["-c", script, "sh"]).arg(command.get_program()).args(command.get_args());
+        shell.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        shell
+    }
+
     pub(crate) fn cli(&self, line: &str) -> Run {
         Process::run(&mut self.command(line))
     }
