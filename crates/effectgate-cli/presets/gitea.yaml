@@ -11,6 +11,13 @@ source:
   - why: Renamed repositories and users, and artifacts, are reached by a redirect.
     set: {follow_redirects: true}
 
+companions:
+  - suffix: git
+    purpose: "`git clone` and `git push`"
+    why: Clones and pushes, with the same token.
+    endings: [[/api/v1, ""]]
+    set: {git: URL, auth: {basic: {username: token, password: SECRET}}}
+
 tools:
   - why: The header that a webhook authenticates with.
     for: ["* /admin/hooks*", "* /orgs/{org}/hooks*", "* /repos/{owner}/{repo}/hooks*", "* /user/hooks*"]

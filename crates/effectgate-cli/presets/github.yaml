@@ -15,6 +15,27 @@ source:
   - why: Renamed repositories, archives, logs and artifacts are reached by a redirect.
     set: {follow_redirects: true}
 
+companions:
+  - suffix: git
+    purpose: "`git clone` and `git push`"
+    why: Clones and pushes, with the same token.
+    endings: [[//api.github.com, //github.com], [/api/v3, ""]]
+    set: {git: URL, auth: {basic: {username: x-access-token, password: SECRET}}}
+
+  - suffix: gql
+    purpose: the GraphQL API, which `gh` uses
+    why: The GraphQL API, which `gh` uses. The gate asks for its schema when it is first needed.
+    endings: [[/api/v3, /api/graphql], ["", /graphql]]
+    set: {graphql: introspect, url: URL, auth: {bearer: SECRET}}
+    tools:
+      - why: |
+          A repository's clone token, an identity provider's recovery codes and a log's signed URL each get round the gate.
+          When a mutation times out, GitHub leaves `data` out as if it had never begun.
+        for: ["*"]
+        set:
+          response: {suppress: [$..tempCloneToken, $..recoveryCodes, $..migrationLogUrl]}
+          unknown_when: result.body.errors.exists(e, e.message.startsWith('Something went wrong'))
+
 tools:
   - why: Many replies embed a repository, and with it a token that can clone it.
     for: ["*"]

@@ -234,6 +234,9 @@ pub struct Review {
     /// `confirmation` is the diff that publishing would apply to a workspace.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_diff: bool,
+    /// `confirmation` has the commits and the changes to files of a push.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_push: bool,
     /// The call's approval can leave a grant for this tool.
     pub may_grant: bool,
     /// The call's approval can raise the agent's level.
@@ -253,6 +256,7 @@ pub fn review(record: &Record, title: String, summary: String) -> Review {
         effect: record.effect,
         confirmation: None,
         is_diff: false,
+        is_push: false,
         may_grant: hold.is_some_and(|hold| hold.may_grant(false)),
         may_raise: hold.is_some_and(|hold| hold.may_grant(true)),
     }

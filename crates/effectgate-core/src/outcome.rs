@@ -77,6 +77,23 @@ impl Outcome {
         self
     }
 
+    /// Makes this a failure that may have had a part of its effect, and keeps its result, which says more.
+    #[must_use]
+    pub fn partly_failed_with(self, error: Error) -> Self {
+        let mut outcome = self.failed_with(error);
+        outcome.ending.possibly_effective = true;
+        outcome
+    }
+
+    /// Makes this a write whose reply does not show what became of it, and keeps its result.
+    #[must_use]
+    pub fn doubted_for(mut self, cause: Error) -> Self {
+        let Ending { state, error, .. } =
+            Self::in_doubt(Effect::Write, self.ending.delivery, cause, None).ending;
+        (self.ending.state, self.ending.error) = (state, error);
+        self
+    }
+
     /// Provably, no byte of the request left.
     pub fn not_sent(error: Error) -> Self {
         Self::new(State::Failed, Delivery::NotSent, Some(error), None)

@@ -1,5 +1,7 @@
 //! What an agent asks for, frozen.
 
+use crate::error::{Code, Error, error};
+use bytes::Bytes;
 use serde_json::Value;
 
 use crate::action::Action;
@@ -20,8 +22,43 @@ pub struct Proposal {
     effect: Effect,
     arguments: Value,
     action: Action,
+    attachment: Option<Attachment>,
     fingerprint: Digest,
     digest: Digest,
+}
+
+/// Bytes that go with a call and are no argument, such as the pack of a push.
+///
+/// An approval covers them, and a retry need not bring the same ones. They are stored only while the call waits.
+#[derive(Clone, Debug)]
+pub struct Attachment {
+    digest: Digest,
+    contents: Option<Bytes>,
+}
+
+impl Attachment {
+    /// Attaches `contents`.
+    pub fn new(contents: Bytes) -> Self {
+        let digest = Hasher::new("attachment").bytes(&contents).finish();
+        Self { digest, contents: Some(contents) }
+    }
+
+    /// An attachment that is known by its digest alone. That is enough to check a stored call, and not to send it.
+    pub fn unloaded(digest: Digest) -> Self {
+        Self { digest, contents: None }
+    }
+
+    /// Covers the contents.
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    /// The contents. It is an error if they have not been loaded.
+    pub fn contents(&self) -> Result<&Bytes, Error> {
+        let missing =
+            || error(Code::InvalidApproval, "what was attached to the call is no longer stored");
+        self.contents.as_ref().ok_or_else(missing)
+    }
 }
 
 /// What a [`Proposal`] is made of.
@@ -58,7 +95,19 @@ impl Proposal {
         }
         let (tenant, agent) = (agent.tenant.clone(), agent.name.clone());
         let digest = digest.finish();
-        Self { tenant, agent, session: None, key, effect, arguments, action, fingerprint, digest }
+        let (session, attachment) = (None, None);
+        Self {
+            tenant,
+            agent,
+            session,
+            key,
+            effect,
+            arguments,
+            action,
+            attachment,
+            fingerprint,
+            digest,
+        }
     }
 
     /// This proposal, for a tool that has its own state for each `session`, where equal arguments are no retry.
@@ -67,6 +116,19 @@ impl Proposal {
         let [fingerprint, digest] = [self.fingerprint, self.digest]
             .map(|it| Hasher::new("session").digest(it).text(session).finish());
         Self { session: Some(session.to_owned()), fingerprint, digest, ..self }
+    }
+
+    /// This proposal with `attachment`, if there is one.
+    #[must_use]
+    pub fn attaching(self, attachment: Option<Attachment>) -> Self {
+        let Some(Attachment { digest: attached, .. }) = attachment else { return self };
+        let digest = Hasher::new("attached").digest(self.digest).digest(attached).finish();
+        Self { attachment, digest, ..self }
+    }
+
+    /// What was given to [`Proposal::attaching`].
+    pub fn attachment(&self) -> Option<&Attachment> {
+        self.attachment.as_ref()
     }
 
     /// The session that was given to [`Proposal::within`].

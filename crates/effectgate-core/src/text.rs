@@ -1,7 +1,9 @@
 //! Text that people write and read.
 
+use similar::TextDiff;
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::time::Duration;
 
 use encoding_rs::UTF_8;
 use unicode_general_category::{GeneralCategory, get_general_category};
@@ -99,6 +101,27 @@ pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
         None if known.len() > LISTED => format!("use one of `{}`, …", known[..LISTED].join("`, `")),
         None => format!("use one of `{}`", known.join("`, `")),
     }
+}
+
+/// After this long on one file, a longer diff will do.
+const DIFF_PATIENCE: Duration = Duration::from_millis(50);
+
+/// The lines of the hunks that turn `old` into `new`.
+///
+/// Only a line feed ends a line. Otherwise added text could pass for the end of an unchanged one.
+pub fn unified_diff(old: &str, new: &str) -> Vec<String> {
+    let [old, new] = [old, new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
+    let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_slices(&old, &new);
+    let mut lines = Vec::new();
+    for hunk in diff.unified_diff().iter_hunks() {
+        lines.push(hunk.header().to_string());
+        for change in hunk.iter_changes() {
+            let whole = change.value().strip_suffix('\n');
+            lines.push(format!("{}{}", change.tag(), whole.unwrap_or(change.value())));
+            lines.extend(whole.is_none().then(|| "\\ No newline at end of file".to_owned()));
+        }
+    }
+    lines
 }
 
 #[cfg(test)]

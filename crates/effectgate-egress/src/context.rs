@@ -1,5 +1,6 @@
 //! All that sending one call takes, besides its proposal. None of it comes from the agent.
 
+use bytes::Bytes;
 use std::sync::Arc;
 
 use effectgate_core::action::Action;
@@ -40,10 +41,24 @@ pub struct Context {
     pub filled: Option<Action>,
     /// How large its reply may be, by its plan's budget.
     pub allowance: Option<u64>,
+    /// Reads the reply, if the service speaks a protocol of its own over HTTP.
+    pub reader: Option<Arc<dyn ReplyReader>>,
     /// Who gets a streamed reply as it comes.
     pub listener: Option<Listener>,
     /// Ends a stream or a long call, because the gate is closing or the call has been cancelled.
     pub cutoff: CancellationToken,
+}
+
+/// Makes an outcome of a whole reply whose status does not tell, since the protocol has its verdict in the body.
+pub trait ReplyReader: Send + Sync {
+    /// All that the outcome has of the reply must have passed `filter`. `body` is the reason why there is none, if so.
+    fn outcome(
+        &self,
+        filter: Filter,
+        proposal: &Proposal,
+        head: Head,
+        body: Result<Vec<u8>, String>,
+    ) -> Outcome;
 }
 
 /// Takes a streamed reply as it comes. One that goes away does not end the stream; `abort` does.
@@ -61,6 +76,8 @@ pub enum Piece {
     Head(CallId, Head),
     /// An event.
     Event(StreamEvent),
+    /// A part of a reply in the source's own protocol.
+    Bytes(Bytes),
     /// Word from a tool that is still at work.
     Progress(Progress),
 }
@@ -86,6 +103,11 @@ impl Listener {
     /// How many pieces it has not taken yet.
     pub(crate) fn waiting(&self) -> usize {
         MAX_WAITING - self.pieces.capacity()
+    }
+
+    /// Hands it a piece, once it has room. It says whether the listener is still there.
+    pub async fn send(&self, piece: Piece) -> bool {
+        self.pieces.send(piece).await.is_ok()
     }
 
     /// Hands it a piece that a later one makes up for, unless it is behind.

@@ -8,6 +8,7 @@ mod auth;
 mod cassette;
 mod context;
 mod dial;
+mod download;
 mod events;
 mod exchange;
 mod host;
@@ -26,11 +27,12 @@ pub use auth::oauth2::{
 };
 pub use auth::{Auth, Aws, Certificate, Keyring, Username};
 pub use cassette::OpenCassette;
-pub use context::{Context, Listener, Piece, Progress};
+pub use context::{Context, Listener, Piece, Progress, ReplyReader};
 pub use dial::{
     Acceptor, CertificateAuthority, Connector, Guard, HostPort, PassThrough, Proxy, Roots, Route,
     TlsPin,
 };
+pub use download::Download;
 pub use exchange::Limits;
 pub use host::{AgentHost, Execution, Following, HostError, HostEvent, HostResult, Report};
 pub use mcp::{McpPeer, McpPlace, McpPrepared, McpServer, Program, Variable, Wrap, Wrapper};

@@ -1,7 +1,8 @@
 //! One source's service: credential, connection, request, and a reply with no secret in it.
 
-use effectgate_core::action::Action;
 use std::sync::Arc;
+
+use effectgate_core::action::Action;
 
 use effectgate_core::call::State;
 use effectgate_core::cassette::{self, Interaction, Player};
@@ -26,7 +27,9 @@ use crate::auth::{Auth, Certificate, Credential, Credentials, Keyring};
 use crate::cassette::OpenCassette;
 use crate::context::Context;
 use crate::dial::{Connection, Dialer, Origin, Route, WireRequest};
-use crate::exchange::{Decoder, Limits, OpenReply, Reply, SendError, Target, exchange, too_big};
+use crate::exchange::{
+    Decoder, Limits, OpenBody, OpenReply, Reply, SendError, Target, exchange, too_big,
+};
 use crate::redirect;
 use crate::secrets::Secrets;
 use crate::stream::{StreamLimits, StreamReader, is_stream};
@@ -179,6 +182,10 @@ impl Upstream {
         answer.whole(&self.dialer, self.settings.limits)
     }
 
+    pub(crate) fn keep(&self, body: OpenBody) {
+        body.give_back(&self.dialer);
+    }
+
     pub(crate) fn secrets(&self) -> &Secrets {
         &self.settings.route.secrets
     }
@@ -220,7 +227,17 @@ impl Upstream {
         if let Some(filled) = context.filled.as_ref().and_then(Action::http) {
             (request, opened.target) = (filled, Target::of(&filled.url)?);
         }
-        let mut wire = self.to_wire(request, &opened)?;
+        let mut wire = match proposal.attachment() {
+            Some(attachment) => {
+                let attached = attachment.contents()?;
+                heavy(|| {
+                    let body = [&request.body[..], attached].concat();
+                    self.to_wire(&HttpRequest { body, ..request.clone() }, &opened)
+                })
+                .await?
+            }
+            None => self.to_wire(request, &opened)?,
+        };
         let Opened { credential, connection, .. } = opened;
         if let (Effect::Write, Some(header)) = (effect, &self.settings.idempotency_header) {
             let key = HeaderValue::try_from(proposal.key().to_string());
@@ -309,7 +326,11 @@ impl Upstream {
         let (status, head, mut filter) =
             (answer.status, head(&answer), context.filter(proposal, credential));
         let mut outcome = match Decoder::of(&answer.headers) {
-            Ok(decoder) if status.is_success() && is_stream(&answer.headers) => {
+            Ok(decoder)
+                if status.is_success()
+                    && is_stream(&answer.headers)
+                    && context.reader.is_none() =>
+            {
                 let (body, limits, max_body) = (answer.body, stream_limits, limits.max_body);
                 boxed(|| {
                     let filter = StreamFilter::new(filter, head, max_body);
@@ -326,7 +347,10 @@ impl Upstream {
                     filter.learn(newer);
                 }
                 let is_over = body.as_ref().is_err_and(|why| *why == too_big(limits.max_body));
-                let judge = || filter.reply(proposal.effect(), proposal.arguments(), head, body);
+                let judge = || match &context.reader {
+                    Some(reader) => reader.outcome(filter, proposal, head, body),
+                    None => filter.reply(proposal.effect(), proposal.arguments(), head, body),
+                };
                 let mut outcome = heavy(judge).await.within(context.allowance);
                 if is_over {
                     outcome.ending.bytes_in = limits.max_body as u64;
@@ -364,7 +388,7 @@ impl Upstream {
 }
 
 impl Prepared<'_> {
-    /// Sends the request that `claim` holds, once.
+    /// Sends the request that `claim` holds, once. Its attachment follows its body.
     pub async fn send(self, claim: Claim) -> Outcome {
         let send = async { self.run(&*claim.spend()?).await };
         send.await.unwrap_or_else(Outcome::not_sent)
@@ -414,7 +438,7 @@ fn recorded(proposal: &Proposal, context: &Context) -> Result<cassette::Request,
     Ok(cassette::Request::of(proposal.tenant(), request, proposal.key(), &context.scrubber))
 }
 
-fn head(OpenReply { status, headers, .. }: &OpenReply) -> Head {
+pub(crate) fn head(OpenReply { status, headers, .. }: &OpenReply) -> Head {
     let is_shown =
         |name: &&HeaderName| SHOWN_HEADERS.contains(&name.as_str()) || is_volatile(name.as_str());
     let entry = |name: &HeaderName| {

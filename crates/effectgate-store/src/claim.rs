@@ -102,7 +102,12 @@ impl Store {
             heavy(|| self.seal(draft.id, Part::Input, &Input::of(&proposal, confirmation))).await?;
         let lease =
             if let InitialState::Claimed(lease) = initial_state { Some(lease) } else { None };
-        let admit = Admit::new(draft, proposal.digest(), proposal.key(), input, initial_state);
+        // A call that goes at once is never sent again, and so has no use for a copy.
+        let to_keep = proposal.attachment().filter(|_| matches!(initial_state, InitialState::Held));
+        let attachment =
+            heavy(|| to_keep.map(|it| self.seal_attachment(draft.id, it)).transpose()).await?;
+        let admit = Admit::new(draft, proposal.digest(), proposal.key(), input, initial_state)
+            .attaching(attachment);
         let Committed { reply, began } = self.writer().submit(admit).await?;
         match (reply?, lease) {
             (Admitted::New(record), Some(lease)) if record.state == State::Sending => {

@@ -1,7 +1,8 @@
-//! A call's sealed parts, which are its input and its result, and the commands that carry them.
+//! A call's sealed parts, which are its input, its attachment and its result, and the commands that carry them.
 
 use effectgate_core::action::Action;
 use effectgate_core::call::{CallId, CallResult};
+use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
 use effectgate_core::http::RequestView;
 use effectgate_core::json;
@@ -10,7 +11,7 @@ use effectgate_core::ledger::{
     StoreRead,
 };
 use effectgate_core::mcp::InputRequest;
-use effectgate_core::proposal::Proposal;
+use effectgate_core::proposal::{Attachment, Proposal};
 use effectgate_core::shape::size;
 use effectgate_load::{self as load, heavy};
 use serde::de::DeserializeOwned;
@@ -35,6 +36,9 @@ pub struct Input<Arguments = Value, Request = RequestView> {
     #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
     #[serde(deserialize_with = "even_null")]
     pub confirmation: Option<Arguments>,
+    /// The digest of the call's attachment, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attachment: Option<Digest>,
     /// For a server's question, all that the server has asked. Nobody is shown it.
     #[serde(rename = "demand", default, skip_serializing_if = "Option::is_none")]
     pub input_request: Option<InputRequest>,
@@ -49,6 +53,7 @@ impl Default for Input {
             arguments: Value::Null,
             request: None,
             confirmation: None,
+            attachment: None,
             input_request: None,
             extra_params: Map::new(),
         }
@@ -93,6 +98,7 @@ impl<'a> Input<&'a Value, StoredRequest<'a>> {
             arguments: proposal.arguments(),
             request: StoredRequest::of(proposal.action()),
             confirmation,
+            attachment: proposal.attachment().map(Attachment::digest),
             input_request: None,
             extra_params: Map::new(),
         }
@@ -146,6 +152,20 @@ impl Store {
     /// A stored call's arguments and request, unless they have been removed.
     pub async fn input(&self, id: CallId) -> Result<Option<Input>, Error> {
         self.unseal(id, Part::Input, load::Part::Request).await
+    }
+
+    /// A held call's attachment, unless the call has ended.
+    pub async fn attachment(&self, id: CallId) -> Result<Option<Attachment>, Error> {
+        let plain = self.unseal_bytes(id, Part::Attachment, load::Part::Request).await?;
+        Ok(heavy(|| plain.map(|it| Attachment::new(it.into()))).await)
+    }
+
+    pub(crate) fn seal_attachment(
+        &self,
+        id: CallId,
+        attachment: &Attachment,
+    ) -> Result<Sealed, Error> {
+        Ok(self.key().seal(&row_name(id, Part::Attachment), attachment.contents()?)?.into())
     }
 
     /// The arguments and requests of many calls, leaving out those that take more than `max_bytes`.
@@ -204,6 +224,17 @@ impl Store {
         part: Part,
         held: load::Part,
     ) -> Result<Option<T>, Error> {
+        let Some(plain) = self.unseal_bytes(id, part, held).await? else { return Ok(None) };
+        held.hold(heavy(|| json::weight(&plain, usize::MAX)).await).await?;
+        Ok(Some(heavy(|| parse(&row_name(id, part), &plain)).await?))
+    }
+
+    async fn unseal_bytes(
+        &self,
+        id: CallId,
+        part: Part,
+        held: load::Part,
+    ) -> Result<Option<Vec<u8>>, Error> {
         let fetch = || self.read(move |transaction| find::part(transaction, id, part));
         let mut found = fetch().await?;
         // Only a read tells the size. A wait for room must hold no bytes, so they are read again after it.
@@ -214,10 +245,7 @@ impl Store {
             found = fetch().await?;
         }
         let Some(sealed) = found else { return Ok(None) };
-        let row = &row_name(id, part);
-        let plain = heavy(move || self.key().unseal(row, &sealed)).await?;
-        held.hold(heavy(|| json::weight(&plain, usize::MAX)).await).await?;
-        Ok(Some(heavy(|| parse(row, &plain)).await?))
+        Ok(Some(heavy(move || self.key().unseal(&row_name(id, part), &sealed)).await?))
     }
 
     fn open_part<T: DeserializeOwned>(&self, id: CallId, part: Part, sealed: &[u8]) -> DbResult<T> {

@@ -27,6 +27,9 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// still writing resets the connection, and it would never see why.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// How many times as long both may take where a body may be larger than any call, as a push may.
+const UPLOAD_FACTOR: u32 = 10;
+
 /// The whole body. One that is too large, or has no room, is refused as soon as that is known, and never held.
 pub(crate) async fn read_body(headers: &HeaderMap, body: Body) -> Result<Vec<u8>, Error> {
     read_up_to(MAX_BYTES, headers, body).await
@@ -37,35 +40,59 @@ pub(super) async fn read_small_body(headers: &HeaderMap, body: Body) -> Result<V
     read_up_to(SMALL, headers, body).await
 }
 
+/// [`read_body`], for a protocol whose bodies may have up to `limit` bytes.
+pub(super) async fn read_upload(
+    limit: usize,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<Vec<u8>, Error> {
+    read_up_to(limit, headers, body).await
+}
+
 async fn read_up_to(limit: usize, headers: &HeaderMap, mut body: Body) -> Result<Vec<u8>, Error> {
+    let patience = if limit > MAX_BYTES { UPLOAD_FACTOR } else { 1 };
+    let (to_read, to_discard) = (READ_TIMEOUT * patience, DISCARD_TIMEOUT * patience);
     let stalled =
-        |_| error(Code::BadRequest, format!("the body did not arrive within {READ_TIMEOUT:?}"));
-    let read = timeout(READ_TIMEOUT, collect(&mut body, limit)).await.map_err(stalled)?;
+        |_| error(Code::BadRequest, format!("the body did not arrive within {to_read:?}"));
+    let read = timeout(to_read, collect(&mut body, limit)).await.map_err(stalled)?;
     // A client that awaits our word is not writing.
     if read.is_err() && !headers.contains_key(EXPECT) {
         let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
-        tokio::spawn(timeout(DISCARD_TIMEOUT, discard));
+        tokio::spawn(timeout(to_discard, discard));
     }
     read
 }
 
 async fn collect(body: &mut Body, limit: usize) -> Result<Vec<u8>, Error> {
     let announced = body.size_hint().exact();
-    let (mut bytes, mut is_admitted) = (Vec::new(), false);
+    let (mut bytes, mut room) = (Vec::new(), SMALL);
     while let least = (bytes.len() as u64).saturating_add(body.size_hint().lower())
         && least <= limit as u64
     {
-        // Room for all of it is taken at once, so that no upload is refused near its end.
-        if !is_admitted && least > SMALL as u64 {
-            Part::Request.admit(announced.map_or(limit, |_| least as usize))?;
+        if least as usize > room {
+            // Room for a whole call is taken at once, so that no upload is refused near its end.
+            let is_first = room == SMALL;
+            room = announced
+                .map_or((2 * room).max(MAX_BYTES).max(least as usize).min(limit), |_| {
+                    least as usize
+                });
+            if is_first {
+                Part::Request.admit(room.min(MAX_BYTES))?;
+            }
+            // A larger one may be over its agent's whole share, which only a wait can overdraw.
+            if room > MAX_BYTES {
+                Part::Request.hold(room).await?;
+            }
             bytes.reserve_exact(least as usize - bytes.len());
-            is_admitted = true;
         }
         let Some(frame) = body.frame().await else { return Ok(bytes) };
         let frame = frame.map_err(|_| error(Code::BadRequest, "the body was cut off"))?;
         bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
     }
-    Err(error(Code::TooLarge, format!("the request is over the limit of {} MiB", MAX_BYTES >> 20)))
+    Err(error(
+        Code::TooLarge,
+        format!("the request is over the limit of {} MiB", limit.max(MAX_BYTES) >> 20),
+    ))
 }
 
 /// A JSON object of the shape `T`. No body at all is an empty object.

@@ -163,7 +163,7 @@ impl Way {
         match self.network.route_request(to, &incoming).await? {
             RequestRoute::Source(source) => {
                 let (gate, session) = (&self.dispatcher.gate, self.network.session().clone());
-                proxy::at_own_url(gate, session, source, request).await
+                Ok(proxy::at_own_url(gate, session, source, request).await)
             }
             RequestRoute::Passed(host) => self.pass_on(&host, to, has_tls, request).await,
         }

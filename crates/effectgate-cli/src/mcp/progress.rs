@@ -77,7 +77,7 @@ impl Meter {
             }
             Some(Piece::Event(event)) => (next, None, Some(event.text())),
             None if self.offset.is_none() => (next, None, Some("Still waiting".to_owned())),
-            Some(Piece::Head(..)) | None => return None,
+            Some(Piece::Head(..) | Piece::Bytes(_)) | None => return None,
         };
         self.last.is_none_or(|last| progress > last).then_some(())?;
         self.last = Some(progress);

@@ -142,6 +142,7 @@ pub struct Admit {
     digest: Digest,
     key: CallId,
     input: Sealed,
+    attachment: Option<Sealed>,
     initial_state: InitialState,
 }
 
@@ -163,7 +164,14 @@ impl Admit {
         input: Sealed,
         initial_state: InitialState,
     ) -> Self {
-        Self { dedupe_keys: draft.intent.dedupe_keys(), draft, digest, key, input, initial_state }
+        let dedupe_keys = draft.intent.dedupe_keys();
+        Self { dedupe_keys, draft, digest, key, input, attachment: None, initial_state }
+    }
+
+    /// Stores the `attachment` of a call that is to be held.
+    #[must_use]
+    pub fn attaching(self, attachment: Option<Sealed>) -> Self {
+        Self { attachment, ..self }
     }
 
     /// What the call needs in order to go, given the call that it would repeat.
@@ -241,6 +249,7 @@ impl Command for Admit {
             }
         };
         rows.attach(&record, Part::Input, &self.input);
+        self.attachment.iter().for_each(|it| rows.attach(&record, Part::Attachment, it));
         draft.intent.remember(dedupe_keys, &record, rows);
         Ok(Admitted::New(record))
     }

@@ -102,6 +102,8 @@ pub enum Part {
     Input,
     /// The call's result.
     Result,
+    /// The call's attachment, from when it is held until it ends.
+    Attachment,
 }
 
 /// Bytes under the master key, which the rules pass on unread.

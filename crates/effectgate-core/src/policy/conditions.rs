@@ -26,6 +26,34 @@ pub struct Conditions {
     pub charges: Vec<Charge>,
 }
 
+impl Conditions {
+    /// Adds the conditions of another call that is sent with this one.
+    pub(super) fn add(&mut self, other: Self) {
+        self.level = self.level.max(other.level);
+        add_new(&mut self.asks, other.asks);
+        // A grant is given for one tool and its arguments, and says nothing of the others.
+        if !self.asks.is_empty() {
+            add_new(&mut self.asks, [Asker::Always]);
+        }
+        add_new(&mut self.quorums, other.quorums);
+        // Each charge is checked alone, so two on one budget must be one.
+        for charge in other.charges {
+            match self.charges.iter_mut().find(|it| it.limit == charge.limit) {
+                Some(same) => same.amount.0 = same.amount.0.saturating_add(charge.amount.0),
+                None => self.charges.push(charge),
+            }
+        }
+    }
+}
+
+fn add_new<T: PartialEq>(list: &mut Vec<T>, more: impl IntoIterator<Item = T>) {
+    for item in more {
+        if !list.contains(&item) {
+            list.push(item);
+        }
+    }
+}
+
 /// Something that asks for a person.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

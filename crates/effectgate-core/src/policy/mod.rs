@@ -119,7 +119,8 @@ pub struct Agent {
 impl Agent {
     /// Whether `tool` exists for this agent, in calls and lists alike.
     pub fn sees(&self, tool: &ToolPolicy) -> bool {
-        tool.tenants.selects(&self.tenant) && (self.tools.selects_tool(tool) || tool.source == GATE)
+        tool.tenants.selects(&self.tenant)
+            && (self.tools.selects_tool(tool) || tool.source == GATE || tool.is_composite)
     }
 }
 
@@ -142,6 +143,10 @@ pub struct ToolPolicy {
     pub level: LevelRule,
     /// The tool asks a person whatever the levels and `allow` rules say.
     pub always_ask: bool,
+    /// Conditions on the arguments under which a call asks as with `always_ask`, each with the reason.
+    pub asks_when: Vec<(Expression, &'static str)>,
+    /// A call to the tool is several calls to others in one request. Those are judged in its place.
+    pub is_composite: bool,
     /// Unattended work may not use the tool.
     pub needs_attendance: bool,
     /// The tool's server has changed it, and the operator has not accepted that.
@@ -156,6 +161,17 @@ impl ToolPolicy {
             when.holds(&Bindings::default().with("args", arguments)) == Ok(true)
         };
         if self.read_when.as_ref().is_some_and(holds) { Effect::Read } else { self.effect }
+    }
+
+    /// Why a call with these arguments asks a person whatever the levels and `allow` rules say, if it does.
+    fn insists(&self, arguments: &Value) -> Option<Grounds> {
+        if self.always_ask {
+            return Some(Grounds::AlwaysAsk);
+        }
+        let may_hold = |when: &Expression| {
+            when.holds(&Bindings::default().with("args", arguments)) != Ok(false)
+        };
+        self.asks_when.iter().find(|(when, _)| may_hold(when)).map(|(_, why)| Grounds::Doubt(why))
     }
 }
 
@@ -241,6 +257,15 @@ impl Ruling {
         }
     }
 
+    fn and(self, other: Self) -> Self {
+        let (mut stricter, milder) =
+            if other.decision > self.decision { (other, self) } else { (self, other) };
+        if stricter.decision != Decision::Deny {
+            stricter.conditions.add(milder.conditions);
+        }
+        stricter
+    }
+
     fn denial(&self) -> Error {
         error(Code::Denied, self.message.as_deref().unwrap_or("this call is not allowed"))
     }
@@ -272,6 +297,8 @@ pub enum Grounds {
     Withheld,
     /// The tool always asks.
     AlwaysAsk,
+    /// The tool asks about such a call, for this reason.
+    Doubt(&'static str),
     /// No rule matched, and the tool needs this level.
     Level(Level),
     /// The embedding program's hook was stricter than the policy.
@@ -291,6 +318,7 @@ impl fmt::Display for Grounds {
             Self::ReadOnly => f.write_str("the agent is read-only"),
             Self::Withheld => f.write_str("the tool has changed since it was pinned"),
             Self::AlwaysAsk => f.write_str("the tool always asks"),
+            Self::Doubt(why) => f.write_str(why),
             Self::Level(level) => write!(f, "the tool needs level {level}"),
             Self::Hook => f.write_str("the policy hook"),
         }
@@ -299,12 +327,6 @@ impl fmt::Display for Grounds {
 
 /// Decides a call. The order of `rules` does not matter: the strictest that matches wins.
 pub fn decide(rules: &[Rule], case: Case<'_>) -> Ruling {
-    let denial = |grounds, message| Ruling {
-        decision: Decision::Deny,
-        grounds,
-        message,
-        conditions: Conditions::default(),
-    };
     let Case { agent, tool, .. } = case;
     if tool.is_withheld {
         let message =
@@ -357,9 +379,9 @@ pub fn decide(rules: &[Rule], case: Case<'_>) -> Ruling {
         _ if agent.read_only && effect == Effect::Write => {
             return denial(Grounds::ReadOnly, None);
         }
-        _ if tool.always_ask => {
+        _ if let Some(grounds) = tool.insists(case.arguments) => {
             conditions.asks.push(Asker::Always);
-            (Decision::Ask, Grounds::AlwaysAsk)
+            (Decision::Ask, grounds)
         }
         (None, Some((decision, number))) => (decision, Grounds::Rule(number)),
         (None, None) if level <= agent.level => (Decision::Allow, Grounds::Level(level)),
@@ -369,6 +391,16 @@ pub fn decide(rules: &[Rule], case: Case<'_>) -> Ruling {
         }
     };
     Ruling { decision, grounds, message: None, conditions }
+}
+
+/// Decides calls that are sent as one. The strictest ruling decides, and the conditions of all apply.
+pub fn decide_together<'a>(rules: &[Rule], cases: impl Iterator<Item = Case<'a>>) -> Ruling {
+    let nothing = || denial(Grounds::Doubt("the request has no call"), None);
+    cases.map(|case| decide(rules, case)).reduce(Ruling::and).unwrap_or_else(nothing)
+}
+
+fn denial(grounds: Grounds, message: Option<String>) -> Ruling {
+    Ruling { decision: Decision::Deny, grounds, message, conditions: Conditions::default() }
 }
 
 impl Rule {

@@ -16,6 +16,8 @@ fn refund() -> ToolPolicy {
         read_when: None,
         level: LevelRule::Fixed(Level::Medium),
         always_ask: false,
+        asks_when: Vec::new(),
+        is_composite: false,
         needs_attendance: false,
         is_withheld: false,
     }

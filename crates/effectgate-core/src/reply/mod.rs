@@ -1,5 +1,6 @@
 //! What the operator says about a tool's replies: which are failures, and what no agent may see.
 
+mod aliases;
 mod false_success;
 mod filter;
 #[cfg(test)]
@@ -10,6 +11,7 @@ pub use regex::Regex;
 use serde_json::{Value, json};
 pub use serde_json_path::JsonPath;
 
+pub use self::aliases::Aliases;
 pub(crate) use self::filter::NOT_JSON;
 pub use self::filter::{Filter, Head};
 pub use self::policy::{Capture, Namer, ResponsePolicy, parse_path, parse_pattern};

@@ -5,8 +5,9 @@ use std::mem;
 
 use regex::Regex;
 use serde_json::Value;
-use serde_json_path::{JsonPath, NormalizedPath, PathElement};
+use serde_json_path::{JsonPath, PathElement};
 
+use super::aliases::{Aliases, View};
 use super::filter::Hidden;
 use crate::json::long;
 use crate::secret::{self, REDACTED, Secret};
@@ -86,26 +87,28 @@ impl ResponsePolicy {
     pub(crate) fn apply(
         &self,
         body: &mut Value,
+        aliases: &[Aliases],
         captured: &mut Captured,
         hidden: &mut Hidden,
     ) -> Result<(), String> {
         // A path may compare numbers, and must not look inside a marked one.
-        let seen = long::rounded(body);
+        let rounded = long::rounded(body);
+        let seen = Seen::of(&rounded, aliases);
         let mut forwarded = self.forward.as_ref().map(|paths| {
             let mut kept = Selection::default();
             for path in paths {
-                path.query_located(&seen).locations().for_each(|place| kept.add(place));
+                seen.by_name(path).iter().for_each(|(place, _)| kept.add(place));
             }
             kept
         });
         let (mut suppressed, mut references) = (Vec::new(), Vec::new());
         for path in &self.suppress {
-            let found = path.query_located(&seen).into_iter().filter(|it| !it.node().is_null());
-            suppressed.extend(found.map(|it| it.location().to_json_pointer()));
+            let found = seen.anywhere(path).into_iter().filter(|(_, node)| !node.is_null());
+            suppressed.extend(found.map(|(place, _)| pointer(&place)));
         }
         for (number, Capture { path, .. }) in self.capture.iter().enumerate() {
-            for found in path.query_located(&seen) {
-                let secret = match found.node() {
+            for (place, node) in seen.by_name(path) {
+                let secret = match node {
                     Value::Null => continue,
                     Value::String(text) if text.is_empty() => continue,
                     Value::String(text) if text.len() <= secret::MAX_BYTES => {
@@ -114,8 +117,8 @@ impl ResponsePolicy {
                     Value::String(_) => return Err(format!("`{path}` is too long to capture")),
                     _ => return Err(format!("`{path}` is to be captured, and is not a string")),
                 };
-                references.push((found.location().to_json_pointer(), captured.add(secret)?));
-                forwarded.iter_mut().for_each(|kept| kept.add(found.location()));
+                references.push((pointer(&place), captured.add(secret)?));
+                forwarded.iter_mut().for_each(|kept| kept.add(&place));
                 if !captured.filled.contains(&number) {
                     captured.filled.push(number);
                 }
@@ -146,6 +149,70 @@ impl ResponsePolicy {
     }
 }
 
+/// A body, as paths are looked up in it.
+struct Seen<'b> {
+    body: &'b Value,
+    /// Where the caller has renamed members: each view, with its contents and, in a batch, its reply's index.
+    views: Vec<(View, Value, Option<usize>)>,
+}
+
+/// A place in the body, and what is there.
+type Found<'s> = (Vec<PathElement<'s>>, &'s Value);
+
+impl<'b> Seen<'b> {
+    /// With more than one of `aliases`, a list is a batch of replies.
+    fn of(body: &'b Value, aliases: &[Aliases]) -> Self {
+        let replies: Vec<_> = match (body, aliases) {
+            (Value::Array(batch), [_, _, ..]) => batch.iter().zip((0..).map(Some)).collect(),
+            _ => vec![(body, None)],
+        };
+        let views = replies.into_iter().zip(aliases).flat_map(|((reply, index), aliases)| {
+            aliases.views().into_iter().map(move |view| {
+                let contents = view.of(reply);
+                (view, contents, index)
+            })
+        });
+        Self { body, views: views.collect() }
+    }
+
+    /// What `path` finds by the fields' own names.
+    fn by_name(&self, path: &JsonPath) -> Vec<Found<'_>> {
+        if self.views.is_empty() {
+            return find(path, self.body).collect();
+        }
+        let in_views = self.views.iter().flat_map(|(view, contents, index)| {
+            find(path, contents).map(|(mut place, node)| {
+                view.trace(&mut place);
+                (index.map(PathElement::Index).into_iter().chain(place).collect(), node)
+            })
+        });
+        in_views.collect()
+    }
+
+    /// [`Seen::by_name`], and what `path` finds among the members that nobody asked for.
+    fn anywhere(&self, path: &JsonPath) -> Vec<Found<'_>> {
+        let mut found = self.by_name(path);
+        if !self.views.is_empty() {
+            found.extend(find(path, self.body));
+        }
+        found
+    }
+}
+
+fn find<'v>(path: &JsonPath, value: &'v Value) -> impl Iterator<Item = Found<'v>> + use<'v> {
+    path.query_located(value)
+        .into_iter()
+        .map(|it| (it.location().iter().cloned().collect(), it.node()))
+}
+
+fn pointer(place: &[PathElement<'_>]) -> String {
+    let step = |step: &PathElement<'_>| match step {
+        PathElement::Name(name) => format!("/{}", name.replace('~', "~0").replace('/', "~1")),
+        PathElement::Index(index) => format!("/{index}"),
+    };
+    place.iter().map(step).collect()
+}
+
 /// Places in a value, as a tree.
 #[derive(Default)]
 struct Selection {
@@ -155,7 +222,7 @@ struct Selection {
 }
 
 impl Selection {
-    fn add(&mut self, place: &NormalizedPath<'_>) {
+    fn add(&mut self, place: &[PathElement<'_>]) {
         let node = place.iter().fold(self, |node, step| match step {
             PathElement::Name(name) => node.members.entry((*name).to_owned()).or_default(),
             PathElement::Index(index) => node.items.entry(*index).or_default(),

@@ -52,6 +52,11 @@ impl OpenBody {
     pub(crate) async fn frame(&mut self) -> Option<hyper::Result<Frame<Bytes>>> {
         self.connection.drive(self.frames.frame()).await
     }
+
+    /// Gives the connection back to `dialer`, once the body has been read to its end.
+    pub(crate) fn give_back(self, dialer: &Dialer) {
+        dialer.keep(self.connection);
+    }
 }
 
 pub(crate) struct Reply {
@@ -157,7 +162,7 @@ impl OpenReply {
         let body =
             body.unwrap_or_else(|| Err(format!("it did not end within {:?}", limits.timeout)));
         if body.is_ok() {
-            dialer.keep(open.connection);
+            open.give_back(dialer);
         } else {
             drop(open);
         }

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Read};
-use std::time::Duration;
 
 use effectgate_core::error::{Code, Error, with_hint};
-use effectgate_core::text::clip;
+use effectgate_core::text::{clip, unified_diff};
 use rustix::fs::Mode;
-use similar::TextDiff;
 
 use super::{Change, Changes, Failure, Kind, MAX_PATH, Publisher};
 use crate::folder::{self, Folder, Item, MAX_DEPTH, UNFINISHED};
@@ -20,9 +18,6 @@ const MAX_WALKED: usize = 10 * MAX_FILES;
 /// The largest file that has a diff, and the most that all diffs come to.
 const MAX_DIFFED: u64 = 1 << 20;
 const MAX_DIFFS: usize = 512 << 10;
-
-/// After this long on one file, a longer diff will do.
-const DIFF_PATIENCE: Duration = Duration::from_millis(50);
 
 impl Publisher<'_> {
     pub(crate) fn changes(&self, paths: &[String], with_diffs: bool) -> Result<Changes, Error> {
@@ -138,22 +133,6 @@ impl Publisher<'_> {
         let (diff, path) = (diff(), path.to_owned());
         Ok(Some(Change { path, status, bytes, sha256, replaces: current, is_executable, diff }))
     }
-}
-
-/// Only a line feed ends a line. Otherwise added text could pass for the end of an unchanged one.
-fn unified_diff(old: &str, new: &str) -> Vec<String> {
-    let [old, new] = [old, new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-    let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_slices(&old, &new);
-    let mut lines = Vec::new();
-    for hunk in diff.unified_diff().iter_hunks() {
-        lines.push(hunk.header().to_string());
-        for change in hunk.iter_changes() {
-            let whole = change.value().strip_suffix('\n');
-            lines.push(format!("{}{}", change.tag(), whole.unwrap_or(change.value())));
-            lines.extend(whole.is_none().then(|| "\\ No newline at end of file".to_owned()));
-        }
-    }
-    lines
 }
 
 #[cfg(test)]

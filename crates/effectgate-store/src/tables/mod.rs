@@ -33,6 +33,7 @@ pub(crate) fn part_name(part: Part) -> &'static str {
     match part {
         Part::Input => "input",
         Part::Result => "result",
+        Part::Attachment => "attachment",
     }
 }
 

@@ -146,6 +146,8 @@ pub(crate) fn proposal_by(agent: &str, arguments: Value) -> Arc<Proposal> {
         read_when: None,
         level: LevelRule::Fixed(Level::Medium),
         always_ask: false,
+        asks_when: Vec::new(),
+        is_composite: false,
         needs_attendance: false,
         is_withheld: false,
     };

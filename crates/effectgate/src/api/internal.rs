@@ -53,7 +53,7 @@ pub use crate::api::session::overview::sign_in::{
 pub use crate::api::session::overview::{
     AuditPage, Balance, History, Inbox, Me, Overview, Verification,
 };
-pub use crate::api::session::proxy::{Proxied, proxy_route, translate};
+pub use crate::api::session::proxy::{proxy_route, translate};
 use crate::auth::identity::Identity;
 pub use crate::auth::inferred_session::Refused;
 pub use crate::config::{
@@ -70,7 +70,9 @@ pub use crate::node::opener::Opener;
 use crate::request::CallRequest;
 pub use crate::source::ProxyRoute;
 
-use crate::source::openapi::documents::{self, Reach};
+use crate::source::documents::Reach;
+use crate::source::openapi::documents;
+pub use crate::source::protocol::{Answer, Proxied, Reply, Wording, fault_of, in_full};
 pub use crate::tooling::doctor::{
     Check, Finding, Inspected, Protection, Severity, examine, is_write_like_get,
 };

@@ -11,7 +11,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::DEFAULT_TENANT;
 use super::auth::{AuthEntry, ProxyEntry, TlsEntry};
 use super::exec::ExecEntry;
 use super::issuer::IssuerEntry;
@@ -26,6 +25,7 @@ use super::values::{
     Header, HttpUrl, Listen, Name, Rate, ResultLimit, SourceName, Span, Spanned, Switch, TextOr,
     UserAgent, Wait,
 };
+use super::{DEFAULT_TENANT, as_url};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -92,18 +92,24 @@ pub(crate) struct File {
     pub(crate) runtimes: RuntimesEntry,
 }
 
-/// A service whose operations become tools. It has one of `openapi`, `mcp` and `sandbox`.
+/// A service whose operations become tools. It has one of `openapi`, `graphql`, `git`, `mcp` and `sandbox`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SourceEntry {
     /// The file or URL of an OpenAPI description. The gate keeps the last copy from a URL in `data`, and uses
     /// it while the URL is out of reach.
     pub(crate) openapi: Option<Spanned<String>>,
+    /// A GraphQL schema, in place of `openapi`: the file or URL of its SDL or of an introspection result, or `introspect`
+    /// to ask the server. It needs `url`.
+    pub(crate) graphql: Option<Spanned<String>>,
+    /// The URL under which a git server has its repositories, in place of `openapi`.
+    pub(crate) git: Option<Spanned<HttpUrl>>,
     /// An MCP server, in place of `openapi`.
     pub(crate) mcp: Option<Spanned<McpEntry>>,
     /// A sandbox for commands, in place of `openapi`.
     pub(crate) sandbox: Option<Spanned<SandboxEntry>>,
     /// The API's base URL. It replaces every server of the description, base path included. Default: the description's servers.
+    /// For `graphql`, it is the endpoint.
     pub(crate) url: Option<HttpUrl>,
     /// The credential that the gate adds to each request.
     pub(crate) auth: Option<Spanned<AuthEntry>>,
@@ -122,9 +128,10 @@ pub(crate) struct SourceEntry {
     /// The tenants that have this source's tools, or `["*"]` for all. Default: `[default]`.
     #[serde(default, deserialize_with = "not_empty")]
     pub(crate) tenants: Option<Vec<String>>,
-    /// The time allowed from the first byte of a request to the last byte of its reply. Default: `30s`.
-    #[serde(default = "seconds::<30>")]
-    pub(crate) timeout: Span,
+    /// The time allowed from the first byte of a request to the last byte of its reply. A git fetch may take longer,
+    /// but may not be silent for longer. Default: `30s`, and `10m` for `git`.
+    #[serde(default, deserialize_with = "not_empty")]
+    timeout: Option<Span>,
     /// A reply's body over this size is left out of the result. That does not change the call's state.
     #[serde(default = "number::<{ 8 << 20 }>")]
     pub(crate) max_response_bytes: usize,
@@ -160,6 +167,17 @@ impl SourceEntry {
     /// Where the source's server is, if it speaks MCP over HTTP.
     pub(crate) fn mcp_url(&self) -> Option<&url::Url> {
         Some(&self.mcp.as_ref()?.value.url.as_ref()?.0)
+    }
+
+    /// The URL from which the source's description or schema is fetched, if it is not a file.
+    pub(crate) fn description_url(&self) -> Option<url::Url> {
+        as_url(&self.openapi.as_ref().or(self.graphql.as_ref())?.value)
+    }
+
+    /// A push is sent whole, and its server may run checks before it answers.
+    pub(crate) fn timeout(&self) -> Duration {
+        let usual = if self.git.is_some() { seconds::<600>() } else { seconds::<30>() };
+        self.timeout.unwrap_or(usual).0
     }
 
     pub(crate) fn tenants(&self) -> Selector {

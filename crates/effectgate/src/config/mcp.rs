@@ -31,7 +31,7 @@ pub(crate) struct McpEntry {
     #[serde(default)]
     pub(super) not_paths: Vec<String>,
     /// The server's streamable HTTP endpoint, in place of `command`.
-    pub(super) url: Option<Endpoint>,
+    pub(crate) url: Option<Endpoint>,
     /// Believes the server's annotations: `readOnlyHint` makes a tool a `safe` read, and `destructiveHint:
     /// false` a `medium` write. Otherwise every tool is a `high` write.
     #[serde(default)]

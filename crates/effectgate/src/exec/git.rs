@@ -25,8 +25,7 @@ const SETTINGS: [(&str, &str); 3] = [("config", ""), ("config.worktree", ""), ("
 /// The folders of a repository that are large, and hold no other repository.
 const CONTENTS: [&str; 5] = ["objects", "refs", "logs", "lfs", "rr-cache"];
 
-const KEYS: &str =
-    r"^(user\.(name|email)|core\.(hookspath|worktree|excludesfile)|include(if\..*)?\.path)$";
+const KEYS: &str = r"^(user\.(name|email)|core\.(hookspath|worktree|excludesfile)|include(if\..*)?\.path|remote\..*\.(push)?url)$";
 
 pub(super) struct Git<'a> {
     /// One that the command cannot have replaced.
@@ -55,10 +54,17 @@ impl<'a> Git<'a> {
     /// A `~/.gitconfig` with the person's name and address. Their own may hold credentials.
     pub(super) fn identity(&self) -> String {
         let line = |(key, value): &(String, String)| {
-            let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            Some(format!("[user]\n\t{} = \"{value}\"\n", key.strip_prefix("user.")?))
+            Some(format!("[user]\n\t{} = {}\n", key.strip_prefix("user.")?, quoted(value)))
         };
         self.in_force.iter().filter_map(line).collect()
+    }
+
+    /// The URLs of the repository's remotes.
+    pub(super) fn remotes(&self) -> impl Iterator<Item = &str> + Clone {
+        self.in_force
+            .iter()
+            .filter(|(key, _)| key.starts_with("remote."))
+            .map(|(_, url)| url.as_str())
     }
 
     /// The person's own list of names to ignore, without which the command would commit those files.
@@ -200,6 +206,11 @@ impl<'a> Git<'a> {
 /// The variables that have `git config` read one file without its includes, and all that is in force in a repository.
 const FILE: &str = "GIT_CONFIG";
 const REPOSITORY: &str = "GIT_DIR";
+
+/// `text` as a value or a section's name in git's settings.
+pub(super) fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+}
 
 pub(super) fn is_repository(folder: &Path) -> bool {
     ["config", "commondir"].iter().any(|name| folder.join(name).is_file())

@@ -16,7 +16,11 @@ pub(crate) fn key_variables(
     presets: &Presets,
     sources: &[HostPort],
 ) -> BTreeSet<String> {
-    let apis = config.file.sources.iter().filter(|(_, entry)| entry.openapi.is_some());
+    let apis = config
+        .file
+        .sources
+        .iter()
+        .filter(|(_, entry)| entry.openapi.is_some() || entry.graphql.is_some());
     let by_source = apis.flat_map(|(name, entry)| {
         let (name, prefix) = (&name.value.0, name.value.0.to_uppercase());
         let usual = ["TOKEN", "API_KEY"].map(|ending| format!("{prefix}_{ending}"));

@@ -10,6 +10,8 @@ mod layout;
 pub(crate) mod preset;
 #[cfg(target_os = "linux")]
 mod protect;
+#[cfg(target_os = "linux")]
+mod remotes;
 pub(crate) mod trust;
 #[cfg(target_os = "linux")]
 mod variables;

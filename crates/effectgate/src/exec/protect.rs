@@ -1,6 +1,7 @@
 //! What a confined command cannot change, though it lies in a writable folder: all that the gate loads or runs, and
 //! all that other programs would run later.
 
+use super::remotes;
 use std::collections::BTreeSet;
 
 use std::path::{Path, PathBuf};
@@ -55,7 +56,10 @@ impl Exec {
 
         let ignored = [git.ignored(), irremovable(layout).into_bytes()].concat();
         layout.home_files.insert(".config/git/ignore".into(), ignored);
-        layout.home_files.insert(".gitconfig".into(), git.identity().into_bytes());
+        let servers = self.config.file.sources.values().filter_map(|source| source.git.as_ref());
+        let rewriting: String =
+            servers.map(|server| remotes::rewriting(&server.value.0, git.remotes())).collect();
+        layout.home_files.insert(".gitconfig".into(), (git.identity() + &rewriting).into_bytes());
         Ok(())
     }
 

@@ -23,7 +23,10 @@ pub(crate) async fn call(
     let noted = identity.inferred_session.as_ref().map(|session| (session, request.tool.clone()));
     let answering = async {
         let principal = &identity.principal(node, &[&request.tool]).await?;
-        pipeline.admit_rate(principal)?;
+        // The request that it was made of has been counted.
+        if !request.is_translated {
+            pipeline.admit_rate(principal)?;
+        }
         if identity.is_attempt() {
             heavy(|| identity.keep_id_out(&request.arguments)).await?;
         }

@@ -141,6 +141,8 @@ async fn put(
         read_when: None,
         level: LevelRule::Fixed(Level::Safe),
         always_ask: true,
+        asks_when: Vec::new(),
+        is_composite: false,
         needs_attendance: false,
         is_withheld: false,
     };

@@ -1,5 +1,6 @@
 //! Looking up calls whose outcome is unknown. Only reads are ever sent from here.
 
+use effectgate_core::proposal::Attachment;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -226,7 +227,8 @@ impl Investigation<'_> {
     fn is_unchanged(&self) -> bool {
         let (session, stored) = (self.call.session.as_deref(), self.input.arguments.clone());
         let again = self.tool.propose_again(&self.agent(), session, stored, self.call.key);
-        again.is_ok_and(|write| write.digest() == self.call.digest)
+        let attachment = self.input.attachment.map(Attachment::unloaded);
+        again.is_ok_and(|write| write.attaching(attachment).digest() == self.call.digest)
     }
 
     fn agent(&self) -> Agent {

@@ -6,7 +6,7 @@ use effectgate_core::call::CallId;
 use effectgate_core::error::{Code, Error, invalid_arguments, with_hint};
 use effectgate_core::json::weight_of;
 use effectgate_core::ledger::{AttemptToken, Intent};
-use effectgate_core::proposal::Proposal;
+use effectgate_core::proposal::{Attachment, Proposal};
 use effectgate_core::schema::Fault;
 use effectgate_core::tool::{Dedupe, Effect};
 use effectgate_load::{Part, metered};
@@ -16,6 +16,7 @@ use super::observe;
 use crate::auth::principal::Principal;
 use crate::request::CallRequest;
 use crate::revision::catalog::unknown_tool;
+use crate::source::adapter::Subcall;
 use crate::source::tool::CatalogTool;
 
 /// A call whose tool exists for its agent, and whose arguments are normalised and valid.
@@ -26,6 +27,20 @@ pub(crate) struct Checked<'a> {
     /// The id that the call will have, if it is a new one.
     pub(crate) id: CallId,
     pub(crate) proposal: Arc<Proposal>,
+    /// The calls that it stands for, if its tool is a composite.
+    pub(crate) subcalls: Vec<Subcall>,
+}
+
+/// What an agent has given for a call.
+pub(crate) struct Given {
+    pub(crate) arguments: Value,
+    pub(crate) attachment: Option<Attachment>,
+}
+
+impl From<Value> for Given {
+    fn from(arguments: Value) -> Self {
+        Self { arguments, attachment: None }
+    }
 }
 
 /// Why a request gets no further than [`check`].
@@ -41,6 +56,9 @@ pub(crate) async fn check<'a>(
     id: CallId,
 ) -> Result<Checked<'a>, Unfit> {
     let tool = resolve(principal, &request.tool)?;
+    if let Some(hint) = tool.traits.needs_protocol.filter(|_| !request.is_translated) {
+        return Err(with_hint(Code::BadRequest, "this tool cannot be called directly", hint).into());
+    }
     // Where the arguments decide the effect, that is checked with the call's intent.
     if tool.policy.read_when.is_none() {
         require_effect(request, tool.policy.effect)?;
@@ -53,7 +71,8 @@ pub(crate) async fn check<'a>(
     }
     metered(|is_trial| {
         let arguments = if is_trial { request.arguments.clone() } else { request.arguments.take() };
-        let checked = Checked::new(principal, tool, request.session.as_deref(), arguments, id);
+        let given = Given { arguments, attachment: request.attachment.clone() };
+        let checked = Checked::new(principal, tool, request.session.as_deref(), given, id);
         let checked = checked.map_err(Unfit::Arguments)?;
         // JSON text in a string has become a tree just now.
         Part::Request.grow_now(weight_of(checked.proposal.arguments()))?;
@@ -77,11 +96,12 @@ impl<'a> Checked<'a> {
         principal: &'a Principal,
         tool: &'a Arc<CatalogTool>,
         session: Option<&str>,
-        arguments: Value,
+        given: impl Into<Given>,
         id: CallId,
     ) -> Result<Self, Vec<Fault>> {
+        let Given { arguments, attachment } = given.into();
         let proposal = tool.propose(&principal.agent.policy, session, arguments, id)?;
-        Ok(Self { principal, tool, id, proposal: Arc::new(proposal) })
+        Self::of(principal, tool, proposal.attaching(attachment))
     }
 
     /// [`Checked::new`], for arguments that were accepted before, and so hold what the gate has added.
@@ -89,11 +109,30 @@ impl<'a> Checked<'a> {
         principal: &'a Principal,
         tool: &'a Arc<CatalogTool>,
         session: Option<&str>,
-        stored: Value,
+        stored: impl Into<Given>,
         key: CallId,
     ) -> Result<Self, Vec<Fault>> {
-        let proposal = tool.propose_again(&principal.agent.policy, session, stored, key)?;
-        Ok(Self { principal, tool, id: key, proposal: Arc::new(proposal) })
+        let Given { arguments, attachment } = stored.into();
+        let proposal = tool.propose_again(&principal.agent.policy, session, arguments, key)?;
+        Self::of(principal, tool, proposal.attaching(attachment))
+    }
+
+    fn of(
+        principal: &'a Principal,
+        tool: &'a Arc<CatalogTool>,
+        proposal: Proposal,
+    ) -> Result<Self, Vec<Fault>> {
+        let subcalls = tool.adapter.subcalls(proposal.arguments())?;
+        if !subcalls.iter().all(|it| principal.agent.policy.sees(&it.tool.policy)) {
+            return Err(vec![Fault::new("", unknown_tool().message)]);
+        }
+        Ok(Self { principal, tool, id: proposal.key(), proposal: Arc::new(proposal), subcalls })
+    }
+
+    /// What the policy judges, each as a tool with its arguments: the call itself, or else its subcalls.
+    pub(super) fn judged(&self) -> impl Iterator<Item = (&CatalogTool, &Value)> {
+        let own = self.subcalls.is_empty().then(|| (&**self.tool, self.proposal.arguments()));
+        own.into_iter().chain(self.subcalls.iter().map(|it| (&*it.tool, &*it.arguments)))
     }
 
     /// What tells this call from a retry.

@@ -14,7 +14,7 @@ use effectgate_store::Admission;
 use serde_json::{Value, json};
 
 use super::check::intent;
-use super::context::locate;
+use super::context::{context, job, locate};
 use super::internal_read::{bare_agent, internal_read, propose_internal_read};
 use super::{view, wait};
 use crate::ids;
@@ -36,9 +36,10 @@ pub(crate) async fn confirm(
     let fail = |why: &str| {
         error(Code::NotConfirmed, format!("what the call is about could not be read: {why}"))
     };
-    if tool.traits.needs_confirmation {
-        let scrubber = node.scrubber(revision, &*node.store.vault(proposal.tenant()).await?).await;
-        let read = tool.adapter.confirm(node.host.clone(), draft.id, proposal).await;
+    if tool.traits.needs_confirmation || tool.traits.confirms_with_commits {
+        let context = context(node, revision, tool, draft.id, proposal).await?;
+        let scrubber = context.scrubber.clone();
+        let read = tool.adapter.confirm(proposal, job(node, context)).await;
         let mut value = read.map_err(|why| fail(&scrubber.text(&why)))?;
         json::check(&value).map_err(|why| fail(&why.to_string()))?;
         scrubber.value(&mut value);

@@ -51,6 +51,7 @@ pub(super) async fn context(
         entropy: None,
         filled,
         allowance: None,
+        reader: None,
         listener: None,
         cutoff: node.cutoff.clone(),
     })

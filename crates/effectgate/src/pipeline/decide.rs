@@ -42,17 +42,18 @@ pub(super) async fn decide_by_policy(checked: Checked<'_>) -> Decided<'_> {
 impl<'a> Decided<'a> {
     /// What the policy alone says of a call that is made at `now`.
     pub(crate) fn at(checked: Checked<'a>, now: Timestamp) -> Self {
-        let ruling = policy::decide(&checked.principal.revision.rules, case(&checked, now));
+        let rules = &checked.principal.revision.rules;
+        let ruling = policy::decide_together(rules, cases(&checked, now));
         Self { checked, ruling }
     }
 
     /// Has the embedding program's hook look at a call that the policy has not denied.
     pub(super) async fn with_hook(mut self, node: &Node) -> Self {
-        if let Some(hook) =
-            node.setup.hook.as_ref().filter(|_| self.ruling.decision != Decision::Deny)
-        {
-            let decision = boxed(|| hook.review(case(&self.checked, Timestamp::now()))).await;
-            self.ruling = self.ruling.tightened(decision);
+        let Some(hook) = &node.setup.hook else { return self };
+        for case in cases(&self.checked, Timestamp::now()) {
+            if self.ruling.decision != Decision::Deny {
+                self.ruling = self.ruling.tightened(boxed(|| hook.review(case)).await);
+            }
         }
         self
     }
@@ -64,9 +65,12 @@ impl<'a> Decided<'a> {
 
     /// Refuses a call that the ruling denies, or that is above the ceiling of unattended work.
     pub(crate) fn require_permitted(&self) -> Result<(), Error> {
-        let Checked { principal, tool, .. } = self.checked;
+        let principal = self.checked.principal;
         let ceiling = principal.attempt.as_ref().and_then(|attempt| attempt.ceiling);
-        self.ruling.check(&principal.agent.policy, &tool.policy, ceiling)
+        let mut judged = self.checked.judged();
+        judged.try_for_each(|(tool, _)| {
+            self.ruling.check(&principal.agent.policy, &tool.policy, ceiling)
+        })
     }
 
     /// Refuses, before anyone is asked, a call that is denied or could not be sent. It logs a denial, and
@@ -96,7 +100,7 @@ impl<'a> Decided<'a> {
         let Checked { principal, tool, id, .. } = self.checked;
         let conditions = self.ruling.conditions.clone();
         let may_be_held = !conditions.asks.is_empty() || !conditions.charges.is_empty();
-        let definition = may_be_held.then(|| tool.identity());
+        let definition = (may_be_held && !tool.policy.is_composite).then(|| tool.identity());
         Draft {
             requirements: Requirements { conditions, definition, ..Requirements::default() },
             id,
@@ -114,17 +118,15 @@ impl<'a> Decided<'a> {
     }
 }
 
-fn case<'c>(
-    Checked { principal, tool, proposal, .. }: &'c Checked<'_>,
-    now: Timestamp,
-) -> Case<'c> {
-    Case {
-        agent: &principal.agent.policy,
+fn cases<'c>(checked: &'c Checked<'_>, now: Timestamp) -> impl Iterator<Item = Case<'c>> {
+    let (agent, origin) = (&checked.principal.agent.policy, checked.principal.origin);
+    checked.judged().map(move |(tool, arguments)| Case {
+        agent,
         tool: &tool.policy,
-        arguments: proposal.arguments(),
-        origin: principal.origin,
+        arguments,
+        origin,
         now,
-    }
+    })
 }
 
 /// Logs a denial. Unattended work is blocked by it, and is not told of it unless that is on record.

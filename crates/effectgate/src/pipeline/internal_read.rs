@@ -1,16 +1,20 @@
 //! The reads that the gate makes for itself, to confirm a call or to settle one.
 
 use effectgate_core::call::CallId;
+use effectgate_core::error::Error;
 use effectgate_core::ledger::{AuditAction, AuditEntry};
 use effectgate_core::outcome::Outcome;
 use effectgate_core::policy::Agent;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fault;
+use effectgate_core::secret::Scrubber;
 use effectgate_core::tool::Effect;
+use effectgate_egress::Keyring;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::context::{context, job};
+use crate::auth::principal::Principal;
 use crate::node::Node;
 use crate::revision::Revision;
 use crate::source::tool::CatalogTool;
@@ -25,17 +29,8 @@ pub(crate) async fn internal_read(
     why: &str,
 ) -> Outcome {
     let entry = AuditEntry {
-        at: Timestamp::now(),
-        action: AuditAction::Read,
-        tenant: proposal.tenant().to_owned(),
-        agent: Some(proposal.agent().to_owned()),
-        tool: Some(tool.policy.name.clone()),
         call: Some(id),
-        by: None,
-        via: None,
-        token: None,
-        why: Some(why.to_owned()),
-        revision: Some(revision.digest),
+        ..entry(revision, proposal.tenant(), proposal.agent(), tool, why)
     };
     let read = async {
         node.store.log_later(entry)?;
@@ -43,6 +38,41 @@ pub(crate) async fn internal_read(
         Ok(tool.adapter.read(proposal, job(node, context)).await)
     };
     read.await.unwrap_or_else(Outcome::not_sent)
+}
+
+/// What a source needs to read from `tool`'s service for itself, while it makes a call of a request.
+pub(crate) async fn internal_access(
+    node: &Node,
+    Principal { revision, agent, .. }: &Principal,
+    tool: &CatalogTool,
+    why: &str,
+) -> Result<(Keyring, Scrubber), Error> {
+    let Agent { tenant, name, .. } = &agent.policy;
+    node.store.log_later(entry(revision, tenant, name, tool, why))?;
+    let scrubber = node.scrubber(revision, &*node.store.vault(tenant).await?).await;
+    Ok((node.keyring(tenant), scrubber))
+}
+
+fn entry(
+    revision: &Revision,
+    tenant: &str,
+    agent: &str,
+    tool: &CatalogTool,
+    why: &str,
+) -> AuditEntry {
+    AuditEntry {
+        at: Timestamp::now(),
+        action: AuditAction::Read,
+        tenant: tenant.to_owned(),
+        agent: Some(agent.to_owned()),
+        tool: Some(tool.policy.name.clone()),
+        call: None,
+        by: None,
+        via: None,
+        token: None,
+        why: Some(why.to_owned()),
+        revision: Some(revision.digest),
+    }
 }
 
 /// The read with this name, and its proposal for these arguments.

@@ -15,7 +15,7 @@ use effectgate_load::{boxed, metered};
 use tokio::time::sleep;
 
 use super::NewCall;
-use super::check::{Checked, Unfit};
+use super::check::{Checked, Given, Unfit};
 use super::confirm::confirm;
 use super::decide::decide;
 use super::route::History;
@@ -52,7 +52,7 @@ pub(super) fn when_to_look(
     }
     // Whatever comes before the commit must be harmless to do for a retry, and must not refuse it.
     let only_connects = !matches!(proposal.action(), Action::Local)
-        && tool.confirm().is_none()
+        && !tool.confirms_when_held()
         && !tool.traits.needs_confirmation
         && !tool.traits.is_stateful
         && !tool.takes_secrets();
@@ -93,7 +93,11 @@ pub(super) async fn take_as_new(
     if let Some(key) = key {
         let session = call.request.session.as_deref();
         let again = metered(|_| {
-            Checked::again(principal, tool, session, proposal.arguments().clone(), key)
+            let stored = Given {
+                arguments: proposal.arguments().clone(),
+                attachment: proposal.attachment().cloned(),
+            };
+            Checked::again(principal, tool, session, stored, key)
         });
         *proposal = again.await.map_err(Unfit::Arguments)?.proposal;
     }

@@ -21,6 +21,7 @@ pub(super) fn review(
     let tool = revision.and_then(|revision| tool_of(revision, record));
     let mut review = call::review(record, title(tool, record), summary_with(tool, record, earlier));
     review.is_diff = tool.is_some_and(|tool| tool.traits.confirms_with_diff);
+    review.is_push = tool.is_some_and(|tool| tool.traits.confirms_with_commits);
     let asks = record.hold.as_ref().map_or(&[][..], |hold| &hold.asks);
     let asked = |rule: &Rule| {
         asks.contains(&Asker::Rule(rule.id)) || asks.contains(&Asker::Budget(rule.id))

@@ -131,8 +131,10 @@ impl Pipeline {
         if dispatch.tool.traits.needs_confirmation {
             dispatch.confirmation = dispatch.confirm(node, &draft).await?;
         }
-        // Under the lock it may lose a race for a grant or a budget. A person then needs its confirmation.
-        let to_hold = dispatch.tool.confirm().map(|_| Box::new((dispatch.clone(), draft.clone())));
+        // Under the lock it may lose a race for a grant or a budget. A held call has more to store.
+        let has_more =
+            dispatch.tool.confirms_when_held() || dispatch.proposal.attachment().is_some();
+        let to_hold = has_more.then(|| Box::new((dispatch.clone(), draft.clone())));
         draft.requirements.is_unconfirmed = to_hold.is_some();
         let sent = match elsewhere {
             Some(time) => node

@@ -3,6 +3,7 @@
 mod run;
 mod schedule;
 
+use effectgate_core::proposal::Attachment;
 use std::time::Duration;
 
 use effectgate_core::call::{Call, CallId, State};
@@ -56,6 +57,9 @@ pub struct CallRequest {
     pub shape: Shape,
     /// Refuses the call unless its tool is a read.
     pub read_only: bool,
+    /// A source has made the call of a request in its own protocol.
+    pub(crate) is_translated: bool,
+    pub(crate) attachment: Option<Attachment>,
 }
 
 impl CallRequest {
@@ -74,6 +78,8 @@ impl CallRequest {
             wait: Duration::ZERO,
             shape: Shape::default(),
             read_only: false,
+            is_translated: false,
+            attachment: None,
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use effectgate_core::action::Action;
-use effectgate_core::call::{CallId, CallResult, NextCall, ResultKind};
+use effectgate_core::call::{CallResult, NextCall, ResultKind};
 use effectgate_core::digest::Digest;
 use effectgate_core::error::Error;
 use effectgate_core::ledger::{AttemptToken, Record, Scratch};
@@ -22,6 +22,7 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::host::Host;
+use super::tool::CatalogTool;
 use super::tool::recovery::Finding;
 
 /// The [`Adapter::change_phrase`] of a write about which nothing more is known.
@@ -124,18 +125,20 @@ pub(crate) trait Adapter: Send + Sync {
     }
 
     /// Reads what a person is to be shown, and what the call is then run with. It only observes.
-    async fn confirm(
-        &self,
-        _host: Weak<dyn Host>,
-        _id: CallId,
-        _proposal: &Proposal,
-    ) -> Result<Value, String> {
+    async fn confirm(&self, _proposal: &Proposal, _job: Job) -> Result<Value, String> {
         Ok(Value::Null)
     }
 
     /// Whether two diffs that confirm the same arguments are known to have different contents.
     fn diff_has_changed(&self, _then: Value, _now: Value) -> bool {
         false
+    }
+
+    // For a tool whose policy `is_composite`.
+
+    /// The calls that these validated arguments stand for.
+    fn subcalls(&self, _arguments: &Value) -> Result<Vec<Subcall>, Vec<Fault>> {
+        Ok(Vec::new())
     }
 
     // For a tool with the matching `RecoveryMethod`.
@@ -163,6 +166,10 @@ pub(crate) struct Traits {
     pub(crate) needs_confirmation: bool,
     /// The tool's arguments do not say what it changes, and its confirmation is a diff that does.
     pub(crate) confirms_with_diff: bool,
+    /// A held call has what [`Adapter::confirm`] gives, which is the commits and the changes to files of a push.
+    pub(crate) confirms_with_commits: bool,
+    /// The hint for a direct call, if only the source's [`Protocol`](super::protocol::Protocol) may call the tool.
+    pub(crate) needs_protocol: Option<&'static str>,
     /// The tool's schema is a third party's, whose rewording must not void an approval.
     pub(crate) has_imported_schema: bool,
     /// The agent may answer the questions that its server asks.
@@ -181,11 +188,21 @@ impl Traits {
         is_stateful: false,
         needs_confirmation: false,
         confirms_with_diff: false,
+        confirms_with_commits: false,
+        needs_protocol: None,
         has_imported_schema: false,
         agent_answers: false,
         is_transparent: false,
         feature: None,
     };
+}
+
+/// One of several calls that are sent in one request.
+#[derive(Clone)]
+pub(crate) struct Subcall {
+    pub(crate) tool: Arc<CatalogTool>,
+    /// The arguments, as the tool has accepted them.
+    pub(crate) arguments: Arc<Value>,
 }
 
 /// All that an adapter gets with a proposal.
@@ -207,6 +224,13 @@ pub(crate) struct Job {
 pub(crate) trait Prepared: Send {
     /// Sends the call once. The outcome must have passed the filter of the job's context.
     async fn execute(self: Box<Self>, claim: Claim) -> Outcome;
+}
+
+#[async_trait]
+impl Prepared for effectgate_egress::Prepared<'_> {
+    async fn execute(self: Box<Self>, claim: Claim) -> Outcome {
+        self.send(claim).await
+    }
 }
 
 /// The parts of "the agent asks to ... If it is approved, ...".

@@ -32,6 +32,8 @@ pub(crate) fn tool() -> Arc<CatalogTool> {
         read_when: None,
         level: LevelRule::Fixed(Level::High),
         always_ask: true,
+        asks_when: Vec::new(),
+        is_composite: false,
         needs_attendance: true,
         is_withheld: false,
     };

@@ -5,11 +5,16 @@
 
 pub(crate) mod adapter;
 pub(crate) mod connect;
+pub(crate) mod documents;
+mod git;
+mod graphql;
 pub(crate) mod host;
 mod mcp;
 pub(crate) mod openapi;
+pub(crate) mod protocol;
 pub(crate) mod rust;
 pub(crate) mod sandbox;
+mod sync;
 pub(crate) mod tool;
 mod upstream;
 
@@ -29,6 +34,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use self::host::Host;
+use self::protocol::Protocol;
 use self::tool::CatalogTool;
 use crate::config::{Config, Kind, SetupError, SourceEntry};
 
@@ -45,6 +51,16 @@ pub(crate) trait Source: Send + Sync {
 
     /// How the proxy serves the source, if it does.
     fn proxy_route(&self) -> Option<ProxyRoute> {
+        None
+    }
+
+    /// Present if the source's clients speak a protocol that it reads itself, where an API's send one call a request.
+    fn protocol(self: Arc<Self>) -> Option<Arc<dyn Protocol>> {
+        None
+    }
+
+    /// The URL that the source's requests go under, if its tools alone may not show that.
+    fn url(&self) -> Option<&Url> {
         None
     }
 
@@ -106,10 +122,10 @@ pub(crate) trait Discovery: Send + Sync {
         config: &Config,
         entry: &SourceEntry,
         pins: &Pins,
-    ) -> (Vec<CatalogTool>, Vec<SkippedOperation>);
+    ) -> (Vec<Arc<CatalogTool>>, Vec<SkippedOperation>);
 
     /// What is wrong with the server, for each tenant that has tried it.
-    fn problems(&self) -> Vec<(String, String)>;
+    fn problems(&self) -> Vec<(String, SkippedOperation)>;
 }
 
 /// What one source is loaded from.
@@ -126,7 +142,7 @@ pub(crate) struct Loader<'a> {
 /// A source, with the tools that are known without asking its server.
 pub(crate) struct Loaded {
     pub(crate) source: Arc<dyn Source>,
-    pub(crate) tools: Vec<CatalogTool>,
+    pub(crate) tools: Vec<Arc<CatalogTool>>,
     pub(crate) skipped: Vec<SkippedOperation>,
 }
 
@@ -135,6 +151,10 @@ impl Loader<'_> {
     pub(crate) fn load(self, kind: Kind<'_>) -> Result<Loaded, SetupError> {
         match kind {
             Kind::OpenApi(description) => openapi::load(self, description),
+            Kind::GraphQl { schema, is_introspected } => {
+                graphql::load(self, schema, is_introspected)
+            }
+            Kind::Git(url) => git::load(self, url),
             Kind::Mcp(server) => mcp::load(self, server),
             Kind::Sandbox(settings) => sandbox::load::load(self, settings),
         }
@@ -147,18 +167,12 @@ impl Loader<'_> {
 pub struct SkippedOperation {
     /// The name of the source.
     pub source: String,
-    /// The operation's HTTP method, or `MCP`.
+    /// The operation's HTTP method, or `GRAPHQL` or `MCP`.
     pub method: String,
-    /// The operation's path, or an MCP server's name for the tool; `*` for all of a server's tools.
+    /// The operation's path, its root field, or an MCP server's name for the tool; `*` for all of a server's tools.
     pub path: String,
     /// Why the operation is not offered.
     pub reason: String,
-}
-
-impl SkippedOperation {
-    pub(crate) fn of_server(source: &str, name: &str, reason: String) -> Self {
-        Self { source: source.to_owned(), method: "MCP".into(), path: name.to_owned(), reason }
-    }
 }
 
 /// How a source's own clients speak to its API, which the proxy imitates.
@@ -170,4 +184,5 @@ pub struct ProxyRoute {
     pub idempotency_header: Option<String>,
     /// The URL that the API's paths are under.
     pub base: Option<Url>,
+    pub(crate) protocol: Option<Arc<dyn Protocol>>,
 }

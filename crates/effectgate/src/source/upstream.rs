@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_egress::{
-    Auth, Guard, Limits, OpenCassette, Roots, Route, StreamLimits, USER_AGENT, UpstreamSettings,
+    Auth, Guard, Limits, OpenCassette, Roots, Route, StreamLimits, USER_AGENT, Upstream,
+    UpstreamSettings,
 };
+use effectgate_openapi::Scheme;
 use http::{HeaderName, HeaderValue};
 use serde_json::Value;
 use url::Url;
 
-use super::Loader;
+use super::{Loader, ProxyRoute};
 use crate::config::{
     CassetteEntry, CassetteMode, Config, Header, SetupError, SourceEntry, Spanned, StreamEntry,
     Switch, UserAgent,
@@ -66,7 +68,7 @@ pub(super) fn settings(
         },
         user_agent: user_agent.unwrap_or(HeaderValue::from_static(USER_AGENT)),
         follow_redirects: entry.follow_redirects,
-        limits: Limits { timeout: entry.timeout.0, max_body: entry.max_response_bytes },
+        limits: Limits { timeout: entry.timeout(), max_body: entry.max_response_bytes },
         stream_limits: StreamLimits { max_bytes, idle_timeout: idle_timeout.0, timeout: timeout.0 },
         cassette,
     })
@@ -78,6 +80,18 @@ pub(super) fn binding(written: &Value, settings: &UpstreamSettings) -> Digest {
     let of_keys = ["auth", "credential_origins", "idempotency_header"].map(|key| &written[key]);
     let parts = of_keys.into_iter().chain([&written["tls"]["certificate"]]);
     parts.fold(Hasher::new("service").json(&is_replay.into()), Hasher::json).finish()
+}
+
+/// How the proxy serves an API at `base`, whose own clients put their key where the gate does.
+pub(super) fn proxy_route(upstream: &Upstream, base: Option<Url>) -> ProxyRoute {
+    let settings = upstream.settings();
+    let own = match &settings.auth {
+        Some(Auth::Header { name, .. }) => Some(Scheme::Header(name.to_string())),
+        Some(Auth::Query { name, .. }) => Some(Scheme::Query(name.clone())),
+        _ => None,
+    };
+    let idempotency_header = settings.idempotency_header.as_ref().map(ToString::to_string);
+    ProxyRoute { schemes: own.into_iter().collect(), idempotency_header, base, protocol: None }
 }
 
 /// The source's `forward_headers`, none of which may be one that the gate `sets`.

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::credentials::{self, Credentials};
 use super::draft::Draft;
-use super::new_sources::NewSources;
+use super::new_sources::{NewSources, unique};
 use super::preset::Preset;
 use super::suppression::{INCOMPLETE, Suppression};
 use super::wrap::secrecy;
@@ -22,6 +22,9 @@ use crate::render;
 
 /// Stands for a user's name that was not given.
 const NO_USER: &str = "CHANGE-ME";
+
+/// How much of a source's name begins its companions', which leaves room for a suffix and a number.
+const MAX_STEM: usize = 19;
 
 /// `existing` are the sources that the configuration has already.
 pub(super) fn source(
@@ -60,7 +63,11 @@ pub(super) fn source(
     let taken = preset.as_ref().map(Preset::keys).unwrap_or_default();
     let suppression = Suppression::new(&description, &tools, &taken);
 
-    let (auth, lacking) = auth(&name, &description, preset.as_ref(), &mut credentials)?;
+    let secret = preset.as_ref().map(|_| token(&name, &mut credentials)).transpose()?;
+    let (auth, lacking) = match preset.as_ref().zip(secret.as_ref()) {
+        Some((preset, secret)) => (preset.auth(secret), None),
+        None => auth(&name, &description, &mut credentials)?,
+    };
     let draft = Draft {
         name: &name,
         location: &location(spec, &config_file::path(global)?)?,
@@ -70,13 +77,27 @@ pub(super) fn source(
         auth: &auth,
         url_is_chosen: import.base_url.is_some(),
     };
-    let no_url = "Set the source's `url`, since the description does not say where the API is";
+    let (mut yaml, mut report) = (draft.yaml(), report(&draft, &absent));
+    for (companion, secret) in
+        preset.iter().flat_map(|it| &it.companions).zip(secret.iter().cycle())
+    {
+        let stem: String = name.chars().take(MAX_STEM).collect();
+        let own = unique(&(stem + &companion.suffix), |it| existing.get(it).is_some());
+        yaml += &companion.yaml(&own, &draft.api_url(), secret);
+        report += &format!("It also has the source `{own}`, for {}.\n", companion.purpose);
+    }
+    let no_url = match preset.as_ref().is_some_and(|it| !it.companions.is_empty()) {
+        true => {
+            "Set the source's `url`, and each other `change-me.invalid`, since the description does not say where the API is"
+        }
+        false => "Set the source's `url`, since the description does not say where the API is",
+    };
     let edits = (!draft.knows_server()).then_some(no_url).into_iter().chain(lacking);
     let activate = format!("{} activate", config_file::command(global));
     Ok(NewSources {
-        yaml: draft.yaml(),
+        yaml,
         example_tool: draft.example_tool(),
-        report: report(&draft, &absent) + &credentials.report(),
+        report: report + &credentials.report(),
         todo: edits.map(|edit| format!("{edit}. Then accept your edit:\n{activate}")).collect(),
         first_name: name,
         credentials,
@@ -89,14 +110,10 @@ pub(super) fn source(
 fn auth(
     name: &str,
     description: &Description,
-    preset: Option<&Preset>,
     credentials: &mut Credentials,
 ) -> Result<(String, Option<&'static str>), Failure> {
     let variable = |kind: &str| format!("{}_{kind}", name.to_uppercase());
-    let mut token = || credentials.ask(name, "credential", &[variable("TOKEN")]);
-    if let Some(preset) = preset {
-        return Ok((preset.auth(&token()?), None));
-    }
+    let mut token = || token(name, credentials);
     let auth = match description.security.first() {
         Some(Scheme::Bearer) => json!({"bearer": token()?}),
         Some(Scheme::Header(header)) => json!({"header": header, "prefix": "", "secret": token()?}),
@@ -115,6 +132,11 @@ fn auth(
     };
     let lacking = (auth["basic"]["username"] == NO_USER).then_some("Set the source's `username`");
     Ok((yaml::entry("auth", &auth), lacking))
+}
+
+/// The reference to a source's one credential.
+fn token(name: &str, credentials: &mut Credentials) -> Result<Value, Failure> {
+    credentials.ask(name, "credential", &[format!("{}_TOKEN", name.to_uppercase())])
 }
 
 fn ask_for_user(source: &str) -> Option<String> {

@@ -74,14 +74,20 @@ impl Draft<'_> {
             || self.description.operations.iter().any(|it| it.server().is_some())
     }
 
+    /// Where the API is, or a placeholder for that.
+    pub(super) fn api_url(&self) -> String {
+        let Description { server, operations, base_path, .. } = self.description;
+        let server = server.as_ref().or_else(|| operations.iter().find_map(|it| it.server()));
+        server.map_or_else(|| format!("https://change-me.invalid{base_path}"), ToString::to_string)
+    }
+
     fn url(&self) -> String {
         let Some(server) = &self.description.server else {
             if self.knows_server() {
                 return "# url: https://api.example.com    # replaces the description's servers"
                     .into();
             }
-            let placeholder = format!("https://change-me.invalid{}", self.description.base_path);
-            return format!("url: {}    # CHANGE THIS", quoted(&placeholder));
+            return format!("url: {}    # CHANGE THIS", quoted(&self.api_url()));
         };
         let url = quoted(server.as_str());
         // An address on this machine or network is dialled only if the operator has written it.

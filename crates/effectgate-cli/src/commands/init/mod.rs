@@ -1,6 +1,7 @@
 //! `init` and `add`: from a description, or a client's MCP servers, to sources in a configuration.
 
 mod add;
+mod companion;
 mod credentials;
 mod describe;
 mod draft;

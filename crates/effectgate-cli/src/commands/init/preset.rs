@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use url::Url;
 
+use super::companion::Companion;
 use super::yaml;
 use crate::exit::Failure;
 
@@ -16,8 +17,8 @@ const FILES: &[&str] = &[
     include_str!("../../../presets/stripe.yaml"),
 ];
 
-/// Stands, in a preset's `auth`, for the reference to the user's credential.
-const SECRET: &str = "SECRET";
+/// Stands, in a preset's `auth` and companions, for the reference to the user's credential.
+pub(super) const SECRET: &str = "SECRET";
 
 /// Settings are copied without being understood, so a preset can use any that the configuration has.
 type PresetSettings = Map<String, Value>;
@@ -32,6 +33,8 @@ pub(super) struct Preset {
     #[serde(default)]
     source: Vec<Explained<PresetSettings>>,
     pub(super) tools: Vec<Group>,
+    #[serde(default)]
+    pub(super) companions: Vec<Companion>,
 }
 
 /// A title alone would also take in the vendor's other APIs, and an operation alone its imitators.

@@ -7,42 +7,48 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use effectgate::internal::load::{carry, heavy};
-use effectgate::internal::{self, GATE_ADDRESS, Listener, Piece, Proxied, ProxyRoute, error};
+use effectgate::internal::{
+    self, Answer, GATE_ADDRESS, Listener, Piece, Proxied, ProxyRoute, error,
+};
 use effectgate::{CallRequest, Code, Error, Gate, Origin, Session};
+use futures_util::FutureExt;
 use http::HeaderMap;
 use http::request::Parts;
+use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::response::Responder;
 pub(super) use self::response::refusal;
+use self::response::{Responder, worded};
 pub(super) use self::token::authenticate_client;
+use super::body::read_upload;
 use super::execution_header::ExecutionHeader;
 use super::{accounted, read_body};
 use crate::telemetry::Parent;
 
-pub(super) async fn receive(State(gate): State<Gate>, request: Request) -> Response {
-    serve(&gate, request).await.unwrap_or_else(refusal)
-}
-
-async fn serve(gate: &Gate, mut request: Request) -> Result<Response, Error> {
+pub(super) async fn receive(State(gate): State<Gate>, mut request: Request) -> Response {
     let execution = ExecutionHeader::of(request.headers(), request.extensions().get());
     // Only the listener inside a sandbox knows its caller in advance.
     let inside = request.extensions_mut().remove::<Session>();
     let (head, body) = request.into_parts();
     let target = head.uri.path().strip_prefix("/proxy/").unwrap_or_default();
     let (source, path) = target.split_once('/').unwrap_or((target, ""));
-    let (proxy_route, query) =
-        (internal::proxy_route(gate, source), head.uri.query().unwrap_or_default());
+    let proxy_route = internal::proxy_route(&gate, source);
+    let proxied = proxied(&head, source.to_owned(), format!("/{path}"));
     let base_url =
         if inside.is_some() { format!("http://{GATE_ADDRESS}") } else { gate.public_url() };
     let session = match inside {
-        Some(session) => session,
-        None => token::authenticate(gate, &proxy_route, &execution, &head.headers, query).await?,
+        Some(session) => Ok(session),
+        None => {
+            token::authenticate(&gate, &proxy_route, &execution, &head.headers, &proxied.query)
+                .await
+        }
     };
     let responder =
         Responder { upstream: proxy_route.base.clone(), own: format!("{base_url}/proxy/{source}") };
-    let proxied = proxied(&head, source.to_owned(), format!("/{path}"));
-    answer(session, proxied, &head.headers, body, &proxy_route, responder).await
+    match session {
+        Ok(session) => answer(session, proxied, &head.headers, body, &proxy_route, responder).await,
+        Err(error) => worded(refusal(error), &proxy_route, &proxied),
+    }
 }
 
 /// Answers a request that a client has sent to `source`'s own URL, where the links in its reply lead already.
@@ -51,9 +57,10 @@ pub(super) async fn at_own_url(
     session: Session,
     source: String,
     request: Request,
-) -> Result<Response, Error> {
+) -> Response {
     let ((head, body), proxy_route) = (request.into_parts(), internal::proxy_route(gate, &source));
-    let proxied = proxied(&head, source, head.uri.path().to_owned());
+    let proxied =
+        Proxied { is_at_own_url: true, ..proxied(&head, source, head.uri.path().to_owned()) };
     answer(session, proxied, &head.headers, body, &proxy_route, Responder::default()).await
 }
 
@@ -62,6 +69,7 @@ fn proxied(Parts { method, uri, headers, .. }: &Parts, source: String, path: Str
     let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
     Proxied {
         source,
+        is_at_own_url: false,
         method: method.to_string(),
         path,
         query: uri.query().unwrap_or_default().to_owned(),
@@ -70,7 +78,7 @@ fn proxied(Parts { method, uri, headers, .. }: &Parts, source: String, path: Str
     }
 }
 
-/// [`pass_on`], on the session's account.
+/// Answers on the session's account.
 async fn answer(
     session: Session,
     proxied: Proxied,
@@ -78,10 +86,28 @@ async fn answer(
     body: Body,
     proxy_route: &ProxyRoute,
     responder: Responder,
-) -> Result<Response, Error> {
+) -> Response {
     let (account, session) = (session.account(), session.via(Origin::Proxy));
-    let answering = Box::pin(pass_on(session, proxied, headers, body, proxy_route, responder));
-    accounted(account, async { answering.await.unwrap_or_else(refusal) }).await
+    let Some(max_body) = proxy_route.max_body(&proxied) else {
+        let answering = Box::pin(pass_on(session, proxied, headers, body, proxy_route, responder));
+        return accounted(account, answering.map(or_refusal)).map(or_refusal).await;
+    };
+    let answering = Box::pin(async {
+        let request =
+            Proxied { body: read_upload(max_body, headers, body).await?, ..proxied.clone() };
+        let intent = with_intent(CallRequest::new("", Value::Null), proxy_route, headers)?;
+        let answering = proxy_route.answer(session, request, intent);
+        Ok(match Parent::in_headers(headers).adopt(answering).await? {
+            Answer::Call(call) => heavy(|| responder.whole(*call)).await,
+            Answer::Reply(reply) => responder.own(reply),
+        })
+    });
+    let response = accounted(account, answering.map(or_refusal)).map(or_refusal).await;
+    worded(response, proxy_route, &proxied)
+}
+
+fn or_refusal(answered: Result<Response, Error>) -> Response {
+    answered.unwrap_or_else(refusal)
 }
 
 /// Makes the call that `proxied` stands for, once it has its `body`.

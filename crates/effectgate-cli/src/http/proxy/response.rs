@@ -6,7 +6,9 @@ use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use effectgate::internal::json::long;
-use effectgate::internal::{Head, Piece, error, is_json, stream, with_hint};
+use effectgate::internal::{
+    Head, Piece, Proxied, ProxyRoute, Reply, Wording, fault_of, in_full, is_json, stream, with_hint,
+};
 use effectgate::{Call, CallId, CallResult, Code, Error, State, StreamEnd, StreamEvent};
 use futures_util::stream::{StreamExt, iter, once, poll_fn};
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
@@ -38,11 +40,14 @@ impl Responder {
             }
             (None, _) => stop(StatusCode::FAILED_DEPENDENCY, &call),
         };
-        set(&mut response, "effectgate-call", &call.id.to_string());
-        set(&mut response, "effectgate-state", &call.state.to_string());
-        if call.replayed {
-            set(&mut response, "effectgate-replayed", "true");
-        }
+        name_call(&mut response, &call);
+        response
+    }
+
+    /// A reply in the source's own protocol.
+    pub(super) fn own(&self, Reply { head, call, body }: Reply) -> Response {
+        let mut response = self.response(head, Body::from_stream(body));
+        call.iter().for_each(|call| name_call(&mut response, call));
         response
     }
 
@@ -56,7 +61,7 @@ impl Responder {
     ) -> Response {
         let events = poll_fn(move |context| pieces.poll_recv(context)).map(|piece| match piece {
             Piece::Event(event) => Ok(stream::write(&event)),
-            Piece::Head(..) | Piece::Progress(_) => Ok(String::new()),
+            Piece::Head(..) | Piece::Bytes(_) | Piece::Progress(_) => Ok(String::new()),
         });
         let ending = once(call).flat_map(|call| {
             let fault = match call.map(|call| call.result) {
@@ -159,7 +164,9 @@ impl Responder {
 /// A request that made no call.
 pub(in crate::http) fn refusal(error: Error) -> Response {
     let id = error.call_id;
-    let mut response = Refusal(told_in_full(error)).into_response();
+    let error = in_full(error);
+    let mut response = Refusal(error.clone()).into_response();
+    response.extensions_mut().insert(error);
     if response.status().is_server_error() {
         *response.status_mut() = StatusCode::FAILED_DEPENDENCY;
     }
@@ -169,32 +176,34 @@ pub(in crate::http) fn refusal(error: Error) -> Response {
 
 /// A call that has no reply of the upstream's to pass on. These statuses are ones that no SDK retries.
 fn stop(status: StatusCode, call: &Call) -> Response {
-    let id = call.id;
-    let fault = match (call.state, &call.approval, call.error.clone()) {
-        (State::Pending, Some(approval), _) => {
-            error(Code::Pending, format!("{id} waits for a person's approval at {} ", approval.url))
-        }
-        (State::Ready | State::Sending, ..) => {
-            error(Code::Pending, format!("{id} is allowed, and has no outcome yet"))
-        }
-        (State::Unknown, _, Some(cause)) => {
-            error(Code::OutcomeUnknown, format!("{id} may or may not have had its effect: {cause}"))
-        }
-        (_, _, Some(fault)) => fault,
-        _ => error(
-            Code::ResultMissing,
-            format!("{id} succeeded, but the service's own reply was lost or is no longer kept"),
-        ),
-    };
-    let body = json!({"error": told_in_full(fault), "call": call});
-    without_retries((status, axum::Json(body)).into_response())
+    let fault = in_full(fault_of(call));
+    let mut response = (status, axum::Json(json!({"error": fault, "call": call}))).into_response();
+    response.extensions_mut().insert(fault);
+    without_retries(response)
 }
 
-/// An SDK shows only the message.
-fn told_in_full(mut error: Error) -> Error {
-    let stop = if error.message.ends_with([' ', '.', '?']) { "" } else { "." };
-    error.message = format!("{}{stop} {}", error.message.trim_end(), error.hint);
-    error
+/// `response` in the source's own protocol, if it is an error of the gate's and the source has one.
+pub(super) fn worded(
+    mut response: Response,
+    proxy_route: &ProxyRoute,
+    request: &Proxied,
+) -> Response {
+    let wording = response.extensions().get().and_then(|error| proxy_route.word(request, error));
+    if let Some(Wording { status, headers, body }) = wording {
+        *response.status_mut() =
+            status.and_then(|it| it.try_into().ok()).unwrap_or(response.status());
+        headers.into_iter().for_each(|(name, value)| set(&mut response, name, value));
+        *response.body_mut() = body.into();
+    }
+    response
+}
+
+fn name_call(response: &mut Response, call: &Call) {
+    set(response, "effectgate-call", &call.id.to_string());
+    set(response, "effectgate-state", &call.state.to_string());
+    if call.replayed {
+        set(response, "effectgate-replayed", "true");
+    }
 }
 
 fn without_retries(mut response: Response) -> Response {

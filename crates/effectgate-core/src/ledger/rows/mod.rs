@@ -128,6 +128,12 @@ impl Rows {
         let record = record.into();
         self.by_fingerprint.insert((record.fingerprint, record.id));
         let before = self.tables.calls.get(&record.id);
+        if record.hold.is_some()
+            && record.state.is_final()
+            && before.is_some_and(|it| !it.state.is_final())
+        {
+            self.tables.parts.insert((record.id, Part::Attachment), None);
+        }
         self.count(&record, before.map(|it| it.state), before.and_then(|it| Tally::of(it)));
         self.tables.calls.put(record.id, Arc::clone(&record));
         record

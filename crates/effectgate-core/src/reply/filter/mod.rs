@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 use self::body::Clean;
 pub(super) use self::hidden::Hidden;
 use super::policy::{Captured, Namer, ResponsePolicy};
-use super::{ReplyRules, false_success};
+use super::{Aliases, ReplyRules, false_success};
 use crate::call::{CallResult, State};
 use crate::http::charset::{self, Charset, relabel};
 use crate::http::{HttpRequest, is_json, is_volatile, text_or_bytes};
@@ -61,6 +61,8 @@ pub struct Filter {
     pub(crate) progress: Option<Box<Splicer>>,
     /// The service sends the status before it has done the work.
     has_early_status: bool,
+    /// What the caller has renamed, in the reply or in each one of a batch.
+    aliases: Vec<Aliases>,
 }
 
 impl Filter {
@@ -76,6 +78,7 @@ impl Filter {
             hidden: Hidden::default(),
             progress: None,
             has_early_status: false,
+            aliases: Vec::new(),
         }
     }
 
@@ -83,6 +86,14 @@ impl Filter {
     #[must_use]
     pub fn answering(self, request: Option<&HttpRequest>) -> Self {
         Self { has_early_status: request.is_some_and(false_success::has_early_status), ..self }
+    }
+
+    /// Has the operator's paths find fields whatever the caller has named them, in the reply or in each one of a batch.
+    #[must_use]
+    pub fn seeing_through(self, aliases: Vec<Aliases>) -> Self {
+        let is_needed = !self.rules.response.is_empty()
+            && (aliases.len() > 1 || aliases.iter().any(Aliases::renames_any));
+        if is_needed { Self { aliases, ..self } } else { self }
     }
 
     /// Takes a newer scrubber, in place of the one that it was made with.
@@ -196,7 +207,8 @@ impl Filter {
     /// Applies the policy, and learns what it hides.
     fn apply(&mut self, value: &mut Value) -> Result<(), String> {
         let known = self.captured.secrets.len();
-        let mut applied = self.rules.response.apply(value, &mut self.captured, &mut self.hidden);
+        let mut applied =
+            self.rules.response.apply(value, &self.aliases, &mut self.captured, &mut self.hidden);
         if self.captured.secrets.len() > known {
             let new = self.captured.secrets[known..].iter().map(|(_, secret)| secret);
             let new = Scrubber::new(new).map_err(|why| why.to_string())?;
@@ -219,7 +231,7 @@ impl Filter {
     pub(crate) fn hide_as_in(&mut self, mut value: Value) -> Result<(), String> {
         let suppress = self.rules.response.suppress.clone();
         let policy = ResponsePolicy { suppress, ..ResponsePolicy::default() };
-        policy.apply(&mut value, &mut Captured::new(None), &mut self.hidden)
+        policy.apply(&mut value, &self.aliases, &mut Captured::new(None), &mut self.hidden)
     }
 
     /// Learns what the patterns match in `text`, since a key or an escaped copy would not match.

@@ -65,7 +65,9 @@ impl McpAgent {
 
     /// Whether the agent's tenant has any MCP server.
     pub fn has_servers(&self) -> bool {
-        self.0.node().revision().catalog.discovered(self.0.actor().tenant()).next().is_some()
+        let revision = self.0.node().revision();
+        let mut discovered = revision.catalog.discovered(self.0.actor().tenant());
+        discovered.any(|(name, _)| !revision.config.plain["sources"][name]["mcp"].is_null())
     }
 
     /// The servers that offer `feature` to the agent.

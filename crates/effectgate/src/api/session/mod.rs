@@ -14,6 +14,7 @@ pub(crate) mod overview;
 mod paging;
 mod pins;
 mod plans;
+mod protocol;
 pub(crate) mod proxy;
 mod runs;
 mod schedules;

@@ -1,5 +1,7 @@
 //! What the proxy needs to know of a source, and the call that a request to it stands for.
 
+use std::sync::Arc;
+
 use effectgate_core::error::Error;
 use effectgate_core::json::weight_of;
 use effectgate_load::{Part, turn};
@@ -9,28 +11,20 @@ use super::Session;
 use crate::api::gate::Gate;
 use crate::request::CallRequest;
 use crate::revision::Revision;
+use crate::revision::catalog::CatalogSource;
 use crate::source::ProxyRoute;
-
-/// A request to a source's own API, as a client wrote it.
-pub struct Proxied {
-    /// The source.
-    pub source: String,
-    /// The method.
-    pub method: String,
-    /// The path under the source, still escaped.
-    pub path: String,
-    /// The query, still escaped.
-    pub query: String,
-    /// The headers, with names in lower case.
-    pub headers: Vec<(String, String)>,
-    /// The body.
-    pub body: Vec<u8>,
-}
+use crate::source::protocol::Proxied;
 
 /// How the source with this name is proxied. For a source that does not exist, that is by the defaults.
 pub fn proxy_route(gate: &Gate, source: &str) -> ProxyRoute {
     let revision = gate.node().revision();
-    revision.catalog.sources.get(source).and_then(|it| it.source.proxy_route()).unwrap_or_default()
+    let Some(CatalogSource { source, .. }) = revision.catalog.sources.get(source) else {
+        return ProxyRoute::default();
+    };
+    ProxyRoute {
+        protocol: Arc::clone(source).protocol(),
+        ..source.proxy_route().unwrap_or_default()
+    }
 }
 
 /// The call that `request` stands for. Only its tool and arguments are taken from that, and the gate
@@ -38,7 +32,7 @@ pub fn proxy_route(gate: &Gate, source: &str) -> ProxyRoute {
 pub async fn translate(session: &Session, request: Proxied) -> Result<CallRequest, Error> {
     Part::Request.hold_parsed(&request.body).await?;
     let translate = move |session: &Session, revision: &Revision| {
-        let Proxied { source, method, path, query, headers, body } = &request;
+        let Proxied { source, method, path, query, headers, body, .. } = &request;
         let (agent, incoming) =
             (session.agent(revision)?, Incoming { method, path, query, headers, body });
         let (tool, arguments) = revision

@@ -78,9 +78,9 @@ impl Session {
         let is_theirs = |tenant: &str| only.is_none_or(|own| own == tenant);
         let pinned = revision.catalog.pinned.iter().filter(|(id, _)| is_theirs(&id.tenant));
         all.extend(pinned.flat_map(|(_, (_, skipped))| skipped).cloned());
-        for (name, server) in revision.catalog.discovered(only) {
+        for (_, server) in revision.catalog.discovered(only) {
             let problems = server.problems().into_iter().filter(|(tenant, _)| is_theirs(tenant));
-            all.extend(problems.map(|(_, why)| SkippedOperation::of_server(name, "*", why)));
+            all.extend(problems.map(|(_, why)| why));
         }
         all.dedup();
         Ok(all)

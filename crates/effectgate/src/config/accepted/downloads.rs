@@ -11,7 +11,7 @@ use url::Url;
 use super::documents::Place;
 use super::draft::Trust;
 use super::record::Record;
-use crate::config::{Config, Owner, as_url};
+use crate::config::{Config, Owner};
 
 /// The keys of a source that say how its description is reached.
 const ROUTE_KEYS: [&str; 3] = ["outbound_proxy", "tls", "allow_private"];
@@ -56,7 +56,7 @@ impl Downloads {
         };
         // These are known without compiling, which would stop at the first.
         for (name, source) in &draft.file.sources {
-            if let Some(url) = source.openapi.as_ref().and_then(|it| as_url(&it.value)) {
+            if let Some(url) = source.description_url() {
                 downloads.permits(&Owner::Source(name.value.0.clone()), &url);
             }
         }
@@ -90,7 +90,7 @@ impl Config {
         let Self { file, plain, .. } = &mut self;
         file.sources.retain(|name, source| {
             let name = &name.value.0;
-            let url = source.openapi.as_ref().and_then(|it| as_url(&it.value));
+            let url = source.description_url();
             let download = url.map(|url| Download { source: name.clone(), url: url.into() });
             let is_withheld = download.is_some_and(|it| withheld.contains(&it));
             if let Some(sources) = plain["sources"].as_object_mut().filter(|_| is_withheld) {

@@ -110,8 +110,14 @@ impl Config {
         };
         // No `_` here: each new kind of source must say what it loads.
         let mut inputs = match kind {
-            Kind::OpenApi(location) if as_url(&location.value).is_some() => Vec::new(),
-            Kind::OpenApi(location) => vec![file(location.value.as_ref(), "the description")],
+            Kind::OpenApi(location)
+            | Kind::GraphQl { schema: location, is_introspected: false } => {
+                match as_url(&location.value) {
+                    Some(_) => Vec::new(),
+                    None => vec![file(location.value.as_ref(), "the description")],
+                }
+            }
+            Kind::GraphQl { is_introspected: true, .. } | Kind::Git(_) => Vec::new(),
             Kind::Mcp(server) => match server.value.resolve(&self.folder) {
                 Ok(McpPlace::Command(program)) => with_server(&program, |it| it.inputs(owner)),
                 Ok(McpPlace::Url(_)) | Err(_) => Vec::new(),

@@ -13,7 +13,7 @@ use effectgate_load::{Account, within};
 use effectgate_store::{Filter, GrantFilter};
 
 use self::recount::recount_call;
-use self::review::{review, review_unsent};
+use self::review::{Purpose, review, review_unsent};
 use crate::node::Node;
 use crate::pipeline::{MAX_GRANTS, Pipeline, wait};
 
@@ -60,7 +60,7 @@ async fn try_to_send(pipeline: &Pipeline, call: &Record) -> Result<(), Error> {
     if recount_call(node, &revision, call).await? {
         return Ok(());
     }
-    match review(node, &revision, call).await? {
+    match review(node, &revision, call, Purpose::Sending).await? {
         Some(dispatch) => pipeline.send_approved(*dispatch, call).await,
         None => Ok(()),
     }

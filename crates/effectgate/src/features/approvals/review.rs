@@ -1,5 +1,6 @@
 //! Checking the calls that have not been sent against a revision.
 
+use effectgate_core::proposal::Attachment;
 use std::sync::Arc;
 
 use effectgate_core::call::{CallId, State};
@@ -10,11 +11,10 @@ use effectgate_load::metered;
 use effectgate_store::{Filter, Input};
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::auth::principal::Principal;
 use crate::node::Node;
-use crate::pipeline::check::{Checked, resolve};
+use crate::pipeline::check::{Checked, Given, resolve};
 use crate::pipeline::decide::Decided;
 use crate::pipeline::write::Dispatch;
 use crate::revision::Revision;
@@ -28,8 +28,9 @@ pub(super) async fn review(
     node: &Node,
     revision: &Arc<Revision>,
     record: &Record,
+    purpose: Purpose,
 ) -> Result<Option<Box<Dispatch>>, Error> {
-    let reason = match rebuild_stored(node, revision, record).await? {
+    let reason = match rebuild_stored(node, revision, record, purpose).await? {
         None => return Ok(None),
         Some(Ok(dispatch)) => return Ok(Some(dispatch)),
         Some(Err(reason)) => reason,
@@ -53,7 +54,7 @@ pub(crate) async fn review_unsent(node: &Node, revision: &Arc<Revision>, filter:
             return complete;
         }
         for record in &page {
-            if let Err(error) = review(node, revision, record).await {
+            if let Err(error) = review(node, revision, record, Purpose::Checking).await {
                 tracing::warn!(call = %record.id, %error, "cannot check a held call against the configuration");
                 complete = false;
             }
@@ -78,7 +79,7 @@ pub(crate) async fn cancellations(
             let approvers = revision.approvers_of(&record.tenant);
             let record = record.recounted(approvers.roster(&snapshot.directory, snapshot.time));
             // As in a review, a call that cannot be read must not stand in the way of a new policy.
-            match rebuild_stored(node, revision, &record).await {
+            match rebuild_stored(node, revision, &record, Purpose::Checking).await {
                 Ok(Some(Err(reason))) => {
                     let Record { id, tenant, agent, tool, step, .. } = record;
                     let plan = step.map(|step| step.place.id);
@@ -98,17 +99,30 @@ async fn rebuild_stored(
     node: &Node,
     revision: &Arc<Revision>,
     record: &Record,
+    purpose: Purpose,
 ) -> Result<Option<Result<Box<Dispatch>, &'static str>>, Error> {
     if record.source.is_none() && revision.catalog.get(None, &record.tool).is_none() {
         return Ok(None);
     }
-    let Input { mut arguments, confirmation, extra_params, .. } =
+    let Input { mut arguments, confirmation, attachment, extra_params, .. } =
         node.store.input(record.id).await?.unwrap_or_default();
+    let attachment = match (attachment, purpose) {
+        (Some(_), Purpose::Sending) => node.store.attachment(record.id).await?,
+        (digest, _) => digest.map(Attachment::unloaded),
+    };
     let whole = |dispatch| Box::new(Dispatch { confirmation, extra_params, ..dispatch });
     let rebuilt = metered(|is_trial| {
-        rebuild(revision, record, if is_trial { arguments.clone() } else { arguments.take() })
+        let arguments = if is_trial { arguments.clone() } else { arguments.take() };
+        rebuild(revision, record, Given { arguments, attachment: attachment.clone() })
     });
     Ok(Some(rebuilt.await.map(whole)))
+}
+
+/// Why a stored call is rebuilt. Only sending takes the contents of its attachment, which may be large.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Checking,
+    Sending,
 }
 
 /// Pages through the pending calls that a filter finds, and then through the approved ones. A step of a
@@ -142,7 +156,7 @@ impl Unsent {
 fn rebuild(
     revision: &Arc<Revision>,
     record: &Record,
-    arguments: Value,
+    stored: Given,
 ) -> Result<Dispatch, &'static str> {
     let principal = Principal::of_call(revision, record).ok_or("the agent no longer exists")?;
     let tool = resolve(&principal, &record.tool).map_err(|_| "the tool no longer exists")?;
@@ -150,7 +164,7 @@ fn rebuild(
         return Err("its server has changed the tool since the call was held");
     }
     let checked =
-        Checked::again(&principal, tool, record.session.as_deref(), arguments, record.key).ok();
+        Checked::again(&principal, tool, record.session.as_deref(), stored, record.key).ok();
     let checked = checked
         .filter(|it| it.proposal.digest() == record.digest)
         .ok_or("the tool's schema, URL or credential is no longer what the call was held with")?;

@@ -6,6 +6,7 @@ use effectgate_core::policy::Agent;
 use effectgate_core::schema::{self, Fault};
 use effectgate_openapi::{Fit, Incoming};
 use serde_json::Value;
+use std::sync::Arc;
 
 use super::{Catalog, unknown_tool};
 use crate::source::tool::CatalogTool;
@@ -52,7 +53,10 @@ impl Catalog {
 
     /// Whether `source` has a tool that `incoming` could be for.
     pub(crate) fn fits(&self, source: &str, incoming: &Incoming<'_>) -> bool {
-        self.fitting(source, incoming).next().is_some()
+        match self.sources.get(source).and_then(|it| Arc::clone(&it.source).protocol()) {
+            Some(protocol) => protocol.fits(incoming),
+            None => self.fitting(source, incoming).next().is_some(),
+        }
     }
 
     fn fitting<'c>(
@@ -73,15 +77,11 @@ impl CatalogTool {
     fn read(&self, incoming: &Incoming<'_>) -> Result<Value, Vec<Fault>> {
         let mut arguments = self.adapter.arguments_of(incoming, self.full_schema().document())?;
         // An SDK sends its API version, say, whatever the operator has fixed. In the body, it means what it says.
-        for fixed in self.fixed() {
-            let given = fixed.path.iter().try_fold(&arguments, |within, name| within.get(name));
-            let agrees = |given: &Value| {
-                *given == fixed.value || given.as_str() == Some(&fixed.value.to_string())
-            };
-            if fixed.path.len() == 1 || given.is_some_and(agrees) {
-                fixed.remove(&mut arguments);
-            }
-        }
+        self.fixed()
+            .iter()
+            .filter(|it| it.path.len() == 1)
+            .for_each(|it| it.remove(&mut arguments));
+        self.drop_agreeing(&mut arguments);
         Ok(arguments)
     }
 }

@@ -36,6 +36,8 @@ pub(crate) type AllPins = BTreeMap<ServerId, Arc<Pins>>;
 pub(crate) struct Catalog {
     /// In order of name, and then of tenant.
     tools: Vec<Arc<CatalogTool>>,
+    /// They are in no list, since the policy is about the tools that they are made of.
+    composites: Vec<Arc<CatalogTool>>,
     /// By their other names, each of which several tenants may have.
     aliases: HashMap<String, Vec<Arc<CatalogTool>>>,
     index: Arc<OnceLock<Index>>,
@@ -73,9 +75,9 @@ impl Catalog {
             let loader = Loader { config, name, entry, gate, secrets };
             let Loaded { source, tools, skipped } = loader.load(config.kind_of(key, entry)?)?;
             let servers = tools.iter().filter_map(|tool| tool.adapter.info().server);
-            let urls: BTreeSet<_> = servers.chain(entry.mcp_url()).collect();
+            let urls: BTreeSet<_> = servers.chain(source.url()).collect();
             let urls = urls.into_iter().cloned().collect();
-            catalog.tools.extend(tools.into_iter().map(Arc::new));
+            catalog.add(tools);
             catalog.skipped.extend(skipped);
             let tenants = entry.tenants();
             catalog.sources.insert(name.clone(), CatalogSource { tenants, source, urls });
@@ -121,16 +123,18 @@ impl Catalog {
             };
             for pins in all.values().filter(is_new) {
                 let (tools, skipped) = Arc::clone(&discovery).tools(config, entry, pins);
-                fresh.extend(tools.into_iter().map(Arc::new));
+                fresh.extend(tools);
                 changed.insert((&*pins.id.source, Some(&*pins.id.tenant)));
                 catalog.pinned.insert(pins.id.clone(), (pins.version, skipped));
             }
         }
         if !changed.is_empty() {
-            catalog
-                .tools
-                .retain(|tool| !changed.contains(&(&*tool.policy.source, tool.tenant.as_deref())));
-            catalog.tools.extend(fresh);
+            for tools in [&mut catalog.tools, &mut catalog.composites] {
+                tools.retain(|tool| {
+                    !changed.contains(&(&*tool.policy.source, tool.tenant.as_deref()))
+                });
+            }
+            catalog.add(fresh);
             catalog.arrange();
         }
         catalog
@@ -193,11 +197,21 @@ impl Catalog {
         (!is_matched).then(|| suggest(pattern, tools().map(|tool| tool.policy.name.as_str())))
     }
 
+    fn add(&mut self, tools: Vec<Arc<CatalogTool>>) {
+        for tool in tools {
+            if tool.policy.is_composite { &mut self.composites } else { &mut self.tools }
+                .push(tool);
+        }
+    }
+
     fn arrange(&mut self) {
         self.tools.sort_by(|a, b| a.sort_key().cmp(&b.sort_key()));
         (self.aliases, self.index) = Default::default();
         // It can be called and decided like any other, but is in no list.
         self.aliases.insert(connect::CONNECT.to_owned(), vec![connect::tool()]);
+        for tool in &self.composites {
+            self.aliases.entry(tool.policy.name.clone()).or_default().push(Arc::clone(tool));
+        }
         for tool in &self.tools {
             for alias in tool.policy.route.as_deref().into_iter().chain(tool.transparent_name()) {
                 self.aliases.entry(alias.to_owned()).or_default().push(Arc::clone(tool));

@@ -13,12 +13,13 @@ use effectgate_core::ledger::Pins;
 use effectgate_core::policy::Selector;
 use effectgate_egress::{McpPlace, McpServer, Upstream, Wrap};
 use futures_util::future::BoxFuture;
-use tokio::time::timeout_at;
+use url::Url;
 
 use self::isolation::Isolation;
-use self::sync::{FIRST_LISTING, ToolSync};
+
 use self::tool::McpTool;
 use super::host::Host;
+use super::sync::ToolSync;
 use super::tool::CatalogTool;
 use super::tool::offer::Offer;
 use super::tool::overrides::Overrides;
@@ -73,7 +74,7 @@ pub(super) fn load(loader: Loader<'_>, server: &Spanned<McpEntry>) -> Result<Loa
         settings: server.value.clone(),
         binding: binding.finish(),
         timeout,
-        sync: ToolSync::default(),
+        sync: ToolSync::new(name, "MCP", timeout),
     };
     Ok(Loaded { source: Arc::new(source), tools: Vec::new(), skipped: Vec::new() })
 }
@@ -88,16 +89,22 @@ impl Source for McpSource {
         Some(&self.upstream)
     }
 
+    fn url(&self) -> Option<&Url> {
+        self.settings.url.as_ref().map(|url| &url.0)
+    }
+
     async fn isolation(&self) -> Option<String> {
         Some(self.isolation.as_ref()?.describe().await)
     }
 
     fn start(self: Arc<Self>, host: &Arc<dyn Host>, tenants: &[&str]) {
-        tenants.iter().for_each(|tenant| drop(self.watch(host, tenant)));
+        tenants
+            .iter()
+            .for_each(|tenant| drop(Arc::clone(&self).first_listing(host, tenant, false)));
     }
 
     fn retire(&self) {
-        self.sync.ended.cancel();
+        self.sync.end();
     }
 
     async fn close(&self) {
@@ -120,12 +127,10 @@ impl Discovery for McpSource {
         tenant: &str,
         is_patient: bool,
     ) -> BoxFuture<'static, ()> {
-        let (since, mut status) = self.watch(host, tenant);
-        let deadline = since + if is_patient { self.timeout * 2 } else { FIRST_LISTING };
-        Box::pin(async move { drop(timeout_at(deadline, status.wait_for(Option::is_some)).await) })
+        self.sync.watch(self.clone(), host, tenant, is_patient)
     }
 
-    fn problems(&self) -> Vec<(String, String)> {
+    fn problems(&self) -> Vec<(String, SkippedOperation)> {
         self.sync.problems()
     }
 
@@ -134,13 +139,13 @@ impl Discovery for McpSource {
         config: &Config,
         entry: &SourceEntry,
         pins: &Pins,
-    ) -> (Vec<CatalogTool>, Vec<SkippedOperation>) {
+    ) -> (Vec<Arc<CatalogTool>>, Vec<SkippedOperation>) {
         let (name, tenant) = (&self.name, &pins.id.tenant);
         let (mut tools, mut skipped) = (Vec::new(), Vec::new());
         for (own, pin) in &pins.tools {
             match McpTool::pinned(&self, pin) {
                 Ok(tool) => tools.push((tool, Some(pin))),
-                Err(reason) => skipped.push(SkippedOperation::of_server(name, own, reason)),
+                Err(reason) => skipped.push(self.sync.skipped(own, reason)),
             }
         }
         tools.extend(pins.features.iter().map(|feature| (McpTool::feature(&self, *feature), None)));
@@ -151,7 +156,7 @@ impl Discovery for McpSource {
         let overrides = match Overrides::compile(config, entry, &offers, &skipped_names) {
             Ok(overrides) => overrides,
             Err(why) => {
-                return (Vec::new(), vec![SkippedOperation::of_server(name, "*", why.to_string())]);
+                return (Vec::new(), vec![self.sync.skipped("*", why.to_string())]);
             }
         };
         let tenants = Selector::new([tenant]);
@@ -162,14 +167,14 @@ impl Discovery for McpSource {
                 settings.into_catalog_tool(name, &tenants, tool, None, |it| Box::new(it));
             entry.tenant = Some(tenant.clone());
             entry.policy.is_withheld = pin.is_some_and(|pin| pin.change.is_some());
-            entry
+            Arc::new(entry)
         });
         for (own, pin) in pins.tools.iter().filter(|(_, pin)| pin.change.is_some() && !pin.is_gone)
         {
             let tool = &pin.tool;
             let why =
                 format!("it has changed, and is withheld as {tool}; see `effectgate pin list`");
-            skipped.push(SkippedOperation::of_server(name, own, why));
+            skipped.push(self.sync.skipped(own, why));
         }
         (entries.collect(), skipped)
     }

@@ -10,18 +10,19 @@ use std::sync::Arc;
 
 use effectgate_core::digest::Digest;
 use effectgate_core::tool::Effect;
-use effectgate_egress::{Auth, OpenCassette, Upstream, UpstreamSettings};
+use effectgate_egress::{Auth, Upstream, UpstreamSettings};
 use effectgate_openapi::{Description, Operation, Options, Scheme, Skipped};
 use parking_lot::Mutex;
 use url::Url;
 
-use self::documents::{Fetched, Imported, Reach};
+use self::documents::Imported;
 use self::snapshots::{MAX_SNAPSHOT_BYTES, Snapshots};
 use self::tool::OpenApiTool;
+use super::documents::{Fetched, Reach, shown};
 use super::tool::offer::Offer;
 use super::tool::overrides::Overrides;
 use super::tool::recovery::RecoveryMethod;
-use super::upstream::{binding, forwarded_headers, settings};
+use super::upstream::{binding, forwarded_headers, proxy_route, settings};
 use super::{Loaded, Loader, ProxyRoute, SkippedOperation, Source};
 use crate::config::{SetupError, Spanned, as_url};
 
@@ -53,17 +54,9 @@ impl Source for OpenApiSource {
     }
 
     fn proxy_route(&self) -> Option<ProxyRoute> {
-        let settings = self.upstream.settings();
-        let own = match &settings.auth {
-            Some(Auth::Header { name, .. }) => Some(Scheme::Header(name.to_string())),
-            Some(Auth::Query { name, .. }) => Some(Scheme::Query(name.clone())),
-            _ => None,
-        };
-        Some(ProxyRoute {
-            schemes: own.into_iter().chain(self.schemes.clone()).collect(),
-            idempotency_header: settings.idempotency_header.as_ref().map(ToString::to_string),
-            base: self.base.clone(),
-        })
+        let mut route = proxy_route(&self.upstream, self.base.clone());
+        route.schemes.extend(self.schemes.clone());
+        Some(route)
     }
 
     fn description(&self) -> Option<(&'static str, Digest)> {
@@ -75,11 +68,7 @@ impl Source for OpenApiSource {
     }
 
     fn activated(&self) {
-        for fetched in std::mem::take(&mut *self.fetched.lock()) {
-            if let Err(error) = fetched.keep() {
-                tracing::warn!(%error, "cannot keep a copy of a description, for when its server is away");
-            }
-        }
+        Fetched::keep_all(&mut self.fetched.lock());
     }
 }
 
@@ -129,7 +118,7 @@ pub(super) fn load(loader: Loader<'_>, file: &Spanned<String>) -> Result<Loaded,
         path: it.path,
         reason: it.reason,
     });
-    Ok(Loaded { tools: tools.collect(), skipped: skipped.collect(), source })
+    Ok(Loaded { tools: tools.map(Arc::new).collect(), skipped: skipped.collect(), source })
 }
 
 /// A source's description, with the secrets of its replies.
@@ -165,15 +154,12 @@ fn snapshot_sizes(
 }
 
 fn import(
-    Loader { config, name, entry, .. }: Loader<'_>,
+    loader @ Loader { config, name, entry, .. }: Loader<'_>,
     file: &Spanned<String>,
     settings: &UpstreamSettings,
     options: Options,
 ) -> Result<Imported, SetupError> {
-    // A URL's query or user part may hold a secret.
-    let shown = as_url(&file.value)
-        .map_or(file.value.clone(), |url| url.origin().ascii_serialization() + url.path());
-    let fail = |why: String| config.error(file, format!("{shown}: {why}"));
+    let fail = |why: String| config.error(file, format!("{}: {why}", shown(&file.value)));
 
     // What the gate fills in itself is never asked of an agent.
     let mut options = Options {
@@ -191,13 +177,7 @@ fn import(
     }
     options.extra_headers = forwarded_headers(config, entry, &options.gate_headers)?;
 
-    let reach = Reach {
-        remote: entry.references.remote,
-        route: settings.route.clone(),
-        offline: matches!(settings.cassette, Some(OpenCassette::Replaying(_))),
-        copies: (!config.is_unaccepted()).then(|| config.data().join("descriptions")),
-        ..Reach::files_of(config, name, entry)
-    };
+    let reach = Reach::of(loader, settings);
     let imported = documents::import(&file.value, &config.folder, reach, options).map_err(fail)?;
     let Description { operations, base_path, .. } = &imported.description;
     if !operations.is_empty() && operations.iter().all(|it| it.server().is_none()) {

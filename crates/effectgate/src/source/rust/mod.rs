@@ -4,12 +4,11 @@ pub(crate) mod call;
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use effectgate_core::action::Action;
-use effectgate_core::call::CallId;
 use effectgate_core::digest::{Digest, Hasher};
 use effectgate_core::error::{Code, Error, with_hint};
 use effectgate_core::ledger::Record;
@@ -205,6 +204,8 @@ impl Tool {
             read_when: None,
             level: LevelRule::Fixed(self.level),
             always_ask: self.always_ask,
+            asks_when: Vec::new(),
+            is_composite: false,
             needs_attendance: self.needs_attendance,
             is_withheld: false,
         };
@@ -371,13 +372,8 @@ impl Adapter for Tool {
         Traits { needs_confirmation: self.confirm.is_some(), ..Traits::PLAIN }
     }
 
-    async fn confirm(
-        &self,
-        host: Weak<dyn Host>,
-        id: CallId,
-        proposal: &Proposal,
-    ) -> Result<Value, String> {
-        let call = ToolCall::of(id, proposal, host);
+    async fn confirm(&self, proposal: &Proposal, job: Job) -> Result<Value, String> {
+        let call = ToolCall::of(job.context.id, proposal, job.host);
         let Some(read) = self.confirm.clone() else { return Ok(Value::Null) };
         let read = contained(self.timeout, async move { read(call).await }).await;
         read.unwrap_or_else(|| Err(ToolError::failed("it panicked, or took too long")))

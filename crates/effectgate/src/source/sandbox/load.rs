@@ -68,7 +68,7 @@ pub(crate) fn load(
         let message = "approvers must see `diff_files` whole; keep it a read, and give it no `response` or conditions";
         return Err(config.error(sandbox, message));
     }
-    Ok(Loaded { source, tools: entries.into(), skipped: Vec::new() })
+    Ok(Loaded { source, tools: entries.map(Arc::new).into(), skipped: Vec::new() })
 }
 
 /// Checks a sandbox's settings, which are `entry` and, untyped, `written`.

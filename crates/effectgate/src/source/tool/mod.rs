@@ -104,14 +104,8 @@ impl CatalogTool {
         }
     }
 
-    /// Normalises and validates an agent's arguments, and builds their action, stamped with `key`.
-    pub(crate) fn propose(
-        &self,
-        agent: &Agent,
-        session: Option<&str>,
-        mut arguments: Value,
-        key: CallId,
-    ) -> Result<Proposal, Vec<Fault>> {
+    /// Normalises and validates an agent's arguments, and adds the fixed ones.
+    pub(crate) fn accept(&self, mut arguments: Value) -> Result<Value, Vec<Fault>> {
         if let Some(members) = arguments.as_object_mut() {
             for (own, advertised) in self.adapter.aliases() {
                 if !members.contains_key(advertised) {
@@ -120,9 +114,22 @@ impl CatalogTool {
                 }
             }
         }
-        let Definition { schema, stamp, digest } = self.definition();
+        let Definition { schema, stamp, .. } = self.definition();
         let mut arguments = schema.accept(arguments)?;
         stamp.iter().filter_map(Stamp::placeholder).for_each(|it| it.remove(&mut arguments));
+        Ok(arguments)
+    }
+
+    /// [Accepts](CatalogTool::accept) an agent's arguments, and builds their action, stamped with `key`.
+    pub(crate) fn propose(
+        &self,
+        agent: &Agent,
+        session: Option<&str>,
+        arguments: Value,
+        key: CallId,
+    ) -> Result<Proposal, Vec<Fault>> {
+        let (Definition { schema, digest, .. }, arguments) =
+            (self.definition(), self.accept(arguments)?);
         let action = self.action(&arguments, key)?;
         let given = (!self.fixed().is_empty()).then(|| schema.without_fixed(arguments.clone()));
         let given = given.as_ref();
@@ -154,6 +161,19 @@ impl CatalogTool {
     /// The arguments that the operator has fixed.
     pub(crate) fn fixed(&self) -> &[Fixed] {
         self.overrides.as_ref().map_or(&[], |overrides| &overrides.fixed)
+    }
+
+    /// Removes each fixed argument that a client has given too, with the operator's value.
+    pub(crate) fn drop_agreeing(&self, arguments: &mut Value) {
+        for fixed in self.fixed() {
+            let given = fixed.path.iter().try_fold(&*arguments, |within, name| within.get(name));
+            let agrees = |given: &Value| {
+                *given == fixed.value || given.as_str() == Some(&fixed.value.to_string())
+            };
+            if given.is_some_and(agrees) {
+                fixed.remove(arguments);
+            }
+        }
     }
 
     /// The whole schema, with the fixed arguments.
@@ -189,6 +209,11 @@ impl CatalogTool {
     /// The read that the operator has named as its `confirm`.
     pub(crate) fn confirm(&self) -> Option<&Confirm> {
         self.overrides.as_ref()?.confirm.as_ref()
+    }
+
+    /// Whether something is read for the person who decides a held call, which an allowed call does without.
+    pub(crate) fn confirms_when_held(&self) -> bool {
+        self.confirm().is_some() || self.traits.confirms_with_commits
     }
 
     /// Whether the tool's replies have secrets to keep, so that even a read must be stored.

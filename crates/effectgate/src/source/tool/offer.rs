@@ -31,6 +31,11 @@ pub(crate) trait Offer {
         Dedupe::Window
     }
 
+    /// The keys that lead to the argument which the operator has written as `path`.
+    fn keys_of(&self, path: &[String]) -> Vec<String> {
+        path.to_vec()
+    }
+
     /// Whether the tool reads one resource, so that a 404 is an answer.
     fn reads_one(&self) -> bool {
         false

@@ -52,7 +52,8 @@ impl Overrides {
             let fix = "`effectgate describe` shows them";
             if let (Some(stamp), Some(written)) = (&settings.stamp, &entry.stamp)
                 && has_match
-                && !matching().any(|operation| stamp.fits(&operation.input_schema()))
+                && !matching()
+                    .any(|operation| stamp.within(operation).fits(&operation.input_schema()))
             {
                 let path = stamp.path.join(".");
                 let message = format!("no operation here has an argument `{path}` to stamp; {fix}");
@@ -128,7 +129,7 @@ impl Overrides {
                 }),
                 next: won.next.or(next.next),
                 confirm: won.confirm.or(next.confirm),
-                stamp: won.stamp.or(next.stamp),
+                stamp: won.stamp.or_else(|| Some(next.stamp?.within(operation))),
                 reconcile: won.reconcile.or(next.reconcile),
             }
         })
@@ -148,7 +149,11 @@ fn respelled(fixed: Fixed, operation: &dyn Offer) -> Vec<Fixed> {
     let meant = operation.spellings().into_iter().filter(|(own, _)| fixed.path == [*own]);
     let at = |name: &str| Fixed { path: vec![name.to_owned()], ..fixed.clone() };
     let meant: Vec<_> = meant.map(|(_, advertised)| at(advertised)).collect();
-    if meant.is_empty() { vec![fixed] } else { meant }
+    if meant.is_empty() {
+        vec![Fixed { path: operation.keys_of(&fixed.path), ..fixed }]
+    } else {
+        meant
+    }
 }
 
 fn is_pattern(key: &str) -> bool {

@@ -97,6 +97,11 @@ impl Stamp {
         Ok(Self { path: argument_path(path), suffix })
     }
 
+    /// This stamp, at the place that its name has in `operation`.
+    pub(super) fn within(&self, operation: &dyn Offer) -> Self {
+        Self { path: operation.keys_of(&self.path), ..self.clone() }
+    }
+
     /// Whether `schema` declares its place or, for one in a map such as `body.metadata`, that map.
     pub(super) fn fits(&self, schema: &Value) -> bool {
         Fixed { path: self.path.iter().take(2).cloned().collect(), value: Value::Null }

@@ -39,8 +39,10 @@ impl SecretArgument {
         let meant: Vec<_> =
             operation.spellings().into_iter().filter(|(own, _)| self.path == [*own]).collect();
         let alias = meant.first().copied().filter(|_| meant.len() == 1 && self.path != ["body"]);
-        let path =
-            alias.map_or_else(|| self.path.clone(), |(_, advertised)| vec![advertised.to_owned()]);
+        let path = alias.map_or_else(
+            || operation.keys_of(&self.path),
+            |(_, advertised)| vec![advertised.to_owned()],
+        );
         let place = Fixed { path: path.iter().take(2).cloned().collect(), value: Value::Null };
         let is_declared = place.is_declared_by(&operation.input_schema());
         is_declared.then(|| Self { path, from: self.from.clone() })

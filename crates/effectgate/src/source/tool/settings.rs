@@ -30,7 +30,7 @@ use crate::source::adapter::Adapter;
 pub(crate) struct ToolSettings {
     pub(super) effect: Option<Effect>,
     pub(super) read_when: Option<Expression>,
-    pub(super) level: Option<LevelRule>,
+    pub(crate) level: Option<LevelRule>,
     pub(super) always_ask: Option<bool>,
     pub(super) unattended: Option<Unattended>,
     pub(super) dedupe: Option<Dedupe>,
@@ -75,6 +75,8 @@ impl ToolSettings {
             read_when: self.read_when,
             level: self.level.unwrap_or(default_level),
             always_ask: self.always_ask.unwrap_or_default(),
+            asks_when: Vec::new(),
+            is_composite: false,
             needs_attendance: self.unattended == Some(Unattended::Forbidden),
             is_withheld: false,
         };

@@ -20,7 +20,7 @@ use crate::pipeline::decide::Decided;
 use crate::revision::catalog::Catalog;
 use crate::revision::describe::example;
 use crate::revision::{LOCAL_AGENT, Revision};
-use crate::source::openapi::documents::IS_REMOTE;
+use crate::source::documents::IS_REMOTE;
 use crate::source::tool::CatalogTool;
 
 const GIVE_SOME: &str = "give others with --calls";

@@ -9,7 +9,8 @@ use effectgate_openapi::Options;
 use url::Url;
 
 use crate::config::{Config, Documents, SourceEntry};
-use crate::source::openapi::documents::{self, Reach};
+use crate::source::documents::Reach;
+use crate::source::openapi::documents;
 
 /// A description's copy. Its paths are from the replica's folder.
 pub(super) struct Copied {

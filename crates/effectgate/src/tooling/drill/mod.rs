@@ -97,6 +97,8 @@ impl Replica {
             let name = key.value.0.as_str();
             let reason = match config.kind_of(key, entry)? {
                 Kind::Mcp(_) => "an MCP server has no description to build a mock from",
+                Kind::GraphQl { .. } => "the drill has no mock of a GraphQL server",
+                Kind::Git(_) => "the drill has no mock of a git server",
                 Kind::Sandbox(_) => "a sandbox would run real commands",
                 Kind::OpenApi(at) => {
                     apis.push(name);

@@ -1,5 +1,8 @@
 //! Writing for a terminal. Whatever an agent or an upstream wrote stays visible text.
 
+mod push;
+
+use effectgate::Review;
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write};
@@ -231,7 +234,9 @@ pub(crate) fn call(call: &Call) -> String {
 
     text += &confirmed(call);
     if let Some(arguments) = &call.arguments {
-        text += &asked_for(arguments, call.request.as_ref());
+        // The request of a push is in git's own framing, and its arguments say the same.
+        let is_push = call.review.as_ref().is_some_and(|review| review.is_push);
+        text += &asked_for(arguments, call.request.as_ref().filter(|_| !is_push));
     }
     if let Some(result) = &call.result {
         let status = result.status.map(|status| format!(" ({status})")).unwrap_or_default();
@@ -312,8 +317,11 @@ fn person(name: &str, via: Option<Via>) -> String {
 }
 
 fn confirmed(call: &Call) -> String {
-    let confirmation = call.review.as_ref().and_then(|review| review.confirmation.as_ref());
-    section("What it is about, as read when it was made", confirmation.map(pretty).as_deref())
+    let Some(Review { confirmation: Some(confirmation), is_push, .. }) = &call.review else {
+        return String::new();
+    };
+    let words = if *is_push { push::words(confirmation) } else { pretty(confirmation) };
+    section("What it is about, as read when it was made", Some(&words))
 }
 
 fn asked_for(arguments: &Value, view: Option<&RequestView>) -> String {

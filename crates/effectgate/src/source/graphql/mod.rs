@@ -1,0 +1,165 @@
+//! The `graphql` source: each root field of a schema is a tool.
+//!
+//! A client's own document is never passed on. `document` works out which root fields it would execute, and the gate
+//! writes a new one from those calls' arguments, in `operation`. So a server cannot read it otherwise than the gate did.
+
+mod arguments;
+mod composite;
+mod default_selection;
+mod discovery;
+mod document;
+mod field;
+mod introspection;
+mod operation;
+mod reply;
+mod schema;
+mod selection;
+mod serve;
+mod tools;
+mod values;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use effectgate_core::digest::{Digest, Hasher};
+use effectgate_egress::{Upstream, UpstreamSettings};
+use parking_lot::Mutex;
+use url::Url;
+
+use self::tools::Api;
+use super::documents::{Fetched, Reach, shown};
+use super::protocol::Protocol;
+use super::sync::ToolSync;
+use super::tool::overrides::Overrides;
+use super::upstream::{binding, proxy_route, settings};
+use super::{Discovery, Loaded, Loader, ProxyRoute, Source};
+use crate::config::{SetupError, Spanned, as_url};
+
+/// What the list of skipped operations has in place of a method.
+const METHOD: &str = "GRAPHQL";
+
+struct GraphQlSource {
+    service: Arc<Service>,
+    schema: SchemaOrigin,
+}
+
+/// The server, which all of a source's tools share.
+struct Service {
+    /// The source's name.
+    name: String,
+    url: Url,
+    upstream: Upstream,
+    /// Covers the credential's reference.
+    binding: Digest,
+}
+
+enum SchemaOrigin {
+    /// A file or a URL, which is the same for every tenant.
+    Document {
+        api: Arc<Api>,
+        digest: Digest,
+        /// The document, if it is from a URL, until a copy of it has been kept.
+        fetched: Mutex<Vec<Fetched>>,
+    },
+    /// The server, which may show each tenant's credential another schema.
+    Introspection { sync: ToolSync, apis: Mutex<HashMap<String, Arc<Api>>> },
+}
+
+impl Source for GraphQlSource {
+    fn binding(&self) -> Digest {
+        self.service.binding
+    }
+
+    fn upstream(&self) -> Option<&Upstream> {
+        Some(&self.service.upstream)
+    }
+
+    fn proxy_route(&self) -> Option<ProxyRoute> {
+        Some(proxy_route(&self.service.upstream, Some(self.service.url.clone())))
+    }
+
+    fn protocol(self: Arc<Self>) -> Option<Arc<dyn Protocol>> {
+        Some(self)
+    }
+
+    fn url(&self) -> Option<&Url> {
+        Some(&self.service.url)
+    }
+
+    fn description(&self) -> Option<(&'static str, Digest)> {
+        match self.schema {
+            SchemaOrigin::Document { digest, .. } => Some(("graphql", digest)),
+            SchemaOrigin::Introspection { .. } => None,
+        }
+    }
+
+    fn activated(&self) {
+        if let SchemaOrigin::Document { fetched, .. } = &self.schema {
+            Fetched::keep_all(&mut fetched.lock());
+        }
+    }
+
+    fn retire(&self) {
+        if let SchemaOrigin::Introspection { sync, .. } = &self.schema {
+            sync.end();
+        }
+    }
+
+    fn discovery(self: Arc<Self>) -> Option<Arc<dyn Discovery>> {
+        let SchemaOrigin::Introspection { .. } = self.schema else { return None };
+        Some(self)
+    }
+}
+
+/// A source that `is_introspected` has no tools until its server has been asked for its schema.
+pub(super) fn load(
+    loader: Loader<'_>,
+    written: &Spanned<String>,
+    is_introspected: bool,
+) -> Result<Loaded, SetupError> {
+    let Loader { config, name, entry, .. } = loader;
+    let no_url = || {
+        config.error(
+            written,
+            "a schema names no server; add `url: https://HOST/graphql` to the source",
+        )
+    };
+    let url = entry.url.clone().ok_or_else(no_url)?.0;
+    let mut settings = settings(loader, as_url(&written.value))?;
+    settings.credential_origins.push(url.clone());
+    let (mut reach, timeout) = (Reach::of(loader, &settings), settings.limits.timeout);
+    let service = Service::new(loader, url, settings);
+
+    if is_introspected {
+        Overrides::check(config, entry)?;
+        let schema = SchemaOrigin::Introspection {
+            sync: ToolSync::new(name, METHOD, timeout),
+            apis: Mutex::default(),
+        };
+        return Ok(Loaded {
+            source: Arc::new(GraphQlSource { service, schema }),
+            tools: Vec::new(),
+            skipped: Vec::new(),
+        });
+    }
+    let (fail, mut fetched) =
+        (|why| config.error(written, format!("{}: {why}", shown(&written.value))), Vec::new());
+    let (_, bytes) = reach.open(&written.value, &config.folder, &mut fetched).map_err(fail)?;
+    let (api, skipped) =
+        Api::new(&service, schema::read(&bytes).map_err(fail)?, config, entry, None)?;
+    let (tools, digest) = (api.tools(), Hasher::new("schema").bytes(&bytes).finish());
+    let schema =
+        SchemaOrigin::Document { api: Arc::new(api), digest, fetched: Mutex::new(fetched) };
+    Ok(Loaded { source: Arc::new(GraphQlSource { service, schema }), tools, skipped })
+}
+
+impl Service {
+    fn new(
+        Loader { config, name, .. }: Loader<'_>,
+        url: Url,
+        settings: UpstreamSettings,
+    ) -> Arc<Self> {
+        let binding = binding(&config.plain["sources"][name], &settings);
+        Arc::new(Self { name: name.to_owned(), url, upstream: Upstream::new(settings), binding })
+    }
+}

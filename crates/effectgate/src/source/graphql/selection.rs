@@ -1,0 +1,383 @@
+//! Working out what a selection would execute: with its fragments expanded, its variables put in, and `@skip` and
+//! `@include` applied.
+
+use std::collections::HashMap;
+
+use apollo_compiler::ast::{
+    self, Definition, DirectiveList, FieldDefinition, FragmentDefinition, Selection,
+};
+use apollo_compiler::parser::Parser;
+use apollo_compiler::schema::ExtendedType;
+use apollo_compiler::{Name, Node, Schema};
+use effectgate_core::reply::Aliases;
+use effectgate_core::shape::size;
+use effectgate_core::text::{clip, suggest};
+use effectgate_core::{cost, json};
+use serde_json::{Map, Value};
+
+use super::schema::{MAX_NESTING, first_error, is_root};
+use super::values::{coerce, members_to_json, to_literals};
+
+/// The most tokens of a document. The most fields and fragments that it expands to, and the most fields one within another.
+const MAX_TOKENS: usize = 200_000;
+const MAX_SELECTIONS: usize = 20_000;
+const MAX_DEPTH: usize = 30;
+
+/// What one selection costs, in the steps that validation counts.
+const STEPS: usize = 100;
+
+pub(super) const TYPENAME: &str = "__typename";
+
+/// Expands the selections of one request, within the limits that they share.
+pub(super) struct Expander<'a> {
+    schema: &'a Schema,
+    fragments: HashMap<&'a Name, &'a FragmentDefinition>,
+    /// Each variable that the operation defines, with its value if it has one.
+    variables: HashMap<Name, Option<Value>>,
+    pub(super) spent: Spent,
+}
+
+/// What a request has taken of its limits.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Spent {
+    selections: usize,
+    /// A variable or a fragment counts each time that it is used.
+    bytes: usize,
+}
+
+/// How far into a document a selection is.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Depth {
+    fields: usize,
+    fragments: usize,
+}
+
+/// A selection that is not skipped.
+pub(super) enum Included<'a> {
+    Field(&'a ast::Field),
+    /// A fragment, with the type that it is on.
+    Fragment(Option<&'a Name>, &'a [Selection]),
+}
+
+pub(super) fn parse(text: &str) -> Result<ast::Document, String> {
+    let mut parser = Parser::new().recursion_limit(MAX_NESTING).token_limit(MAX_TOKENS);
+    parser.parse_ast(text, "document").map_err(|faulty| match () {
+        () if parser.recursion_reached() > MAX_NESTING => too_deep(),
+        () if parser.tokens_reached() > MAX_TOKENS => {
+            format!("the document is too large: it has over {MAX_TOKENS} tokens")
+        }
+        () => first_error(&faulty.errors),
+    })
+}
+
+/// What a call's `select` asks of the type `ty`. The outer braces may be left out.
+pub(super) fn of_text(schema: &Schema, ty: &Name, text: &str) -> Result<Vec<Selection>, String> {
+    let is_braced = text.trim_start().starts_with('{');
+    let document = if is_braced { parse(text) } else { parse(&format!("{{{text}\n}}")) }?;
+    let [Definition::OperationDefinition(operation)] = &document.definitions[..] else {
+        return Err("it must be one list of fields, such as `id title author { login }`".into());
+    };
+    Expander::new(schema, &[], HashMap::new())?.within(
+        ty,
+        &operation.selection_set,
+        Depth::default().in_field()?,
+    )
+}
+
+/// `selections` on one line, without their outer braces.
+pub(super) fn to_text(selections: &[Selection]) -> String {
+    selections.iter().map(|it| it.serialize().no_indent().to_string()).collect::<Vec<_>>().join(" ")
+}
+
+/// Adds to `aliases` what each member of the reply to `selections` stands for.
+pub(super) fn note_aliases(selections: &[Selection], aliases: &mut Aliases) {
+    for selection in selections {
+        match selection {
+            Selection::Field(field) => note_aliases(
+                &field.selection_set,
+                aliases.member(field.response_name(), &field.name),
+            ),
+            Selection::InlineFragment(fragment) => note_aliases(&fragment.selection_set, aliases),
+            Selection::FragmentSpread(_) => {}
+        }
+    }
+}
+
+impl<'a> Expander<'a> {
+    /// `definitions` are a document's, and `variables` those of its operation.
+    pub(super) fn new(
+        schema: &'a Schema,
+        definitions: &'a [Definition],
+        variables: HashMap<Name, Option<Value>>,
+    ) -> Result<Self, String> {
+        let mut fragments = HashMap::new();
+        for fragment in definitions.iter().filter_map(Definition::as_fragment_definition) {
+            if fragments.insert(&fragment.name, &**fragment).is_some() {
+                return Err(format!("there are two fragments named `{}`", fragment.name));
+            }
+        }
+        Ok(Self { schema, fragments, variables, spent: Spent::default() })
+    }
+
+    /// What `selection` is, unless it is skipped.
+    pub(super) fn include<'s>(
+        &mut self,
+        selection: &'s Selection,
+    ) -> Result<Option<Included<'s>>, String>
+    where
+        'a: 's,
+    {
+        self.spent.selections += 1;
+        if self.spent.selections > MAX_SELECTIONS || !cost::spend(STEPS) {
+            return Err(format!(
+                "the document is too wide: it expands to over {MAX_SELECTIONS} fields and fragments"
+            ));
+        }
+        let (directives, included) = match selection {
+            Selection::Field(field) => {
+                self.spent.add(field.response_name().len())?;
+                (&field.directives, Included::Field(field))
+            }
+            Selection::InlineFragment(it) => {
+                (&it.directives, Included::Fragment(it.type_condition.as_ref(), &it.selection_set))
+            }
+            Selection::FragmentSpread(spread) => {
+                let name = &spread.fragment_name;
+                let fragment = self
+                    .fragments
+                    .get(name)
+                    .ok_or_else(|| format!("there is no fragment `{}`", clip(name, 70)))?;
+                refuse_directives(&fragment.directives)?;
+                (
+                    &spread.directives,
+                    Included::Fragment(Some(&fragment.type_condition), &fragment.selection_set),
+                )
+            }
+        };
+        for directive in directives {
+            let arguments = self.arguments(&directive.arguments)?;
+            match (directive.name.as_str(), arguments.get("if").and_then(Value::as_bool)) {
+                ("skip", Some(true)) | ("include", Some(false)) => return Ok(None),
+                ("skip" | "include", Some(_)) => {}
+                ("skip" | "include", None) => {
+                    return Err(format!(
+                        "`@{}` needs `if`, which is true or false",
+                        directive.name
+                    ));
+                }
+                (other, _) => return Err(unknown_directive(other)),
+            }
+        }
+        Ok(Some(included))
+    }
+
+    /// The arguments of `field`, whose definition is `definition`.
+    pub(super) fn arguments_of(
+        &mut self,
+        field: &ast::Field,
+        definition: &FieldDefinition,
+    ) -> Result<Map<String, Value>, String> {
+        let mut arguments = self.arguments(&field.arguments)?;
+        coerce(self.schema, definition.arguments.iter(), &mut arguments);
+        Ok(arguments)
+    }
+
+    /// What `field` selects of its own type, expanded.
+    pub(super) fn selection_of(
+        &mut self,
+        field: &ast::Field,
+        definition: &FieldDefinition,
+        depth: Depth,
+    ) -> Result<Vec<Selection>, String> {
+        let (name, ty) = (&field.name, definition.ty.inner_named_type());
+        match (
+            self.schema.types.get(ty).is_none_or(ExtendedType::is_leaf),
+            field.selection_set.is_empty(),
+        ) {
+            (true, true) => Ok(Vec::new()),
+            (true, false) => Err(format!("`{name}` is a {ty}, which has no fields to select")),
+            (false, true) => Err(format!("`{name}` is a {ty}; select some of its fields")),
+            (false, false) => self.within(ty, &field.selection_set, depth.in_field()?),
+        }
+    }
+
+    pub(super) fn definition(
+        &self,
+        parent: &Name,
+        field: &ast::Field,
+    ) -> Result<&'a Node<FieldDefinition>, String> {
+        self.schema.type_field(parent, &field.name).map(|it| &it.node).map_err(|_| {
+            let fix =
+                suggest(&field.name, fields_of(self.schema, parent).map(|it| it.name.as_str()));
+            format!("{parent} has no field `{}`; {fix}", clip(&field.name, 70))
+        })
+    }
+
+    /// A selection that is left with nothing gets `__typename`, since it may not be empty.
+    fn within(
+        &mut self,
+        parent: &Name,
+        selections: &[Selection],
+        depth: Depth,
+    ) -> Result<Vec<Selection>, String> {
+        let mut expanded = self.expand(parent, selections, depth)?;
+        if expanded.is_empty() {
+            expanded.push(plain_field(Name::new_static_unchecked(TYPENAME), Vec::new()));
+        }
+        Ok(expanded)
+    }
+
+    fn expand(
+        &mut self,
+        parent: &Name,
+        selections: &[Selection],
+        depth: Depth,
+    ) -> Result<Vec<Selection>, String> {
+        let mut expanded = Vec::new();
+        for selection in selections {
+            match self.include(selection)? {
+                None => {}
+                Some(Included::Field(field)) => expanded.push(self.field(parent, field, depth)?),
+                Some(Included::Fragment(Some(on), inner)) if on != parent => {
+                    if self
+                        .schema
+                        .types
+                        .get(on)
+                        .is_none_or(|it| it.is_leaf() || it.is_input_object())
+                    {
+                        return Err(format!(
+                            "there is no type `{}` with fields to select",
+                            clip(on, 70)
+                        ));
+                    }
+                    let inner = self.expand(on, inner, depth.in_fragment()?)?;
+                    expanded.extend((!inner.is_empty()).then(|| on_type(on.clone(), inner)));
+                }
+                Some(Included::Fragment(_, inner)) => {
+                    expanded.extend(self.expand(parent, inner, depth.in_fragment()?)?)
+                }
+            }
+        }
+        Ok(expanded)
+    }
+
+    fn field(
+        &mut self,
+        parent: &Name,
+        field: &ast::Field,
+        depth: Depth,
+    ) -> Result<Selection, String> {
+        let definition = self.definition(parent, field)?;
+        // Some schemas lead back to their roots, where a field would not be judged as its own tool.
+        if is_root(self.schema, parent) && field.name != TYPENAME {
+            return Err(format!(
+                "`{}` is a root field; ask for it at the top of an operation",
+                field.name
+            ));
+        }
+        let arguments = self.arguments_of(field, definition)?;
+        let arguments = to_literals(self.schema, definition.arguments.iter(), &arguments)
+            .map_err(|why| format!("`{}`: {why}", field.name))?;
+        Ok(Selection::Field(Node::new(ast::Field {
+            alias: field.alias.clone().filter(|alias| *alias != field.name),
+            name: field.name.clone(),
+            arguments: arguments
+                .into_iter()
+                .map(|(name, value)| Node::new(ast::Argument { name, value }))
+                .collect(),
+            directives: DirectiveList::new(),
+            selection_set: self.selection_of(field, definition, depth)?,
+        })))
+    }
+
+    fn arguments(
+        &mut self,
+        arguments: &[Node<ast::Argument>],
+    ) -> Result<Map<String, Value>, String> {
+        let Self { variables, spent, .. } = self;
+        let mut variable = |name: &Name| {
+            let value = variables
+                .get(name)
+                .ok_or_else(|| format!("the variable `${}` is not defined", clip(name, 70)))?;
+            spent.add(value.as_ref().map_or(0, size)).map(|()| value.clone())
+        };
+        let written = arguments.iter().filter_map(|it| it.location()).map(|it| it.node_len()).sum();
+        let arguments =
+            members_to_json(arguments.iter().map(|it| (&it.name, &it.value)), &mut variable)?;
+        spent.add(written).map(|()| arguments)
+    }
+}
+
+impl Spent {
+    fn add(&mut self, bytes: usize) -> Result<(), String> {
+        self.bytes += bytes;
+        let fits = self.bytes <= 2 * json::MAX_BYTES && cost::spend(bytes);
+        fits.then_some(()).ok_or_else(too_large)
+    }
+}
+
+impl Depth {
+    pub(super) fn in_fragment(self) -> Result<Self, String> {
+        let message =
+            || format!("fragments nest over {MAX_NESTING} deep; one may be spreading itself");
+        (self.fragments < MAX_NESTING)
+            .then_some(Self { fragments: self.fragments + 1, ..self })
+            .ok_or_else(message)
+    }
+
+    fn in_field(self) -> Result<Self, String> {
+        (self.fields < MAX_DEPTH)
+            .then_some(Self { fields: self.fields + 1, ..self })
+            .ok_or_else(too_deep)
+    }
+}
+
+/// The fields of an object or an interface.
+pub(super) fn fields_of<'s>(
+    schema: &'s Schema,
+    ty: &str,
+) -> impl Iterator<Item = &'s Node<FieldDefinition>> + Clone + use<'s> {
+    let fields = match schema.types.get(ty) {
+        Some(ExtendedType::Object(object)) => Some(&object.fields),
+        Some(ExtendedType::Interface(interface)) => Some(&interface.fields),
+        _ => None,
+    };
+    fields.into_iter().flat_map(|fields| fields.values().map(|it| &it.node))
+}
+
+/// A field with no alias and no arguments.
+pub(super) fn plain_field(name: Name, selection_set: Vec<Selection>) -> Selection {
+    let (alias, arguments, directives) = Default::default();
+    Selection::Field(Node::new(ast::Field { alias, name, arguments, directives, selection_set }))
+}
+
+pub(super) fn on_type(ty: Name, selection_set: Vec<Selection>) -> Selection {
+    Selection::InlineFragment(Node::new(ast::InlineFragment {
+        type_condition: Some(ty),
+        directives: DirectiveList::new(),
+        selection_set,
+    }))
+}
+
+/// A directive may make a server do anything, so dropping one is no safer than passing it on.
+pub(super) fn refuse_directives(directives: &DirectiveList) -> Result<(), String> {
+    directives.first().map_or(Ok(()), |it| Err(unknown_directive(&it.name)))
+}
+
+fn unknown_directive(name: &str) -> String {
+    format!(
+        "the gate cannot tell what `@{}` does; only `@skip` and `@include` on fields and fragments are taken",
+        clip(name, 70)
+    )
+}
+
+fn too_deep() -> String {
+    format!("the document is too deep: at most {MAX_DEPTH} fields may be one within another")
+}
+
+fn too_large() -> String {
+    format!(
+        "the document is too large: it comes to over {} MiB with its fragments and variables put in",
+        json::MAX_BYTES >> 19
+    )
+}

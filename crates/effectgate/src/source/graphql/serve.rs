@@ -1,0 +1,220 @@
+//! Making one call of a client's request, and answering as a GraphQL server would.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use effectgate_core::call::{Call, State};
+use effectgate_core::error::{Code, Error, with_hint};
+use effectgate_core::json::{self, long};
+use effectgate_core::reply::Head;
+use effectgate_core::tool::Effect;
+use effectgate_load::{Part, heavy, metered};
+use effectgate_openapi::Incoming;
+use serde_json::{Map, Value, json};
+
+use super::composite::{self, Arguments, Member};
+use super::document::{self, Executed, NOT_PERSISTED, Operation};
+use super::tools::Api;
+use super::{GraphQlSource, SchemaOrigin};
+use crate::source::protocol::{
+    Answer, Caller, Protocol, Proxied, Reply, Wording, fault_of, in_full,
+};
+
+const JSON: &str = "application/json";
+
+#[async_trait]
+impl Protocol for GraphQlSource {
+    fn fits(&self, request: &Incoming<'_>) -> bool {
+        request.path.trim_end_matches('/') == self.service.url.path().trim_end_matches('/')
+    }
+
+    fn max_body(&self, _: &Proxied) -> usize {
+        json::MAX_BYTES
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        caller: Arc<dyn Caller>,
+        request: Proxied,
+    ) -> Result<Answer, Error> {
+        // A client that takes a base URL adds the endpoint's path itself.
+        let path = request.path.trim_end_matches('/');
+        if !self.service.url.path().trim_end_matches('/').ends_with(path) {
+            return Err(with_hint(
+                Code::UnknownTool,
+                "this is not the GraphQL endpoint",
+                "Check the URL.",
+            ));
+        }
+        let api = self.api(caller.tenant())?;
+        Part::Request.hold_parsed(&request.body).await?;
+        let executed = metered(|_| document::read(&api, &request)).await;
+        let executed =
+            executed.map_err(|why| with_hint(Code::BadRequest, why, "Nothing was sent."))?;
+        drop(request);
+
+        let Some((tool, arguments)) = heavy(|| self.call_of(&*caller, &executed)).await? else {
+            let body = executed.answer(&json!({"data": {}}), false);
+            return Ok(Answer::Reply(Reply::whole(JSON, body.to_string().into())));
+        };
+        let is_lone = !caller.tool(&tool)?.policy.is_composite;
+        let call = caller.call(caller.request(&tool, arguments), None).await?;
+        Ok(heavy(|| executed.answer_with(call, is_lone)).await)
+    }
+
+    fn word(&self, _: &Proxied, error: &Error) -> Wording {
+        let entry = match error.message.starts_with(NOT_PERSISTED) {
+            true => {
+                json!({"message": NOT_PERSISTED, "extensions": {"code": "PERSISTED_QUERY_NOT_FOUND"}})
+            }
+            false => entry(error),
+        };
+        Wording {
+            status: None,
+            headers: vec![("content-type", JSON)],
+            body: json!({"errors": [entry]}).to_string().into(),
+        }
+    }
+}
+
+impl GraphQlSource {
+    fn api(&self, tenant: &str) -> Result<Arc<Api>, Error> {
+        let api = match &self.schema {
+            SchemaOrigin::Document { api, .. } => Some(Arc::clone(api)),
+            SchemaOrigin::Introspection { apis, .. } => apis.lock().get(tenant).cloned(),
+        };
+        let hint = "Nothing was sent. The operator can see why with `effectgate tools`.";
+        api.ok_or_else(|| {
+            with_hint(Code::Unreachable, "the gate has no schema from this server yet", hint)
+        })
+    }
+
+    /// The tool and the arguments of the call that executes all of a request. None if there is nothing to send.
+    fn call_of(
+        &self,
+        caller: &dyn Caller,
+        executed: &Executed,
+    ) -> Result<Option<(String, Value)>, Error> {
+        let (mut operations, mut effect) = (Vec::new(), Effect::Read);
+        for operation in executed.operations.iter().filter(|it| it.is_sent()) {
+            let mut members = Vec::new();
+            for (key, root) in
+                operation.roots.iter().filter_map(|(key, root)| Some((key, root.as_ref()?)))
+            {
+                let named = |it: Error| {
+                    with_hint(it.code, format!("`{}`: {it}", root.field.definition.name), it.hint)
+                };
+                let (tool, mut arguments) =
+                    (caller.tool(&root.field.tool).map_err(named)?, root.call_arguments());
+                if tool.policy.effect_of(&arguments) == Effect::Write {
+                    effect = Effect::Write;
+                }
+                tool.drop_agreeing(&mut arguments);
+                members.push(Member {
+                    tool: root.field.tool.clone(),
+                    key: key.to_string(),
+                    arguments,
+                });
+            }
+            operations.push(members);
+        }
+        Ok(match &mut operations[..] {
+            [] => None,
+            [members] if members.len() == 1 => {
+                members.pop().map(|only| (only.tool, only.arguments))
+            }
+            _ => {
+                Some((composite::name(&self.service.name, effect), json!(Arguments { operations })))
+            }
+        })
+    }
+}
+
+impl Executed {
+    /// The answer to the request, given its `call`. That `is_lone` if it is to one field's own tool, and so has no alias.
+    fn answer_with(&self, mut call: Box<Call>, is_lone: bool) -> Answer {
+        let is_graphql =
+            |body: &Value| body.is_array() || body.get("data").or(body.get("errors")).is_some();
+        let is_own = call.resolution.is_none();
+        let Some(result) =
+            call.result.take_if(|it| is_own && !it.truncated && is_graphql(&it.body))
+        else {
+            return Answer::Call(call);
+        };
+        let mut body = self.answer(&result.body, is_lone);
+        // The server's errors say what went wrong, and only the gate's says not to try again.
+        if call.state == State::Unknown {
+            let doubt = entry(&in_full(fault_of(&call)));
+            let replies = match &mut body {
+                Value::Array(replies) => &mut replies[..],
+                reply => std::slice::from_mut(reply),
+            };
+            let replies = replies.iter_mut().filter_map(Value::as_object_mut);
+            replies
+                .filter_map(|it| it.entry("errors").or_insert(json!([])).as_array_mut())
+                .for_each(|errors| errors.push(doubt.clone()));
+        }
+        let status = match result.status {
+            // A client may repeat a request that got a server's error.
+            Some(500..) if call.state == State::Unknown => 424,
+            status => status.unwrap_or(200),
+        };
+        let head = Head { status, headers: result.headers };
+        Answer::Reply(Reply {
+            head,
+            call: Some(call),
+            ..Reply::whole(JSON, long::to_string(&body).into())
+        })
+    }
+
+    /// The server's `reply`, in the shape that the client has asked for.
+    fn answer(&self, reply: &Value, is_lone: bool) -> Value {
+        // A server that takes no batches refuses the whole in one reply.
+        if !reply.is_array() && self.operations.iter().filter(|it| it.is_sent()).count() > 1 {
+            return reply.clone();
+        }
+        let (mut sent, nothing) = (0.., json!({"data": {}}));
+        let mut answers = self.operations.iter().map(|operation| match operation.is_sent() {
+            true => operation.answer(
+                sent.next().and_then(|index: usize| reply.get(index)).unwrap_or(reply).clone(),
+                is_lone,
+            ),
+            false => operation.answer(nothing.clone(), false),
+        });
+        if self.is_batch { answers.collect() } else { answers.next().unwrap_or_default() }
+    }
+}
+
+impl Operation {
+    fn is_sent(&self) -> bool {
+        self.roots.values().any(Option::is_some)
+    }
+
+    fn answer(&self, mut reply: Value, is_lone: bool) -> Value {
+        if let Some(data) = reply.get_mut("data").and_then(Value::as_object_mut) {
+            let member = |(key, root): (&apollo_compiler::Name, &Option<document::Root>)| {
+                let value = match root {
+                    None => self.root_type.as_str().into(),
+                    Some(root) => data.swap_remove(
+                        if is_lone { &root.field.definition.name } else { key }.as_str(),
+                    )?,
+                };
+                Some((key.to_string(), value))
+            };
+            *data = self.roots.iter().filter_map(member).collect::<Map<_, _>>();
+        }
+        if let Some((key, _)) = self.roots.iter().find(|(_, root)| is_lone && root.is_some()) {
+            let errors =
+                reply.get_mut("errors").and_then(Value::as_array_mut).into_iter().flatten();
+            errors
+                .filter_map(|it| it.pointer_mut("/path/0"))
+                .for_each(|first| *first = key.as_str().into());
+        }
+        reply
+    }
+}
+
+/// An error of the gate's, as one of a reply's `errors`.
+fn entry(Error { code, message, call_id, retry_after, .. }: &Error) -> Value {
+    json!({"message": message, "extensions": {"code": code, "call_id": call_id, "retry_after": retry_after}})
+}
