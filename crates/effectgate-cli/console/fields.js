@@ -109,8 +109,9 @@ export function leafRows(leaves) {
  * @param {(item: Each) => HTMLElement} draw
  * @param {string} noun
  * @param {number} [first] How many are drawn at first.
+ * @param {number} [step] How many more are drawn at each request.
  */
-export function gradually(list, items, draw, noun, first = ROWS_AT_ONCE) {
+export function gradually(list, items, draw, noun, first = ROWS_AT_ONCE, step = ROWS_AT_ONCE) {
   append(list, items.slice(0, first).map(draw));
   if (items.length <= first) return list;
 
@@ -120,7 +121,7 @@ export function gradually(list, items, draw, noun, first = ROWS_AT_ONCE) {
   }
   const more = button(label(), () => {
     const drawn = list.children.length;
-    append(list, items.slice(drawn, drawn + ROWS_AT_ONCE).map(draw));
+    append(list, items.slice(drawn, drawn + step).map(draw));
     more.textContent = label();
     more.hidden = list.children.length === items.length;
     focus(/** @type {HTMLElement} */ (list.children[drawn]));

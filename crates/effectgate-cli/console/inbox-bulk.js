@@ -50,8 +50,8 @@ function askToApproveAll(selected) {
   if (rows.length === 0) return sayNoneIsApproved(repeats);
   const left = selected.length - rows.length - repeats.length;
   const why =
-    "Plans, questions, large calls and those with a confirmation or a diff have to be opened, " +
-    "and nobody approves twice.";
+    "Plans, questions, pushes, large calls and those with a confirmation or a diff have to be " +
+    "opened, and nobody approves twice.";
   confirm({
     title: `Approve ${plural(rows.length, "call")}?`,
     body: [

@@ -17,11 +17,13 @@ import {
   questionOf,
   titleOf,
 } from "./items.js";
+import { pushWarning } from "./push-review.js";
 import { isRepeat, repeatWarning, repeatsOf } from "./repeats.js";
 import { quorumSummary } from "./standing.js";
 import { escaped } from "./visible.js";
 import { callBadge, meta } from "./widgets.js";
 
+/** @import { Leaf } from "./fields.js" */
 /** @import { Item, Me } from "./types.js" */
 /** @typedef {"call" | "question" | "plan" | "unknown"} Kind */
 
@@ -41,6 +43,14 @@ function kindOf(item) {
 }
 
 /**
+ * Whether a row shows this field of a push. The ids of commits tell a person nothing.
+ * @param {Leaf} leaf
+ */
+function namesPush({ path }) {
+  return !/^shallow\[|\.(old|new)$/.test(path);
+}
+
+/**
  * What a row shows of an item, and whether that is all of it.
  * @param {Item} item
  */
@@ -48,6 +58,12 @@ function preview(item) {
   /** @param {string} words */
   const note = (words) => h("p", "quiet", words);
   if (isPlan(item)) return { whole: false, body: note("Open it to see every step.") };
+  if (item.review?.is_push) {
+    const few = leavesOf(item.arguments ?? {}).filter(namesPush);
+    const shown = few.length > 0 && few.length <= MOST_FIELDS && !few.some(isLong) && leafRows(few);
+    const rest = note("Open it to see the commits and changes.");
+    return { whole: false, body: [pushWarning(item), shown, rest] };
+  }
   if (!item.arguments)
     return { whole: false, body: note("Too large to show here. Open it to see every field.") };
   const question = questionOf(item);

@@ -10,6 +10,7 @@ import { exactTime, plural, relativeTime, sentence } from "./format.js";
 import { isFinal, isQuestion, isStale, questionOf, titleOf } from "./items.js";
 import { isObject, stringify } from "./json.js";
 import { ignoreRefusal, poll } from "./poll.js";
+import { pushArguments, pushReview, pushReviewOf, pushWarning } from "./push-review.js";
 import { requestView } from "./request-view.js";
 import { asSentence, backLink, callBadge, callout, card, facts, meta, pageHead } from "./widgets.js";
 
@@ -117,11 +118,16 @@ function proposalCard(call, summary) {
   const leaves = leavesOf(call.arguments);
   const note = h("div", "note", `${plural(leaves.length, "field")}, written by the agent`);
   const head = h("div", "card-head", h("h3", "", "Arguments"), note);
-  return card("What it does", "In the gate's words", summary, head, leafRows(leaves));
+  const rows = pushReviewOf(call) ? pushArguments(leaves) : leafRows(leaves);
+  return card("What it does", "In the gate's words", summary, pushWarning(call), head, rows);
 }
 
 /** @param {Call} call */
 function confirmationCard(call) {
+  const push = pushReviewOf(call);
+  if (push) {
+    return card("Commits and changes", "Read when the push was held", pushReview(push, call));
+  }
   const changes = fileChangesOf(call);
   if (changes) {
     return card("Changes to files", "Compared when the call was held", fileChanges(changes));
@@ -136,8 +142,13 @@ function confirmationCard(call) {
 }
 
 /** @param {Call} call */
-function requestCard({ request }) {
-  return request && card("Exact request", "Without its credential", requestView(request));
+function requestCard({ request, review }) {
+  if (!request) return null;
+  const pack =
+    "The body is git's commands for the refs, in base64. Unless the push only deletes, its pack " +
+    "of commits and files follows that body. The pack is not shown here.";
+  const hint = review?.is_push && h("p", "hint", pack);
+  return card("Exact request", "Without its credential", requestView(request), hint);
 }
 
 /** @param {Call} call */

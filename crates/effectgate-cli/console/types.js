@@ -34,19 +34,19 @@
  * @property {string | null} effect
  * @property {Json} [confirmation]
  * @property {boolean} [is_diff] The confirmation is the gate's own `FileChanges`.
+ * @property {boolean} [is_push] The call is a push, and any confirmation is a `PushReview`.
  * @property {boolean} may_grant
  * @property {boolean} may_raise
  */
 
 /**
- * @typedef {object} FileChange
+ * @typedef {object} ChangedFile
  * @property {string} path
- * @property {"added" | "modified"} status
- * @property {number} bytes
- * @property {string} sha256
- * @property {boolean} is_executable
- * @property {string[] | null} diff The lines of a unified diff.
+ * @property {"added" | "modified" | "deleted"} status
+ * @property {string[] | null} [diff] The lines of a unified diff.
  */
+
+/** @typedef {ChangedFile & {bytes: number, sha256: string, is_executable: boolean}} FileChange */
 
 /**
  * @typedef {object} FileChanges
@@ -54,6 +54,22 @@
  * @property {string[]} skipped
  * @property {{path: string, error_code: string}[]} failed
  */
+
+/**
+ * @typedef {object} RefUpdate
+ * @property {string} ref
+ * @property {string} old
+ * @property {string} new
+ * @property {"create" | "update" | "force" | "delete"} kind
+ * @property {true} [unverified]
+ */
+
+/** @typedef {{id: string, author: string, date: string | null, message: string}} Commit */
+/** @typedef {{count: number, commits: Commit[]}} Commits */
+/** @typedef {ChangedFile & {becomes?: "file" | "executable" | "link" | "submodule"}} PushedFile */
+/** @typedef {{files: PushedFile[], has_more_files: boolean}} PushChanges */
+/** @typedef {RefUpdate & {added: Commits | null, dropped: Commits | null, changes: PushChanges | null}} ReviewedUpdate */
+/** @typedef {{updates: ReviewedUpdate[], more_updates: number}} PushReview */
 
 /**
  * @typedef {object} Call
