@@ -2,6 +2,7 @@
 # For scripts/test: finds or installs the tools that tests need. Each provide_TOOL names its tool in
 # the environment if it can. If it cannot, the tests that need the tool are skipped, and say so.
 
+readonly gh_version=2.102.0
 readonly gitea_version=1.25.5
 readonly node_version=22
 readonly postgres_version=17
@@ -86,6 +87,20 @@ provide_prism() {
 provide_oauth() {
     if [[ -z ${OAUTH_SERVERS:-} ]] && install_from_npm oauth; then
         export OAUTH_SERVERS=$tools/oauth
+    fi
+}
+
+# A GraphQL server, and GitHub's published schema.
+provide_graphql() {
+    if [[ -z ${GRAPHQL_TOOLS:-} ]] && install_from_npm graphql; then
+        export GRAPHQL_TOOLS=$tools/graphql
+    fi
+}
+
+provide_gh() {
+    local prefix=$tools/gh-$gh_version
+    if [[ -z ${GH:-} ]] && install_from_conda "$prefix" "gh=$gh_version"; then
+        export GH=$prefix/bin/gh
     fi
 }
 

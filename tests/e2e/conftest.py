@@ -95,6 +95,20 @@ def oauth(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def graphql_tools():
+    """The folder with the `node_modules` of scripts/graphql."""
+    named = os.environ.get("GRAPHQL_TOOLS")
+    if not named:
+        pytest.skip(
+            "no GraphQL server: name its folder in GRAPHQL_TOOLS, or give scripts/test an npm"
+        )
+    packages = Path(named).resolve()
+    if not (packages / "node_modules" / "graphql-yoga").is_dir():
+        pytest.fail(f"GRAPHQL_TOOLS is {named}, where graphql-yoga is missing", pytrace=False)
+    return packages
+
+
+@pytest.fixture(scope="session")
 def mcp_tools():
     """The folder with the `node_modules` of scripts/mcp, and Node 22 as `node/bin/node`."""
     named = os.environ.get("MCP_TOOLS")
@@ -266,6 +280,12 @@ def coders(network, open_binary):
         pytest.fail(f"AGENTS is {named}, where @openai/codex is missing", pytrace=False)
     with open_folder() as folder:
         yield Coders(network, Path(named).resolve(), open_binary, folder)
+
+
+@pytest.fixture(scope="module")
+def gh(network):
+    """GitHub's own client, which may run only inside the file's own network."""
+    return network.share(program("GH", "a micromamba").parent, "gh") / "gh"
 
 
 @pytest.fixture(scope="session")
