@@ -160,6 +160,14 @@ impl Store {
         Ok(heavy(|| plain.map(|it| Attachment::new(it.into()))).await)
     }
 
+    /// How many bytes of attachments are stored for an agent's calls that have not ended.
+    pub async fn attached_bytes(&self, tenant: &str, agent: &str) -> Result<u64, Error> {
+        let (tenant, agent) = (tenant.to_owned(), agent.to_owned());
+        let bytes =
+            self.read(move |transaction| find::attached_bytes(transaction, &tenant, &agent));
+        Ok(bytes.await?.unsigned_abs())
+    }
+
     pub(crate) fn seal_attachment(
         &self,
         id: CallId,

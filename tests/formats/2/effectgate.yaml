@@ -39,6 +39,11 @@ sources:
     mcp: {url: "http://desk.invalid/mcp"}
   box:
     sandbox: {}
+  code:
+    git: http://code.invalid
+  tracker:
+    graphql: introspect
+    url: http://tracker.invalid/graphql
 
 agents:
   support: {token: {env: SUPPORT_TOKEN}, rate: "off", hold: 0s}

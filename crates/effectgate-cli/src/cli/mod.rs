@@ -240,7 +240,7 @@ pub(crate) enum Command {
     /// List and revoke grants, and see what is left of budgets
     #[command(subcommand)]
     Grant(GrantCommand),
-    /// See and accept what MCP servers have changed in their tools
+    /// See and accept what servers have changed in their tools or schemas
     #[command(subcommand)]
     Pin(PinCommand),
     /// Try the policy on your own cases, or on past calls

@@ -195,7 +195,7 @@ pub(crate) enum Format {
 
 #[derive(Subcommand)]
 pub(crate) enum PinCommand {
-    /// List the tools that are withheld because their MCP server changed them, with the differences
+    /// List the MCP tools and GraphQL schemas that their servers have changed, with the differences
     List,
     /// Accept a tool's new definition. On a terminal, it asks first
     Accept {

@@ -5,7 +5,7 @@
 //! together have every member.
 
 use indexmap::IndexMap;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use serde_json_path::PathElement;
 
 /// What a caller has asked for: each member's key, with the field that it stands for. Lists have no level of their own.
@@ -27,6 +27,12 @@ impl Aliases {
         self.0.iter().any(|((name, key), within)| name != key || within.renames_any())
     }
 
+    /// `reply` with each field under its own name. Of a field that is there under several keys, it has the first.
+    pub fn plain(&self, reply: &Value) -> Value {
+        let first = self.views().into_iter().next();
+        first.and_then(|view| view.of(reply, &mut { usize::MAX })).unwrap_or_default()
+    }
+
     /// The first view has every field that is not repeated.
     pub(super) fn views(&self) -> Vec<View> {
         let (mut views, mut taken) = (vec![View::default()], IndexMap::<&str, usize>::new());
@@ -43,18 +49,23 @@ impl Aliases {
 }
 
 impl View {
-    /// `value` with this view's members, under their fields' names.
-    pub(super) fn of(&self, value: &Value) -> Value {
+    /// `value` with this view's members, under their fields' names. None if that would take more steps than are `left`.
+    pub(super) fn of(&self, value: &Value, left: &mut usize) -> Option<Value> {
+        *left = left.checked_sub(1)?;
         match value {
-            _ if self.0.is_empty() => value.clone(),
-            Value::Array(items) => items.iter().map(|item| self.of(item)).collect(),
+            _ if self.0.is_empty() => Some(value.clone()),
+            Value::Array(items) => items.iter().map(|item| self.of(item, left)).collect(),
             Value::Object(members) => {
-                let member = |(name, (key, within)): (&String, &(String, Self))| {
-                    Some((name.clone(), within.of(members.get(key)?)))
-                };
-                self.0.iter().filter_map(member).collect::<Map<_, _>>().into()
+                *left = left.checked_sub(self.0.len() / 16)?;
+                let present = self
+                    .0
+                    .iter()
+                    .filter_map(|(name, (key, within))| Some((name, within, members.get(key)?)));
+                present
+                    .map(|(name, within, member)| Some((name.clone(), within.of(member, left)?)))
+                    .collect()
             }
-            _ => value.clone(),
+            _ => Some(value.clone()),
         }
     }
 
@@ -66,5 +77,47 @@ impl View {
             let Some((key, within)) = view.0.get(*name) else { return };
             (*name, view) = (key, within);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::reply::policy::Captured;
+    use crate::reply::{ResponsePolicy, parse_path};
+
+    fn suppress(path: &str, aliases: Aliases, mut body: Value) -> Result<Value, String> {
+        let policy =
+            ResponsePolicy { suppress: vec![parse_path(path)?], ..ResponsePolicy::default() };
+        policy
+            .apply(&mut body, &[aliases], &mut Captured::new(None), &mut Default::default())
+            .map(|()| body)
+    }
+
+    #[test]
+    fn a_path_finds_a_field_under_each_of_its_keys_at_every_level() {
+        let mut aliases = Aliases::default();
+        for outer in ["a", "b"] {
+            for (key, name) in [("x", "token"), ("y", "token"), ("z", "name")] {
+                aliases.member(outer, "keys").member(key, name);
+            }
+        }
+        let with = |token: &str| json!([{"x": token, "y": token, "z": "kept"}]);
+        let filtered =
+            suppress("$.keys[*].token", aliases, json!({"a": with("1"), "b": with("2")}));
+        let hidden = with(crate::secret::REDACTED);
+        assert_eq!(filtered, Ok(json!({"a": hidden, "b": hidden})));
+    }
+
+    #[test]
+    fn aliases_that_would_multiply_a_long_list_withhold_the_reply() {
+        let mut aliases = Aliases::default();
+        for number in 0..1000 {
+            aliases.member("keys", "keys").member(&format!("a{number}"), "token");
+        }
+        let refusal = suppress("$..token", aliases, json!({"keys": vec![Value::Null; 5000]}));
+        assert!(refusal.unwrap_err().contains("too many aliases"));
     }
 }

@@ -17,6 +17,9 @@ use crate::secret::{self, REDACTED, Secret};
 const MAX_CAPTURES: usize = 1000;
 const MAX_CAPTURED_BYTES: usize = 256 << 10;
 
+/// The most steps in laying out a reply's views. Each view repeats the lists that lead to its members.
+const MAX_VIEW_STEPS: usize = 4_000_000;
+
 /// What agents get of one tool's replies. The default is everything.
 #[derive(Clone, Debug, Default)]
 pub struct ResponsePolicy {
@@ -93,7 +96,7 @@ impl ResponsePolicy {
     ) -> Result<(), String> {
         // A path may compare numbers, and must not look inside a marked one.
         let rounded = long::rounded(body);
-        let seen = Seen::of(&rounded, aliases);
+        let seen = Seen::of(&rounded, aliases)?;
         let mut forwarded = self.forward.as_ref().map(|paths| {
             let mut kept = Selection::default();
             for path in paths {
@@ -161,18 +164,21 @@ type Found<'s> = (Vec<PathElement<'s>>, &'s Value);
 
 impl<'b> Seen<'b> {
     /// With more than one of `aliases`, a list is a batch of replies.
-    fn of(body: &'b Value, aliases: &[Aliases]) -> Self {
+    fn of(body: &'b Value, aliases: &[Aliases]) -> Result<Self, String> {
         let replies: Vec<_> = match (body, aliases) {
             (Value::Array(batch), [_, _, ..]) => batch.iter().zip((0..).map(Some)).collect(),
             _ => vec![(body, None)],
         };
-        let views = replies.into_iter().zip(aliases).flat_map(|((reply, index), aliases)| {
-            aliases.views().into_iter().map(move |view| {
-                let contents = view.of(reply);
-                (view, contents, index)
-            })
-        });
-        Self { body, views: views.collect() }
+        let (mut views, mut left) = (Vec::new(), MAX_VIEW_STEPS);
+        for ((reply, index), aliases) in replies.into_iter().zip(aliases) {
+            for view in aliases.views() {
+                let contents = view
+                    .of(reply, &mut left)
+                    .ok_or("it has too many aliases to be filtered; ask for less at a time")?;
+                views.push((view, contents, index));
+            }
+        }
+        Ok(Self { body, views })
     }
 
     /// What `path` finds by the fields' own names.

@@ -17,3 +17,6 @@ CREATE TABLE retired_secrets (
     PRIMARY KEY (tenant, name, version)
 ) STRICT;
 CREATE INDEX secrets_by_name ON secrets (name);
+
+-- The packs of held pushes, of which an agent may have only so many bytes.
+CREATE INDEX attachments ON parts (tenant) WHERE part = 'attachment';

@@ -29,6 +29,17 @@ pub(crate) fn inputs(
     transaction.run(&statements)?.into_iter().map(sealed).collect()
 }
 
+/// The size of all the attachments of an agent's calls.
+pub(crate) fn attached_bytes(
+    transaction: &mut Transaction<'_>,
+    tenant: &str,
+    agent: &str,
+) -> DbResult<i64> {
+    let sql = "SELECT CAST(LENGTH(sealed) AS BIGINT) FROM parts WHERE tenant = ?1 AND part = 'attachment' \
+AND (SELECT agent FROM calls WHERE id = parts.call) = ?2";
+    transaction.query(statement!(sql, tenant, agent))?.iter().map(|row| row.integer(0)).sum()
+}
+
 type SealedSecret = (SecretRecord, Option<Vec<u8>>);
 
 /// A tenant's secrets with their sealed values, but for the whole replies, which may be large.

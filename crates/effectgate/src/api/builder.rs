@@ -153,17 +153,19 @@ impl Builder {
             && setup.opener.is_command()
             && let Err(why) = lend_secrets(&revision, &store).await
         {
-            tracing::warn!("the vault cannot be read, so MCP servers lack its secrets: {why}");
+            tracing::warn!(
+                "the vault cannot be read, so servers are asked for their tools without its secrets: {why}"
+            );
         }
         let instance = Instance::start(store, revision, setup, server, signals).await;
         Ok(Gate::new(instance.map_err(SetupError::new)?, scratch))
     }
 }
 
-/// A command that lists tools has a database of its own, yet an MCP server names its tools only if it has its
+/// A command that lists tools has a database of its own, yet a server names its tools only if it has its
 /// credentials. OAuth 2 tokens stay behind, since renewing a copy would end the original.
 async fn lend_secrets(revision: &Revision, store: &Store) -> Result<(), SetupError> {
-    let servers = revision.config.file.sources.iter().filter(|(_, entry)| entry.mcp.is_some());
+    let servers = revision.config.file.sources.iter().filter(|(_, entry)| entry.is_discovered());
     let names: Vec<_> =
         servers.flat_map(|(name, _)| revision.secrets.vault_names(&name.value.0)).collect();
     if names.is_empty() {

@@ -72,7 +72,7 @@ pub use crate::source::ProxyRoute;
 
 use crate::source::documents::Reach;
 use crate::source::openapi::documents;
-pub use crate::source::protocol::{Answer, Proxied, Reply, Wording, fault_of, in_full};
+pub use crate::source::protocol::{Answer, Proxied, Reply, ReplyBody, Wording, fault_of, in_full};
 pub use crate::tooling::doctor::{
     Check, Finding, Inspected, Protection, Severity, examine, is_write_like_get,
 };

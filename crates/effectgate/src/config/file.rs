@@ -174,6 +174,16 @@ impl SourceEntry {
         as_url(&self.openapi.as_ref().or(self.graphql.as_ref())?.value)
     }
 
+    /// Whether the source's schema comes from its server.
+    pub(crate) fn is_introspected(&self) -> bool {
+        self.graphql.as_ref().is_some_and(|it| it.value == "introspect")
+    }
+
+    /// Whether the source's tools are known only once its server has answered.
+    pub(crate) fn is_discovered(&self) -> bool {
+        self.mcp.is_some() || self.is_introspected()
+    }
+
     /// A push is sent whole, and its server may run checks before it answers.
     pub(crate) fn timeout(&self) -> Duration {
         let usual = if self.git.is_some() { seconds::<600>() } else { seconds::<30>() };

@@ -40,7 +40,7 @@ impl Config {
             (Some(description), None, None, None, None) => Ok(Kind::OpenApi(description)),
             (None, Some(schema), None, None, None) => {
                 only("graphql", &[&of_api, OF_GRAPHQL].concat(), "a GraphQL API")?;
-                Ok(Kind::GraphQl { schema, is_introspected: schema.value == "introspect" })
+                Ok(Kind::GraphQl { schema, is_introspected: entry.is_introspected() })
             }
             (None, None, Some(url), None, None) => {
                 only("git", &[&["timeout"], OF_HTTP].concat(), "a git server")

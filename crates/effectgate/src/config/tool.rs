@@ -16,19 +16,19 @@ use super::values::{Spanned, TextOr, Wait};
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ToolEntry {
-    /// Whether the tool changes anything. Default: `read` for GET, HEAD, OPTIONS and QUERY, and otherwise `write`.
+    /// Whether the tool changes anything. Default: `read` for GET, HEAD, OPTIONS, QUERY and a GraphQL query, and otherwise `write`.
     pub(crate) effect: Option<Effect>,
     /// In place of `effect`: a condition on `args` under which a call is a read. Any other is a write.
     pub(crate) read_when: Option<Spanned<String>>,
     /// The level that a call needs: `safe`, `low`, `medium`, `high`, or an expression that gives one of those.
-    /// Default: `safe` for a read, `high` for DELETE, and otherwise `medium`.
+    /// Default: `safe` for a read, `high` for what deletes or forces, and otherwise `medium`.
     pub(crate) level: Option<Spanned<String>>,
     /// Holds every call, whatever the levels, `allow` rules and grants say. Default: `false`.
     pub(crate) always_ask: Option<bool>,
     /// Whether work that a schedule has started may use the tool. Default: `allowed`.
     pub(crate) unattended: Option<Unattended>,
     /// For how long a write without an idempotency key is taken for a retry of an identical write. Default: by
-    /// the HTTP method, or by an MCP tool's hints.
+    /// the HTTP method, a mutation's name or an MCP tool's hints.
     pub(crate) dedupe: Option<Dedupe>,
     /// Arguments that the gate sets, as in `{body.channel: ops}`. The agent does not see them in the schema,
     /// and may not give them. They are not secret: rules, approvers and previews see them.

@@ -39,6 +39,9 @@ const SETTLE_PAUSE: Duration = Duration::from_millis(250);
 /// How often the claimer looks whether its call has been cancelled, should no word of that reach it.
 const INTERRUPTION_POLL: Duration = Duration::from_secs(1);
 
+/// The most bytes of attachments that one agent's held calls keep in the database.
+const MAX_ATTACHED_BYTES: u64 = 2 << 30;
+
 /// A decided call, with all that sending it takes.
 #[derive(Clone)]
 pub(crate) struct Dispatch {
@@ -181,11 +184,28 @@ pub(super) async fn hold(
     draft: Draft,
     _permit: Permit,
 ) -> Result<Sent, Error> {
+    require_room(node, &dispatch.proposal).await?;
     let confirmation = dispatch.confirm(node, &draft).await?;
     node.store
         .admit_confirmed(draft, dispatch.proposal, confirmation.as_ref(), InitialState::Held)
         .await
         .map(Sent::Not)
+}
+
+/// Refuses a call whose attachment would take its agent over [`MAX_ATTACHED_BYTES`].
+async fn require_room(node: &Node, proposal: &Proposal) -> Result<(), Error> {
+    let Some(attachment) = proposal.attachment() else { return Ok(()) };
+    let stored = node.store.attached_bytes(proposal.tenant(), proposal.agent()).await?;
+    if stored + attachment.contents()?.len() as u64 <= MAX_ATTACHED_BYTES {
+        return Ok(());
+    }
+    let message =
+        format!("this agent's held calls already keep nearly {} GiB", MAX_ATTACHED_BYTES >> 30);
+    Err(with_hint(
+        Code::TooLarge,
+        message,
+        "Nothing was held. Try again once a person has decided some of them.",
+    ))
 }
 
 /// A caller that hangs up must not interrupt a call, so the call gets a task of its own.

@@ -14,7 +14,7 @@ use effectgate_core::reply::Head;
 use effectgate_core::secret::Scrubber;
 use effectgate_egress::{Keyring, Listener};
 use effectgate_openapi::Incoming;
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream::BoxStream;
 use serde_json::{Map, Value};
 
 use super::tool::CatalogTool;
@@ -94,8 +94,16 @@ pub struct Reply {
     pub head: Head,
     /// The call that the reply is about, as it stands when the reply begins.
     pub call: Option<Box<Call>>,
-    /// The body. An error breaks the connection.
-    pub body: BoxStream<'static, io::Result<Bytes>>,
+    /// The body.
+    pub body: ReplyBody,
+}
+
+/// The body of a [`Reply`].
+pub enum ReplyBody {
+    /// All of the body.
+    Whole(Vec<u8>),
+    /// The body as it comes. An error breaks the connection.
+    Stream(BoxStream<'static, io::Result<Bytes>>),
 }
 
 /// An error in a source's own protocol.
@@ -116,12 +124,16 @@ impl Proxied {
 
 impl Reply {
     pub(crate) fn streaming(media_type: &str, body: BoxStream<'static, io::Result<Bytes>>) -> Self {
-        let headers = Map::from_iter([("content-type".to_owned(), media_type.into())]);
-        Self { head: Head { status: 200, headers }, call: None, body }
+        Self::new(media_type, ReplyBody::Stream(body))
     }
 
     pub(crate) fn whole(media_type: &str, body: Vec<u8>) -> Self {
-        Self::streaming(media_type, Box::pin(stream::iter([Ok(body.into())])))
+        Self::new(media_type, ReplyBody::Whole(body))
+    }
+
+    fn new(media_type: &str, body: ReplyBody) -> Self {
+        let headers = Map::from_iter([("content-type".to_owned(), media_type.into())]);
+        Self { head: Head { status: 200, headers }, call: None, body }
     }
 }
 

@@ -7,7 +7,8 @@ use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use effectgate::internal::json::long;
 use effectgate::internal::{
-    Head, Piece, Proxied, ProxyRoute, Reply, Wording, fault_of, in_full, is_json, stream, with_hint,
+    Head, Piece, Proxied, ProxyRoute, Reply, ReplyBody, Wording, fault_of, in_full, is_json,
+    stream, with_hint,
 };
 use effectgate::{Call, CallId, CallResult, Code, Error, State, StreamEnd, StreamEvent};
 use futures_util::stream::{StreamExt, iter, once, poll_fn};
@@ -46,7 +47,11 @@ impl Responder {
 
     /// A reply in the source's own protocol.
     pub(super) fn own(&self, Reply { head, call, body }: Reply) -> Response {
-        let mut response = self.response(head, Body::from_stream(body));
+        let body = match body {
+            ReplyBody::Whole(bytes) => bytes.into(),
+            ReplyBody::Stream(parts) => Body::from_stream(parts),
+        };
+        let mut response = self.response(head, body);
         call.iter().for_each(|call| name_call(&mut response, call));
         response
     }

@@ -112,7 +112,7 @@ pub(super) fn pins(fixture: &Fixture) -> Value {
 fn revision(fixture: &Fixture) -> Value {
     let mut world = World::new(&fixture.folder, "sqlite");
     let direct = json!({"outbound_proxy": null});
-    let sources = json!({"shop": direct, "notes": direct, "late": direct, "desk": null});
+    let sources = json!({"shop": direct, "notes": direct, "late": direct, "desk": null, "code": null, "tracker": null});
     world.site.edit(json!({"sources": sources}));
     world.site.cli("activate").exits(0);
     let settings = world.database.texts("SELECT value FROM settings WHERE name = 'settings'");

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::fixture::{Fixture, FixtureCopy, assert_keeps};
 use super::host::QUEUED;
-use super::scenario::{INTERRUPTED, LABEL, ask_for_host, keyed, text};
+use super::scenario::{INTERRUPTED, LABEL, ask_for_host, empty_pack, keyed, push, text};
 use super::services::{ACCESS_TOKEN, ACME_KEY, CAPTURED, LOST, SHOP_KEY, STALLED};
 use crate::harness::{Client, REFUND, Server, eventually, meta, on_both_databases, refund};
 
@@ -21,7 +21,8 @@ on_both_databases!(
     questions_can_be_answered_and_a_servers_goes_back_to_it,
     a_notice_goes_only_to_the_channel_that_had_not_heard,
     a_run_resumes_from_its_checkpoint_and_repeats_no_write,
-    a_question_about_a_host_is_not_asked_again
+    a_question_about_a_host_is_not_asked_again,
+    a_held_push_and_a_held_document_are_sent_as_they_were_made
 );
 
 /// Runs `test` on a young copy of each format's database of this kind.
@@ -104,6 +105,35 @@ fn a_question_about_a_host_is_not_asked_again(kind: &str) {
     assert_eq!(ask().refused(428, "pending")["error"]["call_id"], copy.fact("host"));
     copy.world.site.cli(&format!("reject {}", copy.fact("host"))).exits(0);
     ask().refused(403, "denied");
+}
+
+fn a_held_push_and_a_held_document_are_sent_as_they_were_made(kind: &str) {
+    let copy = Fixture::latest().young(kind);
+    copy.world.site.cli("activate").exits(0);
+    let (gate, store) = (copy.world.site.serve(), copy.world.store());
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let kept = |agent| runtime.block_on(store.attached_bytes("default", agent)).unwrap();
+    assert!(kept("support") > empty_pack().len() as u64 && kept("trusted") == 0);
+    assert_eq!(
+        push(&gate.client("support")).message.header("effectgate-call"),
+        Some(copy.fact("push"))
+    );
+
+    let ops = gate.client("ops");
+    for name in ["push", "document"] {
+        let held = ops.show(copy.fact(name)).held();
+        ops.approve(&held);
+        ops.outcome(held.id()).succeeded();
+    }
+    let [push] = &copy.world.arrived("POST /team/app.git/git-receive-pack")[..] else { panic!() };
+    assert!(push.bytes.ends_with(&empty_pack()));
+    let sent =
+        copy.world.arrived("POST /graphql").into_iter().filter(|it| !it.body.contains("__schema"));
+    assert_eq!(
+        sent.map(|it| it.json()["variables"].take()).collect::<Value>(),
+        json!([{"by_1": 1, "by_2": 2}])
+    );
+    assert_eq!(kept("support"), 0);
 }
 
 fn what_was_ready_is_sent_and_what_was_being_sent_is_not(kind: &str) {

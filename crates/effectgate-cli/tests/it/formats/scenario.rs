@@ -44,6 +44,25 @@ pub(super) fn ask_for_host(gate: &Server, token: &str) -> Answer {
     client.with("proxy-authorization", format!("Bearer {token}")).get("http://files.invalid/")
 }
 
+/// A pack of no objects, with its checksum.
+pub(super) fn empty_pack() -> Vec<u8> {
+    [
+        &b"PACK\0\0\0\x02\0\0\0\0"[..],
+        &hex::decode("029d08823bd8a8eab510ad6ac75c823cfd3ed31e").unwrap(),
+    ]
+    .concat()
+}
+
+/// Pushes a new branch, at a commit that the server has.
+pub(super) fn push(agent: &Client) -> Answer {
+    let command = format!("{} {} refs/heads/topic\0report-status", "0".repeat(40), "a".repeat(40));
+    let (commands, pack) = (format!("{:04x}{command}0000", command.len() + 4), empty_pack());
+    let agent = agent.with("content-length", (commands.len() + pack.len()).to_string());
+    let request =
+        agent.begin_unframed("POST", "/proxy/code/team/app.git/git-receive-pack", &commands);
+    request.unwrap().and(pack).answer().unwrap()
+}
+
 fn plan(amounts: &[u64], budget: Value) -> Value {
     let calls = amounts.iter().map(|amount| json!({"tool": REFUND, "arguments": refund(*amount)}));
     json!({"calls": calls.collect::<Value>(), "budget": budget})
@@ -70,6 +89,7 @@ pub(super) fn play(world: &mut World) -> (Server, Value) {
 
     let mut scenario = Scenario { facts, ..Scenario::new(world) };
     scenario.approvals();
+    scenario.protocols();
     scenario.outcomes();
     scenario.grants_and_budgets();
     scenario.questions_and_pins();
@@ -190,6 +210,15 @@ impl<'w> Scenario<'w> {
         self.ops.act("reject", rejected.id(), json!({}));
         let again = json!({"tool": REFUND, "arguments": refund(203), "repeat_of": rejected.id()});
         self.support.post("/v1/calls", again).held();
+    }
+
+    fn protocols(&mut self) {
+        let push = push(&self.support);
+        self.facts["push"] = push.message.header("effectgate-call").unwrap().into();
+        let document = self
+            .support
+            .post("/proxy/tracker", json!({"query": "mutation { a: bump(by: 1) b: bump(by: 2) }"}));
+        self.facts["document"] = document.text("/errors/0/extensions/call_id").into();
     }
 
     fn outcomes(&mut self) {

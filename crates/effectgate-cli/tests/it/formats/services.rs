@@ -68,6 +68,13 @@ impl Services {
             "POST /token" => ok(
                 json!({"token_type": "Bearer", "access_token": ACCESS_TOKEN, "refresh_token": "the-next"}),
             ),
+            "POST /team/app.git/git-receive-pack" => Reply::bytes(
+                200,
+                "application/x-git-receive-pack-result",
+                "000eunpack ok\n0018ok refs/heads/topic\n0000",
+            ),
+            "POST /graphql" if request.body.contains("__schema") => ok(introspection()),
+            "POST /graphql" => ok(json!({"data": {"a": 1, "b": 2}})),
             "POST /mcp" => {
                 let request = request.json();
                 ok(json!({"jsonrpc": "2.0", "id": request["id"], "result": self.mcp(&request)}))
@@ -102,6 +109,14 @@ impl Services {
             _ => json!({"content": [{"type": "text", "text": "Done"}]}),
         }
     }
+}
+
+/// A schema whose one mutation is `bump(by: Int): Int`.
+fn introspection() -> Value {
+    let int = json!({"name": "Int"});
+    let bump = json!({"name": "bump", "args": [{"name": "by", "type": int}], "type": int});
+    let types = json!([{"kind": "OBJECT", "name": "Mutation", "fields": [bump]}]);
+    json!({"data": {"__schema": {"mutationType": {"name": "Mutation"}, "types": types}}})
 }
 
 fn refund(body: Value) -> Reply {

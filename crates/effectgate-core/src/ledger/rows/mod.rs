@@ -120,7 +120,7 @@ impl Rows {
                 self.set_dedupe_key(&key, Some(id));
             }
         }
-        self.count(&record, Some(before), tally);
+        self.follow(&record, Some(before), tally);
         Ok(record)
     }
 
@@ -128,19 +128,17 @@ impl Rows {
         let record = record.into();
         self.by_fingerprint.insert((record.fingerprint, record.id));
         let before = self.tables.calls.get(&record.id);
-        if record.hold.is_some()
-            && record.state.is_final()
-            && before.is_some_and(|it| !it.state.is_final())
-        {
-            self.tables.parts.insert((record.id, Part::Attachment), None);
-        }
-        self.count(&record, before.map(|it| it.state), before.and_then(|it| Tally::of(it)));
+
+        self.follow(&record, before.map(|it| it.state), before.and_then(|it| Tally::of(it)));
         self.tables.calls.put(record.id, Arc::clone(&record));
         record
     }
 
-    /// Updates the counts of calls, and the call's run, given the state and tally that the call had before.
-    fn count(&mut self, call: &Record, state: Option<State>, tally: Option<Tally>) {
+    /// Updates the counts of calls, and the call's run and attachment, given the state and tally that the call had before.
+    fn follow(&mut self, call: &Record, state: Option<State>, tally: Option<Tally>) {
+        if call.hold.is_some() && call.state.is_final() && state.is_some_and(|it| !it.is_final()) {
+            self.tables.parts.insert((call.id, Part::Attachment), None);
+        }
         for (tally, change) in [(tally, -1), (Tally::of(call), 1)] {
             if let Some(tally) = tally {
                 *self.tables.tallies.entry(tally).or_default() += change;

@@ -88,10 +88,10 @@ impl Filter {
         Self { has_early_status: request.is_some_and(false_success::has_early_status), ..self }
     }
 
-    /// Has the operator's paths find fields whatever the caller has named them, in the reply or in each one of a batch.
+    /// Has the operator's paths and conditions find fields whatever the caller has named them, in the reply or in each one of a batch.
     #[must_use]
     pub fn seeing_through(self, aliases: Vec<Aliases>) -> Self {
-        let is_needed = !self.rules.response.is_empty()
+        let is_needed = (!self.rules.response.is_empty() || self.rules.has_conditions())
             && (aliases.len() > 1 || aliases.iter().any(Aliases::renames_any));
         if is_needed { Self { aliases, ..self } } else { self }
     }
@@ -127,7 +127,7 @@ impl Filter {
         let mut outcome = Outcome::http(effect, status, headers, value);
         outcome.ending.bytes_in = bytes.len() as u64;
         outcome.result.iter_mut().for_each(|result| result.unparsed = unparsed);
-        outcome = self.rules.judge(effect, arguments, outcome, is_unread);
+        outcome = self.judge(effect, arguments, outcome, is_unread);
         if let (Some(reason), State::Succeeded) = (doubt, outcome.ending.state) {
             outcome = outcome.overruled(effect, false).with_note(reason);
         }
@@ -139,6 +139,24 @@ impl Filter {
         };
         let outcome = self.finish(outcome, filtered.and(Ok(is_whole)));
         self.keep_original(outcome, effect, bytes)
+    }
+
+    /// [`ReplyRules::judge`], which is shown the fields under their own names.
+    fn judge(
+        &self,
+        effect: Effect,
+        arguments: &Value,
+        mut outcome: Outcome,
+        is_unread: bool,
+    ) -> Outcome {
+        let aliases = self.aliases.first().filter(|_| self.rules.has_conditions());
+        let swapped = aliases.zip(outcome.result.as_mut()).map(|(aliases, result)| {
+            let plain = aliases.plain(&result.body);
+            mem::replace(&mut result.body, plain)
+        });
+        let mut outcome = self.rules.judge(effect, arguments, outcome, is_unread);
+        swapped.into_iter().zip(&mut outcome.result).for_each(|(body, result)| result.body = body);
+        outcome
     }
 
     /// A whole body as a value. If that is in another charset than `headers` say, they are changed.

@@ -43,9 +43,12 @@ impl ProxyRoute {
         mut request: Proxied,
         intent: CallRequest,
     ) -> Result<Answer, Error> {
-        // Naming a tool of the source waits for a schema that is still being fetched.
-        let any_tool = format!("{}_", request.source);
-        let principal = session.identity.principal(session.node(), &[&any_tool]).await?;
+        let mut principal = session.identity.principal(session.node(), &[]).await?;
+        if principal.revision.catalog.discovered(None).any(|(name, _)| name == request.source) {
+            // Naming a tool of the source waits for a schema that is still being fetched.
+            let any_tool = format!("{}_", request.source);
+            principal = session.identity.principal(session.node(), &[&any_tool]).await?;
+        }
         let source = principal.revision.catalog.sources.get(&request.source);
         let source = source.filter(|it| it.tenants.selects(principal.tenant()));
         let protocol =

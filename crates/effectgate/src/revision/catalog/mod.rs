@@ -177,7 +177,9 @@ impl Catalog {
     /// The names in the policy's `tools` that match no tool, each as a message with its line.
     pub(crate) fn unmatched_in_rules(&self, config: &Config) -> impl Iterator<Item = SetupError> {
         let names = config.file.policy.iter().flat_map(|rule| rule.tools.iter().flatten());
-        names.filter(|name| self.get(None, &name.value).is_none()).filter_map(|name| {
+        let is_judged =
+            |name: &str| self.get(None, name).is_some_and(|tool| !tool.policy.is_composite);
+        names.filter(move |name| !is_judged(&name.value)).filter_map(|name| {
             let fix = self.fix_unless_matched(&name.value, |_| true)?;
             Some(config.error(name, format!("`{}` matches no tool; {fix}", name.value)))
         })

@@ -94,7 +94,9 @@ pub(super) async fn review<'a>(
         let mut reviewed = Reviewed { update, added: None, dropped: None, changes: None };
         if let Some((tip, pushed)) = pushed {
             (reviewed.added, reviewed.dropped) = reviewer.commits(update, &pushed).await;
-            reviewed.changes = reviewer.changes(update, tip, &pushed).await;
+            if reviewed.added.is_some() {
+                reviewed.changes = reviewer.changes(update, tip, &pushed).await;
+            }
         }
         updates.push(reviewed);
     }
@@ -109,13 +111,11 @@ impl Reviewer<'_> {
         pushed: &History,
     ) -> (Option<Commits>, Option<Commits>) {
         let (old, missing) = (update.old.0, &pushed.missing[..]);
-        let added = match old.is_null() || missing.is_empty() {
-            true => Some(self.list(&pushed.commits)),
-            false => self
-                .between(missing, &[old])
-                .await
-                .map(|theirs| self.list(&[&pushed.commits[..], &theirs].concat())),
-        };
+        // A commit that the gate could not read from the pack is missing too, so the server is asked even for a new ref.
+        let known = if old.is_null() { missing } else { &[old] };
+        let theirs =
+            if missing.is_empty() { Some(Vec::new()) } else { self.between(missing, known).await };
+        let added = theirs.map(|theirs| self.list(&[&pushed.commits[..], &theirs].concat()));
         let dropped = match update.kind {
             Kind::Force => self.between(&[old], missing).await.map(|it| self.list(&it)),
             _ => None,

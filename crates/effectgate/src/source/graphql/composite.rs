@@ -284,11 +284,17 @@ impl CompositeReader {
         empty.body = Value::Null;
         self.operations.iter().enumerate().any(|(index, members)| {
             let reply = result.body.get(index).unwrap_or(&result.body);
-            members.iter().filter(|it| it.call.tool.replies().has_conditions()).any(|Accepted { field, key, call }| {
-                let mut alone = empty.clone();
-                alone.body = json!({"data": {field.definition.name.as_str(): reply["data"][key.as_str()]}, "errors": reply["errors"]});
-                let (rules, bindings) = (call.tool.replies(), reply::bindings(&call.arguments, &alone));
-                let mut conditions = rules.unknown_when.iter().chain(rules.failed_when.iter().filter(|_| is_success));
+            members.iter().filter(|it| it.call.tool.replies().has_conditions()).any(|member| {
+                let (mut alone, call) = (empty.clone(), &member.call);
+                let aliases =
+                    batch(&[vec![member.clone()]]).map(|it| it.aliases()).unwrap_or_default();
+                alone.body = aliases.first().map(|it| it.plain(reply)).unwrap_or_default();
+                let (rules, bindings) =
+                    (call.tool.replies(), reply::bindings(&call.arguments, &alone));
+                let mut conditions = rules
+                    .unknown_when
+                    .iter()
+                    .chain(rules.failed_when.iter().filter(|_| is_success));
                 conditions.any(|when| when.holds(&bindings) == Ok(true) || result.truncated)
             })
         })

@@ -6,7 +6,7 @@ use apollo_compiler::ast::{FieldDefinition, Selection};
 use apollo_compiler::schema::ExtendedType;
 use apollo_compiler::{Name, Node, Schema};
 
-use super::schema::is_root;
+use super::schema::{is_root, may_be_root_field};
 use super::selection::{TYPENAME, fields_of, on_type, plain_field};
 
 /// A type with up to this many plain fields gives them all. A larger one gives those that most APIs have.
@@ -51,7 +51,8 @@ fn within(schema: &Schema, ty: &Name, depth: usize) -> Vec<Selection> {
     let is_leaf = |field: &&Node<FieldDefinition>| {
         schema.types.get(field.ty.inner_named_type()).is_none_or(ExtendedType::is_leaf)
     };
-    let usable = fields_of(schema, ty).filter(|field| is_harmless(field) && !is_root(schema, ty));
+    let usable = fields_of(schema, ty)
+        .filter(|field| is_harmless(field) && !may_be_root_field(schema, ty, &field.name));
     let (mut plain, nested): (Vec<_>, Vec<_>) = usable.partition(is_leaf);
     let has =
         |fields: &[&Node<FieldDefinition>], name: &str| fields.iter().any(|it| it.name == name);

@@ -47,6 +47,14 @@ pub(super) fn is_root(schema: &Schema, name: &str) -> bool {
     schema.schema_definition.iter_root_operations().any(|(_, root)| root.as_str() == name)
 }
 
+/// Whether selecting `field` of `parent` may execute a root field, as it does through an interface that a root type has.
+/// An `id` is exempt, since many a `Query` is a `Node`.
+pub(super) fn may_be_root_field(schema: &Schema, parent: &str, field: &str) -> bool {
+    let mut roots = schema.schema_definition.iter_root_operations();
+    !["__typename", "id"].contains(&field)
+        && roots.any(|(_, root)| root.as_str() == parent || schema.is_subtype(parent, root))
+}
+
 /// The first of `errors`, with its place.
 pub(super) fn first_error(errors: &DiagnosticList) -> String {
     let Some(first) = errors.iter().next() else { return String::new() };

@@ -15,7 +15,7 @@ use effectgate_core::text::{clip, suggest};
 use effectgate_core::{cost, json};
 use serde_json::{Map, Value};
 
-use super::schema::{MAX_NESTING, first_error, is_root};
+use super::schema::{MAX_NESTING, first_error, may_be_root_field};
 use super::values::{coerce, members_to_json, to_literals};
 
 /// The most tokens of a document. The most fields and fragments that it expands to, and the most fields one within another.
@@ -269,9 +269,9 @@ impl<'a> Expander<'a> {
     ) -> Result<Selection, String> {
         let definition = self.definition(parent, field)?;
         // Some schemas lead back to their roots, where a field would not be judged as its own tool.
-        if is_root(self.schema, parent) && field.name != TYPENAME {
+        if may_be_root_field(self.schema, parent, &field.name) {
             return Err(format!(
-                "`{}` is a root field; ask for it at the top of an operation",
+                "`{}` of {parent} may be a root field; ask for it at the top of an operation, or on another type",
                 field.name
             ));
         }
@@ -326,7 +326,8 @@ impl Depth {
     }
 
     fn in_field(self) -> Result<Self, String> {
-        (self.fields < MAX_DEPTH)
+        // The fields that are selected there are one level deeper still.
+        (self.fields + 1 < MAX_DEPTH)
             .then_some(Self { fields: self.fields + 1, ..self })
             .ok_or_else(too_deep)
     }

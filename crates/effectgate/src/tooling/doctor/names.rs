@@ -30,7 +30,7 @@ pub(super) fn in_agents(config: &Config, catalog: &Catalog) -> Vec<Finding> {
 /// An exact key that gets this far names a skipped operation, which is reported as such.
 pub(super) fn in_sources(config: &Config, catalog: &Catalog) -> Vec<Finding> {
     let mut findings = Vec::new();
-    for (source, entry) in config.file.sources.iter().filter(|(_, entry)| entry.mcp.is_none()) {
+    for (source, entry) in config.file.sources.iter().filter(|(_, entry)| !entry.is_discovered()) {
         for key in entry.tools.keys().filter(|key| key.value.contains('*')) {
             let selector = Selector::new([&key.value]);
             if !tools_of(catalog, &source.value.0).any(|tool| applies(&selector, tool)) {
