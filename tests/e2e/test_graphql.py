@@ -598,7 +598,9 @@ def test_a_schema_is_introspected_with_the_vaults_credential_and_then_pinned(
             front.answer = yoga.answer
             eventually(lambda: doors.client().ask("{ viewer { id } }").status == 200)
     assert {it.headers["Authorization"] for it in front.received} == {f"Bearer {CREDENTIAL}"}
-    assert "tracker_create_issue" in gate.run("tools").stdout
+    with serving(gate) as doors:
+        assert doors.rest().example("tracker_issue")
+        assert doors.client().ask("{ viewer { shoeSize } }").refusal == MALFORMED
 
     changed = SCHEMA + "extend type Mutation { archive: Boolean! }"
     with (
