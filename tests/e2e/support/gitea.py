@@ -28,10 +28,16 @@ class Gitea:
         with DIRECT.open(f"{self.url}/swagger.v1.json", timeout=PATIENCE) as reply:
             return reply.read()
 
-    def create_repository(self, description):
+    def create_repository(self, description, **settings):
         name = f"repo-{secrets.token_hex(4)}"
-        self._api("/user/repos", {"name": name, "description": description, "private": True})
+        body = {"name": name, "description": description, "private": True, **settings}
+        self._api("/user/repos", body)
         return {"owner": OWNER, "repo": name}
+
+    def branch(self, repository, name):
+        """Its commit's id. `repository` is like `owner/repo`."""
+        [ref] = self._api(f"/repos/{repository}/git/refs/heads/{name}")
+        return ref["object"]["sha"]
 
     def has_repository(self, repository):
         url = "{url}/api/v1/repos/{owner}/{repo}".format(url=self.url, **repository)
