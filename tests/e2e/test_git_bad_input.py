@@ -191,3 +191,12 @@ def test_deltas_that_lie_about_their_size_are_held_and_not_applied(repo):
     lies = [*deltas(BLOB, growing(500 * MIB), 30), *deltas(BLOB, growing(MIB), 30)]
     changes = hold(repo, object_id("tree", files), entry("tree", files), *lies)
     assert {"path": "file", "status": "added"} in changes["files"]
+
+
+def test_a_commit_with_too_many_unknown_parents_is_unverified_and_costs_the_server_nothing(repo):
+    contents = commit(SOME_ID, "\nparent ".join(f"{n:040x}" for n in range(1, 1002)))
+    start = commands(f"{repo.first} {object_id('commit', contents)} {MAIN}")
+    _, line = report(repo, start + pack(entry("commit", contents)))
+    assert "waits for a person" in line
+    assert repo.pushes()[0]["arguments"]["updates"][0]["unverified"] is True
+    assert repo.rig.server.received == []

@@ -310,3 +310,12 @@ def test_the_credential_is_removed_from_what_a_hook_says(rig, repo):
     said = repo.work.fails("push", repo.url(), "main:topic")
     assert "remote: You are " in said
     assert rig.credential not in said + json.dumps(repo.pushes()) + rig.gate.log()
+
+
+def test_a_ref_whose_name_ends_in_white_space_is_not_taken_for_another(rig, repo):
+    second, names = repo.work.commit("second"), ["refs/heads/x", "refs/heads/x\u00a0"]
+    repo.work("push", repo.url(), f"{repo.first}:{names[0]}", f"{second}:{names[1]}")
+    assert repo.pushes()[0]["state"] == "succeeded"
+    asked = {"repository": repo.name, "refs": names}
+    listed = Rest(rig.url, rig.token("trusted")).call("code_fetch", asked)
+    assert listed["result"]["body"]["refs"] == dict(zip(names, [repo.first, second], strict=True))

@@ -488,7 +488,7 @@ def test_a_fixed_part_of_an_input_cannot_be_changed(doors, yoga):
     ("fields", "state"),
     [
         ('comment(text: "Outcome")', "succeeded"),
-        ('createIssue(input: {repositoryId: 1, title: ""}) { issue { broken } }', "succeeded"),
+        ('createIssue(input: {repositoryId: 1, title: ""}) { issue { broken } }', "unknown"),
         ('crash(message: "half done")', "unknown"),
         ('crash(message: "with a status", status: 400)', "unknown"),
         ("crashWhole", "unknown"),
@@ -500,7 +500,7 @@ def test_a_fixed_part_of_an_input_cannot_be_changed(doors, yoga):
         ('createProduct(name: "") { e: userErrors }', "failed"),
         ('pay(amount: 2) p: createProduct(name: "Hat") { userErrors }', "succeeded"),
         ('pay(amount: 2) p: createProduct(name: "") { userErrors }', "unknown"),
-        ('pay(amount: 2) p: createProduct(name: "") { e: userErrors }', "unknown"),
+        ('pay(amount: 3) p: createProduct(name: "") { e: userErrors }', "unknown"),
     ],
 )
 def test_the_reply_to_a_mutation_decides_its_outcome(doors, front, yoga, fields, state):
@@ -618,6 +618,58 @@ def test_a_schema_is_introspected_with_the_vaults_credential_and_then_pinned(
         assert newer.executed() == [("archive", {})]
 
 
+def test_asking_for_another_reply_does_not_send_a_mutation_again(doors, yoga):
+    client = doors.client("trusted")
+    for document in [
+        "mutation { flaky(n: 1) { id } }",
+        "mutation { again: flaky(n: 1) { id title } }",
+        "mutation { flaky(n: 2) { id } x: flaky(n: 3) { id } }",
+        "mutation { y: flaky(n: 2) { title } z: flaky(n: 3) { id } }",
+    ]:
+        reply = client.ask(document)
+        assert reply.error["code"] == "outcome_unknown"
+    assert reply.body["data"] == {"y": None, "z": None}
+    assert [error["path"] for error in reply.body["errors"][:2]] == [["y"], ["z"]]
+    assert [args["n"] for _, args in yoga.executed()] == [1, 2, 3]
+
+
+def test_a_mutation_must_select_what_its_failure_is_known_by(doors, front):
+    reply = doors.client("trusted").ask('mutation { createProduct(name: "") { __typename } }')
+    assert reply.refusal == INVALID
+    assert "must have `userErrors`" in reply.error["message"]
+    assert front.received == []
+
+
+def test_a_group_of_mutations_executes_none_by_default_and_needs_the_highest_level(doors, front):
+    doors.rest("trusted").call("tracker_member", {"id": "1"})
+    assert front.received[0].json["query"].endswith("member(id: $id) { __typename } }")
+    assert doors.get("/v1/tools/tracker_member")["level"] == "high"
+    # Here the selection says what is done, so another one is no retry.
+    for field in ("deleteMember", "revokeSessions"):
+        assert doors.client("trusted").ask(f"mutation {{ member(id: 1) {{ {field} }} }}").data
+    assert len(front.received) == 3
+
+
+@cases(
+    {
+        "a filter": ({"tools": {"*": {"response": {"suppress": ["$..[?@.secret]"]}}}}, "filter"),
+        "the endpoint as the schema": ({"graphql": "http://127.0.0.1:9/graphql"}, "introspect"),
+    }
+)
+def test_a_setting_that_could_not_work_is_refused(binary, tmp_path, case):
+    (source, why), gate = case, Gate(binary, tmp_path)
+    configure(gate, "http://127.0.0.1:9", **source)
+    assert why in gate.run("tools", exits=2).stderr
+
+
+def test_a_field_of_an_undefined_type_is_no_tool(binary, tmp_path):
+    gate = Gate(binary, tmp_path)
+    configure(gate, "http://127.0.0.1:9")
+    (tmp_path / "schema.graphql").write_text("type Query { a: Elsewhere, b: Int }")
+    [skipped] = gate.cli("tools")["skipped"]
+    assert (skipped["path"], "does not define Elsewhere" in skipped["reason"]) == ("Query.a", True)
+
+
 def nested(depth):
     """A document with this many fields one within another."""
     return "{ issue(id: 1) {" + " parent {" * (depth - 2) + " id" + " }" * depth
@@ -653,6 +705,8 @@ COPIES = "".join(f" f{n}: echo(text: $text)" for n in range(200))
             {"query": f"query($text: String) {{{COPIES} }}", "variables": {"text": "a" * 100_000}},
             "too large",
         ),
+        "a long alias": ("{ viewer { " + "a" * 257 + ": id } }", "over 256 bytes"),
+        "a long fragment": ("{ viewer { ..." + "F" * 257 + " } }", "over 256 bytes"),
         "malformed JSON": (b'{"query": "{ viewer { id } }"', "must be JSON"),
         "malformed document": ("{ viewer { id }", ""),
         "empty batch": ([], "empty"),

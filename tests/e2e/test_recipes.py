@@ -74,7 +74,11 @@ def test_every_page_has_its_test():
 async def test_github_desktop(open_page, upstream, tmp_path):
     github, token, clone_token = upstream, new_key(), new_key()
     issue = {"number": 7, "body": f"Is {token} yours?", "repo": {"temp_clone_token": clone_token}}
-    github.answer = lambda request: (200, issue if request.method == "GET" else {"number": 8})
+    deleting = {"name": "deleteIssue", "type": {"name": "Boolean"}}
+    types = [{"kind": "OBJECT", "name": "Mutation", "fields": [deleting]}]
+    schema = {"data": {"__schema": {"mutationType": {"name": "Mutation"}, "types": types}}}
+    answers = {"POST /graphql": schema, f"GET {ISSUES}/7": issue}
+    github.answer = lambda request: (200, answers.get(request.route, {"number": 8}))
 
     with open_page("github-desktop", {GITHUB: github}, GITHUB_TOKEN=token) as page:
         page.follow("Configure")
@@ -98,7 +102,10 @@ async def test_github_desktop(open_page, upstream, tmp_path):
                 assert not (await agent.use(**comment)).is_error
                 refused = await client.call_tool("gate_call", delete)
                 assert "Nothing is deleted from here." in refused.content[0].text
-                unasked = [f"GET {ISSUES}/7", f"POST {ISSUES}/7/comments"]
+                by_graphql = {"tool": "githubgql_delete_issue", "arguments": {}}
+                refused = await client.call_tool("gate_call", by_graphql)
+                assert "Nothing is deleted from here" in refused.content[0].text
+                unasked = ["POST /graphql", f"GET {ISSUES}/7", f"POST {ISSUES}/7/comments"]
 
                 def approve():
                     eventually(lambda: "asks for github_issues_create:" in log.read_text())
@@ -117,9 +124,9 @@ async def test_github_desktop(open_page, upstream, tmp_path):
     assert (again.call["id"], again.call["replayed"]) == (held.call["id"], True)
     assert again.result["body"] == {"number": 8}
     assert routes(github) == [*unasked, f"POST {ISSUES}"]
-    assert github.received[1].json == {"body": "Thank you!"}
-    assert github.received[2].json["title"] == "The checkout is slow"
-    assert keys(github) == [token] * 3
+    assert github.received[2].json == {"body": "Thank you!"}
+    assert github.received[3].json["title"] == "The checkout is slow"
+    assert keys(github) == [token] * 4
     assert token not in agent.heard
     assert clone_token not in agent.heard
 

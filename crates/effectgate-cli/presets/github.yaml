@@ -29,12 +29,15 @@ companions:
     set: {graphql: introspect, url: URL, auth: {bearer: SECRET}}
     tools:
       - why: |
-          A repository's clone token, an identity provider's recovery codes and a log's signed URL each get round the gate.
+          A repository's clone token, an identity provider's recovery codes and the signed URLs of logs and archives get round the gate.
           When a mutation times out, GitHub leaves `data` out as if it had never begun.
         for: ["*"]
         set:
-          response: {suppress: [$..tempCloneToken, $..recoveryCodes, $..migrationLogUrl]}
+          response: {suppress: [$..tempCloneToken, $..recoveryCodes, $..migrationLogUrl, $..tarballUrl, $..zipballUrl]}
           unknown_when: result.body.errors.exists(e, e.message.startsWith('Something went wrong'))
+      - why: These can force or delete a ref, which rules about pushes do not see.
+        for: ["Mutation.updateRef*"]
+        set: {level: high}
 
 tools:
   - why: Many replies embed a repository, and with it a token that can clone it.

@@ -1,12 +1,12 @@
 //! What an agent asks for, frozen.
 
-use crate::error::{Code, Error, error};
 use bytes::Bytes;
 use serde_json::Value;
 
 use crate::action::Action;
 use crate::call::CallId;
 use crate::digest::{Digest, Hasher};
+use crate::error::{Code, Error, error};
 use crate::policy::{Agent, ToolPolicy};
 use crate::tool::Effect;
 
@@ -67,7 +67,7 @@ pub struct ProposalParts<'a> {
     pub definition: Digest,
     /// See [`Proposal::key`].
     pub key: CallId,
-    /// What the agent gave, if the gate has added to that.
+    /// What a retry is known by, if not by all of `arguments`. It lacks what the gate has added, for one.
     pub given: Option<&'a Value>,
     /// The normalised arguments.
     pub arguments: Value,

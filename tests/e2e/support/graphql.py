@@ -47,6 +47,8 @@ type Mutation implements Actions {
   createProduct(name: String!): Refusals
   crash(message: String!, status: Int): Boolean
   crashWhole: Boolean!
+  member(id: ID!): MemberOps
+  flaky(n: Int!): Issue
 }
 type Subscription { issueCreated: Issue }
 interface Actions { deleteIssue(id: ID!): Boolean! }
@@ -57,6 +59,7 @@ enum State { OPEN CLOSED }
 input NewIssue { repositoryId: ID!, title: String! }
 input Filter { states: [State!], owner: ID, not: Filter }
 type Account { admin: Mutation!, query: Query! }
+type MemberOps { deleteMember: Boolean, revokeSessions: Boolean }
 type Created { issue: Issue }
 type Refusals { userErrors: [String!]! }
 type Key { id: ID!, name: String, secret: String }

@@ -66,6 +66,8 @@ const root = {
   pay: ({ amount }) => amount,
   tip: ({ amount }) => amount,
   crash: ({ message, status }) => fail(message, status && { http: { status } }),
+  member: {},
+  flaky: () => fail("it may have worked"),
   crashWhole: () => fail("it crashed"),
 };
 

@@ -99,7 +99,7 @@ class Addresses:
         assert not strays, f"{place}: no mock stands in for {sorted(strays)}"
         # A description names real hosts of its own, which only a source's `url` replaces.
         # `openapi: 3.1.0` is not a source, but the first line of a description.
-        sources = re.findall(r"\bopenapi:(?! 3\.\d+\.\d+\n)|\beffectgate init\b", text)
+        sources = re.findall(r"\bopenapi:(?! 3\.\d+\.\d+\n)|\bgraphql: |\beffectgate init\b", text)
         urls = re.findall(r"""(?:^ *url:|--base-url) "?http://127\.0\.0\.1:""", text, re.MULTILINE)
         assert len(urls) == len(sources), f"{place}: each description needs a `url`"
 

@@ -40,14 +40,14 @@ pub(super) async fn run(gate: &Invocation, command: PinCommand) -> Outcome {
             ));
         }
     };
-    if !gate.confirm(&shown(change), "Accept it, and offer the tool again?", yes).await {
-        render::tell("Not accepted. The tool is still withheld.");
+    if !gate.confirm(&shown(change), "Accept the new definition?", yes).await {
+        render::tell("Not accepted. The new definition is not in use.");
         return Ok(Exit::Waiting);
     }
     let body =
         json!({"tenant": change.tenant, "digest": digest.as_ref().unwrap_or(&change.digest)});
     let accepted: Value = gate.client.post(&["pins", &tool, "accept"], &body).await?;
-    gate.print(&accepted, |_| format!("{tool} is offered again."));
+    gate.print(&accepted, |_| format!("The new definition of {tool} is in use."));
     Ok(Exit::Succeeded)
 }
 

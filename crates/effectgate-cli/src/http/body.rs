@@ -40,16 +40,12 @@ pub(super) async fn read_small_body(headers: &HeaderMap, body: Body) -> Result<V
     read_up_to(SMALL, headers, body).await
 }
 
-/// [`read_body`], for a protocol whose bodies may have up to `limit` bytes.
-pub(super) async fn read_upload(
+/// [`read_body`], with another `limit`.
+pub(super) async fn read_up_to(
     limit: usize,
     headers: &HeaderMap,
-    body: Body,
+    mut body: Body,
 ) -> Result<Vec<u8>, Error> {
-    read_up_to(limit, headers, body).await
-}
-
-async fn read_up_to(limit: usize, headers: &HeaderMap, mut body: Body) -> Result<Vec<u8>, Error> {
     let patience = if limit > MAX_BYTES { UPLOAD_FACTOR } else { 1 };
     let (to_read, to_discard) = (READ_TIMEOUT * patience, DISCARD_TIMEOUT * patience);
     let stalled =
@@ -70,19 +66,7 @@ async fn collect(body: &mut Body, limit: usize) -> Result<Vec<u8>, Error> {
         && least <= limit as u64
     {
         if least as usize > room {
-            // Room for a whole call is taken at once, so that no upload is refused near its end.
-            let is_first = room == SMALL;
-            room = announced
-                .map_or((2 * room).max(MAX_BYTES).max(least as usize).min(limit), |_| {
-                    least as usize
-                });
-            if is_first {
-                Part::Request.admit(room.min(MAX_BYTES))?;
-            }
-            // A larger one may be over its agent's whole share, which only a wait can overdraw.
-            if room > MAX_BYTES {
-                Part::Request.hold(room).await?;
-            }
+            room = take_room(room, announced.is_some(), least as usize, limit).await?;
             bytes.reserve_exact(least as usize - bytes.len());
         }
         let Some(frame) = body.frame().await else { return Ok(bytes) };
@@ -93,6 +77,20 @@ async fn collect(body: &mut Body, limit: usize) -> Result<Vec<u8>, Error> {
         Code::TooLarge,
         format!("the request is over the limit of {} MiB", limit.max(MAX_BYTES) >> 20),
     ))
+}
+
+/// Takes more `room` for a body of at `least` so many bytes, and gives how much it then has. `is_all` if no more will come.
+async fn take_room(room: usize, is_all: bool, least: usize, limit: usize) -> Result<usize, Error> {
+    // Room for a whole call is taken at once, so that no call is refused near its end.
+    let wanted = if is_all { least } else { least.max(MAX_BYTES).max(2 * room).min(limit) };
+    if room == SMALL {
+        Part::Request.admit(wanted.min(MAX_BYTES))?;
+    }
+    // A push may be over its agent's whole share, which only a wait can overdraw.
+    if wanted > MAX_BYTES {
+        Part::Request.hold(wanted).await?;
+    }
+    Ok(wanted)
 }
 
 /// A JSON object of the shape `T`. No body at all is an empty object.

@@ -14,7 +14,7 @@ pub struct Aliases(IndexMap<(String, String), Aliases>);
 
 /// One view: for each field's name, the key of the member that stands for it. If it is empty, a value stays whole.
 #[derive(Clone, Debug, Default)]
-pub(super) struct View(IndexMap<String, (String, View)>);
+pub(super) struct View<'a>(IndexMap<&'a str, (&'a str, View<'a>)>);
 
 impl Aliases {
     /// Notes that the member `key` is the field `name`, and gives what is within that member.
@@ -29,18 +29,18 @@ impl Aliases {
 
     /// `reply` with each field under its own name. Of a field that is there under several keys, it has the first.
     pub fn plain(&self, reply: &Value) -> Value {
-        let first = self.views().into_iter().next();
-        first.and_then(|view| view.of(reply, &mut { usize::MAX })).unwrap_or_default()
+        let mut unlimited = usize::MAX;
+        self.views().first().and_then(|view| view.of(reply, 0, &mut unlimited)).unwrap_or_default()
     }
 
     /// The first view has every field that is not repeated.
-    pub(super) fn views(&self) -> Vec<View> {
+    pub(super) fn views(&self) -> Vec<View<'_>> {
         let (mut views, mut taken) = (vec![View::default()], IndexMap::<&str, usize>::new());
         for ((name, key), within) in &self.0 {
             let next = taken.entry(name).or_default();
             for inner in within.views() {
                 views.resize_with(views.len().max(*next + 1), View::default);
-                views[*next].0.insert(name.clone(), (key.clone(), inner));
+                views[*next].0.insert(name, (key, inner));
                 *next += 1;
             }
         }
@@ -48,21 +48,24 @@ impl Aliases {
     }
 }
 
-impl View {
+impl View<'_> {
     /// `value` with this view's members, under their fields' names. None if that would take more steps than are `left`.
-    pub(super) fn of(&self, value: &Value, left: &mut usize) -> Option<Value> {
-        *left = left.checked_sub(1)?;
+    ///
+    /// A value costs more the longer its `path` is, in bytes, since whatever is found there is noted by that path.
+    pub(super) fn of(&self, value: &Value, path: usize, left: &mut usize) -> Option<Value> {
+        *left = left.checked_sub(1 + path / 64)?;
         match value {
             _ if self.0.is_empty() => Some(value.clone()),
-            Value::Array(items) => items.iter().map(|item| self.of(item, left)).collect(),
+            Value::Array(items) => items.iter().map(|item| self.of(item, path, left)).collect(),
             Value::Object(members) => {
                 *left = left.checked_sub(self.0.len() / 16)?;
-                let present = self
-                    .0
-                    .iter()
-                    .filter_map(|(name, (key, within))| Some((name, within, members.get(key)?)));
+                let present = self.0.iter().filter_map(|(name, (key, within))| {
+                    Some((name, within, members.get_key_value(*key)?))
+                });
                 present
-                    .map(|(name, within, member)| Some((name.clone(), within.of(member, left)?)))
+                    .map(|(name, within, (key, member))| {
+                        Some((*name, within.of(member, path + key.len(), left)?))
+                    })
                     .collect()
             }
             _ => Some(value.clone()),
@@ -75,7 +78,7 @@ impl View {
         for step in place {
             let PathElement::Name(name) = step else { continue };
             let Some((key, within)) = view.0.get(*name) else { return };
-            (*name, view) = (key, within);
+            (*name, view) = (*key, within);
         }
     }
 }

@@ -156,7 +156,7 @@ impl ResponsePolicy {
 struct Seen<'b> {
     body: &'b Value,
     /// Where the caller has renamed members: each view, with its contents and, in a batch, its reply's index.
-    views: Vec<(View, Value, Option<usize>)>,
+    views: Vec<(View<'b>, Value, Option<usize>)>,
 }
 
 /// A place in the body, and what is there.
@@ -164,7 +164,7 @@ type Found<'s> = (Vec<PathElement<'s>>, &'s Value);
 
 impl<'b> Seen<'b> {
     /// With more than one of `aliases`, a list is a batch of replies.
-    fn of(body: &'b Value, aliases: &[Aliases]) -> Result<Self, String> {
+    fn of(body: &'b Value, aliases: &'b [Aliases]) -> Result<Self, String> {
         let replies: Vec<_> = match (body, aliases) {
             (Value::Array(batch), [_, _, ..]) => batch.iter().zip((0..).map(Some)).collect(),
             _ => vec![(body, None)],
@@ -173,7 +173,7 @@ impl<'b> Seen<'b> {
         for ((reply, index), aliases) in replies.into_iter().zip(aliases) {
             for view in aliases.views() {
                 let contents = view
-                    .of(reply, &mut left)
+                    .of(reply, 0, &mut left)
                     .ok_or("it has too many aliases to be filtered; ask for less at a time")?;
                 views.push((view, contents, index));
             }

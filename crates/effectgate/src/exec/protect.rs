@@ -1,7 +1,6 @@
 //! What a confined command cannot change, though it lies in a writable folder: all that the gate loads or runs, and
 //! all that other programs would run later.
 
-use super::remotes;
 use std::collections::BTreeSet;
 
 use std::path::{Path, PathBuf};
@@ -10,6 +9,7 @@ use effectgate_sandbox::exec::{Access, Layout, Protected};
 
 use super::Exec;
 use super::git::{Git, is_bare, is_repository};
+use super::remotes;
 use super::view::entries;
 use crate::config::{Input, SetupError, Trail, real};
 

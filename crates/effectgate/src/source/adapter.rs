@@ -48,6 +48,12 @@ pub(crate) trait Adapter: Send + Sync {
     /// Describes what a call with these validated arguments sends. The same arguments must give the same action.
     fn action(&self, arguments: &Value) -> Result<Action, Vec<Fault>>;
 
+    /// The part of a write's arguments that decides its effect, if the rest only shapes its reply. A retry is known by
+    /// that part, so that asking for another reply cannot make a write happen twice.
+    fn effective(&self, _arguments: &Value) -> Option<Value> {
+        None
+    }
+
     /// Does all that can be done without an effect, so that an error here means `not_sent`.
     async fn prepare<'a>(
         &'a self,

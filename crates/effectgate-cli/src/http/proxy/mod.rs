@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub(super) use self::response::refusal;
 use self::response::{Responder, worded};
 pub(super) use self::token::authenticate_client;
-use super::body::read_upload;
+use super::body::read_up_to;
 use super::execution_header::ExecutionHeader;
 use super::{accounted, read_body};
 use crate::telemetry::Parent;
@@ -94,7 +94,7 @@ async fn answer(
     };
     let answering = Box::pin(async {
         let request =
-            Proxied { body: read_upload(max_body, headers, body).await?, ..proxied.clone() };
+            Proxied { body: read_up_to(max_body, headers, body).await?, ..proxied.clone() };
         let intent = with_intent(CallRequest::new("", Value::Null), proxy_route, headers)?;
         let answering = proxy_route.answer(session, request, intent);
         Ok(match Parent::in_headers(headers).adopt(answering).await? {

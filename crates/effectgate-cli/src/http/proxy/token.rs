@@ -27,7 +27,7 @@ pub(super) async fn authenticate(
     if let Some(id) = tokens.iter().find(|token| Uuid::try_parse(token).is_ok()) {
         return execution.enter(gate, id).await;
     }
-    let hint = "Give the SDK an agent's token as its API key.";
+    let hint = "Give the client an agent's token as its API key or password, and check the source's name in the URL.";
     Err(with_hint(Code::Unauthenticated, "the request has no token that the gate knows", hint))
 }
 

@@ -37,8 +37,8 @@ pub(super) async fn verify(
                 Some(history) if history.is_joined || history.missing.is_empty() => {
                     update.settle(history.is_joined)
                 }
-                Some(history) => open.push((update, history.missing)),
-                None => {}
+                Some(history) if open.len() < MAX_FETCHES => open.push((update, history.missing)),
+                _ => {}
             }
         }
     })
@@ -50,7 +50,7 @@ pub(super) async fn verify(
     let (keyring, scrubber) =
         caller.access(caller.tool(&source.push)?, "to tell whether a push drops commits").await?;
     let remote = Remote::new(source, &push.repository, &keyring, &scrubber);
-    for (update, missing) in open.into_iter().take(MAX_FETCHES) {
+    for (update, missing) in open {
         let (old, new) = (update.old.0, update.new.0);
         if let Err(error) =
             remote.fetch(Wanted::History { tips: &missing, known: &[old] }, &mut objects).await

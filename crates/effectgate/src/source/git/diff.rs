@@ -1,6 +1,7 @@
 //! How two trees differ.
 
 use std::collections::BTreeMap;
+use std::str::Utf8Chunk;
 
 use effectgate_core::text::unified_diff;
 use gix_hash::ObjectId;
@@ -92,16 +93,14 @@ impl Changes {
 
     /// Gives each file its diff, while `room` has the bytes for it. It blocks.
     pub(super) fn add_diffs(&mut self, objects: &mut Objects, room: &mut usize) {
-        for change in &mut self.files {
-            let mut diff = || {
-                (*room > 0 && !objects.is_late()).then_some(())?;
-                let [old, new] = change.sides.map(|side| text(objects, side));
-                let diff = unified_diff(&old?, &new?);
-                *room = room.checked_sub(diff.iter().map(|line| line.len() + 1).sum())?;
-                Some(diff)
-            };
-            change.diff = diff();
-        }
+        let mut diff = |sides: Sides| {
+            (*room > 0 && !objects.is_late()).then_some(())?;
+            let [old, new] = sides.map(|side| text(objects, side));
+            let diff = unified_diff(&old?, &new?);
+            *room = room.checked_sub(diff.iter().map(|line| line.len() + 1).sum())?;
+            Some(diff)
+        };
+        self.files.iter_mut().for_each(|change| change.diff = diff(change.sides));
     }
 
     fn sorted(mut self) -> Self {
@@ -160,7 +159,10 @@ fn text(objects: &mut Objects, side: Option<(EntryMode, ObjectId)>) -> Option<St
             let contents = objects
                 .get(&id, Kind::Blob)
                 .filter(|it| it.len() <= MAX_DIFFED && !it.contains(&0));
-            String::from_utf8(contents?).ok()
+            // Git takes it for text, and one stray byte must not hide a script from its approver.
+            let chunk =
+                |it: Utf8Chunk<'_>| format!("{}{}", it.valid(), it.invalid().escape_ascii());
+            Some(contents?.utf8_chunks().map(chunk).collect())
         }
     }
 }

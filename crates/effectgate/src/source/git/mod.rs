@@ -18,6 +18,7 @@ mod serve;
 mod updates;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use effectgate_core::digest::Digest;
 use effectgate_core::expression::Expression;
@@ -26,7 +27,7 @@ use effectgate_core::policy::{LEVEL_VARIABLES, LevelRule};
 use effectgate_core::reply::ARGUMENT_VARIABLES;
 use effectgate_core::tool::Effect;
 use effectgate_egress::Upstream;
-use std::time::Duration;
+
 use url::Url;
 
 use self::fetch::FetchTool;
@@ -53,11 +54,6 @@ const DOUBTS: [(&str, &str); 2] = [
         "the push has options, by which a server may also change the repository's settings",
     ),
 ];
-
-/// How a lookup knows from the refs that a push has landed, and that it has not. A server may hide its other refs.
-const IS_LISTED: &str = "(u.ref.startsWith('refs/heads/') || u.ref.startsWith('refs/tags/'))";
-const IS_NEW: &str = "(u.ref in result.body.refs ? result.body.refs[u.ref] == u.new : u.kind == 'delete' && IS_LISTED)";
-const IS_OLD: &str = "(u.ref in result.body.refs ? result.body.refs[u.ref] == u.old && u.old != u.new : u.kind == 'create' && IS_LISTED)";
 
 /// For how long a push may still land once its time-out has passed.
 const ABSENT_AFTER: Duration = Duration::from_secs(30);
@@ -93,6 +89,9 @@ impl Source for GitSource {
 
 pub(super) fn load(loader: Loader<'_>, written: &Spanned<HttpUrl>) -> Result<Loaded, SetupError> {
     let (Loader { config, name, entry, .. }, url) = (loader, written.value.0.clone());
+    if url.path().trim_end_matches('/').ends_with(".git") {
+        return Err(config.error(written, "this is one repository; give the URL that the repositories are under, and limit an agent to one by a rule"));
+    }
     let mut settings = settings(loader, Some(url.clone()))?;
     settings.credential_origins.push(url.clone());
     settings.idempotency_header = None;
@@ -146,8 +145,14 @@ fn check_settings(fetch: &CatalogTool, push: &CatalogTool) -> Result<(), &'stati
 
 /// Settles a push whose reply was lost, by reading its refs with the tool `fetch`.
 fn lookup(fetch: &str) -> Result<RecoveryMethod, String> {
-    let compile =
-        |text: &str| Expression::compile(&text.replace("IS_LISTED", IS_LISTED), LOOKUP_VARIABLES);
+    let compile = |text: &str| Expression::compile(text, LOOKUP_VARIABLES);
+    // A server may hide its other refs, so only a branch or a tag is known not to exist.
+    let is_absent = "(u.ref.startsWith('refs/heads/') || u.ref.startsWith('refs/tags/'))";
+    let all = |if_listed: &str, if_not: &str| {
+        compile(&format!(
+            "args.updates.all(u, u.ref in result.body.refs ? {if_listed} : {if_not} && {is_absent})"
+        ))
+    };
     let arguments = [
         ("repository", "args.repository"),
         ("path", "args.path"),
@@ -159,8 +164,11 @@ fn lookup(fetch: &str) -> Result<RecoveryMethod, String> {
         tool: fetch.to_owned(),
         is_single: false,
         arguments: Template(arguments.collect::<Result<_, String>>()?),
-        happened: compile(&format!("args.updates.all(u, {IS_NEW})"))?,
-        absent: Some(compile(&format!("args.updates.all(u, {IS_OLD})"))?),
+        happened: all("result.body.refs[u.ref] == u.new", "u.kind == 'delete'")?,
+        absent: Some(all(
+            "result.body.refs[u.ref] == u.old && u.old != u.new",
+            "u.kind == 'create'",
+        )?),
         result: Some(compile("{'refs': args.updates.map(u, {'ref': u.ref, 'ok': true})}")?),
         next_page: None,
         absent_after: ABSENT_AFTER,

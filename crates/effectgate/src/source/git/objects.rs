@@ -18,6 +18,12 @@ const MAX_BYTES: u64 = 8 << 20;
 const MAX_WORKING_BYTES: usize = 64 << 20;
 const CACHE_BYTES: usize = 32 << 20;
 
+/// The most commits and parents that are walked for one push, whose refs may all lead through the same ones.
+const MAX_STEPS: usize = 2_000_000;
+
+/// After this many tries at deltas whose bases are not known yet, the rest of a pack is left out. Git puts each base first.
+const MAX_MISSES: usize = 10_000;
+
 /// The most tags that lead to a commit, one through another.
 const MAX_TAGS: usize = 8;
 
@@ -25,6 +31,8 @@ const MAX_TAGS: usize = 8;
 pub(super) struct Objects {
     pub(super) hash: gix_hash::Kind,
     pub(super) deadline: Instant,
+    /// How many more commits and parents may be walked.
+    steps_left: usize,
     packs: Vec<Pack>,
     /// Each object's pack, and its offset there.
     places: HashMap<ObjectId, (usize, u64)>,
@@ -49,6 +57,7 @@ impl Objects {
         Self {
             hash,
             deadline,
+            steps_left: MAX_STEPS,
             packs,
             places,
             inflate,
@@ -65,11 +74,13 @@ impl Objects {
         (pack.file.id, pack.file.alloc_limit_bytes) = (number as u32, Some(MAX_WORKING_BYTES));
         self.packs.push(pack);
         // A base that is named by its id may come after its delta.
-        let (mut before, mut commits) = (usize::MAX, Vec::new());
+        let (mut before, mut misses, mut commits) = (usize::MAX, 0, Vec::new());
         while left.len() < before {
             before = left.len();
             left.retain(|entry| {
-                let indexed = if self.is_late() { None } else { self.index(number, entry) };
+                let is_tried = misses < MAX_MISSES && !self.is_late();
+                let indexed = is_tried.then(|| self.index(number, entry)).flatten();
+                misses += usize::from(indexed.is_none());
                 commits.extend(indexed.filter(|(kind, _)| kind.is_commit()).map(|(_, id)| id));
                 indexed.is_none()
             });
@@ -97,9 +108,23 @@ impl Objects {
         Some(CommitRefIter::from_bytes(&commit, self.hash).parent_ids().collect())
     }
 
-    /// The tree of the commit `id`, if it is here.
-    pub(super) fn tree_of(&mut self, id: &ObjectId) -> Option<ObjectId> {
-        CommitRefIter::from_bytes(&self.get(id, Kind::Commit)?, self.hash).tree_id().ok()
+    /// The parents of `commits` that are not among them, in order.
+    pub(super) fn parents_outside(&mut self, commits: &[ObjectId]) -> Vec<ObjectId> {
+        let mut seen: HashSet<_> = commits.iter().copied().collect();
+        let parents = commits.iter().filter_map(|id| self.parents(id)).flatten();
+        parents.filter(|id| seen.insert(*id)).collect()
+    }
+
+    /// `tips`, and the commits behind them as far as those are here.
+    pub(super) fn ancestors(&mut self, tips: &[ObjectId]) -> Option<HashSet<ObjectId>> {
+        let History { commits, missing, .. } = self.walk(tips, None)?;
+        Some(commits.into_iter().chain(missing).collect())
+    }
+
+    /// The tree of the commit that `id` is or is a tag of, if that is here.
+    pub(super) fn tree_of(&mut self, id: ObjectId) -> Option<ObjectId> {
+        let commit = self.peel(id);
+        CommitRefIter::from_bytes(&self.get(&commit, Kind::Commit)?, self.hash).tree_id().ok()
     }
 
     /// What `id` points to if it is a tag, and else `id`.
@@ -110,17 +135,23 @@ impl Objects {
         std::iter::successors(Some(id), |id| target(id)).take(MAX_TAGS).last().unwrap_or(id)
     }
 
-    /// The history of `tip`, without `stop` and what lies behind that alone. None if the deadline has passed.
+    /// The history of `tip`, without `stop` and what lies behind that alone. None if it is too costly.
     pub(super) fn history(&mut self, tip: ObjectId, stop: ObjectId) -> Option<History> {
-        let (mut history, mut seen, mut next) =
-            (History::default(), HashSet::from([tip]), VecDeque::from([tip]));
+        self.walk(&[tip], Some(stop).filter(|id| !id.is_null()))
+    }
+
+    fn walk(&mut self, tips: &[ObjectId], stop: Option<ObjectId>) -> Option<History> {
+        let (mut seen, mut next): (HashSet<_>, VecDeque<_>) =
+            tips.iter().map(|id| (*id, *id)).unzip();
+        let mut history = History::default();
         while let Some(id) = next.pop_front() {
-            if self.is_late() {
+            if self.is_late() || self.steps_left == 0 {
                 return None;
             }
             match self.parents(&id) {
-                _ if id == stop => history.is_joined = !stop.is_null(),
+                _ if Some(id) == stop => history.is_joined = true,
                 Some(parents) => {
+                    self.steps_left = self.steps_left.saturating_sub(parents.len() + 1);
                     history.commits.push(id);
                     next.extend(parents.into_iter().filter(|parent| seen.insert(*parent)));
                 }
@@ -133,7 +164,6 @@ impl Objects {
     fn index(&mut self, pack: usize, entry: &Entry) -> Option<(Kind, ObjectId)> {
         let (kind, contents) = self.decode(pack, entry.offset)?;
         let id = compute_hash(self.hash, kind, &contents).ok()?;
-
         self.places.insert(id, (pack, entry.offset));
         Some((kind, id))
     }

@@ -176,6 +176,6 @@ fn corrupt(why: &str) -> Error {
 }
 
 fn too_large(how: &str) -> Error {
-    let hint = "Nothing was sent. Push fewer commits at a time, and leave very large files out.";
+    let hint = "Nothing was sent. Fetch first, so that git sends only what is new; or push fewer commits at a time.";
     with_hint(Code::TooLarge, format!("the pack {how}"), hint)
 }

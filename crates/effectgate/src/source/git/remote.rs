@@ -1,7 +1,5 @@
 //! What the gate itself reads from a repository: its refs, and the objects that a push does not bring.
 
-use std::time::Instant;
-
 use effectgate_core::error::{Code, Error, error, with_hint};
 use effectgate_core::http::HttpRequest;
 use effectgate_core::secret::Scrubber;
@@ -10,7 +8,7 @@ use effectgate_egress::{Download, Keyring};
 use effectgate_load::heavy_if;
 use gix_hash::ObjectId;
 use tokio::sync::OnceCell;
-use tokio::time::timeout;
+use tokio::time::timeout_at;
 
 use super::GitSource;
 use super::objects::Objects;
@@ -20,6 +18,9 @@ use super::repository::{Repository, Service};
 
 /// The largest list of refs, and the largest pack, that the gate fetches for itself.
 const MAX_BYTES: usize = 64 << 20;
+
+/// The most objects that the gate asks for by id, in one fetch.
+const MAX_WANTED: usize = 1000;
 
 /// The most of a server's refusal that is read, and that is quoted.
 const MAX_REFUSAL_BYTES: usize = 64 << 10;
@@ -114,12 +115,26 @@ impl<'a> Remote<'a> {
         heavy_if(true, || Advertisement::parse(&body, &reply.scrubber)).await
     }
 
+    /// The commit at the tip of the branch that a clone checks out, if that can be had before the deadline of `objects`.
+    pub(super) async fn default_branch(&self, objects: &Objects) -> Option<ObjectId> {
+        let offered =
+            timeout_at(objects.deadline.into(), self.advertisement(false)).await.ok()?.ok()?;
+        let (_, id) =
+            offered.refs.iter().find(|(name, _)| Some(name.as_str()) == offered.head())?;
+        ObjectId::from_hex(id.as_bytes()).ok()
+    }
+
     /// Adds what is `wanted` to `objects`, within their deadline. It gives the commits among that, the newest first.
     pub(super) async fn fetch(
         &self,
         wanted: Wanted<'_>,
         objects: &mut Objects,
     ) -> Result<Vec<ObjectId>, Error> {
+        let (Wanted::History { tips: wants, .. } | Wanted::Trees(wants) | Wanted::Files(wants)) =
+            wanted;
+        if wants.len() > MAX_WANTED {
+            return Err(error(Code::TooLarge, "too many objects are missing"));
+        }
         let hash = objects.hash;
         let downloading = async {
             let offered = self.offered.get_or_try_init(|| self.advertisement(true)).await?;
@@ -134,8 +149,7 @@ impl<'a> Remote<'a> {
                 .whole(MAX_BYTES)
                 .await
         };
-        let reply =
-            timeout(objects.deadline.saturating_duration_since(Instant::now()), downloading).await;
+        let reply = timeout_at(objects.deadline.into(), downloading).await;
         let reply = reply.map_err(|_| error(Code::NoReply, "the git server took too long"))??;
         heavy_if(true, || {
             let Bands { data, .. } = Bands::of(&reply);
@@ -162,7 +176,8 @@ impl Advertisement {
                 scrubber.text(&String::from_utf8_lossy(packet.as_slice().unwrap_or_default()));
             let (line, capabilities) = line.split_once('\0').unwrap_or((&line, ""));
             offered.capabilities.extend(capabilities.split_whitespace().map(str::to_owned));
-            match line.trim_end().split_once(' ') {
+            // A ref's name may end in other white space.
+            match line.trim_end_matches('\n').split_once(' ') {
                 Some(("ERR", why)) => {
                     return Err(error(
                         Code::UpstreamError,

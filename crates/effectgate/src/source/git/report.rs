@@ -90,7 +90,7 @@ impl Report {
             packets.filter_map(|it| it.as_slice().map(String::from_utf8_lossy)).collect();
         let (mut said, mut unpack_error) = (HashMap::new(), None);
         for line in &lines {
-            match line.trim_end().split_once(' ') {
+            match line.trim_end_matches('\n').split_once(' ') {
                 Some(("unpack", status)) => {
                     unpack_error = (status != "ok").then(|| status.to_owned())
                 }

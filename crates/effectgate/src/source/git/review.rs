@@ -32,6 +32,9 @@ const MAX_DIFFS: usize = 512 << 10;
 /// The most commits of the server's whose trees are fetched, for one ref.
 const MAX_BASES: usize = 32;
 
+/// The most commits that the server is told the gate has.
+const MAX_KNOWN: usize = 50_000;
+
 #[derive(Serialize)]
 pub(super) struct Review<'a> {
     updates: Vec<Reviewed<'a>>,
@@ -43,11 +46,11 @@ pub(super) struct Review<'a> {
 struct Reviewed<'a> {
     #[serde(flatten)]
     update: &'a Update,
-    /// The commits that the ref gains. None for a deletion, or if they could not be had.
+    /// The commits that the ref gains or, for a new ref, that the default branch lacks. None for a deletion, or if they could not be had.
     added: Option<Commits>,
     /// The commits that a forced update drops, if they could be had.
     dropped: Option<Commits>,
-    /// How the files change, if that could be had. For a new ref, that is since it left the server's history.
+    /// How the files change, if that could be had. For a new ref, that is since it left the default branch.
     changes: Option<Changes>,
 }
 
@@ -74,29 +77,50 @@ struct Reviewer<'a> {
     room: usize,
 }
 
+/// How a ref's new history differs from the one that it is compared with.
+struct Comparison {
+    /// The commits that only the new history has, the nearest to its tip first.
+    added: Vec<ObjectId>,
+    /// The commits that only the other has, if they were asked for and could be had.
+    dropped: Option<Vec<ObjectId>>,
+    /// The last commit that both have.
+    fork: Option<ObjectId>,
+}
+
 pub(super) async fn review<'a>(
     remote: &Remote<'_>,
     push: &'a Push,
     pack: Option<Pack>,
 ) -> Review<'a> {
     let mut objects = Objects::new(push.hash(), Instant::now() + PATIENCE);
-    heavy_if(true, || pack.into_iter().for_each(|pack| drop(objects.add(pack, |_| true)))).await;
-    // Before anything is fetched, a history ends where the server's own begins.
     let shown = push.updates.iter().take(MAX_UPDATES);
-    let own = |update: &Update| {
-        let tip = Some(update.new.0).filter(|id| !id.is_null()).map(|id| objects.peel(id))?;
-        Some((tip, objects.history(tip, update.old.0)?))
-    };
-    let pushed: Vec<_> = heavy_if(true, || shown.clone().map(own).collect()).await;
+    // Before anything is fetched, a history has only what the pack brings.
+    let pushed: Vec<_> = heavy_if(true, || {
+        if let Some(pack) = pack {
+            objects.add(pack, |_| true);
+        }
+        let own = |update: &Update| {
+            let tip = Some(update.new.0).filter(|id| !id.is_null()).map(|id| objects.peel(id))?;
+            Some((tip, objects.history(tip, update.old.0)?))
+        };
+        shown.clone().map(own).collect()
+    })
+    .await;
+    let has_new_ref = shown.clone().any(|update| update.kind == Kind::Create);
+    let default_branch = if has_new_ref { remote.default_branch(&objects).await } else { None };
 
     let (mut reviewer, mut updates) = (Reviewer { remote, objects, room: MAX_DIFFS }, Vec::new());
     for (update, pushed) in shown.zip(pushed) {
         let mut reviewed = Reviewed { update, added: None, dropped: None, changes: None };
-        if let Some((tip, pushed)) = pushed {
-            (reviewed.added, reviewed.dropped) = reviewer.commits(update, &pushed).await;
-            if reviewed.added.is_some() {
-                reviewed.changes = reviewer.changes(update, tip, &pushed).await;
-            }
+        let old = Some(update.old.0).filter(|id| !id.is_null());
+        if let Some((tip, pushed)) = pushed
+            && let Some(Comparison { added, dropped, fork }) =
+                reviewer.compare(update, tip, &pushed, old.or(default_branch)).await
+        {
+            reviewed.added = Some(reviewer.list(&added));
+            reviewed.dropped =
+                dropped.filter(|_| update.kind == Kind::Force).map(|it| reviewer.list(&it));
+            reviewed.changes = reviewer.changes(old.or(fork), tip, &pushed).await;
         }
         updates.push(reviewed);
     }
@@ -104,23 +128,47 @@ pub(super) async fn review<'a>(
 }
 
 impl Reviewer<'_> {
-    /// The commits that `update` adds, and those that it drops.
-    async fn commits(
+    /// Compares the history of `tip` with that of `other`.
+    ///
+    /// The pack alone does not tell. It lacks what the server has on any other branch, and from a clone that is out of date it
+    /// repeats what the server has.
+    async fn compare(
         &mut self,
         update: &Update,
+        tip: ObjectId,
         pushed: &History,
-    ) -> (Option<Commits>, Option<Commits>) {
-        let (old, missing) = (update.old.0, &pushed.missing[..]);
-        // A commit that the gate could not read from the pack is missing too, so the server is asked even for a new ref.
-        let known = if old.is_null() { missing } else { &[old] };
-        let theirs =
-            if missing.is_empty() { Some(Vec::new()) } else { self.between(missing, known).await };
-        let added = theirs.map(|theirs| self.list(&[&pushed.commits[..], &theirs].concat()));
-        let dropped = match update.kind {
-            Kind::Force => self.between(&[old], missing).await.map(|it| self.list(&it)),
-            _ => None,
+        other: Option<ObjectId>,
+    ) -> Option<Comparison> {
+        let mut added = pushed.commits.clone();
+        if !pushed.missing.is_empty() {
+            // This fails for a commit that is in the pack and that the gate could not read there.
+            let known = other.map_or_else(|| pushed.missing.clone(), |other| vec![other]);
+            added.extend(self.between(&pushed.missing, &known).await?);
+        }
+        let Some(other) = other.filter(|_| update.kind != Kind::Update || update.unverified) else {
+            let fork = heavy_if(true, || self.fork(tip, &added, &[])).await;
+            return Some(Comparison { added, dropped: None, fork });
         };
-        (added, dropped)
+        let ours: Vec<_> =
+            pushed.missing.iter().chain(&pushed.commits).copied().take(MAX_KNOWN).collect();
+        let dropped = self.between(&[other], &ours).await;
+        heavy_if(true, || {
+            // What lies just behind the other history's own commits is in both.
+            let shared = match &dropped {
+                Some(dropped) if !dropped.is_empty() => self.objects.parents_outside(dropped),
+                _ => vec![other],
+            };
+            let behind = self.objects.ancestors(&shared)?;
+            added.retain(|id| !behind.contains(id));
+            Some(Comparison { fork: self.fork(tip, &added, &shared), added, dropped })
+        })
+        .await
+    }
+
+    /// The commit at which the `added` ones begin, and rather one of the `shared`. None if they begin with a root.
+    fn fork(&mut self, tip: ObjectId, added: &[ObjectId], shared: &[ObjectId]) -> Option<ObjectId> {
+        let starts = if added.is_empty() { vec![tip] } else { self.objects.parents_outside(added) };
+        shared.iter().find(|id| starts.contains(id)).or(starts.first()).copied()
     }
 
     /// The server's commits that lead to `tips` and not to `known`.
@@ -128,34 +176,28 @@ impl Reviewer<'_> {
         self.remote.fetch(Wanted::History { tips, known }, &mut self.objects).await.ok()
     }
 
+    /// How the files of `tip` differ from those of `base`.
     async fn changes(
         &mut self,
-        update: &Update,
+        base: Option<ObjectId>,
         tip: ObjectId,
         pushed: &History,
     ) -> Option<Changes> {
         let Self { remote, objects, room } = self;
-        let base = match update.old.0 {
-            old if !old.is_null() => Some(old),
-            _ => heavy_if(true, || first_unpushed(objects, tip, pushed)).await,
-        };
         if base == Some(tip) {
             return Some(Changes::default());
         }
         let others = pushed.missing.iter().copied().filter(|id| Some(*id) != base);
-        let bases: Vec<_> = base.into_iter().chain(others).take(MAX_BASES).collect();
+        let unpushed = base.filter(|base| !pushed.commits.contains(base));
+        let bases: Vec<_> = unpushed.into_iter().chain(others).take(MAX_BASES).collect();
         if !bases.is_empty() {
             remote.fetch(Wanted::Trees(&bases), objects).await.ok()?;
         }
-        let mut tree_of = |id| {
-            let commit = objects.peel(id);
-            objects.tree_of(&commit)
-        };
         let old = match base {
-            Some(base) => Some(tree_of(base)?),
+            Some(base) => Some(objects.tree_of(base)?),
             None => None,
         };
-        let new = tree_of(tip)?;
+        let new = objects.tree_of(tip)?;
         let mut changes = heavy_if(true, || Changes::between(objects, old, new)).await;
         // Apart, since the server refuses a request for any new file that it does not have yet.
         for files in changes.missing(objects).iter().filter(|files| !files.is_empty()) {
@@ -186,10 +228,4 @@ impl Reviewer<'_> {
             commits: ids.iter().take(MAX_COMMITS).filter_map(commit).collect(),
         }
     }
-}
-
-/// The first commit on the main line behind `tip` that the push does not bring. None if it brings them all.
-fn first_unpushed(objects: &mut Objects, tip: ObjectId, pushed: &History) -> Option<ObjectId> {
-    let mut line = std::iter::successors(Some(tip), |id| objects.parents(id)?.first().copied());
-    line.find(|id| pushed.missing.contains(id))
 }

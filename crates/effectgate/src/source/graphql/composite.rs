@@ -63,9 +63,12 @@ struct Accepted {
     call: Subcall,
 }
 
-/// The name of a source's composite tool with this `effect`. No field's tool has two underscores in a row.
+/// The name of a source's composite tool with this `effect`. GraphQL keeps names with `__` for itself.
 pub(super) fn name(source: &str, effect: Effect) -> String {
-    format!("{source}__{effect}s")
+    match effect {
+        Effect::Read => format!("{source}__reads"),
+        _ => format!("{source}__writes"),
+    }
 }
 
 pub(super) fn tool(
@@ -226,6 +229,17 @@ impl Adapter for CompositeTool {
 
     fn action(&self, arguments: &Value) -> Result<Action, Vec<Fault>> {
         Ok(Action::Http(self.service.request(&batch(&self.accept(arguments)?)?.body())))
+    }
+
+    fn effective(&self, arguments: &Value) -> Option<Value> {
+        let operations = self.accept(arguments).ok()?;
+        let member = |it: &Accepted| json!([it.field.tool, it.field.effective(&it.call.arguments)]);
+        Some(
+            operations
+                .iter()
+                .map(|members| members.iter().map(member).collect::<Value>())
+                .collect(),
+        )
     }
 
     fn subcalls(&self, arguments: &Value) -> Result<Vec<Subcall>, Vec<Fault>> {

@@ -49,10 +49,12 @@ pub(super) fn of(schema: &Schema, ty: &Name) -> Vec<Selection> {
 
 fn within(schema: &Schema, ty: &Name, depth: usize) -> Vec<Selection> {
     let is_leaf = |field: &&Node<FieldDefinition>| {
-        schema.types.get(field.ty.inner_named_type()).is_none_or(ExtendedType::is_leaf)
+        schema.types.get(field.ty.inner_named_type()).is_some_and(ExtendedType::is_leaf)
     };
-    let usable = fields_of(schema, ty)
-        .filter(|field| is_harmless(field) && !may_be_root_field(schema, ty, &field.name));
+    let defined = fields_of(schema, ty)
+        .filter(|field| schema.types.contains_key(field.ty.inner_named_type()));
+    let usable =
+        defined.filter(|field| is_harmless(field) && !may_be_root_field(schema, ty, &field.name));
     let (mut plain, nested): (Vec<_>, Vec<_>) = usable.partition(is_leaf);
     let has =
         |fields: &[&Node<FieldDefinition>], name: &str| fields.iter().any(|it| it.name == name);
@@ -61,10 +63,7 @@ fn within(schema: &Schema, ty: &Name, depth: usize) -> Vec<Selection> {
     if plain.len() > MAX_PLAIN && USUAL.iter().any(|name| has(&plain, name)) {
         plain.retain(|field| USUAL.contains(&field.name.as_str()));
     }
-    let plain = plain
-        .into_iter()
-        .filter(|it| it.name != "clientMutationId")
-        .take(MAX_PLAIN.max(USUAL.len()));
+    let plain = plain.into_iter().filter(|it| it.name != "clientMutationId").take(USUAL.len());
     let mut selections: Vec<_> =
         plain.map(|field| plain_field(field.name.clone(), Vec::new())).collect();
 

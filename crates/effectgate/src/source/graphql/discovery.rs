@@ -108,7 +108,7 @@ impl Server for GraphQlSource {
 }
 
 impl GraphQlSource {
-    /// The SDL of each of the server's types, by name, so that a change shows type by type.
+    /// The server's schema, as it is pinned.
     async fn introspect(&self, host: &dyn Host, tenant: &str) -> Result<Value, String> {
         let upstream = &self.service.upstream;
         let asking = async {

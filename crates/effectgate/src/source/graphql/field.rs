@@ -1,6 +1,8 @@
 //! A root field, and the tool that executes it.
 
-use std::sync::Arc;
+use effectgate_core::expression::Expression;
+use effectgate_core::reply::ReplyRules;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use apollo_compiler::ast::{FieldDefinition, OperationType, Selection};
@@ -15,32 +17,15 @@ use effectgate_core::proposal::Proposal;
 use effectgate_core::schema::Fault;
 use effectgate_core::tool::{Dedupe, Effect, Level};
 use effectgate_load::metered;
-use heck::{ToSnakeCase, ToTitleCase};
+use heck::ToTitleCase;
 use serde_json::{Value, json};
 
 use super::operation::{Batch, Invocation};
 use super::reply::Reader;
-use super::selection::{self, fields_of};
+use super::selection::{self, TYPENAME, fields_of, has_field, plain_field};
 use super::{Service, arguments, default_selection};
 use crate::source::adapter::{ANY_CHANGE, Adapter, Job, Prepared, SearchTerms, ToolInfo, Traits};
 use crate::source::tool::offer::Offer;
-
-/// A mutation with one of these words in its name needs the level of an HTTP DELETE.
-const DELETING: [&str; 6] = ["delete", "remove", "destroy", "purge", "erase", "drop"];
-
-/// A mutation with one of these words, or of those above, sets a state that someone else may undo.
-const SETTING: [&str; 10] = [
-    "update",
-    "set",
-    "edit",
-    "close",
-    "reopen",
-    "enable",
-    "disable",
-    "archive",
-    "unarchive",
-    "mark",
-];
 
 /// How many of a type's fields the description of `select` names.
 const MAX_NAMED: usize = 80;
@@ -53,6 +38,8 @@ pub(super) struct RootField {
     /// The name of its tool.
     pub(super) tool: String,
     summary: String,
+    /// The fields of its result that its tool's conditions read. A call that left one out would pass for a success.
+    judged_by: OnceLock<Vec<Node<FieldDefinition>>>,
 }
 
 pub(super) struct FieldTool {
@@ -72,7 +59,22 @@ impl RootField {
         let sentence =
             words.split_inclusive(|word| word.ends_with('.')).next().map(|it| it.join(" "));
         let summary = sentence.unwrap_or_else(|| definition.name.to_title_case());
-        Self { schema, operation, definition, tool, summary }
+        Self { schema, operation, definition, tool, summary, judged_by: OnceLock::new() }
+    }
+
+    /// Has every write select the fields that the conditions among `rules` read.
+    pub(super) fn judge_by(&self, rules: &ReplyRules) {
+        let conditions = [&rules.failed_when, &rules.unknown_when];
+        let names = |condition: &Expression, field: &str| {
+            let words: Vec<_> =
+                condition.source().split(|it: char| !it.is_alphanumeric() && it != '_').collect();
+            words.array_windows().any(|pair| *pair == [self.definition.name.as_str(), field])
+        };
+        let is_read = |field: &&Node<FieldDefinition>| {
+            conditions.into_iter().flatten().any(|it| names(it, &field.name))
+        };
+        self.judged_by
+            .get_or_init(|| fields_of(&self.schema, self.ty()).filter(is_read).cloned().collect());
     }
 
     /// As in `Mutation.createIssue`, whatever the schema calls its root types.
@@ -87,24 +89,63 @@ impl RootField {
 
     /// What a call with these arguments asks of the field's result.
     pub(super) fn selection(&self, arguments: &Value) -> Result<Vec<Selection>, Vec<Fault>> {
-        match arguments[self.select()].as_str().filter(|text| !text.trim().is_empty()) {
-            Some(text) => selection::of_text(&self.schema, self.ty(), text)
-                .map_err(|why| vec![Fault::new(self.select(), why)]),
-            None => Ok(default_selection::of(&self.schema, self.ty())),
+        let Some(text) = arguments[self.select()].as_str().filter(|text| !text.trim().is_empty())
+        else {
+            return Ok(self.default_selection());
+        };
+        let fault = |why| vec![Fault::new(self.select(), why)];
+        let selection = selection::of_text(&self.schema, self.ty(), text).map_err(fault)?;
+        let lacking = self.judged_by().find(|field| !has_field(&selection, &field.name));
+        match lacking {
+            Some(field) => Err(fault(format!(
+                "it must have `{}`, by which the gate tells whether the call has failed",
+                field.name
+            ))),
+            None => Ok(selection),
         }
     }
 
-    fn ty(&self) -> &Name {
-        self.definition.ty.inner_named_type()
+    fn default_selection(&self) -> Vec<Selection> {
+        let mut selection = match self.may_be_namespace() {
+            true => vec![plain_field(Name::new_static_unchecked(TYPENAME), Vec::new())],
+            false => default_selection::of(&self.schema, self.ty()),
+        };
+        for field in self.judged_by() {
+            if !has_field(&selection, &field.name) {
+                selection.push(plain_field(
+                    field.name.clone(),
+                    default_selection::of(&self.schema, field.ty.inner_named_type()),
+                ));
+            }
+        }
+        selection
     }
 
-    fn is_named_with(&self, words: &[&str]) -> bool {
-        self.definition.name.to_snake_case().split('_').any(|word| words.contains(&word))
+    fn judged_by(&self) -> impl Iterator<Item = &Node<FieldDefinition>> {
+        self.judged_by.get().filter(|_| self.operation.is_mutation()).into_iter().flatten()
+    }
+
+    /// `arguments` without the selection, unless that may say what the call does.
+    pub(super) fn effective(&self, arguments: &Value) -> Value {
+        let is_kept =
+            |(name, _): &(&String, &Value)| *name != self.select() || self.may_be_namespace();
+        arguments
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(is_kept)
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect()
+    }
+
+    /// The type of its result, or of the items of that.
+    pub(super) fn ty(&self) -> &Name {
+        self.definition.ty.inner_named_type()
     }
 
     fn input_schema(&self) -> Value {
         let mut schema = arguments::schema_of(&self.schema, &self.definition.arguments);
-        let (ty, default) = (self.ty(), default_selection::of(&self.schema, self.ty()));
+        let (ty, default) = (self.ty(), self.default_selection());
         if !default.is_empty() {
             let mut about = format!(
                 "The fields of the {ty} to give, as a GraphQL selection. Default: `{}`.",
@@ -162,11 +203,15 @@ impl Adapter for FieldTool {
     }
 
     fn change_phrase(&self) -> &'static str {
-        if self.field.is_named_with(&DELETING) { "delete something in" } else { ANY_CHANGE }
+        if self.field.deletes() { "delete something in" } else { ANY_CHANGE }
     }
 
     fn input_schema(&self) -> Value {
         self.field.input_schema()
+    }
+
+    fn effective(&self, arguments: &Value) -> Option<Value> {
+        Some(self.field.effective(arguments))
     }
 
     fn binding(&self) -> Digest {
@@ -232,13 +277,13 @@ impl Offer for Arc<RootField> {
     fn level(&self, effect: Effect) -> Level {
         match effect {
             Effect::Read => Level::Safe,
-            _ if self.is_named_with(&DELETING) => Level::High,
+            _ if self.deletes() || self.is_namespace() => Level::High,
             _ => Level::Medium,
         }
     }
 
     fn dedupe(&self) -> Dedupe {
-        match self.is_named_with(&SETTING) || self.is_named_with(&DELETING) {
+        match self.sets_state() {
             true => Dedupe::UntilAnswered,
             false => Dedupe::Window,
         }

@@ -1,8 +1,7 @@
 //! Asking a server for its schema, and writing its answer as SDL.
 
-use std::collections::BTreeMap;
-
 use effectgate_core::text::clip;
+use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -70,8 +69,8 @@ struct TypeName {
     of_type: Option<Box<TypeName>>,
 }
 
-/// Each definition in an introspection result, as SDL, by the name of its type.
-pub(super) fn definitions(result: &[u8]) -> Result<BTreeMap<String, String>, String> {
+/// An introspection result as SDL, with an entry for each type and each field. A change then shows field by field.
+pub(super) fn definitions(result: &[u8]) -> Result<IndexMap<String, String>, String> {
     let Reply { data, schema, errors } = serde_json::from_slice(result)
         .map_err(|why| format!("it is no introspection result: {why}"))?;
     let Some(schema) = schema.or_else(|| data?.schema) else {
@@ -93,28 +92,34 @@ pub(super) fn definitions(result: &[u8]) -> Result<BTreeMap<String, String>, Str
         .types
         .iter()
         .filter(|it| !it.name.starts_with("__") && !BUILT_IN.contains(&&*it.name));
-    let types = own.map(|it| (it.name.clone(), it.sdl()));
+    let types = own.flat_map(Type::definitions);
     Ok(types.chain([("schema".to_owned(), format!("schema {{ {roots}}}\n"))]).collect())
 }
 
 impl Type {
-    fn sdl(&self) -> String {
+    fn definitions(&self) -> Vec<(String, String)> {
         let names = |start: &str, list: &Option<Vec<TypeName>>, between: &str| {
             enclosed(start, list.iter().flatten().map(TypeName::sdl), between, "")
         };
-        let body = |members: &Option<Vec<Member>>| {
-            enclosed(" {\n", members.iter().flatten().map(Member::sdl), "\n", "\n}")
-        };
-        let with_fields = || names(" implements ", &self.interfaces, " & ") + &body(&self.fields);
+        let values =
+            || enclosed(" { ", self.enum_values.iter().flatten().map(Member::sdl), " ", " }");
         let (keyword, rest) = match self.kind.as_str() {
-            "OBJECT" => ("type", with_fields()),
-            "INTERFACE" => ("interface", with_fields()),
+            "OBJECT" => ("type", names(" implements ", &self.interfaces, " & ")),
+            "INTERFACE" => ("interface", names(" implements ", &self.interfaces, " & ")),
             "UNION" => ("union", names(" = ", &self.possible_types, " | ")),
-            "ENUM" => ("enum", body(&self.enum_values)),
-            "INPUT_OBJECT" => ("input", body(&self.input_fields)),
+            "ENUM" => ("enum", values()),
+            "INPUT_OBJECT" => ("input", String::new()),
             _ => ("scalar", String::new()),
         };
-        format!("{}{keyword} {}{rest}\n", described(&self.description), self.name)
+        let name = &self.name;
+        let field = |it: &Member| {
+            (format!("{name}.{}", it.name), format!("extend {keyword} {name} {{ {} }}\n", it.sdl()))
+        };
+        let fields = self.fields.iter().chain(&self.input_fields).flatten().map(field);
+        [(name.clone(), format!("{}{keyword} {name}{rest}\n", described(&self.description)))]
+            .into_iter()
+            .chain(fields)
+            .collect()
     }
 }
 

@@ -10,6 +10,7 @@ mod discovery;
 mod document;
 mod field;
 mod introspection;
+mod naming;
 mod operation;
 mod reply;
 mod schema;
@@ -33,10 +34,12 @@ use super::sync::ToolSync;
 use super::tool::overrides::Overrides;
 use super::upstream::{binding, proxy_route, settings};
 use super::{Discovery, Loaded, Loader, ProxyRoute, Source};
-use crate::config::{SetupError, Spanned, as_url};
+use crate::config::{CaptureEntry, SetupError, Spanned, TextOr, as_url};
 
 /// What the list of skipped operations has in place of a method.
 const METHOD: &str = "GRAPHQL";
+
+const NO_FILTER: &str = "a GraphQL client could get round this filter by not selecting what it looks at; name the field without one";
 
 struct GraphQlSource {
     service: Arc<Service>,
@@ -119,12 +122,16 @@ pub(super) fn load(
 ) -> Result<Loaded, SetupError> {
     let Loader { config, name, entry, .. } = loader;
     let no_url = || {
-        config.error(
-            written,
-            "a schema names no server; add `url: https://HOST/graphql` to the source",
-        )
+        config.error(written, "the source needs `url`, which is the endpoint; `graphql` is the schema, or `introspect` to ask the endpoint for it")
     };
     let url = entry.url.clone().ok_or_else(no_url)?.0;
+    if as_url(&written.value).as_ref() == Some(&url) {
+        return Err(config.error(
+            written,
+            "this is the endpoint; write `graphql: introspect` to ask it for its schema",
+        ));
+    }
+    refuse_filters(loader)?;
     let mut settings = settings(loader, as_url(&written.value))?;
     settings.credential_origins.push(url.clone());
     let (mut reach, timeout) = (Reach::of(loader, &settings), settings.limits.timeout);
@@ -151,6 +158,21 @@ pub(super) fn load(
     let schema =
         SchemaOrigin::Document { api: Arc::new(api), digest, fetched: Mutex::new(fetched) };
     Ok(Loaded { source: Arc::new(GraphQlSource { service, schema }), tools, skipped })
+}
+
+/// A filter in a path looks at other fields, which a client need not select.
+fn refuse_filters(Loader { config, entry, .. }: Loader<'_>) -> Result<(), SetupError> {
+    for response in entry.tools.values().filter_map(|tool| tool.response.as_ref()) {
+        let captured = response.capture.iter().flatten().map(|it| match &it.value {
+            TextOr::Text(path) | TextOr::Map(CaptureEntry { path, .. }) => {
+                path.contains('?').then(|| config.error(it, NO_FILTER))
+            }
+        });
+        let paths = response.suppress.iter().chain(&response.forward).flatten();
+        let others = paths.map(|it| it.value.contains('?').then(|| config.error(it, NO_FILTER)));
+        others.chain(captured).flatten().next().map_or(Ok(()), Err)?;
+    }
+    Ok(())
 }
 
 impl Service {

@@ -26,9 +26,9 @@ enum Execution {
     Refused,
     /// The server began, and no root field has a result.
     Failed,
-    /// Some root field may have failed.
+    /// There are results, and errors. Even one within a result may be a mutation's, since some schemas nest those.
     Partial,
-    /// Every root field ran to its end, though something within a result may have failed.
+    /// There is no error.
     Complete,
     /// The reply is not one of GraphQL's.
     Unknown,
@@ -116,18 +116,13 @@ const BEGUN: &str = "the server began to execute the mutation, and then reported
 impl Reply {
     fn execution(&self) -> Execution {
         let errors = self.errors.as_deref().unwrap_or_default();
-        let is_within_a_result =
-            |error: &ReplyError| error.path.as_ref().is_some_and(|path| path.len() > 1);
+
         match (&self.data, errors) {
             (None | Some(None), []) => Execution::Unknown,
             (Some(Some(_)), []) => Execution::Complete,
             // An error with a path is one of a field that was executed.
             (None, _) if errors.iter().all(|error| error.path.is_none()) => Execution::Refused,
-            (Some(Some(data)), _) if data.values().any(Option::is_some) => {
-                let is_whole =
-                    data.values().all(Option::is_some) && errors.iter().all(is_within_a_result);
-                if is_whole { Execution::Complete } else { Execution::Partial }
-            }
+            (Some(Some(data)), _) if data.values().any(Option::is_some) => Execution::Partial,
             _ => Execution::Failed,
         }
     }
@@ -148,7 +143,7 @@ mod tests {
     fn only_a_reply_without_data_shows_that_nothing_was_executed() {
         for (body, expected) in [
             (r#"{"data": {"a": null}}"#, Complete),
-            (r#"{"data": {"a": {"b": null}}, "errors": [{"path": ["a", "b"]}]}"#, Complete),
+            (r#"{"data": {"a": {"b": null}}, "errors": [{"path": ["a", "b"]}]}"#, Partial),
             (r#"{"data": {"a": {"b": null}}, "errors": [{"path": ["a"]}]}"#, Partial),
             (r#"{"data": {"a": 1, "b": null}, "errors": [{"path": ["b", "c"]}]}"#, Partial),
             (r#"{"data": {"a": null}, "errors": [{"path": ["a"]}]}"#, Failed),

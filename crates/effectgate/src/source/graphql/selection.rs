@@ -23,6 +23,12 @@ const MAX_TOKENS: usize = 200_000;
 const MAX_SELECTIONS: usize = 20_000;
 const MAX_DEPTH: usize = 30;
 
+/// The most bytes of arguments, with a variable or a fragment counted each time that it is used.
+const MAX_BYTES: usize = 2 * json::MAX_BYTES;
+
+/// The longest alias, and the longest name of a fragment, in bytes.
+const MAX_NAME: usize = 256;
+
 /// What one selection costs, in the steps that validation counts.
 const STEPS: usize = 100;
 
@@ -61,12 +67,14 @@ pub(super) enum Included<'a> {
 
 pub(super) fn parse(text: &str) -> Result<ast::Document, String> {
     let mut parser = Parser::new().recursion_limit(MAX_NESTING).token_limit(MAX_TOKENS);
-    parser.parse_ast(text, "document").map_err(|faulty| match () {
-        () if parser.recursion_reached() > MAX_NESTING => too_deep(),
-        () if parser.tokens_reached() > MAX_TOKENS => {
-            format!("the document is too large: it has over {MAX_TOKENS} tokens")
-        }
-        () => first_error(&faulty.errors),
+    let faulty = match parser.parse_ast(text, "document") {
+        Ok(document) => return Ok(document),
+        Err(faulty) => faulty,
+    };
+    Err(match (parser.recursion_reached() > MAX_NESTING, parser.tokens_reached() > MAX_TOKENS) {
+        (true, _) => format!("the document is too deep: it nests over {MAX_NESTING} levels"),
+        (_, true) => format!("the document is too large: it has over {MAX_TOKENS} tokens"),
+        _ => first_error(&faulty.errors),
     })
 }
 
@@ -135,14 +143,14 @@ impl<'a> Expander<'a> {
         }
         let (directives, included) = match selection {
             Selection::Field(field) => {
-                self.spent.add(field.response_name().len())?;
+                check_length(field.response_name())?;
                 (&field.directives, Included::Field(field))
             }
             Selection::InlineFragment(it) => {
                 (&it.directives, Included::Fragment(it.type_condition.as_ref(), &it.selection_set))
             }
             Selection::FragmentSpread(spread) => {
-                let name = &spread.fragment_name;
+                let name = check_length(&spread.fragment_name)?;
                 let fragment = self
                     .fragments
                     .get(name)
@@ -190,10 +198,10 @@ impl<'a> Expander<'a> {
         depth: Depth,
     ) -> Result<Vec<Selection>, String> {
         let (name, ty) = (&field.name, definition.ty.inner_named_type());
-        match (
-            self.schema.types.get(ty).is_none_or(ExtendedType::is_leaf),
-            field.selection_set.is_empty(),
-        ) {
+        let defined = self.schema.types.get(ty).ok_or_else(|| {
+            format!("`{name}` is a {ty}, which the gate's schema does not define")
+        })?;
+        match (defined.is_leaf(), field.selection_set.is_empty()) {
             (true, true) => Ok(Vec::new()),
             (true, false) => Err(format!("`{name}` is a {ty}, which has no fields to select")),
             (false, true) => Err(format!("`{name}` is a {ty}; select some of its fields")),
@@ -209,7 +217,7 @@ impl<'a> Expander<'a> {
         self.schema.type_field(parent, &field.name).map(|it| &it.node).map_err(|_| {
             let fix =
                 suggest(&field.name, fields_of(self.schema, parent).map(|it| it.name.as_str()));
-            format!("{parent} has no field `{}`; {fix}", clip(&field.name, 70))
+            format!("{parent} has no field `{}` in the gate's schema, which the operator can update; {fix}", clip(&field.name, 70))
         })
     }
 
@@ -311,7 +319,7 @@ impl<'a> Expander<'a> {
 impl Spent {
     fn add(&mut self, bytes: usize) -> Result<(), String> {
         self.bytes += bytes;
-        let fits = self.bytes <= 2 * json::MAX_BYTES && cost::spend(bytes);
+        let fits = self.bytes <= MAX_BYTES && cost::spend(bytes);
         fits.then_some(()).ok_or_else(too_large)
     }
 }
@@ -346,6 +354,11 @@ pub(super) fn fields_of<'s>(
     fields.into_iter().flat_map(|fields| fields.values().map(|it| &it.node))
 }
 
+/// Whether `selections` have the field `name` of their own type.
+pub(super) fn has_field(selections: &[Selection], name: &str) -> bool {
+    selections.iter().filter_map(Selection::as_field).any(|field| field.name == name)
+}
+
 /// A field with no alias and no arguments.
 pub(super) fn plain_field(name: Name, selection_set: Vec<Selection>) -> Selection {
     let (alias, arguments, directives) = Default::default();
@@ -365,6 +378,12 @@ pub(super) fn refuse_directives(directives: &DirectiveList) -> Result<(), String
     directives.first().map_or(Ok(()), |it| Err(unknown_directive(&it.name)))
 }
 
+fn check_length(name: &Name) -> Result<&Name, String> {
+    (name.len() <= MAX_NAME)
+        .then_some(name)
+        .ok_or_else(|| format!("`{}` is over {MAX_NAME} bytes long", clip(name, 40)))
+}
+
 fn unknown_directive(name: &str) -> String {
     format!(
         "the gate cannot tell what `@{}` does; only `@skip` and `@include` on fields and fragments are taken",
@@ -379,6 +398,6 @@ fn too_deep() -> String {
 fn too_large() -> String {
     format!(
         "the document is too large: it comes to over {} MiB with its fragments and variables put in",
-        json::MAX_BYTES >> 19
+        MAX_BYTES >> 20
     )
 }

@@ -1,7 +1,10 @@
 //! Making one call of a client's request, and answering as a GraphQL server would.
 
+use std::collections::HashMap;
+use std::slice;
 use std::sync::Arc;
 
+use apollo_compiler::Name;
 use async_trait::async_trait;
 use effectgate_core::call::{Call, State};
 use effectgate_core::error::{Code, Error, with_hint};
@@ -13,7 +16,7 @@ use effectgate_openapi::Incoming;
 use serde_json::{Map, Value, json};
 
 use super::composite::{self, Arguments, Member};
-use super::document::{self, Executed, NOT_PERSISTED, Operation};
+use super::document::{self, Executed, NOT_PERSISTED, Operation, Root};
 use super::tools::Api;
 use super::{GraphQlSource, SchemaOrigin};
 use crate::source::protocol::{
@@ -21,6 +24,15 @@ use crate::source::protocol::{
 };
 
 const JSON: &str = "application/json";
+
+/// Under which keys a server's reply has the root fields.
+#[derive(Clone, Copy)]
+enum Keys {
+    /// The client's.
+    Own,
+    /// A lone field's name, or the aliases of the earlier request that this one retries. The order is the same.
+    Other,
+}
 
 #[async_trait]
 impl Protocol for GraphQlSource {
@@ -54,12 +66,13 @@ impl Protocol for GraphQlSource {
         drop(request);
 
         let Some((tool, arguments)) = heavy(|| self.call_of(&*caller, &executed)).await? else {
-            let body = executed.answer(&json!({"data": {}}), false);
+            let body = executed.answer(&json!({"data": {}}), Keys::Own);
             return Ok(Answer::Reply(Reply::whole(JSON, body.to_string().into())));
         };
-        let is_lone = !caller.tool(&tool)?.policy.is_composite;
+        let is_composite = caller.tool(&tool)?.policy.is_composite;
         let call = caller.call(caller.request(&tool, arguments), None).await?;
-        Ok(heavy(|| executed.answer_with(call, is_lone)).await)
+        let keys = if is_composite && !call.replayed { Keys::Own } else { Keys::Other };
+        Ok(heavy(|| executed.answer_with(call, keys)).await)
     }
 
     fn word(&self, _: &Proxied, error: &Error) -> Wording {
@@ -131,8 +144,8 @@ impl GraphQlSource {
 }
 
 impl Executed {
-    /// The answer to the request, given its `call`. That `is_lone` if it is to one field's own tool, and so has no alias.
-    fn answer_with(&self, mut call: Box<Call>, is_lone: bool) -> Answer {
+    /// The answer to the request, given its `call`.
+    fn answer_with(&self, mut call: Box<Call>, keys: Keys) -> Answer {
         let is_graphql =
             |body: &Value| body.is_array() || body.get("data").or(body.get("errors")).is_some();
         let is_own = call.resolution.is_none();
@@ -141,13 +154,13 @@ impl Executed {
         else {
             return Answer::Call(call);
         };
-        let mut body = self.answer(&result.body, is_lone);
+        let mut body = self.answer(&result.body, keys);
         // The server's errors say what went wrong, and only the gate's says not to try again.
         if call.state == State::Unknown {
             let doubt = entry(&in_full(fault_of(&call)));
             let replies = match &mut body {
                 Value::Array(replies) => &mut replies[..],
-                reply => std::slice::from_mut(reply),
+                reply => slice::from_mut(reply),
             };
             let replies = replies.iter_mut().filter_map(Value::as_object_mut);
             replies
@@ -168,18 +181,17 @@ impl Executed {
     }
 
     /// The server's `reply`, in the shape that the client has asked for.
-    fn answer(&self, reply: &Value, is_lone: bool) -> Value {
+    fn answer(&self, reply: &Value, keys: Keys) -> Value {
         // A server that takes no batches refuses the whole in one reply.
         if !reply.is_array() && self.operations.iter().filter(|it| it.is_sent()).count() > 1 {
             return reply.clone();
         }
-        let (mut sent, nothing) = (0.., json!({"data": {}}));
-        let mut answers = self.operations.iter().map(|operation| match operation.is_sent() {
-            true => operation.answer(
-                sent.next().and_then(|index: usize| reply.get(index)).unwrap_or(reply).clone(),
-                is_lone,
-            ),
-            false => operation.answer(nothing.clone(), false),
+        let mut replies =
+            reply.as_array().map_or(slice::from_ref(reply), Vec::as_slice).iter().cloned();
+        let mut answers = self.operations.iter().map(|operation| {
+            let reply =
+                if operation.is_sent() { replies.next() } else { Some(json!({"data": {}})) };
+            operation.answer(reply.unwrap_or_default(), keys)
         });
         if self.is_batch { answers.collect() } else { answers.next().unwrap_or_default() }
     }
@@ -190,25 +202,39 @@ impl Operation {
         self.roots.values().any(Option::is_some)
     }
 
-    fn answer(&self, mut reply: Value, is_lone: bool) -> Value {
+    fn answer(&self, mut reply: Value, keys: Keys) -> Value {
+        let asked =
+            self.roots.iter().filter(|(_, root)| root.is_some()).map(|(key, _)| key.as_str());
+        let sent: Vec<String> = match (keys, &reply["data"], asked.clone().count()) {
+            (Keys::Other, Value::Object(data), count) if data.len() == count => {
+                data.keys().cloned().collect()
+            }
+            (Keys::Other, _, 1) => self
+                .roots
+                .values()
+                .flatten()
+                .map(|root| root.field.definition.name.to_string())
+                .collect(),
+            _ => asked.clone().map(str::to_owned).collect(),
+        };
         if let Some(data) = reply.get_mut("data").and_then(Value::as_object_mut) {
-            let member = |(key, root): (&apollo_compiler::Name, &Option<document::Root>)| {
-                let value = match root {
-                    None => self.root_type.as_str().into(),
-                    Some(root) => data.swap_remove(
-                        if is_lone { &root.field.definition.name } else { key }.as_str(),
-                    )?,
+            let mut values = sent.iter().map(|key| data.swap_remove(key));
+            let member = |(key, root): (&Name, &Option<Root>)| {
+                let value = if root.is_some() {
+                    values.next().flatten()?
+                } else {
+                    self.root_type.as_str().into()
                 };
                 Some((key.to_string(), value))
             };
             *data = self.roots.iter().filter_map(member).collect::<Map<_, _>>();
         }
-        if let Some((key, _)) = self.roots.iter().find(|(_, root)| is_lone && root.is_some()) {
-            let errors =
-                reply.get_mut("errors").and_then(Value::as_array_mut).into_iter().flatten();
-            errors
-                .filter_map(|it| it.pointer_mut("/path/0"))
-                .for_each(|first| *first = key.as_str().into());
+        let own: HashMap<_, _> = sent.iter().map(String::as_str).zip(asked).collect();
+        let errors = reply.get_mut("errors").and_then(Value::as_array_mut).into_iter().flatten();
+        for first in errors.filter_map(|it| it.pointer_mut("/path/0")) {
+            if let Some(key) = first.as_str().and_then(|it| own.get(it)) {
+                *first = (*key).into();
+            }
         }
         reply
     }

@@ -65,6 +65,7 @@ impl Api {
                 None,
                 adapt,
             );
+            field.judge_by(tool.replies());
             (field.tool.clone(), (Arc::clone(field), of_tenant(tool)))
         };
         let fields = Arc::new(roots.iter().map(with_tool).collect());
@@ -95,21 +96,36 @@ fn root_fields(source: &str, schema: &Arc<Schema>) -> (Vec<Arc<RootField>>, Vec<
         let introspecting =
             INTROSPECTING.iter().filter_map(|name| schema.type_field(root, name).ok());
         for definition in fields_of(schema, root).chain(introspecting.map(|it| &it.node)) {
-            match is_root(schema, definition.ty.inner_named_type()) {
-                true => skipped.push(SkippedOperation {
-                    source: source.to_owned(),
-                    method: METHOD.to_owned(),
-                    path: RootField::coordinate(operation, &definition.name),
-                    reason: "it leads back to the root fields, each of which is a tool of its own"
-                        .into(),
-                }),
-                false => found.push((operation, definition)),
-            }
+            let ty = definition.ty.inner_named_type();
+            let reason = if is_root(schema, ty) {
+                "it leads back to the root fields, each of which is a tool of its own".to_owned()
+            } else if !schema.types.contains_key(ty) {
+                format!("the schema does not define {ty}; give the whole schema, in one file")
+            } else {
+                found.push((operation, definition));
+                continue;
+            };
+            let path = RootField::coordinate(operation, &definition.name);
+            skipped.push(SkippedOperation {
+                source: source.to_owned(),
+                method: METHOD.to_owned(),
+                path,
+                reason,
+            });
         }
     }
 
-    // Where two fields would have one name, neither gets it: a rule that was meant for one must not reach the other.
-    let candidates = |operation: OperationType, name: &str| {
+    let names = names(source, found.iter().map(|(operation, it)| (*operation, it.name.as_str())));
+    let fields = found.into_iter().zip(names).map(|((operation, definition), name)| {
+        Arc::new(RootField::new(Arc::clone(schema), operation, definition.clone(), name))
+    });
+    (fields.collect(), skipped)
+}
+
+/// The name of each field's tool. Where two would have one name, neither gets it, so that a rule which was meant for one
+/// cannot reach the other.
+fn names<'a>(source: &str, fields: impl Iterator<Item = (OperationType, &'a str)>) -> Vec<String> {
+    let candidates = |(operation, name): (OperationType, &str)| {
         let [usual, _] = tool_names(source, name);
         let [qualified, hashed] = tool_names(source, &format!("{operation} {name}"));
         [
@@ -118,28 +134,11 @@ fn root_fields(source: &str, schema: &Arc<Schema>) -> (Vec<Arc<RootField>>, Vec<
             hashed,
         ]
     };
-    let candidates: Vec<_> =
-        found.iter().map(|(operation, it)| candidates(*operation, &it.name)).collect();
+    let candidates: Vec<_> = fields.map(candidates).collect();
     let mut uses = HashMap::<_, usize>::new();
     candidates.iter().flatten().for_each(|name| *uses.entry(name).or_default() += 1);
-    let mut usual_uses = HashMap::<_, usize>::new();
-    candidates.iter().for_each(|[usual, ..]| *usual_uses.entry(usual).or_default() += 1);
-    let named = found.into_iter().zip(&candidates).map(
-        |((operation, definition), [usual, qualified, hashed])| {
-            let name = if usual_uses[usual] == 1 {
-                usual
-            } else if uses[qualified] == 1 {
-                qualified
-            } else {
-                hashed
-            };
-            Arc::new(RootField::new(
-                Arc::clone(schema),
-                operation,
-                definition.clone(),
-                name.clone(),
-            ))
-        },
-    );
-    (named.collect(), skipped)
+    let best = |all @ [.., hashed]: &[String; 3]| {
+        all.iter().find(|it| uses[it] == 1).unwrap_or(hashed).clone()
+    };
+    candidates.iter().map(best).collect()
 }

@@ -13,7 +13,9 @@ pub(super) fn to_json(
     variable: &mut impl FnMut(&Name) -> Result<Option<Value>, String>,
 ) -> Result<Option<Value>, String> {
     let number = |text: &str| {
-        json::parse(text.as_bytes()).map_err(|why| format!("{}: {why}", clip(text, 40)))
+        json::parse(text.as_bytes()).map_err(|_| {
+            format!("the number {} cannot be kept exactly; give it as a string", clip(text, 40))
+        })
     };
     Ok(Some(match literal {
         ast::Value::Variable(name) => return variable(name),
@@ -56,10 +58,9 @@ pub(super) fn coerce<'s>(
     members: &mut Map<String, Value>,
 ) {
     for definition in definitions {
-        members
-            .get_mut(definition.name.as_str())
-            .into_iter()
-            .for_each(|it| coerce_one(schema, &definition.ty, it));
+        if let Some(value) = members.get_mut(definition.name.as_str()) {
+            coerce_one(schema, &definition.ty, value);
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use effectgate_core::policy::{Agent, ToolPolicy};
 use effectgate_core::proposal::{Proposal, ProposalParts};
 use effectgate_core::reply::{self, ReplyRules};
 use effectgate_core::schema::{Fault, Fixed, InputSchema};
-use effectgate_core::tool::Dedupe;
+use effectgate_core::tool::{Dedupe, Effect};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -132,7 +132,10 @@ impl CatalogTool {
             (self.definition(), self.accept(arguments)?);
         let action = self.action(&arguments, key)?;
         let given = (!self.fixed().is_empty()).then(|| schema.without_fixed(arguments.clone()));
-        let given = given.as_ref();
+        let is_write = |_: &Value| self.policy.effect_of(&arguments) == Effect::Write;
+        let effective =
+            self.adapter.effective(given.as_ref().unwrap_or(&arguments)).filter(is_write);
+        let given = effective.as_ref().or(given.as_ref());
         let parts = ProposalParts { definition: *digest, key, given, arguments, action };
         let proposal = Proposal::new(agent, &self.policy, parts);
         Ok(match session.filter(|_| self.traits.is_stateful) {
