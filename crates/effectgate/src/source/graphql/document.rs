@@ -10,8 +10,9 @@ use effectgate_core::text::clip;
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
+use super::expand::{Depth, Expander, Included, Spent, refuse_directives};
 use super::field::RootField;
-use super::selection::{self, Depth, Expander, Included, Spent, TYPENAME, refuse_directives};
+use super::selection::{self, TYPENAME};
 use super::tools::Api;
 use super::values::to_json;
 use crate::source::protocol::Proxied;

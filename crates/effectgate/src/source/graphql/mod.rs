@@ -8,6 +8,7 @@ mod composite;
 mod default_selection;
 mod discovery;
 mod document;
+mod expand;
 mod field;
 mod introspection;
 mod naming;
