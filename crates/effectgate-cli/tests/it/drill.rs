@@ -374,7 +374,7 @@ mod sabotaged {
 }
 
 /// Drills what `init` writes for a vendor, for an agent whose DELETEs are held and whose other writes
-/// are not. Every write must be drilled, but for `undrilled`.
+/// are not. Every write must be drilled, but for those of the `undrilled` sources.
 fn drill_vendor(file: &str, undrilled: &[&str], with_lookup: &str) {
     let description = corpus(file);
     let (folder, service) = (TempDir::new().unwrap(), Upstream::up());
@@ -390,22 +390,30 @@ fn drill_vendor(file: &str, undrilled: &[&str], with_lookup: &str) {
     fs::write(&config, written.replace("level: safe", "level: medium")).unwrap();
     Process::run(&mut command("activate --yes")).exits(0);
     let tools = Process::run(&mut command("tools --json")).exits(0).json();
-    let writes = tools["tools"].as_array().unwrap().iter().filter(|it| it["effect"] == "write");
-    let (writes, deletes) =
+    let is_of_api = |it: &&Value| it["name"].as_str().unwrap().starts_with("it_");
+    let writes = tools["tools"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(is_of_api)
+        .filter(|it| it["effect"] == "write");
+    let (drilled, deletes) =
         (writes.clone().count(), writes.filter(|it| it["level"] == "high").count());
 
+    // Listing the tools has asked a GraphQL server for its schema.
+    let connections = service.connections();
+    assert!(connections == 0 || undrilled.contains(&"itgql"));
     let report = run(&mut command("drill --json")).exits(0).json();
     let counts = &report["counts"];
     println!("{file}: {counts} in {} s", report["seconds"]);
     assert_eq!(column(&report["not_drilled"], "name"), undrilled, "{:#}", report["not_drilled"]);
-    let drilled = writes - undrilled.len();
     assert!(drilled > 200 && deletes > 20, "{drilled} and {deletes}");
     assert_eq!((&counts["tools"], &counts["deliveries"]), (&json!(drilled), &json!(4 * drilled)));
     assert_eq!(counts["approved"], 4 * deletes);
     assert_eq!(column(&report["without_approval"], "tool").len(), drilled - deletes);
     assert!(counts["settled"].as_u64() > Some(0), "{counts}");
     assert!(report["lookup_untested"].as_array().unwrap().contains(&json!(with_lookup)));
-    assert_eq!(service.connections(), 0);
+    assert_eq!(service.connections(), connections);
 }
 
 #[test]
@@ -417,5 +425,5 @@ fn it_passes_on_stripes_description() {
 #[test]
 #[ignore = "needs ../shared"]
 fn it_passes_on_githubs_description() {
-    drill_vendor("github.json.gz", &[], "it_issues_create");
+    drill_vendor("github.json.gz", &["itgit", "itgql"], "it_issues_create");
 }
