@@ -18,14 +18,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
@@ -35,7 +34,7 @@ from urllib.parse import urlencode
 import past
 from measure import TARGET, find_binary
 from past import AGENTS, BUSIEST, HOUR, TOOLS, Postgres, Sqlite, Stored
-from servers import BenchError, free_port, listening
+from servers import BenchError, free_port, listening, threaded
 
 HELD, UNKNOWN = 300, 20
 GOAL_MS = 100
@@ -358,12 +357,9 @@ def main() -> None:
         TARGET.mkdir(exist_ok=True)
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory("", "bench-", TARGET)))
-            shop = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Shop))
-            threading.Thread(target=shop.serve_forever, daemon=True).start()
-            stack.callback(shop.shutdown)
+            shop_url = stack.enter_context(threaded(Shop))
             server = options.postgres
             postgres = stack.enter_context(past.new_database(server)) if server else None
-            shop_url = f"http://127.0.0.1:{shop.server_port}"
             gate = Gate(binary, folder, shop_url, postgres.url if postgres else None)
             run(gate, postgres or Sqlite(folder / ".effectgate" / "effectgate.db"), options.calls)
     except (BenchError, OSError, subprocess.SubprocessError, http.client.HTTPException) as error:

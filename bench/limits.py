@@ -18,7 +18,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -32,7 +31,7 @@ from pathlib import Path
 from resource import RLIMIT_NOFILE, getrlimit, setrlimit
 
 from measure import TARGET, find_binary
-from servers import BenchError, free_port, listening
+from servers import BenchError, free_port, listening, threaded
 from stream import MB, peak_mib
 
 PATIENCE_SECONDS = 300
@@ -122,12 +121,8 @@ def upstream() -> Iterator[str]:
     class Server(ThreadingHTTPServer):
         request_queue_size = 256
 
-    with Server(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with threaded(Handler, Server) as url:
+        yield url
 
 
 def call(tool: str, body: str | None = None) -> bytes:

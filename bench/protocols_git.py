@@ -6,20 +6,19 @@ import os
 import shutil
 import signal
 import subprocess
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from http.client import parse_headers
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from io import BufferedReader
 from pathlib import Path
 from typing import cast
 
 from exec_speed import peak_mib
 from protocols_rig import PATIENCE_SECONDS, Rig
-from servers import BenchError, Server
+from servers import BenchError, Server, threaded
 
 MB = 10**6
 SMALL_PUSH = 1000
@@ -128,12 +127,8 @@ def serving(root: Path) -> Iterator[str]:
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(block), block))
             self.wfile.write(b"0\r\n\r\n")
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with threaded(Handler) as url:
+        yield url
 
 
 def remote_at(rig: Rig, gate: Server) -> str:

@@ -18,17 +18,16 @@ import secrets
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
 
 from measure import TARGET, find_binary
-from servers import HERE, BenchError, free_ports, listening
+from servers import HERE, BenchError, free_ports, listening, threaded
 
 HOST = HERE.parent / "examples" / "agent_host.py"
 PATIENCE_SECONDS = 300
@@ -57,12 +56,8 @@ def upstream(effects: list[int]) -> Iterator[str]:
             self.send_response_only(204)
             self.end_headers()
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with threaded(Handler) as url:
+        yield url
 
 
 class Admin:

@@ -15,15 +15,14 @@ import secrets
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 from measure import TARGET, find_binary
-from servers import BenchError, free_port, listening
+from servers import BenchError, free_port, listening, threaded
 
 MB = 1_000_000
 CHUNK_BYTES = 64_000
@@ -67,12 +66,8 @@ def upstream(events: int, event_bytes: int) -> Iterator[str]:
                     self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
                 self.wfile.write(b"0\r\n\r\n")
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with threaded(Handler) as url:
+        yield url
 
 
 def configure(folder: Path, url: str, total_bytes: int) -> None:

@@ -69,6 +69,18 @@ def program(variable, installer):
     return Path(found).resolve()
 
 
+def installed(variable, installer, *parts):
+    """The folder with these `parts` that a variable names. Without one, the test is skipped."""
+    named = os.environ.get(variable)
+    if not named:
+        pytest.skip(f"no {variable}: name its folder there, or give scripts/test {installer}")
+    found = Path(named).resolve()
+    for part in parts:
+        if not (found / part).exists():
+            pytest.fail(f"{variable} is {named}, where {part} is missing", pytrace=False)
+    return found
+
+
 @pytest.fixture(scope="session")
 def gitea():
     with run_gitea(program("GITEA", "a micromamba")) as server:
@@ -82,14 +94,7 @@ def prism():
 
 @pytest.fixture(scope="session")
 def oauth(tmp_path_factory):
-    named = os.environ.get("OAUTH_SERVERS")
-    if not named:
-        pytest.skip(
-            "no OAuth 2 servers: name their folder in OAUTH_SERVERS, or give scripts/test an npm"
-        )
-    packages = Path(named).resolve()
-    if not (packages / "node_modules" / "oidc-provider").is_dir():
-        pytest.fail(f"OAUTH_SERVERS is {named}, where oidc-provider is missing", pytrace=False)
+    packages = installed("OAUTH_SERVERS", "an npm", "node_modules/oidc-provider")
     with run_oauth(packages, tmp_path_factory.mktemp("oauth")) as servers:
         yield servers
 
@@ -97,31 +102,14 @@ def oauth(tmp_path_factory):
 @pytest.fixture(scope="session")
 def graphql_tools():
     """The folder with the `node_modules` of scripts/graphql."""
-    named = os.environ.get("GRAPHQL_TOOLS")
-    if not named:
-        pytest.skip(
-            "no GraphQL server: name its folder in GRAPHQL_TOOLS, or give scripts/test an npm"
-        )
-    packages = Path(named).resolve()
-    if not (packages / "node_modules" / "graphql-yoga").is_dir():
-        pytest.fail(f"GRAPHQL_TOOLS is {named}, where graphql-yoga is missing", pytrace=False)
-    return packages
+    return installed("GRAPHQL_TOOLS", "an npm", "node_modules/graphql-yoga")
 
 
 @pytest.fixture(scope="session")
 def mcp_tools():
     """The folder with the `node_modules` of scripts/mcp, and Node 22 as `node/bin/node`."""
-    named = os.environ.get("MCP_TOOLS")
-    if not named:
-        pytest.skip(
-            "no MCP tools: name their folder in MCP_TOOLS, "
-            "or give scripts/test an npm and a micromamba"
-        )
-    folder = Path(named).resolve()
-    for part in ("node/bin/node", "node_modules/@modelcontextprotocol/conformance"):
-        if not (folder / part).exists():
-            pytest.fail(f"MCP_TOOLS is {named}, where {part} is missing", pytrace=False)
-    return folder
+    parts = ("node/bin/node", "node_modules/@modelcontextprotocol/conformance")
+    return installed("MCP_TOOLS", "an npm and a micromamba", *parts)
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 //! All that sending one call takes, besides its proposal. None of it comes from the agent.
 
-use bytes::Bytes;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use effectgate_core::action::Action;
 use effectgate_core::call::CallId;
 use effectgate_core::outcome::Outcome;
@@ -64,7 +64,7 @@ pub trait ReplyReader: Send + Sync {
 /// Takes a streamed reply as it comes. One that goes away does not end the stream; `abort` does.
 #[derive(Clone)]
 pub struct Listener {
-    pub(crate) pieces: mpsc::Sender<Piece>,
+    pieces: mpsc::Sender<Piece>,
     /// Ends the stream.
     pub abort: CancellationToken,
 }

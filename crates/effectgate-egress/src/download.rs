@@ -70,7 +70,9 @@ impl Download<'_> {
                 Some(Err(_)) => return Err(cut_short("the connection closed before its end")),
                 None => {
                     self.decoder.finish().map_err(|_| cut_short(UNDECODABLE))?;
-                    self.body.take().into_iter().for_each(|body| self.upstream.keep(body));
+                    if let Some(body) = self.body.take() {
+                        self.upstream.keep(body);
+                    }
                 }
             }
         }

@@ -48,7 +48,7 @@ impl StreamReader<'_> {
         let (context, head) = (self.context, self.filter.live_head());
         let listener = context.listener.as_ref().filter(|_| head.is_some());
         if let Some((listener, head)) = listener.zip(head) {
-            let _ = listener.pieces.send(Piece::Head(context.id, head)).await;
+            listener.send(Piece::Head(context.id, head)).await;
         }
         let abort = listener.map(|listener| listener.abort.clone()).unwrap_or_default();
         let max_bytes = self.limits.max_bytes.min(context.allowance.unwrap_or(u64::MAX));
@@ -116,7 +116,7 @@ async fn deliver(listener: Option<&Listener>, ready: &mut Vec<StreamEvent>) {
     for event in ready.drain(..) {
         if let Some(listener) = listener {
             // One that has hung up does not interrupt the call.
-            let _ = listener.pieces.send(Piece::Event(event)).await;
+            listener.send(Piece::Event(event)).await;
         }
     }
 }

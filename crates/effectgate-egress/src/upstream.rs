@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use effectgate_core::action::Action;
-
 use effectgate_core::call::State;
 use effectgate_core::cassette::{self, Interaction, Player};
 use effectgate_core::digest::Digest;

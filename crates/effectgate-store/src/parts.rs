@@ -34,7 +34,8 @@ pub struct Input<Arguments = Value, Request = RequestView> {
     pub request: Option<Request>,
     /// What its tool's `confirm` read.
     #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
-    #[serde(deserialize_with = "even_null")]
+    // A `confirm` that read null has still been read.
+    #[serde(deserialize_with = "effectgate_core::json::even_null")]
     pub confirmation: Option<Arguments>,
     /// The digest of the call's attachment, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -58,13 +59,6 @@ impl Default for Input {
             extra_params: Map::new(),
         }
     }
-}
-
-/// A `confirm` that read null has still been read.
-fn even_null<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    T::deserialize(deserializer).map(Some)
 }
 
 /// What is stored as a [`RequestView`].

@@ -405,6 +405,13 @@ impl<'de> Visitor<'de> for Node<'_> {
     }
 }
 
+/// For `deserialize_with`: a field that is there is `Some`, even if it is null.
+pub fn even_null<'de, D: de::Deserializer<'de>, T: de::Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

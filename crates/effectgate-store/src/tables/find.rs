@@ -36,7 +36,7 @@ pub(crate) fn attached_bytes(
     agent: &str,
 ) -> DbResult<i64> {
     let sql = "SELECT CAST(LENGTH(sealed) AS BIGINT) FROM parts WHERE tenant = ?1 AND part = 'attachment' \
-AND (SELECT agent FROM calls WHERE id = parts.call) = ?2";
+               AND (SELECT agent FROM calls WHERE id = parts.call) = ?2";
     transaction.query(statement!(sql, tenant, agent))?.iter().map(|row| row.integer(0)).sum()
 }
 

@@ -368,11 +368,7 @@ fn agents<'de, D: Deserializer<'de>>(
 }
 
 /// For a key whose absence means "all". Commenting out its last item must not come to mean the same.
-pub(super) fn not_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    T::deserialize(deserializer).map(Some)
-}
+pub(super) use effectgate_core::json::even_null as not_empty;
 
 pub(super) fn seconds<const N: u64>() -> Span {
     Span(Duration::from_secs(N))

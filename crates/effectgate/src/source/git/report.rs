@@ -18,6 +18,9 @@ use crate::source::protocol::{fault_of, in_full};
 /// How many characters of a reason git is told for each ref.
 const MAX_REASON: usize = 500;
 
+/// What git shows of a push that waits for a person.
+const HELD: &str = "effectgate: the push is held, and is not lost. The gate sends it once it is approved; `git fetch` then shows it.\n";
+
 /// The result of a push.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Report {
@@ -176,8 +179,6 @@ impl Report {
     }
 }
 
-const HELD: &str = "effectgate: the push is held, and is not lost. The gate sends it once it is approved; `git fetch` then shows it.\n";
-
 /// Packets that make git show `text` to its user.
 pub(super) fn message(text: &str) -> Vec<u8> {
     let mut out = Vec::new();
@@ -185,7 +186,7 @@ pub(super) fn message(text: &str) -> Vec<u8> {
     out
 }
 
-/// The same status for each ref: `ok` if there is no `reason`.
+/// Every ref in `names` as refused for `reason`, or as `ok` without one.
 fn statuses(names: &[String], reason: Option<&str>) -> Vec<RefStatus> {
     let status = |name: &String| RefStatus {
         name: name.clone(),

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 
 use effectgate_core::call::State;
 use effectgate_core::error::{Code, error};
+use effectgate_core::json::even_null;
 use effectgate_core::outcome::Outcome;
 use effectgate_core::proposal::Proposal;
 use effectgate_core::reply::{Aliases, Filter, Head};
 use effectgate_core::tool::Effect;
 use effectgate_egress::ReplyReader;
+use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Deserializer};
 
 use super::operation::Batch;
 
@@ -37,7 +38,7 @@ enum Execution {
 #[derive(Deserialize)]
 struct Reply {
     /// None if the reply has no `data`, which differs from a null one.
-    #[serde(default, deserialize_with = "present")]
+    #[serde(default, deserialize_with = "even_null")]
     data: Option<Option<HashMap<String, Option<IgnoredAny>>>>,
     errors: Option<Vec<ReplyError>>,
 }
@@ -126,12 +127,6 @@ impl Reply {
             _ => Execution::Failed,
         }
     }
-}
-
-fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    T::deserialize(deserializer).map(Some)
 }
 
 #[cfg(test)]
